@@ -1,0 +1,61 @@
+//! Why a block was not searched to its end.
+
+use chaintape_core::HistoryError;
+use chaintape_evm::{BlockReplay, ExecError, ReplayError, Replayed, StateError};
+
+use crate::GapCause;
+
+pub(crate) struct Problem {
+    pub(crate) cause: GapCause,
+    pub(crate) reason: String,
+    pub(crate) is_fatal: bool,
+}
+
+impl Problem {
+    fn new(history_error: Option<&HistoryError>, reason: String) -> Self {
+        let cause = history_error.map_or(GapCause::Unsupported, GapCause::from);
+        Self { cause, reason, is_fatal: history_error.is_some_and(HistoryError::is_fatal) }
+    }
+}
+
+fn history_error(error: &ExecError) -> Option<&HistoryError> {
+    match error {
+        ExecError::State(StateError::Unavailable { cause, .. }) => Some(cause),
+        _ => None,
+    }
+}
+
+pub(crate) fn problem_of<F>(result: &Result<BlockReplay<F>, ReplayError>, is_whole_block: bool) -> Option<Problem> {
+    let replay = match result {
+        Ok(replay) => replay,
+        Err(error @ ReplayError::History(cause)) => return Some(Problem::new(Some(cause), error.to_string())),
+        Err(error @ ReplayError::Prelude(cause)) => return Some(Problem::new(history_error(cause), error.to_string())),
+        Err(error @ ReplayError::Rules(_)) => return Some(Problem::new(None, error.to_string())),
+    };
+    let mut transactions = replay.block.transactions.iter().zip(&replay.transactions).enumerate();
+    let stop = transactions.find_map(|(index, ((tx, _), replayed))| match replayed {
+        Replayed::Diverged { divergence, .. } => {
+            let reason = format!("transaction {index} ({}) diverged. {divergence}{}", tx.hash, replay.rules.doubt());
+            Some(Problem { cause: GapCause::Diverged, reason, is_fatal: false })
+        }
+        Replayed::Failed(error) => {
+            Some(Problem::new(history_error(error), format!("transaction {index} ({}): {error}", tx.hash)))
+        }
+        Replayed::Verified(_) | Replayed::Unreached => None,
+    });
+    stop.or_else(|| {
+        // Transactions that the node left out have no receipt to differ from. Amsterdam's header counts gas otherwise.
+        let header = &replay.block.header;
+        let gas =
+            replay.block.transactions.iter().fold(0, |sum: u64, (_, receipt)| sum.saturating_add(receipt.gas_used));
+        let reason = format!(
+            "its transactions used {gas} gas, but its header says {}; the node left something out",
+            header.gas_used
+        );
+        (is_whole_block && header.slot_number.is_none() && gas != header.gas_used).then_some(Problem {
+            cause: GapCause::Unavailable,
+            reason,
+            is_fatal: false,
+        })
+    })
+}

@@ -1,0 +1,152 @@
+//! Verified replay with no checks.
+
+use std::sync::Arc;
+
+use alloy_primitives::B256;
+use chaintape_core::{EvmHistory, Span};
+use chaintape_evm::{BlockReplay, CallTree, Divergence, Examiner, Executed, Replayed};
+use serde::Serialize;
+
+use crate::{
+    Conclusion, Coverage, OnProgress, ReplayOptions,
+    walk::{Collector, Walk},
+};
+
+/// The result of a [`replay`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct ReplayReport {
+    /// The chain and blocks, and what could not be replayed.
+    #[serde(flatten)]
+    pub coverage: Coverage,
+    /// Each transaction of the span, in chain order.
+    pub transactions: Vec<ReplayRow>,
+}
+
+/// One replayed transaction.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReplayRow {
+    /// Its hash.
+    pub hash: B256,
+    /// Its block.
+    pub block: u64,
+    /// Its place in the block.
+    pub index: usize,
+    /// The gas in its receipt.
+    pub gas_used: u64,
+    /// What came of it.
+    pub outcome: ReplayOutcome,
+    /// Why, unless it is verified.
+    pub reason: Option<String>,
+    /// How it differs from its receipt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub divergence: Option<Divergence>,
+    /// Its calls, if they were asked for and it ran.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<CallTree>,
+}
+
+/// What came of one replay.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ReplayOutcome {
+    /// Status, gas and logs match the receipt.
+    Verified,
+    /// One of them differs.
+    Diverged,
+    /// It could not be run, or the state before it is unknown.
+    Error,
+}
+
+impl ReplayReport {
+    /// How many transactions had this outcome.
+    pub fn count(&self, outcome: ReplayOutcome) -> usize {
+        self.transactions.iter().filter(|row| row.outcome == outcome).count()
+    }
+
+    /// What the run comes to.
+    pub fn conclusion(&self) -> Conclusion {
+        match (self.coverage.gaps.is_empty(), self.transactions.is_empty()) {
+            (false, _) => Conclusion::Incomplete,
+            (true, true) => Conclusion::NothingChecked,
+            (true, false) => Conclusion::Holds,
+        }
+    }
+}
+
+/// Re-executes every transaction of the span and compares it with its receipt.
+pub async fn replay(
+    history: Arc<dyn EvmHistory>,
+    span: &Span,
+    options: &ReplayOptions,
+    with_traces: bool,
+    on_progress: OnProgress<'_>,
+) -> ReplayReport {
+    let only = if let Span::Transaction(hash) = span { Some(*hash) } else { None };
+    let mut rows = Rows { only, with_traces, rows: Vec::new() };
+    let coverage = match Walk::plan(history, span, options).await {
+        Ok(walk) => walk.run(None, Arc::new(Tracer { with_traces }), &mut rows, on_progress).await,
+        Err(coverage) => *coverage,
+    };
+    ReplayReport { coverage, transactions: rows.rows }
+}
+
+struct Tracer {
+    with_traces: bool,
+}
+
+impl Examiner for Tracer {
+    type Finding = Option<CallTree>;
+
+    fn examine(&self, tx: &Executed<'_>) -> Option<CallTree> {
+        self.with_traces.then(|| tx.execution.calls.clone())
+    }
+}
+
+struct Rows {
+    only: Option<B256>,
+    with_traces: bool,
+    rows: Vec<ReplayRow>,
+}
+
+impl Collector for Rows {
+    type Examiner = Tracer;
+
+    fn collect(&mut self, replay: BlockReplay<Option<CallTree>>) -> Vec<B256> {
+        let unreached = why_unreached(&replay.transactions);
+        for (index, ((tx, receipt), replayed)) in replay.block.transactions.iter().zip(replay.transactions).enumerate()
+        {
+            if self.only.is_some_and(|only| only != tx.hash) {
+                continue;
+            }
+            let (outcome, reason, divergence, trace) = match replayed {
+                Replayed::Verified(trace) => (ReplayOutcome::Verified, None, None, trace.flatten()),
+                Replayed::Diverged { divergence, calls } => {
+                    let trace = (self.with_traces && !calls.frames().is_empty()).then_some(calls);
+                    (ReplayOutcome::Diverged, Some(divergence.to_string()), Some(divergence), trace)
+                }
+                Replayed::Failed(error) => (ReplayOutcome::Error, Some(error.to_string()), None, None),
+                Replayed::Unreached => (ReplayOutcome::Error, Some(unreached.reason.clone()), None, None),
+            };
+            let (block, gas_used) = (replay.block.header.number, receipt.gas_used);
+            self.rows.push(ReplayRow { hash: tx.hash, block, index, gas_used, outcome, reason, divergence, trace });
+        }
+        Vec::new()
+    }
+}
+
+pub(crate) struct Unreached {
+    pub(crate) is_divergence: bool,
+    pub(crate) reason: String,
+}
+
+/// What stopped the replay of a block, in words for the transactions after it.
+pub(crate) fn why_unreached<F>(transactions: &[Replayed<F>]) -> Unreached {
+    let index = transactions.iter().take_while(|replayed| matches!(replayed, Replayed::Verified(_))).count();
+    let is_divergence = matches!(transactions.get(index), Some(Replayed::Diverged { .. }));
+    let fate = if is_divergence { "diverged" } else { "could not be replayed" };
+    Unreached {
+        is_divergence,
+        reason: format!("no verdict: transaction {index} of its block {fate}, so the state before it is unknown"),
+    }
+}

@@ -1,0 +1,105 @@
+//! The result of a backtest.
+
+use alloy_primitives::{Address, B256};
+use chaintape_checks::Failure;
+use serde::Serialize;
+
+use crate::{Conclusion, Coverage};
+
+/// The result of a backtest. It holds nothing that depends on the node, the time or the number of threads.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BacktestReport {
+    /// The contract.
+    pub target: Address,
+    /// The totals.
+    #[serde(flatten)]
+    pub counters: Counters,
+    /// The chain and blocks, and what could not be searched.
+    #[serde(flatten)]
+    pub coverage: Coverage,
+    /// Each transaction that reaches the target, in chain order.
+    pub transactions: Vec<Row>,
+}
+
+/// The totals of a backtest. The last five add up to the second.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Counters {
+    /// Transactions found.
+    pub total_transactions: u64,
+    /// Transactions that got an outcome.
+    pub processed_transactions: u64,
+    /// Every triggered function passed.
+    pub successful_validations: u64,
+    /// Reverted on chain, or fired no trigger.
+    pub skipped_transactions: u64,
+    /// A function failed.
+    pub assertion_failures: u64,
+    /// The replay differs from the receipt, or follows one that does.
+    pub replay_failures: u64,
+    /// No verdict for another reason, such as missing state or an unsupported function.
+    pub unknown_errors: u64,
+}
+
+/// One transaction that reaches the target.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Row {
+    /// Its hash.
+    pub hash: B256,
+    /// Its block.
+    pub block: u64,
+    /// Its place in the block.
+    pub index: usize,
+    /// What came of it.
+    pub outcome: Outcome,
+    /// Why, unless it passed. It may quote a contract, and so hold anything.
+    pub reason: Option<String>,
+    /// Each function that failed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<Failure>,
+}
+
+/// What came of one transaction. Each is counted by one of the [`Counters`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[allow(missing_docs, reason = "described under `Counters`")]
+pub enum Outcome {
+    Passed,
+    Skipped,
+    Failed,
+    ReplayFailed,
+    Error,
+}
+
+impl BacktestReport {
+    pub(crate) fn new(target: Address, coverage: Coverage, mut transactions: Vec<Row>) -> Self {
+        transactions.sort_by_key(|row| (row.block, row.index));
+        let count = |outcome| transactions.iter().filter(|row| row.outcome == outcome).count() as u64;
+        let counters = Counters {
+            total_transactions: transactions.len() as u64,
+            processed_transactions: transactions.len() as u64,
+            successful_validations: count(Outcome::Passed),
+            skipped_transactions: count(Outcome::Skipped),
+            assertion_failures: count(Outcome::Failed),
+            replay_failures: count(Outcome::ReplayFailed),
+            unknown_errors: count(Outcome::Error),
+        };
+        Self { target, counters, coverage, transactions }
+    }
+
+    /// Whether the whole span was searched, and every transaction found was judged or skipped.
+    pub fn is_complete(&self) -> bool {
+        self.coverage.gaps.is_empty() && self.counters.replay_failures + self.counters.unknown_errors == 0
+    }
+
+    /// What the run comes to.
+    pub fn conclusion(&self) -> Conclusion {
+        match self.counters {
+            Counters { assertion_failures: 1.., .. } => Conclusion::Failed,
+            _ if !self.is_complete() => Conclusion::Incomplete,
+            Counters { successful_validations: 0, .. } => Conclusion::NothingChecked,
+            _ => Conclusion::Holds,
+        }
+    }
+}

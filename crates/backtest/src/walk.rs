@@ -1,0 +1,272 @@
+//! Going through a span in chain order, with several blocks in flight.
+
+use std::{
+    collections::HashSet,
+    num::NonZeroUsize,
+    ops::RangeInclusive,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread::available_parallelism,
+};
+
+use alloy_primitives::{Address, B256};
+use chaintape_core::{EvmHistory, Span};
+use chaintape_evm::{BlockReplay, ChainProfile, Ethereum, Examiner, Hardfork, Replayer};
+use futures::{FutureExt, Stream, StreamExt, stream};
+
+use crate::{
+    Coverage, Gap, GapCause,
+    problem::{Problem, problem_of},
+};
+
+const BLOCKS_IN_FLIGHT_PER_THREAD: usize = 8;
+const MOST_BLOCKS_IN_FLIGHT: usize = 64;
+/// After this many failed blocks in a row the rest would fail too, only slowly.
+const MOST_FAILURES_IN_A_ROW: u32 = 8;
+
+/// How blocks are executed. None of it changes a verdict on the right rules.
+#[derive(Debug, Clone, Default)]
+pub struct ReplayOptions {
+    /// The fork for every block, in place of the chain's schedule.
+    pub hardfork: Option<Hardfork>,
+    /// The chain's way of executing blocks, in place of the one for its id.
+    pub profile: Option<Arc<dyn ChainProfile>>,
+    /// The threads that execute. With none, one for each core.
+    pub threads: Option<NonZeroUsize>,
+    /// The chain that the history must be of.
+    pub chain_id: Option<u64>,
+}
+
+/// How far a run has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Progress {
+    /// The blocks that are finished.
+    pub blocks_done: u64,
+    /// The blocks in all.
+    pub blocks: u64,
+}
+
+/// Called after each block.
+pub type OnProgress<'a> = &'a (dyn Fn(Progress) + Sync);
+
+/// Takes the replayed blocks of a walk.
+pub(crate) trait Collector: Send {
+    type Examiner: Examiner;
+
+    /// Takes one block, and returns the transactions in it that reach the target.
+    fn collect(&mut self, replay: BlockReplay<<Self::Examiner as Examiner>::Finding>) -> Vec<B256>;
+}
+
+pub(crate) struct Walk {
+    history: Arc<dyn EvmHistory>,
+    replayer: Replayer,
+    in_flight: usize,
+    blocks: RangeInclusive<u64>,
+    only: Option<B256>,
+    pub(crate) chain_id: u64,
+    coverage: Coverage,
+}
+
+/// A block, and what the node's traces say of it.
+struct Step {
+    number: u64,
+    is_idle: bool,
+    callers: Option<Arc<HashSet<B256>>>,
+}
+
+impl Walk {
+    /// Finds out which chain and blocks are meant. The error is the coverage of a run that cannot start.
+    pub(crate) async fn plan(
+        history: Arc<dyn EvmHistory>,
+        span: &Span,
+        options: &ReplayOptions,
+    ) -> Result<Self, Box<Coverage>> {
+        let mut coverage = Coverage::default();
+        if let Span::Blocks(blocks) = span {
+            (coverage.from_block, coverage.to_block) = (Some(*blocks.start()), Some(*blocks.end()));
+        }
+        let fail = |coverage: &Coverage, cause, reason| {
+            let gap = Gap { from_block: coverage.from_block, to_block: coverage.to_block, cause, reason };
+            Box::new(Coverage { gaps: vec![gap], ..coverage.clone() })
+        };
+        let chain_id = history.chain_id().await.map_err(|error| fail(&coverage, (&error).into(), error.to_string()))?;
+        coverage.chain_id = Some(chain_id);
+        if let Some(expected) = options.chain_id.filter(|&expected| expected != chain_id) {
+            let reason = format!("the history is of chain {chain_id}, not {expected}; check the URL or the cassette");
+            return Err(fail(&coverage, GapCause::Unavailable, reason));
+        }
+        let (blocks, only) = match span {
+            Span::Blocks(blocks) => (blocks.clone(), None),
+            Span::Transaction(hash) => match history.locate(*hash).await {
+                Ok(number) => (number..=number, Some(*hash)),
+                Err(error) => return Err(fail(&coverage, (&error).into(), error.to_string())),
+            },
+        };
+        (coverage.from_block, coverage.to_block) = (Some(*blocks.start()), Some(*blocks.end()));
+
+        let threads = options.threads.or_else(|| available_parallelism().ok()).map_or(1, NonZeroUsize::get);
+        let profile = options.profile.clone().unwrap_or_else(|| Arc::new(Ethereum::new(chain_id, options.hardfork)));
+        Ok(Self {
+            replayer: Replayer::new(history.clone(), profile, threads),
+            in_flight: threads.saturating_mul(BLOCKS_IN_FLIGHT_PER_THREAD).min(MOST_BLOCKS_IN_FLIGHT),
+            history,
+            blocks,
+            only,
+            chain_id,
+            coverage,
+        })
+    }
+
+    /// Replays the blocks into `collector`, leaving out those that are known never to call `target`.
+    pub(crate) async fn run<C: Collector>(
+        mut self,
+        target: Option<Address>,
+        examiner: Arc<C::Examiner>,
+        collector: &mut C,
+        on_progress: OnProgress<'_>,
+    ) -> Coverage {
+        let (first, wanted_last) = self.blocks.clone().into_inner();
+        let last = match self.history.head().await {
+            Ok(head) => head.map_or(wanted_last, |head| head.min(wanted_last)),
+            Err(error) => {
+                self.coverage.note_gap(first, wanted_last, (&error).into(), error.to_string());
+                return self.coverage;
+            }
+        };
+        if last < wanted_last {
+            let reason = format!("the node's newest block is {last}; check the range and the chain");
+            self.coverage.note_gap(first.max(last + 1), wanted_last, GapCause::Unavailable, reason);
+        }
+        if first <= last {
+            self.blocks = first..=last;
+            // State is read by height, so a reorg could mix two histories.
+            let tip = self.history.current_hash(last).await;
+            self.search(target.filter(|_| self.only.is_none()), &examiner, collector, on_progress).await;
+            if let Ok(Some(before)) = tip {
+                self.confirm_tip(before).await;
+            }
+        }
+        self.coverage.gaps.sort_by_key(|gap| gap.from_block);
+        self.coverage
+    }
+
+    async fn confirm_tip(&mut self, before: B256) {
+        let (first, last) = self.blocks.clone().into_inner();
+        let reason = match self.history.current_hash(last).await {
+            Ok(now) if now == Some(before) => return,
+            Ok(_) => format!("block {last} was replaced during the run (a reorg); run again"),
+            Err(_) if !self.coverage.gaps.is_empty() => return,
+            Err(error) => format!("cannot confirm that block {last} is still on the chain: {error}"),
+        };
+        self.coverage.gaps.push(Gap {
+            from_block: Some(first),
+            to_block: Some(last),
+            cause: GapCause::Unavailable,
+            reason,
+        });
+    }
+
+    async fn search<C: Collector>(
+        &mut self,
+        target: Option<Address>,
+        examiner: &Arc<C::Examiner>,
+        collector: &mut C,
+        on_progress: OnProgress<'_>,
+    ) {
+        let (history, first, last) = (self.history.clone(), *self.blocks.start(), *self.blocks.end());
+        let blocks = (last - first).saturating_add(1);
+        let report = |number: u64| on_progress(Progress { blocks_done: (number - first).saturating_add(1), blocks });
+        let distrust = AtomicBool::new(false);
+        let steps = surveyed(&*history, target, first..=last, &distrust);
+        let idle = self.pass(steps, examiner, collector, &distrust, &report).await;
+        if distrust.load(Ordering::Relaxed) {
+            tracing::warn!(
+                "the node's traces left out a call to the target, so the blocks that they ruled out are replayed too"
+            );
+            let steps = stream::iter(idle).map(|number| Step { number, is_idle: false, callers: None });
+            self.pass(steps, examiner, collector, &distrust, &report).await;
+        } else if let Some(target) = target {
+            idle.into_iter().for_each(|number| history.relied_on_idle(target, number));
+        }
+    }
+
+    /// Replays the steps that are not idle, and returns the others.
+    async fn pass<C: Collector>(
+        &mut self,
+        steps: impl Stream<Item = Step>,
+        examiner: &Arc<C::Examiner>,
+        collector: &mut C,
+        distrust: &AtomicBool,
+        report: &(dyn Fn(u64) + Sync),
+    ) -> Vec<u64> {
+        let (replayer, only, last) = (self.replayer.clone(), self.only, *self.blocks.end());
+        let mut idle = Vec::new();
+        let busy = steps.filter(|step| {
+            if step.is_idle {
+                idle.push(step.number);
+            }
+            std::future::ready(!step.is_idle)
+        });
+        let spawn = |step: Step| {
+            let (replayer, examiner) = (replayer.clone(), examiner.clone());
+            // Dropping the handle cancels the task.
+            let (task, handle) =
+                async move { (replayer.block(step.number, only, examiner).await, step) }.remote_handle();
+            tokio::spawn(task);
+            handle
+        };
+        {
+            let mut replays = pin!(busy.map(spawn).buffered(self.in_flight));
+            let mut failures_in_a_row = 0;
+            while let Some((result, Step { number, callers, .. })) = replays.next().await {
+                let problem = problem_of(&result, only.is_none());
+                if let Ok(replay) = result {
+                    self.coverage.note_rules(&replay.rules);
+                    let found = collector.collect(replay);
+                    if callers.is_some_and(|callers| !found.iter().all(|hash| callers.contains(hash))) {
+                        distrust.store(true, Ordering::Relaxed);
+                    }
+                }
+                report(number);
+                let Some(Problem { cause, reason, is_fatal }) = problem else {
+                    failures_in_a_row = 0;
+                    continue;
+                };
+                self.coverage.note_gap(number, number, cause, reason);
+                failures_in_a_row = if cause == GapCause::Diverged { 0 } else { failures_in_a_row + 1 };
+                if (is_fatal || failures_in_a_row >= MOST_FAILURES_IN_A_ROW) && number < last {
+                    let cause = if is_fatal { cause } else { GapCause::NotAttempted };
+                    let reason = format!("not tried, after {MOST_FAILURES_IN_A_ROW} blocks in a row had failed");
+                    self.coverage.note_gap(number + 1, last, cause, reason);
+                    break;
+                }
+            }
+        }
+        idle
+    }
+}
+
+fn surveyed<'a>(
+    history: &'a dyn EvmHistory,
+    target: Option<Address>,
+    blocks: RangeInclusive<u64>,
+    distrust: &'a AtomicBool,
+) -> impl Stream<Item = Step> + Send + 'a {
+    let end = *blocks.end();
+    let windows = stream::unfold(Some(*blocks.start()), move |next| async move {
+        let first = next?;
+        let (last, idle, callers) = match target.filter(|_| !distrust.load(Ordering::Relaxed)) {
+            Some(target) => {
+                let survey = history.survey(target, first..=end).await;
+                (survey.last.clamp(first, end), survey.idle, survey.callers.map(Arc::new))
+            }
+            None => (end, HashSet::new(), None),
+        };
+        let step = move |number| Step { number, is_idle: idle.contains(&number), callers: callers.clone() };
+        Some((stream::iter((first..=last).map(step)), (last < end).then(|| last + 1)))
+    });
+    windows.flatten().boxed()
+}

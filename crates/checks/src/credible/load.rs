@@ -1,0 +1,182 @@
+//! Deploying an assertion and asking for its triggers.
+
+use std::collections::BTreeSet;
+
+use alloy_json_abi::JsonAbi;
+use alloy_primitives::{Address, B256, Selector, TxKind, U256, keccak256};
+use alloy_sol_types::{SolCall, SolInterface};
+use chaintape_evm::{Context, ForkChoice, Machine, Observer, Overlay, Rules, State, StateError};
+use revm::{
+    bytecode::Bytecode,
+    context::{BlockEnv, CfgEnv, TxEnv},
+    interpreter::{CallInputs, CallOutcome},
+    primitives::hardfork::SpecId,
+    state::{AccountInfo, EvmState},
+};
+
+use super::{
+    Assertion, AssertionConfig,
+    environment::{Answer, assertion_rules, from_caller, input_for, rich_account, service_account},
+    interface::{
+        ASSERTION, CALLER, SPEC_RECORDER, Spec, TRIGGER_RECORDER, TriggerRecorder::TriggerRecorderCalls,
+        registerAssertionSpecCall, selector_of, triggersCall, unsupported_name,
+    },
+    run::describe_failure,
+    triggers::Trigger,
+};
+
+/// For the constructor and `triggers()` together.
+const LOAD_GAS: u64 = 1 << 24;
+
+/// Why bytecode is not a usable assertion.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say what each field is")]
+pub enum LoadError {
+    #[error("the assertion's constructor failed: {0}; it runs on an empty chain, with the arguments that you gave")]
+    Constructor(String),
+    #[error("the assertion's constructor left no code; give its creation bytecode, not the deployed bytecode")]
+    NoCode,
+    #[error("the assertion's triggers() failed: {0}; every assertion contract needs that function")]
+    Triggers(String),
+    #[error("the assertion's triggers() registered nothing")]
+    NoTriggers,
+    #[error("the assertion registers {0}, which chaintape does not support")]
+    UnsupportedTrigger(String),
+    #[error("the assertion registers no function `{wanted}`; it has {}", registered.join(", "))]
+    NoSuchFunction { wanted: String, registered: Vec<String> },
+}
+
+impl Assertion {
+    /// Deploys the assertion on an empty chain with this id, and records its spec and triggers.
+    pub fn load(config: &AssertionConfig, chain_id: u64) -> Result<Self, LoadError> {
+        let cfg = CfgEnv::new_with_spec(SpecId::OSAKA).with_chain_id(chain_id);
+        let rules = assertion_rules(&Rules {
+            fork: String::new(),
+            choice: ForkChoice::Forced,
+            cfg,
+            block: BlockEnv::default(),
+        });
+        let abi = config.abi.as_ref();
+
+        let mut spec_recorder = SpecRecorder(None);
+        let create = from_caller(&rules, TxKind::Create, config.creation_code.clone(), 0, LOAD_GAS);
+        let (gas_used, deployed) =
+            step(&rules, &Services, &mut spec_recorder, create, abi).map_err(LoadError::Constructor)?;
+        let account =
+            deployed.get(&ASSERTION).filter(|account| !account.is_selfdestructed()).ok_or(LoadError::NoCode)?;
+        let code = account.info.code.clone().filter(|code| !code.is_empty()).ok_or(LoadError::NoCode)?;
+
+        let (mut overlay, mut recorder) = (Overlay::default(), TriggerRecorder::default());
+        overlay.commit(&deployed, rules.spec());
+        let call = from_caller(&rules, ASSERTION.into(), triggersCall::SELECTOR.into(), 1, LOAD_GAS - gas_used);
+        let outcome = step(&rules, &overlay.over(&Services), &mut recorder, call, abi);
+        // Even if the assertion caught the revert: its function would never run.
+        if let Some(selector) = recorder.unsupported {
+            return Err(LoadError::UnsupportedTrigger(unsupported_name(selector)));
+        }
+        outcome.map_err(LoadError::Triggers)?;
+        if recorder.triggers.is_empty() {
+            return Err(LoadError::NoTriggers);
+        }
+
+        let children = deployed.iter().filter(|(address, account)| account.is_created() && **address != ASSERTION);
+        let mut assertion = Self {
+            code,
+            storage: account.storage.iter().map(|(&slot, value)| (slot, value.present_value)).collect(),
+            children: children.map(|(&address, _)| address).collect(),
+            spec: spec_recorder.0.unwrap_or(Spec::Legacy),
+            triggers: recorder.triggers.into_iter().collect(),
+            abi: config.abi.clone(),
+            gas_limit: config.gas_limit,
+        };
+        if let Some(wanted) = &config.selector {
+            let (registered, selector) = (assertion.functions(), selector_named(wanted));
+            assertion.triggers.retain(|(function, _)| *function == selector);
+            if assertion.triggers.is_empty() {
+                return Err(LoadError::NoSuchFunction { wanted: wanted.clone(), registered });
+            }
+        }
+        Ok(assertion)
+    }
+}
+
+/// `0x12345678`, `name` or `name()`. Assertion functions take no arguments.
+fn selector_named(text: &str) -> Selector {
+    let by_name = || selector_of(&keccak256(format!("{}()", text.trim_end_matches("()")))[..]);
+    text.parse().ok().filter(|_| text.starts_with(|c: char| c.is_ascii_digit())).unwrap_or_else(by_name)
+}
+
+fn step(
+    rules: &Rules,
+    state: &dyn State,
+    hook: &mut dyn Observer,
+    tx: TxEnv,
+    abi: Option<&JsonAbi>,
+) -> Result<(u64, EvmState), String> {
+    let mut machine = Machine::new(rules, state, hook);
+    let result = machine.transact(tx).map_err(|error| error.to_string())?;
+    describe_failure(&result, abi).map_or_else(|| Ok((result.tx_gas_used(), machine.finish())), Err)
+}
+
+/// An empty chain, but for the caller and the two recorders.
+struct Services;
+
+impl State for Services {
+    fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
+        Ok(match address {
+            CALLER => Some(rich_account(0, Bytecode::default())),
+            TRIGGER_RECORDER | SPEC_RECORDER => Some(service_account(&[0x45])),
+            _ => None,
+        })
+    }
+
+    fn storage(&self, _: Address, _: U256) -> Result<U256, StateError> {
+        Ok(U256::ZERO)
+    }
+
+    fn block_hash(&self, _: u64) -> Result<B256, StateError> {
+        Ok(B256::ZERO)
+    }
+}
+
+struct SpecRecorder(Option<Spec>);
+
+impl Observer for SpecRecorder {
+    fn call(&mut self, context: &mut Context<'_>, call: &mut CallInputs) -> Option<CallOutcome> {
+        let registration = registerAssertionSpecCall::abi_decode_validate(&input_for(SPEC_RECORDER, context, call)?);
+        let specs = [Spec::Legacy, Spec::Reshiram, Spec::Experimental];
+        let answer = match registration.ok().and_then(|registration| specs.get(usize::from(registration.spec))) {
+            None => Answer::Revert("there is no such assertion spec".into()),
+            Some(_) if self.0.is_some() => Answer::Revert("an assertion spec is registered already".into()),
+            Some(&spec) => {
+                self.0 = Some(spec);
+                Answer::DONE
+            }
+        };
+        Some(answer.into_outcome(call))
+    }
+}
+
+#[derive(Default)]
+struct TriggerRecorder {
+    triggers: BTreeSet<(Selector, Trigger)>,
+    unsupported: Option<Selector>,
+}
+
+impl Observer for TriggerRecorder {
+    fn call(&mut self, context: &mut Context<'_>, call: &mut CallInputs) -> Option<CallOutcome> {
+        let input = input_for(TRIGGER_RECORDER, context, call)?;
+        let answer = match TriggerRecorderCalls::abi_decode(&input) {
+            Ok(registration) => {
+                self.triggers.insert(Trigger::registered_by(registration));
+                Answer::DONE
+            }
+            Err(_) => {
+                self.unsupported.get_or_insert(selector_of(&input));
+                Answer::Revert("unknown trigger".into())
+            }
+        };
+        Some(answer.into_outcome(call))
+    }
+}

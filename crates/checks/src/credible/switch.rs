@@ -1,0 +1,89 @@
+//! Changing the view under a running EVM.
+//!
+//! Each view has its own accounts in the journal, swapped in when it becomes current. revm undoes a failed frame by
+//! journal position, on whichever accounts are in. So at a switch the entries so far are set aside, with harmless
+//! ones in their place, and undone here on the view that they belong to.
+
+use std::{collections::HashMap, mem};
+
+use alloy_primitives::Address;
+use chaintape_evm::{Context, StateError};
+use revm::{
+    JournalEntry,
+    context::{JournalTr, journal::JournalEntryTr},
+    state::{EvmState, TransientStorage},
+};
+
+use super::{
+    interface::{ASSERTION, CALLER, PH_EVM},
+    views::{View, Views},
+};
+
+/// The accounts that keep their state across a switch.
+const CARRIED: [Address; 3] = [ASSERTION, CALLER, PH_EVM];
+
+#[derive(Default)]
+pub(super) struct Switcher {
+    parked: HashMap<View, Parked>,
+    /// The real entries for the start of the journal.
+    set_aside: Vec<(View, JournalEntry)>,
+    /// The account that each open frame runs on.
+    open: Vec<Address>,
+}
+
+#[derive(Default)]
+struct Parked {
+    state: EvmState,
+    transient: TransientStorage,
+}
+
+fn carry(from: &mut EvmState, to: &mut EvmState) {
+    to.extend(CARRIED.iter().filter_map(|address| from.remove_entry(address)));
+}
+
+impl Switcher {
+    pub(super) fn switch(&mut self, context: &mut Context<'_>, views: &Views<'_>, to: View) -> Result<(), StateError> {
+        let from = views.current.replace(to);
+        let journal = &mut context.journaled_state.inner;
+        for entry in journal.journal.iter_mut().skip(self.set_aside.len()) {
+            self.set_aside.push((from, mem::replace(entry, JournalEntry::AccountTouched { address: PH_EVM })));
+        }
+        let mut other = self.parked.remove(&to).unwrap_or_default();
+        carry(&mut journal.state, &mut other.state);
+        mem::swap(&mut journal.state, &mut other.state);
+        mem::swap(&mut journal.transient_storage, &mut other.transient);
+        journal.selfdestructed_addresses.clear();
+        self.parked.insert(from, other);
+
+        // revm takes for granted that a running frame's account is loaded.
+        let mut first_error = Ok(());
+        for &address in &self.open {
+            if let Err(error) = context.journaled_state.load_account(address) {
+                context.journaled_state.inner.state.entry(address).or_default();
+                first_error = first_error.and(Err(error));
+            }
+        }
+        first_error
+    }
+
+    pub(super) fn frame_began(&mut self, address: Address) {
+        self.open.push(address);
+    }
+
+    /// Undoes the entries that a failed frame made before its last switch.
+    pub(super) fn frame_ended(&mut self, context: &mut Context<'_>) {
+        self.open.pop();
+        let journal = &mut context.journaled_state.inner;
+        let kept = journal.journal.len().min(self.set_aside.len());
+        for (view, entry) in self.set_aside.drain(kept..).rev() {
+            match self.parked.get_mut(&view) {
+                None => entry.revert(&mut journal.state, Some(&mut journal.transient_storage), true),
+                Some(parked) => {
+                    carry(&mut journal.state, &mut parked.state);
+                    entry.revert(&mut parked.state, Some(&mut parked.transient), true);
+                    carry(&mut parked.state, &mut journal.state);
+                }
+            }
+        }
+    }
+}

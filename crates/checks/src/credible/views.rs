@@ -1,0 +1,158 @@
+//! The checked transaction's state at each moment that an assertion can ask for.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    rc::Rc,
+};
+
+use alloy_primitives::{Address, B256, Log, U256, map::AddressSet};
+use chaintape_evm::{Executed, Frame, Mark, Snapshot, State, StateError, TxJournal};
+use revm::{JournalEntry, bytecode::Bytecode, state::AccountInfo};
+
+use super::{
+    Assertion,
+    environment::{rich_account, service_account},
+    interface::{ASSERTION, CALLER, DEV_CONSOLE, ForkId, PH_EVM},
+};
+
+pub(super) const CALLER_NONCE: u64 = 42;
+
+/// A moment. A number is a call's id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum View {
+    PreTx,
+    PostTx,
+    PreCall(usize),
+    PostCall(usize),
+}
+
+/// As a [`State`], the view that the assertion has switched to.
+pub(super) struct Views<'a> {
+    assertion: &'a Assertion,
+    pub(super) tx: &'a Executed<'a>,
+    pub(super) journal: &'a TxJournal,
+    /// The calls that survived. A call's id is its place here.
+    pub(super) calls: Vec<&'a Frame>,
+    pub(super) current: Cell<View>,
+    snapshots: RefCell<HashMap<usize, Rc<Snapshot<'a>>>>,
+    /// A contract that the constructor made, and that the run then looked for.
+    pub(super) missed_child: Cell<Option<Address>>,
+}
+
+impl<'a> Views<'a> {
+    pub(super) fn new(assertion: &'a Assertion, tx: &'a Executed<'a>, journal: &'a TxJournal) -> Self {
+        let calls = tx.execution.calls.frames().iter().filter(|frame| frame.survived && frame.kind.is_call()).collect();
+        let (current, snapshots) = (Cell::new(View::PostTx), RefCell::default());
+        Self { assertion, tx, journal, calls, current, snapshots, missed_child: Cell::new(None) }
+    }
+
+    pub(super) fn call_id(&self, id: U256) -> Result<usize, String> {
+        usize::try_from(id)
+            .ok()
+            .filter(|&id| id < self.calls.len())
+            .ok_or_else(|| format!("there is no call with id {id}"))
+    }
+
+    pub(super) fn named(&self, fork: &ForkId) -> Result<View, String> {
+        match fork.forkType {
+            0 => Ok(View::PreTx),
+            1 => Ok(View::PostTx),
+            2 => self.call_id(fork.callIndex).map(View::PreCall),
+            3 => self.call_id(fork.callIndex).map(View::PostCall),
+            other => Err(format!("there is no fork type {other}")),
+        }
+    }
+
+    fn mark(&self, view: View) -> Mark {
+        match view {
+            View::PreTx => Mark::default(),
+            View::PostTx => Mark { journal: self.journal.entries().len(), logs: self.tx.execution.logs().len() },
+            View::PreCall(id) => self.calls[id].start,
+            View::PostCall(id) => self.calls[id].end,
+        }
+    }
+
+    /// The logs emitted up to that moment.
+    pub(super) fn logs(&self, view: View) -> &'a [Log] {
+        let logs = self.tx.execution.logs();
+        &logs[..self.mark(view).logs.min(logs.len())]
+    }
+
+    /// The bytes that a copy of the state at that moment is charged for.
+    pub(super) fn size(&self, view: View) -> usize {
+        let touched = self.journal.entries().iter().take(self.mark(view).journal).filter_map(|entry| match entry {
+            JournalEntry::AccountTouched { address } => Some(*address),
+            _ => None,
+        });
+        let accounts =
+            touched.collect::<AddressSet>().into_iter().filter_map(|address| self.journal.accounts().get(&address));
+        accounts
+            .map(|account| 92 + account.info.code.as_ref().map_or(0, Bytecode::len) + 32 * account.storage.len())
+            .sum()
+    }
+
+    /// The state at that moment, without anything that the assertion wrote.
+    pub(super) fn at(&self, view: View) -> Pristine<'_, 'a> {
+        let snapshot = (view != View::PreTx).then(|| {
+            let length = self.mark(view).journal;
+            let make = || Rc::new(self.journal.snapshot(length, self.tx.before));
+            self.snapshots.borrow_mut().entry(length).or_insert_with(make).clone()
+        });
+        Pristine { views: self, snapshot }
+    }
+}
+
+pub(super) struct Pristine<'v, 'a> {
+    views: &'v Views<'a>,
+    snapshot: Option<Rc<Snapshot<'a>>>,
+}
+
+impl Pristine<'_, '_> {
+    fn chain(&self) -> &dyn State {
+        self.snapshot.as_deref().map_or(self.views.tx.before, |snapshot| snapshot)
+    }
+}
+
+impl State for Pristine<'_, '_> {
+    fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
+        let assertion = self.views.assertion;
+        Ok(match address {
+            CALLER => Some(rich_account(CALLER_NONCE, Bytecode::default())),
+            ASSERTION => Some(rich_account(1, assertion.code.clone())),
+            PH_EVM => Some(service_account(&[0xde, 0xad])),
+            DEV_CONSOLE => None,
+            _ if assertion.children.contains(&address) => {
+                self.views.missed_child.set(Some(address));
+                None
+            }
+            _ => return self.chain().account(address),
+        })
+    }
+
+    fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
+        match address {
+            ASSERTION => Ok(self.views.assertion.storage.get(&slot).copied().unwrap_or_default()),
+            CALLER | PH_EVM => Ok(U256::ZERO),
+            _ => self.chain().storage(address, slot),
+        }
+    }
+
+    fn block_hash(&self, number: u64) -> Result<B256, StateError> {
+        self.chain().block_hash(number)
+    }
+}
+
+impl State for Views<'_> {
+    fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
+        self.at(self.current.get()).account(address)
+    }
+
+    fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
+        self.at(self.current.get()).storage(address, slot)
+    }
+
+    fn block_hash(&self, number: u64) -> Result<B256, StateError> {
+        self.tx.before.block_hash(number)
+    }
+}

@@ -1,0 +1,207 @@
+//! The flags that several commands share, so that each means the same everywhere.
+
+use std::{num::NonZeroUsize, path::PathBuf, sync::Arc, time::Duration};
+
+use alloy_primitives::B256;
+use chaintape_backtest::ReplayOptions;
+use chaintape_core::{Endpoint, Span};
+use chaintape_evm::Hardfork;
+use chaintape_runner::{Connection, Source};
+use chaintape_vcr::{CassetteError, LiveOptions, LiveTransport, RecordMode};
+use clap::{ArgAction, ArgGroup, Args, ValueEnum};
+
+use crate::{exit::Problem, terminal::shell_line};
+
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+pub(crate) struct Common {
+    /// Print the result as one JSON document
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    /// How much to run at once [default: one for each core]
+    #[arg(short, long, global = true, value_name = "N")]
+    pub(crate) jobs: Option<NonZeroUsize>,
+    /// Show only failures and the summary
+    #[arg(short, long, global = true)]
+    pub(crate) quiet: bool,
+    /// Show more; repeat for diagnostics
+    #[arg(short, long, global = true, action = ArgAction::Count, conflicts_with = "quiet")]
+    pub(crate) verbose: u8,
+}
+
+/// A decimal or `0x` number, with `_` wherever it helps.
+pub(crate) fn number(text: &str) -> Result<u64, String> {
+    let digits = text.replace('_', "");
+    let parsed = digits.strip_prefix("0x").map_or_else(|| digits.parse(), |hex| u64::from_str_radix(hex, 16));
+    parsed.map_err(|_| "expected a whole number below 2^64".into())
+}
+
+fn positive(text: &str) -> Result<f64, String> {
+    text.parse().ok().filter(|value| (0.001..=1e9).contains(value)).ok_or_else(|| "expected a number above 0".into())
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Range", group = ArgGroup::new("range").required(true))]
+pub(crate) struct RangeArgs {
+    /// The first block
+    #[arg(long, value_name = "N", value_parser = number, group = "range", requires = "to_block")]
+    from_block: Option<u64>,
+    /// The last block
+    #[arg(long, value_name = "N", value_parser = number, requires = "from_block", conflicts_with_all = ["end_block", "tx"])]
+    to_block: Option<u64>,
+    /// The last block, with --block-range
+    #[arg(long, value_name = "N", value_parser = number, group = "range", requires = "block_range")]
+    end_block: Option<u64>,
+    /// How many blocks, ending with --end-block
+    #[arg(long, value_name = "K", value_parser = number, requires = "end_block", conflicts_with_all = ["from_block", "tx"])]
+    block_range: Option<u64>,
+    /// One transaction
+    #[arg(long, value_name = "HASH", group = "range")]
+    tx: Option<B256>,
+}
+
+impl RangeArgs {
+    pub(crate) fn span(&self) -> Result<Span, Problem> {
+        match (self.from_block.zip(self.to_block), self.end_block.zip(self.block_range), self.tx) {
+            (Some((first, last)), ..) => Span::between(first, last).map_err(Problem::usage),
+            (_, Some((last, count)), _) => Span::ending_at(last, count).map_err(Problem::usage),
+            (.., hash) => hash.map(Span::Transaction).ok_or_else(|| Problem::usage("give a range or --tx")),
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Chain")]
+pub(crate) struct ChainArgs {
+    /// Run every block under this hard fork, in place of the chain's schedule
+    #[arg(long, value_name = "NAME")]
+    hardfork: Option<Hardfork>,
+    /// Stop unless the node or cassette is of this chain
+    #[arg(long, value_name = "ID", value_parser = number)]
+    chain_id: Option<u64>,
+}
+
+impl ChainArgs {
+    pub(crate) fn options(&self, common: &Common) -> ReplayOptions {
+        ReplayOptions {
+            hardfork: self.hardfork,
+            threads: common.jobs,
+            chain_id: self.chain_id,
+            ..ReplayOptions::default()
+        }
+    }
+
+    pub(crate) fn words(&self) -> Vec<String> {
+        self.hardfork.iter().flat_map(|fork| ["--hardfork".into(), fork.to_string().to_lowercase()]).collect()
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Provider")]
+pub(crate) struct ProviderArgs {
+    /// The most HTTP requests per second [default: slow down when the provider asks]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    rps: Option<f64>,
+    /// The deadline of each HTTP request
+    #[arg(long, value_name = "SECONDS", value_parser = positive, default_value = "30")]
+    request_timeout: f64,
+    /// A header for each request, as 'Name: value'; repeatable
+    #[arg(long, value_name = "HEADER", env = "RPC_HEADER", hide_env_values = true)]
+    header: Vec<String>,
+}
+
+impl ProviderArgs {
+    pub(crate) fn live_options(&self) -> LiveOptions {
+        let timeout = Duration::from_secs_f64(self.request_timeout);
+        LiveOptions { requests_per_second: self.rps, timeout, ..LiveOptions::default() }
+    }
+
+    /// The URL is parsed here and not by clap, whose errors would quote it.
+    pub(crate) fn connect(&self, flag: &str, url: &str) -> Result<Arc<LiveTransport>, Problem> {
+        let mut endpoint: Endpoint = url.parse().map_err(|error| Problem::usage(format!("{flag}: {error}")))?;
+        for header in self.header.iter().filter(|header| !header.is_empty()) {
+            endpoint = endpoint.with_header(header).map_err(|error| Problem::usage(format!("--header: {error}")))?;
+        }
+        LiveTransport::new(endpoint, &self.live_options()).map(Arc::new).map_err(Problem::incomplete)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Mode {
+    /// Answer from the cassette, and open no connection
+    Fixture,
+    /// Ask the node, and write the cassette
+    Record,
+    /// Ask the node
+    Live,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Source")]
+pub(crate) struct SourceArgs {
+    /// An archive node
+    #[arg(long, value_name = "URL", env = "RPC_URL", hide_env_values = true)]
+    rpc_url: Option<String>,
+    /// The cassette to replay or record
+    #[arg(long, value_name = "FILE")]
+    cassette: Option<PathBuf>,
+    /// Where answers come from [default: fixture with --cassette, else live]
+    #[arg(long, ignore_case = true)]
+    mode: Option<Mode>,
+    /// With --mode record: add to the cassette, and continue a recording that did not finish
+    #[arg(long)]
+    append: bool,
+    /// Read and keep no history from other runs
+    #[arg(long, conflicts_with = "append")]
+    no_cache: bool,
+    #[command(flatten)]
+    provider: ProviderArgs,
+}
+
+pub(crate) const HOW_TO_RECORD: &str =
+    "record it by running the same command with `--mode record --append --rpc-url URL`";
+
+impl SourceArgs {
+    pub(crate) fn source(&self) -> Result<Source, Problem> {
+        let mode = self.mode.unwrap_or(if self.cassette.is_some() { Mode::Fixture } else { Mode::Live });
+        if self.append && mode != Mode::Record {
+            return Err(Problem::usage("--append needs --mode record"));
+        }
+        let cassette = || self.cassette.clone().ok_or_else(|| Problem::usage("this mode needs --cassette FILE"));
+        let upstream = || match self.rpc_url.as_deref().filter(|url| !url.is_empty()) {
+            Some(url) => self.provider.connect("--rpc-url", url),
+            None => Err(Problem::usage("no node to ask")
+                .with_help("give --rpc-url URL or set RPC_URL, or replay a --cassette FILE")),
+        };
+        Ok(match mode {
+            Mode::Fixture => Source::Fixture { cassette: cassette()? },
+            Mode::Live => Source::Live { upstream: upstream()? },
+            Mode::Record => {
+                let mode = if self.append { RecordMode::Append } else { RecordMode::Replace };
+                Source::Record { cassette: cassette()?, upstream: upstream()?, mode }
+            }
+        })
+    }
+}
+
+pub(crate) async fn open(source: &Source) -> Result<Connection, Problem> {
+    source.open().await.map_err(|error| match error {
+        CassetteError::Missing(_) => Problem::usage(error).with_help(HOW_TO_RECORD),
+        error => error.into(),
+    })
+}
+
+/// The flags that lead to the same answers again, for a shell. They never hold a key.
+pub(crate) fn source_flags(source: &Source, was_recorded: bool) -> String {
+    let upstream = match source {
+        Source::Record { upstream, .. } if !was_recorded => upstream,
+        Source::Fixture { cassette } | Source::Record { cassette, .. } => {
+            return shell_line(&["--cassette", &cassette.to_string_lossy()]);
+        }
+        Source::Live { upstream } => upstream,
+    };
+    match upstream.endpoint() {
+        endpoint if endpoint.is_bare() => shell_line(&["--rpc-url", &endpoint.to_string()]),
+        _ => r#"--rpc-url "$RPC_URL""#.into(),
+    }
+}

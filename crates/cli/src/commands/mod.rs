@@ -1,0 +1,4 @@
+pub(crate) mod backtest;
+mod coverage;
+pub(crate) mod replay;
+mod trace;

@@ -1,0 +1,81 @@
+use std::io::{self, Write};
+
+use chaintape_backtest::{Conclusion, ReplayOutcome, ReplayReport, replay};
+use chaintape_core::text::{count, printable};
+use console::style;
+
+use super::{
+    coverage::{Document, advise, describe, write_gaps},
+    trace::write_tree,
+};
+use crate::{
+    args::{ChainArgs, Common, RangeArgs, SourceArgs, open},
+    exit::{Exit, Problem},
+    terminal::{BlockBar, output, output_json},
+};
+
+/// Re-execute transactions and verify each against its receipt
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  chaintape replay --from-block 19932148 --to-block 19932150 --rpc-url \"$RPC_URL\"")]
+pub(crate) struct Args {
+    /// Print each transaction's call tree; with -v, its data in full
+    #[arg(long)]
+    trace: bool,
+    #[command(flatten)]
+    range: RangeArgs,
+    #[command(flatten)]
+    source: SourceArgs,
+    #[command(flatten)]
+    chain: ChainArgs,
+}
+
+pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
+    let span = args.range.span()?;
+    let connection = open(&args.source.source()?).await?;
+    let report = {
+        let bar = BlockBar::new(common);
+        replay(connection.history(), &span, &args.chain.options(common), args.trace, &|progress| bar.show(progress))
+            .await
+    };
+    let recording = connection.close_after(&report.coverage, report.coverage.gaps.is_empty());
+    if common.json {
+        output_json(&Document::new(report.conclusion(), &report))?;
+    } else {
+        output(|out| write_report(out, &report, common))?;
+    }
+    advise(&report.coverage, false, recording.map_err(Problem::incomplete)?.as_ref(), common);
+    Ok(report.conclusion().into())
+}
+
+fn write_report(out: &mut dyn Write, report: &ReplayReport, common: &Common) -> io::Result<()> {
+    for row in &report.transactions {
+        let label = match row.outcome {
+            ReplayOutcome::Diverged => style("DIVERGED").red().bold(),
+            // The gap of its block has the reason.
+            _ if common.verbose == 0 && row.trace.is_none() => continue,
+            ReplayOutcome::Verified => style("verified").green(),
+            ReplayOutcome::Error => style("ERROR").yellow().bold(),
+        };
+        writeln!(out, "{label} block {}, transaction {}: {} ({} gas)", row.block, row.index, row.hash, row.gas_used)?;
+        if let Some(reason) = &row.reason {
+            writeln!(out, "    {}", printable(reason))?;
+        }
+        if let Some(calls) = &row.trace {
+            write_tree(out, calls, common.verbose > 0)?;
+        }
+    }
+    write_gaps(out, &report.coverage)?;
+    let [verified, diverged, errors] =
+        [ReplayOutcome::Verified, ReplayOutcome::Diverged, ReplayOutcome::Error].map(|outcome| report.count(outcome));
+    let ending = match report.conclusion() {
+        Conclusion::Holds => style("All match their receipts.").green(),
+        Conclusion::NothingChecked => style("Nothing was checked.").yellow(),
+        Conclusion::Failed | Conclusion::Incomplete => style("The replay is incomplete.").yellow(),
+    };
+    writeln!(
+        out,
+        "{} in {}: {verified} verified, {diverged} diverged, {errors} not replayed. {ending}",
+        count(report.transactions.len(), "transaction"),
+        describe(&report.coverage)
+    )
+}

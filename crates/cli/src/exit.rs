@@ -1,0 +1,89 @@
+//! How a command ends.
+
+use std::{fmt::Display, process::ExitCode};
+
+use chaintape_backtest::Conclusion;
+use chaintape_core::text::printable_lines;
+use chaintape_vcr::CassetteError;
+use console::style;
+
+use crate::terminal;
+
+pub(crate) const HELP: &str = "Exit codes:
+  0  everything checked holds
+  1  a check or test failed
+  2  wrong usage, configuration or input file
+  3  nothing was selected or nothing was checked
+  4  could not complete: node unreachable, cassette miss, replay differs from the receipt";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Success,
+    Failed,
+    Usage,
+    NothingChecked,
+    Incomplete,
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(match exit {
+            Exit::Success => 0,
+            Exit::Failed => 1,
+            Exit::Usage => 2,
+            Exit::NothingChecked => 3,
+            Exit::Incomplete => 4,
+        })
+    }
+}
+
+impl From<Conclusion> for Exit {
+    fn from(conclusion: Conclusion) -> Self {
+        match conclusion {
+            Conclusion::Holds => Self::Success,
+            Conclusion::Failed => Self::Failed,
+            Conclusion::NothingChecked => Self::NothingChecked,
+            Conclusion::Incomplete => Self::Incomplete,
+        }
+    }
+}
+
+/// What stops a command before it has a result.
+#[derive(Debug)]
+pub(crate) struct Problem {
+    exit: Exit,
+    message: String,
+    help: Option<String>,
+}
+
+impl Problem {
+    pub(crate) fn usage(message: impl Display) -> Self {
+        Self { exit: Exit::Usage, message: message.to_string(), help: None }
+    }
+
+    pub(crate) fn incomplete(message: impl Display) -> Self {
+        Self { exit: Exit::Incomplete, ..Self::usage(message) }
+    }
+
+    pub(crate) fn with_help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+
+    pub(crate) fn report(self) -> Exit {
+        terminal::note(format_args!(
+            "{} {}",
+            style("error:").for_stderr().red().bold(),
+            printable_lines(&self.message)
+        ));
+        if let Some(help) = self.help {
+            terminal::note(format_args!("{} {}", style(" help:").for_stderr().cyan(), printable_lines(&help)));
+        }
+        self.exit
+    }
+}
+
+impl From<CassetteError> for Problem {
+    fn from(error: CassetteError) -> Self {
+        Self::usage(error)
+    }
+}

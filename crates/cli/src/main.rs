@@ -1,0 +1,72 @@
+//! The `chaintape` command. Only this crate prints, colours and picks exit codes.
+
+mod args;
+mod commands;
+mod exit;
+mod terminal;
+
+use std::{env, process::ExitCode};
+
+use chaintape_core::Endpoint;
+use clap::{Parser, Subcommand};
+
+use crate::{
+    args::Common,
+    exit::{Exit, Problem},
+};
+
+/// Test blockchain software against real chain history: record once, replay anywhere, offline.
+#[derive(Parser)]
+#[command(name = "chaintape", version, after_long_help = exit::HELP, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Backtest(commands::backtest::Args),
+    Replay(commands::replay::Args),
+}
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return report_usage(&error).into(),
+    };
+    terminal::start_logging(&cli.common);
+    // The EVM's frames are on the heap, but a call tree is written out recursively.
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(8 << 20).build();
+    let outcome = runtime.map_err(Problem::incomplete).and_then(|runtime| {
+        let outcome = runtime.block_on(run(cli));
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|problem| problem.report()).into()
+}
+
+async fn run(Cli { command, common }: Cli) -> Result<Exit, Problem> {
+    match command {
+        Command::Backtest(args) => commands::backtest::run(args, &common).await,
+        Command::Replay(args) => commands::replay::run(args, &common).await,
+    }
+}
+
+/// clap quotes what it cannot place, and that may be a URL with a key.
+fn report_usage(error: &clap::Error) -> Exit {
+    let text = error.to_string();
+    let arguments = env::args_os().filter_map(|argument| argument.into_string().ok());
+    let urls = arguments.filter_map(|argument| Some(argument[argument.find("http")?..].to_owned()));
+    let scrubbed = urls.fold(text.clone(), |text, url| match url.parse::<Endpoint>() {
+        Ok(endpoint) => text.replace(&url, &endpoint.to_string()),
+        Err(_) => text,
+    });
+    if scrubbed == text {
+        let _ = error.print();
+    } else {
+        terminal::note(scrubbed.trim_end());
+    }
+    if error.use_stderr() { Exit::Usage } else { Exit::Success }
+}

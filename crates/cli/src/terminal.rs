@@ -1,0 +1,93 @@
+//! Results go to stdout; progress and diagnostics to stderr.
+
+use std::{
+    env,
+    fmt::Display,
+    io::{self, BufWriter, IsTerminal, Write},
+    time::Duration,
+};
+
+use chaintape_backtest::Progress;
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{
+    Layer,
+    filter::{Targets, filter_fn},
+    layer::SubscriberExt,
+    util::SubscriberInitExt,
+};
+
+use crate::{args::Common, exit::Problem};
+
+pub(crate) fn start_logging(common: &Common) {
+    let levels = [LevelFilter::WARN, LevelFilter::INFO, LevelFilter::DEBUG];
+    let level = if common.quiet {
+        LevelFilter::ERROR
+    } else {
+        *levels.get(usize::from(common.verbose)).unwrap_or(&LevelFilter::TRACE)
+    };
+    let targets =
+        env::var("RUST_LOG").ok().filter(|text| !text.is_empty()).and_then(|text| text.parse::<Targets>().ok());
+    let layer = tracing_subscriber::fmt::layer().with_writer(io::stderr).without_time().with_target(false);
+    // The HTTP libraries log whole URLs and headers.
+    let only_ours = filter_fn(|event| event.target().starts_with("chaintape"));
+    let layer = layer.with_filter(targets.unwrap_or_else(|| Targets::new().with_default(level))).with_filter(only_ours);
+    tracing_subscriber::registry().with(layer).init();
+}
+
+/// One line to stderr.
+pub(crate) fn note(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// Writes a result. A reader that has left, such as `head`, changes no exit code.
+pub(crate) fn output(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Problem> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Problem::incomplete(format!("cannot write the result: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn output_json(document: &impl Serialize) -> Result<(), Problem> {
+    output(|out| {
+        serde_json::to_writer_pretty(&mut *out, document)?;
+        writeln!(out)
+    })
+}
+
+/// A bar of blocks, on a terminal only. It is gone when dropped.
+pub(crate) struct BlockBar(ProgressBar);
+
+impl BlockBar {
+    pub(crate) fn new(common: &Common) -> Self {
+        if common.quiet || !io::stderr().is_terminal() {
+            return Self(ProgressBar::hidden());
+        }
+        let style =
+            ProgressStyle::with_template("{spinner} {wide_bar} {human_pos}/{human_len} blocks, {elapsed}, ETA {eta}");
+        let bar = ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        bar.enable_steady_tick(Duration::from_millis(200));
+        Self(bar)
+    }
+
+    pub(crate) fn show(&self, progress: Progress) {
+        self.0.set_length(progress.blocks);
+        self.0.set_position(progress.blocks_done);
+    }
+}
+
+impl Drop for BlockBar {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
+    }
+}
+
+/// A command as it can be pasted into a shell.
+pub(crate) fn shell_line<S: AsRef<str>>(words: &[S]) -> String {
+    let quoted = words.iter().map(|word| shlex::try_quote(word.as_ref()).unwrap_or_default().into_owned());
+    quoted.collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,147 @@
+/// What a service's error means for the caller.
+///
+/// Codes alone cannot tell: -32005 is a rate limit, an oversized query or an unhealthy Solana node. So the
+/// message is read first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ErrorClass {
+    /// The batch is too large, or batches are not served: send fewer calls at once.
+    BatchRefused,
+    /// The range or the result is too large: split it.
+    TooWide,
+    /// The plan's allowance is used up: stop.
+    QuotaSpent,
+    /// Too many requests: slow down.
+    Throttled,
+    /// The key is missing or wrong: stop.
+    Unauthorized,
+    /// The node does not keep that state or block.
+    StateMissing,
+    /// The node or the plan lacks the method.
+    MethodMissing,
+    /// The node may not have that block yet, or may never.
+    Lagging,
+    /// A fault that is likely to pass: try again.
+    Passing,
+    /// The same call gets the same error again: a revert, or a bad argument.
+    Lasting,
+}
+
+/// The first row with a phrase in the message decides.
+const PHRASES: &[(ErrorClass, &[&str])] = &[
+    // A contract or program may revert with any words.
+    (ErrorClass::Lasting, &["revert", "simulation failed", "vm exception", "gas limit", "allowance", "out of gas"]),
+    (
+        ErrorClass::TooWide,
+        &[
+            "block range",
+            "blocks range",
+            "range too large",
+            "range is too",
+            "is limited to a",
+            "returned more than",
+            "response size should not",
+            "response size exceeded",
+            "too many results",
+            "exceeds max results",
+            "result window is too large",
+            "query timeout occured",
+        ],
+    ),
+    (
+        ErrorClass::QuotaSpent,
+        &[
+            "monthly capacity",
+            "reached the free tier",
+            "daily request count",
+            "daily request limit",
+            "max daily rate limit",
+            "quota exceeded",
+            "exceeded the quota",
+            "max usage reached",
+            "out of credits",
+            "payment required",
+        ],
+    ),
+    (
+        ErrorClass::Unauthorized,
+        &[
+            "invalid api key",
+            "invalid project id",
+            "missing api key",
+            "api key is not valid",
+            "must be authenticated",
+            "free api access is not supported",
+        ],
+    ),
+    (ErrorClass::Throttled, &["rate limit", "too many requests"]),
+    (ErrorClass::BatchRefused, &["batch", "response too large"]),
+    (
+        ErrorClass::Throttled,
+        &["has exceeded", "limit exceeded", "request limit reached", "credits limited", "frequency limit"],
+    ),
+    (
+        ErrorClass::StateMissing,
+        &[
+            "missing trie node",
+            "historical state",
+            "no state available",
+            "state is not available",
+            "pruned",
+            "blockoutofrange",
+        ],
+    ),
+    (
+        ErrorClass::MethodMissing,
+        &[
+            "method not found",
+            "does not exist/is not available",
+            "unsupported method",
+            "unknown method",
+            "not supported",
+            "not whitelisted",
+            "not included in your current plan",
+            "not available on the free",
+        ],
+    ),
+    (ErrorClass::Lagging, &["header not found", "unknown block", "block not available for slot"]),
+    (
+        ErrorClass::Passing,
+        &[
+            "timeout",
+            "timed out",
+            "deadline exceeded",
+            "try again",
+            "temporarily unavailable",
+            "service unavailable",
+            "bad gateway",
+            "internal server error",
+            "indexing is in progress",
+            "node is unhealthy",
+            "node is behind",
+            "minimum context slot",
+            "failed to query long-term storage",
+            "lack of computing resources",
+        ],
+    ),
+];
+
+impl ErrorClass {
+    /// Classes an error by its JSON-RPC code (0 if it has none) and its message.
+    pub fn of(code: i64, message: &str) -> Self {
+        let message = message.to_lowercase();
+        let by_phrase = PHRASES.iter().find(|(_, phrases)| phrases.iter().any(|phrase| message.contains(phrase)));
+        match (code, by_phrase) {
+            (3, _) => Self::Lasting,
+            (-32601, _) => Self::MethodMissing,
+            (_, Some((class, _))) => *class,
+            (429 | -32005 | -32090, _) => Self::Throttled,
+            (401, _) => Self::Unauthorized,
+            (402, _) => Self::QuotaSpent,
+            (4444, _) => Self::StateMissing,
+            (500 | 502..=504, _) => Self::Passing,
+            // Dev nodes use this code for lasting errors too, but then they say what went wrong.
+            (-32603, _) if message.starts_with("internal error") => Self::Passing,
+            _ => Self::Lasting,
+        }
+    }
+}

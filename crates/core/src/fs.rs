@@ -1,0 +1,69 @@
+//! Reading what users typed, and writing without ever leaving half a file.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufWriter, Read, Write},
+    path::{Path, PathBuf},
+};
+
+/// The largest file that is read whole.
+pub const MAX_TEXT_BYTES: u64 = 64 << 20;
+
+/// A failed file operation.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {}: {cause}", path.display())]
+pub struct FileError {
+    /// What was tried, as a verb.
+    pub action: &'static str,
+    /// The file.
+    pub path: PathBuf,
+    /// What went wrong.
+    pub cause: io::Error,
+}
+
+impl FileError {
+    /// Makes errors of this action on this file, for `map_err`.
+    pub fn on(action: &'static str, path: &Path) -> impl Fn(io::Error) -> Self + use<> {
+        let path = path.to_owned();
+        move |cause| Self { action, path: path.clone(), cause }
+    }
+}
+
+/// A UTF-8 file's text, without any byte order mark.
+pub fn read_text(path: &Path) -> Result<String, FileError> {
+    let read = || {
+        let mut text = String::new();
+        File::open(path)?.take(MAX_TEXT_BYTES + 1).read_to_string(&mut text)?;
+        if text.len() as u64 > MAX_TEXT_BYTES {
+            return Err(io::Error::other(format!("it is larger than {} MiB", MAX_TEXT_BYTES >> 20)));
+        }
+        Ok(text.trim_start_matches('\u{feff}').to_owned())
+    };
+    read().map_err(FileError::on("read", path))
+}
+
+/// The folder that holds `path`.
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Replaces the file with what `write` writes, or leaves it as it was. Missing folders are made.
+pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), FileError> {
+    let save = || {
+        // Through a symbolic link, not over it.
+        let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+        let folder = folder_of(&path);
+        fs::create_dir_all(folder)?;
+        let temporary =
+            tempfile::Builder::new().prefix(".chaintape-").make_in(folder, |path| File::create_new(path))?;
+        if let Ok(old) = fs::metadata(&path) {
+            temporary.as_file().set_permissions(old.permissions())?;
+        }
+        let mut writer = BufWriter::with_capacity(1 << 16, temporary.as_file());
+        write(&mut writer)?;
+        writer.into_inner()?.sync_all()?;
+        temporary.persist(&path)?;
+        if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+    };
+    save().map_err(FileError::on("write", path))
+}

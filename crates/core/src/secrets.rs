@@ -1,0 +1,148 @@
+use std::{borrow::Cow, fmt};
+
+use base64::{Engine, engine::general_purpose as b64};
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+/// What stands in a key's place.
+pub const REDACTED: &str = "[redacted]";
+
+/// A shorter part of a URL could be honest data too, so it is taken out of messages only.
+const SHORTEST_KEY_IN_DATA: usize = 8;
+
+/// Words that providers put in URLs beside the key.
+const URL_WORDS: &str = "v0 v1 v2 v3 api rpc json jsonrpc graphql ogrpc http https public archive node full ext bc c \
+    wallet walletsolidity eth ethereum mainnet testnet devnet beta sepolia hoodi holesky op optimism base arbitrum \
+    one polygon avalanche bsc gnosis solana sui tron true false";
+
+/// Whether this query parameter or header carries a credential.
+pub fn is_credential(name: &str, value: &str) -> bool {
+    let name = name.to_ascii_lowercase().replace(['-', '_'], "");
+    // A plain `token` or `key` is just as often the address that is asked about.
+    let is_base58 = |b: u8| b.is_ascii_alphanumeric() && !b"0OIl".contains(&b);
+    let is_address = value.starts_with("0x") || (matches!(value.len(), 34 | 43 | 44) && value.bytes().all(is_base58));
+    let suffixes =
+        ["apikey", "apitoken", "accesskey", "accesstoken", "authtoken", "secret", "password", "authorization"];
+    suffixes.iter().any(|suffix| name.ends_with(suffix))
+        || ["dkey", "auth", "cookie", "xtoken", "xkey", "projectid"].contains(&name.as_str())
+        || (["token", "key"].contains(&name.as_str()) && value.len() > 5 && !is_address)
+}
+
+/// Keys, to be taken out of any text that came from a service.
+///
+/// A key is found as it is, percent-encoded, JSON-escaped, and in base64.
+#[derive(Clone, Default)]
+pub struct Secrets {
+    /// Longest first, so that a key that contains another goes whole.
+    keys: Vec<String>,
+}
+
+impl Secrets {
+    /// Adds one key.
+    pub fn add(&mut self, key: &str) {
+        let mut forms = vec![key.to_owned()];
+        if key.len() >= SHORTEST_KEY_IN_DATA {
+            forms.extend([b64::STANDARD_NO_PAD.encode(key), b64::URL_SAFE_NO_PAD.encode(key)]);
+        }
+        self.keys.extend(forms.into_iter().filter(|form| !form.is_empty()));
+        self.keys.sort_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
+        self.keys.dedup();
+    }
+
+    /// Adds the value of a header: `KEY` or `Scheme KEY`.
+    pub fn add_header(&mut self, value: &str) {
+        self.add(value.rsplit(' ').next().unwrap_or(value));
+    }
+
+    /// Adds the user info of a URL, and each part of its path and query that is not a well-known word.
+    pub fn add_url(&mut self, url: &Url) {
+        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let (user, password) = (decode(url.username()), decode(url.password().unwrap_or_default()));
+        if !user.is_empty() || !password.is_empty() {
+            self.add(&b64::STANDARD_NO_PAD.encode(format!("{user}:{password}")));
+        }
+        let path = url.path().split('/').map(decode);
+        // Form decoding reads `+` as a space, and a key may mean either.
+        let pairs = url.query().unwrap_or_default().split('&').map(|pair| pair.split_once('=').unwrap_or(("", pair)));
+        let query = pairs.flat_map(|(_, value)| [decode(value), decode(&value.replace('+', " "))]);
+        for part in [user, password].into_iter().chain(path).chain(query) {
+            let is_word = |word: &str| URL_WORDS.split(' ').any(|known| known.eq_ignore_ascii_case(word));
+            let is_chain_id = part.len() <= 8 && part.bytes().all(|b| b.is_ascii_digit());
+            if !is_chain_id && !part.split(['-', '_']).all(is_word) {
+                self.add(&part);
+            }
+        }
+    }
+
+    /// Adds all of `other`'s keys.
+    pub fn extend(&mut self, other: &Self) {
+        self.keys.extend(other.keys.iter().cloned());
+        self.add("");
+    }
+
+    /// An error message without any key.
+    pub fn scrub_message(&self, text: &str) -> String {
+        let scrubbed = self.scrub(text.as_bytes(), 1);
+        String::from_utf8_lossy(&scrubbed).into_owned()
+    }
+
+    /// A body without any key. Nothing else in it changes.
+    pub fn scrub_data<'a>(&self, data: &'a [u8]) -> Cow<'a, [u8]> {
+        self.scrub(data, SHORTEST_KEY_IN_DATA)
+    }
+
+    fn scrub<'a>(&self, data: &'a [u8], shortest: usize) -> Cow<'a, [u8]> {
+        let keys = self.keys.iter().filter(|key| key.len() >= shortest);
+        keys.fold(Cow::Borrowed(data), |data, key| replace(&data, key).map_or(data, Cow::Owned))
+    }
+}
+
+impl fmt::Debug for Secrets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secrets(..)")
+    }
+}
+
+fn replace(data: &[u8], key: &str) -> Option<Vec<u8>> {
+    // Short or all-hex keys occur by chance inside words and bytecode, so they must stand alone.
+    let must_stand_alone = key.len() < SHORTEST_KEY_IN_DATA || key.bytes().all(|b| b.is_ascii_hexdigit());
+    let first = *key.as_bytes().first()?;
+    let (mut out, mut copied, mut at) = (Vec::new(), 0, 0);
+    while let Some(skip) = data[at..].iter().position(|&b| b == first || b == b'%' || b == b'\\') {
+        at += skip;
+        match match_length(&data[at..], key) {
+            Some(length) if !must_stand_alone || stands_alone(&data[..at], &data[at + length..]) => {
+                out.extend_from_slice(&data[copied..at]);
+                out.extend_from_slice(REDACTED.as_bytes());
+                at += length;
+                copied = at;
+            }
+            _ => at += 1,
+        }
+    }
+    (copied > 0).then(|| [&out, &data[copied..]].concat())
+}
+
+fn stands_alone(before: &[u8], after: &[u8]) -> bool {
+    let after_escape = matches!(before, [.., b'%', _, _] | [.., b'\\', b'u', _, _, _, _]);
+    (after_escape || !before.last().is_some_and(u8::is_ascii_alphanumeric))
+        && !after.first().is_some_and(u8::is_ascii_alphanumeric)
+}
+
+/// How many bytes at the start of `data` spell `key`, with any of its bytes escaped.
+fn match_length(data: &[u8], key: &str) -> Option<usize> {
+    let hex_is = |digits: &[u8], byte: u8| {
+        str::from_utf8(digits).ok().and_then(|digits| u8::from_str_radix(digits, 16).ok()) == Some(byte)
+    };
+    key.bytes().try_fold(0, |at, byte| {
+        let length = match data[at..] {
+            [b'%', b'2', b'5', a, b, ..] if hex_is(&[a, b], byte) => 5,
+            [b'%', a, b, ..] if hex_is(&[a, b], byte) => 3,
+            [b'\\', b'u', b'0', b'0', a, b, ..] if hex_is(&[a, b], byte) => 6,
+            [b'\\', escaped, ..] if escaped == byte && b"/\"\\".contains(&byte) => 2,
+            [plain, ..] if plain == byte => 1,
+            _ => return None,
+        };
+        Some(at + length)
+    })
+}

@@ -1,0 +1,143 @@
+use std::{fmt, path::PathBuf};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use crate::{RawJson, RpcCall, RpcReply};
+
+/// The outcome of one call: the node's lasting answer, or the reason that there is none.
+pub type RpcResult = Result<RpcReply, TransportError>;
+
+/// The one way out of the process: a live service, a recorder around one, or a cassette.
+#[async_trait]
+pub trait Transport: fmt::Debug + Send + Sync {
+    /// Asks all the calls, in as few round trips as possible. There is one result for each, in order.
+    async fn batch(&self, calls: &[RpcCall]) -> Vec<RpcResult>;
+
+    /// Sends a request that is not JSON-RPC.
+    async fn http(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError>;
+
+    /// Asks one call.
+    async fn call(&self, call: RpcCall) -> RpcResult {
+        let result = self.batch(&[call]).await.pop();
+        result.unwrap_or_else(|| Err(TransportError::Invalid("the transport gave no answer".into())))
+    }
+
+    /// Where to state the facts that a result rests on, if this transport records.
+    fn fact_sink(&self) -> Option<&dyn FactSink> {
+        None
+    }
+
+    /// The recorded facts, if they are all that this transport has.
+    fn fact_source(&self) -> Option<&dyn FactSource> {
+        None
+    }
+}
+
+/// Takes facts in the form of the plain call that would give them, whichever call really did.
+pub trait FactSink: Send + Sync {
+    /// Records `result` as the answer to `call`.
+    fn keep(&self, call: &RpcCall, result: &RawJson);
+}
+
+/// Recorded answers, read without waiting.
+pub trait FactSource: Send + Sync {
+    /// The first recorded answer to `call`.
+    fn recall(&self, call: &RpcCall) -> RpcResult;
+
+    /// Every recorded call of this method.
+    fn calls_of(&self, method: &str) -> Vec<RpcCall>;
+}
+
+/// Header names, in lower case, and values. `Debug` shows no value.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Headers(pub Vec<(String, String)>);
+
+impl Headers {
+    /// The value of the header with this lower-case name.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(candidate, _)| candidate == name).map(|(_, value)| value.as_str())
+    }
+}
+
+impl fmt::Debug for Headers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.iter().map(|(name, _)| name)).finish()
+    }
+}
+
+/// A REST or GraphQL request. `Debug` shows no query, which may hold a key.
+#[derive(Clone, PartialEq, Eq)]
+pub struct HttpRequest {
+    /// `GET`, `POST`, ...
+    pub method: String,
+    /// Path and query below the endpoint, such as `/v1/accounts?limit=5`. Empty for the endpoint itself.
+    pub path: String,
+    /// Headers to send along. They are never recorded.
+    pub headers: Headers,
+    /// The body, not compressed.
+    pub body: Bytes,
+}
+
+impl HttpRequest {
+    /// A `GET` of this path and query.
+    pub fn get(path: impl Into<String>) -> Self {
+        Self { method: "GET".into(), path: path.into(), headers: Headers::default(), body: Bytes::new() }
+    }
+
+    /// A `POST` of JSON to this path and query.
+    pub fn post_json(path: impl Into<String>, body: impl Into<Bytes>) -> Self {
+        let headers = Headers(vec![("content-type".into(), "application/json".into())]);
+        Self { method: "POST".into(), path: path.into(), headers, body: body.into() }
+    }
+}
+
+impl fmt::Debug for HttpRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "HttpRequest({}, {} bytes)", self.method, self.body.len())
+    }
+}
+
+/// The lasting answer to an [`HttpRequest`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct HttpResponse {
+    /// The status code.
+    pub status: u16,
+    /// The headers that describe the content, such as `content-type`.
+    pub headers: Headers,
+    /// The body, not compressed.
+    pub body: Bytes,
+}
+
+/// Why a request got no lasting answer. No variant holds a key.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say what each field is")]
+pub enum TransportError {
+    #[error("cannot connect to {endpoint}: {cause}; check the URL and that the node is running")]
+    Unreachable { endpoint: String, cause: String },
+    #[error("{endpoint} refused the API key: {message}; check the key in the URL or header")]
+    Unauthorized { endpoint: String, message: String },
+    #[error("the quota at {endpoint} is spent: {message}; use another key or wait for it to reset")]
+    QuotaSpent { endpoint: String, message: String },
+    #[error("{endpoint} still failed after {attempts} attempts: {cause}")]
+    Exhausted { endpoint: String, attempts: u32, cause: String },
+    #[error("{endpoint} does not answer JSON-RPC there: {cause}; check the URL")]
+    NotJsonRpc { endpoint: String, cause: String },
+    #[error("the cassette {} has no answer to {request}", cassette.display())]
+    Miss { cassette: PathBuf, request: String },
+    #[error("{0}")]
+    Cassette(String),
+    #[error("{0}")]
+    Invalid(String),
+}
+
+impl TransportError {
+    /// Whether every further request would fail in the same way.
+    pub fn is_fatal(&self) -> bool {
+        matches!(
+            self,
+            Self::Unreachable { .. } | Self::Unauthorized { .. } | Self::QuotaSpent { .. } | Self::NotJsonRpc { .. }
+        )
+    }
+}

@@ -1,0 +1,118 @@
+//! Compiled contracts, as Foundry, Hardhat and solc write them.
+
+use std::path::{Path, PathBuf};
+
+use alloy_dyn_abi::{DynSolValue, Specifier};
+use alloy_json_abi::JsonAbi;
+use alloy_primitives::{Bytes, hex};
+use chaintape_core::{
+    fs::{FileError, read_text},
+    text::{count, shorten},
+};
+use serde::Deserialize;
+use serde_json::Value;
+
+/// A contract's creation code, and its ABI if that is known.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Artifact {
+    /// The ABI. Bare hex has none.
+    pub abi: Option<JsonAbi>,
+    /// The creation code, without constructor arguments.
+    pub bytecode: Bytes,
+}
+
+/// Why an artifact cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say what each field is")]
+pub enum ArtifactError {
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error("{}: {cause}", path.display())]
+    InFile { path: PathBuf, cause: Box<Self> },
+    #[error("not a valid artifact: {0}")]
+    Json(#[from] serde_json::Error),
+    #[error(
+        "neither a JSON artifact nor hex bytecode ({0}); give the compiler's output, such as out/Name.sol/Name.json"
+    )]
+    Hex(hex::FromHexError),
+    #[error("it has no creation bytecode; it may be an interface, an abstract contract or only an ABI")]
+    NoBytecode,
+    #[error("its bytecode has placeholders for libraries; link them, or make their functions internal")]
+    Unlinked,
+    #[error("arguments need an ABI; give a JSON artifact, or add them to the hex, already encoded")]
+    NoAbi,
+    #[error("constructor({parameters}) takes {}, but got {given}", count(*expected, "argument"))]
+    ArgumentCount { parameters: String, expected: usize, given: usize },
+    #[error("constructor argument {position} ({parameter}) cannot be `{value}`")]
+    Argument { position: usize, parameter: String, value: String },
+}
+
+#[derive(Deserialize)]
+struct Json {
+    abi: Option<JsonAbi>,
+    #[serde(default, alias = "bin")]
+    bytecode: Value,
+    #[serde(default)]
+    evm: Value,
+}
+
+impl Artifact {
+    /// Reads `source`: hex that starts with `0x`, or else the path, relative to `folder`, of a JSON or hex file.
+    pub fn resolve(source: &str, folder: &Path) -> Result<Self, ArtifactError> {
+        let is_inline = source.starts_with("0x") && !source.contains(['.', '/']);
+        if is_inline { Self::parse(source) } else { Self::load(&folder.join(source)) }
+    }
+
+    /// Reads a JSON artifact or a file of hex.
+    pub fn load(path: &Path) -> Result<Self, ArtifactError> {
+        Self::parse(&read_text(path)?)
+            .map_err(|cause| ArtifactError::InFile { path: path.to_owned(), cause: Box::new(cause) })
+    }
+
+    /// Reads the text of a JSON artifact, or hex.
+    pub fn parse(text: &str) -> Result<Self, ArtifactError> {
+        match text.trim_start().chars().next() {
+            Some('{') => {
+                let Json { abi, bytecode, evm } = serde_json::from_str(text)?;
+                let code =
+                    [&bytecode, &bytecode["object"], &evm["bytecode"]["object"]].into_iter().find_map(Value::as_str);
+                Ok(Self { abi, bytecode: decode_code(code.unwrap_or_default())? })
+            }
+            Some('[') => Err(ArtifactError::NoBytecode),
+            _ => Ok(Self { abi: None, bytecode: decode_code(text)? }),
+        }
+    }
+
+    /// The creation code followed by the constructor's arguments, each written as a literal of its ABI type.
+    pub fn creation_code(&self, arguments: &[String]) -> Result<Bytes, ArtifactError> {
+        let Some(abi) = &self.abi else {
+            return if arguments.is_empty() { Ok(self.bytecode.clone()) } else { Err(ArtifactError::NoAbi) };
+        };
+        let inputs = abi.constructor.as_ref().map_or(&[][..], |constructor| &constructor.inputs);
+        let parameters: Vec<_> =
+            inputs.iter().map(|input| format!("{} {}", input.selector_type(), input.name).trim().to_owned()).collect();
+        if inputs.len() != arguments.len() {
+            let parameters = parameters.join(", ");
+            return Err(ArtifactError::ArgumentCount { parameters, expected: inputs.len(), given: arguments.len() });
+        }
+        let values = inputs.iter().zip(arguments).enumerate().map(|(index, (input, text))| {
+            input.resolve().and_then(|kind| kind.coerce_str(text)).map_err(|_| ArtifactError::Argument {
+                position: index + 1,
+                parameter: parameters[index].clone(),
+                value: shorten(text, 100).into_owned(),
+            })
+        });
+        let encoded = DynSolValue::Tuple(values.collect::<Result<_, _>>()?).abi_encode_params();
+        Ok([&self.bytecode[..], &encoded].concat().into())
+    }
+}
+
+fn decode_code(text: &str) -> Result<Bytes, ArtifactError> {
+    if text.contains("__$") {
+        return Err(ArtifactError::Unlinked);
+    }
+    let digits: String = text.split_whitespace().collect();
+    let code = hex::decode(digits.trim_matches('"').to_ascii_lowercase()).map_err(ArtifactError::Hex)?;
+    if code.is_empty() { Err(ArtifactError::NoBytecode) } else { Ok(code.into()) }
+}

@@ -1,0 +1,88 @@
+//! Running one transaction and keeping what it did.
+
+use alloy_primitives::{Address, Log, U256};
+use revm::{
+    context::result::ExecutionResult,
+    interpreter::{CallInputs, CallOutcome, CreateInputs, CreateOutcome},
+    state::EvmState,
+};
+
+use crate::{CallTree, Context, ExecError, Machine, Observer, Rules, State, TxJournal};
+
+/// What one transaction did.
+#[derive(Debug, Clone)]
+pub struct Execution {
+    /// Success, revert or halt, with gas and output.
+    pub result: ExecutionResult,
+    /// Its frames.
+    pub calls: CallTree,
+    /// Its changes in order, if they were asked for.
+    pub journal: Option<TxJournal>,
+    /// Everything that it read or changed, fees included.
+    pub changes: EvmState,
+}
+
+impl Execution {
+    /// Runs the transaction that `transact` starts. The journal is kept if `wants_journal` says so of its calls.
+    pub fn run(
+        rules: &Rules,
+        state: &dyn State,
+        wants_journal: &dyn Fn(&CallTree) -> bool,
+        transact: &dyn Fn(&mut Machine<'_>) -> Result<ExecutionResult, ExecError>,
+    ) -> Result<Self, ExecError> {
+        let mut witness = Witness { calls: CallTree::default(), journal: None, wants_journal };
+        let mut machine = Machine::new(rules, state, &mut witness);
+        let result = transact(&mut machine)?;
+        let changes = machine.finish();
+        let Witness { calls, journal, .. } = witness;
+        Ok(Self { result, calls, journal, changes })
+    }
+
+    /// The gas that a receipt shows.
+    pub fn gas_used(&self) -> u64 {
+        self.result.tx_gas_used()
+    }
+
+    /// The logs that a receipt shows.
+    pub fn logs(&self) -> &[Log] {
+        self.result.logs()
+    }
+}
+
+struct Witness<'a> {
+    calls: CallTree,
+    journal: Option<TxJournal>,
+    wants_journal: &'a dyn Fn(&CallTree) -> bool,
+}
+
+impl Witness<'_> {
+    fn frame_ended(&mut self, context: &Context<'_>) {
+        if self.calls.is_complete() && (self.wants_journal)(&self.calls) {
+            self.journal = Some(TxJournal::of(context));
+        }
+    }
+}
+
+impl Observer for Witness<'_> {
+    fn call(&mut self, context: &mut Context<'_>, inputs: &mut CallInputs) -> Option<CallOutcome> {
+        self.calls.call(context, inputs)
+    }
+
+    fn call_end(&mut self, context: &mut Context<'_>, outcome: &CallOutcome) {
+        self.calls.call_end(context, outcome);
+        self.frame_ended(context);
+    }
+
+    fn create(&mut self, context: &mut Context<'_>, inputs: &CreateInputs) {
+        self.calls.create(context, inputs);
+    }
+
+    fn create_end(&mut self, context: &mut Context<'_>, outcome: &CreateOutcome) {
+        self.calls.create_end(context, outcome);
+        self.frame_ended(context);
+    }
+
+    fn selfdestruct(&mut self, contract: Address, heir: Address, value: U256) {
+        self.calls.selfdestruct(contract, heir, value);
+    }
+}

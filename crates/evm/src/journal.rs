@@ -1,0 +1,93 @@
+//! Every change of a transaction in order, from which the state at any moment of it follows.
+
+use std::fmt;
+
+use alloy_primitives::{Address, B256, U256};
+use revm::{
+    JournalEntry,
+    context::journal::JournalEntryTr,
+    state::{AccountInfo, EvmState},
+};
+
+use crate::{Context, State, StateError};
+
+/// A transaction's journal when its outermost frame ended: gas is paid for, but not yet refunded or credited.
+#[derive(Debug, Clone)]
+pub struct TxJournal {
+    state: EvmState,
+    entries: Vec<JournalEntry>,
+}
+
+impl TxJournal {
+    pub(crate) fn of(context: &Context<'_>) -> Self {
+        let journal = &context.journaled_state;
+        Self { state: journal.state.clone(), entries: journal.journal.clone() }
+    }
+
+    /// The changes that survived, oldest first.
+    pub fn entries(&self) -> &[JournalEntry] {
+        &self.entries
+    }
+
+    /// Every account that the transaction loaded, as it left it.
+    pub fn accounts(&self) -> &EvmState {
+        &self.state
+    }
+
+    /// The state after the first `length` entries. `before` is the state before the transaction.
+    pub fn snapshot<'a>(&self, length: usize, before: &'a dyn State) -> Snapshot<'a> {
+        let mut state = self.state.clone();
+        for entry in self.entries.iter().skip(length).rev() {
+            entry.clone().revert(&mut state, None, true);
+        }
+        Snapshot { state, before }
+    }
+
+    /// The values that a slot went through, from the one before the transaction on. Empty if it never changed.
+    pub fn history_of(&self, account: Address, slot: U256) -> Vec<U256> {
+        let replaced = self.entries.iter().filter_map(|entry| match *entry {
+            JournalEntry::StorageChanged { address, key, had_value } if (address, key) == (account, slot) => {
+                Some(had_value)
+            }
+            _ => None,
+        });
+        let mut values: Vec<_> = replaced.collect();
+        if !values.is_empty() {
+            values.extend(self.state.get(&account).and_then(|account| Some(account.storage.get(&slot)?.present_value)));
+        }
+        values
+    }
+}
+
+/// The state at one moment within a transaction.
+pub struct Snapshot<'a> {
+    state: EvmState,
+    before: &'a dyn State,
+}
+
+impl State for Snapshot<'_> {
+    fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
+        match self.state.get(&address) {
+            Some(account) => Ok((!account.is_empty()).then(|| account.info.clone())),
+            None => self.before.account(address),
+        }
+    }
+
+    fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
+        match self.state.get(&address).map(|account| (account.storage.get(&slot), account.is_created())) {
+            Some((Some(value), _)) => Ok(value.present_value),
+            Some((None, true)) => Ok(U256::ZERO),
+            _ => self.before.storage(address, slot),
+        }
+    }
+
+    fn block_hash(&self, number: u64) -> Result<B256, StateError> {
+        self.before.block_hash(number)
+    }
+}
+
+impl fmt::Debug for Snapshot<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Snapshot").finish_non_exhaustive()
+    }
+}

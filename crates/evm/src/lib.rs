@@ -1,0 +1,51 @@
+//! Re-executes EVM history on revm, and proves each transaction against its receipt.
+//!
+//! A [`Replayer`] loads state lazily from an [`EvmHistory`](chaintape_core::EvmHistory), runs a block under the
+//! rules of its [`ChainProfile`], and shows each verified transaction to an [`Examiner`]. What to conclude from a
+//! transaction is left to others.
+//!
+//! ```no_run
+//! use std::sync::Arc;
+//!
+//! use chaintape_core::EvmHistory;
+//! use chaintape_evm::{Ethereum, Executed, Examiner, Replayer};
+//!
+//! struct CountCalls;
+//!
+//! impl Examiner for CountCalls {
+//!     type Finding = usize;
+//!
+//!     fn examine(&self, tx: &Executed<'_>) -> usize {
+//!         tx.execution.calls.frames().len()
+//!     }
+//! }
+//!
+//! # async fn example(history: Arc<dyn EvmHistory>) -> Result<(), Box<dyn std::error::Error>> {
+//! let profile = Ethereum::new(history.chain_id().await?, None);
+//! let replayer = Replayer::new(history, Arc::new(profile), 4);
+//! let replay = replayer.block(19_932_148, None, Arc::new(CountCalls)).await?;
+//! # Ok(()) }
+//! ```
+
+mod artifact;
+mod calls;
+mod execution;
+mod journal;
+mod machine;
+mod profile;
+mod replay;
+mod revert;
+mod state;
+mod verify;
+
+pub use artifact::{Artifact, ArtifactError};
+pub use calls::{CallTree, Frame, FrameKind, Mark};
+pub use execution::Execution;
+pub use journal::{Snapshot, TxJournal};
+pub use machine::{Context, ExecError, Machine, Observer};
+pub use profile::{ChainProfile, Ethereum, ForkChoice, Hardfork, Rules, RulesError};
+pub use replay::{BlockReplay, Examiner, Executed, ReplayError, Replayed, Replayer};
+pub use revert::{describe_revert, format_value};
+pub use revm;
+pub use state::{Db, Layered, Overlay, State, StateError, account_info};
+pub use verify::Divergence;

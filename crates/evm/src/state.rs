@@ -1,0 +1,162 @@
+//! The state that execution reads, and changes laid over it.
+
+use std::fmt;
+
+use alloy_primitives::{
+    Address, B256, Bytes, U256,
+    map::{AddressMap, U256Map},
+};
+use chaintape_core::{AccountState, HistoryError, StateKey};
+use revm::{
+    Database,
+    bytecode::Bytecode,
+    database_interface::DBErrorMarker,
+    primitives::hardfork::SpecId,
+    state::{AccountInfo, EvmState},
+};
+
+/// Read access to the state at one moment.
+pub trait State {
+    /// The account, with its code; `None` if it does not exist.
+    fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError>;
+
+    /// One storage slot.
+    fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError>;
+
+    /// The hash of one of the last 256 blocks.
+    fn block_hash(&self, number: u64) -> Result<B256, StateError>;
+}
+
+/// Why a read has no value. It is never taken for zero.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum StateError {
+    /// The history could not give it.
+    #[error("cannot load {key}: {cause}")]
+    Unavailable {
+        /// What was read.
+        key: StateKey,
+        /// What the history said.
+        cause: Box<HistoryError>,
+    },
+    /// A trial run has gone too far on placeholders. Its result is thrown away.
+    #[error("the trial run was abandoned")]
+    Abandoned,
+}
+
+impl DBErrorMarker for StateError {}
+
+/// An account as revm wants it. JSON-RPC reports a missing account as zeros, and gas depends on the difference.
+pub fn account_info(AccountState { balance, nonce, code }: AccountState) -> Option<AccountInfo> {
+    if balance.is_zero() && nonce == 0 && code.is_empty() {
+        return None;
+    }
+    let code = bytecode(code);
+    Some(AccountInfo::new(balance, nonce, code.hash_slow(), code))
+}
+
+fn bytecode(code: Bytes) -> Bytecode {
+    // A few old contracts begin like a delegation without being one.
+    Bytecode::new_raw_checked(code.clone()).unwrap_or_else(|_| Bytecode::new_legacy(code))
+}
+
+/// The changes of some transactions.
+#[derive(Debug, Clone, Default)]
+pub struct Overlay {
+    accounts: AddressMap<Changed>,
+}
+
+#[derive(Debug, Clone, Default)]
+struct Changed {
+    info: Option<AccountInfo>,
+    /// The account was made or destroyed, so no storage shows through from below.
+    wiped: bool,
+    storage: U256Map<U256>,
+}
+
+impl Overlay {
+    /// Adds what one transaction changed under the rules of `spec`.
+    pub fn commit(&mut self, changes: &EvmState, spec: SpecId) {
+        for (&address, account) in changes.iter().filter(|(_, account)| account.is_touched()) {
+            let changed = self.accounts.entry(address).or_default();
+            let is_gone = account.is_selfdestructed() || (account.is_empty() && spec >= SpecId::SPURIOUS_DRAGON);
+            if is_gone || account.is_created() {
+                changed.wiped = true;
+                changed.storage.clear();
+            }
+            changed.info = (!is_gone).then(|| account.info.clone());
+            if !is_gone {
+                changed
+                    .storage
+                    .extend(account.changed_storage_slots().map(|(&slot, value)| (slot, value.present_value)));
+            }
+        }
+    }
+
+    /// This overlay on top of `below`.
+    pub fn over<'a>(&'a self, below: &'a dyn State) -> Layered<'a> {
+        Layered { overlay: self, below }
+    }
+}
+
+/// An [`Overlay`] on top of a [`State`].
+#[derive(Clone, Copy)]
+pub struct Layered<'a> {
+    overlay: &'a Overlay,
+    below: &'a dyn State,
+}
+
+impl State for Layered<'_> {
+    fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
+        match self.overlay.accounts.get(&address) {
+            Some(changed) => Ok(changed.info.clone()),
+            None => self.below.account(address),
+        }
+    }
+
+    fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
+        let changed = self.overlay.accounts.get(&address);
+        let value =
+            changed.and_then(|changed| changed.storage.get(&slot).copied().or(changed.wiped.then_some(U256::ZERO)));
+        value.map_or_else(|| self.below.storage(address, slot), Ok)
+    }
+
+    fn block_hash(&self, number: u64) -> Result<B256, StateError> {
+        self.below.block_hash(number)
+    }
+}
+
+impl fmt::Debug for Layered<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Layered").finish_non_exhaustive()
+    }
+}
+
+/// Any [`State`] as revm's database. There is only this one, so revm is compiled once.
+pub struct Db<'a>(pub &'a dyn State);
+
+impl Database for Db<'_> {
+    type Error = StateError;
+
+    fn basic(&mut self, address: Address) -> Result<Option<AccountInfo>, StateError> {
+        self.0.account(address)
+    }
+
+    fn code_by_hash(&mut self, _: B256) -> Result<Bytecode, StateError> {
+        // Never asked for real code: every account comes with its own.
+        Ok(Bytecode::default())
+    }
+
+    fn storage(&mut self, address: Address, slot: U256) -> Result<U256, StateError> {
+        self.0.storage(address, slot)
+    }
+
+    fn block_hash(&mut self, number: u64) -> Result<B256, StateError> {
+        self.0.block_hash(number)
+    }
+}
+
+impl fmt::Debug for Db<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Db")
+    }
+}

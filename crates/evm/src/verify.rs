@@ -1,0 +1,55 @@
+//! Comparing an execution with its receipt.
+
+use alloy_primitives::Log;
+use chaintape_core::{Receipt, text::shorten};
+use serde::Serialize;
+
+use crate::Execution;
+
+/// The first way in which a replay differs from the receipt.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, thiserror::Error)]
+#[error("{field}: the receipt has {expected}, the replay has {actual}")]
+pub struct Divergence {
+    /// Such as `status`, `gasUsed` or `logs[2].data`.
+    pub field: String,
+    /// What the receipt says.
+    pub expected: String,
+    /// What the replay gave.
+    pub actual: String,
+}
+
+impl Divergence {
+    fn of<T: PartialEq + ToString>(field: &str, expected: T, actual: T) -> Option<Self> {
+        let show = |value: T| shorten(&value.to_string(), 1026).into_owned();
+        (expected != actual).then(|| Self { field: field.into(), expected: show(expected), actual: show(actual) })
+    }
+
+    /// The chain mined a transaction that the replay refuses.
+    pub(crate) fn refused(reason: &str) -> Self {
+        Self {
+            field: "validity".into(),
+            expected: "a mined transaction".into(),
+            actual: format!("a refused one ({reason})"),
+        }
+    }
+
+    pub(crate) fn between(receipt: &Receipt, execution: &Execution) -> Option<Self> {
+        let status = |succeeded: bool| if succeeded { "1 (success)" } else { "0 (failure)" };
+        let actual_status = status(execution.result.is_success());
+        let mut logs = receipt.logs.iter().zip(execution.logs()).enumerate();
+        receipt
+            .status
+            .and_then(|expected| Self::of("status", status(!expected.is_zero()), actual_status))
+            .or_else(|| Self::of("gasUsed", receipt.gas_used, execution.gas_used()))
+            .or_else(|| Self::of("logs.length", receipt.logs.len(), execution.logs().len()))
+            .or_else(|| logs.find(|(_, (expected, actual))| expected != actual).and_then(Self::between_logs))
+    }
+
+    fn between_logs((index, (expected, actual)): (usize, (&Log, &Log))) -> Option<Self> {
+        let field = |name: &str| format!("logs[{index}].{name}");
+        let topics = |log: &Log| format!("{:?}", log.topics());
+        Self::of(&field("address"), format!("{:#x}", expected.address), format!("{:#x}", actual.address))
+            .or_else(|| Self::of(&field("topics"), topics(expected), topics(actual)))
+            .or_else(|| Self::of(&field("data"), &expected.data.data, &actual.data.data))
+    }
+}

@@ -1,0 +1,104 @@
+//! Where a run's answers come from.
+
+use std::{path::PathBuf, sync::Arc};
+
+use chaintape_backtest::{Coverage, GapCause};
+use chaintape_core::{EvmHistory, Transport};
+use chaintape_fetchers::RpcHistory;
+use chaintape_vcr::{CassetteError, LiveTransport, Player, RecordMode, Recorder};
+
+/// Where a run's answers come from.
+#[derive(Debug, Clone)]
+pub enum Source {
+    /// A cassette, with no connection.
+    Fixture {
+        /// The file.
+        cassette: PathBuf,
+    },
+    /// A service, recorded to a cassette.
+    Record {
+        /// The service.
+        upstream: Arc<LiveTransport>,
+        /// The file.
+        cassette: PathBuf,
+        /// Whether to add to it or replace it.
+        mode: RecordMode,
+    },
+    /// A service.
+    Live {
+        /// The service.
+        upstream: Arc<LiveTransport>,
+    },
+}
+
+/// An open [`Source`].
+#[derive(Debug)]
+pub struct Connection {
+    transport: Arc<dyn Transport>,
+    recorder: Option<Arc<Recorder>>,
+}
+
+/// What became of a recording.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Recording {
+    /// The cassette was written.
+    Written {
+        /// The file.
+        cassette: PathBuf,
+        /// The requests in it.
+        requests: usize,
+    },
+    /// The run failed, so the cassette is as it was. What was fetched can be continued.
+    Abandoned {
+        /// The file.
+        cassette: PathBuf,
+    },
+}
+
+impl Source {
+    /// Loads or locks the cassette, if there is one.
+    pub async fn open(&self) -> Result<Connection, CassetteError> {
+        Ok(match self {
+            Self::Fixture { cassette } => Connection { transport: Arc::new(Player::open(cassette)?), recorder: None },
+            Self::Live { upstream } => Connection { transport: upstream.clone(), recorder: None },
+            Self::Record { upstream, cassette, mode } => {
+                let recorder = Arc::new(Recorder::start(upstream.clone(), cassette, *mode).await?);
+                Connection { transport: recorder.clone(), recorder: Some(recorder) }
+            }
+        })
+    }
+}
+
+impl Connection {
+    /// The transport.
+    pub fn transport(&self) -> Arc<dyn Transport> {
+        self.transport.clone()
+    }
+
+    /// The EVM history behind it.
+    pub fn history(&self) -> Arc<dyn EvmHistory> {
+        Arc::new(RpcHistory::new(self.transport()))
+    }
+
+    /// Ends a recording: the cassette is written only if the run succeeded.
+    pub fn close(self, succeeded: bool) -> Result<Option<Recording>, CassetteError> {
+        let Some(recorder) = self.recorder else { return Ok(None) };
+        let cassette = recorder.path().to_owned();
+        if !succeeded {
+            recorder.abandon();
+            return Ok(Some(Recording::Abandoned { cassette }));
+        }
+        Ok(Some(Recording::Written { cassette, requests: recorder.finish()? }))
+    }
+
+    /// Ends the recording of a replay or backtest.
+    ///
+    /// One that is incomplete although the node answered, such as a divergence, is worth keeping to look into. But it
+    /// never replaces a file.
+    pub fn close_after(self, coverage: &Coverage, is_complete: bool) -> Result<Option<Recording>, CassetteError> {
+        let node_answered =
+            coverage.gaps.iter().all(|gap| matches!(gap.cause, GapCause::Diverged | GapCause::Unsupported));
+        let is_new = self.recorder.as_ref().is_some_and(|recorder| !recorder.path().exists());
+        self.close(is_complete || (node_answered && is_new))
+    }
+}

@@ -1,0 +1,187 @@
+//! Reading a cassette as a stream, one interaction at a time.
+
+use std::{
+    cell::Cell,
+    collections::HashMap,
+    fmt,
+    fs::File,
+    io::{self, BufRead, BufReader, Read},
+    path::Path,
+};
+
+use chaintape_core::fs::FileError;
+use jiff::Timestamp;
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor},
+};
+use serde_json::value::RawValue;
+
+use super::{
+    Cassette, CassetteError, FORMAT_NAME, FORMAT_VERSION, MAX_BODY_BYTES, Request, Response, bodies::Body,
+    canonical::minified, is_compressed,
+};
+
+/// Room for the largest body in base64.
+const MAX_INTERACTION_BYTES: usize = MAX_BODY_BYTES / 2 * 3;
+
+impl Cassette {
+    /// Reads the file at `path`. A name that ends in `.zst` is decompressed.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, CassetteError> {
+        let path = path.as_ref();
+        let file = File::open(path).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => CassetteError::Missing(path.to_owned()),
+            _ => FileError::on("read", path)(error).into(),
+        })?;
+        let result = match is_compressed(path) {
+            true => zstd::Decoder::new(file).map_err(serde_json::Error::io).and_then(|mut reader| read(&mut reader)),
+            false => read(&mut &file),
+        };
+        result.map_err(|error| {
+            let cause = if error.is_eof() { format!("it ends early ({error})") } else { error.to_string() };
+            CassetteError::Invalid { path: path.to_owned(), cause }
+        })
+    }
+}
+
+fn read(source: &mut dyn Read) -> serde_json::Result<Cassette> {
+    let budget = Cell::new(MAX_INTERACTION_BYTES);
+    let mut reader = BufReader::with_capacity(1 << 16, Budgeted { source, budget: &budget });
+    if reader.fill_buf().map_err(serde_json::Error::io)?.starts_with("\u{feff}".as_bytes()) {
+        reader.consume(3);
+    }
+    let mut lines = LineReader::default();
+    let mut deserializer = serde_json::Deserializer::from_reader(reader);
+    deserializer.deserialize_map(Document { lines: &mut lines, budget: &budget })?;
+    deserializer.end()?;
+    Ok(lines.cassette)
+}
+
+/// Stops a single huge value from filling memory.
+struct Budgeted<'a> {
+    source: &'a mut dyn Read,
+    budget: &'a Cell<usize>,
+}
+
+impl Read for Budgeted<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.source.read(buffer)?;
+        let too_large =
+            || io::Error::other(format!("an interaction is larger than {} MiB", MAX_INTERACTION_BYTES >> 20));
+        self.budget.set(self.budget.get().checked_sub(length).ok_or_else(too_large)?);
+        Ok(length)
+    }
+}
+
+#[derive(Deserialize)]
+struct Line {
+    request: Box<RawValue>,
+    response: Box<RawValue>,
+    label: Option<String>,
+    recorded_at: Timestamp,
+}
+
+/// Collects interactions into a cassette.
+#[derive(Debug, Default)]
+pub(crate) struct LineReader {
+    pub(crate) cassette: Cassette,
+    labels: HashMap<String, Body>,
+}
+
+impl LineReader {
+    pub(crate) fn read(&mut self, line: &[u8]) -> Result<(), String> {
+        self.add(serde_json::from_slice(line).map_err(|error| error.to_string())?)
+    }
+
+    fn add(&mut self, line: Line) -> Result<(), String> {
+        // These errors have a position of their own, inside the value, which would only confuse.
+        let cause =
+            |error: serde_json::Error| error.to_string().split(" at line ").next().unwrap_or_default().to_owned();
+        let request = Request::parse(line.request.get()).map_err(cause)?;
+        let response = minified(line.response.get());
+        let body = match response.strip_prefix(r#"{"same_as":""#).and_then(|rest| rest.strip_suffix(r#""}"#)) {
+            Some(label) => {
+                self.labels.get(label).cloned().ok_or_else(|| format!("no earlier response has the label {label}"))?
+            }
+            None => {
+                if matches!(Response::parse(&response).map_err(cause)?, Response::Rpc(_))
+                    != request.rpc_method().is_some()
+                {
+                    return Err("a JSON-RPC request needs `result` or `error`, and any other needs `status`".into());
+                }
+                self.cassette.bodies.put(&response).map_err(|error| error.to_string())?
+            }
+        };
+        if let Some(label) = line.label {
+            self.labels.insert(label, body.clone());
+        }
+        self.cassette.push_body(request, body, line.recorded_at);
+        Ok(())
+    }
+}
+
+struct Document<'a> {
+    lines: &'a mut LineReader,
+    budget: &'a Cell<usize>,
+}
+
+impl<'de> Visitor<'de> for Document<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object with `format`, `version` and `interactions`")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let mut missing = vec!["format", "version", "interactions"];
+        while let Some(key) = map.next_key::<String>()? {
+            missing.retain(|name| *name != key);
+            match key.as_str() {
+                "format" => match map.next_value::<String>()? {
+                    name if name == FORMAT_NAME => {}
+                    _ => return Err(Error::custom(format!("`format` is not \"{FORMAT_NAME}\""))),
+                },
+                "version" => match map.next_value::<u32>()? {
+                    1..=FORMAT_VERSION => {}
+                    version => {
+                        return Err(Error::custom(format!(
+                            "this chaintape reads format versions up to {FORMAT_VERSION}; upgrade it to read version {version}"
+                        )));
+                    }
+                },
+                "interactions" => map.next_value_seed(Interactions { lines: self.lines, budget: self.budget })?,
+                _ => map.next_value::<IgnoredAny>().map(drop)?,
+            }
+        }
+        missing.first().map_or(Ok(()), |name| Err(Error::missing_field(name)))
+    }
+}
+
+struct Interactions<'a> {
+    lines: &'a mut LineReader,
+    budget: &'a Cell<usize>,
+}
+
+impl<'de> DeserializeSeed<'de> for Interactions<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_seq(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Interactions<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of interactions")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
+        while let Some(line) = list.next_element()? {
+            self.lines.add(line).map_err(Error::custom)?;
+            self.budget.set(MAX_INTERACTION_BYTES);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,191 @@
+//! A request as a cassette stores it, which is also the key that it is matched by.
+
+use std::{fmt, sync::Arc};
+
+use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
+use bytes::Bytes;
+use chaintape_core::{Headers, HttpRequest, REDACTED, RawJson, RpcCall, Secrets, is_credential, text::shorten};
+use serde::{Deserialize, de::Error};
+use serde_json::json;
+use url::form_urlencoded;
+
+use super::canonical::{canonical, fold_hex};
+
+/// A request in its one canonical spelling, without id, headers or keys.
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Request(Arc<str>);
+
+/// A [`Request`], ready to be sent.
+#[derive(Debug)]
+pub(crate) enum Sendable {
+    Rpc(RpcCall),
+    Http(HttpRequest),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Fields {
+    method: Option<String>,
+    params: Option<RawJson>,
+    http: Option<String>,
+    #[serde(default)]
+    path: String,
+    json: Option<RawJson>,
+    text: Option<String>,
+    base64: Option<String>,
+}
+
+impl Request {
+    /// The request of a JSON-RPC call.
+    pub fn of_call(call: &RpcCall) -> serde_json::Result<Self> {
+        let mut params = if call.params.is_null() { "[]".to_owned() } else { canonical(call.params.as_str())? };
+        if call.method == "eth_getStorageAt" {
+            params = with_whole_slot(&params).unwrap_or(params);
+        }
+        let path = match canonical_path(&call.path, true) {
+            path if path.is_empty() => path,
+            path => format!(r#","path":{}"#, json!(path)),
+        };
+        Ok(Self(format!(r#"{{"method":{},"params":{params}{path}}}"#, json!(call.method)).into()))
+    }
+
+    /// The request of anything else.
+    pub fn of_http(request: &HttpRequest) -> Self {
+        let is_form = request.headers.get("content-type").is_some_and(|kind| kind.contains("x-www-form-urlencoded"));
+        let body = match str::from_utf8(&request.body) {
+            Ok("") => String::new(),
+            Ok(text) => match canonical(text) {
+                Ok(json) => format!(r#","json":{json}"#),
+                Err(_) if is_form => format!(r#","text":{}"#, json!(canonical_query(text))),
+                Err(_) => format!(r#","text":{}"#, json!(text)),
+            },
+            Err(_) => format!(r#","base64":"{}""#, BASE64.encode(&request.body)),
+        };
+        let (method, path) = (json!(request.method.to_ascii_uppercase()), json!(canonical_path(&request.path, false)));
+        Self(format!(r#"{{"http":{method},"path":{path}{body}}}"#).into())
+    }
+
+    /// Reads a stored request. The key is worked out again, so an edited file still matches.
+    pub(super) fn parse(json: &str) -> serde_json::Result<Self> {
+        match sendable(json)? {
+            Sendable::Rpc(call) => Self::of_call(&call),
+            Sendable::Http(request) => Ok(Self::of_http(&request)),
+        }
+    }
+
+    pub(crate) fn to_sendable(&self) -> serde_json::Result<Sendable> {
+        sendable(&self.0)
+    }
+
+    /// The same request without any of these keys.
+    pub(crate) fn scrubbed(self, secrets: &Secrets) -> Self {
+        match secrets.scrub_data(self.0.as_bytes()) {
+            std::borrow::Cow::Owned(text) => Self(String::from_utf8_lossy(&text).into()),
+            std::borrow::Cow::Borrowed(_) => self,
+        }
+    }
+
+    /// The JSON that a cassette holds.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The JSON-RPC method, if it is a call.
+    pub fn rpc_method(&self) -> Option<&str> {
+        self.0.strip_prefix(r#"{"method":""#)?.split('"').next()
+    }
+}
+
+fn sendable(json: &str) -> serde_json::Result<Sendable> {
+    let fields: Fields = serde_json::from_str(json)?;
+    match (fields.method, fields.http) {
+        (Some(method), None) => {
+            let call = RpcCall::new(method, fields.params.unwrap_or_else(|| json!([]).into()));
+            Ok(Sendable::Rpc(RpcCall { path: fields.path, ..call }))
+        }
+        (None, Some(method)) => {
+            let request = match (fields.json, fields.text, fields.base64) {
+                (Some(json), ..) => HttpRequest::post_json(fields.path, json.to_string()),
+                (_, text, base64) => HttpRequest { body: decode_body(text, base64)?, ..HttpRequest::get(fields.path) },
+            };
+            Ok(Sendable::Http(HttpRequest { method, ..request }))
+        }
+        _ => Err(Error::custom("a request needs either `method` or `http`")),
+    }
+}
+
+pub(super) fn decode_body(text: Option<String>, base64: Option<String>) -> serde_json::Result<Bytes> {
+    match base64 {
+        Some(base64) => BASE64.decode(base64).map(Bytes::from).map_err(Error::custom),
+        None => Ok(text.unwrap_or_default().into()),
+    }
+}
+
+/// Clients write the same slot as `0x8` and as 32 bytes.
+fn with_whole_slot(params: &str) -> Option<String> {
+    let (address, rest) = params.split_once(r#"","0x"#)?;
+    let (slot, rest) = rest.split_once('"')?;
+    let is_short = (1..64).contains(&slot.len()) && slot.bytes().all(|b| b.is_ascii_hexdigit());
+    (is_short && !address.contains(',')).then(|| format!(r#"{address}","0x{slot:0>64}"{rest}"#))
+}
+
+/// Whether a segment of a JSON-RPC path is a key. A REST path may hold ids that look the same.
+fn is_key_segment(previous: &str, segment: &str) -> bool {
+    segment.len() >= 16 || (matches!(previous, "v2" | "v3") && !segment.is_empty() && segment != "api")
+}
+
+fn canonical_path(path: &str, is_rpc: bool) -> String {
+    let (path, query) = path.split_once('?').unwrap_or((path, ""));
+    let segments = path.split('/').zip([""].into_iter().chain(path.split('/'))).map(|(segment, previous)| {
+        if is_rpc && is_key_segment(previous, segment) { REDACTED.to_owned() } else { fold_hex(segment.to_owned()) }
+    });
+    let path = if path == "/" { String::new() } else { segments.collect::<Vec<_>>().join("/") };
+    match canonical_query(query) {
+        query if query.is_empty() => path,
+        query => format!("{path}?{query}"),
+    }
+}
+
+fn canonical_query(query: &str) -> String {
+    let mut pairs: Vec<_> = form_urlencoded::parse(query.as_bytes())
+        .filter(|(name, value)| !is_credential(name, value))
+        .map(|(name, value)| (name, fold_hex(value.into_owned())))
+        .collect();
+    // By name alone: the order of a repeated parameter can matter.
+    pairs.sort_by(|a, b| a.0.cmp(&b.0));
+    form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
+}
+
+/// The keys that a client put in its own request.
+pub(crate) fn request_secrets(path: &str, headers: &Headers) -> Secrets {
+    let mut secrets = Secrets::default();
+    let query = path.split_once('?').map_or("", |(_, query)| query);
+    for (_, value) in form_urlencoded::parse(query.as_bytes()).filter(|(name, value)| is_credential(name, value)) {
+        secrets.add(&value);
+    }
+    for (_, value) in headers.0.iter().filter(|(name, value)| is_credential(name, value)) {
+        secrets.add_header(value);
+    }
+    secrets
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.to_sendable() {
+            Ok(Sendable::Rpc(call)) if call.path.is_empty() => write!(f, "{call}"),
+            Ok(Sendable::Rpc(call)) => write!(f, "{call} at {}", call.path),
+            Ok(Sendable::Http(HttpRequest { method, path, body, .. })) => {
+                let slash = if path.starts_with('/') { "" } else { "/" };
+                let line = format!("{method} {slash}{path} {}", shorten(&String::from_utf8_lossy(&body), 240));
+                f.write_str(line.trim_end())
+            }
+            Err(_) => f.write_str(&self.0),
+        }
+    }
+}
+
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

@@ -1,0 +1,73 @@
+//! A response as a cassette stores it.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
+use chaintape_core::{Headers, HttpResponse, RawJson, RpcReply};
+use serde::{Deserialize, de::Error};
+use serde_json::json;
+
+use super::{canonical::minified, request::decode_body};
+use crate::live::present;
+
+/// A lasting answer.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Response {
+    /// To a JSON-RPC call.
+    Rpc(RpcReply),
+    /// To anything else.
+    Http(HttpResponse),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Fields {
+    #[serde(default, deserialize_with = "present")]
+    result: Option<RawJson>,
+    error: Option<RawJson>,
+    status: Option<u16>,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+    #[serde(default, deserialize_with = "present")]
+    json: Option<RawJson>,
+    text: Option<String>,
+    base64: Option<String>,
+}
+
+impl Response {
+    /// The JSON that a cassette holds, on one line.
+    pub fn to_json(&self) -> String {
+        match self {
+            Self::Rpc(RpcReply::Result(result)) => format!(r#"{{"result":{}}}"#, minified(result.as_str())),
+            Self::Rpc(RpcReply::Error(error)) => format!(r#"{{"error":{}}}"#, minified(error.raw.as_str())),
+            Self::Http(HttpResponse { status, headers, body }) => {
+                let body = match str::from_utf8(body) {
+                    // Only where that keeps every byte.
+                    Ok(text) if text.parse::<RawJson>().is_ok() && minified(text) == text => {
+                        format!(r#""json":{text}"#)
+                    }
+                    Ok(text) => format!(r#""text":{}"#, json!(text)),
+                    Err(_) => format!(r#""base64":"{}""#, BASE64.encode(body)),
+                };
+                let headers: BTreeMap<_, _> = headers.0.iter().cloned().collect();
+                format!(r#"{{"status":{status},"headers":{},{body}}}"#, json!(headers))
+            }
+        }
+    }
+
+    pub(super) fn parse(json: &str) -> serde_json::Result<Self> {
+        let fields: Fields = serde_json::from_str(json)?;
+        match (fields.result, fields.error, fields.status) {
+            (Some(result), None, None) => Ok(Self::Rpc(RpcReply::Result(result))),
+            (None, Some(error), None) => Ok(Self::Rpc(RpcReply::Error(error.into()))),
+            (None, None, Some(status @ 200..600)) => {
+                let body = match fields.json {
+                    Some(json) => json.to_string().into(),
+                    None => decode_body(fields.text, fields.base64)?,
+                };
+                Ok(Self::Http(HttpResponse { status, headers: Headers(fields.headers.into_iter().collect()), body }))
+            }
+            _ => Err(Error::custom("a response needs one of `result`, `error` and an HTTP `status`")),
+        }
+    }
+}

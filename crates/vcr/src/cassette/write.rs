@@ -1,0 +1,109 @@
+//! Writing a cassette: sorted, one interaction on each line.
+
+use std::{
+    collections::{HashMap, HashSet},
+    io::{self, BufWriter, Write},
+    path::Path,
+};
+
+use chaintape_core::fs::write_atomically;
+use jiff::Timestamp;
+
+use super::{
+    Answer, Cassette, CassetteError, FORMAT_NAME, FORMAT_VERSION, Request,
+    bodies::{Body, Digest},
+    is_compressed,
+};
+
+impl Cassette {
+    /// Replaces the file at `path`, atomically. A name that ends in `.zst` is compressed.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), CassetteError> {
+        let path = path.as_ref();
+        Ok(write_atomically(path, |file| {
+            if !is_compressed(path) {
+                return self.write(file);
+            }
+            let mut encoder = zstd::Encoder::new(file, 6)?;
+            encoder.include_checksum(true)?;
+            let mut buffered = BufWriter::with_capacity(1 << 16, encoder);
+            self.write(&mut buffered)?;
+            buffered.into_inner().map_err(io::IntoInnerError::into_error)?.finish().map(drop)
+        })?)
+    }
+
+    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut entries: Vec<_> =
+            self.answers.iter().map(|(request, answers)| (request, without_echo(answers))).collect();
+        entries.sort_unstable_by_key(|(request, _)| *request);
+        let mut uses = HashMap::<Digest, u32>::new();
+        for answer in entries.iter().flat_map(|(_, answers)| *answers) {
+            if let Body::Shared(digest) = answer.body {
+                *uses.entry(digest).or_default() += 1;
+            }
+        }
+
+        write!(out, r#"{{"format":"{FORMAT_NAME}","version":{FORMAT_VERSION},"interactions":["#)?;
+        let mut lines = LineWriter::default();
+        let mut separator = "\n";
+        for (request, answers) in entries {
+            for Answer { body, recorded_at } in answers {
+                let label = match body {
+                    Body::Shared(digest) if uses[digest] > 1 => Some(*digest),
+                    _ => None,
+                };
+                out.write_all(separator.as_bytes())?;
+                lines.write_labelled(out, request, &self.bodies.get(body)?, label, *recorded_at)?;
+                separator = ",\n";
+            }
+        }
+        out.write_all(b"\n]}\n")
+    }
+}
+
+/// The last answer repeats by itself, so its repeats need not be stored.
+fn without_echo(mut answers: &[Answer]) -> &[Answer] {
+    while matches!(answers, [.., before, last] if before.body == last.body) {
+        answers = &answers[..answers.len() - 1];
+    }
+    answers
+}
+
+/// Writes interactions, and a labelled response only the first time.
+#[derive(Debug, Default)]
+pub(crate) struct LineWriter {
+    written: HashSet<Digest>,
+}
+
+impl LineWriter {
+    /// Writes one interaction without knowing what follows, so every large response gets a label.
+    pub(crate) fn write(
+        &mut self,
+        out: &mut dyn Write,
+        request: &Request,
+        response: &str,
+        at: Timestamp,
+    ) -> io::Result<()> {
+        let label = match Body::of(response) {
+            Body::Shared(digest) => Some(digest),
+            Body::Small(_) => None,
+        };
+        self.write_labelled(out, request, response, label, at)
+    }
+
+    fn write_labelled(
+        &mut self,
+        out: &mut dyn Write,
+        request: &Request,
+        response: &str,
+        label: Option<Digest>,
+        recorded_at: Timestamp,
+    ) -> io::Result<()> {
+        write!(out, r#"{{"request":{},"response":"#, request.as_str())?;
+        match label {
+            Some(label) if self.written.insert(label) => write!(out, r#"{response},"label":"{label:032x}""#)?,
+            Some(label) => write!(out, r#"{{"same_as":"{label:032x}"}}"#)?,
+            None => out.write_all(response.as_bytes())?,
+        }
+        write!(out, r#","recorded_at":"{recorded_at}"}}"#)
+    }
+}

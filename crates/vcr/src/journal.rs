@@ -1,0 +1,112 @@
+//! The file beside a cassette that a recording writes as it goes. It is also the recording's lock.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, BufRead, BufReader, Seek, SeekFrom, Write},
+    path::{Path, PathBuf},
+};
+
+use chaintape_core::fs::{FileError, folder_of};
+use jiff::Timestamp;
+use same_file::Handle;
+
+use crate::cassette::{Cassette, CassetteError, FORMAT_VERSION, LineReader, LineWriter, Request};
+
+#[derive(Debug)]
+pub(crate) struct Journal {
+    path: PathBuf,
+    file: File,
+    lines: LineWriter,
+    pending: Vec<u8>,
+}
+
+fn heading() -> String {
+    format!("{{\"format\":\"chaintape-partial\",\"version\":{FORMAT_VERSION}}}\n")
+}
+
+impl Journal {
+    /// Takes the lock on `cassette`. The system frees it if the process dies.
+    pub(crate) fn lock(cassette: &Path) -> Result<Self, CassetteError> {
+        let mut path = fs::canonicalize(cassette).unwrap_or_else(|_| cassette.to_owned()).into_os_string();
+        path.push(".partial");
+        let path = PathBuf::from(path);
+        let error = FileError::on("write", &path);
+        fs::create_dir_all(folder_of(&path)).map_err(&error)?;
+        loop {
+            let file =
+                File::options().read(true).write(true).create(true).truncate(false).open(&path).map_err(&error)?;
+            match file.try_lock() {
+                Ok(()) => {}
+                Err(TryLockError::WouldBlock) => return Err(CassetteError::Locked(cassette.to_owned())),
+                Err(TryLockError::Error(cause)) => return Err(error(cause).into()),
+            }
+            // The last holder may have removed the file between our opening and locking it.
+            let locked = file.try_clone().and_then(Handle::from_file).map_err(&error)?;
+            if Handle::from_path(&path).is_ok_and(|named| named == locked) {
+                return Ok(Self { path, file, lines: LineWriter::default(), pending: Vec::new() });
+            }
+        }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// What an unfinished recording left. New lines go after the last whole one.
+    pub(crate) fn resume(&mut self) -> io::Result<Cassette> {
+        let (mut lines, mut line, mut whole) = (LineReader::default(), Vec::new(), 0);
+        let mut reader = BufReader::new(&self.file);
+        while reader.read_until(b'\n', &mut line)? > 0 {
+            let is_good = if whole == 0 {
+                line == heading().as_bytes()
+            } else {
+                line.ends_with(b"\n") && lines.read(&line).is_ok()
+            };
+            if !is_good {
+                break;
+            }
+            whole += line.len() as u64;
+            line.clear();
+        }
+        self.cut(whole)?;
+        Ok(lines.cassette)
+    }
+
+    /// Drops everything after the first `length` bytes.
+    pub(crate) fn cut(&mut self, length: u64) -> io::Result<()> {
+        self.file.set_len(length)?;
+        self.file.seek(SeekFrom::End(0))?;
+        if length == 0 {
+            self.pending = heading().into_bytes();
+        }
+        Ok(())
+    }
+
+    pub(crate) fn add(&mut self, request: &Request, response: &str, recorded_at: Timestamp) -> io::Result<()> {
+        self.lines.write(&mut self.pending, request, response, recorded_at)?;
+        self.pending.push(b'\n');
+        if self.pending.len() > 1 << 16 { self.flush() } else { Ok(()) }
+    }
+
+    pub(crate) fn flush(&mut self) -> io::Result<()> {
+        if self.pending.len() > heading().len() {
+            self.file.write_all(&std::mem::take(&mut self.pending))?;
+        }
+        Ok(())
+    }
+
+    /// Ends the recording and leaves nothing to continue.
+    pub(crate) fn discard(mut self) -> io::Result<()> {
+        self.pending.clear();
+        self.file.set_len(0)
+    }
+}
+
+impl Drop for Journal {
+    fn drop(&mut self) {
+        let _ = self.flush();
+        if self.file.metadata().is_ok_and(|metadata| metadata.len() == 0) {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}

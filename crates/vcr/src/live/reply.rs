@@ -1,0 +1,134 @@
+//! What the reply to a JSON-RPC request says about each of its calls.
+
+use chaintape_core::{Endpoint, ErrorClass, RawJson, RpcError, RpcReply, Secrets, TransportError, text::shorten};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use super::{retry::Fault, wire::Received};
+
+/// The fate of one call in one attempt.
+#[derive(Clone)]
+pub(super) enum Fate {
+    Answered(RpcReply),
+    /// The batch was too large. The message may name the limit.
+    BatchRefused(String),
+    Failed(Fault),
+}
+
+#[derive(Deserialize)]
+struct Envelope {
+    #[serde(default)]
+    id: Value,
+    #[serde(default, deserialize_with = "present")]
+    result: Option<RawJson>,
+    error: Option<RawJson>,
+}
+
+/// Tells `"result": null` from no result.
+pub(crate) fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<RawJson>, D::Error> {
+    RawJson::deserialize(deserializer).map(Some)
+}
+
+/// Reads the reply to `count` calls whose ids are 0, 1, ...
+pub(super) fn fates(received: &Received, count: usize, endpoint: &Endpoint, secrets: &Secrets) -> Vec<Fate> {
+    let body = received.response.body.trim_ascii();
+    let envelopes = match body.first() {
+        Some(b'[') => serde_json::from_slice::<Vec<Envelope>>(body),
+        _ => serde_json::from_slice(body).map(|one| vec![one]),
+    };
+    let reader = Reader { received, count, endpoint };
+    let mut fates = vec![None; count];
+    let mut general_error = None;
+    for envelope in envelopes.unwrap_or_default() {
+        let id = envelope.id.as_u64().or_else(|| envelope.id.as_str()?.parse().ok());
+        let index = id.or((count == 1).then_some(0)).and_then(|id| usize::try_from(id).ok());
+        let error = envelope.error.map(|raw| scrubbed_error(raw, secrets));
+        match (index.and_then(|index| fates.get_mut(index)), error, envelope.result) {
+            (Some(fate), Some(error), _) => {
+                general_error.get_or_insert_with(|| error.clone());
+                *fate = Some(reader.fate_of(error));
+            }
+            (Some(fate), None, Some(result)) if reader.is_success() => {
+                *fate = Some(Fate::Answered(RpcReply::Result(result)));
+            }
+            (None, Some(error), _) => general_error = Some(error),
+            _ => {}
+        }
+    }
+    if fates.iter().all(Option::is_some) {
+        return fates.into_iter().flatten().collect();
+    }
+    let rest = reader.fate_of_unanswered(general_error, secrets);
+    fates.into_iter().map(|fate| fate.unwrap_or_else(|| rest.clone())).collect()
+}
+
+fn scrubbed_error(raw: RawJson, secrets: &Secrets) -> RpcError {
+    let error = RpcError::from(raw);
+    let message = secrets.scrub_message(&error.message);
+    if message == error.message {
+        return error;
+    }
+    let scrubbed = secrets.scrub_message(error.raw.as_str()).parse::<RawJson>();
+    scrubbed.map_or_else(|_| RpcError::new(error.code, message), RpcError::from)
+}
+
+struct Reader<'a> {
+    received: &'a Received,
+    count: usize,
+    endpoint: &'a Endpoint,
+}
+
+impl Reader<'_> {
+    fn status(&self) -> u16 {
+        self.received.response.status
+    }
+
+    fn is_success(&self) -> bool {
+        (200..300).contains(&self.status())
+    }
+
+    fn fate_of(&self, error: RpcError) -> Fate {
+        let message = error.message.clone();
+        let retry_after = self.received.retry_after;
+        Fate::Failed(match (error.class(), self.status()) {
+            (ErrorClass::QuotaSpent, _) | (_, 402) => Fault::QuotaSpent(message),
+            (ErrorClass::Throttled, _) | (_, 429) => Fault::Throttled { message, retry_after },
+            (ErrorClass::BatchRefused, _) | (_, 413) if self.count > 1 => return Fate::BatchRefused(message),
+            (ErrorClass::Unauthorized, _) | (ErrorClass::Lasting, 401 | 403) => Fault::Unauthorized(message),
+            (ErrorClass::Passing, _) | (ErrorClass::Lasting, 408 | 502..) => Fault::Passing(message),
+            (ErrorClass::Lasting, 500) if !message.contains("revert") => Fault::Passing(message),
+            _ => return Fate::Answered(RpcReply::Error(error)),
+        })
+    }
+
+    /// The fate of calls that the reply does not name.
+    fn fate_of_unanswered(&self, general_error: Option<RpcError>, secrets: &Secrets) -> Fate {
+        let status = self.status();
+        let body = &self.received.response.body;
+        let text = secrets.scrub_message(&String::from_utf8_lossy(&body[..body.len().min(4096)]));
+        let text = format!("HTTP {status} {}", shorten(text.trim(), 200));
+        let had_error = general_error.is_some();
+        let error = general_error.unwrap_or_else(|| RpcError::new(0, &text));
+        match (self.fate_of(error.clone()), status) {
+            (Fate::Failed(Fault::Passing(_)), _) if !had_error => Fate::Failed(Fault::Broken(text)),
+            (Fate::Answered(_), 200..300 | 400) if had_error && self.count > 1 && self.names_no_call() => {
+                Fate::BatchRefused(error.message)
+            }
+            (Fate::Answered(_), 400) if self.count > 1 => Fate::BatchRefused(text),
+            (Fate::Answered(_), 200..300 | 500..) => Fate::Failed(Fault::Broken(format!("not an answer: {text}"))),
+            (Fate::Answered(_), 413) => Fate::Answered(RpcReply::Error(RpcError::new(-32005, "too many results"))),
+            (Fate::Answered(reply), _) if error.class() != ErrorClass::Lasting => Fate::Answered(reply),
+            (Fate::Answered(_), _) => Fate::Failed(Fault::Fatal(TransportError::NotJsonRpc {
+                endpoint: self.endpoint.to_string(),
+                cause: text,
+            })),
+            (fate, _) => fate,
+        }
+    }
+
+    /// Whether a batch got one error in place of its answers.
+    fn names_no_call(&self) -> bool {
+        let list = serde_json::from_slice::<Vec<Envelope>>(&self.received.response.body);
+        list.map_or(true, |list| list.iter().all(|envelope| envelope.id.is_null()))
+    }
+}

@@ -1,0 +1,60 @@
+//! Getting a lasting answer to a request that is not JSON-RPC.
+
+use chaintape_core::{ErrorClass, HttpRequest, HttpResponse, TransportError, text::shorten};
+use serde_json::Value;
+
+use super::{
+    LiveTransport,
+    retry::{Fault, Retry},
+    wire::Received,
+};
+
+/// No refusal is this long, so longer bodies are not searched for one.
+const LONGEST_REFUSAL: usize = 8192;
+
+impl LiveTransport {
+    pub(super) async fn send_rest(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError> {
+        let mut retry = Retry::new(self);
+        loop {
+            let slot = self.limiter.slot().await;
+            retry.check_outage()?;
+            let started = self.limiter.turn().await;
+            let outcome = self.wire.send(request).await.and_then(lasting);
+            drop(slot);
+            match outcome {
+                Ok(response) => {
+                    self.limiter.accepted();
+                    self.health.answered();
+                    return Ok(response);
+                }
+                Err(fault) => retry.after(fault, started).await?,
+            }
+        }
+    }
+}
+
+fn lasting(Received { response, retry_after }: Received) -> Result<HttpResponse, Fault> {
+    let status = response.status;
+    let start = &response.body[..response.body.len().min(LONGEST_REFUSAL)];
+    let message = refusal(start).or_else(|| (status >= 400).then(|| String::from_utf8_lossy(start).into_owned()));
+    let class = message.as_deref().map(|message| ErrorClass::of(0, message));
+    let message = format!("HTTP {status} {}", shorten(message.as_deref().unwrap_or_default().trim(), 200));
+    match (class, status) {
+        (Some(ErrorClass::QuotaSpent), _) | (_, 402) => Err(Fault::QuotaSpent(message)),
+        (Some(ErrorClass::Throttled), _) | (_, 429) => Err(Fault::Throttled { message, retry_after }),
+        (Some(ErrorClass::Unauthorized), _) | (_, 401 | 403) => Err(Fault::Unauthorized(message)),
+        (Some(ErrorClass::Passing), _) | (_, 408 | 500 | 502..) => Err(Fault::Passing(message)),
+        _ => Ok(response),
+    }
+}
+
+/// The words of a refusal, in the shapes that explorers, GraphQL servers and Tron use under any status.
+fn refusal(body: &[u8]) -> Option<String> {
+    let body: Value = serde_json::from_slice(body).ok()?;
+    let parts = match body["status"].as_str() {
+        Some("0") => vec![&body["message"], &body["result"]],
+        _ => vec![&body["Error"], &body["error"], &body["error"]["message"], &body["errors"][0]["message"]],
+    };
+    let words: Vec<_> = parts.into_iter().filter_map(Value::as_str).collect();
+    (!words.is_empty()).then(|| words.join(": "))
+}

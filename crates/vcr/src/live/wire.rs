@@ -1,0 +1,151 @@
+//! One HTTP exchange. This is the only place where a key is used, and no key gets past it.
+
+use std::{borrow::Cow, error::Error, time::Duration};
+
+use bytes::Bytes;
+use chaintape_core::{Endpoint, Headers, HttpRequest, HttpResponse, Secrets, TransportError, is_credential};
+use jiff::Timestamp;
+use reqwest::{
+    Client, Method, Url,
+    header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
+    redirect::Policy,
+};
+
+use super::retry::Fault;
+use crate::cassette::{MAX_BODY_BYTES, request_secrets};
+
+/// The response headers that are part of an answer. Others describe the connection, or vary, or hold a session.
+const CONTENT_HEADERS: [&str; 3] = ["content-type", "link", "location"];
+
+pub(super) struct Wire {
+    client: Client,
+    endpoint: Endpoint,
+    secrets: Secrets,
+    timeout: Duration,
+}
+
+pub(super) struct Received {
+    pub(super) response: HttpResponse,
+    pub(super) retry_after: Option<Duration>,
+}
+
+impl Wire {
+    pub(super) fn new(endpoint: Endpoint, timeout: Duration) -> Result<Self, TransportError> {
+        let mut builder = Client::builder()
+            .user_agent(concat!("chaintape/", env!("CARGO_PKG_VERSION")))
+            .redirect(Policy::none())
+            .connect_timeout(timeout.min(Duration::from_secs(10)))
+            .timeout(timeout);
+        if endpoint.is_loopback() {
+            builder = builder.no_proxy();
+        }
+        if endpoint.expose_url().scheme() == "http" {
+            // Loading the system's certificates takes time, and fails where there are none.
+            builder = builder.tls_certs_only([]);
+        }
+        let client = builder
+            .build()
+            .map_err(|error| TransportError::Invalid(format!("cannot set up HTTP: {}", root_cause(&error))))?;
+        Ok(Self { client, secrets: endpoint.secrets(), endpoint, timeout })
+    }
+
+    pub(super) fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    pub(super) fn secrets(&self) -> &Secrets {
+        &self.secrets
+    }
+
+    /// The endpoint's keys, and those that this request brings.
+    pub(super) fn secrets_for(&self, path: &str, headers: &Headers) -> Cow<'_, Secrets> {
+        if path.is_empty() && !headers.0.iter().any(|(name, value)| is_credential(name, value)) {
+            return Cow::Borrowed(&self.secrets);
+        }
+        let mut secrets = request_secrets(path, headers);
+        secrets.extend(&self.secrets);
+        Cow::Owned(secrets)
+    }
+
+    pub(super) async fn send(&self, request: &HttpRequest) -> Result<Received, Fault> {
+        let invalid = |what: &str| Fault::Fatal(TransportError::Invalid(format!("the request has an invalid {what}")));
+        let method = Method::from_bytes(request.method.as_bytes()).map_err(|_| invalid("method"))?;
+        let url = join(self.endpoint.expose_url(), &request.path).ok_or_else(|| invalid("path"))?;
+        let mut headers = HeaderMap::new();
+        for (name, value) in request.headers.0.iter().chain(self.endpoint.expose_headers()) {
+            let mut value = HeaderValue::from_str(value).map_err(|_| invalid("header"))?;
+            value.set_sensitive(true);
+            headers.insert(HeaderName::from_bytes(name.as_bytes()).map_err(|_| invalid("header"))?, value);
+        }
+        let secrets = self.secrets_for(&request.path, &request.headers);
+        let fault = |error: reqwest::Error| {
+            let (connecting, timed_out) = (error.is_connect(), error.is_timeout());
+            let cause = secrets.scrub_message(&root_cause(&error.without_url()));
+            match (connecting, timed_out) {
+                (true, _) => Fault::Unreachable(cause),
+                (_, true) => Fault::TimedOut(self.timeout),
+                _ => Fault::Broken(cause),
+            }
+        };
+
+        let sending = self.client.request(method, url).headers(headers).body(request.body.clone());
+        let mut response = sending.send().await.map_err(fault)?;
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(fault)? {
+            if body.len() + chunk.len() > MAX_BODY_BYTES {
+                return Err(Fault::TooLarge);
+            }
+            body.extend_from_slice(&chunk);
+        }
+        let status = response.status();
+        let body = match (status.is_success(), str::from_utf8(&body)) {
+            (false, Ok(message)) => secrets.scrub_message(message).into_bytes(),
+            _ => match secrets.scrub_data(&body) {
+                Cow::Owned(scrubbed) => scrubbed,
+                Cow::Borrowed(_) => body,
+            },
+        };
+        let header = |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok());
+        let kept = CONTENT_HEADERS.iter().filter_map(|&name| Some((name.into(), secrets.scrub_message(header(name)?))));
+        Ok(Received {
+            retry_after: header(RETRY_AFTER.as_str()).and_then(parse_retry_after),
+            response: HttpResponse {
+                status: status.as_u16(),
+                headers: Headers(kept.collect()),
+                body: Bytes::from(body),
+            },
+        })
+    }
+}
+
+/// The URL of `path` below `base`. Whatever the path says, the result stays on that host and below that URL.
+fn join(base: &Url, path: &str) -> Option<Url> {
+    let (path, query) = path.split_once('?').unwrap_or((path, ""));
+    let mut url = base.clone();
+    if !path.is_empty() && path != "/" {
+        let prefix = format!("{}/", base.path().trim_end_matches('/'));
+        url.set_path(&format!("{prefix}{}", path.strip_prefix('/').unwrap_or(path)));
+        if !url.path().starts_with(&prefix) {
+            return None;
+        }
+    }
+    if !query.is_empty() {
+        // The endpoint's own parameters win, so a client may send a dummy key.
+        let is_own = |pair: &&str| base.query_pairs().any(|(name, _)| Some(&*name) == pair.split('=').next());
+        let pairs: Vec<_> = query.split('&').filter(|pair| !is_own(pair)).chain(base.query()).collect();
+        url.set_query(Some(&pairs.join("&")));
+    }
+    Some(url)
+}
+
+fn parse_retry_after(value: &str) -> Option<Duration> {
+    if let Ok(seconds) = value.trim().parse() {
+        return Duration::try_from_secs_f64(seconds).ok();
+    }
+    let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(value).ok()?;
+    date.duration_since(Timestamp::now()).try_into().ok()
+}
+
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}

@@ -1,0 +1,252 @@
+use std::{
+    collections::HashMap,
+    fmt, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use async_trait::async_trait;
+use chaintape_core::{
+    ErrorClass, FactSink, Headers, HttpRequest, HttpResponse, Intent, RawJson, RpcCall, RpcReply, RpcResult, Secrets,
+    Transport, TransportError, fs::FileError,
+};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::json;
+
+use crate::{
+    Cassette, CassetteError, LiveTransport, Request, Response,
+    cassette::request_secrets,
+    journal::Journal,
+    player::{http_response, key_of, rpc_reply},
+};
+
+/// What a recording does with the cassette that is there.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum RecordMode {
+    /// Ask the service for everything, and keep only that.
+    #[default]
+    Replace,
+    /// Answer from the cassette, and from any unfinished recording of it, and add what they lack.
+    Append,
+}
+
+/// A transport that records what a service answers.
+///
+/// The cassette changes only in [`finish`](Self::finish). Until then answers go to `FILE.partial`, from which
+/// [`RecordMode::Append`] continues after a failure or a kill.
+pub struct Recorder {
+    live: Arc<LiveTransport>,
+    path: PathBuf,
+    mode: RecordMode,
+    /// The file as it was.
+    earlier: Cassette,
+    /// What an unfinished recording had fetched.
+    resumed: Cassette,
+    tape: Mutex<Tape>,
+}
+
+struct Tape {
+    fresh: Cassette,
+    journal: Option<Journal>,
+    times_asked: HashMap<Request, usize>,
+    failure: Option<io::Error>,
+}
+
+impl Recorder {
+    /// Starts recording to `path`, which nobody else can then record to.
+    pub async fn start(
+        live: Arc<LiveTransport>,
+        path: impl AsRef<Path>,
+        mode: RecordMode,
+    ) -> Result<Self, CassetteError> {
+        let path = path.as_ref();
+        let mut journal = Journal::lock(path)?;
+        let earlier = match Cassette::load(path) {
+            Ok(cassette) => cassette,
+            Err(CassetteError::Missing(_)) => Cassette::default(),
+            Err(CassetteError::Invalid { .. }) if mode == RecordMode::Replace && path.is_file() => Cassette::default(),
+            Err(error) => return Err(error),
+        };
+        let resumed = match mode {
+            RecordMode::Append => journal.resume(),
+            RecordMode::Replace => journal.cut(0).map(|()| Cassette::default()),
+        };
+        let resumed = resumed.map_err(FileError::on("write", journal.path()))?;
+        let tape =
+            Tape { fresh: Cassette::default(), journal: Some(journal), times_asked: HashMap::new(), failure: None };
+        let recorder = Self { live, path: path.to_owned(), mode, earlier, resumed, tape: Mutex::new(tape) };
+        recorder.check_chain().await?;
+        Ok(recorder)
+    }
+
+    /// Refuses to add one chain's answers to another's.
+    async fn check_chain(&self) -> Result<(), CassetteError> {
+        for method in ["eth_chainId", "net_version", "getGenesisHash"] {
+            let call = RpcCall::new(method, json!([])).with_intent(Intent::Needed);
+            let known = Request::of_call(&call).ok().and_then(|request| self.known(&request, false));
+            if let Some(Response::Rpc(RpcReply::Result(recorded))) = known
+                && let Ok(RpcReply::Result(live)) = self.live.call(call).await
+                && !live.as_str().eq_ignore_ascii_case(recorded.as_str())
+            {
+                let (recorded, live) = (recorded.to_string(), live.to_string());
+                return Err(CassetteError::WrongChain { path: self.path.clone(), recorded, live });
+            }
+        }
+        Ok(())
+    }
+
+    /// The cassette's file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Writes the cassette and returns the number of requests in it. Later answers are not recorded.
+    pub fn finish(&self) -> Result<usize, CassetteError> {
+        let mut tape = self.tape.lock();
+        let error = FileError::on("write", &self.path);
+        let journal = tape.journal.take().ok_or_else(|| error(io::Error::other("the recording has ended")))?;
+        if let Some(failure) = tape.failure.take() {
+            return Err(error(failure).into());
+        }
+        let mut cassette = std::mem::take(&mut tape.fresh);
+        if self.mode == RecordMode::Append {
+            cassette.fill_from(&self.resumed).and_then(|()| cassette.fill_from(&self.earlier)).map_err(&error)?;
+        }
+        cassette.keep_dates_of(&self.earlier);
+        cassette.save(&self.path)?;
+        journal.discard().map_err(error)?;
+        Ok(cassette.len())
+    }
+
+    /// Ends the recording without touching the cassette. What was fetched stays, to be continued.
+    pub fn abandon(&self) {
+        self.tape.lock().journal = None;
+    }
+
+    /// The answer that an append gives without asking, so that what replayed before still does.
+    fn known(&self, request: &Request, counts: bool) -> Option<Response> {
+        let source = self.source_of(request)?;
+        let earlier = if counts {
+            let mut tape = self.tape.lock();
+            let times = tape.times_asked.entry(request.clone()).or_default();
+            std::mem::replace(times, *times + 1)
+        } else {
+            0
+        };
+        let response = source.answer(request, earlier).ok()??;
+        let is_last = earlier + 1 >= source.answer_count(request);
+        // "Not yet" and "not on this node" are worth asking again.
+        let is_open = match &response {
+            Response::Rpc(RpcReply::Result(result)) => result.is_null() && earlier >= source.answer_count(request),
+            Response::Rpc(RpcReply::Error(error)) => {
+                is_last && matches!(error.class(), ErrorClass::StateMissing | ErrorClass::Lagging)
+            }
+            Response::Http(_) => false,
+        };
+        (!is_open).then_some(response)
+    }
+
+    fn source_of(&self, request: &Request) -> Option<&Cassette> {
+        let sources = [&self.resumed, &self.earlier].into_iter().filter(|_| self.mode == RecordMode::Append);
+        sources.into_iter().find(|source| source.answer_count(request) > 0)
+    }
+
+    fn record(&self, request: Request, response: &Response) {
+        let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
+        let json = response.to_json();
+        let mut guard = self.tape.lock();
+        let Tape { fresh, journal: Some(journal), failure, .. } = &mut *guard else { return };
+        let mut write = || {
+            // A poll that was still waiting goes on after the answers that it had.
+            if let Some(source) = self.source_of(&request).filter(|_| fresh.answer_count(&request) == 0) {
+                for (index, recorded_at) in source.recorded_at(&request).enumerate() {
+                    if let Some(waiting @ Response::Rpc(RpcReply::Result(_))) = source.answer(&request, index)? {
+                        fresh.push(request.clone(), &waiting, recorded_at)?;
+                    }
+                }
+            }
+            journal.add(&request, &json, now)?;
+            fresh.push_json(request.clone(), &json, now)
+        };
+        if let Err(error) = write() {
+            failure.get_or_insert(error);
+        }
+    }
+
+    /// Makes what was recorded so far survive a kill.
+    fn flush(&self) {
+        let mut tape = self.tape.lock();
+        if let Some(Err(error)) = tape.journal.as_mut().map(Journal::flush) {
+            tape.failure.get_or_insert(error);
+        }
+    }
+
+    fn scrubbed(&self, request: Request, path: &str, headers: &Headers) -> Request {
+        let own: Secrets = request_secrets(path, headers);
+        request.scrubbed(self.live.secrets()).scrubbed(&own)
+    }
+}
+
+#[async_trait]
+impl Transport for Recorder {
+    async fn batch(&self, calls: &[RpcCall]) -> Vec<RpcResult> {
+        let mut results = Vec::with_capacity(calls.len());
+        let (mut asking, mut places) = (Vec::new(), Vec::new());
+        for call in calls {
+            let is_verbatim = call.intent == Intent::Verbatim;
+            let request = (is_verbatim || self.mode == RecordMode::Append)
+                .then(|| key_of(call).map(|request| self.scrubbed(request, &call.path, &call.headers)));
+            let known = match &request {
+                Some(Ok(request)) => self.known(request, is_verbatim).map(rpc_reply),
+                Some(Err(error)) => Some(Err(error.clone())),
+                None => None,
+            };
+            if known.is_none() {
+                asking.push(call.clone());
+                places.push((results.len(), request.and_then(Result::ok).filter(|_| is_verbatim)));
+            }
+            results.push(known);
+        }
+        for ((index, request), result) in places.into_iter().zip(self.live.batch(&asking).await) {
+            if let (Some(request), Ok(reply)) = (request, &result) {
+                self.record(request, &Response::Rpc(reply.clone()));
+            }
+            results[index] = Some(result);
+        }
+        self.flush();
+        results.into_iter().flatten().collect()
+    }
+
+    async fn http(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError> {
+        let key = self.scrubbed(Request::of_http(request), &request.path, &request.headers);
+        if let Some(response) = self.known(&key, true) {
+            return http_response(response);
+        }
+        let response = self.live.http(request).await?;
+        self.record(key, &Response::Http(response.clone()));
+        self.flush();
+        Ok(response)
+    }
+
+    fn fact_sink(&self) -> Option<&dyn FactSink> {
+        Some(self)
+    }
+}
+
+impl FactSink for Recorder {
+    fn keep(&self, call: &RpcCall, result: &RawJson) {
+        let Ok(request) = Request::of_call(call) else { return };
+        let response = Response::Rpc(RpcReply::Result(result.clone()));
+        let is_new = self.tape.lock().fresh.answer_count(&request) == 0;
+        if is_new && self.known(&request, false).as_ref() != Some(&response) {
+            self.record(request, &response);
+        }
+    }
+}
+
+impl fmt::Debug for Recorder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Recorder").field("path", &self.path).field("live", &self.live).finish_non_exhaustive()
+    }
+}
