@@ -1,1 +1,39 @@
-fn main() {}
+//! The project's chores: `cargo xtask --help`.
+
+mod fixtures;
+
+use std::{path::PathBuf, process::Command};
+
+use anyhow::Result;
+use clap::Parser;
+use xtask::{SHARED_VARIABLE, Shared, cargo, root, run, tools};
+
+#[derive(Parser)]
+enum Chore {
+    /// Install the pinned tools, and run the suite against real nodes and real chain data
+    E2e {
+        /// The folder with `data/` and `tools/`
+        #[arg(long, env = SHARED_VARIABLE, default_value = "../shared")]
+        shared: PathBuf,
+        /// Passed on to the test binary, such as part of a test's name
+        #[arg(last = true)]
+        filter: Vec<String>,
+    },
+    /// Compile the project's contracts and record their cassettes again
+    Fixtures,
+    /// Lint what is not Rust
+    Lint,
+}
+
+fn main() -> Result<()> {
+    let chore = Chore::parse();
+    tools::install()?;
+    match chore {
+        Chore::E2e { shared, filter } => {
+            let shared = Shared::at(&shared)?.path("");
+            run(cargo().args(["test", "--locked", "--workspace", "--test", "e2e", "--"]).args(filter).env(SHARED_VARIABLE, shared))
+        }
+        Chore::Fixtures => fixtures::regenerate(),
+        Chore::Lint => run(Command::new(tools::foundry("forge")).args(["fmt", "--check"]).current_dir(root().join("fixtures/contracts"))),
+    }
+}

@@ -1,0 +1,90 @@
+use std::{
+    env,
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use alloy_primitives::keccak256;
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::{Server, run, target_dir, tools};
+
+/// Tells the end-to-end suite where the shared folder is.
+pub const SHARED_VARIABLE: &str = "CHAINTAPE_SHARED";
+
+/// The folder of real chain data, and of the tools that serve it. It is not part of this repository.
+#[derive(Debug, Clone)]
+pub struct Shared(PathBuf);
+
+/// Anvil with a Uniswap history, and the ground truth about it.
+#[derive(Debug)]
+pub struct DexChain {
+    /// The node.
+    pub node: Server,
+    /// The range, the target, and the transactions that touch it or break its invariant.
+    pub manifest: Value,
+}
+
+impl Shared {
+    /// The folder at `path`.
+    pub fn at(path: &Path) -> Result<Self> {
+        ensure!(path.join("data/ethereum/blocks").is_dir(), "{} does not hold the shared data", path.display());
+        Ok(Self(path.canonicalize()?))
+    }
+
+    /// The folder that `cargo xtask e2e` was given.
+    pub fn from_env() -> Result<Self> {
+        Self::at(Path::new(&env::var_os(SHARED_VARIABLE).context("run this suite with `cargo xtask e2e --shared DIR`")?))
+    }
+
+    /// A path inside it.
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.0.join(relative)
+    }
+
+    fn python(&self, tool: &str) -> Command {
+        let mut command = Command::new("python3");
+        command.arg(self.path("tools").join(tool));
+        command
+    }
+
+    /// Serves a block file, or a folder of them.
+    pub fn archive_node(&self, blocks: &Path, arguments: &[&str]) -> Result<Server> {
+        Server::start(self.python("archive-node").arg(blocks).args(arguments))
+    }
+
+    /// Puts a hosted provider's limits and faults in front of a node.
+    pub fn provider(&self, upstream: &str, arguments: &[&str]) -> Result<Server> {
+        Server::start(self.python("provider").args(["--upstream", upstream]).args(arguments))
+    }
+
+    /// A node of its own with this many blocks of Uniswap history, which is built once and kept.
+    pub fn dex_chain(&self, blocks: u32) -> Result<DexChain> {
+        let source = self.path("tools/dex-chain");
+        let version = keccak256([fs::read(source.join("fill.ts"))?, fs::read(source.join("Actors.sol"))?].concat());
+        let folder = target_dir().join(format!("dex-chain/{}", &format!("{version:x}")[..12]));
+        let (state, manifest) = (folder.join(format!("state-{blocks}.json")), folder.join(format!("manifest-{blocks}.json")));
+        let anvil = || {
+            let mut command = Command::new(tools::foundry("anvil"));
+            command.args(["--port", "0", "--chain-id", "424242", "--hardfork", "prague", "--timestamp", "1750000000"]);
+            command
+        };
+        fs::create_dir_all(&folder)?;
+        let lock = File::create(folder.join("lock"))?;
+        lock.lock()?;
+        if !manifest.exists() {
+            tools::copy_folder(&source, &folder)?;
+            run(Command::new("npm").args(["install", "--omit=dev"]).current_dir(&folder))?;
+            let node = Server::start(anvil().arg("--preserve-historical-states").arg("--dump-state").arg(&state))?;
+            let fill = ["run", "--silent", "fill", "--", "--rpc-url", &node.url, "--blocks", &blocks.to_string()];
+            run(Command::new("npm").args(fill).current_dir(&folder))?;
+            node.stop("TERM")?;
+            fs::rename(folder.join("manifest.json"), &manifest)?;
+        }
+        drop(lock);
+        let node = Server::start(anvil().arg("--load-state").arg(&state))?;
+        Ok(DexChain { node, manifest: serde_json::from_slice(&fs::read(manifest)?)? })
+    }
+}

@@ -1,0 +1,73 @@
+//! The project's own contracts, and their committed artifacts.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::{Seek, Write},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
+
+use crate::{root, tools};
+
+/// The committed artifact of a contract.
+pub fn artifact(name: &str) -> PathBuf {
+    root().join(format!("fixtures/artifacts/{name}.json"))
+}
+
+/// A contract's creation code, in hex.
+pub fn creation_code(name: &str) -> Result<String> {
+    let artifact: Value = serde_json::from_slice(&fs::read(artifact(name))?)?;
+    Ok(artifact["bytecode"]["object"].as_str().context("no bytecode")?.into())
+}
+
+/// Compiles `fixtures/contracts`, and returns the text of each deployable contract's artifact, by name.
+pub fn compile() -> Result<BTreeMap<String, String>> {
+    let folder = root().join("fixtures/contracts");
+    let mut sources = BTreeMap::new();
+    collect(&folder, &folder, &mut sources)?;
+    let settings = json!({
+        "optimizer": { "enabled": true },
+        "evmVersion": "cancun",
+        // Or editing a comment would change every recorded hash.
+        "metadata": { "appendCBOR": false },
+        "outputSelection": { "*": { "*": ["abi", "evm.bytecode.object", "evm.deployedBytecode.object"] } },
+    });
+    // Files, since solc-js cuts pipes short.
+    let (mut input, mut output) = (tempfile::tempfile()?, tempfile::tempfile()?);
+    write!(input, "{}", json!({ "language": "Solidity", "sources": sources, "settings": settings }))?;
+    input.rewind()?;
+    crate::run(Command::new(tools::npm_bin("solcjs")).arg("--standard-json").stdin(input).stdout(output.try_clone()?))?;
+    output.rewind()?;
+    let output = std::io::read_to_string(output)?;
+    let output: Value = serde_json::from_str(&output[output.find('{').context("solc printed no JSON")?..])?;
+
+    let messages = output["errors"].as_array().into_iter().flatten().filter(|error| error["severity"] == "error");
+    let messages: String = messages.filter_map(|error| error["formattedMessage"].as_str()).collect();
+    if !messages.is_empty() {
+        bail!("{messages}");
+    }
+    let files = output["contracts"].as_object().context("solc gave no contracts")?.values();
+    let artifacts = files.filter_map(Value::as_object).flatten().filter_map(|(name, contract)| {
+        let code = |kind: &str| contract["evm"][kind]["object"].as_str().filter(|code| !code.is_empty());
+        let object = |code: &str| json!({ "object": format!("0x{code}") });
+        let artifact = json!({ "abi": contract["abi"], "bytecode": object(code("bytecode")?), "deployedBytecode": object(code("deployedBytecode")?) });
+        Some((name.clone(), format!("{artifact}\n")))
+    });
+    Ok(artifacts.collect())
+}
+
+fn collect(base: &Path, folder: &Path, sources: &mut BTreeMap<String, Value>) -> Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            collect(base, &path, sources)?;
+        } else if path.extension().is_some_and(|extension| extension == "sol") {
+            sources.insert(path.strip_prefix(base)?.display().to_string(), json!({ "content": fs::read_to_string(&path)? }));
+        }
+    }
+    Ok(())
+}

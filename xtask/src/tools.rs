@@ -1,0 +1,58 @@
+//! Anvil, Forge, solc and the JavaScript clients, at the versions that `xtask/tools/package.json` pins.
+
+use std::{
+    env::consts::{ARCH, OS},
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::Result;
+
+use crate::{root, run, target_dir};
+
+/// Where they are installed.
+pub fn folder() -> PathBuf {
+    target_dir().join("tools")
+}
+
+/// Installs them with npm, unless these versions are there.
+pub fn install() -> Result<()> {
+    let (source, folder) = (root().join("xtask/tools"), folder());
+    let wanted = fs::read(source.join("package-lock.json"))?;
+    let stamp = folder.join("installed.json");
+    if fs::read(&stamp).is_ok_and(|installed| installed == wanted) {
+        return Ok(());
+    }
+    fs::create_dir_all(&folder)?;
+    for name in ["package.json", "package-lock.json"] {
+        fs::copy(source.join(name), folder.join(name))?;
+    }
+    run(Command::new("npm").args(["ci", "--ignore-scripts"]).current_dir(&folder))?;
+    Ok(fs::write(stamp, wanted)?)
+}
+
+/// `anvil`, `forge` or `cast`: the program itself, not npm's launcher, which a kill would not get past.
+pub fn foundry(name: &str) -> PathBuf {
+    let os = if OS == "macos" { "darwin" } else { OS };
+    let arch = if ARCH == "aarch64" { "arm64" } else { "amd64" };
+    folder().join(format!("node_modules/@foundry-rs/{name}-{os}-{arch}/bin/{name}"))
+}
+
+/// A program that an npm package provides.
+pub fn npm_bin(name: &str) -> PathBuf {
+    folder().join("node_modules/.bin").join(name)
+}
+
+/// Copies the files of a folder, and makes the copies writable.
+pub fn copy_folder(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        match entry.file_type()?.is_dir() {
+            true => copy_folder(&entry.path(), &to.join(entry.file_name()))?,
+            false => fs::write(to.join(entry.file_name()), fs::read(entry.path())?)?,
+        }
+    }
+    Ok(())
+}
