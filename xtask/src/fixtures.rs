@@ -33,7 +33,8 @@ fn record_vault() -> Result<()> {
     let (vault, router, thief) = (anvil.deploy("Vault")?, anvil.deploy("Router")?, anvil.deploy("Thief")?);
     let (alice, bob, carol, mallory) = (1, 2, 3, 4);
     let account = |who: usize| anvil.accounts[who].as_str();
-    let deposit = |who, ether| anyhow::Ok(Tx::call(who, &vault, "deposit(address)", &[account(who)])?.paying(ether * ETHER));
+    let deposit =
+        |who, ether| anyhow::Ok(Tx::call(who, &vault, "deposit(address)", &[account(who)])?.paying(ether * ETHER));
     let withdraw = |who, amount| Tx::call(who, &vault, "withdraw(uint256)", &[amount]);
     let through_router = |who, signature| Tx::call(who, &router, signature, &[&vault, account(who)]);
     let payment = |from, to| Tx { from, to: Some(account(to).into()), data: "0x".into(), value: ETHER };
@@ -43,7 +44,11 @@ fn record_vault() -> Result<()> {
     anvil.mine(&[payment(bob, mallory)])?;
     anvil.mine(&[withdraw(alice, "3 ether")?, withdraw(mallory, "1 ether")?])?;
     anvil.mine(&[through_router(bob, "share(address,address)")?])?;
-    anvil.mine(&[deposit(bob, 4)?, Tx::call(mallory, &thief, "steal(address)", &[&vault])?, withdraw(carol, "2 ether")?])?;
+    anvil.mine(&[
+        deposit(bob, 4)?,
+        Tx::call(mallory, &thief, "steal(address)", &[&vault])?,
+        withdraw(carol, "2 ether")?,
+    ])?;
     anvil.mine(&[])?;
     anvil.mine(&[payment(carol, alice), deposit(alice, 1)?])?;
     anvil.mine(&[withdraw(bob, "1 ether")?])?;
@@ -51,7 +56,8 @@ fn record_vault() -> Result<()> {
     let record = ["--mode", "record", "--cassette", "fixtures/vault.vcr.json", "--rpc-url", &anvil.url, "--quiet"];
     let assertion = ["--assertion", "fixtures/artifacts/VaultSolvency.json"];
     let range = ["--from-block", "4", "--to-block", "12"];
-    let status = chaintape().args(["backtest", "--target", &vault]).args(range).args(assertion).args(record).status()?;
+    let status =
+        chaintape().args(["backtest", "--target", &vault]).args(range).args(assertion).args(record).status()?;
     ensure!(status.code() == Some(1), "the backtest did not catch the theft");
     // The blocks that the backtest had no need of, so that `replay` can be tried on the cassette too.
     run(chaintape().arg("replay").args(range).args(record).arg("--append"))

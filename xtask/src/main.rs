@@ -31,9 +31,14 @@ fn main() -> Result<()> {
     match chore {
         Chore::E2e { shared, filter } => {
             let shared = Shared::at(&shared)?.path("");
-            run(cargo().args(["test", "--locked", "--workspace", "--test", "e2e", "--"]).args(filter).env(SHARED_VARIABLE, shared))
+            run(cargo()
+                .args(["test", "--locked", "--workspace", "--test", "e2e", "--"])
+                .args(filter)
+                .env(SHARED_VARIABLE, shared))
         }
         Chore::Fixtures => fixtures::regenerate(),
-        Chore::Lint => run(Command::new(tools::foundry("forge")).args(["fmt", "--check"]).current_dir(root().join("fixtures/contracts"))),
+        Chore::Lint => run(Command::new(tools::foundry("forge"))
+            .args(["fmt", "--check"])
+            .current_dir(root().join("fixtures/contracts"))),
     }
 }

@@ -23,7 +23,9 @@ impl Server {
     /// Starts a program that prints its URL, or `Listening on ADDRESS` as Anvil does.
     pub fn start(command: &mut Command) -> Result<Self> {
         let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn();
-        let child = child.with_context(|| format!("cannot start {:?}; `cargo xtask e2e` installs the tools", command.get_program()))?;
+        let child = child.with_context(|| {
+            format!("cannot start {:?}; `cargo xtask e2e` installs the tools", command.get_program())
+        })?;
         let mut server = Self { child, url: String::new() };
         let output = BufReader::new(server.child.stdout.take().context("no stdout")?);
         let (sender, receiver) = mpsc::channel();
@@ -36,7 +38,9 @@ impl Server {
                 }
             }
         });
-        server.url = receiver.recv_timeout(Duration::from_secs(120)).with_context(|| format!("{:?} printed no URL", command.get_program()))?;
+        server.url = receiver
+            .recv_timeout(Duration::from_secs(120))
+            .with_context(|| format!("{:?} printed no URL", command.get_program()))?;
         Ok(server)
     }
 

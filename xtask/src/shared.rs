@@ -36,7 +36,9 @@ impl Shared {
 
     /// The folder that `cargo xtask e2e` was given.
     pub fn from_env() -> Result<Self> {
-        Self::at(Path::new(&env::var_os(SHARED_VARIABLE).context("run this suite with `cargo xtask e2e --shared DIR`")?))
+        Self::at(Path::new(
+            &env::var_os(SHARED_VARIABLE).context("run this suite with `cargo xtask e2e --shared DIR`")?,
+        ))
     }
 
     /// A path inside it.
@@ -65,7 +67,8 @@ impl Shared {
         let source = self.path("tools/dex-chain");
         let version = keccak256([fs::read(source.join("fill.ts"))?, fs::read(source.join("Actors.sol"))?].concat());
         let folder = target_dir().join(format!("dex-chain/{}", &format!("{version:x}")[..12]));
-        let (state, manifest) = (folder.join(format!("state-{blocks}.json")), folder.join(format!("manifest-{blocks}.json")));
+        let (state, manifest) =
+            (folder.join(format!("state-{blocks}.json")), folder.join(format!("manifest-{blocks}.json")));
         let anvil = || {
             let mut command = Command::new(tools::foundry("anvil"));
             command.args(["--port", "0", "--chain-id", "424242", "--hardfork", "prague", "--timestamp", "1750000000"]);

@@ -66,7 +66,10 @@ fn collect(base: &Path, folder: &Path, sources: &mut BTreeMap<String, Value>) ->
         if path.is_dir() {
             collect(base, &path, sources)?;
         } else if path.extension().is_some_and(|extension| extension == "sol") {
-            sources.insert(path.strip_prefix(base)?.display().to_string(), json!({ "content": fs::read_to_string(&path)? }));
+            sources.insert(
+                path.strip_prefix(base)?.display().to_string(),
+                json!({ "content": fs::read_to_string(&path)? }),
+            );
         }
     }
     Ok(())

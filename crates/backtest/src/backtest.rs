@@ -20,6 +20,8 @@ pub struct BacktestConfig {
     pub span: Span,
     /// What to put them to.
     pub assertion: AssertionConfig,
+    /// Replay every block, even where the node's traces say that none calls the target.
+    pub exhaustive: bool,
     /// How to execute.
     pub options: ReplayOptions,
 }
@@ -27,7 +29,7 @@ pub struct BacktestConfig {
 impl BacktestConfig {
     /// A backtest with the default options.
     pub fn new(target: Address, span: Span, assertion: AssertionConfig) -> Self {
-        Self { target, span, assertion, options: ReplayOptions::default() }
+        Self { target, span, assertion, exhaustive: false, options: ReplayOptions::default() }
     }
 }
 
@@ -45,7 +47,7 @@ pub async fn backtest(
     let judge = Judge { target, assertion: Assertion::load(&config.assertion, walk.chain_id)? };
     let only = if let Span::Transaction(hash) = config.span { Some(hash) } else { None };
     let mut rows = Rows { target, only, rows: Vec::new() };
-    let coverage = walk.run(Some(target), Arc::new(judge), &mut rows, on_progress).await;
+    let coverage = walk.run((!config.exhaustive).then_some(target), Arc::new(judge), &mut rows, on_progress).await;
     Ok(BacktestReport::new(target, coverage, rows.rows))
 }
 

@@ -42,7 +42,7 @@ pub use artifact::{Artifact, ArtifactError};
 pub use calls::{CallTree, Frame, FrameKind, Mark};
 pub use execution::Execution;
 pub use journal::{Snapshot, TxJournal};
-pub use machine::{Context, ExecError, Machine, Observer};
+pub use machine::{Context, ExecError, Hooks, Machine, Observer};
 pub use profile::{ChainProfile, Ethereum, ForkChoice, Hardfork, Rules, RulesError};
 pub use replay::{BlockReplay, Examiner, Executed, ReplayError, Replayed, Replayer};
 pub use revert::{describe_revert, format_value};

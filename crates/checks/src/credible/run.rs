@@ -57,6 +57,12 @@ pub(super) fn run(
         }
         (Some(reason), ..) => reason,
     };
+    let is_deployment = journal.accounts().get(&adopter).is_some_and(|account| account.is_created());
+    let reason = if is_deployment {
+        format!("{reason} (this transaction creates the target, which has no code before it)")
+    } else {
+        reason
+    };
     Verdict::Failed(vec![Failure { function, reason, console: hook.console }])
 }
 

@@ -41,6 +41,9 @@ pub(crate) struct Args {
     /// Fail a function that uses more gas than this
     #[arg(long, value_name = "N", value_parser = gas_limit, default_value_t = DEFAULT_GAS_LIMIT)]
     gas_limit: u64,
+    /// Replay every block, even where the node's trace_filter says that none calls the target
+    #[arg(long)]
+    exhaustive: bool,
     #[command(flatten)]
     range: RangeArgs,
     #[command(flatten)]
@@ -60,8 +63,11 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let assertion =
         AssertionConfig::new(&artifact, &args.args).map_err(|error| Problem::usage(format!("--args: {error}")))?;
     let assertion = AssertionConfig { selector: args.selector.clone(), gas_limit: args.gas_limit, ..assertion };
-    let config =
-        BacktestConfig { options: args.chain.options(common), ..BacktestConfig::new(args.target, span, assertion) };
+    let config = BacktestConfig {
+        exhaustive: args.exhaustive,
+        options: args.chain.options(common),
+        ..BacktestConfig::new(args.target, span, assertion)
+    };
 
     let source = args.source.source()?;
     let connection = open(&source).await?;

@@ -1,1 +1,21 @@
-//! x
+//! The binary against real nodes and real chain data. Run it with `cargo xtask e2e`.
+
+mod anvil;
+#[path = "../common/mod.rs"]
+mod common;
+mod dex_chain;
+mod mainnet;
+
+use xtask::Shared;
+
+fn shared() -> Shared {
+    Shared::from_env().unwrap()
+}
+
+#[test]
+fn the_committed_artifacts_are_those_of_the_committed_sources() {
+    for (name, text) in xtask::solidity::compile().unwrap() {
+        let committed = std::fs::read_to_string(xtask::solidity::artifact(&name)).unwrap();
+        assert!(committed == text, "{name} is out of date: run `cargo xtask fixtures`");
+    }
+}

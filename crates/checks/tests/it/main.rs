@@ -1,0 +1,4 @@
+//! Tests of assertions, compiled from `fixtures/contracts/test` and run on a chain in memory.
+
+mod credible;
+mod world;

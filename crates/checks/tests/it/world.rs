@@ -1,0 +1,119 @@
+use std::path::Path;
+
+use alloy_primitives::{Address, B256, U64, U128, U256};
+use chaintape_checks::{Assertion, AssertionConfig, LoadError, Verdict};
+use chaintape_core::{AccountState, Header, HistoryError, StateKey, Transaction};
+use chaintape_evm::{
+    Artifact, ChainProfile, Ethereum, Executed, Execution, Overlay, Rules, State, StateError, account_info,
+};
+use revm::state::AccountInfo;
+
+const SENDER: Address = Address::repeat_byte(0xaa);
+
+/// Empty but for the sender, and for `0xdead`, which the node has lost.
+struct Genesis;
+
+fn unless_lost<T>(address: Address, value: T) -> Result<T, StateError> {
+    let lost =
+        StateError::Unavailable { key: StateKey::Account(address), cause: Box::new(HistoryError::NoSuchBlock(0)) };
+    if address == Address::left_padding_from(&[0xde, 0xad]) { Err(lost) } else { Ok(value) }
+}
+
+impl State for Genesis {
+    fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
+        let balance = if address == SENDER { U256::from(u128::MAX) } else { U256::ZERO };
+        unless_lost(address, account_info(AccountState { balance, ..AccountState::default() }))
+    }
+
+    fn storage(&self, address: Address, _: U256) -> Result<U256, StateError> {
+        unless_lost(address, U256::ZERO)
+    }
+
+    fn block_hash(&self, _: u64) -> Result<B256, StateError> {
+        Ok(B256::ZERO)
+    }
+}
+
+pub(crate) fn config(name: &str, arguments: &[&str]) -> AssertionConfig {
+    let arguments: Vec<_> = arguments.iter().map(ToString::to_string).collect();
+    AssertionConfig::new(&artifact(name), &arguments).unwrap()
+}
+
+pub(crate) fn load(config: &AssertionConfig) -> Result<Assertion, LoadError> {
+    Assertion::load(config, 31_337)
+}
+
+fn artifact(name: &str) -> Artifact {
+    Artifact::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../fixtures/artifacts/{name}.json")))
+        .unwrap()
+}
+
+/// Two `Probe`s and a `Driver`. The first probe is the adopter.
+pub(crate) struct World {
+    rules: Rules,
+    state: Overlay,
+    nonce: u64,
+    pub(crate) probe: Address,
+    pub(crate) second: Address,
+    pub(crate) driver: Address,
+}
+
+/// A transaction to judge.
+pub(crate) struct Call {
+    pub(crate) to: Address,
+    pub(crate) input: Vec<u8>,
+    pub(crate) value: u64,
+}
+
+impl World {
+    pub(crate) fn new() -> Self {
+        let header = Header {
+            number: 100,
+            gas_limit: 30_000_000,
+            mix_hash: Some(B256::ZERO),
+            base_fee_per_gas: Some(U64::from(7)),
+            excess_blob_gas: Some(U64::ZERO),
+            parent_beacon_block_root: Some(B256::ZERO),
+            ..Header::default()
+        };
+        let rules = Ethereum::new(31_337, None).rules(&header).unwrap();
+        let [probe, second, driver] = [0, 1, 2].map(|nonce| SENDER.create(nonce));
+        let mut world = Self { rules, state: Overlay::default(), nonce: 0, probe, second, driver };
+        for name in ["Probe", "Probe", "Driver"] {
+            let (_, execution) = world.execute(None, artifact(name).bytecode.to_vec(), 0);
+            world.state.commit(&execution.changes, world.rules.spec());
+            world.nonce += 1;
+        }
+        world
+    }
+
+    fn execute(&self, to: Option<Address>, input: Vec<u8>, value: u64) -> (Transaction, Execution) {
+        let tx = Transaction {
+            from: SENDER,
+            to,
+            nonce: Some(U64::from(self.nonce)),
+            gas: 5_000_000,
+            gas_price: Some(U128::from(9)),
+            chain_id: Some(U64::from(31_337)),
+            value: U256::from(value),
+            input: input.into(),
+            ..Transaction::default()
+        };
+        let env = Ethereum::tx_env(&tx).unwrap();
+        let execution = Execution::run(&self.rules, &self.state.over(&Genesis), &|_| true, &|machine| {
+            machine.transact(env.clone())
+        });
+        let execution = execution.unwrap();
+        assert!(execution.result.is_success(), "{:?}", execution.result);
+        (tx, execution)
+    }
+
+    pub(crate) fn judge(&self, config: &AssertionConfig, call: Call) -> Verdict {
+        let (transaction, execution) = self.execute(Some(call.to), call.input, call.value);
+        let before = self.state.over(&Genesis);
+        load(config).unwrap().judge(
+            self.probe,
+            &Executed { rules: &self.rules, transaction: &transaction, execution: &execution, before: &before },
+        )
+    }
+}

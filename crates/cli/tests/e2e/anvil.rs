@@ -1,0 +1,72 @@
+//! The project's own contracts on Anvil.
+
+use xtask::{Anvil, Tx};
+
+use crate::{
+    common::{chaintape, word},
+    shared,
+};
+
+#[test]
+fn a_local_chain_is_verified_under_each_fork_and_again_from_its_cassette() {
+    for (fork, inferred) in [("cancun", "Cancun"), ("prague", "Osaka"), ("osaka", "Osaka")] {
+        let (anvil, folder) = (Anvil::start(&["--hardfork", fork]).unwrap(), tempfile::tempdir().unwrap());
+        let [probe, second, driver] = ["Probe", "Probe", "Driver"].map(|name| anvil.deploy(name).unwrap());
+        let story = Tx::call(1, &driver, "story(address,address)", &[&probe, &second]).unwrap().paying(5);
+        anvil.mine(&[story, Tx::call(2, &probe, "announce()", &[]).unwrap()]).unwrap();
+
+        let replay =
+            format!("replay --from-block 0 --to-block 4 --trace --cassette {}", word(folder.path().join("c.json.zst")));
+        let live = chaintape(&format!("{replay} --mode record --rpc-url {}", anvil.url))
+            .exits(0)
+            .says(inferred)
+            .says("5 verified");
+        drop(anvil);
+        assert_eq!(chaintape(&replay).exits(0).stdout, live.stdout);
+        chaintape(&format!("{replay} --hardfork {fork}")).exits(0);
+        chaintape(&format!("{replay} --hardfork london")).exits(4).says("DIVERGED");
+    }
+}
+
+#[test]
+fn a_long_chain_of_reads_is_cut_short_by_a_trace_where_the_node_has_one() {
+    let anvil = Anvil::start(&[]).unwrap();
+    let probe = anvil.deploy("Probe").unwrap();
+    anvil.mine(&[Tx::call(0, &probe, "link(uint256)", &["120"]).unwrap()]).unwrap();
+    anvil.mine(&[Tx::call(0, &probe, "follow()", &[]).unwrap()]).unwrap();
+    let requests = |arguments: &[&str]| {
+        let provider = shared().provider(&anvil.url, arguments).unwrap();
+        chaintape(&format!("replay --from-block 3 --to-block 3 --rpc-url {}", provider.url)).exits(0);
+        provider.stats().unwrap()["http_requests"].as_u64().unwrap()
+    };
+    assert!(requests(&[]) < 50 && requests(&["--deny", "debug_"]) > 120);
+}
+
+#[test]
+fn blocks_that_traces_rule_out_are_not_fetched_and_replay_from_the_cassette() {
+    let (anvil, folder) = (Anvil::start(&[]).unwrap(), tempfile::tempdir().unwrap());
+    let [vault, other] = ["Vault", "Vault"].map(|name| anvil.deploy(name).unwrap());
+    for block in 3..=60 {
+        let to = if block % 25 == 0 { &vault } else { &other };
+        anvil.mine(&[Tx::call(1, to, "deposit(address)", &[&anvil.accounts[1]]).unwrap().paying(1)]).unwrap();
+    }
+    let backtest = format!("backtest --target {vault} --assertion fixtures/artifacts/VaultSolvency.json --json");
+    let cassette = format!("--cassette {}", word(folder.path().join("c.json")));
+    let provider = shared().provider(&anvil.url, &["--max-trace-range", "7", "--max-log-range", "5"]).unwrap();
+    let traced = chaintape(&format!(
+        "{backtest} --from-block 1 --to-block 60 {cassette} --mode record --rpc-url {}",
+        provider.url
+    ));
+    assert_eq!(traced.json()["successfulValidations"], 2);
+    let traced = traced.says("creates the target");
+    assert_eq!(provider.stats().unwrap()["methods"]["eth_getBlockReceipts"], 3);
+
+    let exhaustive =
+        chaintape(&format!("{backtest} --from-block 1 --to-block 60 --exhaustive --rpc-url {}", provider.url));
+    assert_eq!(exhaustive.stdout, traced.stdout);
+    assert_eq!(provider.stats().unwrap()["methods"]["eth_getBlockReceipts"], 3 + 60);
+    assert_eq!(
+        chaintape(&format!("{backtest} --from-block 13 --to-block 57 {cassette}")).exits(0).json()["totalTransactions"],
+        2
+    );
+}

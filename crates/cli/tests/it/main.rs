@@ -1,0 +1,5 @@
+//! Tests of the binary that need no node.
+
+mod backtest;
+#[path = "../common/mod.rs"]
+mod common;

@@ -1,0 +1,53 @@
+use base64::{Engine, engine::general_purpose::STANDARD};
+use chaintape_core::Endpoint;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use proptest::{prelude::*, test_runner::RngSeed};
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_key_is_hidden_wherever_it_is_and_however_it_is_echoed(key in "Zq[A-Za-z0-9_/+=-]{8,40}Z", place in 0..5usize) {
+        let encoded = utf8_percent_encode(&key, NON_ALPHANUMERIC).to_string();
+        let url = [
+            format!("https://node.example/v2/{encoded}"),
+            format!("https://node.example/{encoded}/"),
+            format!("https://node.example/ogrpc?network=ethereum&dkey={encoded}"),
+            format!("https://user:{encoded}@node.example"),
+            "https://node.example".into(),
+        ];
+        let mut endpoint: Endpoint = url[place].parse().unwrap();
+        if place == 4 {
+            endpoint = endpoint.with_header(&format!("Authorization: Bearer {key}")).unwrap();
+        }
+        prop_assert_eq!(format!("{endpoint} {endpoint:?}"), "https://node.example Endpoint(https://node.example)");
+        let secrets = endpoint.secrets();
+        let base64 = STANDARD.encode(&key).replace('=', "");
+        for echo in [&key, &encoded, &encoded.replace('%', "%25"), &key.replace('/', "\\/"), &base64] {
+            let text = format!("at ethereum/v2/{echo}?");
+            prop_assert_eq!(secrets.scrub_message(&text), "at ethereum/v2/[redacted]?");
+            prop_assert_eq!(&*secrets.scrub_data(text.as_bytes()), b"at ethereum/v2/[redacted]?");
+        }
+    }
+}
+
+#[test]
+fn data_that_only_resembles_a_key_is_left_alone() {
+    let secrets = "https://node.example/ethereum-mainnet/abc/608060405".parse::<Endpoint>().unwrap().secrets();
+    let data = br#"{"network":"ethereum-mainnet","name":"abc","code":"0x6080604052"}"#;
+    assert_eq!(&*secrets.scrub_data(data), data);
+    assert_eq!(secrets.scrub_message("keys abc, 608060405 in abcd"), "keys [redacted], [redacted] in abcd");
+}
+
+#[test]
+fn basic_authentication_is_hidden_as_it_is_sent() {
+    let secrets = "https://Aladdin:open%20sesame@node.example".parse::<Endpoint>().unwrap().secrets();
+    assert_eq!(secrets.scrub_message("Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ=="), "Basic [redacted]==");
+}
+
+#[test]
+fn a_bad_url_is_not_repeated() {
+    for url in ["wss://node.example/SECRET", "node.example/SECRET", "https://node.example:99999/SECRET"] {
+        assert!(!url.parse::<Endpoint>().unwrap_err().to_string().contains("SECRET"));
+    }
+}

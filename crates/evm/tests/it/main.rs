@@ -1,0 +1,6 @@
+//! Tests of replay on small hand-assembled chains. Expected gas and values are worked out from the EIPs.
+
+mod artifacts;
+mod chain;
+mod loading;
+mod rules;

@@ -1,0 +1,139 @@
+use std::time::Duration;
+
+use chaintape_core::{HttpRequest, RpcCall, RpcReply, Transport, TransportError};
+use chaintape_vcr::{LiveOptions, LiveTransport};
+use serde_json::{Value, json};
+use wiremock::ResponseTemplate;
+
+use crate::upstream::{answering, call, echo, error, live, requests, scripted, value};
+
+fn numbered(count: u64) -> Vec<RpcCall> {
+    (0..count).map(|number| call("echo", number)).collect()
+}
+
+async fn assert_echoes(transport: &LiveTransport, count: u64) {
+    let values: Vec<_> = transport.batch(&numbered(count)).await.into_iter().map(value).collect();
+    assert_eq!(values, (0..count).map(Value::from).collect::<Vec<_>>());
+}
+
+#[tokio::test]
+async fn calls_are_batched_and_matched_by_id() {
+    let server = scripted(|_, request| echo(request)).await;
+    assert_echoes(&live(&server.uri()), 250).await;
+    assert_eq!(requests(&server).await, 3);
+}
+
+#[tokio::test]
+async fn passing_faults_are_retried() {
+    let server = scripted(|count, request| match count {
+        0 => ResponseTemplate::new(502).set_body_string("<html>"),
+        1 => ResponseTemplate::new(200),
+        2 => ResponseTemplate::new(429).insert_header("retry-after", "0"),
+        3 => answering(request, |_| error(-32005, "rate limit exceeded")),
+        4 => ResponseTemplate::new(200).set_body_json(json!([{ "id": 1, "result": 1 }])),
+        _ => echo(request),
+    })
+    .await;
+    assert_echoes(&live(&server.uri()), 3).await;
+}
+
+#[tokio::test]
+async fn batches_shrink_to_what_the_provider_takes() {
+    for (limit, status, message) in
+        [(3, 500, "Batch of more than 3 requests are not allowed"), (0, 200, "invalid request")]
+    {
+        let server = scripted(move |_, request| match request.body_json().unwrap() {
+            Value::Array(calls) if calls.len() > limit => {
+                ResponseTemplate::new(status).set_body_json(error(31, message))
+            }
+            _ => echo(request),
+        })
+        .await;
+        let transport = live(&server.uri());
+        assert_echoes(&transport, 12).await;
+        let learning = requests(&server).await;
+        assert_echoes(&transport, 12).await;
+        assert_eq!(requests(&server).await - learning, 12 / limit.max(1));
+    }
+}
+
+#[tokio::test]
+async fn a_revert_is_an_answer() {
+    let server = scripted(|_, request| answering(request, |_| error(3, "execution reverted: too many requests"))).await;
+    assert!(
+        matches!(live(&server.uri()).call(call("eth_call", 1)).await, Ok(RpcReply::Error(error)) if error.code == 3)
+    );
+    assert_eq!(requests(&server).await, 1);
+}
+
+#[tokio::test]
+async fn a_wrong_key_and_a_spent_quota_fail_at_once_without_the_key() {
+    for (status, message, expected) in [
+        (401, "bad key s3cret%2Fkey-1", "refused the API key: bad key [redacted]"),
+        (429, "Monthly capacity limit exceeded for s3cret/key-1", "is spent"),
+        (404, "nothing at s3cret/key-1", "nothing at [redacted]"),
+    ] {
+        let server = scripted(move |_, _| ResponseTemplate::new(status).set_body_string(message)).await;
+        let transport = live(&format!("{}/v2/s3cret%2Fkey-1", server.uri()));
+        let error = transport.call(call("echo", 1)).await.unwrap_err();
+        let shown = format!("{error} {error:?} {transport:?}").replace(&format!("HTTP {status} "), "");
+        assert!(error.is_fatal() && shown.contains(expected) && !shown.contains("s3cret"), "{shown}");
+        assert_eq!(requests(&server).await, 1);
+    }
+}
+
+#[tokio::test]
+async fn a_silent_node_hits_the_deadline() {
+    let server = scripted(|_, request| echo(request).set_delay(Duration::from_secs(600))).await;
+    let options = LiveOptions { timeout: Duration::from_millis(50), ..LiveOptions::default() };
+    let error =
+        LiveTransport::new(server.uri().parse().unwrap(), &options).unwrap().call(call("echo", 1)).await.unwrap_err();
+    assert!(error.to_string().contains("no answer within 50ms"), "{error}");
+}
+
+#[tokio::test]
+async fn identical_reads_in_flight_are_merged_but_effects_are_not() {
+    let server = scripted(|_, request| echo(request).set_delay(Duration::from_millis(30))).await;
+    let transport = live(&server.uri());
+    for (method, total) in [("eth_getCode", 1), ("evm_mine", 6)] {
+        let results = futures::future::join_all((0..5).map(|_| transport.call(call(method, 7)))).await;
+        assert!(results.into_iter().all(|result| value(result) == 7));
+        assert_eq!(requests(&server).await, total);
+    }
+}
+
+#[tokio::test]
+async fn an_effect_that_may_have_happened_is_not_repeated() {
+    let server = scripted(|_, _| ResponseTemplate::new(504)).await;
+    let error = live(&server.uri()).call(call("eth_sendTransaction", 1)).await.unwrap_err();
+    assert!(error.to_string().contains("may have taken effect"), "{error}");
+    assert_eq!(requests(&server).await, 1);
+}
+
+#[tokio::test]
+async fn null_is_retried_only_for_a_block_that_must_exist() {
+    let server = scripted(|count, request| {
+        answering(request, |call| match call["method"].as_str() {
+            Some("eth_blockNumber") => json!({ "result": "0x10" }),
+            _ => json!({ "result": (count > 0 && call["params"][0] == "0x10").then_some("block") }),
+        })
+    })
+    .await;
+    let transport = live(&server.uri());
+    assert_eq!(value(transport.call(call("eth_getBlockByNumber", "0x10")).await), "block");
+    assert_eq!(value(transport.call(call("eth_getBlockByNumber", "0x11")).await), Value::Null);
+    assert_eq!(requests(&server).await, 5);
+}
+
+#[tokio::test]
+async fn a_path_cannot_leave_the_upstream() {
+    let server = scripted(|_, request| {
+        ResponseTemplate::new(200).set_body_string(request.url.path().replace("long-key-1", "K"))
+    })
+    .await;
+    let transport = live(&format!("{}/v2/long-key-1", server.uri()));
+    assert_eq!(transport.http(&HttpRequest::get("//localhost:1/x")).await.unwrap().body, "/v2/K//localhost:1/x");
+    for path in ["/../admin", "/%2e%2e/admin", "/a/../../b"] {
+        assert!(matches!(transport.http(&HttpRequest::get(path)).await, Err(TransportError::Invalid(_))), "{path}");
+    }
+}

@@ -1,0 +1,111 @@
+use std::{fs, path::Path};
+
+use chaintape_core::{Intent, RpcCall, Transport, TransportError};
+use chaintape_vcr::{CassetteError, Player, RecordMode, Recorder};
+use serde_json::{Value, json};
+use wiremock::{MockServer, ResponseTemplate};
+
+use crate::upstream::{answering, call, echo, live, requests, scripted, value};
+
+async fn record(server: &MockServer, path: &Path, mode: RecordMode, calls: &[RpcCall]) -> Recorder {
+    let recorder = Recorder::start(live(&server.uri()), path, mode).await.unwrap();
+    for call in calls {
+        recorder.call(call.clone()).await.unwrap();
+    }
+    recorder
+}
+
+async fn replays(path: &Path, number: u64) -> bool {
+    match Player::open(path).unwrap().call(call("echo", number)).await {
+        Err(TransportError::Miss { .. }) => false,
+        result => value(result) == number,
+    }
+}
+
+#[tokio::test]
+async fn a_poll_replays_in_order_and_faults_are_left_out() {
+    let server = scripted(|count, request| match count {
+        1 => ResponseTemplate::new(503),
+        _ => answering(request, |_| json!({ "result": (count > 2).then_some("receipt") })),
+    })
+    .await;
+    let (folder, poll) = (tempfile::tempdir().unwrap(), call("eth_getTransactionReceipt", "0x1"));
+    let path = folder.path().join("c.json");
+    record(&server, &path, RecordMode::Replace, &vec![poll.clone(); 3]).await.finish().unwrap();
+
+    let answers: Vec<_> = Player::open(&path).unwrap().batch(&vec![poll; 4]).await.into_iter().map(value).collect();
+    assert_eq!(answers, [Value::Null, Value::Null, "receipt".into(), "receipt".into()]);
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[tokio::test]
+async fn a_guess_is_not_recorded() {
+    let (server, folder) = (scripted(|_, request| echo(request)).await, tempfile::tempdir().unwrap());
+    let calls = [call("echo", 1), call("echo", 2).with_intent(Intent::Guess)];
+    assert_eq!(record(&server, &folder.path().join("c.json"), RecordMode::Replace, &calls).await.finish().unwrap(), 1);
+}
+
+#[tokio::test]
+async fn an_unchanged_answer_keeps_its_date() {
+    let (server, folder) = (scripted(|_, request| echo(request)).await, tempfile::tempdir().unwrap());
+    let path = folder.path().join("c.json");
+    let old = r#"{"format":"chaintape-cassette","version":1,"interactions":[
+{"request":{"method":"echo","params":[1]},"response":{"result":1},"recorded_at":"2020-01-01T00:00:00Z"},
+{"request":{"method":"echo","params":[2]},"response":{"result":0},"recorded_at":"2020-01-01T00:00:00Z"}
+]}"#;
+    fs::write(&path, old).unwrap();
+    record(&server, &path, RecordMode::Replace, &[call("echo", 2), call("echo", 1)]).await.finish().unwrap();
+    let new = fs::read_to_string(&path).unwrap();
+    assert_eq!(new.lines().nth(1), old.lines().nth(1));
+    assert_eq!(new.matches("2020").count(), 1);
+}
+
+#[tokio::test]
+async fn an_unfinished_recording_changes_nothing_and_can_be_continued() {
+    let (server, folder) = (scripted(|_, request| echo(request)).await, tempfile::tempdir().unwrap());
+    let path = folder.path().join("c.json");
+    record(&server, &path, RecordMode::Replace, &[call("echo", 1)]).await.finish().unwrap();
+    let good = fs::read(&path).unwrap();
+
+    drop(record(&server, &path, RecordMode::Replace, &[call("echo", 2)]).await);
+    assert_eq!(fs::read(&path).unwrap(), good);
+    // A kill can tear the last line.
+    let partial = folder.path().join("c.json.partial");
+    fs::write(&partial, fs::read_to_string(&partial).unwrap() + r#"{"request":{"meth"#).unwrap();
+    drop(record(&server, &path, RecordMode::Append, &[call("echo", 3)]).await);
+
+    record(&server, &path, RecordMode::Append, &[1, 2, 3, 4].map(|number| call("echo", number)))
+        .await
+        .finish()
+        .unwrap();
+    assert_eq!(requests(&server).await, 4);
+    for number in 1..=4 {
+        assert!(replays(&path, number).await);
+    }
+    assert!(!partial.exists());
+
+    record(&server, &path, RecordMode::Replace, &[call("echo", 5)]).await.finish().unwrap();
+    assert!(replays(&path, 5).await && !replays(&path, 1).await);
+}
+
+#[tokio::test]
+async fn a_second_writer_is_refused() {
+    let (server, folder) = (scripted(|_, request| echo(request)).await, tempfile::tempdir().unwrap());
+    let path = folder.path().join("c.json");
+    let first = record(&server, &path, RecordMode::Replace, &[call("echo", 1)]).await;
+    let second = Recorder::start(live(&server.uri()), &path, RecordMode::Replace).await;
+    assert!(matches!(second, Err(CassetteError::Locked(_))));
+    first.finish().unwrap();
+    assert!(replays(&path, 1).await);
+}
+
+#[tokio::test]
+async fn another_chain_is_not_appended() {
+    let server =
+        scripted(|count, request| answering(request, |_| json!({ "result": format!("{:#x}", count + 1) }))).await;
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("c.json");
+    record(&server, &path, RecordMode::Replace, &[RpcCall::new("eth_chainId", json!([]))]).await.finish().unwrap();
+    let error = Recorder::start(live(&server.uri()), &path, RecordMode::Append).await.unwrap_err();
+    assert!(matches!(error, CassetteError::WrongChain { .. }), "{error}");
+}
