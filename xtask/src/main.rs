@@ -31,14 +31,21 @@ fn main() -> Result<()> {
     match chore {
         Chore::E2e { shared, filter } => {
             let shared = Shared::at(&shared)?.path("");
+            let everything = ["--locked", "--workspace", "--all-features"];
+            run(cargo().args(["test", "--no-run"]).args(everything))?;
             run(cargo()
-                .args(["test", "--locked", "--workspace", "--test", "e2e", "--"])
+                .args(["test", "--test", "e2e"])
+                .args(everything)
+                .arg("--")
                 .args(filter)
                 .env(SHARED_VARIABLE, shared))
         }
         Chore::Fixtures => fixtures::regenerate(),
-        Chore::Lint => run(Command::new(tools::foundry("forge"))
-            .args(["fmt", "--check"])
-            .current_dir(root().join("fixtures/contracts"))),
+        Chore::Lint => {
+            for project in ["fixtures/contracts", "crates/cli/tests/e2e/clients"] {
+                run(Command::new(tools::foundry("forge")).args(["fmt", "--check"]).current_dir(root().join(project)))?;
+            }
+            run(Command::new(tools::npm_bin("oxlint")).args(["--deny-warnings", "crates"]).current_dir(root()))
+        }
     }
 }

@@ -220,9 +220,18 @@ impl Walk {
         };
         {
             let mut replays = pin!(busy.map(spawn).buffered(self.in_flight));
-            let mut failures_in_a_row = 0;
+            let (mut failures_in_a_row, mut previous) = (0, None::<(u64, B256)>);
             while let Some((result, Step { number, callers, .. })) = replays.next().await {
-                let problem = problem_of(&result, only.is_none());
+                let mut problem = problem_of(&result, only.is_none());
+                let header = result.as_ref().ok().map(|replay| &replay.block.header);
+                if header
+                    .zip(previous)
+                    .is_some_and(|(header, (before, hash))| before + 1 == number && header.parent_hash != hash)
+                {
+                    let reason = "it does not follow the block before it, so they are of two histories".into();
+                    problem = Some(Problem { cause: GapCause::Unavailable, reason, is_fatal: false });
+                }
+                previous = header.map(|header| (number, header.hash));
                 if let Ok(replay) = result {
                     self.coverage.note_rules(&replay.rules);
                     let found = collector.collect(replay);

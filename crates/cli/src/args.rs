@@ -36,8 +36,16 @@ pub(crate) fn number(text: &str) -> Result<u64, String> {
     parsed.map_err(|_| "expected a whole number below 2^64".into())
 }
 
+/// A file. A URL in its place would be printed, key and all, by every message about the file.
+pub(crate) fn file(text: &str) -> Result<PathBuf, String> {
+    if text.contains("://") { Err("expected a file, not a URL".into()) } else { Ok(text.into()) }
+}
+
 fn positive(text: &str) -> Result<f64, String> {
-    text.parse().ok().filter(|value| (0.001..=1e9).contains(value)).ok_or_else(|| "expected a number above 0".into())
+    text.parse()
+        .ok()
+        .filter(|value| (0.001..=1e9).contains(value))
+        .ok_or_else(|| "expected a number from 0.001 to 1000000000".into())
 }
 
 #[derive(Args)]
@@ -126,6 +134,21 @@ impl ProviderArgs {
     }
 }
 
+#[derive(Args)]
+pub(crate) struct UpstreamArgs {
+    /// The service: a node, an explorer, a GraphQL server
+    #[arg(long, value_name = "URL", env = "RPC_URL", hide_env_values = true)]
+    upstream: String,
+    #[command(flatten)]
+    provider: ProviderArgs,
+}
+
+impl UpstreamArgs {
+    pub(crate) fn connect(&self) -> Result<Arc<LiveTransport>, Problem> {
+        self.provider.connect("--upstream", &self.upstream)
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Mode {
     /// Answer from the cassette, and open no connection
@@ -143,7 +166,7 @@ pub(crate) struct SourceArgs {
     #[arg(long, value_name = "URL", env = "RPC_URL", hide_env_values = true)]
     rpc_url: Option<String>,
     /// The cassette to replay or record
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = file)]
     cassette: Option<PathBuf>,
     /// Where answers come from [default: fixture with --cassette, else live]
     #[arg(long, ignore_case = true)]
@@ -175,7 +198,12 @@ impl SourceArgs {
         };
         Ok(match mode {
             Mode::Fixture => Source::Fixture { cassette: cassette()? },
-            Mode::Live => Source::Live { upstream: upstream()? },
+            Mode::Live => {
+                self.cassette
+                    .iter()
+                    .for_each(|cassette| tracing::warn!("--mode live neither reads nor writes {}", cassette.display()));
+                Source::Live { upstream: upstream()? }
+            }
             Mode::Record => {
                 let mode = if self.append { RecordMode::Append } else { RecordMode::Replace };
                 Source::Record { cassette: cassette()?, upstream: upstream()?, mode }

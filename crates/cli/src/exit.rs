@@ -23,6 +23,8 @@ pub(crate) enum Exit {
     Usage,
     NothingChecked,
     Incomplete,
+    /// The code of the user's own command.
+    Passed(u8),
 }
 
 impl From<Exit> for ExitCode {
@@ -33,6 +35,7 @@ impl From<Exit> for ExitCode {
             Exit::Usage => 2,
             Exit::NothingChecked => 3,
             Exit::Incomplete => 4,
+            Exit::Passed(code) => code,
         })
     }
 }

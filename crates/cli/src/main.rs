@@ -1,6 +1,7 @@
 //! The `chaintape` command. Only this crate prints, colours and picks exit codes.
 
 mod args;
+mod child;
 mod commands;
 mod exit;
 mod terminal;
@@ -8,7 +9,10 @@ mod terminal;
 use std::{env, process::ExitCode};
 
 use chaintape_core::Endpoint;
-use clap::{Parser, Subcommand};
+use clap::{
+    Parser, Subcommand,
+    error::{ContextKind, ErrorKind},
+};
 
 use crate::{
     args::Common,
@@ -29,6 +33,8 @@ struct Cli {
 enum Command {
     Backtest(commands::backtest::Args),
     Replay(commands::replay::Args),
+    #[command(subcommand)]
+    Vcr(commands::vcr::Command),
 }
 
 fn main() -> ExitCode {
@@ -50,6 +56,7 @@ fn main() -> ExitCode {
 async fn run(Cli { command, common }: Cli) -> Result<Exit, Problem> {
     match command {
         Command::Backtest(args) => commands::backtest::run(args, &common).await,
+        Command::Vcr(command) => commands::vcr::run(command, &common).await,
         Command::Replay(args) => commands::replay::run(args, &common).await,
     }
 }
@@ -63,6 +70,13 @@ fn report_usage(error: &clap::Error) -> Exit {
         Ok(endpoint) => text.replace(&url, &endpoint.to_string()),
         Err(_) => text,
     });
+    // The value of a header whose quotes were forgotten.
+    let stray = error.get(ContextKind::InvalidArg).map(ToString::to_string).filter(|stray| {
+        error.kind() == ErrorKind::UnknownArgument
+            && !stray.starts_with('-')
+            && env::args_os().any(|argument| argument == "--header")
+    });
+    let scrubbed = stray.map_or(scrubbed.clone(), |stray| scrubbed.replace(&format!("'{stray}'"), "after --header"));
     if scrubbed == text {
         let _ = error.print();
     } else {

@@ -13,4 +13,4 @@
 
 mod source;
 
-pub use source::{Connection, Recording, Source};
+pub use source::{Connection, Recording, Source, client_environment};

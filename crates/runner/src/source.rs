@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use chaintape_backtest::{Coverage, GapCause};
+use chaintape_backtest::{Conclusion, Coverage, GapCause};
 use chaintape_core::{EvmHistory, Transport};
 use chaintape_fetchers::RpcHistory;
 use chaintape_vcr::{CassetteError, LiveTransport, Player, RecordMode, Recorder};
@@ -93,12 +93,23 @@ impl Connection {
 
     /// Ends the recording of a replay or backtest.
     ///
-    /// One that is incomplete although the node answered, such as a divergence, is worth keeping to look into. But it
+    /// One that checked nothing, or is incomplete although the node answered, is worth keeping to look into. But it
     /// never replaces a file.
-    pub fn close_after(self, coverage: &Coverage, is_complete: bool) -> Result<Option<Recording>, CassetteError> {
+    pub fn close_after(
+        self,
+        coverage: &Coverage,
+        is_complete: bool,
+        conclusion: Conclusion,
+    ) -> Result<Option<Recording>, CassetteError> {
         let node_answered =
             coverage.gaps.iter().all(|gap| matches!(gap.cause, GapCause::Diverged | GapCause::Unsupported));
-        let is_new = self.recorder.as_ref().is_some_and(|recorder| !recorder.path().exists());
-        self.close(is_complete || (node_answered && is_new))
+        let loses_nothing = self.recorder.as_ref().is_some_and(|recorder| !recorder.would_replace());
+        self.close((is_complete && conclusion != Conclusion::NothingChecked) || (node_answered && loses_nothing))
     }
+}
+
+/// The variables that point a client at a proxy.
+pub fn client_environment(url: &str) -> [(&'static str, &str); 3] {
+    // What Foundry took from its own cache would be missing from the cassette.
+    [("RPC_URL", url), ("ETH_RPC_URL", url), ("FOUNDRY_NO_STORAGE_CACHING", "true")]
 }

@@ -1,27 +1,39 @@
 //! Record blockchain traffic once, and replay it offline.
 //!
-//! This crate has the three [`Transport`](chaintape_core::Transport)s: [`LiveTransport`] talks to a service,
-//! [`Recorder`] writes what passes into a [`Cassette`], and [`Player`] answers from one. It knows nothing of the
-//! EVM.
+//! [`VcrProxy`] serves a cassette to any client over loopback:
 //!
 //! ```no_run
-//! use chaintape_core::{RpcCall, Transport};
-//! use chaintape_vcr::Player;
-//!
-//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-//! let player = Player::open("fixtures/vault.vcr.json")?;
-//! let chain_id = player.call(RpcCall::new("eth_chainId", serde_json::json!([]))).await?;
+//! # async fn example() -> Result<(), chaintape_vcr::VcrError> {
+//! let proxy = chaintape_vcr::VcrProxy::replay("fixtures/swap.vcr.json").await?;
+//! let url = proxy.url(); // for the client under test
+//! proxy.finish().await?; // fails if anything was missing
 //! # Ok(()) }
 //! ```
+//!
+//! [`Vcr`] does the same in process, and with the features `alloy` and `ethers` is a transport for their providers.
+//!
+//! Below them are three [`Transport`](chaintape_core::Transport)s: [`LiveTransport`] talks to a service, [`Recorder`]
+//! writes what passes into a [`Cassette`], and [`Player`] answers from one. Nothing here executes transactions.
 
+mod accounts;
 mod cassette;
+mod check;
+mod clients;
 mod journal;
+mod jsonrpc;
 mod live;
 mod methods;
 mod player;
+mod proxy;
 mod recorder;
+mod vcr;
 
-pub use cassette::{Cassette, CassetteError, FORMAT_VERSION, Request, Response};
+pub use cassette::{Cassette, CassetteError, Difference, FORMAT_VERSION, Request, Response};
+pub use check::{CheckReport, Stale, Unanswered, check};
+#[cfg(feature = "ethers")]
+pub use clients::EthersError;
 pub use live::{LiveOptions, LiveTransport};
 pub use player::Player;
+pub use proxy::VcrProxy;
 pub use recorder::{RecordMode, Recorder};
+pub use vcr::{Lapse, Vcr, VcrError};

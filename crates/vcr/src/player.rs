@@ -1,13 +1,17 @@
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     path::{Path, PathBuf},
+    sync::OnceLock,
 };
 
 use async_trait::async_trait;
-use chaintape_core::{FactSource, HttpRequest, HttpResponse, Intent, RpcCall, RpcResult, Transport, TransportError};
+use chaintape_core::{
+    ErrorClass, FactSource, HttpRequest, HttpResponse, Intent, REDACTED, RpcCall, RpcReply, RpcResult, Transport,
+    TransportError,
+};
 use parking_lot::Mutex;
 
-use crate::{Cassette, CassetteError, Request, Response, cassette::Sendable};
+use crate::{Cassette, CassetteError, Request, Response, accounts, cassette::Sendable, journal::Journal};
 
 /// A transport that answers from a cassette and opens no connection.
 ///
@@ -17,13 +21,31 @@ pub struct Player {
     path: PathBuf,
     cassette: Cassette,
     times_asked: Mutex<HashMap<Request, usize>>,
+    /// The places in paths at which a key was taken out.
+    key_segments: OnceLock<BTreeSet<usize>>,
+    info_refusal: OnceLock<Option<Request>>,
+    lock: Option<Journal>,
 }
 
 impl Player {
     /// Loads the cassette at `path`.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, CassetteError> {
         let path = path.as_ref();
-        Ok(Self { path: path.to_owned(), cassette: Cassette::load(path)?, times_asked: Mutex::default() })
+        let (times_asked, key_segments, info_refusal) = Default::default();
+        Ok(Self {
+            path: path.to_owned(),
+            cassette: Cassette::load(path)?,
+            times_asked,
+            key_segments,
+            info_refusal,
+            lock: None,
+        })
+    }
+
+    /// Loads the cassette and keeps recorders off it, so that it can be [pruned](Self::prune).
+    pub fn open_to_prune(path: impl AsRef<Path>) -> Result<Self, CassetteError> {
+        let lock = path.as_ref().exists().then(|| Journal::lock(path.as_ref())).transpose()?;
+        Ok(Self { lock, ..Self::open(path)? })
     }
 
     /// The cassette.
@@ -31,21 +53,83 @@ impl Player {
         &self.cassette
     }
 
-    fn play(&self, request: &Request) -> Result<Response, TransportError> {
+    /// How many of the recorded requests have given an answer.
+    pub fn used(&self) -> usize {
+        self.times_asked.lock().len()
+    }
+
+    /// Writes the cassette again with only the requests that have given an answer.
+    pub fn prune(&self) -> Result<(), CassetteError> {
+        let _lock = self.lock.is_none().then(|| Journal::lock(&self.path)).transpose()?;
+        let (mut cassette, used) = (Cassette::load(&self.path)?, self.times_asked.lock());
+        cassette.retain(|request| used.contains_key(request));
+        cassette.save(&self.path)
+    }
+
+    /// The request's next answer, if it is recorded.
+    fn play(&self, request: &Request) -> Option<Result<Response, TransportError>> {
+        if self.cassette.answer_count(request) == 0 {
+            return None;
+        }
         let earlier = {
             let mut times_asked = self.times_asked.lock();
             let times = times_asked.entry(request.clone()).or_default();
             std::mem::replace(times, *times + 1)
         };
-        self.answer(request, earlier)
+        Some(self.answer(request, earlier))
     }
 
     fn answer(&self, request: &Request, earlier: usize) -> Result<Response, TransportError> {
         match self.cassette.answer(request, earlier) {
             Ok(Some(response)) => Ok(response),
-            Ok(None) => Err(TransportError::Miss { cassette: self.path.clone(), request: request.to_string() }),
+            Ok(None) => Err(self.miss(request)),
             Err(error) => Err(TransportError::Cassette(format!("cannot read {}: {error}", self.path.display()))),
         }
+    }
+
+    fn miss(&self, request: &Request) -> TransportError {
+        TransportError::Miss { cassette: self.path.clone(), request: request.to_string() }
+    }
+
+    fn play_call(&self, call: &RpcCall) -> RpcResult {
+        let request = key_of(call)?;
+        let play = |call: &RpcCall| self.play(&key_of(call).ok()?).map(|response| rpc_reply(response?));
+        self.play(&request)
+            .map(|response| rpc_reply(response?))
+            .or_else(|| self.without_key(&call.path).find_map(|path| play(&RpcCall { path, ..call.clone() })))
+            .or_else(|| {
+                accounts::derive(call, &|call| play(call)?.ok()?.into_result().ok())
+                    .map(|result| Ok(RpcReply::Result(result)))
+            })
+            .or_else(|| self.play(self.refusal_of(call)?).map(|response| rpc_reply(response?)))
+            .unwrap_or_else(|| Err(self.miss(&request)))
+    }
+
+    /// `path` with its key taken out, for each place where the recording had one.
+    fn without_key<'a>(&'a self, path: &'a str) -> impl Iterator<Item = String> + 'a {
+        let places = self.key_segments.get_or_init(|| {
+            let redacted = self.cassette.requests().filter(|request| request.as_str().contains(REDACTED));
+            let paths = redacted.filter_map(|request| match request.to_sendable().ok()? {
+                Sendable::Rpc(RpcCall { path, .. }) | Sendable::Http(HttpRequest { path, .. }) => Some(path),
+            });
+            paths.filter_map(|path| path.split(['/', '?']).position(|segment| segment == REDACTED)).collect()
+        });
+        let (path, query) = path.split_once('?').unwrap_or((path, ""));
+        places.iter().filter_map(move |&place| {
+            let mut segments: Vec<_> = path.split('/').collect();
+            *segments.get_mut(place)? = REDACTED;
+            Some(format!("{}?{query}", segments.join("/")))
+        })
+    }
+
+    /// The node's word that it lacks `eth_getAccountInfo`, which holds for every account.
+    fn refusal_of(&self, call: &RpcCall) -> Option<&Request> {
+        let is_refusal = |request: &&Request| {
+            request.rpc_method() == Some(accounts::INFO)
+                && matches!(self.answer(request, 0), Ok(Response::Rpc(RpcReply::Error(error))) if error.class() == ErrorClass::MethodMissing)
+        };
+        let refusal = self.info_refusal.get_or_init(|| self.cassette.requests().filter(is_refusal).min().cloned());
+        refusal.as_ref().filter(|_| call.method == accounts::INFO)
     }
 }
 
@@ -72,14 +156,17 @@ pub(crate) fn http_response(response: Response) -> Result<HttpResponse, Transpor
 impl Transport for Player {
     async fn batch(&self, calls: &[RpcCall]) -> Vec<RpcResult> {
         let answer = |call: &RpcCall| match call.intent {
-            Intent::Verbatim => rpc_reply(self.play(&key_of(call)?)?),
+            Intent::Verbatim => self.play_call(call),
             Intent::Needed | Intent::Guess => self.recall(call),
         };
         calls.iter().map(answer).collect()
     }
 
     async fn http(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError> {
-        http_response(self.play(&Request::of_http(request))?)
+        let key = Request::of_http(request);
+        let keyless = |path| self.play(&Request::of_http(&HttpRequest { path, ..request.clone() }));
+        let response = self.play(&key).or_else(|| self.without_key(&request.path).find_map(keyless));
+        http_response(response.unwrap_or_else(|| Err(self.miss(&key)))?)
     }
 
     fn fact_source(&self) -> Option<&dyn FactSource> {

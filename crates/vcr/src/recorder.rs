@@ -1,6 +1,8 @@
 use std::{
     collections::HashMap,
-    fmt, io,
+    fmt,
+    fs::File,
+    io::{self, Read},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -12,11 +14,11 @@ use chaintape_core::{
 };
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     Cassette, CassetteError, LiveTransport, Request, Response,
-    cassette::request_secrets,
+    cassette::{FORMAT_NAME, Sendable, request_secrets},
     journal::Journal,
     player::{http_response, key_of, rpc_reply},
 };
@@ -65,7 +67,7 @@ impl Recorder {
         let earlier = match Cassette::load(path) {
             Ok(cassette) => cassette,
             Err(CassetteError::Missing(_)) => Cassette::default(),
-            Err(CassetteError::Invalid { .. }) if mode == RecordMode::Replace && path.is_file() => Cassette::default(),
+            Err(CassetteError::Invalid { .. }) if may_replace(path, mode) => Cassette::default(),
             Err(error) => return Err(error),
         };
         let resumed = match mode {
@@ -77,6 +79,7 @@ impl Recorder {
             Tape { fresh: Cassette::default(), journal: Some(journal), times_asked: HashMap::new(), failure: None };
         let recorder = Self { live, path: path.to_owned(), mode, earlier, resumed, tape: Mutex::new(tape) };
         recorder.check_chain().await?;
+        recorder.check_history().await?;
         Ok(recorder)
     }
 
@@ -96,9 +99,51 @@ impl Recorder {
         Ok(())
     }
 
+    /// Refuses to add to a history that the node no longer has. A block's hash vouches for all before it.
+    async fn check_history(&self) -> Result<(), CassetteError> {
+        let hash = |block: &RawJson| {
+            block.decode::<Value>().ok().and_then(|block| Some(block["hash"].as_str()?.to_lowercase()))
+        };
+        for source in [&self.resumed, &self.earlier].into_iter().filter(|_| self.mode == RecordMode::Append) {
+            let blocks = source.requests().filter(|request| request.rpc_method() == Some("eth_getBlockByNumber"));
+            let mut blocks: Vec<_> = blocks
+                .filter_map(|request| {
+                    let Sendable::Rpc(call) = request.to_sendable().ok()? else { return None };
+                    let number =
+                        u64::from_str_radix(call.params.decode::<Value>().ok()?[0].as_str()?.strip_prefix("0x")?, 16)
+                            .ok()?;
+                    Some((number, request, call))
+                })
+                .collect();
+            blocks.sort_unstable_by_key(|(number, ..)| *number);
+            let newest =
+                blocks.into_iter().rev().find_map(|(number, request, call)| match source.answer(request, usize::MAX) {
+                    Ok(Some(Response::Rpc(RpcReply::Result(block)))) => Some((number, hash(&block)?, call)),
+                    _ => None,
+                });
+            if let Some((block, recorded, call)) = newest
+                && let Ok(RpcReply::Result(live)) = self.live.call(call.with_intent(Intent::Needed)).await
+                && hash(&live) != Some(recorded)
+            {
+                return Err(CassetteError::OtherHistory { path: self.path.clone(), block });
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether it would replace a file, and not only add to one.
+    pub fn would_replace(&self) -> bool {
+        self.mode == RecordMode::Replace && self.path.exists()
+    }
+
     /// The cassette's file.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Whether nothing new has been recorded.
+    pub fn is_empty(&self) -> bool {
+        self.tape.lock().fresh.is_empty()
     }
 
     /// Writes the cassette and returns the number of requests in it. Later answers are not recorded.
@@ -184,8 +229,19 @@ impl Recorder {
 
     fn scrubbed(&self, request: Request, path: &str, headers: &Headers) -> Request {
         let own: Secrets = request_secrets(path, headers);
-        request.scrubbed(self.live.secrets()).scrubbed(&own)
+        self.without_keys(request).scrubbed(&own)
     }
+
+    pub(crate) fn without_keys(&self, request: Request) -> Request {
+        request.scrubbed(self.live.secrets())
+    }
+}
+
+/// Whether a file that does not load is empty or a damaged cassette, and not something else that the user has.
+fn may_replace(path: &Path, mode: RecordMode) -> bool {
+    let mut start = Vec::new();
+    File::open(path).and_then(|file| file.take(256).read_to_end(&mut start)).is_ok()
+        && (start.is_empty() || (mode == RecordMode::Replace && String::from_utf8_lossy(&start).contains(FORMAT_NAME)))
 }
 
 #[async_trait]

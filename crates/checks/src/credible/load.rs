@@ -43,6 +43,8 @@ pub enum LoadError {
     NoTriggers,
     #[error("the assertion registers {0}, which chaintape does not support")]
     UnsupportedTrigger(String),
+    #[error("the assertion registers the function {0}, which it does not have")]
+    AbsentFunction(Selector),
     #[error("the assertion registers no function `{wanted}`; it has {}", registered.join(", "))]
     NoSuchFunction { wanted: String, registered: Vec<String> },
 }
@@ -90,6 +92,16 @@ impl Assertion {
             abi: config.abi.clone(),
             gas_limit: config.gas_limit,
         };
+        let is_absent = |selector: &Selector| {
+            abi.is_some_and(|abi| {
+                abi.fallback.is_none()
+                    && abi.functions().next().is_some()
+                    && abi.functions().all(|function| function.selector() != *selector)
+            })
+        };
+        if let Some(absent) = assertion.triggers.iter().map(|(function, _)| *function).find(is_absent) {
+            return Err(LoadError::AbsentFunction(absent));
+        }
         if let Some(wanted) = &config.selector {
             let (registered, selector) = (assertion.functions(), selector_named(wanted));
             assertion.triggers.retain(|(function, _)| *function == selector);

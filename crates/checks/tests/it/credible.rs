@@ -171,6 +171,7 @@ fn each_function_runs_once_and_one_can_be_chosen() {
 fn bytecode_that_is_no_assertion_is_refused() {
     let refusal = |name, arguments: &[&str]| load(&config(name, arguments)).unwrap_err().to_string();
     assert!(refusal("Probe", &[]).contains("triggers() failed"));
+    assert!(refusal("Endings", &[LEGACY, "nothing"]).contains("which it does not have"));
     assert!(refusal("RegistersTwoSpecs", &[]).contains("registered already"));
     assert!(refusal("Endings", &["3", "message"]).contains("no such assertion spec"));
     assert!(

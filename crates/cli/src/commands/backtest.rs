@@ -75,7 +75,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         let bar = BlockBar::new(common);
         backtest(connection.history(), &config, &|progress| bar.show(progress)).await.map_err(Problem::usage)?
     };
-    let recording = connection.close_after(&report.coverage, report.is_complete());
+    let recording = connection.close_after(&report.coverage, report.is_complete(), report.conclusion());
     if common.json {
         output_json(&Document::new(report.conclusion(), &report))?;
     } else {

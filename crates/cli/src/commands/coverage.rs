@@ -70,7 +70,7 @@ pub(super) fn advise(coverage: &Coverage, has_other_misses: bool, recording: Opt
         }
         Some(Recording::Abandoned { cassette }) => {
             note(format_args!(
-                "{} was not written, as the run is incomplete; --append continues from what was fetched",
+                "{} was not written, as the run is incomplete or checked nothing; --append continues from what was fetched",
                 cassette.display()
             ));
         }

@@ -37,7 +37,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         replay(connection.history(), &span, &args.chain.options(common), args.trace, &|progress| bar.show(progress))
             .await
     };
-    let recording = connection.close_after(&report.coverage, report.coverage.gaps.is_empty());
+    let recording = connection.close_after(&report.coverage, report.coverage.gaps.is_empty(), report.conclusion());
     if common.json {
         output_json(&Document::new(report.conclusion(), &report))?;
     } else {

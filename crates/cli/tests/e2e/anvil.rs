@@ -70,3 +70,28 @@ fn blocks_that_traces_rule_out_are_not_fetched_and_replay_from_the_cassette() {
         2
     );
 }
+
+#[test]
+fn a_good_cassette_is_neither_joined_to_another_history_nor_replaced_by_an_empty_run() {
+    let (anvil, folder) = (Anvil::start(&[]).unwrap(), tempfile::tempdir().unwrap());
+    let vault = anvil.deploy("Vault").unwrap();
+    let deposit =
+        |amount| anvil.mine(&[Tx::call(1, &vault, "deposit(address)", &[&vault]).unwrap().paying(amount)]).unwrap();
+    let snapshot = anvil.rpc("evm_snapshot", serde_json::json!([])).unwrap();
+    deposit(1);
+    let cassette = folder.path().join("c.json");
+    let record = format!(
+        "backtest --assertion fixtures/artifacts/VaultSolvency.json --mode record --rpc-url {} --cassette {} --from-block 2",
+        anvil.url,
+        word(&cassette)
+    );
+    chaintape(&format!("{record} --to-block 2 --target {vault}")).exits(0);
+    let good = std::fs::read(&cassette).unwrap();
+    chaintape(&format!("{record} --to-block 2 --target {}", anvil.accounts[5])).exits(3);
+
+    anvil.rpc("evm_revert", serde_json::json!([snapshot])).unwrap();
+    deposit(2);
+    deposit(3);
+    chaintape(&format!("{record} --to-block 3 --target {vault} --append")).exits(2).says("is not the node's");
+    assert!(std::fs::read(&cassette).unwrap() == good);
+}

@@ -5,6 +5,7 @@ mod anvil;
 mod common;
 mod dex_chain;
 mod mainnet;
+mod vcr;
 
 use xtask::Shared;
 

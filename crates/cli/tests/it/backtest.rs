@@ -81,6 +81,8 @@ fn a_failed_recording_keeps_the_cassette_and_shows_no_key() {
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
 
     run(line("backtest --help").env("RPC_URL", &url)).exits(0).never_says("CANARY");
+    chaintape(&format!("replay --cassette {url}")).exits(2).never_says("CANARY");
+    chaintape("replay --header Authorization: CANARY").exits(2).never_says("CANARY");
     chaintape(&format!("replay {url}")).exits(2).never_says("CANARY");
     chaintape("replay --from-block 1 --to-block 1 --rpc-url ws://localhost/CANARY").exits(2).never_says("CANARY");
 }

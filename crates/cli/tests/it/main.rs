@@ -3,3 +3,4 @@
 mod backtest;
 #[path = "../common/mod.rs"]
 mod common;
+mod vcr;

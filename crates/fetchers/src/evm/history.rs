@@ -74,8 +74,11 @@ impl EvmHistory for RpcHistory {
             return Ok(None);
         }
         let call = facts::header(number);
-        let header = decode::<Option<Hashed>>(&call, &self.ask(&call).await?)?;
-        header.map(|header| Some(header.hash)).ok_or(HistoryError::NoSuchBlock(number))
+        let header = self.ask(&call).await?;
+        let hash = decode::<Option<Hashed>>(&call, &header)?.ok_or(HistoryError::NoSuchBlock(number))?.hash;
+        // It ties a recording to one history, so that another is not appended to it.
+        self.keep(&call, &header);
+        Ok(Some(hash))
     }
 
     async fn block(&self, number: u64) -> Result<Block, HistoryError> {

@@ -2,6 +2,7 @@
 
 mod bodies;
 mod canonical;
+mod difference;
 mod read;
 mod request;
 mod response;
@@ -17,16 +18,16 @@ use chaintape_core::fs::FileError;
 use jiff::Timestamp;
 
 use self::bodies::{Bodies, Body};
+pub use self::{difference::Difference, request::Request, response::Response};
 pub(crate) use self::{
     read::LineReader,
     request::{Sendable, request_secrets},
     write::LineWriter,
 };
-pub use self::{request::Request, response::Response};
 
 /// The version of the format that this release writes. It reads every version up to this one.
 pub const FORMAT_VERSION: u32 = 1;
-const FORMAT_NAME: &str = "chaintape-cassette";
+pub(crate) const FORMAT_NAME: &str = "chaintape-cassette";
 
 /// The largest body of a request or response.
 pub(crate) const MAX_BODY_BYTES: usize = 256 << 20;
@@ -46,6 +47,8 @@ pub enum CassetteError {
     Locked(PathBuf),
     #[error("{} was recorded on chain {recorded}, but the node is on chain {live}", path.display())]
     WrongChain { path: PathBuf, recorded: String, live: String },
+    #[error("block {block} in {} is not the node's, as after a reorg or a restart; record it afresh, without appending", path.display())]
+    OtherHistory { path: PathBuf, block: u64 },
 }
 
 /// Recorded requests, each with its answers in the order that they were given.
@@ -106,6 +109,19 @@ impl Cassette {
 
     fn push_body(&mut self, request: Request, body: Body, recorded_at: Timestamp) {
         self.answers.entry(request).or_insert_with(|| Vec::with_capacity(1)).push(Answer { body, recorded_at });
+    }
+
+    /// The recorded request that is most like `request`, and where the two first differ.
+    pub fn nearest(&self, request: &Request) -> Option<(&Request, Option<Difference>)> {
+        let asked = request.as_str().as_bytes();
+        let likeness = |recorded: &&Request| {
+            let text = recorded.as_str().as_bytes();
+            let start = asked.iter().zip(text).take_while(|(a, b)| a == b).count();
+            let end = asked[start..].iter().rev().zip(text[start..].iter().rev()).take_while(|(a, b)| a == b).count();
+            (recorded.rpc_method() == request.rpc_method(), start + end)
+        };
+        let nearest = self.requests().max_by(|a, b| likeness(a).cmp(&likeness(b)).then_with(|| b.cmp(a)))?;
+        Some((nearest, Difference::first(nearest.as_str(), request.as_str(), &|_| false)))
     }
 
     /// Drops the requests for which `keep` is false.

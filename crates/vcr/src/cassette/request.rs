@@ -85,6 +85,20 @@ impl Request {
         }
     }
 
+    /// The JSON-RPC method, or else the verb and the path without its query.
+    pub fn kind(&self) -> String {
+        match (self.rpc_method(), self.to_sendable()) {
+            (None, Ok(Sendable::Http(request))) => {
+                format!(
+                    "{} /{}",
+                    request.method,
+                    request.path.split('?').next().unwrap_or_default().trim_start_matches('/')
+                )
+            }
+            (method, _) => method.unwrap_or_default().to_owned(),
+        }
+    }
+
     /// The JSON that a cassette holds.
     pub fn as_str(&self) -> &str {
         &self.0

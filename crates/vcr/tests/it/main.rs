@@ -2,5 +2,6 @@
 
 mod cassette;
 mod live;
+mod proxy;
 mod recorder;
 mod upstream;

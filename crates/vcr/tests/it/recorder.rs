@@ -109,3 +109,18 @@ async fn another_chain_is_not_appended() {
     let error = Recorder::start(live(&server.uri()), &path, RecordMode::Append).await.unwrap_err();
     assert!(matches!(error, CassetteError::WrongChain { .. }), "{error}");
 }
+
+#[tokio::test]
+async fn a_file_that_is_no_cassette_is_not_replaced_but_a_damaged_one_is() {
+    let (server, file) = (scripted(|_, request| echo(request)).await, tempfile::NamedTempFile::new().unwrap());
+    for (text, is_replaced) in
+        [("contract Vault {}", false), (r#"{"format":"chaintape-cassette","ver"#, true), ("", true)]
+    {
+        fs::write(&file, text).unwrap();
+        assert_eq!(
+            Recorder::start(live(&server.uri()), &file, RecordMode::Replace).await.is_ok(),
+            is_replaced,
+            "{text}"
+        );
+    }
+}

@@ -1,0 +1,71 @@
+//! Serving a URL to a user's command, or to whoever comes until a signal.
+
+use std::{
+    ffi::OsString,
+    io::{self, IsTerminal},
+    os::unix::process::ExitStatusExt,
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::{
+    process::Command,
+    signal::unix::{self, SignalKind},
+};
+
+use crate::{exit::Problem, terminal::output};
+
+/// SIGINT and SIGTERM, caught from the moment that this exists.
+pub(crate) struct Signals {
+    interrupt: unix::Signal,
+    terminate: unix::Signal,
+}
+
+impl Signals {
+    pub(crate) fn catch() -> Result<Self, Problem> {
+        let catch =
+            |kind| unix::signal(kind).map_err(|error| Problem::incomplete(format!("cannot catch signals: {error}")));
+        Ok(Self { interrupt: catch(SignalKind::interrupt())?, terminate: catch(SignalKind::terminate())? })
+    }
+
+    pub(crate) async fn next(&mut self) -> Signal {
+        tokio::select! {
+            _ = self.interrupt.recv() => Signal::INT,
+            _ = self.terminate.recv() => Signal::TERM,
+        }
+    }
+}
+
+/// Runs `command` against `url` and returns its exit code. With no command, prints the URL and waits for a signal.
+pub(crate) async fn serve(url: &str, command: &[OsString], signals: &mut Signals) -> Result<u8, Problem> {
+    let Some((program, arguments)) = command.split_first() else {
+        output(|out| writeln!(out, "{url}"))?;
+        signals.next().await;
+        return Ok(0);
+    };
+    let with_url = |argument: &OsString| {
+        argument.to_str().map_or_else(|| argument.clone(), |text| text.replace("{rpc_url}", url).into())
+    };
+    let mut command = Command::new(program);
+    command
+        .args(arguments.iter().map(with_url))
+        .envs(chaintape_runner::client_environment(url))
+        .env_remove("RPC_HEADER");
+    let name = program.to_string_lossy();
+    let mut child =
+        command.kill_on_drop(true).spawn().map_err(|error| Problem::usage(format!("cannot run {name}: {error}")))?;
+    loop {
+        tokio::select! {
+            status = child.wait() => {
+                let status = status.map_err(|error| Problem::incomplete(format!("lost {name}: {error}")))?;
+                return Ok(status.code().or(status.signal().map(|signal| 128 + signal)).map_or(1, |code| code as u8));
+            }
+            signal = signals.next() => {
+                // A terminal has sent its Ctrl-C to the command already.
+                let has_it = signal == Signal::INT && io::stdin().is_terminal();
+                if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).filter(|_| !has_it) {
+                    let _ = kill_process(pid, signal);
+                }
+            }
+        }
+    }
+}

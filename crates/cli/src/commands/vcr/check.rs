@@ -1,0 +1,71 @@
+use std::path::PathBuf;
+
+use chaintape_core::text::{count, printable};
+use chaintape_vcr::{Cassette, CheckReport, Unanswered, check};
+use console::style;
+
+use crate::{
+    args::{Common, UpstreamArgs},
+    exit::{Exit, Problem},
+    terminal::{output, output_json},
+};
+
+/// Ask a live service again, and report what in a cassette went stale
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  chaintape vcr check --upstream \"$RPC_URL\" --cassette fork.vcr.json")]
+pub(crate) struct Args {
+    /// The cassette
+    #[arg(long, value_name = "FILE", value_parser = crate::args::file)]
+    cassette: PathBuf,
+    #[command(flatten)]
+    upstream: UpstreamArgs,
+}
+
+pub(super) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
+    let (cassette, upstream) = (Cassette::load(&args.cassette)?, args.upstream.connect()?);
+    let report = check(&cassette, &*upstream).await.unwrap_or_else(|error| CheckReport {
+        unanswered: vec![Unanswered { request: "all".into(), reason: error.to_string() }],
+        ..CheckReport::default()
+    });
+    if common.json {
+        output_json(&report)?;
+    } else {
+        output(|out| {
+            for stale in &report.stale {
+                writeln!(
+                    out,
+                    "{} {}\n    {}",
+                    style("STALE").red().bold(),
+                    printable(&stale.request),
+                    printable(&stale.difference.to_string())
+                )?;
+            }
+            // They tend to share their cause.
+            for Unanswered { request, reason } in
+                report.unanswered.iter().take(if common.verbose > 0 { usize::MAX } else { 1 })
+            {
+                writeln!(
+                    out,
+                    "{} {}\n    {}",
+                    style("UNANSWERED").yellow().bold(),
+                    printable(request),
+                    printable(reason)
+                )?;
+            }
+            let (stale, unanswered) = (report.stale.len(), report.unanswered.len());
+            writeln!(
+                out,
+                "{}: {} fresh, {stale} stale, {unanswered} unanswered, {} ignored",
+                count(cassette.len(), "request"),
+                report.fresh,
+                report.ignored
+            )
+        })?;
+    }
+    Ok(match (report.stale.len(), report.unanswered.len(), report.fresh) {
+        (1.., ..) => Exit::Failed,
+        (_, 1.., _) => Exit::Incomplete,
+        (.., 0) => Exit::NothingChecked,
+        _ => Exit::Success,
+    })
+}

@@ -1,0 +1,204 @@
+//! A [`Vcr`] behind an HTTP server on loopback.
+
+use std::{net::Ipv4Addr, path::Path, sync::Arc};
+
+use axum::{
+    Router,
+    body::{Body, to_bytes},
+    extract::{Request, State},
+    http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header, uri::Authority},
+    response::{IntoResponse, Response},
+    serve::ListenerExt,
+};
+use chaintape_core::{Headers, HttpRequest, HttpResponse, Transport, TransportError};
+use serde_json::json;
+use tokio::{
+    net::TcpListener,
+    sync::{RwLock, oneshot},
+};
+use tower_http::decompression::RequestDecompressionLayer;
+
+use crate::{Vcr, VcrError, cassette::MAX_BODY_BYTES, jsonrpc::Message};
+
+/// Request headers that describe the hop to the proxy, or that would make the answer depend on the client's cache.
+const NOT_FORWARDED: [&str; 16] = [
+    "accept-encoding",
+    "connection",
+    "content-encoding",
+    "content-length",
+    "cookie",
+    "expect",
+    "host",
+    "http2-settings",
+    "if-modified-since",
+    "if-none-match",
+    "keep-alive",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// A server on loopback that records or replays whatever is sent to it: JSON-RPC, REST or GraphQL.
+///
+/// End it with [`finish`](Self::finish). Dropping it discards a recording.
+///
+/// # Panics
+///
+/// If it is dropped unfinished after a request went unanswered, so that a test cannot pass over a miss.
+#[derive(Debug)]
+pub struct VcrProxy {
+    url: String,
+    served: Served,
+    stop: Option<oneshot::Sender<()>>,
+}
+
+#[derive(Debug, Clone)]
+struct Served {
+    vcr: Vcr,
+    /// Each request holds it for reading. The value says whether the proxy has stopped.
+    gate: Arc<RwLock<bool>>,
+}
+
+impl VcrProxy {
+    /// Replays the cassette at `path`, on a free port.
+    pub async fn replay(path: impl AsRef<Path>) -> Result<Self, VcrError> {
+        Self::serve(Vcr::replay(path)?, 0).await
+    }
+
+    /// Records the service at the URL `upstream` to `path`, on a free port.
+    pub async fn record(upstream: &str, path: impl AsRef<Path>) -> Result<Self, VcrError> {
+        Self::serve(Vcr::record(upstream, path).await?, 0).await
+    }
+
+    /// Serves `vcr` on this port, or on a free one if it is 0.
+    pub async fn serve(vcr: Vcr, port: u16) -> Result<Self, VcrError> {
+        let listener =
+            TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(|error| VcrError::Listen(port, error))?;
+        let url = format!("http://{}", listener.local_addr().map_err(|error| VcrError::Listen(port, error))?);
+        let served = Served { vcr, gate: Arc::default() };
+        let router = Router::new().fallback(handle).layer(RequestDecompressionLayer::new()).with_state(served.clone());
+        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+        let (stop, stopped) = oneshot::channel();
+        tokio::spawn(axum::serve(listener, router).with_graceful_shutdown(async { drop(stopped.await) }).into_future());
+        Ok(Self { url, served, stop: Some(stop) })
+    }
+
+    /// Its URL, such as `http://127.0.0.1:41234`.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// Stops serving, waits for the requests under way, and hands back the recording or replay unfinished.
+    pub async fn stop(mut self) -> Vcr {
+        self.stop = None;
+        *self.served.gate.write().await = true;
+        self.served.vcr.clone()
+    }
+
+    /// Stops serving. Fails if any request went unanswered, and otherwise writes a recording.
+    pub async fn finish(self) -> Result<(), VcrError> {
+        self.stop().await.finish()
+    }
+
+    /// Stops serving at once, and leaves the cassette as it was.
+    pub fn abandon(mut self) {
+        self.stop = None;
+        self.served.vcr.abandon();
+    }
+}
+
+impl Drop for VcrProxy {
+    fn drop(&mut self) {
+        if self.stop.is_some() {
+            self.served.vcr.abandon();
+            let lapses = self.served.vcr.lapses();
+            assert!(lapses.is_empty() || std::thread::panicking(), "{}", VcrError::Unanswered(lapses));
+        }
+    }
+}
+
+fn refuse(status: StatusCode, reason: impl std::fmt::Display) -> Response {
+    as_json(status, json!({ "error": format!("chaintape: {reason}") }).to_string())
+}
+
+fn as_json(status: StatusCode, body: String) -> Response {
+    (status, [(header::CONTENT_TYPE, "application/json")], body).into_response()
+}
+
+/// A page can reach loopback directly, which its browser marks, or through a name that it rebinds to loopback.
+fn is_from_a_browser(headers: &HeaderMap) -> bool {
+    let is_loopback = |host: &HeaderValue| {
+        let authority = Authority::try_from(host.as_bytes());
+        authority.is_ok_and(|authority| {
+            ["127.0.0.1", "localhost", "[::1]"].iter().any(|name| authority.host().eq_ignore_ascii_case(name))
+        })
+    };
+    headers.contains_key(header::ORIGIN)
+        || headers.contains_key("sec-fetch-site")
+        || !headers.get(header::HOST).is_none_or(is_loopback)
+}
+
+async fn handle(State(Served { vcr, gate }): State<Served>, request: Request) -> Response {
+    let (parts, body) = request.into_parts();
+    if is_from_a_browser(&parts.headers) {
+        return refuse(
+            StatusCode::FORBIDDEN,
+            "the proxy serves programs on this machine, under its loopback address, and no web page",
+        );
+    }
+    if parts.method == Method::CONNECT || parts.headers.get(header::UPGRADE).is_some_and(|to| to != "h2c") {
+        return refuse(StatusCode::NOT_IMPLEMENTED, "only plain HTTP is recorded, not tunnels or WebSockets");
+    }
+    let Ok(body) = to_bytes(body, MAX_BODY_BYTES).await else {
+        return refuse(
+            StatusCode::BAD_REQUEST,
+            format_args!("the body is damaged, or larger than {} MiB", MAX_BODY_BYTES >> 20),
+        );
+    };
+    let forwarded = parts.headers.iter().filter(|(name, _)| !NOT_FORWARDED.contains(&name.as_str()));
+    let headers =
+        Headers(forwarded.filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.into()))).collect());
+    let path = parts.uri.path_and_query().map_or("", |path| path.as_str());
+    let request = HttpRequest {
+        method: parts.method.to_string(),
+        path: if path == "/" { "" } else { path }.into(),
+        headers,
+        body,
+    };
+
+    let open = gate.read_owned().await;
+    if *open {
+        return refuse(StatusCode::SERVICE_UNAVAILABLE, "the proxy has stopped");
+    }
+    if vcr.player().is_some() {
+        return answer(&vcr, request).await;
+    }
+    // In a task of its own, so that a call is recorded even if its client hangs up.
+    let answering = tokio::spawn(async move { (answer(&vcr, request).await, open).0 });
+    answering.await.unwrap_or_else(|error| refuse(StatusCode::INTERNAL_SERVER_ERROR, error))
+}
+
+async fn answer(vcr: &Vcr, mut request: HttpRequest) -> Response {
+    if let Some(message) = Message::parse(&request.body).filter(|_| request.method == "POST") {
+        request.headers.0.retain(|(name, _)| name != "content-type");
+        return as_json(StatusCode::OK, message.answer(vcr, &request.path, &request.headers).await);
+    }
+    match vcr.http(&request).await {
+        Ok(response) => as_recorded(response),
+        // Not 404 or 5xx, which a client takes for an answer or retries.
+        Err(error @ TransportError::Miss { .. }) => refuse(StatusCode::FAILED_DEPENDENCY, error),
+        Err(error) => refuse(StatusCode::BAD_GATEWAY, error),
+    }
+}
+
+fn as_recorded(HttpResponse { status, headers, body }: HttpResponse) -> Response {
+    let mut response = Response::new(Body::from(body));
+    *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
+    let described = headers.0.iter().filter(|(name, _)| !NOT_FORWARDED.contains(&name.as_str()));
+    let parsed = described
+        .filter_map(|(name, value)| Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?)));
+    response.headers_mut().extend(parsed);
+    response
+}

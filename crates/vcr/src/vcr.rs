@@ -1,0 +1,229 @@
+//! One recording or replay, which remembers what it could not answer.
+
+use std::{
+    collections::BTreeMap,
+    fmt, io,
+    path::Path,
+    sync::{Arc, Once},
+};
+
+use async_trait::async_trait;
+use chaintape_core::{
+    Endpoint, EndpointError, ErrorClass, HttpRequest, HttpResponse, RpcCall, RpcReply, RpcResult, Transport,
+    TransportError,
+    text::{count, printable},
+};
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use crate::{CassetteError, Difference, LiveOptions, LiveTransport, Player, RecordMode, Recorder, Request};
+
+/// Looking for the nearest request reads the whole cassette, so only this many misses get one.
+const MOST_EXPLAINED: usize = 20;
+
+/// A recording or replay for a client that cannot be trusted to report errors.
+///
+/// Whatever it fails to answer makes [`finish`](Self::finish) fail, even if the client carried on. Clones share it.
+#[derive(Debug, Clone)]
+pub struct Vcr(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    deck: Deck,
+    lapses: Mutex<BTreeMap<Request, TransportError>>,
+    pruned_warning: Once,
+}
+
+#[derive(Debug)]
+enum Deck {
+    Playing(Box<Player>),
+    Recording(Box<Recorder>),
+    Passing(Arc<dyn Transport>),
+}
+
+/// A request that got no answer.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Lapse {
+    /// The request.
+    pub request: String,
+    /// Why. `None` for a miss.
+    pub error: Option<String>,
+    /// For a miss, the recorded request that is most like it.
+    pub nearest: Option<String>,
+    /// Where the two differ.
+    pub difference: Option<Difference>,
+}
+
+/// Why a recording or replay failed.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+pub enum VcrError {
+    /// The cassette cannot be used.
+    #[error(transparent)]
+    Cassette(#[from] CassetteError),
+    /// The upstream's URL is not one.
+    #[error("the upstream is {0}")]
+    Endpoint(#[from] EndpointError),
+    /// The upstream cannot be used.
+    #[error(transparent)]
+    Transport(#[from] TransportError),
+    /// The port cannot be had.
+    #[error("cannot listen on 127.0.0.1:{0}: {1}")]
+    Listen(u16, io::Error),
+    /// Requests were missing from the cassette, or the upstream did not answer them.
+    #[error("{}", describe(.0))]
+    Unanswered(Vec<Lapse>),
+}
+
+/// Tests unwrap it, so it reads as it displays.
+impl fmt::Debug for VcrError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+fn describe(lapses: &[Lapse]) -> String {
+    let amount = count(lapses.len(), "request");
+    if let Some(error) = lapses.iter().find_map(|lapse| lapse.error.as_ref()) {
+        return format!("{amount} got no answer: {}", printable(error));
+    }
+    let mut text = format!("{amount} not in the cassette");
+    for lapse in lapses.iter().take(MOST_EXPLAINED) {
+        text += &format!("\n  asked    {}", printable(&lapse.request));
+        text.extend(lapse.nearest.iter().map(|nearest| format!("\n  nearest  {}", printable(nearest))));
+        text.extend(
+            lapse.difference.iter().map(|difference| format!("\n           {}", printable(&difference.to_string()))),
+        );
+    }
+    if lapses.len() > MOST_EXPLAINED { format!("{text}\n  and {} more", lapses.len() - MOST_EXPLAINED) } else { text }
+}
+
+impl Vcr {
+    /// Replays the cassette at `path`.
+    pub fn replay(path: impl AsRef<Path>) -> Result<Self, VcrError> {
+        Ok(Player::open(path)?.into())
+    }
+
+    /// Records the service at the URL `upstream`, to replace the cassette at `path`.
+    pub async fn record(upstream: &str, path: impl AsRef<Path>) -> Result<Self, VcrError> {
+        let live = LiveTransport::new(upstream.parse::<Endpoint>()?, &LiveOptions::default())?;
+        Ok(Recorder::start(Arc::new(live), path, RecordMode::Replace).await?.into())
+    }
+
+    /// Passes requests to any transport, and records nothing itself.
+    pub fn over(transport: Arc<dyn Transport>) -> Self {
+        Self::of(Deck::Passing(transport))
+    }
+
+    fn of(deck: Deck) -> Self {
+        Self(Arc::new(Shared { deck, lapses: Mutex::default(), pruned_warning: Once::new() }))
+    }
+
+    /// The player, if this is a replay.
+    pub fn player(&self) -> Option<&Player> {
+        if let Deck::Playing(player) = &self.0.deck { Some(player) } else { None }
+    }
+
+    /// The recorder, if this is a recording.
+    pub fn recorder(&self) -> Option<&Recorder> {
+        if let Deck::Recording(recorder) = &self.0.deck { Some(recorder) } else { None }
+    }
+
+    fn transport(&self) -> &dyn Transport {
+        match &self.0.deck {
+            Deck::Playing(player) => &**player,
+            Deck::Recording(recorder) => &**recorder,
+            Deck::Passing(transport) => &**transport,
+        }
+    }
+
+    /// The requests that have no answer so far.
+    pub fn lapses(&self) -> Vec<Lapse> {
+        let lapse = |(index, (request, error)): (usize, (&Request, &TransportError))| {
+            let is_miss = matches!(error, TransportError::Miss { .. });
+            let nearest = self
+                .player()
+                .filter(|_| is_miss && index < MOST_EXPLAINED)
+                .and_then(|player| player.cassette().nearest(request));
+            Lapse {
+                request: request.to_string(),
+                error: (!is_miss).then(|| error.to_string()),
+                nearest: nearest.as_ref().map(|(nearest, _)| nearest.to_string()),
+                difference: nearest.and_then(|(_, difference)| difference),
+            }
+        };
+        self.0.lapses.lock().iter().enumerate().map(lapse).collect()
+    }
+
+    /// Ends the run. If every request was answered, a recording is written.
+    pub fn finish(&self) -> Result<(), VcrError> {
+        let lapses = self.lapses();
+        if !lapses.is_empty() {
+            self.abandon();
+            return Err(VcrError::Unanswered(lapses));
+        }
+        Ok(self.recorder().map_or(Ok(()), |recorder| recorder.finish().map(drop))?)
+    }
+
+    /// Ends a failed run. The cassette stays as it was.
+    pub fn abandon(&self) {
+        self.recorder().into_iter().for_each(Recorder::abandon);
+    }
+
+    /// A request that the client asked again, and then got, has not lapsed.
+    fn note(&self, request: impl FnOnce() -> Option<Request>, error: Option<&TransportError>) {
+        let mut lapses = self.0.lapses.lock();
+        if (error.is_some() || !lapses.is_empty())
+            && let Some(request) = request()
+        {
+            let request = self.recorder().map_or(request.clone(), |recorder| recorder.without_keys(request));
+            match error {
+                Some(error) => lapses.insert(request, error.clone()),
+                None => lapses.remove(&request),
+            };
+        }
+    }
+}
+
+impl From<Player> for Vcr {
+    fn from(player: Player) -> Self {
+        Self::of(Deck::Playing(Box::new(player)))
+    }
+}
+
+impl From<Recorder> for Vcr {
+    fn from(recorder: Recorder) -> Self {
+        Self::of(Deck::Recording(Box::new(recorder)))
+    }
+}
+
+#[async_trait]
+impl Transport for Vcr {
+    async fn batch(&self, calls: &[RpcCall]) -> Vec<RpcResult> {
+        let results = self.transport().batch(calls).await;
+        for (call, result) in calls.iter().zip(&results) {
+            // A call too deep to have a key is still a lapse of its method.
+            let shallow = || Request::of_call(&RpcCall::new(&call.method, serde_json::json!([])));
+            self.note(|| Request::of_call(call).or_else(|_| shallow()).ok(), result.as_ref().err());
+            if let Ok(RpcReply::Error(error)) = result
+                && self.player().is_none()
+                && error.class() == ErrorClass::StateMissing
+            {
+                self.0.pruned_warning.call_once(|| {
+                    tracing::warn!(
+                        "the upstream has pruned what {} needs ({}); use an archive node",
+                        call.method,
+                        printable(&error.to_string())
+                    );
+                });
+            }
+        }
+        results
+    }
+
+    async fn http(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError> {
+        let result = self.transport().http(request).await;
+        self.note(|| Some(Request::of_http(request)), result.as_ref().err());
+        result
+    }
+}
