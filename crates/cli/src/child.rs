@@ -4,6 +4,7 @@ use std::{
     ffi::OsString,
     io::{self, IsTerminal},
     os::unix::process::ExitStatusExt,
+    path::Path,
 };
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -50,6 +51,16 @@ pub(crate) async fn serve(url: &str, command: &[OsString], signals: &mut Signals
         .args(arguments.iter().map(with_url))
         .envs(chaintape_runner::client_environment(url))
         .env_remove("RPC_HEADER");
+    // What Anvil takes from its own cache would be missing from the cassette, and no variable turns that off.
+    let has = |flags: &[&str]| {
+        arguments.iter().any(|argument| flags.iter().any(|flag| argument.to_string_lossy().starts_with(flag)))
+    };
+    if Path::new(program).ends_with("anvil")
+        && has(&["--fork-url", "--rpc-url", "-f"])
+        && !has(&["--no-storage-caching"])
+    {
+        command.arg("--no-storage-caching");
+    }
     let name = program.to_string_lossy();
     let mut child =
         command.kill_on_drop(true).spawn().map_err(|error| Problem::usage(format!("cannot run {name}: {error}")))?;

@@ -41,7 +41,7 @@ pub(super) fn fates(received: &Received, count: usize, endpoint: &Endpoint, secr
     let mut general_error = None;
     for envelope in envelopes.unwrap_or_default() {
         let id = envelope.id.as_u64().or_else(|| envelope.id.as_str()?.parse().ok());
-        let index = id.or((count == 1).then_some(0)).and_then(|id| usize::try_from(id).ok());
+        let index = if count == 1 { Some(0) } else { id.and_then(|id| usize::try_from(id).ok()) };
         let error = envelope.error.map(|raw| scrubbed_error(raw, secrets));
         match (index.and_then(|index| fates.get_mut(index)), error, envelope.result) {
             (Some(fate), Some(error), _) => {
