@@ -18,7 +18,8 @@ pub(crate) fn regenerate() -> Result<()> {
         fs::write(solidity::artifact(&name), text)?;
     }
     run(cargo().args(["build", "--workspace"]))?;
-    record_vault()
+    record_vault()?;
+    run(chaintape().args(["test", "--update-snapshots", "--unowned-snapshots", "delete"]))
 }
 
 fn chaintape() -> Command {

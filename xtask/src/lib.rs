@@ -7,6 +7,7 @@
 //! ```
 
 mod anvil;
+mod postgres;
 mod server;
 mod shared;
 pub mod solidity;
@@ -22,6 +23,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use crate::{
     anvil::{Anvil, Tx, calldata},
+    postgres::Postgres,
     server::Server,
     shared::{DexChain, SHARED_VARIABLE, Shared},
 };

@@ -31,6 +31,7 @@ fn main() -> Result<()> {
     match chore {
         Chore::E2e { shared, filter } => {
             let shared = Shared::at(&shared)?.path("");
+            tools::cargo_insta()?;
             let everything = ["--locked", "--workspace", "--all-features"];
             run(cargo().args(["test", "--no-run"]).args(everything))?;
             run(cargo()

@@ -44,6 +44,18 @@ pub fn npm_bin(name: &str) -> PathBuf {
     folder().join("node_modules/.bin").join(name)
 }
 
+/// insta's reviewer, which is built from crates.io on first use.
+pub fn cargo_insta() -> Result<PathBuf> {
+    const VERSION: &str = "1.49.0";
+    let root = folder().join(format!("cargo-insta-{VERSION}"));
+    let program = root.join("bin/cargo-insta");
+    if !program.exists() {
+        let install = ["install", "cargo-insta", "--locked", "--debug", "--quiet", "--version", VERSION, "--root"];
+        run(crate::cargo().args(install).arg(&root).env_remove("CARGO_TARGET_DIR"))?;
+    }
+    Ok(program)
+}
+
 /// Copies the files of a folder, and makes the copies writable.
 pub fn copy_folder(from: &Path, to: &Path) -> Result<()> {
     fs::create_dir_all(to)?;

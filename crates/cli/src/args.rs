@@ -18,6 +18,12 @@ pub(crate) struct Common {
     /// Print the result as one JSON document
     #[arg(long, global = true)]
     pub(crate) json: bool,
+    /// The configuration [default: the nearest chaintape.toml or config/tests.toml]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// The store: a postgres:// URL or an SQLite file [default: .chaintape/ in the project]
+    #[arg(long, global = true, value_name = "URL", env = "CHAINTAPE_DB_URL", hide_env_values = true)]
+    db_url: Option<String>,
     /// How much to run at once [default: one for each core]
     #[arg(short, long, global = true, value_name = "N")]
     pub(crate) jobs: Option<NonZeroUsize>,
@@ -27,6 +33,12 @@ pub(crate) struct Common {
     /// Show more; repeat for diagnostics
     #[arg(short, long, global = true, action = ArgAction::Count, conflicts_with = "quiet")]
     pub(crate) verbose: u8,
+}
+
+impl Common {
+    pub(crate) fn db_url(&self) -> Option<&str> {
+        self.db_url.as_deref().filter(|url| !url.is_empty())
+    }
 }
 
 /// A decimal or `0x` number, with `_` wherever it helps.
@@ -41,7 +53,7 @@ pub(crate) fn file(text: &str) -> Result<PathBuf, String> {
     if text.contains("://") { Err("expected a file, not a URL".into()) } else { Ok(text.into()) }
 }
 
-fn positive(text: &str) -> Result<f64, String> {
+pub(crate) fn positive(text: &str) -> Result<f64, String> {
     text.parse()
         .ok()
         .filter(|value| (0.001..=1e9).contains(value))

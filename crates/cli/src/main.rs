@@ -4,6 +4,7 @@ mod args;
 mod child;
 mod commands;
 mod exit;
+mod project;
 mod terminal;
 
 use std::{env, process::ExitCode};
@@ -31,10 +32,13 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Test(commands::test::Args),
     Backtest(commands::backtest::Args),
     Replay(commands::replay::Args),
     #[command(subcommand)]
     Vcr(commands::vcr::Command),
+    Owners(commands::owners::Args),
+    Records(commands::records::Args),
 }
 
 fn main() -> ExitCode {
@@ -55,6 +59,9 @@ fn main() -> ExitCode {
 
 async fn run(Cli { command, common }: Cli) -> Result<Exit, Problem> {
     match command {
+        Command::Test(args) => commands::test::run(args, &common).await,
+        Command::Owners(args) => commands::owners::run(args, &common),
+        Command::Records(args) => commands::records::run(args, &common).await,
         Command::Backtest(args) => commands::backtest::run(args, &common).await,
         Command::Vcr(command) => commands::vcr::run(command, &common).await,
         Command::Replay(args) => commands::replay::run(args, &common).await,
@@ -65,9 +72,11 @@ async fn run(Cli { command, common }: Cli) -> Result<Exit, Problem> {
 fn report_usage(error: &clap::Error) -> Exit {
     let text = error.to_string();
     let arguments = env::args_os().filter_map(|argument| argument.into_string().ok());
-    let urls = arguments.filter_map(|argument| Some(argument[argument.find("http")?..].to_owned()));
+    let urls = arguments
+        .filter_map(|argument| Some(argument[argument.find("http").or(argument.find("postgres"))?..].to_owned()));
     let scrubbed = urls.fold(text.clone(), |text, url| match url.parse::<Endpoint>() {
         Ok(endpoint) => text.replace(&url, &endpoint.to_string()),
+        Err(_) if url.contains("://") => text.replace(&url, "[a URL]"),
         Err(_) => text,
     });
     // The value of a header whose quotes were forgotten.

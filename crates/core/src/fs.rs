@@ -29,7 +29,7 @@ impl FileError {
     }
 }
 
-/// A UTF-8 file's text, without any byte order mark.
+/// A UTF-8 file's text, without any byte order mark, and with `\n` between lines.
 pub fn read_text(path: &Path) -> Result<String, FileError> {
     let read = || {
         let mut text = String::new();
@@ -37,7 +37,7 @@ pub fn read_text(path: &Path) -> Result<String, FileError> {
         if text.len() as u64 > MAX_TEXT_BYTES {
             return Err(io::Error::other(format!("it is larger than {} MiB", MAX_TEXT_BYTES >> 20)));
         }
-        Ok(text.trim_start_matches('\u{feff}').to_owned())
+        Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
     };
     read().map_err(FileError::on("read", path))
 }

@@ -13,6 +13,8 @@
 //! ```
 
 mod block;
+mod chain;
+mod diagnostic;
 mod endpoint;
 mod error_class;
 pub mod fs;
@@ -25,6 +27,8 @@ pub mod text;
 mod transport;
 
 pub use block::{Block, Header, Receipt, Transaction};
+pub use chain::Chain;
+pub use diagnostic::{Diagnostic, Place, choose, suggest};
 pub use endpoint::{Endpoint, EndpointError};
 pub use error_class::ErrorClass;
 pub use history::{AccountState, EvmHistory, HistoryError, Need, StateAfter, StateKey, StateValue, Survey};

@@ -1,16 +1,44 @@
-//! The one place where chaintape's layers are wired together.
+//! Runs every kind of test from one configuration. It is the one place where chaintape's layers are wired together.
 //!
-//! A [`Source`] says where a run's answers come from, and opens as a [`Connection`].
+//! A Rust test gets a chain to talk to from a [`TestEnvironment`]:
 //!
 //! ```no_run
-//! use chaintape_runner::Source;
+//! use chaintape_core::Chain;
+//! use chaintape_runner::{Setup, TestEnvironment};
 //!
 //! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-//! let connection = Source::Fixture { cassette: "fixtures/vault.vcr.json".into() }.open().await?;
-//! let block = connection.history().block(7).await?;
+//! // Replays the cassette, or with CHAINTAPE_MODE=record writes it from RPC_URL.
+//! let setup = Setup::new(Chain::Ethereum)?.cassette("fixtures/vault.vcr.json");
+//! let environment = TestEnvironment::start(&setup).await?;
+//! assert_eq!(environment.history().block(9).await?.transactions.len(), 3);
+//! environment.finish().await?;
 //! # Ok(()) }
 //! ```
+//!
+//! A whole [`Suite`] is loaded, narrowed by a [`Selection`], and given to [`run`], or to [`harness`] under `cargo test`.
+//! A new kind of test implements [`TestKind`]. Printing is left to the caller.
 
+mod config;
+mod environment;
+mod harness;
+mod kinds;
+mod mock;
+mod owners;
+mod records;
+mod run;
+mod select;
+mod snapshot;
 mod source;
+mod suite;
 
+pub use environment::{Mode, Setup, TestEnvironment, Upstream, Upstreams};
+pub use harness::harness;
+pub use kinds::{Pass, TestError, TestKind};
+pub use mock::Stub;
+pub use owners::Owners;
+pub use records::{Record, Records};
+pub use run::{Event, Outcome, RunOptions, RunReport, TestContext, TestResult, run};
+pub use select::{Expression, Job, Selected, Selection};
+pub use snapshot::{Redaction, SnapshotMode, unowned_snapshots};
 pub use source::{Connection, Recording, Source, client_environment};
+pub use suite::{Suite, Test};

@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use chaintape_backtest::{Conclusion, Coverage, GapCause};
 use chaintape_core::{EvmHistory, Transport};
 use chaintape_fetchers::RpcHistory;
-use chaintape_vcr::{CassetteError, LiveTransport, Player, RecordMode, Recorder};
+use chaintape_vcr::{CassetteError, LiveTransport, Player, RecordMode, Recorder, Vcr};
 
 /// Where a run's answers come from.
 #[derive(Debug, Clone)]
@@ -33,10 +33,7 @@ pub enum Source {
 
 /// An open [`Source`].
 #[derive(Debug)]
-pub struct Connection {
-    transport: Arc<dyn Transport>,
-    recorder: Option<Arc<Recorder>>,
-}
+pub struct Connection(Vcr);
 
 /// What became of a recording.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -58,21 +55,25 @@ pub enum Recording {
 impl Source {
     /// Loads or locks the cassette, if there is one.
     pub async fn open(&self) -> Result<Connection, CassetteError> {
-        Ok(match self {
-            Self::Fixture { cassette } => Connection { transport: Arc::new(Player::open(cassette)?), recorder: None },
-            Self::Live { upstream } => Connection { transport: upstream.clone(), recorder: None },
+        Ok(Connection(match self {
+            Self::Fixture { cassette } => Player::open(cassette)?.into(),
+            Self::Live { upstream } => Vcr::over(upstream.clone()),
             Self::Record { upstream, cassette, mode } => {
-                let recorder = Arc::new(Recorder::start(upstream.clone(), cassette, *mode).await?);
-                Connection { transport: recorder.clone(), recorder: Some(recorder) }
+                Recorder::start(upstream.clone(), cassette, *mode).await?.into()
             }
-        })
+        }))
     }
 }
 
 impl Connection {
-    /// The transport.
+    /// The transport, for a caller that reports its own failures.
     pub fn transport(&self) -> Arc<dyn Transport> {
-        self.transport.clone()
+        self.0.transport()
+    }
+
+    /// The same, remembering what it could not answer.
+    pub fn watched(&self) -> Vcr {
+        self.0.clone()
     }
 
     /// The EVM history behind it.
@@ -82,7 +83,7 @@ impl Connection {
 
     /// Ends a recording: the cassette is written only if the run succeeded.
     pub fn close(self, succeeded: bool) -> Result<Option<Recording>, CassetteError> {
-        let Some(recorder) = self.recorder else { return Ok(None) };
+        let Some(recorder) = self.0.recorder() else { return Ok(None) };
         let cassette = recorder.path().to_owned();
         if !succeeded {
             recorder.abandon();
@@ -103,7 +104,7 @@ impl Connection {
     ) -> Result<Option<Recording>, CassetteError> {
         let node_answered =
             coverage.gaps.iter().all(|gap| matches!(gap.cause, GapCause::Diverged | GapCause::Unsupported));
-        let loses_nothing = self.recorder.as_ref().is_some_and(|recorder| !recorder.would_replace());
+        let loses_nothing = self.0.recorder().is_some_and(|recorder| !recorder.would_replace());
         self.close((is_complete && conclusion != Conclusion::NothingChecked) || (node_answered && loses_nothing))
     }
 }

@@ -36,8 +36,8 @@ struct Shared {
 
 #[derive(Debug)]
 enum Deck {
-    Playing(Box<Player>),
-    Recording(Box<Recorder>),
+    Playing(Arc<Player>),
+    Recording(Arc<Recorder>),
     Passing(Arc<dyn Transport>),
 }
 
@@ -129,11 +129,12 @@ impl Vcr {
         if let Deck::Recording(recorder) = &self.0.deck { Some(recorder) } else { None }
     }
 
-    fn transport(&self) -> &dyn Transport {
+    /// The transport below, for a caller that reports its own failures.
+    pub fn transport(&self) -> Arc<dyn Transport> {
         match &self.0.deck {
-            Deck::Playing(player) => &**player,
-            Deck::Recording(recorder) => &**recorder,
-            Deck::Passing(transport) => &**transport,
+            Deck::Playing(player) => player.clone(),
+            Deck::Recording(recorder) => recorder.clone(),
+            Deck::Passing(transport) => transport.clone(),
         }
     }
 
@@ -155,13 +156,15 @@ impl Vcr {
         self.0.lapses.lock().iter().enumerate().map(lapse).collect()
     }
 
+    /// Fails if any request has no answer so far.
+    pub fn check(&self) -> Result<(), VcrError> {
+        let lapses = self.lapses();
+        if lapses.is_empty() { Ok(()) } else { Err(VcrError::Unanswered(lapses)) }
+    }
+
     /// Ends the run. If every request was answered, a recording is written.
     pub fn finish(&self) -> Result<(), VcrError> {
-        let lapses = self.lapses();
-        if !lapses.is_empty() {
-            self.abandon();
-            return Err(VcrError::Unanswered(lapses));
-        }
+        self.check().inspect_err(|_| self.abandon())?;
         Ok(self.recorder().map_or(Ok(()), |recorder| recorder.finish().map(drop))?)
     }
 
@@ -187,13 +190,13 @@ impl Vcr {
 
 impl From<Player> for Vcr {
     fn from(player: Player) -> Self {
-        Self::of(Deck::Playing(Box::new(player)))
+        Self::of(Deck::Playing(Arc::new(player)))
     }
 }
 
 impl From<Recorder> for Vcr {
     fn from(recorder: Recorder) -> Self {
-        Self::of(Deck::Recording(Box::new(recorder)))
+        Self::of(Deck::Recording(Arc::new(recorder)))
     }
 }
 

@@ -15,7 +15,9 @@ pub(crate) struct Run {
 pub(crate) fn command<S: AsRef<OsStr>>(arguments: impl IntoIterator<Item = S>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_chaintape"));
     command.args(arguments).current_dir(xtask::root());
-    for name in ["RPC_URL", "RPC_HEADER", "RUST_LOG", "CI", "CLICOLOR_FORCE"] {
+    for name in
+        ["RPC_URL", "RPC_HEADER", "RUST_LOG", "CI", "CLICOLOR_FORCE", "CHAINTAPE_MODE", "CHAINTAPE_DB_URL", "FORK_MODE"]
+    {
         command.env_remove(name);
     }
     command
@@ -81,4 +83,48 @@ impl Run {
 /// One member of each item of a list.
 pub(crate) fn column(list: &Value, name: &str) -> Vec<Value> {
     list.as_array().unwrap().iter().map(|item| item[name].clone()).collect()
+}
+
+/// A project in a temporary folder.
+pub(crate) struct Project(pub(crate) tempfile::TempDir);
+
+impl Project {
+    /// `{fixtures}` in the configuration stands for the checkout's folder of that name.
+    pub(crate) fn new(configuration: &str) -> Self {
+        let project = Self(tempfile::tempdir().unwrap());
+        project.write(
+            "chaintape.toml",
+            &configuration.replace("{fixtures}", xtask::root().join("fixtures").to_str().unwrap()),
+        );
+        project
+    }
+
+    pub(crate) fn path(&self, name: &str) -> std::path::PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, text: &str) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), text).unwrap();
+    }
+
+    #[track_caller]
+    pub(crate) fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub(crate) fn line(&self, words: &str) -> Command {
+        let mut command = line(words);
+        command.current_dir(&self.0);
+        command
+    }
+
+    pub(crate) fn run(&self, words: &str) -> Run {
+        run(&mut self.line(words))
+    }
+}
+
+/// A test that runs a shell script, with these further lines.
+pub(crate) fn script_test(name: &str, script: &str, more: &str) -> String {
+    format!("[[tests]]\nname = {name:?}\ncommand = ['sh', '-c', '''{script}''']\n{more}\n")
 }

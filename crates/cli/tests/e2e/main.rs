@@ -5,6 +5,9 @@ mod anvil;
 mod common;
 mod dex_chain;
 mod mainnet;
+mod runner;
+#[path = "../../../store/tests/it/cases.rs"]
+mod store_cases;
 mod vcr;
 
 use xtask::Shared;

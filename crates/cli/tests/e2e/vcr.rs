@@ -21,12 +21,12 @@ use crate::{
 };
 
 /// A copy of `clients/`, the facts that its programs need, and a cassette.
-struct Project {
+struct Clients {
     folder: TempDir,
     facts: Vec<(&'static str, String)>,
 }
 
-impl Project {
+impl Clients {
     fn new() -> Self {
         // Below the tools, so that Node finds their packages.
         let folder = tempfile::tempdir_in(tools::folder()).unwrap();
@@ -75,7 +75,7 @@ fn foundry(name: &str) -> String {
 #[test]
 fn a_forge_fork_test_replays_twenty_times_with_no_node() {
     let chain = shared().dex_chain(10).unwrap();
-    let (project, forge) = (Project::on(&chain), format!("{} test", foundry("forge")));
+    let (project, forge) = (Clients::on(&chain), format!("{} test", foundry("forge")));
     project.record(&chain.node.url, &forge).says("2 passed");
     drop(chain);
     for _ in 0..20 {
@@ -92,7 +92,7 @@ fn a_forge_fork_test_records_through_a_bad_provider_that_lacks_account_info() {
     let chain = shared().dex_chain(10).unwrap();
     let faults = ["--fault-rate", "0.1", "--rps", "25", "--deny", "eth_getAccountInfo", "--key", "CANARY-key"];
     let provider = shared().provider(&chain.node.url, &faults).unwrap();
-    let (project, forge) = (Project::on(&chain), format!("{} test", foundry("forge")));
+    let (project, forge) = (Clients::on(&chain), format!("{} test", foundry("forge")));
     project.record(&provider.url, &forge).never_says("CANARY");
     drop((provider, chain));
     for _ in 0..5 {
@@ -103,7 +103,7 @@ fn a_forge_fork_test_records_through_a_bad_provider_that_lacks_account_info() {
 #[test]
 fn a_viem_script_with_batching_replays() {
     let chain = shared().dex_chain(10).unwrap();
-    let project = Project::on(&chain);
+    let project = Clients::on(&chain);
     project.record(&chain.node.url, "node viem.mjs");
     drop(chain);
     assert_eq!(project.replay("node viem.mjs").stdout.trim(), project.fact("RESERVE0"));
@@ -112,7 +112,7 @@ fn a_viem_script_with_batching_replays() {
 #[test]
 fn an_anvil_fork_starts_from_a_cassette() {
     let chain = shared().dex_chain(10).unwrap();
-    let project = Project::on(&chain);
+    let project = Clients::on(&chain);
     let reserve_on_a_fork = |home: &str, mode: &str| {
         let mut command =
             line(&format!("vcr {mode} --cassette c.vcr.json -- {} --port 0 --fork-url {{rpc_url}}", foundry("anvil")));
@@ -143,7 +143,7 @@ fn cast_run_of_a_mainnet_transaction_replays() {
     let last = receipts.as_array().unwrap().last().unwrap();
     let gas = format!("Gas used: {}", u64::from_str_radix(&last["gasUsed"].as_str().unwrap()[2..], 16).unwrap());
     // Or it would ask a signature service for names.
-    let project = Project { facts: vec![("FOUNDRY_OFFLINE", "true".into())], ..Project::new() };
+    let project = Clients { facts: vec![("FOUNDRY_OFFLINE", "true".into())], ..Clients::new() };
     let cast = format!("{} run {} --disable-labels", foundry("cast"), last["transactionHash"]);
     project.record(&node.url, &cast).says(&gas);
     drop(node);

@@ -3,4 +3,7 @@
 mod backtest;
 #[path = "../common/mod.rs"]
 mod common;
+mod configuration;
+mod running;
+mod snapshots;
 mod vcr;

@@ -1,0 +1,237 @@
+pub(super) mod display;
+pub(super) mod select;
+
+use std::{env, fs, path::PathBuf, process, sync::Arc, time::Duration};
+
+use chaintape_core::{
+    fs::write_atomically,
+    text::{count, printable},
+};
+use chaintape_report::write_junit;
+use chaintape_runner::{Mode, Outcome, RunOptions, RunReport, SnapshotMode, Suite, Upstreams, unowned_snapshots};
+use chaintape_store::Store;
+use chaintape_vcr::LiveOptions;
+use clap::ValueEnum;
+
+use self::{
+    display::{Ticker, write_report},
+    select::{SelectArgs, list},
+};
+use crate::{
+    args::{Common, positive},
+    child::Signals,
+    exit::{Exit, Problem},
+    project::{load_records, load_suite, open_store},
+    terminal::{note, output, output_json},
+};
+
+/// Run the tests that the configuration declares
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  chaintape test 'backtest && /slow' --retry 2 --junit junit.xml")]
+pub(crate) struct Args {
+    /// List the selected tests, and run none
+    #[arg(short, long)]
+    list: bool,
+    /// The same, as file, title and tags between tabs
+    #[arg(long)]
+    list_tsv: bool,
+    /// Where answers come from: fixture, record, live or mock [default: the configuration's, else fixture]
+    #[arg(long)]
+    mode: Option<Mode>,
+    /// With --mode record: add to the cassettes
+    #[arg(long)]
+    append: bool,
+    /// The most HTTP requests per second to each provider
+    #[arg(long, value_name = "N", value_parser = positive)]
+    rps: Option<f64>,
+    /// Start no more tests after a failure
+    #[arg(long)]
+    fail_fast: bool,
+    /// Try a failed test up to N more times; a pass then is flaky
+    #[arg(long, value_name = "N")]
+    retry: Option<u32>,
+    /// The limit of each attempt [default: the test's own, else 600]
+    #[arg(long, value_name = "SECONDS", alias = "test-timeout", value_parser = positive)]
+    timeout: Option<f64>,
+    /// The limit of the whole run
+    #[arg(long, value_name = "SECONDS", value_parser = positive)]
+    global_timeout: Option<f64>,
+    /// Run the selection N times
+    #[arg(long, value_name = "N", default_value_t = 1, hide_default_value = true)]
+    loop_count: u64,
+    /// Run it until a test fails
+    #[arg(long = "loop", conflicts_with = "loop_count")]
+    forever: bool,
+    /// Leave out what passed in the last run
+    #[arg(short, long)]
+    resume: bool,
+    /// Accept the output of passing tests as their snapshots
+    #[arg(long)]
+    update_snapshots: bool,
+    /// What to do about snapshots that no test owns
+    #[arg(long, value_name = "ACTION", default_value = "warn")]
+    unowned_snapshots: Unowned,
+    /// Exit with 0 if nothing is selected, as for a job with no share
+    #[arg(long)]
+    allow_empty: bool,
+    /// A variable for every test's processes
+    #[arg(short = 'a', long, value_name = "NAME=VALUE")]
+    test_arg: Vec<String>,
+    /// Leave each test's temporary folder
+    #[arg(long)]
+    keep_temp: bool,
+    /// Write JUnit XML to this file
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    #[command(flatten)]
+    select: SelectArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Unowned {
+    Warn,
+    Ignore,
+    Fail,
+    Delete,
+}
+
+pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
+    let (selection, suite) = (args.select.selection()?, Arc::new(load_suite(common)?));
+    let selected = selection.apply(&suite, &load_records(&suite, args.select.records.as_deref())?);
+    selected.warnings.iter().for_each(|warning| note(format_args!("warning: {}", printable(warning))));
+    if selected.held_back > 0 && !common.quiet {
+        note(format_args!(
+            "note: the default_filter holds back {}; ask for them by tag, or give --all",
+            count(selected.held_back, "test")
+        ));
+    }
+    let when_empty = if args.allow_empty { Exit::Success } else { Exit::NothingChecked };
+    if selected.tests.is_empty() {
+        note("no test is selected");
+    }
+    if args.list || args.list_tsv {
+        list(&suite, &selected.tests, args.list_tsv, common)?;
+        return Ok(if selected.tests.is_empty() { when_empty } else { Exit::Success });
+    }
+
+    let mut options = args.options(&suite, common)?;
+    options.store = args.store(&suite, common).await?;
+    let has_unowned = args.handle_unowned(&suite)?;
+    let (mut signals, interrupt) = (Signals::catch()?, options.interrupt.clone());
+    tokio::spawn(async move {
+        signals.next().await;
+        note("stopping; a second signal ends the run at once");
+        interrupt.cancel();
+        signals.next().await;
+        process::exit(4);
+    });
+    let total = usize::try_from(options.loop_count)
+        .ok()
+        .and_then(|loops| loops.checked_mul(selected.tests.len()))
+        .filter(|_| !args.forever && !args.resume);
+    let ticker = Ticker { total, quiet: common.quiet, finished: 0.into() };
+    let rerun = args.rerun(common, options.mode, &suite);
+    let report = chaintape_runner::run(suite.clone(), &selected, options, move |event| ticker.show(event))
+        .await
+        .map_err(Problem::incomplete)?;
+
+    let junit = args.junit.as_ref().map(|path| write_atomically(path, |out| write_junit(&report, out))).transpose();
+    if common.json {
+        output_json(&report)?;
+    } else {
+        output(|out| write_report(out, &report, &rerun))?;
+    }
+    let junit_exit = junit.err().map(|error| Problem::incomplete(error).report());
+    Ok(match exit_of(&report) {
+        Exit::Failed => Exit::Failed,
+        _ if has_unowned => Exit::Failed,
+        Exit::NothingChecked if selected.tests.is_empty() => when_empty,
+        exit => junit_exit.unwrap_or(exit),
+    })
+}
+
+pub(crate) fn exit_of(report: &RunReport) -> Exit {
+    if report.count(Outcome::Failed) > 0 {
+        Exit::Failed
+    } else if report.tests.iter().any(|test| test.is_input_error) {
+        Exit::Usage
+    } else if report.count(Outcome::Error) > 0 || report.interruption.is_some() {
+        Exit::Incomplete
+    } else if report.tests.iter().any(|test| test.outcome.is_pass() || test.passed_earlier) {
+        Exit::Success
+    } else {
+        Exit::NothingChecked
+    }
+}
+
+impl Args {
+    fn options(&self, suite: &Suite, common: &Common) -> Result<RunOptions, Problem> {
+        let mode = self.mode.or(Mode::from_env().map_err(Problem::usage)?).unwrap_or(suite.default_mode);
+        let defaults = RunOptions::new(mode);
+        if defaults.snapshots == SnapshotMode::Compare
+            && (self.update_snapshots || self.unowned_snapshots == Unowned::Delete)
+        {
+            return Err(
+                Problem::usage("snapshots are not changed in CI").with_help("do this on your own machine, or unset CI")
+            );
+        }
+        let pair = |text: &String| {
+            text.split_once('=').map_or((text.clone(), "true".into()), |(name, value)| (name.into(), value.into()))
+        };
+        Ok(RunOptions {
+            jobs: common.jobs.unwrap_or(defaults.jobs),
+            fail_fast: self.fail_fast || self.forever,
+            retry: self.retry,
+            timeout: self.timeout.map(Duration::from_secs_f64),
+            global_timeout: self.global_timeout.map(Duration::from_secs_f64),
+            loop_count: if self.forever { u64::MAX } else { self.loop_count },
+            resume: self.resume,
+            append: self.append,
+            snapshots: if self.update_snapshots { SnapshotMode::Update } else { defaults.snapshots },
+            test_arguments: self.test_arg.iter().map(pair).collect(),
+            // So that a test can run this very chaintape.
+            path_prefix: env::current_exe().ok().and_then(|program| Some(program.parent()?.to_owned())),
+            keep_temp: self.keep_temp,
+            keep_output: common.verbose > 0 || self.keep_temp,
+            upstreams: Upstreams::new(LiveOptions { requests_per_second: self.rps, ..LiveOptions::default() }),
+            ..defaults
+        })
+    }
+
+    /// A checkout that cannot be written to can still be tested.
+    async fn store(&self, suite: &Suite, common: &Common) -> Result<Option<Store>, Problem> {
+        if self.resume || common.db_url().is_some() {
+            return open_store(suite, common).await.map(Some);
+        }
+        Ok(suite
+            .open_store(None)
+            .await
+            .inspect_err(|error| note(format_args!("warning: {error}; this run is not kept")))
+            .ok())
+    }
+
+    /// Whether unowned snapshots fail the run.
+    fn handle_unowned(&self, suite: &Suite) -> Result<bool, Problem> {
+        let paths = if self.unowned_snapshots == Unowned::Ignore { Vec::new() } else { unowned_snapshots(suite) };
+        for path in &paths {
+            let name = printable(&suite.relative(path).to_string_lossy()).into_owned();
+            if self.unowned_snapshots == Unowned::Delete {
+                fs::remove_file(path).map_err(|error| Problem::incomplete(format!("cannot delete {name}: {error}")))?;
+                note(format_args!("deleted {name}"));
+            } else {
+                note(format_args!("warning: no test owns {name}; `--unowned-snapshots delete` removes it"));
+            }
+        }
+        Ok(self.unowned_snapshots == Unowned::Fail && !paths.is_empty())
+    }
+
+    fn rerun(&self, common: &Common, mode: Mode, suite: &Suite) -> Vec<String> {
+        let mut words = vec!["chaintape".to_owned(), "test".into()];
+        words.extend(common.config.iter().flat_map(|path| ["--config".into(), path.display().to_string()]));
+        if mode != suite.default_mode {
+            words.extend(["--mode".into(), mode.to_string()]);
+        }
+        words.extend(self.timeout.iter().flat_map(|seconds| ["--timeout".into(), seconds.to_string()]));
+        words
+    }
+}

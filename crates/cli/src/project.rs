@@ -1,0 +1,27 @@
+//! The configuration and the store that the common flags lead to.
+
+use std::{env, path::Path};
+
+use chaintape_runner::{Records, Suite};
+use chaintape_store::Store;
+
+use crate::{args::Common, exit::Problem};
+
+pub(crate) fn load_suite(common: &Common) -> Result<Suite, Problem> {
+    let nearest = || Suite::find(&env::current_dir().ok()?);
+    let missing = || {
+        Problem::usage("there is no chaintape.toml or config/tests.toml here or above")
+            .with_help("write one, or give --config FILE")
+    };
+    Suite::load(&common.config.clone().or_else(nearest).ok_or_else(missing)?).map_err(Problem::usage)
+}
+
+/// The records in `path`, or else in the suite's file if there is one.
+pub(crate) fn load_records(suite: &Suite, path: Option<&Path>) -> Result<Records, Problem> {
+    let path = path.or(Some(&*suite.records).filter(|path| path.exists()));
+    path.map_or(Ok(Records::default()), Records::load).map_err(Problem::usage)
+}
+
+pub(crate) async fn open_store(suite: &Suite, common: &Common) -> Result<Store, Problem> {
+    suite.open_store(common.db_url()).await.map_err(Problem::incomplete)
+}

@@ -1,0 +1,51 @@
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+/// A family of chains that share a protocol. `Ethereum` stands for every EVM chain.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase", try_from = "String")]
+#[allow(missing_docs, reason = "proper names")]
+pub enum Chain {
+    Ethereum,
+    Solana,
+    Sui,
+    Tron,
+}
+
+impl Chain {
+    /// All of them.
+    pub const ALL: [Self; 4] = [Self::Ethereum, Self::Solana, Self::Sui, Self::Tron];
+
+    /// Its name, in lower case.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ethereum => "ethereum",
+            Self::Solana => "solana",
+            Self::Sui => "sui",
+            Self::Tron => "tron",
+        }
+    }
+}
+
+impl FromStr for Chain {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        crate::diagnostic::choose("chain", text, &Self::ALL.map(|chain| (chain.name(), chain)))
+    }
+}
+
+impl TryFrom<String> for Chain {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for Chain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

@@ -1,0 +1,134 @@
+//! Errors in what users typed, with the place.
+
+use std::{fmt, ops::Range};
+
+use crate::{is_credential, text::printable};
+
+/// How much of a long line is shown on each side of the place.
+const CONTEXT: usize = 60;
+
+/// A mistake in a file or an expression. It displays as a message, the line, and a mark under the place.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Diagnostic {
+    /// The file, or what else the text is.
+    pub origin: String,
+    /// What is wrong.
+    pub message: String,
+    /// Where, if that is known.
+    pub place: Option<Box<Place>>,
+}
+
+/// A place in a text.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Place {
+    /// From 1.
+    pub line: usize,
+    /// From 1, in characters.
+    pub column: usize,
+    /// The line before, at and after the place.
+    excerpt: [String; 3],
+}
+
+impl Diagnostic {
+    /// A mistake in `origin` as a whole.
+    pub fn new(origin: impl fmt::Display, message: impl fmt::Display) -> Self {
+        Self { origin: origin.to_string(), message: masked(&message.to_string()).collect(), place: None }
+    }
+
+    /// The same, at these bytes of `text`.
+    pub fn at(self, text: &str, span: Range<usize>) -> Self {
+        let start = text.floor_char_boundary(span.start);
+        let line_start = text[..start].rfind('\n').map_or(0, |newline| newline + 1);
+        let line = text[line_start..].lines().next().unwrap_or_default();
+        let column = text[line_start..start].chars().count();
+        let width = text[start..text.floor_char_boundary(span.end).max(start)].chars().count().clamp(1, CONTEXT);
+        let mut characters = masked(line).skip(column.saturating_sub(CONTEXT));
+        let excerpt = [column.min(CONTEXT), width, CONTEXT].map(|length| {
+            printable(&characters.by_ref().take(length).collect::<String>().replace('\t', " ")).into_owned()
+        });
+        let place = Place { line: text[..start].matches('\n').count() + 1, column: column + 1, excerpt };
+        Self { place: Some(Box::new(place)), ..self }
+    }
+
+    /// The same, at this line and byte column of `text`, both from 1.
+    pub fn at_line(self, text: &str, line: usize, column: usize) -> Self {
+        let start = text.split_inclusive('\n').take(line.saturating_sub(1)).map(str::len).sum::<usize>()
+            + column.saturating_sub(1);
+        self.at(text, start..start)
+    }
+
+    /// A mistake that serde found. For an unknown key or value it suggests the nearest known one.
+    pub fn from_serde(origin: impl fmt::Display, message: &str) -> Self {
+        let message = message.rsplit_once(" at line ").map_or(message, |(message, _)| message).trim();
+        let mut quoted = message.split('`').skip(1).step_by(2);
+        let message = match (message.starts_with("unknown "), message.contains(", expected "), quoted.next()) {
+            (true, true, Some(unknown)) => {
+                let what = if message.starts_with("unknown field") { "key" } else { "value" };
+                format!("unknown {what} `{unknown}`{}", suggest(unknown, quoted))
+            }
+            _ => message.replace("missing field", "missing key"),
+        };
+        Self::new(origin, message)
+    }
+
+    /// A mistake in the JSON `text`.
+    pub fn from_json(origin: impl fmt::Display, text: &str, error: &serde_json::Error) -> Self {
+        Self::from_serde(origin, &error.to_string()).at_line(text, error.line(), error.column())
+    }
+}
+
+/// `text` with `*` for each character that may belong to a key: a URL's, or the value of a key-like name.
+fn masked(text: &str) -> impl Iterator<Item = char> {
+    let mut hidden: Vec<Range<usize>> = Vec::new();
+    for (at, _) in text.match_indices("://").take(100) {
+        let length = text[at..].find(|c: char| c.is_whitespace() || "\"'`".contains(c)).unwrap_or(text.len() - at);
+        hidden.push(at + 3..at + length);
+    }
+    for (at, _) in text.match_indices(['=', ':']).take(100) {
+        let name = text[..at]
+            .trim_end_matches([' ', '"'])
+            .rsplit([' ', '"', '{', ','])
+            .next()
+            .unwrap_or_default()
+            .to_lowercase();
+        if is_credential(&name, "a-long-value") || name.contains("key") || name.contains("header") {
+            hidden.push(at + 2..text.len());
+        }
+    }
+    text.char_indices().map(move |(at, c)| if hidden.iter().any(|range| range.contains(&at)) { '*' } else { c })
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (origin, message) = (printable(&self.origin), printable(&self.message));
+        let Some(place) = &self.place else { return write!(f, "{origin}: {message}") };
+        let Place { line, column, excerpt: [before, marked, after] } = &**place;
+        let (indent, marks) = (" ".repeat(before.chars().count()), "^".repeat(marked.chars().count().max(1)));
+        write!(f, "{origin}:{line}:{column}: {message}\n  | {before}{marked}{after}\n  | {indent}{marks}")
+    }
+}
+
+impl std::error::Error for Diagnostic {}
+
+/// The end of a message about the unknown `name`: the known name that is most like it, or else a list of them.
+pub fn suggest<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) -> String {
+    let known: Vec<S> = known.into_iter().collect();
+    let name: String = name.chars().take(200).flat_map(char::to_lowercase).collect();
+    let likeness = |candidate: &&S| strsim::jaro_winkler(&name, &candidate.as_ref().to_lowercase());
+    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|best| likeness(best) > 0.8) {
+        Some(best) => format!("; did you mean `{}`?", best.as_ref()),
+        None if known.is_empty() || known.len() > 30 => String::new(),
+        None => format!(
+            "; use one of {}",
+            known.iter().map(|name| format!("`{}`", name.as_ref())).collect::<Vec<_>>().join(", ")
+        ),
+    }
+}
+
+/// The option with this name, in any letter case. The error says what was meant to be named, and suggests one.
+pub fn choose<T: Clone>(what: &str, name: &str, options: &[(&str, T)]) -> Result<T, String> {
+    let found = options.iter().find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));
+    found
+        .map(|(_, option)| option.clone())
+        .ok_or_else(|| format!("unknown {what} `{name}`{}", suggest(name, options.iter().map(|(name, _)| name))))
+}

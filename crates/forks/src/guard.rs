@@ -1,0 +1,67 @@
+//! A small process that kills a child's whole family when its owner lets go of it, or dies.
+
+use std::{io, process::Stdio};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::{
+    io::AsyncReadExt,
+    process::{Child, Command},
+};
+
+/// Waits for the end of a pipe, which the system closes even after SIGKILL. Then it kills whatever carries the mark
+/// in its environment, since a process can leave its group, and last the group itself.
+const SCRIPT: &str = r#"trap '' HUP INT TERM
+exec >&-
+read -r _
+for file in $(grep -lsaF "$1=" /proc/[0-9]*/environ); do id=${file#/proc/}; kill -s KILL "${id%/environ}"; done
+kill -s KILL 0"#;
+
+/// The leader of a new process group. It starts before the child, so the child is never unguarded.
+#[derive(Debug)]
+pub(crate) struct Guard {
+    leader: Child,
+    group: Option<Pid>,
+    mark: String,
+}
+
+impl Guard {
+    pub(crate) fn start() -> io::Result<Self> {
+        let mark = format!("CHAINTAPE_CHILD_{:032X}", fastrand::u128(..) ^ u128::from(std::process::id()));
+        let mut command = Command::new("/bin/sh");
+        command
+            .args(["-c", SCRIPT, "chaintape-guard", &mark])
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
+            .process_group(0);
+        let leader = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        Ok(Self { group: pid_of(&leader), leader, mark })
+    }
+
+    pub(crate) fn adopt(&self, command: &mut Command) {
+        command.process_group(Pid::as_raw(self.group)).env(&self.mark, "1");
+    }
+
+    pub(crate) async fn signal(&mut self, signal: Signal) {
+        // It closes its output once it ignores signals.
+        if let Some(mut output) = self.leader.stdout.take() {
+            let _ = output.read_u8().await;
+        }
+        if let Some(group) = self.group {
+            let _ = kill_process_group(group, signal);
+        }
+    }
+
+    pub(crate) fn leads(&self, child: Pid) -> bool {
+        rustix::process::getpgid(Some(child)).ok() == self.group
+    }
+
+    /// Kills the family, and waits until that is done. Dropping the guard does the same without waiting.
+    pub(crate) async fn finish(mut self) {
+        // Waiting closes the pipe.
+        let _ = self.leader.wait().await;
+    }
+}
+
+pub(crate) fn pid_of(child: &Child) -> Option<Pid> {
+    Pid::from_raw(child.id()?.try_into().ok()?)
+}

@@ -1,0 +1,53 @@
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+    time::Duration,
+};
+
+use chaintape_core::text::printable_lines;
+use chaintape_runner::{Outcome, RunReport, TestResult};
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestRerun, TestSuite};
+
+/// Writes JUnit XML, with one suite for each file of tests.
+pub fn write_junit(report: &RunReport, out: &mut dyn Write) -> io::Result<()> {
+    let mut suites = BTreeMap::new();
+    for test in &report.tests {
+        suites.entry(&test.file).or_insert_with(|| TestSuite::new(&test.file)).add_test_case(case(test));
+    }
+    let mut junit = Report::new("chaintape");
+    junit.set_time(Duration::from_millis(report.milliseconds)).add_test_suites(suites.into_values());
+    junit.serialize(out).map_err(io::Error::other)
+}
+
+/// XML cannot hold these two, even escaped.
+fn xml_text(text: &str) -> String {
+    printable_lines(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
+}
+
+fn case(test: &TestResult) -> TestCase {
+    let reason = xml_text(test.reason.as_deref().unwrap_or_default());
+    let mut status = match test.outcome {
+        Outcome::Passed | Outcome::Flaky => TestCaseStatus::success(),
+        Outcome::Skipped => TestCaseStatus::skipped(),
+        Outcome::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),
+        Outcome::Error => TestCaseStatus::non_success(NonSuccessKind::Error),
+    };
+    status.set_message(reason.lines().next().unwrap_or_default()).set_description(&reason);
+    if test.outcome == Outcome::Flaky {
+        let mut failure = TestRerun::new(NonSuccessKind::Failure);
+        failure.set_description(&reason);
+        status.add_rerun(failure);
+    }
+    let mut case = TestCase::new(xml_text(&test.name), status);
+    case.set_classname(&test.file).set_time(Duration::from_millis(test.milliseconds));
+    case.add_properties(
+        test.owners
+            .iter()
+            .map(|owner| ("owner", owner.as_str()))
+            .chain(test.tags.iter().map(|tag| ("tag", tag.as_str()))),
+    );
+    if !test.output.is_empty() {
+        case.set_system_out(xml_text(&test.output));
+    }
+    case
+}

@@ -1,0 +1,159 @@
+//! Reading a configuration into a [`Suite`].
+
+mod file;
+mod schema;
+mod variables;
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use chaintape_core::{Chain, Diagnostic, fs::folder_of};
+use toml::Spanned;
+
+use self::schema::{ChainSection, Document, Entry, General};
+pub(crate) use self::{
+    file::ConfigFile,
+    schema::{Pattern, Seconds},
+    variables::{expand, substitute},
+};
+use crate::{Expression, Mode, Owners, Suite, Test, TestKind, Upstream, snapshot, suite::DEFAULT_TIMEOUT};
+
+const FILE_NAMES: [&str; 2] = ["chaintape.toml", "config/tests.toml"];
+
+impl Suite {
+    /// The nearest configuration file, from `folder` upwards.
+    pub fn find(folder: &Path) -> Option<PathBuf> {
+        folder.ancestors().flat_map(|folder| FILE_NAMES.map(|name| folder.join(name))).find(|path| path.is_file())
+    }
+
+    /// Reads a configuration, the files that it includes, and `TESTOWNERS.json`. No variable is needed for that.
+    pub fn load(path: &Path) -> Result<Self, Diagnostic> {
+        let folder = folder_of(path).canonicalize().map_err(|error| Diagnostic::new(path.display(), error))?;
+        let root = if folder.ends_with("config") { folder_of(&folder) } else { &folder };
+        let main = ConfigFile::read(root, &folder.join(path.file_name().unwrap_or_default()))?;
+        let mut document: Document = main.parse()?;
+        let general = &document.general.take().unwrap_or_default();
+
+        let mut suite = Self::new(root);
+        suite.project = general.project.clone().unwrap_or_default();
+        suite.default_mode = general.default_mode.unwrap_or(Mode::Fixture);
+        suite.snapshots = general.snapshots_dir.as_ref().map_or(suite.snapshots, |folder| root.join(folder));
+        suite.records = general.records.as_ref().map_or(suite.records, |file| root.join(file));
+        suite.owners = Owners::find(root, &folder)?;
+        if let Some(filter) = &general.default_filter {
+            let error =
+                |error: Diagnostic| main.error(filter.span(), format_args!("in default_filter: {}", error.message));
+            suite.default_filter = Some(Expression::parse(filter.get_ref()).map_err(error)?);
+        }
+
+        let chains = document.take_chains();
+        let mut loader = Loader {
+            root,
+            general,
+            chains: &chains,
+            tests: Vec::new(),
+            names: HashMap::new(),
+            snapshots: HashMap::new(),
+        };
+        loader.add_all(&main, document.tests)?;
+        for pattern in &general.include {
+            for path in main.glob(root, pattern)? {
+                let included = ConfigFile::read(root, &path)?;
+                if included.name != main.name {
+                    loader.add_all(&included, included.parse::<schema::Included>()?.tests)?;
+                }
+            }
+        }
+        suite.tests = loader.tests;
+        Ok(suite)
+    }
+}
+
+struct Loader<'a> {
+    root: &'a Path,
+    general: &'a General,
+    chains: &'a HashMap<Chain, ChainSection>,
+    tests: Vec<Test>,
+    /// The file that declares each name.
+    names: HashMap<String, Arc<str>>,
+    /// The test that owns each snapshot, by its name in lower case.
+    snapshots: HashMap<String, String>,
+}
+
+impl Loader<'_> {
+    fn add_all(&mut self, file: &ConfigFile, entries: Vec<Entry>) -> Result<(), Diagnostic> {
+        entries.into_iter().try_for_each(|mut entry| {
+            let span = entry.name.span();
+            let (chain, kind) = entry.take_kind().map_err(|message| file.error(span, message))?;
+            self.add(file, entry, chain, kind)
+        })
+    }
+
+    fn add(
+        &mut self,
+        file: &ConfigFile,
+        entry: Entry,
+        chain: Option<Chain>,
+        kind: Arc<dyn TestKind>,
+    ) -> Result<(), Diagnostic> {
+        let (general, section) = (self.general, chain.and_then(|chain| self.chains.get(&chain)));
+        let snapshot = entry.snapshot.unwrap_or(false);
+        self.claim(file, &entry.name, snapshot)?;
+
+        let mut test = Test::new(entry.name.into_inner(), kind);
+        test.tags.extend(entry.tags.into_iter().map(|tag| tag.0).chain(chain.map(|chain| chain.name().into())));
+        let is_disabled = section.is_some_and(|section| section.enabled == Some(false));
+        let fixtures = general.fixtures_dir.as_deref().unwrap_or(Path::new("fixtures"));
+        let in_place = |cassette: PathBuf| {
+            if cassette.components().count() == 1 {
+                self.root.join(fixtures).join(cassette)
+            } else {
+                self.root.join(cassette)
+            }
+        };
+        self.tests.push(Test {
+            file: file.name.clone(),
+            chain,
+            skip: entry.skip.or_else(|| chain.filter(|_| is_disabled).map(|chain| format!("[{chain}] is not enabled"))),
+            mode: entry.mode,
+            cassette: entry.cassette.map(in_place),
+            upstream: Upstream {
+                url: entry
+                    .rpc_url
+                    .or_else(|| section.and_then(|section| section.rpc_url.clone().or(section.fork_rpc.clone()))),
+                headers: section.map(|section| section.headers.clone()).unwrap_or_default(),
+                requests_per_second: section.and_then(|section| section.rps),
+            },
+            stubs: entry.stubs,
+            timeout: entry.timeout.or(general.timeout).map_or(DEFAULT_TIMEOUT, |seconds| seconds.0),
+            retry: entry.retry.or(general.retry).unwrap_or(0),
+            snapshot,
+            redactions: general.redactions.iter().cloned().chain(entry.redactions).collect(),
+            ..test
+        });
+        Ok(())
+    }
+
+    fn claim(&mut self, file: &ConfigFile, name: &Spanned<String>, has_snapshot: bool) -> Result<(), Diagnostic> {
+        let (text, error) = (name.get_ref(), |message: String| Err(file.error(name.span(), message)));
+        if text.trim().is_empty() || text.contains(char::is_control) || text.len() > 1000 {
+            return error("a name is one line of text, of up to 1000 bytes".into());
+        }
+        if let Some(other) = self.names.insert(text.clone(), file.name.clone()) {
+            return error(format!("{other} has a test named `{text}` already"));
+        }
+        match has_snapshot
+            .then(|| self.snapshots.insert(snapshot::file_name(text).to_lowercase(), text.clone()))
+            .flatten()
+        {
+            Some(other) => error(format!(
+                "this test and `{other}` would share the snapshot {}; rename one",
+                snapshot::file_name(text)
+            )),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! The keys of a configuration, as `docs/configuration.md` lists them.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use chaintape_core::Chain;
+use regex::Regex;
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::{
+    Mode, Redaction, Stub, TestKind,
+    kinds::{Background, BacktestTest, CommandTest},
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Document {
+    pub(super) general: Option<General>,
+    ethereum: Option<ChainSection>,
+    solana: Option<ChainSection>,
+    sui: Option<ChainSection>,
+    tron: Option<ChainSection>,
+    #[serde(default)]
+    pub(super) tests: Vec<Entry>,
+}
+
+impl Document {
+    pub(super) fn take_chains(&mut self) -> HashMap<Chain, ChainSection> {
+        let sections = [&mut self.ethereum, &mut self.solana, &mut self.sui, &mut self.tron];
+        Chain::ALL.into_iter().zip(sections).filter_map(|(chain, section)| Some((chain, section.take()?))).collect()
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Included {
+    #[serde(default)]
+    pub(super) tests: Vec<Entry>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct General {
+    pub(super) project: Option<String>,
+    pub(super) default_mode: Option<Mode>,
+    pub(super) default_filter: Option<Spanned<String>>,
+    pub(super) fixtures_dir: Option<PathBuf>,
+    pub(super) snapshots_dir: Option<PathBuf>,
+    pub(super) records: Option<PathBuf>,
+    pub(super) include: Vec<Spanned<String>>,
+    pub(super) timeout: Option<Seconds>,
+    pub(super) retry: Option<u32>,
+    pub(super) redactions: Vec<Redaction>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ChainSection {
+    pub(super) enabled: Option<bool>,
+    pub(super) rpc_url: Option<String>,
+    pub(super) fork_rpc: Option<String>,
+    pub(super) headers: BTreeMap<String, String>,
+    pub(super) rps: Option<f64>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Entry {
+    pub(super) name: Spanned<String>,
+    #[serde(default)]
+    pub(super) tags: Vec<Tag>,
+    chain: Option<Chain>,
+    pub(super) skip: Option<String>,
+    pub(super) mode: Option<Mode>,
+    pub(super) cassette: Option<PathBuf>,
+    pub(super) rpc_url: Option<String>,
+    #[serde(default)]
+    pub(super) stubs: Vec<Stub>,
+    pub(super) timeout: Option<Seconds>,
+    pub(super) retry: Option<u32>,
+    pub(super) snapshot: Option<bool>,
+    #[serde(default)]
+    pub(super) redactions: Vec<Redaction>,
+
+    command: Option<Vec<String>>,
+    env: Option<BTreeMap<String, String>>,
+    cwd: Option<PathBuf>,
+    stdin: Option<String>,
+    exit_code: Option<i32>,
+    stdout_matches: Option<Pattern>,
+    stderr_matches: Option<Pattern>,
+    background: Option<Vec<Background>>,
+
+    backtest: Option<BacktestTest>,
+}
+
+impl Entry {
+    /// What the test does, and its chain.
+    pub(super) fn take_kind(&mut self) -> Result<(Option<Chain>, Arc<dyn TestKind>), String> {
+        let mut kinds = Vec::<(Option<Chain>, Arc<dyn TestKind>)>::new();
+        if let Some(command) = self.command.take() {
+            if command.is_empty() {
+                return Err("its `command` is empty".into());
+            }
+            let test = CommandTest {
+                command,
+                env: self.env.take().unwrap_or_default(),
+                cwd: self.cwd.take(),
+                stdin: self.stdin.take().unwrap_or_default(),
+                exit_code: self.exit_code.take().unwrap_or(0),
+                stdout_matches: self.stdout_matches.take(),
+                stderr_matches: self.stderr_matches.take(),
+                background: self.background.take().unwrap_or_default(),
+            };
+            kinds.push((self.chain, Arc::new(test)));
+        }
+        if let Some(test) = self.backtest.take() {
+            test.span()?;
+            kinds.push((Some(Chain::Ethereum), Arc::new(test)));
+        }
+
+        let for_commands = [
+            ("env", self.env.is_some()),
+            ("cwd", self.cwd.is_some()),
+            ("stdin", self.stdin.is_some()),
+            ("exit_code", self.exit_code.is_some()),
+            ("stdout_matches", self.stdout_matches.is_some()),
+            ("stderr_matches", self.stderr_matches.is_some()),
+            ("background", self.background.is_some()),
+        ];
+        match (kinds.pop().filter(|_| kinds.is_empty()), for_commands.into_iter().find(|(_, is_given)| *is_given)) {
+            (None, _) => Err("a test needs exactly one of `command` and `backtest`".into()),
+            (_, Some((key, _))) => Err(format!("`{key}` is for a test with a `command`")),
+            (Some((chain, kind)), _) if self.chain.is_some() && self.chain != chain => {
+                Err(format!("a {} runs on `ethereum` only", kind.name()))
+            }
+            (Some(kind), _) => Ok(kind),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct Tag(pub(super) String);
+
+impl TryFrom<String> for Tag {
+    type Error = &'static str;
+
+    fn try_from(tag: String) -> Result<Self, Self::Error> {
+        let is_word = !tag.is_empty() && !tag.contains(|c: char| c.is_whitespace() || c.is_control() || c == ',');
+        (is_word && tag != "true" && tag != "false")
+            .then_some(Self(tag))
+            .ok_or("a tag is one word, and not `true` or `false`")
+    }
+}
+
+/// A duration, written as a number of seconds.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(try_from = "f64")]
+pub(crate) struct Seconds(pub(crate) Duration);
+
+impl TryFrom<f64> for Seconds {
+    type Error = &'static str;
+
+    fn try_from(seconds: f64) -> Result<Self, Self::Error> {
+        (0.001..=1e9)
+            .contains(&seconds)
+            .then(|| Self(Duration::from_secs_f64(seconds)))
+            .ok_or("expected seconds, from 0.001 to 1000000000")
+    }
+}
+
+/// A regular expression.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Pattern(pub(crate) Regex);
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(pattern: String) -> Result<Self, String> {
+        // The last line has the cause; the others draw the pattern.
+        let cause = |error: regex::Error| error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
+        Regex::new(&pattern).map(Self).map_err(|error| format!("not a regular expression: {}", cause(error)))
+    }
+}

@@ -1,0 +1,187 @@
+//! A command, with any processes that it needs in the background.
+
+use std::{collections::BTreeMap, fmt::Write, path::PathBuf, time::Duration};
+
+use async_trait::async_trait;
+use chaintape_forks::{Cue, Ending, MAX_OUTPUT_BYTES, Process, ProcessSpec};
+use futures::future::{pending, select_all};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use crate::{
+    Pass, TestContext, TestError, TestKind, client_environment,
+    config::{Pattern, Seconds, substitute},
+};
+
+const DEFAULT_WAIT: Duration = Duration::from_secs(60);
+
+type Variables = BTreeMap<String, String>;
+
+#[derive(Debug)]
+pub(crate) struct CommandTest {
+    pub(crate) command: Vec<String>,
+    pub(crate) env: Variables,
+    pub(crate) cwd: Option<PathBuf>,
+    pub(crate) stdin: String,
+    pub(crate) exit_code: i32,
+    pub(crate) stdout_matches: Option<Pattern>,
+    pub(crate) stderr_matches: Option<Pattern>,
+    pub(crate) background: Vec<Background>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Background {
+    name: Option<String>,
+    command: Vec<String>,
+    #[serde(default)]
+    env: Variables,
+    cwd: Option<PathBuf>,
+    /// Before anything after it starts.
+    ready: Option<Wait>,
+    /// After the test's command has passed.
+    until: Option<Wait>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "WaitFields")]
+struct Wait {
+    cue: Cue,
+    timeout: Duration,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WaitFields {
+    line: Option<Pattern>,
+    event: Option<Value>,
+    capture: Option<Variables>,
+    timeout: Option<Seconds>,
+}
+
+impl TryFrom<WaitFields> for Wait {
+    type Error = &'static str;
+
+    fn try_from(fields: WaitFields) -> Result<Self, Self::Error> {
+        let cue = match (fields.line, fields.event, fields.capture) {
+            (Some(line), None, None) => Cue::Line(line.0),
+            (None, Some(fields), capture) => Cue::Event { fields, capture: capture.unwrap_or_default() },
+            _ => return Err("wait for either a `line`, or an `event` with its `capture`"),
+        };
+        Ok(Self { cue, timeout: fields.timeout.map_or(DEFAULT_WAIT, |seconds| seconds.0) })
+    }
+}
+
+impl Wait {
+    async fn on(&self, name: &str, process: &Process) -> Result<Variables, TestError> {
+        match timeout(self.timeout, process.wait_for(&self.cue)).await {
+            Ok(Ok(captures)) => Ok(captures),
+            Ok(Err(_)) => Err(TestError::Failed(format!("{name} {} before {}", process.wait().await, self.cue))),
+            Err(_) => Err(TestError::Failed(format!("{name} did not print {} within {:?}", self.cue, self.timeout))),
+        }
+    }
+}
+
+/// What the test has learnt so far goes into the environment, and in place of `${NAME}` in arguments.
+fn spec(
+    context: &TestContext,
+    command: &[String],
+    own: &Variables,
+    cwd: Option<&PathBuf>,
+    learnt: &Variables,
+) -> Result<ProcessSpec, TestError> {
+    let fill = |text: &str| substitute(text, |name| learnt.get(name).cloned());
+    let mut spec = context.process(command.iter().map(|word| fill(word)), cwd.map(PathBuf::as_path));
+    spec.env.extend(learnt.iter().map(|(name, value)| (name.clone(), Some(value.into()))));
+    for (name, value) in own {
+        spec.env.push((name.clone(), Some(context.expand(&fill(value))?.into())));
+    }
+    Ok(spec)
+}
+
+/// Resolves when a background process ends badly.
+async fn first_crash(running: &[(String, Process)]) -> TestError {
+    let crash = |(name, process): &(String, Process)| {
+        let (name, process) = (name.clone(), process.clone());
+        Box::pin(async move {
+            match process.wait().await {
+                Ending::Code(0) => pending().await,
+                ending => TestError::Failed(format!("the background process {name} {ending}")),
+            }
+        })
+    };
+    if running.is_empty() { pending().await } else { select_all(running.iter().map(crash)).await.0 }
+}
+
+#[async_trait]
+impl TestKind for CommandTest {
+    fn name(&self) -> &'static str {
+        "command"
+    }
+
+    async fn run(&self, context: &TestContext) -> Result<Pass, TestError> {
+        let mut learnt = context.variables();
+        if context.names_a_service() {
+            let url = context.environment().await?.rpc_url().await?;
+            learnt.extend(client_environment(&url).map(|(name, value)| (name.to_owned(), value.to_owned())));
+        }
+        let mut running = Vec::new();
+        for background in &self.background {
+            let name = background.name.as_ref().or(background.command.first()).cloned().unwrap_or_default();
+            let process = context.spawn(
+                &name,
+                &spec(context, &background.command, &background.env, background.cwd.as_ref(), &learnt)?,
+            )?;
+            if let Some(ready) = &background.ready {
+                learnt.extend(ready.on(&name, &process).await?);
+            }
+            running.push((name, process));
+        }
+
+        let main = ProcessSpec {
+            stdin: self.stdin.clone().into(),
+            ..spec(context, &self.command, &self.env, self.cwd.as_ref(), &learnt)?
+        };
+        let process = context.spawn("", &main)?;
+        let ending = tokio::select! {
+            biased;
+            crash = first_crash(&running) => return Err(crash),
+            ending = process.wait() => ending,
+        };
+        if ending != Ending::Code(self.exit_code) {
+            let expected = if self.exit_code == 0 { String::new() } else { format!(", not with {}", self.exit_code) };
+            return Err(TestError::Failed(format!("{} {ending}{expected}", self.command[0])));
+        }
+        let output = process.output();
+        for (stream, pattern, bytes) in
+            [("stdout", &self.stdout_matches, &output.stdout), ("stderr", &self.stderr_matches, &output.stderr)]
+        {
+            if let Some(Pattern(pattern)) =
+                pattern.as_ref().filter(|pattern| !pattern.0.is_match(&String::from_utf8_lossy(bytes)))
+            {
+                return Err(TestError::Failed(format!("its {stream} does not match /{pattern}/")));
+            }
+        }
+        for (background, (name, process)) in self.background.iter().zip(&running) {
+            if let Some(until) = &background.until {
+                until.on(name, process).await?;
+            }
+        }
+        match (context.test().snapshot, output.is_cut) {
+            (false, _) => Ok(Pass::default()),
+            (true, false) => Ok(Pass { output: Some(exact_text(&output.stdout)) }),
+            (true, true) => {
+                Err(TestError::Incomplete(format!("a snapshot holds at most {} MiB", MAX_OUTPUT_BYTES >> 20)))
+            }
+        }
+    }
+}
+
+/// Bytes that are not UTF-8 become escapes, so that a change among them is still a change.
+pub(super) fn exact_text(bytes: &[u8]) -> String {
+    bytes.utf8_chunks().fold(String::new(), |mut text, chunk| {
+        let _ = write!(text, "{}{}", chunk.valid(), chunk.invalid().escape_ascii());
+        text
+    })
+}

@@ -1,0 +1,60 @@
+//! The kinds of test. The scheduler knows only [`TestKind`].
+
+mod backtest;
+mod command;
+
+use std::fmt;
+
+use async_trait::async_trait;
+
+pub(crate) use self::{
+    backtest::BacktestTest,
+    command::{Background, CommandTest},
+};
+use crate::TestContext;
+
+/// What a test does. Its `Debug` form stands for its definition: `--resume` runs it again if that changes.
+#[async_trait]
+pub trait TestKind: fmt::Debug + Send + Sync {
+    /// The tag that all tests of this kind have.
+    fn name(&self) -> &'static str;
+
+    /// Makes one attempt. It may be dropped at any point; what it started through `context` is then cleaned up.
+    async fn run(&self, context: &TestContext) -> Result<Pass, TestError>;
+}
+
+/// An attempt that passed, but for its snapshot.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Pass {
+    /// What the snapshot holds, if the test has one. With none, there is nothing to compare this time.
+    pub output: Option<String>,
+}
+
+/// Why an attempt did not pass.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum TestError {
+    /// What it checks does not hold.
+    #[error("{0}")]
+    Failed(String),
+    /// Its definition, or a file that it names, is wrong.
+    #[error("{0}")]
+    Input(String),
+    /// It could not be completed.
+    #[error("{0}")]
+    Incomplete(String),
+    /// It does not apply here.
+    #[error("{0}")]
+    Skipped(String),
+}
+
+impl TestError {
+    /// An [`Input`](Self::Input) error, for `map_err`.
+    pub fn input(error: impl fmt::Display) -> Self {
+        Self::Input(error.to_string())
+    }
+
+    /// An [`Incomplete`](Self::Incomplete) error, for `map_err`.
+    pub fn incomplete(error: impl fmt::Display) -> Self {
+        Self::Incomplete(error.to_string())
+    }
+}

@@ -1,0 +1,49 @@
+//! `TESTOWNERS.json`.
+
+use std::{collections::BTreeMap, path::Path};
+
+use chaintape_core::Diagnostic;
+use serde::Deserialize;
+
+use crate::{
+    Test,
+    config::{ConfigFile, Pattern},
+};
+
+/// Which product owns which tests.
+#[derive(Debug, Clone, Default, Deserialize)]
+pub struct Owners(BTreeMap<String, Product>);
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Product {
+    tags: Vec<String>,
+    path_patterns: Vec<Pattern>,
+}
+
+impl Owners {
+    /// The owner of the tests that no product claims.
+    pub const DEFAULT: &str = "default";
+
+    pub(crate) fn find(root: &Path, beside_the_configuration: &Path) -> Result<Self, Diagnostic> {
+        let path = [root, beside_the_configuration]
+            .map(|folder| folder.join("TESTOWNERS.json"))
+            .into_iter()
+            .find(|path| path.exists());
+        path.map_or(Ok(Self::default()), |path| ConfigFile::read(root, &path)?.parse_json())
+    }
+
+    /// The products.
+    pub fn products(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    /// Each product that has one of the test's tags, or a pattern that matches its file.
+    pub fn of(&self, test: &Test) -> Vec<String> {
+        let owns = |product: &Product| {
+            product.tags.iter().any(|tag| test.tags.contains(tag))
+                || product.path_patterns.iter().any(|pattern| pattern.0.is_match(&test.file))
+        };
+        self.0.iter().filter(|(_, product)| owns(product)).map(|(name, _)| name.clone()).collect()
+    }
+}

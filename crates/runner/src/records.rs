@@ -1,0 +1,79 @@
+//! The committed file of durations, by which every machine splits a suite alike.
+
+use std::{collections::BTreeMap, path::Path};
+
+use chaintape_core::{
+    Diagnostic,
+    fs::{FileError, write_atomically},
+};
+use chaintape_store::{Store, StoreError};
+use serde::{Deserialize, Serialize};
+
+use crate::{Suite, config::ConfigFile};
+
+const VERSION: u32 = 1;
+
+/// What each test took, by name.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Records {
+    version: u32,
+    /// The tests.
+    pub tests: BTreeMap<String, Record>,
+}
+
+/// What one test took.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Record {
+    /// The mean duration.
+    pub milliseconds: u64,
+    /// In bytes; 0 if unknown.
+    #[serde(default)]
+    pub peak_memory: u64,
+}
+
+impl Default for Records {
+    fn default() -> Self {
+        Self { version: VERSION, tests: BTreeMap::new() }
+    }
+}
+
+impl Records {
+    /// Reads a records file.
+    pub fn load(path: &Path) -> Result<Self, Diagnostic> {
+        let records: Self = ConfigFile::read(Path::new(""), path)?.parse_json()?;
+        let too_new =
+            || Diagnostic::new(path.display(), format_args!("upgrade chaintape to read version {}", records.version));
+        if records.version == VERSION { Ok(records) } else { Err(too_new()) }
+    }
+
+    /// The records of the suite's tests that have passed lately.
+    pub async fn from_store(store: &Store, suite: &Suite) -> Result<Self, StoreError> {
+        let timings = store.timings(&suite.project).await?;
+        let tests = suite.tests.iter().filter_map(|test| {
+            let timing = timings.get(&test.name)?;
+            Some((
+                test.name.clone(),
+                Record {
+                    milliseconds: timing.milliseconds.unsigned_abs(),
+                    peak_memory: timing.peak_memory.unsigned_abs(),
+                },
+            ))
+        });
+        Ok(Self { tests: tests.collect(), ..Self::default() })
+    }
+
+    /// Replaces the file, atomically.
+    pub fn save(&self, path: &Path) -> Result<(), FileError> {
+        write_atomically(path, |out| {
+            serde_json::to_writer_pretty(&mut *out, self)?;
+            writeln!(out)
+        })
+    }
+
+    /// A test's record. One that has none counts as a second.
+    pub fn of(&self, name: &str) -> Record {
+        self.tests.get(name).copied().unwrap_or(Record { milliseconds: 1000, peak_memory: 0 })
+    }
+}

@@ -1,0 +1,94 @@
+//! One test: its attempts, their deadline, and its snapshot.
+
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use tokio::time::{Instant, sleep};
+
+use super::{Event, Outcome, Run, TestContext, TestResult};
+use crate::{Mode, Pass, Test, TestError, snapshot};
+
+const SLOW: Duration = Duration::from_secs(60);
+
+pub(super) async fn execute(run: Arc<Run>, test: &Test) -> TestResult {
+    let mut result = TestResult::skipped(&run.suite, test, test.skip.as_deref().unwrap_or_default());
+    if test.skip.is_some() {
+        return result;
+    }
+    // One recorder at a time for each cassette.
+    let shared = test.cassette.as_ref().and_then(|cassette| run.shared_cassettes.get(cassette));
+    let _turn = match shared.filter(|_| test.mode.unwrap_or(run.options.mode) == Mode::Record) {
+        Some(turn) => Some(turn.lock().await),
+        None => None,
+    };
+    let (started, retries) = (Instant::now(), run.options.retry.unwrap_or(test.retry));
+    result.reason = None;
+    loop {
+        result.attempts += 1;
+        let Err(error) = attempt(&run, test, &mut result).await else {
+            result.outcome = if result.attempts > 1 { Outcome::Flaky } else { Outcome::Passed };
+            break;
+        };
+        let outcome = match error {
+            // A retry that was cut short leaves the failure before it standing.
+            TestError::Skipped(_) if result.attempts > 1 => break,
+            TestError::Skipped(_) => Outcome::Skipped,
+            TestError::Failed(_) => Outcome::Failed,
+            TestError::Input(_) | TestError::Incomplete(_) => Outcome::Error,
+        };
+        (result.outcome, result.reason) = (outcome, Some(error.to_string()));
+        result.is_input_error = matches!(error, TestError::Input(_));
+        if outcome == Outcome::Skipped || result.is_input_error || result.attempts > retries || run.stop.is_cancelled()
+        {
+            break;
+        }
+        (run.on_event)(Event::Retrying(&result));
+    }
+    result.milliseconds = started.elapsed().as_millis() as u64;
+    result
+}
+
+async fn attempt(run: &Arc<Run>, test: &Test, result: &mut TestResult) -> Result<(), TestError> {
+    let context = TestContext::new(run.clone(), test)?;
+    let limit = run.options.timeout.unwrap_or(test.timeout);
+    let slow = async {
+        loop {
+            sleep(SLOW).await;
+            (run.on_event)(Event::Slow(test));
+        }
+    };
+    let outcome = tokio::select! {
+        biased;
+        () = run.stop.cancelled() => Err(TestError::Skipped("the run was stopped".into())),
+        outcome = AssertUnwindSafe(test.kind.run(&context)).catch_unwind() => outcome.unwrap_or_else(|panic| {
+            let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Err(TestError::Failed(format!("it panicked: {}", message.unwrap_or_default())))
+        }),
+        () = sleep(limit) => Err(TestError::Failed(format!("it timed out after {limit:?}"))),
+        never = slow => never,
+    };
+    let outcome = match (context.clean_up(outcome.is_ok()).await, outcome) {
+        // A failure after a missing answer says nothing about what the test checks.
+        (Err(unanswered), Ok(_) | Err(TestError::Failed(_))) => Err(unanswered),
+        (_, outcome) => outcome,
+    };
+    let outcome = outcome.and_then(|Pass { output }| {
+        let Some(output) = output.filter(|_| test.snapshot) else { return Ok(()) };
+        let folders = [(context.temp_dir(), "[temp]"), (context.root(), "[root]")];
+        let output = snapshot::redacted(&context.scrub(&output), &test.redactions, &folders);
+        result.snapshot_updated = snapshot::check(&run.suite, test, &output, run.options.snapshots)?;
+        Ok(())
+    });
+    result.peak_memory = result.peak_memory.max(context.peak_memory());
+    if run.options.keep_temp {
+        context.log(format_args!("its temporary folder is {}", context.temp_dir().display()));
+    }
+    if outcome.is_err() || (run.options.keep_output && result.attempts == 1) {
+        result.output = context.output();
+    }
+    outcome.map_err(|mut error| {
+        let (TestError::Failed(text) | TestError::Input(text) | TestError::Incomplete(text) | TestError::Skipped(text)) = &mut error;
+        *text = context.scrub(text);
+        error
+    })
+}

@@ -1,0 +1,189 @@
+//! What one attempt of a test can use, and the cleaning up after it.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::OsString,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use chaintape_core::{Chain, Secrets};
+use chaintape_forks::{Process, ProcessSpec};
+use chaintape_vcr::RecordMode;
+use futures::future::join_all;
+use parking_lot::Mutex;
+use tempfile::TempDir;
+use tokio::sync::{self, MappedMutexGuard, MutexGuard};
+
+use super::Run;
+use crate::{Mode, Setup, Test, TestEnvironment, TestError, config::expand};
+
+/// How much of each stream a result keeps.
+const KEPT_OUTPUT_BYTES: usize = 64 << 10;
+
+/// What one attempt of a test can use. Whatever it starts through this is stopped when the attempt ends.
+#[derive(Debug)]
+pub struct TestContext {
+    run: Arc<Run>,
+    test: Test,
+    mode: Mode,
+    temp: TempDir,
+    environment: sync::Mutex<Option<TestEnvironment>>,
+    processes: Mutex<Vec<(String, Process)>>,
+    log: Mutex<String>,
+    secrets: Mutex<Secrets>,
+}
+
+impl TestContext {
+    pub(super) fn new(run: Arc<Run>, test: &Test) -> Result<Self, TestError> {
+        let mut temp = tempfile::Builder::new().prefix("chaintape-").tempdir().map_err(TestError::incomplete)?;
+        temp.disable_cleanup(run.options.keep_temp);
+        let has_only_stubs = test.cassette.is_none() && !test.stubs.is_empty();
+        let mode = match test.mode.unwrap_or(run.options.mode) {
+            Mode::Fixture | Mode::Record if has_only_stubs => Mode::Mock,
+            mode => mode,
+        };
+        let (environment, processes, log, secrets) = Default::default();
+        Ok(Self { run, test: test.clone(), mode, temp, environment, processes, log, secrets })
+    }
+
+    /// The test.
+    pub fn test(&self) -> &Test {
+        &self.test
+    }
+
+    /// The mode of this attempt.
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// The folder that the configuration's paths are relative to.
+    pub fn root(&self) -> &Path {
+        &self.run.suite.root
+    }
+
+    /// An empty folder for this attempt.
+    pub fn temp_dir(&self) -> &Path {
+        self.temp.path()
+    }
+
+    /// What every process of the test is told: the run's test arguments, the mode and the temporary folder.
+    pub fn variables(&self) -> BTreeMap<String, String> {
+        let own =
+            [("CHAINTAPE_TEST_MODE", self.mode.to_string()), ("CHAINTAPE_TEMP", self.temp_dir().display().to_string())];
+        self.run.options.test_arguments.iter().cloned().chain(own.map(|(name, value)| (name.into(), value))).collect()
+    }
+
+    /// Whether the test has something to talk to in this mode.
+    pub fn names_a_service(&self) -> bool {
+        let Test { cassette, stubs, upstream, .. } = &self.test;
+        cassette.is_some()
+            || !stubs.is_empty()
+            || (upstream.url.is_some() && matches!(self.mode, Mode::Live | Mode::Record))
+    }
+
+    /// The test's chain, started on first use.
+    pub async fn environment(&self) -> Result<MappedMutexGuard<'_, TestEnvironment>, TestError> {
+        let (mut slot, test) = (self.environment.lock().await, &self.test);
+        let environment = match slot.take() {
+            Some(environment) => environment,
+            None if self.mode == Mode::Mock && test.stubs.is_empty() => {
+                return Err(TestError::Skipped("it has no stubs for mock mode".into()));
+            }
+            None => {
+                let is_shared =
+                    test.cassette.as_ref().is_some_and(|cassette| self.run.shared_cassettes.contains_key(cassette));
+                let setup = Setup {
+                    cassette: test.cassette.clone(),
+                    record_mode: if is_shared || self.run.options.append {
+                        RecordMode::Append
+                    } else {
+                        RecordMode::Replace
+                    },
+                    upstream: test.upstream.clone(),
+                    stubs: test.stubs.clone(),
+                    upstreams: self.run.options.upstreams.clone(),
+                    ..Setup::in_mode(test.chain.unwrap_or(Chain::Ethereum), self.mode)
+                };
+                TestEnvironment::start(&setup).await?
+            }
+        };
+        Ok(MutexGuard::map(slot, |slot| slot.insert(environment)))
+    }
+
+    /// `text` with `${VARIABLES}` from the environment. Values that look like keys are kept out of the result.
+    pub fn expand(&self, text: &str) -> Result<String, TestError> {
+        let expanded = expand(text).map_err(|name| TestError::Input(format!("the variable {name} is not set")))?;
+        if let Ok(url) = expanded.parse::<chaintape_core::Endpoint>() {
+            self.secrets.lock().extend(&url.secrets());
+        }
+        Ok(expanded)
+    }
+
+    /// A command to run in `cwd`, relative to the root.
+    pub fn process(&self, command: impl IntoIterator<Item = impl Into<OsString>>, cwd: Option<&Path>) -> ProcessSpec {
+        let path = env::var_os("PATH").unwrap_or_default();
+        let folders: Vec<PathBuf> =
+            self.run.options.path_prefix.iter().cloned().chain(env::split_paths(&path)).collect();
+        let env = vec![("PATH".into(), Some(env::join_paths(folders).unwrap_or(path))), ("RPC_HEADER".into(), None)];
+        ProcessSpec {
+            env,
+            folder: Some(cwd.map_or(self.root().to_owned(), |cwd| self.root().join(cwd))),
+            ..ProcessSpec::new(command)
+        }
+    }
+
+    /// Starts a process, whose output is shown under `label` if the test fails.
+    pub fn spawn(&self, label: &str, spec: &ProcessSpec) -> Result<Process, TestError> {
+        let process = Process::spawn(spec).map_err(TestError::incomplete)?;
+        self.processes.lock().push((label.to_owned(), process.clone()));
+        Ok(process)
+    }
+
+    /// Adds a line to what is shown if the test fails.
+    pub fn log(&self, line: impl std::fmt::Display) {
+        self.log.lock().push_str(&format!("{line}\n"));
+    }
+
+    /// `text` without any key that the run knows of.
+    pub(super) fn scrub(&self, text: &str) -> String {
+        let mut secrets = self.run.options.upstreams.secrets();
+        secrets.extend(&self.run.ambient_secrets);
+        secrets.extend(&self.secrets.lock());
+        String::from_utf8_lossy(&secrets.scrub_data(text.as_bytes())).into_owned()
+    }
+
+    /// Stops the processes, and then ends the environment, which may turn out to have lacked something.
+    pub(super) async fn clean_up(&self, has_passed: bool) -> Result<(), TestError> {
+        let processes = self.processes.lock().clone();
+        join_all(processes.iter().map(|(_, process)| process.stop())).await;
+        match self.environment.lock().await.take() {
+            Some(environment) => environment.end(has_passed).await,
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn peak_memory(&self) -> u64 {
+        self.processes.lock().iter().map(|(_, process)| process.peak_memory()).max().unwrap_or(0)
+    }
+
+    /// The end of all that the attempt printed.
+    pub(super) fn output(&self) -> String {
+        let mut text = self.scrub(&self.log.lock());
+        for (label, process) in self.processes.lock().iter() {
+            let output = process.output();
+            for (stream, bytes) in [("stdout", output.stdout), ("stderr", output.stderr)]
+                .into_iter()
+                .filter(|(_, bytes)| !bytes.is_empty())
+            {
+                // Scrubbed before it is cut, or half a key could remain.
+                let whole = self.scrub(&String::from_utf8_lossy(&bytes));
+                let kept = &whole[whole.ceil_char_boundary(whole.len().saturating_sub(KEPT_OUTPUT_BYTES))..];
+                let cut = if kept.len() < whole.len() { "...\n" } else { "" };
+                text += &format!("--- {} ---\n{cut}{}\n", format!("{label} {stream}").trim(), kept.trim_end());
+            }
+        }
+        text
+    }
+}

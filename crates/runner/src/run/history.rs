@@ -1,0 +1,86 @@
+//! A run's rows in the store, and what an earlier run lets it leave out.
+
+use std::collections::HashMap;
+
+use chaintape_store::{ResultRow, RunRow, Store, StoreError};
+use jiff::Timestamp;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::{Outcome, RunOptions, RunReport, TestResult};
+use crate::{Suite, Test};
+
+pub(super) struct History {
+    store: Store,
+    run_id: String,
+    /// For each test, its definition then, and how often it has passed since it last did not.
+    passes: HashMap<String, (String, u64)>,
+}
+
+fn digest(text: &str) -> String {
+    format!("{:x}", Sha256::digest(text))[..16].to_owned()
+}
+
+fn fingerprint(test: &Test) -> String {
+    digest(&format!("{:?} {:?} {:?} {}", test.kind, test.cassette, test.stubs, test.snapshot))
+}
+
+impl History {
+    pub(super) async fn begin(
+        store: Store,
+        suite: &Suite,
+        options: &RunOptions,
+        report: &RunReport,
+    ) -> Result<Self, StoreError> {
+        let started_at = Timestamp::now().as_microsecond();
+        let run_id = format!("{started_at:x}-{:016x}", fastrand::u64(..) ^ u64::from(std::process::id()));
+        let origin = digest(&format!("{} {} {:?}", suite.root.display(), options.mode, report.job));
+        let earlier = if options.resume { store.latest_series(&origin).await? } else { None };
+        let (series, results) = earlier.unwrap_or_else(|| (run_id.clone(), Vec::new()));
+
+        let mut passes = HashMap::<String, (String, u64)>::new();
+        for row in results {
+            let has_passed = [Outcome::Passed, Outcome::Flaky].iter().any(|outcome| outcome.to_string() == row.outcome);
+            let so_far =
+                passes.get(&row.test).filter(|(earlier, _)| *earlier == row.fingerprint).map_or(0, |(_, count)| *count);
+            passes.insert(row.test, (row.fingerprint, if has_passed { so_far + 1 } else { 0 }));
+        }
+        let summary = json!(report).to_string();
+        store
+            .begin_run(RunRow {
+                id: run_id.clone(),
+                project: suite.project.clone(),
+                origin,
+                series,
+                started_at,
+                finished_at: None,
+                summary,
+            })
+            .await?;
+        Ok(Self { store, run_id, passes })
+    }
+
+    pub(super) fn has_passed(&self, test: &Test, iteration: u64) -> bool {
+        self.passes.get(&test.name).is_some_and(|(earlier, count)| *count >= iteration && *earlier == fingerprint(test))
+    }
+
+    pub(super) async fn add(&self, test: &Test, iteration: u64, result: &TestResult) -> Result<(), StoreError> {
+        self.store
+            .add_result(ResultRow {
+                run_id: self.run_id.clone(),
+                test: test.name.clone(),
+                iteration: iteration.cast_signed(),
+                fingerprint: fingerprint(test),
+                outcome: result.outcome.to_string(),
+                milliseconds: result.milliseconds.cast_signed(),
+                peak_memory: result.peak_memory.cast_signed(),
+                finished_at: Timestamp::now().as_microsecond(),
+                detail: json!(result).to_string(),
+            })
+            .await
+    }
+
+    pub(super) async fn finish(&self, report: &RunReport) -> Result<(), StoreError> {
+        self.store.finish_run(&self.run_id, Timestamp::now().as_microsecond(), json!(report).to_string()).await
+    }
+}

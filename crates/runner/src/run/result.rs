@@ -1,0 +1,128 @@
+//! What a run found.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Job, Mode, Suite, Test};
+
+/// What came of a test, from best to worst.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    /// It did not run.
+    Skipped,
+    /// It passed.
+    Passed,
+    /// It passed on a retry.
+    Flaky,
+    /// It could not be completed, or its input is wrong.
+    Error,
+    /// What it checks does not hold.
+    Failed,
+}
+
+impl Outcome {
+    /// Whether it passed in the end.
+    pub fn is_pass(self) -> bool {
+        matches!(self, Self::Passed | Self::Flaky)
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// One test's result. Its texts hold no key, but may hold anything else.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TestResult {
+    /// The test's name.
+    pub name: String,
+    /// The file that declares it.
+    pub file: String,
+    /// Its tags.
+    pub tags: Vec<String>,
+    /// The products that own it.
+    pub owners: Vec<String>,
+    /// The worst outcome of its executions.
+    pub outcome: Outcome,
+    /// Why, unless it passed. For a flaky test, why its last failed attempt did.
+    pub reason: Option<String>,
+    /// The end of what that attempt printed.
+    pub output: String,
+    /// Whether it is an error because its definition or a file is wrong.
+    pub is_input_error: bool,
+    /// Whether it was skipped because it had passed before `--resume`.
+    pub passed_earlier: bool,
+    /// Whether its snapshot was replaced.
+    pub snapshot_updated: bool,
+    /// How often it was started, over all retries and loops.
+    pub attempts: u32,
+    /// The time of all those.
+    pub milliseconds: u64,
+    /// In bytes; 0 if unknown.
+    pub peak_memory: u64,
+}
+
+impl TestResult {
+    pub(super) fn skipped(suite: &Suite, test: &Test, reason: &str) -> Self {
+        Self {
+            name: test.name.clone(),
+            file: test.file.to_string(),
+            tags: test.tags.iter().cloned().collect(),
+            owners: suite.owners.of(test),
+            outcome: Outcome::Skipped,
+            reason: Some(reason.into()),
+            output: String::new(),
+            is_input_error: false,
+            passed_earlier: false,
+            snapshot_updated: false,
+            attempts: 0,
+            milliseconds: 0,
+            peak_memory: 0,
+        }
+    }
+
+    /// Adds another execution of the same test.
+    pub(super) fn absorb(&mut self, mut other: Self) {
+        if other.outcome > self.outcome || self.outcome == Outcome::Skipped {
+            std::mem::swap(self, &mut other);
+        }
+        self.attempts = self.attempts.saturating_add(other.attempts);
+        self.milliseconds += other.milliseconds;
+        self.peak_memory = self.peak_memory.max(other.peak_memory);
+        self.snapshot_updated |= other.snapshot_updated;
+    }
+}
+
+/// The result of a run.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RunReport {
+    /// Of this document.
+    pub version: u32,
+    /// The run's mode.
+    pub mode: Mode,
+    /// The job that it was.
+    pub job: Option<Job>,
+    /// The same for all jobs that split the same tests by the same records.
+    pub selection: String,
+    /// When it began, in RFC 3339.
+    pub started_at: String,
+    /// How long it took.
+    pub milliseconds: u64,
+    /// Why it did not get to its end, if it was cut short from outside.
+    pub interruption: Option<String>,
+    /// Each selected test, in the order that they are declared.
+    pub tests: Vec<TestResult>,
+}
+
+impl RunReport {
+    /// How many tests had this outcome.
+    pub fn count(&self, outcome: Outcome) -> usize {
+        self.tests.iter().filter(|test| test.outcome == outcome).count()
+    }
+}

@@ -1,0 +1,140 @@
+//! Opening either database, and bringing it up to date.
+
+use std::{
+    error::Error,
+    fmt,
+    fs::{self, File},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use chaintape_core::{Secrets, fs::folder_of};
+use diesel::{backend::Backend, connection::SimpleConnection, migration::MigrationSource, prelude::*};
+use diesel_async::{AsyncConnection, AsyncPgConnection, async_connection_wrapper::AsyncConnectionWrapper};
+use diesel_migrations::{EmbeddedMigrations, MigrationHarness, embed_migrations};
+use parking_lot::Mutex;
+use tokio::{task::spawn_blocking, time::timeout};
+use url::Url;
+
+const MIGRATIONS: EmbeddedMigrations = embed_migrations!();
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+
+type Failure = Box<dyn Error + Send + Sync>;
+
+pub(crate) enum Database {
+    Sqlite(SqliteConnection),
+    Postgres(Box<AsyncConnectionWrapper<AsyncPgConnection>>),
+}
+
+/// Runs the same diesel code on whichever database is open.
+macro_rules! on_either {
+    ($store:expr, |$connection:ident| $body:expr) => {
+        $store
+            .with(move |database| match database {
+                $crate::connection::Database::Sqlite($connection) => $body,
+                $crate::connection::Database::Postgres(boxed) => {
+                    let $connection = &mut **boxed;
+                    $body
+                }
+            })
+            .await
+    };
+}
+pub(crate) use on_either;
+
+/// An open database. Clones share its connection.
+#[derive(Clone)]
+pub struct Store {
+    database: Arc<Mutex<Database>>,
+    name: Arc<str>,
+}
+
+/// A failure of the database. It never holds a password.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("cannot use the database {name}: {cause}")]
+pub struct StoreError {
+    name: String,
+    cause: String,
+}
+
+impl Store {
+    /// Opens a `postgres://` URL, or else the SQLite file at this path or `sqlite:` URL, which is made if need be.
+    pub async fn open(location: &str) -> Result<Self, StoreError> {
+        let path =
+            location.strip_prefix("sqlite://").or(location.strip_prefix("sqlite:")).unwrap_or(location).to_owned();
+        let (name, database) = match location.split_once("://").map(|(scheme, _)| scheme) {
+            Some("postgres" | "postgresql") => open_postgres(location).await,
+            None | Some("sqlite") => (path.clone(), blocking(move || open_sqlite(&path)).await),
+            Some(_) => ("at that URL".into(), Err("give a file, or a postgres:// URL".into())),
+        };
+        let database = database.map_err(|cause| StoreError { name: name.clone(), cause: cause.to_string() })?;
+        Ok(Self { database: Arc::new(Mutex::new(database)), name: name.into() })
+    }
+
+    pub(crate) async fn with<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&mut Database) -> QueryResult<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let database = self.database.clone();
+        let outcome = blocking(move || Ok(query(&mut database.lock())?)).await;
+        outcome.map_err(|cause| StoreError { name: self.name.to_string(), cause: cause.to_string() })
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Store({})", self.name)
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Failure> + Send + 'static) -> Result<T, Failure> {
+    spawn_blocking(work).await?
+}
+
+fn open_sqlite(path: &str) -> Result<Database, Failure> {
+    fs::create_dir_all(folder_of(Path::new(path)))?;
+    // Switching to WAL does not wait for other processes as queries do.
+    let lock = File::create(format!("{path}-lock"))?;
+    lock.lock()?;
+    let mut connection = SqliteConnection::establish(path)?;
+    connection.batch_execute(
+        "PRAGMA busy_timeout = 60000; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON",
+    )?;
+    migrate(&mut connection)?;
+    Ok(Database::Sqlite(connection))
+}
+
+async fn open_postgres(location: &str) -> (String, Result<Database, Failure>) {
+    let Ok(url) = Url::parse(location) else { return ("at that URL".into(), Err("the URL is malformed".into())) };
+    let name = format!("{}:{}{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(5432), url.path());
+    let open = async {
+        let connection = timeout(CONNECT_TIMEOUT, AsyncPgConnection::establish(location)).await??;
+        blocking(move || {
+            let mut connection = AsyncConnectionWrapper::<AsyncPgConnection>::from(connection);
+            connection.batch_execute(
+                "SET statement_timeout = '60s'; SET client_min_messages = warning; SELECT pg_advisory_lock(7413)",
+            )?;
+            migrate(&mut connection)?;
+            connection.batch_execute("SELECT pg_advisory_unlock(7413)")?;
+            Ok(Database::Postgres(Box::new(connection)))
+        })
+        .await
+    };
+    let mut secrets = Secrets::default();
+    secrets.add(url.password().unwrap_or_default());
+    let with_causes = |error: Failure| {
+        let causes = std::iter::successors(Some(&*error as &dyn Error), |&error| error.source());
+        Failure::from(secrets.scrub_message(&causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")))
+    };
+    (name, open.await.map_err(with_causes))
+}
+
+fn migrate<DB: Backend>(connection: &mut impl MigrationHarness<DB>) -> Result<(), Failure> {
+    let known = MigrationSource::<DB>::migrations(&MIGRATIONS)?;
+    let is_known = |version: &_| known.iter().any(|migration| migration.name().version() == *version);
+    if !connection.applied_migrations()?.iter().all(is_known) {
+        return Err("a newer chaintape, or another program, has written it; upgrade, or use another database".into());
+    }
+    connection.run_pending_migrations(MIGRATIONS).map(drop)
+}

@@ -1,0 +1,136 @@
+//! Runs, and the results of their tests.
+
+use std::collections::BTreeMap;
+
+use diesel::prelude::*;
+
+use crate::{
+    Store, StoreError,
+    connection::on_either,
+    schema::{results, runs},
+};
+
+/// A duration is the mean of at most this many of the latest passes.
+const PASSES_IN_A_TIMING: i64 = 10;
+/// Durations come from at most this many of the latest runs.
+const RUNS_SEARCHED: i64 = 500;
+
+/// One run.
+#[derive(Debug, Clone, PartialEq, Eq, Queryable, Insertable)]
+#[diesel(table_name = runs)]
+pub struct RunRow {
+    /// Unique among all runs.
+    pub id: String,
+    /// Tells apart the projects that share a database.
+    pub project: String,
+    /// The same for runs that can resume one another.
+    pub origin: String,
+    /// The id of the run that this one continues, or else its own.
+    pub series: String,
+    /// In microseconds since 1970.
+    pub started_at: i64,
+    /// `None` while it runs, and for ever if it was killed.
+    pub finished_at: Option<i64>,
+    /// JSON.
+    pub summary: String,
+}
+
+/// One execution of a test, with its retries.
+#[derive(Debug, Clone, PartialEq, Eq, Queryable, Insertable)]
+#[diesel(table_name = results)]
+pub struct ResultRow {
+    /// Its run.
+    pub run_id: String,
+    /// The test's name.
+    pub test: String,
+    /// From 1, in a run that loops.
+    pub iteration: i64,
+    /// Changes when the test's definition does.
+    pub fingerprint: String,
+    /// Such as `passed`.
+    pub outcome: String,
+    /// Its duration.
+    pub milliseconds: i64,
+    /// In bytes; 0 if unknown.
+    pub peak_memory: i64,
+    /// In microseconds since 1970.
+    pub finished_at: i64,
+    /// JSON.
+    pub detail: String,
+}
+
+/// What a test takes when it passes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Timing {
+    /// The mean duration.
+    pub milliseconds: i64,
+    /// The highest peak, in bytes.
+    pub peak_memory: i64,
+    /// How many passes these come from.
+    pub passes: i64,
+}
+
+impl Store {
+    /// Adds a run.
+    pub async fn begin_run(&self, run: RunRow) -> Result<(), StoreError> {
+        on_either!(self, |connection| diesel::insert_into(runs::table).values(&run).execute(connection).map(drop))
+    }
+
+    /// Adds a result, which from then on survives a kill.
+    pub async fn add_result(&self, result: ResultRow) -> Result<(), StoreError> {
+        on_either!(self, |connection| diesel::insert_into(results::table).values(&result).execute(connection).map(drop))
+    }
+
+    /// Marks a run as finished, and replaces its summary.
+    pub async fn finish_run(&self, id: &str, finished_at: i64, summary: String) -> Result<(), StoreError> {
+        let update = diesel::update(runs::table.find(id.to_owned()))
+            .set((runs::finished_at.eq(finished_at), runs::summary.eq(summary)));
+        on_either!(self, |connection| update.execute(connection).map(drop))
+    }
+
+    /// The project's latest runs, newest first.
+    pub async fn recent_runs(&self, project: &str, limit: i64) -> Result<Vec<RunRow>, StoreError> {
+        let query =
+            runs::table.filter(runs::project.eq(project.to_owned())).order(runs::started_at.desc()).limit(limit);
+        on_either!(self, |connection| query.load(connection))
+    }
+
+    /// The series of the latest run of this origin, and all results of that series, oldest first.
+    pub async fn latest_series(&self, origin: &str) -> Result<Option<(String, Vec<ResultRow>)>, StoreError> {
+        let latest =
+            runs::table.filter(runs::origin.eq(origin.to_owned())).order(runs::started_at.desc()).select(runs::series);
+        on_either!(self, |connection| {
+            let Some(series) = latest.first::<String>(connection).optional()? else { return Ok(None) };
+            let of_series = results::table.inner_join(runs::table).filter(runs::series.eq(&series));
+            let results = of_series
+                .order((runs::started_at, results::iteration))
+                .select(results::all_columns)
+                .load(connection)?;
+            Ok(Some((series, results)))
+        })
+    }
+
+    /// What each of the project's tests has taken lately.
+    pub async fn timings(&self, project: &str) -> Result<BTreeMap<String, Timing>, StoreError> {
+        let recent = runs::table
+            .filter(runs::project.eq(project.to_owned()))
+            .order(runs::started_at.desc())
+            .limit(RUNS_SEARCHED);
+        let passes = results::table
+            .filter(results::run_id.eq_any(recent.select(runs::id)).and(results::outcome.eq("passed")))
+            .order(results::finished_at.desc())
+            .select((results::test, results::milliseconds, results::peak_memory));
+        let mut timings = BTreeMap::<String, Timing>::new();
+        for (test, milliseconds, peak_memory) in
+            on_either!(self, |connection| passes.load::<(String, i64, i64)>(connection))?
+        {
+            let timing = timings.entry(test).or_default();
+            if timing.passes < PASSES_IN_A_TIMING {
+                timing.milliseconds = timing.milliseconds.saturating_add(milliseconds);
+                (timing.peak_memory, timing.passes) = (timing.peak_memory.max(peak_memory), timing.passes + 1);
+            }
+        }
+        timings.values_mut().for_each(|timing| timing.milliseconds /= timing.passes);
+        Ok(timings)
+    }
+}

@@ -1,0 +1,28 @@
+diesel::table! {
+    runs (id) {
+        id -> Text,
+        project -> Text,
+        origin -> Text,
+        series -> Text,
+        started_at -> BigInt,
+        finished_at -> Nullable<BigInt>,
+        summary -> Text,
+    }
+}
+
+diesel::table! {
+    results (run_id, test, iteration) {
+        run_id -> Text,
+        test -> Text,
+        iteration -> BigInt,
+        fingerprint -> Text,
+        outcome -> Text,
+        milliseconds -> BigInt,
+        peak_memory -> BigInt,
+        finished_at -> BigInt,
+        detail -> Text,
+    }
+}
+
+diesel::joinable!(results -> runs (run_id));
+diesel::allow_tables_to_appear_in_same_query!(results, runs);

@@ -1,0 +1,66 @@
+use std::{
+    fs,
+    net::TcpListener,
+    os::unix::{
+        fs::{MetadataExt, chown},
+        process::CommandExt,
+    },
+    path::PathBuf,
+    process::{Command, Stdio},
+};
+
+use anyhow::Result;
+use tempfile::TempDir;
+
+use crate::run;
+
+/// PostgreSQL refuses to run as root.
+const NOBODY: u32 = 65_534;
+
+/// A PostgreSQL server with an empty database, on a free loopback port. It is stopped when dropped.
+#[derive(Debug)]
+pub struct Postgres {
+    folder: TempDir,
+    /// Its URL.
+    pub url: String,
+}
+
+impl Postgres {
+    /// Starts one, from Debian's layout or else from `PATH`.
+    pub fn start() -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        if folder.path().metadata()?.uid() == 0 {
+            chown(&folder, Some(NOBODY), Some(NOBODY))?;
+        }
+        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+        let server = Self { folder, url: format!("postgres://tester@127.0.0.1:{port}/postgres") };
+        run(server.program("initdb").args([
+            "--no-sync",
+            "--auth=trust",
+            "--encoding=UTF8",
+            "--no-locale",
+            "--username=tester",
+        ]))?;
+        let options = format!("-p {port} -h 127.0.0.1 -k '' -F");
+        run(server.program("pg_ctl").args(["start", "--wait", "--log=log", "-o", &options]))?;
+        Ok(server)
+    }
+
+    fn program(&self, name: &str) -> Command {
+        let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+        let installed =
+            versions.map(|version| version.path().join("bin").join(name)).filter(|path| path.exists()).max();
+        let mut command = Command::new(installed.unwrap_or_else(|| PathBuf::from(name)));
+        command.current_dir(&self.folder).env("PGDATA", self.folder.path().join("data")).stdout(Stdio::null());
+        if self.folder.path().metadata().is_ok_and(|folder| folder.uid() == NOBODY) {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        let _ = self.program("pg_ctl").args(["stop", "--mode=immediate"]).status();
+    }
+}
