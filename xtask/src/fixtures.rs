@@ -3,7 +3,7 @@
 use std::{fs, process::Command};
 
 use anyhow::{Result, ensure};
-use xtask::{Anvil, Tx, cargo, root, run, solidity, target_dir};
+use xtask::{Anvil, Tx, cargo, root, run, solana::Surfpool, solidity, target_dir};
 
 const ETHER: u128 = 1_000_000_000_000_000_000;
 
@@ -19,6 +19,7 @@ pub(crate) fn regenerate() -> Result<()> {
     }
     run(cargo().args(["build", "--workspace"]))?;
     record_vault()?;
+    record_solana()?;
     run(chaintape().args(["test", "--update-snapshots", "--unowned-snapshots", "delete"]))
 }
 
@@ -61,5 +62,16 @@ fn record_vault() -> Result<()> {
         chaintape().args(["backtest", "--target", &vault]).args(range).args(assertion).args(record).status()?;
     ensure!(status.code() == Some(1), "the backtest did not catch the theft");
     // The blocks that the backtest had no need of, so that `replay` can be tried on the cassette too.
-    run(chaintape().arg("replay").args(range).args(record).arg("--append"))
+    run(chaintape().arg("replay").args(range).args(record).arg("--append"))?;
+    record_tests("ethereum", "VAULT_RPC_URL", &anvil.url)
+}
+
+fn record_solana() -> Result<()> {
+    let node = Surfpool::start()?;
+    node.send_samples()?;
+    record_tests("solana", "SOLANA_RPC_URL", &node.url)
+}
+
+fn record_tests(chain: &str, variable: &str, url: &str) -> Result<()> {
+    run(chaintape().args(["test", "transactions", chain, "--mode", "record", "--update-snapshots"]).env(variable, url))
 }

@@ -10,6 +10,7 @@ mod anvil;
 mod postgres;
 mod server;
 mod shared;
+pub mod solana;
 pub mod solidity;
 pub mod tools;
 

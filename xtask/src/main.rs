@@ -32,6 +32,7 @@ fn main() -> Result<()> {
         Chore::E2e { shared, filter } => {
             let shared = Shared::at(&shared)?.path("");
             tools::cargo_insta()?;
+            tools::surfpool()?;
             let everything = ["--locked", "--workspace", "--all-features"];
             run(cargo().args(["test", "--no-run"]).args(everything))?;
             run(cargo()
@@ -46,6 +47,7 @@ fn main() -> Result<()> {
             for project in ["fixtures/contracts", "crates/cli/tests/e2e/clients"] {
                 run(Command::new(tools::foundry("forge")).args(["fmt", "--check"]).current_dir(root().join(project)))?;
             }
+            run(cargo().args(["fmt", "--check"]).current_dir(root().join("xtask/surfpool")))?;
             run(Command::new(tools::npm_bin("oxlint")).args(["--deny-warnings", "crates"]).current_dir(root()))
         }
     }

@@ -56,6 +56,28 @@ pub fn cargo_insta() -> Result<PathBuf> {
     Ok(program)
 }
 
+/// The launcher in `xtask/surfpool`, which is built on first use.
+pub fn surfpool() -> Result<PathBuf> {
+    static BUILT: std::sync::Mutex<bool> = std::sync::Mutex::new(false);
+    let target = target_dir().join("surfpool");
+    if let Ok(mut is_built) = BUILT.lock()
+        && !*is_built
+    {
+        run(crate::cargo()
+            .args(["build", "--locked", "--quiet"])
+            .current_dir(root().join("xtask/surfpool"))
+            .env("CARGO_TARGET_DIR", &target))?;
+        *is_built = true;
+    }
+    Ok(target.join("debug/surfpool"))
+}
+
+/// `PATH`, with Anvil and Surfpool in front.
+pub fn path_with_nodes() -> Result<std::ffi::OsString> {
+    let folders = [foundry("anvil"), surfpool()?].into_iter().filter_map(|program| Some(program.parent()?.to_owned()));
+    Ok(std::env::join_paths(folders.chain(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())))?)
+}
+
 /// Copies the files of a folder, and makes the copies writable.
 pub fn copy_folder(from: &Path, to: &Path) -> Result<()> {
     fs::create_dir_all(to)?;

@@ -1,12 +1,13 @@
 //! The flags that several commands share, so that each means the same everywhere.
 
-use std::{num::NonZeroUsize, path::PathBuf, sync::Arc, time::Duration};
+use std::{env, num::NonZeroUsize, path::PathBuf, sync::Arc, time::Duration};
 
 use alloy_primitives::B256;
 use chaintape_backtest::ReplayOptions;
-use chaintape_core::{Endpoint, Span};
+use chaintape_core::{Chain, Endpoint, Span};
 use chaintape_evm::Hardfork;
-use chaintape_runner::{Connection, Source};
+use chaintape_fetchers::Provider;
+use chaintape_runner::{Connection, Source, Upstream};
 use chaintape_vcr::{CassetteError, LiveOptions, LiveTransport, RecordMode};
 use clap::{ArgAction, ArgGroup, Args, ValueEnum};
 
@@ -138,7 +139,10 @@ impl ProviderArgs {
 
     /// The URL is parsed here and not by clap, whose errors would quote it.
     pub(crate) fn connect(&self, flag: &str, url: &str) -> Result<Arc<LiveTransport>, Problem> {
-        let mut endpoint: Endpoint = url.parse().map_err(|error| Problem::usage(format!("{flag}: {error}")))?;
+        self.connect_to(url.parse().map_err(|error| Problem::usage(format!("{flag}: {error}")))?)
+    }
+
+    fn connect_to(&self, mut endpoint: Endpoint) -> Result<Arc<LiveTransport>, Problem> {
         for header in self.header.iter().filter(|header| !header.is_empty()) {
             endpoint = endpoint.with_header(header).map_err(|error| Problem::usage(format!("--header: {error}")))?;
         }
@@ -174,7 +178,7 @@ enum Mode {
 #[derive(Args)]
 #[command(next_help_heading = "Source")]
 pub(crate) struct SourceArgs {
-    /// An archive node
+    /// The node; for history, an archive node
     #[arg(long, value_name = "URL", env = "RPC_URL", hide_env_values = true)]
     rpc_url: Option<String>,
     /// The cassette to replay or record
@@ -197,28 +201,66 @@ pub(crate) const HOW_TO_RECORD: &str =
     "record it by running the same command with `--mode record --append --rpc-url URL`";
 
 impl SourceArgs {
+    fn url(&self) -> Option<&str> {
+        self.rpc_url.as_deref().filter(|url| !url.is_empty())
+    }
+
+    /// Whether `--rpc-url` is given, and not only `RPC_URL` set.
+    pub(crate) fn has_url(&self) -> bool {
+        self.url().is_some() && self.rpc_url != env::var("RPC_URL").ok()
+    }
+
     pub(crate) fn source(&self) -> Result<Source, Problem> {
+        self.source_over(|| self.connect_to(Provider::Rpc, Chain::Ethereum, None))
+    }
+
+    pub(crate) fn source_from(&self, upstream: &Upstream) -> Result<Source, Problem> {
+        self.source_over(|| self.provider.connect_to(upstream.endpoint().map_err(Problem::usage)?))
+    }
+
+    /// The source of a command that asks only this provider.
+    pub(crate) fn source_at(&self, provider: Provider, chain: Chain, api_url: Option<&str>) -> Result<Source, Problem> {
+        // RPC_URL is a node, which must not get an explorer's key.
+        self.source_over(|| self.connect_to(provider, chain, api_url.or(self.url().filter(|_| self.has_url()))))
+    }
+
+    pub(crate) fn connect_to(
+        &self,
+        provider: Provider,
+        chain: Chain,
+        url: Option<&str>,
+    ) -> Result<Arc<LiveTransport>, Problem> {
+        let url = url.or(self.url().filter(|_| provider == Provider::Rpc));
+        if url.is_none() && provider.default_url(chain).is_none() {
+            return Err(Problem::usage("no node to ask")
+                .with_help("give --rpc-url URL or set RPC_URL, or replay a --cassette FILE"));
+        }
+        let upstream =
+            Upstream { url: url.map(String::from), provider: Some((provider, chain)), ..Upstream::default() };
+        let endpoint = upstream.endpoint().map_err(Problem::usage)?;
+        match provider {
+            Provider::Rpc => self.provider.connect_to(endpoint),
+            _ => LiveTransport::new(endpoint, &self.provider.live_options()).map(Arc::new).map_err(Problem::incomplete),
+        }
+    }
+
+    fn source_over(&self, upstream: impl Fn() -> Result<Arc<LiveTransport>, Problem>) -> Result<Source, Problem> {
         let mode = self.mode.unwrap_or(if self.cassette.is_some() { Mode::Fixture } else { Mode::Live });
         if self.append && mode != Mode::Record {
             return Err(Problem::usage("--append needs --mode record"));
         }
         let cassette = || self.cassette.clone().ok_or_else(|| Problem::usage("this mode needs --cassette FILE"));
-        let upstream = || match self.rpc_url.as_deref().filter(|url| !url.is_empty()) {
-            Some(url) => self.provider.connect("--rpc-url", url),
-            None => Err(Problem::usage("no node to ask")
-                .with_help("give --rpc-url URL or set RPC_URL, or replay a --cassette FILE")),
-        };
         Ok(match mode {
             Mode::Fixture => Source::Fixture { cassette: cassette()? },
             Mode::Live => {
                 self.cassette
                     .iter()
                     .for_each(|cassette| tracing::warn!("--mode live neither reads nor writes {}", cassette.display()));
-                Source::Live { upstream: upstream()? }
+                Source::Live { upstream: upstream()?, explorer: None }
             }
             Mode::Record => {
                 let mode = if self.append { RecordMode::Append } else { RecordMode::Replace };
-                Source::Record { cassette: cassette()?, upstream: upstream()?, mode }
+                Source::Record { cassette: cassette()?, upstream: upstream()?, explorer: None, mode }
             }
         })
     }
@@ -238,7 +280,7 @@ pub(crate) fn source_flags(source: &Source, was_recorded: bool) -> String {
         Source::Fixture { cassette } | Source::Record { cassette, .. } => {
             return shell_line(&["--cassette", &cassette.to_string_lossy()]);
         }
-        Source::Live { upstream } => upstream,
+        Source::Live { upstream, .. } => upstream,
     };
     match upstream.endpoint() {
         endpoint if endpoint.is_bare() => shell_line(&["--rpc-url", &endpoint.to_string()]),

@@ -7,6 +7,7 @@ use std::{
     path::Path,
 };
 
+use chaintape_forks::Guard;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     process::Command,
@@ -61,6 +62,8 @@ pub(crate) async fn serve(url: &str, command: &[OsString], signals: &mut Signals
     {
         command.arg("--no-storage-caching");
     }
+    let guard = Guard::start().map_err(Problem::incomplete)?;
+    guard.mark(&mut command);
     let name = program.to_string_lossy();
     let mut child =
         command.kill_on_drop(true).spawn().map_err(|error| Problem::usage(format!("cannot run {name}: {error}")))?;
@@ -68,6 +71,7 @@ pub(crate) async fn serve(url: &str, command: &[OsString], signals: &mut Signals
         tokio::select! {
             status = child.wait() => {
                 let status = status.map_err(|error| Problem::incomplete(format!("lost {name}: {error}")))?;
+                guard.finish().await;
                 return Ok(status.code().or(status.signal().map(|signal| 128 + signal)).map_or(1, |code| code as u8));
             }
             signal = signals.next() => {

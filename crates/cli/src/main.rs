@@ -37,6 +37,8 @@ enum Command {
     Replay(commands::replay::Args),
     #[command(subcommand)]
     Vcr(commands::vcr::Command),
+    Fetch(commands::fetch::Args),
+    Fork(commands::fork::Args),
     Owners(commands::owners::Args),
     Records(commands::records::Args),
 }
@@ -60,6 +62,8 @@ fn main() -> ExitCode {
 async fn run(Cli { command, common }: Cli) -> Result<Exit, Problem> {
     match command {
         Command::Test(args) => commands::test::run(args, &common).await,
+        Command::Fetch(args) => commands::fetch::run(args, &common).await,
+        Command::Fork(args) => commands::fork::run(args, &common).await,
         Command::Owners(args) => commands::owners::run(args, &common),
         Command::Records(args) => commands::records::run(args, &common).await,
         Command::Backtest(args) => commands::backtest::run(args, &common).await,

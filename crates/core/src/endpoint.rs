@@ -38,6 +38,12 @@ impl Endpoint {
         Ok(self)
     }
 
+    /// Adds a query parameter to every request.
+    pub fn with_query(mut self, name: &str, value: &str) -> Self {
+        self.url.query_pairs_mut().append_pair(name, value);
+        self
+    }
+
     /// The whole URL, key included. For sending requests only.
     pub fn expose_url(&self) -> &Url {
         &self.url
@@ -66,8 +72,8 @@ impl Endpoint {
     pub fn secrets(&self) -> Secrets {
         let mut secrets = Secrets::default();
         secrets.add_url(&self.url);
-        for (_, value) in &self.headers {
-            secrets.add_header(value);
+        for (name, value) in &self.headers {
+            secrets.add_header(name, value);
         }
         secrets
     }

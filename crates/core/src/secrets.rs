@@ -35,6 +35,8 @@ pub fn is_credential(name: &str, value: &str) -> bool {
 pub struct Secrets {
     /// Longest first, so that a key that contains another goes whole.
     keys: Vec<String>,
+    /// Parts of a URL that read as names or addresses. Honest data has those too, so only messages lose them.
+    names: Vec<String>,
 }
 
 impl Secrets {
@@ -49,9 +51,33 @@ impl Secrets {
         self.keys.dedup();
     }
 
-    /// Adds the value of a header: `KEY` or `Scheme KEY`.
-    pub fn add_header(&mut self, value: &str) {
-        self.add(value.rsplit(' ').next().unwrap_or(value));
+    /// Adds the value of a header, if it can be `KEY` or `Scheme KEY`.
+    pub fn add_header(&mut self, name: &str, value: &str) {
+        let key = value.rsplit(' ').next().unwrap_or(value);
+        if is_credential(name, value) {
+            self.add(key);
+        } else if !["accept", "content-type", "user-agent", "origin", "referer"].contains(&name) {
+            self.add_unnamed(key);
+        }
+    }
+
+    /// Adds something that nothing says is a key.
+    fn add_unnamed(&mut self, part: &str) {
+        let words = || part.split(['-', '_', '.']);
+        let is_known = |word: &str| URL_WORDS.split(' ').any(|known| known.eq_ignore_ascii_case(word));
+        let is_chain_id = part.len() <= 8 && part.bytes().all(|b| b.is_ascii_digit());
+        let is_plain = |word: &str| {
+            is_known(word) || word.len() <= 2 || (word.len() < 16 && word.bytes().all(|b| b.is_ascii_lowercase()))
+        };
+        let says_so = ["key", "secret", "pass"].iter().any(|word| part.contains(word));
+        if is_chain_id || words().all(is_known) {
+            return;
+        }
+        if (words().all(is_plain) && !says_so) || (part.starts_with("0x") && part.len() == 42) {
+            self.names.push(part.into());
+        } else {
+            self.add(part);
+        }
     }
 
     /// Adds the user info of a URL, and each part of its path and query that is not a well-known word.
@@ -61,15 +87,20 @@ impl Secrets {
         if !user.is_empty() || !password.is_empty() {
             self.add(&b64::STANDARD_NO_PAD.encode(format!("{user}:{password}")));
         }
-        let path = url.path().split('/').map(decode);
-        // Form decoding reads `+` as a space, and a key may mean either.
-        let pairs = url.query().unwrap_or_default().split('&').map(|pair| pair.split_once('=').unwrap_or(("", pair)));
-        let query = pairs.flat_map(|(_, value)| [decode(value), decode(&value.replace('+', " "))]);
-        for part in [user, password].into_iter().chain(path).chain(query) {
-            let is_word = |word: &str| URL_WORDS.split(' ').any(|known| known.eq_ignore_ascii_case(word));
-            let is_chain_id = part.len() <= 8 && part.bytes().all(|b| b.is_ascii_digit());
-            if !is_chain_id && !part.split(['-', '_']).all(is_word) {
-                self.add(&part);
+        self.add(&password);
+        // Without a password, the user's name is the key.
+        if password.is_empty() {
+            self.add(&user)
+        } else {
+            self.add_unnamed(&user)
+        }
+        url.path().split('/').for_each(|segment| self.add_unnamed(&decode(segment)));
+        for (name, value) in
+            url.query().unwrap_or_default().split('&').map(|pair| pair.split_once('=').unwrap_or(("", pair)))
+        {
+            // Form decoding reads `+` as a space, and a key may mean either.
+            for value in [decode(value), decode(&value.replace('+', " "))] {
+                if is_credential(name, &value) { self.add(&value) } else { self.add_unnamed(&value) }
             }
         }
     }
@@ -77,24 +108,24 @@ impl Secrets {
     /// Adds all of `other`'s keys.
     pub fn extend(&mut self, other: &Self) {
         self.keys.extend(other.keys.iter().cloned());
+        self.names.extend(other.names.iter().cloned());
         self.add("");
     }
 
     /// An error message without any key.
     pub fn scrub_message(&self, text: &str) -> String {
-        let scrubbed = self.scrub(text.as_bytes(), 1);
+        let scrubbed = scrub(text.as_bytes(), self.keys.iter().chain(&self.names));
         String::from_utf8_lossy(&scrubbed).into_owned()
     }
 
     /// A body without any key. Nothing else in it changes.
     pub fn scrub_data<'a>(&self, data: &'a [u8]) -> Cow<'a, [u8]> {
-        self.scrub(data, SHORTEST_KEY_IN_DATA)
+        scrub(data, self.keys.iter().filter(|key| key.len() >= SHORTEST_KEY_IN_DATA))
     }
+}
 
-    fn scrub<'a>(&self, data: &'a [u8], shortest: usize) -> Cow<'a, [u8]> {
-        let keys = self.keys.iter().filter(|key| key.len() >= shortest);
-        keys.fold(Cow::Borrowed(data), |data, key| replace(&data, key).map_or(data, Cow::Owned))
-    }
+fn scrub<'a, 'k>(data: &'a [u8], keys: impl Iterator<Item = &'k String>) -> Cow<'a, [u8]> {
+    keys.fold(Cow::Borrowed(data), |data, key| replace(&data, key).map_or(data, Cow::Owned))
 }
 
 impl fmt::Debug for Secrets {

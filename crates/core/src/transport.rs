@@ -120,6 +120,8 @@ pub enum TransportError {
     Unauthorized { endpoint: String, message: String },
     #[error("the quota at {endpoint} is spent: {message}; use another key or wait for it to reset")]
     QuotaSpent { endpoint: String, message: String },
+    #[error("{endpoint} keeps limiting the rate of requests: {message}; lower it with --rps, or use another plan")]
+    RateLimited { endpoint: String, message: String },
     #[error("{endpoint} still failed after {attempts} attempts: {cause}")]
     Exhausted { endpoint: String, attempts: u32, cause: String },
     #[error("{endpoint} does not answer JSON-RPC there: {cause}; check the URL")]

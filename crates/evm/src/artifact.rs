@@ -42,6 +42,8 @@ pub enum ArtifactError {
     Unlinked,
     #[error("arguments need an ABI; give a JSON artifact, or add them to the hex, already encoded")]
     NoAbi,
+    #[error("it has no `abi`")]
+    AbiMissing,
     #[error("constructor({parameters}) takes {}, but got {given}", count(*expected, "argument"))]
     ArgumentCount { parameters: String, expected: usize, given: usize },
     #[error("constructor argument {position} ({parameter}) cannot be `{value}`")]
@@ -106,6 +108,18 @@ impl Artifact {
         let encoded = DynSolValue::Tuple(values.collect::<Result<_, _>>()?).abi_encode_params();
         Ok([&self.bytecode[..], &encoded].concat().into())
     }
+}
+
+/// Reads a file that holds an ABI, or an artifact with one.
+pub fn load_abi(path: &Path) -> Result<JsonAbi, ArtifactError> {
+    let text = read_text(path)?;
+    let abi = if text.trim_start().starts_with('{') {
+        serde_json::from_str::<Json>(&text).map(|json| json.abi)
+    } else {
+        serde_json::from_str(&text)
+    };
+    let abi = abi.map_err(ArtifactError::Json).and_then(|abi| abi.ok_or(ArtifactError::AbiMissing));
+    abi.map_err(|cause| ArtifactError::InFile { path: path.to_owned(), cause: Box::new(cause) })
 }
 
 fn decode_code(text: &str) -> Result<Bytes, ArtifactError> {

@@ -29,6 +29,7 @@
 
 mod artifact;
 mod calls;
+mod decode;
 mod execution;
 mod journal;
 mod machine;
@@ -36,10 +37,12 @@ mod profile;
 mod replay;
 mod revert;
 mod state;
+mod trace_text;
 mod verify;
 
-pub use artifact::{Artifact, ArtifactError};
+pub use artifact::{Artifact, ArtifactError, load_abi};
 pub use calls::{CallTree, Frame, FrameKind, Mark};
+pub use decode::Decoder;
 pub use execution::Execution;
 pub use journal::{Snapshot, TxJournal};
 pub use machine::{Context, ExecError, Hooks, Machine, Observer};

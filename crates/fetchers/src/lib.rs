@@ -1,20 +1,32 @@
 //! Chain history over any [`Transport`](chaintape_core::Transport).
 //!
-//! This crate knows what a chain's calls mean: which to make, how to split them, and what a recording must hold.
-//! Retries, rate limits and keys are the transport's business.
+//! A [`Fetcher`](chaintape_core::Fetcher) gives real transactions of Ethereum, Solana, Sui or Tron, each proven against
+//! its id. [`RpcHistory`] gives the blocks and state of an EVM chain. This crate knows what a chain's calls mean;
+//! retries, rate limits and keys are the transport's business, and nothing here executes a transaction.
 //!
 //! ```no_run
 //! use std::sync::Arc;
 //!
-//! use chaintape_core::{EvmHistory, HistoryError, Transport};
-//! use chaintape_fetchers::RpcHistory;
+//! use chaintape_core::{FetchError, Fetcher, Transport};
+//! use chaintape_fetchers::SolanaFetcher;
 //!
-//! async fn gas_of(transport: Arc<dyn Transport>, number: u64) -> Result<u64, HistoryError> {
-//!     let block = RpcHistory::new(transport).block(number).await?;
-//!     Ok(block.transactions.iter().map(|(_, receipt)| receipt.gas_used).sum())
+//! async fn raw_swaps(transport: Arc<dyn Transport>) -> Result<Vec<String>, FetchError> {
+//!     let swaps = SolanaFetcher::new(transport).latest("JUP6LkbZbjS1jKKwapdHNy74zcZ3tLUZoi5QNyVTaV4", 10).await?;
+//!     Ok(swaps.iter().map(|swap| swap.raw_text()).collect())
 //! }
 //! ```
 
+mod ask;
+mod diverse;
 mod evm;
+mod provider;
+mod solana;
+mod sui;
+mod tron;
 
-pub use evm::RpcHistory;
+pub use diverse::latest_diverse;
+pub use evm::{EvmFetcher, Explorer, RpcHistory, raw_transaction};
+pub use provider::Provider;
+pub use solana::SolanaFetcher;
+pub use sui::SuiFetcher;
+pub use tron::TronFetcher;

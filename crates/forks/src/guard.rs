@@ -16,16 +16,17 @@ read -r _
 for file in $(grep -lsaF "$1=" /proc/[0-9]*/environ); do id=${file#/proc/}; kill -s KILL "${id%/environ}"; done
 kill -s KILL 0"#;
 
-/// The leader of a new process group. It starts before the child, so the child is never unguarded.
+/// Kills a child's family when it is dropped, or when this program dies. It starts first, so no child is ever unguarded.
 #[derive(Debug)]
-pub(crate) struct Guard {
+pub struct Guard {
     leader: Child,
     group: Option<Pid>,
     mark: String,
 }
 
 impl Guard {
-    pub(crate) fn start() -> io::Result<Self> {
+    /// Starts one, as the leader of a new process group.
+    pub fn start() -> io::Result<Self> {
         let mark = format!("CHAINTAPE_CHILD_{:032X}", fastrand::u128(..) ^ u128::from(std::process::id()));
         let mut command = Command::new("/bin/sh");
         command
@@ -38,7 +39,12 @@ impl Guard {
     }
 
     pub(crate) fn adopt(&self, command: &mut Command) {
-        command.process_group(Pid::as_raw(self.group)).env(&self.mark, "1");
+        self.mark(command.process_group(Pid::as_raw(self.group)));
+    }
+
+    /// Guards a command that must stay in this process group, to keep the terminal. That works on Linux only.
+    pub fn mark(&self, command: &mut Command) {
+        command.env(&self.mark, "1");
     }
 
     pub(crate) async fn signal(&mut self, signal: Signal) {
@@ -56,7 +62,7 @@ impl Guard {
     }
 
     /// Kills the family, and waits until that is done. Dropping the guard does the same without waiting.
-    pub(crate) async fn finish(mut self) {
+    pub async fn finish(mut self) {
         // Waiting closes the pipe.
         let _ = self.leader.wait().await;
     }

@@ -1,4 +1,7 @@
-//! A supervisor of child processes that leaves none behind.
+//! Local forks of chains, and the supervisor of child processes under them, which leaves none behind.
+//!
+//! [`AnvilManager`], [`SurfpoolManager`] and [`CommandManager`] are [`LocalForkManager`](chaintape_core::LocalForkManager)s.
+//! The proxy that they fork through is left to the caller.
 //!
 //! A [`Process`] keeps its output, so a wait for a line or an event also sees what came before it.
 //!
@@ -14,11 +17,21 @@
 //! # Ok(()) }
 //! ```
 
+mod anvil;
+mod command;
 mod cue;
 mod guard;
+mod node;
 mod output;
+mod port;
 mod process;
+mod surfpool;
 
+pub use anvil::AnvilManager;
+pub use command::{CommandManager, Readiness};
 pub use cue::{Captures, Cue};
+pub use guard::Guard;
+pub use node::{Connect, ForkConfig};
 pub use output::{MAX_OUTPUT_BYTES, Output};
 pub use process::{Ending, Process, ProcessError, ProcessSpec};
+pub use surfpool::SurfpoolManager;

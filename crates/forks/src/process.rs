@@ -39,7 +39,7 @@ impl ProcessSpec {
         Self { command: command.into_iter().map(Into::into).collect(), ..Self::default() }
     }
 
-    fn program(&self) -> String {
+    pub(crate) fn program(&self) -> String {
         self.command.first().map(|program| program.to_string_lossy().into_owned()).unwrap_or_default()
     }
 }

@@ -1,21 +1,16 @@
 //! A chain for one test to talk to, in any mode.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    env, fmt,
-    path::PathBuf,
-    str::FromStr,
-    sync::Arc,
-};
+use std::{env, fmt, path::PathBuf, str::FromStr, sync::Arc};
 
-use chaintape_core::{Chain, Endpoint, EvmHistory, Secrets, Transport, choose};
+use chaintape_core::{Chain, EvmHistory, ForkError, LocalForkManager, Transport, choose};
 use chaintape_fetchers::RpcHistory;
-use chaintape_vcr::{CassetteError, LiveOptions, LiveTransport, RecordMode, VcrProxy};
-use parking_lot::Mutex;
+use chaintape_vcr::{CassetteError, RecordMode, VcrProxy};
 use serde::{Deserialize, Serialize};
 use wiremock::MockServer;
 
-use crate::{Connection, Source, Stub, TestError, config::expand, mock::MockService};
+use crate::{
+    Connection, ForkSettings, Source, Stub, TestError, Upstream, Upstreams, fork::connect_locally, mock::MockService,
+};
 
 const HOW_TO_RECORD: &str = "record it with `--mode record`";
 
@@ -29,17 +24,26 @@ pub enum Mode {
     Record,
     /// The service.
     Live,
+    /// A local fork of the service, or of its cassette.
+    Fork,
     /// Its stubs.
     Mock,
 }
 
 impl Mode {
-    const NAMES: [(&str, Self); 4] =
-        [("fixture", Self::Fixture), ("record", Self::Record), ("live", Self::Live), ("mock", Self::Mock)];
+    const NAMES: [(&str, Self); 5] = [
+        ("fixture", Self::Fixture),
+        ("record", Self::Record),
+        ("live", Self::Live),
+        ("fork", Self::Fork),
+        ("mock", Self::Mock),
+    ];
 
-    /// The mode that `CHAINTAPE_MODE` names, if it is set.
+    /// The mode that `CHAINTAPE_MODE` names, or fork mode if `FORK_MODE` is `true`.
     pub fn from_env() -> Result<Option<Self>, String> {
         let name = env::var("CHAINTAPE_MODE").ok().filter(|name| !name.is_empty());
+        let is_forked = env::var("FORK_MODE").is_ok_and(|value| value.eq_ignore_ascii_case("true") || value == "1");
+        let name = name.or(is_forked.then(|| "fork".into()));
         name.map(|name| name.parse().map_err(|error| format!("CHAINTAPE_MODE: {error}"))).transpose()
     }
 }
@@ -66,66 +70,6 @@ impl fmt::Display for Mode {
     }
 }
 
-/// A service as a configuration names it. Its `${VARIABLES}` are expanded only when it is connected to.
-#[derive(Clone, Default, PartialEq)]
-pub struct Upstream {
-    /// Its URL. With none, `${RPC_URL}`.
-    pub url: Option<String>,
-    /// Headers for each request.
-    pub headers: BTreeMap<String, String>,
-    /// The most requests per second.
-    pub requests_per_second: Option<f64>,
-}
-
-impl fmt::Debug for Upstream {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Upstream").finish_non_exhaustive()
-    }
-}
-
-/// The live transports of a run: one for each service, so that its tests share one limiter. Clones share them.
-#[derive(Debug, Clone, Default)]
-pub struct Upstreams {
-    options: LiveOptions,
-    open: Arc<Mutex<HashMap<Endpoint, Arc<LiveTransport>>>>,
-}
-
-impl Upstreams {
-    /// Transports with these options.
-    pub fn new(options: LiveOptions) -> Self {
-        Self { options, open: Arc::default() }
-    }
-
-    /// The transport to a service.
-    pub fn connect(&self, upstream: &Upstream) -> Result<Arc<LiveTransport>, TestError> {
-        let unset = |name| TestError::Input(format!("this mode needs the variable {name}, which is not set"));
-        let invalid = |error| TestError::Input(format!("the upstream: {error}"));
-        let mut endpoint: Endpoint =
-            expand(upstream.url.as_deref().unwrap_or("${RPC_URL}")).map_err(unset)?.parse().map_err(invalid)?;
-        for (name, value) in &upstream.headers {
-            endpoint = endpoint.with_header(&format!("{name}: {}", expand(value).map_err(unset)?)).map_err(invalid)?;
-        }
-        let mut open = self.open.lock();
-        if let Some(transport) = open.get(&endpoint) {
-            return Ok(transport.clone());
-        }
-        let options = LiveOptions {
-            requests_per_second: self.options.requests_per_second.or(upstream.requests_per_second),
-            ..self.options.clone()
-        };
-        let transport = Arc::new(LiveTransport::new(endpoint.clone(), &options).map_err(TestError::incomplete)?);
-        open.insert(endpoint, transport.clone());
-        Ok(transport)
-    }
-
-    /// The keys of every service that has been connected to.
-    pub fn secrets(&self) -> Secrets {
-        let mut secrets = Secrets::default();
-        self.open.lock().keys().for_each(|endpoint| secrets.extend(&endpoint.secrets()));
-        secrets
-    }
-}
-
 /// How to start a [`TestEnvironment`].
 #[derive(Debug, Clone)]
 pub struct Setup {
@@ -133,7 +77,7 @@ pub struct Setup {
     pub chain: Chain,
     /// The mode.
     pub mode: Mode,
-    /// For fixture and record mode.
+    /// For fixture and record mode. A fork starts from it if it exists.
     pub cassette: Option<PathBuf>,
     /// Whether a recording adds to the cassette or replaces it.
     pub record_mode: RecordMode,
@@ -141,6 +85,10 @@ pub struct Setup {
     pub upstream: Upstream,
     /// For mock mode.
     pub stubs: Vec<Stub>,
+    /// For fork mode.
+    pub fork: ForkSettings,
+    /// In fork mode, write the cassette from what the fork asks its upstream.
+    pub records_fork: bool,
     /// The transports to share.
     pub upstreams: Upstreams,
 }
@@ -153,8 +101,8 @@ impl Setup {
 
     /// In this mode.
     pub fn in_mode(chain: Chain, mode: Mode) -> Self {
-        let (record_mode, upstream, stubs, upstreams) = Default::default();
-        Self { chain, mode, cassette: None, record_mode, upstream, stubs, upstreams }
+        let (record_mode, upstream, stubs, fork, upstreams) = Default::default();
+        Self { chain, mode, cassette: None, record_mode, upstream, stubs, fork, records_fork: false, upstreams }
     }
 
     /// Sets the cassette.
@@ -185,47 +133,93 @@ pub struct TestEnvironment {
     connection: Connection,
     proxy: Option<VcrProxy>,
     mock: Option<MockService>,
+    fork: Option<(Box<dyn LocalForkManager>, Arc<dyn Transport>)>,
 }
 
 impl TestEnvironment {
     /// Opens the cassette, the service or the stubs, as the mode says.
     pub async fn start(setup: &Setup) -> Result<Self, TestError> {
-        let (upstreams, mut mock) = (&setup.upstreams, None);
+        let (live, mut mock) = (|| setup.upstreams.connect(&setup.upstream), None);
+        let recording = |cassette| {
+            Ok::<_, TestError>(Source::Record { upstream: live()?, explorer: None, cassette, mode: setup.record_mode })
+        };
         let source = match (setup.mode, setup.cassette.clone()) {
+            (Mode::Fork, Some(cassette)) if setup.records_fork => recording(cassette)?,
+            (Mode::Fork, Some(cassette)) if cassette.exists() => Source::Fixture { cassette },
             (Mode::Fixture, Some(cassette)) => Source::Fixture { cassette },
             (Mode::Fixture, None) => {
                 return Err(TestError::Input(
                     "fixture mode needs a `cassette`; name one, or set `mode = \"live\"`".into(),
                 ));
             }
-            (Mode::Record, Some(cassette)) => {
-                Source::Record { upstream: upstreams.connect(&setup.upstream)?, cassette, mode: setup.record_mode }
-            }
-            (Mode::Record | Mode::Live, _) => Source::Live { upstream: upstreams.connect(&setup.upstream)? },
+            (Mode::Record, Some(cassette)) => recording(cassette)?,
+            (Mode::Record | Mode::Live | Mode::Fork, _) => Source::Live { upstream: live()?, explorer: None },
             (Mode::Mock, _) => {
                 let url = Some(mock.insert(MockService::start(setup.stubs.clone()).await).server.uri());
-                Source::Live { upstream: Upstreams::default().connect(&Upstream { url, ..Upstream::default() })? }
+                Source::Live {
+                    upstream: Upstreams::default().connect(&Upstream { url, ..Upstream::default() })?,
+                    explorer: None,
+                }
             }
         };
         let connection = source.open().await.map_err(|error| match error {
             CassetteError::Missing(_) => TestError::Incomplete(format!("{error}; {HOW_TO_RECORD}")),
             error => TestError::Input(error.to_string()),
         })?;
-        Ok(Self { chain: setup.chain, mode: setup.mode, connection, proxy: None, mock })
+        let mut environment = Self { chain: setup.chain, mode: setup.mode, connection, proxy: None, mock, fork: None };
+        if setup.mode == Mode::Fork
+            && let Err(error) = environment.start_fork(&setup.fork).await
+        {
+            // What the node lacked explains more than how it died.
+            return Err(environment.end(false).await.err().unwrap_or(error));
+        }
+        Ok(environment)
     }
 
-    /// The client. A request that it cannot answer makes [`finish`](Self::finish) fail.
+    /// Starts a fork of the same upstream, in place of any that is running. A missing program skips the test.
+    pub async fn start_fork(&mut self, settings: &ForkSettings) -> Result<(), TestError> {
+        self.stop_fork().await;
+        let manager = settings.start(self.chain, &self.rpc_url().await?).await.map_err(|error| match error {
+            ForkError::Missing { .. } => TestError::Skipped(error.to_string()),
+            ForkError::Unsupported(_) => TestError::input(error),
+            _ => TestError::incomplete(error),
+        })?;
+        let client = connect_locally(manager.rpc_url()).map_err(TestError::incomplete)?;
+        self.fork = Some((manager, client));
+        Ok(())
+    }
+
+    async fn stop_fork(&mut self) {
+        if let Some((mut manager, _)) = self.fork.take() {
+            manager.stop().await;
+        }
+    }
+
+    /// The fork, in fork mode.
+    pub fn fork_manager(&self) -> Result<&dyn LocalForkManager, TestError> {
+        self.fork.as_ref().map(|(manager, _)| &**manager).ok_or_else(|| TestError::Skipped("it needs fork mode".into()))
+    }
+
+    /// The client: of the fork if there is one, and else of the [upstream](Self::upstream).
     pub fn client(&self) -> Arc<dyn Transport> {
+        self.fork.as_ref().map_or_else(|| self.upstream(), |(_, client)| client.clone())
+    }
+
+    /// The cassette, service or stubs. A request that they cannot answer makes [`finish`](Self::finish) fail.
+    pub fn upstream(&self) -> Arc<dyn Transport> {
         Arc::new(self.connection.watched())
     }
 
-    /// The EVM history behind the client. It reports its own failures.
+    /// The upstream's EVM history. It reports its own failures.
     pub fn history(&self) -> Arc<dyn EvmHistory> {
         Arc::new(RpcHistory::new(self.connection.transport()))
     }
 
     /// A URL on loopback that leads to the client, for another library or program. It holds no key.
     pub async fn rpc_url(&mut self) -> Result<String, TestError> {
+        if let Some((manager, _)) = &self.fork {
+            return Ok(manager.rpc_url().into());
+        }
         let proxy = match self.proxy.take() {
             Some(proxy) => proxy,
             None => VcrProxy::serve(self.connection.watched(), 0).await.map_err(TestError::incomplete)?,
@@ -244,12 +238,17 @@ impl TestEnvironment {
     }
 
     pub(crate) async fn end(mut self, has_passed: bool) -> Result<(), TestError> {
+        self.stop_fork().await;
         match self.proxy.take() {
             Some(proxy) if has_passed => drop(proxy.stop().await),
             Some(proxy) => proxy.abandon(),
             None => {}
         }
-        let hint = if self.mode == Mode::Fixture { format!("\n{HOW_TO_RECORD}") } else { String::new() };
+        let hint = match (self.connection.watched().player(), self.mode) {
+            (None, _) => String::new(),
+            (_, Mode::Fork) => "\nrecord it with `--mode fork --record-forks`".into(),
+            _ => format!("\n{HOW_TO_RECORD}"),
+        };
         let unanswered = self.connection.watched().check().err().map(|error| format!("{error}{hint}"));
         let unstubbed = self
             .mock

@@ -20,6 +20,7 @@
 
 mod config;
 mod environment;
+mod fork;
 mod harness;
 mod kinds;
 mod mock;
@@ -30,8 +31,11 @@ mod select;
 mod snapshot;
 mod source;
 mod suite;
+mod upstream;
 
-pub use environment::{Mode, Setup, TestEnvironment, Upstream, Upstreams};
+pub use config::MOST_TRANSACTIONS;
+pub use environment::{Mode, Setup, TestEnvironment};
+pub use fork::ForkSettings;
 pub use harness::harness;
 pub use kinds::{Pass, TestError, TestKind};
 pub use mock::Stub;
@@ -42,3 +46,4 @@ pub use select::{Expression, Job, Selected, Selection};
 pub use snapshot::{Redaction, SnapshotMode, unowned_snapshots};
 pub use source::{Connection, Recording, Source, client_environment};
 pub use suite::{Suite, Test};
+pub use upstream::{Upstream, Upstreams};

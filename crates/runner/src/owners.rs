@@ -1,6 +1,9 @@
 //! `TESTOWNERS.json`.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use chaintape_core::Diagnostic;
 use serde::Deserialize;
@@ -36,6 +39,15 @@ impl Owners {
     /// The products.
     pub fn products(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
+    }
+
+    /// Each product and tag of it that no test has.
+    pub(crate) fn idle_tags<'a>(
+        &'a self,
+        in_use: &'a BTreeSet<&str>,
+    ) -> impl Iterator<Item = (&'a String, &'a String)> {
+        let tags = self.0.iter().flat_map(|(name, product)| product.tags.iter().map(move |tag| (name, tag)));
+        tags.filter(|(_, tag)| !in_use.contains(tag.as_str()))
     }
 
     /// Each product that has one of the test's tags, or a pattern that matches its file.

@@ -2,8 +2,9 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+use async_trait::async_trait;
 use chaintape_backtest::{Conclusion, Coverage, GapCause};
-use chaintape_core::{EvmHistory, Transport};
+use chaintape_core::{EvmHistory, HttpRequest, HttpResponse, RpcCall, RpcResult, Transport, TransportError};
 use chaintape_fetchers::RpcHistory;
 use chaintape_vcr::{CassetteError, LiveTransport, Player, RecordMode, Recorder, Vcr};
 
@@ -19,6 +20,8 @@ pub enum Source {
     Record {
         /// The service.
         upstream: Arc<LiveTransport>,
+        /// Another service, for the requests that are not JSON-RPC.
+        explorer: Option<Arc<LiveTransport>>,
         /// The file.
         cassette: PathBuf,
         /// Whether to add to it or replace it.
@@ -28,6 +31,8 @@ pub enum Source {
     Live {
         /// The service.
         upstream: Arc<LiveTransport>,
+        /// Another service, for the requests that are not JSON-RPC.
+        explorer: Option<Arc<LiveTransport>>,
     },
 }
 
@@ -57,15 +62,47 @@ impl Source {
     pub async fn open(&self) -> Result<Connection, CassetteError> {
         Ok(Connection(match self {
             Self::Fixture { cassette } => Player::open(cassette)?.into(),
-            Self::Live { upstream } => Vcr::over(upstream.clone()),
-            Self::Record { upstream, cassette, mode } => {
-                Recorder::start(upstream.clone(), cassette, *mode).await?.into()
+            Self::Live { upstream, explorer } => Vcr::over(Arc::new(Services::of(upstream, explorer))),
+            Self::Record { upstream, explorer, cassette, mode } => {
+                let services = Services::of(upstream, explorer);
+                let mut secrets = services.node.endpoint().secrets();
+                secrets.extend(&services.rest.endpoint().secrets());
+                Recorder::start_over(Arc::new(services), secrets, cassette, *mode).await?.into()
             }
         }))
     }
 }
 
+/// A node and an explorer as one transport, so that one cassette holds both.
+#[derive(Debug)]
+struct Services {
+    node: Arc<LiveTransport>,
+    rest: Arc<LiveTransport>,
+}
+
+impl Services {
+    fn of(node: &Arc<LiveTransport>, explorer: &Option<Arc<LiveTransport>>) -> Self {
+        Self { node: node.clone(), rest: explorer.as_ref().unwrap_or(node).clone() }
+    }
+}
+
+#[async_trait]
+impl Transport for Services {
+    async fn batch(&self, calls: &[RpcCall]) -> Vec<RpcResult> {
+        self.node.batch(calls).await
+    }
+
+    async fn http(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError> {
+        self.rest.http(request).await
+    }
+}
+
 impl Connection {
+    /// Whether closing it successfully would replace a file.
+    pub fn would_replace(&self) -> bool {
+        self.0.recorder().is_some_and(Recorder::would_replace)
+    }
+
     /// The transport, for a caller that reports its own failures.
     pub fn transport(&self) -> Arc<dyn Transport> {
         self.0.transport()
@@ -104,7 +141,7 @@ impl Connection {
     ) -> Result<Option<Recording>, CassetteError> {
         let node_answered =
             coverage.gaps.iter().all(|gap| matches!(gap.cause, GapCause::Diverged | GapCause::Unsupported));
-        let loses_nothing = self.0.recorder().is_some_and(|recorder| !recorder.would_replace());
+        let loses_nothing = !self.would_replace();
         self.close((is_complete && conclusion != Conclusion::NothingChecked) || (node_answered && loses_nothing))
     }
 }

@@ -1,7 +1,7 @@
 //! The tests of a project.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashMap},
     fs,
     path::{Path, PathBuf},
     sync::Arc,
@@ -11,7 +11,7 @@ use std::{
 use chaintape_core::Chain;
 use chaintape_store::{Store, StoreError};
 
-use crate::{Expression, Mode, Owners, Redaction, Stub, TestKind, Upstream};
+use crate::{Expression, ForkSettings, Mode, Owners, Redaction, Stub, TestKind, Upstream};
 
 /// How long a test may take, unless something says otherwise.
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -33,6 +33,8 @@ pub struct Suite {
     pub records: PathBuf,
     /// Who owns which tests.
     pub owners: Owners,
+    /// For each chain that has a section, how to fork it and what.
+    pub forks: HashMap<Chain, (ForkSettings, Upstream)>,
     /// The tests, in the order that they are declared.
     pub tests: Vec<Test>,
 }
@@ -103,6 +105,7 @@ impl Suite {
             snapshots: root.join("snapshots"),
             records: root.join("test-records.json"),
             owners: Owners::default(),
+            forks: HashMap::new(),
             tests: Vec::new(),
             root,
         }

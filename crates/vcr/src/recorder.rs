@@ -20,6 +20,7 @@ use crate::{
     Cassette, CassetteError, LiveTransport, Request, Response,
     cassette::{FORMAT_NAME, Sendable, request_secrets},
     journal::Journal,
+    methods::changes_state,
     player::{http_response, key_of, rpc_reply},
 };
 
@@ -38,7 +39,8 @@ pub enum RecordMode {
 /// The cassette changes only in [`finish`](Self::finish). Until then answers go to `FILE.partial`, from which
 /// [`RecordMode::Append`] continues after a failure or a kill.
 pub struct Recorder {
-    live: Arc<LiveTransport>,
+    live: Arc<dyn Transport>,
+    secrets: Secrets,
     path: PathBuf,
     mode: RecordMode,
     /// The file as it was.
@@ -52,6 +54,7 @@ struct Tape {
     fresh: Cassette,
     journal: Option<Journal>,
     times_asked: HashMap<Request, usize>,
+    has_changed_state: bool,
     failure: Option<io::Error>,
 }
 
@@ -62,7 +65,17 @@ impl Recorder {
         path: impl AsRef<Path>,
         mode: RecordMode,
     ) -> Result<Self, CassetteError> {
-        let path = path.as_ref();
+        let secrets = live.endpoint().secrets();
+        Self::start_over(live, secrets, path.as_ref(), mode).await
+    }
+
+    /// The same over any transport, such as one that leads to several services. `secrets` are their keys.
+    pub async fn start_over(
+        live: Arc<dyn Transport>,
+        secrets: Secrets,
+        path: &Path,
+        mode: RecordMode,
+    ) -> Result<Self, CassetteError> {
         let mut journal = Journal::lock(path)?;
         let earlier = match Cassette::load(path) {
             Ok(cassette) => cassette,
@@ -75,9 +88,14 @@ impl Recorder {
             RecordMode::Replace => journal.cut(0).map(|()| Cassette::default()),
         };
         let resumed = resumed.map_err(FileError::on("write", journal.path()))?;
-        let tape =
-            Tape { fresh: Cassette::default(), journal: Some(journal), times_asked: HashMap::new(), failure: None };
-        let recorder = Self { live, path: path.to_owned(), mode, earlier, resumed, tape: Mutex::new(tape) };
+        let tape = Tape {
+            fresh: Cassette::default(),
+            journal: Some(journal),
+            times_asked: HashMap::new(),
+            has_changed_state: false,
+            failure: None,
+        };
+        let recorder = Self { live, secrets, path: path.to_owned(), mode, earlier, resumed, tape: Mutex::new(tape) };
         recorder.check_chain().await?;
         recorder.check_history().await?;
         Ok(recorder)
@@ -171,19 +189,22 @@ impl Recorder {
 
     /// The answer that an append gives without asking, so that what replayed before still does.
     fn known(&self, request: &Request, counts: bool) -> Option<Response> {
-        let source = self.source_of(request)?;
+        let mut tape = self.tape.lock();
+        // Effects must reach the service, and after one, what it said before may no longer hold.
+        tape.has_changed_state |= request.rpc_method().is_some_and(changes_state);
+        let source = self.source_of(request).filter(|_| !tape.has_changed_state)?;
         let earlier = if counts {
-            let mut tape = self.tape.lock();
             let times = tape.times_asked.entry(request.clone()).or_default();
             std::mem::replace(times, *times + 1)
         } else {
             0
         };
+        drop(tape);
         let response = source.answer(request, earlier).ok()??;
         let is_last = earlier + 1 >= source.answer_count(request);
         // "Not yet" and "not on this node" are worth asking again.
         let is_open = match &response {
-            Response::Rpc(RpcReply::Result(result)) => result.is_null() && earlier >= source.answer_count(request),
+            Response::Rpc(RpcReply::Result(result)) => result.is_null() && is_last,
             Response::Rpc(RpcReply::Error(error)) => {
                 is_last && matches!(error.class(), ErrorClass::StateMissing | ErrorClass::Lagging)
             }
@@ -203,14 +224,6 @@ impl Recorder {
         let mut guard = self.tape.lock();
         let Tape { fresh, journal: Some(journal), failure, .. } = &mut *guard else { return };
         let mut write = || {
-            // A poll that was still waiting goes on after the answers that it had.
-            if let Some(source) = self.source_of(&request).filter(|_| fresh.answer_count(&request) == 0) {
-                for (index, recorded_at) in source.recorded_at(&request).enumerate() {
-                    if let Some(waiting @ Response::Rpc(RpcReply::Result(_))) = source.answer(&request, index)? {
-                        fresh.push(request.clone(), &waiting, recorded_at)?;
-                    }
-                }
-            }
             journal.add(&request, &json, now)?;
             fresh.push_json(request.clone(), &json, now)
         };
@@ -233,7 +246,7 @@ impl Recorder {
     }
 
     pub(crate) fn without_keys(&self, request: Request) -> Request {
-        request.scrubbed(self.live.secrets())
+        request.scrubbed(&self.secrets)
     }
 }
 

@@ -64,6 +64,10 @@ pub(super) fn advise(coverage: &Coverage, has_other_misses: bool, recording: Opt
     if has_other_misses || coverage.gaps.iter().any(|gap| gap.cause == GapCause::CassetteMiss) {
         note(format_args!("help: the cassette lacks something; {HOW_TO_RECORD}"));
     }
+    note_recording(recording, common);
+}
+
+pub(super) fn note_recording(recording: Option<&Recording>, common: &Common) {
     match recording {
         Some(Recording::Written { cassette, requests }) if !common.quiet => {
             note(format_args!("recorded {} to {}", count(*requests, "request"), cassette.display()));

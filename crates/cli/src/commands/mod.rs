@@ -1,5 +1,7 @@
 pub(crate) mod backtest;
 mod coverage;
+pub(crate) mod fetch;
+pub(crate) mod fork;
 pub(crate) mod owners;
 pub(crate) mod records;
 pub(crate) mod replay;

@@ -2,11 +2,12 @@ use std::io::{self, Write};
 
 use chaintape_backtest::{Conclusion, ReplayOutcome, ReplayReport, replay};
 use chaintape_core::text::{count, printable};
+use chaintape_evm::Decoder;
 use console::style;
 
 use super::{
     coverage::{Document, advise, describe, write_gaps},
-    trace::write_tree,
+    trace::AbiArgs,
 };
 use crate::{
     args::{ChainArgs, Common, RangeArgs, SourceArgs, open},
@@ -27,27 +28,31 @@ pub(crate) struct Args {
     source: SourceArgs,
     #[command(flatten)]
     chain: ChainArgs,
+    #[command(flatten)]
+    abis: AbiArgs,
 }
 
 pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let span = args.range.span()?;
-    let connection = open(&args.source.source()?).await?;
+    let (abis, connection) = (args.abis.load()?, open(&args.abis.source(&args.source)?).await?);
     let report = {
         let bar = BlockBar::new(common);
         replay(connection.history(), &span, &args.chain.options(common), args.trace, &|progress| bar.show(progress))
             .await
     };
+    let traces = report.transactions.iter().filter_map(|row| row.trace.as_ref());
+    let decoder = args.abis.decoder(&abis, &connection, report.coverage.chain_id, traces).await?;
     let recording = connection.close_after(&report.coverage, report.coverage.gaps.is_empty(), report.conclusion());
     if common.json {
         output_json(&Document::new(report.conclusion(), &report))?;
     } else {
-        output(|out| write_report(out, &report, common))?;
+        output(|out| write_report(out, &report, &decoder, common))?;
     }
     advise(&report.coverage, false, recording.map_err(Problem::incomplete)?.as_ref(), common);
     Ok(report.conclusion().into())
 }
 
-fn write_report(out: &mut dyn Write, report: &ReplayReport, common: &Common) -> io::Result<()> {
+fn write_report(out: &mut dyn Write, report: &ReplayReport, decoder: &Decoder, common: &Common) -> io::Result<()> {
     for row in &report.transactions {
         let label = match row.outcome {
             ReplayOutcome::Diverged => style("DIVERGED").red().bold(),
@@ -61,7 +66,7 @@ fn write_report(out: &mut dyn Write, report: &ReplayReport, common: &Common) -> 
             writeln!(out, "    {}", printable(reason))?;
         }
         if let Some(calls) = &row.trace {
-            write_tree(out, calls, common.verbose > 0)?;
+            calls.lines(decoder, common.verbose > 0).iter().try_for_each(|line| writeln!(out, "    {line}"))?;
         }
     }
     write_gaps(out, &report.coverage)?;

@@ -1,60 +1,92 @@
-//! A call tree as text.
+//! The flags that give a trace its names.
 
-use std::io::{self, Write};
+use std::{collections::BTreeSet, path::Path};
 
-use alloy_primitives::hex;
-use chaintape_core::text::printable;
-use chaintape_evm::{CallTree, Frame, describe_revert};
-use console::style;
+use alloy_json_abi::JsonAbi;
+use alloy_primitives::Address;
+use chaintape_core::Chain;
+use chaintape_evm::{CallTree, Decoder, load_abi};
+use chaintape_fetchers::{Explorer, Provider};
+use chaintape_runner::{Connection, Source};
+use futures::{StreamExt, TryStreamExt, stream};
 
-/// Deeper frames are drawn at this depth, with their own depth as a number.
-const DEEPEST_INDENT: usize = 40;
+use crate::{args::SourceArgs, exit::Problem};
 
-pub(super) fn write_tree(out: &mut dyn Write, calls: &CallTree, in_full: bool) -> io::Result<()> {
-    let frames = calls.frames();
-    // Whether another frame follows each one under the same parent.
-    let mut has_sibling = vec![false; frames.len()];
-    let mut later_at_depth = Vec::new();
-    for (index, frame) in frames.iter().enumerate().rev() {
-        later_at_depth.resize(frame.depth + 1, false);
-        has_sibling[index] = std::mem::replace(&mut later_at_depth[frame.depth], true);
-    }
-    let mut rails = Vec::new();
-    for (frame, has_sibling) in frames.iter().zip(has_sibling) {
-        rails.truncate(frame.depth);
-        let indent: String =
-            rails.iter().skip(1).take(DEEPEST_INDENT).map(|&goes_on| if goes_on { "│  " } else { "   " }).collect();
-        let branch = match (frame.depth, has_sibling) {
-            (0, _) => String::new(),
-            (depth, _) if depth > DEEPEST_INDENT => format!("[{depth}] "),
-            (_, true) => "├─ ".into(),
-            (_, false) => "└─ ".into(),
-        };
-        writeln!(out, "    {indent}{branch}{}", describe(frame, in_full))?;
-        rails.push(has_sibling);
-    }
-    Ok(())
+/// An explorer's free plan answers three a second.
+const MOST_ABIS: usize = 300;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "ABIs")]
+pub(crate) struct AbiArgs {
+    /// An ABI or an artifact; as ADDR=FILE, that of another contract than the target; repeatable
+    #[arg(long, value_name = "FILE")]
+    abi: Vec<String>,
+    /// Decode traces with ABIs from etherscan or blockscout
+    #[arg(long, value_name = "NAME")]
+    explorer: Option<Provider>,
+    /// The explorer's URL, in place of its public one
+    #[arg(long, value_name = "URL", requires = "explorer")]
+    api_url: Option<String>,
 }
 
-fn describe(frame: &Frame, in_full: bool) -> String {
-    let data = |bytes: &[u8]| match bytes.get(..36) {
-        Some(start) if !in_full && bytes.len() > 36 => {
-            format!("{}… ({} bytes)", hex::encode_prefixed(start), bytes.len())
+impl AbiArgs {
+    /// Each ABI, with the address that it was given for.
+    pub(crate) fn load(&self) -> Result<Vec<(Option<Address>, JsonAbi)>, Problem> {
+        let load = |text: &String| {
+            let addressed = text.split_once('=').and_then(|(address, path)| Some((Some(address.parse().ok()?), path)));
+            let (address, path) = addressed.unwrap_or((None, text));
+            Ok((address, load_abi(Path::new(path)).map_err(Problem::usage)?))
+        };
+        self.abi.iter().map(load).collect()
+    }
+
+    pub(crate) fn words(&self) -> Vec<String> {
+        self.abi.iter().flat_map(|abi| ["--abi".into(), abi.clone()]).collect()
+    }
+
+    /// The source, with the explorer beside the node if one is asked for.
+    pub(crate) fn source(&self, args: &SourceArgs) -> Result<Source, Problem> {
+        let mut source = args.source()?;
+        if let (Some(provider), Source::Live { explorer, .. } | Source::Record { explorer, .. }) =
+            (self.explorer, &mut source)
+        {
+            provider
+                .check(Chain::Ethereum)
+                .ok()
+                .filter(|()| provider != Provider::Rpc)
+                .ok_or_else(|| Problem::usage("--explorer is etherscan or blockscout"))?;
+            *explorer = Some(args.connect_to(provider, Chain::Ethereum, self.api_url.as_deref())?);
         }
-        _ => hex::encode_prefixed(bytes),
-    };
-    let mut line = format!("{} {:#x} → {:#x}", style(frame.kind).cyan(), frame.from(), frame.to);
-    if !frame.value.is_zero() {
-        line += &format!(" value {}", frame.value);
+        Ok(source)
     }
-    if !frame.input.is_empty() {
-        line += &format!(" {}", data(&frame.input));
-    }
-    line += &style(format!(" [{} gas]", frame.gas_used)).dim().to_string();
-    match &frame.error {
-        None if frame.output.is_empty() => line,
-        None => format!("{line} ⇒ {}", data(&frame.output)),
-        Some(error) if frame.output.is_empty() => format!("{line} {}", style(format!("✗ {error}")).red()),
-        Some(_) => format!("{line} {}", style(format!("✗ {}", printable(&describe_revert(&frame.output, None)))).red()),
+
+    /// A decoder with `abis`, and with those that the explorer has for the contracts in `traces`.
+    pub(crate) async fn decoder<'a>(
+        &self,
+        abis: &[(Option<Address>, JsonAbi)],
+        connection: &Connection,
+        chain_id: Option<u64>,
+        traces: impl Iterator<Item = &'a CallTree>,
+    ) -> Result<Decoder, Problem> {
+        let mut decoder = Decoder::default();
+        if let Some(chain_id) = chain_id.filter(|_| self.explorer.is_some()) {
+            let called =
+                traces.flat_map(CallTree::frames).filter(|frame| frame.kind.is_call() && frame.input.len() >= 4);
+            let addresses: BTreeSet<_> = called.map(|frame| frame.to).collect();
+            if addresses.len() > MOST_ABIS {
+                return Err(Problem::usage(format!(
+                    "these traces call {} contracts, and at most {MOST_ABIS} ABIs are fetched; narrow the range",
+                    addresses.len()
+                )));
+            }
+            let explorer = Explorer::new(connection.transport(), chain_id);
+            let fetching =
+                stream::iter(addresses).map(async |address| explorer.abi(address).await.map(|abi| (address, abi)));
+            for (address, abi) in fetching.buffered(3).try_collect::<Vec<_>>().await.map_err(Problem::incomplete)? {
+                abi.and_then(|abi| serde_json::from_str(&abi).ok()).inspect(|abi| decoder.add(Some(address), abi));
+            }
+        }
+        abis.iter().for_each(|(address, abi)| decoder.add(*address, abi));
+        Ok(decoder)
     }
 }

@@ -4,6 +4,8 @@ mod anvil;
 #[path = "../common/mod.rs"]
 mod common;
 mod dex_chain;
+mod fetchers;
+mod forks;
 mod mainnet;
 mod runner;
 #[path = "../../../store/tests/it/cases.rs"]

@@ -34,7 +34,7 @@ fn block(number: impl std::fmt::Display) -> String {
 }
 
 #[test]
-fn every_transaction_of_every_block_is_verified() {
+fn every_transaction_of_every_block_is_verified_and_encodes_to_its_hash() {
     let node = archive_node();
     let files = fs::read_dir(shared().path("data/ethereum/blocks")).unwrap().map(|entry| entry.unwrap().file_name());
     let numbers: Vec<u64> =
@@ -43,6 +43,12 @@ fn every_transaction_of_every_block_is_verified() {
     for &number in &numbers {
         let rows = &chaintape(&format!("replay {} --rpc-url {} --json", block(number), node.url)).exits(0).json()["transactions"];
         assert_eq!(column(rows, "hash"), column(&data_of(number)["receipts"], "transactionHash"));
+        for tx in data_of(number)["block"]["transactions"].as_array().unwrap() {
+            assert_eq!(
+                json!(alloy_primitives::keccak256(chaintape_fetchers::raw_transaction(tx).unwrap())),
+                tx["hash"]
+            );
+        }
         verified += column(rows, "outcome").iter().filter(|outcome| *outcome == "verified").count();
     }
     assert_eq!((numbers.len(), verified), (17, 4303));

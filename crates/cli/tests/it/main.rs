@@ -6,4 +6,5 @@ mod common;
 mod configuration;
 mod running;
 mod snapshots;
+mod transactions;
 mod vcr;

@@ -136,6 +136,7 @@ fn a_kill_leaves_no_child_and_resume_runs_only_the_rest() {
     assert_no_child_is_left(&project);
 
     assert_eq!(outcomes(&project.run("test --resume --json").exits(0).json()), ["skipped", "passed", "passed"]);
+    project.run("test --title third").exits(0);
     project.run("test --resume").exits(0).says("3 passed earlier");
     assert_eq!([project.read("first"), project.read("second")], ["\n", "\n\n"]);
     project.write("chaintape.toml", &script_test("first", "false", ""));

@@ -33,8 +33,9 @@ proptest! {
 
 #[test]
 fn data_that_only_resembles_a_key_is_left_alone() {
-    let secrets = "https://node.example/ethereum-mainnet/abc/608060405".parse::<Endpoint>().unwrap().secrets();
-    let data = br#"{"network":"ethereum-mainnet","name":"abc","code":"0x6080604052"}"#;
+    let endpoint: Endpoint = "https://node.example/ethereum-mainnet/uniswap-v3/abc/608060405".parse().unwrap();
+    let secrets = endpoint.with_header("Accept: application/json").unwrap().secrets();
+    let data = br#"{"network":"ethereum-mainnet","name":"abc","dex":"uniswap-v3","type":"application/json","code":"0x6080604052"}"#;
     assert_eq!(&*secrets.scrub_data(data), data);
     assert_eq!(secrets.scrub_message("keys abc, 608060405 in abcd"), "keys [redacted], [redacted] in abcd");
 }

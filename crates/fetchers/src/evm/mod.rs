@@ -1,16 +1,19 @@
 //! EVM chains over JSON-RPC.
 
 mod blocks;
+mod explorer;
 mod facts;
+mod fetcher;
 mod history;
 mod ranges;
 mod state;
 mod survey;
+mod transaction;
 
 use chaintape_core::{HistoryError, RawJson, RpcCall, RpcResult};
 use serde::Deserialize;
 
-pub use self::history::RpcHistory;
+pub use self::{explorer::Explorer, fetcher::EvmFetcher, history::RpcHistory, transaction::raw_transaction};
 
 /// The result of `call`, or why there is none.
 fn result_of(call: &RpcCall, outcome: RpcResult) -> Result<RawJson, HistoryError> {

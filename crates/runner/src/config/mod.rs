@@ -1,11 +1,12 @@
 //! Reading a configuration into a [`Suite`].
 
+mod chain;
 mod file;
 mod schema;
 mod variables;
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -13,7 +14,11 @@ use std::{
 use chaintape_core::{Chain, Diagnostic, fs::folder_of};
 use toml::Spanned;
 
-use self::schema::{ChainSection, Document, Entry, General};
+pub use self::chain::MOST_TRANSACTIONS;
+use self::{
+    chain::ChainSection,
+    schema::{Document, Entry, General},
+};
 pub(crate) use self::{
     file::ConfigFile,
     schema::{Pattern, Seconds},
@@ -49,7 +54,13 @@ impl Suite {
             suite.default_filter = Some(Expression::parse(filter.get_ref()).map_err(error)?);
         }
 
-        let chains = document.take_chains();
+        let mut chains = document.take_chains();
+        let mut transaction_tests = Vec::new();
+        for (&chain, section) in &mut chains {
+            section.fork.root = root.to_owned();
+            suite.forks.insert(chain, (section.fork.clone(), section.forked()));
+            transaction_tests.extend(std::mem::take(&mut section.tests).into_iter().map(|entry| (chain, entry)));
+        }
         let mut loader = Loader {
             root,
             general,
@@ -59,6 +70,11 @@ impl Suite {
             snapshots: HashMap::new(),
         };
         loader.add_all(&main, document.tests)?;
+        for (chain, entry) in transaction_tests {
+            let (span, section) = (entry.name.span(), &chains[&chain]);
+            let (entry, kind) = entry.split(chain, section).map_err(|message| main.error(span, message))?;
+            loader.add(&main, entry, Some(chain), kind, section.api(chain))?;
+        }
         for pattern in &general.include {
             for path in main.glob(root, pattern)? {
                 let included = ConfigFile::read(root, &path)?;
@@ -75,7 +91,7 @@ impl Suite {
 struct Loader<'a> {
     root: &'a Path,
     general: &'a General,
-    chains: &'a HashMap<Chain, ChainSection>,
+    chains: &'a BTreeMap<Chain, ChainSection>,
     tests: Vec<Test>,
     /// The file that declares each name.
     names: HashMap<String, Arc<str>>,
@@ -86,9 +102,12 @@ struct Loader<'a> {
 impl Loader<'_> {
     fn add_all(&mut self, file: &ConfigFile, entries: Vec<Entry>) -> Result<(), Diagnostic> {
         entries.into_iter().try_for_each(|mut entry| {
-            let span = entry.name.span();
+            let span = entry.name.0.span();
             let (chain, kind) = entry.take_kind().map_err(|message| file.error(span, message))?;
-            self.add(file, entry, chain, kind)
+            let node = chain.and_then(|chain| self.chains.get(&chain)).map(ChainSection::node).unwrap_or_default();
+            // The chain's headers are not for another host.
+            let upstream = entry.rpc_url.take().map_or(node, |url| Upstream { url: Some(url), ..Upstream::default() });
+            self.add(file, entry, chain, kind, upstream)
         })
     }
 
@@ -98,12 +117,13 @@ impl Loader<'_> {
         entry: Entry,
         chain: Option<Chain>,
         kind: Arc<dyn TestKind>,
+        upstream: Upstream,
     ) -> Result<(), Diagnostic> {
         let (general, section) = (self.general, chain.and_then(|chain| self.chains.get(&chain)));
         let snapshot = entry.snapshot.unwrap_or(false);
-        self.claim(file, &entry.name, snapshot)?;
+        self.claim(file, &entry.name.0, snapshot)?;
 
-        let mut test = Test::new(entry.name.into_inner(), kind);
+        let mut test = Test::new(entry.name.0.into_inner(), kind);
         test.tags.extend(entry.tags.into_iter().map(|tag| tag.0).chain(chain.map(|chain| chain.name().into())));
         let is_disabled = section.is_some_and(|section| section.enabled == Some(false));
         let fixtures = general.fixtures_dir.as_deref().unwrap_or(Path::new("fixtures"));
@@ -120,13 +140,7 @@ impl Loader<'_> {
             skip: entry.skip.or_else(|| chain.filter(|_| is_disabled).map(|chain| format!("[{chain}] is not enabled"))),
             mode: entry.mode,
             cassette: entry.cassette.map(in_place),
-            upstream: Upstream {
-                url: entry
-                    .rpc_url
-                    .or_else(|| section.and_then(|section| section.rpc_url.clone().or(section.fork_rpc.clone()))),
-                headers: section.map(|section| section.headers.clone()).unwrap_or_default(),
-                requests_per_second: section.and_then(|section| section.rps),
-            },
+            upstream,
             stubs: entry.stubs,
             timeout: entry.timeout.or(general.timeout).map_or(DEFAULT_TIMEOUT, |seconds| seconds.0),
             retry: entry.retry.or(general.retry).unwrap_or(0),

@@ -1,17 +1,13 @@
 //! The keys of a configuration, as `docs/configuration.md` lists them.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    path::PathBuf,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use chaintape_core::Chain;
 use regex::Regex;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::chain::ChainSection;
 use crate::{
     Mode, Redaction, Stub, TestKind,
     kinds::{Background, BacktestTest, CommandTest},
@@ -30,7 +26,7 @@ pub(super) struct Document {
 }
 
 impl Document {
-    pub(super) fn take_chains(&mut self) -> HashMap<Chain, ChainSection> {
+    pub(super) fn take_chains(&mut self) -> BTreeMap<Chain, ChainSection> {
         let sections = [&mut self.ethereum, &mut self.solana, &mut self.sui, &mut self.tron];
         Chain::ALL.into_iter().zip(sections).filter_map(|(chain, section)| Some((chain, section.take()?))).collect()
     }
@@ -59,22 +55,12 @@ pub(super) struct General {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct ChainSection {
-    pub(super) enabled: Option<bool>,
-    pub(super) rpc_url: Option<String>,
-    pub(super) fork_rpc: Option<String>,
-    pub(super) headers: BTreeMap<String, String>,
-    pub(super) rps: Option<f64>,
-}
-
-#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Entry {
-    pub(super) name: Spanned<String>,
+    pub(super) name: Name,
     #[serde(default)]
     pub(super) tags: Vec<Tag>,
-    chain: Option<Chain>,
+    pub(super) chain: Option<Chain>,
     pub(super) skip: Option<String>,
     pub(super) mode: Option<Mode>,
     pub(super) cassette: Option<PathBuf>,
@@ -87,16 +73,26 @@ pub(super) struct Entry {
     #[serde(default)]
     pub(super) redactions: Vec<Redaction>,
 
-    command: Option<Vec<String>>,
-    env: Option<BTreeMap<String, String>>,
-    cwd: Option<PathBuf>,
-    stdin: Option<String>,
-    exit_code: Option<i32>,
-    stdout_matches: Option<Pattern>,
-    stderr_matches: Option<Pattern>,
-    background: Option<Vec<Background>>,
+    pub(super) command: Option<Vec<String>>,
+    pub(super) env: Option<BTreeMap<String, String>>,
+    pub(super) cwd: Option<PathBuf>,
+    pub(super) stdin: Option<String>,
+    pub(super) exit_code: Option<i32>,
+    pub(super) stdout_matches: Option<Pattern>,
+    pub(super) stderr_matches: Option<Pattern>,
+    pub(super) background: Option<Vec<Background>>,
 
-    backtest: Option<BacktestTest>,
+    pub(super) backtest: Option<BacktestTest>,
+}
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub(super) struct Name(pub(super) Spanned<String>);
+
+impl Default for Name {
+    fn default() -> Self {
+        Self(Spanned::new(0..0, String::new()))
+    }
 }
 
 impl Entry {

@@ -136,6 +136,6 @@ impl TestKind for BacktestTest {
         self.judge(&report, context.mode())?;
         let mut output: String = report.transactions.iter().map(line).collect();
         let _ = write!(output, "{}", count(report.transactions.len(), "transaction"));
-        Ok(Pass { output: Some(output) })
+        Ok(Pass { output: Some(output), ..Pass::default() })
     }
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::{
-    Pass, TestContext, TestError, TestKind, client_environment,
+    Mode, Pass, TestContext, TestError, TestKind, client_environment,
     config::{Pattern, Seconds, substitute},
 };
 
@@ -122,8 +122,10 @@ impl TestKind for CommandTest {
 
     async fn run(&self, context: &TestContext) -> Result<Pass, TestError> {
         let mut learnt = context.variables();
-        if context.names_a_service() {
-            let url = context.environment().await?.rpc_url().await?;
+        let is_forked = context.mode() == Mode::Fork && context.test().chain.is_some();
+        if is_forked || context.names_a_service() {
+            let mut environment = if is_forked { context.fork(None).await? } else { context.environment().await? };
+            let url = environment.rpc_url().await?;
             learnt.extend(client_environment(&url).map(|(name, value)| (name.to_owned(), value.to_owned())));
         }
         let mut running = Vec::new();
@@ -170,7 +172,7 @@ impl TestKind for CommandTest {
         }
         match (context.test().snapshot, output.is_cut) {
             (false, _) => Ok(Pass::default()),
-            (true, false) => Ok(Pass { output: Some(exact_text(&output.stdout)) }),
+            (true, false) => Ok(Pass { output: Some(exact_text(&output.stdout)), ..Pass::default() }),
             (true, true) => {
                 Err(TestError::Incomplete(format!("a snapshot holds at most {} MiB", MAX_OUTPUT_BYTES >> 20)))
             }

@@ -2,6 +2,8 @@
 
 mod backtest;
 mod command;
+mod simulation;
+mod transactions;
 
 use std::fmt;
 
@@ -10,6 +12,7 @@ use async_trait::async_trait;
 pub(crate) use self::{
     backtest::BacktestTest,
     command::{Background, CommandTest},
+    transactions::{Encoding, TransactionsTest},
 };
 use crate::TestContext;
 
@@ -28,6 +31,10 @@ pub trait TestKind: fmt::Debug + Send + Sync {
 pub struct Pass {
     /// What the snapshot holds, if the test has one. With none, there is nothing to compare this time.
     pub output: Option<String>,
+    /// Something to tell, although it passed.
+    pub note: Option<String>,
+    /// The output comes from a fresh recording, so a snapshot that does not exist yet is written.
+    pub is_new_recording: bool,
 }
 
 /// Why an attempt did not pass.

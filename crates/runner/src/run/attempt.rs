@@ -6,7 +6,7 @@ use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 
 use super::{Event, Outcome, Run, TestContext, TestResult};
-use crate::{Mode, Pass, Test, TestError, snapshot};
+use crate::{Mode, Pass, SnapshotMode, Test, TestError, snapshot};
 
 const SLOW: Duration = Duration::from_secs(60);
 
@@ -17,10 +17,11 @@ pub(super) async fn execute(run: Arc<Run>, test: &Test) -> TestResult {
     }
     // One recorder at a time for each cassette.
     let shared = test.cassette.as_ref().and_then(|cassette| run.shared_cassettes.get(cassette));
-    let _turn = match shared.filter(|_| test.mode.unwrap_or(run.options.mode) == Mode::Record) {
-        Some(turn) => Some(turn.lock().await),
-        None => None,
-    };
+    let _turn =
+        match shared.filter(|_| test.mode.unwrap_or(run.options.mode) == Mode::Record || run.options.record_forks) {
+            Some(turn) => Some(turn.lock().await),
+            None => None,
+        };
     let (started, retries) = (Instant::now(), run.options.retry.unwrap_or(test.retry));
     result.reason = None;
     loop {
@@ -72,11 +73,18 @@ async fn attempt(run: &Arc<Run>, test: &Test, result: &mut TestResult) -> Result
         (Err(unanswered), Ok(_) | Err(TestError::Failed(_))) => Err(unanswered),
         (_, outcome) => outcome,
     };
-    let outcome = outcome.and_then(|Pass { output }| {
+    let outcome = outcome.and_then(|Pass { output, note, is_new_recording }| {
+        result.note = note;
         let Some(output) = output.filter(|_| test.snapshot) else { return Ok(()) };
         let folders = [(context.temp_dir(), "[temp]"), (context.root(), "[root]")];
         let output = snapshot::redacted(&context.scrub(&output), &test.redactions, &folders);
-        result.snapshot_updated = snapshot::check(&run.suite, test, &output, run.options.snapshots)?;
+        let is_first = is_new_recording && !run.suite.snapshots.join(snapshot::file_name(&test.name)).exists();
+        let mode = if is_first && run.options.snapshots == SnapshotMode::Propose {
+            SnapshotMode::Update
+        } else {
+            run.options.snapshots
+        };
+        result.snapshot_updated = snapshot::check(&run.suite, test, &output, mode)?;
         Ok(())
     });
     result.peak_memory = result.peak_memory.max(context.peak_memory());

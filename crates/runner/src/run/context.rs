@@ -30,6 +30,7 @@ pub struct TestContext {
     mode: Mode,
     temp: TempDir,
     environment: sync::Mutex<Option<TestEnvironment>>,
+    fork: sync::Mutex<Option<TestEnvironment>>,
     processes: Mutex<Vec<(String, Process)>>,
     log: Mutex<String>,
     secrets: Mutex<Secrets>,
@@ -41,11 +42,11 @@ impl TestContext {
         temp.disable_cleanup(run.options.keep_temp);
         let has_only_stubs = test.cassette.is_none() && !test.stubs.is_empty();
         let mode = match test.mode.unwrap_or(run.options.mode) {
-            Mode::Fixture | Mode::Record if has_only_stubs => Mode::Mock,
+            Mode::Fixture | Mode::Record | Mode::Fork if has_only_stubs => Mode::Mock,
             mode => mode,
         };
-        let (environment, processes, log, secrets) = Default::default();
-        Ok(Self { run, test: test.clone(), mode, temp, environment, processes, log, secrets })
+        let (environment, fork, processes, log, secrets) = Default::default();
+        Ok(Self { run, test: test.clone(), mode, temp, environment, fork, processes, log, secrets })
     }
 
     /// The test.
@@ -83,33 +84,62 @@ impl TestContext {
             || (upstream.url.is_some() && matches!(self.mode, Mode::Live | Mode::Record))
     }
 
-    /// The test's chain, started on first use.
+    fn setup(&self, mode: Mode) -> Setup {
+        let (test, options) = (&self.test, &self.run.options);
+        let is_shared = test.cassette.as_ref().is_some_and(|cassette| self.run.shared_cassettes.contains_key(cassette));
+        Setup {
+            cassette: test.cassette.clone(),
+            record_mode: if is_shared || options.append { RecordMode::Append } else { RecordMode::Replace },
+            upstream: test.upstream.clone(),
+            stubs: test.stubs.clone(),
+            upstreams: options.upstreams.clone(),
+            ..Setup::in_mode(test.chain.unwrap_or(Chain::Ethereum), mode)
+        }
+    }
+
+    /// The test's cassette, service or stubs, started on first use. In fork mode it is the cassette if that exists.
     pub async fn environment(&self) -> Result<MappedMutexGuard<'_, TestEnvironment>, TestError> {
-        let (mut slot, test) = (self.environment.lock().await, &self.test);
-        let environment = match slot.take() {
-            Some(environment) => environment,
-            None if self.mode == Mode::Mock && test.stubs.is_empty() => {
+        let mut slot = self.environment.lock().await;
+        let mode = match self.mode {
+            Mode::Mock if self.test.stubs.is_empty() => {
                 return Err(TestError::Skipped("it has no stubs for mock mode".into()));
             }
-            None => {
-                let is_shared =
-                    test.cassette.as_ref().is_some_and(|cassette| self.run.shared_cassettes.contains_key(cassette));
-                let setup = Setup {
-                    cassette: test.cassette.clone(),
-                    record_mode: if is_shared || self.run.options.append {
-                        RecordMode::Append
-                    } else {
-                        RecordMode::Replace
-                    },
-                    upstream: test.upstream.clone(),
-                    stubs: test.stubs.clone(),
-                    upstreams: self.run.options.upstreams.clone(),
-                    ..Setup::in_mode(test.chain.unwrap_or(Chain::Ethereum), self.mode)
-                };
-                TestEnvironment::start(&setup).await?
-            }
+            Mode::Fork if self.test.cassette.as_ref().is_some_and(|cassette| cassette.exists()) => Mode::Fixture,
+            Mode::Fork => Mode::Live,
+            mode => mode,
+        };
+        let environment = match slot.take() {
+            Some(environment) => environment,
+            None => TestEnvironment::start(&self.setup(mode)).await?,
         };
         Ok(MutexGuard::map(slot, |slot| slot.insert(environment)))
+    }
+
+    /// A fresh fork of the test's chain, at this block or else at the configured one. Its cassette lies beside the test's.
+    pub async fn fork(&self, block: Option<u64>) -> Result<MappedMutexGuard<'_, TestEnvironment>, TestError> {
+        let mut setup = self.setup(Mode::Fork);
+        let (settings, upstream) = self.run.suite.forks.get(&setup.chain).cloned().unwrap_or_default();
+        setup.fork = settings;
+        setup.fork.block = block.or(setup.fork.block);
+        setup.upstream =
+            if upstream.url.is_none() && setup.upstream.provider.is_none() { setup.upstream } else { upstream };
+        setup.records_fork = self.run.options.record_forks;
+        setup.cassette = setup.cassette.map(|path| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            path.with_file_name(
+                name.split_once('.').map_or(format!("{name}.fork"), |(stem, rest)| format!("{stem}.fork.{rest}")),
+            )
+        });
+        let mut slot = self.fork.lock().await;
+        let started = match slot.as_mut() {
+            Some(environment) => environment.start_fork(&setup.fork).await,
+            None => TestEnvironment::start(&setup).await.map(|environment| *slot = Some(environment)),
+        };
+        started.map_err(|error| match error {
+            TestError::Skipped(reason) if self.run.options.require_forks => TestError::Failed(reason),
+            error => error,
+        })?;
+        MutexGuard::try_map(slot, Option::as_mut).map_err(|_| TestError::incomplete("the fork is gone"))
     }
 
     /// `text` with `${VARIABLES}` from the environment. Values that look like keys are kept out of the result.
@@ -158,10 +188,14 @@ impl TestContext {
     pub(super) async fn clean_up(&self, has_passed: bool) -> Result<(), TestError> {
         let processes = self.processes.lock().clone();
         join_all(processes.iter().map(|(_, process)| process.stop())).await;
-        match self.environment.lock().await.take() {
-            Some(environment) => environment.end(has_passed).await,
-            None => Ok(()),
+        let mut outcome = Ok(());
+        for slot in [&self.fork, &self.environment] {
+            if let Some(environment) = slot.lock().await.take() {
+                let ended = environment.end(has_passed && outcome.is_ok()).await;
+                outcome = outcome.and(ended);
+            }
         }
+        outcome
     }
 
     pub(super) fn peak_memory(&self) -> u64 {

@@ -10,6 +10,8 @@ use sha2::{Digest, Sha256};
 use super::{Outcome, RunOptions, RunReport, TestResult};
 use crate::{Suite, Test};
 
+const MOST_RERUN_TESTS: usize = 100;
+
 pub(super) struct History {
     store: Store,
     run_id: String,
@@ -29,13 +31,20 @@ impl History {
     pub(super) async fn begin(
         store: Store,
         suite: &Suite,
+        tests: &[&Test],
         options: &RunOptions,
         report: &RunReport,
     ) -> Result<Self, StoreError> {
         let started_at = Timestamp::now().as_microsecond();
         let run_id = format!("{started_at:x}-{:016x}", fastrand::u64(..) ^ u64::from(std::process::id()));
         let origin = digest(&format!("{} {} {:?}", suite.root.display(), options.mode, report.job));
-        let earlier = if options.resume { store.latest_series(&origin).await? } else { None };
+        let earlier =
+            if options.resume || tests.len() <= MOST_RERUN_TESTS { store.latest_series(&origin).await? } else { None };
+        // Rerunning a few tests of the last run does not make it forget the others.
+        let has_others =
+            |results: &[ResultRow]| results.iter().any(|row| tests.iter().all(|test| test.name != row.test));
+        let earlier = earlier.filter(|(_, results)| options.resume || has_others(results));
+        let is_rerun = earlier.is_some() && !options.resume;
         let (series, results) = earlier.unwrap_or_else(|| (run_id.clone(), Vec::new()));
 
         let mut passes = HashMap::<String, (String, u64)>::new();
@@ -57,7 +66,11 @@ impl History {
                 summary,
             })
             .await?;
-        Ok(Self { store, run_id, passes })
+        let history = Self { store, run_id, passes: if options.resume { passes } else { HashMap::new() } };
+        for test in tests.iter().filter(|_| is_rerun) {
+            history.add(test, 0, &TestResult::skipped(suite, test, "it is being run again")).await?;
+        }
+        Ok(history)
     }
 
     pub(super) fn has_passed(&self, test: &Test, iteration: u64) -> bool {

@@ -48,6 +48,10 @@ pub struct RunOptions {
     pub resume: bool,
     /// In record mode, add to cassettes.
     pub append: bool,
+    /// In fork mode, record what forks ask their upstreams.
+    pub record_forks: bool,
+    /// Fail a test whose fork's program is missing, instead of skipping it.
+    pub require_forks: bool,
     /// What to do about changed snapshots.
     pub snapshots: SnapshotMode,
     /// Variables for every test's processes.
@@ -79,6 +83,8 @@ impl RunOptions {
             loop_count: 1,
             resume: false,
             append: false,
+            record_forks: false,
+            require_forks: false,
             snapshots: SnapshotMode::from_env(),
             test_arguments: Vec::new(),
             path_prefix: None,
@@ -141,19 +147,13 @@ pub async fn run(
         tests: Vec::new(),
     };
     let history = match options.store.clone() {
-        Some(store) => Some(History::begin(store, &suite, &options, &report).await?),
+        Some(store) => Some(History::begin(store, &suite, &selected.tests, &options, &report).await?),
         None => None,
     };
     let results = selected.tests.iter().map(|test| TestResult::skipped(&suite, test, "the run was stopped")).collect();
     let (stop, shared_cassettes) = (options.interrupt.child_token(), shared_cassettes(&suite));
-    let run = Arc::new(Run {
-        suite,
-        options,
-        stop,
-        shared_cassettes,
-        ambient_secrets: ambient_secrets(),
-        on_event: Box::new(on_event),
-    });
+    let ambient_secrets = ambient_secrets(&suite);
+    let run = Arc::new(Run { suite, options, stop, shared_cassettes, ambient_secrets, on_event: Box::new(on_event) });
     let mut scheduler = Scheduler { run: run.clone(), tests: &selected.tests, results, history, has_failed: false };
 
     let deadline = async {
@@ -247,14 +247,29 @@ fn shared_cassettes(suite: &Suite) -> HashMap<PathBuf, Mutex<()>> {
 }
 
 /// The keys in this process's environment, which every test inherits and may print.
-fn ambient_secrets() -> Secrets {
+fn ambient_secrets(suite: &Suite) -> Secrets {
     let mut secrets = Secrets::default();
+    let mut upstreams: Vec<_> = suite
+        .forks
+        .values()
+        .map(|(_, upstream)| upstream)
+        .chain(suite.tests.iter().map(|test| &test.upstream))
+        .collect();
+    upstreams.dedup();
+    upstreams
+        .iter()
+        .filter_map(|upstream| upstream.endpoint().ok())
+        .for_each(|endpoint| secrets.extend(&endpoint.secrets()));
     for (name, value) in
         env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
     {
         if is_credential(&name, &value) || name.ends_with("_KEY") || name.ends_with("_TOKEN") {
             secrets.add(&value);
-        } else if let Some(endpoint) = value.parse::<Endpoint>().ok().filter(|_| name.contains("RPC")) {
+        } else if let Some(endpoint) = value
+            .parse::<Endpoint>()
+            .ok()
+            .filter(|_| ["RPC", "NODE", "PROVIDER", "ENDPOINT", "WEBHOOK"].iter().any(|word| name.contains(word)))
+        {
             secrets.extend(&endpoint.secrets());
         }
     }

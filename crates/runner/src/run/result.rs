@@ -51,6 +51,8 @@ pub struct TestResult {
     pub outcome: Outcome,
     /// Why, unless it passed. For a flaky test, why its last failed attempt did.
     pub reason: Option<String>,
+    /// Something that it has to tell, although it passed.
+    pub note: Option<String>,
     /// The end of what that attempt printed.
     pub output: String,
     /// Whether it is an error because its definition or a file is wrong.
@@ -76,6 +78,7 @@ impl TestResult {
             owners: suite.owners.of(test),
             outcome: Outcome::Skipped,
             reason: Some(reason.into()),
+            note: None,
             output: String::new(),
             is_input_error: false,
             passed_earlier: false,

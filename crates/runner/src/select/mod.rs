@@ -118,7 +118,11 @@ impl Selection {
             self.titles.iter().chain(&self.not_titles).filter(|title| titles().all(|name| name != *title));
         let unknown_files =
             self.files.iter().chain(&self.not_files).filter(|file| !suite.tests.iter().any(|test| is_in(test, file)));
+        let idle_tags = suite.owners.idle_tags(&tags);
         unknown_tags
+            .chain(idle_tags.map(|(product, tag)| {
+                format!("TESTOWNERS.json gives {product} the tag `{tag}`, which no test has{}", suggest(tag, &tags))
+            }))
             .chain(unknown_titles.map(|title| format!("no test is named `{title}`{}", suggest(title, titles()))))
             .chain(unknown_files.map(|file| format!("no test is declared in `{file}`")))
             .collect()

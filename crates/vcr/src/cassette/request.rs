@@ -177,8 +177,8 @@ pub(crate) fn request_secrets(path: &str, headers: &Headers) -> Secrets {
     for (_, value) in form_urlencoded::parse(query.as_bytes()).filter(|(name, value)| is_credential(name, value)) {
         secrets.add(&value);
     }
-    for (_, value) in headers.0.iter().filter(|(name, value)| is_credential(name, value)) {
-        secrets.add_header(value);
+    for (name, value) in headers.0.iter().filter(|(name, value)| is_credential(name, value)) {
+        secrets.add_header(name, value);
     }
     secrets
 }

@@ -15,9 +15,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use chaintape_core::{
-    Endpoint, Headers, HttpRequest, HttpResponse, RpcCall, RpcResult, Secrets, Transport, TransportError,
-};
+use chaintape_core::{Endpoint, Headers, HttpRequest, HttpResponse, RpcCall, RpcResult, Transport, TransportError};
 use futures::{FutureExt, channel::oneshot, future::Shared};
 use parking_lot::Mutex;
 
@@ -72,10 +70,6 @@ impl LiveTransport {
     /// The service.
     pub fn endpoint(&self) -> &Endpoint {
         self.wire.endpoint()
-    }
-
-    pub(crate) fn secrets(&self) -> &Secrets {
-        self.wire.secrets()
     }
 
     /// Asks only those calls that nobody is asking already, and shares the answers.

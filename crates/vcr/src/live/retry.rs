@@ -111,11 +111,7 @@ impl<'a> Retry<'a> {
             Fault::Throttled { message, retry_after } => {
                 self.throttles += 1;
                 if self.throttles >= THROTTLED_ATTEMPTS {
-                    return Err(TransportError::Exhausted {
-                        endpoint,
-                        attempts: self.throttles,
-                        cause: brief(message),
-                    });
+                    return Err(TransportError::RateLimited { endpoint, message: brief(message) });
                 }
                 self.transport.limiter.throttled(started, retry_after.unwrap_or(delay));
                 return Ok(());

@@ -53,10 +53,6 @@ impl Wire {
         &self.endpoint
     }
 
-    pub(super) fn secrets(&self) -> &Secrets {
-        &self.secrets
-    }
-
     /// The endpoint's keys, and those that this request brings.
     pub(super) fn secrets_for(&self, path: &str, headers: &Headers) -> Cow<'_, Secrets> {
         if path.is_empty() && !headers.0.iter().any(|(name, value)| is_credential(name, value)) {

@@ -124,3 +124,19 @@ async fn a_file_that_is_no_cassette_is_not_replaced_but_a_damaged_one_is() {
         );
     }
 }
+
+#[tokio::test]
+async fn an_append_sends_effects_and_asks_again_for_what_was_not_there_yet() {
+    let server =
+        scripted(|count, request| answering(request, |_| json!({ "result": (count > 0).then_some(count) }))).await;
+    let folder = tempfile::tempdir().unwrap();
+    let (path, calls) = (
+        folder.path().join("c.json"),
+        [call("eth_getTransactionReceipt", 1), call("evm_mine", 1), call("eth_getBalance", 1)],
+    );
+    for mode in [RecordMode::Replace, RecordMode::Append] {
+        record(&server, &path, mode, &calls).await.finish().unwrap();
+    }
+    let answers: Vec<_> = Player::open(&path).unwrap().batch(&calls).await.into_iter().map(value).collect();
+    assert_eq!(answers, [3, 4, 5]);
+}

@@ -62,7 +62,11 @@ pub(crate) fn write_report(out: &mut dyn Write, report: &RunReport, rerun: &[Str
     };
     for test in &report.tests {
         match test.outcome {
-            Outcome::Passed if test.output.is_empty() => {}
+            Outcome::Passed if test.output.is_empty() => {
+                test.note.iter().try_for_each(|note| {
+                    writeln!(out, "{} {}: {}", label(test.outcome), printable(&test.name), printable(note))
+                })?;
+            }
             // Those that never began have nothing to say.
             Outcome::Skipped if test.passed_earlier || test.reason.as_deref() == Some("the run was stopped") => {}
             Outcome::Skipped | Outcome::Flaky => {
@@ -70,7 +74,7 @@ pub(crate) fn write_report(out: &mut dyn Write, report: &RunReport, rerun: &[Str
             }
             Outcome::Passed | Outcome::Error | Outcome::Failed => {
                 writeln!(out, "\n{} {}", label(test.outcome), style(printable(&test.name)).bold())?;
-                indented(out, test.reason.as_deref().unwrap_or_default())?;
+                indented(out, test.reason.as_deref().or(test.note.as_deref()).unwrap_or_default())?;
                 indented(out, &test.output)?;
                 if test.outcome != Outcome::Passed {
                     if !test.owners.is_empty() {

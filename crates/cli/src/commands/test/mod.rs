@@ -35,12 +35,18 @@ pub(crate) struct Args {
     /// The same, as file, title and tags between tabs
     #[arg(long)]
     list_tsv: bool,
-    /// Where answers come from: fixture, record, live or mock [default: the configuration's, else fixture]
+    /// Where answers come from: fixture, record, live, fork or mock [default: the configuration's, else fixture]
     #[arg(long)]
     mode: Option<Mode>,
     /// With --mode record: add to the cassettes
     #[arg(long)]
     append: bool,
+    /// With --mode fork: record each fork, so that from then on it starts offline
+    #[arg(long)]
+    record_forks: bool,
+    /// Fail a test whose fork's program is not installed, instead of skipping it
+    #[arg(long)]
+    require_forks: bool,
     /// The most HTTP requests per second to each provider
     #[arg(long, value_name = "N", value_parser = positive)]
     rps: Option<f64>,
@@ -187,6 +193,8 @@ impl Args {
             loop_count: if self.forever { u64::MAX } else { self.loop_count },
             resume: self.resume,
             append: self.append,
+            record_forks: self.record_forks,
+            require_forks: self.require_forks,
             snapshots: if self.update_snapshots { SnapshotMode::Update } else { defaults.snapshots },
             test_arguments: self.test_arg.iter().map(pair).collect(),
             // So that a test can run this very chaintape.

@@ -1,0 +1,115 @@
+use std::io::{self, Write};
+
+use chaintape_core::{Chain, FetchError, FetchedTransaction, text::printable};
+use chaintape_fetchers::{Explorer, Provider, latest_diverse};
+use chaintape_runner::MOST_TRANSACTIONS;
+use clap::ArgGroup;
+use serde_json::json;
+
+use super::coverage::note_recording;
+use crate::{
+    args::{Common, HOW_TO_RECORD, SourceArgs, number, open},
+    exit::{Exit, Problem},
+    terminal::{note, output, output_json},
+};
+
+/// Fetch real transactions, with their raw bytes proven against their ids
+#[derive(clap::Args)]
+#[command(
+    group = ArgGroup::new("what").required(true),
+    after_help = "Example:\n  chaintape fetch solana --address JUP6LkbZbjS1jKKwapdHNy74zcZ3tLUZoi5QNyVTaV4 --limit 5 --json"
+)]
+pub(crate) struct Args {
+    /// ethereum (for any EVM chain), solana, sui or tron
+    chain: Chain,
+    /// The newest transactions of this account, contract or program; for Sui, 0xPACKAGE[::module[::function]]
+    #[arg(long, value_name = "ADDR", group = "what")]
+    address: Option<String>,
+    /// The transaction with this id; repeatable
+    #[arg(long, value_name = "ID", group = "what")]
+    tx: Vec<String>,
+    /// Instead, print this contract's ABI from the explorer
+    #[arg(long, value_name = "ADDR", group = "what")]
+    abi_of: Option<alloy_primitives::Address>,
+    /// How many
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..=MOST_TRANSACTIONS as i64))]
+    limit: u16,
+    /// Prefer different selectors, programs and versions to the very newest
+    #[arg(long, requires = "address")]
+    diverse: bool,
+    /// rpc, etherscan, blockscout or helius; keys come from ETHERSCAN_API_KEY and the like
+    #[arg(long, value_name = "NAME", default_value = "rpc")]
+    provider: Provider,
+    /// The provider's URL, in place of its public one
+    #[arg(long, value_name = "URL")]
+    api_url: Option<String>,
+    /// The EVM chain to ask an explorer about
+    #[arg(long, value_name = "ID", value_parser = number, default_value_t = 1)]
+    chain_id: u64,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
+    let provider =
+        if args.abi_of.is_some() && args.provider == Provider::Rpc { Provider::Etherscan } else { args.provider };
+    provider.check(args.chain).map_err(Problem::usage)?;
+    let connection = open(&args.source.source_at(provider, args.chain, args.api_url.as_deref())?).await?;
+    if let Some(address) = args.abi_of {
+        let abi = Explorer::new(connection.transport(), args.chain_id).abi(address).await;
+        note_recording(connection.close(abi.is_ok()).map_err(Problem::incomplete)?.as_ref(), common);
+        let Some(abi) = abi.map_err(problem)? else {
+            note("the explorer has no verified ABI for it");
+            return Ok(Exit::NothingChecked);
+        };
+        return output_json(
+            &abi.parse::<chaintape_core::RawJson>().map_err(|error| problem(FetchError::malformed(error)))?,
+        )
+        .map(|()| Exit::Success);
+    }
+
+    let fetcher = provider.fetcher(args.chain, args.chain_id, connection.transport());
+    let fetched = match &args.address {
+        Some(address) if args.diverse => latest_diverse(&*fetcher, address, args.limit.into()).await,
+        Some(address) => fetcher.latest(address, args.limit.into()).await,
+        None => futures::future::try_join_all(args.tx.iter().map(|id| fetcher.transaction(id))).await,
+    };
+    let is_worth_keeping = fetched.as_ref().is_ok_and(|found| !found.is_empty() || !connection.would_replace());
+    let recording = connection.close(is_worth_keeping).map_err(Problem::incomplete)?;
+    let transactions = fetched.as_deref().unwrap_or_default();
+    if common.json {
+        let error = fetched.as_ref().err().map(|error| json!({ "kind": error.kind(), "message": error.to_string() }));
+        output_json(&json!({ "version": 1, "chain": args.chain, "transactions": transactions, "error": error }))?;
+    } else {
+        output(|out| transactions.iter().try_for_each(|tx| write_transaction(out, tx)))?;
+    }
+    note_recording(recording.as_ref(), common);
+    if fetched.map_err(problem)?.is_empty() {
+        note("the address has no transactions");
+        return Ok(Exit::NothingChecked);
+    }
+    Ok(Exit::Success)
+}
+
+fn problem(error: FetchError) -> Problem {
+    match error.kind() {
+        "input" | "unknownId" => Problem::usage(error),
+        "cassetteMiss" => Problem::incomplete(error).with_help(HOW_TO_RECORD),
+        _ => Problem::incomplete(error),
+    }
+}
+
+fn write_transaction(out: &mut dyn Write, tx: &FetchedTransaction) -> io::Result<()> {
+    let block = tx.block.map_or("pending".into(), |block| format!("block {block}"));
+    let time = tx
+        .time
+        .and_then(|time| jiff::Timestamp::from_second(time).ok())
+        .map(|time| format!(", {time}"))
+        .unwrap_or_default();
+    let line = format!(
+        "{block}{time}, {}, {}",
+        json!(tx.status).as_str().unwrap_or_default(),
+        [&[tx.version.clone()][..], &tx.calls].concat().join(" ")
+    );
+    writeln!(out, "{}\n    {}\n    {}", printable(&tx.id), printable(&line), tx.raw_text())
+}

@@ -1,0 +1,33 @@
+use std::collections::HashSet;
+
+use chaintape_core::{FetchError, FetchedTransaction, Fetcher};
+
+/// How many transactions are looked at for each one that is wanted, and at most beyond those.
+const CANDIDATES_EACH: usize = 10;
+const MOST_EXTRA_CANDIDATES: usize = 500;
+
+/// Up to `limit` recent transactions that differ as much as possible in what they call, their version and their
+/// status. They come newest first.
+pub async fn latest_diverse(
+    fetcher: &dyn Fetcher,
+    address: &str,
+    limit: usize,
+) -> Result<Vec<FetchedTransaction>, FetchError> {
+    let candidates = limit.saturating_mul(CANDIDATES_EACH).min(limit.saturating_add(MOST_EXTRA_CANDIDATES));
+    let candidates = fetcher.latest(address, candidates).await?;
+    let traits = |tx: &FetchedTransaction| {
+        let whole =
+            [format!("version {}", tx.version), format!("{:?}", tx.status), format!("{} {:?}", tx.version, tx.calls)];
+        tx.calls.iter().cloned().chain(whole).collect::<HashSet<_>>()
+    };
+    let mut left: Vec<_> = candidates.iter().map(traits).enumerate().collect();
+    let mut chosen = HashSet::new();
+    while chosen.len() < limit {
+        // Backwards, so that among equals the newest wins.
+        let Some(best) = (0..left.len()).rev().max_by_key(|&place| left[place].1.len()) else { break };
+        let (index, seen) = left.remove(best);
+        left.iter_mut().for_each(|(_, unseen)| unseen.retain(|name| !seen.contains(name)));
+        chosen.insert(index);
+    }
+    Ok(candidates.into_iter().enumerate().filter(|(index, _)| chosen.contains(index)).map(|(_, tx)| tx).collect())
+}

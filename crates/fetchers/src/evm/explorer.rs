@@ -1,0 +1,156 @@
+//! Etherscan V2, and Blockscout, which answers in the same way.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use alloy_primitives::{Address, B256};
+use async_trait::async_trait;
+use chaintape_core::{FetchError, FetchedTransaction, Fetcher, HttpRequest, Status, Transport};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+
+use super::{
+    facts::quantity,
+    transaction::{Lead, parse_address, parse_hash, proven, status_of},
+};
+use crate::ask::{self, number};
+
+/// The most rows that a free key gets in one call.
+const PAGE: usize = 1000;
+
+/// The time and status that a row gives its transaction.
+type Leads = BTreeMap<Lead, (Option<u64>, Status)>;
+
+/// An EVM chain's transactions and ABIs from a block explorer. Each transaction is proven by its hash.
+#[derive(Debug)]
+pub struct Explorer {
+    transport: Arc<dyn Transport>,
+    chain_id: u64,
+}
+
+impl Explorer {
+    /// An explorer of this chain, over a transport to its API.
+    pub fn new(transport: Arc<dyn Transport>, chain_id: u64) -> Self {
+        Self { transport, chain_id }
+    }
+
+    /// A contract's ABI as JSON, or `None` if it is not verified.
+    pub async fn abi(&self, address: Address) -> Result<Option<String>, FetchError> {
+        match self.ask(&format!("module=contract&action=getabi&address={address:#x}")).await {
+            Ok(result) => Ok(result.as_str().map(String::from)),
+            Err(FetchError::Refused(message)) if message.contains("not verified") => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The `result`, which is null or empty if the explorer has nothing.
+    async fn ask(&self, query: &str) -> Result<Value, FetchError> {
+        let reply =
+            ask::json(&*self.transport, &HttpRequest::get(format!("?chainid={}&{query}", self.chain_id))).await?;
+        let words =
+            [&reply["message"], &reply["result"], &reply["error"]["message"]].into_iter().filter_map(Value::as_str);
+        let is_nothing =
+            reply["message"].as_str().is_some_and(|message| message.starts_with("No ") && message.ends_with(" found"));
+        if (reply["status"] == "0" && !is_nothing) || !reply["error"].is_null() {
+            return Err(FetchError::Refused(words.filter(|words| *words != "NOTOK").collect::<Vec<_>>().join(": ")));
+        }
+        reply.get("result").cloned().ok_or_else(|| FetchError::malformed("it has no `result`"))
+    }
+
+    async fn rows(&self, query: &str) -> Result<Vec<Value>, FetchError> {
+        let rows: Option<_> = serde_json::from_value(self.ask(query).await?).map_err(FetchError::malformed)?;
+        Ok(rows.unwrap_or_default())
+    }
+
+    async fn json_of(&self, hash: B256) -> Result<Value, FetchError> {
+        self.ask(&format!("module=proxy&action=eth_getTransactionByHash&txhash={hash}")).await
+    }
+
+    /// The newest transactions that were sent from or to the address.
+    async fn sent(&self, address: Address, limit: usize) -> Result<Leads, FetchError> {
+        let (mut leads, mut bound, mut page, size) = (Leads::new(), String::new(), 1, limit.min(PAGE));
+        while leads.len() < limit {
+            let rows = self
+                .rows(&format!(
+                    "module=account&action=txlist&address={address:#x}&sort=desc&page={page}&offset={size}{bound}"
+                ))
+                .await?;
+            let had = leads.len();
+            for row in &rows {
+                let status = row["isError"].as_str().map(|is_error| is_error == "0" && row["txreceipt_status"] != "0");
+                leads.extend(Lead::of(row).map(|lead| (lead, (number(&row["timeStamp"]), status.into()))));
+            }
+            let Some(oldest) = leads.keys().next().filter(|_| rows.len() >= size) else { break };
+            // Page numbers stop at 10,000 rows, so the bound moves instead, unless one block fills the page.
+            let next_bound = format!("&endblock={}", oldest.block);
+            if page > 1 && leads.len() == had {
+                break;
+            }
+            (page, bound) = (if next_bound == bound { page + 1 } else { 1 }, next_bound);
+        }
+        Ok(leads)
+    }
+
+    /// The transactions with logs of the address in these blocks, and whether that is all of them.
+    async fn logged_in(&self, address: Address, first: u64, last: &str) -> Result<(Leads, bool), FetchError> {
+        let query = format!(
+            "module=logs&action=getLogs&address={address:#x}&fromBlock={first}&toBlock={last}&page=1&offset={PAGE}"
+        );
+        let rows = match self.rows(&query).await {
+            Err(FetchError::Refused(message)) if message.contains("Query Timeout") => return Ok((Leads::new(), false)),
+            rows => rows?,
+        };
+        let leads = rows.iter().filter_map(|row| Some((Lead::of(row)?, (number(&row["timeStamp"]), Status::Success))));
+        Ok((leads.collect(), rows.len() < PAGE))
+    }
+
+    /// The newest transactions from `floor` on that reach the address through another contract, as its logs show.
+    /// Logs come oldest first, so a busy contract's are read in windows back from the head.
+    async fn logged(&self, address: Address, floor: u64, limit: usize) -> Result<Leads, FetchError> {
+        if let (leads, true) = self.logged_in(address, floor, "latest").await? {
+            return Ok(leads);
+        }
+        let head = number(&self.ask("module=proxy&action=eth_blockNumber").await?)
+            .ok_or_else(|| FetchError::malformed("it has no block number"))?;
+        let (mut leads, mut next, mut width) = (Leads::new(), Some(head), 64u64);
+        while let Some(last) = next.filter(|&last| last >= floor && leads.len() < limit) {
+            let first = last.saturating_sub(width - 1).max(floor);
+            let (found, is_whole) = self.logged_in(address, first, &last.to_string()).await?;
+            if is_whole || first == last {
+                leads.extend(found);
+                (next, width) = (first.checked_sub(1), width.saturating_mul(4));
+            } else {
+                width = (last - first).div_ceil(4);
+            }
+        }
+        Ok(leads)
+    }
+}
+
+#[async_trait]
+impl Fetcher for Explorer {
+    async fn transaction(&self, id: &str) -> Result<FetchedTransaction, FetchError> {
+        let hash = parse_hash(id)?;
+        let json = self.json_of(hash).await?;
+        let mut tx = proven(hash, &json, None, None, Status::Unknown)?;
+        if let Some(block) = tx.block {
+            let receipt = self.ask(&format!("module=proxy&action=eth_getTransactionReceipt&txhash={hash}")).await?;
+            let header = self
+                .ask(&format!("module=proxy&action=eth_getBlockByNumber&boolean=false&tag={}", quantity(block)))
+                .await?;
+            (tx.status, tx.time) = (status_of(&receipt), number(&header["timestamp"]).map(u64::cast_signed));
+        }
+        Ok(tx)
+    }
+
+    async fn latest(&self, address: &str, limit: usize) -> Result<Vec<FetchedTransaction>, FetchError> {
+        let address = parse_address(address)?;
+        let sent = self.sent(address, limit).await?;
+        let floor = sent.keys().rev().nth(limit.saturating_sub(1)).map_or(0, |lead| lead.block);
+        let mut leads = self.logged(address, floor, limit).await?;
+        leads.extend(sent);
+        let fetch = async |(lead, (time, status)): (Lead, _)| {
+            proven(lead.hash, &self.json_of(lead.hash).await?, None, time, status)
+        };
+        stream::iter(leads.into_iter().rev().take(limit)).map(fetch).buffered(3).try_collect().await
+    }
+}

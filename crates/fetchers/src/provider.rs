@@ -1,0 +1,99 @@
+use std::{fmt, str::FromStr, sync::Arc};
+
+use chaintape_core::{Chain, Endpoint, EndpointError, Fetcher, Transport, choose};
+use serde::Deserialize;
+
+use crate::{EvmFetcher, Explorer, SolanaFetcher, SuiFetcher, TronFetcher};
+
+/// A kind of service that has a chain's transactions.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Provider {
+    /// The chain's own interface: JSON-RPC, Sui's GraphQL, or TronGrid.
+    Rpc,
+    /// Etherscan V2.
+    Etherscan,
+    /// Blockscout.
+    Blockscout,
+    /// Helius, which speaks Solana's JSON-RPC.
+    Helius,
+}
+
+impl Provider {
+    /// The variable that holds its key.
+    pub fn key_variable(self, chain: Chain) -> Option<&'static str> {
+        match (self, chain) {
+            (Self::Etherscan, _) => Some("ETHERSCAN_API_KEY"),
+            (Self::Blockscout, _) => Some("BLOCKSCOUT_API_KEY"),
+            (Self::Helius, _) => Some("HELIUS_API_KEY"),
+            (Self::Rpc, Chain::Tron) => Some("TRONGRID_API_KEY"),
+            (Self::Rpc, _) => None,
+        }
+    }
+
+    /// Its public URL for the chain's mainnet, if it has one.
+    pub fn default_url(self, chain: Chain) -> Option<&'static str> {
+        match (self, chain) {
+            (Self::Etherscan, _) => Some("https://api.etherscan.io/v2/api"),
+            (Self::Blockscout, _) => Some("https://api.blockscout.com/v2/api"),
+            (Self::Helius, _) => Some("https://mainnet.helius-rpc.com/"),
+            (Self::Rpc, Chain::Ethereum) => None,
+            (Self::Rpc, Chain::Solana) => Some("https://api.mainnet-beta.solana.com"),
+            (Self::Rpc, Chain::Sui) => Some("https://graphql.mainnet.sui.io/graphql"),
+            (Self::Rpc, Chain::Tron) => Some("https://api.trongrid.io"),
+        }
+    }
+
+    /// `endpoint`, with `key` where this service wants it.
+    pub fn with_key(self, endpoint: Endpoint, key: &str) -> Result<Endpoint, EndpointError> {
+        match self {
+            Self::Etherscan | Self::Blockscout => Ok(endpoint.with_query("apikey", key)),
+            Self::Helius => Ok(endpoint.with_query("api-key", key)),
+            Self::Rpc => endpoint.with_header(&format!("TRON-PRO-API-KEY: {key}")),
+        }
+    }
+
+    /// Fails unless it serves this chain.
+    pub fn check(self, chain: Chain) -> Result<(), String> {
+        match (self, chain) {
+            (Self::Rpc, _) | (Self::Etherscan | Self::Blockscout, Chain::Ethereum) | (Self::Helius, Chain::Solana) => {
+                Ok(())
+            }
+            _ => Err(format!("{self} does not serve {chain}")),
+        }
+    }
+
+    /// Its fetcher. `chain_id` tells an explorer which EVM chain is meant.
+    pub fn fetcher(self, chain: Chain, chain_id: u64, transport: Arc<dyn Transport>) -> Box<dyn Fetcher> {
+        match (chain, self) {
+            (Chain::Ethereum, Self::Etherscan | Self::Blockscout) => Box::new(Explorer::new(transport, chain_id)),
+            (Chain::Ethereum, _) => Box::new(EvmFetcher::new(transport)),
+            (Chain::Solana, _) => Box::new(SolanaFetcher::new(transport)),
+            (Chain::Sui, _) => Box::new(SuiFetcher::new(transport)),
+            (Chain::Tron, _) => Box::new(TronFetcher::new(transport)),
+        }
+    }
+}
+
+impl FromStr for Provider {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let named = [("etherscan", Self::Etherscan), ("blockscout", Self::Blockscout), ("helius", Self::Helius)];
+        choose("provider", text, &[&["rpc", "graphql", "trongrid"].map(|name| (name, Self::Rpc))[..], &named].concat())
+    }
+}
+
+impl TryFrom<String> for Provider {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}

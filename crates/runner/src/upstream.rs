@@ -1,0 +1,103 @@
+//! Services as a configuration names them, and the transports to them.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    env, fmt,
+    sync::Arc,
+};
+
+use chaintape_core::{Chain, Endpoint, Secrets};
+use chaintape_fetchers::Provider;
+use chaintape_vcr::{LiveOptions, LiveTransport};
+use parking_lot::Mutex;
+
+use crate::{TestError, config::expand};
+
+/// A service. Its `${VARIABLES}` are expanded only when it is connected to.
+#[derive(Clone, Default, PartialEq)]
+pub struct Upstream {
+    /// Its URL. With none, its provider's own, or else `${RPC_URL}`.
+    pub url: Option<String>,
+    /// What kind of service it is, if its key goes in a place of its own.
+    pub provider: Option<(Provider, Chain)>,
+    /// That key. With none, the provider's usual variable has it.
+    pub key: Option<String>,
+    /// Headers for each request.
+    pub headers: BTreeMap<String, String>,
+    /// The most requests per second.
+    pub requests_per_second: Option<f64>,
+}
+
+impl Upstream {
+    /// Its URL, with its key and headers.
+    pub fn endpoint(&self) -> Result<Endpoint, TestError> {
+        let unset = |name| TestError::Input(format!("this mode needs the variable {name}, which is not set"));
+        let invalid = |error| TestError::Input(format!("the upstream: {error}"));
+        let public = self.provider.and_then(|(provider, chain)| provider.default_url(chain));
+        let mut endpoint: Endpoint =
+            expand(self.url.as_deref().or(public).unwrap_or("${RPC_URL}")).map_err(unset)?.parse().map_err(invalid)?;
+        if let Some((provider, variable)) =
+            self.provider.and_then(|(provider, chain)| Some((provider, provider.key_variable(chain)?)))
+        {
+            let key = self
+                .key
+                .as_deref()
+                .map(expand)
+                .transpose()
+                .map_err(unset)?
+                .or(env::var(variable).ok())
+                .filter(|key| !key.is_empty());
+            match key {
+                Some(key) => endpoint = provider.with_key(endpoint, key.trim()).map_err(invalid)?,
+                None if self.url.is_none() && provider != Provider::Rpc => return Err(unset(variable.into())),
+                None => {}
+            }
+        }
+        for (name, value) in &self.headers {
+            endpoint = endpoint.with_header(&format!("{name}: {}", expand(value).map_err(unset)?)).map_err(invalid)?;
+        }
+        Ok(endpoint)
+    }
+}
+
+impl fmt::Debug for Upstream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Upstream").field("provider", &self.provider).finish_non_exhaustive()
+    }
+}
+
+/// The live transports of a run: one for each service, so that its tests share one limiter. Clones share them.
+#[derive(Debug, Clone, Default)]
+pub struct Upstreams {
+    options: LiveOptions,
+    open: Arc<Mutex<HashMap<Endpoint, Arc<LiveTransport>>>>,
+}
+
+impl Upstreams {
+    /// Transports with these options.
+    pub fn new(options: LiveOptions) -> Self {
+        Self { options, open: Arc::default() }
+    }
+
+    /// The transport to a service.
+    pub fn connect(&self, upstream: &Upstream) -> Result<Arc<LiveTransport>, TestError> {
+        let (endpoint, mut open) = (upstream.endpoint()?, self.open.lock());
+        if let Some(transport) = open.get(&endpoint) {
+            return Ok(transport.clone());
+        }
+        let options = LiveOptions {
+            requests_per_second: self.options.requests_per_second.or(upstream.requests_per_second),
+            ..self.options.clone()
+        };
+        let transport = Arc::new(LiveTransport::new(endpoint.clone(), &options).map_err(TestError::incomplete)?);
+        open.insert(endpoint, transport.clone());
+        Ok(transport)
+    }
+
+    /// The keys of every service that has been connected to.
+    pub fn secrets(&self) -> Secrets {
+        let mut secrets = Secrets::default();
+        self.open.lock().keys().for_each(|endpoint| secrets.extend(&endpoint.secrets()));
+        secrets
+    }
+}
