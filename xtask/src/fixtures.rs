@@ -63,6 +63,10 @@ fn record_vault() -> Result<()> {
     ensure!(status.code() == Some(1), "the backtest did not catch the theft");
     // The blocks that the backtest had no need of, so that `replay` can be tried on the cassette too.
     run(chaintape().arg("replay").args(range).args(record).arg("--append"))?;
+    let patch = format!("{vault}=fixtures/artifacts/PatchedVault.json");
+    let status =
+        chaintape().args(["backtest", "--override", &patch]).args(range).args(record).arg("--append").status()?;
+    ensure!(status.code() == Some(1), "the patch did not change the theft");
     record_tests("ethereum", "VAULT_RPC_URL", &anvil.url)
 }
 

@@ -1,25 +1,29 @@
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use alloy_primitives::{Address, B256};
-use chaintape_checks::{Assertion, AssertionConfig, LoadError, Verdict};
-use chaintape_core::{EvmHistory, Span};
-use chaintape_evm::{BlockReplay, CallTree, Examiner, Executed, Replayed};
+use alloy_primitives::Address;
+use chaintape_checks::{Assertion, AssertionConfig, Expression, Flows, LoadError};
+use chaintape_core::{EvmHistory, HistoryError, Span};
+use chaintape_evm::Overrides;
 
-use crate::{
-    BacktestReport, OnProgress, Outcome, ReplayOptions, Row,
-    replay::why_unreached,
-    walk::{Collector, Walk},
-};
+use crate::{BacktestReport, OnProgress, ReplayOptions, judge::Judge, rows::Rows, survey::Interest, walk::Walk};
 
 /// What to backtest.
 #[derive(Debug, Clone)]
 pub struct BacktestConfig {
-    /// The contract whose transactions are checked.
+    /// The contract whose transactions get the checks and watches.
     pub target: Address,
-    /// Where to look for them.
+    /// Where to look for transactions.
     pub span: Span,
-    /// What to put them to.
-    pub assertion: AssertionConfig,
+    /// Each assertion with its adopter, whose transactions it gets.
+    pub assertions: Vec<(Address, AssertionConfig)>,
+    /// What must be true after each transaction.
+    pub checks: Vec<Expression>,
+    /// What to note after each transaction.
+    pub watches: Vec<Expression>,
+    /// Code to run each transaction on once it is verified. Assertions, checks and watches see that run.
+    pub overrides: Overrides,
+    /// Keep each transaction's calls, and those of its assertions.
+    pub trace: bool,
     /// Replay every block, even where the node's traces say that none calls the target.
     pub exhaustive: bool,
     /// How to execute.
@@ -27,109 +31,80 @@ pub struct BacktestConfig {
 }
 
 impl BacktestConfig {
-    /// A backtest with the default options.
+    /// A backtest of one assertion, with the default options.
     pub fn new(target: Address, span: Span, assertion: AssertionConfig) -> Self {
-        Self { target, span, assertion, exhaustive: false, options: ReplayOptions::default() }
+        Self { assertions: vec![(target, assertion)], ..Self::empty(target, span) }
+    }
+
+    /// A backtest with nothing to check yet.
+    pub fn empty(target: Address, span: Span) -> Self {
+        let (assertions, checks, watches, overrides, options) = Default::default();
+        Self { target, span, assertions, checks, watches, overrides, trace: false, exhaustive: false, options }
+    }
+
+    /// The target, then the other adopters and the overridden contracts.
+    pub fn contracts(&self) -> Vec<Address> {
+        let mut others: Vec<_> =
+            self.assertions.iter().map(|(adopter, _)| *adopter).chain(self.overrides.addresses()).collect();
+        others.sort_unstable();
+        others.dedup();
+        others.retain(|other| *other != self.target);
+        [vec![self.target], others].concat()
     }
 }
 
-/// Runs a backtest. What could not be fetched or replayed is in the report; the error is an unusable assertion.
+/// An assertion that cannot be used.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{}{cause}", label.as_ref().map(|label| format!("{label}: ")).unwrap_or_default())]
+pub struct BacktestError {
+    /// Its label.
+    pub label: Option<String>,
+    /// Why not.
+    pub cause: LoadError,
+}
+
+/// Runs a backtest. What could not be fetched or replayed is in the report.
 pub async fn backtest(
     history: Arc<dyn EvmHistory>,
     config: &BacktestConfig,
     on_progress: OnProgress<'_>,
-) -> Result<BacktestReport, LoadError> {
-    let target = config.target;
-    let walk = match Walk::plan(history, &config.span, &config.options).await {
+) -> Result<BacktestReport, BacktestError> {
+    let walk = match Walk::plan(history.clone(), &config.span, &config.options).await {
         Ok(walk) => walk,
-        Err(coverage) => return Ok(BacktestReport::new(target, *coverage, Vec::new())),
+        Err(coverage) => return Ok(BacktestReport::new(config, *coverage, Vec::new())),
     };
-    let judge = Judge { target, assertion: Assertion::load(&config.assertion, walk.chain_id)? };
-    let only = if let Span::Transaction(hash) = config.span { Some(hash) } else { None };
-    let mut rows = Rows { target, only, rows: Vec::new() };
-    let coverage = walk.run((!config.exhaustive).then_some(target), Arc::new(judge), &mut rows, on_progress).await;
-    Ok(BacktestReport::new(target, coverage, rows.rows))
+    let load = |(adopter, assertion): &(Address, AssertionConfig)| match Assertion::load(assertion, walk.chain_id) {
+        Ok(loaded) => Ok((*adopter, loaded)),
+        Err(cause) => Err(BacktestError { label: assertion.label.clone(), cause }),
+    };
+    let assertions = config.assertions.iter().map(load).collect::<Result<Vec<_>, _>>()?;
+    let flows = match flows_for(&assertions, &*history, &walk).await {
+        Ok(flows) => flows,
+        Err(error) => return Ok(BacktestReport::new(config, walk.give_up(&error), Vec::new())),
+    };
+    let interest = (!config.exhaustive).then(|| Interest { contracts: config.contracts(), blocks: flows.blocks() });
+    let mut rows = Rows::new(config);
+    let judge = Judge { contracts: config.contracts(), config: config.clone(), assertions, flows };
+    let coverage = walk.run(interest, Arc::new(judge), &mut rows, on_progress).await;
+    Ok(BacktestReport::new(config, coverage, rows.rows))
 }
 
-struct Judge {
-    target: Address,
-    assertion: Assertion,
-}
-
-enum Finding {
-    Unrelated,
-    Reverted,
-    Judged(Verdict),
-}
-
-impl Examiner for Judge {
-    type Finding = Finding;
-
-    fn wants_journal(&self, calls: &CallTree) -> bool {
-        calls.reaches(self.target)
-    }
-
-    fn examine(&self, tx: &Executed<'_>) -> Finding {
-        match (tx.execution.calls.reaches(self.target), tx.execution.result.is_success()) {
-            (false, _) => Finding::Unrelated,
-            (true, false) => Finding::Reverted,
-            (true, true) => Finding::Judged(self.assertion.judge(self.target, tx)),
+/// The transfers that token triggers need, from before the first block too.
+async fn flows_for(
+    assertions: &[(Address, Assertion)],
+    history: &dyn EvmHistory,
+    walk: &Walk,
+) -> Result<Flows, HistoryError> {
+    let mut longest = BTreeMap::<_, u64>::new();
+    for (adopter, assertion) in assertions {
+        for (token, seconds) in assertion.tokens() {
+            let known = longest.entry((token, *adopter)).or_default();
+            *known = seconds.max(*known);
         }
     }
-}
-
-struct Rows {
-    target: Address,
-    only: Option<B256>,
-    rows: Vec<Row>,
-}
-
-impl Collector for Rows {
-    type Examiner = Judge;
-
-    fn collect(&mut self, replay: BlockReplay<Finding>) -> Vec<B256> {
-        let unreached = why_unreached(&replay.transactions);
-        let (block, mut found) = (replay.block.header.number, Vec::new());
-        for (index, ((tx, receipt), replayed)) in replay.block.transactions.iter().zip(replay.transactions).enumerate()
-        {
-            if self.only.is_some_and(|only| only != tx.hash) {
-                continue;
-            }
-            // Without a verified replay, these are the signs that it concerns the target.
-            let is_involved = self.only.is_some()
-                || tx.to == Some(self.target)
-                || receipt.logs.iter().any(|log| log.address == self.target);
-            if matches!(replayed, Replayed::Verified(Some(Finding::Reverted | Finding::Judged(_)))) {
-                found.push(tx.hash);
-            }
-            let mut failures = Vec::new();
-            let (outcome, reason) = match replayed {
-                Replayed::Verified(Some(Finding::Reverted)) => (Outcome::Skipped, Some("reverted on chain".into())),
-                Replayed::Verified(Some(Finding::Judged(verdict))) => match verdict {
-                    Verdict::Passed => (Outcome::Passed, None),
-                    Verdict::NotTriggered => (Outcome::Skipped, Some("no trigger fired".into())),
-                    Verdict::Error(reason) => (Outcome::Error, Some(reason)),
-                    Verdict::Failed(failed) => {
-                        failures = failed;
-                        let reasons: Vec<_> = failures
-                            .iter()
-                            .map(|failure| format!("{}: {}", failure.function, failure.reason))
-                            .collect();
-                        (Outcome::Failed, Some(reasons.join("; ")))
-                    }
-                },
-                Replayed::Diverged { divergence, calls } if is_involved || calls.reaches(self.target) => {
-                    (Outcome::ReplayFailed, Some(format!("diverged. {divergence}")))
-                }
-                Replayed::Failed(error) if is_involved => (Outcome::Error, Some(error.to_string())),
-                Replayed::Unreached if is_involved => (
-                    if unreached.is_divergence { Outcome::ReplayFailed } else { Outcome::Error },
-                    Some(unreached.reason.clone()),
-                ),
-                _ => continue,
-            };
-            self.rows.push(Row { hash: tx.hash, block, index, outcome, reason, failures });
-        }
-        found
+    let mut flows = Flows::default();
+    for ((token, adopter), seconds) in longest {
+        flows.insert(token, adopter, &history.transfers(token, adopter, walk.blocks.clone(), seconds).await?);
     }
+    Ok(flows)
 }

@@ -12,7 +12,7 @@ use serde::Serialize;
 pub enum Conclusion {
     /// Something was checked, and everything that was checked holds.
     Holds,
-    /// A check failed. The run may be incomplete as well.
+    /// A check failed, or an override changed a transaction. The run may be incomplete as well.
     Failed,
     /// The run was complete, but had nothing to check.
     NothingChecked,

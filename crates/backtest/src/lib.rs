@@ -27,13 +27,18 @@
 
 mod backtest;
 mod coverage;
+mod judge;
 mod problem;
 mod replay;
 mod report;
+mod request;
+mod rows;
+mod survey;
 mod walk;
 
-pub use backtest::{BacktestConfig, backtest};
+pub use backtest::{BacktestConfig, BacktestError, backtest};
 pub use coverage::{Conclusion, Coverage, ForkUse, Gap, GapCause};
 pub use replay::{ReplayOutcome, ReplayReport, ReplayRow, replay};
-pub use report::{BacktestReport, Counters, Outcome, Row};
+pub use report::{BacktestReport, Counters, Outcome, Row, Trace};
+pub use request::{Request, load_abis};
 pub use walk::{OnProgress, Progress, ReplayOptions};

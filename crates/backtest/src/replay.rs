@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use alloy_primitives::B256;
+use alloy_primitives::{Address, B256};
 use chaintape_core::{EvmHistory, Span};
 use chaintape_evm::{BlockReplay, CallTree, Divergence, Examiner, Executed, Replayed};
 use serde::Serialize;
@@ -112,7 +112,7 @@ struct Rows {
 impl Collector for Rows {
     type Examiner = Tracer;
 
-    fn collect(&mut self, replay: BlockReplay<Option<CallTree>>) -> Vec<B256> {
+    fn collect(&mut self, replay: BlockReplay<Option<CallTree>>) -> Vec<(Address, B256)> {
         let unreached = why_unreached(&replay.transactions);
         for (index, ((tx, receipt), replayed)) in replay.block.transactions.iter().zip(replay.transactions).enumerate()
         {

@@ -1,10 +1,11 @@
 //! The result of a backtest.
 
 use alloy_primitives::{Address, B256};
-use chaintape_checks::Failure;
+use chaintape_checks::{AssertionTrace, Failure};
+use chaintape_evm::{CallTree, Difference, StorageChange};
 use serde::Serialize;
 
-use crate::{Conclusion, Coverage};
+use crate::{BacktestConfig, Conclusion, Coverage};
 
 /// The result of a backtest. It holds nothing that depends on the node, the time or the number of threads.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -12,6 +13,15 @@ use crate::{Conclusion, Coverage};
 pub struct BacktestReport {
     /// The contract.
     pub target: Address,
+    /// The other adopters, and the overridden contracts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub other_targets: Vec<Address>,
+    /// The watched expressions.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub watches: Vec<String>,
+    /// With overrides, the transactions that differ in more than gas.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changed_transactions: Option<u64>,
     /// The totals.
     #[serde(flatten)]
     pub counters: Counters,
@@ -58,6 +68,33 @@ pub struct Row {
     /// Each function that failed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<Failure>,
+    /// The value of each watched expression, if the transaction succeeded.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<Option<String>>,
+    /// What the overrides change.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub differences: Vec<Difference>,
+    /// What it did, if that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<Box<Trace>>,
+}
+
+impl Row {
+    /// Whether the overrides change more than its gas.
+    pub fn is_changed(&self) -> bool {
+        self.differences.iter().any(Difference::is_behaviour)
+    }
+}
+
+/// What a transaction did, and what its assertions did.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Trace {
+    /// Its calls.
+    pub calls: CallTree,
+    /// Its changes to the storage of the targets.
+    pub storage: Vec<StorageChange>,
+    /// Each run of an assertion function.
+    pub assertions: Vec<AssertionTrace>,
 }
 
 /// What came of one transaction. Each is counted by one of the [`Counters`].
@@ -73,7 +110,7 @@ pub enum Outcome {
 }
 
 impl BacktestReport {
-    pub(crate) fn new(target: Address, coverage: Coverage, mut transactions: Vec<Row>) -> Self {
+    pub(crate) fn new(config: &BacktestConfig, coverage: Coverage, mut transactions: Vec<Row>) -> Self {
         transactions.sort_by_key(|row| (row.block, row.index));
         let count = |outcome| transactions.iter().filter(|row| row.outcome == outcome).count() as u64;
         let counters = Counters {
@@ -85,7 +122,16 @@ impl BacktestReport {
             replay_failures: count(Outcome::ReplayFailed),
             unknown_errors: count(Outcome::Error),
         };
-        Self { target, counters, coverage, transactions }
+        let changed = transactions.iter().filter(|row| row.is_changed()).count() as u64;
+        Self {
+            target: config.target,
+            other_targets: config.contracts().split_off(1),
+            watches: config.watches.iter().map(|watch| watch.text().into()).collect(),
+            changed_transactions: config.overrides.addresses().next().map(|_| changed),
+            counters,
+            coverage,
+            transactions,
+        }
     }
 
     /// Whether the whole span was searched, and every transaction found was judged or skipped.
@@ -97,6 +143,7 @@ impl BacktestReport {
     pub fn conclusion(&self) -> Conclusion {
         match self.counters {
             Counters { assertion_failures: 1.., .. } => Conclusion::Failed,
+            _ if self.changed_transactions > Some(0) => Conclusion::Failed,
             _ if !self.is_complete() => Conclusion::Incomplete,
             Counters { successful_validations: 0, .. } => Conclusion::NothingChecked,
             _ => Conclusion::Holds,

@@ -1,7 +1,6 @@
 //! Going through a span in chain order, with several blocks in flight.
 
 use std::{
-    collections::HashSet,
     num::NonZeroUsize,
     ops::RangeInclusive,
     pin::pin,
@@ -13,13 +12,14 @@ use std::{
 };
 
 use alloy_primitives::{Address, B256};
-use chaintape_core::{EvmHistory, Span};
-use chaintape_evm::{BlockReplay, ChainProfile, Ethereum, Examiner, Hardfork, Replayer};
+use chaintape_core::{EvmHistory, HistoryError, Span};
+use chaintape_evm::{BlockReplay, ChainProfile, Examiner, Hardfork, Replayer, profile_of};
 use futures::{FutureExt, Stream, StreamExt, stream};
 
 use crate::{
     Coverage, Gap, GapCause,
     problem::{Problem, problem_of},
+    survey::{Interest, Step, surveyed},
 };
 
 const BLOCKS_IN_FLIGHT_PER_THREAD: usize = 8;
@@ -56,25 +56,18 @@ pub type OnProgress<'a> = &'a (dyn Fn(Progress) + Sync);
 pub(crate) trait Collector: Send {
     type Examiner: Examiner;
 
-    /// Takes one block, and returns the transactions in it that reach the target.
-    fn collect(&mut self, replay: BlockReplay<<Self::Examiner as Examiner>::Finding>) -> Vec<B256>;
+    /// Takes one block, and returns each contract of interest with each transaction that calls it.
+    fn collect(&mut self, replay: BlockReplay<<Self::Examiner as Examiner>::Finding>) -> Vec<(Address, B256)>;
 }
 
 pub(crate) struct Walk {
     history: Arc<dyn EvmHistory>,
     replayer: Replayer,
     in_flight: usize,
-    blocks: RangeInclusive<u64>,
+    pub(crate) blocks: RangeInclusive<u64>,
     only: Option<B256>,
     pub(crate) chain_id: u64,
     coverage: Coverage,
-}
-
-/// A block, and what the node's traces say of it.
-struct Step {
-    number: u64,
-    is_idle: bool,
-    callers: Option<Arc<HashSet<B256>>>,
 }
 
 impl Walk {
@@ -98,6 +91,14 @@ impl Walk {
             let reason = format!("the history is of chain {chain_id}, not {expected}; check the URL or the cassette");
             return Err(fail(&coverage, GapCause::Unavailable, reason));
         }
+        let profile =
+            options.profile.clone().map_or_else(|| profile_of(chain_id, options.hardfork), Ok).map_err(|error| {
+                fail(
+                    &coverage,
+                    GapCause::Unsupported,
+                    format!("{error}; naming a hard fork runs them under Ethereum's rules"),
+                )
+            })?;
         let (blocks, only) = match span {
             Span::Blocks(blocks) => (blocks.clone(), None),
             Span::Transaction(hash) => match history.locate(*hash).await {
@@ -108,7 +109,6 @@ impl Walk {
         (coverage.from_block, coverage.to_block) = (Some(*blocks.start()), Some(*blocks.end()));
 
         let threads = options.threads.or_else(|| available_parallelism().ok()).map_or(1, NonZeroUsize::get);
-        let profile = options.profile.clone().unwrap_or_else(|| Arc::new(Ethereum::new(chain_id, options.hardfork)));
         Ok(Self {
             replayer: Replayer::new(history.clone(), profile, threads),
             in_flight: threads.saturating_mul(BLOCKS_IN_FLIGHT_PER_THREAD).min(MOST_BLOCKS_IN_FLIGHT),
@@ -120,10 +120,16 @@ impl Walk {
         })
     }
 
-    /// Replays the blocks into `collector`, leaving out those that are known never to call `target`.
+    /// The coverage of a run that lacks what it needs for any block.
+    pub(crate) fn give_up(mut self, error: &HistoryError) -> Coverage {
+        self.coverage.note_gap(*self.blocks.start(), *self.blocks.end(), error.into(), error.to_string());
+        self.coverage
+    }
+
+    /// Replays the blocks into `collector`, leaving out those that are known to be of no interest.
     pub(crate) async fn run<C: Collector>(
         mut self,
-        target: Option<Address>,
+        interest: Option<Interest>,
         examiner: Arc<C::Examiner>,
         collector: &mut C,
         on_progress: OnProgress<'_>,
@@ -131,10 +137,7 @@ impl Walk {
         let (first, wanted_last) = self.blocks.clone().into_inner();
         let last = match self.history.head().await {
             Ok(head) => head.map_or(wanted_last, |head| head.min(wanted_last)),
-            Err(error) => {
-                self.coverage.note_gap(first, wanted_last, (&error).into(), error.to_string());
-                return self.coverage;
-            }
+            Err(error) => return self.give_up(&error),
         };
         if last < wanted_last {
             let reason = format!("the node's newest block is {last}; check the range and the chain");
@@ -144,7 +147,7 @@ impl Walk {
             self.blocks = first..=last;
             // State is read by height, so a reorg could mix two histories.
             let tip = self.history.current_hash(last).await;
-            self.search(target.filter(|_| self.only.is_none()), &examiner, collector, on_progress).await;
+            self.search(interest.as_ref().filter(|_| self.only.is_none()), &examiner, collector, on_progress).await;
             if let Ok(Some(before)) = tip {
                 self.confirm_tip(before).await;
             }
@@ -171,7 +174,7 @@ impl Walk {
 
     async fn search<C: Collector>(
         &mut self,
-        target: Option<Address>,
+        interest: Option<&Interest>,
         examiner: &Arc<C::Examiner>,
         collector: &mut C,
         on_progress: OnProgress<'_>,
@@ -180,16 +183,18 @@ impl Walk {
         let blocks = (last - first).saturating_add(1);
         let report = |number: u64| on_progress(Progress { blocks_done: (number - first).saturating_add(1), blocks });
         let distrust = AtomicBool::new(false);
-        let steps = surveyed(&*history, target, first..=last, &distrust);
+        let steps = surveyed(&*history, interest, first..=last, &distrust);
         let idle = self.pass(steps, examiner, collector, &distrust, &report).await;
         if distrust.load(Ordering::Relaxed) {
             tracing::warn!(
                 "the node's traces left out a call to the target, so the blocks that they ruled out are replayed too"
             );
-            let steps = stream::iter(idle).map(|number| Step { number, is_idle: false, callers: None });
+            let steps = stream::iter(idle).map(Step::busy);
             self.pass(steps, examiner, collector, &distrust, &report).await;
-        } else if let Some(target) = target {
-            idle.into_iter().for_each(|number| history.relied_on_idle(target, number));
+        } else {
+            for &contract in interest.iter().flat_map(|interest| &interest.contracts) {
+                idle.iter().for_each(|&number| history.relied_on_idle(contract, number));
+            }
         }
     }
 
@@ -221,7 +226,7 @@ impl Walk {
         {
             let mut replays = pin!(busy.map(spawn).buffered(self.in_flight));
             let (mut failures_in_a_row, mut previous) = (0, None::<(u64, B256)>);
-            while let Some((result, Step { number, callers, .. })) = replays.next().await {
+            while let Some((result, step @ Step { number, .. })) = replays.next().await {
                 let mut problem = problem_of(&result, only.is_none());
                 let header = result.as_ref().ok().map(|replay| &replay.block.header);
                 if header
@@ -234,8 +239,7 @@ impl Walk {
                 previous = header.map(|header| (number, header.hash));
                 if let Ok(replay) = result {
                     self.coverage.note_rules(&replay.rules);
-                    let found = collector.collect(replay);
-                    if callers.is_some_and(|callers| !found.iter().all(|hash| callers.contains(hash))) {
+                    if collector.collect(replay).iter().any(|call| step.denies(call)) {
                         distrust.store(true, Ordering::Relaxed);
                     }
                 }
@@ -256,26 +260,4 @@ impl Walk {
         }
         idle
     }
-}
-
-fn surveyed<'a>(
-    history: &'a dyn EvmHistory,
-    target: Option<Address>,
-    blocks: RangeInclusive<u64>,
-    distrust: &'a AtomicBool,
-) -> impl Stream<Item = Step> + Send + 'a {
-    let end = *blocks.end();
-    let windows = stream::unfold(Some(*blocks.start()), move |next| async move {
-        let first = next?;
-        let (last, idle, callers) = match target.filter(|_| !distrust.load(Ordering::Relaxed)) {
-            Some(target) => {
-                let survey = history.survey(target, first..=end).await;
-                (survey.last.clamp(first, end), survey.idle, survey.callers.map(Arc::new))
-            }
-            None => (end, HashSet::new(), None),
-        };
-        let step = move |number| Step { number, is_idle: idle.contains(&number), callers: callers.clone() };
-        Some((stream::iter((first..=last).map(step)), (last < end).then(|| last + 1)))
-    });
-    windows.flatten().boxed()
 }

@@ -1,7 +1,7 @@
 //! Judges one executed transaction.
 //!
-//! An [`Assertion`] is bytecode built for the Credible Layer, run unchanged. Finding and replaying the transactions
-//! is left to others.
+//! An [`Assertion`] is bytecode built for the Credible Layer, run unchanged. An [`Expression`] is one line in
+//! the manner of Solidity. Finding and replaying the transactions is left to others.
 //!
 //! ```no_run
 //! use std::path::Path;
@@ -16,7 +16,12 @@
 //! ```
 
 mod credible;
+mod flows;
+mod language;
 mod verdict;
+mod view;
 
-pub use credible::{Assertion, AssertionConfig, DEFAULT_GAS_LIMIT, LoadError};
-pub use verdict::{Failure, Verdict};
+pub use credible::{Assertion, AssertionConfig, AssertionTrace, DEFAULT_GAS_LIMIT, LoadError, literals, load_project};
+pub use flows::Flows;
+pub use language::{Expression, Scope};
+pub use verdict::{Failure, Part, Verdict};

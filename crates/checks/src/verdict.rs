@@ -16,13 +16,27 @@ pub enum Verdict {
 /// One check that does not hold.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Failure {
-    /// The assertion function: its signature, or its selector if there is no ABI.
+    /// The expression, or the assertion function: its signature, or its selector if there is no ABI.
     pub function: String,
     /// The decoded revert reason. It comes from a contract, and may hold anything.
     pub reason: String,
     /// What the function wrote with `console.log`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub console: Vec<String>,
+    /// The values that an expression was made of.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Part>,
+}
+
+/// A part of an expression, with its values.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Part {
+    /// Its text.
+    pub expression: String,
+    /// Before the transaction, unless it speaks of the transaction itself.
+    pub before: Option<String>,
+    /// After the transaction.
+    pub after: String,
 }
 
 impl Verdict {

@@ -89,6 +89,8 @@ pub struct Receipt {
     #[serde(deserialize_with = "quantity")]
     pub gas_used: u64,
     pub logs: Vec<Log>,
+    /// On the OP stack.
+    pub l1_fee: Option<U256>,
 }
 
 fn quantity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {

@@ -3,7 +3,7 @@ use std::{collections::HashSet, fmt, ops::RangeInclusive};
 use alloy_primitives::{Address, B256, Bytes, U256};
 use async_trait::async_trait;
 
-use crate::{Block, ErrorClass, RpcError, TransportError};
+use crate::{Block, ErrorClass, PastTransfer, RpcError, TransportError};
 
 /// The state at the end of this block. Block N runs on `StateAfter(N - 1)`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -110,6 +110,16 @@ pub trait EvmHistory: fmt::Debug + Send + Sync {
     async fn survey(&self, _target: Address, blocks: RangeInclusive<u64>) -> Survey {
         Survey { last: *blocks.end(), ..Survey::default() }
     }
+
+    /// The transfers of `token` from or to `holder`, in chain order: at least those in `blocks` and in the
+    /// `seconds_before` the first of them.
+    async fn transfers(
+        &self,
+        token: Address,
+        holder: Address,
+        blocks: RangeInclusive<u64>,
+        seconds_before: u64,
+    ) -> Result<Vec<PastTransfer>, HistoryError>;
 
     /// Notes that a result rests on this value, so that a recording holds it.
     fn relied_on(&self, _at: StateAfter, _key: StateKey, _value: &StateValue) {}

@@ -26,6 +26,7 @@ mod rpc;
 mod secrets;
 mod span;
 pub mod text;
+mod transfer;
 mod transport;
 
 pub use block::{Block, Header, Receipt, Transaction};
@@ -40,4 +41,5 @@ pub use json::RawJson;
 pub use rpc::{Intent, RpcCall, RpcError, RpcReply};
 pub use secrets::{REDACTED, Secrets, is_credential};
 pub use span::{Span, SpanError};
+pub use transfer::{PastTransfer, Transfer};
 pub use transport::{FactSink, FactSource, Headers, HttpRequest, HttpResponse, RpcResult, Transport, TransportError};

@@ -40,6 +40,12 @@ pub enum ArtifactError {
     NoBytecode,
     #[error("its bytecode has placeholders for libraries; link them, or make their functions internal")]
     Unlinked,
+    #[error("it has no `deployedBytecode`")]
+    NoRuntimeCode,
+    #[error(
+        "its code has immutables, which only a constructor fills in; deploy it on a fork, and give a file with the output of `cast code ADDRESS`"
+    )]
+    Immutables,
     #[error("arguments need an ABI; give a JSON artifact, or add them to the hex, already encoded")]
     NoAbi,
     #[error("it has no `abi`")]
@@ -55,6 +61,8 @@ struct Json {
     abi: Option<JsonAbi>,
     #[serde(default, alias = "bin")]
     bytecode: Value,
+    #[serde(default, rename = "deployedBytecode", alias = "bin-runtime")]
+    runtime: Value,
     #[serde(default)]
     evm: Value,
 }
@@ -76,7 +84,7 @@ impl Artifact {
     pub fn parse(text: &str) -> Result<Self, ArtifactError> {
         match text.trim_start().chars().next() {
             Some('{') => {
-                let Json { abi, bytecode, evm } = serde_json::from_str(text)?;
+                let Json { abi, bytecode, evm, .. } = serde_json::from_str(text)?;
                 let code =
                     [&bytecode, &bytecode["object"], &evm["bytecode"]["object"]].into_iter().find_map(Value::as_str);
                 Ok(Self { abi, bytecode: decode_code(code.unwrap_or_default())? })
@@ -120,6 +128,22 @@ pub fn load_abi(path: &Path) -> Result<JsonAbi, ArtifactError> {
     };
     let abi = abi.map_err(ArtifactError::Json).and_then(|abi| abi.ok_or(ArtifactError::AbiMissing));
     abi.map_err(|cause| ArtifactError::InFile { path: path.to_owned(), cause: Box::new(cause) })
+}
+
+/// Reads the code that a contract has once it is deployed, from a JSON artifact or a file of hex.
+pub fn load_runtime_code(path: &Path) -> Result<Bytes, ArtifactError> {
+    let text = read_text(path)?;
+    let from_json = || {
+        let Json { runtime, evm, .. } = serde_json::from_str(&text)?;
+        let code =
+            [&runtime, &runtime["object"], &evm["deployedBytecode"]["object"]].into_iter().find_map(Value::as_str);
+        let code = decode_code(code.ok_or(ArtifactError::NoRuntimeCode)?)?;
+        // Not every artifact lists its immutables, but solc writes each as a PUSH32 of zero.
+        let has_gap = code.windows(33).any(|window| window[0] == 0x7f && window[1..] == [0; 32]);
+        if has_gap { Err(ArtifactError::Immutables) } else { Ok(code) }
+    };
+    let code = if text.trim_start().starts_with('{') { from_json() } else { decode_code(&text) };
+    code.map_err(|cause| ArtifactError::InFile { path: path.to_owned(), cause: Box::new(cause) })
 }
 
 fn decode_code(text: &str) -> Result<Bytes, ArtifactError> {

@@ -47,6 +47,31 @@ impl Execution {
     pub fn logs(&self) -> &[Log] {
         self.result.logs()
     }
+
+    /// The slots that it left with another value, by address and slot.
+    pub fn storage_changes(&self) -> Vec<StorageChange> {
+        let mut changes = Vec::new();
+        for (&address, account) in &self.changes {
+            changes.extend(account.changed_storage_slots().map(|(&slot, value)| StorageChange {
+                address,
+                slot,
+                before: value.original_value,
+                after: value.present_value,
+            }));
+        }
+        changes.sort_unstable();
+        changes
+    }
+}
+
+/// A slot that a transaction changed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct StorageChange {
+    pub address: Address,
+    pub slot: U256,
+    pub before: U256,
+    pub after: U256,
 }
 
 struct Witness<'a> {

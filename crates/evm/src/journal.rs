@@ -1,8 +1,8 @@
 //! Every change of a transaction in order, from which the state at any moment of it follows.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
-use alloy_primitives::{Address, B256, U256};
+use alloy_primitives::{Address, B256, I256, U256};
 use revm::{
     JournalEntry,
     context::journal::JournalEntryTr,
@@ -41,6 +41,23 @@ impl TxJournal {
             entry.clone().revert(&mut state, None, true);
         }
         Snapshot { state, before }
+    }
+
+    /// The ether that each account gained or lost through calls, creations and self-destructions.
+    pub fn ether_moved(&self) -> BTreeMap<Address, I256> {
+        let mut moved = BTreeMap::<Address, I256>::new();
+        for entry in &self.entries {
+            if let JournalEntry::BalanceTransfer { from, to, balance }
+            | JournalEntry::AccountDestroyed { address: from, target: to, had_balance: balance, .. } = *entry
+            {
+                for (account, change) in [(from, balance.wrapping_neg()), (to, balance)] {
+                    let total = moved.entry(account).or_default();
+                    *total = total.wrapping_add(I256::from_raw(change));
+                }
+            }
+        }
+        moved.retain(|_, total| !total.is_zero());
+        moved
     }
 
     /// The values that a slot went through, from the one before the transaction on. Empty if it never changed.

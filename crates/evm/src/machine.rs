@@ -5,13 +5,14 @@ use std::fmt;
 use alloy_primitives::{Address, U256};
 use revm::{
     ExecuteEvm, Inspector, MainBuilder, MainContext,
+    bytecode::opcode,
     context::{
         BlockEnv, CfgEnv, TxEnv,
         result::{EVMError, ExecutionResult},
     },
     handler::{MainnetEvm, MainnetHandler},
     inspector::InspectorHandler,
-    interpreter::{CallInputs, CallOutcome, CreateInputs, CreateOutcome},
+    interpreter::{CallInputs, CallOutcome, CreateInputs, CreateOutcome, Interpreter, interpreter_types::Jumps},
     state::EvmState,
 };
 
@@ -20,7 +21,7 @@ use crate::{Db, Rules, State, StateError};
 /// revm's context, over any [`State`].
 pub type Context<'a> = revm::Context<BlockEnv, TxEnv, CfgEnv, Db<'a>>;
 
-/// Sees the frames of a transaction, and may answer a call in place of its target. Single steps cost nothing.
+/// Sees the frames of a transaction, and may answer a call in place of its target.
 #[allow(unused_variables)]
 pub trait Observer {
     /// A call begins. An outcome returned here replaces its execution.
@@ -39,6 +40,14 @@ pub trait Observer {
 
     /// The running contract has sent its balance away with `SELFDESTRUCT`.
     fn selfdestruct(&mut self, contract: Address, heir: Address, value: U256) {}
+
+    /// Whether [`hashed`](Self::hashed) is to be called, which slows execution.
+    fn sees_hashes(&self) -> bool {
+        false
+    }
+
+    /// `KECCAK256` is about to hash these bytes.
+    fn hashed(&mut self, input: &[u8]) {}
 }
 
 impl Observer for () {}
@@ -78,7 +87,9 @@ impl<'a> Machine<'a> {
     pub fn new(rules: &Rules, state: &'a dyn State, observer: &'a mut dyn Observer) -> Self {
         let context =
             revm::Context::mainnet().with_db(Db(state)).with_cfg(rules.cfg.clone()).with_block(rules.block.clone());
-        Self { evm: context.build_mainnet_with_inspector(Hooks(observer)) }
+        let mut evm = context.build_mainnet_with_inspector(Hooks { sees_hashes: observer.sees_hashes(), observer });
+        evm.precompiles.precompiles = rules.precompiles.unwrap_or(evm.precompiles.precompiles);
+        Self { evm }
     }
 
     /// Runs a whole transaction under Ethereum's handler.
@@ -107,27 +118,51 @@ impl fmt::Debug for Machine<'_> {
 
 /// An [`Observer`] as revm's inspector.
 #[allow(missing_debug_implementations)]
-pub struct Hooks<'a>(&'a mut dyn Observer);
+pub struct Hooks<'a> {
+    observer: &'a mut dyn Observer,
+    sees_hashes: bool,
+}
+
+impl Hooks<'_> {
+    #[cold]
+    fn show_hash_input(&mut self, interpreter: &Interpreter) {
+        if let (opcode::KECCAK256, [.., length, offset]) =
+            (interpreter.bytecode.opcode(), &interpreter.stack.data()[..])
+        {
+            let (offset, length): (usize, usize) = (offset.saturating_to(), length.saturating_to());
+            if let Some(input) = interpreter.memory.context_memory().get(offset..offset.saturating_add(length)) {
+                self.observer.hashed(input);
+            }
+        }
+    }
+}
 
 impl<'a> Inspector<Context<'a>> for Hooks<'_> {
+    #[inline]
+    fn step(&mut self, interpreter: &mut Interpreter, _: &mut Context<'a>) {
+        if self.sees_hashes {
+            self.show_hash_input(interpreter);
+        }
+    }
+
     fn call(&mut self, context: &mut Context<'a>, inputs: &mut CallInputs) -> Option<CallOutcome> {
-        self.0.call(context, inputs)
+        self.observer.call(context, inputs)
     }
 
     fn call_end(&mut self, context: &mut Context<'a>, _: &CallInputs, outcome: &mut CallOutcome) {
-        self.0.call_end(context, outcome);
+        self.observer.call_end(context, outcome);
     }
 
     fn create(&mut self, context: &mut Context<'a>, inputs: &mut CreateInputs) -> Option<CreateOutcome> {
-        self.0.create(context, inputs);
+        self.observer.create(context, inputs);
         None
     }
 
     fn create_end(&mut self, context: &mut Context<'a>, _: &CreateInputs, outcome: &mut CreateOutcome) {
-        self.0.create_end(context, outcome);
+        self.observer.create_end(context, outcome);
     }
 
     fn selfdestruct(&mut self, contract: Address, heir: Address, value: U256) {
-        self.0.selfdestruct(contract, heir, value);
+        self.observer.selfdestruct(contract, heir, value);
     }
 }

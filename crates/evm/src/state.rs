@@ -54,7 +54,7 @@ pub fn account_info(AccountState { balance, nonce, code }: AccountState) -> Opti
     Some(AccountInfo::new(balance, nonce, code.hash_slow(), code))
 }
 
-fn bytecode(code: Bytes) -> Bytecode {
+pub(crate) fn bytecode(code: Bytes) -> Bytecode {
     // A few old contracts begin like a delegation without being one.
     Bytecode::new_raw_checked(code.clone()).unwrap_or_else(|_| Bytecode::new_legacy(code))
 }

@@ -19,7 +19,7 @@ pub struct Divergence {
 }
 
 impl Divergence {
-    fn of<T: PartialEq + ToString>(field: &str, expected: T, actual: T) -> Option<Self> {
+    pub(crate) fn of<T: PartialEq + ToString>(field: &str, expected: T, actual: T) -> Option<Self> {
         let show = |value: T| shorten(&value.to_string(), 1026).into_owned();
         (expected != actual).then(|| Self { field: field.into(), expected: show(expected), actual: show(actual) })
     }
@@ -45,7 +45,7 @@ impl Divergence {
             .or_else(|| logs.find(|(_, (expected, actual))| expected != actual).and_then(Self::between_logs))
     }
 
-    fn between_logs((index, (expected, actual)): (usize, (&Log, &Log))) -> Option<Self> {
+    pub(crate) fn between_logs((index, (expected, actual)): (usize, (&Log, &Log))) -> Option<Self> {
         let field = |name: &str| format!("logs[{index}].{name}");
         let topics = |log: &Log| format!("{:?}", log.topics());
         Self::of(&field("address"), format!("{:#x}", expected.address), format!("{:#x}", actual.address))

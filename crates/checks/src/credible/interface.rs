@@ -24,6 +24,28 @@ sol! {
     }
     struct StaticCallResult { bool ok; bytes data; }
 
+    struct Erc20TransferData { address token; address from; address to; uint256 value; }
+    struct TriggerContext { bytes4 selector; uint256 callStart; uint256 callEnd; }
+    struct CallFilter { uint8 callType; uint32 minDepth; uint32 maxDepth; bool topLevelOnly; bool successOnly; }
+    struct TriggerCall {
+        uint256 callId; uint256 parentCallId; address caller; address target; address codeAddress; bytes4 selector;
+        uint32 depth; uint8 callType; bool success; uint256 value; bytes input;
+    }
+    #[derive(Default)]
+    struct FlowContext {
+        address token; uint256 cumulative; uint256 absolute; uint256 currentBps; uint256 tvlSnapshot;
+        uint256 windowStart; uint256 windowEnd;
+    }
+    #[derive(Default)]
+    struct FlowRateContext {
+        address token; uint256 peakRateBps; uint256 lastRateBps; uint256 meanRateBps; uint256 tvlSnapshot;
+        uint256 windowStart; uint256 windowEnd;
+    }
+
+    function balanceOf(address);
+    function totalAssets();
+    function totalSupply();
+
     function triggers();
     function registerAssertionSpec(uint8 spec);
 
@@ -33,6 +55,11 @@ sol! {
         function registerStorageChangeTrigger(bytes4 check);
         function registerStorageChangeTrigger(bytes4 check, bytes32 slot);
         function registerBalanceChangeTrigger(bytes4 check);
+        function registerFnCallTrigger(bytes4 check, bytes4 selector);
+        function registerTxEndTrigger(bytes4 check);
+        function registerErc20ChangeTrigger(bytes4 check, address token);
+        function watchCumulativeOutflow(address token, uint256 bps, uint256 seconds, bytes4 check);
+        function watchCumulativeInflow(address token, uint256 bps, uint256 seconds, bytes4 check);
     }
 
     interface PhEvm {
@@ -54,30 +81,48 @@ sol! {
         function loadStateAt(address target, bytes32 slot, ForkId fork);
         function staticcallAt(address target, bytes data, uint64 gas, ForkId fork);
         function getLogsQuery(LogQuery query, ForkId fork);
+        function getErc20Transfers(address token, ForkId fork);
+        function getErc20TransfersForTokens(address[] tokens, ForkId fork);
+        function changedErc20BalanceDeltas(address token, ForkId fork);
+        function reduceErc20BalanceDeltas(address token, ForkId fork);
+        function context();
+        function callinputAt(uint256 id);
+        function callOutputAt(uint256 id);
+        function matchingCalls(address target, bytes4 selector, CallFilter filter, uint256 limit);
+        function getLogsForCall(LogQuery query, uint256 id);
+        function forbidChangeForSlot(bytes32 slot);
+        function forbidChangeForSlots(bytes32[] slots);
+        function changedMappingKeys(address target, bytes32 base);
+        function mappingValueDiff(address target, bytes32 base, bytes key, uint256 offset);
+        function conserveBalance(ForkId first, ForkId second, address token, address account);
+        function assetsMatchSharePriceAt(address vault, uint256 bps, ForkId first, ForkId second);
+        function assetsMatchSharePrice(address vault, uint256 bps);
+        function oracleSanityAt(address target, bytes data, uint256 bps, ForkId first, ForkId second);
+        function oracleSanity(address target, bytes data, uint256 bps);
+        function mulDivDown(uint256 x, uint256 y, uint256 divisor);
+        function mulDivUp(uint256 x, uint256 y, uint256 divisor);
+        function normalizeDecimals(uint256 amount, uint8 from, uint8 to);
+        function ratioGe(uint256 n1, uint256 d1, uint256 n2, uint256 d2, uint256 bps);
+        function outflowContext();
+        function inflowContext();
+        function outflowRate();
+        function inflowRate();
+        function anomalyContext(address target);
         function log(string message);
+        // The first release's names for forkPreTx and forkPostTx.
+        function forkPreState();
+        function forkPostState();
     }
 }
 
-/// Functions of the interface that are not run here, so that they can be refused by name.
-const UNSUPPORTED: &str = "registerFnCallTrigger(bytes4,bytes4) registerTxEndTrigger(bytes4) \
-    registerErc20ChangeTrigger(bytes4,address) watchCumulativeOutflow(address,uint256,uint256,bytes4) \
-    watchCumulativeInflow(address,uint256,uint256,bytes4) watchAnomaly(address,bytes4,uint8) watchAnomaly(address,bytes4) \
-    getErc20Transfers(address,FORK) getErc20TransfersForTokens(address[],FORK) changedErc20BalanceDeltas(address,FORK) \
-    reduceErc20BalanceDeltas(address,FORK) context() callinputAt(uint256) callOutputAt(uint256) \
-    matchingCalls(address,bytes4,(uint8,uint32,uint32,bool,bool),uint256) getLogsForCall((address,bytes32),uint256) \
-    forbidChangeForSlot(bytes32) forbidChangeForSlots(bytes32[]) changedMappingKeys(address,bytes32) \
-    mappingValueDiff(address,bytes32,bytes,uint256) conserveBalance(FORK,FORK,address,address) \
-    assetsMatchSharePriceAt(address,uint256,FORK,FORK) assetsMatchSharePrice(address,uint256) \
-    oracleSanityAt(address,bytes,uint256,FORK,FORK) oracleSanity(address,bytes,uint256) \
-    mulDivDown(uint256,uint256,uint256) mulDivUp(uint256,uint256,uint256) normalizeDecimals(uint256,uint8,uint8) \
-    ratioGe(uint256,uint256,uint256,uint256,uint256) outflowContext() inflowContext() outflowRate() inflowRate() \
-    anomalyContext(address) forkPreState() forkPostState()";
-
-/// The name of a function that is not run here, or else its selector.
-pub(super) fn unsupported_name(selector: Selector) -> String {
-    let has_selector = |signature: &&str| keccak256(signature.replace("FORK", "(uint8,uint256)"))[..4] == selector[..];
-    let name = UNSUPPORTED.split(' ').find(has_selector).and_then(|signature| signature.split('(').next());
-    name.map_or_else(|| selector.to_string(), |name| format!("{name} ({selector})"))
+/// The name of a function that is not run here, and why not.
+pub(super) fn why_unsupported(selector: Selector) -> String {
+    let anomalies = ["watchAnomaly(address,bytes4,uint8)", "watchAnomaly(address,bytes4)"];
+    if anomalies.iter().any(|signature| keccak256(signature)[..4] == selector[..]) {
+        "watchAnomaly, which needs the scores of a private model".into()
+    } else {
+        format!("{selector}, which is not part of the interface that chaintape knows")
+    }
 }
 
 pub(super) fn selector_of(input: &[u8]) -> Selector {
@@ -99,9 +144,12 @@ impl Spec {
             getTxObject(_) | loadStateAt_0(_) | loadStateAt_1(_) | staticcallAt(_) | getLogsQuery(_) => {
                 self != Self::Legacy
             }
-            forkPreTx(_) | forkPostTx(_) | forkPreCall(_) | forkPostCall(_) | load(_) | getLogs(_) => {
-                self != Self::Reshiram
-            }
+            getErc20Transfers(_)
+            | getErc20TransfersForTokens(_)
+            | changedErc20BalanceDeltas(_)
+            | reduceErc20BalanceDeltas(_) => self != Self::Legacy,
+            forkPreTx(_) | forkPostTx(_) | forkPreCall(_) | forkPostCall(_) | load(_) | getLogs(_) | outflowRate(_)
+            | inflowRate(_) => self != Self::Reshiram,
             _ => true,
         }
     }

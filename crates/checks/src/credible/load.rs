@@ -19,7 +19,7 @@ use super::{
     environment::{Answer, assertion_rules, from_caller, input_for, rich_account, service_account},
     interface::{
         ASSERTION, CALLER, SPEC_RECORDER, Spec, TRIGGER_RECORDER, TriggerRecorder::TriggerRecorderCalls,
-        registerAssertionSpecCall, selector_of, triggersCall, unsupported_name,
+        registerAssertionSpecCall, selector_of, triggersCall, why_unsupported,
     },
     run::describe_failure,
     triggers::Trigger,
@@ -41,7 +41,7 @@ pub enum LoadError {
     Triggers(String),
     #[error("the assertion's triggers() registered nothing")]
     NoTriggers,
-    #[error("the assertion registers {0}, which chaintape does not support")]
+    #[error("the assertion registers {0}")]
     UnsupportedTrigger(String),
     #[error("the assertion registers the function {0}, which it does not have")]
     AbsentFunction(Selector),
@@ -58,6 +58,7 @@ impl Assertion {
             choice: ForkChoice::Forced,
             cfg,
             block: BlockEnv::default(),
+            precompiles: None,
         });
         let abi = config.abi.as_ref();
 
@@ -75,7 +76,7 @@ impl Assertion {
         let outcome = step(&rules, &overlay.over(&Services), &mut recorder, call, abi);
         // Even if the assertion caught the revert: its function would never run.
         if let Some(selector) = recorder.unsupported {
-            return Err(LoadError::UnsupportedTrigger(unsupported_name(selector)));
+            return Err(LoadError::UnsupportedTrigger(why_unsupported(selector)));
         }
         outcome.map_err(LoadError::Triggers)?;
         if recorder.triggers.is_empty() {
@@ -91,6 +92,7 @@ impl Assertion {
             triggers: recorder.triggers.into_iter().collect(),
             abi: config.abi.clone(),
             gas_limit: config.gas_limit,
+            label: config.label.clone(),
         };
         let is_absent = |selector: &Selector| {
             abi.is_some_and(|abi| {
@@ -179,11 +181,12 @@ struct TriggerRecorder {
 impl Observer for TriggerRecorder {
     fn call(&mut self, context: &mut Context<'_>, call: &mut CallInputs) -> Option<CallOutcome> {
         let input = input_for(TRIGGER_RECORDER, context, call)?;
-        let answer = match TriggerRecorderCalls::abi_decode(&input) {
-            Ok(registration) => {
-                self.triggers.insert(Trigger::registered_by(registration));
+        let answer = match TriggerRecorderCalls::abi_decode(&input).map(Trigger::registered_by) {
+            Ok(Ok(trigger)) => {
+                self.triggers.insert(trigger);
                 Answer::DONE
             }
+            Ok(Err(reason)) => Answer::Revert(reason.into()),
             Err(_) => {
                 self.unsupported.get_or_insert(selector_of(&input));
                 Answer::Revert("unknown trigger".into())

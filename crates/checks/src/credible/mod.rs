@@ -1,24 +1,36 @@
 //! Credible Layer assertions.
 
+mod arithmetic;
+mod console;
 mod environment;
 mod interface;
 mod load;
 mod phevm;
+mod project;
 mod run;
 mod switch;
 mod triggers;
 mod views;
+mod watcher;
 
 use std::collections::BTreeMap;
 
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::{Address, Bytes, Selector, U256};
-use chaintape_evm::{Artifact, ArtifactError, Executed};
+use chaintape_evm::{Artifact, ArtifactError, CallTree, Decoder, Executed};
 use revm::bytecode::Bytecode;
+use serde::Serialize;
 
-pub use self::load::LoadError;
-use self::{interface::Spec, triggers::Trigger};
-use crate::Verdict;
+use self::{
+    interface::{ASSERTION, CALLER, DEV_CONSOLE, PH_EVM, PhEvm::PhEvmCalls, Spec},
+    run::Run,
+    triggers::{Cause, Trigger},
+};
+pub use self::{
+    load::LoadError,
+    project::{literals, load_project},
+};
+use crate::{Flows, Verdict};
 
 /// The gas that an assertion function may use, unless the configuration says otherwise.
 pub const DEFAULT_GAS_LIMIT: u64 = 300_000;
@@ -34,13 +46,27 @@ pub struct AssertionConfig {
     pub selector: Option<String>,
     /// A function that uses more gas than this fails.
     pub gas_limit: u64,
+    /// What goes before a function's name in a result, where there are several assertions.
+    pub label: Option<String>,
 }
 
 impl AssertionConfig {
     /// Runs all functions of `artifact`, constructed with these arguments.
     pub fn new(artifact: &Artifact, arguments: &[String]) -> Result<Self, ArtifactError> {
         let creation_code = artifact.creation_code(arguments)?;
-        Ok(Self { creation_code, abi: artifact.abi.clone(), selector: None, gas_limit: DEFAULT_GAS_LIMIT })
+        Ok(Self { creation_code, abi: artifact.abi.clone(), selector: None, gas_limit: DEFAULT_GAS_LIMIT, label: None })
+    }
+
+    /// Gives a decoder the names that the calls of this assertion need.
+    pub fn teach(&self, decoder: &mut Decoder) {
+        let functions: Vec<_> =
+            PhEvmCalls::SIGNATURES.iter().map(|signature| format!("function {signature}")).collect();
+        decoder.add(Some(PH_EVM), &JsonAbi::parse(functions.iter().map(String::as_str)).unwrap_or_default());
+        self.abi.iter().for_each(|abi| decoder.add(Some(ASSERTION), abi));
+        for (address, name) in [(PH_EVM, "ph"), (ASSERTION, "assertion"), (CALLER, "runner"), (DEV_CONSOLE, "console")]
+        {
+            decoder.label(address, name);
+        }
     }
 }
 
@@ -55,21 +81,53 @@ pub struct Assertion {
     triggers: Vec<(Selector, Trigger)>,
     abi: Option<JsonAbi>,
     gas_limit: u64,
+    label: Option<String>,
+}
+
+/// The calls of one run of an assertion function.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct AssertionTrace {
+    /// The function.
+    pub function: String,
+    /// Its calls.
+    pub calls: CallTree,
 }
 
 impl Assertion {
     /// Runs each function that the transaction triggers, with `adopter` as the protected contract.
     ///
-    /// The execution must have its journal.
-    pub fn judge(&self, adopter: Address, tx: &Executed<'_>) -> Verdict {
-        let (calls, Some(journal)) = (&tx.execution.calls, &tx.execution.journal) else {
+    /// The execution must have its journal, and `flows` the adopter's transfers of the [`tokens`](Self::tokens). Each
+    /// run adds its calls to `traces`, if given.
+    pub fn judge(
+        &self,
+        adopter: Address,
+        tx: &Executed<'_>,
+        flows: &Flows,
+        mut traces: Option<&mut Vec<AssertionTrace>>,
+    ) -> Verdict {
+        let Some(journal) = &tx.execution.journal else {
             return Verdict::Error("the transaction's journal was not kept".into());
         };
-        let fired = self.triggers.iter().filter(|(_, trigger)| trigger.fires(adopter, calls, journal));
-        let mut functions: Vec<_> = fired.map(|(function, _)| *function).collect();
-        functions.dedup();
-        let verdicts = functions.into_iter().map(|function| run::run(self, function, adopter, tx, journal));
-        verdicts.fold(Verdict::NotTriggered, Verdict::and)
+        let (mut verdict, mut ran_on_the_whole) = (Verdict::NotTriggered, None);
+        for &(selector, trigger) in &self.triggers {
+            let causes = trigger.causes(adopter, tx, journal, flows).unwrap_or_else(|reason| {
+                verdict = verdict.clone().and(Verdict::Error(reason));
+                Vec::new()
+            });
+            for cause in causes {
+                // However many of its triggers fire, a function sees the whole transaction once.
+                if !matches!(cause, Cause::Transaction) || ran_on_the_whole.replace(selector) != Some(selector) {
+                    let run = Run { assertion: self, selector, adopter, cause };
+                    verdict = verdict.and(run.on(tx, journal, traces.as_deref_mut()));
+                }
+            }
+        }
+        verdict
+    }
+
+    /// Each token that a trigger watches, and for how many seconds before a transaction it needs the transfers.
+    pub fn tokens(&self) -> impl Iterator<Item = (Address, u64)> {
+        self.triggers.iter().filter_map(|(_, trigger)| trigger.token())
     }
 
     /// The registered functions.

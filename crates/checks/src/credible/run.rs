@@ -6,10 +6,11 @@ use chaintape_evm::{Executed, Machine, TxJournal, describe_revert};
 use revm::context::result::{ExecutionResult, HaltReason};
 
 use super::{
-    Assertion,
+    Assertion, AssertionTrace,
     environment::{assertion_rules, from_caller, price_writes_as_reads},
-    interface::ASSERTION,
+    interface::{ASSERTION, FlowContext},
     phevm::PhEvmHook,
+    triggers::Cause,
     views::{CALLER_NONCE, Views},
 };
 use crate::{Failure, Verdict};
@@ -18,52 +19,77 @@ use crate::{Failure, Verdict};
 /// lower limit can only be applied afterwards.
 const RUN_GAS: u64 = 3_000_000;
 
-pub(super) fn run(
-    assertion: &Assertion,
-    selector: Selector,
-    adopter: Address,
-    tx: &Executed<'_>,
-    journal: &TxJournal,
-) -> Verdict {
-    let function = assertion.name_of(selector);
-    let plain_rules = assertion_rules(tx.rules);
-    let mut rules = plain_rules.clone();
-    price_writes_as_reads(&mut rules.cfg.gas_params);
-    let views = Views::new(assertion, tx, journal);
-    let mut hook = PhEvmHook::new(&views, &plain_rules, assertion.spec, adopter);
-    let (limit, given) = (assertion.gas_limit, assertion.gas_limit.max(RUN_GAS));
-    let call = from_caller(&rules, ASSERTION.into(), selector.into(), CALLER_NONCE, given);
-    let result = Machine::new(&rules, &views, &mut hook).transact(call);
+pub(super) struct Run<'a> {
+    pub(super) assertion: &'a Assertion,
+    pub(super) selector: Selector,
+    pub(super) adopter: Address,
+    pub(super) cause: Cause<'a>,
+}
 
-    let result = match (hook.trouble, result) {
-        (Some(trouble), _) => return Verdict::Error(format!("{function}: {trouble}")),
-        (None, Err(error)) => return Verdict::Error(format!("{function}: {error}")),
-        (None, Ok(result)) => result,
-    };
-    let used = result.tx_gas_used();
-    let over_limit = || format!("used {used} gas, more than the gas limit of {limit}");
-    let reason = match (describe_failure(&result, assertion.abi.as_ref()), hook.refusal, views.missed_child.get()) {
-        (None, ..) if used <= limit => return Verdict::Passed,
-        (None, ..) => over_limit(),
-        // These would fail on any transaction, so they say nothing about this one.
-        (Some(_), Some(refusal), _) => return Verdict::Error(format!("{function}: {refusal}")),
-        (Some(_), _, Some(child)) => {
-            return Verdict::Error(format!(
-                "{function}: it uses {child:#x}, which its constructor deployed; only the assertion contract itself is kept"
-            ));
+impl Run<'_> {
+    fn name(&self) -> String {
+        let label = self.assertion.label.as_ref().map(|label| format!("{label}.")).unwrap_or_default();
+        let occasion = match &self.cause {
+            Cause::Transaction => String::new(),
+            Cause::Call(id) => format!(" on call {id}"),
+            Cause::Flow(breach) => {
+                let FlowContext { token, currentBps: bps, .. } = breach.context();
+                format!(" on a net flow of {bps} bps of {token:#x}")
+            }
+        };
+        format!("{label}{}{occasion}", self.assertion.name_of(self.selector))
+    }
+
+    pub(super) fn on(
+        self,
+        tx: &Executed<'_>,
+        journal: &TxJournal,
+        traces: Option<&mut Vec<AssertionTrace>>,
+    ) -> Verdict {
+        let (function, Self { assertion, selector, adopter, cause }) = (self.name(), self);
+        let plain_rules = assertion_rules(tx.rules);
+        let mut rules = plain_rules.clone();
+        price_writes_as_reads(&mut rules.cfg.gas_params);
+        let views = Views::new(assertion, tx, journal);
+        let mut hook = PhEvmHook::new(&views, &plain_rules, assertion.spec, adopter, cause);
+        hook.trace = traces.is_some().then(Default::default);
+        let (limit, given) = (assertion.gas_limit, assertion.gas_limit.max(RUN_GAS));
+        let call = from_caller(&rules, ASSERTION.into(), selector.into(), CALLER_NONCE, given);
+        let result = Machine::new(&rules, &views, &mut hook).transact(call);
+
+        if let Some((traces, calls)) = traces.zip(hook.trace) {
+            traces.push(AssertionTrace { function: function.clone(), calls });
         }
-        (Some(reason), ..) if used > limit && result.output().is_none_or(|output| output.is_empty()) => {
-            format!("{reason}; it {}", over_limit())
-        }
-        (Some(reason), ..) => reason,
-    };
-    let is_deployment = journal.accounts().get(&adopter).is_some_and(|account| account.is_created());
-    let reason = if is_deployment {
-        format!("{reason} (this transaction creates the target, which has no code before it)")
-    } else {
-        reason
-    };
-    Verdict::Failed(vec![Failure { function, reason, console: hook.console }])
+        let result = match (hook.trouble, result) {
+            (Some(trouble), _) => return Verdict::Error(format!("{function}: {trouble}")),
+            (None, Err(error)) => return Verdict::Error(format!("{function}: {error}")),
+            (None, Ok(result)) => result,
+        };
+        let used = result.tx_gas_used();
+        let over_limit = || format!("used {used} gas, more than the gas limit of {limit}");
+        let reason = match (describe_failure(&result, assertion.abi.as_ref()), hook.refusal, views.missed_child.get()) {
+            (None, ..) if used <= limit => return Verdict::Passed,
+            (None, ..) => over_limit(),
+            // These would fail on any transaction, so they say nothing about this one.
+            (Some(_), Some(refusal), _) => return Verdict::Error(format!("{function}: {refusal}")),
+            (Some(_), _, Some(child)) => {
+                return Verdict::Error(format!(
+                    "{function}: it uses {child:#x}, which its constructor deployed; only the assertion contract itself is kept"
+                ));
+            }
+            (Some(reason), ..) if used > limit && result.output().is_none_or(|output| output.is_empty()) => {
+                format!("{reason}; it {}", over_limit())
+            }
+            (Some(reason), ..) => reason,
+        };
+        let is_deployment = journal.accounts().get(&adopter).is_some_and(|account| account.is_created());
+        let reason = if is_deployment {
+            format!("{reason} (this transaction creates the target, which has no code before it)")
+        } else {
+            reason
+        };
+        Verdict::Failed(vec![Failure { function, reason, console: hook.console, parts: Vec::new() }])
+    }
 }
 
 /// Why a run did not succeed, if it did not.

@@ -1,22 +1,47 @@
 //! What makes an assertion function run.
 
 use alloy_primitives::{Address, Selector, U256};
-use chaintape_evm::{CallTree, TxJournal};
+use chaintape_evm::{Executed, TxJournal};
 use revm::JournalEntry;
 
-use super::interface::TriggerRecorder::TriggerRecorderCalls as Registration;
+use super::{
+    interface::TriggerRecorder::TriggerRecorderCalls as Registration,
+    watcher::{Breach, Direction, Watcher},
+};
+use crate::{
+    Flows,
+    flows::{BUCKET, Flow},
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Trigger {
     Call(Option<Selector>),
     StorageChange(Option<U256>),
     BalanceChange,
+    TxEnd,
+    TokenChange(Address),
+    EachCall(Selector),
+    Flow(Watcher),
+}
+
+/// What one run is about.
+#[derive(Clone, Copy)]
+pub(super) enum Cause<'a> {
+    Transaction,
+    /// The call with this id.
+    Call(usize),
+    Flow(Breach<'a>),
 }
 
 impl Trigger {
-    /// The function that a registration is for, and its trigger.
-    pub(super) fn registered_by(registration: Registration) -> (Selector, Self) {
-        match registration {
+    /// The function that a registration is for, and its trigger. The error is the reason to revert with.
+    pub(super) fn registered_by(registration: Registration) -> Result<(Selector, Self), &'static str> {
+        let watcher = |direction, token, threshold_bps, seconds: U256| {
+            let seconds = u64::try_from(seconds).ok().filter(|&seconds| seconds >= BUCKET);
+            let seconds = seconds.ok_or("a flow window is from 10 to 2^64-1 seconds")?;
+            Ok::<_, &str>(Self::Flow(Watcher { direction, token, threshold_bps, seconds }))
+        };
+        Ok(match registration {
             Registration::registerCallTrigger_0(call) => (call.check, Self::Call(None)),
             Registration::registerCallTrigger_1(call) => (call.check, Self::Call(Some(call.selector))),
             Registration::registerStorageChangeTrigger_0(call) => (call.check, Self::StorageChange(None)),
@@ -24,18 +49,48 @@ impl Trigger {
                 (call.check, Self::StorageChange(Some(call.slot.into())))
             }
             Registration::registerBalanceChangeTrigger(call) => (call.check, Self::BalanceChange),
+            Registration::registerFnCallTrigger(call) => (call.check, Self::EachCall(call.selector)),
+            Registration::registerTxEndTrigger(call) => (call.check, Self::TxEnd),
+            Registration::registerErc20ChangeTrigger(call) => (call.check, Self::TokenChange(call.token)),
+            Registration::watchCumulativeOutflow(call) => {
+                (call.check, watcher(Direction::Out, call.token, call.bps, call.seconds)?)
+            }
+            Registration::watchCumulativeInflow(call) => {
+                (call.check, watcher(Direction::In, call.token, call.bps, call.seconds)?)
+            }
+        })
+    }
+
+    /// The token that it watches, and how many seconds before a transaction it looks back.
+    pub(super) fn token(self) -> Option<(Address, u64)> {
+        match self {
+            Self::TokenChange(token) => Some((token, 0)),
+            Self::Flow(watcher) => Some((watcher.token, watcher.seconds.saturating_add(BUCKET))),
+            _ => None,
         }
     }
 
-    pub(super) fn fires(self, adopter: Address, calls: &CallTree, journal: &TxJournal) -> bool {
+    /// One cause for each run that it asks for.
+    pub(super) fn causes<'a>(
+        self,
+        adopter: Address,
+        tx: &Executed<'_>,
+        journal: &TxJournal,
+        flows: &'a Flows,
+    ) -> Result<Vec<Cause<'a>>, String> {
+        let calls = tx.execution.calls.frames().iter().filter(|frame| frame.survived && frame.kind.is_call());
+        let calls_with = |selector: Option<Selector>| {
+            calls.clone().enumerate().filter(move |(_, frame)| {
+                frame.storage_address == adopter && selector.is_none_or(|selector| selector == frame.selector())
+            })
+        };
         let mut entries = journal.entries().iter();
-        match self {
-            Self::Call(selector) => calls.frames().iter().any(|frame| {
-                frame.survived
-                    && frame.kind.is_call()
-                    && frame.storage_address == adopter
-                    && selector.is_none_or(|selector| selector == frame.selector())
-            }),
+        let fires = match self {
+            Self::EachCall(selector) => return Ok(calls_with(Some(selector)).map(|(id, _)| Cause::Call(id)).collect()),
+            Self::Flow(watcher) => return Ok(Vec::from_iter(watcher.breach(adopter, tx, flows)?.map(Cause::Flow))),
+            Self::Call(selector) => calls_with(selector).next().is_some(),
+            Self::TxEnd => calls_with(None).next().is_some() || journal.ether_moved().contains_key(&adopter),
+            Self::TokenChange(token) => Flow::in_logs(tx.execution.logs(), token, adopter) != Flow::default(),
             Self::StorageChange(slot) => entries.any(|entry| {
                 matches!(*entry, JournalEntry::StorageChanged { address, key, .. }
                     if address == adopter && slot.is_none_or(|slot| slot == key))
@@ -44,6 +99,7 @@ impl Trigger {
                 matches!(*entry, JournalEntry::BalanceTransfer { from, to, balance }
                     if !balance.is_zero() && (from == adopter) != (to == adopter))
             }),
-        }
+        };
+        Ok(Vec::from_iter(fires.then_some(Cause::Transaction)))
     }
 }

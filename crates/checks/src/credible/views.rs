@@ -17,6 +17,7 @@ use super::{
 };
 
 pub(super) const CALLER_NONCE: u64 = 42;
+const MOST_SNAPSHOTS_KEPT: usize = 64;
 
 /// A moment. A number is a call's id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -64,7 +65,7 @@ impl<'a> Views<'a> {
         }
     }
 
-    fn mark(&self, view: View) -> Mark {
+    pub(super) fn mark(&self, view: View) -> Mark {
         match view {
             View::PreTx => Mark::default(),
             View::PostTx => Mark { journal: self.journal.entries().len(), logs: self.tx.execution.logs().len() },
@@ -77,6 +78,11 @@ impl<'a> Views<'a> {
     pub(super) fn logs(&self, view: View) -> &'a [Log] {
         let logs = self.tx.execution.logs();
         &logs[..self.mark(view).logs.min(logs.len())]
+    }
+
+    /// The logs of a call and of those below it.
+    pub(super) fn logs_within(&self, id: usize) -> &'a [Log] {
+        self.logs(View::PostCall(id)).get(self.calls[id].start.logs..).unwrap_or_default()
     }
 
     /// The bytes that a copy of the state at that moment is charged for.
@@ -97,7 +103,11 @@ impl<'a> Views<'a> {
         let snapshot = (view != View::PreTx).then(|| {
             let length = self.mark(view).journal;
             let make = || Rc::new(self.journal.snapshot(length, self.tx.before));
-            self.snapshots.borrow_mut().entry(length).or_insert_with(make).clone()
+            let mut snapshots = self.snapshots.borrow_mut();
+            if snapshots.len() >= MOST_SNAPSHOTS_KEPT && !snapshots.contains_key(&length) {
+                snapshots.clear();
+            }
+            snapshots.entry(length).or_insert_with(make).clone()
         });
         Pristine { views: self, snapshot }
     }

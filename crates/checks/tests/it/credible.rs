@@ -107,6 +107,7 @@ fn each_trigger_fires_on_what_survived_and_on_nothing_else() {
 fn a_failure_has_its_function_and_decoded_reason() {
     let ending = |function| failure(on_story(&config("Endings", &[LEGACY, function])));
     let expected = Failure {
+        parts: Vec::new(),
         function: "message()".into(),
         reason: "a \x1b[31mred\x1b[0m\nline".into(),
         console: vec!["about to fail".into()],
@@ -134,7 +135,7 @@ fn the_gas_limit_is_applied_after_the_run_and_exactly() {
 #[test]
 fn what_cannot_be_run_is_no_verdict_even_if_the_assertion_catches_it() {
     let ending = |function| error(on_story(&config("Endings", &[EXPERIMENTAL, function])));
-    assert!(ending("catchesUnsupported").contains("anomalyContext"));
+    assert!(ending("catchesUnsupported").contains("0x136651e8, which is not part of the interface"));
     assert!(ending("catchesMissingState").contains("cannot load"));
     assert!(ending("catchesMissingStateInASnapshot").contains("cannot load"));
     assert!(error(on_story(&config("UsesItsChild", &[]))).contains("its constructor deployed"));

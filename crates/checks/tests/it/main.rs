@@ -1,4 +1,6 @@
 //! Tests of assertions, compiled from `fixtures/contracts/test` and run on a chain in memory.
 
 mod credible;
+mod interface;
+mod language;
 mod world;

@@ -1,14 +1,15 @@
 use std::path::Path;
 
 use alloy_primitives::{Address, B256, U64, U128, U256};
-use chaintape_checks::{Assertion, AssertionConfig, LoadError, Verdict};
+use alloy_sol_types::{SolCall, sol};
+use chaintape_checks::{Assertion, AssertionConfig, Flows, LoadError, Verdict};
 use chaintape_core::{AccountState, Header, HistoryError, StateKey, Transaction};
 use chaintape_evm::{
     Artifact, ChainProfile, Ethereum, Executed, Execution, Overlay, Rules, State, StateError, account_info,
 };
 use revm::state::AccountInfo;
 
-const SENDER: Address = Address::repeat_byte(0xaa);
+pub(crate) const SENDER: Address = Address::repeat_byte(0xaa);
 
 /// Empty but for the sender, and for `0xdead`, which the node has lost.
 struct Genesis;
@@ -43,7 +44,7 @@ pub(crate) fn load(config: &AssertionConfig) -> Result<Assertion, LoadError> {
     Assertion::load(config, 31_337)
 }
 
-fn artifact(name: &str) -> Artifact {
+pub(crate) fn artifact(name: &str) -> Artifact {
     Artifact::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../fixtures/artifacts/{name}.json")))
         .unwrap()
 }
@@ -69,6 +70,7 @@ impl World {
     pub(crate) fn new() -> Self {
         let header = Header {
             number: 100,
+            timestamp: 1005,
             gas_limit: 30_000_000,
             mix_hash: Some(B256::ZERO),
             base_fee_per_gas: Some(U64::from(7)),
@@ -80,9 +82,7 @@ impl World {
         let [probe, second, driver] = [0, 1, 2].map(|nonce| SENDER.create(nonce));
         let mut world = Self { rules, state: Overlay::default(), nonce: 0, probe, second, driver };
         for name in ["Probe", "Probe", "Driver"] {
-            let (_, execution) = world.execute(None, artifact(name).bytecode.to_vec(), 0);
-            world.state.commit(&execution.changes, world.rules.spec());
-            world.nonce += 1;
+            world.deploy(name);
         }
         world
     }
@@ -108,12 +108,60 @@ impl World {
         (tx, execution)
     }
 
-    pub(crate) fn judge(&self, config: &AssertionConfig, call: Call) -> Verdict {
+    /// Deploys a contract, and keeps it.
+    pub(crate) fn deploy(&mut self, name: &str) -> Address {
+        let address = SENDER.create(self.nonce);
+        self.keep(None, artifact(name).bytecode.to_vec());
+        address
+    }
+
+    pub(crate) fn keep(&mut self, to: Option<Address>, input: Vec<u8>) {
+        let (_, execution) = self.execute(to, input, 0);
+        self.state.commit(&execution.changes, self.rules.spec());
+        self.nonce += 1;
+    }
+
+    /// Runs a call, without keeping it.
+    pub(crate) fn examine<T>(&self, call: Call, examine: impl FnOnce(&Executed<'_>) -> T) -> T {
         let (transaction, execution) = self.execute(Some(call.to), call.input, call.value);
-        let before = self.state.over(&Genesis);
-        load(config).unwrap().judge(
-            self.probe,
-            &Executed { rules: &self.rules, transaction: &transaction, execution: &execution, before: &before },
-        )
+        let (before, profile) = (self.state.over(&Genesis), Ethereum::new(31_337, None));
+        examine(&Executed {
+            rules: &self.rules,
+            profile: &profile,
+            transaction: &transaction,
+            index: 0,
+            execution: &execution,
+            before: &before,
+        })
+    }
+
+    pub(crate) fn judge(&self, config: &AssertionConfig, call: Call) -> Verdict {
+        self.examine(call, |tx| load(config).unwrap().judge(self.probe, tx, &Flows::default(), None))
+    }
+}
+
+sol! {
+    function mint(address to, uint256 value);
+    function play(address probe, address second, address token, bool isHostile);
+}
+
+/// A world with a `Token`, of which the probe holds 1,000, and a `Scene`.
+pub(crate) struct Stage {
+    pub(crate) world: World,
+    pub(crate) token: Address,
+    scene: Address,
+}
+
+impl Stage {
+    pub(crate) fn new() -> Self {
+        let mut world = World::new();
+        let (token, scene) = (world.deploy("Token"), world.deploy("Scene"));
+        world.keep(Some(token), mintCall { to: world.probe, value: U256::from(1000) }.abi_encode());
+        Self { world, token, scene }
+    }
+
+    pub(crate) fn scene(&self, is_hostile: bool) -> Call {
+        let (probe, second, token) = (self.world.probe, self.world.second, self.token);
+        Call { to: self.scene, input: playCall { probe, second, token, isHostile: is_hostile }.abi_encode(), value: 0 }
     }
 }

@@ -4,8 +4,9 @@ use std::{collections::BTreeSet, path::Path};
 
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::Address;
+use chaintape_backtest::load_abis;
 use chaintape_core::Chain;
-use chaintape_evm::{CallTree, Decoder, load_abi};
+use chaintape_evm::{CallTree, Decoder};
 use chaintape_fetchers::{Explorer, Provider};
 use chaintape_runner::{Connection, Source};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -20,7 +21,7 @@ const MOST_ABIS: usize = 300;
 pub(crate) struct AbiArgs {
     /// An ABI or an artifact; as ADDR=FILE, that of another contract than the target; repeatable
     #[arg(long, value_name = "FILE")]
-    abi: Vec<String>,
+    pub(crate) abi: Vec<String>,
     /// Decode traces with ABIs from etherscan or blockscout
     #[arg(long, value_name = "NAME")]
     explorer: Option<Provider>,
@@ -32,16 +33,7 @@ pub(crate) struct AbiArgs {
 impl AbiArgs {
     /// Each ABI, with the address that it was given for.
     pub(crate) fn load(&self) -> Result<Vec<(Option<Address>, JsonAbi)>, Problem> {
-        let load = |text: &String| {
-            let addressed = text.split_once('=').and_then(|(address, path)| Some((Some(address.parse().ok()?), path)));
-            let (address, path) = addressed.unwrap_or((None, text));
-            Ok((address, load_abi(Path::new(path)).map_err(Problem::usage)?))
-        };
-        self.abi.iter().map(load).collect()
-    }
-
-    pub(crate) fn words(&self) -> Vec<String> {
-        self.abi.iter().flat_map(|abi| ["--abi".into(), abi.clone()]).collect()
+        load_abis(&self.abi, Path::new("")).map_err(Problem::usage)
     }
 
     /// The source, with the explorer beside the node if one is asked for.

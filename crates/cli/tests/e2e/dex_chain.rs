@@ -53,3 +53,21 @@ fn exactly_the_planted_transactions_fail_whatever_tracing_the_node_has() {
     }
     assert_eq!(chaintape(&format!("{} --cassette {}", backtest_of(&chain), word(&cassette))).stdout, plain.stdout);
 }
+
+#[test]
+fn a_one_line_check_finds_exactly_the_planted_transactions() {
+    let (chain, project) = (shared().dex_chain(10).unwrap(), crate::common::Project::new(""));
+    let view = |name: &str, types: &[&str]| {
+        let outputs: Vec<_> = types.iter().map(|kind| json!({ "name": "", "type": kind })).collect();
+        json!({ "type": "function", "name": name, "inputs": [], "outputs": outputs, "stateMutability": "view" })
+    };
+    project.write(
+        "Pair.json",
+        &json!([view("totalSupply", &["uint256"]), view("getReserves", &["uint112", "uint112", "uint32"])]).to_string(),
+    );
+    let check = "totalSupply() < old(totalSupply()) || getReserves()[0] * getReserves()[1] >= old(getReserves()[0] * getReserves()[1])";
+    let (target, first, last) = (&chain.manifest["target"], &chain.manifest["fromBlock"], &chain.manifest["toBlock"]);
+    let range = format!("--from-block {first} --to-block {last} --rpc-url {}", chain.node.url);
+    let run = project.run(&format!("backtest --target {target} {range} --abi Pair.json --check '{check}' --json"));
+    assert_finds_the_planted(&chain, &run.exits(1).json());
+}

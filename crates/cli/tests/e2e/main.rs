@@ -5,8 +5,10 @@ mod anvil;
 mod common;
 mod dex_chain;
 mod fetchers;
+mod flows;
 mod forks;
 mod mainnet;
+mod op_stack;
 mod runner;
 #[path = "../../../store/tests/it/cases.rs"]
 mod store_cases;

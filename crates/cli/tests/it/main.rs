@@ -1,6 +1,7 @@
 //! Tests of the binary that need no node.
 
 mod backtest;
+mod checks;
 #[path = "../common/mod.rs"]
 mod common;
 mod configuration;

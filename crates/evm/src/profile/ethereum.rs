@@ -102,7 +102,7 @@ impl ChainProfile for Ethereum {
             blob_excess_gas_and_price: blob_price.transpose()?,
             slot_num: field_since(SpecId::AMSTERDAM, fork, "slotNumber", header.slot_number)?.unwrap_or_default().to(),
         };
-        Ok(Rules { fork: fork.to_string(), choice, cfg, block })
+        Ok(Rules { fork: fork.to_string(), choice, cfg, block, precompiles: None })
     }
 
     fn begin_block(&self, header: &Header, rules: &Rules, state: &dyn State) -> Result<EvmState, ExecError> {

@@ -41,6 +41,12 @@ impl Hardfork {
         Self { fork, spec }
     }
 
+    /// The first fork with this version of the EVM.
+    pub(super) fn of(spec: SpecId) -> Self {
+        let (fork, spec, _) = FORKS.into_iter().find(|(_, known, _)| *known >= spec).unwrap_or(FORKS[0]);
+        Self { fork, spec }
+    }
+
     /// The fork that a schedule gives the block.
     pub(super) fn scheduled(schedule: &EthereumChainHardforks, header: &Header) -> Self {
         Self::newest(|fork| {

@@ -2,20 +2,23 @@
 
 mod ethereum;
 mod hardfork;
+mod known;
+mod op;
 mod transaction;
 
 use std::fmt;
 
-use chaintape_core::{Header, Transaction};
+use chaintape_core::{Header, Receipt, Transaction};
 use revm::{
     context::{BlockEnv, CfgEnv, result::ExecutionResult},
+    precompile::Precompiles,
     primitives::hardfork::SpecId,
     state::EvmState,
 };
 use serde::Serialize;
 
-pub use self::{ethereum::Ethereum, hardfork::Hardfork};
-use crate::{ExecError, Machine, State};
+pub use self::{ethereum::Ethereum, hardfork::Hardfork, known::profile_of, op::OpStack};
+use crate::{Divergence, ExecError, Machine, State};
 
 /// A chain's way of executing blocks.
 pub trait ChainProfile: fmt::Debug + Send + Sync {
@@ -27,6 +30,16 @@ pub trait ChainProfile: fmt::Debug + Send + Sync {
 
     /// Runs a transaction. A chain with types or fees of its own runs its own handler on [`Machine::evm`].
     fn transact(&self, machine: &mut Machine<'_>, tx: &Transaction) -> Result<ExecutionResult, ExecError>;
+
+    /// Compares what the chain's receipts hold beyond status, gas and logs.
+    fn verify(
+        &self,
+        _rules: &Rules,
+        _mined: &(Transaction, Receipt),
+        _before: &dyn State,
+    ) -> Result<Option<Divergence>, ExecError> {
+        Ok(None)
+    }
 }
 
 /// The rules and environment of one block.
@@ -40,6 +53,8 @@ pub struct Rules {
     pub cfg: CfgEnv,
     /// What the block's opcodes see.
     pub block: BlockEnv,
+    /// The chain's precompiles, if they are not Ethereum's.
+    pub precompiles: Option<&'static Precompiles>,
 }
 
 impl Rules {
@@ -91,4 +106,7 @@ pub enum RulesError {
     /// A field has a value that no chain can reach.
     #[error("the header's `{0}` is out of range")]
     OutOfRange(&'static str),
+    /// The chain is known to have rules that are not modelled.
+    #[error("the rules of {0} are not modelled, so its transactions cannot be verified")]
+    Unmodelled(&'static str),
 }

@@ -5,7 +5,7 @@ mod rounds;
 
 use std::{panic::resume_unwind, sync::Arc};
 
-use alloy_primitives::B256;
+use alloy_primitives::{B256, Log};
 use chaintape_core::{Block, EvmHistory, HistoryError, Need, StateKey, Transaction};
 use tokio::sync::Semaphore;
 
@@ -23,8 +23,8 @@ pub trait Examiner: Send + Sync + 'static {
     /// What it finds.
     type Finding: Send + 'static;
 
-    /// Whether it needs the journal of a transaction with these calls.
-    fn wants_journal(&self, _calls: &CallTree) -> bool {
+    /// Whether it needs the journal of a transaction with these calls and logs.
+    fn wants_journal(&self, _calls: &CallTree, _logs: &[Log]) -> bool {
         false
     }
 
@@ -33,12 +33,17 @@ pub trait Examiner: Send + Sync + 'static {
 }
 
 /// A transaction whose replay matches its receipt.
+#[derive(Clone, Copy)]
 #[allow(missing_debug_implementations)]
 pub struct Executed<'a> {
     /// The block's rules.
     pub rules: &'a Rules,
+    /// The chain's way of executing it.
+    pub profile: &'a dyn ChainProfile,
     /// The transaction.
     pub transaction: &'a Transaction,
+    /// Its place in the block.
+    pub index: usize,
     /// What it did.
     pub execution: &'a Execution,
     /// The state just before it.

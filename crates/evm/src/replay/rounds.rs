@@ -118,7 +118,7 @@ impl<E: Examiner> Rounds<E> {
     fn run(&self, index: usize, rules: &Rules, before: &dyn State) -> Run<E::Finding> {
         let (transaction, receipt) = &self.block.transactions[index];
         let is_examined = index >= self.first_examined;
-        let wants_journal = |calls: &CallTree| is_examined && self.examiner.wants_journal(calls);
+        let wants_journal = |calls: &CallTree| is_examined && self.examiner.wants_journal(calls, &receipt.logs);
         let execution =
             match Execution::run(rules, before, &wants_journal, &|machine| self.profile.transact(machine, transaction))
             {
@@ -130,12 +130,17 @@ impl<E: Examiner> Rounds<E> {
                 }
                 Err(error) => return Run { outcome: Replayed::Failed(error), changes: EvmState::default() },
             };
-        let outcome = match Divergence::between(receipt, &execution) {
-            Some(divergence) => Replayed::Diverged { divergence, calls: execution.calls },
-            None => Replayed::Verified(
-                is_examined
-                    .then(|| self.examiner.examine(&Executed { rules, transaction, execution: &execution, before })),
-            ),
+        let divergence = Divergence::between(receipt, &execution).map_or_else(
+            || self.profile.verify(rules, &self.block.transactions[index], before),
+            |found| Ok(Some(found)),
+        );
+        let outcome = match divergence {
+            Err(error) => Replayed::Failed(error),
+            Ok(Some(divergence)) => Replayed::Diverged { divergence, calls: execution.calls },
+            Ok(None) => {
+                let tx = Executed { rules, profile: &*self.profile, transaction, index, execution: &execution, before };
+                Replayed::Verified(is_examined.then(|| self.examiner.examine(&tx)))
+            }
         };
         Run { outcome, changes: execution.changes }
     }

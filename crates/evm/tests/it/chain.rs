@@ -133,6 +133,16 @@ impl EvmHistory for Chain {
         Ok(self.block.clone())
     }
 
+    async fn transfers(
+        &self,
+        _: Address,
+        _: Address,
+        _: std::ops::RangeInclusive<u64>,
+        _: u64,
+    ) -> Result<Vec<chaintape_core::PastTransfer>, HistoryError> {
+        Ok(Vec::new())
+    }
+
     async fn locate(&self, _: B256) -> Result<u64, HistoryError> {
         Ok(self.block.header.number)
     }

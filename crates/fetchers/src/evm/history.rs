@@ -7,7 +7,8 @@ use std::{
 use alloy_primitives::{Address, B256, U64};
 use async_trait::async_trait;
 use chaintape_core::{
-    Block, EvmHistory, HistoryError, Need, RawJson, RpcCall, StateAfter, StateKey, StateValue, Survey, Transport,
+    Block, EvmHistory, HistoryError, Need, PastTransfer, RawJson, RpcCall, StateAfter, StateKey, StateValue, Survey,
+    Transport,
 };
 use parking_lot::Mutex;
 use serde_json::json;
@@ -107,6 +108,16 @@ impl EvmHistory for RpcHistory {
 
     async fn survey(&self, target: Address, blocks: RangeInclusive<u64>) -> Survey {
         self.survey_blocks(target, blocks).await
+    }
+
+    async fn transfers(
+        &self,
+        token: Address,
+        holder: Address,
+        blocks: RangeInclusive<u64>,
+        seconds_before: u64,
+    ) -> Result<Vec<PastTransfer>, HistoryError> {
+        self.fetch_transfers(token, holder, blocks, seconds_before).await
     }
 
     fn relied_on(&self, at: StateAfter, key: StateKey, value: &StateValue) {

@@ -9,6 +9,7 @@ mod ranges;
 mod state;
 mod survey;
 mod transaction;
+mod transfers;
 
 use chaintape_core::{HistoryError, RawJson, RpcCall, RpcResult};
 use serde::Deserialize;

@@ -1,13 +1,12 @@
 //! A backtest, which may be expected to catch something.
 
-use std::{collections::BTreeSet, fmt::Write};
+use std::{collections::BTreeSet, fmt::Write, path::PathBuf};
 
 use alloy_primitives::{Address, B256};
 use async_trait::async_trait;
-use chaintape_backtest::{BacktestConfig, BacktestReport, Conclusion, Outcome, ReplayOptions, Row, backtest};
-use chaintape_checks::{AssertionConfig, DEFAULT_GAS_LIMIT};
+use chaintape_backtest::{BacktestConfig, BacktestReport, Conclusion, Outcome, ReplayOptions, Request, Row, backtest};
+use chaintape_checks::literals;
 use chaintape_core::{Span, text::count};
-use chaintape_evm::Artifact;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -18,17 +17,27 @@ const MOST_ROWS_IN_A_MESSAGE: usize = 20;
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct BacktestTest {
-    target: Address,
+    target: Option<Address>,
     from_block: Option<u64>,
     to_block: Option<u64>,
     end_block: Option<u64>,
     block_range: Option<u64>,
     tx: Option<B256>,
-    assertion: String,
+    assertion: Option<String>,
     #[serde(default)]
     args: Vec<Value>,
     selector: Option<String>,
     gas_limit: Option<u64>,
+    credible: Option<PathBuf>,
+    artifacts: Option<PathBuf>,
+    #[serde(default)]
+    abi: Vec<String>,
+    #[serde(default)]
+    check: Vec<String>,
+    #[serde(default)]
+    watch: Vec<String>,
+    #[serde(default, rename = "override")]
+    overrides: Vec<String>,
     hardfork: Option<String>,
     chain_id: Option<u64>,
     #[serde(default)]
@@ -58,22 +67,29 @@ impl BacktestTest {
     }
 
     fn config(&self, context: &TestContext) -> Result<BacktestConfig, TestError> {
-        let artifact = Artifact::resolve(&self.assertion, context.root()).map_err(TestError::input)?;
-        let arguments: Vec<_> =
-            self.args.iter().map(|value| value.as_str().map_or_else(|| value.to_string(), String::from)).collect();
-        let assertion = AssertionConfig {
+        let request = Request {
+            target: self.target,
+            assertion: self.assertion.clone(),
+            args: literals(&self.args),
             selector: self.selector.clone(),
-            gas_limit: self.gas_limit.unwrap_or(DEFAULT_GAS_LIMIT),
-            ..AssertionConfig::new(&artifact, &arguments).map_err(TestError::input)?
+            gas_limit: self.gas_limit,
+            credible: self.credible.clone(),
+            artifacts: self.artifacts.clone(),
+            abis: self.abi.clone(),
+            checks: self.check.clone(),
+            watches: self.watch.clone(),
+            overrides: self.overrides.clone(),
         };
         let hardfork = self.hardfork.as_deref().map(str::parse).transpose().map_err(TestError::Input)?;
         let options = ReplayOptions { hardfork, chain_id: self.chain_id, ..ReplayOptions::default() };
-        let span = self.span().map_err(TestError::Input)?;
-        Ok(BacktestConfig { exhaustive: self.exhaustive, options, ..BacktestConfig::new(self.target, span, assertion) })
+        let config =
+            request.config(self.span().map_err(TestError::Input)?, context.root()).map_err(TestError::input)?;
+        Ok(BacktestConfig { exhaustive: self.exhaustive, options, ..config })
     }
 
     fn judge(&self, report: &BacktestReport, mode: Mode) -> Result<(), TestError> {
-        let failed: Vec<_> = report.transactions.iter().filter(|row| row.outcome == Outcome::Failed).collect();
+        let failed: Vec<_> =
+            report.transactions.iter().filter(|row| row.outcome == Outcome::Failed || row.is_changed()).collect();
         let (unexpected, missing): (Vec<&Row>, _) = match &self.expect_failures {
             None => (failed, None),
             Some(Expected::Count(expected)) => {
@@ -120,7 +136,12 @@ impl BacktestTest {
 fn line(row: &Row) -> String {
     let reason =
         row.reason.as_ref().map(|reason| format!(": {}", chaintape_core::text::printable(reason))).unwrap_or_default();
-    format!("block {} #{} {} {:?}{reason}\n", row.block, row.index, row.hash, row.outcome)
+    let changes = row.differences.iter().filter(|difference| difference.is_behaviour());
+    let changes =
+        changes.map(|difference| format!("{}: {} → {}", difference.field, difference.original, difference.changed));
+    let details = row.values.iter().map(|value| value.clone().unwrap_or_default()).chain(changes);
+    let details: String = details.map(|detail| format!(" | {}", chaintape_core::text::printable(&detail))).collect();
+    format!("block {} #{} {} {:?}{reason}{details}\n", row.block, row.index, row.hash, row.outcome)
 }
 
 #[async_trait]

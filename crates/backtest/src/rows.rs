@@ -1,0 +1,93 @@
+//! From replayed blocks to the rows of a report.
+
+use alloy_primitives::{Address, B256};
+use chaintape_checks::Verdict;
+use chaintape_core::{Span, Transfer};
+use chaintape_evm::{BlockReplay, Replayed};
+
+use crate::{
+    BacktestConfig, Outcome, Row,
+    judge::{Finding, Judge},
+    replay::why_unreached,
+    walk::Collector,
+};
+
+pub(crate) struct Rows {
+    contracts: Vec<Address>,
+    only: Option<B256>,
+    pub(crate) rows: Vec<Row>,
+}
+
+impl Rows {
+    pub(crate) fn new(config: &BacktestConfig) -> Self {
+        let only = if let Span::Transaction(hash) = config.span { Some(hash) } else { None };
+        Self { contracts: config.contracts(), only, rows: Vec::new() }
+    }
+}
+
+fn judged(row: Row, Finding { verdict, why_skipped, values, differences, trace, .. }: Finding) -> Row {
+    let row = Row { values, differences, trace, ..row };
+    match verdict {
+        Verdict::Passed => Row { outcome: Outcome::Passed, ..row },
+        Verdict::NotTriggered => Row { outcome: Outcome::Skipped, reason: Some(why_skipped.into()), ..row },
+        Verdict::Error(reason) => Row { outcome: Outcome::Error, reason: Some(reason), ..row },
+        Verdict::Failed(failures) => {
+            let reasons: Vec<_> =
+                failures.iter().map(|failure| format!("{}: {}", failure.function, failure.reason)).collect();
+            Row { outcome: Outcome::Failed, reason: Some(reasons.join("; ")), failures, ..row }
+        }
+    }
+}
+
+impl Collector for Rows {
+    type Examiner = Judge;
+
+    fn collect(&mut self, replay: BlockReplay<Option<Finding>>) -> Vec<(Address, B256)> {
+        let unreached = why_unreached(&replay.transactions);
+        let (block, mut found) = (replay.block.header.number, Vec::new());
+        for (index, ((tx, receipt), replayed)) in replay.block.transactions.iter().zip(replay.transactions).enumerate()
+        {
+            if self.only.is_some_and(|only| only != tx.hash) {
+                continue;
+            }
+            // Without a verified replay, these are the signs that it concerns a contract.
+            let is_involved = || {
+                let parties =
+                    receipt.logs.iter().filter_map(Transfer::of).flat_map(|transfer| [transfer.from, transfer.to]);
+                let mut named = receipt.logs.iter().map(|log| log.address).chain(parties).chain(tx.to);
+                self.only.is_some() || named.any(|address| self.contracts.contains(&address))
+            };
+            let (failures, values, differences, trace) = Default::default();
+            let row = Row {
+                hash: tx.hash,
+                block,
+                index,
+                outcome: Outcome::Error,
+                reason: None,
+                failures,
+                values,
+                differences,
+                trace,
+            };
+            let row = match replayed {
+                Replayed::Verified(Some(Some(finding))) => {
+                    found.extend(finding.reached.iter().map(|&contract| (contract, tx.hash)));
+                    judged(row, finding)
+                }
+                Replayed::Diverged { divergence, calls }
+                    if is_involved() || self.contracts.iter().any(|&contract| calls.reaches(contract)) =>
+                {
+                    Row { outcome: Outcome::ReplayFailed, reason: Some(format!("diverged. {divergence}")), ..row }
+                }
+                Replayed::Failed(error) if is_involved() => Row { reason: Some(error.to_string()), ..row },
+                Replayed::Unreached if is_involved() => {
+                    let outcome = if unreached.is_divergence { Outcome::ReplayFailed } else { Outcome::Error };
+                    Row { outcome, reason: Some(unreached.reason.clone()), ..row }
+                }
+                _ => continue,
+            };
+            self.rows.push(row);
+        }
+        found
+    }
+}

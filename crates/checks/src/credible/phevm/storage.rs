@@ -1,0 +1,109 @@
+//! The functions that show the transaction's storage.
+
+use std::collections::{BTreeMap, HashSet};
+
+use alloy_primitives::{Address, B256, Bytes, U256, keccak256};
+use alloy_sol_types::SolValue;
+use chaintape_evm::{Context, Machine, Observer, State};
+use revm::JournalEntry;
+
+use super::{
+    super::{environment::Answer, interface::PhEvm::mappingValueDiffCall, views::View},
+    Answered, BASE_GAS, PhEvmHook, READ_GAS, returning,
+};
+
+/// How far past its hash a field of a mapping's value may lie.
+const LARGEST_STRUCT: u64 = 256;
+const LONGEST_KEY: usize = 1024;
+
+impl PhEvmHook<'_> {
+    pub(super) fn load(&mut self, context: &Context<'_>, target: Address, slot: U256) -> Answered {
+        let account = context.journaled_state.state.get(&target);
+        let value = match account.map(|account| (account.storage.get(&slot), account.is_created())) {
+            Some((Some(own), _)) => own.present_value,
+            Some((None, true)) => U256::ZERO,
+            _ => self.views.storage(target, slot).map_err(|error| self.give_up(error))?,
+        };
+        Ok(Answer::Return { output: value.abi_encode(), gas: READ_GAS })
+    }
+
+    fn slot_at(&mut self, target: Address, slot: U256, view: View) -> Result<U256, String> {
+        self.views.at(view).storage(target, slot).map_err(|error| self.give_up(error))
+    }
+
+    pub(super) fn load_at(&mut self, target: Address, slot: B256, view: View) -> Answered {
+        let value = self.slot_at(target, slot.into(), view)?;
+        Ok(Answer::Return { output: value.abi_encode(), gas: READ_GAS + self.snapshot_gas(view) })
+    }
+
+    pub(super) fn state_changes(&self, target: Address, slot: U256) -> Answer {
+        let journal = self.views.journal;
+        let values = journal.history_of(target, slot);
+        let per_change = if values.is_empty() { 0 } else { 3 * (values.len() as u64 - 1) + 6 };
+        Answer::Return { output: values.abi_encode(), gas: BASE_GAS + 16 * journal.entries().len() as u64 + per_change }
+    }
+
+    /// The slots of `target` that changed, in order and with repeats.
+    fn written(&self, target: Address) -> impl Iterator<Item = U256> {
+        self.views.journal.entries().iter().filter_map(move |entry| match *entry {
+            JournalEntry::StorageChanged { address, key, .. } if address == target => Some(key),
+            _ => None,
+        })
+    }
+
+    pub(super) fn are_unchanged(&self, slots: &[B256]) -> Answer {
+        let slots: HashSet<U256> = slots.iter().map(|&slot| slot.into()).collect();
+        returning(
+            &self.written(self.adopter).all(|slot| !slots.contains(&slot)),
+            self.views.journal.entries().len() as u64,
+        )
+    }
+
+    pub(super) fn mapping_value_diff(&mut self, call: &mappingValueDiffCall) -> Answered {
+        let slot = U256::from_be_bytes(keccak256([&call.key[..], &call.base[..]].concat()).0).wrapping_add(call.offset);
+        let (before, after) =
+            (self.slot_at(call.target, slot, View::PreTx)?, self.slot_at(call.target, slot, View::PostTx)?);
+        Ok(returning(&(before, after, before != after), 2 * (READ_GAS - BASE_GAS)))
+    }
+
+    /// Watching hashes is slow and seldom needed, so the transaction runs once more for it.
+    pub(super) fn changed_mapping_keys(&mut self, target: Address, base: B256) -> Answered {
+        let tx = self.views.tx;
+        let keys = match self.mapping_keys.remove(&base) {
+            Some(keys) => keys,
+            None => {
+                let mut keys = MappingKeys { base, by_slot: BTreeMap::new() };
+                let result = tx.profile.transact(&mut Machine::new(tx.rules, tx.before, &mut keys), tx.transaction);
+                result.map_err(|error| self.give_up(error))?;
+                keys.by_slot
+            }
+        };
+        let key_of = |slot: U256| keys.range(slot.saturating_sub(U256::from(LARGEST_STRUCT - 1))..=slot).next_back();
+        let mut seen = HashSet::new();
+        let changed: Vec<Bytes> = self
+            .written(target)
+            .filter_map(key_of)
+            .filter(|(slot, _)| seen.insert(**slot))
+            .map(|(_, key)| key.clone())
+            .collect();
+        self.mapping_keys.insert(base, keys);
+        Ok(returning(&changed, self.views.journal.entries().len() as u64))
+    }
+}
+
+struct MappingKeys {
+    base: B256,
+    by_slot: BTreeMap<U256, Bytes>,
+}
+
+impl Observer for MappingKeys {
+    fn sees_hashes(&self) -> bool {
+        true
+    }
+
+    fn hashed(&mut self, input: &[u8]) {
+        if let Some(key) = input.strip_suffix(&self.base[..]).filter(|key| key.len() <= LONGEST_KEY) {
+            self.by_slot.insert(keccak256(input).into(), Bytes::copy_from_slice(key));
+        }
+    }
+}

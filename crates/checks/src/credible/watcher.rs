@@ -1,0 +1,121 @@
+//! The triggers on a token's net flow within a sliding window.
+
+use alloy_primitives::{Address, U256};
+use alloy_sol_types::{SolCall, SolValue};
+use chaintape_evm::{Executed, Overlay};
+
+use super::{
+    arithmetic::{BPS, mul_div},
+    interface::{FlowContext, FlowRateContext, balanceOfCall},
+};
+use crate::{
+    Flows,
+    flows::{BUCKET, Earlier, Flow},
+    view::view,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Direction {
+    In,
+    Out,
+}
+
+impl Direction {
+    /// The flow this way, and the flow against it.
+    fn split(self, flow: Flow) -> (U256, U256) {
+        if self == Self::In { (flow.inward, flow.outward) } else { (flow.outward, flow.inward) }
+    }
+
+    fn net(self, flow: Flow) -> U256 {
+        let (along, against) = self.split(flow);
+        along.saturating_sub(against)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Watcher {
+    pub(super) direction: Direction,
+    pub(super) token: Address,
+    pub(super) threshold_bps: U256,
+    pub(super) seconds: u64,
+}
+
+/// A window whose net flow is above the threshold.
+#[derive(Clone, Copy)]
+pub(super) struct Breach<'a> {
+    pub(super) direction: Direction,
+    token: Address,
+    earlier: Earlier<'a>,
+    own: Flow,
+    base: U256,
+    start: u64,
+    now: u64,
+}
+
+impl Watcher {
+    /// The error says why the base is unknown.
+    pub(super) fn breach<'a>(
+        self,
+        adopter: Address,
+        tx: &Executed<'_>,
+        flows: &'a Flows,
+    ) -> Result<Option<Breach<'a>>, String> {
+        let Self { direction, token, .. } = self;
+        let own = Flow::in_logs(tx.execution.logs(), token, adopter);
+        // A transaction that eases a breach is not to blame for it.
+        if direction.net(own).is_zero() {
+            return Ok(None);
+        }
+        let now: u64 = tx.rules.block.timestamp.saturating_to();
+        let start = now.saturating_sub(self.seconds) / BUCKET * BUCKET;
+        let earlier = flows.before(tx, token, adopter, start);
+        let total = earlier.sum().plus(own);
+
+        let mut after = Overlay::default();
+        after.commit(&tx.execution.changes, tx.rules.spec());
+        let answer = view(tx.rules, &after.over(tx.before), token, balanceOfCall(adopter).abi_encode().into());
+        let answer = answer.map_err(|error| error.to_string())?;
+        let balance = answer.output().filter(|_| answer.is_success()).and_then(|output| U256::abi_decode(output).ok());
+        let balance = balance.ok_or_else(|| format!("the watched token {token:#x} does not answer balanceOf"))?;
+        let base = balance.saturating_add(Direction::Out.net(total)).saturating_sub(Direction::In.net(total));
+
+        let breach = Breach { direction, token, earlier, own, base, start, now };
+        Ok((breach.bps(total, 1) > self.threshold_bps).then_some(breach))
+    }
+}
+
+impl Breach<'_> {
+    /// Zero if the base is: the first deposit into an empty contract is no surge.
+    fn bps(&self, flow: Flow, per_seconds: u64) -> U256 {
+        let bps = mul_div(self.direction.net(flow), BPS, self.base, false).unwrap_or(U256::MAX);
+        if self.base.is_zero() { U256::ZERO } else { bps / U256::from(per_seconds) }
+    }
+
+    pub(super) fn context(&self) -> FlowContext {
+        let total = self.earlier.sum().plus(self.own);
+        FlowContext {
+            token: self.token,
+            cumulative: self.direction.net(total),
+            absolute: self.direction.split(total).0,
+            currentBps: self.bps(total, 1),
+            tvlSnapshot: self.base,
+            windowStart: U256::from(self.start),
+            windowEnd: U256::from(self.now),
+        }
+    }
+
+    pub(super) fn rates(&self) -> FlowRateContext {
+        let (mut buckets, newest) = (self.earlier.by_bucket(), self.now / BUCKET);
+        let last = *buckets.entry(newest).and_modify(|flow| *flow = flow.plus(self.own)).or_insert(self.own);
+        let oldest = buckets.keys().next().map_or(newest, |&oldest| oldest);
+        FlowRateContext {
+            token: self.token,
+            peakRateBps: buckets.values().map(|&flow| self.bps(flow, BUCKET)).max().unwrap_or_default(),
+            lastRateBps: self.bps(last, BUCKET),
+            meanRateBps: self.bps(self.earlier.sum().plus(self.own), (newest - oldest + 1) * BUCKET),
+            tvlSnapshot: self.base,
+            windowStart: U256::from(self.start),
+            windowEnd: U256::from(self.now),
+        }
+    }
+}

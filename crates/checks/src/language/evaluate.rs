@@ -1,0 +1,156 @@
+//! The value of a tree on a transaction.
+
+use std::{fmt, ops::Range};
+
+use alloy_dyn_abi::{DynSolType, DynSolValue};
+use alloy_primitives::{Address, B256, U256};
+use chaintape_evm::{Executed, State, describe_revert};
+use num_bigint::BigInt;
+
+use super::{
+    tree::{AccountField, Events, Kind, Node, View},
+    value::Value,
+};
+use crate::view::view;
+
+/// Why there is no value.
+pub(super) enum Fault {
+    /// A contract is asked about the time before the transaction that creates it.
+    Unborn,
+    At(Range<usize>, String),
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if let Self::At(_, cause) = self { cause } else { "not yet deployed" })
+    }
+}
+
+fn fault<E: ToString>(node: &Node) -> impl Fn(E) -> Fault {
+    |cause| Fault::At(node.span.clone(), cause.to_string())
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Evaluator<'a> {
+    tx: &'a Executed<'a>,
+    state: &'a dyn State,
+    /// The fields of the event that a filter is looking at.
+    event: &'a [Value],
+}
+
+impl<'a> Evaluator<'a> {
+    pub(super) fn new(tx: &'a Executed<'a>, after: &'a dyn State) -> Self {
+        Self { tx, state: after, event: &[] }
+    }
+
+    pub(super) fn before(self) -> Self {
+        Self { state: self.tx.before, ..self }
+    }
+
+    fn values(self, nodes: &[Node]) -> Result<Vec<Value>, Fault> {
+        nodes.iter().map(|node| self.value(node)).collect()
+    }
+
+    fn word(self, node: &Node) -> Result<U256, Fault> {
+        self.value(node)?.word().map_err(fault(node))
+    }
+
+    fn address(self, node: &Node) -> Result<Address, Fault> {
+        Ok(Address::from_word(self.word(node)?.into()))
+    }
+
+    fn holds(self, node: &Node) -> Result<bool, Fault> {
+        Ok(self.value(node)? == Value::Bool(true))
+    }
+
+    pub(super) fn value(self, node: &Node) -> Result<Value, Fault> {
+        match &node.kind {
+            Kind::Constant(value) => Ok(value.clone()),
+            Kind::Old(inner) => self.before().value(inner),
+            Kind::Binary(operator, operands) => match self.value(&operands[0])? {
+                left if operator.is_settled_by(&left) => Ok(left),
+                left => operator.apply(left, self.value(&operands[1])?).map_err(fault(node)),
+            },
+            Kind::Choice(nodes) => self.value(&nodes[if self.holds(&nodes[0])? { 1 } else { 2 }]),
+            Kind::Function(work, arguments) => work(&self.values(arguments)?).map_err(fault(node)),
+            Kind::Approx(nodes, parts) => {
+                let number = |index: usize| self.value(&nodes[index]).map(|value| value.number());
+                let (value, expected, tolerance) = (number(0)?, number(1)?, number(2)?);
+                let gap = BigInt::from((value - &expected).magnitude().clone());
+                Ok(Value::Bool(match parts {
+                    Some(parts) => gap * parts <= tolerance * BigInt::from(expected.magnitude().clone()),
+                    None => gap <= tolerance,
+                }))
+            }
+            Kind::Item(nodes) => match (self.value(&nodes[0])?, self.value(&nodes[1])?) {
+                (Value::Items(mut items), index)
+                    if usize::try_from(index.number()).is_ok_and(|index| index < items.len()) =>
+                {
+                    Ok(items.swap_remove(index.word().map_err(fault(node))?.to()))
+                }
+                (_, index) => Err(fault(node)(format!("there is no item {index}"))),
+            },
+            Kind::Call(function, nodes) => self.call(node, function, nodes),
+            Kind::Account(field, account) => {
+                let account = self.state.account(self.address(account)?).map_err(fault(node))?;
+                Ok(match field {
+                    AccountField::Balance => account.map_or(U256::ZERO, |account| account.balance).into(),
+                    AccountField::Nonce => Value::Int(account.map_or(0, |account| account.nonce).into()),
+                    AccountField::CodeHash => account.map_or(B256::ZERO, |account| account.code_hash).into(),
+                })
+            }
+            Kind::Storage(nodes) => {
+                Ok(self.state.storage(self.address(&nodes[0])?, self.word(&nodes[1])?).map_err(fault(node))?.into())
+            }
+            Kind::Fact(read) => Ok(read(self.tx)),
+            Kind::Events(events) => self.total(node, events),
+            Kind::EventField(index) => {
+                self.event.get(*index).cloned().ok_or("no event is at hand").map_err(fault(node))
+            }
+        }
+    }
+
+    fn call(self, node: &Node, function: &View, nodes: &[Node]) -> Result<Value, Fault> {
+        let (contract, arguments) = (self.address(&nodes[0])?, self.values(&nodes[1..])?);
+        let arguments = arguments.iter().zip(&function.inputs).map(|(value, kind)| value.to_abi(kind));
+        let arguments = DynSolValue::Tuple(arguments.collect::<Result<_, _>>().map_err(fault(node))?);
+        let data = [&function.selector[..], &arguments.abi_encode_params()].concat();
+        let result = view(self.tx.rules, self.state, contract, data.into()).map_err(fault(node))?;
+        let output = result.output().cloned().unwrap_or_default();
+        if !result.is_success() {
+            let reason = if result.is_halt() { "it halted".into() } else { describe_revert(&output, None) };
+            return Err(fault(node)(format!("the call failed: {reason}")));
+        }
+        if self.state.account(contract).map_err(fault(node))?.is_none_or(|account| account.is_empty_code_hash())
+            && output.is_empty()
+        {
+            let is_created = self.tx.execution.changes.get(&contract).is_some_and(|account| account.is_created());
+            return Err(if is_created { Fault::Unborn } else { fault(node)(format!("{contract:#x} has no code")) });
+        }
+        match DynSolType::Tuple(function.outputs.clone()).abi_decode_params(&output) {
+            Ok(DynSolValue::Tuple(values)) if values.len() == 1 => Ok((&values[0]).into()),
+            Ok(values) => Ok((&values).into()),
+            Err(_) => Err(fault(node)(format!("its answer of {} bytes does not fit the declared types", output.len()))),
+        }
+    }
+
+    fn total(self, node: &Node, events: &Events) -> Result<Value, Fault> {
+        let (emitter, mut total) = (self.address(&events.emitter)?, BigInt::ZERO);
+        for log in self.tx.execution.logs() {
+            if log.address != emitter || log.topics().first().copied() != events.event.topic_0() {
+                continue;
+            }
+            let decoded = events.event.decode_log_data(&log.data);
+            let decoded =
+                decoded.map_err(|error| fault(node)(format!("a log does not fit the event's ABI: {error}")))?;
+            let (mut topics, mut body) = (decoded.indexed.iter(), decoded.body.iter());
+            let fields =
+                events.indexed.iter().filter_map(|&is_topic| if is_topic { topics.next() } else { body.next() });
+            let fields: Vec<Value> = fields.map(Value::from).collect();
+            if events.filter.as_ref().map_or(Ok(true), |filter| Evaluator { event: &fields, ..self }.holds(filter))? {
+                total += events.summed.and_then(|index| fields.get(index)).map_or_else(|| 1.into(), Value::number);
+            }
+        }
+        Ok(Value::Int(total))
+    }
+}

@@ -1,0 +1,220 @@
+//! What follows a dot or a bracket: a contract's functions and events, and the parts of a value.
+
+use std::{mem, ops::Range};
+
+use alloy_dyn_abi::{DynSolType, Specifier};
+use alloy_json_abi::{Function, JsonAbi, Param};
+use chaintape_core::{suggest, text::count};
+
+use super::{
+    builtins::FUNCTION_NAMES,
+    parser::{Mistake, Parsed, Parser},
+    tokens::Token,
+    tree::{AccountField, Events, Kind, Node, View},
+    value::{Type, Value},
+};
+
+const ACCOUNT_FIELDS: [(&str, AccountField, Type); 3] = [
+    ("balance", AccountField::Balance, Type::Int),
+    ("nonce", AccountField::Nonce, Type::Int),
+    ("codehash", AccountField::CodeHash, Type::Bytes),
+];
+
+impl<'a> Parser<'a> {
+    fn abis_of(&self, contract: &Node) -> Vec<&'a JsonAbi> {
+        self.scope.abis_of(if let Kind::Constant(Value::Address(address)) = contract.kind {
+            Some(address)
+        } else {
+            None
+        })
+    }
+
+    /// With `until_event`, it stops at the first name after an address that is not called.
+    pub(super) fn members(&mut self, start: usize, mut node: Node, until_event: bool) -> Parsed {
+        loop {
+            if until_event && node.of == Type::Address && self.peek(2) != Token::Sign("(") {
+                return Ok(node);
+            } else if self.eat("[") {
+                let index = self.expression_of(&Type::Int)?;
+                self.expect("]")?;
+                node = self.item(start, node, index)?;
+            } else if self.eat(".") {
+                let (name, place) = self.name()?;
+                node = if self.peek(0) == Token::Sign("(") {
+                    self.method(start, self.typed(node, &Type::Address)?, name, place)?
+                } else {
+                    self.field(start, node, name, place)?
+                };
+            } else {
+                return Ok(node);
+            }
+        }
+    }
+
+    fn item(&self, start: usize, whole: Node, index: Node) -> Parsed {
+        let of = match (&whole.of, &index.kind) {
+            (Type::List(item), _) => (**item).clone(),
+            (Type::Record(fields), kind) => {
+                let position =
+                    if let Kind::Constant(value) = kind { usize::try_from(value.number()).ok() } else { None };
+                let unknown = || (index.span.clone(), format!("pick with a plain number below {}", fields.len()));
+                position.and_then(|position| fields.get(position)).ok_or_else(unknown)?.1.clone()
+            }
+            (other, _) => return Err((whole.span, format!("this is {other}, which has no items"))),
+        };
+        self.node(start, of, Kind::Item(Box::new([whole, index])))
+    }
+
+    fn field(&self, start: usize, whole: Node, name: &str, place: Range<usize>) -> Parsed {
+        let unknown = |known: Vec<&str>| (place.clone(), format!("unknown field `{name}`{}", suggest(name, known)));
+        match &whole.of {
+            Type::Address => match ACCOUNT_FIELDS.iter().find(|field| field.0 == name) {
+                Some((_, field, of)) => self.node(start, of.clone(), Kind::Account(*field, Box::new(whole))),
+                None => Err((
+                    place,
+                    format!("an address has `balance`, `nonce` and `codehash`; to call it, write `{name}()`"),
+                )),
+            },
+            Type::Record(fields) => {
+                let names = fields.iter().map(|(name, _)| name.as_str());
+                let index = names.clone().position(|known| known == name).ok_or_else(|| unknown(names.collect()))?;
+                let index = self.node(place.start, Type::Int, Kind::Constant(Value::Int(index.into())))?;
+                self.item(start, whole, index)
+            }
+            Type::List(_) | Type::Bytes if name == "length" => {
+                let length = |values: &[Value]| match &values[0] {
+                    Value::Bytes(bytes) => Ok(Value::Int(bytes.len().into())),
+                    Value::Items(items) => Ok(Value::Int(items.len().into())),
+                    other => Err(format!("{other} has no length")),
+                };
+                self.node(start, Type::Int, Kind::Function(length, vec![whole]))
+            }
+            _ => Err(unknown(Vec::new())),
+        }
+    }
+
+    /// A call by name, from its opening bracket on. Of overloads, the first that takes the arguments is meant.
+    pub(super) fn method(&mut self, start: usize, contract: Node, name: &str, place: Range<usize>) -> Parsed {
+        self.expect("(")?;
+        let mut arguments = Vec::new();
+        while !self.eat(")") {
+            if !arguments.is_empty() && !self.eat(",") {
+                return Err(self.expected("`,` or `)`"));
+            }
+            arguments.push(self.expression()?);
+        }
+        let abis = self.abis_of(&contract);
+        let mut calls = abis
+            .iter()
+            .filter_map(|abi| abi.function(name))
+            .flatten()
+            .map(|function| self.call(contract.clone(), function, arguments.clone(), place.clone()));
+        let (of, kind) = calls.clone().find(Result::is_ok).or_else(|| calls.next()).unwrap_or_else(|| {
+            let known = abis.iter().flat_map(|abi| abi.functions.keys()).map(String::as_str).chain(FUNCTION_NAMES);
+            let help = Some(suggest(name, known)).filter(|help| help.contains("did you mean"));
+            let help = help
+                .unwrap_or_else(|| format!("; give the contract's ABI, or write call(this, \"{name}()(uint256)\")"));
+            Err((place.clone(), format!("unknown function `{name}`{help}")))
+        })?;
+        self.node(start, of, kind)
+    }
+
+    pub(super) fn call(
+        &self,
+        contract: Node,
+        function: &Function,
+        arguments: Vec<Node>,
+        place: Range<usize>,
+    ) -> Result<(Type, Kind), Mistake> {
+        let resolve = |parameters: &[Param]| {
+            parameters
+                .iter()
+                .map(Param::resolve)
+                .collect::<Result<Vec<_>, _>>()
+                .map_err(|error| (place.clone(), error.to_string()))
+        };
+        let view = View {
+            selector: function.selector(),
+            inputs: resolve(&function.inputs)?,
+            outputs: resolve(&function.outputs)?,
+        };
+        if arguments.len() != view.inputs.len() {
+            return Err((place, format!("{} takes {}", function.signature(), count(view.inputs.len(), "argument"))));
+        }
+        let of = match (&view.outputs[..], &function.outputs[..]) {
+            ([], _) => {
+                return Err((
+                    place,
+                    format!("{} returns nothing; a signature ends in the types that it returns", function.signature()),
+                ));
+            }
+            ([kind], [output]) => Type::of(kind, &output.components),
+            (kinds, outputs) => Type::of(&DynSolType::Tuple(kinds.to_vec()), outputs),
+        };
+        let mut nodes = vec![contract];
+        for ((argument, kind), input) in arguments.into_iter().zip(&view.inputs).zip(&function.inputs) {
+            let argument = self.typed(argument, &Type::of(kind, &input.components))?;
+            if let Kind::Constant(value) = &argument.kind {
+                value.to_abi(kind).map_err(|cause| (argument.span.clone(), cause))?;
+            }
+            nodes.push(argument);
+        }
+        Ok((of, Kind::Call(view, nodes)))
+    }
+
+    /// `Event` or `contract.Event`, then `.field` for a sum, then perhaps `, filter`.
+    pub(super) fn events(&mut self, is_sum: bool) -> Result<Events, Mistake> {
+        let start = self.place().start;
+        let emitter = match (self.peek(0), self.peek(1)) {
+            (Token::Name(name), next) if next != Token::Sign("(") && name != "this" && name != "tx" => {
+                self.this(start)?
+            }
+            _ => {
+                let first = self.primary()?;
+                let emitter = self.members(start, first, true)?;
+                self.expect(".")?;
+                self.typed(emitter, &Type::Address)?
+            }
+        };
+        let ((name, place), abis) = (self.name()?, self.abis_of(&emitter));
+        let event = match abis.iter().find_map(|abi| abi.event(name)).map(Vec::as_slice) {
+            Some([event]) if !event.anonymous => event,
+            Some(_) => {
+                return Err((
+                    place,
+                    format!("`{name}` is overloaded or anonymous; give an ABI with only the one that you mean"),
+                ));
+            }
+            None => {
+                return Err((
+                    place,
+                    format!("unknown event `{name}`{}", suggest(name, abis.iter().flat_map(|abi| abi.events.keys()))),
+                ));
+            }
+        };
+        let unresolved = |error: alloy_dyn_abi::Error| (place.clone(), error.to_string());
+        let mut fields = Vec::new();
+        for input in &event.inputs {
+            let kind = input.resolve().map_err(unresolved)?;
+            let is_hashed =
+                input.indexed && (kind.is_dynamic() || kind.as_tuple().is_some() || input.ty.ends_with(']'));
+            fields.push((input.name.clone(), if is_hashed { Type::Bytes } else { Type::of(&kind, &input.components) }));
+        }
+        let mut summed = None;
+        if is_sum {
+            self.expect(".")?;
+            let (name, place) = self.name()?;
+            let numbers = fields.iter().filter(|(_, of)| *of == Type::Int).map(|(name, _)| name);
+            let unknown = || (place, format!("the event has no number `{name}`{}", suggest(name, numbers)));
+            summed = Some(fields.iter().position(|field| field.0 == name && field.1 == Type::Int).ok_or_else(unknown)?);
+        }
+        let outside = mem::replace(&mut self.event_fields, fields);
+        if !outside.is_empty() {
+            return Err((place, "events cannot be counted within the filter of others".into()));
+        }
+        let filter = self.eat(",").then(|| self.expression_of(&Type::Bool)).transpose()?;
+        self.event_fields = outside;
+        let indexed = event.inputs.iter().map(|input| input.indexed).collect();
+        Ok(Events { emitter, event: event.resolve().map_err(unresolved)?, indexed, summed, filter })
+    }
+}

@@ -1,0 +1,242 @@
+//! From tokens to a typed tree, in one pass.
+
+use std::ops::Range;
+
+use alloy_primitives::{Address, hex};
+use num_bigint::BigInt;
+
+use super::{
+    Scope,
+    operators::OPERATORS,
+    tokens::{Token, tokens},
+    tree::{Kind, Node, Pure},
+    value::{Type, Value},
+};
+
+const MOST_NESTING: usize = 32;
+const MOST_HEIGHT: usize = 100;
+const UNITS: [(&str, u64); 8] = [
+    ("wei", 1),
+    ("gwei", 1_000_000_000),
+    ("ether", 1_000_000_000_000_000_000),
+    ("seconds", 1),
+    ("minutes", 60),
+    ("hours", 3600),
+    ("days", 86_400),
+    ("weeks", 604_800),
+];
+
+/// The place, and what is wrong there.
+pub(super) type Mistake = (Range<usize>, String);
+pub(super) type Parsed = Result<Node, Mistake>;
+
+pub(super) struct Parser<'a> {
+    pub(super) text: &'a str,
+    pub(super) scope: &'a Scope,
+    tokens: Vec<(Token<'a>, Range<usize>)>,
+    next: usize,
+    nesting: usize,
+    pub(super) is_in_old: bool,
+    /// Within an event's filter, its fields.
+    pub(super) event_fields: Vec<(String, Type)>,
+}
+
+impl<'a> Parser<'a> {
+    pub(super) fn whole(text: &'a str, scope: &'a Scope) -> Parsed {
+        let tokens = tokens(text)?;
+        let mut parser = Self { text, scope, tokens, next: 0, nesting: 0, is_in_old: false, event_fields: Vec::new() };
+        let root = parser.expression()?;
+        if parser.peek(0) == Token::End { Ok(root) } else { Err(parser.expected("an operator")) }
+    }
+
+    pub(super) fn peek(&self, ahead: usize) -> Token<'a> {
+        self.tokens.get(self.next + ahead).map_or(Token::End, |(token, _)| *token)
+    }
+
+    /// The place of the next token.
+    pub(super) fn place(&self) -> Range<usize> {
+        self.tokens[self.next].1.clone()
+    }
+
+    /// Moves past the next token, and returns its place.
+    pub(super) fn advance(&mut self) -> Range<usize> {
+        let place = self.place();
+        self.next = (self.next + 1).min(self.tokens.len() - 1);
+        place
+    }
+
+    pub(super) fn expected(&self, what: &str) -> Mistake {
+        let found =
+            if self.peek(0) == Token::End { "the end".into() } else { format!("`{}`", &self.text[self.place()]) };
+        (self.place(), format!("expected {what}, but found {found}"))
+    }
+
+    pub(super) fn eat(&mut self, sign: &str) -> bool {
+        let is_there = self.peek(0) == Token::Sign(sign);
+        self.next += usize::from(is_there);
+        is_there
+    }
+
+    pub(super) fn expect(&mut self, sign: &str) -> Result<(), Mistake> {
+        if self.eat(sign) { Ok(()) } else { Err(self.expected(&format!("`{sign}`"))) }
+    }
+
+    pub(super) fn name(&mut self) -> Result<(&'a str, Range<usize>), Mistake> {
+        let Token::Name(name) = self.peek(0) else { return Err(self.expected("a name")) };
+        Ok((name, self.advance()))
+    }
+
+    /// A node that reaches from `start` to the last token read.
+    pub(super) fn node(&self, start: usize, of: Type, kind: Kind) -> Parsed {
+        let span = start..self.tokens[self.next.saturating_sub(1)].1.end.max(start);
+        let height = 1 + kind.children().iter().map(|child| child.height).max().unwrap_or(0);
+        if height > MOST_HEIGHT {
+            return Err((span, format!("more than {MOST_HEIGHT} operations are chained here")));
+        }
+        Ok(Node { kind, of, span, height })
+    }
+
+    /// The node, if it has this type. A hex number may also stand for bytes.
+    pub(super) fn typed(&self, node: Node, wanted: &Type) -> Parsed {
+        let text = &self.text[node.span.clone()];
+        match hex::decode(text) {
+            _ if node.of == *wanted => Ok(node),
+            Ok(bytes) if *wanted == Type::Bytes && text.starts_with("0x") => {
+                Ok(Node { kind: Kind::Constant(Value::Bytes(bytes.into())), of: Type::Bytes, ..node })
+            }
+            _ => {
+                let help =
+                    if matches!(node.of, Type::Record(_) | Type::List(_)) { "; pick one, as with `[0]`" } else { "" };
+                Err((node.span, format!("expected {wanted}, but this is {}{help}", node.of)))
+            }
+        }
+    }
+
+    /// Two nodes of one type.
+    fn alike(&self, left: Node, right: Node) -> Result<[Node; 2], Mistake> {
+        if right.of == Type::Bytes {
+            Ok([self.typed(left, &right.of)?, right])
+        } else {
+            let right = self.typed(right, &left.of)?;
+            Ok([left, right])
+        }
+    }
+
+    pub(super) fn expression_of(&mut self, wanted: &Type) -> Parsed {
+        let node = self.expression()?;
+        self.typed(node, wanted)
+    }
+
+    fn nested(&mut self, parse: impl FnOnce(&mut Self) -> Parsed) -> Parsed {
+        self.nesting += 1;
+        let node = if self.nesting > MOST_NESTING {
+            Err((self.place(), format!("this is nested more than {MOST_NESTING} deep")))
+        } else {
+            parse(self)
+        };
+        self.nesting -= 1;
+        node
+    }
+
+    pub(super) fn expression(&mut self) -> Parsed {
+        self.nested(|parser| {
+            let start = parser.place().start;
+            let condition = parser.binary(0)?;
+            if !parser.eat("?") {
+                return Ok(condition);
+            }
+            let (condition, then) = (parser.typed(condition, &Type::Bool)?, parser.expression()?);
+            parser.expect(":")?;
+            let otherwise = parser.expression()?;
+            let [then, otherwise] = parser.alike(then, otherwise)?;
+            parser.node(start, then.of.clone(), Kind::Choice(Box::new([condition, then, otherwise])))
+        })
+    }
+
+    /// Operators that bind tighter than `weakest`.
+    fn binary(&mut self, weakest: u8) -> Parsed {
+        let start = self.place().start;
+        let mut left = self.unary()?;
+        while let Some(operator) = OPERATORS.iter().find(|operator| self.peek(0) == Token::Sign(operator.sign))
+            && operator.precedence > weakest
+        {
+            self.advance();
+            let right = match operator.sign {
+                "**" => self.nested(|parser| parser.binary(operator.precedence - 1))?,
+                _ => self.binary(operator.precedence)?,
+            };
+            let (operands, result) = operator.types();
+            let operands = match operands {
+                Some(wanted) => [self.typed(left, &wanted)?, self.typed(right, &wanted)?],
+                None => self.alike(left, right)?,
+            };
+            left = self.node(start, result, Kind::Binary(operator, Box::new(operands)))?;
+        }
+        Ok(left)
+    }
+
+    fn unary(&mut self) -> Parsed {
+        let start = self.place().start;
+        let (of, work): (_, Pure) = if self.eat("!") {
+            (Type::Bool, |values| Ok(Value::Bool(values[0] == Value::Bool(false))))
+        } else if self.eat("-") {
+            (Type::Int, |values| Ok(Value::Int(-values[0].number())))
+        } else {
+            let first = self.primary()?;
+            return self.members(start, first, false);
+        };
+        let operand = self.nested(Self::unary)?;
+        self.node(start, of.clone(), Kind::Function(work, vec![self.typed(operand, &of)?]))
+    }
+
+    pub(super) fn primary(&mut self) -> Parsed {
+        let start = self.place().start;
+        match self.peek(0) {
+            Token::Number(digits) if digits.starts_with("0x") && digits.len() == 42 => {
+                let place = self.advance();
+                let address: Address = digits.parse().map_err(|_| (place, "this is not an address".into()))?;
+                self.node(start, Type::Address, Kind::Constant(Value::Address(address)))
+            }
+            Token::Number(_) => {
+                let number = self.number(1)?;
+                self.node(start, Type::Int, Kind::Constant(Value::Int(number)))
+            }
+            Token::Text(text) => {
+                self.advance();
+                self.node(start, Type::Text, Kind::Constant(Value::Text(text.into())))
+            }
+            Token::Name(_) => self.named(),
+            _ if self.eat("(") => {
+                let inner = self.expression()?;
+                self.expect(")").map(|()| inner)
+            }
+            _ => Err(self.expected("a value")),
+        }
+    }
+
+    /// The next number with its unit, times `scale`. That must be whole.
+    pub(super) fn number(&mut self, scale: u64) -> Result<BigInt, Mistake> {
+        let place = self.advance();
+        let unit = UNITS.iter().find(|(name, _)| self.peek(0) == Token::Name(name)).map(|(_, unit)| *unit);
+        self.next += usize::from(unit.is_some());
+        let Some((numerator, denominator)) = fraction(&self.text[place.clone()].replace('_', "")) else {
+            return Err((place, "this is not a number; write it like 15, 1.5 ether, 15e17 or 0x0f".into()));
+        };
+        let numerator = numerator * unit.unwrap_or(1) * scale;
+        if &numerator % &denominator != BigInt::ZERO {
+            return Err((place, "numbers are whole here; scale both sides, as in `a * 100 >= b * 99`".into()));
+        }
+        Ok(numerator / denominator)
+    }
+}
+
+fn fraction(text: &str) -> Option<(BigInt, BigInt)> {
+    if let Some(digits) = text.strip_prefix("0x") {
+        return Some((BigInt::parse_bytes(digits.as_bytes(), 16)?, 1.into()));
+    }
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let (whole, decimals) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let power = |exponent: u32| BigInt::from(10).pow(exponent);
+    let digits: BigInt = format!("{whole}{decimals}").parse().ok()?;
+    Some((digits * power(exponent.parse::<u8>().ok()?.into()), power(decimals.len().try_into().ok()?)))
+}

@@ -1,0 +1,55 @@
+//! An expression's words and signs.
+
+use std::ops::Range;
+
+use super::parser::Mistake;
+
+/// Longest first.
+const SIGNS: [&str; 29] = [
+    "&&", "||", "==", "!=", "<=", ">=", "<<", ">>", "**", "<", ">", "+", "-", "*", "/", "%", "!", "&", "|", "^", "(",
+    ")", "[", "]", ",", ".", "?", ":", "=",
+];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Token<'a> {
+    Name(&'a str),
+    Number(&'a str),
+    /// Without its quotes.
+    Text(&'a str),
+    Sign(&'a str),
+    End,
+}
+
+/// The last is always [`Token::End`].
+pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, Range<usize>)>, Mistake> {
+    let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '$';
+    let (mut found, mut rest) = (Vec::new(), text.trim_start());
+    while let Some(first) = rest.chars().next() {
+        let start = text.len() - rest.len();
+        let word_end = |from: usize| rest[from..].find(|c| !is_word(c)).map_or(rest.len(), |length| from + length);
+        let (token, length) = if first.is_ascii_digit() {
+            let is_fraction = |at: usize| {
+                rest[at..].strip_prefix('.').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+            };
+            let end = if is_fraction(word_end(0)) { word_end(word_end(0) + 1) } else { word_end(0) };
+            (Token::Number(&rest[..end]), end)
+        } else if is_word(first) {
+            (Token::Name(&rest[..word_end(0)]), word_end(0))
+        } else if first == '"' || first == '\'' {
+            let length =
+                rest[1..].find(first).ok_or_else(|| (start..start + 1, "this quote is never closed".into()))?;
+            (Token::Text(&rest[1..=length]), length + 2)
+        } else {
+            let place = start..start + first.len_utf8();
+            match SIGNS.into_iter().find(|sign| rest.starts_with(sign)) {
+                Some("=") => return Err((place, "`=` assigns; to compare, write `==`".into())),
+                Some(sign) => (Token::Sign(sign), sign.len()),
+                None => return Err((place, format!("`{first}` has no meaning here"))),
+            }
+        };
+        found.push((token, start..start + length));
+        rest = rest[length..].trim_start();
+    }
+    found.push((Token::End, text.len()..text.len()));
+    Ok(found)
+}

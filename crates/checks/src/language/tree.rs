@@ -1,0 +1,113 @@
+//! A parsed expression. Every node has its type, and its place in the text.
+
+use std::ops::Range;
+
+use alloy_dyn_abi::{DynSolEvent, DynSolType};
+use alloy_primitives::Selector;
+use chaintape_evm::Executed;
+
+use super::{
+    operators::Operator,
+    value::{Type, Value},
+};
+
+#[derive(Debug, Clone)]
+pub(super) struct Node {
+    pub(super) kind: Kind,
+    pub(super) of: Type,
+    pub(super) span: Range<usize>,
+    /// The longest way down from here.
+    pub(super) height: usize,
+}
+
+/// A function of its arguments alone. The error says why it has no value.
+pub(super) type Pure = fn(&[Value]) -> Result<Value, String>;
+
+#[derive(Debug, Clone)]
+pub(super) enum Kind {
+    Constant(Value),
+    Old(Box<Node>),
+    Binary(&'static Operator, Box<[Node; 2]>),
+    /// A condition and its two outcomes, of which only one is evaluated.
+    Choice(Box<[Node; 3]>),
+    Function(Pure, Vec<Node>),
+    /// Two numbers and a tolerance, which is in parts of the second if there is a number of parts.
+    Approx(Box<[Node; 3]>, Option<u32>),
+    Item(Box<[Node; 2]>),
+    /// The first node is the contract, and the rest are the arguments.
+    Call(View, Vec<Node>),
+    Account(AccountField, Box<Node>),
+    /// The contract and the slot.
+    Storage(Box<[Node; 2]>),
+    /// A field of the transaction or its block.
+    Fact(fn(&Executed<'_>) -> Value),
+    Events(Box<Events>),
+    /// A field of the event that a filter is looking at.
+    EventField(usize),
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct View {
+    pub(super) selector: Selector,
+    pub(super) inputs: Vec<DynSolType>,
+    pub(super) outputs: Vec<DynSolType>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum AccountField {
+    Balance,
+    Nonce,
+    CodeHash,
+}
+
+/// The count of some events, or the sum of one of their fields.
+#[derive(Debug, Clone)]
+pub(super) struct Events {
+    pub(super) emitter: Node,
+    pub(super) event: DynSolEvent,
+    /// For each field, whether it is a topic.
+    pub(super) indexed: Vec<bool>,
+    pub(super) summed: Option<usize>,
+    pub(super) filter: Option<Node>,
+}
+
+impl Kind {
+    pub(super) fn children(&self) -> Vec<&Node> {
+        match self {
+            Self::Constant(_) | Self::Fact(_) | Self::EventField(_) => Vec::new(),
+            Self::Old(node) | Self::Account(_, node) => vec![node],
+            Self::Binary(_, nodes) | Self::Item(nodes) | Self::Storage(nodes) => nodes.iter().collect(),
+            Self::Choice(nodes) | Self::Approx(nodes, _) => nodes.iter().collect(),
+            Self::Function(_, nodes) | Self::Call(_, nodes) => nodes.iter().collect(),
+            Self::Events(events) => [&events.emitter].into_iter().chain(&events.filter).collect(),
+        }
+    }
+}
+
+impl Node {
+    pub(super) fn children(&self) -> Vec<&Self> {
+        self.kind.children()
+    }
+
+    /// Whether its value comes straight from the chain.
+    pub(super) fn is_reading(&self) -> bool {
+        match &self.kind {
+            Kind::Call(..) | Kind::Account(..) | Kind::Storage(_) | Kind::Fact(_) | Kind::Events(_) => true,
+            Kind::Item(nodes) => nodes[0].is_reading(),
+            _ => false,
+        }
+    }
+
+    pub(super) fn is_comparison(&self) -> bool {
+        match &self.kind {
+            Kind::Binary(_, operands) => self.of == Type::Bool && operands[0].of != Type::Bool,
+            kind => matches!(kind, Kind::Approx(..)),
+        }
+    }
+
+    /// Whether it has a value only once the transaction has run.
+    pub(super) fn is_of_the_transaction(&self) -> bool {
+        matches!(self.kind, Kind::Fact(_) | Kind::Events(_) | Kind::Old(_))
+            || self.children().iter().any(|child| child.is_of_the_transaction() && !self.is_reading())
+    }
+}

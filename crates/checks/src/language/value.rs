@@ -1,0 +1,149 @@
+//! Values and their types, and the way to and from the ABI's.
+
+use std::fmt;
+
+use alloy_dyn_abi::{DynSolType, DynSolValue};
+use alloy_json_abi::Param;
+use alloy_primitives::{Address, B256, Bytes, I256, U256};
+use num_bigint::{BigInt, Sign};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Type {
+    Int,
+    Bool,
+    Address,
+    Bytes,
+    Text,
+    List(Box<Self>),
+    Record(Vec<(String, Self)>),
+}
+
+impl Type {
+    /// `components` give the fields of a struct their names.
+    pub(super) fn of(kind: &DynSolType, components: &[Param]) -> Self {
+        match kind {
+            DynSolType::Int(_) | DynSolType::Uint(_) => Self::Int,
+            DynSolType::Bool => Self::Bool,
+            DynSolType::Address => Self::Address,
+            DynSolType::String => Self::Text,
+            DynSolType::Array(item) | DynSolType::FixedArray(item, _) => {
+                Self::List(Box::new(Self::of(item, components)))
+            }
+            _ => kind.as_tuple().map_or(Self::Bytes, |kinds| {
+                let field = |(index, kind)| match components.get(index) {
+                    Some(Param { name, components, .. }) => (name.clone(), Self::of(kind, components)),
+                    None => (String::new(), Self::of(kind, &[])),
+                };
+                Self::Record(kinds.iter().enumerate().map(field).collect())
+            }),
+        }
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Int => "a number",
+            Self::Bool => "true or false",
+            Self::Address => "an address",
+            Self::Bytes => "bytes",
+            Self::Text => "a string",
+            Self::List(_) => "an array",
+            Self::Record(_) => "several values",
+        })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Value {
+    Int(BigInt),
+    Bool(bool),
+    Address(Address),
+    Bytes(Bytes),
+    Text(String),
+    Items(Vec<Self>),
+}
+
+impl From<U256> for Value {
+    fn from(number: U256) -> Self {
+        Self::Int(BigInt::from_bytes_be(Sign::Plus, &number.to_be_bytes::<32>()))
+    }
+}
+
+impl From<B256> for Value {
+    fn from(word: B256) -> Self {
+        Self::Bytes(word.into())
+    }
+}
+
+impl From<&DynSolValue> for Value {
+    fn from(value: &DynSolValue) -> Self {
+        match value {
+            DynSolValue::Uint(number, _) => (*number).into(),
+            DynSolValue::Int(number, _) => Self::Int(BigInt::from_signed_bytes_be(&number.to_be_bytes::<32>())),
+            DynSolValue::Bool(truth) => Self::Bool(*truth),
+            DynSolValue::Address(address) => Self::Address(*address),
+            DynSolValue::String(text) => Self::Text(text.clone()),
+            DynSolValue::Bytes(_) | DynSolValue::FixedBytes(..) | DynSolValue::Function(_) => {
+                Self::Bytes(value.abi_encode_packed().into())
+            }
+            _ => Self::Items(
+                value.as_array().or(value.as_fixed_seq()).unwrap_or_default().iter().map(Self::from).collect(),
+            ),
+        }
+    }
+}
+
+impl Value {
+    /// As a number. An address or bytes read as a big-endian one.
+    pub(super) fn number(&self) -> BigInt {
+        match self {
+            Self::Int(number) => number.clone(),
+            Self::Bool(truth) => (*truth).into(),
+            Self::Address(address) => BigInt::from_bytes_be(Sign::Plus, &address[..]),
+            Self::Bytes(bytes) => BigInt::from_bytes_be(Sign::Plus, bytes),
+            Self::Text(_) | Self::Items(_) => BigInt::ZERO,
+        }
+    }
+
+    /// As one word of the EVM, a negative number in two's complement.
+    pub(super) fn word(&self) -> Result<U256, String> {
+        let (sign, digits) = self.number().to_bytes_be();
+        let word = U256::try_from_be_slice(&digits).filter(|&size| sign != Sign::Minus || size <= I256::MIN.into_raw());
+        word.map(|size| if sign == Sign::Minus { size.wrapping_neg() } else { size })
+            .ok_or_else(|| format!("{self} does not fit in 256 bits"))
+    }
+
+    pub(super) fn to_abi(&self, kind: &DynSolType) -> Result<DynSolValue, String> {
+        let misfit = || format!("{self} is not a {kind}");
+        let all = |items: &[Self], kind| items.iter().map(|item| item.to_abi(kind)).collect::<Result<Vec<_>, _>>();
+        match (self, kind) {
+            (Self::Text(text), _) => Ok(DynSolValue::String(text.clone())),
+            (Self::Bytes(bytes), DynSolType::FixedBytes(size)) if bytes.len() != *size => Err(misfit()),
+            (Self::Items(items), DynSolType::Array(item)) => all(items, item).map(DynSolValue::Array),
+            (Self::Items(items), DynSolType::FixedArray(item, size)) if items.len() == *size => {
+                all(items, item).map(DynSolValue::FixedArray)
+            }
+            (Self::Items(items), DynSolType::Tuple(kinds)) => items
+                .iter()
+                .zip(kinds)
+                .map(|(item, kind)| item.to_abi(kind))
+                .collect::<Result<_, _>>()
+                .map(DynSolValue::Tuple),
+            _ => kind.coerce_str(&self.to_string()).map_err(|_| misfit()),
+        }
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Int(number) => write!(f, "{number}"),
+            Self::Bool(truth) => write!(f, "{truth}"),
+            Self::Address(address) => write!(f, "{address:#x}"),
+            Self::Bytes(bytes) => write!(f, "{bytes}"),
+            Self::Text(text) => write!(f, "{text:?}"),
+            Self::Items(items) => write!(f, "[{}]", items.iter().map(Self::to_string).collect::<Vec<_>>().join(", ")),
+        }
+    }
+}

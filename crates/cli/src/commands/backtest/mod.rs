@@ -1,0 +1,161 @@
+mod display;
+mod watched;
+
+use std::path::{Path, PathBuf};
+
+use alloy_primitives::{Address, B256};
+use chaintape_backtest::{BacktestConfig, Outcome, Request, Row, backtest};
+use chaintape_checks::DEFAULT_GAS_LIMIT;
+use chaintape_runner::{Recording, Source};
+
+use super::{
+    coverage::{Document, advise},
+    trace::AbiArgs,
+};
+use crate::{
+    args::{ChainArgs, Common, RangeArgs, SourceArgs, number, open, source_flags},
+    exit::{Exit, Problem},
+    terminal::{BlockBar, output, output_json, shell_line},
+};
+
+/// Check an invariant, or try new code, on every past transaction that called a contract
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  chaintape backtest --target 0xC02aaA39b223FE8D0A0e5C4F27eAD9083C756Cc2 \\\n    \
+    --end-block 19932148 --block-range 100 --assertion out/Cap.sol/Cap.json --args '1 ether'\n  \
+    chaintape backtest --target $VAULT --abi Vault.json --from-block 4 --to-block 12 \\\n    \
+    --check 'this.balance >= totalDeposits()'")]
+pub(crate) struct Args {
+    /// The contract whose transactions are checked
+    #[arg(long, value_name = "ADDR", required_unless_present_any = ["credible", "overrides"])]
+    target: Option<Address>,
+    /// A Credible Layer assertion: a Foundry or Hardhat artifact, a file of hex, or 0x and hex
+    #[arg(long, value_name = "ARTIFACT")]
+    assertion: Option<String>,
+    /// Its constructor's arguments, as Solidity literals
+    #[arg(long, value_name = "VALUE", num_args = 1.., allow_negative_numbers = true)]
+    args: Vec<String>,
+    /// Run only this function, by name or by its 4 bytes [default: all that are registered]
+    #[arg(long, value_name = "NAME")]
+    selector: Option<String>,
+    /// Fail a function that uses more gas than this
+    #[arg(long, value_name = "N", value_parser = gas_limit, default_value_t = DEFAULT_GAS_LIMIT)]
+    gas_limit: u64,
+    /// Run every adopter and assertion of this credible.toml; with --target, only that adopter's
+    #[arg(long, value_name = "FILE")]
+    credible: Option<PathBuf>,
+    /// Where its compiled assertions are [default: out, beside the file or one folder up]
+    #[arg(long, value_name = "DIR", requires = "credible")]
+    artifacts: Option<PathBuf>,
+    /// What must be true after each transaction, such as 'totalSupply() >= old(totalSupply())'; repeatable
+    #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
+    check: Vec<String>,
+    /// A value to note after each transaction; repeatable
+    #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
+    watch: Vec<String>,
+    /// Write the watched values to this file: CSV if it ends in .csv, else JSON
+    #[arg(long, value_name = "FILE", requires = "watch")]
+    watch_out: Option<PathBuf>,
+    /// Run each transaction again with this code at that address, and report what differs; repeatable
+    #[arg(long = "override", value_name = "ADDR=ARTIFACT")]
+    overrides: Vec<String>,
+    /// Show the transaction's calls, the target's storage changes, and the assertions' calls
+    #[arg(long, requires = "tx")]
+    trace: bool,
+    /// Replay every block, even where the node's trace_filter says that none calls the target
+    #[arg(long)]
+    exhaustive: bool,
+    #[command(flatten)]
+    abis: AbiArgs,
+    #[command(flatten)]
+    range: RangeArgs,
+    #[command(flatten)]
+    source: SourceArgs,
+    #[command(flatten)]
+    chain: ChainArgs,
+}
+
+/// Gas is all that bounds an assertion's time and memory.
+fn gas_limit(text: &str) -> Result<u64, String> {
+    number(text).and_then(|gas| if gas <= 10_000_000_000 { Ok(gas) } else { Err("the most is 10000000000".into()) })
+}
+
+pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
+    let config = args.request().config(args.range.span()?, Path::new("")).map_err(Problem::usage)?;
+    let config = BacktestConfig {
+        exhaustive: args.exhaustive,
+        trace: args.trace,
+        options: args.chain.options(common),
+        ..config
+    };
+    let source = args.abis.source(&args.source)?;
+    let connection = open(&source).await?;
+    let report = {
+        let bar = BlockBar::new(common);
+        backtest(connection.history(), &config, &|progress| bar.show(progress)).await.map_err(Problem::usage)?
+    };
+    let traces = report.transactions.iter().filter_map(|row| Some(&row.trace.as_ref()?.calls));
+    let mut decoder = args.abis.decoder(&args.abis.load()?, &connection, report.coverage.chain_id, traces).await?;
+    config.assertions.iter().for_each(|(_, assertion)| assertion.teach(&mut decoder));
+    let recording = connection.close_after(&report.coverage, report.is_complete(), report.conclusion());
+    if common.json {
+        output_json(&Document::new(report.conclusion(), &report))?;
+    } else {
+        let source_flags = source_flags(&source, matches!(recording, Ok(Some(Recording::Written { .. }))));
+        let rerun = |hash| format!("{} {source_flags}", args.rerun(hash));
+        let shows_values = args.watch_out.is_none();
+        output(|out| {
+            display::Display { config: &config, decoder: &decoder, common, rerun: &rerun, shows_values }
+                .write(out, &report)
+        })?;
+    }
+    match &args.watch_out {
+        Some(path) if report.is_complete() => watched::write(path, &report).map_err(Problem::incomplete)?,
+        Some(path) => tracing::warn!("{} is not written, since the run is incomplete", path.display()),
+        None => {}
+    }
+    let is_miss = |row: &Row| {
+        row.outcome == Outcome::Error && row.reason.as_ref().is_some_and(|reason| reason.contains("the cassette"))
+    };
+    let has_misses = matches!(source, Source::Fixture { .. }) && report.transactions.iter().any(is_miss);
+    advise(&report.coverage, has_misses, recording.map_err(Problem::incomplete)?.as_ref(), common);
+    Ok(report.conclusion().into())
+}
+
+impl Args {
+    fn request(&self) -> Request {
+        Request {
+            target: self.target,
+            assertion: self.assertion.clone(),
+            args: self.args.clone(),
+            selector: self.selector.clone(),
+            gas_limit: Some(self.gas_limit),
+            credible: self.credible.clone(),
+            artifacts: self.artifacts.clone(),
+            abis: self.abis.abi.clone(),
+            checks: self.check.clone(),
+            watches: self.watch.clone(),
+            overrides: self.overrides.clone(),
+        }
+    }
+
+    /// The command that checks only this transaction, but for its source.
+    fn rerun(&self, hash: B256) -> String {
+        let mut words = vec!["chaintape".to_owned(), "backtest".into()];
+        let mut add =
+            |flag: &str, values: Vec<String>| words.extend(values.into_iter().flat_map(|value| [flag.into(), value]));
+        let path = |path: &Option<PathBuf>| path.iter().map(|path| path.display().to_string()).collect();
+        add("--target", self.target.iter().map(|target| format!("{target:#x}")).collect());
+        add("--tx", vec![hash.to_string()]);
+        add("--assertion", Vec::from_iter(self.assertion.clone()));
+        add("--args", self.args.clone());
+        add("--selector", Vec::from_iter(self.selector.clone()));
+        add("--gas-limit", Vec::from_iter((self.gas_limit != DEFAULT_GAS_LIMIT).then(|| self.gas_limit.to_string())));
+        add("--credible", path(&self.credible));
+        add("--artifacts", path(&self.artifacts));
+        add("--abi", self.abis.abi.clone());
+        add("--check", self.check.clone());
+        add("--override", self.overrides.clone());
+        words.extend(self.chain.words());
+        shell_line(&words)
+    }
+}

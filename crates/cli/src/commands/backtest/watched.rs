@@ -1,0 +1,41 @@
+//! The watched values as a file of their own.
+
+use std::{io, path::Path};
+
+use chaintape_backtest::BacktestReport;
+use chaintape_core::fs::{FileError, write_atomically};
+use serde_json::{Map, Value, json};
+
+/// A spreadsheet would run a cell that begins like a formula, and a token's name can.
+fn inert(cell: &str) -> String {
+    let is_number = cell.strip_prefix('-').is_some_and(|digits| digits.bytes().all(|digit| digit.is_ascii_digit()));
+    if cell.starts_with(['=', '+', '-', '@', '\t', '\r']) && !is_number { format!("'{cell}") } else { cell.into() }
+}
+
+/// CSV if the name ends in `.csv`, and JSON otherwise.
+pub(super) fn write(path: &Path, report: &BacktestReport) -> Result<(), FileError> {
+    let rows = report.transactions.iter().filter(|row| !row.values.is_empty());
+    write_atomically(path, |out| {
+        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv")) {
+            let mut csv = csv::Writer::from_writer(out);
+            csv.write_record(
+                ["block", "index", "hash"].into_iter().chain(report.watches.iter().map(String::as_str)).map(inert),
+            )?;
+            for row in rows {
+                let values = row.values.iter().map(|value| inert(value.as_deref().unwrap_or_default()));
+                csv.write_record(
+                    [row.block.to_string(), row.index.to_string(), row.hash.to_string()].into_iter().chain(values),
+                )?;
+            }
+            return csv.flush();
+        }
+        let rows = rows.map(|row| {
+            let values: Map<_, _> =
+                report.watches.iter().cloned().zip(row.values.iter().map(|value| json!(value))).collect();
+            json!({ "block": row.block, "index": row.index, "hash": row.hash, "values": values })
+        });
+        serde_json::to_writer_pretty(&mut *out, &json!({ "version": 1, "transactions": rows.collect::<Value>() }))
+            .map_err(io::Error::from)?;
+        writeln!(out)
+    })
+}
