@@ -1,5 +1,6 @@
 //! The project's chores: `cargo xtask --help`.
 
+mod bench;
 mod fixtures;
 
 use std::{path::PathBuf, process::Command};
@@ -18,6 +19,17 @@ enum Chore {
         /// Passed on to the test binary, such as part of a test's name
         #[arg(last = true)]
         filter: Vec<String>,
+    },
+    /// Measure chaintape beside Foundry and bare revm
+    Bench {
+        /// The folder with `data/` and `tools/`
+        #[arg(long, env = SHARED_VARIABLE, default_value = "../shared")]
+        shared: PathBuf,
+        /// Only this part
+        only: Option<bench::Part>,
+        /// Leave Foundry out, which takes most of the time
+        #[arg(long)]
+        alone: bool,
     },
     /// Compile the project's contracts and record their cassettes again
     Fixtures,
@@ -42,6 +54,7 @@ fn main() -> Result<()> {
                 .args(filter)
                 .env(SHARED_VARIABLE, shared))
         }
+        Chore::Bench { shared, only, alone } => bench::bench(&Shared::at(&shared)?, only, !alone),
         Chore::Fixtures => fixtures::regenerate(),
         Chore::Lint => {
             for project in ["fixtures/contracts", "crates/cli/tests/e2e/clients"] {

@@ -5,7 +5,7 @@ use chaintape_checks::{Assertion, AssertionConfig, Expression, Flows, LoadError}
 use chaintape_core::{EvmHistory, HistoryError, Span};
 use chaintape_evm::Overrides;
 
-use crate::{BacktestReport, OnProgress, ReplayOptions, judge::Judge, rows::Rows, survey::Interest, walk::Walk};
+use crate::{BacktestReport, OnProgress, ReplayOptions, Row, judge::Judge, rows::Rows, survey::Interest, walk::Walk};
 
 /// What to backtest.
 #[derive(Debug, Clone)]
@@ -69,6 +69,19 @@ pub async fn backtest(
     config: &BacktestConfig,
     on_progress: OnProgress<'_>,
 ) -> Result<BacktestReport, BacktestError> {
+    backtest_streaming(history, config, on_progress, &|_| {}).await
+}
+
+/// Called with each row as soon as it is known.
+pub type OnRow<'a> = &'a (dyn Fn(&Row) + Sync);
+
+/// The same as [`backtest`], showing each row as it comes.
+pub async fn backtest_streaming(
+    history: Arc<dyn EvmHistory>,
+    config: &BacktestConfig,
+    on_progress: OnProgress<'_>,
+    on_row: OnRow<'_>,
+) -> Result<BacktestReport, BacktestError> {
     let walk = match Walk::plan(history.clone(), &config.span, &config.options).await {
         Ok(walk) => walk,
         Err(coverage) => return Ok(BacktestReport::new(config, *coverage, Vec::new())),
@@ -83,7 +96,7 @@ pub async fn backtest(
         Err(error) => return Ok(BacktestReport::new(config, walk.give_up(&error), Vec::new())),
     };
     let interest = (!config.exhaustive).then(|| Interest { contracts: config.contracts(), blocks: flows.blocks() });
-    let mut rows = Rows::new(config);
+    let mut rows = Rows::new(config, on_row);
     let judge = Judge { contracts: config.contracts(), config: config.clone(), assertions, flows };
     let coverage = walk.run(interest, Arc::new(judge), &mut rows, on_progress).await;
     Ok(BacktestReport::new(config, coverage, rows.rows))

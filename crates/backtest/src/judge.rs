@@ -80,6 +80,10 @@ impl Examiner for Judge {
         is_needed && self.concerns(calls, logs)
     }
 
+    fn rests_on_state(finding: &Option<Finding>) -> bool {
+        finding.is_some()
+    }
+
     fn examine(&self, tx: &Executed<'_>) -> Option<Finding> {
         let (calls, overrides) = (&tx.execution.calls, &self.config.overrides);
         let failed = |reason: String| Finding::of(Verdict::Error(reason), "");

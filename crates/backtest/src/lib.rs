@@ -36,7 +36,7 @@ mod rows;
 mod survey;
 mod walk;
 
-pub use backtest::{BacktestConfig, BacktestError, backtest};
+pub use backtest::{BacktestConfig, BacktestError, OnRow, backtest, backtest_streaming};
 pub use coverage::{Conclusion, Coverage, ForkUse, Gap, GapCause};
 pub use replay::{ReplayOutcome, ReplayReport, ReplayRow, replay};
 pub use report::{BacktestReport, Counters, Outcome, Row, Trace};

@@ -98,6 +98,10 @@ struct Tracer {
 impl Examiner for Tracer {
     type Finding = Option<CallTree>;
 
+    fn rests_on_state(trace: &Option<CallTree>) -> bool {
+        trace.is_some()
+    }
+
     fn examine(&self, tx: &Executed<'_>) -> Option<CallTree> {
         self.with_traces.then(|| tx.execution.calls.clone())
     }

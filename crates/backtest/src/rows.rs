@@ -6,22 +6,23 @@ use chaintape_core::{Span, Transfer};
 use chaintape_evm::{BlockReplay, Replayed};
 
 use crate::{
-    BacktestConfig, Outcome, Row,
+    BacktestConfig, OnRow, Outcome, Row,
     judge::{Finding, Judge},
     replay::why_unreached,
     walk::Collector,
 };
 
-pub(crate) struct Rows {
+pub(crate) struct Rows<'a> {
+    on_row: OnRow<'a>,
     contracts: Vec<Address>,
     only: Option<B256>,
     pub(crate) rows: Vec<Row>,
 }
 
-impl Rows {
-    pub(crate) fn new(config: &BacktestConfig) -> Self {
+impl<'a> Rows<'a> {
+    pub(crate) fn new(config: &BacktestConfig, on_row: OnRow<'a>) -> Self {
         let only = if let Span::Transaction(hash) = config.span { Some(hash) } else { None };
-        Self { contracts: config.contracts(), only, rows: Vec::new() }
+        Self { on_row, contracts: config.contracts(), only, rows: Vec::new() }
     }
 }
 
@@ -39,7 +40,7 @@ fn judged(row: Row, Finding { verdict, why_skipped, values, differences, trace, 
     }
 }
 
-impl Collector for Rows {
+impl Collector for Rows<'_> {
     type Examiner = Judge;
 
     fn collect(&mut self, replay: BlockReplay<Option<Finding>>) -> Vec<(Address, B256)> {
@@ -86,6 +87,7 @@ impl Collector for Rows {
                 }
                 _ => continue,
             };
+            (self.on_row)(&row);
             self.rows.push(row);
         }
         found

@@ -64,3 +64,18 @@ pub(crate) fn surveyed<'a>(
     });
     windows.flatten().boxed()
 }
+
+/// Joins the steps between two multiples of `length`. The same range thus always has the same stretches, and a cache
+/// the state that they start from.
+pub(crate) fn stretches(steps: impl Stream<Item = Step> + Unpin, length: u64) -> impl Stream<Item = Vec<Step>> {
+    stream::unfold(steps.peekable(), move |mut steps| async move {
+        let mut stretch = vec![steps.next().await?];
+        let last = (stretch[0].number / length * length).saturating_add(length - 1);
+        while stretch.last()?.number < last
+            && let Some(step) = std::pin::Pin::new(&mut steps).next_if(|step| step.number <= last).await
+        {
+            stretch.push(step);
+        }
+        Some((stretch, steps))
+    })
+}

@@ -19,11 +19,14 @@ use futures::{FutureExt, Stream, StreamExt, stream};
 use crate::{
     Coverage, Gap, GapCause,
     problem::{Problem, problem_of},
-    survey::{Interest, Step, surveyed},
+    survey::{Interest, Step, stretches, surveyed},
 };
 
 const BLOCKS_IN_FLIGHT_PER_THREAD: usize = 8;
 const MOST_BLOCKS_IN_FLIGHT: usize = 64;
+/// The most blocks that state is carried through.
+const STRETCH: u64 = 64;
+const MOST_STRETCHES_IN_FLIGHT: usize = 4;
 /// After this many failed blocks in a row the rest would fail too, only slowly.
 const MOST_FAILURES_IN_A_ROW: u32 = 8;
 
@@ -63,7 +66,7 @@ pub(crate) trait Collector: Send {
 pub(crate) struct Walk {
     history: Arc<dyn EvmHistory>,
     replayer: Replayer,
-    in_flight: usize,
+    threads: usize,
     pub(crate) blocks: RangeInclusive<u64>,
     only: Option<B256>,
     pub(crate) chain_id: u64,
@@ -111,7 +114,7 @@ impl Walk {
         let threads = options.threads.or_else(|| available_parallelism().ok()).map_or(1, NonZeroUsize::get);
         Ok(Self {
             replayer: Replayer::new(history.clone(), profile, threads),
-            in_flight: threads.saturating_mul(BLOCKS_IN_FLIGHT_PER_THREAD).min(MOST_BLOCKS_IN_FLIGHT),
+            threads: threads.min(MOST_BLOCKS_IN_FLIGHT),
             history,
             blocks,
             only,
@@ -201,7 +204,7 @@ impl Walk {
     /// Replays the steps that are not idle, and returns the others.
     async fn pass<C: Collector>(
         &mut self,
-        steps: impl Stream<Item = Step>,
+        steps: impl Stream<Item = Step> + Unpin,
         examiner: &Arc<C::Examiner>,
         collector: &mut C,
         distrust: &AtomicBool,
@@ -215,16 +218,26 @@ impl Walk {
             }
             std::future::ready(!step.is_idle)
         });
-        let spawn = |step: Step| {
+        let (length, in_flight) = match self.history.allows_carrying() {
+            true => (STRETCH, (self.threads + 1).min(MOST_STRETCHES_IN_FLIGHT)),
+            false => (1, (self.threads * BLOCKS_IN_FLIGHT_PER_THREAD).min(MOST_BLOCKS_IN_FLIGHT)),
+        };
+        let spawn = |steps: Vec<Step>| {
             let (replayer, examiner) = (replayer.clone(), examiner.clone());
+            let replay = async move {
+                let results = match &steps[..] {
+                    [step] => vec![replayer.block(step.number, only, examiner).await],
+                    _ => replayer.blocks(steps.iter().map(|step| step.number).collect(), examiner).await,
+                };
+                stream::iter(results.into_iter().zip(steps))
+            };
             // Dropping the handle cancels the task.
-            let (task, handle) =
-                async move { (replayer.block(step.number, only, examiner).await, step) }.remote_handle();
+            let (task, handle) = replay.remote_handle();
             tokio::spawn(task);
             handle
         };
         {
-            let mut replays = pin!(busy.map(spawn).buffered(self.in_flight));
+            let mut replays = pin!(stretches(busy, length).map(spawn).buffered(in_flight).flatten());
             let (mut failures_in_a_row, mut previous) = (0, None::<(u64, B256)>);
             while let Some((result, step @ Step { number, .. })) = replays.next().await {
                 let mut problem = problem_of(&result, only.is_none());

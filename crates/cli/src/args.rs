@@ -4,14 +4,14 @@ use std::{env, num::NonZeroUsize, path::PathBuf, sync::Arc, time::Duration};
 
 use alloy_primitives::B256;
 use chaintape_backtest::ReplayOptions;
-use chaintape_core::{Chain, Endpoint, Span};
+use chaintape_core::{Chain, Endpoint, EvmHistory, Span};
 use chaintape_evm::Hardfork;
 use chaintape_fetchers::Provider;
-use chaintape_runner::{Connection, Source, Upstream};
+use chaintape_runner::{CachedHistory, Connection, Source, Upstream};
 use chaintape_vcr::{CassetteError, LiveOptions, LiveTransport, RecordMode};
 use clap::{ArgAction, ArgGroup, Args, ValueEnum};
 
-use crate::{exit::Problem, terminal::shell_line};
+use crate::{commands::cache, exit::Problem, terminal::shell_line};
 
 #[derive(Args)]
 #[command(next_help_heading = "Common options")]
@@ -193,6 +193,9 @@ pub(crate) struct SourceArgs {
     /// Read and keep no history from other runs
     #[arg(long, conflicts_with = "append")]
     no_cache: bool,
+    /// The most that the cache of live history holds; 0 is the same as --no-cache
+    #[arg(long, value_name = "MB", env = "CHAINTAPE_CACHE_MB", default_value_t = 4000)]
+    cache_size: u32,
     #[command(flatten)]
     provider: ProviderArgs,
 }
@@ -212,6 +215,22 @@ impl SourceArgs {
 
     pub(crate) fn source(&self) -> Result<Source, Problem> {
         self.source_over(|| self.connect_to(Provider::Rpc, Chain::Ethereum, None))
+    }
+
+    /// The connection's history, behind the cache if it is live.
+    pub(crate) async fn history(&self, connection: &Connection, common: &Common) -> Arc<dyn EvmHistory> {
+        let (node, transport) = (connection.history(), connection.transport());
+        if self.no_cache || self.cache_size == 0 || transport.fact_sink().is_some() || transport.fact_source().is_some()
+        {
+            return node;
+        }
+        match cache::open(common).await {
+            Ok(store) => Arc::new(CachedHistory::new(node, store, i64::from(self.cache_size) * 1_000_000)),
+            Err(error) => {
+                tracing::warn!("going on without a cache: {error}");
+                node
+            }
+        }
     }
 
     pub(crate) fn source_from(&self, upstream: &Upstream) -> Result<Source, Problem> {

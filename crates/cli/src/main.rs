@@ -20,6 +20,9 @@ use crate::{
     exit::{Exit, Problem},
 };
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Test blockchain software against real chain history: record once, replay anywhere, offline.
 #[derive(Parser)]
 #[command(name = "chaintape", version, after_long_help = exit::HELP, max_term_width = 110)]
@@ -41,6 +44,7 @@ enum Command {
     Fork(commands::fork::Args),
     Owners(commands::owners::Args),
     Records(commands::records::Args),
+    Cache(commands::cache::Args),
 }
 
 fn main() -> ExitCode {
@@ -66,6 +70,7 @@ async fn run(Cli { command, common }: Cli) -> Result<Exit, Problem> {
         Command::Fork(args) => commands::fork::run(args, &common).await,
         Command::Owners(args) => commands::owners::run(args, &common),
         Command::Records(args) => commands::records::run(args, &common).await,
+        Command::Cache(args) => commands::cache::run(args, &common).await,
         Command::Backtest(args) => commands::backtest::run(args, &common).await,
         Command::Vcr(command) => commands::vcr::run(command, &common).await,
         Command::Replay(args) => commands::replay::run(args, &common).await,

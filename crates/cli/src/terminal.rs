@@ -74,6 +74,11 @@ impl BlockBar {
         Self(bar)
     }
 
+    /// Takes the bar away while `write` writes.
+    pub(crate) fn suspend(&self, write: impl FnOnce()) {
+        self.0.suspend(write);
+    }
+
     pub(crate) fn show(&self, progress: Progress) {
         self.0.set_length(progress.blocks);
         self.0.set_position(progress.blocks_done);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use alloy_eips::{eip2930::AccessList, eip7702::SignedAuthorization};
 use alloy_primitives::{Address, B256, Bytes, Log, U8, U64, U128, U256};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// A block with its receipts.
@@ -17,20 +17,20 @@ pub struct Block {
 }
 
 /// A block header. A field that a later fork introduced is `None` before that fork.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[allow(missing_docs, reason = "named as in JSON-RPC")]
 pub struct Header {
     pub hash: B256,
     pub parent_hash: B256,
-    #[serde(deserialize_with = "quantity")]
+    #[serde(with = "quantity")]
     pub number: u64,
-    #[serde(deserialize_with = "quantity")]
+    #[serde(with = "quantity")]
     pub timestamp: u64,
     pub miner: Address,
-    #[serde(deserialize_with = "quantity")]
+    #[serde(with = "quantity")]
     pub gas_limit: u64,
-    #[serde(deserialize_with = "quantity")]
+    #[serde(with = "quantity")]
     pub gas_used: u64,
     pub difficulty: Option<U256>,
     pub mix_hash: Option<B256>,
@@ -40,10 +40,19 @@ pub struct Header {
     pub parent_beacon_block_root: Option<B256>,
     pub requests_hash: Option<B256>,
     pub slot_number: Option<U64>,
+    /// From the block's body.
+    pub withdrawals: Option<Vec<Withdrawal>>,
+}
+
+/// Ether from the consensus layer, which arrives after a block's transactions.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Withdrawal {
+    /// Who gets it.
+    pub address: Address,
 }
 
 /// A mined transaction of any type. A field that its type lacks is `None`.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[allow(missing_docs, reason = "named as in JSON-RPC")]
 pub struct Transaction {
@@ -53,7 +62,7 @@ pub struct Transaction {
     pub from: Address,
     pub to: Option<Address>,
     pub nonce: Option<U64>,
-    #[serde(deserialize_with = "quantity")]
+    #[serde(with = "quantity")]
     pub gas: u64,
     pub value: U256,
     pub input: Bytes,
@@ -78,7 +87,7 @@ impl Transaction {
 }
 
 /// What the chain says that a transaction did.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[allow(missing_docs, reason = "named as in JSON-RPC")]
 pub struct Receipt {
@@ -86,13 +95,22 @@ pub struct Receipt {
     pub block_hash: B256,
     /// Absent before Byzantium.
     pub status: Option<U8>,
-    #[serde(deserialize_with = "quantity")]
+    #[serde(with = "quantity")]
     pub gas_used: u64,
     pub logs: Vec<Log>,
     /// On the OP stack.
     pub l1_fee: Option<U256>,
 }
 
-fn quantity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
-    U64::deserialize(deserializer).map(|value| value.to())
+mod quantity {
+    use alloy_primitives::U64;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+        U64::deserialize(deserializer).map(|value| value.to())
+    }
+
+    pub(super) fn serialize<S: Serializer>(value: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+        U64::from(*value).serialize(serializer)
+    }
 }

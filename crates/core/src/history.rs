@@ -96,8 +96,14 @@ pub trait EvmHistory: fmt::Debug + Send + Sync {
         None
     }
 
-    /// Whether [`read_now`](Self::read_now) always answers, so that guessing ahead gains nothing.
-    fn is_local(&self) -> bool {
+    /// Whether [`read_now`](Self::read_now) has what this block reads, so that guessing ahead gains nothing.
+    fn has_state_of(&self, _block: u64) -> bool {
+        false
+    }
+
+    /// Whether state may be carried from block to block. A recording holds each block's own instead, as the node
+    /// gave it, so that any part of it replays.
+    fn allows_carrying(&self) -> bool {
         false
     }
 
@@ -123,6 +129,9 @@ pub trait EvmHistory: fmt::Debug + Send + Sync {
 
     /// Notes that a result rests on this value, so that a recording holds it.
     fn relied_on(&self, _at: StateAfter, _key: StateKey, _value: &StateValue) {}
+
+    /// Notes that these blocks are replayed, and whether all their transactions matched their receipts.
+    async fn finished(&self, _blocks: RangeInclusive<u64>, _is_verified: bool) {}
 
     /// Notes that a result rests on `block` never calling `target`, so that a recording holds it.
     fn relied_on_idle(&self, _target: Address, _block: u64) {}

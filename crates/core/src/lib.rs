@@ -29,7 +29,7 @@ pub mod text;
 mod transfer;
 mod transport;
 
-pub use block::{Block, Header, Receipt, Transaction};
+pub use block::{Block, Header, Receipt, Transaction, Withdrawal};
 pub use chain::Chain;
 pub use diagnostic::{Diagnostic, Place, choose, suggest};
 pub use endpoint::{Endpoint, EndpointError};

@@ -92,6 +92,24 @@ impl Overlay {
         }
     }
 
+    /// Adds the changes of later transactions.
+    pub(crate) fn extend(&mut self, later: &Self) {
+        for (&address, later) in &later.accounts {
+            match self.accounts.get_mut(&address) {
+                Some(changed) if !later.wiped => {
+                    changed.info.clone_from(&later.info);
+                    changed.storage.extend(&later.storage);
+                }
+                _ => drop(self.accounts.insert(address, later.clone())),
+            }
+        }
+    }
+
+    /// Lets an account show through from below again.
+    pub(crate) fn forget(&mut self, address: &Address) {
+        self.accounts.remove(address);
+    }
+
     /// This overlay on top of `below`.
     pub fn over<'a>(&'a self, below: &'a dyn State) -> Layered<'a> {
         Layered { overlay: self, below }

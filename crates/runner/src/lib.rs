@@ -18,6 +18,7 @@
 //! A whole [`Suite`] is loaded, narrowed by a [`Selection`], and given to [`run`], or to [`harness`] under `cargo test`.
 //! A new kind of test implements [`TestKind`]. Printing is left to the caller.
 
+mod cache;
 mod config;
 mod environment;
 mod fork;
@@ -33,6 +34,7 @@ mod source;
 mod suite;
 mod upstream;
 
+pub use cache::CachedHistory;
 pub use config::MOST_TRANSACTIONS;
 pub use environment::{Mode, Setup, TestEnvironment};
 pub use fork::ForkSettings;

@@ -13,8 +13,7 @@ use chaintape_core::{Secrets, fs::folder_of};
 use diesel::{backend::Backend, connection::SimpleConnection, migration::MigrationSource, prelude::*};
 use diesel_async::{AsyncConnection, AsyncPgConnection, async_connection_wrapper::AsyncConnectionWrapper};
 use diesel_migrations::{EmbeddedMigrations, MigrationHarness, embed_migrations};
-use parking_lot::Mutex;
-use tokio::{task::spawn_blocking, time::timeout};
+use tokio::{sync::Mutex, task::spawn_blocking, time::timeout};
 use url::Url;
 
 const MIGRATIONS: EmbeddedMigrations = embed_migrations!();
@@ -72,12 +71,18 @@ impl Store {
         Ok(Self { database: Arc::new(Mutex::new(database)), name: name.into() })
     }
 
+    /// The file, or the server and database. It holds no password.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     pub(crate) async fn with<T: Send + 'static>(
         &self,
         query: impl FnOnce(&mut Database) -> QueryResult<T> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let database = self.database.clone();
-        let outcome = blocking(move || Ok(query(&mut database.lock())?)).await;
+        // Waiting here, and not on a thread, keeps many callers from taking a thread each.
+        let mut database = self.database.clone().lock_owned().await;
+        let outcome = blocking(move || Ok(query(&mut database)?)).await;
         outcome.map_err(|cause| StoreError { name: self.name.to_string(), cause: cause.to_string() })
     }
 }

@@ -1,4 +1,4 @@
-//! The history of runs, in SQLite with no set-up or in PostgreSQL by URL. Neither needs a system library.
+//! Runs and cached history, in SQLite with no set-up or in PostgreSQL by URL. Neither needs a system library.
 //!
 //! Any number of processes may use one database at once. What the rows mean is left to the runner.
 //!
@@ -13,10 +13,12 @@
 //! ```
 
 mod connection;
+mod history;
 mod runs;
 mod schema;
 
 pub use connection::{Store, StoreError};
 // Named so that SQLite is compiled in.
+pub use history::{CacheRow, CacheSize};
 use libsqlite3_sys as _;
 pub use runs::{ResultRow, RunRow, Timing};

@@ -26,3 +26,13 @@ diesel::table! {
 
 diesel::joinable!(results -> runs (run_id));
 diesel::allow_tables_to_appear_in_same_query!(results, runs);
+
+diesel::table! {
+    history (key) {
+        key -> Text,
+        block -> Nullable<BigInt>,
+        used_at -> BigInt,
+        size -> BigInt,
+        data -> Binary,
+    }
+}

@@ -39,7 +39,7 @@ pub enum LoadError {
     NoCode,
     #[error("the assertion's triggers() failed: {0}; every assertion contract needs that function")]
     Triggers(String),
-    #[error("the assertion's triggers() registered nothing")]
+    #[error("the assertion's triggers() registered nothing; its body may be empty or switched off")]
     NoTriggers,
     #[error("the assertion registers {0}")]
     UnsupportedTrigger(String),

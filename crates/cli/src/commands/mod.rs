@@ -1,4 +1,5 @@
 pub(crate) mod backtest;
+pub(crate) mod cache;
 mod coverage;
 pub(crate) mod fetch;
 pub(crate) mod fork;

@@ -37,8 +37,14 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let (abis, connection) = (args.abis.load()?, open(&args.abis.source(&args.source)?).await?);
     let report = {
         let bar = BlockBar::new(common);
-        replay(connection.history(), &span, &args.chain.options(common), args.trace, &|progress| bar.show(progress))
-            .await
+        replay(
+            args.source.history(&connection, common).await,
+            &span,
+            &args.chain.options(common),
+            args.trace,
+            &|progress| bar.show(progress),
+        )
+        .await
     };
     let traces = report.transactions.iter().filter_map(|row| row.trace.as_ref());
     let decoder = args.abis.decoder(&abis, &connection, report.coverage.chain_id, traces).await?;

@@ -11,10 +11,10 @@ pub(crate) struct Run {
     pub(crate) stderr: String,
 }
 
-/// The binary in the checkout's root, without the variables that it reads.
+/// The binary in the checkout's root, without the variables that it reads or the user's cache.
 pub(crate) fn command<S: AsRef<OsStr>>(arguments: impl IntoIterator<Item = S>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_chaintape"));
-    command.args(arguments).current_dir(xtask::root());
+    command.args(arguments).current_dir(xtask::root()).env("CHAINTAPE_CACHE_MB", "0");
     for name in
         ["RPC_URL", "RPC_HEADER", "RUST_LOG", "CI", "CLICOLOR_FORCE", "CHAINTAPE_MODE", "CHAINTAPE_DB_URL", "FORK_MODE"]
     {

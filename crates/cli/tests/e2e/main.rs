@@ -1,6 +1,7 @@
 //! The binary against real nodes and real chain data. Run it with `cargo xtask e2e`.
 
 mod anvil;
+mod cache;
 #[path = "../common/mod.rs"]
 mod common;
 mod dex_chain;

@@ -1,6 +1,9 @@
 //! Ethereum, its testnets, and every chain that follows its rules.
 
-use alloy_eips::{eip2935::HISTORY_STORAGE_ADDRESS, eip4788::BEACON_ROOTS_ADDRESS};
+use alloy_eips::{
+    eip2935::HISTORY_STORAGE_ADDRESS, eip4788::BEACON_ROOTS_ADDRESS, eip7002::WITHDRAWAL_REQUEST_PREDEPLOY_ADDRESS,
+    eip7251::CONSOLIDATION_REQUEST_PREDEPLOY_ADDRESS,
+};
 use alloy_evm::eth::dao_fork::{DAO_HARDFORK_ACCOUNTS, DAO_HARDFORK_BENEFICIARY};
 use alloy_hardforks::{EthereumChainHardforks, mainnet::MAINNET_DAO_BLOCK};
 use alloy_primitives::{Address, B256, U256};
@@ -117,6 +120,16 @@ impl ChainProfile for Ethereum {
             changes.extend(system_call(rules, state, BEACON_ROOTS_ADDRESS, root)?);
         }
         Ok(changes)
+    }
+
+    fn changed_at_end(&self, header: &Header, rules: &Rules) -> Option<Vec<Address>> {
+        // Before the Merge there are rewards, also for uncles, whose miners a block does not name.
+        if !(SpecId::MERGE..=SpecId::OSAKA).contains(&rules.spec()) {
+            return None;
+        }
+        let withdrawals = header.withdrawals.as_deref().or(header.withdrawals_root.is_none().then_some(&[]))?;
+        let queues = [WITHDRAWAL_REQUEST_PREDEPLOY_ADDRESS, CONSOLIDATION_REQUEST_PREDEPLOY_ADDRESS];
+        Some(withdrawals.iter().map(|withdrawal| withdrawal.address).chain(queues).collect())
     }
 
     fn transact(&self, machine: &mut Machine<'_>, tx: &Transaction) -> Result<ExecutionResult, ExecError> {

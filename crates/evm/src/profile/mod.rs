@@ -8,6 +8,7 @@ mod transaction;
 
 use std::fmt;
 
+use alloy_primitives::Address;
 use chaintape_core::{Header, Receipt, Transaction};
 use revm::{
     context::{BlockEnv, CfgEnv, result::ExecutionResult},
@@ -30,6 +31,12 @@ pub trait ChainProfile: fmt::Debug + Send + Sync {
 
     /// Runs a transaction. A chain with types or fees of its own runs its own handler on [`Machine::evm`].
     fn transact(&self, machine: &mut Machine<'_>, tx: &Transaction) -> Result<ExecutionResult, ExecError>;
+
+    /// The accounts that change after the block's last transaction. With `None` they are unknown, and no state is
+    /// carried into the next block.
+    fn changed_at_end(&self, _header: &Header, _rules: &Rules) -> Option<Vec<Address>> {
+        None
+    }
 
     /// Compares what the chain's receipts hold beyond status, gas and logs.
     fn verify(

@@ -1,20 +1,25 @@
-//! The parent block's state, as far as it has been fetched.
+//! The state that a stretch of blocks starts from, as far as it has been fetched.
 
-use std::{cell::RefCell, sync::Arc};
+use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
 
 use alloy_primitives::{
     Address, B256, U256,
-    map::{HashMap, HashSet},
+    map::{AddressMap, HashMap, HashSet},
 };
 use chaintape_core::{AccountState, EvmHistory, Header, HistoryError, Need, StateAfter, StateKey, StateValue};
+use futures::future::join_all;
 use revm::state::AccountInfo;
 
-use crate::{State, StateError, account_info};
+use super::codes::Codes;
+use crate::{State, StateError};
 
 /// A run that has missed this much is lost in placeholders, and what else it reads is noise.
 const MOST_MISSES: usize = 1024;
 
-pub(super) type Fetched = Vec<((StateKey, Need), Result<StateValue, HistoryError>)>;
+/// A key, and the block after which it is read.
+pub(super) type Read = (u64, StateKey);
+pub(super) type Wanted = Vec<(Read, Need)>;
+pub(super) type Fetched = Vec<((Read, Need), Result<StateValue, HistoryError>)>;
 
 #[derive(Clone)]
 enum Value {
@@ -29,62 +34,92 @@ enum Entry {
     },
     /// It was guessed and the node refused. That means nothing unless it turns out to be needed.
     Refused,
-    Failed(HistoryError),
+    Failed(Box<HistoryError>),
 }
 
 pub(super) struct Loaded {
     history: Arc<dyn EvmHistory>,
-    parent: StateAfter,
-    parent_hash: B256,
-    entries: RefCell<HashMap<StateKey, Entry>>,
-}
-
-impl Entry {
-    fn of(need: Need, result: Result<StateValue, HistoryError>) -> Self {
-        match (result, need) {
-            (Ok(StateValue::Account(account)), _) => {
-                Self::Known { value: Value::Account(account_info(account)), relied_on: false }
-            }
-            (Ok(StateValue::Word(word)), _) => Self::Known { value: Value::Word(word), relied_on: false },
-            (Err(_), Need::Guess) => Self::Refused,
-            (Err(error), Need::Needed) => Self::Failed(error),
-        }
-    }
+    codes: Arc<Codes>,
+    /// The block before the first.
+    base: u64,
+    /// The blocks after which an account is read afresh, since more than their transactions changed it.
+    renewals: AddressMap<Vec<u64>>,
+    hashes: HashMap<u64, B256>,
+    entries: RefCell<HashMap<Read, Entry>>,
 }
 
 impl Loaded {
-    pub(super) fn new(history: Arc<dyn EvmHistory>, header: &Header) -> Self {
-        let parent = StateAfter(header.number.saturating_sub(1));
-        Self { history, parent, parent_hash: header.parent_hash, entries: RefCell::default() }
+    /// `blocks` are the headers, each with the accounts that change at its end.
+    pub(super) fn new<'a>(
+        history: Arc<dyn EvmHistory>,
+        codes: Arc<Codes>,
+        blocks: impl Iterator<Item = (&'a Header, &'a [Address])>,
+    ) -> Self {
+        let (mut renewals, mut hashes) = (AddressMap::<Vec<u64>>::default(), HashMap::default());
+        for (header, renewed) in blocks {
+            hashes.insert(header.number.saturating_sub(1), header.parent_hash);
+            renewed.iter().for_each(|&address| renewals.entry(address).or_default().push(header.number));
+        }
+        let base = hashes.keys().copied().min().unwrap_or_default();
+        Self { history, codes, base, renewals, hashes, entries: RefCell::default() }
+    }
+
+    /// Where a key comes from when this block reads it, unless an earlier transaction has changed it.
+    pub(super) fn source(&self, block: u64, key: StateKey) -> Read {
+        let (StateKey::Account(address) | StateKey::Slot(address, _)) = key else { return (self.base, key) };
+        let renewals = self.renewals.get(&address).into_iter().flatten();
+        (renewals.copied().rfind(|&after| after < block).unwrap_or(self.base), key)
     }
 
     /// Fetches, in one round, those of the keys that have not been asked for yet, and any that is now needed.
-    pub(super) fn fetch(&self, mut wanted: Vec<(StateKey, Need)>) -> impl Future<Output = Fetched> + use<> {
-        let (entries, mut seen) = (self.entries.borrow(), HashSet::<StateKey>::default());
-        wanted.retain(|&(key, need)| (need == Need::Needed || !entries.contains_key(&key)) && seen.insert(key));
-        let (history, parent) = (self.history.clone(), self.parent);
+    pub(super) fn fetch(&self, wanted: Wanted) -> impl Future<Output = Fetched> + use<> {
+        let (entries, mut seen) = (self.entries.borrow(), HashSet::<Read>::default());
+        let mut groups = BTreeMap::<u64, Vec<_>>::new();
+        for (read @ (after, key), need) in wanted {
+            if (need == Need::Needed || !entries.contains_key(&read)) && seen.insert(read) {
+                groups.entry(after).or_default().push((key, need));
+            }
+        }
+        let history = self.history.clone();
         async move {
-            let results = if wanted.is_empty() { Vec::new() } else { history.read(parent, &wanted).await };
-            wanted.into_iter().zip(results).collect()
+            let answers = join_all(groups.iter().map(|(&after, keys)| history.read(StateAfter(after), keys))).await;
+            let asked =
+                groups.iter().flat_map(|(&after, keys)| keys.iter().map(move |&(key, need)| ((after, key), need)));
+            asked.zip(answers.into_iter().flatten()).collect()
         }
     }
 
-    pub(super) fn learn(&mut self, fetched: Fetched) {
-        self.entries.get_mut().extend(fetched.into_iter().map(|((key, need), result)| (key, Entry::of(need, result))));
+    fn entry(&self, need: Need, result: Result<StateValue, HistoryError>) -> Entry {
+        match (result, need) {
+            (Ok(StateValue::Account(account)), _) => {
+                Entry::Known { value: Value::Account(self.codes.account(account)), relied_on: false }
+            }
+            (Ok(StateValue::Word(word)), _) => Entry::Known { value: Value::Word(word), relied_on: false },
+            (Err(_), Need::Guess) => Entry::Refused,
+            (Err(error), Need::Needed) => Entry::Failed(Box::new(error)),
+        }
     }
 
-    /// A reader for one run. If `is_exact`, everything above it is verified, so its first miss is a needed read.
-    pub(super) fn attempt(&self, is_exact: bool) -> Attempt<'_> {
-        Attempt { loaded: self, is_exact, misses: RefCell::default(), hits: RefCell::default() }
+    pub(super) fn learn(&self, fetched: Fetched) {
+        self.entries
+            .borrow_mut()
+            .extend(fetched.into_iter().map(|((read, need), result)| (read, self.entry(need, result))));
+    }
+
+    /// A reader for one run in this block. If `is_exact`, everything above it is verified, so its first miss is a
+    /// needed read.
+    pub(super) fn attempt(&self, block: u64, is_exact: bool) -> Attempt<'_> {
+        Attempt { loaded: self, block, is_exact, misses: RefCell::default(), hits: RefCell::default() }
     }
 }
 
 /// One run's view of the loaded state. What is not loaded reads as empty, and is noted as a miss.
 pub(super) struct Attempt<'a> {
     loaded: &'a Loaded,
+    block: u64,
     is_exact: bool,
-    misses: RefCell<Vec<StateKey>>,
-    hits: RefCell<Vec<StateKey>>,
+    misses: RefCell<Vec<Read>>,
+    hits: RefCell<Vec<Read>>,
 }
 
 impl Attempt<'_> {
@@ -93,51 +128,49 @@ impl Attempt<'_> {
     }
 
     /// What to fetch before the next run.
-    pub(super) fn wanted(self) -> impl Iterator<Item = (StateKey, Need)> + use<> {
+    pub(super) fn wanted(self) -> impl Iterator<Item = (Read, Need)> + use<> {
         let is_exact = self.is_exact;
         let need = move |index| if is_exact && index == 0 { Need::Needed } else { Need::Guess };
-        self.misses.into_inner().into_iter().enumerate().map(move |(index, key)| (key, need(index)))
+        self.misses.into_inner().into_iter().enumerate().map(move |(index, read)| (read, need(index)))
     }
 
     /// Tells the history that a result rests on what this run read.
     pub(super) fn confirm(self) {
         let mut entries = self.loaded.entries.borrow_mut();
-        for key in self.hits.into_inner() {
-            if let Some(Entry::Known { value, relied_on: relied_on @ false }) = entries.get_mut(&key) {
+        for read @ (after, key) in self.hits.into_inner() {
+            if let Some(Entry::Known { value, relied_on: relied_on @ false }) = entries.get_mut(&read) {
                 *relied_on = true;
                 let value = match value {
                     Value::Word(word) => StateValue::Word(*word),
-                    Value::Account(info) => StateValue::Account(info.as_ref().map(account_state).unwrap_or_default()),
+                    Value::Account(info) => StateValue::Account(account_state(info.as_ref())),
                 };
-                self.loaded.history.relied_on(self.loaded.parent, key, &value);
+                self.loaded.history.relied_on(StateAfter(after), key, &value);
             }
         }
     }
 
     fn read(&self, key: StateKey) -> Result<Option<Value>, StateError> {
-        let Loaded { history, parent, entries, .. } = self.loaded;
-        let (mut entries, mut misses) = (entries.borrow_mut(), self.misses.borrow_mut());
-        if !entries.contains_key(&key)
-            && let Some(result) = history.read_now(*parent, key)
+        let read = self.loaded.source(self.block, key);
+        let (mut entries, mut misses) = (self.loaded.entries.borrow_mut(), self.misses.borrow_mut());
+        if !entries.contains_key(&read)
+            && let Some(result) = self.loaded.history.read_now(StateAfter(read.0), key)
         {
-            entries.insert(key, Entry::of(Need::Needed, result));
+            entries.insert(read, self.loaded.entry(Need::Needed, result));
         }
         let is_needed = self.is_exact && misses.is_empty();
-        match entries.get(&key) {
+        match entries.get(&read) {
             Some(Entry::Known { value, relied_on }) => {
                 if is_needed && !relied_on {
-                    self.hits.borrow_mut().push(key);
+                    self.hits.borrow_mut().push(read);
                 }
                 Ok(Some(value.clone()))
             }
-            Some(Entry::Failed(cause)) if is_needed => {
-                Err(StateError::Unavailable { key, cause: Box::new(cause.clone()) })
-            }
+            Some(Entry::Failed(cause)) if is_needed => Err(StateError::Unavailable { key, cause: cause.clone() }),
             Some(_) if !is_needed => Ok(None),
             _ if misses.len() >= MOST_MISSES => Err(StateError::Abandoned),
             _ => {
-                if !misses.contains(&key) {
-                    misses.push(key);
+                if !misses.contains(&read) {
+                    misses.push(read);
                 }
                 Ok(None)
             }
@@ -149,9 +182,12 @@ impl Attempt<'_> {
     }
 }
 
-fn account_state(info: &AccountInfo) -> AccountState {
-    let code = info.code.as_ref().map(|code| code.original_bytes()).unwrap_or_default();
-    AccountState { balance: info.balance, nonce: info.nonce, code }
+pub(super) fn account_state(info: Option<&AccountInfo>) -> AccountState {
+    let state = |info: &AccountInfo| {
+        let code = info.code.as_ref().map(|code| code.original_bytes()).unwrap_or_default();
+        AccountState { balance: info.balance, nonce: info.nonce, code }
+    };
+    info.map(state).unwrap_or_default()
 }
 
 impl State for Attempt<'_> {
@@ -164,10 +200,6 @@ impl State for Attempt<'_> {
     }
 
     fn block_hash(&self, number: u64) -> Result<B256, StateError> {
-        if number == self.loaded.parent.0 {
-            Ok(self.loaded.parent_hash)
-        } else {
-            self.word(StateKey::BlockHash(number))
-        }
+        self.loaded.hashes.get(&number).map_or_else(|| self.word(StateKey::BlockHash(number)), |hash| Ok(*hash))
     }
 }

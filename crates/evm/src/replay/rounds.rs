@@ -1,122 +1,177 @@
-//! One block's progress between round trips.
+//! The progress of a stretch of blocks between round trips.
 //!
-//! Transactions become final in order, each once it runs on verified state without a miss. The rest run as trials,
-//! on placeholders and on each other's doubtful changes, only to learn what they read.
+//! Steps become final in order, each once it runs on verified state without a miss. Those ahead run as trials, on
+//! placeholders and on each other's doubtful changes, only to learn what they read.
 
-use std::sync::Arc;
+use std::{cell::RefCell, sync::Arc};
 
-use chaintape_core::{Block, EvmHistory, Need, StateKey};
+use alloy_primitives::{Address, map::HashSet};
+use chaintape_core::{Block, StateKey, StateValue};
 use revm::state::EvmState;
 
-use super::{BlockReplay, Examiner, Executed, ReplayError, Replayed, loaded::Loaded};
+use super::{
+    BlockReplay, Examiner, Executed, ReplayError, Replayed,
+    audit::{Noting, claims, loaded_by},
+    loaded::{Loaded, Wanted},
+};
 use crate::{CallTree, ChainProfile, Divergence, ExecError, Execution, Overlay, Rules, State};
+
+/// Trials reach this far ahead, but only once the first block has loaded what most transactions read. Before that they
+/// would leave each other little but wrong changes.
+const MOST_GAS_AHEAD: u64 = 500_000_000;
+
+/// A block, ready to run.
+pub(super) struct Ready {
+    pub(super) block: Block,
+    pub(super) rules: Rules,
+    /// The accounts that change at its end, outside its transactions.
+    pub(super) renewed: Vec<Address>,
+}
+
+/// A block's place in the stretch, and a transaction's in the block. With none, what precedes the first.
+type Step = (usize, Option<usize>);
+
+/// The last trial of a step, if that missed nothing.
+struct Trial {
+    /// Only what it changed.
+    changes: Overlay,
+    is_verified: bool,
+}
 
 pub(super) struct Rounds<E: Examiner> {
     pub(super) loaded: Loaded,
     profile: Arc<dyn ChainProfile>,
-    block: Block,
-    rules: Rules,
-    trial_rules: Rules,
+    blocks: Vec<Ready>,
+    trial_rules: Vec<Rules>,
     examiner: Arc<E>,
     first_examined: usize,
-    has_begun: bool,
-    /// The changes of the final transactions.
+    steps: Vec<Step>,
+    trials: Vec<Option<Trial>>,
+    /// The first step that is not final.
+    next: usize,
+    /// The changes of the final steps.
     verified: Overlay,
-    finals: Vec<Replayed<E::Finding>>,
-    /// The changes of each trial that missed nothing and matched its receipt, and so need not be repeated.
-    settled: Vec<Option<EvmState>>,
+    finals: Vec<Vec<Replayed<E::Finding>>>,
+    /// The carried state that findings rest on, and the changes before the last block.
+    audited: HashSet<StateKey>,
+    before_last: Overlay,
 }
 
 struct Run<F> {
-    outcome: Replayed<F>,
+    outcome: Result<Option<Replayed<F>>, ExecError>,
     changes: EvmState,
+    rests_on: Vec<StateKey>,
+}
+
+impl<F> Run<F> {
+    fn is_verified(&self) -> bool {
+        matches!(self.outcome, Ok(None | Some(Replayed::Verified(_))))
+    }
 }
 
 impl<E: Examiner> Rounds<E> {
     pub(super) fn new(
-        history: Arc<dyn EvmHistory>,
+        loaded: Loaded,
         profile: Arc<dyn ChainProfile>,
-        block: Block,
-        rules: Rules,
+        blocks: Vec<Ready>,
         examiner: Arc<E>,
         first_examined: usize,
     ) -> Self {
-        let mut trial_rules = rules.clone();
-        // Earlier trials may have got the sender's nonce or funds wrong.
-        (trial_rules.cfg.disable_nonce_check, trial_rules.cfg.disable_balance_check) = (true, true);
+        let lenient = |ready: &Ready| {
+            let mut rules = ready.rules.clone();
+            // Earlier trials may have got the sender's nonce or funds wrong.
+            (rules.cfg.disable_nonce_check, rules.cfg.disable_balance_check) = (true, true);
+            rules
+        };
+        let steps_of = |(place, ready): (usize, &Ready)| {
+            let count = ready.block.transactions.len();
+            let prelude = (count > 0 || blocks.len() > 1).then_some(None);
+            prelude.into_iter().chain((0..count).map(Some)).map(move |index| (place, index))
+        };
+        let steps: Vec<_> = blocks.iter().enumerate().flat_map(steps_of).collect();
         Self {
-            loaded: Loaded::new(history, &block.header),
-            settled: vec![None; block.transactions.len()],
-            has_begun: block.transactions.is_empty(),
+            trial_rules: blocks.iter().map(lenient).collect(),
+            finals: blocks.iter().map(|_| Vec::new()).collect(),
+            trials: steps.iter().map(|_| None).collect(),
+            next: 0,
             verified: Overlay::default(),
-            finals: Vec::new(),
+            audited: HashSet::default(),
+            before_last: Overlay::default(),
+            loaded,
             profile,
-            block,
-            rules,
-            trial_rules,
+            blocks,
             examiner,
             first_examined,
+            steps,
         }
     }
 
-    /// Goes as far as the loaded state allows. Returns what to fetch next, which is nothing once the block is done.
-    pub(super) fn advance(&mut self) -> Result<Vec<(StateKey, Need)>, ReplayError> {
-        let spec = self.rules.spec();
-        if !self.has_begun {
-            let attempt = self.loaded.attempt(true);
-            let changes = self.profile.begin_block(&self.block.header, &self.rules, &attempt);
-            if attempt.has_missed() {
-                return Ok(attempt.wanted().chain(self.try_from(0, Overlay::default())).collect());
+    /// Goes as far as the loaded state allows. Returns what to fetch next, which is nothing once it is done.
+    pub(super) fn advance(&mut self) -> Result<Wanted, ReplayError> {
+        while let Some(&step @ (place, index)) = self.steps.get(self.next) {
+            let Ready { block, rules, .. } = &self.blocks[place];
+            if index.is_none() && place > 0 {
+                self.blocks[place - 1].renewed.iter().for_each(|address| self.verified.forget(address));
+                if place + 1 == self.blocks.len() {
+                    self.before_last = self.verified.clone();
+                }
             }
-            self.verified.commit(&changes.map_err(ReplayError::Prelude)?, spec);
-            attempt.confirm();
-            self.has_begun = true;
-        }
-        while self.finals.len() < self.block.transactions.len() {
-            let index = self.finals.len();
-            let attempt = self.loaded.attempt(true);
-            let Run { outcome, changes } = self.run(index, &self.rules, &self.verified.over(&attempt));
+            let attempt = self.loaded.attempt(block.header.number, true);
+            let run = self.run(step, rules, &self.verified.over(&attempt));
             if attempt.has_missed() {
                 let mut doubtful = Overlay::default();
-                doubtful.commit(&changes, spec);
-                return Ok(attempt.wanted().chain(self.try_from(index + 1, doubtful)).collect());
+                doubtful.commit(&run.changes, rules.spec());
+                return Ok(attempt.wanted().chain(self.try_ahead(doubtful)).collect());
             }
             attempt.confirm();
-            let is_verified = matches!(outcome, Replayed::Verified(_));
-            self.finals.push(outcome);
-            self.settled[index] = None;
-            if is_verified {
-                self.verified.commit(&changes, spec);
-            } else {
-                // Nobody knows what the real transaction changed.
-                self.finals.resize_with(self.block.transactions.len(), || Replayed::Unreached);
-            }
+            let is_verified = run.is_verified();
+            self.finals[place].extend(run.outcome.map_err(ReplayError::Prelude)?);
+            self.audited.extend(run.rests_on);
+            self.verified.commit(&run.changes, rules.spec());
+            self.trials[self.next] = None;
+            // Nobody knows what a transaction that differs has really changed.
+            self.next = if is_verified { self.next + 1 } else { self.steps.len() };
         }
         Ok(Vec::new())
     }
 
-    /// Runs the transactions from `first` on as trials, and returns what they missed.
-    fn try_from(&mut self, first: usize, mut doubtful: Overlay) -> Vec<(StateKey, Need)> {
-        let mut wanted = Vec::new();
-        for index in first..self.block.transactions.len() {
-            if let Some(changes) = &self.settled[index] {
-                doubtful.commit(changes, self.rules.spec());
+    /// Runs the steps after the next one as trials, and returns what they missed.
+    fn try_ahead(&mut self, mut doubtful: Overlay) -> Wanted {
+        let (mut wanted, mut gas, current) = (Vec::new(), 0_u64, self.steps[self.next].0);
+        for position in self.next + 1..self.steps.len() {
+            let step @ (place, index) = self.steps[position];
+            let (block, rules) = (&self.blocks[place].block, &self.trial_rules[place]);
+            gas = gas.saturating_add(index.map_or(0, |index| block.transactions[index].1.gas_used));
+            let is_near = place == current;
+            if !is_near && (current == 0 || gas > MOST_GAS_AHEAD) {
+                break;
+            }
+            // In a later block, even a trial that differs from its receipt has shown most of what it reads.
+            if let Some(trial) = self.trials[position].as_ref().filter(|trial| trial.is_verified || !is_near) {
+                doubtful.extend(&trial.changes);
                 continue;
             }
-            let attempt = self.loaded.attempt(false);
-            let Run { outcome, changes } =
-                self.run(index, &self.trial_rules, &doubtful.over(&self.verified.over(&attempt)));
-            doubtful.commit(&changes, self.rules.spec());
-            if matches!(outcome, Replayed::Verified(_)) && !attempt.has_missed() {
-                self.settled[index] = Some(changes);
-            }
+            let attempt = self.loaded.attempt(block.header.number, false);
+            let run = self.run(step, rules, &doubtful.over(&self.verified.over(&attempt)));
+            let mut changes = Overlay::default();
+            changes.commit(&run.changes, rules.spec());
+            doubtful.extend(&changes);
+            self.trials[position] = (!attempt.has_missed()).then(|| Trial { changes, is_verified: run.is_verified() });
             wanted.extend(attempt.wanted());
         }
         wanted
     }
 
-    fn run(&self, index: usize, rules: &Rules, before: &dyn State) -> Run<E::Finding> {
-        let (transaction, receipt) = &self.block.transactions[index];
+    fn run(&self, (place, index): Step, rules: &Rules, before: &dyn State) -> Run<E::Finding> {
+        let block = &self.blocks[place].block;
+        let ended = |outcome| Run { outcome, changes: EvmState::default(), rests_on: Vec::new() };
+        let Some(index) = index else {
+            return match self.profile.begin_block(&block.header, rules, before) {
+                Ok(changes) => Run { changes, ..ended(Ok(None)) },
+                Err(error) => ended(Err(error)),
+            };
+        };
+        let mined @ (transaction, receipt) = &block.transactions[index];
         let is_examined = index >= self.first_examined;
         let wants_journal = |calls: &CallTree| is_examined && self.examiner.wants_journal(calls, &receipt.logs);
         let execution =
@@ -124,28 +179,54 @@ impl<E: Examiner> Rounds<E> {
             {
                 Ok(execution) => execution,
                 Err(ExecError::Invalid(reason)) => {
-                    let outcome =
-                        Replayed::Diverged { divergence: Divergence::refused(&reason), calls: CallTree::default() };
-                    return Run { outcome, changes: EvmState::default() };
+                    return ended(Ok(Some(Replayed::Diverged {
+                        divergence: Divergence::refused(&reason),
+                        calls: CallTree::default(),
+                    })));
                 }
-                Err(error) => return Run { outcome: Replayed::Failed(error), changes: EvmState::default() },
+                Err(error) => return ended(Ok(Some(Replayed::Failed(error)))),
             };
-        let divergence = Divergence::between(receipt, &execution).map_or_else(
-            || self.profile.verify(rules, &self.block.transactions[index], before),
-            |found| Ok(Some(found)),
-        );
+        let divergence = Divergence::between(receipt, &execution)
+            .map_or_else(|| self.profile.verify(rules, mined, before), |found| Ok(Some(found)));
+        let mut rests_on = Vec::new();
         let outcome = match divergence {
             Err(error) => Replayed::Failed(error),
             Ok(Some(divergence)) => Replayed::Diverged { divergence, calls: execution.calls },
             Ok(None) => {
-                let tx = Executed { rules, profile: &*self.profile, transaction, index, execution: &execution, before };
-                Replayed::Verified(is_examined.then(|| self.examiner.examine(&tx)))
+                let before = Noting { state: before, keys: RefCell::default() };
+                let tx = Executed {
+                    rules,
+                    profile: &*self.profile,
+                    transaction,
+                    index,
+                    execution: &execution,
+                    before: &before,
+                };
+                let finding = is_examined.then(|| self.examiner.examine(&tx));
+                if place > 0 && finding.as_ref().is_some_and(E::rests_on_state) {
+                    rests_on = before.keys.into_inner();
+                    rests_on.extend(loaded_by(&execution.changes));
+                }
+                Replayed::Verified(finding)
             }
         };
-        Run { outcome, changes: execution.changes }
+        Run { outcome: Ok(Some(outcome)), changes: execution.changes, rests_on }
     }
 
-    pub(super) fn finish(self, rounds: u32) -> BlockReplay<E::Finding> {
-        BlockReplay { block: self.block, rules: self.rules, transactions: self.finals, rounds }
+    /// What the carried state says that the node has before the last block.
+    pub(super) fn claims(&self) -> Vec<(StateKey, StateValue)> {
+        let Some(last) = self.blocks.last().map(|ready| ready.block.header.number) else { return Vec::new() };
+        let mut keys = self.audited.clone();
+        // What is read afresh after a block is not carried across it.
+        keys.retain(|&key| self.loaded.source(last, key) == self.loaded.source(0, key));
+        claims(&keys, &self.before_last.over(&self.loaded.attempt(last, false)))
+    }
+
+    pub(super) fn finish(self, rounds: u32) -> Vec<BlockReplay<E::Finding>> {
+        let replay = |(Ready { block, rules, .. }, mut transactions): (Ready, Vec<_>)| {
+            transactions.resize_with(block.transactions.len(), || Replayed::Unreached);
+            BlockReplay { block, rules, transactions, rounds }
+        };
+        self.blocks.into_iter().zip(self.finals).map(replay).collect()
     }
 }

@@ -89,7 +89,7 @@ impl Chain {
     }
 }
 
-struct Output;
+pub(crate) struct Output;
 
 impl Examiner for Output {
     type Finding = Bytes;

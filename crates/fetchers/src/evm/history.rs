@@ -41,6 +41,10 @@ impl RpcHistory {
         }
     }
 
+    fn is_local(&self) -> bool {
+        self.transport.fact_source().is_some()
+    }
+
     pub(super) async fn ask(&self, call: &RpcCall) -> Result<RawJson, HistoryError> {
         result_of(call, self.transport.call(call.clone()).await)
     }
@@ -98,8 +102,12 @@ impl EvmHistory for RpcHistory {
         self.recall_state(at, key)
     }
 
-    fn is_local(&self) -> bool {
-        self.transport.fact_source().is_some()
+    fn has_state_of(&self, _: u64) -> bool {
+        self.is_local()
+    }
+
+    fn allows_carrying(&self) -> bool {
+        !self.is_local() && self.transport.fact_sink().is_none()
     }
 
     async fn likely_reads(&self, block: u64) -> Vec<StateKey> {

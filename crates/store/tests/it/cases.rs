@@ -8,6 +8,7 @@ pub(crate) async fn all(location: &str) {
     let store = Store::open(location).await.unwrap();
     a_series_has_the_results_of_its_runs(&store).await;
     a_timing_is_the_mean_of_the_last_ten_passes(&store).await;
+    the_cache_drops_what_was_used_least_lately(&Store::open(location).await.unwrap()).await;
 }
 
 fn run(project: &str, id: &str, series: &str, started_at: i64) -> RunRow {
@@ -69,4 +70,25 @@ async fn a_timing_is_the_mean_of_the_last_ten_passes(store: &Store) {
     store.add_result(result("timed", "t", 13, "failed", 1)).await.unwrap();
     let expected = Timing { milliseconds: 750, peak_memory: 12, passes: 10 };
     assert_eq!(store.timings("timed").await.unwrap(), [("t".to_owned(), expected)].into());
+}
+
+async fn the_cache_drops_what_was_used_least_lately(store: &Store) {
+    let row = |number: i64| chaintape_store::CacheRow {
+        key: number.to_string(),
+        block: Some(number),
+        used_at: number,
+        size: 2,
+        data: vec![0, 255],
+    };
+    let keys = || (0..1200).map(|number| number.to_string()).collect();
+    store.cache((0..1200).map(row).collect()).await.unwrap();
+    store.cache(vec![row(1)]).await.unwrap();
+    assert_eq!(store.cached(vec!["0".into(), "none".into()], 5000).await.unwrap()[0].data, [0, 255]);
+    store.trim_cache(5).await.unwrap();
+    let mut left: Vec<_> = store.cached(keys(), 5001).await.unwrap().into_iter().map(|row| row.key).collect();
+    left.sort();
+    assert_eq!(left, ["0", "1199"]);
+    assert!(store.caches_height(1199).await.unwrap() && !store.caches_height(7).await.unwrap());
+    store.clear_cache().await.unwrap();
+    assert_eq!(store.cache_size().await.unwrap().bytes, 0);
 }

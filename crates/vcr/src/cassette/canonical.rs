@@ -56,7 +56,8 @@ pub(super) fn fold_hex(mut text: String) -> String {
 
 /// Valid JSON without the white space between its tokens.
 pub(super) fn minified(json: &str) -> String {
-    if !json.contains([' ', '\n', '\r', '\t']) {
+    // With no early exit, this is vectorised.
+    if json.bytes().min().is_none_or(|least| least > b' ') {
         return json.to_owned();
     }
     let (mut in_string, mut escaped) = (false, false);

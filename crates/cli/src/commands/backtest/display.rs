@@ -1,8 +1,10 @@
 //! A backtest's report for a terminal.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    sync::atomic::{AtomicUsize, Ordering},
+};
 
-use alloy_primitives::B256;
 use chaintape_backtest::{BacktestConfig, BacktestReport, Conclusion, Outcome, Row, Trace};
 use chaintape_checks::Part;
 use chaintape_core::text::{count, printable};
@@ -19,43 +21,53 @@ const MOST_ERRORS_SHOWN: usize = 10;
 
 pub(super) struct Display<'a> {
     pub(super) config: &'a BacktestConfig,
-    pub(super) decoder: &'a Decoder,
     pub(super) common: &'a Common,
-    pub(super) rerun: &'a dyn Fn(B256) -> String,
     pub(super) shows_values: bool,
+    /// The transactions without a verdict so far.
+    pub(super) errors: AtomicUsize,
 }
 
 impl Display<'_> {
-    pub(super) fn write(&self, out: &mut dyn Write, report: &BacktestReport) -> io::Result<()> {
-        let (is_brief, mut errors) = (self.common.verbose == 0, 0);
-        for row in &report.transactions {
-            errors += usize::from(matches!(row.outcome, Outcome::ReplayFailed | Outcome::Error));
-            let has_details = row.trace.is_some() || (self.shows_values && !row.values.is_empty());
-            let label = match row.outcome {
-                Outcome::Failed => style("FAILED").red().bold(),
-                Outcome::Passed | Outcome::Skipped if row.is_changed() => style("CHANGED").red().bold(),
-                Outcome::Passed | Outcome::Skipped if is_brief && !has_details => continue,
-                Outcome::ReplayFailed | Outcome::Error if is_brief && errors > MOST_ERRORS_SHOWN => continue,
-                Outcome::Passed => style("passed").green(),
-                Outcome::Skipped => style("skipped").dim(),
-                Outcome::ReplayFailed => style("REPLAY FAILED").yellow().bold(),
-                Outcome::Error => style("ERROR").yellow().bold(),
-            };
-            writeln!(out, "{label} block {}, transaction {}: {}", row.block, row.index, row.hash)?;
-            self.details(row, &report.watches).iter().try_for_each(|line| writeln!(out, "    {}", printable(line)))?;
-            if row.outcome == Outcome::Failed || row.is_changed() {
-                writeln!(out, "    {} {}\n", style("rerun:").dim(), printable(&(self.rerun)(row.hash)))?;
+    /// Whether to write a row. Ask once for each.
+    pub(super) fn shows(&self, row: &Row) -> bool {
+        let has_details = row.trace.is_some() || row.is_changed() || (self.shows_values && !row.values.is_empty());
+        self.common.verbose > 0
+            || match row.outcome {
+                Outcome::Failed => true,
+                Outcome::Passed | Outcome::Skipped => has_details,
+                Outcome::ReplayFailed | Outcome::Error => {
+                    self.errors.fetch_add(1, Ordering::Relaxed) < MOST_ERRORS_SHOWN
+                }
             }
+    }
+
+    pub(super) fn write_row(&self, out: &mut dyn Write, row: &Row, decoder: &Decoder, rerun: &str) -> io::Result<()> {
+        let label = match row.outcome {
+            Outcome::Failed => style("FAILED").red().bold(),
+            Outcome::Passed | Outcome::Skipped if row.is_changed() => style("CHANGED").red().bold(),
+            Outcome::Passed => style("passed").green(),
+            Outcome::Skipped => style("skipped").dim(),
+            Outcome::ReplayFailed => style("REPLAY FAILED").yellow().bold(),
+            Outcome::Error => style("ERROR").yellow().bold(),
+        };
+        writeln!(out, "{label} block {}, transaction {}: {}", row.block, row.index, row.hash)?;
+        self.details(row, decoder).iter().try_for_each(|line| writeln!(out, "    {}", printable(line)))?;
+        if row.outcome == Outcome::Failed || row.is_changed() {
+            writeln!(out, "    {} {}\n", style("rerun:").dim(), printable(rerun))?;
         }
-        if is_brief && errors > MOST_ERRORS_SHOWN {
-            writeln!(out, "... and {} more without a verdict; -v lists them", errors - MOST_ERRORS_SHOWN)?;
+        Ok(())
+    }
+
+    pub(super) fn write_summary(&self, out: &mut dyn Write, report: &BacktestReport) -> io::Result<()> {
+        if let hidden @ 1.. = self.errors.load(Ordering::Relaxed).saturating_sub(MOST_ERRORS_SHOWN) {
+            writeln!(out, "... and {hidden} more without a verdict; -v lists them")?;
         }
         write_gaps(out, &report.coverage)?;
         write_counters(out, report)?;
         writeln!(out, "{}", self.ending(report).bold())
     }
 
-    fn details(&self, row: &Row, watches: &[String]) -> Vec<String> {
+    fn details(&self, row: &Row, decoder: &Decoder) -> Vec<String> {
         let mut lines = Vec::from_iter(row.reason.clone().filter(|_| row.failures.is_empty()));
         for failure in &row.failures {
             lines.push(format!("{}: {}", failure.function, failure.reason));
@@ -69,15 +81,16 @@ impl Display<'_> {
         lines.extend(row.differences.iter().map(|Difference { field, original, changed }| {
             format!("{field}: {original} on chain, {changed} with the new code")
         }));
-        let values = watches.iter().zip(&row.values).filter(|_| self.shows_values);
+        let values =
+            self.config.watches.iter().map(|watch| watch.text()).zip(&row.values).filter(|_| self.shows_values);
         lines.extend(values.map(|(watch, value)| format!("{watch} = {}", value.as_deref().unwrap_or("(none)"))));
-        lines.extend(row.trace.iter().flat_map(|trace| self.trace(trace)));
+        lines.extend(row.trace.iter().flat_map(|trace| self.trace(trace, decoder)));
         lines
     }
 
-    fn trace(&self, trace: &Trace) -> Vec<String> {
+    fn trace(&self, trace: &Trace, decoder: &Decoder) -> Vec<String> {
         let tree = |calls: &CallTree| {
-            calls.lines(self.decoder, self.common.verbose > 0).into_iter().map(|line| format!("  {line}"))
+            calls.lines(decoder, self.common.verbose > 0).into_iter().map(|line| format!("  {line}"))
         };
         let mut lines = Vec::from_iter(["Calls:".into()].into_iter().chain(tree(&trace.calls)));
         lines.push(if trace.storage.is_empty() { "Storage: no change" } else { "Storage:" }.into());

@@ -1,13 +1,18 @@
 mod display;
 mod watched;
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::atomic::AtomicUsize,
+};
 
 use alloy_primitives::{Address, B256};
-use chaintape_backtest::{BacktestConfig, Outcome, Request, Row, backtest};
+use chaintape_backtest::{BacktestConfig, Outcome, Request, Row, backtest_streaming};
 use chaintape_checks::DEFAULT_GAS_LIMIT;
+use chaintape_evm::Decoder;
 use chaintape_runner::{Recording, Source};
 
+use self::display::Display;
 use super::{
     coverage::{Document, advise},
     trace::AbiArgs,
@@ -89,9 +94,22 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     };
     let source = args.abis.source(&args.source)?;
     let connection = open(&source).await?;
+    let display =
+        Display { config: &config, common, shows_values: args.watch_out.is_none(), errors: AtomicUsize::new(0) };
+    let rerun = |row: &Row, was_recorded| format!("{} {}", args.rerun(row.hash), source_flags(&source, was_recorded));
+    // A trace waits for its ABIs, and a command to run again for its cassette.
+    let streams = !common.json && !args.trace && !matches!(source, Source::Record { .. });
     let report = {
-        let bar = BlockBar::new(common);
-        backtest(connection.history(), &config, &|progress| bar.show(progress)).await.map_err(Problem::usage)?
+        let (history, bar) = (args.source.history(&connection, common).await, BlockBar::new(common));
+        let show = |row: &Row| {
+            if streams && display.shows(row) {
+                // The summary goes the same way, and reports a failure to write.
+                bar.suspend(|| {
+                    drop(output(|out| display.write_row(out, row, &Decoder::default(), &rerun(row, false))))
+                });
+            }
+        };
+        backtest_streaming(history, &config, &|progress| bar.show(progress), &show).await.map_err(Problem::usage)?
     };
     let traces = report.transactions.iter().filter_map(|row| Some(&row.trace.as_ref()?.calls));
     let mut decoder = args.abis.decoder(&args.abis.load()?, &connection, report.coverage.chain_id, traces).await?;
@@ -100,12 +118,12 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     if common.json {
         output_json(&Document::new(report.conclusion(), &report))?;
     } else {
-        let source_flags = source_flags(&source, matches!(recording, Ok(Some(Recording::Written { .. }))));
-        let rerun = |hash| format!("{} {source_flags}", args.rerun(hash));
-        let shows_values = args.watch_out.is_none();
+        let was_recorded = matches!(recording, Ok(Some(Recording::Written { .. })));
         output(|out| {
-            display::Display { config: &config, decoder: &decoder, common, rerun: &rerun, shows_values }
-                .write(out, &report)
+            for row in report.transactions.iter().filter(|row| !streams && display.shows(row)) {
+                display.write_row(out, row, &decoder, &rerun(row, was_recorded))?;
+            }
+            display.write_summary(out, &report)
         })?;
     }
     match &args.watch_out {

@@ -6,7 +6,7 @@ mod handler;
 mod precompiles;
 mod schedule;
 
-use alloy_primitives::U256;
+use alloy_primitives::{Address, U256};
 use chaintape_core::{Header, Receipt, Transaction};
 use revm::{context::result::ExecutionResult, state::EvmState};
 
@@ -58,6 +58,10 @@ impl ChainProfile for OpStack {
 
     fn begin_block(&self, header: &Header, rules: &Rules, state: &dyn State) -> Result<EvmState, ExecError> {
         self.ethereum(self.fork_of(rules)).begin_block(header, rules, state)
+    }
+
+    fn changed_at_end(&self, _: &Header, _: &Rules) -> Option<Vec<Address>> {
+        Some(Vec::new())
     }
 
     fn transact(&self, machine: &mut Machine<'_>, tx: &Transaction) -> Result<ExecutionResult, ExecError> {

@@ -1,0 +1,77 @@
+//! Carried and cached state never change a report.
+
+use std::{process::Stdio, thread::sleep, time::Duration};
+
+use serde_json::json;
+use xtask::{Anvil, Tx};
+
+use crate::{
+    common::{Project, chaintape, column, word},
+    dex_chain::{assert_finds_the_planted, backtest_of},
+    shared,
+};
+
+const CACHED: &str = "--cache-size 100 --db-url cache.db";
+
+#[test]
+fn a_report_is_the_same_cold_cached_resumed_and_recorded_at_any_number_of_threads() {
+    let (chain, project) = (shared().dex_chain(100).unwrap(), Project::new(""));
+    let node = shared().provider(&chain.node.url, &["--cache"]).unwrap();
+    let backtest = |url: &str, more: &str| format!("{} --rpc-url {url} {more}", backtest_of(&chain));
+    let run = |more: &str| {
+        let calls = || node.stats().unwrap()["calls"].as_u64().unwrap();
+        let (before, run) = (calls(), project.run(&backtest(&node.url, more)).exits(1));
+        (run, calls() - before)
+    };
+    let (cold, cold_calls) = run(&format!("{CACHED} -j 1"));
+    assert_finds_the_planted(&chain, &cold.json());
+    let (second, second_calls) = run(&format!("{CACHED} -j 8"));
+    assert!(second_calls * 20 < cold_calls, "{second_calls} calls after {cold_calls}");
+    assert!(second.stdout == cold.stdout);
+    for more in ["-j 8", "-j 8 --cassette dex.json --mode record", "-j 1 --cassette dex.json"] {
+        assert!(run(more).0.stdout == cold.stdout, "{more}");
+    }
+
+    let blocks = || project.run("cache --db-url cache.db --json").json()["blocks"].as_u64().unwrap();
+    assert_eq!(blocks(), 100);
+    project.run("cache --db-url cache.db --clear").says("0 blocks");
+    let slow = shared().provider(&node.url, &["--latency-ms", "100"]).unwrap();
+    let mut child = project.line(&backtest(&slow.url, CACHED)).stdout(Stdio::null()).spawn().unwrap();
+    while blocks() == 0 && child.try_wait().unwrap().is_none() {
+        sleep(Duration::from_millis(20));
+    }
+    child.kill().unwrap();
+    child.wait().unwrap();
+    let (resumed, resumed_calls) = run(CACHED);
+    assert!(resumed.stdout == cold.stdout && resumed_calls < cold_calls);
+}
+
+/// A probe whose slot 1 is set to `other` behind the chain's back, between two of its four calls.
+fn chain_with(value: &str, other: u8) -> (Anvil, String) {
+    let anvil = Anvil::start(&[]).unwrap();
+    let probe = anvil.deploy("Probe").unwrap();
+    for block in 0..4 {
+        anvil.mine(&[Tx::call(0, &probe, "set(uint256)", &[value]).unwrap()]).unwrap();
+        if block == 1 {
+            anvil.rpc("anvil_setStorageAt", json!([probe, "0x1", format!("0x{other:064x}")])).unwrap();
+        }
+    }
+    (anvil, probe)
+}
+
+#[test]
+fn neither_another_history_nor_a_change_between_blocks_is_taken_from_earlier_state() {
+    let folder = tempfile::tempdir().unwrap();
+    for (value, other) in [("1", 5), ("2", 6)] {
+        let (anvil, probe) = chain_with(value, other);
+        let source =
+            format!("--rpc-url {} --cache-size 1 --db-url {}", anvil.url, word(folder.path().join("cache.db")));
+        let watches = "--abi fixtures/artifacts/Probe.json --watch value() --watch other()";
+        for _ in 0..2 {
+            let report =
+                chaintape(&format!("backtest --target {probe} --from-block 2 --to-block 5 {watches} {source} --json"));
+            let expected = [0, 0, other, other].map(|other| json!([value, other.to_string()]));
+            assert_eq!(column(&report.exits(0).json()["transactions"], "values"), expected);
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Checking carried state against the node.
+//!
+//! A dev node can change state between blocks, and an unknown chain may. A receipt need not show it. So what the
+//! findings rest on is read again before the last block, and must be what was carried there.
+
+use std::cell::RefCell;
+
+use alloy_primitives::{Address, B256, U256, map::HashSet};
+use chaintape_core::{StateKey, StateValue};
+use revm::state::{AccountInfo, EvmState};
+
+use super::loaded::account_state;
+use crate::{State, StateError};
+
+/// A state that notes what is read from it.
+pub(super) struct Noting<'a> {
+    pub(super) state: &'a dyn State,
+    pub(super) keys: RefCell<Vec<StateKey>>,
+}
+
+impl State for Noting<'_> {
+    fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
+        self.keys.borrow_mut().push(StateKey::Account(address));
+        self.state.account(address)
+    }
+
+    fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
+        self.keys.borrow_mut().push(StateKey::Slot(address, slot));
+        self.state.storage(address, slot)
+    }
+
+    fn block_hash(&self, number: u64) -> Result<B256, StateError> {
+        self.state.block_hash(number)
+    }
+}
+
+/// The contracts and slots that a transaction loaded, which an examiner sees without reading them.
+pub(super) fn loaded_by(changes: &EvmState) -> impl Iterator<Item = StateKey> {
+    changes.iter().filter(|(_, account)| !account.info.is_empty_code_hash()).flat_map(|(&address, account)| {
+        account.storage.keys().map(move |&slot| StateKey::Slot(address, slot)).chain([StateKey::Account(address)])
+    })
+}
+
+/// The value of each key in `state`, if it has one.
+pub(super) fn claims(keys: &HashSet<StateKey>, state: &dyn State) -> Vec<(StateKey, StateValue)> {
+    let claim = |&key: &StateKey| match key {
+        StateKey::Account(address) => {
+            Some((key, StateValue::Account(account_state(state.account(address).ok()?.as_ref()))))
+        }
+        StateKey::Slot(address, slot) => Some((key, StateValue::Word(state.storage(address, slot).ok()?.into()))),
+        StateKey::BlockHash(_) => None,
+    };
+    keys.iter().filter_map(claim).collect()
+}

@@ -1,0 +1,111 @@
+//! Cached history: bytes by key, of which those least recently used go first.
+
+use diesel::{dsl::sql, prelude::*, sql_types::BigInt};
+
+use crate::{Store, StoreError, connection::on_either, schema::history};
+
+/// Well under either database's limit on the parameters of one statement.
+const KEYS_AT_ONCE: usize = 500;
+
+/// One cached item.
+#[derive(Debug, Clone, PartialEq, Eq, Queryable, Insertable)]
+#[diesel(table_name = history)]
+pub struct CacheRow {
+    /// What it is, such as a block's hash.
+    pub key: String,
+    /// The height, if it is a block.
+    pub block: Option<i64>,
+    /// When it was last read or written, in microseconds since 1970.
+    pub used_at: i64,
+    /// The length of `data`.
+    pub size: i64,
+    /// The item.
+    pub data: Vec<u8>,
+}
+
+/// What the cache holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CacheSize {
+    /// Blocks.
+    pub blocks: i64,
+    /// The bytes of all items.
+    pub bytes: i64,
+}
+
+impl Store {
+    /// Whether any block of this height is cached, of whichever chain.
+    pub async fn caches_height(&self, block: i64) -> Result<bool, StoreError> {
+        let query = diesel::select(diesel::dsl::exists(history::table.filter(history::block.eq(block))));
+        on_either!(self, |connection| query.get_result(connection))
+    }
+
+    /// Those of the items that are cached. They count as used at `now`.
+    pub async fn cached(&self, keys: Vec<String>, now: i64) -> Result<Vec<CacheRow>, StoreError> {
+        on_either!(self, |connection| {
+            let mut rows = Vec::new();
+            for keys in keys.chunks(KEYS_AT_ONCE) {
+                let chosen = || history::table.filter(history::key.eq_any(keys));
+                diesel::update(chosen()).set(history::used_at.eq(now)).execute(connection)?;
+                rows.extend(chosen().load::<CacheRow>(connection)?);
+            }
+            Ok(rows)
+        })
+    }
+
+    /// Adds or replaces items, all or none.
+    pub async fn cache(&self, mut rows: Vec<CacheRow>) -> Result<(), StoreError> {
+        // One order for all writers, so that none waits for another in a circle.
+        rows.sort_by(|a, b| a.key.cmp(&b.key));
+        on_either!(self, |connection| connection.transaction(|connection| {
+            rows.iter().try_for_each(|row| {
+                let values =
+                    (history::used_at.eq(row.used_at), history::size.eq(row.size), history::data.eq(&row.data));
+                diesel::insert_into(history::table)
+                    .values(row)
+                    .on_conflict(history::key)
+                    .do_update()
+                    .set(values)
+                    .execute(connection)
+                    .map(drop)
+            })
+        }))
+    }
+
+    /// What the cache holds.
+    pub async fn cache_size(&self) -> Result<CacheSize, StoreError> {
+        let totals = (diesel::dsl::count(history::block), sql::<BigInt>("CAST(COALESCE(SUM(size), 0) AS BIGINT)"));
+        let (blocks, bytes) = on_either!(self, |connection| history::table.select(totals).get_result(connection))?;
+        Ok(CacheSize { blocks, bytes })
+    }
+
+    /// Drops the least recently used items until at most `bytes` are left.
+    pub async fn trim_cache(&self, bytes: i64) -> Result<(), StoreError> {
+        let mut excess = self.cache_size().await?.bytes - bytes;
+        on_either!(self, |connection| {
+            while excess > 0 {
+                let oldest = history::table
+                    .select((history::key, history::size))
+                    .order(history::used_at)
+                    .limit(KEYS_AT_ONCE as i64);
+                let mut oldest: Vec<(String, i64)> = oldest.load(connection)?;
+                oldest.retain(|(_, size)| {
+                    excess -= size;
+                    excess + size > 0
+                });
+                let keys = oldest.into_iter().map(|(key, _)| key);
+                if diesel::delete(history::table.filter(history::key.eq_any(keys))).execute(connection)? == 0 {
+                    break;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Empties the cache, and gives its room back to the file system.
+    pub async fn clear_cache(&self) -> Result<(), StoreError> {
+        on_either!(self, |connection| {
+            diesel::delete(history::table).execute(connection)?;
+            diesel::connection::SimpleConnection::batch_execute(connection, "VACUUM")
+        })
+    }
+}

@@ -1,0 +1,112 @@
+//! A backtest of 100 blocks of Uniswap history.
+
+use std::{env, ffi::OsStr, fs, path::Path, process::Command};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use xtask::{DexChain, Server, Shared, target_dir, tools};
+
+use super::{
+    LATENCY, chaintape,
+    measure::{Cost, measure, median, number},
+};
+
+pub(super) fn bench(shared: &Shared, with_rivals: bool) -> Result<()> {
+    let (chain, folder) = (shared.dex_chain(100)?, tempfile::tempdir()?);
+    let block = |name: &str| chain.manifest[name].as_u64().context("the manifest has no range");
+    let (first, last, target) =
+        (block("fromBlock")?, block("toBlock")?, chain.manifest["target"].as_str().context("no target")?);
+    let provider = |more: &[&str]| shared.provider(&chain.node.url, &[&LATENCY[..], &["--cache"], more].concat());
+    let (node, untraced) = (provider(&[])?, provider(&["--deny", "trace_", "--deny", "debug_"])?);
+    let (store, cassette) = (folder.path().join("store"), folder.path().join("dex.vcr.json"));
+
+    let backtest = |node: &Server, last: u64, more: &[&OsStr]| {
+        let mut command = chaintape(&format!(
+            "backtest --target {target} --from-block {first} --to-block {last} --rpc-url {}",
+            node.url
+        ));
+        command
+            .arg("--assertion")
+            .arg(shared.path("data/assertions/ConstantProduct.json"))
+            .arg("--db-url")
+            .arg(store.join("cache.db"));
+        let expected: Vec<_> =
+            rows(&chain.manifest["touching"]).filter(|tx| tx["block"].as_u64() <= Some(last)).collect();
+        let is_planted = |tx: &&&Value| rows(&chain.manifest["planted"]).any(|hash| *hash == tx["hash"]);
+        let planted: Vec<_> = expected.iter().filter(is_planted).map(|tx| &tx["hash"]).collect();
+        let (cost, report) = measure(command.args(more), node, i32::from(!planted.is_empty()))?;
+        let report: Value = serde_json::from_str(&report)?;
+        let failed = rows(&report["transactions"]).filter(|row| row["outcome"] == "failed").map(|row| &row["hash"]);
+        ensure!(
+            failed.eq(planted) && report["totalTransactions"] == json!(expected.len()) && report["gaps"] == json!([]),
+            "a wrong verdict"
+        );
+        Ok(cost)
+    };
+    let cold = |node: &Server| {
+        let mut run = || {
+            fs::create_dir_all(&store).and_then(|()| fs::remove_dir_all(&store))?;
+            backtest(node, last, &[])
+        };
+        // Unmeasured, so that the provider answers from memory.
+        run().and_then(|_| median(&mut run))
+    };
+    let (live, live_untraced) = (cold(&node)?, cold(&untraced)?);
+    let cached = median(|| backtest(&untraced, last, &[]))?;
+    let uncached = |last| median(|| backtest(&node, last, &["--no-cache".as_ref()]));
+    let (tenth, whole) = (uncached(first + 9)?, uncached(last)?);
+    let recording = backtest(&node, last, &["--cassette".as_ref(), cassette.as_ref(), "--mode=record".as_ref()])?;
+    let offline = median(|| backtest(&node, last, &["--cassette".as_ref(), cassette.as_ref()]))?;
+
+    println!("dex-chain, blocks {first} to {last}");
+    for (name, cost) in [
+        ("cold", live),
+        ("cold, no tracing", live_untraced),
+        ("second run", cached),
+        ("recording", recording),
+        ("cassette", offline),
+        ("10 blocks, no cache", tenth),
+        ("100 blocks, no cache", whole),
+    ] {
+        println!("  {name:<22}{cost}");
+    }
+    println!(
+        "  ten times the range: {:.1} times the time, {:.1} times the memory",
+        whole.seconds / tenth.seconds,
+        whole.peak_megabytes / tenth.peak_megabytes
+    );
+    if with_rivals {
+        let rival = |more| foundry(shared, &chain, &node, folder.path(), more);
+        let (cold, warm) = rival(&["--cold"]).and_then(|_| Ok((rival(&["--cold"])?, rival(&[])?)))?;
+        println!("  {:<22}{cold}\n  {:<22}{warm}", "Foundry, cold", "Foundry, warm");
+        let slower = live.seconds.max(live_untraced.seconds);
+        println!(
+            "  {:.1} times as fast cold, {:.1} times from a cassette",
+            cold.seconds / slower,
+            warm.seconds / offline.seconds
+        );
+    }
+    Ok(())
+}
+
+fn rows(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// The script checks its own verdicts, and leaves compilation out of its time.
+fn foundry(shared: &Shared, chain: &DexChain, node: &Server, folder: &Path, more: &[&str]) -> Result<Cost> {
+    let manifest = folder.join("manifest.json");
+    fs::write(&manifest, chain.manifest.to_string())?;
+    let programs = ["forge", "cast"].into_iter().filter_map(|name| Some(tools::foundry(name).parent()?.to_owned()));
+    let path = env::join_paths(programs.chain(env::split_paths(&env::var_os("PATH").unwrap_or_default())))?;
+    let mut command = Command::new("python3");
+    command.arg(shared.path("tools/foundry-baseline/backtest")).env("PATH", path).arg("--manifest").arg(manifest);
+    command
+        .args(["--rpc-url", &node.url, "--mode", "raw", "--shards", "8"])
+        .args(more)
+        .arg("--work")
+        .arg(target_dir().join("foundry-baseline"));
+    let (cost, output) = measure(&mut command, node, 0)?;
+    let report: Value = serde_json::from_str(output.lines().last().unwrap_or_default())?;
+    Ok(Cost { seconds: number(&report, &["wall_s"]), peak_megabytes: number(&report, &["peak_rss_mb"]), ..cost })
+}

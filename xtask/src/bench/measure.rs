@@ -1,0 +1,73 @@
+//! What one run of a program costs.
+
+use std::{
+    fmt, fs,
+    io::Seek,
+    process::Command,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+use xtask::Server;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Cost {
+    pub(super) seconds: f64,
+    pub(super) requests: f64,
+    pub(super) calls: f64,
+    pub(super) megabytes: f64,
+    pub(super) peak_megabytes: f64,
+}
+
+impl fmt::Display for Cost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { seconds, requests, calls, megabytes, peak_megabytes } = self;
+        write!(
+            f,
+            "{seconds:6.2} s {requests:6} requests {calls:6} calls {megabytes:5.1} MB sent {peak_megabytes:4.0} MB peak"
+        )
+    }
+}
+
+/// The first of these counters that there is. One that is kept by method is added up.
+pub(super) fn number(counters: &Value, names: &[&str]) -> f64 {
+    let total = |counter: &Value| {
+        counter.as_f64().or_else(|| Some(counter.as_object()?.values().filter_map(Value::as_f64).sum()))
+    };
+    names.iter().find_map(|name| total(&counters[name])).unwrap_or_default()
+}
+
+/// Runs a command that must end with this status, and returns its output. Memory is read from Linux's `/proc`.
+pub(super) fn measure(command: &mut Command, node: &Server, status: i32) -> Result<(Cost, String)> {
+    let (before, mut output) = (node.stats()?, tempfile::tempfile()?);
+    let started = Instant::now();
+    let (mut child, mut peak_megabytes) = (command.stdout(output.try_clone()?).spawn()?, 0.0);
+    let ended = loop {
+        if let Some(ended) = child.try_wait()? {
+            break ended;
+        }
+        let memory = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
+        let peak = memory
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
+        peak_megabytes = peak.map_or(peak_megabytes, |kilobytes| kilobytes / 1024.0);
+        // Within a percent of the time, and little work for the long runs.
+        sleep((started.elapsed() / 100).max(Duration::from_millis(1)));
+    };
+    let (seconds, after) = (started.elapsed().as_secs_f64(), node.stats()?);
+    ensure!(ended.code() == Some(status), "{command:?} ended with {ended}");
+    let spent = |names: &[&str]| number(&after, names) - number(&before, names);
+    let (requests, calls, megabytes) =
+        (spent(&["http_requests", "httpRequests"]), spent(&["calls"]), spent(&["bytes_out"]) / 1e6);
+    output.rewind()?;
+    Ok((Cost { seconds, requests, calls, megabytes, peak_megabytes }, std::io::read_to_string(output)?))
+}
+
+/// The run of the middle time, of three.
+pub(super) fn median(mut run: impl FnMut() -> Result<Cost>) -> Result<Cost> {
+    let mut costs = [run()?, run()?, run()?];
+    costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    Ok(costs[1])
+}

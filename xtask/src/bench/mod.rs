@@ -1,0 +1,37 @@
+//! chaintape beside Foundry and bare revm, on the same nodes. `docs/performance.md` has the method.
+
+#![allow(clippy::print_stdout, reason = "the figures are its result")]
+
+mod dex;
+mod mainnet;
+mod measure;
+
+use std::process::Command;
+
+use anyhow::Result;
+use xtask::{Shared, cargo, root, run, target_dir};
+
+const LATENCY: [&str; 2] = ["--latency-ms", "20"];
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Part {
+    Dex,
+    Mainnet,
+}
+
+pub(crate) fn bench(shared: &Shared, only: Option<Part>, with_rivals: bool) -> Result<()> {
+    run(cargo().args(["build", "--release", "--locked", "--package", "chaintape", "--package", "bare-revm"]))?;
+    if only != Some(Part::Mainnet) {
+        dex::bench(shared, with_rivals)?;
+    }
+    if only != Some(Part::Dex) {
+        mainnet::bench(shared, with_rivals)?;
+    }
+    Ok(())
+}
+
+fn chaintape(words: &str) -> Command {
+    let mut command = Command::new(target_dir().join("release/chaintape"));
+    command.current_dir(root()).args(words.split(' ')).args(["--json", "--quiet"]).env_remove("CHAINTAPE_CACHE_MB");
+    command
+}
