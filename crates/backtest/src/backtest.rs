@@ -99,7 +99,12 @@ pub async fn backtest_streaming(
     let mut rows = Rows::new(config, on_row);
     let judge = Judge { contracts: config.contracts(), config: config.clone(), assertions, flows };
     let coverage = walk.run(interest, Arc::new(judge), &mut rows, on_progress).await;
-    Ok(BacktestReport::new(config, coverage, rows.rows))
+    let has_untried_code = config.overrides.addresses().any(|contract| rows.never_called.contains(&contract));
+    Ok(BacktestReport {
+        never_called: rows.never_called,
+        has_untried_code,
+        ..BacktestReport::new(config, coverage, rows.rows)
+    })
 }
 
 /// The transfers that token triggers need, from before the first block too.

@@ -16,6 +16,12 @@ pub struct BacktestReport {
     /// The other adopters, and the overridden contracts.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub other_targets: Vec<Address>,
+    /// Those of the contracts that no verified transaction calls.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub never_called: Vec<Address>,
+    /// Whether an overridden contract is among them, so that its new code never ran.
+    #[serde(skip)]
+    pub has_untried_code: bool,
     /// The watched expressions.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub watches: Vec<String>,
@@ -125,6 +131,8 @@ impl BacktestReport {
         let changed = transactions.iter().filter(|row| row.is_changed()).count() as u64;
         Self {
             target: config.target,
+            never_called: Vec::new(),
+            has_untried_code: false,
             other_targets: config.contracts().split_off(1),
             watches: config.watches.iter().map(|watch| watch.text().into()).collect(),
             changed_transactions: config.overrides.addresses().next().map(|_| changed),
@@ -146,6 +154,7 @@ impl BacktestReport {
             _ if self.changed_transactions > Some(0) => Conclusion::Failed,
             _ if !self.is_complete() => Conclusion::Incomplete,
             Counters { successful_validations: 0, .. } => Conclusion::NothingChecked,
+            _ if self.has_untried_code => Conclusion::NothingChecked,
             _ => Conclusion::Holds,
         }
     }

@@ -52,7 +52,10 @@ impl Request {
             return Err("nothing to check: give an assertion, a credible.toml, a check, a watch or an override".into());
         }
         let implied = assertions.iter().map(|(adopter, _)| *adopter).chain(overrides.addresses()).next();
-        let target = self.target.or(implied.filter(|_| !has_expressions)).ok_or("a check or a watch needs a target")?;
+        let target = self
+            .target
+            .or(implied.filter(|_| !has_expressions))
+            .ok_or("a check or a watch needs `target`, the contract that `this` means")?;
         let scope = Scope { target, abis: load_abis(&self.abis, folder)? };
         let checks = self.checks.iter().map(|text| Expression::parse_check(text, "check", &scope));
         let watches = self.watches.iter().map(|text| Expression::parse(text, "watch", &scope));

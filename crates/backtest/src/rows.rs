@@ -17,12 +17,13 @@ pub(crate) struct Rows<'a> {
     contracts: Vec<Address>,
     only: Option<B256>,
     pub(crate) rows: Vec<Row>,
+    pub(crate) never_called: Vec<Address>,
 }
 
 impl<'a> Rows<'a> {
     pub(crate) fn new(config: &BacktestConfig, on_row: OnRow<'a>) -> Self {
         let only = if let Span::Transaction(hash) = config.span { Some(hash) } else { None };
-        Self { on_row, contracts: config.contracts(), only, rows: Vec::new() }
+        Self { on_row, contracts: config.contracts(), only, rows: Vec::new(), never_called: config.contracts() }
     }
 }
 
@@ -73,6 +74,7 @@ impl Collector for Rows<'_> {
             let row = match replayed {
                 Replayed::Verified(Some(Some(finding))) => {
                     found.extend(finding.reached.iter().map(|&contract| (contract, tx.hash)));
+                    self.never_called.retain(|contract| !finding.reached.contains(contract));
                     judged(row, finding)
                 }
                 Replayed::Diverged { divergence, calls }

@@ -22,7 +22,7 @@ pub(crate) struct Common {
     /// The configuration [default: the nearest chaintape.toml or config/tests.toml]
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
-    /// The store: a postgres:// URL or an SQLite file [default: .chaintape/ in the project]
+    /// The store: a postgres:// URL or an SQLite file [default: .chaintape/ in the project; for cached history, the user's cache folder]
     #[arg(long, global = true, value_name = "URL", env = "CHAINTAPE_DB_URL", hide_env_values = true)]
     db_url: Option<String>,
     /// How much to run at once [default: one for each core]

@@ -89,7 +89,7 @@ pub trait EvmHistory: fmt::Debug + Send + Sync {
     async fn locate(&self, transaction: B256) -> Result<u64, HistoryError>;
 
     /// Reads all the keys in one round. There is one result for each, in order.
-    async fn read(&self, at: StateAfter, keys: &[(StateKey, Need)]) -> Vec<Result<StateValue, HistoryError>>;
+    async fn read(&self, keys: &[(StateAfter, StateKey, Need)]) -> Vec<Result<StateValue, HistoryError>>;
 
     /// Reads one key if that takes no round trip.
     fn read_now(&self, _at: StateAfter, _key: StateKey) -> Option<Result<StateValue, HistoryError>> {

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use alloy_primitives::{Address, B256, I256, U256};
+use chaintape_core::StateKey;
 use revm::{
     JournalEntry,
     context::journal::JournalEntryTr,
@@ -84,6 +85,7 @@ pub struct Snapshot<'a> {
 
 impl State for Snapshot<'_> {
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
+        self.before.shadowed(StateKey::Account(address));
         match self.state.get(&address) {
             Some(account) => Ok((!account.is_empty()).then(|| account.info.clone())),
             None => self.before.account(address),
@@ -91,6 +93,7 @@ impl State for Snapshot<'_> {
     }
 
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
+        self.before.shadowed(StateKey::Slot(address, slot));
         match self.state.get(&address).map(|account| (account.storage.get(&slot), account.is_created())) {
             Some((Some(value), _)) => Ok(value.present_value),
             Some((None, true)) => Ok(U256::ZERO),

@@ -25,6 +25,9 @@ pub trait State {
 
     /// The hash of one of the last 256 blocks.
     fn block_hash(&self, number: u64) -> Result<B256, StateError>;
+
+    /// Notes that a layer above has answered for this key, with a value that may derive from the one here.
+    fn shadowed(&self, _key: StateKey) {}
 }
 
 /// Why a read has no value. It is never taken for zero.
@@ -126,7 +129,10 @@ pub struct Layered<'a> {
 impl State for Layered<'_> {
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
         match self.overlay.accounts.get(&address) {
-            Some(changed) => Ok(changed.info.clone()),
+            Some(changed) => {
+                self.below.shadowed(StateKey::Account(address));
+                Ok(changed.info.clone())
+            }
             None => self.below.account(address),
         }
     }
@@ -135,7 +141,9 @@ impl State for Layered<'_> {
         let changed = self.overlay.accounts.get(&address);
         let value =
             changed.and_then(|changed| changed.storage.get(&slot).copied().or(changed.wiped.then_some(U256::ZERO)));
-        value.map_or_else(|| self.below.storage(address, slot), Ok)
+        value
+            .inspect(|_| self.below.shadowed(StateKey::Slot(address, slot)))
+            .map_or_else(|| self.below.storage(address, slot), Ok)
     }
 
     fn block_hash(&self, number: u64) -> Result<B256, StateError> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use alloy_primitives::{Address, B256, Bytes, U256};
-use chaintape_core::text::shorten;
+use chaintape_core::{StateKey, text::shorten};
 use revm::{bytecode::Bytecode, state::AccountInfo};
 use serde::Serialize;
 
@@ -83,6 +83,10 @@ impl State for Overridden<'_> {
 
     fn block_hash(&self, number: u64) -> Result<B256, StateError> {
         self.below.block_hash(number)
+    }
+
+    fn shadowed(&self, key: StateKey) {
+        self.below.shadowed(key);
     }
 }
 

@@ -76,7 +76,9 @@ pub struct Unanswered {
 ///
 /// The error is a service that can answer nothing, or is another chain.
 pub async fn check(cassette: &Cassette, live: &dyn Transport) -> Result<CheckReport, TransportError> {
-    let mut requests: Vec<_> = cassette.requests().collect();
+    let all: Vec<_> =
+        cassette.requests().and_then(Iterator::collect).map_err(|error| TransportError::Cassette(error.to_string()))?;
+    let mut requests: Vec<_> = all.iter().collect();
     let names_the_chain =
         |request: &Request| matches!(request.rpc_method(), Some("eth_chainId" | "net_version" | "getGenesisHash"));
     requests.sort_unstable_by_key(|request| (!names_the_chain(request), *request));

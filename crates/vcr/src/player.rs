@@ -7,7 +7,7 @@ use std::{
 use async_trait::async_trait;
 use chaintape_core::{
     ErrorClass, FactSource, HttpRequest, HttpResponse, Intent, REDACTED, RpcCall, RpcReply, RpcResult, Transport,
-    TransportError,
+    TransportError, fs::FileError,
 };
 use parking_lot::Mutex;
 
@@ -62,7 +62,7 @@ impl Player {
     pub fn prune(&self) -> Result<(), CassetteError> {
         let _lock = self.lock.is_none().then(|| Journal::lock(&self.path)).transpose()?;
         let (mut cassette, used) = (Cassette::load(&self.path)?, self.times_asked.lock());
-        cassette.retain(|request| used.contains_key(request));
+        cassette.retain(|request| used.contains_key(request)).map_err(FileError::on("write", &self.path))?;
         cassette.save(&self.path)
     }
 
@@ -108,7 +108,7 @@ impl Player {
     /// `path` with its key taken out, for each place where the recording had one.
     fn without_key<'a>(&'a self, path: &'a str) -> impl Iterator<Item = String> + 'a {
         let places = self.key_segments.get_or_init(|| {
-            let redacted = self.cassette.requests().filter(|request| request.as_str().contains(REDACTED));
+            let redacted = self.cassette.readable_requests().filter(|request| request.as_str().contains(REDACTED));
             let paths = redacted.filter_map(|request| match request.to_sendable().ok()? {
                 Sendable::Rpc(RpcCall { path, .. }) | Sendable::Http(HttpRequest { path, .. }) => Some(path),
             });
@@ -124,11 +124,11 @@ impl Player {
 
     /// The node's word that it lacks `eth_getAccountInfo`, which holds for every account.
     fn refusal_of(&self, call: &RpcCall) -> Option<&Request> {
-        let is_refusal = |request: &&Request| {
+        let is_refusal = |request: &Request| {
             request.rpc_method() == Some(accounts::INFO)
                 && matches!(self.answer(request, 0), Ok(Response::Rpc(RpcReply::Error(error))) if error.class() == ErrorClass::MethodMissing)
         };
-        let refusal = self.info_refusal.get_or_init(|| self.cassette.requests().filter(is_refusal).min().cloned());
+        let refusal = self.info_refusal.get_or_init(|| self.cassette.readable_requests().find(is_refusal));
         refusal.as_ref().filter(|_| call.method == accounts::INFO)
     }
 }
@@ -180,7 +180,7 @@ impl FactSource for Player {
     }
 
     fn calls_of(&self, method: &str) -> Vec<RpcCall> {
-        let requests = self.cassette.requests().filter(|request| request.rpc_method() == Some(method));
+        let requests = self.cassette.readable_requests().filter(|request| request.rpc_method() == Some(method));
         let calls = requests.filter_map(|request| match request.to_sendable() {
             Ok(Sendable::Rpc(call)) => Some(call),
             _ => None,

@@ -123,7 +123,8 @@ impl Recorder {
             block.decode::<Value>().ok().and_then(|block| Some(block["hash"].as_str()?.to_lowercase()))
         };
         for source in [&self.resumed, &self.earlier].into_iter().filter(|_| self.mode == RecordMode::Append) {
-            let blocks = source.requests().filter(|request| request.rpc_method() == Some("eth_getBlockByNumber"));
+            let blocks =
+                source.readable_requests().filter(|request| request.rpc_method() == Some("eth_getBlockByNumber"));
             let mut blocks: Vec<_> = blocks
                 .filter_map(|request| {
                     let Sendable::Rpc(call) = request.to_sendable().ok()? else { return None };
@@ -134,11 +135,12 @@ impl Recorder {
                 })
                 .collect();
             blocks.sort_unstable_by_key(|(number, ..)| *number);
-            let newest =
-                blocks.into_iter().rev().find_map(|(number, request, call)| match source.answer(request, usize::MAX) {
+            let newest = blocks.into_iter().rev().find_map(|(number, request, call)| {
+                match source.answer(&request, usize::MAX) {
                     Ok(Some(Response::Rpc(RpcReply::Result(block)))) => Some((number, hash(&block)?, call)),
                     _ => None,
-                });
+                }
+            });
             if let Some((block, recorded, call)) = newest
                 && let Ok(RpcReply::Result(live)) = self.live.call(call.with_intent(Intent::Needed)).await
                 && hash(&live) != Some(recorded)
@@ -176,7 +178,7 @@ impl Recorder {
         if self.mode == RecordMode::Append {
             cassette.fill_from(&self.resumed).and_then(|()| cassette.fill_from(&self.earlier)).map_err(&error)?;
         }
-        cassette.keep_dates_of(&self.earlier);
+        cassette.keep_dates_of(&self.earlier).map_err(&error)?;
         cassette.save(&self.path)?;
         journal.discard().map_err(error)?;
         Ok(cassette.len())

@@ -70,11 +70,7 @@ pub(super) fn bench(shared: &Shared, with_rivals: bool) -> Result<()> {
     ] {
         println!("  {name:<22}{cost}");
     }
-    println!(
-        "  ten times the range: {:.1} times the time, {:.1} times the memory",
-        whole.seconds / tenth.seconds,
-        whole.peak_megabytes / tenth.peak_megabytes
-    );
+    println!("  {}", whole.growth_from(tenth));
     if with_rivals {
         let rival = |more| foundry(shared, &chain, &node, folder.path(), more);
         let (cold, warm) = rival(&["--cold"]).and_then(|_| Ok((rival(&["--cold"])?, rival(&[])?)))?;

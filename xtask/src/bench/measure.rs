@@ -21,6 +21,13 @@ pub(super) struct Cost {
     pub(super) peak_megabytes: f64,
 }
 
+impl Cost {
+    pub(super) fn growth_from(self, tenth: Self) -> String {
+        let (time, memory) = (self.seconds / tenth.seconds, self.peak_megabytes / tenth.peak_megabytes);
+        format!("ten times the range: {time:.1} times the time, {memory:.1} times the memory")
+    }
+}
+
 impl fmt::Display for Cost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { seconds, requests, calls, megabytes, peak_megabytes } = self;

@@ -5,6 +5,7 @@
 mod dex;
 mod mainnet;
 mod measure;
+mod range;
 
 use std::process::Command;
 
@@ -17,15 +18,17 @@ const LATENCY: [&str; 2] = ["--latency-ms", "20"];
 pub(crate) enum Part {
     Dex,
     Mainnet,
+    Range,
 }
 
 pub(crate) fn bench(shared: &Shared, only: Option<Part>, with_rivals: bool) -> Result<()> {
     run(cargo().args(["build", "--release", "--locked", "--package", "chaintape", "--package", "bare-revm"]))?;
-    if only != Some(Part::Mainnet) {
-        dex::bench(shared, with_rivals)?;
-    }
-    if only != Some(Part::Dex) {
-        mainnet::bench(shared, with_rivals)?;
+    for part in only.map_or_else(|| vec![Part::Dex, Part::Mainnet, Part::Range], |part| vec![part]) {
+        match part {
+            Part::Dex => dex::bench(shared, with_rivals)?,
+            Part::Mainnet => mainnet::bench(shared, with_rivals)?,
+            Part::Range => range::bench(shared)?,
+        }
     }
     Ok(())
 }

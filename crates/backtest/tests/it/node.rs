@@ -60,6 +60,8 @@ impl Node {
     pub(crate) fn blocks_fetched(&self) -> Vec<u64> {
         let mut blocks = self.fetched.lock().unwrap().clone();
         blocks.sort_unstable();
+        // This node has only each block's own state, so carrying it fails and a block is fetched again.
+        blocks.dedup();
         blocks
     }
 

@@ -9,7 +9,7 @@ use num_bigint::BigInt;
 
 use super::{
     tree::{AccountField, Events, Kind, Node, View},
-    value::Value,
+    value::{Value, is_in_range},
 };
 use crate::view::view;
 
@@ -127,10 +127,10 @@ impl<'a> Evaluator<'a> {
             let is_created = self.tx.execution.changes.get(&contract).is_some_and(|account| account.is_created());
             return Err(if is_created { Fault::Unborn } else { fault(node)(format!("{contract:#x} has no code")) });
         }
-        match DynSolType::Tuple(function.outputs.clone()).abi_decode_params(&output) {
-            Ok(DynSolValue::Tuple(values)) if values.len() == 1 => Ok((&values[0]).into()),
-            Ok(values) => Ok((&values).into()),
-            Err(_) => Err(fault(node)(format!("its answer of {} bytes does not fit the declared types", output.len()))),
+        match DynSolType::Tuple(function.outputs.clone()).abi_decode_params(&output).ok().filter(is_in_range) {
+            Some(DynSolValue::Tuple(values)) if values.len() == 1 => Ok((&values[0]).into()),
+            Some(values) => Ok((&values).into()),
+            None => Err(fault(node)(format!("its answer of {} bytes does not fit the declared types", output.len()))),
         }
     }
 

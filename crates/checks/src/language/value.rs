@@ -147,3 +147,12 @@ impl fmt::Display for Value {
         }
     }
 }
+
+/// Whether each integer is within its declared size. Decoding does not look.
+pub(super) fn is_in_range(value: &DynSolValue) -> bool {
+    match value {
+        DynSolValue::Uint(number, bits) => number.bit_len() <= *bits,
+        DynSolValue::Int(number, bits) => [I256::ZERO, I256::MINUS_ONE].contains(&number.asr(bits.saturating_sub(1))),
+        _ => value.as_array().or(value.as_fixed_seq()).unwrap_or_default().iter().all(is_in_range),
+    }
+}

@@ -61,6 +61,7 @@ fn what_has_no_value_is_an_error_and_never_a_pass() {
         ("SENDER.totalSupply() == 0", "has no code"),
         ("call(this, 'absent()(bool)')", "the call failed"),
         ("call(this, 'value()(uint256,uint256)')[1] == 0", "does not fit"),
+        ("call(TOKEN, 'totalSupply()(uint8)') > 0", "does not fit"),
         ("next(-value()) == 0", "-10 is not a uint256"),
         ("value() ** 9999 > 0", "more than 8192 bits"),
         ("address(0xdead).balance == 0", "cannot load"),

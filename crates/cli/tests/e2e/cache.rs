@@ -46,13 +46,14 @@ fn a_report_is_the_same_cold_cached_resumed_and_recorded_at_any_number_of_thread
     assert!(resumed.stdout == cold.stdout && resumed_calls < cold_calls);
 }
 
-/// A probe whose slot 1 is set to `other` behind the chain's back, between two of its four calls.
+/// A probe whose slot 1 is set to `other` behind the chain's back, for the second of its four calls only.
 fn chain_with(value: &str, other: u8) -> (Anvil, String) {
     let anvil = Anvil::start(&[]).unwrap();
     let probe = anvil.deploy("Probe").unwrap();
     for block in 0..4 {
         anvil.mine(&[Tx::call(0, &probe, "set(uint256)", &[value]).unwrap()]).unwrap();
-        if block == 1 {
+        if block < 2 {
+            let other = if block == 0 { other } else { 0 };
             anvil.rpc("anvil_setStorageAt", json!([probe, "0x1", format!("0x{other:064x}")])).unwrap();
         }
     }
@@ -70,7 +71,7 @@ fn neither_another_history_nor_a_change_between_blocks_is_taken_from_earlier_sta
         for _ in 0..2 {
             let report =
                 chaintape(&format!("backtest --target {probe} --from-block 2 --to-block 5 {watches} {source} --json"));
-            let expected = [0, 0, other, other].map(|other| json!([value, other.to_string()]));
+            let expected = [0, other, 0, 0].map(|other| json!([value, other.to_string()]));
             assert_eq!(column(&report.exits(0).json()["transactions"], "values"), expected);
         }
     }

@@ -41,6 +41,10 @@ fn watched_values_go_to_csv_and_json() {
     let deposits: Vec<_> = csv.lines().skip(1).map(|line| line.split(',').nth(3).unwrap()).collect();
     assert_eq!(deposits, ["10", "15", "23", "20", "20", "24", "24", "22", "23", "22"]);
     assert!(csv.lines().nth(1).unwrap().ends_with(",\"'=A1,\""), "{csv}");
+    assert_eq!([write("values.CSV"), write("values.json")], [csv, write("values.json")]);
+    let other = folder.path().join("cassette.json");
+    std::fs::copy(xtask::root().join("fixtures/vault.vcr.json"), &other).unwrap();
+    on_the_vault(&format!("--watch 1 --watch-out {}", word(&other))).exits(2).says("a file of another kind");
     let json: serde_json::Value = serde_json::from_str(&write("values.json")).unwrap();
     assert_eq!(json["transactions"][1]["values"]["totalDeposits() / 1 ether"], "15");
 }
@@ -55,6 +59,7 @@ fn the_patch_changes_exactly_the_theft_and_the_assertion_then_holds() {
     let run = run.says(&format!("balance of {VAULT}: -12000000000000000000 wei on chain, unchanged with the new code"));
     run.says("The new code changes 1 of 11 transactions in more than gas. The assertion held on 8 transactions.");
 
+    on_the_vault(&patch.replace("aa3=", "aa4=")).exits(3).says("NEVER CALLED").says("never ran");
     let same = on_the_vault(&format!("--override {VAULT}=fixtures/artifacts/Vault.json --json")).exits(0).json();
     assert!(column(&same["transactions"], "differences").iter().all(serde_json::Value::is_null));
     on_the_vault(&format!("--override {VAULT}=fixtures/artifacts/Breaker.json")).exits(2).says("has immutables");

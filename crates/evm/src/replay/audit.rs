@@ -1,12 +1,12 @@
 //! Checking carried state against the node.
 //!
-//! A dev node can change state between blocks, and an unknown chain may. A receipt need not show it. So what the
-//! findings rest on is read again before the last block, and must be what was carried there.
+//! A dev node can change state between blocks, and an unknown chain may. A receipt need not show it. So what an
+//! examiner reads is fetched again for that very block, and what its transactions loaded for the last one.
 
 use std::cell::RefCell;
 
 use alloy_primitives::{Address, B256, U256, map::HashSet};
-use chaintape_core::{StateKey, StateValue};
+use chaintape_core::{StateAfter, StateKey, StateValue};
 use revm::state::{AccountInfo, EvmState};
 
 use super::loaded::account_state;
@@ -32,6 +32,10 @@ impl State for Noting<'_> {
     fn block_hash(&self, number: u64) -> Result<B256, StateError> {
         self.state.block_hash(number)
     }
+
+    fn shadowed(&self, key: StateKey) {
+        self.keys.borrow_mut().push(key);
+    }
 }
 
 /// The contracts and slots that a transaction loaded, which an examiner sees without reading them.
@@ -41,14 +45,15 @@ pub(super) fn loaded_by(changes: &EvmState) -> impl Iterator<Item = StateKey> {
     })
 }
 
+/// What the node should have, if state was carried rightly.
+pub(super) type Claim = (StateAfter, StateKey, StateValue);
+
 /// The value of each key in `state`, if it has one.
-pub(super) fn claims(keys: &HashSet<StateKey>, state: &dyn State) -> Vec<(StateKey, StateValue)> {
-    let claim = |&key: &StateKey| match key {
-        StateKey::Account(address) => {
-            Some((key, StateValue::Account(account_state(state.account(address).ok()?.as_ref()))))
-        }
-        StateKey::Slot(address, slot) => Some((key, StateValue::Word(state.storage(address, slot).ok()?.into()))),
+pub(super) fn claims(at: StateAfter, keys: HashSet<StateKey>, state: &dyn State) -> impl Iterator<Item = Claim> {
+    let value = |key| match key {
+        StateKey::Account(address) => Some(StateValue::Account(account_state(state.account(address).ok()?.as_ref()))),
+        StateKey::Slot(address, slot) => Some(StateValue::Word(state.storage(address, slot).ok()?.into())),
         StateKey::BlockHash(_) => None,
     };
-    keys.iter().filter_map(claim).collect()
+    keys.into_iter().filter_map(move |key| Some((at, key, value(key)?)))
 }

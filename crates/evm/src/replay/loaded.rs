@@ -1,13 +1,12 @@
 //! The state that a stretch of blocks starts from, as far as it has been fetched.
 
-use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
+use std::{cell::RefCell, sync::Arc};
 
 use alloy_primitives::{
     Address, B256, U256,
     map::{AddressMap, HashMap, HashSet},
 };
 use chaintape_core::{AccountState, EvmHistory, Header, HistoryError, Need, StateAfter, StateKey, StateValue};
-use futures::future::join_all;
 use revm::state::AccountInfo;
 
 use super::codes::Codes;
@@ -72,20 +71,14 @@ impl Loaded {
     }
 
     /// Fetches, in one round, those of the keys that have not been asked for yet, and any that is now needed.
-    pub(super) fn fetch(&self, wanted: Wanted) -> impl Future<Output = Fetched> + use<> {
+    pub(super) fn fetch(&self, mut wanted: Wanted) -> impl Future<Output = Fetched> + use<> {
         let (entries, mut seen) = (self.entries.borrow(), HashSet::<Read>::default());
-        let mut groups = BTreeMap::<u64, Vec<_>>::new();
-        for (read @ (after, key), need) in wanted {
-            if (need == Need::Needed || !entries.contains_key(&read)) && seen.insert(read) {
-                groups.entry(after).or_default().push((key, need));
-            }
-        }
+        wanted.retain(|&(read, need)| (need == Need::Needed || !entries.contains_key(&read)) && seen.insert(read));
         let history = self.history.clone();
         async move {
-            let answers = join_all(groups.iter().map(|(&after, keys)| history.read(StateAfter(after), keys))).await;
-            let asked =
-                groups.iter().flat_map(|(&after, keys)| keys.iter().map(move |&(key, need)| ((after, key), need)));
-            asked.zip(answers.into_iter().flatten()).collect()
+            let keys: Vec<_> = wanted.iter().map(|&((after, key), need)| (StateAfter(after), key, need)).collect();
+            let results = if keys.is_empty() { Vec::new() } else { history.read(&keys).await };
+            wanted.into_iter().zip(results).collect()
         }
     }
 

@@ -10,12 +10,13 @@ use std::{
 };
 
 use alloy_primitives::{Address, B256};
-use chaintape_core::{Block, EvmHistory, Header, HistoryError, Need, StateAfter, StateKey, StateValue};
+use chaintape_core::{Block, EvmHistory, Header, HistoryError, Need, StateKey};
 use futures::{StreamExt, future::join_all, stream};
 use tokio::sync::Semaphore;
 
 use super::{
     BlockReplay, Examiner, ReplayError, Replayed,
+    audit::Claim,
     codes::Codes,
     loaded::Loaded,
     rounds::{Ready, Rounds},
@@ -124,10 +125,9 @@ impl Replayer {
 
     /// `None` unless everything agrees with the receipts and the node.
     async fn carried<E: Examiner>(&self, ready: Vec<Ready>, examiner: &Arc<E>) -> Option<Vec<BlockReplay<E::Finding>>> {
-        let before_last = StateAfter(ready.last()?.block.header.number.saturating_sub(1));
-        let (rounds, count) = self.run(ready, examiner, 0).await.ok()?;
-        let (claims, replays) = (rounds.claims(), rounds.finish(count));
-        if replays.iter().all(is_verified) && self.confirms(before_last, claims).await {
+        let (mut rounds, count) = self.run(ready, examiner, 0).await.ok()?;
+        let (claims, replays) = (std::mem::take(&mut rounds.claims), rounds.finish(count));
+        if replays.iter().all(is_verified) && self.confirms(claims).await {
             return Some(replays);
         }
         tracing::info!("carried state does not hold on this chain; each block now loads its own");
@@ -135,12 +135,11 @@ impl Replayer {
         None
     }
 
-    async fn confirms(&self, at: StateAfter, claims: Vec<(StateKey, StateValue)>) -> bool {
-        let keys: Vec<_> = claims.iter().map(|(key, _)| (*key, Need::Needed)).collect();
-        let values = self.history.read(at, &keys).await;
-        let holds = values.len() == claims.len()
-            && claims.iter().zip(values).all(|((_, claim), value)| value.as_ref() == Ok(claim));
-        claims.iter().filter(|_| holds).for_each(|(key, value)| self.history.relied_on(at, *key, value));
+    async fn confirms(&self, claims: Vec<Claim>) -> bool {
+        let keys: Vec<_> = claims.iter().map(|&(at, key, _)| (at, key, Need::Needed)).collect();
+        let values = self.history.read(&keys).await;
+        let holds = values.iter().map(|value| value.as_ref().ok()).eq(claims.iter().map(|(.., claim)| Some(claim)));
+        claims.iter().filter(|_| holds).for_each(|(at, key, value)| self.history.relied_on(*at, *key, value));
         holds
     }
 

@@ -3,15 +3,15 @@
 //! Steps become final in order, each once it runs on verified state without a miss. Those ahead run as trials, on
 //! placeholders and on each other's doubtful changes, only to learn what they read.
 
-use std::{cell::RefCell, sync::Arc};
+use std::{cell::RefCell, mem, sync::Arc};
 
 use alloy_primitives::{Address, map::HashSet};
-use chaintape_core::{Block, StateKey, StateValue};
+use chaintape_core::{Block, StateAfter, StateKey};
 use revm::state::EvmState;
 
 use super::{
     BlockReplay, Examiner, Executed, ReplayError, Replayed,
-    audit::{Noting, claims, loaded_by},
+    audit::{Claim, Noting, claims, loaded_by},
     loaded::{Loaded, Wanted},
 };
 use crate::{CallTree, ChainProfile, Divergence, ExecError, Execution, Overlay, Rules, State};
@@ -49,18 +49,21 @@ pub(super) struct Rounds<E: Examiner> {
     trials: Vec<Option<Trial>>,
     /// The first step that is not final.
     next: usize,
-    /// The changes of the final steps.
+    /// The changes of the blocks before the current one, and of its final steps.
+    carried: Overlay,
     verified: Overlay,
     finals: Vec<Vec<Replayed<E::Finding>>>,
-    /// The carried state that findings rest on, and the changes before the last block.
-    audited: HashSet<StateKey>,
-    before_last: Overlay,
+    /// What the examiner has read in this block, and what its transactions have loaded in any.
+    examined: HashSet<StateKey>,
+    loaded_by_examined: HashSet<StateKey>,
+    pub(super) claims: Vec<Claim>,
 }
 
 struct Run<F> {
     outcome: Result<Option<Replayed<F>>, ExecError>,
     changes: EvmState,
-    rests_on: Vec<StateKey>,
+    /// What the examiner read, if its finding rests on carried state.
+    examined: Option<Vec<StateKey>>,
 }
 
 impl<F> Run<F> {
@@ -95,8 +98,10 @@ impl<E: Examiner> Rounds<E> {
             trials: steps.iter().map(|_| None).collect(),
             next: 0,
             verified: Overlay::default(),
-            audited: HashSet::default(),
-            before_last: Overlay::default(),
+            carried: Overlay::default(),
+            examined: HashSet::default(),
+            loaded_by_examined: HashSet::default(),
+            claims: Vec::new(),
             loaded,
             profile,
             blocks,
@@ -108,16 +113,10 @@ impl<E: Examiner> Rounds<E> {
 
     /// Goes as far as the loaded state allows. Returns what to fetch next, which is nothing once it is done.
     pub(super) fn advance(&mut self) -> Result<Wanted, ReplayError> {
-        while let Some(&step @ (place, index)) = self.steps.get(self.next) {
+        while let Some(&step @ (place, _)) = self.steps.get(self.next) {
             let Ready { block, rules, .. } = &self.blocks[place];
-            if index.is_none() && place > 0 {
-                self.blocks[place - 1].renewed.iter().for_each(|address| self.verified.forget(address));
-                if place + 1 == self.blocks.len() {
-                    self.before_last = self.verified.clone();
-                }
-            }
             let attempt = self.loaded.attempt(block.header.number, true);
-            let run = self.run(step, rules, &self.verified.over(&attempt));
+            let run = self.run(step, rules, &self.verified.over(&self.carried.over(&attempt)));
             if attempt.has_missed() {
                 let mut doubtful = Overlay::default();
                 doubtful.commit(&run.changes, rules.spec());
@@ -126,13 +125,36 @@ impl<E: Examiner> Rounds<E> {
             attempt.confirm();
             let is_verified = run.is_verified();
             self.finals[place].extend(run.outcome.map_err(ReplayError::Prelude)?);
-            self.audited.extend(run.rests_on);
+            if let Some(examined) = run.examined {
+                self.examined.extend(examined);
+                self.loaded_by_examined.extend(loaded_by(&run.changes));
+            }
             self.verified.commit(&run.changes, rules.spec());
             self.trials[self.next] = None;
             // Nobody knows what a transaction that differs has really changed.
             self.next = if is_verified { self.next + 1 } else { self.steps.len() };
+            if self.blocks.len() > 1 && self.steps.get(self.next).is_none_or(|step| step.0 != place) {
+                self.end_block(place);
+            }
         }
         Ok(Vec::new())
+    }
+
+    fn end_block(&mut self, place: usize) {
+        let Ready { block, renewed, .. } = &self.blocks[place];
+        let (number, mut keys) = (block.header.number, mem::take(&mut self.examined));
+        if place + 1 == self.blocks.len() {
+            // What is read afresh after some block is not carried this far.
+            keys.extend(
+                self.loaded_by_examined
+                    .drain()
+                    .filter(|&key| self.loaded.source(number, key) == self.loaded.source(0, key)),
+            );
+        }
+        let at = StateAfter(number.saturating_sub(1));
+        self.claims.extend(claims(at, keys, &self.carried.over(&self.loaded.attempt(number, false))));
+        self.carried.extend(&mem::take(&mut self.verified));
+        renewed.iter().for_each(|address| self.carried.forget(address));
     }
 
     /// Runs the steps after the next one as trials, and returns what they missed.
@@ -152,7 +174,7 @@ impl<E: Examiner> Rounds<E> {
                 continue;
             }
             let attempt = self.loaded.attempt(block.header.number, false);
-            let run = self.run(step, rules, &doubtful.over(&self.verified.over(&attempt)));
+            let run = self.run(step, rules, &doubtful.over(&self.verified.over(&self.carried.over(&attempt))));
             let mut changes = Overlay::default();
             changes.commit(&run.changes, rules.spec());
             doubtful.extend(&changes);
@@ -164,7 +186,7 @@ impl<E: Examiner> Rounds<E> {
 
     fn run(&self, (place, index): Step, rules: &Rules, before: &dyn State) -> Run<E::Finding> {
         let block = &self.blocks[place].block;
-        let ended = |outcome| Run { outcome, changes: EvmState::default(), rests_on: Vec::new() };
+        let ended = |outcome| Run { outcome, changes: EvmState::default(), examined: None };
         let Some(index) = index else {
             return match self.profile.begin_block(&block.header, rules, before) {
                 Ok(changes) => Run { changes, ..ended(Ok(None)) },
@@ -188,7 +210,7 @@ impl<E: Examiner> Rounds<E> {
             };
         let divergence = Divergence::between(receipt, &execution)
             .map_or_else(|| self.profile.verify(rules, mined, before), |found| Ok(Some(found)));
-        let mut rests_on = Vec::new();
+        let mut examined = None;
         let outcome = match divergence {
             Err(error) => Replayed::Failed(error),
             Ok(Some(divergence)) => Replayed::Diverged { divergence, calls: execution.calls },
@@ -204,22 +226,12 @@ impl<E: Examiner> Rounds<E> {
                 };
                 let finding = is_examined.then(|| self.examiner.examine(&tx));
                 if place > 0 && finding.as_ref().is_some_and(E::rests_on_state) {
-                    rests_on = before.keys.into_inner();
-                    rests_on.extend(loaded_by(&execution.changes));
+                    examined = Some(before.keys.into_inner());
                 }
                 Replayed::Verified(finding)
             }
         };
-        Run { outcome: Ok(Some(outcome)), changes: execution.changes, rests_on }
-    }
-
-    /// What the carried state says that the node has before the last block.
-    pub(super) fn claims(&self) -> Vec<(StateKey, StateValue)> {
-        let Some(last) = self.blocks.last().map(|ready| ready.block.header.number) else { return Vec::new() };
-        let mut keys = self.audited.clone();
-        // What is read afresh after a block is not carried across it.
-        keys.retain(|&key| self.loaded.source(last, key) == self.loaded.source(0, key));
-        claims(&keys, &self.before_last.over(&self.loaded.attempt(last, false)))
+        Run { outcome: Ok(Some(outcome)), changes: execution.changes, examined }
     }
 
     pub(super) fn finish(self, rounds: u32) -> Vec<BlockReplay<E::Finding>> {

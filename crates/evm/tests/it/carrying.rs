@@ -61,9 +61,9 @@ impl EvmHistory for Paying {
         Ok(Vec::new())
     }
 
-    async fn read(&self, at: StateAfter, keys: &[(StateKey, Need)]) -> Vec<Result<StateValue, HistoryError>> {
-        let blocks = at.0 + 1 - self.first.number;
-        let value = |key: StateKey| {
+    async fn read(&self, keys: &[(StateAfter, StateKey, Need)]) -> Vec<Result<StateValue, HistoryError>> {
+        let value = |&(at, key, _): &(StateAfter, StateKey, Need)| {
+            let blocks = at.0 + 1 - self.first.number;
             let (balance, nonce, code) = match key {
                 StateKey::Account(PAID) => (10 * blocks, 0, Vec::new()),
                 StateKey::Account(CONTRACT) => (0, 1, returning(&[0x60, 0x77, 0x31])),
@@ -75,7 +75,7 @@ impl EvmHistory for Paying {
             };
             Ok(StateValue::Account(AccountState { balance: U256::from(balance), nonce, code: code.into() }))
         };
-        keys.iter().map(|(key, _)| value(*key)).collect()
+        keys.iter().map(value).collect()
     }
 
     fn allows_carrying(&self) -> bool {

@@ -147,11 +147,11 @@ impl EvmHistory for Chain {
         Ok(self.block.header.number)
     }
 
-    async fn read(&self, at: StateAfter, keys: &[(StateKey, Need)]) -> Vec<Result<StateValue, HistoryError>> {
-        assert_eq!(at, StateAfter(self.block.header.number - 1));
+    async fn read(&self, keys: &[(StateAfter, StateKey, Need)]) -> Vec<Result<StateValue, HistoryError>> {
+        assert!(keys.iter().all(|(at, ..)| at.0 + 1 == self.block.header.number));
         self.rounds.fetch_add(1, Ordering::SeqCst);
         let pruned =
             || HistoryError::Refused { method: "a read".into(), error: RpcError::new(-32000, "missing trie node") };
-        keys.iter().map(|(key, _)| self.state.get(key).cloned().ok_or_else(pruned)).collect()
+        keys.iter().map(|(_, key, _)| self.state.get(key).cloned().ok_or_else(pruned)).collect()
     }
 }

@@ -94,8 +94,8 @@ impl EvmHistory for RpcHistory {
         self.find_block_of(transaction).await
     }
 
-    async fn read(&self, at: StateAfter, keys: &[(StateKey, Need)]) -> Vec<Result<StateValue, HistoryError>> {
-        self.fetch_state(at, keys).await
+    async fn read(&self, keys: &[(StateAfter, StateKey, Need)]) -> Vec<Result<StateValue, HistoryError>> {
+        self.fetch_state(keys).await
     }
 
     fn read_now(&self, at: StateAfter, key: StateKey) -> Option<Result<StateValue, HistoryError>> {

@@ -22,11 +22,10 @@ fn calls_for(at: StateAfter, key: StateKey) -> Vec<RpcCall> {
 impl RpcHistory {
     pub(super) async fn fetch_state(
         &self,
-        at: StateAfter,
-        keys: &[(StateKey, Need)],
+        keys: &[(StateAfter, StateKey, Need)],
     ) -> Vec<Result<StateValue, HistoryError>> {
         let (mut calls, mut counts) = (Vec::new(), Vec::new());
-        for &(key, need) in keys {
+        for &(at, key, need) in keys {
             let intent = if need == Need::Needed { Intent::Needed } else { Intent::Guess };
             let own = calls_for(at, key);
             counts.push(own.len());
@@ -34,7 +33,7 @@ impl RpcHistory {
         }
         let outcomes = self.transport.batch(&calls).await;
         let mut answers = calls.iter().zip(outcomes);
-        let value = |(&(key, _), count)| self.value_of(key, answers.by_ref().take(count).collect());
+        let value = |(&(_, key, _), count)| self.value_of(key, answers.by_ref().take(count).collect());
         keys.iter().zip(counts).map(value).collect()
     }
 

@@ -111,11 +111,11 @@ impl EvmHistory for CachedHistory {
         self.node.locate(transaction).await
     }
 
-    async fn read(&self, at: StateAfter, keys: &[(StateKey, Need)]) -> Vec<Result<StateValue, HistoryError>> {
-        let known: Vec<_> = keys.iter().map(|(key, _)| self.read_now(at, *key)).collect();
+    async fn read(&self, keys: &[(StateAfter, StateKey, Need)]) -> Vec<Result<StateValue, HistoryError>> {
+        let known: Vec<_> = keys.iter().map(|&(at, key, _)| self.read_now(at, key)).collect();
         let unknown: Vec<_> =
             keys.iter().zip(&known).filter(|(_, known)| known.is_none()).map(|(key, _)| *key).collect();
-        let mut fetched = if unknown.is_empty() { Vec::new() } else { self.node.read(at, &unknown).await }.into_iter();
+        let mut fetched = if unknown.is_empty() { Vec::new() } else { self.node.read(&unknown).await }.into_iter();
         known.into_iter().filter_map(|known| known.or_else(|| fetched.next())).collect()
     }
 

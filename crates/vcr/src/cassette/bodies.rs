@@ -17,7 +17,7 @@ const MEMORY_BUDGET: usize = 32 << 20;
 pub(super) type Digest = u128;
 
 /// A handle to a response's text. Two are equal if the texts are.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(super) enum Body {
     Small(Arc<str>),
     Shared(Digest),

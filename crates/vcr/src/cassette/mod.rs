@@ -3,13 +3,13 @@
 mod bodies;
 mod canonical;
 mod difference;
+mod index;
 mod read;
 mod request;
 mod response;
 mod write;
 
 use std::{
-    collections::HashMap,
     fmt, io,
     path::{Path, PathBuf},
 };
@@ -17,7 +17,10 @@ use std::{
 use chaintape_core::fs::FileError;
 use jiff::Timestamp;
 
-use self::bodies::{Bodies, Body};
+use self::{
+    bodies::Bodies,
+    index::{Answer, Index},
+};
 pub use self::{difference::Difference, request::Request, response::Response};
 pub(crate) use self::{
     read::LineReader,
@@ -54,14 +57,8 @@ pub enum CassetteError {
 /// Recorded requests, each with its answers in the order that they were given.
 #[derive(Default)]
 pub struct Cassette {
-    answers: HashMap<Request, Vec<Answer>>,
+    answers: Index,
     bodies: Bodies,
-}
-
-#[derive(Debug, Clone)]
-struct Answer {
-    body: Body,
-    recorded_at: Timestamp,
 }
 
 impl Cassette {
@@ -72,27 +69,32 @@ impl Cassette {
 
     /// Whether nothing is recorded.
     pub fn is_empty(&self) -> bool {
-        self.answers.is_empty()
+        self.len() == 0
     }
 
-    /// The requests, in no order.
-    pub fn requests(&self) -> impl Iterator<Item = &Request> {
-        self.answers.keys()
+    /// The requests, in order. Those of a large cassette come from a temporary file.
+    pub fn requests(&self) -> io::Result<impl Iterator<Item = io::Result<Request>>> {
+        Ok(self.answers.entries()?.map(|entry| Ok(entry?.0)))
+    }
+
+    /// The requests, for a search in which one that cannot be read is as good as absent.
+    pub(crate) fn readable_requests(&self) -> impl Iterator<Item = Request> {
+        self.requests().into_iter().flatten().map_while(Result::ok)
     }
 
     /// How many answers `request` has.
     pub fn answer_count(&self, request: &Request) -> usize {
-        self.answers.get(request).map_or(0, Vec::len)
+        self.answers.with(request, <[_]>::len).unwrap_or(0)
     }
 
     /// When each answer to `request` was first seen.
     pub fn recorded_at(&self, request: &Request) -> impl Iterator<Item = Timestamp> {
-        self.answers.get(request).into_iter().flatten().map(|answer| answer.recorded_at)
+        self.answers.with(request, <[_]>::to_vec).into_iter().flatten().map(|answer| answer.recorded_at)
     }
 
     /// What `request` is answered with when it has been asked `earlier` times before. The last answer repeats.
     pub fn answer(&self, request: &Request, earlier: usize) -> io::Result<Option<Response>> {
-        let answer = self.answers.get(request).and_then(|answers| answers.get(earlier).or(answers.last()));
+        let answer = self.answers.with(request, |answers| answers.get(earlier).or(answers.last()).cloned())?;
         answer.map(|answer| Ok(Response::parse(&self.bodies.get(&answer.body)?)?)).transpose()
     }
 
@@ -103,36 +105,36 @@ impl Cassette {
 
     pub(crate) fn push_json(&mut self, request: Request, response: &str, recorded_at: Timestamp) -> io::Result<()> {
         let body = self.bodies.put(response)?;
-        self.push_body(request, body, recorded_at);
-        Ok(())
-    }
-
-    fn push_body(&mut self, request: Request, body: Body, recorded_at: Timestamp) {
-        self.answers.entry(request).or_insert_with(|| Vec::with_capacity(1)).push(Answer { body, recorded_at });
+        self.answers.push(request, Answer { body, recorded_at })
     }
 
     /// The recorded request that is most like `request`, and where the two first differ.
-    pub fn nearest(&self, request: &Request) -> Option<(&Request, Option<Difference>)> {
+    pub fn nearest(&self, request: &Request) -> Option<(Request, Option<Difference>)> {
         let asked = request.as_str().as_bytes();
-        let likeness = |recorded: &&Request| {
+        let likeness = |recorded: &Request| {
             let text = recorded.as_str().as_bytes();
             let start = asked.iter().zip(text).take_while(|(a, b)| a == b).count();
             let end = asked[start..].iter().rev().zip(text[start..].iter().rev()).take_while(|(a, b)| a == b).count();
             (recorded.rpc_method() == request.rpc_method(), start + end)
         };
-        let nearest = self.requests().max_by(|a, b| likeness(a).cmp(&likeness(b)).then_with(|| b.cmp(a)))?;
-        Some((nearest, Difference::first(nearest.as_str(), request.as_str(), &|_| false)))
+        let nearest = self.readable_requests().max_by(|a, b| likeness(a).cmp(&likeness(b)).then_with(|| b.cmp(a)))?;
+        let difference = Difference::first(nearest.as_str(), request.as_str(), &|_| false);
+        Some((nearest, difference))
     }
 
     /// Drops the requests for which `keep` is false.
-    pub fn retain(&mut self, mut keep: impl FnMut(&Request) -> bool) {
-        self.answers.retain(|request, _| keep(request));
+    pub fn retain(&mut self, mut keep: impl FnMut(&Request) -> bool) -> io::Result<()> {
+        self.answers.rewrite(|request, answers| {
+            answers.truncate(if keep(request) { usize::MAX } else { 0 });
+            Ok(())
+        })
     }
 
     /// Takes over the requests of `older` that this cassette lacks.
     pub(crate) fn fill_from(&mut self, older: &Self) -> io::Result<()> {
-        for (request, answers) in &older.answers {
-            if !self.answers.contains_key(request) {
+        for entry in older.answers.entries()? {
+            let (request, answers) = entry?;
+            if self.answers.with(&request, <[_]>::is_empty)? {
                 for answer in answers {
                     self.push_json(request.clone(), &older.bodies.get(&answer.body)?, answer.recorded_at)?;
                 }
@@ -142,13 +144,17 @@ impl Cassette {
     }
 
     /// Gives each answer that `older` has too its date from there, so that recording again leaves a quiet diff.
-    pub(crate) fn keep_dates_of(&mut self, older: &Self) {
-        for (request, answers) in &mut self.answers {
-            let older = older.answers.get(request).map_or(&[][..], Vec::as_slice);
-            for (answer, old) in answers.iter_mut().zip(older).filter(|(answer, old)| answer.body == old.body) {
-                answer.recorded_at = old.recorded_at;
-            }
+    pub(crate) fn keep_dates_of(&mut self, older: &Self) -> io::Result<()> {
+        if older.is_empty() {
+            return Ok(());
         }
+        self.answers.rewrite(|request, answers| {
+            older.answers.with(request, |older| {
+                for (answer, old) in answers.iter_mut().zip(older).filter(|(answer, old)| answer.body == old.body) {
+                    answer.recorded_at = old.recorded_at;
+                }
+            })
+        })
     }
 }
 

@@ -18,7 +18,7 @@ use serde::{
 use serde_json::value::RawValue;
 
 use super::{
-    Cassette, CassetteError, FORMAT_NAME, FORMAT_VERSION, MAX_BODY_BYTES, Request, Response, bodies::Body,
+    Answer, Cassette, CassetteError, FORMAT_NAME, FORMAT_VERSION, MAX_BODY_BYTES, Request, Response, bodies::Body,
     canonical::minified, is_compressed,
 };
 
@@ -115,8 +115,10 @@ impl LineReader {
         if let Some(label) = line.label {
             self.labels.insert(label, body.clone());
         }
-        self.cassette.push_body(request, body, line.recorded_at);
-        Ok(())
+        self.cassette
+            .answers
+            .push(request, Answer { body, recorded_at: line.recorded_at })
+            .map_err(|error| error.to_string())
     }
 }
 

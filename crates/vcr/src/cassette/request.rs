@@ -65,6 +65,11 @@ impl Request {
         Self(format!(r#"{{"http":{method},"path":{path}{body}}}"#).into())
     }
 
+    /// From the text of [`as_str`](Self::as_str).
+    pub(super) fn of_canonical(text: &str) -> Self {
+        Self(text.into())
+    }
+
     /// Reads a stored request. The key is worked out again, so an edited file still matches.
     pub(super) fn parse(json: &str) -> serde_json::Result<Self> {
         match sendable(json)? {

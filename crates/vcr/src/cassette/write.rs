@@ -32,27 +32,27 @@ impl Cassette {
     }
 
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let mut entries: Vec<_> =
-            self.answers.iter().map(|(request, answers)| (request, without_echo(answers))).collect();
-        entries.sort_unstable_by_key(|(request, _)| *request);
         let mut uses = HashMap::<Digest, u32>::new();
-        for answer in entries.iter().flat_map(|(_, answers)| *answers) {
-            if let Body::Shared(digest) = answer.body {
-                *uses.entry(digest).or_default() += 1;
+        for entry in self.answers.entries()? {
+            for answer in without_echo(&entry?.1) {
+                if let Body::Shared(digest) = answer.body {
+                    *uses.entry(digest).or_default() += 1;
+                }
             }
         }
 
         write!(out, r#"{{"format":"{FORMAT_NAME}","version":{FORMAT_VERSION},"interactions":["#)?;
         let mut lines = LineWriter::default();
         let mut separator = "\n";
-        for (request, answers) in entries {
-            for Answer { body, recorded_at } in answers {
+        for entry in self.answers.entries()? {
+            let (request, answers) = entry?;
+            for Answer { body, recorded_at } in without_echo(&answers) {
                 let label = match body {
                     Body::Shared(digest) if uses[digest] > 1 => Some(*digest),
                     _ => None,
                 };
                 out.write_all(separator.as_bytes())?;
-                lines.write_labelled(out, request, &self.bodies.get(body)?, label, *recorded_at)?;
+                lines.write_labelled(out, &request, &self.bodies.get(body)?, label, *recorded_at)?;
                 separator = ",\n";
             }
         }

@@ -157,7 +157,7 @@ proptest! {
     fn no_edit_makes_loading_panic(at in 0..VERSION_1.len(), length in 0..8usize, text in r#"[\[\]{}",:\\a0 ]{0,4}"#) {
         let edited = format!("{}{text}{}", &VERSION_1[..at], &VERSION_1[(at + length).min(VERSION_1.len())..]);
         if let Ok(cassette) = load_text(&edited) {
-            prop_assert!(cassette.requests().all(|request| cassette.answer(request, 0).is_ok()));
+            prop_assert!(cassette.requests().unwrap().all(|request| cassette.answer(&request.unwrap(), 0).is_ok()));
         }
     }
 }

@@ -63,6 +63,10 @@ impl Display<'_> {
             writeln!(out, "... and {hidden} more without a verdict; -v lists them")?;
         }
         write_gaps(out, &report.coverage)?;
+        for contract in report.never_called.iter().filter(|_| !report.other_targets.is_empty() && report.is_complete())
+        {
+            writeln!(out, "{} no transaction here calls {contract:#x}", style("NEVER CALLED").yellow().bold())?;
+        }
         write_counters(out, report)?;
         writeln!(out, "{}", self.ending(report).bold())
     }
@@ -117,6 +121,7 @@ impl Display<'_> {
         let conclusion = report.conclusion();
         sentences.extend(match (conclusion, subject) {
             (Conclusion::Incomplete, _) => Some("The run is incomplete, so it does not show that anything holds.".into()),
+            (Conclusion::NothingChecked, _) if report.has_untried_code => Some("Some of the new code never ran. Check its address and the range.".into()),
             (Conclusion::NothingChecked, _) if counters.total_transactions == 0 => {
                 Some("Nothing was checked: no transaction here calls the target. Check the address, the range and the chain.".into())
             }

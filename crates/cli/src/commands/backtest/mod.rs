@@ -93,6 +93,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         ..config
     };
     let source = args.abis.source(&args.source)?;
+    args.watch_out.as_deref().map_or(Ok(()), |path| watched::check_place(path, &source))?;
     let connection = open(&source).await?;
     let display =
         Display { config: &config, common, shows_values: args.watch_out.is_none(), errors: AtomicUsize::new(0) };

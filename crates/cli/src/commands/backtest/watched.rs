@@ -1,15 +1,45 @@
 //! The watched values as a file of their own.
 
-use std::{io, path::Path};
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, absolute},
+};
 
 use chaintape_backtest::BacktestReport;
 use chaintape_core::fs::{FileError, write_atomically};
+use chaintape_runner::Source;
 use serde_json::{Map, Value, json};
+
+use crate::exit::Problem;
 
 /// A spreadsheet would run a cell that begins like a formula, and a token's name can.
 fn inert(cell: &str) -> String {
     let is_number = cell.strip_prefix('-').is_some_and(|digits| digits.bytes().all(|digit| digit.is_ascii_digit()));
     if cell.starts_with(['=', '+', '-', '@', '\t', '\r']) && !is_number { format!("'{cell}") } else { cell.into() }
+}
+
+/// Refuses to take the place of the cassette, or of any file that is not an earlier one of these.
+pub(super) fn check_place(path: &Path, source: &Source) -> Result<(), Problem> {
+    let is_cassette =
+        matches!(source, Source::Record { cassette, .. } if absolute(cassette).ok() == absolute(path).ok());
+    let mut start = Vec::new();
+    if path.is_file() {
+        File::open(path)
+            .and_then(|file| file.take(64).read_to_end(&mut start))
+            .map_err(|error| Problem::usage(FileError::on("read", path)(error)))?;
+    }
+    let start = String::from_utf8_lossy(&start).replace(char::is_whitespace, "");
+    let is_replaceable = start.is_empty()
+        || start.starts_with("block,index,hash")
+        || start.starts_with(r#"{"format":"chaintape-watch""#);
+    if is_cassette || !is_replaceable {
+        return Err(Problem::usage(format!(
+            "--watch-out: {} is a file of another kind; give a new name",
+            path.display()
+        )));
+    }
+    Ok(())
 }
 
 /// CSV if the name ends in `.csv`, and JSON otherwise.
@@ -34,8 +64,11 @@ pub(super) fn write(path: &Path, report: &BacktestReport) -> Result<(), FileErro
                 report.watches.iter().cloned().zip(row.values.iter().map(|value| json!(value))).collect();
             json!({ "block": row.block, "index": row.index, "hash": row.hash, "values": values })
         });
-        serde_json::to_writer_pretty(&mut *out, &json!({ "version": 1, "transactions": rows.collect::<Value>() }))
-            .map_err(io::Error::from)?;
+        serde_json::to_writer_pretty(
+            &mut *out,
+            &json!({ "format": "chaintape-watch", "version": 1, "transactions": rows.collect::<Value>() }),
+        )
+        .map_err(io::Error::from)?;
         writeln!(out)
     })
 }

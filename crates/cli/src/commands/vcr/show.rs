@@ -56,8 +56,7 @@ struct Match {
 pub(super) fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let path = args.cassette.as_ref().or(args.file.as_ref()).ok_or_else(|| Problem::usage("give a cassette"))?;
     let cassette = Cassette::load(path)?;
-    let mut requests: Vec<_> = cassette.requests().collect();
-    requests.sort_unstable();
+    let requests: Vec<Request> = cassette.requests().and_then(Iterator::collect).map_err(Problem::incomplete)?;
     let dates = || requests.iter().flat_map(|request| cassette.recorded_at(request));
     let mut methods = BTreeMap::new();
     requests.iter().for_each(|request| *methods.entry(request.kind()).or_default() += 1);
@@ -100,10 +99,10 @@ pub(super) fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     Ok(if summary.matches.is_some_and(|matches| matches.is_empty()) { Exit::NothingChecked } else { Exit::Success })
 }
 
-fn search(cassette: &Cassette, requests: &[&Request], args: &Args) -> std::io::Result<Vec<Match>> {
+fn search(cassette: &Cassette, requests: &[Request], args: &Args) -> std::io::Result<Vec<Match>> {
     let wanted = args.search.as_deref().unwrap_or_default().to_lowercase();
     let is_of_method =
-        |request: &&&Request| args.method.as_ref().is_none_or(|method| request.kind().eq_ignore_ascii_case(method));
+        |request: &&Request| args.method.as_ref().is_none_or(|method| request.kind().eq_ignore_ascii_case(method));
     let mut matches = Vec::new();
     for request in requests.iter().filter(is_of_method) {
         for index in 0..cassette.answer_count(request) {
