@@ -22,7 +22,7 @@ use crate::{
 pub(crate) struct Args {
     /// ethereum (for any EVM chain), solana, sui or tron
     chain: Chain,
-    /// The newest transactions of this account, contract or program; for Sui, 0xPACKAGE[::module[::function]]
+    /// The newest transactions of this account, contract or program; for Sui, 0xPACKAGE, perhaps with ::module and ::function
     #[arg(long, value_name = "ADDR", group = "what")]
     address: Option<String>,
     /// The transaction with this id; repeatable
