@@ -5,7 +5,7 @@ use std::{
     collections::HashMap,
     fmt,
     fs::File,
-    io::{self, BufRead, BufReader, Read},
+    io::{self, BufReader, Read},
     path::Path,
 };
 
@@ -24,6 +24,8 @@ use super::{
 
 /// Room for the largest body in base64.
 const MAX_INTERACTION_BYTES: usize = MAX_BODY_BYTES / 2 * 3;
+/// serde scans a slice several times as fast as a stream.
+const READ_AT_ONCE: u64 = 32 << 20;
 
 impl Cassette {
     /// Reads the file at `path`. A name that ends in `.zst` is decompressed.
@@ -45,15 +47,24 @@ impl Cassette {
 }
 
 fn read(source: &mut dyn Read) -> serde_json::Result<Cassette> {
-    let budget = Cell::new(MAX_INTERACTION_BYTES);
-    let mut reader = BufReader::with_capacity(1 << 16, Budgeted { source, budget: &budget });
-    if reader.fill_buf().map_err(serde_json::Error::io)?.starts_with("\u{feff}".as_bytes()) {
-        reader.consume(3);
+    let (budget, mut start) = (Cell::new(MAX_INTERACTION_BYTES), Vec::new());
+    source.take(READ_AT_ONCE).read_to_end(&mut start).map_err(serde_json::Error::io)?;
+    let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start);
+    if (start.len() as u64) < READ_AT_ONCE {
+        return parse(serde_json::Deserializer::from_slice(text), &budget);
     }
+    let mut whole = text.chain(source);
+    let reader = BufReader::with_capacity(1 << 16, Budgeted { source: &mut whole, budget: &budget });
+    parse(serde_json::Deserializer::from_reader(reader), &budget)
+}
+
+fn parse<'de>(
+    mut json: serde_json::Deserializer<impl serde_json::de::Read<'de>>,
+    budget: &Cell<usize>,
+) -> serde_json::Result<Cassette> {
     let mut lines = LineReader::default();
-    let mut deserializer = serde_json::Deserializer::from_reader(reader);
-    deserializer.deserialize_map(Document { lines: &mut lines, budget: &budget })?;
-    deserializer.end()?;
+    json.deserialize_map(Document { lines: &mut lines, budget })?;
+    json.end()?;
     Ok(lines.cassette)
 }
 
