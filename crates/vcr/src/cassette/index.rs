@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Request, bodies::Body};
 
-/// About 40 MB.
-const MOST_IN_MEMORY: usize = 100_000;
+/// About 100 MB.
+const MOST_IN_MEMORY: usize = 250_000;
 const PAGE_CACHE_BYTES: usize = 32 << 20;
 const TABLE: TableDefinition<'_, &str, &[u8]> = TableDefinition::new("answers");
 

@@ -25,7 +25,7 @@ use super::{
 /// Room for the largest body in base64.
 const MAX_INTERACTION_BYTES: usize = MAX_BODY_BYTES / 2 * 3;
 /// serde scans a slice several times as fast as a stream.
-const READ_AT_ONCE: u64 = 32 << 20;
+const READ_AT_ONCE: u64 = 64 << 20;
 
 impl Cassette {
     /// Reads the file at `path`. A name that ends in `.zst` is decompressed.
