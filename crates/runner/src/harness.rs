@@ -5,7 +5,7 @@ use std::{path::Path, process::ExitCode, sync::Arc};
 use chaintape_core::text::printable_lines;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
-use crate::{Mode, Outcome, Records, RunOptions, Selected, Selection, Suite, Test, Upstreams, run};
+use crate::{Mode, Outcome, Records, RunOptions, Selected, Selection, Suite, Test, run};
 
 /// The `main` of a test target with `harness = false`. Each test of the configuration becomes a test of cargo's.
 ///
@@ -17,25 +17,30 @@ use crate::{Mode, Outcome, Records, RunOptions, Selected, Selection, Suite, Test
 /// }
 /// ```
 pub fn harness(configuration: impl AsRef<Path>) -> ExitCode {
-    let trials =
-        trials(configuration.as_ref()).unwrap_or_else(|error| vec![Trial::test("configuration", move || Err(error))]);
+    harness_with(configuration, |_| {})
+}
+
+/// The same as [`harness`], with other options than the default ones.
+pub fn harness_with(configuration: impl AsRef<Path>, adjust: impl FnOnce(&mut RunOptions)) -> ExitCode {
+    let trials = trials(configuration.as_ref(), adjust)
+        .unwrap_or_else(|error| vec![Trial::test("configuration", move || Err(error))]);
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 
-fn trials(configuration: &Path) -> Result<Vec<Trial>, Failed> {
+fn trials(configuration: &Path, adjust: impl FnOnce(&mut RunOptions)) -> Result<Vec<Trial>, Failed> {
     let suite = Arc::new(Suite::load(configuration)?);
-    let mode = Mode::from_env()?.unwrap_or(suite.default_mode);
+    let mut options = RunOptions::new(Mode::from_env()?.unwrap_or(suite.default_mode));
+    adjust(&mut options);
     let records = if suite.records.exists() { Records::load(&suite.records)? } else { Records::default() };
     let due: std::collections::HashSet<_> =
         Selection::default().apply(&suite, &records).tests.iter().map(|test| &test.name).collect();
     // One runtime, since the tests share connections.
-    let (runtime, upstreams) = (Arc::new(tokio::runtime::Runtime::new()?), Upstreams::default());
+    let runtime = Arc::new(tokio::runtime::Runtime::new()?);
     let trial = |test: &Test| {
-        let (suite, own, runtime, upstreams) = (suite.clone(), test.clone(), runtime.clone(), upstreams.clone());
+        let (suite, own, runtime, options) = (suite.clone(), test.clone(), runtime.clone(), options.clone());
         let trial = Trial::ignorable_test(&test.name, move || {
             let selected = Selected { tests: vec![&own], ..Selected::default() };
-            let report =
-                runtime.block_on(run(suite, &selected, RunOptions { upstreams, ..RunOptions::new(mode) }, |_| {}))?;
+            let report = runtime.block_on(run(suite, &selected, options, |_| {}))?;
             let result = report.tests.into_iter().next().ok_or("it did not run")?;
             let reason = result.reason.unwrap_or_default();
             match result.outcome {

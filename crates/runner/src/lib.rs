@@ -38,7 +38,7 @@ pub use cache::CachedHistory;
 pub use config::MOST_TRANSACTIONS;
 pub use environment::{Mode, Setup, TestEnvironment};
 pub use fork::ForkSettings;
-pub use harness::harness;
+pub use harness::{harness, harness_with};
 pub use kinds::{Pass, TestError, TestKind};
 pub use mock::Stub;
 pub use owners::Owners;
