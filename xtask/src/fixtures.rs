@@ -7,7 +7,7 @@ use xtask::{Anvil, Tx, cargo, root, run, solana::Surfpool, solidity, target_dir}
 
 const ETHER: u128 = 1_000_000_000_000_000_000;
 
-pub(crate) fn regenerate() -> Result<()> {
+pub(crate) fn compile() -> Result<()> {
     let artifacts = solidity::compile()?;
     let folder = root().join("fixtures/artifacts");
     if folder.exists() {
@@ -17,7 +17,11 @@ pub(crate) fn regenerate() -> Result<()> {
     for (name, text) in artifacts {
         fs::write(solidity::artifact(&name), text)?;
     }
-    run(cargo().args(["build", "--workspace"]))?;
+    Ok(())
+}
+
+pub(crate) fn record() -> Result<()> {
+    run(cargo().args(["test", "--no-run", "--workspace", "--all-features"]))?;
     record_vault()?;
     record_solana()?;
     run(chaintape().args(["test", "--update-snapshots", "--unowned-snapshots", "delete"]))

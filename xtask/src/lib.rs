@@ -31,7 +31,7 @@ pub use crate::{
 
 /// The checkout.
 pub fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the checkout")
+    Path::new(env!("CHAINTAPE_CHECKOUT"))
 }
 
 /// Cargo's target folder, where installed tools and generated chains are kept too.

@@ -32,7 +32,11 @@ enum Chore {
         alone: bool,
     },
     /// Compile the project's contracts and record their cassettes again
-    Fixtures,
+    Fixtures {
+        /// Only compile
+        #[arg(long)]
+        contracts_only: bool,
+    },
     /// Lint what is not Rust
     Lint,
 }
@@ -55,7 +59,8 @@ fn main() -> Result<()> {
                 .env(SHARED_VARIABLE, shared))
         }
         Chore::Bench { shared, only, alone } => bench::bench(&Shared::at(&shared)?, only, !alone),
-        Chore::Fixtures => fixtures::regenerate(),
+        Chore::Fixtures { contracts_only: true } => fixtures::compile(),
+        Chore::Fixtures { .. } => fixtures::compile().and_then(|()| fixtures::record()),
         Chore::Lint => {
             for project in ["fixtures/contracts", "crates/cli/tests/e2e/clients"] {
                 run(Command::new(tools::foundry("forge")).args(["fmt", "--check"]).current_dir(root().join(project)))?;

@@ -122,7 +122,7 @@ async fn flows_for(
     }
     let mut flows = Flows::default();
     for ((token, adopter), seconds) in longest {
-        flows.insert(token, adopter, &history.transfers(token, adopter, walk.blocks.clone(), seconds).await?);
+        flows.extend(token, adopter, &history.transfers(token, adopter, walk.blocks.clone(), seconds).await?);
     }
     Ok(flows)
 }

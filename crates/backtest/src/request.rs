@@ -56,7 +56,7 @@ impl Request {
             .target
             .or(implied.filter(|_| !has_expressions))
             .ok_or("a check or a watch needs `target`, the contract that `this` means")?;
-        let scope = Scope { target, abis: load_abis(&self.abis, folder)? };
+        let scope = Scope { target: Some(target), abis: load_abis(&self.abis, folder)?, ..Scope::default() };
         let checks = self.checks.iter().map(|text| Expression::parse_check(text, "check", &scope));
         let watches = self.watches.iter().map(|text| Expression::parse(text, "watch", &scope));
         let (checks, watches) = (checks.collect::<Result<_, _>>()?, watches.collect::<Result<_, _>>()?);

@@ -52,15 +52,16 @@ struct Entry {
 }
 
 impl Flows {
-    /// Sets the transfers of `token` from or to `holder`, which are in chain order.
-    pub fn insert(&mut self, token: Address, holder: Address, transfers: &[PastTransfer]) {
-        let mut total = Flow::default();
+    /// Adds transfers of `token` from or to `holder`, which are in chain order.
+    pub fn extend(&mut self, token: Address, holder: Address, transfers: &[PastTransfer]) {
+        let entries = self.0.entry((token, holder)).or_default();
+        let mut total = entries.last().map(|last| last.total).unwrap_or_default();
         let entry = |past: &PastTransfer| {
             let flow = Flow::of(&past.transfer, holder);
             total = total.plus(flow);
             Entry { place: (past.block, past.transaction), timestamp: past.timestamp, flow, total }
         };
-        self.0.insert((token, holder), transfers.iter().map(entry).collect());
+        entries.extend(transfers.iter().map(entry));
     }
 
     /// The blocks in which any of them moves.

@@ -19,9 +19,8 @@ mod credible;
 mod flows;
 mod language;
 mod verdict;
-mod view;
 
 pub use credible::{Assertion, AssertionConfig, AssertionTrace, DEFAULT_GAS_LIMIT, LoadError, literals, load_project};
 pub use flows::Flows;
-pub use language::{Expression, Scope};
+pub use language::{Expression, Invocation, Mistake, Moment, Scope, Type, Value};
 pub use verdict::{Failure, Part, Verdict};

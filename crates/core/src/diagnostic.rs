@@ -32,17 +32,33 @@ pub struct Place {
 impl Diagnostic {
     /// A mistake in `origin` as a whole.
     pub fn new(origin: impl fmt::Display, message: impl fmt::Display) -> Self {
-        Self { origin: origin.to_string(), message: masked(&message.to_string()).collect(), place: None }
+        Self { origin: origin.to_string(), message: masked(&message.to_string(), true).collect(), place: None }
     }
 
     /// The same, at these bytes of `text`.
     pub fn at(self, text: &str, span: Range<usize>) -> Self {
+        self.placed(text, span, true)
+    }
+
+    /// A mistake in a file that has no place for keys, where a `token` is one on the chain. URLs are still hidden.
+    #[cfg(feature = "document")]
+    pub(crate) fn in_keyless_text(
+        origin: impl fmt::Display,
+        message: impl fmt::Display,
+        text: &str,
+        span: Range<usize>,
+    ) -> Self {
+        let message = masked(&crate::text::shorten(&message.to_string(), 2000), false).collect();
+        Self { origin: origin.to_string(), message, place: None }.placed(text, span, false)
+    }
+
+    fn placed(self, text: &str, span: Range<usize>, may_hold_keys: bool) -> Self {
         let start = text.floor_char_boundary(span.start);
         let line_start = text[..start].rfind('\n').map_or(0, |newline| newline + 1);
         let line = text[line_start..].lines().next().unwrap_or_default();
         let column = text[line_start..start].chars().count();
         let width = text[start..text.floor_char_boundary(span.end).max(start)].chars().count().clamp(1, CONTEXT);
-        let mut characters = masked(line).skip(column.saturating_sub(CONTEXT));
+        let mut characters = masked(line, may_hold_keys).skip(column.saturating_sub(CONTEXT));
         let excerpt = [column.min(CONTEXT), width, CONTEXT].map(|length| {
             printable(&characters.by_ref().take(length).collect::<String>().replace('\t', " ")).into_owned()
         });
@@ -78,13 +94,13 @@ impl Diagnostic {
 }
 
 /// `text` with `*` for each character that may belong to a key: a URL's, or the value of a key-like name.
-fn masked(text: &str) -> impl Iterator<Item = char> {
+fn masked(text: &str, may_hold_keys: bool) -> impl Iterator<Item = char> {
     let mut hidden: Vec<Range<usize>> = Vec::new();
     for (at, _) in text.match_indices("://").take(100) {
         let length = text[at..].find(|c: char| c.is_whitespace() || "\"'`".contains(c)).unwrap_or(text.len() - at);
         hidden.push(at + 3..at + length);
     }
-    for (at, _) in text.match_indices(['=', ':']).take(100) {
+    for (at, _) in text.match_indices(['=', ':']).take(if may_hold_keys { 100 } else { 0 }) {
         let name = text[..at]
             .trim_end_matches([' ', '"'])
             .rsplit([' ', '"', '{', ','])

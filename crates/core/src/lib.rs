@@ -15,6 +15,8 @@
 mod block;
 mod chain;
 mod diagnostic;
+#[cfg(feature = "document")]
+pub mod document;
 mod endpoint;
 mod error_class;
 mod fetcher;

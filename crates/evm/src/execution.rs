@@ -7,7 +7,7 @@ use revm::{
     state::EvmState,
 };
 
-use crate::{CallTree, Context, ExecError, Machine, Observer, Rules, State, TxJournal};
+use crate::{CallTree, Context, Decoder, ExecError, Machine, Observer, Rules, State, TxJournal};
 
 /// What one transaction did.
 #[derive(Debug, Clone)]
@@ -46,6 +46,17 @@ impl Execution {
     /// The logs that a receipt shows.
     pub fn logs(&self) -> &[Log] {
         self.result.logs()
+    }
+
+    /// Why it failed, if it did. `decoder` knows the custom errors.
+    pub fn failure(&self, decoder: &Decoder) -> Option<String> {
+        match &self.result {
+            ExecutionResult::Success { .. } => None,
+            ExecutionResult::Revert { output, .. } => Some(decoder.revert(output)),
+            ExecutionResult::Halt { reason, .. } => Some(
+                self.calls.frames().first().and_then(|frame| frame.error.clone()).unwrap_or_else(|| reason.to_string()),
+            ),
+        }
     }
 
     /// The slots that it left with another value, by address and slot.

@@ -30,6 +30,24 @@ pub trait State {
     fn shadowed(&self, _key: StateKey) {}
 }
 
+/// A chain on which nothing has happened.
+#[derive(Debug, Clone, Copy)]
+pub struct EmptyState;
+
+impl State for EmptyState {
+    fn account(&self, _: Address) -> Result<Option<AccountInfo>, StateError> {
+        Ok(None)
+    }
+
+    fn storage(&self, _: Address, _: U256) -> Result<U256, StateError> {
+        Ok(U256::ZERO)
+    }
+
+    fn block_hash(&self, number: u64) -> Result<B256, StateError> {
+        Ok(alloy_primitives::keccak256(number.to_be_bytes()))
+    }
+}
+
 /// Why a read has no value. It is never taken for zero.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum StateError {
@@ -96,7 +114,7 @@ impl Overlay {
     }
 
     /// Adds the changes of later transactions.
-    pub(crate) fn extend(&mut self, later: &Self) {
+    pub fn extend(&mut self, later: &Self) {
         for (&address, later) in &later.accounts {
             match self.accounts.get_mut(&address) {
                 Some(changed) if !later.wiped => {
@@ -106,6 +124,34 @@ impl Overlay {
                 _ => drop(self.accounts.insert(address, later.clone())),
             }
         }
+    }
+
+    /// Sets an account, and leaves its storage as it is.
+    pub fn set_account(&mut self, address: Address, info: AccountInfo) {
+        self.accounts.entry(address).or_default().info = Some(info);
+    }
+
+    /// Sets one slot. `below` is the state that this overlay lies on.
+    pub fn set_storage(
+        &mut self,
+        below: &dyn State,
+        address: Address,
+        slot: U256,
+        value: U256,
+    ) -> Result<(), StateError> {
+        let info = self.over(below).account(address)?;
+        let changed = self.accounts.entry(address).or_default();
+        changed.info = info;
+        changed.storage.insert(slot, value);
+        Ok(())
+    }
+
+    /// Adds to an account's ether. `below` is the state that this overlay lies on.
+    pub fn give_ether(&mut self, below: &dyn State, address: Address, wei: U256) -> Result<(), StateError> {
+        let mut info = self.over(below).account(address)?.unwrap_or_default();
+        info.balance = info.balance.saturating_add(wei);
+        self.set_account(address, info);
+        Ok(())
     }
 
     /// Lets an account show through from below again.

@@ -33,7 +33,8 @@ impl Divergence {
         }
     }
 
-    pub(crate) fn between(receipt: &Receipt, execution: &Execution) -> Option<Self> {
+    /// The first difference in status, gas or logs.
+    pub fn between(receipt: &Receipt, execution: &Execution) -> Option<Self> {
         let status = |succeeded: bool| if succeeded { "1 (success)" } else { "0 (failure)" };
         let actual_status = status(execution.result.is_success());
         let mut logs = receipt.logs.iter().zip(execution.logs()).enumerate();

@@ -6,6 +6,7 @@ mod dex;
 mod mainnet;
 mod measure;
 mod range;
+mod scenarios;
 
 use std::process::Command;
 
@@ -19,15 +20,17 @@ pub(crate) enum Part {
     Dex,
     Mainnet,
     Range,
+    Scenarios,
 }
 
 pub(crate) fn bench(shared: &Shared, only: Option<Part>, with_rivals: bool) -> Result<()> {
     run(cargo().args(["build", "--release", "--locked", "--package", "chaintape", "--package", "bare-revm"]))?;
-    for part in only.map_or_else(|| vec![Part::Dex, Part::Mainnet, Part::Range], |part| vec![part]) {
+    for part in only.map_or_else(|| vec![Part::Dex, Part::Mainnet, Part::Range, Part::Scenarios], |part| vec![part]) {
         match part {
             Part::Dex => dex::bench(shared, with_rivals)?,
             Part::Mainnet => mainnet::bench(shared, with_rivals)?,
             Part::Range => range::bench(shared)?,
+            Part::Scenarios => scenarios::bench()?,
         }
     }
     Ok(())

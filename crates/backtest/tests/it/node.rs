@@ -26,7 +26,7 @@ pub(crate) struct Node {
 }
 
 fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures").join(name)
+    Path::new(env!("CHAINTAPE_CHECKOUT")).join("fixtures").join(name)
 }
 
 pub(crate) fn block_of(quantity: &Value) -> Option<u64> {

@@ -1,17 +1,15 @@
 //! The triggers on a token's net flow within a sliding window.
 
 use alloy_primitives::{Address, U256};
-use alloy_sol_types::{SolCall, SolValue};
-use chaintape_evm::{Executed, Overlay};
+use chaintape_evm::{Executed, Overlay, token_balance};
 
 use super::{
     arithmetic::{BPS, mul_div},
-    interface::{FlowContext, FlowRateContext, balanceOfCall},
+    interface::{FlowContext, FlowRateContext},
 };
 use crate::{
     Flows,
     flows::{BUCKET, Earlier, Flow},
-    view::view,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,10 +71,8 @@ impl Watcher {
 
         let mut after = Overlay::default();
         after.commit(&tx.execution.changes, tx.rules.spec());
-        let answer = view(tx.rules, &after.over(tx.before), token, balanceOfCall(adopter).abi_encode().into());
-        let answer = answer.map_err(|error| error.to_string())?;
-        let balance = answer.output().filter(|_| answer.is_success()).and_then(|output| U256::abi_decode(output).ok());
-        let balance = balance.ok_or_else(|| format!("the watched token {token:#x} does not answer balanceOf"))?;
+        let balance = token_balance(tx.rules, &after.over(tx.before), token, adopter)
+            .map_err(|cause| format!("the watched token: {cause}"))?;
         let base = balance.saturating_add(Direction::Out.net(total)).saturating_sub(Direction::In.net(total));
 
         let breach = Breach { direction, token, earlier, own, base, start, now };

@@ -2,39 +2,41 @@
 
 use std::mem;
 
+use alloy_dyn_abi::DynSolType;
 use alloy_json_abi::Function;
 use alloy_primitives::{Address, B256, U256, keccak256};
 use chaintape_core::suggest;
-use chaintape_evm::Executed;
+use num_bigint::BigInt;
 
 use super::{
+    Moment,
     parser::{Mistake, Parsed, Parser},
     tokens::Token,
     tree::{Kind, Node, Pure},
     value::{Type, Value},
 };
 
-type Fact = (&'static str, Type, fn(&Executed<'_>) -> Value);
+type Fact = (&'static str, Type, fn(&Moment<'_>) -> Option<Value>);
 
 fn int(number: u64) -> Value {
     Value::Int(number.into())
 }
 
 static FACTS: [Fact; 14] = [
-    ("tx.from", Type::Address, |tx| Value::Address(tx.transaction.from)),
-    ("tx.origin", Type::Address, |tx| Value::Address(tx.transaction.from)),
-    ("tx.to", Type::Address, |tx| Value::Address(tx.transaction.to.unwrap_or_default())),
-    ("tx.value", Type::Int, |tx| tx.transaction.value.into()),
-    ("tx.gas", Type::Int, |tx| int(tx.transaction.gas)),
-    ("tx.gasUsed", Type::Int, |tx| int(tx.execution.gas_used())),
-    ("tx.hash", Type::Bytes, |tx| tx.transaction.hash.into()),
-    ("tx.data", Type::Bytes, |tx| Value::Bytes(tx.transaction.input.clone())),
-    ("tx.selector", Type::Bytes, |tx| Value::Bytes(tx.transaction.input.iter().take(4).collect())),
-    ("block.number", Type::Int, |tx| tx.rules.block.number.into()),
-    ("block.timestamp", Type::Int, |tx| tx.rules.block.timestamp.into()),
-    ("block.basefee", Type::Int, |tx| int(tx.rules.block.basefee)),
-    ("block.coinbase", Type::Address, |tx| Value::Address(tx.rules.block.beneficiary)),
-    ("block.chainid", Type::Int, |tx| int(tx.rules.cfg.chain_id)),
+    ("tx.from", Type::Address, |at| Some(Value::Address(at.transaction?.0.from))),
+    ("tx.origin", Type::Address, |at| Some(Value::Address(at.transaction?.0.from))),
+    ("tx.to", Type::Address, |at| Some(Value::Address(at.transaction?.0.to.unwrap_or_default()))),
+    ("tx.value", Type::Int, |at| Some(at.transaction?.0.value.into())),
+    ("tx.gas", Type::Int, |at| Some(int(at.transaction?.0.gas))),
+    ("tx.gasUsed", Type::Int, |at| Some(int(at.transaction?.1.gas_used()))),
+    ("tx.hash", Type::Bytes, |at| Some(at.transaction?.0.hash.into())),
+    ("tx.data", Type::Bytes, |at| Some(Value::Bytes(at.transaction?.0.input.clone()))),
+    ("tx.selector", Type::Bytes, |at| Some(Value::Bytes(at.transaction?.0.input.iter().take(4).collect()))),
+    ("block.number", Type::Int, |at| Some(at.rules.block.number.into())),
+    ("block.timestamp", Type::Int, |at| Some(at.rules.block.timestamp.into())),
+    ("block.basefee", Type::Int, |at| Some(int(at.rules.block.basefee))),
+    ("block.coinbase", Type::Address, |at| Some(Value::Address(at.rules.block.beneficiary))),
+    ("block.chainid", Type::Int, |at| Some(int(at.rules.cfg.chain_id))),
 ];
 
 /// Each with the types of its arguments, where `None` is anything that fits a word, and of its result.
@@ -61,13 +63,17 @@ pub(super) const FUNCTION_NAMES: [&str; 13] = [
 
 impl Parser<'_> {
     pub(super) fn this(&self, start: usize) -> Parsed {
-        self.node(start, Type::Address, Kind::Constant(Value::Address(self.scope.target)))
+        let unnamed = || (start..start + 1, "name the contract here, as in `token.totalSupply()`".into());
+        self.node(start, Type::Address, Kind::Constant(Value::Address(self.scope.target.ok_or_else(unnamed)?)))
     }
 
     pub(super) fn named(&mut self) -> Parsed {
         let (name, place) = self.name()?;
         let start = place.start;
         if self.peek(0) == Token::Sign("(") {
+            if name == "type" {
+                return self.integer_bound(start);
+            }
             // Nothing built in goes without arguments, so `max()` is the contract's.
             if !FUNCTION_NAMES.contains(&name) || self.peek(1) == Token::Sign(")") {
                 return self.method(start, self.this(start)?, name, place);
@@ -79,6 +85,9 @@ impl Parser<'_> {
         }
         if let Some(index) = self.event_fields.iter().position(|(field, _)| field == name) {
             return self.node(start, self.event_fields[index].1.clone(), Kind::EventField(index));
+        }
+        if let Some((of, kind)) = self.declared(name) {
+            return self.node(start, of, kind);
         }
         match name {
             "this" => self.this(start),
@@ -97,16 +106,48 @@ impl Parser<'_> {
                 self.node(start, of.clone(), Kind::Fact(*read))
             }
             _ => {
-                let functions =
-                    self.scope.abis_of(Some(self.scope.target)).into_iter().flat_map(|abi| abi.functions.keys());
-                let fields = self.event_fields.iter().map(|(field, _)| field.clone());
-                let known = functions
-                    .map(|name| format!("{name}()"))
-                    .chain(fields)
-                    .chain(["this".into(), "this.balance".into()]);
+                let own = self.scope.target.into_iter().flat_map(|target| self.scope.abis_of(Some(target)));
+                let functions = own.flat_map(|abi| abi.functions.keys()).map(|name| format!("{name}()"));
+                let this = self.scope.target.into_iter().flat_map(|_| ["this".into(), "this.balance".into()]);
+                let variables = self.event_fields.iter().chain(self.variables).map(|(name, _)| name);
+                let known = functions.chain(variables.chain(self.scope.names()).cloned()).chain(this);
+                if self.scope.properties.iter().any(|(known, _)| known == name) {
+                    return Err((place, format!("each actor has its own `{name}`; say whose, as in `alice.{name}`")));
+                }
                 Err((place, format!("unknown name `{name}`{}", suggest(name, known))))
             }
         }
+    }
+
+    /// A variable, or a name from the scope.
+    pub(super) fn declared(&self, name: &str) -> Option<(Type, Kind)> {
+        let variable = self.variables.iter().rposition(|(known, _)| known == name);
+        let address = || self.scope.addresses.iter().position(|(known, _)| known == name);
+        let definition = || self.scope.definitions.iter().find(|(known, _)| known == name);
+        variable
+            .map(|index| (self.variables[index].1.clone(), Kind::Variable(index)))
+            .or_else(|| Some((Type::Address, Kind::Named(address()?))))
+            .or_else(|| {
+                definition().map(|(_, value)| (value.root.of.clone(), Kind::Defined(value.clone(), Vec::new())))
+            })
+    }
+
+    /// `type(uint256).max`, from its opening bracket on.
+    fn integer_bound(&mut self, start: usize) -> Parsed {
+        self.expect("(")?;
+        let (name, place) = self.name()?;
+        let (min, above) = match name.parse() {
+            Ok(DynSolType::Uint(bits)) => (BigInt::ZERO, BigInt::from(1) << bits),
+            Ok(DynSolType::Int(bits)) => (BigInt::from(-1) << (bits - 1), BigInt::from(1) << (bits - 1)),
+            _ => return Err((place, "expected an integer type, such as `uint256`".into())),
+        };
+        self.expect(")").and_then(|()| self.expect("."))?;
+        let bound = match self.name()? {
+            ("min", _) => min,
+            ("max", _) => above - 1,
+            (_, place) => return Err((place, "expected `min` or `max`".into())),
+        };
+        self.node(start, Type::Int, Kind::Constant(Value::Int(bound)))
     }
 
     fn word(&mut self) -> Parsed {

@@ -2,16 +2,16 @@
 
 use std::{fmt, ops::Range};
 
-use alloy_dyn_abi::{DynSolType, DynSolValue};
-use alloy_primitives::{Address, B256, U256};
-use chaintape_evm::{Executed, State, describe_revert};
+use alloy_dyn_abi::DynSolValue;
+use alloy_primitives::{Address, B256, Bytes, U256};
+use chaintape_evm::{describe_revert, view};
 use num_bigint::BigInt;
 
 use super::{
+    Moment,
     tree::{AccountField, Events, Kind, Node, View},
-    value::{Value, is_in_range},
+    value::Value,
 };
-use crate::view::view;
 
 /// Why there is no value.
 pub(super) enum Fault {
@@ -32,19 +32,19 @@ fn fault<E: ToString>(node: &Node) -> impl Fn(E) -> Fault {
 
 #[derive(Clone, Copy)]
 pub(super) struct Evaluator<'a> {
-    tx: &'a Executed<'a>,
-    state: &'a dyn State,
+    at: Moment<'a>,
     /// The fields of the event that a filter is looking at.
     event: &'a [Value],
 }
 
 impl<'a> Evaluator<'a> {
-    pub(super) fn new(tx: &'a Executed<'a>, after: &'a dyn State) -> Self {
-        Self { tx, state: after, event: &[] }
+    pub(super) fn new(moment: &Moment<'a>) -> Self {
+        Self { at: *moment, event: &[] }
     }
 
     pub(super) fn before(self) -> Self {
-        Self { state: self.tx.before, ..self }
+        let (rules, state) = self.at.earlier;
+        Self { at: Moment { rules, state, ..self.at }, ..self }
     }
 
     fn values(self, nodes: &[Node]) -> Result<Vec<Value>, Fault> {
@@ -92,7 +92,7 @@ impl<'a> Evaluator<'a> {
             },
             Kind::Call(function, nodes) => self.call(node, function, nodes),
             Kind::Account(field, account) => {
-                let account = self.state.account(self.address(account)?).map_err(fault(node))?;
+                let account = self.at.state.account(self.address(account)?).map_err(fault(node))?;
                 Ok(match field {
                     AccountField::Balance => account.map_or(U256::ZERO, |account| account.balance).into(),
                     AccountField::Nonce => Value::Int(account.map_or(0, |account| account.nonce).into()),
@@ -100,9 +100,23 @@ impl<'a> Evaluator<'a> {
                 })
             }
             Kind::Storage(nodes) => {
-                Ok(self.state.storage(self.address(&nodes[0])?, self.word(&nodes[1])?).map_err(fault(node))?.into())
+                Ok(self.at.state.storage(self.address(&nodes[0])?, self.word(&nodes[1])?).map_err(fault(node))?.into())
             }
-            Kind::Fact(read) => Ok(read(self.tx)),
+            Kind::Fact(read) => read(&self.at).ok_or("no transaction was sent").map_err(fault(node)),
+            Kind::Named(index) => self
+                .at
+                .addresses
+                .get(*index)
+                .map(|&address| Value::Address(address))
+                .ok_or("it has no address yet")
+                .map_err(fault(node)),
+            Kind::Variable(index) => {
+                self.at.variables.get(*index).cloned().ok_or("it has no value").map_err(fault(node))
+            }
+            Kind::Defined(definition, arguments) => {
+                definition.evaluate(&Moment { variables: &self.values(arguments)?, ..self.at }).map_err(fault(node))
+            }
+            Kind::List(items) => self.values(items).map(Value::Items),
             Kind::Events(events) => self.total(node, events),
             Kind::EventField(index) => {
                 self.event.get(*index).cloned().ok_or("no event is at hand").map_err(fault(node))
@@ -110,33 +124,37 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn call(self, node: &Node, function: &View, nodes: &[Node]) -> Result<Value, Fault> {
+    pub(super) fn encode(self, node: &Node, function: &View, nodes: &[Node]) -> Result<(Address, Bytes), Fault> {
         let (contract, arguments) = (self.address(&nodes[0])?, self.values(&nodes[1..])?);
         let arguments = arguments.iter().zip(&function.inputs).map(|(value, kind)| value.to_abi(kind));
         let arguments = DynSolValue::Tuple(arguments.collect::<Result<_, _>>().map_err(fault(node))?);
-        let data = [&function.selector[..], &arguments.abi_encode_params()].concat();
-        let result = view(self.tx.rules, self.state, contract, data.into()).map_err(fault(node))?;
+        Ok((contract, [&function.selector[..], &arguments.abi_encode_params()].concat().into()))
+    }
+
+    fn call(self, node: &Node, function: &View, nodes: &[Node]) -> Result<Value, Fault> {
+        let (contract, data) = self.encode(node, function, nodes)?;
+        let result = view(self.at.rules, self.at.state, contract, data).map_err(fault(node))?.result;
         let output = result.output().cloned().unwrap_or_default();
         if !result.is_success() {
             let reason = if result.is_halt() { "it halted".into() } else { describe_revert(&output, None) };
             return Err(fault(node)(format!("the call failed: {reason}")));
         }
-        if self.state.account(contract).map_err(fault(node))?.is_none_or(|account| account.is_empty_code_hash())
+        if self.at.state.account(contract).map_err(fault(node))?.is_none_or(|account| account.is_empty_code_hash())
             && output.is_empty()
         {
-            let is_created = self.tx.execution.changes.get(&contract).is_some_and(|account| account.is_created());
+            let is_created = self
+                .at
+                .transaction
+                .and_then(|(_, execution)| execution.changes.get(&contract))
+                .is_some_and(|account| account.is_created());
             return Err(if is_created { Fault::Unborn } else { fault(node)(format!("{contract:#x} has no code")) });
         }
-        match DynSolType::Tuple(function.outputs.clone()).abi_decode_params(&output).ok().filter(is_in_range) {
-            Some(DynSolValue::Tuple(values)) if values.len() == 1 => Ok((&values[0]).into()),
-            Some(values) => Ok((&values).into()),
-            None => Err(fault(node)(format!("its answer of {} bytes does not fit the declared types", output.len()))),
-        }
+        function.decode(&output).map_err(fault(node))
     }
 
     fn total(self, node: &Node, events: &Events) -> Result<Value, Fault> {
         let (emitter, mut total) = (self.address(&events.emitter)?, BigInt::ZERO);
-        for log in self.tx.execution.logs() {
+        for log in self.at.logs {
             if log.address != emitter || log.topics().first().copied() != events.event.topic_0() {
                 continue;
             }

@@ -22,11 +22,11 @@ const ACCOUNT_FIELDS: [(&str, AccountField, Type); 3] = [
 
 impl<'a> Parser<'a> {
     fn abis_of(&self, contract: &Node) -> Vec<&'a JsonAbi> {
-        self.scope.abis_of(if let Kind::Constant(Value::Address(address)) = contract.kind {
-            Some(address)
-        } else {
-            None
-        })
+        match contract.kind {
+            Kind::Constant(Value::Address(address)) => self.scope.abis_of(Some(address)),
+            Kind::Named(index) if let Some(own) = &self.scope.addresses[index].1 => vec![own],
+            _ => self.scope.abis_of(None),
+        }
     }
 
     /// With `until_event`, it stops at the first name after an address that is not called.
@@ -68,8 +68,15 @@ impl<'a> Parser<'a> {
     fn field(&self, start: usize, whole: Node, name: &str, place: Range<usize>) -> Parsed {
         let unknown = |known: Vec<&str>| (place.clone(), format!("unknown field `{name}`{}", suggest(name, known)));
         match &whole.of {
+            Type::Address if let Some((_, value)) = self.scope.properties.iter().find(|(known, _)| known == name) => {
+                self.node(start, value.root.of.clone(), Kind::Defined(value.clone(), vec![whole]))
+            }
             Type::Address => match ACCOUNT_FIELDS.iter().find(|field| field.0 == name) {
                 Some((_, field, of)) => self.node(start, of.clone(), Kind::Account(*field, Box::new(whole))),
+                None if !self.scope.properties.is_empty() && self.abis_of(&whole).len() > 1 => {
+                    let known = self.scope.properties.iter().map(|(known, _)| known.as_str()).chain(["balance"]);
+                    Err((place, format!("an actor has no `{name}`{}", suggest(name, known))))
+                }
                 None => Err((
                     place,
                     format!("an address has `balance`, `nonce` and `codehash`; to call it, write `{name}()`"),
@@ -96,13 +103,7 @@ impl<'a> Parser<'a> {
     /// A call by name, from its opening bracket on. Of overloads, the first that takes the arguments is meant.
     pub(super) fn method(&mut self, start: usize, contract: Node, name: &str, place: Range<usize>) -> Parsed {
         self.expect("(")?;
-        let mut arguments = Vec::new();
-        while !self.eat(")") {
-            if !arguments.is_empty() && !self.eat(",") {
-                return Err(self.expected("`,` or `)`"));
-            }
-            arguments.push(self.expression()?);
-        }
+        let arguments = self.list_until(")")?;
         let abis = self.abis_of(&contract);
         let mut calls = abis
             .iter()
@@ -142,10 +143,14 @@ impl<'a> Parser<'a> {
             return Err((place, format!("{} takes {}", function.signature(), count(view.inputs.len(), "argument"))));
         }
         let of = match (&view.outputs[..], &function.outputs[..]) {
+            ([], _) if self.allows_void => Type::Record(Vec::new()),
             ([], _) => {
                 return Err((
                     place,
-                    format!("{} returns nothing; a signature ends in the types that it returns", function.signature()),
+                    format!(
+                        "{} returns nothing; in `call`, a signature ends in the types that it returns",
+                        function.signature()
+                    ),
                 ));
             }
             ([kind], [output]) => Type::of(kind, &output.components),
@@ -166,7 +171,9 @@ impl<'a> Parser<'a> {
     pub(super) fn events(&mut self, is_sum: bool) -> Result<Events, Mistake> {
         let start = self.place().start;
         let emitter = match (self.peek(0), self.peek(1)) {
-            (Token::Name(name), next) if next != Token::Sign("(") && name != "this" && name != "tx" => {
+            (Token::Name(name), next)
+                if next != Token::Sign("(") && name != "this" && name != "tx" && self.declared(name).is_none() =>
+            {
                 self.this(start)?
             }
             _ => {

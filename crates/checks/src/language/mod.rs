@@ -2,7 +2,9 @@
 
 mod builtins;
 mod evaluate;
+mod invocation;
 mod members;
+mod moment;
 mod operators;
 mod parser;
 mod scope;
@@ -11,35 +13,78 @@ mod tree;
 mod value;
 
 use chaintape_core::{Diagnostic, text::shorten};
-use chaintape_evm::{Executed, Overlay};
+use chaintape_evm::Executed;
 
-pub use self::scope::Scope;
 use self::{
     evaluate::{Evaluator, Fault},
     parser::Parser,
     tree::{Kind, Node},
+};
+pub use self::{
+    invocation::Invocation,
+    moment::Moment,
+    parser::Mistake,
+    scope::Scope,
     value::{Type, Value},
 };
 use crate::{Failure, Part, Verdict};
 
-const MOST_BYTES: usize = 10_000;
+/// With the definitions that it uses written out.
+const MOST_OPERATIONS: usize = 100_000;
 
 /// An expression that is parsed and type-checked.
 #[derive(Debug, Clone)]
 pub struct Expression {
     text: String,
     root: Node,
+    operations: usize,
 }
 
 impl Expression {
     /// Parses an expression of any type. `origin` says in an error where the text is from.
     pub fn parse(text: &str, origin: &str, scope: &Scope) -> Result<Self, Diagnostic> {
-        if text.len() > MOST_BYTES {
-            return Err(Diagnostic::new(origin, format!("an expression has at most {MOST_BYTES} bytes")));
+        Self::parse_with(text, scope, &[], None)
+            .map_err(|(span, message)| Diagnostic::new(origin, message).at(text, span))
+    }
+
+    /// Parses an expression that may use these variables, of which a later one hides an earlier one of its name.
+    pub fn parse_with(
+        text: &str,
+        scope: &Scope,
+        variables: &[(String, Type)],
+        wanted: Option<&Type>,
+    ) -> Result<Self, Mistake> {
+        Self::of(text, Parser::new(text, scope, variables)?.whole(wanted)?)
+    }
+
+    fn of(text: &str, root: Node) -> Result<Self, Mistake> {
+        match root.operations() {
+            operations @ ..=MOST_OPERATIONS => Ok(Self { text: text.into(), root, operations }),
+            _ => Err((root.span, format!("with all that it names, this has more than {MOST_OPERATIONS} operations"))),
         }
-        let root =
-            Parser::whole(text, scope).map_err(|(span, message)| Diagnostic::new(origin, message).at(text, span))?;
-        Ok(Self { text: text.into(), root })
+    }
+
+    /// An expression that is just this value.
+    pub fn constant(value: Value, of: Type) -> Self {
+        let text = value.to_string();
+        Self { root: Node { kind: Kind::Constant(value), of, span: 0..text.len(), height: 1 }, text, operations: 1 }
+    }
+
+    /// The type of its value.
+    pub fn of_type(&self) -> &Type {
+        &self.root.of
+    }
+
+    /// Its value at a moment. The error says which part has none, and why.
+    pub fn evaluate(&self, moment: &Moment<'_>) -> Result<Value, String> {
+        Evaluator::new(moment).value(&self.root).map_err(|fault| self.describe(&fault))
+    }
+
+    fn describe(&self, fault: &Fault) -> String {
+        match fault {
+            Fault::At(span, cause) => format!("`{}`: {cause}", &self.text[span.clone()]),
+            Fault::Unborn => fault.to_string(),
+        }
     }
 
     /// Parses an expression that is true or false.
@@ -61,11 +106,11 @@ impl Expression {
     /// Its value after the transaction, as text. `None` if it asks a contract that this transaction creates about
     /// the time before.
     pub fn value(&self, tx: &Executed<'_>) -> Result<Option<String>, String> {
-        with_evaluator(tx, |evaluator| match evaluator.value(&self.root) {
+        Moment::after(tx, |moment| match Evaluator::new(moment).value(&self.root) {
             Ok(Value::Text(text)) => Ok(Some(text)),
             Ok(value) => Ok(Some(value.to_string())),
             Err(Fault::Unborn) => Ok(None),
-            Err(Fault::At(span, cause)) => Err(format!("`{}`: {cause}", &self.text[span])),
+            Err(fault) => Err(self.describe(&fault)),
         })
     }
 
@@ -74,7 +119,7 @@ impl Expression {
         match self.value(tx) {
             Ok(Some(value)) if value == "true" => Verdict::Passed,
             Ok(Some(_)) => {
-                let parts = with_evaluator(tx, |evaluator| self.parts(evaluator));
+                let parts = Moment::after(tx, |moment| self.parts(moment));
                 let (function, reason) = (self.text.clone(), "is false".into());
                 Verdict::Failed(vec![Failure { function, reason, console: Vec::new(), parts }])
             }
@@ -83,7 +128,9 @@ impl Expression {
         }
     }
 
-    fn parts(&self, after: Evaluator<'_>) -> Vec<Part> {
+    /// The values that it is made of, each before and after.
+    pub fn parts(&self, moment: &Moment<'_>) -> Vec<Part> {
+        let after = Evaluator::new(moment);
         let (mut parts, mut pending) = (Vec::<Part>::new(), vec![(&self.root, false)]);
         while let Some((node, is_compared)) = pending.pop() {
             let expression = &self.text[node.span.clone()];
@@ -106,10 +153,4 @@ impl Expression {
         }
         parts
     }
-}
-
-fn with_evaluator<T>(tx: &Executed<'_>, work: impl FnOnce(Evaluator<'_>) -> T) -> T {
-    let mut changes = Overlay::default();
-    changes.commit(&tx.execution.changes, tx.rules.spec());
-    work(Evaluator::new(tx, &changes.over(tx.before)))
 }

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use alloy_primitives::{Address, hex};
+use alloy_primitives::{Address, Bytes, hex};
+use chaintape_core::{suggest, text::count};
 use num_bigint::BigInt;
 
 use super::{
@@ -15,24 +16,20 @@ use super::{
 
 const MOST_NESTING: usize = 32;
 const MOST_HEIGHT: usize = 100;
-const UNITS: [(&str, u64); 8] = [
-    ("wei", 1),
-    ("gwei", 1_000_000_000),
-    ("ether", 1_000_000_000_000_000_000),
-    ("seconds", 1),
-    ("minutes", 60),
-    ("hours", 3600),
-    ("days", 86_400),
-    ("weeks", 604_800),
-];
+const MOST_BYTES: usize = 10_000;
+const TIME_UNITS: [(&str, u32); 5] =
+    [("second", 1), ("minute", 60), ("hour", 3600), ("day", 86_400), ("week", 604_800)];
 
 /// The place, and what is wrong there.
-pub(super) type Mistake = (Range<usize>, String);
+pub type Mistake = (Range<usize>, String);
 pub(super) type Parsed = Result<Node, Mistake>;
 
 pub(super) struct Parser<'a> {
     pub(super) text: &'a str,
     pub(super) scope: &'a Scope,
+    pub(super) variables: &'a [(String, Type)],
+    /// A function need not return anything.
+    pub(super) allows_void: bool,
     tokens: Vec<(Token<'a>, Range<usize>)>,
     next: usize,
     nesting: usize,
@@ -42,11 +39,37 @@ pub(super) struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    pub(super) fn whole(text: &'a str, scope: &'a Scope) -> Parsed {
-        let tokens = tokens(text)?;
-        let mut parser = Self { text, scope, tokens, next: 0, nesting: 0, is_in_old: false, event_fields: Vec::new() };
-        let root = parser.expression()?;
-        if parser.peek(0) == Token::End { Ok(root) } else { Err(parser.expected("an operator")) }
+    pub(super) fn new(text: &'a str, scope: &'a Scope, variables: &'a [(String, Type)]) -> Result<Self, Mistake> {
+        if text.len() > MOST_BYTES {
+            return Err((0..0, format!("an expression has at most {MOST_BYTES} bytes")));
+        }
+        let (tokens, event_fields) = (tokens(text)?, Vec::new());
+        Ok(Self {
+            text,
+            scope,
+            variables,
+            allows_void: false,
+            tokens,
+            next: 0,
+            nesting: 0,
+            is_in_old: false,
+            event_fields,
+        })
+    }
+
+    pub(super) fn allowing_void(self) -> Self {
+        Self { allows_void: true, ..self }
+    }
+
+    pub(super) fn whole(mut self, wanted: Option<&Type>) -> Parsed {
+        let root = self.expression()?;
+        match (self.peek(0), self.peek(1)) {
+            (Token::End, _) => wanted.into_iter().try_fold(root, |root, wanted| self.typed(root, wanted)),
+            (Token::Sign(","), Token::Number(_)) => {
+                Err((self.place(), "a number has no comma; write `1.5` for decimals, and `1_000` for thousands".into()))
+            }
+            _ => Err(self.expected("an operator")),
+        }
     }
 
     pub(super) fn peek(&self, ahead: usize) -> Token<'a> {
@@ -89,20 +112,36 @@ impl<'a> Parser<'a> {
     /// A node that reaches from `start` to the last token read.
     pub(super) fn node(&self, start: usize, of: Type, kind: Kind) -> Parsed {
         let span = start..self.tokens[self.next.saturating_sub(1)].1.end.max(start);
-        let height = 1 + kind.children().iter().map(|child| child.height).max().unwrap_or(0);
+        let defined = if let Kind::Defined(definition, _) = &kind { definition.root.height } else { 0 };
+        let height = 1 + kind.children().iter().map(|child| child.height).fold(defined, usize::max);
         if height > MOST_HEIGHT {
             return Err((span, format!("more than {MOST_HEIGHT} operations are chained here")));
         }
         Ok(Node { kind, of, span, height })
     }
 
-    /// The node, if it has this type. A hex number may also stand for bytes.
+    /// The node, if it has this type. A hex number may also stand for bytes, and a list for a struct.
     pub(super) fn typed(&self, node: Node, wanted: &Type) -> Parsed {
         let text = &self.text[node.span.clone()];
+        if let Kind::List(items) = &node.kind {
+            let types = match wanted {
+                Type::List(item) => vec![&**item; items.len()],
+                Type::Record(fields) if fields.len() == items.len() => fields.iter().map(|(_, of)| of).collect(),
+                Type::Record(fields) => {
+                    return Err((node.span, format!("expected a list of {}", count(fields.len(), "value"))));
+                }
+                _ => return Err((node.span, format!("expected {wanted}, but this is a list"))),
+            };
+            let items = items.iter().zip(types).map(|(item, of)| self.typed(item.clone(), of));
+            return Ok(Node { kind: Kind::List(items.collect::<Result<_, _>>()?), of: wanted.clone(), ..node });
+        }
         match hex::decode(text) {
             _ if node.of == *wanted => Ok(node),
             Ok(bytes) if *wanted == Type::Bytes && text.starts_with("0x") => {
                 Ok(Node { kind: Kind::Constant(Value::Bytes(bytes.into())), of: Type::Bytes, ..node })
+            }
+            _ if *wanted == Type::Address && node.of == Type::Int && text.starts_with("0x") => {
+                Err((node.span, format!("an address has 40 digits after `0x`, but this has {}", text.len() - 2)))
             }
             _ => {
                 let help =
@@ -197,6 +236,10 @@ impl<'a> Parser<'a> {
                 let address: Address = digits.parse().map_err(|_| (place, "this is not an address".into()))?;
                 self.node(start, Type::Address, Kind::Constant(Value::Address(address)))
             }
+            Token::Number("0x") => {
+                self.advance();
+                self.node(start, Type::Bytes, Kind::Constant(Value::Bytes(Bytes::new())))
+            }
             Token::Number(_) => {
                 let number = self.number(1)?;
                 self.node(start, Type::Int, Kind::Constant(Value::Int(number)))
@@ -210,21 +253,61 @@ impl<'a> Parser<'a> {
                 let inner = self.expression()?;
                 self.expect(")").map(|()| inner)
             }
+            _ if self.eat("[") => {
+                let items = self.list_until("]")?;
+                let of = Type::Record(items.iter().map(|item| (String::new(), item.of.clone())).collect());
+                self.node(start, of, Kind::List(items))
+            }
             _ => Err(self.expected("a value")),
         }
+    }
+
+    /// Expressions between commas, and the sign that closes them.
+    pub(super) fn list_until(&mut self, closing: &str) -> Result<Vec<Node>, Mistake> {
+        let mut items = Vec::new();
+        while !self.eat(closing) {
+            if !items.is_empty() && !self.eat(",") {
+                return Err(self.expected(&format!("`,` or `{closing}`")));
+            }
+            items.push(self.expression()?);
+        }
+        Ok(items)
+    }
+
+    /// What the unit after a number multiplies it by, if one follows.
+    fn unit(&mut self) -> Result<Option<BigInt>, Mistake> {
+        let Token::Name(name) = self.peek(0) else { return Ok(None) };
+        let time = TIME_UNITS.iter().find(|(unit, _)| name.strip_suffix('s').unwrap_or(name) == *unit);
+        let factor = match (self.scope.decimals_of(name), time) {
+            (Some(decimals), _) => BigInt::from(10).pow(decimals.into()),
+            (_, Some(&(_, seconds))) => seconds.into(),
+            _ if name == "bps" => return Ok(None),
+            _ => {
+                let own = self.scope.units.iter().map(|(unit, _)| unit.as_str());
+                let known = own.chain(["wei", "gwei", "ether", "seconds", "minutes", "hours", "days", "weeks"]);
+                return Err((self.place(), format!("unknown unit `{name}`{}", suggest(name, known))));
+            }
+        };
+        self.advance();
+        Ok(Some(factor))
     }
 
     /// The next number with its unit, times `scale`. That must be whole.
     pub(super) fn number(&mut self, scale: u64) -> Result<BigInt, Mistake> {
         let place = self.advance();
-        let unit = UNITS.iter().find(|(name, _)| self.peek(0) == Token::Name(name)).map(|(_, unit)| *unit);
-        self.next += usize::from(unit.is_some());
+        let unit = self.unit()?;
         let Some((numerator, denominator)) = fraction(&self.text[place.clone()].replace('_', "")) else {
             return Err((place, "this is not a number; write it like 15, 1.5 ether, 15e17 or 0x0f".into()));
         };
-        let numerator = numerator * unit.unwrap_or(1) * scale;
+        let problem = match unit {
+            Some(_) => "this has more decimals than its unit",
+            None => {
+                "numbers are whole here; add a unit, as in `1.5 ether`, or scale both sides, as in `a * 100 >= b * 99`"
+            }
+        };
+        let numerator = numerator * unit.unwrap_or_else(|| 1.into()) * scale;
         if &numerator % &denominator != BigInt::ZERO {
-            return Err((place, "numbers are whole here; scale both sides, as in `a * 100 >= b * 99`".into()));
+            return Err((place, problem.into()));
         }
         Ok(numerator / denominator)
     }
@@ -238,5 +321,7 @@ fn fraction(text: &str) -> Option<(BigInt, BigInt)> {
     let (whole, decimals) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let power = |exponent: u32| BigInt::from(10).pow(exponent);
     let digits: BigInt = format!("{whole}{decimals}").parse().ok()?;
-    Some((digits * power(exponent.parse::<u8>().ok()?.into()), power(decimals.len().try_into().ok()?)))
+    let exponent = Some(exponent.parse::<i32>().ok()?).filter(|exponent| (-255..=255).contains(exponent))?;
+    let shift = exponent.checked_sub(decimals.len().try_into().ok()?)?;
+    Some((digits * power(shift.max(0).unsigned_abs()), power(shift.min(0).unsigned_abs())))
 }

@@ -32,6 +32,9 @@ pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, Range<usize>)>, Mista
                 rest[at..].strip_prefix('.').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
             };
             let end = if is_fraction(word_end(0)) { word_end(word_end(0) + 1) } else { word_end(0) };
+            let has_signed_exponent =
+                !rest.starts_with("0x") && rest[..end].ends_with(['e', 'E']) && rest[end..].starts_with(['+', '-']);
+            let end = if has_signed_exponent { word_end(end + 1) } else { end };
             (Token::Number(&rest[..end]), end)
         } else if is_word(first) {
             (Token::Name(&rest[..word_end(0)]), word_end(0))

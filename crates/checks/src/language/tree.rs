@@ -1,14 +1,14 @@
 //! A parsed expression. Every node has its type, and its place in the text.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
-use alloy_dyn_abi::{DynSolEvent, DynSolType};
+use alloy_dyn_abi::{DynSolEvent, DynSolType, DynSolValue};
 use alloy_primitives::Selector;
-use chaintape_evm::Executed;
 
 use super::{
+    Expression, Moment,
     operators::Operator,
-    value::{Type, Value},
+    value::{Type, Value, is_in_range},
 };
 
 #[derive(Debug, Clone)]
@@ -40,7 +40,14 @@ pub(super) enum Kind {
     /// The contract and the slot.
     Storage(Box<[Node; 2]>),
     /// A field of the transaction or its block.
-    Fact(fn(&Executed<'_>) -> Value),
+    Fact(fn(&Moment<'_>) -> Option<Value>),
+    /// One of the scope's addresses.
+    Named(usize),
+    Variable(usize),
+    /// One of the scope's definitions, with its `actor` if it has one.
+    Defined(Arc<Expression>, Vec<Node>),
+    /// Values in square brackets.
+    List(Vec<Node>),
     Events(Box<Events>),
     /// A field of the event that a filter is looking at.
     EventField(usize),
@@ -51,6 +58,16 @@ pub(super) struct View {
     pub(super) selector: Selector,
     pub(super) inputs: Vec<DynSolType>,
     pub(super) outputs: Vec<DynSolType>,
+}
+
+impl View {
+    pub(super) fn decode(&self, output: &[u8]) -> Result<Value, String> {
+        match DynSolType::Tuple(self.outputs.clone()).abi_decode_params(output).ok().filter(is_in_range) {
+            Some(DynSolValue::Tuple(values)) if values.len() == 1 => Ok((&values[0]).into()),
+            Some(values) => Ok((&values).into()),
+            None => Err(format!("its answer of {} bytes does not fit the declared types", output.len())),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -74,11 +91,13 @@ pub(super) struct Events {
 impl Kind {
     pub(super) fn children(&self) -> Vec<&Node> {
         match self {
-            Self::Constant(_) | Self::Fact(_) | Self::EventField(_) => Vec::new(),
+            Self::Constant(_) | Self::Fact(_) | Self::EventField(_) | Self::Named(_) | Self::Variable(_) => Vec::new(),
             Self::Old(node) | Self::Account(_, node) => vec![node],
             Self::Binary(_, nodes) | Self::Item(nodes) | Self::Storage(nodes) => nodes.iter().collect(),
             Self::Choice(nodes) | Self::Approx(nodes, _) => nodes.iter().collect(),
-            Self::Function(_, nodes) | Self::Call(_, nodes) => nodes.iter().collect(),
+            Self::Function(_, nodes) | Self::Call(_, nodes) | Self::Defined(_, nodes) | Self::List(nodes) => {
+                nodes.iter().collect()
+            }
             Self::Events(events) => [&events.emitter].into_iter().chain(&events.filter).collect(),
         }
     }
@@ -89,10 +108,20 @@ impl Node {
         self.kind.children()
     }
 
+    pub(super) fn operations(&self) -> usize {
+        let own = if let Kind::Defined(definition, _) = &self.kind { definition.operations } else { 1 };
+        self.children().into_iter().map(Self::operations).fold(own, usize::saturating_add)
+    }
+
     /// Whether its value comes straight from the chain.
     pub(super) fn is_reading(&self) -> bool {
         match &self.kind {
-            Kind::Call(..) | Kind::Account(..) | Kind::Storage(_) | Kind::Fact(_) | Kind::Events(_) => true,
+            Kind::Call(..)
+            | Kind::Account(..)
+            | Kind::Storage(_)
+            | Kind::Fact(_)
+            | Kind::Events(_)
+            | Kind::Defined(..) => true,
             Kind::Item(nodes) => nodes[0].is_reading(),
             _ => false,
         }

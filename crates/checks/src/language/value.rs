@@ -7,8 +7,10 @@ use alloy_json_abi::Param;
 use alloy_primitives::{Address, B256, Bytes, I256, U256};
 use num_bigint::{BigInt, Sign};
 
+/// The type of an expression.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Type {
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Type {
     Int,
     Bool,
     Address,
@@ -19,8 +21,8 @@ pub(super) enum Type {
 }
 
 impl Type {
-    /// `components` give the fields of a struct their names.
-    pub(super) fn of(kind: &DynSolType, components: &[Param]) -> Self {
+    /// The type of an ABI type. `components` give the fields of a struct their names.
+    pub fn of(kind: &DynSolType, components: &[Param]) -> Self {
         match kind {
             DynSolType::Int(_) | DynSolType::Uint(_) => Self::Int,
             DynSolType::Bool => Self::Bool,
@@ -54,8 +56,10 @@ impl fmt::Display for Type {
     }
 }
 
+/// The value of an expression. It displays as it could be written.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Value {
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Value {
     Int(BigInt),
     Bool(bool),
     Address(Address),
@@ -96,7 +100,7 @@ impl From<&DynSolValue> for Value {
 
 impl Value {
     /// As a number. An address or bytes read as a big-endian one.
-    pub(super) fn number(&self) -> BigInt {
+    pub fn number(&self) -> BigInt {
         match self {
             Self::Int(number) => number.clone(),
             Self::Bool(truth) => (*truth).into(),
@@ -107,14 +111,15 @@ impl Value {
     }
 
     /// As one word of the EVM, a negative number in two's complement.
-    pub(super) fn word(&self) -> Result<U256, String> {
+    pub fn word(&self) -> Result<U256, String> {
         let (sign, digits) = self.number().to_bytes_be();
         let word = U256::try_from_be_slice(&digits).filter(|&size| sign != Sign::Minus || size <= I256::MIN.into_raw());
         word.map(|size| if sign == Sign::Minus { size.wrapping_neg() } else { size })
             .ok_or_else(|| format!("{self} does not fit in 256 bits"))
     }
 
-    pub(super) fn to_abi(&self, kind: &DynSolType) -> Result<DynSolValue, String> {
+    /// As a value of this ABI type, if it fits.
+    pub fn to_abi(&self, kind: &DynSolType) -> Result<DynSolValue, String> {
         let misfit = || format!("{self} is not a {kind}");
         let all = |items: &[Self], kind| items.iter().map(|item| item.to_abi(kind)).collect::<Result<Vec<_>, _>>();
         match (self, kind) {

@@ -75,7 +75,7 @@ fn watched(stage: &Stage, earlier: &[(u64, i64)], call: Call) -> Verdict {
         let transfer = Transfer { token, from, to, value: U256::from(gain.unsigned_abs()) };
         PastTransfer { block: timestamp / 20, transaction: 0, timestamp, transfer }
     };
-    flows.insert(token, probe, &earlier.iter().map(past).collect::<Vec<_>>());
+    flows.extend(token, probe, &earlier.iter().map(past).collect::<Vec<_>>());
     let breaker = load(&config("Breaker", &[&token.to_string()])).unwrap();
     stage.world.examine(call, |tx| breaker.judge(probe, tx, &flows, None))
 }

@@ -7,7 +7,11 @@ use crate::world::{SENDER, Stage, artifact};
 
 fn scope(stage: &Stage) -> Scope {
     let abi = |name| artifact(name).abi.unwrap();
-    Scope { target: stage.world.probe, abis: vec![(None, abi("Probe")), (Some(stage.token), abi("Token"))] }
+    Scope {
+        target: Some(stage.world.probe),
+        abis: vec![(None, abi("Probe")), (Some(stage.token), abi("Token"))],
+        ..Scope::default()
+    }
 }
 
 fn judge(stage: &Stage, text: &str) -> Verdict {
@@ -31,6 +35,7 @@ fn what_is_true_of_the_scene_passes_and_its_opposite_fails() {
         "sum(TOKEN.Transfer.value, from == this) == 10 && count(TOKEN.Transfer, to == this && value == 10) == 1",
         "2**256 * 2**256 / 2**511 == 2 && 2**3**2 == 512 && -7 / 2 == -3 && -7 % 2 == -1 && 1 - 2 - 3 == -4",
         "1.5 ether == 15e17 && 2 gwei == 2_000_000_000 && 1 days == 86400 && 0xff == 255 && 1 << 4 | 1 == 17",
+        "1e-3 ether == 1e+15 && 1 day == 24 hours && type(uint8).max == 255 && type(int8).min == -128 && [1, 2][1] == 2",
         "approx(1010, 1000, 1%) && !approx(1011, 1000, 1%) && approx(995, 1000, 50 bps) && approx(7, 9, 2) && !approx(6, 9, 2)",
         "(value() > 9 ? abs(-2) : 1 / 0) == min(2, max(1, 5)) && (true || 1 / 0 == 0) && uint256(-1) == 2**256 - 1",
     ] {

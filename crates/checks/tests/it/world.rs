@@ -45,8 +45,7 @@ pub(crate) fn load(config: &AssertionConfig) -> Result<Assertion, LoadError> {
 }
 
 pub(crate) fn artifact(name: &str) -> Artifact {
-    Artifact::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../fixtures/artifacts/{name}.json")))
-        .unwrap()
+    Artifact::load(&Path::new(env!("CHAINTAPE_CHECKOUT")).join(format!("fixtures/artifacts/{name}.json"))).unwrap()
 }
 
 /// Two `Probe`s and a `Driver`. The first probe is the adopter.

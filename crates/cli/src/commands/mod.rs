@@ -6,6 +6,7 @@ pub(crate) mod fork;
 pub(crate) mod owners;
 pub(crate) mod records;
 pub(crate) mod replay;
+pub(crate) mod scenario;
 pub(crate) mod test;
 mod trace;
 pub(crate) mod vcr;

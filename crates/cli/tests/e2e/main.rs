@@ -11,6 +11,7 @@ mod forks;
 mod mainnet;
 mod op_stack;
 mod runner;
+mod scenarios;
 #[path = "../../../store/tests/it/cases.rs"]
 mod store_cases;
 mod vcr;

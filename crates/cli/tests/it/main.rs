@@ -6,6 +6,7 @@ mod checks;
 mod common;
 mod configuration;
 mod running;
+mod scenarios;
 mod snapshots;
 mod transactions;
 mod vcr;

@@ -63,6 +63,11 @@ impl Loaded {
         Self { history, codes, base, renewals, hashes, entries: RefCell::default() }
     }
 
+    /// Nothing yet, of the state after one block.
+    pub(super) fn after(history: Arc<dyn EvmHistory>, base: u64) -> Self {
+        Self { base, ..Self::new(history, Arc::default(), [].into_iter()) }
+    }
+
     /// Where a key comes from when this block reads it, unless an earlier transaction has changed it.
     pub(super) fn source(&self, block: u64, key: StateKey) -> Read {
         let (StateKey::Account(address) | StateKey::Slot(address, _)) = key else { return (self.base, key) };

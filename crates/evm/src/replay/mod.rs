@@ -3,13 +3,14 @@
 mod audit;
 mod codes;
 mod loaded;
+mod past;
 mod replayer;
 mod rounds;
 
 use alloy_primitives::Log;
 use chaintape_core::{Block, HistoryError, Transaction};
 
-pub use self::replayer::Replayer;
+pub use self::{past::PastState, replayer::Replayer};
 use crate::{CallTree, ChainProfile, Divergence, ExecError, Execution, Rules, RulesError, State};
 
 /// Draws a finding from each verified transaction.

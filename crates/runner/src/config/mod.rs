@@ -1,6 +1,7 @@
 //! Reading a configuration into a [`Suite`].
 
 mod chain;
+mod expand;
 mod file;
 mod schema;
 mod variables;
@@ -24,7 +25,7 @@ pub(crate) use self::{
     schema::{Pattern, Seconds},
     variables::{expand, substitute},
 };
-use crate::{Expression, Mode, Owners, Suite, Test, TestKind, Upstream, snapshot, suite::DEFAULT_TIMEOUT};
+use crate::{Expression, Mode, Owners, Suite, Test, Upstream, snapshot, suite::DEFAULT_TIMEOUT};
 
 const FILE_NAMES: [&str; 2] = ["chaintape.toml", "config/tests.toml"];
 
@@ -73,7 +74,7 @@ impl Suite {
         for (chain, entry) in transaction_tests {
             let (span, section) = (entry.name.span(), &chains[&chain]);
             let (entry, kind) = entry.split(chain, section).map_err(|message| main.error(span, message))?;
-            loader.add(&main, entry, Some(chain), kind, section.api(chain))?;
+            loader.add(&main, &entry, Some(chain), (String::new(), kind), section.api(chain))?;
         }
         for pattern in &general.include {
             for path in main.glob(root, pattern)? {
@@ -103,28 +104,30 @@ impl Loader<'_> {
     fn add_all(&mut self, file: &ConfigFile, entries: Vec<Entry>) -> Result<(), Diagnostic> {
         entries.into_iter().try_for_each(|mut entry| {
             let span = entry.name.0.span();
-            let (chain, kind) = entry.take_kind().map_err(|message| file.error(span, message))?;
+            let expanded = Vec::from_iter(expand::scenarios(file, self.root, &mut entry)?);
+            let (chain, variants) = entry.take_kind(expanded).map_err(|message| file.error(span, message))?;
             let node = chain.and_then(|chain| self.chains.get(&chain)).map(ChainSection::node).unwrap_or_default();
             // The chain's headers are not for another host.
             let upstream = entry.rpc_url.take().map_or(node, |url| Upstream { url: Some(url), ..Upstream::default() });
-            self.add(file, entry, chain, kind, upstream)
+            variants.into_iter().try_for_each(|variant| self.add(file, &entry, chain, variant, upstream.clone()))
         })
     }
 
     fn add(
         &mut self,
         file: &ConfigFile,
-        entry: Entry,
+        entry: &Entry,
         chain: Option<Chain>,
-        kind: Arc<dyn TestKind>,
+        (suffix, kind): expand::Variant,
         upstream: Upstream,
     ) -> Result<(), Diagnostic> {
         let (general, section) = (self.general, chain.and_then(|chain| self.chains.get(&chain)));
         let snapshot = entry.snapshot.unwrap_or(false);
-        self.claim(file, &entry.name.0, snapshot)?;
+        let name = Spanned::new(entry.name.0.span(), format!("{}{suffix}", entry.name.0.get_ref()));
+        self.claim(file, &name, snapshot)?;
 
-        let mut test = Test::new(entry.name.0.into_inner(), kind);
-        test.tags.extend(entry.tags.into_iter().map(|tag| tag.0).chain(chain.map(|chain| chain.name().into())));
+        let mut test = Test::new(name.into_inner(), kind);
+        test.tags.extend(entry.tags.iter().map(|tag| tag.0.clone()).chain(chain.map(|chain| chain.name().into())));
         let is_disabled = section.is_some_and(|section| section.enabled == Some(false));
         let fixtures = general.fixtures_dir.as_deref().unwrap_or(Path::new("fixtures"));
         let in_place = |cassette: PathBuf| {
@@ -137,15 +140,18 @@ impl Loader<'_> {
         self.tests.push(Test {
             file: file.name.clone(),
             chain,
-            skip: entry.skip.or_else(|| chain.filter(|_| is_disabled).map(|chain| format!("[{chain}] is not enabled"))),
+            skip: entry
+                .skip
+                .clone()
+                .or_else(|| chain.filter(|_| is_disabled).map(|chain| format!("[{chain}] is not enabled"))),
             mode: entry.mode,
-            cassette: entry.cassette.map(in_place),
+            cassette: entry.cassette.clone().map(in_place),
             upstream,
-            stubs: entry.stubs,
+            stubs: entry.stubs.clone(),
             timeout: entry.timeout.or(general.timeout).map_or(DEFAULT_TIMEOUT, |seconds| seconds.0),
             retry: entry.retry.or(general.retry).unwrap_or(0),
             snapshot,
-            redactions: general.redactions.iter().cloned().chain(entry.redactions).collect(),
+            redactions: general.redactions.iter().chain(&entry.redactions).cloned().collect(),
             ..test
         });
         Ok(())

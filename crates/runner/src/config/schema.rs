@@ -7,9 +7,9 @@ use regex::Regex;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::chain::ChainSection;
+use super::{chain::ChainSection, expand::Variant};
 use crate::{
-    Mode, Redaction, Stub, TestKind,
+    Mode, Redaction, Stub,
     kinds::{Background, BacktestTest, CommandTest},
 };
 
@@ -83,6 +83,8 @@ pub(super) struct Entry {
     pub(super) background: Option<Vec<Background>>,
 
     pub(super) backtest: Option<BacktestTest>,
+    pub(super) scenario: Option<Spanned<String>>,
+    pub(super) bindings: Option<PathBuf>,
 }
 
 #[derive(Deserialize)]
@@ -96,9 +98,9 @@ impl Default for Name {
 }
 
 impl Entry {
-    /// What the test does, and its chain.
-    pub(super) fn take_kind(&mut self) -> Result<(Option<Chain>, Arc<dyn TestKind>), String> {
-        let mut kinds = Vec::<(Option<Chain>, Arc<dyn TestKind>)>::new();
+    /// Its chain, and what its tests do. `expanded` are those that its files gave.
+    pub(super) fn take_kind(&mut self, expanded: Vec<Vec<Variant>>) -> Result<(Option<Chain>, Vec<Variant>), String> {
+        let mut kinds: Vec<_> = expanded.into_iter().map(|variants| (Some(Chain::Ethereum), variants)).collect();
         if let Some(command) = self.command.take() {
             if command.is_empty() {
                 return Err("its `command` is empty".into());
@@ -113,11 +115,11 @@ impl Entry {
                 stderr_matches: self.stderr_matches.take(),
                 background: self.background.take().unwrap_or_default(),
             };
-            kinds.push((self.chain, Arc::new(test)));
+            kinds.push((self.chain, vec![(String::new(), Arc::new(test))]));
         }
         if let Some(test) = self.backtest.take() {
             test.span()?;
-            kinds.push((Some(Chain::Ethereum), Arc::new(test)));
+            kinds.push((Some(Chain::Ethereum), vec![(String::new(), Arc::new(test))]));
         }
 
         let for_commands = [
@@ -130,10 +132,11 @@ impl Entry {
             ("background", self.background.is_some()),
         ];
         match (kinds.pop().filter(|_| kinds.is_empty()), for_commands.into_iter().find(|(_, is_given)| *is_given)) {
-            (None, _) => Err("a test needs exactly one of `command` and `backtest`".into()),
+            (None, _) => Err("a test needs exactly one of `command`, `backtest`, `scenario` and `protocol`".into()),
+            _ if self.bindings.is_some() => Err("`bindings` is for a test with a `scenario`".into()),
             (_, Some((key, _))) => Err(format!("`{key}` is for a test with a `command`")),
-            (Some((chain, kind)), _) if self.chain.is_some() && self.chain != chain => {
-                Err(format!("a {} runs on `ethereum` only", kind.name()))
+            (Some((chain, _)), _) if self.chain.is_some() && self.chain != chain => {
+                Err("this kind of test runs on `ethereum` only".into())
             }
             (Some(kind), _) => Ok(kind),
         }

@@ -120,12 +120,7 @@ impl BacktestTest {
                 .find(|row| matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed))
                 .map(line);
             let reason = report.coverage.gaps.first().map(ToString::to_string).or(unjudged).unwrap_or_default();
-            let hint = if mode == Mode::Fixture && reason.contains("the cassette") {
-                "; record it with `--mode record`"
-            } else {
-                ""
-            };
-            return Err(TestError::Incomplete(format!("{}{hint}", reason.trim_end())));
+            return Err(TestError::unanswered(&reason, mode));
         }
         let nothing = (report.conclusion() == Conclusion::NothingChecked)
             .then(|| "nothing was checked: no transaction fired a trigger".into());

@@ -2,6 +2,7 @@
 
 mod backtest;
 mod command;
+mod scenario;
 mod simulation;
 mod transactions;
 
@@ -12,9 +13,10 @@ use async_trait::async_trait;
 pub(crate) use self::{
     backtest::BacktestTest,
     command::{Background, CommandTest},
+    scenario::ScenarioTest,
     transactions::{Encoding, TransactionsTest},
 };
-use crate::TestContext;
+use crate::{Mode, TestContext};
 
 /// What a test does. Its `Debug` form stands for its definition: `--resume` runs it again if that changes.
 #[async_trait]
@@ -55,6 +57,16 @@ pub enum TestError {
 }
 
 impl TestError {
+    /// An [`Incomplete`](Self::Incomplete) error, which says how to record what a cassette lacked.
+    pub(crate) fn unanswered(reason: &str, mode: Mode) -> Self {
+        let hint = if mode == Mode::Fixture && reason.contains("the cassette") {
+            "; record it with `--mode record`"
+        } else {
+            ""
+        };
+        Self::Incomplete(format!("{}{hint}", reason.trim_end()))
+    }
+
     /// An [`Input`](Self::Input) error, for `map_err`.
     pub fn input(error: impl fmt::Display) -> Self {
         Self::Input(error.to_string())

@@ -27,7 +27,7 @@ async fn what_is_recorded_from_a_mock_replays_with_no_variable_set() {
 
 #[tokio::test]
 async fn a_request_that_nothing_answers_fails_the_test_even_if_it_is_swallowed() {
-    let demo = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/vault.vcr.json");
+    let demo = concat!(env!("CHAINTAPE_CHECKOUT"), "/fixtures/vault.vcr.json");
     for mode in [Mode::Fixture, Mode::Mock] {
         let environment = start(Setup::in_mode(Chain::Ethereum, mode).cassette(demo)).await;
         let _ = environment.client().call(RpcCall::new("eth_gasPrice", json!([]))).await;

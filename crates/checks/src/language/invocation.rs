@@ -1,0 +1,45 @@
+//! A call that is written as an expression, but is to be sent.
+
+use alloy_primitives::{Address, Bytes};
+
+use super::{
+    Expression, Mistake, Moment, Scope, Type, Value,
+    evaluate::Evaluator,
+    parser::Parser,
+    tree::{Kind, Node, View},
+};
+
+/// Such as `token.approve(pool, 5 ether)`.
+#[derive(Debug, Clone)]
+pub struct Invocation {
+    whole: Expression,
+    function: View,
+    operands: Vec<Node>,
+}
+
+impl Invocation {
+    /// Parses a call of a function, which need not return anything.
+    pub fn parse(text: &str, scope: &Scope, variables: &[(String, Type)]) -> Result<Self, Mistake> {
+        let whole = Expression::of(text, Parser::new(text, scope, variables)?.allowing_void().whole(None)?)?;
+        match whole.root.kind.clone() {
+            Kind::Call(function, operands) => Ok(Self { whole, function, operands }),
+            _ => Err((0..text.len(), "expected a call, such as `token.approve(pool, 5 ether)`".into())),
+        }
+    }
+
+    /// The type of what it returns, if it returns anything.
+    pub fn returns(&self) -> Option<&Type> {
+        (!self.function.outputs.is_empty()).then_some(&self.whole.root.of)
+    }
+
+    /// The contract and the calldata.
+    pub fn encode(&self, moment: &Moment<'_>) -> Result<(Address, Bytes), String> {
+        let encoded = Evaluator::new(moment).encode(&self.whole.root, &self.function, &self.operands);
+        encoded.map_err(|fault| self.whole.describe(&fault))
+    }
+
+    /// The value in what the function returned.
+    pub fn decode(&self, output: &[u8]) -> Result<Value, String> {
+        self.function.decode(output)
+    }
+}

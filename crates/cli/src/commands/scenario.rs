@@ -1,0 +1,159 @@
+use std::{
+    io::{self, Write},
+    path::{Path, PathBuf},
+    thread::available_parallelism,
+};
+
+use alloy_primitives::B256;
+use chaintape_backtest::load_abis;
+use chaintape_core::{
+    fs::write_atomically,
+    text::{count, printable},
+};
+use chaintape_evm::Hardfork;
+use chaintape_scenario::{Library, Outcome, Report, RunOptions, SCHEMA, Scenario, from_transaction};
+use console::style;
+use serde_json::json;
+
+use super::coverage::note_recording;
+use crate::{
+    args::{Common, HOW_TO_RECORD, SourceArgs, number, open},
+    exit::{Exit, Problem},
+    terminal::{note, output, output_json},
+};
+
+/// Run scenarios from JSON, YAML or CSV files, on fresh contracts or on a fork
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  chaintape scenario scenarios/*.yaml\n  chaintape scenario --from-tx $HASH --out bug.yaml"
+)]
+pub(crate) struct Args {
+    /// The scenarios
+    #[arg(value_name = "FILE", required_unless_present_any = ["from_tx", "schema"], conflicts_with_all = ["from_tx", "schema"])]
+    files: Vec<PathBuf>,
+    /// The bindings of those that name none [default: the nearest bindings.yaml]
+    #[arg(long, value_name = "FILE")]
+    bindings: Option<PathBuf>,
+    /// The seed of random sequences, in place of each file's
+    #[arg(long, value_name = "N", value_parser = number)]
+    seed: Option<u64>,
+    /// Instead, write the scenario that reproduces this transaction on a fork
+    #[arg(long, value_name = "HASH")]
+    from_tx: Option<B256>,
+    /// The new file for it [default: stdout]
+    #[arg(long, value_name = "FILE", requires = "from_tx")]
+    out: Option<PathBuf>,
+    /// An ABI or an artifact, by which its call is written out; repeatable
+    #[arg(long, value_name = "FILE", requires = "from_tx")]
+    abi: Vec<String>,
+    /// Run its block under this hard fork, in place of the chain's schedule
+    #[arg(long, value_name = "NAME", requires = "from_tx")]
+    hardfork: Option<Hardfork>,
+    /// Instead, print the JSON Schema of scenarios and bindings
+    #[arg(long, conflicts_with = "from_tx")]
+    schema: bool,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
+    if args.schema {
+        return output(|out| out.write_all(SCHEMA.as_bytes())).map(|()| Exit::Success);
+    } else if let Some(hash) = args.from_tx {
+        return reproduce(hash, &args, common).await;
+    }
+    let (mut library, mut scenarios) = (Library::default().with_bindings(args.bindings.clone()), Vec::new());
+    for file in args.files.iter().filter(|file| !Library::is_bindings(file) && Some(*file) != args.bindings.as_ref()) {
+        scenarios.extend(library.load(file).map_err(Problem::usage)?);
+    }
+    let connection =
+        if scenarios.iter().any(Scenario::is_forked) { Some(open(&args.source.source()?).await?) } else { None };
+    let options = RunOptions {
+        history: connection.as_ref().map(|connection| connection.history()),
+        transcripts: common.verbose > 0,
+        seed: args.seed,
+        threads: common.jobs.or(available_parallelism().ok()),
+    };
+    let reports = chaintape_scenario::run(&scenarios, &options).await;
+    let has = |outcome| reports.iter().any(|report| report.outcome == outcome);
+    // A scenario that fails early has not read all that it needs, so it never replaces a cassette.
+    let recording = connection.map(|connection| {
+        let is_worth_keeping =
+            !has(Outcome::Error) && !(connection.would_replace() && (has(Outcome::Failed) || has(Outcome::Invalid)));
+        connection.close(is_worth_keeping)
+    });
+    if common.json {
+        output_json(&json!({ "version": 1, "tests": reports }))?;
+    } else {
+        output(|out| write_reports(out, &reports, common))?;
+    }
+    for found in reports.iter().filter_map(|report| report.found.as_ref()) {
+        match found.save() {
+            Ok(()) => note(format_args!("the failing sequence is in {}", printable(&found.path.to_string_lossy()))),
+            Err(error) => drop(Problem::incomplete(error).report()),
+        }
+    }
+    if reports.iter().any(|report| report.outcome == Outcome::Error && report.to_string().contains("the cassette")) {
+        note(format_args!("help: the cassette lacks something; {HOW_TO_RECORD}"));
+    }
+    note_recording(recording.transpose().map_err(Problem::incomplete)?.flatten().as_ref(), common);
+    let ranked = [
+        (Outcome::Failed, Exit::Failed),
+        (Outcome::Invalid, Exit::Usage),
+        (Outcome::Error, Exit::Incomplete),
+        (Outcome::NothingChecked, Exit::NothingChecked),
+        (Outcome::Passed, Exit::Success),
+    ];
+    Ok(ranked.into_iter().find(|(outcome, _)| has(*outcome)).map_or(Exit::NothingChecked, |(_, exit)| exit))
+}
+
+fn write_reports(out: &mut dyn Write, reports: &[Report], common: &Common) -> io::Result<()> {
+    for report in reports.iter().filter(|report| !common.quiet || report.outcome != Outcome::Passed) {
+        let label = match report.outcome {
+            Outcome::Passed => style("passed").green(),
+            Outcome::Failed => style("FAILED").red().bold(),
+            Outcome::NothingChecked => style("NOTHING CHECKED").yellow().bold(),
+            Outcome::Invalid | Outcome::Error => style("ERROR").yellow().bold(),
+        };
+        writeln!(out, "{label} {}", printable(&report.name))?;
+        let text = report.to_string();
+        report
+            .transcript
+            .iter()
+            .flat_map(|text| text.lines())
+            .chain(text.lines())
+            .try_for_each(|line| writeln!(out, "    {}", printable(line)))?;
+    }
+    let [passed, failed] = [Outcome::Passed, Outcome::Failed]
+        .map(|outcome| reports.iter().filter(|report| report.outcome == outcome).count());
+    let others = Some(reports.len() - passed - failed)
+        .filter(|others| *others > 0)
+        .map(|others| format!(", {others} without a verdict"));
+    writeln!(
+        out,
+        "{}: {passed} passed, {failed} failed{}",
+        count(reports.len(), "scenario"),
+        others.unwrap_or_default()
+    )
+}
+
+async fn reproduce(hash: B256, args: &Args, common: &Common) -> Result<Exit, Problem> {
+    if let Some(path) = args.out.as_ref().filter(|path| path.exists()) {
+        return Err(Problem::usage(format!("{} exists", path.display())).with_help("give --out a new name"));
+    }
+    let abis: Vec<_> =
+        load_abis(&args.abi, Path::new("")).map_err(Problem::usage)?.into_iter().map(|(_, abi)| abi).collect();
+    let connection = open(&args.source.source()?).await?;
+    let text = from_transaction(connection.history(), hash, &abis, args.hardfork).await;
+    note_recording(connection.close(text.is_ok()).map_err(Problem::incomplete)?.as_ref(), common);
+    let text = text.map_err(|reason| Problem::incomplete(format!("cannot reproduce {hash}: {reason}")))?;
+    if let Some(path) = &args.out {
+        write_atomically(path, |out| out.write_all(text.as_bytes())).map_err(Problem::incomplete)?;
+    }
+    match (common.json, &args.out) {
+        (true, _) => output_json(&json!({ "version": 1, "scenario": text }))?,
+        (false, None) => output(|out| out.write_all(text.as_bytes()))?,
+        (false, Some(path)) => note(format_args!("wrote {}, which passes", path.display())),
+    }
+    Ok(Exit::Success)
+}

@@ -1,0 +1,57 @@
+use std::fs;
+
+use crate::common::{Project, chaintape, column, word};
+
+#[test]
+fn files_run_directly_and_a_fork_needs_its_cassette() {
+    let report =
+        chaintape("scenario fixtures/scenarios/lending/price-sweep.yaml fixtures/scenarios/lending/ledger.csv --json")
+            .exits(0)
+            .json();
+    assert_eq!(column(&report["tests"], "outcome"), ["passed"; 5]);
+    chaintape("scenario fixtures/scenarios/vault/theft.yaml").exits(2).says("no node to ask");
+    chaintape("scenario fixtures/scenarios/vault/theft.yaml --cassette fixtures/vault.vcr.json").exits(0);
+}
+
+#[test]
+fn state_that_a_cassette_lacks_is_no_verdict() {
+    let (project, cassette) = (Project::new(""), word(xtask::root().join("fixtures/vault.vcr.json")));
+    project.write("s.yaml", "bindings: {fork: {block: 8}, actors: [nobody]}\nexpectedFinalState: {nobody.balance: 0}");
+    project
+        .run(&format!("scenario s.yaml --cassette {cassette}"))
+        .exits(4)
+        .says("cannot load account")
+        .says("--mode record");
+}
+
+#[test]
+fn a_transaction_becomes_a_scenario_that_passes_and_can_fail() {
+    let (project, source) =
+        (Project::new(""), format!("--cassette {}", word(xtask::root().join("fixtures/vault.vcr.json"))));
+    let (theft, abi) = (
+        "0x56e6bfc98115c084d54e8f8aa017a462f0820441aa17b7d088895480b446c091",
+        word(xtask::solidity::artifact("Thief")),
+    );
+    let write = format!("scenario --from-tx {theft} --abi {abi} --out bug.yaml {source}");
+    project.run(&write).exits(0);
+    project.run(&write).exits(2).says("exists");
+    assert!(project.read("bug.yaml").contains("target.steal(0x5fbdb2315678afecb367f032d93f642f64180aa3)"));
+    project.run(&format!("scenario bug.yaml {source}")).exits(0);
+    project.write("bug.yaml", &(project.read("bug.yaml") + "    expectRevert: only the owner\n"));
+    project.run(&format!("scenario bug.yaml {source}")).exits(1).says("it should have reverted");
+}
+
+#[test]
+fn a_finding_is_written_beside_its_scenario_and_joins_the_suite() {
+    let (project, fixtures) =
+        (Project::new("[[tests]]\nname = 'l'\nscenario = 's/*.yaml'"), xtask::root().join("fixtures"));
+    for name in ["bindings.yaml", "random.yaml"] {
+        let text = fs::read_to_string(fixtures.join("scenarios/lending").join(name)).unwrap();
+        project.write(
+            &format!("s/{name}"),
+            &text.replace("../..", fixtures.to_str().unwrap()).replace("/Lending.json", "/FlawedLending.json"),
+        );
+    }
+    project.run("test").exits(1).says("1 test in").says("As a scenario, s/random.found-");
+    project.run("test --match Finding").exits(1).says("1 test in").says("is broken (s/bindings.yaml:");
+}

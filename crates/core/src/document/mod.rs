@@ -1,0 +1,255 @@
+//! YAML and JSON as people type them.
+//!
+//! Every scalar stays the text that was written, so no number is rounded and no hex is taken for a number. Every
+//! node knows its place, for errors to point at.
+
+mod json;
+mod yaml;
+
+use std::{
+    collections::HashSet,
+    fmt,
+    ops::Range,
+    path::{Path, PathBuf},
+    str::FromStr,
+    sync::Arc,
+};
+
+use crate::{Diagnostic, fs::read_text, suggest};
+
+const MOST_BYTES: usize = 8 << 20;
+const MOST_NESTING: usize = 32;
+
+/// The text of a file.
+#[derive(Debug)]
+pub struct Source {
+    /// Its path.
+    pub path: PathBuf,
+    /// Its content.
+    pub text: String,
+    newlines: Vec<usize>,
+}
+
+impl Source {
+    /// This text, as if it were at `path`.
+    pub fn new(path: impl Into<PathBuf>, text: String) -> Arc<Self> {
+        let newlines = text.match_indices('\n').map(|(at, _)| at).collect();
+        Arc::new(Self { path: path.into(), text, newlines })
+    }
+
+    /// Reads a file of up to 8 MiB.
+    pub fn read(path: &Path) -> Result<Arc<Self>, Diagnostic> {
+        let error = |cause: &dyn fmt::Display| Diagnostic::new(path.display(), format_args!("cannot read it: {cause}"));
+        let text = read_text(path).map_err(|failure| error(&failure.cause))?;
+        if text.len() > MOST_BYTES { Err(error(&"it is larger than 8 MiB")) } else { Ok(Self::new(path, text)) }
+    }
+
+    /// Whether its name ends with this extension, in any letter case.
+    pub fn has_extension(&self, extension: &str) -> bool {
+        self.path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
+    }
+
+    /// A mistake at these bytes.
+    pub fn error(&self, span: Range<usize>, message: impl fmt::Display) -> Diagnostic {
+        Diagnostic::in_keyless_text(self.path.display(), message, &self.text, span)
+    }
+
+    /// A node at these bytes.
+    pub fn node(self: &Arc<Self>, span: Range<usize>, content: Content) -> Node {
+        Node { source: self.clone(), span, content }
+    }
+
+    /// Reads it as JSON with comments if its name says so, and else as YAML.
+    pub fn parse(self: &Arc<Self>) -> Result<Node, Diagnostic> {
+        if self.has_extension("json") || self.has_extension("jsonc") { json::parse(self) } else { yaml::parse(self) }
+    }
+
+    fn too_deep(&self, span: Range<usize>) -> Diagnostic {
+        self.error(span, format_args!("this is nested more than {MOST_NESTING} deep"))
+    }
+}
+
+/// What a node holds.
+#[derive(Debug, Clone)]
+pub enum Content {
+    /// Nothing.
+    Null,
+    /// A string, a number or a truth value, as it was written.
+    Text(Arc<str>),
+    /// Items.
+    List(Arc<[Node]>),
+    /// Keys with their values, in order.
+    Map(Arc<[(Node, Node)]>),
+}
+
+impl Content {
+    /// A map of these entries. A key that is given twice is a mistake, since one value would be lost.
+    pub fn map(entries: Vec<(Node, Node)>) -> Result<Self, Diagnostic> {
+        let mut seen = HashSet::new();
+        for (key, _) in &entries {
+            if !seen.insert(key.text()?) {
+                return Err(key.error(format_args!("`{}` is given twice", key.text()?)));
+            }
+        }
+        Ok(Self::Map(entries.into()))
+    }
+}
+
+/// A part of a file. Cheap to clone.
+#[derive(Clone)]
+pub struct Node {
+    /// Its file.
+    pub source: Arc<Source>,
+    span: Range<usize>,
+    /// What it holds.
+    pub content: Content,
+}
+
+impl Node {
+    /// Reads a YAML or JSON file.
+    pub fn load(path: &Path) -> Result<Self, Diagnostic> {
+        Source::read(path)?.parse()
+    }
+
+    /// Other content in its place.
+    pub fn with(&self, content: Content) -> Self {
+        Self { content, ..self.clone() }
+    }
+
+    /// A mistake here.
+    pub fn error(&self, message: impl fmt::Display) -> Diagnostic {
+        self.source.error(self.span.clone(), message)
+    }
+
+    /// A mistake at these bytes of its text, or at all of it if the file spells the text otherwise.
+    pub fn error_within(&self, within: Range<usize>, message: impl fmt::Display) -> Diagnostic {
+        let offset = self.text().ok().and_then(|text| self.source.text.get(self.span.clone())?.find(text));
+        match offset.map(|offset| self.span.start + offset) {
+            Some(start) => self.source.error(start + within.start..start + within.end, message),
+            None => self.error(message),
+        }
+    }
+
+    /// `file:line`.
+    pub fn place(&self) -> String {
+        let line = self.source.newlines.partition_point(|&newline| newline < self.span.start) + 1;
+        format!("{}:{line}", self.source.path.display())
+    }
+
+    fn expected(&self, what: &str) -> Diagnostic {
+        let found = match self.content {
+            Content::Null => "nothing",
+            Content::Text(_) => "a single value",
+            Content::List(_) => "a list",
+            Content::Map(_) => "keys with values",
+        };
+        self.error(format_args!("expected {what}, but found {found}"))
+    }
+
+    /// Its text.
+    pub fn text(&self) -> Result<&str, Diagnostic> {
+        if let Content::Text(text) = &self.content { Ok(text) } else { Err(self.expected("a value")) }
+    }
+
+    /// Its text as a `T`. `what` says in an error what that is.
+    pub fn parse<T: FromStr>(&self, what: &str) -> Result<T, Diagnostic> {
+        self.text()?.trim().parse().map_err(|_| self.error(format_args!("expected {what}")))
+    }
+
+    /// A whole number, with `_` wherever it helps.
+    pub fn number(&self) -> Result<u64, Diagnostic> {
+        self.text()?.trim().replace('_', "").parse().map_err(|_| self.error("expected a whole number"))
+    }
+
+    /// `true` or `false`, in any letter case.
+    pub fn truth(&self) -> Result<bool, Diagnostic> {
+        self.text()?.trim().to_ascii_lowercase().parse().map_err(|_| self.error("expected `true` or `false`"))
+    }
+
+    /// The path that it names, from its file's folder.
+    pub fn path(&self) -> Result<PathBuf, Diagnostic> {
+        Ok(self.source.path.parent().unwrap_or(Path::new("")).join(self.text()?))
+    }
+
+    /// Its items. Nothing has none, and anything but a list is its own only item.
+    pub fn items(&self) -> &[Self] {
+        match &self.content {
+            Content::Null => &[],
+            Content::List(items) => items,
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    /// Its keys and values. Nothing has none.
+    pub fn entries(&self) -> Result<&[(Self, Self)], Diagnostic> {
+        match &self.content {
+            Content::Null => Ok(&[]),
+            Content::Map(entries) => Ok(entries),
+            _ => Err(self.expected("keys with values")),
+        }
+    }
+
+    /// One mistake for each key that is not among these.
+    pub fn unknown_keys(&self, known: &[&str]) -> Result<impl Iterator<Item = Diagnostic>, Diagnostic> {
+        Ok(self.entries()?.iter().filter_map(move |(key, _)| {
+            let name = key.text().ok().filter(|name| !known.contains(name))?;
+            Some(key.error(format_args!("unknown key `{name}`{}", suggest(name, known))))
+        }))
+    }
+
+    /// Itself, if it has no keys but these.
+    pub fn only(&self, known: &[&str]) -> Result<&Self, Diagnostic> {
+        self.unknown_keys(known)?.next().map_or(Ok(self), Err)
+    }
+
+    /// The value of a key, even if that is nothing.
+    pub fn entry(&self, name: &str) -> Option<&Self> {
+        let Content::Map(entries) = &self.content else { return None };
+        entries
+            .iter()
+            .find(|(key, _)| matches!(&key.content, Content::Text(text) if **text == *name))
+            .map(|entry| &entry.1)
+    }
+
+    /// The value of a key, unless it is absent or nothing.
+    pub fn get(&self, name: &str) -> Option<&Self> {
+        self.entry(name).filter(|value| !matches!(value.content, Content::Null))
+    }
+
+    /// The value of a key that it must have.
+    pub fn need(&self, name: &str) -> Result<&Self, Diagnostic> {
+        self.entries()?;
+        self.get(name).ok_or_else(|| self.error(format_args!("`{name}` is missing here")))
+    }
+
+    /// The items under a key, which need not be there.
+    pub fn items_of(&self, name: &str) -> &[Self] {
+        self.get(name).map_or(&[], Self::items)
+    }
+
+    /// The entries under a key, which need not be there.
+    pub fn entries_of(&self, name: &str) -> Result<&[(Self, Self)], Diagnostic> {
+        self.get(name).map_or(Ok(&[]), Self::entries)
+    }
+}
+
+/// One line of JSON, which is YAML too. Every scalar is a string.
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.content {
+            Content::Null => f.write_str("null"),
+            Content::Text(text) => write!(f, "{}", serde_json::Value::from(&**text)),
+            Content::List(items) => write!(f, "[{}]", items.iter().map(Self::to_string).collect::<Vec<_>>().join(", ")),
+            Content::Map(entries) => {
+                let entries: Vec<_> = entries.iter().map(|(key, value)| format!("{key}: {value}")).collect();
+                write!(f, "{{{}}}", entries.join(", "))
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Node({})", self.place())
+    }
+}

@@ -1,0 +1,128 @@
+//! One YAML document, with anchors and merge keys.
+
+use std::{collections::HashMap, ops::Range, sync::Arc};
+
+use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
+
+use super::{Content, MOST_NESTING, Node, Source};
+use crate::Diagnostic;
+
+/// With its aliases written out, a small file could otherwise be of any size.
+const MOST_NODES: usize = 1_000_000;
+
+struct Reader<'a> {
+    source: &'a Arc<Source>,
+    events: Parser<'a, StrInput<'a>>,
+    /// Where each character starts, unless each is one byte. The parser counts characters.
+    starts: Option<Vec<usize>>,
+    /// Each with the nodes in it, and how deep they go.
+    anchors: HashMap<usize, (Node, usize, usize)>,
+    nodes: usize,
+    deepest: usize,
+}
+
+pub(super) fn parse(source: &Arc<Source>) -> Result<Node, Diagnostic> {
+    let text = &source.text;
+    let starts = (!text.is_ascii()).then(|| text.char_indices().map(|(at, _)| at).collect());
+    let mut reader =
+        Reader { source, events: Parser::new_from_str(text), starts, anchors: HashMap::new(), nodes: 0, deepest: 0 };
+    let mut root = source.node(0..0, Content::Null);
+    loop {
+        match reader.next()? {
+            (Event::StreamEnd, _) => return Ok(root),
+            (Event::DocumentStart(_), span) => match (&root.content, reader.node(0)?) {
+                (Content::Null, Some(node)) => root = node,
+                (_, Some(Node { content: Content::Null, .. }) | None) => {}
+                _ => return Err(source.error(span, "a second document starts here; give it a file of its own")),
+            },
+            _ => {}
+        }
+    }
+}
+
+impl<'a> Reader<'a> {
+    fn byte(&self, character: usize) -> usize {
+        let end = self.source.text.len();
+        self.starts.as_ref().map_or(character.min(end), |starts| starts.get(character).copied().unwrap_or(end))
+    }
+
+    fn next(&mut self) -> Result<(Event<'a>, Range<usize>), Diagnostic> {
+        match self.events.next_event() {
+            Some(Ok((event, span))) => Ok((event, self.byte(span.start.index())..self.byte(span.end.index()))),
+            Some(Err(error)) => {
+                let at = self.byte(error.marker().index());
+                let help = "check the indentation, and put a value with signs such as `:`, `>` or `,` in quotes";
+                Err(self.source.error(at..at, format_args!("{}; {help}", error.info())))
+            }
+            None => Ok((Event::StreamEnd, 0..0)),
+        }
+    }
+
+    fn children(&mut self, depth: usize) -> Result<Vec<Node>, Diagnostic> {
+        std::iter::from_fn(|| self.node(depth + 1).transpose()).collect()
+    }
+
+    /// `None` at the end of a list or map.
+    fn node(&mut self, depth: usize) -> Result<Option<Node>, Diagnostic> {
+        let ((event, span), nodes_before) = (self.next()?, self.nodes);
+        let deepest_outside = std::mem::replace(&mut self.deepest, depth);
+        self.nodes += 1;
+        let (content, anchor) = match event {
+            _ if depth > MOST_NESTING => return Err(self.source.too_deep(span)),
+            _ if self.nodes > MOST_NODES => {
+                return Err(self.source.error(span, format_args!("the file has more than {MOST_NODES} values")));
+            }
+            // `!paused()` would be a tag on nothing.
+            Event::Scalar(.., Some(tag)) | Event::SequenceStart(_, Some(tag)) | Event::MappingStart(_, Some(tag))
+                if !tag.is_yaml_core_schema() =>
+            {
+                return Err(self.source.error(span, "YAML reads a leading `!` as a tag; put the value in quotes"));
+            }
+            Event::Scalar(text, ScalarStyle::Plain, anchor, _)
+                if ["", "~", "null", "Null", "NULL"].contains(&&*text) =>
+            {
+                (Content::Null, anchor)
+            }
+            Event::Scalar(text, _, anchor, _) => (Content::Text(text.into()), anchor),
+            Event::SequenceStart(anchor, _) => (Content::List(self.children(depth)?.into()), anchor),
+            Event::MappingStart(anchor, _) => (merged(&self.children(depth)?)?, anchor),
+            Event::Alias(anchor) => {
+                let circular = || self.source.error(span.clone(), "this alias is inside what it names");
+                let (node, nodes, height) = self.anchors.get(&anchor).ok_or_else(circular)?;
+                if depth + height > MOST_NESTING {
+                    return Err(self.source.too_deep(span));
+                }
+                (self.nodes, self.deepest) = (self.nodes + nodes, deepest_outside.max(depth + height));
+                return Ok(Some(node.clone()));
+            }
+            _ => {
+                self.deepest = deepest_outside;
+                return Ok(None);
+            }
+        };
+        let node = self.source.node(span, content);
+        if anchor != 0 {
+            self.anchors.insert(anchor, (node.clone(), self.nodes - nodes_before, self.deepest - depth));
+        }
+        self.deepest = self.deepest.max(deepest_outside);
+        Ok(Some(node))
+    }
+}
+
+/// Keys and values in turn, as a map. What `<<` brings in gives way to the map's own keys.
+fn merged(children: &[Node]) -> Result<Content, Diagnostic> {
+    let (mut entries, mut inherited) = (Vec::new(), Vec::new());
+    for [key, value] in children.as_chunks().0 {
+        if key.text()? == "<<" {
+            value.items().iter().try_for_each(|map| map.entries().map(|more| inherited.extend(more)))?;
+        } else {
+            entries.push((key.clone(), value.clone()));
+        }
+    }
+    if !inherited.is_empty() {
+        let mut seen: std::collections::HashSet<_> =
+            children.iter().step_by(2).map(Node::text).collect::<Result<_, _>>()?;
+        entries.extend(inherited.into_iter().filter(|(key, _)| key.text().is_ok_and(|key| seen.insert(key))).cloned());
+    }
+    Content::map(entries)
+}

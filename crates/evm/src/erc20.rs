@@ -1,0 +1,62 @@
+//! Reading and making up the balances of any ERC-20 token.
+
+use alloy_primitives::{Address, Bytes, U256};
+use alloy_sol_types::{SolCall, sol};
+
+use crate::{Execution, Overlay, Rules, State, view};
+
+sol! {
+    function balanceOf(address holder) returns (uint256);
+    function totalSupply() returns (uint256);
+}
+
+fn number(execution: &Execution) -> Option<U256> {
+    let output = execution.result.output().filter(|_| execution.result.is_success())?;
+    output.first_chunk().copied().map(U256::from_be_bytes::<32>)
+}
+
+/// What `token` says that `holder` has. The error is a sentence.
+pub fn token_balance(rules: &Rules, state: &dyn State, token: Address, holder: Address) -> Result<U256, String> {
+    let execution = view(rules, state, token, balanceOfCall { holder }.abi_encode().into());
+    number(&execution.map_err(|error| error.to_string())?)
+        .ok_or_else(|| format!("{token:#x} does not answer balanceOf, so it is no ERC-20 token"))
+}
+
+/// The changes that give `holder` so much more of `token`. The total supply rises too, if one slot holds it.
+pub fn give_tokens(
+    rules: &Rules,
+    state: &dyn State,
+    token: Address,
+    holder: Address,
+    amount: U256,
+) -> Result<Overlay, String> {
+    token_balance(rules, state, token, holder)?;
+    let mut changes =
+        raise(rules, state, token, balanceOfCall { holder }.abi_encode().into(), amount).ok_or_else(|| {
+            format!(
+                "no slot of {token:#x} holds that balance, as with a rebasing token; transfer it from a holder instead"
+            )
+        })?;
+    let supply = raise(rules, &changes.over(state), token, totalSupplyCall {}.abi_encode().into(), amount);
+    changes.extend(&supply.unwrap_or_default());
+    Ok(changes)
+}
+
+/// Tries each slot that the call reads, and each place within it, until the call answers `amount` more.
+fn raise(rules: &Rules, state: &dyn State, token: Address, call: Bytes, amount: U256) -> Option<Overlay> {
+    let read = view(rules, state, token, call.clone()).ok()?;
+    let wanted = number(&read)?.checked_add(amount)?;
+    let mut slots = Vec::new();
+    for (&address, account) in &read.changes {
+        slots.extend(account.storage.iter().map(|(&slot, value)| (value.present_value, address, slot)));
+    }
+    // A balance is likely to be smaller than a proxy's pointer, which a trial would send astray.
+    slots.sort_unstable();
+    let places = (0..256).step_by(8).flat_map(|shift| slots.iter().map(move |slot| (shift, slot)));
+    places.into_iter().find_map(|(shift, &(value, address, slot))| {
+        let mut trial = Overlay::default();
+        trial.set_storage(state, address, slot, value.checked_add(amount.checked_shl(shift)?)?).ok()?;
+        let answer = number(&view(rules, &trial.over(state), token, call.clone()).ok()?);
+        (answer == Some(wanted)).then_some(trial)
+    })
+}

@@ -1,0 +1,50 @@
+//! Calls and transactions that were never on a chain.
+
+use alloy_primitives::{Address, Bytes, TxKind, U256};
+use revm::context::TxEnv;
+
+use crate::{ExecError, Execution, Rules, State};
+
+/// The gas of a made-up call.
+pub const LOCAL_GAS: u64 = 30_000_000;
+
+/// Calls `to` from the zero address, as `eth_call` does.
+pub fn view(rules: &Rules, state: &dyn State, to: Address, data: Bytes) -> Result<Execution, ExecError> {
+    let tx = TxEnv { kind: to.into(), data, gas_limit: LOCAL_GAS, ..TxEnv::default() };
+    Execution::run(rules, state, &|_| false, &|machine| machine.system_call(tx.clone()))
+}
+
+/// A whole transaction that needs no signature and pays no fee.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[allow(missing_docs, reason = "named as in a transaction")]
+pub struct LocalTransaction {
+    pub from: Address,
+    pub to: Option<Address>,
+    pub data: Bytes,
+    pub value: U256,
+    pub gas: u64,
+}
+
+impl LocalTransaction {
+    /// A call with no ether.
+    pub fn call(from: Address, to: Address, data: impl Into<Bytes>) -> Self {
+        Self { from, to: Some(to), data: data.into(), value: U256::ZERO, gas: LOCAL_GAS }
+    }
+
+    /// Runs it. The block's base fee is what contracts see, but is not charged.
+    pub fn run(&self, rules: &Rules, state: &dyn State, with_journal: bool) -> Result<Execution, ExecError> {
+        let mut rules = rules.clone();
+        (rules.cfg.disable_base_fee, rules.cfg.disable_nonce_check) = (true, true);
+        let tx = TxEnv {
+            tx_type: 0,
+            caller: self.from,
+            kind: self.to.map_or(TxKind::Create, TxKind::Call),
+            data: self.data.clone(),
+            value: self.value,
+            gas_limit: self.gas,
+            chain_id: Some(rules.cfg.chain_id),
+            ..TxEnv::default()
+        };
+        Execution::run(&rules, state, &|_| with_journal, &|machine| machine.transact(tx.clone()))
+    }
+}

@@ -1,0 +1,28 @@
+//! Entries that stand for several tests, whose names are in files of their own.
+
+use std::{path::Path, sync::Arc};
+
+use chaintape_core::Diagnostic;
+use chaintape_scenario::{Library, case_names};
+
+use super::{ConfigFile, schema::Entry};
+use crate::{TestKind, kinds::ScenarioTest};
+
+/// What a test does, and what is added to its entry's name.
+pub(super) type Variant = (String, Arc<dyn TestKind>);
+
+/// A test for each scenario of each file that the entry names.
+pub(super) fn scenarios(file: &ConfigFile, root: &Path, entry: &mut Entry) -> Result<Option<Vec<Variant>>, Diagnostic> {
+    let Some(pattern) = entry.scenario.take() else { return Ok(None) };
+    let (bindings, mut variants) = (entry.bindings.take().map(|path| root.join(path)), Vec::<Variant>::new());
+    let paths = file.glob(root, &pattern)?.into_iter();
+    for path in paths.filter(|path| !Library::is_bindings(path) && Some(path) != bindings.as_ref()) {
+        for (case, name) in case_names(&path)?.into_iter().enumerate() {
+            variants.push((
+                format!(": {name}"),
+                Arc::new(ScenarioTest { file: path.clone(), bindings: bindings.clone(), case }),
+            ));
+        }
+    }
+    if variants.is_empty() { Err(file.error(pattern.span(), "no scenario matches this")) } else { Ok(Some(variants)) }
+}

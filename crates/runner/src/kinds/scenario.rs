@@ -1,0 +1,46 @@
+//! One scenario of a file.
+
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use chaintape_scenario::{Library, Outcome, RunOptions, run};
+
+use crate::{Pass, TestContext, TestError, TestKind};
+
+#[derive(Debug)]
+pub(crate) struct ScenarioTest {
+    pub(crate) file: PathBuf,
+    pub(crate) bindings: Option<PathBuf>,
+    /// Its row of the file's matrix.
+    pub(crate) case: usize,
+}
+
+#[async_trait]
+impl TestKind for ScenarioTest {
+    fn name(&self) -> &'static str {
+        "scenario"
+    }
+
+    async fn run(&self, context: &TestContext) -> Result<Pass, TestError> {
+        // Places are shown from the root, as the configuration's are.
+        let short = |text: String| text.replace(&format!("{}/", context.root().display()), "");
+        let scenarios = Library::default().with_bindings(self.bindings.clone()).load(&self.file);
+        let scenarios = scenarios.map_err(|error| TestError::Input(short(error.to_string())))?;
+        let changed = || TestError::input("the file has changed during the run");
+        let scenario = scenarios.get(self.case..=self.case).ok_or_else(changed)?;
+        let history = if scenario[0].is_forked() { Some(context.environment().await?.history()) } else { None };
+        let options = RunOptions { history, transcripts: context.test().snapshot, ..RunOptions::default() };
+        let report = run(scenario, &options).await.pop().ok_or_else(changed)?;
+        if let Some(Err(error)) = report.found.as_ref().map(|found| found.save()) {
+            context.log(error);
+        }
+        let text = short(report.to_string());
+        match report.outcome {
+            Outcome::Passed => Ok(Pass { output: report.transcript, note: report.reason, ..Pass::default() }),
+            Outcome::Failed => Err(TestError::Failed(text)),
+            Outcome::NothingChecked => Err(TestError::Failed(format!("nothing was checked: {text}"))),
+            Outcome::Invalid => Err(TestError::Input(text)),
+            Outcome::Error => Err(TestError::unanswered(&text, context.mode())),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Actions that are written in Rust.
+
+use std::{fmt, sync::Arc};
+
+use alloy_primitives::{Address, Bytes, U256};
+use chaintape_checks::{Expression, Value};
+use chaintape_core::suggest;
+use chaintape_evm::LocalTransaction;
+
+use crate::{Stop, play::World};
+
+type Work = dyn Fn(&mut Session<'_>, &[Value]) -> Result<(), Stop> + Send + Sync;
+
+/// An action that scenarios use like those of the bindings.
+#[derive(Clone)]
+pub struct Handler {
+    pub(crate) name: String,
+    pub(crate) parameters: Vec<(String, String)>,
+    pub(crate) work: Arc<Work>,
+}
+
+impl Handler {
+    /// Each parameter has a name and a Solidity type. `work` gets their values in that order.
+    pub fn new(
+        name: &str,
+        parameters: &[(&str, &str)],
+        work: impl Fn(&mut Session<'_>, &[Value]) -> Result<(), Stop> + Send + Sync + 'static,
+    ) -> Self {
+        let parameters = parameters.iter().map(|&(name, kind)| (name.into(), kind.into())).collect();
+        Self { name: name.into(), parameters, work: Arc::new(work) }
+    }
+}
+
+impl fmt::Debug for Handler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Handler({})", self.name)
+    }
+}
+
+/// The chain, as a [`Handler`] sees it.
+#[allow(missing_debug_implementations)]
+pub struct Session<'a> {
+    pub(crate) world: &'a mut World,
+    /// The step's caller, who sends.
+    pub caller: Address,
+}
+
+impl Session<'_> {
+    /// The address of an actor or a contract.
+    pub fn address(&self, name: &str) -> Result<Address, Stop> {
+        let names = self.world.bindings.scope.addresses.iter().map(|(name, _)| name);
+        let place = names.clone().position(|known| known == name).and_then(|place| self.world.addresses.get(place));
+        Ok(*place.ok_or_else(|| format!("unknown actor or contract `{name}`{}", suggest(name, names)))?)
+    }
+
+    /// The value of an expression now.
+    pub fn evaluate(&self, text: &str) -> Result<Value, Stop> {
+        let expression =
+            Expression::parse(text, "handler", &self.world.bindings.scope).map_err(|error| error.to_string())?;
+        Ok(self.world.look(None, &[], |moment| expression.evaluate(moment))??)
+    }
+
+    /// Sends a whole transaction, and returns its output. A revert is an error, which the step may expect.
+    pub fn send(&mut self, to: Address, data: impl Into<Bytes>, value: U256) -> Result<Bytes, Stop> {
+        self.world.send(&LocalTransaction { value, ..LocalTransaction::call(self.caller, to, data) })
+    }
+}

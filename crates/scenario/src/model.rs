@@ -1,0 +1,280 @@
+//! Bindings and scenarios once they are read: every name is resolved, and every expression has its type.
+
+use std::{collections::HashMap, sync::Arc};
+
+use alloy_dyn_abi::{DynSolEvent, DynSolType};
+use alloy_json_abi::Error;
+use alloy_primitives::{Address, B256, Bytes};
+use chaintape_checks::{Expression, Invocation, Scope, Type};
+use chaintape_core::document::Node;
+use chaintape_evm::{Artifact, Decoder, Hardfork};
+use num_bigint::BigInt;
+
+use crate::Handler;
+
+/// Names and types, in the order that their values have when a step runs.
+pub(crate) type Variables = Vec<(String, Type)>;
+
+/// An expression, and where it was written.
+#[derive(Debug, Clone)]
+pub(crate) struct Operand {
+    pub(crate) node: Node,
+    pub(crate) expression: Expression,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Bindings {
+    /// Its addresses are the actors, and then the contracts.
+    pub(crate) scope: Scope,
+    pub(crate) decoder: Decoder,
+    pub(crate) fork: Option<ForkPoint>,
+    pub(crate) chain_id: Option<u64>,
+    pub(crate) hardfork: Option<Hardfork>,
+    pub(crate) time: Option<u64>,
+    /// The first is the deployer.
+    pub(crate) actors: Vec<Address>,
+    pub(crate) ether: Vec<Gift>,
+    pub(crate) contracts: Vec<(Node, Contract)>,
+    pub(crate) tokens: Vec<Gift>,
+    pub(crate) setup: Vec<Step>,
+    /// What the set-up captures.
+    pub(crate) variables: Variables,
+    pub(crate) actions: Vec<Arc<Action>>,
+    pub(crate) styles: HashMap<String, Style>,
+    pub(crate) invariants: Vec<(String, Operand)>,
+    pub(crate) assertions: Vec<AssertionBinding>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ForkPoint {
+    After(u64),
+    Before(B256),
+}
+
+#[derive(Debug)]
+pub(crate) enum Contract {
+    At(Operand),
+    Deployed { creation: Creation, from: Option<Box<Operand>>, value: Option<Box<Operand>> },
+}
+
+#[derive(Debug)]
+pub(crate) struct Creation {
+    pub(crate) artifact: Artifact,
+    pub(crate) arguments: Vec<(Operand, DynSolType)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct AssertionBinding {
+    pub(crate) node: Node,
+    pub(crate) creation: Creation,
+    pub(crate) adopter: Operand,
+    pub(crate) gas_limit: u64,
+}
+
+/// How a state key is compared and shown.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Style {
+    pub(crate) unit: Option<Unit>,
+    pub(crate) tolerance: Option<Tolerance>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Unit {
+    pub(crate) name: String,
+    pub(crate) decimals: u8,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Tolerance {
+    Absolute(Box<Operand>),
+    /// In 10^18ths of the expected value, and as it was written.
+    Share(BigInt, String),
+}
+
+#[derive(Debug)]
+pub(crate) struct Action {
+    pub(crate) name: String,
+    pub(crate) caller: Option<Operand>,
+    pub(crate) parameters: Vec<Parameter>,
+    pub(crate) body: Body,
+    pub(crate) returns: Option<Type>,
+    pub(crate) needs_caller: bool,
+    /// Its steps, with those of the actions that it uses.
+    pub(crate) size: usize,
+    pub(crate) depth: usize,
+}
+
+#[derive(Debug)]
+pub(crate) enum Body {
+    Steps(Vec<Step>),
+    Code(Handler),
+}
+
+#[derive(Debug)]
+pub(crate) struct Parameter {
+    pub(crate) name: String,
+    pub(crate) kind: DynSolType,
+    pub(crate) default: Option<Operand>,
+    pub(crate) min: Option<Operand>,
+    pub(crate) max: Option<Operand>,
+    pub(crate) choices: Vec<Operand>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Step {
+    pub(crate) node: Node,
+    pub(crate) caller: Option<Operand>,
+    pub(crate) clock: Vec<(Clock, Operand)>,
+    pub(crate) gifts: Vec<Gift>,
+    pub(crate) deed: Deed,
+    pub(crate) revert: Option<ExpectedRevert>,
+    pub(crate) events: Vec<ExpectedEvent>,
+    pub(crate) expectations: Vec<Expectation>,
+    pub(crate) checks: Vec<Operand>,
+    pub(crate) captures: Vec<Operand>,
+}
+
+impl Step {
+    pub(crate) fn new(node: Node, caller: Option<Operand>, deed: Deed) -> Self {
+        let (clock, gifts, revert, events, expectations, checks, captures) = Default::default();
+        Self { node, caller, clock, gifts, deed, revert, events, expectations, checks, captures }
+    }
+
+    /// The type of its `result`, if it has one.
+    pub(crate) fn returns(&self) -> Option<&Type> {
+        match &self.deed {
+            _ if self.revert.is_some() => None,
+            Deed::Action(action, _) => action.returns.as_ref(),
+            Deed::Send(Payload::Call(_, invocation), _) => invocation.returns(),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn action(&self) -> Option<&Action> {
+        if let Deed::Action(action, _) = &self.deed { Some(action) } else { None }
+    }
+
+    pub(crate) fn lacks_caller(&self) -> bool {
+        self.caller.is_none()
+            && (matches!(self.deed, Deed::Send(..)) || self.action().is_some_and(|action| action.needs_caller))
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Clock {
+    Time,
+    Wait,
+    Mine,
+}
+
+#[derive(Debug)]
+pub(crate) struct Gift {
+    pub(crate) holder: Operand,
+    /// With none, ether.
+    pub(crate) token: Option<Operand>,
+    pub(crate) amount: Operand,
+}
+
+#[derive(Debug)]
+pub(crate) enum Deed {
+    Nothing,
+    /// An argument that is `None` has its default.
+    Action(Arc<Action>, Vec<Option<Operand>>),
+    Send(Payload, Box<Payment>),
+    /// The transaction that the fork stops before, exactly as it was sent.
+    Original,
+}
+
+#[derive(Debug)]
+pub(crate) enum Payload {
+    Call(Node, Box<Invocation>),
+    /// With no recipient, a creation.
+    Raw(Option<Box<Operand>>, Bytes),
+}
+
+#[derive(Debug)]
+pub(crate) struct Payment {
+    pub(crate) value: Option<Operand>,
+    pub(crate) gas: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct ExpectedRevert {
+    pub(crate) node: Node,
+    /// With none, any.
+    pub(crate) reason: Option<String>,
+    /// The custom errors that the reason names, and their arguments if it gives those.
+    pub(crate) errors: Vec<(Error, Option<Operand>)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct ExpectedEvent {
+    pub(crate) node: Node,
+    pub(crate) emitter: Option<Operand>,
+    pub(crate) event: DynSolEvent,
+    /// Each with its name, and its place among the topics and then the data.
+    pub(crate) fields: Vec<(String, usize, Comparison)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Expectation {
+    pub(crate) subject: Operand,
+    pub(crate) is_change: bool,
+    pub(crate) comparison: Comparison,
+}
+
+#[derive(Debug)]
+pub(crate) struct Comparison {
+    pub(crate) relation: &'static Relation,
+    pub(crate) expected: Operand,
+    pub(crate) style: Style,
+}
+
+#[derive(Debug)]
+pub(crate) struct Relation {
+    pub(crate) sign: &'static str,
+    pub(crate) words: &'static str,
+    pub(crate) holds: fn(std::cmp::Ordering) -> bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Random {
+    pub(crate) node: Node,
+    pub(crate) seed: u64,
+    pub(crate) runs: u64,
+    pub(crate) steps: u64,
+    pub(crate) actions: Vec<Arc<Action>>,
+    /// Places among the actors.
+    pub(crate) callers: Vec<usize>,
+}
+
+/// What the cases of one file share.
+#[derive(Debug)]
+pub(crate) struct Script {
+    pub(crate) root: Node,
+    pub(crate) bindings: Arc<Bindings>,
+    pub(crate) fork: Option<ForkPoint>,
+    pub(crate) steps: Vec<Step>,
+    pub(crate) ending: Option<Step>,
+    pub(crate) random: Option<Random>,
+}
+
+/// One test: a scenario file, with one row of its matrix if it has one.
+#[derive(Debug, Clone)]
+pub struct Scenario {
+    pub(crate) script: Arc<Script>,
+    pub(crate) case: Vec<(Node, Operand)>,
+    pub(crate) name: String,
+}
+
+impl Scenario {
+    /// Its description, or else its file's name, and then its row.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether it runs on a fork, and so needs a history.
+    pub fn is_forked(&self) -> bool {
+        self.script.fork.is_some()
+    }
+}

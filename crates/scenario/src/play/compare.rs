@@ -1,0 +1,194 @@
+//! Holding what happened against what a step expects.
+
+use std::{cmp::Ordering, mem};
+
+use alloy_dyn_abi::ErrorExt;
+use alloy_primitives::{Bytes, Log};
+use chaintape_checks::{Moment, Part, Value};
+use num_bigint::BigInt;
+
+use super::{Cause, Stop, World, words::amount, world::Mark};
+use crate::{
+    Mismatch,
+    model::{Comparison, Expectation, ExpectedEvent, ExpectedRevert, Operand, Step, Tolerance},
+};
+
+/// What is wrong, if anything.
+type Checked<T = ()> = Result<T, Box<Mismatch>>;
+
+fn mismatch(message: String, node: &chaintape_core::document::Node) -> Box<Mismatch> {
+    Box::new(Mismatch { message, place: Some(node.place()), ..Mismatch::default() })
+}
+
+fn evaluate(operand: &Operand, moment: &Moment<'_>) -> Checked<Value> {
+    operand
+        .expression
+        .evaluate(moment)
+        .map_err(|cause| mismatch(format!("there is no value for {cause}"), &operand.node))
+}
+
+impl Comparison {
+    fn check(&self, subject: &str, actual: &Value, moment: &Moment<'_>) -> Checked {
+        let (expected, show) =
+            (evaluate(&self.expected, moment)?, |value: &Value| amount(value, self.style.unit.as_ref()));
+        let gap = matches!(actual, Value::Int(_)).then(|| actual.number() - expected.number());
+        let size = |number: &BigInt| BigInt::from(number.magnitude().clone());
+        let (holds, leeway) = match (&gap, &self.style.tolerance) {
+            (None, _) => {
+                ((self.relation.holds)(if *actual == expected { Ordering::Equal } else { Ordering::Less }), None)
+            }
+            (Some(gap), None) => ((self.relation.holds)(gap.cmp(&BigInt::ZERO)), None),
+            (Some(gap), Some(Tolerance::Absolute(most))) => {
+                let most = evaluate(most, moment)?;
+                (size(gap) <= most.number(), Some(show(&most)))
+            }
+            (Some(gap), Some(Tolerance::Share(share, text))) => {
+                (size(gap) * 10u64.pow(18) <= share * size(&expected.number()), Some(text.clone()))
+            }
+        };
+        if holds {
+            return Ok(());
+        }
+        let leeway = leeway.map(|leeway| format!(", give or take {leeway}")).unwrap_or_default();
+        let difference = gap.filter(|gap| *gap != BigInt::ZERO).map(|gap| {
+            format!("{} too {}", show(&Value::Int(size(&gap))), if gap > BigInt::ZERO { "high" } else { "low" })
+        });
+        Err(Box::new(Mismatch {
+            expected: Some(format!("{}{}{leeway}", self.relation.words, show(&expected))),
+            actual: Some(show(actual)),
+            difference,
+            ..*mismatch(format!("{subject} is not as expected"), &self.expected.node)
+        }))
+    }
+}
+
+impl Expectation {
+    fn check(&self, moment: &Moment<'_>) -> Checked {
+        let (text, now) = (self.subject.expression.text(), evaluate(&self.subject, moment)?);
+        if !self.is_change {
+            return self.comparison.check(text, &now, moment);
+        }
+        let before = evaluate(
+            &self.subject,
+            &Moment { rules: moment.earlier.0, state: moment.earlier.1, logs: &[], ..*moment },
+        )?;
+        self.comparison.check(&format!("the change of {text}"), &Value::Int(now.number() - before.number()), moment)
+    }
+}
+
+impl ExpectedEvent {
+    /// Takes logs up to the first that fits.
+    fn check<'a>(&self, logs: &mut impl Iterator<Item = &'a Log>, moment: &Moment<'_>) -> Result<(), Vec<Mismatch>> {
+        let emitter = self
+            .emitter
+            .as_ref()
+            .map(|emitter| evaluate(emitter, moment))
+            .transpose()
+            .map_err(|mismatch| vec![*mismatch])?;
+        let (name, mut nearest) = (self.node.text().unwrap_or_default(), None::<Vec<Mismatch>>);
+        for log in logs.filter(|log| emitter.as_ref().is_none_or(|emitter| *emitter == Value::Address(log.address))) {
+            let Ok(decoded) = self.event.decode_log_data(&log.data) else { continue };
+            let values: Vec<Value> = decoded.indexed.iter().chain(&decoded.body).map(Value::from).collect();
+            let checks = self.fields.iter().map(|(field, place, comparison)| {
+                comparison.check(&format!("`{field}` of {name}"), &values[*place], moment)
+            });
+            match checks.filter_map(|checked| Some(*checked.err()?)).collect::<Vec<_>>() {
+                wrong if wrong.is_empty() => return Ok(()),
+                wrong => nearest = nearest.filter(|nearest| nearest.len() <= wrong.len()).or(Some(wrong)),
+            }
+        }
+        Err(nearest
+            .unwrap_or_else(|| vec![*mismatch(format!("the event {name} is missing, or out of order"), &self.node)]))
+    }
+}
+
+fn check_truth(message: impl Fn() -> String, check: &Operand, moment: &Moment<'_>) -> Checked {
+    if evaluate(check, moment)? == Value::Bool(true) {
+        return Ok(());
+    }
+    let details = check.expression.parts(moment).into_iter().map(|Part { expression, before, after }| match before {
+        Some(before) if before != after => format!("{expression}: {before} before, {after} after"),
+        _ => format!("{expression}: {after}"),
+    });
+    Err(Box::new(Mismatch { details: details.collect(), ..*mismatch(message(), &check.node) }))
+}
+
+impl World {
+    /// Finds all that does not hold after a step. Assertions and invariants come with the outermost.
+    pub(super) fn verify(
+        &mut self,
+        step: &Step,
+        mark: &Mark,
+        frame: &[Value],
+        with_invariants: bool,
+    ) -> Result<(), Stop> {
+        let mut mismatches = self.look(Some(mark), frame, |moment| {
+            let (mut found, mut logs) = (Vec::new(), moment.logs.iter());
+            for event in &step.events {
+                let start = logs.clone();
+                if let Err(mut wrong) = event.check(&mut logs, moment) {
+                    let decoder = self.decoder();
+                    wrong[0].details = moment
+                        .logs
+                        .iter()
+                        .take(50)
+                        .map(|log| format!("emitted: {}", self.event(log, &decoder)))
+                        .collect();
+                    found.extend(wrong);
+                    logs = start;
+                }
+            }
+            let expectations = step.expectations.iter().map(|expectation| expectation.check(moment));
+            let checks = step
+                .checks
+                .iter()
+                .map(|check| check_truth(|| format!("`{}` is false", check.expression.text()), check, moment));
+            // The set-up's variables come first in the frame of a scenario, but not in that of a random step.
+            let shared = Moment { variables: &self.shared, ..*moment };
+            let invariants = self.bindings.invariants.iter().filter(|_| with_invariants);
+            let invariants = invariants
+                .map(|(name, check)| check_truth(|| format!("the invariant \"{name}\" is broken"), check, &shared));
+            found.extend(expectations.chain(checks).chain(invariants).filter_map(|checked| Some(*checked.err()?)));
+            found
+        })?;
+        if with_invariants {
+            mismatches.extend(mem::take(&mut self.objections));
+        }
+        if mismatches.is_empty() { Ok(()) } else { Err(Stop(Cause::Mismatches(mismatches))) }
+    }
+
+    /// `actual` is the reason and the data of the revert, if there was one.
+    pub(super) fn compare_revert(
+        &self,
+        expected: &ExpectedRevert,
+        actual: Option<(String, Option<Bytes>)>,
+        frame: &[Value],
+    ) -> Result<(), Stop> {
+        let wanted = expected.reason.as_ref();
+        let mut is_right = actual.as_ref().is_some_and(|(reason, data)| {
+            wanted.is_none_or(|wanted| {
+                wanted == reason || data.as_ref().is_some_and(|data| wanted.eq_ignore_ascii_case(&data.to_string()))
+            })
+        });
+        if let Some((_, Some(data))) = &actual {
+            for (error, arguments) in
+                expected.errors.iter().filter(|(error, _)| data.starts_with(&error.selector()[..]))
+            {
+                let given = error
+                    .decode_error(data)
+                    .ok()
+                    .map(|decoded| Value::Items(decoded.body.iter().map(Value::from).collect()));
+                is_right |= arguments
+                    .as_ref()
+                    .map_or(Ok(true), |arguments| self.value(arguments, frame).map(|value| Some(value) == given))?;
+            }
+        }
+        let message = if actual.is_some() { "it reverted for another reason" } else { "it should have reverted" };
+        let wrong = Mismatch {
+            expected: Some(wanted.map_or("a revert".into(), String::clone)),
+            actual: Some(actual.map_or("it succeeded".into(), |(reason, _)| reason)),
+            ..*mismatch(message.into(), &expected.node)
+        };
+        if is_right { Ok(()) } else { Err(Stop(Cause::Mismatches(vec![wrong]))) }
+    }
+}

@@ -1,0 +1,138 @@
+//! The chain that a scenario starts from: an empty one, or a fork.
+
+use std::sync::Arc;
+
+use alloy_primitives::{Address, B256, U64, U256};
+use chaintape_core::{EvmHistory, Header, Receipt, Transaction};
+use chaintape_evm::{
+    ChainProfile, EmptyState, Overlay, PastState, Rules, State, StateError, profile_of, revm::state::AccountInfo,
+};
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use super::Stop;
+use crate::model::{Bindings, ForkPoint};
+
+const FRESH_CHAIN_ID: u64 = 31_337;
+const FRESH_TIME: u64 = 1_750_000_000;
+const BLOCK_SECONDS: u64 = 12;
+
+pub(crate) struct Ground {
+    pub(crate) profile: Arc<dyn ChainProfile>,
+    /// Of the block that the first step is in.
+    pub(crate) rules: Rules,
+    /// With what that block has changed so far.
+    past: Option<(PastState, Overlay)>,
+    /// The transaction that the fork stops before.
+    pub(crate) original: Option<(Transaction, Receipt)>,
+    pub(super) cancel: CancellationToken,
+}
+
+impl Ground {
+    /// It waits for the network.
+    pub(crate) fn new(
+        bindings: &Bindings,
+        fork: Option<ForkPoint>,
+        history: Option<Arc<dyn EvmHistory>>,
+        cancel: CancellationToken,
+    ) -> Result<Self, Stop> {
+        let Some(fork) = fork else { return Self::fresh(bindings, cancel) };
+        let history = history.ok_or_else(|| Stop::incomplete("a fork needs a node or a cassette"))?;
+        let fetch = async {
+            let number = match fork {
+                ForkPoint::After(number) => number,
+                ForkPoint::Before(hash) => history.locate(hash).await?,
+            };
+            history.current_hash(number).await?;
+            Ok::<_, chaintape_core::HistoryError>((history.chain_id().await?, history.block(number).await?))
+        };
+        let (chain_id, block) = Handle::current().block_on(fetch).map_err(Stop::incomplete)?;
+        if let Some(wanted) = bindings.chain_id.filter(|&wanted| wanted != chain_id) {
+            return Err(Stop::incomplete(format!(
+                "the history is of chain {chain_id}, not {wanted}; check the URL or the cassette"
+            )));
+        }
+        let (profile, header) = (profile_of(chain_id, bindings.hardfork).map_err(Stop::incomplete)?, &block.header);
+        let ForkPoint::Before(hash) = fork else {
+            let timestamp = bindings.time.unwrap_or(header.timestamp.saturating_add(BLOCK_SECONDS));
+            let next = Header { number: header.number.saturating_add(1), timestamp, ..header.clone() };
+            let past = Some((PastState::after(history, header.number), Overlay::default()));
+            return Ok(Self {
+                rules: profile.rules(&next).map_err(Stop::incomplete)?,
+                profile,
+                past,
+                original: None,
+                cancel,
+            });
+        };
+        let index = block.transactions.iter().position(|(tx, _)| tx.hash == hash);
+        let index = index.ok_or_else(|| Stop::incomplete(format!("block {} does not hold {hash}", header.number)))?;
+        let (rules, past) = (
+            profile.rules(header).map_err(Stop::incomplete)?,
+            PastState::after(history, header.number.saturating_sub(1)),
+        );
+        let changes = past.changes_before(&*profile, &rules, &block, index);
+        let changes =
+            changes.map_err(|error| Stop::incomplete(format!("the state before {hash} is unknown: {error}")))?;
+        Ok(Self {
+            profile,
+            rules,
+            past: Some((past, changes)),
+            original: Some(block.transactions[index].clone()),
+            cancel,
+        })
+    }
+
+    fn fresh(bindings: &Bindings, cancel: CancellationToken) -> Result<Self, Stop> {
+        let header = Header {
+            number: 1,
+            timestamp: bindings.time.unwrap_or(FRESH_TIME),
+            miner: Address::repeat_byte(0xcb),
+            gas_limit: chaintape_evm::LOCAL_GAS,
+            difficulty: Some(U256::ZERO),
+            mix_hash: Some(B256::ZERO),
+            base_fee_per_gas: Some(U64::ZERO),
+            excess_blob_gas: Some(U64::ZERO),
+            parent_beacon_block_root: Some(B256::ZERO),
+            slot_number: Some(U64::ZERO),
+            ..Header::default()
+        };
+        let hardfork = bindings.hardfork.or("osaka".parse().ok());
+        let profile = Arc::new(chaintape_evm::Ethereum::new(bindings.chain_id.unwrap_or(FRESH_CHAIN_ID), hardfork));
+        Ok(Self {
+            rules: profile.rules(&header).map_err(Stop::incomplete)?,
+            profile,
+            past: None,
+            original: None,
+            cancel,
+        })
+    }
+
+    /// What `work` gives on the true state. On a fork it may first run on placeholders.
+    pub(crate) fn settle<T>(&self, mut work: impl FnMut(&dyn State) -> T) -> Result<T, StateError> {
+        let Some((past, changes)) = &self.past else { return Ok(work(&EmptyState)) };
+        past.settle(|state| {
+            work(&Forked { past: &changes.over(state), first_block: self.rules.block.number.saturating_to() })
+        })
+    }
+}
+
+/// The real chain's later blocks are not this one's.
+struct Forked<'a> {
+    past: &'a dyn State,
+    first_block: u64,
+}
+
+impl State for Forked<'_> {
+    fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
+        self.past.account(address)
+    }
+
+    fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
+        self.past.storage(address, slot)
+    }
+
+    fn block_hash(&self, number: u64) -> Result<B256, StateError> {
+        if number < self.first_block { self.past.block_hash(number) } else { EmptyState.block_hash(number) }
+    }
+}

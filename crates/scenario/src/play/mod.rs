@@ -1,0 +1,176 @@
+//! Running scenarios.
+
+mod compare;
+mod ground;
+mod perform;
+mod random;
+mod setup;
+mod shrink;
+mod words;
+mod world;
+
+use std::{num::NonZeroUsize, panic::resume_unwind, sync::Arc};
+
+use alloy_primitives::Bytes;
+use chaintape_core::{Diagnostic, EvmHistory, document::Node};
+use chaintape_evm::{ExecError, StateError};
+use futures::{StreamExt, stream};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::{ground::Ground, world::World};
+use crate::{Failure, Mismatch, Outcome, Report, Scenario};
+
+/// How to run scenarios.
+#[derive(Debug, Clone, Default)]
+pub struct RunOptions {
+    /// What forks are of.
+    pub history: Option<Arc<dyn EvmHistory>>,
+    /// Whether reports get a transcript.
+    pub transcripts: bool,
+    /// In place of each random scenario's own.
+    pub seed: Option<u64>,
+    /// With none, one thread.
+    pub threads: Option<NonZeroUsize>,
+}
+
+/// Why a step went no further. One that is made from a string fails the step with that message.
+#[derive(Debug)]
+pub struct Stop(Cause);
+
+#[derive(Debug)]
+enum Cause {
+    /// With why, and with its data unless it halted.
+    Reverted(String, Option<Bytes>),
+    Mismatches(Vec<Mismatch>),
+    /// The same, once the step is known.
+    Failed(Box<Failure>),
+    Invalid(Diagnostic),
+    Incomplete(String),
+}
+
+impl Stop {
+    fn at(node: &Node, message: String) -> Self {
+        Self(Cause::Mismatches(vec![Mismatch { message, place: Some(node.place()), ..Mismatch::default() }]))
+    }
+
+    fn incomplete(reason: impl ToString) -> Self {
+        Self(Cause::Incomplete(reason.to_string()))
+    }
+
+    pub(crate) fn reason(&self) -> String {
+        match &self.0 {
+            Cause::Reverted(reason, _) | Cause::Incomplete(reason) => reason.clone(),
+            Cause::Mismatches(mismatches) => {
+                mismatches.iter().map(|mismatch| &*mismatch.message).collect::<Vec<_>>().join("; ")
+            }
+            Cause::Failed(failure) => failure.step.clone(),
+            Cause::Invalid(error) => error.to_string(),
+        }
+    }
+
+    fn fill(&self, report: &mut Report) {
+        (report.outcome, report.failure, report.reason) = match &self.0 {
+            Cause::Failed(failure) => (Outcome::Failed, Some((**failure).clone()), report.reason.take()),
+            Cause::Reverted(..) | Cause::Mismatches(_) => (Outcome::Failed, None, Some(self.reason())),
+            Cause::Invalid(_) => (Outcome::Invalid, None, Some(self.reason())),
+            Cause::Incomplete(_) => (Outcome::Error, None, Some(self.reason())),
+        };
+    }
+}
+
+impl From<String> for Stop {
+    fn from(message: String) -> Self {
+        Self(Cause::Mismatches(vec![Mismatch { message, ..Mismatch::default() }]))
+    }
+}
+
+impl From<StateError> for Stop {
+    fn from(error: StateError) -> Self {
+        Self::incomplete(error)
+    }
+}
+
+impl From<ExecError> for Stop {
+    fn from(error: ExecError) -> Self {
+        match error {
+            ExecError::Invalid(reason) => format!("the transaction cannot be sent: {reason}").into(),
+            error => Self::incomplete(error),
+        }
+    }
+}
+
+/// Runs the scenarios, and reports on each in order. Neighbours with the same bindings share their set-up.
+pub async fn run(scenarios: &[Scenario], options: &RunOptions) -> Vec<Report> {
+    let (threads, cancel) = (options.threads.map_or(1, NonZeroUsize::get), CancellationToken::new());
+    let _stops_the_threads_if_dropped = cancel.drop_guard_ref();
+    let groups = scenarios
+        .chunk_by(|a, b| Arc::ptr_eq(&a.script.bindings, &b.script.bindings) && a.script.fork == b.script.fork);
+    // A fork stays on one thread, so that it fetches each value once.
+    let shares =
+        groups.flat_map(|group| group.chunks(group.len().div_ceil(if group[0].is_forked() { 1 } else { threads })));
+    let start = |share: &[Scenario]| {
+        let (share, options, cancel) = (share.to_vec(), options.clone(), cancel.clone());
+        async move {
+            let played = tokio::task::spawn_blocking(move || play_all(&share, &options, cancel)).await;
+            played.unwrap_or_else(|error| error.try_into_panic().map_or(Vec::new(), |panic| resume_unwind(panic)))
+        }
+    };
+    stream::iter(shares.map(start).collect::<Vec<_>>()).buffered(threads).concat().await
+}
+
+fn play_all(scenarios: &[Scenario], options: &RunOptions, cancel: CancellationToken) -> Vec<Report> {
+    let script = &scenarios[0].script;
+    let start = Ground::new(&script.bindings, script.fork, options.history.clone(), cancel)
+        .and_then(|ground| World::set_up(script.bindings.clone(), ground));
+    let play = |scenario: &Scenario| {
+        let (name, file) = (scenario.name.clone(), scenario.script.root.source.path.display().to_string());
+        let (reason, failure, found, gas_used, transcript) = Default::default();
+        let mut report = Report { name, file, outcome: Outcome::Passed, reason, failure, found, gas_used, transcript };
+        match &start {
+            Ok(world) => {
+                world.clone().play(scenario, options, &mut report).unwrap_or_else(|stop| stop.fill(&mut report))
+            }
+            Err(stop) => stop.fill(&mut report),
+        }
+        report
+    };
+    scenarios.iter().map(play).collect()
+}
+
+impl World {
+    fn play(mut self, scenario: &Scenario, options: &RunOptions, report: &mut Report) -> Result<(), Stop> {
+        let (script, mut transcript) = (&scenario.script, String::new());
+        let mut frame = self.shared.clone();
+        let row = scenario.case.iter().map(|(_, value)| self.value(value, &frame)).collect::<Result<Vec<_>, _>>()?;
+        frame.extend(row);
+        let start = self.begin();
+        for (index, step) in script.steps.iter().enumerate() {
+            let outcome = self.take(step, &mut frame, true);
+            report.gas_used += self.sent.iter().map(|sent| sent.1.gas_used()).sum::<u64>();
+            outcome
+                .map_err(|stop| self.explain(stop, step, &format!("Step {} of {}", index + 1, script.steps.len())))?;
+            if options.transcripts {
+                transcript += &self.transcribe(index + 1, step);
+            }
+        }
+        if let Some(ending) = &script.ending {
+            self.sent.clear();
+            let frame = [&frame[..], &[chaintape_checks::Value::Address(self.addresses[0])]].concat();
+            self.verify(ending, &start, &frame, false).map_err(|stop| self.explain(stop, ending, "At the end"))?;
+        }
+        // Always on a fork, so that a recording holds what a transcript reads.
+        if options.transcripts || scenario.is_forked() {
+            transcript += &self.all_state()?;
+        }
+        report.transcript = options.transcripts.then_some(transcript);
+        match &script.random {
+            Some(random) => random::explore(&self, scenario, random, options.seed.unwrap_or(random.seed), report)?,
+            None if script.steps.is_empty() && script.ending.is_none() => {
+                (report.outcome, report.reason) =
+                    (Outcome::NothingChecked, Some("it has no steps and expects nothing".into()));
+            }
+            None => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,171 @@
+//! Doing what a step says.
+
+use alloy_primitives::{Address, U256};
+use chaintape_checks::Value;
+use chaintape_evm::{LocalTransaction, Overlay, give_tokens};
+
+use super::{Cause, Stop, World, world::Mark};
+use crate::{
+    Session,
+    model::{Action, Body, Clock, Deed, Gift, Operand, Payload, Payment, Step},
+};
+
+impl World {
+    /// Takes an outermost step. What it captures is added to `frame`.
+    pub(super) fn take(&mut self, step: &Step, frame: &mut Vec<Value>, with_invariants: bool) -> Result<(), Stop> {
+        if self.ground.cancel.is_cancelled() {
+            return Err(Stop::incomplete("it was stopped"));
+        }
+        self.sent.clear();
+        self.perform(step, frame, None, with_invariants).map(drop)
+    }
+
+    fn perform(
+        &mut self,
+        step: &Step,
+        frame: &mut Vec<Value>,
+        inherited: Option<Address>,
+        with_invariants: bool,
+    ) -> Result<Option<Value>, Stop> {
+        let (mark, outside) = (self.begin(), frame.len());
+        let outcome = self.within(step, &mark, frame, inherited, with_invariants);
+        self.end(&mark);
+        frame.truncate(outside);
+        let (result, captured) = outcome?;
+        frame.extend(captured);
+        Ok(result)
+    }
+
+    /// The step's result, and what it captures.
+    fn within(
+        &mut self,
+        step: &Step,
+        mark: &Mark,
+        frame: &mut Vec<Value>,
+        inherited: Option<Address>,
+        with_invariants: bool,
+    ) -> Result<(Option<Value>, Vec<Value>), Stop> {
+        let caller = match (&step.caller, step.action().and_then(|action| action.caller.as_ref())) {
+            (Some(caller), _) => self.address(caller, frame)?,
+            (None, Some(usual)) => self.address(usual, &[])?,
+            (None, None) => inherited.unwrap_or(self.addresses[0]),
+        };
+        frame.push(Value::Address(caller));
+        step.clock.iter().try_for_each(|(clock, amount)| self.move_clock(*clock, amount, frame))?;
+        step.gifts.iter().try_for_each(|gift| self.give(gift, frame))?;
+        let result = match (self.deed(&step.deed, caller, frame), &step.revert) {
+            (Ok(result), None) => result,
+            (Ok(_), Some(expected)) => self.compare_revert(expected, None, frame).map(|()| None)?,
+            (Err(Stop(Cause::Reverted(reason, data))), Some(expected)) => {
+                self.compare_revert(expected, Some((reason, data)), frame).map(|()| None)?
+            }
+            (Err(stop), _) => return Err(stop),
+        };
+        frame.extend(result.clone());
+        self.verify(step, mark, frame, with_invariants)?;
+        let capture = |operand: &Operand| {
+            self.look(Some(mark), frame, |moment| operand.expression.evaluate(moment))?
+                .map_err(|cause| Stop::at(&operand.node, cause))
+        };
+        Ok((result, step.captures.iter().map(capture).collect::<Result<_, _>>()?))
+    }
+
+    fn move_clock(&mut self, clock: Clock, operand: &Operand, frame: &[Value]) -> Result<(), Stop> {
+        let (amount, block) = (self.amount(Some(operand), frame)?, &mut self.rules.block);
+        let (field, then) = match clock {
+            Clock::Time => (&mut block.timestamp, Some(amount)),
+            Clock::Wait => (&mut block.timestamp, None),
+            Clock::Mine => (&mut block.number, None),
+        };
+        let (now, then) = (*field, then.unwrap_or(field.saturating_add(amount)));
+        let is_ahead = (now..=U256::from(u64::MAX)).contains(&then);
+        *field = is_ahead
+            .then_some(then)
+            .ok_or_else(|| Stop::at(&operand.node, format!("it is {now} now, and cannot become {then}")))?;
+        Ok(())
+    }
+
+    pub(super) fn give(&mut self, gift: &Gift, frame: &[Value]) -> Result<(), Stop> {
+        let (holder, amount) = (self.address(&gift.holder, frame)?, self.amount(Some(&gift.amount), frame)?);
+        let changes = match &gift.token {
+            Some(operand) => {
+                let token = self.address(operand, frame)?;
+                self.read(|state| give_tokens(&self.rules, state, token, holder, amount))?
+                    .map_err(|cause| Stop::at(&operand.node, cause))?
+            }
+            None => self.read(|state| {
+                let mut changes = Overlay::default();
+                changes.give_ether(state, holder, amount).map(|()| changes)
+            })??,
+        };
+        self.apply(&changes);
+        Ok(())
+    }
+
+    fn deed(&mut self, deed: &Deed, caller: Address, frame: &[Value]) -> Result<Option<Value>, Stop> {
+        match deed {
+            Deed::Nothing => Ok(None),
+            Deed::Original => self.send_original().map(|_| None),
+            Deed::Send(payload, payment) => self.call(payload, payment, caller, frame),
+            Deed::Action(action, arguments) => self.act(action, arguments, caller, frame),
+        }
+    }
+
+    fn call(
+        &mut self,
+        payload: &Payload,
+        payment: &Payment,
+        from: Address,
+        frame: &[Value],
+    ) -> Result<Option<Value>, Stop> {
+        let (value, gas) = (self.amount(payment.value.as_ref(), frame)?, payment.gas);
+        match payload {
+            Payload::Raw(to, data) => {
+                let to = to.as_ref().map(|to| self.address(to, frame)).transpose()?;
+                self.send(&LocalTransaction { from, to, data: data.clone(), value, gas }).map(|_| None)
+            }
+            Payload::Call(node, invocation) => {
+                let (to, data) = self
+                    .look(None, frame, |moment| invocation.encode(moment))?
+                    .map_err(|cause| Stop::at(node, cause))?;
+                // The EVM would let such a call succeed.
+                if !self.has_code(to)? {
+                    return Err(Stop::at(node, format!("{to:#x} is no contract, so it cannot be called")));
+                }
+                let output = self.send(&LocalTransaction { from, to: Some(to), data, value, gas })?;
+                invocation
+                    .returns()
+                    .map(|_| invocation.decode(&output).map_err(|cause| Stop::at(node, cause)))
+                    .transpose()
+            }
+        }
+    }
+
+    fn act(
+        &mut self,
+        action: &Action,
+        arguments: &[Option<Operand>],
+        caller: Address,
+        outer: &[Value],
+    ) -> Result<Option<Value>, Stop> {
+        let mut frame = vec![Value::Address(caller)];
+        for (parameter, argument) in action.parameters.iter().zip(arguments) {
+            let given = argument.as_ref().map(|argument| (argument, outer));
+            let (operand, variables) = given
+                .or(parameter.default.as_ref().map(|default| (default, &frame[..])))
+                .ok_or_else(|| format!("`{}` has no value", parameter.name))?;
+            let value = self.value(operand, variables)?;
+            value
+                .to_abi(&parameter.kind)
+                .map_err(|cause| Stop::at(&operand.node, format!("`{}`: {cause}", parameter.name)))?;
+            frame.push(value);
+        }
+        match &action.body {
+            Body::Code(handler) => (handler.work)(&mut Session { world: self, caller }, &frame[1..]).map(|()| None),
+            Body::Steps(steps) => steps.iter().try_fold(None, |earlier, step| {
+                let result = self.perform(step, &mut frame, Some(caller), false)?;
+                Ok(if matches!(step.deed, Deed::Nothing) { earlier } else { result })
+            }),
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! Seeded random sequences of the bound actions.
+
+use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
+
+use alloy_dyn_abi::DynSolType;
+use alloy_primitives::Address;
+use chaintape_checks::{Expression, Type, Value};
+use chaintape_core::{
+    document::{Content, Node},
+    text::count,
+};
+use fastrand::Rng;
+use num_bigint::{BigInt, Sign};
+
+use super::{Cause, Stop, World, shrink};
+use crate::{
+    Outcome, Report, Scenario,
+    model::{Action, Deed, Operand, Parameter, Random, Step},
+};
+
+/// A million tokens of 18 decimals: the largest number drawn for a parameter with no `max`.
+const USUAL_MOST: u128 = 10u128.pow(24);
+
+/// One random step.
+#[derive(Clone)]
+pub(super) struct Move {
+    pub(super) action: Arc<Action>,
+    pub(super) caller: Address,
+    pub(super) arguments: Vec<Value>,
+    /// The arguments that are the most that their range allowed. They stay that when other steps change.
+    pub(super) maximal: Vec<usize>,
+}
+
+/// What came of a move. One that reverts leaves nothing behind.
+pub(super) enum Effect {
+    Held,
+    Dropped,
+    Broke(Stop),
+}
+
+impl World {
+    /// The numbers that a parameter may be drawn from. `frame` has the caller and the arguments before it.
+    fn range(&self, parameter: &Parameter, frame: &[Value]) -> Result<RangeInclusive<BigInt>, Stop> {
+        let usual = |bits: usize| ((BigInt::from(1) << bits) - 1u8).min(USUAL_MOST.into());
+        let (least, most) = match parameter.kind {
+            DynSolType::Int(bits) => (-usual(bits - 1), usual(bits - 1)),
+            DynSolType::Uint(bits) => (BigInt::ZERO, usual(bits)),
+            _ => (BigInt::ZERO, BigInt::ZERO),
+        };
+        let bound = |operand: &Option<Operand>, usual| {
+            operand.as_ref().map_or(Ok(usual), |bound| self.value(bound, frame).map(|value| value.number()))
+        };
+        Ok(bound(&parameter.min, least)?..=bound(&parameter.max, most)?)
+    }
+
+    /// `None` if a parameter's range is empty now.
+    fn draw(&self, random: &Random, rng: &mut Rng) -> Result<Option<Move>, Stop> {
+        let actor = |rng: &mut Rng| self.addresses[random.callers[rng.usize(..random.callers.len())]];
+        let action = random.actions[rng.usize(..random.actions.len())].clone();
+        let caller = action.caller.as_ref().map_or_else(|| Ok(actor(rng)), |usual| self.address(usual, &[]))?;
+        let mut frame = vec![Value::Address(caller)];
+        for parameter in &action.parameters {
+            let value = match (rng.choice(&parameter.choices).or(parameter.fixed()), &parameter.kind) {
+                (Some(operand), _) => self.value(operand, &frame)?,
+                (None, DynSolType::Address) => Value::Address(actor(rng)),
+                (None, DynSolType::Bool) => Value::Bool(rng.bool()),
+                (None, _) => match self.range(parameter, &frame)? {
+                    range if range.is_empty() => return Ok(None),
+                    range => Value::Int(number_in(&range, rng)),
+                },
+            };
+            frame.push(value);
+        }
+        self.fit(Move { action, caller, arguments: frame.split_off(1), maximal: Vec::new() })
+    }
+
+    /// The nearest move that could have been drawn now, if there is one.
+    pub(super) fn fit(&self, chosen: Move) -> Result<Option<Move>, Stop> {
+        let (mut frame, mut maximal) = (vec![Value::Address(chosen.caller)], Vec::new());
+        for (place, (parameter, mut value)) in chosen.action.parameters.iter().zip(chosen.arguments).enumerate() {
+            if let (Value::Int(number), true) = (&mut value, parameter.is_ranged()) {
+                let (least, most) = self.range(parameter, &frame)?.into_inner();
+                if least > most {
+                    return Ok(None);
+                }
+                let is_maximal = *number >= most || chosen.maximal.contains(&place);
+                maximal.extend(is_maximal.then_some(place));
+                *number = if is_maximal { most } else { least.max(number.clone()) };
+            }
+            frame.push(value);
+        }
+        Ok(Some(Move { arguments: frame.split_off(1), maximal, ..chosen }))
+    }
+
+    pub(super) fn make(&mut self, chosen: &Move, at: &Node) -> Result<Effect, Stop> {
+        let operand =
+            |value: &Value, of| Operand { node: at.clone(), expression: Expression::constant(value.clone(), of) };
+        let arguments = chosen
+            .arguments
+            .iter()
+            .zip(&chosen.action.parameters)
+            .map(|(value, parameter)| Some(operand(value, Type::of(&parameter.kind, &[]))));
+        let caller = Some(operand(&Value::Address(chosen.caller), Type::Address));
+        let (mut step, before) =
+            (Step::new(at.clone(), caller, Deed::Action(chosen.action.clone(), arguments.collect())), self.clone());
+        match self.take(&step, &mut Vec::new(), true) {
+            Ok(()) => Ok(Effect::Held),
+            Err(Stop(Cause::Reverted(..))) => {
+                *self = before;
+                Ok(Effect::Dropped)
+            }
+            Err(stop @ Stop(Cause::Mismatches(_))) => {
+                step.node = self.written(chosen, at);
+                Ok(Effect::Broke(self.explain(stop, &step, "The last random step")))
+            }
+            Err(stop) => Err(stop),
+        }
+    }
+
+    /// The move as a step of a file.
+    pub(super) fn written(&self, chosen: &Move, at: &Node) -> Node {
+        let (decoder, text) = (self.decoder(), |text: &str| at.with(Content::Text(text.into())));
+        let value = |value: &Value| match value {
+            Value::Text(plain) => text(plain),
+            _ => text(&decoder.with_labels(&shrink::shortest(value))),
+        };
+        let parameters = chosen
+            .action
+            .parameters
+            .iter()
+            .zip(&chosen.arguments)
+            .map(|(parameter, given)| (text(&parameter.name), value(given)));
+        at.with(Content::Map(Arc::new([
+            (text("action"), text(&chosen.action.name)),
+            (text("caller"), value(&Value::Address(chosen.caller))),
+            (text("params"), at.with(Content::Map(parameters.collect()))),
+        ])))
+    }
+}
+
+impl Parameter {
+    /// Its default, unless it has a range to be drawn from.
+    fn fixed(&self) -> Option<&Operand> {
+        self.default.as_ref().filter(|_| self.min.is_none() && self.max.is_none())
+    }
+
+    pub(super) fn is_ranged(&self) -> bool {
+        self.choices.is_empty() && self.fixed().is_none()
+    }
+}
+
+/// Often an end, and otherwise spread evenly either over the numbers or over their lengths.
+fn number_in(range: &RangeInclusive<BigInt>, rng: &mut Rng) -> BigInt {
+    let width: BigInt = range.end() - range.start() + 1;
+    let bytes: Vec<_> = (0..width.bits() / 8 + 9).map(|_| rng.u8(..)).collect();
+    let even = BigInt::from_bytes_be(Sign::Plus, &bytes) % &width;
+    match rng.u8(..10) {
+        0 => range.start().clone(),
+        1 | 2 => range.end().clone(),
+        3..7 => range.start() + even,
+        _ => range.start() + (even >> rng.u64(..width.bits())),
+    }
+}
+
+/// Plays each sequence from `start`, and shrinks the first that fails.
+pub(super) fn explore(
+    start: &World,
+    scenario: &Scenario,
+    random: &Random,
+    seed: u64,
+    report: &mut Report,
+) -> Result<(), Stop> {
+    let (mut rng, mut start) = (Rng::with_seed(seed), start.clone());
+    start.freeze();
+    let mut held: BTreeMap<_, u64> = random.actions.iter().map(|action| (action.name.as_str(), 0)).collect();
+    for run in 1..=random.runs {
+        let (mut world, mut moves) = (start.clone(), Vec::new());
+        for _ in 0..random.steps {
+            let Some(chosen) = world.draw(random, &mut rng)? else { continue };
+            match world.make(&chosen, &random.node)? {
+                Effect::Dropped => {}
+                Effect::Held => {
+                    held.get_mut(&*chosen.action.name).into_iter().for_each(|times| *times += 1);
+                    moves.push(chosen);
+                }
+                Effect::Broke(stop) => {
+                    moves.push(chosen);
+                    let (length, (moves, stop)) = (moves.len(), shrink::shrink(&start, moves, stop, &random.node)?);
+                    let shrunk = count(moves.len(), "step");
+                    report.reason = Some(format!(
+                        "Random run {run} of seed {seed} failed after {}, which were shrunk to {shrunk}.",
+                        count(length, "step")
+                    ));
+                    report.found = Some(shrink::write_out(&start, scenario, &moves, &random.node));
+                    return Err(stop);
+                }
+            }
+        }
+    }
+    let (total, idle): (u64, Vec<_>) =
+        (held.values().sum(), held.iter().filter(|(_, times)| **times == 0).map(|(name, _)| *name).collect());
+    let idle = if idle.is_empty() { String::new() } else { format!("; these never succeeded: {}", idle.join(", ")) };
+    report.reason = Some(format!(
+        "{total} of {} succeeded, with seed {seed}{idle}",
+        count(random.runs * random.steps, "random step")
+    ));
+    report.outcome = if total == 0 { Outcome::NothingChecked } else { Outcome::Passed };
+    Ok(())
+}

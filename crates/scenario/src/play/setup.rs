@@ -1,0 +1,85 @@
+//! What the bindings do before any scenario: funds, contracts, the set-up, and loading the assertions.
+
+use std::{rc::Rc, sync::Arc};
+
+use alloy_dyn_abi::DynSolValue;
+use alloy_primitives::{Address, Bytes};
+use chaintape_checks::{Assertion, AssertionConfig};
+use chaintape_core::document::Node;
+use chaintape_evm::{LOCAL_GAS, LocalTransaction};
+
+use super::{Cause, Ground, Stop, World};
+use crate::model::{Bindings, Contract, Creation};
+
+impl World {
+    pub(super) fn set_up(bindings: Arc<Bindings>, ground: Ground) -> Result<Self, Stop> {
+        let mut world = Self::new(bindings.clone(), ground);
+        for gift in &bindings.ether {
+            world.give(gift, &[]).map_err(|stop| world.blame(stop, &gift.amount.node))?;
+        }
+        for (name, contract) in &bindings.contracts {
+            let address = world.place(contract).map_err(|stop| world.blame(stop, name))?;
+            world.addresses.push(address);
+        }
+        for gift in &bindings.tokens {
+            world.give(gift, &[]).map_err(|stop| world.blame(stop, &gift.amount.node))?;
+        }
+        let mut frame = Vec::new();
+        for (index, step) in bindings.setup.iter().enumerate() {
+            let outcome = world.take(step, &mut frame, false);
+            outcome.map_err(|stop| world.explain(stop, step, &format!("Step {} of the set-up", index + 1)))?;
+        }
+        world.shared = frame;
+        let mut assertions = Vec::new();
+        for binding in &bindings.assertions {
+            let load = || {
+                let (creation_code, abi) =
+                    (world.creation_code(&binding.creation)?, binding.creation.artifact.abi.clone());
+                let config =
+                    AssertionConfig { creation_code, abi, selector: None, gas_limit: binding.gas_limit, label: None };
+                let assertion =
+                    Assertion::load(&config, world.rules.cfg.chain_id).map_err(|error| error.to_string())?;
+                Ok((world.address(&binding.adopter, &world.shared)?, assertion))
+            };
+            assertions.push(load().map_err(|stop| world.blame(stop, &binding.node))?);
+        }
+        world.assertions = Rc::new(assertions);
+        world.freeze();
+        Ok(world)
+    }
+
+    /// What went wrong here is a mistake in the bindings, unless state was missing.
+    fn blame(&self, stop: Stop, node: &Node) -> Stop {
+        match stop.0 {
+            Cause::Incomplete(_) => stop,
+            Cause::Reverted(reason, _) => {
+                Stop(Cause::Invalid(node.error(format_args!("its constructor failed: {reason}"))))
+            }
+            _ => Stop(Cause::Invalid(node.error(self.decoder().with_labels(&stop.reason())))),
+        }
+    }
+
+    fn creation_code(&self, creation: &Creation) -> Result<Bytes, Stop> {
+        let arguments =
+            creation.arguments.iter().map(|(operand, kind)| Ok(self.value(operand, &self.shared)?.to_abi(kind)?));
+        let arguments = DynSolValue::Tuple(arguments.collect::<Result<_, Stop>>()?);
+        Ok([&creation.artifact.bytecode[..], &arguments.abi_encode_params()].concat().into())
+    }
+
+    fn place(&mut self, contract: &Contract) -> Result<Address, Stop> {
+        let address = match contract {
+            Contract::At(address) => self.address(address, &[])?,
+            Contract::Deployed { creation, from, value } => {
+                let from = from.as_ref().map_or(Ok(self.addresses[0]), |from| self.address(from, &[]))?;
+                let (data, value) = (self.creation_code(creation)?, self.amount(value.as_deref(), &[])?);
+                self.send(&LocalTransaction { from, to: None, data, value, gas: LOCAL_GAS })?;
+                self.sent.pop().and_then(|sent| sent.1.result.created_address()).unwrap_or_default()
+            }
+        };
+        let absent = || {
+            format!("there is no code at {address:#x}; check the address, and that `fork` is a block that has it")
+                .into()
+        };
+        if self.has_code(address)? { Ok(address) } else { Err(absent()) }
+    }
+}

@@ -1,0 +1,155 @@
+//! Steps, values and events as people read them, with names in place of addresses.
+
+use std::fmt::Write;
+
+use alloy_dyn_abi::EventExt;
+use alloy_json_abi::JsonAbi;
+use alloy_primitives::Log;
+use chaintape_checks::{Moment, Value};
+use chaintape_core::{document::Node, text::shorten};
+use chaintape_evm::{Decoder, format_value};
+
+use super::{Cause, Stop, World};
+use crate::{
+    Failure, Mismatch,
+    model::{Step, Unit},
+};
+
+const MOST_TRACE_LINES: usize = 200;
+
+/// A number exactly, in its unit if it has one.
+pub(super) fn amount(value: &Value, unit: Option<&Unit>) -> String {
+    let (Value::Int(number), Some(Unit { name, decimals })) = (value, unit) else { return value.to_string() };
+    let digits = format!("{:0>width$}", number.magnitude().to_string(), width = usize::from(*decimals) + 1);
+    let (whole, fraction) = digits.split_at(digits.len() - usize::from(*decimals));
+    let sign = if number.sign() == num_bigint::Sign::Minus { "-" } else { "" };
+    format!("{sign}{} {name}", format!("{whole}.{fraction}").trim_end_matches('0').trim_end_matches('.'))
+}
+
+/// Such as `alice: deposit(amount: 5 ether)`.
+fn title(step: &Node) -> String {
+    let plain = |node: &Node| node.text().map_or_else(|_| node.to_string().replace('"', ""), String::from);
+    let of = |key| step.get(key).map(plain);
+    let parameters: Vec<_> = step
+        .entries_of("params")
+        .unwrap_or_default()
+        .iter()
+        .map(|(name, value)| format!("{}: {}", plain(name), plain(value)))
+        .collect();
+    let deed = of("action").map(|action| format!("{action}({})", parameters.join(", "))).or(of("call"));
+    let deed = deed.map(|deed| of("caller").map_or(deed.clone(), |caller| format!("{caller} does {deed}")));
+    let others = ["time", "wait", "mine", "give", "send", "original"]
+        .into_iter()
+        .filter_map(|key| Some(format!("{key} {}", of(key)?)));
+    let title = others.chain(deed).collect::<Vec<_>>().join(", ");
+    shorten(
+        &of("description")
+            .into_iter()
+            .chain(Some(title).filter(|title| !title.is_empty()))
+            .collect::<Vec<_>>()
+            .join(": "),
+        500,
+    )
+    .into_owned()
+}
+
+impl World {
+    pub(super) fn decoder(&self) -> Decoder {
+        let mut decoder = self.bindings.decoder.clone();
+        for ((name, abi), &address) in self.bindings.scope.addresses.iter().zip(&self.addresses) {
+            decoder.label(address, name);
+            abi.iter().for_each(|abi| decoder.add(Some(address), abi));
+        }
+        decoder
+    }
+
+    pub(super) fn event(&self, log: &Log, decoder: &Decoder) -> String {
+        let scope = &self.bindings.scope;
+        let own = self
+            .addresses
+            .iter()
+            .position(|address| *address == log.address)
+            .and_then(|place| scope.addresses[place].1.as_ref());
+        let mut events =
+            own.into_iter().chain(scope.all_abis()).flat_map(JsonAbi::events).filter(|event| !event.anonymous);
+        let decoded = events.find_map(|event| {
+            let decoded = event.decode_log(&log.data).ok()?;
+            let (mut topics, mut data) = (decoded.indexed.iter(), decoded.body.iter());
+            let field = |input: &alloy_json_abi::EventParam| {
+                Some(format!(
+                    "{}: {}",
+                    input.name,
+                    format_value(if input.indexed { topics.next() } else { data.next() }?)
+                ))
+            };
+            Some(format!("{}({})", event.name, event.inputs.iter().filter_map(field).collect::<Vec<_>>().join(", ")))
+        });
+        let text = decoded.unwrap_or_else(|| format!("log({:?}, {})", log.topics(), log.data.data));
+        decoder.with_labels(&format!("{:#x}.{text}", log.address))
+    }
+
+    /// Makes a failure of what stopped an outermost step.
+    pub(super) fn explain(&self, stop: Stop, step: &Step, position: &str) -> Stop {
+        let mut mismatches = match stop.0 {
+            Cause::Mismatches(mismatches) => mismatches,
+            Cause::Reverted(reason, _) => {
+                let details = vec!["if that is what should happen, add `expectRevert` to the step".into()];
+                vec![Mismatch { message: format!("it reverted: {reason}"), details, ..Mismatch::default() }]
+            }
+            cause => return Stop(cause),
+        };
+        let decoder = self.decoder();
+        for Mismatch { message, expected, actual, details, .. } in &mut mismatches {
+            [message]
+                .into_iter()
+                .chain(expected)
+                .chain(actual)
+                .chain(details)
+                .for_each(|text| *text = decoder.with_labels(text));
+        }
+        let mut trace: Vec<_> = self.sent.iter().flat_map(|sent| sent.1.calls.lines(&decoder, false)).collect();
+        if trace.len() > MOST_TRACE_LINES {
+            trace.splice(MOST_TRACE_LINES / 2..trace.len() - MOST_TRACE_LINES / 2, ["...".into()]);
+        }
+        let step_words = format!("{position}: {}", title(&step.node)).trim_end_matches(": ").into();
+        Stop(Cause::Failed(Box::new(Failure { step: step_words, place: step.node.place(), mismatches, trace })))
+    }
+
+    /// The step that has just been taken, and how each of its transactions ended.
+    pub(super) fn transcribe(&self, number: usize, step: &Step) -> String {
+        let (decoder, mut text) =
+            (self.decoder(), format!("{}\n", format!("{number}. {}", title(&step.node)).trim_end()));
+        for (_, execution) in self.sent.iter().map(|sent| &**sent) {
+            let reverted =
+                execution.failure(&decoder).map(|reason| format!("reverted: {}", decoder.with_labels(&reason)));
+            for line in execution.logs().iter().map(|log| self.event(log, &decoder)).chain(reverted) {
+                let _ = writeln!(text, "   {}", chaintape_core::text::printable(&line));
+            }
+        }
+        text
+    }
+
+    /// A line for each state key, and for each actor's.
+    pub(super) fn all_state(&self) -> Result<String, Stop> {
+        let (bindings, decoder) = (&self.bindings, self.decoder());
+        let actors = bindings.scope.addresses.iter().zip(&bindings.actors).skip(1);
+        self.look(None, &[], |moment| {
+            let global = bindings.scope.definitions.iter().map(|key| (String::new(), Vec::new(), key));
+            let own = actors.clone().flat_map(|((actor, _), &address)| {
+                bindings
+                    .scope
+                    .properties
+                    .iter()
+                    .map(move |key| (format!("{actor}."), vec![Value::Address(address)], key))
+            });
+            global.chain(own).fold(String::new(), |mut text, (owner, variables, (name, expression))| {
+                let unit = bindings.styles.get(name).and_then(|style| style.unit.as_ref());
+                let value = expression.evaluate(&Moment { variables: &variables, ..*moment });
+                let value = value.map_or_else(|cause| format!("({cause})"), |value| amount(&value, unit));
+                let _ =
+                    writeln!(text, "{owner}{name} = {}", chaintape_core::text::printable(&decoder.with_labels(&value)));
+                text
+            })
+        })
+    }
+}

@@ -1,0 +1,234 @@
+//! A chain that steps change, and that remembers how it was before each step that is under way.
+
+use std::{mem, rc::Rc, sync::Arc};
+
+use alloy_primitives::{Address, Bytes, Log, U256};
+use chaintape_checks::{Assertion, Flows, Moment, Value, Verdict};
+use chaintape_core::{PastTransfer, Transaction, Transfer};
+use chaintape_evm::{ExecError, Executed, Execution, LocalTransaction, Overlay, Rules, State};
+
+use super::{Cause, Ground, Stop};
+use crate::{
+    Mismatch,
+    model::{Bindings, Operand},
+};
+
+#[derive(Clone)]
+pub(crate) struct World {
+    pub(crate) bindings: Arc<Bindings>,
+    pub(super) ground: Rc<Ground>,
+    pub(super) rules: Rules,
+    /// The set-up's changes, which every scenario shares.
+    base: Rc<Overlay>,
+    /// Then one for each step that is under way.
+    layers: Vec<Overlay>,
+    pub(crate) addresses: Vec<Address>,
+    /// What the set-up captured.
+    pub(super) shared: Vec<Value>,
+    pub(super) assertions: Rc<Vec<(Address, Assertion)>>,
+    flows: Flows,
+    logs: Vec<Log>,
+    transactions: usize,
+    /// The transactions of the outermost step, and what assertions have said of them.
+    pub(super) sent: Vec<Rc<(Transaction, Execution)>>,
+    pub(super) objections: Vec<Mismatch>,
+}
+
+/// The start of a step.
+pub(crate) struct Mark {
+    rules: Rules,
+    layers: usize,
+    logs: usize,
+    sent: usize,
+}
+
+fn stacked<T>(layers: &[Overlay], below: &dyn State, work: impl FnOnce(&dyn State) -> T) -> T {
+    match layers.split_first() {
+        Some((first, rest)) => stacked(rest, &first.over(below), work),
+        None => work(below),
+    }
+}
+
+impl World {
+    pub(super) fn new(bindings: Arc<Bindings>, ground: Ground) -> Self {
+        let (base, shared, assertions, flows, logs, transactions, sent, objections) = Default::default();
+        let (rules, layers, addresses) = (ground.rules.clone(), vec![Overlay::default()], bindings.actors.clone());
+        Self {
+            bindings,
+            ground: Rc::new(ground),
+            rules,
+            base,
+            layers,
+            addresses,
+            shared,
+            assertions,
+            flows,
+            logs,
+            transactions,
+            sent,
+            objections,
+        }
+    }
+
+    /// Makes the changes so far cheap to clone.
+    pub(super) fn freeze(&mut self) {
+        let changes = mem::replace(&mut self.layers, vec![Overlay::default()]);
+        changes.iter().for_each(|layer| Rc::make_mut(&mut self.base).extend(layer));
+        (self.logs, self.sent) = Default::default();
+    }
+
+    pub(super) fn begin(&mut self) -> Mark {
+        self.layers.push(Overlay::default());
+        Mark { rules: self.rules.clone(), layers: self.layers.len() - 1, logs: self.logs.len(), sent: self.sent.len() }
+    }
+
+    pub(super) fn end(&mut self, mark: &Mark) {
+        for layer in self.layers.split_off(mark.layers) {
+            self.apply(&layer);
+        }
+    }
+
+    pub(super) fn apply(&mut self, changes: &Overlay) {
+        self.layers.last_mut().into_iter().for_each(|top| top.extend(changes));
+    }
+
+    /// What `work` gives on the state now. It must have no other effect.
+    pub(super) fn read<T>(&self, work: impl Fn(&dyn State) -> T) -> Result<T, Stop> {
+        Ok(self.ground.settle(|state| stacked(&self.layers, &self.base.over(state), &work))?)
+    }
+
+    /// The same for expressions, with `old` meaning the time of `since`.
+    pub(crate) fn look<T>(
+        &self,
+        since: Option<&Mark>,
+        variables: &[Value],
+        work: impl Fn(&Moment<'_>) -> T,
+    ) -> Result<T, Stop> {
+        let (earlier, later) = self.layers.split_at(since.map_or(self.layers.len(), |mark| mark.layers));
+        let last = since.and_then(|mark| self.sent.get(mark.sent..)?.last());
+        let look = |before: &dyn State| {
+            stacked(later, before, |state| {
+                work(&Moment {
+                    rules: &self.rules,
+                    state,
+                    earlier: (since.map_or(&self.rules, |mark| &mark.rules), before),
+                    logs: since.map_or(&[], |mark| &self.logs[mark.logs..]),
+                    transaction: last.map(|sent| (&sent.0, &sent.1)),
+                    addresses: &self.addresses,
+                    variables,
+                })
+            })
+        };
+        Ok(self.ground.settle(|state| stacked(earlier, &self.base.over(state), look))?)
+    }
+
+    pub(super) fn value(&self, operand: &Operand, variables: &[Value]) -> Result<Value, Stop> {
+        self.look(None, variables, |moment| operand.expression.evaluate(moment))?
+            .map_err(|cause| Stop::at(&operand.node, cause))
+    }
+
+    pub(super) fn address(&self, operand: &Operand, variables: &[Value]) -> Result<Address, Stop> {
+        Ok(Address::from_word(self.value(operand, variables)?.word()?.into()))
+    }
+
+    /// With no operand, zero.
+    pub(super) fn amount(&self, operand: Option<&Operand>, variables: &[Value]) -> Result<U256, Stop> {
+        let Some(operand) = operand else { return Ok(U256::ZERO) };
+        let value = self.value(operand, variables)?;
+        let amount = value.word().ok().filter(|&word| Value::from(word) == value);
+        amount.ok_or_else(|| Stop::at(&operand.node, format!("this is {value}, but must be from 0 to 2^256 - 1")))
+    }
+
+    pub(super) fn has_code(&self, address: Address) -> Result<bool, Stop> {
+        Ok(self.read(|state| state.account(address))??.is_some_and(|account| !account.is_empty_code_hash()))
+    }
+
+    pub(crate) fn send(&mut self, local: &LocalTransaction) -> Result<Bytes, Stop> {
+        let LocalTransaction { from, to, data, value, gas } = local.clone();
+        let (rules, with_journal) = (self.rules.clone(), !self.assertions.is_empty());
+        if !value.is_zero()
+            && let has = self.read(|state| state.account(from))??.unwrap_or_default().balance
+            && has < value
+        {
+            return Err(format!("{from:#x} has {has} wei, which is too little to send {value}; give it ether").into());
+        }
+        self.execute(Transaction { from, to, input: data, value, gas, ..Transaction::default() }, |state| {
+            local.run(&rules, state, with_journal)
+        })
+    }
+
+    pub(super) fn send_original(&mut self) -> Result<Bytes, Stop> {
+        let (ground, rules) = (self.ground.clone(), self.rules.clone());
+        let (tx, _) = ground.original.as_ref().ok_or_else(|| String::from("the fork stops before no transaction"))?;
+        self.execute(tx.clone(), |state| {
+            Execution::run(&rules, state, &|_| true, &|machine| ground.profile.transact(machine, tx))
+        })
+    }
+
+    fn execute(
+        &mut self,
+        transaction: Transaction,
+        run: impl Fn(&dyn State) -> Result<Execution, ExecError>,
+    ) -> Result<Bytes, Stop> {
+        let execution = self.read(run)??;
+        let verdict = self.read(|before| self.judge(&transaction, &execution, before))?;
+        self.layers.last_mut().into_iter().for_each(|top| top.commit(&execution.changes, self.rules.spec()));
+        self.note_logs(execution.logs());
+        let (failure, output) = (execution.failure(&self.bindings.decoder), execution.result.output().cloned());
+        self.sent.push(Rc::new((transaction, execution)));
+        match verdict {
+            Verdict::Error(reason) => return Err(Stop::incomplete(format!("an assertion has no verdict: {reason}"))),
+            Verdict::Failed(failures) => self.objections.extend(failures.into_iter().map(|failure| Mismatch {
+                message: format!("the assertion {} fails", failure.function),
+                details: [vec![failure.reason], failure.console].concat(),
+                ..Mismatch::default()
+            })),
+            Verdict::Passed | Verdict::NotTriggered => {}
+        }
+        match failure {
+            Some(reason) => Err(Stop(Cause::Reverted(reason, output))),
+            None => Ok(output.unwrap_or_default()),
+        }
+    }
+
+    fn judge(&self, transaction: &Transaction, execution: &Execution, before: &dyn State) -> Verdict {
+        let tx = Executed {
+            rules: &self.rules,
+            profile: &*self.ground.profile,
+            transaction,
+            index: self.transactions,
+            execution,
+            before,
+        };
+        let transfers = || execution.logs().iter().filter_map(Transfer::of);
+        let is_concerned = |(adopter, _): &&(Address, Assertion)| {
+            execution.result.is_success()
+                && (execution.calls.reaches(*adopter)
+                    || transfers().any(|moved| [moved.from, moved.to].contains(adopter)))
+        };
+        let verdicts = self
+            .assertions
+            .iter()
+            .filter(is_concerned)
+            .map(|(adopter, assertion)| assertion.judge(*adopter, &tx, &self.flows, None));
+        verdicts.fold(Verdict::NotTriggered, Verdict::and)
+    }
+
+    fn note_logs(&mut self, logs: &[Log]) {
+        let (block, timestamp) = (self.rules.block.number.saturating_to(), self.rules.block.timestamp.saturating_to());
+        let watched: std::collections::BTreeSet<_> = self
+            .assertions
+            .iter()
+            .flat_map(|(adopter, assertion)| assertion.tokens().map(|(token, _)| (token, *adopter)))
+            .collect();
+        for (token, adopter) in watched {
+            let transfers = logs.iter().filter_map(Transfer::of).filter(|transfer| transfer.token == token);
+            let past: Vec<_> = transfers
+                .map(|transfer| PastTransfer { block, transaction: self.transactions, timestamp, transfer })
+                .collect();
+            self.flows.extend(token, adopter, &past);
+        }
+        self.logs.extend_from_slice(logs);
+        self.transactions += 1;
+    }
+}

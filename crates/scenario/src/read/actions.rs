@@ -1,0 +1,126 @@
+//! Actions, each of which may use those above it.
+
+use std::sync::Arc;
+
+use alloy_dyn_abi::DynSolType;
+use chaintape_checks::Type;
+use chaintape_core::{
+    Diagnostic,
+    document::{Content, Node},
+};
+
+use super::{
+    operands::{Reader, identifier},
+    steps::Includes,
+};
+use crate::{
+    Handler,
+    model::{Action, Bindings, Body, Deed, Parameter, Step},
+};
+
+const MOST_STEPS: usize = 10_000;
+const MOST_DEPTH: usize = 16;
+
+pub(super) fn add_all(
+    bindings: &mut Bindings,
+    entries: &[(Node, Node)],
+    handlers: &[Handler],
+) -> Result<(), Diagnostic> {
+    for handler in handlers {
+        bindings.actions.push(Arc::new(of_handler(handler)?));
+    }
+    for (key, node) in entries {
+        if bindings.actions.iter().any(|action| key.text() == Ok(&action.name)) {
+            return Err(key.error("a handler has this name already"));
+        }
+        let action = Reader::new(bindings).action(key, node)?;
+        bindings.actions.push(Arc::new(action));
+    }
+    Ok(())
+}
+
+fn plain(name: String, kind: DynSolType) -> Parameter {
+    Parameter { name, kind, default: None, min: None, max: None, choices: Vec::new() }
+}
+
+fn of_handler(handler: &Handler) -> Result<Action, Diagnostic> {
+    let parameters = handler.parameters.iter().map(|(name, kind)| {
+        let unknown =
+            |_| Diagnostic::new(format_args!("the handler {}", handler.name), format_args!("`{kind}` is no ABI type"));
+        Ok(plain(name.clone(), kind.parse().map_err(unknown)?))
+    });
+    Ok(Action {
+        name: handler.name.clone(),
+        caller: None,
+        parameters: parameters.collect::<Result<_, Diagnostic>>()?,
+        body: Body::Code(handler.clone()),
+        returns: None,
+        needs_caller: true,
+        size: 1,
+        depth: 1,
+    })
+}
+
+impl Reader<'_> {
+    fn action(mut self, key: &Node, node: &Node) -> Result<Action, Diagnostic> {
+        node.only(&["description", "caller", "params", "steps", "call", "value"])?;
+        let caller = self.optional(node, "caller", &Type::Address)?;
+        self.variables.push(("caller".into(), Type::Address));
+        let declared = match node.get("params") {
+            Some(Node { content: Content::List(names), .. }) => {
+                names.iter().map(|name| (name.clone(), name.with(Content::Null))).collect()
+            }
+            _ => node.entries_of("params")?.to_vec(),
+        };
+        let parameters = declared.iter().map(|(name, node)| self.parameter(name, node)).collect::<Result<_, _>>()?;
+        // An action that is one call needs no list.
+        let call = node.entries()?.iter().filter(|(key, _)| matches!(key.text(), Ok("call" | "value"))).cloned();
+        let body = match (node.get("steps"), node.get("call"), node.get("value")) {
+            (Some(steps), None, None) => steps.clone(),
+            (None, Some(_), _) => node.with(Content::Map(call.collect())),
+            _ => return Err(key.error("an action has either `steps`, or one `call` and perhaps its `value`")),
+        };
+        let steps = self.steps(Some(&body), &mut Includes::default())?;
+        let inner = || steps.iter().filter_map(Step::action);
+        let size = steps.len() + inner().map(|action| action.size).sum::<usize>();
+        let depth = 1 + inner().map(|action| action.depth).max().unwrap_or(0);
+        if steps.is_empty() || size > MOST_STEPS || depth > MOST_DEPTH {
+            return Err(key.error(format_args!(
+                "an action has 1 to {MOST_STEPS} steps in all, through at most {MOST_DEPTH} levels of actions"
+            )));
+        }
+        Ok(Action {
+            name: key.text()?.into(),
+            needs_caller: caller.is_none() && steps.iter().any(Step::lacks_caller),
+            returns: steps.iter().rfind(|step| !matches!(step.deed, Deed::Nothing)).and_then(Step::returns).cloned(),
+            body: Body::Steps(steps),
+            caller,
+            parameters,
+            size,
+            depth,
+        })
+    }
+
+    /// A name alone is a number. It may have a type, or a map of all that describes it.
+    fn parameter(&mut self, key: &Node, node: &Node) -> Result<Parameter, Diagnostic> {
+        let kind = match node.content {
+            Content::Text(_) => Some(node),
+            _ => node.only(&["type", "default", "min", "max", "oneOf"])?.get("type"),
+        };
+        let help = "a Solidity type, such as uint256 or address; a default is written `{ default: 5 }`";
+        let kind = kind.map_or(Ok(DynSolType::Uint(256)), |kind| kind.parse(help))?;
+        let of = Type::of(&kind, &[]);
+        if let Some(bound) = node.get("min").or(node.get("max")).filter(|_| of != Type::Int) {
+            return Err(bound.error("only a number has a `min` or a `max`; `oneOf` lists other values"));
+        }
+        let parameter = Parameter {
+            default: self.optional(node, "default", &of)?,
+            min: self.optional(node, "min", &of)?,
+            max: self.optional(node, "max", &of)?,
+            choices: node.items_of("oneOf").iter().map(|choice| self.typed(choice, &of)).collect::<Result<_, _>>()?,
+            ..plain(identifier(key)?, kind)
+        };
+        self.variables.push((parameter.name.clone(), of));
+        Ok(parameter)
+    }
+}

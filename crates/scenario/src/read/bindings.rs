@@ -1,0 +1,166 @@
+//! The bindings file: units, actors, state keys and invariants, and the order in which its parts see each other.
+
+use std::sync::Arc;
+
+use alloy_primitives::{Address, keccak256};
+use chaintape_checks::Type;
+use chaintape_core::{
+    Diagnostic,
+    document::{Content, Node},
+};
+
+use super::{
+    actions, contracts,
+    operands::{Reader, identifier},
+    steps::Includes,
+};
+use crate::{
+    Handler,
+    model::{Bindings, Style, Unit},
+};
+
+const KEYS: [&str; 15] = [
+    "$schema",
+    "version",
+    "fork",
+    "chainId",
+    "hardfork",
+    "time",
+    "units",
+    "actors",
+    "contracts",
+    "setup",
+    "actions",
+    "state",
+    "actorState",
+    "invariants",
+    "assertions",
+];
+const DEPLOYER: &str = "deployer";
+const MOST_NAMES: usize = 10_000;
+
+pub(super) fn check_version(root: &Node) -> Result<(), Diagnostic> {
+    match root.get("version") {
+        Some(version) if version.number()? != 1 => Err(version.error("this chaintape reads version 1; upgrade it")),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn read(root: &Node, handlers: &[Handler]) -> Result<Bindings, Diagnostic> {
+    check_version(root)?;
+    if let Some((key, _)) = root
+        .only(&KEYS)?
+        .entries()?
+        .iter()
+        .find(|(_, part)| part.entries().map_or(part.items().len(), <[_]>::len) > MOST_NAMES)
+    {
+        return Err(key.error(format_args!("this has more than {MOST_NAMES} entries")));
+    }
+    let hardfork = |node: &Node| node.text()?.parse().map_err(|message: String| node.error(message));
+    let mut bindings = Bindings {
+        fork: root.get("fork").map(contracts::fork_point).transpose()?,
+        chain_id: root.get("chainId").map(Node::number).transpose()?,
+        hardfork: root.get("hardfork").map(hardfork).transpose()?,
+        time: root.get("time").map(Node::number).transpose()?,
+        ..Bindings::default()
+    };
+    for (name, decimals) in root.entries_of("units")? {
+        let decimals = decimals.parse::<u8>("its decimals, such as 6 or 18")?;
+        bindings.scope.units.push((identifier(name)?, decimals));
+    }
+    let actors = read_actors(root, &mut bindings)?;
+    for (name, contract) in root.entries_of("contracts")? {
+        contracts::add(&mut bindings, name, contract)?;
+    }
+    let abis: Vec<_> = bindings.scope.all_abis().cloned().collect();
+    abis.iter().rev().for_each(|abi| bindings.decoder.add(None, abi));
+    for (name, actor) in &actors {
+        let funds = actor.entries()?.iter().filter(|(key, _)| key.text() != Ok("address"));
+        let gifts = Reader::new(&bindings).gifts_to(name, funds)?;
+        gifts
+            .into_iter()
+            .for_each(|gift| if gift.token.is_some() { &mut bindings.tokens } else { &mut bindings.ether }.push(gift));
+    }
+    for (section, entries) in root.entries()? {
+        if let kind @ ("state" | "actorState") = section.text()? {
+            entries
+                .entries()?
+                .iter()
+                .try_for_each(|(name, key)| add_state_key(&mut bindings, name, key, kind == "actorState"))?;
+        }
+    }
+    actions::add_all(&mut bindings, root.entries_of("actions")?, handlers)?;
+    let mut reader = Reader::new(&bindings);
+    let setup = reader.steps(root.get("setup"), &mut Includes::default())?;
+    let mut invariants = Vec::new();
+    for invariant in root.items_of("invariants") {
+        match &invariant.content {
+            Content::Map(named) => {
+                for (name, check) in named.iter() {
+                    invariants.push((name.text()?.into(), reader.typed(check, &Type::Bool)?));
+                }
+            }
+            _ => invariants.push((invariant.text()?.into(), reader.typed(invariant, &Type::Bool)?)),
+        }
+    }
+    let assertions = root.items_of("assertions").iter().map(|node| reader.assertion(node)).collect::<Result<_, _>>()?;
+    let variables = reader.variables;
+    Ok(Bindings { setup, variables, invariants, assertions, ..bindings })
+}
+
+/// Nobody has the key of such an address, so on a fork it has neither code nor a past.
+fn derived_address(name: &str) -> Address {
+    Address::from_word(keccak256(format!("chaintape actor {name}")))
+}
+
+/// A map, or a list of names alone.
+fn read_actors(root: &Node, bindings: &mut Bindings) -> Result<Vec<(Node, Node)>, Diagnostic> {
+    let actors = match root.get("actors") {
+        Some(Node { content: Content::List(names), .. }) => {
+            names.iter().map(|name| (name.clone(), name.with(Content::Null))).collect()
+        }
+        _ => root.entries_of("actors")?.to_vec(),
+    };
+    bindings.scope.addresses.push((DEPLOYER.into(), None));
+    bindings.actors.push(derived_address(DEPLOYER));
+    for (key, actor) in &actors {
+        let address = actor.get("address").map(|node| node.parse("an address: `0x` and 40 digits")).transpose()?;
+        let address = address.unwrap_or(derived_address(key.text()?));
+        if key.text()? == DEPLOYER {
+            bindings.actors[0] = address;
+        } else {
+            let name = Reader::new(bindings).new_name(key)?;
+            bindings.scope.addresses.push((name, None));
+            bindings.actors.push(address);
+        }
+    }
+    Ok(actors)
+}
+
+fn add_state_key(bindings: &mut Bindings, key: &Node, node: &Node, is_per_actor: bool) -> Result<(), Diagnostic> {
+    let mut reader = Reader::new(bindings);
+    let name = reader.new_name(key)?;
+    if is_per_actor && ["balance", "nonce", "codehash"].contains(&name.as_str()) {
+        return Err(key.error(format_args!("every account has its own `{name}` already; pick another name")));
+    }
+    let unit = |node: &Node| {
+        let (name, scope) = (node.text()?.to_owned(), &bindings.scope);
+        let known = scope.units.iter().map(|(name, _)| name.as_str()).chain(["wei", "gwei", "ether"]);
+        let unknown = || node.error(format_args!("unknown unit `{name}`{}", chaintape_core::suggest(&name, known)));
+        Ok::<_, Diagnostic>(Unit { decimals: scope.decimals_of(&name).ok_or_else(unknown)?, name })
+    };
+    let style = Style {
+        unit: node.get("unit").map(unit).transpose()?,
+        tolerance: node.get("tolerance").map(|node| reader.tolerance(node, node.text()?)).transpose()?,
+    };
+    let value = if let Content::Map(_) = node.content {
+        node.only(&["value", "unit", "tolerance"])?.need("value")?
+    } else {
+        node
+    };
+    reader.variables.extend(is_per_actor.then(|| ("actor".into(), Type::Address)));
+    let definition = (name.clone(), Arc::new(reader.any(value)?.expression));
+    if is_per_actor { &mut bindings.scope.properties } else { &mut bindings.scope.definitions }.push(definition);
+    bindings.styles.insert(name, style);
+    Ok(())
+}

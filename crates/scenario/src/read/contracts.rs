@@ -1,0 +1,95 @@
+//! Contracts, assertions and forks.
+
+use alloy_dyn_abi::Specifier;
+use alloy_json_abi::JsonAbi;
+use chaintape_checks::{DEFAULT_GAS_LIMIT, Type};
+use chaintape_core::{Diagnostic, document::Node, text::count};
+use chaintape_evm::{Artifact, load_abi};
+
+use super::operands::Reader;
+use crate::model::{AssertionBinding, Bindings, Contract, Creation, ForkPoint};
+
+/// Gas is all that bounds a call's time and memory.
+const MOST_GAS: u64 = 10_000_000_000;
+
+pub(super) fn gas(map: &Node, key: &str, default: u64) -> Result<u64, Diagnostic> {
+    let Some(node) = map.get(key) else { return Ok(default) };
+    Some(node.number()?)
+        .filter(|&gas| gas <= MOST_GAS)
+        .ok_or_else(|| node.error(format_args!("the most is {MOST_GAS}")))
+}
+
+pub(super) fn fork_point(node: &Node) -> Result<ForkPoint, Diagnostic> {
+    match (node.only(&["block", "transaction"])?.get("block"), node.get("transaction")) {
+        (Some(block), None) => block.number().map(ForkPoint::After),
+        (None, Some(hash)) => hash.parse("a transaction's hash").map(ForkPoint::Before),
+        _ => Err(node.error("a fork has either a `block` or a `transaction`")),
+    }
+}
+
+/// Files and signatures, as one ABI.
+fn abi_of(nodes: &[Node]) -> Result<JsonAbi, Diagnostic> {
+    let mut items = Vec::new();
+    for node in nodes {
+        let text = node.text()?;
+        let has_keyword = ["function ", "event ", "error "].iter().any(|keyword| text.starts_with(keyword));
+        let abi = match (text.contains('('), has_keyword) {
+            (false, _) => load_abi(&node.path()?).map_err(|error| error.to_string()),
+            (true, true) => JsonAbi::parse([text]).map_err(|_| "this is not a Solidity signature".into()),
+            (true, false) => Err("a signature starts with `function`, `event` or `error`, and goes in quotes".into()),
+        };
+        items.extend(abi.map_err(|cause| node.error(cause))?.into_items());
+    }
+    Ok(items.into_iter().collect())
+}
+
+pub(super) fn add(bindings: &mut Bindings, key: &Node, node: &Node) -> Result<(), Diagnostic> {
+    let reader = Reader::new(bindings);
+    let (name, mut abi) = (reader.new_name(key)?, node.get("abi").map(|abi| abi_of(abi.items())).transpose()?);
+    let contract = if let Some(address) = node.get("address") {
+        if let Some(artifact) = node.only(&["address", "abi", "artifact"])?.get("artifact") {
+            abi = abi.or(Some(load_abi(&artifact.path()?).map_err(|error| artifact.error(error))?));
+        }
+        Contract::At(reader.typed(address, &Type::Address)?)
+    } else {
+        let creation = reader.creation(node.only(&["artifact", "abi", "args", "from", "value", "address"])?)?;
+        abi = abi.or_else(|| creation.artifact.abi.clone());
+        let (from, value) =
+            (reader.optional(node, "from", &Type::Address)?, reader.optional(node, "value", &Type::Int)?);
+        Contract::Deployed { creation, from: from.map(Box::new), value: value.map(Box::new) }
+    };
+    bindings.scope.addresses.push((name, abi));
+    bindings.contracts.push((key.clone(), contract));
+    Ok(())
+}
+
+impl Reader<'_> {
+    fn creation(&self, node: &Node) -> Result<Creation, Diagnostic> {
+        let path = node.need("artifact")?;
+        let artifact = Artifact::load(&path.path()?).map_err(|error| path.error(error))?;
+        let constructor = artifact.abi.as_ref().and_then(|abi| abi.constructor.as_ref());
+        let (inputs, given) = (constructor.map_or(&[][..], |constructor| &constructor.inputs), node.items_of("args"));
+        if inputs.len() != given.len() {
+            let listed: Vec<_> = inputs.iter().map(|input| format!("{} {}", input.ty, input.name)).collect();
+            let takes = format!("constructor({}) takes {}", listed.join(", "), count(inputs.len(), "argument"));
+            return Err(node
+                .get("args")
+                .unwrap_or(path)
+                .error(format_args!("{takes}, but `args` has {}", given.len())));
+        }
+        let arguments = inputs.iter().zip(given).map(|(input, node)| {
+            let kind = input.resolve().map_err(|error| path.error(error))?;
+            Ok((self.typed(node, &Type::of(&kind, &input.components))?, kind))
+        });
+        Ok(Creation { arguments: arguments.collect::<Result<_, Diagnostic>>()?, artifact })
+    }
+
+    pub(super) fn assertion(&self, node: &Node) -> Result<AssertionBinding, Diagnostic> {
+        Ok(AssertionBinding {
+            creation: self.creation(node.only(&["artifact", "args", "adopter", "gasLimit"])?)?,
+            adopter: self.typed(node.need("adopter")?, &Type::Address)?,
+            gas_limit: gas(node, "gasLimit", DEFAULT_GAS_LIMIT)?,
+            node: node.clone(),
+        })
+    }
+}

@@ -1,0 +1,206 @@
+//! Expected values, reverts and events.
+
+use std::cmp::Ordering;
+
+use alloy_dyn_abi::{DynSolType, Specifier};
+use alloy_json_abi::{Error, JsonAbi};
+use alloy_primitives::{U256, utils::parse_units};
+use chaintape_checks::{Type, Value};
+use chaintape_core::{
+    Diagnostic,
+    document::{Content, Node},
+    suggest,
+};
+
+use super::operands::Reader;
+use crate::model::{Comparison, Expectation, ExpectedEvent, ExpectedRevert, Relation, Style, Tolerance, Unit};
+
+/// The last is meant if there is no sign.
+static RELATIONS: [Relation; 6] = [
+    Relation { sign: ">=", words: "at least ", holds: Ordering::is_ge },
+    Relation { sign: "<=", words: "at most ", holds: Ordering::is_le },
+    Relation { sign: ">", words: "more than ", holds: Ordering::is_gt },
+    Relation { sign: "<", words: "less than ", holds: Ordering::is_lt },
+    Relation { sign: "!=", words: "anything but ", holds: Ordering::is_ne },
+    Relation { sign: "==", words: "", holds: Ordering::is_eq },
+];
+
+impl Reader<'_> {
+    /// Each key is a state key or any expression, or else an actor with a map of its own.
+    pub(super) fn expectations(&self, map: &Node, is_change: bool) -> Result<Vec<Expectation>, Diagnostic> {
+        let mut all = Vec::new();
+        for (key, value) in map.entries()? {
+            let Content::Map(own) = &value.content else {
+                all.push(self.expectation(key, key.text()?, value, is_change)?);
+                continue;
+            };
+            self.typed(key, &Type::Address)?;
+            for (name, value) in own.iter() {
+                all.push(self.expectation(name, &format!("{}.{}", key.text()?, name.text()?), value, is_change)?);
+            }
+        }
+        Ok(all)
+    }
+
+    fn expectation(&self, key: &Node, text: &str, value: &Node, is_change: bool) -> Result<Expectation, Diagnostic> {
+        // Or a parameter with a state key's name would be compared with itself.
+        let is_state_key = self.bindings.styles.contains_key(text);
+        let outside = Reader::new(self.bindings);
+        let subject = if is_state_key { &outside } else { self }.expression(key, text, None)?;
+        let of = subject.expression.of_type();
+        if is_change && *of != Type::Int {
+            return Err(key.error(format_args!("only a number has a change, but this is {of}")));
+        }
+        let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._".contains(c));
+        let style = text.rsplit('.').next().and_then(|name| self.bindings.styles.get(name)).filter(|_| is_plain);
+        Ok(Expectation {
+            comparison: self.comparison(value, of, style.cloned().unwrap_or_default())?,
+            subject,
+            is_change,
+        })
+    }
+
+    /// `5 ether`, `>= 5 ether` or `5 ether +/- 1%`.
+    fn comparison(&self, node: &Node, of: &Type, mut style: Style) -> Result<Comparison, Diagnostic> {
+        let [.., equal] = &RELATIONS;
+        let (Content::Text(text), false) = (&node.content, *of == Type::Text) else {
+            return Ok(Comparison { relation: equal, expected: self.typed(node, of)?, style });
+        };
+        let signed =
+            RELATIONS.iter().find_map(|relation| Some((relation, text.trim_start().strip_prefix(relation.sign)?)));
+        let (relation, rest) = signed.unwrap_or((equal, text));
+        let (value, tolerance) = rest
+            .split_once("+/-")
+            .or(rest.split_once('±'))
+            .map_or((rest, None), |(value, tolerance)| (value, Some(tolerance)));
+        if *of != Type::Int && (tolerance.is_some() || !["==", "!="].contains(&relation.sign)) {
+            return Err(node.error(format_args!("this is {of}, which is either equal or not")));
+        }
+        style.tolerance = match (relation.sign, tolerance) {
+            ("==", Some(tolerance)) => Some(self.tolerance(node, tolerance)?),
+            ("==", None) => style.tolerance,
+            (_, None) => None,
+            (sign, Some(_)) => return Err(node.error(format_args!("a tolerance does not go with `{sign}`"))),
+        };
+        let written = value
+            .split_whitespace()
+            .find_map(|word| Some(Unit { decimals: self.bindings.scope.decimals_of(word)?, name: word.into() }));
+        style.unit = written.or(style.unit);
+        let value = value.trim();
+        Ok(Comparison {
+            relation,
+            expected: self.expression(node, value.strip_prefix('+').unwrap_or(value), Some(of))?,
+            style,
+        })
+    }
+
+    /// `5`, `0.01 USD`, `0.1%` or `30 bps`.
+    pub(super) fn tolerance(&self, node: &Node, text: &str) -> Result<Tolerance, Diagnostic> {
+        let text = text.trim();
+        let Some((digits, decimals)) = [("%", 16u8), ("bps", 14)]
+            .into_iter()
+            .find_map(|(sign, decimals)| Some((text.strip_suffix(sign)?.trim(), decimals)))
+        else {
+            return Ok(Tolerance::Absolute(Box::new(self.expression(node, text, Some(&Type::Int))?)));
+        };
+        let is_plain = digits.len() < 20
+            && digits.starts_with(|c: char| c.is_ascii_digit())
+            && digits.chars().all(|c| c.is_ascii_digit() || c == '.');
+        let share = is_plain.then(|| parse_units(digits, decimals).ok()).flatten();
+        let share: U256 = share.ok_or_else(|| node.error("expected a share such as `0.5%` or `30 bps`"))?.into();
+        Ok(Tolerance::Share(Value::from(share).number(), text.into()))
+    }
+
+    /// `true`, a message, `Name` or `Name(arguments)`.
+    pub(super) fn expected_revert(&self, node: &Node) -> Result<Option<ExpectedRevert>, Diagnostic> {
+        if let Ok(is_expected) = node.truth() {
+            return Ok(is_expected.then(|| ExpectedRevert { node: node.clone(), reason: None, errors: Vec::new() }));
+        }
+        let reason = node.text()?;
+        let (name, arguments) = reason
+            .strip_suffix(')')
+            .and_then(|call| call.split_once('('))
+            .map_or((reason, None), |(name, list)| (name, Some(list)));
+        let panic = Error::parse("Panic(uint256)").ok();
+        let named =
+            self.bindings.scope.all_abis().flat_map(JsonAbi::errors).chain(&panic).filter(|error| error.name == name);
+        let (errors, mistakes): (Vec<_>, Vec<_>) = named
+            .map(|error| {
+                let kinds = error
+                    .inputs
+                    .iter()
+                    .map(Specifier::resolve)
+                    .collect::<Result<_, _>>()
+                    .map_err(|cause| node.error(cause))?;
+                let of = Type::of(&DynSolType::Tuple(kinds), &error.inputs);
+                let arguments = arguments.map(|list| self.expression(node, &format!("[{list}]"), Some(&of)));
+                Ok((error.clone(), arguments.transpose()?))
+            })
+            .partition(Result::is_ok);
+        let errors =
+            if errors.is_empty() { mistakes } else { errors }.into_iter().collect::<Result<_, Diagnostic>>()?;
+        Ok(Some(ExpectedRevert { node: node.clone(), reason: Some(reason.into()), errors }))
+    }
+
+    /// Each is a name, or a name with a map of fields.
+    pub(super) fn expected_events(&self, items: &[Node]) -> Result<Vec<ExpectedEvent>, Diagnostic> {
+        let mut all = Vec::new();
+        for item in items {
+            match &item.content {
+                Content::Map(entries) => {
+                    for (name, fields) in entries.iter() {
+                        all.push(self.expected_event(name, fields.entries()?)?);
+                    }
+                }
+                _ => all.push(self.expected_event(item, &[])?),
+            }
+        }
+        Ok(all)
+    }
+
+    fn expected_event(&self, node: &Node, given: &[(Node, Node)]) -> Result<ExpectedEvent, Diagnostic> {
+        let (text, scope) = (node.text()?, &self.bindings.scope);
+        let (contract, name) = text.rsplit_once('.').map_or((None, text), |(contract, name)| (Some(contract), name));
+        let emitter = contract.map(|contract| self.expression(node, contract, Some(&Type::Address))).transpose()?;
+        let own = scope
+            .addresses
+            .iter()
+            .find(|(known, _)| Some(known.as_str()) == contract)
+            .and_then(|(_, abi)| abi.as_ref());
+        let abis: Vec<_> = own.map_or_else(|| scope.all_abis().collect(), |own| vec![own]);
+        let named = || abis.iter().filter_map(|abi| abi.event(name)).flatten();
+        let fitting = named()
+            .find(|event| given.iter().all(|(key, _)| event.inputs.iter().any(|input| key.text() == Ok(&input.name))));
+        let unknown = || {
+            node.error(format_args!(
+                "unknown event `{name}`{}",
+                suggest(name, abis.iter().flat_map(|abi| abi.events.keys()))
+            ))
+        };
+        let event = fitting.or(named().next()).ok_or_else(unknown)?;
+        let (topics, data): (Vec<_>, Vec<_>) = event.inputs.iter().partition(|input| input.indexed);
+        let inputs = [topics, data].concat();
+        let fields = given.iter().map(|(key, value)| {
+            let (field, known) = (key.text()?, inputs.iter().map(|input| &input.name));
+            let unknown =
+                || key.error(format_args!("`{name}` has no field `{field}`{}", suggest(field, known.clone())));
+            let place = known.clone().position(|name| name == field).ok_or_else(unknown)?;
+            let of = match Type::of(
+                &inputs[place].resolve().map_err(|cause| key.error(cause))?,
+                &inputs[place].components,
+            ) {
+                // A topic holds only the hash of these.
+                Type::Text | Type::List(_) | Type::Record(_) if inputs[place].indexed => Type::Bytes,
+                of => of,
+            };
+            Ok((field.into(), place, self.comparison(value, &of, Style::default())?))
+        });
+        let fields = fields.collect::<Result<_, Diagnostic>>()?;
+        Ok(ExpectedEvent {
+            node: node.clone(),
+            emitter,
+            event: event.resolve().map_err(|cause| node.error(cause))?,
+            fields,
+        })
+    }
+}

@@ -1,0 +1,244 @@
+//! Steps, and the files that they are included from.
+
+use std::{path::PathBuf, sync::Arc};
+
+use alloy_primitives::Bytes;
+use chaintape_checks::{Invocation, Type};
+use chaintape_core::{
+    Diagnostic,
+    document::{Content, Node, Source},
+    suggest,
+};
+use chaintape_evm::LOCAL_GAS;
+
+use super::{contracts::gas, operands::Reader, table};
+use crate::model::{Action, Clock, Deed, Gift, Payload, Payment, Step};
+
+pub(super) const KEYS: [&str; 20] = [
+    "description",
+    "include",
+    "action",
+    "caller",
+    "params",
+    "call",
+    "send",
+    "original",
+    "value",
+    "gas",
+    "time",
+    "wait",
+    "mine",
+    "give",
+    "expect",
+    "expectChange",
+    "expectRevert",
+    "expectEvents",
+    "check",
+    "capture",
+];
+const MOST_STEPS: usize = 100_000;
+const MOST_INCLUDES: usize = 10_000;
+const MOST_DEPTH: usize = 16;
+
+/// The files that are being included, and the count of all so far.
+#[derive(Default)]
+pub(super) struct Includes {
+    open: Vec<PathBuf>,
+    files: usize,
+    steps: usize,
+}
+
+impl Reader<'_> {
+    /// A list of steps, or the name of a file of them.
+    pub(super) fn steps(&mut self, list: Option<&Node>, includes: &mut Includes) -> Result<Vec<Step>, Diagnostic> {
+        if let Some(file @ Node { content: Content::Text(_), .. }) = list {
+            return self.include(file, includes);
+        }
+        let mut steps = Vec::new();
+        for node in list.map_or(&[][..], Node::items) {
+            includes.steps += 1;
+            match node.only(&KEYS)?.get("include") {
+                _ if includes.steps > MOST_STEPS => {
+                    return Err(node.error(format_args!("there are more than {MOST_STEPS} steps")));
+                }
+                Some(file) => {
+                    node.only(&["include", "description"])
+                        .map_err(|_| node.error("an `include` is a step of its own"))?;
+                    steps.extend(self.include(file, includes)?);
+                }
+                None => steps.push(self.step(node)?),
+            }
+        }
+        Ok(steps)
+    }
+
+    fn include(&mut self, file: &Node, includes: &mut Includes) -> Result<Vec<Step>, Diagnostic> {
+        let path = file.path()?;
+        let identity =
+            path.canonicalize().map_err(|error| file.error(format_args!("cannot read {}: {error}", path.display())))?;
+        includes.files += 1;
+        if includes.open.contains(&identity) {
+            return Err(file.error("this file is being included already, so that would never end"));
+        } else if includes.open.len() >= MOST_DEPTH || includes.files > MOST_INCLUDES {
+            return Err(
+                file.error(format_args!("at most {MOST_INCLUDES} files are included, and at most {MOST_DEPTH} deep"))
+            );
+        }
+        includes.open.push(identity);
+        let source = Source::read(&path)?;
+        let root = if table::is_table(&source) { table::steps(&source, self.bindings)? } else { source.parse()? };
+        let steps = if let Content::Map(_) = root.content {
+            let root =
+                root.only(&["$schema", "version", "description", "bindings", "actions", "expectedFinalState"])?;
+            let mut steps = self.steps(root.get("actions"), includes)?;
+            steps.extend(self.ending(root)?);
+            steps
+        } else {
+            self.steps(Some(&root), includes)?
+        };
+        includes.open.pop();
+        Ok(steps)
+    }
+
+    /// `expectedFinalState`, as a step that only checks.
+    pub(super) fn ending(&mut self, root: &Node) -> Result<Option<Step>, Diagnostic> {
+        let Some(node) = root.get("expectedFinalState") else { return Ok(None) };
+        // It has no caller to name, but its place among the variables is taken all the same.
+        self.variables.push((String::new(), Type::Address));
+        let expectations = self.expectations(node, false)?;
+        self.variables.pop();
+        Ok((!expectations.is_empty())
+            .then(|| Step { expectations, ..Step::new(node.with(Content::Null), None, Deed::Nothing) }))
+    }
+
+    fn step(&mut self, node: &Node) -> Result<Step, Diagnostic> {
+        if let Some((key, _)) = node
+            .entries()?
+            .iter()
+            .find(|(key, value)| matches!(value.content, Content::Null) && key.text() != Ok("params"))
+        {
+            return Err(key.error("this has no value; give it one, or leave it out"));
+        }
+        let (caller, outside) = (self.optional(node, "caller", &Type::Address)?, self.variables.len());
+        self.variables.push(("caller".into(), Type::Address));
+        let mut step = Step::new(node.clone(), caller, self.deed(node)?);
+        for (key, clock) in [("time", Clock::Time), ("wait", Clock::Wait), ("mine", Clock::Mine)] {
+            step.clock.extend(self.optional(node, key, &Type::Int)?.map(|amount| (clock, amount)));
+        }
+        for (holder, funds) in node.entries_of("give")? {
+            step.gifts.extend(self.gifts_to(holder, funds.entries()?.iter())?);
+        }
+        step.revert = node.get("expectRevert").map(|node| self.expected_revert(node)).transpose()?.flatten();
+        if let Some(revert) = step.revert.as_ref().filter(|_| matches!(step.deed, Deed::Nothing)) {
+            return Err(revert
+                .node
+                .error("nothing can revert here; put this in the step that has the `action` or `call`"));
+        }
+        self.variables.extend(step.returns().map(|of| ("result".into(), of.clone())));
+        step.events = self.expected_events(node.items_of("expectEvents"))?;
+        for (key, is_change) in [("expect", false), ("expectChange", true)] {
+            step.expectations
+                .extend(node.get(key).map(|map| self.expectations(map, is_change)).transpose()?.into_iter().flatten());
+        }
+        step.checks =
+            node.items_of("check").iter().map(|check| self.typed(check, &Type::Bool)).collect::<Result<_, _>>()?;
+        let mut captured = Vec::new();
+        for (name, value) in node.entries_of("capture")? {
+            let value = self.any(value)?;
+            captured.push((self.new_name(name)?, value.expression.of_type().clone()));
+            step.captures.push(value);
+        }
+        self.variables.truncate(outside);
+        self.variables.extend(captured);
+        Ok(step)
+    }
+
+    fn deed(&self, node: &Node) -> Result<Deed, Diagnostic> {
+        let payment = || {
+            Ok::<_, Diagnostic>(Box::new(Payment {
+                value: self.optional(node, "value", &Type::Int)?,
+                gas: gas(node, "gas", LOCAL_GAS)?,
+            }))
+        };
+        let deed = match ["action", "call", "send", "original"].map(|key| node.get(key)) {
+            [None, None, None, None] => Deed::Nothing,
+            [Some(name), None, None, None] => self.use_of(name, node)?,
+            [None, Some(call), None, None] => {
+                let invocation = Invocation::parse(call.text()?, &self.bindings.scope, &self.variables);
+                let invocation = invocation.map_err(|(span, message)| call.error_within(span, message))?;
+                Deed::Send(Payload::Call(call.clone(), Box::new(invocation)), payment()?)
+            }
+            [None, None, Some(send), None] => {
+                let to = self.optional(send.only(&["to", "data"])?, "to", &Type::Address)?;
+                let data = if to.is_some() { send.get("data") } else { Some(send.need("data")?) };
+                let data = data.map_or(Ok(Bytes::new()), |data| data.parse("bytes in hex"))?;
+                Deed::Send(Payload::Raw(to.map(Box::new), data), payment()?)
+            }
+            [None, None, None, Some(original)] if original.truth()? && node.get("caller").is_none() => Deed::Original,
+            [None, None, None, Some(original)] => {
+                return Err(original.error("write `original: true`, with no `caller`"));
+            }
+            _ => return Err(node.error("a step has only one of `action`, `call`, `send` and `original`")),
+        };
+        let (sends, acts) = (matches!(deed, Deed::Send(..)), matches!(deed, Deed::Action(..)));
+        for (key, applies, owner) in [
+            ("value", sends, "a `call` or `send`"),
+            ("gas", sends, "a `call` or `send`"),
+            ("params", acts, "an `action`"),
+        ] {
+            if let Some(stray) = node.get(key).filter(|_| !applies) {
+                return Err(stray.error(format_args!("`{key}` is only for a step with {owner}")));
+            }
+        }
+        Ok(deed)
+    }
+
+    pub(super) fn action_named(&self, node: &Node) -> Result<&Arc<Action>, Diagnostic> {
+        let (name, actions) = (node.text()?, &self.bindings.actions);
+        let unknown = || {
+            node.error(format_args!(
+                "unknown action `{name}`{}",
+                suggest(name, actions.iter().map(|action| &action.name))
+            ))
+        };
+        actions.iter().find(|action| action.name == name).ok_or_else(unknown)
+    }
+
+    fn use_of(&self, name: &Node, step: &Node) -> Result<Deed, Diagnostic> {
+        let action = self.action_named(name)?;
+        for (key, _) in step.entries_of("params")? {
+            let (given, known) = (key.text()?, action.parameters.iter().map(|parameter| &parameter.name));
+            if known.clone().all(|name| name != given) {
+                return Err(key.error(format_args!(
+                    "`{}` has no parameter `{given}`{}",
+                    action.name,
+                    suggest(given, known)
+                )));
+            }
+        }
+        let arguments = action.parameters.iter().map(|parameter| {
+            match step.get("params").and_then(|params| params.entry(&parameter.name)) {
+                Some(value) => self.typed(value, &Type::of(&parameter.kind, &[])).map(Some),
+                None if parameter.default.is_some() => Ok(None),
+                None => Err(name.error(format_args!("`{}` needs the parameter `{}`", action.name, parameter.name))),
+            }
+        });
+        Ok(Deed::Action(action.clone(), arguments.collect::<Result<_, _>>()?))
+    }
+
+    /// `ether` or a token, each with an amount.
+    pub(super) fn gifts_to<'n>(
+        &self,
+        holder: &Node,
+        funds: impl Iterator<Item = &'n (Node, Node)>,
+    ) -> Result<Vec<Gift>, Diagnostic> {
+        let gift = |(token, amount): &(Node, Node)| {
+            Ok(Gift {
+                holder: self.typed(holder, &Type::Address)?,
+                token: (token.text()? != "ether").then(|| self.typed(token, &Type::Address)).transpose()?,
+                amount: self.typed(amount, &Type::Int)?,
+            })
+        };
+        funds.map(gift).collect()
+    }
+}

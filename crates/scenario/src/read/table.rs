@@ -1,0 +1,193 @@
+//! Steps from a table, as spreadsheets save it.
+
+use std::sync::{Arc, LazyLock};
+
+use chaintape_core::{
+    Diagnostic,
+    document::{Content, Node, Source},
+    suggest,
+};
+use regex::Regex;
+
+use crate::model::Bindings;
+
+const STEP_COLUMNS: [&str; 12] = [
+    "action",
+    "caller",
+    "call",
+    "value",
+    "gas",
+    "time",
+    "wait",
+    "mine",
+    "expectRevert",
+    "expectEvents",
+    "check",
+    "description",
+];
+
+/// A cell that is one amount: a comparison's sign, the digits, and the rest.
+static AMOUNT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^([<>!=]*\s*[+-]?)(\d(?:[\d.,]|[ \u{a0}\u{202f}']\d{3})*)(E\+\d+)?((?:\s.*)?)$")
+        .expect("the pattern is valid")
+});
+
+pub(super) fn is_table(source: &Source) -> bool {
+    source.has_extension("csv") || source.has_extension("tsv")
+}
+
+/// A header as people vary it.
+fn folded(text: &str) -> String {
+    text.chars().filter(|c| !c.is_whitespace() && !"_-".contains(*c)).flat_map(char::to_lowercase).collect()
+}
+
+fn rows(source: &Arc<Source>, separator: u8) -> impl Iterator<Item = Vec<Node>> {
+    let reader = csv::ReaderBuilder::new()
+        .delimiter(separator)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(source.text.as_bytes());
+    reader.into_records().map_while(Result::ok).map(|record| {
+        let mut at = record.position().map_or(0, |position| position.byte() as usize);
+        at += source.text[at..].len() - source.text[at..].trim_start_matches(['\n', '\r']).len();
+        let cell = |text: &str| {
+            let text = text.trim();
+            let near =
+                &source.text[at..source.text.ceil_char_boundary(at + record.as_slice().len() + 4 * record.len())];
+            let span = near.find(text).map_or(at..at, |offset| at + offset..at + offset + text.len());
+            at = span.end;
+            source.node(span, if text.is_empty() { Content::Null } else { Content::Text(text.into()) })
+        };
+        record.iter().map(cell).collect()
+    })
+}
+
+/// The rows below the header, as a list of steps.
+pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, Diagnostic> {
+    let is_header = |row: &Vec<Node>| {
+        row.iter().filter_map(|cell| cell.text().ok()).any(|text| ["action", "call"].contains(&&*folded(text)))
+    };
+    let found = [b',', b';', b'\t']
+        .into_iter()
+        .find_map(|separator| Some((separator, rows(source, separator).take(20).position(|row| is_header(&row))?)));
+    let (separator, titles) =
+        found.ok_or_else(|| source.error(0..0, "a table needs a header with an `action` or a `call` column"))?;
+    let mut rows = rows(source, separator).skip(titles);
+    let header = rows.next().unwrap_or_default();
+    let columns = header
+        .iter()
+        .map(|cell| cell.text().ok().map(|_| column(cell, bindings)).transpose())
+        .collect::<Result<Vec<_>, _>>()?;
+    let mut steps = Vec::new();
+    for row in rows {
+        let (mut entries, mut sections) = (Vec::new(), Vec::<(&str, Vec<_>)>::new());
+        for (place, cell) in row.iter().enumerate().filter(|(_, cell)| cell.text().is_ok()) {
+            let stray =
+                || cell.error("this cell is under no header; if a value has a separator in it, put it in quotes");
+            let (section, name) = columns.get(place).and_then(Option::as_ref).ok_or_else(stray)?;
+            let is_prose = section.is_none() && ["description", "expectRevert"].contains(&name.as_str());
+            let entry = (
+                cell.with(Content::Text(name.as_str().into())),
+                if is_prose { cell.clone() } else { amount(cell, separator)? },
+            );
+            // A mistake in an expression of the header is shown there.
+            let entry = if section.is_some_and(|section| section != "params") {
+                (header[place].with(entry.0.content), entry.1)
+            } else {
+                entry
+            };
+            match section {
+                None => entries.push(entry),
+                Some(section) if let Some((_, own)) = sections.iter_mut().find(|(name, _)| name == section) => {
+                    own.push(entry)
+                }
+                Some(section) => sections.push((section, vec![entry])),
+            }
+        }
+        for (section, own) in sections {
+            entries.push((row[0].with(Content::Text(section.into())), row[0].with(Content::map(own)?)));
+        }
+        if !entries.is_empty() {
+            steps.push(row[0].with(Content::map(entries)?));
+        }
+    }
+    Ok(source.node(0..0, Content::List(steps.into())))
+}
+
+/// The key that a column gives, and the map of the step that it is in.
+fn column(cell: &Node, bindings: &Bindings) -> Result<(Option<&'static str>, String), Diagnostic> {
+    let (text, scope) = (cell.text()?, &bindings.scope);
+    let pick = |text: &str, known: &mut dyn Iterator<Item = String>| {
+        let mut alike: Vec<_> = known.filter(|name| folded(name) == folded(text)).collect();
+        alike.sort_by_key(|name| (name != text, name.clone()));
+        alike.dedup();
+        match &alike[..] {
+            [first, second, ..] if first != text => {
+                Err(cell.error(format_args!("this could be `{first}` or `{second}`; spell it exactly")))
+            }
+            alike => Ok(alike.first().cloned()),
+        }
+    };
+    let parameters =
+        || bindings.actions.iter().flat_map(|action| &action.parameters).map(|parameter| parameter.name.clone());
+    let state_keys = || {
+        let per_actor = scope
+            .addresses
+            .iter()
+            .flat_map(|(actor, _)| scope.properties.iter().map(move |(name, _)| format!("{actor}.{name}")));
+        scope.definitions.iter().map(|(name, _)| name.clone()).chain(per_actor)
+    };
+    if let Some(name) = pick(text, &mut STEP_COLUMNS.into_iter().map(String::from))? {
+        return Ok((None, name));
+    } else if let Some(name) = pick(text, &mut parameters())? {
+        return Ok((Some("params"), name));
+    } else if let Some(name) = pick(text, &mut state_keys())? {
+        return Ok((Some("expect"), name));
+    }
+    let (word, rest) = text.split_once([' ', '_', ':']).map_or((text, ""), |(word, rest)| (word, rest.trim()));
+    match &*folded(word) {
+        _ if rest.is_empty() => {}
+        "param" => return Ok((Some("params"), pick(rest, &mut parameters())?.unwrap_or(rest.into()))),
+        "expect" => return Ok((Some("expect"), pick(rest, &mut state_keys())?.unwrap_or(rest.into()))),
+        "change" => return Ok((Some("expectChange"), pick(rest, &mut state_keys())?.unwrap_or(rest.into()))),
+        "capture" => return Ok((Some("capture"), rest.into())),
+        _ => {}
+    }
+    let known = STEP_COLUMNS.into_iter().map(String::from).chain(parameters()).chain(state_keys());
+    Err(cell.error(format_args!("unknown column `{text}`{}", suggest(text, known))))
+}
+
+/// The cell with a number in it spelt as an expression spells it. What could mean two numbers is refused.
+fn amount(cell: &Node, separator: u8) -> Result<Node, Diagnostic> {
+    let Some(parts) = AMOUNT.captures(cell.text()?) else { return Ok(cell.clone()) };
+    let digits: String = parts[2].chars().filter(|c| c.is_ascii_digit() || ".,".contains(*c)).collect();
+    if parts.get(3).is_some() {
+        return Err(cell.error(
+            "a spreadsheet wrote this number, and may have rounded it; use a unit, or format the cell as text",
+        ));
+    }
+    let marks: Vec<_> = digits.matches(['.', ',']).collect();
+    let groups: Vec<_> = digits.split(['.', ',']).collect();
+    let is_grouped = |groups: &[&str]| {
+        groups[0].len() <= 3 && !groups[0].starts_with('0') && groups[1..].iter().all(|group| group.len() == 3)
+    };
+    let plain = match marks[..] {
+        [] => digits.clone(),
+        [mark] if is_grouped(&groups) && (mark == "," || separator != b',') => {
+            let (whole, decimals) = (groups[0], groups[1]);
+            return Err(cell.error(format_args!("`{digits}` is ambiguous; write `{whole}{decimals}` for thousands, or `{whole}.{decimals}0` for decimals")));
+        }
+        [_] => groups.join("."),
+        [first, ..] if marks.iter().all(|mark| *mark == first) && is_grouped(&groups) => groups.concat(),
+        [first, .., last]
+            if let Some((decimals, whole)) = groups.split_last()
+                && first != last
+                && marks.iter().filter(|mark| **mark == last).count() == 1
+                && is_grouped(whole) =>
+        {
+            format!("{}.{decimals}", whole.concat())
+        }
+        _ => return Err(cell.error("this is not a number")),
+    };
+    Ok(cell.with(Content::Text(format!("{}{plain}{}", &parts[1], &parts[4]).into())))
+}

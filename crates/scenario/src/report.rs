@@ -1,0 +1,127 @@
+//! What came of a scenario.
+
+use std::{fmt, path::PathBuf};
+
+use chaintape_core::{
+    fs::{FileError, write_atomically},
+    text::printable,
+};
+use serde::Serialize;
+
+/// One scenario's result. It displays as what went wrong, fit for a terminal.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    /// The scenario's name.
+    pub name: String,
+    /// Its file.
+    pub file: String,
+    /// What came of it.
+    pub outcome: Outcome,
+    /// Why there is no verdict, or what random steps did.
+    pub reason: Option<String>,
+    /// What does not hold.
+    pub failure: Option<Failure>,
+    /// The shortest random sequence that was found to fail.
+    pub found: Option<Found>,
+    /// The gas of its own steps.
+    pub gas_used: u64,
+    /// Its steps with their events, and then every state key, if that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transcript: Option<String>,
+}
+
+/// What came of a scenario.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Outcome {
+    /// Everything holds.
+    Passed,
+    /// A step reverted, or something does not hold.
+    Failed,
+    /// It has no step and no expectation, or every random step reverted.
+    NothingChecked,
+    /// A contract or an assertion of the bindings cannot be used.
+    Invalid,
+    /// The fork's state could not be had, or an assertion could not run.
+    Error,
+}
+
+/// A step after which something does not hold.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Failure {
+    /// Its number, and what it does.
+    pub step: String,
+    /// Its file and line.
+    pub place: String,
+    /// All that does not hold.
+    pub mismatches: Vec<Mismatch>,
+    /// The calls of its transactions, with names in place of addresses.
+    pub trace: Vec<String>,
+}
+
+/// One thing that does not hold. Its texts may quote a contract, and so hold anything.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub struct Mismatch {
+    /// What is wrong.
+    pub message: String,
+    /// The file and line that say otherwise.
+    pub place: Option<String>,
+    /// What they say.
+    pub expected: Option<String>,
+    /// What was found.
+    pub actual: Option<String>,
+    /// How much more that is.
+    pub difference: Option<String>,
+    /// The values that a check is made of, or the events that were emitted.
+    pub details: Vec<String>,
+}
+
+/// A random sequence that fails, as an ordinary scenario.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Found {
+    /// How many random steps it has.
+    pub steps: usize,
+    /// A name beside the scenario, which only this content gets.
+    pub path: PathBuf,
+    /// The scenario.
+    pub text: String,
+}
+
+impl Found {
+    /// Writes the file, unless it is there: someone may have edited it since.
+    pub fn save(&self) -> Result<(), FileError> {
+        if self.path.exists() {
+            Ok(())
+        } else {
+            write_atomically(&self.path, |out| out.write_all(self.text.as_bytes()))
+        }
+    }
+}
+
+impl Mismatch {
+    fn lines(&self) -> impl Iterator<Item = String> {
+        let place = self.place.as_ref().map(|place| format!(" ({place})")).unwrap_or_default();
+        let values = [("expected", &self.expected), ("actual", &self.actual), ("difference", &self.difference)];
+        let values = values.into_iter().filter_map(|(name, value)| Some(format!("{name:<12}{}", value.as_ref()?)));
+        let below = values.chain(self.details.iter().cloned()).map(|line| format!("    {line}"));
+        [format!("  {}{place}", self.message)].into_iter().chain(below)
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut lines: Vec<_> = self.reason.iter().flat_map(|reason| reason.lines()).map(String::from).collect();
+        if let Some(Failure { step, place, mismatches, trace }) = &self.failure {
+            lines.push(format!("{step} ({place})"));
+            lines.extend(mismatches.iter().flat_map(Mismatch::lines));
+            lines.extend(trace.first().map(|_| "  Calls:".into()));
+            lines.extend(trace.iter().map(|line| format!("    {line}")));
+        }
+        if let Some(Found { path, text, .. }) = &self.found {
+            lines.push(format!("As a scenario, {}:", path.display()));
+            lines.extend(text.lines().map(|line| format!("    {line}")));
+        }
+        f.write_str(&lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n"))
+    }
+}

@@ -1,0 +1,105 @@
+use chaintape_scenario::{Outcome, SCHEMA};
+
+use crate::{Folder, says};
+
+#[test]
+fn a_mistake_is_found_before_anything_runs_with_its_line_and_a_suggestion() {
+    let folder = Folder::new();
+    for (text, message) in [
+        ("actions:\n- action: depsit", "s.yaml:2:11: unknown action `depsit`; did you mean `deposit`?"),
+        ("actions:\n- action: repay\n  caller: usr1", "s.yaml:3:11: unknown name `usr1`; did you mean `user1`?"),
+        (
+            "actions:\n- {action: repay, caller: user1, params: {amout: 1}}",
+            "has no parameter `amout`; did you mean `amount`?",
+        ),
+        ("actions:\n- {action: deposit, caller: user1}", "needs the parameter `amount`"),
+        ("actions:\n- {action: repay}", "Add a `caller`"),
+        ("actions:\n- {wait: 1, expectRevert: true}", "nothing can revert here"),
+        ("actions:\n- expect:", "this has no value"),
+        ("actions:\n- expcet: {cash: 1}", "did you mean `expect`?"),
+        ("actions:\n- expectEvents: [lending.Deposit]", "did you mean `Deposited`?"),
+        ("actions:\n- expectEvents: [{Repaid: {amont: 1}}]", "did you mean `amount`?"),
+        ("actions:\n- capture: {cash: 1}", "pick another name"),
+        ("actions:\n- check: !user1.unsafe", "put the value in quotes"),
+        ("actions:\n- include: s.yaml", "being included already"),
+        ("actions:\n- original: true", "needs a `fork`"),
+        (
+            "expectedFinalState:\n  totalDeposit: 1",
+            "s.yaml:2:3: unknown name `totalDeposit`; did you mean `totalDeposits`?",
+        ),
+        ("expectedFinalState:\n  user3: {deposits: 1}", "unknown name `user3`"),
+        (
+            "expectedFinalState:\n  user1: {deposit: 1}",
+            "s.yaml:2:11: an actor has no `deposit`; did you mean `deposits`?",
+        ),
+        ("expectedFinalState:\n  deposits: 1", "say whose"),
+        ("expectedFinalState:\n  cash: 1\n  cash: 2", "`cash` is given twice"),
+        ("expectedFinalState:\n  cash: 1.5", "add a unit"),
+        ("expectedFinalState:\n  cash: 1,000 USD", "a number has no comma"),
+        ("expectedFinalState:\n  cash: 5 usd", "did you mean `USD`?"),
+        ("expectedFinalState:\n  cash: 1e-19 USD", "more decimals than its unit"),
+        ("matrix: [{a: 1}, {b: 1}]", "the same names"),
+        ("version: 2", "upgrade"),
+    ] {
+        says(folder.play("s.yaml", text).unwrap_err(), &[message]);
+    }
+}
+
+#[test]
+fn the_bindings_are_checked_whole_even_where_no_scenario_uses_them() {
+    for (old, new, message) in [
+        ("market.sell(amount)", "market.sel(amount)", "did you mean `sell`?"),
+        ("args: [usd, gem]", "args: [usd]", "constructor(address usd_, address gem_) takes 2 arguments"),
+        ("Market.json", "Markt.json", "bindings.yaml:14:"),
+        ("unsafe: lending", "balance: lending", "every account has its own `balance`"),
+    ] {
+        says(Folder::with(|bindings| bindings.replace(old, new)).play("s.yaml", "").unwrap_err(), &[message]);
+    }
+    let absent = Folder::with(|bindings| bindings.replace("args: [market]", "args: [user1]"));
+    says(absent.ends(Outcome::Invalid, "s.yaml", ""), &["bindings.yaml:15:3: its constructor failed"]);
+}
+
+#[test]
+fn what_would_grow_without_bound_is_refused() {
+    let (folder, levels) = (Folder::new(), |line: &dyn Fn(u32) -> String| (1..40).map(line).collect::<String>());
+    let aliases =
+        format!("a0: &a0 [1, 1, 1]\n{}", levels(&|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))));
+    let matrix = format!("matrix:\n{}", levels(&|n| format!("  a{n}: [1, 2]\n")));
+    (0..14).for_each(|n| drop(folder.write(&format!("{n}.yaml"), &format!("- include: {}.yaml\n", n + 1).repeat(9))));
+    folder.write("14.yaml", "[]");
+    for (name, text, message) in [
+        ("s.yaml", aliases, "more than 1000000 values"),
+        ("s.yaml", "- ".repeat(100_000), "nested more than 32 deep"),
+        ("s.json", "[".repeat(100_000), "nest"),
+        ("s.yaml", matrix, "a matrix has 1 to 10000 rows"),
+        ("s.yaml", "actions: 0.yaml".into(), "at most 10000 files"),
+        ("s.yaml", " ".repeat(9 << 20), "larger than 8 MiB"),
+        ("s.json", "{\"actions\": [{\"wait\": 1}".into(), "s.json:1:"),
+    ] {
+        says(folder.play(name, &text).unwrap_err(), &[message]);
+    }
+    let keys = format!("bindings:\n state:\n  a0: 1\n{}", levels(&|n| format!("  a{n}: a{0} + a{0}\n", n - 1)));
+    says(folder.play("s.yaml", &keys).unwrap_err(), &["more than 100000 operations"]);
+    let actions = format!(
+        "bindings:\n actions:\n  a0: {{steps: [{{wait: 1}}]}}\n{}",
+        levels(&|n| format!("  a{n}: {{steps: [{{action: a{0}}}, {{action: a{0}}}]}}\n", n - 1))
+    );
+    says(folder.play("s.yaml", &actions).unwrap_err(), &["1 to 10000 steps in all"]);
+}
+
+#[test]
+fn the_schema_has_the_keys_that_are_read() {
+    let (schema, folder) = (serde_json::from_str::<serde_json::Value>(SCHEMA).unwrap(), Folder::new());
+    for (pointer, text) in [
+        ("", "zzzz: 1"),
+        ("/definitions/step", "actions: [{zzzz: 1}]"),
+        ("/definitions/bindings", "bindings: {zzzz: 1}"),
+    ] {
+        let error = folder.play("s.yaml", text).unwrap_err();
+        let mut read: Vec<_> = error.split('`').skip(3).step_by(2).collect();
+        read.sort_unstable();
+        let mut declared: Vec<_> = schema.pointer(pointer).unwrap()["properties"].as_object().unwrap().keys().collect();
+        declared.sort_unstable();
+        assert_eq!(declared, read);
+    }
+}
