@@ -17,6 +17,7 @@ pub(crate) fn compile() -> Result<()> {
     for (name, text) in artifacts {
         fs::write(solidity::artifact(&name), text)?;
     }
+    fs::write(root().join("fixtures/protocol/pools.wasm"), fs::read(xtask::package::build()?)?)?;
     Ok(())
 }
 
@@ -24,6 +25,7 @@ pub(crate) fn record() -> Result<()> {
     run(cargo().args(["test", "--no-run", "--workspace", "--all-features"]))?;
     record_vault()?;
     record_solana()?;
+    record_exchange()?;
     run(chaintape().args(["test", "--update-snapshots", "--unowned-snapshots", "delete"]))
 }
 
@@ -71,7 +73,19 @@ fn record_vault() -> Result<()> {
     let status =
         chaintape().args(["backtest", "--override", &patch]).args(range).args(record).arg("--append").status()?;
     ensure!(status.code() == Some(1), "the patch did not change the theft");
-    record_tests("ethereum", "VAULT_RPC_URL", &anvil.url)
+    record_tests("ethereum", "DEMO_RPC_URL", &anvil.url)
+}
+
+fn record_exchange() -> Result<()> {
+    let exchange = xtask::Exchange::start(false)?;
+    // Its tests share it, and so would only add to it.
+    let cassette = root().join("fixtures/exchange.vcr.json");
+    if cassette.exists() {
+        fs::remove_file(cassette)?;
+    }
+    run(chaintape()
+        .args(["test", "protocol", "--mode", "record", "--update-snapshots"])
+        .env("DEMO_RPC_URL", &exchange.anvil.url))
 }
 
 fn record_solana() -> Result<()> {

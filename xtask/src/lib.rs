@@ -7,6 +7,8 @@
 //! ```
 
 mod anvil;
+mod exchange;
+pub mod package;
 mod postgres;
 mod server;
 mod shared;
@@ -24,6 +26,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use crate::{
     anvil::{Anvil, Tx, calldata},
+    exchange::Exchange,
     postgres::Postgres,
     server::Server,
     shared::{DexChain, SHARED_VARIABLE, Shared},

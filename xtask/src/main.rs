@@ -49,6 +49,7 @@ fn main() -> Result<()> {
             let shared = Shared::at(&shared)?.path("");
             tools::cargo_insta()?;
             tools::surfpool()?;
+            xtask::package::build()?;
             let everything = ["--locked", "--workspace", "--all-features"];
             run(cargo().args(["test", "--no-run"]).args(everything))?;
             run(cargo()
@@ -65,7 +66,12 @@ fn main() -> Result<()> {
             for project in ["fixtures/contracts", "crates/cli/tests/e2e/clients"] {
                 run(Command::new(tools::foundry("forge")).args(["fmt", "--check"]).current_dir(root().join(project)))?;
             }
-            run(cargo().args(["fmt", "--check"]).current_dir(root().join("xtask/surfpool")))?;
+            for project in ["xtask/surfpool", "fixtures/package"] {
+                run(cargo().args(["fmt", "--check"]).current_dir(root().join(project)))?;
+            }
+            let mut clippy = cargo();
+            clippy.args(["clippy", "--locked", "--", "-D", "warnings"]).current_dir(root().join("fixtures/package"));
+            run(clippy.env("CARGO_TARGET_DIR", xtask::target_dir().join("package-lint")))?;
             run(Command::new(tools::npm_bin("oxlint")).args(["--deny-warnings", "crates"]).current_dir(root()))
         }
     }

@@ -15,7 +15,10 @@ use crate::{root, tools};
 
 /// The committed artifact of a contract.
 pub fn artifact(name: &str) -> PathBuf {
-    root().join(format!("fixtures/artifacts/{name}.json"))
+    // The product itself runs these two.
+    let folder =
+        if ["MockToken", "PoolSwapper"].contains(&name) { "crates/protocol/contracts" } else { "fixtures/artifacts" };
+    root().join(format!("{folder}/{name}.json"))
 }
 
 /// A contract's creation code, in hex.

@@ -44,6 +44,19 @@ pub fn npm_bin(name: &str) -> PathBuf {
     folder().join("node_modules/.bin").join(name)
 }
 
+/// The folder of programs of these conda-forge packages, which are installed on first use.
+pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let (prefix, wanted) = (folder().join(format!("conda-{name}")), packages.join(" "));
+    if !fs::read_to_string(prefix.join("installed")).is_ok_and(|installed| installed == wanted) {
+        run(Command::new("micromamba")
+            .args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"])
+            .arg(&prefix)
+            .args(packages))?;
+        fs::write(prefix.join("installed"), wanted)?;
+    }
+    Ok(prefix.join("bin"))
+}
+
 /// insta's reviewer, which is built from crates.io on first use.
 pub fn cargo_insta() -> Result<PathBuf> {
     const VERSION: &str = "1.49.0";

@@ -217,11 +217,16 @@ impl SourceArgs {
         self.source_over(|| self.connect_to(Provider::Rpc, Chain::Ethereum, None))
     }
 
+    /// Whether a run may use what earlier ones kept. A recording would then lack it.
+    pub(crate) fn may_cache(&self, connection: &Connection) -> bool {
+        let transport = connection.transport();
+        !self.no_cache && self.cache_size > 0 && transport.fact_sink().is_none() && transport.fact_source().is_none()
+    }
+
     /// The connection's history, behind the cache if it is live.
     pub(crate) async fn history(&self, connection: &Connection, common: &Common) -> Arc<dyn EvmHistory> {
-        let (node, transport) = (connection.history(), connection.transport());
-        if self.no_cache || self.cache_size == 0 || transport.fact_sink().is_some() || transport.fact_source().is_some()
-        {
+        let node = connection.history();
+        if !self.may_cache(connection) {
             return node;
         }
         match cache::open(common).await {

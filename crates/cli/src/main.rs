@@ -43,6 +43,8 @@ enum Command {
     Fetch(commands::fetch::Args),
     Fork(commands::fork::Args),
     Scenario(commands::scenario::Args),
+    #[command(subcommand)]
+    Protocol(commands::protocol::Command),
     Owners(commands::owners::Args),
     Records(commands::records::Args),
     Cache(commands::cache::Args),
@@ -70,6 +72,7 @@ async fn run(Cli { command, common }: Cli) -> Result<Exit, Problem> {
         Command::Fetch(args) => commands::fetch::run(args, &common).await,
         Command::Fork(args) => commands::fork::run(args, &common).await,
         Command::Scenario(args) => commands::scenario::run(args, &common).await,
+        Command::Protocol(command) => commands::protocol::run(command, &common).await,
         Command::Owners(args) => commands::owners::run(args, &common),
         Command::Records(args) => commands::records::run(args, &common).await,
         Command::Cache(args) => commands::cache::run(args, &common).await,

@@ -14,6 +14,7 @@
 
 mod block;
 mod chain;
+mod components;
 mod diagnostic;
 #[cfg(feature = "document")]
 pub mod document;
@@ -33,6 +34,7 @@ mod transport;
 
 pub use block::{Block, Header, Receipt, Transaction, Withdrawal};
 pub use chain::Chain;
+pub use components::{Checkpoint, ComponentStore, ComponentStoreError, IndexChanges, IndexKey, IndexValues};
 pub use diagnostic::{Diagnostic, Place, choose, suggest};
 pub use endpoint::{Endpoint, EndpointError};
 pub use error_class::ErrorClass;

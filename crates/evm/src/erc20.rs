@@ -22,8 +22,8 @@ pub fn token_balance(rules: &Rules, state: &dyn State, token: Address, holder: A
         .ok_or_else(|| format!("{token:#x} does not answer balanceOf, so it is no ERC-20 token"))
 }
 
-/// The changes that give `holder` so much more of `token`. The total supply rises too, if one slot holds it.
-pub fn give_tokens(
+/// The changes that give `holder` so much more of `token`, and change nothing else.
+pub fn raise_balance(
     rules: &Rules,
     state: &dyn State,
     token: Address,
@@ -31,12 +31,20 @@ pub fn give_tokens(
     amount: U256,
 ) -> Result<Overlay, String> {
     token_balance(rules, state, token, holder)?;
-    let mut changes =
-        raise(rules, state, token, balanceOfCall { holder }.abi_encode().into(), amount).ok_or_else(|| {
-            format!(
-                "no slot of {token:#x} holds that balance, as with a rebasing token; transfer it from a holder instead"
-            )
-        })?;
+    raise(rules, state, token, balanceOfCall { holder }.abi_encode().into(), amount).ok_or_else(|| {
+        format!("no slot of {token:#x} holds a plain balance, as with a rebasing token, so none can be made up")
+    })
+}
+
+/// The same, but the total supply rises too, if one slot holds it.
+pub fn give_tokens(
+    rules: &Rules,
+    state: &dyn State,
+    token: Address,
+    holder: Address,
+    amount: U256,
+) -> Result<Overlay, String> {
+    let mut changes = raise_balance(rules, state, token, holder, amount)?;
     let supply = raise(rules, &changes.over(state), token, totalSupplyCall {}.abi_encode().into(), amount);
     changes.extend(&supply.unwrap_or_default());
     Ok(changes)

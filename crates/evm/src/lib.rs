@@ -46,7 +46,7 @@ mod verify;
 pub use artifact::{Artifact, ArtifactError, load_abi, load_runtime_code};
 pub use calls::{CallTree, Frame, FrameKind, Mark};
 pub use decode::Decoder;
-pub use erc20::{give_tokens, token_balance};
+pub use erc20::{give_tokens, raise_balance, token_balance};
 pub use execution::{Execution, StorageChange};
 pub use journal::{Snapshot, TxJournal};
 pub use local::{LOCAL_GAS, LocalTransaction, view};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use alloy_primitives::{Address, U256};
+use alloy_primitives::{Address, Log, U256};
 use revm::{
     ExecuteEvm, Inspector, MainBuilder, MainContext,
     bytecode::opcode,
@@ -40,6 +40,9 @@ pub trait Observer {
 
     /// The running contract has sent its balance away with `SELFDESTRUCT`.
     fn selfdestruct(&mut self, contract: Address, heir: Address, value: U256) {}
+
+    /// The running contract has emitted the newest of the context's logs.
+    fn logged(&mut self, context: &Context<'_>) {}
 
     /// Whether [`hashed`](Self::hashed) is to be called, which slows execution.
     fn sees_hashes(&self) -> bool {
@@ -160,6 +163,10 @@ impl<'a> Inspector<Context<'a>> for Hooks<'_> {
 
     fn create_end(&mut self, context: &mut Context<'a>, _: &CreateInputs, outcome: &mut CreateOutcome) {
         self.observer.create_end(context, outcome);
+    }
+
+    fn log(&mut self, context: &mut Context<'a>, _: Log) {
+        self.observer.logged(context);
     }
 
     fn selfdestruct(&mut self, contract: Address, heir: Address, value: U256) {

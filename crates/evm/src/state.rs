@@ -126,8 +126,13 @@ impl Overlay {
         }
     }
 
-    /// Sets an account, and leaves its storage as it is.
-    pub fn set_account(&mut self, address: Address, info: AccountInfo) {
+    /// Puts code at an address, with no ether. Its storage stays as it is.
+    pub fn set_code(&mut self, address: Address, code: Bytes) {
+        self.accounts.entry(address).or_default().info =
+            account_info(AccountState { balance: U256::ZERO, nonce: 1, code });
+    }
+
+    fn set_account(&mut self, address: Address, info: AccountInfo) {
         self.accounts.entry(address).or_default().info = Some(info);
     }
 

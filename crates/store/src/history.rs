@@ -101,10 +101,11 @@ impl Store {
         })
     }
 
-    /// Empties the cache, and gives its room back to the file system.
+    /// Empties the cache and the protocols' indexes, and gives its room back to the file system.
     pub async fn clear_cache(&self) -> Result<(), StoreError> {
         on_either!(self, |connection| {
             diesel::delete(history::table).execute(connection)?;
+            diesel::delete(crate::schema::indexes::table).execute(connection)?;
             diesel::connection::SimpleConnection::batch_execute(connection, "VACUUM")
         })
     }

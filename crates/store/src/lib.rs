@@ -12,6 +12,7 @@
 //! # Ok(()) }
 //! ```
 
+mod components;
 mod connection;
 mod history;
 mod runs;

@@ -36,3 +36,21 @@ diesel::table! {
         data -> Binary,
     }
 }
+
+diesel::table! {
+    indexes (name) {
+        name -> Text,
+        block -> BigInt,
+        hash -> Binary,
+    }
+}
+
+diesel::table! {
+    indexed (index_name, kind, owner, name) {
+        index_name -> Text,
+        kind -> Text,
+        owner -> Text,
+        name -> Binary,
+        value -> Binary,
+    }
+}

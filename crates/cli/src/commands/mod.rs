@@ -4,6 +4,7 @@ mod coverage;
 pub(crate) mod fetch;
 pub(crate) mod fork;
 pub(crate) mod owners;
+pub(crate) mod protocol;
 pub(crate) mod records;
 pub(crate) mod replay;
 pub(crate) mod scenario;

@@ -5,11 +5,13 @@ mod cache;
 #[path = "../common/mod.rs"]
 mod common;
 mod dex_chain;
+mod extended_blocks;
 mod fetchers;
 mod flows;
 mod forks;
 mod mainnet;
 mod op_stack;
+mod protocol;
 mod runner;
 mod scenarios;
 #[path = "../../../store/tests/it/cases.rs"]

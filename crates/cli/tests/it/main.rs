@@ -5,6 +5,7 @@ mod checks;
 #[path = "../common/mod.rs"]
 mod common;
 mod configuration;
+mod protocol;
 mod running;
 mod scenarios;
 mod snapshots;

@@ -136,6 +136,15 @@ impl Node {
         format!("{}:{line}", self.source.path.display())
     }
 
+    /// The YAML comment after it on its line, or else the comment lines just above.
+    pub fn comment(&self) -> Option<String> {
+        let (before, after) = (self.source.text.get(..self.span.start)?, self.source.text.get(self.span.end..)?);
+        let words = |line: &str| Some(line.trim().strip_prefix('#')?.trim().to_owned());
+        let mut above: Vec<_> = before.rsplit('\n').skip(1).map_while(words).collect();
+        above.reverse();
+        after.lines().next().and_then(words).or(Some(above.join(" "))).filter(|comment| !comment.is_empty())
+    }
+
     fn expected(&self, what: &str) -> Diagnostic {
         let found = match self.content {
             Content::Null => "nothing",

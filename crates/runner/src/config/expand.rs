@@ -3,10 +3,14 @@
 use std::{path::Path, sync::Arc};
 
 use chaintape_core::Diagnostic;
+use chaintape_protocol::TestFile;
 use chaintape_scenario::{Library, case_names};
 
 use super::{ConfigFile, schema::Entry};
-use crate::{TestKind, kinds::ScenarioTest};
+use crate::{
+    TestKind,
+    kinds::{ProtocolTest, ScenarioTest},
+};
 
 /// What a test does, and what is added to its entry's name.
 pub(super) type Variant = (String, Arc<dyn TestKind>);
@@ -25,4 +29,18 @@ pub(super) fn scenarios(file: &ConfigFile, root: &Path, entry: &mut Entry) -> Re
         }
     }
     if variants.is_empty() { Err(file.error(pattern.span(), "no scenario matches this")) } else { Ok(Some(variants)) }
+}
+
+/// A test for each range test of each file that the entry names.
+pub(super) fn protocols(file: &ConfigFile, root: &Path, entry: &mut Entry) -> Result<Option<Vec<Variant>>, Diagnostic> {
+    let Some(pattern) = entry.protocol.take() else { return Ok(None) };
+    let (artifacts, mut variants) = (entry.artifacts.take().map(|path| root.join(path)), Vec::<Variant>::new());
+    for path in file.glob(root, &pattern)? {
+        let own = Arc::new(TestFile::load(&TestFile::locate(&path, None).unwrap_or(path))?);
+        for test in &own.tests {
+            let kind = ProtocolTest { file: own.clone(), test: test.clone(), artifacts: artifacts.clone() };
+            variants.push((format!(": {} {}", own.system, test.name), Arc::new(kind)));
+        }
+    }
+    if variants.is_empty() { Err(file.error(pattern.span(), "this has no tests")) } else { Ok(Some(variants)) }
 }

@@ -104,7 +104,9 @@ impl Loader<'_> {
     fn add_all(&mut self, file: &ConfigFile, entries: Vec<Entry>) -> Result<(), Diagnostic> {
         entries.into_iter().try_for_each(|mut entry| {
             let span = entry.name.0.span();
-            let expanded = Vec::from_iter(expand::scenarios(file, self.root, &mut entry)?);
+            let expanded =
+                [expand::scenarios(file, self.root, &mut entry)?, expand::protocols(file, self.root, &mut entry)?];
+            let expanded = expanded.into_iter().flatten().collect();
             let (chain, variants) = entry.take_kind(expanded).map_err(|message| file.error(span, message))?;
             let node = chain.and_then(|chain| self.chains.get(&chain)).map(ChainSection::node).unwrap_or_default();
             // The chain's headers are not for another host.

@@ -2,6 +2,7 @@
 
 mod backtest;
 mod command;
+mod protocol;
 mod scenario;
 mod simulation;
 mod transactions;
@@ -13,6 +14,7 @@ use async_trait::async_trait;
 pub(crate) use self::{
     backtest::BacktestTest,
     command::{Background, CommandTest},
+    protocol::ProtocolTest,
     scenario::ScenarioTest,
     transactions::{Encoding, TransactionsTest},
 };

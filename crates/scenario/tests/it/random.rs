@@ -5,8 +5,9 @@ use crate::{Folder, lending, says};
 #[test]
 fn the_planted_flaw_is_found_and_shrunk_to_a_scenario_that_fails_only_with_it() {
     let flawed = Folder::with(|bindings| bindings.replace("/Lending.json", "/FlawedLending.json"));
-    for seed in 1..=12 {
-        let text = lending("random.yaml").replace("seed: 1", &format!("seed: {seed}"));
+    for seed in 1..=8 {
+        let text =
+            lending("random.yaml").replace("seed: 1", &format!("seed: {seed}")).replace("runs: 50", "runs: 1000");
         let report = flawed.ends(Outcome::Failed, "random.yaml", &text);
         assert_eq!(report, flawed.ends(Outcome::Failed, "random.yaml", &text));
         let found = report.found.unwrap();

@@ -1,0 +1,260 @@
+use std::{io, path::PathBuf, sync::Arc};
+
+use chaintape_backtest::Progress;
+use chaintape_core::text::{count, printable, printable_lines};
+use chaintape_evm::Hardfork;
+use chaintape_protocol::{DEFAULT_FUEL, Options, Outcome, Report, Test, TestFile};
+use clap::Subcommand;
+use console::style;
+use serde_json::{Value, json};
+
+use super::{cache, coverage::note_recording};
+use crate::{
+    args::{Common, HOW_TO_RECORD, SourceArgs, number, open},
+    exit::{Exit, Problem},
+    terminal::{BlockBar, note, output, output_json},
+};
+
+/// Test a DEX integration from its integration_test.tycho.yaml: index, compare, quote and execute
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run the file's tests, each on its own blocks
+    #[command(
+        after_help = "Example:\n  chaintape protocol range --package ethereum-balancer-v2 --rpc-url \"$RPC_URL\""
+    )]
+    Range {
+        #[command(flatten)]
+        tests: Tests,
+        #[command(flatten)]
+        run: RunArgs,
+    },
+    /// Index the protocol's whole history, and then try every component; run it again to resume
+    #[command(after_help = "Example:\n  chaintape protocol full integration_test.tycho.yaml --stop-block 20000000")]
+    Full {
+        #[command(flatten)]
+        place: Place,
+        /// The first block [default: the manifest's]
+        #[arg(long, value_name = "N", value_parser = number)]
+        initial_block: Option<u64>,
+        /// The last block [default: the newest]
+        #[arg(long, value_name = "N", value_parser = number)]
+        stop_block: Option<u64>,
+        #[command(flatten)]
+        run: RunArgs,
+    },
+    /// List the file's tests
+    #[command(after_help = "Example:\n  chaintape protocol list integration_test.tycho.yaml --json")]
+    List(Tests),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Place {
+    /// The test file, or a folder that holds it or the package
+    #[arg(value_name = "FILE", default_value = ".")]
+    file: PathBuf,
+    /// The package in that folder, or under its substreams/
+    #[arg(long, value_name = "NAME")]
+    package: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Tests {
+    #[command(flatten)]
+    place: Place,
+    /// Only the tests whose name holds this text
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    match_test: String,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RunArgs {
+    /// Where the compiled adapter is [default: out, beside the file or above]
+    #[arg(long, value_name = "DIR")]
+    artifacts: Option<PathBuf>,
+    /// Build blocks from receipts, with no replay, for a package that reads only logs
+    #[arg(long)]
+    logs_only: bool,
+    /// Let a quote differ from its execution by this many basis points [default: the file's, else 0]
+    #[arg(long, value_name = "N", value_parser = number)]
+    tolerance_bps: Option<u64>,
+    /// Or by this many of the token's smallest unit
+    #[arg(long, value_name = "N", value_parser = number)]
+    tolerance_wei: Option<u64>,
+    /// What a module may use on one block, in about as many wasm instructions
+    #[arg(long, value_name = "N", value_parser = number, default_value_t = DEFAULT_FUEL)]
+    fuel: u64,
+    /// Run every block under this hard fork, in place of the chain's schedule
+    #[arg(long, value_name = "NAME")]
+    hardfork: Option<Hardfork>,
+    /// Show the calls of each quote by an adapter
+    #[arg(long)]
+    vm_simulation_traces: bool,
+    /// Show the calls of each execution
+    #[arg(long)]
+    execution_traces: bool,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+impl Place {
+    fn load(&self) -> Result<TestFile, Problem> {
+        let absent = || {
+            Problem::usage(format!("there is no such package in {}", self.file.display()))
+                .with_help("give the path of its test file")
+        };
+        let file = TestFile::load(&TestFile::locate(&self.file, self.package.as_deref()).ok_or_else(absent)?)
+            .map_err(Problem::usage)?;
+        file.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+        Ok(file)
+    }
+}
+
+impl Tests {
+    fn load(&self) -> Result<(TestFile, Vec<Test>), Problem> {
+        let file = self.place.load()?;
+        let tests: Vec<_> = file.tests.iter().filter(|test| test.name.contains(&self.match_test)).cloned().collect();
+        if tests.is_empty() {
+            note("no test is selected");
+        }
+        Ok((file, tests))
+    }
+}
+
+pub(crate) async fn run(command: Command, common: &Common) -> Result<Exit, Problem> {
+    match command {
+        Command::List(tests) => list(&tests, common),
+        Command::Range { tests, run } => {
+            let (file, tests) = tests.load()?;
+            run.all(&file, tests, common).await
+        }
+        Command::Full { place, initial_block, stop_block, run } => {
+            let file = place.load()?;
+            run.all(&file, vec![file.full(initial_block, stop_block)], common).await
+        }
+    }
+}
+
+fn list(tests: &Tests, common: &Common) -> Result<Exit, Problem> {
+    let (file, tests) = tests.load()?;
+    if common.json {
+        let describe = |test: &Test| {
+            let components = test.expected.iter().map(|it| {
+                json!({ "id": it.id, "tokens": it.tokens, "creationTx": it.creation_tx, "staticAttributes": it.static_attributes,
+                    "skipSimulation": it.skip_simulation, "skipExecution": it.skip_execution })
+            });
+            json!({ "name": test.name, "tags": ["ethereum", "protocol"], "startBlock": test.start_block, "stopBlock": test.stop_block,
+                "initializedAccounts": test.initialized_accounts, "expectedComponents": components.collect::<Value>() })
+        };
+        let tests: Value = tests.iter().map(describe).collect();
+        output_json(
+            &json!({ "version": 1, "protocolSystem": file.system, "skipBalanceCheck": file.skip_balance_check, "tests": tests }),
+        )?;
+    } else {
+        output(|out| {
+            tests.iter().try_for_each(|Test { name, start_block, stop_block, expected, .. }| {
+                let (first, last) = (start_block.unwrap_or_default(), stop_block.unwrap_or_default());
+                writeln!(out, "{}  blocks {first} to {last}, {}", printable(name), count(expected.len(), "component"))
+            })
+        })?;
+    }
+    Ok(if tests.is_empty() { Exit::NothingChecked } else { Exit::Success })
+}
+
+impl RunArgs {
+    async fn all(&self, file: &TestFile, tests: Vec<Test>, common: &Common) -> Result<Exit, Problem> {
+        let reports = if tests.is_empty() { Vec::new() } else { self.run_each(file, tests, common).await? };
+        let amount = |outcome| reports.iter().filter(|report| report.outcome == outcome).count();
+        if common.json {
+            output_json(&json!({ "version": 1, "tests": reports }))?;
+        } else {
+            output(|out| {
+                writeln!(
+                    out,
+                    "{}: {} passed, {} failed",
+                    count(reports.len(), "test"),
+                    amount(Outcome::Passed),
+                    amount(Outcome::Failed)
+                )
+            })?;
+        }
+        let ranked = [
+            (Outcome::Failed, Exit::Failed),
+            (Outcome::Invalid, Exit::Usage),
+            (Outcome::Error, Exit::Incomplete),
+            (Outcome::Passed, Exit::Success),
+        ];
+        Ok(ranked.into_iter().find(|(outcome, _)| amount(*outcome) > 0).map_or(Exit::NothingChecked, |(_, exit)| exit))
+    }
+
+    async fn run_each(&self, file: &TestFile, tests: Vec<Test>, common: &Common) -> Result<Vec<Report>, Problem> {
+        file.indexer().map_err(Problem::usage)?;
+        let (connection, scratch) =
+            (open(&self.source.source()?).await?, tempfile::tempdir().map_err(Problem::incomplete)?);
+        let resumes = tests.iter().any(|test| test.is_full) && self.source.may_cache(&connection);
+        let store = match resumes || common.db_url().is_some() {
+            true => cache::open(common).await,
+            false => chaintape_store::Store::open(&scratch.path().join("index.db").to_string_lossy())
+                .await
+                .map_err(|error| error.to_string()),
+        };
+        let defaults = Options::new(connection.history(), Arc::new(store.map_err(Problem::incomplete)?));
+        let mut options = Options {
+            resumes,
+            artifacts: self.artifacts.clone(),
+            hardfork: self.hardfork,
+            threads: common.jobs.map_or(defaults.threads, Into::into),
+            simulation_traces: self.vm_simulation_traces,
+            execution_traces: self.execution_traces,
+            ..defaults
+        };
+        let mut reports = Vec::new();
+        for mut test in tests {
+            let (mut indexer, bar) = (file.indexer().map_err(Problem::usage)?, Arc::new(BlockBar::new(common)));
+            (indexer.fuel, test.logs_only) = (self.fuel, test.logs_only || self.logs_only);
+            (test.tolerance.bps, test.tolerance.wei) =
+                (self.tolerance_bps.unwrap_or(test.tolerance.bps), self.tolerance_wei.unwrap_or(test.tolerance.wei));
+            let shown = Arc::downgrade(&bar);
+            options.on_progress = Arc::new(move |blocks_done, blocks| {
+                shown.upgrade().iter().for_each(|bar| bar.show(Progress { blocks_done, blocks }))
+            });
+            let report = reports.push_mut(chaintape_protocol::run(file, &test, Box::new(indexer), &options).await);
+            drop(bar);
+            if !common.json && (!common.quiet || report.outcome != Outcome::Passed) {
+                output(|out| write_report(out, report, common))?;
+            }
+        }
+        if reports.iter().any(|report| report.outcome == Outcome::Error && report.to_string().contains("the cassette"))
+        {
+            note(format_args!("help: the cassette lacks something; {HOW_TO_RECORD}"));
+        }
+        // A test that fails has not read what its later stages need, so it never replaces a cassette.
+        let is_sound = |report: &Report| {
+            report.outcome == Outcome::Passed || (report.outcome == Outcome::Failed && !connection.would_replace())
+        };
+        let is_worth_keeping = reports.iter().all(is_sound);
+        note_recording(connection.close(is_worth_keeping).map_err(Problem::incomplete)?.as_ref(), common);
+        Ok(reports)
+    }
+}
+
+fn write_report(out: &mut dyn io::Write, report: &Report, common: &Common) -> io::Result<()> {
+    let label = match report.outcome {
+        Outcome::Passed => style("passed").green(),
+        Outcome::Failed => style("FAILED").red().bold(),
+        Outcome::Invalid | Outcome::Error => style("ERROR").yellow().bold(),
+    };
+    writeln!(out, "{label} {}", printable(&report.name))?;
+    let swaps = report.swaps.iter().filter(|_| common.verbose > 0).map(|swap| {
+        format!(
+            "{}: {} of {:#x} is quoted {}, executed {}\n",
+            swap.component,
+            swap.amount,
+            swap.sell,
+            swap.quoted,
+            swap.executed.as_deref().unwrap_or("never")
+        )
+    });
+    printable_lines(&format!("{}{report}", swaps.collect::<String>()))
+        .lines()
+        .try_for_each(|line| writeln!(out, "    {line}"))
+}

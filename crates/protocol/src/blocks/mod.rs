@@ -1,0 +1,152 @@
+//! Blocks in the form that Firehose gives a package, from a verified replay or from receipts alone.
+
+mod trace;
+
+use std::{ops::RangeInclusive, sync::Arc};
+
+use alloy_primitives::{Log, U256};
+use chaintape_core::{Block, EvmHistory, Header};
+use chaintape_evm::{Replayed, Replayer};
+use futures::{StreamExt, stream};
+use tokio::sync::mpsc;
+
+use self::trace::{Traced, Tracer};
+use crate::pb::ethereum as pb;
+
+const BLOCKS_IN_FLIGHT: usize = 16;
+
+/// The error says why the block could not be had.
+type Built = Result<(Header, pb::Block), String>;
+
+/// The blocks in order, fetched ahead until the receiver is dropped. With no replayer they have no calls.
+pub(crate) fn fetch(
+    history: Arc<dyn EvmHistory>,
+    replayer: Option<Replayer>,
+    numbers: RangeInclusive<u64>,
+) -> mpsc::Receiver<Built> {
+    let (sender, receiver) = mpsc::channel(BLOCKS_IN_FLIGHT);
+    tokio::spawn(async move {
+        let build = |number| {
+            let (history, replayer) = (history.clone(), replayer.clone());
+            async move {
+                let built = match replayer {
+                    Some(replayer) => extended(&replayer, number).await,
+                    None => history
+                        .block(number)
+                        .await
+                        .map(|block| assemble(block, None))
+                        .map_err(|error| error.to_string()),
+                };
+                built.map_err(|cause| format!("block {number}: {cause}"))
+            }
+        };
+        let mut blocks = stream::iter(numbers).map(build).buffered(BLOCKS_IN_FLIGHT);
+        while let Some(block) = blocks.next().await
+            && sender.send(block).await.is_ok()
+        {}
+    });
+    receiver
+}
+
+async fn extended(replayer: &Replayer, number: u64) -> Built {
+    let replay = replayer.block(number, None, Arc::new(Tracer)).await.map_err(|error| error.to_string())?;
+    let traces = replay.transactions.into_iter().enumerate().map(|(index, replayed)| match replayed {
+        Replayed::Verified(Some(traced)) => traced,
+        Replayed::Diverged { divergence, .. } => {
+            Err(format!("transaction {index} diverged. {divergence}{}", replay.rules.doubt()))
+        }
+        Replayed::Failed(error) => Err(format!("transaction {index}: {error}")),
+        Replayed::Verified(None) | Replayed::Unreached => Err(format!("transaction {index} was not replayed")),
+    });
+    Ok(assemble(replay.block, Some(traces.collect::<Result<_, _>>()?)))
+}
+
+fn big(number: U256) -> Option<pb::BigInt> {
+    (!number.is_zero()).then(|| pb::BigInt { bytes: number.to_be_bytes_trimmed_vec() })
+}
+
+fn log_of(log: &Log, index: usize, ordinal: u64) -> pb::Log {
+    let topics = log.topics().iter().map(|topic| topic.to_vec()).collect();
+    pb::Log {
+        address: log.address.to_vec(),
+        topics,
+        data: log.data.data.to_vec(),
+        index: index as u32,
+        block_index: 0,
+        ordinal,
+    }
+}
+
+fn assemble(Block { header, transactions }: Block, traces: Option<Vec<Traced>>) -> (Header, pb::Block) {
+    // Or a package that reads storage would see no changes, and say nothing.
+    let detail_level = if traces.is_some() { 0 } else { pb::BASE };
+    let (mut traces, mut ordinal, mut earlier_logs, mut cumulative_gas_used) =
+        (traces.into_iter().flatten(), 0, 0, 0_u64);
+    let transaction_traces = transactions.into_iter().zip(0..).map(|((tx, receipt), index)| {
+        let begin_ordinal = ordinal + 1;
+        let plain = || Traced {
+            calls: Vec::new(),
+            log_ordinals: (1..=receipt.logs.len() as u64).collect(),
+            ordinals: receipt.logs.len() as u64,
+        };
+        let Traced { mut calls, log_ordinals, ordinals } = traces.next().unwrap_or_else(plain);
+        calls.iter_mut().for_each(|call| place(call, begin_ordinal, earlier_logs));
+        let logs = receipt.logs.iter().zip(log_ordinals).enumerate();
+        let logs = logs.map(|(index, (log, own))| pb::Log {
+            block_index: earlier_logs + index as u32,
+            ..log_of(log, index, begin_ordinal + own)
+        });
+        let (logs, root) = (logs.collect::<Vec<_>>(), calls.first());
+        (ordinal, earlier_logs) = (begin_ordinal + ordinals + 1, earlier_logs + logs.len() as u32);
+        cumulative_gas_used = cumulative_gas_used.saturating_add(receipt.gas_used);
+        let (nonce, has_failed) = (
+            tx.nonce.unwrap_or_default().to(),
+            receipt.status.map_or(root.is_some_and(|call| call.status_failed), |status| status.is_zero()),
+        );
+        pb::TransactionTrace {
+            to: tx.to.unwrap_or_else(|| tx.from.create(nonce)).to_vec(),
+            nonce,
+            gas_price: tx.gas_price.and_then(|price| big(U256::from(price))),
+            gas_limit: tx.gas,
+            value: big(tx.value),
+            input: tx.input.to_vec(),
+            gas_used: receipt.gas_used,
+            r#type: tx.type_id().into(),
+            index,
+            hash: tx.hash.to_vec(),
+            from: tx.from.to_vec(),
+            return_data: root.map(|call| call.return_data.clone()).unwrap_or_default(),
+            begin_ordinal,
+            end_ordinal: ordinal,
+            status: if has_failed { 2 + i32::from(root.is_some_and(|call| call.status_reverted)) } else { 1 },
+            receipt: Some(pb::TransactionReceipt { cumulative_gas_used, logs }),
+            calls,
+        }
+    });
+    let transaction_traces = transaction_traces.collect();
+    let (hash, number) = (header.hash.to_vec(), header.number);
+    let own = pb::BlockHeader {
+        parent_hash: header.parent_hash.to_vec(),
+        coinbase: header.miner.to_vec(),
+        number,
+        gas_limit: header.gas_limit,
+        gas_used: header.gas_used,
+        timestamp: Some(pb::Timestamp { seconds: header.timestamp.cast_signed() }),
+        hash: hash.clone(),
+        base_fee_per_gas: header.base_fee_per_gas.and_then(|fee| big(U256::from(fee))),
+    };
+    (header, pb::Block { ver: 4, hash, number, header: Some(own), transaction_traces, detail_level })
+}
+
+/// Moves a call's ordinals and logs from their places in the transaction to those in the block.
+fn place(call: &mut pb::Call, earlier_ordinals: u64, earlier_logs: u32) {
+    call.logs.iter_mut().for_each(|log| log.block_index = earlier_logs + log.index);
+    [&mut call.begin_ordinal, &mut call.end_ordinal]
+        .into_iter()
+        .chain(call.logs.iter_mut().map(|log| &mut log.ordinal))
+        .chain(call.storage_changes.iter_mut().map(|change| &mut change.ordinal))
+        .chain(call.balance_changes.iter_mut().map(|change| &mut change.ordinal))
+        .chain(call.code_changes.iter_mut().map(|change| &mut change.ordinal))
+        .chain(call.account_creations.iter_mut().map(|creation| &mut creation.ordinal))
+        .for_each(|ordinal| *ordinal += earlier_ordinals);
+}

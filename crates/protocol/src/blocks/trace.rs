@@ -1,0 +1,273 @@
+//! One transaction's calls, with what each changed and in which order.
+
+use std::collections::{BTreeMap, HashMap};
+
+use alloy_primitives::{Address, B256, U256, hex, keccak256};
+use chaintape_evm::{
+    CallTree, Context, Examiner, Executed, FrameKind, Machine, Observer,
+    revm::{
+        JournalEntry,
+        interpreter::{CallInputs, CallOutcome, CreateInputs, CreateOutcome},
+        state::AccountInfo,
+    },
+};
+
+use super::{big, log_of};
+use crate::pb::ethereum as pb;
+
+const TRANSFER: i32 = 5;
+const GAS_BUY: i32 = 7;
+const TRANSACTION_FEE: i32 = 8;
+const GAS_REFUND: i32 = 9;
+/// Longer input is not the key of a mapping.
+const LONGEST_PREIMAGE: usize = 256;
+
+/// Its ordinals count from 1.
+pub(super) struct Traced {
+    pub(super) calls: Vec<pb::Call>,
+    /// Of the logs that survived.
+    pub(super) log_ordinals: Vec<u64>,
+    pub(super) ordinals: u64,
+}
+
+/// Runs each verified transaction again, and watches it closely.
+pub(super) struct Tracer;
+
+impl Examiner for Tracer {
+    type Finding = Result<Traced, String>;
+
+    fn examine(&self, tx: &Executed<'_>) -> Self::Finding {
+        let mut watcher = Watcher::default();
+        let mut machine = Machine::new(tx.rules, tx.before, &mut watcher);
+        tx.profile.transact(&mut machine, tx.transaction).map_err(|error| error.to_string())?;
+        drop(machine);
+        if tx.execution.calls.is_truncated() {
+            return Err("a transaction passes more than 128 MiB between its calls".into());
+        }
+        watcher.finish(tx)
+    }
+}
+
+#[derive(Default)]
+struct Watcher {
+    calls: Vec<pb::Call>,
+    /// Places among the calls.
+    open: Vec<usize>,
+    ordinal: u64,
+    /// How much of the journal has been seen.
+    seen: usize,
+    log_ordinals: Vec<u64>,
+    /// Every balance when the outermost call ended, before the fees were settled.
+    unsettled: HashMap<Address, U256>,
+}
+
+impl Watcher {
+    fn next(&mut self) -> u64 {
+        self.ordinal += 1;
+        self.ordinal
+    }
+
+    fn current(&mut self) -> Option<&mut pb::Call> {
+        self.calls.get_mut(self.open.last().copied().unwrap_or(0))
+    }
+
+    /// Gives the running call what has changed since the last look.
+    fn catch_up(&mut self, context: &Context<'_>, reason: i32) {
+        let journal = &context.journaled_state;
+        // The journal has only the old values, so the new ones follow from the present, going backwards.
+        let (mut slots, mut balances, mut changes) = (HashMap::new(), HashMap::new(), Vec::new());
+        let mut undo = |address: Address, earlier: &dyn Fn(U256) -> U256| {
+            let now = *balances
+                .entry(address)
+                .or_insert_with(|| journal.state.get(&address).map_or(U256::ZERO, |account| account.info.balance));
+            balances.insert(address, earlier(now));
+            (address, None, earlier(now), now)
+        };
+        for entry in journal.journal.iter().skip(self.seen).rev() {
+            match *entry {
+                JournalEntry::StorageChanged { address, key, had_value } => {
+                    let present =
+                        journal.state.get(&address).and_then(|account| Some(account.storage.get(&key)?.present_value));
+                    changes.push((
+                        address,
+                        Some(key),
+                        had_value,
+                        slots.insert((address, key), had_value).or(present).unwrap_or_default(),
+                    ));
+                }
+                JournalEntry::BalanceChange { address, old_balance } => changes.push(undo(address, &|_| old_balance)),
+                JournalEntry::BalanceTransfer { from, to, balance }
+                | JournalEntry::AccountDestroyed { address: from, target: to, had_balance: balance, .. } => {
+                    changes.extend((from != to).then(|| undo(to, &|now| now.wrapping_sub(balance))));
+                    changes.push(undo(from, &|now| now.wrapping_add(balance)));
+                }
+                _ => {}
+            }
+        }
+        self.seen = journal.journal.len();
+        changes.into_iter().rev().for_each(|(address, slot, old, new)| self.note(address, slot, old, new, reason));
+    }
+
+    /// With no slot, a change of the balance.
+    fn note(&mut self, address: Address, slot: Option<U256>, old: U256, new: U256, reason: i32) {
+        let (ordinal, address, word) = (self.next(), address.to_vec(), |number| B256::from(number).to_vec());
+        match (self.current().filter(|_| old != new), slot) {
+            (Some(call), Some(slot)) => call.storage_changes.push(pb::StorageChange {
+                address,
+                key: word(slot),
+                old_value: word(old),
+                new_value: word(new),
+                ordinal,
+            }),
+            (Some(call), None) => call.balance_changes.push(pb::BalanceChange {
+                address,
+                old_value: big(old),
+                new_value: big(new),
+                reason,
+                ordinal,
+            }),
+            (None, _) => {}
+        }
+    }
+
+    fn note_code(&mut self, address: Address, old_code: &[u8], new_code: &[u8]) {
+        let (ordinal, [old_hash, new_hash]) = (self.next(), [old_code, new_code].map(|code| keccak256(code).to_vec()));
+        let change = pb::CodeChange {
+            address: address.to_vec(),
+            old_hash,
+            old_code: old_code.into(),
+            new_hash,
+            new_code: new_code.into(),
+            ordinal,
+        };
+        self.current().into_iter().for_each(|call| call.code_changes.push(change.clone()));
+    }
+
+    fn enter(&mut self, context: &Context<'_>) {
+        let (index, parent) = (self.calls.len(), self.open.last().copied());
+        self.calls.push(pb::Call {
+            index: index as u32 + 1,
+            parent_index: parent.map_or(0, |parent| parent as u32 + 1),
+            ..pb::Call::default()
+        });
+        self.catch_up(context, if parent.is_some() { TRANSFER } else { GAS_BUY });
+        self.calls[index].begin_ordinal = self.next();
+        self.open.push(index);
+    }
+
+    fn leave(&mut self, context: &Context<'_>) {
+        self.catch_up(context, TRANSFER);
+        if let Some(index) = self.open.pop() {
+            self.calls[index].end_ordinal = self.next();
+        }
+        self.log_ordinals.truncate(context.journaled_state.logs.len());
+        if self.open.is_empty() {
+            self.unsettled = context
+                .journaled_state
+                .state
+                .iter()
+                .map(|(&address, account)| (address, account.info.balance))
+                .collect();
+        }
+    }
+
+    /// Adds what the frames say, and what changed outside them: fees and delegations.
+    fn finish(mut self, tx: &Executed<'_>) -> Result<Traced, String> {
+        describe(&mut self.calls, &tx.execution.calls);
+        let code = |account: &AccountInfo| account.code.as_ref().map(|code| code.original_bytes()).unwrap_or_default();
+        for (&address, account) in
+            tx.execution.changes.iter().filter(|(_, account)| account.is_touched()).collect::<BTreeMap<_, _>>()
+        {
+            let before = tx.before.account(address).map_err(|error| error.to_string())?.unwrap_or_default();
+            let reason = if address == tx.transaction.from { GAS_REFUND } else { TRANSACTION_FEE };
+            self.note(
+                address,
+                None,
+                self.unsettled.get(&address).copied().unwrap_or(before.balance),
+                account.info.balance,
+                reason,
+            );
+            if !account.is_created() && account.info.code_hash != before.code_hash {
+                self.note_code(address, &code(&before), &code(&account.info));
+            }
+        }
+        let has_every_log = self.log_ordinals.len() == tx.execution.logs().len();
+        let traced = Traced { calls: self.calls, log_ordinals: self.log_ordinals, ordinals: self.ordinal };
+        if has_every_log {
+            Ok(traced)
+        } else {
+            Err("a transaction has logs that no call emitted, which is not modelled".into())
+        }
+    }
+}
+
+fn describe(calls: &mut [pb::Call], tree: &CallTree) {
+    for (call, frame) in
+        calls.iter_mut().zip(tree.frames().iter().filter(|frame| frame.kind != FrameKind::SelfDestruct))
+    {
+        call.call_type = match frame.kind {
+            FrameKind::Call => 1,
+            FrameKind::CallCode => 2,
+            FrameKind::DelegateCall => 3,
+            FrameKind::StaticCall => 4,
+            _ => 5,
+        };
+        (call.depth, call.caller, call.address) = (frame.depth as u32, frame.from().to_vec(), frame.to.to_vec());
+        (call.value, call.gas_limit, call.gas_consumed) = (big(frame.value), frame.gas, frame.gas_used);
+        (call.input, call.return_data) =
+            (frame.input.to_vec(), if frame.kind.is_call() { frame.output.to_vec() } else { Vec::new() });
+        (call.status_failed, call.status_reverted) =
+            (frame.error.is_some(), frame.error.as_deref() == Some("reverted"));
+        (call.failure_reason, call.state_reverted) = (frame.error.clone().unwrap_or_default(), !frame.survived);
+    }
+}
+
+impl Observer for Watcher {
+    fn call(&mut self, context: &mut Context<'_>, _: &mut CallInputs) -> Option<CallOutcome> {
+        self.enter(context);
+        None
+    }
+
+    fn call_end(&mut self, context: &mut Context<'_>, _: &CallOutcome) {
+        self.leave(context);
+    }
+
+    fn create(&mut self, context: &mut Context<'_>, _: &CreateInputs) {
+        self.enter(context);
+    }
+
+    fn create_end(&mut self, context: &mut Context<'_>, outcome: &CreateOutcome) {
+        if let Some(address) = outcome.address.filter(|_| outcome.result.is_ok()) {
+            self.catch_up(context, TRANSFER);
+            self.note_code(address, &[], &outcome.result.output);
+            if let Some(call) = self.current() {
+                call.account_creations
+                    .push(pb::AccountCreation { account: address.to_vec(), ordinal: call.begin_ordinal });
+            }
+        }
+        self.leave(context);
+    }
+
+    fn selfdestruct(&mut self, _: Address, _: Address, _: U256) {
+        self.current().into_iter().for_each(|call| call.suicide = true);
+    }
+
+    fn logged(&mut self, context: &Context<'_>) {
+        self.catch_up(context, TRANSFER);
+        let (logs, ordinal) = (&context.journaled_state.logs, self.next());
+        self.log_ordinals.push(ordinal);
+        if let Some((call, log)) = self.current().zip(logs.last()) {
+            call.logs.push(log_of(log, logs.len() - 1, ordinal));
+        }
+    }
+
+    fn sees_hashes(&self) -> bool {
+        true
+    }
+
+    fn hashed(&mut self, input: &[u8]) {
+        if let Some(call) = self.current().filter(|_| input.len() <= LONGEST_PREIMAGE) {
+            call.keccak_preimages.insert(hex::encode(keccak256(input)), hex::encode(input));
+        }
+    }
+}

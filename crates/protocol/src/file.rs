@@ -1,0 +1,293 @@
+//! `integration_test.tycho.yaml`.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use alloy_primitives::{Address, Bytes, U256, hex};
+use chaintape_core::{Diagnostic, document::Node, fs::folder_of};
+
+use crate::Substreams;
+
+const FILE_NAME: &str = "integration_test.tycho.yaml";
+const FILE_KEYS: [&str; 15] = [
+    "substreams_yaml_path",
+    "protocol_system",
+    "protocol_type_names",
+    "skip_balance_check",
+    "module_name",
+    "initialized_accounts",
+    "adapter_contract",
+    "adapter_build_signature",
+    "adapter_build_args",
+    "tests",
+    "harness",
+    "implementation_type",
+    "logs_only",
+    "tolerance",
+    "network",
+];
+const TEST_KEYS: [&str; 8] = [
+    "name",
+    "start_block",
+    "stop_block",
+    "initialized_accounts",
+    "expected_components",
+    "excluded_components",
+    "logs_only",
+    "tolerance",
+];
+const COMPONENT_KEYS: [&str; 7] =
+    ["id", "tokens", "creation_tx", "static_attributes", "skip_simulation", "skip_execution", "protocol_type_name"];
+
+/// The tests of one package.
+#[derive(Debug, Clone)]
+pub struct TestFile {
+    /// The file.
+    pub path: PathBuf,
+    /// Its `substreams.yaml` or `.spkg`.
+    pub package: PathBuf,
+    /// The module whose output is indexed.
+    pub module: String,
+    /// Which of the manifest's `networks` applies.
+    pub network: Option<String>,
+    /// Such as `uniswap_v2` or `vm:curve`.
+    pub system: String,
+    /// The types that its components may have.
+    pub type_names: Vec<String>,
+    /// Why balances are not checked, if they are not.
+    pub skip_balance_check: Option<String>,
+    /// The adapter's contract name or artifact, and its constructor's arguments.
+    pub adapter: Option<(String, Vec<String>)>,
+    /// Its range tests.
+    pub tests: Vec<Test>,
+    /// Its unknown keys.
+    pub warnings: Vec<Diagnostic>,
+    shared: Test,
+}
+
+/// One run of the four stages.
+#[derive(Debug, Clone, Default)]
+pub struct Test {
+    /// Its name.
+    pub name: String,
+    /// With none, where the package's modules begin.
+    pub start_block: Option<u64>,
+    /// With none, the newest block.
+    pub stop_block: Option<u64>,
+    /// Contracts that are older than the first block, and that a quote may use.
+    pub initialized_accounts: Vec<Address>,
+    /// The components to compare and to try. With none, all are tried.
+    pub expected: Vec<ExpectedComponent>,
+    /// The ids of components that are not tried.
+    pub excluded: Vec<String>,
+    /// Whether blocks are built from receipts alone, with no replay.
+    pub logs_only: bool,
+    /// How far a quote may be from its execution.
+    pub tolerance: Tolerance,
+    /// Whether every component is tried and none compared, so that `expected` only gives its skips.
+    pub is_full: bool,
+}
+
+/// A component that must be created. A skip is its reason.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[allow(missing_docs, reason = "named as in the file")]
+pub struct ExpectedComponent {
+    pub id: String,
+    pub tokens: Vec<Bytes>,
+    pub creation_tx: Bytes,
+    pub static_attributes: BTreeMap<String, Bytes>,
+    pub protocol_type_name: Option<String>,
+    pub skip_simulation: Option<String>,
+    pub skip_execution: Option<String>,
+}
+
+/// The looser of the two applies.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Tolerance {
+    /// In 10,000ths of the executed amount.
+    pub bps: u64,
+    /// In the bought token's smallest unit.
+    pub wei: u64,
+}
+
+impl Tolerance {
+    pub(crate) fn admits(self, quoted: U256, executed: U256) -> bool {
+        let gap = quoted.abs_diff(executed);
+        gap <= U256::from(self.wei)
+            || gap <= executed.checked_mul(U256::from(self.bps)).unwrap_or_default() / U256::from(10_000)
+    }
+}
+
+/// With or without `0x`. An odd number of digits gets a zero in front.
+fn bytes(node: &Node) -> Result<Bytes, Diagnostic> {
+    let text = node.text()?.trim();
+    let digits = text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text);
+    hex::decode(format!("{}{digits}", "0".repeat(digits.len() % 2)))
+        .map(Bytes::from)
+        .map_err(|_| node.error("expected hex"))
+}
+
+fn accounts(map: &Node) -> Result<Vec<Address>, Diagnostic> {
+    let address = |node| Address::try_from(&bytes(node)?[..]).map_err(|_| node.error("an address has 40 digits"));
+    map.items_of("initialized_accounts").iter().map(address).collect()
+}
+
+/// `true` has its comment as its reason.
+fn skip(map: &Node, key: &str) -> Result<Option<String>, Diagnostic> {
+    let Some(node) = map.get(key) else { return Ok(None) };
+    let text = node.text()?;
+    Ok(match node.truth() {
+        Ok(true) => Some(node.comment().unwrap_or_else(|| "no reason is given".into())),
+        Ok(false) => None,
+        Err(error) if ["no", "off", "0", ""].contains(&&*text.trim().to_lowercase()) => return Err(error),
+        Err(_) => Some(text.into()),
+    })
+}
+
+fn text(map: &Node, key: &str) -> Result<Option<String>, Diagnostic> {
+    map.get(key).map(|node| node.text().map(String::from)).transpose()
+}
+
+fn texts(nodes: &[Node]) -> Result<Vec<String>, Diagnostic> {
+    nodes.iter().map(|node| node.text().map(String::from)).collect()
+}
+
+/// What a test takes from the file, or has of its own.
+fn settings(node: &Node, outer: &Test) -> Result<Test, Diagnostic> {
+    let tolerance = |node: &Node| {
+        let [bps, wei] = ["bps", "wei"].map(|key| node.get(key).map_or(Ok(0), Node::number));
+        node.only(&["bps", "wei"]).and_then(|_| Ok(Tolerance { bps: bps?, wei: wei? }))
+    };
+    Ok(Test {
+        initialized_accounts: [&outer.initialized_accounts[..], &accounts(node)?].concat(),
+        logs_only: node.get("logs_only").map_or(Ok(outer.logs_only), Node::truth)?,
+        tolerance: node.get("tolerance").map_or(Ok(outer.tolerance), tolerance)?,
+        ..Test::default()
+    })
+}
+
+fn component(node: &Node) -> Result<ExpectedComponent, Diagnostic> {
+    let attributes =
+        node.entries_of("static_attributes")?.iter().map(|(name, value)| Ok((name.text()?.into(), bytes(value)?)));
+    Ok(ExpectedComponent {
+        id: node.need("id")?.text()?.to_lowercase(),
+        tokens: node.need("tokens")?.items().iter().map(bytes).collect::<Result<_, _>>()?,
+        creation_tx: bytes(node.need("creation_tx")?)?,
+        static_attributes: attributes.collect::<Result<_, Diagnostic>>()?,
+        protocol_type_name: text(node, "protocol_type_name")?,
+        skip_simulation: skip(node, "skip_simulation")?,
+        skip_execution: skip(node, "skip_execution")?,
+    })
+}
+
+fn test(node: &Node, shared: &Test) -> Result<Test, Diagnostic> {
+    let (start, stop) = (node.need("start_block")?.number()?, node.need("stop_block")?);
+    if stop.number()? < start {
+        return Err(stop.error("this is before `start_block`"));
+    }
+    // It may be empty, but a misspelt one would compare nothing.
+    let expected =
+        node.entry("expected_components").ok_or_else(|| node.error("`expected_components` is missing here"))?;
+    Ok(Test {
+        name: node.need("name")?.text()?.into(),
+        start_block: Some(start),
+        stop_block: Some(stop.number()?),
+        expected: expected.items().iter().map(component).collect::<Result<_, _>>()?,
+        excluded: texts(node.items_of("excluded_components"))?.iter().map(|id| id.to_lowercase()).collect(),
+        ..settings(node, shared)?
+    })
+}
+
+/// At the commas that are not within brackets.
+fn split_arguments(list: &str) -> Vec<String> {
+    let mut depth = 0;
+    let is_separator = |c| {
+        depth += i32::from("[(".contains(c)) - i32::from("])".contains(c));
+        c == ',' && depth == 0
+    };
+    list.split(is_separator).map(|argument| argument.trim().into()).collect()
+}
+
+impl TestFile {
+    /// The file that `place` is or holds. With `package`, it is in the folder of that name, or is named after it.
+    pub fn locate(place: &Path, package: Option<&str>) -> Option<PathBuf> {
+        let Some(package) = package.filter(|_| place.is_dir()) else {
+            return Some(if place.is_dir() { place.join(FILE_NAME) } else { place.into() });
+        };
+        let of_fork = format!("integration_test_{}.tycho.yaml", package.replace('-', "_"));
+        ["", "substreams", "protocols/substreams", "../substreams"].into_iter().find_map(|below| {
+            let folder = place.join(below);
+            let forks = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path().join(&of_fork));
+            [folder.join(package).join(FILE_NAME), folder.join(&of_fork)]
+                .into_iter()
+                .chain(forks)
+                .find(|path| path.is_file())
+        })
+    }
+
+    /// Reads the file, but neither its package nor its adapter.
+    pub fn load(path: &Path) -> Result<Self, Diagnostic> {
+        let root = Node::load(path)?;
+        let mut warnings: Vec<_> = root.unknown_keys(&FILE_KEYS)?.collect();
+        for test in root.items_of("tests") {
+            warnings.extend(test.unknown_keys(&TEST_KEYS)?);
+            for component in test.items_of("expected_components") {
+                warnings.extend(component.unknown_keys(&COMPONENT_KEYS)?);
+            }
+        }
+        // A misspelt key of a component would leave something uncompared.
+        let is_strict = text(&root, "harness")?.as_deref() == Some("strict");
+        if let Some(error) =
+            warnings.iter().find(|warning| is_strict || warning.message.contains("did you mean `static_attributes`"))
+        {
+            return Err(error.clone());
+        }
+        let (shared, arguments) = (settings(&root, &Test::default())?, text(&root, "adapter_build_args")?);
+        let arguments =
+            arguments.filter(|list| root.get("adapter_build_signature").is_some() && !list.trim().is_empty());
+        Ok(Self {
+            path: path.into(),
+            package: root.need("substreams_yaml_path")?.path()?,
+            module: text(&root, "module_name")?.unwrap_or_else(|| "map_protocol_changes".into()),
+            network: text(&root, "network")?,
+            system: root.need("protocol_system")?.text()?.into(),
+            type_names: texts(root.need("protocol_type_names")?.items())?,
+            skip_balance_check: skip(&root, "skip_balance_check")?,
+            adapter: text(&root, "adapter_contract")?
+                .map(|name| (name, arguments.as_deref().map(split_arguments).unwrap_or_default())),
+            tests: root.items_of("tests").iter().map(|node| test(node, &shared)).collect::<Result<_, _>>()?,
+            warnings,
+            shared,
+        })
+    }
+
+    /// The test that indexes from one block to another, and then tries every component.
+    pub fn full(&self, start_block: Option<u64>, stop_block: Option<u64>) -> Test {
+        let expected = self.tests.iter().flat_map(|test| test.expected.clone()).collect();
+        Test { name: "full".into(), start_block, stop_block, expected, is_full: true, ..self.shared.clone() }
+    }
+
+    /// Its package, ready to index.
+    pub fn indexer(&self) -> Result<Substreams, Diagnostic> {
+        Substreams::load(&self.package, &self.module, self.network.as_deref())
+    }
+
+    /// The adapter's artifact: in `artifacts`, or else in a Foundry output folder here or above.
+    pub(crate) fn adapter_artifact(&self, name: &str, artifacts: Option<&Path>) -> Option<PathBuf> {
+        let folder = folder_of(&self.path);
+        if name.ends_with(".json") {
+            return Some(folder.join(name));
+        }
+        let whole = folder.canonicalize().ok()?;
+        let usual = whole.ancestors().flat_map(|above| {
+            ["out", "evm/out", "adapter-integration/evm/out", "artifacts"].map(|out| above.join(out))
+        });
+        let folders: Vec<_> = artifacts.map_or_else(|| usual.collect(), |given| vec![given.into()]);
+        folders
+            .iter()
+            .flat_map(|out| [out.join(format!("{name}.sol/{name}.json")), out.join(format!("{name}.json"))])
+            .find(|path| path.is_file())
+    }
+}

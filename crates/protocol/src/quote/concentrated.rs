@@ -1,0 +1,138 @@
+use std::collections::BTreeMap;
+
+use alloy_primitives::{Address, U256};
+use alloy_sol_types::{SolCall, sol};
+use num_bigint::BigInt;
+
+use super::{
+    Model, Route, Swap, big, pool_of,
+    tick_math::{MOST_TICK, amount, divide, price_after, price_at},
+    word,
+};
+use crate::Component;
+
+sol!(function sellToPool(address pool, address token, uint256 amount););
+
+/// A swap that crosses more would not fit in a block.
+const MOST_CROSSINGS: usize = 692;
+const MILLION: i32 = 1_000_000;
+
+/// Uniswap V3 and its forks, from `fee`, `tick_spacing`, `sqrt_price_x96`, `tick`, `liquidity` and `ticks/N/net-liquidity`.
+#[derive(Debug, Clone, Copy)]
+pub struct ConcentratedLiquidity;
+
+/// A pool that is being sold one of its tokens.
+struct Pool {
+    sells_first: bool,
+    fee: i32,
+    spacing: i32,
+    tick: i32,
+    price: BigInt,
+    liquidity: BigInt,
+    /// What crossing each tick upwards adds to the liquidity.
+    ticks: BTreeMap<i32, BigInt>,
+}
+
+impl Pool {
+    fn of(component: &Component, sell: Address, buy: Address) -> Result<Self, String> {
+        let small = |name: &str, least: i32, most: i32| {
+            let number = i32::try_from(component.signed(name)?).ok().filter(|number| (least..=most).contains(number));
+            number.ok_or_else(|| format!("its state cannot be decoded: `{name}` is out of range"))
+        };
+        let mut ticks = BTreeMap::new();
+        for (name, index) in component
+            .attributes
+            .keys()
+            .filter_map(|name| Some((name, name.strip_prefix("ticks/")?.strip_suffix("/net-liquidity")?)))
+        {
+            let index = index.parse().ok().filter(|index| (-MOST_TICK..=MOST_TICK).contains(index));
+            ticks.insert(
+                index.ok_or_else(|| format!("its state cannot be decoded: `{name}` names no tick"))?,
+                component.signed(name)?,
+            );
+        }
+        ticks.retain(|_, net| *net != BigInt::ZERO);
+        let (fee, spacing) = (small("fee", 0, MILLION - 1)?, small("tick_spacing", 1, 16_384)?);
+        // A pool that nobody has priced or funded may have none of these yet.
+        let or_zero = |name| {
+            if ticks.is_empty() && component.attribute(name).is_none() {
+                Ok(BigInt::ZERO)
+            } else {
+                component.unsigned(name)
+            }
+        };
+        let (price, liquidity) = (or_zero("sqrt_price_x96")?, or_zero("liquidity")?);
+        let tick = if price == BigInt::ZERO { 0 } else { small("tick", -MOST_TICK, MOST_TICK)? };
+        Ok(Self { sells_first: sell < buy, fee, spacing, tick, price, liquidity, ticks })
+    }
+
+    fn next_with_liquidity(&self) -> Option<i32> {
+        let next = if self.sells_first {
+            self.ticks.range(..=self.tick).next_back()
+        } else {
+            self.ticks.range(self.tick + 1..).next()
+        };
+        next.map(|(tick, _)| *tick).filter(|_| self.price != BigInt::ZERO)
+    }
+
+    /// The pool also stops, and so rounds, at the end of each word of its bitmap.
+    fn next_stop(&self) -> Option<i32> {
+        let (next, place) = (self.next_with_liquidity()?, self.tick.div_euclid(self.spacing));
+        Some(if self.sells_first {
+            next.max((place & !255) * self.spacing)
+        } else {
+            next.min(((place + 1) | 255) * self.spacing)
+        })
+    }
+
+    fn cross(&mut self, tick: i32, price: BigInt) -> Result<(), String> {
+        let net = self.ticks.get(&tick).cloned().unwrap_or_default();
+        self.liquidity += if self.sells_first { -net } else { net };
+        (self.price, self.tick) = (price, tick - i32::from(self.sells_first));
+        if self.liquidity < BigInt::ZERO {
+            Err(format!("its liquidity falls below zero at tick {tick}"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Model for ConcentratedLiquidity {
+    fn limit(&self, component: &Component, sell: Address, buy: Address) -> Result<U256, String> {
+        let (mut pool, mut total) = (Pool::of(component, sell, buy)?, BigInt::ZERO);
+        for _ in 0..MOST_CROSSINGS {
+            let Some(tick) = pool.next_with_liquidity() else { break };
+            total += amount(pool.sells_first, [&pool.price, &price_at(tick)], &pool.liquidity, true);
+            pool.cross(tick, price_at(tick))?;
+        }
+        word(&total)
+    }
+
+    fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, String> {
+        let (mut pool, mut left, mut bought) =
+            (Pool::of(component, swap.sell, swap.buy)?, big(swap.amount), BigInt::ZERO);
+        while left > BigInt::ZERO {
+            let tick = pool.next_stop().ok_or("it has too little liquidity")?;
+            let (target, usable) = (price_at(tick), &left * (MILLION - pool.fee) / MILLION);
+            let needed = amount(pool.sells_first, [&pool.price, &target], &pool.liquidity, true);
+            let price = if usable >= needed {
+                target.clone()
+            } else {
+                price_after(pool.sells_first, &pool.price, &pool.liquidity, &usable)
+            };
+            bought += amount(!pool.sells_first, [&pool.price, &price], &pool.liquidity, false);
+            if price != target {
+                break;
+            }
+            left -= divide(&needed * pool.fee, &(MILLION - pool.fee).into(), true) + needed;
+            pool.cross(tick, target)?;
+        }
+        word(&bought)
+    }
+
+    fn route(&self, component: &Component, swap: &Swap) -> Result<Route, String> {
+        Ok(Route::through_the_pool(
+            sellToPoolCall { pool: pool_of(component)?, token: swap.sell, amount: swap.amount }.abi_encode(),
+        ))
+    }
+}

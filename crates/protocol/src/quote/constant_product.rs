@@ -1,0 +1,45 @@
+use alloy_primitives::{Address, U256};
+use alloy_sol_types::{SolCall, sol};
+use num_bigint::BigInt;
+
+use super::{Model, Route, Swap, big, pool_of, word};
+use crate::Component;
+
+sol!(function sellToPair(address pair, address token, uint256 amount, uint256 feeBps););
+
+/// Uniswap V2 and its forks, from the attributes `reserve0` and `reserve1`.
+#[derive(Debug, Clone, Copy)]
+pub struct ConstantProduct {
+    /// What the pair keeps of each sale.
+    pub fee_bps: u16,
+}
+
+/// Of the sold token, and of the bought one.
+fn reserves(component: &Component, sell: Address, buy: Address) -> Result<(BigInt, BigInt), String> {
+    let (first, second) = (component.unsigned("reserve0")?, component.unsigned("reserve1")?);
+    Ok(if sell < buy { (first, second) } else { (second, first) })
+}
+
+impl Model for ConstantProduct {
+    fn limit(&self, component: &Component, sell: Address, buy: Address) -> Result<U256, String> {
+        // That much brings the price down to a tenth.
+        let (sold, bought) = reserves(component, sell, buy)?;
+        if bought == BigInt::ZERO { Ok(U256::ZERO) } else { word(&(sold * 2162 / 1000)) }
+    }
+
+    fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, String> {
+        let ((sold, bought), counted) =
+            (reserves(component, swap.sell, swap.buy)?, big(swap.amount) * 10_000_u16.saturating_sub(self.fee_bps));
+        word(&(&counted * bought).checked_div(&(sold * 10_000 + &counted)).ok_or("it is empty")?)
+    }
+
+    fn route(&self, component: &Component, swap: &Swap) -> Result<Route, String> {
+        let call = sellToPairCall {
+            pair: pool_of(component)?,
+            token: swap.sell,
+            amount: swap.amount,
+            feeBps: U256::from(self.fee_bps),
+        };
+        Ok(Route::through_the_pool(call.abi_encode()))
+    }
+}

@@ -1,0 +1,113 @@
+//! Quotes from indexed state alone: by a model's own maths, or by an adapter in an EVM.
+
+mod adapter;
+mod concentrated;
+mod constant_product;
+mod off_chain;
+mod tick_math;
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, LazyLock},
+};
+
+use alloy_primitives::{Address, Bytes, U256, address};
+use num_bigint::{BigInt, Sign};
+
+pub(crate) use self::{
+    adapter::{Adapter, Simulation},
+    off_chain::OffChain,
+};
+pub use self::{concentrated::ConcentratedLiquidity, constant_product::ConstantProduct};
+use crate::Component;
+
+/// Who sells, in quotes and in executions.
+pub(crate) const TRADER: Address = address!("f847a638E44186F3287ee9F8cAF73FF4d4B80784");
+
+static POOL_SWAPPER: LazyLock<Bytes> = LazyLock::new(|| runtime_code(include_str!("../../contracts/PoolSwapper.json")));
+
+fn runtime_code(artifact: &str) -> Bytes {
+    let artifact: serde_json::Value = serde_json::from_str(artifact).unwrap_or_default();
+    artifact["deployedBytecode"]["object"]
+        .as_str()
+        .and_then(|code| code.parse().ok())
+        .expect("the committed artifact has code")
+}
+
+/// A sale of an exact amount.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct Swap {
+    pub sell: Address,
+    pub buy: Address,
+    pub amount: U256,
+}
+
+/// How a swap is made on chain: a contract that the seller has approved, and a call of it that pays the seller.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Route {
+    /// Where the contract is put.
+    pub address: Address,
+    /// Its runtime code.
+    pub code: Bytes,
+    /// The call.
+    pub data: Bytes,
+}
+
+impl Route {
+    fn through_the_pool(data: Vec<u8>) -> Self {
+        Self { address: Address::repeat_byte(0x5a), code: POOL_SWAPPER.clone(), data: data.into() }
+    }
+}
+
+/// A protocol's maths. An error says why the component has no answer.
+pub trait Model: fmt::Debug + Send + Sync {
+    /// The most of `sell` that the component takes.
+    fn limit(&self, component: &Component, sell: Address, buy: Address) -> Result<U256, String>;
+
+    /// What the swap gives.
+    fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, String>;
+
+    /// How to make it on chain.
+    fn route(&self, component: &Component, swap: &Swap) -> Result<Route, String>;
+}
+
+/// The model of each protocol system that has one. Any other needs an adapter.
+#[derive(Debug, Clone)]
+pub struct Models(pub(crate) BTreeMap<String, Arc<dyn Model>>);
+
+impl Models {
+    /// Adds or replaces a system's model.
+    pub fn insert(&mut self, system: &str, model: impl Model + 'static) {
+        self.0.insert(system.into(), Arc::new(model));
+    }
+}
+
+impl Default for Models {
+    fn default() -> Self {
+        let mut models = Self(BTreeMap::new());
+        for (system, fee_bps) in [("uniswap_v2", 30), ("sushiswap_v2", 30), ("pancakeswap_v2", 25)] {
+            models.insert(system, ConstantProduct { fee_bps });
+        }
+        for system in ["uniswap_v3", "pancakeswap_v3"] {
+            models.insert(system, ConcentratedLiquidity);
+        }
+        models
+    }
+}
+
+fn big(number: U256) -> BigInt {
+    BigInt::from_bytes_be(Sign::Plus, &number.to_be_bytes::<32>())
+}
+
+fn word(number: &BigInt) -> Result<U256, String> {
+    let (sign, digits) = number.to_bytes_be();
+    U256::try_from_be_slice(&digits)
+        .filter(|_| sign != Sign::Minus)
+        .ok_or_else(|| format!("its state gives the amount {number}"))
+}
+
+fn pool_of(component: &Component) -> Result<Address, String> {
+    component.address().ok_or_else(|| "its id is not the address of its pool".into())
+}

@@ -1,0 +1,154 @@
+//! What came of a protocol test.
+
+use std::fmt;
+
+use alloy_primitives::Address;
+use chaintape_core::text::{count, printable_lines};
+use serde::Serialize;
+
+/// One test's result. It displays as lines for a terminal.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    /// The test's name.
+    pub name: String,
+    /// What came of it.
+    pub outcome: Outcome,
+    /// The stage that it reached.
+    pub stage: Stage,
+    /// All that went wrong in that stage. They may quote a package or a contract, and so hold anything.
+    pub problems: Vec<String>,
+    /// The first and the last block.
+    pub blocks: Option<[u64; 2]>,
+    /// The block that an earlier run had indexed up to.
+    pub resumed_after: Option<u64>,
+    /// How many components are indexed.
+    pub components: usize,
+    /// How many were compared with the file.
+    pub compared: usize,
+    /// How many balances were compared with the chain.
+    pub balances: usize,
+    /// Each quote.
+    pub swaps: Vec<SwapResult>,
+    /// What was left out.
+    pub skips: Vec<Skip>,
+    /// What is worth knowing, although nothing failed by it.
+    pub notes: Vec<String>,
+    /// Call trees, if they were asked for.
+    pub traces: Vec<String>,
+}
+
+/// What came of a test.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Outcome {
+    /// Every stage holds.
+    #[default]
+    Passed,
+    /// One does not.
+    Failed,
+    /// A file is wrong or missing.
+    Invalid,
+    /// The history or the store failed, or a replay differs from its receipt.
+    Error,
+}
+
+/// The stages, in order.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Stage {
+    /// Running the package.
+    #[default]
+    Index,
+    /// Comparing components with the file, and balances with the chain.
+    Compare,
+    /// Quoting from indexed state.
+    Quote,
+    /// Swapping on real state.
+    Execute,
+}
+
+/// One sale. Amounts are decimal.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct SwapResult {
+    pub component: String,
+    pub sell: Address,
+    pub buy: Address,
+    pub amount: String,
+    pub quoted: String,
+    pub executed: Option<String>,
+}
+
+/// Something that was not checked.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Skip {
+    /// Such as `skip_execution`.
+    pub what: &'static str,
+    /// With none, all.
+    pub component: Option<String>,
+    /// Why.
+    pub reason: String,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut lines = self.traces.clone();
+        lines.extend(self.resumed_after.map(|block| format!("resumed after block {block}")));
+        if let Some([first, last]) = self.blocks.filter(|_| self.stage != Stage::Index) {
+            let executed = self.swaps.iter().filter(|swap| swap.executed.is_some()).count();
+            let (components, balances, quotes) = (
+                count(self.components, "component"),
+                count(self.balances, "balance"),
+                count(self.swaps.len(), "quote"),
+            );
+            lines.push(format!(
+                "blocks {first} to {last}: {components}, {} compared, {balances}, {quotes}, {executed} executed",
+                self.compared
+            ));
+        }
+        lines.extend(self.skips.iter().map(|Skip { what, component, reason }| {
+            format!("{what}{}: {reason}", component.as_ref().map(|id| format!(" for {id}")).unwrap_or_default())
+        }));
+        lines.extend(self.notes.iter().map(|note| format!("note: {note}")));
+        lines.extend(
+            self.problems.iter().map(|problem| format!("{}: {problem}", format!("{:?}", self.stage).to_lowercase())),
+        );
+        f.write_str(&printable_lines(&lines.join("\n")))
+    }
+}
+
+/// Why a stage went no further.
+#[derive(Debug)]
+pub(crate) struct Fault(pub(crate) Outcome, pub(crate) String);
+
+impl Fault {
+    pub(crate) fn failed(cause: impl ToString) -> Self {
+        Self(Outcome::Failed, cause.to_string())
+    }
+
+    pub(crate) fn invalid(cause: impl ToString) -> Self {
+        Self(Outcome::Invalid, cause.to_string())
+    }
+
+    pub(crate) fn incomplete(cause: impl ToString) -> Self {
+        Self(Outcome::Error, cause.to_string())
+    }
+}
+
+impl Report {
+    /// Notes a failure of one thing, so that the stage can go on to the others. Any other fault ends it.
+    pub(crate) fn note<T>(
+        &mut self,
+        subject: impl fmt::Display,
+        outcome: Result<T, Fault>,
+    ) -> Result<Option<T>, Fault> {
+        match outcome {
+            Err(Fault(Outcome::Failed, cause)) => {
+                self.problems.push(format!("{subject}: {cause}"));
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Each quoted swap on the chain's real state, with the real tokens.
+
+use std::collections::BTreeMap;
+
+use alloy_primitives::{Address, U256};
+use alloy_sol_types::{SolCall, sol};
+use chaintape_evm::{Decoder, LocalTransaction, Overlay, Rules, State, raise_balance};
+
+use super::{
+    Run,
+    quotes::{Quote, Quotes, describe},
+};
+use crate::{
+    Report, Swap,
+    chain::{Chain, balance, is_native},
+    quote::TRADER,
+    report::Fault,
+};
+
+sol! {
+    function approve(address spender, uint256 amount);
+    function transfer(address to, uint256 amount);
+}
+
+/// The real state, with changes that go nowhere.
+struct Trial<'a> {
+    rules: &'a Rules,
+    state: &'a dyn State,
+    decoder: &'a Decoder,
+    changes: Overlay,
+    /// The calls of the last transaction.
+    trace: Vec<String>,
+}
+
+impl Trial<'_> {
+    fn send(&mut self, from: Address, to: Address, data: Vec<u8>) -> Result<(), String> {
+        let run = LocalTransaction::call(from, to, data)
+            .run(self.rules, &self.changes.over(self.state), false)
+            .map_err(|error| error.to_string())?;
+        self.changes.commit(&run.changes, self.rules.spec());
+        self.trace = run.calls.lines(self.decoder, false);
+        run.failure(self.decoder).map_or(Ok(()), |reason| Err(format!("it reverted on chain: {reason}")))
+    }
+
+    fn give(&mut self, token: Address, amount: U256) -> Result<(), String> {
+        let raised = raise_balance(self.rules, &self.changes.over(self.state), token, TRADER, amount)?;
+        self.changes.extend(&raised);
+        Ok(())
+    }
+
+    /// How much more of `token` the holders have after a call.
+    fn gain(&mut self, token: Address, holders: &[Address], call: (Address, Address, Vec<u8>)) -> Result<U256, String> {
+        let held = |trial: &Self| {
+            let each =
+                holders.iter().map(|&holder| balance(trial.rules, &trial.changes.over(trial.state), token, holder));
+            each.sum::<Result<U256, _>>()
+        };
+        let before = held(self)?;
+        self.send(call.0, call.1, call.2)?;
+        Ok(held(self)?.saturating_sub(before))
+    }
+
+    fn swap(&mut self, Quote { swap: Swap { sell, buy, amount }, route, .. }: &Quote<'_>) -> Result<U256, String> {
+        self.changes.set_code(route.address, route.code.clone());
+        if is_native(*sell) {
+            self.changes.give_ether(self.state, route.address, *amount).map_err(|error| error.to_string())?;
+        } else {
+            self.give(*sell, *amount)?;
+            self.send(TRADER, *sell, approveCall { spender: route.address, amount: *amount }.abi_encode())?;
+        }
+        // An adapter is given the ether that it sells, and may keep what it buys.
+        let holders = if is_native(*buy) { &[TRADER, route.address][..] } else { &[TRADER] };
+        self.gain(*buy, holders, (TRADER, route.address, route.data.to_vec()))
+    }
+
+    /// What arrives of a transfer to the pool, or else of one back, if that is less than was sent.
+    fn shortfall(&mut self, token: Address, pool: Address, amount: U256) -> Result<Option<U256>, String> {
+        self.give(token, amount)?;
+        for (from, to) in [(TRADER, pool), (pool, TRADER)] {
+            let arrived = self.gain(token, &[to], (from, token, transferCall { to, amount }.abi_encode()))?;
+            if arrived < amount {
+                return Ok(Some(arrived));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Run {
+    pub(super) fn execute_all(
+        &self,
+        Quotes { list, decoder }: &Quotes<'_>,
+        last: &Chain,
+        report: &mut Report,
+    ) -> Result<(), Fault> {
+        fn trial<'a>(last: &'a Chain, state: &'a dyn State, decoder: &'a Decoder) -> Trial<'a> {
+            Trial { rules: &last.rules, state, decoder, changes: Overlay::default(), trace: Vec::new() }
+        }
+        let mut fees = BTreeMap::new();
+        for Quote { component, swap: Swap { sell, amount, .. }, .. } in
+            list.iter().filter(|quote| !is_native(quote.swap.sell))
+        {
+            if !fees.contains_key(sell) {
+                let pool = component.balance_owner().or(component.address()).unwrap_or(Address::repeat_byte(0x5b));
+                let arrived =
+                    last.settle(|state| trial(last, state, decoder).shortfall(*sell, pool, *amount))?.ok().flatten();
+                fees.insert(
+                    *sell,
+                    arrived.map(|arrived| {
+                        format!("{sell:#x} takes a fee on transfer: of {amount} sent, {arrived} arrive")
+                    }),
+                );
+            }
+        }
+        report.notes.extend(fees.values().flatten().cloned());
+        for quote in list {
+            self.go_on()?;
+            let (executed, trace) = last.settle(|state| {
+                let mut trial = trial(last, state, decoder);
+                (trial.swap(quote), trial.trace)
+            })?;
+            let (subject, quoted) = (describe(quote.component, &quote.swap), quote.bought);
+            if self.options.execution_traces {
+                report.traces.extend([format!("executing {subject}")].into_iter().chain(trace));
+            }
+            report.swaps[quote.row].executed = executed.as_ref().ok().map(U256::to_string);
+            let problem = match executed {
+                Ok(executed) if self.test.tolerance.admits(quoted, executed) => continue,
+                Ok(executed) => format!(
+                    "quoted {quoted}, but executed {executed}, which is {} {}",
+                    quoted.abs_diff(executed),
+                    if executed < quoted { "less" } else { "more" }
+                ),
+                Err(cause) => cause,
+            };
+            let fees: String = [quote.swap.sell, quote.swap.buy]
+                .iter()
+                .filter_map(|token| Some(format!("; {}", fees.get(token)?.as_ref()?)))
+                .collect();
+            report.problems.push(format!("{subject}: {problem}{fees}"));
+        }
+        Ok(())
+    }
+}

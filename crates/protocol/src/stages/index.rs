@@ -1,0 +1,138 @@
+//! Feeding blocks to the indexer, and its output to the store.
+
+use std::{
+    mem,
+    ops::RangeInclusive,
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use alloy_primitives::keccak256;
+use chaintape_core::{Checkpoint, Header, IndexValues};
+use chaintape_evm::{Replayer, profile_of, view};
+
+use super::{Run, wait};
+use crate::{
+    EthCall, IndexError, Indexer, Report, blocks,
+    chain::Chain,
+    indexed::{Indexed, Pending},
+    report::Fault,
+};
+
+/// The most work that an interruption loses.
+const COMMIT_EVERY: Duration = Duration::from_secs(1);
+
+impl Run {
+    /// The first block's number, the last block, and what the store then has.
+    pub(super) fn index(
+        &self,
+        chain_id: u64,
+        indexer: &mut dyn Indexer,
+        report: &mut Report,
+    ) -> Result<(u64, Header, Indexed), Fault> {
+        let (history, store, head) = (&self.options.history, &self.options.store, wait(self.options.history.head())?);
+        let first = self.test.start_block.unwrap_or_else(|| indexer.initial_block());
+        let last = self
+            .test
+            .stop_block
+            .or(head)
+            .ok_or_else(|| Fault::invalid("a cassette has no newest block; give --stop-block"))?;
+        if let Some(head) = head.filter(|head| *head < last.max(first)) {
+            return Err(Fault::incomplete(format!(
+                "the node's newest block is {head}, not yet {}; check the blocks and the chain",
+                last.max(first)
+            )));
+        } else if last < first {
+            return Err(Fault::invalid(format!("the first block ({first}) is after the last ({last})")));
+        }
+        report.blocks = Some([first, last]);
+        let is_kept = self.test.is_full && self.options.resumes;
+        let name = if is_kept {
+            let inputs = (indexer.fingerprint(), self.test.start_block, self.test.logs_only, &self.file.type_names);
+            // The first block tells apart chains that share an id. The 1 is the version of what an index holds.
+            format!("1/{:x}", keccak256(format!("{inputs:?} {chain_id} {}", wait(history.block(first))?.header.hash)))
+        } else {
+            format!("temporary/{:032x}", fastrand::u128(..) ^ u128::from(std::process::id()))
+        };
+        let filled = self.fill(&name, chain_id, first..=last, indexer, report).and_then(|()| wait(store.load(&name)));
+        if !is_kept {
+            wait(store.clear(&name))?;
+        }
+        let (stored, header) = (filled?, wait(history.block(last))?.header);
+        let stored = stored.filter(|(checkpoint, _)| checkpoint.hash == header.hash);
+        let (_, values) = stored.ok_or_else(|| {
+            Fault::incomplete(format!("the index is not at block {last}, after a reorg or another run; run again"))
+        })?;
+        Ok((first, header, Indexed(values)))
+    }
+
+    /// What the store has, if the run can go on from there.
+    fn resume(&self, name: &str, last: u64) -> Result<Option<(Checkpoint, IndexValues)>, Fault> {
+        let Some((checkpoint, values)) = wait(self.options.store.load(name))? else { return Ok(None) };
+        if checkpoint.number <= last
+            && wait(self.options.history.block(checkpoint.number))?.header.hash == checkpoint.hash
+        {
+            return Ok(Some((checkpoint, values)));
+        }
+        wait(self.options.store.clear(name)).map(|()| None)
+    }
+
+    fn fill(
+        &self,
+        name: &str,
+        chain_id: u64,
+        numbers: RangeInclusive<u64>,
+        indexer: &mut dyn Indexer,
+        report: &mut Report,
+    ) -> Result<(), Fault> {
+        let (options, (first, last)) = (&self.options, numbers.into_inner());
+        let (mut stored, saved) = self.resume(name, last)?.unzip();
+        indexer.begin(self.test.start_block, &saved.unwrap_or_default());
+        report.resumed_after = stored.map(|checkpoint| checkpoint.number);
+        let replayer = |profile| Replayer::new(options.history.clone(), profile, options.threads);
+        let replayer = (!self.test.logs_only)
+            .then(|| profile_of(chain_id, options.hardfork).map(replayer))
+            .transpose()
+            .map_err(Fault::incomplete)?;
+        let next = report.resumed_after.map_or(first, |number| number.saturating_add(1));
+        let mut blocks = blocks::fetch(options.history.clone(), replayer, next..=last);
+        let (mut pending, mut previous, mut committed_at) = (Pending::default(), stored, Instant::now());
+        while let Some(built) = blocks.blocking_recv() {
+            let (header, block) = self.go_on().and(built.map_err(Fault::incomplete))?;
+            let (number, here) = (header.number, Checkpoint { number: header.number, hash: header.hash });
+            if previous.replace(here).is_some_and(|previous| previous.hash != header.parent_hash) {
+                return Err(Fault::incomplete(format!(
+                    "block {number} does not follow the one before it (a reorg); run again"
+                )));
+            }
+            let changes = indexer.index(&block, self.eth_call(chain_id, &header)?).map_err(|error| match error {
+                IndexError::Failed(cause) => Fault::failed(format!("in block {number} {cause}")),
+                IndexError::Unavailable(cause) => Fault::incomplete(format!("an eth_call in block {number}: {cause}")),
+            })?;
+            pending
+                .add(changes, &self.file.type_names)
+                .map_err(|cause| Fault::failed(format!("the output of block {number}: {cause}")))?;
+            if number == last || committed_at.elapsed() >= COMMIT_EVERY {
+                pending.0.extend(indexer.take_memory());
+                wait(options.store.commit(name, stored.replace(here), here, mem::take(&mut pending.0)))?;
+                committed_at = Instant::now();
+            }
+            (options.on_progress)(number - first + 1, (last - first).saturating_add(1));
+        }
+        Ok(())
+    }
+
+    fn eth_call(&self, chain_id: u64, header: &Header) -> Result<EthCall, Fault> {
+        let chain = Chain::new(self.options.history.clone(), chain_id, header.number, header)?;
+        Ok(Rc::new(move |calls| {
+            let runs = chain.settle(|state| {
+                calls.iter().map(|(to, data)| view(&chain.rules, state, *to, data.clone())).collect::<Vec<_>>()
+            });
+            let answers = runs.map_err(|fault| fault.1)?.into_iter().map(|run| {
+                let result = run.map_err(|error| error.to_string())?.result;
+                Ok(if result.is_success() { Ok } else { Err }(result.output().cloned().unwrap_or_default()))
+            });
+            answers.collect()
+        }))
+    }
+}

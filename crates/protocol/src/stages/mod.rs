@@ -1,0 +1,175 @@
+//! A test from start to end. The first stage that fails ends it, once it has found all that is wrong.
+
+mod balances;
+mod compare;
+mod execute;
+mod index;
+mod quotes;
+
+use std::{fmt, panic::resume_unwind, path::PathBuf, sync::Arc};
+
+use chaintape_core::{ComponentStore, EvmHistory};
+use chaintape_evm::Hardfork;
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use crate::{Component, Indexer, Models, Outcome, Report, Skip, Stage, Test, TestFile, chain::Chain, report::Fault};
+
+/// What tests run on, and how.
+#[derive(Clone)]
+pub struct Options {
+    /// The chain.
+    pub history: Arc<dyn EvmHistory>,
+    /// Where the index goes.
+    pub store: Arc<dyn ComponentStore>,
+    /// Whether a full test goes on from what the store has, and leaves its index there. A recording must not, or it
+    /// would lack the earlier blocks.
+    pub resumes: bool,
+    /// The systems that need no adapter.
+    pub models: Models,
+    /// Where the adapter's artifact is, if not in a usual place.
+    pub artifacts: Option<PathBuf>,
+    /// The fork that blocks are replayed under, in place of the chain's schedule.
+    pub hardfork: Option<Hardfork>,
+    /// The threads that replay.
+    pub threads: usize,
+    /// Whether the report gets the calls of each quote.
+    pub simulation_traces: bool,
+    /// Whether it gets those of each execution.
+    pub execution_traces: bool,
+    /// Told how many blocks are indexed, and of how many.
+    pub on_progress: Arc<dyn Fn(u64, u64) + Send + Sync>,
+}
+
+impl Options {
+    /// With the built-in models, and no resuming.
+    pub fn new(history: Arc<dyn EvmHistory>, store: Arc<dyn ComponentStore>) -> Self {
+        let (resumes, models, artifacts, hardfork, simulation_traces, execution_traces) = Default::default();
+        let (threads, on_progress) = (std::thread::available_parallelism().map_or(1, Into::into), Arc::new(|_, _| {}));
+        Self {
+            history,
+            store,
+            resumes,
+            models,
+            artifacts,
+            hardfork,
+            threads,
+            simulation_traces,
+            execution_traces,
+            on_progress,
+        }
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Options").field("store", &self.store).finish_non_exhaustive()
+    }
+}
+
+/// One test under way, on a thread that may block.
+struct Run {
+    file: TestFile,
+    test: Test,
+    options: Options,
+    cancel: CancellationToken,
+}
+
+/// Runs one of a file's tests, or its [full](TestFile::full) one.
+pub async fn run(file: &TestFile, test: &Test, mut indexer: Box<dyn Indexer>, options: &Options) -> Report {
+    let run =
+        Run { file: file.clone(), test: test.clone(), options: options.clone(), cancel: CancellationToken::new() };
+    let _stops_the_thread_if_dropped = run.cancel.clone().drop_guard();
+    let work = move || {
+        let mut report = Report { name: run.test.name.clone(), ..Report::default() };
+        let fault = run.stages(&mut *indexer, &mut report).err();
+        // A failure outranks what could not be completed after it.
+        report.outcome = if report.problems.is_empty() {
+            fault.as_ref().map_or(Outcome::Passed, |fault| fault.0)
+        } else {
+            Outcome::Failed
+        };
+        report.problems.extend(fault.map(|fault| fault.1));
+        report
+    };
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(report) => report,
+        Err(Ok(panic)) => resume_unwind(panic),
+        Err(Err(error)) => Report {
+            name: test.name.clone(),
+            outcome: Outcome::Error,
+            problems: vec![error.to_string()],
+            ..Report::default()
+        },
+    }
+}
+
+fn wait<T, E: ToString>(future: impl Future<Output = Result<T, E>>) -> Result<T, Fault> {
+    Handle::current().block_on(future).map_err(Fault::incomplete)
+}
+
+impl Run {
+    fn go_on(&self) -> Result<(), Fault> {
+        if self.cancel.is_cancelled() { Err(Fault::incomplete("it was stopped")) } else { Ok(()) }
+    }
+
+    fn stages(&self, indexer: &mut dyn Indexer, report: &mut Report) -> Result<(), Fault> {
+        let history = &self.options.history;
+        let chain_id = wait(history.chain_id())?;
+        let (first, header, indexed) = self.index(chain_id, indexer, report)?;
+        let chain_after = |number| Chain::new(history.clone(), chain_id, number, &header);
+        let (last, components) = (chain_after(header.number)?, indexed.components());
+        (report.stage, report.components) = (Stage::Compare, components.len());
+        if !self.test.is_full {
+            compare::compare(&self.test.expected, &components, report);
+        }
+        let chosen = self.choose(&components, report)?;
+        match &self.file.skip_balance_check {
+            Some(reason) => {
+                report.skips.push(Skip { what: "skip_balance_check", component: None, reason: reason.clone() })
+            }
+            None => {
+                balances::check(&chosen, &components, &indexed, &chain_after(first.saturating_sub(1))?, &last, report)?
+            }
+        }
+        if report.problems.is_empty() {
+            report.stage = Stage::Quote;
+            let quotes = self.quote_all(&chosen, &indexed, &chain_after(first)?, &last, report)?;
+            if report.problems.is_empty() {
+                report.stage = Stage::Execute;
+                self.execute_all(&quotes, &last, report)?;
+            }
+        }
+        // State is read by height, so a reorg could mix two histories.
+        if wait(history.current_hash(header.number))?.is_some_and(|hash| hash != header.hash) {
+            report.problems.clear();
+            return Err(Fault::incomplete(format!(
+                "block {} was replaced during the run (a reorg); run again",
+                header.number
+            )));
+        }
+        Ok(())
+    }
+
+    /// The components to try.
+    fn choose<'a>(&self, components: &'a [Component], report: &mut Report) -> Result<Vec<&'a Component>, Fault> {
+        let Test { expected, excluded, is_full, .. } = &self.test;
+        let is_wanted = |component: &&Component| {
+            *is_full || expected.is_empty() || expected.iter().any(|expected| expected.id == component.id)
+        };
+        let (left_out, chosen): (Vec<_>, Vec<_>) =
+            components.iter().filter(is_wanted).partition(|component| excluded.contains(&component.id));
+        let skip = |component: &Component| Skip {
+            what: "excluded_components",
+            component: Some(component.id.clone()),
+            reason: "the test leaves it out".into(),
+        };
+        report.skips.extend(left_out.into_iter().map(skip));
+        if chosen.is_empty() && report.problems.is_empty() {
+            return Err(Fault::failed(
+                "nothing was checked: no component was indexed; check the blocks, the chain and the package's params",
+            ));
+        }
+        Ok(chosen)
+    }
+}

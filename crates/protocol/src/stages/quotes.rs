@@ -1,0 +1,195 @@
+//! Three quotes for each ordered pair of each component's tokens.
+
+use alloy_primitives::{Address, U256};
+use chaintape_core::suggest;
+use chaintape_evm::{Artifact, Decoder};
+
+use super::Run;
+use crate::{
+    Component, ExpectedComponent, Model, Report, Route, Skip, Swap, SwapResult,
+    chain::Chain,
+    indexed::Indexed,
+    quote::{Adapter, OffChain, Simulation},
+    report::Fault,
+};
+
+/// Thousandths of the limit.
+const SIZES: [u64; 3] = [1, 10, 100];
+const MOST_TOKENS: usize = 32;
+
+/// The quotes that are to be executed.
+#[derive(Default)]
+pub(super) struct Quotes<'a> {
+    pub(super) list: Vec<Quote<'a>>,
+    pub(super) decoder: Decoder,
+}
+
+pub(super) struct Quote<'a> {
+    pub(super) component: &'a Component,
+    pub(super) swap: Swap,
+    pub(super) bought: U256,
+    pub(super) route: Route,
+    /// Its place among the report's swaps.
+    pub(super) row: usize,
+}
+
+enum Quoter<'a> {
+    Native(&'a dyn Model),
+    Adapter(Box<Simulation<'a>>),
+}
+
+impl Quoter<'_> {
+    fn limit(&self, component: &Component, sell: Address, buy: Address) -> Result<U256, Fault> {
+        match self {
+            Self::Native(model) => model.limit(component, sell, buy).map_err(Fault::failed),
+            Self::Adapter(simulation) => simulation.limit(sell, buy),
+        }
+    }
+
+    fn quote(&self, component: &Component, swap: &Swap, limit: U256) -> Result<(U256, Route), Fault> {
+        match self {
+            _ if swap.amount.is_zero() => {
+                Err(Fault::failed(format!("its limit is {limit}, which leaves nothing to sell")))
+            }
+            Self::Native(model) => model
+                .quote(component, swap)
+                .and_then(|bought| Ok((bought, model.route(component, swap)?)))
+                .map_err(Fault::failed),
+            Self::Adapter(simulation) => Ok((simulation.quote(swap, limit)?, simulation.route(swap))),
+        }
+    }
+}
+
+pub(super) fn describe(component: &Component, swap: &Swap) -> String {
+    format!("{}: selling {} of {:#x} for {:#x}", component.id, swap.amount, swap.sell, swap.buy)
+}
+
+impl Run {
+    /// Whether the file skips something of a component. If so, the report says why.
+    fn skips(
+        &self,
+        component: &Component,
+        what: &'static str,
+        reason: fn(&ExpectedComponent) -> Option<&String>,
+        report: &mut Report,
+    ) -> bool {
+        let reason = self.test.expected.iter().filter(|expected| expected.id == component.id).find_map(reason);
+        report.skips.extend(reason.map(|reason| Skip {
+            what,
+            component: Some(component.id.clone()),
+            reason: reason.clone(),
+        }));
+        reason.is_some()
+    }
+
+    fn adapter(&self, last: &Chain) -> Result<Adapter, Fault> {
+        let (file, system) = (&self.file, &self.file.system);
+        let unknown = || {
+            Fault::invalid(format!(
+                "`{system}` has no `adapter_contract`, and no native model{}",
+                suggest(system, self.options.models.0.keys())
+            ))
+        };
+        let (name, arguments) = file.adapter.as_ref().ok_or_else(unknown)?;
+        let absent = || {
+            Fault::invalid(format!(
+                "there is no out/{name}.sol/{name}.json; run `forge build`, or give --artifacts DIR"
+            ))
+        };
+        let path = file.adapter_artifact(name, self.options.artifacts.as_deref()).ok_or_else(absent)?;
+        Adapter::build(&Artifact::load(&path).map_err(Fault::invalid)?, arguments, system, last)
+    }
+
+    pub(super) fn quote_all<'a>(
+        &self,
+        chosen: &[&'a Component],
+        indexed: &Indexed,
+        first: &Chain,
+        last: &Chain,
+        report: &mut Report,
+    ) -> Result<Quotes<'a>, Fault> {
+        let mut chosen = chosen.to_vec();
+        chosen.retain(|component| {
+            !self.skips(component, "skip_simulation", |expected| expected.skip_simulation.as_ref(), report)
+        });
+        let model = self.options.models.0.get(&self.file.system);
+        let by_adapter = || {
+            Ok::<_, Fault>((self.adapter(last)?, OffChain::new(indexed, first, last, &self.test.initialized_accounts)?))
+        };
+        let by_adapter = (model.is_none() && !chosen.is_empty()).then(by_adapter).transpose()?;
+        let mut quotes = Quotes {
+            decoder: by_adapter.as_ref().map(|(adapter, _)| adapter.decoder.clone()).unwrap_or_default(),
+            list: Vec::new(),
+        };
+        for component in chosen {
+            self.go_on()?;
+            let quoter = match (&by_adapter, model) {
+                _ if !(2..=MOST_TOKENS).contains(&component.tokens.len()) => {
+                    Err(Fault::failed(format!("it must have 2 to {MOST_TOKENS} tokens")))
+                }
+                (Some((adapter, off_chain)), _) => {
+                    adapter.simulate(component, off_chain).map(|simulation| Quoter::Adapter(Box::new(simulation)))
+                }
+                (None, model) => {
+                    model.map(|model| Quoter::Native(&**model)).ok_or_else(|| Fault::invalid("there is no model"))
+                }
+            };
+            let Some(quoter) = report.note(&component.id, quoter)? else { continue };
+            let own = component
+                .pairs()
+                .map(|pair| self.quote_pair(&quoter, component, pair, last, report))
+                .collect::<Result<Vec<_>, _>>()?;
+            if !self.skips(component, "skip_execution", |expected| expected.skip_execution.as_ref(), report) {
+                quotes.list.extend(own.into_iter().flatten());
+            }
+        }
+        Ok(quotes)
+    }
+
+    fn quote_pair<'a>(
+        &self,
+        quoter: &Quoter<'_>,
+        component: &'a Component,
+        (sell, buy): (Address, Address),
+        last: &Chain,
+        report: &mut Report,
+    ) -> Result<Vec<Quote<'a>>, Fault> {
+        let Some(limit) = report.note(&component.id, quoter.limit(component, sell, buy))? else {
+            return Ok(Vec::new());
+        };
+        // Among all of a protocol's pools some are empty, but only the chain can say so.
+        if let Some(holder) = component
+            .address()
+            .filter(|_| self.test.is_full && limit < U256::from(1000) && component.balance_owner().is_none())
+            && (!limit.is_zero()
+                || report.note(&component.id, last.balance(buy, holder))?.is_none_or(|held| held.is_zero()))
+        {
+            let reason = format!("its limit for selling {sell:#x} is {limit}");
+            report.skips.push(Skip { what: "empty", component: Some(component.id.clone()), reason });
+            return Ok(Vec::new());
+        }
+        let mut quotes = Vec::new();
+        for size in SIZES.map(U256::from) {
+            let (thousandth, rest) = limit.div_rem(U256::from(1000));
+            let swap = Swap { sell, buy, amount: thousandth * size + rest * size / U256::from(1000) };
+            let quoted = quoter.quote(component, &swap, limit);
+            if let (Quoter::Adapter(simulation), true) = (quoter, self.options.simulation_traces) {
+                report.traces.extend(
+                    [format!("quoting {}", describe(component, &swap))].into_iter().chain(simulation.trace.take()),
+                );
+            }
+            let Some((bought, route)) = report.note(describe(component, &swap), quoted)? else { break };
+            quotes.push(Quote { component, swap, bought, route, row: report.swaps.len() });
+            let (amount, quoted) = (swap.amount.to_string(), bought.to_string());
+            report.swaps.push(SwapResult {
+                component: component.id.clone(),
+                sell,
+                buy,
+                amount,
+                quoted,
+                executed: None,
+            });
+        }
+        Ok(quotes)
+    }
+}

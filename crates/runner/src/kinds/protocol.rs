@@ -1,0 +1,49 @@
+//! One range test of a protocol's file.
+
+use std::{fmt::Write, path::PathBuf, sync::Arc};
+
+use async_trait::async_trait;
+use chaintape_protocol::{Options, Outcome, SwapResult, Test, TestFile, run};
+use chaintape_store::Store;
+
+use crate::{Pass, TestContext, TestError, TestKind};
+
+#[derive(Debug)]
+pub(crate) struct ProtocolTest {
+    pub(crate) file: Arc<TestFile>,
+    pub(crate) test: Test,
+    pub(crate) artifacts: Option<PathBuf>,
+}
+
+#[async_trait]
+impl TestKind for ProtocolTest {
+    fn name(&self) -> &'static str {
+        "protocol"
+    }
+
+    async fn run(&self, context: &TestContext) -> Result<Pass, TestError> {
+        let indexer = self.file.indexer().map_err(TestError::input)?;
+        // The index is gone when the test ends, so it need not be in the run's store.
+        let store =
+            Store::open(&context.temp_dir().join("index.db").to_string_lossy()).await.map_err(TestError::incomplete)?;
+        let options = Options {
+            artifacts: self.artifacts.clone(),
+            ..Options::new(context.environment().await?.history(), Arc::new(store))
+        };
+        let report = run(&self.file, &self.test, Box::new(indexer), &options).await;
+        self.file.warnings.iter().for_each(|warning| context.log(format_args!("warning: {warning}")));
+        let (text, mut output) = (report.to_string(), format!("{report}\n"));
+        for SwapResult { component, sell, amount, quoted, .. } in &report.swaps {
+            let _ = writeln!(output, "{component}: {amount} of {sell:#x} gives {quoted}");
+        }
+        let has_news = !(report.skips.is_empty() && report.notes.is_empty());
+        match report.outcome {
+            Outcome::Passed => {
+                Ok(Pass { output: Some(output), note: has_news.then(|| text.replace('\n', "; ")), ..Pass::default() })
+            }
+            Outcome::Failed => Err(TestError::Failed(text)),
+            Outcome::Invalid => Err(TestError::Input(text)),
+            Outcome::Error => Err(TestError::unanswered(&text, context.mode())),
+        }
+    }
+}

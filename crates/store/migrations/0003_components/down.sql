@@ -1,0 +1,2 @@
+DROP TABLE indexed;
+DROP TABLE indexes;
