@@ -11,6 +11,7 @@ mod exchange;
 pub mod package;
 mod postgres;
 mod server;
+mod services;
 mod shared;
 pub mod solana;
 pub mod solidity;
@@ -29,6 +30,7 @@ pub use crate::{
     exchange::Exchange,
     postgres::Postgres,
     server::Server,
+    services::Service,
     shared::{DexChain, SHARED_VARIABLE, Shared},
 };
 

@@ -45,6 +45,7 @@ enum Command {
     Scenario(commands::scenario::Args),
     #[command(subcommand)]
     Protocol(commands::protocol::Command),
+    Report(commands::report::Args),
     Owners(commands::owners::Args),
     Records(commands::records::Args),
     Cache(commands::cache::Args),
@@ -73,6 +74,7 @@ async fn run(Cli { command, common }: Cli) -> Result<Exit, Problem> {
         Command::Fork(args) => commands::fork::run(args, &common).await,
         Command::Scenario(args) => commands::scenario::run(args, &common).await,
         Command::Protocol(command) => commands::protocol::run(command, &common).await,
+        Command::Report(args) => commands::report::run(args, &common).await,
         Command::Owners(args) => commands::owners::run(args, &common),
         Command::Records(args) => commands::records::run(args, &common).await,
         Command::Cache(args) => commands::cache::run(args, &common).await,

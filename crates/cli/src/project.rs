@@ -25,3 +25,7 @@ pub(crate) fn load_records(suite: &Suite, path: Option<&Path>) -> Result<Records
 pub(crate) async fn open_store(suite: &Suite, common: &Common) -> Result<Store, Problem> {
     suite.open_store(common.db_url()).await.map_err(Problem::incomplete)
 }
+
+pub(crate) fn has_configuration(common: &Common) -> bool {
+    common.config.is_some() || env::current_dir().is_ok_and(|folder| Suite::find(&folder).is_some())
+}

@@ -45,7 +45,12 @@ pub fn give_tokens(
     amount: U256,
 ) -> Result<Overlay, String> {
     let mut changes = raise_balance(rules, state, token, holder, amount)?;
-    let supply = raise(rules, &changes.over(state), token, totalSupplyCall {}.abi_encode().into(), amount);
+    let raise_supply =
+        |amount| raise(rules, &changes.over(state), token, totalSupplyCall {}.abi_encode().into(), amount);
+    let supply = raise_supply(amount);
+    if supply.is_none() && raise_supply(U256::ONE).is_some() {
+        return Err(format!("the supply of {token} cannot grow by {amount}; give less"));
+    }
     changes.extend(&supply.unwrap_or_default());
     Ok(changes)
 }

@@ -25,6 +25,7 @@ mod node;
 mod output;
 mod port;
 mod process;
+mod remote;
 mod surfpool;
 
 pub use anvil::AnvilManager;
@@ -34,4 +35,5 @@ pub use guard::Guard;
 pub use node::{Connect, ForkConfig};
 pub use output::{MAX_OUTPUT_BYTES, Output};
 pub use process::{Ending, Process, ProcessError, ProcessSpec};
+pub use remote::Remote;
 pub use surfpool::SurfpoolManager;

@@ -7,14 +7,15 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     process::{Child, Command},
-    sync::{mpsc, watch},
+    sync::{mpsc, oneshot, watch},
     time::{Instant, interval, sleep_until, timeout},
 };
 
 use crate::{
-    Captures, Cue, MAX_OUTPUT_BYTES, Output,
+    Captures, Cue, MAX_OUTPUT_BYTES, Output, Remote,
     guard::{Guard, pid_of},
     output::Stream,
+    remote::{self, OWN_255, SSH_FAILED},
 };
 
 /// From SIGTERM to SIGKILL.
@@ -31,6 +32,8 @@ pub struct ProcessSpec {
     pub folder: Option<PathBuf>,
     /// Its standard input.
     pub stdin: Vec<u8>,
+    /// The host that it runs on, if not this one. The folder and the program are then that host's.
+    pub remote: Option<Remote>,
 }
 
 impl ProcessSpec {
@@ -57,6 +60,8 @@ pub enum Ending {
     Code(i32),
     /// By this signal.
     Signal(i32),
+    /// Its host was not reached, could not start it, or was lost.
+    Lost,
 }
 
 impl fmt::Display for Ending {
@@ -64,6 +69,7 @@ impl fmt::Display for Ending {
         match self {
             Self::Code(code) => write!(f, "exited with {code}"),
             Self::Signal(signal) => write!(f, "was killed by signal {signal}"),
+            Self::Lost => f.write_str("could not be run on its host, or the connection was lost"),
         }
     }
 }
@@ -99,6 +105,12 @@ pub struct Process {
 impl Process {
     /// Starts it. This needs a Tokio runtime.
     pub fn spawn(spec: &ProcessSpec) -> Result<Self, ProcessError> {
+        let Some(host) = &spec.remote else { return Self::start(spec, spec.program(), false) };
+        let script = remote::script(spec).map_err(|cause| ProcessError::Spawn { program: spec.program(), cause })?;
+        Self::start(&ProcessSpec { stdin: script.into(), ..ProcessSpec::new(host.command()) }, spec.program(), true)
+    }
+
+    fn start(spec: &ProcessSpec, name: String, is_remote: bool) -> Result<Self, ProcessError> {
         let error = |cause| ProcessError::Spawn { program: spec.program(), cause };
         let (program, arguments) =
             spec.command.split_first().ok_or_else(|| error(io::Error::other("the command is empty")))?;
@@ -121,14 +133,18 @@ impl Process {
         guard.adopt(&mut command);
         let mut child = command.spawn().map_err(error)?;
 
+        let (leash, pulled) = oneshot::channel();
         if let Some(mut stdin) = child.stdin.take() {
             let input = spec.stdin.clone();
             // A child need not read all of it.
-            tokio::spawn(async move { stdin.write_all(&input).await });
+            tokio::spawn(async move {
+                stdin.write_all(&input).await?;
+                if pulled.await.is_ok() { stdin.write_all(b"\n").await } else { Ok(()) }
+            });
         }
         let ((sender, state), (stops, stop_requests)) = (watch::channel(State::default()), mpsc::unbounded_channel());
-        tokio::spawn(supervise(child, guard, sender, stop_requests));
-        Ok(Self { program: spec.program().into(), state, stops })
+        tokio::spawn(supervise(child, guard, is_remote.then_some(leash), sender, stop_requests));
+        Ok(Self { program: name.into(), state, stops })
     }
 
     /// Waits for its end.
@@ -186,22 +202,29 @@ impl Process {
     }
 }
 
+/// A remote process has a `leash`, which asks it to stop.
 async fn supervise(
     mut child: Child,
     mut guard: Guard,
+    mut leash: Option<oneshot::Sender<()>>,
     state: watch::Sender<State>,
     mut stops: mpsc::UnboundedReceiver<()>,
 ) {
     let (stdout, stderr) = (copy(child.stdout.take(), 0, state.clone()), copy(child.stderr.take(), 1, state.clone()));
     let copying = tokio::spawn(async { tokio::join!(stdout, stderr) });
     let (pid, mut samples, mut deadline) = (pid_of(&child), interval(Duration::from_millis(200)), None);
+    let is_remote = leash.is_some();
     let status = loop {
         tokio::select! {
             status = child.wait() => break status.ok(),
             request = stops.recv(), if deadline.is_none() => {
-                guard.signal(Signal::TERM).await;
-                if let Some(pid) = pid.filter(|&pid| !guard.leads(pid)) {
-                    let _ = kill_process(pid, Signal::TERM);
+                if let Some(leash) = leash.take() {
+                    let _ = leash.send(());
+                } else {
+                    guard.signal(Signal::TERM).await;
+                    if let Some(pid) = pid.filter(|&pid| !guard.leads(pid)) {
+                        let _ = kill_process(pid, Signal::TERM);
+                    }
                 }
                 // With every handle gone, nobody waits for a clean stop.
                 deadline = Some(Instant::now() + if request.is_some() { GRACE } else { Duration::ZERO });
@@ -210,7 +233,7 @@ async fn supervise(
                 let _ = child.start_kill();
                 break child.wait().await.ok();
             }
-            _ = samples.tick() => {
+            _ = samples.tick(), if !is_remote => {
                 let peak = pid.and_then(peak_memory_of).unwrap_or(0);
                 state.send_if_modified(|state| {
                     state.peak_memory = state.peak_memory.max(peak);
@@ -223,6 +246,10 @@ async fn supervise(
     // Only a process that has hidden from the guard can still hold the pipes.
     let _ = timeout(Duration::from_secs(2), copying).await;
     let ending = status.and_then(|status| status.code().map(Ending::Code).or(status.signal().map(Ending::Signal)));
+    let is_lost = is_remote
+        && ending == Some(Ending::Code(SSH_FAILED))
+        && !state.borrow().streams[1].since(&mut 0).ends_with(OWN_255.as_bytes());
+    let ending = if is_lost { Some(Ending::Lost) } else { ending };
     state.send_modify(|state| state.ending = ending.or(Some(Ending::Signal(Signal::KILL.as_raw()))));
 }
 

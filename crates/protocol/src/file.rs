@@ -141,7 +141,10 @@ fn skip(map: &Node, key: &str) -> Result<Option<String>, Diagnostic> {
     Ok(match node.truth() {
         Ok(true) => Some(node.comment().unwrap_or_else(|| "no reason is given".into())),
         Ok(false) => None,
-        Err(error) if ["no", "off", "0", ""].contains(&&*text.trim().to_lowercase()) => return Err(error),
+        // One word is more likely a slip than a reason.
+        Err(_) if !text.trim().contains(' ') => {
+            return Err(node.error("expected `true`, `false`, or a reason of several words"));
+        }
         Err(_) => Some(text.into()),
     })
 }
@@ -169,8 +172,12 @@ fn settings(node: &Node, outer: &Test) -> Result<Test, Diagnostic> {
 }
 
 fn component(node: &Node) -> Result<ExpectedComponent, Diagnostic> {
-    let attributes =
-        node.entries_of("static_attributes")?.iter().map(|(name, value)| Ok((name.text()?.into(), bytes(value)?)));
+    // A key that is misspelt or misplaced here would leave something uncompared.
+    let attributes = node
+        .only(&COMPONENT_KEYS)?
+        .entries_of("static_attributes")?
+        .iter()
+        .map(|(name, value)| Ok((name.text()?.into(), bytes(value)?)));
     Ok(ExpectedComponent {
         id: node.need("id")?.text()?.to_lowercase(),
         tokens: node.need("tokens")?.items().iter().map(bytes).collect::<Result<_, _>>()?,
@@ -186,6 +193,9 @@ fn test(node: &Node, shared: &Test) -> Result<Test, Diagnostic> {
     let (start, stop) = (node.need("start_block")?.number()?, node.need("stop_block")?);
     if stop.number()? < start {
         return Err(stop.error("this is before `start_block`"));
+    }
+    if let Some(stray) = COMPONENT_KEYS.into_iter().find_map(|key| node.entry(key)) {
+        return Err(stray.error("this belongs to one of the `expected_components`; check its indentation"));
     }
     // It may be empty, but a misspelt one would compare nothing.
     let expected =
@@ -213,7 +223,7 @@ fn split_arguments(list: &str) -> Vec<String> {
 impl TestFile {
     /// The file that `place` is or holds. With `package`, it is in the folder of that name, or is named after it.
     pub fn locate(place: &Path, package: Option<&str>) -> Option<PathBuf> {
-        let Some(package) = package.filter(|_| place.is_dir()) else {
+        let Some(package) = package else {
             return Some(if place.is_dir() { place.join(FILE_NAME) } else { place.into() });
         };
         let of_fork = format!("integration_test_{}.tycho.yaml", package.replace('-', "_"));
@@ -233,14 +243,10 @@ impl TestFile {
         let mut warnings: Vec<_> = root.unknown_keys(&FILE_KEYS)?.collect();
         for test in root.items_of("tests") {
             warnings.extend(test.unknown_keys(&TEST_KEYS)?);
-            for component in test.items_of("expected_components") {
-                warnings.extend(component.unknown_keys(&COMPONENT_KEYS)?);
-            }
         }
-        // A misspelt key of a component would leave something uncompared.
-        let is_strict = text(&root, "harness")?.as_deref() == Some("strict");
-        if let Some(error) =
-            warnings.iter().find(|warning| is_strict || warning.message.contains("did you mean `static_attributes`"))
+        if let Some(error) = warnings
+            .first()
+            .filter(|_| text(&root, "harness").is_ok_and(|harness| harness.as_deref() == Some("strict")))
         {
             return Err(error.clone());
         }

@@ -6,6 +6,11 @@
 //! }
 //! ```
 
+mod alerts;
+mod delivery;
+mod influx;
 mod junit;
 
+pub use alerts::{Alerted, send_alerts};
+pub use influx::{grafana_dashboard, push_measures};
 pub use junit::write_junit;

@@ -56,6 +56,8 @@ impl Redaction {
 }
 
 pub(crate) fn file_name(test: &str) -> String {
+    // Or the rows `x=1` and `x=-1` of a matrix would share a file.
+    let test = test.replace("=-", "=minus ");
     let words: Vec<_> =
         test.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty()).collect();
     let stem = words.join("-");

@@ -1,7 +1,7 @@
 //! The tests of a project.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     fs,
     path::{Path, PathBuf},
     sync::Arc,
@@ -11,7 +11,10 @@ use std::{
 use chaintape_core::Chain;
 use chaintape_store::{Store, StoreError};
 
-use crate::{Expression, ForkSettings, Mode, Owners, Redaction, Stub, TestKind, Upstream};
+use crate::{
+    AlertSettings, Expression, ForkSettings, Host, InfluxSettings, Mode, Owners, Redaction, Rule, Stub, TestKind,
+    Upstream,
+};
 
 /// How long a test may take, unless something says otherwise.
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -35,6 +38,12 @@ pub struct Suite {
     pub owners: Owners,
     /// For each chain that has a section, how to fork it and what.
     pub forks: HashMap<Chain, (ForkSettings, Upstream)>,
+    /// The other machines that processes may run on, by name.
+    pub hosts: BTreeMap<String, Host>,
+    /// Who is told of regressions.
+    pub alerts: AlertSettings,
+    /// Where measures are pushed.
+    pub influxdb: Option<InfluxSettings>,
     /// The tests, in the order that they are declared.
     pub tests: Vec<Test>,
 }
@@ -68,6 +77,8 @@ pub struct Test {
     pub snapshot: bool,
     /// What to replace in that output first.
     pub redactions: Vec<Redaction>,
+    /// The measures that it must emit, with their rules. `duration` is its own.
+    pub measures: BTreeMap<String, Rule>,
     /// What it does.
     pub kind: Arc<dyn TestKind>,
 }
@@ -89,6 +100,7 @@ impl Test {
             retry: 0,
             snapshot: false,
             redactions: Vec::new(),
+            measures: BTreeMap::new(),
             kind,
         }
     }
@@ -106,6 +118,9 @@ impl Suite {
             records: root.join("test-records.json"),
             owners: Owners::default(),
             forks: HashMap::new(),
+            hosts: BTreeMap::new(),
+            alerts: AlertSettings::default(),
+            influxdb: None,
             tests: Vec::new(),
             root,
         }

@@ -135,10 +135,12 @@ impl Facts {
         }
         line("    # What happened on chain. Change it to what should have happened.".into());
         if let Some(reason) = self.execution.failure(&Decoder::default()) {
-            line(format!(
-                "    expectRevert: {}",
-                json!(reason.strip_prefix("reverted with 0x").map_or(reason.clone(), |data| format!("0x{data}")))
-            ));
+            // Such a message would be read as something else.
+            let is_taken = ["true", "false", "caller"].iter().any(|word| reason.eq_ignore_ascii_case(word));
+            let is_data = is_taken || reason.starts_with("reverted with 0x");
+            let reason =
+                if is_data { self.execution.result.output().cloned().unwrap_or_default().to_string() } else { reason };
+            line(format!("    expectRevert: {}", json!(reason)));
         }
         line(format!("    expect:\n      tx.gasUsed: {}", self.execution.gas_used()));
         self.balances.first().into_iter().for_each(|_| line("    expectChange:".into()));

@@ -1,4 +1,4 @@
-//! Runs and cached history, in SQLite with no set-up or in PostgreSQL by URL. Neither needs a system library.
+//! Runs, measures, cached history and indexed components, in SQLite with no set-up or in PostgreSQL by URL. Neither needs a system library.
 //!
 //! Any number of processes may use one database at once. What the rows mean is left to the runner.
 //!
@@ -15,11 +15,13 @@
 mod components;
 mod connection;
 mod history;
+mod measures;
 mod runs;
 mod schema;
 
 pub use connection::{Store, StoreError};
-// Named so that SQLite is compiled in.
 pub use history::{CacheRow, CacheSize};
+// Named so that SQLite is compiled in.
 use libsqlite3_sys as _;
+pub use measures::MeasureRow;
 pub use runs::{ResultRow, RunRow, Timing};

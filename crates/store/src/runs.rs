@@ -15,6 +15,8 @@ const PASSES_IN_A_TIMING: i64 = 10;
 /// Durations come from at most this many of the latest runs.
 const RUNS_SEARCHED: i64 = 500;
 
+const RUNS_IN_A_BATCH: i64 = 100_000;
+
 /// One run.
 #[derive(Debug, Clone, PartialEq, Eq, Queryable, Insertable)]
 #[diesel(table_name = runs)]
@@ -33,6 +35,10 @@ pub struct RunRow {
     pub finished_at: Option<i64>,
     /// JSON.
     pub summary: String,
+    /// The same for all jobs of one run in CI; else empty.
+    pub batch: String,
+    /// `I/N`, or empty.
+    pub job: String,
 }
 
 /// One execution of a test, with its retries.
@@ -93,6 +99,33 @@ impl Store {
         let query =
             runs::table.filter(runs::project.eq(project.to_owned())).order(runs::started_at.desc()).limit(limit);
         on_either!(self, |connection| query.load(connection))
+    }
+
+    /// The latest run of each job of a batch, which is by default that of the project's latest run.
+    pub async fn latest_jobs(&self, project: &str, batch: Option<&str>) -> Result<Vec<RunRow>, StoreError> {
+        let (project, batch) = (project.to_owned(), batch.map(String::from));
+        on_either!(self, |connection| {
+            let own = || runs::table.filter(runs::project.eq(&project)).order(runs::started_at.desc());
+            let Some(batch) = batch.map_or_else(
+                || own().select(runs::batch).first::<String>(connection).optional(),
+                |batch| Ok(Some(batch)),
+            )?
+            else {
+                return Ok(Vec::new());
+            };
+            let runs = own()
+                .filter(runs::batch.eq(&batch))
+                .select((runs::id, runs::job))
+                .limit(RUNS_IN_A_BATCH)
+                .load::<(String, String)>(connection)?;
+            // A batch is there for its jobs, so a run of it that is no job does not hide them.
+            let newest = runs.iter().find(|(_, job)| batch.is_empty() || !job.is_empty()).or(runs.first());
+            let count = |job: &str| job.split_once('/').map(|(_, count)| count.to_owned());
+            let alike =
+                runs.iter().rev().filter(|(_, job)| newest.is_some_and(|(_, newest)| count(newest) == count(job)));
+            let latest: BTreeMap<_, _> = alike.map(|(id, job)| (job, id)).collect();
+            latest.into_values().map(|id| runs::table.find(id).first(connection)).collect()
+        })
     }
 
     /// The series of the latest run of this origin, and all results of that series, oldest first.

@@ -7,6 +7,8 @@ diesel::table! {
         started_at -> BigInt,
         finished_at -> Nullable<BigInt>,
         summary -> Text,
+        batch -> Text,
+        job -> Text,
     }
 }
 
@@ -52,5 +54,25 @@ diesel::table! {
         owner -> Text,
         name -> Binary,
         value -> Binary,
+    }
+}
+
+diesel::table! {
+    measures (project, test, name, series, taken_at) {
+        project -> Text,
+        test -> Text,
+        name -> Text,
+        series -> Text,
+        taken_at -> BigInt,
+        value -> Double,
+        standing -> Text,
+    }
+}
+
+diesel::table! {
+    alerts (project, topic) {
+        project -> Text,
+        topic -> Text,
+        sent_at -> BigInt,
     }
 }

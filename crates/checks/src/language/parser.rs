@@ -296,6 +296,9 @@ impl<'a> Parser<'a> {
     pub(super) fn number(&mut self, scale: u64) -> Result<BigInt, Mistake> {
         let place = self.advance();
         let unit = self.unit()?;
+        if matches!(self.text[place.clone()].as_bytes(), [b'0', b'0'..=b'9', ..]) {
+            return Err((place, "a number starts with no zero, and has no comma or space inside".into()));
+        }
         let Some((numerator, denominator)) = fraction(&self.text[place.clone()].replace('_', "")) else {
             return Err((place, "this is not a number; write it like 15, 1.5 ether, 15e17 or 0x0f".into()));
         };

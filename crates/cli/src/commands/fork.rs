@@ -1,9 +1,9 @@
-use std::{env, ffi::OsString, path::PathBuf};
+use std::{ffi::OsString, path::PathBuf};
 
 use alloy_primitives::{U256, utils::parse_units};
 use chaintape_core::{Chain, ForkError};
 use chaintape_fetchers::Provider;
-use chaintape_runner::{ForkSettings, Suite};
+use chaintape_runner::ForkSettings;
 use chaintape_vcr::VcrProxy;
 
 use super::coverage::note_recording;
@@ -11,7 +11,7 @@ use crate::{
     args::{Common, HOW_TO_RECORD, SourceArgs, number, open},
     child::{Signals, serve},
     exit::{Exit, Problem},
-    project::load_suite,
+    project::{has_configuration, load_suite},
 };
 
 /// Run a local fork of a chain. The node never sees the upstream's key, and can be recorded
@@ -58,9 +58,7 @@ fn funding(text: &str) -> Result<(String, U256), String> {
 }
 
 pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
-    let has_configuration =
-        common.config.is_some() || env::current_dir().is_ok_and(|folder| Suite::find(&folder).is_some());
-    let configured = if has_configuration { load_suite(common)?.forks.remove(&args.chain) } else { None };
+    let configured = if has_configuration(common) { load_suite(common)?.forks.remove(&args.chain) } else { None };
     let (mut settings, upstream): (ForkSettings, _) = configured.unwrap_or_default();
     (settings.block, settings.port) = (args.block.or(settings.block), args.port.filter(|&port| port != 0));
     if let Some(program) = &args.program {

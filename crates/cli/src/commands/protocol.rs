@@ -100,7 +100,7 @@ impl Place {
     fn load(&self) -> Result<TestFile, Problem> {
         let absent = || {
             Problem::usage(format!("there is no such package in {}", self.file.display()))
-                .with_help("give the path of its test file")
+                .with_help("give the folder of packages, or a test file without --package")
         };
         let file = TestFile::load(&TestFile::locate(&self.file, self.package.as_deref()).ok_or_else(absent)?)
             .map_err(Problem::usage)?;

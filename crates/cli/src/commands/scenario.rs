@@ -138,7 +138,9 @@ fn write_reports(out: &mut dyn Write, reports: &[Report], common: &Common) -> io
 }
 
 async fn reproduce(hash: B256, args: &Args, common: &Common) -> Result<Exit, Problem> {
-    if let Some(path) = args.out.as_ref().filter(|path| path.exists()) {
+    if args.out.as_ref().is_some_and(|path| path.extension().is_none_or(|ending| ending != "yaml" && ending != "yml")) {
+        return Err(Problem::usage("the scenario is written as YAML").with_help("end the name of --out with .yaml"));
+    } else if let Some(path) = args.out.as_ref().filter(|path| path.exists()) {
         return Err(Problem::usage(format!("{} exists", path.display())).with_help("give --out a new name"));
     }
     let abis: Vec<_> =

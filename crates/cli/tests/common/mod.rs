@@ -15,9 +15,20 @@ pub(crate) struct Run {
 pub(crate) fn command<S: AsRef<OsStr>>(arguments: impl IntoIterator<Item = S>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_chaintape"));
     command.args(arguments).current_dir(xtask::root()).env("CHAINTAPE_CACHE_MB", "0");
-    for name in
-        ["RPC_URL", "RPC_HEADER", "RUST_LOG", "CI", "CLICOLOR_FORCE", "CHAINTAPE_MODE", "CHAINTAPE_DB_URL", "FORK_MODE"]
-    {
+    for name in [
+        "RPC_URL",
+        "RPC_HEADER",
+        "RUST_LOG",
+        "CI",
+        "CLICOLOR_FORCE",
+        "CHAINTAPE_MODE",
+        "CHAINTAPE_DB_URL",
+        "FORK_MODE",
+        "CHAINTAPE_RUN_ID",
+        "GITHUB_RUN_ID",
+        "CI_PIPELINE_ID",
+        "JOB_COMPLETION_INDEX",
+    ] {
         command.env_remove(name);
     }
     command
@@ -127,4 +138,11 @@ impl Project {
 /// A test that runs a shell script, with these further lines.
 pub(crate) fn script_test(name: &str, script: &str, more: &str) -> String {
     format!("[[tests]]\nname = {name:?}\ncommand = ['sh', '-c', '''{script}''']\n{more}\n")
+}
+
+/// A run's tests, without what they took.
+pub(crate) fn verdicts(report: &Value) -> Vec<Value> {
+    let mut tests = report["tests"].as_array().unwrap().clone();
+    tests.iter_mut().for_each(|test| (test["milliseconds"], test["peakMemory"]) = (Value::Null, Value::Null));
+    tests
 }

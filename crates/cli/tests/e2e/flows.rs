@@ -5,8 +5,8 @@ use xtask::{Anvil, Tx};
 
 use crate::common::{chaintape, column, word};
 
-#[test]
-fn a_drain_over_several_blocks_is_caught_however_the_range_is_split() {
+/// A node on which a pool is drained, with the token and the pool.
+pub(crate) fn drain() -> (Anvil, String, String) {
     let anvil = Anvil::start(&[]).unwrap();
     let (token, pool) = (anvil.deploy("Token").unwrap(), anvil.deploy("Probe").unwrap());
     anvil.mine(&[Tx::call(0, &token, "mint(address,uint256)", &[&pool, "1000"]).unwrap()]).unwrap();
@@ -18,6 +18,12 @@ fn a_drain_over_several_blocks_is_caught_however_the_range_is_split() {
             .mine(&[Tx::call(1, &token, "move(address,address,uint256)", &[&pool, &anvil.accounts[1], "40"]).unwrap()])
             .unwrap();
     }
+    (anvil, token, pool)
+}
+
+#[test]
+fn a_drain_over_several_blocks_is_caught_however_the_range_is_split() {
+    let (anvil, token, pool) = drain();
     let folder = tempfile::tempdir().unwrap();
     let (cassette, node) =
         (format!("--cassette {}", word(folder.path().join("drain.json"))), format!("--rpc-url {}", anvil.url));

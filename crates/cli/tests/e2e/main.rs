@@ -10,6 +10,7 @@ mod fetchers;
 mod flows;
 mod forks;
 mod mainnet;
+mod many_machines;
 mod op_stack;
 mod protocol;
 mod runner;

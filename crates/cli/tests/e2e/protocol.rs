@@ -196,3 +196,26 @@ fn published_test_files_load_however_they_are_saved_with_their_hex_as_written() 
         json!(["0x91716c4eda1fb55e84bf8b4c7085f84285c19085", "Vault like structure"])
     );
 }
+
+#[test]
+fn a_pool_is_empty_only_if_the_chain_agrees_and_empty_pools_alone_are_no_pass() {
+    let exchange = Exchange::start(false).unwrap();
+    let create = Tx::call(
+        0,
+        &exchange.factory,
+        "createPair(address,address)",
+        &[&exchange.token, &exchange.anvil.deploy("Token").unwrap()],
+    );
+    exchange.anvil.mine(&[create.unwrap()]).unwrap();
+    let (project, full) = (
+        package(
+            &exchange.factory,
+            "map_contracts",
+            "vm:pair",
+            &format!("initialized_accounts: [{}]", exchange.factory),
+        ),
+        format!("protocol full --rpc-url {}", exchange.anvil.url),
+    );
+    project.run(&full).exits(0).says("2 components").says("6 executed").says("empty for 0x");
+    project.run(&format!("{full} --initial-block 8")).exits(1).says("every component is empty");
+}

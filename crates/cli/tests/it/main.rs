@@ -5,6 +5,8 @@ mod checks;
 #[path = "../common/mod.rs"]
 mod common;
 mod configuration;
+mod jobs;
+mod long_tests;
 mod protocol;
 mod running;
 mod scenarios;

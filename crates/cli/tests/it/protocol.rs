@@ -43,6 +43,7 @@ fn a_package_is_found_by_name_and_an_empty_selection_is_no_pass() {
     offline(&project, "full --package demo").exits(2).says("give --stop-block");
     offline(&project, "range --package demo --match-test Pair").exits(3);
     offline(&project, "range --package absent").exits(2);
+    offline(&package(&[("[pool]", "[\n  pool,\n]")]), "range --package demo").exits(0);
 }
 
 #[test]
@@ -123,6 +124,9 @@ fn what_is_wrong_with_a_file_is_named_with_its_place() {
         (("file: pools.wasm", "file: absent.wasm"), "build it with `cargo build"),
         (("file: pools.wasm", "file: substreams.yaml"), "its wasm cannot be used"),
         (("[{ map: map_pools }]", "[{ map: map_contracts }]"), "among its own inputs"),
+        (("check: false", "check: flase"), "or a reason of several words"),
+        (("          decimals:", "        decimals:"), "unknown key `decimals`"),
+        ((",0\n", "\n"), "takes 2 arguments, but got 1"),
         (("PairAdapter", "Absent"), "run `forge build`"),
     ] {
         offline(&package(&[edit]), "range --package adapter").exits(2).says(message);

@@ -167,7 +167,11 @@ impl Node {
 
     /// A whole number, with `_` wherever it helps.
     pub fn number(&self) -> Result<u64, Diagnostic> {
-        self.text()?.trim().replace('_', "").parse().map_err(|_| self.error("expected a whole number"))
+        self.text()?
+            .trim()
+            .replace('_', "")
+            .parse()
+            .map_err(|_| self.error("expected a whole number below 2^64, in digits"))
     }
 
     /// `true` or `false`, in any letter case.

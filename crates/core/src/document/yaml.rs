@@ -22,6 +22,19 @@ struct Reader<'a> {
 }
 
 pub(super) fn parse(source: &Arc<Source>) -> Result<Node, Diagnostic> {
+    parse_strictly(source).or_else(|error| {
+        // Most readers let a list's closing bracket stand under its key, and so people write it there.
+        let indented =
+            |line: &str| format!("{}{line}", if line.trim_start().starts_with([']', '}']) { "  " } else { "" });
+        let at_fault = error.place.as_ref().and_then(|place| source.text.lines().nth(place.line - 1));
+        if at_fault.is_none_or(|line| indented(line) == line) {
+            return Err(error);
+        }
+        parse_strictly(&Source::new(&source.path, source.text.split_inclusive('\n').map(indented).collect()))
+    })
+}
+
+fn parse_strictly(source: &Arc<Source>) -> Result<Node, Diagnostic> {
     let text = &source.text;
     let starts = (!text.is_ascii()).then(|| text.char_indices().map(|(at, _)| at).collect());
     let mut reader =

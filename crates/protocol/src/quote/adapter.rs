@@ -61,11 +61,10 @@ pub(crate) struct Simulation<'a> {
 
 impl Adapter {
     /// Runs its constructor on the real chain, and keeps only the code, as Tycho does.
-    pub(crate) fn build(artifact: &Artifact, arguments: &[String], system: &str, chain: &Chain) -> Result<Self, Fault> {
+    pub(crate) fn build(artifact: &Artifact, system: &str, chain: &Chain) -> Result<Self, Fault> {
         let mut decoder = Decoder::default();
         artifact.abi.iter().chain(&JsonAbi::parse(ERRORS).ok()).for_each(|abi| decoder.add(None, abi));
-        let data =
-            artifact.creation_code(arguments).map_err(|error| Fault::invalid(format!("the adapter: {error}")))?;
+        let data = artifact.bytecode.clone();
         let (creation, mut rules) =
             (LocalTransaction { from: TRADER, to: None, data, value: U256::ZERO, gas: LOCAL_GAS }, chain.rules.clone());
         // It is never deployed, so it may be of any size.
@@ -232,7 +231,8 @@ impl Simulation<'_> {
     fn credit(&mut self, component: &Component) -> Result<(), Fault> {
         let mut holdings = self.off_chain.indexed.holdings(component);
         let holder = component.balance_owner().or(component.address().filter(|_| holdings.is_empty()));
-        holdings.extend(component.balances.iter().filter_map(|(&token, &amount)| Some((holder?, token, amount))));
+        // First, so that what a vault holds in all outranks one pool's share.
+        holdings.splice(..0, component.balances.iter().filter_map(|(&token, &amount)| Some((holder?, token, amount))));
         let rebasing = component
             .attribute("rebase_tokens")
             .and_then(|list| serde_json::from_slice::<Vec<Address>>(list).ok())
@@ -266,6 +266,23 @@ impl Simulation<'_> {
     pub(crate) fn limit(&self, sell: Address, buy: Address) -> Result<U256, Fault> {
         let limits = self.ask(sell, plenty(), getLimitsCall { pool: self.pool, sell, buy })?;
         limits.first().copied().ok_or_else(|| Fault::failed("getLimits: it gives no limit"))
+    }
+
+    /// What the adapter says on the real state.
+    pub(crate) fn limit_on_chain(&self, sell: Address, buy: Address) -> Result<Option<U256>, Fault> {
+        let (last, mut placed) = (self.off_chain.last, Overlay::default());
+        placed.set_code(self.adapter.address, self.adapter.code.clone());
+        let call = LocalTransaction::call(
+            TRADER,
+            self.adapter.address,
+            getLimitsCall { pool: self.pool, sell, buy }.abi_encode(),
+        );
+        let result =
+            last.settle(|state| call.run(&last.rules, &placed.over(state), false))?.map_err(Fault::failed)?.result;
+        Ok(result
+            .output()
+            .filter(|_| result.is_success())
+            .and_then(|output| getLimitsCall::abi_decode_returns(output).ok()?.first().copied()))
     }
 
     fn call(&self, &Swap { sell, buy, amount }: &Swap) -> swapCall {

@@ -57,7 +57,10 @@ impl View<'_> {
     /// What the indexed changes of an account lie on, and whether they apply.
     fn below(&self, address: Address) -> (&dyn State, bool) {
         match self.off_chain {
-            own if own.listed.contains(&address) => (self.first, true),
+            // An account that an entry point reaches is kept up to date, listed or not.
+            own if own.listed.contains(&address) => {
+                (if own.reached.contains(&address) { self.last } else { self.first }, true)
+            }
             own if own.indexed.code(address).is_some() => (&EmptyState, true),
             own if own.reached.contains(&address) => (self.last, false),
             _ => (&EmptyState, false),

@@ -11,7 +11,7 @@ use super::{
     quotes::{Quote, Quotes, describe},
 };
 use crate::{
-    Report, Swap,
+    Report, Route, Swap,
     chain::{Chain, balance, is_native},
     quote::TRADER,
     report::Fault,
@@ -60,7 +60,7 @@ impl Trial<'_> {
         Ok(held(self)?.saturating_sub(before))
     }
 
-    fn swap(&mut self, Quote { swap: Swap { sell, buy, amount }, route, .. }: &Quote<'_>) -> Result<U256, String> {
+    fn swap(&mut self, Swap { sell, buy, amount }: &Swap, route: &Route) -> Result<U256, String> {
         self.changes.set_code(route.address, route.code.clone());
         if is_native(*sell) {
             self.changes.give_ether(self.state, route.address, *amount).map_err(|error| error.to_string())?;
@@ -70,7 +70,10 @@ impl Trial<'_> {
         }
         // An adapter is given the ether that it sells, and may keep what it buys.
         let holders = if is_native(*buy) { &[TRADER, route.address][..] } else { &[TRADER] };
-        self.gain(*buy, holders, (TRADER, route.address, route.data.to_vec()))
+        let payer = if is_native(*sell) { route.address } else { TRADER };
+        let funds = |trial: &Self| balance(trial.rules, &trial.changes.over(trial.state), *sell, payer);
+        let (had, bought) = (funds(self)?, self.gain(*buy, holders, (TRADER, route.address, route.data.to_vec()))?);
+        if funds(self)? < had { Ok(bought) } else { Err("the swap took none of the tokens that it sells".into()) }
     }
 
     /// What arrives of a transfer to the pool, or else of one back, if that is less than was sent.
@@ -86,6 +89,15 @@ impl Trial<'_> {
     }
 }
 
+fn trial<'a>(last: &'a Chain, state: &'a dyn State, decoder: &'a Decoder) -> Trial<'a> {
+    Trial { rules: &last.rules, state, decoder, changes: Overlay::default(), trace: Vec::new() }
+}
+
+/// What a swap buys on chain, if it goes through.
+pub(super) fn try_swap(last: &Chain, swap: &Swap, route: &Route) -> Result<Option<U256>, Fault> {
+    last.settle(|state| trial(last, state, &Decoder::default()).swap(swap, route).ok())
+}
+
 impl Run {
     pub(super) fn execute_all(
         &self,
@@ -93,9 +105,6 @@ impl Run {
         last: &Chain,
         report: &mut Report,
     ) -> Result<(), Fault> {
-        fn trial<'a>(last: &'a Chain, state: &'a dyn State, decoder: &'a Decoder) -> Trial<'a> {
-            Trial { rules: &last.rules, state, decoder, changes: Overlay::default(), trace: Vec::new() }
-        }
         let mut fees = BTreeMap::new();
         for Quote { component, swap: Swap { sell, amount, .. }, .. } in
             list.iter().filter(|quote| !is_native(quote.swap.sell))
@@ -117,7 +126,7 @@ impl Run {
             self.go_on()?;
             let (executed, trace) = last.settle(|state| {
                 let mut trial = trial(last, state, decoder);
-                (trial.swap(quote), trial.trace)
+                (trial.swap(&quote.swap, &quote.route), trial.trace)
             })?;
             let (subject, quoted) = (describe(quote.component, &quote.swap), quote.bought);
             if self.options.execution_traces {

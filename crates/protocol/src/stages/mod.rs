@@ -114,6 +114,8 @@ impl Run {
     }
 
     fn stages(&self, indexer: &mut dyn Indexer, report: &mut Report) -> Result<(), Fault> {
+        // Now, and not after hours of indexing.
+        self.adapter_artifact()?;
         let history = &self.options.history;
         let chain_id = wait(history.chain_id())?;
         let (first, header, indexed) = self.index(chain_id, indexer, report)?;

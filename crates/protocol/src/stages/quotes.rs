@@ -4,9 +4,9 @@ use alloy_primitives::{Address, U256};
 use chaintape_core::suggest;
 use chaintape_evm::{Artifact, Decoder};
 
-use super::Run;
+use super::{Run, execute::try_swap};
 use crate::{
-    Component, ExpectedComponent, Model, Report, Route, Skip, Swap, SwapResult,
+    Component, ExpectedComponent, Model, Report, Route, Skip, Swap, SwapResult, Test,
     chain::Chain,
     indexed::Indexed,
     quote::{Adapter, OffChain, Simulation},
@@ -15,6 +15,8 @@ use crate::{
 
 /// Thousandths of the limit.
 const SIZES: [u64; 3] = [1, 10, 100];
+/// Below this limit the smallest quote would be of nothing.
+const DUST: U256 = U256::from_limbs([1000, 0, 0, 0]);
 const MOST_TOKENS: usize = 32;
 
 /// The quotes that are to be executed.
@@ -44,6 +46,31 @@ impl Quoter<'_> {
             Self::Native(model) => model.limit(component, sell, buy).map_err(Fault::failed),
             Self::Adapter(simulation) => simulation.limit(sell, buy),
         }
+    }
+
+    /// Whether the real chain agrees that there is nothing to trade.
+    fn is_empty_on_chain(
+        &self,
+        component: &Component,
+        sell: Address,
+        buy: Address,
+        last: &Chain,
+    ) -> Result<bool, Fault> {
+        let model = match self {
+            Self::Adapter(simulation) => {
+                return Ok(simulation.limit_on_chain(sell, buy)?.is_some_and(|limit| limit < DUST));
+            }
+            Self::Native(model) => model,
+        };
+        let swap = Swap { sell, buy, amount: U256::from(10_u64.pow(18)) };
+        let has_dust = || {
+            component
+                .address()
+                .map_or(Ok(false), |pool| last.balance(sell, pool).map(|held| !held.is_zero() && held < DUST))
+        };
+        Ok(try_swap(last, &swap, &model.route(component, &swap).map_err(Fault::failed)?)?
+            .is_none_or(|bought| bought < DUST)
+            || has_dust()?)
     }
 
     fn quote(&self, component: &Component, swap: &Swap, limit: U256) -> Result<(U256, Route), Fault> {
@@ -82,7 +109,14 @@ impl Run {
         reason.is_some()
     }
 
-    fn adapter(&self, last: &Chain) -> Result<Adapter, Fault> {
+    /// The adapter's artifact with its arguments, if the test is going to need one.
+    pub(super) fn adapter_artifact(&self) -> Result<Option<Artifact>, Fault> {
+        let Test { expected, is_full, .. } = &self.test;
+        let skips_all =
+            !is_full && !expected.is_empty() && expected.iter().all(|expected| expected.skip_simulation.is_some());
+        if skips_all || self.options.models.0.contains_key(&self.file.system) {
+            return Ok(None);
+        }
         let (file, system) = (&self.file, &self.file.system);
         let unknown = || {
             Fault::invalid(format!(
@@ -97,7 +131,11 @@ impl Run {
             ))
         };
         let path = file.adapter_artifact(name, self.options.artifacts.as_deref()).ok_or_else(absent)?;
-        Adapter::build(&Artifact::load(&path).map_err(Fault::invalid)?, arguments, system, last)
+        let artifact = Artifact::load(&path).map_err(Fault::invalid)?;
+        let bytecode = artifact
+            .creation_code(arguments)
+            .map_err(|error| Fault::invalid(format!("adapter_build_args: {error}")))?;
+        Ok(Some(Artifact { bytecode, ..artifact }))
     }
 
     pub(super) fn quote_all<'a>(
@@ -113,10 +151,11 @@ impl Run {
             !self.skips(component, "skip_simulation", |expected| expected.skip_simulation.as_ref(), report)
         });
         let model = self.options.models.0.get(&self.file.system);
-        let by_adapter = || {
-            Ok::<_, Fault>((self.adapter(last)?, OffChain::new(indexed, first, last, &self.test.initialized_accounts)?))
+        let by_adapter = |artifact| {
+            let adapter = Adapter::build(&artifact, &self.file.system, last)?;
+            Ok::<_, Fault>((adapter, OffChain::new(indexed, first, last, &self.test.initialized_accounts)?))
         };
-        let by_adapter = (model.is_none() && !chosen.is_empty()).then(by_adapter).transpose()?;
+        let by_adapter = self.adapter_artifact()?.map(by_adapter).transpose()?;
         let mut quotes = Quotes {
             decoder: by_adapter.as_ref().map(|(adapter, _)| adapter.decoder.clone()).unwrap_or_default(),
             list: Vec::new(),
@@ -143,6 +182,10 @@ impl Run {
                 quotes.list.extend(own.into_iter().flatten());
             }
         }
+        if report.swaps.is_empty() && report.problems.is_empty() && report.skips.iter().any(|skip| skip.what == "empty")
+        {
+            return Err(Fault::failed("nothing was quoted: every component is empty"));
+        }
         Ok(quotes)
     }
 
@@ -158,11 +201,9 @@ impl Run {
             return Ok(Vec::new());
         };
         // Among all of a protocol's pools some are empty, but only the chain can say so.
-        if let Some(holder) = component
-            .address()
-            .filter(|_| self.test.is_full && limit < U256::from(1000) && component.balance_owner().is_none())
-            && (!limit.is_zero()
-                || report.note(&component.id, last.balance(buy, holder))?.is_none_or(|held| held.is_zero()))
+        if self.test.is_full
+            && limit < DUST
+            && report.note(&component.id, quoter.is_empty_on_chain(component, sell, buy, last))? == Some(true)
         {
             let reason = format!("its limit for selling {sell:#x} is {limit}");
             report.skips.push(Skip { what: "empty", component: Some(component.id.clone()), reason });
@@ -179,6 +220,9 @@ impl Run {
                 );
             }
             let Some((bought, route)) = report.note(describe(component, &swap), quoted)? else { break };
+            if bought.is_zero() && size == U256::from(SIZES[2]) {
+                report.problems.push(format!("{}: a tenth of its limit buys nothing", describe(component, &swap)));
+            }
             quotes.push(Quote { component, swap, bought, route, row: report.swaps.len() });
             let (amount, quoted) = (swap.amount.to_string(), bought.to_string());
             report.swaps.push(SwapResult {

@@ -3,6 +3,8 @@
 mod chain;
 mod expand;
 mod file;
+mod hosts;
+mod outlets;
 mod schema;
 mod variables;
 
@@ -12,20 +14,24 @@ use std::{
     sync::Arc,
 };
 
-use chaintape_core::{Chain, Diagnostic, fs::folder_of};
+use chaintape_core::{Chain, Diagnostic, fs::folder_of, suggest};
 use toml::Spanned;
 
-pub use self::chain::MOST_TRANSACTIONS;
 use self::{
     chain::ChainSection,
     schema::{Document, Entry, General},
+};
+pub use self::{
+    chain::MOST_TRANSACTIONS,
+    hosts::Host,
+    outlets::{AlertSettings, InfluxSettings},
 };
 pub(crate) use self::{
     file::ConfigFile,
     schema::{Pattern, Seconds},
     variables::{expand, substitute},
 };
-use crate::{Expression, Mode, Owners, Suite, Test, Upstream, snapshot, suite::DEFAULT_TIMEOUT};
+use crate::{Expression, Mode, Owners, Rule, Suite, Test, Upstream, snapshot, suite::DEFAULT_TIMEOUT};
 
 const FILE_NAMES: [&str; 2] = ["chaintape.toml", "config/tests.toml"];
 
@@ -56,6 +62,17 @@ impl Suite {
         }
 
         let mut chains = document.take_chains();
+        (suite.hosts, suite.alerts, suite.influxdb) = (document.hosts, document.alerts, document.influxdb);
+        let owners = || suite.owners.products().chain([Owners::DEFAULT]);
+        if let Some((unknown, _)) = suite.alerts.webhooks().find(|(owner, _)| owners().all(|known| known != *owner)) {
+            return Err(Diagnostic::new(
+                &main.name,
+                format_args!(
+                    "[alerts.slack] has `{unknown}`, who is not in TESTOWNERS.json{}",
+                    suggest(unknown, owners())
+                ),
+            ));
+        }
         let mut transaction_tests = Vec::new();
         for (&chain, section) in &mut chains {
             section.fork.root = root.to_owned();
@@ -66,6 +83,7 @@ impl Suite {
             root,
             general,
             chains: &chains,
+            hosts: &suite.hosts,
             tests: Vec::new(),
             names: HashMap::new(),
             snapshots: HashMap::new(),
@@ -93,6 +111,7 @@ struct Loader<'a> {
     root: &'a Path,
     general: &'a General,
     chains: &'a BTreeMap<Chain, ChainSection>,
+    hosts: &'a BTreeMap<String, Host>,
     tests: Vec<Test>,
     /// The file that declares each name.
     names: HashMap<String, Arc<str>>,
@@ -104,6 +123,14 @@ impl Loader<'_> {
     fn add_all(&mut self, file: &ConfigFile, entries: Vec<Entry>) -> Result<(), Diagnostic> {
         entries.into_iter().try_for_each(|mut entry| {
             let span = entry.name.0.span();
+            let mut hosts =
+                entry.host.iter().chain(entry.background.iter().flatten().filter_map(|process| process.host.as_ref()));
+            if let Some(unknown) = hosts.find(|host| !self.hosts.contains_key(*host)) {
+                return Err(file.error(
+                    span,
+                    format_args!("there is no [hosts.{unknown}]{}", suggest(unknown, self.hosts.keys())),
+                ));
+            }
             let expanded =
                 [expand::scenarios(file, self.root, &mut entry)?, expand::protocols(file, self.root, &mut entry)?];
             let expanded = expanded.into_iter().flatten().collect();
@@ -127,6 +154,13 @@ impl Loader<'_> {
         let snapshot = entry.snapshot.unwrap_or(false);
         let name = Spanned::new(entry.name.0.span(), format!("{}{suffix}", entry.name.0.get_ref()));
         self.claim(file, &name, snapshot)?;
+        Rule::check_all(&entry.measures).map_err(|message| file.error(name.span(), message))?;
+        if snapshot && kind.splits() {
+            return Err(file.error(
+                name.span(),
+                "no job sees all of a split backtest, so it has no snapshot; use `expect_failures`",
+            ));
+        }
 
         let mut test = Test::new(name.into_inner(), kind);
         test.tags.extend(entry.tags.iter().map(|tag| tag.0.clone()).chain(chain.map(|chain| chain.name().into())));
@@ -153,6 +187,7 @@ impl Loader<'_> {
             timeout: entry.timeout.or(general.timeout).map_or(DEFAULT_TIMEOUT, |seconds| seconds.0),
             retry: entry.retry.or(general.retry).unwrap_or(0),
             snapshot,
+            measures: entry.measures.clone(),
             redactions: general.redactions.iter().chain(&entry.redactions).cloned().collect(),
             ..test
         });

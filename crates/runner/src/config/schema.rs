@@ -9,7 +9,7 @@ use toml::Spanned;
 
 use super::{chain::ChainSection, expand::Variant};
 use crate::{
-    Mode, Redaction, Stub,
+    AlertSettings, Host, InfluxSettings, Mode, Redaction, Rule, Stub,
     kinds::{Background, BacktestTest, CommandTest},
 };
 
@@ -21,6 +21,11 @@ pub(super) struct Document {
     solana: Option<ChainSection>,
     sui: Option<ChainSection>,
     tron: Option<ChainSection>,
+    #[serde(default)]
+    pub(super) hosts: BTreeMap<String, Host>,
+    #[serde(default)]
+    pub(super) alerts: AlertSettings,
+    pub(super) influxdb: Option<InfluxSettings>,
     #[serde(default)]
     pub(super) tests: Vec<Entry>,
 }
@@ -73,6 +78,9 @@ pub(super) struct Entry {
     #[serde(default)]
     pub(super) redactions: Vec<Redaction>,
 
+    #[serde(default)]
+    pub(super) measures: BTreeMap<String, Rule>,
+    pub(super) host: Option<String>,
     pub(super) command: Option<Vec<String>>,
     pub(super) env: Option<BTreeMap<String, String>>,
     pub(super) cwd: Option<PathBuf>,
@@ -116,6 +124,7 @@ impl Entry {
                 stdout_matches: self.stdout_matches.take(),
                 stderr_matches: self.stderr_matches.take(),
                 background: self.background.take().unwrap_or_default(),
+                host: self.host.take(),
             };
             kinds.push((self.chain, vec![(String::new(), Arc::new(test))]));
         }
@@ -132,6 +141,7 @@ impl Entry {
             ("stdout_matches", self.stdout_matches.is_some()),
             ("stderr_matches", self.stderr_matches.is_some()),
             ("background", self.background.is_some()),
+            ("host", self.host.is_some()),
         ];
         match (kinds.pop().filter(|_| kinds.is_empty()), for_commands.into_iter().find(|(_, is_given)| *is_given)) {
             (None, _) => Err("a test needs exactly one of `command`, `backtest`, `scenario` and `protocol`".into()),

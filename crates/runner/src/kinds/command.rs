@@ -28,6 +28,7 @@ pub(crate) struct CommandTest {
     pub(crate) stdout_matches: Option<Pattern>,
     pub(crate) stderr_matches: Option<Pattern>,
     pub(crate) background: Vec<Background>,
+    pub(crate) host: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -38,6 +39,7 @@ pub(crate) struct Background {
     #[serde(default)]
     env: Variables,
     cwd: Option<PathBuf>,
+    pub(crate) host: Option<String>,
     /// Before anything after it starts.
     ready: Option<Wait>,
     /// After the test's command has passed.
@@ -77,10 +79,33 @@ impl Wait {
     async fn on(&self, name: &str, process: &Process) -> Result<Variables, TestError> {
         match timeout(self.timeout, process.wait_for(&self.cue)).await {
             Ok(Ok(captures)) => Ok(captures),
-            Ok(Err(_)) => Err(TestError::Failed(format!("{name} {} before {}", process.wait().await, self.cue))),
+            Ok(Err(_)) => {
+                Err(blame(process.wait().await, format!("{name} {} before {}", process.wait().await, self.cue)))
+            }
             Err(_) => Err(TestError::Failed(format!("{name} did not print {} within {:?}", self.cue, self.timeout))),
         }
     }
+}
+
+/// A host that was lost says nothing about what the test checks.
+fn blame(ending: Ending, message: String) -> TestError {
+    if ending == Ending::Lost { TestError::Incomplete(message) } else { TestError::Failed(message) }
+}
+
+/// Lines of the form `chaintape-measure NAME=VALUE`, and what the test's patterns find.
+fn take_measures(context: &TestContext, stdout: &str) -> Result<(), TestError> {
+    let marked = stdout
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("chaintape-measure "))
+        .map(|rest| rest.split_once('=').unwrap_or((rest, "")));
+    let patterns =
+        context.test().measures.iter().filter_map(|(name, rule)| Some((name.as_str(), &rule.pattern.as_ref()?.0)));
+    let matched = patterns.flat_map(|(name, pattern)| {
+        pattern.captures_iter(stdout).filter_map(move |found| Some((name, found.get(1)?.as_str())))
+    });
+    marked
+        .chain(matched)
+        .try_for_each(|(name, value)| context.measure(name.trim(), value.trim().parse().unwrap_or(f64::NAN)))
 }
 
 /// What the test has learnt so far goes into the environment, and in place of `${NAME}` in arguments.
@@ -88,11 +113,30 @@ fn spec(
     context: &TestContext,
     command: &[String],
     own: &Variables,
-    cwd: Option<&PathBuf>,
+    (cwd, host): (Option<&PathBuf>, Option<&String>),
     learnt: &Variables,
 ) -> Result<ProcessSpec, TestError> {
+    let (mut learnt, mut remote) = (learnt.clone(), host.map(|host| context.host(host)).transpose()?);
+    if let Some(remote) = &mut remote {
+        learnt.remove("CHAINTAPE_TEMP");
+        // The test's proxy is on this machine's loopback, so a tunnel leads to it from that one's.
+        if let Some(here) = learnt
+            .get("RPC_URL")
+            .and_then(|url| url.strip_prefix("http://127.0.0.1:")?.trim_end_matches('/').parse().ok())
+        {
+            let (there, _) = *remote.tunnel.insert((fastrand::u16(10_000..20_000), here));
+            learnt.extend(
+                client_environment(&format!("http://127.0.0.1:{there}"))
+                    .map(|(name, value)| (name.to_owned(), value.to_owned())),
+            );
+        }
+    }
     let fill = |text: &str| substitute(text, |name| learnt.get(name).cloned());
-    let mut spec = context.process(command.iter().map(|word| fill(word)), cwd.map(PathBuf::as_path));
+    let words = command.iter().map(|word| fill(word));
+    let mut spec = match remote {
+        Some(_) => ProcessSpec { folder: cwd.cloned(), remote, ..ProcessSpec::new(words) },
+        None => context.process(words, cwd.map(PathBuf::as_path)),
+    };
     spec.env.extend(learnt.iter().map(|(name, value)| (name.clone(), Some(value.into()))));
     for (name, value) in own {
         spec.env.push((name.clone(), Some(context.expand(&fill(value))?.into())));
@@ -107,7 +151,7 @@ async fn first_crash(running: &[(String, Process)]) -> TestError {
         Box::pin(async move {
             match process.wait().await {
                 Ending::Code(0) => pending().await,
-                ending => TestError::Failed(format!("the background process {name} {ending}")),
+                ending => blame(ending, format!("the background process {name} {ending}")),
             }
         })
     };
@@ -133,7 +177,13 @@ impl TestKind for CommandTest {
             let name = background.name.as_ref().or(background.command.first()).cloned().unwrap_or_default();
             let process = context.spawn(
                 &name,
-                &spec(context, &background.command, &background.env, background.cwd.as_ref(), &learnt)?,
+                &spec(
+                    context,
+                    &background.command,
+                    &background.env,
+                    (background.cwd.as_ref(), background.host.as_ref()),
+                    &learnt,
+                )?,
             )?;
             if let Some(ready) = &background.ready {
                 learnt.extend(ready.on(&name, &process).await?);
@@ -143,7 +193,7 @@ impl TestKind for CommandTest {
 
         let main = ProcessSpec {
             stdin: self.stdin.clone().into(),
-            ..spec(context, &self.command, &self.env, self.cwd.as_ref(), &learnt)?
+            ..spec(context, &self.command, &self.env, (self.cwd.as_ref(), self.host.as_ref()), &learnt)?
         };
         let process = context.spawn("", &main)?;
         let ending = tokio::select! {
@@ -153,9 +203,10 @@ impl TestKind for CommandTest {
         };
         if ending != Ending::Code(self.exit_code) {
             let expected = if self.exit_code == 0 { String::new() } else { format!(", not with {}", self.exit_code) };
-            return Err(TestError::Failed(format!("{} {ending}{expected}", self.command[0])));
+            return Err(blame(ending, format!("{} {ending}{expected}", self.command[0])));
         }
         let output = process.output();
+        take_measures(context, &String::from_utf8_lossy(&output.stdout))?;
         for (stream, pattern, bytes) in
             [("stdout", &self.stdout_matches, &output.stdout), ("stderr", &self.stderr_matches, &output.stderr)]
         {

@@ -5,12 +5,14 @@ mod command;
 mod protocol;
 mod scenario;
 mod simulation;
+mod tally;
 mod transactions;
 
 use std::fmt;
 
 use async_trait::async_trait;
 
+pub use self::tally::Tally;
 pub(crate) use self::{
     backtest::BacktestTest,
     command::{Background, CommandTest},
@@ -18,13 +20,18 @@ pub(crate) use self::{
     scenario::ScenarioTest,
     transactions::{Encoding, TransactionsTest},
 };
-use crate::{Mode, TestContext};
+use crate::{Outcome, TestContext};
 
 /// What a test does. Its `Debug` form stands for its definition: `--resume` runs it again if that changes.
 #[async_trait]
 pub trait TestKind: fmt::Debug + Send + Sync {
     /// The tag that all tests of this kind have.
     fn name(&self) -> &'static str;
+
+    /// Whether every job runs a part of it, in place of one job running it all.
+    fn splits(&self) -> bool {
+        false
+    }
 
     /// Makes one attempt. It may be dropped at any point; what it started through `context` is then cleaned up.
     async fn run(&self, context: &TestContext) -> Result<Pass, TestError>;
@@ -59,13 +66,17 @@ pub enum TestError {
 }
 
 impl TestError {
+    pub(crate) fn outcome(&self) -> Outcome {
+        match self {
+            Self::Skipped(_) => Outcome::Skipped,
+            Self::Failed(_) => Outcome::Failed,
+            Self::Input(_) | Self::Incomplete(_) => Outcome::Error,
+        }
+    }
+
     /// An [`Incomplete`](Self::Incomplete) error, which says how to record what a cassette lacked.
-    pub(crate) fn unanswered(reason: &str, mode: Mode) -> Self {
-        let hint = if mode == Mode::Fixture && reason.contains("the cassette") {
-            "; record it with `--mode record`"
-        } else {
-            ""
-        };
+    pub(crate) fn unanswered(reason: &str) -> Self {
+        let hint = if reason.contains("the cassette") { "; record it with `--mode record`" } else { "" };
         Self::Incomplete(format!("{}{hint}", reason.trim_end()))
     }
 

@@ -43,7 +43,7 @@ impl TestKind for ProtocolTest {
             }
             Outcome::Failed => Err(TestError::Failed(text)),
             Outcome::Invalid => Err(TestError::Input(text)),
-            Outcome::Error => Err(TestError::unanswered(&text, context.mode())),
+            Outcome::Error => Err(TestError::unanswered(&text)),
         }
     }
 }

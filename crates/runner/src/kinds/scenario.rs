@@ -34,13 +34,16 @@ impl TestKind for ScenarioTest {
         if let Some(Err(error)) = report.found.as_ref().map(|found| found.save()) {
             context.log(error);
         }
+        if context.test().measures.contains_key("gas") {
+            context.measure("gas", report.gas_used as f64)?;
+        }
         let text = short(report.to_string());
         match report.outcome {
             Outcome::Passed => Ok(Pass { output: report.transcript, note: report.reason, ..Pass::default() }),
             Outcome::Failed => Err(TestError::Failed(text)),
             Outcome::NothingChecked => Err(TestError::Failed(format!("nothing was checked: {text}"))),
             Outcome::Invalid => Err(TestError::Input(text)),
-            Outcome::Error => Err(TestError::unanswered(&text, context.mode())),
+            Outcome::Error => Err(TestError::unanswered(&text)),
         }
     }
 }

@@ -1,11 +1,11 @@
 //! One test: its attempts, their deadline, and its snapshot.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 
-use super::{Event, Outcome, Run, TestContext, TestResult};
+use super::{Event, Outcome, Run, TestContext, TestResult, measuring};
 use crate::{Mode, Pass, SnapshotMode, Test, TestError, snapshot};
 
 const SLOW: Duration = Duration::from_secs(60);
@@ -23,20 +23,19 @@ pub(super) async fn execute(run: Arc<Run>, test: &Test) -> TestResult {
             None => None,
         };
     let (started, retries) = (Instant::now(), run.options.retry.unwrap_or(test.retry));
+    let mut points = BTreeMap::new();
     result.reason = None;
     loop {
         result.attempts += 1;
-        let Err(error) = attempt(&run, test, &mut result).await else {
+        let Err(error) = attempt(&run, test, &mut result, &mut points).await else {
             result.outcome = if result.attempts > 1 { Outcome::Flaky } else { Outcome::Passed };
             break;
         };
-        let outcome = match error {
-            // A retry that was cut short leaves the failure before it standing.
-            TestError::Skipped(_) if result.attempts > 1 => break,
-            TestError::Skipped(_) => Outcome::Skipped,
-            TestError::Failed(_) => Outcome::Failed,
-            TestError::Input(_) | TestError::Incomplete(_) => Outcome::Error,
-        };
+        let outcome = error.outcome();
+        // A retry that was cut short leaves the failure before it standing.
+        if outcome == Outcome::Skipped && result.attempts > 1 {
+            break;
+        }
         (result.outcome, result.reason) = (outcome, Some(error.to_string()));
         result.is_input_error = matches!(error, TestError::Input(_));
         if outcome == Outcome::Skipped || result.is_input_error || result.attempts > retries || run.stop.is_cancelled()
@@ -46,12 +45,18 @@ pub(super) async fn execute(run: Arc<Run>, test: &Test) -> TestResult {
         (run.on_event)(Event::Retrying(&result));
     }
     result.milliseconds = started.elapsed().as_millis() as u64;
+    measuring::judge(&run, test, points, &mut result).await;
     result
 }
 
-async fn attempt(run: &Arc<Run>, test: &Test, result: &mut TestResult) -> Result<(), TestError> {
+async fn attempt(
+    run: &Arc<Run>,
+    test: &Test,
+    result: &mut TestResult,
+    points: &mut BTreeMap<String, Vec<f64>>,
+) -> Result<(), TestError> {
     let context = TestContext::new(run.clone(), test)?;
-    let limit = run.options.timeout.unwrap_or(test.timeout);
+    let (limit, started) = (run.options.timeout.unwrap_or(test.timeout), Instant::now());
     let slow = async {
         loop {
             sleep(SLOW).await;
@@ -68,6 +73,14 @@ async fn attempt(run: &Arc<Run>, test: &Test, result: &mut TestResult) -> Result
         () = sleep(limit) => Err(TestError::Failed(format!("it timed out after {limit:?}"))),
         never = slow => never,
     };
+    (*points, result.part) = context.take_findings();
+    if test.measures.contains_key("duration") && !matches!(outcome, Err(TestError::Skipped(_))) {
+        points.entry("duration".into()).or_insert_with(|| vec![started.elapsed().as_secs_f64()]);
+    }
+    let absent = test.measures.keys().find(|name| !points.contains_key(*name));
+    let outcome = outcome.and_then(|pass| {
+        absent.map_or(Ok(pass), |name| Err(TestError::Failed(format!("it did not emit the measure `{name}`"))))
+    });
     let outcome = match (context.clean_up(outcome.is_ok()).await, outcome) {
         // A failure after a missing answer says nothing about what the test checks.
         (Err(unanswered), Ok(_) | Err(TestError::Failed(_))) => Err(unanswered),

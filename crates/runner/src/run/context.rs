@@ -9,7 +9,7 @@ use std::{
 };
 
 use chaintape_core::{Chain, Secrets};
-use chaintape_forks::{Process, ProcessSpec};
+use chaintape_forks::{Process, ProcessSpec, Remote};
 use chaintape_vcr::RecordMode;
 use futures::future::join_all;
 use parking_lot::Mutex;
@@ -17,10 +17,12 @@ use tempfile::TempDir;
 use tokio::sync::{self, MappedMutexGuard, MutexGuard};
 
 use super::Run;
-use crate::{Mode, Setup, Test, TestEnvironment, TestError, config::expand};
+use crate::{Job, Mode, Setup, Tally, Test, TestEnvironment, TestError, config::expand, measure::is_name};
 
 /// How much of each stream a result keeps.
 const KEPT_OUTPUT_BYTES: usize = 64 << 10;
+const MOST_MEASURES: usize = 1000;
+const MOST_POINTS: usize = 10_000;
 
 /// What one attempt of a test can use. Whatever it starts through this is stopped when the attempt ends.
 #[derive(Debug)]
@@ -34,6 +36,8 @@ pub struct TestContext {
     processes: Mutex<Vec<(String, Process)>>,
     log: Mutex<String>,
     secrets: Mutex<Secrets>,
+    points: Mutex<BTreeMap<String, Vec<f64>>>,
+    part: Mutex<Option<Tally>>,
 }
 
 impl TestContext {
@@ -45,8 +49,8 @@ impl TestContext {
             Mode::Fixture | Mode::Record | Mode::Fork if has_only_stubs => Mode::Mock,
             mode => mode,
         };
-        let (environment, fork, processes, log, secrets) = Default::default();
-        Ok(Self { run, test: test.clone(), mode, temp, environment, fork, processes, log, secrets })
+        let (environment, fork, processes, log, secrets, points, part) = Default::default();
+        Ok(Self { run, test: test.clone(), mode, temp, environment, fork, processes, log, secrets, points, part })
     }
 
     /// The test.
@@ -62,6 +66,42 @@ impl TestContext {
     /// The folder that the configuration's paths are relative to.
     pub fn root(&self) -> &Path {
         &self.run.suite.root
+    }
+
+    /// The job that the run is, if it is one of several.
+    pub fn job(&self) -> Option<Job> {
+        self.run.job
+    }
+
+    /// Emits one point of a measure.
+    pub fn measure(&self, name: &str, value: f64) -> Result<(), TestError> {
+        let mut points = self.points.lock();
+        if !is_name(name) || value.is_nan() || value.abs() > 1e100 {
+            let shown = chaintape_core::text::shorten(name, 100);
+            return Err(TestError::Failed(format!(
+                "the measure `{shown}` needs a name of letters, digits and `_.-`, and a plain number"
+            )));
+        }
+        points.entry(name.into()).or_default().push(value);
+        let is_within = points.len() <= MOST_MEASURES && points[name].len() <= MOST_POINTS;
+        is_within.then_some(()).ok_or_else(|| {
+            TestError::Failed(format!("a test has at most {MOST_MEASURES} measures, of {MOST_POINTS} points each"))
+        })
+    }
+
+    pub(crate) fn keep_part(&self, part: Tally) {
+        *self.part.lock() = Some(part);
+    }
+
+    pub(super) fn take_findings(&self) -> (BTreeMap<String, Vec<f64>>, Option<Tally>) {
+        (std::mem::take(&mut self.points.lock()), self.part.lock().take())
+    }
+
+    /// One of the configuration's hosts, for a [`ProcessSpec`].
+    pub fn host(&self, name: &str) -> Result<Remote, TestError> {
+        let host =
+            self.run.suite.hosts.get(name).ok_or_else(|| TestError::Input(format!("there is no [hosts.{name}]")))?;
+        host.remote(self.root()).map_err(|variable| TestError::Input(format!("the variable {variable} is not set")))
     }
 
     /// An empty folder for this attempt.
@@ -86,7 +126,8 @@ impl TestContext {
 
     fn setup(&self, mode: Mode) -> Setup {
         let (test, options) = (&self.test, &self.run.options);
-        let is_shared = test.cassette.as_ref().is_some_and(|cassette| self.run.shared_cassettes.contains_key(cassette));
+        let is_shared = test.cassette.as_ref().is_some_and(|cassette| self.run.shared_cassettes.contains_key(cassette))
+            || (self.run.job.is_some() && test.kind.splits());
         Setup {
             cassette: test.cassette.clone(),
             record_mode: if is_shared || options.append { RecordMode::Append } else { RecordMode::Replace },

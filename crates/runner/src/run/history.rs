@@ -64,6 +64,8 @@ impl History {
                 started_at,
                 finished_at: None,
                 summary,
+                batch: report.run_id.clone().unwrap_or_default(),
+                job: report.job.map(|job| job.to_string()).unwrap_or_default(),
             })
             .await?;
         let history = Self { store, run_id, passes: if options.resume { passes } else { HashMap::new() } };

@@ -3,6 +3,7 @@
 mod attempt;
 mod context;
 mod history;
+mod measuring;
 mod result;
 
 use std::{
@@ -25,7 +26,7 @@ pub use self::{
     context::TestContext,
     result::{Outcome, RunReport, TestResult},
 };
-use crate::{Mode, Selected, SnapshotMode, Suite, Test, Upstreams};
+use crate::{Job, Mode, Selected, SnapshotMode, Suite, Test, Upstreams};
 
 /// How to run tests.
 #[derive(Debug, Clone)]
@@ -46,6 +47,10 @@ pub struct RunOptions {
     pub loop_count: u64,
     /// Leave out what passed in the last run, and in the runs that it resumed.
     pub resume: bool,
+    /// The same for all jobs of one run.
+    pub run_id: Option<String>,
+    /// Start each measure's baseline afresh, from this run.
+    pub accepts_measures: bool,
     /// In record mode, add to cassettes.
     pub append: bool,
     /// In fork mode, record what forks ask their upstreams.
@@ -82,6 +87,8 @@ impl RunOptions {
             global_timeout: None,
             loop_count: 1,
             resume: false,
+            run_id: None,
+            accepts_measures: false,
             append: false,
             record_forks: false,
             require_forks: false,
@@ -115,6 +122,7 @@ pub enum Event<'a> {
 struct Run {
     suite: Arc<Suite>,
     options: RunOptions,
+    job: Option<Job>,
     stop: CancellationToken,
     /// The cassettes that several tests name.
     shared_cassettes: HashMap<PathBuf, Mutex<()>>,
@@ -140,6 +148,7 @@ pub async fn run(
         version: 1,
         mode: options.mode,
         job: selected.job,
+        run_id: options.run_id.clone(),
         selection: selected.digest.clone(),
         started_at: format!("{:.0}", Timestamp::now()),
         milliseconds: 0,
@@ -153,7 +162,15 @@ pub async fn run(
     let results = selected.tests.iter().map(|test| TestResult::skipped(&suite, test, "the run was stopped")).collect();
     let (stop, shared_cassettes) = (options.interrupt.child_token(), shared_cassettes(&suite));
     let ambient_secrets = ambient_secrets(&suite);
-    let run = Arc::new(Run { suite, options, stop, shared_cassettes, ambient_secrets, on_event: Box::new(on_event) });
+    let run = Arc::new(Run {
+        suite,
+        options,
+        job: selected.job,
+        stop,
+        shared_cassettes,
+        ambient_secrets,
+        on_event: Box::new(on_event),
+    });
     let mut scheduler = Scheduler { run: run.clone(), tests: &selected.tests, results, history, has_failed: false };
 
     let deadline = async {
@@ -169,6 +186,9 @@ pub async fn run(
         if run.options.interrupt.is_cancelled() { "it was interrupted" } else { "it reached its global timeout" };
     report.interruption = run.stop.is_cancelled().then(|| cause.into());
     (report.milliseconds, report.tests) = (started.elapsed().as_millis() as u64, scheduler.results);
+    let positions: HashMap<_, _> =
+        run.suite.tests.iter().enumerate().map(|(position, test)| (&test.name, position)).collect();
+    report.tests.iter_mut().for_each(|test| test.position = positions.get(&test.name).copied().unwrap_or_default());
     if let Some(history) = scheduler.history
         && let Err(error) = history.finish(&report).await
     {
@@ -201,7 +221,9 @@ impl Scheduler<'_> {
                     break;
                 }
                 has_work |= test.skip.is_none();
-                if self.history.as_ref().is_some_and(|history| history.has_passed(test, iteration)) {
+                // A merge needs what a part has found, and not only that it passed.
+                let is_part = self.run.job.is_some() && test.kind.splits();
+                if !is_part && self.history.as_ref().is_some_and(|history| history.has_passed(test, iteration)) {
                     let skipped = TestResult::skipped(&self.run.suite, test, "it passed before --resume");
                     self.results[index].absorb(TestResult { passed_earlier: true, ..skipped });
                     continue;
@@ -255,6 +277,13 @@ fn ambient_secrets(suite: &Suite) -> Secrets {
         .map(|(_, upstream)| upstream)
         .chain(suite.tests.iter().map(|test| &test.upstream))
         .collect();
+    let outlets: Vec<_> = suite
+        .alerts
+        .webhooks()
+        .map(|(_, webhook)| webhook)
+        .chain(suite.influxdb.iter().map(|influx| influx.upstream()))
+        .collect();
+    upstreams.extend(&outlets);
     upstreams.dedup();
     upstreams
         .iter()

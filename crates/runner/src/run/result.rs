@@ -4,7 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Job, Mode, Suite, Test};
+use crate::{Job, Measure, Mode, Suite, Tally, Test};
+
+/// Of a test that runs in a loop.
+const MOST_MEASURES: usize = 10_000;
 
 /// What came of a test, from best to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -67,6 +70,13 @@ pub struct TestResult {
     pub milliseconds: u64,
     /// In bytes; 0 if unknown.
     pub peak_memory: u64,
+    /// Its place among the suite's tests.
+    pub position: usize,
+    /// What it measured.
+    pub measures: Vec<Measure>,
+    /// What this job found, if the test is split.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part: Option<Tally>,
 }
 
 impl TestResult {
@@ -86,16 +96,20 @@ impl TestResult {
             attempts: 0,
             milliseconds: 0,
             peak_memory: 0,
+            position: 0,
+            measures: Vec::new(),
+            part: None,
         }
     }
 
     /// Adds another execution of the same test.
-    pub(super) fn absorb(&mut self, mut other: Self) {
+    pub(crate) fn absorb(&mut self, mut other: Self) {
         if other.outcome > self.outcome || self.outcome == Outcome::Skipped {
             std::mem::swap(self, &mut other);
         }
         self.attempts = self.attempts.saturating_add(other.attempts);
-        self.milliseconds += other.milliseconds;
+        self.milliseconds = self.milliseconds.saturating_add(other.milliseconds);
+        self.measures.extend(other.measures.into_iter().take(MOST_MEASURES.saturating_sub(self.measures.len())));
         self.peak_memory = self.peak_memory.max(other.peak_memory);
         self.snapshot_updated |= other.snapshot_updated;
     }
@@ -111,6 +125,8 @@ pub struct RunReport {
     pub mode: Mode,
     /// The job that it was.
     pub job: Option<Job>,
+    /// What its jobs have in common, if that is known.
+    pub run_id: Option<String>,
     /// The same for all jobs that split the same tests by the same records.
     pub selection: String,
     /// When it began, in RFC 3339.

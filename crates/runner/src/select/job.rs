@@ -1,6 +1,6 @@
 //! Splitting tests over machines.
 
-use std::{cmp::Reverse, collections::BinaryHeap, fmt, str::FromStr};
+use std::{cmp::Reverse, collections::BinaryHeap, env, fmt, ops::RangeInclusive, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,33 @@ pub struct Job {
 }
 
 impl Job {
+    /// `I/N`; `gitlab` for a job of GitLab's `parallel`; or `kubernetes/N` for a pod of an Indexed Job of N.
+    pub fn resolve(text: &str) -> Result<Self, String> {
+        let number = |name: &str, platform: &str| {
+            let value = env::var(name).ok().and_then(|value| value.trim().parse::<usize>().ok());
+            value.ok_or_else(|| format!("{name} is not a number here; it is set in {platform}"))
+        };
+        let written = match text.split_once('/').unwrap_or((text, "")) {
+            ("gitlab", "") => {
+                format!("{}/{}", number("CI_NODE_INDEX", "a job with `parallel`")?, number("CI_NODE_TOTAL", "GitLab")?)
+            }
+            ("kubernetes", count) => format!(
+                "{}/{count}",
+                number("JOB_COMPLETION_INDEX", "a Job with `completionMode: Indexed`")?.saturating_add(1)
+            ),
+            _ => text.into(),
+        };
+        written.parse().map_err(|cause| format!("{cause}, or `gitlab`, or `kubernetes/N`, but this is {written}"))
+    }
+
+    /// Its part of these blocks, if there are enough to go round.
+    pub fn blocks(self, all: &RangeInclusive<u64>) -> Option<RangeInclusive<u64>> {
+        let (first, length) = (u128::from(*all.start()), u128::from(all.end().checked_sub(*all.start())?) + 1);
+        let border = |jobs: usize| Some(first + (length * jobs as u128).checked_div(self.count as u128)?);
+        let (start, end) = (border(self.index.checked_sub(1)?)?, border(self.index)?);
+        Some(start.try_into().ok()?..=end.checked_sub(1)?.try_into().ok()?).filter(|own| !own.is_empty())
+    }
+
     /// For each name and weight, whether it is this job's: heaviest first, each goes to the job that has least.
     ///
     /// Only integers are used, and ties go by name, so every machine gets the same split.

@@ -83,13 +83,16 @@ impl Selection {
         }
         let held_back = matching.len() - tests.len();
 
+        let (split, whole): (Vec<&Test>, Vec<_>) = tests.iter().partition(|test| test.kind.splits());
         let weights: Vec<_> =
-            tests.iter().map(|test| (test.name.as_str(), records.of(&test.name).milliseconds)).collect();
-        let digest =
-            format!("{:x}", Sha256::digest(format!("{:?}", weights.iter().collect::<BTreeSet<_>>())))[..12].to_owned();
+            whole.iter().map(|test| (test.name.as_str(), records.of(&test.name).milliseconds)).collect();
+        // The parts of a split test fit together only if every job has the same definition.
+        let definitions: Vec<_> = split.iter().map(|test| (&test.name, &test.kind)).collect();
+        let inputs = (weights.iter().collect::<BTreeSet<_>>(), definitions, self.skip, self.only);
+        let digest = format!("{:x}", Sha256::digest(format!("{inputs:?}")))[..12].to_owned();
         if let Some(job) = self.job {
             let mut is_ours = job.share(&weights).into_iter();
-            tests.retain(|_| is_ours.next() == Some(true));
+            tests.retain(|test| test.kind.splits() || is_ours.next() == Some(true));
         }
         let tests = tests.into_iter().skip(self.skip).take(self.only.unwrap_or(usize::MAX)).collect();
         Selected { tests, held_back, job: self.job, digest, warnings: self.unknown_names(suite) }

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use alloy_dyn_abi::{DynSolType, Specifier};
 use alloy_json_abi::{Error, JsonAbi};
-use alloy_primitives::{U256, utils::parse_units};
+use alloy_primitives::{U256, keccak256, utils::parse_units};
 use chaintape_checks::{Type, Value};
 use chaintape_core::{
     Diagnostic,
@@ -35,6 +35,9 @@ impl Reader<'_> {
                 continue;
             };
             self.typed(key, &Type::Address)?;
+            if own.is_empty() {
+                return Err(key.error("this expects nothing; name a state key under it, or leave it out"));
+            }
             for (name, value) in own.iter() {
                 all.push(self.expectation(name, &format!("{}.{}", key.text()?, name.text()?), value, is_change)?);
             }
@@ -63,7 +66,8 @@ impl Reader<'_> {
     /// `5 ether`, `>= 5 ether` or `5 ether +/- 1%`.
     fn comparison(&self, node: &Node, of: &Type, mut style: Style) -> Result<Comparison, Diagnostic> {
         let [.., equal] = &RELATIONS;
-        let (Content::Text(text), false) = (&node.content, *of == Type::Text) else {
+        let is_negated = node.text().is_ok_and(|text| text.starts_with("!= "));
+        let (Content::Text(text), false) = (&node.content, *of == Type::Text && !is_negated) else {
             return Ok(Comparison { relation: equal, expected: self.typed(node, of)?, style });
         };
         let signed =
@@ -117,6 +121,9 @@ impl Reader<'_> {
             return Ok(is_expected.then(|| ExpectedRevert { node: node.clone(), reason: None, errors: Vec::new() }));
         }
         let reason = node.text()?;
+        if self.variables.iter().any(|(name, _)| name == reason) {
+            return Err(node.error("`expectRevert` takes `true`, a message or an error, not a variable"));
+        }
         let (name, arguments) = reason
             .strip_suffix(')')
             .and_then(|call| call.split_once('('))
@@ -190,6 +197,10 @@ impl Reader<'_> {
                 &inputs[place].components,
             ) {
                 // A topic holds only the hash of these.
+                Type::Text if inputs[place].indexed && !value.text()?.starts_with("0x") => {
+                    let hash = value.with(Content::Text(keccak256(value.text()?).to_string().into()));
+                    return Ok((field.into(), place, self.comparison(&hash, &Type::Bytes, Style::default())?));
+                }
                 Type::Text | Type::List(_) | Type::Record(_) if inputs[place].indexed => Type::Bytes,
                 of => of,
             };

@@ -77,6 +77,9 @@ impl Library {
         }
         let (ending, random) =
             (reader.ending(&root)?, root.entry("random").map(|node| reader.random(node)).transpose()?);
+        if let Some(ending) = ending.as_ref().filter(|_| random.is_some()) {
+            return Err(ending.node.error("random steps have no one final state; make this an invariant"));
+        }
         let names = names_of(&root)?;
         let script = Arc::new(Script { root, bindings: bindings.clone(), fork, steps, ending, random });
         Ok(cases.into_iter().zip(names).map(|(case, name)| Scenario { script: script.clone(), case, name }).collect())

@@ -64,6 +64,11 @@ impl<'a> Reader<'a> {
             .into_iter()
             .find(|word| wanted != Some(&Type::Text) && text.eq_ignore_ascii_case(word))
             .unwrap_or(text);
+        if wanted == Some(&Type::Text) && self.bindings.styles.contains_key(text) && node.text() == Ok(text) {
+            return Err(node.error(format_args!(
+                "`{text}` may be a word or the state key; write `'\"{text}\"'` for the word, `({text})` for the key"
+            )));
+        }
         let expression = match Expression::parse_with(text, &self.bindings.scope, &self.variables, wanted) {
             Ok(expression) => expression,
             Err(_) if wanted == Some(&Type::Text) => Expression::constant(Value::Text(text.into()), Type::Text),

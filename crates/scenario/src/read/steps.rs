@@ -10,9 +10,10 @@ use chaintape_core::{
     suggest,
 };
 use chaintape_evm::LOCAL_GAS;
+use jiff::{Timestamp, tz::Offset};
 
 use super::{contracts::gas, operands::Reader, table};
-use crate::model::{Action, Clock, Deed, Gift, Payload, Payment, Step};
+use crate::model::{Action, Clock, Deed, Gift, Operand, Payload, Payment, Step};
 
 pub(super) const KEYS: [&str; 20] = [
     "description",
@@ -91,6 +92,11 @@ impl Reader<'_> {
             let root =
                 root.only(&["$schema", "version", "description", "bindings", "actions", "expectedFinalState"])?;
             let mut steps = self.steps(root.get("actions"), includes)?;
+            let looks_back =
+                |state: &&Node| ["old(", "count(", "sum("].iter().any(|word| state.to_string().contains(word));
+            if let Some(state) = root.get("expectedFinalState").filter(looks_back) {
+                return Err(state.error("an included file has no start to look back to; put this in one of its steps"));
+            }
             steps.extend(self.ending(root)?);
             steps
         } else {
@@ -112,18 +118,22 @@ impl Reader<'_> {
     }
 
     fn step(&mut self, node: &Node) -> Result<Step, Diagnostic> {
-        if let Some((key, _)) = node
-            .entries()?
-            .iter()
-            .find(|(key, value)| matches!(value.content, Content::Null) && key.text() != Ok("params"))
-        {
+        let is_empty = |value: &Node| match &value.content {
+            Content::List(items) => items.is_empty(),
+            Content::Map(entries) => entries.is_empty(),
+            content => matches!(content, Content::Null),
+        };
+        let entries = node.entries()?;
+        if let Some((key, _)) = entries.iter().find(|(key, value)| is_empty(value) && key.text() != Ok("params")) {
             return Err(key.error("this has no value; give it one, or leave it out"));
+        } else if entries.iter().all(|(key, _)| matches!(key.text(), Ok("description" | "caller"))) {
+            return Err(node.error("this step does nothing and expects nothing; give it an `action`, or leave it out"));
         }
         let (caller, outside) = (self.optional(node, "caller", &Type::Address)?, self.variables.len());
         self.variables.push(("caller".into(), Type::Address));
         let mut step = Step::new(node.clone(), caller, self.deed(node)?);
         for (key, clock) in [("time", Clock::Time), ("wait", Clock::Wait), ("mine", Clock::Mine)] {
-            step.clock.extend(self.optional(node, key, &Type::Int)?.map(|amount| (clock, amount)));
+            step.clock.extend(node.get(key).map(|node| self.time(node, key)).transpose()?.map(|time| (clock, time)));
         }
         for (holder, funds) in node.entries_of("give")? {
             step.gifts.extend(self.gifts_to(holder, funds.entries()?.iter())?);
@@ -151,6 +161,27 @@ impl Reader<'_> {
         self.variables.truncate(outside);
         self.variables.extend(captured);
         Ok(step)
+    }
+
+    /// The first word of `node` that is a unit of money, with its decimals.
+    fn money_in<'n>(&self, node: &'n Node) -> Option<(&'n str, u8)> {
+        node.text().ok()?.split_whitespace().find_map(|word| Some((word, self.bindings.scope.decimals_of(word)?)))
+    }
+
+    fn time(&self, node: &Node, key: &str) -> Result<Operand, Diagnostic> {
+        if let Some((unit, _)) = self.money_in(node) {
+            return Err(node.error(format_args!("`{unit}` makes this an amount of money, which `{key}` cannot be")));
+        }
+        // As an expression, a date would be two subtractions.
+        let text = node.text()?.trim();
+        if !matches!(text.as_bytes(), [b'0'..=b'9', _, _, _, b'-', b'0'..=b'9', ..]) {
+            return self.typed(node, &Type::Int);
+        }
+        let in_utc = || Offset::UTC.to_timestamp(text.parse().ok()?).ok();
+        let moment = text.parse::<Timestamp>().ok().or_else(in_utc).filter(|_| key == "time");
+        let moment = moment
+            .ok_or_else(|| node.error("a date is for `time`, and written like 2030-12-31 or 2030-12-31T12:00Z"))?;
+        self.expression(node, &moment.as_second().to_string(), Some(&Type::Int))
     }
 
     fn deed(&self, node: &Node) -> Result<Deed, Diagnostic> {
@@ -233,6 +264,10 @@ impl Reader<'_> {
         funds: impl Iterator<Item = &'n (Node, Node)>,
     ) -> Result<Vec<Gift>, Diagnostic> {
         let gift = |(token, amount): &(Node, Node)| {
+            let foreign = |&(unit, decimals): &(&str, u8)| decimals != 18 && !["wei", "gwei"].contains(&unit);
+            if let Some((unit, _)) = self.money_in(amount).filter(foreign).filter(|_| token.text() == Ok("ether")) {
+                return Err(amount.error(format_args!("`{unit}` is no unit of ether; write `ether`, `gwei` or `wei`")));
+            }
             Ok(Gift {
                 holder: self.typed(holder, &Type::Address)?,
                 token: (token.text()? != "ether").then(|| self.typed(token, &Type::Address)).transpose()?,

@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, LazyLock};
 
+use alloy_dyn_abi::DynSolType;
+use chaintape_checks::Type;
 use chaintape_core::{
     Diagnostic,
     document::{Content, Node, Source},
@@ -31,6 +33,9 @@ static AMOUNT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^([<>!=]*\s*[+-]?)(\d(?:[\d.,]|[ \u{a0}\u{202f}']\d{3})*)(E\+\d+)?((?:\s.*)?)$")
         .expect("the pattern is valid")
 });
+
+static DOTTED: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\b[1-9]\d{0,2}\.\d{3}\b").expect("the pattern is valid"));
 
 pub(super) fn is_table(source: &Source) -> bool {
     source.has_extension("csv") || source.has_extension("tsv")
@@ -72,6 +77,13 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
         .find_map(|separator| Some((separator, rows(source, separator).take(20).position(|row| is_header(&row))?)));
     let (separator, titles) =
         found.ok_or_else(|| source.error(0..0, "a table needs a header with an `action` or a `call` column"))?;
+    let is_action = |cell: &&Node| bindings.actions.iter().any(|action| cell.text() == Ok(&action.name));
+    for title in rows(source, separator).take(titles) {
+        let mut cells = title.iter().filter(|cell| cell.text().is_ok());
+        if let Some(cell) = cells.clone().find(is_action).or(cells.nth(2)) {
+            return Err(cell.error("this row is above the header, and would be left out"));
+        }
+    }
     let mut rows = rows(source, separator).skip(titles);
     let header = rows.next().unwrap_or_default();
     let columns = header
@@ -85,7 +97,19 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
             let stray =
                 || cell.error("this cell is under no header; if a value has a separator in it, put it in quotes");
             let (section, name) = columns.get(place).and_then(Option::as_ref).ok_or_else(stray)?;
-            let is_prose = section.is_none() && ["description", "expectRevert"].contains(&name.as_str());
+            if cell
+                .text()?
+                .lines()
+                .skip(1)
+                .any(|line| line.matches(char::from(separator)).count() >= 2.min(header.len() - 1).max(1))
+            {
+                return Err(cell.error("this cell runs on into the next rows; close its quote"));
+            }
+            let is_prose = if section.is_none() {
+                ["description", "expectRevert"].contains(&name.as_str())
+            } else {
+                holds_text(name, bindings)
+            };
             let entry = (
                 cell.with(Content::Text(name.as_str().into())),
                 if is_prose { cell.clone() } else { amount(cell, separator)? },
@@ -112,6 +136,14 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
         }
     }
     Ok(source.node(0..0, Content::List(steps.into())))
+}
+
+/// Whether a parameter or a state key of this name is a string.
+fn holds_text(name: &str, bindings: &Bindings) -> bool {
+    let mut parameters = bindings.actions.iter().flat_map(|action| &action.parameters);
+    let mut keys = bindings.scope.definitions.iter().chain(&bindings.scope.properties);
+    parameters.any(|parameter| parameter.name == name && parameter.kind == DynSolType::String)
+        || keys.any(|(key, value)| name.rsplit('.').next() == Some(key) && *value.of_type() == Type::Text)
 }
 
 /// The key that a column gives, and the map of the step that it is in.
@@ -159,7 +191,14 @@ fn column(cell: &Node, bindings: &Bindings) -> Result<(Option<&'static str>, Str
 
 /// The cell with a number in it spelt as an expression spells it. What could mean two numbers is refused.
 fn amount(cell: &Node, separator: u8) -> Result<Node, Diagnostic> {
-    let Some(parts) = AMOUNT.captures(cell.text()?) else { return Ok(cell.clone()) };
+    let (text, is_dotted) = (cell.text()?, |found: &regex::Match<'_>| separator != b',' && found.start() > 0);
+    if let Some(found) = DOTTED.find_iter(text).find(is_dotted).filter(|_| !text.contains(',')) {
+        return Err(cell.error(format_args!(
+            "`{}` is ambiguous; leave out the dot for thousands, or add a 0 for decimals",
+            found.as_str()
+        )));
+    }
+    let Some(parts) = AMOUNT.captures(text) else { return Ok(cell.clone()) };
     let digits: String = parts[2].chars().filter(|c| c.is_ascii_digit() || ".,".contains(*c)).collect();
     if parts.get(3).is_some() {
         return Err(cell.error(

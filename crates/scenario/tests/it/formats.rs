@@ -50,6 +50,9 @@ fn a_cell_that_could_mean_two_things_is_refused() {
         ("action,caller,amount,Amount\ndeposit,user1,1,2", "`amount` is given twice"),
         ("action,caller,ammount\ndeposit,user1,1", "s.csv:1:15: unknown column `ammount`; did you mean `amount`?"),
         ("deposit,user1,1", "needs a header"),
+        ("action;caller;amount\ndeposit;user1;2 * 1.500 USD", "`1.500` is ambiguous"),
+        ("action,caller,description\nrepay,user1,\"first\nrepay,user2,second", "close its quote"),
+        ("deposit,user1,1\naction,caller,amount\ndeposit,user1,1", "above the header"),
     ] {
         says(Folder::new().play("s.csv", table).unwrap_err(), &[message]);
     }

@@ -39,6 +39,15 @@ fn a_mistake_is_found_before_anything_runs_with_its_line_and_a_suggestion() {
         ("expectedFinalState:\n  cash: 5 usd", "did you mean `USD`?"),
         ("expectedFinalState:\n  cash: 1e-19 USD", "more decimals than its unit"),
         ("matrix: [{a: 1}, {b: 1}]", "the same names"),
+        ("actions:\n- expect: {}", "this has no value"),
+        ("actions:\n- {caller: user1}", "does nothing and expects nothing"),
+        ("actions:\n- wait: 5 USD", "an amount of money"),
+        ("actions:\n- wait: 2030-12-31", "a date is for `time`"),
+        ("actions:\n- time: 2030-13-31", "a date is for `time`"),
+        ("expectedFinalState:\n  user1: {}", "expects nothing"),
+        ("expectedFinalState:\n  cash: 010", "starts with no zero"),
+        ("matrix: {fails: [true]}\nactions:\n- {action: repay, caller: user1, expectRevert: fails}", "not a variable"),
+        ("random: {}\nexpectedFinalState: {cash: 1}", "no one final state"),
         ("version: 2", "upgrade"),
     ] {
         says(folder.play("s.yaml", text).unwrap_err(), &[message]);

@@ -162,3 +162,14 @@ fn a_matrix_combines_its_lists_into_named_tests() {
     ];
     assert_eq!(results, names.into_iter().zip([true, false, true, true]).collect::<Vec<_>>());
 }
+
+#[test]
+fn a_date_sets_the_clock_and_a_text_can_be_expected_to_differ() {
+    // `date -ud 2030-12-31 +%s`
+    let dates = "actions:\n- {time: 2030-12-31, expect: {block.timestamp: 1924905600}}\n\
+                 - {time: '2030-12-31T03:00+02:00', expect: {block.timestamp: 1924909200}}";
+    let folder = Folder::new();
+    folder.ends(Outcome::Passed, "s.yaml", dates);
+    folder.ends(Outcome::Passed, "s.yaml", r#"expectedFinalState: {'"a"': != b}"#);
+    folder.ends(Outcome::Failed, "s.yaml", r#"expectedFinalState: {'"a"': != a}"#);
+}

@@ -13,7 +13,17 @@ pub(crate) async fn all(location: &str) {
 
 fn run(project: &str, id: &str, series: &str, started_at: i64) -> RunRow {
     let [id, project, origin, series] = [id, project, project, series].map(String::from);
-    RunRow { id, project, origin, series, started_at, finished_at: None, summary: "{}".into() }
+    RunRow {
+        id,
+        project,
+        origin,
+        series,
+        started_at,
+        finished_at: None,
+        summary: "{}".into(),
+        batch: String::new(),
+        job: String::new(),
+    }
 }
 
 fn result(run_id: &str, test: &str, iteration: i64, outcome: &str, milliseconds: i64) -> ResultRow {

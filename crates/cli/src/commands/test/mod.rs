@@ -1,13 +1,9 @@
 pub(super) mod display;
 pub(super) mod select;
 
-use std::{env, fs, path::PathBuf, process, sync::Arc, time::Duration};
+use std::{env, fs, process, sync::Arc, time::Duration};
 
-use chaintape_core::{
-    fs::write_atomically,
-    text::{count, printable},
-};
-use chaintape_report::write_junit;
+use chaintape_core::text::{count, printable};
 use chaintape_runner::{Mode, Outcome, RunOptions, RunReport, SnapshotMode, Suite, Upstreams, unowned_snapshots};
 use chaintape_store::Store;
 use chaintape_vcr::LiveOptions;
@@ -15,8 +11,9 @@ use clap::ValueEnum;
 
 use self::{
     display::{Ticker, write_report},
-    select::{SelectArgs, list},
+    select::{RunId, SelectArgs, list},
 };
+use super::outputs::{OutputArgs, tell};
 use crate::{
     args::{Common, positive},
     child::Signals,
@@ -86,9 +83,13 @@ pub(crate) struct Args {
     /// Leave each test's temporary folder
     #[arg(long)]
     keep_temp: bool,
-    /// Write JUnit XML to this file
-    #[arg(long, value_name = "FILE")]
-    junit: Option<PathBuf>,
+    /// Start each measure's baseline afresh from this run, after a change that is meant
+    #[arg(long)]
+    accept_measures: bool,
+    #[command(flatten)]
+    run_id: RunId,
+    #[command(flatten)]
+    outputs: OutputArgs,
     #[command(flatten)]
     select: SelectArgs,
 }
@@ -122,6 +123,15 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
 
     let mut options = args.options(&suite, common)?;
     options.store = args.store(&suite, common).await?;
+    if selected.job.is_some()
+        && options.run_id.is_none()
+        && common.db_url().is_some()
+        && env::var_os("JOB_COMPLETION_INDEX").is_some()
+    {
+        return Err(Problem::usage("an earlier Job's results could stand in for this one's")
+            .with_help("set CHAINTAPE_RUN_ID, such as to the Job's uid"));
+    }
+    let store = options.store.clone();
     let has_unowned = args.handle_unowned(&suite)?;
     let (mut signals, interrupt) = (Signals::catch()?, options.interrupt.clone());
     tokio::spawn(async move {
@@ -141,18 +151,18 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         .await
         .map_err(Problem::incomplete)?;
 
-    let junit = args.junit.as_ref().map(|path| write_atomically(path, |out| write_junit(&report, out))).transpose();
+    let unwritten = args.outputs.write(&report, &suite.project, store.as_ref()).await;
     if common.json {
         output_json(&report)?;
     } else {
         output(|out| write_report(out, &report, &rerun))?;
     }
-    let junit_exit = junit.err().map(|error| Problem::incomplete(error).report());
+    tell(&report, &suite, store.as_ref(), common).await;
     Ok(match exit_of(&report) {
         Exit::Failed => Exit::Failed,
         _ if has_unowned => Exit::Failed,
         Exit::NothingChecked if selected.tests.is_empty() => when_empty,
-        exit => junit_exit.unwrap_or(exit),
+        exit => unwritten.unwrap_or(exit),
     })
 }
 
@@ -192,6 +202,8 @@ impl Args {
             global_timeout: self.global_timeout.map(Duration::from_secs_f64),
             loop_count: if self.forever { u64::MAX } else { self.loop_count },
             resume: self.resume,
+            run_id: self.run_id.get(),
+            accepts_measures: self.accept_measures,
             append: self.append,
             record_forks: self.record_forks,
             require_forks: self.require_forks,

@@ -40,8 +40,8 @@ pub(super) struct SelectArgs {
     /// Also the tests that the default_filter holds back
     #[arg(long, alias = "ignore-default-filter")]
     all: bool,
-    /// Only this share of the selection, balanced by recorded durations
-    #[arg(long, value_name = "I/N")]
+    /// Only this share of the selection, balanced by recorded durations; or `gitlab`, or `kubernetes/N`
+    #[arg(long, value_name = "I/N", value_parser = Job::resolve)]
     job: Option<Job>,
     /// The recorded durations [default: the configuration's records file]
     #[arg(long, value_name = "FILE")]
@@ -52,6 +52,20 @@ pub(super) struct SelectArgs {
     /// Take at most N
     #[arg(long, value_name = "N")]
     only: Option<usize>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RunId {
+    /// What the jobs of one run have in common [default: GitHub's run or GitLab's pipeline]
+    #[arg(long, value_name = "ID", env = "CHAINTAPE_RUN_ID")]
+    run_id: Option<String>,
+}
+
+impl RunId {
+    pub(crate) fn get(&self) -> Option<String> {
+        let from_ci = ["GITHUB_RUN_ID", "CI_PIPELINE_ID"].map(|name| std::env::var(name).ok());
+        [self.run_id.clone()].into_iter().chain(from_ci).flatten().find(|id| !id.is_empty())
+    }
 }
 
 fn any_case(pattern: &str) -> Result<Regex, regex::Error> {

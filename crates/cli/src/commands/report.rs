@@ -1,0 +1,125 @@
+use std::{
+    fs::File,
+    io::BufReader,
+    path::{Path, PathBuf},
+};
+
+use chaintape_core::{
+    fs::{FileError, write_atomically},
+    text::printable,
+};
+use chaintape_report::grafana_dashboard;
+use chaintape_runner::{RunReport, Suite, merge, stored_reports};
+use chaintape_store::Store;
+
+use super::{
+    outputs::{OutputArgs, tell},
+    test::{display::write_report, exit_of, select::RunId},
+};
+use crate::{
+    args::Common,
+    exit::{Exit, Problem},
+    project::{has_configuration, load_suite, open_store},
+    terminal::{note, output, output_json},
+};
+
+const MOST_FILE_BYTES: u64 = 1 << 30;
+
+/// Merge the jobs of a run into one report, from `test --json` files or from the store
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  chaintape report job-*.json --junit junit.xml\n  chaintape report --db-url \"$DATABASE\" --html report.html"
+)]
+pub(crate) struct Args {
+    /// What `test --json` printed in each job [default: the latest run in the store]
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Push its measures and send its alerts, as a run does
+    #[arg(long)]
+    push: bool,
+    /// Write a Grafana dashboard of its measures to this file
+    #[arg(long, value_name = "FILE")]
+    grafana: Option<PathBuf>,
+    #[command(flatten)]
+    run_id: RunId,
+    #[command(flatten)]
+    outputs: OutputArgs,
+}
+
+/// `None` for what a job leaves that was killed before or while it wrote.
+fn read(path: &Path) -> Result<Option<RunReport>, Problem> {
+    let file = File::open(path).map_err(|error| Problem::usage(FileError::on("read", path)(error)))?;
+    let refuse = |cause: &dyn std::fmt::Display| {
+        Problem::usage(format!("{}: {cause}", path.display())).with_help("give what `chaintape test --json` printed")
+    };
+    if file.metadata().is_ok_and(|file| file.len() > MOST_FILE_BYTES) {
+        return Err(refuse(&"it is larger than 1 GiB"));
+    }
+    match serde_json::from_reader::<_, RunReport>(BufReader::new(file)) {
+        Ok(report) if report.version != 1 => {
+            Err(refuse(&format_args!("upgrade chaintape to read version {}", report.version)))
+        }
+        Err(error) if error.is_eof() => {
+            note(format_args!("warning: {} is empty or cut short", printable(&path.to_string_lossy())));
+            Ok(None)
+        }
+        read => read.map(Some).map_err(|error| refuse(&error)),
+    }
+}
+
+pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
+    let is_needed = args.push || args.grafana.is_some() || (args.files.is_empty() && common.db_url().is_none());
+    let suite = if is_needed || has_configuration(common) { load_suite(common)? } else { Suite::new("") };
+    let store = if args.files.is_empty() || args.push || common.db_url().is_some() {
+        Some(open_store(&suite, common).await?)
+    } else {
+        None
+    };
+    let reports = match &store {
+        Some(store) if args.files.is_empty() => from_store(store, &suite, args.run_id.get().as_deref()).await?,
+        _ => args.files.iter().filter_map(|path| read(path).transpose()).collect::<Result<_, _>>()?,
+    };
+    let is_short = reports.len() < args.files.len();
+    let mut report = merge(reports).ok_or_else(|| {
+        Problem::incomplete("no job has left a result")
+            .with_help("check --run-id and --db-url, or run `chaintape test`")
+    })?;
+    report.interruption = report.interruption.or(is_short.then(|| "a job's file is empty or cut short".into()));
+    if common.json {
+        output_json(&report)?;
+    } else {
+        output(|out| {
+            write_report(out, &report, &["chaintape".into(), "test".into(), "--mode".into(), report.mode.to_string()])
+        })?;
+    }
+    let mut unwritten = args.outputs.write(&report, &suite.project, store.as_ref()).await;
+    if let Some(path) = &args.grafana {
+        let influx = suite
+            .influxdb
+            .as_ref()
+            .ok_or_else(|| Problem::usage("a dashboard needs [influxdb] in the configuration"))?;
+        write_atomically(path, |out| writeln!(out, "{:#}", grafana_dashboard(&report, &suite.project, influx)))
+            .map_err(Problem::incomplete)?;
+    }
+    if args.push && !tell(&report, &suite, store.as_ref(), common).await {
+        unwritten = Some(Exit::Incomplete);
+    }
+    Ok(match exit_of(&report) {
+        Exit::Failed => Exit::Failed,
+        exit => unwritten.unwrap_or(exit),
+    })
+}
+
+async fn from_store(store: &Store, suite: &Suite, run_id: Option<&str>) -> Result<Vec<RunReport>, Problem> {
+    let reports = stored_reports(store, &suite.project, run_id).await.map_err(Problem::incomplete)?;
+    let reports: Vec<_> = reports
+        .into_iter()
+        .collect::<Result<_, _>>()
+        .map_err(|error| Problem::incomplete(format!("a stored run cannot be read: {error}")))?;
+    for (job, report) in
+        reports.iter().filter(|report| report.run_id.is_none()).filter_map(|report| Some((report.job?, report)))
+    {
+        note(format_args!("note: with no --run-id, job {job} is its latest run, of {}", printable(&report.started_at)));
+    }
+    Ok(reports)
+}

@@ -1,0 +1,25 @@
+//! Sending to a service whose address is as secret as a key.
+
+use std::time::Duration;
+
+use chaintape_core::{HttpRequest, Transport, text::shorten};
+use chaintape_runner::{Upstream, Upstreams};
+
+/// With its retries.
+const DEADLINE: Duration = Duration::from_secs(20);
+
+/// The error holds no key.
+pub(crate) async fn post(service: &Upstream, request: HttpRequest) -> Result<(), String> {
+    let transport = Upstreams::default().connect(service).map_err(|error| error.to_string())?;
+    let (endpoint, answer) = (transport.endpoint(), tokio::time::timeout(DEADLINE, transport.http(&request)).await);
+    match answer
+        .map_err(|_| format!("{endpoint} did not take it within {DEADLINE:?}"))?
+        .map_err(|error| error.to_string())?
+    {
+        response if (200..300).contains(&response.status) => Ok(()),
+        response => {
+            let body = endpoint.secrets().scrub_message(&String::from_utf8_lossy(&response.body));
+            Err(format!("{endpoint} answered {}: {}", response.status, shorten(body.trim(), 200)))
+        }
+    }
+}

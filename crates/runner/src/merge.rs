@@ -1,0 +1,90 @@
+//! The results of several jobs, as those of one run.
+
+use std::collections::BTreeMap;
+
+use chaintape_store::{Store, StoreError};
+
+use crate::{Job, RunReport, Tally, TestResult};
+
+const MOST_PROBLEMS_NAMED: usize = 20;
+
+/// The latest report of each job of a run, or of the project's latest run. One that never finished says so.
+pub async fn stored_reports(
+    store: &Store,
+    project: &str,
+    run_id: Option<&str>,
+) -> Result<Vec<Result<RunReport, serde_json::Error>>, StoreError> {
+    let read = |row: chaintape_store::RunRow| {
+        let report: RunReport = serde_json::from_str(&row.summary)?;
+        let interruption = report.interruption.or(row.finished_at.is_none().then(|| "it never finished".into()));
+        Ok(RunReport { interruption, ..report })
+    };
+    Ok(store.latest_jobs(project, run_id).await?.into_iter().map(read).collect())
+}
+
+/// One report from those of a run's jobs. Of two for one job, the later counts.
+///
+/// A job that is missing, was cut short, or does not belong with the others is named in its `interruption`.
+pub fn merge(mut reports: Vec<RunReport>) -> Option<RunReport> {
+    reports.sort_by(|a, b| a.started_at.cmp(&b.started_at));
+    let job_of = |report: &RunReport| report.job.unwrap_or(Job { index: 1, count: 1 });
+    let latest: BTreeMap<_, _> =
+        reports.into_iter().map(|report| ((job_of(&report).count, job_of(&report).index), report)).collect();
+    let identity = |report: &RunReport| {
+        (job_of(report).count, report.selection.clone(), report.mode.to_string(), report.run_id.clone())
+    };
+    let mut votes = BTreeMap::<_, usize>::new();
+    latest.values().for_each(|report| *votes.entry(identity(report)).or_default() += 1);
+    let usual = votes.into_iter().max_by_key(|(_, votes)| *votes)?.0;
+    let (own, strangers): (Vec<_>, Vec<_>) = latest.values().partition(|report| identity(report) == usual);
+    let (first, count) = (*own.first()?, usual.0);
+    if count == 1 && strangers.is_empty() {
+        return Some(RunReport { job: None, ..first.clone() });
+    }
+    let describe = |report: &RunReport| {
+        let run = report.run_id.as_ref().map(|id| format!(" of run {id}")).unwrap_or_default();
+        format!("selection {} in {} mode{run}", report.selection, report.mode)
+    };
+    let strange = strangers.iter().map(|report| {
+        format!("job {} saw {}, but job {} saw {}", job_of(report), describe(report), job_of(first), describe(first))
+    });
+    let cut =
+        own.iter().filter_map(|report| Some(format!("job {}: {}", job_of(report), report.interruption.as_ref()?)));
+    let missing = (1..=count)
+        .filter(|index| !latest.contains_key(&(count, *index)))
+        .map(|index| format!("job {index}/{count} is missing"));
+    let problems: Vec<_> = strange.chain(cut).chain(missing).take(MOST_PROBLEMS_NAMED).collect();
+    let mut by_test = BTreeMap::<_, Vec<_>>::new();
+    own.iter()
+        .flat_map(|report| &report.tests)
+        .for_each(|test| by_test.entry((test.position, &test.name)).or_default().push(test.clone()));
+    Some(RunReport {
+        job: None,
+        started_at: own.iter().map(|report| report.started_at.clone()).min()?,
+        milliseconds: own.iter().map(|report| report.milliseconds).max()?,
+        interruption: (!problems.is_empty()).then(|| problems.join("; ")),
+        tests: by_test.into_values().filter_map(|parts| join(parts, count)).collect(),
+        ..first.clone()
+    })
+}
+
+/// The parts of a split test, in the order of their jobs. Any other test has only one.
+fn join(mut parts: Vec<TestResult>, jobs: usize) -> Option<TestResult> {
+    let tallies: Vec<_> = parts.iter_mut().filter_map(|part| part.part.take()).collect();
+    let (is_whole, attempts) = (tallies.len() == jobs, parts.iter().map(|part| part.attempts).max()?);
+    let mut whole = parts.into_iter().reduce(|mut whole, part| {
+        whole.absorb(part);
+        whole
+    })?;
+    let Some(tally) = tallies.into_iter().reduce(Tally::and) else { return Some(whole) };
+    (whole.attempts, whole.note) = (
+        attempts,
+        whole.measures.iter().find(|measure| measure.is_regression).map(|measure| format!("regression: {measure}")),
+    );
+    let lacking = || crate::TestError::incomplete("some of its blocks have no result");
+    let verdict = if is_whole { tally.judge() } else { tally.judge_part().and_then(|()| Err(lacking())) };
+    if let Some(error) = verdict.err().filter(|error| error.outcome() >= whole.outcome && !whole.is_input_error) {
+        (whole.outcome, whole.reason) = (error.outcome(), Some(error.to_string()));
+    }
+    Some(whole)
+}
