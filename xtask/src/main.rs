@@ -2,12 +2,14 @@
 
 mod bench;
 mod fixtures;
+mod lint;
+mod packages;
 
-use std::{path::PathBuf, process::Command};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Parser;
-use xtask::{SHARED_VARIABLE, Shared, cargo, root, run, tools};
+use xtask::{SHARED_VARIABLE, Shared, cargo, run, tools};
 
 #[derive(Parser)]
 enum Chore {
@@ -37,8 +39,14 @@ enum Chore {
         #[arg(long)]
         contracts_only: bool,
     },
-    /// Lint what is not Rust
+    /// Lint what is not Rust, and check licences and unused dependencies
     Lint,
+    /// Package the crates, check the dependency rule, and install and use them outside the checkout
+    Packages {
+        /// Also build each package by itself, and install the last commit from a git URL
+        #[arg(long)]
+        thorough: bool,
+    },
 }
 
 fn main() -> Result<()> {
@@ -62,17 +70,7 @@ fn main() -> Result<()> {
         Chore::Bench { shared, only, alone } => bench::bench(&Shared::at(&shared)?, only, !alone),
         Chore::Fixtures { contracts_only: true } => fixtures::compile(),
         Chore::Fixtures { .. } => fixtures::compile().and_then(|()| fixtures::record()),
-        Chore::Lint => {
-            for project in ["fixtures/contracts", "crates/cli/tests/e2e/clients"] {
-                run(Command::new(tools::foundry("forge")).args(["fmt", "--check"]).current_dir(root().join(project)))?;
-            }
-            for project in ["xtask/surfpool", "fixtures/package"] {
-                run(cargo().args(["fmt", "--check"]).current_dir(root().join(project)))?;
-            }
-            let mut clippy = cargo();
-            clippy.args(["clippy", "--locked", "--", "-D", "warnings"]).current_dir(root().join("fixtures/package"));
-            run(clippy.env("CARGO_TARGET_DIR", xtask::target_dir().join("package-lint")))?;
-            run(Command::new(tools::npm_bin("oxlint")).args(["--deny-warnings", "crates"]).current_dir(root()))
-        }
+        Chore::Lint => lint::lint(),
+        Chore::Packages { thorough } => packages::check(thorough),
     }
 }

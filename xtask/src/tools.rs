@@ -44,17 +44,30 @@ pub fn npm_bin(name: &str) -> PathBuf {
     folder().join("node_modules/.bin").join(name)
 }
 
-/// The folder of programs of these conda-forge packages, which are installed on first use.
-pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
-    let (prefix, wanted) = (folder().join(format!("conda-{name}")), packages.join(" "));
-    if !fs::read_to_string(prefix.join("installed")).is_ok_and(|installed| installed == wanted) {
-        run(Command::new("micromamba")
-            .args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"])
-            .arg(&prefix)
-            .args(packages))?;
-        fs::write(prefix.join("installed"), wanted)?;
+/// The folder of programs in `prefix`, which `install` fills unless these packages are there.
+fn environment(prefix: &Path, packages: &[&str], install: impl FnOnce() -> Result<()>) -> Result<PathBuf> {
+    let (stamp, wanted) = (prefix.join("installed"), packages.join(" "));
+    if !fs::read_to_string(&stamp).is_ok_and(|installed| installed == wanted) {
+        install()?;
+        fs::write(stamp, wanted)?;
     }
     Ok(prefix.join("bin"))
+}
+
+/// The folder of programs of these conda-forge packages, which are installed on first use.
+pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let prefix = folder().join(format!("conda-{name}"));
+    let create = ["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"];
+    environment(&prefix, packages, || run(Command::new("micromamba").args(create).arg(&prefix).args(packages)))
+}
+
+/// The same for packages from PyPI.
+pub fn python(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let prefix = folder().join(format!("python-{name}"));
+    environment(&prefix, packages, || {
+        run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&prefix))?;
+        run(Command::new(prefix.join("bin/pip")).args(["install", "--quiet"]).args(packages))
+    })
 }
 
 /// insta's reviewer, which is built from crates.io on first use.

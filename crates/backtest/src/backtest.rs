@@ -24,6 +24,8 @@ pub struct BacktestConfig {
     pub overrides: Overrides,
     /// Keep each transaction's calls, and those of its assertions.
     pub trace: bool,
+    /// Without `trace`, keep the calls of the transactions that fail or change, up to 200,000 calls in all.
+    pub trace_findings: bool,
     /// Replay every block, even where the node's traces say that none calls the target.
     pub exhaustive: bool,
     /// How to execute.
@@ -39,7 +41,18 @@ impl BacktestConfig {
     /// A backtest with nothing to check yet.
     pub fn empty(target: Address, span: Span) -> Self {
         let (assertions, checks, watches, overrides, options) = Default::default();
-        Self { target, span, assertions, checks, watches, overrides, trace: false, exhaustive: false, options }
+        Self {
+            target,
+            span,
+            assertions,
+            checks,
+            watches,
+            overrides,
+            trace: false,
+            trace_findings: false,
+            exhaustive: false,
+            options,
+        }
     }
 
     /// The target, then the other adopters and the overridden contracts.

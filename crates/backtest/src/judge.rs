@@ -36,13 +36,17 @@ impl Judge {
             || self.flows.holders_moved(logs).next().is_some()
     }
 
+    fn trace(&self, tx: &Executed<'_>) -> Box<Trace> {
+        let mut storage = tx.execution.storage_changes();
+        storage.retain(|change| self.contracts.contains(&change.address));
+        Box::new(Trace { calls: tx.execution.calls.clone(), storage, assertions: Vec::new() })
+    }
+
     fn check(&self, tx: &Executed<'_>, is_changed: bool) -> Finding {
         let (config, calls) = (&self.config, &tx.execution.calls);
-        let mut trace = config.trace.then(|| {
-            let mut storage = tx.execution.storage_changes();
-            storage.retain(|change| self.contracts.contains(&change.address));
-            Box::new(Trace { calls: calls.clone(), storage, assertions: Vec::new() })
-        });
+        // Whether new code changes the transaction is known only afterwards.
+        let is_rerun = config.overrides.addresses().any(|contract| calls.reaches(contract));
+        let mut trace = (config.trace || (config.trace_findings && is_rerun)).then(|| self.trace(tx));
         if !tx.execution.result.is_success() {
             let why = if is_changed { "reverts with the new code" } else { "reverted on chain" };
             return Finding { trace, ..Finding::of(Verdict::NotTriggered, why) };
@@ -52,7 +56,7 @@ impl Judge {
         for (adopter, assertion) in &self.assertions {
             if calls.reaches(*adopter) || self.flows.holders_moved(tx.execution.logs()).any(|holder| holder == *adopter)
             {
-                let traces = trace.as_mut().map(|trace| &mut trace.assertions);
+                let traces = trace.as_mut().filter(|_| config.trace).map(|trace| &mut trace.assertions);
                 verdict = verdict.and(assertion.judge(*adopter, tx, &self.flows, traces));
             }
         }
@@ -67,6 +71,9 @@ impl Judge {
         }
         let why =
             if self.assertions.is_empty() { "it creates a contract that `old` asks about" } else { "no trigger fired" };
+        if config.trace_findings && matches!(verdict, Verdict::Failed(_)) {
+            trace.get_or_insert_with(|| self.trace(tx));
+        }
         Finding { values, trace, ..Finding::of(verdict, why) }
     }
 }

@@ -86,6 +86,11 @@ pub struct Row {
 }
 
 impl Row {
+    /// Whether a check failed on it, or the overrides change it.
+    pub fn is_finding(&self) -> bool {
+        self.outcome == Outcome::Failed || self.is_changed()
+    }
+
     /// Whether the overrides change more than its gas.
     pub fn is_changed(&self) -> bool {
         self.differences.iter().any(Difference::is_behaviour)

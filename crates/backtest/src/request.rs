@@ -6,7 +6,7 @@ use alloy_json_abi::JsonAbi;
 use alloy_primitives::Address;
 use chaintape_checks::{AssertionConfig, DEFAULT_GAS_LIMIT, Expression, Scope, load_project};
 use chaintape_core::Span;
-use chaintape_evm::{Artifact, ArtifactError, Overrides, load_abi, load_runtime_code};
+use chaintape_evm::{Artifact, ArtifactError, Overrides, load_abi, load_runtime_code, locate_artifact};
 
 use crate::BacktestConfig;
 
@@ -34,11 +34,15 @@ fn addressed(text: &str) -> Option<(Address, &str)> {
     Some((address.trim().parse().ok()?, path.trim()))
 }
 
-/// Reads each `FILE` or `ADDRESS=FILE`, relative to `folder`.
-pub fn load_abis(names: &[String], folder: &Path) -> Result<Vec<(Option<Address>, JsonAbi)>, ArtifactError> {
+/// Reads each `ARTIFACT` or `ADDRESS=ARTIFACT`, which [`locate_artifact`] finds.
+pub fn load_abis(
+    names: &[String],
+    folder: &Path,
+    artifacts: Option<&Path>,
+) -> Result<Vec<(Option<Address>, JsonAbi)>, ArtifactError> {
     let load = |text: &String| {
         let (address, path) = addressed(text).map_or((None, text.as_str()), |(address, path)| (Some(address), path));
-        Ok((address, load_abi(&folder.join(path))?))
+        Ok((address, load_abi(&locate_artifact(path, folder, artifacts)?)?))
     };
     names.iter().map(load).collect()
 }
@@ -56,7 +60,11 @@ impl Request {
             .target
             .or(implied.filter(|_| !has_expressions))
             .ok_or("a check or a watch needs `target`, the contract that `this` means")?;
-        let scope = Scope { target: Some(target), abis: load_abis(&self.abis, folder)?, ..Scope::default() };
+        let scope = Scope {
+            target: Some(target),
+            abis: load_abis(&self.abis, folder, self.artifacts.as_deref())?,
+            ..Scope::default()
+        };
         let checks = self.checks.iter().map(|text| Expression::parse_check(text, "check", &scope));
         let watches = self.watches.iter().map(|text| Expression::parse(text, "watch", &scope));
         let (checks, watches) = (checks.collect::<Result<_, _>>()?, watches.collect::<Result<_, _>>()?);
@@ -75,9 +83,15 @@ impl Request {
         }
         match &self.assertion {
             Some(source) => {
-                let config = AssertionConfig::new(&Artifact::resolve(source, folder)?, &self.args)?;
+                let (artifact, name) = if source.starts_with("0x") && !source.contains(['.', '/']) {
+                    (Artifact::parse(source)?, None)
+                } else {
+                    let path = locate_artifact(source, folder, self.artifacts.as_deref())?;
+                    (Artifact::load(&path)?, path.file_prefix().map(|name| name.to_string_lossy().into_owned()))
+                };
+                let config = AssertionConfig::new(&artifact, &self.args)?;
                 let target = self.target.ok_or("an assertion needs a target")?;
-                assertions.push((target, AssertionConfig { selector: self.selector.clone(), ..config }));
+                assertions.push((target, AssertionConfig { selector: self.selector.clone(), name, ..config }));
             }
             None if self.selector.is_some() || !self.args.is_empty() => {
                 return Err("a selector or args need an assertion".into());
@@ -93,7 +107,8 @@ impl Request {
         for text in &self.overrides {
             let (address, path) =
                 addressed(text).ok_or_else(|| format!("an override is ADDRESS=ARTIFACT, not `{text}`"))?;
-            if overrides.insert(address, load_runtime_code(&folder.join(path))?) {
+            if overrides.insert(address, load_runtime_code(&locate_artifact(path, folder, self.artifacts.as_deref())?)?)
+            {
                 return Err(format!("{address:#x} is overridden twice").into());
             }
         }

@@ -12,7 +12,12 @@ use crate::{
     walk::Collector,
 };
 
+const MOST_CALLS_OF_FINDINGS: usize = 200_000;
+const MOST_BYTES_OF_FINDINGS: usize = 200 << 20;
+
 pub(crate) struct Rows<'a> {
+    /// The calls and bytes that traces may still take, unless every trace is wanted.
+    room: Option<(usize, usize)>,
     on_row: OnRow<'a>,
     contracts: Vec<Address>,
     only: Option<B256>,
@@ -23,7 +28,17 @@ pub(crate) struct Rows<'a> {
 impl<'a> Rows<'a> {
     pub(crate) fn new(config: &BacktestConfig, on_row: OnRow<'a>) -> Self {
         let only = if let Span::Transaction(hash) = config.span { Some(hash) } else { None };
-        Self { on_row, contracts: config.contracts(), only, rows: Vec::new(), never_called: config.contracts() }
+        let room = (!config.trace).then_some((MOST_CALLS_OF_FINDINGS, MOST_BYTES_OF_FINDINGS));
+        Self { room, on_row, contracts: config.contracts(), only, rows: Vec::new(), never_called: config.contracts() }
+    }
+
+    fn has_room_for(&mut self, row: &Row) -> bool {
+        let (Some((calls, bytes)), Some(trace)) = (self.room, &row.trace) else { return true };
+        let frames = trace.calls.frames();
+        let size = frames.iter().map(|frame| frame.input.len() + frame.output.len()).sum();
+        let left = calls.checked_sub(frames.len()).zip(bytes.checked_sub(size)).filter(|_| row.is_finding());
+        self.room = left.or(self.room);
+        left.is_some()
     }
 }
 
@@ -89,6 +104,7 @@ impl Collector for Rows<'_> {
                 }
                 _ => continue,
             };
+            let row = if self.has_room_for(&row) { row } else { Row { trace: None, ..row } };
             (self.on_row)(&row);
             self.rows.push(row);
         }

@@ -1,11 +1,17 @@
 //! The flags that several commands share, so that each means the same everywhere.
 
-use std::{env, num::NonZeroUsize, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    env,
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use alloy_primitives::B256;
 use chaintape_backtest::ReplayOptions;
 use chaintape_core::{Chain, Endpoint, EvmHistory, Span};
-use chaintape_evm::Hardfork;
+use chaintape_evm::{FoundryProject, Hardfork};
 use chaintape_fetchers::Provider;
 use chaintape_runner::{CachedHistory, Connection, Source, Upstream};
 use chaintape_vcr::{CassetteError, LiveOptions, LiveTransport, RecordMode};
@@ -52,6 +58,13 @@ pub(crate) fn number(text: &str) -> Result<u64, String> {
 /// A file. A URL in its place would be printed, key and all, by every message about the file.
 pub(crate) fn file(text: &str) -> Result<PathBuf, String> {
     if text.contains("://") { Err("expected a file, not a URL".into()) } else { Ok(text.into()) }
+}
+
+/// `text`, or the URL that it names in the nearest foundry.toml.
+fn resolve_alias(text: &str) -> Result<String, Problem> {
+    let project =
+        if text.contains("://") { None } else { FoundryProject::find(Path::new("")).map_err(Problem::usage)? };
+    Ok(project.and_then(|mut project| project.endpoints.remove(text)).unwrap_or_else(|| text.into()))
 }
 
 pub(crate) fn positive(text: &str) -> Result<f64, String> {
@@ -139,7 +152,8 @@ impl ProviderArgs {
 
     /// The URL is parsed here and not by clap, whose errors would quote it.
     pub(crate) fn connect(&self, flag: &str, url: &str) -> Result<Arc<LiveTransport>, Problem> {
-        self.connect_to(url.parse().map_err(|error| Problem::usage(format!("{flag}: {error}")))?)
+        let upstream = Upstream { url: Some(resolve_alias(url)?), ..Upstream::default() };
+        self.connect_to(upstream.endpoint().map_err(|error| Problem::usage(format!("{flag}: {error}")))?)
     }
 
     fn connect_to(&self, mut endpoint: Endpoint) -> Result<Arc<LiveTransport>, Problem> {
@@ -178,7 +192,7 @@ enum Mode {
 #[derive(Args)]
 #[command(next_help_heading = "Source")]
 pub(crate) struct SourceArgs {
-    /// The node; for history, an archive node
+    /// The node, or its name in foundry.toml's rpc_endpoints; for history, an archive node
     #[arg(long, value_name = "URL", env = "RPC_URL", hide_env_values = true)]
     rpc_url: Option<String>,
     /// The cassette to replay or record
@@ -259,8 +273,11 @@ impl SourceArgs {
             return Err(Problem::usage("no node to ask")
                 .with_help("give --rpc-url URL or set RPC_URL, or replay a --cassette FILE"));
         }
-        let upstream =
-            Upstream { url: url.map(String::from), provider: Some((provider, chain)), ..Upstream::default() };
+        let upstream = Upstream {
+            url: url.map(resolve_alias).transpose()?,
+            provider: Some((provider, chain)),
+            ..Upstream::default()
+        };
         let endpoint = upstream.endpoint().map_err(Problem::usage)?;
         match provider {
             Provider::Rpc => self.provider.connect_to(endpoint),

@@ -27,6 +27,13 @@ pub(crate) enum Exit {
     Passed(u8),
 }
 
+impl Exit {
+    /// This, or the exit of what went wrong afterwards. A failure outranks that.
+    pub(crate) fn after(self, mishap: Option<Self>) -> Self {
+        mishap.filter(|_| self != Self::Failed).unwrap_or(self)
+    }
+}
+
 impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> Self {
         Self::from(match exit {

@@ -11,7 +11,7 @@ use std::{env, process::ExitCode};
 
 use chaintape_core::Endpoint;
 use clap::{
-    Parser, Subcommand,
+    CommandFactory, Parser, Subcommand,
     error::{ContextKind, ErrorKind},
 };
 
@@ -20,12 +20,14 @@ use crate::{
     exit::{Exit, Problem},
 };
 
+const EXAMPLES: &str = "Examples:\n  chaintape init && chaintape test\n  chaintape backtest --help";
+
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Test blockchain software against real chain history: record once, replay anywhere, offline.
 #[derive(Parser)]
-#[command(name = "chaintape", version, after_long_help = exit::HELP, max_term_width = 110)]
+#[command(name = "chaintape", version, after_help = format!("{EXAMPLES}\n\n{}", exit::HELP), max_term_width = 110)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -35,20 +37,22 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Init(commands::init::Args),
     Test(commands::test::Args),
     Backtest(commands::backtest::Args),
     Replay(commands::replay::Args),
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  chaintape vcr replay --cassette fork.vcr.json -- forge test")]
     Vcr(commands::vcr::Command),
     Fetch(commands::fetch::Args),
     Fork(commands::fork::Args),
     Scenario(commands::scenario::Args),
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  chaintape protocol range integration_test.tycho.yaml")]
     Protocol(commands::protocol::Command),
     Report(commands::report::Args),
     Owners(commands::owners::Args),
     Records(commands::records::Args),
     Cache(commands::cache::Args),
+    Completions(commands::completions::Args),
 }
 
 fn main() -> ExitCode {
@@ -69,6 +73,8 @@ fn main() -> ExitCode {
 
 async fn run(Cli { command, common }: Cli) -> Result<Exit, Problem> {
     match command {
+        Command::Init(args) => commands::init::run(&args, &common),
+        Command::Completions(args) => commands::completions::run(&args, Cli::command()),
         Command::Test(args) => commands::test::run(args, &common).await,
         Command::Fetch(args) => commands::fetch::run(args, &common).await,
         Command::Fork(args) => commands::fork::run(args, &common).await,

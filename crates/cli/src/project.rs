@@ -11,7 +11,7 @@ pub(crate) fn load_suite(common: &Common) -> Result<Suite, Problem> {
     let nearest = || Suite::find(&env::current_dir().ok()?);
     let missing = || {
         Problem::usage("there is no chaintape.toml or config/tests.toml here or above")
-            .with_help("write one, or give --config FILE")
+            .with_help("`chaintape init` writes one; or give --config FILE")
     };
     Suite::load(&common.config.clone().or_else(nearest).ok_or_else(missing)?).map_err(Problem::usage)
 }

@@ -50,6 +50,11 @@ pub fn folder_of(path: &Path) -> &Path {
 /// Replaces the file with what `write` writes, or leaves it as it was. Missing folders are made.
 pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), FileError> {
     let save = || {
+        // A device or a pipe, such as /dev/stdout, must stay what it is.
+        if fs::metadata(path).is_ok_and(|file| !file.is_file()) {
+            let mut writer = BufWriter::new(File::options().write(true).open(path)?);
+            return write(&mut writer).and_then(|()| writer.flush());
+        }
         // Through a symbolic link, not over it.
         let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let folder = folder_of(&path);

@@ -12,6 +12,9 @@ use chaintape_core::{
 use serde::Deserialize;
 use serde_json::Value;
 
+/// Each `[]` of a type is a level of recursion for whatever reads it.
+const MOST_TYPE_BYTES: usize = 100;
+
 /// A contract's creation code, and its ABI if that is known.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Artifact {
@@ -30,7 +33,15 @@ pub enum ArtifactError {
     File(#[from] FileError),
     #[error("{}: {cause}", path.display())]
     InFile { path: PathBuf, cause: Box<Self> },
-    #[error("not a valid artifact: {0}")]
+    #[error(transparent)]
+    Project(#[from] chaintape_core::Diagnostic),
+    #[error("`{name}` is no file, and no contract in {}{hint}\ncompile it, or name the folder of the artifacts", folder.display())]
+    Unknown { name: String, folder: PathBuf, hint: String },
+    #[error("`{name}` may be {} or {}; give its path", first.display(), second.display())]
+    Ambiguous { name: String, first: PathBuf, second: PathBuf },
+    #[error("its ABI has a type of more than {MOST_TYPE_BYTES} bytes")]
+    LongType,
+    #[error("not a valid artifact: {}; compile it again", shorten(&.0.to_string(), 500))]
     Json(#[from] serde_json::Error),
     #[error(
         "neither a JSON artifact nor hex bytecode ({0}); give the compiler's output, such as out/Name.sol/Name.json"
@@ -68,12 +79,6 @@ struct Json {
 }
 
 impl Artifact {
-    /// Reads `source`: hex that starts with `0x`, or else the path, relative to `folder`, of a JSON or hex file.
-    pub fn resolve(source: &str, folder: &Path) -> Result<Self, ArtifactError> {
-        let is_inline = source.starts_with("0x") && !source.contains(['.', '/']);
-        if is_inline { Self::parse(source) } else { Self::load(&folder.join(source)) }
-    }
-
     /// Reads a JSON artifact or a file of hex.
     pub fn load(path: &Path) -> Result<Self, ArtifactError> {
         Self::parse(&read_text(path)?)
@@ -87,6 +92,7 @@ impl Artifact {
                 let Json { abi, bytecode, evm, .. } = serde_json::from_str(text)?;
                 let code =
                     [&bytecode, &bytecode["object"], &evm["bytecode"]["object"]].into_iter().find_map(Value::as_str);
+                let abi = abi.map(within_limits).transpose()?;
                 Ok(Self { abi, bytecode: decode_code(code.unwrap_or_default())? })
             }
             Some('[') => Err(ArtifactError::NoBytecode),
@@ -118,16 +124,29 @@ impl Artifact {
     }
 }
 
+fn within_limits(abi: JsonAbi) -> Result<JsonAbi, ArtifactError> {
+    fn has_long_type(value: &Value) -> bool {
+        let mut parts =
+            value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(|map| map.values()));
+        value["type"].as_str().is_some_and(|kind| kind.len() > MOST_TYPE_BYTES) || parts.any(has_long_type)
+    }
+    if has_long_type(&serde_json::to_value(&abi)?) { Err(ArtifactError::LongType) } else { Ok(abi) }
+}
+
+/// Reads the text of an ABI, or of an artifact with one.
+pub fn parse_abi(text: &str) -> Result<JsonAbi, ArtifactError> {
+    let abi = if text.trim_start().starts_with('{') {
+        serde_json::from_str::<Json>(text)?.abi
+    } else {
+        serde_json::from_str(text)?
+    };
+    within_limits(abi.ok_or(ArtifactError::AbiMissing)?)
+}
+
 /// Reads a file that holds an ABI, or an artifact with one.
 pub fn load_abi(path: &Path) -> Result<JsonAbi, ArtifactError> {
-    let text = read_text(path)?;
-    let abi = if text.trim_start().starts_with('{') {
-        serde_json::from_str::<Json>(&text).map(|json| json.abi)
-    } else {
-        serde_json::from_str(&text)
-    };
-    let abi = abi.map_err(ArtifactError::Json).and_then(|abi| abi.ok_or(ArtifactError::AbiMissing));
-    abi.map_err(|cause| ArtifactError::InFile { path: path.to_owned(), cause: Box::new(cause) })
+    parse_abi(&read_text(path)?)
+        .map_err(|cause| ArtifactError::InFile { path: path.to_owned(), cause: Box::new(cause) })
 }
 
 /// Reads the code that a contract has once it is deployed, from a JSON artifact or a file of hex.

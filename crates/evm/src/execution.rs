@@ -85,6 +85,13 @@ pub struct StorageChange {
     pub after: U256,
 }
 
+impl std::fmt::Display for StorageChange {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { address, slot, before, after } = self;
+        write!(f, "{address:#x} slot {slot:#x}: {before:#x} → {after:#x}")
+    }
+}
+
 struct Witness<'a> {
     calls: CallTree,
     journal: Option<TxJournal>,

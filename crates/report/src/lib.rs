@@ -1,4 +1,4 @@
-//! Turns the runner's results into what other tools and people read.
+//! Turns results into what other tools and people read: HTML, Markdown, JUnit, alerts and metrics.
 //!
 //! ```
 //! fn for_ci(report: &chaintape_runner::RunReport) -> std::io::Result<()> {
@@ -8,9 +8,16 @@
 
 mod alerts;
 mod delivery;
+mod html;
 mod influx;
 mod junit;
+mod markdown;
+mod verdict;
+mod wording;
 
 pub use alerts::{Alerted, send_alerts};
+pub use html::{Trends, write_backtest_html, write_suite_html};
 pub use influx::{grafana_dashboard, push_measures};
 pub use junit::write_junit;
+pub use markdown::{write_backtest_markdown, write_suite_markdown};
+pub use wording::{Backtest, describe_coverage, explain_row};

@@ -38,8 +38,8 @@ pub fn merge(mut reports: Vec<RunReport>) -> Option<RunReport> {
     let usual = votes.into_iter().max_by_key(|(_, votes)| *votes)?.0;
     let (own, strangers): (Vec<_>, Vec<_>) = latest.values().partition(|report| identity(report) == usual);
     let (first, count) = (*own.first()?, usual.0);
-    if count == 1 && strangers.is_empty() {
-        return Some(RunReport { job: None, ..first.clone() });
+    if first.job.is_none() && strangers.is_empty() {
+        return Some(first.clone());
     }
     let describe = |report: &RunReport| {
         let run = report.run_id.as_ref().map(|id| format!(" of run {id}")).unwrap_or_default();

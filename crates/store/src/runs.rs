@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// A duration is the mean of at most this many of the latest passes.
-const PASSES_IN_A_TIMING: i64 = 10;
+const PASSES_IN_A_TIMING: usize = 10;
 /// Durations come from at most this many of the latest runs.
 const RUNS_SEARCHED: i64 = 500;
 
@@ -143,8 +143,12 @@ impl Store {
         })
     }
 
-    /// What each of the project's tests has taken lately.
-    pub async fn timings(&self, project: &str) -> Result<BTreeMap<String, Timing>, StoreError> {
+    /// The milliseconds and peak memory of up to `limit` passes of each of the project's tests, newest first.
+    pub async fn latest_passes(
+        &self,
+        project: &str,
+        limit: usize,
+    ) -> Result<BTreeMap<String, Vec<(i64, i64)>>, StoreError> {
         let recent = runs::table
             .filter(runs::project.eq(project.to_owned()))
             .order(runs::started_at.desc())
@@ -153,17 +157,24 @@ impl Store {
             .filter(results::run_id.eq_any(recent.select(runs::id)).and(results::outcome.eq("passed")))
             .order(results::finished_at.desc())
             .select((results::test, results::milliseconds, results::peak_memory));
-        let mut timings = BTreeMap::<String, Timing>::new();
+        let mut latest = BTreeMap::<String, Vec<_>>::new();
         for (test, milliseconds, peak_memory) in
             on_either!(self, |connection| passes.load::<(String, i64, i64)>(connection))?
         {
-            let timing = timings.entry(test).or_default();
-            if timing.passes < PASSES_IN_A_TIMING {
-                timing.milliseconds = timing.milliseconds.saturating_add(milliseconds);
-                (timing.peak_memory, timing.passes) = (timing.peak_memory.max(peak_memory), timing.passes + 1);
-            }
+            let passes = latest.entry(test).or_default();
+            passes.extend((passes.len() < limit).then_some((milliseconds, peak_memory)));
         }
-        timings.values_mut().for_each(|timing| timing.milliseconds /= timing.passes);
-        Ok(timings)
+        Ok(latest)
+    }
+
+    /// What each of the project's tests has taken lately.
+    pub async fn timings(&self, project: &str) -> Result<BTreeMap<String, Timing>, StoreError> {
+        let timing = |passes: Vec<(i64, i64)>| Timing {
+            milliseconds: passes.iter().fold(0, |sum, pass| pass.0.saturating_add(sum)) / passes.len() as i64,
+            peak_memory: passes.iter().map(|pass| pass.1).max().unwrap_or_default(),
+            passes: passes.len() as i64,
+        };
+        let latest = self.latest_passes(project, PASSES_IN_A_TIMING).await?;
+        Ok(latest.into_iter().map(|(test, passes)| (test, timing(passes))).collect())
     }
 }

@@ -126,6 +126,27 @@ async fn a_block_with_a_transaction_left_out_is_incomplete() {
 }
 
 #[tokio::test]
+async fn receipts_are_joined_by_hash_and_one_too_few_or_too_many_is_named() {
+    let with_receipts = |change: fn(&mut Vec<Value>)| {
+        Node::new(move |node, method, params| {
+            let mut receipts = node.recorded(method, params).filter(|_| method == "eth_getBlockReceipts")?;
+            change(receipts.as_array_mut()?);
+            Some(Ok(receipts))
+        })
+    };
+    assert_eq!(outcomes(&with_receipts(|receipts| receipts.reverse()).backtest(Span::Blocks(4..=12)).await), ALL);
+    let short = with_receipts(|receipts| drop(receipts.remove(1))).backtest(Span::Blocks(9..=9)).await;
+    assert!(short.coverage.gaps[0].reason.contains("b446c091 has no receipt"));
+    let long = with_receipts(|receipts| {
+        receipts.push(receipts[0].clone());
+        receipts[3]["transactionHash"] = format!("0x{:064x}", 0xabc).into();
+    });
+    assert!(
+        long.backtest(Span::Blocks(9..=9)).await.coverage.gaps[0].reason.contains("abc, which is not in the block")
+    );
+}
+
+#[tokio::test]
 async fn a_reorg_during_the_run_is_noticed() {
     let node = Node::new(|node, method, params| {
         let hash = format!("0x{:064x}", node.blocks_fetched().len());

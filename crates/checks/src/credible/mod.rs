@@ -48,13 +48,22 @@ pub struct AssertionConfig {
     pub gas_limit: u64,
     /// What goes before a function's name in a result, where there are several assertions.
     pub label: Option<String>,
+    /// What a report calls it, if it has no label.
+    pub name: Option<String>,
 }
 
 impl AssertionConfig {
     /// Runs all functions of `artifact`, constructed with these arguments.
     pub fn new(artifact: &Artifact, arguments: &[String]) -> Result<Self, ArtifactError> {
         let creation_code = artifact.creation_code(arguments)?;
-        Ok(Self { creation_code, abi: artifact.abi.clone(), selector: None, gas_limit: DEFAULT_GAS_LIMIT, label: None })
+        Ok(Self {
+            creation_code,
+            abi: artifact.abi.clone(),
+            selector: None,
+            gas_limit: DEFAULT_GAS_LIMIT,
+            label: None,
+            name: None,
+        })
     }
 
     /// Gives a decoder the names that the calls of this assertion need.

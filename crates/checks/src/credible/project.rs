@@ -47,8 +47,14 @@ pub fn load_project(path: &Path, artifacts: Option<&Path>) -> Result<Vec<(Addres
     let project: Project = toml::from_str(&text).map_err(|error| {
         Diagnostic::from_serde(path.display(), error.message()).at(&text, error.span().unwrap_or_default())
     })?;
-    let folders = artifacts
-        .map_or_else(|| ["out", "../out"].map(|out| folder_of(path).join(out)).to_vec(), |folder| vec![folder.into()]);
+    let folders = match artifacts {
+        Some(folder) => vec![folder.into()],
+        None => {
+            let own =
+                chaintape_evm::FoundryProject::find(folder_of(path))?.map(|project| project.root.join(project.out));
+            own.map_or_else(|| ["out", "../out"].map(|out| folder_of(path).join(out)).to_vec(), |folder| vec![folder])
+        }
+    };
 
     let mut assertions: Vec<(Address, AssertionConfig)> = Vec::new();
     for (key, Contract { address, name: adopter, assertions: entries }) in project.contracts {

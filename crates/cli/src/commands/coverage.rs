@@ -29,20 +29,6 @@ impl<'a, R> Document<'a, R> {
     }
 }
 
-/// Such as `blocks 5 to 9 of chain 1 (Cancun)`.
-pub(super) fn describe(coverage: &Coverage) -> String {
-    let mut text = match coverage.from_block.zip(coverage.to_block) {
-        Some((first, last)) if first == last => format!("block {first}"),
-        Some((first, last)) => format!("blocks {first} to {last}"),
-        None => "no block".into(),
-    };
-    if let Some(chain_id) = coverage.chain_id {
-        text += &format!(" of chain {chain_id}");
-    }
-    let forks: Vec<_> = coverage.hardforks.iter().map(|fork| fork.name.as_str()).collect();
-    if forks.is_empty() { text } else { format!("{text} ({})", forks.join(", ")) }
-}
-
 pub(super) fn write_gaps(out: &mut dyn Write, coverage: &Coverage) -> io::Result<()> {
     coverage
         .gaps

@@ -1,8 +1,10 @@
 pub(crate) mod backtest;
 pub(crate) mod cache;
+pub(crate) mod completions;
 mod coverage;
 pub(crate) mod fetch;
 pub(crate) mod fork;
+pub(crate) mod init;
 mod outputs;
 pub(crate) mod owners;
 pub(crate) mod protocol;

@@ -68,7 +68,7 @@ pub(crate) struct Tests {
 
 #[derive(clap::Args)]
 pub(crate) struct RunArgs {
-    /// Where the compiled adapter is [default: out, beside the file or above]
+    /// Where compiled contracts are [default: out, beside the file or above]
     #[arg(long, value_name = "DIR")]
     artifacts: Option<PathBuf>,
     /// Build blocks from receipts, with no replay, for a package that reads only logs

@@ -6,7 +6,7 @@ use chaintape_evm::Decoder;
 use console::style;
 
 use super::{
-    coverage::{Document, advise, describe, write_gaps},
+    coverage::{Document, advise, write_gaps},
     trace::AbiArgs,
 };
 use crate::{
@@ -87,6 +87,6 @@ fn write_report(out: &mut dyn Write, report: &ReplayReport, decoder: &Decoder, c
         out,
         "{} in {}: {verified} verified, {diverged} diverged, {errors} not replayed. {ending}",
         count(report.transactions.len(), "transaction"),
-        describe(&report.coverage)
+        chaintape_report::describe_coverage(&report.coverage)
     )
 }

@@ -94,20 +94,16 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     }
     let mut unwritten = args.outputs.write(&report, &suite.project, store.as_ref()).await;
     if let Some(path) = &args.grafana {
-        let influx = suite
-            .influxdb
-            .as_ref()
-            .ok_or_else(|| Problem::usage("a dashboard needs [influxdb] in the configuration"))?;
+        let influx = suite.influxdb.as_ref().ok_or_else(|| {
+            Problem::usage("a dashboard needs InfluxDB").with_help("add [influxdb] to the configuration")
+        })?;
         write_atomically(path, |out| writeln!(out, "{:#}", grafana_dashboard(&report, &suite.project, influx)))
             .map_err(Problem::incomplete)?;
     }
     if args.push && !tell(&report, &suite, store.as_ref(), common).await {
         unwritten = Some(Exit::Incomplete);
     }
-    Ok(match exit_of(&report) {
-        Exit::Failed => Exit::Failed,
-        exit => unwritten.unwrap_or(exit),
-    })
+    Ok(exit_of(&report).after(unwritten))
 }
 
 async fn from_store(store: &Store, suite: &Suite, run_id: Option<&str>) -> Result<Vec<RunReport>, Problem> {

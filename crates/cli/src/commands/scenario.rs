@@ -43,8 +43,8 @@ pub(crate) struct Args {
     /// The new file for it [default: stdout]
     #[arg(long, value_name = "FILE", requires = "from_tx")]
     out: Option<PathBuf>,
-    /// An ABI or an artifact, by which its call is written out; repeatable
-    #[arg(long, value_name = "FILE", requires = "from_tx")]
+    /// An ABI, an artifact or a contract's name, by which its call is written out; repeatable
+    #[arg(long, value_name = "ARTIFACT", requires = "from_tx")]
     abi: Vec<String>,
     /// Run its block under this hard fork, in place of the chain's schedule
     #[arg(long, value_name = "NAME", requires = "from_tx")]
@@ -144,7 +144,7 @@ async fn reproduce(hash: B256, args: &Args, common: &Common) -> Result<Exit, Pro
         return Err(Problem::usage(format!("{} exists", path.display())).with_help("give --out a new name"));
     }
     let abis: Vec<_> =
-        load_abis(&args.abi, Path::new("")).map_err(Problem::usage)?.into_iter().map(|(_, abi)| abi).collect();
+        load_abis(&args.abi, Path::new(""), None).map_err(Problem::usage)?.into_iter().map(|(_, abi)| abi).collect();
     let connection = open(&args.source.source()?).await?;
     let text = from_transaction(connection.history(), hash, &abis, args.hardfork).await;
     note_recording(connection.close(text.is_ok()).map_err(Problem::incomplete)?.as_ref(), common);

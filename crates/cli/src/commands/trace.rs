@@ -1,12 +1,15 @@
 //! The flags that give a trace its names.
 
-use std::{collections::BTreeSet, path::Path};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::Address;
 use chaintape_backtest::load_abis;
 use chaintape_core::Chain;
-use chaintape_evm::{CallTree, Decoder};
+use chaintape_evm::{CallTree, Decoder, parse_abi};
 use chaintape_fetchers::{Explorer, Provider};
 use chaintape_runner::{Connection, Source};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -19,9 +22,12 @@ const MOST_ABIS: usize = 300;
 #[derive(clap::Args)]
 #[command(next_help_heading = "ABIs")]
 pub(crate) struct AbiArgs {
-    /// An ABI or an artifact; as ADDR=FILE, that of another contract than the target; repeatable
-    #[arg(long, value_name = "FILE")]
+    /// An ABI, an artifact or a contract's name; after ADDR=, that of another contract than the target; repeatable
+    #[arg(long, value_name = "ARTIFACT")]
     pub(crate) abi: Vec<String>,
+    /// Where compiled contracts are [default: the `out` of the nearest foundry.toml, else artifacts]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) artifacts: Option<PathBuf>,
     /// Decode traces with ABIs from etherscan or blockscout
     #[arg(long, value_name = "NAME")]
     explorer: Option<Provider>,
@@ -33,7 +39,7 @@ pub(crate) struct AbiArgs {
 impl AbiArgs {
     /// Each ABI, with the address that it was given for.
     pub(crate) fn load(&self) -> Result<Vec<(Option<Address>, JsonAbi)>, Problem> {
-        load_abis(&self.abi, Path::new("")).map_err(Problem::usage)
+        load_abis(&self.abi, Path::new(""), self.artifacts.as_deref()).map_err(Problem::usage)
     }
 
     /// The source, with the explorer beside the node if one is asked for.
@@ -75,7 +81,7 @@ impl AbiArgs {
             let fetching =
                 stream::iter(addresses).map(async |address| explorer.abi(address).await.map(|abi| (address, abi)));
             for (address, abi) in fetching.buffered(3).try_collect::<Vec<_>>().await.map_err(Problem::incomplete)? {
-                abi.and_then(|abi| serde_json::from_str(&abi).ok()).inspect(|abi| decoder.add(Some(address), abi));
+                abi.and_then(|abi| parse_abi(&abi).ok()).inspect(|abi| decoder.add(Some(address), abi));
             }
         }
         abis.iter().for_each(|(address, abi)| decoder.add(*address, abi));

@@ -38,6 +38,11 @@ async fn fund_and_simulate(
         let amount =
             if chain == Chain::Ethereum { U256::from(10).pow(U256::from(24)) } else { U256::from(5_000_000_000u64) };
         fork.fund_account(payer, amount).await.unwrap();
+        let height = async || {
+            let call = chaintape_core::RpcCall::new("eth_blockNumber", serde_json::json!([]));
+            if chain == Chain::Ethereum { environment.client().call(call).await.ok() } else { None }
+        };
+        let before = height().await;
         for _ in 0..2 {
             let simulation = fork.simulate(transfer).await.unwrap();
             assert_eq!(
@@ -45,6 +50,7 @@ async fn fund_and_simulate(
                 (None, Some(if chain == Chain::Ethereum { 21_000 } else { 150 }))
             );
         }
+        assert_eq!((before.is_some(), height().await), (chain == Chain::Ethereum, before));
         environment.finish().await.unwrap();
         stop_upstream.take().into_iter().for_each(|stop| stop());
     }

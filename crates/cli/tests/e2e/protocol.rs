@@ -204,7 +204,7 @@ fn a_pool_is_empty_only_if_the_chain_agrees_and_empty_pools_alone_are_no_pass() 
         0,
         &exchange.factory,
         "createPair(address,address)",
-        &[&exchange.token, &exchange.anvil.deploy("Token").unwrap()],
+        &[&exchange.token, &exchange.anvil.deploy("TaxedCoin").unwrap()],
     );
     exchange.anvil.mine(&[create.unwrap()]).unwrap();
     let (project, full) = (

@@ -5,9 +5,11 @@ mod checks;
 #[path = "../common/mod.rs"]
 mod common;
 mod configuration;
+mod first_steps;
 mod jobs;
 mod long_tests;
 mod protocol;
+mod reports;
 mod running;
 mod scenarios;
 mod snapshots;

@@ -1,6 +1,9 @@
 use std::{marker::PhantomData, sync::Arc};
 
-use alloy_eips::eip4788::{BEACON_ROOTS_ADDRESS, BEACON_ROOTS_CODE};
+use alloy_eips::{
+    eip2935::{HISTORY_STORAGE_ADDRESS, HISTORY_STORAGE_CODE},
+    eip4788::{BEACON_ROOTS_ADDRESS, BEACON_ROOTS_CODE},
+};
 use alloy_evm::eth::dao_fork::{DAO_HARDFORK_ACCOUNTS, DAO_HARDFORK_BENEFICIARY};
 use alloy_primitives::{Address, B256, U8, U64, U256};
 use chaintape_core::{Header, Transaction};
@@ -91,6 +94,29 @@ async fn the_environment_is_the_blocks_own() {
     let excess_blob_gas = Some(U64::from(0x24_0000));
     assert_eq!(value_of(Header { excess_blob_gas, ..cancun_header() }, 0x4a).await, U256::from(2));
     assert_eq!(value_of(Header { excess_blob_gas, ..prague_header(1_750_000_000) }, 0x4a).await, U256::from(1));
+    // e to the power of 30,000,000 over each blob-only fork's update fraction: 8,346,193 and 11,684,671.
+    for (timestamp, fee) in [(1_765_290_071, 36), (1_767_747_671, 13)] {
+        let header = Header { excess_blob_gas: Some(U64::from(30_000_000)), ..prague_header(timestamp) };
+        assert_eq!(value_of(header, 0x4a).await, U256::from(fee));
+    }
+}
+
+#[tokio::test]
+async fn the_parents_hash_is_in_the_history_contract_before_the_first_transaction() {
+    let header = Header { parent_hash: B256::repeat_byte(0xaa), ..prague_header(1_750_000_000) };
+    let (mut chain, parent) = (Chain::new(header.clone()), header.number - 1);
+    chain.account(HISTORY_STORAGE_ADDRESS, 0, &HISTORY_STORAGE_CODE);
+    chain.slot(HISTORY_STORAGE_ADDRESS, parent % 8191, 1);
+    let gas = 21_000 + (28 * 4 + 4 * 16) + 2_100 + 125;
+    chain.call(HISTORY_STORAGE_ADDRESS, gas).0.input = U256::from(parent).to_be_bytes_vec().into();
+    assert_eq!(outputs(&chain.replay().await), [header.parent_hash.into()] as [U256; 1]);
+}
+
+#[test]
+fn chains_with_system_transactions_of_their_own_are_refused_by_name() {
+    for (id, name) in [(56, "BNB"), (137, "Polygon"), (999, "HyperEVM"), (42_161, "Arbitrum"), (324, "zkSync")] {
+        assert!(chaintape_evm::profile_of(id, None).unwrap_err().to_string().contains(name));
+    }
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! Queries over block ranges, split until the node takes them.
 
 use std::{
+    collections::HashSet,
     ops::RangeInclusive,
     sync::atomic::{AtomicU64, Ordering},
 };
@@ -9,6 +10,9 @@ use chaintape_core::{ErrorClass, HistoryError, RpcCall, Transport};
 use serde::de::DeserializeOwned;
 
 use super::{decode, result_of};
+
+/// No node is known to cut its answers shorter.
+const SHORTEST_CUT: usize = 100;
 
 /// One kind of range query, and the widest range that the node has been found to take.
 #[derive(Debug)]
@@ -34,7 +38,19 @@ impl RangeQuery {
         blocks: RangeInclusive<u64>,
         query: impl Fn(u64, u64) -> RpcCall,
     ) -> Result<Vec<T>, HistoryError> {
-        let mut parts = Vec::new();
+        self.confirmed_rows(transport, blocks, query, None).await
+    }
+
+    /// The same. Given each row's block, it also asks again for what a node may have left out without a word: the end
+    /// of a long answer, and the halves of an empty one.
+    pub(super) async fn confirmed_rows<T: DeserializeOwned>(
+        &self,
+        transport: &dyn Transport,
+        blocks: RangeInclusive<u64>,
+        query: impl Fn(u64, u64) -> RpcCall,
+        block_of: Option<fn(&T) -> u64>,
+    ) -> Result<Vec<T>, HistoryError> {
+        let (mut parts, mut halves) = (Vec::new(), HashSet::new());
         let mut pending = vec![(*blocks.start(), *blocks.end())];
         while !pending.is_empty() {
             let widest = self.widest();
@@ -42,7 +58,24 @@ impl RangeQuery {
             let calls: Vec<_> = asking.iter().map(|&(first, last)| query(first, last)).collect();
             for (((first, last), call), outcome) in asking.into_iter().zip(&calls).zip(transport.batch(&calls).await) {
                 match result_of(call, outcome) {
-                    Ok(result) => parts.push((first, decode::<Vec<T>>(call, &result)?)),
+                    Ok(result) => {
+                        let mut rows = decode::<Vec<T>>(call, &result)?;
+                        match block_of.filter(|_| first < last) {
+                            Some(_) if rows.is_empty() && !halves.contains(&(first, last)) => {
+                                let both = [(first, first.midpoint(last)), (first.midpoint(last) + 1, last)];
+                                halves.extend(both);
+                                pending.extend(both);
+                            }
+                            Some(block_of) if rows.len() >= SHORTEST_CUT => {
+                                let end = rows.iter().map(block_of).max().unwrap_or(last).clamp(first + 1, last);
+                                rows.retain(|row| block_of(row) < end);
+
+                                pending.push((end, last));
+                            }
+                            _ => {}
+                        }
+                        parts.push((first, rows));
+                    }
                     Err(HistoryError::Refused { error, .. })
                         if first < last && is_too_wide(error.class(), &error.message) =>
                     {
@@ -77,4 +110,39 @@ fn suggested_width(message: &str) -> Option<u64> {
 fn split(first: u64, last: u64, width: u64) -> impl Iterator<Item = (u64, u64)> {
     let starts = std::iter::successors(Some(first), move |start| start.checked_add(width).filter(|&next| next <= last));
     starts.map(move |start| (start, start.saturating_add(width - 1).min(last)))
+}
+
+#[cfg(test)]
+mod tests {
+    use chaintape_core::{HttpRequest, HttpResponse, RpcReply, RpcResult, TransportError};
+    use serde_json::json;
+
+    use super::*;
+
+    /// Has three rows in each block. It cuts an answer at 1,000 rows, and has none for more than 3,000 blocks.
+    #[derive(Debug)]
+    struct Careless;
+
+    #[async_trait::async_trait]
+    impl Transport for Careless {
+        async fn batch(&self, calls: &[RpcCall]) -> Vec<RpcResult> {
+            let answer = |call: &RpcCall| {
+                let [first, last]: [u64; 2] = call.params.decode().unwrap();
+                let rows = (first..=last).flat_map(|block| [block; 3]).take(if last - first < 3000 { 1000 } else { 0 });
+                Ok(RpcReply::Result(rows.collect::<serde_json::Value>().into()))
+            };
+            calls.iter().map(answer).collect()
+        }
+
+        async fn http(&self, _: &HttpRequest) -> Result<HttpResponse, TransportError> {
+            unreachable!()
+        }
+    }
+
+    #[tokio::test]
+    async fn logs_that_a_node_cuts_or_drops_without_a_word_are_asked_for_again() {
+        let query = |first, last| super::super::facts::call("eth_getLogs", json!([first, last]));
+        let rows = RangeQuery::default().confirmed_rows::<u64>(&Careless, 1..=5000, query, Some(|row| *row)).await;
+        assert_eq!(rows.unwrap(), (1..=5000).flat_map(|block| [block; 3]).collect::<Vec<_>>());
+    }
 }

@@ -50,7 +50,9 @@ impl RpcHistory {
         } else {
             Some(self.time_in_range(first).await?.saturating_sub(seconds_before))
         };
-        let (first, last) = match (self.recorded_range(token, &sides[0], first..=last, since).await, since) {
+        let recorded = self.recorded_range(token, &sides[0], first..=last, since).await;
+        let block_of = recorded.is_none().then_some::<fn(&Row) -> u64>(|row| row.block_number.to());
+        let (first, last) = match (recorded, since) {
             (Some(recorded), _) => recorded,
             (None, Some(since)) => (self.block_before(since, first).await?, last),
             (None, None) => (first, last),
@@ -58,7 +60,8 @@ impl RpcHistory {
         let mut rows = BTreeMap::new();
         for topics in &sides {
             let query = |first, last| logs(token, topics, first, last);
-            let mut side: Vec<Row> = RangeQuery::default().rows(&*self.transport, first..=last, query).await?;
+            let mut side =
+                RangeQuery::default().confirmed_rows(&*self.transport, first..=last, query, block_of).await?;
             let undated = side.chunk_by_mut(|a, b| a.block_number == b.block_number);
             let dating = undated.filter(|rows| rows[0].block_timestamp.is_none()).map(|rows| self.date(rows));
             stream::iter(dating.collect::<Vec<_>>()).buffer_unordered(32).try_collect::<()>().await?;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use chaintape_backtest::Conclusion;
 use serde::{Deserialize, Serialize};
 
 use crate::{Job, Measure, Mode, Suite, Tally, Test};
@@ -140,6 +141,19 @@ pub struct RunReport {
 }
 
 impl RunReport {
+    /// What the run comes to. One in which no test passed has checked nothing.
+    pub fn conclusion(&self) -> Conclusion {
+        if self.count(Outcome::Failed) > 0 {
+            Conclusion::Failed
+        } else if self.count(Outcome::Error) > 0 || self.interruption.is_some() {
+            Conclusion::Incomplete
+        } else if self.tests.iter().any(|test| test.outcome.is_pass() || test.passed_earlier) {
+            Conclusion::Holds
+        } else {
+            Conclusion::NothingChecked
+        }
+    }
+
     /// How many tests had this outcome.
     pub fn count(&self, outcome: Outcome) -> usize {
         self.tests.iter().filter(|test| test.outcome == outcome).count()

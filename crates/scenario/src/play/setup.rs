@@ -35,8 +35,14 @@ impl World {
             let load = || {
                 let (creation_code, abi) =
                     (world.creation_code(&binding.creation)?, binding.creation.artifact.abi.clone());
-                let config =
-                    AssertionConfig { creation_code, abi, selector: None, gas_limit: binding.gas_limit, label: None };
+                let config = AssertionConfig {
+                    creation_code,
+                    abi,
+                    selector: None,
+                    gas_limit: binding.gas_limit,
+                    label: None,
+                    name: None,
+                };
                 let assertion =
                     Assertion::load(&config, world.rules.cfg.chain_id).map_err(|error| error.to_string())?;
                 Ok((world.address(&binding.adopter, &world.shared)?, assertion))

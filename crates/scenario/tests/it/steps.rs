@@ -170,6 +170,6 @@ fn a_date_sets_the_clock_and_a_text_can_be_expected_to_differ() {
                  - {time: '2030-12-31T03:00+02:00', expect: {block.timestamp: 1924909200}}";
     let folder = Folder::new();
     folder.ends(Outcome::Passed, "s.yaml", dates);
-    folder.ends(Outcome::Passed, "s.yaml", r#"expectedFinalState: {'"a"': != b}"#);
-    folder.ends(Outcome::Failed, "s.yaml", r#"expectedFinalState: {'"a"': != a}"#);
+    folder.ends(Outcome::Passed, "s.yaml", r#"expectedFinalState: {'"a"': '!= b'}"#);
+    folder.ends(Outcome::Failed, "s.yaml", r#"expectedFinalState: {'"a"': '!= a'}"#);
 }

@@ -38,6 +38,15 @@ async fn passing_faults_are_retried() {
 }
 
 #[tokio::test]
+async fn no_request_is_sent_before_retry_after_has_passed() {
+    let refusal = || ResponseTemplate::new(429).insert_header("retry-after", "2");
+    let server = scripted(move |count, request| if count == 0 { refusal() } else { echo(request) }).await;
+    let start = std::time::Instant::now();
+    assert_echoes(&live(&server.uri()), 3).await;
+    assert!(start.elapsed() >= Duration::from_secs(2));
+}
+
+#[tokio::test]
 async fn batches_shrink_to_what_the_provider_takes() {
     for (limit, status, message) in
         [(3, 500, "Batch of more than 3 requests are not allowed"), (0, 200, "invalid request")]

@@ -10,11 +10,13 @@ use alloy_primitives::{Address, B256};
 use chaintape_backtest::{BacktestConfig, Outcome, Request, Row, backtest_streaming};
 use chaintape_checks::DEFAULT_GAS_LIMIT;
 use chaintape_evm::Decoder;
+use chaintape_report::Backtest;
 use chaintape_runner::{Recording, Source};
 
 use self::display::Display;
 use super::{
     coverage::{Document, advise},
+    outputs::PageArgs,
     trace::AbiArgs,
 };
 use crate::{
@@ -33,7 +35,7 @@ pub(crate) struct Args {
     /// The contract whose transactions are checked
     #[arg(long, value_name = "ADDR", required_unless_present_any = ["credible", "overrides"])]
     target: Option<Address>,
-    /// A Credible Layer assertion: a Foundry or Hardhat artifact, a file of hex, or 0x and hex
+    /// A Credible Layer assertion: a contract's name, its artifact, a file of hex, or 0x and hex
     #[arg(long, value_name = "ARTIFACT")]
     assertion: Option<String>,
     /// Its constructor's arguments, as Solidity literals
@@ -48,9 +50,6 @@ pub(crate) struct Args {
     /// Run every adopter and assertion of this credible.toml; with --target, only that adopter's
     #[arg(long, value_name = "FILE")]
     credible: Option<PathBuf>,
-    /// Where its compiled assertions are [default: out, beside the file or one folder up]
-    #[arg(long, value_name = "DIR", requires = "credible")]
-    artifacts: Option<PathBuf>,
     /// What must be true after each transaction, such as 'totalSupply() >= old(totalSupply())'; repeatable
     #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
     check: Vec<String>,
@@ -77,6 +76,8 @@ pub(crate) struct Args {
     source: SourceArgs,
     #[command(flatten)]
     chain: ChainArgs,
+    #[command(flatten)]
+    pages: PageArgs,
 }
 
 /// Gas is all that bounds an assertion's time and memory.
@@ -89,6 +90,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let config = BacktestConfig {
         exhaustive: args.exhaustive,
         trace: args.trace,
+        trace_findings: args.pages.html.is_some(),
         options: args.chain.options(common),
         ..config
     };
@@ -100,7 +102,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let rerun = |row: &Row, was_recorded| format!("{} {}", args.rerun(row.hash), source_flags(&source, was_recorded));
     // A trace waits for its ABIs, and a command to run again for its cassette.
     let streams = !common.json && !args.trace && !matches!(source, Source::Record { .. });
-    let report = {
+    let mut report = {
         let (history, bar) = (args.source.history(&connection, common).await, BlockBar::new(common));
         let show = |row: &Row| {
             if streams && display.shows(row) {
@@ -116,15 +118,20 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let mut decoder = args.abis.decoder(&args.abis.load()?, &connection, report.coverage.chain_id, traces).await?;
     config.assertions.iter().for_each(|(_, assertion)| assertion.teach(&mut decoder));
     let recording = connection.close_after(&report.coverage, report.is_complete(), report.conclusion());
+    let was_recorded = matches!(recording, Ok(Some(Recording::Written { .. })));
+    let backtest =
+        Backtest { config: &config, report: &report, decoder: &decoder, rerun: &|row| rerun(row, was_recorded) };
+    let unwritten = args.pages.write(&backtest);
     if common.json {
+        // The document is the same with and without a page.
+        report.transactions.iter_mut().filter(|_| !args.trace).for_each(|row| row.trace = None);
         output_json(&Document::new(report.conclusion(), &report))?;
     } else {
-        let was_recorded = matches!(recording, Ok(Some(Recording::Written { .. })));
         output(|out| {
             for row in report.transactions.iter().filter(|row| !streams && display.shows(row)) {
                 display.write_row(out, row, &decoder, &rerun(row, was_recorded))?;
             }
-            display.write_summary(out, &report)
+            display.write_summary(out, &backtest)
         })?;
     }
     match &args.watch_out {
@@ -137,7 +144,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     };
     let has_misses = matches!(source, Source::Fixture { .. }) && report.transactions.iter().any(is_miss);
     advise(&report.coverage, has_misses, recording.map_err(Problem::incomplete)?.as_ref(), common);
-    Ok(report.conclusion().into())
+    Ok(Exit::from(report.conclusion()).after(unwritten))
 }
 
 impl Args {
@@ -149,7 +156,7 @@ impl Args {
             selector: self.selector.clone(),
             gas_limit: Some(self.gas_limit),
             credible: self.credible.clone(),
-            artifacts: self.artifacts.clone(),
+            artifacts: self.abis.artifacts.clone(),
             abis: self.abis.abi.clone(),
             checks: self.check.clone(),
             watches: self.watch.clone(),
@@ -170,7 +177,7 @@ impl Args {
         add("--selector", Vec::from_iter(self.selector.clone()));
         add("--gas-limit", Vec::from_iter((self.gas_limit != DEFAULT_GAS_LIMIT).then(|| self.gas_limit.to_string())));
         add("--credible", path(&self.credible));
-        add("--artifacts", path(&self.artifacts));
+        add("--artifacts", path(&self.abis.artifacts));
         add("--abi", self.abis.abi.clone());
         add("--check", self.check.clone());
         add("--override", self.overrides.clone());

@@ -4,7 +4,7 @@ pub(super) mod select;
 use std::{env, fs, process, sync::Arc, time::Duration};
 
 use chaintape_core::text::{count, printable};
-use chaintape_runner::{Mode, Outcome, RunOptions, RunReport, SnapshotMode, Suite, Upstreams, unowned_snapshots};
+use chaintape_runner::{Mode, RunOptions, RunReport, SnapshotMode, Suite, Upstreams, unowned_snapshots};
 use chaintape_store::Store;
 use chaintape_vcr::LiveOptions;
 use clap::ValueEnum;
@@ -167,16 +167,9 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
 }
 
 pub(crate) fn exit_of(report: &RunReport) -> Exit {
-    if report.count(Outcome::Failed) > 0 {
-        Exit::Failed
-    } else if report.tests.iter().any(|test| test.is_input_error) {
-        Exit::Usage
-    } else if report.count(Outcome::Error) > 0 || report.interruption.is_some() {
-        Exit::Incomplete
-    } else if report.tests.iter().any(|test| test.outcome.is_pass() || test.passed_earlier) {
-        Exit::Success
-    } else {
-        Exit::NothingChecked
+    match report.conclusion().into() {
+        Exit::Incomplete if report.tests.iter().any(|test| test.is_input_error) => Exit::Usage,
+        exit => exit,
     }
 }
 

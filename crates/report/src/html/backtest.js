@@ -1,0 +1,214 @@
+// Draws a backtest's charts, failures and table. Data enters the page only as text nodes, never as markup.
+
+/**
+ * @typedef {{ calls: [number, string][], storage: string[], rerun: string }} Evidence
+ * @typedef {{ hash: string, block: number, index: number, outcome: string, why: string[],
+ *   values: (string | null)[], evidence?: Evidence }} Row
+ * @typedef {{ from: number, to: number, rows: Row[] }} Bin
+ */
+
+const ROWS_ON_A_PAGE = 100;
+const FINDINGS_AT_ONCE = 10;
+const MOST_BINS = 200;
+const [WIDTH, HEIGHT, TOP] = [1100, 100, 12];
+/** From the bottom of a bar to its top. */
+const OUTCOMES = ["passed", "skipped", "error", "diverged", "changed", "failed"];
+
+/** @type {(id: string) => HTMLElement} */
+const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+/** @type {{ first: number, last: number, watches: string[], rows: Row[] }} */
+const { first, last, watches, rows } = JSON.parse(byId("data").textContent);
+/** @type {(row: Row) => boolean} */
+const isFinding = (row) => row.outcome === "failed" || row.outcome === "changed";
+
+/** @type {(tag: string, className: string, ...children: (Node | string)[]) => HTMLElement} */
+function element(tag, className, ...children) {
+  const made = Object.assign(document.createElement(tag), { className });
+  made.append(...children);
+  return made;
+}
+
+/** @type {(tag: string, attributes: Record<string, string | number>, ...children: (Node | string)[]) => Element} */
+function shape(tag, attributes, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  Object.entries(attributes).forEach(([name, value]) => made.setAttribute(name, String(value)));
+  made.append(...children);
+  return made;
+}
+
+// Failures
+
+/** @type {(calls: Evidence["calls"]) => HTMLElement} */
+function callTree(calls) {
+  const parents = [element("div", "calls")];
+  calls.forEach(([depth, text], place) => {
+    const hasCalls = (calls[place + 1]?.[0] ?? 0) > depth;
+    const call = hasCalls ? element("details", "", element("summary", "", text)) : element("div", "", text);
+    call.toggleAttribute("open", hasCalls && depth < 2);
+    parents[depth]?.append(call);
+    parents[depth + 1] = call;
+  });
+  return parents[0];
+}
+
+/** @type {(row: Row) => HTMLElement[]} */
+function details({ why, values, evidence }) {
+  const lines = [...why, ...values.map((value, place) => `${watches[place]} = ${value ?? "(none)"}`)];
+  const parts = [element("pre", "", lines.join("\n") || "Every check held.")];
+  if (!evidence) return parts;
+  const { calls, storage, rerun } = evidence;
+  const tooMany = "This page has no room for more call trees. Run the command below with --trace.";
+  parts.push(calls.length > 0 ? callTree(calls) : element("p", "quiet", tooMany));
+  if (storage.length > 0) {
+    parts.push(element("details", "", element("summary", "", "Storage"), element("pre", "", storage.join("\n"))));
+  }
+  return [...parts, element("details", "", element("summary", "", "Run it again"), element("pre", "", rerun))];
+}
+
+/** @type {(findings: Row[]) => void} */
+function listFindings(findings) {
+  for (const row of findings.splice(0, FINDINGS_AT_ONCE)) {
+    const place = ` block ${row.block}, transaction ${row.index} `;
+    const title = element("h3", "", element("span", "badge failed", row.outcome), place, element("code", "", row.hash));
+    byId("findings").append(element("article", "", title, ...details(row)));
+  }
+  if (findings.length === 0) return;
+  const more = byId("findings").appendChild(element("button", "", `Show more (${findings.length} left)`));
+  more.addEventListener("click", () => {
+    more.remove();
+    listFindings(findings);
+  });
+}
+
+// The table
+
+const search = /** @type {HTMLInputElement} */ (byId("search"));
+const outcome = /** @type {HTMLSelectElement} */ (byId("outcome"));
+const texts = rows.map((row) => [row.hash, ...row.why, ...row.values].join(" ").toLowerCase());
+let [matches, start] = [rows, 0];
+
+/** @type {(row: Row) => HTMLElement} */
+function tableRow(row) {
+  const values = watches.map((_, place) => row.values[place] ?? "");
+  const cells = [`${row.block}`, `${row.index}`, row.hash, element("span", `badge ${row.outcome}`, row.outcome)];
+  const line = element("tr", "", ...[...cells, ...values, row.why[0] ?? ""].map((cell) => element("td", "", cell)));
+  /** @type {HTMLElement | undefined} */
+  let opened;
+  const toggle = () => {
+    opened ??= element("tr", "opened", Object.assign(element("td", "", ...details(row)), { colSpan: 99 }));
+    if (opened.isConnected) opened.remove();
+    else line.after(opened);
+  };
+  line.tabIndex = 0;
+  line.addEventListener("click", toggle);
+  line.addEventListener("keydown", (event) => event.key === "Enter" && toggle());
+  return line;
+}
+
+/** @type {(from: number) => void} */
+function showPage(from) {
+  start = from;
+  const page = matches.slice(start, start + ROWS_ON_A_PAGE);
+  byId("rows").replaceChildren(...page.map(tableRow));
+  byId("shown").textContent = page.length > 0 ? `${start + 1} to ${start + page.length} of ${matches.length}` : "none";
+  byId("earlier").toggleAttribute("disabled", start === 0);
+  byId("later").toggleAttribute("disabled", start + page.length >= matches.length);
+}
+
+/** A number is a block if the range has it, and `5-9` is those blocks. @returns {void} */
+function filter() {
+  const wanted = search.value.trim().toLowerCase();
+  const [, from, to = from] = (/^(\d+)(?:-(\d+))?$/.exec(wanted) ?? []).map((part) => part && Number(part));
+  const isBlocks = Number(from) >= first && Number(from) <= last;
+  matches = rows.filter(
+    (row, place) =>
+      ["", row.outcome].includes(outcome.value) &&
+      (isBlocks ? row.block >= Number(from) && row.block <= Number(to) : texts[place].includes(wanted)),
+  );
+  showPage(0);
+}
+
+// Charts
+
+const blocksInABin = Math.ceil((last - first + 1) / MOST_BINS);
+/** @type {Bin[]} */
+const bins = Array.from({ length: Math.ceil((last - first + 1) / blocksInABin) }, (_, place) => {
+  const from = first + place * blocksInABin;
+  return { from, to: Math.min(from + blocksInABin - 1, last), rows: [] };
+});
+rows.forEach((row) => bins[Math.floor((row.block - first) / blocksInABin)]?.rows.push(row));
+const step = WIDTH / bins.length;
+
+/** Marks the failures, and leads from each bin to its rows. */
+/** @type {(title: string, scale: string, marks: Element[], hint: (bin: Bin) => string) => HTMLElement} */
+function chart(title, scale, marks, hint) {
+  const columns = bins.map((bin, place) => {
+    const blocks = bin.from === bin.to ? `${bin.from}` : `${bin.from}-${bin.to}`;
+    const area = shape("rect", { x: place * step, width: step, height: TOP + HEIGHT });
+    const column = shape("g", { class: "column" }, shape("title", {}, `block ${blocks}: ${hint(bin)}`), area);
+    if (bin.rows.some(isFinding)) {
+      column.append(shape("path", { class: "failed mark", d: `M${(place + 0.5) * step - 5},0h10l-5,8zm5,8v${HEIGHT + 4}` }));
+    }
+    column.addEventListener("click", () => {
+      [search.value, outcome.value] = [blocks, ""];
+      filter();
+      search.scrollIntoView();
+    });
+    return column;
+  });
+  const picture = shape("svg", { viewBox: `0 0 ${WIDTH} ${TOP + HEIGHT}`, role: "img" }, ...marks, ...columns);
+  const axis = element("div", "axis", element("span", "", `block ${first}`), element("span", "", `${last}`));
+  return element("figure", "", element("figcaption", "", title, element("span", "quiet", scale)), picture, axis);
+}
+
+/** @returns {HTMLElement} */
+function outcomeChart() {
+  const most = Math.max(...bins.map((bin) => bin.rows.length));
+  /** @type {(bin: Bin) => [string, number][]} */
+  const counts = (bin) => OUTCOMES.map((name) => [name, bin.rows.filter((row) => row.outcome === name).length]);
+  const bars = bins.flatMap((bin, place) => {
+    let y = TOP + HEIGHT;
+    return counts(bin).map(([name, amount]) => {
+      const height = (amount / most) * HEIGHT;
+      y -= height;
+      return shape("rect", { class: name, x: (place + 0.1) * step, y, width: 0.8 * step, height });
+    });
+  });
+  /** @type {(bin: Bin) => string} */
+  const hint = (bin) => counts(bin).flatMap(([name, amount]) => (amount > 0 ? [`${amount} ${name}`] : [])).join(", ");
+  return chart("Outcomes", `up to ${most} transactions in a bar; ▼ marks a failure`, bars, hint);
+}
+
+/** Whole numbers stay exact until they are scaled, so that a change of one wei shows. */
+/** @type {(watch: string, which: number) => HTMLElement[]} */
+function watchChart(watch, which) {
+  /** @type {(text: string | null | undefined) => bigint[]} */
+  const number = (text) => (text && /^(-?\d+|true|false)$/.test(text) ? [BigInt(/\d/.test(text) ? text : text === "true")] : []);
+  const series = bins.map((bin) => bin.rows.flatMap((row) => number(row.values[which])));
+  /** @type {(values: bigint[]) => bigint[]} */
+  const ends = (values) => [values.reduce((a, b) => (a < b ? a : b)), values.reduce((a, b) => (a > b ? a : b))];
+  if (series.every((values) => values.length === 0)) return [];
+  const [least, most] = ends(series.flat());
+  /** @type {(value: bigint) => number} */
+  const y = (value) => TOP + HEIGHT - 2 - (most === least ? 0.5 : Number(((value - least) * 1000n) / (most - least)) / 1000) * (HEIGHT - 4);
+  // A value holds until the next transaction, and a bin's extremes are drawn, so that no spike is lost.
+  const moves = series.flatMap((values, place) => {
+    if (values.length === 0) return [];
+    const heights = [values[0], ...ends(values), values[values.length - 1]].map(y);
+    return [{ x: (place + 0.5) * step, heights }];
+  });
+  const path = moves.map(({ x, heights }) => `H${x}V${heights.join("V")}`).join("");
+  const line = shape("path", { class: "line", d: `M${moves[0].x},${moves[0].heights[0]}${path}H${WIDTH}` });
+  /** @type {(bin: Bin) => string} */
+  const hint = (bin) => bin.rows.findLast((row) => row.values[which])?.values[which] ?? "no transaction";
+  return [chart(watch, `from ${least} to ${most}`, [line], hint)];
+}
+
+if (rows.length > 0) byId("charts").append(outcomeChart(), ...watches.flatMap(watchChart));
+if (rows.some(isFinding)) byId("findings").append(element("h2", "", "Failures"));
+listFindings(rows.filter(isFinding));
+search.addEventListener("input", filter);
+outcome.addEventListener("input", filter);
+byId("earlier").addEventListener("click", () => showPage(start - ROWS_ON_A_PAGE));
+byId("later").addEventListener("click", () => showPage(start + ROWS_ON_A_PAGE));
+filter();

@@ -1,0 +1,116 @@
+//! A backtest's page. Its rows are data, of which `backtest.js` draws what is in view.
+
+use std::io::{self, Write};
+
+use chaintape_backtest::{Outcome, Row};
+use chaintape_core::text::{printable, shorten};
+use chaintape_evm::StorageChange;
+use maud::{PreEscaped, html};
+use serde::Serialize;
+
+use super::{Page, filters, tile};
+use crate::{Backtest, explain_row};
+
+const MOST_LINE_CHARACTERS: usize = 4000;
+
+#[derive(Serialize)]
+struct Data {
+    first: u64,
+    last: u64,
+    watches: Vec<String>,
+    rows: Vec<Entry>,
+}
+
+#[derive(Serialize)]
+struct Entry {
+    hash: String,
+    block: u64,
+    index: usize,
+    outcome: &'static str,
+    why: Vec<String>,
+    values: Vec<Option<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    evidence: Option<Box<Evidence>>,
+}
+
+#[derive(Serialize)]
+struct Evidence {
+    /// Each after its depth.
+    calls: Vec<(usize, String)>,
+    storage: Vec<String>,
+    rerun: String,
+}
+
+fn line(text: impl AsRef<str>) -> String {
+    printable(&shorten(text.as_ref(), MOST_LINE_CHARACTERS)).into_owned()
+}
+
+fn entry(backtest: &Backtest<'_>, row: &Row) -> Entry {
+    let outcome = match row.outcome {
+        Outcome::Failed => "failed",
+        _ if row.is_changed() => "changed",
+        Outcome::Passed => "passed",
+        Outcome::Skipped => "skipped",
+        Outcome::ReplayFailed => "diverged",
+        Outcome::Error => "error",
+    };
+    let evidence = (row.is_finding() || row.trace.is_some()).then(|| {
+        let calls = row.trace.iter().flat_map(|trace| trace.calls.frames());
+        let storage = row.trace.iter().flat_map(|trace| &trace.storage);
+        Box::new(Evidence {
+            calls: calls.map(|frame| (frame.depth, line(backtest.decoder.describe(frame, false)))).collect(),
+            storage: storage.map(StorageChange::to_string).collect(),
+            rerun: printable(&(backtest.rerun)(row)).into_owned(),
+        })
+    });
+    let (why, values) = (
+        explain_row(row).iter().map(line).collect(),
+        row.values.iter().map(|value| value.as_ref().map(line)).collect(),
+    );
+    Entry { hash: row.hash.to_string(), block: row.block, index: row.index, outcome, why, values, evidence }
+}
+
+/// Writes the verdict, the counters, charts over the blocks, each failure with its calls, and every transaction.
+pub fn write_backtest_html(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::Result<()> {
+    let report = backtest.report;
+    let data = Data {
+        first: report.coverage.from_block.unwrap_or_default(),
+        last: report.coverage.to_block.unwrap_or_default(),
+        watches: report.watches.iter().map(line).collect(),
+        rows: report.transactions.iter().map(|row| entry(backtest, row)).collect(),
+    };
+    let colours = ["", "", "passed", "", "failed", "error", "error"];
+    let outcomes = ["failed", "changed", "diverged", "error", "passed", "skipped"].map(String::from);
+    let body = html! {
+        @for (label, text) in backtest.caveats() { p.caveat { b { (label) } " " (line(text)) } }
+        ul.questions { @for (kind, text) in backtest.questions() { li { (kind) " " code { (line(text)) } } } }
+        dl.tiles { @for ((name, amount), colour) in backtest.counters().into_iter().zip(colours) { (tile(name, amount, colour)) } }
+        noscript { p.caveat { "The charts and the transactions need JavaScript." } }
+        section #charts {}
+        section #findings {}
+        section {
+            h2 { "Transactions" }
+            div.filters {
+                (filters("hash, block or reason", &outcomes))
+                button #earlier { "Earlier" }
+                button #later { "Later" }
+            }
+            div.scroll {
+                table {
+                    thead {
+                        tr {
+                            th { "Block" } th { "Index" } th { "Hash" } th { "Outcome" }
+                            @for watch in &data.watches { th { code { (watch) } } }
+                            th { "Reason" }
+                        }
+                    }
+                    tbody #rows {}
+                }
+            }
+        }
+        // Without `<`, nothing in it can end the element.
+        script #data type="application/json" { (PreEscaped(serde_json::to_string(&data)?.replace('<', "\\u003c"))) }
+    };
+    let (title, verdict) = (&backtest.title(), &backtest.verdict());
+    Page { title, conclusion: report.conclusion(), verdict, body, script: include_str!("backtest.js") }.write(out)
+}

@@ -1,0 +1,100 @@
+//! Summaries for a pull request. Whatever comes from users or from a chain is in code spans, where it does nothing.
+
+use std::io::{self, Write};
+
+use chaintape_backtest::Outcome as RowOutcome;
+use chaintape_core::text::{printable, printable_lines, shorten};
+use chaintape_runner::{Outcome, RunReport};
+
+use crate::{
+    Backtest, explain_row,
+    verdict::{by_owner, heading, summary, tally},
+};
+
+// Together these keep a summary under the 65,536 characters of a comment on GitHub.
+const MOST_ITEMS: usize = 15;
+const MOST_SPAN_CHARACTERS: usize = 200;
+const MOST_BLOCK_CHARACTERS: usize = 2000;
+
+/// More backticks than `text` has in a row, and at least `least`.
+fn fence(text: &str, least: usize) -> String {
+    "`".repeat(text.split(|c| c != '`').map(|run| run.len() + 1).max().unwrap_or(0).max(least))
+}
+
+fn span(text: &str) -> String {
+    let text = printable(text);
+    let text = shorten(&text, MOST_SPAN_CHARACTERS);
+    let (fence, pad) = (fence(&text, 1), if text.contains('`') || text.is_empty() { " " } else { "" });
+    format!("{fence}{pad}{text}{pad}{fence}")
+}
+
+fn block(text: &str) -> String {
+    let text = printable_lines(text);
+    let text = shorten(&text, MOST_BLOCK_CHARACTERS);
+    let fence = fence(&text, 3);
+    format!("{fence}{}\n{text}\n{fence}\n", if text.contains("\n--- snapshot\n") { "diff" } else { "text" })
+}
+
+/// The first items, and how many are left out.
+fn write_some(out: &mut dyn Write, mut items: impl Iterator<Item = String>) -> io::Result<()> {
+    let first: Vec<_> = items.by_ref().take(MOST_ITEMS).collect();
+    if !first.is_empty() {
+        writeln!(out, "\n{}", first.join("\n").trim_end())?;
+    }
+    match items.count() {
+        0 => Ok(()),
+        more => writeln!(out, "\nAnd {more} more."),
+    }
+}
+
+/// Writes a backtest's verdict, counters and first failures.
+pub fn write_backtest_markdown(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::Result<()> {
+    let (heading, _) = heading(backtest.report.conclusion());
+    writeln!(out, "## chaintape: {heading}\n\n**{}** {}.", backtest.verdict(), backtest.title())?;
+    let lists = [backtest.questions(), backtest.caveats()];
+    for list in lists {
+        write_some(out, list.into_iter().map(|(label, text)| format!("- {label} {}", span(&text))))?;
+    }
+    let (names, values): (Vec<_>, Vec<_>) =
+        backtest.counters().map(|(name, value)| (name, value.to_string())).into_iter().unzip();
+    writeln!(out, "\n| {} |\n{}|\n| {} |", names.join(" | "), "|--:".repeat(names.len()), values.join(" | "))?;
+    let rows = &backtest.report.transactions;
+    let failed = rows.iter().filter(|row| row.is_finding());
+    let undecided = rows
+        .iter()
+        .filter(|row| matches!(row.outcome, RowOutcome::Error | RowOutcome::ReplayFailed) && !row.is_finding());
+    let item = |row: &chaintape_backtest::Row| {
+        let (label, details) =
+            (if row.is_finding() { "Failed" } else { "No verdict" }, block(&explain_row(row).join("\n")));
+        format!("**{label}** in block {}, transaction {}: `{}`\n\n{details}", row.block, row.index, row.hash)
+    };
+    write_some(out, failed.chain(undecided).map(item))
+}
+
+/// Writes a run's verdict, its results by owner, its regressions and its first failures.
+pub fn write_suite_markdown(report: &RunReport, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "## chaintape: {}\n\n{}", heading(report.conclusion()).0, summary(report))?;
+    write_some(out, report.interruption.iter().map(|reason| format!("**Cut short:**\n\n{}", block(reason))))?;
+    let owners = by_owner(report).into_iter().filter(|_| report.tests.iter().any(|test| !test.owners.is_empty()));
+    write_some(out, owners.map(|(owner, tests)| format!("- {}: {}", span(owner), tally(tests.iter().copied()))))?;
+    let measures = report.tests.iter().flat_map(|test| test.measures.iter().map(move |measure| (test, measure)));
+    let regressions = measures.filter(|(_, measure)| measure.is_regression);
+    write_some(
+        out,
+        regressions
+            .map(|(test, measure)| format!("- **Regression** in {}: {}", span(&test.name), span(&measure.to_string()))),
+    )?;
+    let worst_first = [Outcome::Failed, Outcome::Error, Outcome::Flaky].into_iter();
+    let tests = worst_first.flat_map(|outcome| report.tests.iter().filter(move |test| test.outcome == outcome));
+    write_some(
+        out,
+        tests.map(|test| {
+            format!(
+                "**{}** {}\n\n{}",
+                test.outcome,
+                span(&test.name),
+                block(test.reason.as_deref().unwrap_or_default())
+            )
+        }),
+    )
+}

@@ -1,0 +1,143 @@
+//! What a backtest's report says, in the same words in a terminal, a page and a summary.
+
+use chaintape_backtest::{BacktestConfig, BacktestReport, Conclusion, Coverage, Row};
+use chaintape_checks::Part;
+use chaintape_core::text::count;
+use chaintape_evm::{Decoder, Difference};
+
+/// A backtest that has run. Texts that come from it may hold anything.
+#[derive(Clone, Copy)]
+pub struct Backtest<'a> {
+    /// What was asked.
+    pub config: &'a BacktestConfig,
+    /// What was found.
+    pub report: &'a BacktestReport,
+    /// The ABIs for its call trees.
+    pub decoder: &'a Decoder,
+    /// The command that checks one transaction again.
+    pub rerun: &'a dyn Fn(&Row) -> String,
+}
+
+impl std::fmt::Debug for Backtest<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.title())
+    }
+}
+
+/// Such as `blocks 5 to 9 of chain 1 (Cancun)`.
+pub fn describe_coverage(coverage: &Coverage) -> String {
+    let mut text = match coverage.from_block.zip(coverage.to_block) {
+        Some((first, last)) if first == last => format!("block {first}"),
+        Some((first, last)) => format!("blocks {first} to {last}"),
+        None => "no block".into(),
+    };
+    if let Some(chain_id) = coverage.chain_id {
+        text += &format!(" of chain {chain_id}");
+    }
+    let forks: Vec<_> = coverage.hardforks.iter().map(|fork| fork.name.as_str()).collect();
+    if forks.is_empty() { text } else { format!("{text} ({})", forks.join(", ")) }
+}
+
+/// Why a transaction did not pass, with the values behind that, and what new code changes in it.
+pub fn explain_row(row: &Row) -> Vec<String> {
+    let mut lines = Vec::from_iter(row.reason.clone().filter(|_| row.failures.is_empty()));
+    for failure in &row.failures {
+        lines.push(format!("{}: {}", failure.function, failure.reason));
+        lines.extend(failure.console.iter().map(|line| format!("log: {line}")));
+        lines.extend(failure.parts.iter().map(|Part { expression, before, after }| match before {
+            Some(before) if before != after => format!("  {expression}: {before} before, {after} after"),
+            Some(_) => format!("  {expression}: {after}, before and after"),
+            None => format!("  {expression}: {after}"),
+        }));
+    }
+    lines.extend(row.differences.iter().map(|Difference { field, original, changed }| {
+        format!("{field}: {original} on chain, {changed} with the new code")
+    }));
+    lines
+}
+
+impl Backtest<'_> {
+    /// The contracts and the blocks.
+    pub fn title(&self) -> String {
+        let others = match self.report.other_targets.len() {
+            0 => String::new(),
+            others => format!(" and {}", count(others, "other contract")),
+        };
+        format!("Backtest of {:#x}{others} in {}", self.report.target, describe_coverage(&self.report.coverage))
+    }
+
+    /// Each counter with its name.
+    pub fn counters(&self) -> [(&'static str, u64); 7] {
+        let counters = self.report.counters;
+        [
+            ("transactions found", counters.total_transactions),
+            ("processed", counters.processed_transactions),
+            ("passed", counters.successful_validations),
+            ("skipped", counters.skipped_transactions),
+            ("assertion failures", counters.assertion_failures),
+            ("replay failures", counters.replay_failures),
+            ("unknown errors", counters.unknown_errors),
+        ]
+    }
+
+    /// What was not searched and what was never called, each after a label.
+    pub fn caveats(&self) -> Vec<(&'static str, String)> {
+        let report = self.report;
+        let uncalled = report.never_called.iter().filter(|_| !report.other_targets.is_empty() && report.is_complete());
+        let uncalled = uncalled.map(|contract| ("NEVER CALLED", format!("no transaction here calls {contract:#x}")));
+        report.coverage.gaps.iter().map(|gap| ("INCOMPLETE", gap.to_string())).chain(uncalled).collect()
+    }
+
+    /// What the run comes to, in a sentence or two.
+    pub fn verdict(&self) -> String {
+        let (report, counters) = (self.report, self.report.counters);
+        let transactions = |number| count(number, "transaction");
+        let subject = match (self.config.assertions.len(), self.config.checks.len()) {
+            (0, 0) => None,
+            (1, 0) => Some("The assertion"),
+            (0, 1) => Some("The check"),
+            _ => Some("The checks"),
+        };
+        let mut sentences = Vec::from_iter(report.changed_transactions.map(|changed| {
+            format!("The new code changes {changed} of {} in more than gas.", transactions(counters.total_transactions))
+        }));
+        let (conclusion, passed) = (report.conclusion(), transactions(counters.successful_validations));
+        sentences.extend(match (conclusion, subject) {
+            (Conclusion::Incomplete, _) => {
+                Some("The run is incomplete, so it does not show that anything holds.".into())
+            }
+            (Conclusion::NothingChecked, _) => Some(self.why_nothing_was_checked().into()),
+            (_, Some(subject)) if counters.assertion_failures > 0 => {
+                Some(format!("{subject} failed on {}.", transactions(counters.assertion_failures)))
+            }
+            (_, Some(subject)) => Some(format!("{subject} held on {passed}.")),
+            (_, None) => (!report.watches.is_empty()).then(|| format!("Watched {passed}.")),
+        });
+        if conclusion == Conclusion::Failed && !report.is_complete() {
+            sentences.push("The run is also incomplete.".into());
+        }
+        sentences.join(" ")
+    }
+
+    fn why_nothing_was_checked(&self) -> &'static str {
+        if self.report.has_untried_code {
+            "Some of the new code never ran. Check its address and the range."
+        } else if self.report.transactions.is_empty() {
+            "Nothing was checked: no transaction here calls the target. Check the address, the range and the chain."
+        } else {
+            "Nothing was checked: every transaction was skipped; -v says why."
+        }
+    }
+
+    /// Each thing that was put to the transactions, after its kind.
+    pub(crate) fn questions(&self) -> Vec<(&'static str, String)> {
+        let config = self.config;
+        let assertions = config.assertions.iter().map(|(adopter, assertion)| {
+            let name = assertion.label.as_deref().or(assertion.name.as_deref()).unwrap_or("bytecode");
+            ("assertion", format!("{name} on {adopter:#x}"))
+        });
+        let checks = config.checks.iter().map(|check| ("check", check.text().into()));
+        let overrides = config.overrides.addresses().map(|address| ("new code at", format!("{address:#x}")));
+        assertions.chain(checks).chain(overrides).collect()
+    }
+}
