@@ -16,6 +16,7 @@ mod shared;
 pub mod solana;
 pub mod solidity;
 pub mod tools;
+mod vault;
 
 use std::{
     env,
@@ -32,6 +33,7 @@ pub use crate::{
     server::Server,
     services::Service,
     shared::{DexChain, SHARED_VARIABLE, Shared},
+    vault::robbed_vault,
 };
 
 /// The checkout.

@@ -96,3 +96,14 @@ pub(crate) fn shell_line<S: AsRef<str>>(words: &[S]) -> String {
     let quoted = words.iter().map(|word| shlex::try_quote(word.as_ref()).unwrap_or_default().into_owned());
     quoted.collect::<Vec<_>>().join(" ")
 }
+
+/// A JSON document that has no version of its own, as version 1.
+pub(crate) fn output_versioned(body: &impl Serialize) -> Result<(), Problem> {
+    #[derive(Serialize)]
+    struct Versioned<'a, T> {
+        version: u32,
+        #[serde(flatten)]
+        body: &'a T,
+    }
+    output_json(&Versioned { version: 1, body })
+}

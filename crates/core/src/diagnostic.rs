@@ -67,7 +67,7 @@ impl Diagnostic {
     }
 
     /// The same, at this line and byte column of `text`, both from 1.
-    pub fn at_line(self, text: &str, line: usize, column: usize) -> Self {
+    pub(crate) fn at_line(self, text: &str, line: usize, column: usize) -> Self {
         let start = text.split_inclusive('\n').take(line.saturating_sub(1)).map(str::len).sum::<usize>()
             + column.saturating_sub(1);
         self.at(text, start..start)

@@ -81,7 +81,7 @@ impl Secrets {
     }
 
     /// Adds the user info of a URL, and each part of its path and query that is not a well-known word.
-    pub fn add_url(&mut self, url: &Url) {
+    pub(crate) fn add_url(&mut self, url: &Url) {
         let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let (user, password) = (decode(url.username()), decode(url.password().unwrap_or_default()));
         if !user.is_empty() || !password.is_empty() {

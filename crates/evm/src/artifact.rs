@@ -39,6 +39,8 @@ pub enum ArtifactError {
     Unknown { name: String, folder: PathBuf, hint: String },
     #[error("`{name}` may be {} or {}; give its path", first.display(), second.display())]
     Ambiguous { name: String, first: PathBuf, second: PathBuf },
+    #[error("{0} is source code; compile it, and give the contract's name or its artifact")]
+    Source(String),
     #[error("its ABI has a type of more than {MOST_TYPE_BYTES} bytes")]
     LongType,
     #[error("not a valid artifact: {}; compile it again", shorten(&.0.to_string(), 500))]

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     env,
-    path::{Path, PathBuf, absolute},
+    path::{Path, PathBuf},
 };
 
 use chaintape_core::{Diagnostic, fs::read_text, suggest};
@@ -33,43 +33,74 @@ impl std::fmt::Debug for FoundryProject {
 struct Section {
     out: Option<PathBuf>,
     rpc_endpoints: BTreeMap<String, toml::Value>,
+    extends: Option<toml::Value>,
     profile: BTreeMap<String, Section>,
+    /// The old spelling of `[profile.default]`.
+    default: Option<Box<Section>>,
 }
 
-impl FoundryProject {
-    /// Reads the nearest `foundry.toml` going up, with the profile that `FOUNDRY_PROFILE` names.
-    pub fn find(folder: &Path) -> Result<Option<Self>, Diagnostic> {
-        let folder = absolute(folder.join(".")).unwrap_or_else(|_| folder.into());
-        let Some(root) = folder.ancestors().find(|folder| folder.join("foundry.toml").is_file()) else {
-            return Ok(None);
-        };
-        let path = root.join("foundry.toml");
-        let text = read_text(&path).map_err(|error| Diagnostic::new(path.display(), error.cause))?;
-        let file: Section = toml::from_str(&text).map_err(|error| {
+impl Section {
+    fn read(path: &Path) -> Result<Self, Diagnostic> {
+        let text = read_text(path).map_err(|error| Diagnostic::new(path.display(), error.cause))?;
+        toml::from_str(&text).map_err(|error| {
             // The line itself is not shown, as it may hold a key.
             let line = text.bytes().take(error.span().unwrap_or_default().start).filter(|&byte| byte == b'\n').count();
             Diagnostic::new(
                 format!("{}:{}", path.display(), line + 1),
                 "Foundry cannot read this; `forge config` says why",
             )
-        })?;
-        let profiles = ["default".into(), env::var("FOUNDRY_PROFILE").unwrap_or_default()];
-        let sections = || [&file].into_iter().chain(profiles.iter().filter_map(|name| file.profile.get(name)));
-        let url = |value: &toml::Value| {
-            [Some(value), value.get("endpoint"), value.get("url")]
-                .into_iter()
-                .find_map(|value| value?.as_str())
-                .map(String::from)
+        })
+    }
+
+    /// The parts of a file that apply, the weakest first.
+    fn in_force(&self) -> impl Iterator<Item = &Self> {
+        let profiles = ["default".into(), env::var("FOUNDRY_PROFILE").unwrap_or_default()].into_iter();
+        let named =
+            profiles.filter_map(|wanted| self.profile.iter().find(|(name, _)| name.eq_ignore_ascii_case(&wanted)));
+        [self].into_iter().chain(self.default.as_deref()).chain(named.map(|(_, section)| section))
+    }
+}
+
+/// A string, or the first one under one of these keys of a table.
+fn text_in<'a>(value: &'a toml::Value, keys: &[&str]) -> Option<&'a str> {
+    let inner = keys.iter().find_map(|key| value.get(key)).unwrap_or(value);
+    inner.get(0).unwrap_or(inner).as_str()
+}
+
+impl FoundryProject {
+    /// Reads the nearest `foundry.toml` going up, with the profile that `FOUNDRY_PROFILE` names.
+    pub fn find(folder: &Path) -> Result<Option<Self>, Diagnostic> {
+        let folder = folder.join(".").canonicalize().map_err(|error| Diagnostic::new(folder.display(), error))?;
+        let Some(root) = folder.ancestors().find(|folder| folder.join("foundry.toml").is_file()) else {
+            return Ok(None);
         };
-        let endpoints = sections().flat_map(|section| &section.rpc_endpoints);
+        let file = Section::read(&root.join("foundry.toml"))?;
+        let base = file.in_force().filter_map(|section| text_in(section.extends.as_ref()?, &["path"])).last();
+        let base = base.map(|name| Section::read(&root.join(name))).transpose()?.unwrap_or_default();
+        let sections = || base.in_force().chain(file.in_force());
         let out = env::var_os("FOUNDRY_OUT")
             .map(PathBuf::from)
-            .or(sections().filter_map(|section| section.out.clone()).next_back());
+            .or(sections().filter_map(|section| section.out.clone()).last());
+        let endpoint = |(name, value): (&String, _)| {
+            Some((name.clone(), text_in(value, &["endpoint", "url", "endpoints"])?.into()))
+        };
         Ok(Some(Self {
             root: root.into(),
             out: out.unwrap_or_else(|| "out".into()),
-            endpoints: endpoints.filter_map(|(name, value)| Some((name.clone(), url(value)?))).collect(),
+            endpoints: sections().flat_map(|section| &section.rpc_endpoints).filter_map(endpoint).collect(),
         }))
+    }
+}
+
+/// Whether an artifact was compiled from this source. One that does not say has only its folder's name to go by.
+fn is_compiled_from(artifact: &Path, source: &Path) -> bool {
+    let json: serde_json::Value =
+        read_text(artifact).ok().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
+    let by_foundry =
+        json["metadata"]["settings"]["compilationTarget"].as_object().and_then(|target| target.keys().next());
+    match by_foundry.map(String::as_str).or(json["sourceName"].as_str()) {
+        Some(own) => Path::new(own).ends_with(source.strip_prefix(".").unwrap_or(source)),
+        None => artifact.parent().and_then(Path::file_name) == source.file_name(),
     }
 }
 
@@ -77,9 +108,10 @@ impl FoundryProject {
 ///
 /// A name is looked for in `artifacts`, or else in the Foundry project's folder of artifacts, or else in Hardhat's.
 pub fn locate_artifact(source: &str, folder: &Path, artifacts: Option<&Path>) -> Result<PathBuf, ArtifactError> {
-    let (file, name) =
-        source.rsplit_once(':').map_or((None, source), |(file, name)| (Path::new(file).file_name(), name));
-    if folder.join(source).is_file()
+    let (file, name) = source.rsplit_once(':').map_or((None, source), |(file, name)| (Some(Path::new(file)), name));
+    if source.ends_with(".sol") {
+        return Err(ArtifactError::Source(source.into()));
+    } else if folder.join(source).is_file()
         || name.is_empty()
         || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_$".contains(c))
     {
@@ -99,13 +131,17 @@ pub fn locate_artifact(source: &str, folder: &Path, artifacts: Option<&Path>) ->
     let all: Vec<_> = glob::glob(&pattern).into_iter().flatten().flatten().filter(is_artifact).collect();
     // With several compilers or profiles, Foundry writes `Name.0.8.28.json`.
     let contract_of = |path: &PathBuf| path.file_prefix().unwrap_or_default().to_string_lossy().into_owned();
-    let is_in_file = |path: &PathBuf| file.is_none() || path.parent().and_then(Path::file_name) == file;
+    let is_in_file = |path: &PathBuf| file.is_none_or(|file| is_compiled_from(path, file));
     let found: Vec<_> = all.iter().filter(|path| contract_of(path) == name && is_in_file(path)).collect();
     match found[..] {
         [only] => Ok(only.clone()),
         [] => {
             let nearest = suggest(name, all.iter().map(contract_of));
-            let hint = if nearest.contains("did you mean") { nearest } else { String::new() };
+            let hint = if nearest.contains("did you mean") && all.iter().all(|path| contract_of(path) != name) {
+                nearest
+            } else {
+                String::new()
+            };
             Err(ArtifactError::Unknown { name: source.into(), folder: artifacts, hint })
         }
         [first, second, ..] => {

@@ -137,7 +137,7 @@ impl Overlay {
     }
 
     /// Sets one slot. `below` is the state that this overlay lies on.
-    pub fn set_storage(
+    pub(crate) fn set_storage(
         &mut self,
         below: &dyn State,
         address: Address,

@@ -13,7 +13,7 @@ pub(crate) async fn post(service: &Upstream, request: HttpRequest) -> Result<(),
     let transport = Upstreams::default().connect(service).map_err(|error| error.to_string())?;
     let (endpoint, answer) = (transport.endpoint(), tokio::time::timeout(DEADLINE, transport.http(&request)).await);
     match answer
-        .map_err(|_| format!("{endpoint} did not take it within {DEADLINE:?}"))?
+        .map_err(|_| format!("{endpoint} was silent, failing or rate-limited for {DEADLINE:?}"))?
         .map_err(|error| error.to_string())?
     {
         response if (200..300).contains(&response.status) => Ok(()),

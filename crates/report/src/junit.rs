@@ -16,6 +16,13 @@ pub fn write_junit(report: &RunReport, out: &mut dyn Write) -> io::Result<()> {
     }
     let mut junit = Report::new("chaintape");
     junit.set_time(Duration::from_millis(report.milliseconds)).add_test_suites(suites.into_values());
+    if let Some(reason) = &report.interruption {
+        let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
+        status.set_message(xml_text(reason));
+        let mut run = TestSuite::new("chaintape");
+        run.add_test_case(TestCase::new("the run is complete", status));
+        junit.add_test_suite(run);
+    }
     junit.serialize(out).map_err(io::Error::other)
 }
 

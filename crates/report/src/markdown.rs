@@ -49,14 +49,14 @@ fn write_some(out: &mut dyn Write, mut items: impl Iterator<Item = String>) -> i
 
 /// Writes a backtest's verdict, counters and first failures.
 pub fn write_backtest_markdown(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::Result<()> {
-    let (heading, _) = heading(backtest.report.conclusion());
+    let (heading, _) = backtest.heading();
     writeln!(out, "## chaintape: {heading}\n\n**{}** {}.", backtest.verdict(), backtest.title())?;
     let lists = [backtest.questions(), backtest.caveats()];
     for list in lists {
         write_some(out, list.into_iter().map(|(label, text)| format!("- {label} {}", span(&text))))?;
     }
     let (names, values): (Vec<_>, Vec<_>) =
-        backtest.counters().map(|(name, value)| (name, value.to_string())).into_iter().unzip();
+        backtest.counters().into_iter().map(|(name, value)| (name, value.to_string())).unzip();
     writeln!(out, "\n| {} |\n{}|\n| {} |", names.join(" | "), "|--:".repeat(names.len()), values.join(" | "))?;
     let rows = &backtest.report.transactions;
     let failed = rows.iter().filter(|row| row.is_finding());
@@ -64,8 +64,12 @@ pub fn write_backtest_markdown(backtest: &Backtest<'_>, out: &mut dyn Write) -> 
         .iter()
         .filter(|row| matches!(row.outcome, RowOutcome::Error | RowOutcome::ReplayFailed) && !row.is_finding());
     let item = |row: &chaintape_backtest::Row| {
-        let (label, details) =
-            (if row.is_finding() { "Failed" } else { "No verdict" }, block(&explain_row(row).join("\n")));
+        let label = match row.outcome {
+            RowOutcome::Failed => "Failed",
+            _ if row.is_changed() => "Changed",
+            _ => "No verdict",
+        };
+        let details = block(&explain_row(row).join("\n"));
         format!("**{label}** in block {}, transaction {}: `{}`\n\n{details}", row.block, row.index, row.hash)
     };
     write_some(out, failed.chain(undecided).map(item))

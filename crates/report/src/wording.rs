@@ -67,7 +67,7 @@ impl Backtest<'_> {
     }
 
     /// Each counter with its name.
-    pub fn counters(&self) -> [(&'static str, u64); 7] {
+    pub fn counters(&self) -> Vec<(&'static str, u64)> {
         let counters = self.report.counters;
         [
             ("transactions found", counters.total_transactions),
@@ -78,6 +78,9 @@ impl Backtest<'_> {
             ("replay failures", counters.replay_failures),
             ("unknown errors", counters.unknown_errors),
         ]
+        .into_iter()
+        .chain(self.report.changed_transactions.map(|changed| ("changed", changed)))
+        .collect()
     }
 
     /// What was not searched and what was never called, each after a label.
@@ -119,6 +122,16 @@ impl Backtest<'_> {
         sentences.join(" ")
     }
 
+    /// A run that only watches has passed nothing.
+    pub(crate) fn heading(&self) -> (&'static str, &'static str) {
+        match self.report.conclusion() {
+            Conclusion::Holds if self.questions().iter().all(|(kind, _)| *kind == "watch") => {
+                ("Only watched", "skipped")
+            }
+            conclusion => crate::verdict::heading(conclusion),
+        }
+    }
+
     fn why_nothing_was_checked(&self) -> &'static str {
         if self.report.has_untried_code {
             "Some of the new code never ran. Check its address and the range."
@@ -138,6 +151,7 @@ impl Backtest<'_> {
         });
         let checks = config.checks.iter().map(|check| ("check", check.text().into()));
         let overrides = config.overrides.addresses().map(|address| ("new code at", format!("{address:#x}")));
-        assertions.chain(checks).chain(overrides).collect()
+        let watches = config.watches.iter().map(|watch| ("watch", watch.text().into()));
+        assertions.chain(checks).chain(overrides).chain(watches).collect()
     }
 }

@@ -177,7 +177,7 @@ impl TestEnvironment {
     }
 
     /// Starts a fork of the same upstream, in place of any that is running. A missing program skips the test.
-    pub async fn start_fork(&mut self, settings: &ForkSettings) -> Result<(), TestError> {
+    pub(crate) async fn start_fork(&mut self, settings: &ForkSettings) -> Result<(), TestError> {
         self.stop_fork().await;
         let manager = settings.start(self.chain, &self.rpc_url().await?).await.map_err(|error| match error {
             ForkError::Missing { .. } => TestError::Skipped(error.to_string()),
@@ -239,6 +239,12 @@ impl TestEnvironment {
 
     pub(crate) async fn end(mut self, has_passed: bool) -> Result<(), TestError> {
         self.stop_fork().await;
+        let is_idle = |recorder: &chaintape_vcr::Recorder| {
+            recorder.is_empty() && (recorder.would_replace() || !recorder.path().exists())
+        };
+        let bypassed = (self.proxy.is_some() && self.connection.watched().recorder().is_some_and(is_idle)).then(|| {
+            "no request reached the proxy, so nothing is recorded; the client must take its URL from RPC_URL".into()
+        });
         match self.proxy.take() {
             Some(proxy) if has_passed => drop(proxy.stop().await),
             Some(proxy) => proxy.abandon(),
@@ -255,7 +261,7 @@ impl TestEnvironment {
             .as_ref()
             .and_then(MockService::first_unstubbed)
             .map(|request| format!("no stub answers {request}"));
-        let problem = unanswered.or(unstubbed);
+        let problem = unanswered.or(unstubbed).or(bypassed.filter(|_| has_passed));
         self.connection.close(has_passed && problem.is_none()).map_err(TestError::incomplete)?;
         problem.map_or(Ok(()), |problem| Err(TestError::Incomplete(problem)))
     }

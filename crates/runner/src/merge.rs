@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use chaintape_store::{Store, StoreError};
+use chaintape_store::{RunRow, Store, StoreError};
 
 use crate::{Job, RunReport, Tally, TestResult};
 
@@ -14,12 +14,35 @@ pub async fn stored_reports(
     project: &str,
     run_id: Option<&str>,
 ) -> Result<Vec<Result<RunReport, serde_json::Error>>, StoreError> {
-    let read = |row: chaintape_store::RunRow| {
+    let read = |row: RunRow| {
         let report: RunReport = serde_json::from_str(&row.summary)?;
         let interruption = report.interruption.or(row.finished_at.is_none().then(|| "it never finished".into()));
         Ok(RunReport { interruption, ..report })
     };
-    Ok(store.latest_jobs(project, run_id).await?.into_iter().map(read).collect())
+    let latest = store.latest_jobs(project, run_id).await?;
+    let batch = latest.first().filter(|row| !row.batch.is_empty()).map(|row| row.batch.clone());
+    let mut reports: Vec<_> = latest.into_iter().map(read).collect();
+    // A whole group of other jobs under the same id was no mistake that has been mended since, and must not be hidden.
+    let mut groups = BTreeMap::<_, BTreeMap<_, _>>::new();
+    for row in if let Some(batch) = &batch { store.jobs_of_batch(project, batch).await? } else { Vec::new() } {
+        if let Ok(report) = read(row)
+            && !reports.iter().flatten().any(|own| identity(own) == identity(&report))
+        {
+            groups.entry(identity(&report)).or_default().insert(job_of(&report).index, report);
+        }
+    }
+    let whole = groups.into_iter().filter(|((count, ..), jobs)| jobs.len() == *count);
+    reports.extend(whole.flat_map(|(_, jobs)| jobs.into_values().map(Ok)));
+    Ok(reports)
+}
+
+fn job_of(report: &RunReport) -> Job {
+    report.job.unwrap_or(Job { index: 1, count: 1 })
+}
+
+/// What the jobs of one run have in common.
+fn identity(report: &RunReport) -> (usize, String, String, Option<String>) {
+    (job_of(report).count, report.selection.clone(), report.mode.to_string(), report.run_id.clone())
 }
 
 /// One report from those of a run's jobs. Of two for one job, the later counts.
@@ -27,14 +50,13 @@ pub async fn stored_reports(
 /// A job that is missing, was cut short, or does not belong with the others is named in its `interruption`.
 pub fn merge(mut reports: Vec<RunReport>) -> Option<RunReport> {
     reports.sort_by(|a, b| a.started_at.cmp(&b.started_at));
-    let job_of = |report: &RunReport| report.job.unwrap_or(Job { index: 1, count: 1 });
     let latest: BTreeMap<_, _> =
-        reports.into_iter().map(|report| ((job_of(&report).count, job_of(&report).index), report)).collect();
-    let identity = |report: &RunReport| {
-        (job_of(report).count, report.selection.clone(), report.mode.to_string(), report.run_id.clone())
-    };
-    let mut votes = BTreeMap::<_, usize>::new();
-    latest.values().for_each(|report| *votes.entry(identity(report)).or_default() += 1);
+        reports.into_iter().map(|report| ((identity(&report), job_of(&report).index), report)).collect();
+    let mut votes = BTreeMap::<_, (usize, &str)>::new();
+    for ((identity, _), report) in &latest {
+        let (jobs, newest) = votes.entry(identity.clone()).or_default();
+        (*jobs, *newest) = (*jobs + 1, (*newest).max(&report.started_at));
+    }
     let usual = votes.into_iter().max_by_key(|(_, votes)| *votes)?.0;
     let (own, strangers): (Vec<_>, Vec<_>) = latest.values().partition(|report| identity(report) == usual);
     let (first, count) = (*own.first()?, usual.0);
@@ -51,9 +73,14 @@ pub fn merge(mut reports: Vec<RunReport>) -> Option<RunReport> {
     let cut =
         own.iter().filter_map(|report| Some(format!("job {}: {}", job_of(report), report.interruption.as_ref()?)));
     let missing = (1..=count)
-        .filter(|index| !latest.contains_key(&(count, *index)))
+        .filter(|index| !latest.contains_key(&(usual.clone(), *index)))
         .map(|index| format!("job {index}/{count} is missing"));
-    let problems: Vec<_> = strange.chain(cut).chain(missing).take(MOST_PROBLEMS_NAMED).collect();
+    let mut problems: Vec<_> = strange.chain(cut).chain(missing).take(MOST_PROBLEMS_NAMED).collect();
+    if !strangers.is_empty() {
+        problems.push(
+            "the jobs of a run need the same filters, configuration and records, and a --run-id of their own".into(),
+        );
+    }
     let mut by_test = BTreeMap::<_, Vec<_>>::new();
     own.iter()
         .flat_map(|report| &report.tests)

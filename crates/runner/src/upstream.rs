@@ -31,7 +31,11 @@ pub struct Upstream {
 impl Upstream {
     /// Its URL, with its key and headers.
     pub fn endpoint(&self) -> Result<Endpoint, TestError> {
-        let unset = |name| TestError::Input(format!("this mode needs the variable {name}, which is not set"));
+        let unset = |name| {
+            TestError::Input(format!(
+                "this mode needs the variable {name}, which is not set; export it, as .env is not read"
+            ))
+        };
         let invalid = |error| TestError::Input(format!("the upstream: {error}"));
         let public = self.provider.and_then(|(provider, chain)| provider.default_url(chain));
         let mut endpoint: Endpoint =

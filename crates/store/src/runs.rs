@@ -128,6 +128,13 @@ impl Store {
         })
     }
 
+    /// Every run of a batch that is a job, oldest first.
+    pub async fn jobs_of_batch(&self, project: &str, batch: &str) -> Result<Vec<RunRow>, StoreError> {
+        let own = runs::project.eq(project.to_owned()).and(runs::batch.eq(batch.to_owned())).and(runs::job.ne(""));
+        let query = runs::table.filter(own).order(runs::started_at).limit(RUNS_IN_A_BATCH);
+        on_either!(self, |connection| query.load(connection))
+    }
+
     /// The series of the latest run of this origin, and all results of that series, oldest first.
     pub async fn latest_series(&self, origin: &str) -> Result<Option<(String, Vec<ResultRow>)>, StoreError> {
         let latest =

@@ -1,6 +1,6 @@
 //! Tests of backtests on the demo vault, behind a node that misbehaves in chosen ways.
 //!
-//! The expected outcomes follow from the script in `xtask/src/fixtures.rs`.
+//! The expected outcomes follow from the script in `xtask/src/vault.rs`.
 
 mod node;
 

@@ -84,7 +84,9 @@ impl Run<'_> {
         };
         let is_deployment = journal.accounts().get(&adopter).is_some_and(|account| account.is_created());
         let reason = if is_deployment {
-            format!("{reason} (this transaction creates the target, which has no code before it)")
+            format!(
+                "{reason} (this transaction creates the target, which has no code before it; start the range after it)"
+            )
         } else {
             reason
         };

@@ -4,7 +4,10 @@ use std::{
     sync::LazyLock,
 };
 
-use chaintape_core::{fs::write_atomically, text::printable};
+use chaintape_core::{
+    fs::{FileError, write_atomically},
+    text::printable,
+};
 use chaintape_evm::{Artifact, FoundryProject, locate_artifact};
 use regex::Regex;
 use serde_json::json;
@@ -26,7 +29,7 @@ const EXAMPLE: [(&str, &str); 7] = [
     ("chaintape-example/src/VaultSolvency.sol", include_str!("../../starter/src/VaultSolvency.sol")),
 ];
 const FORGE_TEST: &str = r#"
-# Your fork tests, with no node in CI. They must fork from the URL in RPC_URL, at a fixed block.
+# Your fork tests, with no node in CI. They must fork at a fixed block, from the proxy in RPC_URL.
 [[tests]]
 name = "forge test"
 skip = "remove this line, and record it"
@@ -44,7 +47,8 @@ See what a backtest finds:
 /// A URL in which nothing but a variable could be a key.
 static KEYLESS: LazyLock<Regex> = LazyLock::new(|| {
     let variable = r"\$\{[A-Za-z0-9_]+\}";
-    let host = format!(r"(?:[a-zA-Z0-9-]{{1,19}}|{variable})(?:\.[a-zA-Z0-9-]{{1,19}})*(?::\d+)?");
+    let word = r"(?:[a-z]{1,12}\d{0,2}|\d{1,3})";
+    let host = format!(r"(?:{word}|{variable})(?:[.-]{word})*(?::\d+)?");
     let path = format!(r"(?:/(?:v\d|eth|ethereum|mainnet|rpc|{variable})?)*(?:\?\w+={variable})?");
     Regex::new(&format!("^(?:{variable}|https?://{host}{path})$")).expect("the pattern is valid")
 });
@@ -61,10 +65,22 @@ pub(crate) struct Args {
     assertion: Option<String>,
 }
 
-/// A line for each of Foundry's endpoints. One is in force: mainnet's, or else the first.
-fn endpoints(foundry: Option<&FoundryProject>) -> String {
+/// Foundry's endpoints. The first is the one to use: mainnet's, if there is one.
+fn ranked(foundry: Option<&FoundryProject>) -> Vec<(&String, &String)> {
     let mut all: Vec<_> = foundry.iter().flat_map(|project| &project.endpoints).collect();
     all.sort_by_key(|(name, _)| !["mainnet", "ethereum", "eth"].contains(&name.to_lowercase().as_str()));
+    all
+}
+
+/// With the variable of that endpoint led to the proxy, so that tests which fork by its name are recorded too.
+fn forge_test(foundry: &FoundryProject) -> String {
+    let variable = ranked(Some(foundry)).first().and_then(|(_, url)| url.strip_prefix("${")?.strip_suffix('}'));
+    let env = variable.filter(|name| *name != "RPC_URL" && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'));
+    format!("{FORGE_TEST}{}", env.map(|name| format!("env.{name} = \"${{RPC_URL}}\"\n")).unwrap_or_default())
+}
+
+fn endpoints(foundry: Option<&FoundryProject>) -> String {
+    let all = ranked(foundry);
     let lines = all.iter().enumerate().map(|(place, (name, url))| {
         let (comment, name) = (if place == 0 { "" } else { "# " }, printable(name));
         match KEYLESS.is_match(url) {
@@ -80,7 +96,7 @@ fn endpoints(foundry: Option<&FoundryProject>) -> String {
 fn configuration(args: &Args) -> Result<String, Problem> {
     let foundry = FoundryProject::find(&args.folder).map_err(Problem::usage)?;
     let mut checks = Vec::from_iter(foundry.as_ref().map(|project| {
-        let folder = std::path::absolute(&args.folder).unwrap_or_default();
+        let folder = args.folder.canonicalize().unwrap_or_default();
         let above: PathBuf =
             folder.strip_prefix(&project.root).iter().flat_map(|below| below.iter()).map(|_| "..").collect();
         format!(
@@ -98,7 +114,7 @@ fn configuration(args: &Args) -> Result<String, Problem> {
             .into(),
     });
     Ok(include_str!("../../starter/chaintape.toml")
-        .replace("{forge}", if foundry.is_some() { FORGE_TEST } else { "" })
+        .replace("{forge}", &foundry.as_ref().map(forge_test).unwrap_or_default())
         .replace("{checks}", &checks.join("\n"))
         .replace("{endpoints}", &endpoints(foundry.as_ref())))
 }
@@ -106,7 +122,7 @@ fn configuration(args: &Args) -> Result<String, Problem> {
 pub(crate) fn run(args: &Args, common: &Common) -> Result<Exit, Problem> {
     let exists = |path: &Path| {
         Problem::usage(format!("{} exists already", path.display()))
-            .with_help("run `chaintape test`, or give a new folder: `chaintape init DIR`")
+            .with_help("move it away, or give a new folder: `chaintape init DIR`")
     };
     if common.config.is_some() {
         return Err(Problem::usage("init writes chaintape.toml").with_help("give its folder in place of --config"));
@@ -115,6 +131,7 @@ pub(crate) fn run(args: &Args, common: &Common) -> Result<Exit, Problem> {
     {
         return Err(exists(&path));
     }
+    fs::create_dir_all(&args.folder).map_err(FileError::on("make", &args.folder)).map_err(Problem::usage)?;
     let configuration = configuration(args)?;
     // The configuration comes last, so that a run that was cut short can be repeated.
     let files = [&EXAMPLE[..], &[(CONFIGURATION, &configuration)]].concat();

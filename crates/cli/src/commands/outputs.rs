@@ -1,12 +1,13 @@
 //! Where a run's results go besides the terminal: files, InfluxDB and Slack.
 
 use std::{
-    io::{self, Write},
+    fs::File,
+    io::{self, Read, Write},
     path::{Path, PathBuf},
 };
 
 use chaintape_core::{
-    fs::write_atomically,
+    fs::{FileError, write_atomically},
     text::{count, printable},
 };
 use chaintape_report::{
@@ -26,10 +27,10 @@ use crate::{
 #[command(next_help_heading = "Reports")]
 pub(crate) struct PageArgs {
     /// Write one self-contained page to this file
-    #[arg(long, value_name = "FILE", value_parser = report_file(&["html", "htm"]))]
+    #[arg(long, value_name = "FILE", value_parser = HTML.parser())]
     pub(super) html: Option<PathBuf>,
     /// Write a summary for a pull request to this file
-    #[arg(long, value_name = "FILE", value_parser = report_file(&["md", "markdown"]))]
+    #[arg(long, value_name = "FILE", value_parser = MARKDOWN.parser())]
     markdown: Option<PathBuf>,
 }
 
@@ -37,35 +38,59 @@ pub(crate) struct PageArgs {
 #[command(next_help_heading = "Reports")]
 pub(crate) struct OutputArgs {
     /// Write JUnit XML to this file
-    #[arg(long, value_name = "FILE", value_parser = report_file(&["xml"]))]
+    #[arg(long, value_name = "FILE", value_parser = JUNIT.parser())]
     junit: Option<PathBuf>,
     #[command(flatten)]
     pages: PageArgs,
 }
 
-/// Refuses to replace what, by its ending, is a file of another kind: a slip would cost a cassette.
-fn report_file(endings: &'static [&str]) -> impl Fn(&str) -> Result<PathBuf, String> + Clone {
-    move |text| {
-        let path = file(text)?;
-        let is_foreign =
-            path.extension().is_some_and(|ending| !endings.iter().any(|own| ending.eq_ignore_ascii_case(own)));
-        if is_foreign && path.metadata().is_ok_and(|file| file.len() > 0) {
-            return Err(format!("that is a file of another kind; give a name that ends in .{}", endings[0]));
-        }
-        Ok(path)
-    }
-}
+/// A kind of output, known by words near the start of its files.
+#[derive(Clone, Copy)]
+pub(super) struct Kind(pub(super) &'static [&'static str]);
 
-/// The exit is that of a file that could not be written.
-fn write_file(path: Option<&Path>, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Option<Exit> {
-    write_atomically(path?, write).err().map(|error| Problem::incomplete(error).report())
+const HTML: Kind = Kind(&[r#"name="generator" content="chaintape""#]);
+const MARKDOWN: Kind = Kind(&["## chaintape:"]);
+const JUNIT: Kind = Kind(&["<testsuites"]);
+pub(super) const DASHBOARD: Kind = Kind(&[r#""panels":"#, r#""uid": "chaintape"#]);
+
+impl Kind {
+    /// Refuses a file that holds something else: a slip would cost a cassette or a README.
+    pub(super) fn check(self, path: &Path) -> Result<(), String> {
+        let mut start = Vec::new();
+        if path.is_file() {
+            File::open(path)
+                .and_then(|file| file.take(200).read_to_end(&mut start))
+                .map_err(|error| FileError::on("read", path)(error).to_string())?;
+        }
+        let start = String::from_utf8_lossy(&start);
+        match start.trim().is_empty() || self.0.iter().any(|words| start.contains(words)) {
+            true => Ok(()),
+            false => Err(format!("{} is a file of another kind; give a new name", path.display())),
+        }
+    }
+
+    /// For clap, so that the refusal comes before a long run.
+    pub(super) fn parser(self) -> impl Fn(&str) -> Result<PathBuf, String> + Clone {
+        move |text| file(text).and_then(|path| self.check(&path).map(|()| path))
+    }
+
+    /// The exit is that of a file that could not be written.
+    pub(super) fn write(
+        self,
+        path: Option<&Path>,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Option<Exit> {
+        let path = path?;
+        let written = self.check(path).and_then(|()| write_atomically(path, write).map_err(|error| error.to_string()));
+        written.err().map(|error| Problem::incomplete(error).report())
+    }
 }
 
 impl PageArgs {
     /// Writes each file that it can. The exit is that of one that it could not.
     pub(super) fn write(&self, backtest: &Backtest<'_>) -> Option<Exit> {
-        let html = write_file(self.html.as_deref(), |out| write_backtest_html(backtest, out));
-        html.or(write_file(self.markdown.as_deref(), |out| write_backtest_markdown(backtest, out)))
+        let html = HTML.write(self.html.as_deref(), |out| write_backtest_html(backtest, out));
+        html.or(MARKDOWN.write(self.markdown.as_deref(), |out| write_backtest_markdown(backtest, out)))
     }
 }
 
@@ -78,9 +103,10 @@ impl OutputArgs {
         };
         let trends =
             trends.inspect_err(|error| tracing::warn!("the page shows no history: {error}")).unwrap_or_default();
-        write_file(self.junit.as_deref(), |out| write_junit(report, out))
-            .or(write_file(self.pages.html.as_deref(), |out| write_suite_html(report, &trends, out)))
-            .or(write_file(self.pages.markdown.as_deref(), |out| write_suite_markdown(report, out)))
+        JUNIT
+            .write(self.junit.as_deref(), |out| write_junit(report, out))
+            .or(HTML.write(self.pages.html.as_deref(), |out| write_suite_html(report, &trends, out)))
+            .or(MARKDOWN.write(self.pages.markdown.as_deref(), |out| write_suite_markdown(report, out)))
     }
 }
 

@@ -4,16 +4,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use chaintape_core::{
-    fs::{FileError, write_atomically},
-    text::printable,
-};
+use chaintape_core::{fs::FileError, text::printable};
 use chaintape_report::grafana_dashboard;
 use chaintape_runner::{RunReport, Suite, merge, stored_reports};
 use chaintape_store::Store;
 
 use super::{
-    outputs::{OutputArgs, tell},
+    outputs::{DASHBOARD, OutputArgs, tell},
     test::{display::write_report, exit_of, select::RunId},
 };
 use crate::{
@@ -38,7 +35,7 @@ pub(crate) struct Args {
     #[arg(long)]
     push: bool,
     /// Write a Grafana dashboard of its measures to this file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = DASHBOARD.parser())]
     grafana: Option<PathBuf>,
     #[command(flatten)]
     run_id: RunId,
@@ -58,6 +55,12 @@ fn read(path: &Path) -> Result<Option<RunReport>, Problem> {
     match serde_json::from_reader::<_, RunReport>(BufReader::new(file)) {
         Ok(report) if report.version != 1 => {
             Err(refuse(&format_args!("upgrade chaintape to read version {}", report.version)))
+        }
+        Ok(report) if report.started_at.parse::<jiff::Timestamp>().is_err() => {
+            Err(refuse(&"its `startedAt` is no time"))
+        }
+        Ok(RunReport { job: Some(job), .. }) if !(1..=job.count).contains(&job.index) => {
+            Err(refuse(&format_args!("there is no job {job}")))
         }
         Err(error) if error.is_eof() => {
             note(format_args!("warning: {} is empty or cut short", printable(&path.to_string_lossy())));
@@ -79,6 +82,18 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         Some(store) if args.files.is_empty() => from_store(store, &suite, args.run_id.get().as_deref()).await?,
         _ => args.files.iter().filter_map(|path| read(path).transpose()).collect::<Result<_, _>>()?,
     };
+    let other_run =
+        |wanted| reports.iter().find(|report| report.run_id.as_deref() != Some(wanted)).map(|report| (report, wanted));
+    if let Some((report, wanted)) = args.run_id.given().and_then(other_run) {
+        let own = report.run_id.as_deref().unwrap_or("(none)");
+        return Err(Problem::incomplete(format!("a result is of run {own}, not {wanted}"))
+            .with_help("leave out its file, or run that job again"));
+    }
+    for (job, report) in
+        reports.iter().filter(|report| report.run_id.is_none()).filter_map(|report| Some((report.job?, report)))
+    {
+        note(format_args!("note: job {job} has no --run-id, and ran at {}", printable(&report.started_at)));
+    }
     let is_short = reports.len() < args.files.len();
     let mut report = merge(reports).ok_or_else(|| {
         Problem::incomplete("no job has left a result")
@@ -97,8 +112,8 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         let influx = suite.influxdb.as_ref().ok_or_else(|| {
             Problem::usage("a dashboard needs InfluxDB").with_help("add [influxdb] to the configuration")
         })?;
-        write_atomically(path, |out| writeln!(out, "{:#}", grafana_dashboard(&report, &suite.project, influx)))
-            .map_err(Problem::incomplete)?;
+        let dashboard = grafana_dashboard(&report, &suite.project, influx);
+        unwritten = unwritten.or(DASHBOARD.write(Some(path), |out| writeln!(out, "{dashboard:#}")));
     }
     if args.push && !tell(&report, &suite, store.as_ref(), common).await {
         unwritten = Some(Exit::Incomplete);
@@ -108,14 +123,9 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
 
 async fn from_store(store: &Store, suite: &Suite, run_id: Option<&str>) -> Result<Vec<RunReport>, Problem> {
     let reports = stored_reports(store, &suite.project, run_id).await.map_err(Problem::incomplete)?;
-    let reports: Vec<_> = reports
-        .into_iter()
-        .collect::<Result<_, _>>()
-        .map_err(|error| Problem::incomplete(format!("a stored run cannot be read: {error}")))?;
-    for (job, report) in
-        reports.iter().filter(|report| report.run_id.is_none()).filter_map(|report| Some((report.job?, report)))
-    {
-        note(format_args!("note: with no --run-id, job {job} is its latest run, of {}", printable(&report.started_at)));
-    }
-    Ok(reports)
+    let unreadable = |error| {
+        Problem::incomplete(format!("a stored run cannot be read: {error}"))
+            .with_help("upgrade chaintape, or run the tests again")
+    };
+    reports.into_iter().collect::<Result<_, _>>().map_err(unreadable)
 }

@@ -19,6 +19,16 @@ use crate::{args::SourceArgs, exit::Problem};
 /// An explorer's free plan answers three a second.
 const MOST_ABIS: usize = 300;
 
+/// Most traces are full of these, whichever ABIs are given.
+const ERC20: [&str; 6] = [
+    "function transfer(address, uint256) returns (bool)",
+    "function transferFrom(address, address, uint256) returns (bool)",
+    "function approve(address, uint256) returns (bool)",
+    "function allowance(address, address) returns (uint256)",
+    "function balanceOf(address) returns (uint256)",
+    "function totalSupply() returns (uint256)",
+];
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "ABIs")]
 pub(crate) struct AbiArgs {
@@ -67,6 +77,7 @@ impl AbiArgs {
         traces: impl Iterator<Item = &'a CallTree>,
     ) -> Result<Decoder, Problem> {
         let mut decoder = Decoder::default();
+        decoder.add(None, &JsonAbi::parse(ERC20).unwrap_or_default());
         if let Some(chain_id) = chain_id.filter(|_| self.explorer.is_some()) {
             let called =
                 traces.flat_map(CallTree::frames).filter(|frame| frame.kind.is_call() && frame.input.len() >= 4);

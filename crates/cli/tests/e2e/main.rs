@@ -11,6 +11,7 @@ mod flows;
 mod forks;
 mod limits;
 mod mainnet;
+mod manual;
 mod many_machines;
 mod op_stack;
 mod pages;

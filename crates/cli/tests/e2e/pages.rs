@@ -66,6 +66,18 @@ fn a_backtests_page_shows_the_theft_with_its_calls_and_filters() {
 }
 
 #[test]
+fn no_value_is_drawn_over_blocks_that_were_not_searched() {
+    let folder = Project::new("");
+    let page = folder.path("report.html");
+    let watch = "--from-block 11 --to-block 14 --cassette fixtures/vault.vcr.json --watch this.balance";
+    chaintape(&format!("backtest --target {VAULT} {watch} --html {}", word(&page))).exits(4);
+    // Two of the four blocks are half of the chart's width.
+    let found = browse(&page, &json!([["count", ".gap"], ["count", ".line[d$='H550']"], ["text", "h1"]]));
+    assert_eq!(found[..2], [4, 1]);
+    holds(&found[2], "Incomplete");
+}
+
+#[test]
 fn a_tokens_name_stays_text() {
     let (anvil, folder) = (Anvil::start(&[]).unwrap(), Project::new(""));
     let name = hex::encode(&calldata("f(bytes)", &[&hex::encode_prefixed(HOSTILE)]).unwrap()[4..]);

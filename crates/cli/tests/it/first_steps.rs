@@ -38,7 +38,7 @@ fn a_foundry_project_gives_its_artifacts_and_endpoints_but_no_key() {
     project.write(
         "foundry.toml",
         "\u{feff}[profile.default]\r\nout = 'build'\r\n[rpc_endpoints]\r\narbitrum = 'https://arb.example/v2/s3cret'\r\n\
-         base = { endpoint = 'https://base.example/v2/${BASE_KEY}' }\r\nmainnet = '${MAINNET_URL}'\r\nop = 'https://u:s3cret@op.example'\r\n",
+         base = { endpoint = 'https://base.example/v2/${BASE_KEY}' }\r\nmainnet = '${MAINNET_URL}'\r\nop = 'https://u:s3cret@op.example'\r\nzk = 'https://s3cret.example'\r\n",
     );
     project.write("build/Solvency.a.sol/VaultSolvency.json", &artifact("VaultSolvency"));
     project.write("build/Vault.sol/Vault.0.8.28.json", &artifact("Vault"));
@@ -49,6 +49,7 @@ fn a_foundry_project_gives_its_artifacts_and_endpoints_but_no_key() {
         "\nrpc_url = \"${MAINNET_URL}\"",
         "# rpc_url = \"https://base.example/v2/${BASE_KEY}\"",
         "artifacts = \"build\"",
+        "env.MAINNET_URL = \"${RPC_URL}\"",
     ] {
         assert!(written.contains(line) && !written.contains("s3cret"), "{written}");
     }
@@ -64,7 +65,26 @@ fn a_foundry_project_gives_its_artifacts_and_endpoints_but_no_key() {
 
     project.write("build/Old.sol/VaultSolvency.json", &artifact("VaultSolvency"));
     project.run(&format!("{BACKTEST} --assertion VaultSolvency")).exits(2).says("Old.sol").says("give its path");
-    project.run(&format!("{BACKTEST} --assertion src/Old.sol:VaultSolvency")).exits(1);
+    let compiled = r#"{"metadata": {"settings": {"compilationTarget": {"src/v1/Old.sol": "VaultSolvency"}}},"#;
+    project.write("build/Old.sol/VaultSolvency.json", &artifact("VaultSolvency").replacen('{', compiled, 1));
+    project.run(&format!("{BACKTEST} --assertion src/v1/Old.sol:VaultSolvency")).exits(1);
+    project.run(&format!("{BACKTEST} --assertion src/v2/Old.sol:VaultSolvency")).exits(2).says("compile it");
+    project.run(&format!("{BACKTEST} --assertion src/v1/Old.sol")).exits(2).says("source code");
+    project.run("replay --from-block 1 --to-block 1 --rpc-url mainet").exits(2).says("did you mean `mainnet`?");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_recording_that_the_client_goes_around_is_an_error_and_keeps_the_cassette() {
+    let node = wiremock::MockServer::start().await;
+    let project = Project::new(&crate::common::script_test(
+        "idle",
+        "true",
+        &format!("cassette = 'c.json'\nrpc_url = '{}'", node.uri()),
+    ));
+    let good = fs::read_to_string(xtask::root().join("fixtures/vault.vcr.json")).unwrap();
+    project.write("fixtures/c.json", &good);
+    project.run("test --mode record").exits(4).says("no request reached the proxy");
+    assert_eq!(project.read("fixtures/c.json"), good);
 }
 
 #[test]

@@ -50,4 +50,20 @@ fn a_job_that_is_missing_or_saw_something_else_is_no_pass_and_a_rerun_replaces_i
     project.run("report 1 2-failed 2").exits(0).says("3 passed");
     project.run("report chaintape.toml").exits(2).says("test --json");
     project.run("report --run-id 8").exits(4);
+    project.run("report --run-id 7 1 2").exits(4).says("not 7");
+    project.run("report 1 2 narrow").exits(4).says("saw selection");
+    project.run("report 2 1 2-failed").exits(0);
+    project.run("report 1 --junit j.xml").exits(4);
+    assert!(project.read("j.xml").contains("job 2/2 is missing"));
+    project.run("report 1 2 --grafana 1").exits(2).says("another kind");
+}
+
+#[test]
+fn a_later_group_of_jobs_under_the_same_id_hides_no_earlier_one() {
+    let project = project();
+    project.write("broken", "");
+    for words in ["1/2", "2/2", "1/2 --title a", "2/2 --title a"] {
+        project.run(&format!("test --run-id 7 --job {words}"));
+    }
+    project.run("report --run-id 7").exits(4).says("a --run-id of their own");
 }

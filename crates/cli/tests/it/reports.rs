@@ -23,6 +23,9 @@ fn a_page_and_a_summary_change_no_other_output_and_cost_no_cassette() {
         .run(&format!("{BACKTEST} --to-block 8 --html chaintape-example/vault.vcr.json"))
         .exits(2)
         .says("another kind");
+    project.write("README.md", "# Mine");
+    project.run(&format!("{BACKTEST} --to-block 8 --markdown README.md")).exits(2).says("another kind");
+    project.run(&format!("{BACKTEST} --to-block 8 --html both --markdown both")).exits(4).says("another kind");
     project.run(&format!("{BACKTEST} --to-block 8 --html r.md/r.html")).exits(4).says("cannot write");
     project.run(&format!("{BACKTEST} --to-block 8 --markdown /dev/stdout")).exits(0).says("## chaintape: Passed");
 }

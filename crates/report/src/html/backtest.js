@@ -4,11 +4,12 @@
  * @typedef {{ calls: [number, string][], storage: string[], rerun: string }} Evidence
  * @typedef {{ hash: string, block: number, index: number, outcome: string, why: string[],
  *   values: (string | null)[], evidence?: Evidence }} Row
- * @typedef {{ from: number, to: number, rows: Row[] }} Bin
+ * @typedef {{ from: number, to: number, rows: Row[], hasGap: boolean }} Bin
  */
 
 const ROWS_ON_A_PAGE = 100;
 const FINDINGS_AT_ONCE = 10;
+const DEEPEST_INDENT = 16;
 const MOST_BINS = 200;
 const [WIDTH, HEIGHT, TOP] = [1100, 100, 12];
 /** From the bottom of a bar to its top. */
@@ -16,8 +17,8 @@ const OUTCOMES = ["passed", "skipped", "error", "diverged", "changed", "failed"]
 
 /** @type {(id: string) => HTMLElement} */
 const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
-/** @type {{ first: number, last: number, watches: string[], rows: Row[] }} */
-const { first, last, watches, rows } = JSON.parse(byId("data").textContent);
+/** @type {{ first: number, last: number, gaps: [number, number][], watches: string[], rows: Row[] }} */
+const { first, last, gaps, watches, rows } = JSON.parse(byId("data").textContent);
 /** @type {(row: Row) => boolean} */
 const isFinding = (row) => row.outcome === "failed" || row.outcome === "changed";
 
@@ -38,15 +39,25 @@ function shape(tag, attributes, ...children) {
 
 // Failures
 
+/** Shortens each address to the eye only, so that it is still found and copied whole. */
+/** @type {(text: string) => (Node | string)[]} */
+function withShortAddresses(text) {
+  return text.split(/\b(0x[0-9a-f]{40})\b/).map((part, place) => {
+    return place % 2 === 0 ? part : Object.assign(element("span", "address", part), { title: part });
+  });
+}
+
 /** @type {(calls: Evidence["calls"]) => HTMLElement} */
 function callTree(calls) {
   const parents = [element("div", "calls")];
   calls.forEach(([depth, text], place) => {
-    const hasCalls = (calls[place + 1]?.[0] ?? 0) > depth;
-    const call = hasCalls ? element("details", "", element("summary", "", text)) : element("div", "", text);
+    const hasCalls = depth < DEEPEST_INDENT && (calls[place + 1]?.[0] ?? 0) > depth;
+    const line = element(hasCalls ? "summary" : "div", "", ...withShortAddresses(text));
+    if (depth > DEEPEST_INDENT) line.prepend(`[${depth}] `);
+    const call = hasCalls ? element("details", "", line) : line;
     call.toggleAttribute("open", hasCalls && depth < 2);
-    parents[depth]?.append(call);
-    parents[depth + 1] = call;
+    parents[Math.min(depth, DEEPEST_INDENT)]?.append(call);
+    if (hasCalls) parents[depth + 1] = call;
   });
   return parents[0];
 }
@@ -134,7 +145,8 @@ const blocksInABin = Math.ceil((last - first + 1) / MOST_BINS);
 /** @type {Bin[]} */
 const bins = Array.from({ length: Math.ceil((last - first + 1) / blocksInABin) }, (_, place) => {
   const from = first + place * blocksInABin;
-  return { from, to: Math.min(from + blocksInABin - 1, last), rows: [] };
+  const to = Math.min(from + blocksInABin - 1, last);
+  return { from, to, rows: [], hasGap: gaps.some((gap) => gap[0] <= to && gap[1] >= from) };
 });
 rows.forEach((row) => bins[Math.floor((row.block - first) / blocksInABin)]?.rows.push(row));
 const step = WIDTH / bins.length;
@@ -145,7 +157,8 @@ function chart(title, scale, marks, hint) {
   const columns = bins.map((bin, place) => {
     const blocks = bin.from === bin.to ? `${bin.from}` : `${bin.from}-${bin.to}`;
     const area = shape("rect", { x: place * step, width: step, height: TOP + HEIGHT });
-    const column = shape("g", { class: "column" }, shape("title", {}, `block ${blocks}: ${hint(bin)}`), area);
+    const label = shape("title", {}, `block ${blocks}${bin.hasGap ? ", not searched whole" : ""}: ${hint(bin)}`);
+    const column = shape("g", { class: bin.hasGap ? "column gap" : "column" }, label, area);
     if (bin.rows.some(isFinding)) {
       column.append(shape("path", { class: "failed mark", d: `M${(place + 0.5) * step - 5},0h10l-5,8zm5,8v${HEIGHT + 4}` }));
     }
@@ -191,14 +204,17 @@ function watchChart(watch, which) {
   const [least, most] = ends(series.flat());
   /** @type {(value: bigint) => number} */
   const y = (value) => TOP + HEIGHT - 2 - (most === least ? 0.5 : Number(((value - least) * 1000n) / (most - least)) / 1000) * (HEIGHT - 4);
-  // A value holds until the next transaction, and a bin's extremes are drawn, so that no spike is lost.
-  const moves = series.flatMap((values, place) => {
-    if (values.length === 0) return [];
-    const heights = [values[0], ...ends(values), values[values.length - 1]].map(y);
-    return [{ x: (place + 0.5) * step, heights }];
+  // A value holds until the next transaction, unless some are unknown. A bin's extremes are drawn, so no spike is lost.
+  let [path, isKnown] = ["", false];
+  series.forEach((values, place) => {
+    const heights = values.length > 0 ? [values[0], ...ends(values), values[values.length - 1]].map(y) : [];
+    const [middle, bin] = [(place + 0.5) * step, bins[place]];
+    if (heights.length > 0) path += `${isKnown ? `H${middle}` : `M${middle - 1},${heights[0]}h1`}V${heights.join("V")}`;
+    const isLost = bin.hasGap || bin.rows.some((row) => row.outcome !== "skipped" && !row.values[which]);
+    isKnown = !isLost && (isKnown || heights.length > 0);
+    if (isKnown) path += `H${(place + 1) * step}`;
   });
-  const path = moves.map(({ x, heights }) => `H${x}V${heights.join("V")}`).join("");
-  const line = shape("path", { class: "line", d: `M${moves[0].x},${moves[0].heights[0]}${path}H${WIDTH}` });
+  const line = shape("path", { class: "line", d: path });
   /** @type {(bin: Bin) => string} */
   const hint = (bin) => bin.rows.findLast((row) => row.values[which])?.values[which] ?? "no transaction";
   return [chart(watch, `from ${least} to ${most}`, [line], hint)];

@@ -17,6 +17,7 @@ const MOST_LINE_CHARACTERS: usize = 4000;
 struct Data {
     first: u64,
     last: u64,
+    gaps: Vec<(u64, u64)>,
     watches: Vec<String>,
     rows: Vec<Entry>,
 }
@@ -76,10 +77,11 @@ pub fn write_backtest_html(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::
     let data = Data {
         first: report.coverage.from_block.unwrap_or_default(),
         last: report.coverage.to_block.unwrap_or_default(),
+        gaps: report.coverage.gaps.iter().filter_map(|gap| gap.from_block.zip(gap.to_block)).collect(),
         watches: report.watches.iter().map(line).collect(),
         rows: report.transactions.iter().map(|row| entry(backtest, row)).collect(),
     };
-    let colours = ["", "", "passed", "", "failed", "error", "error"];
+    let colours = ["", "", "passed", "", "failed", "error", "error", "changed"];
     let outcomes = ["failed", "changed", "diverged", "error", "passed", "skipped"].map(String::from);
     let body = html! {
         @for (label, text) in backtest.caveats() { p.caveat { b { (label) } " " (line(text)) } }
@@ -112,5 +114,5 @@ pub fn write_backtest_html(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::
         script #data type="application/json" { (PreEscaped(serde_json::to_string(&data)?.replace('<', "\\u003c"))) }
     };
     let (title, verdict) = (&backtest.title(), &backtest.verdict());
-    Page { title, conclusion: report.conclusion(), verdict, body, script: include_str!("backtest.js") }.write(out)
+    Page { title, heading: backtest.heading(), verdict, body, script: include_str!("backtest.js") }.write(out)
 }

@@ -7,16 +7,14 @@ use std::io::{self, Write};
 
 pub use backtest::write_backtest_html;
 use base64::{Engine, prelude::BASE64_STANDARD};
-use chaintape_backtest::Conclusion;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use sha2::{Digest, Sha256};
 pub use suite::{Trends, write_suite_html};
 
-use crate::verdict::heading;
-
 struct Page<'a> {
     title: &'a str,
-    conclusion: Conclusion,
+    /// With the outcome whose colour it has.
+    heading: (&'a str, &'a str),
     verdict: &'a str,
     body: Markup,
     script: &'static str,
@@ -27,12 +25,13 @@ impl Page<'_> {
         // Should some text ever get through as markup, it could still neither run nor fetch anything.
         let script = BASE64_STANDARD.encode(Sha256::digest(self.script));
         let policy = format!("default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{script}'");
-        let (heading, colour) = heading(self.conclusion);
+        let (heading, colour) = self.heading;
         let page = html! {
             (DOCTYPE)
             html lang="en" {
                 head {
                     meta charset="utf-8";
+                    meta name="generator" content="chaintape";
                     meta http-equiv="Content-Security-Policy" content=(policy);
                     meta name="viewport" content="width=device-width, initial-scale=1";
                     title { (heading) ": " (self.title) }

@@ -11,7 +11,7 @@ use chaintape_store::{Store, StoreError};
 use maud::{Markup, html};
 
 use super::{Page, filters, tile};
-use crate::verdict::{OUTCOMES, by_owner, summary, tally};
+use crate::verdict::{OUTCOMES, by_owner, heading, summary, tally};
 
 const POINTS_IN_A_TREND: u8 = 30;
 
@@ -112,6 +112,12 @@ pub fn write_suite_html(report: &RunReport, trends: &Trends, out: &mut dyn Write
         }
     };
     let title = &format!("Tests of {}, in {:.1} s", printable(&report.started_at), report.milliseconds as f64 / 1000.0);
-    Page { title, conclusion: report.conclusion(), verdict: &summary(report), body, script: include_str!("suite.js") }
-        .write(out)
+    Page {
+        title,
+        heading: heading(report.conclusion()),
+        verdict: &summary(report),
+        body,
+        script: include_str!("suite.js"),
+    }
+    .write(out)
 }

@@ -117,7 +117,7 @@ impl TestContext {
     }
 
     /// Whether the test has something to talk to in this mode.
-    pub fn names_a_service(&self) -> bool {
+    pub(crate) fn names_a_service(&self) -> bool {
         let Test { cassette, stubs, upstream, .. } = &self.test;
         cassette.is_some()
             || !stubs.is_empty()

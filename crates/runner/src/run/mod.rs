@@ -150,7 +150,7 @@ pub async fn run(
         job: selected.job,
         run_id: options.run_id.clone(),
         selection: selected.digest.clone(),
-        started_at: format!("{:.0}", Timestamp::now()),
+        started_at: format!("{:.3}", Timestamp::now()),
         milliseconds: 0,
         interruption: None,
         tests: Vec::new(),
@@ -283,6 +283,9 @@ fn ambient_secrets(suite: &Suite) -> Secrets {
         .map(|(_, webhook)| webhook)
         .chain(suite.influxdb.iter().map(|influx| influx.upstream()))
         .collect();
+    // One that is no URL has no parts to tell apart.
+    let mistyped = outlets.iter().filter(|outlet| outlet.endpoint().is_err());
+    mistyped.filter_map(|outlet| crate::config::expand(outlet.url.as_ref()?).ok()).for_each(|text| secrets.add(&text));
     upstreams.extend(&outlets);
     upstreams.dedup();
     upstreams

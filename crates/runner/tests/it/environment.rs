@@ -22,7 +22,12 @@ async fn what_is_recorded_from_a_mock_replays_with_no_variable_set() {
     node.finish().await.unwrap();
 
     let error = TestEnvironment::start(&setup(Mode::Live).upstream("${NEVER_SET}")).await.unwrap_err();
-    assert_eq!(error, TestError::Input("this mode needs the variable NEVER_SET, which is not set".into()));
+    assert_eq!(
+        error,
+        TestError::Input(
+            "this mode needs the variable NEVER_SET, which is not set; export it, as .env is not read".into()
+        )
+    );
 }
 
 #[tokio::test]

@@ -110,7 +110,7 @@ impl Request {
     }
 
     /// The JSON-RPC method, if it is a call.
-    pub fn rpc_method(&self) -> Option<&str> {
+    pub(crate) fn rpc_method(&self) -> Option<&str> {
         self.0.strip_prefix(r#"{"method":""#)?.split('"').next()
     }
 }

@@ -1,8 +1,7 @@
 //! The watched values as a file of their own.
 
 use std::{
-    fs::File,
-    io::{self, Read},
+    io,
     path::{Path, absolute},
 };
 
@@ -11,7 +10,7 @@ use chaintape_core::fs::{FileError, write_atomically};
 use chaintape_runner::Source;
 use serde_json::{Map, Value, json};
 
-use crate::exit::Problem;
+use crate::{commands::outputs::Kind, exit::Problem};
 
 /// A spreadsheet would run a cell that begins like a formula, and a token's name can.
 fn inert(cell: &str) -> String {
@@ -21,25 +20,10 @@ fn inert(cell: &str) -> String {
 
 /// Refuses to take the place of the cassette, or of any file that is not an earlier one of these.
 pub(super) fn check_place(path: &Path, source: &Source) -> Result<(), Problem> {
-    let is_cassette =
-        matches!(source, Source::Record { cassette, .. } if absolute(cassette).ok() == absolute(path).ok());
-    let mut start = Vec::new();
-    if path.is_file() {
-        File::open(path)
-            .and_then(|file| file.take(64).read_to_end(&mut start))
-            .map_err(|error| Problem::usage(FileError::on("read", path)(error)))?;
+    if matches!(source, Source::Record { cassette, .. } if absolute(cassette).ok() == absolute(path).ok()) {
+        return Err(Problem::usage("--watch-out names the cassette, a file of another kind; give a new name"));
     }
-    let start = String::from_utf8_lossy(&start).replace(char::is_whitespace, "");
-    let is_replaceable = start.is_empty()
-        || start.starts_with("block,index,hash")
-        || start.starts_with(r#"{"format":"chaintape-watch""#);
-    if is_cassette || !is_replaceable {
-        return Err(Problem::usage(format!(
-            "--watch-out: {} is a file of another kind; give a new name",
-            path.display()
-        )));
-    }
-    Ok(())
+    Kind(&["block,index,hash", r#""chaintape-watch""#]).check(path).map_err(Problem::usage)
 }
 
 /// CSV if the name ends in `.csv`, and JSON otherwise.

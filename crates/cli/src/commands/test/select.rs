@@ -62,6 +62,11 @@ pub(crate) struct RunId {
 }
 
 impl RunId {
+    /// The one that the user named, if any.
+    pub(crate) fn given(&self) -> Option<&str> {
+        self.run_id.as_deref().filter(|id| !id.is_empty())
+    }
+
     pub(crate) fn get(&self) -> Option<String> {
         let from_ci = ["GITHUB_RUN_ID", "CI_PIPELINE_ID"].map(|name| std::env::var(name).ok());
         [self.run_id.clone()].into_iter().chain(from_ci).flatten().find(|id| !id.is_empty())

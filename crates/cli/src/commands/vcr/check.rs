@@ -7,7 +7,7 @@ use console::style;
 use crate::{
     args::{Common, UpstreamArgs},
     exit::{Exit, Problem},
-    terminal::{output, output_json},
+    terminal::{output, output_versioned},
 };
 
 /// Ask a live service again, and report what in a cassette went stale
@@ -28,7 +28,7 @@ pub(super) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         ..CheckReport::default()
     });
     if common.json {
-        output_json(&report)?;
+        output_versioned(&report)?;
     } else {
         output(|out| {
             for stale in &report.stale {

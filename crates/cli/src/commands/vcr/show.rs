@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::{
     args::Common,
     exit::{Exit, Problem},
-    terminal::{output, output_json},
+    terminal::{output, output_versioned},
 };
 
 /// Summarise a cassette, or search it
@@ -71,7 +71,7 @@ pub(super) fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     };
 
     if common.json {
-        output_json(&summary)?;
+        output_versioned(&summary)?;
     } else if let Some(matches) = &summary.matches {
         output(|out| {
             for Match { request, response, in_words } in matches {
