@@ -95,7 +95,9 @@ impl Unpacked {
 }
 
 fn unpack(names: Vec<String>, from: &Path) -> Result<Unpacked> {
-    let folder = tempfile::tempdir()?;
+    // Always the same place, or each run would leave another build in the target folder.
+    let _ = fs::remove_dir_all(std::env::temp_dir().join("chaintape-packages"));
+    let folder = tempfile::Builder::new().prefix("chaintape-packages").rand_bytes(0).tempdir()?;
     for name in &names {
         // With today's times, or cargo might take them for what it built before.
         run(Command::new("tar").arg("-xmf").arg(from.join(format!("{name}-{VERSION}.crate"))).current_dir(&folder))?;

@@ -65,8 +65,9 @@ pub(crate) async fn serve(url: &str, command: &[OsString], signals: &mut Signals
     let guard = Guard::start().map_err(Problem::incomplete)?;
     guard.mark(&mut command);
     let name = program.to_string_lossy();
-    let mut child =
-        command.kill_on_drop(true).spawn().map_err(|error| Problem::usage(format!("cannot run {name}: {error}")))?;
+    let mut child = command.kill_on_drop(true).spawn().map_err(|error| {
+        Problem::usage(format!("cannot run {name}: {error}")).with_help("check that it is installed, and on PATH")
+    })?;
     loop {
         tokio::select! {
             status = child.wait() => {

@@ -94,6 +94,12 @@ impl Problem {
 
 impl From<CassetteError> for Problem {
     fn from(error: CassetteError) -> Self {
-        Self::usage(error)
+        match error {
+            CassetteError::Invalid { .. } => {
+                Self::usage(error).with_help("check the path, restore the file, or record it again")
+            }
+            CassetteError::Missing(_) => Self::usage(error).with_help("check the path, or record it"),
+            _ => Self::usage(error),
+        }
     }
 }

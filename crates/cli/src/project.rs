@@ -23,7 +23,9 @@ pub(crate) fn load_records(suite: &Suite, path: Option<&Path>) -> Result<Records
 }
 
 pub(crate) async fn open_store(suite: &Suite, common: &Common) -> Result<Store, Problem> {
-    suite.open_store(common.db_url()).await.map_err(Problem::incomplete)
+    suite.open_store(common.db_url()).await.map_err(|error| {
+        Problem::incomplete(error).with_help("check that the database is there, or name another with --db-url")
+    })
 }
 
 pub(crate) fn has_configuration(common: &Common) -> bool {

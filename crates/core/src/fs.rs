@@ -25,7 +25,16 @@ impl FileError {
     /// Makes errors of this action on this file, for `map_err`.
     pub fn on(action: &'static str, path: &Path) -> impl Fn(io::Error) -> Self + use<> {
         let path = path.to_owned();
-        move |cause| Self { action, path: path.clone(), cause }
+        move |cause| {
+            let advice = match cause.kind() {
+                io::ErrorKind::NotFound => "there is no such file; check its path",
+                io::ErrorKind::PermissionDenied => {
+                    "that is not permitted; change its permissions, or give another path"
+                }
+                _ => return Self { action, path: path.clone(), cause },
+            };
+            Self { action, path: path.clone(), cause: io::Error::new(cause.kind(), advice) }
+        }
     }
 }
 

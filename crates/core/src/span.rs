@@ -15,7 +15,7 @@ pub enum Span {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum SpanError {
     /// The range runs backwards.
-    #[error("the first block ({0}) is after the last ({1})")]
+    #[error("the first block ({0}) is after the last ({1}); swap them")]
     Reversed(u64, u64),
     /// The range has no blocks.
     #[error("the block range must be at least 1")]

@@ -61,7 +61,7 @@ pub enum ArtifactError {
     Immutables,
     #[error("arguments need an ABI; give a JSON artifact, or add them to the hex, already encoded")]
     NoAbi,
-    #[error("it has no `abi`")]
+    #[error("it has no `abi`; give a JSON ABI, or an artifact that holds one")]
     AbiMissing,
     #[error("constructor({parameters}) takes {}, but got {given}", count(*expected, "argument"))]
     ArgumentCount { parameters: String, expected: usize, given: usize },

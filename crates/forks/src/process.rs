@@ -78,7 +78,7 @@ impl fmt::Display for Ending {
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say what each field is")]
 pub enum ProcessError {
-    #[error("cannot run {program}: {cause}")]
+    #[error("cannot run {program}: {cause}; check that it is installed, and on PATH")]
     Spawn { program: String, cause: io::Error },
     #[error("{program} {ending} before {awaited}")]
     Ended { program: String, ending: Ending, awaited: String },

@@ -155,7 +155,8 @@ impl TestEnvironment {
             (Mode::Record, Some(cassette)) => recording(cassette)?,
             (Mode::Record | Mode::Live | Mode::Fork, _) => Source::Live { upstream: live()?, explorer: None },
             (Mode::Mock, _) => {
-                let url = Some(mock.insert(MockService::start(setup.stubs.clone()).await).server.uri());
+                let url =
+                    mock.insert(MockService::start(setup.stubs.clone()).await).server.as_ref().map(MockServer::uri);
                 Source::Live {
                     upstream: Upstreams::default().connect(&Upstream { url, ..Upstream::default() })?,
                     explorer: None,
@@ -229,7 +230,7 @@ impl TestEnvironment {
 
     /// In mock mode, the server, on which more mocks can be mounted.
     pub fn mock_server(&self) -> Option<&MockServer> {
-        self.mock.as_ref().map(|mock| &mock.server)
+        self.mock.as_ref()?.server.as_ref()
     }
 
     /// Ends a test that passed. It fails if a request went unanswered, and otherwise writes a recording.

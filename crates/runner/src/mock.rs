@@ -99,7 +99,8 @@ impl Stub {
 
 #[derive(Debug)]
 pub(crate) struct MockService {
-    pub(crate) server: MockServer,
+    /// `None` only while it is dropped.
+    pub(crate) server: Option<MockServer>,
     unstubbed: Arc<Mutex<Vec<String>>>,
 }
 
@@ -129,11 +130,29 @@ impl MockService {
         };
         // Last, so that mocks mounted from Rust come first.
         Mock::given(any()).respond_with(respond).with_priority(u8::MAX).mount(&server).await;
-        Self { server, unstubbed }
+        Self { server: Some(server), unstubbed }
     }
 
     /// The first request that no stub answered.
     pub(crate) fn first_unstubbed(&self) -> Option<String> {
         self.unstubbed.lock().first().cloned()
     }
+}
+
+impl Drop for MockService {
+    fn drop(&mut self) {
+        // wiremock blocks on a lock of tokio's here, and would spin for ever in a task that has used up its budget.
+        let server = self.server.take();
+        futures::FutureExt::now_or_never(tokio::task::unconstrained(async { drop(server) }));
+    }
+}
+
+#[tokio::test]
+async fn a_task_that_has_used_up_its_budget_can_drop_it() {
+    let service = MockService::start(Vec::new()).await;
+    while tokio::task::coop::has_budget_remaining() {
+        tokio::task::consume_budget().await;
+    }
+    drop(service);
+    assert!(!tokio::task::coop::has_budget_remaining(), "the budget came back, so this shows nothing");
 }

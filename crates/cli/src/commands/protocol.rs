@@ -114,7 +114,7 @@ impl Tests {
         let file = self.place.load()?;
         let tests: Vec<_> = file.tests.iter().filter(|test| test.name.contains(&self.match_test)).cloned().collect();
         if tests.is_empty() {
-            note("no test is selected");
+            note("no test is selected; `chaintape protocol list` shows them all");
         }
         Ok((file, tests))
     }

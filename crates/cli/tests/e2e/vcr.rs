@@ -234,6 +234,8 @@ async fn every_captured_reply_comes_back_from_a_cassette_number_for_number() {
         samples.iter().for_each(|sample| sample.assert_served_by(&proxy.url));
         assert!(proxy.stop("INT").unwrap().success());
         upstream.reset().await;
+        // Or wiremock, when it is dropped, may spin on a task that has used up its budget.
+        tokio::task::yield_now().await;
     }
 }
 

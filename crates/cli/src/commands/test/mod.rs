@@ -114,7 +114,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     }
     let when_empty = if args.allow_empty { Exit::Success } else { Exit::NothingChecked };
     if selected.tests.is_empty() {
-        note("no test is selected");
+        note("no test is selected; `chaintape test --list --all` shows them all");
     }
     if args.list || args.list_tsv {
         list(&suite, &selected.tests, args.list_tsv, common)?;
