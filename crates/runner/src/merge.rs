@@ -1,8 +1,8 @@
 //! The results of several jobs, as those of one run.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, error::Error};
 
-use chaintape_store::{RunRow, Store, StoreError};
+use chaintape_store::{RunRow, Store};
 
 use crate::{Job, RunReport, Tally, TestResult};
 
@@ -13,26 +13,27 @@ pub async fn stored_reports(
     store: &Store,
     project: &str,
     run_id: Option<&str>,
-) -> Result<Vec<Result<RunReport, serde_json::Error>>, StoreError> {
+) -> Result<Vec<RunReport>, Box<dyn Error + Send + Sync>> {
     let read = |row: RunRow| {
-        let report: RunReport = serde_json::from_str(&row.summary)?;
+        let report: RunReport = serde_json::from_str(&row.summary).map_err(|error| {
+            format!("a stored run cannot be read: {error}; upgrade chaintape, or use a new --run-id")
+        })?;
         let interruption = report.interruption.or(row.finished_at.is_none().then(|| "it never finished".into()));
-        Ok(RunReport { interruption, ..report })
+        Ok::<_, String>(RunReport { interruption, ..report })
     };
     let latest = store.latest_jobs(project, run_id).await?;
     let batch = latest.first().filter(|row| !row.batch.is_empty()).map(|row| row.batch.clone());
-    let mut reports: Vec<_> = latest.into_iter().map(read).collect();
+    let mut reports: Vec<_> = latest.into_iter().map(read).collect::<Result<_, _>>()?;
     // A whole group of other jobs under the same id was no mistake that has been mended since, and must not be hidden.
     let mut groups = BTreeMap::<_, BTreeMap<_, _>>::new();
     for row in if let Some(batch) = &batch { store.jobs_of_batch(project, batch).await? } else { Vec::new() } {
-        if let Ok(report) = read(row)
-            && !reports.iter().flatten().any(|own| identity(own) == identity(&report))
-        {
+        let report = read(row)?;
+        if !reports.iter().any(|own| identity(own) == identity(&report)) {
             groups.entry(identity(&report)).or_default().insert(job_of(&report).index, report);
         }
     }
     let whole = groups.into_iter().filter(|((count, ..), jobs)| jobs.len() == *count);
-    reports.extend(whole.flat_map(|(_, jobs)| jobs.into_values().map(Ok)));
+    reports.extend(whole.flat_map(|(_, jobs)| jobs.into_values()));
     Ok(reports)
 }
 

@@ -68,8 +68,10 @@ impl Player {
 
     /// The request's next answer, if it is recorded.
     fn play(&self, request: &Request) -> Option<Result<Response, TransportError>> {
-        if self.cassette.answer_count(request) == 0 {
-            return None;
+        match self.cassette.answer_count(request) {
+            Ok(0) => return None,
+            Ok(_) => {}
+            Err(error) => return Some(Err(TransportError::Cassette(error.to_string()))),
         }
         let earlier = {
             let mut times_asked = self.times_asked.lock();

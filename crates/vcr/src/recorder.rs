@@ -123,9 +123,12 @@ impl Recorder {
             block.decode::<Value>().ok().and_then(|block| Some(block["hash"].as_str()?.to_lowercase()))
         };
         for source in [&self.resumed, &self.earlier].into_iter().filter(|_| self.mode == RecordMode::Append) {
-            let blocks =
-                source.readable_requests().filter(|request| request.rpc_method() == Some("eth_getBlockByNumber"));
+            let is_other = |request: &Request| request.rpc_method() != Some("eth_getBlockByNumber");
+            let blocks: io::Result<Vec<_>> =
+                source.requests().and_then(|all| all.filter(|request| !request.as_ref().is_ok_and(is_other)).collect());
             let mut blocks: Vec<_> = blocks
+                .map_err(FileError::on("read", &self.path))?
+                .into_iter()
                 .filter_map(|request| {
                     let Sendable::Rpc(call) = request.to_sendable().ok()? else { return None };
                     let number =
@@ -203,7 +206,7 @@ impl Recorder {
         };
         drop(tape);
         let response = source.answer(request, earlier).ok()??;
-        let is_last = earlier + 1 >= source.answer_count(request);
+        let is_last = earlier + 1 >= source.answer_count(request).ok()?;
         // "Not yet" and "not on this node" are worth asking again.
         let is_open = match &response {
             Response::Rpc(RpcReply::Result(result)) => result.is_null() && is_last,
@@ -217,7 +220,8 @@ impl Recorder {
 
     fn source_of(&self, request: &Request) -> Option<&Cassette> {
         let sources = [&self.resumed, &self.earlier].into_iter().filter(|_| self.mode == RecordMode::Append);
-        sources.into_iter().find(|source| source.answer_count(request) > 0)
+        // What cannot be read is asked for again.
+        sources.into_iter().find(|source| source.answer_count(request).is_ok_and(|count| count > 0))
     }
 
     fn record(&self, request: Request, response: &Response) {
@@ -309,7 +313,7 @@ impl FactSink for Recorder {
     fn keep(&self, call: &RpcCall, result: &RawJson) {
         let Ok(request) = Request::of_call(call) else { return };
         let response = Response::Rpc(RpcReply::Result(result.clone()));
-        let is_new = self.tape.lock().fresh.answer_count(&request) == 0;
+        let is_new = !self.tape.lock().fresh.answer_count(&request).is_ok_and(|count| count > 0);
         if is_new && self.known(&request, false).as_ref() != Some(&response) {
             self.record(request, &response);
         }

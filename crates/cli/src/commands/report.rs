@@ -7,7 +7,6 @@ use std::{
 use chaintape_core::{fs::FileError, text::printable};
 use chaintape_report::grafana_dashboard;
 use chaintape_runner::{RunReport, Suite, merge, stored_reports};
-use chaintape_store::Store;
 
 use super::{
     outputs::{DASHBOARD, OutputArgs, tell},
@@ -79,7 +78,9 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         None
     };
     let reports = match &store {
-        Some(store) if args.files.is_empty() => from_store(store, &suite, args.run_id.get().as_deref()).await?,
+        Some(store) if args.files.is_empty() => {
+            stored_reports(store, &suite.project, args.run_id.get().as_deref()).await.map_err(Problem::incomplete)?
+        }
         _ => args.files.iter().filter_map(|path| read(path).transpose()).collect::<Result<_, _>>()?,
     };
     let other_run =
@@ -119,13 +120,4 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         unwritten = Some(Exit::Incomplete);
     }
     Ok(exit_of(&report).after(unwritten))
-}
-
-async fn from_store(store: &Store, suite: &Suite, run_id: Option<&str>) -> Result<Vec<RunReport>, Problem> {
-    let reports = stored_reports(store, &suite.project, run_id).await.map_err(Problem::incomplete)?;
-    let unreadable = |error| {
-        Problem::incomplete(format!("a stored run cannot be read: {error}"))
-            .with_help("upgrade chaintape, or run the tests again")
-    };
-    reports.into_iter().collect::<Result<_, _>>().map_err(unreadable)
 }

@@ -1,7 +1,7 @@
 //! Queries over block ranges, split until the node takes them.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     ops::RangeInclusive,
     sync::atomic::{AtomicU64, Ordering},
 };
@@ -50,7 +50,7 @@ impl RangeQuery {
         query: impl Fn(u64, u64) -> RpcCall,
         block_of: Option<fn(&T) -> u64>,
     ) -> Result<Vec<T>, HistoryError> {
-        let (mut parts, mut halves) = (Vec::new(), HashSet::new());
+        let (mut parts, mut halves, mut set_aside) = (Vec::new(), HashSet::new(), Vec::new());
         let mut pending = vec![(*blocks.start(), *blocks.end())];
         while !pending.is_empty() {
             let widest = self.widest();
@@ -68,8 +68,7 @@ impl RangeQuery {
                             }
                             Some(block_of) if rows.len() >= SHORTEST_CUT => {
                                 let end = rows.iter().map(block_of).max().unwrap_or(last).clamp(first + 1, last);
-                                rows.retain(|row| block_of(row) < end);
-
+                                set_aside.push((end, rows.extract_if(.., |row| block_of(row) >= end).count()));
                                 pending.push((end, last));
                             }
                             _ => {}
@@ -89,7 +88,15 @@ impl RangeQuery {
             }
         }
         parts.sort_by_key(|(first, _)| *first);
-        Ok(parts.into_iter().flat_map(|(_, rows)| rows).collect())
+        let rows: Vec<T> = parts.into_iter().flat_map(|(_, rows)| rows).collect();
+        let mut in_block = HashMap::<u64, usize>::new();
+        rows.iter().filter_map(|row| Some(block_of?(row))).for_each(|block| *in_block.entry(block).or_default() += 1);
+        match set_aside.into_iter().find(|(block, seen)| in_block.get(block).unwrap_or(&0) < seen) {
+            Some((block, _)) => {
+                Err(HistoryError::Inconsistent { block, cause: "it gave fewer logs when asked again".into() })
+            }
+            None => Ok(rows),
+        }
     }
 }
 
@@ -119,18 +126,21 @@ mod tests {
 
     use super::*;
 
-    /// Has three rows in each block. It cuts an answer at 1,000 rows, and has none for more than 3,000 blocks.
+    /// Has three rows in each block. It cuts an answer at 1,000 rows, and has none for a number of blocks beyond these.
     #[derive(Debug)]
-    struct Careless;
+    struct Careless(RangeInclusive<u64>);
 
     #[async_trait::async_trait]
     impl Transport for Careless {
         async fn batch(&self, calls: &[RpcCall]) -> Vec<RpcResult> {
-            let answer = |call: &RpcCall| {
-                let [first, last]: [u64; 2] = call.params.decode().unwrap();
-                let rows = (first..=last).flat_map(|block| [block; 3]).take(if last - first < 3000 { 1000 } else { 0 });
-                Ok(RpcReply::Result(rows.collect::<serde_json::Value>().into()))
-            };
+            let answer =
+                |call: &RpcCall| {
+                    let [first, last]: [u64; 2] = call.params.decode().unwrap();
+                    let rows = (first..=last)
+                        .flat_map(|block| [block; 3])
+                        .take(if self.0.contains(&(last - first + 1)) { 1000 } else { 0 });
+                    Ok(RpcReply::Result(rows.collect::<serde_json::Value>().into()))
+                };
             calls.iter().map(answer).collect()
         }
 
@@ -142,7 +152,11 @@ mod tests {
     #[tokio::test]
     async fn logs_that_a_node_cuts_or_drops_without_a_word_are_asked_for_again() {
         let query = |first, last| super::super::facts::call("eth_getLogs", json!([first, last]));
-        let rows = RangeQuery::default().confirmed_rows::<u64>(&Careless, 1..=5000, query, Some(|row| *row)).await;
+        let rows =
+            RangeQuery::default().confirmed_rows::<u64>(&Careless(1..=3000), 1..=5000, query, Some(|row| *row)).await;
         assert_eq!(rows.unwrap(), (1..=5000).flat_map(|block| [block; 3]).collect::<Vec<_>>());
+        let forgetful =
+            RangeQuery::default().confirmed_rows::<u64>(&Careless(2..=3000), 1..=50, query, Some(|row| *row)).await;
+        assert!(matches!(forgetful, Err(HistoryError::Inconsistent { block: 50, .. })));
     }
 }

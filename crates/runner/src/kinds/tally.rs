@@ -54,7 +54,7 @@ impl Tally {
             .filter(|contract| report.is_none_or(|report| report.never_called.contains(contract)))
             .collect();
         let Some(report) = report else { return Self { expected, untried, ..Self::default() } };
-        let failed = report.transactions.iter().filter(|row| row.outcome == Outcome::Failed || row.is_changed());
+        let failed = report.transactions.iter().filter(|row| row.is_finding());
         let (caught, others): (Vec<_>, Vec<_>) =
             failed.partition(|row| matches!(&expected, Some(Expected::Exactly(hashes)) if hashes.contains(&row.hash)));
         let unjudged =

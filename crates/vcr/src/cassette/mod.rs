@@ -83,8 +83,8 @@ impl Cassette {
     }
 
     /// How many answers `request` has.
-    pub fn answer_count(&self, request: &Request) -> usize {
-        self.answers.with(request, <[_]>::len).unwrap_or(0)
+    pub fn answer_count(&self, request: &Request) -> io::Result<usize> {
+        self.answers.with(request, <[_]>::len)
     }
 
     /// When each answer to `request` was first seen.

@@ -105,7 +105,7 @@ fn search(cassette: &Cassette, requests: &[Request], args: &Args) -> std::io::Re
         |request: &&Request| args.method.as_ref().is_none_or(|method| request.kind().eq_ignore_ascii_case(method));
     let mut matches = Vec::new();
     for request in requests.iter().filter(is_of_method) {
-        for index in 0..cassette.answer_count(request) {
+        for index in 0..cassette.answer_count(request)? {
             let response = cassette.answer(request, index)?.map(|response| response.to_json()).unwrap_or_default();
             if [request.as_str(), &response].iter().any(|text| text.to_lowercase().contains(&wanted)) {
                 matches.push(Match {
