@@ -8,13 +8,7 @@ use tokio::{
     process::{Child, Command},
 };
 
-/// Waits for the end of a pipe, which the system closes even after SIGKILL. Then it kills whatever carries the mark
-/// in its environment, since a process can leave its group, and last the group itself.
-const SCRIPT: &str = r#"trap '' HUP INT TERM
-exec >&-
-read -r _
-for file in $(grep -lsaF "$1=" /proc/[0-9]*/environ); do id=${file#/proc/}; kill -s KILL "${id%/environ}"; done
-kill -s KILL 0"#;
+const SCRIPT: &str = include_str!("guard.sh");
 
 /// Kills a child's family when it is dropped, or when this program dies. It starts first, so no child is ever unguarded.
 #[derive(Debug)]
@@ -32,7 +26,7 @@ impl Guard {
         command
             .args(["-c", SCRIPT, "chaintape-guard", &mark])
             .env_clear()
-            .env("PATH", "/usr/bin:/bin")
+            .envs([("PATH", "/usr/bin:/bin"), ("LC_ALL", "C")])
             .process_group(0);
         let leader = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         Ok(Self { group: pid_of(&leader), leader, mark })
