@@ -28,6 +28,31 @@ pub struct Postgres {
 impl Postgres {
     /// Starts one, from Debian's layout or else from `PATH`.
     pub fn start() -> Result<Self> {
+        Self::start_with(|_| Ok(()))
+    }
+
+    /// Starts one that takes only TLS, with a certificate for 127.0.0.1 alone.
+    pub fn start_with_tls() -> Result<Self> {
+        Self::start_with(|server| {
+            let new_key = ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"];
+            let certify =
+                |words: &str| run(server.program("openssl").args(new_key).args(words.split(' ')).stderr(Stdio::null()));
+            certify("-subj /CN=authority -keyout root.key -out root.crt")?;
+            certify(
+                "-subj /CN=server -keyout data/server.key -out data/server.crt -CA root.crt -CAkey root.key \
+                 -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
+            )?;
+            fs::write(server.folder.path().join("data/postgresql.auto.conf"), "ssl = on")?;
+            Ok(fs::write(server.folder.path().join("data/pg_hba.conf"), "hostssl all all 127.0.0.1/32 trust")?)
+        })
+    }
+
+    /// The certificate of the authority behind [`start_with_tls`](Self::start_with_tls).
+    pub fn root_certificate(&self) -> PathBuf {
+        self.folder.path().join("root.crt")
+    }
+
+    fn start_with(configure: impl FnOnce(&Self) -> Result<()>) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         if folder.path().metadata()?.uid() == 0 {
             chown(&folder, Some(NOBODY), Some(NOBODY))?;
@@ -41,6 +66,7 @@ impl Postgres {
             "--no-locale",
             "--username=tester",
         ]))?;
+        configure(&server)?;
         let options = format!("-p {port} -h 127.0.0.1 -k '' -F");
         run(server.program("pg_ctl").args(["start", "--wait", "--log=log", "-o", &options]))?;
         Ok(server)

@@ -10,6 +10,7 @@ mod terminal;
 use std::{env, process::ExitCode};
 
 use chaintape_core::Endpoint;
+use chaintape_store::Store;
 use clap::{
     CommandFactory, Parser, Subcommand,
     error::{ContextKind, ErrorKind},
@@ -72,6 +73,7 @@ fn main() -> ExitCode {
 }
 
 async fn run(Cli { command, common }: Cli) -> Result<Exit, Problem> {
+    common.db_url().map(Store::validate).transpose().map_err(Problem::usage)?;
     match command {
         Command::Init(args) => commands::init::run(&args, &common),
         Command::Completions(args) => commands::completions::run(&args, Cli::command()),

@@ -11,15 +11,17 @@ use std::{
 
 use chaintape_core::{Secrets, fs::folder_of};
 use diesel::{backend::Backend, connection::SimpleConnection, migration::MigrationSource, prelude::*};
-use diesel_async::{AsyncConnection, AsyncPgConnection, async_connection_wrapper::AsyncConnectionWrapper};
+use diesel_async::{AsyncPgConnection, async_connection_wrapper::AsyncConnectionWrapper};
 use diesel_migrations::{EmbeddedMigrations, MigrationHarness, embed_migrations};
 use tokio::{sync::Mutex, task::spawn_blocking, time::timeout};
 use url::Url;
 
+use crate::postgres::Server;
+
 const MIGRATIONS: EmbeddedMigrations = embed_migrations!();
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
-type Failure = Box<dyn Error + Send + Sync>;
+pub(crate) type Failure = Box<dyn Error + Send + Sync>;
 
 pub(crate) enum Database {
     Sqlite(SqliteConnection),
@@ -57,17 +59,51 @@ pub struct StoreError {
     cause: String,
 }
 
+enum Location {
+    File(String),
+    Postgres(Box<Server>, Secrets),
+}
+
+impl Location {
+    /// With the name that messages give it.
+    fn parse(text: &str) -> Result<(String, Self), StoreError> {
+        let malformed = |cause: String| StoreError { name: "at that URL".into(), cause };
+        match text.split_once("://").map(|(scheme, _)| scheme) {
+            None | Some("sqlite") => {
+                let path = text.strip_prefix("sqlite://").or(text.strip_prefix("sqlite:")).unwrap_or(text);
+                Ok((path.into(), Self::File(path.into())))
+            }
+            Some("postgres" | "postgresql") => {
+                let url = Url::parse(text).map_err(|_| malformed("the URL is malformed".into()))?;
+                let mut secrets = Secrets::default();
+                secrets.add(url.password().unwrap_or_default());
+                url.query_pairs().filter(|(key, _)| key == "password").for_each(|(_, password)| secrets.add(&password));
+                let server = Server::parse(&url).map_err(|error| malformed(with_causes(&error, &secrets)))?;
+                let name =
+                    format!("{}:{}{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(5432), url.path());
+                Ok((name, Self::Postgres(Box::new(server), secrets)))
+            }
+            Some(_) => Err(malformed("give a file, or a postgres:// URL".into())),
+        }
+    }
+}
+
 impl Store {
+    /// Whether [`open`](Self::open) can make sense of `location`. Nothing is opened.
+    pub fn validate(location: &str) -> Result<(), StoreError> {
+        Location::parse(location).map(drop)
+    }
+
     /// Opens a `postgres://` URL, or else the SQLite file at this path or `sqlite:` URL, which is made if need be.
     pub async fn open(location: &str) -> Result<Self, StoreError> {
-        let path =
-            location.strip_prefix("sqlite://").or(location.strip_prefix("sqlite:")).unwrap_or(location).to_owned();
-        let (name, database) = match location.split_once("://").map(|(scheme, _)| scheme) {
-            Some("postgres" | "postgresql") => open_postgres(location).await,
-            None | Some("sqlite") => (path.clone(), blocking(move || open_sqlite(&path)).await),
-            Some(_) => ("at that URL".into(), Err("give a file, or a postgres:// URL".into())),
+        let (name, location) = Location::parse(location)?;
+        let database = match location {
+            Location::File(path) => blocking(move || open_sqlite(&path)).await.map_err(|error| error.to_string()),
+            Location::Postgres(server, secrets) => {
+                open_postgres(&server).await.map_err(|error| with_causes(&error, &secrets))
+            }
         };
-        let database = database.map_err(|cause| StoreError { name: name.clone(), cause: cause.to_string() })?;
+        let database = database.map_err(|cause| StoreError { name: name.clone(), cause })?;
         Ok(Self { database: Arc::new(Mutex::new(database)), name: name.into() })
     }
 
@@ -110,29 +146,23 @@ fn open_sqlite(path: &str) -> Result<Database, Failure> {
     Ok(Database::Sqlite(connection))
 }
 
-async fn open_postgres(location: &str) -> (String, Result<Database, Failure>) {
-    let Ok(url) = Url::parse(location) else { return ("at that URL".into(), Err("the URL is malformed".into())) };
-    let name = format!("{}:{}{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(5432), url.path());
-    let open = async {
-        let connection = timeout(CONNECT_TIMEOUT, AsyncPgConnection::establish(location)).await??;
-        blocking(move || {
-            let mut connection = AsyncConnectionWrapper::<AsyncPgConnection>::from(connection);
-            connection.batch_execute(
-                "SET statement_timeout = '60s'; SET client_min_messages = warning; SELECT pg_advisory_lock(7413)",
-            )?;
-            migrate(&mut connection)?;
-            connection.batch_execute("SELECT pg_advisory_unlock(7413)")?;
-            Ok(Database::Postgres(Box::new(connection)))
-        })
-        .await
-    };
-    let mut secrets = Secrets::default();
-    secrets.add(url.password().unwrap_or_default());
-    let with_causes = |error: Failure| {
-        let causes = std::iter::successors(Some(&*error as &dyn Error), |&error| error.source());
-        Failure::from(secrets.scrub_message(&causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")))
-    };
-    (name, open.await.map_err(with_causes))
+async fn open_postgres(server: &Server) -> Result<Database, Failure> {
+    let connection = timeout(CONNECT_TIMEOUT, server.connect()).await??;
+    blocking(move || {
+        let mut connection = AsyncConnectionWrapper::<AsyncPgConnection>::from(connection);
+        connection.batch_execute(
+            "SET statement_timeout = '60s'; SET client_min_messages = warning; SELECT pg_advisory_lock(7413)",
+        )?;
+        migrate(&mut connection)?;
+        connection.batch_execute("SELECT pg_advisory_unlock(7413)")?;
+        Ok(Database::Postgres(Box::new(connection)))
+    })
+    .await
+}
+
+fn with_causes(error: &Failure, secrets: &Secrets) -> String {
+    let causes = std::iter::successors(Some(&**error as &dyn Error), |&error| error.source());
+    secrets.scrub_message(&causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
 }
 
 fn migrate<DB: Backend>(connection: &mut impl MigrationHarness<DB>) -> Result<(), Failure> {

@@ -16,6 +16,7 @@ mod components;
 mod connection;
 mod history;
 mod measures;
+mod postgres;
 mod runs;
 mod schema;
 

@@ -24,6 +24,29 @@ fn a_run_resumes_from_postgres() {
 }
 
 #[test]
+fn postgres_is_reached_with_the_tls_that_its_url_asks_for() {
+    let (plain, project) = (Postgres::start().unwrap(), Project::new(&script_test("a", "true", "")));
+    let [secure, other] = [(); 2].map(|()| Postgres::start_with_tls().unwrap());
+    let trusting =
+        |server: &Postgres| format!("sslmode=verify-full&sslrootcert={}", server.root_certificate().display());
+    for (url, parameters, code, text) in [
+        (&secure.url, "", 0, "1 passed"),
+        (&secure.url, "sslmode=require&application_name=a%20b", 0, "1 passed"),
+        (&secure.url, &trusting(&secure), 0, "1 passed"),
+        (&secure.url, &trusting(&other), 4, "invalid peer certificate"),
+        (&secure.url.replace("127.0.0.1", "localhost"), &trusting(&secure), 4, "not valid for name"),
+        (&secure.url, "sslmode=verify-full", 4, "invalid peer certificate"),
+        (&secure.url, "sslmode=disable", 4, "no encryption"),
+        (&plain.url, "sslmode=require", 4, "does not support TLS"),
+        (&plain.url, "sslmode=strict", 2, "sslmode must be"),
+        (&plain.url.replace("postgres:", "mysql:"), "", 2, "give a file, or a postgres:// URL"),
+    ] {
+        let url = url.replace("tester@", "tester:CANARY-password@");
+        project.run(&format!("test --db-url '{url}?{parameters}'")).exits(code).says(text).never_says("CANARY");
+    }
+}
+
+#[test]
 fn cargo_insta_accepts_a_changed_snapshot() {
     let project = Project::new(&script_test("says: \"something\"", "cat said", "snapshot = true"));
     project.write("Cargo.toml", "[package]\nname = 'users-project'\nedition = '2024'\n");
