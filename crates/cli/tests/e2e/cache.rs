@@ -47,7 +47,7 @@ fn a_report_is_the_same_cold_cached_resumed_and_recorded_at_any_number_of_thread
 }
 
 /// A probe whose slot 1 is set to `other` behind the chain's back, for the second of its four calls only.
-fn chain_with(value: &str, other: u8) -> (Anvil, String) {
+pub(crate) fn chain_with(value: &str, other: u8) -> (Anvil, String) {
     let anvil = Anvil::start(&[]).unwrap();
     let probe = anvil.deploy("Probe").unwrap();
     for block in 0..4 {

@@ -10,6 +10,7 @@ mod fetchers;
 mod flows;
 mod forks;
 mod limits;
+mod lying_nodes;
 mod mainnet;
 mod manual;
 mod many_machines;

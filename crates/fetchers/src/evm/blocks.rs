@@ -22,6 +22,13 @@ struct Body<T> {
 
 impl RpcHistory {
     pub(super) async fn fetch_block(&self, number: u64) -> Result<Block, HistoryError> {
+        let (block, facts) = self.ask_for_block(number).await?;
+        facts.iter().for_each(|(call, result)| self.keep(call, result));
+        Ok(block)
+    }
+
+    /// A block, and the facts that a cassette would hold of it.
+    pub(super) async fn ask_for_block(&self, number: u64) -> Result<(Block, [(RpcCall, RawJson); 2]), HistoryError> {
         let (block_call, receipts_call) = (facts::block(number), facts::receipts(number));
         let mut calls = vec![block_call.clone()];
         if !self.lacks_block_receipts.load(Ordering::Relaxed) {
@@ -47,9 +54,7 @@ impl RpcHistory {
             }
         };
         let joined = join(number, header, transactions, decode(&receipts_call, &receipts)?)?;
-        self.keep(&block_call, &block);
-        self.keep(&receipts_call, &receipts);
-        Ok(joined)
+        Ok((joined, [(block_call, block), (receipts_call, receipts)]))
     }
 
     async fn fetch_receipts_singly(&self, transactions: &[Transaction]) -> Result<RawJson, HistoryError> {

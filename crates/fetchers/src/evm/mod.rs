@@ -1,5 +1,6 @@
 //! EVM chains over JSON-RPC.
 
+mod balances;
 mod blocks;
 mod explorer;
 mod facts;

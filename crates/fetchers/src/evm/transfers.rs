@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{RpcHistory, decode, facts, ranges::RangeQuery};
+use super::{RpcHistory, balances::Listed, decode, facts, ranges::RangeQuery};
 
 /// A log as a cassette holds it: always with its block's time.
 #[derive(Serialize, Deserialize)]
@@ -57,7 +57,7 @@ impl RpcHistory {
             (None, Some(since)) => (self.block_before(since, first).await?, last),
             (None, None) => (first, last),
         };
-        let mut rows = BTreeMap::new();
+        let (mut rows, mut answers) = (BTreeMap::new(), Vec::new());
         for topics in &sides {
             let query = |first, last| logs(token, topics, first, last);
             let mut side =
@@ -65,9 +65,7 @@ impl RpcHistory {
             let undated = side.chunk_by_mut(|a, b| a.block_number == b.block_number);
             let dating = undated.filter(|rows| rows[0].block_timestamp.is_none()).map(|rows| self.date(rows));
             stream::iter(dating.collect::<Vec<_>>()).buffer_unordered(32).try_collect::<()>().await?;
-            if let Ok(answer) = RawJson::encode(&side) {
-                self.keep(&query(first, last), &answer);
-            }
+            answers.extend(RawJson::encode(&side).ok().map(|answer| (query(first, last), answer)));
             // A transfer to oneself is on both sides.
             rows.extend(side.into_iter().map(|row| ((row.block_number, row.transaction_index, row.log_index), row)));
         }
@@ -79,7 +77,12 @@ impl RpcHistory {
                 transfer: Transfer::of(&Log::new(row.address, row.topics, row.data)?)?,
             })
         };
-        Ok(rows.into_values().filter_map(transfer).collect())
+        let transfers: Vec<_> = rows.into_values().filter_map(transfer).collect();
+        if recorded.is_none() {
+            self.audit(&Listed { token, holder, transfers: &transfers }, first..=last).await?;
+        }
+        answers.iter().for_each(|(call, answer)| self.keep(call, answer));
+        Ok(transfers)
     }
 
     /// The time of a block that the run covers.

@@ -1,0 +1,114 @@
+//! Anvil's real answers, of which one kind is spoilt on the way.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde_json::{Value, json};
+use wiremock::{Mock, MockServer, Request, ResponseTemplate, matchers::any};
+use xtask::{Anvil, Tx};
+
+use crate::{
+    cache::chain_with,
+    common::{Project, chaintape, column, word},
+    flows::drain,
+};
+
+/// A node that gives each call the reply that `answer` makes for it.
+async fn node(answer: impl Fn(&Value) -> Value + Send + Sync + 'static) -> MockServer {
+    let server = MockServer::builder().start().await;
+    let respond = move |request: &Request| {
+        ResponseTemplate::new(200).set_body_json(match request.body_json().unwrap() {
+            Value::Array(calls) => calls.iter().map(&answer).collect(),
+            call => answer(&call),
+        })
+    };
+    Mock::given(any()).respond_with(respond).mount(&server).await;
+    server
+}
+
+fn forward(url: &str, call: &Value) -> Value {
+    let mut reply = ureq::post(url).content_type("application/json").send(call.to_string()).unwrap();
+    serde_json::from_str(&reply.body_mut().read_to_string().unwrap()).unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn transfers_that_a_node_always_leaves_out_of_a_flow_window_give_no_verdict() {
+    let (anvil, token, pool) = drain();
+    let backtest = format!(
+        "backtest --target {pool} --assertion fixtures/artifacts/Breaker.json --args {token} --from-block 7 --to-block 7"
+    );
+    // Block 7 fails only with the outflows of blocks 4 to 6, which are never replayed.
+    for (dropped, code, text) in [
+        (&[][..], 1, "1600 bps"),
+        (&["0x4", "0x5"], 4, "eth_getLogs disagrees with the receipts"),
+        (&["0x3", "0x4", "0x5", "0x6", "0x7"], 4, "eth_getLogs disagrees with the receipts"),
+    ] {
+        let url = anvil.url.clone();
+        let careless = node(move |call| {
+            let mut reply = forward(&url, call);
+            if call["method"] == "eth_getLogs" {
+                let logs = reply["result"].as_array_mut().unwrap();
+                logs.retain(|log| !dropped.contains(&log["blockNumber"].as_str().unwrap()));
+            }
+            reply
+        })
+        .await;
+        chaintape(&format!("{backtest} --rpc-url {}", careless.uri())).exits(code).says(text);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_balance_that_grows_without_logs_is_no_fault_of_the_node() {
+    let (anvil, token, pool) = drain();
+    let url = anvil.url.clone();
+    let rebasing = node(move |call| match call["method"] == "eth_call" {
+        true => json!({ "jsonrpc": "2.0", "id": call["id"], "result": format!("0x{:0>64}", &call["params"][1].as_str().unwrap()[2..]) }),
+        false => forward(&url, call),
+    })
+    .await;
+    let assertion = format!("--assertion fixtures/artifacts/Breaker.json --args {token}");
+    let source = format!("--from-block 7 --to-block 9 --rpc-url {}", rebasing.uri());
+    let report = chaintape(&format!("backtest --target {pool} {assertion} {source} --json")).exits(1).json();
+    assert_eq!(column(&report["transactions"], "outcome"), ["failed", "passed", "passed"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_prestate_that_omits_slots_and_gives_wrong_values_changes_nothing() {
+    static WAS_ASKED: AtomicBool = AtomicBool::new(false);
+    let anvil = Anvil::start(&[]).unwrap();
+    let probe = anvil.deploy("Probe").unwrap();
+    anvil.mine(&[Tx::call(0, &probe, "link(uint256)", &["120"]).unwrap()]).unwrap();
+    anvil.mine(&[Tx::call(0, &probe, "follow()", &[]).unwrap()]).unwrap();
+    let (url, address) = (anvil.url.clone(), probe.to_lowercase());
+    let wrong = node(move |call| {
+        let mut reply = forward(&url, call);
+        if call.to_string().contains("prestateTracer") {
+            WAS_ASKED.store(true, Ordering::SeqCst);
+            let account = &mut reply["result"][0]["result"][&address];
+            let kept = account["storage"].as_object().unwrap().keys().skip(5);
+            account["storage"] = kept.map(|slot| (slot.clone(), json!(format!("0x{:064}", 0)))).collect();
+            account["code"] = "0x00".into();
+        }
+        reply
+    })
+    .await;
+    chaintape(&format!("replay --from-block 3 --to-block 3 --rpc-url {}", wrong.uri())).exits(0).says("1 verified");
+    assert!(WAS_ASKED.load(Ordering::SeqCst));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn state_that_was_read_after_a_reorg_is_not_cached_for_the_blocks_before_it() {
+    let ((first, probe), (second, _), project) = (chain_with("1", 5), chain_with("1", 6), Project::new(""));
+    let (urls, has_reorged) = ([first.url.clone(), second.url.clone()], AtomicBool::new(false));
+    let reorging = node(move |call| {
+        has_reorged.fetch_or(call["method"] == "eth_getStorageAt", Ordering::SeqCst);
+        forward(&urls[usize::from(has_reorged.load(Ordering::SeqCst))], call)
+    })
+    .await;
+    let abi = word(xtask::solidity::artifact("Probe"));
+    let backtest = |url: &str| {
+        let watch = format!("--from-block 3 --to-block 3 --abi {abi} --watch other() --json");
+        project.run(&format!("backtest --target {probe} {watch} --cache-size 1 --db-url cache.db --rpc-url {url}"))
+    };
+    backtest(&reorging.uri()).exits(4).says("reorg");
+    assert_eq!(column(&backtest(&first.url).exits(0).json()["transactions"], "values"), [json!(["5"])]);
+}
