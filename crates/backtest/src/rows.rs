@@ -42,16 +42,16 @@ impl<'a> Rows<'a> {
     }
 }
 
-fn judged(row: Row, Finding { verdict, why_skipped, values, differences, trace, .. }: Finding) -> Row {
+fn judged(row: Row, Finding { verdict, why_skipped, errors, values, differences, trace, .. }: Finding) -> Row {
     let row = Row { values, differences, trace, ..row };
     match verdict {
         Verdict::Passed => Row { outcome: Outcome::Passed, ..row },
         Verdict::NotTriggered => Row { outcome: Outcome::Skipped, reason: Some(why_skipped.into()), ..row },
         Verdict::Error(reason) => Row { outcome: Outcome::Error, reason: Some(reason), ..row },
         Verdict::Failed(failures) => {
-            let reasons: Vec<_> =
-                failures.iter().map(|failure| format!("{}: {}", failure.function, failure.reason)).collect();
-            Row { outcome: Outcome::Failed, reason: Some(reasons.join("; ")), failures, ..row }
+            let reasons = failures.iter().map(|failure| format!("{}: {}", failure.function, failure.reason));
+            let reasons: Vec<_> = reasons.chain(errors.iter().map(|error| format!("no result: {error}"))).collect();
+            Row { outcome: Outcome::Failed, reason: Some(reasons.join("; ")), failures, errors, ..row }
         }
     }
 }
@@ -74,7 +74,7 @@ impl Collector for Rows<'_> {
                 let mut named = receipt.logs.iter().map(|log| log.address).chain(parties).chain(tx.to);
                 self.only.is_some() || named.any(|address| self.contracts.contains(&address))
             };
-            let (failures, values, differences, trace) = Default::default();
+            let (failures, errors, values, differences, trace) = Default::default();
             let row = Row {
                 hash: tx.hash,
                 block,
@@ -82,6 +82,7 @@ impl Collector for Rows<'_> {
                 outcome: Outcome::Error,
                 reason: None,
                 failures,
+                errors,
                 values,
                 differences,
                 trace,

@@ -50,6 +50,7 @@ pub fn explain_row(row: &Row) -> Vec<String> {
             None => format!("  {expression}: {after}"),
         }));
     }
+    lines.extend(row.errors.iter().map(|error| format!("no result: {error}")));
     lines.extend(row.differences.iter().map(|Difference { field, original, changed }| {
         format!("{field}: {original} on chain, {changed} with the new code")
     }));

@@ -29,6 +29,14 @@ fn a_check_catches_the_theft_and_its_rerun_is_traced() {
 }
 
 #[test]
+fn a_failure_does_not_hide_that_a_watch_had_no_value() {
+    let both = "--check 'totalDeposits() == 0' --watch '1 / (totalDeposits() - totalDeposits())'";
+    on_the_vault(both).exits(1).says("no result: ").says("by zero");
+    let report = on_the_vault(&format!("{both} --json")).json();
+    assert!(report["transactions"][0]["errors"][0].as_str().unwrap().contains("by zero"));
+}
+
+#[test]
 fn watched_values_go_to_csv_and_json() {
     let folder = tempfile::tempdir().unwrap();
     let write = |name: &str| {
