@@ -97,7 +97,7 @@ impl LocalForkManager for AnvilManager {
         let pinned = block.iter().flat_map(|block| ["--fork-block-number".into(), block.to_string()]);
         spec.command
             .extend(fixed.map(String::from).into_iter().chain(pinned).chain(arguments.iter().cloned()).map(Into::into));
-        let mut node = Node::spawn(spec, INSTALL)?;
+        let mut node = Node::spawn(spec, INSTALL, &self.config)?;
         let listening = Cue::line(r"^Listening on (?<address>\S+)").map_err(|error| failed("its start", error))?;
         let address = node.starting(async { node.process.wait_for(&listening).await.ok()?.remove("address") }).await?;
         node.listens_at(format!("http://{address}"), &self.config)?;

@@ -61,7 +61,7 @@ impl LocalForkManager for CommandManager {
             folder: Some(self.folder.clone()),
             ..ProcessSpec::new(self.command.iter().chain(&self.config.arguments).map(fill))
         };
-        let mut node = Node::spawn(spec, "install it, or change the fork's `command`")?;
+        let mut node = Node::spawn(spec, "install it, or change the fork's `command`", &self.config)?;
         node.listens_at(format!("http://127.0.0.1:{port}"), &self.config)?;
         self.node = Some(node);
         Ok(())

@@ -9,8 +9,6 @@ use tokio::time::{sleep, timeout};
 
 use crate::{Process, ProcessError, ProcessSpec};
 
-const START_TIMEOUT: Duration = Duration::from_secs(120);
-
 /// Makes a transport to the node at a URL.
 pub type Connect = Arc<dyn Fn(&str) -> Result<Arc<dyn Transport>, TransportError> + Send + Sync>;
 
@@ -27,6 +25,8 @@ pub struct ForkConfig {
     pub program: Option<PathBuf>,
     /// Further arguments for it.
     pub arguments: Vec<String>,
+    /// How long it may take to get ready.
+    pub start_timeout: Duration,
     /// How to talk to the node.
     pub connect: Connect,
 }
@@ -47,13 +47,14 @@ pub(crate) struct Node {
     pub(crate) process: Process,
     pub(crate) url: String,
     transport: Option<Arc<dyn Transport>>,
+    start_timeout: Duration,
     _home: TempDir,
 }
 
 impl Node {
     /// Starts a program. Unless the spec names a folder it gets an empty one, which is also its home, so that no
     /// cache, wallet or project of the user's changes what it does.
-    pub(crate) fn spawn(mut spec: ProcessSpec, install: &str) -> Result<Self, ForkError> {
+    pub(crate) fn spawn(mut spec: ProcessSpec, install: &str, config: &ForkConfig) -> Result<Self, ForkError> {
         let home = tempfile::tempdir().map_err(|error| failed("its start", error))?;
         if spec.folder.is_none() {
             spec.env.push(("HOME".into(), Some(home.path().into())));
@@ -76,7 +77,14 @@ impl Node {
             }
             error => failed("its start", error),
         })?;
-        Ok(Self { program: spec.program(), process, url: String::new(), transport: None, _home: home })
+        Ok(Self {
+            program: spec.program(),
+            process,
+            url: String::new(),
+            transport: None,
+            start_timeout: config.start_timeout,
+            _home: home,
+        })
     }
 
     pub(crate) fn listens_at(&mut self, url: String, config: &ForkConfig) -> Result<(), ForkError> {
@@ -102,10 +110,10 @@ impl Node {
         tokio::select! {
             biased;
             error = self.died() => Err(error),
-            outcome = timeout(START_TIMEOUT, step) => match outcome {
+            outcome = timeout(self.start_timeout, step) => match outcome {
                 Ok(Some(value)) => Ok(value),
                 Ok(None) => Err(self.died().await),
-                Err(_) => Err(self.stopped(format_args!("was not ready within {START_TIMEOUT:?}"))),
+                Err(_) => Err(self.stopped(format_args!("was not ready within {:?}, its `start_timeout`", self.start_timeout))),
             },
         }
     }

@@ -53,7 +53,7 @@ impl LocalForkManager for SurfpoolManager {
         let addresses = ["--port", &port, "--ws-port", &ws_port, "--rpc-url", upstream];
         spec.command
             .extend(headless.into_iter().chain(addresses).chain(arguments.iter().map(String::as_str)).map(Into::into));
-        let mut node = Node::spawn(spec, INSTALL)?;
+        let mut node = Node::spawn(spec, INSTALL, &self.config)?;
         node.listens_at(format!("http://127.0.0.1:{port}"), &self.config)?;
         self.node = Some(node);
         Ok(())

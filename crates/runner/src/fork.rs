@@ -3,6 +3,7 @@
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use chaintape_core::{Chain, ForkError, LocalForkManager, Transport, TransportError};
@@ -10,7 +11,9 @@ use chaintape_forks::{AnvilManager, CommandManager, Cue, ForkConfig, Readiness, 
 use chaintape_vcr::{LiveOptions, LiveTransport};
 use serde::Deserialize;
 
-use crate::config::Pattern;
+use crate::config::{Pattern, Seconds};
+
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Which node forks a chain, and how.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -28,6 +31,7 @@ pub struct ForkSettings {
     /// Any other node, in place of those.
     pub command: Vec<String>,
     ready: Option<Ready>,
+    start_timeout: Option<Seconds>,
     /// The folder that `program` and `command` are relative to.
     #[serde(skip)]
     pub root: PathBuf,
@@ -45,7 +49,7 @@ enum Ready {
 pub(crate) fn connect_locally(url: &str) -> Result<Arc<dyn Transport>, TransportError> {
     let endpoint = url.parse().map_err(|error| TransportError::Invalid(format!("{error}")))?;
     // A fork answers only once it has fetched all that a request reads.
-    let options = LiveOptions { timeout: std::time::Duration::from_secs(600), ..LiveOptions::default() };
+    let options = LiveOptions { timeout: Duration::from_secs(600), ..LiveOptions::default() };
     Ok(Arc::new(LiveTransport::new(endpoint, &options)?))
 }
 
@@ -64,6 +68,7 @@ impl ForkSettings {
             port,
             program,
             arguments,
+            start_timeout: self.start_timeout.map_or(START_TIMEOUT, |seconds| seconds.0),
             connect: Arc::new(connect_locally),
         };
         let mut manager: Box<dyn LocalForkManager> = match chain {

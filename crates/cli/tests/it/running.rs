@@ -111,7 +111,7 @@ fn hanging_run() -> (Project, Child) {
     (project, runner)
 }
 
-fn assert_no_child_is_left(project: &Project) {
+pub(crate) fn assert_no_child_is_left(project: &Project) {
     for pid in project.read("pids").split_whitespace() {
         eventually(|| fs::read_to_string(format!("/proc/{pid}/stat")).map_or(true, |stat| stat.contains(") Z ")));
     }

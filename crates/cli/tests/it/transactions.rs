@@ -64,3 +64,17 @@ fn any_command_can_be_a_fork_and_one_that_dies_is_reported_with_its_output() {
     let dying = fork("['sh', '-c', 'echo no genesis >&2; exit 9']");
     dying.run(&format!("fork sui {cassette} -- true")).exits(4).says("sh exited with 9").says("no genesis");
 }
+
+#[test]
+fn a_node_that_never_gets_ready_is_stopped_after_its_start_timeout() {
+    let command = "['sh', '-c', 'echo $$ > pids; echo syncing; exec sleep 600']";
+    let project =
+        Project::new(&format!("[sui.fork]\ncommand = {command}\nready = {{ line = 'up' }}\nstart_timeout = 3"));
+    let cassette = crate::common::word(xtask::root().join("fixtures/vault.vcr.json"));
+    project
+        .run(&format!("fork sui --cassette {cassette} -- true"))
+        .exits(4)
+        .says("not ready within 3s")
+        .says("syncing");
+    crate::running::assert_no_child_is_left(&project);
+}
