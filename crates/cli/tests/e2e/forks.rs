@@ -5,7 +5,7 @@ use std::{fs, path::Path, thread};
 use alloy_primitives::U256;
 use chaintape_core::Chain;
 use chaintape_runner::{Mode, Setup, TestEnvironment};
-use serde_json::json;
+use serde_json::{Value, json};
 use xtask::{
     Anvil, Tx,
     solana::{Surfpool, address},
@@ -53,6 +53,12 @@ async fn fund_and_simulate(
         assert_eq!((before.is_some(), height().await), (chain == Chain::Ethereum, before));
         environment.finish().await.unwrap();
         stop_upstream.take().into_iter().for_each(|stop| stop());
+    }
+    if chain == Chain::Solana {
+        let cassette: Value = serde_json::from_slice(&fs::read(folder.path().join("fork.json")).unwrap()).unwrap();
+        let reads_accounts = |pair: &&Value| pair["request"]["method"].as_str().unwrap().contains("Account");
+        let reads: Vec<_> = cassette["interactions"].as_array().unwrap().iter().filter(reads_accounts).collect();
+        assert!(!reads.is_empty() && reads.iter().all(|pair| pair["response"]["result"]["context"]["slot"].is_u64()));
     }
 }
 

@@ -12,7 +12,7 @@ use chaintape_core::RawJson;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use wiremock::{Mock, MockServer, ResponseTemplate, matchers::path};
-use xtask::{DexChain, Server, tools};
+use xtask::{DexChain, Server, solana, tools};
 
 use crate::{
     common::{Run, chaintape, line, run, word},
@@ -107,6 +107,32 @@ fn a_viem_script_with_batching_replays() {
     project.record(&chain.node.url, "node viem.mjs");
     drop(chain);
     assert_eq!(project.replay("node viem.mjs").stdout.trim(), project.fact("RESERVE0"));
+}
+
+#[test]
+fn a_hardhat_fork_replays() {
+    let chain = shared().dex_chain(10).unwrap();
+    let mut project = Clients::on(&chain);
+    // Or it would ask about telemetry, and look for its own news.
+    project.facts.push(("CI", "true".into()));
+    let hardhat = format!("{} run --no-compile hardhat-sync.cjs", word(tools::npm_bin("hardhat")));
+    project.record(&chain.node.url, &hardhat);
+    drop(chain);
+    fs::remove_dir_all(project.folder.path().join("cache")).unwrap();
+    assert_eq!(project.replay(&hardhat).stdout.trim(), project.fact("RESERVE0"));
+}
+
+#[test]
+fn a_solana_client_replays() {
+    let node = solana::Surfpool::start().unwrap();
+    node.send_samples().unwrap();
+    let project = Clients { facts: vec![("ACCOUNT", solana::address(3))], ..Clients::new() };
+    project.record(&node.url, "node solana.mjs");
+    drop(node);
+    let replayed = project.replay("node solana.mjs").stdout;
+    let mut amounts: Vec<_> = replayed.split_whitespace().collect();
+    amounts.sort_unstable();
+    assert_eq!(amounts, ["400000000", "500000000", "600000000"]);
 }
 
 #[test]

@@ -145,6 +145,27 @@ async fn an_account_of_zeros_does_not_exist() {
 }
 
 #[tokio::test]
+async fn an_authority_that_was_never_used_earns_no_refund() {
+    // From `cast wallet sign-auth`, with the key 77.
+    let authority = alloy_primitives::address!("C2aA6271409c10deE630e79df90C968989ccF2B7");
+    let authorization = serde_json::json!({
+        "chainId": "0x1", "address": CONTRACT, "nonce": "0x0", "yParity": "0x0",
+        "r": "0xbbf107fbd4954dcef2c1ff312ad5f7cf4aa4d9b27cea70a871b67ae87fcf305c",
+        "s": "0x4014d27d8a9b080339ce048cfb531ba95573c41e88ba68c2d7dd52c6ed6a5cbe",
+    });
+    // One that exists gets 12,500 back, up to a fifth of the gas.
+    for (balance, refund) in [(0, 0), (1, 46_000 / 5)] {
+        let mut chain = Chain::new(prague_header(1_750_000_000));
+        chain.account(authority, balance, &[]);
+        let (tx, _) = chain.call(Address::ZERO, 21_000 + 25_000 - refund);
+        (tx.tx_type, tx.chain_id) = (Some(U8::from(4)), Some(U64::from(1)));
+        (tx.max_fee_per_gas, tx.max_priority_fee_per_gas) = (tx.gas_price, tx.gas_price);
+        tx.authorization_list = Some(vec![serde_json::from_value(authorization.clone()).unwrap()]);
+        assert_eq!(outputs(&chain.replay().await), [U256::ZERO]);
+    }
+}
+
+#[tokio::test]
 async fn the_dao_is_drained_before_the_first_transaction_of_its_fork_block() {
     let mut chain = Chain::new(old_header(1_920_000));
     DAO_HARDFORK_ACCOUNTS.iter().for_each(|&address| chain.account(address, 10, &[]));

@@ -47,6 +47,25 @@ async fn no_request_is_sent_before_retry_after_has_passed() {
 }
 
 #[tokio::test]
+async fn a_refusal_to_one_caller_holds_back_the_others() {
+    let refusal = || ResponseTemplate::new(429).insert_header("retry-after", "2");
+    let server = scripted(move |count, request| if count == 0 { refusal() } else { echo(request) }).await;
+    // With one request at a time, the second caller's cannot be under way before the refusal is known.
+    let options = LiveOptions { concurrency: 1, ..LiveOptions::default() };
+    let transport = LiveTransport::new(server.uri().parse().unwrap(), &options).unwrap();
+    let start = std::time::Instant::now();
+    let second = async {
+        while requests(&server).await == 0 {
+            tokio::task::yield_now().await;
+        }
+        assert_eq!(value(transport.call(call("echo", 2)).await), 2);
+        start.elapsed()
+    };
+    let (first, waited) = tokio::join!(transport.call(call("echo", 1)), second);
+    assert!(value(first) == 1 && waited >= Duration::from_secs(2));
+}
+
+#[tokio::test]
 async fn batches_shrink_to_what_the_provider_takes() {
     for (limit, status, message) in
         [(3, 500, "Batch of more than 3 requests are not allowed"), (0, 200, "invalid request")]

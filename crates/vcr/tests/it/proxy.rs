@@ -57,6 +57,18 @@ async fn calls_replay_in_any_shape_with_the_callers_ids() {
 }
 
 #[tokio::test]
+async fn a_recorded_error_and_a_miss_have_the_callers_ids_too() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    write_cassette(file.path(), &[("eth_call", json!([]), json!({ "error": { "code": 3, "message": "reverted" } }))]);
+    let proxy = VcrProxy::replay(file.path()).await.unwrap();
+    let batch = r#"[{"id":"z","method":"eth_call","params":[]}, {"id":10,"method":"other","params":[]}]"#;
+    let replies: Vec<Value> = serde_json::from_str(&post(proxy.url(), batch).await).unwrap();
+    let seen: Value = replies.iter().map(|reply| json!([reply["id"], reply["error"]["code"]])).collect();
+    assert_eq!(seen, json!([["z", 3], [10, -32099]]));
+    assert!(matches!(proxy.finish().await, Err(VcrError::Unanswered(_))));
+}
+
+#[tokio::test]
 async fn binary_and_compressed_bodies_replay_decoded() {
     let reversed = |body: &[u8]| body.iter().rev().copied().collect::<Vec<_>>();
     let server = scripted(move |_, request| {
