@@ -8,13 +8,35 @@ use std::{
 };
 
 use chaintape_forks::Guard;
+use chaintape_vcr::Lapse;
 use rustix::process::{Pid, Signal, kill_process};
+use serde::Serialize;
 use tokio::{
     process::Command,
     signal::unix::{self, SignalKind},
 };
 
-use crate::{exit::Problem, terminal::output};
+use crate::{
+    args::Common,
+    exit::Problem,
+    terminal::{output, output_versioned},
+};
+
+/// What `--json` prints once the serving has ended.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Served {
+    pub(crate) command_exit_code: Option<u8>,
+    pub(crate) unanswered: Vec<Lapse>,
+    /// If the cassette was written.
+    pub(crate) requests_written: Option<usize>,
+}
+
+impl Served {
+    pub(crate) fn print(&self, common: &Common) -> Result<(), Problem> {
+        if common.json { output_versioned(self) } else { Ok(()) }
+    }
+}
 
 /// SIGINT and SIGTERM, caught from the moment that this exists.
 pub(crate) struct Signals {
@@ -38,11 +60,16 @@ impl Signals {
 }
 
 /// Runs `command` against `url` and returns its exit code. With no command, prints the URL and waits for a signal.
-pub(crate) async fn serve(url: &str, command: &[OsString], signals: &mut Signals) -> Result<u8, Problem> {
+pub(crate) async fn serve(
+    url: &str,
+    command: &[OsString],
+    signals: &mut Signals,
+    common: &Common,
+) -> Result<Option<u8>, Problem> {
     let Some((program, arguments)) = command.split_first() else {
         output(|out| writeln!(out, "{url}"))?;
         signals.next().await;
-        return Ok(0);
+        return Ok(None);
     };
     let with_url = |argument: &OsString| {
         argument.to_str().map_or_else(|| argument.clone(), |text| text.replace("{rpc_url}", url).into())
@@ -52,6 +79,9 @@ pub(crate) async fn serve(url: &str, command: &[OsString], signals: &mut Signals
         .args(arguments.iter().map(with_url))
         .envs(chaintape_runner::client_environment(url))
         .env_remove("RPC_HEADER");
+    if common.json {
+        command.stdout(io::stderr());
+    }
     // What Anvil takes from its own cache would be missing from the cassette, and no variable turns that off.
     let has = |flags: &[&str]| {
         arguments.iter().any(|argument| flags.iter().any(|flag| argument.to_string_lossy().starts_with(flag)))
@@ -73,7 +103,8 @@ pub(crate) async fn serve(url: &str, command: &[OsString], signals: &mut Signals
             status = child.wait() => {
                 let status = status.map_err(|error| Problem::incomplete(format!("lost {name}: {error}")))?;
                 guard.finish().await;
-                return Ok(status.code().or(status.signal().map(|signal| 128 + signal)).map_or(1, |code| code as u8));
+                let code = status.code().or(status.signal().map(|signal| 128 + signal));
+                return Ok(Some(code.map_or(1, |code| code as u8)));
             }
             signal = signals.next() => {
                 // A terminal has sent its Ctrl-C to the command already.

@@ -99,6 +99,7 @@ impl From<CassetteError> for Problem {
                 Self::usage(error).with_help("check the path, restore the file, or record it again")
             }
             CassetteError::Missing(_) => Self::usage(error).with_help("check the path, or record it"),
+            CassetteError::Unconfirmed { .. } => Self::incomplete(error),
             _ => Self::usage(error),
         }
     }

@@ -165,6 +165,7 @@ impl TestEnvironment {
         };
         let connection = source.open().await.map_err(|error| match error {
             CassetteError::Missing(_) => TestError::Incomplete(format!("{error}; {HOW_TO_RECORD}")),
+            CassetteError::Unconfirmed { .. } => TestError::incomplete(error),
             error => TestError::Input(error.to_string()),
         })?;
         let mut environment = Self { chain: setup.chain, mode: setup.mode, connection, proxy: None, mock, fork: None };

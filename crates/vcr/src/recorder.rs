@@ -106,15 +106,23 @@ impl Recorder {
         for method in ["eth_chainId", "net_version", "getGenesisHash"] {
             let call = RpcCall::new(method, json!([])).with_intent(Intent::Needed);
             let known = Request::of_call(&call).ok().and_then(|request| self.known(&request, false));
-            if let Some(Response::Rpc(RpcReply::Result(recorded))) = known
-                && let Ok(RpcReply::Result(live)) = self.live.call(call).await
-                && !live.as_str().eq_ignore_ascii_case(recorded.as_str())
-            {
-                let (recorded, live) = (recorded.to_string(), live.to_string());
-                return Err(CassetteError::WrongChain { path: self.path.clone(), recorded, live });
+            let Some(Response::Rpc(RpcReply::Result(recorded))) = known else { continue };
+            let live = self.confirm(call).await?;
+            if live.as_str().eq_ignore_ascii_case(recorded.as_str()) {
+                break;
             }
+            let (recorded, live) = (recorded.to_string(), live.to_string());
+            return Err(CassetteError::WrongChain { path: self.path.clone(), recorded, live });
         }
         Ok(())
+    }
+
+    /// The node's answer to a check. One that it does not answer has not passed.
+    async fn confirm(&self, call: RpcCall) -> Result<RawJson, CassetteError> {
+        let unconfirmed = |cause: String| CassetteError::Unconfirmed { path: self.path.clone(), cause };
+        let method = call.method.clone();
+        let reply = self.live.call(call).await.map_err(|error| unconfirmed(error.to_string()))?;
+        reply.into_result().map_err(|error| unconfirmed(format!("{method}: {error}")))
     }
 
     /// Refuses to add to a history that the node no longer has. A block's hash vouches for all before it.
@@ -145,8 +153,7 @@ impl Recorder {
                 }
             });
             if let Some((block, recorded, call)) = newest
-                && let Ok(RpcReply::Result(live)) = self.live.call(call.with_intent(Intent::Needed)).await
-                && hash(&live) != Some(recorded)
+                && hash(&self.confirm(call.with_intent(Intent::Needed)).await?) != Some(recorded)
             {
                 return Err(CassetteError::OtherHistory { path: self.path.clone(), block });
             }

@@ -3,13 +3,13 @@ use std::{ffi::OsString, path::PathBuf};
 use alloy_primitives::{U256, utils::parse_units};
 use chaintape_core::{Chain, ForkError};
 use chaintape_fetchers::Provider;
-use chaintape_runner::ForkSettings;
+use chaintape_runner::{ForkSettings, Recording};
 use chaintape_vcr::VcrProxy;
 
 use super::coverage::note_recording;
 use crate::{
     args::{Common, HOW_TO_RECORD, SourceArgs, number, open},
-    child::{Signals, serve},
+    child::{Served, Signals, serve},
     exit::{Exit, Problem},
     project::{has_configuration, load_suite},
 };
@@ -87,7 +87,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
             fork.fund_account(address, *amount).await.map_err(problem)?;
         }
         let code = tokio::select! {
-            code = serve(fork.rpc_url(), &args.command, &mut signals) => code,
+            code = serve(fork.rpc_url(), &args.command, &mut signals, common) => code,
             error = fork.died() => Err(problem(error)),
         };
         fork.stop().await;
@@ -99,12 +99,17 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         let problem = Problem::incomplete(error);
         if vcr.player().is_some() { problem.with_help(HOW_TO_RECORD) } else { problem }.report()
     });
-    note_recording(
-        connection.close(matches!(served, Ok(0)) && unanswered.is_none()).map_err(Problem::incomplete)?.as_ref(),
-        common,
-    );
+    let has_succeeded = matches!(served, Ok(None | Some(0))) && unanswered.is_none();
+    let recording = connection.close(has_succeeded).map_err(Problem::incomplete)?;
+    note_recording(recording.as_ref(), common);
+    Served {
+        command_exit_code: served.as_ref().ok().copied().flatten(),
+        unanswered: vcr.lapses(),
+        requests_written: if let Some(Recording::Written { requests, .. }) = recording { Some(requests) } else { None },
+    }
+    .print(common)?;
     Ok(match served? {
-        0 => unanswered.unwrap_or(Exit::Success),
-        code => Exit::Passed(code),
+        None | Some(0) => unanswered.unwrap_or(Exit::Success),
+        Some(code) => Exit::Passed(code),
     })
 }

@@ -27,6 +27,23 @@ fn the_commands_exit_code_is_passed_on_unless_it_hides_a_miss() {
 }
 
 #[test]
+fn with_json_stdout_holds_only_the_document() {
+    let script = word(format!("echo chatter; {} || exit 7", client()));
+    let run = chaintape(&format!("vcr replay --json --cassette {DEMO} -- sh -c {script}")).exits(7).says("chatter");
+    let document = run.json();
+    assert_eq!([&document["commandExitCode"], &document["requestsWritten"]], [&json!(7), &json!(null)]);
+    assert!(document["unanswered"][0]["request"].as_str().unwrap().starts_with("eth_blockNumber"));
+
+    let (node, folder) = (demo_node(), tempfile::tempdir().unwrap());
+    let cassette = word(folder.path().join("c.json"));
+    let record = chaintape(&format!("vcr record --json --upstream {} --cassette {cassette} -- true", node.url));
+    assert_eq!(
+        record.exits(0).json(),
+        json!({ "version": 1, "commandExitCode": 0, "unanswered": [], "requestsWritten": 0 })
+    );
+}
+
+#[test]
 fn a_recording_is_written_on_a_signal_and_not_by_a_failed_or_idle_command() {
     let (node, folder) = (demo_node(), tempfile::tempdir().unwrap());
     let path = folder.path().join("c.json");

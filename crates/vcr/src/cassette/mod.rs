@@ -52,6 +52,8 @@ pub enum CassetteError {
     WrongChain { path: PathBuf, recorded: String, live: String },
     #[error("block {block} in {} is not the node's, as after a reorg or a restart; record it afresh, without appending", path.display())]
     OtherHistory { path: PathBuf, block: u64 },
+    #[error("cannot tell whether the node has the chain of {}, so nothing is added: {cause}", path.display())]
+    Unconfirmed { path: PathBuf, cause: String },
 }
 
 /// Recorded requests, each with its answers in the order that they were given.

@@ -5,7 +5,7 @@ use chaintape_vcr::{CassetteError, Player, RecordMode, Recorder};
 use serde_json::{Value, json};
 use wiremock::{MockServer, ResponseTemplate};
 
-use crate::upstream::{answering, call, echo, live, requests, scripted, value};
+use crate::upstream::{answering, call, echo, error, live, requests, scripted, value};
 
 async fn record(server: &MockServer, path: &Path, mode: RecordMode, calls: &[RpcCall]) -> Recorder {
     let recorder = Recorder::start(live(&server.uri()), path, mode).await.unwrap();
@@ -108,6 +108,24 @@ async fn another_chain_is_not_appended() {
     record(&server, &path, RecordMode::Replace, &[RpcCall::new("eth_chainId", json!([]))]).await.finish().unwrap();
     let error = Recorder::start(live(&server.uri()), &path, RecordMode::Append).await.unwrap_err();
     assert!(matches!(error, CassetteError::WrongChain { .. }), "{error}");
+}
+
+#[tokio::test]
+async fn nothing_is_appended_from_a_node_that_does_not_show_its_chain() {
+    let folder = tempfile::tempdir().unwrap();
+    for fact in [RpcCall::new("eth_chainId", json!([])), call("eth_getBlockByNumber", "0x1")] {
+        let server = scripted(|count, request| {
+            answering(
+                request,
+                |_| if count == 0 { json!({ "result": { "hash": "0x1" } }) } else { error(-32601, "no") },
+            )
+        })
+        .await;
+        let path = folder.path().join(&fact.method);
+        record(&server, &path, RecordMode::Replace, &[fact]).await.finish().unwrap();
+        let error = Recorder::start(live(&server.uri()), &path, RecordMode::Append).await.unwrap_err();
+        assert!(matches!(error, CassetteError::Unconfirmed { .. }), "{error}");
+    }
 }
 
 #[tokio::test]

@@ -30,7 +30,7 @@ pub(crate) enum Command {
 pub(crate) async fn run(command: Command, common: &Common) -> Result<Exit, Problem> {
     match command {
         Command::Record(args) => serve::record(args, common).await,
-        Command::Replay(args) => serve::replay(args).await,
+        Command::Replay(args) => serve::replay(args, common).await,
         Command::Prune(args) => serve::prune(args, common).await,
         Command::Show(args) => show::run(args, common),
         Command::Check(args) => check::run(args, common).await,

@@ -5,7 +5,7 @@ use chaintape_vcr::{CassetteError, Player, RecordMode, Recorder, Vcr, VcrError, 
 
 use crate::{
     args::{Common, UpstreamArgs},
-    child::{Signals, serve},
+    child::{Served, Signals, serve},
     exit::{Exit, Problem},
     terminal::{note, shell_line},
 };
@@ -35,24 +35,24 @@ pub(crate) struct RecordArgs {
 }
 
 impl ServeArgs {
-    /// Serves until the client is done. The error is the exit of a run that failed, which has been explained.
-    async fn run(&self, vcr: &Vcr) -> Result<Result<(), Exit>, Problem> {
+    /// Serves until the client is done. The exit is that of a run that failed, which has been explained.
+    async fn run(&self, vcr: &Vcr, common: &Common) -> Result<(Served, Option<Exit>), Problem> {
         let mut signals = Signals::catch()?;
         let proxy = VcrProxy::serve(vcr.clone(), self.port).await.map_err(Problem::usage)?;
-        let code = serve(proxy.url(), &self.command, &mut signals).await;
+        let code = serve(proxy.url(), &self.command, &mut signals, common).await;
         tokio::select! {
             _ = proxy.stop() => {}
             _ = signals.next() => return Err(Problem::incomplete("interrupted while requests were under way")),
         }
-        let (code, lapses) = (code?, vcr.lapses());
-        let mut exit = (code != 0).then_some(Exit::Passed(code));
-        if !lapses.is_empty() {
-            let problem = Problem::incomplete(VcrError::Unanswered(lapses));
+        let served = Served { command_exit_code: code?, unanswered: vcr.lapses(), requests_written: None };
+        let mut exit = served.command_exit_code.filter(|&code| code != 0).map(Exit::Passed);
+        if !served.unanswered.is_empty() {
+            let problem = Problem::incomplete(VcrError::Unanswered(served.unanswered.clone()));
             let reported =
                 if vcr.player().is_some() { problem.with_help(self.how_to_record()) } else { problem }.report();
             exit = exit.or(Some(reported));
         }
-        Ok(exit.map_or(Ok(()), Err))
+        Ok((served, exit))
     }
 
     fn how_to_record(&self) -> String {
@@ -69,50 +69,47 @@ impl ServeArgs {
     }
 }
 
-pub(super) async fn replay(args: ServeArgs) -> Result<Exit, Problem> {
-    Ok(args.run(&args.playing(Player::open(&args.cassette))?).await?.err().unwrap_or(Exit::Success))
+pub(super) async fn replay(args: ServeArgs, common: &Common) -> Result<Exit, Problem> {
+    let (served, failure) = args.run(&args.playing(Player::open(&args.cassette))?, common).await?;
+    served.print(common).map(|()| failure.unwrap_or(Exit::Success))
 }
 
 pub(super) async fn record(args: RecordArgs, common: &Common) -> Result<Exit, Problem> {
     let (cassette, mode) = (&args.serve.cassette, if args.append { RecordMode::Append } else { RecordMode::Replace });
     let vcr = Vcr::from(Recorder::start(args.upstream.connect()?, cassette, mode).await?);
-    let outcome = args.serve.run(&vcr).await?;
+    let (mut served, failure) = args.serve.run(&vcr, common).await?;
     let Some(recorder) = vcr.recorder() else { return Ok(Exit::Incomplete) };
-    if let Err(exit) = outcome {
-        recorder.abandon();
-        note(format_args!(
-            "{} was not written, as the run failed; --append continues from what was fetched",
-            cassette.display()
-        ));
-        return Ok(exit);
-    }
-    if recorder.is_empty() && !args.append {
+    let (name, is_idle) = (cassette.display(), failure.is_none() && recorder.is_empty() && !args.append);
+    if is_idle {
         note("warning: no request reached the proxy; does the client take its URL from RPC_URL or ETH_RPC_URL?");
-        if cassette.exists() {
-            recorder.abandon();
-            note(format_args!("{} is as it was", cassette.display()));
-            return Ok(Exit::Success);
+    }
+    if failure.is_some() {
+        recorder.abandon();
+        note(format_args!("{name} was not written, as the run failed; --append continues from what was fetched"));
+    } else if is_idle && cassette.exists() {
+        recorder.abandon();
+        note(format_args!("{name} is as it was"));
+    } else {
+        let requests = *served.requests_written.insert(recorder.finish().map_err(Problem::incomplete)?);
+        if !common.quiet {
+            note(format_args!("recorded {} to {name}", count(requests, "request")));
         }
     }
-    let requests = recorder.finish().map_err(Problem::incomplete)?;
-    if !common.quiet {
-        note(format_args!("recorded {} to {}", count(requests, "request"), cassette.display()));
-    }
-    Ok(Exit::Success)
+    served.print(common).map(|()| failure.unwrap_or(Exit::Success))
 }
 
 pub(super) async fn prune(args: ServeArgs, common: &Common) -> Result<Exit, Problem> {
     let vcr = args.playing(Player::open_to_prune(&args.cassette))?;
-    let outcome = args.run(&vcr).await?;
+    let (served, failure) = args.run(&vcr, common).await?;
     let Some(player) = vcr.player() else { return Ok(Exit::Incomplete) };
     let (name, used) = (args.cassette.display(), player.used());
-    if let Some(exit) = outcome.err().or((used == 0).then_some(Exit::NothingChecked)) {
+    if let Some(exit) = failure.or((used == 0).then_some(Exit::NothingChecked)) {
         note(format_args!("{name} was not pruned, as the run failed or used nothing of it"));
-        return Ok(exit);
+        return served.print(common).map(|()| exit);
     }
     player.prune().map_err(Problem::incomplete)?;
     if !common.quiet {
         note(format_args!("kept {} in {name}, and dropped {}", count(used, "request"), player.cassette().len() - used));
     }
-    Ok(Exit::Success)
+    Served { requests_written: Some(used), ..served }.print(common).map(|()| Exit::Success)
 }
