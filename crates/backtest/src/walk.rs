@@ -151,7 +151,7 @@ impl Walk {
             // State is read by height, so a reorg could mix two histories.
             let tip = self.history.current_hash(last).await;
             self.search(interest.as_ref().filter(|_| self.only.is_none()), &examiner, collector, on_progress).await;
-            if let Ok(Some(before)) = tip {
+            if let Some(before) = tip.transpose() {
                 self.confirm_tip(before).await;
             }
         }
@@ -159,11 +159,12 @@ impl Walk {
         self.coverage
     }
 
-    async fn confirm_tip(&mut self, before: B256) {
+    async fn confirm_tip(&mut self, before: Result<B256, HistoryError>) {
         let (first, last) = self.blocks.clone().into_inner();
-        let reason = match self.history.current_hash(last).await {
-            Ok(now) if now == Some(before) => return,
-            Ok(_) => format!("block {last} was replaced during the run (a reorg); run again"),
+        let is_same = async { Ok::<_, HistoryError>(Some(before?) == self.history.current_hash(last).await?) };
+        let reason = match is_same.await {
+            Ok(true) => return,
+            Ok(false) => format!("block {last} was replaced during the run (a reorg); run again"),
             Err(_) if !self.coverage.gaps.is_empty() => return,
             Err(error) => format!("cannot confirm that block {last} is still on the chain: {error}"),
         };

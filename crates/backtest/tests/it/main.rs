@@ -158,6 +158,17 @@ async fn a_reorg_during_the_run_is_noticed() {
 }
 
 #[tokio::test]
+async fn a_run_that_cannot_rule_out_a_reorg_is_incomplete() {
+    let node = Node::new(|node, method, params| {
+        let is_first_look = method == "eth_getBlockByNumber" && params[1] == false && node.blocks_fetched().is_empty();
+        is_first_look.then(|| Err(RpcError::new(-32000, "busy")))
+    });
+    let report = node.backtest(Span::Blocks(11..=12)).await;
+    assert!(report.coverage.gaps[0].reason.contains("cannot confirm that block 12"));
+    assert_eq!(report.conclusion(), Conclusion::Incomplete);
+}
+
+#[tokio::test]
 async fn nothing_checked_is_not_a_pass() {
     for blocks in [6..=6, 8..=8] {
         assert_eq!(
