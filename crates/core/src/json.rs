@@ -6,7 +6,8 @@ use serde_json::{Value, value::RawValue};
 /// JSON kept as text, so that no number is rounded and no unknown field is lost. Cheap to clone.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct RawJson(Arc<RawValue>);
+#[allow(clippy::redundant_allocation, reason = "serde gives a box, and moving its text into the `Arc` would copy it")]
+pub struct RawJson(Arc<Box<RawValue>>);
 
 impl RawJson {
     /// The text.
@@ -32,7 +33,7 @@ impl RawJson {
 
 impl From<Box<RawValue>> for RawJson {
     fn from(raw: Box<RawValue>) -> Self {
-        Self(raw.into())
+        Self(Arc::new(raw))
     }
 }
 

@@ -238,7 +238,7 @@ impl Recorder {
         let Tape { fresh, journal: Some(journal), failure, .. } = &mut *guard else { return };
         let mut write = || {
             journal.add(&request, &json, now)?;
-            fresh.push_json(request.clone(), &json, now)
+            fresh.push(request.clone(), response, now)
         };
         if let Err(error) = write() {
             failure.get_or_insert(error);

@@ -1,4 +1,4 @@
-//! Where the text of responses waits: each large one once, and on disk when memory has had its share.
+//! Where responses wait: each large one once, and on disk when memory has had its share.
 
 use std::{
     collections::HashMap,
@@ -9,6 +9,8 @@ use std::{
 
 use parking_lot::Mutex;
 use sha2::{Digest as _, Sha256};
+
+use super::Response;
 
 /// From this length on a response is kept and written once, however many requests it answers.
 const SHARED_FROM: usize = 256;
@@ -25,8 +27,12 @@ pub(super) enum Body {
 
 #[derive(Debug)]
 enum Place {
-    Memory(Arc<str>),
-    Disk { offset: u64, length: usize },
+    /// Parsed already, as a large one is costly to scan again.
+    Memory(Response),
+    Disk {
+        offset: u64,
+        length: usize,
+    },
 }
 
 #[derive(Debug, Default)]
@@ -46,21 +52,22 @@ impl Body {
 }
 
 impl Bodies {
-    pub(super) fn put(&mut self, text: &str) -> io::Result<Body> {
+    /// Keeps a response, whose JSON is `text`.
+    pub(super) fn put(&mut self, response: &Response, text: &str) -> io::Result<Body> {
         let body = Body::of(text);
         if let Body::Shared(digest) = body
             && !self.places.contains_key(&digest)
         {
-            let place = self.place(text)?;
+            let place = self.place(response, text)?;
             self.places.insert(digest, place);
         }
         Ok(body)
     }
 
-    fn place(&mut self, text: &str) -> io::Result<Place> {
+    fn place(&mut self, response: &Response, text: &str) -> io::Result<Place> {
         if self.in_memory + text.len() <= MEMORY_BUDGET {
             self.in_memory += text.len();
-            return Ok(Place::Memory(text.into()));
+            return Ok(Place::Memory(response.clone()));
         }
         let spool = match &mut self.spool {
             Some(spool) => spool.get_mut(),
@@ -71,18 +78,18 @@ impl Bodies {
         Ok(Place::Disk { offset, length: text.len() })
     }
 
-    pub(super) fn get(&self, body: &Body) -> io::Result<Arc<str>> {
+    pub(super) fn get(&self, body: &Body) -> io::Result<Response> {
         let digest = match body {
-            Body::Small(text) => return Ok(text.clone()),
+            Body::Small(text) => return Ok(Response::parse(text)?),
             Body::Shared(digest) => digest,
         };
         match (self.places.get(digest), &self.spool) {
-            (Some(Place::Memory(text)), _) => Ok(text.clone()),
+            (Some(Place::Memory(response)), _) => Ok(response.clone()),
             (Some(&Place::Disk { offset, length }), Some(spool)) => {
                 let (mut spool, mut text) = (spool.lock(), String::with_capacity(length));
                 spool.seek(SeekFrom::Start(offset))?;
                 Read::take(&mut *spool, length as u64).read_to_string(&mut text)?;
-                Ok(text.into())
+                Ok(Response::parse(&text)?)
             }
             _ => Err(io::Error::other("the response belongs to another cassette")),
         }

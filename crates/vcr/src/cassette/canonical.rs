@@ -1,6 +1,6 @@
 //! One spelling for JSON that means the same. Numbers keep their digits.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use serde::de::Error;
 use serde_json::value::RawValue;
@@ -40,10 +40,17 @@ fn write(json: &str, depth: usize, out: &mut String) -> serde_json::Result<()> {
             }
             out.push('}');
         }
+        // Most strings are hex that is canonical already.
+        Some(b'"') if is_lower_hex(json) => out.push_str(json),
         Some(b'"') => out.push_str(&serde_json::to_string(&fold_hex(serde_json::from_str(json)?))?),
         _ => out.push_str(serde_json::from_str::<&RawValue>(json)?.get()),
     }
     Ok(())
+}
+
+fn is_lower_hex(json: &str) -> bool {
+    let is_digit = |byte: &u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+    matches!(json.as_bytes(), [b'"', b'0', b'x', digits @ .., b'"'] if digits.iter().all(is_digit))
 }
 
 /// Lower case for `0x` and hex digits. Base58 has no `0`, so it is never touched.
@@ -55,10 +62,10 @@ pub(super) fn fold_hex(mut text: String) -> String {
 }
 
 /// Valid JSON without the white space between its tokens.
-pub(super) fn minified(json: &str) -> String {
+pub(super) fn minified(json: &str) -> Cow<'_, str> {
     // With no early exit, this is vectorised.
     if json.bytes().min().is_none_or(|least| least > b' ') {
-        return json.to_owned();
+        return json.into();
     }
     let (mut in_string, mut escaped) = (false, false);
     let keep = |&c: &char| {

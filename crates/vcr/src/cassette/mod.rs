@@ -97,16 +97,12 @@ impl Cassette {
     /// What `request` is answered with when it has been asked `earlier` times before. The last answer repeats.
     pub fn answer(&self, request: &Request, earlier: usize) -> io::Result<Option<Response>> {
         let answer = self.answers.with(request, |answers| answers.get(earlier).or(answers.last()).cloned())?;
-        answer.map(|answer| Ok(Response::parse(&self.bodies.get(&answer.body)?)?)).transpose()
+        answer.map(|answer| self.bodies.get(&answer.body)).transpose()
     }
 
     /// Adds an answer after those that `request` has.
     pub fn push(&mut self, request: Request, response: &Response, recorded_at: Timestamp) -> io::Result<()> {
-        self.push_json(request, &response.to_json(), recorded_at)
-    }
-
-    pub(crate) fn push_json(&mut self, request: Request, response: &str, recorded_at: Timestamp) -> io::Result<()> {
-        let body = self.bodies.put(response)?;
+        let body = self.bodies.put(response, &response.to_json())?;
         self.answers.push(request, Answer { body, recorded_at })
     }
 
@@ -138,7 +134,7 @@ impl Cassette {
             let (request, answers) = entry?;
             if self.answers.with(&request, <[_]>::is_empty)? {
                 for answer in answers {
-                    self.push_json(request.clone(), &older.bodies.get(&answer.body)?, answer.recorded_at)?;
+                    self.push(request.clone(), &older.bodies.get(&answer.body)?, answer.recorded_at)?;
                 }
             }
         }

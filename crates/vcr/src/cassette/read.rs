@@ -35,9 +35,12 @@ impl Cassette {
             io::ErrorKind::NotFound => CassetteError::Missing(path.to_owned()),
             _ => FileError::on("read", path)(error).into(),
         })?;
+        let size = file.metadata().map_or(0, |metadata| metadata.len());
         let result = match is_compressed(path) {
-            true => zstd::Decoder::new(file).map_err(serde_json::Error::io).and_then(|mut reader| read(&mut reader)),
-            false => read(&mut &file),
+            true => {
+                zstd::Decoder::new(file).map_err(serde_json::Error::io).and_then(|mut reader| read(&mut reader, size))
+            }
+            false => read(&mut &file, size),
         };
         result.map_err(|error| {
             let cause = if error.is_eof() { format!("it ends early ({error})") } else { error.to_string() };
@@ -46,8 +49,9 @@ impl Cassette {
     }
 }
 
-fn read(source: &mut dyn Read) -> serde_json::Result<Cassette> {
-    let (budget, mut start) = (Cell::new(MAX_INTERACTION_BYTES), Vec::new());
+fn read(source: &mut dyn Read, likely_size: u64) -> serde_json::Result<Cassette> {
+    let (budget, mut start) =
+        (Cell::new(MAX_INTERACTION_BYTES), Vec::with_capacity(likely_size.min(READ_AT_ONCE) as usize + 1));
     source.take(READ_AT_ONCE).read_to_end(&mut start).map_err(serde_json::Error::io)?;
     let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start);
     if (start.len() as u64) < READ_AT_ONCE {
@@ -115,12 +119,11 @@ impl LineReader {
                 self.labels.get(label).cloned().ok_or_else(|| format!("no earlier response has the label {label}"))?
             }
             None => {
-                if matches!(Response::parse(&response).map_err(cause)?, Response::Rpc(_))
-                    != request.rpc_method().is_some()
-                {
+                let parsed = Response::parse(&response).map_err(cause)?;
+                if matches!(parsed, Response::Rpc(_)) != request.rpc_method().is_some() {
                     return Err("a JSON-RPC request needs `result` or `error`, and any other needs `status`".into());
                 }
-                self.cassette.bodies.put(&response).map_err(|error| error.to_string())?
+                self.cassette.bodies.put(&parsed, &response).map_err(|error| error.to_string())?
             }
         };
         if let Some(label) = line.label {

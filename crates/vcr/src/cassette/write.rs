@@ -52,7 +52,7 @@ impl Cassette {
                     _ => None,
                 };
                 out.write_all(separator.as_bytes())?;
-                lines.write_labelled(out, &request, &self.bodies.get(body)?, label, *recorded_at)?;
+                lines.write_labelled(out, &request, &self.bodies.get(body)?.to_json(), label, *recorded_at)?;
                 separator = ",\n";
             }
         }
