@@ -37,7 +37,7 @@ pub fn compile() -> Result<BTreeMap<String, String>> {
         "evmVersion": "cancun",
         // Or editing a comment would change every recorded hash.
         "metadata": { "appendCBOR": false },
-        "outputSelection": { "*": { "*": ["abi", "evm.bytecode.object", "evm.deployedBytecode.object"] } },
+        "outputSelection": { "*": { "*": ["abi", "evm.bytecode.object", "evm.bytecode.linkReferences", "evm.deployedBytecode.object"] } },
     });
     // Files, since solc-js cuts pipes short.
     let (mut input, mut output) = (tempfile::tempfile()?, tempfile::tempfile()?);
@@ -57,7 +57,11 @@ pub fn compile() -> Result<BTreeMap<String, String>> {
     let artifacts = files.filter_map(Value::as_object).flatten().filter_map(|(name, contract)| {
         let code = |kind: &str| contract["evm"][kind]["object"].as_str().filter(|code| !code.is_empty());
         let object = |code: &str| json!({ "object": format!("0x{code}") });
-        let artifact = json!({ "abi": contract["abi"], "bytecode": object(code("bytecode")?), "deployedBytecode": object(code("deployedBytecode")?) });
+        let mut artifact = json!({ "abi": contract["abi"], "bytecode": object(code("bytecode")?), "deployedBytecode": object(code("deployedBytecode")?) });
+        let links = &contract["evm"]["bytecode"]["linkReferences"];
+        if *links != json!({}) {
+            artifact["bytecode"]["linkReferences"] = links.clone();
+        }
         Some((name.clone(), format!("{artifact}\n")))
     });
     Ok(artifacts.collect())

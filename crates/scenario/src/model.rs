@@ -7,7 +7,7 @@ use alloy_json_abi::Error;
 use alloy_primitives::{Address, B256, Bytes};
 use chaintape_checks::{Expression, Invocation, Scope, Type};
 use chaintape_core::document::Node;
-use chaintape_evm::{Artifact, Decoder, Hardfork};
+use chaintape_evm::{Artifact, Decoder, Hardfork, Link};
 use num_bigint::BigInt;
 
 use crate::Handler;
@@ -60,6 +60,7 @@ pub(crate) enum Contract {
 #[derive(Debug)]
 pub(crate) struct Creation {
     pub(crate) artifact: Artifact,
+    pub(crate) libraries: Vec<(Link, Operand)>,
     pub(crate) arguments: Vec<(Operand, DynSolType)>,
 }
 

@@ -69,7 +69,11 @@ impl World {
         let arguments =
             creation.arguments.iter().map(|(operand, kind)| Ok(self.value(operand, &self.shared)?.to_abi(kind)?));
         let arguments = DynSolValue::Tuple(arguments.collect::<Result<_, Stop>>()?);
-        Ok([&creation.artifact.bytecode[..], &arguments.abi_encode_params()].concat().into())
+        let mut code = creation.artifact.bytecode.to_vec();
+        for (link, address) in &creation.libraries {
+            link.fill(&mut code, self.address(address, &self.shared)?);
+        }
+        Ok([code, arguments.abi_encode_params()].concat().into())
     }
 
     fn place(&mut self, contract: &Contract) -> Result<Address, Stop> {

@@ -4,10 +4,10 @@ use alloy_dyn_abi::Specifier;
 use alloy_json_abi::JsonAbi;
 use chaintape_checks::{DEFAULT_GAS_LIMIT, Type};
 use chaintape_core::{Diagnostic, document::Node, text::count};
-use chaintape_evm::{Artifact, load_abi};
+use chaintape_evm::{Artifact, Link, load_abi};
 
 use super::operands::Reader;
-use crate::model::{AssertionBinding, Bindings, Contract, Creation, ForkPoint};
+use crate::model::{AssertionBinding, Bindings, Contract, Creation, ForkPoint, Operand};
 
 /// Gas is all that bounds a call's time and memory.
 const MOST_GAS: u64 = 10_000_000_000;
@@ -52,7 +52,10 @@ pub(super) fn add(bindings: &mut Bindings, key: &Node, node: &Node) -> Result<()
         }
         Contract::At(reader.typed(address, &Type::Address)?)
     } else {
-        let creation = reader.creation(node.only(&["artifact", "abi", "args", "from", "value", "address"])?)?;
+        let path =
+            node.only(&["artifact", "abi", "args", "libraries", "from", "value", "address"])?.need("artifact")?;
+        let (artifact, links) = Artifact::load_unlinked(&path.path()?).map_err(|error| path.error(error))?;
+        let creation = Creation { libraries: reader.libraries(node, links)?, ..reader.creation(node, artifact)? };
         abi = abi.or_else(|| creation.artifact.abi.clone());
         let (from, value) =
             (reader.optional(node, "from", &Type::Address)?, reader.optional(node, "value", &Type::Int)?);
@@ -64,9 +67,33 @@ pub(super) fn add(bindings: &mut Bindings, key: &Node, node: &Node) -> Result<()
 }
 
 impl Reader<'_> {
-    fn creation(&self, node: &Node) -> Result<Creation, Diagnostic> {
+    /// The address for each link. A library goes by its name, or by `file:name` if another has the same.
+    fn libraries(&self, node: &Node, links: Vec<Link>) -> Result<Vec<(Link, Operand)>, Diagnostic> {
+        let name_of = |link: &Link| match links.iter().filter(|other| other.library == link.library).count() {
+            1 => link.library.clone(),
+            _ => format!("{}:{}", link.file, link.library),
+        };
+        let names: Vec<_> = links.iter().map(name_of).collect();
+        let given = node.get("libraries");
+        if let Some(given) = given.filter(|_| !names.is_empty()) {
+            given.only(&names.iter().map(String::as_str).collect::<Vec<_>>())?;
+        }
+        let address = |(link, name): (Link, &String)| {
+            match given.and_then(|given| given.get(name)) {
+            Some(address) => Ok((link, self.typed(address, &Type::Address)?)),
+            None => Err(node.need("artifact")?.error(format_args!(
+                "it calls the library {name}; list that among the contracts above, and add `libraries: {{ {name}: ITS_NAME }}`"
+            ))),
+        }
+        };
+        match given {
+            Some(given) if names.is_empty() => Err(given.error("its artifact has no library left to link")),
+            _ => links.into_iter().zip(&names).map(address).collect(),
+        }
+    }
+
+    fn creation(&self, node: &Node, artifact: Artifact) -> Result<Creation, Diagnostic> {
         let path = node.need("artifact")?;
-        let artifact = Artifact::load(&path.path()?).map_err(|error| path.error(error))?;
         let constructor = artifact.abi.as_ref().and_then(|abi| abi.constructor.as_ref());
         let (inputs, given) = (constructor.map_or(&[][..], |constructor| &constructor.inputs), node.items_of("args"));
         if inputs.len() != given.len() {
@@ -81,12 +108,13 @@ impl Reader<'_> {
             let kind = input.resolve().map_err(|error| path.error(error))?;
             Ok((self.typed(node, &Type::of(&kind, &input.components))?, kind))
         });
-        Ok(Creation { arguments: arguments.collect::<Result<_, Diagnostic>>()?, artifact })
+        Ok(Creation { arguments: arguments.collect::<Result<_, Diagnostic>>()?, libraries: Vec::new(), artifact })
     }
 
     pub(super) fn assertion(&self, node: &Node) -> Result<AssertionBinding, Diagnostic> {
+        let path = node.only(&["artifact", "args", "adopter", "gasLimit"])?.need("artifact")?;
         Ok(AssertionBinding {
-            creation: self.creation(node.only(&["artifact", "args", "adopter", "gasLimit"])?)?,
+            creation: self.creation(node, Artifact::load(&path.path()?).map_err(|error| path.error(error))?)?,
             adopter: self.typed(node.need("adopter")?, &Type::Address)?,
             gas_limit: gas(node, "gasLimit", DEFAULT_GAS_LIMIT)?,
             node: node.clone(),

@@ -1,6 +1,7 @@
 //! Scenarios on the demo lending protocol. Every expected figure follows from its stated terms.
 
 mod formats;
+mod libraries;
 mod mistakes;
 mod random;
 mod steps;
