@@ -52,6 +52,11 @@ impl Postgres {
         self.folder.path().join("root.crt")
     }
 
+    /// Its URL by way of its Unix socket.
+    pub fn socket_url(&self) -> String {
+        self.url.replace("127.0.0.1", &self.folder.path().display().to_string().replace('/', "%2F"))
+    }
+
     fn start_with(configure: impl FnOnce(&Self) -> Result<()>) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         if folder.path().metadata()?.uid() == 0 {
@@ -67,7 +72,7 @@ impl Postgres {
             "--username=tester",
         ]))?;
         configure(&server)?;
-        let options = format!("-p {port} -h 127.0.0.1 -k '' -F");
+        let options = format!("-p {port} -h 127.0.0.1 -k '{}' -F", server.folder.path().display());
         run(server.program("pg_ctl").args(["start", "--wait", "--log=log", "-o", &options]))?;
         Ok(server)
     }

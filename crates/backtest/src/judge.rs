@@ -19,8 +19,6 @@ pub(crate) struct Finding {
     pub(crate) verdict: Verdict,
     /// Why nothing was checked, if that is the verdict.
     pub(crate) why_skipped: &'static str,
-    /// Why some of the checks and watches had no result.
-    pub(crate) errors: Vec<String>,
     pub(crate) values: Vec<Option<String>>,
     pub(crate) differences: Vec<Difference>,
     pub(crate) trace: Option<Box<Trace>>,
@@ -28,8 +26,7 @@ pub(crate) struct Finding {
 
 impl Finding {
     fn of(verdict: Verdict, why_skipped: &'static str) -> Self {
-        let (reached, errors, values, differences, trace) = Default::default();
-        Self { reached, verdict, why_skipped, errors, values, differences, trace }
+        Self { reached: Vec::new(), verdict, why_skipped, values: Vec::new(), differences: Vec::new(), trace: None }
     }
 }
 
@@ -55,32 +52,29 @@ impl Judge {
             return Finding { trace, ..Finding::of(Verdict::NotTriggered, why) };
         }
         let has_no_checks = self.assertions.is_empty() && config.checks.is_empty();
-        let mut verdicts = Vec::from_iter(has_no_checks.then_some(Verdict::Passed));
+        let mut verdict = if has_no_checks { Verdict::Passed } else { Verdict::NotTriggered };
         for (adopter, assertion) in &self.assertions {
             if calls.reaches(*adopter) || self.flows.holders_moved(tx.execution.logs()).any(|holder| holder == *adopter)
             {
                 let traces = trace.as_mut().filter(|_| config.trace).map(|trace| &mut trace.assertions);
-                verdicts.push(assertion.judge(*adopter, tx, &self.flows, traces));
+                verdict = verdict.and(assertion.judge(*adopter, tx, &self.flows, traces));
             }
         }
-        verdicts.extend(config.checks.iter().map(|check| check.judge(tx)));
+        verdict = config.checks.iter().map(|check| check.judge(tx)).fold(verdict, Verdict::and);
         let mut values = Vec::new();
         for watch in &config.watches {
             let value = watch.value(tx);
             if let Err(reason) = &value {
-                verdicts.push(Verdict::Error(reason.clone()));
+                verdict = verdict.and(Verdict::Error(reason.clone()));
             }
             values.push(value.ok().flatten());
         }
-        let error = |verdict: &Verdict| if let Verdict::Error(reason) = verdict { Some(reason.clone()) } else { None };
-        let errors = verdicts.iter().filter_map(error).collect();
-        let verdict = verdicts.into_iter().fold(Verdict::NotTriggered, Verdict::and);
         let why =
             if self.assertions.is_empty() { "it creates a contract that `old` asks about" } else { "no trigger fired" };
         if config.trace_findings && matches!(verdict, Verdict::Failed(_)) {
             trace.get_or_insert_with(|| self.trace(tx));
         }
-        Finding { errors, values, trace, ..Finding::of(verdict, why) }
+        Finding { values, trace, ..Finding::of(verdict, why) }
     }
 }
 

@@ -3,7 +3,10 @@
 use diesel_async::AsyncPgConnection;
 use rustls_tokio_postgres::{
     MakeRustlsConnect, config_from_ca_cert, config_no_verify, config_platform_verifier,
-    tokio_postgres::{Config, config::SslMode},
+    tokio_postgres::{
+        Config, NoTls,
+        config::{Host, SslMode},
+    },
 };
 use url::Url;
 
@@ -44,11 +47,22 @@ impl Server {
         let mut plain = url.clone();
         plain.set_query(Some(&others.join("&")));
         let mut config: Config = plain.as_str().parse()?;
-        config.ssl_mode(mode);
+        if config.get_hosts().is_empty() {
+            // TLS needs a name for the server, and `hostaddr` gives none.
+            for address in config.get_hostaddrs().to_vec() {
+                config.host(address.to_string());
+            }
+        }
+        let is_local_socket = config.get_hosts().iter().all(|host| matches!(host, Host::Unix(_)));
+        config.ssl_mode(if is_local_socket { SslMode::Disable } else { mode });
         Ok(Self { config, trust })
     }
 
     pub(crate) async fn connect(&self) -> Result<AsyncPgConnection, Failure> {
+        if self.config.get_ssl_mode() == SslMode::Disable {
+            let (client, connection) = self.config.connect(NoTls).await?;
+            return Ok(AsyncPgConnection::try_from_client_and_connection(client, connection).await?);
+        }
         let tls = match &self.trust {
             Trust::Anyone => config_no_verify(),
             Trust::SystemRoots => config_platform_verifier()?,

@@ -37,6 +37,7 @@ fn postgres_is_reached_with_the_tls_that_its_url_asks_for() {
         (&secure.url.replace("127.0.0.1", "localhost"), &trusting(&secure), 4, "not valid for name"),
         (&secure.url, "sslmode=verify-full", 4, "invalid peer certificate"),
         (&secure.url, "sslmode=disable", 4, "no encryption"),
+        (&plain.socket_url(), "", 0, "1 passed"),
         (&plain.url, "sslmode=require", 4, "does not support TLS"),
         (&plain.url, "sslmode=strict", 2, "sslmode must be"),
         (&plain.url.replace("postgres:", "mysql:"), "", 2, "give a file, or a postgres:// URL"),
