@@ -71,7 +71,7 @@ impl Judge {
         }
         let why =
             if self.assertions.is_empty() { "it creates a contract that `old` asks about" } else { "no trigger fired" };
-        if config.trace_findings && matches!(verdict, Verdict::Failed(_)) {
+        if config.trace_findings && matches!(verdict, Verdict::Failed { .. }) {
             trace.get_or_insert_with(|| self.trace(tx));
         }
         Finding { values, trace, ..Finding::of(verdict, why) }

@@ -74,7 +74,7 @@ pub struct Row {
     /// Each function that failed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<Failure>,
-    /// Beside a failure, why other assertions, checks or watches had no result.
+    /// Beside a failure, why other functions, checks or watches had no result.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<String>,
     /// The value of each watched expression, if the transaction succeeded.

@@ -42,13 +42,13 @@ impl<'a> Rows<'a> {
     }
 }
 
-fn judged(row: Row, Finding { verdict, why_skipped, errors, values, differences, trace, .. }: Finding) -> Row {
+fn judged(row: Row, Finding { verdict, why_skipped, values, differences, trace, .. }: Finding) -> Row {
     let row = Row { values, differences, trace, ..row };
     match verdict {
         Verdict::Passed => Row { outcome: Outcome::Passed, ..row },
         Verdict::NotTriggered => Row { outcome: Outcome::Skipped, reason: Some(why_skipped.into()), ..row },
         Verdict::Error(reason) => Row { outcome: Outcome::Error, reason: Some(reason), ..row },
-        Verdict::Failed(failures) => {
+        Verdict::Failed { failures, errors } => {
             let reasons = failures.iter().map(|failure| format!("{}: {}", failure.function, failure.reason));
             let reasons: Vec<_> = reasons.chain(errors.iter().map(|error| format!("no result: {error}"))).collect();
             Row { outcome: Outcome::Failed, reason: Some(reasons.join("; ")), failures, errors, ..row }

@@ -10,7 +10,12 @@ pub enum Verdict {
     /// The check could not be completed, so there is no verdict.
     Error(String),
     /// It does not hold.
-    Failed(Vec<Failure>),
+    Failed {
+        /// Each part that does not hold.
+        failures: Vec<Failure>,
+        /// Why other parts had no result.
+        errors: Vec<String>,
+    },
 }
 
 /// One check that does not hold.
@@ -39,15 +44,28 @@ pub struct Part {
     pub after: String,
 }
 
+impl From<Failure> for Verdict {
+    fn from(failure: Failure) -> Self {
+        Self::Failed { failures: vec![failure], errors: Vec::new() }
+    }
+}
+
 impl Verdict {
-    /// The verdict of two checks together. A failure outranks an error, and an error outranks a pass.
+    /// The verdict of two checks together. A failure outranks an error, which it keeps, and an error outranks a pass.
     pub fn and(self, other: Self) -> Self {
         match (self, other) {
-            (Self::Failed(mut failures), Self::Failed(more)) => {
+            (Self::Failed { mut failures, mut errors }, Self::Failed { failures: more, errors: more_errors }) => {
                 failures.extend(more);
-                Self::Failed(failures)
+                errors.extend(more_errors);
+                Self::Failed { failures, errors }
             }
-            (failed @ Self::Failed(_), _) | (_, failed @ Self::Failed(_)) => failed,
+            (Self::Failed { failures, mut errors }, Self::Error(error))
+            | (Self::Error(error), Self::Failed { failures, mut errors }) => {
+                // A function that runs for each call tends to fail for each in the same way.
+                errors.extend(Some(error).filter(|error| errors.last() != Some(error)));
+                Self::Failed { failures, errors }
+            }
+            (failed @ Self::Failed { .. }, _) | (_, failed @ Self::Failed { .. }) => failed,
             (error @ Self::Error(_), _) | (_, error @ Self::Error(_)) => error,
             (Self::NotTriggered, Self::NotTriggered) => Self::NotTriggered,
             _ => Self::Passed,

@@ -90,7 +90,7 @@ impl Run<'_> {
         } else {
             reason
         };
-        Verdict::Failed(vec![Failure { function, reason, console: hook.console, parts: Vec::new() }])
+        Failure { function, reason, console: hook.console, parts: Vec::new() }.into()
     }
 }
 

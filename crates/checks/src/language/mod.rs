@@ -121,7 +121,7 @@ impl Expression {
             Ok(Some(_)) => {
                 let parts = Moment::after(tx, |moment| self.parts(moment));
                 let (function, reason) = (self.text.clone(), "is false".into());
-                Verdict::Failed(vec![Failure { function, reason, console: Vec::new(), parts }])
+                Failure { function, reason, console: Vec::new(), parts }.into()
             }
             Ok(None) => Verdict::NotTriggered,
             Err(reason) => Verdict::Error(reason),

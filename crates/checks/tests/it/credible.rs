@@ -30,7 +30,7 @@ fn on_story(config: &AssertionConfig) -> Verdict {
 
 fn failure(verdict: Verdict) -> Failure {
     match verdict {
-        Verdict::Failed(mut failures) if failures.len() == 1 => failures.remove(0),
+        Verdict::Failed { mut failures, errors } if failures.len() == 1 && errors.is_empty() => failures.remove(0),
         other => panic!("{other:?}"),
     }
 }
@@ -129,7 +129,7 @@ fn the_gas_limit_is_applied_after_the_run_and_exactly() {
         "{reason}"
     );
     assert_eq!(with_limit(used), Verdict::Passed);
-    assert!(matches!(with_limit(used - 1), Verdict::Failed(_)));
+    assert!(matches!(with_limit(used - 1), Verdict::Failed { .. }));
 }
 
 #[test]
@@ -179,4 +179,12 @@ fn bytecode_that_is_no_assertion_is_refused() {
         refusal("Tripwire", &["watchAnomaly(address,bytes4)", &B256::ZERO.to_string()])
             .contains("registers watchAnomaly")
     );
+}
+
+#[test]
+fn a_failure_keeps_an_error_that_came_before_or_after_it() {
+    let failure = Failure { function: "f()".into(), reason: "no".into(), console: Vec::new(), parts: Vec::new() };
+    let error = |reason: &str| Verdict::Error(reason.into());
+    let verdict = error("first").and(failure.clone().into()).and(Verdict::Passed).and(error("last")).and(error("last"));
+    assert_eq!(verdict, Verdict::Failed { failures: vec![failure], errors: vec!["first".into(), "last".into()] });
 }

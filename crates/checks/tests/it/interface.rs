@@ -16,7 +16,7 @@ sol! {
 const OTHER: Address = Address::repeat_byte(0xbb);
 
 fn failures(verdict: Verdict) -> Vec<Failure> {
-    if let Verdict::Failed(failures) = verdict { failures } else { panic!("{verdict:?}") }
+    if let Verdict::Failed { failures, .. } = verdict { failures } else { panic!("{verdict:?}") }
 }
 
 fn moving(stage: &Stage, from: Address, to: Address, value: u64) -> Call {

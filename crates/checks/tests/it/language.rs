@@ -40,13 +40,13 @@ fn what_is_true_of_the_scene_passes_and_its_opposite_fails() {
         "(value() > 9 ? abs(-2) : 1 / 0) == min(2, max(1, 5)) && (true || 1 / 0 == 0) && uint256(-1) == 2**256 - 1",
     ] {
         assert_eq!(judge(&stage, text), Verdict::Passed, "{text}");
-        assert!(matches!(judge(&stage, &format!("!({text})")), Verdict::Failed(_)), "{text}");
+        assert!(matches!(judge(&stage, &format!("!({text})")), Verdict::Failed { .. }), "{text}");
     }
 }
 
 #[test]
 fn a_failure_shows_each_part_before_and_after() {
-    let Verdict::Failed(failures) = judge(&Stage::new(), "value() * 2 <= old(value() * 2) + count(Set)") else {
+    let Verdict::Failed { failures, .. } = judge(&Stage::new(), "value() * 2 <= old(value() * 2) + count(Set)") else {
         panic!()
     };
     let parts: Vec<_> =

@@ -178,7 +178,7 @@ impl World {
         self.sent.push(Rc::new((transaction, execution)));
         match verdict {
             Verdict::Error(reason) => return Err(Stop::incomplete(format!("an assertion has no verdict: {reason}"))),
-            Verdict::Failed(failures) => self.objections.extend(failures.into_iter().map(|failure| Mismatch {
+            Verdict::Failed { failures, .. } => self.objections.extend(failures.into_iter().map(|failure| Mismatch {
                 message: format!("the assertion {} fails", failure.function),
                 details: [vec![failure.reason], failure.console].concat(),
                 ..Mismatch::default()

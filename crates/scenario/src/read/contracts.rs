@@ -75,21 +75,19 @@ impl Reader<'_> {
         };
         let names: Vec<_> = links.iter().map(name_of).collect();
         let given = node.get("libraries");
-        if let Some(given) = given.filter(|_| !names.is_empty()) {
+        if let Some(given) = given {
+            if names.is_empty() {
+                return Err(given.error("its artifact has no library left to link"));
+            }
             given.only(&names.iter().map(String::as_str).collect::<Vec<_>>())?;
         }
+        let artifact = node.need("artifact")?;
         let address = |(link, name): (Link, &String)| {
-            match given.and_then(|given| given.get(name)) {
-            Some(address) => Ok((link, self.typed(address, &Type::Address)?)),
-            None => Err(node.need("artifact")?.error(format_args!(
-                "it calls the library {name}; list that among the contracts above, and add `libraries: {{ {name}: ITS_NAME }}`"
-            ))),
-        }
+            let remedy = format!("list that among the contracts above, and add `libraries: {{ {name}: ITS_NAME }}`");
+            let absent = || artifact.error(format_args!("it calls the library {name}; {remedy}"));
+            Ok((link, self.typed(given.and_then(|given| given.get(name)).ok_or_else(absent)?, &Type::Address)?))
         };
-        match given {
-            Some(given) if names.is_empty() => Err(given.error("its artifact has no library left to link")),
-            _ => links.into_iter().zip(&names).map(address).collect(),
-        }
+        links.into_iter().zip(&names).map(address).collect()
     }
 
     fn creation(&self, node: &Node, artifact: Artifact) -> Result<Creation, Diagnostic> {
