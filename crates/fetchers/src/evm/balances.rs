@@ -40,6 +40,10 @@ impl RpcHistory {
         let (Some(at_start), Some(at_end)) =
             futures::try_join!(self.unexplained(listed, before), self.unexplained(listed, last))?
         else {
+            tracing::warn!(
+                "the transfers of {:#x} are not checked against a balance: its balanceOf has no answer at block {before} or {last}",
+                listed.token
+            );
             return Ok(());
         };
         let (mut spans, mut examined) = (vec![((before, at_start), (last, at_end))], 0);
