@@ -79,6 +79,15 @@ impl Problem {
         Self { help: Some(help.into()), ..self }
     }
 
+    /// Reports what ended the whole command. With `--json`, exit 4 has a document too.
+    pub(crate) fn report_as_result(self, is_json: bool) -> Exit {
+        if is_json && self.exit == Exit::Incomplete {
+            // The message on stderr and the exit code say it anyway.
+            let _ = terminal::output_json_error(&self.message);
+        }
+        self.report()
+    }
+
     pub(crate) fn report(self) -> Exit {
         terminal::note(format_args!(
             "{} {}",

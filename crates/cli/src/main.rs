@@ -62,6 +62,7 @@ fn main() -> ExitCode {
         Err(error) => return report_usage(&error).into(),
     };
     terminal::start_logging(&cli.common);
+    let is_json = cli.common.json;
     // The EVM's frames are on the heap, but a call tree is written out recursively.
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(8 << 20).build();
     let outcome = runtime.map_err(Problem::incomplete).and_then(|runtime| {
@@ -69,7 +70,7 @@ fn main() -> ExitCode {
         runtime.shutdown_background();
         outcome
     });
-    outcome.unwrap_or_else(|problem| problem.report()).into()
+    outcome.unwrap_or_else(|problem| problem.report_as_result(is_json)).into()
 }
 
 async fn run(Cli { command, common }: Cli) -> Result<Exit, Problem> {

@@ -4,6 +4,7 @@ use std::{
     env,
     fmt::Display,
     io::{self, BufWriter, IsTerminal, Write},
+    sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
 
@@ -52,7 +53,18 @@ pub(crate) fn output(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Re
     }
 }
 
+static HAS_PRINTED_JSON: AtomicBool = AtomicBool::new(false);
+
+/// The document of a run that stopped before it had one of its own.
+pub(crate) fn output_json_error(message: &str) -> Result<(), Problem> {
+    if HAS_PRINTED_JSON.load(Ordering::Relaxed) {
+        return Ok(());
+    }
+    output_versioned(&serde_json::json!({ "conclusion": "incomplete", "error": message }))
+}
+
 pub(crate) fn output_json(document: &impl Serialize) -> Result<(), Problem> {
+    HAS_PRINTED_JSON.store(true, Ordering::Relaxed);
     output(|out| {
         serde_json::to_writer_pretty(&mut *out, document)?;
         writeln!(out)

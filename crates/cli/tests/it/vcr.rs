@@ -87,3 +87,15 @@ fn prune_keeps_what_was_used_and_check_finds_what_changed() {
     fs::write(&path, text.replace("0x7a69", "0x1")).unwrap();
     chaintape(&check).exits(4).says("the upstream is on chain");
 }
+
+#[test]
+fn an_append_that_the_node_does_not_confirm_still_has_a_document() {
+    let (node, folder) = (demo_node(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("c.json");
+    fs::copy(xtask::root().join(DEMO), &path).unwrap();
+    // Below this path the node has nothing.
+    let append = format!("--cassette {} --mode record --append --rpc-url {}/other", word(&path), node.url);
+    let document = chaintape(&format!("replay --from-block 4 --to-block 4 {append} --json")).exits(4).json();
+    assert_eq!(document["conclusion"], "incomplete");
+    assert!(document["error"].as_str().unwrap().contains("so nothing is added"));
+}
