@@ -108,10 +108,14 @@ fn unpack(names: Vec<String>, from: &Path) -> Result<Unpacked> {
 /// With `thorough`, cargo also builds each package by itself, and the last commit is installed from a git URL.
 pub(crate) fn check(thorough: bool) -> Result<()> {
     let names = published_crates()?;
+    // In a folder that it has verified in before, cargo builds against the siblings that it saw then.
+    let fresh = thorough.then(tempfile::tempdir).transpose()?;
+    let target = fresh.as_ref().map_or_else(target_dir, |folder| folder.path().to_owned());
     let mut package = cargo();
+    package.env("CARGO_TARGET_DIR", &target);
     package.args(["package", "--quiet", "--locked", "--allow-dirty"]).args((!thorough).then_some("--no-verify"));
     run(package.args(names.iter().flat_map(|name| ["--package", name])))?;
-    let unpacked = unpack(names, &target_dir().join("package"))?;
+    let unpacked = unpack(names, &target.join("package"))?;
     unpacked.use_alone("chaintape-vcr", "Cassette")?;
     unpacked.use_alone("chaintape-fetchers", "RpcHistory")?;
     let mut from_packages = unpacked.cargo("install");
