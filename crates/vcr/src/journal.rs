@@ -18,6 +18,8 @@ pub(crate) struct Journal {
     file: File,
     lines: LineWriter,
     pending: Vec<u8>,
+    /// Whether the file still has an earlier recording's lines, which go once there is a new one.
+    is_stale: bool,
 }
 
 fn heading() -> String {
@@ -43,7 +45,7 @@ impl Journal {
             // The last holder may have removed the file between our opening and locking it.
             let locked = file.try_clone().and_then(Handle::from_file).map_err(&error)?;
             if Handle::from_path(&path).is_ok_and(|named| named == locked) {
-                return Ok(Self { path, file, lines: LineWriter::default(), pending: Vec::new() });
+                return Ok(Self { path, file, lines: LineWriter::default(), pending: Vec::new(), is_stale: false });
             }
         }
     }
@@ -72,8 +74,13 @@ impl Journal {
         Ok(lines.cassette)
     }
 
+    /// Starts afresh. A recording that gets no answer at all leaves the earlier one to be continued.
+    pub(crate) fn restart(&mut self) {
+        self.is_stale = true;
+    }
+
     /// Drops everything after the first `length` bytes.
-    pub(crate) fn cut(&mut self, length: u64) -> io::Result<()> {
+    fn cut(&mut self, length: u64) -> io::Result<()> {
         self.file.set_len(length)?;
         self.file.seek(SeekFrom::End(0))?;
         if length == 0 {
@@ -83,6 +90,9 @@ impl Journal {
     }
 
     pub(crate) fn add(&mut self, request: &Request, response: &str, recorded_at: Timestamp) -> io::Result<()> {
+        if std::mem::take(&mut self.is_stale) {
+            self.cut(0)?;
+        }
         self.lines.write(&mut self.pending, request, response, recorded_at)?;
         self.pending.push(b'\n');
         if self.pending.len() > 1 << 16 { self.flush() } else { Ok(()) }

@@ -84,10 +84,12 @@ impl Recorder {
             Err(error) => return Err(error),
         };
         let resumed = match mode {
-            RecordMode::Append => journal.resume(),
-            RecordMode::Replace => journal.cut(0).map(|()| Cassette::default()),
+            RecordMode::Append => journal.resume().map_err(FileError::on("write", journal.path()))?,
+            RecordMode::Replace => {
+                journal.restart();
+                Cassette::default()
+            }
         };
-        let resumed = resumed.map_err(FileError::on("write", journal.path()))?;
         let tape = Tape {
             fresh: Cassette::default(),
             journal: Some(journal),

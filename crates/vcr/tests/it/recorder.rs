@@ -73,6 +73,7 @@ async fn an_unfinished_recording_changes_nothing_and_can_be_continued() {
     let partial = folder.path().join("c.json.partial");
     fs::write(&partial, fs::read_to_string(&partial).unwrap() + r#"{"request":{"meth"#).unwrap();
     drop(record(&server, &path, RecordMode::Append, &[call("echo", 3)]).await);
+    drop(record(&server, &path, RecordMode::Replace, &[]).await);
 
     record(&server, &path, RecordMode::Append, &[1, 2, 3, 4].map(|number| call("echo", number)))
         .await
