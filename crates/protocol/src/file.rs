@@ -244,11 +244,10 @@ impl TestFile {
         for test in root.items_of("tests") {
             warnings.extend(test.unknown_keys(&TEST_KEYS)?);
         }
-        if let Some(error) = warnings
-            .first()
-            .filter(|_| text(&root, "harness").is_ok_and(|harness| harness.as_deref() == Some("strict")))
-        {
-            return Err(error.clone());
+        match (text(&root, "harness")?.map(|harness| harness.to_lowercase()).as_deref(), warnings.first()) {
+            (Some("strict"), Some(error)) => return Err(error.clone()),
+            (None | Some("strict" | "legacy"), _) => {}
+            _ => return Err(root.need("harness")?.error("expected `legacy` or `strict`")),
         }
         let (shared, arguments) = (settings(&root, &Test::default())?, text(&root, "adapter_build_args")?);
         let arguments =

@@ -47,6 +47,8 @@ pub enum Outcome {
     Passed,
     /// One does not.
     Failed,
+    /// Everything was skipped or excluded.
+    NothingChecked,
     /// A file is wrong or missing.
     Invalid,
     /// The history or the store failed, or a replay differs from its receipt.

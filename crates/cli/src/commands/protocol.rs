@@ -241,6 +241,7 @@ fn write_report(out: &mut dyn io::Write, report: &Report, common: &Common) -> io
     let label = match report.outcome {
         Outcome::Passed => style("passed").green(),
         Outcome::Failed => style("FAILED").red().bold(),
+        Outcome::NothingChecked => style("NOTHING CHECKED").yellow().bold(),
         Outcome::Invalid | Outcome::Error => style("ERROR").yellow().bold(),
     };
     writeln!(out, "{label} {}", printable(&report.name))?;

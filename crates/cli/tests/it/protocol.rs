@@ -112,6 +112,8 @@ fn a_tolerance_and_each_skip_are_honoured_and_shown() {
         .says("0 balances, 6 quotes, 0 executed");
     let skips = [("creation_tx", "skip_simulation: no adapter\n        creation_tx"), ("PairAdapter", "Absent")];
     offline(&package(&skips), range).exits(0).says(": no adapter").says("0 quotes");
+    let skips = [skips[0], ("check: false", "check: true")];
+    offline(&package(&skips), "full --package adapter --stop-block 6").exits(3).says("nothing was checked");
 }
 
 #[test]
@@ -124,6 +126,7 @@ fn what_is_wrong_with_a_file_is_named_with_its_place() {
         (("file: pools.wasm", "file: absent.wasm"), "build it with `cargo build"),
         (("file: pools.wasm", "file: substreams.yaml"), "its wasm cannot be used"),
         (("[{ map: map_pools }]", "[{ map: map_contracts }]"), "among its own inputs"),
+        (("tests:", "harness: strikt\ntests:"), "expected `legacy` or `strict`"),
         (("check: false", "check: flase"), "or a reason of several words"),
         (("          decimals:", "        decimals:"), "unknown key `decimals`"),
         ((",0\n", "\n"), "takes 2 arguments, but got 1"),

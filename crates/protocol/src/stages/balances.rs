@@ -1,6 +1,6 @@
 //! Indexed balances against the chain.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use alloy_primitives::{Address, U256};
 
@@ -12,7 +12,10 @@ use crate::{
 };
 
 /// What the index says that an account holds.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Claim {
+    holder: Address,
+    token: Address,
     subject: String,
     amount: U256,
     /// It is a vault, which may also hold for components that are older than the index.
@@ -28,7 +31,7 @@ pub(super) fn check(
     last: &Chain,
     report: &mut Report,
 ) -> Result<(), Fault> {
-    let (mut claims, mut in_vaults) = (BTreeMap::<(Address, Address), Claim>::new(), BTreeMap::<_, U256>::new());
+    let (mut claims, mut in_vaults) = (BTreeSet::new(), BTreeMap::<_, U256>::new());
     for (vault, component) in all.iter().filter_map(|component| Some((component.balance_owner()?, component))) {
         for (&token, &amount) in &component.balances {
             in_vaults.entry((vault, token)).and_modify(|sum| *sum = sum.saturating_add(amount)).or_insert(amount);
@@ -36,33 +39,45 @@ pub(super) fn check(
     }
     for component in chosen {
         let (id, holdings) = (&component.id, indexed.holdings(component));
-        let own = component.address().filter(|_| holdings.is_empty());
-        if holdings.is_empty() && own.or(component.balance_owner()).is_none() {
+        let (own, owner) = (component.address(), component.balance_owner());
+        if holdings.is_empty() && own.or(owner).is_none() {
             report.problems.push(format!("{id}: its id is no address, so its balances cannot be found; index a `balance_owner`, or set skip_balance_check"));
         }
+        let contracts: BTreeSet<_> = holdings.iter().map(|(contract, ..)| *contract).collect();
         for &token in &component.tokens {
-            if let Some(vault) = component.balance_owner().filter(|vault| Some(*vault) != own) {
-                let amount = in_vaults.get(&(vault, token)).copied().unwrap_or_default();
-                claims.insert(
-                    (vault, token),
-                    Claim { subject: format!("the components in the vault {vault:#x}"), amount, is_shared: true },
-                );
-            } else if let Some(pool) = own {
-                let amount = component.balances.get(&token).copied().unwrap_or_default();
-                claims.insert((pool, token), Claim { subject: id.clone(), amount, is_shared: false });
+            let claim = |holder, subject, amount| Claim { holder, token, subject, amount, is_shared: false };
+            let of_contract =
+                |contract: Address, amount| claim(contract, format!("the contract {contract:#x}"), amount);
+            let held: Vec<_> = holdings.iter().filter(|holding| holding.1 == token).collect();
+            claims.extend(held.iter().map(|&&(contract, _, amount)| of_contract(contract, amount)));
+            let (amount, is_elsewhere) =
+                (component.balances.get(&token).copied(), held.iter().any(|holding| Some(holding.0) != own));
+            match (owner.filter(|vault| Some(*vault) != own), own) {
+                (Some(vault), _) => {
+                    let sum = in_vaults.get(&(vault, token)).copied().unwrap_or_default();
+                    claims.insert(Claim {
+                        is_shared: true,
+                        ..claim(vault, format!("the components in the vault {vault:#x}"), sum)
+                    });
+                }
+                (None, Some(pool)) if contracts.is_empty() || (contracts.contains(&pool) && !is_elsewhere) => {
+                    // What its contract's balance says already need not be said twice.
+                    let amount = amount.or(held.is_empty().then_some(U256::ZERO));
+                    let news = amount.filter(|amount| held.iter().all(|holding| holding.2 != *amount));
+                    claims.extend(news.map(|amount| claim(pool, id.clone(), amount)));
+                }
+                // A balance that was never indexed is one of zero.
+                _ if held.is_empty() => {
+                    claims.extend(contracts.iter().map(|&contract| of_contract(contract, U256::ZERO)))
+                }
+                _ => {}
             }
-        }
-        for (contract, token, amount) in holdings {
-            claims.insert(
-                (contract, token),
-                Claim { subject: format!("the contract {contract:#x}"), amount, is_shared: false },
-            );
         }
     }
     let on_chain = last.settle(|state| {
-        claims.keys().map(|&(holder, token)| balance(&last.rules, state, token, holder)).collect::<Vec<_>>()
+        claims.iter().map(|claim| balance(&last.rules, state, claim.token, claim.holder)).collect::<Vec<_>>()
     })?;
-    for (((holder, token), Claim { subject, amount, is_shared }), held) in claims.into_iter().zip(on_chain) {
+    for (Claim { holder, token, subject, amount, is_shared }, held) in claims.into_iter().zip(on_chain) {
         let Some(held) = report.note(&subject, held.map_err(Fault::failed))? else { continue };
         report.balances += 1;
         let held_before = || {

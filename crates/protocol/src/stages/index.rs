@@ -46,14 +46,23 @@ impl Run {
             return Err(Fault::invalid(format!("the first block ({first}) is after the last ({last})")));
         }
         report.blocks = Some([first, last]);
-        let is_kept = self.test.is_full && self.options.resumes;
-        let name = if is_kept {
+        let kept = if self.test.is_full && self.options.resumes {
             let inputs = (indexer.fingerprint(), self.test.start_block, self.test.logs_only, &self.file.type_names);
             // The first block tells apart chains that share an id. The 1 is the version of what an index holds.
-            format!("1/{:x}", keccak256(format!("{inputs:?} {chain_id} {}", wait(history.block(first))?.header.hash)))
+            let name = format!(
+                "1/{:x}",
+                keccak256(format!("{inputs:?} {chain_id} {}", wait(history.block(first))?.header.hash))
+            );
+            // An index that is further on may have taken hours, and stays for the next run.
+            let is_ahead = wait(store.load(&name))?
+                .is_some_and(|(at, _)| at.number > last && head.is_some_and(|head| at.number <= head));
+            (!is_ahead).then_some(name)
         } else {
-            format!("temporary/{:032x}", fastrand::u128(..) ^ u128::from(std::process::id()))
+            None
         };
+        let is_kept = kept.is_some();
+        let name =
+            kept.unwrap_or_else(|| format!("temporary/{:032x}", fastrand::u128(..) ^ u128::from(std::process::id())));
         let filled = self.fill(&name, chain_id, first..=last, indexer, report).and_then(|()| wait(store.load(&name)));
         if !is_kept {
             wait(store.clear(&name))?;

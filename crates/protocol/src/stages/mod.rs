@@ -150,6 +150,12 @@ impl Run {
                 header.number
             )));
         }
+        if report.compared + report.balances + report.swaps.len() == 0 && report.problems.is_empty() {
+            return Err(Fault(
+                Outcome::NothingChecked,
+                "nothing was checked: everything is skipped or excluded".into(),
+            ));
+        }
         Ok(())
     }
 
@@ -167,7 +173,7 @@ impl Run {
             reason: "the test leaves it out".into(),
         };
         report.skips.extend(left_out.into_iter().map(skip));
-        if chosen.is_empty() && report.problems.is_empty() {
+        if components.is_empty() && report.problems.is_empty() {
             return Err(Fault::failed(
                 "nothing was checked: no component was indexed; check the blocks, the chain and the package's params",
             ));

@@ -62,6 +62,9 @@ impl Quoter<'_> {
             }
             Self::Native(model) => model,
         };
+        if component.address().map_or(Ok(false), |pool| last.code(pool).map(|code| code.is_empty()))? {
+            return Err(Fault::failed("there is no contract at this address"));
+        }
         let swap = Swap { sell, buy, amount: U256::from(10_u64.pow(18)) };
         let has_dust = || {
             component
@@ -156,6 +159,11 @@ impl Run {
             Ok::<_, Fault>((adapter, OffChain::new(indexed, first, last, &self.test.initialized_accounts)?))
         };
         let by_adapter = self.adapter_artifact()?.map(by_adapter).transpose()?;
+        for &listed in self.test.initialized_accounts.iter().filter(|_| by_adapter.is_some()) {
+            if indexed.code(listed).is_none() && first.code(listed)?.is_empty() && !last.code(listed)?.is_empty() {
+                report.notes.push(format!("the initialized account {listed:#x} does not exist yet at the first block"));
+            }
+        }
         let mut quotes = Quotes {
             decoder: by_adapter.as_ref().map(|(adapter, _)| adapter.decoder.clone()).unwrap_or_default(),
             list: Vec::new(),
@@ -163,8 +171,8 @@ impl Run {
         for component in chosen {
             self.go_on()?;
             let quoter = match (&by_adapter, model) {
-                _ if !(2..=MOST_TOKENS).contains(&component.tokens.len()) => {
-                    Err(Fault::failed(format!("it must have 2 to {MOST_TOKENS} tokens")))
+                _ if component.tokens.len() > MOST_TOKENS || component.pairs().next().is_none() => {
+                    Err(Fault::failed(format!("it must have 2 to {MOST_TOKENS} different tokens")))
                 }
                 (Some((adapter, off_chain)), _) => {
                     adapter.simulate(component, off_chain).map(|simulation| Quoter::Adapter(Box::new(simulation)))
@@ -197,7 +205,13 @@ impl Run {
         last: &Chain,
         report: &mut Report,
     ) -> Result<Vec<Quote<'a>>, Fault> {
-        let Some(limit) = report.note(&component.id, quoter.limit(component, sell, buy))? else {
+        let limit = quoter.limit(component, sell, buy);
+        if let (Quoter::Adapter(simulation), true) = (quoter, self.options.simulation_traces && limit.is_err()) {
+            report.traces.extend(
+                [format!("asking for the limits of {}", component.id)].into_iter().chain(simulation.trace.take()),
+            );
+        }
+        let Some(limit) = report.note(&component.id, limit)? else {
             return Ok(Vec::new());
         };
         // Among all of a protocol's pools some are empty, but only the chain can say so.

@@ -41,7 +41,7 @@ impl TestKind for ProtocolTest {
             Outcome::Passed => {
                 Ok(Pass { output: Some(output), note: has_news.then(|| text.replace('\n', "; ")), ..Pass::default() })
             }
-            Outcome::Failed => Err(TestError::Failed(text)),
+            Outcome::Failed | Outcome::NothingChecked => Err(TestError::Failed(text)),
             Outcome::Invalid => Err(TestError::Input(text)),
             Outcome::Error => Err(TestError::unanswered(&text)),
         }
