@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use alloy_primitives::Address;
 use chaintape_checks::{Assertion, AssertionConfig, Expression, Flows, LoadError};
@@ -112,7 +112,7 @@ pub async fn backtest_streaming(
     let mut rows = Rows::new(config, on_row);
     let judge = Judge { contracts: config.contracts(), config: config.clone(), assertions, flows };
     let coverage = walk.run(interest, Arc::new(judge), &mut rows, on_progress).await;
-    let has_untried_code = config.overrides.addresses().any(|contract| rows.never_called.contains(&contract));
+    let has_untried_code = !rows.untried.is_empty();
     Ok(BacktestReport {
         never_called: rows.never_called,
         has_untried_code,
@@ -126,15 +126,8 @@ async fn flows_for(
     history: &dyn EvmHistory,
     walk: &Walk,
 ) -> Result<Flows, HistoryError> {
-    let mut longest = BTreeMap::<_, u64>::new();
-    for (adopter, assertion) in assertions {
-        for (token, seconds) in assertion.tokens() {
-            let known = longest.entry((token, *adopter)).or_default();
-            *known = seconds.max(*known);
-        }
-    }
     let mut flows = Flows::default();
-    for ((token, adopter), seconds) in longest {
+    for ((token, adopter), seconds) in Assertion::windows(assertions) {
         flows.extend(token, adopter, &history.transfers(token, adopter, walk.blocks.clone(), seconds).await?);
     }
     Ok(flows)

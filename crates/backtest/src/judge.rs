@@ -2,7 +2,7 @@
 
 use alloy_primitives::{Address, Log};
 use chaintape_checks::{Assertion, Flows, Verdict};
-use chaintape_evm::{CallTree, Difference, Examiner, Executed};
+use chaintape_evm::{CallTree, Difference, Examiner, Executed, UpgradeError};
 
 use crate::{BacktestConfig, Trace};
 
@@ -16,6 +16,8 @@ pub(crate) struct Judge {
 pub(crate) struct Finding {
     /// The contracts that it calls.
     pub(crate) reached: Vec<Address>,
+    /// Those whose new code it ran.
+    pub(crate) tried: Vec<Address>,
     pub(crate) verdict: Verdict,
     /// Why nothing was checked, if that is the verdict.
     pub(crate) why_skipped: &'static str,
@@ -26,14 +28,24 @@ pub(crate) struct Finding {
 
 impl Finding {
     fn of(verdict: Verdict, why_skipped: &'static str) -> Self {
-        Self { reached: Vec::new(), verdict, why_skipped, values: Vec::new(), differences: Vec::new(), trace: None }
+        let (reached, tried, values, differences, trace) = Default::default();
+        Self { reached, tried, verdict, why_skipped, values, differences, trace }
+    }
+
+    fn failed(reason: String) -> Self {
+        Self::of(Verdict::Error(reason), "")
     }
 }
 
 impl Judge {
+    fn reached(&self, calls: &CallTree) -> impl Iterator<Item = Address> {
+        let runs_new_code =
+            |contract| self.config.overrides.addresses().any(|own| own == contract) && calls.runs(contract);
+        self.contracts.iter().copied().filter(move |&contract| calls.reaches(contract) || runs_new_code(contract))
+    }
+
     fn concerns(&self, calls: &CallTree, logs: &[Log]) -> bool {
-        self.contracts.iter().any(|&contract| calls.reaches(contract))
-            || self.flows.holders_moved(logs).next().is_some()
+        self.reached(calls).next().is_some() || self.flows.holders_moved(logs).next().is_some()
     }
 
     fn trace(&self, tx: &Executed<'_>) -> Box<Trace> {
@@ -42,39 +54,60 @@ impl Judge {
         Box::new(Trace { calls: tx.execution.calls.clone(), storage, assertions: Vec::new() })
     }
 
-    fn check(&self, tx: &Executed<'_>, is_changed: bool) -> Finding {
+    /// `original` is how the transaction went on chain, if `tx` is its run on new code.
+    fn check(&self, tx: &Executed<'_>, original: Option<&Executed<'_>>) -> Finding {
         let (config, calls) = (&self.config, &tx.execution.calls);
         // Whether new code changes the transaction is known only afterwards.
-        let is_rerun = config.overrides.addresses().any(|contract| calls.reaches(contract));
-        let mut trace = (config.trace || (config.trace_findings && is_rerun)).then(|| self.trace(tx));
+        let mut trace = (config.trace || (config.trace_findings && original.is_some())).then(|| self.trace(tx));
         if !tx.execution.result.is_success() {
+            let is_changed = original.is_some_and(|original| original.execution.result.is_success());
             let why = if is_changed { "reverts with the new code" } else { "reverted on chain" };
             return Finding { trace, ..Finding::of(Verdict::NotTriggered, why) };
         }
+        let logs = tx.execution.logs();
+        let is_targets =
+            calls.reaches(config.target) || self.flows.holders_moved(logs).any(|holder| holder == config.target);
         let has_no_checks = self.assertions.is_empty() && config.checks.is_empty();
-        let mut verdict = if has_no_checks { Verdict::Passed } else { Verdict::NotTriggered };
+        let is_of_use = original.is_some()
+            || (is_targets && (config.overrides.addresses().next().is_none() || !config.watches.is_empty()));
+        let mut verdict = if has_no_checks && is_of_use { Verdict::Passed } else { Verdict::NotTriggered };
         for (adopter, assertion) in &self.assertions {
-            if calls.reaches(*adopter) || self.flows.holders_moved(tx.execution.logs()).any(|holder| holder == *adopter)
-            {
+            if calls.reaches(*adopter) || self.flows.holders_moved(logs).any(|holder| holder == *adopter) {
                 let traces = trace.as_mut().filter(|_| config.trace).map(|trace| &mut trace.assertions);
                 verdict = verdict.and(assertion.judge(*adopter, tx, &self.flows, traces));
             }
         }
-        verdict = config.checks.iter().map(|check| check.judge(tx)).fold(verdict, Verdict::and);
+        verdict = config.checks.iter().filter(|_| is_targets).map(|check| check.judge(tx)).fold(verdict, Verdict::and);
         let mut values = Vec::new();
         for watch in &config.watches {
-            let value = watch.value(tx);
+            let value = if is_targets { watch.value(tx) } else { Ok(None) };
             if let Err(reason) = &value {
                 verdict = verdict.and(Verdict::Error(reason.clone()));
             }
             values.push(value.ok().flatten());
         }
-        let why =
-            if self.assertions.is_empty() { "it creates a contract that `old` asks about" } else { "no trigger fired" };
+        let why = if has_no_checks {
+            "the new code does not run in it"
+        } else if !self.assertions.is_empty() {
+            "no trigger fired"
+        } else if is_targets {
+            "it creates a contract that `old` asks about"
+        } else {
+            "it does not call the target"
+        };
         if config.trace_findings && matches!(verdict, Verdict::Failed { .. }) {
             trace.get_or_insert_with(|| self.trace(tx));
         }
         Finding { values, trace, ..Finding::of(verdict, why) }
+    }
+
+    fn check_upgraded(&self, tx: &Executed<'_>) -> Result<Finding, UpgradeError> {
+        let tried = self.config.overrides.run_by(tx)?;
+        if tried.is_empty() {
+            return Ok(self.check(tx, None));
+        }
+        let (differences, finding) = self.config.overrides.rerun(tx, |changed| self.check(changed, Some(tx)))?;
+        Ok(Finding { tried, differences, ..finding })
     }
 }
 
@@ -91,24 +124,21 @@ impl Examiner for Judge {
         finding.is_some()
     }
 
+    fn rests_on_calls(_: &Option<Finding>) -> bool {
+        true
+    }
+
     fn examine(&self, tx: &Executed<'_>) -> Option<Finding> {
-        let (calls, overrides) = (&tx.execution.calls, &self.config.overrides);
-        let failed = |reason: String| Finding::of(Verdict::Error(reason), "");
-        let finding = if let Some(token) = self.flows.contradicted_by(tx) {
-            failed(format!("the node's eth_getLogs disagrees with the receipt about the transfers of {token:#x}"))
-        } else if !self.concerns(calls, tx.execution.logs()) {
-            return None;
-        } else if overrides.addresses().any(|contract| calls.reaches(contract)) {
-            match overrides.rerun(tx, |changed| self.check(changed, tx.execution.result.is_success())) {
-                Ok((differences, finding)) => Finding { differences, ..finding },
-                Err(error) => failed(format!("with the new code: {error}")),
+        let calls = &tx.execution.calls;
+        let finding = match self.flows.contradicted_by(tx) {
+            Some(token) => Finding::failed(format!(
+                "the node's eth_getLogs disagrees with the receipt about the transfers of {token:#x}"
+            )),
+            None if !self.concerns(calls, tx.execution.logs()) => return None,
+            None => {
+                self.check_upgraded(tx).unwrap_or_else(|error| Finding::failed(format!("with the new code: {error}")))
             }
-        } else {
-            self.check(tx, false)
         };
-        Some(Finding {
-            reached: self.contracts.iter().copied().filter(|&contract| calls.reaches(contract)).collect(),
-            ..finding
-        })
+        Some(Finding { reached: self.reached(calls).collect(), ..finding })
     }
 }

@@ -25,7 +25,7 @@ fn history_error(error: &ExecError) -> Option<&HistoryError> {
     }
 }
 
-pub(crate) fn problem_of<F>(result: &Result<BlockReplay<F>, ReplayError>, is_whole_block: bool) -> Option<Problem> {
+pub(crate) fn problem_of<F>(result: &Result<BlockReplay<F>, ReplayError>) -> Option<Problem> {
     let replay = match result {
         Ok(replay) => replay,
         Err(error @ ReplayError::History(cause)) => return Some(Problem::new(Some(cause), error.to_string())),
@@ -44,18 +44,9 @@ pub(crate) fn problem_of<F>(result: &Result<BlockReplay<F>, ReplayError>, is_who
         Replayed::Verified(_) | Replayed::Unreached => None,
     });
     stop.or_else(|| {
-        // Transactions that the node left out have no receipt to differ from. Amsterdam's header counts gas otherwise.
-        let header = &replay.block.header;
-        let gas =
-            replay.block.transactions.iter().fold(0, |sum: u64, (_, receipt)| sum.saturating_add(receipt.gas_used));
-        let reason = format!(
-            "its transactions used {gas} gas, but its header says {}; the node left something out",
-            header.gas_used
-        );
-        (is_whole_block && header.slot_number.is_none() && gas != header.gas_used).then_some(Problem {
-            cause: GapCause::Unavailable,
-            reason,
-            is_fatal: false,
-        })
+        let (listed, stated) = (replay.stray_gas()?, replay.block.header.gas_used);
+        let reason =
+            format!("its transactions used {listed} gas, but its header says {stated}; the node left something out");
+        Some(Problem { cause: GapCause::Unavailable, reason, is_fatal: false })
     })
 }

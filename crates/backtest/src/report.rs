@@ -19,7 +19,7 @@ pub struct BacktestReport {
     /// Those of the contracts that no verified transaction calls.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub never_called: Vec<Address>,
-    /// Whether an overridden contract is among them, so that its new code never ran.
+    /// Whether the new code of an overridden contract never ran.
     #[serde(skip)]
     pub has_untried_code: bool,
     /// The watched expressions.

@@ -6,7 +6,7 @@ use alloy_json_abi::JsonAbi;
 use alloy_primitives::Address;
 use chaintape_checks::{AssertionConfig, DEFAULT_GAS_LIMIT, Expression, Scope, load_project};
 use chaintape_core::Span;
-use chaintape_evm::{Artifact, ArtifactError, Overrides, load_abi, load_runtime_code, locate_artifact};
+use chaintape_evm::{Artifact, ArtifactError, NewCode, Overrides, load_abi, locate_artifact};
 
 use crate::BacktestConfig;
 
@@ -107,8 +107,9 @@ impl Request {
         for text in &self.overrides {
             let (address, path) =
                 addressed(text).ok_or_else(|| format!("an override is ADDRESS=ARTIFACT, not `{text}`"))?;
-            if overrides.insert(address, load_runtime_code(&locate_artifact(path, folder, self.artifacts.as_deref())?)?)
-            {
+            let (name, arguments) = path.split_at(path.find('(').filter(|_| path.ends_with(')')).unwrap_or(path.len()));
+            let path = locate_artifact(name.trim_end(), folder, self.artifacts.as_deref())?;
+            if overrides.insert(address, NewCode::load(&path, Some(arguments).filter(|text| !text.is_empty()))?) {
                 return Err(format!("{address:#x} is overridden twice").into());
             }
         }

@@ -23,13 +23,23 @@ pub(crate) struct Rows<'a> {
     only: Option<B256>,
     pub(crate) rows: Vec<Row>,
     pub(crate) never_called: Vec<Address>,
+    /// The overridden contracts whose new code has not run.
+    pub(crate) untried: Vec<Address>,
 }
 
 impl<'a> Rows<'a> {
     pub(crate) fn new(config: &BacktestConfig, on_row: OnRow<'a>) -> Self {
         let only = if let Span::Transaction(hash) = config.span { Some(hash) } else { None };
         let room = (!config.trace).then_some((MOST_CALLS_OF_FINDINGS, MOST_BYTES_OF_FINDINGS));
-        Self { room, on_row, contracts: config.contracts(), only, rows: Vec::new(), never_called: config.contracts() }
+        Self {
+            room,
+            on_row,
+            contracts: config.contracts(),
+            only,
+            rows: Vec::new(),
+            never_called: config.contracts(),
+            untried: config.overrides.addresses().collect(),
+        }
     }
 
     fn has_room_for(&mut self, row: &Row) -> bool {
@@ -91,6 +101,7 @@ impl Collector for Rows<'_> {
                 Replayed::Verified(Some(Some(finding))) => {
                     found.extend(finding.reached.iter().map(|&contract| (contract, tx.hash)));
                     self.never_called.retain(|contract| !finding.reached.contains(contract));
+                    self.untried.retain(|contract| !finding.tried.contains(contract));
                     judged(row, finding)
                 }
                 Replayed::Diverged { divergence, calls }

@@ -111,12 +111,23 @@ impl Walk {
         };
         (coverage.from_block, coverage.to_block) = (Some(*blocks.start()), Some(*blocks.end()));
 
+        let head = history.head().await.map_err(|error| fail(&coverage, (&error).into(), error.to_string()))?;
+        let (first, wanted_last) = blocks.into_inner();
+        let last = head.map_or(wanted_last, |head| head.min(wanted_last));
+        if last < wanted_last {
+            let reason = format!("the node's newest block is {last}; check the range and the chain");
+            coverage.note_gap(first.max(last + 1), wanted_last, GapCause::Unavailable, reason);
+        }
+        if last < first {
+            return Err(Box::new(coverage));
+        }
+
         let threads = options.threads.or_else(|| available_parallelism().ok()).map_or(1, NonZeroUsize::get);
         Ok(Self {
             replayer: Replayer::new(history.clone(), profile, threads),
             threads: threads.min(MOST_BLOCKS_IN_FLIGHT),
             history,
-            blocks,
+            blocks: first..=last,
             only,
             chain_id,
             coverage,
@@ -126,6 +137,7 @@ impl Walk {
     /// The coverage of a run that lacks what it needs for any block.
     pub(crate) fn give_up(mut self, error: &HistoryError) -> Coverage {
         self.coverage.note_gap(*self.blocks.start(), *self.blocks.end(), error.into(), error.to_string());
+        self.coverage.gaps.sort_by_key(|gap| gap.from_block);
         self.coverage
     }
 
@@ -137,23 +149,11 @@ impl Walk {
         collector: &mut C,
         on_progress: OnProgress<'_>,
     ) -> Coverage {
-        let (first, wanted_last) = self.blocks.clone().into_inner();
-        let last = match self.history.head().await {
-            Ok(head) => head.map_or(wanted_last, |head| head.min(wanted_last)),
-            Err(error) => return self.give_up(&error),
-        };
-        if last < wanted_last {
-            let reason = format!("the node's newest block is {last}; check the range and the chain");
-            self.coverage.note_gap(first.max(last + 1), wanted_last, GapCause::Unavailable, reason);
-        }
-        if first <= last {
-            self.blocks = first..=last;
-            // State is read by height, so a reorg could mix two histories.
-            let tip = self.history.current_hash(last).await;
-            self.search(interest.as_ref().filter(|_| self.only.is_none()), &examiner, collector, on_progress).await;
-            if let Some(before) = tip.transpose() {
-                self.confirm_tip(before).await;
-            }
+        // State is read by height, so a reorg could mix two histories.
+        let tip = self.history.current_hash(*self.blocks.end()).await;
+        self.search(interest.as_ref().filter(|_| self.only.is_none()), &examiner, collector, on_progress).await;
+        if let Some(before) = tip.transpose() {
+            self.confirm_tip(before).await;
         }
         self.coverage.gaps.sort_by_key(|gap| gap.from_block);
         self.coverage
@@ -241,7 +241,7 @@ impl Walk {
             let mut replays = pin!(stretches(busy, length).map(spawn).buffered(in_flight).flatten());
             let (mut failures_in_a_row, mut previous) = (0, None::<(u64, B256)>);
             while let Some((result, step @ Step { number, .. })) = replays.next().await {
-                let mut problem = problem_of(&result, only.is_none());
+                let mut problem = problem_of(&result);
                 let header = result.as_ref().ok().map(|replay| &replay.block.header);
                 if header
                     .zip(previous)

@@ -28,6 +28,7 @@ pub struct Header {
     #[serde(with = "quantity")]
     pub timestamp: u64,
     pub miner: Address,
+    pub state_root: Option<B256>,
     #[serde(with = "quantity")]
     pub gas_limit: u64,
     #[serde(with = "quantity")]

@@ -42,7 +42,12 @@ impl FileError {
 pub fn read_text(path: &Path) -> Result<String, FileError> {
     let read = || {
         let mut text = String::new();
-        File::open(path)?.take(MAX_TEXT_BYTES + 1).read_to_string(&mut text)?;
+        File::open(path)?.take(MAX_TEXT_BYTES + 1).read_to_string(&mut text).map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidData => {
+                io::Error::new(error.kind(), "it is not UTF-8; save it as UTF-8, or as \"CSV UTF-8\"")
+            }
+            _ => error,
+        })?;
         if text.len() as u64 > MAX_TEXT_BYTES {
             return Err(io::Error::other(format!("it is larger than {} MiB", MAX_TEXT_BYTES >> 20)));
         }

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use alloy_dyn_abi::{DynSolValue, Specifier};
-use alloy_json_abi::JsonAbi;
+use alloy_dyn_abi::{DynSolType, DynSolValue, Specifier};
+use alloy_json_abi::{JsonAbi, Param};
 use alloy_primitives::{Bytes, hex};
 use chaintape_core::{
     fs::{FileError, read_text},
@@ -55,10 +55,10 @@ pub enum ArtifactError {
     Unlinked,
     #[error("it has no `deployedBytecode`")]
     NoRuntimeCode,
-    #[error(
-        "its code has immutables, which only a constructor fills in; deploy it on a fork, and give a file with the output of `cast code ADDRESS`"
-    )]
-    Immutables,
+    #[error("its constructor must fill in its immutables; write its arguments after it, as in Name({0})")]
+    Immutables(String),
+    #[error("hex is taken as deployed code, which takes no arguments; leave them out, or give a JSON artifact")]
+    AlreadyDeployed,
     #[error("arguments need an ABI; give a JSON artifact, or add them to the hex, already encoded")]
     NoAbi,
     #[error("it has no `abi`; give a JSON ABI, or an artifact that holds one")]
@@ -108,8 +108,7 @@ impl Artifact {
             return if arguments.is_empty() { Ok(self.bytecode.clone()) } else { Err(ArtifactError::NoAbi) };
         };
         let inputs = abi.constructor.as_ref().map_or(&[][..], |constructor| &constructor.inputs);
-        let parameters: Vec<_> =
-            inputs.iter().map(|input| format!("{} {}", input.selector_type(), input.name).trim().to_owned()).collect();
+        let parameters: Vec<_> = inputs.iter().map(parameter).collect();
         if inputs.len() != arguments.len() {
             let parameters = parameters.join(", ");
             return Err(ArtifactError::ArgumentCount { parameters, expected: inputs.len(), given: arguments.len() });
@@ -124,6 +123,20 @@ impl Artifact {
         let encoded = DynSolValue::Tuple(values.collect::<Result<_, _>>()?).abi_encode_params();
         Ok([&self.bytecode[..], &encoded].concat().into())
     }
+
+    /// The same, from one literal such as `(1, "a")`.
+    pub(crate) fn creation_code_with_tuple(&self, literal: Option<&str>) -> Result<Bytes, ArtifactError> {
+        let constructor = &self.abi.as_ref().ok_or(ArtifactError::AbiMissing)?.constructor;
+        let inputs = constructor.as_ref().map_or(&[][..], |constructor| &constructor.inputs);
+        let kind = inputs.iter().map(Specifier::resolve).collect::<Result<_, _>>().map(DynSolType::Tuple);
+        let arguments = kind.and_then(|kind| kind.coerce_str(literal.unwrap_or("()")));
+        let wanted = |_| ArtifactError::Immutables(inputs.iter().map(parameter).collect::<Vec<_>>().join(", "));
+        Ok([&self.bytecode[..], &arguments.map_err(wanted)?.abi_encode_params()].concat().into())
+    }
+}
+
+fn parameter(input: &Param) -> String {
+    format!("{} {}", input.selector_type(), input.name).trim().to_owned()
 }
 
 fn within_limits(abi: JsonAbi) -> Result<JsonAbi, ArtifactError> {
@@ -151,20 +164,14 @@ pub fn load_abi(path: &Path) -> Result<JsonAbi, ArtifactError> {
         .map_err(|cause| ArtifactError::InFile { path: path.to_owned(), cause: Box::new(cause) })
 }
 
-/// Reads the code that a contract has once it is deployed, from a JSON artifact or a file of hex.
-pub fn load_runtime_code(path: &Path) -> Result<Bytes, ArtifactError> {
-    let text = read_text(path)?;
-    let from_json = || {
-        let Json { runtime, evm, .. } = serde_json::from_str(&text)?;
-        let code =
-            [&runtime, &runtime["object"], &evm["deployedBytecode"]["object"]].into_iter().find_map(Value::as_str);
-        let code = decode_code(code.ok_or(ArtifactError::NoRuntimeCode)?)?;
-        // Not every artifact lists its immutables, but solc writes each as a PUSH32 of zero.
-        let has_gap = code.windows(33).any(|window| window[0] == 0x7f && window[1..] == [0; 32]);
-        if has_gap { Err(ArtifactError::Immutables) } else { Ok(code) }
-    };
-    let code = if text.trim_start().starts_with('{') { from_json() } else { decode_code(&text) };
-    code.map_err(|cause| ArtifactError::InFile { path: path.to_owned(), cause: Box::new(cause) })
+/// The deployed code in a JSON artifact, with gaps for any immutables; or hex as it is.
+pub(crate) fn runtime_code(text: &str) -> Result<Bytes, ArtifactError> {
+    if !text.trim_start().starts_with('{') {
+        return decode_code(text);
+    }
+    let Json { runtime, evm, .. } = serde_json::from_str(text)?;
+    let code = [&runtime, &runtime["object"], &evm["deployedBytecode"]["object"]].into_iter().find_map(Value::as_str);
+    decode_code(code.ok_or(ArtifactError::NoRuntimeCode)?)
 }
 
 fn decode_code(text: &str) -> Result<Bytes, ArtifactError> {

@@ -64,6 +64,8 @@ pub struct Frame {
     pub storage_address: Address,
     /// Whose code it runs; the new contract of a creation; the heir of a self-destruction.
     pub to: Address,
+    /// The contract that `to` has delegated its code to, by EIP-7702.
+    pub delegate: Option<Address>,
     /// `msg.value`, which a `DELEGATECALL` inherits.
     pub value: U256,
     /// Calldata or creation code.
@@ -118,6 +120,11 @@ impl CallTree {
         self.frames.iter().filter(counts).any(|frame| frame.to == address)
     }
 
+    /// Whether any frame calls the code at `address`, there or through an account that delegates to it.
+    pub fn runs(&self, address: Address) -> bool {
+        self.frames.iter().any(|frame| frame.kind.is_call() && (frame.to == address || frame.delegate == Some(address)))
+    }
+
     /// Whether inputs and outputs were cut to their first four bytes, because together they passed 128 MiB.
     pub fn is_truncated(&self) -> bool {
         self.data_bytes > MAX_DATA_BYTES
@@ -139,6 +146,7 @@ impl CallTree {
             caller,
             storage_address: to,
             to,
+            delegate: None,
             value,
             input: Bytes::new(),
             output: Bytes::new(),
@@ -197,6 +205,8 @@ impl Observer for CallTree {
         let frame = self.push(kind, inputs.caller, inputs.bytecode_address, inputs.call_value());
         (frame.storage_address, frame.input) = (inputs.target_address, input);
         (frame.gas, frame.start) = (inputs.gas_limit, mark(context));
+        let callee = context.journaled_state.state.get(&inputs.bytecode_address);
+        frame.delegate = callee.and_then(|callee| callee.info.code.as_ref()?.eip7702_address());
         self.open.push(self.frames.len() - 1);
         None
     }

@@ -2,21 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use alloy_primitives::{Address, B256, Bytes, U256};
+use alloy_primitives::{Address, B256, U256};
 use chaintape_core::{StateKey, text::shorten};
-use revm::{bytecode::Bytecode, state::AccountInfo};
+use revm::state::AccountInfo;
 use serde::Serialize;
 
-use crate::{Divergence, ExecError, Executed, Execution, State, StateError, describe_revert, state::bytecode};
+use crate::{Divergence, Executed, Execution, NewCode, State, StateError, UpgradeError, describe_revert};
 
 /// New runtime code for some contracts. Their storage, balance and nonce stay.
 #[derive(Debug, Clone, Default)]
-pub struct Overrides(BTreeMap<Address, (Bytecode, B256)>);
+pub struct Overrides(BTreeMap<Address, NewCode>);
 
 /// One way in which a transaction goes differently with the new code.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Difference {
-    /// `status`, `returnData`, `gasUsed`, or a part of the logs, a slot or a balance.
+    /// `status`, `returnData`, `gasUsed`, or a part of the logs, a slot, a balance or deployed code.
     pub field: String,
     /// On chain.
     pub original: String,
@@ -33,15 +33,22 @@ impl Difference {
 
 impl Overrides {
     /// Replaces the code at `address`. Returns whether it was replaced already.
-    pub fn insert(&mut self, address: Address, code: Bytes) -> bool {
-        let code = bytecode(code);
-        let hash = code.hash_slow();
-        self.0.insert(address, (code, hash)).is_some()
+    pub fn insert(&mut self, address: Address, code: NewCode) -> bool {
+        self.0.insert(address, code).is_some()
     }
 
     /// The contracts whose code is replaced.
     pub fn addresses(&self) -> impl Iterator<Item = Address> {
         self.0.keys().copied()
+    }
+
+    /// The contracts whose new code a transaction would run. Before its deployment there is nothing to upgrade.
+    pub fn run_by(&self, original: &Executed<'_>) -> Result<Vec<Address>, StateError> {
+        let mut deployed = Vec::new();
+        for address in self.addresses().filter(|&address| original.execution.calls.runs(address)) {
+            deployed.extend(original.before.account(address)?.filter(|old| !old.is_empty_code_hash()).map(|_| address));
+        }
+        Ok(deployed)
     }
 
     /// Runs the transaction again on the same state but for the code, and shows it to `examine`.
@@ -51,8 +58,15 @@ impl Overrides {
         &self,
         original: &Executed<'_>,
         examine: impl FnOnce(&Executed<'_>) -> T,
-    ) -> Result<(Vec<Difference>, T), ExecError> {
-        let before = Overridden { overrides: self, below: original.before };
+    ) -> Result<(Vec<Difference>, T), UpgradeError> {
+        let mut before = Overridden { accounts: BTreeMap::new(), below: original.before };
+        for (&address, new) in &self.0 {
+            // Code would make its deployment fail.
+            if let Some(old) = original.before.account(address)?.filter(|old| !old.is_empty_code_hash()) {
+                let code = new.at(address, original.rules, original.before)?;
+                before.accounts.insert(address, code.of_account(old.balance, old.nonce));
+            }
+        }
         let execution = Execution::run(original.rules, &before, &|_| true, &|machine| {
             original.profile.transact(machine, original.transaction)
         })?;
@@ -62,19 +76,13 @@ impl Overrides {
 }
 
 struct Overridden<'a> {
-    overrides: &'a Overrides,
+    accounts: BTreeMap<Address, AccountInfo>,
     below: &'a dyn State,
 }
 
 impl State for Overridden<'_> {
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
-        Ok(match (self.below.account(address)?, self.overrides.0.get(&address)) {
-            // Before its deployment there is nothing to upgrade, and code would make the deployment fail.
-            (Some(info), Some((code, hash))) if !info.is_empty_code_hash() => {
-                Some(AccountInfo::new(info.balance, info.nonce, *hash, code.clone()))
-            }
-            (info, _) => info,
-        })
+        self.accounts.get(&address).map_or_else(|| self.below.account(address), |account| Ok(Some(account.clone())))
     }
 
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
@@ -108,10 +116,12 @@ fn differences(original: &Execution, changed: &Execution) -> Vec<Difference> {
 
     let (was, is) = (Effects::of(original), Effects::of(changed));
     for key in was.0.keys().chain(is.0.keys()).collect::<BTreeSet<_>>() {
-        let (address, slot) = key;
-        let field =
-            slot.map_or_else(|| format!("balance of {address:#x}"), |slot| format!("slot {slot:#x} of {address:#x}"));
         let value = |effects: &Effects| effects.0.get(key).cloned().unwrap_or_else(|| "unchanged".into());
+        let field = match key {
+            (address, Part::Balance) => format!("balance of {address:#x}"),
+            (address, Part::Code) => format!("code hash of {address:#x}"),
+            (address, Part::Slot(slot)) => format!("slot {slot:#x} of {address:#x}"),
+        };
         found.extend(Divergence::of(&field, value(&was), value(&is)));
     }
     found.extend(Divergence::of("gasUsed", original.gas_used(), changed.gas_used()));
@@ -120,14 +130,25 @@ fn differences(original: &Execution, changed: &Execution) -> Vec<Difference> {
     found.into_iter().map(difference).collect()
 }
 
-/// What a transaction left in slots, and how much ether it moved apart from fees.
-struct Effects(BTreeMap<(Address, Option<U256>), String>);
+/// What a transaction left in slots, what it deployed, and how much ether it moved apart from fees.
+struct Effects(BTreeMap<(Address, Part), String>);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Part {
+    Balance,
+    Code,
+    Slot(U256),
+}
 
 impl Effects {
     fn of(execution: &Execution) -> Self {
         let slots = execution.storage_changes().into_iter();
-        let slots = slots.map(|change| ((change.address, Some(change.slot)), format!("{:#x}", change.after)));
+        let slots = slots.map(|change| ((change.address, Part::Slot(change.slot)), format!("{:#x}", change.after)));
+        let created =
+            execution.changes.iter().filter(|(_, account)| account.is_created() && !account.is_selfdestructed());
+        let created = created.map(|(&address, account)| ((address, Part::Code), account.info.code_hash.to_string()));
         let moved = execution.journal.iter().flat_map(|journal| journal.ether_moved());
-        Self(slots.chain(moved.map(|(address, wei)| ((address, None), format!("{wei:+} wei")))).collect())
+        let moved = moved.map(|(address, wei)| ((address, Part::Balance), format!("{wei:+} wei")));
+        Self(slots.chain(created).chain(moved).collect())
     }
 }

@@ -1,6 +1,6 @@
 //! Bindings and scenarios once they are read: every name is resolved, and every expression has its type.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use alloy_dyn_abi::{DynSolEvent, DynSolType};
 use alloy_json_abi::Error;
@@ -24,6 +24,8 @@ pub(crate) struct Operand {
 
 #[derive(Debug, Default)]
 pub(crate) struct Bindings {
+    /// The file that they are written in.
+    pub(crate) file: PathBuf,
     /// Its addresses are the actors, and then the contracts.
     pub(crate) scope: Scope,
     pub(crate) decoder: Decoder,
@@ -125,6 +127,8 @@ pub(crate) struct Parameter {
 pub(crate) struct Step {
     pub(crate) node: Node,
     pub(crate) caller: Option<Operand>,
+    /// Whether it says `caller`, and means that of whatever it is part of.
+    pub(crate) names_outer_caller: bool,
     pub(crate) clock: Vec<(Clock, Operand)>,
     pub(crate) gifts: Vec<Gift>,
     pub(crate) deed: Deed,
@@ -138,7 +142,19 @@ pub(crate) struct Step {
 impl Step {
     pub(crate) fn new(node: Node, caller: Option<Operand>, deed: Deed) -> Self {
         let (clock, gifts, revert, events, expectations, checks, captures) = Default::default();
-        Self { node, caller, clock, gifts, deed, revert, events, expectations, checks, captures }
+        Self {
+            node,
+            caller,
+            names_outer_caller: false,
+            clock,
+            gifts,
+            deed,
+            revert,
+            events,
+            expectations,
+            checks,
+            captures,
+        }
     }
 
     /// The type of its `result`, if it has one.
@@ -156,8 +172,20 @@ impl Step {
     }
 
     pub(crate) fn lacks_caller(&self) -> bool {
-        self.caller.is_none()
-            && (matches!(self.deed, Deed::Send(..)) || self.action().is_some_and(|action| action.needs_caller))
+        let acts = matches!(self.deed, Deed::Send(..)) || self.action().is_some_and(|action| action.needs_caller);
+        self.names_outer_caller || (acts && self.caller.is_none())
+    }
+
+    fn expects(&self) -> bool {
+        !(self.expectations.is_empty() && self.checks.is_empty() && self.events.is_empty() && self.revert.is_none())
+            || self.action().is_some_and(Action::expects)
+    }
+}
+
+impl Action {
+    /// Whether any of its steps has an expectation of its own.
+    pub(crate) fn expects(&self) -> bool {
+        matches!(&self.body, Body::Steps(steps) if steps.iter().any(Step::expects))
     }
 }
 
@@ -212,6 +240,12 @@ pub(crate) struct ExpectedRevert {
 pub(crate) struct ExpectedEvent {
     pub(crate) node: Node,
     pub(crate) emitter: Option<Operand>,
+    /// Contracts may have different events of one name, and any will do.
+    pub(crate) shapes: Vec<EventShape>,
+}
+
+#[derive(Debug)]
+pub(crate) struct EventShape {
     pub(crate) event: DynSolEvent,
     /// Each with its name, and its place among the topics and then the data.
     pub(crate) fields: Vec<(String, usize, Comparison)>,

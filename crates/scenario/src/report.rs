@@ -39,7 +39,7 @@ pub enum Outcome {
     Passed,
     /// A step reverted, or something does not hold.
     Failed,
-    /// It has no step and no expectation, or every random step reverted.
+    /// It has no step and no expectation, or no random step was checked.
     NothingChecked,
     /// A contract or an assertion of the bindings cannot be used.
     Invalid,

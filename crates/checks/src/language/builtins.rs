@@ -4,7 +4,7 @@ use std::mem;
 
 use alloy_dyn_abi::DynSolType;
 use alloy_json_abi::Function;
-use alloy_primitives::{Address, B256, U256, keccak256};
+use alloy_primitives::{Address, U256, keccak256};
 use chaintape_core::suggest;
 use num_bigint::BigInt;
 
@@ -29,9 +29,9 @@ static FACTS: [Fact; 14] = [
     ("tx.value", Type::Int, |at| Some(at.transaction?.0.value.into())),
     ("tx.gas", Type::Int, |at| Some(int(at.transaction?.0.gas))),
     ("tx.gasUsed", Type::Int, |at| Some(int(at.transaction?.1.gas_used()))),
-    ("tx.hash", Type::Bytes, |at| Some(at.transaction?.0.hash.into())),
+    ("tx.hash", Type::FixedBytes(32), |at| Some(at.transaction?.0.hash.into())),
     ("tx.data", Type::Bytes, |at| Some(Value::Bytes(at.transaction?.0.input.clone()))),
-    ("tx.selector", Type::Bytes, |at| Some(Value::Bytes(at.transaction?.0.input.iter().take(4).collect()))),
+    ("tx.selector", Type::FixedBytes(4), |at| Some(Value::Bytes(at.transaction?.0.input.iter().take(4).collect()))),
     ("block.number", Type::Int, |at| Some(at.rules.block.number.into())),
     ("block.timestamp", Type::Int, |at| Some(at.rules.block.timestamp.into())),
     ("block.basefee", Type::Int, |at| Some(int(at.rules.block.basefee))),
@@ -49,10 +49,10 @@ static FUNCTIONS: [(&str, &[Option<Type>], Type, Pure); 7] = [
         Ok(Value::Int(values[0].number().max(values[1].number())))
     }),
     ("uint256", &[None], Type::Int, |values| Ok(values[0].word()?.into())),
-    ("bytes32", &[None], Type::Bytes, |values| Ok(B256::from(values[0].word()?).into())),
+    ("bytes32", &[None], Type::FixedBytes(32), |values| Ok(values[0].padded()?.into())),
     ("address", &[None], Type::Address, |values| Ok(Value::Address(Address::from_word(values[0].word()?.into())))),
     ("mapping", &[None, None], Type::Int, |values| {
-        let [slot, key] = [values[0].word()?, values[1].word()?].map(B256::from);
+        let [slot, key] = [values[0].padded()?, values[1].padded()?];
         Ok(U256::from_be_bytes(keccak256([key, slot].concat()).0).into())
     }),
 ];
@@ -152,7 +152,9 @@ impl Parser<'_> {
 
     fn word(&mut self) -> Parsed {
         match self.expression()? {
-            node @ Node { of: Type::Int | Type::Address | Type::Bytes | Type::Bool, .. } => Ok(node),
+            node @ Node { of: Type::Int | Type::Address | Type::Bytes | Type::FixedBytes(_) | Type::Bool, .. } => {
+                Ok(node)
+            }
             node => self.typed(node, &Type::Int),
         }
     }
@@ -169,6 +171,12 @@ impl Parser<'_> {
                     Some(wanted) => self.expression_of(wanted)?,
                     None => self.word()?,
                 });
+            }
+            if let Some(key) = arguments.iter().find(|key| name == "mapping" && key.of == Type::Bytes) {
+                return Err((
+                    key.span.clone(),
+                    "a key of any length is not supported; call the mapping's getter".into(),
+                ));
             }
             return Ok((result.clone(), Kind::Function(*work, arguments)));
         }

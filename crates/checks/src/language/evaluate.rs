@@ -35,16 +35,17 @@ pub(super) struct Evaluator<'a> {
     at: Moment<'a>,
     /// The fields of the event that a filter is looking at.
     event: &'a [Value],
+    is_before: bool,
 }
 
 impl<'a> Evaluator<'a> {
     pub(super) fn new(moment: &Moment<'a>) -> Self {
-        Self { at: *moment, event: &[] }
+        Self { at: *moment, event: &[], is_before: false }
     }
 
     pub(super) fn before(self) -> Self {
         let (rules, state) = self.at.earlier;
-        Self { at: Moment { rules, state, ..self.at }, ..self }
+        Self { at: Moment { rules, state, ..self.at }, is_before: true, ..self }
     }
 
     fn values(self, nodes: &[Node]) -> Result<Vec<Value>, Fault> {
@@ -147,7 +148,11 @@ impl<'a> Evaluator<'a> {
                 .transaction
                 .and_then(|(_, execution)| execution.changes.get(&contract))
                 .is_some_and(|account| account.is_created());
-            return Err(if is_created { Fault::Unborn } else { fault(node)(format!("{contract:#x} has no code")) });
+            return Err(if is_created && self.is_before {
+                Fault::Unborn
+            } else {
+                fault(node)(format!("{contract:#x} has no code"))
+            });
         }
         function.decode(&output).map_err(fault(node))
     }

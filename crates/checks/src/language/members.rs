@@ -17,7 +17,7 @@ use super::{
 const ACCOUNT_FIELDS: [(&str, AccountField, Type); 3] = [
     ("balance", AccountField::Balance, Type::Int),
     ("nonce", AccountField::Nonce, Type::Int),
-    ("codehash", AccountField::CodeHash, Type::Bytes),
+    ("codehash", AccountField::CodeHash, Type::FixedBytes(32)),
 ];
 
 impl<'a> Parser<'a> {
@@ -88,7 +88,7 @@ impl<'a> Parser<'a> {
                 let index = self.node(place.start, Type::Int, Kind::Constant(Value::Int(index.into())))?;
                 self.item(start, whole, index)
             }
-            Type::List(_) | Type::Bytes if name == "length" => {
+            Type::List(_) | Type::Bytes | Type::FixedBytes(_) if name == "length" => {
                 let length = |values: &[Value]| match &values[0] {
                     Value::Bytes(bytes) => Ok(Value::Int(bytes.len().into())),
                     Value::Items(items) => Ok(Value::Int(items.len().into())),
@@ -205,7 +205,10 @@ impl<'a> Parser<'a> {
             let kind = input.resolve().map_err(unresolved)?;
             let is_hashed =
                 input.indexed && (kind.is_dynamic() || kind.as_tuple().is_some() || input.ty.ends_with(']'));
-            fields.push((input.name.clone(), if is_hashed { Type::Bytes } else { Type::of(&kind, &input.components) }));
+            fields.push((
+                input.name.clone(),
+                if is_hashed { Type::FixedBytes(32) } else { Type::of(&kind, &input.components) },
+            ));
         }
         let mut summed = None;
         if is_sum {

@@ -75,6 +75,16 @@ impl Expression {
         &self.root.of
     }
 
+    /// Whether it names a variable at one of these places among the variables.
+    pub fn uses_variable(&self, is_meant: impl Fn(usize) -> bool) -> bool {
+        self.root.uses_variable(&is_meant)
+    }
+
+    /// Whether it has `old`, `count` or `sum`, itself or through a definition.
+    pub fn looks_back(&self) -> bool {
+        self.root.looks_back()
+    }
+
     /// Its value at a moment. The error says which part has none, and why.
     pub fn evaluate(&self, moment: &Moment<'_>) -> Result<Value, String> {
         Evaluator::new(moment).value(&self.root).map_err(|fault| self.describe(&fault))

@@ -137,9 +137,15 @@ impl<'a> Parser<'a> {
         }
         match hex::decode(text) {
             _ if node.of == *wanted => Ok(node),
-            Ok(bytes) if *wanted == Type::Bytes && text.starts_with("0x") => {
-                Ok(Node { kind: Kind::Constant(Value::Bytes(bytes.into())), of: Type::Bytes, ..node })
+            // They could never be equal.
+            Ok(bytes) if matches!(*wanted, Type::FixedBytes(size) if size != bytes.len()) && text.starts_with("0x") => {
+                let help = if *wanted == Type::FixedBytes(32) { "; for zero, write `bytes32(0)`" } else { "" };
+                Err((node.span, format!("expected {wanted}, but this has {}{help}", count(bytes.len(), "byte"))))
             }
+            Ok(bytes) if wanted.is_bytes() && text.starts_with("0x") => {
+                Ok(Node { kind: Kind::Constant(Value::Bytes(bytes.into())), of: wanted.clone(), ..node })
+            }
+            _ if wanted.is_bytes() && node.of.is_bytes() && [wanted, &node.of].contains(&&Type::Bytes) => Ok(node),
             _ if *wanted == Type::Address && node.of == Type::Int && text.starts_with("0x") => {
                 Err((node.span, format!("an address has 40 digits after `0x`, but this has {}", text.len() - 2)))
             }
@@ -153,7 +159,7 @@ impl<'a> Parser<'a> {
 
     /// Two nodes of one type.
     fn alike(&self, left: Node, right: Node) -> Result<[Node; 2], Mistake> {
-        if right.of == Type::Bytes {
+        if right.of.is_bytes() && !matches!(left.of, Type::FixedBytes(_)) {
             Ok([self.typed(left, &right.of)?, right])
         } else {
             let right = self.typed(right, &left.of)?;
@@ -204,12 +210,16 @@ impl<'a> Parser<'a> {
                 "**" => self.nested(|parser| parser.binary(operator.precedence - 1))?,
                 _ => self.binary(operator.precedence)?,
             };
+            if operator.sign == "*" {
+                [&left, &right].into_iter().try_for_each(|factor| refuse_fraction(factor, |_| true))?;
+            }
             let (operands, result) = operator.types();
             let operands = match operands {
                 Some(wanted) => [self.typed(left, &wanted)?, self.typed(right, &wanted)?],
                 None => self.alike(left, right)?,
             };
             left = self.node(start, result, Kind::Binary(operator, Box::new(operands)))?;
+            refuse_fraction(&left, |quotient| *quotient == BigInt::ZERO)?;
         }
         Ok(left)
     }
@@ -314,6 +324,22 @@ impl<'a> Parser<'a> {
         }
         Ok(numerator / denominator)
     }
+}
+
+/// `99 / 100` is 0, which nobody who writes it means.
+fn refuse_fraction(node: &Node, is_misleading: fn(&BigInt) -> bool) -> Result<(), Mistake> {
+    if let Kind::Binary(operator, operands) = &node.kind
+        && let [Kind::Constant(Value::Int(above)), Kind::Constant(Value::Int(below))] =
+            operands.each_ref().map(|node| &node.kind)
+        && operator.sign == "/"
+        && *below != BigInt::ZERO
+        && above % below != BigInt::ZERO
+        && is_misleading(&(above / below))
+    {
+        let message = format!("numbers are whole, so this is {}; multiply first, as in `a * 99 / 100`", above / below);
+        return Err((node.span.clone(), message));
+    }
+    Ok(())
 }
 
 fn fraction(text: &str) -> Option<(BigInt, BigInt)> {

@@ -1,6 +1,8 @@
 //! An expression's words and signs.
 
-use std::ops::Range;
+use std::{ops::Range, sync::LazyLock};
+
+use regex::Regex;
 
 use super::parser::Mistake;
 
@@ -9,6 +11,14 @@ const SIGNS: [&str; 29] = [
     "&&", "||", "==", "!=", "<=", ">=", "<<", ">>", "**", "<", ">", "+", "-", "*", "/", "%", "!", "&", "|", "^", "(",
     ")", "[", "]", ",", ".", "?", ":", "=",
 ];
+
+/// As arithmetic it would give some small number.
+static DATE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(
+        r"^((19|2[0-9])[0-9]{2}[-/][01]?[0-9][-/][0-3]?[0-9]|[0-3]?[0-9][-/][0-3]?[0-9][-/]20[0-9]{2})([^0-9]|$)",
+    )
+    .expect("the pattern is valid")
+});
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Token<'a> {
@@ -28,6 +38,10 @@ pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, Range<usize>)>, Mista
         let start = text.len() - rest.len();
         let word_end = |from: usize| rest[from..].find(|c| !is_word(c)).map_or(rest.len(), |length| from + length);
         let (token, length) = if first.is_ascii_digit() {
+            if let Some(date) = DATE.captures(rest) {
+                let message = "a date is for `time`, and written like 2030-12-31; here, write its Unix time in seconds";
+                return Err((start..start + date[1].len(), message.into()));
+            }
             let is_fraction = |at: usize| {
                 rest[at..].strip_prefix('.').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
             };

@@ -113,6 +113,17 @@ impl Node {
         self.children().into_iter().map(Self::operations).fold(own, usize::saturating_add)
     }
 
+    pub(super) fn uses_variable(&self, is_meant: &impl Fn(usize) -> bool) -> bool {
+        matches!(self.kind, Kind::Variable(index) if is_meant(index))
+            || self.children().iter().any(|child| child.uses_variable(is_meant))
+    }
+
+    pub(super) fn looks_back(&self) -> bool {
+        matches!(self.kind, Kind::Old(_) | Kind::Events(_))
+            || matches!(&self.kind, Kind::Defined(definition, _) if definition.looks_back())
+            || self.children().into_iter().any(Self::looks_back)
+    }
+
     /// Whether its value comes straight from the chain.
     pub(super) fn is_reading(&self) -> bool {
         match &self.kind {

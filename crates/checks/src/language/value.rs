@@ -15,6 +15,7 @@ pub enum Type {
     Bool,
     Address,
     Bytes,
+    FixedBytes(usize),
     Text,
     List(Box<Self>),
     Record(Vec<(String, Self)>),
@@ -28,6 +29,7 @@ impl Type {
             DynSolType::Bool => Self::Bool,
             DynSolType::Address => Self::Address,
             DynSolType::String => Self::Text,
+            DynSolType::FixedBytes(size) => Self::FixedBytes(*size),
             DynSolType::Array(item) | DynSolType::FixedArray(item, _) => {
                 Self::List(Box::new(Self::of(item, components)))
             }
@@ -40,6 +42,10 @@ impl Type {
             }),
         }
     }
+
+    pub(super) fn is_bytes(&self) -> bool {
+        matches!(self, Self::Bytes | Self::FixedBytes(_))
+    }
 }
 
 impl fmt::Display for Type {
@@ -49,6 +55,7 @@ impl fmt::Display for Type {
             Self::Bool => "true or false",
             Self::Address => "an address",
             Self::Bytes => "bytes",
+            Self::FixedBytes(size) => return write!(f, "a bytes{size}"),
             Self::Text => "a string",
             Self::List(_) => "an array",
             Self::Record(_) => "several values",
@@ -116,6 +123,14 @@ impl Value {
         let word = U256::try_from_be_slice(&digits).filter(|&size| sign != Sign::Minus || size <= I256::MIN.into_raw());
         word.map(|size| if sign == Sign::Minus { size.wrapping_neg() } else { size })
             .ok_or_else(|| format!("{self} does not fit in 256 bits"))
+    }
+
+    /// As a `bytes32` or a mapping's key, where bytes have their zeros behind them.
+    pub(super) fn padded(&self) -> Result<B256, String> {
+        match self {
+            Self::Bytes(bytes) if bytes.len() <= 32 => Ok(B256::right_padding_from(bytes)),
+            _ => self.word().map(B256::from),
+        }
     }
 
     /// As a value of this ABI type, if it fits.

@@ -95,3 +95,10 @@ fn a_good_cassette_is_neither_joined_to_another_history_nor_replaced_by_an_empty
     chaintape(&format!("{record} --to-block 3 --target {vault} --append")).exits(2).says("is not the node's");
     assert!(std::fs::read(&cassette).unwrap() == good);
 }
+
+#[test]
+fn a_local_chain_with_the_id_of_base_is_verified() {
+    let anvil = Anvil::start(&["--chain-id", "8453"]).unwrap();
+    anvil.deploy("Token").unwrap();
+    chaintape(&format!("replay --from-block 1 --to-block 1 --rpc-url {}", anvil.url)).exits(0).says("1 verified");
+}

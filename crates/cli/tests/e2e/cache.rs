@@ -76,3 +76,35 @@ fn neither_another_history_nor_a_change_between_blocks_is_taken_from_earlier_sta
         }
     }
 }
+
+#[test]
+fn two_forks_whose_blocks_share_a_hash_share_no_cache() {
+    let (upstream, folder) = (Anvil::start(&[]).unwrap(), tempfile::tempdir().unwrap());
+    let probe = upstream.deploy("Probe").unwrap();
+    let hashes = [5, 6].map(|other| {
+        let fork = Anvil::start(&["--fork-url", &upstream.url, "--no-storage-caching"]).unwrap();
+        fork.rpc("anvil_setStorageAt", json!([probe, "0x1", format!("0x{other:064x}")])).unwrap();
+        fork.rpc("evm_setNextBlockTimestamp", json!([2_000_000_000])).unwrap();
+        let receipts = fork.mine(&[Tx::call(0, &probe, "set(uint256)", &["1"]).unwrap()]).unwrap();
+        let source = format!("--rpc-url {} --cache-size 1 --db-url {}", fork.url, word(folder.path().join("cache.db")));
+        let check = format!("--abi fixtures/artifacts/Probe.json --check 'other() == {other}'");
+        chaintape(&format!("backtest --target {probe} --from-block 2 --to-block 2 {check} {source}")).exits(0);
+        receipts[0]["blockHash"].clone()
+    });
+    assert_eq!(hashes[0], hashes[1]);
+}
+
+#[test]
+fn a_call_that_was_redirected_to_the_target_between_blocks_is_found() {
+    let anvil = Anvil::start(&[]).unwrap();
+    let [target, twin, router] = ["Dial"; 3].map(|name| anvil.deploy(name).unwrap());
+    for next in [&twin, &target] {
+        anvil.rpc("anvil_setStorageAt", json!([router, "0x1", format!("0x{:0>64}", &next[2..])])).unwrap();
+        anvil
+            .mine(&[Tx::call(0, &router, "pass(uint256)", &[if next == &twin { "8" } else { "1" }]).unwrap()])
+            .unwrap();
+    }
+    let check = "--abi fixtures/artifacts/Dial.json --check 'reading() >= old(reading())' --exhaustive";
+    chaintape(&format!("backtest --target {target} --from-block 4 --to-block 5 {check} --rpc-url {}", anvil.url))
+        .exits(1);
+}

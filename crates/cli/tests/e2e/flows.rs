@@ -3,7 +3,7 @@
 use serde_json::json;
 use xtask::{Anvil, Tx};
 
-use crate::common::{chaintape, column, word};
+use crate::common::{Project, chaintape, column, word};
 
 /// A node on which a pool is drained, with the token and the pool.
 pub(crate) fn drain() -> (Anvil, String, String) {
@@ -52,4 +52,38 @@ fn a_chain_with_other_rules_is_refused_by_name() {
     let replay = format!("replay --from-block 1 --to-block 1 --rpc-url {}", anvil.url);
     chaintape(&replay).exits(4).says("the rules of Arbitrum are not modelled");
     chaintape(&format!("{replay} --hardfork prague")).exits(0);
+}
+
+#[test]
+fn a_scenario_on_a_fork_goes_on_with_the_chains_own_window() {
+    let ((anvil, token, pool), project) = (drain(), Project::new(""));
+    let breaker = xtask::solidity::artifact("Breaker");
+    // With its own 4%, the step ends a loss of 8% after block 4, and of 12% after block 5.
+    for (block, code) in [(4, 0), (5, 1)] {
+        let scenario = json!({
+            "bindings": {
+                "fork": { "block": block },
+                "contracts": { "token": { "address": token, "abi": "function move(address, address, uint256)" } },
+                "assertions": [{ "artifact": breaker, "args": ["token"], "adopter": pool }],
+            },
+            "actions": [{ "caller": "deployer", "call": format!("token.move({pool}, caller, 40)") }],
+        });
+        project.write("s.json", &scenario.to_string());
+        project
+            .run(&format!("scenario s.json --mode record --cassette {block}.json --rpc-url {}", anvil.url))
+            .exits(code);
+        project.run(&format!("scenario s.json --cassette {block}.json")).exits(code);
+    }
+}
+
+#[test]
+fn a_range_past_the_newest_block_is_judged_as_far_as_it_goes() {
+    let (anvil, token, pool) = drain();
+    let assertion = format!("--assertion fixtures/artifacts/Breaker.json --args {token}");
+    chaintape(&format!(
+        "backtest --target {pool} {assertion} --from-block 4 --to-block 999999999 --rpc-url {}",
+        anvil.url
+    ))
+    .exits(1)
+    .says("the node's newest block is 9");
 }

@@ -112,3 +112,22 @@ async fn state_that_was_read_after_a_reorg_is_not_cached_for_the_blocks_before_i
     backtest(&reorging.uri()).exits(4).says("reorg");
     assert_eq!(column(&backtest(&first.url).exits(0).json()["transactions"], "values"), [json!(["5"])]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_block_that_lacks_a_transaction_gives_no_verdict_on_the_next_one_and_is_not_cached() {
+    let (anvil, project) = (Anvil::start(&[]).unwrap(), Project::new(""));
+    let dial = anvil.deploy("Dial").unwrap();
+    let turns = [(1, "900"), (2, "500")].map(|(from, to)| Tx::call(from, &dial, "turn(uint256)", &[to]).unwrap());
+    let (hash, url) = (anvil.mine(&turns).unwrap()[1]["transactionHash"].clone(), anvil.url.clone());
+    let careless = node(move |call| {
+        let mut reply = forward(&url, call);
+        let list = if call["method"] == "eth_getBlockReceipts" { "/result" } else { "/result/transactions" };
+        reply.pointer_mut(list).and_then(Value::as_array_mut).map(|list| list.remove(0));
+        reply
+    })
+    .await;
+    let check = format!("--abi {} --check 'reading() >= old(reading())'", word(xtask::solidity::artifact("Dial")));
+    let backtest = format!("backtest --target {dial} --tx {hash} {check} --cache-size 1 --db-url cache.db --rpc-url");
+    project.run(&format!("{backtest} {}", careless.uri())).exits(4).says("the node left something out");
+    project.run(&format!("{backtest} {}", anvil.url)).exits(1);
+}

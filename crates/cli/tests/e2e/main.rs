@@ -21,6 +21,7 @@ mod runner;
 mod scenarios;
 #[path = "../../../store/tests/it/cases.rs"]
 mod store_cases;
+mod upgrades;
 mod vcr;
 
 use xtask::Shared;

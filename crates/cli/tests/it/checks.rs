@@ -70,7 +70,9 @@ fn the_patch_changes_exactly_the_theft_and_the_assertion_then_holds() {
     on_the_vault(&patch.replace("aa3=", "aa4=")).exits(3).says("NEVER CALLED").says("never ran");
     let same = on_the_vault(&format!("--override {VAULT}=fixtures/artifacts/Vault.json --json")).exits(0).json();
     assert!(column(&same["transactions"], "differences").iter().all(serde_json::Value::is_null));
-    on_the_vault(&format!("--override {VAULT}=fixtures/artifacts/Breaker.json")).exits(2).says("has immutables");
+    on_the_vault(&format!("--override {VAULT}=fixtures/artifacts/Breaker.json"))
+        .exits(2)
+        .says("fill in its immutables");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use chaintape_core::{StateAfter, StateKey, StateValue};
 use revm::state::{AccountInfo, EvmState};
 
 use super::loaded::account_state;
-use crate::{State, StateError};
+use crate::{Execution, State, StateError};
 
 /// A state that notes what is read from it.
 pub(super) struct Noting<'a> {
@@ -43,6 +43,20 @@ pub(super) fn loaded_by(changes: &EvmState) -> impl Iterator<Item = StateKey> {
     changes.iter().filter(|(_, account)| !account.info.is_empty_code_hash()).flat_map(|(&address, account)| {
         account.storage.keys().map(move |&slot| StateKey::Slot(address, slot)).chain([StateKey::Account(address)])
     })
+}
+
+/// The slots that hold an address which the transaction called. With another there, it might call what matters.
+pub(super) fn pointers(execution: &Execution) -> Vec<StateKey> {
+    let callees: HashSet<_> = execution.calls.frames().iter().skip(1).map(|frame| frame.to).collect();
+    let is_pointer = |value: U256| {
+        value.bit_len() > 128
+            && value.to_be_bytes::<32>().windows(20).any(|bytes| callees.contains(&Address::from_slice(bytes)))
+    };
+    let accounts = execution.changes.iter().filter(|_| !callees.is_empty());
+    let slots = accounts.flat_map(|(&address, account)| {
+        account.storage.iter().map(move |(&slot, value)| (address, slot, value.original_value))
+    });
+    slots.filter(|(.., value)| is_pointer(*value)).map(|(address, slot, _)| StateKey::Slot(address, slot)).collect()
 }
 
 /// What the node should have, if state was carried rightly.

@@ -32,6 +32,11 @@ pub trait Examiner: Send + Sync + 'static {
         true
     }
 
+    /// Whether a finding that does not rest on state still says what the transaction did not call.
+    fn rests_on_calls(_finding: &Self::Finding) -> bool {
+        false
+    }
+
     /// Looks at one transaction.
     fn examine(&self, tx: &Executed<'_>) -> Self::Finding;
 }
@@ -83,6 +88,17 @@ pub struct BlockReplay<F> {
     pub transactions: Vec<Replayed<F>>,
     /// How many round trips its state took.
     pub rounds: u32,
+    listed_gas: u64,
+}
+
+impl<F> BlockReplay<F> {
+    /// The gas of all its receipts, if its header says otherwise. Transactions that a node leaves out have no receipt
+    /// to differ from.
+    pub fn stray_gas(&self) -> Option<u64> {
+        let header = &self.block.header;
+        // Amsterdam's header counts gas otherwise.
+        (header.slot_number.is_none() && self.listed_gas != header.gas_used).then_some(self.listed_gas)
+    }
 }
 
 /// Why a block could not be replayed at all.

@@ -70,11 +70,11 @@ impl Replayer {
         let outcomes: Vec<_> = match self.rules_to_carry(&blocks) {
             None => self.each_alone(blocks, examiner).await,
             Some(rules) => {
-                let ready = blocks.into_iter().flatten().zip(rules).map(|(block, (rules, renewed))| Ready {
-                    block,
-                    rules,
-                    renewed,
-                });
+                let ready = blocks
+                    .into_iter()
+                    .flatten()
+                    .zip(rules)
+                    .map(|(block, (rules, renewed))| Ready::new(block, rules, renewed));
                 match self.carried(ready.collect(), examiner).await {
                     Some(replays) => replays.into_iter().map(Ok).collect(),
                     None => self.each_alone(fetch().await, examiner).await,
@@ -95,14 +95,14 @@ impl Replayer {
         stream::iter(replays).buffered(SINGLE_BLOCKS_IN_FLIGHT).collect().await
     }
 
-    async fn alone<E: Examiner>(&self, mut block: Block, only: Option<B256>, examiner: &Arc<E>) -> Outcome<E> {
-        let (number, mut first_examined) = (block.header.number, 0);
+    async fn alone<E: Examiner>(&self, block: Block, only: Option<B256>, examiner: &Arc<E>) -> Outcome<E> {
+        let (number, rules, mut first_examined) = (block.header.number, self.profile.rules(&block.header)?, 0);
+        let mut ready = Ready::new(block, rules, Vec::new());
         if let Some(hash) = only {
-            let position = block.transactions.iter().position(|(tx, _)| tx.hash == hash);
+            let position = ready.block.transactions.iter().position(|(tx, _)| tx.hash == hash);
             first_examined = position.ok_or(HistoryError::NoSuchTransaction(hash))?;
-            block.transactions.truncate(first_examined + 1);
+            ready.block.transactions.truncate(first_examined + 1);
         }
-        let ready = Ready { rules: self.profile.rules(&block.header)?, block, renewed: Vec::new() };
         let (rounds, count) = self.run(vec![ready], examiner, first_examined).await?;
         Ok(rounds.finish(count).pop().ok_or(HistoryError::NoSuchBlock(number))?)
     }
@@ -194,7 +194,7 @@ impl Replayer {
 }
 
 fn is_verified<F>(replay: &BlockReplay<F>) -> bool {
-    replay.transactions.iter().all(|replayed| matches!(replayed, Replayed::Verified(_)))
+    replay.stray_gas().is_none() && replay.transactions.iter().all(|replayed| matches!(replayed, Replayed::Verified(_)))
 }
 
 /// What the block itself shows that it reads.

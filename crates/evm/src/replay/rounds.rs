@@ -11,7 +11,7 @@ use revm::state::EvmState;
 
 use super::{
     BlockReplay, Examiner, Executed, ReplayError, Replayed,
-    audit::{Claim, Noting, claims, loaded_by},
+    audit::{Claim, Noting, claims, loaded_by, pointers},
     loaded::{Loaded, Wanted},
 };
 use crate::{CallTree, ChainProfile, Divergence, ExecError, Execution, Overlay, Rules, State};
@@ -26,6 +26,16 @@ pub(super) struct Ready {
     pub(super) rules: Rules,
     /// The accounts that change at its end, outside its transactions.
     pub(super) renewed: Vec<Address>,
+    /// What the receipts of the whole block add up to.
+    listed_gas: u64,
+}
+
+impl Ready {
+    pub(super) fn new(block: Block, rules: Rules, renewed: Vec<Address>) -> Self {
+        let listed_gas =
+            block.transactions.iter().fold(0, |sum: u64, (_, receipt)| sum.saturating_add(receipt.gas_used));
+        Self { block, rules, renewed, listed_gas }
+    }
 }
 
 /// A block's place in the stretch, and a transaction's in the block. With none, what precedes the first.
@@ -64,6 +74,8 @@ struct Run<F> {
     changes: EvmState,
     /// What the examiner read, if its finding rests on carried state.
     examined: Option<Vec<StateKey>>,
+    /// Otherwise, the slots that decided what it called.
+    pointers: Vec<StateKey>,
 }
 
 impl<F> Run<F> {
@@ -129,6 +141,7 @@ impl<E: Examiner> Rounds<E> {
                 self.examined.extend(examined);
                 self.loaded_by_examined.extend(loaded_by(&run.changes));
             }
+            self.loaded_by_examined.extend(run.pointers);
             self.verified.commit(&run.changes, rules.spec());
             self.trials[self.next] = None;
             // Nobody knows what a transaction that differs has really changed.
@@ -186,7 +199,7 @@ impl<E: Examiner> Rounds<E> {
 
     fn run(&self, (place, index): Step, rules: &Rules, before: &dyn State) -> Run<E::Finding> {
         let block = &self.blocks[place].block;
-        let ended = |outcome| Run { outcome, changes: EvmState::default(), examined: None };
+        let ended = |outcome| Run { outcome, changes: EvmState::default(), examined: None, pointers: Vec::new() };
         let Some(index) = index else {
             return match self.profile.begin_block(&block.header, rules, before) {
                 Ok(changes) => Run { changes, ..ended(Ok(None)) },
@@ -210,7 +223,7 @@ impl<E: Examiner> Rounds<E> {
             };
         let divergence = Divergence::between(receipt, &execution)
             .map_or_else(|| self.profile.verify(rules, mined, before), |found| Ok(Some(found)));
-        let mut examined = None;
+        let (mut examined, mut followed) = (None, Vec::new());
         let outcome = match divergence {
             Err(error) => Replayed::Failed(error),
             Ok(Some(divergence)) => Replayed::Diverged { divergence, calls: execution.calls },
@@ -227,17 +240,19 @@ impl<E: Examiner> Rounds<E> {
                 let finding = is_examined.then(|| self.examiner.examine(&tx));
                 if place > 0 && finding.as_ref().is_some_and(E::rests_on_state) {
                     examined = Some(before.keys.into_inner());
+                } else if place > 0 && finding.as_ref().is_some_and(E::rests_on_calls) {
+                    followed = pointers(&execution);
                 }
                 Replayed::Verified(finding)
             }
         };
-        Run { outcome: Ok(Some(outcome)), changes: execution.changes, examined }
+        Run { outcome: Ok(Some(outcome)), changes: execution.changes, examined, pointers: followed }
     }
 
     pub(super) fn finish(self, rounds: u32) -> Vec<BlockReplay<E::Finding>> {
-        let replay = |(Ready { block, rules, .. }, mut transactions): (Ready, Vec<_>)| {
+        let replay = |(Ready { block, rules, listed_gas, .. }, mut transactions): (Ready, Vec<_>)| {
             transactions.resize_with(block.transactions.len(), || Replayed::Unreached);
-            BlockReplay { block, rules, transactions, rounds }
+            BlockReplay { block, rules, transactions, rounds, listed_gas }
         };
         self.blocks.into_iter().zip(self.finals).map(replay).collect()
     }

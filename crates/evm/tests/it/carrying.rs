@@ -44,6 +44,7 @@ impl EvmHistory for Paying {
         let mut chain =
             Chain::new(Header { number, hash: hash(number), parent_hash: hash(number - 1), ..self.first.clone() });
         chain.call(CONTRACT, GAS).0.nonce = Some(U64::from(number - self.first.number));
+        chain.block.header.gas_used = GAS;
         Ok(chain.block)
     }
 

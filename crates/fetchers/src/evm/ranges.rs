@@ -13,6 +13,7 @@ use super::{decode, result_of};
 
 /// No node is known to cut its answers shorter.
 const SHORTEST_CUT: usize = 100;
+const MOST_CALLS_AT_ONCE: usize = 1000;
 
 /// One kind of range query, and the widest range that the node has been found to take.
 #[derive(Debug)]
@@ -54,7 +55,13 @@ impl RangeQuery {
         let mut pending = vec![(*blocks.start(), *blocks.end())];
         while !pending.is_empty() {
             let widest = self.widest();
-            let asking: Vec<_> = pending.drain(..).flat_map(|(first, last)| split(first, last, widest)).collect();
+            let mut asking = Vec::new();
+            while asking.len() < MOST_CALLS_AT_ONCE
+                && let Some((first, last)) = pending.pop()
+            {
+                asking.extend(split(first, last, widest).take(MOST_CALLS_AT_ONCE));
+                pending.extend(asking.last().filter(|(_, end)| *end < last).map(|(_, end)| (end + 1, last)));
+            }
             let calls: Vec<_> = asking.iter().map(|&(first, last)| query(first, last)).collect();
             for (((first, last), call), outcome) in asking.into_iter().zip(&calls).zip(transport.batch(&calls).await) {
                 match result_of(call, outcome) {

@@ -165,7 +165,10 @@ impl EvmHistory for CachedHistory {
         else {
             return;
         };
-        let news: Vec<_> = closed.into_iter().filter(|open| open.has_news).map(|open| open.entry).collect();
+        // Anvil's forks compute no state root, so one hash can stand for two states there.
+        let is_vouched_for = |open: &Open| open.entry.block.header.state_root.is_some_and(|root| !root.is_zero());
+        let news: Vec<_> =
+            closed.into_iter().filter(|open| open.has_news && is_vouched_for(open)).map(|open| open.entry).collect();
         // State is read by height, so it is these blocks' only if they are still on the chain.
         if is_verified && is_one_chain && !news.is_empty() && self.node.current_hash(number).await == Ok(Some(hash)) {
             self.keep(news).await.unwrap_or_else(|error| self.report(&error));

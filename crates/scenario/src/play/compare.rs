@@ -87,9 +87,11 @@ impl ExpectedEvent {
             .map_err(|mismatch| vec![*mismatch])?;
         let (name, mut nearest) = (self.node.text().unwrap_or_default(), None::<Vec<Mismatch>>);
         for log in logs.filter(|log| emitter.as_ref().is_none_or(|emitter| *emitter == Value::Address(log.address))) {
-            let Ok(decoded) = self.event.decode_log_data(&log.data) else { continue };
+            let mut readings =
+                self.shapes.iter().filter_map(|shape| Some((shape, shape.event.decode_log_data(&log.data).ok()?)));
+            let Some((shape, decoded)) = readings.next() else { continue };
             let values: Vec<Value> = decoded.indexed.iter().chain(&decoded.body).map(Value::from).collect();
-            let checks = self.fields.iter().map(|(field, place, comparison)| {
+            let checks = shape.fields.iter().map(|(field, place, comparison)| {
                 comparison.check(&format!("`{field}` of {name}"), &values[*place], moment)
             });
             match checks.filter_map(|checked| Some(*checked.err()?)).collect::<Vec<_>>() {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use alloy_primitives::{Address, B256, U64, U256};
-use chaintape_core::{EvmHistory, Header, Receipt, Transaction};
+use chaintape_core::{EvmHistory, Header, PastTransfer, Receipt, Transaction};
 use chaintape_evm::{
     ChainProfile, EmptyState, Overlay, PastState, Rules, State, StateError, profile_of, revm::state::AccountInfo,
 };
@@ -25,6 +25,8 @@ pub(crate) struct Ground {
     past: Option<(PastState, Overlay)>,
     /// The transaction that the fork stops before.
     pub(crate) original: Option<(Transaction, Receipt)>,
+    /// The history, and the block and index of the first transaction that is not in it.
+    start: Option<(Arc<dyn EvmHistory>, (u64, usize))>,
     pub(super) cancel: CancellationToken,
 }
 
@@ -56,12 +58,13 @@ impl Ground {
         let ForkPoint::Before(hash) = fork else {
             let timestamp = bindings.time.unwrap_or(header.timestamp.saturating_add(BLOCK_SECONDS));
             let next = Header { number: header.number.saturating_add(1), timestamp, ..header.clone() };
-            let past = Some((PastState::after(history, header.number), Overlay::default()));
+            let past = Some((PastState::after(history.clone(), header.number), Overlay::default()));
             return Ok(Self {
                 rules: profile.rules(&next).map_err(Stop::incomplete)?,
                 profile,
                 past,
                 original: None,
+                start: Some((history, (header.number, usize::MAX))),
                 cancel,
             });
         };
@@ -69,7 +72,7 @@ impl Ground {
         let index = index.ok_or_else(|| Stop::incomplete(format!("block {} does not hold {hash}", header.number)))?;
         let (rules, past) = (
             profile.rules(header).map_err(Stop::incomplete)?,
-            PastState::after(history, header.number.saturating_sub(1)),
+            PastState::after(history.clone(), header.number.saturating_sub(1)),
         );
         let changes = past.changes_before(&*profile, &rules, &block, index);
         let changes =
@@ -79,6 +82,7 @@ impl Ground {
             rules,
             past: Some((past, changes)),
             original: Some(block.transactions[index].clone()),
+            start: Some((history, (header.number, index))),
             cancel,
         })
     }
@@ -103,9 +107,24 @@ impl Ground {
             rules: profile.rules(&header).map_err(Stop::incomplete)?,
             profile,
             past: None,
+            start: None,
             original: None,
             cancel,
         })
+    }
+
+    /// The real transfers of `token` from or to `holder` in the last `seconds`, all placed before any step's.
+    pub(super) fn transfers(&self, token: Address, holder: Address, seconds: u64) -> Result<Vec<PastTransfer>, Stop> {
+        let Some((history, start)) = self.start.as_ref().filter(|_| seconds > 0) else { return Ok(Vec::new()) };
+        // A token that the bindings deploy has no past.
+        if self.settle(|state| state.account(token))??.is_none_or(|account| account.is_empty_code_hash()) {
+            return Ok(Vec::new());
+        }
+        let fetch = history.transfers(token, holder, start.0..=start.0, seconds);
+        let transfers = Handle::current().block_on(fetch).map_err(Stop::incomplete)?.into_iter();
+        let now: u64 = self.rules.block.timestamp.saturating_to();
+        let earlier = transfers.filter(|past| (past.block, past.transaction) < *start && past.timestamp <= now);
+        Ok(earlier.map(|past| PastTransfer { block: 0, transaction: 0, ..past }).collect())
     }
 
     /// What `work` gives on the true state. On a fork it may first run on placeholders.

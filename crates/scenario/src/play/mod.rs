@@ -42,6 +42,8 @@ enum Cause {
     /// With why, and with its data unless it halted.
     Reverted(String, Option<Bytes>),
     Mismatches(Vec<Mismatch>),
+    /// The caller has too little ether.
+    Unaffordable(String),
     /// The same, once the step is known.
     Failed(Box<Failure>),
     Invalid(Diagnostic),
@@ -59,7 +61,7 @@ impl Stop {
 
     pub(crate) fn reason(&self) -> String {
         match &self.0 {
-            Cause::Reverted(reason, _) | Cause::Incomplete(reason) => reason.clone(),
+            Cause::Reverted(reason, _) | Cause::Unaffordable(reason) | Cause::Incomplete(reason) => reason.clone(),
             Cause::Mismatches(mismatches) => {
                 mismatches.iter().map(|mismatch| &*mismatch.message).collect::<Vec<_>>().join("; ")
             }
@@ -71,7 +73,9 @@ impl Stop {
     fn fill(&self, report: &mut Report) {
         (report.outcome, report.failure, report.reason) = match &self.0 {
             Cause::Failed(failure) => (Outcome::Failed, Some((**failure).clone()), report.reason.take()),
-            Cause::Reverted(..) | Cause::Mismatches(_) => (Outcome::Failed, None, Some(self.reason())),
+            Cause::Reverted(..) | Cause::Unaffordable(_) | Cause::Mismatches(_) => {
+                (Outcome::Failed, None, Some(self.reason()))
+            }
             Cause::Invalid(_) => (Outcome::Invalid, None, Some(self.reason())),
             Cause::Incomplete(_) => (Outcome::Error, None, Some(self.reason())),
         };
@@ -156,7 +160,9 @@ impl World {
         if let Some(ending) = &script.ending {
             self.sent.clear();
             let frame = [&frame[..], &[chaintape_checks::Value::Address(self.addresses[0])]].concat();
-            self.verify(ending, &start, &frame, false).map_err(|stop| self.explain(stop, ending, "At the end"))?;
+            // With no step, nothing else would look at the invariants.
+            self.verify(ending, &start, &frame, script.steps.is_empty())
+                .map_err(|stop| self.explain(stop, ending, "At the end"))?;
         }
         // Always on a fork, so that a recording holds what a transcript reads.
         if options.transcripts || scenario.is_forked() {

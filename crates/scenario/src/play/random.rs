@@ -1,6 +1,10 @@
 //! Seeded random sequences of the bound actions.
 
-use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+    sync::Arc,
+};
 
 use alloy_dyn_abi::DynSolType;
 use alloy_primitives::Address;
@@ -105,11 +109,12 @@ impl World {
             (Step::new(at.clone(), caller, Deed::Action(chosen.action.clone(), arguments.collect())), self.clone());
         match self.take(&step, &mut Vec::new(), true) {
             Ok(()) => Ok(Effect::Held),
-            Err(Stop(Cause::Reverted(..))) => {
+            // An earlier call of the action may have failed an assertion.
+            Err(Stop(Cause::Reverted(..) | Cause::Unaffordable(_))) if self.objections.is_empty() => {
                 *self = before;
                 Ok(Effect::Dropped)
             }
-            Err(stop @ Stop(Cause::Mismatches(_))) => {
+            Err(stop @ Stop(Cause::Mismatches(_) | Cause::Reverted(..) | Cause::Unaffordable(_))) => {
                 step.node = self.written(chosen, at);
                 Ok(Effect::Broke(self.explain(stop, &step, "The last random step")))
             }
@@ -173,6 +178,7 @@ pub(super) fn explore(
     let (mut rng, mut start) = (Rng::with_seed(seed), start.clone());
     start.freeze();
     let mut held: BTreeMap<_, u64> = random.actions.iter().map(|action| (action.name.as_str(), 0)).collect();
+    let mut untriggered: BTreeSet<_> = (0..start.assertions.len()).collect();
     for run in 1..=random.runs {
         let (mut world, mut moves) = (start.clone(), Vec::new());
         for _ in 0..random.steps {
@@ -196,14 +202,22 @@ pub(super) fn explore(
                 }
             }
         }
+        untriggered.retain(|place| !world.triggered.contains(place));
     }
     let (total, idle): (u64, Vec<_>) =
         (held.values().sum(), held.iter().filter(|(_, times)| **times == 0).map(|(name, _)| *name).collect());
     let idle = if idle.is_empty() { String::new() } else { format!("; these never succeeded: {}", idle.join(", ")) };
+    let unused = |&place: &usize| {
+        format!("; the assertion at {} was never triggered", start.bindings.assertions[place].node.place())
+    };
     report.reason = Some(format!(
-        "{total} of {} succeeded, with seed {seed}{idle}",
-        count(random.runs * random.steps, "random step")
+        "{total} of {} succeeded, with seed {seed}{idle}{}",
+        count(random.runs * random.steps, "random step"),
+        untriggered.iter().map(unused).collect::<String>()
     ));
-    report.outcome = if total == 0 { Outcome::NothingChecked } else { Outcome::Passed };
+    let has_checked = !start.bindings.invariants.is_empty()
+        || untriggered.len() < start.assertions.len()
+        || random.actions.iter().any(|action| action.expects() && held[action.name.as_str()] > 0);
+    report.outcome = if total > 0 && has_checked { Outcome::Passed } else { Outcome::NothingChecked };
     Ok(())
 }

@@ -49,6 +49,9 @@ impl World {
             };
             assertions.push(load().map_err(|stop| world.blame(stop, &binding.node))?);
         }
+        for ((token, adopter), seconds) in Assertion::windows(&assertions) {
+            world.flows.extend(token, adopter, &world.ground.transfers(token, adopter, seconds)?);
+        }
         world.assertions = Rc::new(assertions);
         world.freeze();
         Ok(world)

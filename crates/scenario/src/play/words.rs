@@ -96,8 +96,10 @@ impl World {
                 let details = vec!["if that is what should happen, add `expectRevert` to the step".into()];
                 vec![Mismatch { message: format!("it reverted: {reason}"), details, ..Mismatch::default() }]
             }
+            Cause::Unaffordable(message) => vec![Mismatch { message, ..Mismatch::default() }],
             cause => return Stop(cause),
         };
+        mismatches.splice(..0, self.objections.iter().cloned());
         let decoder = self.decoder();
         for Mismatch { message, expected, actual, details, .. } in &mut mismatches {
             [message]

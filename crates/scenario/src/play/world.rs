@@ -1,6 +1,6 @@
 //! A chain that steps change, and that remembers how it was before each step that is under way.
 
-use std::{mem, rc::Rc, sync::Arc};
+use std::{collections::BTreeSet, mem, rc::Rc, sync::Arc};
 
 use alloy_primitives::{Address, Bytes, Log, U256};
 use chaintape_checks::{Assertion, Flows, Moment, Value, Verdict};
@@ -26,7 +26,9 @@ pub(crate) struct World {
     /// What the set-up captured.
     pub(super) shared: Vec<Value>,
     pub(super) assertions: Rc<Vec<(Address, Assertion)>>,
-    flows: Flows,
+    /// The places of those that have had a verdict.
+    pub(super) triggered: BTreeSet<usize>,
+    pub(super) flows: Flows,
     logs: Vec<Log>,
     transactions: usize,
     /// The transactions of the outermost step, and what assertions have said of them.
@@ -51,7 +53,7 @@ fn stacked<T>(layers: &[Overlay], below: &dyn State, work: impl FnOnce(&dyn Stat
 
 impl World {
     pub(super) fn new(bindings: Arc<Bindings>, ground: Ground) -> Self {
-        let (base, shared, assertions, flows, logs, transactions, sent, objections) = Default::default();
+        let (base, shared, assertions, triggered, flows, logs, transactions, sent, objections) = Default::default();
         let (rules, layers, addresses) = (ground.rules.clone(), vec![Overlay::default()], bindings.actors.clone());
         Self {
             bindings,
@@ -62,6 +64,7 @@ impl World {
             addresses,
             shared,
             assertions,
+            triggered,
             flows,
             logs,
             transactions,
@@ -150,7 +153,8 @@ impl World {
             && let has = self.read(|state| state.account(from))??.unwrap_or_default().balance
             && has < value
         {
-            return Err(format!("{from:#x} has {has} wei, which is too little to send {value}; give it ether").into());
+            let reason = format!("{from:#x} has {has} wei, which is too little to send {value}; give it ether");
+            return Err(Stop(Cause::Unaffordable(reason)));
         }
         self.execute(Transaction { from, to, input: data, value, gas, ..Transaction::default() }, |state| {
             local.run(&rules, state, with_journal)
@@ -171,18 +175,25 @@ impl World {
         run: impl Fn(&dyn State) -> Result<Execution, ExecError>,
     ) -> Result<Bytes, Stop> {
         let execution = self.read(run)??;
-        let verdict = self.read(|before| self.judge(&transaction, &execution, before))?;
+        let verdicts = self.read(|before| self.judge(&transaction, &execution, before))?;
+        self.triggered.extend((0..verdicts.len()).filter(|&place| verdicts[place] != Verdict::NotTriggered));
         self.layers.last_mut().into_iter().for_each(|top| top.commit(&execution.changes, self.rules.spec()));
         self.note_logs(execution.logs());
         let (failure, output) = (execution.failure(&self.bindings.decoder), execution.result.output().cloned());
         self.sent.push(Rc::new((transaction, execution)));
-        match verdict {
+        match verdicts.into_iter().fold(Verdict::NotTriggered, Verdict::and) {
             Verdict::Error(reason) => return Err(Stop::incomplete(format!("an assertion has no verdict: {reason}"))),
-            Verdict::Failed { failures, .. } => self.objections.extend(failures.into_iter().map(|failure| Mismatch {
-                message: format!("the assertion {} fails", failure.function),
-                details: [vec![failure.reason], failure.console].concat(),
-                ..Mismatch::default()
-            })),
+            Verdict::Failed { failures, errors } => {
+                let failures = failures.into_iter().map(|failure| {
+                    (
+                        format!("the assertion {} fails", failure.function),
+                        [vec![failure.reason], failure.console].concat(),
+                    )
+                });
+                let errors = errors.into_iter().map(|reason| ("another assertion has no verdict".into(), vec![reason]));
+                let objection = |(message, details)| Mismatch { message, details, ..Mismatch::default() };
+                self.objections.extend(failures.chain(errors).map(objection));
+            }
             Verdict::Passed | Verdict::NotTriggered => {}
         }
         match failure {
@@ -191,7 +202,7 @@ impl World {
         }
     }
 
-    fn judge(&self, transaction: &Transaction, execution: &Execution, before: &dyn State) -> Verdict {
+    fn judge(&self, transaction: &Transaction, execution: &Execution, before: &dyn State) -> Vec<Verdict> {
         let tx = Executed {
             rules: &self.rules,
             profile: &*self.ground.profile,
@@ -201,27 +212,24 @@ impl World {
             before,
         };
         let transfers = || execution.logs().iter().filter_map(Transfer::of);
-        let is_concerned = |(adopter, _): &&(Address, Assertion)| {
+        let is_concerned = |adopter: &Address| {
             execution.result.is_success()
                 && (execution.calls.reaches(*adopter)
                     || transfers().any(|moved| [moved.from, moved.to].contains(adopter)))
         };
-        let verdicts = self
-            .assertions
-            .iter()
-            .filter(is_concerned)
-            .map(|(adopter, assertion)| assertion.judge(*adopter, &tx, &self.flows, None));
-        verdicts.fold(Verdict::NotTriggered, Verdict::and)
+        let verdict = |(adopter, assertion): &(Address, Assertion)| {
+            if is_concerned(adopter) {
+                assertion.judge(*adopter, &tx, &self.flows, None)
+            } else {
+                Verdict::NotTriggered
+            }
+        };
+        self.assertions.iter().map(verdict).collect()
     }
 
     fn note_logs(&mut self, logs: &[Log]) {
         let (block, timestamp) = (self.rules.block.number.saturating_to(), self.rules.block.timestamp.saturating_to());
-        let watched: std::collections::BTreeSet<_> = self
-            .assertions
-            .iter()
-            .flat_map(|(adopter, assertion)| assertion.tokens().map(|(token, _)| (token, *adopter)))
-            .collect();
-        for (token, adopter) in watched {
+        for (token, adopter) in Assertion::windows(&self.assertions).into_keys() {
             let transfers = logs.iter().filter_map(Transfer::of).filter(|transfer| transfer.token == token);
             let past: Vec<_> = transfers
                 .map(|transfer| PastTransfer { block, transaction: self.transactions, timestamp, transfer })

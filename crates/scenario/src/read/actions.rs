@@ -72,7 +72,10 @@ impl Reader<'_> {
             }
             _ => node.entries_of("params")?.to_vec(),
         };
-        let parameters = declared.iter().map(|(name, node)| self.parameter(name, node)).collect::<Result<_, _>>()?;
+        let parameters: Vec<_> =
+            declared.iter().map(|(name, node)| self.parameter(name, node)).collect::<Result<_, _>>()?;
+        let mut defaults = parameters.iter().filter_map(|parameter| parameter.default.as_ref());
+        let defaults_need_caller = defaults.any(|default| default.expression.uses_variable(|index| index == 0));
         // An action that is one call needs no list.
         let call = node.entries()?.iter().filter(|(key, _)| matches!(key.text(), Ok("call" | "value"))).cloned();
         let body = match (node.get("steps"), node.get("call"), node.get("value")) {
@@ -91,7 +94,7 @@ impl Reader<'_> {
         }
         Ok(Action {
             name: key.text()?.into(),
-            needs_caller: caller.is_none() && steps.iter().any(Step::lacks_caller),
+            needs_caller: caller.is_none() && (defaults_need_caller || steps.iter().any(Step::lacks_caller)),
             returns: steps.iter().rfind(|step| !matches!(step.deed, Deed::Nothing)).and_then(Step::returns).cloned(),
             body: Body::Steps(steps),
             caller,

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use alloy_dyn_abi::{DynSolType, Specifier};
-use alloy_json_abi::{Error, JsonAbi};
+use alloy_json_abi::{Error, Event, JsonAbi};
 use alloy_primitives::{U256, keccak256, utils::parse_units};
 use chaintape_checks::{Type, Value};
 use chaintape_core::{
@@ -13,7 +13,9 @@ use chaintape_core::{
 };
 
 use super::operands::Reader;
-use crate::model::{Comparison, Expectation, ExpectedEvent, ExpectedRevert, Relation, Style, Tolerance, Unit};
+use crate::model::{
+    Comparison, EventShape, Expectation, ExpectedEvent, ExpectedRevert, Relation, Style, Tolerance, Unit,
+};
 
 /// The last is meant if there is no sign.
 static RELATIONS: [Relation; 6] = [
@@ -55,7 +57,9 @@ impl Reader<'_> {
             return Err(key.error(format_args!("only a number has a change, but this is {of}")));
         }
         let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._".contains(c));
-        let style = text.rsplit('.').next().and_then(|name| self.bindings.styles.get(name)).filter(|_| is_plain);
+        let is_actors = |name: &&str| is_plain && self.bindings.scope.properties.iter().any(|(known, _)| known == name);
+        let name = if is_state_key { Some(text) } else { text.rsplit('.').next().filter(is_actors) };
+        let style = name.and_then(|name| self.bindings.styles.get(name));
         Ok(Expectation {
             comparison: self.comparison(value, of, style.cloned().unwrap_or_default())?,
             subject,
@@ -91,6 +95,10 @@ impl Reader<'_> {
             .find_map(|word| Some(Unit { decimals: self.bindings.scope.decimals_of(word)?, name: word.into() }));
         style.unit = written.or(style.unit);
         let value = value.trim();
+        // A mistyped call, taken as the words that it is, would differ from anything.
+        if *of == Type::Text && value.ends_with(')') {
+            self.expression(node, value, None)?;
+        }
         Ok(Comparison {
             relation,
             expected: self.expression(node, value.strip_prefix('+').unwrap_or(value), Some(of))?,
@@ -131,21 +139,17 @@ impl Reader<'_> {
         let panic = Error::parse("Panic(uint256)").ok();
         let named =
             self.bindings.scope.all_abis().flat_map(JsonAbi::errors).chain(&panic).filter(|error| error.name == name);
-        let (errors, mistakes): (Vec<_>, Vec<_>) = named
-            .map(|error| {
-                let kinds = error
-                    .inputs
-                    .iter()
-                    .map(Specifier::resolve)
-                    .collect::<Result<_, _>>()
-                    .map_err(|cause| node.error(cause))?;
-                let of = Type::of(&DynSolType::Tuple(kinds), &error.inputs);
-                let arguments = arguments.map(|list| self.expression(node, &format!("[{list}]"), Some(&of)));
-                Ok((error.clone(), arguments.transpose()?))
-            })
-            .partition(Result::is_ok);
-        let errors =
-            if errors.is_empty() { mistakes } else { errors }.into_iter().collect::<Result<_, Diagnostic>>()?;
+        let errors = readable(named.map(|error| {
+            let kinds = error
+                .inputs
+                .iter()
+                .map(Specifier::resolve)
+                .collect::<Result<_, _>>()
+                .map_err(|cause| node.error(cause))?;
+            let of = Type::of(&DynSolType::Tuple(kinds), &error.inputs);
+            let arguments = arguments.map(|list| self.expression(node, &format!("[{list}]"), Some(&of)));
+            Ok((error.clone(), arguments.transpose()?))
+        }))?;
         Ok(Some(ExpectedRevert { node: node.clone(), reason: Some(reason.into()), errors }))
     }
 
@@ -176,15 +180,25 @@ impl Reader<'_> {
             .and_then(|(_, abi)| abi.as_ref());
         let abis: Vec<_> = own.map_or_else(|| scope.all_abis().collect(), |own| vec![own]);
         let named = || abis.iter().filter_map(|abi| abi.event(name)).flatten();
-        let fitting = named()
-            .find(|event| given.iter().all(|(key, _)| event.inputs.iter().any(|input| key.text() == Ok(&input.name))));
+        let mut fitting: Vec<_> = named()
+            .filter(|event| given.iter().all(|(key, _)| event.inputs.iter().any(|input| key.text() == Ok(&input.name))))
+            .collect();
+        fitting.dedup();
         let unknown = || {
             node.error(format_args!(
                 "unknown event `{name}`{}",
                 suggest(name, abis.iter().flat_map(|abi| abi.events.keys()))
             ))
         };
-        let event = fitting.or(named().next()).ok_or_else(unknown)?;
+        if fitting.is_empty() {
+            fitting.push(named().next().ok_or_else(unknown)?);
+        }
+        let shapes = readable(fitting.into_iter().map(|event| self.event_shape(node, event, given)))?;
+        Ok(ExpectedEvent { node: node.clone(), emitter, shapes })
+    }
+
+    fn event_shape(&self, node: &Node, event: &Event, given: &[(Node, Node)]) -> Result<EventShape, Diagnostic> {
+        let name = &event.name;
         let (topics, data): (Vec<_>, Vec<_>) = event.inputs.iter().partition(|input| input.indexed);
         let inputs = [topics, data].concat();
         let fields = given.iter().map(|(key, value)| {
@@ -201,17 +215,18 @@ impl Reader<'_> {
                     let hash = value.with(Content::Text(keccak256(value.text()?).to_string().into()));
                     return Ok((field.into(), place, self.comparison(&hash, &Type::Bytes, Style::default())?));
                 }
-                Type::Text | Type::List(_) | Type::Record(_) if inputs[place].indexed => Type::Bytes,
+                Type::Text | Type::List(_) | Type::Record(_) if inputs[place].indexed => Type::FixedBytes(32),
                 of => of,
             };
             Ok((field.into(), place, self.comparison(value, &of, Style::default())?))
         });
         let fields = fields.collect::<Result<_, Diagnostic>>()?;
-        Ok(ExpectedEvent {
-            node: node.clone(),
-            emitter,
-            event: event.resolve().map_err(|cause| node.error(cause))?,
-            fields,
-        })
+        Ok(EventShape { event: event.resolve().map_err(|cause| node.error(cause))?, fields })
     }
+}
+
+/// The readings that have no mistake, or else the first mistake.
+fn readable<T>(readings: impl Iterator<Item = Result<T, Diagnostic>>) -> Result<Vec<T>, Diagnostic> {
+    let (good, mistakes): (Vec<_>, Vec<_>) = readings.partition(Result::is_ok);
+    if good.is_empty() { mistakes } else { good }.into_iter().collect()
 }

@@ -64,7 +64,7 @@ impl Library {
     pub(crate) fn read(&mut self, source: &Arc<Source>) -> Result<Vec<Scenario>, Diagnostic> {
         let root = root_of(source)?;
         let bindings = self.bindings_of(&root)?;
-        let mut reader = Reader { bindings: &bindings, variables: bindings.variables.clone() };
+        let mut reader = Reader { variables: bindings.variables.clone(), ..Reader::new(&bindings) };
         let cases = reader.matrix(&root)?;
         let steps = reader.steps(root.get("actions"), &mut Includes::default())?;
         if let Some(step) = steps.iter().find(|step| step.lacks_caller()) {
@@ -74,6 +74,10 @@ impl Library {
         let original = bindings.setup.iter().chain(&steps).find(|step| matches!(step.deed, Deed::Original));
         if let Some(step) = original.filter(|_| !matches!(fork, Some(ForkPoint::Before(_)))) {
             return Err(step.node.error("`original` needs a `fork` with a `transaction`"));
+        }
+        if bindings.time.is_some() && matches!(fork, Some(ForkPoint::Before(_))) {
+            let message = "a fork at a transaction has that block's time; move the bindings' `time` to a step";
+            return Err(root.get("fork").unwrap_or(&root).error(message));
         }
         let (ending, random) =
             (reader.ending(&root)?, root.entry("random").map(|node| reader.random(node)).transpose()?);

@@ -1,5 +1,7 @@
 //! Values as users write them, and the names that they may use.
 
+use std::cell::Cell;
+
 use chaintape_checks::{Expression, Type, Value};
 use chaintape_core::{
     Diagnostic,
@@ -14,6 +16,8 @@ const RESERVED: [&str; 10] = ["caller", "result", "actor", "ether", "this", "tx"
 pub(super) struct Reader<'a> {
     pub(super) bindings: &'a Bindings,
     pub(super) variables: Variables,
+    /// Whether an expression has said `caller` since this was last taken.
+    pub(super) saw_caller: Cell<bool>,
 }
 
 /// A list is written in square brackets.
@@ -42,7 +46,7 @@ pub(super) fn identifier(key: &Node) -> Result<String, Diagnostic> {
 
 impl<'a> Reader<'a> {
     pub(super) fn new(bindings: &'a Bindings) -> Self {
-        Self { bindings, variables: Variables::new() }
+        Self { bindings, variables: Variables::new(), saw_caller: Cell::new(false) }
     }
 
     /// The name in `key`, if nothing else has it.
@@ -80,6 +84,7 @@ impl<'a> Reader<'a> {
                 });
             }
         };
+        self.saw_caller.update(|seen| seen || expression.uses_variable(|index| self.variables[index].0 == "caller"));
         Ok(Operand { node: node.clone(), expression })
     }
 

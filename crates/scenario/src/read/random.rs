@@ -16,21 +16,24 @@ impl Reader<'_> {
     pub(super) fn random(&self, node: &Node) -> Result<Random, Diagnostic> {
         let bindings = self.bindings;
         node.only(&["seed", "runs", "steps", "actions", "callers"])?;
-        if bindings.invariants.is_empty() && bindings.assertions.is_empty() {
-            return Err(node.error("random steps would check nothing; give the bindings `invariants` or `assertions`"));
-        }
         let bounded = |key, default, most: u64| match node.get(key) {
             Some(given) if !(1..=most).contains(&given.number()?) => {
                 Err(given.error(format_args!("expected 1 to {most}")))
             }
             given => given.map_or(Ok(default), Node::number),
         };
-        let actions = match node.get("actions") {
+        let actions: Vec<_> = match node.get("actions") {
             Some(names) => {
                 names.items().iter().map(|name| self.action_named(name).cloned()).collect::<Result<_, _>>()?
             }
             None => bindings.actions.clone(),
         };
+        if bindings.invariants.is_empty()
+            && bindings.assertions.is_empty()
+            && !actions.iter().any(|action| action.expects())
+        {
+            return Err(node.error("random steps would check nothing; give the bindings `invariants` or `assertions`"));
+        }
         for action in &actions {
             if let Some(parameter) = action.parameters.iter().find(|parameter| !can_be_drawn(parameter)) {
                 let (name, action) = (&parameter.name, &action.name);

@@ -13,7 +13,7 @@ use chaintape_evm::LOCAL_GAS;
 use jiff::{Timestamp, tz::Offset};
 
 use super::{contracts::gas, operands::Reader, table};
-use crate::model::{Action, Clock, Deed, Gift, Operand, Payload, Payment, Step};
+use crate::model::{Action, Clock, Deed, Expectation, Gift, Operand, Payload, Payment, Step};
 
 pub(super) const KEYS: [&str; 20] = [
     "description",
@@ -91,13 +91,21 @@ impl Reader<'_> {
         let steps = if let Content::Map(_) = root.content {
             let root =
                 root.only(&["$schema", "version", "description", "bindings", "actions", "expectedFinalState"])?;
-            let mut steps = self.steps(root.get("actions"), includes)?;
-            let looks_back =
-                |state: &&Node| ["old(", "count(", "sum("].iter().any(|word| state.to_string().contains(word));
-            if let Some(state) = root.get("expectedFinalState").filter(looks_back) {
-                return Err(state.error("an included file has no start to look back to; put this in one of its steps"));
+            let is_ours = |named: &Node| {
+                named.path().is_ok_and(|path| same_file::is_same_file(path, &self.bindings.file).unwrap_or(false))
+            };
+            if let Some(other) = root.get("bindings").filter(|named| !is_ours(named)) {
+                return Err(other.error("these are not the bindings of the scenario that includes this file"));
             }
-            steps.extend(self.ending(root)?);
+            let (mut steps, ending) = (self.steps(root.get("actions"), includes)?, self.ending(root)?);
+            for Expectation { subject, comparison, .. } in ending.iter().flat_map(|ending| &ending.expectations) {
+                if subject.expression.looks_back() || comparison.expected.expression.looks_back() {
+                    return Err(subject
+                        .node
+                        .error("an included file has no start to look back to; put this in one of its steps"));
+                }
+            }
+            steps.extend(ending);
             steps
         } else {
             self.steps(Some(&root), includes)?
@@ -129,7 +137,9 @@ impl Reader<'_> {
         } else if entries.iter().all(|(key, _)| matches!(key.text(), Ok("description" | "caller"))) {
             return Err(node.error("this step does nothing and expects nothing; give it an `action`, or leave it out"));
         }
+        self.saw_caller.set(false);
         let (caller, outside) = (self.optional(node, "caller", &Type::Address)?, self.variables.len());
+        let passes_caller_on = self.saw_caller.take();
         self.variables.push(("caller".into(), Type::Address));
         let mut step = Step::new(node.clone(), caller, self.deed(node)?);
         for (key, clock) in [("time", Clock::Time), ("wait", Clock::Wait), ("mine", Clock::Mine)] {
@@ -158,6 +168,8 @@ impl Reader<'_> {
             captured.push((self.new_name(name)?, value.expression.of_type().clone()));
             step.captures.push(value);
         }
+        let has_caller = step.caller.is_some() || step.action().is_some_and(|action| action.caller.is_some());
+        step.names_outer_caller = passes_caller_on || (self.saw_caller.take() && !has_caller);
         self.variables.truncate(outside);
         self.variables.extend(captured);
         Ok(step)
@@ -172,7 +184,6 @@ impl Reader<'_> {
         if let Some((unit, _)) = self.money_in(node) {
             return Err(node.error(format_args!("`{unit}` makes this an amount of money, which `{key}` cannot be")));
         }
-        // As an expression, a date would be two subtractions.
         let text = node.text()?.trim();
         if !matches!(text.as_bytes(), [b'0'..=b'9', _, _, _, b'-', b'0'..=b'9', ..]) {
             return self.typed(node, &Type::Int);

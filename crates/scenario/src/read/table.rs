@@ -92,6 +92,13 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
         .collect::<Result<Vec<_>, _>>()?;
     let mut steps = Vec::new();
     for row in rows {
+        if let Some(pair) =
+            row.windows(2).find(|pair| separator == b',' && row.len() > header.len() && is_cut_number(pair))
+        {
+            return Err(
+                pair[0].error("this row has more cells than the header; if a number has a comma in it, leave that out")
+            );
+        }
         let (mut entries, mut sections) = (Vec::new(), Vec::<(&str, Vec<_>)>::new());
         for (place, cell) in row.iter().enumerate().filter(|(_, cell)| cell.text().is_ok()) {
             let stray =
@@ -136,6 +143,13 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
         }
     }
     Ok(source.node(0..0, Content::List(steps.into())))
+}
+
+/// Whether two cells could be the halves of `1,500`.
+fn is_cut_number(pair: &[Node]) -> bool {
+    let is_digit = |c: char| c.is_ascii_digit();
+    pair[0].text().is_ok_and(|text| text.ends_with(is_digit))
+        && pair[1].text().is_ok_and(|text| text.starts_with(is_digit))
 }
 
 /// Whether a parameter or a state key of this name is a string.
@@ -191,8 +205,21 @@ fn column(cell: &Node, bindings: &Bindings) -> Result<(Option<&'static str>, Str
 
 /// The cell with a number in it spelt as an expression spells it. What could mean two numbers is refused.
 fn amount(cell: &Node, separator: u8) -> Result<Node, Diagnostic> {
-    let (text, is_dotted) = (cell.text()?, |found: &regex::Match<'_>| separator != b',' && found.start() > 0);
-    if let Some(found) = DOTTED.find_iter(text).find(is_dotted).filter(|_| !text.contains(',')) {
+    let text = cell.text()?;
+    let Some((value, tolerance)) = text.split_once("+/-").or(text.split_once('±')) else {
+        return number(cell, separator);
+    };
+    let part = |text: &str| number(&cell.with(Content::Text(text.trim().into())), separator);
+    let (tolerance, sign) = tolerance.trim().strip_suffix('%').map_or((tolerance, ""), |share| (share, "%"));
+    Ok(cell.with(Content::Text(format!("{} +/- {}{sign}", part(value)?.text()?, part(tolerance)?.text()?).into())))
+}
+
+fn number(cell: &Node, separator: u8) -> Result<Node, Diagnostic> {
+    let text = cell.text()?;
+    let is_dotted = |found: &regex::Match<'_>| separator != b',' && found.start() > 0;
+    if let Some(found) =
+        DOTTED.find_iter(text).find(is_dotted).filter(|_| !AMOUNT.is_match(text) || !text.contains(','))
+    {
         return Err(cell.error(format_args!(
             "`{}` is ambiguous; leave out the dot for thousands, or add a 0 for decimals",
             found.as_str()

@@ -45,7 +45,7 @@ fn a_cell_that_could_mean_two_things_is_refused() {
     for (table, message) in [
         ("action;caller;amount\ndeposit;user1;1.500 USD", "s.csv:2:15: `1.500` is ambiguous"),
         ("action,caller,amount\ndeposit,user1,\"1,500 USD\"", "`1,500` is ambiguous"),
-        ("action,caller,amount\ndeposit,user1,1,5 USD", "under no header"),
+        ("action,caller,amount\ndeposit,user1,1,5 USD", "more cells than the header"),
         ("action,caller,amount\ndeposit,user1,1.23457E+20", "may have rounded it"),
         ("action,caller,amount,Amount\ndeposit,user1,1,2", "`amount` is given twice"),
         ("action,caller,ammount\ndeposit,user1,1", "s.csv:1:15: unknown column `ammount`; did you mean `amount`?"),

@@ -4,7 +4,10 @@ use crate::{Folder, says};
 
 #[test]
 fn a_mistake_is_found_before_anything_runs_with_its_line_and_a_suggestion() {
-    let folder = Folder::new();
+    let folder =
+        Folder::with(|bindings| bindings.replace("\nstate:\n", "\nstate:\n  growth: old (usd.totalSupply())\n"));
+    folder.write("parts/back.yaml", "expectedFinalState: {growth: 0}");
+    folder.write("parts/own.yaml", "bindings: {invariants: [false]}");
     for (text, message) in [
         ("actions:\n- action: depsit", "s.yaml:2:11: unknown action `depsit`; did you mean `deposit`?"),
         ("actions:\n- action: repay\n  caller: usr1", "s.yaml:3:11: unknown name `usr1`; did you mean `user1`?"),
@@ -48,6 +51,13 @@ fn a_mistake_is_found_before_anything_runs_with_its_line_and_a_suggestion() {
         ("expectedFinalState:\n  cash: 010", "starts with no zero"),
         ("matrix: {fails: [true]}\nactions:\n- {action: repay, caller: user1, expectRevert: fails}", "not a variable"),
         ("random: {}\nexpectedFinalState: {cash: 1}", "no one final state"),
+        ("actions:\n- {wait: 1, expect: {caller.debt: 0}}", "Add a `caller`"),
+        ("actions:\n- {give: {caller: {ether: 1}}}", "Add a `caller`"),
+        ("expectedFinalState: {block.timestamp: '>= 2030-12-31'}", "a date is for `time`"),
+        ("actions:\n- time: 12/31/2030", "a date is for `time`"),
+        ("expectedFinalState: {usd.symbol(): '!= gem.symbl()'}", "did you mean `symbol`?"),
+        ("actions:\n- include: parts/back.yaml", "no start to look back to"),
+        ("actions:\n- include: parts/own.yaml", "not the bindings of the scenario"),
         ("version: 2", "upgrade"),
     ] {
         says(folder.play("s.yaml", text).unwrap_err(), &[message]);
@@ -111,4 +121,19 @@ fn the_schema_has_the_keys_that_are_read() {
         declared.sort_unstable();
         assert_eq!(declared, read);
     }
+}
+
+#[test]
+fn a_number_that_a_table_leaves_in_doubt_is_refused() {
+    for (text, message) in [
+        ("caller;call\nuser1;usd.transfer(user2, 1.500 USD)", "`1.500` is ambiguous"),
+        ("action,caller,amount,cash,description\ndeposit,user1,5 USD,>= 1,500 USD,", "more cells than the header"),
+    ] {
+        says(Folder::new().play("s.csv", text).unwrap_err(), &[message]);
+    }
+    Folder::new().ends(
+        Outcome::Passed,
+        "s.csv",
+        "action;caller;amount;cash\ndeposit;user1;5,5 USD;5,4 USD +/- 0,2 USD",
+    );
 }

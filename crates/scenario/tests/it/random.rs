@@ -36,3 +36,38 @@ fn sequences_in_which_everything_reverts_have_checked_nothing() {
         &["never succeeded: liquidate"],
     );
 }
+
+fn on_the_vault(rest: &str) -> String {
+    format!(
+        "random: {{runs: 5}}
+bindings:
+  actors: {{deployer: {{ether: 2 ether}}, alice: {{ether: 1 gwei}}}}
+  contracts: {{vault: {{artifact: ../../artifacts/Vault.json}}}}
+  setup: [{{call: vault.deposit(deployer), value: 2 ether}}]
+  {rest}"
+    )
+}
+
+#[test]
+fn an_assertion_counts_although_the_action_then_reverts_and_one_that_never_runs_checks_nothing() {
+    let scenario = |then: &str, adopter: &str| {
+        on_the_vault(&format!(
+            "actions: {{steal: {{steps: [{{call: 'vault.rescue(caller, 1 gwei)'}}, {then}]}}}}
+  assertions: [{{artifact: ../../artifacts/VaultSolvency.json, adopter: {adopter}}}]"
+        ))
+    };
+    says(
+        Folder::new().ends(Outcome::Failed, "s.yaml", &scenario("{call: vault.withdraw(1)}", "vault")),
+        &["ShortfallGrew"],
+    );
+    says(
+        Folder::new().ends(Outcome::NothingChecked, "s.yaml", &scenario("{wait: 1}", "deployer")),
+        &["never triggered"],
+    );
+}
+
+#[test]
+fn a_step_that_its_caller_cannot_afford_is_no_finding() {
+    let deposit = "actions: {deposit: {params: [amount], steps: [{call: vault.deposit(caller), value: amount, expectChange: {vault.balance: amount}}]}}";
+    Folder::new().ends(Outcome::Passed, "s.yaml", &on_the_vault(deposit));
+}

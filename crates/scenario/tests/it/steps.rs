@@ -173,3 +173,23 @@ fn a_date_sets_the_clock_and_a_text_can_be_expected_to_differ() {
     folder.ends(Outcome::Passed, "s.yaml", r#"expectedFinalState: {'"a"': '!= b'}"#);
     folder.ends(Outcome::Failed, "s.yaml", r#"expectedFinalState: {'"a"': '!= a'}"#);
 }
+
+#[test]
+fn a_name_that_two_things_share_means_the_right_one() {
+    let scenario = |rest: &str| {
+        format!(
+            "bindings:
+  actors: {{alice: {{ether: 10 ether}}}}
+  contracts:
+    other: {{artifact: ../../artifacts/Vault.json, abi: ['event Deposited(uint256 amount)']}}
+    vault: {{artifact: ../../artifacts/Vault.json}}
+  state: {{balance: {{value: vault.balance, tolerance: 1 ether}}}}\n{rest}"
+        )
+    };
+    let deposit = "actions: [{caller: alice, call: vault.deposit(alice), value: 1, expectEvents: [Deposited]}]";
+    Folder::new().ends(Outcome::Passed, "s.yaml", &scenario(deposit));
+    Folder::new().ends(Outcome::Passed, "s.yaml", &scenario("expectedFinalState: {balance: 1 ether}"));
+    Folder::new().ends(Outcome::Failed, "s.yaml", &scenario("expectedFinalState: {alice.balance: 9 ether}"));
+    let broken = scenario("  invariants: [vault.balance > 0]\nexpectedFinalState: {balance: 0}");
+    says(Folder::new().ends(Outcome::Failed, "s.yaml", &broken), &["is broken"]);
+}

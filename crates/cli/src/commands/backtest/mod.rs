@@ -59,7 +59,8 @@ pub(crate) struct Args {
     /// Write the watched values to this file: CSV if it ends in .csv, else JSON
     #[arg(long, value_name = "FILE", requires = "watch")]
     watch_out: Option<PathBuf>,
-    /// Run each transaction again with this code at that address, and report what differs; repeatable
+    /// Run each transaction again with this code at that address, and report what differs; repeatable.
+    /// For code with immutables, add the constructor's arguments: ADDR='Name(1, 0x...)'
     #[arg(long = "override", value_name = "ADDR=ARTIFACT")]
     overrides: Vec<String>,
     /// Show the transaction's calls, the target's storage changes, and the assertions' calls

@@ -87,6 +87,6 @@ impl ChainProfile for OpStack {
         }
         let show = |fee: Option<U256>| fee.map_or_else(|| "none".into(), |fee| fee.to_string());
         let fee = Fees::of(self.fork_of(rules), tx, before)?.l1;
-        Ok(Divergence::of("l1Fee", show(receipt.l1_fee), show(Some(fee))))
+        Ok(Divergence::of("l1Fee", show(receipt.l1_fee.or(fee.is_zero().then_some(fee))), show(Some(fee))))
     }
 }

@@ -1,0 +1,51 @@
+//! Overrides, on contracts that Anvil constructed.
+
+use serde_json::json;
+use xtask::{Anvil, Tx, solidity::creation_code};
+
+use crate::common::{chaintape, word};
+
+#[test]
+fn a_constructor_fills_in_immutables_as_a_real_deployment_did() {
+    let (anvil, folder) = (Anvil::start(&[]).unwrap(), tempfile::tempdir().unwrap());
+    let token = anvil.deploy("Token").unwrap();
+    anvil.mine(&[Tx::call(0, &token, "mint(address,uint256)", &[&format!("{:#042x}", 1), "77"]).unwrap()]).unwrap();
+    let data = format!("{}{:064x}{:0>64}", creation_code("Toll").unwrap(), 5, &token[2..]);
+    let toll = anvil.mine(&[Tx { data, ..Tx::default() }]).unwrap()[0]["contractAddress"].as_str().unwrap().to_owned();
+    anvil.mine(&[Tx::call(1, &toll, "pay()", &[]).unwrap()]).unwrap();
+
+    let (node, cassette) =
+        (format!("--rpc-url {}", anvil.url), format!("--cassette {}", word(folder.path().join("c.json"))));
+    let run = |code: &str, source: &str| {
+        chaintape(&format!(
+            "backtest --artifacts fixtures/artifacts --from-block 3 --to-block 4 --override '{toll}={code}' {source}"
+        ))
+    };
+    run(&format!("Toll(5, {token})"), &format!("{node} {cassette} --mode record")).exits(0);
+    run(&format!("Toll(6,{token})"), &cassette).exits(1).says("logs[0].data");
+    run(&format!("Toll(0, {token})"), &node).exits(4).says("the constructor for").says("free");
+    run("Toll", &node).exits(2).says("Name(uint256 price_, address token)");
+    run("Toll(5)", &node).exits(2).says("Name(uint256 price_, address token)");
+    run("OwnedToll", &node).exits(4).says("depends on who deploys it");
+    run("DatedToll()", &node).exits(4).says("depends on who deploys it");
+    run("MintingToll", &node).exits(4).says("deploys a contract");
+}
+
+#[test]
+fn new_code_counts_only_where_it_runs_and_checks_only_where_the_target_is_called() {
+    let anvil = Anvil::start(&[]).unwrap();
+    let [dial, other] = ["Dial", "Dial"].map(|name| anvil.deploy(name).unwrap());
+    let wallet = format!("{:#042x}", 0xa11ce);
+    anvil.rpc("anvil_setCode", json!([wallet, format!("0xef0100{}", &dial[2..])])).unwrap();
+    anvil.mine(&[Tx::call(1, &dial, "build()", &[]).unwrap()]).unwrap();
+    anvil.mine(&[Tx::call(1, &wallet, "turn(uint256)", &["1"]).unwrap()]).unwrap();
+    let run = |code: &str, block: u64, more: &str| {
+        let range = format!("--from-block {block} --to-block {block} --rpc-url {}", anvil.url);
+        chaintape(&format!("backtest --artifacts fixtures/artifacts --override {dial}={code} {range} {more}"))
+    };
+    run("StuckDial", 1, "").exits(3).says("never ran");
+    run("StuckDial", 3, "").exits(0);
+    run("OtherPartsDial", 3, "").exits(1).says("code hash of");
+    run("StuckDial", 4, "--exhaustive").exits(1).says("failure (stuck) with the new code");
+    run("Dial", 3, &format!("--target {other} --check false")).exits(3);
+}
