@@ -18,14 +18,47 @@ const URL_WORDS: &str = "v0 v1 v2 v3 api rpc json jsonrpc graphql ogrpc http htt
 /// Whether this query parameter or header carries a credential.
 pub fn is_credential(name: &str, value: &str) -> bool {
     let name = name.to_ascii_lowercase().replace(['-', '_'], "");
-    // A plain `token` or `key` is just as often the address that is asked about.
-    let is_base58 = |b: u8| b.is_ascii_alphanumeric() && !b"0OIl".contains(&b);
-    let is_address = value.starts_with("0x") || (matches!(value.len(), 34 | 43 | 44) && value.bytes().all(is_base58));
     let suffixes =
         ["apikey", "apitoken", "accesskey", "accesstoken", "authtoken", "secret", "password", "authorization"];
     suffixes.iter().any(|suffix| name.ends_with(suffix))
         || ["dkey", "auth", "cookie", "xtoken", "xkey", "projectid"].contains(&name.as_str())
-        || (["token", "key"].contains(&name.as_str()) && value.len() > 5 && !is_address)
+        || (["token", "key"].contains(&name.as_str()) && value.len() > 5 && !names_a_token(value))
+}
+
+/// A plain `token` or `key` is just as often the address, symbol or name that is asked about.
+fn names_a_token(value: &str) -> bool {
+    let is_base58 = |b: u8| b.is_ascii_alphanumeric() && !b"0OIl".contains(&b);
+    let is_address = value.starts_with("0x") || (matches!(value.len(), 34 | 43 | 44) && value.bytes().all(is_base58));
+    let is_symbol = value.len() <= 8 && value.bytes().all(|b| b.is_ascii_alphabetic() || b == b'.');
+    is_address || is_plain_words(value) || (is_symbol && !says_key(value))
+}
+
+fn words(part: &str) -> impl Iterator<Item = &str> {
+    part.split(['-', '_', '.'])
+}
+
+fn is_url_word(word: &str) -> bool {
+    URL_WORDS.split(' ').any(|known| known.eq_ignore_ascii_case(word))
+}
+
+fn says_key(part: &str) -> bool {
+    ["key", "secret", "pass"].iter().any(|word| part.to_ascii_lowercase().contains(word))
+}
+
+fn is_plain_words(part: &str) -> bool {
+    let is_plain = |word: &str| {
+        is_url_word(word) || word.len() <= 2 || (word.len() < 16 && word.bytes().all(|b| b.is_ascii_lowercase()))
+    };
+    words(part).all(is_plain) && !says_key(part)
+}
+
+/// Whether a part of a URL reads as the name of a network or a service, such as `arbitrum-mainnet`.
+pub fn names_a_network(part: &str) -> bool {
+    is_plain_words(part) && words(part).any(|word| word.len() > 2 && is_url_word(word))
+}
+
+fn is_evm_address(text: &str) -> bool {
+    text.starts_with("0x") && text.len() == 42
 }
 
 /// Keys, to be taken out of any text that came from a service.
@@ -61,19 +94,39 @@ impl Secrets {
         }
     }
 
+    /// Adds what an environment variable holds of a key.
+    pub fn add_variable(&mut self, name: &str, value: &str) {
+        let name = name.to_ascii_uppercase();
+        let is_token = name.ends_with("_TOKEN") && (value.starts_with("0x") || !names_a_token(value));
+        if is_credential(&name, value) || ((is_token || name.ends_with("_KEY")) && !is_evm_address(value)) {
+            return self.add(value);
+        }
+        let Some(url) = Url::parse(value.trim()).ok().filter(Url::has_host) else { return };
+        if ["RPC", "NODE", "PROVIDER", "ENDPOINT", "WEBHOOK", "FORK"].iter().any(|word| name.contains(word)) {
+            return self.add_url(&url);
+        }
+        // Most of any other URL is honest text, which a snapshot must still compare.
+        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let is_random = |part: &&str| {
+            part.len() >= 20
+                && part.contains(|c: char| c.is_ascii_digit())
+                && !part.starts_with("0x")
+                && !part.contains('.')
+        };
+        url.password()
+            .into_iter()
+            .chain(url.path().split('/').filter(is_random))
+            .for_each(|key| self.add(&decode(key)));
+        url.query_pairs().filter(|(name, value)| is_credential(name, value)).for_each(|(_, key)| self.add(&key));
+    }
+
     /// Adds something that nothing says is a key.
     fn add_unnamed(&mut self, part: &str) {
-        let words = || part.split(['-', '_', '.']);
-        let is_known = |word: &str| URL_WORDS.split(' ').any(|known| known.eq_ignore_ascii_case(word));
         let is_chain_id = part.len() <= 8 && part.bytes().all(|b| b.is_ascii_digit());
-        let is_plain = |word: &str| {
-            is_known(word) || word.len() <= 2 || (word.len() < 16 && word.bytes().all(|b| b.is_ascii_lowercase()))
-        };
-        let says_so = ["key", "secret", "pass"].iter().any(|word| part.contains(word));
-        if is_chain_id || words().all(is_known) {
+        if is_chain_id || words(part).all(is_url_word) {
             return;
         }
-        if (words().all(is_plain) && !says_so) || (part.starts_with("0x") && part.len() == 42) {
+        if is_plain_words(part) || is_evm_address(part) {
             self.names.push(part.into());
         } else {
             self.add(part);

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{Cassette, Difference, Request, Response, cassette::Sendable, methods::changes_state};
+use crate::{Cassette, Difference, Request, Response, cassette::Sendable, methods::only_reads};
 
 /// Methods that tell of the present.
 const MOVING_METHODS: &str = "eth_blockNumber eth_gasPrice eth_maxPriorityFeePerGas eth_blobBaseFee eth_syncing eth_accounts \
@@ -29,7 +29,7 @@ const PINNED_BY: [(&str, usize); 8] = [
 ];
 
 /// The ends of the places in an answer that change while the answer does not.
-const MOVING_PLACES: [&str; 9] = [
+const MOVING_PLACES: [&str; 8] = [
     ".confirmations",
     ".confirmationStatus",
     ".context.slot",
@@ -37,7 +37,6 @@ const MOVING_PLACES: [&str; 9] = [
     "json.meta.at",
     "json.extensions",
     "json.id",
-    "error.message",
     "headers",
 ];
 
@@ -46,7 +45,7 @@ const MOVING_PLACES: [&str; 9] = [
 pub struct CheckReport {
     /// Requests that get the same answer as they did.
     pub fresh: usize,
-    /// Requests that were not compared: they always move, have an effect, or need a method that this service lacks.
+    /// Requests that were not compared: they always move, may have an effect, or need a method that this service lacks.
     pub ignored: usize,
     /// Requests whose answer has changed.
     pub stale: Vec<Stale>,
@@ -152,7 +151,7 @@ fn is_settled_call(call: &RpcCall) -> bool {
         && ["latest", "pending", "safe", "finalized"]
             .iter()
             .any(|tag| call.params.as_str().contains(&format!("\"{tag}\"")));
-    !(changes_state(method) || is_open_ended || names_a_tag || MOVING_METHODS.split(' ').any(|moving| moving == method))
+    only_reads(method) && !(is_open_ended || names_a_tag || MOVING_METHODS.split(' ').any(|moving| moving == method))
 }
 
 fn is_settled_request(request: &HttpRequest) -> bool {
@@ -181,7 +180,15 @@ fn difference(recorded: &Response, now: &Response) -> Option<Difference> {
         },
         Response::Rpc(_) => response.to_json(),
     };
+    // Nodes word one error in many ways, but a revert's reason is the contract's.
+    let reason = |response: &Response| match response {
+        Response::Rpc(RpcReply::Error(error)) => {
+            error.message.split_once("reverted: ").map(|(_, reason)| reason.to_owned())
+        }
+        _ => None,
+    };
+    let is_same_reason = reason(recorded).zip(reason(now)).is_none_or(|(recorded, now)| recorded == now);
     Difference::first(&comparable(recorded), &comparable(now), &|place| {
-        MOVING_PLACES.iter().any(|end| place.ends_with(end))
+        MOVING_PLACES.iter().any(|end| place.ends_with(end)) || (is_same_reason && place.ends_with("error.message"))
     })
 }

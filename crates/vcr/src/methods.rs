@@ -2,11 +2,24 @@
 
 /// Whether the call has an effect, so that two of them are not the same as one.
 pub(crate) fn changes_state(method: &str) -> bool {
-    const NAMESPACES: [&str; 7] = ["anvil_", "evm_", "hardhat_", "miner_", "personal_", "surfnet_", "tenderly_"];
+    const PREFIXES: &str = "anvil_ evm_ hardhat_ miner_ personal_ surfnet_ tenderly_ debug_set eth_new eth_uninstall";
     const READS: [&str; 4] = ["anvil_nodeInfo", "anvil_metadata", "hardhat_metadata", "anvil_getAutomine"];
-    (NAMESPACES.iter().any(|namespace| method.starts_with(namespace)) && !READS.contains(&method))
-        || ["eth_send", "eth_new", "eth_uninstall", "send"].iter().any(|prefix| method.starts_with(prefix))
+    (PREFIXES.split(' ').any(|prefix| method.starts_with(prefix)) && !READS.contains(&method))
+        || has_verb(method, &["send", "submit", "executeTransaction", "cancel"])
         || ["eth_getFilterChanges", "requestAirdrop"].contains(&method)
+}
+
+/// Whether the call is known to have no effect.
+pub(crate) fn only_reads(method: &str) -> bool {
+    let namespace = method.split('_').next().unwrap_or_default();
+    let is_a_question = ["eth", "net", "web3", "trace", "ots"].contains(&namespace)
+        || has_verb(method, &["get", "is", "multiGet", "query", "trace", "storageRange", "dryRun", "devInspect"]);
+    is_a_question && !changes_state(method) && !has_verb(method, &["sign"])
+}
+
+fn has_verb(method: &str, verbs: &[&str]) -> bool {
+    let name = method.split_once('_').map_or(method, |(_, name)| name);
+    verbs.iter().any(|verb| name.starts_with(verb))
 }
 
 /// Whether the call may be sent again when nobody knows if the first one arrived.

@@ -53,7 +53,8 @@ pub struct Recorder {
 struct Tape {
     fresh: Cassette,
     journal: Option<Journal>,
-    times_asked: HashMap<Request, usize>,
+    /// How often each request was answered without asking.
+    times_served: HashMap<Request, usize>,
     has_changed_state: bool,
     failure: Option<io::Error>,
 }
@@ -93,7 +94,7 @@ impl Recorder {
         let tape = Tape {
             fresh: Cassette::default(),
             journal: Some(journal),
-            times_asked: HashMap::new(),
+            times_served: HashMap::new(),
             has_changed_state: false,
             failure: None,
         };
@@ -178,6 +179,11 @@ impl Recorder {
         self.tape.lock().fresh.is_empty()
     }
 
+    /// Whether a call with an effect was sent, so that its answers hold only in this order.
+    pub fn has_changed_state(&self) -> bool {
+        self.tape.lock().has_changed_state
+    }
+
     /// Writes the cassette and returns the number of requests in it. Later answers are not recorded.
     pub fn finish(&self) -> Result<usize, CassetteError> {
         let mut tape = self.tape.lock();
@@ -201,18 +207,20 @@ impl Recorder {
         self.tape.lock().journal = None;
     }
 
+    /// The same, leaving nothing to continue.
+    pub fn discard(&self) -> Result<(), CassetteError> {
+        let journal = self.tape.lock().journal.take();
+        Ok(journal.map_or(Ok(()), Journal::discard).map_err(FileError::on("write", &self.path))?)
+    }
+
     /// The answer that an append gives without asking, so that what replayed before still does.
     fn known(&self, request: &Request, counts: bool) -> Option<Response> {
         let mut tape = self.tape.lock();
         // Effects must reach the service, and after one, what it said before may no longer hold.
         tape.has_changed_state |= request.rpc_method().is_some_and(changes_state);
-        let source = self.source_of(request).filter(|_| !tape.has_changed_state)?;
-        let earlier = if counts {
-            let times = tape.times_asked.entry(request.clone()).or_default();
-            std::mem::replace(times, *times + 1)
-        } else {
-            0
-        };
+        let is_recorded_anew = || counts && tape.fresh.answer_count(request).is_ok_and(|count| count > 0);
+        let source = self.source_of(request).filter(|_| !tape.has_changed_state && !is_recorded_anew())?;
+        let earlier = tape.times_served.get(request).copied().filter(|_| counts).unwrap_or(0);
         drop(tape);
         let response = source.answer(request, earlier).ok()??;
         let is_last = earlier + 1 >= source.answer_count(request).ok()?;
@@ -224,6 +232,9 @@ impl Recorder {
             }
             Response::Http(_) => false,
         };
+        if counts && !is_open {
+            *self.tape.lock().times_served.entry(request.clone()).or_default() += 1;
+        }
         (!is_open).then_some(response)
     }
 
@@ -235,12 +246,19 @@ impl Recorder {
 
     fn record(&self, request: Request, response: &Response) {
         let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
-        let json = response.to_json();
         let mut guard = self.tape.lock();
-        let Tape { fresh, journal: Some(journal), failure, .. } = &mut *guard else { return };
-        let mut write = || {
-            journal.add(&request, &json, now)?;
+        let Tape { fresh, journal: Some(journal), failure, times_served, .. } = &mut *guard else { return };
+        let mut add = |response: &Response| {
+            journal.add(&request, &response.to_json(), now)?;
             fresh.push(request.clone(), response, now)
+        };
+        let mut write = || {
+            // What this client was told from the cassette comes before the new answer.
+            for earlier in 0..times_served.remove(&request).unwrap_or(0) {
+                let source = self.source_of(&request);
+                source.map_or(Ok(None), |source| source.answer(&request, earlier))?.iter().try_for_each(&mut add)?;
+            }
+            add(response)
         };
         if let Err(error) = write() {
             failure.get_or_insert(error);

@@ -52,3 +52,22 @@ fn a_bad_url_is_not_repeated() {
         assert!(!url.parse::<Endpoint>().unwrap_err().to_string().contains("SECRET"));
     }
 }
+
+#[test]
+fn a_variable_gives_up_its_key_and_nothing_else() {
+    let address = "0xA0b86991c6218b36c1d19D4a2e9Eb0cE3606eB48";
+    for (name, value, shown) in [
+        ("WS_RPC_URL", "wss://node.example/v2/CANARY-1", "wss://node.example/v2/[redacted]"),
+        ("ALCHEMY_URL", "https://node.example/v2/Zq81x0CANARYx81Lm0pQ", "https://node.example/v2/[redacted]"),
+        ("DATABASE_URL", "postgres://ci:CANARY%2F1@db/tests", "postgres://ci:[redacted]@db/tests"),
+        ("DOCS_URL", "https://docs.example/Getting-Started", "https://docs.example/Getting-Started"),
+        ("GITHUB_TOKEN", "ghp_CANARY1", "[redacted]"),
+        ("PRIVATE_KEY", &format!("0x{}", "a1".repeat(32)), "[redacted]"),
+        ("USDC_TOKEN", address, address),
+        ("OWNER_PUBLIC_KEY", address, address),
+    ] {
+        let mut secrets = chaintape_core::Secrets::default();
+        secrets.add_variable(name, value);
+        assert_eq!(String::from_utf8_lossy(&secrets.scrub_data(value.as_bytes())), shown, "{name}");
+    }
+}

@@ -4,7 +4,9 @@ use std::{fmt, sync::Arc};
 
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use bytes::Bytes;
-use chaintape_core::{Headers, HttpRequest, REDACTED, RawJson, RpcCall, Secrets, is_credential, text::shorten};
+use chaintape_core::{
+    Headers, HttpRequest, REDACTED, RawJson, RpcCall, Secrets, is_credential, names_a_network, text::shorten,
+};
 use serde::{Deserialize, de::Error};
 use serde_json::json;
 use url::form_urlencoded;
@@ -150,7 +152,7 @@ fn with_whole_slot(params: &str) -> Option<String> {
 
 /// Whether a segment of a JSON-RPC path is a key. A REST path may hold ids that look the same.
 fn is_key_segment(previous: &str, segment: &str) -> bool {
-    segment.len() >= 16 || (matches!(previous, "v2" | "v3") && !segment.is_empty() && segment != "api")
+    (segment.len() >= 16 || (matches!(previous, "v2" | "v3") && !segment.is_empty())) && !names_a_network(segment)
 }
 
 fn canonical_path(path: &str, is_rpc: bool) -> String {

@@ -71,6 +71,13 @@ fn requests_match_by_meaning() {
 
     let get = |path| Request::of_http(&HttpRequest::get(path));
     assert_eq!(get("/api?b=0xAB&apikey=K&a=1"), get("/api?a=1&b=0xab"));
+    assert_ne!(get("/price?token=wstETH"), get("/price?token=wrapped-bitcoin"));
+    assert_eq!(get("/price?token=Zq81x0Lm"), get("/price"));
+    let at = |path: &str| {
+        Request::of_call(&RpcCall { path: path.into(), ..RpcCall::new("eth_chainId", json!([])) }).unwrap()
+    };
+    assert_ne!(at("/ethereum-mainnet"), at("/arbitrum-mainnet"));
+    assert_eq!(at("/v2/first"), at("/v2/second"));
     assert_ne!(get("/api?token=0x1111111111"), get("/api?token=0x2222222222"));
 }
 

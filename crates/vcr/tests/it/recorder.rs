@@ -159,3 +159,38 @@ async fn an_append_sends_effects_and_asks_again_for_what_was_not_there_yet() {
     let answers: Vec<_> = Player::open(&path).unwrap().batch(&calls).await.into_iter().map(value).collect();
     assert_eq!(answers, [3, 4, 5]);
 }
+
+#[tokio::test]
+async fn an_appended_answer_comes_after_those_that_the_cassette_gave() {
+    let server = scripted(|count, request| answering(request, |_| json!({ "result": count }))).await;
+    let folder = tempfile::tempdir().unwrap();
+    let (path, balance) = (folder.path().join("c.json"), call("eth_getBalance", "0x1"));
+    record(&server, &path, RecordMode::Replace, std::slice::from_ref(&balance)).await.finish().unwrap();
+    let story = [balance.clone(), call("eth_sendTransaction", 0), balance];
+    record(&server, &path, RecordMode::Append, &story).await.finish().unwrap();
+    let player = Player::open(&path).unwrap();
+    for (expected, call) in story.into_iter().enumerate() {
+        assert_eq!(value(player.call(call).await), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_check_sends_only_reads_and_sees_another_reason_for_a_revert() {
+    let answer = |reason: &'static str| {
+        scripted(move |_, request| answering(request, |_| error(-32000, &format!("execution reverted: {reason}"))))
+    };
+    let (before, after, folder) = (answer("paused").await, answer("not owner").await, tempfile::tempdir().unwrap());
+    let (path, methods) =
+        (folder.path().join("c.json"), ["debug_setHead", "wallet_sendCalls", "admin_addPeer", "eth_call"]);
+    let calls = methods.map(|method| RpcCall::new(method, json!([{}, "0x1"])));
+    record(&before, &path, RecordMode::Replace, &calls).await.finish().unwrap();
+    let report = chaintape_vcr::check(Player::open(&path).unwrap().cassette(), &*live(&after.uri())).await.unwrap();
+    assert_eq!((report.ignored, report.stale.len(), requests(&after).await), (3, 1, 1));
+}
+
+#[tokio::test]
+async fn a_call_with_an_effect_is_not_sent_again_after_a_timeout() {
+    let server = scripted(|_, request| answering(request, |_| error(-32000, "request timed out"))).await;
+    assert!(live(&server.uri()).call(call("eth_sendTransaction", 0)).await.is_err());
+    assert_eq!(requests(&server).await, 1);
+}
