@@ -23,7 +23,7 @@ impl HasNode for AnvilManager {
     }
 }
 
-fn outcome(result: &Value) -> Simulation {
+pub(crate) fn outcome(result: &Value) -> Simulation {
     let error =
         (result["status"] != "0x1").then(|| result["error"]["message"].as_str().unwrap_or("it reverted").to_owned());
     Simulation { error, units: result["gasUsed"].as_str().and_then(|gas| gas.parse::<U64>().ok()).map(|gas| gas.to()) }
@@ -39,50 +39,6 @@ impl AnvilManager {
         serde_json::from_value(self.node()?.ask("eth_getBalance", json!([address, "latest"])).await?)
             .map_err(|error| failed("eth_getBalance", error))
     }
-
-    /// The request that runs `block`, in JSON-RPC's form, up to and including its transaction at `index`, on a fork of
-    /// the block before it. [`read_simulated`](Self::read_simulated) reads the answer.
-    pub fn simulate_block_call(block: &Value, index: usize) -> (&'static str, Value) {
-        const FIELDS: [&str; 13] = [
-            "type",
-            "from",
-            "to",
-            "nonce",
-            "gas",
-            "value",
-            "input",
-            "accessList",
-            "authorizationList",
-            "blobVersionedHashes",
-            "maxFeePerBlobGas",
-            "maxFeePerGas",
-            "maxPriorityFeePerGas",
-        ];
-        let call = |tx: &Value| {
-            let legacy_price = tx.get("maxFeePerGas").is_none_or(Value::is_null).then_some("gasPrice");
-            Value::Object(
-                FIELDS
-                    .into_iter()
-                    .chain(legacy_price)
-                    .filter_map(|name| Some((name.to_owned(), tx.get(name)?.clone())))
-                    .collect(),
-            )
-        };
-        let calls: Value = block["transactions"].as_array().into_iter().flatten().take(index + 1).map(call).collect();
-        let overrides = json!({
-            "number": block["number"], "time": block["timestamp"], "gasLimit": block["gasLimit"], "feeRecipient": block["miner"],
-            "prevRandao": block["mixHash"], "baseFeePerGas": block["baseFeePerGas"],
-        });
-        (
-            "eth_simulateV1",
-            json!([{ "blockStateCalls": [{ "blockOverrides": overrides, "calls": calls }], "validation": true }, "latest"]),
-        )
-    }
-
-    /// What the transaction at `index` did.
-    pub fn read_simulated(answer: &Value, index: usize) -> Option<Simulation> {
-        answer[0]["calls"].get(index).map(outcome)
-    }
 }
 
 #[async_trait]
@@ -95,8 +51,17 @@ impl LocalForkManager for AnvilManager {
         let fixed =
             ["--host", "127.0.0.1", "--port", &port, "--fork-url", upstream, "--no-storage-caching", "--no-rate-limit"];
         let pinned = block.iter().flat_map(|block| ["--fork-block-number".into(), block.to_string()]);
-        spec.command
-            .extend(fixed.map(String::from).into_iter().chain(pinned).chain(arguments.iter().cloned()).map(Into::into));
+        // Transactions are mined as they were sent, and not by their fees.
+        let order = ["--order", "fifo"].into_iter().filter(|_| !arguments.iter().any(|own| own.starts_with("--order")));
+        spec.command.extend(
+            fixed
+                .into_iter()
+                .chain(order)
+                .map(String::from)
+                .chain(pinned)
+                .chain(arguments.iter().cloned())
+                .map(Into::into),
+        );
         let mut node = Node::spawn(spec, INSTALL, &self.config)?;
         let listening = Cue::line(r"^Listening on (?<address>\S+)").map_err(|error| failed("its start", error))?;
         let address = node.starting(async { node.process.wait_for(&listening).await.ok()?.remove("address") }).await?;

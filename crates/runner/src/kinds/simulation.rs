@@ -1,7 +1,7 @@
 //! Running fetched transactions on a fork.
 
 use chaintape_core::{Chain, FetchedTransaction, RpcCall, Simulation, Status, Transport};
-use chaintape_forks::AnvilManager;
+use chaintape_forks::simulate_in_block;
 use serde_json::{Value, json};
 
 use crate::{TestContext, TestError};
@@ -58,6 +58,5 @@ async fn on_the_state_before(context: &TestContext, tx: &FetchedTransaction) -> 
         .flatten()
         .position(|mined| mined["hash"] == *tx.id)
         .ok_or_else(absent)?;
-    let (method, params) = AnvilManager::simulate_block_call(&block, index);
-    AnvilManager::read_simulated(&ask(&*fork.client(), method, params).await?, index).ok_or_else(absent)
+    simulate_in_block(&*fork.client(), &block, index).await.map_err(TestError::incomplete)
 }
