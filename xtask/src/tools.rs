@@ -98,9 +98,11 @@ pub fn surfpool() -> Result<PathBuf> {
     Ok(target.join("debug/surfpool"))
 }
 
-/// `PATH`, with Anvil and Surfpool in front.
+/// `PATH`, with Anvil, Cast and Surfpool in front.
 pub fn path_with_nodes() -> Result<std::ffi::OsString> {
-    let folders = [foundry("anvil"), surfpool()?].into_iter().filter_map(|program| Some(program.parent()?.to_owned()));
+    let folders = [foundry("anvil"), foundry("cast"), surfpool()?]
+        .into_iter()
+        .filter_map(|program| Some(program.parent()?.to_owned()));
     Ok(std::env::join_paths(folders.chain(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())))?)
 }
 

@@ -4,7 +4,6 @@ use std::{
     ffi::OsString,
     io::{self, IsTerminal},
     os::unix::process::ExitStatusExt,
-    path::Path,
 };
 
 use chaintape_forks::Guard;
@@ -42,20 +41,27 @@ impl Served {
 pub(crate) struct Signals {
     interrupt: unix::Signal,
     terminate: unix::Signal,
+    pub(crate) has_caught_one: bool,
 }
 
 impl Signals {
     pub(crate) fn catch() -> Result<Self, Problem> {
         let catch =
             |kind| unix::signal(kind).map_err(|error| Problem::incomplete(format!("cannot catch signals: {error}")));
-        Ok(Self { interrupt: catch(SignalKind::interrupt())?, terminate: catch(SignalKind::terminate())? })
+        Ok(Self {
+            interrupt: catch(SignalKind::interrupt())?,
+            terminate: catch(SignalKind::terminate())?,
+            has_caught_one: false,
+        })
     }
 
     pub(crate) async fn next(&mut self) -> Signal {
-        tokio::select! {
+        let signal = tokio::select! {
             _ = self.interrupt.recv() => Signal::INT,
             _ = self.terminate.recv() => Signal::TERM,
-        }
+        };
+        self.has_caught_one = true;
+        signal
     }
 }
 
@@ -74,23 +80,14 @@ pub(crate) async fn serve(
     let with_url = |argument: &OsString| {
         argument.to_str().map_or_else(|| argument.clone(), |text| text.replace("{rpc_url}", url).into())
     };
-    let mut command = Command::new(program);
+    let (uncached, mut command) = (chaintape_runner::client_argument(command), Command::new(program));
     command
         .args(arguments.iter().map(with_url))
+        .args(uncached)
         .envs(chaintape_runner::client_environment(url))
         .env_remove("RPC_HEADER");
     if common.json {
         command.stdout(io::stderr());
-    }
-    // What Anvil takes from its own cache would be missing from the cassette, and no variable turns that off.
-    let has = |flags: &[&str]| {
-        arguments.iter().any(|argument| flags.iter().any(|flag| argument.to_string_lossy().starts_with(flag)))
-    };
-    if Path::new(program).ends_with("anvil")
-        && has(&["--fork-url", "--rpc-url", "-f"])
-        && !has(&["--no-storage-caching"])
-    {
-        command.arg("--no-storage-caching");
     }
     let guard = Guard::start().map_err(Problem::incomplete)?;
     guard.mark(&mut command);

@@ -4,7 +4,7 @@ use std::{env, fmt, path::PathBuf, str::FromStr, sync::Arc};
 
 use chaintape_core::{Chain, EvmHistory, ForkError, LocalForkManager, Transport, choose};
 use chaintape_fetchers::RpcHistory;
-use chaintape_vcr::{CassetteError, RecordMode, VcrProxy};
+use chaintape_vcr::{CassetteError, RecordMode, Recorder, VcrProxy};
 use serde::{Deserialize, Serialize};
 use wiremock::MockServer;
 
@@ -81,6 +81,8 @@ pub struct Setup {
     pub cassette: Option<PathBuf>,
     /// Whether a recording adds to the cassette or replaces it.
     pub record_mode: RecordMode,
+    /// Whether other tests record to the cassette too. It is then always added to, and takes no call with an effect.
+    pub shares_cassette: bool,
     /// For record and live mode.
     pub upstream: Upstream,
     /// For mock mode.
@@ -102,7 +104,18 @@ impl Setup {
     /// In this mode.
     pub fn in_mode(chain: Chain, mode: Mode) -> Self {
         let (record_mode, upstream, stubs, fork, upstreams) = Default::default();
-        Self { chain, mode, cassette: None, record_mode, upstream, stubs, fork, records_fork: false, upstreams }
+        Self {
+            chain,
+            mode,
+            cassette: None,
+            record_mode,
+            shares_cassette: false,
+            upstream,
+            stubs,
+            fork,
+            records_fork: false,
+            upstreams,
+        }
     }
 
     /// Sets the cassette.
@@ -131,6 +144,8 @@ pub struct TestEnvironment {
     /// The mode.
     pub mode: Mode,
     connection: Connection,
+    /// How the test asked to record, if it shares its cassette.
+    sharing: Option<RecordMode>,
     proxy: Option<VcrProxy>,
     mock: Option<MockService>,
     fork: Option<(Box<dyn LocalForkManager>, Arc<dyn Transport>)>,
@@ -141,7 +156,8 @@ impl TestEnvironment {
     pub async fn start(setup: &Setup) -> Result<Self, TestError> {
         let (live, mut mock) = (|| setup.upstreams.connect(&setup.upstream), None);
         let recording = |cassette| {
-            Ok::<_, TestError>(Source::Record { upstream: live()?, explorer: None, cassette, mode: setup.record_mode })
+            let mode = if setup.shares_cassette { RecordMode::Append } else { setup.record_mode };
+            Ok::<_, TestError>(Source::Record { upstream: live()?, explorer: None, cassette, mode })
         };
         let source = match (setup.mode, setup.cassette.clone()) {
             (Mode::Fork, Some(cassette)) if setup.records_fork => recording(cassette)?,
@@ -168,7 +184,9 @@ impl TestEnvironment {
             CassetteError::Unconfirmed { .. } => TestError::incomplete(error),
             error => TestError::Input(error.to_string()),
         })?;
-        let mut environment = Self { chain: setup.chain, mode: setup.mode, connection, proxy: None, mock, fork: None };
+        let sharing = setup.shares_cassette.then_some(setup.record_mode);
+        let mut environment =
+            Self { chain: setup.chain, mode: setup.mode, connection, sharing, proxy: None, mock, fork: None };
         if setup.mode == Mode::Fork
             && let Err(error) = environment.start_fork(&setup.fork).await
         {
@@ -222,6 +240,10 @@ impl TestEnvironment {
         if let Some((manager, _)) = &self.fork {
             return Ok(manager.rpc_url().into());
         }
+        // Not through the proxy, which would retry a stubbed fault.
+        if let Some(server) = self.mock_server() {
+            return Ok(server.uri());
+        }
         let proxy = match self.proxy.take() {
             Some(proxy) => proxy,
             None => VcrProxy::serve(self.connection.watched(), 0).await.map_err(TestError::incomplete)?,
@@ -241,12 +263,22 @@ impl TestEnvironment {
 
     pub(crate) async fn end(mut self, has_passed: bool) -> Result<(), TestError> {
         self.stop_fork().await;
-        let is_idle = |recorder: &chaintape_vcr::Recorder| {
-            recorder.is_empty() && (recorder.would_replace() || !recorder.path().exists())
-        };
+        let is_idle =
+            |recorder: &Recorder| recorder.is_empty() && (recorder.would_replace() || !recorder.path().exists());
         let bypassed = (self.proxy.is_some() && self.connection.watched().recorder().is_some_and(is_idle)).then(|| {
             "no request reached the proxy, so nothing is recorded; the client must take its URL from RPC_URL".into()
         });
+        let vcr = self.connection.watched();
+        let shared = vcr.recorder().filter(|_| self.sharing.is_some());
+        let clash = shared.is_some_and(Recorder::has_changed_state).then(|| {
+            "it sends a call with an effect, so its answers would replace another test's; give it a cassette of its own".into()
+        });
+        // Or the next recording would fail on the same answers again.
+        if let Some(recorder) =
+            shared.filter(|_| clash.is_some() || (!has_passed && self.sharing == Some(RecordMode::Replace)))
+        {
+            recorder.discard().map_err(TestError::incomplete)?;
+        }
         match self.proxy.take() {
             Some(proxy) if has_passed => drop(proxy.stop().await),
             Some(proxy) => proxy.abandon(),
@@ -263,7 +295,7 @@ impl TestEnvironment {
             .as_ref()
             .and_then(MockService::first_unstubbed)
             .map(|request| format!("no stub answers {request}"));
-        let problem = unanswered.or(unstubbed).or(bypassed.filter(|_| has_passed));
+        let problem = unanswered.or(unstubbed).or(clash).or(bypassed.filter(|_| has_passed));
         self.connection.close(has_passed && problem.is_none()).map_err(TestError::incomplete)?;
         problem.map_or(Ok(()), |problem| Err(TestError::Incomplete(problem)))
     }

@@ -50,6 +50,6 @@ pub use records::{Record, Records};
 pub use run::{Event, Outcome, RunOptions, RunReport, TestContext, TestResult, run};
 pub use select::{Expression, Job, Selected, Selection};
 pub use snapshot::{Redaction, SnapshotMode, unowned_snapshots};
-pub use source::{Connection, Recording, Source, client_environment};
+pub use source::{Connection, Recording, Source, client_argument, client_environment};
 pub use suite::{Suite, Test};
 pub use upstream::{Upstream, Upstreams};

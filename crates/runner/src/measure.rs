@@ -208,9 +208,10 @@ impl Measure {
         test: &str,
     ) -> Result<(), StoreError> {
         if keeping == Keeping::Compared {
-            let rows = store
-                .latest_measures(&self.row(project, test, 0, ""), &[USUAL, ACCEPTED], rule.previous_count.into())
-                .await?;
+            // Whole runs, since the end of one need not be like the rest of it.
+            let wanted = usize::from(rule.previous_count).next_multiple_of(self.points.len().max(1));
+            let rows =
+                store.latest_measures(&self.row(project, test, 0, ""), &[USUAL, ACCEPTED], wanted as i64).await?;
             let since_accepted =
                 rows.iter().position(|row| row.standing == ACCEPTED).map_or(rows.len(), |place| place + 1);
             rule.compare(self, &rows[..since_accepted].iter().map(|row| row.value).collect::<Vec<_>>());

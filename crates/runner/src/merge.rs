@@ -26,7 +26,9 @@ pub async fn stored_reports(
     let mut reports: Vec<_> = latest.into_iter().map(read).collect::<Result<_, _>>()?;
     // A whole group of other jobs under the same id was no mistake that has been mended since, and must not be hidden.
     let mut groups = BTreeMap::<_, BTreeMap<_, _>>::new();
-    for row in if let Some(batch) = &batch { store.jobs_of_batch(project, batch).await? } else { Vec::new() } {
+    let has_jobs = reports.iter().any(|report| report.job.is_some());
+    let rows = if let Some(batch) = &batch { store.runs_of_batch(project, batch).await? } else { Vec::new() };
+    for row in rows.into_iter().filter(|row| row.job.is_empty() != has_jobs) {
         let report = read(row)?;
         if !reports.iter().any(|own| identity(own) == identity(&report)) {
             groups.entry(identity(&report)).or_default().insert(job_of(&report).index, report);
@@ -79,7 +81,7 @@ pub fn merge(mut reports: Vec<RunReport>) -> Option<RunReport> {
     let mut problems: Vec<_> = strange.chain(cut).chain(missing).take(MOST_PROBLEMS_NAMED).collect();
     if !strangers.is_empty() {
         problems.push(
-            "the jobs of a run need the same filters, configuration and records, and a --run-id of their own".into(),
+            "the jobs of a run need the same filters, configuration, test arguments and records, and a --run-id of their own".into(),
         );
     }
     let mut by_test = BTreeMap::<_, Vec<_>>::new();

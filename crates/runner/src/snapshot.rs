@@ -18,6 +18,7 @@ use crate::{Suite, Test, TestError, config::Pattern};
 
 const MOST_DIFF_LINES: usize = 200;
 
+static LINE_END: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\r+\n").expect("the pattern is valid"));
 static LOOPBACK_PORT: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\b(127\.0\.0\.1|localhost):\d+").expect("the pattern is valid"));
 
@@ -66,14 +67,30 @@ pub(crate) fn file_name(test: &str) -> String {
 
 /// `output` without what varies: the user's redactions, these folders, and loopback ports.
 pub(crate) fn redacted(output: &str, redactions: &[Redaction], folders: &[(&Path, &str)]) -> String {
-    let mut text = output.replace("\r\n", "\n");
+    let mut text = LINE_END.replace_all(output, "\n").into_owned();
     for (folder, name) in folders.iter().filter(|(folder, _)| folder.parent().is_some()) {
-        text = text.replace(&*folder.to_string_lossy(), name);
+        text = without_folder(&text, &folder.to_string_lossy(), name);
     }
     for Redaction { pattern, replacement } in redactions {
         text = pattern.0.replace_all(&text, replacement.as_deref().unwrap_or("[redacted]")).into_owned();
     }
     LOOPBACK_PORT.replace_all(&text, "$1:[port]").into_owned()
+}
+
+/// A root of `/src` is not in `contracts/src`, nor in `/srcs`.
+fn without_folder(text: &str, folder: &str, name: &str) -> String {
+    let is_in_a_name = |c: char| c.is_alphanumeric() || "_-".contains(c);
+    let (mut replaced, mut copied) = (String::new(), 0);
+    for (start, _) in text.match_indices(folder) {
+        // Only a root of one name is likely to be the end of another path.
+        let is_within = (folder.matches('/').count() == 1 && text[..start].ends_with(is_in_a_name))
+            || text[start + folder.len()..].starts_with(is_in_a_name);
+        if !is_within {
+            replaced.extend([&text[copied..start], name]);
+            copied = start + folder.len();
+        }
+    }
+    replaced + &text[copied..]
 }
 
 /// As insta compares.
@@ -147,4 +164,10 @@ pub fn unowned_snapshots(suite: &Suite) -> Vec<PathBuf> {
         .collect();
     paths.sort();
     paths
+}
+
+#[test]
+fn a_folder_is_replaced_only_where_it_is_a_whole_path() {
+    let text = redacted("/src/a contracts/src/b /srcs (/src)\r\r\n", &[], &[(Path::new("/src"), "[root]")]);
+    assert_eq!(text, "[root]/a contracts/src/b /srcs ([root])\n");
 }

@@ -128,9 +128,9 @@ impl Store {
         })
     }
 
-    /// Every run of a batch that is a job, oldest first.
-    pub async fn jobs_of_batch(&self, project: &str, batch: &str) -> Result<Vec<RunRow>, StoreError> {
-        let own = runs::project.eq(project.to_owned()).and(runs::batch.eq(batch.to_owned())).and(runs::job.ne(""));
+    /// Every run of a batch, oldest first.
+    pub async fn runs_of_batch(&self, project: &str, batch: &str) -> Result<Vec<RunRow>, StoreError> {
+        let own = runs::project.eq(project.to_owned()).and(runs::batch.eq(batch.to_owned()));
         let query = runs::table.filter(own).order(runs::started_at).limit(RUNS_IN_A_BATCH);
         on_either!(self, |connection| query.load(connection))
     }

@@ -96,8 +96,8 @@ enum Mode {
 #[derive(Args)]
 #[command(next_help_heading = "Source")]
 pub(crate) struct SourceArgs {
-    /// The node, or its name in foundry.toml's rpc_endpoints; for history, an archive node
-    #[arg(long, value_name = "URL", env = "RPC_URL", hide_env_values = true)]
+    /// The node, or its name in foundry.toml's rpc_endpoints; for history, an archive node [env: RPC_URL]
+    #[arg(long, value_name = "URL")]
     rpc_url: Option<String>,
     /// The cassette to replay or record
     #[arg(long, value_name = "FILE", value_parser = file)]
@@ -122,13 +122,13 @@ pub(crate) const HOW_TO_RECORD: &str =
     "record it by running the same command with `--mode record --append --rpc-url URL`";
 
 impl SourceArgs {
-    fn url(&self) -> Option<&str> {
+    fn flagged_url(&self) -> Option<&str> {
         self.rpc_url.as_deref().filter(|url| !url.is_empty())
     }
 
     /// Whether `--rpc-url` is given, and not only `RPC_URL` set.
     pub(crate) fn has_url(&self) -> bool {
-        self.url().is_some() && self.rpc_url != env::var("RPC_URL").ok()
+        self.flagged_url().is_some()
     }
 
     pub(crate) fn source(&self) -> Result<Source, Problem> {
@@ -163,7 +163,7 @@ impl SourceArgs {
     /// The source of a command that asks only this provider.
     pub(crate) fn source_at(&self, provider: Provider, chain: Chain, api_url: Option<&str>) -> Result<Source, Problem> {
         // RPC_URL is a node, which must not get an explorer's key.
-        self.source_over(|| self.connect_to(provider, chain, api_url.or(self.url().filter(|_| self.has_url()))))
+        self.source_over(|| self.connect_to(provider, chain, api_url.or(self.flagged_url())))
     }
 
     pub(crate) fn connect_to(
@@ -172,7 +172,8 @@ impl SourceArgs {
         chain: Chain,
         url: Option<&str>,
     ) -> Result<Arc<LiveTransport>, Problem> {
-        let url = url.or(self.url().filter(|_| provider == Provider::Rpc));
+        let node = self.rpc_url.clone().or(env::var("RPC_URL").ok()).filter(|url| !url.is_empty());
+        let url = url.or(node.as_deref().filter(|_| provider == Provider::Rpc));
         if url.is_none() && provider.default_url(chain).is_none() {
             return Err(Problem::usage("no node to ask")
                 .with_help("give --rpc-url URL or set RPC_URL, or replay a --cassette FILE"));

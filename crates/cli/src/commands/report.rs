@@ -4,7 +4,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use chaintape_core::{fs::FileError, text::printable};
+use chaintape_core::{
+    fs::{FileError, read_text},
+    text::printable,
+};
 use chaintape_report::grafana_dashboard;
 use chaintape_runner::{RunReport, Suite, merge, stored_reports};
 
@@ -65,8 +68,22 @@ fn read(path: &Path) -> Result<Option<RunReport>, Problem> {
             note(format_args!("warning: {} is empty or cut short", printable(&path.to_string_lossy())));
             Ok(None)
         }
+        Err(_) if let Some(cause) = early_end(path) => {
+            note(format_args!(
+                "warning: the job of {} ended early: {}",
+                printable(&path.to_string_lossy()),
+                printable(&cause)
+            ));
+            Ok(None)
+        }
         read => read.map(Some).map_err(|error| refuse(&error)),
     }
+}
+
+/// Why a job ended before it had a result, if that is what its file says.
+fn early_end(path: &Path) -> Option<String> {
+    let document: serde_json::Value = serde_json::from_str(&read_text(path).ok()?).ok()?;
+    document["error"].as_str().filter(|_| document["conclusion"] == "incomplete").map(String::from)
 }
 
 pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
@@ -100,7 +117,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         Problem::incomplete("no job has left a result")
             .with_help("check --run-id and --db-url, or run `chaintape test`")
     })?;
-    report.interruption = report.interruption.or(is_short.then(|| "a job's file is empty or cut short".into()));
+    report.interruption = report.interruption.or(is_short.then(|| "a job's file has no result".into()));
     if common.json {
         output_json(&report)?;
     } else {

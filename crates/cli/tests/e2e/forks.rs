@@ -111,7 +111,7 @@ async fn surfpool_forks_funds_and_simulates_live_and_from_a_cassette() {
     .await;
 }
 
-fn with_nodes(project: &Project, words: &str) -> Run {
+pub(crate) fn with_nodes(project: &Project, words: &str) -> Run {
     run(project.line(words).env("PATH", tools::path_with_nodes().unwrap()))
 }
 
@@ -192,4 +192,31 @@ fn eight_forks_start_at_once_ten_times_and_leave_nothing_behind() {
     let environments =
         fs::read_dir("/proc").unwrap().flatten().filter_map(|process| fs::read(process.path().join("environ")).ok());
     assert_eq!(environments.filter(|environment| String::from_utf8_lossy(environment).contains(&mark)).count(), 0);
+}
+
+#[test]
+fn a_creation_and_what_follows_it_are_simulated() {
+    let anvil = xtask::Anvil::start(&[]).unwrap();
+    let creation = xtask::Tx { data: xtask::solidity::creation_code("Dial").unwrap(), ..xtask::Tx::default() };
+    let dial = "0x5FbDB2315678afecb367f032d93F642f64180aa3";
+    // The last reverts, but only if the first has left code there.
+    let calls =
+        [(1, "build()"), (2, "absent()")].map(|(from, function)| xtask::Tx::call(from, dial, function, &[]).unwrap());
+    let receipts = json!(anvil.mine(&[&[creation][..], &calls].concat()).unwrap());
+    assert_eq!(column(&receipts, "status"), ["0x1", "0x1", "0x0"]);
+    let project = Project::new(&format!(
+        "[ethereum]\napi_provider = 'rpc'\nrpc_url = '{0}'\nfork_rpc = '{0}'\n[[ethereum.tests]]\nname = 't'\ntransactions = {1}",
+        anvil.url,
+        json!(column(&receipts, "transactionHash"))
+    ));
+    with_nodes(&project, "test --mode fork --require-forks").exits(0).says("ended as on the chain");
+}
+
+#[test]
+fn the_flag_outranks_the_configured_upstream_even_if_the_variable_says_the_same() {
+    let (configured, flagged) = (xtask::Anvil::start(&[]).unwrap(), xtask::Anvil::start(&["--chain-id", "7"]).unwrap());
+    let project = Project::new(&format!("[ethereum]\nfork_rpc = '{}'", configured.url));
+    let mut line = project.line(&format!("fork ethereum --rpc-url {} -- cast chain-id", flagged.url));
+    let run = run(line.env("PATH", tools::path_with_nodes().unwrap()).env("RPC_URL", &flagged.url));
+    assert_eq!(run.exits(0).stdout, "7\n");
 }

@@ -5,6 +5,7 @@ use std::process::Command;
 use xtask::{Postgres, tools};
 
 use crate::common::{Project, run, script_test};
+use crate::forks::with_nodes;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_stores_cases_hold_on_postgres() {
@@ -60,4 +61,27 @@ fn cargo_insta_accepts_a_changed_snapshot() {
             .says("says-something.snap");
         project.run("test").exits(0);
     }
+}
+
+#[test]
+fn a_client_gets_a_stubbed_fault_as_it_is_written() {
+    let stub = "exit_code = 1\nstderr_matches = 'try later'\nstubs = [{ method = 'eth_chainId', error = { code = -32603, message = 'try later' } }]";
+    with_nodes(&Project::new(&script_test("t", "cast chain-id", stub)), "test").exits(0);
+}
+
+#[test]
+fn a_shared_cassette_takes_no_effect_and_keeps_nothing_of_a_failed_test() {
+    let (anvil, account) = (xtask::Anvil::start(&[]).unwrap(), format!("{:#042x}", 0xb0b));
+    let shared = "chain = 'ethereum'\ncassette = 'shared.json'";
+    let project = Project::new(
+        &[
+            format!("[ethereum]\nrpc_url = '{}'\n", anvil.url),
+            script_test("reads", &format!("test $(cast balance {account}) = 7"), shared),
+            script_test("writes", &format!("cast rpc anvil_setBalance {account} 0x7"), shared),
+        ]
+        .concat(),
+    );
+    with_nodes(&project, "test --mode record --title reads").exits(1);
+    with_nodes(&project, "test --mode record --title writes").exits(4).says("a cassette of its own");
+    with_nodes(&project, "test --mode record --title reads").exits(0);
 }

@@ -67,3 +67,20 @@ fn a_later_group_of_jobs_under_the_same_id_hides_no_earlier_one() {
     }
     project.run("report --run-id 7").exits(4).says("a --run-id of their own");
 }
+
+#[test]
+fn runs_with_other_test_arguments_or_tests_hide_no_failure() {
+    let project = Project::new(&[script_test("a", "test $NET = op", ""), script_test("b", "true", "")].concat());
+    for (net, job) in [("base", 1), ("base", 2), ("op", 1), ("op", 2)] {
+        let run = project.run(&format!("test --run-id 7 -a NET={net} --job {job}/2 --json"));
+        project.write(&format!("{net}{job}"), &run.stdout);
+    }
+    for source in ["base1 base2 op1 op2", "--run-id 7"] {
+        project.run(&format!("report {source}")).exits(4).says("test arguments");
+    }
+    project.run("test --run-id 8 --title a").exits(1);
+    project.run("test --run-id 8 --title b").exits(0);
+    project.run("report --run-id 8").exits(4);
+    project.write("early", r#"{"version": 1, "conclusion": "incomplete", "error": "no database"}"#);
+    project.run("report op1 early").exits(4).says("no database").says("job 2/2 is missing");
+}

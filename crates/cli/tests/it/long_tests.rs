@@ -88,3 +88,16 @@ fn a_regression_may_fail_until_it_is_accepted_and_a_measure_must_be_emitted() {
         project.run(&format!("test {flags}")).exits(code).says(message);
     }
 }
+
+#[test]
+fn a_run_of_many_points_is_compared_with_whole_runs_and_a_regression_updates_no_snapshot() {
+    let rule = "snapshot = true\nmeasures.gas = { pattern = '(\\d+)', margin = 0.05, on_regression = 'fail' }";
+    let project = Project::new(&script_test("t", "cat points", rule));
+    let points = |first: &str, then: &str| project.write("points", &(first.repeat(10) + &then.repeat(10)));
+    points("200\n", "21\n");
+    (0..3).for_each(|_| drop(project.run("test --update-snapshots").exits(0)));
+    points("21\n", "200\n");
+    project.run("test --update-snapshots").exits(0);
+    points("38\n", "360\n");
+    project.run("test --update-snapshots").exits(1).says("+80.1%").never_says("snapshot updated");
+}

@@ -193,3 +193,30 @@ fn a_backtest_must_catch_what_it_is_expected_to_and_nothing_else() {
     let report = Project::new(&tests.concat()).run("test 'backtest && ethereum' --json").exits(1).json();
     assert_eq!(outcomes(&report), ["passed", "failed", "failed", "error"]);
 }
+
+#[test]
+fn another_test_argument_or_scenario_text_is_run_again_on_resume() {
+    let project =
+        Project::new(&(script_test("net", "test $NET = op", "") + "[[tests]]\nname = 's'\nscenario = 's.yaml'"));
+    let scenario = |number: u8| {
+        project.write("s.yaml", &format!("bindings: {{}}\nexpectedFinalState: {{block.number: {number}}}"))
+    };
+    scenario(1);
+    project.run("test -a NET=op").exits(0);
+    project.run("test -a NET=op --resume").exits(0).says("2 passed earlier");
+    scenario(2);
+    project.run("test -a NET=op --resume").exits(1).says("1 passed earlier");
+    scenario(1);
+    project
+        .run("test -a NET=base -a MY_API_KEY=CANARY-key --resume")
+        .exits(1)
+        .says("--test-arg 'NET=base'")
+        .never_says("CANARY");
+}
+
+#[test]
+fn a_background_process_that_crashes_while_another_is_awaited_fails_the_test() {
+    let background = "[[tests.background]]\ncommand = ['sh', '-c', 'until test -f done; do sleep 0.01; done; sleep 0.1; exit 101']\n\
+        [[tests.background]]\ncommand = ['sleep', '600']\nuntil = { line = 'never' }";
+    Project::new(&script_test("t", "touch done", background)).run("test").exits(1).says("exited with 101");
+}

@@ -99,3 +99,14 @@ fn an_append_that_the_node_does_not_confirm_still_has_a_document() {
     assert_eq!(document["conclusion"], "incomplete");
     assert!(document["error"].as_str().unwrap().contains("so nothing is added"));
 }
+
+#[test]
+fn a_command_that_ends_well_on_a_signal_prunes_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("c.json");
+    fs::copy(xtask::root().join(DEMO), &path).unwrap();
+    let script = "trap 'exit 0' TERM; kill $PPID; sleep 600 & wait";
+    chaintape(&format!("vcr prune --cassette {} -- sh -c {}", word(&path), word(script)))
+        .exits(4)
+        .says("was interrupted");
+}

@@ -2,7 +2,8 @@
 
 use std::{path::Path, sync::Arc};
 
-use chaintape_core::Diagnostic;
+use alloy_primitives::keccak256;
+use chaintape_core::{Diagnostic, document::Source};
 use chaintape_protocol::TestFile;
 use chaintape_scenario::{Library, case_names};
 
@@ -21,10 +22,11 @@ pub(super) fn scenarios(file: &ConfigFile, root: &Path, entry: &mut Entry) -> Re
     let (bindings, mut variants) = (entry.bindings.take().map(|path| root.join(path)), Vec::<Variant>::new());
     let paths = file.glob(root, &pattern)?.into_iter();
     for path in paths.filter(|path| !Library::is_bindings(path) && Some(path) != bindings.as_ref()) {
+        let digest = keccak256(&Source::read(&path)?.text);
         for (case, name) in case_names(&path)?.into_iter().enumerate() {
             variants.push((
                 format!(": {name}"),
-                Arc::new(ScenarioTest { file: path.clone(), bindings: bindings.clone(), case }),
+                Arc::new(ScenarioTest { file: path.clone(), bindings: bindings.clone(), digest, case }),
             ));
         }
     }

@@ -10,11 +10,12 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::{
-    Mode, Pass, TestContext, TestError, TestKind, client_environment,
+    Mode, Pass, TestContext, TestError, TestKind, client_argument, client_environment,
     config::{Pattern, Seconds, substitute},
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(60);
+const MEASURE_MARK: &str = "chaintape-measure ";
 
 type Variables = BTreeMap<String, String>;
 
@@ -96,7 +97,7 @@ fn blame(ending: Ending, message: String) -> TestError {
 fn take_measures(context: &TestContext, stdout: &str) -> Result<(), TestError> {
     let marked = stdout
         .lines()
-        .filter_map(|line| line.trim().strip_prefix("chaintape-measure "))
+        .filter_map(|line| line.trim().strip_prefix(MEASURE_MARK))
         .map(|rest| rest.split_once('=').unwrap_or((rest, "")));
     let patterns =
         context.test().measures.iter().filter_map(|(name, rule)| Some((name.as_str(), &rule.pattern.as_ref()?.0)));
@@ -132,14 +133,15 @@ fn spec(
         }
     }
     let fill = |text: &str| substitute(text, |name| learnt.get(name).cloned());
-    let words = command.iter().map(|word| fill(word));
+    let mut words: Vec<_> = command.iter().map(|word| fill(word)).collect();
+    words.extend(client_argument(&words).filter(|_| learnt.contains_key("RPC_URL")).map(String::from));
     let mut spec = match remote {
         Some(_) => ProcessSpec { folder: cwd.cloned(), remote, ..ProcessSpec::new(words) },
         None => context.process(words, cwd.map(PathBuf::as_path)),
     };
     spec.env.extend(learnt.iter().map(|(name, value)| (name.clone(), Some(value.into()))));
     for (name, value) in own {
-        spec.env.push((name.clone(), Some(context.expand(&fill(value))?.into())));
+        spec.env.push((name.clone(), Some(context.expand(name, &fill(value))?.into())));
     }
     Ok(spec)
 }
@@ -206,7 +208,16 @@ impl TestKind for CommandTest {
             return Err(blame(ending, format!("{} {ending}{expected}", self.command[0])));
         }
         let output = process.output();
-        take_measures(context, &String::from_utf8_lossy(&output.stdout))?;
+        let stdout = String::from_utf8_lossy(&output.stdout);
+        if output.is_cut
+            && (stdout.contains(MEASURE_MARK) || context.test().measures.keys().any(|name| name != "duration"))
+        {
+            return Err(TestError::Incomplete(format!(
+                "measures are read from at most {} MiB of output",
+                MAX_OUTPUT_BYTES >> 20
+            )));
+        }
+        take_measures(context, &stdout)?;
         for (stream, pattern, bytes) in
             [("stdout", &self.stdout_matches, &output.stdout), ("stderr", &self.stderr_matches, &output.stderr)]
         {
@@ -218,7 +229,11 @@ impl TestKind for CommandTest {
         }
         for (background, (name, process)) in self.background.iter().zip(&running) {
             if let Some(until) = &background.until {
-                until.on(name, process).await?;
+                tokio::select! {
+                    biased;
+                    crash = first_crash(&running) => return Err(crash),
+                    seen = until.on(name, process) => seen?,
+                };
             }
         }
         match (context.test().snapshot, output.is_cut) {

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use alloy_primitives::B256;
 use async_trait::async_trait;
 use chaintape_scenario::{Library, Outcome, RunOptions, run};
 
@@ -11,6 +12,9 @@ use crate::{Pass, TestContext, TestError, TestKind};
 pub(crate) struct ScenarioTest {
     pub(crate) file: PathBuf,
     pub(crate) bindings: Option<PathBuf>,
+    /// Of the file's text, which is part of its definition.
+    #[expect(dead_code, reason = "it is read through `Debug`")]
+    pub(crate) digest: B256,
     /// Its row of the file's matrix.
     pub(crate) case: usize,
 }

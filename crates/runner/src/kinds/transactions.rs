@@ -61,8 +61,9 @@ impl TransactionsTest {
             word.replace("{file}", &file.to_string_lossy()).replace("{id}", &tx.id).replace("{raw}", &text)
         });
         let stdin = if uses("{file}") || uses("{raw}") { Vec::new() } else { bytes };
-        let process =
-            Process::spawn(&ProcessSpec { stdin, ..context.process(command, None) }).map_err(TestError::incomplete)?;
+        let mut spec = ProcessSpec { stdin, ..context.process(command, None) };
+        spec.env.extend(context.variables().into_iter().map(|(name, value)| (name, Some(value.into()))));
+        let process = Process::spawn(&spec).map_err(TestError::incomplete)?;
         let (ending, output) = (process.wait().await, process.output());
         Ok(match ending {
             Ending::Code(0) if output.is_cut => Err("the parser printed more than a snapshot holds".into()),

@@ -23,11 +23,11 @@ pub(super) async fn execute(run: Arc<Run>, test: &Test) -> TestResult {
             None => None,
         };
     let (started, retries) = (Instant::now(), run.options.retry.unwrap_or(test.retry));
-    let mut points = BTreeMap::new();
+    let (mut points, mut update) = (BTreeMap::new(), None);
     result.reason = None;
     loop {
         result.attempts += 1;
-        let Err(error) = attempt(&run, test, &mut result, &mut points).await else {
+        let Err(error) = attempt(&run, test, &mut result, &mut points, &mut update).await else {
             result.outcome = if result.attempts > 1 { Outcome::Flaky } else { Outcome::Passed };
             break;
         };
@@ -46,14 +46,24 @@ pub(super) async fn execute(run: Arc<Run>, test: &Test) -> TestResult {
     }
     result.milliseconds = started.elapsed().as_millis() as u64;
     measuring::judge(&run, test, points, &mut result).await;
+    // Only now, as a regression may have failed it.
+    match update
+        .filter(|_| result.outcome.is_pass())
+        .map(|output| snapshot::check(&run.suite, test, &output, SnapshotMode::Update))
+    {
+        Some(Err(error)) => (result.outcome, result.reason) = (error.outcome(), Some(error.to_string())),
+        updated => result.snapshot_updated = updated == Some(Ok(true)),
+    }
     result
 }
 
+/// `update` gets the output that is to replace the snapshot.
 async fn attempt(
     run: &Arc<Run>,
     test: &Test,
     result: &mut TestResult,
     points: &mut BTreeMap<String, Vec<f64>>,
+    update: &mut Option<String>,
 ) -> Result<(), TestError> {
     let context = TestContext::new(run.clone(), test)?;
     let (limit, started) = (run.options.timeout.unwrap_or(test.timeout), Instant::now());
@@ -92,12 +102,11 @@ async fn attempt(
         let folders = [(context.temp_dir(), "[temp]"), (context.root(), "[root]")];
         let output = snapshot::redacted(&context.scrub(&output), &test.redactions, &folders);
         let is_first = is_new_recording && !run.suite.snapshots.join(snapshot::file_name(&test.name)).exists();
-        let mode = if is_first && run.options.snapshots == SnapshotMode::Propose {
-            SnapshotMode::Update
-        } else {
-            run.options.snapshots
-        };
-        result.snapshot_updated = snapshot::check(&run.suite, test, &output, mode)?;
+        match run.options.snapshots {
+            SnapshotMode::Propose if is_first => *update = Some(output),
+            SnapshotMode::Update => *update = Some(output),
+            mode => return snapshot::check(&run.suite, test, &output, mode).map(drop),
+        }
         Ok(())
     });
     result.peak_memory = result.peak_memory.max(context.peak_memory());

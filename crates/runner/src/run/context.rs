@@ -126,11 +126,14 @@ impl TestContext {
 
     fn setup(&self, mode: Mode) -> Setup {
         let (test, options) = (&self.test, &self.run.options);
-        let is_shared = test.cassette.as_ref().is_some_and(|cassette| self.run.shared_cassettes.contains_key(cassette))
-            || (self.run.job.is_some() && test.kind.splits());
+        let is_part = self.run.job.is_some() && test.kind.splits();
         Setup {
             cassette: test.cassette.clone(),
-            record_mode: if is_shared || options.append { RecordMode::Append } else { RecordMode::Replace },
+            record_mode: if is_part || options.append { RecordMode::Append } else { RecordMode::Replace },
+            shares_cassette: test
+                .cassette
+                .as_ref()
+                .is_some_and(|cassette| self.run.shared_cassettes.contains_key(cassette)),
             upstream: test.upstream.clone(),
             stubs: test.stubs.clone(),
             upstreams: options.upstreams.clone(),
@@ -183,12 +186,13 @@ impl TestContext {
         MutexGuard::try_map(slot, Option::as_mut).map_err(|_| TestError::incomplete("the fork is gone"))
     }
 
-    /// `text` with `${VARIABLES}` from the environment. Values that look like keys are kept out of the result.
-    pub fn expand(&self, text: &str) -> Result<String, TestError> {
+    /// The value of the variable `name`, from a text with `${VARIABLES}`. What looks like a key is kept out of reports.
+    pub fn expand(&self, name: &str, text: &str) -> Result<String, TestError> {
         let expanded = expand(text).map_err(|name| TestError::Input(format!("the variable {name} is not set")))?;
         if let Ok(url) = expanded.parse::<chaintape_core::Endpoint>() {
             self.secrets.lock().extend(&url.secrets());
         }
+        self.secrets.lock().add_variable(name, &expanded);
         Ok(expanded)
     }
 

@@ -1,6 +1,6 @@
 //! A run's rows in the store, and what an earlier run lets it leave out.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use chaintape_store::{ResultRow, RunRow, Store, StoreError};
 use jiff::Timestamp;
@@ -15,6 +15,8 @@ const MOST_RERUN_TESTS: usize = 100;
 pub(super) struct History {
     store: Store,
     run_id: String,
+    /// The run's test arguments, which are part of each test's definition.
+    arguments: String,
     /// For each test, its definition then, and how often it has passed since it last did not.
     passes: HashMap<String, (String, u64)>,
 }
@@ -23,11 +25,19 @@ fn digest(text: &str) -> String {
     format!("{:x}", Sha256::digest(text))[..16].to_owned()
 }
 
-fn fingerprint(test: &Test) -> String {
-    digest(&format!("{:?} {:?} {:?} {}", test.kind, test.cassette, test.stubs, test.snapshot))
+/// A digest that also tells apart runs with other test arguments.
+pub(super) fn with_arguments(own: &str, options: &RunOptions) -> String {
+    let arguments: BTreeMap<_, _> = options.test_arguments.iter().cloned().collect();
+    if arguments.is_empty() { own.into() } else { digest(&format!("{own} {arguments:?}")) }
 }
 
 impl History {
+    fn fingerprint(&self, test: &Test) -> String {
+        let Test { kind, cassette, stubs, snapshot, redactions, measures, mode, timeout, upstream, .. } = test;
+        let definition = (kind, cassette, stubs, snapshot, redactions, measures, mode, timeout, &upstream.url);
+        digest(&format!("{definition:?} {}", self.arguments))
+    }
+
     pub(super) async fn begin(
         store: Store,
         suite: &Suite,
@@ -68,7 +78,12 @@ impl History {
                 job: report.job.map(|job| job.to_string()).unwrap_or_default(),
             })
             .await?;
-        let history = Self { store, run_id, passes: if options.resume { passes } else { HashMap::new() } };
+        let history = Self {
+            store,
+            run_id,
+            arguments: with_arguments("", options),
+            passes: if options.resume { passes } else { HashMap::new() },
+        };
         for test in tests.iter().filter(|_| is_rerun) {
             history.add(test, 0, &TestResult::skipped(suite, test, "it is being run again")).await?;
         }
@@ -76,7 +91,9 @@ impl History {
     }
 
     pub(super) fn has_passed(&self, test: &Test, iteration: u64) -> bool {
-        self.passes.get(&test.name).is_some_and(|(earlier, count)| *count >= iteration && *earlier == fingerprint(test))
+        self.passes
+            .get(&test.name)
+            .is_some_and(|(earlier, count)| *count >= iteration && *earlier == self.fingerprint(test))
     }
 
     pub(super) async fn add(&self, test: &Test, iteration: u64, result: &TestResult) -> Result<(), StoreError> {
@@ -85,7 +102,7 @@ impl History {
                 run_id: self.run_id.clone(),
                 test: test.name.clone(),
                 iteration: iteration.cast_signed(),
-                fingerprint: fingerprint(test),
+                fingerprint: self.fingerprint(test),
                 outcome: result.outcome.to_string(),
                 milliseconds: result.milliseconds.cast_signed(),
                 peak_memory: result.peak_memory.cast_signed(),

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use chaintape_core::{Endpoint, Secrets, is_credential};
+use chaintape_core::Secrets;
 use chaintape_store::{Store, StoreError};
 use jiff::Timestamp;
 use tokio::{
@@ -149,7 +149,7 @@ pub async fn run(
         mode: options.mode,
         job: selected.job,
         run_id: options.run_id.clone(),
-        selection: selected.digest.clone(),
+        selection: history::with_arguments(&selected.digest, &options),
         started_at: format!("{:.3}", Timestamp::now()),
         milliseconds: 0,
         interruption: None,
@@ -161,7 +161,7 @@ pub async fn run(
     };
     let results = selected.tests.iter().map(|test| TestResult::skipped(&suite, test, "the run was stopped")).collect();
     let (stop, shared_cassettes) = (options.interrupt.child_token(), shared_cassettes(&suite));
-    let ambient_secrets = ambient_secrets(&suite);
+    let ambient_secrets = ambient_secrets(&suite, &options.test_arguments);
     let run = Arc::new(Run {
         suite,
         options,
@@ -269,7 +269,7 @@ fn shared_cassettes(suite: &Suite) -> HashMap<PathBuf, Mutex<()>> {
 }
 
 /// The keys in this process's environment, which every test inherits and may print.
-fn ambient_secrets(suite: &Suite) -> Secrets {
+fn ambient_secrets(suite: &Suite, test_arguments: &[(String, String)]) -> Secrets {
     let mut secrets = Secrets::default();
     let mut upstreams: Vec<_> = suite
         .forks
@@ -292,18 +292,8 @@ fn ambient_secrets(suite: &Suite) -> Secrets {
         .iter()
         .filter_map(|upstream| upstream.endpoint().ok())
         .for_each(|endpoint| secrets.extend(&endpoint.secrets()));
-    for (name, value) in
-        env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-    {
-        if is_credential(&name, &value) || name.ends_with("_KEY") || name.ends_with("_TOKEN") {
-            secrets.add(&value);
-        } else if let Some(endpoint) = value
-            .parse::<Endpoint>()
-            .ok()
-            .filter(|_| ["RPC", "NODE", "PROVIDER", "ENDPOINT", "WEBHOOK"].iter().any(|word| name.contains(word)))
-        {
-            secrets.extend(&endpoint.secrets());
-        }
-    }
+    let inherited =
+        env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    inherited.chain(test_arguments.iter().cloned()).for_each(|(name, value)| secrets.add_variable(&name, &value));
     secrets
 }

@@ -128,7 +128,7 @@ pub struct RunReport {
     pub job: Option<Job>,
     /// What its jobs have in common, if that is known.
     pub run_id: Option<String>,
-    /// The same for all jobs that split the same tests by the same records.
+    /// The same for all jobs that split the same tests by the same records, with the same test arguments.
     pub selection: String,
     /// When it began, in RFC 3339.
     pub started_at: String,

@@ -1,8 +1,13 @@
 pub(super) mod display;
 pub(super) mod select;
 
-use std::{env, fs, process, sync::Arc, time::Duration};
+use std::{
+    env, fs, process,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
+use chaintape_core::Secrets;
 use chaintape_core::text::{count, printable};
 use chaintape_runner::{Mode, RunOptions, RunReport, SnapshotMode, Suite, Upstreams, unowned_snapshots};
 use chaintape_store::Store;
@@ -21,6 +26,8 @@ use crate::{
     project::{load_records, load_suite, open_store},
     terminal::{note, output, output_json},
 };
+
+const SAME_SIGNAL_WITHIN: Duration = Duration::from_millis(300);
 
 /// Run the tests that the configuration declares
 #[derive(clap::Args)]
@@ -138,7 +145,11 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         signals.next().await;
         note("stopping; a second signal ends the run at once");
         interrupt.cancel();
-        signals.next().await;
+        // `timeout` and some supervisors send one signal twice: to the process, and to its group.
+        let first = Instant::now();
+        while first.elapsed() < SAME_SIGNAL_WITHIN {
+            signals.next().await;
+        }
         process::exit(4);
     });
     let total = usize::try_from(options.loop_count)
@@ -146,10 +157,11 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         .and_then(|loops| loops.checked_mul(selected.tests.len()))
         .filter(|_| !args.forever && !args.resume);
     let ticker = Ticker { total, quiet: common.quiet, finished: 0.into() };
-    let rerun = args.rerun(common, options.mode, &suite);
-    let report = chaintape_runner::run(suite.clone(), &selected, options, move |event| ticker.show(event))
+    let rerun = args.rerun(common, &options, &suite);
+    let mut report = chaintape_runner::run(suite.clone(), &selected, options, move |event| ticker.show(event))
         .await
         .map_err(Problem::incomplete)?;
+    report.interruption = report.interruption.or(has_unowned.then(|| "there are snapshots that no test owns".into()));
 
     let unwritten = args.outputs.write(&report, &suite.project, store.as_ref()).await;
     if common.json {
@@ -238,11 +250,16 @@ impl Args {
         Ok(self.unowned_snapshots == Unowned::Fail && !paths.is_empty())
     }
 
-    fn rerun(&self, common: &Common, mode: Mode, suite: &Suite) -> Vec<String> {
+    fn rerun(&self, common: &Common, options: &RunOptions, suite: &Suite) -> Vec<String> {
         let mut words = vec!["chaintape".to_owned(), "test".into()];
         words.extend(common.config.iter().flat_map(|path| ["--config".into(), path.display().to_string()]));
-        if mode != suite.default_mode {
-            words.extend(["--mode".into(), mode.to_string()]);
+        if options.mode != suite.default_mode {
+            words.extend(["--mode".into(), options.mode.to_string()]);
+        }
+        for (name, value) in &options.test_arguments {
+            let mut secrets = Secrets::default();
+            secrets.add_variable(name, value);
+            words.extend(["--test-arg".into(), format!("{name}={}", secrets.scrub_message(value))]);
         }
         words.extend(self.timeout.iter().flat_map(|seconds| ["--timeout".into(), seconds.to_string()]));
         words

@@ -36,10 +36,9 @@ pub(crate) struct RecordArgs {
 
 impl ServeArgs {
     /// Serves until the client is done. The exit is that of a run that failed, which has been explained.
-    async fn run(&self, vcr: &Vcr, common: &Common) -> Result<(Served, Option<Exit>), Problem> {
-        let mut signals = Signals::catch()?;
+    async fn run(&self, vcr: &Vcr, signals: &mut Signals, common: &Common) -> Result<(Served, Option<Exit>), Problem> {
         let proxy = VcrProxy::serve(vcr.clone(), self.port).await.map_err(Problem::usage)?;
-        let code = serve(proxy.url(), &self.command, &mut signals, common).await;
+        let code = serve(proxy.url(), &self.command, signals, common).await;
         tokio::select! {
             _ = proxy.stop() => {}
             _ = signals.next() => return Err(Problem::incomplete("interrupted while requests were under way")),
@@ -70,14 +69,15 @@ impl ServeArgs {
 }
 
 pub(super) async fn replay(args: ServeArgs, common: &Common) -> Result<Exit, Problem> {
-    let (served, failure) = args.run(&args.playing(Player::open(&args.cassette))?, common).await?;
+    let (served, failure) =
+        args.run(&args.playing(Player::open(&args.cassette))?, &mut Signals::catch()?, common).await?;
     served.print(common).map(|()| failure.unwrap_or(Exit::Success))
 }
 
 pub(super) async fn record(args: RecordArgs, common: &Common) -> Result<Exit, Problem> {
     let (cassette, mode) = (&args.serve.cassette, if args.append { RecordMode::Append } else { RecordMode::Replace });
     let vcr = Vcr::from(Recorder::start(args.upstream.connect()?, cassette, mode).await?);
-    let (mut served, failure) = args.serve.run(&vcr, common).await?;
+    let (mut served, failure) = args.serve.run(&vcr, &mut Signals::catch()?, common).await?;
     let Some(recorder) = vcr.recorder() else { return Ok(Exit::Incomplete) };
     let (name, is_idle) = (cassette.display(), failure.is_none() && recorder.is_empty() && !args.append);
     if is_idle {
@@ -99,12 +99,14 @@ pub(super) async fn record(args: RecordArgs, common: &Common) -> Result<Exit, Pr
 }
 
 pub(super) async fn prune(args: ServeArgs, common: &Common) -> Result<Exit, Problem> {
-    let vcr = args.playing(Player::open_to_prune(&args.cassette))?;
-    let (served, failure) = args.run(&vcr, common).await?;
+    let (vcr, mut signals) = (args.playing(Player::open_to_prune(&args.cassette))?, Signals::catch()?);
+    let (served, failure) = args.run(&vcr, &mut signals, common).await?;
+    // A command may end well on a signal, without having asked for all that it needs.
+    let failure = failure.or((signals.has_caught_one && !args.command.is_empty()).then_some(Exit::Incomplete));
     let Some(player) = vcr.player() else { return Ok(Exit::Incomplete) };
     let (name, used) = (args.cassette.display(), player.used());
     if let Some(exit) = failure.or((used == 0).then_some(Exit::NothingChecked)) {
-        note(format_args!("{name} was not pruned, as the run failed or used nothing of it"));
+        note(format_args!("{name} was not pruned, as the run failed, was interrupted or used nothing of it"));
         return served.print(common).map(|()| exit);
     }
     player.prune().map_err(Problem::incomplete)?;
