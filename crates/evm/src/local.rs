@@ -31,10 +31,16 @@ impl LocalTransaction {
         Self { from, to: Some(to), data: data.into(), value: U256::ZERO, gas: LOCAL_GAS }
     }
 
-    /// Runs it. The block's base fee is what contracts see, but is not charged.
-    pub fn run(&self, rules: &Rules, state: &dyn State, with_journal: bool) -> Result<Execution, ExecError> {
-        let mut rules = rules.clone();
+    /// The rules that it runs under. The block's base fee is what contracts see, but is not charged.
+    pub fn rules(block: &Rules) -> Rules {
+        let mut rules = block.clone();
         (rules.cfg.disable_base_fee, rules.cfg.disable_nonce_check) = (true, true);
+        rules
+    }
+
+    /// Runs it.
+    pub fn run(&self, rules: &Rules, state: &dyn State, with_journal: bool) -> Result<Execution, ExecError> {
+        let rules = Self::rules(rules);
         let tx = TxEnv {
             tx_type: 0,
             caller: self.from,

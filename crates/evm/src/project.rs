@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     env,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use chaintape_core::{Diagnostic, fs::read_text, suggest};
@@ -99,7 +99,11 @@ fn is_compiled_from(artifact: &Path, source: &Path) -> bool {
     let by_foundry =
         json["metadata"]["settings"]["compilationTarget"].as_object().and_then(|target| target.keys().next());
     match by_foundry.map(String::as_str).or(json["sourceName"].as_str()) {
-        Some(own) => Path::new(own).ends_with(source.strip_prefix(".").unwrap_or(source)),
+        Some(own) => {
+            // Either may be written from further up.
+            let source: PathBuf = source.components().filter(|part| matches!(part, Component::Normal(_))).collect();
+            Path::new(own).ends_with(&source) || source.ends_with(own)
+        }
         None => artifact.parent().and_then(Path::file_name) == source.file_name(),
     }
 }

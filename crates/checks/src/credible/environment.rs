@@ -45,6 +45,8 @@ pub(super) fn price_writes_as_reads(params: &mut GasParams) {
         GasId::sstore_clearing_slot_refund(),
     ];
     params.override_gas(extras.map(|id| (id, 0)));
+    // A cold write pays this on top of the warm price, and a cold read only the difference.
+    params.override_gas([(GasId::cold_storage_cost(), params.cold_storage_additional_cost())]);
 }
 
 pub(super) fn from_caller(rules: &Rules, kind: TxKind, data: Bytes, nonce: u64, gas_limit: u64) -> TxEnv {

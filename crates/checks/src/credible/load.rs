@@ -87,6 +87,7 @@ impl Assertion {
         let mut assertion = Self {
             code,
             storage: account.storage.iter().map(|(&slot, value)| (slot, value.present_value)).collect(),
+            adopters: config.adopters.clone(),
             children: children.map(|(&address, _)| address).collect(),
             spec: spec_recorder.0.unwrap_or(Spec::Legacy),
             triggers: recorder.triggers.into_iter().collect(),

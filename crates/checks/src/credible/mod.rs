@@ -50,6 +50,8 @@ pub struct AssertionConfig {
     pub label: Option<String>,
     /// What a report calls it, if it has no label.
     pub name: Option<String>,
+    /// The adopters of its project. It sees the calldata of calls to them, as well as to its own.
+    pub adopters: Vec<Address>,
 }
 
 impl AssertionConfig {
@@ -63,6 +65,7 @@ impl AssertionConfig {
             gas_limit: DEFAULT_GAS_LIMIT,
             label: None,
             name: None,
+            adopters: Vec::new(),
         })
     }
 
@@ -86,6 +89,7 @@ pub struct Assertion {
     storage: BTreeMap<U256, U256>,
     /// What the constructor deployed. They are gone by the time a function runs.
     children: Vec<Address>,
+    adopters: Vec<Address>,
     spec: Spec,
     triggers: Vec<(Selector, Trigger)>,
     abi: Option<JsonAbi>,

@@ -11,7 +11,7 @@ use chaintape_core::{
     fs::{folder_of, read_text},
     suggest,
 };
-use chaintape_evm::Artifact;
+use chaintape_evm::{Artifact, ArtifactError, FoundryProject, locate_artifact};
 use serde::Deserialize;
 use serde_json::Value;
 use toml::Spanned;
@@ -40,7 +40,7 @@ struct Entry {
 
 /// Reads a `credible.toml`, and the compiled assertions that it names.
 ///
-/// They are looked for in `artifacts`, or else in `out` beside the file and in the folder above it.
+/// They are looked for in `artifacts`, or else in Foundry's folder and in `out` beside the file and above it.
 pub fn load_project(path: &Path, artifacts: Option<&Path>) -> Result<Vec<(Address, AssertionConfig)>, Diagnostic> {
     let text = read_text(path).map_err(|error| Diagnostic::new(path.display(), error.cause))?;
     let at = |span, message: String| Diagnostic::new(path.display(), message).at(&text, span);
@@ -50,13 +50,13 @@ pub fn load_project(path: &Path, artifacts: Option<&Path>) -> Result<Vec<(Addres
     let folders = match artifacts {
         Some(folder) => vec![folder.into()],
         None => {
-            let own =
-                chaintape_evm::FoundryProject::find(folder_of(path))?.map(|project| project.root.join(project.out));
-            own.map_or_else(|| ["out", "../out"].map(|out| folder_of(path).join(out)).to_vec(), |folder| vec![folder])
+            let own = FoundryProject::find(folder_of(path))?.map(|project| project.root.join(project.out));
+            own.into_iter().chain(["out", "../out"].map(|out| folder_of(path).join(out))).collect()
         }
     };
 
     let mut assertions: Vec<(Address, AssertionConfig)> = Vec::new();
+    let adopters: Vec<_> = project.contracts.values().map(|contract| *contract.address.get_ref()).collect();
     for (key, Contract { address, name: adopter, assertions: entries }) in project.contracts {
         if assertions.iter().any(|(known, _)| known == address.get_ref()) {
             return Err(at(address.span(), "another contract has this address".into()));
@@ -77,7 +77,11 @@ pub fn load_project(path: &Path, artifacts: Option<&Path>) -> Result<Vec<(Addres
             let label = Some(format!("{}: {name}", adopter.as_ref().unwrap_or(&key)));
             assertions.push((
                 *address.get_ref(),
-                AssertionConfig { label, ..config.map_err(|error| mistake(error.to_string()))? },
+                AssertionConfig {
+                    label,
+                    adopters: adopters.clone(),
+                    ..config.map_err(|error| mistake(error.to_string()))?
+                },
             ));
         }
     }
@@ -86,10 +90,19 @@ pub fn load_project(path: &Path, artifacts: Option<&Path>) -> Result<Vec<(Addres
 
 /// Constructor arguments from a configuration, as the Solidity literals that they stand for.
 pub fn literals(values: &[Value]) -> Vec<String> {
+    fn item(value: &Value) -> String {
+        match value.as_str() {
+            // Or a string would be taken apart. One in brackets is a tuple or an array, written out.
+            Some(text) if (text.is_empty() || text.contains([',', ']'])) && !text.starts_with(['(', '[']) => {
+                if text.contains('"') { format!("'{text}'") } else { format!("\"{text}\"") }
+            }
+            _ => literal(value),
+        }
+    }
     fn literal(value: &Value) -> String {
         match value {
             Value::String(text) => text.clone(),
-            Value::Array(items) => format!("[{}]", literals(items).join(",")),
+            Value::Array(items) => format!("[{}]", items.iter().map(item).collect::<Vec<_>>().join(",")),
             other => other.to_string(),
         }
     }
@@ -99,11 +112,18 @@ pub fn literals(values: &[Value]) -> Vec<String> {
 /// The contract's name and its artifact, for `src/Checks.a.sol:Name` or `src/Name.a.sol`.
 fn find_artifact<'a>(file: &'a str, folders: &[PathBuf]) -> Result<(&'a str, PathBuf), String> {
     let (source, name) = file.rsplit_once(':').map_or((file, None), |(source, name)| (source, Some(name)));
-    let source = source.rsplit(['/', '\\']).next().unwrap_or(source);
-    let name = name.unwrap_or_else(|| source.trim_end_matches(".sol").trim_end_matches(".a"));
-    let places: Vec<_> = folders.iter().map(|folder| folder.join(source).join(format!("{name}.json"))).collect();
-    places.iter().find(|place| place.is_file()).map(|place| (name, place.clone())).ok_or_else(|| {
-        let places: Vec<_> = places.iter().map(|place| place.display().to_string()).collect();
-        format!("there is no {}; run `forge build`, or name the folder of the artifacts", places.join(" or "))
-    })
+    let stem = source.rsplit(['/', '\\']).next().unwrap_or(source).trim_end_matches(".sol").trim_end_matches(".a");
+    let name = name.unwrap_or(stem);
+    let wanted = format!("{}:{name}", source.replace('\\', "/"));
+    for folder in folders {
+        match locate_artifact(&wanted, Path::new(""), Some(folder)) {
+            Err(ArtifactError::Unknown { .. }) => {}
+            found => return found.map(|path| (name, path)).map_err(|error| error.to_string()),
+        }
+    }
+    let places: Vec<_> = folders.iter().map(|folder| folder.display().to_string()).collect();
+    Err(format!(
+        "{wanted} has no artifact in {}; run `forge build`, or name the folder of the artifacts",
+        places.join(" or ")
+    ))
 }

@@ -56,6 +56,8 @@ impl Run<'_> {
         let (limit, given) = (assertion.gas_limit, assertion.gas_limit.max(RUN_GAS));
         let call = from_caller(&rules, ASSERTION.into(), selector.into(), CALLER_NONCE, given);
         let result = Machine::new(&rules, &views, &mut hook).transact(call);
+        // The function's own first creation has the address of the constructor's.
+        let missed_child = views.missed_child.get().filter(|child| !hook.created.contains(child));
 
         if let Some((traces, calls)) = traces.zip(hook.trace) {
             traces.push(AssertionTrace { function: function.clone(), calls });
@@ -67,7 +69,7 @@ impl Run<'_> {
         };
         let used = result.tx_gas_used();
         let over_limit = || format!("used {used} gas, more than the gas limit of {limit}");
-        let reason = match (describe_failure(&result, assertion.abi.as_ref()), hook.refusal, views.missed_child.get()) {
+        let reason = match (describe_failure(&result, assertion.abi.as_ref()), hook.refusal, missed_child) {
             (None, ..) if used <= limit => return Verdict::Passed,
             (None, ..) => over_limit(),
             // These would fail on any transaction, so they say nothing about this one.

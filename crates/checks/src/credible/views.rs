@@ -30,7 +30,7 @@ pub(super) enum View {
 
 /// As a [`State`], the view that the assertion has switched to.
 pub(super) struct Views<'a> {
-    assertion: &'a Assertion,
+    pub(super) assertion: &'a Assertion,
     pub(super) tx: &'a Executed<'a>,
     pub(super) journal: &'a TxJournal,
     /// The calls that survived. A call's id is its place here.

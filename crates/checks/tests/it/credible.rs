@@ -188,3 +188,28 @@ fn a_failure_keeps_an_error_that_came_before_or_after_it() {
     let verdict = error("first").and(failure.clone().into()).and(Verdict::Passed).and(error("last")).and(error("last"));
     assert_eq!(verdict, Verdict::Failed { failures: vec![failure], errors: vec!["first".into(), "last".into()] });
 }
+
+#[test]
+fn a_function_that_deploys_what_its_constructor_did_still_gets_its_verdict() {
+    let verdict = on_story(&AssertionConfig { gas_limit: 3_000_000, ..config("DeploysAgain", &[]) });
+    assert!(
+        matches!(&verdict, Verdict::Failed { failures, .. } if failures[0].reason == "a real violation"),
+        "{verdict:?}"
+    );
+}
+
+#[test]
+fn strings_in_an_argument_list_stay_whole() {
+    let strings = ["f(address,uint256)", "", "a]", "plain words"];
+    let literal = chaintape_checks::literals(&[serde_json::json!(strings)]).remove(0);
+    let value = "string[]".parse::<alloy_dyn_abi::DynSolType>().unwrap().coerce_str(&literal).unwrap();
+    assert!(value.as_array().unwrap().iter().map(|item| item.as_str().unwrap()).eq(strings));
+}
+
+#[test]
+fn a_cold_write_is_priced_as_a_read_and_calldata_is_shown_for_every_adopter() {
+    assert_eq!(on_story(&config("Particulars", &["aColdWriteCostsAColdRead"])), Verdict::Passed);
+    let alone = config("Particulars", &["anotherAdoptersCalldata"]);
+    assert!(matches!(on_story(&alone), Verdict::Failed { .. }));
+    assert_eq!(on_story(&AssertionConfig { adopters: vec![World::new().driver], ..alone }), Verdict::Passed);
+}

@@ -86,4 +86,7 @@ fn a_range_past_the_newest_block_is_judged_as_far_as_it_goes() {
     ))
     .exits(1)
     .says("the node's newest block is 9");
+    let mistyped = assertion.replace(&token, &format!("{:#042x}", 0x70ce));
+    chaintape(&format!("backtest --target {pool} {mistyped} --from-block 4 --to-block 9 --rpc-url {}", anvil.url))
+        .says("has no code at block 9");
 }

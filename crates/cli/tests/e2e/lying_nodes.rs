@@ -67,7 +67,10 @@ async fn a_balance_that_grows_without_logs_is_no_fault_of_the_node() {
     .await;
     let assertion = format!("--assertion fixtures/artifacts/Breaker.json --args {token}");
     let source = format!("--from-block 7 --to-block 9 --rpc-url {}", rebasing.uri());
-    let report = chaintape(&format!("backtest --target {pool} {assertion} {source} --json")).exits(1).json();
+    let report = chaintape(&format!("backtest --target {pool} {assertion} {source} --json"))
+        .exits(1)
+        .says("base is not exact")
+        .json();
     assert_eq!(column(&report["transactions"], "outcome"), ["failed", "passed", "passed"]);
 }
 

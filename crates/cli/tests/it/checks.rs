@@ -108,6 +108,21 @@ fn a_project_runs_every_adopter_in_one_pass() {
             [9, "Vault: VaultSolvency.staysSolvent()"]
         ])
     );
+    // Foundry puts a second source of the same name one folder down.
+    let compiled = |name: &str, source: &str| {
+        let metadata =
+            format!(r#"{{"metadata": {{"settings": {{"compilationTarget": {{"{source}": "VaultSolvency"}}}}}},"#);
+        std::fs::read_to_string(xtask::solidity::artifact(name)).unwrap().replacen('{', &metadata, 1)
+    };
+    project.write(
+        "out/VaultSolvency.a.sol/VaultSolvency.json",
+        &compiled("TwoFunctions", "assertions/old/VaultSolvency.a.sol"),
+    );
+    project.write(
+        "out/src/VaultSolvency.a.sol/VaultSolvency.json",
+        &compiled("VaultSolvency", "assertions/src/VaultSolvency.a.sol"),
+    );
+    assert_eq!(run(&text).exits(1).json(), report);
     run(&text.replace("Wires", "Absent")).exits(2).says("credible.toml:11:8").says("run `forge build`");
     run(&text.replace("args", "Args")).exits(2).says("did you mean `args`?");
 }

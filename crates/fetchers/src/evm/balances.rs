@@ -38,7 +38,7 @@ impl RpcHistory {
     pub(super) async fn audit(&self, listed: &Listed<'_>, blocks: RangeInclusive<u64>) -> Result<(), HistoryError> {
         let (before, last) = (blocks.start().saturating_sub(1), *blocks.end());
         let (Some(at_start), Some(at_end)) =
-            futures::try_join!(self.unexplained(listed, before), self.unexplained(listed, last))?
+            futures::try_join!(self.unexplained(listed, before, false), self.unexplained(listed, last, true))?
         else {
             tracing::warn!(
                 "the transfers of {:#x} are not checked against a balance: its balanceOf has no answer at block {before} or {last}",
@@ -46,6 +46,13 @@ impl RpcHistory {
             );
             return Ok(());
         };
+        if at_start != at_end {
+            tracing::warn!(
+                "the balance of {:#x} in {:#x} changes without the Transfer logs that the node lists, so a flow watcher's base is not exact",
+                listed.holder,
+                listed.token
+            );
+        }
         let (mut spans, mut examined) = (vec![((before, at_start), (last, at_end))], 0);
         while let Some((start, end)) = spans.pop().filter(|_| examined < MOST_BLOCKS_EXAMINED) {
             if start.1 == end.1 {
@@ -56,7 +63,7 @@ impl RpcHistory {
                 self.compare_with_receipts(listed, end.0).await?;
             } else {
                 let middle = start.0.midpoint(end.0);
-                let Some(amount) = self.unexplained(listed, middle).await? else { continue };
+                let Some(amount) = self.unexplained(listed, middle, false).await? else { continue };
                 spans.extend([(start, (middle, amount)), ((middle, amount), end)]);
             }
         }
@@ -64,12 +71,19 @@ impl RpcHistory {
     }
 
     /// The balance after a block, less what the list has added by then. `None` if the token or the node does not tell.
-    async fn unexplained(&self, listed: &Listed<'_>, block: u64) -> Result<Option<U256>, HistoryError> {
+    async fn unexplained(&self, listed: &Listed<'_>, block: u64, is_last: bool) -> Result<Option<U256>, HistoryError> {
         let balance_of = format!("0x70a08231{}", hex::encode(listed.holder.into_word()));
         let params = json!([{ "to": listed.token, "data": balance_of }, facts::quantity(block)]);
         let answer = self.transport.call(facts::call("eth_call", params)).await?.into_result().ok();
+        let answer = answer.and_then(|answer| answer.decode::<Bytes>().ok());
+        if is_last && answer.as_ref().is_some_and(|answer| answer.is_empty()) {
+            tracing::warn!(
+                "the watched token {:#x} has no code at block {block}, so its triggers never fire; check its address",
+                listed.token
+            );
+        }
         // A token that is not deployed yet answers with nothing, which is zero.
-        let balance = answer.and_then(|answer| U256::try_from_be_slice(&answer.decode::<Bytes>().ok()?));
+        let balance = answer.and_then(|answer| U256::try_from_be_slice(&answer));
         Ok(balance.map(|balance| balance.wrapping_sub(listed.gain_up_to(block))))
     }
 

@@ -9,7 +9,7 @@ use chaintape_core::document::Node;
 use chaintape_evm::{LOCAL_GAS, LocalTransaction};
 
 use super::{Cause, Ground, Stop, World};
-use crate::model::{Bindings, Contract, Creation};
+use crate::model::{AssertionBinding, Bindings, Contract, Creation};
 
 impl World {
     pub(super) fn set_up(bindings: Arc<Bindings>, ground: Ground) -> Result<Self, Stop> {
@@ -31,7 +31,11 @@ impl World {
         }
         world.shared = frame;
         let mut assertions = Vec::new();
-        for binding in &bindings.assertions {
+        let adopter = |binding: &AssertionBinding| {
+            world.address(&binding.adopter, &world.shared).map_err(|stop| world.blame(stop, &binding.node))
+        };
+        let adopters = bindings.assertions.iter().map(adopter).collect::<Result<Vec<_>, _>>()?;
+        for (binding, &adopter) in bindings.assertions.iter().zip(&adopters) {
             let load = || {
                 let (creation_code, abi) =
                     (world.creation_code(&binding.creation)?, binding.creation.artifact.abi.clone());
@@ -42,10 +46,11 @@ impl World {
                     gas_limit: binding.gas_limit,
                     label: None,
                     name: None,
+                    adopters: adopters.clone(),
                 };
                 let assertion =
                     Assertion::load(&config, world.rules.cfg.chain_id).map_err(|error| error.to_string())?;
-                Ok((world.address(&binding.adopter, &world.shared)?, assertion))
+                Ok((adopter, assertion))
             };
             assertions.push(load().map_err(|stop| world.blame(stop, &binding.node))?);
         }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, mem, rc::Rc, sync::Arc};
 use alloy_primitives::{Address, Bytes, Log, U256};
 use chaintape_checks::{Assertion, Flows, Moment, Value, Verdict};
 use chaintape_core::{PastTransfer, Transaction, Transfer};
-use chaintape_evm::{ExecError, Executed, Execution, LocalTransaction, Overlay, Rules, State};
+use chaintape_evm::{ChainProfile, Ethereum, ExecError, Executed, Execution, LocalTransaction, Overlay, Rules, State};
 
 use super::{Cause, Ground, Stop};
 use crate::{
@@ -156,15 +156,17 @@ impl World {
             let reason = format!("{from:#x} has {has} wei, which is too little to send {value}; give it ether");
             return Err(Stop(Cause::Unaffordable(reason)));
         }
-        self.execute(Transaction { from, to, input: data, value, gas, ..Transaction::default() }, |state| {
-            local.run(&rules, state, with_journal)
-        })
+        // An assertion may run it again, as Ethereum's profile runs one that pays nothing.
+        let (nonce, gas_price) = (Some(Default::default()), Some(Default::default()));
+        let transaction = Transaction { from, to, input: data, value, gas, nonce, gas_price, ..Transaction::default() };
+        let (profile, free) = (Ethereum::new(rules.cfg.chain_id, None), LocalTransaction::rules(&rules));
+        self.execute(transaction, (&profile, &free), |state| local.run(&rules, state, with_journal))
     }
 
     pub(super) fn send_original(&mut self) -> Result<Bytes, Stop> {
         let (ground, rules) = (self.ground.clone(), self.rules.clone());
         let (tx, _) = ground.original.as_ref().ok_or_else(|| String::from("the fork stops before no transaction"))?;
-        self.execute(tx.clone(), |state| {
+        self.execute(tx.clone(), (&*ground.profile, &rules), |state| {
             Execution::run(&rules, state, &|_| true, &|machine| ground.profile.transact(machine, tx))
         })
     }
@@ -172,10 +174,20 @@ impl World {
     fn execute(
         &mut self,
         transaction: Transaction,
+        (profile, rules): (&dyn ChainProfile, &Rules),
         run: impl Fn(&dyn State) -> Result<Execution, ExecError>,
     ) -> Result<Bytes, Stop> {
         let execution = self.read(run)??;
-        let verdicts = self.read(|before| self.judge(&transaction, &execution, before))?;
+        let verdicts = self.read(|before| {
+            self.judge(&Executed {
+                rules,
+                profile,
+                transaction: &transaction,
+                index: self.transactions,
+                execution: &execution,
+                before,
+            })
+        })?;
         self.triggered.extend((0..verdicts.len()).filter(|&place| verdicts[place] != Verdict::NotTriggered));
         self.layers.last_mut().into_iter().for_each(|top| top.commit(&execution.changes, self.rules.spec()));
         self.note_logs(execution.logs());
@@ -202,15 +214,8 @@ impl World {
         }
     }
 
-    fn judge(&self, transaction: &Transaction, execution: &Execution, before: &dyn State) -> Vec<Verdict> {
-        let tx = Executed {
-            rules: &self.rules,
-            profile: &*self.ground.profile,
-            transaction,
-            index: self.transactions,
-            execution,
-            before,
-        };
+    fn judge(&self, tx: &Executed<'_>) -> Vec<Verdict> {
+        let execution = tx.execution;
         let transfers = || execution.logs().iter().filter_map(Transfer::of);
         let is_concerned = |adopter: &Address| {
             execution.result.is_success()
@@ -218,11 +223,7 @@ impl World {
                     || transfers().any(|moved| [moved.from, moved.to].contains(adopter)))
         };
         let verdict = |(adopter, assertion): &(Address, Assertion)| {
-            if is_concerned(adopter) {
-                assertion.judge(*adopter, &tx, &self.flows, None)
-            } else {
-                Verdict::NotTriggered
-            }
+            if is_concerned(adopter) { assertion.judge(*adopter, tx, &self.flows, None) } else { Verdict::NotTriggered }
         };
         self.assertions.iter().map(verdict).collect()
     }

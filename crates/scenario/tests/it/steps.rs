@@ -193,3 +193,12 @@ fn a_name_that_two_things_share_means_the_right_one() {
     let broken = scenario("  invariants: [vault.balance > 0]\nexpectedFinalState: {balance: 0}");
     says(Folder::new().ends(Outcome::Failed, "s.yaml", &broken), &["is broken"]);
 }
+
+#[test]
+fn an_assertion_may_run_a_steps_transaction_again() {
+    let text = "bindings:
+  contracts: {probe: {artifact: ../../artifacts/Probe.json}}
+  assertions: [{artifact: ../../artifacts/Particulars.json, args: [noMappingChanges], adopter: probe}]
+actions: [{caller: deployer, call: probe.set(1)}]";
+    Folder::new().ends(Outcome::Passed, "s.yaml", text);
+}

@@ -22,7 +22,9 @@ impl<'a> PhEvmHook<'a> {
 
     /// The Credible Layer keeps calldata only for adopters, and a backtest must not see more than production.
     fn input_of(&self, frame: &Frame, skipped: usize) -> Bytes {
-        let is_kept = frame.storage_address == self.adopter && frame.input.len() > skipped;
+        let callee = frame.storage_address;
+        let is_kept =
+            (callee == self.adopter || self.views.assertion.adopters.contains(&callee)) && frame.input.len() > skipped;
         if is_kept { frame.input.slice(skipped..) } else { Bytes::new() }
     }
 

@@ -53,6 +53,8 @@ pub(super) struct PhEvmHook<'a> {
     /// A call that the assertion's own spec forbids.
     pub(super) refusal: Option<String>,
     pub(super) console: Vec<String>,
+    /// The contracts that the run has deployed.
+    pub(super) created: Vec<Address>,
     /// The run's own calls, if they are wanted.
     pub(super) trace: Option<CallTree>,
 }
@@ -62,7 +64,7 @@ type Answered = Result<Answer, String>;
 
 impl<'a> PhEvmHook<'a> {
     pub(super) fn new(views: &'a Views<'a>, rules: &'a Rules, spec: Spec, adopter: Address, cause: Cause<'a>) -> Self {
-        let (switcher, paid_views, mapping_keys, trouble, refusal, console, trace) = Default::default();
+        let (switcher, paid_views, mapping_keys, trouble, refusal, console, created, trace) = Default::default();
         Self {
             views,
             rules,
@@ -75,6 +77,7 @@ impl<'a> PhEvmHook<'a> {
             trouble,
             refusal,
             console,
+            created,
             trace,
         }
     }
@@ -232,7 +235,8 @@ impl Observer for PhEvmHook<'_> {
     fn create(&mut self, context: &mut Context<'_>, creation: &CreateInputs) {
         self.trace.iter_mut().for_each(|trace| trace.create(context, creation));
         let nonce = context.journaled_state.state.get(&creation.caller()).map_or(0, |creator| creator.info.nonce);
-        self.switcher.frame_began(creation.created_address(nonce));
+        let address = *self.created.push_mut(creation.created_address(nonce));
+        self.switcher.frame_began(address);
     }
 
     fn create_end(&mut self, context: &mut Context<'_>, outcome: &CreateOutcome) {

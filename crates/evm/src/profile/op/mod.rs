@@ -44,7 +44,7 @@ impl OpStack {
 
 impl ChainProfile for OpStack {
     fn rules(&self, header: &Header) -> Result<Rules, RulesError> {
-        if header.number < self.schedule.first_block {
+        if header.number < self.schedule.first_block && self.forced.is_none() {
             return Err(RulesError::Unmodelled("OP Mainnet before Bedrock (block 105235063)"));
         }
         let fork = self.schedule.at(header.timestamp);
