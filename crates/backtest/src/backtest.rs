@@ -112,10 +112,9 @@ pub async fn backtest_streaming(
     let mut rows = Rows::new(config, on_row);
     let judge = Judge { contracts: config.contracts(), config: config.clone(), assertions, flows };
     let coverage = walk.run(interest, Arc::new(judge), &mut rows, on_progress).await;
-    let has_untried_code = !rows.untried.is_empty();
     Ok(BacktestReport {
         never_called: rows.never_called,
-        has_untried_code,
+        untried: rows.untried,
         ..BacktestReport::new(config, coverage, rows.rows)
     })
 }

@@ -19,9 +19,9 @@ pub struct BacktestReport {
     /// Those of the contracts that no verified transaction calls.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub never_called: Vec<Address>,
-    /// Whether the new code of an overridden contract never ran.
+    /// The overridden contracts whose new code never ran.
     #[serde(skip)]
-    pub has_untried_code: bool,
+    pub untried: Vec<Address>,
     /// The watched expressions.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub watches: Vec<String>,
@@ -140,7 +140,7 @@ impl BacktestReport {
         Self {
             target: config.target,
             never_called: Vec::new(),
-            has_untried_code: false,
+            untried: Vec::new(),
             other_targets: config.contracts().split_off(1),
             watches: config.watches.iter().map(|watch| watch.text().into()).collect(),
             changed_transactions: config.overrides.addresses().next().map(|_| changed),
@@ -162,7 +162,7 @@ impl BacktestReport {
             _ if self.changed_transactions > Some(0) => Conclusion::Failed,
             _ if !self.is_complete() => Conclusion::Incomplete,
             Counters { successful_validations: 0, .. } => Conclusion::NothingChecked,
-            _ if self.has_untried_code => Conclusion::NothingChecked,
+            _ if !self.untried.is_empty() => Conclusion::NothingChecked,
             _ => Conclusion::Holds,
         }
     }

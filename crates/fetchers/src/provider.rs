@@ -63,11 +63,13 @@ impl Provider {
         }
     }
 
-    /// Its fetcher. `chain_id` tells an explorer which EVM chain is meant.
-    pub fn fetcher(self, chain: Chain, chain_id: u64, transport: Arc<dyn Transport>) -> Box<dyn Fetcher> {
+    /// Its fetcher. `chain_id` is the EVM chain that an explorer is asked about, by default 1, or that a node must be of.
+    pub fn fetcher(self, chain: Chain, chain_id: Option<u64>, transport: Arc<dyn Transport>) -> Box<dyn Fetcher> {
         match (chain, self) {
-            (Chain::Ethereum, Self::Etherscan | Self::Blockscout) => Box::new(Explorer::new(transport, chain_id)),
-            (Chain::Ethereum, _) => Box::new(EvmFetcher::new(transport)),
+            (Chain::Ethereum, Self::Etherscan | Self::Blockscout) => {
+                Box::new(Explorer::new(transport, chain_id.unwrap_or(1)))
+            }
+            (Chain::Ethereum, _) => Box::new(EvmFetcher::new(transport).on_chain(chain_id)),
             (Chain::Solana, _) => Box::new(SolanaFetcher::new(transport)),
             (Chain::Sui, _) => Box::new(SuiFetcher::new(transport)),
             (Chain::Tron, _) => Box::new(TronFetcher::new(transport)),

@@ -52,7 +52,12 @@ impl TronFetcher {
         );
         let (mut path, mut found, mut seen, mut barren) = (first_page.clone(), Vec::new(), HashSet::new(), 0);
         while found.len() < limit {
-            let (page, had) = (self.ask(HttpRequest::get(path)).await?, found.len());
+            let (is_first, had) = (path == first_page, found.len());
+            let page = match self.ask(HttpRequest::get(path)).await {
+                // This list is refused for what is not a contract.
+                Err(FetchError::Refused(_)) if is_first && collection == "contracts" => break,
+                page => page?,
+            };
             let rows = page["data"].as_array().ok_or_else(|| FetchError::malformed("it has no `data`"))?;
             // Rows of internal transactions have no bytes.
             for row in rows
@@ -126,11 +131,7 @@ impl Fetcher for TronFetcher {
     async fn latest(&self, address: &str, limit: usize) -> Result<Vec<FetchedTransaction>, FetchError> {
         let address = in_base58(address.trim()).ok_or_else(|| invalid(address, "a Tron address"))?;
         match self.list("accounts", &address, limit).await? {
-            // This list is refused for what is not a contract.
-            none if none.is_empty() => self.list("contracts", &address, limit).await.or_else(|error| match error {
-                FetchError::Refused(_) => Ok(none),
-                error => Err(error),
-            }),
+            none if none.is_empty() => self.list("contracts", &address, limit).await,
             found => Ok(found),
         }
     }

@@ -21,7 +21,10 @@ fn escaped(name: &str, special: &str) -> String {
 
 /// Pushes every point, and returns how many there are. Pushing a run again changes nothing. The error holds no key.
 pub async fn push_measures(report: &RunReport, project: &str, settings: &InfluxSettings) -> Result<usize, String> {
-    let mut lines = Vec::new();
+    if report.tests.iter().all(|test| test.measures.is_empty()) {
+        return Ok(0);
+    }
+    let (settings, mut lines) = (settings.expanded()?, Vec::new());
     for (test, measure) in report.tests.iter().flat_map(|test| test.measures.iter().map(move |measure| (test, measure)))
     {
         let own = [("project", project), ("series", &measure.series), ("test", &test.name)];
@@ -29,6 +32,7 @@ pub async fn push_measures(report: &RunReport, project: &str, settings: &InfluxS
             .tags
             .iter()
             .map(|(name, value)| (name.as_str(), value.as_str()))
+            .filter(|(name, _)| own.iter().all(|(taken, _)| taken != name))
             .chain(own)
             .filter(|(_, value)| !value.is_empty());
         let tags: String =

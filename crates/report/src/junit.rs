@@ -47,12 +47,10 @@ fn case(test: &TestResult) -> TestCase {
     }
     let mut case = TestCase::new(xml_text(&test.name), status);
     case.set_classname(&test.file).set_time(Duration::from_millis(test.milliseconds));
-    case.add_properties(
-        test.owners
-            .iter()
-            .map(|owner| ("owner", owner.as_str()))
-            .chain(test.tags.iter().map(|tag| ("tag", tag.as_str()))),
-    );
+    let properties = [("owner", &test.owners[..]), ("tag", &test.tags[..]), ("note", test.note.as_slice())];
+    for (name, values) in properties {
+        case.add_properties(values.iter().map(|value| (name.to_owned(), xml_text(value))));
+    }
     if !test.output.is_empty() {
         case.set_system_out(xml_text(&test.output));
     }

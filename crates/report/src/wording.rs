@@ -134,7 +134,7 @@ impl Backtest<'_> {
     }
 
     fn why_nothing_was_checked(&self) -> &'static str {
-        if self.report.has_untried_code {
+        if !self.report.untried.is_empty() {
             "Some of the new code never ran. Check its address and the range."
         } else if self.report.transactions.is_empty() {
             "Nothing was checked: no transaction here calls the target. Check the address, the range and the chain."

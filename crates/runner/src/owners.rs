@@ -15,7 +15,7 @@ use crate::{
 
 /// Which product owns which tests.
 #[derive(Debug, Clone, Default, Deserialize)]
-pub struct Owners(BTreeMap<String, Product>);
+pub struct Owners(#[serde(with = "serde_with::rust::maps_duplicate_key_is_error")] BTreeMap<String, Product>);
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -43,7 +43,7 @@ pub(crate) struct ProviderArgs {
     /// The deadline of each HTTP request
     #[arg(long, value_name = "SECONDS", value_parser = positive, default_value = "30")]
     request_timeout: f64,
-    /// A header for each request, as 'Name: value'; repeatable
+    /// A header for each request to a node or an upstream, but not to an explorer, as 'Name: value'; repeatable
     #[arg(long, value_name = "HEADER", env = "RPC_HEADER", hide_env_values = true)]
     header: Vec<String>,
 }

@@ -43,9 +43,9 @@ pub(crate) struct Args {
     /// The provider's URL, in place of its public one
     #[arg(long, value_name = "URL")]
     api_url: Option<String>,
-    /// The EVM chain to ask an explorer about
-    #[arg(long, value_name = "ID", value_parser = number, default_value_t = 1)]
-    chain_id: u64,
+    /// The EVM chain to ask an explorer about [default: 1], or that the node must be of
+    #[arg(long, value_name = "ID", value_parser = number)]
+    chain_id: Option<u64>,
     #[command(flatten)]
     source: SourceArgs,
 }
@@ -56,7 +56,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     provider.check(args.chain).map_err(Problem::usage)?;
     let connection = open(&args.source.source_at(provider, args.chain, args.api_url.as_deref())?).await?;
     if let Some(address) = args.abi_of {
-        let abi = Explorer::new(connection.transport(), args.chain_id).abi(address).await;
+        let abi = Explorer::new(connection.transport(), args.chain_id.unwrap_or(1)).abi(address).await;
         note_recording(connection.close(abi.is_ok()).map_err(Problem::incomplete)?.as_ref(), common);
         let Some(abi) = abi.map_err(problem)? else {
             note("the explorer has no verified ABI for it");
@@ -85,7 +85,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     }
     note_recording(recording.as_ref(), common);
     if fetched.map_err(problem)?.is_empty() {
-        note("the address has no transactions");
+        note("no transactions of the address were found");
         return Ok(Exit::NothingChecked);
     }
     Ok(Exit::Success)

@@ -103,3 +103,12 @@ fn jobs_split_by_the_exported_records_and_never_by_the_store() {
     project.run("test --job 5/5 --allow-empty").exits(0);
     project.run("test --job 0/5").exits(2);
 }
+
+#[test]
+fn a_file_may_be_included_twice_but_an_owner_not_named_twice() {
+    let project = Project::new("[general]\ninclude = ['suites/*.toml', 'suites/a.toml']\ndefault_filter = '/manaul'");
+    project.write("suites/a.toml", "[[tests]]\nname = 'a'\ntags = ['manual']\ncommand = ['true']");
+    project.run("test --list").exits(0).says("did you mean `manual`?");
+    project.write("TESTOWNERS.json", r#"{"lending": {"tags": ["manual"]}, "lending": {}}"#);
+    project.run("test --list").exits(2).says("duplicate key");
+}

@@ -220,3 +220,21 @@ fn a_background_process_that_crashes_while_another_is_awaited_fails_the_test() {
         [[tests.background]]\ncommand = ['sleep', '600']\nuntil = { line = 'never' }";
     Project::new(&script_test("t", "touch done", background)).run("test").exits(1).says("exited with 101");
 }
+
+#[test]
+fn a_patch_that_changes_nothing_or_never_runs_is_not_what_a_test_expects() {
+    let vault = "0x5FbDB2315678afecb367f032d93F642f64180aa3";
+    let project = |address: &str, code: &str, more: &str| {
+        Project::new(&format!(
+            "[[tests]]\nname = 't'\ncassette = '{{fixtures}}/vault.vcr.json'\n[tests.backtest]\ntarget = '{vault}'\nfrom_block = 4\nto_block = 9\n\
+             artifacts = '{{fixtures}}/artifacts'\nassertion = 'VaultSolvency'\noverride = ['{address}={code}']\n{more}"
+        ))
+    };
+    project(vault, "PatchedVault", "expect_failures = 1").run("test").exits(0);
+    project(vault, "Vault", "expect_failures = 1")
+        .run("test")
+        .exits(1)
+        .says("does not change a transaction that fails");
+    project(&vault.replace("aa3", "aa4"), "PatchedVault", "expect_failures = 1").run("test").exits(1);
+    project(vault, "PatchedVault", "expect_failures = 2\nsplit = true").run("test --job 1/1").exits(1);
+}

@@ -10,12 +10,13 @@ use serde_json::Value;
 
 use super::{
     facts::quantity,
-    transaction::{Lead, parse_address, parse_hash, proven, status_of},
+    transaction::{Lead, is_foreign, parse_address, parse_hash, proven, status_of},
 };
 use crate::ask::{self, number};
 
 /// The most rows that a free key gets in one call.
 const PAGE: usize = 1000;
+const MOST_PAGES: usize = 10;
 
 /// The time and status that a row gives its transaction.
 type Leads = BTreeMap<Lead, (Option<u64>, Status)>;
@@ -50,10 +51,15 @@ impl Explorer {
             [&reply["message"], &reply["result"], &reply["error"]["message"]].into_iter().filter_map(Value::as_str);
         let is_nothing =
             reply["message"].as_str().is_some_and(|message| message.starts_with("No ") && message.ends_with(" found"));
-        if (reply["status"] == "0" && !is_nothing) || !reply["error"].is_null() {
+        // Blockscout's "2" comes with rows that are not all indexed yet.
+        if (reply["status"] == "0" && !is_nothing) || reply["status"] == "2" || !reply["error"].is_null() {
             return Err(FetchError::Refused(words.filter(|words| *words != "NOTOK").collect::<Vec<_>>().join(": ")));
         }
-        reply.get("result").cloned().ok_or_else(|| FetchError::malformed("it has no `result`"))
+        reply
+            .get("result")
+            .filter(|result| !result.is_null() || reply["status"] != "1")
+            .cloned()
+            .ok_or_else(|| FetchError::malformed("it has no `result`"))
     }
 
     async fn rows(&self, query: &str) -> Result<Vec<Value>, FetchError> {
@@ -62,7 +68,14 @@ impl Explorer {
     }
 
     async fn json_of(&self, hash: B256) -> Result<Value, FetchError> {
-        self.ask(&format!("module=proxy&action=eth_getTransactionByHash&txhash={hash}")).await
+        let json = self.ask(&format!("module=proxy&action=eth_getTransactionByHash&txhash={hash}")).await?;
+        let foreign = || {
+            FetchError::Refused(format!(
+                "{hash} is of the chain's own type {}, whose bytes only a node has; use the provider `rpc`",
+                json["type"]
+            ))
+        };
+        if is_foreign(&json) { Err(foreign()) } else { Ok(json) }
     }
 
     /// The newest transactions that were sent from or to the address.
@@ -90,23 +103,38 @@ impl Explorer {
         Ok(leads)
     }
 
-    /// The transactions with logs of the address in these blocks, and whether that is all of them.
-    async fn logged_in(&self, address: Address, first: u64, last: &str) -> Result<(Leads, bool), FetchError> {
+    async fn log_page(&self, address: Address, first: u64, last: &str, page: usize) -> Result<Vec<Value>, FetchError> {
         let query = format!(
-            "module=logs&action=getLogs&address={address:#x}&fromBlock={first}&toBlock={last}&page=1&offset={PAGE}"
+            "module=logs&action=getLogs&address={address:#x}&fromBlock={first}&toBlock={last}&page={page}&offset={PAGE}"
         );
-        let rows = match self.rows(&query).await {
-            Err(FetchError::Refused(message)) if message.contains("Query Timeout") => return Ok((Leads::new(), false)),
-            rows => rows?,
-        };
-        let leads = rows.iter().filter_map(|row| Some((Lead::of(row)?, (number(&row["timeStamp"]), Status::Success))));
-        Ok((leads.collect(), rows.len() < PAGE))
+        self.rows(&query).await
+    }
+
+    /// The transactions with logs of the address in these blocks, unless they are too many for one answer.
+    async fn logged_in(&self, address: Address, first: u64, last: &str) -> Result<Option<Leads>, FetchError> {
+        match self.log_page(address, first, last, 1).await {
+            Err(FetchError::Refused(message)) if message.contains("Query Timeout") => Ok(None),
+            rows => rows.map(|rows| (rows.len() < PAGE).then(|| leads_of_logs(&rows))),
+        }
+    }
+
+    /// The same for one block, which cannot be split, and so is paged.
+    async fn logged_at(&self, address: Address, block: u64) -> Result<Leads, FetchError> {
+        let mut leads = Leads::new();
+        for page in 1..=MOST_PAGES {
+            let rows = self.log_page(address, block, &block.to_string(), page).await?;
+            leads.extend(leads_of_logs(&rows));
+            if rows.len() < PAGE {
+                return Ok(leads);
+            }
+        }
+        Err(FetchError::Refused(format!("block {block} has more logs than an explorer lists; ask a node")))
     }
 
     /// The newest transactions from `floor` on that reach the address through another contract, as its logs show.
     /// Logs come oldest first, so a busy contract's are read in windows back from the head.
     async fn logged(&self, address: Address, floor: u64, limit: usize) -> Result<Leads, FetchError> {
-        if let (leads, true) = self.logged_in(address, floor, "latest").await? {
+        if let Some(leads) = self.logged_in(address, floor, "latest").await? {
             return Ok(leads);
         }
         let head = number(&self.ask("module=proxy&action=eth_blockNumber").await?)
@@ -114,8 +142,12 @@ impl Explorer {
         let (mut leads, mut next, mut width) = (Leads::new(), Some(head), 64u64);
         while let Some(last) = next.filter(|&last| last >= floor && leads.len() < limit) {
             let first = last.saturating_sub(width - 1).max(floor);
-            let (found, is_whole) = self.logged_in(address, first, &last.to_string()).await?;
-            if is_whole || first == last {
+            let found = if first == last {
+                Some(self.logged_at(address, last).await?)
+            } else {
+                self.logged_in(address, first, &last.to_string()).await?
+            };
+            if let Some(found) = found {
                 leads.extend(found);
                 (next, width) = (first.checked_sub(1), width.saturating_mul(4));
             } else {
@@ -124,6 +156,10 @@ impl Explorer {
         }
         Ok(leads)
     }
+}
+
+fn leads_of_logs(rows: &[Value]) -> Leads {
+    rows.iter().filter_map(|row| Some((Lead::of(row)?, (number(&row["timeStamp"]), Status::Success)))).collect()
 }
 
 #[async_trait]

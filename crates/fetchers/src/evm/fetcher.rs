@@ -24,6 +24,7 @@ const WIDEST_WINDOW: u64 = 4096;
 #[derive(Debug)]
 pub struct EvmFetcher {
     transport: Arc<dyn Transport>,
+    chain_id: Option<u64>,
 }
 
 fn fetch_error(error: HistoryError) -> FetchError {
@@ -37,7 +38,22 @@ fn fetch_error(error: HistoryError) -> FetchError {
 impl EvmFetcher {
     /// A fetcher over a transport to a node.
     pub fn new(transport: Arc<dyn Transport>) -> Self {
-        Self { transport }
+        Self { transport, chain_id: None }
+    }
+
+    /// Refuses a node of any other chain.
+    pub fn on_chain(self, chain_id: Option<u64>) -> Self {
+        Self { chain_id, ..self }
+    }
+
+    async fn check_chain(&self) -> Result<(), FetchError> {
+        let Some(wanted) = self.chain_id else { return Ok(()) };
+        match ask::call::<U64>(&*self.transport, RpcCall::new("eth_chainId", json!([]))).await?.to::<u64>() {
+            own if own == wanted => Ok(()),
+            own => Err(FetchError::Refused(format!(
+                "it is a node of chain {own}, not {wanted}; check the URL or the cassette"
+            ))),
+        }
     }
 
     async fn fetch_all(&self, hashes: &[B256], must_exist: bool) -> Result<Vec<FetchedTransaction>, FetchError> {
@@ -82,7 +98,10 @@ impl EvmFetcher {
             (filter["fromBlock"], filter["toBlock"]) = (json!(quantity(first)), json!(quantity(last)));
             RpcCall::new(method, json!([filter]))
         };
-        query.rows(&*self.transport, blocks, call).await.map_err(fetch_error)
+        // Some nodes cut a long list of logs short without a word, and it is the newest that are lost.
+        let block_of = (method == "eth_getLogs")
+            .then_some::<fn(&Value) -> u64>(|row| number(&row["blockNumber"]).unwrap_or_default());
+        query.confirmed_rows(&*self.transport, blocks, call, block_of).await.map_err(fetch_error)
     }
 
     /// The calls from or to the address, or `None` if the node will not trace.
@@ -123,14 +142,17 @@ impl EvmFetcher {
 #[async_trait]
 impl Fetcher for EvmFetcher {
     async fn transaction(&self, id: &str) -> Result<FetchedTransaction, FetchError> {
+        self.check_chain().await?;
         self.fetch_all(&[parse_hash(id)?], false).await?.pop().ok_or_else(|| FetchError::UnknownId(id.into()))
     }
 
     async fn latest(&self, address: &str, limit: usize) -> Result<Vec<FetchedTransaction>, FetchError> {
         let address = parse_address(address)?;
+        self.check_chain().await?;
         let head: u64 = ask::call::<U64>(&*self.transport, RpcCall::new("eth_blockNumber", json!([]))).await?.to();
         let (logs, traces) = (RangeQuery::default(), RangeQuery::default());
         let (mut leads, mut next, mut width, mut has_traces) = (BTreeSet::new(), Some(head), 1, true);
+        let mut has_warned = false;
         while let Some(last) = next.filter(|_| leads.len() < limit) {
             if head - last >= SEARCHED_BLOCKS {
                 tracing::warn!(
@@ -145,7 +167,12 @@ impl Fetcher for EvmFetcher {
             rows.extend(match traced {
                 Some(rows) => rows,
                 None if head - last < READ_BLOCKS => self.sent_directly(address, blocks.clone()).await?,
-                None => Vec::new(),
+                None => {
+                    if !std::mem::replace(&mut has_warned, true) {
+                        tracing::warn!("the node does not trace block {last} and older ones, so only transactions with logs of the address are found there; an explorer has all");
+                    }
+                    Vec::new()
+                }
             });
             leads.extend(rows.iter().filter_map(Lead::of));
             next = blocks.start().checked_sub(1);

@@ -166,3 +166,42 @@ proptest! {
         prop_assert_eq!(outcome.unwrap_err().kind(), "unproven");
     }
 }
+
+#[tokio::test]
+async fn a_block_of_many_logs_is_paged_and_one_that_times_out_is_no_empty_one() {
+    let busy = |times_out: bool| {
+        let script = move |query: &HashMap<String, String>, _: &Value| match query["action"].as_str() {
+            "eth_blockNumber" => json!({ "result": "0x0" }),
+            "eth_getTransactionByHash" => {
+                json!({ "result": (0..3).map(legacy).find(|tx| tx["hash"] == query["txhash"]) })
+            }
+            "txlist" => json!({ "status": "0", "message": "No transactions found", "result": [] }),
+            _ if times_out => json!({ "status": "0", "message": "NOTOK", "result": "Query Timeout occured" }),
+            _ => {
+                let logs = (0..3).map(legacy).flat_map(|tx| vec![tx; 600]);
+                let page: Value = logs.skip((query["page"].parse::<usize>().unwrap() - 1) * 1000).take(1000).collect();
+                json!({ "status": "1", "result": page })
+            }
+        };
+        Explorer::new(service(script), 1)
+    };
+    assert_eq!(busy(false).latest(ADDRESS, 1).await.unwrap()[0].index, Some(2));
+    assert_eq!(busy(true).latest(ADDRESS, 1).await.unwrap_err().kind(), "refused");
+}
+
+#[tokio::test]
+async fn an_incomplete_list_is_no_list() {
+    for reply in [
+        json!({ "status": "2", "message": "not yet processed", "result": [] }),
+        json!({ "status": "1", "result": null }),
+    ] {
+        assert!(Explorer::new(service(move |_, _| reply.clone()), 1).latest(ADDRESS, 1).await.is_err());
+    }
+    let pages = std::sync::atomic::AtomicUsize::new(0);
+    let grid = service(move |_, _| match pages.fetch_add(1, std::sync::atomic::Ordering::SeqCst) {
+        0 => json!({ "data": [] }),
+        1 => json!({ "data": [], "meta": { "fingerprint": "next" } }),
+        _ => json!({ "error": "bad fingerprint" }),
+    });
+    assert_eq!(TronFetcher::new(grid).latest(ADDRESS, 1).await.unwrap_err().kind(), "refused");
+}

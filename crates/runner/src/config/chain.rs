@@ -116,6 +116,8 @@ pub(super) struct TransactionsEntry {
     snapshot: Option<bool>,
     #[serde(default)]
     redactions: Vec<Redaction>,
+    #[serde(default)]
+    measures: BTreeMap<String, crate::Rule>,
 }
 
 impl TransactionsEntry {
@@ -138,7 +140,7 @@ impl TransactionsEntry {
         let test = TransactionsTest {
             chain,
             provider,
-            chain_id: section.chain_id.unwrap_or(1),
+            chain_id: section.chain_id,
             address,
             ids: self.transactions,
             limit,
@@ -158,6 +160,7 @@ impl TransactionsEntry {
             retry: self.retry,
             snapshot: self.snapshot.or(Some(true)),
             redactions: self.redactions,
+            measures: self.measures,
             name: Name(self.name),
             ..Entry::default()
         };

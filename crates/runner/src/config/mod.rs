@@ -9,7 +9,7 @@ mod schema;
 mod variables;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -94,10 +94,11 @@ impl Suite {
             let (entry, kind) = entry.split(chain, section).map_err(|message| main.error(span, message))?;
             loader.add(&main, &entry, Some(chain), (String::new(), kind), section.api(chain))?;
         }
+        let mut read = HashSet::from([main.name.clone()]);
         for pattern in &general.include {
             for path in main.glob(root, pattern)? {
                 let included = ConfigFile::read(root, &path)?;
-                if included.name != main.name {
+                if read.insert(included.name.clone()) {
                     loader.add_all(&included, included.parse::<schema::Included>()?.tests)?;
                 }
             }

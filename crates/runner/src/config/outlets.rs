@@ -58,6 +58,13 @@ fn usual_prefix() -> String {
 }
 
 impl InfluxSettings {
+    /// The same with the variables of its database and tags expanded. The error says which is not set.
+    pub fn expanded(&self) -> Result<Self, String> {
+        let expand = |text: &String| super::expand(text).map_err(|name| format!("the variable {name} is not set"));
+        let tags = self.tags.iter().map(|(name, value)| Ok((name.clone(), expand(value)?)));
+        Ok(Self { database: expand(&self.database)?, tags: tags.collect::<Result<_, String>>()?, ..self.clone() })
+    }
+
     /// The server.
     pub fn upstream(&self) -> Upstream {
         let headers = self.token.iter().map(|token| ("Authorization".into(), format!("Token {token}"))).collect();

@@ -94,7 +94,7 @@ impl TestKind for BacktestTest {
     }
 
     async fn run(&self, context: &TestContext) -> Result<Pass, TestError> {
-        let (mut config, job) = (self.config(context)?, context.job().filter(|_| self.split));
+        let (mut config, job) = (self.config(context)?, context.job().filter(|job| self.split && job.count > 1));
         if let (Some(job), Span::Blocks(blocks)) = (job, &config.span) {
             let Some(own) = job.blocks(blocks) else {
                 context.keep_part(Tally::of(&config, None, self.expect_failures.clone()));

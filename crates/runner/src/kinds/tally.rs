@@ -30,6 +30,8 @@ pub struct Tally {
     caught: BTreeSet<B256>,
     others: usize,
     lines: Vec<String>,
+    /// The first failure that new code leaves as it was. That is never what a test of new code expects.
+    unchanged: Option<String>,
     incomplete: Option<String>,
     /// The contracts whose new code never ran.
     untried: Vec<Address>,
@@ -48,11 +50,7 @@ pub(super) fn line(row: &Row) -> String {
 impl Tally {
     /// With no report, that of no blocks.
     pub(super) fn of(config: &BacktestConfig, report: Option<&BacktestReport>, expected: Option<Expected>) -> Self {
-        let untried = config
-            .overrides
-            .addresses()
-            .filter(|contract| report.is_none_or(|report| report.never_called.contains(contract)))
-            .collect();
+        let untried = report.map_or_else(|| config.overrides.addresses().collect(), |report| report.untried.clone());
         let Some(report) = report else { return Self { expected, untried, ..Self::default() } };
         let failed = report.transactions.iter().filter(|row| row.is_finding());
         let (caught, others): (Vec<_>, Vec<_>) =
@@ -66,6 +64,11 @@ impl Tally {
             caught: caught.iter().map(|row| row.hash).collect(),
             others: others.len(),
             lines: others.into_iter().take(MOST_ROWS_IN_A_MESSAGE).map(line).collect(),
+            unchanged: report
+                .transactions
+                .iter()
+                .find(|row| report.changed_transactions.is_some() && row.is_finding() && !row.is_changed())
+                .map(line),
             incomplete: report.coverage.gaps.first().map(ToString::to_string).or(unjudged.map(line)),
             expected,
             untried,
@@ -84,6 +87,7 @@ impl Tally {
             transactions: self.transactions.saturating_add(later.transactions),
             passed: self.passed.saturating_add(later.passed),
             others: self.others.saturating_add(later.others),
+            unchanged: self.unchanged.or(later.unchanged),
             incomplete: self.incomplete.or(later.incomplete).or(confusion),
             ..self
         }
@@ -97,6 +101,12 @@ impl Tally {
                 "the assertion failed on {}\n{}",
                 count(self.others, "transaction"),
                 rows.trim_end()
+            )));
+        }
+        if let Some(row) = &self.unchanged {
+            return Err(TestError::Failed(format!(
+                "the new code does not change a transaction that fails\n{}",
+                row.trim_end()
             )));
         }
         self.incomplete.as_ref().map_or(Ok(()), |reason| Err(TestError::unanswered(reason)))
@@ -115,8 +125,10 @@ impl Tally {
             _ => None,
         };
         let has_failures = self.others > 0 || !self.caught.is_empty();
-        let is_idle = !has_failures && (self.passed == 0 || !self.untried.is_empty());
-        missing
+        let is_idle = !has_failures && self.passed == 0;
+        let untried = self.untried.first().map(|contract| format!("the new code of {contract:#x} never ran"));
+        untried
+            .or(missing)
             .or(is_idle.then(|| "nothing was checked: no transaction fired a trigger".into()))
             .map_or(Ok(()), |reason| Err(TestError::Failed(reason)))
     }

@@ -1,13 +1,13 @@
 //! Real transactions, fed to a parser.
 
-use std::{fmt::Write, fs};
+use std::{fmt::Write, fs, io};
 
 use alloy_primitives::hex;
 use async_trait::async_trait;
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use chaintape_core::{Chain, FetchError, FetchedTransaction, text::count};
 use chaintape_fetchers::{Provider, latest_diverse};
-use chaintape_forks::{Ending, Process, ProcessSpec};
+use chaintape_forks::{Ending, Process, ProcessError, ProcessSpec};
 use serde::Deserialize;
 
 use super::{command::exact_text, simulation::simulate_all};
@@ -17,7 +17,7 @@ use crate::{Mode, Pass, TestContext, TestError, TestKind};
 pub(crate) struct TransactionsTest {
     pub(crate) chain: Chain,
     pub(crate) provider: Provider,
-    pub(crate) chain_id: u64,
+    pub(crate) chain_id: Option<u64>,
     pub(crate) address: Option<String>,
     pub(crate) ids: Vec<String>,
     pub(crate) limit: usize,
@@ -63,7 +63,15 @@ impl TransactionsTest {
         let stdin = if uses("{file}") || uses("{raw}") { Vec::new() } else { bytes };
         let mut spec = ProcessSpec { stdin, ..context.process(command, None) };
         spec.env.extend(context.variables().into_iter().map(|(name, value)| (name, Some(value.into()))));
-        let process = Process::spawn(&spec).map_err(TestError::incomplete)?;
+        let process = Process::spawn(&spec).map_err(|error| match error {
+            ProcessError::Spawn { cause, .. } if cause.kind() == io::ErrorKind::ArgumentListTooLong => {
+                TestError::Input(format!(
+                    "{} is too large for `{{raw}}`; let the parser read `{{file}}` or stdin",
+                    tx.id
+                ))
+            }
+            error => TestError::incomplete(error),
+        })?;
         let (ending, output) = (process.wait().await, process.output());
         Ok(match ending {
             Ending::Code(0) if output.is_cut => Err("the parser printed more than a snapshot holds".into()),
@@ -105,6 +113,9 @@ impl TestKind for TransactionsTest {
                 Some(address) => fetcher.latest(address, self.limit).await?,
                 None => Vec::new(),
             };
+            if self.address.is_some() && transactions.is_empty() {
+                return Ok(transactions);
+            }
             for id in &self.ids {
                 transactions.push(fetcher.transaction(id).await?);
             }
@@ -118,7 +129,7 @@ impl TestKind for TransactionsTest {
             _ => TestError::incomplete(error),
         })?;
         if transactions.is_empty() {
-            return Err(TestError::Failed("nothing was checked: the address has no transactions".into()));
+            return Err(TestError::Failed("nothing was checked: no transactions of the address were found".into()));
         }
 
         let (mut output, mut failures) = (String::new(), Vec::new());
@@ -142,6 +153,11 @@ impl TestKind for TransactionsTest {
                     "{note}, below the minimum of {:.1}%",
                     self.min_success_rate * 100.0
                 )));
+            }
+            _ if let Some(named) =
+                transactions.iter().rev().take(self.ids.len()).find(|tx| is_new && failures.contains(&&tx.id)) =>
+            {
+                return Err(TestError::Failed(format!("{note}; {} did not, and the test names it", named.id)));
             }
             Some(first) if !is_new => {
                 return Err(TestError::Failed(format!("{note}; the first that did not is {first}")));

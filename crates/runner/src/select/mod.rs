@@ -122,7 +122,13 @@ impl Selection {
         let unknown_files =
             self.files.iter().chain(&self.not_files).filter(|file| !suite.tests.iter().any(|test| is_in(test, file)));
         let idle_tags = suite.owners.idle_tags(&tags);
+        // A default filter may well name a tag that no test has yet, so only a near miss is told.
+        let mistyped = suite.default_filter.iter().flat_map(Expression::tags).filter_map(|(tag, _)| {
+            let hint = Some(suggest(tag, &tags)).filter(|hint| !tags.contains(tag) && hint.contains("did you mean"))?;
+            Some(format!("the default_filter has the tag `{tag}`, which no test has{hint}"))
+        });
         unknown_tags
+            .chain(mistyped)
             .chain(idle_tags.map(|(product, tag)| {
                 format!("TESTOWNERS.json gives {product} the tag `{tag}`, which no test has{}", suggest(tag, &tags))
             }))
