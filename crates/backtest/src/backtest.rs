@@ -114,7 +114,7 @@ pub async fn backtest_streaming(
     let coverage = walk.run(interest, Arc::new(judge), &mut rows, on_progress).await;
     Ok(BacktestReport {
         never_called: rows.never_called,
-        untried: rows.untried,
+        untried: config.overrides.addresses().filter(|contract| !rows.tried.contains_key(contract)).collect(),
         ..BacktestReport::new(config, coverage, rows.rows)
     })
 }

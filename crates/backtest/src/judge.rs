@@ -1,6 +1,6 @@
 //! Putting one verified transaction to everything that a backtest asks.
 
-use alloy_primitives::{Address, Log};
+use alloy_primitives::{Address, B256, Log};
 use chaintape_checks::{Assertion, Flows, Verdict};
 use chaintape_evm::{CallTree, Difference, Examiner, Executed, UpgradeError};
 
@@ -16,8 +16,8 @@ pub(crate) struct Judge {
 pub(crate) struct Finding {
     /// The contracts that it calls.
     pub(crate) reached: Vec<Address>,
-    /// Those whose new code it ran.
-    pub(crate) tried: Vec<Address>,
+    /// Those whose new code it ran, each with the hash of that code.
+    pub(crate) tried: Vec<(Address, B256)>,
     pub(crate) verdict: Verdict,
     /// Why nothing was checked, if that is the verdict.
     pub(crate) why_skipped: &'static str,
@@ -65,8 +65,8 @@ impl Judge {
             return Finding { trace, ..Finding::of(Verdict::NotTriggered, why) };
         }
         let logs = tx.execution.logs();
-        let is_targets =
-            calls.reaches(config.target) || self.flows.holders_moved(logs).any(|holder| holder == config.target);
+        let is_targets = self.reached(calls).any(|contract| contract == config.target)
+            || self.flows.holders_moved(logs).any(|holder| holder == config.target);
         let has_no_checks = self.assertions.is_empty() && config.checks.is_empty();
         let is_of_use = original.is_some()
             || (is_targets && (config.overrides.addresses().next().is_none() || !config.watches.is_empty()));
@@ -106,8 +106,15 @@ impl Judge {
         if tried.is_empty() {
             return Ok(self.check(tx, None));
         }
-        let (differences, finding) = self.config.overrides.rerun(tx, |changed| self.check(changed, Some(tx)))?;
-        Ok(Finding { tried, differences, ..finding })
+        let (differences, finding) = self.config.overrides.rerun(tx, |changed| {
+            let hashed = |&contract| Ok((contract, changed.before.account(contract)?.unwrap_or_default().code_hash));
+            tried
+                .iter()
+                .map(hashed)
+                .collect::<Result<_, UpgradeError>>()
+                .map(|tried| Finding { tried, ..self.check(changed, Some(tx)) })
+        })?;
+        Ok(Finding { differences, ..finding? })
     }
 }
 

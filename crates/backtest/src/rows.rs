@@ -1,5 +1,7 @@
 //! From replayed blocks to the rows of a report.
 
+use std::collections::BTreeMap;
+
 use alloy_primitives::{Address, B256};
 use chaintape_checks::Verdict;
 use chaintape_core::{Span, Transfer};
@@ -23,8 +25,8 @@ pub(crate) struct Rows<'a> {
     only: Option<B256>,
     pub(crate) rows: Vec<Row>,
     pub(crate) never_called: Vec<Address>,
-    /// The overridden contracts whose new code has not run.
-    pub(crate) untried: Vec<Address>,
+    /// The hash of each overridden contract's new code, as it first ran.
+    pub(crate) tried: BTreeMap<Address, B256>,
 }
 
 impl<'a> Rows<'a> {
@@ -38,7 +40,7 @@ impl<'a> Rows<'a> {
             only,
             rows: Vec::new(),
             never_called: config.contracts(),
-            untried: config.overrides.addresses().collect(),
+            tried: BTreeMap::new(),
         }
     }
 
@@ -101,8 +103,19 @@ impl Collector for Rows<'_> {
                 Replayed::Verified(Some(Some(finding))) => {
                     found.extend(finding.reached.iter().map(|&contract| (contract, tx.hash)));
                     self.never_called.retain(|contract| !finding.reached.contains(contract));
-                    self.untried.retain(|contract| !finding.tried.contains(contract));
-                    judged(row, finding)
+                    match finding
+                        .tried
+                        .iter()
+                        .find(|(contract, hash)| self.tried.entry(*contract).or_insert(*hash) != hash)
+                    {
+                        None => judged(row, finding),
+                        Some((contract, _)) => {
+                            let reason = format!(
+                                "an immutable for {contract:#x} comes from state that has changed since an earlier transaction; make it an argument"
+                            );
+                            Row { reason: Some(reason), ..row }
+                        }
+                    }
                 }
                 Replayed::Diverged { divergence, calls }
                     if is_involved() || self.contracts.iter().any(|&contract| calls.reaches(contract)) =>

@@ -43,7 +43,7 @@ pub use fork::{ForkError, LocalForkManager, Simulation};
 pub use history::{AccountState, EvmHistory, HistoryError, Need, StateAfter, StateKey, StateValue, Survey};
 pub use json::RawJson;
 pub use rpc::{Intent, RpcCall, RpcError, RpcReply};
-pub use secrets::{REDACTED, Secrets, is_credential, names_a_network};
+pub use secrets::{REDACTED, Secrets, is_clients_credential, is_credential, names_a_network};
 pub use span::{Span, SpanError};
 pub use transfer::{PastTransfer, Transfer};
 pub use transport::{FactSink, FactSource, Headers, HttpRequest, HttpResponse, RpcResult, Transport, TransportError};

@@ -22,15 +22,20 @@ pub fn is_credential(name: &str, value: &str) -> bool {
         ["apikey", "apitoken", "accesskey", "accesstoken", "authtoken", "secret", "password", "authorization"];
     suffixes.iter().any(|suffix| name.ends_with(suffix))
         || ["dkey", "auth", "cookie", "xtoken", "xkey", "projectid"].contains(&name.as_str())
-        || (["token", "key"].contains(&name.as_str()) && value.len() > 5 && !names_a_token(value))
+        || (["token", "key"].contains(&name.as_str()) && value.len() > 5 && !is_address(value))
 }
 
-/// A plain `token` or `key` is just as often the address, symbol or name that is asked about.
-fn names_a_token(value: &str) -> bool {
+/// The same for a request of a client, where a plain `token` or `key` may as well be the symbol or name that is asked
+/// about. To leave that out would make two requests one.
+pub fn is_clients_credential(name: &str, value: &str) -> bool {
+    let is_symbol = value.len() <= 8 && value.bytes().all(|b| b.is_ascii_alphabetic() || b == b'.') && !says_key(value);
+    let is_plain = ["token", "key"].iter().any(|plain| name.eq_ignore_ascii_case(plain));
+    is_credential(name, value) && !(is_plain && (is_symbol || is_plain_words(value)))
+}
+
+fn is_address(value: &str) -> bool {
     let is_base58 = |b: u8| b.is_ascii_alphanumeric() && !b"0OIl".contains(&b);
-    let is_address = value.starts_with("0x") || (matches!(value.len(), 34 | 43 | 44) && value.bytes().all(is_base58));
-    let is_symbol = value.len() <= 8 && value.bytes().all(|b| b.is_ascii_alphabetic() || b == b'.');
-    is_address || is_plain_words(value) || (is_symbol && !says_key(value))
+    value.starts_with("0x") || (matches!(value.len(), 34 | 43 | 44) && value.bytes().all(is_base58))
 }
 
 fn words(part: &str) -> impl Iterator<Item = &str> {
@@ -97,8 +102,11 @@ impl Secrets {
     /// Adds what an environment variable holds of a key.
     pub fn add_variable(&mut self, name: &str, value: &str) {
         let name = name.to_ascii_uppercase();
-        let is_token = name.ends_with("_TOKEN") && (value.starts_with("0x") || !names_a_token(value));
-        if is_credential(&name, value) || ((is_token || name.ends_with("_KEY")) && !is_evm_address(value)) {
+        let is_public = is_evm_address(value)
+            || (is_address(value) && value.contains("::"))
+            || (is_address(value) && !value.starts_with("0x") && name.ends_with("_TOKEN"))
+            || ["PUBLIC_KEY", "POOL_KEY", "CACHE_KEY"].iter().any(|end| name.ends_with(end));
+        if is_credential(&name, value) || ((name.ends_with("_TOKEN") || name.ends_with("_KEY")) && !is_public) {
             return self.add(value);
         }
         let Some(url) = Url::parse(value.trim()).ok().filter(Url::has_host) else { return };

@@ -59,6 +59,8 @@ pub enum ArtifactError {
     Immutables(String),
     #[error("hex is taken as deployed code, which takes no arguments; leave them out, or give a JSON artifact")]
     AlreadyDeployed,
+    #[error("it has no immutables, so its constructor does not run and the storage stays; leave out the arguments")]
+    NoImmutables,
     #[error("arguments need an ABI; give a JSON artifact, or add them to the hex, already encoded")]
     NoAbi,
     #[error("it has no `abi`; give a JSON ABI, or an artifact that holds one")]

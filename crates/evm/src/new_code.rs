@@ -13,6 +13,8 @@ use crate::{
 
 /// How Vyper's metadata names the compiler.
 const VYPER: &[u8] = b"\x65vyper";
+/// In seconds or blocks: more than a year, and a multiple of no usual period.
+const FAR_AHEAD: u64 = 40_000_003;
 
 /// A contract's deployed code, or the constructor that fills in its immutables.
 #[derive(Debug, Clone)]
@@ -45,7 +47,9 @@ pub enum UpgradeError {
     Execution(#[from] ExecError),
     #[error(transparent)]
     State(#[from] StateError),
-    #[error("the constructor for {0:#x} fails ({1}); check its arguments")]
+    #[error(
+        "the constructor for {0:#x} fails ({1}); check its arguments, or give a file with the deployed code in hex"
+    )]
     Constructor(Address, String),
     #[error(
         "an immutable for {0:#x} depends on who deploys it, or when; make it an argument, or give a file with the deployed code in hex"
@@ -84,7 +88,9 @@ impl NewCode {
         let artifact = Artifact::parse(text);
         let is_vyper = |artifact: &Artifact| artifact.bytecode.windows(VYPER.len()).any(|window| window == VYPER);
         if !has_gap && !artifact.as_ref().is_ok_and(is_vyper) {
-            return Ok(Self::deployed(deployed));
+            return arguments
+                .filter(|list| *list != "()")
+                .map_or(Ok(Self::deployed(deployed)), |_| Err(ArtifactError::NoImmutables));
         }
         Ok(Self::constructed(artifact?.creation_code_with_tuple(arguments)?))
     }
@@ -98,23 +104,18 @@ impl NewCode {
         let construct = |rules: &Rules, deployer| {
             let tx = TxEnv { caller: deployer, kind: address.into(), gas_limit: LOCAL_GAS, ..TxEnv::default() };
             let run = Execution::run(rules, &state, &|_| false, &|machine| machine.system_call(tx.clone()))?;
-            if let Some(reason) = run.failure(&Decoder::default()) {
-                Err(UpgradeError::Constructor(address, reason))
-            } else if run
-                .calls
-                .frames()
-                .iter()
-                .any(|frame| matches!(frame.kind, FrameKind::Create | FrameKind::Create2))
-            {
+            if run.calls.frames().iter().any(|frame| matches!(frame.kind, FrameKind::Create | FrameKind::Create2)) {
                 Err(UpgradeError::Children(address))
+            } else if let Some(reason) = run.failure(&Decoder::default()) {
+                Err(UpgradeError::Constructor(address, reason))
             } else {
                 Ok(run.result.into_output().unwrap_or_default())
             }
         };
         // Nobody knows who would have deployed it and when, so neither may matter.
         let mut later = rules.clone();
-        later.block.number = later.block.number.saturating_add(U256::ONE);
-        later.block.timestamp = later.block.timestamp.saturating_add(U256::ONE);
+        later.block.number = later.block.number.saturating_add(U256::from(FAR_AHEAD));
+        later.block.timestamp = later.block.timestamp.saturating_add(U256::from(FAR_AHEAD));
         let code = construct(rules, Address::repeat_byte(0xd1))?;
         if code == construct(&later, Address::repeat_byte(0xd2))? {
             Ok(Code::new(code))

@@ -1,6 +1,6 @@
 //! Bindings and scenarios once they are read: every name is resolved, and every expression has its type.
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use alloy_dyn_abi::{DynSolEvent, DynSolType};
 use alloy_json_abi::Error;
@@ -24,8 +24,6 @@ pub(crate) struct Operand {
 
 #[derive(Debug, Default)]
 pub(crate) struct Bindings {
-    /// The file that they are written in.
-    pub(crate) file: PathBuf,
     /// Its addresses are the actors, and then the contracts.
     pub(crate) scope: Scope,
     pub(crate) decoder: Decoder,

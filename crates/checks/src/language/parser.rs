@@ -137,6 +137,8 @@ impl<'a> Parser<'a> {
         }
         match hex::decode(text) {
             _ if node.of == *wanted => Ok(node),
+            // The selector of a plain transfer.
+            _ if *wanted == Type::FixedBytes(4) && text == "0x" => Ok(node),
             // They could never be equal.
             Ok(bytes) if matches!(*wanted, Type::FixedBytes(size) if size != bytes.len()) && text.starts_with("0x") => {
                 let help = if *wanted == Type::FixedBytes(32) { "; for zero, write `bytes32(0)`" } else { "" };
@@ -211,7 +213,9 @@ impl<'a> Parser<'a> {
                 _ => self.binary(operator.precedence)?,
             };
             if operator.sign == "*" {
-                [&left, &right].into_iter().try_for_each(|factor| refuse_fraction(factor, |_| true))?;
+                [&left, &right]
+                    .into_iter()
+                    .try_for_each(|factor| refuse_fraction(factor, |quotient| quotient.bits() < 20))?;
             }
             let (operands, result) = operator.types();
             let operands = match operands {

@@ -15,7 +15,7 @@ const SIGNS: [&str; 29] = [
 /// As arithmetic it would give some small number.
 static DATE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(
-        r"^((19|2[0-9])[0-9]{2}[-/][01]?[0-9][-/][0-3]?[0-9]|[0-3]?[0-9][-/][0-3]?[0-9][-/]20[0-9]{2})([^0-9]|$)",
+        r"^((19|2[0-9])[0-9]{2}[-/](0?[1-9]|1[0-2])[-/][0-3]?[0-9]|[0-3]?[0-9][-/][0-3]?[0-9][-/]20[0-9]{2})([^0-9]|$)",
     )
     .expect("the pattern is valid")
 });

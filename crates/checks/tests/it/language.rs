@@ -33,6 +33,7 @@ fn what_is_true_of_the_scene_passes_and_its_opposite_fails() {
         "tx.data.length == 132 && tx.selector != 0x00000000 && block.number == 100 && block.timestamp == 1005",
         "uint256(bytes32(tx.selector)) == uint256(tx.selector) << 224 && tx.data != tx.selector && 0x != tx.data",
         "mapping(3, tx.selector) == mapping(3, uint256(tx.selector) << 224) && 7 / 2 == 3 && value() * 3 / 2 == 15",
+        "tx.selector != 0x && 1e18 / 3 * 2 == 666666666666666666 && 2048/16/2 == 64",
         "count(Set) == 3 && sum(Set.value) == 27 && count(Set, value > 8) == 2",
         "sum(TOKEN.Transfer.value, from == this) == 10 && count(TOKEN.Transfer, to == this && value == 10) == 1",
         "2**256 * 2**256 / 2**511 == 2 && 2**3**2 == 512 && -7 / 2 == -3 && -7 % 2 == -1 && 1 - 2 - 3 == -4",

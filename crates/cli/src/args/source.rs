@@ -162,7 +162,11 @@ impl SourceArgs {
 
     /// The source of a command that asks only this provider.
     pub(crate) fn source_at(&self, provider: Provider, chain: Chain, api_url: Option<&str>) -> Result<Source, Problem> {
-        // RPC_URL is a node, which must not get an explorer's key.
+        let is_explorer = matches!(provider, Provider::Etherscan | Provider::Blockscout);
+        if is_explorer && api_url.is_none() && self.has_url() && self.rpc_url == env::var("RPC_URL").ok() {
+            return Err(Problem::usage("RPC_URL is a node, which must not get an explorer's key")
+                .with_help("leave out --rpc-url, or give the explorer's URL as --api-url"));
+        }
         self.source_over(|| self.connect_to(provider, chain, api_url.or(self.flagged_url())))
     }
 

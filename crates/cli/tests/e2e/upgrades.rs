@@ -29,6 +29,16 @@ fn a_constructor_fills_in_immutables_as_a_real_deployment_did() {
     run("OwnedToll", &node).exits(4).says("depends on who deploys it");
     run("DatedToll()", &node).exits(4).says("depends on who deploys it");
     run("MintingToll", &node).exits(4).says("deploys a contract");
+    run("Dial(1)", &node).exits(2).says("it has no immutables");
+
+    // A real deployment would have kept the reserve of 77.
+    anvil.mine(&[Tx::call(0, &token, "mint(address,uint256)", &[&format!("{:#042x}", 1), "1"]).unwrap()]).unwrap();
+    anvil.mine(&[Tx::call(1, &toll, "pay()", &[]).unwrap()]).unwrap();
+    chaintape(&format!(
+        "backtest --artifacts fixtures/artifacts --from-block 4 --to-block 6 --override '{toll}=Toll(5,{token})' {node}"
+    ))
+    .exits(4)
+    .says("state that has changed");
 }
 
 #[test]
@@ -47,5 +57,6 @@ fn new_code_counts_only_where_it_runs_and_checks_only_where_the_target_is_called
     run("StuckDial", 3, "").exits(0);
     run("OtherPartsDial", 3, "").exits(1).says("code hash of");
     run("StuckDial", 4, "--exhaustive").exits(1).says("failure (stuck) with the new code");
+    run("Dial", 4, &format!("--exhaustive --target {dial} --check false")).exits(1);
     run("Dial", 3, &format!("--target {other} --check false")).exits(3);
 }

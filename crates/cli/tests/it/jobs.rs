@@ -81,6 +81,8 @@ fn runs_with_other_test_arguments_or_tests_hide_no_failure() {
     project.run("test --run-id 8 --title a").exits(1);
     project.run("test --run-id 8 --title b").exits(0);
     project.run("report --run-id 8").exits(4);
+    project.run("test --run-id 8 --title a -a NET=op").exits(0);
+    project.run("report --run-id 8").exits(0);
     project.write("early", r#"{"version": 1, "conclusion": "incomplete", "error": "no database"}"#);
     project.run("report op1 early").exits(4).says("no database").says("job 2/2 is missing");
 }

@@ -210,7 +210,7 @@ fn another_test_argument_or_scenario_text_is_run_again_on_resume() {
     project
         .run("test -a NET=base -a MY_API_KEY=CANARY-key --resume")
         .exits(1)
-        .says("--test-arg 'NET=base'")
+        .says("--test-arg 'NET=...'")
         .never_says("CANARY");
 }
 

@@ -63,6 +63,10 @@ fn a_variable_gives_up_its_key_and_nothing_else() {
         ("DOCS_URL", "https://docs.example/Getting-Started", "https://docs.example/Getting-Started"),
         ("GITHUB_TOKEN", "ghp_CANARY1", "[redacted]"),
         ("PRIVATE_KEY", &format!("0x{}", "a1".repeat(32)), "[redacted]"),
+        ("INFLUX_TOKEN", "correct-horse-battery", "[redacted]"),
+        ("RPC_URL", "https://node.example/?token=correct-horse", "https://node.example/?token=[redacted]"),
+        ("SELL_TOKEN", "0x2::sui::SUI", "0x2::sui::SUI"),
+        ("POOL_KEY", "usdc-weth-500", "usdc-weth-500"),
         ("USDC_TOKEN", address, address),
         ("OWNER_PUBLIC_KEY", address, address),
     ] {

@@ -58,7 +58,6 @@ pub(super) fn read(root: &Node, handlers: &[Handler]) -> Result<Bindings, Diagno
     }
     let hardfork = |node: &Node| node.text()?.parse().map_err(|message: String| node.error(message));
     let mut bindings = Bindings {
-        file: root.source.path.clone(),
         fork: root.get("fork").map(contracts::fork_point).transpose()?,
         chain_id: root.get("chainId").map(Node::number).transpose()?,
         hardfork: root.get("hardfork").map(hardfork).transpose()?,

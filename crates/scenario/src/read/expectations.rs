@@ -96,7 +96,10 @@ impl Reader<'_> {
         style.unit = written.or(style.unit);
         let value = value.trim();
         // A mistyped call, taken as the words that it is, would differ from anything.
-        if *of == Type::Text && value.ends_with(')') {
+        if *of == Type::Text
+            && value.ends_with(')')
+            && value.split_once('(').is_some_and(|(name, _)| !name.contains(' '))
+        {
             self.expression(node, value, None)?;
         }
         Ok(Comparison {

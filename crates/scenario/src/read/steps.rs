@@ -91,11 +91,8 @@ impl Reader<'_> {
         let steps = if let Content::Map(_) = root.content {
             let root =
                 root.only(&["$schema", "version", "description", "bindings", "actions", "expectedFinalState"])?;
-            let is_ours = |named: &Node| {
-                named.path().is_ok_and(|path| same_file::is_same_file(path, &self.bindings.file).unwrap_or(false))
-            };
-            if let Some(other) = root.get("bindings").filter(|named| !is_ours(named)) {
-                return Err(other.error("these are not the bindings of the scenario that includes this file"));
+            if let Some(own @ Node { content: Content::Map(_), .. }) = root.get("bindings") {
+                return Err(own.error("an included file runs under the bindings of its scenario; put these in a file"));
             }
             let (mut steps, ending) = (self.steps(root.get("actions"), includes)?, self.ending(root)?);
             for Expectation { subject, comparison, .. } in ending.iter().flat_map(|ending| &ending.expectations) {

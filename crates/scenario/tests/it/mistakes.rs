@@ -57,7 +57,7 @@ fn a_mistake_is_found_before_anything_runs_with_its_line_and_a_suggestion() {
         ("actions:\n- time: 12/31/2030", "a date is for `time`"),
         ("expectedFinalState: {usd.symbol(): '!= gem.symbl()'}", "did you mean `symbol`?"),
         ("actions:\n- include: parts/back.yaml", "no start to look back to"),
-        ("actions:\n- include: parts/own.yaml", "not the bindings of the scenario"),
+        ("actions:\n- include: parts/own.yaml", "runs under the bindings of its scenario"),
         ("version: 2", "upgrade"),
     ] {
         says(folder.play("s.yaml", text).unwrap_err(), &[message]);

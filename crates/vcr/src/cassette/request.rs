@@ -5,7 +5,8 @@ use std::{fmt, sync::Arc};
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use bytes::Bytes;
 use chaintape_core::{
-    Headers, HttpRequest, REDACTED, RawJson, RpcCall, Secrets, is_credential, names_a_network, text::shorten,
+    Headers, HttpRequest, REDACTED, RawJson, RpcCall, Secrets, is_clients_credential, is_credential, names_a_network,
+    text::shorten,
 };
 use serde::{Deserialize, de::Error};
 use serde_json::json;
@@ -169,7 +170,7 @@ fn canonical_path(path: &str, is_rpc: bool) -> String {
 
 fn canonical_query(query: &str) -> String {
     let mut pairs: Vec<_> = form_urlencoded::parse(query.as_bytes())
-        .filter(|(name, value)| !is_credential(name, value))
+        .filter(|(name, value)| !is_clients_credential(name, value))
         .map(|(name, value)| (name, fold_hex(value.into_owned())))
         .collect();
     // By name alone: the order of a repeated parameter can matter.
@@ -181,7 +182,9 @@ fn canonical_query(query: &str) -> String {
 pub(crate) fn request_secrets(path: &str, headers: &Headers) -> Secrets {
     let mut secrets = Secrets::default();
     let query = path.split_once('?').map_or("", |(_, query)| query);
-    for (_, value) in form_urlencoded::parse(query.as_bytes()).filter(|(name, value)| is_credential(name, value)) {
+    for (_, value) in
+        form_urlencoded::parse(query.as_bytes()).filter(|(name, value)| is_clients_credential(name, value))
+    {
         secrets.add(&value);
     }
     for (name, value) in headers.0.iter().filter(|(name, value)| is_credential(name, value)) {

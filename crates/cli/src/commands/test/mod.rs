@@ -7,7 +7,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use chaintape_core::Secrets;
 use chaintape_core::text::{count, printable};
 use chaintape_runner::{Mode, RunOptions, RunReport, SnapshotMode, Suite, Upstreams, unowned_snapshots};
 use chaintape_store::Store;
@@ -256,11 +255,8 @@ impl Args {
         if options.mode != suite.default_mode {
             words.extend(["--mode".into(), options.mode.to_string()]);
         }
-        for (name, value) in &options.test_arguments {
-            let mut secrets = Secrets::default();
-            secrets.add_variable(name, value);
-            words.extend(["--test-arg".into(), format!("{name}={}", secrets.scrub_message(value))]);
-        }
+        // Any value may be a key.
+        words.extend(options.test_arguments.iter().flat_map(|(name, _)| ["--test-arg".into(), format!("{name}=...")]));
         words.extend(self.timeout.iter().flat_map(|seconds| ["--timeout".into(), seconds.to_string()]));
         words
     }
