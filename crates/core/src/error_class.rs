@@ -29,7 +29,10 @@ pub enum ErrorClass {
 /// The first row with a phrase in the message decides.
 const PHRASES: &[(ErrorClass, &[&str])] = &[
     // A contract or program may revert with any words.
-    (ErrorClass::Lasting, &["revert", "simulation failed", "vm exception", "gas limit", "allowance", "out of gas"]),
+    (
+        ErrorClass::Lasting,
+        &["revert", "simulation failed", "vm exception", "gas limit", "exceeds allowance", "out of gas"],
+    ),
     (
         ErrorClass::TooWide,
         &[
@@ -70,6 +73,9 @@ const PHRASES: &[(ErrorClass, &[&str])] = &[
             "missing api key",
             "api key is not valid",
             "must be authenticated",
+            "must authenticate",
+            "address not whitelisted",
+            "origin not whitelisted",
             "free api access is not supported",
         ],
     ),
@@ -111,6 +117,8 @@ const PHRASES: &[(ErrorClass, &[&str])] = &[
             "timed out",
             "deadline exceeded",
             "try again",
+            "please retry",
+            "context canceled",
             "temporarily unavailable",
             "service unavailable",
             "bad gateway",
@@ -141,6 +149,7 @@ impl ErrorClass {
             (500 | 502..=504, _) => Self::Passing,
             // Dev nodes use this code for lasting errors too, but then they say what went wrong.
             (-32603, _) if message.starts_with("internal error") => Self::Passing,
+            _ if message == "internal error" => Self::Passing,
             _ => Self::Lasting,
         }
     }

@@ -7,7 +7,11 @@ use futures::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{Cassette, Difference, Request, Response, cassette::Sendable, methods::only_reads};
+use crate::{
+    Cassette, Difference, Request, Response,
+    cassette::Sendable,
+    methods::{only_reads, request_only_reads},
+};
 
 /// Methods that tell of the present.
 const MOVING_METHODS: &str = "eth_blockNumber eth_gasPrice eth_maxPriorityFeePerGas eth_blobBaseFee eth_syncing eth_accounts \
@@ -156,19 +160,13 @@ fn is_settled_call(call: &RpcCall) -> bool {
 
 fn is_settled_request(request: &HttpRequest) -> bool {
     let (path, body) = (request.path.to_lowercase(), String::from_utf8_lossy(&request.body));
-    let has_effect = match request.method.as_str() {
-        "GET" | "HEAD" => path.contains("sendrawtransaction"),
-        // Only those that are known to be reads.
-        "POST" => !(path.contains("/get") || (body.contains("\"query\"") && !body.contains("mutation"))),
-        _ => true,
-    };
     let lists_the_newest = (path.contains("sort=desc") && !path.contains("endblock="))
         || (path.split('?').next().is_some_and(|path| path.contains("/v1/") && path.contains("/transactions"))
             && !path.contains("fingerprint="))
         || (body.contains("last:") && !body.contains("\"before\":\""));
     let tells_the_present =
         ["tag=latest", "eth_blocknumber", "getnowblock", "gasoracle"].iter().any(|word| path.contains(word));
-    !(has_effect || lists_the_newest || tells_the_present)
+    request_only_reads(request) && !(lists_the_newest || tells_the_present)
 }
 
 fn difference(recorded: &Response, now: &Response) -> Option<Difference> {

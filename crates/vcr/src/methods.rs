@@ -1,4 +1,6 @@
-//! What JSON-RPC method names tell about how a call may be sent.
+//! What methods and paths tell about how a request may be sent.
+
+use chaintape_core::HttpRequest;
 
 /// Whether the call has an effect, so that two of them are not the same as one.
 pub(crate) fn changes_state(method: &str) -> bool {
@@ -15,6 +17,16 @@ pub(crate) fn only_reads(method: &str) -> bool {
     let is_a_question = ["eth", "net", "web3", "trace", "ots"].contains(&namespace)
         || has_verb(method, &["get", "is", "multiGet", "query", "trace", "storageRange", "dryRun", "devInspect"]);
     is_a_question && !changes_state(method) && !has_verb(method, &["sign"])
+}
+
+/// The same for a request that is not JSON-RPC.
+pub(crate) fn request_only_reads(request: &HttpRequest) -> bool {
+    let (path, body) = (request.path.to_lowercase(), String::from_utf8_lossy(&request.body));
+    match request.method.as_str() {
+        "GET" | "HEAD" => !path.contains("sendrawtransaction"),
+        "POST" => path.contains("/get") || (body.contains("\"query\"") && !body.contains("mutation")),
+        _ => false,
+    }
 }
 
 fn has_verb(method: &str, verbs: &[&str]) -> bool {

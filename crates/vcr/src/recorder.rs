@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Cassette, CassetteError, LiveTransport, Request, Response,
-    cassette::{FORMAT_NAME, Sendable, request_secrets},
+    cassette::{FORMAT_NAME, Sendable, doubtful_keys, request_secrets},
     journal::Journal,
     methods::changes_state,
     player::{http_response, key_of, rpc_reply},
@@ -55,6 +55,8 @@ struct Tape {
     journal: Option<Journal>,
     /// How often each request was answered without asking.
     times_served: HashMap<Request, usize>,
+    /// For each stored path, what was taken out of it for looking like a key.
+    doubtful_keys: HashMap<String, Vec<String>>,
     has_changed_state: bool,
     failure: Option<io::Error>,
 }
@@ -95,6 +97,7 @@ impl Recorder {
             fresh: Cassette::default(),
             journal: Some(journal),
             times_served: HashMap::new(),
+            doubtful_keys: HashMap::new(),
             has_changed_state: false,
             failure: None,
         };
@@ -274,6 +277,16 @@ impl Recorder {
     }
 
     fn scrubbed(&self, request: Request, path: &str, headers: &Headers) -> Request {
+        if let Some((stored, lost)) = doubtful_keys(path, request.rpc_method().is_some()) {
+            let mut tape = self.tape.lock();
+            if *tape.doubtful_keys.entry(stored.clone()).or_insert_with(|| lost.clone()) != lost {
+                let stored = self.secrets.scrub_message(&stored);
+                let clash = format!(
+                    "two paths differ only in what looks like a key, and would both be {stored}; record them to two cassettes"
+                );
+                tape.failure.get_or_insert(io::Error::other(clash));
+            }
+        }
         let own: Secrets = request_secrets(path, headers);
         self.without_keys(request).scrubbed(&own)
     }

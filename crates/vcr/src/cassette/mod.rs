@@ -24,7 +24,7 @@ use self::{
 pub use self::{difference::Difference, request::Request, response::Response};
 pub(crate) use self::{
     read::LineReader,
-    request::{Sendable, request_secrets},
+    request::{Sendable, doubtful_keys, request_secrets},
     write::LineWriter,
 };
 

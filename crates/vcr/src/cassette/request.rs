@@ -153,7 +153,10 @@ fn with_whole_slot(params: &str) -> Option<String> {
 
 /// Whether a segment of a JSON-RPC path is a key. A REST path may hold ids that look the same.
 fn is_key_segment(previous: &str, segment: &str) -> bool {
-    (segment.len() >= 16 || (matches!(previous, "v2" | "v3") && !segment.is_empty())) && !names_a_network(segment)
+    let is_chain_id = segment.len() <= 8 && segment.bytes().all(|b| b.is_ascii_digit());
+    (segment.len() >= 16 || (matches!(previous, "v2" | "v3") && !segment.is_empty()))
+        && !names_a_network(segment)
+        && !is_chain_id
 }
 
 fn canonical_path(path: &str, is_rpc: bool) -> String {
@@ -176,6 +179,19 @@ fn canonical_query(query: &str) -> String {
     // By name alone: the order of a repeated parameter can matter.
     pairs.sort_by(|a, b| a.0.cmp(&b.0));
     form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
+}
+
+/// The path as it is stored, and the parts that it loses which only look like keys. `None` if it loses none.
+pub(crate) fn doubtful_keys(path: &str, is_rpc: bool) -> Option<(String, Vec<String>)> {
+    let (folders, query) = path.split_once('?').unwrap_or((path, ""));
+    let segments = folders.split('/').zip(folders.split('/').skip(1));
+    let segments = segments.filter(|(previous, segment)| is_rpc && is_key_segment(previous, segment));
+    let pairs = form_urlencoded::parse(query.as_bytes());
+    let values =
+        pairs.filter(|(name, value)| ["token", "key"].contains(&&**name) && is_clients_credential(name, value));
+    let lost: Vec<_> =
+        segments.map(|(_, segment)| segment.into()).chain(values.map(|(_, value)| value.into())).collect();
+    (!lost.is_empty()).then(|| (canonical_path(path, is_rpc), lost))
 }
 
 /// The keys that a client put in its own request.

@@ -64,11 +64,11 @@ pub(super) fn fates(received: &Received, count: usize, endpoint: &Endpoint, secr
 
 fn scrubbed_error(raw: RawJson, secrets: &Secrets) -> RpcError {
     let error = RpcError::from(raw);
-    let message = secrets.scrub_message(&error.message);
-    if message == error.message {
+    let (message, whole) = (secrets.scrub_message(&error.message), secrets.scrub_message(error.raw.as_str()));
+    if message == error.message && whole == error.raw.as_str() {
         return error;
     }
-    let scrubbed = secrets.scrub_message(error.raw.as_str()).parse::<RawJson>();
+    let scrubbed = whole.parse::<RawJson>();
     scrubbed.map_or_else(|_| RpcError::new(error.code, message), RpcError::from)
 }
 
@@ -95,7 +95,7 @@ impl Reader<'_> {
             (ErrorClass::Throttled, _) | (_, 429) => Fault::Throttled { message, retry_after },
             (ErrorClass::BatchRefused, _) | (_, 413) if self.count > 1 => return Fate::BatchRefused(message),
             (ErrorClass::Unauthorized, _) | (ErrorClass::Lasting, 401 | 403) => Fault::Unauthorized(message),
-            (ErrorClass::Passing, _) | (ErrorClass::Lasting, 408 | 502..) => Fault::Passing(message),
+            (ErrorClass::Passing, _) | (ErrorClass::Lasting, 408 | 502..) | (_, 502 | 503) => Fault::Passing(message),
             (ErrorClass::Lasting, 500) if !message.contains("revert") => Fault::Passing(message),
             _ => return Fate::Answered(RpcReply::Error(error)),
         })

@@ -8,6 +8,7 @@ use super::{
     retry::{Fault, Retry},
     wire::Received,
 };
+use crate::methods::request_only_reads;
 
 /// No refusal is this long, so longer bodies are not searched for one.
 const LONGEST_REFUSAL: usize = 8192;
@@ -27,7 +28,12 @@ impl LiveTransport {
                     self.health.answered();
                     return Ok(response);
                 }
-                Err(fault) => retry.after(fault, started).await?,
+                Err(fault) => {
+                    // A status says that the service did not do it, where a silence says nothing.
+                    retry.may_repeat =
+                        request.method != "POST" || request_only_reads(request) || matches!(fault, Fault::Passing(_));
+                    retry.after(fault, started).await?;
+                }
             }
         }
     }

@@ -123,8 +123,7 @@ impl<'a> Retry<'a> {
                 let attempts = if self.is_guess || !self.may_repeat { 1 } else { FEW_ATTEMPTS };
                 (attempts, format!("no answer within {limit:?}"))
             }
-            Fault::Broken(cause) if !self.may_repeat => (1, format!("{cause}; the call may have taken effect")),
-            Fault::Passing(cause) if !self.may_repeat && is_a_timeout(cause) => {
+            Fault::Broken(cause) | Fault::Passing(cause) if !self.may_repeat => {
                 (1, format!("{}; the call may have taken effect", brief(cause)))
             }
             Fault::Unreachable(cause) | Fault::Broken(cause) | Fault::Passing(cause) => {
@@ -146,9 +145,4 @@ impl<'a> Retry<'a> {
         }
         Err(error)
     }
-}
-
-/// A gateway that gave up waiting does not know what its node has done.
-fn is_a_timeout(message: &str) -> bool {
-    ["timeout", "timed out", "deadline"].iter().any(|words| message.to_lowercase().contains(words))
 }

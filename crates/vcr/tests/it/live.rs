@@ -165,3 +165,15 @@ async fn a_path_cannot_leave_the_upstream() {
         assert!(matches!(transport.http(&HttpRequest::get(path)).await, Err(TransportError::Invalid(_))), "{path}");
     }
 }
+
+#[tokio::test]
+async fn a_503_is_no_answer_whatever_it_says_and_an_errors_data_loses_a_short_key() {
+    let server = scripted(|count, _| match count {
+        0 => ResponseTemplate::new(503).set_body_json(error(-32000, "historical state is unavailable for now")),
+        _ => ResponseTemplate::new(200)
+            .set_body_json(json!({ "id": 0, "error": { "code": 3, "message": "no", "data": "/Ab3xK9z" } })),
+    })
+    .await;
+    let reply = live(&format!("{}/Ab3xK9z", server.uri())).call(call("eth_call", 0)).await.unwrap();
+    assert!(reply.into_result().unwrap_err().raw.as_str().contains(r#""data":"/[redacted]""#));
+}

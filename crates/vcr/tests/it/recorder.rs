@@ -194,3 +194,13 @@ async fn a_call_with_an_effect_is_not_sent_again_after_a_timeout() {
     assert!(live(&server.uri()).call(call("eth_sendTransaction", 0)).await.is_err());
     assert_eq!(requests(&server).await, 1);
 }
+
+#[tokio::test]
+async fn two_paths_that_would_become_one_are_not_recorded() {
+    let (server, folder) = (scripted(|_, request| echo(request)).await, tempfile::tempdir().unwrap());
+    for (paths, is_written) in [(["/v2/1/rpc", "/v2/137/rpc"], true), (["/v2/linea/rpc", "/v2/celo/rpc"], false)] {
+        let calls = paths.map(|path| RpcCall { path: path.into(), ..call("echo", 1) });
+        let written = record(&server, &folder.path().join("c.json"), RecordMode::Replace, &calls).await.finish();
+        assert_eq!(written.ok(), is_written.then_some(2));
+    }
+}
