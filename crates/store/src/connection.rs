@@ -6,7 +6,7 @@ use std::{
     fs::{self, File},
     path::Path,
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use chaintape_core::{Secrets, fs::folder_of};
@@ -20,6 +20,7 @@ use crate::postgres::Server;
 
 const MIGRATIONS: EmbeddedMigrations = embed_migrations!();
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+const LONG_IDLE: Duration = Duration::from_millis(500);
 
 pub(crate) type Failure = Box<dyn Error + Send + Sync>;
 
@@ -47,7 +48,9 @@ pub(crate) use on_either;
 /// An open database. Clones share its connection.
 #[derive(Clone)]
 pub struct Store {
-    database: Arc<Mutex<Database>>,
+    /// With when it was last used.
+    database: Arc<Mutex<(Database, Instant)>>,
+    server: Option<Arc<(Box<Server>, Secrets)>>,
     name: Arc<str>,
 }
 
@@ -69,6 +72,14 @@ impl Location {
     fn parse(text: &str) -> Result<(String, Self), StoreError> {
         let malformed = |cause: String| StoreError { name: "at that URL".into(), cause };
         match text.split_once("://").map(|(scheme, _)| scheme) {
+            // As a file's name, it would put its password on the disk.
+            None if text.starts_with("postgres:")
+                || text.starts_with("postgresql:")
+                || ["host=", "dbname=", "password="].iter().any(|key| text.contains(key)) =>
+            {
+                Err(malformed("write it as postgres://user@host/database".into()))
+            }
+            Some("sqlite") if text.contains('?') => Err(malformed("an SQLite file takes no parameters".into())),
             None | Some("sqlite") => {
                 let path = text.strip_prefix("sqlite://").or(text.strip_prefix("sqlite:")).unwrap_or(text);
                 Ok((path.into(), Self::File(path.into())))
@@ -97,14 +108,17 @@ impl Store {
     /// Opens a `postgres://` URL, or else the SQLite file at this path or `sqlite:` URL, which is made if need be.
     pub async fn open(location: &str) -> Result<Self, StoreError> {
         let (name, location) = Location::parse(location)?;
-        let database = match location {
-            Location::File(path) => blocking(move || open_sqlite(&path)).await.map_err(|error| error.to_string()),
-            Location::Postgres(server, secrets) => {
-                open_postgres(&server).await.map_err(|error| with_causes(&error, &secrets))
+        let (database, server) = match location {
+            Location::File(path) => {
+                (blocking(move || open_sqlite(&path)).await.map_err(|error| error.to_string()), None)
             }
+            Location::Postgres(server, secrets) => (
+                open_postgres(&server).await.map_err(|error| with_causes(&error, &secrets)),
+                Some(Arc::new((server, secrets))),
+            ),
         };
         let database = database.map_err(|cause| StoreError { name: name.clone(), cause })?;
-        Ok(Self { database: Arc::new(Mutex::new(database)), name: name.into() })
+        Ok(Self { database: Arc::new(Mutex::new((database, Instant::now()))), server, name: name.into() })
     }
 
     /// The file, or the server and database. It holds no password.
@@ -118,8 +132,28 @@ impl Store {
     ) -> Result<T, StoreError> {
         // Waiting here, and not on a thread, keeps many callers from taking a thread each.
         let mut database = self.database.clone().lock_owned().await;
-        let outcome = blocking(move || Ok(query(&mut database)?)).await;
-        outcome.map_err(|cause| StoreError { name: self.name.to_string(), cause: cause.to_string() })
+        let failed = |cause| StoreError { name: self.name.to_string(), cause };
+        // A server or a proxy may have closed the connection during a long test.
+        if let Some((server, secrets)) = self.server.as_deref().filter(|_| database.1.elapsed() > LONG_IDLE) {
+            let ping = move || {
+                let is_alive = match &mut database.0 {
+                    Database::Postgres(connection) => connection.batch_execute("SELECT 1").is_ok(),
+                    Database::Sqlite(_) => true,
+                };
+                Ok((is_alive, database))
+            };
+            let is_alive;
+            (is_alive, database) = blocking(ping).await.map_err(|cause| failed(cause.to_string()))?;
+            if !is_alive {
+                database.0 = open_postgres(server).await.map_err(|error| failed(with_causes(&error, secrets)))?;
+            }
+        }
+        let work = move || {
+            let outcome = query(&mut database.0);
+            database.1 = Instant::now();
+            Ok(outcome?)
+        };
+        blocking(work).await.map_err(|cause| failed(cause.to_string()))
     }
 }
 

@@ -41,6 +41,8 @@ fn postgres_is_reached_with_the_tls_that_its_url_asks_for() {
         (&plain.socket_url(), "", 0, "1 passed"),
         (&plain.url, "sslmode=require", 4, "does not support TLS"),
         (&plain.url, "sslmode=strict", 2, "sslmode must be"),
+        (&plain.url.replace("://", ":/"), "", 2, "write it as postgres://"),
+        (&"host=127.0.0.1 password=CANARY-password".into(), "", 2, "write it as postgres://"),
         (&plain.url.replace("postgres:", "mysql:"), "", 2, "give a file, or a postgres:// URL"),
     ] {
         let url = url.replace("tester@", "tester:CANARY-password@");
@@ -84,4 +86,12 @@ fn a_shared_cassette_takes_no_effect_and_keeps_nothing_of_a_failed_test() {
     with_nodes(&project, "test --mode record --title reads").exits(1);
     with_nodes(&project, "test --mode record --title writes").exits(4).says("a cassette of its own");
     with_nodes(&project, "test --mode record --title reads").exits(0);
+}
+
+#[test]
+fn a_connection_that_was_closed_during_a_long_test_is_made_again() {
+    let (postgres, project) = (Postgres::start().unwrap(), Project::new(&script_test("long", "sleep 5", "")));
+    let url = format!("'{}?options=-c%20idle_session_timeout%3D3000'", postgres.url);
+    project.run(&format!("test --db-url {url}")).exits(0).never_says("warning");
+    project.run(&format!("report --db-url {}", postgres.url)).exits(0).says("1 passed");
 }
