@@ -166,6 +166,14 @@ fn a_packed_package_indexes_the_same() {
         json!([report["compared"], report["components"], report["problems"].as_array().unwrap().len()]),
         json!([1, 1, 2])
     );
+    let elsewhere = field(2, [field(1, "map_pools"), field(2, format!("factory=0x{:040}", 1))].concat());
+    let networks = field(13, [field(1, "base"), field(2, elsewhere)].concat());
+    fs::write(project.path("substreams/demo/demo.spkg"), [packed.clone(), networks].concat()).unwrap();
+    let (file, text) = (format!("substreams/demo/{LOGS}"), project.read(&format!("substreams/demo/{LOGS}")));
+    for (network, code, message) in [("base", 1, "it was not indexed"), ("bsae", 2, "did you mean `base`?")] {
+        project.write(&file, &format!("network: {network}\n{text}"));
+        offline(&project, "range --package demo").exits(code).says(message);
+    }
     fs::write(project.path("substreams/demo/demo.spkg"), &packed[..1000]).unwrap();
     offline(&project, "range --package demo").exits(2).says("it is no package");
 }

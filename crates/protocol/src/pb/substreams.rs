@@ -1,11 +1,27 @@
 //! `sf.substreams.v1`, and the calls of `sf.ethereum.substreams.v1`.
 
+use std::collections::BTreeMap;
+
 use super::ethereum::Timestamp;
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct Package {
     #[prost(message, optional, tag = "6")]
     pub(crate) modules: Option<Modules>,
+    /// The network whose settings the modules have.
+    #[prost(string, tag = "9")]
+    pub(crate) network: String,
+    #[prost(btree_map = "string, message", tag = "13")]
+    pub(crate) networks: BTreeMap<String, NetworkParams>,
+}
+
+/// Settings by the module's name.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct NetworkParams {
+    #[prost(btree_map = "string, uint64", tag = "1")]
+    pub(crate) initial_blocks: BTreeMap<String, u64>,
+    #[prost(btree_map = "string, string", tag = "2")]
+    pub(crate) params: BTreeMap<String, String>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

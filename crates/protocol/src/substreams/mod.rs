@@ -18,7 +18,7 @@ use crate::{
     EthCall, IndexError, Indexer,
     pb::{
         ethereum::Block,
-        substreams::{Clock, Input, Module, Package, StoreDeltas},
+        substreams::{Clock, Input, Module, Modules, Package, StoreDeltas},
         tycho::BlockChanges,
     },
 };
@@ -105,13 +105,36 @@ fn order(name: &str, all: &[Module], ordered: &mut Vec<Node>, open: &mut Vec<Str
     Ok(ordered.len() - 1)
 }
 
+/// A packed package's modules, with the settings of the network that is asked for, or else of its own.
+fn on_network(Package { modules, network, networks }: Package, wanted: Option<&str>) -> Result<Modules, String> {
+    let mut modules = modules.unwrap_or_default();
+    let Some(settings) = networks.get(wanted.unwrap_or(&network)) else {
+        return match wanted.filter(|wanted| *wanted != network && !networks.is_empty()) {
+            Some(wanted) => {
+                Err(format!("it has no network `{wanted}`{}", chaintape_core::suggest(wanted, networks.keys())))
+            }
+            None => Ok(modules),
+        };
+    };
+    for module in &mut modules.modules {
+        module.initial_block = settings.initial_blocks.get(&module.name).copied().unwrap_or(module.initial_block);
+        for (own, given) in
+            module.inputs.iter_mut().filter_map(|input| input.params.as_mut().zip(settings.params.get(&module.name)))
+        {
+            own.value.clone_from(given);
+        }
+    }
+    Ok(modules)
+}
+
 impl Substreams {
     /// Reads a manifest or an `.spkg`, and compiles what the module `output` needs.
     pub fn load(path: &Path, output: &str, network: Option<&str>) -> Result<Self, Diagnostic> {
         let error = |cause: String| Diagnostic::new(path.display(), cause);
         let package = if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("spkg")) {
             let package = Package::decode(&read_bounded(path).map_err(error)?[..]);
-            package.map_err(|cause| error(format!("it is no package: {cause}")))?.modules.unwrap_or_default()
+            let package = package.map_err(|cause| error(format!("it is no package: {cause}")))?;
+            on_network(package, network).map_err(error)?
         } else {
             manifest::read(path, network)?
         };
