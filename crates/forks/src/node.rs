@@ -1,8 +1,8 @@
 //! What the managers share: a supervised node, and a way to ask it.
 
-use std::{fmt, io, path::PathBuf, sync::Arc, time::Duration};
+use std::{env, fmt, io, path::PathBuf, sync::Arc, time::Duration};
 
-use chaintape_core::{ForkError, RpcCall, Transport, TransportError};
+use chaintape_core::{ForkError, RpcCall, Secrets, Transport, TransportError};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
@@ -64,13 +64,14 @@ impl Node {
                 *program = std::path::absolute(&program).map_err(|error| failed("its start", error))?.into();
             }
         }
-        let is_secret = |name: &String| name.contains("RPC_URL") || name.ends_with("_API_KEY") || name == "RPC_HEADER";
-        spec.env.extend(
-            std::env::vars_os()
-                .filter_map(|(name, _)| name.into_string().ok())
-                .filter(is_secret)
-                .map(|name| (name, None)),
-        );
+        let is_secret = |(name, value): &(String, String)| {
+            let mut secrets = Secrets::default();
+            secrets.add_variable(name, value);
+            name.contains("RPC_URL") || name == "RPC_HEADER" || secrets.scrub_message(value) != *value
+        };
+        let inherited =
+            env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        spec.env.extend(inherited.filter(is_secret).map(|(name, _)| (name, None)));
         let process = Process::spawn(&spec).map_err(|error| match error {
             ProcessError::Spawn { program, cause } if cause.kind() == io::ErrorKind::NotFound => {
                 ForkError::Missing { program, install: install.into() }

@@ -248,7 +248,7 @@ async fn supervise(
     let ending = status.and_then(|status| status.code().map(Ending::Code).or(status.signal().map(Ending::Signal)));
     let is_lost = is_remote
         && ending == Some(Ending::Code(SSH_FAILED))
-        && !state.borrow().streams[1].since(&mut 0).ends_with(OWN_255.as_bytes());
+        && !String::from_utf8_lossy(&state.borrow().streams[1].since(&mut 0)).contains(OWN_255);
     let ending = if is_lost { Some(Ending::Lost) } else { ending };
     state.send_modify(|state| state.ending = ending.or(Some(Ending::Signal(Signal::KILL.as_raw()))));
 }

@@ -68,7 +68,8 @@ fn escaped(bytes: &[u8]) -> String {
     })
 }
 
-/// The line that runs `spec` there. sshd has made the shell the leader of a process group.
+/// The line that runs `spec` there. sshd has made the shell the leader of a session and of a process group. `timeout` and
+/// the like leave the group, so the whole session is signalled where `pkill` can.
 pub(crate) fn script(spec: &ProcessSpec) -> io::Result<String> {
     let quote = |word: &[u8]| shlex::bytes::try_quote(word).map(|quoted| quoted.into_owned()).map_err(io::Error::other);
     let mut start = Vec::new();
@@ -97,10 +98,11 @@ pub(crate) fn script(spec: &ProcessSpec) -> io::Result<String> {
 command -v -- "$1" >/dev/null || {{ printf 'there is no program %s\n' "$1" >&2; exit 255; }}
 exec 3<&0 4>&2 2>/dev/null
 trap : TERM
-(trap '' TERM HUP; read -r _ <&3 && kill -s TERM -- -$$ && sleep 5; kill -s KILL -- -$$) >/dev/null 4>&- &
+signal() {{ pkill -"$1" -s $$ || kill -s "$1" -- -$$; }}
+(trap '' TERM HUP; read -r _ <&3 && signal TERM && sleep 5; signal KILL) >/dev/null 4>&- &
 {input} | (exec "$@" 2>&4 3<&- 4>&-)
 set -- $?
-(trap '' TERM HUP; while kill -s 0 $$; do sleep 0.02 || sleep 1; done; kill -s KILL -- -$$) >/dev/null 4>&- &
+(trap '' TERM HUP; while kill -s 0 $$; do sleep 0.02 || sleep 1; done; signal KILL) >/dev/null 4>&- &
 [ "$1" != 255 ] || printf '{OWN_255}' >&4
 exit "$1""#
     );

@@ -14,7 +14,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  chaintape cache --clear")]
 pub(crate) struct Args {
-    /// Empty it
+    /// Empty it, and delete the indexes of `protocol full` that the same store holds
     #[arg(long)]
     clear: bool,
 }

@@ -102,7 +102,8 @@ fn a_remote_process_is_waited_for_and_stopped_cleanly_and_dies_with_the_runner()
     let server = r#"trap 'echo clean > stopped; exit' TERM; (trap '' TERM; exec sleep 600) & echo $! > child; echo '{"up": 7}'; wait"#;
     let background = format!(
         "[[tests.background]]\nhost = 'far'\ncwd = '{{folder}}'\ncommand = {}\nready = {{ event = {{}}, capture = {{ UP = '/up' }} }}",
-        json!(["sh", "-c", server])
+        // `timeout` leaves the process group.
+        json!(["timeout", "600", "sh", "-c", server])
     );
     let sshd = Service::sshd().unwrap();
     let project = remote(

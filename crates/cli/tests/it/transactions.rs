@@ -78,3 +78,11 @@ fn a_node_that_never_gets_ready_is_stopped_after_its_start_timeout() {
         .says("syncing");
     crate::running::assert_no_child_is_left(&project);
 }
+
+#[test]
+fn a_forks_node_inherits_no_key() {
+    let project = Project::new("[sui.fork]\ncommand = ['sh', '-c', 'echo \"has $PROVIDER_KEY $PLAIN\"; exit 3']");
+    let cassette = crate::common::word(xtask::root().join("fixtures/vault.vcr.json"));
+    let mut fork = project.line(&format!("fork sui --cassette {cassette} -- true"));
+    crate::common::run(fork.env("PROVIDER_KEY", "CANARY-1").env("PLAIN", "this")).exits(4).says("has  this");
+}
