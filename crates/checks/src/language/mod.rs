@@ -5,6 +5,7 @@ mod evaluate;
 mod invocation;
 mod members;
 mod moment;
+mod numbers;
 mod operators;
 mod parser;
 mod scope;
