@@ -102,17 +102,15 @@ impl Judge {
     }
 
     fn check_upgraded(&self, tx: &Executed<'_>) -> Result<Finding, UpgradeError> {
-        let tried = self.config.overrides.run_by(tx)?;
-        if tried.is_empty() {
+        let overrides = &self.config.overrides;
+        if overrides.run_by(tx)?.is_empty() {
             return Ok(self.check(tx, None));
         }
-        let (differences, finding) = self.config.overrides.rerun(tx, |changed| {
-            let hashed = |&contract| Ok((contract, changed.before.account(contract)?.unwrap_or_default().code_hash));
-            tried
-                .iter()
-                .map(hashed)
-                .collect::<Result<_, UpgradeError>>()
-                .map(|tried| Finding { tried, ..self.check(changed, Some(tx)) })
+        let (differences, finding) = overrides.rerun(tx, |changed| {
+            let hashed = |contract| Ok((contract, changed.before.account(contract)?.unwrap_or_default().code_hash));
+            // One contract's new code may stop calling another.
+            let tried = overrides.run_by(changed)?.into_iter().map(hashed).collect::<Result<_, UpgradeError>>()?;
+            Ok::<_, UpgradeError>(Finding { tried, ..self.check(changed, Some(tx)) })
         })?;
         Ok(Finding { differences, ..finding? })
     }

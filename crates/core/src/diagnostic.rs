@@ -107,7 +107,7 @@ fn masked(text: &str, may_hold_keys: bool) -> impl Iterator<Item = char> {
             .next()
             .unwrap_or_default()
             .to_lowercase();
-        if is_credential(&name, "Any-L0ng-Value") || name.contains("key") || name.contains("header") {
+        if is_credential(&name, "a-long-value") || name.contains("key") || name.contains("header") {
             hidden.push(at + 2..text.len());
         }
     }

@@ -62,6 +62,10 @@ pub fn names_a_network(part: &str) -> bool {
     is_plain_words(part) && words(part).any(|word| word.len() > 2 && is_url_word(word))
 }
 
+fn decode(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
 fn is_evm_address(text: &str) -> bool {
     text.starts_with("0x") && text.len() == 42
 }
@@ -114,7 +118,6 @@ impl Secrets {
             return self.add_url(&url);
         }
         // Most of any other URL is honest text, which a snapshot must still compare.
-        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let is_random = |part: &&str| {
             part.len() >= 20
                 && part.contains(|c: char| c.is_ascii_digit())
@@ -143,7 +146,6 @@ impl Secrets {
 
     /// Adds the user info of a URL, and each part of its path and query that is not a well-known word.
     pub(crate) fn add_url(&mut self, url: &Url) {
-        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let (user, password) = (decode(url.username()), decode(url.password().unwrap_or_default()));
         if !user.is_empty() || !password.is_empty() {
             self.add(&b64::STANDARD_NO_PAD.encode(format!("{user}:{password}")));

@@ -4,9 +4,20 @@ use chaintape_core::HttpRequest;
 
 /// Whether the call has an effect, so that two of them are not the same as one.
 pub(crate) fn changes_state(method: &str) -> bool {
-    const PREFIXES: &str = "anvil_ evm_ hardhat_ miner_ personal_ surfnet_ tenderly_ debug_set eth_new eth_uninstall";
+    const PREFIXES: &[&str] = &[
+        "anvil_",
+        "evm_",
+        "hardhat_",
+        "miner_",
+        "personal_",
+        "surfnet_",
+        "tenderly_",
+        "debug_set",
+        "eth_new",
+        "eth_uninstall",
+    ];
     const READS: [&str; 4] = ["anvil_nodeInfo", "anvil_metadata", "hardhat_metadata", "anvil_getAutomine"];
-    (PREFIXES.split(' ').any(|prefix| method.starts_with(prefix)) && !READS.contains(&method))
+    (PREFIXES.iter().any(|prefix| method.starts_with(prefix)) && !READS.contains(&method))
         || has_verb(method, &["send", "submit", "executeTransaction", "cancel"])
         || ["eth_getFilterChanges", "requestAirdrop"].contains(&method)
 }

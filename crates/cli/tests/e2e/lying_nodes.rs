@@ -134,3 +134,34 @@ async fn a_block_that_lacks_a_transaction_gives_no_verdict_on_the_next_one_and_i
     project.run(&format!("{backtest} {}", careless.uri())).exits(4).says("the node left something out");
     project.run(&format!("{backtest} {}", anvil.url)).exits(1);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_fetch_gets_the_newest_logs_that_a_node_cuts_off_and_refuses_another_chain() {
+    static WAS_CUT: AtomicBool = AtomicBool::new(false);
+    let anvil = Anvil::start(&[]).unwrap();
+    let probe = anvil.deploy("Probe").unwrap();
+    anvil.rpc("anvil_mine", json!(["0x2"])).unwrap();
+    // Each has seven logs, so that eight blocks have more than the node gives.
+    let announce = || [0, 1, 2].map(|from| Tx::call(from, &probe, "announce()", &[]).unwrap());
+    let receipts = (0..15).flat_map(|_| anvil.mine(&announce()).unwrap());
+    let mut sent: Vec<_> = receipts.map(|receipt| receipt["transactionHash"].clone()).collect();
+    sent.reverse();
+    let url = anvil.url.clone();
+    let cutting = node(move |call| {
+        if call["method"] == "trace_filter" {
+            return json!({ "jsonrpc": "2.0", "id": call["id"], "error": { "code": -32601, "message": "Method not found" } });
+        }
+        let mut reply = forward(&url, call);
+        if call["method"] == "eth_getLogs" {
+            let logs = reply["result"].as_array_mut().unwrap();
+            WAS_CUT.fetch_or(logs.len() > 100, Ordering::SeqCst);
+            logs.truncate(100);
+        }
+        reply
+    })
+    .await;
+    let fetch = format!("fetch ethereum --address {probe} --limit 45 --json --rpc-url {} --chain-id", cutting.uri());
+    assert_eq!(column(&chaintape(&format!("{fetch} 31337")).exits(0).json()["transactions"], "id"), sent);
+    assert!(WAS_CUT.load(Ordering::SeqCst));
+    chaintape(&format!("{fetch} 1")).exits(4).says("a node of chain 31337, not 1");
+}

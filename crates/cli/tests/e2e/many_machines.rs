@@ -137,11 +137,12 @@ fn measures_are_read_back_from_influxdb_by_the_dashboards_own_query() {
         "measures = { duration = {} }",
     );
     let project = Project::new(&format!(
-        "[influxdb]\nurl = '${{INFLUX}}'\ndatabase = 'tests'\ntags = {{ 'the host' = 'a,b' }}\n{test}"
+        "[influxdb]\nurl = '${{INFLUX}}'\ndatabase = '${{BASE:-tests}}'\ntags = {{ 'the host' = '${{PLACE}}' }}\n{test}"
     ));
     let with = |words: &str, port: u16| {
         run(project
             .line(&format!("{words} --db-url {}", postgres.url))
+            .env("PLACE", "a,b")
             .env("INFLUX", format!("http://user:CANARY-word@127.0.0.1:{port}")))
     };
     // Nothing there speaks HTTP.

@@ -124,6 +124,10 @@ fn a_killed_full_test_goes_on_from_its_last_commit() {
     let resumed = project.run(&full(&chain.node.url)).exits(0).json();
     assert!((4..128).contains(&resumed["tests"][0]["resumedAfter"].as_u64().unwrap()));
     assert_exact(&resumed, 18);
+    // A shorter run leaves the index where it is.
+    assert_exact(&project.run(&format!("{} --stop-block 100", full(&chain.node.url))).exits(0).json(), 18);
+    let again = project.run(&full(&chain.node.url)).exits(0).json();
+    assert_eq!(again["tests"][0]["resumedAfter"], resumed["tests"][0]["blocks"][1]);
     let afresh = project.run(&format!("{} --no-cache", full(&chain.node.url))).exits(0).json();
     assert_eq!(
         json!([afresh["tests"][0]["resumedAfter"], afresh["tests"][0]["swaps"]]),

@@ -1,9 +1,12 @@
 //! Overrides, on contracts that Anvil constructed.
 
 use serde_json::json;
-use xtask::{Anvil, Tx, solidity::creation_code};
+use xtask::{
+    Anvil, Tx,
+    solidity::{artifact, creation_code},
+};
 
-use crate::common::{chaintape, word};
+use crate::common::{Project, chaintape, word};
 
 #[test]
 fn a_constructor_fills_in_immutables_as_a_real_deployment_did() {
@@ -59,4 +62,21 @@ fn new_code_counts_only_where_it_runs_and_checks_only_where_the_target_is_called
     run("StuckDial", 4, "--exhaustive").exits(1).says("failure (stuck) with the new code");
     run("Dial", 4, &format!("--exhaustive --target {dial} --check false")).exits(1);
     run("Dial", 3, &format!("--target {other} --check false")).exits(3);
+}
+
+#[test]
+fn new_code_that_other_new_code_stops_calling_was_not_tried() {
+    let (anvil, project) = (Anvil::start(&[]).unwrap(), Project::new(""));
+    let [first, second] = ["Dial", "Dial"].map(|name| anvil.deploy(name).unwrap());
+    anvil.rpc("anvil_setStorageAt", json!([first, "0x1", format!("0x{:0>64}", &second[2..])])).unwrap();
+    anvil.mine(&[]).unwrap();
+    // The reading is 7 already, so nothing shows that the call is gone.
+    anvil.mine(&[Tx::call(1, &first, "pass(uint256)", &["7"]).unwrap()]).unwrap();
+    project.write("stop.hex", "0x00");
+    let run = |code: &str| {
+        let overrides = format!("--override {first}={code} --override {second}={}", word(artifact("StuckDial")));
+        project.run(&format!("backtest {overrides} --from-block 4 --to-block 4 --rpc-url {}", anvil.url))
+    };
+    run(&word(artifact("Dial"))).exits(1).says("stuck");
+    run("stop.hex").exits(3).says("never ran");
 }

@@ -165,7 +165,6 @@ impl Recorder {
         let is_recorded_anew = || counts && tape.fresh.answer_count(request).is_ok_and(|count| count > 0);
         let source = self.source_of(request).filter(|_| !tape.has_changed_state && !is_recorded_anew())?;
         let earlier = tape.times_served.get(request).copied().filter(|_| counts).unwrap_or(0);
-        drop(tape);
         let response = source.answer(request, earlier).ok()??;
         let is_last = earlier + 1 >= source.answer_count(request).ok()?;
         // "Not yet" and "not on this node" are worth asking again.
@@ -177,7 +176,7 @@ impl Recorder {
             Response::Http(_) => false,
         };
         if counts && !is_open {
-            *self.tape.lock().times_served.entry(request.clone()).or_default() += 1;
+            *tape.times_served.entry(request.clone()).or_default() += 1;
         }
         (!is_open).then_some(response)
     }
