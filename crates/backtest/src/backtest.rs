@@ -3,9 +3,10 @@ use std::sync::Arc;
 use alloy_primitives::Address;
 use chaintape_checks::{Assertion, AssertionConfig, Expression, Flows, LoadError};
 use chaintape_core::{EvmHistory, HistoryError, Span};
-use chaintape_evm::Overrides;
 
-use crate::{BacktestReport, OnProgress, ReplayOptions, Row, judge::Judge, rows::Rows, survey::Interest, walk::Walk};
+use crate::{
+    BacktestReport, OnProgress, Overrides, ReplayOptions, Row, judge::Judge, rows::Rows, survey::Interest, walk::Walk,
+};
 
 /// What to backtest.
 #[derive(Debug, Clone)]

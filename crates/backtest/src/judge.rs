@@ -2,9 +2,9 @@
 
 use alloy_primitives::{Address, B256, Log};
 use chaintape_checks::{Assertion, Flows, Verdict};
-use chaintape_evm::{CallTree, Difference, Examiner, Executed, UpgradeError};
+use chaintape_evm::{CallTree, Examiner, Executed};
 
-use crate::{BacktestConfig, Trace};
+use crate::{BacktestConfig, Difference, Trace, UpgradeError};
 
 pub(crate) struct Judge {
     pub(crate) config: BacktestConfig,

@@ -9,7 +9,7 @@
 //! use chaintape_backtest::{BacktestConfig, Conclusion, backtest};
 //! use chaintape_checks::AssertionConfig;
 //! use chaintape_core::Span;
-//! use chaintape_evm::Artifact;
+//! use chaintape_contracts::Artifact;
 //! use chaintape_fetchers::RpcHistory;
 //! use chaintape_vcr::Player;
 //!
@@ -28,17 +28,21 @@
 mod backtest;
 mod coverage;
 mod judge;
+mod new_code;
 mod problem;
 mod replay;
 mod report;
 mod request;
 mod rows;
 mod survey;
+mod upgrade;
 mod walk;
 
 pub use backtest::{BacktestConfig, BacktestError, OnRow, backtest, backtest_streaming};
 pub use coverage::{Conclusion, Coverage, ForkUse, Gap, GapCause};
+pub use new_code::{NewCode, UpgradeError};
 pub use replay::{ReplayOutcome, ReplayReport, ReplayRow, replay};
 pub use report::{BacktestReport, Counters, Outcome, Row, Trace};
-pub use request::{Request, load_abis};
+pub use request::Request;
+pub use upgrade::{Difference, Overrides};
 pub use walk::{OnProgress, Progress, ReplayOptions};

@@ -2,10 +2,10 @@
 
 use alloy_primitives::{Address, B256};
 use chaintape_checks::{AssertionTrace, Failure};
-use chaintape_evm::{CallTree, Difference, StorageChange};
+use chaintape_evm::{CallTree, StorageChange};
 use serde::Serialize;
 
-use crate::{BacktestConfig, Conclusion, Coverage};
+use crate::{BacktestConfig, Conclusion, Coverage, Difference};
 
 /// The result of a backtest. It holds nothing that depends on the node, the time or the number of threads.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]

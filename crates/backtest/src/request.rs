@@ -2,13 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use alloy_json_abi::JsonAbi;
 use alloy_primitives::Address;
 use chaintape_checks::{AssertionConfig, DEFAULT_GAS_LIMIT, Expression, Scope, load_project};
+use chaintape_contracts::{Artifact, load_abis, locate_artifact, split_address};
 use chaintape_core::Span;
-use chaintape_evm::{Artifact, ArtifactError, NewCode, Overrides, load_abi, locate_artifact};
 
-use crate::BacktestConfig;
+use crate::{BacktestConfig, NewCode, Overrides};
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
 
@@ -27,24 +26,6 @@ pub struct Request {
     pub checks: Vec<String>,
     pub watches: Vec<String>,
     pub overrides: Vec<String>,
-}
-
-fn addressed(text: &str) -> Option<(Address, &str)> {
-    let (address, path) = text.split_once('=')?;
-    Some((address.trim().parse().ok()?, path.trim()))
-}
-
-/// Reads each `ARTIFACT` or `ADDRESS=ARTIFACT`, which [`locate_artifact`] finds.
-pub fn load_abis(
-    names: &[String],
-    folder: &Path,
-    artifacts: Option<&Path>,
-) -> Result<Vec<(Option<Address>, JsonAbi)>, ArtifactError> {
-    let load = |text: &String| {
-        let (address, path) = addressed(text).map_or((None, text.as_str()), |(address, path)| (Some(address), path));
-        Ok((address, load_abi(&locate_artifact(path, folder, artifacts)?)?))
-    };
-    names.iter().map(load).collect()
 }
 
 impl Request {
@@ -106,7 +87,7 @@ impl Request {
         let mut overrides = Overrides::default();
         for text in &self.overrides {
             let (address, path) =
-                addressed(text).ok_or_else(|| format!("an override is ADDRESS=ARTIFACT, not `{text}`"))?;
+                split_address(text).ok_or_else(|| format!("an override is ADDRESS=ARTIFACT, not `{text}`"))?;
             let (name, arguments) = path.split_at(path.find('(').filter(|_| path.ends_with(')')).unwrap_or(path.len()));
             let path = locate_artifact(name.trim_end(), folder, self.artifacts.as_deref())?;
             if overrides.insert(address, NewCode::load(&path, Some(arguments).filter(|text| !text.is_empty()))?) {

@@ -7,7 +7,7 @@
 //! use std::path::Path;
 //!
 //! use chaintape_checks::{Assertion, AssertionConfig};
-//! use chaintape_evm::Artifact;
+//! use chaintape_contracts::Artifact;
 //!
 //! let artifact = Artifact::load(Path::new("out/Cap.sol/Cap.json"))?;
 //! let config = AssertionConfig::new(&artifact, &["1 ether".into()])?;
@@ -18,9 +18,11 @@
 mod credible;
 mod flows;
 mod language;
+mod trace_text;
 mod verdict;
 
 pub use credible::{Assertion, AssertionConfig, AssertionTrace, DEFAULT_GAS_LIMIT, LoadError, literals, load_project};
 pub use flows::Flows;
 pub use language::{Expression, Invocation, Mistake, Moment, Scope, Type, Value};
+pub use trace_text::{describe_frame, trace_lines};
 pub use verdict::{Failure, Part, Verdict};

@@ -32,7 +32,7 @@ impl FromStr for Chain {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        crate::diagnostic::choose("chain", text, &Self::ALL.map(|chain| (chain.name(), chain)))
+        crate::text::choose("chain", text, &Self::ALL.map(|chain| (chain.name(), chain)))
     }
 }
 

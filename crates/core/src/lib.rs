@@ -14,10 +14,6 @@
 
 mod block;
 mod chain;
-mod components;
-mod diagnostic;
-#[cfg(feature = "document")]
-pub mod document;
 mod endpoint;
 mod error_class;
 mod fetcher;
@@ -34,8 +30,6 @@ mod transport;
 
 pub use block::{Block, Header, Receipt, Transaction, Withdrawal};
 pub use chain::Chain;
-pub use components::{Checkpoint, ComponentStore, ComponentStoreError, IndexChanges, IndexKey, IndexValues};
-pub use diagnostic::{Diagnostic, Place, choose, suggest};
 pub use endpoint::{Endpoint, EndpointError};
 pub use error_class::ErrorClass;
 pub use fetcher::{FetchError, FetchedTransaction, Fetcher, Status};

@@ -1,4 +1,4 @@
-//! Making text from a chain or a service fit to show.
+//! Making text from a chain, a service or a user fit to show.
 
 use std::borrow::Cow;
 
@@ -31,4 +31,27 @@ pub fn count(amount: impl TryInto<u64>, noun: &str) -> String {
         1 => format!("1 {noun}"),
         amount => format!("{amount} {noun}s"),
     }
+}
+
+/// The end of a message about the unknown `name`: the known name that is most like it, or else a list of them.
+pub fn suggest<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) -> String {
+    let known: Vec<S> = known.into_iter().collect();
+    let name: String = name.chars().take(200).flat_map(char::to_lowercase).collect();
+    let likeness = |candidate: &&S| strsim::jaro_winkler(&name, &candidate.as_ref().to_lowercase());
+    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|best| likeness(best) > 0.8) {
+        Some(best) => format!("; did you mean `{}`?", best.as_ref()),
+        None if known.is_empty() || known.len() > 30 => String::new(),
+        None => format!(
+            "; use one of {}",
+            known.iter().map(|name| format!("`{}`", name.as_ref())).collect::<Vec<_>>().join(", ")
+        ),
+    }
+}
+
+/// The option with this name, in any letter case. The error says what was meant to be named, and suggests one.
+pub fn choose<T: Clone>(what: &str, name: &str, options: &[(&str, T)]) -> Result<T, String> {
+    let found = options.iter().find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));
+    found
+        .map(|(_, option)| option.clone())
+        .ok_or_else(|| format!("unknown {what} `{name}`{}", suggest(name, options.iter().map(|(name, _)| name))))
 }

@@ -7,7 +7,7 @@ use revm::{
     state::EvmState,
 };
 
-use crate::{CallTree, Context, Decoder, ExecError, Machine, Observer, Rules, State, TxJournal};
+use crate::{CallTree, Context, ExecError, Machine, Observer, Rules, State, TxJournal};
 
 /// What one transaction did.
 #[derive(Debug, Clone)]
@@ -48,11 +48,11 @@ impl Execution {
         self.result.logs()
     }
 
-    /// Why it failed, if it did. `decoder` knows the custom errors.
-    pub fn failure(&self, decoder: &Decoder) -> Option<String> {
+    /// Why it failed, if it did. `describe` puts revert data into words.
+    pub fn failure(&self, describe: impl FnOnce(&[u8]) -> String) -> Option<String> {
         match &self.result {
             ExecutionResult::Success { .. } => None,
-            ExecutionResult::Revert { output, .. } => Some(decoder.revert(output)),
+            ExecutionResult::Revert { output, .. } => Some(describe(output)),
             ExecutionResult::Halt { reason, .. } => Some(
                 self.calls.frames().first().and_then(|frame| frame.error.clone()).unwrap_or_else(|| reason.to_string()),
             ),

@@ -27,40 +27,25 @@
 //! # Ok(()) }
 //! ```
 
-mod artifact;
 mod calls;
-mod decode;
 mod erc20;
 mod execution;
 mod journal;
-mod linking;
 mod local;
 mod machine;
-mod new_code;
 mod profile;
-mod project;
 mod replay;
-mod revert;
 mod state;
-mod trace_text;
-mod upgrade;
 mod verify;
 
-pub use artifact::{Artifact, ArtifactError, load_abi, parse_abi};
 pub use calls::{CallTree, Frame, FrameKind, Mark};
-pub use decode::Decoder;
 pub use erc20::{give_tokens, raise_balance, token_balance};
 pub use execution::{Execution, StorageChange};
 pub use journal::{Snapshot, TxJournal};
-pub use linking::Link;
 pub use local::{LOCAL_GAS, LocalTransaction, view};
 pub use machine::{Context, ExecError, Hooks, Machine, Observer};
-pub use new_code::{NewCode, UpgradeError};
 pub use profile::{ChainProfile, Ethereum, ForkChoice, Hardfork, OpStack, Rules, RulesError, profile_of};
-pub use project::{FoundryProject, locate_artifact};
 pub use replay::{BlockReplay, Examiner, Executed, PastState, ReplayError, Replayed, Replayer};
-pub use revert::{describe_revert, format_value};
 pub use revm;
-pub use state::{Db, EmptyState, Layered, Overlay, State, StateError, account_info};
-pub use upgrade::{Difference, Overrides};
+pub use state::{Db, EmptyState, Layered, Overlay, State, StateError, account_info, bytecode};
 pub use verify::Divergence;

@@ -75,7 +75,8 @@ pub fn account_info(AccountState { balance, nonce, code }: AccountState) -> Opti
     Some(AccountInfo::new(balance, nonce, code.hash_slow(), code))
 }
 
-pub(crate) fn bytecode(code: Bytes) -> Bytecode {
+/// Deployed code or an EIP-7702 delegation, as revm wants it.
+pub fn bytecode(code: Bytes) -> Bytecode {
     // A few old contracts begin like a delegation without being one.
     Bytecode::new_raw_checked(code.clone()).unwrap_or_else(|_| Bytecode::new_legacy(code))
 }

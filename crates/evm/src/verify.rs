@@ -19,7 +19,8 @@ pub struct Divergence {
 }
 
 impl Divergence {
-    pub(crate) fn of<T: PartialEq + ToString>(field: &str, expected: T, actual: T) -> Option<Self> {
+    /// The difference in `field`, if the two values are not equal.
+    pub fn of<T: PartialEq + ToString>(field: &str, expected: T, actual: T) -> Option<Self> {
         let show = |value: T| shorten(&value.to_string(), 1026).into_owned();
         (expected != actual).then(|| Self { field: field.into(), expected: show(expected), actual: show(actual) })
     }
@@ -46,7 +47,8 @@ impl Divergence {
             .or_else(|| logs.find(|(_, (expected, actual))| expected != actual).and_then(Self::between_logs))
     }
 
-    pub(crate) fn between_logs((index, (expected, actual)): (usize, (&Log, &Log))) -> Option<Self> {
+    /// The first difference between two logs at this index.
+    pub fn between_logs((index, (expected, actual)): (usize, (&Log, &Log))) -> Option<Self> {
         let field = |name: &str| format!("logs[{index}].{name}");
         let topics = |log: &Log| format!("{:?}", log.topics());
         Self::of(&field("address"), format!("{:#x}", expected.address), format!("{:#x}", actual.address))

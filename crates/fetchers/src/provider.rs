@@ -1,6 +1,6 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
-use chaintape_core::{Chain, Endpoint, EndpointError, Fetcher, Transport, choose};
+use chaintape_core::{Chain, Endpoint, EndpointError, Fetcher, Transport, text::choose};
 use serde::Deserialize;
 
 use crate::{EvmFetcher, Explorer, SolanaFetcher, SuiFetcher, TronFetcher};

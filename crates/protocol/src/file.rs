@@ -6,7 +6,8 @@ use std::{
 };
 
 use alloy_primitives::{Address, Bytes, U256, hex};
-use chaintape_core::{Diagnostic, document::Node, fs::folder_of};
+use chaintape_core::fs::folder_of;
+use chaintape_document::{Diagnostic, Node};
 
 use crate::Substreams;
 

@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 
 use alloy_primitives::{Address, B256, Bytes, U256, keccak256};
-use chaintape_core::{IndexChanges, IndexKey, IndexValues, text::shorten};
+use chaintape_core::text::shorten;
 use num_bigint::BigInt;
 
-use crate::pb::tycho::{Attribute, BlockChanges, DELETION, ProtocolComponent, TransactionChanges};
+use crate::{
+    IndexChanges, IndexKey, IndexValues,
+    pb::tycho::{Attribute, BlockChanges, DELETION, ProtocolComponent, TransactionChanges},
+};
 
 /// Both databases can index a key of this size.
 pub(crate) const MOST_KEY_BYTES: usize = 1000;

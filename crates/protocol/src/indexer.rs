@@ -3,9 +3,11 @@
 use std::rc::Rc;
 
 use alloy_primitives::{Address, B256, Bytes};
-use chaintape_core::{IndexChanges, IndexValues};
 
-use crate::pb::{ethereum::Block, tycho::BlockChanges};
+use crate::{
+    IndexChanges, IndexValues,
+    pb::{ethereum::Block, tycho::BlockChanges},
+};
 
 /// Makes calls at the end of the block that is being indexed. Each gives its output, or its revert data.
 ///

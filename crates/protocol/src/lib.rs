@@ -6,8 +6,8 @@
 //! ```no_run
 //! use std::{path::Path, sync::Arc};
 //!
-//! use chaintape_core::{ComponentStore, EvmHistory};
-//! use chaintape_protocol::{ConstantProduct, Options, Outcome, TestFile, run};
+//! use chaintape_core::EvmHistory;
+//! use chaintape_protocol::{ComponentStore, ConstantProduct, Options, Outcome, TestFile, run};
 //!
 //! # async fn example(history: Arc<dyn EvmHistory>, store: Arc<dyn ComponentStore>) -> Result<(), Box<dyn std::error::Error>> {
 //! let file = TestFile::load(Path::new("integration_test.tycho.yaml"))?;
@@ -22,6 +22,7 @@
 
 mod blocks;
 mod chain;
+mod component_store;
 mod file;
 mod indexed;
 mod indexer;
@@ -31,6 +32,7 @@ mod report;
 mod stages;
 mod substreams;
 
+pub use component_store::{Checkpoint, ComponentStore, ComponentStoreError, IndexChanges, IndexKey, IndexValues};
 pub use file::{ExpectedComponent, Test, TestFile, Tolerance};
 pub use indexed::Component;
 pub use indexer::{EthCall, IndexError, Indexer};

@@ -1,9 +1,9 @@
 //! What a backtest's report says, in the same words in a terminal, a page and a summary.
 
-use chaintape_backtest::{BacktestConfig, BacktestReport, Conclusion, Coverage, Row};
+use chaintape_backtest::{BacktestConfig, BacktestReport, Conclusion, Coverage, Difference, Row};
 use chaintape_checks::Part;
+use chaintape_contracts::Decoder;
 use chaintape_core::text::count;
-use chaintape_evm::{Decoder, Difference};
 
 /// A backtest that has run. Texts that come from it may hold anything.
 #[derive(Clone, Copy)]

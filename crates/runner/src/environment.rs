@@ -2,7 +2,7 @@
 
 use std::{env, fmt, path::PathBuf, str::FromStr, sync::Arc};
 
-use chaintape_core::{Chain, EvmHistory, ForkError, LocalForkManager, Transport, choose};
+use chaintape_core::{Chain, EvmHistory, ForkError, LocalForkManager, Transport, text::choose};
 use chaintape_fetchers::RpcHistory;
 use chaintape_vcr::{CassetteError, RecordMode, Recorder, VcrProxy};
 use serde::{Deserialize, Serialize};

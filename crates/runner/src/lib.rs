@@ -19,6 +19,7 @@
 //! A new kind of test implements [`TestKind`]. Printing is left to the caller.
 
 mod cache;
+mod components;
 mod config;
 mod environment;
 mod fork;
@@ -37,6 +38,7 @@ mod suite;
 mod upstream;
 
 pub use cache::CachedHistory;
+pub use components::StoredComponents;
 pub use config::{AlertSettings, Host, InfluxSettings, MOST_TRANSACTIONS};
 pub use environment::{Mode, Setup, TestEnvironment};
 pub use fork::ForkSettings;

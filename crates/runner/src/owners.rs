@@ -5,7 +5,7 @@ use std::{
     path::Path,
 };
 
-use chaintape_core::Diagnostic;
+use chaintape_document::Diagnostic;
 use serde::Deserialize;
 
 use crate::{

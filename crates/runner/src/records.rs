@@ -2,10 +2,8 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use chaintape_core::{
-    Diagnostic,
-    fs::{FileError, write_atomically},
-};
+use chaintape_core::fs::{FileError, write_atomically};
+use chaintape_document::Diagnostic;
 use chaintape_store::{Store, StoreError};
 use serde::{Deserialize, Serialize};
 

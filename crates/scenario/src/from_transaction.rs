@@ -6,8 +6,10 @@ use alloy_dyn_abi::JsonAbiExt;
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::{Address, B256};
 use chaintape_checks::Value;
-use chaintape_core::{EvmHistory, Receipt, Transaction, Transfer, document::Source};
-use chaintape_evm::{Decoder, Divergence, Execution, Hardfork, LocalTransaction, Overlay, State, token_balance};
+use chaintape_contracts::{Decoder, describe_revert};
+use chaintape_core::{EvmHistory, Receipt, Transaction, Transfer};
+use chaintape_document::Source;
+use chaintape_evm::{Divergence, Execution, Hardfork, LocalTransaction, Overlay, State, token_balance};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -134,7 +136,7 @@ impl Facts {
             line(format!("    value: {}\n    gas: {}", tx.value, tx.gas));
         }
         line("    # What happened on chain. Change it to what should have happened.".into());
-        if let Some(reason) = self.execution.failure(&Decoder::default()) {
+        if let Some(reason) = self.execution.failure(|data| describe_revert(data, None)) {
             // Such a message would be read as something else.
             let is_taken = ["true", "false", "caller"].iter().any(|word| reason.eq_ignore_ascii_case(word));
             let is_data = is_taken || reason.starts_with("reverted with 0x");

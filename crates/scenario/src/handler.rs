@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use alloy_primitives::{Address, Bytes, U256};
 use chaintape_checks::{Expression, Value};
-use chaintape_core::suggest;
+use chaintape_core::text::suggest;
 use chaintape_evm::LocalTransaction;
 
 use crate::{Stop, play::World};

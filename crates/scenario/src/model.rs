@@ -6,8 +6,9 @@ use alloy_dyn_abi::{DynSolEvent, DynSolType};
 use alloy_json_abi::Error;
 use alloy_primitives::{Address, B256, Bytes};
 use chaintape_checks::{Expression, Invocation, Scope, Type};
-use chaintape_core::document::Node;
-use chaintape_evm::{Artifact, Decoder, Hardfork, Link};
+use chaintape_contracts::{Artifact, Decoder, Link};
+use chaintape_document::Node;
+use chaintape_evm::Hardfork;
 use num_bigint::BigInt;
 
 use crate::Handler;

@@ -1,61 +1,72 @@
 //! Indexed components, which move from one checkpoint to the next.
 
-use async_trait::async_trait;
-use chaintape_core::{Checkpoint, ComponentStore, ComponentStoreError, IndexChanges, IndexKey, IndexValues};
 use diesel::prelude::*;
 
 use crate::{
-    Store,
+    Store, StoreError,
     connection::on_either,
     schema::{indexed, indexes},
 };
 
-const CONTENDED: &str = "another run is writing the same index; wait for it, or use another --db-url";
+/// The number and hash of an index's last block.
+pub type IndexPosition = (i64, Vec<u8>);
 
-#[async_trait]
-impl ComponentStore for Store {
-    async fn load(&self, index: &str) -> Result<Option<(Checkpoint, IndexValues)>, ComponentStoreError> {
+/// The kind, owner and name of an indexed value.
+pub type IndexedKey = (String, String, Vec<u8>);
+
+/// What the store has of an index.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum StoredIndex {
+    /// There is no such index.
+    Absent,
+    /// Another process moved it while it was being read.
+    Moving,
+    /// Its position, and every value.
+    At(IndexPosition, Vec<(IndexedKey, Vec<u8>)>),
+}
+
+impl Store {
+    /// Reads an index.
+    pub async fn load_index(&self, index: &str) -> Result<StoredIndex, StoreError> {
         let index = index.to_owned();
         let (before, rows, after) = on_either!(self, |connection| {
             let checkpoint = indexes::table.find(&index).select((indexes::block, indexes::hash));
-            let rows = indexed::table.filter(indexed::index_name.eq(&index)).select((
-                indexed::kind,
-                indexed::owner,
-                indexed::name,
-                indexed::value,
-            ));
-            let before: Option<(i64, Vec<u8>)> = checkpoint.first(connection).optional()?;
-            Ok((
-                before,
-                rows.load::<(String, String, Vec<u8>, Vec<u8>)>(connection)?,
-                checkpoint.first(connection).optional()?,
-            ))
+            let rows = indexed::table
+                .filter(indexed::index_name.eq(&index))
+                .select(((indexed::kind, indexed::owner, indexed::name), indexed::value));
+            let before: Option<IndexPosition> = checkpoint.first(connection).optional()?;
+            Ok((before, rows.load::<(IndexedKey, Vec<u8>)>(connection)?, checkpoint.first(connection).optional()?))
         })?;
-        let Some((number, hash)) = (before == after).then_some(before).ok_or(CONTENDED)? else { return Ok(None) };
-        let values = rows.into_iter().map(|(kind, owner, name, value)| (IndexKey { kind, owner, name }, value));
-        Ok(Some((Checkpoint { number: number.cast_unsigned(), hash: hash[..].try_into()? }, values.collect())))
+        Ok(match before {
+            _ if before != after => StoredIndex::Moving,
+            Some(position) => StoredIndex::At(position, rows),
+            None => StoredIndex::Absent,
+        })
     }
 
-    async fn commit(
+    /// Moves an index on from the block with the hash `from`, all or nothing. A value of `None` is deleted.
+    ///
+    /// Returns false, and changes nothing, if the index is not at `from`.
+    pub async fn move_index(
         &self,
         index: &str,
-        from: Option<Checkpoint>,
-        to: Checkpoint,
-        changes: IndexChanges,
-    ) -> Result<(), ComponentStoreError> {
-        let (index, position) =
-            (index.to_owned(), (indexes::block.eq(to.number.cast_signed()), indexes::hash.eq(to.hash.to_vec())));
-        let has_moved = on_either!(self, |connection| connection.transaction(|connection| {
+        from: Option<Vec<u8>>,
+        (number, hash): IndexPosition,
+        changes: Vec<(IndexedKey, Option<Vec<u8>>)>,
+    ) -> Result<bool, StoreError> {
+        let index = index.to_owned();
+        let position = (indexes::block.eq(number), indexes::hash.eq(hash));
+        on_either!(self, |connection| connection.transaction(|connection| {
             let moved = match from {
                 None => diesel::insert_into(indexes::table)
                     .values((indexes::name.eq(&index), position))
                     .on_conflict_do_nothing()
                     .execute(connection)?,
-                Some(from) => diesel::update(indexes::table.find(&index).filter(indexes::hash.eq(from.hash.to_vec())))
+                Some(from) => diesel::update(indexes::table.find(&index).filter(indexes::hash.eq(from)))
                     .set(position)
                     .execute(connection)?,
             };
-            for (IndexKey { kind, owner, name }, value) in changes.iter().filter(|_| moved == 1) {
+            for ((kind, owner, name), value) in changes.iter().filter(|_| moved == 1) {
                 let key = (
                     indexed::index_name.eq(&index),
                     indexed::kind.eq(kind),
@@ -73,12 +84,12 @@ impl ComponentStore for Store {
                 };
             }
             Ok(moved == 1)
-        }))?;
-        if has_moved { Ok(()) } else { Err(CONTENDED.into()) }
+        }))
     }
 
-    async fn clear(&self, index: &str) -> Result<(), ComponentStoreError> {
+    /// Deletes an index.
+    pub async fn clear_index(&self, index: &str) -> Result<(), StoreError> {
         let deletion = diesel::delete(indexes::table.find(index.to_owned()));
-        Ok(on_either!(self, |connection| deletion.execute(connection).map(drop))?)
+        on_either!(self, |connection| deletion.execute(connection).map(drop))
     }
 }

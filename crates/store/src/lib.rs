@@ -20,6 +20,7 @@ mod postgres;
 mod runs;
 mod schema;
 
+pub use components::{IndexPosition, IndexedKey, StoredIndex};
 pub use connection::{Store, StoreError};
 pub use history::{CacheRow, CacheSize};
 // Named so that SQLite is compiled in.

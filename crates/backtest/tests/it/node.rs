@@ -7,10 +7,10 @@ use std::{
 use async_trait::async_trait;
 use chaintape_backtest::{BacktestConfig, BacktestReport, Outcome, backtest};
 use chaintape_checks::AssertionConfig;
+use chaintape_contracts::Artifact;
 use chaintape_core::{
     FactSource, HttpRequest, HttpResponse, RpcCall, RpcError, RpcReply, RpcResult, Span, Transport, TransportError,
 };
-use chaintape_evm::Artifact;
 use chaintape_fetchers::RpcHistory;
 use chaintape_vcr::Player;
 use serde_json::{Value, json};

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::LazyLock};
 
 use alloy_dyn_abi::{DynSolType, DynSolValue};
 use alloy_primitives::{Selector, keccak256};
-use chaintape_evm::format_value;
+use chaintape_contracts::format_value;
 
 use super::interface::selector_of;
 

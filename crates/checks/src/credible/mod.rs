@@ -17,7 +17,8 @@ use std::collections::BTreeMap;
 
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::{Address, Bytes, Selector, U256};
-use chaintape_evm::{Artifact, ArtifactError, CallTree, Decoder, Executed};
+use chaintape_contracts::{Artifact, ArtifactError, Decoder};
+use chaintape_evm::{CallTree, Executed};
 use revm::bytecode::Bytecode;
 use serde::Serialize;
 
@@ -26,11 +27,12 @@ use self::{
     run::Run,
     triggers::{Cause, Trigger},
 };
+use crate::{Flows, Verdict};
+
 pub use self::{
     load::LoadError,
     project::{literals, load_project},
 };
-use crate::{Flows, Verdict};
 
 /// The gas that an assertion function may use, unless the configuration says otherwise.
 pub const DEFAULT_GAS_LIMIT: u64 = 300_000;

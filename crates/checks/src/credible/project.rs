@@ -6,12 +6,12 @@ use std::{
 };
 
 use alloy_primitives::Address;
+use chaintape_contracts::{Artifact, ArtifactError, FoundryProject, locate_artifact};
 use chaintape_core::{
-    Diagnostic,
     fs::{folder_of, read_text},
-    suggest,
+    text::suggest,
 };
-use chaintape_evm::{Artifact, ArtifactError, FoundryProject, locate_artifact};
+use chaintape_document::Diagnostic;
 use serde::Deserialize;
 use serde_json::Value;
 use toml::Spanned;

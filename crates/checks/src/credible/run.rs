@@ -2,7 +2,8 @@
 
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::{Address, Selector};
-use chaintape_evm::{Executed, Machine, TxJournal, describe_revert};
+use chaintape_contracts::describe_revert;
+use chaintape_evm::{Executed, Machine, TxJournal};
 use revm::context::result::{ExecutionResult, HaltReason};
 
 use super::{

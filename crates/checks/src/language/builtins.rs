@@ -5,7 +5,7 @@ use std::mem;
 use alloy_dyn_abi::DynSolType;
 use alloy_json_abi::Function;
 use alloy_primitives::{Address, U256, keccak256};
-use chaintape_core::suggest;
+use chaintape_core::text::suggest;
 use num_bigint::BigInt;
 
 use super::{

@@ -4,7 +4,8 @@ use std::{fmt, ops::Range};
 
 use alloy_dyn_abi::DynSolValue;
 use alloy_primitives::{Address, B256, Bytes, U256};
-use chaintape_evm::{describe_revert, view};
+use chaintape_contracts::describe_revert;
+use chaintape_evm::view;
 use num_bigint::BigInt;
 
 use super::{

@@ -4,7 +4,7 @@ use std::{mem, ops::Range};
 
 use alloy_dyn_abi::{DynSolType, Specifier};
 use alloy_json_abi::{Function, JsonAbi, Param};
-use chaintape_core::{suggest, text::count};
+use chaintape_core::text::{count, suggest};
 
 use super::{
     builtins::FUNCTION_NAMES,

@@ -13,7 +13,8 @@ mod tokens;
 mod tree;
 mod value;
 
-use chaintape_core::{Diagnostic, text::shorten};
+use chaintape_core::text::shorten;
+use chaintape_document::Diagnostic;
 use chaintape_evm::Executed;
 
 use self::{
@@ -21,6 +22,8 @@ use self::{
     parser::Parser,
     tree::{Kind, Node},
 };
+use crate::{Failure, Part, Verdict};
+
 pub use self::{
     invocation::Invocation,
     moment::Moment,
@@ -28,7 +31,6 @@ pub use self::{
     scope::Scope,
     value::{Type, Value},
 };
-use crate::{Failure, Part, Verdict};
 
 /// With the definitions that it uses written out.
 const MOST_OPERATIONS: usize = 100_000;

@@ -1,6 +1,6 @@
 //! Numbers as they are written, with their units.
 
-use chaintape_core::suggest;
+use chaintape_core::text::suggest;
 use num_bigint::BigInt;
 
 use super::{

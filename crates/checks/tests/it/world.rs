@@ -3,10 +3,9 @@ use std::path::Path;
 use alloy_primitives::{Address, B256, U64, U128, U256};
 use alloy_sol_types::{SolCall, sol};
 use chaintape_checks::{Assertion, AssertionConfig, Flows, LoadError, Verdict};
+use chaintape_contracts::Artifact;
 use chaintape_core::{AccountState, Header, HistoryError, StateKey, Transaction};
-use chaintape_evm::{
-    Artifact, ChainProfile, Ethereum, Executed, Execution, Overlay, Rules, State, StateError, account_info,
-};
+use chaintape_evm::{ChainProfile, Ethereum, Executed, Execution, Overlay, Rules, State, StateError, account_info};
 use revm::state::AccountInfo;
 
 pub(crate) const SENDER: Address = Address::repeat_byte(0xaa);

@@ -7,8 +7,8 @@ use std::{
     time::Duration,
 };
 
-use chaintape_core::{Chain, Endpoint, EvmHistory, suggest};
-use chaintape_evm::FoundryProject;
+use chaintape_contracts::FoundryProject;
+use chaintape_core::{Chain, Endpoint, EvmHistory, text::suggest};
 use chaintape_fetchers::Provider;
 use chaintape_runner::{CachedHistory, Connection, Source, Upstream};
 use chaintape_vcr::{CassetteError, LiveOptions, LiveTransport, RecordMode};

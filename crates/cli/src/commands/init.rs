@@ -4,11 +4,11 @@ use std::{
     sync::LazyLock,
 };
 
+use chaintape_contracts::{Artifact, FoundryProject, locate_artifact};
 use chaintape_core::{
     fs::{FileError, write_atomically},
     text::printable,
 };
-use chaintape_evm::{Artifact, FoundryProject, locate_artifact};
 use regex::Regex;
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-use chaintape_core::{suggest, text::printable};
+use chaintape_core::text::{printable, suggest};
 use chaintape_runner::{Owners, Selection, Test};
 
 use super::test::select::{expressions, list_json, tsv_row};

@@ -4,6 +4,7 @@ use chaintape_backtest::Progress;
 use chaintape_core::text::{count, printable, printable_lines};
 use chaintape_evm::Hardfork;
 use chaintape_protocol::{DEFAULT_FUEL, Options, Outcome, Report, Test, TestFile};
+use chaintape_runner::StoredComponents;
 use clap::Subcommand;
 use console::style;
 use serde_json::{Value, json};
@@ -197,7 +198,8 @@ impl RunArgs {
                 .await
                 .map_err(|error| error.to_string()),
         };
-        let defaults = Options::new(connection.history(), Arc::new(store.map_err(Problem::incomplete)?));
+        let defaults =
+            Options::new(connection.history(), Arc::new(StoredComponents(store.map_err(Problem::incomplete)?)));
         let mut options = Options {
             resumes,
             artifacts: self.artifacts.clone(),

@@ -1,8 +1,9 @@
 use std::io::{self, Write};
 
 use chaintape_backtest::{Conclusion, ReplayOutcome, ReplayReport, replay};
+use chaintape_checks::trace_lines;
+use chaintape_contracts::Decoder;
 use chaintape_core::text::{count, printable};
-use chaintape_evm::Decoder;
 use console::style;
 
 use super::{
@@ -72,7 +73,7 @@ fn write_report(out: &mut dyn Write, report: &ReplayReport, decoder: &Decoder, c
             writeln!(out, "    {}", printable(reason))?;
         }
         if let Some(calls) = &row.trace {
-            calls.lines(decoder, common.verbose > 0).iter().try_for_each(|line| writeln!(out, "    {line}"))?;
+            trace_lines(calls, decoder, common.verbose > 0).iter().try_for_each(|line| writeln!(out, "    {line}"))?;
         }
     }
     write_gaps(out, &report.coverage)?;

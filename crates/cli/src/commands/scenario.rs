@@ -5,7 +5,7 @@ use std::{
 };
 
 use alloy_primitives::B256;
-use chaintape_backtest::load_abis;
+use chaintape_contracts::load_abis;
 use chaintape_core::{
     fs::write_atomically,
     text::{count, printable},

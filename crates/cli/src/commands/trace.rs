@@ -7,9 +7,9 @@ use std::{
 
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::Address;
-use chaintape_backtest::load_abis;
+use chaintape_contracts::{Decoder, load_abis, parse_abi};
 use chaintape_core::Chain;
-use chaintape_evm::{CallTree, Decoder, parse_abi};
+use chaintape_evm::CallTree;
 use chaintape_fetchers::{Explorer, Provider};
 use chaintape_runner::{Connection, Source};
 use futures::{StreamExt, TryStreamExt, stream};

@@ -1,6 +1,5 @@
 //! Tests of replay on small hand-assembled chains. Expected gas and values are worked out from the EIPs.
 
-mod artifacts;
 mod carrying;
 mod chain;
 mod loading;

@@ -5,7 +5,9 @@ use std::{cell::RefCell, collections::BTreeSet, sync::LazyLock};
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::{Address, B256, Bytes, U256, keccak256};
 use alloy_sol_types::{SolCall, sol};
-use chaintape_evm::{Artifact, Decoder, LOCAL_GAS, LocalTransaction, Overlay, Rules, view};
+use chaintape_checks::trace_lines;
+use chaintape_contracts::{Artifact, Decoder};
+use chaintape_evm::{LOCAL_GAS, LocalTransaction, Overlay, Rules, view};
 
 use super::{OffChain, Route, Swap, TRADER, runtime_code};
 use crate::{
@@ -70,7 +72,7 @@ impl Adapter {
         // It is never deployed, so it may be of any size.
         rules.cfg.limit_contract_code_size = Some(1 << 20);
         let run = chain.settle(|state| creation.run(&rules, state, false))?.map_err(Fault::failed)?;
-        if let Some(reason) = run.failure(&decoder) {
+        if let Some(reason) = run.failure(|data| decoder.revert(data)) {
             return Err(Fault::failed(format!("the adapter's constructor failed: {reason}")));
         }
         let name = system.trim_start_matches("vm:").as_bytes();
@@ -131,7 +133,7 @@ impl Simulation<'_> {
         let call = LocalTransaction { gas: QUOTE_GAS, ..LocalTransaction::call(TRADER, to, data) };
         let run =
             self.off_chain.settle(|below| call.run(&self.rules, &state.over(below), false))?.map_err(Fault::failed)?;
-        self.trace.replace(run.calls.lines(&self.adapter.decoder, false));
+        self.trace.replace(trace_lines(&run.calls, &self.adapter.decoder, false));
         let is_precompile = |address: &Address| address[..18] == [0; 18] && address[18] < 2;
         let strangers = run.changes.iter().filter(|(address, account)| {
             !(account.is_created()
@@ -150,9 +152,10 @@ impl Simulation<'_> {
             )));
         }
         state.commit(&run.changes, self.rules.spec());
-        run.failure(&self.adapter.decoder).map_or(Ok(run.result.into_output().unwrap_or_default()), |reason| {
-            Err(Fault::failed(format!("it reverted: {reason}")))
-        })
+        run.failure(|data| self.adapter.decoder.revert(data))
+            .map_or(Ok(run.result.into_output().unwrap_or_default()), |reason| {
+                Err(Fault::failed(format!("it reverted: {reason}")))
+            })
     }
 
     fn keep(&mut self, to: Address, call: impl SolCall) -> Result<(), Fault> {

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use alloy_primitives::{Address, U256};
 use alloy_sol_types::{SolCall, sol};
-use chaintape_evm::{Decoder, LocalTransaction, Overlay, Rules, State, raise_balance};
+use chaintape_checks::trace_lines;
+use chaintape_contracts::Decoder;
+use chaintape_evm::{LocalTransaction, Overlay, Rules, State, raise_balance};
 
 use super::{
     Run,
@@ -38,8 +40,9 @@ impl Trial<'_> {
             .run(self.rules, &self.changes.over(self.state), false)
             .map_err(|error| error.to_string())?;
         self.changes.commit(&run.changes, self.rules.spec());
-        self.trace = run.calls.lines(self.decoder, false);
-        run.failure(self.decoder).map_or(Ok(()), |reason| Err(format!("it reverted on chain: {reason}")))
+        self.trace = trace_lines(&run.calls, self.decoder, false);
+        run.failure(|data| self.decoder.revert(data))
+            .map_or(Ok(()), |reason| Err(format!("it reverted on chain: {reason}")))
     }
 
     fn give(&mut self, token: Address, amount: U256) -> Result<(), String> {

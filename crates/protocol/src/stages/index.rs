@@ -8,12 +8,12 @@ use std::{
 };
 
 use alloy_primitives::keccak256;
-use chaintape_core::{Checkpoint, Header, IndexValues};
+use chaintape_core::Header;
 use chaintape_evm::{Replayer, profile_of, view};
 
 use super::{Run, wait};
 use crate::{
-    EthCall, IndexError, Indexer, Report, blocks,
+    Checkpoint, EthCall, IndexError, IndexValues, Indexer, Report, blocks,
     chain::Chain,
     indexed::{Indexed, Pending},
     report::Fault,

@@ -8,12 +8,15 @@ mod quotes;
 
 use std::{fmt, panic::resume_unwind, path::PathBuf, sync::Arc};
 
-use chaintape_core::{ComponentStore, EvmHistory};
+use chaintape_core::EvmHistory;
 use chaintape_evm::Hardfork;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Component, Indexer, Models, Outcome, Report, Skip, Stage, Test, TestFile, chain::Chain, report::Fault};
+use crate::{
+    Component, ComponentStore, Indexer, Models, Outcome, Report, Skip, Stage, Test, TestFile, chain::Chain,
+    report::Fault,
+};
 
 /// What tests run on, and how.
 #[derive(Clone)]

@@ -1,8 +1,8 @@
 //! Three quotes for each ordered pair of each component's tokens.
 
 use alloy_primitives::{Address, U256};
-use chaintape_core::suggest;
-use chaintape_evm::{Artifact, Decoder};
+use chaintape_contracts::{Artifact, Decoder};
+use chaintape_core::text::suggest;
 
 use super::{Run, execute::try_swap};
 use crate::{

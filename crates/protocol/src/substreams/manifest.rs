@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use chaintape_core::{Diagnostic, choose, document::Node, suggest};
+use chaintape_core::text::{choose, suggest};
+use chaintape_document::{Diagnostic, Node};
 
 use super::{read_bounded, store::POLICIES};
 use crate::pb::substreams::{Binary, Input, KindStore, Module, Modules, Named, StoreInput};

@@ -7,7 +7,8 @@ mod store;
 use std::{collections::HashMap, fmt, fs, mem, path::Path};
 
 use alloy_primitives::{B256, Keccak256, hex};
-use chaintape_core::{Diagnostic, IndexChanges, IndexKey, IndexValues, suggest};
+use chaintape_core::text::suggest;
+use chaintape_document::Diagnostic;
 use prost::Message;
 
 use self::{
@@ -15,7 +16,7 @@ use self::{
     store::Store,
 };
 use crate::{
-    EthCall, IndexError, Indexer,
+    EthCall, IndexChanges, IndexError, IndexKey, IndexValues, Indexer,
     pb::{
         ethereum::Block,
         substreams::{Clock, Input, Module, Modules, Package, StoreDeltas},
@@ -111,7 +112,7 @@ fn on_network(Package { modules, network, networks }: Package, wanted: Option<&s
     let Some(settings) = networks.get(wanted.unwrap_or(&network)) else {
         return match wanted.filter(|wanted| *wanted != network && !networks.is_empty()) {
             Some(wanted) => {
-                Err(format!("it has no network `{wanted}`{}", chaintape_core::suggest(wanted, networks.keys())))
+                Err(format!("it has no network `{wanted}`{}", chaintape_core::text::suggest(wanted, networks.keys())))
             }
             None => Ok(modules),
         };

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use chaintape_backtest::{Outcome, Row};
+use chaintape_checks::describe_frame;
 use chaintape_core::text::{printable, shorten};
 use chaintape_evm::StorageChange;
 use maud::{PreEscaped, html};
@@ -59,7 +60,7 @@ fn entry(backtest: &Backtest<'_>, row: &Row) -> Entry {
         let calls = row.trace.iter().flat_map(|trace| trace.calls.frames());
         let storage = row.trace.iter().flat_map(|trace| &trace.storage);
         Box::new(Evidence {
-            calls: calls.map(|frame| (frame.depth, line(backtest.decoder.describe(frame, false)))).collect(),
+            calls: calls.map(|frame| (frame.depth, line(describe_frame(frame, backtest.decoder, false)))).collect(),
             storage: storage.map(StorageChange::to_string).collect(),
             rerun: printable(&(backtest.rerun)(row)).into_owned(),
         })

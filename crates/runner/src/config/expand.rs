@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use alloy_primitives::keccak256;
-use chaintape_core::{Diagnostic, document::Source};
+use chaintape_document::{Diagnostic, Source};
 use chaintape_protocol::TestFile;
 use chaintape_scenario::{Library, case_names};
 

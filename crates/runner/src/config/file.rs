@@ -7,7 +7,8 @@ use std::{
     sync::Arc,
 };
 
-use chaintape_core::{Diagnostic, fs::read_text};
+use chaintape_core::fs::read_text;
+use chaintape_document::Diagnostic;
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 

@@ -14,13 +14,16 @@ use std::{
     sync::Arc,
 };
 
-use chaintape_core::{Chain, Diagnostic, fs::folder_of, suggest};
+use chaintape_core::{Chain, fs::folder_of, text::suggest};
+use chaintape_document::Diagnostic;
 use toml::Spanned;
 
 use self::{
     chain::ChainSection,
     schema::{Document, Entry, General},
 };
+use crate::{Expression, Mode, Owners, Rule, Suite, Test, Upstream, snapshot, suite::DEFAULT_TIMEOUT};
+
 pub use self::{
     chain::MOST_TRANSACTIONS,
     hosts::Host,
@@ -31,7 +34,6 @@ pub(crate) use self::{
     schema::{Pattern, Seconds},
     variables::{expand, substitute},
 };
-use crate::{Expression, Mode, Owners, Rule, Suite, Test, Upstream, snapshot, suite::DEFAULT_TIMEOUT};
 
 const FILE_NAMES: [&str; 2] = ["chaintape.toml", "config/tests.toml"];
 

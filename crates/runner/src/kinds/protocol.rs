@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use chaintape_protocol::{Options, Outcome, SwapResult, Test, TestFile, run};
 use chaintape_store::Store;
 
-use crate::{Pass, TestContext, TestError, TestKind};
+use crate::{Pass, StoredComponents, TestContext, TestError, TestKind};
 
 #[derive(Debug)]
 pub(crate) struct ProtocolTest {
@@ -28,7 +28,7 @@ impl TestKind for ProtocolTest {
             Store::open(&context.temp_dir().join("index.db").to_string_lossy()).await.map_err(TestError::incomplete)?;
         let options = Options {
             artifacts: self.artifacts.clone(),
-            ..Options::new(context.environment().await?.history(), Arc::new(store))
+            ..Options::new(context.environment().await?.history(), Arc::new(StoredComponents(store)))
         };
         let report = run(&self.file, &self.test, Box::new(indexer), &options).await;
         self.file.warnings.iter().for_each(|warning| context.log(format_args!("warning: {warning}")));

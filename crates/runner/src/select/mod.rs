@@ -6,12 +6,13 @@ mod parse;
 
 use std::{collections::BTreeSet, path::Path};
 
-use chaintape_core::suggest;
+use chaintape_core::text::suggest;
 use regex::Regex;
 use sha2::{Digest, Sha256};
 
-pub use self::{expression::Expression, job::Job};
 use crate::{Records, Suite, Test};
+
+pub use self::{expression::Expression, job::Job};
 
 /// What to run. Repeats of one positive filter are alternatives; everything else must hold together.
 #[derive(Debug, Clone, Default)]

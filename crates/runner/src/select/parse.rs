@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use chaintape_core::{Diagnostic, suggest};
+use chaintape_core::text::suggest;
+use chaintape_document::Diagnostic;
 
 use super::expression::{Expression, Node, Quantity, Text};
 use crate::config::Pattern;

@@ -16,7 +16,7 @@ use crate::{
 /// What is wrong, if anything.
 type Checked<T = ()> = Result<T, Box<Mismatch>>;
 
-fn mismatch(message: String, node: &chaintape_core::document::Node) -> Box<Mismatch> {
+fn mismatch(message: String, node: &chaintape_document::Node) -> Box<Mismatch> {
     Box::new(Mismatch { message, place: Some(node.place()), ..Mismatch::default() })
 }
 

@@ -12,13 +12,15 @@ mod world;
 use std::{num::NonZeroUsize, panic::resume_unwind, sync::Arc};
 
 use alloy_primitives::Bytes;
-use chaintape_core::{Diagnostic, EvmHistory, document::Node};
+use chaintape_core::EvmHistory;
+use chaintape_document::{Diagnostic, Node};
 use chaintape_evm::{ExecError, StateError};
 use futures::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::{ground::Ground, world::World};
 use crate::{Failure, Mismatch, Outcome, Report, Scenario};
+
+pub(crate) use self::{ground::Ground, world::World};
 
 /// How to run scenarios.
 #[derive(Debug, Clone, Default)]

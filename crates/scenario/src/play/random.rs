@@ -9,10 +9,8 @@ use std::{
 use alloy_dyn_abi::DynSolType;
 use alloy_primitives::Address;
 use chaintape_checks::{Expression, Type, Value};
-use chaintape_core::{
-    document::{Content, Node},
-    text::count,
-};
+use chaintape_core::text::count;
+use chaintape_document::{Content, Node};
 use fastrand::Rng;
 use num_bigint::{BigInt, Sign};
 

@@ -5,7 +5,7 @@ use std::{rc::Rc, sync::Arc};
 use alloy_dyn_abi::DynSolValue;
 use alloy_primitives::{Address, Bytes};
 use chaintape_checks::{Assertion, AssertionConfig};
-use chaintape_core::document::Node;
+use chaintape_document::Node;
 use chaintape_evm::{LOCAL_GAS, LocalTransaction};
 
 use super::{Cause, Ground, Stop, World};

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use alloy_primitives::keccak256;
 use chaintape_checks::Value;
-use chaintape_core::document::{Content, Node};
+use chaintape_document::{Content, Node};
 use num_bigint::BigInt;
 
 use super::{

@@ -5,9 +5,10 @@ use std::fmt::Write;
 use alloy_dyn_abi::EventExt;
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::Log;
-use chaintape_checks::{Moment, Value};
-use chaintape_core::{document::Node, text::shorten};
-use chaintape_evm::{Decoder, format_value};
+use chaintape_checks::{Moment, Value, trace_lines};
+use chaintape_contracts::{Decoder, format_value};
+use chaintape_core::text::shorten;
+use chaintape_document::Node;
 
 use super::{Cause, Stop, World};
 use crate::{
@@ -109,7 +110,7 @@ impl World {
                 .chain(details)
                 .for_each(|text| *text = decoder.with_labels(text));
         }
-        let mut trace: Vec<_> = self.sent.iter().flat_map(|sent| sent.1.calls.lines(&decoder, false)).collect();
+        let mut trace: Vec<_> = self.sent.iter().flat_map(|sent| trace_lines(&sent.1.calls, &decoder, false)).collect();
         if trace.len() > MOST_TRACE_LINES {
             trace.splice(MOST_TRACE_LINES / 2..trace.len() - MOST_TRACE_LINES / 2, ["...".into()]);
         }
@@ -122,8 +123,9 @@ impl World {
         let (decoder, mut text) =
             (self.decoder(), format!("{}\n", format!("{number}. {}", title(&step.node)).trim_end()));
         for (_, execution) in self.sent.iter().map(|sent| &**sent) {
-            let reverted =
-                execution.failure(&decoder).map(|reason| format!("reverted: {}", decoder.with_labels(&reason)));
+            let reverted = execution
+                .failure(|data| decoder.revert(data))
+                .map(|reason| format!("reverted: {}", decoder.with_labels(&reason)));
             for line in execution.logs().iter().map(|log| self.event(log, &decoder)).chain(reverted) {
                 let _ = writeln!(text, "   {}", chaintape_core::text::printable(&line));
             }

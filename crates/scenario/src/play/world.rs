@@ -191,7 +191,8 @@ impl World {
         self.triggered.extend((0..verdicts.len()).filter(|&place| verdicts[place] != Verdict::NotTriggered));
         self.layers.last_mut().into_iter().for_each(|top| top.commit(&execution.changes, self.rules.spec()));
         self.note_logs(execution.logs());
-        let (failure, output) = (execution.failure(&self.bindings.decoder), execution.result.output().cloned());
+        let (failure, output) =
+            (execution.failure(|data| self.bindings.decoder.revert(data)), execution.result.output().cloned());
         self.sent.push(Rc::new((transaction, execution)));
         match verdicts.into_iter().fold(Verdict::NotTriggered, Verdict::and) {
             Verdict::Error(reason) => return Err(Stop::incomplete(format!("an assertion has no verdict: {reason}"))),

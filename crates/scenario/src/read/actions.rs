@@ -4,10 +4,7 @@ use std::sync::Arc;
 
 use alloy_dyn_abi::DynSolType;
 use chaintape_checks::Type;
-use chaintape_core::{
-    Diagnostic,
-    document::{Content, Node},
-};
+use chaintape_document::{Content, Diagnostic, Node};
 
 use super::{
     operands::{Reader, identifier},

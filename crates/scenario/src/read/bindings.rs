@@ -4,10 +4,7 @@ use std::sync::Arc;
 
 use alloy_primitives::{Address, keccak256};
 use chaintape_checks::Type;
-use chaintape_core::{
-    Diagnostic,
-    document::{Content, Node},
-};
+use chaintape_document::{Content, Diagnostic, Node};
 
 use super::{
     actions, contracts,
@@ -146,7 +143,8 @@ fn add_state_key(bindings: &mut Bindings, key: &Node, node: &Node, is_per_actor:
     let unit = |node: &Node| {
         let (name, scope) = (node.text()?.to_owned(), &bindings.scope);
         let known = scope.units.iter().map(|(name, _)| name.as_str()).chain(["wei", "gwei", "ether"]);
-        let unknown = || node.error(format_args!("unknown unit `{name}`{}", chaintape_core::suggest(&name, known)));
+        let unknown =
+            || node.error(format_args!("unknown unit `{name}`{}", chaintape_core::text::suggest(&name, known)));
         Ok::<_, Diagnostic>(Unit { decimals: scope.decimals_of(&name).ok_or_else(unknown)?, name })
     };
     let style = Style {

@@ -3,8 +3,9 @@
 use alloy_dyn_abi::Specifier;
 use alloy_json_abi::JsonAbi;
 use chaintape_checks::{DEFAULT_GAS_LIMIT, Type};
-use chaintape_core::{Diagnostic, document::Node, text::count};
-use chaintape_evm::{Artifact, Link, load_abi};
+use chaintape_contracts::{Artifact, Link, load_abi};
+use chaintape_core::text::count;
+use chaintape_document::{Diagnostic, Node};
 
 use super::operands::Reader;
 use crate::model::{AssertionBinding, Bindings, Contract, Creation, ForkPoint, Operand};

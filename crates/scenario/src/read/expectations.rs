@@ -6,11 +6,8 @@ use alloy_dyn_abi::{DynSolType, Specifier};
 use alloy_json_abi::{Error, Event, JsonAbi};
 use alloy_primitives::{U256, keccak256, utils::parse_units};
 use chaintape_checks::{Type, Value};
-use chaintape_core::{
-    Diagnostic,
-    document::{Content, Node},
-    suggest,
-};
+use chaintape_core::text::suggest;
+use chaintape_document::{Content, Diagnostic, Node};
 
 use super::operands::Reader;
 use crate::model::{

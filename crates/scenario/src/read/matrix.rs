@@ -2,10 +2,7 @@
 
 use std::collections::HashSet;
 
-use chaintape_core::{
-    Diagnostic,
-    document::{Content, Node},
-};
+use chaintape_document::{Content, Diagnostic, Node};
 
 use super::operands::Reader;
 use crate::model::Operand;

@@ -16,10 +16,7 @@ use std::{
     sync::Arc,
 };
 
-use chaintape_core::{
-    Diagnostic,
-    document::{Content, Node, Source},
-};
+use chaintape_document::{Content, Diagnostic, Node, Source};
 
 use self::{operands::Reader, steps::Includes};
 use crate::{

@@ -3,10 +3,7 @@
 use std::cell::Cell;
 
 use chaintape_checks::{Expression, Type, Value};
-use chaintape_core::{
-    Diagnostic,
-    document::{Content, Node},
-};
+use chaintape_document::{Content, Diagnostic, Node};
 
 use crate::model::{Bindings, Operand, Variables};
 

@@ -1,7 +1,8 @@
 //! The settings of random sequences.
 
 use alloy_dyn_abi::DynSolType;
-use chaintape_core::{Diagnostic, document::Node, suggest};
+use chaintape_core::text::suggest;
+use chaintape_document::{Diagnostic, Node};
 
 use super::operands::Reader;
 use crate::model::{Parameter, Random};

@@ -4,11 +4,8 @@ use std::{path::PathBuf, sync::Arc};
 
 use alloy_primitives::Bytes;
 use chaintape_checks::{Invocation, Type};
-use chaintape_core::{
-    Diagnostic,
-    document::{Content, Node, Source},
-    suggest,
-};
+use chaintape_core::text::suggest;
+use chaintape_document::{Content, Diagnostic, Node, Source};
 use chaintape_evm::LOCAL_GAS;
 use jiff::{Timestamp, tz::Offset};
 

@@ -4,11 +4,8 @@ use std::sync::{Arc, LazyLock};
 
 use alloy_dyn_abi::DynSolType;
 use chaintape_checks::Type;
-use chaintape_core::{
-    Diagnostic,
-    document::{Content, Node, Source},
-    suggest,
-};
+use chaintape_core::text::suggest;
+use chaintape_document::{Content, Diagnostic, Node, Source};
 use regex::Regex;
 
 use crate::model::Bindings;

@@ -6,8 +6,10 @@ use std::{
 };
 
 use chaintape_backtest::{BacktestConfig, Conclusion, Outcome, Row, Trace};
+use chaintape_checks::trace_lines;
+use chaintape_contracts::Decoder;
 use chaintape_core::text::printable;
-use chaintape_evm::{CallTree, Decoder};
+use chaintape_evm::CallTree;
 use chaintape_report::{Backtest, explain_row};
 use console::style;
 
@@ -84,7 +86,7 @@ impl Display<'_> {
 
     fn trace(&self, trace: &Trace, decoder: &Decoder) -> Vec<String> {
         let tree = |calls: &CallTree| {
-            calls.lines(decoder, self.common.verbose > 0).into_iter().map(|line| format!("  {line}"))
+            trace_lines(calls, decoder, self.common.verbose > 0).into_iter().map(|line| format!("  {line}"))
         };
         let mut lines = Vec::from_iter(["Calls:".into()].into_iter().chain(tree(&trace.calls)));
         lines.push(if trace.storage.is_empty() { "Storage: no change" } else { "Storage:" }.into());

@@ -9,7 +9,7 @@ use std::{
 use alloy_primitives::{Address, B256};
 use chaintape_backtest::{BacktestConfig, Outcome, Request, Row, backtest_streaming};
 use chaintape_checks::DEFAULT_GAS_LIMIT;
-use chaintape_evm::Decoder;
+use chaintape_contracts::Decoder;
 use chaintape_report::Backtest;
 use chaintape_runner::{Recording, Source};
 

@@ -7,7 +7,7 @@ use alloy_json_abi::{Function, JsonAbi};
 use alloy_primitives::{Address, Selector};
 use chaintape_core::text::shorten;
 
-use crate::{Frame, describe_revert, format_value};
+use crate::{describe_revert, format_value};
 
 /// Names for functions, errors and addresses.
 #[derive(Debug, Clone, Default)]
@@ -54,22 +54,22 @@ impl Decoder {
         })
     }
 
-    fn function(&self, frame: &Frame) -> Option<&Function> {
-        let selector = Selector::from(*frame.input.first_chunk().filter(|_| frame.kind.is_call())?);
-        [Some(frame.to), None].into_iter().find_map(|address| self.functions.get(&(address, selector)))
+    fn function(&self, to: Address, input: &[u8]) -> Option<&Function> {
+        let selector = Selector::from(*input.first_chunk()?);
+        [Some(to), None].into_iter().find_map(|address| self.functions.get(&(address, selector)))
     }
 
     /// Such as `transfer(0x12.., 5)`, if the function is known and the input fits it.
-    pub fn call(&self, frame: &Frame) -> Option<String> {
-        let function = self.function(frame)?;
-        let arguments: Vec<_> = function.abi_decode_input(&frame.input[4..]).ok()?.iter().map(format_value).collect();
+    pub fn call(&self, to: Address, input: &[u8]) -> Option<String> {
+        let function = self.function(to, input)?;
+        let arguments: Vec<_> = function.abi_decode_input(&input[4..]).ok()?.iter().map(format_value).collect();
         Some(format!("{}({})", function.name, shorten(&arguments.join(", "), 1000)))
     }
 
-    /// What the frame returned, if its function is known and the output fits it.
-    pub fn output(&self, frame: &Frame) -> Option<String> {
+    /// What a call returned, if its function is known and the output fits it.
+    pub fn output(&self, to: Address, input: &[u8], output: &[u8]) -> Option<String> {
         let values: Vec<_> =
-            self.function(frame)?.abi_decode_output(&frame.output).ok()?.iter().map(format_value).collect();
+            self.function(to, input)?.abi_decode_output(output).ok()?.iter().map(format_value).collect();
         Some(shorten(&values.join(", "), 1000).into_owned()).filter(|text| !text.is_empty())
     }
 

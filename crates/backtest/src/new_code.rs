@@ -3,12 +3,11 @@
 use std::path::Path;
 
 use alloy_primitives::{Address, B256, Bytes, U256};
+use chaintape_contracts::{Artifact, ArtifactError, describe_revert, runtime_code};
 use chaintape_core::StateKey;
-use revm::{bytecode::Bytecode, context::TxEnv, state::AccountInfo};
-
-use crate::{
-    Artifact, ArtifactError, Decoder, ExecError, Execution, FrameKind, LOCAL_GAS, Rules, State, StateError,
-    artifact::runtime_code, state::bytecode,
+use chaintape_evm::{
+    ExecError, Execution, FrameKind, LOCAL_GAS, Rules, State, StateError, bytecode,
+    revm::{bytecode::Bytecode, context::TxEnv, state::AccountInfo},
 };
 
 /// How Vyper's metadata names the compiler.
@@ -106,7 +105,7 @@ impl NewCode {
             let run = Execution::run(rules, &state, &|_| false, &|machine| machine.system_call(tx.clone()))?;
             if run.calls.frames().iter().any(|frame| matches!(frame.kind, FrameKind::Create | FrameKind::Create2)) {
                 Err(UpgradeError::Children(address))
-            } else if let Some(reason) = run.failure(&Decoder::default()) {
+            } else if let Some(reason) = run.failure(|data| describe_revert(data, None)) {
                 Err(UpgradeError::Constructor(address, reason))
             } else {
                 Ok(run.result.into_output().unwrap_or_default())

@@ -1,5 +1,7 @@
+//! Tests of artifacts and revert data.
+
 use alloy_primitives::hex;
-use chaintape_evm::{Artifact, describe_revert};
+use chaintape_contracts::{Artifact, describe_revert};
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::json;
 

@@ -34,7 +34,7 @@ pub enum ArtifactError {
     #[error("{}: {cause}", path.display())]
     InFile { path: PathBuf, cause: Box<Self> },
     #[error(transparent)]
-    Project(#[from] chaintape_core::Diagnostic),
+    Project(#[from] chaintape_document::Diagnostic),
     #[error("`{name}` is no file, and no contract in {}{hint}\ncompile it, or name the folder of the artifacts", folder.display())]
     Unknown { name: String, folder: PathBuf, hint: String },
     #[error("`{name}` may be {} or {}; give its path", first.display(), second.display())]
@@ -127,7 +127,7 @@ impl Artifact {
     }
 
     /// The same, from one literal such as `(1, "a")`.
-    pub(crate) fn creation_code_with_tuple(&self, literal: Option<&str>) -> Result<Bytes, ArtifactError> {
+    pub fn creation_code_with_tuple(&self, literal: Option<&str>) -> Result<Bytes, ArtifactError> {
         let constructor = &self.abi.as_ref().ok_or(ArtifactError::AbiMissing)?.constructor;
         let inputs = constructor.as_ref().map_or(&[][..], |constructor| &constructor.inputs);
         let kind = inputs.iter().map(Specifier::resolve).collect::<Result<_, _>>().map(DynSolType::Tuple);
@@ -167,7 +167,7 @@ pub fn load_abi(path: &Path) -> Result<JsonAbi, ArtifactError> {
 }
 
 /// The deployed code in a JSON artifact, with gaps for any immutables; or hex as it is.
-pub(crate) fn runtime_code(text: &str) -> Result<Bytes, ArtifactError> {
+pub fn runtime_code(text: &str) -> Result<Bytes, ArtifactError> {
     if !text.trim_start().starts_with('{') {
         return decode_code(text);
     }

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use alloy_primitives::{Address, B256, U256};
+use chaintape_contracts::describe_revert;
 use chaintape_core::{StateKey, text::shorten};
-use revm::state::AccountInfo;
+use chaintape_evm::{Divergence, Executed, Execution, State, StateError, revm::state::AccountInfo};
 use serde::Serialize;
 
-use crate::{Divergence, Executed, Execution, NewCode, State, StateError, UpgradeError, describe_revert};
+use crate::{NewCode, UpgradeError};
 
 /// New runtime code for some contracts. Their storage, balance and nonce stay.
 #[derive(Debug, Clone, Default)]

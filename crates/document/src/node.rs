@@ -1,10 +1,4 @@
-//! YAML and JSON as people type them.
-//!
-//! Every scalar stays the text that was written, so no number is rounded and no hex is taken for a number. Every
-//! node knows its place, for errors to point at.
-
-mod json;
-mod yaml;
+//! A file and the values in it.
 
 use std::{
     collections::HashSet,
@@ -15,10 +9,12 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Diagnostic, fs::read_text, suggest};
+use chaintape_core::{fs::read_text, text::suggest};
+
+use crate::Diagnostic;
 
 const MOST_BYTES: usize = 8 << 20;
-const MOST_NESTING: usize = 32;
+pub(crate) const MOST_NESTING: usize = 32;
 
 /// The text of a file.
 #[derive(Debug)]
@@ -59,12 +55,7 @@ impl Source {
         Node { source: self.clone(), span, content }
     }
 
-    /// Reads it as JSON with comments if its name says so, and else as YAML.
-    pub fn parse(self: &Arc<Self>) -> Result<Node, Diagnostic> {
-        if self.has_extension("json") || self.has_extension("jsonc") { json::parse(self) } else { yaml::parse(self) }
-    }
-
-    fn too_deep(&self, span: Range<usize>) -> Diagnostic {
+    pub(crate) fn too_deep(&self, span: Range<usize>) -> Diagnostic {
         self.error(span, format_args!("this is nested more than {MOST_NESTING} deep"))
     }
 }

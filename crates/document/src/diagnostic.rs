@@ -2,7 +2,10 @@
 
 use std::{fmt, ops::Range};
 
-use crate::{is_credential, text::printable};
+use chaintape_core::{
+    is_credential,
+    text::{printable, shorten, suggest},
+};
 
 /// How much of a long line is shown on each side of the place.
 const CONTEXT: usize = 60;
@@ -41,14 +44,13 @@ impl Diagnostic {
     }
 
     /// A mistake in a file that has no place for keys, where a `token` is one on the chain. URLs are still hidden.
-    #[cfg(feature = "document")]
     pub(crate) fn in_keyless_text(
         origin: impl fmt::Display,
         message: impl fmt::Display,
         text: &str,
         span: Range<usize>,
     ) -> Self {
-        let message = masked(&crate::text::shorten(&message.to_string(), 2000), false).collect();
+        let message = masked(&shorten(&message.to_string(), 2000), false).collect();
         Self { origin: origin.to_string(), message, place: None }.placed(text, span, false)
     }
 
@@ -125,26 +127,3 @@ impl fmt::Display for Diagnostic {
 }
 
 impl std::error::Error for Diagnostic {}
-
-/// The end of a message about the unknown `name`: the known name that is most like it, or else a list of them.
-pub fn suggest<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) -> String {
-    let known: Vec<S> = known.into_iter().collect();
-    let name: String = name.chars().take(200).flat_map(char::to_lowercase).collect();
-    let likeness = |candidate: &&S| strsim::jaro_winkler(&name, &candidate.as_ref().to_lowercase());
-    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|best| likeness(best) > 0.8) {
-        Some(best) => format!("; did you mean `{}`?", best.as_ref()),
-        None if known.is_empty() || known.len() > 30 => String::new(),
-        None => format!(
-            "; use one of {}",
-            known.iter().map(|name| format!("`{}`", name.as_ref())).collect::<Vec<_>>().join(", ")
-        ),
-    }
-}
-
-/// The option with this name, in any letter case. The error says what was meant to be named, and suggests one.
-pub fn choose<T: Clone>(what: &str, name: &str, options: &[(&str, T)]) -> Result<T, String> {
-    let found = options.iter().find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));
-    found
-        .map(|(_, option)| option.clone())
-        .ok_or_else(|| format!("unknown {what} `{name}`{}", suggest(name, options.iter().map(|(name, _)| name))))
-}

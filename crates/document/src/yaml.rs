@@ -4,8 +4,10 @@ use std::{collections::HashMap, ops::Range, sync::Arc};
 
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
 
-use super::{Content, MOST_NESTING, Node, Source};
-use crate::Diagnostic;
+use crate::{
+    Diagnostic,
+    node::{Content, MOST_NESTING, Node, Source},
+};
 
 /// With its aliases written out, a small file could otherwise be of any size.
 const MOST_NODES: usize = 1_000_000;

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use jsonc_parser::{CollectOptions, ParseOptions, ast::Value, common::Ranged, parse_to_ast};
 
-use super::{Content, MOST_NESTING, Node, Source};
-use crate::Diagnostic;
+use crate::{
+    Diagnostic,
+    node::{Content, MOST_NESTING, Node, Source},
+};
 
 pub(super) fn parse(source: &Arc<Source>) -> Result<Node, Diagnostic> {
     // Or `[1 000]` would be two numbers.

@@ -6,10 +6,13 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use chaintape_core::{Diagnostic, fs::read_text, suggest};
+use alloy_json_abi::JsonAbi;
+use alloy_primitives::Address;
+use chaintape_core::{fs::read_text, text::suggest};
+use chaintape_document::Diagnostic;
 use serde::Deserialize;
 
-use crate::ArtifactError;
+use crate::{ArtifactError, load_abi};
 
 /// The parts of a `foundry.toml` that chaintape uses. It has no `Debug` of its URLs, which may hold keys.
 #[derive(Clone)]
@@ -152,4 +155,24 @@ pub fn locate_artifact(source: &str, folder: &Path, artifacts: Option<&Path>) ->
             Err(ArtifactError::Ambiguous { name: source.into(), first: first.clone(), second: second.clone() })
         }
     }
+}
+
+/// The two sides of `ADDRESS=REST`, if the text has that form.
+pub fn split_address(text: &str) -> Option<(Address, &str)> {
+    let (address, path) = text.split_once('=')?;
+    Some((address.trim().parse().ok()?, path.trim()))
+}
+
+/// Reads each `ARTIFACT` or `ADDRESS=ARTIFACT`, which [`locate_artifact`] finds.
+pub fn load_abis(
+    names: &[String],
+    folder: &Path,
+    artifacts: Option<&Path>,
+) -> Result<Vec<(Option<Address>, JsonAbi)>, ArtifactError> {
+    let load = |text: &String| {
+        let (address, path) =
+            split_address(text).map_or((None, text.as_str()), |(address, path)| (Some(address), path));
+        Ok((address, load_abi(&locate_artifact(path, folder, artifacts)?)?))
+    };
+    names.iter().map(load).collect()
 }

@@ -1,0 +1,26 @@
+//! What is known about a contract: its compiler's artifact, its ABI, the libraries that it links, and the project that
+//! holds it. A [`Decoder`] turns calls and reverts into words by those ABIs. Nothing here executes code.
+//!
+//! ```
+//! use chaintape_contracts::Artifact;
+//!
+//! let artifact = Artifact::parse(r#"{
+//!     "abi": [{ "type": "constructor", "inputs": [{ "name": "cap", "type": "uint8" }], "stateMutability": "nonpayable" }],
+//!     "bytecode": "0x6000"
+//! }"#)?;
+//! let creation_code = artifact.creation_code(&["7".into()])?;
+//! assert_eq!((creation_code.len(), creation_code.last()), (2 + 32, Some(&7)));
+//! # Ok::<(), chaintape_contracts::ArtifactError>(())
+//! ```
+
+mod artifact;
+mod decode;
+mod linking;
+mod project;
+mod revert;
+
+pub use artifact::{Artifact, ArtifactError, load_abi, parse_abi, runtime_code};
+pub use decode::Decoder;
+pub use linking::Link;
+pub use project::{FoundryProject, load_abis, locate_artifact, split_address};
+pub use revert::{describe_revert, format_value};
