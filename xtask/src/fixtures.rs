@@ -19,11 +19,26 @@ pub(crate) fn compile() -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn record() -> Result<()> {
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Part {
+    Vault,
+    VaultTransactions,
+    Solana,
+    Exchange,
+}
+
+pub(crate) fn record(only: Option<Part>) -> Result<()> {
     run(cargo().args(["test", "--no-run", "--workspace", "--all-features"]))?;
-    record_vault()?;
-    record_solana()?;
-    record_exchange()?;
+    for part in
+        only.map_or_else(|| vec![Part::Vault, Part::VaultTransactions, Part::Solana, Part::Exchange], |part| vec![part])
+    {
+        match part {
+            Part::Vault => record_vault()?,
+            Part::VaultTransactions => record_tests("ethereum", "DEMO_RPC_URL", &xtask::robbed_vault()?.0.url)?,
+            Part::Solana => record_solana()?,
+            Part::Exchange => record_exchange()?,
+        }
+    }
     run(chaintape().args(["test", "--update-snapshots", "--unowned-snapshots", "delete"]))
 }
 
@@ -33,9 +48,10 @@ fn chaintape() -> Command {
     command
 }
 
+/// `vault.vcr.json` has the same history in version 1, which no later release writes, and so stays as it is.
 fn record_vault() -> Result<()> {
     let (anvil, vault) = xtask::robbed_vault()?;
-    let record = ["--mode", "record", "--cassette", "fixtures/vault.vcr.json", "--rpc-url", &anvil.url, "--quiet"];
+    let record = ["--mode", "record", "--cassette", "fixtures/vault.tape", "--rpc-url", &anvil.url, "--quiet"];
     let assertion = ["--assertion", "fixtures/artifacts/VaultSolvency.json"];
     let range = ["--from-block", "4", "--to-block", "12"];
     let status =
@@ -47,7 +63,7 @@ fn record_vault() -> Result<()> {
     let status =
         chaintape().args(["backtest", "--override", &patch]).args(range).args(record).arg("--append").status()?;
     ensure!(status.code() == Some(1), "the patch did not change the theft");
-    record_tests("ethereum", "DEMO_RPC_URL", &anvil.url)
+    Ok(())
 }
 
 fn record_exchange() -> Result<()> {

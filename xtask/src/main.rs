@@ -38,6 +38,8 @@ enum Chore {
         /// Only compile
         #[arg(long)]
         contracts_only: bool,
+        /// Record only this part
+        only: Option<fixtures::Part>,
     },
     /// Lint what is not Rust, and check licences and unused dependencies
     Lint,
@@ -68,8 +70,8 @@ fn main() -> Result<()> {
                 .env(SHARED_VARIABLE, shared))
         }
         Chore::Bench { shared, only, alone } => bench::bench(&Shared::at(&shared)?, only, !alone),
-        Chore::Fixtures { contracts_only: true } => fixtures::compile(),
-        Chore::Fixtures { .. } => fixtures::compile().and_then(|()| fixtures::record()),
+        Chore::Fixtures { contracts_only: true, .. } => fixtures::compile(),
+        Chore::Fixtures { only, .. } => fixtures::compile().and_then(|()| fixtures::record(only)),
         Chore::Lint => lint::lint(),
         Chore::Packages { thorough } => packages::check(thorough),
     }

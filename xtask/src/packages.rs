@@ -14,7 +14,7 @@ use xtask::{cargo, root, run, target_dir};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The rule of `docs/architecture.md`. A crate may use the later layers of each line that it is in.
 const LAYERS: [&str; 2] = [
-    "cli > report > runner > backtest scenario protocol > checks > evm > core",
+    "cli > report > runner > backtest scenario protocol > checks > contracts evm > document history > core",
     "cli > report > runner > vcr fetchers forks store > core",
 ];
 
@@ -117,7 +117,8 @@ pub(crate) fn check(thorough: bool) -> Result<()> {
     run(package.args(names.iter().flat_map(|name| ["--package", name])))?;
     let unpacked = unpack(names, &target.join("package"))?;
     unpacked.use_alone("chaintape-vcr", "Cassette")?;
-    unpacked.use_alone("chaintape-fetchers", "RpcHistory")?;
+    unpacked.use_alone("chaintape-fetchers", "EvmFetcher")?;
+    unpacked.use_alone("chaintape-history", "History")?;
     let mut from_packages = unpacked.cargo("install");
     from_packages.arg("--path").arg(unpacked.path("chaintape"));
     unpacked.install(from_packages)?;

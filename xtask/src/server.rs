@@ -20,7 +20,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// Starts a program that prints its URL, or `Listening on ADDRESS` as Anvil does.
+    /// Starts a program that prints its URL, or says where it listens as Anvil or Hardhat does.
     pub fn start(command: &mut Command) -> Result<Self> {
         let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn();
         let child = child.with_context(|| {
@@ -33,6 +33,15 @@ impl Server {
         thread::spawn(move || {
             for line in output.lines().map_while(Result::ok) {
                 let url = line.strip_prefix("Listening on ").map(|address| format!("http://{address}"));
+                let url = url.or_else(|| {
+                    Some(
+                        line.split_once("JSON-RPC server at ")?
+                            .1
+                            .split_once("/\u{1b}")
+                            .map_or(line.rsplit(' ').next()?, |(url, _)| url)
+                            .into(),
+                    )
+                });
                 if let Some(url) = url.or(line.starts_with("http://").then_some(line)) {
                     let _ = sender.send(url);
                 }

@@ -1,7 +1,7 @@
 //! Putting one verified transaction to everything that a backtest asks.
 
 use alloy_primitives::{Address, B256, Log};
-use chaintape_checks::{Assertion, Flows, Verdict};
+use chaintape_checks::{Check, CheckContext, Flows, Verdict};
 use chaintape_evm::{CallTree, Examiner, Executed};
 
 use crate::{BacktestConfig, Difference, Trace, UpgradeError};
@@ -9,7 +9,7 @@ use crate::{BacktestConfig, Difference, Trace, UpgradeError};
 pub(crate) struct Judge {
     pub(crate) config: BacktestConfig,
     pub(crate) contracts: Vec<Address>,
-    pub(crate) assertions: Vec<(Address, Assertion)>,
+    pub(crate) checks: Vec<Box<dyn Check>>,
     pub(crate) flows: Flows,
 }
 
@@ -65,30 +65,24 @@ impl Judge {
             return Finding { trace, ..Finding::of(Verdict::NotTriggered, why) };
         }
         let logs = tx.execution.logs();
-        let is_targets = self.reached(calls).any(|contract| contract == config.target)
-            || self.flows.holders_moved(logs).any(|holder| holder == config.target);
-        let has_no_checks = self.assertions.is_empty() && config.checks.is_empty();
+        let concerned: Vec<_> = self.reached(calls).chain(self.flows.holders_moved(logs)).collect();
+        let is_targets = concerned.contains(&config.target);
+        let has_no_checks = self.checks.iter().all(|check| check.is_watch());
         let is_of_use = original.is_some()
             || (is_targets && (config.overrides.addresses().next().is_none() || !config.watches.is_empty()));
         let mut verdict = if has_no_checks && is_of_use { Verdict::Passed } else { Verdict::NotTriggered };
-        for (adopter, assertion) in &self.assertions {
-            if calls.reaches(*adopter) || self.flows.holders_moved(logs).any(|holder| holder == *adopter) {
-                let traces = trace.as_mut().filter(|_| config.trace).map(|trace| &mut trace.assertions);
-                verdict = verdict.and(assertion.judge(*adopter, tx, &self.flows, traces));
-            }
-        }
-        verdict = config.checks.iter().filter(|_| is_targets).map(|check| check.judge(tx)).fold(verdict, Verdict::and);
         let mut values = Vec::new();
-        for watch in &config.watches {
-            let value = if is_targets { watch.value(tx) } else { Ok(None) };
-            if let Err(reason) = &value {
-                verdict = verdict.and(Verdict::Error(reason.clone()));
+        for check in &self.checks {
+            let traces = trace.as_mut().filter(|_| config.trace).map(|trace| &mut trace.assertions);
+            let mut context = CheckContext { traces, ..CheckContext::new(&self.flows) };
+            if concerned.contains(&check.contract()) {
+                verdict = verdict.and(check.run(tx, &mut context));
             }
-            values.push(value.ok().flatten());
+            values.extend(check.is_watch().then_some(context.value));
         }
         let why = if has_no_checks {
             "the new code does not run in it"
-        } else if !self.assertions.is_empty() {
+        } else if !config.assertions.is_empty() {
             "no trigger fired"
         } else if is_targets {
             "it creates a contract that `old` asks about"
@@ -121,7 +115,8 @@ impl Examiner for Judge {
     type Finding = Option<Finding>;
 
     fn wants_journal(&self, calls: &CallTree, logs: &[Log]) -> bool {
-        let is_needed = !self.assertions.is_empty() || self.config.overrides.addresses().next().is_some();
+        let is_needed =
+            self.checks.iter().any(|check| check.needs_journal()) || self.config.overrides.addresses().next().is_some();
         is_needed && self.concerns(calls, logs)
     }
 

@@ -3,46 +3,49 @@
 //! A verdict is given only on a transaction whose replay matches its receipt, and a report says which blocks it
 //! could not search. [`replay`] does the same without checks. Where the history comes from is left to the caller.
 //!
-//! ```no_run
+//! ```
 //! use std::{path::Path, sync::Arc};
 //!
 //! use chaintape_backtest::{BacktestConfig, Conclusion, backtest};
 //! use chaintape_checks::AssertionConfig;
-//! use chaintape_core::Span;
 //! use chaintape_contracts::Artifact;
-//! use chaintape_fetchers::RpcHistory;
-//! use chaintape_vcr::Player;
+//! use chaintape_core::Span;
+//! use chaintape_history::{Cassette, History};
 //!
-//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-//! let history = RpcHistory::new(Arc::new(Player::open("fixtures/weth.vcr.json")?));
-//! let assertion = AssertionConfig::new(&Artifact::load(Path::new("out/Backing.sol/Backing.json"))?, &[])?;
-//! let target = "0xc02aaa39b223fe8d0a0e5c4f27ead9083c756cc2".parse()?;
-//! let config = BacktestConfig::new(target, Span::ending_at(19_932_148, 100)?, assertion);
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # std::env::set_current_dir(env!("CHAINTAPE_CHECKOUT"))?;
+//! let cassette = Cassette::open("fixtures/vault.tape")?.ok_or("it holds no history")?;
+//! let assertion = AssertionConfig::new(&Artifact::load(Path::new("fixtures/artifacts/VaultSolvency.json"))?, &[])?;
+//! let vault = "0x5FbDB2315678afecb367f032d93F642f64180aa3".parse()?;
+//! let config = BacktestConfig::new(vault, Span::between(4, 12)?, assertion);
 //!
-//! let report = backtest(Arc::new(history), &config, &|_progress| {}).await?;
-//! assert_eq!(report.counters.assertion_failures, 0);
-//! assert_eq!(report.conclusion(), Conclusion::Holds);
+//! let report = backtest(History::offline(Arc::new(cassette)), &config, &|_progress| {}).await?;
+//! assert_eq!(report.counters.assertion_failures, 1);
+//! assert_eq!(report.conclusion(), Conclusion::Failed);
 //! # Ok(()) }
 //! ```
 
 mod backtest;
-mod coverage;
+mod conclusion;
+mod config;
 mod judge;
 mod new_code;
-mod problem;
 mod replay;
 mod report;
-mod request;
 mod rows;
 mod survey;
 mod upgrade;
 mod walk;
 
-pub use backtest::{BacktestConfig, BacktestError, OnRow, backtest, backtest_streaming};
-pub use coverage::{Conclusion, Coverage, ForkUse, Gap, GapCause};
+pub use backtest::{BacktestError, backtest, backtest_streaming};
+pub use chaintape_core::Outcome;
+pub use chaintape_evm::{Coverage, ForkUse, Gap, GapCause, Proven, ReplayOptions};
+pub use conclusion::Conclusion;
+pub use config::BacktestConfig;
 pub use new_code::{NewCode, UpgradeError};
 pub use replay::{ReplayOutcome, ReplayReport, ReplayRow, replay};
-pub use report::{BacktestReport, Counters, Outcome, Row, Trace};
-pub use request::Request;
+pub use report::{BacktestReport, Counters, Row, Trace};
+pub use rows::OnRow;
 pub use upgrade::{Difference, Overrides};
-pub use walk::{OnProgress, Progress, ReplayOptions};
+pub use walk::{OnProgress, Progress};

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use alloy_primitives::{Address, B256, Bytes, U256};
 use chaintape_contracts::{Artifact, ArtifactError, describe_revert, runtime_code};
-use chaintape_core::StateKey;
 use chaintape_evm::{
     ExecError, Execution, FrameKind, LOCAL_GAS, Rules, State, StateError, bytecode,
     revm::{bytecode::Bytecode, context::TxEnv, state::AccountInfo},
 };
+use chaintape_history::StateKey;
 
 /// How Vyper's metadata names the compiler.
 const VYPER: &[u8] = b"\x65vyper";
@@ -132,6 +132,10 @@ struct Unborn<'a> {
 }
 
 impl State for Unborn<'_> {
+    fn base_nonce(&self, address: Address) -> Result<u64, StateError> {
+        self.below.base_nonce(address)
+    }
+
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
         if address == self.address {
             Ok(Some(self.constructor.of_account(U256::ZERO, 1)))

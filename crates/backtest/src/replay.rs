@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use alloy_primitives::{Address, B256};
-use chaintape_core::{EvmHistory, Span};
-use chaintape_evm::{BlockReplay, CallTree, Divergence, Examiner, Executed, Replayed};
+use chaintape_core::Span;
+use chaintape_evm::{
+    BlockReplay, CallTree, Coverage, Divergence, Examiner, Executed, ReplayOptions, Replayed, Replayer,
+};
+use chaintape_history::History;
 use serde::Serialize;
 
 use crate::{
-    Conclusion, Coverage, OnProgress, ReplayOptions,
-    walk::{Collector, Walk},
+    Conclusion, OnProgress,
+    walk::{Collector, walk},
 };
 
 /// The result of a [`replay`].
@@ -76,7 +79,7 @@ impl ReplayReport {
 
 /// Re-executes every transaction of the span and compares it with its receipt.
 pub async fn replay(
-    history: Arc<dyn EvmHistory>,
+    history: History,
     span: &Span,
     options: &ReplayOptions,
     with_traces: bool,
@@ -84,8 +87,8 @@ pub async fn replay(
 ) -> ReplayReport {
     let only = if let Span::Transaction(hash) = span { Some(*hash) } else { None };
     let mut rows = Rows { only, with_traces, rows: Vec::new() };
-    let coverage = match Walk::plan(history, span, options).await {
-        Ok(walk) => walk.run(None, Arc::new(Tracer { with_traces }), &mut rows, on_progress).await,
+    let coverage = match Replayer::plan(history.clone(), span, options).await {
+        Ok(replayer) => walk(&history, &replayer, None, Arc::new(Tracer { with_traces }), &mut rows, on_progress).await,
         Err(coverage) => *coverage,
     };
     ReplayReport { coverage, transactions: rows.rows }

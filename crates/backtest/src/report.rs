@@ -2,10 +2,11 @@
 
 use alloy_primitives::{Address, B256};
 use chaintape_checks::{AssertionTrace, Failure};
-use chaintape_evm::{CallTree, StorageChange};
+use chaintape_core::Outcome;
+use chaintape_evm::{CallTree, Coverage, StorageChange};
 use serde::Serialize;
 
-use crate::{BacktestConfig, Conclusion, Coverage, Difference};
+use crate::{BacktestConfig, Conclusion, Difference};
 
 /// The result of a backtest. It holds nothing that depends on the node, the time or the number of threads.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -67,7 +68,7 @@ pub struct Row {
     pub block: u64,
     /// Its place in the block.
     pub index: usize,
-    /// What came of it.
+    /// What came of it. Each outcome is counted by one of the [`Counters`].
     pub outcome: Outcome,
     /// Why, unless it passed. It may quote a contract, and so hold anything.
     pub reason: Option<String>,
@@ -109,18 +110,6 @@ pub struct Trace {
     pub storage: Vec<StorageChange>,
     /// Each run of an assertion function.
     pub assertions: Vec<AssertionTrace>,
-}
-
-/// What came of one transaction. Each is counted by one of the [`Counters`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-#[allow(missing_docs, reason = "described under `Counters`")]
-pub enum Outcome {
-    Passed,
-    Skipped,
-    Failed,
-    ReplayFailed,
-    Error,
 }
 
 impl BacktestReport {

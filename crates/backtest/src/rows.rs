@@ -4,15 +4,19 @@ use std::collections::BTreeMap;
 
 use alloy_primitives::{Address, B256};
 use chaintape_checks::Verdict;
-use chaintape_core::{Span, Transfer};
+use chaintape_core::{Outcome, Span};
 use chaintape_evm::{BlockReplay, Replayed};
+use chaintape_history::Transfer;
 
 use crate::{
-    BacktestConfig, OnRow, Outcome, Row,
+    BacktestConfig, Row,
     judge::{Finding, Judge},
     replay::why_unreached,
     walk::Collector,
 };
+
+/// Called with each row as soon as it is known.
+pub type OnRow<'a> = &'a (dyn Fn(&Row) + Sync);
 
 const MOST_CALLS_OF_FINDINGS: usize = 200_000;
 const MOST_BYTES_OF_FINDINGS: usize = 200 << 20;

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
-    ops::RangeInclusive,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -10,8 +9,13 @@ use std::{
 };
 
 use alloy_primitives::{Address, B256};
-use chaintape_core::{EvmHistory, Survey};
+use chaintape_evm::Replayer;
+use chaintape_history::{History, Survey};
 use futures::{Stream, StreamExt, stream};
+
+/// The newest blocks are never ruled out. A node behind a load balancer may be on a sibling fork there, and an empty
+/// list of traces does not say which fork it is of.
+const UNSETTLED_BLOCKS: u64 = 8;
 
 /// A block matters if it calls one of the contracts, or is one of the blocks.
 pub(crate) struct Interest {
@@ -32,6 +36,11 @@ impl Step {
         Self { number, ..Self::default() }
     }
 
+    /// Whether the traces are of a block of this height with another hash.
+    pub(crate) fn is_of_another_block(&self, hash: B256) -> bool {
+        self.surveys.values().any(|survey| survey.hashes.get(&self.number).is_some_and(|traced| *traced != hash))
+    }
+
     /// Whether the traces left out that this transaction calls this contract.
     pub(crate) fn denies(&self, (contract, transaction): &(Address, B256)) -> bool {
         let callers: Option<&HashSet<_>> = self.surveys.get(contract).and_then(|survey| survey.callers.as_ref());
@@ -40,15 +49,21 @@ impl Step {
 }
 
 pub(crate) fn surveyed<'a>(
-    history: &'a dyn EvmHistory,
+    history: &'a History,
     interest: Option<&'a Interest>,
-    blocks: RangeInclusive<u64>,
+    replayer: &Replayer,
     distrust: &'a AtomicBool,
-) -> impl Stream<Item = Step> + Send + 'a {
+) -> impl Stream<Item = Step> + Send + use<'a> {
+    let (blocks, head) = (&replayer.blocks, replayer.head);
     let end = *blocks.end();
     let windows = stream::unfold(Some(*blocks.start()), move |next| async move {
         let (first, mut last, mut surveys) = (next?, end, HashMap::new());
-        let interest = interest.filter(|_| !distrust.load(Ordering::Relaxed));
+        let unsettled = head.map(|head| head.saturating_sub(UNSETTLED_BLOCKS - 1));
+        let interest =
+            interest.filter(|_| !distrust.load(Ordering::Relaxed) && unsettled.is_none_or(|number| first < number));
+        if let Some(number) = unsettled.filter(|_| interest.is_some()) {
+            last = last.min(number - 1);
+        }
         for &contract in interest.iter().flat_map(|interest| &interest.contracts) {
             let survey = history.survey(contract, first..=last).await;
             last = survey.last.clamp(first, last);
@@ -63,19 +78,4 @@ pub(crate) fn surveyed<'a>(
         Some((stream::iter((first..=last).map(step)), (last < end).then(|| last + 1)))
     });
     windows.flatten().boxed()
-}
-
-/// Joins the steps between two multiples of `length`. The same range thus always has the same stretches, and a cache
-/// the state that they start from.
-pub(crate) fn stretches(steps: impl Stream<Item = Step> + Unpin, length: u64) -> impl Stream<Item = Vec<Step>> {
-    stream::unfold(steps.peekable(), move |mut steps| async move {
-        let mut stretch = vec![steps.next().await?];
-        let last = (stretch[0].number / length * length).saturating_add(length - 1);
-        while stretch.last()?.number < last
-            && let Some(step) = std::pin::Pin::new(&mut steps).next_if(|step| step.number <= last).await
-        {
-            stretch.push(step);
-        }
-        Some((stretch, steps))
-    })
 }

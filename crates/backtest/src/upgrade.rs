@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use alloy_primitives::{Address, B256, U256};
 use chaintape_contracts::describe_revert;
-use chaintape_core::{StateKey, text::shorten};
+use chaintape_core::text::shorten;
 use chaintape_evm::{Divergence, Executed, Execution, State, StateError, revm::state::AccountInfo};
+use chaintape_history::StateKey;
 use serde::Serialize;
 
 use crate::{NewCode, UpgradeError};
@@ -68,9 +69,7 @@ impl Overrides {
                 before.accounts.insert(address, code.of_account(old.balance, old.nonce));
             }
         }
-        let execution = Execution::run(original.rules, &before, &|_| true, &|machine| {
-            original.profile.transact(machine, original.transaction)
-        })?;
+        let execution = Execution::of(original.profile, original.rules, &before, original.transaction, &|_| true)?;
         let differences = differences(original.execution, &execution);
         Ok((differences, examine(&Executed { execution: &execution, before: &before, ..*original })))
     }
@@ -82,6 +81,10 @@ struct Overridden<'a> {
 }
 
 impl State for Overridden<'_> {
+    fn base_nonce(&self, address: Address) -> Result<u64, StateError> {
+        self.below.base_nonce(address)
+    }
+
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
         self.accounts.get(&address).map_or_else(|| self.below.account(address), |account| Ok(Some(account.clone())))
     }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use alloy_primitives::{Address, Log, U256};
-use chaintape_core::{PastTransfer, Transfer};
 use chaintape_evm::Executed;
+use chaintape_history::{PastTransfer, Transfer};
 
 /// Flows are summed in buckets of this many seconds, counted from the Unix epoch.
 pub(crate) const BUCKET: u64 = 10;

@@ -1,7 +1,7 @@
 //! Judges one executed transaction.
 //!
 //! An [`Assertion`] is bytecode built for the Credible Layer, run unchanged. An [`Expression`] is one line in
-//! the manner of Solidity. Finding and replaying the transactions is left to others.
+//! the manner of Solidity. Both are a [`Check`]. Finding and replaying the transactions is left to others.
 //!
 //! ```no_run
 //! use std::path::Path;
@@ -15,12 +15,14 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod check;
 mod credible;
 mod flows;
 mod language;
 mod trace_text;
 mod verdict;
 
+pub use check::{Adopted, Check, CheckContext, Invariant, Watch, token_windows};
 pub use credible::{Assertion, AssertionConfig, AssertionTrace, DEFAULT_GAS_LIMIT, LoadError, literals, load_project};
 pub use flows::Flows;
 pub use language::{Expression, Invocation, Mistake, Moment, Scope, Type, Value};

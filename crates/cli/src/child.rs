@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use crate::{
-    args::Common,
+    common::Common,
     exit::Problem,
     terminal::{output, output_versioned},
 };

@@ -3,11 +3,8 @@
 use std::{fmt::Display, process::ExitCode};
 
 use chaintape_backtest::Conclusion;
-use chaintape_core::text::printable_lines;
+use chaintape_core::Outcome;
 use chaintape_vcr::CassetteError;
-use console::style;
-
-use crate::terminal;
 
 pub(crate) const HELP: &str = "Exit codes:
   0  everything checked holds
@@ -28,6 +25,17 @@ pub(crate) enum Exit {
 }
 
 impl Exit {
+    /// That of the worst of these outcomes.
+    pub(crate) fn of(outcomes: impl IntoIterator<Item = Outcome>) -> Self {
+        match outcomes.into_iter().max() {
+            None | Some(Outcome::Skipped | Outcome::NothingChecked) => Self::NothingChecked,
+            Some(Outcome::Passed | Outcome::Flaky) => Self::Success,
+            Some(Outcome::Error | Outcome::ReplayFailed) => Self::Incomplete,
+            Some(Outcome::Invalid) => Self::Usage,
+            Some(Outcome::Failed) => Self::Failed,
+        }
+    }
+
     /// This, or the exit of what went wrong afterwards. A failure outranks that.
     pub(crate) fn after(self, mishap: Option<Self>) -> Self {
         mishap.filter(|_| self != Self::Failed).unwrap_or(self)
@@ -61,9 +69,9 @@ impl From<Conclusion> for Exit {
 /// What stops a command before it has a result.
 #[derive(Debug)]
 pub(crate) struct Problem {
-    exit: Exit,
-    message: String,
-    help: Option<String>,
+    pub(crate) exit: Exit,
+    pub(crate) message: String,
+    pub(crate) help: Option<String>,
 }
 
 impl Problem {
@@ -77,27 +85,6 @@ impl Problem {
 
     pub(crate) fn with_help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
-    }
-
-    /// Reports what ended the whole command. With `--json`, exit 4 has a document too.
-    pub(crate) fn report_as_result(self, is_json: bool) -> Exit {
-        if is_json && self.exit == Exit::Incomplete {
-            // The message on stderr and the exit code say it anyway.
-            let _ = terminal::output_json_error(&self.message);
-        }
-        self.report()
-    }
-
-    pub(crate) fn report(self) -> Exit {
-        terminal::note(format_args!(
-            "{} {}",
-            style("error:").for_stderr().red().bold(),
-            printable_lines(&self.message)
-        ));
-        if let Some(help) = self.help {
-            terminal::note(format_args!("{} {}", style(" help:").for_stderr().cyan(), printable_lines(&help)));
-        }
-        self.exit
     }
 }
 

@@ -3,6 +3,7 @@
 mod args;
 mod child;
 mod commands;
+mod common;
 mod exit;
 mod project;
 mod terminal;
@@ -17,7 +18,7 @@ use clap::{
 };
 
 use crate::{
-    args::Common,
+    common::Common,
     exit::{Exit, Problem},
 };
 

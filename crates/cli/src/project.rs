@@ -5,7 +5,7 @@ use std::{env, path::Path};
 use chaintape_runner::{Records, Suite};
 use chaintape_store::Store;
 
-use crate::{args::Common, exit::Problem};
+use crate::{common::Common, exit::Problem};
 
 pub(crate) fn load_suite(common: &Common) -> Result<Suite, Problem> {
     let nearest = || Suite::find(&env::current_dir().ok()?);

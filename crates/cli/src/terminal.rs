@@ -9,6 +9,8 @@ use std::{
 };
 
 use chaintape_backtest::Progress;
+use chaintape_core::text::printable_lines;
+use console::style;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use tracing::level_filters::LevelFilter;
@@ -19,7 +21,10 @@ use tracing_subscriber::{
     util::SubscriberInitExt,
 };
 
-use crate::{args::Common, exit::Problem};
+use crate::{
+    common::Common,
+    exit::{Exit, Problem},
+};
 
 pub(crate) fn start_logging(common: &Common) {
     let levels = [LevelFilter::WARN, LevelFilter::INFO, LevelFilter::DEBUG];
@@ -56,7 +61,7 @@ pub(crate) fn output(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Re
 static HAS_PRINTED_JSON: AtomicBool = AtomicBool::new(false);
 
 /// The document of a run that stopped before it had one of its own.
-pub(crate) fn output_json_error(message: &str) -> Result<(), Problem> {
+fn output_json_error(message: &str) -> Result<(), Problem> {
     if HAS_PRINTED_JSON.load(Ordering::Relaxed) {
         return Ok(());
     }
@@ -118,4 +123,23 @@ pub(crate) fn output_versioned(body: &impl Serialize) -> Result<(), Problem> {
         body: &'a T,
     }
     output_json(&Versioned { version: 1, body })
+}
+
+impl Problem {
+    /// Reports what ended the whole command. With `--json`, exit 4 has a document too.
+    pub(crate) fn report_as_result(self, is_json: bool) -> Exit {
+        if is_json && self.exit == Exit::Incomplete {
+            // The message on stderr and the exit code say it anyway.
+            let _ = output_json_error(&self.message);
+        }
+        self.report()
+    }
+
+    pub(crate) fn report(self) -> Exit {
+        note(format_args!("{} {}", style("error:").for_stderr().red().bold(), printable_lines(&self.message)));
+        if let Some(help) = self.help {
+            note(format_args!("{} {}", style(" help:").for_stderr().cyan(), printable_lines(&help)));
+        }
+        self.exit
+    }
 }

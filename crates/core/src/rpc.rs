@@ -21,26 +21,24 @@ pub struct RpcCall {
     pub must_exist: bool,
 }
 
-/// What a call's answer is for, which decides how hard it is tried and whether it is recorded.
+/// What a call's answer is for, which decides how hard it is tried.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Intent {
-    /// Recorded as it is asked.
-    Verbatim,
-    /// Needed, but not recorded: the caller states what it relied on to the [`FactSink`](crate::FactSink).
+    /// The caller cannot go on without it.
     Needed,
-    /// The caller can do without it. It is retried little, and not recorded.
+    /// The caller can do without it, so it is retried little.
     Guess,
 }
 
 impl RpcCall {
-    /// A call that is recorded as it is asked.
+    /// A call whose answer is needed.
     pub fn new(method: impl Into<String>, params: impl Into<RawJson>) -> Self {
         Self {
             method: method.into(),
             params: params.into(),
             path: String::new(),
             headers: Default::default(),
-            intent: Intent::Verbatim,
+            intent: Intent::Needed,
             must_exist: false,
         }
     }

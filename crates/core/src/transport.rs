@@ -3,7 +3,7 @@ use std::{fmt, path::PathBuf};
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use crate::{RawJson, RpcCall, RpcReply};
+use crate::{Headers, RpcCall, RpcReply};
 
 /// The outcome of one call: the node's lasting answer, or the reason that there is none.
 pub type RpcResult = Result<RpcReply, TransportError>;
@@ -21,48 +21,6 @@ pub trait Transport: fmt::Debug + Send + Sync {
     async fn call(&self, call: RpcCall) -> RpcResult {
         let result = self.batch(&[call]).await.pop();
         result.unwrap_or_else(|| Err(TransportError::Invalid("the transport gave no answer".into())))
-    }
-
-    /// Where to state the facts that a result rests on, if this transport records.
-    fn fact_sink(&self) -> Option<&dyn FactSink> {
-        None
-    }
-
-    /// The recorded facts, if they are all that this transport has.
-    fn fact_source(&self) -> Option<&dyn FactSource> {
-        None
-    }
-}
-
-/// Takes facts in the form of the plain call that would give them, whichever call really did.
-pub trait FactSink: Send + Sync {
-    /// Records `result` as the answer to `call`.
-    fn keep(&self, call: &RpcCall, result: &RawJson);
-}
-
-/// Recorded answers, read without waiting.
-pub trait FactSource: Send + Sync {
-    /// The first recorded answer to `call`.
-    fn recall(&self, call: &RpcCall) -> RpcResult;
-
-    /// Every recorded call of this method.
-    fn calls_of(&self, method: &str) -> Vec<RpcCall>;
-}
-
-/// Header names, in lower case, and values. `Debug` shows no value.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Headers(pub Vec<(String, String)>);
-
-impl Headers {
-    /// The value of the header with this lower-case name.
-    pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.iter().find(|(candidate, _)| candidate == name).map(|(_, value)| value.as_str())
-    }
-}
-
-impl fmt::Debug for Headers {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.0.iter().map(|(name, _)| name)).finish()
     }
 }
 

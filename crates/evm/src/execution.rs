@@ -1,13 +1,14 @@
 //! Running one transaction and keeping what it did.
 
 use alloy_primitives::{Address, Log, U256};
+use chaintape_history::Transaction;
 use revm::{
     context::result::ExecutionResult,
     interpreter::{CallInputs, CallOutcome, CreateInputs, CreateOutcome},
     state::EvmState,
 };
 
-use crate::{CallTree, Context, ExecError, Machine, Observer, Rules, State, TxJournal};
+use crate::{CallTree, ChainProfile, Context, ExecError, Machine, Observer, Rules, State, TxJournal};
 
 /// What one transaction did.
 #[derive(Debug, Clone)]
@@ -30,12 +31,30 @@ impl Execution {
         wants_journal: &dyn Fn(&CallTree) -> bool,
         transact: &dyn Fn(&mut Machine<'_>) -> Result<ExecutionResult, ExecError>,
     ) -> Result<Self, ExecError> {
-        let mut witness = Witness { calls: CallTree::default(), journal: None, wants_journal };
-        let mut machine = Machine::new(rules, state, &mut witness);
-        let result = transact(&mut machine)?;
-        let changes = machine.finish();
-        let Witness { calls, journal, .. } = witness;
-        Ok(Self { result, calls, journal, changes })
+        Self::traced(wants_journal, |tracer| {
+            let mut machine = Machine::new(rules, state, tracer);
+            Ok((transact(&mut machine)?, machine.finish()))
+        })
+    }
+
+    /// The same for a transaction of the chain with this profile.
+    pub fn of(
+        profile: &dyn ChainProfile,
+        rules: &Rules,
+        state: &dyn State,
+        tx: &Transaction,
+        wants_journal: &dyn Fn(&CallTree) -> bool,
+    ) -> Result<Self, ExecError> {
+        Self::traced(wants_journal, |tracer| profile.execute(rules, state, tx, tracer))
+    }
+
+    fn traced(
+        wants_journal: &dyn Fn(&CallTree) -> bool,
+        run: impl FnOnce(&mut dyn Observer) -> Result<(ExecutionResult, EvmState), ExecError>,
+    ) -> Result<Self, ExecError> {
+        let mut tracer = Tracer { calls: CallTree::default(), journal: None, wants_journal };
+        let (result, changes) = run(&mut tracer)?;
+        Ok(Self { result, calls: tracer.calls, journal: tracer.journal, changes })
     }
 
     /// The gas that a receipt shows.
@@ -92,13 +111,13 @@ impl std::fmt::Display for StorageChange {
     }
 }
 
-struct Witness<'a> {
+struct Tracer<'a> {
     calls: CallTree,
     journal: Option<TxJournal>,
     wants_journal: &'a dyn Fn(&CallTree) -> bool,
 }
 
-impl Witness<'_> {
+impl Tracer<'_> {
     fn frame_ended(&mut self, context: &Context<'_>) {
         if self.calls.is_complete() && (self.wants_journal)(&self.calls) {
             self.journal = Some(TxJournal::of(context));
@@ -106,7 +125,7 @@ impl Witness<'_> {
     }
 }
 
-impl Observer for Witness<'_> {
+impl Observer for Tracer<'_> {
     fn call(&mut self, context: &mut Context<'_>, inputs: &mut CallInputs) -> Option<CallOutcome> {
         self.calls.call(context, inputs)
     }

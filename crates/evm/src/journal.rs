@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use alloy_primitives::{Address, B256, I256, U256};
-use chaintape_core::StateKey;
+use chaintape_history::StateKey;
 use revm::{
     JournalEntry,
     context::journal::JournalEntryTr,
@@ -84,6 +84,10 @@ pub struct Snapshot<'a> {
 }
 
 impl State for Snapshot<'_> {
+    fn base_nonce(&self, address: Address) -> Result<u64, StateError> {
+        self.before.base_nonce(address)
+    }
+
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
         self.before.shadowed(StateKey::Account(address));
         match self.state.get(&address) {

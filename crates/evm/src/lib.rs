@@ -1,14 +1,16 @@
 //! Re-executes EVM history on revm, and proves each transaction against its receipt.
 //!
-//! A [`Replayer`] loads state lazily from an [`EvmHistory`](chaintape_core::EvmHistory), runs a block under the
-//! rules of its [`ChainProfile`], and shows each verified transaction to an [`Examiner`]. What to conclude from a
-//! transaction is left to others.
+//! A [`Replayer`] turns a span of a [`History`](chaintape_history::History) into one stream of [`VerifiedBlock`]s. It
+//! loads state as it turns out to be needed, runs each block under the rules of its [`ChainProfile`], and shows each
+//! verified transaction to an [`Examiner`]. What to conclude from a transaction is left to others.
 //!
-//! ```no_run
+//! ```
 //! use std::sync::Arc;
 //!
-//! use chaintape_core::EvmHistory;
-//! use chaintape_evm::{Ethereum, Executed, Examiner, Replayer};
+//! use chaintape_core::Span;
+//! use chaintape_evm::{Examiner, Executed, ReplayOptions, Replayer};
+//! use chaintape_history::{Cassette, History};
+//! use futures::StreamExt;
 //!
 //! struct CountCalls;
 //!
@@ -20,14 +22,21 @@
 //!     }
 //! }
 //!
-//! # async fn example(history: Arc<dyn EvmHistory>) -> Result<(), Box<dyn std::error::Error>> {
-//! let profile = Ethereum::new(history.chain_id().await?, None);
-//! let replayer = Replayer::new(history, Arc::new(profile), 4);
-//! let replay = replayer.block(19_932_148, None, Arc::new(CountCalls)).await?;
-//! # Ok(()) }
+//! # #[tokio::main]
+//! # async fn main() {
+//! # let path = concat!(env!("CHAINTAPE_CHECKOUT"), "/fixtures/vault.tape");
+//! let history = History::offline(Arc::new(Cassette::open(path).unwrap().unwrap()));
+//! let replayer = Replayer::plan(history, &Span::Blocks(4..=4), &ReplayOptions::default()).await.unwrap();
+//! let mut blocks = replayer.stream(Arc::new(CountCalls));
+//! while let Some(verified) = blocks.next().await {
+//!     let (block, calls) = verified.unwrap().into_findings();
+//!     assert_eq!((block.header.number, calls), (4, vec![1, 1]));
+//! }
+//! # }
 //! ```
 
 mod calls;
+mod db;
 mod erc20;
 mod execution;
 mod journal;
@@ -35,17 +44,23 @@ mod local;
 mod machine;
 mod profile;
 mod replay;
+mod rules;
 mod state;
 mod verify;
 
 pub use calls::{CallTree, Frame, FrameKind, Mark};
+pub use db::{Db, UNFETCHED_NONCE, real_nonce};
 pub use erc20::{give_tokens, raise_balance, token_balance};
 pub use execution::{Execution, StorageChange};
 pub use journal::{Snapshot, TxJournal};
 pub use local::{LOCAL_GAS, LocalTransaction, view};
 pub use machine::{Context, ExecError, Hooks, Machine, Observer};
-pub use profile::{ChainProfile, Ethereum, ForkChoice, Hardfork, OpStack, Rules, RulesError, profile_of};
-pub use replay::{BlockReplay, Examiner, Executed, PastState, ReplayError, Replayed, Replayer};
+pub use profile::{ChainProfile, Ethereum, Hardfork, OpStack, profile_of};
+pub use replay::{
+    BlockReplay, BlockResult, Coverage, Examiner, Executed, Fork, ForkUse, Gap, GapCause, NextTransaction, Proven,
+    ReplayOptions, Replayed, Replayer, UnverifiedBlock, VerifiedBlock,
+};
 pub use revm;
-pub use state::{Db, EmptyState, Layered, Overlay, State, StateError, account_info, bytecode};
+pub use rules::{ForkChoice, Rules, RulesError};
+pub use state::{EmptyState, Layered, Overlay, State, StateError, account_info, bytecode};
 pub use verify::Divergence;

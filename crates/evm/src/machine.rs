@@ -2,21 +2,25 @@
 
 use std::fmt;
 
-use alloy_primitives::{Address, Log, U256};
+use alloy_eips::eip7702::{RecoveredAuthority, RecoveredAuthorization};
+use alloy_primitives::{Address, B256, B512, Log, U256};
 use revm::{
-    ExecuteEvm, Inspector, MainBuilder, MainContext,
+    Database, ExecuteEvm, Inspector, MainBuilder, MainContext,
     bytecode::opcode,
     context::{
-        BlockEnv, CfgEnv, TxEnv,
+        BlockEnv, CfgEnv, ContextError, TxEnv,
         result::{EVMError, ExecutionResult},
     },
+    context_interface::{CreateScheme, either::Either},
     handler::{MainnetEvm, MainnetHandler},
     inspector::InspectorHandler,
     interpreter::{CallInputs, CallOutcome, CreateInputs, CreateOutcome, Interpreter, interpreter_types::Jumps},
+    precompile::secp256k1::ecrecover,
+    primitives::hardfork::SpecId,
     state::EvmState,
 };
 
-use crate::{Db, Rules, State, StateError};
+use crate::{Db, Rules, State, StateError, real_nonce};
 
 /// revm's context, over any [`State`].
 pub type Context<'a> = revm::Context<BlockEnv, TxEnv, CfgEnv, Db<'a>>;
@@ -88,16 +92,36 @@ pub struct Machine<'a> {
 impl<'a> Machine<'a> {
     /// A machine that reads `state` and reports to `observer`.
     pub fn new(rules: &Rules, state: &'a dyn State, observer: &'a mut dyn Observer) -> Self {
-        let context =
-            revm::Context::mainnet().with_db(Db(state)).with_cfg(rules.cfg.clone()).with_block(rules.block.clone());
+        let db = Db { state, sender: None, exact: Vec::new(), contracts_are_exact: rules.spec() >= SpecId::AMSTERDAM };
+        let context = revm::Context::mainnet().with_db(db).with_cfg(rules.cfg.clone()).with_block(rules.block.clone());
         let mut evm = context.build_mainnet_with_inspector(Hooks { sees_hashes: observer.sees_hashes(), observer });
         evm.precompiles.precompiles = rules.precompiles.unwrap_or(evm.precompiles.precompiles);
         Self { evm }
     }
 
+    /// Sets the transaction that a handler is to run.
+    pub fn set_transaction(&mut self, mut tx: TxEnv) {
+        let context = &mut self.evm.ctx;
+        let db = &mut context.journaled_state.database;
+        db.sender = (!context.cfg.disable_nonce_check).then_some((tx.caller, tx.nonce));
+        for authorization in &mut tx.authorization_list {
+            if let Either::Left(signed) = authorization {
+                let signer = signed.signature().ok().filter(|signature| signature.normalize_s().is_none());
+                let authority = signer.and_then(|signature| {
+                    signer_of(&signed.signature_hash(), signature.v(), signature.r(), signature.s())
+                });
+                db.exact.extend(authority);
+                let authority = authority.map_or(RecoveredAuthority::Invalid, RecoveredAuthority::Valid);
+                *authorization =
+                    Either::Right(RecoveredAuthorization::new_unchecked(signed.inner().clone(), authority));
+            }
+        }
+        context.tx = tx;
+    }
+
     /// Runs a whole transaction under Ethereum's handler.
     pub fn transact(&mut self, tx: TxEnv) -> Result<ExecutionResult, ExecError> {
-        self.evm.ctx.tx = tx;
+        self.set_transaction(tx);
         Ok(MainnetHandler::<_, EVMError<StateError>, _>::default().inspect_run(&mut self.evm)?)
     }
 
@@ -117,6 +141,29 @@ impl fmt::Debug for Machine<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Machine").finish_non_exhaustive()
     }
+}
+
+/// The account that has signed `hash` with this signature, if it is a valid one.
+pub(crate) fn signer_of(hash: &B256, parity: bool, r: U256, s: U256) -> Option<Address> {
+    let signature = B512::from_slice(&[r.to_be_bytes::<32>(), s.to_be_bytes()].concat());
+    ecrecover(&signature, parity.into(), hash).ok().map(Address::from_word)
+}
+
+/// Gives the creator and the new address their real nonces, where the creation depends on them.
+fn resolve_nonces(context: &mut Context<'_>, inputs: &CreateInputs) -> Result<(), StateError> {
+    let journal = &mut context.journaled_state;
+    let mut resolve = |address| match journal.inner.state.get_mut(&address) {
+        Some(account) => {
+            real_nonce(journal.database.state, address, account.info.nonce).inspect(|&nonce| account.info.nonce = nonce)
+        }
+        None => {
+            journal.database.exact.push(address);
+            let account = journal.database.basic(address)?;
+            Ok(account.map_or(0, |info| info.nonce))
+        }
+    };
+    let nonce = if inputs.scheme() == CreateScheme::Create { resolve(inputs.caller())? } else { 0 };
+    resolve(inputs.created_address(nonce)).map(drop)
 }
 
 /// An [`Observer`] as revm's inspector.
@@ -157,6 +204,9 @@ impl<'a> Inspector<Context<'a>> for Hooks<'_> {
     }
 
     fn create(&mut self, context: &mut Context<'a>, inputs: &mut CreateInputs) -> Option<CreateOutcome> {
+        if let Err(error) = resolve_nonces(context, inputs) {
+            context.error = Err(ContextError::Db(error));
+        }
         self.observer.create(context, inputs);
         None
     }

@@ -6,9 +6,8 @@ use alloy_primitives::{
     Address, B256, Bytes, U256,
     map::{AddressMap, U256Map},
 };
-use chaintape_core::{AccountState, HistoryError, StateKey};
+use chaintape_history::{HistoryError, StateKey};
 use revm::{
-    Database,
     bytecode::Bytecode,
     database_interface::DBErrorMarker,
     primitives::hardfork::SpecId,
@@ -17,8 +16,13 @@ use revm::{
 
 /// Read access to the state at one moment.
 pub trait State {
-    /// The account, with its code; `None` if it does not exist.
+    /// The account, with its code; `None` if it does not exist. Its nonce may be a stand-in, which
+    /// [`real_nonce`](crate::real_nonce) resolves.
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError>;
+
+    /// The nonce that [`UNFETCHED_NONCE`](crate::UNFETCHED_NONCE) stands for in this account. A layer passes the
+    /// question down.
+    fn base_nonce(&self, address: Address) -> Result<u64, StateError>;
 
     /// One storage slot.
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError>;
@@ -35,6 +39,10 @@ pub trait State {
 pub struct EmptyState;
 
 impl State for EmptyState {
+    fn base_nonce(&self, _: Address) -> Result<u64, StateError> {
+        Ok(0)
+    }
+
     fn account(&self, _: Address) -> Result<Option<AccountInfo>, StateError> {
         Ok(None)
     }
@@ -67,7 +75,7 @@ pub enum StateError {
 impl DBErrorMarker for StateError {}
 
 /// An account as revm wants it. JSON-RPC reports a missing account as zeros, and gas depends on the difference.
-pub fn account_info(AccountState { balance, nonce, code }: AccountState) -> Option<AccountInfo> {
+pub fn account_info(balance: U256, nonce: u64, code: Bytes) -> Option<AccountInfo> {
     if balance.is_zero() && nonce == 0 && code.is_empty() {
         return None;
     }
@@ -129,8 +137,7 @@ impl Overlay {
 
     /// Puts code at an address, with no ether. Its storage stays as it is.
     pub fn set_code(&mut self, address: Address, code: Bytes) {
-        self.accounts.entry(address).or_default().info =
-            account_info(AccountState { balance: U256::ZERO, nonce: 1, code });
+        self.accounts.entry(address).or_default().info = account_info(U256::ZERO, 1, code);
     }
 
     fn set_account(&mut self, address: Address, info: AccountInfo) {
@@ -165,6 +172,17 @@ impl Overlay {
         self.accounts.remove(address);
     }
 
+    /// The account, if this overlay has changed it.
+    pub(crate) fn account(&self, address: &Address) -> Option<&Option<AccountInfo>> {
+        self.accounts.get(address).map(|changed| &changed.info)
+    }
+
+    /// The slot's value, if this overlay has changed it.
+    pub(crate) fn slot(&self, address: &Address, slot: &U256) -> Option<U256> {
+        let changed = self.accounts.get(address)?;
+        changed.storage.get(slot).copied().or(changed.wiped.then_some(U256::ZERO))
+    }
+
     /// This overlay on top of `below`.
     pub fn over<'a>(&'a self, below: &'a dyn State) -> Layered<'a> {
         Layered { overlay: self, below }
@@ -179,6 +197,10 @@ pub struct Layered<'a> {
 }
 
 impl State for Layered<'_> {
+    fn base_nonce(&self, address: Address) -> Result<u64, StateError> {
+        self.below.base_nonce(address)
+    }
+
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
         match self.overlay.accounts.get(&address) {
             Some(changed) => {
@@ -190,10 +212,8 @@ impl State for Layered<'_> {
     }
 
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
-        let changed = self.overlay.accounts.get(&address);
-        let value =
-            changed.and_then(|changed| changed.storage.get(&slot).copied().or(changed.wiped.then_some(U256::ZERO)));
-        value
+        self.overlay
+            .slot(&address, &slot)
             .inspect(|_| self.below.shadowed(StateKey::Slot(address, slot)))
             .map_or_else(|| self.below.storage(address, slot), Ok)
     }
@@ -206,35 +226,5 @@ impl State for Layered<'_> {
 impl fmt::Debug for Layered<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Layered").finish_non_exhaustive()
-    }
-}
-
-/// Any [`State`] as revm's database. There is only this one, so revm is compiled once.
-pub struct Db<'a>(pub &'a dyn State);
-
-impl Database for Db<'_> {
-    type Error = StateError;
-
-    fn basic(&mut self, address: Address) -> Result<Option<AccountInfo>, StateError> {
-        self.0.account(address)
-    }
-
-    fn code_by_hash(&mut self, _: B256) -> Result<Bytecode, StateError> {
-        // Never asked for real code: every account comes with its own.
-        Ok(Bytecode::default())
-    }
-
-    fn storage(&mut self, address: Address, slot: U256) -> Result<U256, StateError> {
-        self.0.storage(address, slot)
-    }
-
-    fn block_hash(&mut self, number: u64) -> Result<B256, StateError> {
-        self.0.block_hash(number)
-    }
-}
-
-impl fmt::Debug for Db<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Db")
     }
 }

@@ -1,10 +1,10 @@
 //! Comparing an execution with its receipt.
 
 use alloy_primitives::Log;
-use chaintape_core::{Receipt, text::shorten};
+use chaintape_core::text::shorten;
+use chaintape_history::Receipt;
+use revm::context::result::ExecutionResult;
 use serde::Serialize;
-
-use crate::Execution;
 
 /// The first way in which a replay differs from the receipt.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, thiserror::Error)]
@@ -35,15 +35,15 @@ impl Divergence {
     }
 
     /// The first difference in status, gas or logs.
-    pub fn between(receipt: &Receipt, execution: &Execution) -> Option<Self> {
+    pub fn between(receipt: &Receipt, result: &ExecutionResult) -> Option<Self> {
         let status = |succeeded: bool| if succeeded { "1 (success)" } else { "0 (failure)" };
-        let actual_status = status(execution.result.is_success());
-        let mut logs = receipt.logs.iter().zip(execution.logs()).enumerate();
+        let actual_status = status(result.is_success());
+        let mut logs = receipt.logs.iter().zip(result.logs()).enumerate();
         receipt
             .status
             .and_then(|expected| Self::of("status", status(!expected.is_zero()), actual_status))
-            .or_else(|| Self::of("gasUsed", receipt.gas_used, execution.gas_used()))
-            .or_else(|| Self::of("logs.length", receipt.logs.len(), execution.logs().len()))
+            .or_else(|| Self::of("gasUsed", receipt.gas_used, result.tx_gas_used()))
+            .or_else(|| Self::of("logs.length", receipt.logs.len(), result.logs().len()))
             .or_else(|| logs.find(|(_, (expected, actual))| expected != actual).and_then(Self::between_logs))
     }
 

@@ -64,3 +64,7 @@ pub(crate) fn prove(id: &str, computed: &str) -> Result<(), FetchError> {
         Err(FetchError::Unproven { id: id.into(), cause: format!("they are those of {computed}") })
     }
 }
+
+pub(crate) fn quantity(number: u64) -> String {
+    format!("{number:#x}")
+}

@@ -1,7 +1,7 @@
-//! Chain history over any [`Transport`](chaintape_core::Transport).
+//! Raw transactions over any [`Transport`](chaintape_core::Transport).
 //!
 //! A [`Fetcher`](chaintape_core::Fetcher) gives real transactions of Ethereum, Solana, Sui or Tron, each proven against
-//! its id. [`RpcHistory`] gives the blocks and state of an EVM chain. This crate knows what a chain's calls mean;
+//! its id. This crate knows what a chain's calls mean;
 //! retries, rate limits and keys are the transport's business, and nothing here executes a transaction.
 //!
 //! ```no_run
@@ -25,7 +25,7 @@ mod sui;
 mod tron;
 
 pub use diverse::latest_diverse;
-pub use evm::{EvmFetcher, Explorer, RpcHistory, raw_transaction};
+pub use evm::{EvmFetcher, Explorer, raw_transaction};
 pub use provider::Provider;
 pub use solana::SolanaFetcher;
 pub use sui::SuiFetcher;

@@ -106,7 +106,8 @@ impl Process {
     /// Starts it. This needs a Tokio runtime.
     pub fn spawn(spec: &ProcessSpec) -> Result<Self, ProcessError> {
         let Some(host) = &spec.remote else { return Self::start(spec, spec.program(), false) };
-        let script = remote::script(spec).map_err(|cause| ProcessError::Spawn { program: spec.program(), cause })?;
+        let script = remote::script(&spec.command, &spec.env, spec.folder.as_deref(), &spec.stdin)
+            .map_err(|cause| ProcessError::Spawn { program: spec.program(), cause })?;
         Self::start(&ProcessSpec { stdin: script.into(), ..ProcessSpec::new(host.command()) }, spec.program(), true)
     }
 

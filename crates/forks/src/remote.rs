@@ -3,9 +3,13 @@
 //! What to run goes over the connection's input, so no variable is ever among a process's arguments. That input then
 //! stays open: a line on it asks for a clean stop, and its end kills whatever is left.
 
-use std::{ffi::OsString, fmt::Write, io, os::unix::ffi::OsStrExt, path::PathBuf};
-
-use crate::ProcessSpec;
+use std::{
+    ffi::OsString,
+    fmt::Write,
+    io,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
 
 /// ssh's own code for any failure. A command that ends with it says so.
 pub(crate) const SSH_FAILED: i32 = 255;
@@ -68,12 +72,17 @@ fn escaped(bytes: &[u8]) -> String {
     })
 }
 
-/// The line that runs `spec` there. sshd has made the shell the leader of a session and of a process group. `timeout` and
+/// The line that runs the command there. sshd has made the shell the leader of a session and of a process group. `timeout` and
 /// the like leave the group, so the whole session is signalled where `pkill` can.
-pub(crate) fn script(spec: &ProcessSpec) -> io::Result<String> {
+pub(crate) fn script(
+    command: &[OsString],
+    env: &[(String, Option<OsString>)],
+    folder: Option<&Path>,
+    stdin: &[u8],
+) -> io::Result<String> {
     let quote = |word: &[u8]| shlex::bytes::try_quote(word).map(|quoted| quoted.into_owned()).map_err(io::Error::other);
     let mut start = Vec::new();
-    for (name, value) in &spec.env {
+    for (name, value) in env {
         if name.is_empty()
             || name.starts_with(|c: char| c.is_ascii_digit())
             || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
@@ -86,13 +95,13 @@ pub(crate) fn script(spec: &ProcessSpec) -> io::Result<String> {
         });
     }
     start.extend(b"set --");
-    for word in &spec.command {
+    for word in command {
         start.extend([b" ", &quote(word.as_bytes())?[..]].concat());
     }
-    if let Some(folder) = &spec.folder {
+    if let Some(folder) = folder {
         start.extend([b"\ncd -- ", &quote(folder.as_os_str().as_bytes())?[..], b" || exit 255"].concat());
     }
-    let input = if spec.stdin.is_empty() { ":".into() } else { format!("printf %b '{}'", escaped(&spec.stdin)) };
+    let input = if stdin.is_empty() { ":".into() } else { format!("printf %b '{}'", escaped(stdin)) };
     let run = format!(
         r#"
 command -v -- "$1" >/dev/null || {{ printf 'there is no program %s\n' "$1" >&2; exit 255; }}

@@ -1,16 +1,14 @@
 //! The real chain at the end of one block, for calls and swaps that never happened.
 
-use std::sync::Arc;
-
 use alloy_primitives::{Address, U256};
-use chaintape_core::{EvmHistory, Header};
-use chaintape_evm::{ChainProfile, Ethereum, PastState, Rules, State, token_balance};
+use chaintape_evm::{ChainProfile, Ethereum, Fork, Rules, State, token_balance};
+use chaintape_history::{BlockId, Header, History};
 
 use crate::report::Fault;
 
 pub(crate) struct Chain {
     pub(crate) rules: Rules,
-    past: PastState,
+    past: Fork,
 }
 
 /// The two ways in which packages name the chain's own coin.
@@ -26,15 +24,10 @@ pub(crate) fn balance(rules: &Rules, state: &dyn State, token: Address, holder: 
 }
 
 impl Chain {
-    /// The state after block `number`, seen from within the block of `header`.
+    /// The state after a block, seen from within the block of `header`.
     ///
     /// The rules are today's on any block, since adapters are compiled for those.
-    pub(crate) fn new(
-        history: Arc<dyn EvmHistory>,
-        chain_id: u64,
-        number: u64,
-        header: &Header,
-    ) -> Result<Self, Fault> {
+    pub(crate) fn new(history: History, chain_id: u64, after: BlockId, header: &Header) -> Result<Self, Fault> {
         let header = Header {
             mix_hash: header.mix_hash.or(Some(Default::default())),
             base_fee_per_gas: header.base_fee_per_gas.or(Some(Default::default())),
@@ -43,12 +36,12 @@ impl Chain {
             ..header.clone()
         };
         let rules = Ethereum::new(chain_id, "osaka".parse().ok()).rules(&header).map_err(Fault::incomplete)?;
-        Ok(Self { rules, past: PastState::after(history, number) })
+        Ok(Self { rules, past: Fork::after(history, after) })
     }
 
     /// What `work` gives on the true state. It must have no other effect.
     pub(crate) fn settle<T>(&self, work: impl FnMut(&dyn State) -> T) -> Result<T, Fault> {
-        self.past.settle(work).map_err(Fault::incomplete)
+        self.past.run(work).map_err(Fault::incomplete)
     }
 
     pub(crate) fn balance(&self, token: Address, holder: Address) -> Result<U256, Fault> {

@@ -6,10 +6,10 @@
 //! ```no_run
 //! use std::{path::Path, sync::Arc};
 //!
-//! use chaintape_core::EvmHistory;
+//! use chaintape_history::History;
 //! use chaintape_protocol::{ComponentStore, ConstantProduct, Options, Outcome, TestFile, run};
 //!
-//! # async fn example(history: Arc<dyn EvmHistory>, store: Arc<dyn ComponentStore>) -> Result<(), Box<dyn std::error::Error>> {
+//! # async fn example(history: History, store: Arc<dyn ComponentStore>) -> Result<(), Box<dyn std::error::Error>> {
 //! let file = TestFile::load(Path::new("integration_test.tycho.yaml"))?;
 //! let mut options = Options::new(history, store);
 //! options.models.insert("my_fork_v2", ConstantProduct { fee_bps: 20 });
@@ -32,11 +32,12 @@ mod report;
 mod stages;
 mod substreams;
 
+pub use chaintape_core::Outcome;
 pub use component_store::{Checkpoint, ComponentStore, ComponentStoreError, IndexChanges, IndexKey, IndexValues};
 pub use file::{ExpectedComponent, Test, TestFile, Tolerance};
 pub use indexed::Component;
 pub use indexer::{EthCall, IndexError, Indexer};
 pub use quote::{ConcentratedLiquidity, ConstantProduct, Model, Models, Route, Swap};
-pub use report::{Outcome, Report, Skip, Stage, SwapResult};
+pub use report::{Report, Skip, Stage, SwapResult};
 pub use stages::{Options, run};
 pub use substreams::{DEFAULT_FUEL, Substreams};

@@ -3,7 +3,10 @@
 use std::fmt;
 
 use alloy_primitives::Address;
-use chaintape_core::text::{count, printable_lines};
+use chaintape_core::{
+    Outcome,
+    text::{count, printable_lines},
+};
 use serde::Serialize;
 
 /// One test's result. It displays as lines for a terminal.
@@ -36,23 +39,6 @@ pub struct Report {
     pub notes: Vec<String>,
     /// Call trees, if they were asked for.
     pub traces: Vec<String>,
-}
-
-/// What came of a test.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Outcome {
-    /// Every stage holds.
-    #[default]
-    Passed,
-    /// One does not.
-    Failed,
-    /// Everything was skipped or excluded.
-    NothingChecked,
-    /// A file is wrong or missing.
-    Invalid,
-    /// The history or the store failed, or a replay differs from its receipt.
-    Error,
 }
 
 /// The stages, in order.

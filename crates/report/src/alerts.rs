@@ -6,7 +6,7 @@ use chaintape_core::{
     HttpRequest,
     text::{printable_lines, shorten},
 };
-use chaintape_runner::{Outcome, Owners, RunReport, Suite, TestResult};
+use chaintape_runner::{Owners, RunReport, Suite, TestResult};
 use chaintape_store::Store;
 use serde_json::json;
 
@@ -31,7 +31,7 @@ fn news(test: &TestResult, is_long: bool) -> Vec<(String, String)> {
     let regressions = test.measures.iter().filter(|measure| measure.is_regression);
     let news: Vec<_> =
         regressions.map(|measure| (format!("measure {}", measure.name), format!("regression: {measure}"))).collect();
-    if news.is_empty() && is_long && test.outcome >= Outcome::Error {
+    if news.is_empty() && is_long && test.outcome.is_problem() {
         return vec![("outcome".into(), format!("{}: {}", test.outcome, test.reason.as_deref().unwrap_or_default()))];
     }
     news

@@ -37,7 +37,7 @@ fn case(test: &TestResult) -> TestCase {
         Outcome::Passed | Outcome::Flaky => TestCaseStatus::success(),
         Outcome::Skipped => TestCaseStatus::skipped(),
         Outcome::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),
-        Outcome::Error => TestCaseStatus::non_success(NonSuccessKind::Error),
+        _ => TestCaseStatus::non_success(NonSuccessKind::Error),
     };
     status.set_message(reason.lines().next().unwrap_or_default()).set_description(&reason);
     if test.outcome == Outcome::Flaky {

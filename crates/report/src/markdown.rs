@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 
-use chaintape_backtest::Outcome as RowOutcome;
 use chaintape_core::text::{printable, printable_lines, shorten};
 use chaintape_runner::{Outcome, RunReport};
 
@@ -60,12 +59,11 @@ pub fn write_backtest_markdown(backtest: &Backtest<'_>, out: &mut dyn Write) -> 
     writeln!(out, "\n| {} |\n{}|\n| {} |", names.join(" | "), "|--:".repeat(names.len()), values.join(" | "))?;
     let rows = &backtest.report.transactions;
     let failed = rows.iter().filter(|row| row.is_finding());
-    let undecided = rows
-        .iter()
-        .filter(|row| matches!(row.outcome, RowOutcome::Error | RowOutcome::ReplayFailed) && !row.is_finding());
+    let undecided =
+        rows.iter().filter(|row| matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed) && !row.is_finding());
     let item = |row: &chaintape_backtest::Row| {
         let label = match row.outcome {
-            RowOutcome::Failed => "Failed",
+            Outcome::Failed => "Failed",
             _ if row.is_changed() => "Changed",
             _ => "No verdict",
         };
@@ -88,7 +86,7 @@ pub fn write_suite_markdown(report: &RunReport, out: &mut dyn Write) -> io::Resu
         regressions
             .map(|(test, measure)| format!("- **Regression** in {}: {}", span(&test.name), span(&measure.to_string()))),
     )?;
-    let worst_first = [Outcome::Failed, Outcome::Error, Outcome::Flaky].into_iter();
+    let worst_first = [Outcome::Failed, Outcome::Error, Outcome::NothingChecked, Outcome::Flaky].into_iter();
     let tests = worst_first.flat_map(|outcome| report.tests.iter().filter(move |test| test.outcome == outcome));
     write_some(
         out,

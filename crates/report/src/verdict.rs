@@ -7,8 +7,8 @@ use chaintape_core::text::count;
 use chaintape_runner::{Outcome, RunReport, TestResult};
 
 /// From worst to best.
-pub(crate) const OUTCOMES: [Outcome; 5] =
-    [Outcome::Failed, Outcome::Error, Outcome::Flaky, Outcome::Passed, Outcome::Skipped];
+pub(crate) const OUTCOMES: [Outcome; 6] =
+    [Outcome::Failed, Outcome::Error, Outcome::NothingChecked, Outcome::Flaky, Outcome::Passed, Outcome::Skipped];
 
 /// A conclusion as a heading, and the outcome whose colour it has.
 pub(crate) fn heading(conclusion: Conclusion) -> (&'static str, &'static str) {
@@ -31,6 +31,7 @@ pub(crate) fn tally<'a>(tests: impl IntoIterator<Item = &'a TestResult, IntoIter
     let counts = OUTCOMES.map(|outcome| (tests.clone().filter(|test| test.outcome == outcome).count(), outcome));
     let words = counts.iter().filter(|(amount, _)| *amount > 0).map(|(amount, outcome)| match outcome {
         Outcome::Error => count(*amount, "error"),
+        Outcome::NothingChecked => format!("{amount} checked nothing"),
         _ => format!("{amount} {outcome}"),
     });
     Some(words.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty()).unwrap_or_else(|| "none ran".into())

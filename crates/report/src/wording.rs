@@ -38,6 +38,23 @@ pub fn describe_coverage(coverage: &Coverage) -> String {
     if forks.is_empty() { text } else { format!("{text} ({})", forks.join(", ")) }
 }
 
+/// What the replayed blocks have proven of themselves, in a sentence. `None` if no block was replayed.
+pub fn describe_proof(coverage: &Coverage) -> Option<String> {
+    let proven = coverage.proven?;
+    let parts = [
+        (proven.header_hash, "header hashes"),
+        (proven.parent_hash, "parent hashes"),
+        (proven.transactions_root, "transactions roots"),
+        (proven.receipts_root, "receipts roots"),
+        (proven.state_by_hash, "state asked for by block hash"),
+    ];
+    let sentence = |(start, wanted): (&str, bool)| {
+        let names: Vec<_> = parts.iter().filter(|(is_proven, _)| *is_proven == wanted).map(|(_, name)| *name).collect();
+        (!names.is_empty()).then(|| format!("{start}: {}.", names.join(", ")))
+    };
+    Some([("Proven", true), ("Not shown", false)].into_iter().filter_map(sentence).collect::<Vec<_>>().join(" "))
+}
+
 /// Why a transaction did not pass, with the values behind that, and what new code changes in it.
 pub fn explain_row(row: &Row) -> Vec<String> {
     let mut lines = Vec::from_iter(row.reason.clone().filter(|_| row.failures.is_empty()));

@@ -1,74 +1,18 @@
 //! A chain for one test to talk to, in any mode.
 
-use std::{env, fmt, path::PathBuf, str::FromStr, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
-use chaintape_core::{Chain, EvmHistory, ForkError, LocalForkManager, Transport, text::choose};
-use chaintape_fetchers::RpcHistory;
+use chaintape_core::{Chain, ForkError, LocalForkManager, Transport};
+use chaintape_history::History;
 use chaintape_vcr::{CassetteError, RecordMode, Recorder, VcrProxy};
-use serde::{Deserialize, Serialize};
 use wiremock::MockServer;
 
 use crate::{
-    Connection, ForkSettings, Source, Stub, TestError, Upstream, Upstreams, fork::connect_locally, mock::MockService,
+    Completeness, Connection, ForkSettings, Mode, Source, Stub, TestError, Upstream, Upstreams, fork::connect_locally,
+    mock::MockService,
 };
 
-const HOW_TO_RECORD: &str = "record it with `--mode record`";
-
-/// Where a test's answers come from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase", try_from = "String")]
-pub enum Mode {
-    /// Its cassette, with no connection.
-    Fixture,
-    /// The service, and the cassette is written.
-    Record,
-    /// The service.
-    Live,
-    /// A local fork of the service, or of its cassette.
-    Fork,
-    /// Its stubs.
-    Mock,
-}
-
-impl Mode {
-    const NAMES: [(&str, Self); 5] = [
-        ("fixture", Self::Fixture),
-        ("record", Self::Record),
-        ("live", Self::Live),
-        ("fork", Self::Fork),
-        ("mock", Self::Mock),
-    ];
-
-    /// The mode that `CHAINTAPE_MODE` names, or fork mode if `FORK_MODE` is `true`.
-    pub fn from_env() -> Result<Option<Self>, String> {
-        let name = env::var("CHAINTAPE_MODE").ok().filter(|name| !name.is_empty());
-        let is_forked = env::var("FORK_MODE").is_ok_and(|value| value.eq_ignore_ascii_case("true") || value == "1");
-        let name = name.or(is_forked.then(|| "fork".into()));
-        name.map(|name| name.parse().map_err(|error| format!("CHAINTAPE_MODE: {error}"))).transpose()
-    }
-}
-
-impl FromStr for Mode {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        choose("mode", text, &Self::NAMES)
-    }
-}
-
-impl TryFrom<String> for Mode {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
-    }
-}
+pub(crate) const HOW_TO_RECORD: &str = "record it with `--mode record`";
 
 /// How to start a [`TestEnvironment`].
 #[derive(Debug, Clone)]
@@ -169,13 +113,16 @@ impl TestEnvironment {
                 ));
             }
             (Mode::Record, Some(cassette)) => recording(cassette)?,
-            (Mode::Record | Mode::Live | Mode::Fork, _) => Source::Live { upstream: live()?, explorer: None },
+            (Mode::Record | Mode::Live | Mode::Fork, _) => {
+                Source::Live { upstream: live()?, explorer: None, cache: None }
+            }
             (Mode::Mock, _) => {
                 let url =
                     mock.insert(MockService::start(setup.stubs.clone()).await).server.as_ref().map(MockServer::uri);
                 Source::Live {
                     upstream: Upstreams::default().connect(&Upstream { url, ..Upstream::default() })?,
                     explorer: None,
+                    cache: None,
                 }
             }
         };
@@ -231,8 +178,13 @@ impl TestEnvironment {
     }
 
     /// The upstream's EVM history. It reports its own failures.
-    pub fn history(&self) -> Arc<dyn EvmHistory> {
-        Arc::new(RpcHistory::new(self.connection.transport()))
+    pub fn history(&self) -> History {
+        self.connection.history()
+    }
+
+    /// Whether the cassette has lacked a part of history that was needed.
+    pub(crate) fn has_missed_history(&self) -> bool {
+        self.connection.miss().is_some()
     }
 
     /// A URL on loopback that leads to the client, for another library or program. It holds no key.
@@ -263,8 +215,9 @@ impl TestEnvironment {
 
     pub(crate) async fn end(mut self, has_passed: bool) -> Result<(), TestError> {
         self.stop_fork().await;
-        let is_idle =
-            |recorder: &Recorder| recorder.is_empty() && (recorder.would_replace() || !recorder.path().exists());
+        let is_idle = |recorder: &Recorder| {
+            self.connection.has_recorded_nothing() && (recorder.would_replace() || !recorder.path().exists())
+        };
         let bypassed = (self.proxy.is_some() && self.connection.watched().recorder().is_some_and(is_idle)).then(|| {
             "no request reached the proxy, so nothing is recorded; the client must take its URL from RPC_URL".into()
         });
@@ -274,10 +227,8 @@ impl TestEnvironment {
             "it sends a call with an effect, so its answers would replace another test's; give it a cassette of its own".into()
         });
         // Or the next recording would fail on the same answers again.
-        if let Some(recorder) =
-            shared.filter(|_| clash.is_some() || (!has_passed && self.sharing == Some(RecordMode::Replace)))
-        {
-            recorder.discard().map_err(TestError::incomplete)?;
+        if shared.is_some() && (clash.is_some() || (!has_passed && self.sharing == Some(RecordMode::Replace))) {
+            self.connection.discard().map_err(TestError::incomplete)?;
         }
         match self.proxy.take() {
             Some(proxy) if has_passed => drop(proxy.stop().await),
@@ -296,7 +247,9 @@ impl TestEnvironment {
             .and_then(MockService::first_unstubbed)
             .map(|request| format!("no stub answers {request}"));
         let problem = unanswered.or(unstubbed).or(clash).or(bypassed.filter(|_| has_passed));
-        self.connection.close(has_passed && problem.is_none()).map_err(TestError::incomplete)?;
+        self.connection
+            .close(Completeness::whole_if(has_passed && problem.is_none()))
+            .map_err(TestError::incomplete)?;
         problem.map_or(Ok(()), |problem| Err(TestError::Incomplete(problem)))
     }
 }

@@ -11,7 +11,7 @@ use chaintape_forks::{AnvilManager, CommandManager, Cue, ForkConfig, Readiness, 
 use chaintape_vcr::{LiveOptions, LiveTransport};
 use serde::Deserialize;
 
-use crate::config::{Pattern, Seconds};
+use crate::values::{Pattern, Seconds};
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 

@@ -46,9 +46,7 @@ fn trials(configuration: &Path, adjust: impl FnOnce(&mut RunOptions)) -> Result<
             match result.outcome {
                 Outcome::Passed | Outcome::Flaky => Ok(Completion::Completed),
                 Outcome::Skipped => Ok(Completion::ignored_with(reason)),
-                Outcome::Error | Outcome::Failed => {
-                    Err(printable_lines(&format!("{reason}\n{}", result.output)).into())
-                }
+                _ => Err(printable_lines(&format!("{reason}\n{}", result.output)).into()),
             }
         });
         trial.with_ignored_flag(!due.contains(&test.name) || test.skip.is_some())

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use chaintape_store::{MeasureRow, Store, StoreError};
 use serde::{Deserialize, Serialize};
 
-use crate::config::Pattern;
+use crate::values::Pattern;
 
 const USUAL: &str = "usual";
 /// The baseline starts afresh here.

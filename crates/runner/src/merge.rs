@@ -7,7 +7,7 @@ use std::{
 
 use chaintape_store::{RunRow, Store};
 
-use crate::{Job, Outcome, RunReport, Tally, TestResult};
+use crate::{Job, RunReport, Tally, TestResult};
 
 const MOST_PROBLEMS_NAMED: usize = 20;
 
@@ -40,7 +40,7 @@ pub async fn stored_reports(
     let whole = groups.into_iter().filter(|((count, ..), jobs)| jobs.len() == *count);
     // Plain runs under one id are the steps of a pipeline. An earlier one matters only if its failure would be lost.
     let latest: HashSet<_> = reports.iter().flat_map(|report| &report.tests).map(|test| test.name.clone()).collect();
-    let is_lost = |test: &TestResult| test.outcome >= Outcome::Error && !latest.contains(&test.name);
+    let is_lost = |test: &TestResult| test.outcome.is_problem() && !latest.contains(&test.name);
     reports.extend(
         whole.flat_map(|(_, jobs)| jobs.into_values()).filter(|report| has_jobs || report.tests.iter().any(is_lost)),
     );

@@ -8,10 +8,7 @@ use std::{
 use chaintape_document::Diagnostic;
 use serde::Deserialize;
 
-use crate::{
-    Test,
-    config::{ConfigFile, Pattern},
-};
+use crate::{TestSpec, config_file::ConfigFile, values::Pattern};
 
 /// Which product owns which tests.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -51,7 +48,7 @@ impl Owners {
     }
 
     /// Each product that has one of the test's tags, or a pattern that matches its file.
-    pub fn of(&self, test: &Test) -> Vec<String> {
+    pub fn of(&self, test: &TestSpec) -> Vec<String> {
         let owns = |product: &Product| {
             product.tags.iter().any(|tag| test.tags.contains(tag))
                 || product.path_patterns.iter().any(|pattern| pattern.0.is_match(&test.file))

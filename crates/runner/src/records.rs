@@ -4,10 +4,9 @@ use std::{collections::BTreeMap, path::Path};
 
 use chaintape_core::fs::{FileError, write_atomically};
 use chaintape_document::Diagnostic;
-use chaintape_store::{Store, StoreError};
 use serde::{Deserialize, Serialize};
 
-use crate::{Suite, config::ConfigFile};
+use crate::config_file::ConfigFile;
 
 const VERSION: u32 = 1;
 
@@ -44,22 +43,6 @@ impl Records {
         let too_new =
             || Diagnostic::new(path.display(), format_args!("upgrade chaintape to read version {}", records.version));
         if records.version == VERSION { Ok(records) } else { Err(too_new()) }
-    }
-
-    /// The records of the suite's tests that have passed lately.
-    pub async fn from_store(store: &Store, suite: &Suite) -> Result<Self, StoreError> {
-        let timings = store.timings(&suite.project).await?;
-        let tests = suite.tests.iter().filter_map(|test| {
-            let timing = timings.get(&test.name)?;
-            Some((
-                test.name.clone(),
-                Record {
-                    milliseconds: timing.milliseconds.unsigned_abs(),
-                    peak_memory: timing.peak_memory.unsigned_abs(),
-                },
-            ))
-        });
-        Ok(Self { tests: tests.collect(), ..Self::default() })
     }
 
     /// Replaces the file, atomically.

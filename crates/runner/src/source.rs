@@ -1,16 +1,21 @@
-//! Where a run's answers come from.
+//! Where a run's answers come from, and what becomes of its recording.
 
 use std::{
-    ffi::OsStr,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use async_trait::async_trait;
 use chaintape_backtest::{Conclusion, Coverage, GapCause};
-use chaintape_core::{EvmHistory, HttpRequest, HttpResponse, RpcCall, RpcResult, Transport, TransportError};
-use chaintape_fetchers::RpcHistory;
-use chaintape_vcr::{CassetteError, LiveTransport, Player, RecordMode, Recorder, Vcr};
+use chaintape_core::{HttpRequest, HttpResponse, Outcome, RpcCall, RpcResult, Transport, TransportError};
+use chaintape_history::{self as history, History, HistoryError, Node};
+use chaintape_vcr::{CassetteError, CassetteLock, LiveTransport, Player, RecordMode, Recorder, Vcr};
+
+use crate::{
+    CacheSettings, CassetteFile,
+    cache::StoredCache,
+    cassette::{HistoryRecording, file_error, history_in, save},
+};
 
 /// Where a run's answers come from.
 #[derive(Debug, Clone)]
@@ -37,12 +42,62 @@ pub enum Source {
         upstream: Arc<LiveTransport>,
         /// Another service, for the requests that are not JSON-RPC.
         explorer: Option<Arc<LiveTransport>>,
+        /// Where its history is kept from one run to the next.
+        cache: Option<CacheSettings>,
     },
 }
 
-/// An open [`Source`].
+/// An open [`Source`]: one transport for traffic, and one history.
 #[derive(Debug)]
-pub struct Connection(Vcr);
+pub struct Connection {
+    vcr: Vcr,
+    /// A cassette of version 1 is turned into history only if a run asks for that.
+    history: OnceLock<History>,
+    cassette: Option<PathBuf>,
+    /// The history of a file that is replayed.
+    stored: Option<Arc<history::Cassette>>,
+    recording: Option<HistoryRecording>,
+}
+
+/// How much of what a run needs it has asked for and got. This decides what becomes of its recording.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Completeness {
+    /// All of it, so the cassette is written. A check that failed changes nothing about that.
+    Whole,
+    /// The service answered, but the run stopped early or checked nothing. That is worth keeping to look into, so the
+    /// cassette is written unless it would replace a file.
+    Partial,
+    /// An answer is missing, so the cassette stays as it was.
+    Broken,
+}
+
+impl Completeness {
+    /// That of a run which is whole if it succeeded, and broken if not.
+    pub fn whole_if(has_succeeded: bool) -> Self {
+        if has_succeeded { Self::Whole } else { Self::Broken }
+    }
+
+    /// That of a replay or a backtest.
+    pub fn of_replay(coverage: &Coverage, is_complete: bool, conclusion: Conclusion) -> Self {
+        if is_complete && conclusion != Conclusion::NothingChecked {
+            Self::Whole
+        } else if coverage.gaps.iter().all(|gap| matches!(gap.cause, GapCause::Diverged | GapCause::Unsupported)) {
+            Self::Partial
+        } else {
+            Self::Broken
+        }
+    }
+
+    /// That of scenarios or protocol tests, each of which stops at its first failure.
+    pub fn of_outcomes(outcomes: impl IntoIterator<Item = Outcome>) -> Self {
+        let of = |outcome| match outcome {
+            Outcome::Passed | Outcome::Flaky => Self::Whole,
+            Outcome::Error | Outcome::ReplayFailed => Self::Broken,
+            Outcome::Skipped | Outcome::NothingChecked | Outcome::Invalid | Outcome::Failed => Self::Partial,
+        };
+        outcomes.into_iter().map(of).max().unwrap_or(Self::Partial)
+    }
+}
 
 /// What became of a recording.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -51,10 +106,12 @@ pub enum Recording {
     Written {
         /// The file.
         cassette: PathBuf,
+        /// The blocks of history in it.
+        blocks: usize,
         /// The requests in it.
         requests: usize,
     },
-    /// The run failed, so the cassette is as it was. What was fetched can be continued.
+    /// The cassette is as it was. What was fetched can be continued.
     Abandoned {
         /// The file.
         cassette: PathBuf,
@@ -62,18 +119,43 @@ pub enum Recording {
 }
 
 impl Source {
-    /// Loads or locks the cassette, if there is one.
+    /// Loads or locks the cassette, if there is one, and opens the cache.
     pub async fn open(&self) -> Result<Connection, CassetteError> {
-        Ok(Connection(match self {
-            Self::Fixture { cassette } => Player::open(cassette)?.into(),
-            Self::Live { upstream, explorer } => Vcr::over(Arc::new(Services::of(upstream, explorer))),
+        match self {
+            Self::Fixture { cassette } => {
+                let CassetteFile { traffic, history } = CassetteFile::open(cassette)?;
+                let connection =
+                    Connection::new(Player::new(cassette, traffic).into(), history.clone().map(History::offline));
+                Ok(Connection { cassette: Some(cassette.clone()), stored: history, ..connection })
+            }
+            Self::Live { upstream, explorer, cache } => {
+                let node = Arc::new(Node::new(upstream.clone()));
+                let history = match cache {
+                    None => History::live(node),
+                    Some(cache) => match cache.open().await {
+                        Ok(store) => History::cached(node, Arc::new(StoredCache::new(store, cache.max_bytes))),
+                        Err(error) => {
+                            tracing::warn!("going on without a cache: {error}");
+                            History::live(node)
+                        }
+                    },
+                };
+                Ok(Connection::new(Vcr::over(Arc::new(Services::of(upstream, explorer))), Some(history)))
+            }
             Self::Record { upstream, explorer, cassette, mode } => {
                 let services = Services::of(upstream, explorer);
                 let mut secrets = services.node.endpoint().secrets();
                 secrets.extend(&services.rest.endpoint().secrets());
-                Recorder::start_over(Arc::new(services), secrets, cassette, *mode).await?.into()
+                let lock = CassetteLock::take(cassette)?;
+                let (recording, traffic) = HistoryRecording::start(cassette, *mode)?;
+                let recorder = Recorder::start_over(Arc::new(services), secrets, lock, traffic, *mode).await?;
+                let node = Arc::new(Node::new(upstream.clone()));
+                recording.check_node(&*node).await?;
+                let connection =
+                    Connection::new(recorder.into(), Some(History::recording(node, recording.cassette.clone())));
+                Ok(Connection { cassette: Some(cassette.clone()), recording: Some(recording), ..connection })
             }
-        }))
+        }
     }
 }
 
@@ -102,66 +184,75 @@ impl Transport for Services {
 }
 
 impl Connection {
-    /// Whether closing it successfully would replace a file.
-    pub fn would_replace(&self) -> bool {
-        self.0.recorder().is_some_and(Recorder::would_replace)
+    fn new(vcr: Vcr, history: Option<History>) -> Self {
+        Self {
+            vcr,
+            history: history.map(OnceLock::from).unwrap_or_default(),
+            cassette: None,
+            stored: None,
+            recording: None,
+        }
     }
 
     /// The transport, for a caller that reports its own failures.
     pub fn transport(&self) -> Arc<dyn Transport> {
-        self.0.transport()
+        self.vcr.transport()
     }
 
     /// The same, remembering what it could not answer.
     pub fn watched(&self) -> Vcr {
-        self.0.clone()
+        self.vcr.clone()
     }
 
     /// The EVM history behind it.
-    pub fn history(&self) -> Arc<dyn EvmHistory> {
-        Arc::new(RpcHistory::new(self.transport()))
+    pub fn history(&self) -> History {
+        let from_traffic = || {
+            let path = self.cassette.as_deref().unwrap_or(Path::new(""));
+            let cassette = self.vcr.player().map(|player| history_in(path, player.cassette()));
+            let cassette = cassette.and_then(|read| read.inspect_err(|error| tracing::error!("{error}")).ok());
+            History::offline(Arc::new(cassette.unwrap_or_else(|| history::Cassette::empty(path))))
+        };
+        self.history.get_or_init(from_traffic).clone()
     }
 
-    /// Ends a recording: the cassette is written only if the run succeeded.
-    pub fn close(self, succeeded: bool) -> Result<Option<Recording>, CassetteError> {
-        let Some(recorder) = self.0.recorder() else { return Ok(None) };
+    /// The first part of history that was needed and that the cassette lacked.
+    pub fn miss(&self) -> Option<&HistoryError> {
+        self.history.get()?.first_miss()
+    }
+
+    /// Whether this is a recording to which nothing has been added.
+    pub fn has_recorded_nothing(&self) -> bool {
+        self.vcr.recorder().is_some_and(Recorder::is_empty)
+            && self.recording.as_ref().is_some_and(|history| !history.cassette.has_additions())
+    }
+
+    /// Writes a replayed cassette again with its history, and with only the requests that have given an answer. The
+    /// caller has held the lock on it since before it was opened.
+    pub fn prune(&self, _lock: CassetteLock) -> Result<(), CassetteError> {
+        let Some((player, path)) = self.vcr.player().zip(self.cassette.as_ref()) else { return Ok(()) };
+        self.stored.iter().try_for_each(|history| history.check_checksums()).map_err(file_error)?;
+        save(path, &player.pruned()?, self.stored.as_deref()).map(drop)
+    }
+
+    /// Ends a recording, and leaves nothing of it to continue.
+    pub(crate) fn discard(&self) -> Result<(), CassetteError> {
+        self.recording.iter().try_for_each(|history| history.cassette.discard()).map_err(file_error)?;
+        self.vcr.recorder().map_or(Ok(()), Recorder::discard)
+    }
+
+    /// Ends a recording, if this is one.
+    pub fn close(self, completeness: Completeness) -> Result<Option<Recording>, CassetteError> {
+        let Some((recorder, history)) = self.vcr.recorder().zip(self.recording) else { return Ok(None) };
         let cassette = recorder.path().to_owned();
-        if !succeeded {
+        if completeness == Completeness::Broken || (completeness == Completeness::Partial && recorder.would_replace()) {
             recorder.abandon();
             return Ok(Some(Recording::Abandoned { cassette }));
         }
-        Ok(Some(Recording::Written { cassette, requests: recorder.finish()? }))
+        let mut blocks = 0;
+        let requests = recorder.finish_with(|traffic| {
+            blocks = save(&cassette, traffic, history.to_save())?;
+            history.cassette.discard().map_err(file_error)
+        })?;
+        Ok(Some(Recording::Written { cassette, blocks, requests }))
     }
-
-    /// Ends the recording of a replay or backtest.
-    ///
-    /// One that checked nothing, or is incomplete although the node answered, is worth keeping to look into. But it
-    /// never replaces a file.
-    pub fn close_after(
-        self,
-        coverage: &Coverage,
-        is_complete: bool,
-        conclusion: Conclusion,
-    ) -> Result<Option<Recording>, CassetteError> {
-        let node_answered =
-            coverage.gaps.iter().all(|gap| matches!(gap.cause, GapCause::Diverged | GapCause::Unsupported));
-        let loses_nothing = !self.would_replace();
-        self.close((is_complete && conclusion != Conclusion::NothingChecked) || (node_answered && loses_nothing))
-    }
-}
-
-/// The variables that point a client at a proxy.
-pub fn client_environment(url: &str) -> [(&'static str, &str); 3] {
-    // What Foundry took from its own cache would be missing from the cassette.
-    [("RPC_URL", url), ("ETH_RPC_URL", url), ("FOUNDRY_NO_STORAGE_CACHING", "true")]
-}
-
-/// What a client's command needs besides. What Anvil takes from its own cache would be missing from the cassette, and no
-/// variable turns that off.
-pub fn client_argument(command: &[impl AsRef<OsStr>]) -> Option<&'static str> {
-    const NO_CACHE: &str = "--no-storage-caching";
-    let (program, arguments) = command.split_first()?;
-    let has = |flag: &str| arguments.iter().any(|argument| argument.as_ref().to_string_lossy().starts_with(flag));
-    let forks = Path::new(program).ends_with("anvil") && ["--fork-url", "--rpc-url", "-f"].into_iter().any(has);
-    (forks && !has(NO_CACHE)).then_some(NO_CACHE)
 }

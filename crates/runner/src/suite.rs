@@ -1,23 +1,20 @@
 //! The tests of a project.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, HashMap},
     fs,
+    ops::{Deref, DerefMut},
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
 };
 
 use chaintape_core::Chain;
 use chaintape_store::{Store, StoreError};
 
 use crate::{
-    AlertSettings, Expression, ForkSettings, Host, InfluxSettings, Mode, Owners, Redaction, Rule, Stub, TestKind,
+    AlertSettings, Expression, ForkSettings, Host, InfluxSettings, Mode, Owners, Record, Records, TestKind, TestSpec,
     Upstream,
 };
-
-/// How long a test may take, unless something says otherwise.
-pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A project's tests, and the settings that they share.
 #[derive(Debug, Clone)]
@@ -48,37 +45,11 @@ pub struct Suite {
     pub tests: Vec<Test>,
 }
 
-/// One test of any kind.
+/// One test of any kind. It dereferences to its settings.
 #[derive(Debug, Clone)]
 pub struct Test {
-    /// Unique in its suite.
-    pub name: String,
-    /// The file that declares it, relative to the root.
-    pub file: Arc<str>,
-    /// Its own tags, its kind and its chain.
-    pub tags: BTreeSet<String>,
-    /// The chain that it talks to.
-    pub chain: Option<Chain>,
-    /// Why it never runs, if it does not.
-    pub skip: Option<String>,
-    /// The mode that it always runs in, whatever the run's.
-    pub mode: Option<Mode>,
-    /// Its cassette.
-    pub cassette: Option<PathBuf>,
-    /// What it is recorded from.
-    pub upstream: Upstream,
-    /// Its answers in mock mode.
-    pub stubs: Vec<Stub>,
-    /// The limit of each attempt.
-    pub timeout: Duration,
-    /// How often it is tried again after a failure.
-    pub retry: u32,
-    /// Whether its output is compared with a snapshot.
-    pub snapshot: bool,
-    /// What to replace in that output first.
-    pub redactions: Vec<Redaction>,
-    /// The measures that it must emit, with their rules. `duration` is its own.
-    pub measures: BTreeMap<String, Rule>,
+    /// Its settings.
+    pub spec: TestSpec,
     /// What it does.
     pub kind: Arc<dyn TestKind>,
 }
@@ -86,23 +57,21 @@ pub struct Test {
 impl Test {
     /// A test with the default settings, tagged with its kind.
     pub fn new(name: impl Into<String>, kind: Arc<dyn TestKind>) -> Self {
-        Self {
-            name: name.into(),
-            file: "".into(),
-            tags: BTreeSet::from([kind.name().to_owned()]),
-            chain: None,
-            skip: None,
-            mode: None,
-            cassette: None,
-            upstream: Upstream::default(),
-            stubs: Vec::new(),
-            timeout: DEFAULT_TIMEOUT,
-            retry: 0,
-            snapshot: false,
-            redactions: Vec::new(),
-            measures: BTreeMap::new(),
-            kind,
-        }
+        Self { spec: TestSpec::new(name.into(), kind.name()), kind }
+    }
+}
+
+impl Deref for Test {
+    type Target = TestSpec;
+
+    fn deref(&self) -> &TestSpec {
+        &self.spec
+    }
+}
+
+impl DerefMut for Test {
+    fn deref_mut(&mut self) -> &mut TestSpec {
+        &mut self.spec
     }
 }
 
@@ -140,5 +109,25 @@ impl Suite {
     /// `path` as it is written in the configuration.
     pub fn relative<'a>(&self, path: &'a Path) -> &'a Path {
         path.strip_prefix(&self.root).unwrap_or(path)
+    }
+}
+
+impl Records {
+    /// The records of the suite's tests that have passed lately.
+    pub async fn from_store(store: &Store, suite: &Suite) -> Result<Self, StoreError> {
+        let timings = store.timings(&suite.project).await?;
+        let tests = suite.tests.iter().filter_map(|test| {
+            let timing = timings.get(&test.name)?;
+            Some((
+                test.name.clone(),
+                Record {
+                    milliseconds: timing.milliseconds.unsigned_abs(),
+                    peak_memory: timing.peak_memory.unsigned_abs(),
+                },
+            ))
+        });
+        let mut records = Self::default();
+        records.tests.extend(tests);
+        Ok(records)
     }
 }

@@ -11,7 +11,7 @@ use chaintape_fetchers::Provider;
 use chaintape_vcr::{LiveOptions, LiveTransport};
 use parking_lot::Mutex;
 
-use crate::{TestError, config::expand};
+use crate::{TestError, variables::expand};
 
 /// A service. Its `${VARIABLES}` are expanded only when it is connected to.
 #[derive(Clone, Default, PartialEq)]

@@ -7,18 +7,16 @@ use alloy_json_abi::JsonAbi;
 use alloy_primitives::{Address, B256};
 use chaintape_checks::Value;
 use chaintape_contracts::{Decoder, describe_revert};
-use chaintape_core::{EvmHistory, Receipt, Transaction, Transfer};
+use chaintape_core::Span;
 use chaintape_document::Source;
-use chaintape_evm::{Divergence, Execution, Hardfork, LocalTransaction, Overlay, State, token_balance};
-use serde_json::json;
-use tokio_util::sync::CancellationToken;
-
-use crate::{
-    Library, Outcome, RunOptions,
-    model::{Bindings, ForkPoint},
-    play::Ground,
-    run,
+use chaintape_evm::{
+    Examiner, Executed, Execution, Hardfork, LocalTransaction, Overlay, ReplayOptions, Replayer, token_balance,
 };
+use chaintape_history::{History, Transaction, Transfer};
+use futures::StreamExt;
+use serde_json::json;
+
+use crate::{Library, Outcome, RunOptions, run};
 
 const MOST_BALANCES: usize = 20;
 
@@ -37,20 +35,20 @@ struct Facts {
 /// It has been run, and passes. With the function's ABI among `abis`, the call is written out. The error says why the
 /// transaction could not be reproduced.
 pub async fn from_transaction(
-    history: Arc<dyn EvmHistory>,
+    history: History,
     hash: B256,
     abis: &[JsonAbi],
     hardfork: Option<Hardfork>,
 ) -> Result<String, String> {
     let options = RunOptions { history: Some(history.clone()), ..RunOptions::default() };
-    let facts = tokio::task::spawn_blocking(move || {
-        let bindings = Bindings { hardfork, ..Bindings::default() };
-        let ground = Ground::new(&bindings, Some(ForkPoint::Before(hash)), Some(history), CancellationToken::new())
-            .map_err(|stop| stop.reason())?;
-        let mined = ground.original.as_ref().ok_or("it is not in its block")?;
-        ground.settle(|state| examine(&ground, mined, state)).map_err(|error| error.to_string())?
-    });
-    let (facts, mut problem) = (facts.await.map_err(|error| error.to_string())??, String::new());
+    let replay_options = ReplayOptions { hardfork, ..ReplayOptions::default() };
+    let replayer = Replayer::plan(history, &Span::Transaction(hash), &replay_options).await;
+    let replayer = replayer.map_err(|coverage| coverage.gaps.iter().map(ToString::to_string).collect::<String>())?;
+    let (mut blocks, mut facts) = (replayer.stream(Arc::new(Reproducer)), None);
+    while let Some(block) = blocks.next().await {
+        facts = block.map_err(|unverified| unverified.gap.to_string())?.into_findings().1.pop();
+    }
+    let (facts, mut problem) = (facts.ok_or("it is not in its block")?, String::new());
     for abis in [abis, &[]] {
         let text = facts.scenario(abis, hardfork);
         problem = match Library::default().read(&Source::new("scenario.yaml", text.clone())) {
@@ -64,21 +62,28 @@ pub async fn from_transaction(
     Err(format!("its scenario does not pass: {problem}"))
 }
 
-fn examine(ground: &Ground, (tx, receipt): &(Transaction, Receipt), before: &dyn State) -> Result<Facts, String> {
-    let rules = &ground.rules;
-    let execution = Execution::run(rules, before, &|_| false, &|machine| ground.profile.transact(machine, tx))
-        .map_err(|error| error.to_string())?;
-    if let Some(divergence) = Divergence::between(receipt, &execution) {
-        return Err(format!("its replay diverged. {divergence}{}", rules.doubt()));
+struct Reproducer;
+
+impl Examiner for Reproducer {
+    type Finding = Facts;
+
+    fn examine(&self, tx: &Executed<'_>) -> Facts {
+        facts_of(tx)
     }
+}
+
+fn facts_of(&Executed { rules, transaction: tx, execution, before, .. }: &Executed<'_>) -> Facts {
     let local = LocalTransaction { from: tx.from, to: tx.to, data: tx.input.clone(), value: tx.value, gas: tx.gas }
         .run(rules, before, false);
     let is_plain = local.is_ok_and(|local| {
-        Divergence::between(receipt, &local).is_none() && local.storage_changes() == execution.storage_changes()
+        let outcome = |run: &Execution| (run.result.is_success(), run.gas_used());
+        outcome(&local) == outcome(execution)
+            && local.logs() == execution.logs()
+            && local.storage_changes() == execution.storage_changes()
     });
     let mut changes = Overlay::default();
     changes.commit(&execution.changes, rules.spec());
-    let transfers = receipt.logs.iter().filter_map(Transfer::of);
+    let transfers = execution.logs().iter().filter_map(Transfer::of);
     let holdings: BTreeSet<_> =
         transfers.flat_map(|moved| [(moved.token, moved.from), (moved.token, moved.to)]).collect();
     let change = |(token, holder)| {
@@ -88,7 +93,7 @@ fn examine(ground: &Ground, (tx, receipt): &(Transaction, Receipt), before: &dyn
     };
     let balances =
         holdings.into_iter().filter(|(_, holder)| !holder.is_zero()).take(MOST_BALANCES).filter_map(change).collect();
-    Ok(Facts { tx: tx.clone(), execution, is_plain, balances })
+    Facts { tx: tx.clone(), execution: execution.clone(), is_plain, balances }
 }
 
 impl Facts {

@@ -3,11 +3,10 @@
 use std::{fmt, sync::Arc};
 
 use alloy_primitives::{Address, Bytes, U256};
-use chaintape_checks::{Expression, Value};
-use chaintape_core::text::suggest;
+use chaintape_checks::Value;
 use chaintape_evm::LocalTransaction;
 
-use crate::{Stop, play::World};
+use crate::Stop;
 
 type Work = dyn Fn(&mut Session<'_>, &[Value]) -> Result<(), Stop> + Send + Sync;
 
@@ -37,10 +36,17 @@ impl fmt::Debug for Handler {
     }
 }
 
+/// What a [`Session`] needs of the chain that a scenario is played on.
+pub(crate) trait Host {
+    fn address_of(&self, name: &str) -> Result<Address, Stop>;
+    fn evaluate(&self, text: &str) -> Result<Value, Stop>;
+    fn transact(&mut self, transaction: &LocalTransaction) -> Result<Bytes, Stop>;
+}
+
 /// The chain, as a [`Handler`] sees it.
 #[allow(missing_debug_implementations)]
 pub struct Session<'a> {
-    pub(crate) world: &'a mut World,
+    pub(crate) host: &'a mut dyn Host,
     /// The step's caller, who sends.
     pub caller: Address,
 }
@@ -48,20 +54,16 @@ pub struct Session<'a> {
 impl Session<'_> {
     /// The address of an actor or a contract.
     pub fn address(&self, name: &str) -> Result<Address, Stop> {
-        let names = self.world.bindings.scope.addresses.iter().map(|(name, _)| name);
-        let place = names.clone().position(|known| known == name).and_then(|place| self.world.addresses.get(place));
-        Ok(*place.ok_or_else(|| format!("unknown actor or contract `{name}`{}", suggest(name, names)))?)
+        self.host.address_of(name)
     }
 
     /// The value of an expression now.
     pub fn evaluate(&self, text: &str) -> Result<Value, Stop> {
-        let expression =
-            Expression::parse(text, "handler", &self.world.bindings.scope).map_err(|error| error.to_string())?;
-        Ok(self.world.look(None, &[], |moment| expression.evaluate(moment))??)
+        self.host.evaluate(text)
     }
 
     /// Sends a whole transaction, and returns its output. A revert is an error, which the step may expect.
     pub fn send(&mut self, to: Address, data: impl Into<Bytes>, value: U256) -> Result<Bytes, Stop> {
-        self.world.send(&LocalTransaction { value, ..LocalTransaction::call(self.caller, to, data) })
+        self.host.transact(&LocalTransaction { value, ..LocalTransaction::call(self.caller, to, data) })
     }
 }

@@ -1,7 +1,7 @@
 //! Scenarios that are written as data, and run in process on revm.
 //!
 //! A [`Library`] reads scenario files and their bindings, and finds every mistake in them before anything runs. [`run`]
-//! plays them on a fresh chain, or on a fork of an [`EvmHistory`](chaintape_core::EvmHistory). Where that history
+//! plays them on a fresh chain, or on a fork of an [`EvmHistory`](chaintape_history::History). Where that history
 //! comes from is left to the caller.
 //!
 //! ```no_run
@@ -28,14 +28,17 @@ mod model;
 mod play;
 mod read;
 mod report;
+mod stop;
 
 pub use chaintape_checks::Value;
+pub use chaintape_core::Outcome;
 pub use from_transaction::from_transaction;
 pub use handler::{Handler, Session};
 pub use model::Scenario;
-pub use play::{RunOptions, Stop, run};
+pub use play::{RunOptions, run};
 pub use read::{Library, case_names};
-pub use report::{Failure, Found, Mismatch, Outcome, Report};
+pub use report::{Failure, Found, Mismatch, Report};
+pub use stop::Stop;
 
 /// The JSON Schema of scenarios. That of bindings is its `#/definitions/bindings`.
 pub const SCHEMA: &str = include_str!("../scenario.schema.json");

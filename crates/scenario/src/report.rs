@@ -3,6 +3,7 @@
 use std::{fmt, path::PathBuf};
 
 use chaintape_core::{
+    Outcome,
     fs::{FileError, write_atomically},
     text::printable,
 };
@@ -29,22 +30,6 @@ pub struct Report {
     /// Its steps with their events, and then every state key, if that was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub transcript: Option<String>,
-}
-
-/// What came of a scenario.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Outcome {
-    /// Everything holds.
-    Passed,
-    /// A step reverted, or something does not hold.
-    Failed,
-    /// It has no step and no expectation, or no random step was checked.
-    NothingChecked,
-    /// A contract or an assertion of the bindings cannot be used.
-    Invalid,
-    /// The fork's state could not be had, or an assertion could not run.
-    Error,
 }
 
 /// A step after which something does not hold.

@@ -16,13 +16,11 @@ use diesel_migrations::{EmbeddedMigrations, MigrationHarness, embed_migrations};
 use tokio::{sync::Mutex, task::spawn_blocking, time::timeout};
 use url::Url;
 
-use crate::postgres::Server;
+use crate::postgres::{Failure, Server};
 
 const MIGRATIONS: EmbeddedMigrations = embed_migrations!();
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const LONG_IDLE: Duration = Duration::from_millis(500);
-
-pub(crate) type Failure = Box<dyn Error + Send + Sync>;
 
 pub(crate) enum Database {
     Sqlite(SqliteConnection),

@@ -33,10 +33,10 @@ pub struct CacheSize {
 }
 
 impl Store {
-    /// Whether any block of this height is cached, of whichever chain.
-    pub async fn caches_height(&self, block: i64) -> Result<bool, StoreError> {
-        let query = diesel::select(diesel::dsl::exists(history::table.filter(history::block.eq(block))));
-        on_either!(self, |connection| query.get_result(connection))
+    /// The height and key of each cached block from `first` to `last`, of whichever chain.
+    pub async fn cached_blocks(&self, first: i64, last: i64) -> Result<Vec<(Option<i64>, String)>, StoreError> {
+        let query = history::table.filter(history::block.between(first, last)).select((history::block, history::key));
+        on_either!(self, |connection| query.load(connection))
     }
 
     /// Those of the items that are cached. They count as used at `now`.

@@ -1,5 +1,7 @@
 //! Connecting to PostgreSQL, with the TLS that its URL asks for.
 
+use std::error::Error;
+
 use diesel_async::AsyncPgConnection;
 use rustls_tokio_postgres::{
     MakeRustlsConnect, config_from_ca_cert, config_no_verify, config_platform_verifier,
@@ -10,7 +12,7 @@ use rustls_tokio_postgres::{
 };
 use url::Url;
 
-use crate::connection::Failure;
+pub(crate) type Failure = Box<dyn Error + Send + Sync>;
 
 /// A server, and how far to trust it.
 pub(crate) struct Server {

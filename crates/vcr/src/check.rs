@@ -1,8 +1,6 @@
 //! Asking a live service again, to find what a cassette no longer tells truly.
 
-use chaintape_core::{
-    ErrorClass, HttpRequest, Intent, REDACTED, RawJson, RpcCall, RpcReply, Transport, TransportError,
-};
+use chaintape_core::{ErrorClass, HttpRequest, REDACTED, RawJson, RpcCall, RpcReply, Transport, TransportError};
 use futures::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -128,7 +126,7 @@ async fn ask<'a>(requests: &[&'a Request], live: &dyn Transport) -> Vec<Asked<'a
     for &request in requests {
         match request.to_sendable().ok().filter(|_| !request.as_str().contains(REDACTED)) {
             Some(Sendable::Rpc(call)) if is_settled_call(&call) => {
-                calls.push(call.with_intent(Intent::Needed));
+                calls.push(call);
                 callers.push(request);
             }
             Some(Sendable::Http(http)) if is_settled_request(&http) => {

@@ -26,6 +26,20 @@ fn heading() -> String {
     format!("{{\"format\":\"chaintape-partial\",\"version\":{FORMAT_VERSION}}}\n")
 }
 
+/// Keeps every other recording off a cassette until it is dropped.
+#[derive(Debug)]
+pub struct CassetteLock {
+    pub(crate) journal: Journal,
+    pub(crate) cassette: PathBuf,
+}
+
+impl CassetteLock {
+    /// Takes the lock on the cassette at `path`, which need not exist yet.
+    pub fn take(path: &Path) -> Result<Self, CassetteError> {
+        Ok(Self { journal: Journal::lock(path)?, cassette: path.to_owned() })
+    }
+}
+
 impl Journal {
     /// Takes the lock on `cassette`. The system frees it if the process dies.
     pub(crate) fn lock(cassette: &Path) -> Result<Self, CassetteError> {

@@ -4,7 +4,7 @@ use chaintape_core::{Headers, RawJson, RpcCall, RpcError, RpcReply, Transport};
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 
-use crate::live::present;
+use crate::cassette::present;
 
 /// The code of every error that chaintape itself answers with. No client takes it for a revert or a rate limit.
 pub(crate) const OUR_ERROR: i64 = -32099;

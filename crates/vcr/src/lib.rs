@@ -32,6 +32,7 @@ pub use cassette::{Cassette, CassetteError, Difference, FORMAT_VERSION, Request,
 pub use check::{CheckReport, Stale, Unanswered, check};
 #[cfg(feature = "ethers")]
 pub use clients::EthersError;
+pub use journal::CassetteLock;
 pub use live::{LiveOptions, LiveTransport};
 pub use player::Player;
 pub use proxy::VcrProxy;

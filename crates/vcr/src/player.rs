@@ -6,12 +6,12 @@ use std::{
 
 use async_trait::async_trait;
 use chaintape_core::{
-    ErrorClass, FactSource, HttpRequest, HttpResponse, Intent, REDACTED, RpcCall, RpcReply, RpcResult, Transport,
-    TransportError, fs::FileError,
+    ErrorClass, HttpRequest, HttpResponse, REDACTED, RpcCall, RpcReply, RpcResult, Transport, TransportError,
+    fs::FileError,
 };
 use parking_lot::Mutex;
 
-use crate::{Cassette, CassetteError, Request, Response, accounts, cassette::Sendable, journal::Journal};
+use crate::{Cassette, CassetteError, Request, Response, accounts, cassette::Sendable};
 
 /// A transport that answers from a cassette and opens no connection.
 ///
@@ -24,28 +24,18 @@ pub struct Player {
     /// The places in paths at which a key was taken out.
     key_segments: OnceLock<BTreeSet<usize>>,
     info_refusal: OnceLock<Option<Request>>,
-    lock: Option<Journal>,
 }
 
 impl Player {
     /// Loads the cassette at `path`.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, CassetteError> {
-        let path = path.as_ref();
-        let (times_asked, key_segments, info_refusal) = Default::default();
-        Ok(Self {
-            path: path.to_owned(),
-            cassette: Cassette::load(path)?,
-            times_asked,
-            key_segments,
-            info_refusal,
-            lock: None,
-        })
+        Ok(Self::new(path.as_ref(), Cassette::load(&path)?))
     }
 
-    /// Loads the cassette and keeps recorders off it, so that it can be [pruned](Self::prune).
-    pub fn open_to_prune(path: impl AsRef<Path>) -> Result<Self, CassetteError> {
-        let lock = path.as_ref().exists().then(|| Journal::lock(path.as_ref())).transpose()?;
-        Ok(Self { lock, ..Self::open(path)? })
+    /// Plays a cassette that was loaded from the file at `path`.
+    pub fn new(path: impl Into<PathBuf>, cassette: Cassette) -> Self {
+        let (times_asked, key_segments, info_refusal) = Default::default();
+        Self { path: path.into(), cassette, times_asked, key_segments, info_refusal }
     }
 
     /// The cassette.
@@ -58,12 +48,13 @@ impl Player {
         self.times_asked.lock().len()
     }
 
-    /// Writes the cassette again with only the requests that have given an answer.
-    pub fn prune(&self) -> Result<(), CassetteError> {
-        let _lock = self.lock.is_none().then(|| Journal::lock(&self.path)).transpose()?;
-        let (mut cassette, used) = (Cassette::load(&self.path)?, self.times_asked.lock());
-        cassette.retain(|request| used.contains_key(request)).map_err(FileError::on("write", &self.path))?;
-        cassette.save(&self.path)
+    /// A cassette of only the requests that have given an answer.
+    pub fn pruned(&self) -> Result<Cassette, CassetteError> {
+        let (mut cassette, used) = (Cassette::default(), self.times_asked.lock());
+        let kept =
+            cassette.fill_from(&self.cassette).and_then(|()| cassette.retain(|request| used.contains_key(request)));
+        kept.map_err(FileError::on("read", &self.path))?;
+        Ok(cassette)
     }
 
     /// The request's next answer, if it is recorded.
@@ -157,11 +148,7 @@ pub(crate) fn http_response(response: Response) -> Result<HttpResponse, Transpor
 #[async_trait]
 impl Transport for Player {
     async fn batch(&self, calls: &[RpcCall]) -> Vec<RpcResult> {
-        let answer = |call: &RpcCall| match call.intent {
-            Intent::Verbatim => self.play_call(call),
-            Intent::Needed | Intent::Guess => self.recall(call),
-        };
-        calls.iter().map(answer).collect()
+        calls.iter().map(|call| self.play_call(call)).collect()
     }
 
     async fn http(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError> {
@@ -169,24 +156,5 @@ impl Transport for Player {
         let keyless = |path| self.play(&Request::of_http(&HttpRequest { path, ..request.clone() }));
         let response = self.play(&key).or_else(|| self.without_key(&request.path).find_map(keyless));
         http_response(response.unwrap_or_else(|| Err(self.miss(&key)))?)
-    }
-
-    fn fact_source(&self) -> Option<&dyn FactSource> {
-        Some(self)
-    }
-}
-
-impl FactSource for Player {
-    fn recall(&self, call: &RpcCall) -> RpcResult {
-        rpc_reply(self.answer(&key_of(call)?, 0)?)
-    }
-
-    fn calls_of(&self, method: &str) -> Vec<RpcCall> {
-        let requests = self.cassette.readable_requests().filter(|request| request.rpc_method() == Some(method));
-        let calls = requests.filter_map(|request| match request.to_sendable() {
-            Ok(Sendable::Rpc(call)) => Some(call),
-            _ => None,
-        });
-        calls.collect()
     }
 }

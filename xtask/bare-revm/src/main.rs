@@ -5,8 +5,8 @@
 use std::{collections::HashMap, error::Error, io, time::Instant};
 
 use alloy_primitives::{Address, B256, Bytes, U64, U256};
-use chaintape_core::{AccountState, Header, Receipt, Transaction};
 use chaintape_evm::{ChainProfile, Ethereum, account_info};
+use chaintape_history::{Header, Receipt, Transaction};
 use revm::{Context, ExecuteCommitEvm, MainBuilder, MainContext, database::InMemoryDB};
 use serde::Deserialize;
 use serde_json::Value;
@@ -36,7 +36,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let transactions = transactions.iter().map(Ethereum::tx_env).collect::<Result<Vec<_>, _>>()?;
     let mut db = InMemoryDB::default();
     for (address, Account { balance, nonce, code, storage }) in data.pre_state {
-        if let Some(info) = account_info(AccountState { balance, nonce: nonce.to(), code }) {
+        if let Some(info) = account_info(balance, nonce.to(), code) {
             db.insert_account_info(address, info);
             storage.into_iter().try_for_each(|(slot, value)| db.insert_account_storage(address, slot, value))?;
         }
@@ -45,9 +45,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut evm = Context::mainnet().with_db(db).with_cfg(rules.cfg).with_block(rules.block).build_mainnet();
 
     let started = Instant::now();
-    for (tx, receipt) in transactions.into_iter().zip(data.receipts) {
+    for (index, (tx, receipt)) in transactions.into_iter().zip(data.receipts).enumerate() {
         if evm.transact_commit(tx)?.tx_gas_used() != receipt.gas_used {
-            return Err(format!("{} differs from its receipt", receipt.transaction_hash).into());
+            return Err(format!("transaction {index} differs from its receipt").into());
         }
     }
     println!("{}", started.elapsed().as_secs_f64());

@@ -53,6 +53,9 @@ async fn a_node_without_block_receipts_is_asked_for_each() {
 /// A node whose traces of the vault leave out these transactions, and that takes only three blocks at a time.
 fn tracing_node(hidden: &'static [(u64, usize)]) -> Node {
     Node::new(move |node, method, params| {
+        if method == "eth_blockNumber" {
+            return Some(Ok(json!("0x64")));
+        }
         let blocks = block_of(&params[0]["fromBlock"])?..=block_of(&params[0]["toBlock"])?;
         if blocks.clone().count() > 3 {
             return refusal(-32005, "block range is too wide");
@@ -149,8 +152,10 @@ async fn receipts_are_joined_by_hash_and_one_too_few_or_too_many_is_named() {
 #[tokio::test]
 async fn a_reorg_during_the_run_is_noticed() {
     let node = Node::new(|node, method, params| {
-        let hash = format!("0x{:064x}", node.blocks_fetched().len());
-        (method == "eth_getBlockByNumber" && params[1] == false).then(|| Ok(json!({ "hash": hash })))
+        let is_late = method == "eth_getBlockByNumber" && params[1] == false && !node.blocks_fetched().is_empty();
+        let mut header = node.recorded(method, &json!([params[0], true])).filter(|_| is_late)?;
+        header["hash"] = json!(format!("0x{:064x}", 1));
+        Some(Ok(header))
     });
     let report = node.backtest(Span::Blocks(11..=12)).await;
     assert!(report.coverage.gaps[0].reason.contains("reorg"));

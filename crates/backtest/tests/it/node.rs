@@ -9,10 +9,10 @@ use chaintape_backtest::{BacktestConfig, BacktestReport, Outcome, backtest};
 use chaintape_checks::AssertionConfig;
 use chaintape_contracts::Artifact;
 use chaintape_core::{
-    FactSource, HttpRequest, HttpResponse, RpcCall, RpcError, RpcReply, RpcResult, Span, Transport, TransportError,
+    HttpRequest, HttpResponse, RpcCall, RpcError, RpcReply, RpcResult, Span, Transport, TransportError,
 };
-use chaintape_fetchers::RpcHistory;
-use chaintape_vcr::Player;
+use chaintape_history::History;
+use chaintape_vcr::Cassette;
 use serde_json::{Value, json};
 
 type Quirk = dyn Fn(&Node, &str, &Value) -> Option<Result<Value, RpcError>> + Send + Sync;
@@ -20,7 +20,7 @@ type Quirk = dyn Fn(&Node, &str, &Value) -> Option<Result<Value, RpcError>> + Se
 /// The demo cassette, posing as a live node. Its quirk answers first.
 #[derive(Clone)]
 pub(crate) struct Node {
-    player: Arc<Player>,
+    cassette: Arc<Cassette>,
     quirk: Arc<Quirk>,
     fetched: Arc<Mutex<Vec<u64>>>,
 }
@@ -42,14 +42,14 @@ impl Node {
         quirk: impl Fn(&Node, &str, &Value) -> Option<Result<Value, RpcError>> + Send + Sync + 'static,
     ) -> Self {
         Self {
-            player: Arc::new(Player::open(fixture("vault.vcr.json")).unwrap()),
+            cassette: Arc::new(Cassette::load(fixture("vault.vcr.json")).unwrap()),
             quirk: Arc::new(quirk),
             fetched: Arc::default(),
         }
     }
 
     pub(crate) fn recorded(&self, method: &str, params: &Value) -> Option<Value> {
-        self.player.recall(&RpcCall::new(method, params.clone())).ok()?.into_result().ok()?.decode().ok()
+        self.cassette.result_of(&RpcCall::new(method, params.clone()))?.decode().ok()
     }
 
     pub(crate) fn receipts(&self) -> Vec<Value> {
@@ -60,8 +60,6 @@ impl Node {
     pub(crate) fn blocks_fetched(&self) -> Vec<u64> {
         let mut blocks = self.fetched.lock().unwrap().clone();
         blocks.sort_unstable();
-        // This node has only each block's own state, so carrying it fails and a block is fetched again.
-        blocks.dedup();
         blocks
     }
 
@@ -70,13 +68,27 @@ impl Node {
             AssertionConfig::new(&Artifact::load(&fixture("artifacts/VaultSolvency.json")).unwrap(), &[]).unwrap();
         let config =
             BacktestConfig::new("0x5fbdb2315678afecb367f032d93f642f64180aa3".parse().unwrap(), span, assertion);
-        backtest(Arc::new(RpcHistory::new(Arc::new(self.clone()))), &config, &|_| {}).await.unwrap()
+        backtest(History::live(Arc::new(chaintape_history::Node::new(Arc::new(self.clone())))), &config, &|_| {})
+            .await
+            .unwrap()
     }
 
     fn answer(&self, method: &str, params: &Value) -> Result<Value, RpcError> {
         if method == "eth_getBlockByNumber" && params[1] == true {
             self.fetched.lock().unwrap().extend(block_of(&params[0]));
         }
+        // The cassette knows blocks by their numbers.
+        let mut params = params.clone();
+        if let Some(block) =
+            params.as_array_mut().and_then(|params| params.last_mut()).filter(|block| block["blockHash"].is_string())
+        {
+            let is_child = |number: &u64| {
+                self.recorded("eth_getBlockByNumber", &json!([format!("{number:#x}"), true])).unwrap()["parentHash"]
+                    == block["blockHash"]
+            };
+            *block = json!(format!("{:#x}", (4..=12).find(is_child).unwrap() - 1));
+        }
+        let params = &params;
         (self.quirk)(self, method, params).unwrap_or_else(|| match method {
             "eth_blockNumber" => Ok(json!("0xc")),
             "eth_getBlockByNumber" => Ok(self.recorded(method, &json!([params[0], true])).into()),

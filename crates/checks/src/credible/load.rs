@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::{Address, B256, Selector, TxKind, U256, keccak256};
 use alloy_sol_types::{SolCall, SolInterface};
-use chaintape_evm::{Context, ForkChoice, Machine, Observer, Overlay, Rules, State, StateError};
+use chaintape_evm::{Context, EmptyState, ForkChoice, Machine, Observer, Overlay, Rules, State, StateError};
 use revm::{
     bytecode::Bytecode,
     context::{BlockEnv, CfgEnv, TxEnv},
@@ -138,6 +138,10 @@ fn step(
 struct Services;
 
 impl State for Services {
+    fn base_nonce(&self, address: Address) -> Result<u64, StateError> {
+        EmptyState.base_nonce(address)
+    }
+
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
         Ok(match address {
             CALLER => Some(rich_account(0, Bytecode::default())),

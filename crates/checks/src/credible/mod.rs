@@ -145,18 +145,6 @@ impl Assertion {
         self.triggers.iter().filter_map(|(_, trigger)| trigger.token())
     }
 
-    /// For each token and adopter that these assertions watch, the longest window.
-    pub fn windows(assertions: &[(Address, Self)]) -> BTreeMap<(Address, Address), u64> {
-        let mut longest = BTreeMap::<_, u64>::new();
-        for (adopter, assertion) in assertions {
-            for (token, seconds) in assertion.tokens() {
-                let known = longest.entry((token, *adopter)).or_default();
-                *known = seconds.max(*known);
-            }
-        }
-        longest
-    }
-
     /// The registered functions.
     pub fn functions(&self) -> Vec<String> {
         let mut names: Vec<_> = self.triggers.iter().map(|(function, _)| self.name_of(*function)).collect();

@@ -125,6 +125,10 @@ impl Pristine<'_, '_> {
 }
 
 impl State for Pristine<'_, '_> {
+    fn base_nonce(&self, address: Address) -> Result<u64, StateError> {
+        self.chain().base_nonce(address)
+    }
+
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
         let assertion = self.views.assertion;
         Ok(match address {
@@ -154,6 +158,10 @@ impl State for Pristine<'_, '_> {
 }
 
 impl State for Views<'_> {
+    fn base_nonce(&self, address: Address) -> Result<u64, StateError> {
+        self.tx.before.base_nonce(address)
+    }
+
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
         self.at(self.current.get()).account(address)
     }

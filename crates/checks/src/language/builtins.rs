@@ -10,8 +10,8 @@ use num_bigint::BigInt;
 
 use super::{
     Moment,
-    parser::{Mistake, Parsed, Parser},
-    tokens::Token,
+    parser::{Parsed, Parser},
+    tokens::{Mistake, Token},
     tree::{Kind, Node, Pure},
     value::{Type, Value},
 };

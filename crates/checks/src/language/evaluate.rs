@@ -5,7 +5,7 @@ use std::{fmt, ops::Range};
 use alloy_dyn_abi::DynSolValue;
 use alloy_primitives::{Address, B256, Bytes, U256};
 use chaintape_contracts::describe_revert;
-use chaintape_evm::view;
+use chaintape_evm::{real_nonce, view};
 use num_bigint::BigInt;
 
 use super::{
@@ -94,10 +94,14 @@ impl<'a> Evaluator<'a> {
             },
             Kind::Call(function, nodes) => self.call(node, function, nodes),
             Kind::Account(field, account) => {
-                let account = self.at.state.account(self.address(account)?).map_err(fault(node))?;
+                let address = self.address(account)?;
+                let account = self.at.state.account(address).map_err(fault(node))?;
                 Ok(match field {
                     AccountField::Balance => account.map_or(U256::ZERO, |account| account.balance).into(),
-                    AccountField::Nonce => Value::Int(account.map_or(0, |account| account.nonce).into()),
+                    AccountField::Nonce => {
+                        let nonce = account.map_or(0, |account| account.nonce);
+                        Value::Int(real_nonce(self.at.state, address, nonce).map_err(fault(node))?.into())
+                    }
                     AccountField::CodeHash => account.map_or(B256::ZERO, |account| account.code_hash).into(),
                 })
             }

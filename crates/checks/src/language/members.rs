@@ -8,8 +8,8 @@ use chaintape_core::text::{count, suggest};
 
 use super::{
     builtins::FUNCTION_NAMES,
-    parser::{Mistake, Parsed, Parser},
-    tokens::Token,
+    parser::{Parsed, Parser},
+    tokens::{Mistake, Token},
     tree::{AccountField, Events, Kind, Node, View},
     value::{Type, Value},
 };

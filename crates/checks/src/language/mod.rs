@@ -27,8 +27,8 @@ use crate::{Failure, Part, Verdict};
 pub use self::{
     invocation::Invocation,
     moment::Moment,
-    parser::Mistake,
     scope::Scope,
+    tokens::Mistake,
     value::{Type, Value},
 };
 

@@ -1,8 +1,8 @@
 //! What an expression is evaluated on.
 
 use alloy_primitives::{Address, Log};
-use chaintape_core::Transaction;
 use chaintape_evm::{Executed, Execution, Overlay, Rules, State};
+use chaintape_history::Transaction;
 
 use super::Value;
 

@@ -4,10 +4,8 @@ use chaintape_core::text::suggest;
 use num_bigint::BigInt;
 
 use super::{
-    parser::{Mistake, Parser},
-    tokens::Token,
-    tree::{Kind, Node},
-    value::Value,
+    parser::Parser,
+    tokens::{Mistake, Token},
 };
 
 const TIME_UNITS: [(&str, u32); 5] =
@@ -54,22 +52,6 @@ impl Parser<'_> {
         }
         Ok(numerator / denominator)
     }
-}
-
-/// `99 / 100` is 0, which nobody who writes it means.
-pub(super) fn refuse_fraction(node: &Node, is_misleading: fn(&BigInt) -> bool) -> Result<(), Mistake> {
-    if let Kind::Binary(operator, operands) = &node.kind
-        && let [Kind::Constant(Value::Int(above)), Kind::Constant(Value::Int(below))] =
-            operands.each_ref().map(|node| &node.kind)
-        && operator.sign == "/"
-        && *below != BigInt::ZERO
-        && above % below != BigInt::ZERO
-        && is_misleading(&(above / below))
-    {
-        let message = format!("numbers are whole, so this is {}; multiply first, as in `a * 99 / 100`", above / below);
-        return Err((node.span.clone(), message));
-    }
-    Ok(())
 }
 
 fn fraction(text: &str) -> Option<(BigInt, BigInt)> {

@@ -8,9 +8,8 @@ use num_bigint::BigInt;
 
 use super::{
     Scope,
-    numbers::refuse_fraction,
     operators::OPERATORS,
-    tokens::{Token, tokens},
+    tokens::{Mistake, Token, tokens},
     tree::{Kind, Node, Pure},
     value::{Type, Value},
 };
@@ -19,8 +18,6 @@ const MOST_NESTING: usize = 32;
 const MOST_HEIGHT: usize = 100;
 const MOST_BYTES: usize = 10_000;
 
-/// The place, and what is wrong there.
-pub type Mistake = (Range<usize>, String);
 pub(super) type Parsed = Result<Node, Mistake>;
 
 pub(super) struct Parser<'a> {
@@ -286,4 +283,20 @@ impl<'a> Parser<'a> {
         }
         Ok(items)
     }
+}
+
+/// `99 / 100` is 0, which nobody who writes it means.
+fn refuse_fraction(node: &Node, is_misleading: fn(&BigInt) -> bool) -> Result<(), Mistake> {
+    if let Kind::Binary(operator, operands) = &node.kind
+        && let [Kind::Constant(Value::Int(above)), Kind::Constant(Value::Int(below))] =
+            operands.each_ref().map(|node| &node.kind)
+        && operator.sign == "/"
+        && *below != BigInt::ZERO
+        && above % below != BigInt::ZERO
+        && is_misleading(&(above / below))
+    {
+        let message = format!("numbers are whole, so this is {}; multiply first, as in `a * 99 / 100`", above / below);
+        return Err((node.span.clone(), message));
+    }
+    Ok(())
 }

@@ -4,8 +4,6 @@ use std::{ops::Range, sync::LazyLock};
 
 use regex::Regex;
 
-use super::parser::Mistake;
-
 /// Longest first.
 const SIGNS: [&str; 29] = [
     "&&", "||", "==", "!=", "<=", ">=", "<<", ">>", "**", "<", ">", "+", "-", "*", "/", "%", "!", "&", "|", "^", "(",
@@ -70,3 +68,6 @@ pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, Range<usize>)>, Mista
     found.push((Token::End, text.len()..text.len()));
     Ok(found)
 }
+
+/// The place, and what is wrong there.
+pub type Mistake = (Range<usize>, String);

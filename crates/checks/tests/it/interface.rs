@@ -3,7 +3,7 @@
 use alloy_primitives::{Address, U256};
 use alloy_sol_types::{SolCall, sol};
 use chaintape_checks::{Failure, Flows, Verdict};
-use chaintape_core::{PastTransfer, Transfer};
+use chaintape_history::{PastTransfer, Transfer};
 
 use crate::world::{Call, Stage, artifact, config, load};
 

@@ -4,8 +4,8 @@ use alloy_primitives::{Address, B256, U64, U128, U256};
 use alloy_sol_types::{SolCall, sol};
 use chaintape_checks::{Assertion, AssertionConfig, Flows, LoadError, Verdict};
 use chaintape_contracts::Artifact;
-use chaintape_core::{AccountState, Header, HistoryError, StateKey, Transaction};
 use chaintape_evm::{ChainProfile, Ethereum, Executed, Execution, Overlay, Rules, State, StateError, account_info};
+use chaintape_history::{Header, HistoryError, StateKey, Transaction};
 use revm::state::AccountInfo;
 
 pub(crate) const SENDER: Address = Address::repeat_byte(0xaa);
@@ -20,9 +20,13 @@ fn unless_lost<T>(address: Address, value: T) -> Result<T, StateError> {
 }
 
 impl State for Genesis {
+    fn base_nonce(&self, address: Address) -> Result<u64, StateError> {
+        chaintape_evm::EmptyState.base_nonce(address)
+    }
+
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
         let balance = if address == SENDER { U256::from(u128::MAX) } else { U256::ZERO };
-        unless_lost(address, account_info(AccountState { balance, ..AccountState::default() }))
+        unless_lost(address, account_info(balance, 0, Default::default()))
     }
 
     fn storage(&self, address: Address, _: U256) -> Result<U256, StateError> {

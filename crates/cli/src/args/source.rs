@@ -8,14 +8,17 @@ use std::{
 };
 
 use chaintape_contracts::FoundryProject;
-use chaintape_core::{Chain, Endpoint, EvmHistory, text::suggest};
+use chaintape_core::{Chain, Endpoint, text::suggest};
 use chaintape_fetchers::Provider;
-use chaintape_runner::{CachedHistory, Connection, Source, Upstream};
+use chaintape_runner::{Connection, Mode, Source, Upstream};
 use chaintape_vcr::{CassetteError, LiveOptions, LiveTransport, RecordMode};
-use clap::{Args, ValueEnum};
+use clap::{
+    Args,
+    builder::{PossibleValue, PossibleValuesParser, TypedValueParser},
+};
 
-use super::{Common, file, positive};
-use crate::{commands::cache, exit::Problem, terminal::shell_line};
+use super::{file, positive};
+use crate::{common::Common, exit::Problem, terminal::shell_line};
 
 /// `text`, or the URL that it names in the nearest foundry.toml.
 fn resolve_alias(text: &str) -> Result<String, Problem> {
@@ -83,14 +86,15 @@ impl UpstreamArgs {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Mode {
-    /// Answer from the cassette, and open no connection
-    Fixture,
-    /// Ask the node, and write the cassette
-    Record,
-    /// Ask the node
-    Live,
+/// The modes that need no test around them.
+fn modes() -> impl TypedValueParser<Value = Mode> {
+    let modes = [
+        ("fixture", "Answer from the cassette, and open no connection"),
+        ("record", "Ask the node, and write the cassette"),
+        ("live", "Ask the node"),
+    ];
+    PossibleValuesParser::new(modes.map(|(name, help)| PossibleValue::new(name).help(help)))
+        .try_map(|name| name.parse::<Mode>())
 }
 
 #[derive(Args)]
@@ -99,11 +103,11 @@ pub(crate) struct SourceArgs {
     /// The node, or its name in foundry.toml's rpc_endpoints; for history, an archive node [env: RPC_URL]
     #[arg(long, value_name = "URL")]
     rpc_url: Option<String>,
-    /// The cassette to replay or record
+    /// The cassette to replay or record; its history is packed, unless the name ends in .json or .json.zst
     #[arg(long, value_name = "FILE", value_parser = file)]
     cassette: Option<PathBuf>,
     /// Where answers come from [default: fixture with --cassette, else live]
-    #[arg(long, ignore_case = true)]
+    #[arg(long, ignore_case = true, value_parser = modes())]
     mode: Option<Mode>,
     /// With --mode record: add to the cassette, and continue a recording that did not finish
     #[arg(long)]
@@ -135,25 +139,22 @@ impl SourceArgs {
         self.source_over(|| self.connect_to(Provider::Rpc, Chain::Ethereum, None))
     }
 
-    /// Whether a run may use what earlier ones kept. A recording would then lack it.
-    pub(crate) fn may_cache(&self, connection: &Connection) -> bool {
-        let transport = connection.transport();
-        !self.no_cache && self.cache_size > 0 && transport.fact_sink().is_none() && transport.fact_source().is_none()
+    /// The same, with the cache in front if it is live.
+    pub(crate) fn cached_source(&self, common: &Common) -> Result<Source, Problem> {
+        let mut source = self.source()?;
+        if let Source::Live { cache, .. } = &mut source {
+            *cache = self.may_cache().then(|| common.cache(self.cache_size));
+        }
+        Ok(source)
     }
 
-    /// The connection's history, behind the cache if it is live.
-    pub(crate) async fn history(&self, connection: &Connection, common: &Common) -> Arc<dyn EvmHistory> {
-        let node = connection.history();
-        if !self.may_cache(connection) {
-            return node;
-        }
-        match cache::open(common).await {
-            Ok(store) => Arc::new(CachedHistory::new(node, store, i64::from(self.cache_size) * 1_000_000)),
-            Err(error) => {
-                tracing::warn!("going on without a cache: {error}");
-                node
-            }
-        }
+    fn mode(&self) -> Mode {
+        self.mode.unwrap_or(if self.cassette.is_some() { Mode::Fixture } else { Mode::Live })
+    }
+
+    /// Whether a run may use what earlier ones kept. A recording would then lack it.
+    pub(crate) fn may_cache(&self) -> bool {
+        !self.no_cache && self.cache_size > 0 && self.mode() == Mode::Live
     }
 
     pub(crate) fn source_from(&self, upstream: &Upstream) -> Result<Source, Problem> {
@@ -195,18 +196,18 @@ impl SourceArgs {
     }
 
     fn source_over(&self, upstream: impl Fn() -> Result<Arc<LiveTransport>, Problem>) -> Result<Source, Problem> {
-        let mode = self.mode.unwrap_or(if self.cassette.is_some() { Mode::Fixture } else { Mode::Live });
+        let mode = self.mode();
         if self.append && mode != Mode::Record {
             return Err(Problem::usage("--append needs --mode record"));
         }
         let cassette = || self.cassette.clone().ok_or_else(|| Problem::usage("this mode needs --cassette FILE"));
         Ok(match mode {
             Mode::Fixture => Source::Fixture { cassette: cassette()? },
-            Mode::Live => {
+            Mode::Live | Mode::Fork | Mode::Mock => {
                 self.cassette
                     .iter()
                     .for_each(|cassette| tracing::warn!("--mode live neither reads nor writes {}", cassette.display()));
-                Source::Live { upstream: upstream()?, explorer: None }
+                Source::Live { upstream: upstream()?, explorer: None, cache: None }
             }
             Mode::Record => {
                 let mode = if self.append { RecordMode::Append } else { RecordMode::Replace };

@@ -2,17 +2,18 @@
 
 use std::io::{self, Write};
 
-use chaintape_backtest::{Conclusion, Coverage, GapCause};
-use chaintape_core::text::{count, printable};
+use chaintape_backtest::{Conclusion, Coverage};
+use chaintape_core::{
+    Outcome,
+    text::{count, printable},
+};
 use chaintape_evm::ForkChoice;
+use chaintape_report::describe_proof;
 use chaintape_runner::Recording;
-use console::style;
+use console::{StyledObject, style};
 use serde::Serialize;
 
-use crate::{
-    args::{Common, HOW_TO_RECORD},
-    terminal::note,
-};
+use crate::{args::HOW_TO_RECORD, common::Common, terminal::note};
 
 /// A report as `--json` prints it.
 #[derive(Serialize)]
@@ -36,8 +37,8 @@ pub(super) fn write_gaps(out: &mut dyn Write, coverage: &Coverage) -> io::Result
         .try_for_each(|gap| writeln!(out, "{} {}", style("INCOMPLETE").yellow().bold(), printable(&gap.to_string())))
 }
 
-/// Says on stderr what was assumed, what became of the recording, and what to do next.
-pub(super) fn advise(coverage: &Coverage, has_other_misses: bool, recording: Option<&Recording>, common: &Common) {
+/// Says on stderr what was assumed and proven, what became of the recording, and what to do next.
+pub(super) fn advise(coverage: &Coverage, has_missed: bool, recording: Option<&Recording>, common: &Common) {
     if common.json {
         coverage.gaps.iter().for_each(|gap| note(format_args!("incomplete: {}", printable(&gap.to_string()))));
     }
@@ -47,16 +48,26 @@ pub(super) fn advise(coverage: &Coverage, has_other_misses: bool, recording: Opt
             fork.name
         ));
     }
-    if has_other_misses || coverage.gaps.iter().any(|gap| gap.cause == GapCause::CassetteMiss) {
+    describe_proof(coverage).filter(|_| !common.quiet && !common.json).into_iter().for_each(note);
+    note_miss(has_missed);
+    note_recording(recording, common);
+}
+
+pub(super) fn note_miss(has_missed: bool) {
+    if has_missed {
         note(format_args!("help: the cassette lacks something; {HOW_TO_RECORD}"));
     }
-    note_recording(recording, common);
 }
 
 pub(super) fn note_recording(recording: Option<&Recording>, common: &Common) {
     match recording {
-        Some(Recording::Written { cassette, requests }) if !common.quiet => {
-            note(format_args!("recorded {} to {}", count(*requests, "request"), cassette.display()));
+        Some(Recording::Written { cassette, blocks, requests }) if !common.quiet => {
+            let contents = match (*blocks, *requests) {
+                (0, requests) => count(requests, "request"),
+                (blocks, 0) => count(blocks, "block"),
+                (blocks, requests) => format!("{} and {}", count(blocks, "block"), count(requests, "request")),
+            };
+            note(format_args!("recorded {contents} to {}", cassette.display()));
         }
         Some(Recording::Abandoned { cassette }) => {
             note(format_args!(
@@ -65,5 +76,15 @@ pub(super) fn note_recording(recording: Option<&Recording>, common: &Common) {
             ));
         }
         _ => {}
+    }
+}
+
+/// What came of a scenario or a protocol test, for a terminal.
+pub(super) fn label(outcome: Outcome) -> StyledObject<&'static str> {
+    match outcome {
+        Outcome::Passed => style("passed").green(),
+        Outcome::Failed => style("FAILED").red().bold(),
+        Outcome::NothingChecked => style("NOTHING CHECKED").yellow().bold(),
+        _ => style("ERROR").yellow().bold(),
     }
 }

@@ -2,13 +2,14 @@ use std::io::{self, Write};
 
 use chaintape_core::{Chain, FetchError, FetchedTransaction, text::printable};
 use chaintape_fetchers::{Explorer, Provider, latest_diverse};
-use chaintape_runner::MOST_TRANSACTIONS;
+use chaintape_runner::{Completeness, MOST_TRANSACTIONS};
 use clap::ArgGroup;
 use serde_json::json;
 
 use super::coverage::note_recording;
 use crate::{
-    args::{Common, HOW_TO_RECORD, SourceArgs, number, open},
+    args::{HOW_TO_RECORD, SourceArgs, number, open},
+    common::Common,
     exit::{Exit, Problem},
     terminal::{note, output, output_json},
 };
@@ -57,7 +58,10 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let connection = open(&args.source.source_at(provider, args.chain, args.api_url.as_deref())?).await?;
     if let Some(address) = args.abi_of {
         let abi = Explorer::new(connection.transport(), args.chain_id.unwrap_or(1)).abi(address).await;
-        note_recording(connection.close(abi.is_ok()).map_err(Problem::incomplete)?.as_ref(), common);
+        note_recording(
+            connection.close(Completeness::whole_if(abi.is_ok())).map_err(Problem::incomplete)?.as_ref(),
+            common,
+        );
         let Some(abi) = abi.map_err(problem)? else {
             note("the explorer has no verified ABI for it");
             return Ok(Exit::NothingChecked);
@@ -74,8 +78,9 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         Some(address) => fetcher.latest(address, args.limit.into()).await,
         None => futures::future::try_join_all(args.tx.iter().map(|id| fetcher.transaction(id))).await,
     };
-    let is_worth_keeping = fetched.as_ref().is_ok_and(|found| !found.is_empty() || !connection.would_replace());
-    let recording = connection.close(is_worth_keeping).map_err(Problem::incomplete)?;
+    let is_empty = fetched.as_ref().is_ok_and(Vec::is_empty);
+    let completeness = if is_empty { Completeness::Partial } else { Completeness::whole_if(fetched.is_ok()) };
+    let recording = connection.close(completeness).map_err(Problem::incomplete)?;
     let transactions = fetched.as_deref().unwrap_or_default();
     if common.json {
         let error = fetched.as_ref().err().map(|error| json!({ "kind": error.kind(), "message": error.to_string() }));

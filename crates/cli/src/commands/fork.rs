@@ -3,13 +3,14 @@ use std::{ffi::OsString, path::PathBuf};
 use alloy_primitives::{U256, utils::parse_units};
 use chaintape_core::{Chain, ForkError};
 use chaintape_fetchers::Provider;
-use chaintape_runner::{ForkSettings, Recording};
+use chaintape_runner::{Completeness, ForkSettings, Recording};
 use chaintape_vcr::VcrProxy;
 
 use super::coverage::note_recording;
 use crate::{
-    args::{Common, HOW_TO_RECORD, SourceArgs, number, open},
+    args::{HOW_TO_RECORD, SourceArgs, number, open},
     child::{Served, Signals, serve},
+    common::Common,
     exit::{Exit, Problem},
     project::{has_configuration, load_suite},
 };
@@ -100,7 +101,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         if vcr.player().is_some() { problem.with_help(HOW_TO_RECORD) } else { problem }.report()
     });
     let has_succeeded = matches!(served, Ok(None | Some(0))) && unanswered.is_none();
-    let recording = connection.close(has_succeeded).map_err(Problem::incomplete)?;
+    let recording = connection.close(Completeness::whole_if(has_succeeded)).map_err(Problem::incomplete)?;
     note_recording(recording.as_ref(), common);
     Served {
         command_exit_code: served.as_ref().ok().copied().flatten(),

@@ -13,7 +13,7 @@ use regex::Regex;
 use serde_json::json;
 
 use crate::{
-    args::Common,
+    common::Common,
     exit::{Exit, Problem},
     terminal::{output, output_json},
 };

@@ -18,7 +18,8 @@ use chaintape_runner::{RunReport, Suite};
 use chaintape_store::Store;
 
 use crate::{
-    args::{Common, file},
+    args::file,
+    common::Common,
     exit::{Exit, Problem},
     terminal::note,
 };

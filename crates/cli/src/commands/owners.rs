@@ -3,7 +3,7 @@ use chaintape_runner::{Owners, Selection, Test};
 
 use super::test::select::{expressions, list_json, tsv_row};
 use crate::{
-    args::Common,
+    common::Common,
     exit::{Exit, Problem},
     project::{load_records, load_suite},
     terminal::{note, output},

@@ -4,14 +4,14 @@ use chaintape_backtest::Progress;
 use chaintape_core::text::{count, printable, printable_lines};
 use chaintape_evm::Hardfork;
 use chaintape_protocol::{DEFAULT_FUEL, Options, Outcome, Report, Test, TestFile};
-use chaintape_runner::StoredComponents;
+use chaintape_runner::{Completeness, StoredComponents};
 use clap::Subcommand;
-use console::style;
 use serde_json::{Value, json};
 
-use super::{cache, coverage::note_recording};
+use super::coverage::{label, note_miss, note_recording};
 use crate::{
-    args::{Common, HOW_TO_RECORD, SourceArgs, number, open},
+    args::{SourceArgs, number, open},
+    common::Common,
     exit::{Exit, Problem},
     terminal::{BlockBar, note, output, output_json},
 };
@@ -178,26 +178,19 @@ impl RunArgs {
                 )
             })?;
         }
-        let ranked = [
-            (Outcome::Failed, Exit::Failed),
-            (Outcome::Invalid, Exit::Usage),
-            (Outcome::Error, Exit::Incomplete),
-            (Outcome::Passed, Exit::Success),
-        ];
-        Ok(ranked.into_iter().find(|(outcome, _)| amount(*outcome) > 0).map_or(Exit::NothingChecked, |(_, exit)| exit))
+        Ok(Exit::of(reports.iter().map(|report| report.outcome)))
     }
 
     async fn run_each(&self, file: &TestFile, tests: Vec<Test>, common: &Common) -> Result<Vec<Report>, Problem> {
         file.indexer().map_err(Problem::usage)?;
         let (connection, scratch) =
             (open(&self.source.source()?).await?, tempfile::tempdir().map_err(Problem::incomplete)?);
-        let resumes = tests.iter().any(|test| test.is_full) && self.source.may_cache(&connection);
-        let store = match resumes || common.db_url().is_some() {
-            true => cache::open(common).await,
-            false => chaintape_store::Store::open(&scratch.path().join("index.db").to_string_lossy())
-                .await
-                .map_err(|error| error.to_string()),
-        };
+        let resumes = tests.iter().any(|test| test.is_full) && self.source.may_cache();
+        let mut place = common.cache(0);
+        if !resumes {
+            place.db_url.get_or_insert_with(|| scratch.path().join("index.db").to_string_lossy().into());
+        }
+        let store = place.open().await;
         let defaults =
             Options::new(connection.history(), Arc::new(StoredComponents(store.map_err(Problem::incomplete)?)));
         let mut options = Options {
@@ -225,28 +218,18 @@ impl RunArgs {
                 output(|out| write_report(out, report, common))?;
             }
         }
-        if reports.iter().any(|report| report.outcome == Outcome::Error && report.to_string().contains("the cassette"))
-        {
-            note(format_args!("help: the cassette lacks something; {HOW_TO_RECORD}"));
-        }
-        // A test that fails has not read what its later stages need, so it never replaces a cassette.
-        let is_sound = |report: &Report| {
-            report.outcome == Outcome::Passed || (report.outcome == Outcome::Failed && !connection.would_replace())
-        };
-        let is_worth_keeping = reports.iter().all(is_sound);
-        note_recording(connection.close(is_worth_keeping).map_err(Problem::incomplete)?.as_ref(), common);
+        let outcomes = || reports.iter().map(|report: &Report| report.outcome);
+        note_miss(connection.miss().is_some() && outcomes().any(|outcome| outcome == Outcome::Error));
+        note_recording(
+            connection.close(Completeness::of_outcomes(outcomes())).map_err(Problem::incomplete)?.as_ref(),
+            common,
+        );
         Ok(reports)
     }
 }
 
 fn write_report(out: &mut dyn io::Write, report: &Report, common: &Common) -> io::Result<()> {
-    let label = match report.outcome {
-        Outcome::Passed => style("passed").green(),
-        Outcome::Failed => style("FAILED").red().bold(),
-        Outcome::NothingChecked => style("NOTHING CHECKED").yellow().bold(),
-        Outcome::Invalid | Outcome::Error => style("ERROR").yellow().bold(),
-    };
-    writeln!(out, "{label} {}", printable(&report.name))?;
+    writeln!(out, "{} {}", label(report.outcome), printable(&report.name))?;
     let swaps = report.swaps.iter().filter(|_| common.verbose > 0).map(|swap| {
         format!(
             "{}: {} of {:#x} is quoted {}, executed {}\n",

@@ -4,7 +4,7 @@ use chaintape_core::text::{count, printable};
 use chaintape_runner::Records;
 
 use crate::{
-    args::Common,
+    common::Common,
     exit::{Exit, Problem},
     project::{load_records, load_suite, open_store},
     terminal::{note, output, output_json},

@@ -1,17 +1,22 @@
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    path::Path,
+};
 
-use chaintape_backtest::{Conclusion, ReplayOutcome, ReplayReport, replay};
+use chaintape_backtest::{Conclusion, ReplayOptions, ReplayOutcome, ReplayReport, replay};
 use chaintape_checks::trace_lines;
-use chaintape_contracts::Decoder;
+use chaintape_contracts::{Decoder, load_abis};
 use chaintape_core::text::{count, printable};
+use chaintape_runner::{Completeness, ReplaySettings};
 use console::style;
 
 use super::{
     coverage::{Document, advise, write_gaps},
-    trace::AbiArgs,
+    trace::ExplorerArgs,
 };
 use crate::{
-    args::{ChainArgs, Common, RangeArgs, SourceArgs, open},
+    args::{SourceArgs, open},
+    common::Common,
     exit::{Exit, Problem},
     terminal::{BlockBar, output, output_json},
 };
@@ -24,38 +29,36 @@ pub(crate) struct Args {
     #[arg(long)]
     trace: bool,
     #[command(flatten)]
-    range: RangeArgs,
+    settings: ReplaySettings,
+    #[command(flatten)]
+    explorer: ExplorerArgs,
     #[command(flatten)]
     source: SourceArgs,
-    #[command(flatten)]
-    chain: ChainArgs,
-    #[command(flatten)]
-    abis: AbiArgs,
 }
 
-pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
-    let span = args.range.span()?;
-    let (abis, connection) = (args.abis.load()?, open(&args.abis.source(&args.source)?).await?);
+pub(crate) async fn run(Args { trace, settings, explorer, source }: Args, common: &Common) -> Result<Exit, Problem> {
+    let span = settings.span().map_err(Problem::usage)?;
+    let abis = load_abis(&settings.abi, Path::new(""), settings.artifacts.as_deref()).map_err(Problem::usage)?;
+    let connection = open(&explorer.source(&source, common)?).await?;
     let report = {
         let bar = BlockBar::new(common);
-        replay(
-            args.source.history(&connection, common).await,
-            &span,
-            &args.chain.options(common),
-            args.trace,
-            &|progress| bar.show(progress),
-        )
-        .await
+        let options = ReplayOptions { threads: common.jobs, ..settings.options() };
+        replay(connection.history(), &span, &options, trace, &|progress| bar.show(progress)).await
     };
     let traces = report.transactions.iter().filter_map(|row| row.trace.as_ref());
-    let decoder = args.abis.decoder(&abis, &connection, report.coverage.chain_id, traces).await?;
-    let recording = connection.close_after(&report.coverage, report.coverage.gaps.is_empty(), report.conclusion());
+    let decoder = explorer.decoder(&abis, &connection, report.coverage.chain_id, traces).await?;
+    let has_missed = connection.miss().is_some();
+    let recording = connection.close(Completeness::of_replay(
+        &report.coverage,
+        report.coverage.gaps.is_empty(),
+        report.conclusion(),
+    ));
     if common.json {
         output_json(&Document::new(report.conclusion(), &report))?;
     } else {
         output(|out| write_report(out, &report, &decoder, common))?;
     }
-    advise(&report.coverage, false, recording.map_err(Problem::incomplete)?.as_ref(), common);
+    advise(&report.coverage, has_missed, recording.map_err(Problem::incomplete)?.as_ref(), common);
     Ok(report.conclusion().into())
 }
 

@@ -16,7 +16,7 @@ use super::{
     test::{display::write_report, exit_of, select::RunId},
 };
 use crate::{
-    args::Common,
+    common::Common,
     exit::{Exit, Problem},
     project::{has_configuration, load_suite, open_store},
     terminal::{note, output, output_json},

@@ -11,13 +11,14 @@ use chaintape_core::{
     text::{count, printable},
 };
 use chaintape_evm::Hardfork;
+use chaintape_runner::Completeness;
 use chaintape_scenario::{Library, Outcome, Report, RunOptions, SCHEMA, Scenario, from_transaction};
-use console::style;
 use serde_json::json;
 
-use super::coverage::note_recording;
+use super::coverage::{label, note_miss, note_recording};
 use crate::{
-    args::{Common, HOW_TO_RECORD, SourceArgs, number, open},
+    args::{SourceArgs, number, open},
+    common::Common,
     exit::{Exit, Problem},
     terminal::{note, output, output_json},
 };
@@ -75,13 +76,9 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         threads: common.jobs.or(available_parallelism().ok()),
     };
     let reports = chaintape_scenario::run(&scenarios, &options).await;
-    let has = |outcome| reports.iter().any(|report| report.outcome == outcome);
-    // A scenario that fails early has not read all that it needs, so it never replaces a cassette.
-    let recording = connection.map(|connection| {
-        let is_worth_keeping =
-            !has(Outcome::Error) && !(connection.would_replace() && (has(Outcome::Failed) || has(Outcome::Invalid)));
-        connection.close(is_worth_keeping)
-    });
+    let outcomes = || reports.iter().map(|report| report.outcome);
+    let has_missed = connection.as_ref().is_some_and(|connection| connection.miss().is_some());
+    let recording = connection.map(|connection| connection.close(Completeness::of_outcomes(outcomes())));
     if common.json {
         output_json(&json!({ "version": 1, "tests": reports }))?;
     } else {
@@ -93,29 +90,14 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
             Err(error) => drop(Problem::incomplete(error).report()),
         }
     }
-    if reports.iter().any(|report| report.outcome == Outcome::Error && report.to_string().contains("the cassette")) {
-        note(format_args!("help: the cassette lacks something; {HOW_TO_RECORD}"));
-    }
+    note_miss(has_missed && outcomes().any(|outcome| outcome == Outcome::Error));
     note_recording(recording.transpose().map_err(Problem::incomplete)?.flatten().as_ref(), common);
-    let ranked = [
-        (Outcome::Failed, Exit::Failed),
-        (Outcome::Invalid, Exit::Usage),
-        (Outcome::Error, Exit::Incomplete),
-        (Outcome::NothingChecked, Exit::NothingChecked),
-        (Outcome::Passed, Exit::Success),
-    ];
-    Ok(ranked.into_iter().find(|(outcome, _)| has(*outcome)).map_or(Exit::NothingChecked, |(_, exit)| exit))
+    Ok(Exit::of(outcomes()))
 }
 
 fn write_reports(out: &mut dyn Write, reports: &[Report], common: &Common) -> io::Result<()> {
     for report in reports.iter().filter(|report| !common.quiet || report.outcome != Outcome::Passed) {
-        let label = match report.outcome {
-            Outcome::Passed => style("passed").green(),
-            Outcome::Failed => style("FAILED").red().bold(),
-            Outcome::NothingChecked => style("NOTHING CHECKED").yellow().bold(),
-            Outcome::Invalid | Outcome::Error => style("ERROR").yellow().bold(),
-        };
-        writeln!(out, "{label} {}", printable(&report.name))?;
+        writeln!(out, "{} {}", label(report.outcome), printable(&report.name))?;
         let text = report.to_string();
         report
             .transcript
@@ -147,7 +129,10 @@ async fn reproduce(hash: B256, args: &Args, common: &Common) -> Result<Exit, Pro
         load_abis(&args.abi, Path::new(""), None).map_err(Problem::usage)?.into_iter().map(|(_, abi)| abi).collect();
     let connection = open(&args.source.source()?).await?;
     let text = from_transaction(connection.history(), hash, &abis, args.hardfork).await;
-    note_recording(connection.close(text.is_ok()).map_err(Problem::incomplete)?.as_ref(), common);
+    note_recording(
+        connection.close(Completeness::whole_if(text.is_ok())).map_err(Problem::incomplete)?.as_ref(),
+        common,
+    );
     let text = text.map_err(|reason| Problem::incomplete(format!("cannot reproduce {hash}: {reason}")))?;
     if let Some(path) = &args.out {
         write_atomically(path, |out| out.write_all(text.as_bytes())).map_err(Problem::incomplete)?;

@@ -1,20 +1,17 @@
 //! The flags that give a trace its names.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeSet;
 
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::Address;
-use chaintape_contracts::{Decoder, load_abis, parse_abi};
+use chaintape_contracts::{Decoder, parse_abi};
 use chaintape_core::Chain;
 use chaintape_evm::CallTree;
 use chaintape_fetchers::{Explorer, Provider};
 use chaintape_runner::{Connection, Source};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::{args::SourceArgs, exit::Problem};
+use crate::{args::SourceArgs, common::Common, exit::Problem};
 
 /// An explorer's free plan answers three a second.
 const MOST_ABIS: usize = 300;
@@ -31,13 +28,7 @@ const ERC20: [&str; 6] = [
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "ABIs")]
-pub(crate) struct AbiArgs {
-    /// An ABI, an artifact or a contract's name; after ADDR=, that of another contract than the target; repeatable
-    #[arg(long, value_name = "ARTIFACT")]
-    pub(crate) abi: Vec<String>,
-    /// Where compiled contracts are [default: the `out` of the nearest foundry.toml, else artifacts]
-    #[arg(long, value_name = "DIR")]
-    pub(crate) artifacts: Option<PathBuf>,
+pub(crate) struct ExplorerArgs {
     /// Decode traces with ABIs from etherscan or blockscout
     #[arg(long, value_name = "NAME")]
     explorer: Option<Provider>,
@@ -46,15 +37,10 @@ pub(crate) struct AbiArgs {
     api_url: Option<String>,
 }
 
-impl AbiArgs {
-    /// Each ABI, with the address that it was given for.
-    pub(crate) fn load(&self) -> Result<Vec<(Option<Address>, JsonAbi)>, Problem> {
-        load_abis(&self.abi, Path::new(""), self.artifacts.as_deref()).map_err(Problem::usage)
-    }
-
+impl ExplorerArgs {
     /// The source, with the explorer beside the node if one is asked for.
-    pub(crate) fn source(&self, args: &SourceArgs) -> Result<Source, Problem> {
-        let mut source = args.source()?;
+    pub(crate) fn source(&self, args: &SourceArgs, common: &Common) -> Result<Source, Problem> {
+        let mut source = args.cached_source(common)?;
         if let (Some(provider), Source::Live { explorer, .. } | Source::Record { explorer, .. }) =
             (self.explorer, &mut source)
         {

@@ -3,6 +3,7 @@
 use std::{ffi::OsStr, path::Path, process::Command};
 
 use serde_json::Value;
+use wiremock::{Mock, MockServer, Request, ResponseTemplate, matchers::any};
 
 #[derive(Debug)]
 pub(crate) struct Run {
@@ -145,4 +146,17 @@ pub(crate) fn verdicts(report: &Value) -> Vec<Value> {
     let mut tests = report["tests"].as_array().unwrap().clone();
     tests.iter_mut().for_each(|test| (test["milliseconds"], test["peakMemory"]) = (Value::Null, Value::Null));
     tests
+}
+
+/// A node that gives each call the reply that `answer` makes for it.
+pub(crate) async fn node(answer: impl Fn(&Value) -> Value + Send + Sync + 'static) -> MockServer {
+    let server = MockServer::builder().start().await;
+    let respond = move |request: &Request| {
+        ResponseTemplate::new(200).set_body_json(match request.body_json().unwrap() {
+            Value::Array(calls) => calls.iter().map(&answer).collect(),
+            call => answer(&call),
+        })
+    };
+    Mock::given(any()).respond_with(respond).mount(&server).await;
+    server
 }

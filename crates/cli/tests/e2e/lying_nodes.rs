@@ -3,29 +3,15 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
-use wiremock::{Mock, MockServer, Request, ResponseTemplate, matchers::any};
 use xtask::{Anvil, Tx};
 
 use crate::{
     cache::chain_with,
-    common::{Project, chaintape, column, word},
+    common::{Project, chaintape, column, node, word},
     flows::drain,
 };
 
-/// A node that gives each call the reply that `answer` makes for it.
-async fn node(answer: impl Fn(&Value) -> Value + Send + Sync + 'static) -> MockServer {
-    let server = MockServer::builder().start().await;
-    let respond = move |request: &Request| {
-        ResponseTemplate::new(200).set_body_json(match request.body_json().unwrap() {
-            Value::Array(calls) => calls.iter().map(&answer).collect(),
-            call => answer(&call),
-        })
-    };
-    Mock::given(any()).respond_with(respond).mount(&server).await;
-    server
-}
-
-fn forward(url: &str, call: &Value) -> Value {
+pub(crate) fn forward(url: &str, call: &Value) -> Value {
     let mut reply = ureq::post(url).content_type("application/json").send(call.to_string()).unwrap();
     serde_json::from_str(&reply.body_mut().read_to_string().unwrap()).unwrap()
 }

@@ -4,6 +4,7 @@ mod anvil;
 mod cache;
 #[path = "../common/mod.rs"]
 mod common;
+mod dev_nodes;
 mod dex_chain;
 mod extended_blocks;
 mod fetchers;
@@ -16,8 +17,10 @@ mod manual;
 mod many_machines;
 mod op_stack;
 mod pages;
+mod proofs;
 mod protocol;
 mod runner;
+mod runs;
 mod scenarios;
 #[path = "../../../store/tests/it/cases.rs"]
 mod store_cases;

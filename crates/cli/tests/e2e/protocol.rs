@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The demo package, pointed at a factory. `tests` follows the keys that every test file has.
-fn package(factory: &str, module: &str, system: &str, tests: &str) -> Project {
+pub(crate) fn package(factory: &str, module: &str, system: &str, tests: &str) -> Project {
     let (project, manifest) =
         (Project::new(""), fs::read_to_string(xtask::root().join("fixtures/protocol/substreams.yaml")).unwrap());
     project.write("substreams.yaml", &manifest.replace("0x9fe46736679d2d9a65f0992f2272de9f3c7fa6e0", factory));

@@ -9,6 +9,7 @@ mod first_steps;
 mod jobs;
 mod long_tests;
 mod protocol;
+mod released;
 mod reports;
 mod running;
 mod scenarios;

@@ -7,7 +7,7 @@ use alloy_eips::{
 use alloy_evm::eth::dao_fork::{DAO_HARDFORK_ACCOUNTS, DAO_HARDFORK_BENEFICIARY};
 use alloy_hardforks::{EthereumChainHardforks, mainnet::MAINNET_DAO_BLOCK};
 use alloy_primitives::{Address, B256, U256};
-use chaintape_core::{Header, Transaction};
+use chaintape_history::{Encoding, EthereumEncoding, Header, Transaction};
 use revm::{
     context::{BlockEnv, CfgEnv, TxEnv, result::ExecutionResult},
     context_interface::block::BlobExcessGasAndPrice,
@@ -16,8 +16,8 @@ use revm::{
     state::{Account, EvmState},
 };
 
-use super::{ChainProfile, ForkChoice, Hardfork, Rules, RulesError};
-use crate::{ExecError, Machine, State};
+use super::{ChainProfile, Hardfork};
+use crate::{ExecError, ForkChoice, Machine, Observer, Rules, RulesError, State};
 
 /// The blob fee grows as e^(excess / fraction), so it passes 2^128 wei before this exponent.
 const LARGEST_BLOB_FEE_EXPONENT: u128 = 90;
@@ -28,6 +28,7 @@ pub struct Ethereum {
     chain_id: u64,
     schedule: Option<EthereumChainHardforks>,
     forced: Option<Hardfork>,
+    is_provable: bool,
 }
 
 impl Ethereum {
@@ -40,7 +41,12 @@ impl Ethereum {
             11_155_111 => Some(EthereumChainHardforks::sepolia()),
             _ => None,
         };
-        Self { chain_id, schedule, forced }
+        Self { chain_id, schedule, forced, is_provable: true }
+    }
+
+    /// The same rules for a chain that hashes its blocks in a way of its own.
+    pub fn without_proofs(self) -> Self {
+        Self { is_provable: false, ..self }
     }
 
     fn fork_of(&self, header: &Header) -> (Hardfork, ForkChoice) {
@@ -68,6 +74,10 @@ fn field_since<T>(
 }
 
 impl ChainProfile for Ethereum {
+    fn encoding(&self) -> Option<&dyn Encoding> {
+        self.is_provable.then_some(&EthereumEncoding)
+    }
+
     fn rules(&self, header: &Header) -> Result<Rules, RulesError> {
         let (fork, choice) = self.fork_of(header);
         let mut cfg = CfgEnv::new_with_spec(fork.spec()).with_chain_id(self.chain_id);
@@ -132,8 +142,15 @@ impl ChainProfile for Ethereum {
         Some(withdrawals.iter().map(|withdrawal| withdrawal.address).chain(queues).collect())
     }
 
-    fn transact(&self, machine: &mut Machine<'_>, tx: &Transaction) -> Result<ExecutionResult, ExecError> {
-        machine.transact(Self::tx_env(tx)?)
+    fn execute(
+        &self,
+        rules: &Rules,
+        state: &dyn State,
+        tx: &Transaction,
+        observer: &mut dyn Observer,
+    ) -> Result<(ExecutionResult, EvmState), ExecError> {
+        let mut machine = Machine::new(rules, state, observer);
+        Ok((machine.transact(Self::tx_env(tx)?)?, machine.finish()))
     }
 }
 

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use alloy_eips::eip7840::BlobParams;
 use alloy_hardforks::{EthereumChainHardforks, EthereumHardfork as Fork, EthereumHardforks};
-use chaintape_core::Header;
+use chaintape_history::Header;
 use revm::primitives::hardfork::SpecId;
 
 /// The forks that change execution, oldest first, each with its other names.
@@ -42,7 +42,7 @@ impl Hardfork {
     }
 
     /// The first fork with this version of the EVM.
-    pub(super) fn of(spec: SpecId) -> Self {
+    pub(crate) fn of(spec: SpecId) -> Self {
         let (fork, spec, _) = FORKS.into_iter().find(|(_, known, _)| *known >= spec).unwrap_or(FORKS[0]);
         Self { fork, spec }
     }

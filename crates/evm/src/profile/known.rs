@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{ChainProfile, Ethereum, Hardfork, OpStack, RulesError};
+use super::{ChainProfile, Ethereum, Hardfork, OpStack};
+use crate::RulesError;
 
 /// Chains whose fees, system transactions or opcodes are not Ethereum's, with their testnets.
 const UNMODELLED: [(&str, &[u64]); 12] = [
@@ -26,6 +27,7 @@ pub fn profile_of(chain_id: u64, forced: Option<Hardfork>) -> Result<Arc<dyn Cha
     match (OpStack::new(chain_id, forced), UNMODELLED.iter().find(|(_, ids)| ids.contains(&chain_id))) {
         (Some(profile), _) => Ok(Arc::new(profile)),
         (None, Some((name, _))) if forced.is_none() => Err(RulesError::Unmodelled(name)),
-        (None, _) => Ok(Arc::new(Ethereum::new(chain_id, forced))),
+        (None, Some(_)) => Ok(Arc::new(Ethereum::new(chain_id, forced).without_proofs())),
+        (None, None) => Ok(Arc::new(Ethereum::new(chain_id, forced))),
     }
 }

@@ -1,7 +1,7 @@
 //! Ethereum's five transaction types as revm takes them.
 
 use alloy_primitives::TxKind;
-use chaintape_core::Transaction;
+use chaintape_history::Transaction;
 use revm::{context::TxEnv, context_interface::either::Either};
 
 use super::Ethereum;
@@ -16,12 +16,6 @@ impl Ethereum {
                 .ok_or_else(|| ExecError::Unsupported(format!("the node sent the transaction without its `{field}`")))
         }
         let tx_type = tx.type_id();
-        if tx_type == super::op::DEPOSIT {
-            return Err(ExecError::Unsupported(
-                "it is an OP-stack deposit; of those chains only OP Mainnet, Base and their testnets are modelled"
-                    .into(),
-            ));
-        }
         if tx_type > 4 {
             return Err(ExecError::Unsupported(format!("transaction type {tx_type:#x} is not one of Ethereum's")));
         }

@@ -6,10 +6,9 @@
 use std::cell::RefCell;
 
 use alloy_primitives::{Address, B256, U256, map::HashSet};
-use chaintape_core::{StateAfter, StateKey, StateValue};
+use chaintape_history::StateKey;
 use revm::state::{AccountInfo, EvmState};
 
-use super::loaded::account_state;
 use crate::{Execution, State, StateError};
 
 /// A state that notes what is read from it.
@@ -19,6 +18,10 @@ pub(super) struct Noting<'a> {
 }
 
 impl State for Noting<'_> {
+    fn base_nonce(&self, address: Address) -> Result<u64, StateError> {
+        self.state.base_nonce(address)
+    }
+
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
         self.keys.borrow_mut().push(StateKey::Account(address));
         self.state.account(address)
@@ -57,17 +60,4 @@ pub(super) fn pointers(execution: &Execution) -> Vec<StateKey> {
         account.storage.iter().map(move |(&slot, value)| (address, slot, value.original_value))
     });
     slots.filter(|(.., value)| is_pointer(*value)).map(|(address, slot, _)| StateKey::Slot(address, slot)).collect()
-}
-
-/// What the node should have, if state was carried rightly.
-pub(super) type Claim = (StateAfter, StateKey, StateValue);
-
-/// The value of each key in `state`, if it has one.
-pub(super) fn claims(at: StateAfter, keys: HashSet<StateKey>, state: &dyn State) -> impl Iterator<Item = Claim> {
-    let value = |key| match key {
-        StateKey::Account(address) => Some(StateValue::Account(account_state(state.account(address).ok()?.as_ref()))),
-        StateKey::Slot(address, slot) => Some(StateValue::Word(state.storage(address, slot).ok()?.into())),
-        StateKey::BlockHash(_) => None,
-    };
-    keys.into_iter().filter_map(move |key| Some((at, key, value(key)?)))
 }

@@ -1,32 +1,30 @@
-//! Bytecode that is hashed and analysed once, however many blocks run it.
+//! Bytecode that is analysed once, however many blocks run it.
 
-use alloy_primitives::{Bytes, map::HashMap};
-use chaintape_core::AccountState;
+use alloy_primitives::map::B256Map;
+use chaintape_history::Account;
 use parking_lot::Mutex;
-use revm::state::AccountInfo;
+use revm::{bytecode::Bytecode, state::AccountInfo};
 
-use crate::account_info;
+use crate::{UNFETCHED_NONCE, bytecode};
 
 /// At most 24 KiB each.
-const MOST_KEPT: usize = 2048;
+const MAX_KEPT: usize = 2048;
 
 #[derive(Debug, Default)]
-pub(super) struct Codes(Mutex<HashMap<Bytes, AccountInfo>>);
+pub(super) struct Codes(Mutex<B256Map<Bytecode>>);
 
 impl Codes {
-    pub(super) fn account(&self, account: AccountState) -> Option<AccountInfo> {
-        if account.code.is_empty() {
-            return account_info(account);
-        }
-        if let Some(known) = self.0.lock().get(&account.code) {
-            return Some(AccountInfo { balance: account.balance, nonce: account.nonce, ..known.clone() });
-        }
-        let (code, info) = (account.code.clone(), account_info(account)?);
-        let mut kept = self.0.lock();
-        if kept.len() >= MOST_KEPT {
-            kept.clear();
-        }
-        kept.insert(code, info.clone());
-        Some(info)
+    pub(super) fn account(&self, account: &Account) -> AccountInfo {
+        let known = self.0.lock().get(&account.code_hash).cloned();
+        let code = known.unwrap_or_else(|| {
+            let code = bytecode(account.code.clone());
+            let mut kept = self.0.lock();
+            if kept.len() >= MAX_KEPT {
+                kept.clear();
+            }
+            kept.insert(account.code_hash, code.clone());
+            code
+        });
+        AccountInfo::new(account.balance, UNFETCHED_NONCE, account.code_hash, code)
     }
 }

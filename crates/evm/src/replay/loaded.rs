@@ -1,4 +1,7 @@
-//! The state that a stretch of blocks starts from, as far as it has been fetched.
+//! The state that a segment starts from, as far as it has been fetched, and the one loop that fetches more.
+//!
+//! Execution never waits for the network. A value that is not loaded reads as empty and is noted as a miss. The misses
+//! are fetched together, and the work runs again, until it misses nothing.
 
 use std::{cell::RefCell, sync::Arc};
 
@@ -6,118 +9,163 @@ use alloy_primitives::{
     Address, B256, U256,
     map::{AddressMap, HashMap, HashSet},
 };
-use chaintape_core::{AccountState, EvmHistory, Header, HistoryError, Need, StateAfter, StateKey, StateValue};
+use chaintape_history::{Account, BlockId, History, HistoryError, Need, Read, StateKey, StateValue, Witness};
 use revm::state::AccountInfo;
 
 use super::codes::Codes;
-use crate::{State, StateError};
+use crate::{Overlay, State, StateError, UNFETCHED_NONCE};
 
 /// A run that has missed this much is lost in placeholders, and what else it reads is noise.
-const MOST_MISSES: usize = 1024;
+const MAX_MISSES: usize = 1024;
 
-/// A key, and the block after which it is read.
-pub(super) type Read = (u64, StateKey);
-pub(super) type Wanted = Vec<(Read, Need)>;
-pub(super) type Fetched = Vec<((Read, Need), Result<StateValue, HistoryError>)>;
+/// A key, and the number of the block after which it is read.
+type Place = (u64, StateKey);
+pub(super) type Fetched = Vec<(Read, Result<StateValue, HistoryError>)>;
+
+/// Fetches what `work` wants and lets it `advance`, until it wants nothing. Returns it with the number of round trips.
+pub(super) async fn fetch_rounds<W, F>(
+    history: &History,
+    mut work: W,
+    mut wanted: Vec<Read>,
+    advance: impl Fn(W, Fetched) -> F,
+) -> (W, u32)
+where
+    F: Future<Output = (W, Vec<Read>)>,
+{
+    let mut round_trips = 0;
+    loop {
+        let results = if wanted.is_empty() { Vec::new() } else { history.read(&wanted).await };
+        round_trips += u32::from(!wanted.is_empty());
+        (work, wanted) = advance(work, wanted.into_iter().zip(results).collect()).await;
+        if wanted.is_empty() {
+            return (work, round_trips);
+        }
+    }
+}
 
 #[derive(Clone)]
 enum Value {
     Account(Option<AccountInfo>),
-    Word(B256),
+    Word(U256),
+}
+
+impl From<Value> for StateValue {
+    fn from(value: Value) -> Self {
+        let account = |info: AccountInfo| {
+            let code = info.code.map(|code| code.original_bytes()).unwrap_or_default();
+            Account { balance: info.balance, code_hash: info.code_hash, code }
+        };
+        match value {
+            Value::Word(word) => Self::Word(word),
+            Value::Account(info) => Self::Account(info.map(account)),
+        }
+    }
 }
 
 enum Entry {
-    Known {
-        value: Value,
-        relied_on: bool,
-    },
+    /// It is from the store, and so is in its block's witness already.
+    Stored(Value),
+    Fetched(Value),
     /// It was guessed and the node refused. That means nothing unless it turns out to be needed.
     Refused,
     Failed(Box<HistoryError>),
 }
 
 pub(super) struct Loaded {
-    history: Arc<dyn EvmHistory>,
     codes: Arc<Codes>,
     /// The block before the first.
     base: u64,
+    /// The hash of the block before each of the segment's.
+    hashes: HashMap<u64, B256>,
     /// The blocks after which an account is read afresh, since more than their transactions changed it.
     renewals: AddressMap<Vec<u64>>,
-    hashes: HashMap<u64, B256>,
-    entries: RefCell<HashMap<Read, Entry>>,
+    entries: HashMap<Place, Entry>,
 }
 
 impl Loaded {
-    /// `blocks` are the headers, each with the accounts that change at its end.
-    pub(super) fn new<'a>(
-        history: Arc<dyn EvmHistory>,
-        codes: Arc<Codes>,
-        blocks: impl Iterator<Item = (&'a Header, &'a [Address])>,
-    ) -> Self {
-        let (mut renewals, mut hashes) = (AddressMap::<Vec<u64>>::default(), HashMap::default());
-        for (header, renewed) in blocks {
-            hashes.insert(header.number.saturating_sub(1), header.parent_hash);
-            renewed.iter().for_each(|&address| renewals.entry(address).or_default().push(header.number));
-        }
-        let base = hashes.keys().copied().min().unwrap_or_default();
-        Self { history, codes, base, renewals, hashes, entries: RefCell::default() }
+    /// Nothing yet, of the state after `base`.
+    pub(super) fn new(codes: Arc<Codes>, base: BlockId) -> Self {
+        let hashes = HashMap::from_iter([(base.number, base.hash)]);
+        Self { codes, base: base.number, hashes, renewals: AddressMap::default(), entries: HashMap::default() }
     }
 
-    /// Nothing yet, of the state after one block.
-    pub(super) fn after(history: Arc<dyn EvmHistory>, base: u64) -> Self {
-        Self { base, ..Self::new(history, Arc::default(), [].into_iter()) }
+    /// Goes on past a block, at whose end these accounts change.
+    pub(super) fn follow(&mut self, block: BlockId, renewed: &[Address]) {
+        self.hashes.insert(block.number, block.hash);
+        renewed.iter().for_each(|&address| self.renewals.entry(address).or_default().push(block.number));
     }
 
-    /// Where a key comes from when this block reads it, unless an earlier transaction has changed it.
-    pub(super) fn source(&self, block: u64, key: StateKey) -> Read {
-        let (StateKey::Account(address) | StateKey::Slot(address, _)) = key else { return (self.base, key) };
-        let renewals = self.renewals.get(&address).into_iter().flatten();
-        (renewals.copied().rfind(|&after| after < block).unwrap_or(self.base), key)
-    }
-
-    /// Fetches, in one round, those of the keys that have not been asked for yet, and any that is now needed.
-    pub(super) fn fetch(&self, mut wanted: Wanted) -> impl Future<Output = Fetched> + use<> {
-        let (entries, mut seen) = (self.entries.borrow(), HashSet::<Read>::default());
-        wanted.retain(|&(read, need)| (need == Need::Needed || !entries.contains_key(&read)) && seen.insert(read));
-        let history = self.history.clone();
-        async move {
-            let keys: Vec<_> = wanted.iter().map(|&((after, key), need)| (StateAfter(after), key, need)).collect();
-            let results = if keys.is_empty() { Vec::new() } else { history.read(&keys).await };
-            wanted.into_iter().zip(results).collect()
+    fn value(&self, value: &StateValue) -> Value {
+        match value {
+            StateValue::Account(account) => Value::Account(account.as_ref().map(|account| self.codes.account(account))),
+            StateValue::Word(word) => Value::Word(*word),
         }
     }
 
-    fn entry(&self, need: Need, result: Result<StateValue, HistoryError>) -> Entry {
-        match (result, need) {
-            (Ok(StateValue::Account(account)), _) => {
-                Entry::Known { value: Value::Account(self.codes.account(account)), relied_on: false }
+    /// Takes what the store has of the state after a block.
+    pub(super) fn recall(&mut self, after: u64, witness: &Witness) {
+        self.entries.reserve(witness.values.len());
+        for (&key, value) in &witness.values {
+            self.entries.insert((after, key), Entry::Stored(self.value(value)));
+        }
+    }
+
+    pub(super) fn learn(&mut self, fetched: Fetched) {
+        for (read, result) in fetched {
+            let entry = match (result, read.need) {
+                (Ok(value), _) => Entry::Fetched(self.value(&value)),
+                (Err(_), Need::Guess) => Entry::Refused,
+                (Err(error), Need::Needed) => Entry::Failed(Box::new(error)),
+            };
+            self.entries.insert((read.after.number, read.key), entry);
+        }
+    }
+
+    /// The block after which a key is fetched for the state after `parent`, unless a transaction has changed it since.
+    pub(super) fn source(&self, parent: u64, key: StateKey) -> u64 {
+        match key {
+            StateKey::Account(address) | StateKey::Slot(address, _) => {
+                let renewals = self.renewals.get(&address).into_iter().flatten();
+                renewals.copied().rfind(|&after| after <= parent).unwrap_or(self.base)
             }
-            (Ok(StateValue::Word(word)), _) => Entry::Known { value: Value::Word(word), relied_on: false },
-            (Err(_), Need::Guess) => Entry::Refused,
-            (Err(error), Need::Needed) => Entry::Failed(Box::new(error)),
+            StateKey::Nonce(_) => parent,
+            StateKey::BlockHash(_) => self.base,
         }
     }
 
-    pub(super) fn learn(&self, fetched: Fetched) {
-        self.entries
-            .borrow_mut()
-            .extend(fetched.into_iter().map(|((read, need), result)| (read, self.entry(need, result))));
+    /// The read of a key at the end of one of the segment's blocks.
+    pub(super) fn read(&self, after: u64, key: StateKey, need: Need) -> Read {
+        Read { after: BlockId { number: after, hash: self.hashes.get(&after).copied().unwrap_or_default() }, key, need }
     }
 
-    /// A reader for one run in this block. If `is_exact`, everything above it is verified, so its first miss is a
-    /// needed read.
-    pub(super) fn attempt(&self, block: u64, is_exact: bool) -> Attempt<'_> {
-        Attempt { loaded: self, block, is_exact, misses: RefCell::default(), hits: RefCell::default() }
+    /// Those of the reads that have not been asked for yet, and any that is now needed.
+    pub(super) fn unasked(&self, mut reads: Vec<Read>) -> Vec<Read> {
+        let mut seen = HashSet::<Place>::default();
+        reads.retain(|read| {
+            let place = (read.after.number, read.key);
+            (read.need == Need::Needed || !self.entries.contains_key(&place)) && seen.insert(place)
+        });
+        reads
+    }
+
+    /// A reader of the state after `parent` for one run, where `carried` is what the segment has changed by then. If
+    /// `is_exact`, everything above it is verified, so its first miss is a needed read.
+    pub(super) fn attempt<'a>(&'a self, parent: u64, carried: &'a Overlay, is_exact: bool) -> Attempt<'a> {
+        let (misses, hits, failure) = Default::default();
+        Attempt { loaded: self, parent, carried, is_exact, misses, hits, failure }
     }
 }
 
-/// One run's view of the loaded state. What is not loaded reads as empty, and is noted as a miss.
+/// One run's view of the state before its block.
 pub(super) struct Attempt<'a> {
     loaded: &'a Loaded,
-    block: u64,
+    parent: u64,
+    carried: &'a Overlay,
     is_exact: bool,
-    misses: RefCell<Vec<Read>>,
-    hits: RefCell<Vec<Read>>,
+    misses: RefCell<Vec<Place>>,
+    /// What it has read and the store lacks, and whether each value was carried.
+    hits: RefCell<Vec<(StateKey, Value, bool)>>,
+    failure: RefCell<Option<StateError>>,
 }
 
 impl Attempt<'_> {
@@ -125,67 +173,88 @@ impl Attempt<'_> {
         !self.misses.borrow().is_empty()
     }
 
-    /// What to fetch before the next run.
-    pub(super) fn wanted(self) -> impl Iterator<Item = (Read, Need)> + use<> {
-        let is_exact = self.is_exact;
-        let need = move |index| if is_exact && index == 0 { Need::Needed } else { Need::Guess };
-        self.misses.into_inner().into_iter().enumerate().map(move |(index, read)| (read, need(index)))
+    /// The first needed read that failed.
+    pub(super) fn failure(&self) -> Option<StateError> {
+        self.failure.borrow().clone()
     }
 
-    /// Tells the history that a result rests on what this run read.
-    pub(super) fn confirm(self) {
-        let mut entries = self.loaded.entries.borrow_mut();
-        for read @ (after, key) in self.hits.into_inner() {
-            if let Some(Entry::Known { value, relied_on: relied_on @ false }) = entries.get_mut(&read) {
-                *relied_on = true;
-                let value = match value {
-                    Value::Word(word) => StateValue::Word(*word),
-                    Value::Account(info) => StateValue::Account(account_state(info.as_ref())),
-                };
-                self.loaded.history.relied_on(StateAfter(after), key, &value);
+    /// What to fetch before the next run.
+    pub(super) fn wanted(self) -> Vec<Read> {
+        let need = |index| if self.is_exact && index == 0 { Need::Needed } else { Need::Guess };
+        let read = |(index, (after, key))| self.loaded.read(after, key, need(index));
+        self.misses.take().into_iter().enumerate().map(read).collect()
+    }
+
+    /// Adds what this run read to its block's witness, and returns whether any of it was new there.
+    pub(super) fn testify(self, witness: &mut Witness) -> bool {
+        let known = witness.values.len();
+        for (key, value, is_carried) in self.hits.into_inner() {
+            witness.values.entry(key).or_insert_with(|| {
+                witness.carried.extend(is_carried.then_some(key));
+                value.into()
+            });
+        }
+        witness.values.len() > known
+    }
+
+    /// The value that an earlier block of the segment left, or that the segment's headers give.
+    fn left_by_earlier_blocks(&self, key: StateKey) -> Option<Value> {
+        match key {
+            StateKey::Account(address) => {
+                // A block reads the same, and so asks for the same nonces, with and without the blocks before it.
+                let fresh = |info: &AccountInfo| AccountInfo { nonce: UNFETCHED_NONCE, ..info.clone() };
+                Some(Value::Account(self.carried.account(&address)?.as_ref().map(fresh)))
             }
+            StateKey::Slot(address, slot) => self.carried.slot(&address, &slot).map(Value::Word),
+            StateKey::BlockHash(number) => self.loaded.hashes.get(&number).map(|&hash| Value::Word(hash.into())),
+            StateKey::Nonce(_) => None,
         }
     }
 
     fn read(&self, key: StateKey) -> Result<Option<Value>, StateError> {
-        let read = self.loaded.source(self.block, key);
-        let (mut entries, mut misses) = (self.loaded.entries.borrow_mut(), self.misses.borrow_mut());
-        if !entries.contains_key(&read)
-            && let Some(result) = self.loaded.history.read_now(StateAfter(read.0), key)
-        {
-            entries.insert(read, self.loaded.entry(Need::Needed, result));
+        let Loaded { entries, .. } = self.loaded;
+        let own = entries.get(&(self.parent, key));
+        if let Some(Entry::Stored(value)) = own {
+            return Ok(Some(value.clone()));
         }
+        let mut misses = self.misses.borrow_mut();
         let is_needed = self.is_exact && misses.is_empty();
-        match entries.get(&read) {
-            Some(Entry::Known { value, relied_on }) => {
-                if is_needed && !relied_on {
-                    self.hits.borrow_mut().push(read);
-                }
-                Ok(Some(value.clone()))
+        let hit = |value: Value, is_carried: bool| {
+            if is_needed {
+                self.hits.borrow_mut().push((key, value.clone(), is_carried && !matches!(key, StateKey::BlockHash(_))));
             }
-            Some(Entry::Failed(cause)) if is_needed => Err(StateError::Unavailable { key, cause: cause.clone() }),
+            Ok(Some(value))
+        };
+        if let Some(value) = self.left_by_earlier_blocks(key) {
+            return hit(value, true);
+        }
+        let source = self.loaded.source(self.parent, key);
+        match if source == self.parent { own } else { entries.get(&(source, key)) } {
+            Some(Entry::Stored(value) | Entry::Fetched(value)) => hit(value.clone(), source != self.parent),
+            Some(Entry::Failed(cause)) if is_needed => {
+                let error = StateError::Unavailable { key, cause: cause.clone() };
+                self.failure.borrow_mut().get_or_insert_with(|| error.clone());
+                Err(error)
+            }
             Some(_) if !is_needed => Ok(None),
-            _ if misses.len() >= MOST_MISSES => Err(StateError::Abandoned),
+            _ if misses.len() >= MAX_MISSES => Err(StateError::Abandoned),
             _ => {
-                if !misses.contains(&read) {
-                    misses.push(read);
+                if !misses.contains(&(source, key)) {
+                    misses.push((source, key));
                 }
                 Ok(None)
             }
         }
     }
 
-    fn word(&self, key: StateKey) -> Result<B256, StateError> {
-        Ok(if let Some(Value::Word(word)) = self.read(key)? { word } else { B256::ZERO })
+    /// The value that a run would read, if it is loaded.
+    pub(super) fn peek(&self, key: StateKey) -> Option<StateValue> {
+        self.read(key).ok()?.map(Into::into)
     }
-}
 
-pub(super) fn account_state(info: Option<&AccountInfo>) -> AccountState {
-    let state = |info: &AccountInfo| {
-        let code = info.code.as_ref().map(|code| code.original_bytes()).unwrap_or_default();
-        AccountState { balance: info.balance, nonce: info.nonce, code }
-    };
-    info.map(state).unwrap_or_default()
+    fn word(&self, key: StateKey) -> Result<U256, StateError> {
+        Ok(if let Some(Value::Word(word)) = self.read(key)? { word } else { U256::ZERO })
+    }
 }
 
 impl State for Attempt<'_> {
@@ -193,11 +262,18 @@ impl State for Attempt<'_> {
         Ok(if let Some(Value::Account(info)) = self.read(StateKey::Account(address))? { info } else { None })
     }
 
+    fn base_nonce(&self, address: Address) -> Result<u64, StateError> {
+        self.word(StateKey::Nonce(address)).map(|nonce| nonce.saturating_to())
+    }
+
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
-        self.word(StateKey::Slot(address, slot)).map(Into::into)
+        self.word(StateKey::Slot(address, slot))
     }
 
     fn block_hash(&self, number: u64) -> Result<B256, StateError> {
-        self.loaded.hashes.get(&number).map_or_else(|| self.word(StateKey::BlockHash(number)), |hash| Ok(*hash))
+        match self.loaded.hashes.get(&number).filter(|_| number == self.parent) {
+            Some(&parent) => Ok(parent),
+            None => self.word(StateKey::BlockHash(number)).map(Into::into),
+        }
     }
 }

@@ -1,45 +1,47 @@
-//! The progress of a stretch of blocks between round trips.
+//! The progress of consecutive blocks between round trips.
 //!
 //! Steps become final in order, each once it runs on verified state without a miss. Those ahead run as trials, on
-//! placeholders and on each other's doubtful changes, only to learn what they read.
+//! placeholders and on each other's doubtful changes, only to learn what they read. What a block changes is carried
+//! into the next, so each value is fetched once.
 
-use std::{cell::RefCell, mem, sync::Arc};
+use std::{cell::RefCell, mem, ops::Range, sync::Arc};
 
 use alloy_primitives::{Address, map::HashSet};
-use chaintape_core::{Block, StateAfter, StateKey};
+use chaintape_history::{Block, Need, Read, StateKey, StateValue, Witness};
 use revm::state::EvmState;
 
 use super::{
-    BlockReplay, Examiner, Executed, ReplayError, Replayed,
-    audit::{Claim, Noting, claims, loaded_by, pointers},
-    loaded::{Loaded, Wanted},
+    audit::{Noting, loaded_by, pointers},
+    codes::Codes,
+    examiner::{Examiner, Executed, Replayed},
+    loaded::{Fetched, Loaded},
 };
 use crate::{CallTree, ChainProfile, Divergence, ExecError, Execution, Overlay, Rules, State};
 
 /// Trials reach this far ahead, but only once the first block has loaded what most transactions read. Before that they
 /// would leave each other little but wrong changes.
-const MOST_GAS_AHEAD: u64 = 500_000_000;
+const MAX_GAS_AHEAD: u64 = 500_000_000;
 
 /// A block, ready to run.
+#[derive(Clone)]
 pub(super) struct Ready {
-    pub(super) block: Block,
+    pub(super) block: Arc<Block>,
     pub(super) rules: Rules,
-    /// The accounts that change at its end, outside its transactions.
-    pub(super) renewed: Vec<Address>,
-    /// What the receipts of the whole block add up to.
-    listed_gas: u64,
+    /// The accounts that change at its end, outside its transactions, if they are known.
+    pub(super) renewed: Option<Vec<Address>>,
+    /// The transactions to examine. Those before them run too, and those after them do not.
+    pub(super) examined: Range<usize>,
+    /// What the store has of the state before it, and then also what it has read.
+    pub(super) witness: Witness,
+    /// Whether the witness has more than the store does.
+    pub(super) has_news: bool,
 }
 
-impl Ready {
-    pub(super) fn new(block: Block, rules: Rules, renewed: Vec<Address>) -> Self {
-        let listed_gas =
-            block.transactions.iter().fold(0, |sum: u64, (_, receipt)| sum.saturating_add(receipt.gas_used));
-        Self { block, rules, renewed, listed_gas }
-    }
-}
-
-/// A block's place in the stretch, and a transaction's in the block. With none, what precedes the first.
+/// A block's place among the others, and a transaction's in the block. With none, what precedes the first.
 type Step = (usize, Option<usize>);
+
+/// A carried value, which the node should give too.
+pub(super) type Claim = (Read, StateValue);
 
 /// The last trial of a step, if that missed nothing.
 struct Trial {
@@ -49,24 +51,27 @@ struct Trial {
 }
 
 pub(super) struct Rounds<E: Examiner> {
-    pub(super) loaded: Loaded,
+    loaded: Loaded,
     profile: Arc<dyn ChainProfile>,
-    blocks: Vec<Ready>,
+    pub(super) blocks: Vec<Ready>,
     trial_rules: Vec<Rules>,
     examiner: Arc<E>,
-    first_examined: usize,
     steps: Vec<Step>,
     trials: Vec<Option<Trial>>,
     /// The first step that is not final.
     next: usize,
     /// The changes of the blocks before the current one, and of its final steps.
     carried: Overlay,
-    verified: Overlay,
-    finals: Vec<Vec<Replayed<E::Finding>>>,
+    pub(super) verified: Overlay,
+    pub(super) finals: Vec<Vec<Replayed<E::Finding>>>,
+    /// Why what precedes a block's first transaction failed.
+    pub(super) failure: Option<ExecError>,
     /// What the examiner has read in this block, and what its transactions have loaded in any.
     examined: HashSet<StateKey>,
     loaded_by_examined: HashSet<StateKey>,
+    /// The carried values that findings rest on.
     pub(super) claims: Vec<Claim>,
+    pub(super) round: u32,
 }
 
 struct Run<F> {
@@ -85,13 +90,13 @@ impl<F> Run<F> {
 }
 
 impl<E: Examiner> Rounds<E> {
-    pub(super) fn new(
-        loaded: Loaded,
-        profile: Arc<dyn ChainProfile>,
-        blocks: Vec<Ready>,
-        examiner: Arc<E>,
-        first_examined: usize,
-    ) -> Self {
+    /// `blocks` are consecutive, and there is at least one.
+    pub(super) fn new(profile: Arc<dyn ChainProfile>, codes: Arc<Codes>, blocks: Vec<Ready>, examiner: Arc<E>) -> Self {
+        let mut loaded = Loaded::new(codes, blocks[0].block.header.parent());
+        for Ready { block, renewed, witness, .. } in &blocks {
+            loaded.recall(block.header.parent().number, witness);
+            loaded.follow(block.header.id(), renewed.as_deref().unwrap_or_default());
+        }
         let lenient = |ready: &Ready| {
             let mut rules = ready.rules.clone();
             // Earlier trials may have got the sender's nonce or funds wrong.
@@ -99,9 +104,8 @@ impl<E: Examiner> Rounds<E> {
             rules
         };
         let steps_of = |(place, ready): (usize, &Ready)| {
-            let count = ready.block.transactions.len();
-            let prelude = (count > 0 || blocks.len() > 1).then_some(None);
-            prelude.into_iter().chain((0..count).map(Some)).map(move |index| (place, index))
+            let prelude = (!ready.block.transactions.is_empty() || blocks.len() > 1).then_some(None);
+            prelude.into_iter().chain((0..ready.examined.end).map(Some)).map(move |index| (place, index))
         };
         let steps: Vec<_> = blocks.iter().enumerate().flat_map(steps_of).collect();
         Self {
@@ -111,74 +115,106 @@ impl<E: Examiner> Rounds<E> {
             next: 0,
             verified: Overlay::default(),
             carried: Overlay::default(),
+            failure: None,
             examined: HashSet::default(),
             loaded_by_examined: HashSet::default(),
             claims: Vec::new(),
+            round: 0,
             loaded,
             profile,
             blocks,
             examiner,
-            first_examined,
             steps,
         }
     }
 
-    /// Goes as far as the loaded state allows. Returns what to fetch next, which is nothing once it is done.
-    pub(super) fn advance(&mut self) -> Result<Wanted, ReplayError> {
+    /// The reads of keys that the block at this place is likely to need, unless they are loaded.
+    pub(super) fn guesses(&self, place: usize, keys: Vec<StateKey>) -> Vec<Read> {
+        let Ready { block, witness, .. } = &self.blocks[place];
+        let parent = block.header.parent().number;
+        let keys = keys.into_iter().filter(|key| !witness.values.contains_key(key));
+        keys.map(|key| self.loaded.read(self.loaded.source(parent, key), key, Need::Guess)).collect()
+    }
+
+    pub(super) fn unasked(&self, reads: Vec<Read>) -> Vec<Read> {
+        self.loaded.unasked(reads)
+    }
+
+    /// Goes as far as the state allows once this has arrived. Returns what to fetch next, which is nothing at the end.
+    pub(super) fn advance(&mut self, fetched: Fetched) -> Vec<Read> {
+        self.round += u32::from(!fetched.is_empty());
+        self.loaded.learn(fetched);
         while let Some(&step @ (place, _)) = self.steps.get(self.next) {
             let Ready { block, rules, .. } = &self.blocks[place];
-            let attempt = self.loaded.attempt(block.header.number, true);
-            let run = self.run(step, rules, &self.verified.over(&self.carried.over(&attempt)));
+            let spec = rules.spec();
+            let attempt = self.loaded.attempt(block.header.parent().number, &self.carried, true);
+            let run = self.run(step, rules, &self.verified.over(&attempt));
             if attempt.has_missed() {
                 let mut doubtful = Overlay::default();
-                doubtful.commit(&run.changes, rules.spec());
-                return Ok(attempt.wanted().chain(self.try_ahead(doubtful)).collect());
+                doubtful.commit(&run.changes, spec);
+                let mut wanted = attempt.wanted();
+                wanted.extend(self.try_ahead(doubtful));
+                return self.loaded.unasked(wanted);
             }
-            attempt.confirm();
+            let ready = &mut self.blocks[place];
+            ready.has_news |= attempt.testify(&mut ready.witness);
             let is_verified = run.is_verified();
-            self.finals[place].extend(run.outcome.map_err(ReplayError::Prelude)?);
+            match run.outcome {
+                Ok(replayed) => self.finals[place].extend(replayed),
+                Err(error) => self.failure = Some(error),
+            }
             if let Some(examined) = run.examined {
                 self.examined.extend(examined);
                 self.loaded_by_examined.extend(loaded_by(&run.changes));
             }
             self.loaded_by_examined.extend(run.pointers);
-            self.verified.commit(&run.changes, rules.spec());
+            self.verified.commit(&run.changes, spec);
             self.trials[self.next] = None;
             // Nobody knows what a transaction that differs has really changed.
             self.next = if is_verified { self.next + 1 } else { self.steps.len() };
-            if self.blocks.len() > 1 && self.steps.get(self.next).is_none_or(|step| step.0 != place) {
+            if self.steps.get(self.next).is_none_or(|step| step.0 != place) {
                 self.end_block(place);
             }
         }
-        Ok(Vec::new())
+        Vec::new()
     }
 
     fn end_block(&mut self, place: usize) {
-        let Ready { block, renewed, .. } = &self.blocks[place];
-        let (number, mut keys) = (block.header.number, mem::take(&mut self.examined));
-        if place + 1 == self.blocks.len() {
+        let Ready { block, renewed, witness, .. } = &self.blocks[place];
+        let parent = block.header.parent().number;
+        let mut keys = mem::take(&mut self.examined);
+        keys.retain(|key| witness.carried.contains(key));
+        if place > 0 && place + 1 == self.blocks.len() {
             // What is read afresh after some block is not carried this far.
+            let base = self.blocks[0].block.header.parent().number;
+            let is_unconfirmed = |key: &StateKey| witness.carried.contains(key) || !witness.values.contains_key(key);
             keys.extend(
                 self.loaded_by_examined
                     .drain()
-                    .filter(|&key| self.loaded.source(number, key) == self.loaded.source(0, key)),
+                    .filter(|&key| self.loaded.source(parent, key) == base)
+                    .filter(is_unconfirmed),
             );
         }
-        let at = StateAfter(number.saturating_sub(1));
-        self.claims.extend(claims(at, keys, &self.carried.over(&self.loaded.attempt(number, false))));
-        self.carried.extend(&mem::take(&mut self.verified));
-        renewed.iter().for_each(|address| self.carried.forget(address));
+        let mut keys = Vec::from_iter(keys);
+        keys.sort_unstable();
+        let before = self.loaded.attempt(parent, &self.carried, false);
+        let claim = |key| Some((self.loaded.read(parent, key, Need::Needed), before.peek(key)?));
+        self.claims.extend(keys.into_iter().filter_map(claim));
+        if self.blocks.len() > 1 {
+            self.carried.extend(&mem::take(&mut self.verified));
+            renewed.iter().flatten().for_each(|address| self.carried.forget(address));
+        }
     }
 
     /// Runs the steps after the next one as trials, and returns what they missed.
-    fn try_ahead(&mut self, mut doubtful: Overlay) -> Wanted {
+    fn try_ahead(&mut self, mut doubtful: Overlay) -> Vec<Read> {
         let (mut wanted, mut gas, current) = (Vec::new(), 0_u64, self.steps[self.next].0);
         for position in self.next + 1..self.steps.len() {
             let step @ (place, index) = self.steps[position];
             let (block, rules) = (&self.blocks[place].block, &self.trial_rules[place]);
             gas = gas.saturating_add(index.map_or(0, |index| block.transactions[index].1.gas_used));
             let is_near = place == current;
-            if !is_near && (current == 0 || gas > MOST_GAS_AHEAD) {
+            if !is_near && (current == 0 || gas > MAX_GAS_AHEAD) {
                 break;
             }
             // In a later block, even a trial that differs from its receipt has shown most of what it reads.
@@ -186,8 +222,8 @@ impl<E: Examiner> Rounds<E> {
                 doubtful.extend(&trial.changes);
                 continue;
             }
-            let attempt = self.loaded.attempt(block.header.number, false);
-            let run = self.run(step, rules, &doubtful.over(&self.verified.over(&self.carried.over(&attempt))));
+            let attempt = self.loaded.attempt(block.header.parent().number, &self.carried, false);
+            let run = self.run(step, rules, &doubtful.over(&self.verified.over(&attempt)));
             let mut changes = Overlay::default();
             changes.commit(&run.changes, rules.spec());
             doubtful.extend(&changes);
@@ -198,7 +234,7 @@ impl<E: Examiner> Rounds<E> {
     }
 
     fn run(&self, (place, index): Step, rules: &Rules, before: &dyn State) -> Run<E::Finding> {
-        let block = &self.blocks[place].block;
+        let Ready { block, examined, witness, .. } = &self.blocks[place];
         let ended = |outcome| Run { outcome, changes: EvmState::default(), examined: None, pointers: Vec::new() };
         let Some(index) = index else {
             return match self.profile.begin_block(&block.header, rules, before) {
@@ -207,24 +243,20 @@ impl<E: Examiner> Rounds<E> {
             };
         };
         let mined @ (transaction, receipt) = &block.transactions[index];
-        let is_examined = index >= self.first_examined;
+        let is_examined = examined.contains(&index);
         let wants_journal = |calls: &CallTree| is_examined && self.examiner.wants_journal(calls, &receipt.logs);
-        let execution =
-            match Execution::run(rules, before, &wants_journal, &|machine| self.profile.transact(machine, transaction))
-            {
-                Ok(execution) => execution,
-                Err(ExecError::Invalid(reason)) => {
-                    return ended(Ok(Some(Replayed::Diverged {
-                        divergence: Divergence::refused(&reason),
-                        calls: CallTree::default(),
-                    })));
-                }
-                Err(error) => return ended(Ok(Some(Replayed::Failed(error)))),
-            };
-        let divergence = Divergence::between(receipt, &execution)
-            .map_or_else(|| self.profile.verify(rules, mined, before), |found| Ok(Some(found)));
+        let execution = match Execution::of(&*self.profile, rules, before, transaction, &wants_journal) {
+            Ok(execution) => execution,
+            Err(ExecError::Invalid(reason)) => {
+                return ended(Ok(Some(Replayed::Diverged {
+                    divergence: Divergence::refused(&reason),
+                    calls: CallTree::default(),
+                })));
+            }
+            Err(error) => return ended(Ok(Some(Replayed::Failed(error)))),
+        };
         let (mut examined, mut followed) = (None, Vec::new());
-        let outcome = match divergence {
+        let outcome = match self.profile.compare(rules, mined, &execution.result, before) {
             Err(error) => Replayed::Failed(error),
             Ok(Some(divergence)) => Replayed::Diverged { divergence, calls: execution.calls },
             Ok(None) => {
@@ -238,7 +270,7 @@ impl<E: Examiner> Rounds<E> {
                     before: &before,
                 };
                 let finding = is_examined.then(|| self.examiner.examine(&tx));
-                if place > 0 && finding.as_ref().is_some_and(E::rests_on_state) {
+                if (place > 0 || !witness.carried.is_empty()) && finding.as_ref().is_some_and(E::rests_on_state) {
                     examined = Some(before.keys.into_inner());
                 } else if place > 0 && finding.as_ref().is_some_and(E::rests_on_calls) {
                     followed = pointers(&execution);
@@ -247,13 +279,5 @@ impl<E: Examiner> Rounds<E> {
             }
         };
         Run { outcome: Ok(Some(outcome)), changes: execution.changes, examined, pointers: followed }
-    }
-
-    pub(super) fn finish(self, rounds: u32) -> Vec<BlockReplay<E::Finding>> {
-        let replay = |(Ready { block, rules, listed_gas, .. }, mut transactions): (Ready, Vec<_>)| {
-            transactions.resize_with(block.transactions.len(), || Replayed::Unreached);
-            BlockReplay { block, rules, transactions, rounds, listed_gas }
-        };
-        self.blocks.into_iter().zip(self.finals).map(replay).collect()
     }
 }

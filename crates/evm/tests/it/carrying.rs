@@ -7,13 +7,11 @@ use std::{
 
 use alloy_primitives::{Address, B256, U64, U256};
 use async_trait::async_trait;
-use chaintape_core::{
-    AccountState, Block, EvmHistory, Header, HistoryError, Need, PastTransfer, StateAfter, StateKey, StateValue,
-    Withdrawal,
+use chaintape_history::{
+    Block, Header, HistoryError, HistorySource, Read, StateKey, StateValue, TransferList, Withdrawal,
 };
-use chaintape_evm::{Ethereum, Replayer};
 
-use crate::chain::{CONTRACT, Chain, Output, RETURN_GAS, SENDER, cancun_header, outputs, returning};
+use crate::chain::{CONTRACT, Chain, RETURN_GAS, SENDER, cancun_header, mainnet, outputs, replay, returning};
 
 const PAID: Address = Address::with_last_byte(0x77);
 const GAS: u64 = 21_000 + 3 + 2_600 + RETURN_GAS;
@@ -26,17 +24,17 @@ struct Paying {
 }
 
 #[async_trait]
-impl EvmHistory for Paying {
+impl HistorySource for Paying {
     async fn chain_id(&self) -> Result<u64, HistoryError> {
         Ok(1)
     }
 
-    async fn head(&self) -> Result<Option<u64>, HistoryError> {
-        Ok(None)
+    async fn head(&self) -> Result<u64, HistoryError> {
+        Ok(u64::MAX)
     }
 
-    async fn current_hash(&self, _: u64) -> Result<Option<B256>, HistoryError> {
-        Ok(None)
+    async fn header(&self, number: u64) -> Result<Header, HistoryError> {
+        Ok(self.block(number).await?.header)
     }
 
     async fn block(&self, number: u64) -> Result<Block, HistoryError> {
@@ -58,13 +56,13 @@ impl EvmHistory for Paying {
         _: Address,
         _: RangeInclusive<u64>,
         _: u64,
-    ) -> Result<Vec<PastTransfer>, HistoryError> {
-        Ok(Vec::new())
+    ) -> Result<TransferList, HistoryError> {
+        Ok(TransferList::default())
     }
 
-    async fn read(&self, keys: &[(StateAfter, StateKey, Need)]) -> Vec<Result<StateValue, HistoryError>> {
-        let value = |&(at, key, _): &(StateAfter, StateKey, Need)| {
-            let blocks = at.0 + 1 - self.first.number;
+    async fn read(&self, reads: &[Read]) -> Vec<Result<StateValue, HistoryError>> {
+        let value = |&Read { after, key, .. }: &Read| {
+            let blocks = after.number + 1 - self.first.number;
             let (balance, nonce, code) = match key {
                 StateKey::Account(PAID) => (10 * blocks, 0, Vec::new()),
                 StateKey::Account(CONTRACT) => (0, 1, returning(&[0x60, 0x77, 0x31])),
@@ -74,29 +72,24 @@ impl EvmHistory for Paying {
                 }
                 _ => (0, 0, Vec::new()),
             };
-            Ok(StateValue::Account(AccountState { balance: U256::from(balance), nonce, code: code.into() }))
+            Ok(StateValue::account(U256::from(balance), nonce, code.into()))
         };
-        keys.iter().map(value).collect()
-    }
-
-    fn allows_carrying(&self) -> bool {
-        true
+        reads.iter().map(value).collect()
     }
 }
 
 /// The balances that four blocks saw, and how often the sender was fetched.
 async fn seen(first: Header) -> (Vec<U256>, u32) {
     let (number, history) = (first.number, Arc::new(Paying { first, sender_reads: Mutex::new(0) }));
-    let replayer = Replayer::new(history.clone(), Arc::new(Ethereum::new(1, None)), 1);
-    let replays = replayer.blocks((number..number + 4).collect(), Arc::new(Output)).await;
-    let balances = replays.into_iter().flat_map(|replay| outputs(&replay.unwrap().transactions)).collect();
+    let replays = replay(history.clone(), number..=number + 3, mainnet()).await;
+    let balances = replays.into_iter().flat_map(|replay| outputs(&replay.transactions)).collect();
     (balances, *history.sender_reads.lock().unwrap())
 }
 
 #[tokio::test]
 async fn withdrawals_and_rewards_are_seen_and_the_rest_is_fetched_once() {
     let balances = [0, 10, 20, 30].map(U256::from).to_vec();
-    let withdrawals = Some(vec![Withdrawal { address: PAID }]);
+    let withdrawals = Some(vec![Withdrawal { address: PAID, ..Withdrawal::default() }]);
     assert_eq!(seen(Header { withdrawals, ..cancun_header() }).await, (balances.clone(), 1));
     let mined = Header { number: 12_500_000, gas_limit: 15_000_000, difficulty: Some(U256::ONE), ..Header::default() };
     assert_eq!(seen(mined).await, (balances, 4));

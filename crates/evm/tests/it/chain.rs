@@ -1,5 +1,6 @@
 use std::{
     collections::HashMap,
+    ops::RangeInclusive,
     sync::{
         Arc,
         atomic::{AtomicU32, Ordering},
@@ -8,11 +9,15 @@ use std::{
 
 use alloy_primitives::{Address, B256, Bytes, U8, U64, U128, U256};
 use async_trait::async_trait;
-use chaintape_core::{
-    AccountState, Block, EvmHistory, Header, HistoryError, Need, Receipt, RpcError, StateAfter, StateKey, StateValue,
-    Transaction,
+use chaintape_core::{RpcError, Span};
+use chaintape_evm::{
+    BlockReplay, BlockResult, ChainProfile, Ethereum, Examiner, Executed, ReplayOptions, Replayed, Replayer,
+    VerifiedBlock,
 };
-use chaintape_evm::{BlockReplay, ChainProfile, Ethereum, Examiner, Executed, Replayed, Replayer};
+use chaintape_history::{
+    Block, Header, History, HistoryError, HistorySource, Read, Receipt, StateKey, StateValue, Transaction, TransferList,
+};
+use futures::StreamExt;
 
 pub(crate) const SENDER: Address = Address::repeat_byte(0xaa);
 pub(crate) const CONTRACT: Address = Address::repeat_byte(0xcc);
@@ -56,12 +61,19 @@ impl Chain {
     }
 
     pub(crate) fn account(&mut self, address: Address, balance: u64, code: &[u8]) {
-        let account = AccountState { balance: U256::from(balance), nonce: 0, code: Bytes::copy_from_slice(code) };
-        self.state.insert(StateKey::Account(address), StateValue::Account(account));
+        self.state.insert(
+            StateKey::Account(address),
+            StateValue::account(U256::from(balance), 0, Bytes::copy_from_slice(code)),
+        );
+    }
+
+    /// Without this, the node refuses the account's nonce.
+    pub(crate) fn nonce(&mut self, address: Address, nonce: u64) {
+        self.state.insert(StateKey::Nonce(address), StateValue::Word(U256::from(nonce)));
     }
 
     pub(crate) fn slot(&mut self, address: Address, slot: u64, value: u64) {
-        self.state.insert(StateKey::Slot(address, U256::from(slot)), StateValue::Word(U256::from(value).into()));
+        self.state.insert(StateKey::Slot(address, U256::from(slot)), StateValue::Word(U256::from(value)));
     }
 
     /// Adds a successful call of `to`, whose receipt shows this much gas.
@@ -81,12 +93,30 @@ impl Chain {
 
     pub(crate) async fn replay_as(self: Arc<Self>, profile: impl ChainProfile + 'static) -> BlockReplay<Bytes> {
         let number = self.block.header.number;
-        Replayer::new(self, Arc::new(profile), 1).block(number, None, Arc::new(Output)).await.unwrap()
+        replay(self, number..=number, profile).await.remove(0)
     }
 
     pub(crate) async fn replay(self) -> Vec<Replayed<Bytes>> {
-        Arc::new(self).replay_as(Ethereum::new(1, None)).await.transactions
+        Arc::new(self).replay_as(mainnet()).await.transactions
     }
+}
+
+/// Blocks that are assembled by hand have no hashes to prove.
+pub(crate) fn mainnet() -> Ethereum {
+    Ethereum::new(1, None).without_proofs()
+}
+
+pub(crate) async fn replay(
+    source: Arc<dyn HistorySource>,
+    blocks: RangeInclusive<u64>,
+    profile: impl ChainProfile + 'static,
+) -> Vec<BlockReplay<Bytes>> {
+    let options = ReplayOptions { profile: Some(Arc::new(profile)), ..ReplayOptions::default() };
+    let replayer = Replayer::plan(History::live(source), &Span::Blocks(blocks), &options).await.unwrap();
+    let replay = |result: BlockResult<_>| {
+        result.map_or_else(|failed| failed.replay.expect(&failed.gap.reason), VerifiedBlock::into_replay)
+    };
+    replayer.stream(Arc::new(Output)).map(replay).collect().await
 }
 
 pub(crate) struct Output;
@@ -116,42 +146,43 @@ pub(crate) fn returning(code: &[u8]) -> Vec<u8> {
 pub(crate) const RETURN_GAS: u64 = 15;
 
 #[async_trait]
-impl EvmHistory for Chain {
+impl HistorySource for Chain {
     async fn chain_id(&self) -> Result<u64, HistoryError> {
         Ok(1)
     }
 
-    async fn head(&self) -> Result<Option<u64>, HistoryError> {
-        Ok(Some(self.block.header.number))
+    async fn head(&self) -> Result<u64, HistoryError> {
+        Ok(self.block.header.number)
     }
 
-    async fn current_hash(&self, _: u64) -> Result<Option<B256>, HistoryError> {
-        Ok(Some(self.block.header.hash))
+    async fn header(&self, _: u64) -> Result<Header, HistoryError> {
+        Ok(self.block.header.clone())
     }
 
     async fn block(&self, _: u64) -> Result<Block, HistoryError> {
-        Ok(self.block.clone())
+        let gas_used = self.block.transactions.iter().map(|(_, receipt)| receipt.gas_used).sum();
+        Ok(Block { header: Header { gas_used, ..self.block.header.clone() }, ..self.block.clone() })
     }
 
     async fn transfers(
         &self,
         _: Address,
         _: Address,
-        _: std::ops::RangeInclusive<u64>,
+        _: RangeInclusive<u64>,
         _: u64,
-    ) -> Result<Vec<chaintape_core::PastTransfer>, HistoryError> {
-        Ok(Vec::new())
+    ) -> Result<TransferList, HistoryError> {
+        Ok(TransferList::default())
     }
 
     async fn locate(&self, _: B256) -> Result<u64, HistoryError> {
         Ok(self.block.header.number)
     }
 
-    async fn read(&self, keys: &[(StateAfter, StateKey, Need)]) -> Vec<Result<StateValue, HistoryError>> {
-        assert!(keys.iter().all(|(at, ..)| at.0 + 1 == self.block.header.number));
+    async fn read(&self, reads: &[Read]) -> Vec<Result<StateValue, HistoryError>> {
+        assert!(reads.iter().all(|read| read.after == self.block.header.parent()));
         self.rounds.fetch_add(1, Ordering::SeqCst);
         let pruned =
             || HistoryError::Refused { method: "a read".into(), error: RpcError::new(-32000, "missing trie node") };
-        keys.iter().map(|(_, key, _)| self.state.get(key).cloned().ok_or_else(pruned)).collect()
+        reads.iter().map(|read| self.state.get(&read.key).cloned().ok_or_else(pruned)).collect()
     }
 }

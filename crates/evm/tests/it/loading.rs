@@ -1,9 +1,9 @@
 use std::sync::{Arc, atomic::Ordering};
 
 use alloy_primitives::{Address, Log, U8, U256};
-use chaintape_evm::{Divergence, Ethereum, Replayed};
+use chaintape_evm::{Divergence, Replayed};
 
-use crate::chain::{CONTRACT, Chain, RETURN_GAS, cancun_header, outputs, returning};
+use crate::chain::{CONTRACT, Chain, RETURN_GAS, cancun_header, mainnet, outputs, returning};
 
 /// Returns the slot that slot 1 names. On a placeholder it reads slot 0, which the node refuses.
 fn indirect() -> (Vec<u8>, u64) {
@@ -21,7 +21,7 @@ async fn independent_reads_share_their_rounds_and_refused_guesses_change_nothing
         chain.call(contract, gas);
     }
     let chain = Arc::new(chain);
-    let replay = chain.clone().replay_as(Ethereum::new(1, None)).await;
+    let replay = chain.clone().replay_as(mainnet()).await;
     assert_eq!(outputs(&replay.transactions), (1..=50).map(U256::from).collect::<Vec<_>>());
     assert_eq!(chain.rounds.load(Ordering::SeqCst), 3);
 }
@@ -53,7 +53,7 @@ async fn each_transaction_sees_the_last_ones_writes_but_not_its_warmth_or_transi
 #[tokio::test]
 async fn a_difference_is_named_and_ends_the_block() {
     let emitted = Log::new_unchecked(CONTRACT, vec![], vec![0].into());
-    type Alter<'a> = &'a dyn Fn(&mut chaintape_core::Receipt);
+    type Alter<'a> = &'a dyn Fn(&mut chaintape_history::Receipt);
     let cases: [(Alter<'_>, [&str; 3]); 4] = [
         (&|receipt| receipt.status = Some(U8::ZERO), ["status", "0 (failure)", "1 (success)"]),
         (&|receipt| receipt.gas_used = 21_000, ["gasUsed", "21000", "21391"]),
@@ -79,4 +79,41 @@ async fn a_mined_transaction_that_the_state_does_not_admit_diverges() {
     assert!(
         matches!(&chain.replay().await[..], [Replayed::Diverged { divergence, .. }] if divergence.field == "validity")
     );
+}
+
+#[tokio::test]
+async fn a_nonce_is_fetched_only_for_a_creation_and_counts_on_from_there() {
+    // CREATE with no code, and return the address.
+    let (code, gas) = (returning(&[0x5f, 0x5f, 0x5f, 0xf0]), 21_000 + 3 * 2 + 32_000 + RETURN_GAS);
+    let factory = || {
+        let mut chain = Chain::new(cancun_header());
+        chain.account(CONTRACT, 0, &code);
+        [7, 8].iter().for_each(|&nonce| chain.account(CONTRACT.create(nonce), 0, &[]));
+        chain.call(CONTRACT, gas);
+        chain.call(CONTRACT, gas);
+        chain
+    };
+    let [Replayed::Failed(error), _] = &factory().replay().await[..] else { panic!() };
+    assert!(error.to_string().contains("the nonce of 0xcccc"), "{error}");
+    let mut chain = factory();
+    chain.nonce(CONTRACT, 7);
+    assert_eq!(outputs(&chain.replay().await), [7, 8].map(|nonce| U256::from_be_slice(&CONTRACT.create(nonce)[..])));
+}
+
+#[tokio::test]
+async fn an_address_with_ether_is_taken_only_if_it_has_a_nonce() {
+    let code = returning(&[0x5f, 0x5f, 0x5f, 0xf0]);
+    let spent = 21_000 + 3 * 2 + 32_000;
+    // A collision burns all the gas that the creation was given, which is all but a 64th.
+    for (nonce, created, burnt) in
+        [(0, CONTRACT.create(1), 0), (1, Address::ZERO, 200_000 - spent - (200_000 - spent) / 64)]
+    {
+        let mut chain = Chain::new(cancun_header());
+        chain.account(CONTRACT, 0, &code);
+        chain.nonce(CONTRACT, 1);
+        chain.account(CONTRACT.create(1), 5, &[]);
+        chain.nonce(CONTRACT.create(1), nonce);
+        chain.call(CONTRACT, spent + burnt + RETURN_GAS);
+        assert_eq!(outputs(&chain.replay().await), [U256::from_be_slice(&created[..])]);
+    }
 }

@@ -6,23 +6,20 @@ use alloy_eips::{
 };
 use alloy_evm::eth::dao_fork::{DAO_HARDFORK_ACCOUNTS, DAO_HARDFORK_BENEFICIARY};
 use alloy_primitives::{Address, B256, U8, U64, U256};
-use chaintape_core::{Header, Transaction};
 use chaintape_evm::{
-    ChainProfile, Context, Ethereum, ExecError, ForkChoice, Hooks, Machine, Replayed, Rules, RulesError, State,
-    StateError,
+    ChainProfile, Context, Ethereum, ExecError, ForkChoice, Hooks, Machine, Observer, Replayed, Rules, RulesError,
+    State, StateError,
     revm::{
-        context::{
-            TxEnv,
-            result::{EVMError, ExecutionResult, HaltReason},
-        },
+        context::result::{EVMError, ExecutionResult, HaltReason},
         handler::{FrameResult, Handler, MainnetEvm},
         inspector::InspectorHandler,
         interpreter::interpreter::EthInterpreter,
         state::EvmState,
     },
 };
+use chaintape_history::{Encoding, Header, Transaction};
 
-use crate::chain::{CONTRACT, Chain, RETURN_GAS, cancun_header, outputs, returning};
+use crate::chain::{CONTRACT, Chain, RETURN_GAS, cancun_header, mainnet, outputs, returning};
 
 fn prague_header(timestamp: u64) -> Header {
     Header { timestamp, number: 23_000_000, requests_hash: Some(B256::ZERO), ..cancun_header() }
@@ -157,6 +154,7 @@ async fn an_authority_that_was_never_used_earns_no_refund() {
     for (balance, refund) in [(0, 0), (1, 46_000 / 5)] {
         let mut chain = Chain::new(prague_header(1_750_000_000));
         chain.account(authority, balance, &[]);
+        chain.nonce(authority, 0);
         let (tx, _) = chain.call(Address::ZERO, 21_000 + 25_000 - refund);
         (tx.tx_type, tx.chain_id) = (Some(U8::from(4)), Some(U64::from(1)));
         (tx.max_fee_per_gas, tx.max_priority_fee_per_gas) = (tx.gas_price, tx.gas_price);
@@ -195,6 +193,10 @@ impl InspectorHandler for BurningHandler<'_> {
 }
 
 impl ChainProfile for Burning {
+    fn encoding(&self) -> Option<&dyn Encoding> {
+        None
+    }
+
     fn rules(&self, header: &Header) -> Result<Rules, RulesError> {
         self.0.rules(header)
     }
@@ -203,13 +205,19 @@ impl ChainProfile for Burning {
         self.0.begin_block(header, rules, state)
     }
 
-    fn transact(&self, machine: &mut Machine<'_>, tx: &Transaction) -> Result<ExecutionResult, ExecError> {
+    fn execute(
+        &self,
+        rules: &Rules,
+        state: &dyn State,
+        tx: &Transaction,
+        observer: &mut dyn Observer,
+    ) -> Result<(ExecutionResult, EvmState), ExecError> {
         if tx.type_id() != 0x55 {
-            return self.0.transact(machine, tx);
+            return self.0.execute(rules, state, tx, observer);
         }
-        let tx: TxEnv = Ethereum::tx_env(&Transaction { tx_type: None, ..tx.clone() })?;
-        machine.evm.ctx.tx = tx;
-        Ok(BurningHandler(PhantomData).inspect_run(&mut machine.evm)?)
+        let mut machine = Machine::new(rules, state, observer);
+        machine.set_transaction(Ethereum::tx_env(&Transaction { tx_type: None, ..tx.clone() })?);
+        Ok((BurningHandler(PhantomData).inspect_run(&mut machine.evm)?, machine.finish()))
     }
 }
 
@@ -223,8 +231,8 @@ async fn a_profile_can_bring_its_own_transaction_type_and_handler() {
     chain.call(CONTRACT, gas);
     let chain = Arc::new(chain);
 
-    let miners_balances = outputs(&chain.clone().replay_as(Burning(Ethereum::new(1, None))).await.transactions);
+    let miners_balances = outputs(&chain.clone().replay_as(Burning(mainnet())).await.transactions);
     assert_eq!(miners_balances, [0, 0, gas].map(U256::from));
-    let on_ethereum = chain.replay_as(Ethereum::new(1, None)).await.transactions;
+    let on_ethereum = chain.replay_as(mainnet()).await.transactions;
     assert!(matches!(&on_ethereum[0], Replayed::Failed(ExecError::Unsupported(reason)) if reason.contains("0x55")));
 }

@@ -8,11 +8,8 @@ use chaintape_core::{FetchError, FetchedTransaction, Fetcher, HttpRequest, Statu
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
-use super::{
-    facts::quantity,
-    transaction::{Lead, is_foreign, parse_address, parse_hash, proven, status_of},
-};
-use crate::ask::{self, number};
+use super::transaction::{Lead, is_foreign, parse_address, parse_hash, proven, status_of};
+use crate::ask::{self, number, quantity};
 
 /// The most rows that a free key gets in one call.
 const PAGE: usize = 1000;

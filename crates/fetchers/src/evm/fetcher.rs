@@ -4,15 +4,11 @@ use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
 
 use alloy_primitives::{Address, B256, U64};
 use async_trait::async_trait;
-use chaintape_core::{FetchError, FetchedTransaction, Fetcher, HistoryError, RpcCall, Transport};
+use chaintape_core::{FetchError, FetchedTransaction, Fetcher, RangeError, RangeQuery, RpcCall, Transport};
 use serde_json::{Value, json};
 
-use super::{
-    facts::quantity,
-    ranges::RangeQuery,
-    transaction::{Lead, is_foreign, parse_address, parse_hash, proven, status_of},
-};
-use crate::ask::{self, number};
+use super::transaction::{Lead, is_foreign, parse_address, parse_hash, proven, status_of};
+use crate::ask::{self, number, quantity};
 
 /// A node has no index by address, so the search goes back this far at most.
 const SEARCHED_BLOCKS: u64 = 100_000;
@@ -27,10 +23,10 @@ pub struct EvmFetcher {
     chain_id: Option<u64>,
 }
 
-fn fetch_error(error: HistoryError) -> FetchError {
+fn fetch_error(error: RangeError) -> FetchError {
     match error {
-        HistoryError::Transport(error) => error.into(),
-        HistoryError::Refused { error, .. } => FetchError::Refused(error.to_string()),
+        RangeError::Transport(error) => error.into(),
+        RangeError::Refused { error, .. } => FetchError::Refused(error.to_string()),
         other => FetchError::malformed(other),
     }
 }

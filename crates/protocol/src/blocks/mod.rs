@@ -2,63 +2,25 @@
 
 mod trace;
 
-use std::{ops::RangeInclusive, sync::Arc};
-
 use alloy_primitives::{Log, U256};
-use chaintape_core::{Block, EvmHistory, Header};
-use chaintape_evm::{Replayed, Replayer};
-use futures::{StreamExt, stream};
-use tokio::sync::mpsc;
+use chaintape_evm::BlockResult;
+use chaintape_history::{Block, Header};
 
-use self::trace::{Traced, Tracer};
+use self::trace::Traced;
+pub(crate) use self::trace::Tracer;
 use crate::pb::ethereum as pb;
 
-const BLOCKS_IN_FLIGHT: usize = 16;
-
-/// The error says why the block could not be had.
-type Built = Result<(Header, pb::Block), String>;
-
-/// The blocks in order, fetched ahead until the receiver is dropped. With no replayer they have no calls.
-pub(crate) fn fetch(
-    history: Arc<dyn EvmHistory>,
-    replayer: Option<Replayer>,
-    numbers: RangeInclusive<u64>,
-) -> mpsc::Receiver<Built> {
-    let (sender, receiver) = mpsc::channel(BLOCKS_IN_FLIGHT);
-    tokio::spawn(async move {
-        let build = |number| {
-            let (history, replayer) = (history.clone(), replayer.clone());
-            async move {
-                let built = match replayer {
-                    Some(replayer) => extended(&replayer, number).await,
-                    None => history
-                        .block(number)
-                        .await
-                        .map(|block| assemble(block, None))
-                        .map_err(|error| error.to_string()),
-                };
-                built.map_err(|cause| format!("block {number}: {cause}"))
-            }
-        };
-        let mut blocks = stream::iter(numbers).map(build).buffered(BLOCKS_IN_FLIGHT);
-        while let Some(block) = blocks.next().await
-            && sender.send(block).await.is_ok()
-        {}
-    });
-    receiver
-}
-
-async fn extended(replayer: &Replayer, number: u64) -> Built {
-    let replay = replayer.block(number, None, Arc::new(Tracer)).await.map_err(|error| error.to_string())?;
-    let traces = replay.transactions.into_iter().enumerate().map(|(index, replayed)| match replayed {
-        Replayed::Verified(Some(traced)) => traced,
-        Replayed::Diverged { divergence, .. } => {
-            Err(format!("transaction {index} diverged. {divergence}{}", replay.rules.doubt()))
-        }
-        Replayed::Failed(error) => Err(format!("transaction {index}: {error}")),
-        Replayed::Verified(None) | Replayed::Unreached => Err(format!("transaction {index} was not replayed")),
-    });
-    Ok(assemble(replay.block, Some(traces.collect::<Result<_, _>>()?)))
+/// One item of the stream as a package gets it. The error says why the block is not verified.
+pub(crate) fn build(
+    result: BlockResult<Result<Traced, String>>,
+    has_calls: bool,
+) -> Result<(Header, pb::Block), String> {
+    let (block, traces) = result.map_err(|unverified| unverified.gap.to_string())?.into_findings();
+    let traces = traces
+        .into_iter()
+        .collect::<Result<_, _>>()
+        .map_err(|cause| format!("block {}: {cause}", block.header.number))?;
+    Ok((block.header.clone(), assemble(&block, has_calls.then_some(traces))))
 }
 
 fn big(number: U256) -> Option<pb::BigInt> {
@@ -77,12 +39,12 @@ fn log_of(log: &Log, index: usize, ordinal: u64) -> pb::Log {
     }
 }
 
-fn assemble(Block { header, transactions }: Block, traces: Option<Vec<Traced>>) -> (Header, pb::Block) {
+fn assemble(Block { header, transactions }: &Block, traces: Option<Vec<Traced>>) -> pb::Block {
     // Or a package that reads storage would see no changes, and say nothing.
     let detail_level = if traces.is_some() { 0 } else { pb::BASE };
     let (mut traces, mut ordinal, mut earlier_logs, mut cumulative_gas_used) =
         (traces.into_iter().flatten(), 0, 0, 0_u64);
-    let transaction_traces = transactions.into_iter().zip(0..).map(|((tx, receipt), index)| {
+    let transaction_traces = transactions.iter().zip(0..).map(|((tx, receipt), index)| {
         let begin_ordinal = ordinal + 1;
         let plain = || Traced {
             calls: Vec::new(),
@@ -135,7 +97,7 @@ fn assemble(Block { header, transactions }: Block, traces: Option<Vec<Traced>>) 
         hash: hash.clone(),
         base_fee_per_gas: header.base_fee_per_gas.and_then(|fee| big(U256::from(fee))),
     };
-    (header, pb::Block { ver: 4, hash, number, header: Some(own), transaction_traces, detail_level })
+    pb::Block { ver: 4, hash, number, header: Some(own), transaction_traces, detail_level }
 }
 
 /// Moves a call's ordinals and logs from their places in the transaction to those in the block.

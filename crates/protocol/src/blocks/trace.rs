@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use alloy_primitives::{Address, B256, U256, hex, keccak256};
 use chaintape_evm::{
-    CallTree, Context, Examiner, Executed, FrameKind, Machine, Observer,
+    CallTree, Context, Examiner, Executed, FrameKind, Observer,
     revm::{
         JournalEntry,
         interpreter::{CallInputs, CallOutcome, CreateInputs, CreateOutcome},
@@ -23,7 +23,7 @@ const GAS_REFUND: i32 = 9;
 const LONGEST_PREIMAGE: usize = 256;
 
 /// Its ordinals count from 1.
-pub(super) struct Traced {
+pub(crate) struct Traced {
     pub(super) calls: Vec<pb::Call>,
     /// Of the logs that survived.
     pub(super) log_ordinals: Vec<u64>,
@@ -31,16 +31,14 @@ pub(super) struct Traced {
 }
 
 /// Runs each verified transaction again, and watches it closely.
-pub(super) struct Tracer;
+pub(crate) struct Tracer;
 
 impl Examiner for Tracer {
     type Finding = Result<Traced, String>;
 
     fn examine(&self, tx: &Executed<'_>) -> Self::Finding {
         let mut watcher = Watcher::default();
-        let mut machine = Machine::new(tx.rules, tx.before, &mut watcher);
-        tx.profile.transact(&mut machine, tx.transaction).map_err(|error| error.to_string())?;
-        drop(machine);
+        tx.profile.execute(tx.rules, tx.before, tx.transaction, &mut watcher).map_err(|error| error.to_string())?;
         if tx.execution.calls.is_truncated() {
             return Err("a transaction passes more than 128 MiB between its calls".into());
         }

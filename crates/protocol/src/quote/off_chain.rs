@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use alloy_primitives::{Address, B256, Bytes, U256};
-use chaintape_core::AccountState;
 use chaintape_evm::{EmptyState, LocalTransaction, State, StateError, account_info, revm::state::AccountInfo};
 
 use crate::{chain::Chain, indexed::Indexed, report::Fault};
@@ -69,6 +68,10 @@ impl View<'_> {
 }
 
 impl State for View<'_> {
+    fn base_nonce(&self, address: Address) -> Result<u64, StateError> {
+        self.below(address).0.base_nonce(address)
+    }
+
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
         let ((below, is_indexed), indexed) = (self.below(address), self.off_chain.indexed);
         let account = below.account(address)?;
@@ -81,7 +84,7 @@ impl State for View<'_> {
             .map(Bytes::copy_from_slice)
             .or(code.map(|code| code.original_bytes()))
             .unwrap_or_default();
-        Ok(account_info(AccountState { balance: indexed.ether(address).unwrap_or(balance), nonce, code }))
+        Ok(account_info(indexed.ether(address).unwrap_or(balance), nonce, code))
     }
 
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {

@@ -2,14 +2,18 @@
 
 use std::{
     mem,
-    ops::RangeInclusive,
+    num::NonZeroUsize,
     rc::Rc,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use alloy_primitives::keccak256;
-use chaintape_core::Header;
-use chaintape_evm::{Replayer, profile_of, view};
+use chaintape_core::Span;
+use chaintape_evm::{ReplayOptions, Replayer, view};
+use chaintape_history::Header;
+use futures::{StreamExt, TryFutureExt, stream};
+use tokio::runtime::Handle;
 
 use super::{Run, wait};
 use crate::{
@@ -23,13 +27,13 @@ use crate::{
 const COMMIT_EVERY: Duration = Duration::from_secs(1);
 
 impl Run {
-    /// The first block's number, the last block, and what the store then has.
+    /// The first and the last block's headers, and what the store then has.
     pub(super) fn index(
         &self,
         chain_id: u64,
         indexer: &mut dyn Indexer,
         report: &mut Report,
-    ) -> Result<(u64, Header, Indexed), Fault> {
+    ) -> Result<(Header, Header, Indexed), Fault> {
         let (history, store, head) = (&self.options.history, &self.options.store, wait(self.options.history.head())?);
         let first = self.test.start_block.unwrap_or_else(|| indexer.initial_block());
         let last = self
@@ -46,13 +50,21 @@ impl Run {
             return Err(Fault::invalid(format!("the first block ({first}) is after the last ({last})")));
         }
         report.blocks = Some([first, last]);
+        let options = ReplayOptions {
+            hardfork: self.options.hardfork,
+            threads: NonZeroUsize::new(self.options.threads),
+            receipts_only: self.test.logs_only,
+            ..ReplayOptions::default()
+        };
+        let replayer = wait(
+            Replayer::plan(history.clone(), &Span::Blocks(first..=last), &options)
+                .map_err(|coverage| coverage.gaps.iter().map(ToString::to_string).collect::<String>()),
+        )?;
+        let first_header = self.header(&replayer, first)?;
         let kept = if self.test.is_full && self.options.resumes {
             let inputs = (indexer.fingerprint(), self.test.start_block, self.test.logs_only, &self.file.type_names);
             // The first block tells apart chains that share an id. The 1 is the version of what an index holds.
-            let name = format!(
-                "1/{:x}",
-                keccak256(format!("{inputs:?} {chain_id} {}", wait(history.block(first))?.header.hash))
-            );
+            let name = format!("1/{:x}", keccak256(format!("{inputs:?} {chain_id} {}", first_header.hash)));
             // An index that is further on may have taken hours, and stays for the next run.
             let is_ahead = wait(store.load(&name))?
                 .is_some_and(|(at, _)| at.number > last && head.is_some_and(|head| at.number <= head));
@@ -63,23 +75,27 @@ impl Run {
         let is_kept = kept.is_some();
         let name =
             kept.unwrap_or_else(|| format!("temporary/{:032x}", fastrand::u128(..) ^ u128::from(std::process::id())));
-        let filled = self.fill(&name, chain_id, first..=last, indexer, report).and_then(|()| wait(store.load(&name)));
+        let filled = self.fill(&name, &replayer, indexer, report).and_then(|()| wait(store.load(&name)));
         if !is_kept {
             wait(store.clear(&name))?;
         }
-        let (stored, header) = (filled?, wait(history.block(last))?.header);
+        let (stored, header) = (filled?, self.header(&replayer, last)?);
         let stored = stored.filter(|(checkpoint, _)| checkpoint.hash == header.hash);
         let (_, values) = stored.ok_or_else(|| {
             Fault::incomplete(format!("the index is not at block {last}, after a reorg or another run; run again"))
         })?;
-        Ok((first, header, Indexed(values)))
+        Ok((first_header, header, Indexed(values)))
+    }
+
+    fn header(&self, replayer: &Replayer, number: u64) -> Result<Header, Fault> {
+        wait(self.options.history.header(number, replayer.profile().encoding()))
     }
 
     /// What the store has, if the run can go on from there.
-    fn resume(&self, name: &str, last: u64) -> Result<Option<(Checkpoint, IndexValues)>, Fault> {
+    fn resume(&self, name: &str, replayer: &Replayer) -> Result<Option<(Checkpoint, IndexValues)>, Fault> {
         let Some((checkpoint, values)) = wait(self.options.store.load(name))? else { return Ok(None) };
-        if checkpoint.number <= last
-            && wait(self.options.history.block(checkpoint.number))?.header.hash == checkpoint.hash
+        if checkpoint.number <= *replayer.blocks.end()
+            && self.header(replayer, checkpoint.number)?.hash == checkpoint.hash
         {
             return Ok(Some((checkpoint, values)));
         }
@@ -89,35 +105,33 @@ impl Run {
     fn fill(
         &self,
         name: &str,
-        chain_id: u64,
-        numbers: RangeInclusive<u64>,
+        replayer: &Replayer,
         indexer: &mut dyn Indexer,
         report: &mut Report,
     ) -> Result<(), Fault> {
-        let (options, (first, last)) = (&self.options, numbers.into_inner());
-        let (mut stored, saved) = self.resume(name, last)?.unzip();
+        let (options, (first, last)) = (&self.options, replayer.blocks.clone().into_inner());
+        let (mut stored, saved) = self.resume(name, replayer)?.unzip();
         indexer.begin(self.test.start_block, &saved.unwrap_or_default());
         report.resumed_after = stored.map(|checkpoint| checkpoint.number);
-        let replayer = |profile| Replayer::new(options.history.clone(), profile, options.threads);
-        let replayer = (!self.test.logs_only)
-            .then(|| profile_of(chain_id, options.hardfork).map(replayer))
-            .transpose()
-            .map_err(Fault::incomplete)?;
         let next = report.resumed_after.map_or(first, |number| number.saturating_add(1));
-        let mut blocks = blocks::fetch(options.history.clone(), replayer, next..=last);
+        let mut blocks = replayer.stream_of(stream::iter(next..=last), Arc::new(blocks::Tracer));
         let (mut pending, mut previous, mut committed_at) = (Pending::default(), stored, Instant::now());
-        while let Some(built) = blocks.blocking_recv() {
-            let (header, block) = self.go_on().and(built.map_err(Fault::incomplete))?;
+        while let Some(result) = Handle::current().block_on(blocks.next()) {
+            let (header, block) =
+                self.go_on().and(blocks::build(result, !self.test.logs_only).map_err(Fault::incomplete))?;
             let (number, here) = (header.number, Checkpoint { number: header.number, hash: header.hash });
             if previous.replace(here).is_some_and(|previous| previous.hash != header.parent_hash) {
                 return Err(Fault::incomplete(format!(
                     "block {number} does not follow the one before it (a reorg); run again"
                 )));
             }
-            let changes = indexer.index(&block, self.eth_call(chain_id, &header)?).map_err(|error| match error {
-                IndexError::Failed(cause) => Fault::failed(format!("in block {number} {cause}")),
-                IndexError::Unavailable(cause) => Fault::incomplete(format!("an eth_call in block {number}: {cause}")),
-            })?;
+            let changes =
+                indexer.index(&block, self.eth_call(replayer.chain_id, &header)?).map_err(|error| match error {
+                    IndexError::Failed(cause) => Fault::failed(format!("in block {number} {cause}")),
+                    IndexError::Unavailable(cause) => {
+                        Fault::incomplete(format!("an eth_call in block {number}: {cause}"))
+                    }
+                })?;
             pending
                 .add(changes, &self.file.type_names)
                 .map_err(|cause| Fault::failed(format!("the output of block {number}: {cause}")))?;
@@ -132,7 +146,7 @@ impl Run {
     }
 
     fn eth_call(&self, chain_id: u64, header: &Header) -> Result<EthCall, Fault> {
-        let chain = Chain::new(self.options.history.clone(), chain_id, header.number, header)?;
+        let chain = Chain::new(self.options.history.clone(), chain_id, header.id(), header)?;
         Ok(Rc::new(move |calls| {
             let runs = chain.settle(|state| {
                 calls.iter().map(|(to, data)| view(&chain.rules, state, *to, data.clone())).collect::<Vec<_>>()

@@ -5,11 +5,12 @@ mod compare;
 mod execute;
 mod index;
 mod quotes;
+mod trial;
 
 use std::{fmt, panic::resume_unwind, path::PathBuf, sync::Arc};
 
-use chaintape_core::EvmHistory;
 use chaintape_evm::Hardfork;
+use chaintape_history::History;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
@@ -22,7 +23,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Options {
     /// The chain.
-    pub history: Arc<dyn EvmHistory>,
+    pub history: History,
     /// Where the index goes.
     pub store: Arc<dyn ComponentStore>,
     /// Whether a full test goes on from what the store has, and leaves its index there. A recording must not, or it
@@ -46,7 +47,7 @@ pub struct Options {
 
 impl Options {
     /// With the built-in models, and no resuming.
-    pub fn new(history: Arc<dyn EvmHistory>, store: Arc<dyn ComponentStore>) -> Self {
+    pub fn new(history: History, store: Arc<dyn ComponentStore>) -> Self {
         let (resumes, models, artifacts, hardfork, simulation_traces, execution_traces) = Default::default();
         let (threads, on_progress) = (std::thread::available_parallelism().map_or(1, Into::into), Arc::new(|_, _| {}));
         Self {
@@ -122,8 +123,8 @@ impl Run {
         let history = &self.options.history;
         let chain_id = wait(history.chain_id())?;
         let (first, header, indexed) = self.index(chain_id, indexer, report)?;
-        let chain_after = |number| Chain::new(history.clone(), chain_id, number, &header);
-        let (last, components) = (chain_after(header.number)?, indexed.components());
+        let chain_after = |block| Chain::new(history.clone(), chain_id, block, &header);
+        let (last, components) = (chain_after(header.id())?, indexed.components());
         (report.stage, report.components) = (Stage::Compare, components.len());
         if !self.test.is_full {
             compare::compare(&self.test.expected, &components, report);
@@ -133,26 +134,18 @@ impl Run {
             Some(reason) => {
                 report.skips.push(Skip { what: "skip_balance_check", component: None, reason: reason.clone() })
             }
-            None => {
-                balances::check(&chosen, &components, &indexed, &chain_after(first.saturating_sub(1))?, &last, report)?
-            }
+            None => balances::check(&chosen, &components, &indexed, &chain_after(first.parent())?, &last, report)?,
         }
         if report.problems.is_empty() {
             report.stage = Stage::Quote;
-            let quotes = self.quote_all(&chosen, &indexed, &chain_after(first)?, &last, report)?;
+            let quotes = self.quote_all(&chosen, &indexed, &chain_after(first.id())?, &last, report)?;
             if report.problems.is_empty() {
                 report.stage = Stage::Execute;
                 self.execute_all(&quotes, &last, report)?;
             }
         }
-        // State is read by height, so a reorg could mix two histories.
-        if wait(history.current_hash(header.number))?.is_some_and(|hash| hash != header.hash) {
-            report.problems.clear();
-            return Err(Fault::incomplete(format!(
-                "block {} was replaced during the run (a reorg); run again",
-                header.number
-            )));
-        }
+        // What was found of blocks that are no longer the chain's says nothing.
+        wait(history.confirm(header.id())).inspect_err(|_| report.problems.clear())?;
         if report.compared + report.balances + report.swaps.len() == 0 && report.problems.is_empty() {
             return Err(Fault(
                 Outcome::NothingChecked,

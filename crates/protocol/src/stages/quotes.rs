@@ -4,7 +4,7 @@ use alloy_primitives::{Address, U256};
 use chaintape_contracts::{Artifact, Decoder};
 use chaintape_core::text::suggest;
 
-use super::{Run, execute::try_swap};
+use super::{Run, trial::try_swap};
 use crate::{
     Component, ExpectedComponent, Model, Report, Route, Skip, Swap, SwapResult, Test,
     chain::Chain,

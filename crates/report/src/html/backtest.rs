@@ -10,7 +10,7 @@ use maud::{PreEscaped, html};
 use serde::Serialize;
 
 use super::{Page, filters, tile};
-use crate::{Backtest, explain_row};
+use crate::{Backtest, describe_proof, explain_row};
 
 const MOST_LINE_CHARACTERS: usize = 4000;
 
@@ -54,7 +54,7 @@ fn entry(backtest: &Backtest<'_>, row: &Row) -> Entry {
         Outcome::Passed => "passed",
         Outcome::Skipped => "skipped",
         Outcome::ReplayFailed => "diverged",
-        Outcome::Error => "error",
+        _ => "error",
     };
     let evidence = (row.is_finding() || row.trace.is_some()).then(|| {
         let calls = row.trace.iter().flat_map(|trace| trace.calls.frames());
@@ -85,6 +85,7 @@ pub fn write_backtest_html(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::
     let colours = ["", "", "passed", "", "failed", "error", "error", "changed"];
     let outcomes = ["failed", "changed", "diverged", "error", "passed", "skipped"].map(String::from);
     let body = html! {
+        @if let Some(proof) = describe_proof(&backtest.report.coverage) { p { (proof) } }
         @for (label, text) in backtest.caveats() { p.caveat { b { (label) } " " (line(text)) } }
         ul.questions { @for (kind, text) in backtest.questions() { li { (kind) " " code { (line(text)) } } } }
         dl.tiles { @for ((name, amount), colour) in backtest.counters().into_iter().zip(colours) { (tile(name, amount, colour)) } }

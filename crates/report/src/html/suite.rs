@@ -6,7 +6,7 @@ use std::{
 };
 
 use chaintape_core::text::{printable, printable_lines};
-use chaintape_runner::{Outcome, RunReport, TestResult};
+use chaintape_runner::{RunReport, TestResult};
 use chaintape_store::{Store, StoreError};
 use maud::{Markup, html};
 
@@ -76,7 +76,7 @@ fn reason(text: &str) -> Markup {
 fn result(test: &TestResult, trends: &Trends) -> Markup {
     let has_regression = test.measures.iter().any(|measure| measure.is_regression);
     html! {
-        details.test data-outcome=(test.outcome) open[test.outcome >= Outcome::Error || has_regression] {
+        details.test data-outcome=(test.outcome) open[test.outcome.is_problem() || has_regression] {
             summary {
                 span class={ "badge " (test.outcome) } { (test.outcome) }
                 span.name { (printable(&test.name)) }

@@ -7,10 +7,11 @@ use chaintape_fetchers::Provider;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::schema::{Entry, Name, Seconds, Tag};
+use super::schema::{Entry, Name, Tag};
 use crate::{
     ForkSettings, Mode, Redaction, Stub, TestKind, Upstream,
     kinds::{Encoding, TransactionsTest},
+    values::Seconds,
 };
 
 /// The most transactions that one test or command fetches.

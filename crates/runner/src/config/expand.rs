@@ -7,14 +7,11 @@ use chaintape_document::{Diagnostic, Source};
 use chaintape_protocol::TestFile;
 use chaintape_scenario::{Library, case_names};
 
-use super::{ConfigFile, schema::Entry};
+use super::schema::{Entry, Variant};
 use crate::{
-    TestKind,
+    config_file::ConfigFile,
     kinds::{ProtocolTest, ScenarioTest},
 };
-
-/// What a test does, and what is added to its entry's name.
-pub(super) type Variant = (String, Arc<dyn TestKind>);
 
 /// A test for each scenario of each file that the entry names.
 pub(super) fn scenarios(file: &ConfigFile, root: &Path, entry: &mut Entry) -> Result<Option<Vec<Variant>>, Diagnostic> {

@@ -1,12 +1,9 @@
 //! Reading a configuration into a [`Suite`].
 
 mod chain;
+mod document;
 mod expand;
-mod file;
-mod hosts;
-mod outlets;
 mod schema;
-mod variables;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -20,20 +17,15 @@ use toml::Spanned;
 
 use self::{
     chain::ChainSection,
-    schema::{Document, Entry, General},
+    document::Document,
+    schema::{Entry, General},
 };
-use crate::{Expression, Mode, Owners, Rule, Suite, Test, Upstream, snapshot, suite::DEFAULT_TIMEOUT};
+use crate::{
+    Expression, Host, Mode, Owners, Rule, Suite, Test, TestSpec, Upstream, config_file::ConfigFile, snapshot,
+    spec::DEFAULT_TIMEOUT,
+};
 
-pub use self::{
-    chain::MOST_TRANSACTIONS,
-    hosts::Host,
-    outlets::{AlertSettings, InfluxSettings},
-};
-pub(crate) use self::{
-    file::ConfigFile,
-    schema::{Pattern, Seconds},
-    variables::{expand, substitute},
-};
+pub use self::chain::MOST_TRANSACTIONS;
 
 const FILE_NAMES: [&str; 2] = ["chaintape.toml", "config/tests.toml"];
 
@@ -150,7 +142,7 @@ impl Loader<'_> {
         file: &ConfigFile,
         entry: &Entry,
         chain: Option<Chain>,
-        (suffix, kind): expand::Variant,
+        (suffix, kind): schema::Variant,
         upstream: Upstream,
     ) -> Result<(), Diagnostic> {
         let (general, section) = (self.general, chain.and_then(|chain| self.chains.get(&chain)));
@@ -176,7 +168,7 @@ impl Loader<'_> {
                 self.root.join(cassette)
             }
         };
-        self.tests.push(Test {
+        let spec = TestSpec {
             file: file.name.clone(),
             chain,
             skip: entry
@@ -192,8 +184,9 @@ impl Loader<'_> {
             snapshot,
             measures: entry.measures.clone(),
             redactions: general.redactions.iter().chain(&entry.redactions).cloned().collect(),
-            ..test
-        });
+            ..test.spec
+        };
+        self.tests.push(Test { spec, kind: test.kind });
         Ok(())
     }
 

@@ -1,41 +1,16 @@
 //! The keys of a configuration, as `docs/configuration.md` lists them.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use chaintape_core::Chain;
-use regex::Regex;
+use chaintape_core::{Chain, Span};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{chain::ChainSection, expand::Variant};
 use crate::{
-    AlertSettings, Host, InfluxSettings, Mode, Redaction, Rule, Stub,
-    kinds::{Background, BacktestTest, CommandTest},
+    BacktestSettings, Mode, Redaction, Rule, Stub, TestKind,
+    kinds::{Background, CommandTest},
+    values::{Pattern, Seconds},
 };
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Document {
-    pub(super) general: Option<General>,
-    ethereum: Option<ChainSection>,
-    solana: Option<ChainSection>,
-    sui: Option<ChainSection>,
-    tron: Option<ChainSection>,
-    #[serde(default)]
-    pub(super) hosts: BTreeMap<String, Host>,
-    #[serde(default)]
-    pub(super) alerts: AlertSettings,
-    pub(super) influxdb: Option<InfluxSettings>,
-    #[serde(default)]
-    pub(super) tests: Vec<Entry>,
-}
-
-impl Document {
-    pub(super) fn take_chains(&mut self) -> BTreeMap<Chain, ChainSection> {
-        let sections = [&mut self.ethereum, &mut self.solana, &mut self.sui, &mut self.tron];
-        Chain::ALL.into_iter().zip(sections).filter_map(|(chain, section)| Some((chain, section.take()?))).collect()
-    }
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -58,6 +33,9 @@ pub(super) struct General {
     pub(super) retry: Option<u32>,
     pub(super) redactions: Vec<Redaction>,
 }
+
+/// What a test does, and what is added to its entry's name.
+pub(super) type Variant = (String, Arc<dyn TestKind>);
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -90,7 +68,7 @@ pub(super) struct Entry {
     pub(super) stderr_matches: Option<Pattern>,
     pub(super) background: Option<Vec<Background>>,
 
-    pub(super) backtest: Option<BacktestTest>,
+    pub(super) backtest: Option<BacktestSettings>,
     pub(super) scenario: Option<Spanned<String>>,
     pub(super) bindings: Option<PathBuf>,
     pub(super) protocol: Option<Spanned<String>>,
@@ -129,7 +107,9 @@ impl Entry {
             kinds.push((self.chain, vec![(String::new(), Arc::new(test))]));
         }
         if let Some(test) = self.backtest.take() {
-            test.span()?;
+            if matches!(test.span()?, Span::Transaction(_)) && test.split {
+                return Err("one `tx` cannot be split".into());
+            }
             kinds.push((Some(Chain::Ethereum), vec![(String::new(), Arc::new(test))]));
         }
 
@@ -168,36 +148,5 @@ impl TryFrom<String> for Tag {
         (is_word && tag != "true" && tag != "false")
             .then_some(Self(tag))
             .ok_or("a tag is one word, and not `true` or `false`")
-    }
-}
-
-/// A duration, written as a number of seconds.
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(try_from = "f64")]
-pub(crate) struct Seconds(pub(crate) Duration);
-
-impl TryFrom<f64> for Seconds {
-    type Error = &'static str;
-
-    fn try_from(seconds: f64) -> Result<Self, Self::Error> {
-        (0.001..=1e9)
-            .contains(&seconds)
-            .then(|| Self(Duration::from_secs_f64(seconds)))
-            .ok_or("expected seconds, from 0.001 to 1000000000")
-    }
-}
-
-/// A regular expression.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "String")]
-pub(crate) struct Pattern(pub(crate) Regex);
-
-impl TryFrom<String> for Pattern {
-    type Error = String;
-
-    fn try_from(pattern: String) -> Result<Self, String> {
-        // The last line has the cause; the others draw the pattern.
-        let cause = |error: regex::Error| error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
-        Regex::new(&pattern).map(Self).map_err(|error| format!("not a regular expression: {}", cause(error)))
     }
 }

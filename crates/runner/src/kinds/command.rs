@@ -11,7 +11,8 @@ use tokio::time::timeout;
 
 use crate::{
     Mode, Pass, TestContext, TestError, TestKind, client_argument, client_environment,
-    config::{Pattern, Seconds, substitute},
+    values::{Pattern, Seconds},
+    variables::substitute,
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(60);

@@ -3,7 +3,7 @@
 use std::{fmt::Write, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
-use chaintape_protocol::{Options, Outcome, SwapResult, Test, TestFile, run};
+use chaintape_protocol::{Options, SwapResult, Test, TestFile, run};
 use chaintape_store::Store;
 
 use crate::{Pass, StoredComponents, TestContext, TestError, TestKind};
@@ -37,13 +37,8 @@ impl TestKind for ProtocolTest {
             let _ = writeln!(output, "{component}: {amount} of {sell:#x} gives {quoted}");
         }
         let has_news = !(report.skips.is_empty() && report.notes.is_empty());
-        match report.outcome {
-            Outcome::Passed => {
-                Ok(Pass { output: Some(output), note: has_news.then(|| text.replace('\n', "; ")), ..Pass::default() })
-            }
-            Outcome::Failed | Outcome::NothingChecked => Err(TestError::Failed(text)),
-            Outcome::Invalid => Err(TestError::Input(text)),
-            Outcome::Error => Err(TestError::unanswered(&text)),
-        }
+        let note = has_news.then(|| text.replace('\n', "; "));
+        TestError::unless_passed(report.outcome, text)?;
+        Ok(Pass { output: Some(output), note, ..Pass::default() })
     }
 }

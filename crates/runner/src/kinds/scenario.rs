@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use alloy_primitives::B256;
 use async_trait::async_trait;
-use chaintape_scenario::{Library, Outcome, RunOptions, run};
+use chaintape_scenario::{Library, RunOptions, run};
 
 use crate::{Pass, TestContext, TestError, TestKind};
 
@@ -41,13 +41,7 @@ impl TestKind for ScenarioTest {
         if context.test().measures.contains_key("gas") {
             context.measure("gas", report.gas_used as f64)?;
         }
-        let text = short(report.to_string());
-        match report.outcome {
-            Outcome::Passed => Ok(Pass { output: report.transcript, note: report.reason, ..Pass::default() }),
-            Outcome::Failed => Err(TestError::Failed(text)),
-            Outcome::NothingChecked => Err(TestError::Failed(format!("nothing was checked: {text}"))),
-            Outcome::Invalid => Err(TestError::Input(text)),
-            Outcome::Error => Err(TestError::unanswered(&text)),
-        }
+        TestError::unless_passed(report.outcome, short(report.to_string()))?;
+        Ok(Pass { output: report.transcript, note: report.reason, ..Pass::default() })
     }
 }

@@ -5,8 +5,10 @@ use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc, time::Durat
 use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 
-use super::{Event, Outcome, Run, TestContext, TestResult, measuring};
-use crate::{Mode, Pass, SnapshotMode, Test, TestError, snapshot};
+use super::{Event, Outcome, Run, TestResult, measuring};
+use crate::{
+    Mode, Pass, SnapshotMode, Test, TestContext, TestError, environment::HOW_TO_RECORD, redaction::redacted, snapshot,
+};
 
 const SLOW: Duration = Duration::from_secs(60);
 
@@ -16,13 +18,14 @@ pub(super) async fn execute(run: Arc<Run>, test: &Test) -> TestResult {
         return result;
     }
     // One recorder at a time for each cassette.
-    let shared = test.cassette.as_ref().and_then(|cassette| run.shared_cassettes.get(cassette));
-    let _turn =
-        match shared.filter(|_| test.mode.unwrap_or(run.options.mode) == Mode::Record || run.options.record_forks) {
-            Some(turn) => Some(turn.lock().await),
-            None => None,
-        };
-    let (started, retries) = (Instant::now(), run.options.retry.unwrap_or(test.retry));
+    let shared = test.cassette.as_ref().and_then(|cassette| run.shared.shared_cassettes.get(cassette));
+    let _turn = match shared
+        .filter(|_| test.mode.unwrap_or(run.shared.options.mode) == Mode::Record || run.shared.options.record_forks)
+    {
+        Some(turn) => Some(turn.lock().await),
+        None => None,
+    };
+    let (started, retries) = (Instant::now(), run.shared.options.retry.unwrap_or(test.retry));
     let (mut points, mut update) = (BTreeMap::new(), None);
     result.reason = None;
     loop {
@@ -65,8 +68,8 @@ async fn attempt(
     points: &mut BTreeMap<String, Vec<f64>>,
     update: &mut Option<String>,
 ) -> Result<(), TestError> {
-    let context = TestContext::new(run.clone(), test)?;
-    let (limit, started) = (run.options.timeout.unwrap_or(test.timeout), Instant::now());
+    let context = TestContext::new(run.shared.clone(), &test.spec, test.kind.splits())?;
+    let (limit, started) = (run.shared.options.timeout.unwrap_or(test.timeout), Instant::now());
     let slow = async {
         loop {
             sleep(SLOW).await;
@@ -91,18 +94,24 @@ async fn attempt(
     let outcome = outcome.and_then(|pass| {
         absent.map_or(Ok(pass), |name| Err(TestError::Failed(format!("it did not emit the measure `{name}`"))))
     });
+    let outcome = match outcome {
+        Err(TestError::Incomplete(reason)) if context.has_missed_history().await => {
+            Err(TestError::Incomplete(format!("{reason}; {HOW_TO_RECORD}")))
+        }
+        outcome => outcome,
+    };
     let outcome = match (context.clean_up(outcome.is_ok()).await, outcome) {
         // A failure after a missing answer says nothing about what the test checks.
-        (Err(unanswered), Ok(_) | Err(TestError::Failed(_))) => Err(unanswered),
+        (Err(unanswered), Ok(_) | Err(TestError::Failed(_) | TestError::NothingChecked(_))) => Err(unanswered),
         (_, outcome) => outcome,
     };
     let outcome = outcome.and_then(|Pass { output, note, is_new_recording }| {
         result.note = note;
         let Some(output) = output.filter(|_| test.snapshot) else { return Ok(()) };
         let folders = [(context.temp_dir(), "[temp]"), (context.root(), "[root]")];
-        let output = snapshot::redacted(&context.scrub(&output), &test.redactions, &folders);
+        let output = redacted(&context.scrub(&output), &test.redactions, &folders);
         let is_first = is_new_recording && !run.suite.snapshots.join(snapshot::file_name(&test.name)).exists();
-        match run.options.snapshots {
+        match run.shared.options.snapshots {
             SnapshotMode::Propose if is_first => *update = Some(output),
             SnapshotMode::Update => *update = Some(output),
             mode => return snapshot::check(&run.suite, test, &output, mode).map(drop),
@@ -110,14 +119,18 @@ async fn attempt(
         Ok(())
     });
     result.peak_memory = result.peak_memory.max(context.peak_memory());
-    if run.options.keep_temp {
+    if run.shared.options.keep_temp {
         context.log(format_args!("its temporary folder is {}", context.temp_dir().display()));
     }
-    if outcome.is_err() || (run.options.keep_output && result.attempts == 1) {
+    if outcome.is_err() || (run.shared.options.keep_output && result.attempts == 1) {
         result.output = context.output();
     }
     outcome.map_err(|mut error| {
-        let (TestError::Failed(text) | TestError::Input(text) | TestError::Incomplete(text) | TestError::Skipped(text)) = &mut error;
+        let (TestError::Failed(text)
+        | TestError::Input(text)
+        | TestError::Incomplete(text)
+        | TestError::NothingChecked(text)
+        | TestError::Skipped(text)) = &mut error;
         *text = context.scrub(text);
         error
     })

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::{Outcome, RunOptions, RunReport, TestResult};
-use crate::{Suite, Test};
+use super::{Outcome, RunReport, TestResult};
+use crate::{RunOptions, Suite, Test, TestSpec};
 
 const MOST_RERUN_TESTS: usize = 100;
 
@@ -33,8 +33,8 @@ pub(super) fn with_arguments(own: &str, options: &RunOptions) -> String {
 
 impl History {
     fn fingerprint(&self, test: &Test) -> String {
-        let Test { kind, cassette, stubs, snapshot, redactions, measures, mode, timeout, upstream, .. } = test;
-        let definition = (kind, cassette, stubs, snapshot, redactions, measures, mode, timeout, &upstream.url);
+        let TestSpec { cassette, stubs, snapshot, redactions, measures, mode, timeout, upstream, .. } = &test.spec;
+        let definition = (&test.kind, cassette, stubs, snapshot, redactions, measures, mode, timeout, &upstream.url);
         digest(&format!("{definition:?} {}", self.arguments))
     }
 

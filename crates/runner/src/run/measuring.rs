@@ -7,9 +7,9 @@ use crate::{Rule, Test, measure::Keeping};
 
 /// Stores them, and lets a regression fail the test if its rule says so.
 pub(super) async fn judge(run: &Run, test: &Test, points: BTreeMap<String, Vec<f64>>, result: &mut TestResult) {
-    let (mode, usual) = (test.mode.unwrap_or(run.options.mode), Rule::default());
-    let series = run.job.filter(|_| test.kind.splits()).map_or(mode.to_string(), |job| format!("{mode} {job}"));
-    let keeping = match (result.outcome.is_pass(), run.options.accepts_measures) {
+    let (mode, usual) = (test.mode.unwrap_or(run.shared.options.mode), Rule::default());
+    let series = run.shared.job.filter(|_| test.kind.splits()).map_or(mode.to_string(), |job| format!("{mode} {job}"));
+    let keeping = match (result.outcome.is_pass(), run.shared.options.accepts_measures) {
         (false, _) => Keeping::Aside,
         (true, true) => Keeping::Accepted,
         (true, false) => Keeping::Compared,
@@ -18,7 +18,7 @@ pub(super) async fn judge(run: &Run, test: &Test, points: BTreeMap<String, Vec<f
     for (name, points) in points {
         let rule = test.measures.get(&name).unwrap_or(&usual);
         let measure = result.measures.push_mut(rule.measure(name, series.clone(), points));
-        match &run.options.store {
+        match &run.shared.options.store {
             Some(store)
                 if let Err(error) = measure.keep(rule, keeping, store, &run.suite.project, &test.name).await =>
             {

@@ -1,18 +1,14 @@
 //! The scheduler.
 
 mod attempt;
-mod context;
 mod history;
 mod measuring;
 mod result;
 
-use std::{
-    collections::HashMap, env, fmt, num::NonZeroUsize, path::PathBuf, sync::Arc, thread::available_parallelism,
-    time::Duration,
-};
+use std::{collections::HashMap, env, fmt, path::PathBuf, sync::Arc, time::Duration};
 
-use chaintape_core::Secrets;
-use chaintape_store::{Store, StoreError};
+use chaintape_core::{Outcome, Secrets};
+use chaintape_store::StoreError;
 use jiff::Timestamp;
 use tokio::{
     sync::Mutex,
@@ -22,87 +18,9 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use self::history::History;
-pub use self::{
-    context::TestContext,
-    result::{Outcome, RunReport, TestResult},
-};
-use crate::{Job, Mode, Selected, SnapshotMode, Suite, Test, Upstreams};
+use crate::{RunOptions, Selected, Suite, Test, context::Surroundings};
 
-/// How to run tests.
-#[derive(Debug, Clone)]
-pub struct RunOptions {
-    /// The mode of every test that names none.
-    pub mode: Mode,
-    /// How many tests run at once.
-    pub jobs: NonZeroUsize,
-    /// Start no more tests after one has not passed.
-    pub fail_fast: bool,
-    /// In place of each test's own.
-    pub retry: Option<u32>,
-    /// In place of each test's own.
-    pub timeout: Option<Duration>,
-    /// The limit of the whole run.
-    pub global_timeout: Option<Duration>,
-    /// How often the selection is run.
-    pub loop_count: u64,
-    /// Leave out what passed in the last run, and in the runs that it resumed.
-    pub resume: bool,
-    /// The same for all jobs of one run.
-    pub run_id: Option<String>,
-    /// Start each measure's baseline afresh, from this run.
-    pub accepts_measures: bool,
-    /// In record mode, add to cassettes.
-    pub append: bool,
-    /// In fork mode, record what forks ask their upstreams.
-    pub record_forks: bool,
-    /// Fail a test whose fork's program is missing, instead of skipping it.
-    pub require_forks: bool,
-    /// What to do about changed snapshots.
-    pub snapshots: SnapshotMode,
-    /// Variables for every test's processes.
-    pub test_arguments: Vec<(String, String)>,
-    /// A folder to search for programs before `PATH`.
-    pub path_prefix: Option<PathBuf>,
-    /// Leave each attempt's temporary folder.
-    pub keep_temp: bool,
-    /// Keep the output of tests that pass, too.
-    pub keep_output: bool,
-    /// The live transports.
-    pub upstreams: Upstreams,
-    /// Where results are kept.
-    pub store: Option<Store>,
-    /// Cancel it to stop the run cleanly.
-    pub interrupt: CancellationToken,
-}
-
-impl RunOptions {
-    /// Every test once, one for each core, with no store.
-    pub fn new(mode: Mode) -> Self {
-        Self {
-            mode,
-            jobs: available_parallelism().unwrap_or(NonZeroUsize::MIN),
-            fail_fast: false,
-            retry: None,
-            timeout: None,
-            global_timeout: None,
-            loop_count: 1,
-            resume: false,
-            run_id: None,
-            accepts_measures: false,
-            append: false,
-            record_forks: false,
-            require_forks: false,
-            snapshots: SnapshotMode::from_env(),
-            test_arguments: Vec::new(),
-            path_prefix: None,
-            keep_temp: false,
-            keep_output: false,
-            upstreams: Upstreams::default(),
-            store: None,
-            interrupt: CancellationToken::new(),
-        }
-    }
-}
+pub use self::result::{RunReport, TestResult};
 
 /// Something that happened during a run.
 #[derive(Debug, Clone, Copy)]
@@ -121,12 +39,8 @@ pub enum Event<'a> {
 /// What the attempts of a run share.
 struct Run {
     suite: Arc<Suite>,
-    options: RunOptions,
-    job: Option<Job>,
+    shared: Arc<Surroundings>,
     stop: CancellationToken,
-    /// The cassettes that several tests name.
-    shared_cassettes: HashMap<PathBuf, Mutex<()>>,
-    ambient_secrets: Secrets,
     on_event: Box<dyn Fn(Event<'_>) + Send + Sync>,
 }
 
@@ -162,19 +76,14 @@ pub async fn run(
     let results = selected.tests.iter().map(|test| TestResult::skipped(&suite, test, "the run was stopped")).collect();
     let (stop, shared_cassettes) = (options.interrupt.child_token(), shared_cassettes(&suite));
     let ambient_secrets = ambient_secrets(&suite, &options.test_arguments);
-    let run = Arc::new(Run {
-        suite,
-        options,
-        job: selected.job,
-        stop,
-        shared_cassettes,
-        ambient_secrets,
-        on_event: Box::new(on_event),
-    });
+    let (root, hosts, forks) = (suite.root.clone(), suite.hosts.clone(), suite.forks.clone());
+    let shared =
+        Arc::new(Surroundings { root, hosts, forks, options, job: selected.job, shared_cassettes, ambient_secrets });
+    let run = Arc::new(Run { suite, shared, stop, on_event: Box::new(on_event) });
     let mut scheduler = Scheduler { run: run.clone(), tests: &selected.tests, results, history, has_failed: false };
 
     let deadline = async {
-        sleep(run.options.global_timeout.unwrap_or(Duration::MAX)).await;
+        sleep(run.shared.options.global_timeout.unwrap_or(Duration::MAX)).await;
         run.stop.cancel();
         std::future::pending().await
     };
@@ -182,8 +91,11 @@ pub async fn run(
         () = scheduler.run_all() => {}
         () = deadline => {}
     }
-    let cause =
-        if run.options.interrupt.is_cancelled() { "it was interrupted" } else { "it reached its global timeout" };
+    let cause = if run.shared.options.interrupt.is_cancelled() {
+        "it was interrupted"
+    } else {
+        "it reached its global timeout"
+    };
     report.interruption = run.stop.is_cancelled().then(|| cause.into());
     (report.milliseconds, report.tests) = (started.elapsed().as_millis() as u64, scheduler.results);
     let positions: HashMap<_, _> =
@@ -207,14 +119,14 @@ struct Scheduler<'a> {
 
 impl Scheduler<'_> {
     fn is_over(&self) -> bool {
-        self.run.stop.is_cancelled() || (self.has_failed && self.run.options.fail_fast)
+        self.run.stop.is_cancelled() || (self.has_failed && self.run.shared.options.fail_fast)
     }
 
     async fn run_all(&mut self) {
-        for iteration in 1..=self.run.options.loop_count {
+        for iteration in 1..=self.run.shared.options.loop_count {
             let (mut running, mut has_work) = (JoinSet::new(), false);
             for (index, &test) in self.tests.iter().enumerate() {
-                while running.len() >= self.run.options.jobs.get() {
+                while running.len() >= self.run.shared.options.jobs.get() {
                     self.collect(&mut running, iteration).await;
                 }
                 if self.is_over() {
@@ -222,7 +134,7 @@ impl Scheduler<'_> {
                 }
                 has_work |= test.skip.is_none();
                 // A merge needs what a part has found, and not only that it passed.
-                let is_part = self.run.job.is_some() && test.kind.splits();
+                let is_part = self.run.shared.job.is_some() && test.kind.splits();
                 if !is_part && self.history.as_ref().is_some_and(|history| history.has_passed(test, iteration)) {
                     let skipped = TestResult::skipped(&self.run.suite, test, "it passed before --resume");
                     self.results[index].absorb(TestResult { passed_earlier: true, ..skipped });
@@ -253,7 +165,7 @@ impl Scheduler<'_> {
             self.history = None;
         }
         (self.run.on_event)(Event::Finished(&result));
-        self.has_failed |= result.outcome >= Outcome::Error;
+        self.has_failed |= result.outcome.is_problem();
         self.results[index].absorb(result);
     }
 }
@@ -285,7 +197,9 @@ fn ambient_secrets(suite: &Suite, test_arguments: &[(String, String)]) -> Secret
         .collect();
     // One that is no URL has no parts to tell apart.
     let mistyped = outlets.iter().filter(|outlet| outlet.endpoint().is_err());
-    mistyped.filter_map(|outlet| crate::config::expand(outlet.url.as_ref()?).ok()).for_each(|text| secrets.add(&text));
+    mistyped
+        .filter_map(|outlet| crate::variables::expand(outlet.url.as_ref()?).ok())
+        .for_each(|text| secrets.add(&text));
     upstreams.extend(&outlets);
     upstreams.dedup();
     upstreams

@@ -1,43 +1,13 @@
 //! What a run found.
 
-use std::fmt;
-
 use chaintape_backtest::Conclusion;
+use chaintape_core::Outcome;
 use serde::{Deserialize, Serialize};
 
 use crate::{Job, Measure, Mode, Suite, Tally, Test};
 
 /// Of a test that runs in a loop.
 const MOST_MEASURES: usize = 10_000;
-
-/// What came of a test, from best to worst.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Outcome {
-    /// It did not run.
-    Skipped,
-    /// It passed.
-    Passed,
-    /// It passed on a retry.
-    Flaky,
-    /// It could not be completed, or its input is wrong.
-    Error,
-    /// What it checks does not hold.
-    Failed,
-}
-
-impl Outcome {
-    /// Whether it passed in the end.
-    pub fn is_pass(self) -> bool {
-        matches!(self, Self::Passed | Self::Flaky)
-    }
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
-    }
-}
 
 /// One test's result. Its texts hold no key, but may hold anything else.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -141,13 +111,15 @@ pub struct RunReport {
 }
 
 impl RunReport {
-    /// What the run comes to. One in which no test passed has checked nothing.
+    /// What the run comes to. One in which no test passed, or some test checked nothing, is no pass.
     pub fn conclusion(&self) -> Conclusion {
         if self.count(Outcome::Failed) > 0 {
             Conclusion::Failed
         } else if self.count(Outcome::Error) > 0 || self.interruption.is_some() {
             Conclusion::Incomplete
-        } else if self.tests.iter().any(|test| test.outcome.is_pass() || test.passed_earlier) {
+        } else if self.count(Outcome::NothingChecked) == 0
+            && self.tests.iter().any(|test| test.outcome.is_pass() || test.passed_earlier)
+        {
             Conclusion::Holds
         } else {
             Conclusion::NothingChecked

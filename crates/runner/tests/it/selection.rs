@@ -6,11 +6,10 @@ use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use crate::Even;
 
 fn test(name: &str, file: &str, tags: &[&str]) -> Test {
-    Test {
-        file: file.into(),
-        tags: tags.iter().map(ToString::to_string).collect(),
-        ..Test::new(name, Arc::new(Even(2)))
-    }
+    let mut test = Test::new(name, Arc::new(Even(2)));
+    test.file = file.into();
+    test.tags = tags.iter().map(ToString::to_string).collect();
+    test
 }
 
 fn suite() -> Suite {

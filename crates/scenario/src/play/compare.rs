@@ -7,10 +7,11 @@ use alloy_primitives::{Bytes, Log};
 use chaintape_checks::{Moment, Part, Value};
 use num_bigint::BigInt;
 
-use super::{Cause, Stop, World, words::amount, world::Mark};
+use super::{World, words::amount, world::Mark};
 use crate::{
-    Mismatch,
+    Mismatch, Stop,
     model::{Comparison, Expectation, ExpectedEvent, ExpectedRevert, Operand, Step, Tolerance},
+    stop::Cause,
 };
 
 /// What is wrong, if anything.

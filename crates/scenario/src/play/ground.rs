@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use alloy_primitives::{Address, B256, U64, U256};
-use chaintape_core::{EvmHistory, Header, PastTransfer, Receipt, Transaction};
 use chaintape_evm::{
-    ChainProfile, EmptyState, Overlay, PastState, Rules, State, StateError, profile_of, revm::state::AccountInfo,
+    ChainProfile, EmptyState, Fork, NextTransaction, ReplayOptions, Rules, State, StateError, revm::state::AccountInfo,
 };
+use chaintape_history::{Header, History, PastTransfer, Receipt, Transaction};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use super::Stop;
-use crate::model::{Bindings, ForkPoint};
+use crate::{
+    Stop,
+    model::{Bindings, ForkPoint},
+};
 
 const FRESH_CHAIN_ID: u64 = 31_337;
 const FRESH_TIME: u64 = 1_750_000_000;
@@ -21,12 +23,11 @@ pub(crate) struct Ground {
     pub(crate) profile: Arc<dyn ChainProfile>,
     /// Of the block that the first step is in.
     pub(crate) rules: Rules,
-    /// With what that block has changed so far.
-    past: Option<(PastState, Overlay)>,
+    fork: Option<Fork>,
     /// The transaction that the fork stops before.
     pub(crate) original: Option<(Transaction, Receipt)>,
     /// The history, and the block and index of the first transaction that is not in it.
-    start: Option<(Arc<dyn EvmHistory>, (u64, usize))>,
+    start: Option<(History, (u64, usize))>,
     pub(super) cancel: CancellationToken,
 }
 
@@ -35,56 +36,33 @@ impl Ground {
     pub(crate) fn new(
         bindings: &Bindings,
         fork: Option<ForkPoint>,
-        history: Option<Arc<dyn EvmHistory>>,
+        history: Option<History>,
         cancel: CancellationToken,
     ) -> Result<Self, Stop> {
-        let Some(fork) = fork else { return Self::fresh(bindings, cancel) };
+        let Some(point) = fork else { return Self::fresh(bindings, cancel) };
         let history = history.ok_or_else(|| Stop::incomplete("a fork needs a node or a cassette"))?;
-        let fetch = async {
-            let number = match fork {
-                ForkPoint::After(number) => number,
-                ForkPoint::Before(hash) => history.locate(hash).await?,
-            };
-            history.current_hash(number).await?;
-            Ok::<_, chaintape_core::HistoryError>((history.chain_id().await?, history.block(number).await?))
-        };
-        let (chain_id, block) = Handle::current().block_on(fetch).map_err(Stop::incomplete)?;
-        if let Some(wanted) = bindings.chain_id.filter(|&wanted| wanted != chain_id) {
-            return Err(Stop::incomplete(format!(
-                "the history is of chain {chain_id}, not {wanted}; check the URL or the cassette"
-            )));
+        let options =
+            ReplayOptions { hardfork: bindings.hardfork, chain_id: bindings.chain_id, ..ReplayOptions::default() };
+        match point {
+            ForkPoint::After(number) => {
+                let (profile, header) =
+                    Handle::current().block_on(Fork::point(&history, number, &options)).map_err(Stop::incomplete)?;
+                let fork = Some(Fork::after(history.clone(), header.id()));
+                let timestamp = bindings.time.unwrap_or(header.timestamp.saturating_add(BLOCK_SECONDS));
+                let rules = profile
+                    .rules(&Header { number: number.saturating_add(1), timestamp, ..header })
+                    .map_err(Stop::incomplete)?;
+                Ok(Self { profile, rules, fork, original: None, start: Some((history, (number, usize::MAX))), cancel })
+            }
+            ForkPoint::Before(hash) => {
+                let forked = Handle::current().block_on(Fork::before(history.clone(), hash, &options));
+                let (fork, NextTransaction { profile, rules, block, index }) =
+                    forked.map_err(|gap| Stop::incomplete(format!("the state before {hash} is unknown: {gap}")))?;
+                let (original, start) =
+                    (block.transactions.get(index).cloned(), Some((history, (block.header.number, index))));
+                Ok(Self { profile, rules, fork: Some(fork), original, start, cancel })
+            }
         }
-        let (profile, header) = (profile_of(chain_id, bindings.hardfork).map_err(Stop::incomplete)?, &block.header);
-        let ForkPoint::Before(hash) = fork else {
-            let timestamp = bindings.time.unwrap_or(header.timestamp.saturating_add(BLOCK_SECONDS));
-            let next = Header { number: header.number.saturating_add(1), timestamp, ..header.clone() };
-            let past = Some((PastState::after(history.clone(), header.number), Overlay::default()));
-            return Ok(Self {
-                rules: profile.rules(&next).map_err(Stop::incomplete)?,
-                profile,
-                past,
-                original: None,
-                start: Some((history, (header.number, usize::MAX))),
-                cancel,
-            });
-        };
-        let index = block.transactions.iter().position(|(tx, _)| tx.hash == hash);
-        let index = index.ok_or_else(|| Stop::incomplete(format!("block {} does not hold {hash}", header.number)))?;
-        let (rules, past) = (
-            profile.rules(header).map_err(Stop::incomplete)?,
-            PastState::after(history.clone(), header.number.saturating_sub(1)),
-        );
-        let changes = past.changes_before(&*profile, &rules, &block, index);
-        let changes =
-            changes.map_err(|error| Stop::incomplete(format!("the state before {hash} is unknown: {error}")))?;
-        Ok(Self {
-            profile,
-            rules,
-            past: Some((past, changes)),
-            original: Some(block.transactions[index].clone()),
-            start: Some((history, (header.number, index))),
-            cancel,
-        })
     }
 
     fn fresh(bindings: &Bindings, cancel: CancellationToken) -> Result<Self, Stop> {
@@ -106,7 +84,7 @@ impl Ground {
         Ok(Self {
             rules: profile.rules(&header).map_err(Stop::incomplete)?,
             profile,
-            past: None,
+            fork: None,
             start: None,
             original: None,
             cancel,
@@ -129,10 +107,8 @@ impl Ground {
 
     /// What `work` gives on the true state. On a fork it may first run on placeholders.
     pub(crate) fn settle<T>(&self, mut work: impl FnMut(&dyn State) -> T) -> Result<T, StateError> {
-        let Some((past, changes)) = &self.past else { return Ok(work(&EmptyState)) };
-        past.settle(|state| {
-            work(&Forked { past: &changes.over(state), first_block: self.rules.block.number.saturating_to() })
-        })
+        let Some(fork) = &self.fork else { return Ok(work(&EmptyState)) };
+        fork.run(|past| work(&Forked { past, first_block: self.rules.block.number.saturating_to() }))
     }
 }
 
@@ -143,6 +119,10 @@ struct Forked<'a> {
 }
 
 impl State for Forked<'_> {
+    fn base_nonce(&self, address: Address) -> Result<u64, StateError> {
+        self.past.base_nonce(address)
+    }
+
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
         self.past.account(address)
     }

@@ -2,6 +2,7 @@
 
 mod compare;
 mod ground;
+mod moves;
 mod perform;
 mod random;
 mod setup;
@@ -11,14 +12,11 @@ mod world;
 
 use std::{num::NonZeroUsize, panic::resume_unwind, sync::Arc};
 
-use alloy_primitives::Bytes;
-use chaintape_core::EvmHistory;
-use chaintape_document::{Diagnostic, Node};
-use chaintape_evm::{ExecError, StateError};
+use chaintape_history::History;
 use futures::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Failure, Mismatch, Outcome, Report, Scenario};
+use crate::{Outcome, Report, Scenario, Stop};
 
 pub(crate) use self::{ground::Ground, world::World};
 
@@ -26,83 +24,13 @@ pub(crate) use self::{ground::Ground, world::World};
 #[derive(Debug, Clone, Default)]
 pub struct RunOptions {
     /// What forks are of.
-    pub history: Option<Arc<dyn EvmHistory>>,
+    pub history: Option<History>,
     /// Whether reports get a transcript.
     pub transcripts: bool,
     /// In place of each random scenario's own.
     pub seed: Option<u64>,
     /// With none, one thread.
     pub threads: Option<NonZeroUsize>,
-}
-
-/// Why a step went no further. One that is made from a string fails the step with that message.
-#[derive(Debug)]
-pub struct Stop(Cause);
-
-#[derive(Debug)]
-enum Cause {
-    /// With why, and with its data unless it halted.
-    Reverted(String, Option<Bytes>),
-    Mismatches(Vec<Mismatch>),
-    /// The caller has too little ether.
-    Unaffordable(String),
-    /// The same, once the step is known.
-    Failed(Box<Failure>),
-    Invalid(Diagnostic),
-    Incomplete(String),
-}
-
-impl Stop {
-    fn at(node: &Node, message: String) -> Self {
-        Self(Cause::Mismatches(vec![Mismatch { message, place: Some(node.place()), ..Mismatch::default() }]))
-    }
-
-    fn incomplete(reason: impl ToString) -> Self {
-        Self(Cause::Incomplete(reason.to_string()))
-    }
-
-    pub(crate) fn reason(&self) -> String {
-        match &self.0 {
-            Cause::Reverted(reason, _) | Cause::Unaffordable(reason) | Cause::Incomplete(reason) => reason.clone(),
-            Cause::Mismatches(mismatches) => {
-                mismatches.iter().map(|mismatch| &*mismatch.message).collect::<Vec<_>>().join("; ")
-            }
-            Cause::Failed(failure) => failure.step.clone(),
-            Cause::Invalid(error) => error.to_string(),
-        }
-    }
-
-    fn fill(&self, report: &mut Report) {
-        (report.outcome, report.failure, report.reason) = match &self.0 {
-            Cause::Failed(failure) => (Outcome::Failed, Some((**failure).clone()), report.reason.take()),
-            Cause::Reverted(..) | Cause::Unaffordable(_) | Cause::Mismatches(_) => {
-                (Outcome::Failed, None, Some(self.reason()))
-            }
-            Cause::Invalid(_) => (Outcome::Invalid, None, Some(self.reason())),
-            Cause::Incomplete(_) => (Outcome::Error, None, Some(self.reason())),
-        };
-    }
-}
-
-impl From<String> for Stop {
-    fn from(message: String) -> Self {
-        Self(Cause::Mismatches(vec![Mismatch { message, ..Mismatch::default() }]))
-    }
-}
-
-impl From<StateError> for Stop {
-    fn from(error: StateError) -> Self {
-        Self::incomplete(error)
-    }
-}
-
-impl From<ExecError> for Stop {
-    fn from(error: ExecError) -> Self {
-        match error {
-            ExecError::Invalid(reason) => format!("the transaction cannot be sent: {reason}").into(),
-            error => Self::incomplete(error),
-        }
-    }
 }
 
 /// Runs the scenarios, and reports on each in order. Neighbours with the same bindings share their set-up.

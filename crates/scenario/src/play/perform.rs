@@ -4,10 +4,11 @@ use alloy_primitives::{Address, U256};
 use chaintape_checks::Value;
 use chaintape_evm::{LocalTransaction, Overlay, give_tokens};
 
-use super::{Cause, Stop, World, world::Mark};
+use super::{World, world::Mark};
 use crate::{
-    Session,
+    Session, Stop,
     model::{Action, Body, Clock, Deed, Gift, Operand, Payload, Payment, Step},
+    stop::Cause,
 };
 
 impl World {
@@ -161,7 +162,7 @@ impl World {
             frame.push(value);
         }
         match &action.body {
-            Body::Code(handler) => (handler.work)(&mut Session { world: self, caller }, &frame[1..]).map(|()| None),
+            Body::Code(handler) => (handler.work)(&mut Session { host: self, caller }, &frame[1..]).map(|()| None),
             Body::Steps(steps) => steps.iter().try_fold(None, |earlier, step| {
                 let result = self.perform(step, &mut frame, Some(caller), false)?;
                 Ok(if matches!(step.deed, Deed::Nothing) { earlier } else { result })

@@ -7,38 +7,25 @@ use std::{
 };
 
 use alloy_dyn_abi::DynSolType;
-use alloy_primitives::Address;
 use chaintape_checks::{Expression, Type, Value};
 use chaintape_core::text::count;
 use chaintape_document::{Content, Node};
 use fastrand::Rng;
 use num_bigint::{BigInt, Sign};
 
-use super::{Cause, Stop, World, shrink};
+use super::{
+    World,
+    moves::{Effect, Move},
+    shrink,
+};
 use crate::{
-    Outcome, Report, Scenario,
-    model::{Action, Deed, Operand, Parameter, Random, Step},
+    Outcome, Report, Scenario, Stop,
+    model::{Deed, Operand, Parameter, Random, Step},
+    stop::Cause,
 };
 
 /// A million tokens of 18 decimals: the largest number drawn for a parameter with no `max`.
 const USUAL_MOST: u128 = 10u128.pow(24);
-
-/// One random step.
-#[derive(Clone)]
-pub(super) struct Move {
-    pub(super) action: Arc<Action>,
-    pub(super) caller: Address,
-    pub(super) arguments: Vec<Value>,
-    /// The arguments that are the most that their range allowed. They stay that when other steps change.
-    pub(super) maximal: Vec<usize>,
-}
-
-/// What came of a move. One that reverts leaves nothing behind.
-pub(super) enum Effect {
-    Held,
-    Dropped,
-    Broke(Stop),
-}
 
 impl World {
     /// The numbers that a parameter may be drawn from. `frame` has the caller and the arguments before it.

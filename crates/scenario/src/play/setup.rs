@@ -4,12 +4,16 @@ use std::{rc::Rc, sync::Arc};
 
 use alloy_dyn_abi::DynSolValue;
 use alloy_primitives::{Address, Bytes};
-use chaintape_checks::{Assertion, AssertionConfig};
+use chaintape_checks::{Adopted, Assertion, AssertionConfig, Check, token_windows};
 use chaintape_document::Node;
 use chaintape_evm::{LOCAL_GAS, LocalTransaction};
 
-use super::{Cause, Ground, Stop, World};
-use crate::model::{AssertionBinding, Bindings, Contract, Creation};
+use super::{Ground, World};
+use crate::{
+    Stop,
+    model::{AssertionBinding, Bindings, Contract, Creation},
+    stop::Cause,
+};
 
 impl World {
     pub(super) fn set_up(bindings: Arc<Bindings>, ground: Ground) -> Result<Self, Stop> {
@@ -30,7 +34,7 @@ impl World {
             outcome.map_err(|stop| world.explain(stop, step, &format!("Step {} of the set-up", index + 1)))?;
         }
         world.shared = frame;
-        let mut assertions = Vec::new();
+        let mut assertions = Vec::<Box<dyn Check>>::new();
         let adopter = |binding: &AssertionBinding| {
             world.address(&binding.adopter, &world.shared).map_err(|stop| world.blame(stop, &binding.node))
         };
@@ -52,9 +56,10 @@ impl World {
                     Assertion::load(&config, world.rules.cfg.chain_id).map_err(|error| error.to_string())?;
                 Ok((adopter, assertion))
             };
-            assertions.push(load().map_err(|stop| world.blame(stop, &binding.node))?);
+            let (adopter, assertion) = load().map_err(|stop| world.blame(stop, &binding.node))?;
+            assertions.push(Box::new(Adopted(adopter, assertion)));
         }
-        for ((token, adopter), seconds) in Assertion::windows(&assertions) {
+        for ((token, adopter), seconds) in token_windows(&assertions) {
             world.flows.extend(token, adopter, &world.ground.transfers(token, adopter, seconds)?);
         }
         world.assertions = Rc::new(assertions);

@@ -8,10 +8,10 @@ use chaintape_document::{Content, Node};
 use num_bigint::BigInt;
 
 use super::{
-    Cause, Stop, World,
-    random::{Effect, Move},
+    World,
+    moves::{Effect, Move},
 };
-use crate::{Found, Scenario};
+use crate::{Found, Scenario, Stop, stop::Cause};
 
 /// Shrinking stops after it has taken this many steps.
 const MOST_STEPS: usize = 200_000;

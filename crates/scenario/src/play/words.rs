@@ -10,10 +10,11 @@ use chaintape_contracts::{Decoder, format_value};
 use chaintape_core::text::shorten;
 use chaintape_document::Node;
 
-use super::{Cause, Stop, World};
+use super::World;
 use crate::{
-    Failure, Mismatch,
+    Failure, Mismatch, Stop,
     model::{Step, Unit},
+    stop::Cause,
 };
 
 const MOST_TRACE_LINES: usize = 200;

@@ -3,14 +3,17 @@
 use std::{collections::BTreeSet, mem, rc::Rc, sync::Arc};
 
 use alloy_primitives::{Address, Bytes, Log, U256};
-use chaintape_checks::{Assertion, Flows, Moment, Value, Verdict};
-use chaintape_core::{PastTransfer, Transaction, Transfer};
+use chaintape_checks::{Check, CheckContext, Expression, Flows, Moment, Value, Verdict, token_windows};
+use chaintape_core::text::suggest;
 use chaintape_evm::{ChainProfile, Ethereum, ExecError, Executed, Execution, LocalTransaction, Overlay, Rules, State};
+use chaintape_history::{PastTransfer, Transaction, Transfer};
 
-use super::{Cause, Ground, Stop};
+use super::Ground;
 use crate::{
-    Mismatch,
+    Mismatch, Stop,
+    handler::Host,
     model::{Bindings, Operand},
+    stop::Cause,
 };
 
 #[derive(Clone)]
@@ -25,7 +28,7 @@ pub(crate) struct World {
     pub(crate) addresses: Vec<Address>,
     /// What the set-up captured.
     pub(super) shared: Vec<Value>,
-    pub(super) assertions: Rc<Vec<(Address, Assertion)>>,
+    pub(super) assertions: Rc<Vec<Box<dyn Check>>>,
     /// The places of those that have had a verdict.
     pub(super) triggered: BTreeSet<usize>,
     pub(super) flows: Flows,
@@ -167,7 +170,7 @@ impl World {
         let (ground, rules) = (self.ground.clone(), self.rules.clone());
         let (tx, _) = ground.original.as_ref().ok_or_else(|| String::from("the fork stops before no transaction"))?;
         self.execute(tx.clone(), (&*ground.profile, &rules), |state| {
-            Execution::run(&rules, state, &|_| true, &|machine| ground.profile.transact(machine, tx))
+            Execution::of(&*ground.profile, &rules, state, tx, &|_| true)
         })
     }
 
@@ -223,15 +226,19 @@ impl World {
                 && (execution.calls.reaches(*adopter)
                     || transfers().any(|moved| [moved.from, moved.to].contains(adopter)))
         };
-        let verdict = |(adopter, assertion): &(Address, Assertion)| {
-            if is_concerned(adopter) { assertion.judge(*adopter, tx, &self.flows, None) } else { Verdict::NotTriggered }
+        let verdict = |check: &dyn Check| {
+            if is_concerned(&check.contract()) {
+                check.run(tx, &mut CheckContext::new(&self.flows))
+            } else {
+                Verdict::NotTriggered
+            }
         };
-        self.assertions.iter().map(verdict).collect()
+        self.assertions.iter().map(|check| verdict(&**check)).collect()
     }
 
     fn note_logs(&mut self, logs: &[Log]) {
         let (block, timestamp) = (self.rules.block.number.saturating_to(), self.rules.block.timestamp.saturating_to());
-        for (token, adopter) in Assertion::windows(&self.assertions).into_keys() {
+        for (token, adopter) in token_windows(&self.assertions).into_keys() {
             let transfers = logs.iter().filter_map(Transfer::of).filter(|transfer| transfer.token == token);
             let past: Vec<_> = transfers
                 .map(|transfer| PastTransfer { block, transaction: self.transactions, timestamp, transfer })
@@ -240,5 +247,22 @@ impl World {
         }
         self.logs.extend_from_slice(logs);
         self.transactions += 1;
+    }
+}
+
+impl Host for World {
+    fn address_of(&self, name: &str) -> Result<Address, Stop> {
+        let names = self.bindings.scope.addresses.iter().map(|(name, _)| name);
+        let place = names.clone().position(|known| known == name).and_then(|place| self.addresses.get(place));
+        Ok(*place.ok_or_else(|| format!("unknown actor or contract `{name}`{}", suggest(name, names)))?)
+    }
+
+    fn evaluate(&self, text: &str) -> Result<Value, Stop> {
+        let expression = Expression::parse(text, "handler", &self.bindings.scope).map_err(|error| error.to_string())?;
+        Ok(self.look(None, &[], |moment| expression.evaluate(moment))??)
+    }
+
+    fn transact(&mut self, transaction: &LocalTransaction) -> Result<Bytes, Stop> {
+        self.send(transaction)
     }
 }

@@ -98,7 +98,7 @@ async fn the_cache_drops_what_was_used_least_lately(store: &Store) {
     let mut left: Vec<_> = store.cached(keys(), 5001).await.unwrap().into_iter().map(|row| row.key).collect();
     left.sort();
     assert_eq!(left, ["0", "1199"]);
-    assert!(store.caches_height(1199).await.unwrap() && !store.caches_height(7).await.unwrap());
+    assert_eq!(store.cached_blocks(1, 1199).await.unwrap(), [(Some(1199), "1199".into())]);
     store.clear_cache().await.unwrap();
     assert_eq!(store.cache_size().await.unwrap().bytes, 0);
 }

@@ -14,17 +14,19 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use chaintape_core::fs::FileError;
+use chaintape_core::{RawJson, RpcCall, fs::FileError};
 use jiff::Timestamp;
 
 use self::{
     bodies::Bodies,
     index::{Answer, Index},
 };
+
 pub use self::{difference::Difference, request::Request, response::Response};
 pub(crate) use self::{
     read::LineReader,
     request::{Sendable, doubtful_keys, request_secrets},
+    response::present,
     write::LineWriter,
 };
 
@@ -82,6 +84,21 @@ impl Cassette {
     /// The requests, for a search in which one that cannot be read is as good as absent.
     pub(crate) fn readable_requests(&self) -> impl Iterator<Item = Request> {
         self.requests().into_iter().flatten().map_while(Result::ok)
+    }
+
+    /// The JSON-RPC calls among the requests.
+    pub fn calls(&self) -> io::Result<impl Iterator<Item = io::Result<RpcCall>>> {
+        let call =
+            |request: Request| if let Ok(Sendable::Rpc(call)) = request.to_sendable() { Some(call) } else { None };
+        Ok(self.requests()?.filter_map(move |request| request.map(call).transpose()))
+    }
+
+    /// The first answer to a JSON-RPC call, if that is a result.
+    pub fn result_of(&self, call: &RpcCall) -> Option<RawJson> {
+        match self.answer(&Request::of_call(call).ok()?, 0).ok()?? {
+            Response::Rpc(reply) => reply.into_result().ok(),
+            Response::Http(_) => None,
+        }
     }
 
     /// How many answers `request` has.

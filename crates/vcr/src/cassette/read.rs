@@ -1,15 +1,14 @@
 //! Reading a cassette as a stream, one interaction at a time.
 
 use std::{
-    cell::Cell,
     collections::HashMap,
     fmt,
     fs::File,
-    io::{self, BufReader, Read},
+    io::{self, Read},
     path::Path,
 };
 
-use chaintape_core::fs::FileError;
+use chaintape_core::{ItemBudget, RawJson, fs::FileError, read_large_json};
 use jiff::Timestamp;
 use serde::{
     Deserialize, Deserializer,
@@ -18,14 +17,14 @@ use serde::{
 use serde_json::value::RawValue;
 
 use super::{
-    Answer, Cassette, CassetteError, FORMAT_NAME, FORMAT_VERSION, MAX_BODY_BYTES, Request, Response, bodies::Body,
-    canonical::minified, is_compressed,
+    Answer, Cassette, CassetteError, FORMAT_NAME, FORMAT_VERSION, Request, Response, bodies::Body, canonical::minified,
+    is_compressed,
 };
 
-/// Room for the largest body in base64.
-const MAX_INTERACTION_BYTES: usize = MAX_BODY_BYTES / 2 * 3;
-/// serde scans a slice several times as fast as a stream.
-const READ_AT_ONCE: u64 = 64 << 20;
+/// The version of cassettes that hold a chain's history, and traffic only beside that.
+const WITH_HISTORY: u32 = 2;
+const HOLDS_HISTORY: &str =
+    "version 2 holds a chain's history, which this reader of traffic leaves to chaintape-runner";
 
 impl Cassette {
     /// Reads the file at `path`. A name that ends in `.zst` is decompressed.
@@ -47,45 +46,37 @@ impl Cassette {
             CassetteError::Invalid { path: path.to_owned(), cause }
         })
     }
+
+    /// Reads the [interactions](Self::interactions) that the file at `path` holds among other things.
+    pub fn from_interactions<E: fmt::Display>(
+        path: &Path,
+        interactions: impl Iterator<Item = Result<RawJson, E>>,
+    ) -> Result<Self, CassetteError> {
+        let mut lines = LineReader::default();
+        for interaction in interactions {
+            let read =
+                interaction.map_err(|error| error.to_string()).and_then(|json| lines.read(json.as_str().as_bytes()));
+            read.map_err(|cause| CassetteError::Invalid { path: path.to_owned(), cause })?;
+        }
+        Ok(lines.cassette)
+    }
 }
 
 fn read(source: &mut dyn Read, likely_size: u64) -> serde_json::Result<Cassette> {
-    let (budget, mut start) =
-        (Cell::new(MAX_INTERACTION_BYTES), Vec::with_capacity(likely_size.min(READ_AT_ONCE) as usize + 1));
-    source.take(READ_AT_ONCE).read_to_end(&mut start).map_err(serde_json::Error::io)?;
-    let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start);
-    if (start.len() as u64) < READ_AT_ONCE {
-        return parse(serde_json::Deserializer::from_slice(text), &budget);
+    let mut start = [0; FORMAT_NAME.len()];
+    let length = source.read(&mut start).map_err(serde_json::Error::io)?;
+    if start == FORMAT_NAME.as_bytes() {
+        return Err(Error::custom(HOLDS_HISTORY));
     }
-    let mut whole = text.chain(source);
-    let reader = BufReader::with_capacity(1 << 16, Budgeted { source: &mut whole, budget: &budget });
-    parse(serde_json::Deserializer::from_reader(reader), &budget)
-}
-
-fn parse<'de>(
-    mut json: serde_json::Deserializer<impl serde_json::de::Read<'de>>,
-    budget: &Cell<usize>,
-) -> serde_json::Result<Cassette> {
     let mut lines = LineReader::default();
-    json.deserialize_map(Document { lines: &mut lines, budget })?;
-    json.end()?;
+    let budget = ItemBudget::default();
+    read_large_json(
+        &mut start[..length].chain(source),
+        likely_size,
+        &budget,
+        Document { lines: &mut lines, budget: &budget },
+    )?;
     Ok(lines.cassette)
-}
-
-/// Stops a single huge value from filling memory.
-struct Budgeted<'a> {
-    source: &'a mut dyn Read,
-    budget: &'a Cell<usize>,
-}
-
-impl Read for Budgeted<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.source.read(buffer)?;
-        let too_large =
-            || io::Error::other(format!("an interaction is larger than {} MiB", MAX_INTERACTION_BYTES >> 20));
-        self.budget.set(self.budget.get().checked_sub(length).ok_or_else(too_large)?);
-        Ok(length)
-    }
 }
 
 #[derive(Deserialize)]
@@ -138,7 +129,7 @@ impl LineReader {
 
 struct Document<'a> {
     lines: &'a mut LineReader,
-    budget: &'a Cell<usize>,
+    budget: &'a ItemBudget,
 }
 
 impl<'de> Visitor<'de> for Document<'_> {
@@ -159,9 +150,10 @@ impl<'de> Visitor<'de> for Document<'_> {
                 },
                 "version" => match map.next_value::<u32>()? {
                     1..=FORMAT_VERSION => {}
+                    WITH_HISTORY => return Err(Error::custom(HOLDS_HISTORY)),
                     version => {
                         return Err(Error::custom(format!(
-                            "this chaintape reads format versions up to {FORMAT_VERSION}; upgrade it to read version {version}"
+                            "this chaintape reads format versions up to {WITH_HISTORY}; upgrade it to read version {version}"
                         )));
                     }
                 },
@@ -175,7 +167,7 @@ impl<'de> Visitor<'de> for Document<'_> {
 
 struct Interactions<'a> {
     lines: &'a mut LineReader,
-    budget: &'a Cell<usize>,
+    budget: &'a ItemBudget,
 }
 
 impl<'de> DeserializeSeed<'de> for Interactions<'_> {
@@ -196,7 +188,7 @@ impl<'de> Visitor<'de> for Interactions<'_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
         while let Some(line) = list.next_element()? {
             self.lines.add(line).map_err(Error::custom)?;
-            self.budget.set(MAX_INTERACTION_BYTES);
+            self.budget.renew();
         }
         Ok(())
     }

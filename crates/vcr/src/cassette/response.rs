@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use chaintape_core::{Headers, HttpResponse, RawJson, RpcReply};
-use serde::{Deserialize, de::Error};
+use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::json;
 
 use super::{canonical::minified, request::decode_body};
-use crate::live::present;
 
 /// A lasting answer.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -70,4 +69,9 @@ impl Response {
             _ => Err(Error::custom("a response needs one of `result`, `error` and an HTTP `status`")),
         }
     }
+}
+
+/// Tells `"result": null` from no result.
+pub(crate) fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<RawJson>, D::Error> {
+    RawJson::deserialize(deserializer).map(Some)
 }

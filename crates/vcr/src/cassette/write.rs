@@ -32,6 +32,15 @@ impl Cassette {
     }
 
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        write!(out, r#"{{"format":"{FORMAT_NAME}","version":{FORMAT_VERSION},"interactions":["#)?;
+        for (index, line) in self.interactions()?.enumerate() {
+            write!(out, "{}\n{}", if index == 0 { "" } else { "," }, line?)?;
+        }
+        out.write_all(b"\n]}\n")
+    }
+
+    /// The JSON of each interaction, in the order of a file.
+    pub fn interactions(&self) -> io::Result<impl Iterator<Item = io::Result<String>>> {
         let mut uses = HashMap::<Digest, u32>::new();
         for entry in self.answers.entries()? {
             for answer in without_echo(&entry?.1) {
@@ -40,23 +49,20 @@ impl Cassette {
                 }
             }
         }
-
-        write!(out, r#"{{"format":"{FORMAT_NAME}","version":{FORMAT_VERSION},"interactions":["#)?;
         let mut lines = LineWriter::default();
-        let mut separator = "\n";
-        for entry in self.answers.entries()? {
-            let (request, answers) = entry?;
-            for Answer { body, recorded_at } in without_echo(&answers) {
-                let label = match body {
-                    Body::Shared(digest) if uses[digest] > 1 => Some(*digest),
-                    _ => None,
-                };
-                out.write_all(separator.as_bytes())?;
-                lines.write_labelled(out, &request, &self.bodies.get(body)?.to_json(), label, *recorded_at)?;
-                separator = ",\n";
-            }
-        }
-        out.write_all(b"\n]}\n")
+        let mut line = move |request: &Request, Answer { body, recorded_at }: &Answer| {
+            let label = match body {
+                Body::Shared(digest) if uses[digest] > 1 => Some(*digest),
+                _ => None,
+            };
+            let mut text = Vec::new();
+            lines.write_labelled(&mut text, request, &self.bodies.get(body)?.to_json(), label, *recorded_at)?;
+            String::from_utf8(text).map_err(io::Error::other)
+        };
+        Ok(self.answers.entries()?.flat_map(move |entry| match entry {
+            Ok((request, answers)) => without_echo(&answers).iter().map(|answer| line(&request, answer)).collect(),
+            Err(error) => vec![Err(error)],
+        }))
     }
 }
 

@@ -19,7 +19,6 @@ use chaintape_core::{Endpoint, Headers, HttpRequest, HttpResponse, RpcCall, RpcR
 use futures::{FutureExt, channel::oneshot, future::Shared};
 use parking_lot::Mutex;
 
-pub(crate) use self::reply::present;
 use self::{limiter::Limiter, retry::Health, wire::Wire};
 use crate::methods::changes_state;
 

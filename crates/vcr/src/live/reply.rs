@@ -1,10 +1,11 @@
 //! What the reply to a JSON-RPC request says about each of its calls.
 
 use chaintape_core::{Endpoint, ErrorClass, RawJson, RpcError, RpcReply, Secrets, TransportError, text::shorten};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{retry::Fault, wire::Received};
+use crate::cassette::present;
 
 /// The fate of one call in one attempt.
 #[derive(Clone)]
@@ -22,11 +23,6 @@ struct Envelope {
     #[serde(default, deserialize_with = "present")]
     result: Option<RawJson>,
     error: Option<RawJson>,
-}
-
-/// Tells `"result": null` from no result.
-pub(crate) fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<RawJson>, D::Error> {
-    RawJson::deserialize(deserializer).map(Some)
 }
 
 /// Reads the reply to `count` calls whose ids are 0, 1, ...

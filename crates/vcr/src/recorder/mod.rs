@@ -11,14 +11,14 @@ use std::{
 
 use async_trait::async_trait;
 use chaintape_core::{
-    ErrorClass, FactSink, Headers, HttpRequest, HttpResponse, Intent, RawJson, RpcCall, RpcReply, RpcResult, Secrets,
-    Transport, TransportError, fs::FileError,
+    ErrorClass, Headers, HttpRequest, HttpResponse, RpcCall, RpcReply, RpcResult, Secrets, Transport, TransportError,
+    fs::FileError,
 };
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use crate::{
-    Cassette, CassetteError, LiveTransport, Request, Response,
+    Cassette, CassetteError, CassetteLock, LiveTransport, Request, Response,
     cassette::{FORMAT_NAME, doubtful_keys, request_secrets},
     journal::Journal,
     methods::changes_state,
@@ -33,6 +33,18 @@ pub enum RecordMode {
     Replace,
     /// Answer from the cassette, and from any unfinished recording of it, and add what they lack.
     Append,
+}
+
+impl RecordMode {
+    /// The cassette that a recording to `path` starts from. It is empty if there is none, or a damaged one that this
+    /// mode may replace.
+    pub fn earlier(self, path: &Path) -> Result<Cassette, CassetteError> {
+        match Cassette::load(path) {
+            Err(CassetteError::Missing(_)) => Ok(Cassette::default()),
+            Err(CassetteError::Invalid { .. }) if may_replace(path, self) => Ok(Cassette::default()),
+            loaded => loaded,
+        }
+    }
 }
 
 /// A transport that records what a service answers.
@@ -70,23 +82,20 @@ impl Recorder {
         mode: RecordMode,
     ) -> Result<Self, CassetteError> {
         let secrets = live.endpoint().secrets();
-        Self::start_over(live, secrets, path.as_ref(), mode).await
+        let lock = CassetteLock::take(path.as_ref())?;
+        Self::start_over(live, secrets, lock, mode.earlier(path.as_ref())?, mode).await
     }
 
-    /// The same over any transport, such as one that leads to several services. `secrets` are their keys.
+    /// The same over any transport, such as one that leads to several services. `secrets` are their keys, and `earlier`
+    /// is what the locked file has.
     pub async fn start_over(
         live: Arc<dyn Transport>,
         secrets: Secrets,
-        path: &Path,
+        lock: CassetteLock,
+        earlier: Cassette,
         mode: RecordMode,
     ) -> Result<Self, CassetteError> {
-        let mut journal = Journal::lock(path)?;
-        let earlier = match Cassette::load(path) {
-            Ok(cassette) => cassette,
-            Err(CassetteError::Missing(_)) => Cassette::default(),
-            Err(CassetteError::Invalid { .. }) if may_replace(path, mode) => Cassette::default(),
-            Err(error) => return Err(error),
-        };
+        let CassetteLock { mut journal, cassette: path } = lock;
         let resumed = match mode {
             RecordMode::Append => journal.resume().map_err(FileError::on("write", journal.path()))?,
             RecordMode::Replace => {
@@ -102,7 +111,7 @@ impl Recorder {
             has_changed_state: false,
             failure: None,
         };
-        let recorder = Self { live, secrets, path: path.to_owned(), mode, earlier, resumed, tape: Mutex::new(tape) };
+        let recorder = Self { live, secrets, path, mode, earlier, resumed, tape: Mutex::new(tape) };
         recorder.check_chain().await?;
         recorder.check_history().await?;
         Ok(recorder)
@@ -130,6 +139,14 @@ impl Recorder {
 
     /// Writes the cassette and returns the number of requests in it. Later answers are not recorded.
     pub fn finish(&self) -> Result<usize, CassetteError> {
+        self.finish_with(|cassette| cassette.save(&self.path))
+    }
+
+    /// The same, where `save` writes the file.
+    pub fn finish_with(
+        &self,
+        save: impl FnOnce(&Cassette) -> Result<(), CassetteError>,
+    ) -> Result<usize, CassetteError> {
         let mut tape = self.tape.lock();
         let error = FileError::on("write", &self.path);
         let journal = tape.journal.take().ok_or_else(|| error(io::Error::other("the recording has ended")))?;
@@ -141,7 +158,7 @@ impl Recorder {
             cassette.fill_from(&self.resumed).and_then(|()| cassette.fill_from(&self.earlier)).map_err(&error)?;
         }
         cassette.keep_dates_of(&self.earlier).map_err(&error)?;
-        cassette.save(&self.path)?;
+        save(&cassette)?;
         journal.discard().map_err(error)?;
         Ok(cassette.len())
     }
@@ -249,17 +266,14 @@ impl Transport for Recorder {
         let mut results = Vec::with_capacity(calls.len());
         let (mut asking, mut places) = (Vec::new(), Vec::new());
         for call in calls {
-            let is_verbatim = call.intent == Intent::Verbatim;
-            let request = (is_verbatim || self.mode == RecordMode::Append)
-                .then(|| key_of(call).map(|request| self.scrubbed(request, &call.path, &call.headers)));
+            let request = key_of(call).map(|request| self.scrubbed(request, &call.path, &call.headers));
             let known = match &request {
-                Some(Ok(request)) => self.known(request, is_verbatim).map(rpc_reply),
-                Some(Err(error)) => Some(Err(error.clone())),
-                None => None,
+                Ok(request) => self.known(request, true).map(rpc_reply),
+                Err(error) => Some(Err(error.clone())),
             };
             if known.is_none() {
                 asking.push(call.clone());
-                places.push((results.len(), request.and_then(Result::ok).filter(|_| is_verbatim)));
+                places.push((results.len(), request.ok()));
             }
             results.push(known);
         }
@@ -282,21 +296,6 @@ impl Transport for Recorder {
         self.record(key, &Response::Http(response.clone()));
         self.flush();
         Ok(response)
-    }
-
-    fn fact_sink(&self) -> Option<&dyn FactSink> {
-        Some(self)
-    }
-}
-
-impl FactSink for Recorder {
-    fn keep(&self, call: &RpcCall, result: &RawJson) {
-        let Ok(request) = Request::of_call(call) else { return };
-        let response = Response::Rpc(RpcReply::Result(result.clone()));
-        let is_new = !self.tape.lock().fresh.answer_count(&request).is_ok_and(|count| count > 0);
-        if is_new && self.known(&request, false).as_ref() != Some(&response) {
-            self.record(request, &response);
-        }
     }
 }
 

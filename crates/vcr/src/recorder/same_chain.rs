@@ -2,7 +2,7 @@
 
 use std::io;
 
-use chaintape_core::{Intent, RawJson, RpcCall, RpcReply, fs::FileError};
+use chaintape_core::{RawJson, RpcCall, RpcReply, fs::FileError};
 use serde_json::{Value, json};
 
 use super::{RecordMode, Recorder};
@@ -12,7 +12,7 @@ impl Recorder {
     /// Refuses to add one chain's answers to another's.
     pub(super) async fn check_chain(&self) -> Result<(), CassetteError> {
         for method in ["eth_chainId", "net_version", "getGenesisHash"] {
-            let call = RpcCall::new(method, json!([])).with_intent(Intent::Needed);
+            let call = RpcCall::new(method, json!([]));
             let known = Request::of_call(&call).ok().and_then(|request| self.known(&request, false));
             let Some(Response::Rpc(RpcReply::Result(recorded))) = known else { continue };
             let live = self.confirm(call).await?;
@@ -61,7 +61,7 @@ impl Recorder {
                 }
             });
             if let Some((block, recorded, call)) = newest
-                && hash(&self.confirm(call.with_intent(Intent::Needed)).await?) != Some(recorded)
+                && hash(&self.confirm(call).await?) != Some(recorded)
             {
                 return Err(CassetteError::OtherHistory { path: self.path.clone(), block });
             }

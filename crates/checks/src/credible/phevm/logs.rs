@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use alloy_primitives::{Address, Log};
 use alloy_sol_types::SolValue;
-use chaintape_core::Transfer;
+use chaintape_history::Transfer;
 
 use super::{
     super::{

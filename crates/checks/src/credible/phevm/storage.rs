@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use alloy_primitives::{Address, B256, Bytes, U256, keccak256};
 use alloy_sol_types::SolValue;
-use chaintape_evm::{Context, Machine, Observer, State};
+use chaintape_evm::{Context, Observer, State};
 use revm::JournalEntry;
 
 use super::{
@@ -73,7 +73,7 @@ impl PhEvmHook<'_> {
             Some(keys) => keys,
             None => {
                 let mut keys = MappingKeys { base, by_slot: BTreeMap::new() };
-                let result = tx.profile.transact(&mut Machine::new(tx.rules, tx.before, &mut keys), tx.transaction);
+                let result = tx.profile.execute(tx.rules, tx.before, tx.transaction, &mut keys);
                 result.map_err(|error| self.give_up(error))?;
                 keys.by_slot
             }

@@ -13,7 +13,7 @@ use chaintape_evm::CallTree;
 use chaintape_report::{Backtest, explain_row};
 use console::style;
 
-use crate::args::Common;
+use crate::common::Common;
 
 /// Without `-v`, only this many transactions without a verdict are listed: they tend to have one cause.
 const MOST_ERRORS_SHOWN: usize = 10;
@@ -34,9 +34,7 @@ impl Display<'_> {
             || match row.outcome {
                 Outcome::Failed => true,
                 Outcome::Passed | Outcome::Skipped => has_details,
-                Outcome::ReplayFailed | Outcome::Error => {
-                    self.errors.fetch_add(1, Ordering::Relaxed) < MOST_ERRORS_SHOWN
-                }
+                _ => self.errors.fetch_add(1, Ordering::Relaxed) < MOST_ERRORS_SHOWN,
             }
     }
 
@@ -47,7 +45,7 @@ impl Display<'_> {
             Outcome::Passed => style("passed").green(),
             Outcome::Skipped => style("skipped").dim(),
             Outcome::ReplayFailed => style("REPLAY FAILED").yellow().bold(),
-            Outcome::Error => style("ERROR").yellow().bold(),
+            _ => style("ERROR").yellow().bold(),
         };
         writeln!(out, "{label} block {}, transaction {}: {}", row.block, row.index, row.hash)?;
         self.details(row, decoder).iter().try_for_each(|line| writeln!(out, "    {}", printable(line)))?;

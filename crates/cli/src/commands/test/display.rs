@@ -23,7 +23,8 @@ fn label(outcome: Outcome) -> StyledObject<&'static str> {
         Outcome::Passed => style(" PASS").green(),
         Outcome::Flaky => style("FLAKY").magenta(),
         Outcome::Skipped => style(" SKIP").yellow(),
-        Outcome::Error => style("ERROR").yellow().bold(),
+        Outcome::NothingChecked => style("EMPTY").yellow().bold(),
+        Outcome::Error | Outcome::ReplayFailed | Outcome::Invalid => style("ERROR").yellow().bold(),
         Outcome::Failed => style(" FAIL").red().bold(),
     }
 }
@@ -72,7 +73,7 @@ pub(crate) fn write_report(out: &mut dyn Write, report: &RunReport, rerun: &[Str
             Outcome::Skipped | Outcome::Flaky => {
                 writeln!(out, "{} {}: {}", label(test.outcome), printable(&test.name), first_line(test))?
             }
-            Outcome::Passed | Outcome::Error | Outcome::Failed => {
+            _ => {
                 writeln!(out, "\n{} {}", label(test.outcome), style(printable(&test.name)).bold())?;
                 indented(out, test.reason.as_deref().or(test.note.as_deref()).unwrap_or_default())?;
                 indented(out, &test.output)?;
@@ -92,6 +93,7 @@ pub(crate) fn write_report(out: &mut dyn Write, report: &RunReport, rerun: &[Str
     let counts = [
         (report.count(Outcome::Flaky), "flaky"),
         (report.count(Outcome::Error), "with an error"),
+        (report.count(Outcome::NothingChecked), "checked nothing"),
         (report.count(Outcome::Skipped) - earlier, "skipped"),
         (earlier, "passed earlier"),
     ];

@@ -19,8 +19,9 @@ use self::{
 };
 use super::outputs::{OutputArgs, tell};
 use crate::{
-    args::{Common, positive},
+    args::positive,
     child::Signals,
+    common::Common,
     exit::{Exit, Problem},
     project::{load_records, load_suite, open_store},
     terminal::{note, output, output_json},

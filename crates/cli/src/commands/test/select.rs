@@ -8,7 +8,7 @@ use regex::{Regex, RegexBuilder};
 use serde_json::{Value, json};
 
 use crate::{
-    args::Common,
+    common::Common,
     exit::Problem,
     terminal::{output, output_json},
 };

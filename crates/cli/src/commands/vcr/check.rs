@@ -1,11 +1,13 @@
 use std::path::PathBuf;
 
 use chaintape_core::text::{count, printable};
-use chaintape_vcr::{Cassette, CheckReport, Unanswered, check};
+use chaintape_runner::CassetteFile;
+use chaintape_vcr::{CheckReport, Unanswered};
 use console::style;
 
 use crate::{
-    args::{Common, UpstreamArgs},
+    args::UpstreamArgs,
+    common::Common,
     exit::{Exit, Problem},
     terminal::{output, output_versioned},
 };
@@ -22,8 +24,8 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
-    let (cassette, upstream) = (Cassette::load(&args.cassette)?, args.upstream.connect()?);
-    let report = check(&cassette, &*upstream).await.unwrap_or_else(|error| CheckReport {
+    let (cassette, upstream) = (CassetteFile::open_checked(&args.cassette)?, args.upstream.connect()?);
+    let report = cassette.check(upstream).await.unwrap_or_else(|error| CheckReport {
         unanswered: vec![Unanswered { request: "all".into(), reason: error.to_string() }],
         ..CheckReport::default()
     });
@@ -56,7 +58,7 @@ pub(super) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
             writeln!(
                 out,
                 "{}: {} fresh, {stale} stale, {unanswered} unanswered, {} ignored",
-                count(cassette.len(), "request"),
+                count(report.fresh + stale + unanswered + report.ignored, "request"),
                 report.fresh,
                 report.ignored
             )

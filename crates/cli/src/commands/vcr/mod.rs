@@ -5,7 +5,7 @@ mod show;
 use clap::Subcommand;
 
 use crate::{
-    args::Common,
+    common::Common,
     exit::{Exit, Problem},
 };
 

@@ -1,11 +1,14 @@
 use std::{ffi::OsString, path::PathBuf};
 
 use chaintape_core::text::count;
-use chaintape_vcr::{CassetteError, Player, RecordMode, Recorder, Vcr, VcrError, VcrProxy};
+use chaintape_runner::{Completeness, Connection, Recording, Source};
+use chaintape_vcr::{CassetteError, CassetteLock, RecordMode, Vcr, VcrError, VcrProxy};
 
 use crate::{
-    args::{Common, UpstreamArgs},
+    args::UpstreamArgs,
     child::{Served, Signals, serve},
+    commands::coverage::note_recording,
+    common::Common,
     exit::{Exit, Problem},
     terminal::{note, shell_line},
 };
@@ -60,8 +63,8 @@ impl ServeArgs {
         format!("record it with `chaintape vcr record --append --upstream URL --cassette {cassette}{command}`")
     }
 
-    fn playing(&self, player: Result<Player, CassetteError>) -> Result<Vcr, Problem> {
-        player.map(Vcr::from).map_err(|error| match error {
+    async fn play(&self) -> Result<Connection, Problem> {
+        Source::Fixture { cassette: self.cassette.clone() }.open().await.map_err(|error| match error {
             CassetteError::Missing(_) => Problem::usage(error).with_help(self.how_to_record()),
             error => error.into(),
         })
@@ -69,47 +72,51 @@ impl ServeArgs {
 }
 
 pub(super) async fn replay(args: ServeArgs, common: &Common) -> Result<Exit, Problem> {
-    let (served, failure) =
-        args.run(&args.playing(Player::open(&args.cassette))?, &mut Signals::catch()?, common).await?;
+    let (served, failure) = args.run(&args.play().await?.watched(), &mut Signals::catch()?, common).await?;
     served.print(common).map(|()| failure.unwrap_or(Exit::Success))
 }
 
 pub(super) async fn record(args: RecordArgs, common: &Common) -> Result<Exit, Problem> {
-    let (cassette, mode) = (&args.serve.cassette, if args.append { RecordMode::Append } else { RecordMode::Replace });
-    let vcr = Vcr::from(Recorder::start(args.upstream.connect()?, cassette, mode).await?);
-    let (mut served, failure) = args.serve.run(&vcr, &mut Signals::catch()?, common).await?;
-    let Some(recorder) = vcr.recorder() else { return Ok(Exit::Incomplete) };
-    let (name, is_idle) = (cassette.display(), failure.is_none() && recorder.is_empty() && !args.append);
+    let mode = if args.append { RecordMode::Append } else { RecordMode::Replace };
+    let source = Source::Record {
+        upstream: args.upstream.connect()?,
+        explorer: None,
+        cassette: args.serve.cassette.clone(),
+        mode,
+    };
+    let connection = source.open().await?;
+    let (mut served, failure) = args.serve.run(&connection.watched(), &mut Signals::catch()?, common).await?;
+    let is_idle = failure.is_none() && connection.has_recorded_nothing() && !args.append;
     if is_idle {
         note("warning: no request reached the proxy; does the client take its URL from RPC_URL or ETH_RPC_URL?");
     }
-    if failure.is_some() {
-        recorder.abandon();
-        note(format_args!("{name} was not written, as the run failed; --append continues from what was fetched"));
-    } else if is_idle && cassette.exists() {
-        recorder.abandon();
-        note(format_args!("{name} is as it was"));
-    } else {
-        let requests = *served.requests_written.insert(recorder.finish().map_err(Problem::incomplete)?);
-        if !common.quiet {
-            note(format_args!("recorded {} to {name}", count(requests, "request")));
+    let completeness = if is_idle { Completeness::Partial } else { Completeness::whole_if(failure.is_none()) };
+    let name = args.serve.cassette.display();
+    match connection.close(completeness).map_err(Problem::incomplete)? {
+        recording @ Some(Recording::Written { requests, .. }) => {
+            served.requests_written = Some(requests);
+            note_recording(recording.as_ref(), common);
         }
+        _ if is_idle => note(format_args!("{name} is as it was")),
+        _ => note(format_args!("{name} was not written, as the run failed; --append continues from what was fetched")),
     }
     served.print(common).map(|()| failure.unwrap_or(Exit::Success))
 }
 
 pub(super) async fn prune(args: ServeArgs, common: &Common) -> Result<Exit, Problem> {
-    let (vcr, mut signals) = (args.playing(Player::open_to_prune(&args.cassette))?, Signals::catch()?);
+    let lock = args.cassette.exists().then(|| CassetteLock::take(&args.cassette)).transpose()?;
+    let connection = args.play().await?;
+    let (vcr, mut signals) = (connection.watched(), Signals::catch()?);
     let (served, failure) = args.run(&vcr, &mut signals, common).await?;
     // A command may end well on a signal, without having asked for all that it needs.
     let failure = failure.or((signals.has_caught_one && !args.command.is_empty()).then_some(Exit::Incomplete));
-    let Some(player) = vcr.player() else { return Ok(Exit::Incomplete) };
+    let Some((player, lock)) = vcr.player().zip(lock) else { return Ok(Exit::Incomplete) };
     let (name, used) = (args.cassette.display(), player.used());
     if let Some(exit) = failure.or((used == 0).then_some(Exit::NothingChecked)) {
         note(format_args!("{name} was not pruned, as the run failed, was interrupted or used nothing of it"));
         return served.print(common).map(|()| exit);
     }
-    player.prune().map_err(Problem::incomplete)?;
+    connection.prune(lock).map_err(Problem::incomplete)?;
     if !common.quiet {
         note(format_args!("kept {} in {name}, and dropped {}", count(used, "request"), player.cassette().len() - used));
     }

@@ -1,14 +1,21 @@
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    error::Error,
+    io,
+    path::{Path, PathBuf},
+};
 
 use chaintape_core::{
     RawJson,
     text::{count, printable, shorten},
 };
+use chaintape_history::Record;
+use chaintape_runner::CassetteFile;
 use chaintape_vcr::{Cassette, Request};
 use serde::Serialize;
 
 use crate::{
-    args::Common,
+    common::Common,
     exit::{Exit, Problem},
     terminal::{output, output_versioned},
 };
@@ -25,10 +32,10 @@ pub(crate) struct Args {
     /// The same as --cassette
     #[arg(value_name = "FILE")]
     file: Option<PathBuf>,
-    /// List the interactions whose request or response holds this text, in any letter case; -v shows them in full
+    /// List the interactions and records that hold this text, in any letter case; -v shows them in full
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
-    /// List the interactions of this JSON-RPC method
+    /// List the interactions of this JSON-RPC method, or the records of this kind
     #[arg(long, value_name = "NAME")]
     method: Option<String>,
 }
@@ -42,7 +49,68 @@ struct Summary {
     last_recorded_at: Option<String>,
     methods: BTreeMap<String, usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    history: Option<HistorySummary>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     matches: Option<Vec<Match>>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct HistorySummary {
+    chain_id: Option<u64>,
+    from_block: Option<u64>,
+    to_block: Option<u64>,
+    transactions: usize,
+    values: usize,
+    /// How many there are of each kind.
+    records: BTreeMap<&'static str, usize>,
+}
+
+impl HistorySummary {
+    /// Goes through the records once, and adds those that are searched for to `matches`.
+    fn of(
+        cassette: &chaintape_history::Cassette,
+        args: &Args,
+        matches: &mut Option<Vec<Match>>,
+    ) -> Result<Self, Box<dyn Error>> {
+        let mut summary = Self::default();
+        let wanted = args.search.as_deref().unwrap_or_default().to_lowercase();
+        for record in cassette.records()? {
+            let record = record?;
+            *summary.records.entry(record.kind()).or_default() += 1;
+            match &record {
+                Record::ChainId(id) => summary.chain_id = Some(*id),
+                Record::Block(block) => {
+                    summary.from_block.get_or_insert(block.header.number);
+                    summary.to_block = Some(block.header.number);
+                    summary.transactions += block.transactions.len();
+                }
+                Record::State { witness, .. } => summary.values += witness.values.len(),
+                _ => {}
+            }
+            if let Some(matches) = matches
+                && args.method.as_ref().is_none_or(|kind| kind.eq_ignore_ascii_case(record.kind()))
+                && let response = RawJson::encode(&record)?
+                && response.as_str().to_lowercase().contains(&wanted)
+            {
+                let in_words = record.to_string();
+                matches.push(Match { request: RawJson::encode(&in_words)?, response, in_words });
+            }
+        }
+        Ok(summary)
+    }
+
+    fn write(&self, out: &mut dyn io::Write, path: &Path) -> io::Result<()> {
+        let chain = self.chain_id.map(|id| format!(" of chain {id}")).unwrap_or_default();
+        let range = self
+            .from_block
+            .zip(self.to_block)
+            .map(|(first, last)| format!(", blocks {first} to {last}"))
+            .unwrap_or_default();
+        let (transactions, values) = (count(self.transactions, "transaction"), count(self.values, "state value"));
+        writeln!(out, "{}: history{chain}{range}: {transactions}, {values}", path.display())?;
+        self.records.iter().try_for_each(|(kind, amount)| writeln!(out, "{amount:>9}  {kind}"))
+    }
 }
 
 #[derive(Serialize)]
@@ -55,19 +123,24 @@ struct Match {
 
 pub(super) fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let path = args.cassette.as_ref().or(args.file.as_ref()).ok_or_else(|| Problem::usage("give a cassette"))?;
-    let cassette = Cassette::load(path)?;
+    let CassetteFile { traffic: cassette, history } = CassetteFile::open_checked(path)?;
     let requests: Vec<Request> = cassette.requests().and_then(Iterator::collect).map_err(Problem::incomplete)?;
     let dates = || requests.iter().flat_map(|request| cassette.recorded_at(request));
     let mut methods = BTreeMap::new();
     requests.iter().for_each(|request| *methods.entry(request.kind()).or_default() += 1);
     let is_search = args.search.is_some() || args.method.is_some();
+    let mut matches =
+        is_search.then(|| search(&cassette, &requests, &args)).transpose().map_err(Problem::incomplete)?;
+    let history =
+        history.map(|history| HistorySummary::of(&history, &args, &mut matches)).transpose().map_err(Problem::usage)?;
     let summary = Summary {
         requests: requests.len(),
         interactions: dates().count(),
         first_recorded_at: dates().min().map(|date| date.to_string()),
         last_recorded_at: dates().max().map(|date| date.to_string()),
         methods,
-        matches: is_search.then(|| search(&cassette, &requests, &args)).transpose().map_err(Problem::incomplete)?,
+        history,
+        matches,
     };
 
     if common.json {
@@ -79,10 +152,26 @@ pub(super) fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
                     if common.verbose > 0 { (request.as_str(), usize::MAX) } else { (in_words.as_str(), 200) };
                 writeln!(out, "{}\n    {}", printable(request), printable(&shorten(response.as_str(), limit)))?;
             }
-            writeln!(out, "{} of {} match", matches.len(), count(summary.interactions, "interaction"))
+            let records = summary
+                .history
+                .as_ref()
+                .map(|history| format!(" and {}", count(history.records.values().sum::<usize>(), "record")));
+            writeln!(
+                out,
+                "{} of {}{} match",
+                matches.len(),
+                count(summary.interactions, "interaction"),
+                records.unwrap_or_default()
+            )
         })?;
     } else {
         output(|out| {
+            if let Some(history) = &summary.history {
+                history.write(out, path)?;
+                if summary.requests == 0 {
+                    return Ok(());
+                }
+            }
             writeln!(
                 out,
                 "{}: {}, {}",

@@ -1,9 +1,7 @@
 //! What a transaction pays besides its gas, by the values in the `L1Block` contract.
 
-use alloy_primitives::{Address, U256, address, keccak256};
-use alloy_rlp::Encodable;
-use chaintape_core::Transaction;
-use serde::Deserialize;
+use alloy_primitives::{Address, U256, address};
+use chaintape_history::Transaction;
 
 use super::{fastlz::compressed_size, schedule::Fork};
 use crate::{ExecError, State};
@@ -26,9 +24,9 @@ fn bits(word: U256, lowest: usize, count: usize) -> U256 {
 impl Fees {
     pub(super) fn of(fork: Fork, tx: &Transaction, state: &dyn State) -> Result<Self, ExecError> {
         let slot = |number: u8| state.storage(L1_BLOCK, U256::from(number));
-        let signed = signed_bytes(tx).ok_or_else(|| {
-            ExecError::Unsupported("its fields do not give its hash, so its L1 fee is unknown".into())
-        })?;
+        let signed = tx
+            .signed_bytes()
+            .ok_or_else(|| ExecError::Unsupported("it lacks a field of its type, so its L1 fee is unknown".into()))?;
         let data_gas = U256::from(signed.iter().map(|&byte| if byte == 0 { 4 } else { 16 }).sum::<u64>());
         let base_fee = slot(1)?;
         let (scalars, blob_fee) =
@@ -52,36 +50,4 @@ impl Fees {
     pub(super) fn operator(&self, gas: u64) -> U256 {
         self.operator_per_gas * U256::from(gas) / MILLION + self.operator_constant
     }
-}
-
-/// The transaction as it was sent, proven by its hash.
-fn signed_bytes(tx: &Transaction) -> Option<Vec<u8>> {
-    let part = |name: &str| U256::deserialize(tx.other.get(name)?).ok();
-    let (kind, to) = (tx.type_id(), tx.to.as_ref().map_or(&[][..], |to| &to[..]));
-    let mut fields = Vec::new();
-    let mut put = |field: &dyn Encodable| field.encode(&mut fields);
-    if kind > 0 {
-        put(&tx.chain_id?);
-    }
-    put(&tx.nonce?);
-    if kind < 2 {
-        put(&tx.gas_price?);
-    } else {
-        put(&tx.max_priority_fee_per_gas?);
-        put(&tx.max_fee_per_gas?);
-    }
-    [&tx.gas as &dyn Encodable, &to, &tx.value, &tx.input].into_iter().for_each(&mut put);
-    if kind > 0 {
-        put(&tx.access_list.clone().unwrap_or_default());
-    }
-    if kind == 4 {
-        put(tx.authorization_list.as_ref()?);
-    }
-    let parity = part("yParity").filter(|_| kind > 0).or(part("v"))?;
-    [parity, part("r")?, part("s")?].iter().for_each(|part| put(part));
-
-    let mut bytes = Vec::from_iter((kind > 0).then_some(kind));
-    alloy_rlp::Header { list: true, payload_length: fields.len() }.encode(&mut bytes);
-    bytes.extend(fields);
-    (keccak256(&bytes) == tx.hash).then_some(bytes)
 }

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use alloy_primitives::{Address, TxKind, U256, address};
-use chaintape_core::Transaction;
+use chaintape_history::Transaction;
 use revm::{
     context::{
         JournalTr, TxEnv,
@@ -14,7 +14,6 @@ use revm::{
     inspector::InspectorHandler,
     interpreter::{InitialAndFloorGas, interpreter::EthInterpreter},
 };
-use serde::Deserialize;
 
 use super::fees::Fees;
 use crate::{Context, ExecError, Hooks, Machine, StateError};
@@ -24,19 +23,19 @@ const L1_FEE_VAULT: Address = address!("420000000000000000000000000000000000001a
 const OPERATOR_FEE_VAULT: Address = address!("420000000000000000000000000000000000001b");
 
 pub(super) fn with_fees(machine: &mut Machine<'_>, tx: TxEnv, fees: Fees) -> Result<ExecutionResult, ExecError> {
-    machine.evm.ctx.tx = tx;
+    machine.set_transaction(tx);
     Ok(OpHandler(Payment::Fees(fees), PhantomData).inspect_run(&mut machine.evm)?)
 }
 
 pub(super) fn deposit(machine: &mut Machine<'_>, tx: &Transaction) -> Result<ExecutionResult, ExecError> {
-    let mint = tx.other.get("mint").filter(|mint| !mint.is_null()).map(U256::deserialize).transpose();
+    let mint = tx.other.get::<U256>("mint");
     let mint =
         mint.map_err(|_| ExecError::Unsupported("the deposit's `mint` is not a number".into()))?.unwrap_or_default();
     let context = &mut machine.evm.ctx;
     (context.cfg.disable_base_fee, context.cfg.disable_nonce_check) = (true, true);
     let kind = tx.to.map_or(TxKind::Create, TxKind::Call);
     let (caller, gas_limit, value, data) = (tx.from, tx.gas, tx.value, tx.input.clone());
-    context.tx = TxEnv { caller, gas_limit, kind, value, data, chain_id: None, ..TxEnv::default() };
+    machine.set_transaction(TxEnv { caller, gas_limit, kind, value, data, chain_id: None, ..TxEnv::default() });
     match OpHandler(Payment::Mint(mint), PhantomData).inspect_run(&mut machine.evm) {
         // A deposit is in the block even if it is invalid. It then keeps what it minted, and uses all its gas.
         Err(EVMError::Transaction(_)) => {

@@ -1,5 +1,6 @@
 //! The OP stack: OP Mainnet, Base and their testnets.
 
+mod encoding;
 mod fastlz;
 mod fees;
 mod handler;
@@ -7,17 +8,16 @@ mod precompiles;
 mod schedule;
 
 use alloy_primitives::{Address, U256};
-use chaintape_core::{Header, Receipt, Transaction};
+use chaintape_history::{Encoding, Header, Receipt, Transaction};
 use revm::{context::result::ExecutionResult, state::EvmState};
 
 use self::{
+    encoding::{DEPOSIT, OpEncoding},
     fees::Fees,
     schedule::{Fork, Schedule},
 };
-use super::{ChainProfile, Ethereum, ForkChoice, Hardfork, Rules, RulesError};
-use crate::{Divergence, ExecError, Machine, State};
-
-pub(super) const DEPOSIT: u8 = 0x7e;
+use super::{ChainProfile, Ethereum, Hardfork};
+use crate::{Divergence, ExecError, ForkChoice, Machine, Observer, Rules, RulesError, State};
 
 /// The profile of OP Mainnet, Base, OP Sepolia and Base Sepolia.
 #[derive(Debug, Clone)]
@@ -43,6 +43,10 @@ impl OpStack {
 }
 
 impl ChainProfile for OpStack {
+    fn encoding(&self) -> Option<&dyn Encoding> {
+        Some(&OpEncoding)
+    }
+
     fn rules(&self, header: &Header) -> Result<Rules, RulesError> {
         if header.number < self.schedule.first_block && self.forced.is_none() {
             return Err(RulesError::Unmodelled("OP Mainnet before Bedrock (block 105235063)"));
@@ -64,29 +68,37 @@ impl ChainProfile for OpStack {
         Some(Vec::new())
     }
 
-    fn transact(&self, machine: &mut Machine<'_>, tx: &Transaction) -> Result<ExecutionResult, ExecError> {
-        if tx.type_id() == DEPOSIT {
-            return handler::deposit(machine, tx);
-        }
-        let context = &machine.evm.ctx;
-        let fork = self.schedule.at(context.block.timestamp.saturating_to());
-        let env = Ethereum::tx_env(tx)?;
-        // Read past the journal, so that the slots stay cold for the transaction.
-        let fees = Fees::of(fork, tx, context.journaled_state.database.0)?;
-        handler::with_fees(machine, env, fees)
+    fn execute(
+        &self,
+        rules: &Rules,
+        state: &dyn State,
+        tx: &Transaction,
+        observer: &mut dyn Observer,
+    ) -> Result<(ExecutionResult, EvmState), ExecError> {
+        let mut machine = Machine::new(rules, state, observer);
+        let result = if tx.type_id() == DEPOSIT {
+            handler::deposit(&mut machine, tx)?
+        } else {
+            // The fees are read past the journal, so that their slots stay cold for the transaction.
+            handler::with_fees(&mut machine, Ethereum::tx_env(tx)?, Fees::of(self.fork_of(rules), tx, state)?)?
+        };
+        Ok((result, machine.finish()))
     }
 
-    fn verify(
+    fn compare(
         &self,
         rules: &Rules,
         (tx, receipt): &(Transaction, Receipt),
+        result: &ExecutionResult,
         before: &dyn State,
     ) -> Result<Option<Divergence>, ExecError> {
-        if tx.type_id() == DEPOSIT {
-            return Ok(None);
+        let divergence = Divergence::between(receipt, result);
+        if divergence.is_some() || tx.type_id() == DEPOSIT {
+            return Ok(divergence);
         }
         let show = |fee: Option<U256>| fee.map_or_else(|| "none".into(), |fee| fee.to_string());
         let fee = Fees::of(self.fork_of(rules), tx, before)?.l1;
-        Ok(Divergence::of("l1Fee", show(receipt.l1_fee.or(fee.is_zero().then_some(fee))), show(Some(fee))))
+        let stated = receipt.other.get("l1Fee").ok().flatten();
+        Ok(Divergence::of("l1Fee", show(stated.or(fee.is_zero().then_some(fee))), show(Some(fee))))
     }
 }

@@ -1,0 +1,67 @@
+//! What to backtest.
+
+use alloy_primitives::Address;
+use chaintape_checks::{AssertionConfig, Expression};
+use chaintape_core::Span;
+use chaintape_evm::ReplayOptions;
+
+use crate::Overrides;
+
+/// What to backtest.
+#[derive(Debug, Clone)]
+pub struct BacktestConfig {
+    /// The contract whose transactions get the checks and watches.
+    pub target: Address,
+    /// Where to look for transactions.
+    pub span: Span,
+    /// Each assertion with its adopter, whose transactions it gets.
+    pub assertions: Vec<(Address, AssertionConfig)>,
+    /// What must be true after each transaction.
+    pub checks: Vec<Expression>,
+    /// What to note after each transaction.
+    pub watches: Vec<Expression>,
+    /// Code to run each transaction on once it is verified. Assertions, checks and watches see that run.
+    pub overrides: Overrides,
+    /// Keep each transaction's calls, and those of its assertions.
+    pub trace: bool,
+    /// Without `trace`, keep the calls of the transactions that fail or change, up to 200,000 calls in all.
+    pub trace_findings: bool,
+    /// Replay every block, even where the node's traces say that none calls the target.
+    pub exhaustive: bool,
+    /// How to execute.
+    pub options: ReplayOptions,
+}
+
+impl BacktestConfig {
+    /// A backtest of one assertion, with the default options.
+    pub fn new(target: Address, span: Span, assertion: AssertionConfig) -> Self {
+        Self { assertions: vec![(target, assertion)], ..Self::empty(target, span) }
+    }
+
+    /// A backtest with nothing to check yet.
+    pub fn empty(target: Address, span: Span) -> Self {
+        let (assertions, checks, watches, overrides, options) = Default::default();
+        Self {
+            target,
+            span,
+            assertions,
+            checks,
+            watches,
+            overrides,
+            trace: false,
+            trace_findings: false,
+            exhaustive: false,
+            options,
+        }
+    }
+
+    /// The target, then the other adopters and the overridden contracts.
+    pub fn contracts(&self) -> Vec<Address> {
+        let mut others: Vec<_> =
+            self.assertions.iter().map(|(adopter, _)| *adopter).chain(self.overrides.addresses()).collect();
+        others.sort_unstable();
+        others.dedup();
+        others.retain(|other| *other != self.target);
+        [vec![self.target], others].concat()
+    }
+}

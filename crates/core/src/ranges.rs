@@ -1,0 +1,182 @@
+//! Queries over block ranges, split until the node takes them.
+
+use std::{
+    collections::{HashMap, HashSet},
+    ops::RangeInclusive,
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use serde::de::DeserializeOwned;
+
+use crate::{ErrorClass, RpcCall, RpcError, Transport, TransportError};
+
+/// No node is known to cut its answers shorter.
+const SHORTEST_CUT: usize = 100;
+const MOST_CALLS_AT_ONCE: usize = 1000;
+
+/// Why a range query has no rows.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say what each field is")]
+pub enum RangeError {
+    #[error(transparent)]
+    Transport(#[from] TransportError),
+    #[error("the node refused {method}: {error}")]
+    Refused { method: String, error: RpcError },
+    #[error("the node's answer to {method} is malformed: {cause}")]
+    Malformed { method: String, cause: String },
+    #[error("the node gave fewer logs of block {0} when asked again")]
+    Shrunk(u64),
+}
+
+/// One kind of range query, and the widest range that the node has been found to take.
+#[derive(Debug)]
+pub struct RangeQuery {
+    widest: AtomicU64,
+}
+
+impl Default for RangeQuery {
+    fn default() -> Self {
+        Self { widest: AtomicU64::new(u64::MAX) }
+    }
+}
+
+impl RangeQuery {
+    /// The widest range that the node has been found to take.
+    pub fn widest(&self) -> u64 {
+        self.widest.load(Ordering::Relaxed)
+    }
+
+    /// All rows of the range, in block order. `query` makes the call for a first and a last block.
+    pub async fn rows<T: DeserializeOwned>(
+        &self,
+        transport: &dyn Transport,
+        blocks: RangeInclusive<u64>,
+        query: impl Fn(u64, u64) -> RpcCall,
+    ) -> Result<Vec<T>, RangeError> {
+        self.confirmed_rows(transport, blocks, query, None).await
+    }
+
+    /// The same. Given each row's block, it also asks again for what a node may have left out without a word: the end
+    /// of a long answer, and the halves of an empty one.
+    pub async fn confirmed_rows<T: DeserializeOwned>(
+        &self,
+        transport: &dyn Transport,
+        blocks: RangeInclusive<u64>,
+        query: impl Fn(u64, u64) -> RpcCall,
+        block_of: Option<fn(&T) -> u64>,
+    ) -> Result<Vec<T>, RangeError> {
+        let (mut parts, mut halves, mut set_aside) = (Vec::new(), HashSet::new(), Vec::new());
+        let mut pending = vec![(*blocks.start(), *blocks.end())];
+        while !pending.is_empty() {
+            let widest = self.widest();
+            let mut asking = Vec::new();
+            while asking.len() < MOST_CALLS_AT_ONCE
+                && let Some((first, last)) = pending.pop()
+            {
+                asking.extend(split(first, last, widest).take(MOST_CALLS_AT_ONCE));
+                pending.extend(asking.last().filter(|(_, end)| *end < last).map(|(_, end)| (end + 1, last)));
+            }
+            let calls: Vec<_> = asking.iter().map(|&(first, last)| query(first, last)).collect();
+            for (((first, last), call), outcome) in asking.into_iter().zip(&calls).zip(transport.batch(&calls).await) {
+                let method = call.method.clone();
+                match outcome?.into_result() {
+                    Ok(result) => {
+                        let mut rows = result
+                            .decode::<Vec<T>>()
+                            .map_err(|error| RangeError::Malformed { method, cause: error.to_string() })?;
+                        match block_of.filter(|_| first < last) {
+                            Some(_) if rows.is_empty() && !halves.contains(&(first, last)) => {
+                                let both = [(first, first.midpoint(last)), (first.midpoint(last) + 1, last)];
+                                halves.extend(both);
+                                pending.extend(both);
+                            }
+                            Some(block_of) if rows.len() >= SHORTEST_CUT => {
+                                let end = rows.iter().map(block_of).max().unwrap_or(last).clamp(first + 1, last);
+                                set_aside.push((end, rows.extract_if(.., |row| block_of(row) >= end).count()));
+                                pending.push((end, last));
+                            }
+                            _ => {}
+                        }
+                        parts.push((first, rows));
+                    }
+                    Err(error) if first < last && is_too_wide(error.class(), &error.message) => {
+                        let width = (last - first).saturating_add(1);
+                        let limit = suggested_width(&error.message).filter(|&limit| limit < width);
+                        self.widest.fetch_min(limit.unwrap_or(width.div_ceil(2)), Ordering::Relaxed);
+                        pending.push((first, last));
+                    }
+                    Err(error) => return Err(RangeError::Refused { method, error }),
+                }
+            }
+        }
+        parts.sort_by_key(|(first, _)| *first);
+        let rows: Vec<T> = parts.into_iter().flat_map(|(_, rows)| rows).collect();
+        let mut in_block = HashMap::<u64, usize>::new();
+        rows.iter().filter_map(|row| Some(block_of?(row))).for_each(|block| *in_block.entry(block).or_default() += 1);
+        match set_aside.into_iter().find(|(block, seen)| in_block.get(block).unwrap_or(&0) < seen) {
+            Some((block, _)) => Err(RangeError::Shrunk(block)),
+            None => Ok(rows),
+        }
+    }
+}
+
+fn is_too_wide(class: ErrorClass, message: &str) -> bool {
+    let message = message.to_lowercase();
+    class == ErrorClass::TooWide
+        || class == ErrorClass::BatchRefused
+        || (class == ErrorClass::Lasting && ["range", "limit", "too large"].iter().any(|word| message.contains(word)))
+}
+
+/// The width of the `[0x10, 0x1f]` that some providers suggest.
+fn suggested_width(message: &str) -> Option<u64> {
+    let (first, last) = message.rsplit_once('[')?.1.split_once(']')?.0.split_once(',')?;
+    let number = |text: &str| u64::from_str_radix(text.trim().strip_prefix("0x")?, 16).ok();
+    number(last)?.checked_sub(number(first)?)?.checked_add(1)
+}
+
+fn split(first: u64, last: u64, width: u64) -> impl Iterator<Item = (u64, u64)> {
+    let starts = std::iter::successors(Some(first), move |start| start.checked_add(width).filter(|&next| next <= last));
+    starts.map(move |start| (start, start.saturating_add(width - 1).min(last)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{HttpRequest, HttpResponse, RpcReply, RpcResult};
+
+    /// Has three rows in each block. It cuts an answer at 1,000 rows, and has none for a number of blocks beyond these.
+    #[derive(Debug)]
+    struct Careless(RangeInclusive<u64>);
+
+    #[async_trait::async_trait]
+    impl Transport for Careless {
+        async fn batch(&self, calls: &[RpcCall]) -> Vec<RpcResult> {
+            let answer =
+                |call: &RpcCall| {
+                    let [first, last]: [u64; 2] = call.params.decode().unwrap();
+                    let rows = (first..=last)
+                        .flat_map(|block| [block; 3])
+                        .take(if self.0.contains(&(last - first + 1)) { 1000 } else { 0 });
+                    Ok(RpcReply::Result(rows.collect::<serde_json::Value>().into()))
+                };
+            calls.iter().map(answer).collect()
+        }
+
+        async fn http(&self, _: &HttpRequest) -> Result<HttpResponse, TransportError> {
+            unreachable!()
+        }
+    }
+
+    #[tokio::test]
+    async fn logs_that_a_node_cuts_or_drops_without_a_word_are_asked_for_again() {
+        let query = |first, last| RpcCall::new("eth_getLogs", json!([first, last]));
+        let rows =
+            RangeQuery::default().confirmed_rows::<u64>(&Careless(1..=3000), 1..=5000, query, Some(|row| *row)).await;
+        assert_eq!(rows.unwrap(), (1..=5000).flat_map(|block| [block; 3]).collect::<Vec<_>>());
+        let forgetful =
+            RangeQuery::default().confirmed_rows::<u64>(&Careless(2..=3000), 1..=50, query, Some(|row| *row)).await;
+        assert!(matches!(forgetful, Err(RangeError::Shrunk(50))));
+    }
+}

@@ -1,0 +1,147 @@
+//! What came of one block, and the one place that says whether it is verified.
+
+use std::sync::Arc;
+
+use chaintape_history::{Block, HistoryError, Witness};
+
+use super::{
+    coverage::{Coverage, Gap, GapCause, Proven},
+    examiner::Replayed,
+};
+use crate::{ExecError, Overlay, Rules, RulesError, StateError};
+
+/// A block as far as it was replayed.
+#[derive(Debug)]
+pub struct BlockReplay<F> {
+    /// The block.
+    pub block: Arc<Block>,
+    /// Its rules, unless it was proven and not executed.
+    pub rules: Option<Rules>,
+    /// What it has proven of itself.
+    pub proven: Proven,
+    /// One for each of its transactions, up to the last that was asked for.
+    pub transactions: Vec<Replayed<F>>,
+    /// The state that it read, until the history has kept it.
+    pub(super) witness: Witness,
+    /// What it changed, if it was replayed only in part.
+    pub(super) changes: Overlay,
+}
+
+/// A block whose header, transactions and receipts are proven against its hash, whose hash is that of the node's
+/// history, and of which every transaction that was replayed matches its receipt.
+#[derive(Debug)]
+pub struct VerifiedBlock<F>(pub(super) BlockReplay<F>);
+
+/// Blocks that are not verified.
+#[derive(Debug)]
+pub struct UnverifiedBlock<F> {
+    /// Which, and why.
+    pub gap: Gap,
+    /// The replay up to the transaction that stopped it, if it began. Those before that one match their receipts.
+    pub replay: Option<BlockReplay<F>>,
+    /// Whether every later block would fail in the same way.
+    pub(super) is_fatal: bool,
+}
+
+/// One item of the stream.
+pub type BlockResult<F> = Result<VerifiedBlock<F>, Box<UnverifiedBlock<F>>>;
+
+/// Why a block could not be replayed at all.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub(super) enum ReplayError {
+    #[error(transparent)]
+    History(#[from] HistoryError),
+    #[error(transparent)]
+    Rules(#[from] RulesError),
+    #[error("before the first transaction: {0}")]
+    Prelude(ExecError),
+}
+
+impl<F> VerifiedBlock<F> {
+    /// The block with its replay.
+    pub fn into_replay(self) -> BlockReplay<F> {
+        self.0
+    }
+
+    /// The block, and the finding of each transaction that was examined.
+    pub fn into_findings(self) -> (Arc<Block>, Vec<F>) {
+        let finding = |replayed| if let Replayed::Verified(finding) = replayed { finding } else { None };
+        (self.0.block, self.0.transactions.into_iter().filter_map(finding).collect())
+    }
+}
+
+impl<F> UnverifiedBlock<F> {
+    pub(super) fn of(gap: Gap) -> Box<Self> {
+        Box::new(Self { gap, replay: None, is_fatal: false })
+    }
+
+    fn for_lack(number: u64, cause: Option<&HistoryError>, reason: String) -> Self {
+        let gap = Gap::new(number..=number, cause.map_or(GapCause::Unsupported, GapCause::from), reason);
+        Self { gap, replay: None, is_fatal: cause.is_some_and(HistoryError::is_fatal) }
+    }
+}
+
+impl Coverage {
+    /// Adds one item of the stream.
+    pub fn note<F>(&mut self, result: &BlockResult<F>) {
+        let replay = match result {
+            Ok(verified) => Some(&verified.0),
+            Err(unverified) => {
+                self.note_gap(unverified.gap.clone());
+                unverified.replay.as_ref()
+            }
+        };
+        if let Some(replay) = replay {
+            self.note_block(replay.rules.as_ref(), replay.proven);
+        }
+    }
+}
+
+fn history_error(error: &ExecError) -> Option<&HistoryError> {
+    match error {
+        ExecError::State(StateError::Unavailable { cause, .. }) => Some(cause),
+        _ => None,
+    }
+}
+
+impl<F> BlockReplay<F> {
+    /// The first transaction that does not match its receipt, with its index.
+    fn stop(&self) -> Option<(usize, &Replayed<F>)> {
+        self.transactions.iter().enumerate().find(|(_, replayed)| !matches!(replayed, Replayed::Verified(_)))
+    }
+
+    pub(super) fn matches_receipts(&self) -> bool {
+        self.stop().is_none()
+    }
+}
+
+/// Whether a block that has been proven and confirmed is verified, and else why not.
+pub(super) fn conclude<F>(number: u64, outcome: Result<BlockReplay<F>, ReplayError>) -> BlockResult<F> {
+    let replay = outcome.map_err(|error| {
+        let cause = match &error {
+            ReplayError::History(cause) => Some(cause),
+            ReplayError::Prelude(cause) => history_error(cause),
+            ReplayError::Rules(_) => None,
+        };
+        UnverifiedBlock::for_lack(number, cause, error.to_string())
+    })?;
+    let Some((index, stop)) = replay.stop() else { return Ok(VerifiedBlock(replay)) };
+    let subject = format!("transaction {index} ({})", replay.block.transactions[index].0.hash);
+    let unverified = match stop {
+        Replayed::Diverged { divergence, .. } => {
+            let doubt = replay.rules.as_ref().map(Rules::doubt).unwrap_or_default();
+            *UnverifiedBlock::of(Gap::new(
+                number..=number,
+                GapCause::Diverged,
+                format!("{subject} diverged. {divergence}{doubt}"),
+            ))
+        }
+        Replayed::Failed(error) => {
+            UnverifiedBlock::for_lack(number, history_error(error), format!("{subject}: {error}"))
+        }
+        Replayed::Verified(_) | Replayed::Unreached => {
+            UnverifiedBlock::for_lack(number, None, format!("{subject} was not replayed"))
+        }
+    };
+    Err(Box::new(UnverifiedBlock { replay: Some(replay), ..unverified }))
+}

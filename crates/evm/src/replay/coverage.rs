@@ -1,0 +1,140 @@
+//! What a run covered, and what it could not.
+
+use std::{fmt, ops::RangeInclusive};
+
+use chaintape_history::HistoryError;
+use serde::Serialize;
+
+use crate::{ForkChoice, Rules};
+
+/// The chain and blocks of a run.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Coverage {
+    /// `None` if the node never answered.
+    pub chain_id: Option<u64>,
+    /// The first block. `None` if the transaction was not found.
+    pub from_block: Option<u64>,
+    /// The last block.
+    pub to_block: Option<u64>,
+    /// The rules that were used.
+    pub hardforks: Vec<ForkUse>,
+    /// What was proven of every block that was replayed. `None` if none was.
+    pub proven: Option<Proven>,
+    /// The parts that could not be searched, in chain order.
+    pub gaps: Vec<Gap>,
+}
+
+/// What history has proven of itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Proven {
+    /// The header's fields give its hash.
+    pub header_hash: bool,
+    /// The block names its parent, which is the block before it if that was replayed too.
+    pub parent_hash: bool,
+    /// The transactions give the header's root.
+    pub transactions_root: bool,
+    /// The receipts and their logs give the header's root.
+    pub receipts_root: bool,
+    /// The state was asked for by a block's hash, and not by its number.
+    pub state_by_hash: bool,
+}
+
+impl Proven {
+    fn and(self, other: Self) -> Self {
+        Self {
+            header_hash: self.header_hash && other.header_hash,
+            parent_hash: self.parent_hash && other.parent_hash,
+            transactions_root: self.transactions_root && other.transactions_root,
+            receipts_root: self.receipts_root && other.receipts_root,
+            state_by_hash: self.state_by_hash && other.state_by_hash,
+        }
+    }
+}
+
+/// A hard fork that blocks were replayed under.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct ForkUse {
+    /// Its name.
+    pub name: String,
+    /// Why that one.
+    pub choice: ForkChoice,
+}
+
+/// Blocks that were not searched, or not to their end.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Gap {
+    /// The first of them. `None` if the transaction was not found.
+    pub from_block: Option<u64>,
+    /// The last of them.
+    pub to_block: Option<u64>,
+    /// The kind of reason.
+    pub cause: GapCause,
+    /// The reason, for the first block.
+    pub reason: String,
+}
+
+/// The kinds of reason for a [`Gap`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum GapCause {
+    /// The node did not give what was needed.
+    Unavailable,
+    /// The cassette lacks what was needed.
+    CassetteMiss,
+    /// A replay differs from its receipt.
+    Diverged,
+    /// The block cannot be executed under the rules that are known.
+    Unsupported,
+    /// The run stopped before it got there.
+    NotAttempted,
+}
+
+impl From<&HistoryError> for GapCause {
+    fn from(error: &HistoryError) -> Self {
+        match error {
+            HistoryError::UnknownTransaction { .. } => Self::Unsupported,
+            _ if error.is_miss() => Self::CassetteMiss,
+            _ => Self::Unavailable,
+        }
+    }
+}
+
+impl Coverage {
+    pub(super) fn note_block(&mut self, rules: Option<&Rules>, proven: Proven) {
+        let used = rules.map(|rules| ForkUse { name: rules.fork.clone(), choice: rules.choice });
+        self.hardforks.extend(used.filter(|used| !self.hardforks.contains(used)));
+        self.proven = Some(self.proven.map_or(proven, |earlier| earlier.and(proven)));
+    }
+
+    /// Adds a gap in its place. Neighbours that failed for lack of data become one; each divergence stays its own.
+    pub fn note_gap(&mut self, gap: Gap) {
+        let place = self.gaps.partition_point(|other| other.from_block <= gap.from_block);
+        let before = gap.from_block.and_then(|first| first.checked_sub(1));
+        match self.gaps[..place].last_mut() {
+            Some(last) if last.cause == gap.cause && gap.cause != GapCause::Diverged && last.to_block == before => {
+                last.to_block = gap.to_block
+            }
+            _ => self.gaps.insert(place, gap),
+        }
+    }
+}
+
+impl Gap {
+    /// These blocks, with why they were not searched.
+    pub fn new(blocks: RangeInclusive<u64>, cause: GapCause, reason: impl ToString) -> Self {
+        Self { from_block: Some(*blocks.start()), to_block: Some(*blocks.end()), cause, reason: reason.to_string() }
+    }
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.from_block.zip(self.to_block) {
+            Some((first, last)) if first == last => write!(f, "block {first}: {}", self.reason),
+            Some((first, last)) => write!(f, "blocks {first} to {last}: {}", self.reason),
+            None => f.write_str(&self.reason),
+        }
+    }
+}

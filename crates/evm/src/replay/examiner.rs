@@ -1,0 +1,81 @@
+//! What a replay shows of each transaction, and to whom.
+
+use alloy_primitives::Log;
+use chaintape_history::Transaction;
+
+use crate::{CallTree, ChainProfile, Divergence, ExecError, Execution, Rules, State};
+
+/// Draws a finding from each verified transaction.
+///
+/// It may be shown a transaction several times, on placeholder state, to learn what it reads. Only the finding from
+/// true state is kept, so it must have no other effect.
+pub trait Examiner: Send + Sync + 'static {
+    /// What it finds.
+    type Finding: Send + Sync + 'static;
+
+    /// Whether it needs the journal of a transaction with these calls and logs.
+    fn wants_journal(&self, _calls: &CallTree, _logs: &[Log]) -> bool {
+        false
+    }
+
+    /// Whether a finding says more than the receipt does. If so, carried state that it rests on is checked against
+    /// the node.
+    fn rests_on_state(_finding: &Self::Finding) -> bool {
+        true
+    }
+
+    /// Whether a finding that does not rest on state still says what the transaction did not call.
+    fn rests_on_calls(_finding: &Self::Finding) -> bool {
+        false
+    }
+
+    /// Looks at one transaction.
+    fn examine(&self, tx: &Executed<'_>) -> Self::Finding;
+}
+
+/// The examiner of a replay that only verifies.
+impl Examiner for () {
+    type Finding = ();
+
+    fn rests_on_state((): &()) -> bool {
+        false
+    }
+
+    fn examine(&self, _: &Executed<'_>) {}
+}
+
+/// A transaction whose replay matches its receipt.
+#[derive(Clone, Copy)]
+#[allow(missing_debug_implementations)]
+pub struct Executed<'a> {
+    /// The block's rules.
+    pub rules: &'a Rules,
+    /// The chain's way of executing it.
+    pub profile: &'a dyn ChainProfile,
+    /// The transaction.
+    pub transaction: &'a Transaction,
+    /// Its place in the block.
+    pub index: usize,
+    /// What it did.
+    pub execution: &'a Execution,
+    /// The state just before it.
+    pub before: &'a dyn State,
+}
+
+/// What became of one transaction.
+#[derive(Debug)]
+pub enum Replayed<F> {
+    /// It matches its receipt. There is a finding unless it only led up to the one that was asked for.
+    Verified(Option<F>),
+    /// It differs from its receipt.
+    Diverged {
+        /// How.
+        divergence: Divergence,
+        /// What the replay did, if it ran at all.
+        calls: CallTree,
+    },
+    /// It could not be run.
+    Failed(ExecError),
+    /// It was not run, because the state before it is unknown.
+    Unreached,
+}

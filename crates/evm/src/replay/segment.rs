@@ -1,0 +1,326 @@
+//! One segment, from the history to its verdicts and back into the store.
+
+use std::{
+    ops::RangeInclusive,
+    panic::resume_unwind,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use alloy_primitives::B256;
+use chaintape_core::text::count;
+use chaintape_history::{Block, Header, History, HistoryError, SegmentBlock, StateKey, Witness};
+use futures::{StreamExt, future::join, stream};
+use tokio::sync::Semaphore;
+
+use super::{
+    block::{BlockReplay, BlockResult, ReplayError, conclude},
+    codes::Codes,
+    coverage::Proven,
+    examiner::{Examiner, Replayed},
+    loaded::fetch_rounds,
+    rounds::{Ready, Rounds},
+};
+use crate::{ChainProfile, ForkChoice, Overlay};
+
+/// After this many rounds, one trace of a block is likely to be quicker than the rounds still to come.
+const ROUNDS_BEFORE_TRACING: u32 = 32;
+const SINGLE_BLOCKS_IN_FLIGHT: usize = 8;
+
+/// How much of each block is executed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Extent {
+    Nothing,
+    Whole,
+    /// Up to this transaction, without it.
+    Before(B256),
+    /// Up to this transaction, and only that one is examined.
+    Through(B256),
+}
+
+/// A replay, and whether it has read more than the store has.
+type Outcome<F> = Result<(BlockReplay<F>, bool), ReplayError>;
+
+/// What all segments of a run share.
+#[derive(Debug)]
+pub(super) struct Engine {
+    pub(super) history: History,
+    pub(super) profile: Arc<dyn ChainProfile>,
+    pub(super) codes: Arc<Codes>,
+    pub(super) extent: Extent,
+    threads: Semaphore,
+    /// Carried state has turned out wrong on this chain.
+    distrusts_carrying: AtomicBool,
+}
+
+/// Whether `header` may come after the block with this hash. Of the empty blocks that Hardhat mines in bulk, most name
+/// no parent.
+pub(super) fn follows(header: &Header, before: B256) -> bool {
+    header.parent_hash == before || (header.parent_hash.is_zero() && header.gas_used == 0)
+}
+
+impl Engine {
+    pub(super) fn new(history: History, profile: Arc<dyn ChainProfile>, threads: usize, extent: Extent) -> Self {
+        let (codes, distrusts_carrying) = Default::default();
+        Self { history, profile, codes, extent, threads: Semaphore::new(threads), distrusts_carrying }
+    }
+
+    /// Runs `work` on one of the threads that execute.
+    async fn on_thread<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let _thread = self.threads.acquire().await;
+        match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+            Ok(outcome) => outcome,
+            Err(Ok(panic)) => resume_unwind(panic),
+            // The runtime is shutting down, and will drop this task too.
+            Err(Err(_)) => std::future::pending().await,
+        }
+    }
+
+    /// One result for each block, in order.
+    pub(super) async fn segment<E: Examiner>(
+        &self,
+        numbers: RangeInclusive<u64>,
+        examiner: &Arc<E>,
+    ) -> Vec<BlockResult<E::Finding>> {
+        let mut blocks = self.history.segment(numbers.clone(), self.profile.encoding()).await.into_iter().peekable();
+        let mut chains = Vec::new();
+        while let Some(first) = blocks.next() {
+            chains.push(first.map(|first| {
+                let mut last = first.block.header.hash;
+                let mut chain = vec![first];
+                while let Some(Ok(next)) =
+                    blocks.next_if(|next| next.as_ref().is_ok_and(|next| follows(&next.block.header, last)))
+                {
+                    last = next.block.header.hash;
+                    chain.push(next);
+                }
+                chain
+            }));
+        }
+        let replay = |chain: Result<Vec<SegmentBlock>, HistoryError>| async {
+            match chain {
+                Ok(chain) => self.chain(chain, examiner).await,
+                Err(error) => vec![Err(error.into())],
+            }
+        };
+        let replays: Vec<_> = chains.into_iter().map(replay).collect();
+        let outcomes = stream::iter(replays).buffered(SINGLE_BLOCKS_IN_FLIGHT).concat().await;
+        numbers.zip(outcomes).map(|(number, outcome)| conclude(number, outcome)).collect()
+    }
+
+    /// Replays blocks of which each names the one before it, so that the last one's hash vouches for all.
+    async fn chain<E: Examiner>(
+        &self,
+        blocks: Vec<SegmentBlock>,
+        examiner: &Arc<E>,
+    ) -> Vec<Result<BlockReplay<E::Finding>, ReplayError>> {
+        let is_new: Vec<_> = blocks.iter().map(|block| block.is_new).collect();
+        let new = blocks.iter().filter(|block| block.is_new).map(|block| block.block.clone()).collect();
+        let last = blocks[blocks.len() - 1].block.header.id();
+        let (mut outcomes, senders) = join(self.execute_all(blocks, examiner), self.check_senders(new)).await;
+        let has_news = is_new.contains(&true) || outcomes.iter().flatten().any(|(_, has_news)| *has_news);
+        // The node may have changed its history since it gave the blocks, or given them from a fork that it has left.
+        let confirmed = if has_news && senders.is_ok() { self.history.confirm(last).await } else { senders };
+        if let Err(error) = confirmed {
+            return outcomes.into_iter().map(|outcome| outcome.and(Err(error.clone().into()))).collect();
+        }
+        let (mut verified, mut unverified) = (Vec::new(), Vec::new());
+        for (outcome, is_new) in outcomes.iter_mut().zip(is_new) {
+            let Ok((replay, has_news)) = outcome else { continue };
+            let witness =
+                if self.extent == Extent::Whole { std::mem::take(&mut replay.witness) } else { replay.witness.clone() };
+            if self.history.keeps() && (is_new || *has_news) {
+                let kept = SegmentBlock { block: replay.block.clone(), witness, is_new };
+                if replay.matches_receipts() { verified.push(kept) } else { unverified.push(kept) }
+            }
+        }
+        self.history.keep(verified, true).await;
+        self.history.keep(unverified, false).await;
+        outcomes.into_iter().map(|outcome| outcome.map(|(replay, _)| replay)).collect()
+    }
+
+    /// No root commits to a transaction's `from`, so it is held against the signature when it comes from the node.
+    async fn check_senders(&self, blocks: Vec<Arc<Block>>) -> Result<(), HistoryError> {
+        for block in
+            blocks.into_iter().filter(|block| !block.transactions.is_empty() && self.profile.encoding().is_some())
+        {
+            let (profile, number) = (self.profile.clone(), block.header.number);
+            if let Some(index) =
+                self.on_thread(move || block.transactions.iter().position(|(tx, _)| profile.is_forged(tx))).await
+            {
+                let cause = format!("transaction {index} is not signed by its `from`, so that was changed");
+                return Err(HistoryError::Unproven { block: number, cause });
+            }
+        }
+        Ok(())
+    }
+
+    fn proven(&self, header: &Header, witness: &Witness) -> Proven {
+        let is_hashed = self.profile.encoding().is_some();
+        Proven {
+            header_hash: is_hashed,
+            parent_hash: header.number == 0 || !header.parent_hash.is_zero(),
+            transactions_root: is_hashed,
+            receipts_root: is_hashed,
+            state_by_hash: !witness.by_number,
+        }
+    }
+
+    fn prepare(&self, SegmentBlock { block, witness, .. }: SegmentBlock) -> Result<Ready, ReplayError> {
+        let rules = self.profile.rules(&block.header)?;
+        let index_of = |hash| {
+            block.transactions.iter().position(|(tx, _)| tx.hash == hash).ok_or(HistoryError::NoSuchTransaction(hash))
+        };
+        let examined = match self.extent {
+            Extent::Nothing | Extent::Whole => 0..block.transactions.len(),
+            Extent::Before(hash) => index_of(hash).map(|index| index..index)?,
+            Extent::Through(hash) => index_of(hash).map(|index| index..index + 1)?,
+        };
+        let renewed = self.profile.changed_at_end(&block.header, &rules);
+        Ok(Ready { block, rules, renewed, examined, witness, has_news: false })
+    }
+
+    /// Whether `next` runs on the state that `last` leaves. A block whose state is all stored has no need to.
+    fn carries(&self, last: &Ready, next: &Ready) -> bool {
+        let may_carry = |ready: &Ready| {
+            ready.renewed.is_some() && !ready.witness.is_whole && !ready.block.header.parent_hash.is_zero()
+        };
+        // A fork may bring an irregular change.
+        may_carry(last)
+            && may_carry(next)
+            && last.rules.fork == next.rules.fork
+            && !self.distrusts_carrying.load(Ordering::Relaxed)
+    }
+
+    async fn execute_all<E: Examiner>(&self, blocks: Vec<SegmentBlock>, examiner: &Arc<E>) -> Vec<Outcome<E::Finding>> {
+        if self.extent == Extent::Nothing {
+            let unexecuted = |SegmentBlock { block, .. }| {
+                let (witness, changes) = Default::default();
+                let proven = self.proven(&block.header, &witness);
+                Ok((BlockReplay { block, rules: None, proven, transactions: Vec::new(), witness, changes }, false))
+            };
+            return blocks.into_iter().map(unexecuted).collect();
+        }
+        let mut runs = Vec::<Result<Vec<Ready>, ReplayError>>::new();
+        for block in blocks {
+            match (self.prepare(block), runs.last_mut()) {
+                (Ok(next), Some(Ok(run))) if run.last().is_some_and(|last| self.carries(last, &next)) => run.push(next),
+                (next, _) => runs.push(next.map(|next| vec![next])),
+            }
+        }
+        let execute = |run: Result<Vec<Ready>, ReplayError>| async {
+            match run {
+                Ok(run) => self.execute_or_split(run, examiner).await,
+                Err(error) => vec![Err(error)],
+            }
+        };
+        let runs: Vec<_> = runs.into_iter().map(execute).collect();
+        stream::iter(runs).buffered(SINGLE_BLOCKS_IN_FLIGHT).concat().await
+    }
+
+    /// Runs the blocks on carried state. Unless all agrees with the receipts and the node, each then loads its own.
+    async fn execute_or_split<E: Examiner>(&self, mut run: Vec<Ready>, examiner: &Arc<E>) -> Vec<Outcome<E::Finding>> {
+        if run.len() > 1 || !run[0].witness.carried.is_empty() {
+            let mut rounds = self.execute(run.clone(), examiner).await;
+            let matches_receipts = rounds.failure.is_none()
+                && rounds.finals.iter().flatten().all(|replayed| matches!(replayed, Replayed::Verified(_)));
+            if matches_receipts && self.confirms(&mut rounds).await {
+                return self.outcomes(rounds);
+            }
+            tracing::info!("carried state does not hold on this chain; each block now loads its own");
+            self.distrusts_carrying.store(true, Ordering::Relaxed);
+            run.iter_mut().for_each(|ready| ready.witness.drop_carried());
+        }
+        let alone: Vec<_> =
+            run.into_iter().map(|ready| async { self.outcomes(self.execute(vec![ready], examiner).await) }).collect();
+        stream::iter(alone).buffered(SINGLE_BLOCKS_IN_FLIGHT).concat().await
+    }
+
+    /// Whether the node gives the carried values that findings rest on.
+    async fn confirms<E: Examiner>(&self, rounds: &mut Rounds<E>) -> bool {
+        let Some(source) = self.history.source() else {
+            // Nobody edits the state of a chain with a published schedule, so its receipts vouch for what was carried.
+            return rounds.claims.is_empty()
+                || rounds.blocks.iter().all(|ready| ready.rules.choice == ForkChoice::Scheduled);
+        };
+        let (reads, claimed): (Vec<_>, Vec<_>) = std::mem::take(&mut rounds.claims).into_iter().unzip();
+        if !source.read(&reads).await.into_iter().eq(claimed.into_iter().map(Ok)) {
+            return false;
+        }
+        let base = rounds.blocks[0].block.header.parent().number;
+        for read in reads {
+            let ready = &mut rounds.blocks[(read.after.number - base) as usize];
+            ready.has_news |= ready.witness.carried.remove(&read.key);
+        }
+        true
+    }
+
+    async fn execute<E: Examiner>(&self, blocks: Vec<Ready>, examiner: &Arc<E>) -> Rounds<E> {
+        let (profile, codes, examiner) = (self.profile.clone(), self.codes.clone(), examiner.clone());
+        let rounds = Rounds::new(profile, codes, blocks, examiner);
+        let mut wanted = Vec::new();
+        for (place, ready) in rounds.blocks.iter().enumerate().filter(|(_, ready)| ready.witness.values.is_empty()) {
+            wanted.extend(rounds.guesses(place, obvious_reads(&ready.block, ready.examined.end)));
+        }
+        let wanted = rounds.unasked(wanted);
+        let advance = |mut rounds: Rounds<E>, fetched| async {
+            let (mut wanted, rounds) = self.on_thread(move || (rounds.advance(fetched), rounds)).await;
+            if let (ROUNDS_BEFORE_TRACING, [ready], Some(source), false) =
+                (rounds.round, &rounds.blocks[..], self.history.source(), wanted.is_empty())
+            {
+                let likely = source.likely_reads(ready.block.header.number).await;
+                wanted.extend(rounds.guesses(0, likely));
+                wanted = rounds.unasked(wanted);
+            }
+            (rounds, wanted)
+        };
+        let (rounds, round_trips) = fetch_rounds(&self.history, rounds, wanted, advance).await;
+        let first = rounds.blocks[0].block.header.number;
+        tracing::debug!("{} from block {first}: {round_trips} rounds", count(rounds.blocks.len(), "block"));
+        rounds
+    }
+
+    fn outcomes<E: Examiner>(&self, mut rounds: Rounds<E>) -> Vec<Outcome<E::Finding>> {
+        if let Some(error) = rounds.failure {
+            return vec![Err(ReplayError::Prelude(error))];
+        }
+        let by_number = rounds.blocks.iter().any(|ready| ready.witness.by_number)
+            || (rounds.round > 0 && self.history.source().is_some_and(|source| source.reads_by_number()));
+        let outcome = |(ready, mut transactions): (Ready, Vec<_>)| {
+            let Ready { block, rules, examined, mut witness, mut has_news, .. } = ready;
+            transactions.resize_with(examined.end, || Replayed::Unreached);
+            if block.transactions.is_empty() {
+                // By itself it runs nothing, so a recording is the same whether or not state was carried through it.
+                witness = Witness { is_whole: witness.is_whole, ..Witness::default() };
+            } else {
+                witness.by_number = by_number;
+            }
+            let changes =
+                if self.extent == Extent::Whole { Overlay::default() } else { std::mem::take(&mut rounds.verified) };
+            let proven = self.proven(&block.header, &witness);
+            let mut replay = BlockReplay { block, rules: Some(rules), proven, transactions, witness, changes };
+            if self.extent == Extent::Whole && replay.matches_receipts() {
+                has_news |=
+                    !std::mem::replace(&mut replay.witness.is_whole, true) && !replay.block.transactions.is_empty();
+            }
+            Ok((replay, has_news))
+        };
+        rounds.blocks.into_iter().zip(rounds.finals).map(outcome).collect()
+    }
+}
+
+/// What the block itself shows that its first `count` transactions read.
+fn obvious_reads(block: &Block, count: usize) -> Vec<StateKey> {
+    let mut keys = Vec::new();
+    for (tx, receipt) in block.transactions.iter().take(count) {
+        let emitters = receipt.logs.iter().map(|log| log.address);
+        keys.extend([block.header.miner, tx.from].into_iter().chain(tx.to).chain(emitters).map(StateKey::Account));
+        for item in tx.access_list.iter().flat_map(|list| list.iter()) {
+            keys.push(StateKey::Account(item.address));
+            keys.extend(item.storage_keys.iter().map(|&slot| StateKey::Slot(item.address, slot.into())));
+        }
+    }
+    keys
+}

@@ -1,0 +1,372 @@
+//! The one way to history: from the store if it has it, else from the node, and then into the store.
+
+use std::{
+    collections::BTreeSet,
+    ops::RangeInclusive,
+    sync::{Arc, OnceLock},
+};
+
+use alloy_primitives::{Address, B256, map::B256Map};
+use futures::future::join_all;
+
+use crate::{
+    Block, BlockId, CacheStore, Cassette, Encoding, Header, HistoryError, HistorySource, Missing, Need, PastTransfer,
+    Read, StateKey, StateValue, Survey, Witness,
+    codes::Codes,
+    store::{Cache, Key, Record, Stored},
+};
+
+/// The most blocks that are fetched, replayed and kept together.
+pub const MAX_SEGMENT_BLOCKS: u64 = 64;
+/// The most blocks that one survey of a cassette covers.
+const STORED_SURVEY_BLOCKS: u64 = 1024;
+
+/// The past of one EVM chain: from a node, a cassette, or a node with a cassette or the cache. Clones share it.
+#[derive(Debug, Clone)]
+pub struct History(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    source: Option<Arc<dyn HistorySource>>,
+    cassette: Option<Arc<Cassette>>,
+    cache: Option<Cache>,
+    codes: Codes,
+    first_miss: OnceLock<HistoryError>,
+}
+
+/// One block of a segment. It has passed its proof.
+#[derive(Debug, Clone)]
+pub struct SegmentBlock {
+    /// The block.
+    pub block: Arc<Block>,
+    /// What is known of the state before it.
+    pub witness: Witness,
+    /// Whether it comes from the node, and not from the store.
+    pub is_new: bool,
+}
+
+impl History {
+    /// The history of a node, of which nothing is kept.
+    pub fn live(source: Arc<dyn HistorySource>) -> Self {
+        Self::new(Some(source), None, None)
+    }
+
+    /// The history of a node, of which verified blocks are kept under their hashes.
+    pub fn cached(source: Arc<dyn HistorySource>, store: Arc<dyn CacheStore>) -> Self {
+        Self::new(Some(source), None, Some(Cache::new(store)))
+    }
+
+    /// The history of a node, of which a cassette keeps all that a result rests on.
+    pub fn recording(source: Arc<dyn HistorySource>, cassette: Arc<Cassette>) -> Self {
+        Self::new(Some(source), Some(cassette), None)
+    }
+
+    /// The history in a cassette. What it lacks is a [miss](HistoryError::Miss).
+    pub fn offline(cassette: Arc<Cassette>) -> Self {
+        Self::new(None, Some(cassette), None)
+    }
+
+    fn new(source: Option<Arc<dyn HistorySource>>, cassette: Option<Arc<Cassette>>, cache: Option<Cache>) -> Self {
+        Self(Arc::new(Shared { source, cassette, cache, codes: Codes::default(), first_miss: OnceLock::new() }))
+    }
+
+    /// The node, unless this is a cassette alone.
+    pub fn source(&self) -> Option<&dyn HistorySource> {
+        self.0.source.as_deref()
+    }
+
+    /// The first thing that was needed and that the cassette lacked.
+    pub fn first_miss(&self) -> Option<&HistoryError> {
+        self.0.first_miss.get()
+    }
+
+    fn miss(&self, missing: Missing) -> HistoryError {
+        let cassette = self.0.cassette.as_ref().map(|cassette| cassette.path().to_owned()).unwrap_or_default();
+        HistoryError::Miss { cassette, missing }
+    }
+
+    /// The node, to ask for something that is needed and that the store lacks.
+    fn source_for(&self, missing: Missing) -> Result<&dyn HistorySource, HistoryError> {
+        self.source().ok_or_else(|| {
+            self.0.first_miss.get_or_init(|| self.miss(missing));
+            self.miss(missing)
+        })
+    }
+
+    fn recall(&self, key: Key) -> Result<Option<Record>, HistoryError> {
+        self.0.cassette.as_ref().map_or(Ok(None), |cassette| cassette.get(key))
+    }
+
+    fn record(&self, record: impl FnOnce() -> Record) {
+        if let Some(cassette) = self.0.cassette.as_ref().filter(|_| self.0.source.is_some()) {
+            cassette.put(&record());
+        }
+    }
+
+    /// The chain's id.
+    pub async fn chain_id(&self) -> Result<u64, HistoryError> {
+        if let Some(Record::ChainId(id)) = self.recall(Key::ChainId)? {
+            return Ok(id);
+        }
+        let id = self.source_for(Missing::ChainId)?.chain_id().await?;
+        self.record(|| Record::ChainId(id));
+        Ok(id)
+    }
+
+    /// The newest block's number. `None` from a cassette, which has no head.
+    pub async fn head(&self) -> Result<Option<u64>, HistoryError> {
+        let Some(source) = self.source() else { return Ok(None) };
+        source.head().await.map(Some)
+    }
+
+    /// The hash that this height has right now, which ties a recording to one history. `None` from a cassette.
+    pub async fn anchor(&self, number: u64) -> Result<Option<B256>, HistoryError> {
+        let Some(source) = self.source() else { return Ok(None) };
+        let header = source.header(number).await?;
+        let hash = header.hash;
+        self.record(|| Record::Header(Box::new(header)));
+        Ok(Some(hash))
+    }
+
+    /// Checks that the node, if there is one, still has this block at its height.
+    pub async fn confirm(&self, block: BlockId) -> Result<(), HistoryError> {
+        match self.source() {
+            Some(source) if source.header(block.number).await?.hash != block.hash => {
+                Err(HistoryError::Replaced(block.number))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn unproven_header(&self, number: u64) -> Result<Header, HistoryError> {
+        if let Some(header) = self.0.cassette.as_ref().map_or(Ok(None), |cassette| cassette.header(number))? {
+            return Ok(header);
+        }
+        self.source_for(Missing::Block(number))?.header(number).await
+    }
+
+    /// A header, proven against its hash if the chain's encoding is known.
+    pub async fn header(&self, number: u64, encoding: Option<&dyn Encoding>) -> Result<Header, HistoryError> {
+        let header = self.unproven_header(number).await?;
+        if let Some(encoding) = encoding.filter(|_| !header.is_stand_in()) {
+            header.prove(encoding)?;
+        }
+        self.0.cassette.as_ref().map_or(Ok(()), |cassette| cassette.check_unaltered(number))?;
+        self.record(|| Record::Header(Box::new(header.clone())));
+        Ok(header)
+    }
+
+    /// One block with its receipts, for a caller that replays nothing. Only its gas is checked;
+    /// [`Block::prove`] does the rest.
+    pub async fn block(&self, number: u64) -> Result<Arc<Block>, HistoryError> {
+        let block =
+            self.segment(number..=number, None).await.pop().unwrap_or(Err(HistoryError::NoSuchBlock(number)))?;
+        self.keep(vec![block.clone()], false).await;
+        Ok(block.block)
+    }
+
+    /// The number of the block that holds a transaction.
+    pub async fn locate(&self, transaction: B256) -> Result<u64, HistoryError> {
+        match self.0.cassette.as_ref().map_or(Ok(None), |cassette| cassette.locate(transaction))? {
+            Some(number) => Ok(number),
+            None => self.source_for(Missing::Transaction(transaction))?.locate(transaction).await,
+        }
+    }
+
+    /// Whether this block takes no fetching, so that nothing is gained by putting others in its segment.
+    pub fn is_at_hand(&self, number: u64) -> bool {
+        self.0.source.is_none() || self.0.cassette.as_ref().is_some_and(|cassette| cassette.has(Key::Block(number)))
+    }
+
+    /// Consecutive blocks, each proven against its hash, with what the store has of the state before it.
+    pub async fn segment(
+        &self,
+        numbers: RangeInclusive<u64>,
+        encoding: Option<&dyn Encoding>,
+    ) -> Vec<Result<SegmentBlock, HistoryError>> {
+        let mut cached = match self.0.cache.as_ref().zip(self.source()) {
+            Some((cache, source)) => cache.segment(numbers.clone(), source, encoding).await,
+            None => Default::default(),
+        };
+        let load = |number| {
+            let cached = cached.remove(&number);
+            async move {
+                let stored = match &self.0.cassette {
+                    Some(cassette) => cassette.stored(number)?,
+                    None => cached.unwrap_or_default(),
+                };
+                self.complete(number, stored, encoding).await
+            }
+        };
+        let mut blocks = join_all(numbers.map(load)).await;
+        let witnesses = blocks.iter_mut().flatten().map(|block| &mut block.witness).collect();
+        match self.fill_in_code(witnesses).await {
+            Ok(()) => blocks,
+            Err(error) => blocks.iter().map(|_| Err(error.clone())).collect(),
+        }
+    }
+
+    async fn complete(
+        &self,
+        number: u64,
+        stored: Stored,
+        encoding: Option<&dyn Encoding>,
+    ) -> Result<SegmentBlock, HistoryError> {
+        let is_new = stored.block.is_none();
+        let block = match stored.block {
+            Some(block) => block,
+            None => Arc::new(self.source_for(Missing::Block(number))?.block(number).await?),
+        };
+        block.prove(encoding)?;
+        self.0.cassette.as_ref().map_or(Ok(()), |cassette| cassette.check_unaltered(number))?;
+        Ok(SegmentBlock { block, witness: stored.witness, is_new })
+    }
+
+    /// What a cassette has of the state at the end of a block.
+    pub async fn witness(&self, after: u64) -> Result<Witness, HistoryError> {
+        let Some(Record::State { mut witness, .. }) = self.recall(Key::State(after))? else {
+            return Ok(Witness::default());
+        };
+        self.fill_in_code(vec![&mut witness]).await?;
+        Ok(witness)
+    }
+
+    /// Gives each account its code. One whose code has aged out of the cache is left out.
+    async fn fill_in_code(&self, mut witnesses: Vec<&mut Witness>) -> Result<(), HistoryError> {
+        let contracts = witnesses.iter().flat_map(|witness| witness.values.values()).filter_map(StateValue::contract);
+        let codes = self.codes(contracts.map(|account| account.code_hash).collect()).await?;
+        for witness in &mut witnesses {
+            witness.values.retain(|_, value| {
+                let is_contract = value.contract().is_some();
+                match value {
+                    StateValue::Account(Some(account)) if is_contract => {
+                        codes.get(&account.code_hash).map(|code| account.code = code.clone()).is_some()
+                    }
+                    _ => true,
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// The code of those hashes that memory or the store has.
+    async fn codes(&self, mut hashes: BTreeSet<B256>) -> Result<B256Map<alloy_primitives::Bytes>, HistoryError> {
+        let mut found = B256Map::default();
+        hashes.retain(|hash| self.0.codes.get(hash).map(|code| found.insert(*hash, code)).is_none());
+        let stored = match &self.0.cache {
+            Some(cache) => cache.codes(&hashes).await,
+            None => {
+                hashes.iter().filter_map(|&hash| self.recall(Key::Code(hash)).transpose()).collect::<Result<_, _>>()?
+            }
+        };
+        for record in stored {
+            if let Record::Code { hash, code } = record {
+                self.0.codes.insert(hash, code.clone());
+                found.insert(hash, code);
+            }
+        }
+        Ok(found)
+    }
+
+    /// Fetches the values in one round. There is one result for each, in order.
+    pub async fn read(&self, reads: &[Read]) -> Vec<Result<StateValue, HistoryError>> {
+        if let Some(source) = self.source() {
+            return source.read(reads).await;
+        }
+        let recall = |read: &Read| {
+            let missing = Missing::State { after: read.after.number, key: read.key };
+            if let (StateKey::BlockHash(number), Some(cassette)) = (read.key, &self.0.cassette)
+                && let Some(header) = cassette.header(number)?
+            {
+                cassette.check_unaltered(number)?;
+                return Ok(StateValue::Word(header.hash.into()));
+            }
+            if read.need == Need::Needed {
+                self.source_for(missing)?;
+            }
+            Err(self.miss(missing))
+        };
+        reads.iter().map(recall).collect()
+    }
+
+    /// Whether [`keep`](Self::keep) keeps anything.
+    pub fn keeps(&self) -> bool {
+        self.0.source.is_some() && (self.0.cassette.is_some() || self.0.cache.is_some())
+    }
+
+    /// Stores blocks that the node has confirmed, with the state that they read. The cache takes only verified ones.
+    pub async fn keep(&self, blocks: Vec<SegmentBlock>, is_verified: bool) {
+        match &self.0.cache {
+            Some(cache) if is_verified => {
+                cache.keep(blocks.into_iter().map(|kept| (kept.block, kept.witness)).collect()).await
+            }
+            Some(_) => {}
+            None => blocks.into_iter().for_each(|SegmentBlock { block, witness, is_new }| {
+                // The block goes last, since a recording that is continued takes it as the sign of all the rest.
+                self.keep_state(block.header.parent().number, witness);
+                if is_new {
+                    self.record(|| Record::Block(block));
+                }
+            }),
+        }
+    }
+
+    /// Records values of the state at the end of a block.
+    pub fn keep_state(&self, after: u64, witness: Witness) {
+        if self.keeps() && !witness.values.is_empty() {
+            for account in witness.values.values().filter_map(StateValue::contract) {
+                self.record(|| Record::Code { hash: account.code_hash, code: account.code.clone() });
+            }
+            self.record(|| Record::State { after, witness });
+        }
+    }
+
+    /// Looks for blocks at the start of the range that never call `target`.
+    pub async fn survey(&self, target: Address, blocks: RangeInclusive<u64>) -> Survey {
+        let (first, end) = blocks.into_inner();
+        // A record that cannot be read rules nothing out, and the blocks that it stood for are then missed.
+        let ranges = match self.recall(Key::Idle(target)) {
+            Ok(Some(Record::Idle { blocks, .. })) => blocks,
+            _ => Vec::new(),
+        };
+        let is_idle = |number: &u64| {
+            ranges.get(ranges.partition_point(|(_, last)| last < number)).is_some_and(|(first, _)| first <= number)
+        };
+        let window = first..=first.saturating_add(STORED_SURVEY_BLOCKS - 1).min(end);
+        match (window.take_while(|number| is_idle(number) || self.is_at_hand(*number)).last(), self.source()) {
+            (Some(last), _) => Survey { idle: (first..=last).filter(is_idle).collect(), ..Survey::blind(last) },
+            (None, Some(source)) => source.survey(target, first..=end).await,
+            (None, None) => Survey::blind(end),
+        }
+    }
+
+    /// Records that a result rests on these ranges of blocks never calling `target`.
+    pub fn keep_idle(&self, target: Address, blocks: &[(u64, u64)]) {
+        if !blocks.is_empty() {
+            self.record(|| Record::Idle { target, blocks: blocks.to_vec() });
+        }
+    }
+
+    /// The transfers of `token` from or to `holder`, in chain order: at least those in `blocks` and in the
+    /// `seconds_before` the first of them.
+    pub async fn transfers(
+        &self,
+        token: Address,
+        holder: Address,
+        blocks: RangeInclusive<u64>,
+        seconds_before: u64,
+    ) -> Result<Vec<PastTransfer>, HistoryError> {
+        if let (Some(Record::Transfers { lists, .. }), Some(cassette)) =
+            (self.recall(Key::Transfers(token, holder))?, &self.0.cassette)
+        {
+            let time = cassette.header(*blocks.start())?.map(|header| header.timestamp);
+            if let Some(list) = lists.into_iter().find(|list| list.covers(&blocks, time, seconds_before)) {
+                return Ok(list.transfers);
+            }
+        }
+        let list =
+            self.source_for(Missing::Transfers { token })?.transfers(token, holder, blocks, seconds_before).await?;
+        self.record(|| Record::Transfers { token, holder, lists: vec![list.clone()] });
+        Ok(list.transfers)
+    }
+}

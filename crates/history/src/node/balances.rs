@@ -1,0 +1,101 @@
+//! Holding a node's list of transfers against the holder's balance, which shows what the list leaves out.
+
+use std::ops::RangeInclusive;
+
+use alloy_primitives::{Address, Bytes, U256, hex};
+use chaintape_core::RpcCall;
+use serde_json::json;
+
+use super::client::{Client, quantity};
+use crate::{HistoryError, PastTransfer, Transfer};
+
+/// A token that rebases changes a balance without a log in any number of blocks.
+const MOST_BLOCKS_EXAMINED: usize = 8;
+
+/// What a node says that one holder sent and received of one token, in chain order.
+pub(super) struct Listed<'a> {
+    pub(super) token: Address,
+    pub(super) holder: Address,
+    pub(super) transfers: &'a [PastTransfer],
+}
+
+impl Listed<'_> {
+    fn gain_up_to(&self, block: u64) -> U256 {
+        let value = |transfer: &Transfer, party| if party == self.holder { transfer.value } else { U256::ZERO };
+        self.transfers.iter().take_while(|past| past.block <= block).fold(U256::ZERO, |gain, past| {
+            let transfer = &past.transfer;
+            gain.wrapping_add(value(transfer, transfer.to)).wrapping_sub(value(transfer, transfer.from))
+        })
+    }
+
+    fn concerns(&self, transfer: &Transfer) -> bool {
+        transfer.token == self.token && [transfer.from, transfer.to].contains(&self.holder)
+    }
+}
+
+impl Client {
+    /// Looks for blocks in which the balance moved otherwise than listed, and lets their receipts judge. Two calls
+    /// settle it for a plain token, where the headers' blooms would take one for each block.
+    pub(super) async fn audit(&self, listed: &Listed<'_>, blocks: RangeInclusive<u64>) -> Result<(), HistoryError> {
+        let (before, last) = (blocks.start().saturating_sub(1), *blocks.end());
+        let (Some(at_start), Some(at_end)) =
+            futures::try_join!(self.unexplained(listed, before, false), self.unexplained(listed, last, true))?
+        else {
+            tracing::warn!(
+                "the transfers of {:#x} are not checked against a balance: its balanceOf has no answer at block {before} or {last}",
+                listed.token
+            );
+            return Ok(());
+        };
+        if at_start != at_end {
+            tracing::warn!(
+                "the balance of {:#x} in {:#x} changes without the Transfer logs that the node lists, so a flow watcher's base is not exact",
+                listed.holder,
+                listed.token
+            );
+        }
+        let (mut spans, mut examined) = (vec![((before, at_start), (last, at_end))], 0);
+        while let Some((start, end)) = spans.pop().filter(|_| examined < MOST_BLOCKS_EXAMINED) {
+            if start.1 == end.1 {
+                continue;
+            }
+            if end.0 - start.0 <= 1 {
+                examined += 1;
+                self.compare_with_receipts(listed, end.0).await?;
+            } else {
+                let middle = start.0.midpoint(end.0);
+                let Some(amount) = self.unexplained(listed, middle, false).await? else { continue };
+                spans.extend([(start, (middle, amount)), ((middle, amount), end)]);
+            }
+        }
+        Ok(())
+    }
+
+    /// The balance after a block, less what the list has added by then. `None` if the token or the node does not tell.
+    async fn unexplained(&self, listed: &Listed<'_>, block: u64, is_last: bool) -> Result<Option<U256>, HistoryError> {
+        let balance_of = format!("0x70a08231{}", hex::encode(listed.holder.into_word()));
+        let params = json!([{ "to": listed.token, "data": balance_of }, quantity(block)]);
+        let answer = self.transport.call(RpcCall::new("eth_call", params)).await?.into_result().ok();
+        let answer = answer.and_then(|answer| answer.decode::<Bytes>().ok());
+        if is_last && answer.as_ref().is_some_and(|answer| answer.is_empty()) {
+            tracing::warn!(
+                "the watched token {:#x} has no code at block {block}, so its triggers never fire; check its address",
+                listed.token
+            );
+        }
+        // A token that is not deployed yet answers with nothing, which is zero.
+        let balance = answer.and_then(|answer| U256::try_from_be_slice(&answer));
+        Ok(balance.map(|balance| balance.wrapping_sub(listed.gain_up_to(block))))
+    }
+
+    async fn compare_with_receipts(&self, listed: &Listed<'_>, number: u64) -> Result<(), HistoryError> {
+        let block = self.block(number).await?;
+        let logs = block.transactions.iter().flat_map(|(_, receipt)| &receipt.logs);
+        let logged = logs.filter_map(Transfer::of).filter(|transfer| listed.concerns(transfer));
+        if logged.eq(listed.transfers.iter().filter(|past| past.block == number).map(|past| past.transfer)) {
+            return Ok(());
+        }
+        let cause = format!("its eth_getLogs disagrees with the receipts about the transfers of {:#x}", listed.token);
+        Err(HistoryError::Inconsistent { block: number, cause })
+    }
+}

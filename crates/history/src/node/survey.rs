@@ -1,0 +1,128 @@
+//! Finding, with `trace_filter`, the blocks that need no replay.
+
+use std::{collections::HashSet, ops::RangeInclusive};
+
+use alloy_primitives::{Address, B256, U64};
+use chaintape_core::{ErrorClass, Intent, RangeQuery, RpcCall};
+use parking_lot::Mutex;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::json;
+
+use super::client::{Client, header_call, quantity};
+use crate::{HistoryError, Survey};
+
+const FIRST_WINDOW: u64 = 16;
+const WIDEST_WINDOW: u64 = 2048;
+/// The most queries that one window is split into.
+const MOST_PARTS: u64 = 32;
+
+/// The size of the next look ahead. A busy contract's traces are large and save nothing, so they are asked for
+/// less and less often.
+#[derive(Debug, Default)]
+pub(super) struct Surveyor {
+    traces: RangeQuery,
+    logs: RangeQuery,
+    plan: Mutex<Plan>,
+}
+
+#[derive(Debug, Default, Clone, Copy)]
+struct Plan {
+    gave_up: bool,
+    useful_in_a_row: u32,
+    useless_in_a_row: u32,
+    pass_over_next: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Sighting {
+    block_number: U64,
+    block_hash: Option<B256>,
+    transaction_hash: Option<B256>,
+}
+
+impl Surveyor {
+    pub(super) async fn survey(&self, client: &Client, target: Address, blocks: RangeInclusive<u64>) -> Survey {
+        let (first, end) = blocks.into_inner();
+        let window = |width: u64| first..=first.saturating_add(width - 1).min(end);
+        let unsurveyed = |blocks: RangeInclusive<u64>| Survey::blind(*blocks.end());
+        let plan = *self.plan.lock();
+        // Traces leave out calls to precompiles.
+        let may_be_precompile = target[..18] == [0; 18];
+        if plan.gave_up || may_be_precompile || first == end {
+            return unsurveyed(first..=end);
+        }
+        if plan.pass_over_next {
+            self.plan.lock().pass_over_next = false;
+            return unsurveyed(window(FIRST_WINDOW << (2 * plan.useless_in_a_row).min(10)));
+        }
+        let narrowest = self.traces.widest().min(self.logs.widest());
+        let width = (FIRST_WINDOW << (2 * plan.useful_in_a_row).min(10)).min(WIDEST_WINDOW);
+        let blocks = window(width.min(narrowest.saturating_mul(MOST_PARTS)));
+        let survey = self.look(client, target, blocks.clone()).await;
+
+        let mut plan = self.plan.lock();
+        let survey = survey.unwrap_or_else(|error| {
+            tracing::debug!("replaying blocks {blocks:?} without trace_filter: {error}");
+            plan.gave_up =
+                matches!(&error, HistoryError::Refused { error, .. } if error.class() == ErrorClass::MethodMissing);
+            unsurveyed(blocks.clone())
+        });
+        if survey.idle.len() * 8 >= blocks.count() {
+            *plan = Plan { useful_in_a_row: plan.useful_in_a_row.saturating_add(1).min(8), ..Plan::default() };
+        } else {
+            let useless_in_a_row = (plan.useless_in_a_row + 1).min(8);
+            *plan = Plan { useless_in_a_row, useful_in_a_row: 0, pass_over_next: true, ..*plan };
+        }
+        survey
+    }
+
+    /// A node may cut its traces short, or have none for old blocks, without a word. So they are believed only if
+    /// they account for every log of the target.
+    async fn look(
+        &self,
+        client: &Client,
+        target: Address,
+        blocks: RangeInclusive<u64>,
+    ) -> Result<Survey, HistoryError> {
+        let transport = &*client.transport;
+        let calls_to = |first, last| {
+            let filter = json!({ "fromBlock": quantity(first), "toBlock": quantity(last), "toAddress": [target] });
+            RpcCall::new("trace_filter", json!([filter])).with_intent(Intent::Guess)
+        };
+        let traces: Vec<Sighting> = self.traces.rows(transport, blocks.clone(), calls_to).await?;
+        let busy: HashSet<u64> = traces.iter().map(|trace| trace.block_number.to()).collect();
+        let callers: HashSet<B256> = traces.iter().filter_map(|trace| trace.transaction_hash).collect();
+        let idle: HashSet<u64> = blocks.clone().filter(|block| !busy.contains(block)).collect();
+        let distrust = |cause: &str| HistoryError::Inconsistent { block: *blocks.start(), cause: cause.into() };
+        if !idle.is_empty() {
+            let logs_of = |first, last| {
+                let filter = json!({ "address": target, "fromBlock": quantity(first), "toBlock": quantity(last) });
+                RpcCall::new("eth_getLogs", json!([filter])).with_intent(Intent::Guess)
+            };
+            let logs: Vec<Sighting> = self.logs.rows(transport, blocks.clone(), logs_of).await?;
+            if logs.iter().any(|log| log.transaction_hash.is_none_or(|hash| !callers.contains(&hash))) {
+                return Err(distrust("the target has logs that its traces do not explain"));
+            }
+            if traces.is_empty() && !client.traces_block(*blocks.start()).await? {
+                return Err(distrust("the block has transactions but no traces"));
+            }
+        }
+        let hashes = traces.iter().filter_map(|trace| Some((trace.block_number.to(), trace.block_hash?))).collect();
+        Ok(Survey { last: *blocks.end(), idle, callers: Some(callers), hashes })
+    }
+}
+
+impl Client {
+    /// Whether the node has traces of this block, or the block has nothing to trace.
+    async fn traces_block(&self, number: u64) -> Result<bool, HistoryError> {
+        #[derive(Deserialize)]
+        struct Body {
+            transactions: Vec<IgnoredAny>,
+        }
+        let block = quantity(number);
+        let any_trace = RpcCall::new("trace_filter", json!([{ "fromBlock": block, "toBlock": block, "count": 1 }]));
+        Ok(!self.ask::<Vec<IgnoredAny>>(any_trace.with_intent(Intent::Guess)).await?.is_empty()
+            || self.ask::<Body>(header_call(number).with_intent(Intent::Guess)).await?.transactions.is_empty())
+    }
+}

@@ -1,0 +1,70 @@
+//! The token transfers of one holder, from the node's logs.
+
+use std::ops::RangeInclusive;
+
+use alloy_primitives::{Address, U64};
+use chaintape_core::{RangeQuery, RpcCall};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
+
+use super::{
+    balances::Listed,
+    client::{Client, quantity},
+};
+use crate::{
+    HistoryError, Transfer, TransferList,
+    replies::{LogRow, transfers_of},
+};
+
+pub(super) async fn fetch(
+    client: &Client,
+    token: Address,
+    holder: Address,
+    blocks: RangeInclusive<u64>,
+    seconds_before: u64,
+) -> Result<TransferList, HistoryError> {
+    let mut list = TransferList { from_block: *blocks.start(), to_block: *blocks.end(), ..TransferList::default() };
+    if seconds_before > 0 {
+        let time = client.header(list.from_block).await?.timestamp;
+        list.window_end = Some((list.from_block, time));
+        (list.from_block, list.from_time) =
+            block_before(client, time.saturating_sub(seconds_before), list.from_block).await?;
+    }
+    let blocks = list.from_block..=list.to_block;
+    let mut rows = Vec::new();
+    for topics in [json!([Transfer::TOPIC, holder.into_word()]), json!([Transfer::TOPIC, null, holder.into_word()])] {
+        let query = |first, last| {
+            let filter =
+                json!({ "address": token, "topics": topics, "fromBlock": quantity(first), "toBlock": quantity(last) });
+            RpcCall::new("eth_getLogs", json!([filter]))
+        };
+        let block_of: fn(&LogRow) -> u64 = |row| row.block_number.to();
+        let mut side =
+            RangeQuery::default().confirmed_rows(&*client.transport, blocks.clone(), query, Some(block_of)).await?;
+        let undated = side.chunk_by_mut(|a, b| a.block_number == b.block_number);
+        let dating =
+            undated.filter(|rows| rows.iter().any(|row| row.block_timestamp.is_none())).map(|rows| date(client, rows));
+        stream::iter(dating.collect::<Vec<_>>()).buffer_unordered(32).try_collect::<()>().await?;
+        rows.extend(side);
+    }
+    list.transfers = transfers_of(rows.into_iter());
+    client.audit(&Listed { token, holder, transfers: &list.transfers }, blocks).await?;
+    Ok(list)
+}
+
+async fn date(client: &Client, rows: &mut [LogRow]) -> Result<(), HistoryError> {
+    let time = client.header(rows[0].block_number.to()).await?.timestamp;
+    rows.iter_mut().for_each(|row| row.block_timestamp = Some(U64::from(time)));
+    Ok(())
+}
+
+/// A block that is older than `time`, at most twice as far back from `later` as the newest such, and its time.
+async fn block_before(client: &Client, time: u64, later: u64) -> Result<(u64, Option<u64>), HistoryError> {
+    for number in (0..64).map(|step| later.saturating_sub(1 << step)).take_while(|&number| number > 0) {
+        let timestamp = client.header(number).await?.timestamp;
+        if timestamp < time {
+            return Ok((number, Some(timestamp)));
+        }
+    }
+    Ok((0, None))
+}

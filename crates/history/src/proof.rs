@@ -1,0 +1,105 @@
+//! Holding a block against its own hash.
+//!
+//! The hash commits to the header, and the header's roots to every transaction, receipt and log. So a block that passes
+//! here is the block of that hash, whoever served it. That the hash is of the right history is for the caller to show,
+//! by the chain of parent hashes.
+
+use alloy_consensus::proofs::{calculate_withdrawals_root, ordered_trie_root_with_encoder};
+use alloy_primitives::{B256, keccak256};
+
+use crate::{Block, Encoding, Header, HistoryError};
+
+fn root_of(items: &[Vec<u8>]) -> B256 {
+    ordered_trie_root_with_encoder(items, |item, buffer| buffer.extend_from_slice(item))
+}
+
+impl Header {
+    /// Checks that its fields give its hash.
+    pub fn prove(&self, encoding: &dyn Encoding) -> Result<(), HistoryError> {
+        match encoding.header_hash(self) {
+            hash if hash == self.hash => Ok(()),
+            _ => Err(self.unproven("its header's fields do not give its hash, so one of them was changed")),
+        }
+    }
+
+    /// Whether it only stands in for a block of which a node knows just the number and the hash. Such a header names no
+    /// state and no work, so there is nothing to replay in it.
+    pub(crate) fn is_stand_in(&self) -> bool {
+        self.state_root.is_none_or(|root| root.is_zero()) && self.gas_used == 0 && self.parent_hash.is_zero()
+    }
+
+    fn unproven(&self, cause: impl Into<String>) -> HistoryError {
+        HistoryError::Unproven { block: self.number, cause: cause.into() }
+    }
+}
+
+impl Block {
+    /// The root that its transactions give. The error names one that cannot be encoded, or that has another's hash.
+    pub fn transactions_root(&self, encoding: &dyn Encoding) -> Result<B256, HistoryError> {
+        let mut encoded = Vec::with_capacity(self.transactions.len());
+        for (index, (tx, _)) in self.transactions.iter().enumerate() {
+            let unknown = HistoryError::UnknownTransaction { block: self.header.number, index, type_id: tx.type_id() };
+            let bytes = encoded.push_mut(encoding.transaction(tx).ok_or(unknown)?);
+            // Anvil mixes the sender into such a hash, which then only names the transaction.
+            if keccak256(bytes) != tx.hash && !tx.is_impersonated() {
+                let cause = format!(
+                    "the fields of transaction {index} ({}) do not give its hash, so one of them was changed",
+                    tx.hash
+                );
+                return Err(self.header.unproven(cause));
+            }
+        }
+        Ok(root_of(&encoded))
+    }
+
+    /// The root that its receipts give. The error names one whose gas does not fit the running total.
+    pub fn receipts_root(&self, encoding: &dyn Encoding) -> Result<B256, HistoryError> {
+        let mut encoded = Vec::with_capacity(self.transactions.len());
+        let mut gas = 0_u64;
+        for (index, (tx, receipt)) in self.transactions.iter().enumerate() {
+            gas = gas.saturating_add(receipt.gas_used);
+            if receipt.cumulative_gas_used.is_some_and(|stated| stated.to::<u64>() != gas) {
+                let cause = format!(
+                    "the gasUsed and cumulativeGasUsed of receipt {index} do not add up, so a receipt was changed"
+                );
+                return Err(self.header.unproven(cause));
+            }
+            let type_id = receipt.tx_type.map_or(tx.type_id(), |id| id.to());
+            encoded.push(receipt.encoded(type_id, gas, &encoding.receipt_suffix(&self.header, receipt)));
+        }
+        Ok(root_of(&encoded))
+    }
+
+    /// Checks that its header gives its hash, and that its transactions, receipts and withdrawals give the header's
+    /// roots. For a chain whose encoding is not known, only checks that the receipts add up to the header's gas.
+    pub fn prove(&self, encoding: Option<&dyn Encoding>) -> Result<(), HistoryError> {
+        let header = &self.header;
+        let Some(encoding) = encoding else { return self.check_gas() };
+        header.prove(encoding)?;
+        if Some(self.transactions_root(encoding)?) != header.transactions_root {
+            return Err(header.unproven("its transactions do not give its transactionsRoot, so the node left something out, or changed their order or content"));
+        }
+        if Some(self.receipts_root(encoding)?) != header.receipts_root {
+            return Err(header
+                .unproven("its receipts do not give its receiptsRoot, so a receipt or a log was changed or left out"));
+        }
+        match header.withdrawals.as_deref().zip(header.withdrawals_root).filter(|_| encoding.has_withdrawals()) {
+            Some((withdrawals, root)) if calculate_withdrawals_root(withdrawals) != root => {
+                Err(header.unproven("its withdrawals do not give its withdrawalsRoot"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_gas(&self) -> Result<(), HistoryError> {
+        let listed = self.transactions.iter().fold(0_u64, |sum, (_, receipt)| sum.saturating_add(receipt.gas_used));
+        let stated = self.header.gas_used;
+        // Amsterdam's header counts gas otherwise.
+        if listed == stated || self.header.slot_number.is_some() {
+            return Ok(());
+        }
+        let cause =
+            format!("its transactions used {listed} gas, but its header says {stated}; the node left something out");
+        Err(self.header.unproven(cause))
+    }
+}

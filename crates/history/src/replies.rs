@@ -1,0 +1,107 @@
+//! A node's replies as typed values.
+
+use std::collections::{BTreeMap, HashMap};
+
+use alloy_primitives::{Address, B256, Bytes, Log, U64, U256};
+use chaintape_core::RawJson;
+use serde::Deserialize;
+
+use crate::{Block, Header, HistoryError, PastTransfer, Receipt, Transaction, Transfer};
+
+pub(crate) fn decode<'a, T: Deserialize<'a>>(method: &str, result: &'a RawJson) -> Result<T, HistoryError> {
+    result.decode().map_err(|error| HistoryError::Malformed { method: method.into(), cause: error.to_string() })
+}
+
+/// A hex quantity. An empty string is not zero: it is a node that failed without saying so.
+pub(crate) fn hex_number(method: &str, result: &RawJson) -> Result<U256, HistoryError> {
+    let digits = decode::<&str>(method, result)?.strip_prefix("0x");
+    // Some nodes write an empty slot as `0x`.
+    let digits = digits.filter(|digits| !digits.is_empty() || method == "eth_getStorageAt");
+    digits
+        .and_then(|digits| U256::from_str_radix(digits, 16).ok())
+        .ok_or_else(|| HistoryError::Malformed { method: method.into(), cause: "it is not a hex number".into() })
+}
+
+/// The reply to `eth_getBlockByNumber` with full transactions.
+#[derive(Deserialize)]
+pub(crate) struct FullBlock {
+    pub(crate) transactions: Vec<Transaction>,
+    #[serde(flatten)]
+    header: Header,
+}
+
+/// Which transaction a receipt is of.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Placement {
+    transaction_hash: B256,
+    block_hash: B256,
+    from: Option<Address>,
+}
+
+pub(crate) fn parse_block(number: u64, block: &RawJson, receipts: &RawJson) -> Result<Block, HistoryError> {
+    decode::<FullBlock>("eth_getBlockByNumber", block)?.with_receipts(number, receipts)
+}
+
+impl FullBlock {
+    /// Pairs transactions and receipts by hash, and checks that nothing is missing from either.
+    pub(crate) fn with_receipts(self, number: u64, receipts: &RawJson) -> Result<Block, HistoryError> {
+        let Self { header, transactions } = self;
+        let inconsistent = |cause: String| HistoryError::Inconsistent { block: number, cause };
+        if header.number != number {
+            return Err(inconsistent(format!("it sent block {} instead", header.number)));
+        }
+        let placements: Vec<Placement> = decode("eth_getBlockReceipts", receipts)?;
+        let receipts = placements.into_iter().zip(decode::<Vec<Receipt>>("eth_getBlockReceipts", receipts)?);
+        let mut receipts: HashMap<_, _> = receipts.map(|receipt| (receipt.0.transaction_hash, receipt)).collect();
+        let pair = |mut tx: Transaction| match receipts.remove(&tx.hash) {
+            None => Err(inconsistent(format!("transaction {} has no receipt", tx.hash))),
+            Some((place, _)) if place.block_hash != header.hash => {
+                Err(inconsistent(format!("the receipt of {} is from another block, as after a reorg", tx.hash)))
+            }
+            Some((place, _)) if place.from.is_some_and(|from| from != tx.from) => {
+                Err(inconsistent(format!("transaction {} and its receipt name different senders", tx.hash)))
+            }
+            Some((_, receipt)) => {
+                // Ethereum's types have no other field, so whatever a node adds to them is noise.
+                if tx.type_id() <= 4 {
+                    tx.other = Default::default();
+                }
+                Ok((tx, receipt))
+            }
+        };
+        let transactions = transactions.into_iter().map(pair).collect::<Result<Vec<_>, _>>()?;
+        if let Some(hash) = receipts.into_keys().min() {
+            return Err(inconsistent(format!("there is a receipt for {hash}, which is not in the block")));
+        }
+        Ok(Block { header, transactions })
+    }
+}
+
+/// One row of the reply to `eth_getLogs`.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct LogRow {
+    address: Address,
+    topics: Vec<B256>,
+    data: Bytes,
+    pub(crate) block_number: U64,
+    pub(crate) block_timestamp: Option<U64>,
+    transaction_index: U64,
+    log_index: U64,
+}
+
+/// The transfers among rows that have their block's time, in chain order. A row that is there twice counts once.
+pub(crate) fn transfers_of(rows: impl Iterator<Item = LogRow>) -> Vec<PastTransfer> {
+    let rows: BTreeMap<_, _> =
+        rows.map(|row| ((row.block_number, row.transaction_index, row.log_index), row)).collect();
+    let transfer = |row: LogRow| {
+        Some(PastTransfer {
+            block: row.block_number.to(),
+            transaction: row.transaction_index.to(),
+            timestamp: row.block_timestamp?.to(),
+            transfer: Transfer::of(&Log::new(row.address, row.topics, row.data)?)?,
+        })
+    };
+    rows.into_values().filter_map(transfer).collect()
+}

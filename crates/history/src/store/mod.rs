@@ -1,0 +1,25 @@
+//! The one store of history, behind both cassettes and the cache.
+//!
+//! Everything is a [`Record`]. A cassette holds one history and finds its records by height, in a packed or a JSON file.
+//! The cache holds many histories and finds the same records by block hash, in a database.
+
+mod cache;
+mod cassette;
+mod error;
+mod json;
+mod packed;
+mod record;
+mod released;
+mod spool;
+
+pub(crate) use self::{
+    cache::Cache,
+    record::{Key, Stored},
+};
+pub use self::{
+    cache::{CacheError, CacheItem, CacheStore},
+    cassette::Cassette,
+    error::CassetteError,
+    record::Record,
+    released::Version1,
+};

@@ -1,0 +1,185 @@
+//! What the store holds, and the frame that each record is packed in.
+
+use std::{cell::RefCell, fmt, io, sync::Arc};
+
+use alloy_primitives::{Address, B256, Bytes};
+use borsh::{BorshDeserialize, BorshSerialize};
+use chaintape_core::RawJson;
+use serde::{Deserialize, Serialize};
+use zstd::bulk::{Compressor, Decompressor};
+
+use crate::{Block, Header, TransferList, Witness};
+
+pub(super) const FORMAT_NAME: &str = "chaintape-cassette";
+pub(super) const FORMAT_VERSION: u32 = 2;
+/// A node's largest reply is 256 MiB, and a record is no larger than the replies that it came from.
+pub(super) const MAX_RECORD_BYTES: usize = 512 << 20;
+const COMPRESSION_LEVEL: i32 = 1;
+
+/// Refuses a file of any other version.
+pub(super) fn check_version(version: u32) -> io::Result<()> {
+    let refusal =
+        format!("this chaintape reads format versions up to {FORMAT_VERSION}; upgrade it to read version {version}");
+    if version == FORMAT_VERSION { Ok(()) } else { Err(io::Error::other(refusal)) }
+}
+
+/// One item of stored history. The order of the variants and their fields is part of the packed format.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
+#[serde(rename_all = "camelCase")]
+#[allow(missing_docs, reason = "each variant says what its fields are")]
+pub enum Record {
+    /// The chain's id.
+    ChainId(u64),
+    /// The header of a block that was not replayed.
+    Header(Box<Header>),
+    /// A block with its receipts.
+    Block(#[borsh(serialize_with = "pack_shared", deserialize_with = "unpack_shared")] Arc<Block>),
+    /// State at the end of a block.
+    State { after: u64, witness: Witness },
+    /// A contract's code.
+    Code { hash: B256, code: Bytes },
+    /// The ranges of blocks that were left out because the node's traces show no call to `target` in them.
+    Idle { target: Address, blocks: Vec<(u64, u64)> },
+    /// The transfers of a token from or to a holder.
+    Transfers { token: Address, holder: Address, lists: Vec<TransferList> },
+    /// Some of the requests that the same run sent to an explorer or through a proxy, as `chaintape-vcr` writes them.
+    Traffic {
+        part: u32,
+        #[borsh(serialize_with = "pack_json", deserialize_with = "unpack_json")]
+        interactions: Vec<RawJson>,
+    },
+}
+
+fn pack_shared(block: &Arc<Block>, writer: &mut impl io::Write) -> io::Result<()> {
+    BorshSerialize::serialize(&**block, writer)
+}
+
+fn unpack_shared(reader: &mut impl io::Read) -> io::Result<Arc<Block>> {
+    Block::deserialize_reader(reader).map(Arc::new)
+}
+
+fn pack_json(items: &[RawJson], writer: &mut impl io::Write) -> io::Result<()> {
+    BorshSerialize::serialize(&items.iter().map(RawJson::as_str).collect::<Vec<_>>(), writer)
+}
+
+fn unpack_json(reader: &mut impl io::Read) -> io::Result<Vec<RawJson>> {
+    Vec::<String>::deserialize_reader(reader)?.iter().map(|text| Ok(text.parse()?)).collect()
+}
+
+/// What a cassette finds a record by. A file is in the order of these.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, BorshSerialize, BorshDeserialize)]
+pub(crate) enum Key {
+    ChainId,
+    Header(u64),
+    Block(u64),
+    State(u64),
+    Code(B256),
+    Idle(Address),
+    Transfers(Address, Address),
+    Traffic(u32),
+}
+
+/// What the store has for one block of a segment.
+#[derive(Debug, Default)]
+pub(crate) struct Stored {
+    pub(crate) block: Option<Arc<Block>>,
+    pub(crate) witness: Witness,
+}
+
+impl Record {
+    pub(super) fn key(&self) -> Key {
+        match *self {
+            Self::ChainId(_) => Key::ChainId,
+            Self::Header(ref header) => Key::Header(header.number),
+            Self::Block(ref block) => Key::Block(block.header.number),
+            Self::State { after, .. } => Key::State(after),
+            Self::Code { hash, .. } => Key::Code(hash),
+            Self::Idle { target, .. } => Key::Idle(target),
+            Self::Transfers { token, holder, .. } => Key::Transfers(token, holder),
+            Self::Traffic { part, .. } => Key::Traffic(part),
+        }
+    }
+
+    /// The name of its kind, as in a JSON cassette.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::ChainId(_) => "chainId",
+            Self::Header(_) => "header",
+            Self::Block(_) => "block",
+            Self::State { .. } => "state",
+            Self::Code { .. } => "code",
+            Self::Idle { .. } => "idle",
+            Self::Transfers { .. } => "transfers",
+            Self::Traffic { .. } => "traffic",
+        }
+    }
+
+    /// This record together with a later one of the same key.
+    pub(super) fn and(mut self, later: Self) -> Self {
+        match (&mut self, later) {
+            (Self::State { witness, .. }, Self::State { witness: more, .. }) => witness.extend(more),
+            (Self::Idle { blocks, .. }, Self::Idle { blocks: more, .. }) => {
+                blocks.extend(more);
+                *blocks = joined(std::mem::take(blocks));
+            }
+            (Self::Transfers { lists, .. }, Self::Transfers { lists: more, .. }) => {
+                lists.extend(more);
+                lists.sort_by_key(|list| (list.from_block, list.to_block, list.window_end));
+                lists.dedup();
+            }
+            (_, later) => return later,
+        }
+        self
+    }
+}
+
+impl fmt::Display for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.key() {
+            Key::ChainId => f.write_str("the chain's id"),
+            Key::Header(number) => write!(f, "the header of block {number}"),
+            Key::Block(number) => write!(f, "block {number}"),
+            Key::State(number) => write!(f, "the state after block {number}"),
+            Key::Code(hash) => write!(f, "the code with the hash {hash}"),
+            Key::Idle(target) => write!(f, "the blocks that do not call {target:#x}"),
+            Key::Transfers(token, holder) => write!(f, "the transfers of {token:#x} from and to {holder:#x}"),
+            Key::Traffic(part) => write!(f, "part {part} of the traffic"),
+        }
+    }
+}
+
+/// The same blocks, as sorted ranges that neither touch nor overlap.
+pub(super) fn joined(mut ranges: Vec<(u64, u64)>) -> Vec<(u64, u64)> {
+    ranges.sort_unstable();
+    ranges.dedup_by(|later, earlier| {
+        let touches = later.0 <= earlier.1.saturating_add(1);
+        if touches {
+            earlier.1 = earlier.1.max(later.1);
+        }
+        touches
+    });
+    ranges
+}
+
+thread_local! {
+    // Making a context takes longer than a small record does.
+    static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::default();
+    static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
+}
+
+/// A value as one zstd frame with a checksum.
+pub(super) fn pack(value: &impl BorshSerialize) -> io::Result<Vec<u8>> {
+    COMPRESSOR.with_borrow_mut(|compressor| {
+        compressor.set_compression_level(COMPRESSION_LEVEL)?;
+        compressor.include_checksum(true)?;
+        compressor.compress(&borsh::to_vec(value)?)
+    })
+}
+
+/// The value in a frame. It fails if any byte of it has changed.
+pub(super) fn unpack<T: BorshDeserialize>(frame: &[u8]) -> io::Result<T> {
+    let size = zstd::zstd_safe::get_frame_content_size(frame).ok().flatten();
+    let size = size.and_then(|size| usize::try_from(size).ok()).filter(|&size| size <= MAX_RECORD_BYTES);
+    let size = size.ok_or_else(|| io::Error::other("a record has no valid frame"))?;
+    borsh::from_slice(&DECOMPRESSOR.with_borrow_mut(|decompressor| decompressor.decompress(frame, size))?)
+}

@@ -1,0 +1,96 @@
+//! Each quoted swap on the chain's real state, with the real tokens.
+
+use alloy_primitives::{Address, U256};
+use alloy_sol_types::{SolCall, sol};
+use chaintape_checks::trace_lines;
+use chaintape_contracts::Decoder;
+use chaintape_evm::{LocalTransaction, Overlay, Rules, State, raise_balance};
+
+use crate::{
+    Route, Swap,
+    chain::{Chain, balance, is_native},
+    quote::TRADER,
+    report::Fault,
+};
+
+sol! {
+    function approve(address spender, uint256 amount);
+    function transfer(address to, uint256 amount);
+}
+
+/// The real state, with changes that go nowhere.
+pub(super) struct Trial<'a> {
+    rules: &'a Rules,
+    state: &'a dyn State,
+    decoder: &'a Decoder,
+    changes: Overlay,
+    /// The calls of the last transaction.
+    pub(super) trace: Vec<String>,
+}
+
+impl Trial<'_> {
+    fn send(&mut self, from: Address, to: Address, data: Vec<u8>) -> Result<(), String> {
+        let run = LocalTransaction::call(from, to, data)
+            .run(self.rules, &self.changes.over(self.state), false)
+            .map_err(|error| error.to_string())?;
+        self.changes.commit(&run.changes, self.rules.spec());
+        self.trace = trace_lines(&run.calls, self.decoder, false);
+        run.failure(|data| self.decoder.revert(data))
+            .map_or(Ok(()), |reason| Err(format!("it reverted on chain: {reason}")))
+    }
+
+    fn give(&mut self, token: Address, amount: U256) -> Result<(), String> {
+        let raised = raise_balance(self.rules, &self.changes.over(self.state), token, TRADER, amount)?;
+        self.changes.extend(&raised);
+        Ok(())
+    }
+
+    /// How much more of `token` the holders have after a call.
+    fn gain(&mut self, token: Address, holders: &[Address], call: (Address, Address, Vec<u8>)) -> Result<U256, String> {
+        let held = |trial: &Self| {
+            let each =
+                holders.iter().map(|&holder| balance(trial.rules, &trial.changes.over(trial.state), token, holder));
+            each.sum::<Result<U256, _>>()
+        };
+        let before = held(self)?;
+        self.send(call.0, call.1, call.2)?;
+        Ok(held(self)?.saturating_sub(before))
+    }
+
+    pub(super) fn swap(&mut self, Swap { sell, buy, amount }: &Swap, route: &Route) -> Result<U256, String> {
+        self.changes.set_code(route.address, route.code.clone());
+        if is_native(*sell) {
+            self.changes.give_ether(self.state, route.address, *amount).map_err(|error| error.to_string())?;
+        } else {
+            self.give(*sell, *amount)?;
+            self.send(TRADER, *sell, approveCall { spender: route.address, amount: *amount }.abi_encode())?;
+        }
+        // An adapter is given the ether that it sells, and may keep what it buys.
+        let holders = if is_native(*buy) { &[TRADER, route.address][..] } else { &[TRADER] };
+        let payer = if is_native(*sell) { route.address } else { TRADER };
+        let funds = |trial: &Self| balance(trial.rules, &trial.changes.over(trial.state), *sell, payer);
+        let (had, bought) = (funds(self)?, self.gain(*buy, holders, (TRADER, route.address, route.data.to_vec()))?);
+        if funds(self)? < had { Ok(bought) } else { Err("the swap took none of the tokens that it sells".into()) }
+    }
+
+    /// What arrives of a transfer to the pool, or else of one back, if that is less than was sent.
+    pub(super) fn shortfall(&mut self, token: Address, pool: Address, amount: U256) -> Result<Option<U256>, String> {
+        self.give(token, amount)?;
+        for (from, to) in [(TRADER, pool), (pool, TRADER)] {
+            let arrived = self.gain(token, &[to], (from, token, transferCall { to, amount }.abi_encode()))?;
+            if arrived < amount {
+                return Ok(Some(arrived));
+            }
+        }
+        Ok(None)
+    }
+}
+
+pub(super) fn trial<'a>(last: &'a Chain, state: &'a dyn State, decoder: &'a Decoder) -> Trial<'a> {
+    Trial { rules: &last.rules, state, decoder, changes: Overlay::default(), trace: Vec::new() }
+}
+
+/// What a swap buys on chain, if it goes through.
+pub(super) fn try_swap(last: &Chain, swap: &Swap, route: &Route) -> Result<Option<U256>, Fault> {
+    last.settle(|state| trial(last, state, &Decoder::default()).swap(swap, route).ok())
+}

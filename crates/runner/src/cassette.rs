@@ -1,0 +1,135 @@
+//! A cassette file as a whole: the traffic that `chaintape-vcr` keeps, and the history that `chaintape-history` does.
+//!
+//! A file with traffic alone is of version 1. One with history is of version 2, and holds its traffic among its records.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use chaintape_core::fs::FileError;
+use chaintape_history::{self as history, HistorySource, Version1};
+use chaintape_vcr::{Cassette, CassetteError, RecordMode};
+
+/// What a cassette file holds.
+#[derive(Debug)]
+pub struct CassetteFile {
+    /// Requests with their answers.
+    pub traffic: Cassette,
+    /// Typed history, if the file is of version 2.
+    pub history: Option<Arc<history::Cassette>>,
+}
+
+pub(crate) fn file_error(error: history::CassetteError) -> CassetteError {
+    match error {
+        history::CassetteError::File(error) => error.into(),
+        history::CassetteError::Invalid { path, cause } => CassetteError::Invalid { path, cause },
+    }
+}
+
+/// The history and the traffic of a file, if it is of version 2.
+fn open_with_history(path: &Path) -> Result<Option<(history::Cassette, Cassette)>, CassetteError> {
+    let Some(history) = history::Cassette::open(path).map_err(file_error)? else { return Ok(None) };
+    let traffic = Cassette::from_interactions(path, history.traffic())?;
+    Ok(Some((history, traffic)))
+}
+
+impl CassetteFile {
+    /// Opens a file of either version.
+    pub fn open(path: &Path) -> Result<Self, CassetteError> {
+        Ok(match open_with_history(path)? {
+            Some((history, traffic)) => Self { traffic, history: Some(Arc::new(history)) },
+            None => Self { traffic: Cassette::load(path)?, history: None },
+        })
+    }
+
+    /// The same, and holds all of a large file against its checksums.
+    pub fn open_checked(path: &Path) -> Result<Self, CassetteError> {
+        let file = Self::open(path)?;
+        file.history.iter().try_for_each(|history| history.check_checksums()).map_err(file_error)?;
+        Ok(file)
+    }
+}
+
+/// The history that the calls of a file of version 1 tell.
+pub(crate) fn history_in(path: &Path, traffic: &Cassette) -> Result<history::Cassette, CassetteError> {
+    let (mut reader, unreadable) = (Version1::new(path), FileError::on("read", path));
+    for call in traffic.calls().map_err(&unreadable)? {
+        reader.add(&call.map_err(&unreadable)?, &|call| traffic.result_of(call)).map_err(file_error)?;
+    }
+    reader.finish().map_err(file_error)
+}
+
+/// Writes the traffic to `path`, with the history if there is any. Returns the number of blocks in the file.
+pub(crate) fn save(
+    path: &Path,
+    traffic: &Cassette,
+    history: Option<&history::Cassette>,
+) -> Result<usize, CassetteError> {
+    let Some(history) = history else { return traffic.save(path).map(|()| 0) };
+    let interactions = traffic.interactions().map_err(FileError::on("write", path))?;
+    history.save(interactions.map(|line| line?.parse().map_err(io::Error::from))).map_err(file_error)
+}
+
+/// The history side of a recording.
+#[derive(Debug)]
+pub(crate) struct HistoryRecording {
+    pub(crate) cassette: Arc<history::Cassette>,
+    /// Whether the file has history that must stay, even if this run adds none.
+    keeps_history: bool,
+}
+
+impl HistoryRecording {
+    /// Starts on the file at `path`, which the caller has locked. Returns the traffic that it has.
+    pub(crate) fn start(path: &Path, mode: RecordMode) -> Result<(Self, Cassette), CassetteError> {
+        let appends = mode == RecordMode::Append;
+        let (history, traffic) = match open_with_history(path) {
+            Ok(Some((history, traffic))) => (Some(history), traffic),
+            Err(error) if appends => return Err(error),
+            Ok(None) | Err(_) => (None, mode.earlier(path)?),
+        };
+        let keeps_history = appends && history.is_some();
+        let cassette = match history {
+            _ if !appends => history::Cassette::empty(path),
+            Some(history) => history,
+            None => history_in(path, &traffic)?,
+        };
+        Ok((Self { cassette: Arc::new(cassette.record(appends).map_err(file_error)?), keeps_history }, traffic))
+    }
+
+    /// The history to write, unless the file is to hold traffic alone.
+    pub(crate) fn to_save(&self) -> Option<&history::Cassette> {
+        (self.keeps_history || self.cassette.has_additions()).then_some(&self.cassette)
+    }
+
+    /// Refuses to add one history to another. A block's hash vouches for all before it.
+    pub(crate) async fn check_node(&self, node: &dyn HistorySource) -> Result<(), CassetteError> {
+        let Some(cassette) = self.to_save() else { return Ok(()) };
+        let path = || PathBuf::from(cassette.path());
+        let unconfirmed =
+            |error: history::HistoryError| CassetteError::Unconfirmed { path: path(), cause: error.to_string() };
+        let (chain_id, blocks) =
+            cassette.anchors().map_err(|error| CassetteError::Invalid { path: path(), cause: error.to_string() })?;
+        if let Some(recorded) = chain_id
+            && let live = node.chain_id().await.map_err(unconfirmed)?
+            && live != recorded
+        {
+            return Err(CassetteError::WrongChain {
+                path: path(),
+                recorded: recorded.to_string(),
+                live: live.to_string(),
+            });
+        }
+        for block in blocks {
+            match node.header(block.number).await {
+                Ok(header) if header.hash == block.hash => {}
+                Ok(_) | Err(history::HistoryError::NoSuchBlock(_)) => {
+                    return Err(CassetteError::OtherHistory { path: path(), block: block.number });
+                }
+                Err(error) => return Err(unconfirmed(error)),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,6 @@
+//! The selection language.
+
+mod expression;
+mod parse;
+
+pub use self::expression::Expression;

@@ -1,0 +1,60 @@
+use std::{env, fmt, str::FromStr};
+
+use chaintape_core::text::choose;
+use serde::{Deserialize, Serialize};
+
+/// Where a run's answers come from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase", try_from = "String")]
+pub enum Mode {
+    /// Its cassette, with no connection.
+    Fixture,
+    /// The service, and the cassette is written.
+    Record,
+    /// The service.
+    Live,
+    /// A local fork of the service, or of its cassette.
+    Fork,
+    /// Its stubs.
+    Mock,
+}
+
+impl Mode {
+    const NAMES: [(&str, Self); 5] = [
+        ("fixture", Self::Fixture),
+        ("record", Self::Record),
+        ("live", Self::Live),
+        ("fork", Self::Fork),
+        ("mock", Self::Mock),
+    ];
+
+    /// The mode that `CHAINTAPE_MODE` names, or fork mode if `FORK_MODE` is `true`.
+    pub fn from_env() -> Result<Option<Self>, String> {
+        let name = env::var("CHAINTAPE_MODE").ok().filter(|name| !name.is_empty());
+        let is_forked = env::var("FORK_MODE").is_ok_and(|value| value.eq_ignore_ascii_case("true") || value == "1");
+        let name = name.or(is_forked.then(|| "fork".into()));
+        name.map(|name| name.parse().map_err(|error| format!("CHAINTAPE_MODE: {error}"))).transpose()
+    }
+}
+
+impl FromStr for Mode {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        choose("mode", text, &Self::NAMES)
+    }
+}
+
+impl TryFrom<String> for Mode {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}

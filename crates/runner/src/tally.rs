@@ -1,0 +1,137 @@
+//! As much of a backtest as its verdict needs. Those of neighbouring ranges add up.
+
+use std::collections::BTreeSet;
+
+use alloy_primitives::{Address, B256};
+use chaintape_backtest::{BacktestConfig, BacktestReport, Outcome, Row};
+use chaintape_core::text::{count, printable};
+use serde::{Deserialize, Serialize};
+
+use crate::{ExpectedFailures, TestError};
+
+const MOST_ROWS_IN_A_MESSAGE: usize = 20;
+
+/// What one job found in its part of a split backtest.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Tally {
+    expected: Option<ExpectedFailures>,
+    chain_id: Option<u64>,
+    transactions: u64,
+    passed: u64,
+    /// The failures that are listed as expected, and how many others there are, with the first few.
+    caught: BTreeSet<B256>,
+    others: usize,
+    lines: Vec<String>,
+    /// The first failure that new code leaves as it was. That is never what a test of new code expects.
+    unchanged: Option<String>,
+    incomplete: Option<String>,
+    /// The contracts whose new code never ran.
+    untried: Vec<Address>,
+}
+
+pub(crate) fn line(row: &Row) -> String {
+    let reason = row.reason.as_ref().map(|reason| format!(": {}", printable(reason))).unwrap_or_default();
+    let changes = row.differences.iter().filter(|difference| difference.is_behaviour());
+    let changes =
+        changes.map(|difference| format!("{}: {} → {}", difference.field, difference.original, difference.changed));
+    let details = row.values.iter().map(|value| value.clone().unwrap_or_default()).chain(changes);
+    let details: String = details.map(|detail| format!(" | {}", printable(&detail))).collect();
+    format!("block {} #{} {} {:?}{reason}{details}\n", row.block, row.index, row.hash, row.outcome)
+}
+
+impl Tally {
+    /// With no report, that of no blocks.
+    pub(crate) fn of(
+        config: &BacktestConfig,
+        report: Option<&BacktestReport>,
+        expected: Option<ExpectedFailures>,
+    ) -> Self {
+        let untried = report.map_or_else(|| config.overrides.addresses().collect(), |report| report.untried.clone());
+        let Some(report) = report else { return Self { expected, untried, ..Self::default() } };
+        let failed = report.transactions.iter().filter(|row| row.is_finding());
+        let (caught, others): (Vec<_>, Vec<_>) = failed.partition(
+            |row| matches!(&expected, Some(ExpectedFailures::Exactly(hashes)) if hashes.contains(&row.hash)),
+        );
+        let unjudged =
+            report.transactions.iter().find(|row| matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed));
+        Self {
+            chain_id: report.coverage.chain_id,
+            transactions: report.counters.total_transactions,
+            passed: report.counters.successful_validations,
+            caught: caught.iter().map(|row| row.hash).collect(),
+            others: others.len(),
+            lines: others.into_iter().take(MOST_ROWS_IN_A_MESSAGE).map(line).collect(),
+            unchanged: report
+                .transactions
+                .iter()
+                .find(|row| report.changed_transactions.is_some() && row.is_finding() && !row.is_changed())
+                .map(line),
+            incomplete: report.coverage.gaps.first().map(ToString::to_string).or(unjudged.map(line)),
+            expected,
+            untried,
+        }
+    }
+
+    /// With that of the blocks that follow.
+    pub(crate) fn and(mut self, later: Self) -> Self {
+        let chains = self.chain_id.zip(later.chain_id).filter(|(own, other)| own != other);
+        let confusion = chains.map(|(own, other)| format!("one job ran on chain {own}, and another on chain {other}"));
+        self.caught.extend(later.caught);
+        self.lines = self.lines.into_iter().chain(later.lines).take(MOST_ROWS_IN_A_MESSAGE).collect();
+        self.untried.retain(|contract| later.untried.contains(contract));
+        Self {
+            chain_id: self.chain_id.or(later.chain_id),
+            transactions: self.transactions.saturating_add(later.transactions),
+            passed: self.passed.saturating_add(later.passed),
+            others: self.others.saturating_add(later.others),
+            unchanged: self.unchanged.or(later.unchanged),
+            incomplete: self.incomplete.or(later.incomplete).or(confusion),
+            ..self
+        }
+    }
+
+    /// What is wrong whatever the other parts find.
+    pub(crate) fn judge_part(&self) -> Result<(), TestError> {
+        if self.others > if let Some(ExpectedFailures::Count(allowed)) = self.expected { allowed } else { 0 } {
+            let rows = self.lines.concat();
+            return Err(TestError::Failed(format!(
+                "the assertion failed on {}\n{}",
+                count(self.others, "transaction"),
+                rows.trim_end()
+            )));
+        }
+        if let Some(row) = &self.unchanged {
+            return Err(TestError::Failed(format!(
+                "the new code does not change a transaction that fails\n{}",
+                row.trim_end()
+            )));
+        }
+        self.incomplete.as_ref().map_or(Ok(()), |reason| Err(TestError::incomplete(reason.trim_end())))
+    }
+
+    /// The verdict on the whole range.
+    pub(crate) fn judge(&self) -> Result<(), TestError> {
+        self.judge_part()?;
+        let missing = match &self.expected {
+            Some(ExpectedFailures::Count(expected)) if self.others < *expected => {
+                Some(format!("{expected} transactions should fail, but only {} did", self.others))
+            }
+            Some(ExpectedFailures::Exactly(hashes)) => {
+                hashes.difference(&self.caught).next().map(|hash| format!("{hash} should fail, but was not caught"))
+            }
+            _ => None,
+        };
+        let has_failures = self.others > 0 || !self.caught.is_empty();
+        let is_idle = !has_failures && self.passed == 0;
+        let untried = self.untried.first().map(|contract| format!("the new code of {contract:#x} never ran"));
+        match (untried, missing) {
+            (untried, Some(missing)) => Err(TestError::Failed(untried.unwrap_or(missing))),
+            (Some(untried), None) => Err(TestError::NothingChecked(untried)),
+            (None, None) if is_idle => {
+                Err(TestError::NothingChecked("nothing was checked: no transaction fired a trigger".into()))
+            }
+            (None, None) => Ok(()),
+        }
+    }
+}
