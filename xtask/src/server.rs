@@ -33,15 +33,8 @@ impl Server {
         thread::spawn(move || {
             for line in output.lines().map_while(Result::ok) {
                 let url = line.strip_prefix("Listening on ").map(|address| format!("http://{address}"));
-                let url = url.or_else(|| {
-                    Some(
-                        line.split_once("JSON-RPC server at ")?
-                            .1
-                            .split_once("/\u{1b}")
-                            .map_or(line.rsplit(' ').next()?, |(url, _)| url)
-                            .into(),
-                    )
-                });
+                let hardhat = line.split_once("server at ").and_then(|(_, rest)| rest.split('\u{1b}').next());
+                let url = url.or(hardhat.map(Into::into));
                 if let Some(url) = url.or(line.starts_with("http://").then_some(line)) {
                     let _ = sender.send(url);
                 }

@@ -62,32 +62,52 @@ impl Shared {
         Server::start(self.python("provider").args(["--upstream", upstream]).args(arguments))
     }
 
-    /// A node of its own with this many blocks of Uniswap history, which is built once and kept.
-    pub fn dex_chain(&self, blocks: u32) -> Result<DexChain> {
+    /// The folder in which this version of the Uniswap chain is built, locked against other builders.
+    fn dex_folder(&self) -> Result<(PathBuf, File)> {
         let source = self.path("tools/dex-chain");
         let version = keccak256([fs::read(source.join("fill.ts"))?, fs::read(source.join("Actors.sol"))?].concat());
         let folder = target_dir().join(format!("dex-chain/{}", &format!("{version:x}")[..12]));
-        let (state, manifest) =
-            (folder.join(format!("state-{blocks}.json")), folder.join(format!("manifest-{blocks}.json")));
-        let anvil = || {
-            let mut command = Command::new(tools::foundry("anvil"));
-            command.args(["--port", "0", "--chain-id", "424242", "--hardfork", "prague", "--timestamp", "1750000000"]);
-            command
-        };
         fs::create_dir_all(&folder)?;
         let lock = File::create(folder.join("lock"))?;
         lock.lock()?;
+        Ok((folder, lock))
+    }
+
+    /// Mines the history on a fresh node, and returns the path of its manifest.
+    fn fill(&self, folder: &Path, node: &Server, blocks: u32) -> Result<PathBuf> {
+        tools::copy_folder(&self.path("tools/dex-chain"), folder)?;
+        run(Command::new("npm").args(["install", "--omit=dev"]).current_dir(folder))?;
+        let fill = ["run", "--silent", "fill", "--", "--rpc-url", &node.url, "--blocks", &blocks.to_string()];
+        run(Command::new("npm").args(fill).current_dir(folder))?;
+        Ok(folder.join("manifest.json"))
+    }
+
+    /// A node of its own with this many blocks of Uniswap history, which is built once and kept.
+    pub fn dex_chain(&self, blocks: u32) -> Result<DexChain> {
+        let (folder, lock) = self.dex_folder()?;
+        let (state, manifest) =
+            (folder.join(format!("state-{blocks}.json")), folder.join(format!("manifest-{blocks}.json")));
         if !manifest.exists() {
-            tools::copy_folder(&source, &folder)?;
-            run(Command::new("npm").args(["install", "--omit=dev"]).current_dir(&folder))?;
-            let node = Server::start(anvil().arg("--preserve-historical-states").arg("--dump-state").arg(&state))?;
-            let fill = ["run", "--silent", "fill", "--", "--rpc-url", &node.url, "--blocks", &blocks.to_string()];
-            run(Command::new("npm").args(fill).current_dir(&folder))?;
+            let node = Server::start(dex_anvil().arg("--preserve-historical-states").arg("--dump-state").arg(&state))?;
+            let filled = self.fill(&folder, &node, blocks)?;
             node.stop("TERM")?;
-            fs::rename(folder.join("manifest.json"), &manifest)?;
+            fs::rename(filled, &manifest)?;
         }
         drop(lock);
-        let node = Server::start(anvil().arg("--load-state").arg(&state))?;
+        let node = Server::start(dex_anvil().arg("--load-state").arg(&state))?;
         Ok(DexChain { node, manifest: serde_json::from_slice(&fs::read(manifest)?)? })
     }
+
+    /// The same for a history that is too long to keep, and so is mined afresh.
+    pub fn long_dex_chain(&self, blocks: u32) -> Result<DexChain> {
+        let (folder, _lock) = self.dex_folder()?;
+        let node = Server::start(dex_anvil().args(["--prune-history", "100000"]))?;
+        Ok(DexChain { manifest: serde_json::from_slice(&fs::read(self.fill(&folder, &node, blocks)?)?)?, node })
+    }
+}
+
+fn dex_anvil() -> Command {
+    let mut command = Command::new(tools::foundry("anvil"));
+    command.args(["--port", "0", "--chain-id", "424242", "--hardfork", "prague", "--timestamp", "1750000000"]);
+    command
 }

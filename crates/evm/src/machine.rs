@@ -3,7 +3,7 @@
 use std::fmt;
 
 use alloy_eips::eip7702::{RecoveredAuthority, RecoveredAuthorization};
-use alloy_primitives::{Address, B256, B512, Log, U256};
+use alloy_primitives::{Address, B256, B512, Bytes, Log, U256};
 use revm::{
     Database, ExecuteEvm, Inspector, MainBuilder, MainContext,
     bytecode::opcode,
@@ -14,7 +14,10 @@ use revm::{
     context_interface::{CreateScheme, either::Either},
     handler::{MainnetEvm, MainnetHandler},
     inspector::InspectorHandler,
-    interpreter::{CallInputs, CallOutcome, CreateInputs, CreateOutcome, Interpreter, interpreter_types::Jumps},
+    interpreter::{
+        CallInputs, CallOutcome, CreateInputs, CreateOutcome, Gas, InstructionResult, Interpreter, InterpreterResult,
+        interpreter_types::Jumps,
+    },
     precompile::secp256k1::ecrecover,
     primitives::hardfork::SpecId,
     state::EvmState,
@@ -204,11 +207,13 @@ impl<'a> Inspector<Context<'a>> for Hooks<'_> {
     }
 
     fn create(&mut self, context: &mut Context<'a>, inputs: &mut CreateInputs) -> Option<CreateOutcome> {
-        if let Err(error) = resolve_nonces(context, inputs) {
-            context.error = Err(ContextError::Db(error));
-        }
+        let resolved = resolve_nonces(context, inputs);
         self.observer.create(context, inputs);
-        None
+        context.error = Err(ContextError::Db(resolved.err()?));
+        Some(CreateOutcome::new(
+            InterpreterResult::new(InstructionResult::FatalExternalError, Bytes::new(), Gas::new(0)),
+            None,
+        ))
     }
 
     fn create_end(&mut self, context: &mut Context<'a>, _: &CreateInputs, outcome: &mut CreateOutcome) {

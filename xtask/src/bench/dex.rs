@@ -1,4 +1,4 @@
-//! A backtest of 100 blocks of Uniswap history.
+//! A backtest of Uniswap history.
 
 use std::{env, ffi::OsStr, fs, path::Path, process::Command};
 
@@ -11,66 +11,78 @@ use super::{
     measure::{Cost, measure, median, number},
 };
 
+/// Backtests the first `blocks` of the history, and holds the verdicts against its manifest.
+fn backtest(shared: &Shared, chain: &DexChain, node: &Server, blocks: u64, more: &[&OsStr]) -> Result<Cost> {
+    let first = chain.manifest["fromBlock"].as_u64().context("the manifest has no range")?;
+    let (last, target) = (first + blocks - 1, chain.manifest["target"].as_str().context("no target")?);
+    let mut command =
+        chaintape(&format!("backtest --target {target} --from-block {first} --to-block {last} --rpc-url {}", node.url));
+    command.arg("--assertion").arg(shared.path("data/assertions/ConstantProduct.json"));
+    let expected: Vec<_> = rows(&chain.manifest["touching"]).filter(|tx| tx["block"].as_u64() <= Some(last)).collect();
+    let is_planted = |tx: &&&Value| rows(&chain.manifest["planted"]).any(|hash| *hash == tx["hash"]);
+    let planted: Vec<_> = expected.iter().filter(is_planted).map(|tx| &tx["hash"]).collect();
+    let (cost, report) = measure(command.args(more), node, i32::from(!planted.is_empty()))?;
+    let report: Value = serde_json::from_str(&report)?;
+    let failed = rows(&report["transactions"]).filter(|row| row["outcome"] == "failed").map(|row| &row["hash"]);
+    ensure!(
+        failed.eq(planted) && report["totalTransactions"] == json!(expected.len()) && report["gaps"] == json!([]),
+        "a wrong verdict"
+    );
+    Ok(cost)
+}
+
+/// Time and memory for 100 blocks and for 1,000, live and from a cassette.
+pub(super) fn bench_growth(shared: &Shared) -> Result<()> {
+    let (chain, folder) = (shared.long_dex_chain(1000)?, tempfile::tempdir()?);
+    let node = shared.provider(&chain.node.url, &[&LATENCY[..], &["--cache"]].concat())?;
+    let cassette = folder.path().join("dex.tape");
+    backtest(shared, &chain, &node, 1000, &["--cassette".as_ref(), cassette.as_ref(), "--mode=record".as_ref()])?;
+    for (name, more) in
+        [("live", &["--no-cache".as_ref()][..]), ("cassette", &["--cassette".as_ref(), cassette.as_ref()])]
+    {
+        let of = |blocks| median(|| backtest(shared, &chain, &node, blocks, more));
+        let (tenth, whole) = (of(100)?, of(1000)?);
+        println!("dex-chain, {name}\n  {:<22}{tenth}\n  {:<22}{whole}\n  {}", 100, 1000, whole.growth_from(tenth));
+    }
+    Ok(())
+}
+
 pub(super) fn bench(shared: &Shared, with_rivals: bool) -> Result<()> {
     let (chain, folder) = (shared.dex_chain(100)?, tempfile::tempdir()?);
-    let block = |name: &str| chain.manifest[name].as_u64().context("the manifest has no range");
-    let (first, last, target) =
-        (block("fromBlock")?, block("toBlock")?, chain.manifest["target"].as_str().context("no target")?);
     let provider = |more: &[&str]| shared.provider(&chain.node.url, &[&LATENCY[..], &["--cache"], more].concat());
     let (node, untraced) = (provider(&[])?, provider(&["--deny", "trace_", "--deny", "debug_"])?);
-    let (store, cassette) = (folder.path().join("store"), folder.path().join("dex.vcr.json"));
-
-    let backtest = |node: &Server, last: u64, more: &[&OsStr]| {
-        let mut command = chaintape(&format!(
-            "backtest --target {target} --from-block {first} --to-block {last} --rpc-url {}",
-            node.url
-        ));
-        command
-            .arg("--assertion")
-            .arg(shared.path("data/assertions/ConstantProduct.json"))
-            .arg("--db-url")
-            .arg(store.join("cache.db"));
-        let expected: Vec<_> =
-            rows(&chain.manifest["touching"]).filter(|tx| tx["block"].as_u64() <= Some(last)).collect();
-        let is_planted = |tx: &&&Value| rows(&chain.manifest["planted"]).any(|hash| *hash == tx["hash"]);
-        let planted: Vec<_> = expected.iter().filter(is_planted).map(|tx| &tx["hash"]).collect();
-        let (cost, report) = measure(command.args(more), node, i32::from(!planted.is_empty()))?;
-        let report: Value = serde_json::from_str(&report)?;
-        let failed = rows(&report["transactions"]).filter(|row| row["outcome"] == "failed").map(|row| &row["hash"]);
-        ensure!(
-            failed.eq(planted) && report["totalTransactions"] == json!(expected.len()) && report["gaps"] == json!([]),
-            "a wrong verdict"
-        );
-        Ok(cost)
+    let (store, cassette) = (folder.path().join("store"), folder.path().join("dex.tape"));
+    let database = store.join("cache.db");
+    let backtest = |node: &Server, more: &[&OsStr]| {
+        backtest(shared, &chain, node, 100, &[&["--db-url".as_ref(), database.as_ref()], more].concat())
     };
     let cold = |node: &Server| {
         let mut run = || {
             fs::create_dir_all(&store).and_then(|()| fs::remove_dir_all(&store))?;
-            backtest(node, last, &[])
+            backtest(node, &[])
         };
         // Unmeasured, so that the provider answers from memory.
         run().and_then(|_| median(&mut run))
     };
     let (live, live_untraced) = (cold(&node)?, cold(&untraced)?);
-    let cached = median(|| backtest(&untraced, last, &[]))?;
-    let uncached = |last| median(|| backtest(&node, last, &["--no-cache".as_ref()]));
-    let (tenth, whole) = (uncached(first + 9)?, uncached(last)?);
-    let recording = backtest(&node, last, &["--cassette".as_ref(), cassette.as_ref(), "--mode=record".as_ref()])?;
-    let offline = median(|| backtest(&node, last, &["--cassette".as_ref(), cassette.as_ref()]))?;
+    let cached = median(|| backtest(&untraced, &[]))?;
+    let uncached = median(|| backtest(&node, &["--no-cache".as_ref()]))?;
+    let recording = median(|| backtest(&node, &["--cassette".as_ref(), cassette.as_ref(), "--mode=record".as_ref()]))?;
+    let offline = median(|| backtest(&node, &["--cassette".as_ref(), cassette.as_ref()]))?;
 
-    println!("dex-chain, blocks {first} to {last}");
+    println!("dex-chain, 100 blocks");
     for (name, cost) in [
         ("cold", live),
         ("cold, no tracing", live_untraced),
         ("second run", cached),
+        ("no cache", uncached),
         ("recording", recording),
         ("cassette", offline),
-        ("10 blocks, no cache", tenth),
-        ("100 blocks, no cache", whole),
     ] {
         println!("  {name:<22}{cost}");
     }
-    println!("  {}", whole.growth_from(tenth));
+    let (calls, time) = (recording.calls / uncached.calls, recording.seconds / uncached.seconds);
+    println!("  recording: {calls:.2} times the calls and {time:.2} times the time of a run that keeps nothing");
     if with_rivals {
         let rival = |more| foundry(shared, &chain, &node, folder.path(), more);
         let (cold, warm) = rival(&["--cold"]).and_then(|_| Ok((rival(&["--cold"])?, rival(&[])?)))?;

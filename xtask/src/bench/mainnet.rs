@@ -38,7 +38,7 @@ pub(super) fn bench(shared: &Shared, with_rivals: bool) -> Result<()> {
     files.sort();
     let (mut blocks, mut offline, mut bare) = (Vec::new(), 0.0, 0.0);
     for (number, file) in files {
-        let (node, cassette) = (shared.archive_node(&file, &LATENCY)?, folder.path().join(format!("{number}.json")));
+        let (node, cassette) = (shared.archive_node(&file, &LATENCY)?, folder.path().join(format!("{number}.tape")));
         let replay = || {
             chaintape(&format!("replay --from-block {number} --to-block {number} --rpc-url {} --no-cache", node.url))
         };

@@ -3,6 +3,7 @@
 #![allow(clippy::print_stdout, reason = "the figures are its result")]
 
 mod dex;
+mod long_cassette;
 mod mainnet;
 mod measure;
 mod range;
@@ -11,24 +12,29 @@ mod scenarios;
 use std::process::Command;
 
 use anyhow::Result;
+use clap::ValueEnum;
 use xtask::{Shared, cargo, root, run, target_dir};
 
 const LATENCY: [&str; 2] = ["--latency-ms", "20"];
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Part {
     Dex,
     Mainnet,
+    Growth,
+    LongCassette,
     Range,
     Scenarios,
 }
 
 pub(crate) fn bench(shared: &Shared, only: Option<Part>, with_rivals: bool) -> Result<()> {
-    run(cargo().args(["build", "--release", "--locked", "--package", "chaintape", "--package", "bare-revm"]))?;
-    for part in only.map_or_else(|| vec![Part::Dex, Part::Mainnet, Part::Range, Part::Scenarios], |part| vec![part]) {
+    run(cargo().args(["build", "--release", "--locked", "--package", "chaintape", "--package", "bench-tools"]))?;
+    for part in Part::value_variants().iter().filter(|&&part| only.is_none_or(|only| only == part)) {
         match part {
             Part::Dex => dex::bench(shared, with_rivals)?,
             Part::Mainnet => mainnet::bench(shared, with_rivals)?,
+            Part::Growth => dex::bench_growth(shared)?,
+            Part::LongCassette => long_cassette::bench(shared)?,
             Part::Range => range::bench(shared)?,
             Part::Scenarios => scenarios::bench()?,
         }

@@ -59,12 +59,13 @@ fn blocks_that_traces_rule_out_are_not_fetched_and_replay_from_the_cassette() {
     ));
     assert_eq!(traced.json()["successfulValidations"], 2);
     let traced = traced.says("creates the target");
-    assert_eq!(provider.stats().unwrap()["methods"]["eth_getBlockReceipts"], 3);
+    // Three blocks name the target, and the newest eight are never ruled out.
+    assert_eq!(provider.stats().unwrap()["methods"]["eth_getBlockReceipts"], 11);
 
     let exhaustive =
         chaintape(&format!("{backtest} --from-block 1 --to-block 60 --exhaustive --rpc-url {}", provider.url));
     assert_eq!(exhaustive.stdout, traced.stdout);
-    assert_eq!(provider.stats().unwrap()["methods"]["eth_getBlockReceipts"], 3 + 60);
+    assert_eq!(provider.stats().unwrap()["methods"]["eth_getBlockReceipts"], 11 + 60);
     assert_eq!(
         chaintape(&format!("{backtest} --from-block 13 --to-block 57 {cassette}")).exits(0).json()["totalTransactions"],
         2

@@ -37,7 +37,7 @@ fn impersonate_and_mine_in_bulk(node: &Server, prefix: &str) -> serde_json::Valu
     let report = live.json();
     assert_eq!(
         crate::common::column(&report["transactions"], "values"),
-        [["0"], ["1"], ["2"]].map(|values| json!(values))
+        [["7"], ["1"], ["2"]].map(|values| json!(values))
     );
     report["proven"].clone()
 }

@@ -13,7 +13,7 @@ use chaintape_protocol::{
         tycho::BlockChanges,
     },
 };
-use chaintape_runner::{Source, Upstream, Upstreams};
+use chaintape_runner::{Source, StoredComponents, Upstream, Upstreams};
 use chaintape_store::Store;
 use serde_json::json;
 
@@ -39,10 +39,14 @@ impl Indexer for Keeper {
 /// What the block's changes leave in each slot, and with no slot in each balance. Each must begin where the last ended.
 async fn final_values(url: &str, number: u64) -> HashMap<(String, Option<String>), U256> {
     let upstream = Upstreams::default().connect(&Upstream { url: Some(url.into()), ..Upstream::default() }).unwrap();
-    let (history, folder) =
-        (Source::Live { upstream, explorer: None }.open().await.unwrap().history(), tempfile::tempdir().unwrap());
-    let options =
-        Options::new(history, Arc::new(Store::open(folder.path().join("db").to_str().unwrap()).await.unwrap()));
+    let (history, folder) = (
+        Source::Live { upstream, explorer: None, cache: None }.open().await.unwrap().history(),
+        tempfile::tempdir().unwrap(),
+    );
+    let options = Options::new(
+        history,
+        Arc::new(StoredComponents(Store::open(folder.path().join("db").to_str().unwrap()).await.unwrap())),
+    );
     let (file, kept) = (
         TestFile::load(&xtask::root().join("fixtures/protocol/integration_test_adapter.tycho.yaml")).unwrap(),
         Arc::default(),

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use xtask::{Anvil, Exchange, Tx};
+use xtask::{Anvil, Exchange, Server, Tx};
 
 use crate::{
     common::{Project, column, node, word},
     lying_nodes::forward,
     protocol::package,
+    shared,
 };
 
 type Change = fn(&mut Value);
@@ -21,7 +22,7 @@ fn list(result: &mut Value) -> &mut Vec<Value> {
 async fn a_changed_block_is_exit_4_with_its_cause_in_a_backtest_a_scenario_and_a_protocol_test() {
     let exchange = Exchange::start(false).unwrap();
     let tests = "tests: [{name: all, start_block: 4, stop_block: 6, expected_components: []}]";
-    let project = package(&exchange.factory, "map_changes", "uniswap_v2", tests);
+    let project = package(&exchange.factory, "map_contracts", "uniswap_v2", tests);
     let last = exchange.anvil.rpc("eth_getBlockByNumber", json!(["0x5", false])).unwrap()["transactions"][1].clone();
     let (token, abi) = (&exchange.token, word(xtask::solidity::artifact("Coin")));
     project.write(
@@ -68,23 +69,25 @@ async fn a_changed_block_is_exit_4_with_its_cause_in_a_backtest_a_scenario_and_a
 }
 
 /// Two forks that part after block 2. On the first, block 3 turns the dial down, and on the second up.
-fn siblings() -> (Arc<[Anvil; 2]>, String) {
+fn siblings() -> (Arc<[Anvil; 2]>, String, Server) {
     let first = Anvil::start(&[]).unwrap();
     let dial = first.deploy("Dial").unwrap();
     let turn =
         |anvil: &Anvil, to: &str| drop(anvil.mine(&[Tx::call(1, &dial, "turn(uint256)", &[to]).unwrap()]).unwrap());
     turn(&first, "500");
-    let second = Anvil::start(&["--fork-url", &first.url, "--no-storage-caching"]).unwrap();
+    // Or the second would look the first's newer blocks up, and answer for them.
+    let origin = shared().provider(&first.url, &["--deny", "eth_getBlockByHash"]).unwrap();
+    let second = Anvil::start(&["--fork-url", &origin.url, "--no-storage-caching"]).unwrap();
     for (anvil, to) in [(&first, "400"), (&second, "600")] {
         turn(anvil, to);
         anvil.mine(&[Tx::call(2, &dial, "reading()", &[]).unwrap()]).unwrap();
     }
-    (Arc::new([first, second]), dial)
+    (Arc::new([first, second]), dial, origin)
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn nothing_from_a_sibling_fork_becomes_a_pass() {
-    let ((forks, dial), project) = (siblings(), Project::new(""));
+    let ((forks, dial, _origin), project) = (siblings(), Project::new(""));
     let abi = word(xtask::solidity::artifact("Dial"));
     let backtest = |range: &str, url: &str| {
         project.run(&format!("backtest --target {dial} --abi {abi} --check 'reading() >= 500' {range} --rpc-url {url}"))

@@ -101,7 +101,7 @@ fn logs_storage_and_an_adapter_pass_every_stage_on_both_databases_and_offline() 
 #[test]
 fn a_killed_full_test_goes_on_from_its_last_commit() {
     let chain = shared().dex_chain(10).unwrap();
-    chain.node.rpc("anvil_mine", json!(["0x64"])).unwrap();
+    chain.node.rpc("anvil_mine", json!(["0x3e8"])).unwrap();
     let (slow, project) = (
         shared().provider(&chain.node.url, &["--latency-ms", "300"]).unwrap(),
         package(address(&chain, "v2Factory"), "map_reserves", "uniswap_v2", ""),
@@ -117,12 +117,12 @@ fn a_killed_full_test_goes_on_from_its_last_commit() {
             .and_then(|rest| rest.split([',', '}']).next()?.parse().ok())
             .unwrap_or(0)
     };
-    while blocks() < 100 && first.try_wait().unwrap().is_none() {
+    while blocks() < 500 && first.try_wait().unwrap().is_none() {
         sleep(Duration::from_millis(20));
     }
     first.kill().and_then(|()| first.wait()).unwrap();
     let resumed = project.run(&full(&chain.node.url)).exits(0).json();
-    assert!((4..128).contains(&resumed["tests"][0]["resumedAfter"].as_u64().unwrap()));
+    assert!((4..1000).contains(&resumed["tests"][0]["resumedAfter"].as_u64().unwrap()));
     assert_exact(&resumed, 18);
     // A shorter run leaves the index where it is.
     assert_exact(&project.run(&format!("{} --stop-block 100", full(&chain.node.url))).exits(0).json(), 18);

@@ -238,3 +238,17 @@ fn a_patch_that_changes_nothing_or_never_runs_is_not_what_a_test_expects() {
     project(&vault.replace("aa3", "aa4"), "PatchedVault", "expect_failures = 1").run("test").exits(1);
     project(vault, "PatchedVault", "expect_failures = 2\nsplit = true").run("test --job 1/1").exits(1);
 }
+
+#[test]
+fn a_test_that_checks_nothing_exits_with_3_as_it_does_alone() {
+    let nobody = "0x00000000000000000000000000000000000dead0";
+    let project = Project::new(&format!(
+        "[[tests]]\nname = 'idle'\ncassette = './vault.tape'\n\
+         backtest = {{ target = '{nobody}', from_block = 9, to_block = 9, check = ['this.balance >= 0'] }}\n"
+    ));
+    fs::copy(xtask::root().join("fixtures/vault.tape"), project.path("vault.tape")).unwrap();
+    assert_eq!(outcomes(&project.run("test --json").exits(3).json()), ["nothingChecked"]);
+    let alone =
+        format!("backtest --target {nobody} --from-block 9 --to-block 9 --check this.balance>=0 --cassette vault.tape");
+    project.run(&alone).exits(3);
+}

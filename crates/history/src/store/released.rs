@@ -20,6 +20,11 @@ use crate::{
     replies::{LogRow, hex_number, parse_block, transfers_of},
 };
 
+/// A balance, a nonce and code, each from a call of its own.
+type AccountParts = (Option<U256>, Option<u64>, Option<Bytes>);
+/// The logs of transfers from a holder, and to the holder.
+type Sides = [Option<Vec<LogRow>>; 2];
+
 /// Turns the calls of a cassette of version 1 into history. Calls that tell none are passed over.
 #[derive(Debug)]
 pub struct Version1 {
@@ -27,12 +32,12 @@ pub struct Version1 {
     /// The time of each block whose header is known.
     times: HashMap<u64, u64>,
     states: BTreeMap<u64, Witness>,
-    accounts: HashMap<(u64, Address), (Option<U256>, Option<u64>, Option<Bytes>)>,
+    accounts: HashMap<(u64, Address), AccountParts>,
     /// Each contract's code is in the file once for each block, and in memory once.
     codes: HashSet<Bytes>,
     idle: BTreeMap<Address, Vec<(u64, u64)>>,
-    /// By token, holder and range: the logs of transfers from the holder, and to the holder.
-    logs: BTreeMap<(Address, Address, u64, u64), [Option<Vec<LogRow>>; 2]>,
+    /// By token, holder and range.
+    logs: BTreeMap<(Address, Address, u64, u64), Sides>,
 }
 
 #[derive(Deserialize)]

@@ -8,7 +8,8 @@ fn every_change_to_a_block_is_named() {
     let blocks = vault_blocks();
     assert_eq!(blocks.len(), 9);
     blocks.iter().for_each(|block| block.prove(Some(&EthereumEncoding)).unwrap());
-    let cases: [(fn(&mut Block), &str); 14] = [
+    type Change = fn(&mut Block);
+    let cases: [(Change, &str); 14] = [
         (|block| block.header.timestamp += 1, "header's fields"),
         (|block| block.header.mix_hash = Some(B256::ZERO), "header's fields"),
         (|block| block.header.requests_hash = None, "header's fields"),

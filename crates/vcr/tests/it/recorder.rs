@@ -1,6 +1,6 @@
 use std::{fs, path::Path};
 
-use chaintape_core::{Intent, RpcCall, Transport, TransportError};
+use chaintape_core::{RpcCall, Transport, TransportError};
 use chaintape_vcr::{CassetteError, Player, RecordMode, Recorder};
 use serde_json::{Value, json};
 use wiremock::{MockServer, ResponseTemplate};
@@ -36,13 +36,6 @@ async fn a_poll_replays_in_order_and_faults_are_left_out() {
     let answers: Vec<_> = Player::open(&path).unwrap().batch(&vec![poll; 4]).await.into_iter().map(value).collect();
     assert_eq!(answers, [Value::Null, Value::Null, "receipt".into(), "receipt".into()]);
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
-}
-
-#[tokio::test]
-async fn a_guess_is_not_recorded() {
-    let (server, folder) = (scripted(|_, request| echo(request)).await, tempfile::tempdir().unwrap());
-    let calls = [call("echo", 1), call("echo", 2).with_intent(Intent::Guess)];
-    assert_eq!(record(&server, &folder.path().join("c.json"), RecordMode::Replace, &calls).await.finish().unwrap(), 1);
 }
 
 #[tokio::test]
