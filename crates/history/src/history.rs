@@ -8,6 +8,7 @@ use std::{
 
 use alloy_primitives::{Address, B256, map::B256Map};
 use futures::future::join_all;
+use rayon::prelude::*;
 
 use crate::{
     Block, BlockId, CacheStore, Cassette, Encoding, Header, HistoryError, HistorySource, Missing, Need, PastTransfer,
@@ -20,6 +21,7 @@ use crate::{
 pub const MAX_SEGMENT_BLOCKS: u64 = 64;
 /// The most blocks that one survey of a cassette covers.
 const STORED_SURVEY_BLOCKS: u64 = 1024;
+const CODES_WORTH_A_THREAD: usize = 16;
 
 /// The past of one EVM chain: from a node, a cassette, or a node with a cassette or the cache. Clones share it.
 #[derive(Debug, Clone)]
@@ -256,7 +258,8 @@ impl History {
         let stored = match &self.0.cache {
             Some(cache) => cache.codes(&hashes).await,
             None => {
-                hashes.iter().filter_map(|&hash| self.recall(Key::Code(hash)).transpose()).collect::<Result<_, _>>()?
+                let hashes = Vec::from_iter(hashes).into_par_iter().with_min_len(CODES_WORTH_A_THREAD);
+                hashes.filter_map(|hash| self.recall(Key::Code(hash)).transpose()).collect::<Result<_, _>>()?
             }
         };
         for record in stored {

@@ -5,9 +5,11 @@
 //! by the chain of parent hashes.
 
 use alloy_consensus::proofs::{calculate_withdrawals_root, ordered_trie_root_with_encoder};
-use alloy_primitives::{B256, keccak256};
+use alloy_primitives::{B256, KECCAK256_EMPTY, keccak256};
 
 use crate::{Block, Encoding, Header, HistoryError};
+
+const TRANSACTIONS_WORTH_A_THREAD: usize = 64;
 
 fn root_of(items: &[Vec<u8>]) -> B256 {
     ordered_trie_root_with_encoder(items, |item, buffer| buffer.extend_from_slice(item))
@@ -76,10 +78,16 @@ impl Block {
         let header = &self.header;
         let Some(encoding) = encoding else { return self.check_gas() };
         header.prove(encoding)?;
-        if Some(self.transactions_root(encoding)?) != header.transactions_root {
+        let (transactions_root, receipts_root) = match self.transactions.len() {
+            ..TRANSACTIONS_WORTH_A_THREAD => (self.transactions_root(encoding), self.receipts_root(encoding)),
+            _ => rayon::join(|| self.transactions_root(encoding), || self.receipts_root(encoding)),
+        };
+        // Hardhat gives the empty blocks that it mines in bulk the hash of no bytes, for the root of no transactions.
+        let is_said_to_be_empty = self.transactions.is_empty() && header.transactions_root == Some(KECCAK256_EMPTY);
+        if Some(transactions_root?) != header.transactions_root && !is_said_to_be_empty {
             return Err(header.unproven("its transactions do not give its transactionsRoot, so the node left something out, or changed their order or content"));
         }
-        if Some(self.receipts_root(encoding)?) != header.receipts_root {
+        if Some(receipts_root?) != header.receipts_root {
             return Err(header
                 .unproven("its receipts do not give its receiptsRoot, so a receipt or a log was changed or left out"));
         }

@@ -24,7 +24,9 @@ pub(super) fn bench(shared: &Shared) -> Result<()> {
         report["transactions"].as_array().and_then(|rows| rows.last()?["hash"].as_str()).context("no transaction")?;
     run(Command::new(target_dir().join("release/pad-cassette")).arg(&cassette).arg(BLOCK.to_string()))?;
     let cost =
-        median(|| Ok(measure(chaintape(&format!("replay --tx {last} --cassette")).arg(&cassette), &node, 0)?.0))?;
+        median(
+            || Ok(measure(chaintape(&format!("replay --tx {last}")).arg("--cassette").arg(&cassette), &node, 0)?.0),
+        )?;
     println!(
         "the last transaction of block {BLOCK}, from a cassette of {} MB\n  {cost}",
         fs::metadata(&cassette)?.len() / 1_000_000

@@ -4,7 +4,8 @@ use std::{
     fmt, fs,
     io::Seek,
     process::Command,
-    thread::sleep,
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
     time::{Duration, Instant},
 };
 
@@ -50,20 +51,27 @@ pub(super) fn number(counters: &Value, names: &[&str]) -> f64 {
 pub(super) fn measure(command: &mut Command, node: &Server, status: i32) -> Result<(Cost, String)> {
     let (before, mut output) = (node.stats()?, tempfile::tempfile()?);
     let started = Instant::now();
-    let (mut child, mut peak_megabytes) = (command.stdout(output.try_clone()?).spawn()?, 0.0);
-    let ended = loop {
-        if let Some(ended) = child.try_wait()? {
-            break ended;
+    let (mut child, has_ended) = (command.stdout(output.try_clone()?).spawn()?, AtomicBool::new(false));
+    let status_file = format!("/proc/{}/status", child.id());
+    let watch_memory = || {
+        let mut kilobytes = 0.0;
+        while !has_ended.load(Ordering::Relaxed) {
+            // Little work for the long runs.
+            thread::sleep((started.elapsed() / 50).max(Duration::from_millis(4)));
+            let memory = fs::read_to_string(&status_file).unwrap_or_default();
+            let peak =
+                memory.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok());
+            kilobytes = peak.unwrap_or(kilobytes);
         }
-        let memory = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
-        let peak = memory
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
-        peak_megabytes = peak.map_or(peak_megabytes, |kilobytes| kilobytes / 1024.0);
-        // Within a percent of the time, and little work for the long runs.
-        sleep((started.elapsed() / 100).max(Duration::from_millis(1)));
+        kilobytes / 1024.0
     };
-    let (seconds, after) = (started.elapsed().as_secs_f64(), node.stats()?);
+    let (ended, seconds, peak_megabytes) = thread::scope(|scope| {
+        let watcher = scope.spawn(watch_memory);
+        let (ended, seconds) = (child.wait(), started.elapsed().as_secs_f64());
+        has_ended.store(true, Ordering::Relaxed);
+        (ended, seconds, watcher.join().unwrap_or_default())
+    });
+    let (ended, after) = (ended?, node.stats()?);
     ensure!(ended.code() == Some(status), "{command:?} ended with {ended}");
     let spent = |names: &[&str]| number(&after, names) - number(&before, names);
     let (requests, calls, megabytes) =

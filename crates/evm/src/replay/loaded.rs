@@ -104,6 +104,7 @@ impl Loaded {
 
     /// Takes what the store has of the state after a block.
     pub(super) fn recall(&mut self, after: u64, witness: &Witness) {
+        self.codes.prepare(witness.values.values());
         self.entries.reserve(witness.values.len());
         for (&key, value) in &witness.values {
             self.entries.insert((after, key), Entry::Stored(self.value(value)));
@@ -111,6 +112,7 @@ impl Loaded {
     }
 
     pub(super) fn learn(&mut self, fetched: Fetched) {
+        self.codes.prepare(fetched.iter().filter_map(|(_, result)| result.as_ref().ok()));
         for (read, result) in fetched {
             let entry = match (result, read.need) {
                 (Ok(value), _) => Entry::Fetched(self.value(&value)),
