@@ -32,7 +32,7 @@ pub use crate::{
     postgres::Postgres,
     server::Server,
     services::Service,
-    shared::{DexChain, SHARED_VARIABLE, Shared},
+    shared::{DexChain, NodeKind, SHARED_VARIABLE, Shared},
     vault::robbed_vault,
 };
 

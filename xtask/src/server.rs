@@ -15,6 +15,7 @@ use crate::run;
 #[derive(Debug)]
 pub struct Server {
     child: Child,
+    has_children: bool,
     /// Its URL.
     pub url: String,
 }
@@ -26,7 +27,7 @@ impl Server {
         let child = child.with_context(|| {
             format!("cannot start {:?}; `cargo xtask e2e` installs the tools", command.get_program())
         })?;
-        let mut server = Self { child, url: String::new() };
+        let mut server = Self { child, has_children: false, url: String::new() };
         let output = BufReader::new(server.child.stdout.take().context("no stdout")?);
         let (sender, receiver) = mpsc::channel();
         // Reads to the end, or the program would block on a full pipe.
@@ -44,6 +45,16 @@ impl Server {
             .recv_timeout(Duration::from_secs(120))
             .with_context(|| format!("{:?} printed no URL", command.get_program()))?;
         Ok(server)
+    }
+
+    /// Marks it as one that must be asked to end, so that it ends its own children.
+    pub(crate) fn with_children(mut self) -> Self {
+        self.has_children = true;
+        self
+    }
+
+    fn signal(&self, signal: &str) -> Result<()> {
+        run(Command::new("kill").args(["-s", signal, &self.child.id().to_string()]))
     }
 
     /// Asks one JSON-RPC call.
@@ -64,14 +75,17 @@ impl Server {
 
     /// Sends it a signal, such as `TERM`, and waits for its end.
     pub fn stop(mut self, signal: &str) -> Result<ExitStatus> {
-        run(Command::new("kill").args(["-s", signal, &self.child.id().to_string()]))?;
+        self.signal(signal)?;
+        self.has_children = false;
         Ok(self.child.wait()?)
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let _ = self.child.kill();
+        if !self.has_children || self.signal("TERM").is_err() {
+            let _ = self.child.kill();
+        }
         let _ = self.child.wait();
     }
 }

@@ -27,6 +27,39 @@ pub struct DexChain {
     pub manifest: Value,
 }
 
+/// What a node offers beside single reads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NodeKind {
+    /// Nothing.
+    Single,
+    /// `eth_call` with overrides.
+    Call,
+    /// That, the bulk methods and traces.
+    Full,
+}
+
+impl NodeKind {
+    /// Each of them.
+    pub const ALL: [Self; 3] = [Self::Single, Self::Call, Self::Full];
+
+    /// In words.
+    pub fn name(self) -> &'static str {
+        ["single reads only", "eth_call only", "bulk reads and traces"][self as usize]
+    }
+
+    /// The arguments with which `provider` turns a node that has everything into one of this kind.
+    pub fn denied(self) -> &'static [&'static str] {
+        const DENIED: &[&str] = &[
+            "--deny=eth_call",
+            "--deny=eth_getStorageValues",
+            "--deny=eth_getAccountInfo",
+            "--deny=debug_",
+            "--deny=trace_",
+        ];
+        [DENIED, &DENIED[1..], &[]][self as usize]
+    }
+}
+
 impl Shared {
     /// The folder at `path`.
     pub fn at(path: &Path) -> Result<Self> {
@@ -55,6 +88,16 @@ impl Shared {
     /// Serves a block file, or a folder of them.
     pub fn archive_node(&self, blocks: &Path, arguments: &[&str]) -> Result<Server> {
         Server::start(self.python("archive-node").arg(blocks).args(arguments))
+    }
+
+    /// The same with `eth_call`, the bulk methods and traces.
+    pub fn full_archive_node(&self, blocks: &Path, arguments: &[&str]) -> Result<Server> {
+        let anvil = tools::foundry("anvil");
+        let node = self.archive_node(
+            blocks,
+            &[&["--anvil", &*anvil.to_string_lossy(), "--bulk", "--tracing"], arguments].concat(),
+        )?;
+        Ok(node.with_children())
     }
 
     /// Puts a hosted provider's limits and faults in front of a node.

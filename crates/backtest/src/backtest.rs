@@ -1,7 +1,6 @@
 use std::sync::Arc;
 
 use chaintape_checks::{Adopted, Assertion, Check, Flows, Invariant, LoadError, Watch, token_windows};
-use chaintape_core::Span;
 use chaintape_evm::{Gap, Replayer};
 use chaintape_history::{History, HistoryError};
 
@@ -47,8 +46,8 @@ pub async fn backtest_streaming(
             return Ok(BacktestReport::new(config, replayer.coverage, Vec::new()));
         }
     };
-    let is_search = !config.exhaustive && matches!(config.span, Span::Blocks(_));
-    let interest = is_search.then(|| Interest { contracts: config.contracts(), blocks: flows.blocks() });
+    let interest =
+        Interest::of(config, &history, &replayer).await.map(|interest| Interest { blocks: flows.blocks(), ..interest });
     let mut rows = Rows::new(config, on_row);
     let judge = Judge { contracts: config.contracts(), config: config.clone(), checks, flows };
     let coverage = walk(&history, &replayer, interest, Arc::new(judge), &mut rows, on_progress).await;
@@ -75,7 +74,11 @@ fn load_checks(config: &BacktestConfig, chain_id: u64) -> Result<Vec<Box<dyn Che
 async fn flows_for(checks: &[Box<dyn Check>], history: &History, replayer: &Replayer) -> Result<Flows, HistoryError> {
     let mut flows = Flows::default();
     for ((token, holder), seconds) in token_windows(checks) {
-        flows.extend(token, holder, &history.transfers(token, holder, replayer.blocks.clone(), seconds).await?);
+        flows.extend(
+            token,
+            holder,
+            &history.transfers(token, holder, replayer.blocks.clone(), replayer.last_hash(), seconds).await?,
+        );
     }
     Ok(flows)
 }

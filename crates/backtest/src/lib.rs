@@ -29,8 +29,10 @@
 mod backtest;
 mod conclusion;
 mod config;
+mod estimate;
 mod judge;
 mod new_code;
+mod part;
 mod replay;
 mod report;
 mod rows;
@@ -43,6 +45,7 @@ pub use chaintape_core::Outcome;
 pub use chaintape_evm::{Coverage, ForkUse, Gap, GapCause, Proven, ReplayOptions};
 pub use conclusion::Conclusion;
 pub use config::BacktestConfig;
+pub use estimate::{Estimate, EstimateError, Job, estimate};
 pub use new_code::{NewCode, UpgradeError};
 pub use replay::{ReplayOutcome, ReplayReport, ReplayRow, replay};
 pub use report::{BacktestReport, Counters, Row, Trace};

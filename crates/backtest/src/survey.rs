@@ -1,7 +1,8 @@
 //! Which blocks need no replay, going by the node's traces.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
+    ops::Range,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -9,13 +10,12 @@ use std::{
 };
 
 use alloy_primitives::{Address, B256};
-use chaintape_evm::Replayer;
-use chaintape_history::{History, Survey};
+use chaintape_core::Span;
+use chaintape_evm::{Replayer, revm::primitives::hardfork::SpecId};
+use chaintape_history::{Block, History, Receipt, Survey, Transaction, UNSETTLED_BLOCKS};
 use futures::{Stream, StreamExt, stream};
 
-/// The newest blocks are never ruled out. A node behind a load balancer may be on a sibling fork there, and an empty
-/// list of traces does not say which fork it is of.
-const UNSETTLED_BLOCKS: u64 = 8;
+use crate::BacktestConfig;
 
 /// A block matters if it calls one of the contracts, or is one of the blocks.
 pub(crate) struct Interest {
@@ -23,17 +23,54 @@ pub(crate) struct Interest {
     pub(crate) blocks: BTreeSet<u64>,
 }
 
+impl Interest {
+    /// `None` if traces are to rule nothing out.
+    pub(crate) async fn of(config: &BacktestConfig, history: &History, replayer: &Replayer) -> Option<Self> {
+        if config.exhaustive || matches!(config.span, Span::Transaction(_)) {
+            return None;
+        }
+        // Any account may run overridden code by EIP-7702, and its traces do not name the code's address.
+        if config.overrides.addresses().next().is_some() {
+            let newest = history.header(*replayer.blocks.end(), None).await.ok()?;
+            replayer.profile().rules(&newest).ok().filter(|rules| rules.spec() < SpecId::PRAGUE)?;
+        }
+        Some(Self { contracts: config.contracts(), blocks: BTreeSet::new() })
+    }
+}
+
 /// A block, and what the node's traces say of it.
 #[derive(Default)]
 pub(crate) struct Step {
     pub(crate) number: u64,
     pub(crate) is_idle: bool,
+    /// Its transactions matter whatever they call.
+    is_all_of_interest: bool,
+    /// So many of its transactions have been examined already.
+    examined: usize,
     surveys: Arc<HashMap<Address, Survey>>,
 }
 
 impl Step {
-    pub(crate) fn busy(number: u64) -> Self {
-        Self { number, ..Self::default() }
+    /// All of a block that comes after the transactions that have been `examined`.
+    pub(crate) fn rest_of(number: u64, examined: usize) -> Self {
+        Self { number, examined, ..Self::default() }
+    }
+
+    /// The transactions up to the last that the traces or the block itself tie to one of the contracts.
+    pub(crate) fn part_of(&self, block: &Block) -> Range<usize> {
+        let heights = (self.number, B256::ZERO)..=(self.number, !B256::ZERO);
+        let mut traced =
+            self.surveys.values().flat_map(|survey| &survey.callers).flat_map(|callers| callers.range(heights.clone()));
+        let names_a_stranger = traced.any(|(_, hash)| block.transactions.iter().all(|(tx, _)| tx.hash != *hash));
+        let matters = |(tx, receipt): &(Transaction, Receipt)| {
+            let mut named = receipt.logs.iter().map(|log| log.address).chain(tx.to);
+            self.is_all_of_interest
+                || names_a_stranger
+                || self.surveys.is_empty()
+                || self.surveys.keys().any(|&contract| !self.denies(&(contract, tx.hash)))
+                || named.any(|address| self.surveys.contains_key(&address))
+        };
+        self.examined..block.transactions.iter().rposition(matters).map_or(0, |last| last + 1)
     }
 
     /// Whether the traces are of a block of this height with another hash.
@@ -43,8 +80,8 @@ impl Step {
 
     /// Whether the traces left out that this transaction calls this contract.
     pub(crate) fn denies(&self, (contract, transaction): &(Address, B256)) -> bool {
-        let callers: Option<&HashSet<_>> = self.surveys.get(contract).and_then(|survey| survey.callers.as_ref());
-        callers.is_some_and(|callers| !callers.contains(transaction))
+        let callers = self.surveys.get(contract).and_then(|survey| survey.callers.as_ref());
+        callers.is_some_and(|callers| !callers.contains(&(self.number, *transaction)))
     }
 }
 
@@ -58,6 +95,7 @@ pub(crate) fn surveyed<'a>(
     let end = *blocks.end();
     let windows = stream::unfold(Some(*blocks.start()), move |next| async move {
         let (first, mut last, mut surveys) = (next?, end, HashMap::new());
+        // An empty list of traces does not say which fork it is of, so the newest blocks are never ruled out.
         let unsettled = head.map(|head| head.saturating_sub(UNSETTLED_BLOCKS - 1));
         let interest =
             interest.filter(|_| !distrust.load(Ordering::Relaxed) && unsettled.is_none_or(|number| first < number));
@@ -71,9 +109,9 @@ pub(crate) fn surveyed<'a>(
         }
         let surveys = Arc::new(surveys);
         let step = move |number| {
-            let is_idle = interest.is_some_and(|interest| !interest.blocks.contains(&number))
-                && surveys.values().all(|survey| survey.idle.contains(&number));
-            Step { number, is_idle, surveys: surveys.clone() }
+            let is_all_of_interest = interest.is_none_or(|interest| interest.blocks.contains(&number));
+            let is_idle = !is_all_of_interest && surveys.values().all(|survey| survey.idle.contains(&number));
+            Step { number, is_idle, is_all_of_interest, examined: 0, surveys: surveys.clone() }
         };
         Some((stream::iter((first..=last).map(step)), (last < end).then(|| last + 1)))
     });

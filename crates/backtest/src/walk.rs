@@ -1,7 +1,6 @@
 //! Putting the stream of verified blocks to a collector, without the blocks that are known to be of no interest.
 
 use std::{
-    collections::HashMap,
     future::ready,
     sync::{
         Arc,
@@ -13,9 +12,11 @@ use alloy_primitives::{Address, B256};
 use chaintape_evm::{BlockReplay, Coverage, Examiner, Gap, GapCause, Replayer};
 use chaintape_history::{History, HistoryError};
 use futures::{Stream, StreamExt, stream};
-use parking_lot::Mutex;
 
-use crate::survey::{Interest, Step, surveyed};
+use crate::{
+    part::Narrowed,
+    survey::{Interest, Step, surveyed},
+};
 
 /// How far a run has come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,6 +45,8 @@ struct Walk<'a, C: Collector> {
     on_progress: OnProgress<'a>,
     /// A replay has found a call that the node's traces left out.
     distrust: &'a AtomicBool,
+    /// The blocks whose end was left out, each with the number of its transactions that ran.
+    cut_short: Vec<(u64, usize)>,
     coverage: Coverage,
 }
 
@@ -57,13 +60,22 @@ pub(crate) async fn walk<C: Collector>(
     on_progress: OnProgress<'_>,
 ) -> Coverage {
     let distrust = &AtomicBool::new(false);
-    let mut walk = Walk { replayer, examiner, collector, on_progress, distrust, coverage: replayer.coverage.clone() };
+    let mut walk = Walk {
+        replayer,
+        examiner,
+        collector,
+        on_progress,
+        distrust,
+        cut_short: Vec::new(),
+        coverage: replayer.coverage.clone(),
+    };
     let idle = walk.pass(surveyed(history, interest.as_ref(), replayer, distrust)).await;
     if distrust.load(Ordering::Relaxed) {
-        tracing::warn!(
-            "the node's traces left out a call to the target, so the blocks that they ruled out are replayed too"
-        );
-        walk.pass(stream::iter(idle.into_iter().flat_map(|(first, last)| first..=last).map(Step::busy))).await;
+        tracing::warn!("the node's traces left out a call to the target, so all that they ruled out is replayed too");
+        let ends = std::mem::take(&mut walk.cut_short).into_iter().map(|(number, ran)| Step::rest_of(number, ran));
+        walk.pass(stream::iter(ends)).await;
+        let whole = idle.into_iter().flat_map(|(first, last)| first..=last).map(|number| Step::rest_of(number, 0));
+        walk.pass(stream::iter(whole)).await;
     } else if walk.coverage.gaps.iter().all(|gap| gap.cause != GapCause::Unavailable) {
         for &contract in interest.iter().flat_map(|interest| &interest.contracts) {
             history.keep_idle(contract, &idle);
@@ -76,25 +88,31 @@ impl<C: Collector> Walk<'_, C> {
     /// Replays the steps that are not idle, and returns the ranges of the others.
     async fn pass(&mut self, steps: impl Stream<Item = Step> + Send) -> Vec<(u64, u64)> {
         let mut idle = Vec::<(u64, u64)>::new();
-        let in_flight = Mutex::new(HashMap::new());
+        let examiner = Arc::new(Narrowed { examiner: self.examiner.clone(), steps: Default::default() });
         let busy = steps.filter_map(|step| {
             let (number, is_idle) = (step.number, step.is_idle);
             match idle.last_mut() {
-                _ if !is_idle => _ = in_flight.lock().insert(number, step),
+                _ if !is_idle => _ = examiner.steps.lock().insert(number, step),
                 Some((_, last)) if *last + 1 == number => *last = number,
                 _ => idle.push((number, number)),
             }
             ready((!is_idle).then_some(number))
         });
-        let mut results = self.replayer.stream_of(busy, self.examiner.clone());
+        let mut results = self.replayer.stream_of(busy, examiner.clone());
         while let Some(result) = results.next().await {
             self.coverage.note(&result);
             let (number, replay) = match result {
-                Ok(verified) => (None, Some(verified.into_replay())),
+                Ok(verified) => {
+                    let replay = verified.into_replay();
+                    if replay.transactions.len() < replay.block.transactions.len() {
+                        self.cut_short.push((replay.block.header.number, replay.transactions.len()));
+                    }
+                    (None, Some(replay))
+                }
                 Err(unverified) => (unverified.gap.to_block, unverified.replay),
             };
             let Some(number) = replay.as_ref().map(|replay| replay.block.header.number).or(number) else { continue };
-            let step = in_flight.lock().remove(&number).unwrap_or_default();
+            let step = examiner.steps.lock().remove(&number).unwrap_or_default();
             if let Some(replay) = replay {
                 self.collect(replay, &step);
             }

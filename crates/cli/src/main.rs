@@ -68,7 +68,8 @@ fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(8 << 20).build();
     let outcome = runtime.map_err(Problem::incomplete).and_then(|runtime| {
         let outcome = runtime.block_on(run(cli));
-        runtime.shutdown_background();
+        // Ending its threads one by one would be a twentieth of a short run.
+        std::mem::forget(runtime);
         outcome
     });
     outcome.unwrap_or_else(|problem| problem.report_as_result(is_json)).into()

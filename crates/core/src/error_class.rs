@@ -12,6 +12,8 @@ pub enum ErrorClass {
     QuotaSpent,
     /// Too many requests: slow down.
     Throttled,
+    /// Some limit is passed, and the words do not say which. For a query over many blocks it may be on their number, and else it is on the rate.
+    OverLimit,
     /// The key is missing or wrong: stop.
     Unauthorized,
     /// The node does not keep that state or block.
@@ -26,13 +28,24 @@ pub enum ErrorClass {
     Lasting,
 }
 
-/// The first row with a phrase in the message decides.
+/// The first row with a phrase in the message decides. `*` stands for any text.
 const PHRASES: &[(ErrorClass, &[&str])] = &[
     // A contract or program may revert with any words.
     (
         ErrorClass::Lasting,
-        &["revert", "simulation failed", "vm exception", "gas limit", "exceeds allowance", "out of gas"],
+        &[
+            "revert",
+            "simulation failed",
+            "vm exception",
+            "gas limit",
+            "exceeds allowance",
+            "out of gas",
+            "evm error",
+            "invalid opcode",
+            "insufficient funds",
+        ],
     ),
+    (ErrorClass::Lagging, &["beyond*head"]),
     (
         ErrorClass::TooWide,
         &[
@@ -79,27 +92,26 @@ const PHRASES: &[(ErrorClass, &[&str])] = &[
             "free api access is not supported",
         ],
     ),
-    (ErrorClass::Throttled, &["rate limit", "too many requests"]),
+    (ErrorClass::Throttled, &["rate limit", "rate exceeded", "too many requests", "per second", "/second"]),
     (ErrorClass::BatchRefused, &["batch", "response too large"]),
-    (
-        ErrorClass::Throttled,
-        &["has exceeded", "limit exceeded", "request limit reached", "credits limited", "frequency limit"],
-    ),
+    (ErrorClass::Throttled, &["request limit reached", "credits limited", "frequency limit"]),
+    (ErrorClass::OverLimit, &["has exceeded", "limit exceeded"]),
     (
         ErrorClass::StateMissing,
         &[
             "missing trie node",
             "historical state",
             "no state available",
-            "state is not available",
-            "pruned",
+            "state*not available",
+            "state*unavailable",
+            "prun",
             "blockoutofrange",
         ],
     ),
     (
         ErrorClass::MethodMissing,
         &[
-            "method not found",
+            "method*not found",
             "does not exist/is not available",
             "unsupported method",
             "unknown method",
@@ -109,7 +121,7 @@ const PHRASES: &[(ErrorClass, &[&str])] = &[
             "not available on the free",
         ],
     ),
-    (ErrorClass::Lagging, &["header not found", "unknown block", "block not available for slot"]),
+    (ErrorClass::Lagging, &["header*not found", "block*not found", "unknown block", "block not available for slot"]),
     (
         ErrorClass::Passing,
         &[
@@ -117,6 +129,7 @@ const PHRASES: &[(ErrorClass, &[&str])] = &[
             "timed out",
             "deadline exceeded",
             "try again",
+            "unable to complete",
             "please retry",
             "context canceled",
             "temporarily unavailable",
@@ -133,16 +146,32 @@ const PHRASES: &[(ErrorClass, &[&str])] = &[
     ),
 ];
 
+/// What a limit that is not on the rate is about.
+const SIZES: [&str; 4] = ["range", "logs", "result", "size"];
+
 impl ErrorClass {
+    pub(crate) fn by_words(message: &str) -> Option<Self> {
+        let message = message.to_lowercase();
+        let says = |phrase: &&str| {
+            phrase.split('*').try_fold(&*message, |rest, part| rest.split_once(part).map(|(_, rest)| rest)).is_some()
+        };
+        PHRASES.iter().find(|(_, phrases)| phrases.iter().any(says)).map(|(class, _)| *class)
+    }
+
     /// Classes an error by its JSON-RPC code (0 if it has none) and its message.
     pub fn of(code: i64, message: &str) -> Self {
         let message = message.to_lowercase();
-        let by_phrase = PHRASES.iter().find(|(_, phrases)| phrases.iter().any(|phrase| message.contains(phrase)));
-        match (code, by_phrase) {
+        match (code, Self::by_words(&message)) {
             (3, _) => Self::Lasting,
             (-32601, _) => Self::MethodMissing,
-            (_, Some((class, _))) => *class,
-            (429 | -32005 | -32090, _) => Self::Throttled,
+            (-32005, None) | (_, Some(Self::OverLimit))
+                if code != 429 && SIZES.iter().any(|word| message.contains(word)) =>
+            {
+                Self::TooWide
+            }
+            (429 | -32090, None | Some(Self::OverLimit)) => Self::Throttled,
+            (_, Some(class)) => class,
+            (-32005, _) => Self::OverLimit,
             (401, _) => Self::Unauthorized,
             (402, _) => Self::QuotaSpent,
             (4444, _) => Self::StateMissing,

@@ -1,6 +1,7 @@
 //! Queries over block ranges, split until the node takes them.
 
 use std::{
+    cmp::Reverse,
     collections::{HashMap, HashSet},
     ops::RangeInclusive,
     sync::atomic::{AtomicU64, Ordering},
@@ -8,7 +9,7 @@ use std::{
 
 use serde::de::DeserializeOwned;
 
-use crate::{ErrorClass, RpcCall, RpcError, Transport, TransportError};
+use crate::{ErrorClass, Intent, RpcCall, RpcError, Transport, TransportError};
 
 /// No node is known to cut its answers shorter.
 const SHORTEST_CUT: usize = 100;
@@ -47,6 +48,9 @@ impl RangeQuery {
     }
 
     /// All rows of the range, in block order. `query` makes the call for a first and a last block.
+    ///
+    /// Nodes refuse a wide query in too many words to list. So any failure halves the range, unless it is clearly about
+    /// the rate, the quota, the key or the method. Only that of a single block is final.
     pub async fn rows<T: DeserializeOwned>(
         &self,
         transport: &dyn Transport,
@@ -67,20 +71,32 @@ impl RangeQuery {
     ) -> Result<Vec<T>, RangeError> {
         let (mut parts, mut halves, mut set_aside) = (Vec::new(), HashSet::new(), Vec::new());
         let mut pending = vec![(*blocks.start(), *blocks.end())];
+        let (mut widest, mut has_just_failed) = (self.widest(), false);
         while !pending.is_empty() {
-            let widest = self.widest();
+            // Until some part is answered, the next would most likely fail too.
+            let at_once = if has_just_failed { 1 } else { MOST_CALLS_AT_ONCE };
             let mut asking = Vec::new();
-            while asking.len() < MOST_CALLS_AT_ONCE
+            pending.sort_unstable_by_key(|&part| Reverse(part));
+            while asking.len() < at_once
                 && let Some((first, last)) = pending.pop()
             {
-                asking.extend(split(first, last, widest).take(MOST_CALLS_AT_ONCE));
+                asking.extend(split(first, last, widest).take(at_once));
                 pending.extend(asking.last().filter(|(_, end)| *end < last).map(|(_, end)| (end + 1, last)));
             }
-            let calls: Vec<_> = asking.iter().map(|&(first, last)| query(first, last)).collect();
+            // A wide query is not tried hard, since its halves come next.
+            let call = |&(first, last): &(u64, u64)| match query(first, last) {
+                call if first < last => call.with_intent(Intent::Guess),
+                call => call,
+            };
+            let calls: Vec<_> = asking.iter().map(call).collect();
+            has_just_failed = true;
             for (((first, last), call), outcome) in asking.into_iter().zip(&calls).zip(transport.batch(&calls).await) {
                 let method = call.method.clone();
-                match outcome?.into_result() {
+                let refused = |error| RangeError::Refused { method: method.clone(), error };
+                match outcome.map_err(RangeError::from).and_then(|reply| reply.into_result().map_err(refused)) {
                     Ok(result) => {
+                        has_just_failed = false;
+                        self.widest.fetch_min(widest, Ordering::Relaxed);
                         let mut rows = result
                             .decode::<Vec<T>>()
                             .map_err(|error| RangeError::Malformed { method, cause: error.to_string() })?;
@@ -99,13 +115,16 @@ impl RangeQuery {
                         }
                         parts.push((first, rows));
                     }
-                    Err(error) if first < last && is_too_wide(error.class(), &error.message) => {
+                    Err(error) if first == last || error.is_whatever_the_width() => return Err(error),
+                    Err(RangeError::Refused { error, .. })
+                        if !is_about_some_blocks(error.class()) && !error.is_unexplained() =>
+                    {
                         let width = (last - first).saturating_add(1);
                         let limit = suggested_width(&error.message).filter(|&limit| limit < width);
-                        self.widest.fetch_min(limit.unwrap_or(width.div_ceil(2)), Ordering::Relaxed);
+                        widest = widest.min(limit.unwrap_or(width.div_ceil(2)));
                         pending.push((first, last));
                     }
-                    Err(error) => return Err(RangeError::Refused { method, error }),
+                    Err(_) => pending.extend([(first, first.midpoint(last)), (first.midpoint(last) + 1, last)]),
                 }
             }
         }
@@ -120,11 +139,25 @@ impl RangeQuery {
     }
 }
 
-fn is_too_wide(class: ErrorClass, message: &str) -> bool {
-    let message = message.to_lowercase();
-    class == ErrorClass::TooWide
-        || class == ErrorClass::BatchRefused
-        || (class == ErrorClass::Lasting && ["range", "limit", "too large"].iter().any(|word| message.contains(word)))
+impl RangeError {
+    fn is_whatever_the_width(&self) -> bool {
+        match self {
+            Self::Transport(error) => !matches!(error, TransportError::Exhausted { .. }),
+            Self::Refused { error, .. } => {
+                error.code == -32601
+                    || matches!(
+                        error.class(),
+                        ErrorClass::Throttled | ErrorClass::QuotaSpent | ErrorClass::Unauthorized
+                    )
+            }
+            Self::Malformed { .. } | Self::Shrunk(_) => true,
+        }
+    }
+}
+
+/// Whether a refusal says nothing about how wide other queries may be.
+fn is_about_some_blocks(class: ErrorClass) -> bool {
+    matches!(class, ErrorClass::Lagging | ErrorClass::StateMissing | ErrorClass::Passing | ErrorClass::OverLimit)
 }
 
 /// The width of the `[0x10, 0x1f]` that some providers suggest.

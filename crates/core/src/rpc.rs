@@ -102,6 +102,13 @@ impl RpcError {
     pub fn class(&self) -> ErrorClass {
         ErrorClass::of(self.code, &self.message)
     }
+
+    /// Whether it is a server's error in words that say nothing of its kind, so that it may last or pass.
+    pub fn is_unexplained(&self) -> bool {
+        matches!(self.code, -32099..=-32000 | -32603)
+            && ErrorClass::by_words(&self.message).is_none()
+            && self.class() == ErrorClass::Lasting
+    }
 }
 
 impl From<RawJson> for RpcError {

@@ -17,6 +17,11 @@ pub trait Transport: fmt::Debug + Send + Sync {
     /// Sends a request that is not JSON-RPC.
     async fn http(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError>;
 
+    /// How many calls have left the process so far, retries included.
+    fn calls_made(&self) -> u64 {
+        0
+    }
+
     /// Asks one call.
     async fn call(&self, call: RpcCall) -> RpcResult {
         let result = self.batch(&[call]).await.pop();

@@ -42,6 +42,7 @@ mod execution;
 mod journal;
 mod local;
 mod machine;
+mod plain_steps;
 mod profile;
 mod replay;
 mod rules;

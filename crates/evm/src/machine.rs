@@ -23,7 +23,7 @@ use revm::{
     state::EvmState,
 };
 
-use crate::{Db, Rules, State, StateError, real_nonce};
+use crate::{Db, Rules, State, StateError, plain_steps::PlainSteps, real_nonce};
 
 /// revm's context, over any [`State`].
 pub type Context<'a> = revm::Context<BlockEnv, TxEnv, CfgEnv, Db<'a>>;
@@ -122,16 +122,20 @@ impl<'a> Machine<'a> {
         context.tx = tx;
     }
 
+    pub(crate) fn plain_steps(&mut self) -> PlainSteps<'_, MainnetEvm<Context<'a>, Hooks<'a>>> {
+        PlainSteps { is_off: self.evm.inspector.sees_hashes, evm: &mut self.evm }
+    }
+
     /// Runs a whole transaction under Ethereum's handler.
     pub fn transact(&mut self, tx: TxEnv) -> Result<ExecutionResult, ExecError> {
         self.set_transaction(tx);
-        Ok(MainnetHandler::<_, EVMError<StateError>, _>::default().inspect_run(&mut self.evm)?)
+        Ok(MainnetHandler::<_, EVMError<StateError>, _>::default().inspect_run(&mut self.plain_steps())?)
     }
 
     /// Runs only the call: no validation, nonce, intrinsic gas or fee.
     pub fn system_call(&mut self, tx: TxEnv) -> Result<ExecutionResult, ExecError> {
         self.evm.ctx.tx = tx;
-        Ok(MainnetHandler::<_, EVMError<StateError>, _>::default().inspect_run_system_call(&mut self.evm)?)
+        Ok(MainnetHandler::<_, EVMError<StateError>, _>::default().inspect_run_system_call(&mut self.plain_steps())?)
     }
 
     /// Everything that was read or changed.

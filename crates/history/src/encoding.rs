@@ -1,6 +1,9 @@
 //! The bytes that a chain hashes: of a header, a transaction and a receipt.
 
-use alloy_primitives::{B256, Bloom, U256, keccak256};
+use alloy_primitives::{
+    B256, Bloom, Log, U256, keccak256,
+    map::{AddressMap, B256Map},
+};
 use alloy_rlp::Encodable;
 
 use crate::{Header, Receipt, Transaction};
@@ -136,16 +139,36 @@ impl Transaction {
 
 impl Receipt {
     /// The receipt as its trie holds it, given the gas that its block has used by its end.
-    pub(crate) fn encoded(&self, type_id: u8, cumulative_gas: u64, suffix: &[u8]) -> Vec<u8> {
+    pub(crate) fn encoded(&self, type_id: u8, cumulative_gas: u64, suffix: &[u8], blooms: &mut Blooms) -> Vec<u8> {
         let mut fields = Vec::with_capacity(280 + self.logs.length());
         match self.root.as_ref().filter(|root| root.len() == 32 && root.iter().any(|&byte| byte != 0)) {
             Some(root) => root.encode(&mut fields),
             None => self.status.unwrap_or_default().encode(&mut fields),
         }
         cumulative_gas.encode(&mut fields);
-        self.logs_bloom.unwrap_or_else(|| Bloom::from_iter(&self.logs)).encode(&mut fields);
+        self.logs_bloom.unwrap_or_else(|| blooms.of(&self.logs)).encode(&mut fields);
         self.logs.encode(&mut fields);
         fields.extend_from_slice(suffix);
         envelope(type_id, &fields)
+    }
+}
+
+/// Makes blooms, and hashes each address and topic once, since a block's logs repeat them.
+#[derive(Default)]
+pub(crate) struct Blooms {
+    addresses: AddressMap<B256>,
+    topics: B256Map<B256>,
+}
+
+impl Blooms {
+    fn of(&mut self, logs: &[Log]) -> Bloom {
+        let mut bloom = Bloom::ZERO;
+        for log in logs {
+            bloom.m3_2048_hashed(self.addresses.entry(log.address).or_insert_with(|| keccak256(log.address)));
+            for topic in log.topics() {
+                bloom.m3_2048_hashed(self.topics.entry(*topic).or_insert_with(|| keccak256(topic)));
+            }
+        }
+        bloom
     }
 }

@@ -28,6 +28,8 @@ pub enum HistoryError {
     UnknownTransaction { block: u64, index: usize, type_id: u8 },
     #[error("block {0} was replaced during the run (a reorg), or the node serves two forks; run again")]
     Replaced(u64),
+    #[error("it was not asked for, since that would have cost a call")]
+    NotWorthACall,
     #[error("the cassette {} lacks {missing}", cassette.display())]
     Miss { cassette: PathBuf, missing: Missing },
     #[error("the cassette {} is damaged: {cause}; restore it, or record it again", cassette.display())]
@@ -94,6 +96,18 @@ impl HistoryError {
             Self::Transport(error) => error.is_fatal(),
             other => matches!(other, Self::Damaged { .. }),
         }
+    }
+
+    /// What kind of refusal it is, if it is a node's.
+    pub(crate) fn class(&self) -> Option<ErrorClass> {
+        if let Self::Refused { error, .. } = self { Some(error.class()) } else { None }
+    }
+
+    /// Whether the node or its state is at fault, and not the way in which it was asked.
+    pub(crate) fn is_about_the_block(&self) -> bool {
+        matches!(self.class(), Some(ErrorClass::StateMissing | ErrorClass::Lagging))
+            || matches!(self, Self::Replaced(_) | Self::NoSuchBlock(_))
+            || self.is_fatal()
     }
 
     /// Whether a cassette lacked the answer.

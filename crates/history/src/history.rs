@@ -6,14 +6,13 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use alloy_primitives::{Address, B256, map::B256Map};
+use alloy_primitives::{Address, B256, KECCAK256_EMPTY, map::B256Map};
 use futures::future::join_all;
 use rayon::prelude::*;
 
 use crate::{
-    Block, BlockId, CacheStore, Cassette, Encoding, Header, HistoryError, HistorySource, Missing, Need, PastTransfer,
-    Read, StateKey, StateValue, Survey, Witness,
-    codes::Codes,
+    Block, BlockId, CacheStore, Cassette, Encoding, Header, HistoryError, HistorySource, KnownCode, Missing, Need,
+    PastTransfer, Read, StateKey, StateValue, Survey, Witness,
     store::{Cache, Key, Record, Stored},
 };
 
@@ -32,7 +31,7 @@ struct Shared {
     source: Option<Arc<dyn HistorySource>>,
     cassette: Option<Arc<Cassette>>,
     cache: Option<Cache>,
-    codes: Codes,
+    codes: KnownCode,
     first_miss: OnceLock<HistoryError>,
 }
 
@@ -69,12 +68,17 @@ impl History {
     }
 
     fn new(source: Option<Arc<dyn HistorySource>>, cassette: Option<Arc<Cassette>>, cache: Option<Cache>) -> Self {
-        Self(Arc::new(Shared { source, cassette, cache, codes: Codes::default(), first_miss: OnceLock::new() }))
+        Self(Arc::new(Shared { source, cassette, cache, codes: KnownCode::default(), first_miss: OnceLock::new() }))
     }
 
     /// The node, unless this is a cassette alone.
     pub fn source(&self) -> Option<&dyn HistorySource> {
         self.0.source.as_deref()
+    }
+
+    /// The same node with no store, for a run that must leave no trace and show what the node costs.
+    pub fn without_store(&self) -> Option<Self> {
+        self.0.source.clone().map(Self::live)
     }
 
     /// The first thing that was needed and that the cassette lacked.
@@ -147,13 +151,18 @@ impl History {
         self.source_for(Missing::Block(number))?.header(number).await
     }
 
+    fn check_unaltered(&self, number: u64, proof: Result<(), HistoryError>) -> Result<(), HistoryError> {
+        match &self.0.cassette {
+            Some(cassette) => cassette.check_unaltered(number, proof),
+            None => proof,
+        }
+    }
+
     /// A header, proven against its hash if the chain's encoding is known.
     pub async fn header(&self, number: u64, encoding: Option<&dyn Encoding>) -> Result<Header, HistoryError> {
         let header = self.unproven_header(number).await?;
-        if let Some(encoding) = encoding.filter(|_| !header.is_stand_in()) {
-            header.prove(encoding)?;
-        }
-        self.0.cassette.as_ref().map_or(Ok(()), |cassette| cassette.check_unaltered(number))?;
+        let proof = encoding.filter(|_| !header.is_stand_in()).map_or(Ok(()), |encoding| header.prove(encoding));
+        self.check_unaltered(number, proof)?;
         self.record(|| Record::Header(Box::new(header.clone())));
         Ok(header)
     }
@@ -219,8 +228,7 @@ impl History {
             Some(block) => block,
             None => Arc::new(self.source_for(Missing::Block(number))?.block(number).await?),
         };
-        block.prove(encoding)?;
-        self.0.cassette.as_ref().map_or(Ok(()), |cassette| cassette.check_unaltered(number))?;
+        self.check_unaltered(number, block.prove(encoding))?;
         Ok(SegmentBlock { block, witness: stored.witness, is_new })
     }
 
@@ -274,14 +282,14 @@ impl History {
     /// Fetches the values in one round. There is one result for each, in order.
     pub async fn read(&self, reads: &[Read]) -> Vec<Result<StateValue, HistoryError>> {
         if let Some(source) = self.source() {
-            return source.read(reads).await;
+            return self.read_from(source, reads).await;
         }
         let recall = |read: &Read| {
             let missing = Missing::State { after: read.after.number, key: read.key };
             if let (StateKey::BlockHash(number), Some(cassette)) = (read.key, &self.0.cassette)
                 && let Some(header) = cassette.header(number)?
             {
-                cassette.check_unaltered(number)?;
+                cassette.check_unaltered(number, Ok(()))?;
                 return Ok(StateValue::Word(header.hash.into()));
             }
             if read.need == Need::Needed {
@@ -292,9 +300,35 @@ impl History {
         reads.iter().map(recall).collect()
     }
 
+    async fn read_from(&self, source: &dyn HistorySource, reads: &[Read]) -> Vec<Result<StateValue, HistoryError>> {
+        let known = &self.0.codes;
+        if let Some(cache) = &self.0.cache {
+            let accounts = reads.iter().filter(|read| matches!(read.key, StateKey::Account(_)));
+            let unseen =
+                accounts.filter_map(|read| read.key.address()).filter(|address| known.last_seen(address).is_none());
+            let seen = cache.code_hashes(unseen.collect()).await;
+            seen.iter().for_each(|&(address, hash)| known.note(address, hash));
+            // Only a cassette can fail here.
+            drop(self.codes(seen.into_iter().map(|(_, hash)| hash).collect()).await);
+        }
+        let values = source.read(reads, known).await;
+        for (read, value) in reads.iter().zip(&values) {
+            if let (StateKey::Account(address), Ok(value)) = (read.key, value) {
+                known.note(address, value.contract().map_or(KECCAK256_EMPTY, |account| account.code_hash));
+                value.contract().into_iter().for_each(|account| known.insert(account.code_hash, account.code.clone()));
+            }
+        }
+        values
+    }
+
     /// Whether [`keep`](Self::keep) keeps anything.
     pub fn keeps(&self) -> bool {
-        self.0.source.is_some() && (self.0.cassette.is_some() || self.0.cache.is_some())
+        self.is_recording() || self.0.cache.is_some()
+    }
+
+    /// Whether it is being recorded to a cassette.
+    pub fn is_recording(&self) -> bool {
+        self.0.source.is_some() && self.0.cassette.is_some()
     }
 
     /// Stores blocks that the node has confirmed, with the state that they read. The cache takes only verified ones.
@@ -351,12 +385,13 @@ impl History {
     }
 
     /// The transfers of `token` from or to `holder`, in chain order: at least those in `blocks` and in the
-    /// `seconds_before` the first of them.
+    /// `seconds_before` the first of them. They are held against the balance after the block with `last_hash`.
     pub async fn transfers(
         &self,
         token: Address,
         holder: Address,
         blocks: RangeInclusive<u64>,
+        last_hash: Option<B256>,
         seconds_before: u64,
     ) -> Result<Vec<PastTransfer>, HistoryError> {
         if let (Some(Record::Transfers { lists, .. }), Some(cassette)) =
@@ -367,8 +402,10 @@ impl History {
                 return Ok(list.transfers);
             }
         }
-        let list =
-            self.source_for(Missing::Transfers { token })?.transfers(token, holder, blocks, seconds_before).await?;
+        let list = self
+            .source_for(Missing::Transfers { token })?
+            .transfers(token, holder, blocks, last_hash, seconds_before)
+            .await?;
         self.record(|| Record::Transfers { token, holder, lists: vec![list.clone()] });
         Ok(list.transfers)
     }

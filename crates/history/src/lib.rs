@@ -36,11 +36,12 @@ mod transfer;
 
 pub use alloy_eips::eip4895::Withdrawal;
 pub use block::{Block, BlockId, Header, OtherFields, Receipt, Transaction};
+pub use codes::KnownCode;
 pub use encoding::{Encoding, EthereumEncoding, envelope};
 pub use error::{HistoryError, Missing};
 pub use history::{History, MAX_SEGMENT_BLOCKS, SegmentBlock};
 pub use node::Node;
-pub use source::{HistorySource, Survey};
+pub use source::{HistorySource, Survey, UNSETTLED_BLOCKS};
 pub use state::{Account, Need, Read, StateKey, StateValue, Witness};
-pub use store::{CacheError, CacheItem, CacheStore, Cassette, CassetteError, Record, Version1};
+pub use store::{Anchors, CacheError, CacheItem, CacheStore, Cassette, CassetteError, Record, Version1};
 pub use transfer::{PastTransfer, Transfer, TransferList};

@@ -7,7 +7,7 @@
 use alloy_consensus::proofs::{calculate_withdrawals_root, ordered_trie_root_with_encoder};
 use alloy_primitives::{B256, KECCAK256_EMPTY, keccak256};
 
-use crate::{Block, Encoding, Header, HistoryError};
+use crate::{Block, Encoding, Header, HistoryError, encoding::Blooms};
 
 const TRANSACTIONS_WORTH_A_THREAD: usize = 64;
 
@@ -57,7 +57,7 @@ impl Block {
     /// The root that its receipts give. The error names one whose gas does not fit the running total.
     pub fn receipts_root(&self, encoding: &dyn Encoding) -> Result<B256, HistoryError> {
         let mut encoded = Vec::with_capacity(self.transactions.len());
-        let mut gas = 0_u64;
+        let (mut gas, mut blooms) = (0_u64, Blooms::default());
         for (index, (tx, receipt)) in self.transactions.iter().enumerate() {
             gas = gas.saturating_add(receipt.gas_used);
             if receipt.cumulative_gas_used.is_some_and(|stated| stated.to::<u64>() != gas) {
@@ -67,7 +67,7 @@ impl Block {
                 return Err(self.header.unproven(cause));
             }
             let type_id = receipt.tx_type.map_or(tx.type_id(), |id| id.to());
-            encoded.push(receipt.encoded(type_id, gas, &encoding.receipt_suffix(&self.header, receipt)));
+            encoded.push(receipt.encoded(type_id, gas, &encoding.receipt_suffix(&self.header, receipt), &mut blooms));
         }
         Ok(root_of(&encoded))
     }

@@ -1,7 +1,7 @@
 //! Where history comes from when no store has it.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     fmt,
     ops::RangeInclusive,
 };
@@ -9,7 +9,10 @@ use std::{
 use alloy_primitives::{Address, B256};
 use async_trait::async_trait;
 
-use crate::{Block, Header, HistoryError, Read, StateKey, StateValue, TransferList};
+use crate::{Block, Header, HistoryError, KnownCode, Read, StateKey, StateValue, TransferList};
+
+/// A node behind a load balancer may be on a sibling fork for so many of the newest blocks.
+pub const UNSETTLED_BLOCKS: u64 = 8;
 
 /// What a node's traces say about where a contract is called.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -18,8 +21,9 @@ pub struct Survey {
     pub last: u64,
     /// The covered blocks in which no call reaches the contract.
     pub idle: HashSet<u64>,
-    /// The transactions said to reach it, if the node named them. Replay checks the claim.
-    pub callers: Option<HashSet<B256>>,
+    /// The block and hash of each transaction said to reach it, if the node named them. Replay checks the claim. The
+    /// hash is zero where a trace has none.
+    pub callers: Option<BTreeSet<(u64, B256)>>,
     /// The hash of each block that has such a transaction, where the traces name it.
     pub hashes: HashMap<u64, B256>,
 }
@@ -49,16 +53,27 @@ pub trait HistorySource: fmt::Debug + Send + Sync {
     /// The number of the block that holds a transaction.
     async fn locate(&self, transaction: B256) -> Result<u64, HistoryError>;
 
-    /// Reads all the values in one round. There is one result for each, in order.
-    async fn read(&self, reads: &[Read]) -> Vec<Result<StateValue, HistoryError>>;
+    /// Reads all the values in one round. There is one result for each, in order. The `known` code need not be fetched.
+    async fn read(&self, reads: &[Read], known: &KnownCode) -> Vec<Result<StateValue, HistoryError>>;
 
     /// Whether it has turned out to read state only by a block's number, and not by its hash.
     fn reads_by_number(&self) -> bool {
         false
     }
 
-    /// The keys that a block is likely to read, if the node can tell. The list may be wrong in any way.
-    async fn likely_reads(&self, _block: u64) -> Vec<StateKey> {
+    /// Whether it has turned out to read many values in one call, so that a wrong guess costs next to nothing.
+    fn reads_in_bulk(&self) -> bool {
+        false
+    }
+
+    /// How many calls it has sent so far.
+    fn calls_made(&self) -> u64 {
+        0
+    }
+
+    /// The keys that a block's first `count` transactions are likely to read, if the node can tell. The list may be wrong
+    /// in any way.
+    async fn likely_reads(&self, _block: &Block, _count: usize) -> Vec<StateKey> {
         Vec::new()
     }
 
@@ -68,12 +83,13 @@ pub trait HistorySource: fmt::Debug + Send + Sync {
     }
 
     /// The transfers of `token` from or to `holder`: at least those in `blocks` and in the `seconds_before` the first of
-    /// them.
+    /// them. `last_hash` is that of the last of `blocks`, if it is known.
     async fn transfers(
         &self,
         token: Address,
         holder: Address,
         blocks: RangeInclusive<u64>,
+        last_hash: Option<B256>,
         seconds_before: u64,
     ) -> Result<TransferList, HistoryError>;
 }

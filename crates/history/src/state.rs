@@ -24,6 +24,16 @@ pub enum StateKey {
     BlockHash(u64),
 }
 
+impl StateKey {
+    /// The account that it belongs to. A block's hash has none.
+    pub fn address(self) -> Option<Address> {
+        match self {
+            Self::Account(address) | Self::Nonce(address) | Self::Slot(address, _) => Some(address),
+            Self::BlockHash(_) => None,
+        }
+    }
+}
+
 impl fmt::Display for StateKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -108,6 +118,8 @@ pub enum Need {
     Needed,
     /// It may be wrong or fail, and changes no result.
     Guess,
+    /// A guess that is read only where it costs no call.
+    Spare,
 }
 
 /// One value to fetch.

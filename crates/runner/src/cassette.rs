@@ -9,8 +9,9 @@ use std::{
 };
 
 use chaintape_core::fs::FileError;
-use chaintape_history::{self as history, HistorySource, Version1};
+use chaintape_history::{self as history, Anchors, HistoryError, HistorySource, Version1};
 use chaintape_vcr::{Cassette, CassetteError, RecordMode};
+use futures::future::join_all;
 
 /// What a cassette file holds.
 #[derive(Debug)]
@@ -103,14 +104,28 @@ impl HistoryRecording {
         (self.keeps_history || self.cassette.has_additions()).then_some(&self.cassette)
     }
 
-    /// Refuses to add one history to another. A block's hash vouches for all before it.
+    /// Refuses to add one history to another. What an unfinished recording has of another is dropped.
     pub(crate) async fn check_node(&self, node: &dyn HistorySource) -> Result<(), CassetteError> {
-        let Some(cassette) = self.to_save() else { return Ok(()) };
-        let path = || PathBuf::from(cassette.path());
-        let unconfirmed =
-            |error: history::HistoryError| CassetteError::Unconfirmed { path: path(), cause: error.to_string() };
-        let (chain_id, blocks) =
-            cassette.anchors().map_err(|error| CassetteError::Invalid { path: path(), cause: error.to_string() })?;
+        self.check(node, self.cassette.anchors()).await?;
+        match self.check(node, self.cassette.unfinished_anchors()).await {
+            Err(CassetteError::WrongChain { .. } | CassetteError::OtherHistory { .. }) => {
+                tracing::warn!("the unfinished recording has blocks that the node does not, so it is not continued");
+                self.cassette.restart();
+                Ok(())
+            }
+            checked => checked,
+        }
+    }
+
+    async fn check(
+        &self,
+        node: &dyn HistorySource,
+        anchors: Result<Anchors, HistoryError>,
+    ) -> Result<(), CassetteError> {
+        let path = || PathBuf::from(self.cassette.path());
+        let unconfirmed = |error: HistoryError| CassetteError::Unconfirmed { path: path(), cause: error.to_string() };
+        let Anchors { chain_id, blocks } =
+            anchors.map_err(|error| CassetteError::Invalid { path: path(), cause: error.to_string() })?;
         if let Some(recorded) = chain_id
             && let live = node.chain_id().await.map_err(unconfirmed)?
             && live != recorded
@@ -121,15 +136,13 @@ impl HistoryRecording {
                 live: live.to_string(),
             });
         }
-        for block in blocks {
-            match node.header(block.number).await {
-                Ok(header) if header.hash == block.hash => {}
-                Ok(_) | Err(history::HistoryError::NoSuchBlock(_)) => {
-                    return Err(CassetteError::OtherHistory { path: path(), block: block.number });
-                }
-                Err(error) => return Err(unconfirmed(error)),
+        let headers = join_all(blocks.iter().map(|block| node.header(block.number))).await;
+        blocks.iter().zip(headers).try_for_each(|(block, header)| match header {
+            Ok(header) if header.hash == block.hash => Ok(()),
+            Ok(_) | Err(HistoryError::NoSuchBlock(_)) => {
+                Err(CassetteError::OtherHistory { path: path(), block: block.number })
             }
-        }
-        Ok(())
+            Err(error) => Err(unconfirmed(error)),
+        })
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use chaintape_core::{Transport, TransportError};
-use chaintape_history::{BlockId, Cassette, HistoryError, HistorySource, Need, Node, Read, Record};
+use chaintape_history::{BlockId, Cassette, HistoryError, HistorySource, KnownCode, Need, Node, Read, Record};
 use chaintape_vcr::{CheckReport, Difference, Stale, Unanswered, check};
 use futures::{StreamExt, stream};
 use serde::Serialize;
@@ -81,5 +81,5 @@ async fn compare_state(number: u64, cassette: &Arc<Cassette>, node: &Node) -> Re
     let compare = |((key, recorded), now): ((_, _), Result<_, _>)| {
         (format!("{key} after block {number}"), now.map(|now| difference("value", &recorded, &now)))
     };
-    Ok(values.into_iter().zip(node.read(&reads).await).map(compare).collect())
+    Ok(values.into_iter().zip(node.read(&reads, &KnownCode::default()).await).map(compare).collect())
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     Cassette, Difference, Request, Response,
     cassette::Sendable,
-    methods::{only_reads, request_only_reads},
+    methods::{is_worth_keeping, only_reads, request_only_reads},
 };
 
 /// Methods that tell of the present.
@@ -104,6 +104,14 @@ pub async fn check(cassette: &Cassette, live: &dyn Transport) -> Result<CheckRep
                 if error.class() == ErrorClass::StateMissing =>
             {
                 unanswered(format!("{error}; the node has pruned this history, so use an archive node"));
+            }
+            (Some(Response::Rpc(RpcReply::Result(_))), Some(Ok(Response::Rpc(now))))
+                if !is_worth_keeping(request.rpc_method().unwrap_or_default(), &now) =>
+            {
+                unanswered(now.into_result().map_or_else(
+                    |error| error.to_string(),
+                    |_| "the node lacks this state, so use an archive node".into(),
+                ));
             }
             (Some(recorded), Some(Ok(now))) => match difference(&recorded, &now) {
                 None => report.fresh += 1,

@@ -1,6 +1,7 @@
 //! What methods and paths tell about how a request may be sent.
 
-use chaintape_core::HttpRequest;
+use chaintape_core::{ErrorClass, HttpRequest, RpcCall, RpcReply};
+use serde_json::Value;
 
 /// Whether the call has an effect, so that two of them are not the same as one.
 pub(crate) fn changes_state(method: &str) -> bool {
@@ -51,7 +52,40 @@ pub(crate) fn may_repeat(method: &str) -> bool {
     !changes_state(method) || ["eth_sendRawTransaction", "sendTransaction"].contains(&method)
 }
 
-/// Whether the call goes in a request of its own: traces are slow, and some providers refuse them in batches.
-pub(crate) fn travels_alone(method: &str) -> bool {
-    method.starts_with("debug_") || method.starts_with("trace_")
+/// Whether the call goes in a request of its own. Traces are slow, and some providers refuse them in batches. Large
+/// calls together might pass a limit on a request or on its answer.
+pub(crate) fn travels_alone(call: &RpcCall) -> bool {
+    call.method.starts_with("debug_") || call.method.starts_with("trace_") || call.params.as_str().len() > 16 << 10
+}
+
+/// Whether the call is a query over more than one block, which a node may refuse for its width.
+pub(crate) fn spans_blocks(call: &RpcCall) -> bool {
+    ["eth_getLogs", "trace_filter"].contains(&&*call.method)
+        && call.params.decode::<Value>().is_ok_and(|params| params[0]["fromBlock"] != params[0]["toBlock"])
+}
+
+/// Whether the call asks for a value that every account has at every block, so that no answer is a fault of the node.
+fn reads_state(method: &str) -> bool {
+    let names = ["Balance", "Code", "TransactionCount", "StorageAt", "StorageValues", "AccountInfo", "Proof"];
+    method.strip_prefix("eth_get").is_some_and(|name| names.contains(&name))
+}
+
+/// Whether a reply says something about the chain, and not only about the node that gave it, at that moment.
+pub(crate) fn is_worth_keeping(method: &str, reply: &RpcReply) -> bool {
+    match reply {
+        RpcReply::Result(result) => !(result.is_null() && reads_state(method)),
+        RpcReply::Error(error) if error.is_unexplained() => may_be_refused(method),
+        RpcReply::Error(error) => {
+            changes_state(method)
+                || !matches!(
+                    error.class(),
+                    ErrorClass::Passing | ErrorClass::OverLimit | ErrorClass::Lagging | ErrorClass::StateMissing
+                )
+        }
+    }
+}
+
+/// Whether a healthy node may refuse the call in words of its own, as it may a transaction or a wide query.
+fn may_be_refused(method: &str) -> bool {
+    !(reads_state(method) || method.starts_with("eth_getBlock") || method.starts_with("eth_getTransaction"))
 }

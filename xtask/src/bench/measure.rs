@@ -18,6 +18,7 @@ pub(super) struct Cost {
     pub(super) seconds: f64,
     pub(super) requests: f64,
     pub(super) calls: f64,
+    pub(super) units: f64,
     pub(super) megabytes: f64,
     pub(super) peak_megabytes: f64,
 }
@@ -31,10 +32,10 @@ impl Cost {
 
 impl fmt::Display for Cost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { seconds, requests, calls, megabytes, peak_megabytes } = self;
+        let Self { seconds, requests, calls, units, megabytes, peak_megabytes } = self;
         write!(
             f,
-            "{seconds:6.2} s {requests:6} requests {calls:6} calls {megabytes:5.1} MB sent {peak_megabytes:4.0} MB peak"
+            "{seconds:6.2} s {requests:6} requests {calls:6} calls {units:7} units {megabytes:5.1} MB sent {peak_megabytes:4.0} MB peak"
         )
     }
 }
@@ -77,7 +78,10 @@ pub(super) fn measure(command: &mut Command, node: &Server, status: i32) -> Resu
     let (requests, calls, megabytes) =
         (spent(&["http_requests", "httpRequests"]), spent(&["calls"]), spent(&["bytes_out"]) / 1e6);
     output.rewind()?;
-    Ok((Cost { seconds, requests, calls, megabytes, peak_megabytes }, std::io::read_to_string(output)?))
+    Ok((
+        Cost { seconds, requests, calls, units: spent(&["units"]), megabytes, peak_megabytes },
+        std::io::read_to_string(output)?,
+    ))
 }
 
 /// The run of the middle time, of three.

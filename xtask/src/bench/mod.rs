@@ -6,6 +6,7 @@ mod dex;
 mod long_cassette;
 mod mainnet;
 mod measure;
+mod metered;
 mod range;
 mod scenarios;
 
@@ -21,6 +22,8 @@ const LATENCY: [&str; 2] = ["--latency-ms", "20"];
 pub(crate) enum Part {
     Dex,
     Mainnet,
+    Metered,
+    Runs,
     Growth,
     LongCassette,
     Range,
@@ -32,7 +35,9 @@ pub(crate) fn bench(shared: &Shared, only: Option<Part>, with_rivals: bool) -> R
     for part in Part::value_variants().iter().filter(|&&part| only.is_none_or(|only| only == part)) {
         match part {
             Part::Dex => dex::bench(shared, with_rivals)?,
-            Part::Mainnet => mainnet::bench(shared, with_rivals)?,
+            Part::Mainnet => mainnet::bench(shared)?,
+            Part::Metered => metered::bench(shared, with_rivals)?,
+            Part::Runs => metered::bench_runs(shared, with_rivals)?,
             Part::Growth => dex::bench_growth(shared)?,
             Part::LongCassette => long_cassette::bench(shared)?,
             Part::Range => range::bench(shared)?,

@@ -1,6 +1,7 @@
 pub(crate) mod backtest;
 pub(crate) mod cache;
 pub(crate) mod completions;
+mod cost;
 mod coverage;
 pub(crate) mod fetch;
 pub(crate) mod fork;

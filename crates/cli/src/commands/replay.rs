@@ -3,7 +3,7 @@ use std::{
     path::Path,
 };
 
-use chaintape_backtest::{Conclusion, ReplayOptions, ReplayOutcome, ReplayReport, replay};
+use chaintape_backtest::{Conclusion, Job, ReplayOptions, ReplayOutcome, ReplayReport, replay};
 use chaintape_checks::trace_lines;
 use chaintape_contracts::{Decoder, load_abis};
 use chaintape_core::text::{count, printable};
@@ -11,6 +11,7 @@ use chaintape_runner::{Completeness, ReplaySettings};
 use console::style;
 
 use super::{
+    cost::{announce, note_calls, only_estimate},
     coverage::{Document, advise, write_gaps},
     trace::ExplorerArgs,
 };
@@ -28,6 +29,9 @@ pub(crate) struct Args {
     /// Print each transaction's call tree; with -v, its data in full
     #[arg(long)]
     trace: bool,
+    /// Say about how many blocks, calls and seconds the run would take, from a small sample, and stop
+    #[arg(long)]
+    estimate: bool,
     #[command(flatten)]
     settings: ReplaySettings,
     #[command(flatten)]
@@ -36,14 +40,23 @@ pub(crate) struct Args {
     source: SourceArgs,
 }
 
-pub(crate) async fn run(Args { trace, settings, explorer, source }: Args, common: &Common) -> Result<Exit, Problem> {
+pub(crate) async fn run(
+    Args { trace, estimate, settings, explorer, source }: Args,
+    common: &Common,
+) -> Result<Exit, Problem> {
     let span = settings.span().map_err(Problem::usage)?;
     let abis = load_abis(&settings.abi, Path::new(""), settings.artifacts.as_deref()).map_err(Problem::usage)?;
-    let connection = open(&explorer.source(&source, common)?).await?;
+    let (source, options) =
+        (explorer.source(&source, common)?, ReplayOptions { threads: common.jobs, ..settings.options() });
+    if estimate {
+        return only_estimate(&source, Job::Replay(&span, &options), common).await;
+    }
+    let connection = open(&source).await?;
+    let history = connection.history();
+    announce(&history, Job::Replay(&span, &options), common).await;
     let report = {
         let bar = BlockBar::new(common);
-        let options = ReplayOptions { threads: common.jobs, ..settings.options() };
-        replay(connection.history(), &span, &options, trace, &|progress| bar.show(progress)).await
+        replay(history.clone(), &span, &options, trace, &|progress| bar.show(progress)).await
     };
     let traces = report.transactions.iter().filter_map(|row| row.trace.as_ref());
     let decoder = explorer.decoder(&abis, &connection, report.coverage.chain_id, traces).await?;
@@ -58,6 +71,7 @@ pub(crate) async fn run(Args { trace, settings, explorer, source }: Args, common
     } else {
         output(|out| write_report(out, &report, &decoder, common))?;
     }
+    note_calls(&history, common);
     advise(&report.coverage, has_missed, recording.map_err(Problem::incomplete)?.as_ref(), common);
     Ok(report.conclusion().into())
 }

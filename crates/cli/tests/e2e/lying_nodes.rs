@@ -46,8 +46,8 @@ async fn transfers_that_a_node_always_leaves_out_of_a_flow_window_give_no_verdic
 async fn a_balance_that_grows_without_logs_is_no_fault_of_the_node() {
     let (anvil, token, pool) = drain();
     let url = anvil.url.clone();
-    let rebasing = node(move |call| match call["method"] == "eth_call" {
-        true => json!({ "jsonrpc": "2.0", "id": call["id"], "result": format!("0x{:0>64}", &call["params"][1].as_str().unwrap()[2..]) }),
+    let rebasing = node(move |call| match call["method"] == "eth_call" && call["params"][2].is_null() {
+        true => json!({ "jsonrpc": "2.0", "id": call["id"], "result": format!("0x{:0>64}", &call["params"][1].as_str().unwrap_or("0x9")[2..]) }),
         false => forward(&url, call),
     })
     .await;
@@ -89,7 +89,7 @@ async fn state_that_was_read_after_a_reorg_is_not_cached_for_the_blocks_before_i
     let ((first, probe), (second, _), project) = (chain_with("1", 5), chain_with("1", 6), Project::new(""));
     let (urls, has_reorged) = ([first.url.clone(), second.url.clone()], AtomicBool::new(false));
     let reorging = node(move |call| {
-        has_reorged.fetch_or(call["method"] == "eth_getStorageAt", Ordering::SeqCst);
+        has_reorged.fetch_or(call["method"] == "eth_call", Ordering::SeqCst);
         forward(&urls[usize::from(has_reorged.load(Ordering::SeqCst))], call)
     })
     .await;

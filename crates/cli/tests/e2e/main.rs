@@ -1,6 +1,7 @@
 //! The binary against real nodes and real chain data. Run it with `cargo xtask e2e`.
 
 mod anvil;
+mod bulk_reads;
 mod cache;
 #[path = "../common/mod.rs"]
 mod common;

@@ -25,6 +25,11 @@ fn data_of(number: u64) -> Value {
         .unwrap()
 }
 
+pub(crate) fn numbers() -> Vec<u64> {
+    let files = fs::read_dir(shared().path("data/ethereum/blocks")).unwrap().map(|entry| entry.unwrap().file_name());
+    files.filter_map(|name| name.to_str()?.strip_prefix("mainnet-")?.split('.').next()?.parse().ok()).collect()
+}
+
 fn archive_node() -> Server {
     shared().archive_node(&shared().path("data/ethereum/blocks"), &[]).unwrap()
 }
@@ -36,9 +41,7 @@ fn block(number: impl std::fmt::Display) -> String {
 #[test]
 fn every_transaction_of_every_block_is_verified_and_encodes_to_its_hash() {
     let node = archive_node();
-    let files = fs::read_dir(shared().path("data/ethereum/blocks")).unwrap().map(|entry| entry.unwrap().file_name());
-    let numbers: Vec<u64> =
-        files.filter_map(|name| name.to_str()?.strip_prefix("mainnet-")?.split('.').next()?.parse().ok()).collect();
+    let numbers = numbers();
     let mut verified = 0;
     for &number in &numbers {
         let rows = &chaintape(&format!("replay {} --rpc-url {} --json", block(number), node.url)).exits(0).json()["transactions"];

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use xtask::{Anvil, Exchange, Server, Tx};
+use xtask::{Anvil, Exchange, Tx};
 
 use crate::{
     common::{Project, column, node, word},
     lying_nodes::forward,
     protocol::package,
-    shared,
 };
 
 type Change = fn(&mut Value);
@@ -22,7 +21,7 @@ fn list(result: &mut Value) -> &mut Vec<Value> {
 async fn a_changed_block_is_exit_4_with_its_cause_in_a_backtest_a_scenario_and_a_protocol_test() {
     let exchange = Exchange::start(false).unwrap();
     let tests = "tests: [{name: all, start_block: 4, stop_block: 6, expected_components: []}]";
-    let project = package(&exchange.factory, "map_contracts", "uniswap_v2", tests);
+    let project = package(&exchange.factory, "map_reserves", "uniswap_v2", tests);
     let last = exchange.anvil.rpc("eth_getBlockByNumber", json!(["0x5", false])).unwrap()["transactions"][1].clone();
     let (token, abi) = (&exchange.token, word(xtask::solidity::artifact("Coin")));
     project.write(
@@ -69,25 +68,56 @@ async fn a_changed_block_is_exit_4_with_its_cause_in_a_backtest_a_scenario_and_a
 }
 
 /// Two forks that part after block 2. On the first, block 3 turns the dial down, and on the second up.
-fn siblings() -> (Arc<[Anvil; 2]>, String, Server) {
-    let first = Anvil::start(&[]).unwrap();
-    let dial = first.deploy("Dial").unwrap();
-    let turn =
-        |anvil: &Anvil, to: &str| drop(anvil.mine(&[Tx::call(1, &dial, "turn(uint256)", &[to]).unwrap()]).unwrap());
-    turn(&first, "500");
-    // Or the second would look the first's newer blocks up, and answer for them.
-    let origin = shared().provider(&first.url, &["--deny", "eth_getBlockByHash"]).unwrap();
-    let second = Anvil::start(&["--fork-url", &origin.url, "--no-storage-caching"]).unwrap();
-    for (anvil, to) in [(&first, "400"), (&second, "600")] {
-        turn(anvil, to);
+fn siblings() -> (Arc<[Anvil; 2]>, String) {
+    let [(first, dial), (second, _)] = ["400", "600"].map(|reading| {
+        let anvil = Anvil::start(&[]).unwrap();
+        let dial = anvil.deploy("Dial").unwrap();
+        for to in ["500", reading] {
+            anvil.mine(&[Tx::call(1, &dial, "turn(uint256)", &[to]).unwrap()]).unwrap();
+        }
         anvil.mine(&[Tx::call(2, &dial, "reading()", &[]).unwrap()]).unwrap();
-    }
-    (Arc::new([first, second]), dial, origin)
+        (anvil, dial)
+    });
+    (Arc::new([first, second]), dial)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_a_failed_recording_has_of_a_sibling_fork_is_never_continued() {
+    let ((forks, dial), project) = (siblings(), Project::new(""));
+    let abi = word(xtask::solidity::artifact("Dial"));
+    let record = |more: &str, url: &str| {
+        let check = format!("--target {dial} --abi {abi} --check 'reading() >= 500' --from-block 3 --exhaustive");
+        project.run(&format!("backtest {check} --mode record --cassette c {more} --rpc-url {url}"))
+    };
+    // Block 5 is not mined yet, so each of these recordings is left unfinished.
+    record("--to-block 5", &forks[1].url).exits(4);
+    record("--to-block 4 --append", &forks[0].url).exits(1);
+    let good = std::fs::read(project.path("c")).unwrap();
+    record("--to-block 5", &forks[1].url).exits(4);
+    record("--to-block 4 --append", &forks[1].url).exits(2).says("block 4");
+    assert!(std::fs::read(project.path("c")).unwrap() == good);
+    record("--to-block 4 --append", &forks[0].url).exits(1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_recent_block_hash_is_not_taken_from_a_sibling_fork() {
+    let (forks, _) = siblings();
+    let anvil = &forks[0];
+    // Creation code that stores the hash of block 4, from block 6.
+    anvil.mine(&[]).unwrap();
+    let receipts = anvil.mine(&[Tx { data: "0x60044060005560016000f3".into(), ..Tx::default() }]).unwrap();
+    let real = anvil.rpc("eth_getBlockByNumber", json!(["0x4", false])).unwrap()["hash"].take();
+    let both = forks.clone();
+    let balanced = node(move |call| forward(&both[usize::from(call["params"][0] == "0x4")].url, call)).await;
+    let watch = format!("--target {} --watch 'bytes32(storage(0))' --json", receipts[0]["contractAddress"]);
+    let report =
+        Project::new("").run(&format!("backtest {watch} --from-block 6 --to-block 6 --rpc-url {}", balanced.uri()));
+    assert_eq!(column(&report.exits(0).json()["transactions"], "values"), [json!([real])]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn nothing_from_a_sibling_fork_becomes_a_pass() {
-    let ((forks, dial, _origin), project) = (siblings(), Project::new(""));
+    let ((forks, dial), project) = (siblings(), Project::new(""));
     let abi = word(xtask::solidity::artifact("Dial"));
     let backtest = |range: &str, url: &str| {
         project.run(&format!("backtest --target {dial} --abi {abi} --check 'reading() >= 500' {range} --rpc-url {url}"))
@@ -95,7 +125,8 @@ async fn nothing_from_a_sibling_fork_becomes_a_pass() {
     fn is_body_of_3(call: &Value) -> bool {
         call["params"][0] == "0x3" && call["params"][1] != false
     }
-    let cases: [(fn(&Value) -> bool, &str); 5] = [
+    type Astray = fn(&Value) -> bool;
+    let cases: [(Astray, &str); 5] = [
         (is_body_of_3, "--from-block 2 --to-block 3"),
         (is_body_of_3, "--from-block 3 --to-block 3"),
         (|call| call["params"][0] == "0x3", "--from-block 2 --to-block 3 --exhaustive"),

@@ -89,7 +89,7 @@ fn a_run_is_reported_from_its_json_and_from_the_store_and_its_records_split_a_su
     let names = column(&serde_json::from_str::<Value>(&project.read("run.json")).unwrap()["tests"], "name");
     assert_eq!(names.len(), 6);
     for source in ["run.json", "--db-url store.db --run-id released"] {
-        assert_eq!(column(&project.run(&format!("report {source} --json")).exits(0).json()["tests"], "name"), names);
+        assert_eq!(column(&project.run(&format!("report {source} --json")).exits(4).json()["tests"], "name"), names);
     }
     let records = chaintape_runner::Records::load(&project.path("records.json")).unwrap();
     assert_eq!(records.tests.len(), 5);

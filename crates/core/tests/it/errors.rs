@@ -31,6 +31,16 @@ fn providers_errors_are_classed_by_message_before_code() {
         (3, "execution reverted: rate limit exceeded", Lasting),
         (-32000, "execution reverted: timeout", Lasting),
         (-32000, "gas required exceeds allowance (0)", Lasting),
+        (-32603, "Unable to complete request at this time.", Passing),
+        (-32005, "Requested range exceeds maximum RPC range limit", TooWide),
+        (-32005, "limit exceeded", OverLimit),
+        (-32005, "Too many logs requested. Max logs per response is 20000.", TooWide),
+        (-32001, "block not found: 0x12", Lagging),
+        (-32000, "Block not found", Lagging),
+        (-32602, "block range extends beyond current head block", Lagging),
+        (-32000, "old data not available due to pruning", StateMissing),
+        (-32000, "World state unavailable", StateMissing),
+        (-32000, "method eth_getBlockReceipts not found", MethodMissing),
         (-32602, "invalid argument 0: hex string without 0x prefix", Lasting),
     ];
     for &(code, message, class) in cases {

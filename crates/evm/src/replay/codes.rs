@@ -1,50 +1,55 @@
-//! Bytecode that is analysed once, however many blocks run it.
+//! Bytecode that is analysed once, however many blocks run it, and on other cores while the first of them runs.
 
-use alloy_primitives::map::B256Map;
-use chaintape_history::{Account, StateValue};
+use std::sync::{Arc, OnceLock};
+
+use alloy_primitives::{Bytes, map::B256Map};
+use chaintape_history::Account;
 use parking_lot::Mutex;
-use rayon::prelude::*;
-use revm::{bytecode::Bytecode, state::AccountInfo};
+use revm::bytecode::Bytecode;
 
-use crate::{UNFETCHED_NONCE, bytecode};
+use crate::bytecode;
 
 /// At most 24 KiB each.
 const MAX_KEPT: usize = 2048;
 const CODES_WORTH_A_THREAD: usize = 16;
 
+/// Code that is analysed by whoever needs it first.
+#[derive(Debug)]
+pub(super) struct Code {
+    raw: Bytes,
+    analysed: OnceLock<Bytecode>,
+}
+
+impl Code {
+    pub(super) fn analysed(&self) -> &Bytecode {
+        self.analysed.get_or_init(|| bytecode(self.raw.clone()))
+    }
+}
+
 #[derive(Debug, Default)]
-pub(super) struct Codes(Mutex<B256Map<Bytecode>>);
+pub(super) struct Codes(Mutex<Kept>);
+
+#[derive(Debug, Default)]
+struct Kept {
+    by_hash: B256Map<Arc<Code>>,
+    new: Vec<Arc<Code>>,
+}
 
 impl Codes {
-    /// Analyses, on all cores, the code among these values that is new.
-    pub(super) fn prepare<'a>(&self, values: impl Iterator<Item = &'a StateValue>) {
-        let accounts =
-            values.filter_map(|value| if let StateValue::Account(account) = value { account.as_ref() } else { None });
-        let new: B256Map<_> = {
-            let known = self.0.lock();
-            accounts
-                .filter(|account| !account.code.is_empty() && !known.contains_key(&account.code_hash))
-                .map(|account| (account.code_hash, account))
-                .take(MAX_KEPT / 2)
-                .collect()
-        };
-        Vec::from_iter(new.into_values())
-            .into_par_iter()
-            .with_min_len(CODES_WORTH_A_THREAD)
-            .for_each(|account| drop(self.account(account)));
+    pub(super) fn of(&self, account: &Account) -> Arc<Code> {
+        let Kept { by_hash, new } = &mut *self.0.lock();
+        if by_hash.len() >= MAX_KEPT {
+            by_hash.clear();
+        }
+        let code = || new.push_mut(Arc::new(Code { raw: account.code.clone(), analysed: OnceLock::new() })).clone();
+        by_hash.entry(account.code_hash).or_insert_with(code).clone()
     }
 
-    pub(super) fn account(&self, account: &Account) -> AccountInfo {
-        let known = self.0.lock().get(&account.code_hash).cloned();
-        let code = known.unwrap_or_else(|| {
-            let code = bytecode(account.code.clone());
-            let mut kept = self.0.lock();
-            if kept.len() >= MAX_KEPT {
-                kept.clear();
-            }
-            kept.insert(account.code_hash, code.clone());
-            code
-        });
-        AccountInfo::new(account.balance, UNFETCHED_NONCE, account.code_hash, code)
+    /// Starts to analyse the code that has come since the last time.
+    pub(super) fn analyse_ahead(&self) {
+        let new = std::mem::take(&mut self.0.lock().new);
+        if new.len() >= CODES_WORTH_A_THREAD {
+            rayon::spawn(move || new.iter().for_each(|code| _ = code.analysed()));
+        }
     }
 }

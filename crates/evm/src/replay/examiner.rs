@@ -1,7 +1,9 @@
 //! What a replay shows of each transaction, and to whom.
 
+use std::ops::Range;
+
 use alloy_primitives::Log;
-use chaintape_history::Transaction;
+use chaintape_history::{Block, Transaction};
 
 use crate::{CallTree, ChainProfile, Divergence, ExecError, Execution, Rules, State};
 
@@ -12,6 +14,12 @@ use crate::{CallTree, ChainProfile, Divergence, ExecError, Execution, Rules, Sta
 pub trait Examiner: Send + Sync + 'static {
     /// What it finds.
     type Finding: Send + Sync + 'static;
+
+    /// The transactions of a block that it wants to see. Those before them run too. Those after them are left out,
+    /// unless the next block runs on their changes or a cassette is to have all of the block.
+    fn part_of(&self, block: &Block) -> Range<usize> {
+        0..block.transactions.len()
+    }
 
     /// Whether it needs the journal of a transaction with these calls and logs.
     fn wants_journal(&self, _calls: &CallTree, _logs: &[Log]) -> bool {

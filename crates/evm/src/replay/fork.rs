@@ -68,6 +68,9 @@ impl Fork {
         let replayer =
             Replayer::plan(history.clone(), &Span::Blocks(number..=number), options).await.map_err(first_gap)?;
         let header = history.header(number, replayer.profile().encoding()).await;
+        let is_replaced = |header: &Header| replayer.last_hash().is_some_and(|hash| hash != header.hash);
+        let header = header
+            .and_then(|header| if is_replaced(&header) { Err(HistoryError::Replaced(number)) } else { Ok(header) });
         let header = header.map_err(|error| Gap::new(number..=number, (&error).into(), error))?;
         Ok((replayer.profile().clone(), header))
     }
@@ -75,7 +78,7 @@ impl Fork {
     /// The state at the end of a block. This needs a Tokio runtime.
     pub fn after(history: History, block: BlockId) -> Self {
         let (has_recalled, kept, changes) = Default::default();
-        let loaded = RefCell::new(Loaded::new(Arc::default(), block));
+        let loaded = RefCell::new(Loaded::new(history.clone(), Arc::default(), block));
         Self { history, after: block.number, loaded, has_recalled, kept, changes, runtime: Handle::current() }
     }
 
@@ -127,7 +130,7 @@ impl Fork {
                 return (Some(Err(failure)), Vec::new());
             }
             if attempt.has_missed() {
-                return (None, loaded.unasked(attempt.wanted()));
+                return (None, loaded.next_round(attempt.wanted()));
             }
             let mut witness = Witness::default();
             if self.history.keeps() && attempt.testify(&mut witness) {
@@ -144,7 +147,6 @@ impl Fork {
             let advance = |_, fetched| ready(block_in_place(|| attempt(fetched)));
             self.runtime
                 .block_on(fetch_rounds(&self.history, None, wanted, advance))
-                .0
                 .unwrap_or(Err(StateError::Abandoned))
         })
     }

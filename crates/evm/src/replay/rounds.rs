@@ -7,7 +7,7 @@
 use std::{cell::RefCell, mem, ops::Range, sync::Arc};
 
 use alloy_primitives::{Address, map::HashSet};
-use chaintape_history::{Block, Need, Read, StateKey, StateValue, Witness};
+use chaintape_history::{Block, History, Need, Read, StateKey, StateValue, Witness};
 use revm::state::EvmState;
 
 use super::{
@@ -71,7 +71,6 @@ pub(super) struct Rounds<E: Examiner> {
     loaded_by_examined: HashSet<StateKey>,
     /// The carried values that findings rest on.
     pub(super) claims: Vec<Claim>,
-    pub(super) round: u32,
 }
 
 struct Run<F> {
@@ -91,8 +90,14 @@ impl<F> Run<F> {
 
 impl<E: Examiner> Rounds<E> {
     /// `blocks` are consecutive, and there is at least one.
-    pub(super) fn new(profile: Arc<dyn ChainProfile>, codes: Arc<Codes>, blocks: Vec<Ready>, examiner: Arc<E>) -> Self {
-        let mut loaded = Loaded::new(codes, blocks[0].block.header.parent());
+    pub(super) fn new(
+        history: History,
+        profile: Arc<dyn ChainProfile>,
+        codes: Arc<Codes>,
+        blocks: Vec<Ready>,
+        examiner: Arc<E>,
+    ) -> Self {
+        let mut loaded = Loaded::new(history, codes, blocks[0].block.header.parent());
         for Ready { block, renewed, witness, .. } in &blocks {
             loaded.recall(block.header.parent().number, witness);
             loaded.follow(block.header.id(), renewed.as_deref().unwrap_or_default());
@@ -119,7 +124,6 @@ impl<E: Examiner> Rounds<E> {
             examined: HashSet::default(),
             loaded_by_examined: HashSet::default(),
             claims: Vec::new(),
-            round: 0,
             loaded,
             profile,
             blocks,
@@ -140,9 +144,13 @@ impl<E: Examiner> Rounds<E> {
         self.loaded.unasked(reads)
     }
 
+    pub(super) fn round_trips(&self) -> u32 {
+        self.loaded.rounds
+    }
+
     /// Goes as far as the state allows once this has arrived. Returns what to fetch next, which is nothing at the end.
-    pub(super) fn advance(&mut self, fetched: Fetched) -> Vec<Read> {
-        self.round += u32::from(!fetched.is_empty());
+    /// If some reads are `foreseen`, they take the place of trials.
+    pub(super) fn advance(&mut self, fetched: Fetched, foreseen: Vec<Read>) -> Vec<Read> {
         self.loaded.learn(fetched);
         while let Some(&step @ (place, _)) = self.steps.get(self.next) {
             let Ready { block, rules, .. } = &self.blocks[place];
@@ -150,11 +158,15 @@ impl<E: Examiner> Rounds<E> {
             let attempt = self.loaded.attempt(block.header.parent().number, &self.carried, true);
             let run = self.run(step, rules, &self.verified.over(&attempt));
             if attempt.has_missed() {
+                let mut wanted = attempt.wanted();
+                if !foreseen.is_empty() {
+                    wanted.extend(foreseen);
+                    return self.loaded.unasked(wanted);
+                }
                 let mut doubtful = Overlay::default();
                 doubtful.commit(&run.changes, spec);
-                let mut wanted = attempt.wanted();
                 wanted.extend(self.try_ahead(doubtful));
-                return self.loaded.unasked(wanted);
+                return self.loaded.next_round(wanted);
             }
             let ready = &mut self.blocks[place];
             ready.has_news |= attempt.testify(&mut ready.witness);
@@ -222,7 +234,8 @@ impl<E: Examiner> Rounds<E> {
                 doubtful.extend(&trial.changes);
                 continue;
             }
-            let attempt = self.loaded.attempt(block.header.parent().number, &self.carried, false);
+            let mut attempt = self.loaded.attempt(block.header.parent().number, &self.carried, false);
+            attempt.is_bold |= !is_near;
             let run = self.run(step, rules, &doubtful.over(&self.verified.over(&attempt)));
             let mut changes = Overlay::default();
             changes.commit(&run.changes, rules.spec());

@@ -2,7 +2,6 @@
 
 use std::{
     ops::RangeInclusive,
-    panic::resume_unwind,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -10,23 +9,18 @@ use std::{
 };
 
 use alloy_primitives::B256;
-use chaintape_core::text::count;
-use chaintape_history::{Block, Header, History, HistoryError, SegmentBlock, StateKey, Witness};
+use chaintape_history::{Block, Header, History, HistoryError, SegmentBlock, Witness};
 use futures::{StreamExt, future::join, stream};
-use tokio::sync::Semaphore;
 
 use super::{
     block::{BlockReplay, BlockResult, ReplayError, conclude},
-    codes::Codes,
     coverage::Proven,
+    driver::Driver,
     examiner::{Examiner, Replayed},
-    loaded::fetch_rounds,
     rounds::{Ready, Rounds},
 };
 use crate::{ChainProfile, ForkChoice, Overlay};
 
-/// After this many rounds, one trace of a block is likely to be quicker than the rounds still to come.
-const ROUNDS_BEFORE_TRACING: u32 = 32;
 const SINGLE_BLOCKS_IN_FLIGHT: usize = 8;
 
 /// How much of each block is executed.
@@ -48,9 +42,8 @@ type Outcome<F> = Result<(BlockReplay<F>, bool), ReplayError>;
 pub(super) struct Engine {
     pub(super) history: History,
     pub(super) profile: Arc<dyn ChainProfile>,
-    pub(super) codes: Arc<Codes>,
     pub(super) extent: Extent,
-    threads: Semaphore,
+    driver: Driver,
     /// Carried state has turned out wrong on this chain.
     distrusts_carrying: AtomicBool,
 }
@@ -63,19 +56,8 @@ pub(super) fn follows(header: &Header, before: B256) -> bool {
 
 impl Engine {
     pub(super) fn new(history: History, profile: Arc<dyn ChainProfile>, threads: usize, extent: Extent) -> Self {
-        let (codes, distrusts_carrying) = Default::default();
-        Self { history, profile, codes, extent, threads: Semaphore::new(threads), distrusts_carrying }
-    }
-
-    /// Runs `work` on one of the threads that execute.
-    async fn on_thread<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let _thread = self.threads.acquire().await;
-        match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-            Ok(outcome) => outcome,
-            Err(Ok(panic)) => resume_unwind(panic),
-            // The runtime is shutting down, and will drop this task too.
-            Err(Err(_)) => std::future::pending().await,
-        }
+        let driver = Driver::new(history.clone(), profile.clone(), threads);
+        Self { history, profile, extent, driver, distrusts_carrying: AtomicBool::new(false) }
     }
 
     /// One result for each block, in order.
@@ -148,7 +130,7 @@ impl Engine {
         {
             let (profile, number) = (self.profile.clone(), block.header.number);
             if let Some(index) =
-                self.on_thread(move || block.transactions.iter().position(|(tx, _)| profile.is_forged(tx))).await
+                self.driver.on_thread(move || block.transactions.iter().position(|(tx, _)| profile.is_forged(tx))).await
             {
                 let cause = format!("transaction {index} is not signed by its `from`, so that was changed");
                 return Err(HistoryError::Unproven { block: number, cause });
@@ -212,7 +194,7 @@ impl Engine {
         }
         let execute = |run: Result<Vec<Ready>, ReplayError>| async {
             match run {
-                Ok(run) => self.execute_or_split(run, examiner).await,
+                Ok(run) => self.execute_or_split(self.narrowed(run, &**examiner), examiner).await,
                 Err(error) => vec![Err(error)],
             }
         };
@@ -220,10 +202,23 @@ impl Engine {
         stream::iter(runs).buffered(SINGLE_BLOCKS_IN_FLIGHT).concat().await
     }
 
+    /// The same blocks, of which only those transactions run that what the examiner wants can depend on.
+    fn narrowed(&self, mut run: Vec<Ready>, examiner: &impl Examiner) -> Vec<Ready> {
+        let last = run.len() - 1;
+        for (place, ready) in run.iter_mut().enumerate().filter(|_| self.extent == Extent::Whole) {
+            let part = examiner.part_of(&ready.block);
+            if place == last && !self.history.is_recording() {
+                ready.examined.end = part.end.min(ready.examined.end);
+            }
+            ready.examined.start = part.start.min(ready.examined.end);
+        }
+        run
+    }
+
     /// Runs the blocks on carried state. Unless all agrees with the receipts and the node, each then loads its own.
     async fn execute_or_split<E: Examiner>(&self, mut run: Vec<Ready>, examiner: &Arc<E>) -> Vec<Outcome<E::Finding>> {
         if run.len() > 1 || !run[0].witness.carried.is_empty() {
-            let mut rounds = self.execute(run.clone(), examiner).await;
+            let mut rounds = self.driver.execute(run.clone(), examiner).await;
             let matches_receipts = rounds.failure.is_none()
                 && rounds.finals.iter().flatten().all(|replayed| matches!(replayed, Replayed::Verified(_)));
             if matches_receipts && self.confirms(&mut rounds).await {
@@ -233,20 +228,22 @@ impl Engine {
             self.distrusts_carrying.store(true, Ordering::Relaxed);
             run.iter_mut().for_each(|ready| ready.witness.drop_carried());
         }
-        let alone: Vec<_> =
-            run.into_iter().map(|ready| async { self.outcomes(self.execute(vec![ready], examiner).await) }).collect();
+        let alone: Vec<_> = run
+            .into_iter()
+            .map(|ready| async { self.outcomes(self.driver.execute(vec![ready], examiner).await) })
+            .collect();
         stream::iter(alone).buffered(SINGLE_BLOCKS_IN_FLIGHT).concat().await
     }
 
     /// Whether the node gives the carried values that findings rest on.
     async fn confirms<E: Examiner>(&self, rounds: &mut Rounds<E>) -> bool {
-        let Some(source) = self.history.source() else {
+        if self.history.source().is_none() {
             // Nobody edits the state of a chain with a published schedule, so its receipts vouch for what was carried.
             return rounds.claims.is_empty()
                 || rounds.blocks.iter().all(|ready| ready.rules.choice == ForkChoice::Scheduled);
-        };
+        }
         let (reads, claimed): (Vec<_>, Vec<_>) = std::mem::take(&mut rounds.claims).into_iter().unzip();
-        if !source.read(&reads).await.into_iter().eq(claimed.into_iter().map(Ok)) {
+        if !self.history.read(&reads).await.into_iter().eq(claimed.into_iter().map(Ok)) {
             return false;
         }
         let base = rounds.blocks[0].block.header.parent().number;
@@ -257,37 +254,12 @@ impl Engine {
         true
     }
 
-    async fn execute<E: Examiner>(&self, blocks: Vec<Ready>, examiner: &Arc<E>) -> Rounds<E> {
-        let (profile, codes, examiner) = (self.profile.clone(), self.codes.clone(), examiner.clone());
-        let rounds = Rounds::new(profile, codes, blocks, examiner);
-        let mut wanted = Vec::new();
-        for (place, ready) in rounds.blocks.iter().enumerate().filter(|(_, ready)| ready.witness.values.is_empty()) {
-            wanted.extend(rounds.guesses(place, obvious_reads(&ready.block, ready.examined.end)));
-        }
-        let wanted = rounds.unasked(wanted);
-        let advance = |mut rounds: Rounds<E>, fetched| async {
-            let (mut wanted, rounds) = self.on_thread(move || (rounds.advance(fetched), rounds)).await;
-            if let (ROUNDS_BEFORE_TRACING, [ready], Some(source), false) =
-                (rounds.round, &rounds.blocks[..], self.history.source(), wanted.is_empty())
-            {
-                let likely = source.likely_reads(ready.block.header.number).await;
-                wanted.extend(rounds.guesses(0, likely));
-                wanted = rounds.unasked(wanted);
-            }
-            (rounds, wanted)
-        };
-        let (rounds, round_trips) = fetch_rounds(&self.history, rounds, wanted, advance).await;
-        let first = rounds.blocks[0].block.header.number;
-        tracing::debug!("{} from block {first}: {round_trips} rounds", count(rounds.blocks.len(), "block"));
-        rounds
-    }
-
     fn outcomes<E: Examiner>(&self, mut rounds: Rounds<E>) -> Vec<Outcome<E::Finding>> {
         if let Some(error) = rounds.failure {
             return vec![Err(ReplayError::Prelude(error))];
         }
         let by_number = rounds.blocks.iter().any(|ready| ready.witness.by_number)
-            || (rounds.round > 0 && self.history.source().is_some_and(|source| source.reads_by_number()));
+            || (rounds.round_trips() > 0 && self.history.source().is_some_and(|source| source.reads_by_number()));
         let outcome = |(ready, mut transactions): (Ready, Vec<_>)| {
             let Ready { block, rules, examined, mut witness, mut has_news, .. } = ready;
             transactions.resize_with(examined.end, || Replayed::Unreached);
@@ -301,7 +273,10 @@ impl Engine {
                 if self.extent == Extent::Whole { Overlay::default() } else { std::mem::take(&mut rounds.verified) };
             let proven = self.proven(&block.header, &witness);
             let mut replay = BlockReplay { block, rules: Some(rules), proven, transactions, witness, changes };
-            if self.extent == Extent::Whole && replay.matches_receipts() {
+            if self.extent == Extent::Whole
+                && examined.end == replay.block.transactions.len()
+                && replay.matches_receipts()
+            {
                 has_news |=
                     !std::mem::replace(&mut replay.witness.is_whole, true) && !replay.block.transactions.is_empty();
             }
@@ -309,18 +284,4 @@ impl Engine {
         };
         rounds.blocks.into_iter().zip(rounds.finals).map(outcome).collect()
     }
-}
-
-/// What the block itself shows that its first `count` transactions read.
-fn obvious_reads(block: &Block, count: usize) -> Vec<StateKey> {
-    let mut keys = Vec::new();
-    for (tx, receipt) in block.transactions.iter().take(count) {
-        let emitters = receipt.logs.iter().map(|log| log.address);
-        keys.extend([block.header.miner, tx.from].into_iter().chain(tx.to).chain(emitters).map(StateKey::Account));
-        for item in tx.access_list.iter().flat_map(|list| list.iter()) {
-            keys.push(StateKey::Account(item.address));
-            keys.extend(item.storage_keys.iter().map(|&slot| StateKey::Slot(item.address, slot.into())));
-        }
-    }
-    keys
 }

@@ -135,6 +135,11 @@ impl Replayer {
         &self.engine.profile
     }
 
+    /// The hash that the node gave for the last block before the run began. A cassette gives none.
+    pub fn last_hash(&self) -> Option<B256> {
+        self.anchor.clone().ok().flatten()
+    }
+
     /// Every block of the span, in order.
     pub fn stream<E: Examiner>(&self, examiner: Arc<E>) -> BoxStream<'_, BlockResult<E::Finding>> {
         self.stream_of(stream::iter(self.blocks.clone()), examiner)

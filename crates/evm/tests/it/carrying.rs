@@ -8,7 +8,7 @@ use std::{
 use alloy_primitives::{Address, B256, U64, U256};
 use async_trait::async_trait;
 use chaintape_history::{
-    Block, Header, HistoryError, HistorySource, Read, StateKey, StateValue, TransferList, Withdrawal,
+    Block, Header, HistoryError, HistorySource, KnownCode, Read, StateKey, StateValue, TransferList, Withdrawal,
 };
 
 use crate::chain::{CONTRACT, Chain, RETURN_GAS, SENDER, cancun_header, mainnet, outputs, replay, returning};
@@ -55,12 +55,13 @@ impl HistorySource for Paying {
         _: Address,
         _: Address,
         _: RangeInclusive<u64>,
+        _: Option<B256>,
         _: u64,
     ) -> Result<TransferList, HistoryError> {
         Ok(TransferList::default())
     }
 
-    async fn read(&self, reads: &[Read]) -> Vec<Result<StateValue, HistoryError>> {
+    async fn read(&self, reads: &[Read], _: &KnownCode) -> Vec<Result<StateValue, HistoryError>> {
         let value = |&Read { after, key, .. }: &Read| {
             let blocks = after.number + 1 - self.first.number;
             let (balance, nonce, code) = match key {

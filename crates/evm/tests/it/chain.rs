@@ -15,7 +15,8 @@ use chaintape_evm::{
     VerifiedBlock,
 };
 use chaintape_history::{
-    Block, Header, History, HistoryError, HistorySource, Read, Receipt, StateKey, StateValue, Transaction, TransferList,
+    Block, Header, History, HistoryError, HistorySource, KnownCode, Read, Receipt, StateKey, StateValue, Transaction,
+    TransferList,
 };
 use futures::StreamExt;
 
@@ -169,6 +170,7 @@ impl HistorySource for Chain {
         _: Address,
         _: Address,
         _: RangeInclusive<u64>,
+        _: Option<B256>,
         _: u64,
     ) -> Result<TransferList, HistoryError> {
         Ok(TransferList::default())
@@ -178,7 +180,7 @@ impl HistorySource for Chain {
         Ok(self.block.header.number)
     }
 
-    async fn read(&self, reads: &[Read]) -> Vec<Result<StateValue, HistoryError>> {
+    async fn read(&self, reads: &[Read], _: &KnownCode) -> Vec<Result<StateValue, HistoryError>> {
         assert!(reads.iter().all(|read| read.after == self.block.header.parent()));
         self.rounds.fetch_add(1, Ordering::SeqCst);
         let pruned =

@@ -2,12 +2,12 @@
 
 use std::ops::RangeInclusive;
 
-use alloy_primitives::{Address, Bytes, U256, hex};
+use alloy_primitives::{Address, B256, Bytes, U256, hex};
 use chaintape_core::RpcCall;
 use serde_json::json;
 
-use super::client::{Client, quantity};
-use crate::{HistoryError, PastTransfer, Transfer};
+use super::{anchor::StateCall, client::quantity, round::Line};
+use crate::{BlockId, HistoryError, PastTransfer, Transfer};
 
 /// A token that rebases changes a balance without a log in any number of blocks.
 const MOST_BLOCKS_EXAMINED: usize = 8;
@@ -33,13 +33,18 @@ impl Listed<'_> {
     }
 }
 
-impl Client {
+impl Line<'_> {
     /// Looks for blocks in which the balance moved otherwise than listed, and lets their receipts judge. Two calls
     /// settle it for a plain token, where the headers' blooms would take one for each block.
-    pub(super) async fn audit(&self, listed: &Listed<'_>, blocks: RangeInclusive<u64>) -> Result<(), HistoryError> {
+    pub(super) async fn audit(
+        &self,
+        listed: &Listed<'_>,
+        blocks: RangeInclusive<u64>,
+        last_hash: Option<B256>,
+    ) -> Result<(), HistoryError> {
         let (before, last) = (blocks.start().saturating_sub(1), *blocks.end());
         let (Some(at_start), Some(at_end)) =
-            futures::try_join!(self.unexplained(listed, before, false), self.unexplained(listed, last, true))?
+            futures::try_join!(self.unexplained(listed, before, None), self.unexplained(listed, last, last_hash))?
         else {
             tracing::warn!(
                 "the transfers of {:#x} are not checked against a balance: its balanceOf has no answer at block {before} or {last}",
@@ -64,7 +69,7 @@ impl Client {
                 self.compare_with_receipts(listed, end.0).await?;
             } else {
                 let middle = start.0.midpoint(end.0);
-                let Some(amount) = self.unexplained(listed, middle, false).await? else { continue };
+                let Some(amount) = self.unexplained(listed, middle, None).await? else { continue };
                 spans.extend([(start, (middle, amount)), ((middle, amount), end)]);
             }
         }
@@ -72,12 +77,24 @@ impl Client {
     }
 
     /// The balance after a block, less what the list has added by then. `None` if the token or the node does not tell.
-    async fn unexplained(&self, listed: &Listed<'_>, block: u64, is_last: bool) -> Result<Option<U256>, HistoryError> {
+    async fn unexplained(
+        &self,
+        listed: &Listed<'_>,
+        block: u64,
+        hash: Option<B256>,
+    ) -> Result<Option<U256>, HistoryError> {
         let balance_of = format!("0x70a08231{}", hex::encode(listed.holder.into_word()));
-        let params = json!([{ "to": listed.token, "data": balance_of }, quantity(block)]);
-        let answer = self.transport.call(RpcCall::new("eth_call", params)).await?.into_result().ok();
+        let call = json!({ "to": listed.token, "data": balance_of });
+        let answer = match hash {
+            Some(hash) => self.ask(&[StateCall::new(BlockId { number: block, hash }, "eth_call", [call])]).await,
+            None => self.client.batch(&[RpcCall::new("eth_call", json!([call, quantity(block)]))]).await,
+        };
+        let answer = match answer.into_iter().next().transpose() {
+            Err(HistoryError::Refused { .. }) => None,
+            answer => answer?,
+        };
         let answer = answer.and_then(|answer| answer.decode::<Bytes>().ok());
-        if is_last && answer.as_ref().is_some_and(|answer| answer.is_empty()) {
+        if hash.is_some() && answer.as_ref().is_some_and(|answer| answer.is_empty()) {
             tracing::warn!(
                 "the watched token {:#x} has no code at block {block}, so its triggers never fire; check its address",
                 listed.token
@@ -89,7 +106,7 @@ impl Client {
     }
 
     async fn compare_with_receipts(&self, listed: &Listed<'_>, number: u64) -> Result<(), HistoryError> {
-        let block = self.block(number).await?;
+        let block = self.client.block(number).await?;
         let logs = block.transactions.iter().flat_map(|(_, receipt)| &receipt.logs);
         let logged = logs.filter_map(Transfer::of).filter(|transfer| listed.concerns(transfer));
         if logged.eq(listed.transfers.iter().filter(|past| past.block == number).map(|past| past.transfer)) {

@@ -1,8 +1,15 @@
 //! History from a node's JSON-RPC.
 
+mod anchor;
 mod balances;
 mod client;
+mod keys;
+mod offer;
+mod reader;
+mod round;
+mod singles;
 mod state;
+mod storage_values;
 mod survey;
 mod transfers;
 
@@ -12,24 +19,26 @@ use alloy_primitives::{Address, B256};
 use async_trait::async_trait;
 use chaintape_core::Transport;
 
-use self::{client::Client, state::StateReader, survey::Surveyor};
-use crate::{Block, Header, HistoryError, HistorySource, Read, StateKey, StateValue, Survey, TransferList};
+use self::{client::Client, keys::KeyFinder, state::StateReader, survey::Surveyor};
+use crate::{Block, Header, HistoryError, HistorySource, KnownCode, Read, StateKey, StateValue, Survey, TransferList};
 
 /// An archive node as a source of history.
 ///
-/// It needs only the `eth_` methods. `trace_filter` and `debug_traceBlockByNumber` serve as hints where the node has
-/// them. Retries, rate limits and keys are the transport's business.
+/// It needs only the plainest `eth_` methods. It finds out by itself which cheaper ways of reading state the node has,
+/// and whether it traces. Retries, rate limits and keys are the transport's business.
 #[derive(Debug)]
 pub struct Node {
     client: Client,
     state: StateReader,
+    keys: KeyFinder,
     surveyor: Surveyor,
 }
 
 impl Node {
     /// The node that `transport` leads to.
     pub fn new(transport: Arc<dyn Transport>) -> Self {
-        Self { client: Client::new(transport), state: StateReader::default(), surveyor: Surveyor::default() }
+        let (state, keys, surveyor) = Default::default();
+        Self { client: Client::new(transport), state, keys, surveyor }
     }
 }
 
@@ -55,16 +64,24 @@ impl HistorySource for Node {
         self.client.locate(transaction).await
     }
 
-    async fn read(&self, reads: &[Read]) -> Vec<Result<StateValue, HistoryError>> {
-        self.state.read(&self.client, reads).await
+    async fn read(&self, reads: &[Read], known: &KnownCode) -> Vec<Result<StateValue, HistoryError>> {
+        self.state.read(&self.client, reads, known).await
     }
 
     fn reads_by_number(&self) -> bool {
         self.state.reads_by_number()
     }
 
-    async fn likely_reads(&self, block: u64) -> Vec<StateKey> {
-        self.state.prestate_keys(&self.client, block).await
+    fn reads_in_bulk(&self) -> bool {
+        self.state.reads_in_bulk()
+    }
+
+    fn calls_made(&self) -> u64 {
+        self.client.transport.calls_made()
+    }
+
+    async fn likely_reads(&self, block: &Block, count: usize) -> Vec<StateKey> {
+        self.keys.keys(&self.client, block.header.number, count, count == block.transactions.len()).await
     }
 
     async fn survey(&self, target: Address, blocks: RangeInclusive<u64>) -> Survey {
@@ -76,8 +93,9 @@ impl HistorySource for Node {
         token: Address,
         holder: Address,
         blocks: RangeInclusive<u64>,
+        last_hash: Option<B256>,
         seconds_before: u64,
     ) -> Result<TransferList, HistoryError> {
-        transfers::fetch(&self.client, token, holder, blocks, seconds_before).await
+        transfers::fetch(self.state.line(&self.client), token, holder, blocks, last_hash, seconds_before).await
     }
 }

@@ -1,6 +1,9 @@
 //! Finding, with `trace_filter`, the blocks that need no replay.
 
-use std::{collections::HashSet, ops::RangeInclusive};
+use std::{
+    collections::{BTreeSet, HashSet},
+    ops::RangeInclusive,
+};
 
 use alloy_primitives::{Address, B256, U64};
 use chaintape_core::{ErrorClass, Intent, RangeQuery, RpcCall};
@@ -41,6 +44,12 @@ struct Sighting {
     transaction_hash: Option<B256>,
 }
 
+impl Sighting {
+    fn place(&self) -> (u64, B256) {
+        (self.block_number.to(), self.transaction_hash.unwrap_or_default())
+    }
+}
+
 impl Surveyor {
     pub(super) async fn survey(&self, client: &Client, target: Address, blocks: RangeInclusive<u64>) -> Survey {
         let (first, end) = blocks.into_inner();
@@ -64,8 +73,7 @@ impl Surveyor {
         let mut plan = self.plan.lock();
         let survey = survey.unwrap_or_else(|error| {
             tracing::debug!("replaying blocks {blocks:?} without trace_filter: {error}");
-            plan.gave_up =
-                matches!(&error, HistoryError::Refused { error, .. } if error.class() == ErrorClass::MethodMissing);
+            plan.gave_up = error.class() == Some(ErrorClass::MethodMissing);
             unsurveyed(blocks.clone())
         });
         if survey.idle.len() * 8 >= blocks.count() {
@@ -92,7 +100,7 @@ impl Surveyor {
         };
         let traces: Vec<Sighting> = self.traces.rows(transport, blocks.clone(), calls_to).await?;
         let busy: HashSet<u64> = traces.iter().map(|trace| trace.block_number.to()).collect();
-        let callers: HashSet<B256> = traces.iter().filter_map(|trace| trace.transaction_hash).collect();
+        let callers: BTreeSet<_> = traces.iter().map(Sighting::place).collect();
         let idle: HashSet<u64> = blocks.clone().filter(|block| !busy.contains(block)).collect();
         let distrust = |cause: &str| HistoryError::Inconsistent { block: *blocks.start(), cause: cause.into() };
         if !idle.is_empty() {
@@ -101,7 +109,7 @@ impl Surveyor {
                 RpcCall::new("eth_getLogs", json!([filter])).with_intent(Intent::Guess)
             };
             let logs: Vec<Sighting> = self.logs.rows(transport, blocks.clone(), logs_of).await?;
-            if logs.iter().any(|log| log.transaction_hash.is_none_or(|hash| !callers.contains(&hash))) {
+            if logs.iter().any(|log| log.transaction_hash.is_none() || !callers.contains(&log.place())) {
                 return Err(distrust("the target has logs that its traces do not explain"));
             }
             if traces.is_empty() && !client.traces_block(*blocks.start()).await? {

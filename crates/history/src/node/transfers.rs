@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use alloy_primitives::{Address, U64};
+use alloy_primitives::{Address, B256, U64};
 use chaintape_core::{RangeQuery, RpcCall};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
@@ -10,6 +10,7 @@ use serde_json::json;
 use super::{
     balances::Listed,
     client::{Client, quantity},
+    round::Line,
 };
 use crate::{
     HistoryError, Transfer, TransferList,
@@ -17,12 +18,14 @@ use crate::{
 };
 
 pub(super) async fn fetch(
-    client: &Client,
+    line: Line<'_>,
     token: Address,
     holder: Address,
     blocks: RangeInclusive<u64>,
+    last_hash: Option<B256>,
     seconds_before: u64,
 ) -> Result<TransferList, HistoryError> {
+    let client = line.client;
     let mut list = TransferList { from_block: *blocks.start(), to_block: *blocks.end(), ..TransferList::default() };
     if seconds_before > 0 {
         let time = client.header(list.from_block).await?.timestamp;
@@ -48,7 +51,7 @@ pub(super) async fn fetch(
         rows.extend(side);
     }
     list.transfers = transfers_of(rows.into_iter());
-    client.audit(&Listed { token, holder, transfers: &list.transfers }, blocks).await?;
+    line.audit(&Listed { token, holder, transfers: &list.transfers }, blocks, last_hash).await?;
     Ok(list)
 }
 

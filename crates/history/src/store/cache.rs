@@ -68,6 +68,11 @@ fn code_key(hash: B256) -> String {
     format!("1/code/{hash}")
 }
 
+/// The hash of the code that an account had when it was last seen, on whichever chain. It is only a hint.
+fn contract_key(address: Address) -> String {
+    format!("2/contract/{address:#x}")
+}
+
 #[derive(Debug)]
 pub(crate) struct Cache {
     store: Arc<dyn CacheStore>,
@@ -111,9 +116,10 @@ impl Cache {
 
         let (mut found, mut parent) = (Vec::new(), None);
         for (&number, keys) in listed.iter().rev() {
-            let Some(hash) = headers.get(&number).map(|header| header.hash).or(parent.take()) else { continue };
+            let named = parent.take().filter(|&(child, _)| child - 1 == number).map(|(_, hash)| hash);
+            let Some(hash) = headers.get(&number).map(|header| header.hash).or(named) else { continue };
             let key = keys.iter().find(|key| key.starts_with(&format!("2/block/{hash}/")));
-            parent = key.and_then(|key| key.rsplit('/').next()?.parse().ok());
+            parent = key.and_then(|key| Some((number, key.rsplit('/').next()?.parse().ok()?)));
             found.push((number, hash, key.cloned().unwrap_or_else(|| released_key(hash))));
         }
         if found.is_empty() {
@@ -131,7 +137,9 @@ impl Cache {
             } else if let Some(Record::Block(block)) = record(&key) {
                 stored.block = Some(block).filter(|block| block.header.hash == hash);
             }
-            if let Some(Record::State { witness, .. }) = record(&state_key(hash)) {
+            if let Some(Record::State { witness, after }) = record(&state_key(hash))
+                && after == number.saturating_sub(1)
+            {
                 stored.witness.extend(witness);
             }
             (number, stored)
@@ -148,30 +156,35 @@ impl Cache {
         items.into_values().map(|code| Record::Code { hash: keccak256(&code), code: code.into() }).collect()
     }
 
+    /// The code that those of the accounts had which an earlier run has seen.
+    pub(crate) async fn code_hashes(&self, accounts: BTreeSet<Address>) -> Vec<(Address, B256)> {
+        if accounts.is_empty() {
+            return Vec::new();
+        }
+        let items = self.or_nothing(self.store.get(accounts.iter().copied().map(contract_key).collect()).await);
+        let hash_of = |address| Some((address, B256::try_from(&items.get(&contract_key(address))?[..]).ok()?));
+        accounts.into_iter().filter_map(hash_of).collect()
+    }
+
     pub(crate) async fn keep(&self, blocks: Vec<(Arc<Block>, Witness)>) {
-        let (mut items, mut codes) = (Vec::new(), BTreeMap::new());
+        let (mut items, mut blobs) = (Vec::new(), BTreeMap::new());
         // Anvil's forks compute no state root, so one hash can stand for two states there.
         for (block, witness) in
             blocks.into_iter().filter(|(block, _)| block.header.state_root.is_some_and(|root| !root.is_zero()))
         {
-            codes.extend(
-                witness
-                    .values
-                    .values()
-                    .filter_map(StateValue::contract)
-                    .map(|account| (account.code_hash, account.code.clone())),
-            );
+            for (key, value) in &witness.values {
+                if let Some((address, account)) = key.address().zip(value.contract()) {
+                    blobs.entry(code_key(account.code_hash)).or_insert_with(|| account.code.to_vec());
+                    blobs.insert(contract_key(address), account.code_hash.to_vec());
+                }
+            }
             let (id, parent) = (block.header.id(), block.header.parent());
             let item =
                 |key, block, record| self.or_nothing(pack(&record).map(|data| Some(CacheItem { key, block, data })));
             items.extend(item(state_key(id.hash), None, Record::State { after: parent.number, witness }));
             items.extend(item(block_key(id.hash, parent.hash), Some(id.number), Record::Block(block)));
         }
-        items.extend(codes.into_iter().map(|(hash, code)| CacheItem {
-            key: code_key(hash),
-            block: None,
-            data: code.to_vec(),
-        }));
+        items.extend(blobs.into_iter().map(|(key, data)| CacheItem { key, block: None, data }));
         if !items.is_empty() {
             self.or_nothing(self.store.put(items).await);
         }

@@ -44,6 +44,37 @@ pub struct Cassette {
     failure: Mutex<Option<io::Error>>,
 }
 
+/// What a node must have for its history to be added to a cassette's.
+#[derive(Debug, Default)]
+pub struct Anchors {
+    /// The chain's id.
+    pub chain_id: Option<u64>,
+    /// The blocks that no other names as its parent.
+    pub blocks: BTreeSet<BlockId>,
+}
+
+impl Anchors {
+    fn of(frames: impl Iterator<Item = io::Result<Vec<u8>>>) -> io::Result<Self> {
+        let (mut anchors, mut parents) = (Self::default(), BTreeSet::new());
+        for frame in frames {
+            let record = unpack(&frame?)?;
+            let header = match &record {
+                Record::Header(header) => header,
+                Record::Block(block) => &block.header,
+                Record::ChainId(id) => {
+                    anchors.chain_id = Some(*id);
+                    continue;
+                }
+                _ => continue,
+            };
+            anchors.blocks.insert(header.id());
+            parents.insert(header.parent());
+        }
+        anchors.blocks.retain(|block| !parents.contains(block));
+        Ok(anchors)
+    }
+}
+
 fn ends_with(path: &Path, ending: &str) -> bool {
     path.as_os_str().as_encoded_bytes().to_ascii_lowercase().ends_with(ending.as_bytes())
 }
@@ -192,11 +223,12 @@ impl Cassette {
         }
     }
 
-    pub(crate) fn check_unaltered(&self, number: u64) -> Result<(), HistoryError> {
-        if self.altered.contains(&number) {
-            Err(self.damaged(format!("block {number} does not match its checksum")))
-        } else {
-            Ok(())
+    /// The result of a block's `proof`, unless the block does not match its checksum.
+    pub(crate) fn check_unaltered(&self, number: u64, proof: Result<(), HistoryError>) -> Result<(), HistoryError> {
+        match proof {
+            _ if !self.altered.contains(&number) => proof,
+            Ok(()) => Err(self.damaged(format!("block {number} does not match its checksum"))),
+            Err(cause) => Err(self.damaged(cause)),
         }
     }
 
@@ -261,17 +293,40 @@ impl Cassette {
         })
     }
 
-    /// The chain's id, and the blocks that vouch for all the others: the newest of the file, and the newest that an
-    /// unfinished recording has added. A node that is to add more must have these.
-    pub fn anchors(&self) -> Result<(Option<u64>, Vec<BlockId>), HistoryError> {
-        let height = |key| if let Key::Header(number) | Key::Block(number) = key { Some(number) } else { None };
-        let mut in_file =
-            self.packed.as_ref().map_or(Ok(Vec::new()), Packed::keys).map_err(|error| self.damaged(error))?;
-        in_file.extend(self.loaded.lock().keys());
-        let newest = [in_file.into_iter().filter_map(height).max(), self.added.lock().keys().filter_map(height).max()];
-        let headers = newest.into_iter().flatten().filter_map(|number| self.header(number).transpose());
-        let blocks = headers.map(|header| Ok(header?.id())).collect::<Result<_, HistoryError>>()?;
-        Ok((if let Some(Record::ChainId(id)) = self.get(Key::ChainId)? { Some(id) } else { None }, blocks))
+    /// What ties the file to one history: its chain's id, and its newest block, whose hash vouches for all the others.
+    pub fn anchors(&self) -> Result<Anchors, HistoryError> {
+        let of_file = || {
+            let mut keys = self.packed.as_ref().map_or(Ok(Vec::new()), Packed::keys)?;
+            keys.extend(self.loaded.lock().keys());
+            let height =
+                |key: &Key| if let Key::Header(number) | Key::Block(number) = *key { Some(number) } else { None };
+            let newest = keys.iter().filter(|key| height(key).is_some()).max_by_key(|key| height(key));
+            let mut frames = Vec::new();
+            for &key in newest.into_iter().chain([&Key::ChainId]) {
+                frames.extend(self.packed.as_ref().map_or(Ok(None), |packed| packed.frame(key))?);
+                frames.extend(self.loaded.lock().frames(key)?);
+            }
+            Anchors::of(frames.into_iter().map(Ok))
+        };
+        of_file().map_err(|error| self.damaged(error))
+    }
+
+    /// The same for what an unfinished recording has added. That run may have failed for a block of another fork, so
+    /// only a block that names another vouches for it.
+    pub fn unfinished_anchors(&self) -> Result<Anchors, HistoryError> {
+        let mut added = self.added.lock();
+        let keys: Vec<_> =
+            added.keys().filter(|key| matches!(key, Key::ChainId | Key::Header(_) | Key::Block(_))).collect();
+        let frames = keys.into_iter().flat_map(|key| match added.frames(key) {
+            Ok(frames) => frames.into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
+        });
+        Anchors::of(frames).map_err(|error| self.damaged(error))
+    }
+
+    /// Forgets what an unfinished recording has added, and goes on recording.
+    pub fn restart(&self) {
+        self.added.lock().restart();
     }
 
     /// Replaces the file, atomically, with all its history and this traffic. It is JSON if its name ends in `.json` or

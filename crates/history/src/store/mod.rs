@@ -18,7 +18,7 @@ pub(crate) use self::{
 };
 pub use self::{
     cache::{CacheError, CacheItem, CacheStore},
-    cassette::Cassette,
+    cassette::{Anchors, Cassette},
     error::CassetteError,
     record::Record,
     released::Version1,

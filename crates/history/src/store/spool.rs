@@ -101,6 +101,11 @@ impl Spool {
         places.iter().map(|place| place.read(medium)).collect()
     }
 
+    /// Forgets every record. The next one starts the file afresh.
+    pub(super) fn restart(&mut self) {
+        *self = Self::new(self.path.take());
+    }
+
     /// Forgets every record, and leaves nothing to continue.
     pub(super) fn discard(&mut self) -> io::Result<()> {
         let path = std::mem::replace(self, Self::new(None)).path;

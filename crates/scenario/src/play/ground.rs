@@ -26,8 +26,8 @@ pub(crate) struct Ground {
     fork: Option<Fork>,
     /// The transaction that the fork stops before.
     pub(crate) original: Option<(Transaction, Receipt)>,
-    /// The history, and the block and index of the first transaction that is not in it.
-    start: Option<(History, (u64, usize))>,
+    /// The history, the block and index of the first transaction that is not in it, and that block's hash.
+    start: Option<(History, (u64, usize), B256)>,
     pub(super) cancel: CancellationToken,
 }
 
@@ -52,14 +52,23 @@ impl Ground {
                 let rules = profile
                     .rules(&Header { number: number.saturating_add(1), timestamp, ..header })
                     .map_err(Stop::incomplete)?;
-                Ok(Self { profile, rules, fork, original: None, start: Some((history, (number, usize::MAX))), cancel })
+                Ok(Self {
+                    profile,
+                    rules,
+                    fork,
+                    original: None,
+                    start: Some((history, (number, usize::MAX), header.hash)),
+                    cancel,
+                })
             }
             ForkPoint::Before(hash) => {
                 let forked = Handle::current().block_on(Fork::before(history.clone(), hash, &options));
                 let (fork, NextTransaction { profile, rules, block, index }) =
                     forked.map_err(|gap| Stop::incomplete(format!("the state before {hash} is unknown: {gap}")))?;
-                let (original, start) =
-                    (block.transactions.get(index).cloned(), Some((history, (block.header.number, index))));
+                let (original, start) = (
+                    block.transactions.get(index).cloned(),
+                    Some((history, (block.header.number, index), block.header.hash)),
+                );
                 Ok(Self { profile, rules, fork: Some(fork), original, start, cancel })
             }
         }
@@ -93,12 +102,12 @@ impl Ground {
 
     /// The real transfers of `token` from or to `holder` in the last `seconds`, all placed before any step's.
     pub(super) fn transfers(&self, token: Address, holder: Address, seconds: u64) -> Result<Vec<PastTransfer>, Stop> {
-        let Some((history, start)) = self.start.as_ref().filter(|_| seconds > 0) else { return Ok(Vec::new()) };
+        let Some((history, start, hash)) = self.start.as_ref().filter(|_| seconds > 0) else { return Ok(Vec::new()) };
         // A token that the bindings deploy has no past.
         if self.settle(|state| state.account(token))??.is_none_or(|account| account.is_empty_code_hash()) {
             return Ok(Vec::new());
         }
-        let fetch = history.transfers(token, holder, start.0..=start.0, seconds);
+        let fetch = history.transfers(token, holder, start.0..=start.0, Some(*hash), seconds);
         let transfers = Handle::current().block_on(fetch).map_err(Stop::incomplete)?.into_iter();
         let now: u64 = self.rules.block.timestamp.saturating_to();
         let earlier = transfers.filter(|past| (past.block, past.transaction) < *start && past.timestamp <= now);

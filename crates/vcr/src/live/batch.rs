@@ -15,7 +15,7 @@ use super::{
     reply::{Fate, fates},
     retry::{Fault, Retry},
 };
-use crate::methods::{may_repeat, travels_alone};
+use crate::methods::{changes_state, may_repeat, spans_blocks, travels_alone};
 
 /// How often an answer that may or may not be a fault is asked for again, before it is believed.
 const DOUBTS: u32 = 3;
@@ -27,7 +27,7 @@ impl LiveTransport {
     pub(super) async fn resolve(&self, calls: &[&RpcCall]) -> Vec<RpcResult> {
         let mut groups = HashMap::<_, Vec<Numbered<'_>>>::new();
         for (index, &call) in calls.iter().enumerate() {
-            let alone = travels_alone(&call.method).then_some(index);
+            let alone = travels_alone(call).then_some(index);
             groups.entry((&call.path, &call.headers, alone)).or_default().push((index, call));
         }
         let settled = join_all(groups.into_values().map(|group| self.settle(group))).await;
@@ -116,9 +116,11 @@ impl LiveTransport {
             HttpRequest::post_json(&first.path, if calls.len() > 1 { format!("[{entries}]") } else { entries });
         request.headers.0.extend(first.headers.0.iter().cloned());
         tracing::trace!("{}: {} calls, first {}", self.endpoint(), calls.len(), first.method);
+        self.calls_made.fetch_add(calls.len() as u64, Ordering::Relaxed);
         let fates = match self.wire.send(&request).await {
             Ok(received) => {
-                fates(&received, calls.len(), self.endpoint(), &self.wire.secrets_for(&first.path, &first.headers))
+                let is_wide: Vec<_> = calls.iter().map(|(_, call)| spans_blocks(call)).collect();
+                fates(&received, &is_wide, self.endpoint(), &self.wire.secrets_for(&first.path, &first.headers))
             }
             Err(fault) => vec![Fate::Failed(fault); calls.len()],
         };
@@ -137,10 +139,14 @@ impl LiveTransport {
         }
     }
 
-    /// A reason to ask again: one node of several behind a load balancer may be behind the others.
+    /// A reason to ask again: one node of several behind a load balancer may be behind the others, or have a bad moment.
     async fn doubt(&self, call: &RpcCall, reply: &RpcReply, faults: u32) -> Option<Fault> {
         let is_doubtful = match reply {
-            RpcReply::Error(error) => error.class() == ErrorClass::Lagging && faults < DOUBTS - 1,
+            RpcReply::Error(error) => {
+                let may_pass = matches!(error.class(), ErrorClass::Lagging | ErrorClass::OverLimit)
+                    || (error.is_unexplained() && !changes_state(&call.method));
+                may_pass && faults < DOUBTS - 1
+            }
             RpcReply::Result(result) if !result.is_null() => false,
             RpcReply::Result(_) if call.must_exist => true,
             RpcReply::Result(_) => match call.method.as_str() {

@@ -10,7 +10,7 @@ mod wire;
 use std::{
     collections::{HashMap, hash_map::Entry},
     fmt,
-    sync::atomic::AtomicUsize,
+    sync::atomic::{AtomicU64, AtomicUsize, Ordering},
     time::Duration,
 };
 
@@ -49,6 +49,7 @@ pub struct LiveTransport {
     limiter: Limiter,
     health: Health,
     batch_size: AtomicUsize,
+    calls_made: AtomicU64,
     in_flight: Mutex<HashMap<CallKey, Shared<oneshot::Receiver<RpcResult>>>>,
 }
 
@@ -62,6 +63,7 @@ impl LiveTransport {
             limiter: Limiter::new(options.concurrency, options.requests_per_second),
             health: Health::default(),
             batch_size: AtomicUsize::new(options.batch_size.max(1)),
+            calls_made: AtomicU64::new(0),
             in_flight: Mutex::default(),
         })
     }
@@ -142,6 +144,10 @@ impl Transport for LiveTransport {
 
     async fn http(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError> {
         self.send_rest(request).await
+    }
+
+    fn calls_made(&self) -> u64 {
+        self.calls_made.load(Ordering::Relaxed)
     }
 }
 

@@ -25,8 +25,9 @@ struct Envelope {
     error: Option<RawJson>,
 }
 
-/// Reads the reply to `count` calls whose ids are 0, 1, ...
-pub(super) fn fates(received: &Received, count: usize, endpoint: &Endpoint, secrets: &Secrets) -> Vec<Fate> {
+/// Reads the reply to calls whose ids are 0, 1, ... For each, `is_wide` says whether it spans blocks.
+pub(super) fn fates(received: &Received, is_wide: &[bool], endpoint: &Endpoint, secrets: &Secrets) -> Vec<Fate> {
+    let count = is_wide.len();
     let body = received.response.body.trim_ascii();
     let envelopes = match body.first() {
         Some(b'[') => serde_json::from_slice::<Vec<Envelope>>(body),
@@ -42,7 +43,7 @@ pub(super) fn fates(received: &Received, count: usize, endpoint: &Endpoint, secr
         match (index.and_then(|index| fates.get_mut(index)), error, envelope.result) {
             (Some(fate), Some(error), _) => {
                 general_error.get_or_insert_with(|| error.clone());
-                *fate = Some(reader.fate_of(error));
+                *fate = Some(reader.fate_of(error, index.is_some_and(|index| is_wide[index])));
             }
             (Some(fate), None, Some(result)) if reader.is_success() => {
                 *fate = Some(Fate::Answered(RpcReply::Result(result)));
@@ -54,7 +55,7 @@ pub(super) fn fates(received: &Received, count: usize, endpoint: &Endpoint, secr
     if fates.iter().all(Option::is_some) {
         return fates.into_iter().flatten().collect();
     }
-    let rest = reader.fate_of_unanswered(general_error, secrets);
+    let rest = reader.fate_of_unanswered(general_error, !is_wide.contains(&false), secrets);
     fates.into_iter().map(|fate| fate.unwrap_or_else(|| rest.clone())).collect()
 }
 
@@ -83,12 +84,13 @@ impl Reader<'_> {
         (200..300).contains(&self.status())
     }
 
-    fn fate_of(&self, error: RpcError) -> Fate {
+    fn fate_of(&self, error: RpcError, is_wide: bool) -> Fate {
         let message = error.message.clone();
         let retry_after = self.received.retry_after;
         Fate::Failed(match (error.class(), self.status()) {
             (ErrorClass::QuotaSpent, _) | (_, 402) => Fault::QuotaSpent(message),
             (ErrorClass::Throttled, _) | (_, 429) => Fault::Throttled { message, retry_after },
+            (ErrorClass::OverLimit, _) if !is_wide => Fault::Throttled { message, retry_after },
             (ErrorClass::BatchRefused, _) | (_, 413) if self.count > 1 => return Fate::BatchRefused(message),
             (ErrorClass::Unauthorized, _) | (ErrorClass::Lasting, 401 | 403) => Fault::Unauthorized(message),
             (ErrorClass::Passing, _) | (ErrorClass::Lasting, 408 | 502..) | (_, 502 | 503) => Fault::Passing(message),
@@ -98,14 +100,14 @@ impl Reader<'_> {
     }
 
     /// The fate of calls that the reply does not name.
-    fn fate_of_unanswered(&self, general_error: Option<RpcError>, secrets: &Secrets) -> Fate {
+    fn fate_of_unanswered(&self, general_error: Option<RpcError>, is_wide: bool, secrets: &Secrets) -> Fate {
         let status = self.status();
         let body = &self.received.response.body;
         let text = secrets.scrub_message(&String::from_utf8_lossy(&body[..body.len().min(4096)]));
         let text = format!("HTTP {status} {}", shorten(text.trim(), 200));
         let had_error = general_error.is_some();
         let error = general_error.unwrap_or_else(|| RpcError::new(0, &text));
-        match (self.fate_of(error.clone()), status) {
+        match (self.fate_of(error.clone(), is_wide), status) {
             (Fate::Failed(Fault::Passing(_)), _) if !had_error => Fate::Failed(Fault::Broken(text)),
             (Fate::Answered(_), 200..300 | 400) if had_error && self.count > 1 && self.names_no_call() => {
                 Fate::BatchRefused(error.message)

@@ -47,7 +47,9 @@ fn lasting(Received { response, retry_after }: Received) -> Result<HttpResponse,
     let message = format!("HTTP {status} {}", shorten(message.as_deref().unwrap_or_default().trim(), 200));
     match (class, status) {
         (Some(ErrorClass::QuotaSpent), _) | (_, 402) => Err(Fault::QuotaSpent(message)),
-        (Some(ErrorClass::Throttled), _) | (_, 429) => Err(Fault::Throttled { message, retry_after }),
+        (Some(ErrorClass::Throttled | ErrorClass::OverLimit), _) | (_, 429) => {
+            Err(Fault::Throttled { message, retry_after })
+        }
         // A refusal inside a 200 that is not passing is the service's answer, for the caller to read.
         (_, 401 | 403) => Err(Fault::Unauthorized(message)),
         (Some(ErrorClass::Passing), _) | (_, 408 | 500 | 502..) => Err(Fault::Passing(message)),

@@ -11,8 +11,7 @@ use std::{
 
 use async_trait::async_trait;
 use chaintape_core::{
-    ErrorClass, Headers, HttpRequest, HttpResponse, RpcCall, RpcReply, RpcResult, Secrets, Transport, TransportError,
-    fs::FileError,
+    Headers, HttpRequest, HttpResponse, RpcCall, RpcReply, RpcResult, Secrets, Transport, TransportError, fs::FileError,
 };
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -21,7 +20,7 @@ use crate::{
     Cassette, CassetteError, CassetteLock, LiveTransport, Request, Response,
     cassette::{FORMAT_NAME, doubtful_keys, request_secrets},
     journal::Journal,
-    methods::changes_state,
+    methods::{changes_state, is_worth_keeping},
     player::{http_response, key_of, rpc_reply},
 };
 
@@ -187,9 +186,8 @@ impl Recorder {
         // "Not yet" and "not on this node" are worth asking again.
         let is_open = match &response {
             Response::Rpc(RpcReply::Result(result)) => result.is_null() && is_last,
-            Response::Rpc(RpcReply::Error(error)) => {
-                is_last && matches!(error.class(), ErrorClass::StateMissing | ErrorClass::Lagging)
-            }
+            Response::Rpc(RpcReply::Error(error)) if error.is_unexplained() => is_last,
+            Response::Rpc(reply) => is_last && !is_worth_keeping(request.rpc_method().unwrap_or_default(), reply),
             Response::Http(_) => false,
         };
         if counts && !is_open {
@@ -255,9 +253,16 @@ impl Recorder {
 
 /// Whether a file that does not load is empty or a damaged cassette, and not something else that the user has.
 fn may_replace(path: &Path, mode: RecordMode) -> bool {
-    let mut start = Vec::new();
-    File::open(path).and_then(|file| file.take(256).read_to_end(&mut start)).is_ok()
-        && (start.is_empty() || (mode == RecordMode::Replace && String::from_utf8_lossy(&start).contains(FORMAT_NAME)))
+    let (mut start, mut unpacked) = (Vec::new(), Vec::new());
+    if File::open(path).and_then(|file| file.take(1 << 18).read_to_end(&mut start)).is_err() {
+        return false;
+    }
+    // Of a compressed file that is cut short, little or nothing can be unpacked.
+    let is_compressed = path.extension().is_some_and(|ending| ending == "zst")
+        && start.starts_with(&zstd::zstd_safe::MAGICNUMBER.to_le_bytes());
+    drop(zstd::Decoder::new(&start[..]).and_then(|text| text.take(256).read_to_end(&mut unpacked)));
+    let text = String::from_utf8_lossy(if is_compressed { &unpacked } else { &start[..start.len().min(256)] });
+    start.is_empty() || (mode == RecordMode::Replace && (text.is_empty() || text.contains(FORMAT_NAME)))
 }
 
 #[async_trait]
@@ -278,7 +283,9 @@ impl Transport for Recorder {
             results.push(known);
         }
         for ((index, request), result) in places.into_iter().zip(self.live.batch(&asking).await) {
-            if let (Some(request), Ok(reply)) = (request, &result) {
+            if let (Some(request), Ok(reply)) = (request, &result)
+                && is_worth_keeping(&calls[index].method, reply)
+            {
                 self.record(request, &Response::Rpc(reply.clone()));
             }
             results[index] = Some(result);

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use chaintape_core::{HttpRequest, RpcCall, RpcReply, Transport, TransportError};
+use chaintape_core::{HttpRequest, RangeError, RangeQuery, RpcCall, RpcReply, Transport, TransportError};
 use chaintape_vcr::{LiveOptions, LiveTransport};
 use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
@@ -176,4 +176,54 @@ async fn a_503_is_no_answer_whatever_it_says_and_an_errors_data_loses_a_short_ke
     .await;
     let reply = live(&format!("{}/Ab3xK9z", server.uri())).call(call("eth_call", 0)).await.unwrap();
     assert!(reply.into_result().unwrap_err().raw.as_str().contains(r#""data":"/[redacted]""#));
+}
+
+#[tokio::test]
+async fn an_unknown_server_error_is_asked_again_a_few_times_unless_the_call_has_an_effect() {
+    for (method, faults, is_answered) in
+        [("eth_getCode", 2, true), ("eth_getCode", 9, false), ("eth_sendTransaction", 1, false)]
+    {
+        let server = scripted(move |count, request| match count < faults {
+            true => answering(request, |_| error(-32000, "the gremlins got it")),
+            false => echo(request),
+        })
+        .await;
+        for reply in live(&server.uri()).batch(&[call(method, 1)]).await {
+            assert_eq!(matches!(reply, Ok(RpcReply::Result(_))), is_answered, "{method} {faults}");
+        }
+        assert!(requests(&server).await <= 3);
+    }
+}
+
+/// The blocks of a query for logs, from a node that has this answer for any query of more than `widest` blocks.
+async fn logs_through(widest: u64, refusal: Value) -> (Result<Vec<u64>, RangeError>, usize) {
+    let answer = move |call: &Value| {
+        let [first, last] = ["fromBlock", "toBlock"].map(|end| call["params"][0][end].as_u64().unwrap());
+        if last - first < widest { json!({ "result": Vec::from_iter(first..=last) }) } else { refusal.clone() }
+    };
+    let server = scripted(move |_, request| answering(request, &answer)).await;
+    let query = |first, last| RpcCall::new("eth_getLogs", json!([{ "fromBlock": first, "toBlock": last }]));
+    (RangeQuery::default().rows(&*live(&server.uri()), 1..=40, query).await, requests(&server).await)
+}
+
+#[tokio::test]
+async fn a_range_is_halved_whatever_the_words_of_the_refusal() {
+    for (code, message) in [
+        (-32005, "Requested range exceeds maximum RPC range limit"),
+        (-32005, "Too many logs requested. Max logs per response is 20000."),
+        (35, "ranges over 10000 blocks are not supported on free plan"),
+        (-32602, "query returns too many logs, narrow your filter: 20000"),
+        (-32008, "Response is too big"),
+        (-32005, "query timeout exceeded"),
+    ] {
+        assert_eq!(logs_through(12, error(code, message)).await.0.unwrap(), Vec::from_iter(1..=40), "{message}");
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_of_every_range_ends_after_a_few_calls() {
+    for (code, message, most) in [(-32601, "Method not found", 1), (-32000, "invalid API key", 1), (-32602, "no", 7)] {
+        let (rows, requests) = logs_through(0, error(code, message)).await;
+        assert!(rows.is_err() && requests <= most, "{message}: {requests}");
+    }
 }

@@ -197,3 +197,21 @@ async fn two_paths_that_would_become_one_are_not_recorded() {
         assert_eq!(written.ok(), is_written.then_some(2));
     }
 }
+
+#[tokio::test]
+async fn what_says_nothing_of_the_chain_is_not_kept() {
+    let folder = tempfile::tempdir().unwrap();
+    for (method, answer, is_kept) in [
+        ("eth_call", error(-32000, "old data not available due to pruning"), false),
+        ("eth_call", error(-32001, "block not found: 0x12"), false),
+        ("eth_getBalance", error(-32000, "the gremlins got it"), false),
+        ("eth_getStorageAt", json!({ "result": null }), false),
+        ("eth_call", error(-32000, "stack underflow"), true),
+        ("eth_getProof", error(-32601, "Method not found"), true),
+    ] {
+        let (path, reply) = (folder.path().join("c.json"), answer.clone());
+        let server = scripted(move |_, request| answering(request, |_| reply.clone())).await;
+        record(&server, &path, RecordMode::Replace, &[call(method, 1)]).await.finish().unwrap();
+        assert_eq!(Player::open(&path).unwrap().call(call(method, 1)).await.is_ok(), is_kept, "{answer}");
+    }
+}

@@ -6,13 +6,14 @@ use std::{
     sync::atomic::AtomicUsize,
 };
 
-use chaintape_backtest::{Row, backtest_streaming};
+use chaintape_backtest::{Job, Row, backtest_streaming};
 use chaintape_contracts::{Decoder, load_abis};
 use chaintape_report::Backtest;
 use chaintape_runner::{BacktestSettings, Completeness, Recording, Source};
 
 use self::display::Display;
 use super::{
+    cost::{announce, note_calls, only_estimate},
     coverage::{Document, advise},
     outputs::PageArgs,
     trace::ExplorerArgs,
@@ -39,6 +40,9 @@ pub(crate) struct Args {
     /// Show the transaction's calls, the target's storage changes, and the assertions' calls
     #[arg(long, requires = "tx")]
     trace: bool,
+    /// Say about how many blocks, calls and seconds the run would take, from a small sample, and stop
+    #[arg(long)]
+    estimate: bool,
     #[command(flatten)]
     explorer: ExplorerArgs,
     #[command(flatten)]
@@ -55,7 +59,12 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     config.options.threads = common.jobs;
     let source = args.explorer.source(&args.source, common)?;
     args.watch_out.as_deref().map_or(Ok(()), |path| watched::check_place(path, &source))?;
+    if args.estimate {
+        return only_estimate(&source, Job::Backtest(&config), common).await;
+    }
     let connection = open(&source).await?;
+    let history = connection.history();
+    announce(&history, Job::Backtest(&config), common).await;
     let display =
         Display { config: &config, common, shows_values: args.watch_out.is_none(), errors: AtomicUsize::new(0) };
     let rerun = |row: &Row, was_recorded| {
@@ -77,7 +86,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
                 });
             }
         };
-        backtest_streaming(connection.history(), &config, &|progress| bar.show(progress), &show)
+        backtest_streaming(history.clone(), &config, &|progress| bar.show(progress), &show)
             .await
             .map_err(Problem::usage)?
     };
@@ -109,6 +118,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         Some(path) => tracing::warn!("{} is not written, since the run is incomplete", path.display()),
         None => {}
     }
+    note_calls(&history, common);
     advise(&report.coverage, has_missed, recording.map_err(Problem::incomplete)?.as_ref(), common);
     Ok(Exit::from(report.conclusion()).after(unwritten))
 }

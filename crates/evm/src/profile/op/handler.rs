@@ -16,7 +16,7 @@ use revm::{
 };
 
 use super::fees::Fees;
-use crate::{Context, ExecError, Hooks, Machine, StateError};
+use crate::{Context, ExecError, Hooks, Machine, StateError, plain_steps::PlainSteps};
 
 const BASE_FEE_VAULT: Address = address!("4200000000000000000000000000000000000019");
 const L1_FEE_VAULT: Address = address!("420000000000000000000000000000000000001a");
@@ -24,7 +24,7 @@ const OPERATOR_FEE_VAULT: Address = address!("4200000000000000000000000000000000
 
 pub(super) fn with_fees(machine: &mut Machine<'_>, tx: TxEnv, fees: Fees) -> Result<ExecutionResult, ExecError> {
     machine.set_transaction(tx);
-    Ok(OpHandler(Payment::Fees(fees), PhantomData).inspect_run(&mut machine.evm)?)
+    Ok(OpHandler(Payment::Fees(fees), PhantomData).inspect_run(&mut machine.plain_steps())?)
 }
 
 pub(super) fn deposit(machine: &mut Machine<'_>, tx: &Transaction) -> Result<ExecutionResult, ExecError> {
@@ -36,7 +36,7 @@ pub(super) fn deposit(machine: &mut Machine<'_>, tx: &Transaction) -> Result<Exe
     let kind = tx.to.map_or(TxKind::Create, TxKind::Call);
     let (caller, gas_limit, value, data) = (tx.from, tx.gas, tx.value, tx.input.clone());
     machine.set_transaction(TxEnv { caller, gas_limit, kind, value, data, chain_id: None, ..TxEnv::default() });
-    match OpHandler(Payment::Mint(mint), PhantomData).inspect_run(&mut machine.evm) {
+    match OpHandler(Payment::Mint(mint), PhantomData).inspect_run(&mut machine.plain_steps()) {
         // A deposit is in the block even if it is invalid. It then keeps what it minted, and uses all its gas.
         Err(EVMError::Transaction(_)) => {
             let mut sender = machine.evm.ctx.journaled_state.load_account_mut(caller)?;
@@ -55,10 +55,10 @@ enum Payment {
     Mint(U256),
 }
 
-struct OpHandler<'a>(Payment, PhantomData<&'a ()>);
+struct OpHandler<'m, 'a>(Payment, PhantomData<&'m &'a ()>);
 
-impl<'a> Handler for OpHandler<'a> {
-    type Evm = MainnetEvm<Context<'a>, Hooks<'a>>;
+impl<'m, 'a> Handler for OpHandler<'m, 'a> {
+    type Evm = PlainSteps<'m, MainnetEvm<Context<'a>, Hooks<'a>>>;
     type Error = EVMError<StateError>;
     type HaltReason = HaltReason;
 
@@ -67,7 +67,7 @@ impl<'a> Handler for OpHandler<'a> {
         evm: &mut Self::Evm,
         _: &mut InitialAndFloorGas,
     ) -> Result<(), Self::Error> {
-        let context = &mut evm.ctx;
+        let context = &mut evm.evm.ctx;
         let mut sender = context.journaled_state.load_account_mut(context.tx.caller)?.data;
         let balance = *sender.balance();
         sender.set_balance(match self.0 {
@@ -86,23 +86,23 @@ impl<'a> Handler for OpHandler<'a> {
 
     fn reimburse_caller(&self, evm: &mut Self::Evm, result: &mut FrameResult) -> Result<(), Self::Error> {
         let Payment::Fees(fees) = self.0 else { return Ok(()) };
-        let unused = fees.operator(evm.ctx.tx.gas_limit).saturating_sub(fees.operator(result.gas().used()));
-        Ok(post_execution::reimburse_caller(&mut evm.ctx, result.gas(), unused)?)
+        let unused = fees.operator(evm.evm.ctx.tx.gas_limit).saturating_sub(fees.operator(result.gas().used()));
+        Ok(post_execution::reimburse_caller(&mut evm.evm.ctx, result.gas(), unused)?)
     }
 
     fn reward_beneficiary(&self, evm: &mut Self::Evm, result: &mut FrameResult) -> Result<(), Self::Error> {
         let Payment::Fees(fees) = self.0 else { return Ok(()) };
-        post_execution::reward_beneficiary(&mut evm.ctx, result.gas())?;
+        post_execution::reward_beneficiary(&mut evm.evm.ctx, result.gas())?;
         let used = result.gas().used();
-        let base_fee = U256::from(evm.ctx.block.basefee) * U256::from(used);
+        let base_fee = U256::from(evm.evm.ctx.block.basefee) * U256::from(used);
         let takings = [(BASE_FEE_VAULT, base_fee), (L1_FEE_VAULT, fees.l1), (OPERATOR_FEE_VAULT, fees.operator(used))];
         for (vault, amount) in takings.into_iter().filter(|(_, amount)| !amount.is_zero()) {
-            evm.ctx.journaled_state.balance_incr(vault, amount)?;
+            evm.evm.ctx.journaled_state.balance_incr(vault, amount)?;
         }
         Ok(())
     }
 }
 
-impl InspectorHandler for OpHandler<'_> {
+impl InspectorHandler for OpHandler<'_, '_> {
     type IT = EthInterpreter;
 }

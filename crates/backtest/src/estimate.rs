@@ -1,0 +1,196 @@
+//! What a live run will take, going by a small sample of it.
+//!
+//! The node's traces say what share of the blocks needs a replay, and how many of those lie side by side. Blocks side
+//! by side share state, so a stretch of them costs less than each alone. The job is therefore run on single blocks and
+//! on a short stretch, and the cost of its state is taken to grow as a power of a stretch's length.
+
+use std::{ops::RangeInclusive, sync::atomic::AtomicBool, time::Instant};
+
+use chaintape_core::Span;
+use chaintape_evm::{Gap, ReplayOptions, Replayer};
+use chaintape_history::{History, MAX_SEGMENT_BLOCKS};
+use futures::StreamExt;
+use serde::Serialize;
+
+use crate::{
+    BacktestConfig, BacktestError, backtest, replay,
+    survey::{Interest, surveyed},
+};
+
+/// The traces are looked through until they have covered this many blocks, or shown this many to replay.
+const SURVEYED_BLOCKS: u64 = 4096;
+const BUSY_BLOCKS: usize = 128;
+const LONGEST_SAMPLE: u64 = 8;
+/// A block and its receipts.
+const CALLS_PER_BLOCK: f64 = 2.0;
+/// The head, the chain's id and the last block's hash, which a run asks for once.
+const CALLS_PER_RUN: f64 = 3.0;
+
+/// About what a run will take, if nothing of it is in the cache.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub struct Estimate {
+    /// The calls to the node.
+    pub calls: u64,
+    /// The blocks that are replayed.
+    pub blocks: u64,
+    /// The time.
+    pub seconds: f64,
+}
+
+/// The run to estimate.
+#[derive(Debug, Clone, Copy)]
+pub enum Job<'a> {
+    /// A [`replay`].
+    Replay(&'a Span, &'a ReplayOptions),
+    /// A [`backtest`].
+    Backtest(&'a BacktestConfig),
+}
+
+/// Why there is no estimate.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum EstimateError {
+    /// There is no node.
+    #[error("a run from a cassette makes no calls, so there is nothing to estimate")]
+    Offline,
+    /// The backtest cannot start.
+    #[error(transparent)]
+    Backtest(#[from] BacktestError),
+    /// The sample could not be replayed.
+    #[error("cannot replay a sample: {0}")]
+    Incomplete(Gap),
+}
+
+#[derive(Clone, Copy)]
+struct Cost {
+    calls: f64,
+    seconds: f64,
+}
+
+async fn cost_of<T>(history: &History, work: impl Future<Output = T>) -> (Cost, T) {
+    let calls = || history.source().map_or(0, |source| source.calls_made());
+    let (before, started) = (calls(), Instant::now());
+    let outcome = work.await;
+    (Cost { calls: (calls() - before) as f64, seconds: started.elapsed().as_secs_f64() }, outcome)
+}
+
+fn without_gaps(gaps: Vec<Gap>) -> Result<(), EstimateError> {
+    gaps.into_iter().next().map_or(Ok(()), |gap| Err(EstimateError::Incomplete(gap)))
+}
+
+impl Job<'_> {
+    /// The span of the whole job.
+    pub fn span(&self) -> &Span {
+        match self {
+            Self::Replay(span, _) => span,
+            Self::Backtest(config) => &config.span,
+        }
+    }
+
+    fn options(&self) -> &ReplayOptions {
+        match self {
+            Self::Replay(_, options) => options,
+            Self::Backtest(config) => &config.options,
+        }
+    }
+
+    /// What the job costs on another span, with no search.
+    async fn sample(&self, history: &History, span: Span) -> Result<Cost, EstimateError> {
+        let run = async {
+            match *self {
+                Self::Replay(_, options) => Ok(replay(history.clone(), &span, options, false, &|_| {}).await.coverage),
+                Self::Backtest(config) => {
+                    let config = BacktestConfig { span, exhaustive: true, ..config.clone() };
+                    backtest(history.clone(), &config, &|_| {}).await.map(|report| report.coverage)
+                }
+            }
+        };
+        let (cost, coverage) = cost_of(history, run).await;
+        without_gaps(coverage?.gaps).map(|()| cost)
+    }
+}
+
+/// The stretches to replay among the first blocks of the span, and how many blocks were looked at.
+async fn stretches(history: &History, job: Job<'_>, replayer: &Replayer) -> (Vec<RangeInclusive<u64>>, u64) {
+    let interest = match job {
+        Job::Backtest(config) => Interest::of(config, history, replayer).await,
+        Job::Replay(..) => None,
+    };
+    let distrust = AtomicBool::new(false);
+    let mut steps = surveyed(history, interest.as_ref(), replayer, &distrust).boxed();
+    let (mut stretches, mut seen, mut busy) = (Vec::<RangeInclusive<u64>>::new(), 0, 0);
+    while seen < SURVEYED_BLOCKS
+        && busy < BUSY_BLOCKS
+        && let Some(step) = steps.next().await
+    {
+        seen += 1;
+        busy += usize::from(!step.is_idle);
+        match stretches.last_mut() {
+            _ if step.is_idle => {}
+            Some(last) if last.end() + 1 == step.number && step.number % MAX_SEGMENT_BLOCKS > 0 => {
+                *last = *last.start()..=step.number
+            }
+            _ => stretches.push(step.number..=step.number),
+        }
+    }
+    (stretches, seen)
+}
+
+fn length(blocks: &RangeInclusive<u64>) -> u64 {
+    (blocks.end() - blocks.start()).saturating_add(1)
+}
+
+/// Runs a small sample of the job on the node, and keeps nothing of it.
+pub async fn estimate(history: &History, job: Job<'_>) -> Result<Estimate, EstimateError> {
+    let history = &history.without_store().ok_or(EstimateError::Offline)?;
+    let rounded = |calls: f64, blocks: f64, seconds: f64| Estimate {
+        calls: calls.round() as u64,
+        blocks: blocks.round() as u64,
+        seconds: (seconds * 10.0).ceil() / 10.0,
+    };
+    if let span @ Span::Transaction(_) = job.span() {
+        let cost = job.sample(history, span.clone()).await?;
+        return Ok(rounded(cost.calls, 1.0, cost.seconds));
+    }
+    let replayer = match Replayer::plan(history.clone(), job.span(), job.options()).await {
+        Ok(replayer) => replayer,
+        Err(coverage) => return without_gaps(coverage.gaps).map(|()| rounded(0.0, 0.0, 0.0)),
+    };
+    without_gaps(replayer.coverage.gaps.clone())?;
+    let (search, (stretches, seen)) = cost_of(history, stretches(history, job, &replayer)).await;
+    let scale = length(&replayer.blocks) as f64 / seen as f64;
+    let blocks = scale * stretches.iter().map(length).sum::<u64>() as f64;
+    // The search looks further ahead as it goes, and less often where it finds nothing to leave out.
+    let search_scale = (length(&replayer.blocks) as f64 / SURVEYED_BLOCKS as f64).max(1.0);
+    let (mut calls, mut seconds) = (CALLS_PER_RUN + search.calls * search_scale, search.seconds * search_scale);
+
+    if let Some(longest) = stretches.iter().max_by_key(|stretch| length(stretch)) {
+        let sampled = length(longest).div_ceil(2).min(LONGEST_SAMPLE);
+        let first = longest.start() + (length(longest) - sampled) / 2;
+        let of_state =
+            |cost: Cost, blocks: u64| (cost.calls - CALLS_PER_RUN - CALLS_PER_BLOCK * blocks as f64).max(1.0);
+        let sample = job.sample(history, Span::Blocks(first..=first + sampled - 1)).await?;
+        // Blocks differ, so the cost of one alone is the mean of two.
+        let mut alone = 0.0;
+        let singles = if sampled > 1 { vec![first, first + sampled - 1] } else { vec![*stretches[0].start()] };
+        for &number in &singles {
+            alone += of_state(job.sample(history, Span::Blocks(number..=number)).await?, 1) / singles.len() as f64;
+        }
+        let (state, power) = match sampled {
+            1 => (of_state(sample, 1).midpoint(alone), 1.0),
+            _ => (
+                of_state(sample, sampled),
+                ((of_state(sample, sampled) / alone).ln() / (sampled as f64).ln()).clamp(0.5, 1.0),
+            ),
+        };
+        let of_stretch = |stretch: &RangeInclusive<u64>| {
+            let blocks = length(stretch) as f64;
+            CALLS_PER_BLOCK * blocks + state * (blocks / sampled as f64).powf(power)
+        };
+        let of_blocks = scale * stretches.iter().map(of_stretch).sum::<f64>();
+        // At least two stretches are in flight at a time.
+        let at_once = (scale * stretches.len() as f64).min(2.0);
+        calls += of_blocks;
+        seconds += sample.seconds * of_blocks / sample.calls.max(1.0) / at_once;
+    }
+    Ok(rounded(calls, blocks, seconds))
+}

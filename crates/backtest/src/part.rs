@@ -1,0 +1,41 @@
+//! Leaving out the end of a block, where the node's traces show that nothing there concerns the contracts.
+
+use std::{collections::HashMap, ops::Range, sync::Arc};
+
+use alloy_primitives::Log;
+use chaintape_evm::{CallTree, Examiner, Executed};
+use chaintape_history::Block;
+use parking_lot::Mutex;
+
+use crate::survey::Step;
+
+/// An examiner that wants of each block only what its step does.
+pub(crate) struct Narrowed<E> {
+    pub(crate) examiner: Arc<E>,
+    /// The steps of the blocks in flight.
+    pub(crate) steps: Mutex<HashMap<u64, Step>>,
+}
+
+impl<E: Examiner> Examiner for Narrowed<E> {
+    type Finding = E::Finding;
+
+    fn part_of(&self, block: &Block) -> Range<usize> {
+        self.steps.lock().get(&block.header.number).map_or(0..block.transactions.len(), |step| step.part_of(block))
+    }
+
+    fn wants_journal(&self, calls: &CallTree, logs: &[Log]) -> bool {
+        self.examiner.wants_journal(calls, logs)
+    }
+
+    fn rests_on_state(finding: &E::Finding) -> bool {
+        E::rests_on_state(finding)
+    }
+
+    fn rests_on_calls(finding: &E::Finding) -> bool {
+        E::rests_on_calls(finding)
+    }
+
+    fn examine(&self, tx: &Executed<'_>) -> E::Finding {
+        self.examiner.examine(tx)
+    }
+}

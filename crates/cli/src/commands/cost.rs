@@ -1,0 +1,63 @@
+//! What a live run will take, and what it has taken.
+
+use std::time::Duration;
+
+use chaintape_backtest::{Estimate, EstimateError, Job, estimate};
+use chaintape_core::{Span, text::count};
+use chaintape_history::History;
+use chaintape_runner::Source;
+use indicatif::HumanDuration;
+
+use crate::{
+    args::open,
+    common::Common,
+    exit::{Exit, Problem},
+    terminal::{note, output, output_versioned},
+};
+
+/// From this many blocks on, a sample is a small part of a run.
+const LONG_RUN_BLOCKS: u64 = 1000;
+
+fn describe(Estimate { calls, blocks, seconds }: Estimate) -> String {
+    let time =
+        HumanDuration(Duration::try_from_secs_f64(seconds.max(1.0)).unwrap_or(Duration::from_secs(u32::MAX.into())));
+    let (blocks, calls) = (count(blocks as usize, "block"), count(calls as usize, "call"));
+    format!("About {blocks} to replay, {calls} and {time}, if nothing of it is cached.")
+}
+
+/// Prints an estimate in place of the run. No cassette and no cache is touched.
+pub(super) async fn only_estimate(source: &Source, job: Job<'_>, common: &Common) -> Result<Exit, Problem> {
+    let (Source::Live { upstream, .. } | Source::Record { upstream, .. }) = source else {
+        return Err(Problem::usage(EstimateError::Offline));
+    };
+    let history = open(&Source::Live { upstream: upstream.clone(), explorer: None, cache: None }).await?.history();
+    let estimate = estimate(&history, job).await.map_err(|error| match error {
+        EstimateError::Incomplete(_) => Problem::incomplete(error),
+        _ => Problem::usage(error),
+    })?;
+    if common.json {
+        output_versioned(&estimate)?
+    } else {
+        output(|out| writeln!(out, "{}", describe(estimate)))?
+    }
+    note_calls(&history, common);
+    Ok(Exit::Success)
+}
+
+/// Says what a long live run will take. If its sample fails, the run itself will say why.
+pub(super) async fn announce(history: &History, job: Job<'_>, common: &Common) {
+    let is_long = matches!(job.span(), Span::Blocks(blocks) if blocks.end() - blocks.start() >= LONG_RUN_BLOCKS - 1);
+    if is_long
+        && !common.quiet
+        && let Ok(estimate) = estimate(history, job).await
+    {
+        note(describe(estimate));
+    }
+}
+
+/// This goes to stderr, since a report is the same wherever its history came from.
+pub(super) fn note_calls(history: &History, common: &Common) {
+    if let Some(source) = history.source().filter(|_| !common.quiet) {
+        note(format_args!("Made {} to the node.", count(source.calls_made() as usize, "call")));
+    }
+}

@@ -1,0 +1,48 @@
+//! What to fetch before execution has asked for it. A guess may be wrong or fail, and changes no result.
+
+use alloy_primitives::{Address, U256, map::AddressSet};
+use chaintape_history::{Block, StateKey};
+
+/// A block that names this many contracts which no earlier one of its run has named is worth a trace.
+const CONTRACTS_WORTH_A_TRACE: usize = 16;
+const NEIGHBOURS: u64 = 2;
+const FIRST_SLOTS: u64 = 16;
+
+/// The accounts that a block's first `count` transactions and their receipts name.
+pub(super) fn named_accounts(block: &Block, count: usize) -> Vec<StateKey> {
+    let mut accounts = Vec::new();
+    for (tx, receipt) in block.transactions.iter().take(count) {
+        let recipient = tx.to.or_else(|| Some(tx.from.create(tx.nonce?.to())));
+        accounts.extend([block.header.miner, tx.from].into_iter().chain(recipient));
+        accounts.extend(receipt.logs.iter().map(|log| log.address));
+        accounts.extend(tx.access_list.iter().flat_map(|list| list.iter()).map(|item| item.address));
+    }
+    accounts.into_iter().map(StateKey::Account).collect()
+}
+
+/// The slots in their access lists.
+pub(super) fn named_slots(block: &Block, count: usize) -> Vec<StateKey> {
+    let lists = block.transactions.iter().take(count).filter_map(|(tx, _)| tx.access_list.as_ref());
+    let items = lists.flat_map(|list| list.iter());
+    items.flat_map(|item| item.storage_keys.iter().map(|&slot| StateKey::Slot(item.address, slot.into()))).collect()
+}
+
+/// Whether the rounds of a block's first `count` transactions are likely to cost more than its trace. `named` has the
+/// contracts of the blocks before it, and gets this one's.
+pub(super) fn is_worth_a_trace(block: &Block, count: usize, named: &mut AddressSet) -> bool {
+    let before = named.len();
+    for (tx, receipt) in block.transactions.iter().take(count) {
+        named.extend(receipt.logs.iter().map(|log| log.address).chain(tx.to.filter(|_| !tx.input.is_empty())));
+    }
+    named.len() - before >= CONTRACTS_WORTH_A_TRACE
+}
+
+/// The slots that are often read next: the other fields of a struct, and the next items of an array.
+pub(super) fn neighbours(address: Address, slot: U256) -> impl Iterator<Item = StateKey> {
+    (1..=NEIGHBOURS).map(move |step| StateKey::Slot(address, slot.wrapping_add(U256::from(step))))
+}
+
+/// The slots that hold a contract's first variables.
+pub(super) fn first_slots(address: Address) -> impl Iterator<Item = StateKey> {
+    (0..FIRST_SLOTS).map(move |slot| StateKey::Slot(address, U256::from(slot)))
+}

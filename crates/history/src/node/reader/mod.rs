@@ -1,0 +1,232 @@
+//! Reading a whole round of state with one `eth_call`, by putting a reader over the accounts.
+//!
+//! An answer counts only if it is the reader's own, and whole. When a request fails, an empty one tells a node that
+//! refuses its size from a node that will not run the reader. The first gets smaller requests, and what the second
+//! leaves open goes to the other ways of reading.
+
+mod assembler;
+mod plan;
+mod program;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering},
+};
+
+use alloy_primitives::{Address, Bytes, U256, map::HashMap};
+use chaintape_core::{ErrorClass, RawJson};
+
+use self::{
+    plan::{Planned, SIZES, Unsent, plan},
+    program::{Found, Reply, Request, may_override, may_read},
+};
+use super::{
+    offer::Offer,
+    round::{Line, Pending},
+};
+use crate::{Account, BlockId, HistoryError, KnownCode, Need, StateKey, StateValue, replies::decode};
+
+/// A nonce is searched for up to here, which takes about a millisecond.
+const MAX_NONCE: u64 = 4096;
+/// A refusal may have been a bad moment, so a larger size is tried after this many round trips.
+const TRIPS_AT_ONE_SIZE: usize = 256;
+
+#[derive(Debug)]
+pub(super) struct Reader {
+    offer: Offer,
+    /// Which of the sizes the node is thought to take.
+    size: AtomicUsize,
+    /// A slot has shown that overriding an account's code leaves the rest of it. Until then, zeros prove nothing.
+    keeps_accounts: AtomicBool,
+    has_given_zeros: AtomicBool,
+    trips: AtomicUsize,
+}
+
+impl Default for Reader {
+    fn default() -> Self {
+        let (size, keeps_accounts, has_given_zeros, trips) = Default::default();
+        Self {
+            offer: Offer::new("eth_call with a reader over the accounts"),
+            size,
+            keeps_accounts,
+            has_given_zeros,
+            trips,
+        }
+    }
+}
+
+/// The reads of the state after one block.
+#[derive(Default)]
+struct Job {
+    /// What is still to be asked for.
+    open: BTreeSet<StateKey>,
+    unsent: Unsent,
+    /// The balances of the accounts whose code is unsent.
+    balances: HashMap<Address, U256>,
+    values: HashMap<StateKey, StateValue>,
+}
+
+fn suits(key: StateKey) -> bool {
+    match key {
+        StateKey::Account(address) => may_read(address),
+        StateKey::Slot(address, _) | StateKey::Nonce(address) => may_override(address),
+        StateKey::BlockHash(_) => false,
+    }
+}
+
+fn reply_to(request: &Request, result: Result<RawJson, HistoryError>) -> Result<Reply, HistoryError> {
+    let output: Bytes = decode("eth_call", &result?)?;
+    let cause = || "it is not the reader's whole answer, so the node ignores overrides or cuts replies".into();
+    request.reply(&output).ok_or_else(|| HistoryError::Malformed { method: "eth_call".into(), cause: cause() })
+}
+
+impl Job {
+    fn settle(&mut self, key: StateKey, value: Option<StateValue>) {
+        self.open.remove(&key);
+        self.values.extend(value.map(|value| (key, value)));
+    }
+
+    /// Leaves all of a request's keys to the other ways.
+    fn give_up(&mut self, request: &Request) {
+        self.open.retain(|key| match key {
+            StateKey::Account(address) => !request.accounts.contains(address),
+            _ => key.address().is_none_or(|address| !request.groups.contains_key(&address)),
+        });
+    }
+
+    fn take_accounts(&mut self, addresses: &[Address], found: Vec<Found>, known: &KnownCode) {
+        for (&address, found) in addresses.iter().zip(found) {
+            let key = StateKey::Account(address);
+            match found {
+                Found::Absent => self.settle(key, Some(StateValue::Account(None))),
+                Found::Empty => self.settle(key, None),
+                Found::Present { balance, size, hash, code } => {
+                    code.into_iter().for_each(|code| known.insert(hash, code));
+                    self.balances.insert(address, balance);
+                    self.unsent.insert(address, (hash, size));
+                }
+            }
+        }
+        for (address, (code_hash, _)) in &self.unsent {
+            let key = StateKey::Account(*address);
+            if let Some(code) = self.open.contains(&key).then(|| known.get(code_hash)).flatten() {
+                let account = Account { balance: self.balances[address], code_hash: *code_hash, code };
+                self.open.remove(&key);
+                self.values.insert(key, StateValue::Account(Some(account)));
+            }
+        }
+    }
+}
+
+impl Reader {
+    pub(super) fn works(&self) -> bool {
+        self.offer.works()
+            && (self.keeps_accounts.load(Ordering::Relaxed) || !self.has_given_zeros.load(Ordering::Relaxed))
+    }
+
+    /// Answers what it can of these reads.
+    pub(super) async fn read(&self, line: Line<'_>, reads: Vec<&mut Pending>, known: &KnownCode) {
+        let mut jobs = BTreeMap::<BlockId, Job>::new();
+        let suited = || reads.iter().map(|pending| pending.read).filter(|read| suits(read.key));
+        for read in suited().filter(|read| read.need != Need::Spare) {
+            jobs.entry(read.after).or_default().open.insert(read.key);
+        }
+        for read in suited().filter(|read| read.need == Need::Spare) {
+            jobs.get_mut(&read.after).map(|job| job.open.insert(read.key));
+        }
+        while jobs.values().any(|job| !job.open.is_empty()) && self.advance(line, &mut jobs, known).await {}
+        for pending in reads {
+            pending.result =
+                jobs.get(&pending.read.after).and_then(|job| job.values.get(&pending.read.key)).cloned().map(Ok);
+        }
+    }
+
+    /// Makes one round trip, and returns whether another would get further.
+    async fn advance(&self, line: Line<'_>, jobs: &mut BTreeMap<BlockId, Job>, known: &KnownCode) -> bool {
+        let Some(turn) = self.offer.turn().await else { return false };
+        if self.trips.fetch_add(1, Ordering::Relaxed) % TRIPS_AT_ONE_SIZE == TRIPS_AT_ONE_SIZE - 1 {
+            self.size.store(self.size.load(Ordering::Relaxed).saturating_sub(1), Ordering::Relaxed);
+        }
+        let progress =
+            |jobs: &BTreeMap<BlockId, Job>| Vec::from_iter(jobs.values().map(|job| (job.open.len(), job.unsent.len())));
+        let (size, before) = (self.size.load(Ordering::Relaxed), progress(jobs));
+        let plans = jobs.iter().flat_map(|(&after, job)| {
+            plan(&job.open, SIZES[size], known, &job.unsent).into_iter().map(move |planned| (after, planned))
+        });
+        let asked: Vec<(BlockId, Planned)> = plans.take(if turn.is_probe() { 2 } else { usize::MAX }).collect();
+        let calls: Vec<_> = asked.iter().map(|(after, planned)| planned.request.call(*after)).collect();
+        let replies: Vec<_> = asked
+            .iter()
+            .zip(line.ask(&calls).await)
+            .map(|((_, planned), result)| reply_to(&planned.request, result))
+            .collect();
+        let mut values = replies
+            .iter()
+            .flatten()
+            .flat_map(|reply| reply.groups.iter().flatten())
+            .flat_map(|storage| &storage.values);
+        self.keeps_accounts.fetch_or(values.any(|value| !value.is_zero()), Ordering::Relaxed);
+
+        let mut failures = Vec::new();
+        for ((after, planned), reply) in asked.into_iter().zip(replies) {
+            let Some(job) = jobs.get_mut(&after) else { continue };
+            match reply.map(|reply| self.take(job, &planned.request, reply, known)) {
+                Ok(true) => {}
+                Ok(false) => failures.push((after, planned, None)),
+                Err(error) => failures.push((after, planned, Some(error))),
+            }
+        }
+        let mut is_too_large = None;
+        for (after, planned, error) in failures {
+            let may_be_too_large = SIZES.get(size + 1).is_some_and(|smaller| !planned.is_within(*smaller));
+            let goes_again = match &error {
+                None => may_be_too_large,
+                Some(error) if error.is_about_the_block() => false,
+                Some(error) if error.class() == Some(ErrorClass::MethodMissing) || !may_be_too_large => {
+                    self.offer.failed(error);
+                    false
+                }
+                Some(_) => match is_too_large {
+                    Some(is_too_large) => is_too_large,
+                    None => *is_too_large.insert(self.runs_at_all(line, after).await),
+                },
+            };
+            if !goes_again {
+                jobs.entry(after).or_default().give_up(&planned.request);
+            } else if self.size.fetch_max(size + 1, Ordering::Relaxed) == size {
+                tracing::info!(
+                    "the node limits eth_call, so each one now reads at most {} bytes",
+                    SIZES[size + 1].bytes
+                );
+            }
+        }
+        progress(jobs) != before || self.size.load(Ordering::Relaxed) != size
+    }
+
+    async fn runs_at_all(&self, line: Line<'_>, after: BlockId) -> bool {
+        let empty = Request::default();
+        let result = line.ask(&[empty.call(after)]).await.pop();
+        result.is_some_and(|result| reply_to(&empty, result).inspect_err(|error| self.offer.failed(error)).is_ok())
+    }
+
+    /// Takes a reply's values, and returns whether it had any. A storage reader that did not run is asked for again.
+    fn take(&self, job: &mut Job, request: &Request, Reply { accounts, groups }: Reply, known: &KnownCode) -> bool {
+        self.offer.worked();
+        job.take_accounts(&request.accounts, accounts, known);
+        let is_trusted = self.keeps_accounts.load(Ordering::Relaxed);
+        self.has_given_zeros
+            .fetch_or(groups.iter().flatten().any(|storage| !storage.values.is_empty()), Ordering::Relaxed);
+        let has_values = !request.accounts.is_empty() || groups.iter().any(Option::is_some);
+        for ((&address, group), storage) in request.groups.iter().zip(groups) {
+            let Some(storage) = storage else { continue };
+            for (&slot, value) in group.slots.iter().zip(storage.values) {
+                job.settle(StateKey::Slot(address, slot), is_trusted.then_some(StateValue::Word(value)));
+            }
+            if group.wants_nonce {
+                let nonce = (0..MAX_NONCE).find(|&nonce| is_trusted && address.create(nonce) == storage.created);
+                job.settle(StateKey::Nonce(address), nonce.map(|nonce| StateValue::Word(U256::from(nonce))));
+            }
+        }
+        has_values
+    }
+}
