@@ -28,6 +28,10 @@ pub struct BacktestConfig {
     pub trace_findings: bool,
     /// Replay every block, even where the node's traces say that none calls the target.
     pub exhaustive: bool,
+    /// Run checks and watches only on transactions that call the target, and go by the node's traces alone.
+    pub calls_only: bool,
+    /// Accept a check, assertion or override that ran on nothing, beside others that held.
+    pub allow_unexercised: bool,
     /// How to execute.
     pub options: ReplayOptions,
 }
@@ -51,8 +55,15 @@ impl BacktestConfig {
             trace: false,
             trace_findings: false,
             exhaustive: false,
+            calls_only: false,
+            allow_unexercised: false,
             options,
         }
+    }
+
+    /// Whether checks and watches also run on the transactions that change what they read.
+    pub(crate) fn follows_readings(&self) -> bool {
+        !self.calls_only && self.checks.iter().chain(&self.watches).any(Expression::has_standing_readings)
     }
 
     /// The target, then the other adopters and the overridden contracts.

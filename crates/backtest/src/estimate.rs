@@ -64,13 +64,18 @@ pub enum EstimateError {
 struct Cost {
     calls: f64,
     seconds: f64,
+    /// Whether a block that is not replayed takes a read all the same.
+    reads_elsewhere: bool,
 }
 
 async fn cost_of<T>(history: &History, work: impl Future<Output = T>) -> (Cost, T) {
     let calls = || history.source().map_or(0, |source| source.calls_made());
     let (before, started) = (calls(), Instant::now());
     let outcome = work.await;
-    (Cost { calls: (calls() - before) as f64, seconds: started.elapsed().as_secs_f64() }, outcome)
+    (
+        Cost { calls: (calls() - before) as f64, seconds: started.elapsed().as_secs_f64(), reads_elsewhere: false },
+        outcome,
+    )
 }
 
 fn without_gaps(gaps: Vec<Gap>) -> Result<(), EstimateError> {
@@ -97,15 +102,20 @@ impl Job<'_> {
     async fn sample(&self, history: &History, span: Span) -> Result<Cost, EstimateError> {
         let run = async {
             match *self {
-                Self::Replay(_, options) => Ok(replay(history.clone(), &span, options, false, &|_| {}).await.coverage),
+                Self::Replay(_, options) => {
+                    Ok((replay(history.clone(), &span, options, false, &|_| {}).await.coverage, false))
+                }
                 Self::Backtest(config) => {
-                    let config = BacktestConfig { span, exhaustive: true, ..config.clone() };
-                    backtest(history.clone(), &config, &|_| {}).await.map(|report| report.coverage)
+                    let config = BacktestConfig { span, exhaustive: true, allow_unexercised: true, ..config.clone() };
+                    backtest(history.clone(), &config, &|_| {})
+                        .await
+                        .map(|report| (report.coverage, report.reads_elsewhere))
                 }
             }
         };
-        let (cost, coverage) = cost_of(history, run).await;
-        without_gaps(coverage?.gaps).map(|()| cost)
+        let (cost, outcome) = cost_of(history, run).await;
+        let (coverage, reads_elsewhere) = outcome?;
+        without_gaps(coverage.gaps).map(|()| Cost { reads_elsewhere, ..cost })
     }
 }
 
@@ -186,10 +196,11 @@ pub async fn estimate(history: &History, job: Job<'_>) -> Result<Estimate, Estim
             let blocks = length(stretch) as f64;
             CALLS_PER_BLOCK * blocks + state * (blocks / sampled as f64).powf(power)
         };
+        let unreplayed = if sample.reads_elsewhere { length(&replayer.blocks) as f64 - blocks } else { 0.0 };
         let of_blocks = scale * stretches.iter().map(of_stretch).sum::<f64>();
         // At least two stretches are in flight at a time.
         let at_once = (scale * stretches.len() as f64).min(2.0);
-        calls += of_blocks;
+        calls += of_blocks + unreplayed;
         seconds += sample.seconds * of_blocks / sample.calls.max(1.0) / at_once;
     }
     Ok(rounded(calls, blocks, seconds))

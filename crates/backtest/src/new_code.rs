@@ -3,15 +3,23 @@
 use std::path::Path;
 
 use alloy_primitives::{Address, B256, Bytes, U256};
-use chaintape_contracts::{Artifact, ArtifactError, describe_revert, runtime_code};
+use chaintape_contracts::{Artifact, ArtifactError, Deployed, Library, describe_revert};
 use chaintape_evm::{
     ExecError, Execution, FrameKind, LOCAL_GAS, Rules, State, StateError, bytecode,
-    revm::{bytecode::Bytecode, context::TxEnv, state::AccountInfo},
+    revm::{
+        bytecode::{Bytecode, opcode},
+        context::TxEnv,
+        state::AccountInfo,
+    },
 };
 use chaintape_history::StateKey;
 
 /// How Vyper's metadata names the compiler.
 const VYPER: &[u8] = b"\x65vyper";
+/// How solc's code begins: it sets the free memory pointer.
+const SOLC: &[u8] = b"\x60\x40\x52";
+/// The most that a contract can have of code and immutables together.
+const MAX_CODE_BYTES: usize = 24_576;
 /// In seconds or blocks: more than a year, and a multiple of no usual period.
 const FAR_AHEAD: u64 = 40_000_003;
 
@@ -73,25 +81,30 @@ impl NewCode {
 
     /// Reads a JSON artifact, or a file of deployed code in hex. `arguments` are the constructor's, as a tuple's literal.
     pub fn load(path: &Path, arguments: Option<&str>) -> Result<Self, ArtifactError> {
-        let text = chaintape_core::fs::read_text(path)?;
-        Self::parse(&text, arguments).map_err(|cause| ArtifactError::InFile { path: path.into(), cause: cause.into() })
+        Self::load_linked(path, arguments, &[])
     }
 
-    fn parse(text: &str, arguments: Option<&str>) -> Result<Self, ArtifactError> {
-        let deployed = runtime_code(text)?;
-        if !text.trim_start().starts_with('{') {
-            return arguments.map_or(Ok(Self::deployed(deployed)), |_| Err(ArtifactError::AlreadyDeployed));
-        }
-        // Not every artifact lists its immutables. solc writes each as a PUSH32 of zero; Vyper leaves no sign of them.
-        let has_gap = deployed.windows(33).any(|window| window[0] == 0x7f && window[1..] == [0; 32]);
-        let artifact = Artifact::parse(text);
+    /// The same, with these libraries in the place of their placeholders.
+    pub fn load_linked(path: &Path, arguments: Option<&str>, libraries: &[Library]) -> Result<Self, ArtifactError> {
+        Self::of(Deployed::load(path, libraries)?, arguments).map_err(ArtifactError::in_file(path))
+    }
+
+    fn of(Deployed { code, artifact }: Deployed, arguments: Option<&str>) -> Result<Self, ArtifactError> {
+        let Some(artifact) = artifact else {
+            return arguments.map_or(Ok(Self::deployed(code)), |_| Err(ArtifactError::AlreadyDeployed));
+        };
+        // Not every artifact lists its immutables. solc writes each as a PUSH32 of zero, and Vyper puts them after the code.
+        let has_gap = code.windows(33).any(|window| window[0] == 0x7f && window[1..] == [0; 32]);
         let is_vyper = |artifact: &Artifact| artifact.bytecode.windows(VYPER.len()).any(|window| window == VYPER);
-        if !has_gap && !artifact.as_ref().is_ok_and(is_vyper) {
-            return arguments
-                .filter(|list| *list != "()")
-                .map_or(Ok(Self::deployed(deployed)), |_| Err(ArtifactError::NoImmutables));
+        let arguments = arguments.filter(|list| *list != "()");
+        let is_solc = code.windows(SOLC.len()).take(4).any(|window| window == SOLC);
+        if has_gap
+            || artifact.as_ref().is_ok_and(is_vyper)
+            || (!is_solc && (arguments.is_some() || reads_past_its_end(&code)))
+        {
+            return Ok(Self::constructed(artifact?.creation_code_with_tuple(arguments)?));
         }
-        Ok(Self::constructed(artifact?.creation_code_with_tuple(arguments)?))
+        arguments.map_or(Ok(Self::deployed(code)), |_| Err(ArtifactError::NoImmutables))
     }
 
     /// The code of a contract that is deployed at `address` now. Whatever else its constructor does is thrown away.
@@ -122,6 +135,22 @@ impl NewCode {
             Err(UpgradeError::Circumstances(address))
         }
     }
+}
+
+/// Whether a `CODECOPY` comes soon after the push of an offset that lies behind the code.
+fn reads_past_its_end(code: &[u8]) -> bool {
+    let (mut place, mut pushed_at) = (0, None);
+    while let Some(&byte) = code.get(place) {
+        let size = if (opcode::PUSH1..=opcode::PUSH32).contains(&byte) { usize::from(byte - opcode::PUSH0) } else { 0 };
+        let pushed = code.get(place + 1..=place + size).map(U256::from_be_slice).unwrap_or_default();
+        if (code.len()..code.len() + MAX_CODE_BYTES).contains(&pushed.saturating_to()) {
+            pushed_at = Some(place);
+        } else if byte == opcode::CODECOPY && pushed_at.is_some_and(|pushed_at| place - pushed_at < 24) {
+            return true;
+        }
+        place += 1 + size;
+    }
+    false
 }
 
 /// The state with a constructor and empty storage at an address, so that `address(this)` is the real one.

@@ -31,10 +31,6 @@ impl<E: Examiner> Examiner for Narrowed<E> {
         E::rests_on_state(finding)
     }
 
-    fn rests_on_calls(finding: &E::Finding) -> bool {
-        E::rests_on_calls(finding)
-    }
-
     fn examine(&self, tx: &Executed<'_>) -> E::Finding {
         self.examiner.examine(tx)
     }

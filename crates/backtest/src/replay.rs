@@ -8,11 +8,13 @@ use chaintape_evm::{
     BlockReplay, CallTree, Coverage, Divergence, Examiner, Executed, ReplayOptions, Replayed, Replayer,
 };
 use chaintape_history::History;
+use futures::stream;
 use serde::Serialize;
 
 use crate::{
     Conclusion, OnProgress,
-    walk::{Collector, walk},
+    survey::Step,
+    walk::{Collector, Walk},
 };
 
 /// The result of a [`replay`].
@@ -87,8 +89,12 @@ pub async fn replay(
 ) -> ReplayReport {
     let only = if let Span::Transaction(hash) = span { Some(*hash) } else { None };
     let mut rows = Rows { only, with_traces, rows: Vec::new() };
-    let coverage = match Replayer::plan(history.clone(), span, options).await {
-        Ok(replayer) => walk(&history, &replayer, None, Arc::new(Tracer { with_traces }), &mut rows, on_progress).await,
+    let coverage = match Replayer::plan(history, span, options).await {
+        Ok(replayer) => {
+            let mut walk = Walk::new(&replayer, Arc::new(Tracer { with_traces }), &mut rows, on_progress);
+            walk.pass(stream::iter(replayer.blocks.clone().map(|number| Step::rest_of(number, 0)))).await;
+            walk.coverage
+        }
         Err(coverage) => *coverage,
     };
     ReplayReport { coverage, transactions: rows.rows }
@@ -128,7 +134,7 @@ impl Collector for Rows {
             }
             let (outcome, reason, divergence, trace) = match replayed {
                 Replayed::Verified(trace) => (ReplayOutcome::Verified, None, None, trace.flatten()),
-                Replayed::Diverged { divergence, calls } => {
+                Replayed::Diverged { divergence, calls, .. } => {
                     let trace = (self.with_traces && !calls.frames().is_empty()).then_some(calls);
                     (ReplayOutcome::Diverged, Some(divergence.to_string()), Some(divergence), trace)
                 }

@@ -1,12 +1,12 @@
 //! The result of a backtest.
 
 use alloy_primitives::{Address, B256};
-use chaintape_checks::{AssertionTrace, Failure};
+use chaintape_checks::{AssertionTrace, Failure, Runs};
 use chaintape_core::Outcome;
 use chaintape_evm::{CallTree, Coverage, StorageChange};
 use serde::Serialize;
 
-use crate::{BacktestConfig, Conclusion, Difference};
+use crate::{BacktestConfig, Conclusion, Difference, Upgrade};
 
 /// The result of a backtest. It holds nothing that depends on the node, the time or the number of threads.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -20,22 +20,33 @@ pub struct BacktestReport {
     /// Those of the contracts that no verified transaction calls.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub never_called: Vec<Address>,
-    /// The overridden contracts whose new code never ran.
+    /// How often each assertion, check, watch and override ran.
+    pub checks: Vec<Runs>,
+    /// The upgrades after which an override was no longer tried.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub upgrades: Vec<Upgrade>,
+    /// Whether those, and checks that ran on nothing, are accepted.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub allows_unexercised: bool,
+    /// Whether the checks read other contracts than these, which the search had to follow.
     #[serde(skip)]
-    pub untried: Vec<Address>,
+    pub(crate) reads_elsewhere: bool,
     /// The watched expressions.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub watches: Vec<String>,
     /// With overrides, the transactions that differ in more than gas.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changed_transactions: Option<u64>,
+    /// With overrides, the transactions in which new code ran.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patched_transactions: Option<u64>,
     /// The totals.
     #[serde(flatten)]
     pub counters: Counters,
     /// The chain and blocks, and what could not be searched.
     #[serde(flatten)]
     pub coverage: Coverage,
-    /// Each transaction that reaches the target, in chain order.
+    /// Each transaction that reaches the target or changes what a check reads, in chain order.
     pub transactions: Vec<Row>,
 }
 
@@ -59,7 +70,7 @@ pub struct Counters {
     pub unknown_errors: u64,
 }
 
-/// One transaction that reaches the target.
+/// One transaction that reaches the target, or changes what a check reads.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Row {
     /// Its hash.
@@ -72,6 +83,9 @@ pub struct Row {
     pub outcome: Outcome,
     /// Why, unless it passed. It may quote a contract, and so hold anything.
     pub reason: Option<String>,
+    /// Whether it does not call the target, and is here because it changes what a check reads.
+    #[serde(rename = "indirect", skip_serializing_if = "std::ops::Not::not")]
+    pub is_indirect: bool,
     /// Each function that failed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<Failure>,
@@ -129,7 +143,11 @@ impl BacktestReport {
         Self {
             target: config.target,
             never_called: Vec::new(),
-            untried: Vec::new(),
+            checks: Vec::new(),
+            upgrades: Vec::new(),
+            allows_unexercised: config.allow_unexercised,
+            reads_elsewhere: false,
+            patched_transactions: config.overrides.addresses().next().map(|_| 0),
             other_targets: config.contracts().split_off(1),
             watches: config.watches.iter().map(|watch| watch.text().into()).collect(),
             changed_transactions: config.overrides.addresses().next().map(|_| changed),
@@ -151,7 +169,9 @@ impl BacktestReport {
             _ if self.changed_transactions > Some(0) => Conclusion::Failed,
             _ if !self.is_complete() => Conclusion::Incomplete,
             Counters { successful_validations: 0, .. } => Conclusion::NothingChecked,
-            _ if !self.untried.is_empty() => Conclusion::NothingChecked,
+            _ if !self.allows_unexercised && (Runs::any_unexercised(&self.checks) || !self.upgrades.is_empty()) => {
+                Conclusion::NothingChecked
+            }
             _ => Conclusion::Holds,
         }
     }

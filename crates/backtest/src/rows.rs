@@ -3,15 +3,18 @@
 use std::collections::BTreeMap;
 
 use alloy_primitives::{Address, B256};
-use chaintape_checks::Verdict;
+use chaintape_checks::{CheckKind, Run, Runs, Verdict};
 use chaintape_core::{Outcome, Span};
 use chaintape_evm::{BlockReplay, Replayed};
 use chaintape_history::Transfer;
 
 use crate::{
-    BacktestConfig, Row,
-    judge::{Finding, Judge},
+    Row,
+    judge::{Finding, Judge, Seen},
+    ledger::Ledger,
+    proxies::Proxies,
     replay::why_unreached,
+    trail::Trail,
     walk::Collector,
 };
 
@@ -30,11 +33,24 @@ pub(crate) struct Rows<'a> {
     pub(crate) rows: Vec<Row>,
     pub(crate) never_called: Vec<Address>,
     /// The hash of each overridden contract's new code, as it first ran.
-    pub(crate) tried: BTreeMap<Address, B256>,
+    tried: BTreeMap<Address, B256>,
+    /// The counts of each check, and then of each override.
+    pub(crate) runs: Vec<Runs>,
+    overridden: Vec<Address>,
+    /// The transactions in which any new code ran.
+    pub(crate) patched: u64,
+    /// For each check, what has kept it or a part of it from running on every one of its transactions.
+    refusals: Vec<Option<Vec<String>>>,
+    pub(crate) proxies: Proxies,
+    pub(crate) trail: Option<Trail>,
+    pub(crate) ledger: Option<Ledger>,
 }
 
 impl<'a> Rows<'a> {
-    pub(crate) fn new(config: &BacktestConfig, on_row: OnRow<'a>) -> Self {
+    pub(crate) fn new(judge: &Judge, on_row: OnRow<'a>) -> Self {
+        let (config, overridden) = (&judge.config, Vec::from_iter(judge.config.overrides.addresses()));
+        let overrides =
+            overridden.iter().map(|address| Runs::new(CheckKind::Override, format!("{address:#x}"), Vec::new()));
         let only = if let Span::Transaction(hash) = config.span { Some(hash) } else { None };
         let room = (!config.trace).then_some((MOST_CALLS_OF_FINDINGS, MOST_BYTES_OF_FINDINGS));
         Self {
@@ -45,7 +61,43 @@ impl<'a> Rows<'a> {
             rows: Vec::new(),
             never_called: config.contracts(),
             tried: BTreeMap::new(),
+            runs: judge.checks.iter().map(|check| check.runs()).chain(overrides).collect(),
+            overridden,
+            patched: 0,
+            refusals: vec![None; judge.checks.len()],
+            proxies: Proxies::default(),
+            trail: judge.tracker.is_some().then(|| Trail::new(config.contracts())),
+            ledger: judge.takes_sightings.then(|| Ledger::new(&judge.contracts)),
         }
+    }
+
+    /// The first mistake that has kept a check, or a part of one, from ever running.
+    pub(crate) fn refusal(&self) -> Option<&String> {
+        self.refusals.iter().flatten().flatten().next()
+    }
+
+    /// Takes what a transaction shows of the contracts, and returns its finding.
+    fn note(&mut self, seen: Seen, block: u64, hash: B256) -> Option<Box<Finding>> {
+        self.trail.iter_mut().zip(seen.readings).for_each(|(trail, readings)| trail.note(block, readings));
+        if let Some(ledger) = &mut self.ledger {
+            seen.wiped.into_iter().for_each(|contract| ledger.forget(contract));
+            ledger.note(seen.sightings);
+        }
+        seen.pointers.iter().for_each(|pointer| self.proxies.note_pointer(pointer, block, hash));
+        seen.uses.into_iter().for_each(|(contract, proxy)| self.proxies.note_use(contract, proxy));
+        let finding = seen.finding?;
+        for (place, run) in &finding.runs {
+            self.runs[*place].note(run);
+            run.narrow(&mut self.refusals[*place]);
+        }
+        let has_failed = Some(finding.differences.iter().any(|difference| difference.is_behaviour()));
+        for (runs, contract) in self.runs[self.refusals.len()..].iter_mut().zip(&self.overridden) {
+            if finding.tried.iter().any(|(tried, _)| tried == contract) {
+                runs.note(&Run { has_failed, ..Run::default() });
+            }
+        }
+        self.patched += u64::from(!finding.tried.is_empty());
+        Some(finding)
     }
 
     fn has_room_for(&mut self, row: &Row) -> bool {
@@ -58,8 +110,8 @@ impl<'a> Rows<'a> {
     }
 }
 
-fn judged(row: Row, Finding { verdict, why_skipped, values, differences, trace, .. }: Finding) -> Row {
-    let row = Row { values, differences, trace, ..row };
+fn judged(row: Row, Finding { verdict, why_skipped, values, differences, trace, is_indirect, .. }: Finding) -> Row {
+    let row = Row { is_indirect, values, differences, trace, ..row };
     match verdict {
         Verdict::Passed => Row { outcome: Outcome::Passed, ..row },
         Verdict::NotTriggered => Row { outcome: Outcome::Skipped, reason: Some(why_skipped.into()), ..row },
@@ -75,7 +127,7 @@ fn judged(row: Row, Finding { verdict, why_skipped, values, differences, trace, 
 impl Collector for Rows<'_> {
     type Examiner = Judge;
 
-    fn collect(&mut self, replay: BlockReplay<Option<Finding>>) -> Vec<(Address, B256)> {
+    fn collect(&mut self, replay: BlockReplay<Seen>) -> Vec<(Address, B256)> {
         let unreached = why_unreached(&replay.transactions);
         let (block, mut found) = (replay.block.header.number, Vec::new());
         for (index, ((tx, receipt), replayed)) in replay.block.transactions.iter().zip(replay.transactions).enumerate()
@@ -84,11 +136,11 @@ impl Collector for Rows<'_> {
                 continue;
             }
             // Without a verified replay, these are the signs that it concerns a contract.
-            let is_involved = || {
+            let is_involved = |rows: &Self| {
                 let parties =
                     receipt.logs.iter().filter_map(Transfer::of).flat_map(|transfer| [transfer.from, transfer.to]);
                 let mut named = receipt.logs.iter().map(|log| log.address).chain(parties).chain(tx.to);
-                self.only.is_some() || named.any(|address| self.contracts.contains(&address))
+                rows.only.is_some() || named.any(|address| rows.contracts.contains(&address))
             };
             let (failures, errors, values, differences, trace) = Default::default();
             let row = Row {
@@ -97,6 +149,7 @@ impl Collector for Rows<'_> {
                 index,
                 outcome: Outcome::Error,
                 reason: None,
+                is_indirect: false,
                 failures,
                 errors,
                 values,
@@ -104,7 +157,8 @@ impl Collector for Rows<'_> {
                 trace,
             };
             let row = match replayed {
-                Replayed::Verified(Some(Some(finding))) => {
+                Replayed::Verified(Some(seen)) => {
+                    let Some(finding) = self.note(seen, block, tx.hash) else { continue };
                     found.extend(finding.reached.iter().map(|&contract| (contract, tx.hash)));
                     self.never_called.retain(|contract| !finding.reached.contains(contract));
                     match finding
@@ -112,7 +166,7 @@ impl Collector for Rows<'_> {
                         .iter()
                         .find(|(contract, hash)| self.tried.entry(*contract).or_insert(*hash) != hash)
                     {
-                        None => judged(row, finding),
+                        None => judged(row, *finding),
                         Some((contract, _)) => {
                             let reason = format!(
                                 "an immutable for {contract:#x} comes from state that has changed since an earlier transaction; make it an argument"
@@ -121,13 +175,13 @@ impl Collector for Rows<'_> {
                         }
                     }
                 }
-                Replayed::Diverged { divergence, calls }
-                    if is_involved() || self.contracts.iter().any(|&contract| calls.reaches(contract)) =>
+                Replayed::Diverged { divergence, calls, .. }
+                    if is_involved(self) || self.contracts.iter().any(|&contract| calls.reaches(contract)) =>
                 {
                     Row { outcome: Outcome::ReplayFailed, reason: Some(format!("diverged. {divergence}")), ..row }
                 }
-                Replayed::Failed(error) if is_involved() => Row { reason: Some(error.to_string()), ..row },
-                Replayed::Unreached if is_involved() => {
+                Replayed::Failed(error) if is_involved(self) => Row { reason: Some(error.to_string()), ..row },
+                Replayed::Unreached if is_involved(self) => {
                     let outcome = if unreached.is_divergence { Outcome::ReplayFailed } else { Outcome::Error };
                     Row { outcome, reason: Some(unreached.reason.clone()), ..row }
                 }

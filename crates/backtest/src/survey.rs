@@ -21,6 +21,8 @@ use crate::BacktestConfig;
 pub(crate) struct Interest {
     pub(crate) contracts: Vec<Address>,
     pub(crate) blocks: BTreeSet<u64>,
+    /// Any transaction of a block that matters may change what a check reads.
+    pub(crate) takes_whole_blocks: bool,
 }
 
 impl Interest {
@@ -30,11 +32,15 @@ impl Interest {
             return None;
         }
         // Any account may run overridden code by EIP-7702, and its traces do not name the code's address.
-        if config.overrides.addresses().next().is_some() {
+        if config.overrides.addresses().next().is_some() && !config.calls_only {
             let newest = history.header(*replayer.blocks.end(), None).await.ok()?;
             replayer.profile().rules(&newest).ok().filter(|rules| rules.spec() < SpecId::PRAGUE)?;
         }
-        Some(Self { contracts: config.contracts(), blocks: BTreeSet::new() })
+        Some(Self {
+            contracts: config.contracts(),
+            blocks: BTreeSet::new(),
+            takes_whole_blocks: config.follows_readings(),
+        })
     }
 }
 
@@ -45,6 +51,8 @@ pub(crate) struct Step {
     pub(crate) is_idle: bool,
     /// Its transactions matter whatever they call.
     is_all_of_interest: bool,
+    /// The traces have said that nothing in it calls any of the contracts.
+    was_ruled_out: bool,
     /// So many of its transactions have been examined already.
     examined: usize,
     surveys: Arc<HashMap<Address, Survey>>,
@@ -54,6 +62,11 @@ impl Step {
     /// All of a block that comes after the transactions that have been `examined`.
     pub(crate) fn rest_of(number: u64, examined: usize) -> Self {
         Self { number, examined, ..Self::default() }
+    }
+
+    /// A block that the traces have ruled out, and that changes what a check reads.
+    pub(crate) fn ruled_out(number: u64) -> Self {
+        Self { number, was_ruled_out: true, ..Self::default() }
     }
 
     /// The transactions up to the last that the traces or the block itself tie to one of the contracts.
@@ -81,7 +94,7 @@ impl Step {
     /// Whether the traces left out that this transaction calls this contract.
     pub(crate) fn denies(&self, (contract, transaction): &(Address, B256)) -> bool {
         let callers = self.surveys.get(contract).and_then(|survey| survey.callers.as_ref());
-        callers.is_some_and(|callers| !callers.contains(&(self.number, *transaction)))
+        self.was_ruled_out || callers.is_some_and(|callers| !callers.contains(&(self.number, *transaction)))
     }
 }
 
@@ -111,7 +124,8 @@ pub(crate) fn surveyed<'a>(
         let step = move |number| {
             let is_all_of_interest = interest.is_none_or(|interest| interest.blocks.contains(&number));
             let is_idle = !is_all_of_interest && surveys.values().all(|survey| survey.idle.contains(&number));
-            Step { number, is_idle, is_all_of_interest, examined: 0, surveys: surveys.clone() }
+            let is_all_of_interest = is_all_of_interest || interest.is_some_and(|interest| interest.takes_whole_blocks);
+            Step { number, is_idle, is_all_of_interest, surveys: surveys.clone(), ..Step::default() }
         };
         Some((stream::iter((first..=last).map(step)), (last < end).then(|| last + 1)))
     });

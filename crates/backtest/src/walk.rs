@@ -10,13 +10,10 @@ use std::{
 
 use alloy_primitives::{Address, B256};
 use chaintape_evm::{BlockReplay, Coverage, Examiner, Gap, GapCause, Replayer};
-use chaintape_history::{History, HistoryError};
-use futures::{Stream, StreamExt, stream};
+use chaintape_history::HistoryError;
+use futures::{Stream, StreamExt};
 
-use crate::{
-    part::Narrowed,
-    survey::{Interest, Step, surveyed},
-};
+use crate::{part::Narrowed, survey::Step};
 
 /// How far a run has come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,55 +35,40 @@ pub(crate) trait Collector: Send {
     fn collect(&mut self, replay: BlockReplay<<Self::Examiner as Examiner>::Finding>) -> Vec<(Address, B256)>;
 }
 
-struct Walk<'a, C: Collector> {
-    replayer: &'a Replayer,
+pub(crate) struct Walk<'a, C: Collector> {
+    pub(crate) replayer: &'a Replayer,
     examiner: Arc<C::Examiner>,
-    collector: &'a mut C,
+    pub(crate) collector: &'a mut C,
     on_progress: OnProgress<'a>,
-    /// A replay has found a call that the node's traces left out.
-    distrust: &'a AtomicBool,
+    /// The node's traces have turned out to leave something out.
+    pub(crate) distrust: Arc<AtomicBool>,
     /// The blocks whose end was left out, each with the number of its transactions that ran.
-    cut_short: Vec<(u64, usize)>,
-    coverage: Coverage,
+    pub(crate) cut_short: Vec<(u64, usize)>,
+    pub(crate) coverage: Coverage,
 }
 
-/// Replays the blocks into `collector`, and returns what was covered.
-pub(crate) async fn walk<C: Collector>(
-    history: &History,
-    replayer: &Replayer,
-    interest: Option<Interest>,
-    examiner: Arc<C::Examiner>,
-    collector: &mut C,
-    on_progress: OnProgress<'_>,
-) -> Coverage {
-    let distrust = &AtomicBool::new(false);
-    let mut walk = Walk {
-        replayer,
-        examiner,
-        collector,
-        on_progress,
-        distrust,
-        cut_short: Vec::new(),
-        coverage: replayer.coverage.clone(),
-    };
-    let idle = walk.pass(surveyed(history, interest.as_ref(), replayer, distrust)).await;
-    if distrust.load(Ordering::Relaxed) {
-        tracing::warn!("the node's traces left out a call to the target, so all that they ruled out is replayed too");
-        let ends = std::mem::take(&mut walk.cut_short).into_iter().map(|(number, ran)| Step::rest_of(number, ran));
-        walk.pass(stream::iter(ends)).await;
-        let whole = idle.into_iter().flat_map(|(first, last)| first..=last).map(|number| Step::rest_of(number, 0));
-        walk.pass(stream::iter(whole)).await;
-    } else if walk.coverage.gaps.iter().all(|gap| gap.cause != GapCause::Unavailable) {
-        for &contract in interest.iter().flat_map(|interest| &interest.contracts) {
-            history.keep_idle(contract, &idle);
-        }
+impl<'a, C: Collector> Walk<'a, C> {
+    pub(crate) fn new(
+        replayer: &'a Replayer,
+        examiner: Arc<C::Examiner>,
+        collector: &'a mut C,
+        on_progress: OnProgress<'a>,
+    ) -> Self {
+        let (distrust, cut_short) = Default::default();
+        Self { replayer, examiner, collector, on_progress, distrust, cut_short, coverage: replayer.coverage.clone() }
     }
-    walk.coverage
-}
 
-impl<C: Collector> Walk<'_, C> {
+    /// Says that the run has come to this block.
+    pub(crate) fn show_progress(&self, number: u64) {
+        let (first, last) = self.replayer.blocks.clone().into_inner();
+        (self.on_progress)(Progress {
+            blocks_done: (number - first).saturating_add(1),
+            blocks: (last - first).saturating_add(1),
+        });
+    }
+
     /// Replays the steps that are not idle, and returns the ranges of the others.
-    async fn pass(&mut self, steps: impl Stream<Item = Step> + Send) -> Vec<(u64, u64)> {
+    pub(crate) async fn pass(&mut self, steps: impl Stream<Item = Step> + Send) -> Vec<(u64, u64)> {
         let mut idle = Vec::<(u64, u64)>::new();
         let examiner = Arc::new(Narrowed { examiner: self.examiner.clone(), steps: Default::default() });
         let busy = steps.filter_map(|step| {
@@ -116,11 +98,7 @@ impl<C: Collector> Walk<'_, C> {
             if let Some(replay) = replay {
                 self.collect(replay, &step);
             }
-            let (first, last) = self.replayer.blocks.clone().into_inner();
-            (self.on_progress)(Progress {
-                blocks_done: (number - first).saturating_add(1),
-                blocks: (last - first).saturating_add(1),
-            });
+            self.show_progress(number);
         }
         drop(results);
         idle

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use alloy_primitives::Address;
 use chaintape_evm::Executed;
 
-use crate::{Assertion, AssertionTrace, Expression, Flows, Verdict};
+use crate::{Assertion, AssertionTrace, CheckKind, Expression, Flows, Run, Runs, Verdict};
 
 /// Something that is put to each successful transaction which concerns one contract.
 ///
@@ -13,6 +13,14 @@ use crate::{Assertion, AssertionTrace, Expression, Flows, Verdict};
 pub trait Check: fmt::Debug + Send + Sync {
     /// The contract whose transactions it gets.
     fn contract(&self) -> Address;
+
+    /// What a report calls it, with nothing counted yet.
+    fn runs(&self) -> Runs;
+
+    /// Its expression, if it is one. It then also gets the transactions that change what that reads.
+    fn expression(&self) -> Option<&Expression> {
+        None
+    }
 
     /// Whether it looks inside a transaction, and so needs its journal.
     fn needs_journal(&self) -> bool {
@@ -42,12 +50,16 @@ pub struct CheckContext<'a> {
     pub traces: Option<&'a mut Vec<AssertionTrace>>,
     /// The value that a watch has noted.
     pub value: Option<String>,
+    /// Whether the transaction only changes what the check reads, and does not concern its contract.
+    pub is_indirect: bool,
+    /// What has run.
+    pub run: Run,
 }
 
 impl<'a> CheckContext<'a> {
     /// A context that keeps no traces.
     pub fn new(flows: &'a Flows) -> Self {
-        Self { flows, traces: None, value: None }
+        Self { flows, traces: None, value: None, is_indirect: false, run: Run::default() }
     }
 }
 
@@ -72,6 +84,10 @@ impl Check for Adopted {
         self.0
     }
 
+    fn runs(&self) -> Runs {
+        Runs::new(CheckKind::Assertion, format!("{} on {:#x}", self.1.name(), self.0), self.1.functions())
+    }
+
     fn needs_journal(&self) -> bool {
         true
     }
@@ -81,7 +97,7 @@ impl Check for Adopted {
     }
 
     fn run(&self, tx: &Executed<'_>, context: &mut CheckContext<'_>) -> Verdict {
-        self.1.judge(self.0, tx, context.flows, context.traces.as_deref_mut())
+        self.1.judge(self.0, tx, context)
     }
 }
 
@@ -94,8 +110,18 @@ impl Check for Invariant {
         self.0
     }
 
-    fn run(&self, tx: &Executed<'_>, _: &mut CheckContext<'_>) -> Verdict {
-        self.1.judge(tx)
+    fn runs(&self) -> Runs {
+        Runs::new(CheckKind::Check, self.1.text().into(), Vec::new())
+    }
+
+    fn expression(&self) -> Option<&Expression> {
+        Some(&self.1)
+    }
+
+    fn run(&self, tx: &Executed<'_>, context: &mut CheckContext<'_>) -> Verdict {
+        let verdict = self.1.judge(tx);
+        context.run.has_failed = verdict.has_failed();
+        if let Verdict::Error(reason) = verdict { self.1.without_value(reason, tx, context) } else { verdict }
     }
 }
 
@@ -108,11 +134,23 @@ impl Check for Watch {
         self.0
     }
 
+    fn runs(&self) -> Runs {
+        Runs::new(CheckKind::Watch, self.1.text().into(), Vec::new())
+    }
+
+    fn expression(&self) -> Option<&Expression> {
+        Some(&self.1)
+    }
+
     fn is_watch(&self) -> bool {
         true
     }
 
     fn run(&self, tx: &Executed<'_>, context: &mut CheckContext<'_>) -> Verdict {
-        self.1.value(tx).map(|value| context.value = value).map_or_else(Verdict::Error, |()| Verdict::NotTriggered)
+        match self.1.value(tx) {
+            Ok(value) => (context.run.has_failed, context.value) = (value.is_some().then_some(false), value),
+            Err(reason) => return self.1.without_value(reason, tx, context),
+        }
+        Verdict::NotTriggered
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use alloy_primitives::{Address, Log, U256};
 use chaintape_evm::Executed;
-use chaintape_history::{PastTransfer, Transfer};
+use chaintape_history::{PastTransfer, Transfer, TransferList};
 
 /// Flows are summed in buckets of this many seconds, counted from the Unix epoch.
 pub(crate) const BUCKET: u64 = 10;
@@ -22,9 +22,14 @@ impl Flow {
         Self { inward: value(transfer.to == holder), outward: value(transfer.from == holder) }
     }
 
-    pub(crate) fn in_logs(logs: &[Log], token: Address, holder: Address) -> Self {
-        let transfers = logs.iter().filter(|log| log.address == token).filter_map(Transfer::of);
+    pub(crate) fn of_all(transfers: impl Iterator<Item = Transfer>, token: Address, holder: Address) -> Self {
+        let transfers = transfers.filter(|transfer| transfer.token == token);
         transfers.fold(Self::default(), |sum, transfer| sum.plus(Self::of(&transfer, holder)))
+    }
+
+    /// What the logs of one transaction move.
+    pub(crate) fn in_logs(logs: &[Log], token: Address, holder: Address) -> Self {
+        Self::of_all(Transfer::moves(logs.iter().filter(|log| log.address == token)).into_iter(), token, holder)
     }
 
     /// Totals wrap, so that the difference of two is exact whatever lies before them.
@@ -40,7 +45,10 @@ impl Flow {
 /// The transfers of some tokens from and to some holders. A window is looked up here rather than carried along, so a
 /// verdict does not depend on which transactions were judged before it.
 #[derive(Debug, Clone, Default)]
-pub struct Flows(BTreeMap<(Address, Address), Vec<Entry>>);
+pub struct Flows {
+    entries: BTreeMap<(Address, Address), Vec<Entry>>,
+    doubts: BTreeMap<(Address, Address), String>,
+}
 
 #[derive(Debug, Clone, Copy)]
 struct Entry {
@@ -54,7 +62,7 @@ struct Entry {
 impl Flows {
     /// Adds transfers of `token` from or to `holder`, which are in chain order.
     pub fn extend(&mut self, token: Address, holder: Address, transfers: &[PastTransfer]) {
-        let entries = self.0.entry((token, holder)).or_default();
+        let entries = self.entries.entry((token, holder)).or_default();
         let mut total = entries.last().map(|last| last.total).unwrap_or_default();
         let entry = |past: &PastTransfer| {
             let flow = Flow::of(&past.transfer, holder);
@@ -64,14 +72,25 @@ impl Flows {
         entries.extend(transfers.iter().map(entry));
     }
 
+    /// Adds a list from a history, with any doubt that it is whole.
+    pub fn add(&mut self, token: Address, holder: Address, list: TransferList) {
+        self.extend(token, holder, &list.transfers);
+        self.doubts.extend(list.doubt.map(|doubt| ((token, holder), doubt)));
+    }
+
+    pub(crate) fn doubt(&self, token: Address, holder: Address) -> Option<&String> {
+        self.doubts.get(&(token, holder))
+    }
+
     /// The blocks in which any of them moves.
     pub fn blocks(&self) -> BTreeSet<u64> {
-        self.0.values().flatten().map(|entry| entry.place.0).collect()
+        self.entries.values().flatten().map(|entry| entry.place.0).collect()
     }
 
     /// The holders whose watched tokens these logs move.
     pub fn holders_moved(&self, logs: &[Log]) -> impl Iterator<Item = Address> {
-        let moved = self.0.keys().filter(|(token, holder)| Flow::in_logs(logs, *token, *holder) != Flow::default());
+        let moved =
+            self.entries.keys().filter(|(token, holder)| Flow::in_logs(logs, *token, *holder) != Flow::default());
         moved.map(|(_, holder)| *holder)
     }
 
@@ -84,12 +103,12 @@ impl Flows {
                 own.take_while(|entry| entry.place == place).fold(Flow::default(), |sum, entry| sum.plus(entry.flow));
             listed != Flow::in_logs(tx.execution.logs(), *token, *holder)
         };
-        self.0.iter().find(differs).map(|((token, _), _)| *token)
+        self.entries.iter().find(differs).map(|((token, _), _)| *token)
     }
 
     /// The transfers from `since` up to the transaction, without its own.
     pub(crate) fn before(&self, tx: &Executed<'_>, token: Address, holder: Address, since: u64) -> Earlier<'_> {
-        let entries = self.0.get(&(token, holder)).map_or(&[][..], Vec::as_slice);
+        let entries = self.entries.get(&(token, holder)).map_or(&[][..], Vec::as_slice);
         let entries = &entries[..entries.partition_point(|entry| entry.place < place_of(tx))];
         Earlier(&entries[entries.partition_point(|entry| entry.timestamp < since)..])
     }

@@ -19,6 +19,8 @@ mod check;
 mod credible;
 mod flows;
 mod language;
+mod readings;
+mod runs;
 mod trace_text;
 mod verdict;
 
@@ -26,5 +28,7 @@ pub use check::{Adopted, Check, CheckContext, Invariant, Watch, token_windows};
 pub use credible::{Assertion, AssertionConfig, AssertionTrace, DEFAULT_GAS_LIMIT, LoadError, literals, load_project};
 pub use flows::Flows;
 pub use language::{Expression, Invocation, Mistake, Moment, Scope, Type, Value};
+pub use readings::{Around, Readings, Tracker};
+pub use runs::{CheckKind, Count, Run, Runs};
 pub use trace_text::{describe_frame, trace_lines};
 pub use verdict::{Failure, Part, Verdict};

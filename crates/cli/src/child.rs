@@ -6,7 +6,7 @@ use std::{
     os::unix::process::ExitStatusExt,
 };
 
-use chaintape_forks::Guard;
+use chaintape_forks::{Guard, exempt_loopback};
 use chaintape_vcr::Lapse;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::Serialize;
@@ -90,6 +90,7 @@ pub(crate) async fn serve(
         command.stdout(io::stderr());
     }
     let guard = Guard::start().map_err(Problem::incomplete)?;
+    exempt_loopback(&mut command);
     guard.mark(&mut command);
     let name = program.to_string_lossy();
     let mut child = command.kill_on_drop(true).spawn().map_err(|error| {

@@ -40,6 +40,11 @@ impl Exit {
     pub(crate) fn after(self, mishap: Option<Self>) -> Self {
         mishap.filter(|_| self != Self::Failed).unwrap_or(self)
     }
+
+    /// The same after what a command does once it has its result, such as writing it.
+    pub(crate) fn after_all(self, results: impl IntoIterator<Item = Result<(), Problem>>) -> Self {
+        results.into_iter().fold(self, |exit, result| exit.after(result.err().map(Problem::report)))
+    }
 }
 
 impl From<Exit> for ExitCode {

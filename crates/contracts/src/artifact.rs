@@ -1,4 +1,4 @@
-//! Compiled contracts, as Foundry, Hardhat and solc write them.
+//! Compiled contracts, and the code that deploys them.
 
 use std::path::{Path, PathBuf};
 
@@ -6,14 +6,12 @@ use alloy_dyn_abi::{DynSolType, DynSolValue, Specifier};
 use alloy_json_abi::{JsonAbi, Param};
 use alloy_primitives::{Bytes, hex};
 use chaintape_core::{
+    check_addresses,
     fs::{FileError, read_text},
     text::{count, shorten},
 };
-use serde::Deserialize;
-use serde_json::Value;
 
-/// Each `[]` of a type is a level of recursion for whatever reads it.
-const MOST_TYPE_BYTES: usize = 100;
+use crate::{Library, linking::link, output::contract_in};
 
 /// A contract's creation code, and its ABI if that is known.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -41,8 +39,12 @@ pub enum ArtifactError {
     Ambiguous { name: String, first: PathBuf, second: PathBuf },
     #[error("{0} is source code; compile it, and give the contract's name or its artifact")]
     Source(String),
-    #[error("its ABI has a type of more than {MOST_TYPE_BYTES} bytes")]
-    LongType,
+    #[error("item {0} of its ABI: {1}")]
+    AbiItem(usize, String),
+    #[error("it holds several contracts ({}); name the file after the one that you mean", .0.join(", "))]
+    Several(Vec<String>),
+    #[error("{0}")]
+    Address(String),
     #[error("not a valid artifact: {}; compile it again", shorten(&.0.to_string(), 500))]
     Json(#[from] serde_json::Error),
     #[error(
@@ -51,7 +53,7 @@ pub enum ArtifactError {
     Hex(hex::FromHexError),
     #[error("it has no creation bytecode; it may be an interface, an abstract contract or only an ABI")]
     NoBytecode,
-    #[error("its bytecode has placeholders for libraries; link them, or make their functions internal")]
+    #[error("its bytecode has placeholders for libraries; link them, as with `--libraries FILE:NAME:ADDRESS`")]
     Unlinked,
     #[error("it has no `deployedBytecode`")]
     NoRuntimeCode,
@@ -71,41 +73,47 @@ pub enum ArtifactError {
     Argument { position: usize, parameter: String, value: String },
 }
 
-#[derive(Deserialize)]
-struct Json {
-    abi: Option<JsonAbi>,
-    #[serde(default, alias = "bin")]
-    bytecode: Value,
-    #[serde(default, rename = "deployedBytecode", alias = "bin-runtime")]
-    runtime: Value,
-    #[serde(default)]
-    evm: Value,
+impl ArtifactError {
+    /// Adds the file to an error, for `map_err`.
+    pub fn in_file(path: &Path) -> impl Fn(Self) -> Self {
+        |cause| Self::InFile { path: path.to_owned(), cause: Box::new(cause) }
+    }
+}
+
+fn is_json(text: &str) -> bool {
+    text.trim_start().starts_with('{')
 }
 
 impl Artifact {
     /// Reads a JSON artifact or a file of hex.
     pub fn load(path: &Path) -> Result<Self, ArtifactError> {
-        Self::parse(&read_text(path)?)
-            .map_err(|cause| ArtifactError::InFile { path: path.to_owned(), cause: Box::new(cause) })
+        Self::load_linked(path, &[])
+    }
+
+    /// The same, with these libraries in the place of their placeholders.
+    pub fn load_linked(path: &Path, libraries: &[Library]) -> Result<Self, ArtifactError> {
+        Self::read(&link(read_text(path)?, libraries), Some(path)).map_err(ArtifactError::in_file(path))
     }
 
     /// Reads the text of a JSON artifact, or hex.
     pub fn parse(text: &str) -> Result<Self, ArtifactError> {
-        match text.trim_start().chars().next() {
-            Some('{') => {
-                let Json { abi, bytecode, evm, .. } = serde_json::from_str(text)?;
-                let code =
-                    [&bytecode, &bytecode["object"], &evm["bytecode"]["object"]].into_iter().find_map(Value::as_str);
-                let abi = abi.map(within_limits).transpose()?;
-                Ok(Self { abi, bytecode: decode_code(code.unwrap_or_default())? })
-            }
-            Some('[') => Err(ArtifactError::NoBytecode),
-            _ => Ok(Self { abi: None, bytecode: decode_code(text)? }),
+        Self::read(text, None)
+    }
+
+    pub(crate) fn read(text: &str, path: Option<&Path>) -> Result<Self, ArtifactError> {
+        if is_json(text) {
+            let contract = contract_in(serde_json::from_str(text)?, path)?;
+            Ok(Self { abi: contract.abi()?, bytecode: decode_code(contract.creation_code().unwrap_or_default())? })
+        } else if text.trim_start().starts_with('[') {
+            Err(ArtifactError::NoBytecode)
+        } else {
+            Ok(Self { abi: None, bytecode: decode_code(text)? })
         }
     }
 
     /// The creation code followed by the constructor's arguments, each written as a literal of its ABI type.
     pub fn creation_code(&self, arguments: &[String]) -> Result<Bytes, ArtifactError> {
+        arguments.iter().try_for_each(|text| check_addresses(text)).map_err(ArtifactError::Address)?;
         let Some(abi) = &self.abi else {
             return if arguments.is_empty() { Ok(self.bytecode.clone()) } else { Err(ArtifactError::NoAbi) };
         };
@@ -128,6 +136,7 @@ impl Artifact {
 
     /// The same, from one literal such as `(1, "a")`.
     pub fn creation_code_with_tuple(&self, literal: Option<&str>) -> Result<Bytes, ArtifactError> {
+        check_addresses(literal.unwrap_or_default()).map_err(ArtifactError::Address)?;
         let constructor = &self.abi.as_ref().ok_or(ArtifactError::AbiMissing)?.constructor;
         let inputs = constructor.as_ref().map_or(&[][..], |constructor| &constructor.inputs);
         let kind = inputs.iter().map(Specifier::resolve).collect::<Result<_, _>>().map(DynSolType::Tuple);
@@ -141,46 +150,38 @@ fn parameter(input: &Param) -> String {
     format!("{} {}", input.selector_type(), input.name).trim().to_owned()
 }
 
-fn within_limits(abi: JsonAbi) -> Result<JsonAbi, ArtifactError> {
-    fn has_long_type(value: &Value) -> bool {
-        let mut parts =
-            value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(|map| map.values()));
-        value["type"].as_str().is_some_and(|kind| kind.len() > MOST_TYPE_BYTES) || parts.any(has_long_type)
+/// The code of a contract as it is on a chain, and the artifact that deploys it.
+#[derive(Debug)]
+pub struct Deployed {
+    /// With gaps for any immutables.
+    pub code: Bytes,
+    /// `None` for a file of hex.
+    pub artifact: Option<Result<Artifact, ArtifactError>>,
+}
+
+impl Deployed {
+    /// Reads a JSON artifact or a file of deployed code in hex, with these libraries in the place of their placeholders.
+    pub fn load(path: &Path, libraries: &[Library]) -> Result<Self, ArtifactError> {
+        let text = link(read_text(path)?, libraries);
+        let code = || match is_json(&text) {
+            true => decode_code(
+                contract_in(serde_json::from_str(&text)?, Some(path))?
+                    .runtime_code()
+                    .ok_or(ArtifactError::NoRuntimeCode)?,
+            ),
+            false => decode_code(&text),
+        };
+        let code = code().map_err(ArtifactError::in_file(path))?;
+        Ok(Self { code, artifact: is_json(&text).then(|| Artifact::read(&text, Some(path))) })
     }
-    if has_long_type(&serde_json::to_value(&abi)?) { Err(ArtifactError::LongType) } else { Ok(abi) }
-}
-
-/// Reads the text of an ABI, or of an artifact with one.
-pub fn parse_abi(text: &str) -> Result<JsonAbi, ArtifactError> {
-    let abi = if text.trim_start().starts_with('{') {
-        serde_json::from_str::<Json>(text)?.abi
-    } else {
-        serde_json::from_str(text)?
-    };
-    within_limits(abi.ok_or(ArtifactError::AbiMissing)?)
-}
-
-/// Reads a file that holds an ABI, or an artifact with one.
-pub fn load_abi(path: &Path) -> Result<JsonAbi, ArtifactError> {
-    parse_abi(&read_text(path)?)
-        .map_err(|cause| ArtifactError::InFile { path: path.to_owned(), cause: Box::new(cause) })
-}
-
-/// The deployed code in a JSON artifact, with gaps for any immutables; or hex as it is.
-pub fn runtime_code(text: &str) -> Result<Bytes, ArtifactError> {
-    if !text.trim_start().starts_with('{') {
-        return decode_code(text);
-    }
-    let Json { runtime, evm, .. } = serde_json::from_str(text)?;
-    let code = [&runtime, &runtime["object"], &evm["deployedBytecode"]["object"]].into_iter().find_map(Value::as_str);
-    decode_code(code.ok_or(ArtifactError::NoRuntimeCode)?)
 }
 
 fn decode_code(text: &str) -> Result<Bytes, ArtifactError> {
-    if text.contains("__$") {
+    // solc lists a file's libraries in comments after its hex.
+    let digits: String = text.split("//").next().unwrap_or_default().split_whitespace().collect();
+    if digits.contains("__") {
         return Err(ArtifactError::Unlinked);
     }
-    let digits: String = text.split_whitespace().collect();
     let code = hex::decode(digits.trim_matches('"').to_ascii_lowercase()).map_err(ArtifactError::Hex)?;
     if code.is_empty() { Err(ArtifactError::NoBytecode) } else { Ok(code.into()) }
 }

@@ -13,14 +13,17 @@
 //! # Ok::<(), chaintape_contracts::ArtifactError>(())
 //! ```
 
+mod abi;
 mod artifact;
 mod decode;
 mod linking;
+mod output;
 mod project;
 mod revert;
 
-pub use artifact::{Artifact, ArtifactError, load_abi, parse_abi, runtime_code};
+pub use abi::{load_abi, parse_abi};
+pub use artifact::{Artifact, ArtifactError, Deployed};
 pub use decode::Decoder;
-pub use linking::Link;
+pub use linking::{Library, Link};
 pub use project::{FoundryProject, load_abis, locate_artifact, split_address};
 pub use revert::{describe_revert, format_value};

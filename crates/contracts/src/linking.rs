@@ -1,13 +1,67 @@
-//! Creation code that still needs the addresses of libraries.
+//! Code that still needs the addresses of libraries.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, path::Path, str::FromStr};
 
-use alloy_primitives::Address;
-use chaintape_core::fs::read_text;
+use alloy_primitives::{Address, hex, keccak256};
+use chaintape_core::{fs::read_text, parse_address};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{Artifact, ArtifactError};
+
+/// A library that is on a chain. It parses from `FILE:NAME:ADDRESS`, as Forge writes it, or from `NAME:ADDRESS`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Library {
+    file: Option<String>,
+    name: String,
+    address: Address,
+}
+
+impl FromStr for Library {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (rest, address) =
+            text.rsplit_once([':', '=']).ok_or_else(|| format!("a library is FILE:NAME:ADDRESS, not `{text}`"))?;
+        let (file, name) = rest.trim().rsplit_once(':').map_or((None, rest.trim()), |(file, name)| (Some(file), name));
+        let address = parse_address(address).map_err(|cause| format!("the library {name}: {cause}"))?;
+        Ok(Self { file: file.map(String::from), name: name.into(), address })
+    }
+}
+
+/// The source files that an artifact's link references give for a library of this name.
+fn files_of<'a>(json: &'a Value, name: &str, found: &mut Vec<&'a str>) {
+    for (key, value) in json.as_object().into_iter().flatten() {
+        match value.as_object() {
+            Some(files) if key.ends_with("inkReferences") => {
+                found.extend(files.iter().filter(|(_, names)| names.get(name).is_some()).map(|(file, _)| file.as_str()))
+            }
+            _ => files_of(value, name, found),
+        }
+    }
+}
+
+/// The text of an artifact, with the address of each library in the place of its placeholders.
+pub(crate) fn link(mut text: String, libraries: &[Library]) -> String {
+    let json = libraries.first().and_then(|_| serde_json::from_str(&text).ok()).unwrap_or_default();
+    for Library { file, name, address } in libraries {
+        let mut files = Vec::new();
+        files_of(&json, name, &mut files);
+        files.retain(|own| {
+            file.as_ref().is_none_or(|file| Path::new(own).ends_with(file) || Path::new(file).ends_with(own))
+        });
+        let names = files.into_iter().chain(file.as_deref()).map(|file| format!("{file}:{name}")).chain([name.clone()]);
+        for name in names {
+            // Before 0.5, solc wrote the name itself.
+            for placeholder in
+                [format!("__${}$__", &hex::encode(keccak256(&name))[..34]), format!("__{name:_<36.36}__")]
+            {
+                text = text.replace(&placeholder, &hex::encode(address));
+            }
+        }
+    }
+    text
+}
 
 /// Where one library's address belongs.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -37,11 +91,11 @@ impl Artifact {
     /// Reads an artifact with zeros for its libraries. It must not run before each link is filled.
     pub fn load_unlinked(path: &Path) -> Result<(Self, Vec<Link>), ArtifactError> {
         let text = read_text(path)?;
-        let loaded = match Self::parse(&text) {
+        let loaded = match Self::read(&text, Some(path)) {
             Err(ArtifactError::Unlinked) => unlinked(&text),
             linked => linked.map(|artifact| (artifact, Vec::new())),
         };
-        loaded.map_err(|cause| ArtifactError::InFile { path: path.to_owned(), cause: Box::new(cause) })
+        loaded.map_err(ArtifactError::in_file(path))
     }
 }
 
@@ -61,7 +115,7 @@ fn unlinked(text: &str) -> Result<(Artifact, Vec<Link>), ArtifactError> {
             let offsets: Vec<_> = gaps.iter().map(|gap| gap.start).collect();
             for offset in &offsets {
                 let gap = digits.get_mut(offset.saturating_mul(2)..).and_then(|rest| rest.get_mut(..40));
-                gap.filter(|gap| gap.starts_with(b"__$")).ok_or(ArtifactError::Unlinked)?.fill(b'0');
+                gap.filter(|gap| gap.starts_with(b"__")).ok_or(ArtifactError::Unlinked)?.fill(b'0');
             }
             links.push(Link { file: file.clone(), library, offsets });
         }

@@ -8,7 +8,7 @@ use std::{
 
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::Address;
-use chaintape_core::{fs::read_text, text::suggest};
+use chaintape_core::{fs::read_text, parse_address, text::suggest};
 use chaintape_document::Diagnostic;
 use serde::Deserialize;
 
@@ -158,9 +158,9 @@ pub fn locate_artifact(source: &str, folder: &Path, artifacts: Option<&Path>) ->
 }
 
 /// The two sides of `ADDRESS=REST`, if the text has that form.
-pub fn split_address(text: &str) -> Option<(Address, &str)> {
-    let (address, path) = text.split_once('=')?;
-    Some((address.trim().parse().ok()?, path.trim()))
+pub fn split_address(text: &str) -> Result<Option<(Address, &str)>, ArtifactError> {
+    let sides = text.split_once('=').filter(|(address, _)| address.trim().parse::<Address>().is_ok());
+    sides.map(|(address, rest)| Ok((parse_address(address).map_err(ArtifactError::Address)?, rest.trim()))).transpose()
 }
 
 /// Reads each `ARTIFACT` or `ADDRESS=ARTIFACT`, which [`locate_artifact`] finds.
@@ -171,7 +171,7 @@ pub fn load_abis(
 ) -> Result<Vec<(Option<Address>, JsonAbi)>, ArtifactError> {
     let load = |text: &String| {
         let (address, path) =
-            split_address(text).map_or((None, text.as_str()), |(address, path)| (Some(address), path));
+            split_address(text)?.map_or((None, text.as_str()), |(address, path)| (Some(address), path));
         Ok((address, load_abi(&locate_artifact(path, folder, artifacts)?)?))
     };
     names.iter().map(load).collect()

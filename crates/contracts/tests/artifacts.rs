@@ -1,7 +1,7 @@
 //! Tests of artifacts and revert data.
 
 use alloy_primitives::hex;
-use chaintape_contracts::{Artifact, describe_revert};
+use chaintape_contracts::{Artifact, describe_revert, parse_abi};
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::json;
 
@@ -11,6 +11,11 @@ fn each_compilers_output_gives_the_same_code() {
         json!({ "abi": [], "bytecode": { "object": "0x60AB" } }).to_string(),
         json!({ "_format": "hh-sol-artifact-1", "abi": [], "bytecode": "0x60ab" }).to_string(),
         json!({ "evm": { "bytecode": { "object": "60ab" } } }).to_string(),
+        json!({ "contracts": { "A.sol:A": { "abi": "[]", "bin": "60ab" }, "A.sol:I": { "abi": [], "bin": "" } } })
+            .to_string(),
+        json!({ "contracts": { "A.sol": { "A": { "evm": { "bytecode": { "object": "60ab" } } } } } }).to_string(),
+        json!({ "a.vy": { "abi": [], "bytecode": "0x60ab" }, "version": "0.4.3" }).to_string(),
+        json!({ "abi": [], "deploymentBytecode": { "bytecode": "0x60ab" } }).to_string(),
         "0x60ab\r\n".into(),
         " 60\nAB".into(),
     ] {
@@ -24,7 +29,7 @@ fn what_is_not_creation_code_is_named() {
         (r#"{"abi":[],"bytecode":{"object":"0x"}}"#, "interface"),
         (r#"{"bytecode":"0x73__$1234$__"}"#, "libraries"),
         ("pragma solidity ^0.8;", "compiler's output"),
-        ("{\n\"abi\": 5}", "line 2"),
+        ("{\n\"abi\": ]}", "line 2"),
     ] {
         let message = Artifact::parse(text).unwrap_err().to_string();
         assert!(message.contains(expected), "{message}");
@@ -64,5 +69,44 @@ proptest! {
     #[test]
     fn any_revert_data_has_a_description(selector in prop_oneof![Just(hex!("08c379a0")), Just(hex!("4e487b71"))], rest: Vec<u8>) {
         prop_assert!(!describe_revert(&[&selector[..], &rest].concat(), None).is_empty());
+    }
+}
+
+#[test]
+fn an_abi_reads_the_same_however_it_is_written() {
+    let function = json!({ "type": "function", "name": "f", "stateMutability": "view",
+        "inputs": [{ "name": "a", "type": "uint256" }], "outputs": [{ "name": "", "type": "bool" }] });
+    let old = json!({ "name": "f", "constant": true, "gas": 5, "inputs": [{ "name": "a", "type": "uint" }], "outputs": [{ "type": "bool" }] });
+    let on_storage =
+        json!({ "type": "function", "name": "g", "inputs": [{ "name": "s", "type": "Set.Data storage" }] });
+    let (constructor, signature) =
+        (json!({ "type": "constructor" }), "function f(uint256 a) external view returns (bool)");
+    let expected = serde_json::from_value::<alloy_json_abi::JsonAbi>(json!([function])).unwrap().functions;
+    for text in [
+        json!([constructor, function, constructor, function, { "type": "fallback" }, { "type": "fallback" }])
+            .to_string(),
+        json!([old, on_storage]).to_string(),
+        json!([signature]).to_string(),
+        format!("// A comment\n{signature};\n\n"),
+        json!({ "status": "1", "result": json!([function]).to_string() }).to_string(),
+        json!({ "compiler": {}, "output": { "abi": [function] } }).to_string(),
+        json!(json!([function]).to_string()).to_string(),
+    ] {
+        assert_eq!(parse_abi(&text).unwrap().functions, expected, "{text}");
+    }
+    assert!(parse_abi(r#"["function f()", "f(("]"#).unwrap_err().to_string().starts_with("item 2 of its ABI"));
+    let two = json!({ "contracts": { "A.sol:A": { "abi": [] }, "A.sol:B": { "abi": [] } } });
+    assert!(parse_abi(&two.to_string()).unwrap_err().to_string().contains("several contracts (A.sol:A, A.sol:B)"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn no_abi_causes_a_panic(kind in "(function|event|error|constructor|x)", parameter in "[a-z0-9\\[\\](), .é]{0,12}", shape in 0..4) {
+        let inputs = [json!([{ "type": parameter }]), json!([parameter]), json!(parameter), json!([[parameter]])][shape as usize].clone();
+        for text in [json!([{ "type": kind, "name": "f", "inputs": inputs }]).to_string(), format!("{kind} f({parameter})")] {
+            prop_assert!(parse_abi(&text).map_or(1, |abi| abi.len()) <= 1);
+        }
     }
 }

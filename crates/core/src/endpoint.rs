@@ -44,6 +44,13 @@ impl Endpoint {
         self
     }
 
+    /// The same without the first of these endings that its path has.
+    pub fn without_ending(mut self, endings: &[&str]) -> Self {
+        let path = self.url.path().trim_end_matches('/').to_owned();
+        self.url.set_path(endings.iter().find_map(|ending| path.strip_suffix(ending)).unwrap_or(&path));
+        self
+    }
+
     /// The whole URL, key included. For sending requests only.
     pub fn expose_url(&self) -> &Url {
         &self.url

@@ -1,6 +1,7 @@
 //! Reading what users typed, and writing without ever leaving half a file.
 
 use std::{
+    cell::RefCell,
     fs::{self, File},
     io::{self, BufWriter, Read, Write},
     path::{Path, PathBuf},
@@ -38,8 +39,24 @@ impl FileError {
     }
 }
 
+thread_local! {
+    static READ: RefCell<Option<Vec<PathBuf>>> = const { RefCell::new(None) };
+}
+
+/// What `work` gives, and the files that it has read on this thread.
+pub fn files_read_by<T>(work: impl FnOnce() -> T) -> (T, Vec<PathBuf>) {
+    let outer = READ.replace(Some(Vec::new()));
+    (work(), READ.replace(outer).unwrap_or_default())
+}
+
+/// Counts a file among those of [`files_read_by`].
+pub fn note_read(path: &Path) {
+    READ.with_borrow_mut(|read| read.iter_mut().for_each(|read| read.push(path.into())));
+}
+
 /// A UTF-8 file's text, without any byte order mark, and with `\n` between lines.
 pub fn read_text(path: &Path) -> Result<String, FileError> {
+    note_read(path);
     let read = || {
         let mut text = String::new();
         File::open(path)?.take(MAX_TEXT_BYTES + 1).read_to_string(&mut text).map_err(|error| match error.kind() {

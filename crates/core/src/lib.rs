@@ -12,6 +12,7 @@
 //! # Ok::<(), chaintape_core::EndpointError>(())
 //! ```
 
+mod address;
 mod chain;
 mod endpoint;
 mod error_class;
@@ -24,11 +25,13 @@ mod large_json;
 mod outcome;
 mod ranges;
 mod rpc;
+mod secret_names;
 mod secrets;
 mod span;
 pub mod text;
 mod transport;
 
+pub use address::{TypedAddress, check_addresses, parse_address};
 pub use chain::Chain;
 pub use endpoint::{Endpoint, EndpointError};
 pub use error_class::ErrorClass;

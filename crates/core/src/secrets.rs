@@ -1,8 +1,11 @@
 use std::{borrow::Cow, fmt};
 
+use alloy_primitives::U256;
 use base64::{Engine, engine::general_purpose as b64};
 use percent_encoding::percent_decode_str;
 use url::Url;
+
+use crate::secret_names::{is_mnemonic, is_random, is_wallets, key_digits};
 
 /// What stands in a key's place.
 pub const REDACTED: &str = "[redacted]";
@@ -88,6 +91,12 @@ impl Secrets {
         if key.len() >= SHORTEST_KEY_IN_DATA {
             forms.extend([b64::STANDARD_NO_PAD.encode(key), b64::URL_SAFE_NO_PAD.encode(key)]);
         }
+        // Forge prints a private key as a number.
+        for digits in key.split([',', ' ', '"', '[', ']']).filter_map(key_digits) {
+            forms.extend([digits.to_ascii_lowercase(), digits.to_ascii_uppercase(), digits.into()]);
+            let number = U256::from_str_radix(digits, 16).ok().filter(|number| number.bit_len() > 128);
+            forms.extend(number.map(|number| number.to_string()));
+        }
         self.keys.extend(forms.into_iter().filter(|form| !form.is_empty()));
         self.keys.sort_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
         self.keys.dedup();
@@ -105,30 +114,67 @@ impl Secrets {
 
     /// Adds what an environment variable holds of a key.
     pub fn add_variable(&mut self, name: &str, value: &str) {
-        let name = name.to_ascii_uppercase();
+        let (name, value) = (name.to_ascii_uppercase().replace('-', "_"), value.trim());
+        let url = Url::parse(value).ok().filter(Url::has_host);
         let is_public = is_evm_address(value)
             || (is_address(value) && value.contains("::"))
             || (is_address(value) && !value.starts_with("0x") && name.ends_with("_TOKEN"))
             || ["PUBLIC_KEY", "POOL_KEY", "CACHE_KEY"].iter().any(|end| name.ends_with(end));
-        if is_credential(&name, value) || ((name.ends_with("_TOKEN") || name.ends_with("_KEY")) && !is_public) {
+        let is_key = (name.ends_with("_TOKEN") || name.ends_with("_KEY")) && !is_public;
+        if is_credential(&name, value)
+            || is_key
+            || (url.is_none() && !is_evm_address(value) && is_wallets(&name, value))
+        {
             return self.add(value);
         }
-        let Some(url) = Url::parse(value.trim()).ok().filter(Url::has_host) else { return };
+        let Some(url) = url else { return };
         if ["RPC", "NODE", "PROVIDER", "ENDPOINT", "WEBHOOK", "FORK"].iter().any(|word| name.contains(word)) {
             return self.add_url(&url);
         }
         // Most of any other URL is honest text, which a snapshot must still compare.
-        let is_random = |part: &&str| {
-            part.len() >= 20
-                && part.contains(|c: char| c.is_ascii_digit())
-                && !part.starts_with("0x")
-                && !part.contains('.')
-        };
         url.password()
             .into_iter()
-            .chain(url.path().split('/').filter(is_random))
+            .chain(url.path().split('/').filter(|part| is_random(part)))
             .for_each(|key| self.add(&decode(key)));
         url.query_pairs().filter(|(name, value)| is_credential(name, value)).for_each(|(_, key)| self.add(&key));
+    }
+
+    /// The same for a variable from a file that is there to keep keys, such as `.env`, where any may be one.
+    pub fn add_private_variable(&mut self, name: &str, value: &str) {
+        self.add_variable(name, value);
+        if is_random(value) && !is_address(value) {
+            self.add(value);
+        }
+    }
+
+    /// Adds the keys in a command: in its URLs, after flags such as `--private-key`, and in `NAME=VALUE`.
+    pub fn add_command(&mut self, words: &[String]) {
+        // A word may be a script for a shell, with quotes of its own.
+        let mut parts = Vec::new();
+        for word in words {
+            for quoted in word.split(['"', '\'']) {
+                match quoted.split_once('=') {
+                    _ if is_mnemonic(quoted) => parts.push(quoted),
+                    Some((_, value)) if is_mnemonic(value) => parts.push(quoted),
+                    _ => parts.extend(quoted.split([' ', '\n', '\t', ';', '(', ')']).filter(|part| !part.is_empty())),
+                }
+            }
+        }
+        let mut name = "";
+        for part in parts {
+            let (own, value) =
+                part.split_once('=').filter(|(own, _)| !own.contains(['/', ':'])).unwrap_or((name, part));
+            let is_flag = value.starts_with('-');
+            if !is_flag && !value.starts_with('$') {
+                self.add_variable(own.trim_start_matches('-'), value);
+            }
+            name = match value {
+                "" => own,
+                "Bearer" | "Basic" => "authorization",
+                _ if is_flag || value.ends_with(':') => value.trim_end_matches(':'),
+                _ => "",
+            };
+        }
     }
 
     /// Adds something that nothing says is a key.
@@ -175,6 +221,11 @@ impl Secrets {
         self.add("");
     }
 
+    /// Whether it has no key.
+    pub fn is_empty(&self) -> bool {
+        self.keys.is_empty()
+    }
+
     /// An error message without any key.
     pub fn scrub_message(&self, text: &str) -> String {
         let scrubbed = scrub(text.as_bytes(), self.keys.iter().chain(&self.names));
@@ -199,7 +250,9 @@ impl fmt::Debug for Secrets {
 
 fn replace(data: &[u8], key: &str) -> Option<Vec<u8>> {
     // Short or all-hex keys occur by chance inside words and bytecode, so they must stand alone.
-    let must_stand_alone = key.len() < SHORTEST_KEY_IN_DATA || key.bytes().all(|b| b.is_ascii_hexdigit());
+    let must_stand_alone = key.len() < SHORTEST_KEY_IN_DATA
+        || (key.bytes().all(|b| b.is_ascii_hexdigit())
+            && key_digits(key).is_none_or(|key| key.starts_with("00000000")));
     let first = *key.as_bytes().first()?;
     let (mut out, mut copied, mut at) = (Vec::new(), 0, 0);
     while let Some(skip) = data[at..].iter().position(|&b| b == first || b == b'%' || b == b'\\') {

@@ -39,6 +39,7 @@ mod calls;
 mod db;
 mod erc20;
 mod execution;
+mod footprint;
 mod journal;
 mod local;
 mod machine;
@@ -53,8 +54,9 @@ pub use calls::{CallTree, Frame, FrameKind, Mark};
 pub use db::{Db, UNFETCHED_NONCE, real_nonce};
 pub use erc20::{give_tokens, raise_balance, token_balance};
 pub use execution::{Execution, StorageChange};
+pub use footprint::{Footprint, Location, Recorder};
 pub use journal::{Snapshot, TxJournal};
-pub use local::{LOCAL_GAS, LocalTransaction, view};
+pub use local::{LOCAL_GAS, LocalTransaction, observed_view, view};
 pub use machine::{Context, ExecError, Hooks, Machine, Observer};
 pub use profile::{ChainProfile, Ethereum, Hardfork, OpStack, profile_of};
 pub use replay::{

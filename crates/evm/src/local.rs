@@ -1,17 +1,30 @@
 //! Calls and transactions that were never on a chain.
 
 use alloy_primitives::{Address, Bytes, TxKind, U256};
-use revm::context::TxEnv;
+use revm::context::{TxEnv, result::ExecutionResult};
 
-use crate::{ExecError, Execution, Rules, State};
+use crate::{ExecError, Execution, Machine, Observer, Rules, State};
 
 /// The gas of a made-up call.
 pub const LOCAL_GAS: u64 = 30_000_000;
 
 /// Calls `to` from the zero address, as `eth_call` does.
 pub fn view(rules: &Rules, state: &dyn State, to: Address, data: Bytes) -> Result<Execution, ExecError> {
-    let tx = TxEnv { kind: to.into(), data, gas_limit: LOCAL_GAS, ..TxEnv::default() };
-    Execution::run(rules, state, &|_| false, &|machine| machine.system_call(tx.clone()))
+    Execution::run(rules, state, &|_| false, &|machine| machine.system_call(viewing(to, data.clone())))
+}
+
+/// The same with no call tree, shown to an observer.
+pub fn observed_view(
+    rules: &Rules,
+    state: &dyn State,
+    (to, data): (Address, Bytes),
+    observer: &mut dyn Observer,
+) -> Result<ExecutionResult, ExecError> {
+    Machine::new(rules, state, observer).system_call(viewing(to, data))
+}
+
+fn viewing(to: Address, data: Bytes) -> TxEnv {
+    TxEnv { kind: to.into(), data, gas_limit: LOCAL_GAS, ..TxEnv::default() }
 }
 
 /// A whole transaction that needs no signature and pays no fee.

@@ -51,13 +51,19 @@ pub trait Observer {
     /// The running contract has emitted the newest of the context's logs.
     fn logged(&mut self, context: &Context<'_>) {}
 
-    /// Whether [`hashed`](Self::hashed) is to be called, which slows execution.
-    fn sees_hashes(&self) -> bool {
+    /// Whether the three that follow are to be called, which slows execution.
+    fn sees_opcodes(&self) -> bool {
         false
     }
 
     /// `KECCAK256` is about to hash these bytes.
     fn hashed(&mut self, input: &[u8]) {}
+
+    /// `SSTORE` is about to write this slot, even if with the value that it has.
+    fn stored(&mut self, contract: Address, slot: U256) {}
+
+    /// `BALANCE` or `SELFBALANCE` is about to read this account's.
+    fn read_balance(&mut self, account: Address) {}
 }
 
 impl Observer for () {}
@@ -97,7 +103,7 @@ impl<'a> Machine<'a> {
     pub fn new(rules: &Rules, state: &'a dyn State, observer: &'a mut dyn Observer) -> Self {
         let db = Db { state, sender: None, exact: Vec::new(), contracts_are_exact: rules.spec() >= SpecId::AMSTERDAM };
         let context = revm::Context::mainnet().with_db(db).with_cfg(rules.cfg.clone()).with_block(rules.block.clone());
-        let mut evm = context.build_mainnet_with_inspector(Hooks { sees_hashes: observer.sees_hashes(), observer });
+        let mut evm = context.build_mainnet_with_inspector(Hooks { sees_opcodes: observer.sees_opcodes(), observer });
         evm.precompiles.precompiles = rules.precompiles.unwrap_or(evm.precompiles.precompiles);
         Self { evm }
     }
@@ -123,7 +129,7 @@ impl<'a> Machine<'a> {
     }
 
     pub(crate) fn plain_steps(&mut self) -> PlainSteps<'_, MainnetEvm<Context<'a>, Hooks<'a>>> {
-        PlainSteps { is_off: self.evm.inspector.sees_hashes, evm: &mut self.evm }
+        PlainSteps { is_off: self.evm.inspector.sees_opcodes, evm: &mut self.evm }
     }
 
     /// Runs a whole transaction under Ethereum's handler.
@@ -177,19 +183,24 @@ fn resolve_nonces(context: &mut Context<'_>, inputs: &CreateInputs) -> Result<()
 #[allow(missing_debug_implementations)]
 pub struct Hooks<'a> {
     observer: &'a mut dyn Observer,
-    sees_hashes: bool,
+    sees_opcodes: bool,
 }
 
 impl Hooks<'_> {
     #[cold]
-    fn show_hash_input(&mut self, interpreter: &Interpreter) {
-        if let (opcode::KECCAK256, [.., length, offset]) =
-            (interpreter.bytecode.opcode(), &interpreter.stack.data()[..])
-        {
-            let (offset, length): (usize, usize) = (offset.saturating_to(), length.saturating_to());
-            if let Some(input) = interpreter.memory.context_memory().get(offset..offset.saturating_add(length)) {
-                self.observer.hashed(input);
+    fn show_opcode(&mut self, interpreter: &Interpreter) {
+        let contract = interpreter.input.target_address;
+        match (interpreter.bytecode.opcode(), &interpreter.stack.data()[..]) {
+            (opcode::KECCAK256, [.., length, offset]) => {
+                let (offset, length): (usize, usize) = (offset.saturating_to(), length.saturating_to());
+                if let Some(input) = interpreter.memory.context_memory().get(offset..offset.saturating_add(length)) {
+                    self.observer.hashed(input);
+                }
             }
+            (opcode::SSTORE, &[.., slot]) => self.observer.stored(contract, slot),
+            (opcode::BALANCE, &[.., account]) => self.observer.read_balance(Address::from_word(account.into())),
+            (opcode::SELFBALANCE, _) => self.observer.read_balance(contract),
+            _ => {}
         }
     }
 }
@@ -197,8 +208,8 @@ impl Hooks<'_> {
 impl<'a> Inspector<Context<'a>> for Hooks<'_> {
     #[inline]
     fn step(&mut self, interpreter: &mut Interpreter, _: &mut Context<'a>) {
-        if self.sees_hashes {
-            self.show_hash_input(interpreter);
+        if self.sees_opcodes {
+            self.show_opcode(interpreter);
         }
     }
 

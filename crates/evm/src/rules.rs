@@ -27,21 +27,6 @@ impl Rules {
     pub fn spec(&self) -> SpecId {
         self.cfg.spec
     }
-
-    /// What about these rules could explain a divergence, to add to its message.
-    pub fn doubt(&self) -> String {
-        match self.choice {
-            ForkChoice::Inferred => {
-                format!(". {} was inferred from the header, and the chain may be on another fork", self.fork)
-            }
-            ForkChoice::Forced => format!(". {} was forced", self.fork),
-            ForkChoice::Scheduled if self.spec() < SpecId::SPURIOUS_DRAGON => {
-                ". Before Spurious Dragon gas depends on whether an empty account exists, which JSON-RPC does not tell"
-                    .into()
-            }
-            ForkChoice::Scheduled => String::new(),
-        }
-    }
 }
 
 /// How a block's hard fork was chosen.

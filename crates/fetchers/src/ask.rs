@@ -1,6 +1,6 @@
 //! What every fetcher does with a transport.
 
-use chaintape_core::{FetchError, HttpRequest, RpcCall, RpcResult, Transport, text::shorten};
+use chaintape_core::{FetchError, HttpRequest, HttpResponse, RpcCall, RpcResult, Transport, text::shorten};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -26,7 +26,10 @@ pub(crate) async fn batch<T: DeserializeOwned>(
 
 /// The JSON that a REST request is answered with. Anything else is a refusal.
 pub(crate) async fn json(transport: &dyn Transport, request: &HttpRequest) -> Result<Value, FetchError> {
-    let response = transport.http(request).await?;
+    json_in(&transport.http(request).await?)
+}
+
+pub(crate) fn json_in(response: &HttpResponse) -> Result<Value, FetchError> {
     serde_json::from_slice(&response.body).ok().filter(|_| response.status < 300).ok_or_else(|| {
         FetchError::Refused(format!(
             "HTTP {} {}",

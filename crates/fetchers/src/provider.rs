@@ -35,12 +35,26 @@ impl Provider {
     pub fn default_url(self, chain: Chain) -> Option<&'static str> {
         match (self, chain) {
             (Self::Etherscan, _) => Some("https://api.etherscan.io/v2/api"),
-            (Self::Blockscout, _) => Some("https://api.blockscout.com/v2/api"),
+            (Self::Blockscout, _) => Some("https://api.blockscout.com"),
             (Self::Helius, _) => Some("https://mainnet.helius-rpc.com/"),
             (Self::Rpc, Chain::Ethereum) => None,
             (Self::Rpc, Chain::Solana) => Some("https://api.mainnet-beta.solana.com"),
             (Self::Rpc, Chain::Sui) => Some("https://graphql.mainnet.sui.io/graphql"),
             (Self::Rpc, Chain::Tron) => Some("https://api.trongrid.io"),
+        }
+    }
+
+    /// The URL below which its requests go. Blockscout has two interfaces, and users know the URL of one.
+    pub fn root_of(self, endpoint: Endpoint) -> Endpoint {
+        if self == Self::Blockscout { endpoint.without_ending(&["/v2/api", "/api"]) } else { endpoint }
+    }
+
+    /// The explorer of an EVM chain, over a transport to its [root](Self::root_of).
+    pub fn explorer(self, transport: Arc<dyn Transport>, chain_id: u64) -> Explorer {
+        if self == Self::Blockscout {
+            Explorer::blockscout(transport, chain_id)
+        } else {
+            Explorer::new(transport, chain_id)
         }
     }
 
@@ -67,7 +81,7 @@ impl Provider {
     pub fn fetcher(self, chain: Chain, chain_id: Option<u64>, transport: Arc<dyn Transport>) -> Box<dyn Fetcher> {
         match (chain, self) {
             (Chain::Ethereum, Self::Etherscan | Self::Blockscout) => {
-                Box::new(Explorer::new(transport, chain_id.unwrap_or(1)))
+                Box::new(self.explorer(transport, chain_id.unwrap_or(1)))
             }
             (Chain::Ethereum, _) => Box::new(EvmFetcher::new(transport).on_chain(chain_id)),
             (Chain::Solana, _) => Box::new(SolanaFetcher::new(transport)),

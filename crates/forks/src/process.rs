@@ -12,7 +12,7 @@ use tokio::{
 };
 
 use crate::{
-    Captures, Cue, MAX_OUTPUT_BYTES, Output, Remote,
+    Captures, Cue, MAX_OUTPUT_BYTES, Output, Remote, exempt_loopback,
     guard::{Guard, pid_of},
     output::Stream,
     remote::{self, OWN_255, SSH_FAILED},
@@ -124,6 +124,7 @@ impl Process {
                 None => command.env_remove(name),
             };
         }
+        exempt_loopback(&mut command);
         if let Some(folder) = &spec.folder {
             if !folder.is_dir() {
                 return Err(error(io::Error::other(format!("there is no folder {}", folder.display()))));

@@ -28,6 +28,10 @@ pub enum HistoryError {
     UnknownTransaction { block: u64, index: usize, type_id: u8 },
     #[error("block {0} was replaced during the run (a reorg), or the node serves two forks; run again")]
     Replaced(u64),
+    #[error("{key} after block {after} is not confirmed: {cause}; use another node")]
+    Unconfirmed { key: StateKey, after: u64, cause: String },
+    #[error("the watched token {token:#x} has no code at block {block}; check its address")]
+    NoToken { token: alloy_primitives::Address, block: u64 },
     #[error("it was not asked for, since that would have cost a call")]
     NotWorthACall,
     #[error("the cassette {} lacks {missing}", cassette.display())]
@@ -46,6 +50,7 @@ pub enum Missing {
     Transaction(B256),
     State { after: u64, key: StateKey },
     Transfers { token: alloy_primitives::Address },
+    Changes(StateKey),
 }
 
 impl fmt::Display for Missing {
@@ -56,6 +61,7 @@ impl fmt::Display for Missing {
             Self::Transaction(hash) => write!(f, "transaction {hash}"),
             Self::State { after, .. } => write!(f, "its value after block {after}"),
             Self::Transfers { token } => write!(f, "the transfers of {token:#x} in this window"),
+            Self::Changes(key) => write!(f, "the blocks that change {key}, which a check reads"),
         }
     }
 }

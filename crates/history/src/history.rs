@@ -11,9 +11,9 @@ use futures::future::join_all;
 use rayon::prelude::*;
 
 use crate::{
-    Block, BlockId, CacheStore, Cassette, Encoding, Header, HistoryError, HistorySource, KnownCode, Missing, Need,
-    PastTransfer, Read, StateKey, StateValue, Survey, Witness,
-    store::{Cache, Key, Record, Stored},
+    Block, BlockId, CacheStore, Cassette, Claim, Encoding, Header, HistoryError, HistorySource, KnownCode, Missing,
+    Need, Read, StateKey, StateValue, Survey, TransferList, Witness,
+    store::{Cache, Key, Record, Stored, covers},
 };
 
 /// The most blocks that are fetched, replayed and kept together.
@@ -92,18 +92,18 @@ impl History {
     }
 
     /// The node, to ask for something that is needed and that the store lacks.
-    fn source_for(&self, missing: Missing) -> Result<&dyn HistorySource, HistoryError> {
+    pub(crate) fn source_for(&self, missing: Missing) -> Result<&dyn HistorySource, HistoryError> {
         self.source().ok_or_else(|| {
             self.0.first_miss.get_or_init(|| self.miss(missing));
             self.miss(missing)
         })
     }
 
-    fn recall(&self, key: Key) -> Result<Option<Record>, HistoryError> {
+    pub(crate) fn recall(&self, key: Key) -> Result<Option<Record>, HistoryError> {
         self.0.cassette.as_ref().map_or(Ok(None), |cassette| cassette.get(key))
     }
 
-    fn record(&self, record: impl FnOnce() -> Record) {
+    pub(crate) fn record(&self, record: impl FnOnce() -> Record) {
         if let Some(cassette) = self.0.cassette.as_ref().filter(|_| self.0.source.is_some()) {
             cassette.put(&record());
         }
@@ -186,7 +186,11 @@ impl History {
 
     /// Whether this block takes no fetching, so that nothing is gained by putting others in its segment.
     pub fn is_at_hand(&self, number: u64) -> bool {
-        self.0.source.is_none() || self.0.cassette.as_ref().is_some_and(|cassette| cassette.has(Key::Block(number)))
+        self.0.source.is_none() || self.has_recorded(number)
+    }
+
+    pub(crate) fn has_recorded(&self, number: u64) -> bool {
+        self.0.cassette.as_ref().is_some_and(|cassette| cassette.has(Key::Block(number)))
     }
 
     /// Consecutive blocks, each proven against its hash, with what the store has of the state before it.
@@ -281,7 +285,7 @@ impl History {
 
     /// Fetches the values in one round. There is one result for each, in order.
     pub async fn read(&self, reads: &[Read]) -> Vec<Result<StateValue, HistoryError>> {
-        if let Some(source) = self.source() {
+        if let Some(source) = self.source().filter(|_| !reads.is_empty()) {
             return self.read_from(source, reads).await;
         }
         let recall = |read: &Read| {
@@ -319,6 +323,14 @@ impl History {
             }
         }
         values
+    }
+
+    /// Checks values that a verdict is to rest on with the node, if there is one.
+    pub async fn confirm_values(&self, claims: &[Claim]) -> Result<(), HistoryError> {
+        match self.source() {
+            Some(source) if !claims.is_empty() => source.confirm(claims, &self.0.codes).await,
+            _ => Ok(()),
+        }
     }
 
     /// Whether [`keep`](Self::keep) keeps anything.
@@ -366,9 +378,7 @@ impl History {
             Ok(Some(Record::Idle { blocks, .. })) => blocks,
             _ => Vec::new(),
         };
-        let is_idle = |number: &u64| {
-            ranges.get(ranges.partition_point(|(_, last)| last < number)).is_some_and(|(first, _)| first <= number)
-        };
+        let is_idle = |number: &u64| covers(&ranges, *number);
         let window = first..=first.saturating_add(STORED_SURVEY_BLOCKS - 1).min(end);
         match (window.take_while(|number| is_idle(number) || self.is_at_hand(*number)).last(), self.source()) {
             (Some(last), _) => Survey { idle: (first..=last).filter(is_idle).collect(), ..Survey::blind(last) },
@@ -393,13 +403,13 @@ impl History {
         blocks: RangeInclusive<u64>,
         last_hash: Option<B256>,
         seconds_before: u64,
-    ) -> Result<Vec<PastTransfer>, HistoryError> {
+    ) -> Result<TransferList, HistoryError> {
         if let (Some(Record::Transfers { lists, .. }), Some(cassette)) =
             (self.recall(Key::Transfers(token, holder))?, &self.0.cassette)
         {
             let time = cassette.header(*blocks.start())?.map(|header| header.timestamp);
             if let Some(list) = lists.into_iter().find(|list| list.covers(&blocks, time, seconds_before)) {
-                return Ok(list.transfers);
+                return Ok(list);
             }
         }
         let list = self
@@ -407,6 +417,6 @@ impl History {
             .transfers(token, holder, blocks, last_hash, seconds_before)
             .await?;
         self.record(|| Record::Transfers { token, holder, lists: vec![list.clone()] });
-        Ok(list.transfers)
+        Ok(list)
     }
 }

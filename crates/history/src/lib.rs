@@ -22,6 +22,7 @@
 //! ```
 
 mod block;
+mod changes;
 mod codes;
 mod encoding;
 mod error;
@@ -36,12 +37,13 @@ mod transfer;
 
 pub use alloy_eips::eip4895::Withdrawal;
 pub use block::{Block, BlockId, Header, OtherFields, Receipt, Transaction};
+pub use changes::ChangeSearch;
 pub use codes::KnownCode;
 pub use encoding::{Encoding, EthereumEncoding, envelope};
 pub use error::{HistoryError, Missing};
 pub use history::{History, MAX_SEGMENT_BLOCKS, SegmentBlock};
 pub use node::Node;
 pub use source::{HistorySource, Survey, UNSETTLED_BLOCKS};
-pub use state::{Account, Need, Read, StateKey, StateValue, Witness};
+pub use state::{Account, Claim, Need, Read, StateKey, StateValue, Witness};
 pub use store::{Anchors, CacheError, CacheItem, CacheStore, Cassette, CassetteError, Record, Version1};
 pub use transfer::{PastTransfer, Transfer, TransferList};

@@ -95,13 +95,13 @@ pub(crate) struct LogRow {
 pub(crate) fn transfers_of(rows: impl Iterator<Item = LogRow>) -> Vec<PastTransfer> {
     let rows: BTreeMap<_, _> =
         rows.map(|row| ((row.block_number, row.transaction_index, row.log_index), row)).collect();
-    let transfer = |row: LogRow| {
-        Some(PastTransfer {
-            block: row.block_number.to(),
-            transaction: row.transaction_index.to(),
-            timestamp: row.block_timestamp?.to(),
-            transfer: Transfer::of(&Log::new(row.address, row.topics, row.data)?)?,
-        })
+    let place = |row: &LogRow| Some((row.block_number.to(), row.transaction_index.to(), row.block_timestamp?.to()));
+    let logs = rows.into_values().filter_map(|row| Some((place(&row)?, Log::new(row.address, row.topics, row.data)?)));
+    let logs: Vec<_> = logs.collect();
+    let of_transaction = |logs: &[((u64, usize, u64), Log)]| {
+        let (block, transaction, timestamp) = logs[0].0;
+        let moves = Transfer::moves(logs.iter().map(|(_, log)| log));
+        moves.into_iter().map(move |transfer| PastTransfer { block, transaction, timestamp, transfer })
     };
-    rows.into_values().filter_map(transfer).collect()
+    logs.chunk_by(|a, b| a.0 == b.0).flat_map(of_transaction).collect()
 }

@@ -9,7 +9,7 @@ use std::{
 use alloy_primitives::{Address, B256};
 use async_trait::async_trait;
 
-use crate::{Block, Header, HistoryError, KnownCode, Read, StateKey, StateValue, TransferList};
+use crate::{Block, Claim, Header, HistoryError, KnownCode, Read, StateKey, StateValue, TransferList};
 
 /// A node behind a load balancer may be on a sibling fork for so many of the newest blocks.
 pub const UNSETTLED_BLOCKS: u64 = 8;
@@ -55,6 +55,16 @@ pub trait HistorySource: fmt::Debug + Send + Sync {
 
     /// Reads all the values in one round. There is one result for each, in order. The `known` code need not be fetched.
     async fn read(&self, reads: &[Read], known: &KnownCode) -> Vec<Result<StateValue, HistoryError>>;
+
+    /// Checks values that it gave, by a proof or by asking in another way. A source that cannot err has no need to.
+    async fn confirm(&self, _claims: &[Claim], _known: &KnownCode) -> Result<(), HistoryError> {
+        Ok(())
+    }
+
+    /// Whether it is a dev node, whose state may be set by hand between blocks.
+    async fn is_dev_node(&self) -> bool {
+        false
+    }
 
     /// Whether it has turned out to read state only by a block's number, and not by its hash.
     fn reads_by_number(&self) -> bool {

@@ -125,13 +125,16 @@ pub enum Need {
 /// One value to fetch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Read {
-    /// The block at whose end it is read.
+    /// The block at whose end it is read. With a hash of zero it goes by its number, which suits only a settled block.
     pub after: BlockId,
     /// What is read.
     pub key: StateKey,
     /// Whether a result depends on it.
     pub need: Need,
 }
+
+/// A value that a verdict is to rest on.
+pub type Claim = (Read, StateValue);
 
 /// The state at the end of a block, as far as the next block and its checks have read it. With this, that block replays
 /// by itself.
@@ -144,6 +147,8 @@ pub struct Witness {
     pub by_number: bool,
     /// The keys whose values come from replaying earlier blocks, and were not confirmed by the node.
     pub carried: BTreeSet<StateKey>,
+    /// The keys whose values a proof or a second read has confirmed, as a verdict rests on them.
+    pub confirmed: BTreeSet<StateKey>,
     /// The values.
     pub values: BTreeMap<StateKey, StateValue>,
 }
@@ -161,14 +166,19 @@ impl Witness {
             } else {
                 self.carried.insert(key);
             }
+            if self.values.get(&key) != Some(&value) {
+                self.confirmed.remove(&key);
+            }
             self.values.insert(key, value);
         }
+        self.confirmed.extend(later.confirmed);
     }
 
     /// Drops the values that the node has not confirmed.
     pub fn drop_carried(&mut self) {
         for key in std::mem::take(&mut self.carried) {
             self.values.remove(&key);
+            self.confirmed.remove(&key);
         }
     }
 }

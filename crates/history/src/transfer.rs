@@ -20,6 +20,27 @@ impl Transfer {
     /// The hash of `Transfer(address,address,uint256)`.
     pub const TOPIC: B256 = b256!("ddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef");
 
+    /// The hashes of WETH's `Deposit(address,uint256)` and `Withdrawal(address,uint256)`.
+    pub(crate) const WRAPPING: [B256; 2] = [
+        b256!("e1fffcc4923d04b559f4d29a8bfc6cda04eb5b0d3c460751c2402c5c5cc9109c"),
+        b256!("7fcf532c15f0a6db0bd6d0e038bea71d30d808c7d98cb3bf7268a95bf5081b65"),
+    ];
+
+    /// All that the logs of one transaction move: its transfers, and as mints and burns, WETH's deposits and withdrawals.
+    pub fn moves<'a>(logs: impl Iterator<Item = &'a Log> + Clone) -> Vec<Self> {
+        let transfers = logs.clone().filter_map(Self::of);
+        let wrapping = |log: &Log| {
+            let ([topic, party], token) = (<[B256; 2]>::try_from(log.topics()).ok()?, log.address);
+            let sides = [(Address::ZERO, Address::from_word(party)), (Address::from_word(party), Address::ZERO)];
+            let (from, to) = sides[Self::WRAPPING.iter().position(|known| *known == topic)?];
+            let value = B256::try_from(&log.data.data[..]).ok()?.into();
+            // Many wrappers log a mint or a burn as well.
+            let is_logged = transfers.clone().any(|other| (other.token, other.from, other.to) == (token, from, to));
+            (!is_logged).then_some(Self { token, from, to, value })
+        };
+        logs.filter_map(|log| Self::of(log).or_else(|| wrapping(log))).collect()
+    }
+
     /// The transfer in a log. An ERC-721 one has no data, and is none.
     pub fn of(log: &Log) -> Option<Self> {
         let [Self::TOPIC, from, to, ..] = *log.topics() else { return None };
@@ -55,6 +76,8 @@ pub struct TransferList {
     pub window_end: Option<(u64, u64)>,
     /// The transfers, in chain order.
     pub transfers: Vec<PastTransfer>,
+    /// Why they may not be all that changed the holder's balance.
+    pub doubt: Option<String>,
 }
 
 impl TransferList {

@@ -16,13 +16,17 @@ pub fn write_junit(report: &RunReport, out: &mut dyn Write) -> io::Result<()> {
     }
     let mut junit = Report::new("chaintape");
     junit.set_time(Duration::from_millis(report.milliseconds)).add_test_suites(suites.into_values());
-    if let Some(reason) = &report.interruption {
-        let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
-        status.set_message(xml_text(reason));
-        let mut run = TestSuite::new("chaintape");
-        run.add_test_case(TestCase::new("the run is complete", status));
-        junit.add_test_suite(run);
+    let mut run = TestSuite::new("chaintape");
+    for (name, kind, reason) in [
+        ("the run is complete", NonSuccessKind::Error, report.interruption.clone()),
+        ("every snapshot has a test", NonSuccessKind::Failure, report.objection()),
+    ] {
+        let Some(reason) = reason else { continue };
+        let mut status = TestCaseStatus::non_success(kind);
+        status.set_message(xml_text(&reason));
+        run.add_test_case(TestCase::new(name, status));
     }
+    junit.add_test_suites((run.tests > 0).then_some(run));
     junit.serialize(out).map_err(io::Error::other)
 }
 
@@ -47,7 +51,9 @@ fn case(test: &TestResult) -> TestCase {
     }
     let mut case = TestCase::new(xml_text(&test.name), status);
     case.set_classname(&test.file).set_time(Duration::from_millis(test.milliseconds));
-    let properties = [("owner", &test.owners[..]), ("tag", &test.tags[..]), ("note", test.note.as_slice())];
+    let checks = crate::describe_runs(&test.checks, &str::to_owned);
+    let properties =
+        [("owner", &test.owners[..]), ("tag", &test.tags[..]), ("note", test.note.as_slice()), ("check", &checks)];
     for (name, values) in properties {
         case.add_properties(values.iter().map(|value| (name.to_owned(), xml_text(value))));
     }

@@ -20,4 +20,4 @@ pub use html::{Trends, write_backtest_html, write_suite_html};
 pub use influx::{grafana_dashboard, push_measures};
 pub use junit::write_junit;
 pub use markdown::{write_backtest_markdown, write_suite_markdown};
-pub use wording::{Backtest, describe_coverage, describe_proof, explain_row};
+pub use wording::{Backtest, describe_coverage, describe_proof, describe_runs, explain_row};

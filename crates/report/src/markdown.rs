@@ -6,7 +6,7 @@ use chaintape_core::text::{printable, printable_lines, shorten};
 use chaintape_runner::{Outcome, RunReport};
 
 use crate::{
-    Backtest, explain_row,
+    Backtest, describe_runs, explain_row,
     verdict::{by_owner, heading, summary, tally},
 };
 
@@ -49,11 +49,12 @@ fn write_some(out: &mut dyn Write, mut items: impl Iterator<Item = String>) -> i
 /// Writes a backtest's verdict, counters and first failures.
 pub fn write_backtest_markdown(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::Result<()> {
     let (heading, _) = backtest.heading();
-    writeln!(out, "## chaintape: {heading}\n\n**{}** {}.", backtest.verdict(), backtest.title())?;
-    let lists = [backtest.questions(), backtest.caveats()];
-    for list in lists {
-        write_some(out, list.into_iter().map(|(label, text)| format!("- {label} {}", span(&text))))?;
-    }
+    writeln!(out, "## chaintape: {heading}\n\n**{}** {}.", backtest.verdict_with(&span), backtest.title())?;
+    let item = |line: String| {
+        line.strip_prefix("  ").map_or_else(|| format!("- {line}"), |function| format!("  - {function}"))
+    };
+    write_some(out, describe_runs(&backtest.report.checks, &span).into_iter().map(item))?;
+    write_some(out, backtest.caveats().into_iter().map(|(label, text)| format!("- {label} {}", span(&text))))?;
     let (names, values): (Vec<_>, Vec<_>) =
         backtest.counters().into_iter().map(|(name, value)| (name, value.to_string())).unzip();
     writeln!(out, "\n| {} |\n{}|\n| {} |", names.join(" | "), "|--:".repeat(names.len()), values.join(" | "))?;
@@ -77,6 +78,7 @@ pub fn write_backtest_markdown(backtest: &Backtest<'_>, out: &mut dyn Write) -> 
 pub fn write_suite_markdown(report: &RunReport, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "## chaintape: {}\n\n{}", heading(report.conclusion()).0, summary(report))?;
     write_some(out, report.interruption.iter().map(|reason| format!("**Cut short:**\n\n{}", block(reason))))?;
+    write_some(out, report.objection().iter().map(|reason| block(reason)))?;
     let owners = by_owner(report).into_iter().filter(|_| report.tests.iter().any(|test| !test.owners.is_empty()));
     write_some(out, owners.map(|(owner, tests)| format!("- {}: {}", span(owner), tally(tests.iter().copied()))))?;
     let measures = report.tests.iter().flat_map(|test| test.measures.iter().map(move |measure| (test, measure)));

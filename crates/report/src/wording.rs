@@ -1,9 +1,9 @@
 //! What a backtest's report says, in the same words in a terminal, a page and a summary.
 
 use chaintape_backtest::{BacktestConfig, BacktestReport, Conclusion, Coverage, Difference, Row};
-use chaintape_checks::Part;
+use chaintape_checks::{CheckKind, Count, Part, Runs};
 use chaintape_contracts::Decoder;
-use chaintape_core::text::count;
+use chaintape_core::text::{count, printable};
 
 /// A backtest that has run. Texts that come from it may hold anything.
 #[derive(Clone, Copy)]
@@ -58,6 +58,10 @@ pub fn describe_proof(coverage: &Coverage) -> Option<String> {
 /// Why a transaction did not pass, with the values behind that, and what new code changes in it.
 pub fn explain_row(row: &Row) -> Vec<String> {
     let mut lines = Vec::from_iter(row.reason.clone().filter(|_| row.failures.is_empty()));
+    lines.extend(
+        (row.is_indirect && row.is_finding())
+            .then(|| "it does not call the target, but changes what a check reads".into()),
+    );
     for failure in &row.failures {
         lines.push(format!("{}: {}", failure.function, failure.reason));
         lines.extend(failure.console.iter().map(|line| format!("log: {line}")));
@@ -72,6 +76,20 @@ pub fn explain_row(row: &Row) -> Vec<String> {
         format!("{field}: {original} on chain, {changed} with the new code")
     }));
     lines
+}
+
+/// How often each check and function ran, in lines. `quote` gets each name.
+pub fn describe_runs(checks: &[Runs], quote: &dyn Fn(&str) -> String) -> Vec<String> {
+    let times = |Count { ran, failed, .. }: &Count| match failed {
+        0 => format!("ran on {ran}"),
+        _ => format!("ran on {ran}, failed on {failed}"),
+    };
+    let lines = |runs: &Runs| {
+        let functions =
+            runs.functions.iter().map(|function| format!("  {}: {}", quote(&function.name), times(function)));
+        Vec::from_iter([format!("{}: {}", runs.title(quote), times(&runs.count))].into_iter().chain(functions))
+    };
+    checks.iter().flat_map(lines).collect()
 }
 
 impl Backtest<'_> {
@@ -101,16 +119,22 @@ impl Backtest<'_> {
         .collect()
     }
 
-    /// What was not searched and what was never called, each after a label.
+    /// What was not searched, never called, or upgraded away, each after a label.
     pub fn caveats(&self) -> Vec<(&'static str, String)> {
         let report = self.report;
         let uncalled = report.never_called.iter().filter(|_| !report.other_targets.is_empty() && report.is_complete());
         let uncalled = uncalled.map(|contract| ("NEVER CALLED", format!("no transaction here calls {contract:#x}")));
-        report.coverage.gaps.iter().map(|gap| ("INCOMPLETE", gap.to_string())).chain(uncalled).collect()
+        let upgrades = report.upgrades.iter().map(|upgrade| ("UPGRADED", upgrade.to_string()));
+        report.coverage.gaps.iter().map(|gap| ("INCOMPLETE", gap.to_string())).chain(uncalled).chain(upgrades).collect()
     }
 
     /// What the run comes to, in a sentence or two.
     pub fn verdict(&self) -> String {
+        self.verdict_with(&|name| format!("`{}`", printable(name)))
+    }
+
+    /// The same, with each name of a check as `quote` gives it.
+    pub(crate) fn verdict_with(&self, quote: &dyn Fn(&str) -> String) -> String {
         let (report, counters) = (self.report, self.report.counters);
         let transactions = |number| count(number, "transaction");
         let subject = match (self.config.assertions.len(), self.config.checks.len()) {
@@ -119,8 +143,9 @@ impl Backtest<'_> {
             (0, 1) => Some("The check"),
             _ => Some("The checks"),
         };
-        let mut sentences = Vec::from_iter(report.changed_transactions.map(|changed| {
-            format!("The new code changes {changed} of {} in more than gas.", transactions(counters.total_transactions))
+        let patched = report.patched_transactions.filter(|&patched| patched > 0);
+        let mut sentences = Vec::from_iter(report.changed_transactions.zip(patched).map(|(changed, patched)| {
+            format!("The new code changes {changed} of {} in more than gas.", transactions(patched))
         }));
         let (conclusion, passed) = (report.conclusion(), transactions(counters.successful_validations));
         sentences.extend(match (conclusion, subject) {
@@ -137,13 +162,14 @@ impl Backtest<'_> {
         if conclusion == Conclusion::Failed && !report.is_complete() {
             sentences.push("The run is also incomplete.".into());
         }
+        sentences.extend(Runs::never_ran(&report.checks, quote).filter(|_| report.is_complete()));
         sentences.join(" ")
     }
 
     /// A run that only watches has passed nothing.
     pub(crate) fn heading(&self) -> (&'static str, &'static str) {
         match self.report.conclusion() {
-            Conclusion::Holds if self.questions().iter().all(|(kind, _)| *kind == "watch") => {
+            Conclusion::Holds if self.report.checks.iter().all(|runs| runs.kind == CheckKind::Watch) => {
                 ("Only watched", "skipped")
             }
             conclusion => crate::verdict::heading(conclusion),
@@ -151,25 +177,16 @@ impl Backtest<'_> {
     }
 
     fn why_nothing_was_checked(&self) -> &'static str {
-        if !self.report.untried.is_empty() {
-            "Some of the new code never ran. Check its address and the range."
+        if !self.report.upgrades.is_empty() {
+            "An upgrade replaces it within the range, so it was not tried after that; end the range there."
+        } else if self.report.counters.successful_validations > 0 {
+            "What did not run did not pass; check its address and the range, or give --allow-unexercised."
         } else if self.report.transactions.is_empty() {
             "Nothing was checked: no transaction here calls the target. Check the address, the range and the chain."
+        } else if self.report.patched_transactions == Some(0) {
+            "Nothing was checked: no transaction here runs the new code. Check its address and the range."
         } else {
             "Nothing was checked: every transaction was skipped; -v says why."
         }
-    }
-
-    /// Each thing that was put to the transactions, after its kind.
-    pub(crate) fn questions(&self) -> Vec<(&'static str, String)> {
-        let config = self.config;
-        let assertions = config.assertions.iter().map(|(adopter, assertion)| {
-            let name = assertion.label.as_deref().or(assertion.name.as_deref()).unwrap_or("bytecode");
-            ("assertion", format!("{name} on {adopter:#x}"))
-        });
-        let checks = config.checks.iter().map(|check| ("check", check.text().into()));
-        let overrides = config.overrides.addresses().map(|address| ("new code at", format!("{address:#x}")));
-        let watches = config.watches.iter().map(|watch| ("watch", watch.text().into()));
-        assertions.chain(checks).chain(overrides).chain(watches).collect()
     }
 }

@@ -8,6 +8,7 @@ use std::{
     sync::Arc,
 };
 
+use chaintape_checks::Runs;
 use chaintape_core::{Chain, Secrets};
 use chaintape_forks::{Process, ProcessSpec, Remote};
 use chaintape_vcr::RecordMode;
@@ -18,7 +19,7 @@ use tokio::sync::{self, MappedMutexGuard, MutexGuard};
 
 use crate::{
     ForkSettings, Host, Job, Mode, RunOptions, Setup, Tally, TestEnvironment, TestError, TestSpec, Upstream,
-    measure::is_name, variables::expand,
+    inputs::Files, keys::project_secrets, measure::is_name, variables::expand,
 };
 
 /// How much of each stream a result keeps.
@@ -37,6 +38,7 @@ pub(crate) struct Surroundings {
     /// The cassettes that several tests name.
     pub(crate) shared_cassettes: HashMap<PathBuf, sync::Mutex<()>>,
     pub(crate) ambient_secrets: Secrets,
+    pub(crate) files: Files,
 }
 
 /// What one attempt of a test can use. Whatever it starts through this is stopped when the attempt ends.
@@ -55,6 +57,7 @@ pub struct TestContext {
     secrets: Mutex<Secrets>,
     points: Mutex<BTreeMap<String, Vec<f64>>>,
     part: Mutex<Option<Tally>>,
+    runs: Mutex<Vec<Runs>>,
 }
 
 impl TestContext {
@@ -66,7 +69,7 @@ impl TestContext {
             Mode::Fixture | Mode::Record | Mode::Fork if has_only_stubs => Mode::Mock,
             mode => mode,
         };
-        let (environment, fork, processes, log, secrets, points, part) = Default::default();
+        let (environment, fork, processes, log, secrets, points, part, runs) = Default::default();
         Ok(Self {
             run,
             test: test.clone(),
@@ -80,6 +83,7 @@ impl TestContext {
             secrets,
             points,
             part,
+            runs,
         })
     }
 
@@ -123,8 +127,16 @@ impl TestContext {
         *self.part.lock() = Some(part);
     }
 
-    pub(crate) fn take_findings(&self) -> (BTreeMap<String, Vec<f64>>, Option<Tally>) {
-        (std::mem::take(&mut self.points.lock()), self.part.lock().take())
+    pub(crate) fn allows_unexercised(&self) -> bool {
+        self.run.options.allow_unexercised
+    }
+
+    pub(crate) fn count_runs(&self, runs: &[Runs]) {
+        Runs::add_all(&mut self.runs.lock(), runs);
+    }
+
+    pub(crate) fn take_findings(&self) -> (BTreeMap<String, Vec<f64>>, Option<Tally>, Vec<Runs>) {
+        (std::mem::take(&mut self.points.lock()), self.part.lock().take(), std::mem::take(&mut self.runs.lock()))
     }
 
     /// One of the configuration's hosts, for a [`ProcessSpec`].
@@ -223,6 +235,17 @@ impl TestContext {
         }
         self.secrets.lock().add_variable(name, &expanded);
         Ok(expanded)
+    }
+
+    /// Keeps out of reports the keys in a command, and those that it finds in its folder.
+    pub(crate) fn hide_keys_of(&self, command: &[String], cwd: Option<&Path>) {
+        let mut secrets = self.secrets.lock();
+        secrets.add_command(command);
+        // Forge may be told of another project than that of its folder.
+        let named = command.iter().flat_map(|word| word.split([' ', '=', ';'])).filter(|word| !word.is_empty());
+        let folder = self.root().join(cwd.unwrap_or(Path::new("")));
+        let folders = named.map(|word| folder.join(word)).chain(cwd.map(|_| folder.clone()));
+        folders.filter(|folder| folder.is_dir()).for_each(|folder| secrets.extend(&project_secrets(&folder)));
     }
 
     /// A command to run in `cwd`, relative to the root.

@@ -13,6 +13,24 @@ pub struct Job {
     pub count: usize,
 }
 
+/// Which try of which leg of a pipeline a run is. Only a later try of the same leg replaces a failure.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempt {
+    /// The leg, such as one row of a matrix, as far as the CI tells them apart.
+    pub leg: String,
+    /// It is higher for a later try.
+    pub number: u64,
+}
+
+impl Attempt {
+    /// From `CHAINTAPE_LEG` and `CHAINTAPE_RUN_ATTEMPT`, or else from GitHub's or GitLab's variables.
+    pub fn from_env() -> Self {
+        let first = |names: [&str; 3]| names.into_iter().find_map(|name| env::var(name).ok()).unwrap_or_default();
+        let number = first(["CHAINTAPE_RUN_ATTEMPT", "GITHUB_RUN_ATTEMPT", "CI_JOB_ID"]).parse().unwrap_or_default();
+        Self { leg: first(["CHAINTAPE_LEG", "GITHUB_JOB", "CI_JOB_NAME"]), number }
+    }
+}
+
 impl Job {
     /// `I/N`; `gitlab` for a job of GitLab's `parallel`; or `kubernetes/N` for a pod of an Indexed Job of N.
     pub fn resolve(text: &str) -> Result<Self, String> {

@@ -1,17 +1,14 @@
 //! The results of several jobs, as those of one run.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    error::Error,
-};
+use std::{collections::BTreeMap, error::Error};
 
 use chaintape_store::{RunRow, Store};
 
-use crate::{Job, RunReport, Tally, TestResult};
+use crate::{Job, Outcome, RunReport, Tally, TestResult};
 
 const MOST_PROBLEMS_NAMED: usize = 20;
 
-/// The latest report of each job of a run, or of the project's latest run. One that never finished says so.
+/// The reports of a run that a merge needs, or those of the project's latest run. One that never finished says so.
 pub async fn stored_reports(
     store: &Store,
     project: &str,
@@ -31,20 +28,38 @@ pub async fn stored_reports(
     let mut groups = BTreeMap::<_, BTreeMap<_, _>>::new();
     let has_jobs = reports.iter().any(|report| report.job.is_some());
     let rows = if let Some(batch) = &batch { store.runs_of_batch(project, batch).await? } else { Vec::new() };
-    for row in rows.into_iter().filter(|row| row.job.is_empty() != has_jobs) {
-        let report = read(row)?;
-        if !reports.iter().any(|own| identity(own) == identity(&report)) {
-            groups.entry(identity(&report)).or_default().insert(job_of(&report).index, report);
-        }
+    let all: Vec<_> =
+        rows.into_iter().filter(|row| row.job.is_empty() != has_jobs).map(read).collect::<Result<_, _>>()?;
+    for report in all.iter().filter(|report| has_jobs && reports.iter().all(|own| identity(own) != identity(report))) {
+        groups.entry(identity(report)).or_default().insert(job_of(report).index, report.clone());
     }
     let whole = groups.into_iter().filter(|((count, ..), jobs)| jobs.len() == *count);
-    // Plain runs under one id are the steps of a pipeline. An earlier one matters only if its failure would be lost.
-    let latest: HashSet<_> = reports.iter().flat_map(|report| &report.tests).map(|test| test.name.clone()).collect();
-    let is_lost = |test: &TestResult| test.outcome.is_problem() && !latest.contains(&test.name);
-    reports.extend(
-        whole.flat_map(|(_, jobs)| jobs.into_values()).filter(|report| has_jobs || report.tests.iter().any(is_lost)),
-    );
+    reports.extend(whole.flat_map(|(_, jobs)| jobs.into_values()));
+    // Plain runs under one id are the steps or the legs of a pipeline. An earlier one matters if its failure would be lost.
+    let is_lost = |report: &&RunReport| {
+        let is_kin = !has_jobs || reports.iter().any(|own| identity(own) == identity(report));
+        is_kin && !reports.contains(report) && is_standing_failure(report, &all)
+    };
+    let lost: Vec<_> = all.iter().filter(is_lost).cloned().collect();
+    reports.extend(lost);
     Ok(reports)
+}
+
+/// Whether a report has a test that did not pass, and that no later try of its own leg has run again.
+fn is_standing_failure(report: &RunReport, all: &[RunReport]) -> bool {
+    let problems = || report.tests.iter().filter(|test| test.outcome.is_problem());
+    let covers = |other: &&RunReport| {
+        (other.job, &other.attempt.leg) == (report.job, &report.attempt.leg)
+            && problems().all(|test| other.tests.iter().any(|again| again.name == test.name))
+    };
+    let tries = |number| all.iter().filter(covers).filter(|other| other.attempt.number == number).count();
+    // Where the CI does not tell legs apart, a later try stands for this one only if it has as many of them.
+    let replaces = |later: &RunReport| {
+        let (then, now) = (report.attempt.number, later.attempt.number);
+        (now > then && tries(now) >= tries(then)) || (later.is_resumed && later.selection == report.selection)
+    };
+    problems().next().is_some()
+        && !all.iter().filter(covers).any(|other| other.started_at > report.started_at && replaces(other))
 }
 
 fn job_of(report: &RunReport) -> Job {
@@ -52,31 +67,39 @@ fn job_of(report: &RunReport) -> Job {
 }
 
 /// What the jobs of one run have in common.
-fn identity(report: &RunReport) -> (usize, String, String, Option<String>) {
-    (job_of(report).count, report.selection.clone(), report.mode.to_string(), report.run_id.clone())
+fn identity(report: &RunReport) -> (usize, String, String, Option<String>, Option<String>) {
+    let RunReport { selection, mode, run_id, checkout, .. } = report;
+    (job_of(report).count, selection.clone(), mode.to_string(), run_id.clone(), checkout.commit.clone())
 }
 
-/// One report from those of a run's jobs. Of two for one job, the later counts.
+/// One report from those of a run's jobs. Of two for one job the later counts, but it hides no failure of another leg.
 ///
 /// A job that is missing, was cut short, or does not belong with the others is named in its `interruption`.
 pub fn merge(mut reports: Vec<RunReport>) -> Option<RunReport> {
     reports.sort_by(|a, b| a.started_at.cmp(&b.started_at));
-    let latest: BTreeMap<_, _> =
-        reports.into_iter().map(|report| ((identity(&report), job_of(&report).index), report)).collect();
+    let mut latest = BTreeMap::new();
+    let worst = |report: &RunReport| report.tests.iter().map(|test| test.outcome).max();
+    for report in &reports {
+        let kept = latest.entry((identity(report), job_of(report).index)).or_insert(report);
+        if !is_standing_failure(kept, &reports) || worst(report) >= worst(kept) {
+            *kept = report;
+        }
+    }
     let mut votes = BTreeMap::<_, (usize, &str)>::new();
     for ((identity, _), report) in &latest {
         let (jobs, newest) = votes.entry(identity.clone()).or_default();
         (*jobs, *newest) = (*jobs + 1, (*newest).max(&report.started_at));
     }
     let usual = votes.into_iter().max_by_key(|(_, votes)| *votes)?.0;
-    let (own, strangers): (Vec<_>, Vec<_>) = latest.values().partition(|report| identity(report) == usual);
+    let (own, strangers): (Vec<_>, Vec<_>) = latest.values().copied().partition(|report| identity(report) == usual);
     let (first, count) = (*own.first()?, usual.0);
     if first.job.is_none() && strangers.is_empty() {
         return Some(first.clone());
     }
     let describe = |report: &RunReport| {
         let run = report.run_id.as_ref().map(|id| format!(" of run {id}")).unwrap_or_default();
-        format!("selection {} in {} mode{run}", report.selection, report.mode)
+        let commit = report.checkout.commit.as_ref().map(|commit| format!(" on commit {commit}")).unwrap_or_default();
+        format!("selection {} in {} mode{run}{commit}", report.selection, report.mode)
     };
     let strange = strangers.iter().map(|report| {
         format!("job {} saw {}, but job {} saw {}", job_of(report), describe(report), job_of(first), describe(first))
@@ -89,21 +112,30 @@ pub fn merge(mut reports: Vec<RunReport>) -> Option<RunReport> {
     let mut problems: Vec<_> = strange.chain(cut).chain(missing).take(MOST_PROBLEMS_NAMED).collect();
     if !strangers.is_empty() {
         problems.push(
-            "the jobs of a run need the same filters, configuration, test arguments and records, and a --run-id of their own".into(),
+            "the jobs of a run need the same commit, filters, configuration, test arguments and records, and a --run-id of their own".into(),
         );
     }
     let mut by_test = BTreeMap::<_, Vec<_>>::new();
     own.iter()
         .flat_map(|report| &report.tests)
         .for_each(|test| by_test.entry((test.position, &test.name)).or_default().push(test.clone()));
-    Some(RunReport {
+    let mut whole = RunReport {
         job: None,
+        unowned_snapshots: own.iter().map(|report| report.unowned_snapshots.clone()).max()?,
         started_at: own.iter().map(|report| report.started_at.clone()).min()?,
         milliseconds: own.iter().map(|report| report.milliseconds).max()?,
         interruption: (!problems.is_empty()).then(|| problems.join("; ")),
         tests: by_test.into_values().filter_map(|parts| join(parts, count)).collect(),
         ..first.clone()
-    })
+    };
+    // Another group's failure is a failure still.
+    let failures =
+        strangers.iter().filter(|report| is_standing_failure(report, &reports)).flat_map(|report| &report.tests);
+    whole.tests.extend(failures.filter(|test| test.outcome == Outcome::Failed).cloned());
+    if first.job.is_some() {
+        whole.judge_shared_assertions();
+    }
+    Some(whole)
 }
 
 /// The parts of a split test, in the order of their jobs. Any other test has only one.
@@ -115,12 +147,12 @@ fn join(mut parts: Vec<TestResult>, jobs: usize) -> Option<TestResult> {
         whole
     })?;
     let Some(tally) = tallies.into_iter().reduce(Tally::and) else { return Some(whole) };
-    (whole.attempts, whole.note) = (
-        attempts,
-        whole.measures.iter().find(|measure| measure.is_regression).map(|measure| format!("regression: {measure}")),
-    );
     let lacking = || crate::TestError::incomplete("some of its blocks have no result");
     let verdict = if is_whole { tally.judge() } else { tally.judge_part().and_then(|()| Err(lacking())) };
+    let regression = whole.measures.iter().find(|measure| measure.is_regression);
+    whole.note =
+        regression.map(|measure| format!("regression: {measure}")).or(tally.never_ran().filter(|_| verdict.is_ok()));
+    whole.attempts = attempts;
     if let Some(error) = verdict.err().filter(|error| error.outcome() >= whole.outcome && !whole.is_input_error) {
         (whole.outcome, whole.reason) = (error.outcome(), Some(error.to_string()));
     }

@@ -5,7 +5,7 @@ use std::{num::NonZeroUsize, path::PathBuf, thread::available_parallelism, time:
 use chaintape_store::Store;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Mode, Upstreams};
+use crate::{Attempt, Mode, Upstreams};
 
 /// What a run does about an output that differs from its snapshot.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,6 +47,14 @@ pub struct RunOptions {
     pub resume: bool,
     /// The same for all jobs of one run.
     pub run_id: Option<String>,
+    /// Which try of which leg this is.
+    pub attempt: Attempt,
+    /// Accept a check or an assertion that ran on nothing.
+    pub allow_unexercised: bool,
+    /// Accept a selection of no tests.
+    pub allow_empty: bool,
+    /// Fail the run if there are snapshots that no test owns.
+    pub fail_on_unowned_snapshots: bool,
     /// Start each measure's baseline afresh, from this run.
     pub accepts_measures: bool,
     /// In record mode, add to cassettes.
@@ -86,6 +94,10 @@ impl RunOptions {
             loop_count: 1,
             resume: false,
             run_id: None,
+            attempt: Attempt::from_env(),
+            allow_unexercised: false,
+            allow_empty: false,
+            fail_on_unowned_snapshots: false,
             accepts_measures: false,
             append: false,
             record_forks: false,

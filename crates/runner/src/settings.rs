@@ -9,8 +9,8 @@ use std::{
 use alloy_primitives::{Address, B256};
 use chaintape_backtest::{BacktestConfig, NewCode, Overrides};
 use chaintape_checks::{AssertionConfig, DEFAULT_GAS_LIMIT, Expression, Scope, literals, load_project};
-use chaintape_contracts::{Artifact, load_abis, locate_artifact, split_address};
-use chaintape_core::Span;
+use chaintape_contracts::{Artifact, Library, load_abis, locate_artifact, split_address};
+use chaintape_core::{Span, TypedAddress, parse_address};
 use chaintape_evm::{Hardfork, ReplayOptions};
 use clap::{ArgGroup, Args, Command};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -105,6 +105,8 @@ with_replay_options! {
     pub struct BacktestSettings {
         /// The contract whose transactions are checked
         #[arg(long, value_name = "ADDR", required_unless_present_any = ["credible", "override"])]
+        #[arg(value_parser = parse_address)]
+        #[serde(deserialize_with = "as_address")]
         pub target: Option<Address>,
         /// A Credible Layer assertion: a contract's name, its artifact, a file of hex, or 0x and hex
         #[arg(long, value_name = "ARTIFACT")]
@@ -133,6 +135,15 @@ with_replay_options! {
         #[arg(id = "override", long, value_name = "ADDR=ARTIFACT")]
         #[serde(rename = "override")]
         pub overrides: Vec<String>,
+        /// A library on the chain that an override or the assertion links; repeatable
+        #[arg(long, value_name = "FILE:NAME:ADDR", value_delimiter = ',')]
+        pub libraries: Vec<String>,
+        /// Run checks and watches only on transactions that call the target, not on those that change what they read
+        #[arg(long)]
+        pub calls_only: bool,
+        /// Accept a check, assertion or override that ran on nothing, beside others that held
+        #[arg(long)]
+        pub allow_unexercised: bool,
         /// Replay every block, even where the node's trace_filter says that none calls the target
         #[arg(long)]
         pub exhaustive: bool,
@@ -143,6 +154,10 @@ with_replay_options! {
         #[arg(skip)]
         pub split: bool,
     }
+}
+
+fn as_address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Address>, D::Error> {
+    Option::deserialize(deserializer).map(|address| address.map(|TypedAddress(address)| address))
 }
 
 fn as_literals<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
@@ -200,7 +215,8 @@ impl BacktestSettings {
         if self.gas_limit > Some(MAX_GAS_LIMIT) {
             return Err(format!("the gas limit is too high; the most is {MAX_GAS_LIMIT}").into());
         }
-        let (assertions, overrides) = (self.assertions(folder)?, self.load_overrides(folder)?);
+        let libraries = self.libraries.iter().map(|text| text.parse()).collect::<Result<Vec<_>, _>>()?;
+        let (assertions, overrides) = (self.assertions(folder, &libraries)?, self.load_overrides(folder, &libraries)?);
         let has_expressions = !self.check.is_empty() || !self.watch.is_empty();
         if assertions.is_empty() && !has_expressions && self.overrides.is_empty() {
             return Err("nothing to check: give an assertion, a credible.toml, a check, a watch or an override".into());
@@ -223,12 +239,14 @@ impl BacktestSettings {
             watches: watches.collect::<Result<_, _>>()?,
             overrides,
             exhaustive: self.exhaustive,
+            calls_only: self.calls_only,
+            allow_unexercised: self.allow_unexercised,
             options: self.options(),
             ..BacktestConfig::empty(target, span)
         })
     }
 
-    fn assertions(&self, folder: &Path) -> Result<Vec<(Address, AssertionConfig)>, Error> {
+    fn assertions(&self, folder: &Path, libraries: &[Library]) -> Result<Vec<(Address, AssertionConfig)>, Error> {
         let mut assertions = Vec::new();
         if let Some(project) = &self.credible {
             let artifacts = self.artifacts.as_ref().map(|artifacts| folder.join(artifacts));
@@ -244,7 +262,10 @@ impl BacktestSettings {
                     (Artifact::parse(source)?, None)
                 } else {
                     let path = locate_artifact(source, folder, self.artifacts.as_deref())?;
-                    (Artifact::load(&path)?, path.file_prefix().map(|name| name.to_string_lossy().into_owned()))
+                    (
+                        Artifact::load_linked(&path, libraries)?,
+                        path.file_prefix().map(|name| name.to_string_lossy().into_owned()),
+                    )
                 };
                 let config = AssertionConfig::new(&artifact, &self.args)?;
                 let target = self.target.ok_or("an assertion needs a target")?;
@@ -259,14 +280,17 @@ impl BacktestSettings {
         Ok(assertions)
     }
 
-    fn load_overrides(&self, folder: &Path) -> Result<Overrides, Error> {
+    fn load_overrides(&self, folder: &Path, libraries: &[Library]) -> Result<Overrides, Error> {
         let mut overrides = Overrides::default();
         for text in &self.overrides {
             let (address, path) =
-                split_address(text).ok_or_else(|| format!("an override is ADDRESS=ARTIFACT, not `{text}`"))?;
+                split_address(text)?.ok_or_else(|| format!("an override is ADDRESS=ARTIFACT, not `{text}`"))?;
             let (name, arguments) = path.split_at(path.find('(').filter(|_| path.ends_with(')')).unwrap_or(path.len()));
             let path = locate_artifact(name.trim_end(), folder, self.artifacts.as_deref())?;
-            if overrides.insert(address, NewCode::load(&path, Some(arguments).filter(|text| !text.is_empty()))?) {
+            if overrides.insert(
+                address,
+                NewCode::load_linked(&path, Some(arguments).filter(|text| !text.is_empty()), libraries)?,
+            ) {
                 return Err(format!("{address:#x} is overridden twice").into());
             }
         }

@@ -58,8 +58,10 @@ pub(crate) fn check(suite: &Suite, test: &Test, output: &str, mode: SnapshotMode
         Some(Some(_)) => format!("the output differs from {name}"),
         None => format!("there is no snapshot {name}"),
     };
-    if mode == SnapshotMode::Propose {
-        write(&proposal)?;
+    if mode == SnapshotMode::Propose
+        && let Err(error) = write(&proposal)
+    {
+        tracing::warn!("{error}");
     }
     let (old, new) = (expected.flatten().map(|text| format!("{text}\n")).unwrap_or_default(), format!("{output}\n"));
     let diff = TextDiff::configure()

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use alloy_primitives::{Address, B256};
 use chaintape_backtest::{BacktestConfig, BacktestReport, Outcome, Row};
+use chaintape_checks::Runs;
 use chaintape_core::text::{count, printable};
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +27,15 @@ pub struct Tally {
     /// The first failure that new code leaves as it was. That is never what a test of new code expects.
     unchanged: Option<String>,
     incomplete: Option<String>,
-    /// The contracts whose new code never ran.
+    #[serde(default)]
+    checks: Vec<Runs>,
+    /// The first upgrade after which an override was no longer tried.
+    #[serde(default)]
+    upgrade: Option<String>,
+    #[serde(default)]
+    allows_unexercised: bool,
+    /// The contracts whose new code never ran, in a result that has no `checks`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     untried: Vec<Address>,
 }
 
@@ -47,8 +56,8 @@ impl Tally {
         report: Option<&BacktestReport>,
         expected: Option<ExpectedFailures>,
     ) -> Self {
-        let untried = report.map_or_else(|| config.overrides.addresses().collect(), |report| report.untried.clone());
-        let Some(report) = report else { return Self { expected, untried, ..Self::default() } };
+        let allows_unexercised = config.allow_unexercised;
+        let Some(report) = report else { return Self { expected, allows_unexercised, ..Self::default() } };
         let failed = report.transactions.iter().filter(|row| row.is_finding());
         let (caught, others): (Vec<_>, Vec<_>) = failed.partition(
             |row| matches!(&expected, Some(ExpectedFailures::Exactly(hashes)) if hashes.contains(&row.hash)),
@@ -69,7 +78,10 @@ impl Tally {
                 .map(line),
             incomplete: report.coverage.gaps.first().map(ToString::to_string).or(unjudged.map(line)),
             expected,
-            untried,
+            checks: report.checks.clone(),
+            upgrade: report.upgrades.first().map(ToString::to_string),
+            allows_unexercised,
+            untried: Vec::new(),
         }
     }
 
@@ -79,12 +91,14 @@ impl Tally {
         let confusion = chains.map(|(own, other)| format!("one job ran on chain {own}, and another on chain {other}"));
         self.caught.extend(later.caught);
         self.lines = self.lines.into_iter().chain(later.lines).take(MOST_ROWS_IN_A_MESSAGE).collect();
+        Runs::add_all(&mut self.checks, &later.checks);
         self.untried.retain(|contract| later.untried.contains(contract));
         Self {
             chain_id: self.chain_id.or(later.chain_id),
             transactions: self.transactions.saturating_add(later.transactions),
             passed: self.passed.saturating_add(later.passed),
             others: self.others.saturating_add(later.others),
+            upgrade: self.upgrade.or(later.upgrade),
             unchanged: self.unchanged.or(later.unchanged),
             incomplete: self.incomplete.or(later.incomplete).or(confusion),
             ..self
@@ -125,13 +139,22 @@ impl Tally {
         let has_failures = self.others > 0 || !self.caught.is_empty();
         let is_idle = !has_failures && self.passed == 0;
         let untried = self.untried.first().map(|contract| format!("the new code of {contract:#x} never ran"));
-        match (untried, missing) {
-            (untried, Some(missing)) => Err(TestError::Failed(untried.unwrap_or(missing))),
-            (Some(untried), None) => Err(TestError::NothingChecked(untried)),
-            (None, None) if is_idle => {
-                Err(TestError::NothingChecked("nothing was checked: no transaction fired a trigger".into()))
-            }
+        let unexercised = self.never_ran().filter(|_| Runs::any_unexercised(&self.checks)).or(untried);
+        let unexercised =
+            unexercised.or(self.upgrade.as_ref().map(|upgrade| format!("the new code stops running, as {upgrade}")));
+        match (unexercised.filter(|_| is_idle || !self.allows_unexercised), missing) {
+            (None, Some(missing)) => Err(TestError::Failed(missing)),
+            (Some(unexercised), Some(missing)) => Err(TestError::Failed(format!("{missing}. {unexercised}"))),
+            (unexercised, None) if is_idle => Err(TestError::NothingChecked(
+                format!("nothing was checked. {}", unexercised.unwrap_or_default()).trim_end().into(),
+            )),
+            (Some(unexercised), None) => Err(TestError::NothingChecked(unexercised)),
             (None, None) => Ok(()),
         }
+    }
+
+    /// The checks and functions that ran on nothing, in a sentence.
+    pub(crate) fn never_ran(&self) -> Option<String> {
+        Runs::never_ran(&self.checks, &|name| format!("`{name}`"))
     }
 }

@@ -40,6 +40,9 @@ impl Upstream {
         let public = self.provider.and_then(|(provider, chain)| provider.default_url(chain));
         let mut endpoint: Endpoint =
             expand(self.url.as_deref().or(public).unwrap_or("${RPC_URL}")).map_err(unset)?.parse().map_err(invalid)?;
+        if let Some((provider, _)) = self.provider {
+            endpoint = provider.root_of(endpoint);
+        }
         if let Some((provider, variable)) =
             self.provider.and_then(|(provider, chain)| Some((provider, provider.key_variable(chain)?)))
         {

@@ -1,7 +1,7 @@
 //! Scenarios that are written as data, and run in process on revm.
 //!
 //! A [`Library`] reads scenario files and their bindings, and finds every mistake in them before anything runs. [`run`]
-//! plays them on a fresh chain, or on a fork of an [`EvmHistory`](chaintape_history::History). Where that history
+//! plays them on a fresh chain, or on a fork of an [`History`](chaintape_history::History). Where that history
 //! comes from is left to the caller.
 //!
 //! ```no_run
@@ -35,7 +35,7 @@ pub use chaintape_core::Outcome;
 pub use from_transaction::from_transaction;
 pub use handler::{Handler, Session};
 pub use model::Scenario;
-pub use play::{RunOptions, run};
+pub use play::{RunOptions, run, run_part};
 pub use read::{Library, case_names};
 pub use report::{Failure, Found, Mismatch, Report};
 pub use stop::Stop;

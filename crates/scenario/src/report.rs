@@ -2,6 +2,7 @@
 
 use std::{fmt, path::PathBuf};
 
+use chaintape_checks::Runs;
 use chaintape_core::{
     Outcome,
     fs::{FileError, write_atomically},
@@ -27,6 +28,9 @@ pub struct Report {
     pub found: Option<Found>,
     /// The gas of its own steps.
     pub gas_used: u64,
+    /// How often each assertion ran.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<Runs>,
     /// Its steps with their events, and then every state key, if that was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub transcript: Option<String>,

@@ -149,7 +149,10 @@ async fn handle(State(Served { vcr, gate }): State<Served>, request: Request) ->
         );
     }
     if parts.method == Method::CONNECT || parts.headers.get(header::UPGRADE).is_some_and(|to| to != "h2c") {
-        return refuse(StatusCode::NOT_IMPLEMENTED, "only plain HTTP is recorded, not tunnels or WebSockets");
+        let reason = "only plain HTTP is recorded, not tunnels or WebSockets";
+        let request = HttpRequest { method: "UPGRADE".into(), ..HttpRequest::get("") };
+        vcr.note(|| Some(crate::Request::of_http(&request)), Some(&TransportError::Invalid(reason.into())));
+        return refuse(StatusCode::NOT_IMPLEMENTED, reason);
     }
     let Ok(body) = to_bytes(body, MAX_BODY_BYTES).await else {
         return refuse(

@@ -174,7 +174,7 @@ impl Vcr {
     }
 
     /// A request that the client asked again, and then got, has not lapsed.
-    fn note(&self, request: impl FnOnce() -> Option<Request>, error: Option<&TransportError>) {
+    pub(crate) fn note(&self, request: impl FnOnce() -> Option<Request>, error: Option<&TransportError>) {
         let mut lapses = self.0.lapses.lock();
         if (error.is_some() || !lapses.is_empty())
             && let Some(request) = request()

@@ -6,6 +6,7 @@ use alloy_sol_types::sol;
 pub(super) const PH_EVM: Address = address!("4461812e00718ff8D80929E3bF595AEaaa7b881E");
 pub(super) const TRIGGER_RECORDER: Address = address!("55BB9AD8Dc1EE06D47279fC2B23Cd755B7f2d326");
 pub(super) const SPEC_RECORDER: Address = address!("3Cf4A3c0A0AF502eEf5907CC92584B70f01D686d");
+pub(super) const FOUNDRY_VM: Address = address!("7109709ECfa91a80626fF3989D68f67F5b1DD12D");
 pub(super) const CALLER: Address = address!("00000000000000000000000000000000000001A4");
 pub(super) const ASSERTION: Address = address!("63F9abBE8aA6Ba1261Ef3B0CBfb25A5Ff8eEeD10");
 /// Where Foundry's and Hardhat's `console.log` send their calls.

@@ -94,6 +94,7 @@ impl Assertion {
             abi: config.abi.clone(),
             gas_limit: config.gas_limit,
             label: config.label.clone(),
+            name: config.name.clone(),
         };
         let is_absent = |selector: &Selector| {
             abi.is_some_and(|abi| {

@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod console;
+mod dispatch;
 mod environment;
 mod interface;
 mod load;
@@ -27,7 +28,7 @@ use self::{
     run::Run,
     triggers::{Cause, Trigger},
 };
-use crate::{Flows, Verdict};
+use crate::{CheckContext, Verdict};
 
 pub use self::{
     load::LoadError,
@@ -97,6 +98,7 @@ pub struct Assertion {
     abi: Option<JsonAbi>,
     gas_limit: u64,
     label: Option<String>,
+    name: Option<String>,
 }
 
 /// The calls of one run of an assertion function.
@@ -111,33 +113,45 @@ pub struct AssertionTrace {
 impl Assertion {
     /// Runs each function that the transaction triggers, with `adopter` as the protected contract.
     ///
-    /// The execution must have its journal, and `flows` the adopter's transfers of the [`tokens`](Self::tokens). Each
-    /// run adds its calls to `traces`, if given.
-    pub fn judge(
-        &self,
-        adopter: Address,
-        tx: &Executed<'_>,
-        flows: &Flows,
-        mut traces: Option<&mut Vec<AssertionTrace>>,
-    ) -> Verdict {
+    /// The execution must have its journal, and the context the adopter's transfers of the [`tokens`](Self::tokens).
+    pub fn judge(&self, adopter: Address, tx: &Executed<'_>, context: &mut CheckContext<'_>) -> Verdict {
         let Some(journal) = &tx.execution.journal else {
             return Verdict::Error("the transaction's journal was not kept".into());
         };
-        let (mut verdict, mut ran_on_the_whole) = (Verdict::NotTriggered, None);
-        for &(selector, trigger) in &self.triggers {
-            let causes = trigger.causes(adopter, tx, journal, flows).unwrap_or_else(|reason| {
-                verdict = verdict.clone().and(Verdict::Error(reason));
-                Vec::new()
-            });
-            for cause in causes {
-                // However many of its triggers fire, a function sees the whole transaction once.
-                if !matches!(cause, Cause::Transaction) || ran_on_the_whole.replace(selector) != Some(selector) {
-                    let run = Run { assertion: self, selector, adopter, cause };
-                    verdict = verdict.and(run.on(tx, journal, traces.as_deref_mut()));
+        let mut whole = Verdict::NotTriggered;
+        for triggers in self.triggers.chunk_by(|a, b| a.0 == b.0) {
+            let (mut verdict, mut ran_on_the_whole) = (Verdict::NotTriggered, false);
+            for &(selector, trigger) in triggers {
+                let causes = trigger.causes(adopter, tx, journal, context.flows).unwrap_or_else(|reason| {
+                    verdict = verdict.clone().and(Verdict::Error(reason));
+                    Vec::new()
+                });
+                let absent =
+                    trigger.selector().filter(|&called| causes.is_empty() && dispatch::lacks(tx, adopter, called));
+                context.run.refusals.extend(absent.map(|called| {
+                    let function = self.name_of(selector);
+                    format!(
+                        "the trigger of {function} waits for the selector {called}, which {adopter:#x} does not have"
+                    )
+                }));
+                for cause in causes {
+                    // However many of its triggers fire, a function sees the whole transaction once.
+                    if !matches!(cause, Cause::Transaction) || !std::mem::replace(&mut ran_on_the_whole, true) {
+                        let run = Run { assertion: self, selector, adopter, cause };
+                        verdict = verdict.and(run.on(tx, journal, context.traces.as_deref_mut()));
+                    }
                 }
             }
+            context.run.functions.push(verdict.has_failed());
+            whole = whole.and(verdict);
         }
-        verdict
+        context.run.has_failed = whole.has_failed();
+        whole
+    }
+
+    /// What a report calls it.
+    pub fn name(&self) -> &str {
+        self.label.as_deref().or(self.name.as_deref()).unwrap_or("bytecode")
     }
 
     /// Each token that a trigger watches, and for how many seconds before a transaction it needs the transfers.

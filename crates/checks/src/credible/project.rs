@@ -8,6 +8,7 @@ use std::{
 use alloy_primitives::Address;
 use chaintape_contracts::{Artifact, ArtifactError, FoundryProject, locate_artifact};
 use chaintape_core::{
+    TypedAddress,
     fs::{folder_of, read_text},
     text::suggest,
 };
@@ -25,7 +26,7 @@ struct Project {
 
 #[derive(Deserialize)]
 struct Contract {
-    address: Spanned<Address>,
+    address: Spanned<TypedAddress>,
     name: Option<String>,
     assertions: Vec<Entry>,
 }
@@ -56,9 +57,9 @@ pub fn load_project(path: &Path, artifacts: Option<&Path>) -> Result<Vec<(Addres
     };
 
     let mut assertions: Vec<(Address, AssertionConfig)> = Vec::new();
-    let adopters: Vec<_> = project.contracts.values().map(|contract| *contract.address.get_ref()).collect();
+    let adopters: Vec<_> = project.contracts.values().map(|contract| contract.address.get_ref().0).collect();
     for (key, Contract { address, name: adopter, assertions: entries }) in project.contracts {
-        if assertions.iter().any(|(known, _)| known == address.get_ref()) {
+        if assertions.iter().any(|(known, _)| *known == address.get_ref().0) {
             return Err(at(address.span(), "another contract has this address".into()));
         }
         for Entry { file, args, other } in entries {
@@ -76,7 +77,7 @@ pub fn load_project(path: &Path, artifacts: Option<&Path>) -> Result<Vec<(Addres
                 Artifact::load(&artifact).and_then(|artifact| AssertionConfig::new(&artifact, &literals(&arguments)));
             let label = Some(format!("{}: {name}", adopter.as_ref().unwrap_or(&key)));
             assertions.push((
-                *address.get_ref(),
+                address.get_ref().0,
                 AssertionConfig {
                     label,
                     adopters: adopters.clone(),

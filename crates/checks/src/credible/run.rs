@@ -70,7 +70,9 @@ impl Run<'_> {
         };
         let used = result.tx_gas_used();
         let over_limit = || format!("used {used} gas, more than the gas limit of {limit}");
-        let reason = match (describe_failure(&result, assertion.abi.as_ref()), hook.refusal, missed_child) {
+        let failure = describe_failure(&result, assertion.abi.as_ref())
+            .or_else(|| assertion.has_returned_false(selector, &result).then(|| "returned false".into()));
+        let reason = match (failure, hook.refusal, missed_child) {
             (None, ..) if used <= limit => return Verdict::Passed,
             (None, ..) => over_limit(),
             // These would fail on any transaction, so they say nothing about this one.
@@ -94,6 +96,17 @@ impl Run<'_> {
             reason
         };
         Failure { function, reason, console: hook.console, parts: Vec::new() }.into()
+    }
+}
+
+impl Assertion {
+    /// With no ABI, one word of zero can only be `false`: a number would mean nothing to whoever runs the function.
+    fn has_returned_false(&self, selector: Selector, result: &ExecutionResult) -> bool {
+        let function = self.abi.iter().flat_map(JsonAbi::functions).find(|function| function.selector() == selector);
+        let output = result.output().map_or(&[][..], |output| output);
+        let is_bool =
+            function.map_or(output.len() == 32, |own| own.outputs.first().is_some_and(|first| first.ty == "bool"));
+        is_bool && output.first_chunk() == Some(&[0; 32])
     }
 }
 

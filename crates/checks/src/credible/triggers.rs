@@ -2,6 +2,7 @@
 
 use alloy_primitives::{Address, Selector, U256};
 use chaintape_evm::{Executed, TxJournal};
+use chaintape_history::Transfer;
 use revm::JournalEntry;
 
 use super::{
@@ -61,6 +62,11 @@ impl Trigger {
         })
     }
 
+    /// The selector of the calls that it waits for.
+    pub(super) fn selector(self) -> Option<Selector> {
+        if let Self::Call(Some(selector)) | Self::EachCall(selector) = self { Some(selector) } else { None }
+    }
+
     /// The token that it watches, and how many seconds before a transaction it looks back.
     pub(super) fn token(self) -> Option<(Address, u64)> {
         match self {
@@ -90,7 +96,10 @@ impl Trigger {
             Self::Flow(watcher) => return Ok(Vec::from_iter(watcher.breach(adopter, tx, flows)?.map(Cause::Flow))),
             Self::Call(selector) => calls_with(selector).next().is_some(),
             Self::TxEnd => calls_with(None).next().is_some() || journal.ether_moved().contains_key(&adopter),
-            Self::TokenChange(token) => Flow::in_logs(tx.execution.logs(), token, adopter) != Flow::default(),
+            Self::TokenChange(token) => {
+                let transfers = tx.execution.logs().iter().filter_map(Transfer::of);
+                Flow::of_all(transfers, token, adopter) != Flow::default()
+            }
             Self::StorageChange(slot) => entries.any(|entry| {
                 matches!(*entry, JournalEntry::StorageChanged { address, key, .. }
                     if address == adopter && slot.is_none_or(|slot| slot == key))

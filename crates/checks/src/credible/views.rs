@@ -13,7 +13,7 @@ use revm::{JournalEntry, bytecode::Bytecode, state::AccountInfo};
 use super::{
     Assertion,
     environment::{rich_account, service_account},
-    interface::{ASSERTION, CALLER, DEV_CONSOLE, ForkId, PH_EVM},
+    interface::{ASSERTION, CALLER, DEV_CONSOLE, FOUNDRY_VM, ForkId, PH_EVM},
 };
 
 pub(super) const CALLER_NONCE: u64 = 42;
@@ -134,7 +134,7 @@ impl State for Pristine<'_, '_> {
         Ok(match address {
             CALLER => Some(rich_account(CALLER_NONCE, Bytecode::default())),
             ASSERTION => Some(rich_account(1, assertion.code.clone())),
-            PH_EVM => Some(service_account(&[0xde, 0xad])),
+            PH_EVM | FOUNDRY_VM => Some(service_account(&[0xde, 0xad])),
             DEV_CONSOLE => None,
             _ if assertion.children.contains(&address) => {
                 self.views.missed_child.set(Some(address));

@@ -1,7 +1,7 @@
 //! The triggers on a token's net flow within a sliding window.
 
 use alloy_primitives::{Address, U256};
-use chaintape_evm::{Executed, Overlay, token_balance};
+use chaintape_evm::{Executed, State, token_balance};
 
 use super::{
     arithmetic::{BPS, mul_div},
@@ -51,7 +51,7 @@ pub(super) struct Breach<'a> {
 }
 
 impl Watcher {
-    /// The error says why the base is unknown.
+    /// The error says why the flow or its base is unknown.
     pub(super) fn breach<'a>(
         self,
         adopter: Address,
@@ -60,6 +60,21 @@ impl Watcher {
     ) -> Result<Option<Breach<'a>>, String> {
         let Self { direction, token, .. } = self;
         let own = Flow::in_logs(tx.execution.logs(), token, adopter);
+        let changes = tx.execution.changes.get(&token);
+        flows.doubt(token, adopter).cloned().map_or(Ok(()), Err)?;
+        if own == Flow::default() && changes.is_none_or(|token| token.changed_storage_slots().next().is_none()) {
+            return Ok(None);
+        }
+        let balance_in = |state: &dyn State| {
+            token_balance(tx.rules, state, token, adopter).map_err(|cause| format!("the watched token: {cause}"))
+        };
+        let before = if changes.is_some_and(|token| token.is_created()) { U256::ZERO } else { balance_in(tx.before)? };
+        let balance = tx.after(balance_in)?;
+        if before.wrapping_add(own.inward).wrapping_sub(own.outward) != balance {
+            return Err(format!(
+                "the logs of {token:#x} do not explain the balance of {adopter:#x}, which goes from {before} to {balance}"
+            ));
+        }
         // A transaction that eases a breach is not to blame for it.
         if direction.net(own).is_zero() {
             return Ok(None);
@@ -68,11 +83,6 @@ impl Watcher {
         let start = now.saturating_sub(self.seconds) / BUCKET * BUCKET;
         let earlier = flows.before(tx, token, adopter, start);
         let total = earlier.sum().plus(own);
-
-        let mut after = Overlay::default();
-        after.commit(&tx.execution.changes, tx.rules.spec());
-        let balance = token_balance(tx.rules, &after.over(tx.before), token, adopter)
-            .map_err(|cause| format!("the watched token: {cause}"))?;
         let base = balance.saturating_add(Direction::Out.net(total)).saturating_sub(Direction::In.net(total));
 
         let breach = Breach { direction, token, earlier, own, base, start, now };

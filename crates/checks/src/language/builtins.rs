@@ -40,7 +40,7 @@ static FACTS: [Fact; 14] = [
 ];
 
 /// Each with the types of its arguments, where `None` is anything that fits a word, and of its result.
-static FUNCTIONS: [(&str, &[Option<Type>], Type, Pure); 7] = [
+static FUNCTIONS: [(&str, &[Option<Type>], Type, Pure); 6] = [
     ("abs", &[Some(Type::Int)], Type::Int, |values| Ok(Value::Int(values[0].number().magnitude().clone().into()))),
     ("min", &[Some(Type::Int), Some(Type::Int)], Type::Int, |values| {
         Ok(Value::Int(values[0].number().min(values[1].number())))
@@ -48,7 +48,6 @@ static FUNCTIONS: [(&str, &[Option<Type>], Type, Pure); 7] = [
     ("max", &[Some(Type::Int), Some(Type::Int)], Type::Int, |values| {
         Ok(Value::Int(values[0].number().max(values[1].number())))
     }),
-    ("uint256", &[None], Type::Int, |values| Ok(values[0].word()?.into())),
     ("bytes32", &[None], Type::FixedBytes(32), |values| Ok(values[0].padded()?.into())),
     ("address", &[None], Type::Address, |values| Ok(Value::Address(Address::from_word(values[0].word()?.into())))),
     ("mapping", &[None, None], Type::Int, |values| {
@@ -73,6 +72,14 @@ impl Parser<'_> {
         if self.peek(0) == Token::Sign("(") {
             if name == "type" {
                 return self.integer_bound(start);
+            }
+            if let Ok(kind @ (DynSolType::Uint(_) | DynSolType::Int(_))) = name.parse()
+                && self.peek(1) != Token::Sign(")")
+            {
+                self.advance();
+                let inner = self.word()?;
+                self.expect(")")?;
+                return self.node(start, Type::Int, Kind::Cast(kind, Box::new(inner)));
             }
             // Nothing built in goes without arguments, so `max()` is the contract's.
             if !FUNCTION_NAMES.contains(&name) || self.peek(1) == Token::Sign(")") {
@@ -103,7 +110,11 @@ impl Parser<'_> {
                     )
                 };
                 let (_, of, read) = FACTS.iter().find(|fact| fact.0 == name).ok_or_else(unknown)?;
-                self.node(start, of.clone(), Kind::Fact(*read))
+                self.node(
+                    start,
+                    of.clone(),
+                    if name.starts_with("tx.") { Kind::Fact(*read) } else { Kind::BlockFact(*read) },
+                )
             }
             _ => {
                 let own = self.scope.target.into_iter().flat_map(|target| self.scope.abis_of(Some(target)));

@@ -2,10 +2,10 @@
 
 use std::{fmt, ops::Range};
 
-use alloy_dyn_abi::DynSolValue;
+use alloy_dyn_abi::{DynSolType, DynSolValue};
 use alloy_primitives::{Address, B256, Bytes, U256};
 use chaintape_contracts::describe_revert;
-use chaintape_evm::{real_nonce, view};
+use chaintape_evm::{Location, Recorder, State, observed_view, real_nonce};
 use num_bigint::BigInt;
 
 use super::{
@@ -18,12 +18,21 @@ use super::{
 pub(super) enum Fault {
     /// A contract is asked about the time before the transaction that creates it.
     Unborn,
+    /// There is no contract to call.
+    NoCode(Range<usize>, Address),
+    /// There is no contract to have the events or the storage, so they are empty whatever happens.
+    Vacuous(Range<usize>, Address),
     At(Range<usize>, String),
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if let Self::At(_, cause) = self { cause } else { "not yet deployed" })
+        match self {
+            Self::Unborn => f.write_str("not yet deployed"),
+            Self::NoCode(_, address) => write!(f, "{address:#x} has no code"),
+            Self::Vacuous(_, address) => write!(f, "{address:#x} has no code, and so neither events nor storage"),
+            Self::At(_, cause) => f.write_str(cause),
+        }
     }
 }
 
@@ -37,11 +46,35 @@ pub(super) struct Evaluator<'a> {
     /// The fields of the event that a filter is looking at.
     event: &'a [Value],
     is_before: bool,
+    /// The state, if it takes a footprint.
+    recorder: Option<&'a Recorder<'a>>,
 }
 
 impl<'a> Evaluator<'a> {
     pub(super) fn new(moment: &Moment<'a>) -> Self {
-        Self { at: *moment, event: &[], is_before: false }
+        Self { at: *moment, event: &[], is_before: false, recorder: None }
+    }
+
+    pub(super) fn recording(self, recorder: &'a Recorder<'a>) -> Self {
+        Self { recorder: Some(recorder), ..self }
+    }
+
+    fn note(self, location: Location) {
+        self.recorder.into_iter().for_each(|recorder| recorder.note(location));
+    }
+
+    fn is_created(self, contract: Address) -> bool {
+        let account = self.at.transaction.and_then(|(_, execution)| execution.changes.get(&contract));
+        account.is_some_and(|account| account.is_created())
+    }
+
+    /// Refuses an address that has no code before, during or after the transaction.
+    fn need_contract(self, node: &Node, address: Address) -> Result<(), Fault> {
+        let has_code = |state: &dyn State| Location::Code(address).word_in(state).map(|hash| !hash.is_zero());
+        let is_contract = self.is_created(address)
+            || has_code(self.at.state).map_err(fault(node))?
+            || has_code(self.at.earlier.1).map_err(fault(node))?;
+        if is_contract { Ok(()) } else { Err(Fault::Vacuous(node.span.clone(), address)) }
     }
 
     pub(super) fn before(self) -> Self {
@@ -97,8 +130,12 @@ impl<'a> Evaluator<'a> {
                 let address = self.address(account)?;
                 let account = self.at.state.account(address).map_err(fault(node))?;
                 Ok(match field {
-                    AccountField::Balance => account.map_or(U256::ZERO, |account| account.balance).into(),
+                    AccountField::Balance => {
+                        self.note(Location::Balance(address));
+                        account.map_or(U256::ZERO, |account| account.balance).into()
+                    }
                     AccountField::Nonce => {
+                        self.note(Location::Nonce(address));
                         let nonce = account.map_or(0, |account| account.nonce);
                         Value::Int(real_nonce(self.at.state, address, nonce).map_err(fault(node))?.into())
                     }
@@ -106,9 +143,21 @@ impl<'a> Evaluator<'a> {
                 })
             }
             Kind::Storage(nodes) => {
-                Ok(self.at.state.storage(self.address(&nodes[0])?, self.word(&nodes[1])?).map_err(fault(node))?.into())
+                let contract = self.address(&nodes[0])?;
+                let word = self.at.state.storage(contract, self.word(&nodes[1])?).map_err(fault(node))?;
+                if word.is_zero() {
+                    self.need_contract(node, contract)?;
+                }
+                Ok(word.into())
             }
-            Kind::Fact(read) => read(&self.at).ok_or("no transaction was sent").map_err(fault(node)),
+            Kind::Cast(DynSolType::Uint(256), inner) => Ok(self.word(inner)?.into()),
+            Kind::Cast(kind, inner) => {
+                let number = Value::Int(self.value(inner)?.number());
+                number.to_abi(kind).map(|_| number).map_err(fault(node))
+            }
+            Kind::Fact(read) | Kind::BlockFact(read) => {
+                read(&self.at).ok_or("no transaction was sent").map_err(fault(node))
+            }
             Kind::Named(index) => self
                 .at
                 .addresses
@@ -138,8 +187,13 @@ impl<'a> Evaluator<'a> {
     }
 
     fn call(self, node: &Node, function: &View, nodes: &[Node]) -> Result<Value, Fault> {
-        let (contract, data) = self.encode(node, function, nodes)?;
-        let result = view(self.at.rules, self.at.state, contract, data).map_err(fault(node))?.result;
+        let (call, Moment { rules, state, .. }) = (self.encode(node, function, nodes)?, self.at);
+        let contract = call.0;
+        let result = match self.recorder {
+            Some(mut recorder) => observed_view(rules, state, call, &mut recorder),
+            None => observed_view(rules, state, call, &mut ()),
+        };
+        let result = result.map_err(fault(node))?;
         let output = result.output().cloned().unwrap_or_default();
         if !result.is_success() {
             let reason = if result.is_halt() { "it halted".into() } else { describe_revert(&output, None) };
@@ -148,22 +202,17 @@ impl<'a> Evaluator<'a> {
         if self.at.state.account(contract).map_err(fault(node))?.is_none_or(|account| account.is_empty_code_hash())
             && output.is_empty()
         {
-            let is_created = self
-                .at
-                .transaction
-                .and_then(|(_, execution)| execution.changes.get(&contract))
-                .is_some_and(|account| account.is_created());
-            return Err(if is_created && self.is_before {
-                Fault::Unborn
-            } else {
-                fault(node)(format!("{contract:#x} has no code"))
-            });
+            let is_unborn = self.is_before && self.is_created(contract);
+            return Err(if is_unborn { Fault::Unborn } else { Fault::NoCode(node.span.clone(), contract) });
         }
         function.decode(&output).map_err(fault(node))
     }
 
     fn total(self, node: &Node, events: &Events) -> Result<Value, Fault> {
         let (emitter, mut total) = (self.address(&events.emitter)?, BigInt::ZERO);
+        if self.at.logs.iter().all(|log| log.address != emitter) {
+            self.need_contract(node, emitter)?;
+        }
         for log in self.at.logs {
             if log.address != emitter || log.topics().first().copied() != events.event.topic_0() {
                 continue;

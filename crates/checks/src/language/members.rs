@@ -100,17 +100,36 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// A call by name, from its opening bracket on. Of overloads, the first that takes the arguments is meant.
+    /// A call by name, from its opening bracket on. Of overloads, the one with the arguments' own types is meant.
     pub(super) fn method(&mut self, start: usize, contract: Node, name: &str, place: Range<usize>) -> Parsed {
         self.expect("(")?;
         let arguments = self.list_until(")")?;
         let abis = self.abis_of(&contract);
-        let mut calls = abis
-            .iter()
-            .filter_map(|abi| abi.function(name))
-            .flatten()
-            .map(|function| self.call(contract.clone(), function, arguments.clone(), place.clone()));
-        let (of, kind) = calls.clone().find(Result::is_ok).or_else(|| calls.next()).unwrap_or_else(|| {
+        let overloads = abis.iter().filter_map(|abi| abi.function(name)).flatten();
+        let call = |function| self.call(contract.clone(), function, arguments.clone(), place.clone());
+        let mut fitting = Vec::<&Function>::new();
+        for function in overloads.clone().filter(|function| call(function).is_ok()) {
+            fitting.extend(fitting.iter().all(|known| known.selector() != function.selector()).then_some(function));
+        }
+        let is_exact = |function: &&Function| {
+            function.inputs.iter().zip(&arguments).all(|(input, argument)| {
+                input.resolve().is_ok_and(|kind| match argument.declared_type() {
+                    Some(declared) => declared == kind,
+                    None => matches!(argument.kind, Kind::List(_)) || argument.of == Type::of(&kind, &input.components),
+                })
+            })
+        };
+        if fitting.iter().any(is_exact) {
+            fitting.retain(is_exact);
+        }
+        if let [first, second, ..] = fitting[..] {
+            let (first, second) = (first.signature(), second.signature());
+            return Err((
+                place,
+                format!("this may be {first} or {second}; give its arguments their types, as in `uint8(1)`"),
+            ));
+        }
+        let (of, kind) = fitting.into_iter().chain(overloads).next().map(call).unwrap_or_else(|| {
             let known = abis.iter().flat_map(|abi| abi.functions.keys()).map(String::as_str).chain(FUNCTION_NAMES);
             let help = Some(suggest(name, known)).filter(|help| help.contains("did you mean"));
             let help = help

@@ -13,16 +13,16 @@ mod tokens;
 mod tree;
 mod value;
 
-use chaintape_core::text::shorten;
+use chaintape_core::text::{printable, shorten};
 use chaintape_document::Diagnostic;
-use chaintape_evm::Executed;
+use chaintape_evm::{Executed, Recorder, Rules};
 
 use self::{
     evaluate::{Evaluator, Fault},
     parser::Parser,
     tree::{Kind, Node},
 };
-use crate::{Failure, Part, Verdict};
+use crate::{CheckContext, Failure, Part, Verdict};
 
 pub use self::{
     invocation::Invocation,
@@ -95,7 +95,9 @@ impl Expression {
 
     fn describe(&self, fault: &Fault) -> String {
         match fault {
-            Fault::At(span, cause) => format!("`{}`: {cause}", &self.text[span.clone()]),
+            Fault::At(span, _) | Fault::NoCode(span, _) | Fault::Vacuous(span, _) => {
+                format!("`{}`: {fault}", &self.text[span.clone()])
+            }
             Fault::Unborn => fault.to_string(),
         }
     }
@@ -120,7 +122,7 @@ impl Expression {
     /// the time before.
     pub fn value(&self, tx: &Executed<'_>) -> Result<Option<String>, String> {
         Moment::after(tx, |moment| match Evaluator::new(moment).value(&self.root) {
-            Ok(Value::Text(text)) => Ok(Some(text)),
+            Ok(Value::Text(text)) => Ok(Some(printable(&text).into_owned())),
             Ok(value) => Ok(Some(value.to_string())),
             Err(Fault::Unborn) => Ok(None),
             Err(fault) => Err(self.describe(&fault)),
@@ -139,6 +141,31 @@ impl Expression {
             Ok(None) => Verdict::NotTriggered,
             Err(reason) => Verdict::Error(reason),
         }
+    }
+
+    /// The verdict of a run that had no value, with what that means to the run as a whole.
+    pub(crate) fn without_value(&self, reason: String, tx: &Executed<'_>, context: &mut CheckContext<'_>) -> Verdict {
+        match Moment::after(tx, |moment| Evaluator::new(moment).value(&self.root)) {
+            // Others may change what it reads before all its contracts are deployed.
+            Err(Fault::NoCode(..) | Fault::Vacuous(..)) if context.is_indirect => return Verdict::NotTriggered,
+            Err(Fault::Vacuous(..)) => context.run.refusals.push(reason.clone()),
+            _ => {}
+        }
+        Verdict::Error(reason)
+    }
+
+    /// Whether it reads something of the state that does not depend on the transaction.
+    pub fn has_standing_readings(&self) -> bool {
+        !self.root.standing_readings().is_empty()
+    }
+
+    /// The value of each of those, if it has one.
+    pub(crate) fn standing_values(&self, rules: &Rules, state: &Recorder<'_>) -> Vec<Option<Value>> {
+        let mut readings = self.root.standing_readings();
+        readings.sort_by_key(|node| &self.text[node.span.clone()]);
+        readings.dedup_by_key(|node| &self.text[node.span.clone()]);
+        let evaluator = Evaluator::new(&Moment::still(rules, state)).recording(state);
+        readings.into_iter().map(|node| evaluator.value(node).ok()).collect()
     }
 
     /// The values that it is made of, each before and after.

@@ -1,7 +1,7 @@
 //! What an expression is evaluated on.
 
 use alloy_primitives::{Address, Log};
-use chaintape_evm::{Executed, Execution, Overlay, Rules, State};
+use chaintape_evm::{Executed, Execution, Rules, State};
 use chaintape_history::Transaction;
 
 use super::Value;
@@ -26,18 +26,14 @@ pub struct Moment<'a> {
     pub variables: &'a [Value],
 }
 
-impl Moment<'_> {
+impl<'a> Moment<'a> {
+    /// A state in which nothing has happened.
+    pub(super) fn still(rules: &'a Rules, state: &'a dyn State) -> Self {
+        Self { rules, state, earlier: (rules, state), logs: &[], transaction: None, addresses: &[], variables: &[] }
+    }
+
     pub(super) fn after<T>(tx: &Executed<'_>, work: impl FnOnce(&Moment<'_>) -> T) -> T {
-        let mut changes = Overlay::default();
-        changes.commit(&tx.execution.changes, tx.rules.spec());
-        work(&Moment {
-            rules: tx.rules,
-            state: &changes.over(tx.before),
-            earlier: (tx.rules, tx.before),
-            logs: tx.execution.logs(),
-            transaction: Some((tx.transaction, tx.execution)),
-            addresses: &[],
-            variables: &[],
-        })
+        let (logs, transaction) = (tx.execution.logs(), Some((tx.transaction, tx.execution)));
+        tx.after(|state| work(&Moment { state, logs, transaction, ..Moment::still(tx.rules, tx.before) }))
     }
 }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use alloy_primitives::{Address, Bytes, hex};
-use chaintape_core::text::count;
+use alloy_primitives::{Bytes, hex};
+use chaintape_core::{parse_address, text::count};
 use num_bigint::BigInt;
 
 use super::{
@@ -203,6 +203,11 @@ impl<'a> Parser<'a> {
         while let Some(operator) = OPERATORS.iter().find(|operator| self.peek(0) == Token::Sign(operator.sign))
             && operator.precedence > weakest
         {
+            let is_decimal = |token| matches!(token, Token::Number(digits) if !digits.starts_with("0x"));
+            if operator.sign == "^" && (is_decimal(self.tokens[self.next - 1].0) || is_decimal(self.peek(1))) {
+                let message = "`^` is exclusive or; for a power write `**`, and for a mask write its number in hex";
+                return Err((self.place(), message.into()));
+            }
             self.advance();
             let right = match operator.sign {
                 "**" => self.nested(|parser| parser.binary(operator.precedence - 1))?,
@@ -243,7 +248,7 @@ impl<'a> Parser<'a> {
         match self.peek(0) {
             Token::Number(digits) if digits.starts_with("0x") && digits.len() == 42 => {
                 let place = self.advance();
-                let address: Address = digits.parse().map_err(|_| (place, "this is not an address".into()))?;
+                let address = parse_address(digits).map_err(|cause| (place, cause))?;
                 self.node(start, Type::Address, Kind::Constant(Value::Address(address)))
             }
             Token::Number("0x") => {

@@ -39,8 +39,12 @@ pub(super) enum Kind {
     Account(AccountField, Box<Node>),
     /// The contract and the slot.
     Storage(Box<[Node; 2]>),
-    /// A field of the transaction or its block.
+    /// A number that must fit an integer type, which then picks among overloads.
+    Cast(DynSolType, Box<Node>),
+    /// A field of the transaction.
     Fact(fn(&Moment<'_>) -> Option<Value>),
+    /// A field of its block.
+    BlockFact(fn(&Moment<'_>) -> Option<Value>),
     /// One of the scope's addresses.
     Named(usize),
     Variable(usize),
@@ -91,8 +95,13 @@ pub(super) struct Events {
 impl Kind {
     pub(super) fn children(&self) -> Vec<&Node> {
         match self {
-            Self::Constant(_) | Self::Fact(_) | Self::EventField(_) | Self::Named(_) | Self::Variable(_) => Vec::new(),
-            Self::Old(node) | Self::Account(_, node) => vec![node],
+            Self::Constant(_)
+            | Self::Fact(_)
+            | Self::BlockFact(_)
+            | Self::EventField(_)
+            | Self::Named(_)
+            | Self::Variable(_) => Vec::new(),
+            Self::Old(node) | Self::Account(_, node) | Self::Cast(_, node) => vec![node],
             Self::Binary(_, nodes) | Self::Item(nodes) | Self::Storage(nodes) => nodes.iter().collect(),
             Self::Choice(nodes) | Self::Approx(nodes, _) => nodes.iter().collect(),
             Self::Function(_, nodes) | Self::Call(_, nodes) | Self::Defined(_, nodes) | Self::List(nodes) => {
@@ -131,10 +140,46 @@ impl Node {
             | Kind::Account(..)
             | Kind::Storage(_)
             | Kind::Fact(_)
+            | Kind::BlockFact(_)
             | Kind::Events(_)
             | Kind::Defined(..) => true,
             Kind::Item(nodes) => nodes[0].is_reading(),
             _ => false,
+        }
+    }
+
+    fn needs_a_transaction(&self) -> bool {
+        matches!(self.kind, Kind::Fact(_) | Kind::Events(_) | Kind::EventField(_))
+            || self.children().into_iter().any(Self::needs_a_transaction)
+    }
+
+    /// The largest parts that are read from the state, and mean the same whichever transaction has run.
+    pub(super) fn standing_readings(&self) -> Vec<&Self> {
+        match self.kind {
+            Kind::BlockFact(_) => Vec::new(),
+            _ if self.is_reading() && !self.needs_a_transaction() => vec![self],
+            _ => self.children().into_iter().flat_map(Self::standing_readings).collect(),
+        }
+    }
+
+    /// Its type in the ABI, if it has one of its own. A literal and a sum have none.
+    pub(super) fn declared_type(&self) -> Option<DynSolType> {
+        match &self.kind {
+            Kind::Cast(kind, _) => Some(kind.clone()),
+            Kind::Old(inner) => inner.declared_type(),
+            Kind::Call(View { outputs, .. }, _) => match &outputs[..] {
+                [only] => Some(only.clone()),
+                several => Some(DynSolType::Tuple(several.into())),
+            },
+            Kind::Item(nodes) => match (nodes[0].declared_type()?, &nodes[1].kind) {
+                (DynSolType::Array(item) | DynSolType::FixedArray(item, _), _) => Some(*item),
+                (kind, Kind::Constant(index)) => kind.as_tuple()?.get(usize::try_from(index.number()).ok()?).cloned(),
+                _ => None,
+            },
+            Kind::Fact(_) | Kind::BlockFact(_) | Kind::Account(..) if self.of == Type::Int => {
+                Some(DynSolType::Uint(256))
+            }
+            _ => None,
         }
     }
 
@@ -147,7 +192,7 @@ impl Node {
 
     /// Whether it has a value only once the transaction has run.
     pub(super) fn is_of_the_transaction(&self) -> bool {
-        matches!(self.kind, Kind::Fact(_) | Kind::Events(_) | Kind::Old(_))
+        matches!(self.kind, Kind::Fact(_) | Kind::BlockFact(_) | Kind::Events(_) | Kind::Old(_))
             || self.children().iter().any(|child| child.is_of_the_transaction() && !self.is_reading())
     }
 }

@@ -28,7 +28,10 @@ fn each_function_passes_the_honest_scene_and_catches_the_hostile_one() {
     let (stage, abi) = (Stage::new(), artifact("Guards").abi.unwrap());
     let names: Vec<_> = abi.functions.keys().filter(|name| *name != "triggers").collect();
     assert_eq!(names.len(), 40);
-    for name in names {
+    let anomaly =
+        stage.world.judge(&config("Guards", &["anomalyContext", &stage.token.to_string()]), stage.scene(false));
+    assert!(matches!(anomaly, Verdict::Error(_)), "{anomaly:?}");
+    for name in names.into_iter().filter(|name| *name != "anomalyContext") {
         let guard = config("Guards", &[name, &stage.token.to_string()]);
         assert_eq!(stage.world.judge(&guard, stage.scene(false)), Verdict::Passed, "{name}");
         assert_eq!(failures(stage.world.judge(&guard, stage.scene(true)))[0].reason, "caught", "{name}");
@@ -77,7 +80,7 @@ fn watched(stage: &Stage, earlier: &[(u64, i64)], call: Call) -> Verdict {
     };
     flows.extend(token, probe, &earlier.iter().map(past).collect::<Vec<_>>());
     let breaker = load(&config("Breaker", &[&token.to_string()])).unwrap();
-    stage.world.examine(call, |tx| breaker.judge(probe, tx, &flows, None))
+    stage.world.examine(call, |tx| breaker.judge(probe, tx, &mut chaintape_checks::CheckContext::new(&flows)))
 }
 
 #[test]

@@ -2,7 +2,7 @@ use std::path::Path;
 
 use alloy_primitives::{Address, B256, U64, U128, U256};
 use alloy_sol_types::{SolCall, sol};
-use chaintape_checks::{Assertion, AssertionConfig, Flows, LoadError, Verdict};
+use chaintape_checks::{Assertion, AssertionConfig, CheckContext, Flows, LoadError, Verdict};
 use chaintape_contracts::Artifact;
 use chaintape_evm::{ChainProfile, Ethereum, Executed, Execution, Overlay, Rules, State, StateError, account_info};
 use chaintape_history::{Header, HistoryError, StateKey, Transaction};
@@ -138,7 +138,7 @@ impl World {
     }
 
     pub(crate) fn judge(&self, config: &AssertionConfig, call: Call) -> Verdict {
-        self.examine(call, |tx| load(config).unwrap().judge(self.probe, tx, &Flows::default(), None))
+        self.examine(call, |tx| load(config).unwrap().judge(self.probe, tx, &mut CheckContext::new(&Flows::default())))
     }
 }
 

@@ -1,7 +1,7 @@
 use std::io::{self, Write};
 
 use chaintape_core::{Chain, FetchError, FetchedTransaction, text::printable};
-use chaintape_fetchers::{Explorer, Provider, latest_diverse};
+use chaintape_fetchers::{Provider, latest_diverse};
 use chaintape_runner::{Completeness, MOST_TRANSACTIONS};
 use clap::ArgGroup;
 use serde_json::json;
@@ -30,7 +30,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "ID", group = "what")]
     tx: Vec<String>,
     /// Instead, print this contract's ABI from the explorer
-    #[arg(long, value_name = "ADDR", group = "what")]
+    #[arg(long, value_name = "ADDR", group = "what", value_parser = chaintape_core::parse_address)]
     abi_of: Option<alloy_primitives::Address>,
     /// How many
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..=MOST_TRANSACTIONS as i64))]
@@ -57,7 +57,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     provider.check(args.chain).map_err(Problem::usage)?;
     let connection = open(&args.source.source_at(provider, args.chain, args.api_url.as_deref())?).await?;
     if let Some(address) = args.abi_of {
-        let abi = Explorer::new(connection.transport(), args.chain_id.unwrap_or(1)).abi(address).await;
+        let abi = provider.explorer(connection.transport(), args.chain_id.unwrap_or(1)).abi(address).await;
         note_recording(
             connection.close(Completeness::whole_if(abi.is_ok())).map_err(Problem::incomplete)?.as_ref(),
             common,

@@ -163,10 +163,12 @@ fn list(tests: &Tests, common: &Common) -> Result<Exit, Problem> {
 
 impl RunArgs {
     async fn all(&self, file: &TestFile, tests: Vec<Test>, common: &Common) -> Result<Exit, Problem> {
-        let reports = if tests.is_empty() { Vec::new() } else { self.run_each(file, tests, common).await? };
+        let mut mishap = Ok(());
+        let reports =
+            if tests.is_empty() { Vec::new() } else { self.run_each(file, tests, common, &mut mishap).await? };
         let amount = |outcome| reports.iter().filter(|report| report.outcome == outcome).count();
-        if common.json {
-            output_json(&json!({ "version": 1, "tests": reports }))?;
+        let printed = if common.json {
+            output_json(&json!({ "version": 1, "tests": reports }))
         } else {
             output(|out| {
                 writeln!(
@@ -176,12 +178,19 @@ impl RunArgs {
                     amount(Outcome::Passed),
                     amount(Outcome::Failed)
                 )
-            })?;
-        }
-        Ok(Exit::of(reports.iter().map(|report| report.outcome)))
+            })
+        };
+        Ok(Exit::of(reports.iter().map(|report| report.outcome)).after_all([mishap.and(printed)]))
     }
 
-    async fn run_each(&self, file: &TestFile, tests: Vec<Test>, common: &Common) -> Result<Vec<Report>, Problem> {
+    /// What cannot be written goes to `mishap`, as it must not hide a failure.
+    async fn run_each(
+        &self,
+        file: &TestFile,
+        tests: Vec<Test>,
+        common: &Common,
+        mishap: &mut Result<(), Problem>,
+    ) -> Result<Vec<Report>, Problem> {
         file.indexer().map_err(Problem::usage)?;
         let (connection, scratch) =
             (open(&self.source.source()?).await?, tempfile::tempdir().map_err(Problem::incomplete)?);
@@ -215,15 +224,15 @@ impl RunArgs {
             let report = reports.push_mut(chaintape_protocol::run(file, &test, Box::new(indexer), &options).await);
             drop(bar);
             if !common.json && (!common.quiet || report.outcome != Outcome::Passed) {
-                output(|out| write_report(out, report, common))?;
+                output(|out| write_report(out, report, common)).unwrap_or_else(|problem| *mishap = Err(problem));
             }
         }
         let outcomes = || reports.iter().map(|report: &Report| report.outcome);
         note_miss(connection.miss().is_some() && outcomes().any(|outcome| outcome == Outcome::Error));
-        note_recording(
-            connection.close(Completeness::of_outcomes(outcomes())).map_err(Problem::incomplete)?.as_ref(),
-            common,
-        );
+        match connection.close(Completeness::of_outcomes(outcomes())) {
+            Ok(recording) => note_recording(recording.as_ref(), common),
+            Err(error) => *mishap = Err(Problem::incomplete(error)),
+        }
         Ok(reports)
     }
 }

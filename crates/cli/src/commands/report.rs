@@ -118,13 +118,12 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
             .with_help("check --run-id and --db-url, or run `chaintape test`")
     })?;
     report.interruption = report.interruption.or(is_short.then(|| "a job's file has no result".into()));
-    if common.json {
-        output_json(&report)?;
-    } else {
-        output(|out| {
-            write_report(out, &report, &["chaintape".into(), "test".into(), "--mode".into(), report.mode.to_string()])
-        })?;
+    let stale = || report.why_stale(&suite, args.files.is_empty() && common.db_url().is_none());
+    if let Some(cause) = has_configuration(common).then(stale).flatten() {
+        report.interruption.get_or_insert(format!("its result is stale, as {cause}"));
     }
+    let rerun = ["chaintape".into(), "test".into(), "--mode".into(), report.mode.to_string()];
+    let printed = if common.json { output_json(&report) } else { output(|out| write_report(out, &report, &rerun)) };
     let mut unwritten = args.outputs.write(&report, &suite.project, store.as_ref()).await;
     if let Some(path) = &args.grafana {
         let influx = suite.influxdb.as_ref().ok_or_else(|| {
@@ -136,5 +135,5 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     if args.push && !tell(&report, &suite, store.as_ref(), common).await {
         unwritten = Some(Exit::Incomplete);
     }
-    Ok(exit_of(&report).after(unwritten))
+    Ok(exit_of(&report).after(unwritten).after_all([printed]))
 }

@@ -5,12 +5,14 @@ use std::{
 };
 
 use alloy_primitives::B256;
+use chaintape_checks::Runs;
 use chaintape_contracts::load_abis;
 use chaintape_core::{
     fs::write_atomically,
     text::{count, printable},
 };
 use chaintape_evm::Hardfork;
+use chaintape_report::describe_runs;
 use chaintape_runner::Completeness;
 use chaintape_scenario::{Library, Outcome, Report, RunOptions, SCHEMA, Scenario, from_transaction};
 use serde_json::json;
@@ -38,6 +40,9 @@ pub(crate) struct Args {
     /// The seed of random sequences, in place of each file's
     #[arg(long, value_name = "N", value_parser = number)]
     seed: Option<u64>,
+    /// Accept an assertion that none of the scenarios triggers
+    #[arg(long)]
+    allow_unexercised: bool,
     /// Instead, write the scenario that reproduces this transaction on a fork
     #[arg(long, value_name = "HASH")]
     from_tx: Option<B256>,
@@ -73,17 +78,18 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         history: connection.as_ref().map(|connection| connection.history()),
         transcripts: common.verbose > 0,
         seed: args.seed,
+        allow_unexercised: args.allow_unexercised,
         threads: common.jobs.or(available_parallelism().ok()),
     };
     let reports = chaintape_scenario::run(&scenarios, &options).await;
     let outcomes = || reports.iter().map(|report| report.outcome);
     let has_missed = connection.as_ref().is_some_and(|connection| connection.miss().is_some());
     let recording = connection.map(|connection| connection.close(Completeness::of_outcomes(outcomes())));
-    if common.json {
-        output_json(&json!({ "version": 1, "tests": reports }))?;
+    let printed = if common.json {
+        output_json(&json!({ "version": 1, "tests": reports }))
     } else {
-        output(|out| write_reports(out, &reports, common))?;
-    }
+        output(|out| write_reports(out, &reports, common))
+    };
     for found in reports.iter().filter_map(|report| report.found.as_ref()) {
         match found.save() {
             Ok(()) => note(format_args!("the failing sequence is in {}", printable(&found.path.to_string_lossy()))),
@@ -91,8 +97,8 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         }
     }
     note_miss(has_missed && outcomes().any(|outcome| outcome == Outcome::Error));
-    note_recording(recording.transpose().map_err(Problem::incomplete)?.flatten().as_ref(), common);
-    Ok(Exit::of(outcomes()))
+    let recorded = recording.transpose().map(|recording| note_recording(recording.flatten().as_ref(), common));
+    Ok(Exit::of(outcomes()).after_all([printed, recorded.map_err(Problem::incomplete)]))
 }
 
 fn write_reports(out: &mut dyn Write, reports: &[Report], common: &Common) -> io::Result<()> {
@@ -106,6 +112,9 @@ fn write_reports(out: &mut dyn Write, reports: &[Report], common: &Common) -> io
             .chain(text.lines())
             .try_for_each(|line| writeln!(out, "    {}", printable(line)))?;
     }
+    let mut checks = Vec::new();
+    reports.iter().for_each(|report| Runs::add_all(&mut checks, &report.checks));
+    describe_runs(&checks, &|name| printable(name).into_owned()).iter().try_for_each(|line| writeln!(out, "{line}"))?;
     let [passed, failed] = [Outcome::Passed, Outcome::Failed]
         .map(|outcome| reports.iter().filter(|report| report.outcome == outcome).count());
     let others = Some(reports.len() - passed - failed)

@@ -7,7 +7,7 @@ use alloy_primitives::Address;
 use chaintape_contracts::{Decoder, parse_abi};
 use chaintape_core::Chain;
 use chaintape_evm::CallTree;
-use chaintape_fetchers::{Explorer, Provider};
+use chaintape_fetchers::Provider;
 use chaintape_runner::{Connection, Source};
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -64,7 +64,7 @@ impl ExplorerArgs {
     ) -> Result<Decoder, Problem> {
         let mut decoder = Decoder::default();
         decoder.add(None, &JsonAbi::parse(ERC20).unwrap_or_default());
-        if let Some(chain_id) = chain_id.filter(|_| self.explorer.is_some()) {
+        if let Some((provider, chain_id)) = self.explorer.zip(chain_id) {
             let called =
                 traces.flat_map(CallTree::frames).filter(|frame| frame.kind.is_call() && frame.input.len() >= 4);
             let addresses: BTreeSet<_> = called.map(|frame| frame.to).collect();
@@ -74,7 +74,7 @@ impl ExplorerArgs {
                     addresses.len()
                 )));
             }
-            let explorer = Explorer::new(connection.transport(), chain_id);
+            let explorer = provider.explorer(connection.transport(), chain_id);
             let fetching =
                 stream::iter(addresses).map(async |address| explorer.abi(address).await.map(|abi| (address, abi)));
             for (address, abi) in fetching.buffered(3).try_collect::<Vec<_>>().await.map_err(Problem::incomplete)? {

@@ -29,6 +29,8 @@ pub(crate) fn command<S: AsRef<OsStr>>(arguments: impl IntoIterator<Item = S>) -
         "GITHUB_RUN_ID",
         "CI_PIPELINE_ID",
         "JOB_COMPLETION_INDEX",
+        "GITHUB_RUN_ATTEMPT",
+        "CI_JOB_ID",
     ] {
         command.env_remove(name);
     }

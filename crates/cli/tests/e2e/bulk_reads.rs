@@ -207,8 +207,9 @@ async fn the_end_of_a_block_is_left_out_unless_the_traces_turn_out_to_omit_calls
             reply
         })
         .await;
-        let backtest =
-            format!("backtest --target {dial} --abi {abi} --watch reading() --from-block 4 --to-block 7 --json");
+        let backtest = format!(
+            "backtest --target {dial} --abi {abi} --watch reading() --calls-only --from-block 4 --to-block 7 --json"
+        );
         let report = chaintape(&format!("{backtest} --rpc-url {}", tracing.uri())).exits(0).json();
         assert_eq!(column(&report["transactions"], "values"), [["10"], ["20"], ["30"]].map(|values| json!(values)));
         let requests = tracing.received_requests().await.unwrap();

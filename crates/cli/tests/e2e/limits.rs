@@ -47,7 +47,7 @@ fn files_are_refused_with_their_name_and_the_cause() {
         (&check, "huge.json", " ".repeat(65 << 20), "larger than 64 MiB"),
         (&check, "deep.json", format!(r#"{{"bytecode":{nested}}}"#), "recursion limit"),
         (&check, "arrays.json", typed(format!("uint8{}", "[]".repeat(1_000_000))), "a type of more than"),
-        (&check, "tuples.json", typed(nested.replace('[', "(").replace(']', ")")), "not a valid artifact"),
+        (&check, "tuples.json", typed(nested.replace('[', "(").replace(']', ")")), "a type of more than"),
         ("scenario", "cut.yaml", example("deposit.yaml").split("withdraw").next().unwrap().into(), "cut.yaml:"),
         ("scenario", "huge.yaml", "#".repeat(9 << 20), "larger than 8 MiB"),
         ("scenario", "deep.yaml", "- ".repeat(200_000), "nested more than 32 deep"),

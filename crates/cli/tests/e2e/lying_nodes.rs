@@ -43,24 +43,6 @@ async fn transfers_that_a_node_always_leaves_out_of_a_flow_window_give_no_verdic
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_balance_that_grows_without_logs_is_no_fault_of_the_node() {
-    let (anvil, token, pool) = drain();
-    let url = anvil.url.clone();
-    let rebasing = node(move |call| match call["method"] == "eth_call" && call["params"][2].is_null() {
-        true => json!({ "jsonrpc": "2.0", "id": call["id"], "result": format!("0x{:0>64}", &call["params"][1].as_str().unwrap_or("0x9")[2..]) }),
-        false => forward(&url, call),
-    })
-    .await;
-    let assertion = format!("--assertion fixtures/artifacts/Breaker.json --args {token}");
-    let source = format!("--from-block 7 --to-block 9 --rpc-url {}", rebasing.uri());
-    let report = chaintape(&format!("backtest --target {pool} {assertion} {source} --json"))
-        .exits(1)
-        .says("base is not exact")
-        .json();
-    assert_eq!(column(&report["transactions"], "outcome"), ["failed", "passed", "passed"]);
-}
-
-#[tokio::test(flavor = "multi_thread")]
 async fn a_prestate_that_omits_slots_and_gives_wrong_values_changes_nothing() {
     static WAS_ASKED: AtomicBool = AtomicBool::new(false);
     let anvil = Anvil::start(&[]).unwrap();

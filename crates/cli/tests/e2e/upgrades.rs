@@ -56,10 +56,10 @@ fn new_code_counts_only_where_it_runs_and_checks_only_where_the_target_is_called
         let range = format!("--from-block {block} --to-block {block} --rpc-url {}", anvil.url);
         chaintape(&format!("backtest --artifacts fixtures/artifacts --override {dial}={code} {range} {more}"))
     };
-    run("StuckDial", 1, "").exits(3).says("never ran");
+    run("StuckDial", 1, "").exits(3).says("Never ran");
     run("StuckDial", 3, "").exits(0);
     run("OtherPartsDial", 3, "").exits(1).says("code hash of");
-    run("StuckDial", 4, "--exhaustive").exits(1).says("failure (stuck) with the new code");
+    run("StuckDial", 4, "").exits(1).says("failure (stuck) with the new code");
     run("Dial", 4, &format!("--exhaustive --target {dial} --check false")).exits(1);
     run("Dial", 3, &format!("--target {other} --check false")).exits(3);
 }
@@ -78,5 +78,5 @@ fn new_code_that_other_new_code_stops_calling_was_not_tried() {
         project.run(&format!("backtest {overrides} --from-block 4 --to-block 4 --rpc-url {}", anvil.url))
     };
     run(&word(artifact("Dial"))).exits(1).says("stuck");
-    run("stop.hex").exits(3).says("never ran");
+    run("stop.hex").exits(3).says("Never ran");
 }

@@ -67,7 +67,7 @@ fn the_patch_changes_exactly_the_theft_and_the_assertion_then_holds() {
     let run = run.says(&format!("balance of {VAULT}: -12000000000000000000 wei on chain, unchanged with the new code"));
     run.says("The new code changes 1 of 11 transactions in more than gas. The assertion held on 8 transactions.");
 
-    on_the_vault(&patch.replace("aa3=", "aa4=")).exits(3).says("NEVER CALLED").says("never ran");
+    on_the_vault(&patch.replace("aa3=", "aa4=")).exits(3).says("NEVER CALLED").says("Never ran");
     let same = on_the_vault(&format!("--override {VAULT}=fixtures/artifacts/Vault.json --json")).exits(0).json();
     assert!(column(&same["transactions"], "differences").iter().all(serde_json::Value::is_null));
     on_the_vault(&format!("--override {VAULT}=fixtures/artifacts/Breaker.json"))

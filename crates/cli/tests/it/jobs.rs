@@ -38,7 +38,8 @@ fn a_job_that_is_missing_or_saw_something_else_is_no_pass_and_a_rerun_replaces_i
     job("1", "1/2");
     job("2-failed", "2/2");
     std::fs::remove_file(project.path("broken")).unwrap();
-    job("2", "2/2");
+    job("2-other-leg", "2/2");
+    project.write("2", &run(project.line("test --json --job 2/2").env("CHAINTAPE_RUN_ATTEMPT", "2")).stdout);
     job("narrow", "2/2 --not-title a");
     job("elsewhere", "2/2 --run-id 7");
     project.write("killed", "");
@@ -47,6 +48,7 @@ fn a_job_that_is_missing_or_saw_something_else_is_no_pass_and_a_rerun_replaces_i
     project.run("report 1 narrow").exits(4).says("saw selection");
     project.run("report 1 elsewhere").exits(4).says("of run 7");
     project.run("report 1 2-failed").exits(1);
+    project.run("report 1 2-failed 2-other-leg").exits(1);
     project.run("report 1 2-failed 2").exits(0).says("3 passed");
     project.run("report chaintape.toml").exits(2).says("test --json");
     project.run("report --run-id 8").exits(4);
@@ -65,7 +67,7 @@ fn a_later_group_of_jobs_under_the_same_id_hides_no_earlier_one() {
     for words in ["1/2", "2/2", "1/2 --title a", "2/2 --title a"] {
         project.run(&format!("test --run-id 7 --job {words}"));
     }
-    project.run("report --run-id 7").exits(4).says("a --run-id of their own");
+    project.run("report --run-id 7").exits(1).says("a --run-id of their own");
 }
 
 #[test]
@@ -76,12 +78,14 @@ fn runs_with_other_test_arguments_or_tests_hide_no_failure() {
         project.write(&format!("{net}{job}"), &run.stdout);
     }
     for source in ["base1 base2 op1 op2", "--run-id 7"] {
-        project.run(&format!("report {source}")).exits(4).says("test arguments");
+        project.run(&format!("report {source}")).exits(1).says("test arguments");
     }
     project.run("test --run-id 8 --title a").exits(1);
     project.run("test --run-id 8 --title b").exits(0);
-    project.run("report --run-id 8").exits(4);
+    project.run("report --run-id 8").exits(1);
     project.run("test --run-id 8 --title a -a NET=op").exits(0);
+    project.run("report --run-id 8").exits(1);
+    run(project.line("test --run-id 8 -a NET=op").env("CHAINTAPE_RUN_ATTEMPT", "2")).exits(0);
     project.run("report --run-id 8").exits(0);
     project.write("early", r#"{"version": 1, "conclusion": "incomplete", "error": "no database"}"#);
     project.run("report op1 early").exits(4).says("no database").says("job 2/2 is missing");

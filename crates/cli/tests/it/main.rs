@@ -8,6 +8,7 @@ mod configuration;
 mod first_steps;
 mod jobs;
 mod long_tests;
+mod no_wrong_pass;
 mod protocol;
 mod released;
 mod reports;

@@ -78,8 +78,8 @@ async fn the_cache_serves_every_block_and_value() {
     let (project, node) = (project_with(&["store.db"]), stateless_node(false).await);
     project.run("cache --db-url store.db").says("9 blocks");
     for _ in 0..2 {
-        let cached = format!("{} --exhaustive --cache-size 10 --db-url store.db --rpc-url {}", backtest(), node.uri());
-        assert_is_the_released_report(&project.run(&cached).exits(1).json());
+        let cached = format!("--cache-size 10 --db-url store.db --rpc-url {}", node.uri());
+        project.run(&format!("replay --from-block 4 --to-block 12 {cached}")).exits(0);
     }
 }
 

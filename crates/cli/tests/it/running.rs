@@ -235,7 +235,7 @@ fn a_patch_that_changes_nothing_or_never_runs_is_not_what_a_test_expects() {
         .run("test")
         .exits(1)
         .says("does not change a transaction that fails");
-    project(&vault.replace("aa3", "aa4"), "PatchedVault", "expect_failures = 1").run("test").exits(1);
+    project(&vault.to_lowercase().replace("aa3", "aa4"), "PatchedVault", "expect_failures = 1").run("test").exits(1);
     project(vault, "PatchedVault", "expect_failures = 2\nsplit = true").run("test --job 1/1").exits(1);
 }
 

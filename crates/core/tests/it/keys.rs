@@ -75,3 +75,35 @@ fn a_variable_gives_up_its_key_and_nothing_else() {
         assert_eq!(String::from_utf8_lossy(&secrets.scrub_data(value.as_bytes())), shown, "{name}");
     }
 }
+
+#[test]
+fn a_wallets_secret_is_hidden_under_any_usual_name_and_in_any_form() {
+    let key = "4c0883a69102937d6231471b5dbb6204fe5129617082792ae468d01a3f362318";
+    let number = alloy_primitives::U256::from_str_radix(key, 16).unwrap();
+    let words = "legal winner thank year wave sausage worth useful legal winner thank yellow";
+    let output = format!("0x{key} {key} {} {number} {words}", key.to_uppercase());
+    let scrubbed = |add: &dyn Fn(&mut chaintape_core::Secrets)| {
+        let mut secrets = chaintape_core::Secrets::default();
+        add(&mut secrets);
+        secrets.scrub_message(&output)
+    };
+    let has_no_key = |text: String| !text.to_lowercase().contains(key) && !text.contains(&number.to_string());
+    for name in ["PRIVATE_KEY", "PK", "deployer_pk", "PRIVATE_KEY_2", "PRIVKEY", "DEPLOYER", "ACCOUNTS", "ETH_SECRET"] {
+        for value in [key.into(), format!("0x{key}"), format!("0x{:064},0x{key}", 1)] {
+            assert!(has_no_key(scrubbed(&|secrets| secrets.add_variable(name, &value))), "{name}={value}");
+        }
+    }
+    for name in ["MNEMONIC", "SEED_PHRASE", "WORDS"] {
+        assert!(!scrubbed(&|secrets| secrets.add_variable(name, words)).contains("sausage"), "{name}");
+    }
+    for name in ["TX_HASH", "ADMIN_ROLE", "FOUNDRY_FUZZ_SEED"] {
+        assert_eq!(scrubbed(&|secrets| secrets.add_variable(name, &format!("0x{key}"))), output);
+    }
+    for command in [
+        vec!["cast".into(), "--private-key".into(), key.into(), "--mnemonic".into(), words.into()],
+        vec!["sh".into(), "-c".into(), format!("MNEMONIC='{words}' cast send --private-key=0x{key}")],
+    ] {
+        let text = scrubbed(&|secrets| secrets.add_command(&command));
+        assert!(!text.contains("sausage") && has_no_key(text), "{command:?}");
+    }
+}

@@ -7,7 +7,7 @@ use alloy_eips::{
 use alloy_evm::eth::dao_fork::{DAO_HARDFORK_ACCOUNTS, DAO_HARDFORK_BENEFICIARY};
 use alloy_hardforks::{EthereumChainHardforks, mainnet::MAINNET_DAO_BLOCK};
 use alloy_primitives::{Address, B256, U256};
-use chaintape_history::{Encoding, EthereumEncoding, Header, Transaction};
+use chaintape_history::{Block, Encoding, EthereumEncoding, Header, Transaction};
 use revm::{
     context::{BlockEnv, CfgEnv, TxEnv, result::ExecutionResult},
     context_interface::block::BlobExcessGasAndPrice,
@@ -17,7 +17,7 @@ use revm::{
 };
 
 use super::{ChainProfile, Hardfork};
-use crate::{ExecError, ForkChoice, Machine, Observer, Rules, RulesError, State};
+use crate::{ExecError, ForkChoice, Machine, Observer, Rules, RulesError, State, machine::signer_of};
 
 /// The blob fee grows as e^(excess / fraction), so it passes 2^128 wei before this exponent.
 const LARGEST_BLOB_FEE_EXPONENT: u128 = 90;
@@ -73,6 +73,15 @@ fn field_since<T>(
     value.map(Some).ok_or_else(|| RulesError::MissingField { field, fork: fork.to_string() })
 }
 
+/// Who has sealed a block of Clique, and so gets its fees. There `miner` is only the subject of a vote.
+fn sealer(header: &Header) -> Option<Address> {
+    let (rest, seal) = header.extra_data.as_ref()?.split_last_chunk::<65>()?;
+    header.difficulty.filter(|turn| (U256::ONE..=U256::from(2)).contains(turn) && rest.len() >= 32)?;
+    let unsealed = Header { extra_data: Some(rest.to_vec().into()), ..header.clone() };
+    let [r, s] = [&seal[..32], &seal[32..64]].map(U256::from_be_slice);
+    signer_of(&EthereumEncoding.header_hash(&unsealed), seal[64] == 1, r, s)
+}
+
 impl ChainProfile for Ethereum {
     fn encoding(&self) -> Option<&dyn Encoding> {
         self.is_provable.then_some(&EthereumEncoding)
@@ -104,7 +113,7 @@ impl ChainProfile for Ethereum {
         };
         let block = BlockEnv {
             number: U256::from(header.number),
-            beneficiary: header.miner,
+            beneficiary: sealer(header).unwrap_or(header.miner),
             timestamp: U256::from(header.timestamp),
             gas_limit: header.gas_limit,
             basefee: field_since(SpecId::LONDON, fork, "baseFeePerGas", header.base_fee_per_gas)?
@@ -116,6 +125,23 @@ impl ChainProfile for Ethereum {
             slot_num: field_since(SpecId::AMSTERDAM, fork, "slotNumber", header.slot_number)?.unwrap_or_default().to(),
         };
         Ok(Rules { fork: fork.to_string(), choice, cfg, block, precompiles: None })
+    }
+
+    fn rules_of(&self, block: &Block) -> Result<Rules, RulesError> {
+        // A fork under another chain id serves the blocks of the chain that it came from, which were signed for that.
+        let signed_for = block.transactions.iter().find_map(|(tx, _)| tx.chain_id.filter(|id| !id.is_zero()));
+        match signed_for.map(|id| id.to()) {
+            Some(id) if id != self.chain_id => Self::new(id, self.forced).rules(&block.header),
+            _ => self.rules(&block.header),
+        }
+    }
+
+    fn other_rules(&self, header: &Header, rules: &Rules) -> Vec<Rules> {
+        let forks = Hardfork::all().into_iter().filter(|fork| !fork.is_older_than(header));
+        let others = forks.filter_map(|fork| Self::new(rules.cfg.chain_id, Some(fork)).rules(header).ok());
+        let mut others: Vec<_> = others.filter(|other| other.fork != rules.fork).collect();
+        others.sort_by_key(|other| (other.spec() as u8).abs_diff(rules.spec() as u8));
+        others
     }
 
     fn begin_block(&self, header: &Header, rules: &Rules, state: &dyn State) -> Result<EvmState, ExecError> {

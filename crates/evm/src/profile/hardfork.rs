@@ -41,6 +41,11 @@ impl Hardfork {
         Self { fork, spec }
     }
 
+    /// Every fork, oldest first.
+    pub(super) fn all() -> [Self; FORKS.len()] {
+        FORKS.map(|(fork, spec, _)| Self { fork, spec })
+    }
+
     /// The first fork with this version of the EVM.
     pub(crate) fn of(spec: SpecId) -> Self {
         let (fork, spec, _) = FORKS.into_iter().find(|(_, known, _)| *known >= spec).unwrap_or(FORKS[0]);

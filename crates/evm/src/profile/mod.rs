@@ -9,7 +9,7 @@ mod transaction;
 use std::fmt;
 
 use alloy_primitives::Address;
-use chaintape_history::{Encoding, Header, Receipt, Transaction};
+use chaintape_history::{Block, Encoding, Header, Receipt, Transaction};
 use revm::{context::result::ExecutionResult, state::EvmState};
 
 use crate::{Divergence, ExecError, Observer, Rules, RulesError, State, machine::signer_of};
@@ -26,6 +26,16 @@ pub trait ChainProfile: fmt::Debug + Send + Sync {
 
     /// The rules and environment of the block with this header.
     fn rules(&self, header: &Header) -> Result<Rules, RulesError>;
+
+    /// The same for a block whose transactions may say more than its header.
+    fn rules_of(&self, block: &Block) -> Result<Rules, RulesError> {
+        self.rules(&block.header)
+    }
+
+    /// The rules of the other forks that the header allows, the nearest to `rules` first.
+    fn other_rules(&self, _header: &Header, _rules: &Rules) -> Vec<Rules> {
+        Vec::new()
+    }
 
     /// What changes before the block's first transaction.
     fn begin_block(&self, header: &Header, rules: &Rules, state: &dyn State) -> Result<EvmState, ExecError>;

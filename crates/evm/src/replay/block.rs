@@ -128,13 +128,9 @@ pub(super) fn conclude<F>(number: u64, outcome: Result<BlockReplay<F>, ReplayErr
     let Some((index, stop)) = replay.stop() else { return Ok(VerifiedBlock(replay)) };
     let subject = format!("transaction {index} ({})", replay.block.transactions[index].0.hash);
     let unverified = match stop {
-        Replayed::Diverged { divergence, .. } => {
-            let doubt = replay.rules.as_ref().map(Rules::doubt).unwrap_or_default();
-            *UnverifiedBlock::of(Gap::new(
-                number..=number,
-                GapCause::Diverged,
-                format!("{subject} diverged. {divergence}{doubt}"),
-            ))
+        Replayed::Diverged { divergence, cause, .. } => {
+            let reason = format!("{subject} diverged. {divergence}. {cause}");
+            *UnverifiedBlock::of(Gap::new(number..=number, GapCause::Diverged, reason))
         }
         Replayed::Failed(error) => {
             UnverifiedBlock::for_lack(number, history_error(error), format!("{subject}: {error}"))

@@ -5,7 +5,7 @@ use std::ops::Range;
 use alloy_primitives::Log;
 use chaintape_history::{Block, Transaction};
 
-use crate::{CallTree, ChainProfile, Divergence, ExecError, Execution, Rules, State};
+use crate::{CallTree, ChainProfile, Divergence, ExecError, Execution, Overlay, Rules, State};
 
 /// Draws a finding from each verified transaction.
 ///
@@ -26,15 +26,9 @@ pub trait Examiner: Send + Sync + 'static {
         false
     }
 
-    /// Whether a finding says more than the receipt does. If so, carried state that it rests on is checked against
-    /// the node.
+    /// Whether a finding says more than the receipt does. If so, the state that was read for it is confirmed.
     fn rests_on_state(_finding: &Self::Finding) -> bool {
         true
-    }
-
-    /// Whether a finding that does not rest on state still says what the transaction did not call.
-    fn rests_on_calls(_finding: &Self::Finding) -> bool {
-        false
     }
 
     /// Looks at one transaction.
@@ -70,6 +64,15 @@ pub struct Executed<'a> {
     pub before: &'a dyn State,
 }
 
+impl Executed<'_> {
+    /// What `work` gives on the state just after it.
+    pub fn after<T>(&self, work: impl FnOnce(&dyn State) -> T) -> T {
+        let mut changes = Overlay::default();
+        changes.commit(&self.execution.changes, self.rules.spec());
+        work(&changes.over(self.before))
+    }
+}
+
 /// What became of one transaction.
 #[derive(Debug)]
 pub enum Replayed<F> {
@@ -79,6 +82,8 @@ pub enum Replayed<F> {
     Diverged {
         /// How.
         divergence: Divergence,
+        /// What is likely to have caused it, as a sentence.
+        cause: String,
         /// What the replay did, if it ran at all.
         calls: CallTree,
     },

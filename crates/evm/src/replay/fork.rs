@@ -9,7 +9,7 @@ use std::{
 
 use alloy_primitives::B256;
 use chaintape_core::Span;
-use chaintape_history::{Block, BlockId, Header, History, HistoryError, StateKey, Witness};
+use chaintape_history::{Block, BlockId, Header, History, HistoryError, Need, StateKey, Witness};
 use futures::StreamExt;
 use tokio::{runtime::Handle, task::block_in_place};
 
@@ -29,7 +29,7 @@ pub struct Fork {
     after: u64,
     loaded: RefCell<Loaded>,
     has_recalled: Cell<bool>,
-    /// What it has given the history to keep.
+    /// What it has confirmed, and given the history to keep.
     kept: RefCell<Witness>,
     /// What the next block has changed by the moment of the fork.
     changes: Overlay,
@@ -116,7 +116,7 @@ impl Fork {
 
     /// What `work` gives on the true state. It may first run on placeholders, so it must have no other effect.
     ///
-    /// A read that fails is an error, even if `work` ignores it.
+    /// A read that fails is an error, even if `work` ignores it, and so is one that the node does not confirm.
     pub fn run<T>(&self, work: impl FnMut(&dyn State) -> T) -> Result<T, StateError> {
         let work = RefCell::new(work);
         let attempt = |fetched: Vec<_>| {
@@ -133,29 +133,40 @@ impl Fork {
                 return (None, loaded.next_round(attempt.wanted()));
             }
             let mut witness = Witness::default();
-            if self.history.keeps() && attempt.testify(&mut witness) {
-                self.keep(witness);
+            if self.history.source().is_some() {
+                attempt.testify(&mut witness);
             }
-            (Some(Ok(outcome)), Vec::new())
+            (Some(Ok((outcome, witness))), Vec::new())
         };
         let unavailable =
             |cause| StateError::Unavailable { key: StateKey::BlockHash(self.after), cause: Box::new(cause) };
         self.recall().map_err(unavailable)?;
         let (outcome, wanted) = attempt(Vec::new());
-        outcome.unwrap_or_else(|| {
+        let (outcome, witness) = outcome.unwrap_or_else(|| {
             // This thread leaves the runtime's context while `work` runs, since that may wait for another fork.
             let advance = |_, fetched| ready(block_in_place(|| attempt(fetched)));
             self.runtime
                 .block_on(fetch_rounds(&self.history, None, wanted, advance))
                 .unwrap_or(Err(StateError::Abandoned))
-        })
+        })?;
+        self.keep(witness).map(|()| outcome)
     }
 
-    fn keep(&self, mut witness: Witness) {
-        let mut kept = self.kept.borrow_mut();
-        witness.values.retain(|key, value| kept.values.insert(*key, value.clone()).is_none());
+    fn keep(&self, mut witness: Witness) -> Result<(), StateError> {
+        witness.values.retain(|key, _| !self.kept.borrow().values.contains_key(key));
+        let Some((&key, _)) = witness.values.first_key_value() else { return Ok(()) };
+        let claim =
+            |(&key, value): (_, &_)| (self.loaded.borrow().read(self.after, key, Need::Needed), Clone::clone(value));
+        let claims: Vec<_> = witness.values.iter().map(claim).collect();
+        self.runtime.block_on(self.history.confirm_values(&claims)).map_err(|cause| {
+            let key = if let HistoryError::Unconfirmed { key, .. } = cause { key } else { key };
+            StateError::Unavailable { key, cause: Box::new(cause) }
+        })?;
+        self.kept.borrow_mut().values.extend(witness.values.clone());
+        witness.confirmed.extend(witness.values.keys());
         witness.by_number = self.history.source().is_some_and(|source| source.reads_by_number());
         self.history.keep_state(self.after, witness);
+        Ok(())
     }
 }
 

@@ -15,7 +15,7 @@ use alloy_primitives::{
     Address, B256, U256,
     map::{AddressMap, HashMap, HashSet},
 };
-use chaintape_history::{Account, BlockId, History, HistoryError, Need, Read, StateKey, StateValue, Witness};
+use chaintape_history::{Account, BlockId, Claim, History, HistoryError, Need, Read, StateKey, StateValue, Witness};
 use revm::state::AccountInfo;
 
 use super::{
@@ -192,6 +192,16 @@ impl Loaded {
         Read { after: BlockId { number: after, hash: self.hashes.get(&after).copied().unwrap_or_default() }, key, need }
     }
 
+    /// The value of a key as it was loaded for the state after `parent`, before any earlier block changed it.
+    pub(super) fn origin(&self, parent: u64, key: StateKey) -> Option<Claim> {
+        [parent, self.source(parent, key)].into_iter().find_map(|after| match self.entries.get(&(after, key))? {
+            Entry::Stored(held) | Entry::Fetched(held) => {
+                Some((self.read(after, key, Need::Needed), Value::from(held).into()))
+            }
+            Entry::Refused | Entry::Failed(_) => None,
+        })
+    }
+
     /// Whether a wrong guess costs next to nothing.
     fn is_in_bulk(&self) -> bool {
         self.history.source().is_some_and(|source| source.reads_in_bulk())
@@ -330,11 +340,6 @@ impl Attempt<'_> {
                 Ok(None)
             }
         }
-    }
-
-    /// The value that a run would read, if it is loaded.
-    pub(super) fn peek(&self, key: StateKey) -> Option<StateValue> {
-        self.read(key).ok()?.map(Into::into)
     }
 
     fn word(&self, key: StateKey) -> Result<U256, StateError> {

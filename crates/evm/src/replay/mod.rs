@@ -12,6 +12,7 @@ mod examiner;
 mod fork;
 mod guesses;
 mod loaded;
+mod mined;
 mod rounds;
 mod segment;
 mod stream;

@@ -6,17 +6,17 @@
 
 use std::{cell::RefCell, mem, ops::Range, sync::Arc};
 
-use alloy_primitives::{Address, map::HashSet};
-use chaintape_history::{Block, History, Need, Read, StateKey, StateValue, Witness};
-use revm::state::EvmState;
+use alloy_primitives::{Address, B256, U256, map::HashSet};
+use chaintape_history::{Block, History, Need, Read, StateKey, Witness};
+use revm::state::{AccountInfo, EvmState};
 
 use super::{
-    audit::{Noting, loaded_by, pointers},
     codes::Codes,
     examiner::{Examiner, Executed, Replayed},
     loaded::{Fetched, Loaded},
+    mined::{Compared, Mined},
 };
-use crate::{CallTree, ChainProfile, Divergence, ExecError, Execution, Overlay, Rules, State};
+use crate::{CallTree, ChainProfile, ExecError, Overlay, Rules, State, StateError};
 
 /// Trials reach this far ahead, but only once the first block has loaded what most transactions read. Before that they
 /// would leave each other little but wrong changes.
@@ -35,13 +35,12 @@ pub(super) struct Ready {
     pub(super) witness: Witness,
     /// Whether the witness has more than the store does.
     pub(super) has_news: bool,
+    /// What was read of the state before it for findings that rest on state.
+    pub(super) rests_on: HashSet<StateKey>,
 }
 
 /// A block's place among the others, and a transaction's in the block. With none, what precedes the first.
 type Step = (usize, Option<usize>);
-
-/// A carried value, which the node should give too.
-pub(super) type Claim = (Read, StateValue);
 
 /// The last trial of a step, if that missed nothing.
 struct Trial {
@@ -51,7 +50,7 @@ struct Trial {
 }
 
 pub(super) struct Rounds<E: Examiner> {
-    loaded: Loaded,
+    pub(super) loaded: Loaded,
     profile: Arc<dyn ChainProfile>,
     pub(super) blocks: Vec<Ready>,
     trial_rules: Vec<Rules>,
@@ -66,20 +65,13 @@ pub(super) struct Rounds<E: Examiner> {
     pub(super) finals: Vec<Vec<Replayed<E::Finding>>>,
     /// Why what precedes a block's first transaction failed.
     pub(super) failure: Option<ExecError>,
-    /// What the examiner has read in this block, and what its transactions have loaded in any.
-    examined: HashSet<StateKey>,
-    loaded_by_examined: HashSet<StateKey>,
-    /// The carried values that findings rest on.
-    pub(super) claims: Vec<Claim>,
 }
 
 struct Run<F> {
     outcome: Result<Option<Replayed<F>>, ExecError>,
     changes: EvmState,
-    /// What the examiner read, if its finding rests on carried state.
-    examined: Option<Vec<StateKey>>,
-    /// Otherwise, the slots that decided what it called.
-    pointers: Vec<StateKey>,
+    /// What the examiner read, if its finding rests on state.
+    rests_on: Vec<StateKey>,
 }
 
 impl<F> Run<F> {
@@ -121,9 +113,6 @@ impl<E: Examiner> Rounds<E> {
             verified: Overlay::default(),
             carried: Overlay::default(),
             failure: None,
-            examined: HashSet::default(),
-            loaded_by_examined: HashSet::default(),
-            claims: Vec::new(),
             loaded,
             profile,
             blocks,
@@ -156,7 +145,16 @@ impl<E: Examiner> Rounds<E> {
             let Ready { block, rules, .. } = &self.blocks[place];
             let spec = rules.spec();
             let attempt = self.loaded.attempt(block.header.parent().number, &self.carried, true);
-            let run = self.run(step, rules, &self.verified.over(&attempt));
+            let before = self.verified.over(&attempt);
+            let mut run = self.run(step, rules, &before);
+            // On carried state a block that differs runs again by itself.
+            if let (Ok(Some(Replayed::Diverged { divergence, cause, .. })), Some(index)) = (&mut run.outcome, step.1)
+                && self.blocks.len() == 1
+                && !attempt.has_missed()
+            {
+                let mined = Mined { profile: &*self.profile, pair: &block.transactions[index], before: &before };
+                *cause = mined.cause(&block.header, rules, divergence);
+            }
             if attempt.has_missed() {
                 let mut wanted = attempt.wanted();
                 if !foreseen.is_empty() {
@@ -175,11 +173,7 @@ impl<E: Examiner> Rounds<E> {
                 Ok(replayed) => self.finals[place].extend(replayed),
                 Err(error) => self.failure = Some(error),
             }
-            if let Some(examined) = run.examined {
-                self.examined.extend(examined);
-                self.loaded_by_examined.extend(loaded_by(&run.changes));
-            }
-            self.loaded_by_examined.extend(run.pointers);
+            ready.rests_on.extend(run.rests_on);
             self.verified.commit(&run.changes, spec);
             self.trials[self.next] = None;
             // Nobody knows what a transaction that differs has really changed.
@@ -192,29 +186,9 @@ impl<E: Examiner> Rounds<E> {
     }
 
     fn end_block(&mut self, place: usize) {
-        let Ready { block, renewed, witness, .. } = &self.blocks[place];
-        let parent = block.header.parent().number;
-        let mut keys = mem::take(&mut self.examined);
-        keys.retain(|key| witness.carried.contains(key));
-        if place > 0 && place + 1 == self.blocks.len() {
-            // What is read afresh after some block is not carried this far.
-            let base = self.blocks[0].block.header.parent().number;
-            let is_unconfirmed = |key: &StateKey| witness.carried.contains(key) || !witness.values.contains_key(key);
-            keys.extend(
-                self.loaded_by_examined
-                    .drain()
-                    .filter(|&key| self.loaded.source(parent, key) == base)
-                    .filter(is_unconfirmed),
-            );
-        }
-        let mut keys = Vec::from_iter(keys);
-        keys.sort_unstable();
-        let before = self.loaded.attempt(parent, &self.carried, false);
-        let claim = |key| Some((self.loaded.read(parent, key, Need::Needed), before.peek(key)?));
-        self.claims.extend(keys.into_iter().filter_map(claim));
         if self.blocks.len() > 1 {
             self.carried.extend(&mem::take(&mut self.verified));
-            renewed.iter().flatten().for_each(|address| self.carried.forget(address));
+            self.blocks[place].renewed.iter().flatten().for_each(|address| self.carried.forget(address));
         }
     }
 
@@ -247,50 +221,61 @@ impl<E: Examiner> Rounds<E> {
     }
 
     fn run(&self, (place, index): Step, rules: &Rules, before: &dyn State) -> Run<E::Finding> {
-        let Ready { block, examined, witness, .. } = &self.blocks[place];
-        let ended = |outcome| Run { outcome, changes: EvmState::default(), examined: None, pointers: Vec::new() };
+        let Ready { block, examined, .. } = &self.blocks[place];
+        let ended = |outcome, changes| Run { outcome, changes, rests_on: Vec::new() };
         let Some(index) = index else {
             return match self.profile.begin_block(&block.header, rules, before) {
-                Ok(changes) => Run { changes, ..ended(Ok(None)) },
-                Err(error) => ended(Err(error)),
+                Ok(changes) => ended(Ok(None), changes),
+                Err(error) => ended(Err(error), EvmState::default()),
             };
         };
-        let mined @ (transaction, receipt) = &block.transactions[index];
+        let (profile, pair @ (transaction, receipt)) = (&*self.profile, &block.transactions[index]);
         let is_examined = examined.contains(&index);
         let wants_journal = |calls: &CallTree| is_examined && self.examiner.wants_journal(calls, &receipt.logs);
-        let execution = match Execution::of(&*self.profile, rules, before, transaction, &wants_journal) {
-            Ok(execution) => execution,
-            Err(ExecError::Invalid(reason)) => {
-                return ended(Ok(Some(Replayed::Diverged {
-                    divergence: Divergence::refused(&reason),
-                    calls: CallTree::default(),
-                })));
+        let (execution, bent) = match (Mined { profile, pair, before }).replay(rules, &wants_journal) {
+            Ok((Compared::Same(execution), bent)) => (execution, bent),
+            Ok((Compared::Different(divergence, execution), _)) => {
+                let (calls, changes) =
+                    execution.map(|execution| (execution.calls, execution.changes)).unwrap_or_default();
+                return ended(Ok(Some(Replayed::Diverged { divergence, cause: String::new(), calls })), changes);
             }
-            Err(error) => return ended(Ok(Some(Replayed::Failed(error)))),
+            Err(error) => return ended(Ok(Some(Replayed::Failed(error))), EvmState::default()),
         };
-        let (mut examined, mut followed) = (None, Vec::new());
-        let outcome = match self.profile.compare(rules, mined, &execution.result, before) {
-            Err(error) => Replayed::Failed(error),
-            Ok(Some(divergence)) => Replayed::Diverged { divergence, calls: execution.calls },
-            Ok(None) => {
-                let before = Noting { state: before, keys: RefCell::default() };
-                let tx = Executed {
-                    rules,
-                    profile: &*self.profile,
-                    transaction,
-                    index,
-                    execution: &execution,
-                    before: &before,
-                };
-                let finding = is_examined.then(|| self.examiner.examine(&tx));
-                if (place > 0 || !witness.carried.is_empty()) && finding.as_ref().is_some_and(E::rests_on_state) {
-                    examined = Some(before.keys.into_inner());
-                } else if place > 0 && finding.as_ref().is_some_and(E::rests_on_calls) {
-                    followed = pointers(&execution);
-                }
-                Replayed::Verified(finding)
-            }
-        };
-        Run { outcome: Ok(Some(outcome)), changes: execution.changes, examined, pointers: followed }
+        let (rules, before) = (bent.as_ref().unwrap_or(rules), Noting { state: before, keys: RefCell::default() });
+        let tx = Executed { rules, profile, transaction, index, execution: &execution, before: &before };
+        let finding = is_examined.then(|| self.examiner.examine(&tx));
+        let rests_on = if finding.as_ref().is_some_and(E::rests_on_state) { before.keys.take() } else { Vec::new() };
+        Run { outcome: Ok(Some(Replayed::Verified(finding))), changes: execution.changes, rests_on }
+    }
+}
+
+/// A state that notes the keys that are read from it.
+struct Noting<'a> {
+    state: &'a dyn State,
+    keys: RefCell<Vec<StateKey>>,
+}
+
+impl State for Noting<'_> {
+    fn base_nonce(&self, address: Address) -> Result<u64, StateError> {
+        self.shadowed(StateKey::Nonce(address));
+        self.state.base_nonce(address)
+    }
+
+    fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
+        self.shadowed(StateKey::Account(address));
+        self.state.account(address)
+    }
+
+    fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
+        self.shadowed(StateKey::Slot(address, slot));
+        self.state.storage(address, slot)
+    }
+
+    fn block_hash(&self, number: u64) -> Result<B256, StateError> {
+        self.state.block_hash(number)
+    }
+
+    fn shadowed(&self, key: StateKey) {
+        self.keys.borrow_mut().push(key);
     }
 }

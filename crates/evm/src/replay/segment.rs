@@ -13,13 +13,14 @@ use chaintape_history::{Block, Header, History, HistoryError, SegmentBlock, Witn
 use futures::{StreamExt, future::join, stream};
 
 use super::{
+    audit::audit,
     block::{BlockReplay, BlockResult, ReplayError, conclude},
     coverage::Proven,
     driver::Driver,
     examiner::{Examiner, Replayed},
     rounds::{Ready, Rounds},
 };
-use crate::{ChainProfile, ForkChoice, Overlay};
+use crate::{ChainProfile, Overlay};
 
 const SINGLE_BLOCKS_IN_FLIGHT: usize = 8;
 
@@ -151,7 +152,7 @@ impl Engine {
     }
 
     fn prepare(&self, SegmentBlock { block, witness, .. }: SegmentBlock) -> Result<Ready, ReplayError> {
-        let rules = self.profile.rules(&block.header)?;
+        let rules = self.profile.rules_of(&block)?;
         let index_of = |hash| {
             block.transactions.iter().position(|(tx, _)| tx.hash == hash).ok_or(HistoryError::NoSuchTransaction(hash))
         };
@@ -161,7 +162,7 @@ impl Engine {
             Extent::Through(hash) => index_of(hash).map(|index| index..index + 1)?,
         };
         let renewed = self.profile.changed_at_end(&block.header, &rules);
-        Ok(Ready { block, rules, renewed, examined, witness, has_news: false })
+        Ok(Ready { block, rules, renewed, examined, witness, has_news: false, rests_on: Default::default() })
     }
 
     /// Whether `next` runs on the state that `last` leaves. A block whose state is all stored has no need to.
@@ -215,43 +216,34 @@ impl Engine {
         run
     }
 
-    /// Runs the blocks on carried state. Unless all agrees with the receipts and the node, each then loads its own.
+    /// Runs the blocks on carried and stored state. Unless all agrees with the receipts and the node, each then loads
+    /// its own.
     async fn execute_or_split<E: Examiner>(&self, mut run: Vec<Ready>, examiner: &Arc<E>) -> Vec<Outcome<E::Finding>> {
-        if run.len() > 1 || !run[0].witness.carried.is_empty() {
+        let carries = run.len() > 1 || !run[0].witness.carried.is_empty();
+        let is_from_the_store =
+            self.history.source().is_some() && run.iter().any(|ready| !ready.witness.values.is_empty());
+        if carries || is_from_the_store {
             let mut rounds = self.driver.execute(run.clone(), examiner).await;
             let matches_receipts = rounds.failure.is_none()
                 && rounds.finals.iter().flatten().all(|replayed| matches!(replayed, Replayed::Verified(_)));
-            if matches_receipts && self.confirms(&mut rounds).await {
+            if matches_receipts && audit(&self.history, &mut rounds, is_from_the_store).await == Ok(true) {
                 return self.outcomes(rounds);
             }
-            tracing::info!("carried state does not hold on this chain; each block now loads its own");
-            self.distrusts_carrying.store(true, Ordering::Relaxed);
-            run.iter_mut().for_each(|ready| ready.witness.drop_carried());
+            if carries {
+                tracing::info!("carried state does not hold on this chain; each block now loads its own");
+                self.distrusts_carrying.store(true, Ordering::Relaxed);
+            }
+            for ready in &mut run {
+                if is_from_the_store { ready.witness = Witness::default() } else { ready.witness.drop_carried() }
+            }
         }
-        let alone: Vec<_> = run
-            .into_iter()
-            .map(|ready| async { self.outcomes(self.driver.execute(vec![ready], examiner).await) })
-            .collect();
-        stream::iter(alone).buffered(SINGLE_BLOCKS_IN_FLIGHT).concat().await
-    }
-
-    /// Whether the node gives the carried values that findings rest on.
-    async fn confirms<E: Examiner>(&self, rounds: &mut Rounds<E>) -> bool {
-        if self.history.source().is_none() {
-            // Nobody edits the state of a chain with a published schedule, so its receipts vouch for what was carried.
-            return rounds.claims.is_empty()
-                || rounds.blocks.iter().all(|ready| ready.rules.choice == ForkChoice::Scheduled);
-        }
-        let (reads, claimed): (Vec<_>, Vec<_>) = std::mem::take(&mut rounds.claims).into_iter().unzip();
-        if !self.history.read(&reads).await.into_iter().eq(claimed.into_iter().map(Ok)) {
-            return false;
-        }
-        let base = rounds.blocks[0].block.header.parent().number;
-        for read in reads {
-            let ready = &mut rounds.blocks[(read.after.number - base) as usize];
-            ready.has_news |= ready.witness.carried.remove(&read.key);
-        }
-        true
+        let alone = |ready| async {
+            let mut rounds = self.driver.execute(vec![ready], examiner).await;
+            audit(&self.history, &mut rounds, false)
+                .await
+                .map_or_else(|error| vec![Err(error.into())], |_| self.outcomes(rounds))
+        };
+        stream::iter(run.into_iter().map(alone).collect::<Vec<_>>()).buffered(SINGLE_BLOCKS_IN_FLIGHT).concat().await
     }
 
     fn outcomes<E: Examiner>(&self, mut rounds: Rounds<E>) -> Vec<Outcome<E::Finding>> {

@@ -1,12 +1,18 @@
-//! Etherscan V2, and Blockscout, which answers in the same way.
+//! Etherscan V2, and Blockscout, which has the same lists but takes a node's calls as JSON-RPC.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use alloy_primitives::{Address, B256};
 use async_trait::async_trait;
 use chaintape_core::{FetchError, FetchedTransaction, Fetcher, HttpRequest, Status, Transport};
 use futures::{StreamExt, TryStreamExt, stream};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::transaction::{Lead, is_foreign, parse_address, parse_hash, proven, status_of};
 use crate::ask::{self, number, quantity};
@@ -23,17 +29,68 @@ type Leads = BTreeMap<Lead, (Option<u64>, Status)>;
 pub struct Explorer {
     transport: Arc<dyn Transport>,
     chain_id: u64,
+    is_blockscout: bool,
+    /// It has turned out to be a Blockscout of one chain, and not the hosted one of many.
+    is_instance: AtomicBool,
+}
+
+/// What an explorer is asked.
+#[derive(Clone, Copy)]
+enum Question<'a> {
+    /// One of its own lists, by the query.
+    List(&'a str),
+    /// A node's method, with its parameters as Etherscan spells them and as JSON-RPC does.
+    Call(&'a str, &'a str, &'a Value),
 }
 
 impl Explorer {
-    /// An explorer of this chain, over a transport to its API.
+    /// Etherscan, for this chain, over a transport to its API.
     pub fn new(transport: Arc<dyn Transport>, chain_id: u64) -> Self {
-        Self { transport, chain_id }
+        Self { transport, chain_id, is_blockscout: false, is_instance: AtomicBool::new(false) }
+    }
+
+    /// Blockscout, over a transport to its host: the hosted API, or the explorer of one chain.
+    pub fn blockscout(transport: Arc<dyn Transport>, chain_id: u64) -> Self {
+        Self { is_blockscout: true, ..Self::new(transport, chain_id) }
+    }
+
+    fn request(&self, question: Question<'_>, is_instance: bool) -> HttpRequest {
+        let chain = self.chain_id;
+        match (question, self.is_blockscout) {
+            (Question::List(query), false) => HttpRequest::get(format!("?chainid={chain}&{query}")),
+            (Question::Call(method, query, _), false) => {
+                HttpRequest::get(format!("?chainid={chain}&module=proxy&action={method}{query}"))
+            }
+            (Question::List(query), true) if is_instance => HttpRequest::get(format!("/api?{query}")),
+            (Question::List(query), true) => HttpRequest::get(format!("/v2/api?chain_id={chain}&{query}")),
+            (Question::Call(method, _, params), true) => {
+                let path = if is_instance { "/api/eth-rpc".into() } else { format!("/{chain}/json-rpc") };
+                HttpRequest::post_json(
+                    path,
+                    json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }).to_string(),
+                )
+            }
+        }
+    }
+
+    async fn reply(&self, question: Question<'_>) -> Result<Value, FetchError> {
+        let is_instance = self.is_instance.load(Ordering::Relaxed);
+        let response = self.transport.http(&self.request(question, is_instance)).await?;
+        let is_page = response.status < 300 && response.body.trim_ascii_start().starts_with(b"<");
+        if self.is_blockscout && !is_instance && (is_page || matches!(response.status, 300..400 | 404 | 405)) {
+            self.is_instance.store(true, Ordering::Relaxed);
+            return ask::json(&*self.transport, &self.request(question, true)).await;
+        }
+        ask::json_in(&response)
+    }
+
+    async fn by_hash(&self, method: &str, hash: B256) -> Result<Value, FetchError> {
+        self.ask(Question::Call(method, &format!("&txhash={hash}"), &json!([hash]))).await
     }
 
     /// A contract's ABI as JSON, or `None` if it is not verified.
     pub async fn abi(&self, address: Address) -> Result<Option<String>, FetchError> {
-        match self.ask(&format!("module=contract&action=getabi&address={address:#x}")).await {
+        match self.ask(Question::List(&format!("module=contract&action=getabi&address={address:#x}"))).await {
             Ok(result) => Ok(result.as_str().map(String::from)),
             Err(FetchError::Refused(message)) if message.contains("not verified") => Ok(None),
             Err(error) => Err(error),
@@ -41,11 +98,11 @@ impl Explorer {
     }
 
     /// The `result`, which is null or empty if the explorer has nothing.
-    async fn ask(&self, query: &str) -> Result<Value, FetchError> {
-        let reply =
-            ask::json(&*self.transport, &HttpRequest::get(format!("?chainid={}&{query}", self.chain_id))).await?;
-        let words =
-            [&reply["message"], &reply["result"], &reply["error"]["message"]].into_iter().filter_map(Value::as_str);
+    async fn ask(&self, question: Question<'_>) -> Result<Value, FetchError> {
+        let reply = self.reply(question).await?;
+        let words = [&reply["message"], &reply["result"], &reply["error"], &reply["error"]["message"]]
+            .into_iter()
+            .filter_map(Value::as_str);
         let is_nothing =
             reply["message"].as_str().is_some_and(|message| message.starts_with("No ") && message.ends_with(" found"));
         // Blockscout's "2" comes with rows that are not all indexed yet.
@@ -60,12 +117,13 @@ impl Explorer {
     }
 
     async fn rows(&self, query: &str) -> Result<Vec<Value>, FetchError> {
-        let rows: Option<_> = serde_json::from_value(self.ask(query).await?).map_err(FetchError::malformed)?;
+        let rows: Option<_> =
+            serde_json::from_value(self.ask(Question::List(query)).await?).map_err(FetchError::malformed)?;
         Ok(rows.unwrap_or_default())
     }
 
     async fn json_of(&self, hash: B256) -> Result<Value, FetchError> {
-        let json = self.ask(&format!("module=proxy&action=eth_getTransactionByHash&txhash={hash}")).await?;
+        let json = self.by_hash("eth_getTransactionByHash", hash).await?;
         let foreign = || {
             FetchError::Refused(format!(
                 "{hash} is of the chain's own type {}, whose bytes only a node has; use the provider `rpc`",
@@ -134,7 +192,7 @@ impl Explorer {
         if let Some(leads) = self.logged_in(address, floor, "latest").await? {
             return Ok(leads);
         }
-        let head = number(&self.ask("module=proxy&action=eth_blockNumber").await?)
+        let head = number(&self.ask(Question::Call("eth_blockNumber", "", &json!([]))).await?)
             .ok_or_else(|| FetchError::malformed("it has no block number"))?;
         let (mut leads, mut next, mut width) = (Leads::new(), Some(head), 64u64);
         while let Some(last) = next.filter(|&last| last >= floor && leads.len() < limit) {
@@ -166,10 +224,9 @@ impl Fetcher for Explorer {
         let json = self.json_of(hash).await?;
         let mut tx = proven(hash, &json, None, None, Status::Unknown)?;
         if let Some(block) = tx.block {
-            let receipt = self.ask(&format!("module=proxy&action=eth_getTransactionReceipt&txhash={hash}")).await?;
-            let header = self
-                .ask(&format!("module=proxy&action=eth_getBlockByNumber&boolean=false&tag={}", quantity(block)))
-                .await?;
+            let receipt = self.by_hash("eth_getTransactionReceipt", hash).await?;
+            let (query, params) = (format!("&boolean=false&tag={}", quantity(block)), json!([quantity(block), false]));
+            let header = self.ask(Question::Call("eth_getBlockByNumber", &query, &params)).await?;
             (tx.status, tx.time) = (status_of(&receipt), number(&header["timestamp"]).map(u64::cast_signed));
         }
         Ok(tx)

@@ -174,6 +174,7 @@ impl Fetcher for EvmFetcher {
             next = blocks.start().checked_sub(1);
             width = (width * 4).min(WIDEST_WINDOW);
         }
-        self.fetch_all(&leads.iter().rev().take(limit).map(|lead| lead.hash).collect::<Vec<_>>(), true).await
+        let newest: Vec<_> = leads.iter().rev().take(limit).map(|lead| lead.hash).collect();
+        self.fetch_all(&newest, true).await
     }
 }

@@ -21,12 +21,28 @@ pub(super) fn parse_hash(text: &str) -> Result<B256, FetchError> {
 }
 
 pub(super) fn parse_address(text: &str) -> Result<Address, FetchError> {
-    text.trim().parse().map_err(|_| invalid(text, "an Ethereum address"))
+    let address = text.trim().parse().map_err(|_| invalid(text, "an Ethereum address"))?;
+    chaintape_core::parse_address(text)
+        .and(Ok(address))
+        .map_err(|_| invalid(text, "an address with the right checksum"))
 }
 
 /// Whether its type is a chain's own, so that only the node can give its bytes.
 pub(super) fn is_foreign(json: &Value) -> bool {
     number(&json["type"]).is_some_and(|id| id >= TYPE_NAMES.len() as u64)
+}
+
+/// Whether a dev node has sent it in another's name. Anvil then writes zero for `r`, and Hardhat the sender.
+fn is_impersonated(json: &Value) -> bool {
+    !is_foreign(json) && U256::deserialize(&json["r"]).is_ok_and(|r| r.bit_len() <= 160)
+}
+
+/// The hash that Anvil gives an impersonated transaction, which takes in the sender since no signature names one.
+fn anvils_hash(json: &Value) -> Option<B256> {
+    let (tx, sender) = TxEnvelope::deserialize(json).ok().zip(Address::deserialize(&json["from"]).ok())?;
+    let mut bytes = Vec::new();
+    tx.network_encode(&mut bytes);
+    Some(keccak256([&bytes[..], &sender[..]].concat()))
 }
 
 pub(super) fn status_of(receipt: &Value) -> Status {
@@ -44,7 +60,10 @@ pub(super) fn proven(
         return Err(FetchError::UnknownId(hash.to_string()));
     }
     let raw = from_node.map_or_else(|| raw_transaction(json), |raw| Ok(raw.to_vec()))?;
-    prove(&hash.to_string(), &keccak256(&raw).to_string())?;
+    let is_impersonated = is_impersonated(json);
+    if !is_impersonated || anvils_hash(json) != Some(hash) {
+        prove(&hash.to_string(), &keccak256(&raw).to_string())?;
+    }
     let type_id = number(&json["type"]).unwrap_or(0);
     let selector = json["input"].as_str().and_then(|input| input.get(..10)).map(str::to_lowercase);
     let value = U256::deserialize(&json["value"]).ok().map(|value| value.to_string());
@@ -63,7 +82,9 @@ pub(super) fn proven(
             ("to".into(), json["to"].clone()),
             ("value".into(), json!(value)),
         ]
-        .into(),
+        .into_iter()
+        .chain(is_impersonated.then(|| ("impersonated".into(), json!(true))))
+        .collect(),
     })
 }
 

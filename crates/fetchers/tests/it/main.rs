@@ -205,3 +205,36 @@ async fn an_incomplete_list_is_no_list() {
     });
     assert_eq!(TronFetcher::new(grid).latest(ADDRESS, 1).await.unwrap_err().kind(), "refused");
 }
+
+/// Blockscout as its documents describe it: it has no `proxy` module, and only one of its two sets of paths.
+#[derive(Debug)]
+struct Blockscout([&'static str; 2]);
+
+#[async_trait]
+impl Transport for Blockscout {
+    async fn batch(&self, _: &[RpcCall]) -> Vec<RpcResult> {
+        Vec::new()
+    }
+
+    async fn http(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError> {
+        let (Self([lists, rpc]), path) = (self, &request.path);
+        let call: Value = serde_json::from_slice(&request.body).unwrap_or_default();
+        let (status, result) = match call["method"].as_str() {
+            Some("eth_getTransactionByHash") if path == rpc && call["params"][0] == legacy(3)["hash"] => {
+                (200, legacy(3))
+            }
+            None if path.starts_with(lists) && path.contains("action=txlist") => (200, json!([legacy(3)])),
+            None if path.starts_with(lists) && path.contains("action=getLogs") => (200, json!([])),
+            _ => (404, Value::Null),
+        };
+        Ok(HttpResponse { status, headers: Headers::default(), body: json!({ "result": result }).to_string().into() })
+    }
+}
+
+#[tokio::test]
+async fn blockscout_gives_transactions_hosted_and_as_one_chains_explorer() {
+    for paths in [["/v2/api?chain_id=10&", "/10/json-rpc"], ["/api?", "/api/eth-rpc"]] {
+        let found = Explorer::blockscout(Arc::new(Blockscout(paths)), 10).latest(ADDRESS, 5).await.unwrap();
+        assert_eq!(Vec::from_iter(found.iter().map(|tx| json!(tx.id))), [legacy(3)["hash"].clone()]);
+    }
+}

@@ -73,7 +73,10 @@ impl Anchor {
 
     /// Asks by hash, unless the node turns out not to take one.
     pub(super) async fn ask(&self, client: &Client, calls: &[StateCall]) -> Replies {
-        if self.is_by_number() {
+        if calls.iter().all(|call| call.after.hash.is_zero()) {
+            let by_number: Vec<_> = calls.iter().map(|call| call.at(&json!(quantity(call.after.number)))).collect();
+            return valued(calls, client.batch(&by_number).await);
+        } else if self.is_by_number() {
             return ask_by_number(client, calls).await;
         }
         let by_hash: Vec<_> = calls.iter().map(|call| call.at(&json!({ "blockHash": call.after.hash }))).collect();

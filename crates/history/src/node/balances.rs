@@ -36,36 +36,29 @@ impl Listed<'_> {
 impl Line<'_> {
     /// Looks for blocks in which the balance moved otherwise than listed, and lets their receipts judge. Two calls
     /// settle it for a plain token, where the headers' blooms would take one for each block.
+    ///
+    /// Returns why the list does not explain the balance, unless it does.
     pub(super) async fn audit(
         &self,
         listed: &Listed<'_>,
         blocks: RangeInclusive<u64>,
         last_hash: Option<B256>,
-    ) -> Result<(), HistoryError> {
-        let (before, last) = (blocks.start().saturating_sub(1), *blocks.end());
+    ) -> Result<Option<String>, HistoryError> {
+        let (before, last, token) = (blocks.start().saturating_sub(1), *blocks.end(), listed.token);
         let (Some(at_start), Some(at_end)) =
             futures::try_join!(self.unexplained(listed, before, None), self.unexplained(listed, last, last_hash))?
         else {
-            tracing::warn!(
-                "the transfers of {:#x} are not checked against a balance: its balanceOf has no answer at block {before} or {last}",
-                listed.token
-            );
-            return Ok(());
+            let cause = format!("its balanceOf has no answer at block {before} or {last}");
+            return Ok(Some(format!("the logs of {token:#x} cannot be held against a balance: {cause}")));
         };
-        if at_start != at_end {
-            tracing::warn!(
-                "the balance of {:#x} in {:#x} changes without the Transfer logs that the node lists, so a flow watcher's base is not exact",
-                listed.holder,
-                listed.token
-            );
-        }
+        let mut place = (before, last);
         let (mut spans, mut examined) = (vec![((before, at_start), (last, at_end))], 0);
         while let Some((start, end)) = spans.pop().filter(|_| examined < MOST_BLOCKS_EXAMINED) {
             if start.1 == end.1 {
                 continue;
             }
             if end.0 - start.0 <= 1 {
-                examined += 1;
+                (examined, place) = (examined + 1, (start.0, end.0));
                 self.compare_with_receipts(listed, end.0).await?;
             } else {
                 let middle = start.0.midpoint(end.0);
@@ -73,7 +66,10 @@ impl Line<'_> {
                 spans.extend([(start, (middle, amount)), ((middle, amount), end)]);
             }
         }
-        Ok(())
+        let (holder, (start, end)) = (listed.holder, place);
+        let doubt =
+            format!("the logs of {token:#x} do not explain the balance of {holder:#x} from block {start} to {end}");
+        Ok((at_start != at_end).then_some(doubt))
     }
 
     /// The balance after a block, less what the list has added by then. `None` if the token or the node does not tell.
@@ -95,10 +91,7 @@ impl Line<'_> {
         };
         let answer = answer.and_then(|answer| answer.decode::<Bytes>().ok());
         if hash.is_some() && answer.as_ref().is_some_and(|answer| answer.is_empty()) {
-            tracing::warn!(
-                "the watched token {:#x} has no code at block {block}, so its triggers never fire; check its address",
-                listed.token
-            );
+            return Err(HistoryError::NoToken { token: listed.token, block });
         }
         // A token that is not deployed yet answers with nothing, which is zero.
         let balance = answer.and_then(|answer| U256::try_from_be_slice(&answer));
@@ -107,8 +100,8 @@ impl Line<'_> {
 
     async fn compare_with_receipts(&self, listed: &Listed<'_>, number: u64) -> Result<(), HistoryError> {
         let block = self.client.block(number).await?;
-        let logs = block.transactions.iter().flat_map(|(_, receipt)| &receipt.logs);
-        let logged = logs.filter_map(Transfer::of).filter(|transfer| listed.concerns(transfer));
+        let moves = block.transactions.iter().flat_map(|(_, receipt)| Transfer::moves(receipt.logs.iter()));
+        let logged = moves.filter(|transfer| listed.concerns(transfer));
         if logged.eq(listed.transfers.iter().filter(|past| past.block == number).map(|past| past.transfer)) {
             return Ok(());
         }

@@ -3,8 +3,10 @@
 mod anchor;
 mod balances;
 mod client;
+mod confirm;
 mod keys;
 mod offer;
+mod proofs;
 mod reader;
 mod round;
 mod singles;
@@ -17,10 +19,17 @@ use std::{ops::RangeInclusive, sync::Arc};
 
 use alloy_primitives::{Address, B256};
 use async_trait::async_trait;
-use chaintape_core::Transport;
+use chaintape_core::{Intent, RpcCall, Transport};
+use futures::lock::Mutex;
+use serde_json::json;
 
 use self::{client::Client, keys::KeyFinder, state::StateReader, survey::Surveyor};
-use crate::{Block, Header, HistoryError, HistorySource, KnownCode, Read, StateKey, StateValue, Survey, TransferList};
+use crate::{
+    Block, Claim, Header, HistoryError, HistorySource, KnownCode, Read, StateKey, StateValue, Survey, TransferList,
+};
+
+/// How dev nodes name themselves.
+const DEV_NODES: [&str; 6] = ["anvil", "hardhat", "edr/", "ganache", "testrpc", "tenderly"];
 
 /// An archive node as a source of history.
 ///
@@ -32,13 +41,14 @@ pub struct Node {
     state: StateReader,
     keys: KeyFinder,
     surveyor: Surveyor,
+    is_dev_node: Mutex<Option<bool>>,
 }
 
 impl Node {
     /// The node that `transport` leads to.
     pub fn new(transport: Arc<dyn Transport>) -> Self {
-        let (state, keys, surveyor) = Default::default();
-        Self { client: Client::new(transport), state, keys, surveyor }
+        let (state, keys, surveyor, is_dev_node) = Default::default();
+        Self { client: Client::new(transport), state, keys, surveyor, is_dev_node }
     }
 }
 
@@ -66,6 +76,23 @@ impl HistorySource for Node {
 
     async fn read(&self, reads: &[Read], known: &KnownCode) -> Vec<Result<StateValue, HistoryError>> {
         self.state.read(&self.client, reads, known).await
+    }
+
+    async fn confirm(&self, claims: &[Claim], known: &KnownCode) -> Result<(), HistoryError> {
+        self.state.confirm(&self.client, claims, known).await
+    }
+
+    async fn is_dev_node(&self) -> bool {
+        let mut known = self.is_dev_node.lock().await;
+        if known.is_none() {
+            let call = RpcCall::new("web3_clientVersion", json!([])).with_intent(Intent::Guess);
+            *known = match self.client.ask::<String>(call).await {
+                Ok(version) => Some(DEV_NODES.iter().any(|name| version.to_lowercase().contains(name))),
+                Err(HistoryError::Transport(_)) => None,
+                Err(_) => Some(false),
+            };
+        }
+        known.unwrap_or(true)
     }
 
     fn reads_by_number(&self) -> bool {

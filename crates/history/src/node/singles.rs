@@ -20,7 +20,7 @@ fn intent_of(read: &Read) -> Intent {
     if read.need == Need::Needed { Intent::Needed } else { Intent::Guess }
 }
 
-fn calls_for(read: &Read) -> Vec<StateCall> {
+pub(super) fn calls_for(read: &Read) -> Vec<StateCall> {
     let call = |method, params| StateCall { intent: intent_of(read), ..StateCall::new(read.after, method, params) };
     match read.key {
         StateKey::Account(address) => {

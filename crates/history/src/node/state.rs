@@ -4,12 +4,15 @@
 //! the ways that read in bulk, and only what they leave open is read singly. No way gives an answer that it cannot
 //! check.
 
+use alloy_primitives::map::HashMap;
 use futures::future::{join, join_all};
+use parking_lot::Mutex;
 
 use super::{
     anchor::Anchor,
     client::Client,
     offer::Offer,
+    proofs,
     reader::Reader,
     round::{Line, Pending, open},
     singles,
@@ -17,13 +20,26 @@ use super::{
 };
 use crate::{HistoryError, KnownCode, Need, Read, StateKey, StateValue};
 
+/// A value is confirmed soon after it is read, or never.
+const MOST_WAYS_REMEMBERED: usize = 1 << 16;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Way {
+    Reader,
+    StorageValues,
+    Singles,
+}
+
 #[derive(Debug)]
 pub(super) struct StateReader {
     anchor: Anchor,
-    reader: Reader,
-    storage_values: StorageValues,
+    pub(super) reader: Reader,
+    pub(super) storage_values: StorageValues,
+    pub(super) proofs: Offer,
     account_info: Offer,
     singles: Offer,
+    /// How the latest values were read that the reader left open, and those before them.
+    ways: Mutex<[HashMap<(u64, StateKey), Way>; 2]>,
 }
 
 impl Default for StateReader {
@@ -32,6 +48,8 @@ impl Default for StateReader {
             anchor: Anchor::default(),
             reader: Reader::default(),
             storage_values: StorageValues::default(),
+            proofs: Offer::new(proofs::METHOD),
+            ways: Mutex::default(),
             account_info: Offer::new("eth_getAccountInfo"),
             singles: Offer::new("single reads for what no bulk read gives"),
         }
@@ -70,13 +88,21 @@ impl StateReader {
         pending.into_iter().map(|pending| pending.result.unwrap_or(Err(HistoryError::NotWorthACall))).collect()
     }
 
-    async fn read_state(&self, line: Line<'_>, mut reads: Vec<&mut Pending>, known: &KnownCode) {
-        // It is billed less than `eth_call`, but reads no account, and may refuse a whole call for one wrong guess.
-        let suits_storage_values =
-            reads.iter().all(|pending| is_slot(&pending.read) && pending.read.need == Need::Needed);
-        if suits_storage_values {
-            self.storage_values.read(line, open(&mut reads, is_slot)).await;
+    /// The way that gave a value.
+    pub(super) fn way_of(&self, read: &Read) -> Way {
+        let ways = self.ways.lock();
+        ways.iter().find_map(|ways| ways.get(&(read.after.number, read.key)).copied()).unwrap_or(Way::Reader)
+    }
+
+    fn note_ways(&self, reads: &[&mut Pending], way_of: impl Fn(&Pending) -> Way) {
+        let [latest, earlier] = &mut *self.ways.lock();
+        if latest.len() >= MOST_WAYS_REMEMBERED {
+            *earlier = std::mem::take(latest);
         }
+        latest.extend(reads.iter().map(|pending| ((pending.read.after.number, pending.read.key), way_of(pending))));
+    }
+
+    async fn read_state(&self, line: Line<'_>, mut reads: Vec<&mut Pending>, known: &KnownCode) {
         self.reader.read(line, open(&mut reads, |_| true), known).await;
         if reads.iter().all(|pending| pending.result.is_some() || pending.read.need == Need::Spare) {
             return;
@@ -84,7 +110,7 @@ impl StateReader {
         let (mut slots, mut accounts): (Vec<_>, Vec<_>) =
             open(&mut reads, |_| true).into_iter().partition(|pending| is_slot(&pending.read));
         join(
-            self.storage_values.read(line, open(&mut slots, |_| !suits_storage_values)),
+            self.storage_values.read(line, open(&mut slots, |_| true)),
             singles::read_account_infos(
                 &self.account_info,
                 line,
@@ -92,6 +118,8 @@ impl StateReader {
             ),
         )
         .await;
+        self.note_ways(&slots, |pending| if pending.result.is_some() { Way::StorageValues } else { Way::Singles });
+        self.note_ways(&accounts, |_| Way::Singles);
         let rest = open(&mut reads, |read| read.need != Need::Spare);
         if !rest.is_empty() {
             self.singles.worked();

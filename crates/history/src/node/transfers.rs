@@ -35,7 +35,11 @@ pub(super) async fn fetch(
     }
     let blocks = list.from_block..=list.to_block;
     let mut rows = Vec::new();
-    for topics in [json!([Transfer::TOPIC, holder.into_word()]), json!([Transfer::TOPIC, null, holder.into_word()])] {
+    let [deposit, withdrawal] = Transfer::WRAPPING;
+    for topics in [
+        json!([[Transfer::TOPIC, deposit, withdrawal], holder.into_word()]),
+        json!([Transfer::TOPIC, null, holder.into_word()]),
+    ] {
         let query = |first, last| {
             let filter =
                 json!({ "address": token, "topics": topics, "fromBlock": quantity(first), "toBlock": quantity(last) });
@@ -51,7 +55,7 @@ pub(super) async fn fetch(
         rows.extend(side);
     }
     list.transfers = transfers_of(rows.into_iter());
-    line.audit(&Listed { token, holder, transfers: &list.transfers }, blocks, last_hash).await?;
+    list.doubt = line.audit(&Listed { token, holder, transfers: &list.transfers }, blocks, last_hash).await?;
     Ok(list)
 }
 

@@ -14,7 +14,7 @@ mod spool;
 
 pub(crate) use self::{
     cache::Cache,
-    record::{Key, Stored},
+    record::{Key, Stored, covers, joined},
 };
 pub use self::{
     cache::{CacheError, CacheItem, CacheStore},

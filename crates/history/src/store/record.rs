@@ -8,7 +8,7 @@ use chaintape_core::RawJson;
 use serde::{Deserialize, Serialize};
 use zstd::bulk::{Compressor, Decompressor};
 
-use crate::{Block, Header, TransferList, Witness};
+use crate::{Block, Header, StateKey, TransferList, Witness};
 
 pub(super) const FORMAT_NAME: &str = "chaintape-cassette";
 pub(super) const FORMAT_VERSION: u32 = 2;
@@ -43,6 +43,8 @@ pub enum Record {
     Idle { target: Address, blocks: Vec<(u64, u64)> },
     /// The transfers of a token from or to a holder.
     Transfers { token: Address, holder: Address, lists: Vec<TransferList> },
+    /// The ranges of blocks that leave a value as it was, which a check reads.
+    Steady { key: StateKey, blocks: Vec<(u64, u64)> },
     /// Some of the requests that the same run sent to an explorer or through a proxy, as `chaintape-vcr` writes them.
     Traffic {
         part: u32,
@@ -77,6 +79,7 @@ pub(crate) enum Key {
     Code(B256),
     Idle(Address),
     Transfers(Address, Address),
+    Steady(StateKey),
     Traffic(u32),
 }
 
@@ -97,6 +100,7 @@ impl Record {
             Self::Code { hash, .. } => Key::Code(hash),
             Self::Idle { target, .. } => Key::Idle(target),
             Self::Transfers { token, holder, .. } => Key::Transfers(token, holder),
+            Self::Steady { key, .. } => Key::Steady(key),
             Self::Traffic { part, .. } => Key::Traffic(part),
         }
     }
@@ -111,6 +115,7 @@ impl Record {
             Self::Code { .. } => "code",
             Self::Idle { .. } => "idle",
             Self::Transfers { .. } => "transfers",
+            Self::Steady { .. } => "steady",
             Self::Traffic { .. } => "traffic",
         }
     }
@@ -119,7 +124,8 @@ impl Record {
     pub(super) fn and(mut self, later: Self) -> Self {
         match (&mut self, later) {
             (Self::State { witness, .. }, Self::State { witness: more, .. }) => witness.extend(more),
-            (Self::Idle { blocks, .. }, Self::Idle { blocks: more, .. }) => {
+            (Self::Idle { blocks, .. }, Self::Idle { blocks: more, .. })
+            | (Self::Steady { blocks, .. }, Self::Steady { blocks: more, .. }) => {
                 blocks.extend(more);
                 *blocks = joined(std::mem::take(blocks));
             }
@@ -144,13 +150,14 @@ impl fmt::Display for Record {
             Key::Code(hash) => write!(f, "the code with the hash {hash}"),
             Key::Idle(target) => write!(f, "the blocks that do not call {target:#x}"),
             Key::Transfers(token, holder) => write!(f, "the transfers of {token:#x} from and to {holder:#x}"),
+            Key::Steady(key) => write!(f, "the blocks that do not change {key}"),
             Key::Traffic(part) => write!(f, "part {part} of the traffic"),
         }
     }
 }
 
 /// The same blocks, as sorted ranges that neither touch nor overlap.
-pub(super) fn joined(mut ranges: Vec<(u64, u64)>) -> Vec<(u64, u64)> {
+pub(crate) fn joined(mut ranges: Vec<(u64, u64)>) -> Vec<(u64, u64)> {
     ranges.sort_unstable();
     ranges.dedup_by(|later, earlier| {
         let touches = later.0 <= earlier.1.saturating_add(1);
@@ -160,6 +167,11 @@ pub(super) fn joined(mut ranges: Vec<(u64, u64)>) -> Vec<(u64, u64)> {
         touches
     });
     ranges
+}
+
+/// Whether one of these [`joined`] ranges has the block.
+pub(crate) fn covers(ranges: &[(u64, u64)], number: u64) -> bool {
+    ranges.get(ranges.partition_point(|&(_, last)| last < number)).is_some_and(|&(first, _)| first <= number)
 }
 
 thread_local! {

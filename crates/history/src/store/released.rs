@@ -167,7 +167,8 @@ impl Version1 {
             let [Some(sent), Some(received)] = sides else { continue };
             let from_time = self.times.get(&from_block).copied();
             let transfers = transfers_of(sent.into_iter().chain(received));
-            let lists = vec![TransferList { from_block, to_block, from_time, window_end: None, transfers }];
+            let lists =
+                vec![TransferList { from_block, to_block, from_time, window_end: None, transfers, doubt: None }];
             records.push(Record::Transfers { token, holder, lists });
         }
         records.iter().try_for_each(|record| self.load(record))?;

@@ -259,7 +259,7 @@ impl Observer for Watcher {
         }
     }
 
-    fn sees_hashes(&self) -> bool {
+    fn sees_opcodes(&self) -> bool {
         true
     }
 

@@ -60,7 +60,7 @@ enum Source {
 
 fn read_bounded(path: &Path) -> Result<Vec<u8>, String> {
     let read = || match fs::metadata(path)?.len() {
-        ..=MOST_PACKAGE_BYTES => fs::read(path),
+        ..=MOST_PACKAGE_BYTES => fs::read(path).inspect(|_| chaintape_core::fs::note_read(path)),
         _ => Err(std::io::Error::other("it is larger than 256 MiB")),
     };
     read().map_err(|error| format!("cannot read {}: {error}", path.display()))

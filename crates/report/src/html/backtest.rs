@@ -10,7 +10,7 @@ use maud::{PreEscaped, html};
 use serde::Serialize;
 
 use super::{Page, filters, tile};
-use crate::{Backtest, describe_proof, explain_row};
+use crate::{Backtest, describe_proof, describe_runs, explain_row};
 
 const MOST_LINE_CHARACTERS: usize = 4000;
 
@@ -87,7 +87,7 @@ pub fn write_backtest_html(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::
     let body = html! {
         @if let Some(proof) = describe_proof(&backtest.report.coverage) { p { (proof) } }
         @for (label, text) in backtest.caveats() { p.caveat { b { (label) } " " (line(text)) } }
-        ul.questions { @for (kind, text) in backtest.questions() { li { (kind) " " code { (line(text)) } } } }
+        ul.questions { @for text in describe_runs(&report.checks, &str::to_owned) { li { code { (line(text)) } } } }
         dl.tiles { @for ((name, amount), colour) in backtest.counters().into_iter().zip(colours) { (tile(name, amount, colour)) } }
         noscript { p.caveat { "The charts and the transactions need JavaScript." } }
         section #charts {}

@@ -86,6 +86,7 @@ fn result(test: &TestResult, trends: &Trends) -> Markup {
             p.quiet { (printable(&test.file)) " · " (printable(&test.tags.join(", "))) }
             @if let Some(text) = &test.reason { (reason(text)) }
             @if let Some(note) = &test.note { p { (printable(note)) } }
+            @if !test.checks.is_empty() { pre { (printable_lines(&crate::describe_runs(&test.checks, &str::to_owned).join("\n"))) } }
             @for measure in &test.measures {
                 p.measure.failed[measure.is_regression] {
                     (sparkline(trends.measures.get(&[&test.name, &measure.name, &measure.series].map(String::clone)), &measure.name))
@@ -102,6 +103,7 @@ pub fn write_suite_html(report: &RunReport, trends: &Trends, out: &mut dyn Write
     let outcomes = OUTCOMES.map(|outcome| outcome.to_string());
     let body = html! {
         @if let Some(reason) = &report.interruption { p.caveat { b { "INCOMPLETE" } " " (printable(reason)) } }
+        @if let Some(reason) = report.objection() { p.caveat { b { "FAILED" } " " (printable(&reason)) } }
         dl.tiles { @for (name, outcome) in outcomes.iter().zip(OUTCOMES) { (tile(name, report.count(outcome) as u64, name)) } }
         div.filters { (filters("name, tag or reason", &outcomes)) }
         @for (owner, tests) in by_owner(report) {

@@ -23,6 +23,7 @@ impl TestKind for BacktestSettings {
 
     async fn run(&self, context: &TestContext) -> Result<Pass, TestError> {
         let mut config = self.config(context.root()).map_err(TestError::input)?;
+        config.allow_unexercised |= context.allows_unexercised();
         let job = context.job().filter(|job| self.split && job.count > 1);
         if let (Some(job), Span::Blocks(blocks)) = (job, &config.span) {
             let Some(own) = job.blocks(blocks) else {
@@ -34,6 +35,7 @@ impl TestKind for BacktestSettings {
         let history = context.environment().await?.history();
         let report = backtest(history, &config, &|_| {}).await.map_err(TestError::input)?;
         let tally = Tally::of(&config, Some(&report), self.expect_failures.clone());
+        context.count_runs(&report.checks);
         if let (Some(_), Span::Blocks(own)) = (job, config.span) {
             context.keep_part(tally.clone());
             let note = format!("only blocks {} to {}; `chaintape report` judges the whole", own.start(), own.end());
@@ -42,6 +44,6 @@ impl TestKind for BacktestSettings {
         tally.judge()?;
         let mut output: String = report.transactions.iter().map(line).collect();
         let _ = write!(output, "{}", count(report.transactions.len(), "transaction"));
-        Ok(Pass { output: Some(output), ..Pass::default() })
+        Ok(Pass { output: Some(output), note: tally.never_ran(), ..Pass::default() })
     }
 }

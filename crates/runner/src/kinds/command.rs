@@ -135,6 +135,7 @@ fn spec(
     }
     let fill = |text: &str| substitute(text, |name| learnt.get(name).cloned());
     let mut words: Vec<_> = command.iter().map(|word| fill(word)).collect();
+    context.hide_keys_of(&words, cwd.map(PathBuf::as_path));
     words.extend(client_argument(&words).filter(|_| learnt.contains_key("RPC_URL")).map(String::from));
     let mut spec = match remote {
         Some(_) => ProcessSpec { folder: cwd.cloned(), remote, ..ProcessSpec::new(words) },
@@ -165,6 +166,15 @@ async fn first_crash(running: &[(String, Process)]) -> TestError {
 impl TestKind for CommandTest {
     fn name(&self) -> &'static str {
         "command"
+    }
+
+    fn outside_inputs(&self) -> Option<Vec<PathBuf>> {
+        let background = self.background.iter().map(|background| (&background.cwd, &background.command));
+        let commands = [(&self.cwd, &self.command)].into_iter().chain(background);
+        let paths = commands.flat_map(|(cwd, words)| {
+            words.iter().flat_map(|word| word.split([' ', '='])).map(|word| cwd.clone().unwrap_or_default().join(word))
+        });
+        Some(paths.collect())
     }
 
     async fn run(&self, context: &TestContext) -> Result<Pass, TestError> {

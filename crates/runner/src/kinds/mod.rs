@@ -7,7 +7,7 @@ mod scenario;
 mod simulation;
 mod transactions;
 
-use std::fmt;
+use std::{fmt, path::PathBuf};
 
 use async_trait::async_trait;
 
@@ -29,6 +29,12 @@ pub trait TestKind: fmt::Debug + Send + Sync {
     /// Whether every job runs a part of it, in place of one job running it all.
     fn splits(&self) -> bool {
         false
+    }
+
+    /// The files that it may depend on without reading them itself, relative to the root. With `None` it reads all its
+    /// inputs through [`read_text`](chaintape_core::fs::read_text); otherwise any file of the checkout may matter too.
+    fn outside_inputs(&self) -> Option<Vec<PathBuf>> {
+        None
     }
 
     /// Makes one attempt. It may be dropped at any point; what it started through `context` is then cleaned up.

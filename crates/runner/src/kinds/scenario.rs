@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use alloy_primitives::B256;
 use async_trait::async_trait;
-use chaintape_scenario::{Library, RunOptions, run};
+use chaintape_scenario::{Library, RunOptions, run_part};
 
 use crate::{Pass, TestContext, TestError, TestKind};
 
@@ -33,8 +33,11 @@ impl TestKind for ScenarioTest {
         let changed = || TestError::input("the file has changed during the run");
         let scenario = scenarios.get(self.case..=self.case).ok_or_else(changed)?;
         let history = if scenario[0].is_forked() { Some(context.environment().await?.history()) } else { None };
-        let options = RunOptions { history, transcripts: context.test().snapshot, ..RunOptions::default() };
-        let report = run(scenario, &options).await.pop().ok_or_else(changed)?;
+        let (transcripts, allow_unexercised) = (context.test().snapshot, context.allows_unexercised());
+        let options = RunOptions { history, transcripts, allow_unexercised, ..RunOptions::default() };
+        let mut report = run_part(scenario, &options).await.pop().ok_or_else(changed)?;
+        report.checks.iter_mut().for_each(|runs| runs.count.name = short(runs.count.name.clone()));
+        context.count_runs(&report.checks);
         if let Some(Err(error)) = report.found.as_ref().map(|found| found.save()) {
             context.log(error);
         }

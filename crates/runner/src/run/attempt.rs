@@ -1,13 +1,18 @@
 //! One test: its attempts, their deadline, and its snapshot.
 
-use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, future::poll_fn, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
+use chaintape_core::fs::files_read_by;
 use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 
-use super::{Event, Outcome, Run, TestResult, measuring};
+use super::{Event, Outcome, Run, STOPPED, TestResult, measuring};
 use crate::{
-    Mode, Pass, SnapshotMode, Test, TestContext, TestError, environment::HOW_TO_RECORD, redaction::redacted, snapshot,
+    Inputs, Mode, Pass, SnapshotMode, Test, TestContext, TestError,
+    environment::HOW_TO_RECORD,
+    inputs::{definition, digest},
+    redaction::redacted,
+    snapshot,
 };
 
 const SLOW: Duration = Duration::from_secs(60);
@@ -28,6 +33,7 @@ pub(super) async fn execute(run: Arc<Run>, test: &Test) -> TestResult {
     let (started, retries) = (Instant::now(), run.shared.options.retry.unwrap_or(test.retry));
     let (mut points, mut update) = (BTreeMap::new(), None);
     result.reason = None;
+    result.inputs = Some(Inputs { definition: digest(definition(test, &run.suite.root)), ..Inputs::default() });
     loop {
         result.attempts += 1;
         let Err(error) = attempt(&run, test, &mut result, &mut points, &mut update).await else {
@@ -36,7 +42,7 @@ pub(super) async fn execute(run: Arc<Run>, test: &Test) -> TestResult {
         };
         let outcome = error.outcome();
         // A retry that was cut short leaves the failure before it standing.
-        if outcome == Outcome::Skipped && result.attempts > 1 {
+        if (outcome == Outcome::Skipped || run.stop.is_cancelled()) && result.attempts > 1 {
             break;
         }
         (result.outcome, result.reason) = (outcome, Some(error.to_string()));
@@ -57,6 +63,12 @@ pub(super) async fn execute(run: Arc<Run>, test: &Test) -> TestResult {
         Some(Err(error)) => (result.outcome, result.reason) = (error.outcome(), Some(error.to_string())),
         updated => result.snapshot_updated = updated == Some(Ok(true)),
     }
+    let outside = test.kind.outside_inputs().into_iter().flatten().filter(|path| path.is_relative());
+    let snapshot = test.snapshot.then(|| run.suite.snapshots.join(snapshot::file_name(&test.name)));
+    // A recording is what a test leaves, and other tests may add to it.
+    let cassette = test.cassette.clone().filter(|_| test.mode.unwrap_or(run.shared.options.mode) == Mode::Fixture);
+    let files = outside.chain(snapshot).chain(cassette).filter_map(|path| run.shared.files.entry(&path));
+    result.inputs.get_or_insert_default().files.extend(files);
     result
 }
 
@@ -76,18 +88,31 @@ async fn attempt(
             (run.on_event)(Event::Slow(test));
         }
     };
+    let (mut running, inputs) = (test.kind.run(&context), result.inputs.get_or_insert_default());
+    // Each digest is taken at once, since a long test may outlast its files.
+    let running = poll_fn(move |task| {
+        let (poll, paths) = files_read_by(|| running.poll_unpin(task));
+        inputs.files.extend(paths.iter().filter_map(|path| run.shared.files.entry(&std::path::absolute(path).ok()?)));
+        poll
+    });
     let outcome = tokio::select! {
         biased;
-        () = run.stop.cancelled() => Err(TestError::Skipped("the run was stopped".into())),
-        outcome = AssertUnwindSafe(test.kind.run(&context)).catch_unwind() => outcome.unwrap_or_else(|panic| {
+        () = run.stop.cancelled() => Err(match run.has_timed_out() {
+            true => TestError::incomplete("the global timeout cut it off"),
+            false => TestError::Skipped(STOPPED.into()),
+        }),
+        outcome = AssertUnwindSafe(running).catch_unwind() => outcome.unwrap_or_else(|panic| {
             let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
             Err(TestError::Failed(format!("it panicked: {}", message.unwrap_or_default())))
         }),
         () = sleep(limit) => Err(TestError::Failed(format!("it timed out after {limit:?}"))),
         never = slow => never,
     };
-    (*points, result.part) = context.take_findings();
-    if test.measures.contains_key("duration") && !matches!(outcome, Err(TestError::Skipped(_))) {
+    (*points, result.part, result.checks) = context.take_findings();
+    if test.measures.contains_key("duration")
+        && !matches!(outcome, Err(TestError::Skipped(_)))
+        && !run.stop.is_cancelled()
+    {
         points.entry("duration".into()).or_insert_with(|| vec![started.elapsed().as_secs_f64()]);
     }
     let absent = test.measures.keys().find(|name| !points.contains_key(*name));
@@ -106,7 +131,7 @@ async fn attempt(
         (_, outcome) => outcome,
     };
     let outcome = outcome.and_then(|Pass { output, note, is_new_recording }| {
-        result.note = note;
+        result.note = note.map(|note| context.scrub(&note));
         let Some(output) = output.filter(|_| test.snapshot) else { return Ok(()) };
         let folders = [(context.temp_dir(), "[temp]"), (context.root(), "[root]")];
         let output = redacted(&context.scrub(&output), &test.redactions, &folders);

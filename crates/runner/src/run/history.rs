@@ -1,14 +1,21 @@
 //! A run's rows in the store, and what an earlier run lets it leave out.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    env,
+    path::PathBuf,
+};
 
 use chaintape_store::{ResultRow, RunRow, Store, StoreError};
 use jiff::Timestamp;
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use super::{Outcome, RunReport, TestResult};
-use crate::{RunOptions, Suite, Test, TestSpec};
+use crate::{
+    Checkout, RunOptions, Suite, Test,
+    inputs::{Files, definition, digest},
+    variables::substitute,
+};
 
 const MOST_RERUN_TESTS: usize = 100;
 
@@ -17,25 +24,23 @@ pub(super) struct History {
     run_id: String,
     /// The run's test arguments, which are part of each test's definition.
     arguments: String,
-    /// For each test, its definition then, and how often it has passed since it last did not.
-    passes: HashMap<String, (String, u64)>,
-}
-
-fn digest(text: &str) -> String {
-    format!("{:x}", Sha256::digest(text))[..16].to_owned()
+    root: PathBuf,
+    checkout: Checkout,
+    /// For each test, its fingerprint then, how often it has passed since it last did not, and its last result.
+    passes: HashMap<String, (String, u64, Option<TestResult>)>,
 }
 
 /// A digest that also tells apart runs with other test arguments.
 pub(super) fn with_arguments(own: &str, options: &RunOptions) -> String {
     let arguments: BTreeMap<_, _> = options.test_arguments.iter().cloned().collect();
-    if arguments.is_empty() { own.into() } else { digest(&format!("{own} {arguments:?}")) }
+    if arguments.is_empty() { own.into() } else { digest(format!("{own} {arguments:?}")) }
 }
 
 impl History {
     fn fingerprint(&self, test: &Test) -> String {
-        let TestSpec { cassette, stubs, snapshot, redactions, measures, mode, timeout, upstream, .. } = &test.spec;
-        let definition = (&test.kind, cassette, stubs, snapshot, redactions, measures, mode, timeout, &upstream.url);
-        digest(&format!("{definition:?} {}", self.arguments))
+        let definition = substitute(&definition(test, &self.root), |name| env::var(name).ok());
+        let changes = test.kind.outside_inputs().and(self.checkout.changes.as_ref());
+        digest(format!("{definition} {} {:?} {changes:?}", self.arguments, self.checkout.commit))
     }
 
     pub(super) async fn begin(
@@ -47,7 +52,7 @@ impl History {
     ) -> Result<Self, StoreError> {
         let started_at = Timestamp::now().as_microsecond();
         let run_id = format!("{started_at:x}-{:016x}", fastrand::u64(..) ^ u64::from(std::process::id()));
-        let origin = digest(&format!("{} {} {:?}", suite.root.display(), options.mode, report.job));
+        let origin = digest(format!("{} {} {:?}", suite.root.display(), options.mode, report.job));
         let earlier =
             if options.resume || tests.len() <= MOST_RERUN_TESTS { store.latest_series(&origin).await? } else { None };
         // Rerunning a few tests of the last run does not make it forget the others.
@@ -57,12 +62,15 @@ impl History {
         let is_rerun = earlier.is_some() && !options.resume;
         let (series, results) = earlier.unwrap_or_else(|| (run_id.clone(), Vec::new()));
 
-        let mut passes = HashMap::<String, (String, u64)>::new();
-        for row in results {
+        let mut passes = HashMap::<String, (String, u64, Option<TestResult>)>::new();
+        for row in results.into_iter().filter(|_| options.resume) {
             let has_passed = [Outcome::Passed, Outcome::Flaky].iter().any(|outcome| outcome.to_string() == row.outcome);
-            let so_far =
-                passes.get(&row.test).filter(|(earlier, _)| *earlier == row.fingerprint).map_or(0, |(_, count)| *count);
-            passes.insert(row.test, (row.fingerprint, if has_passed { so_far + 1 } else { 0 }));
+            let result = serde_json::from_str::<TestResult>(&row.detail).ok();
+            let inputs = |result: &Option<TestResult>| result.as_ref()?.inputs.clone();
+            let is_alike =
+                |(then, _, earlier): &&(String, u64, _)| *then == row.fingerprint && inputs(earlier) == inputs(&result);
+            let so_far = passes.get(&row.test).filter(is_alike).map_or(0, |(_, count, _)| *count);
+            passes.insert(row.test, (row.fingerprint, if has_passed { so_far + 1 } else { 0 }, result));
         }
         let summary = json!(report).to_string();
         store
@@ -81,8 +89,10 @@ impl History {
         let history = Self {
             store,
             run_id,
-            arguments: with_arguments("", options),
-            passes: if options.resume { passes } else { HashMap::new() },
+            arguments: format!("{} {}", with_arguments("", options), options.allow_unexercised),
+            root: suite.root.clone(),
+            checkout: report.checkout.clone(),
+            passes,
         };
         for test in tests.iter().filter(|_| is_rerun) {
             history.add(test, 0, &TestResult::skipped(suite, test, "it is being run again")).await?;
@@ -90,10 +100,12 @@ impl History {
         Ok(history)
     }
 
-    pub(super) fn has_passed(&self, test: &Test, iteration: u64) -> bool {
-        self.passes
-            .get(&test.name)
-            .is_some_and(|(earlier, count)| *count >= iteration && *earlier == self.fingerprint(test))
+    /// The result by which this iteration has passed already, if nothing that it rests on has changed.
+    pub(super) fn pass_of(&self, test: &Test, iteration: u64, files: &Files) -> Option<&TestResult> {
+        let (then, count, result) = self.passes.get(&test.name)?;
+        let inputs = result.as_ref()?.inputs.as_ref()?;
+        let holds = *count >= iteration && *then == self.fingerprint(test) && files.changed(inputs, true).is_none();
+        result.as_ref().filter(|_| holds)
     }
 
     pub(super) async fn add(&self, test: &Test, iteration: u64, result: &TestResult) -> Result<(), StoreError> {

@@ -5,9 +5,9 @@ mod history;
 mod measuring;
 mod result;
 
-use std::{collections::HashMap, env, fmt, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::HashMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
-use chaintape_core::{Outcome, Secrets};
+use chaintape_core::Outcome;
 use chaintape_store::StoreError;
 use jiff::Timestamp;
 use tokio::{
@@ -18,9 +18,15 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use self::history::History;
-use crate::{RunOptions, Selected, Suite, Test, context::Surroundings};
+use crate::{
+    Checkout, Mode, RunOptions, Selected, SnapshotMode, Suite, Test, context::Surroundings, inputs::Files,
+    keys::ambient_secrets, unowned_snapshots,
+};
 
 pub use self::result::{RunReport, TestResult};
+
+/// Why a test has no result of its own.
+const STOPPED: &str = "the run was stopped";
 
 /// Something that happened during a run.
 #[derive(Debug, Clone, Copy)]
@@ -44,6 +50,12 @@ struct Run {
     on_event: Box<dyn Fn(Event<'_>) + Send + Sync>,
 }
 
+impl Run {
+    fn has_timed_out(&self) -> bool {
+        self.stop.is_cancelled() && !self.shared.options.interrupt.is_cancelled()
+    }
+}
+
 impl fmt::Debug for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Run").finish_non_exhaustive()
@@ -58,6 +70,10 @@ pub async fn run(
     on_event: impl Fn(Event<'_>) + Send + Sync + 'static,
 ) -> Result<RunReport, StoreError> {
     let started = Instant::now();
+    let has_commands = selected.tests.iter().any(|test| test.kind.outside_inputs().is_some());
+    let is_kept = options.store.is_some() || selected.job.is_some();
+    let checkout = || if is_kept { Checkout::of(&suite.root, has_commands) } else { Checkout::default() };
+    let unowned = if options.fail_on_unowned_snapshots { unowned_snapshots(&suite) } else { Vec::new() };
     let mut report = RunReport {
         version: 1,
         mode: options.mode,
@@ -67,19 +83,25 @@ pub async fn run(
         started_at: format!("{:.3}", Timestamp::now()),
         milliseconds: 0,
         interruption: None,
+        checkout: checkout(),
+        attempt: options.attempt.clone(),
+        is_resumed: options.resume,
+        allows_unexercised: options.allow_unexercised,
+        allows_empty: options.allow_empty,
+        unowned_snapshots: unowned.iter().map(|path| suite.relative(path).display().to_string()).collect(),
         tests: Vec::new(),
     };
     let history = match options.store.clone() {
         Some(store) => Some(History::begin(store, &suite, &selected.tests, &options, &report).await?),
         None => None,
     };
-    let results = selected.tests.iter().map(|test| TestResult::skipped(&suite, test, "the run was stopped")).collect();
+    let results = selected.tests.iter().map(|test| TestResult::skipped(&suite, test, STOPPED)).collect();
     let (stop, shared_cassettes) = (options.interrupt.child_token(), shared_cassettes(&suite));
     let ambient_secrets = ambient_secrets(&suite, &options.test_arguments);
     let (root, hosts, forks) = (suite.root.clone(), suite.hosts.clone(), suite.forks.clone());
-    let shared =
-        Arc::new(Surroundings { root, hosts, forks, options, job: selected.job, shared_cassettes, ambient_secrets });
-    let run = Arc::new(Run { suite, shared, stop, on_event: Box::new(on_event) });
+    let (job, files) = (selected.job, Files::new(&root));
+    let shared = Arc::new(Surroundings { root, hosts, forks, options, job, shared_cassettes, ambient_secrets, files });
+    let run = Arc::new(Run { suite: suite.clone(), shared, stop, on_event: Box::new(on_event) });
     let mut scheduler = Scheduler { run: run.clone(), tests: &selected.tests, results, history, has_failed: false };
 
     let deadline = async {
@@ -91,13 +113,21 @@ pub async fn run(
         () = scheduler.run_all() => {}
         () = deadline => {}
     }
-    let cause = if run.shared.options.interrupt.is_cancelled() {
-        "it was interrupted"
-    } else {
-        "it reached its global timeout"
-    };
+    let cause = if run.has_timed_out() { "it reached its global timeout" } else { "it was interrupted" };
     report.interruption = run.stop.is_cancelled().then(|| cause.into());
     (report.milliseconds, report.tests) = (started.elapsed().as_millis() as u64, scheduler.results);
+    for (result, test) in report.tests.iter_mut().zip(&selected.tests).filter(|_| run.has_timed_out()) {
+        if result.reason.as_deref() == Some(STOPPED) && test.skip.is_none() {
+            (result.outcome, result.reason) = (Outcome::Error, Some("the global timeout came before it began".into()));
+        }
+    }
+    if report.job.is_none() {
+        report.judge_shared_assertions();
+    }
+    // The run itself may have written snapshots and cassettes.
+    if run.shared.options.snapshots == SnapshotMode::Update || run.shared.options.mode == Mode::Record {
+        report.checkout = checkout();
+    }
     let positions: HashMap<_, _> =
         run.suite.tests.iter().enumerate().map(|(position, test)| (&test.name, position)).collect();
     report.tests.iter_mut().for_each(|test| test.position = positions.get(&test.name).copied().unwrap_or_default());
@@ -135,9 +165,11 @@ impl Scheduler<'_> {
                 has_work |= test.skip.is_none();
                 // A merge needs what a part has found, and not only that it passed.
                 let is_part = self.run.shared.job.is_some() && test.kind.splits();
-                if !is_part && self.history.as_ref().is_some_and(|history| history.has_passed(test, iteration)) {
+                let earlier =
+                    self.history.as_ref().and_then(|history| history.pass_of(test, iteration, &self.run.shared.files));
+                if let Some(TestResult { checks, inputs, .. }) = earlier.filter(|_| !is_part).cloned() {
                     let skipped = TestResult::skipped(&self.run.suite, test, "it passed before --resume");
-                    self.results[index].absorb(TestResult { passed_earlier: true, ..skipped });
+                    self.results[index].absorb(TestResult { passed_earlier: true, checks, inputs, ..skipped });
                     continue;
                 }
                 let (run, test) = (self.run.clone(), test.clone());
@@ -178,36 +210,4 @@ fn shared_cassettes(suite: &Suite) -> HashMap<PathBuf, Mutex<()>> {
         .filter_map(|test| test.cassette.as_ref())
         .for_each(|cassette| *users.entry(cassette).or_default() += 1);
     users.into_iter().filter(|(_, users)| *users > 1).map(|(cassette, _)| (cassette.clone(), Mutex::new(()))).collect()
-}
-
-/// The keys in this process's environment, which every test inherits and may print.
-fn ambient_secrets(suite: &Suite, test_arguments: &[(String, String)]) -> Secrets {
-    let mut secrets = Secrets::default();
-    let mut upstreams: Vec<_> = suite
-        .forks
-        .values()
-        .map(|(_, upstream)| upstream)
-        .chain(suite.tests.iter().map(|test| &test.upstream))
-        .collect();
-    let outlets: Vec<_> = suite
-        .alerts
-        .webhooks()
-        .map(|(_, webhook)| webhook)
-        .chain(suite.influxdb.iter().map(|influx| influx.upstream()))
-        .collect();
-    // One that is no URL has no parts to tell apart.
-    let mistyped = outlets.iter().filter(|outlet| outlet.endpoint().is_err());
-    mistyped
-        .filter_map(|outlet| crate::variables::expand(outlet.url.as_ref()?).ok())
-        .for_each(|text| secrets.add(&text));
-    upstreams.extend(&outlets);
-    upstreams.dedup();
-    upstreams
-        .iter()
-        .filter_map(|upstream| upstream.endpoint().ok())
-        .for_each(|endpoint| secrets.extend(&endpoint.secrets()));
-    let inherited =
-        env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    inherited.chain(test_arguments.iter().cloned()).for_each(|(name, value)| secrets.add_variable(&name, &value));
-    secrets
 }

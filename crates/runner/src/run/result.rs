@@ -1,10 +1,11 @@
 //! What a run found.
 
 use chaintape_backtest::Conclusion;
+use chaintape_checks::Runs;
 use chaintape_core::Outcome;
 use serde::{Deserialize, Serialize};
 
-use crate::{Job, Measure, Mode, Suite, Tally, Test};
+use crate::{Attempt, Checkout, Inputs, Job, Measure, Mode, Suite, Tally, Test};
 
 /// Of a test that runs in a loop.
 const MOST_MEASURES: usize = 10_000;
@@ -48,6 +49,12 @@ pub struct TestResult {
     /// What this job found, if the test is split.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub part: Option<Tally>,
+    /// How often each of its checks and assertions ran.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<Runs>,
+    /// What it rests on, if it ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<Inputs>,
 }
 
 impl TestResult {
@@ -70,6 +77,8 @@ impl TestResult {
             position: 0,
             measures: Vec::new(),
             part: None,
+            checks: Vec::new(),
+            inputs: None,
         }
     }
 
@@ -81,6 +90,7 @@ impl TestResult {
         self.attempts = self.attempts.saturating_add(other.attempts);
         self.milliseconds = self.milliseconds.saturating_add(other.milliseconds);
         self.measures.extend(other.measures.into_iter().take(MOST_MEASURES.saturating_sub(self.measures.len())));
+        Runs::add_all(&mut self.checks, &other.checks);
         self.peak_memory = self.peak_memory.max(other.peak_memory);
         self.snapshot_updated |= other.snapshot_updated;
     }
@@ -106,6 +116,24 @@ pub struct RunReport {
     pub milliseconds: u64,
     /// Why it did not get to its end, if it was cut short from outside.
     pub interruption: Option<String>,
+    /// The state of the project that it ran on.
+    #[serde(default)]
+    pub checkout: Checkout,
+    /// Which try of which leg it was.
+    #[serde(default)]
+    pub attempt: Attempt,
+    /// Whether it went on from the run before it.
+    #[serde(default)]
+    pub is_resumed: bool,
+    /// Whether an assertion may have run on nothing.
+    #[serde(default)]
+    pub allows_unexercised: bool,
+    /// Whether it may have selected no test.
+    #[serde(default)]
+    pub allows_empty: bool,
+    /// The snapshots that no test owns, if that fails the run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unowned_snapshots: Vec<String>,
     /// Each selected test, in the order that they are declared.
     pub tests: Vec<TestResult>,
 }
@@ -113,16 +141,41 @@ pub struct RunReport {
 impl RunReport {
     /// What the run comes to. One in which no test passed, or some test checked nothing, is no pass.
     pub fn conclusion(&self) -> Conclusion {
-        if self.count(Outcome::Failed) > 0 {
+        if self.count(Outcome::Failed) > 0 || !self.unowned_snapshots.is_empty() {
             Conclusion::Failed
         } else if self.count(Outcome::Error) > 0 || self.interruption.is_some() {
             Conclusion::Incomplete
         } else if self.count(Outcome::NothingChecked) == 0
-            && self.tests.iter().any(|test| test.outcome.is_pass() || test.passed_earlier)
+            && (self.tests.iter().any(|test| test.outcome.is_pass() || test.passed_earlier)
+                || (self.allows_empty && self.tests.is_empty()))
         {
             Conclusion::Holds
         } else {
             Conclusion::NothingChecked
+        }
+    }
+
+    /// Why the run fails whatever its tests did, if it does.
+    pub fn objection(&self) -> Option<String> {
+        (!self.unowned_snapshots.is_empty()).then(|| format!("no test owns {}", self.unowned_snapshots.join(", ")))
+    }
+
+    /// Scenarios share their assertions, so only the whole run shows one that none of them triggers.
+    pub(crate) fn judge_shared_assertions(&mut self) {
+        let is_scenario = |test: &TestResult| test.tags.iter().any(|tag| tag == "scenario");
+        let mut all = Vec::new();
+        self.tests.iter().filter(|test| is_scenario(test)).for_each(|test| Runs::add_all(&mut all, &test.checks));
+        for test in
+            self.tests.iter_mut().filter(|test| is_scenario(test) && (test.outcome.is_pass() || test.passed_earlier))
+        {
+            let own = Runs::among(&all, &test.checks);
+            let never_ran = Runs::never_ran(&own, &str::to_owned);
+            if Runs::any_unexercised(&own) && !self.allows_unexercised {
+                (test.outcome, test.reason, test.passed_earlier) = (Outcome::NothingChecked, never_ran, false);
+            } else {
+                test.note =
+                    test.note.take().into_iter().chain(never_ran).reduce(|first, next| format!("{first}. {next}"));
+            }
         }
     }
 

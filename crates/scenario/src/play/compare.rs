@@ -14,6 +14,9 @@ use crate::{
     stop::Cause,
 };
 
+/// Too little gas says nothing of what a contract refuses, so it is expected only by name.
+const OUT_OF_GAS: &str = "out of gas";
+
 /// What is wrong, if anything.
 type Checked<T = ()> = Result<T, Box<Mismatch>>;
 
@@ -168,8 +171,13 @@ impl World {
         frame: &[Value],
     ) -> Result<(), Stop> {
         let wanted = expected.reason.as_ref();
+        // A proxy passes it on as a revert with no data.
+        let frames = self.sent.last().map_or(&[][..], |sent| sent.1.calls.frames());
+        let is_out_of_gas = frames.iter().any(|frame| frame.error.as_deref() == Some(OUT_OF_GAS))
+            && actual.as_ref().is_some_and(|(_, data)| data.as_ref().is_none_or(|data| data.is_empty()));
+        let actual = actual.map(|(reason, data)| (if is_out_of_gas { OUT_OF_GAS.into() } else { reason }, data));
         let mut is_right = actual.as_ref().is_some_and(|(reason, data)| {
-            wanted.is_none_or(|wanted| {
+            wanted.map_or(!is_out_of_gas, |wanted| {
                 wanted == reason || data.as_ref().is_some_and(|data| wanted.eq_ignore_ascii_case(&data.to_string()))
             })
         });

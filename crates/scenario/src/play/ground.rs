@@ -6,7 +6,7 @@ use alloy_primitives::{Address, B256, U64, U256};
 use chaintape_evm::{
     ChainProfile, EmptyState, Fork, NextTransaction, ReplayOptions, Rules, State, StateError, revm::state::AccountInfo,
 };
-use chaintape_history::{Header, History, PastTransfer, Receipt, Transaction};
+use chaintape_history::{Header, History, Receipt, Transaction, TransferList};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
@@ -101,17 +101,20 @@ impl Ground {
     }
 
     /// The real transfers of `token` from or to `holder` in the last `seconds`, all placed before any step's.
-    pub(super) fn transfers(&self, token: Address, holder: Address, seconds: u64) -> Result<Vec<PastTransfer>, Stop> {
-        let Some((history, start, hash)) = self.start.as_ref().filter(|_| seconds > 0) else { return Ok(Vec::new()) };
+    pub(super) fn transfers(&self, token: Address, holder: Address, seconds: u64) -> Result<TransferList, Stop> {
+        let Some((history, start, hash)) = self.start.as_ref().filter(|_| seconds > 0) else {
+            return Ok(TransferList::default());
+        };
         // A token that the bindings deploy has no past.
         if self.settle(|state| state.account(token))??.is_none_or(|account| account.is_empty_code_hash()) {
-            return Ok(Vec::new());
+            return Ok(TransferList::default());
         }
         let fetch = history.transfers(token, holder, start.0..=start.0, Some(*hash), seconds);
-        let transfers = Handle::current().block_on(fetch).map_err(Stop::incomplete)?.into_iter();
+        let mut list = Handle::current().block_on(fetch).map_err(Stop::incomplete)?;
         let now: u64 = self.rules.block.timestamp.saturating_to();
-        let earlier = transfers.filter(|past| (past.block, past.transaction) < *start && past.timestamp <= now);
-        Ok(earlier.map(|past| PastTransfer { block: 0, transaction: 0, ..past }).collect())
+        list.transfers.retain(|past| (past.block, past.transaction) < *start && past.timestamp <= now);
+        list.transfers.iter_mut().for_each(|past| (past.block, past.transaction) = (0, 0));
+        Ok(list)
     }
 
     /// What `work` gives on the true state. On a fork it may first run on placeholders.

@@ -12,11 +12,12 @@ mod world;
 
 use std::{num::NonZeroUsize, panic::resume_unwind, sync::Arc};
 
+use chaintape_checks::Runs;
 use chaintape_history::History;
 use futures::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Outcome, Report, Scenario, Stop};
+use crate::{Outcome, Report, Scenario, Stop, stop::Cause};
 
 pub(crate) use self::{ground::Ground, world::World};
 
@@ -31,10 +32,31 @@ pub struct RunOptions {
     pub seed: Option<u64>,
     /// With none, one thread.
     pub threads: Option<NonZeroUsize>,
+    /// Accept an assertion that none of the scenarios triggers.
+    pub allow_unexercised: bool,
 }
 
 /// Runs the scenarios, and reports on each in order. Neighbours with the same bindings share their set-up.
+///
+/// A scenario has checked nothing if one of its assertions has run in none of them.
 pub async fn run(scenarios: &[Scenario], options: &RunOptions) -> Vec<Report> {
+    let mut reports = run_part(scenarios, options).await;
+    let mut all = Vec::new();
+    reports.iter().for_each(|report| Runs::add_all(&mut all, &report.checks));
+    for report in reports.iter_mut().filter(|report| report.outcome == Outcome::Passed) {
+        let own = Runs::among(&all, &report.checks);
+        let never_ran = Runs::never_ran(&own, &str::to_owned);
+        report.reason =
+            report.reason.take().into_iter().chain(never_ran).reduce(|first, next| format!("{first}. {next}"));
+        if Runs::any_unexercised(&own) && !options.allow_unexercised {
+            report.outcome = Outcome::NothingChecked;
+        }
+    }
+    reports
+}
+
+/// The same for some of a run's scenarios, which leaves their [`checks`](Report::checks) for the caller to add up.
+pub async fn run_part(scenarios: &[Scenario], options: &RunOptions) -> Vec<Report> {
     let (threads, cancel) = (options.threads.map_or(1, NonZeroUsize::get), CancellationToken::new());
     let _stops_the_threads_if_dropped = cancel.drop_guard_ref();
     let groups = scenarios
@@ -58,8 +80,9 @@ fn play_all(scenarios: &[Scenario], options: &RunOptions, cancel: CancellationTo
         .and_then(|ground| World::set_up(script.bindings.clone(), ground));
     let play = |scenario: &Scenario| {
         let (name, file) = (scenario.name.clone(), scenario.script.root.source.path.display().to_string());
-        let (reason, failure, found, gas_used, transcript) = Default::default();
-        let mut report = Report { name, file, outcome: Outcome::Passed, reason, failure, found, gas_used, transcript };
+        let (reason, failure, found, gas_used, checks, transcript) = Default::default();
+        let mut report =
+            Report { name, file, outcome: Outcome::Passed, reason, failure, found, gas_used, checks, transcript };
         match &start {
             Ok(world) => {
                 world.clone().play(scenario, options, &mut report).unwrap_or_else(|stop| stop.fill(&mut report))
@@ -78,8 +101,10 @@ impl World {
         let row = scenario.case.iter().map(|(_, value)| self.value(value, &frame)).collect::<Result<Vec<_>, _>>()?;
         frame.extend(row);
         let start = self.begin();
+        report.checks.clone_from(&self.runs);
         for (index, step) in script.steps.iter().enumerate() {
             let outcome = self.take(step, &mut frame, true);
+            report.checks.clone_from(&self.runs);
             report.gas_used += self.sent.iter().map(|sent| sent.1.gas_used()).sum::<u64>();
             outcome
                 .map_err(|stop| self.explain(stop, step, &format!("Step {} of {}", index + 1, script.steps.len())))?;
@@ -100,13 +125,19 @@ impl World {
         }
         report.transcript = options.transcripts.then_some(transcript);
         match &script.random {
-            Some(random) => random::explore(&self, scenario, random, options.seed.unwrap_or(random.seed), report)?,
+            Some(random) => return random::explore(&self, scenario, random, options, report),
             None if script.steps.is_empty() && script.ending.is_none() => {
                 (report.outcome, report.reason) =
                     (Outcome::NothingChecked, Some("it has no steps and expects nothing".into()));
             }
             None => {}
         }
-        Ok(())
+        self.refuse_absent_selectors(options)
+    }
+
+    fn refuse_absent_selectors(&self, options: &RunOptions) -> Result<(), Stop> {
+        let mut refusals = self.bindings.assertions.iter().zip(&self.refusals).filter(|_| !options.allow_unexercised);
+        let first = refusals.find_map(|(binding, refusals)| Some(binding.node.error(refusals.as_ref()?.first()?)));
+        first.map_or(Ok(()), |mistake| Err(Stop(Cause::Invalid(mistake))))
     }
 }

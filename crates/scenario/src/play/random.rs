@@ -1,13 +1,9 @@
 //! Seeded random sequences of the bound actions.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::RangeInclusive,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
 
 use alloy_dyn_abi::DynSolType;
-use chaintape_checks::{Expression, Type, Value};
+use chaintape_checks::{Expression, Runs, Type, Value};
 use chaintape_core::text::count;
 use chaintape_document::{Content, Node};
 use fastrand::Rng;
@@ -19,7 +15,7 @@ use super::{
     shrink,
 };
 use crate::{
-    Outcome, Report, Scenario, Stop,
+    Outcome, Report, RunOptions, Scenario, Stop,
     model::{Deed, Operand, Parameter, Random, Step},
     stop::Cause,
 };
@@ -157,13 +153,14 @@ pub(super) fn explore(
     start: &World,
     scenario: &Scenario,
     random: &Random,
-    seed: u64,
+    options: &RunOptions,
     report: &mut Report,
 ) -> Result<(), Stop> {
+    let seed = options.seed.unwrap_or(random.seed);
     let (mut rng, mut start) = (Rng::with_seed(seed), start.clone());
     start.freeze();
     let mut held: BTreeMap<_, u64> = random.actions.iter().map(|action| (action.name.as_str(), 0)).collect();
-    let mut untriggered: BTreeSet<_> = (0..start.assertions.len()).collect();
+    start.runs = start.assertions.iter().map(|assertion| assertion.runs()).collect();
     for run in 1..=random.runs {
         let (mut world, mut moves) = (start.clone(), Vec::new());
         for _ in 0..random.steps {
@@ -187,22 +184,18 @@ pub(super) fn explore(
                 }
             }
         }
-        untriggered.retain(|place| !world.triggered.contains(place));
+        Runs::add_all(&mut report.checks, &world.runs);
+        start.refusals = world.refusals;
     }
     let (total, idle): (u64, Vec<_>) =
         (held.values().sum(), held.iter().filter(|(_, times)| **times == 0).map(|(name, _)| *name).collect());
     let idle = if idle.is_empty() { String::new() } else { format!("; these never succeeded: {}", idle.join(", ")) };
-    let unused = |&place: &usize| {
-        format!("; the assertion at {} was never triggered", start.bindings.assertions[place].node.place())
-    };
-    report.reason = Some(format!(
-        "{total} of {} succeeded, with seed {seed}{idle}{}",
-        count(random.runs * random.steps, "random step"),
-        untriggered.iter().map(unused).collect::<String>()
-    ));
+    let steps = count(random.runs * random.steps, "random step");
     let has_checked = !start.bindings.invariants.is_empty()
-        || untriggered.len() < start.assertions.len()
+        || report.checks.iter().any(|runs| runs.count.ran > 0)
         || random.actions.iter().any(|action| action.expects() && held[action.name.as_str()] > 0);
+    let unchecked = if has_checked { "" } else { "; there is no invariant, and no assertion was triggered" };
+    report.reason = Some(format!("{total} of {steps} succeeded, with seed {seed}{idle}{unchecked}"));
     report.outcome = if total > 0 && has_checked { Outcome::Passed } else { Outcome::NothingChecked };
-    Ok(())
+    start.refuse_absent_selectors(options)
 }

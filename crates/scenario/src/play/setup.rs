@@ -49,7 +49,7 @@ impl World {
                     selector: None,
                     gas_limit: binding.gas_limit,
                     label: None,
-                    name: None,
+                    name: Some(binding.node.place()),
                     adopters: adopters.clone(),
                 };
                 let assertion =
@@ -60,8 +60,10 @@ impl World {
             assertions.push(Box::new(Adopted(adopter, assertion)));
         }
         for ((token, adopter), seconds) in token_windows(&assertions) {
-            world.flows.extend(token, adopter, &world.ground.transfers(token, adopter, seconds)?);
+            world.flows.add(token, adopter, world.ground.transfers(token, adopter, seconds)?);
         }
+        world.runs = assertions.iter().map(|assertion| assertion.runs()).collect();
+        world.refusals = vec![None; assertions.len()];
         world.assertions = Rc::new(assertions);
         world.freeze();
         Ok(world)

@@ -1,9 +1,9 @@
 //! A chain that steps change, and that remembers how it was before each step that is under way.
 
-use std::{collections::BTreeSet, mem, rc::Rc, sync::Arc};
+use std::{mem, rc::Rc, sync::Arc};
 
 use alloy_primitives::{Address, Bytes, Log, U256};
-use chaintape_checks::{Check, CheckContext, Expression, Flows, Moment, Value, Verdict, token_windows};
+use chaintape_checks::{Check, CheckContext, Expression, Flows, Moment, Run, Runs, Value, Verdict, token_windows};
 use chaintape_core::text::suggest;
 use chaintape_evm::{ChainProfile, Ethereum, ExecError, Executed, Execution, LocalTransaction, Overlay, Rules, State};
 use chaintape_history::{PastTransfer, Transaction, Transfer};
@@ -29,8 +29,10 @@ pub(crate) struct World {
     /// What the set-up captured.
     pub(super) shared: Vec<Value>,
     pub(super) assertions: Rc<Vec<Box<dyn Check>>>,
-    /// The places of those that have had a verdict.
-    pub(super) triggered: BTreeSet<usize>,
+    /// How often each of them has had a verdict.
+    pub(super) runs: Vec<Runs>,
+    /// For each, what has kept a part of it from running on every one of its transactions.
+    pub(super) refusals: Vec<Option<Vec<String>>>,
     pub(super) flows: Flows,
     logs: Vec<Log>,
     transactions: usize,
@@ -56,7 +58,8 @@ fn stacked<T>(layers: &[Overlay], below: &dyn State, work: impl FnOnce(&dyn Stat
 
 impl World {
     pub(super) fn new(bindings: Arc<Bindings>, ground: Ground) -> Self {
-        let (base, shared, assertions, triggered, flows, logs, transactions, sent, objections) = Default::default();
+        let (base, shared, assertions, runs, refusals, flows, logs, transactions, sent, objections) =
+            Default::default();
         let (rules, layers, addresses) = (ground.rules.clone(), vec![Overlay::default()], bindings.actors.clone());
         Self {
             bindings,
@@ -67,7 +70,8 @@ impl World {
             addresses,
             shared,
             assertions,
-            triggered,
+            runs,
+            refusals,
             flows,
             logs,
             transactions,
@@ -191,13 +195,16 @@ impl World {
                 before,
             })
         })?;
-        self.triggered.extend((0..verdicts.len()).filter(|&place| verdicts[place] != Verdict::NotTriggered));
+        for (place, _, run) in &verdicts {
+            self.runs[*place].note(run);
+            run.narrow(&mut self.refusals[*place]);
+        }
         self.layers.last_mut().into_iter().for_each(|top| top.commit(&execution.changes, self.rules.spec()));
         self.note_logs(execution.logs());
         let (failure, output) =
             (execution.failure(|data| self.bindings.decoder.revert(data)), execution.result.output().cloned());
         self.sent.push(Rc::new((transaction, execution)));
-        match verdicts.into_iter().fold(Verdict::NotTriggered, Verdict::and) {
+        match verdicts.into_iter().map(|(_, verdict, _)| verdict).fold(Verdict::NotTriggered, Verdict::and) {
             Verdict::Error(reason) => return Err(Stop::incomplete(format!("an assertion has no verdict: {reason}"))),
             Verdict::Failed { failures, errors } => {
                 let failures = failures.into_iter().map(|failure| {
@@ -218,28 +225,26 @@ impl World {
         }
     }
 
-    fn judge(&self, tx: &Executed<'_>) -> Vec<Verdict> {
-        let execution = tx.execution;
-        let transfers = || execution.logs().iter().filter_map(Transfer::of);
-        let is_concerned = |adopter: &Address| {
-            execution.result.is_success()
-                && (execution.calls.reaches(*adopter)
-                    || transfers().any(|moved| [moved.from, moved.to].contains(adopter)))
+    /// The verdict of each assertion that the transaction concerns, after its place.
+    fn judge(&self, tx: &Executed<'_>) -> Vec<(usize, Verdict, Run)> {
+        let moves = Transfer::moves(tx.execution.logs().iter());
+        let is_concerned = |adopter: Address| {
+            tx.execution.result.is_success()
+                && (tx.execution.calls.reaches(adopter)
+                    || moves.iter().any(|moved| [moved.from, moved.to].contains(&adopter)))
         };
-        let verdict = |check: &dyn Check| {
-            if is_concerned(&check.contract()) {
-                check.run(tx, &mut CheckContext::new(&self.flows))
-            } else {
-                Verdict::NotTriggered
-            }
-        };
-        self.assertions.iter().map(|check| verdict(&**check)).collect()
+        let concerned = self.assertions.iter().enumerate().filter(|(_, check)| is_concerned(check.contract()));
+        let judged = concerned.map(|(place, check)| {
+            let mut context = CheckContext::new(&self.flows);
+            (place, check.run(tx, &mut context), context.run)
+        });
+        judged.collect()
     }
 
     fn note_logs(&mut self, logs: &[Log]) {
         let (block, timestamp) = (self.rules.block.number.saturating_to(), self.rules.block.timestamp.saturating_to());
         for (token, adopter) in token_windows(&self.assertions).into_keys() {
-            let transfers = logs.iter().filter_map(Transfer::of).filter(|transfer| transfer.token == token);
+            let transfers = Transfer::moves(logs.iter().filter(|log| log.address == token)).into_iter();
             let past: Vec<_> = transfers
                 .map(|transfer| PastTransfer { block, transaction: self.transactions, timestamp, transfer })
                 .collect();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use alloy_primitives::{Address, keccak256};
 use chaintape_checks::Type;
+use chaintape_core::parse_address;
 use chaintape_document::{Content, Diagnostic, Node};
 
 use super::{
@@ -121,7 +122,10 @@ fn read_actors(root: &Node, bindings: &mut Bindings) -> Result<Vec<(Node, Node)>
     bindings.scope.addresses.push((DEPLOYER.into(), None));
     bindings.actors.push(derived_address(DEPLOYER));
     for (key, actor) in &actors {
-        let address = actor.get("address").map(|node| node.parse("an address: `0x` and 40 digits")).transpose()?;
+        let address = actor
+            .get("address")
+            .map(|node| parse_address(node.text()?).map_err(|cause| node.error(cause)))
+            .transpose()?;
         let address = address.unwrap_or(derived_address(key.text()?));
         if key.text()? == DEPLOYER {
             bindings.actors[0] = address;
@@ -147,10 +151,10 @@ fn add_state_key(bindings: &mut Bindings, key: &Node, node: &Node, is_per_actor:
             || node.error(format_args!("unknown unit `{name}`{}", chaintape_core::text::suggest(&name, known)));
         Ok::<_, Diagnostic>(Unit { decimals: scope.decimals_of(&name).ok_or_else(unknown)?, name })
     };
-    let style = Style {
-        unit: node.get("unit").map(unit).transpose()?,
-        tolerance: node.get("tolerance").map(|node| reader.tolerance(node, node.text()?)).transpose()?,
-    };
+    let unit = node.get("unit").map(unit).transpose()?;
+    let tolerance =
+        node.get("tolerance").map(|node| reader.tolerance(node, node.text()?, unit.as_ref())).transpose()?;
+    let style = Style { unit, tolerance };
     let value = if let Content::Map(_) = node.content {
         node.only(&["value", "unit", "tolerance"])?.need("value")?
     } else {

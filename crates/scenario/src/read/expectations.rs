@@ -24,6 +24,9 @@ static RELATIONS: [Relation; 6] = [
     Relation { sign: "==", words: "", holds: Ordering::is_eq },
 ];
 
+/// A trillion.
+const DIGITS_OF_A_RAW_AMOUNT: usize = 13;
+
 impl Reader<'_> {
     /// Each key is a state key or any expression, or else an actor with a map of its own.
     pub(super) fn expectations(&self, map: &Node, is_change: bool) -> Result<Vec<Expectation>, Diagnostic> {
@@ -81,15 +84,24 @@ impl Reader<'_> {
         if *of != Type::Int && (tolerance.is_some() || !["==", "!="].contains(&relation.sign)) {
             return Err(node.error(format_args!("this is {of}, which is either equal or not")));
         }
+        let written = value
+            .split_whitespace()
+            .find_map(|word| Some(Unit { decimals: self.bindings.scope.decimals_of(word)?, name: word.into() }));
+        if let Some(unit) = style.unit.as_ref().filter(|unit| unit.decimals > 0 && is_bare(value) && !is_raw(value)) {
+            let (value, name) = (value.trim(), &unit.name);
+            return Err(node.error(format_args!(
+                "this needs its unit; write `{value} {name}`, or `{value} wei` for so many of the smallest part"
+            )));
+        }
+        self.check_unit(node, value, style.unit.as_ref())?;
+        // `wei` is the smallest part of anything, and so tells nothing of a tolerance.
+        let unit = style.unit.clone().or(written.clone().filter(|unit| unit.name != "wei"));
         style.tolerance = match (relation.sign, tolerance) {
-            ("==", Some(tolerance)) => Some(self.tolerance(node, tolerance)?),
+            ("==", Some(tolerance)) => Some(self.tolerance(node, tolerance, unit.as_ref())?),
             ("==", None) => style.tolerance,
             (_, None) => None,
             (sign, Some(_)) => return Err(node.error(format_args!("a tolerance does not go with `{sign}`"))),
         };
-        let written = value
-            .split_whitespace()
-            .find_map(|word| Some(Unit { decimals: self.bindings.scope.decimals_of(word)?, name: word.into() }));
         style.unit = written.or(style.unit);
         let value = value.trim();
         // A mistyped call, taken as the words that it is, would differ from anything.
@@ -106,8 +118,23 @@ impl Reader<'_> {
         })
     }
 
-    /// `5`, `0.01 USD`, `0.1%` or `30 bps`.
-    pub(super) fn tolerance(&self, node: &Node, text: &str) -> Result<Tolerance, Diagnostic> {
+    /// Refuses an amount in another unit than `unit`. One that is worked out from others may mix them.
+    fn check_unit(&self, node: &Node, text: &str, unit: Option<&Unit>) -> Result<(), Diagnostic> {
+        let is_ether = |name: &str| ["wei", "gwei", "ether"].contains(&name);
+        let (numbers, name) = text.trim().rsplit_once(' ').unwrap_or_default();
+        let is_alike = |unit: &&Unit| name == "wei" || name == unit.name || (is_ether(name) && is_ether(&unit.name));
+        match unit.filter(|unit| !is_alike(unit) && is_bare(numbers) && self.bindings.scope.decimals_of(name).is_some())
+        {
+            Some(unit) => {
+                Err(node.error(format_args!("`{}` is in {name}, but the value is in {}", text.trim(), unit.name)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// `5`, `0.01 USD`, `0.1%` or `30 bps`, for a value in `unit`.
+    pub(super) fn tolerance(&self, node: &Node, text: &str, unit: Option<&Unit>) -> Result<Tolerance, Diagnostic> {
+        self.check_unit(node, text, unit)?;
         let text = text.trim();
         let Some((digits, decimals)) = [("%", 16u8), ("bps", 14)]
             .into_iter()
@@ -223,6 +250,18 @@ impl Reader<'_> {
         let fields = fields.collect::<Result<_, Diagnostic>>()?;
         Ok(EventShape { event: event.resolve().map_err(|cause| node.error(cause))?, fields })
     }
+}
+
+/// Whether it is made of decimal numbers alone, and is not zero.
+fn is_bare(text: &str) -> bool {
+    text.contains(|c| matches!(c, '1'..='9')) && text.chars().all(|c| c.is_ascii_digit() || "_.+-*/() ".contains(c))
+}
+
+/// Whether a number in it is too long to have been meant in whole units.
+fn is_raw(text: &str) -> bool {
+    text.replace('_', "")
+        .split(|c: char| !c.is_ascii_digit() && c != '.')
+        .any(|number| number.len() >= DIGITS_OF_A_RAW_AMOUNT && !number.contains('.'))
 }
 
 /// The readings that have no mistake, or else the first mistake.

@@ -110,13 +110,22 @@ impl Reader<'_> {
 
     /// `expectedFinalState`, as a step that only checks.
     pub(super) fn ending(&mut self, root: &Node) -> Result<Option<Step>, Diagnostic> {
-        let Some(node) = root.get("expectedFinalState") else { return Ok(None) };
+        let Some(node) = root.entry("expectedFinalState") else { return Ok(None) };
         // It has no caller to name, but its place among the variables is taken all the same.
         self.variables.push((String::new(), Type::Address));
         let expectations = self.expectations(node, false)?;
         self.variables.pop();
-        Ok((!expectations.is_empty())
-            .then(|| Step { expectations, ..Step::new(node.with(Content::Null), None, Deed::Nothing) }))
+        if expectations.is_empty() {
+            // A template with no steps either has checked nothing, which its run says.
+            if root
+                .get("actions")
+                .is_none_or(|steps| matches!(&steps.content, Content::List(steps) if steps.is_empty()))
+            {
+                return Ok(None);
+            }
+            return Err(node.error("`expectedFinalState` expects nothing; name a state key under it, or leave it out"));
+        }
+        Ok(Some(Step { expectations, ..Step::new(node.with(Content::Null), None, Deed::Nothing) }))
     }
 
     fn step(&mut self, node: &Node) -> Result<Step, Diagnostic> {

@@ -37,7 +37,7 @@ fn a_mistake_is_found_before_anything_runs_with_its_line_and_a_suggestion() {
         ),
         ("expectedFinalState:\n  deposits: 1", "say whose"),
         ("expectedFinalState:\n  cash: 1\n  cash: 2", "`cash` is given twice"),
-        ("expectedFinalState:\n  cash: 1.5", "add a unit"),
+        ("expectedFinalState:\n  cash: 1.5", "write `1.5 USD`"),
         ("expectedFinalState:\n  cash: 1,000 USD", "a number has no comma"),
         ("expectedFinalState:\n  cash: 5 usd", "did you mean `USD`?"),
         ("expectedFinalState:\n  cash: 1e-19 USD", "more decimals than its unit"),
@@ -136,4 +136,33 @@ fn a_number_that_a_table_leaves_in_doubt_is_refused() {
         "s.csv",
         "action;caller;amount;cash\ndeposit;user1;5,5 USD;5,4 USD +/- 0,2 USD",
     );
+}
+
+#[test]
+fn an_amount_without_its_unit_or_in_another_and_an_empty_ending_are_refused() {
+    let folder = Folder::new();
+    let play = |text: &str| folder.play_with(Default::default(), "s.yaml", text);
+    for (text, message) in [
+        ("expectedFinalState: {cash: 100}", "write `100 USD`"),
+        ("expectedFinalState: {cash: '>= 1_000'}", "write `1_000 USD`"),
+        ("expectedFinalState: {cash: 1 ether}", "is in ether, but the value is in USD"),
+        ("expectedFinalState: {cash: 900 USD +/- 1 gwei}", "is in gwei, but the value is in USD"),
+        ("actions: [{wait: 1}]\nexpectedFinalState:", "expects nothing"),
+        ("actions: [{wait: 1}]\nexpectedFinalState: {}", "expects nothing"),
+    ] {
+        let error = play(text).unwrap_err();
+        assert!(error.contains(message), "{text}: {error}");
+    }
+    assert_eq!(play("expectedFinalState: {cash: '>= 0'}").unwrap()[0].outcome, Outcome::Passed);
+}
+
+#[test]
+fn running_out_of_gas_is_expected_only_by_name() {
+    let folder = Folder::new();
+    for (expected, outcome) in [("true", Outcome::Failed), ("out of gas", Outcome::Passed)] {
+        let step = format!(
+            "actions:\n- {{caller: user1, call: 'usd.approve(user2, 1)', gas: 23000, expectRevert: {expected}}}"
+        );
+        assert_eq!(folder.play_with(Default::default(), "s.yaml", &step).unwrap()[0].outcome, outcome);
+    }
 }

@@ -62,7 +62,7 @@ fn an_assertion_counts_although_the_action_then_reverts_and_one_that_never_runs_
     );
     says(
         Folder::new().ends(Outcome::NothingChecked, "s.yaml", &scenario("{wait: 1}", "deployer")),
-        &["never triggered"],
+        &["no assertion was triggered"],
     );
 }
 

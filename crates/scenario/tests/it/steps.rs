@@ -53,7 +53,7 @@ fn changing_any_one_expected_value_fails_and_says_where() {
 #[test]
 fn a_step_shows_all_that_is_wrong_with_it() {
     let folder = Folder::with(|bindings| bindings + "  little is deposited: totalDeposits < 5 USD\n");
-    let step = "actions: [{action: deposit, caller: user1, params: {amount: 5 USD}, expect: {cash: 1, user1.dollars: 0}, check: 'false'}]";
+    let step = "actions: [{action: deposit, caller: user1, params: {amount: 5 USD}, expect: {cash: 1 wei, user1.dollars: 0}, check: 'false'}]";
     let report = folder.ends(Outcome::Failed, "s.yaml", step);
     assert_eq!(report.failure.as_ref().unwrap().mismatches.len(), 4);
     says(

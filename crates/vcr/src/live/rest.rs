@@ -16,11 +16,12 @@ const LONGEST_REFUSAL: usize = 8192;
 impl LiveTransport {
     pub(super) async fn send_rest(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError> {
         let mut retry = Retry::new(self);
+        let has_key = !self.wire.secrets_for(&request.path, &request.headers).is_empty();
         loop {
             let slot = self.limiter.slot().await;
             retry.check_outage()?;
             let started = self.limiter.turn().await;
-            let outcome = self.wire.send(request).await.and_then(lasting);
+            let outcome = self.wire.send(request).await.and_then(|received| lasting(received, has_key));
             drop(slot);
             match outcome {
                 Ok(response) => {
@@ -39,7 +40,7 @@ impl LiveTransport {
     }
 }
 
-fn lasting(Received { response, retry_after }: Received) -> Result<HttpResponse, Fault> {
+fn lasting(Received { response, retry_after }: Received, has_key: bool) -> Result<HttpResponse, Fault> {
     let status = response.status;
     let start = &response.body[..response.body.len().min(LONGEST_REFUSAL)];
     let message = refusal(start).or_else(|| (status >= 400).then(|| String::from_utf8_lossy(start).into_owned()));
@@ -50,11 +51,19 @@ fn lasting(Received { response, retry_after }: Received) -> Result<HttpResponse,
         (Some(ErrorClass::Throttled | ErrorClass::OverLimit), _) | (_, 429) => {
             Err(Fault::Throttled { message, retry_after })
         }
+        // TronGrid limits the rate with this status, in words that vary. With no key there is none to refuse.
+        (class, 403) if class != Some(ErrorClass::Unauthorized) && (!has_key || speaks_of_a_limit(&message)) => {
+            Err(Fault::Throttled { message, retry_after })
+        }
         // A refusal inside a 200 that is not passing is the service's answer, for the caller to read.
         (_, 401 | 403) => Err(Fault::Unauthorized(message)),
         (Some(ErrorClass::Passing), _) | (_, 408 | 500 | 502..) => Err(Fault::Passing(message)),
         _ => Ok(response),
     }
+}
+
+fn speaks_of_a_limit(message: &str) -> bool {
+    ["exceed", "frequency", "suspend", "limit"].iter().any(|word| message.to_lowercase().contains(word))
 }
 
 /// The words of a refusal, in the shapes that explorers, GraphQL servers and Tron use under any status.

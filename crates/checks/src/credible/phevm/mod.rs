@@ -17,7 +17,9 @@ use super::{
     arithmetic::{mul_div, normalize_decimals, ratio_ge},
     console,
     environment::{Answer, input_for},
-    interface::{DEV_CONSOLE, PH_EVM, PhEvm, PhEvm::PhEvmCalls, Spec, TriggerContext, selector_of, why_unsupported},
+    interface::{
+        DEV_CONSOLE, FOUNDRY_VM, PH_EVM, PhEvm, PhEvm::PhEvmCalls, Spec, TriggerContext, selector_of, why_unsupported,
+    },
     switch::Switcher,
     triggers::Cause,
     views::{View, Views},
@@ -119,8 +121,8 @@ impl<'a> PhEvmHook<'a> {
             loadStateAt_0(call) => self.load_at(self.adopter, call.slot, views.named(&call.fork)?),
             loadStateAt_1(call) => self.load_at(call.target, call.slot, views.named(&call.fork)?),
             getStateChanges(call) => Ok(self.state_changes(call.target, call.slot.into())),
-            forbidChangeForSlot(call) => Ok(self.are_unchanged(&[call.slot])),
-            forbidChangeForSlots(call) => Ok(self.are_unchanged(&call.slots)),
+            forbidChangeForSlot(call) => self.are_unwritten(&[call.slot]),
+            forbidChangeForSlots(call) => self.are_unwritten(&call.slots),
             changedMappingKeys(call) => self.changed_mapping_keys(call.target, call.base),
             mappingValueDiff(call) => self.mapping_value_diff(call),
 
@@ -168,8 +170,9 @@ impl<'a> PhEvmHook<'a> {
             inflowContext(_) => Ok(self.of_breach(Direction::In, Breach::context)),
             outflowRate(_) => Ok(self.of_breach(Direction::Out, Breach::rates)),
             inflowRate(_) => Ok(self.of_breach(Direction::In, Breach::rates)),
-            // Nothing has a score here, and the interface gives 0 for that.
-            anomalyContext(_) => Ok(returning(&U256::ZERO, 0)),
+            anomalyContext(_) => {
+                Err(self.give_up("it calls anomalyContext, which needs the scores of a private model"))
+            }
             log(call) => {
                 self.write(&call.message);
                 Ok(Answer::DONE)
@@ -222,6 +225,11 @@ impl Observer for PhEvmHook<'_> {
         self.switcher.frame_began(call.target_address);
         if let Some(line) = input_for(DEV_CONSOLE, context, call).and_then(|input| console::line(&input)) {
             self.write(&line);
+        }
+        if let Some(input) = input_for(FOUNDRY_VM, context, call) {
+            let selector = selector_of(&input);
+            let reason = self.give_up(format!("it calls the Foundry cheatcode {selector}, which no assertion can use"));
+            return Some(Answer::Revert(reason).into_outcome(call));
         }
         let input = input_for(PH_EVM, context, call)?;
         Some(self.answer(context, &input, call.gas_limit).unwrap_or_else(Answer::Revert).into_outcome(call))

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, HashSet};
 use alloy_primitives::{Address, B256, Bytes, U256, keccak256};
 use alloy_sol_types::SolValue;
 use chaintape_evm::{Context, Observer, State};
-use revm::JournalEntry;
+use revm::{
+    JournalEntry,
+    interpreter::{CallInputs, CallOutcome, CreateInputs, CreateOutcome},
+};
 
 use super::{
     super::{environment::Answer, interface::PhEvm::mappingValueDiffCall, views::View},
@@ -51,12 +54,19 @@ impl PhEvmHook<'_> {
         })
     }
 
-    pub(super) fn are_unchanged(&self, slots: &[B256]) -> Answer {
-        let slots: HashSet<U256> = slots.iter().map(|&slot| slot.into()).collect();
-        returning(
-            &self.written(self.adopter).all(|slot| !slots.contains(&slot)),
-            self.views.journal.entries().len() as u64,
-        )
+    /// The journal has no write of the value that a slot holds, so the transaction runs once more if there may be one.
+    pub(super) fn are_unwritten(&mut self, slots: &[B256]) -> Answered {
+        let (tx, slots) = (self.views.tx, HashSet::<U256>::from_iter(slots.iter().map(|&slot| slot.into())));
+        let loaded = self.views.journal.accounts().get(&self.adopter);
+        let mut is_unwritten = self.written(self.adopter).all(|slot| !slots.contains(&slot));
+        if is_unwritten && loaded.is_some_and(|adopter| slots.iter().any(|slot| adopter.storage.contains_key(slot))) {
+            let mut writes = Writes::default();
+            tx.profile
+                .execute(tx.rules, tx.before, tx.transaction, &mut writes)
+                .map_err(|error| self.give_up(error))?;
+            is_unwritten = !writes.surviving.iter().any(|(owner, slot)| *owner == self.adopter && slots.contains(slot));
+        }
+        Ok(returning(&is_unwritten, self.views.journal.entries().len() as u64))
     }
 
     pub(super) fn mapping_value_diff(&mut self, call: &mappingValueDiffCall) -> Answered {
@@ -91,13 +101,53 @@ impl PhEvmHook<'_> {
     }
 }
 
+#[derive(Default)]
+struct Writes {
+    surviving: Vec<(Address, U256)>,
+    /// How many there were when each open frame began.
+    starts: Vec<usize>,
+}
+
+impl Writes {
+    fn end_frame(&mut self, has_succeeded: bool) {
+        self.starts.pop().filter(|_| !has_succeeded).into_iter().for_each(|start| self.surviving.truncate(start));
+    }
+}
+
+impl Observer for Writes {
+    fn call(&mut self, _: &mut Context<'_>, _: &mut CallInputs) -> Option<CallOutcome> {
+        self.starts.push(self.surviving.len());
+        None
+    }
+
+    fn call_end(&mut self, _: &mut Context<'_>, outcome: &CallOutcome) {
+        self.end_frame(outcome.result.is_ok());
+    }
+
+    fn create(&mut self, _: &mut Context<'_>, _: &CreateInputs) {
+        self.starts.push(self.surviving.len());
+    }
+
+    fn create_end(&mut self, _: &mut Context<'_>, outcome: &CreateOutcome) {
+        self.end_frame(outcome.result.is_ok());
+    }
+
+    fn sees_opcodes(&self) -> bool {
+        true
+    }
+
+    fn stored(&mut self, contract: Address, slot: U256) {
+        self.surviving.push((contract, slot));
+    }
+}
+
 struct MappingKeys {
     base: B256,
     by_slot: BTreeMap<U256, Bytes>,
 }
 
 impl Observer for MappingKeys {
-    fn sees_hashes(&self) -> bool {
+    fn sees_opcodes(&self) -> bool {
         true
     }
 

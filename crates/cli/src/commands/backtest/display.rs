@@ -10,7 +10,7 @@ use chaintape_checks::trace_lines;
 use chaintape_contracts::Decoder;
 use chaintape_core::text::printable;
 use chaintape_evm::CallTree;
-use chaintape_report::{Backtest, explain_row};
+use chaintape_report::{Backtest, describe_runs, explain_row};
 use console::style;
 
 use crate::common::Common;
@@ -64,6 +64,8 @@ impl Display<'_> {
         }
         writeln!(out, "{}", backtest.title())?;
         backtest.counters().iter().try_for_each(|(name, value)| writeln!(out, "  {name:<20}{value:>7}"))?;
+        let runs = describe_runs(&backtest.report.checks, &|name| format!("`{}`", printable(name)));
+        runs.iter().try_for_each(|line| writeln!(out, "  {line}"))?;
         let verdict = style(backtest.verdict()).bold();
         let verdict = match backtest.report.conclusion() {
             Conclusion::Holds => verdict.green(),

@@ -92,7 +92,10 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     };
     let traces = report.transactions.iter().filter_map(|row| Some(&row.trace.as_ref()?.calls));
     let abis = load_abis(&settings.abi, Path::new(""), settings.artifacts.as_deref()).map_err(Problem::usage)?;
-    let mut decoder = args.explorer.decoder(&abis, &connection, report.coverage.chain_id, traces).await?;
+    let mut decoder = match args.explorer.decoder(&abis, &connection, report.coverage.chain_id, traces).await {
+        Ok(decoder) => decoder,
+        Err(problem) => return Ok(Exit::from(report.conclusion()).after_all([Err(problem)])),
+    };
     config.assertions.iter().for_each(|(_, assertion)| assertion.teach(&mut decoder));
     let has_missed = connection.miss().is_some() && !report.is_complete();
     let recording =
@@ -101,24 +104,27 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let backtest =
         Backtest { config: &config, report: &report, decoder: &decoder, rerun: &|row| rerun(row, was_recorded) };
     let unwritten = args.pages.write(&backtest);
-    if common.json {
+    let printed = if common.json {
         // The document is the same with and without a page.
         report.transactions.iter_mut().filter(|_| !args.trace).for_each(|row| row.trace = None);
-        output_json(&Document::new(report.conclusion(), &report))?;
+        output_json(&Document::new(report.conclusion(), &report))
     } else {
         output(|out| {
             for row in report.transactions.iter().filter(|row| !streams && display.shows(row)) {
                 display.write_row(out, row, &decoder, &rerun(row, was_recorded))?;
             }
             display.write_summary(out, &backtest)
-        })?;
-    }
-    match &args.watch_out {
-        Some(path) if report.is_complete() => watched::write(path, &report).map_err(Problem::incomplete)?,
-        Some(path) => tracing::warn!("{} is not written, since the run is incomplete", path.display()),
-        None => {}
-    }
+        })
+    };
+    let watched = args.watch_out.as_ref().map_or(Ok(()), |path| {
+        if !report.is_complete() {
+            tracing::warn!("{} is not written, since the run is incomplete", path.display());
+            return Ok(());
+        }
+        watched::write(path, &report).map_err(Problem::incomplete)
+    });
     note_calls(&history, common);
-    advise(&report.coverage, has_missed, recording.map_err(Problem::incomplete)?.as_ref(), common);
-    Ok(Exit::from(report.conclusion()).after(unwritten))
+    advise(&report.coverage, has_missed, recording.as_ref().ok().and_then(Option::as_ref), common);
+    let recorded = recording.map(drop).map_err(Problem::incomplete);
+    Ok(Exit::from(report.conclusion()).after(unwritten).after_all([printed, watched, recorded]))
 }

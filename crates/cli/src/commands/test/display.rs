@@ -107,5 +107,6 @@ pub(crate) fn write_report(out: &mut dyn Write, report: &RunReport, rerun: &[Str
         "\n{} in {seconds:.2}s{job}: {passed} passed, {failed} failed{others}",
         count(report.tests.len(), "test")
     )?;
+    report.objection().iter().try_for_each(|cause| writeln!(out, "The run fails: {}.", printable(cause)))?;
     report.interruption.iter().try_for_each(|cause| writeln!(out, "The run is incomplete: {}.", printable(cause)))
 }

@@ -84,6 +84,9 @@ pub(crate) struct Args {
     /// Exit with 0 if nothing is selected, as for a job with no share
     #[arg(long)]
     allow_empty: bool,
+    /// Accept a check, assertion or override that ran on nothing, beside others that held
+    #[arg(long)]
+    allow_unexercised: bool,
     /// A variable for every test's processes
     #[arg(short = 'a', long, value_name = "NAME=VALUE")]
     test_arg: Vec<String>,
@@ -139,7 +142,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
             .with_help("set CHAINTAPE_RUN_ID, such as to the Job's uid"));
     }
     let store = options.store.clone();
-    let has_unowned = args.handle_unowned(&suite)?;
+    args.handle_unowned(&suite)?;
     let (mut signals, interrupt) = (Signals::catch()?, options.interrupt.clone());
     tokio::spawn(async move {
         signals.next().await;
@@ -158,24 +161,13 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         .filter(|_| !args.forever && !args.resume);
     let ticker = Ticker { total, quiet: common.quiet, finished: 0.into() };
     let rerun = args.rerun(common, &options, &suite);
-    let mut report = chaintape_runner::run(suite.clone(), &selected, options, move |event| ticker.show(event))
+    let report = chaintape_runner::run(suite.clone(), &selected, options, move |event| ticker.show(event))
         .await
         .map_err(Problem::incomplete)?;
-    report.interruption = report.interruption.or(has_unowned.then(|| "there are snapshots that no test owns".into()));
-
     let unwritten = args.outputs.write(&report, &suite.project, store.as_ref()).await;
-    if common.json {
-        output_json(&report)?;
-    } else {
-        output(|out| write_report(out, &report, &rerun))?;
-    }
+    let printed = if common.json { output_json(&report) } else { output(|out| write_report(out, &report, &rerun)) };
     tell(&report, &suite, store.as_ref(), common).await;
-    Ok(match exit_of(&report) {
-        Exit::Failed => Exit::Failed,
-        _ if has_unowned => Exit::Failed,
-        Exit::NothingChecked if selected.tests.is_empty() => when_empty,
-        exit => unwritten.unwrap_or(exit),
-    })
+    Ok(exit_of(&report).after(unwritten).after_all([printed]))
 }
 
 pub(crate) fn exit_of(report: &RunReport) -> Exit {
@@ -208,6 +200,9 @@ impl Args {
             loop_count: if self.forever { u64::MAX } else { self.loop_count },
             resume: self.resume,
             run_id: self.run_id.get(),
+            allow_unexercised: self.allow_unexercised,
+            allow_empty: self.allow_empty,
+            fail_on_unowned_snapshots: self.unowned_snapshots == Unowned::Fail,
             accepts_measures: self.accept_measures,
             append: self.append,
             record_forks: self.record_forks,
@@ -235,8 +230,7 @@ impl Args {
             .ok())
     }
 
-    /// Whether unowned snapshots fail the run.
-    fn handle_unowned(&self, suite: &Suite) -> Result<bool, Problem> {
+    fn handle_unowned(&self, suite: &Suite) -> Result<(), Problem> {
         let paths = if self.unowned_snapshots == Unowned::Ignore { Vec::new() } else { unowned_snapshots(suite) };
         for path in &paths {
             let name = printable(&suite.relative(path).to_string_lossy()).into_owned();
@@ -247,7 +241,7 @@ impl Args {
                 note(format_args!("warning: no test owns {name}; `--unowned-snapshots delete` removes it"));
             }
         }
-        Ok(self.unowned_snapshots == Unowned::Fail && !paths.is_empty())
+        Ok(())
     }
 
     fn rerun(&self, common: &Common, options: &RunOptions, suite: &Suite) -> Vec<String> {

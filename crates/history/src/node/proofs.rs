@@ -1,0 +1,113 @@
+//! Reading state with `eth_getProof`, and holding it against the state root of a proven header.
+
+use alloy_consensus::TrieAccount;
+use alloy_primitives::{Address, B256, Bytes, U64, U256, keccak256};
+use alloy_trie::{Nibbles, proof::verify_proof};
+use chaintape_core::{Intent, RpcCall};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    anchor::StateCall,
+    client::Client,
+    offer::Offer,
+    round::{Line, Pending},
+};
+use crate::{Account, EthereumEncoding, HistoryError, StateKey, StateValue, replies::decode};
+
+pub(super) const METHOD: &str = "eth_getProof";
+/// Each account is a call, and each slot a few kilobytes. More are left to a second read in bulk.
+const MOST_ACCOUNTS: usize = 32;
+const MOST_KEYS: usize = 1024;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Proof {
+    nonce: U64,
+    balance: U256,
+    storage_hash: B256,
+    code_hash: B256,
+    account_proof: Vec<Bytes>,
+    storage_proof: Vec<SlotProof>,
+}
+
+#[derive(Deserialize)]
+struct SlotProof {
+    value: U256,
+    proof: Vec<Bytes>,
+}
+
+fn proves(root: B256, key: &[u8], value: Option<Vec<u8>>, proof: &[Bytes]) -> bool {
+    verify_proof(root, Nibbles::unpack(keccak256(key)), value, proof).is_ok()
+}
+
+impl Proof {
+    /// The values of these keys of one account, if it proves them all.
+    fn values(&self, root: B256, address: Address, keys: impl Iterator<Item = StateKey>) -> Option<Vec<StateValue>> {
+        let Self { balance, code_hash, storage_hash: storage_root, .. } = *self;
+        let leaf = alloy_rlp::encode(TrieAccount { nonce: self.nonce.to(), balance, storage_root, code_hash });
+        let exists = proves(root, &address[..], Some(leaf), &self.account_proof);
+        if !exists && !proves(root, &address[..], None, &self.account_proof) {
+            return None;
+        }
+        let mut slots = self.storage_proof.iter();
+        let value = |key| match key {
+            StateKey::Account(_) => {
+                Some(StateValue::Account(exists.then(|| Account { balance, code_hash, code: Bytes::new() })))
+            }
+            _ if !exists => Some(StateValue::Word(U256::ZERO)),
+            StateKey::Slot(_, slot) => {
+                let SlotProof { value, proof } = slots.next()?;
+                let leaf = (!value.is_zero()).then(|| alloy_rlp::encode(value));
+                proves(storage_root, &slot.to_be_bytes::<32>(), leaf, proof).then_some(StateValue::Word(*value))
+            }
+            _ => Some(StateValue::Word(U256::from(self.nonce))),
+        };
+        keys.map(value).collect()
+    }
+}
+
+/// Whether the node is a dev node's fork. It would pass on its upstream's proof, which knows nothing of state that was set
+/// by hand.
+async fn is_fork(client: &Client) -> bool {
+    let call = RpcCall::new("hardhat_metadata", json!([])).with_intent(Intent::Guess);
+    client.ask::<Value>(call).await.is_ok_and(|metadata| metadata["forkedNetwork"].is_object())
+}
+
+/// Answers these reads of one block's state, if the node proves that block. An account comes without its code.
+pub(super) async fn read(offer: &Offer, line: Line<'_>, reads: &mut [&mut Pending]) {
+    let (after, keys) = (reads[0].read.after, reads.len());
+    reads.sort_unstable_by_key(|pending| (pending.read.key.address(), pending.read.key));
+    let accounts: Vec<_> = reads.chunk_by_mut(|a, b| a.read.key.address() == b.read.key.address()).collect();
+    if accounts.len() > MOST_ACCOUNTS || keys > MOST_KEYS {
+        return;
+    }
+    let Some(turn) = offer.turn().await else { return };
+    let unproven = |cause: &str| HistoryError::Malformed { method: METHOD.into(), cause: cause.into() };
+    let prove = async {
+        let header = line.client.header(after.number).await?;
+        let root = header.state_root.filter(|root| !root.is_zero() && header.hash == after.hash);
+        let root =
+            root.filter(|_| header.prove(&EthereumEncoding).is_ok()).ok_or(unproven("there is no state root"))?;
+        if turn.is_probe() && is_fork(line.client).await {
+            return Err(unproven("the node is a fork"));
+        }
+        let call = |reads: &&mut [&mut Pending]| {
+            let slot = |key| if let StateKey::Slot(_, slot) = key { Some(B256::from(slot)) } else { None };
+            let slots: Vec<_> = reads.iter().filter_map(|pending| slot(pending.read.key)).collect();
+            StateCall::new(after, METHOD, [json!(reads[0].read.key.address()), json!(slots)])
+        };
+        let replies = line.ask(&accounts.iter().map(call).collect::<Vec<_>>()).await;
+        for (reads, reply) in accounts.into_iter().zip(replies) {
+            let (address, keys) = (reads[0].read.key.address(), reads.iter().map(|pending| pending.read.key));
+            let values = decode::<Proof>(METHOD, &reply?)?.values(root, address.unwrap_or_default(), keys);
+            let values = values.ok_or(unproven("it does not lead to the state root"))?;
+            reads.iter_mut().zip(values).for_each(|(pending, value)| pending.result = Some(Ok(value)));
+        }
+        Ok(())
+    };
+    match prove.await {
+        Ok(()) => offer.worked(),
+        Err(error) => offer.gave_nothing(&error),
+    }
+}

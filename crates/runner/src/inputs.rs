@@ -1,0 +1,126 @@
+//! What a result rests on, so that a later command can tell whether it still holds.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    env,
+    fs::{self, File},
+    io::{self, Read, Seek, SeekFrom},
+    path::{Path, PathBuf},
+    process::Command,
+    time::SystemTime,
+};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::{RunReport, Suite, Test, TestSpec};
+
+/// Of a larger file only so much is hashed at each end. A packed cassette ends in a checksum of all of it.
+const HASHED_BYTES: u64 = 32 << 20;
+
+pub(crate) fn digest(bytes: impl AsRef<[u8]>) -> String {
+    format!("{:x}", Sha256::digest(bytes))[..16].to_owned()
+}
+
+/// What one test's result rests on.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inputs {
+    /// A digest of its entry in the configuration.
+    pub definition: String,
+    /// A digest of each file that it read, by its path from the root.
+    pub files: BTreeMap<PathBuf, String>,
+}
+
+/// The digests of a project's files. Each is read once while it stays the same.
+#[derive(Debug)]
+pub(crate) struct Files {
+    root: PathBuf,
+    known: Mutex<HashMap<(PathBuf, u64, SystemTime), String>>,
+}
+
+fn hash_file(path: &Path, length: u64) -> io::Result<String> {
+    let (mut file, mut hasher) = (File::open(path)?, Sha256::new_with_prefix(length.to_be_bytes()));
+    io::copy(&mut (&file).take(HASHED_BYTES), &mut hasher)?;
+    file.seek(SeekFrom::Start(length.saturating_sub(HASHED_BYTES).max(HASHED_BYTES)))?;
+    io::copy(&mut file, &mut hasher)?;
+    Ok(digest(hasher.finalize()))
+}
+
+impl Files {
+    pub(crate) fn new(root: &Path) -> Self {
+        Self { root: root.into(), known: Mutex::default() }
+    }
+
+    /// The file's path from the root, and its digest. `None` if there is no such file.
+    pub(crate) fn entry(&self, path: &Path) -> Option<(PathBuf, String)> {
+        let whole = if path.starts_with(&self.root) { path.into() } else { self.root.join(path) };
+        let file = fs::metadata(&whole).ok().filter(|file| file.is_file() && whole.to_str().is_some())?;
+        let key = (whole.clone(), file.len(), file.modified().ok()?);
+        let known = self.known.lock().get(&key).cloned();
+        let digest = known.or_else(|| hash_file(&whole, file.len()).ok())?;
+        self.known.lock().insert(key, digest.clone());
+        Some((whole.strip_prefix(&self.root).unwrap_or(&whole).into(), digest))
+    }
+
+    /// A file that is not as it was. One that is gone counts only if `must_exist`.
+    pub(crate) fn changed<'a>(&self, inputs: &'a Inputs, must_exist: bool) -> Option<&'a Path> {
+        let differs =
+            |(path, then): &(&PathBuf, &String)| self.entry(path).map_or(must_exist, |(_, now)| now != **then);
+        inputs.files.iter().find(differs).map(|(path, _)| &**path)
+    }
+}
+
+/// A test's entry, as text that is the same wherever the project lies.
+pub(crate) fn definition(test: &Test, root: &Path) -> String {
+    let TestSpec { cassette, stubs, snapshot, redactions, measures, mode, timeout, upstream, .. } = &test.spec;
+    let text =
+        format!("{:?}", (&test.kind, cassette, stubs, snapshot, redactions, measures, mode, timeout, &upstream.url));
+    text.replace(&format!("\"{}/", root.display()), "\"")
+}
+
+/// The state of a project's checkout.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkout {
+    /// Its commit, if git or the CI tells.
+    pub commit: Option<String>,
+    /// A digest of what is changed since, if a test runs a program that may read any file.
+    pub changes: Option<String>,
+}
+
+impl Checkout {
+    pub(crate) fn of(root: &Path, with_changes: bool) -> Self {
+        let git = |words: &[&str]| {
+            let output =
+                Command::new("git").args(words).current_dir(root.join(".")).env("GIT_OPTIONAL_LOCKS", "0").output();
+            output.ok().filter(|output| output.status.success()).map(|output| output.stdout)
+        };
+        let commit = git(&["rev-parse", "HEAD"]).map(|line| String::from_utf8_lossy(&line).trim().to_owned());
+        let changes = commit.as_ref().filter(|_| with_changes).and_then(|_| git(&["diff", "--no-ext-diff", "HEAD"]));
+        let from_ci = || ["GITHUB_SHA", "CI_COMMIT_SHA"].into_iter().find_map(|name| env::var(name).ok());
+        Self { commit: commit.or_else(from_ci), changes: changes.map(digest) }
+    }
+}
+
+impl RunReport {
+    /// Why it says nothing of the project as that is now, if it does not.
+    ///
+    /// Unless it `is_local`, its files may never have been built here, and its jobs may have changed their checkouts.
+    pub fn why_stale(&self, suite: &Suite, is_local: bool) -> Option<String> {
+        let (then, files) = (&self.checkout, Files::new(&suite.root));
+        let now = Checkout::of(&suite.root, is_local && then.changes.is_some());
+        if let Some((then, now)) = then.commit.as_ref().zip(now.commit).filter(|(then, now)| *then != now) {
+            return Some(format!("it ran on commit {then}, and the project is at {now}"));
+        }
+        let tests: HashMap<_, _> = suite.tests.iter().map(|test| (&test.name, test)).collect();
+        let changed = self.tests.iter().find_map(|result| {
+            let (inputs, name) = (result.inputs.as_ref()?, &result.name);
+            if digest(definition(tests.get(name)?, &suite.root)) != inputs.definition {
+                return Some(format!("the test `{name}` has changed since it ran"));
+            }
+            files.changed(inputs, is_local).map(|path| format!("{} has changed since `{name}` ran", path.display()))
+        });
+        let has_changes = now.changes.is_some() && now.changes != then.changes;
+        changed.or(has_changes.then(|| "the checkout has changed since it ran".into()))
+    }
+}

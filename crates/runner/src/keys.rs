@@ -1,0 +1,110 @@
+//! The keys that a test may come to print: of the environment, the configuration and the project's files.
+
+use std::{collections::BTreeMap, env, fs, path::Path};
+
+use chaintape_core::Secrets;
+
+use crate::{
+    Suite,
+    variables::{expand, substitute},
+};
+
+/// The keys that every test of a suite inherits.
+pub(crate) fn ambient_secrets(suite: &Suite, test_arguments: &[(String, String)]) -> Secrets {
+    let mut secrets = project_secrets(&suite.root);
+    let mut upstreams: Vec<_> = suite
+        .forks
+        .values()
+        .map(|(_, upstream)| upstream)
+        .chain(suite.tests.iter().map(|test| &test.upstream))
+        .collect();
+    let outlets: Vec<_> = suite
+        .alerts
+        .webhooks()
+        .map(|(_, webhook)| webhook)
+        .chain(suite.influxdb.iter().map(|influx| influx.upstream()))
+        .collect();
+    // One that is no URL has no parts to tell apart.
+    let mistyped = outlets.iter().filter(|outlet| outlet.endpoint().is_err());
+    mistyped.filter_map(|outlet| expand(outlet.url.as_ref()?).ok()).for_each(|text| secrets.add(&text));
+    upstreams.extend(&outlets);
+    upstreams.dedup();
+    upstreams
+        .iter()
+        .filter_map(|upstream| upstream.endpoint().ok())
+        .for_each(|endpoint| secrets.extend(&endpoint.secrets()));
+    let inherited =
+        env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    inherited.chain(test_arguments.iter().cloned()).for_each(|(name, value)| secrets.add_variable(&name, &value));
+    secrets
+}
+
+/// The keys that a program finds from this folder, in `.env` files and `foundry.toml`, there and above.
+pub(crate) fn project_secrets(folder: &Path) -> Secrets {
+    let folder = folder.join(".").canonicalize().unwrap_or_default();
+    let (mut variables, mut settings) = (Vec::new(), Vec::new());
+    for entry in folder.ancestors().filter_map(|folder| fs::read_dir(folder).ok()).flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let is_dotenv = name.starts_with(".env") || name.ends_with(".env");
+        // A file that Foundry would refuse still shows its lines in the refusal, so nothing here needs it to parse.
+        if (is_dotenv || name == "foundry.toml") && entry.path().is_file() {
+            let text = fs::read(entry.path()).unwrap_or_default();
+            let text = String::from_utf8_lossy(&text);
+            if is_dotenv {
+                variables.extend(text.lines().filter_map(variable))
+            } else {
+                settings.extend(strings(&text))
+            }
+        }
+    }
+    let (mut secrets, known) = (Secrets::default(), BTreeMap::from_iter(variables.clone()));
+    let filled = |text: &str| substitute(text, |name| env::var(name).ok().or(known.get(name).cloned()));
+    for (name, value) in variables.iter().chain(&settings) {
+        secrets.add_private_variable(name, &filled(value));
+        // Where the environment has a variable of the same name, that of the file is a key all the same.
+        secrets.add_private_variable(name, &substitute(value, |name| known.get(name).cloned()));
+    }
+    secrets
+}
+
+/// The name and value in a line of a `.env` file.
+fn variable(line: &str) -> Option<(String, String)> {
+    let (name, value) = line.split_once('=')?;
+    let value = value.trim();
+    let value = match value.chars().next().filter(|quote| "\"'`".contains(*quote)) {
+        Some(quote) => value[1..].split(quote).next()?,
+        None => value.split(" #").next()?,
+    };
+    let name = name.split_whitespace().last()?.trim_start_matches(['\u{feff}', '#']);
+    Some((name.into(), value.trim().into()))
+}
+
+/// The strings of a `foundry.toml` that may hold keys, each under a name that says how.
+fn strings(text: &str) -> Vec<(String, String)> {
+    let (mut found, mut table) = (Vec::new(), "");
+    for line in text.lines().map(str::trim) {
+        if line.starts_with('[') && !line.contains('=') {
+            table = line;
+        }
+        let parts: Vec<_> = line.split(['"', '\'']).collect();
+        for pair in parts.chunks_exact(2) {
+            let key = pair[0].rsplit(|c: char| !c.is_alphanumeric() && c != '_').find(|word| !word.is_empty());
+            let name = match key.unwrap_or_default() {
+                "auth" => "authorization",
+                "key" => "api_key",
+                _ if table.contains("rpc_endpoints") || line.starts_with("rpc_endpoints") => "rpc_url",
+                key if key.contains("key")
+                    || key.contains("url")
+                    || key.contains("mnemonic")
+                    || key.contains("jwt") =>
+                {
+                    key
+                }
+                _ => continue,
+            };
+            let value = if name == "authorization" { pair[1].rsplit(' ').next().unwrap_or_default() } else { pair[1] };
+            found.push((name.to_owned(), value.to_owned()));
+        }
+    }
+    found
+}
