@@ -18,7 +18,7 @@ pub enum BacktestError {
     #[error("{}{cause}", label.as_ref().map(|label| format!("{label}: ")).unwrap_or_default())]
     Assertion { label: Option<String>, cause: LoadError },
     #[error(
-        "{contract:#x} is only the code behind the proxy {proxy:#x}, so its own storage is not in use; name {proxy:#x} instead"
+        "{contract:#x} is the code behind the proxy {proxy:#x}, whose storage its checks would not see; name {proxy:#x} instead, or give --allow-unexercised if it is mainly in use itself"
     )]
     Implementation { contract: Address, proxy: Address },
     /// A check names a contract or a function that is not there.
@@ -69,7 +69,7 @@ pub async fn backtest_streaming(
     let mut walk = Walk::new(&replayer, Arc::new(judge), &mut rows, on_progress);
     walk.search(&history, interest).await;
     let coverage = walk.coverage;
-    if let Some((contract, proxy)) = rows.proxies.implementation() {
+    if let Some((contract, proxy)) = rows.proxies.implementation(config.allow_unexercised) {
         return Err(BacktestError::Implementation { contract, proxy });
     }
     let refusal = rows.refusal().filter(|_| !config.allow_unexercised && coverage.gaps.is_empty()).cloned();

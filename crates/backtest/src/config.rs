@@ -63,7 +63,13 @@ impl BacktestConfig {
 
     /// Whether checks and watches also run on the transactions that change what they read.
     pub(crate) fn follows_readings(&self) -> bool {
-        !self.calls_only && self.checks.iter().chain(&self.watches).any(Expression::has_standing_readings)
+        self.follows_events()
+            || (!self.calls_only && self.checks.iter().chain(&self.watches).any(Expression::has_standing_readings))
+    }
+
+    /// Whether they also run on those in which other contracts emit the events that they read.
+    pub(crate) fn follows_events(&self) -> bool {
+        !self.calls_only && self.checks.iter().chain(&self.watches).any(|own| own.reads_events_beyond(self.target))
     }
 
     /// The target, then the other adopters and the overridden contracts.

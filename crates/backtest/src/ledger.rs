@@ -101,7 +101,7 @@ impl Ledger {
             match *seen {
                 // Code may have been deployed within the range.
                 Some([first, last]) => {
-                    (matches!(at, Location::Code(_)) || start.is_none_or(|start| start == first))
+                    start.is_none_or(|start| start == first || (matches!(at, Location::Code(_)) && start.is_zero()))
                         && end.is_none_or(|end| end == last)
                 }
                 None => start.zip(end).is_none_or(|(start, end)| start == end),

@@ -99,9 +99,11 @@ impl Proxies {
         self.changes.extend(pointer.successor.map(|by| (pointer.location(), upgrade(by))));
     }
 
-    /// A contract with checks that is mostly used as an implementation, and its proxy.
-    pub(crate) fn implementation(&self) -> Option<(Address, Address)> {
-        let mut borrowed = self.uses.iter().filter(|(_, (direct, forwarded, _))| forwarded >= direct);
+    /// A contract with checks that is used as an implementation, and its proxy. If it `may_have_clones`, that must be its
+    /// main use.
+    pub(crate) fn implementation(&self, may_have_clones: bool) -> Option<(Address, Address)> {
+        let mut borrowed =
+            self.uses.iter().filter(|(_, (direct, forwarded, _))| !may_have_clones || forwarded >= direct);
         borrowed.find_map(|(&contract, (.., proxy))| Some((contract, (*proxy)?)))
     }
 

@@ -19,6 +19,10 @@ use crate::{
 };
 
 const STRETCHES_IN_FLIGHT: usize = 16;
+/// So few blocks cost next to nothing to read, so the traces are not believed even about the contracts' own state.
+const FEW_BLOCKS: u64 = 64;
+/// So many blocks at each end of the range are replayed in search of a transaction.
+const MOST_BLOCKS_AT_AN_END: usize = 8;
 
 /// Blocks that are not replayed, and the values that are known not to change in them.
 #[derive(Clone)]
@@ -29,8 +33,9 @@ struct Stretch {
 }
 
 impl Stretch {
-    /// What is left without these of its blocks, which are in order.
+    /// What is left without these blocks, which are in order.
     fn without(&self, blocks: &[u64]) -> Vec<Self> {
+        let blocks: Vec<_> = blocks.iter().filter(|number| (self.first..=self.last).contains(number)).collect();
         let starts = [Some(self.first)].into_iter().chain(blocks.iter().map(|number| number.checked_add(1)));
         let ends = blocks.iter().map(|number| number.checked_sub(1)).chain([Some(self.last)]);
         let part =
@@ -76,11 +81,29 @@ impl Walk<'_, Rows<'_>> {
         }
     }
 
+    /// What is read may depend on the time, so it is learnt at the ends of the range too. Returns the blocks that are left.
+    async fn replay_the_ends(&mut self, mut open: Vec<Stretch>) -> Vec<Stretch> {
+        for _ in 0..MOST_BLOCKS_AT_AN_END {
+            let trail = self.collector.trail.as_ref().filter(|trail| trail.reads_elsewhere());
+            let Some((trail, (first, last))) = trail.zip(open.first().zip(open.last())) else { break };
+            let due = Vec::from_iter(trail.unknown_ends(first.first, last.last));
+            open = open.iter().flat_map(|stretch| stretch.without(&due)).collect();
+            self.pass(stream::iter(due.into_iter().map(Step::ruled_out))).await;
+        }
+        open
+    }
+
     /// Replays those of the blocks that change what the checks read, and returns the others.
     async fn follow_readings(&mut self, history: &History, mut open: Vec<Stretch>) -> Vec<Stretch> {
         let (search, mut settled, mut width) = (ChangeSearch::new(history.clone()), Vec::new(), 1_u64);
         let is_cut_off = |gap: &Gap| matches!(gap.cause, GapCause::Unavailable | GapCause::NotAttempted);
-        while let Some(trail) = self.collector.trail.as_ref().filter(|trail| !trail.is_local() && !open.is_empty())
+        if history.source().is_some() {
+            open = self.replay_the_ends(open).await;
+        }
+        let is_cheap = history.source().is_some_and(|source| source.reads_in_bulk())
+            && open.iter().map(|stretch| stretch.last - stretch.first + 1).sum::<u64>() <= FEW_BLOCKS;
+        while let Some(trail) =
+            self.collector.trail.as_ref().filter(|trail| (is_cheap || !trail.is_local()) && !open.is_empty())
             && !self.distrust.load(Ordering::Relaxed)
             && !self.coverage.gaps.iter().any(is_cut_off)
         {

@@ -28,7 +28,7 @@ pub(crate) struct Interest {
 impl Interest {
     /// `None` if traces are to rule nothing out.
     pub(crate) async fn of(config: &BacktestConfig, history: &History, replayer: &Replayer) -> Option<Self> {
-        if config.exhaustive || matches!(config.span, Span::Transaction(_)) {
+        if config.exhaustive || config.follows_events() || matches!(config.span, Span::Transaction(_)) {
             return None;
         }
         // Any account may run overridden code by EIP-7702, and its traces do not name the code's address.

@@ -1,4 +1,4 @@
-//! What the checks read of other contracts at the start and the end of each replayed block.
+//! What the checks read at the start and the end of each replayed block.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -35,8 +35,9 @@ impl Trail {
             let may_change =
                 readings.footprint.0.iter().filter(|(at, word)| !matches!(at, Location::Code(_)) || word.is_zero());
             let is_foreign = |key: &StateKey| key.address().is_some_and(|address| !self.contracts.contains(&address));
-            let keys: Keys = may_change.map(|(location, _)| location.key()).filter(is_foreign).collect();
-            self.reads_elsewhere |= !keys.is_empty();
+            let keys: Keys =
+                may_change.map(|(location, _)| location.key()).filter(|key| key.address().is_some()).collect();
+            self.reads_elsewhere |= keys.iter().any(is_foreign);
             self.latest = (Some(readings), if keys == *self.latest.1 { self.latest.1.clone() } else { Arc::new(keys) });
         }
         self.latest.1.clone()
@@ -45,7 +46,7 @@ impl Trail {
     /// Takes the readings around the next transaction of a block.
     pub(crate) fn note(&mut self, block: u64, readings: Result<Around, StateError>) {
         match readings {
-            Ok(Around { before, after }) => {
+            Ok(Around { before, after, .. }) => {
                 let (before, after) = (self.keys_of(before), self.keys_of(after));
                 self.points.entry(block).or_insert_with(|| [before.clone(), before])[1] = after;
             }
@@ -64,6 +65,12 @@ impl Trail {
     /// Whether the checks are known to read only what a call to the contracts can change.
     pub(crate) fn is_local(&self) -> bool {
         !self.is_empty() && !self.reads_elsewhere
+    }
+
+    /// Those of a range's first and last block that no readings were taken at, or beyond.
+    pub(crate) fn unknown_ends(&self, first: u64, last: u64) -> BTreeSet<u64> {
+        let first = self.points.range(..first).next().is_none().then_some(first);
+        first.into_iter().chain(self.points.range(last..).next().is_none().then_some(last)).collect()
     }
 
     /// The keys that are read just before these blocks, and just after. One side stands for both if the other is unknown.

@@ -34,12 +34,14 @@ impl Readings {
 pub struct Around {
     pub before: Arc<Readings>,
     pub after: Arc<Readings>,
+    /// The places of the checks that read events which other contracts emit in it.
+    with_events: Vec<usize>,
 }
 
 impl Around {
     /// Whether the transaction changes a value that the check at this place reads.
     pub fn changes(&self, check: usize) -> bool {
-        self.before.values[check] != self.after.values[check]
+        self.before.values[check] != self.after.values[check] || self.with_events.contains(&check)
     }
 }
 
@@ -68,6 +70,13 @@ impl Tracker {
             latest.clear();
         }
         latest.insert(block, after.clone());
-        Ok(Around { before, after })
+        drop(latest);
+        let has_events =
+            |check: &dyn Check| check.expression().is_some_and(|own| own.has_events_beyond(check.contract(), tx));
+        Ok(Around {
+            before,
+            after,
+            with_events: (0..checks.len()).filter(|&place| has_events(&*checks[place])).collect(),
+        })
     }
 }

@@ -20,8 +20,19 @@ const WALLET_WORDS: [&str; 15] = [
 /// Under these names a word of 32 bytes is a key. Under others it is more likely a hash.
 const OWNER_WORDS: [&str; 11] =
     ["KEY", "KEYS", "PRIVATE", "SIGNER", "WALLET", "DEPLOYER", "ACCOUNT", "ACCOUNTS", "OWNER", "ADMIN", "SEED"];
-const PUBLIC_WORDS: [&str; 11] =
-    ["PUBLIC", "POOL", "CACHE", "HASH", "ROLE", "SLOT", "SALT", "FUZZ", "PATH", "FILE", "INDEX"];
+const PUBLIC_WORDS: [&str; 12] =
+    ["PUBLIC", "COUNT", "POOL", "CACHE", "HASH", "ROLE", "SLOT", "SALT", "FUZZ", "PATH", "FILE", "INDEX"];
+
+/// Under these a word of 32 bytes is no key, even in a file that is there to keep keys.
+const HASH_WORDS: [&str; 11] =
+    ["PUBLIC", "HASH", "ROLE", "SLOT", "SALT", "FUZZ", "TX", "ROOT", "ID", "TOPIC", "SEPARATOR"];
+
+/// Whether the name says that a value which looks generated is no secret.
+pub(crate) fn names_a_public_value(name: &str, value: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    let is_hash = name.ends_with("POOL_KEY") || name.split('_').any(|word| HASH_WORDS.contains(&word));
+    name.ends_with("NAME") || (is_hash && value.starts_with("0x"))
+}
 
 /// The digits of a private key, with or without its `0x`.
 pub(crate) fn key_digits(text: &str) -> Option<&str> {

@@ -5,7 +5,7 @@ use base64::{Engine, engine::general_purpose as b64};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::secret_names::{is_mnemonic, is_random, is_wallets, key_digits};
+use crate::secret_names::{is_mnemonic, is_random, is_wallets, key_digits, names_a_public_value};
 
 /// What stands in a key's place.
 pub const REDACTED: &str = "[redacted]";
@@ -38,7 +38,8 @@ pub fn is_clients_credential(name: &str, value: &str) -> bool {
 
 fn is_address(value: &str) -> bool {
     let is_base58 = |b: u8| b.is_ascii_alphanumeric() && !b"0OIl".contains(&b);
-    value.starts_with("0x") || (matches!(value.len(), 34 | 43 | 44) && value.bytes().all(is_base58))
+    let is_trons = value.len() == 34 && value.starts_with('T') && value.contains(|c: char| c.is_ascii_lowercase());
+    value.starts_with("0x") || ((is_trons || matches!(value.len(), 43 | 44)) && value.bytes().all(is_base58))
 }
 
 fn words(part: &str) -> impl Iterator<Item = &str> {
@@ -120,7 +121,7 @@ impl Secrets {
             || (is_address(value) && value.contains("::"))
             || (is_address(value) && !value.starts_with("0x") && name.ends_with("_TOKEN"))
             || ["PUBLIC_KEY", "POOL_KEY", "CACHE_KEY"].iter().any(|end| name.ends_with(end));
-        let is_key = (name.ends_with("_TOKEN") || name.ends_with("_KEY")) && !is_public;
+        let is_key = ["_TOKEN", "_KEY", "_PASS", "PASSWD"].iter().any(|end| name.ends_with(end)) && !is_public;
         if is_credential(&name, value)
             || is_key
             || (url.is_none() && !is_evm_address(value) && is_wallets(&name, value))
@@ -142,7 +143,11 @@ impl Secrets {
     /// The same for a variable from a file that is there to keep keys, such as `.env`, where any may be one.
     pub fn add_private_variable(&mut self, name: &str, value: &str) {
         self.add_variable(name, value);
-        if is_random(value) && !is_address(value) {
+        if let Some(url) = Url::parse(value).ok().filter(Url::has_host) {
+            self.add_url(&url);
+        } else if !names_a_public_value(name, value)
+            && (key_digits(value).is_some() || (is_random(value) && !is_address(value)))
+        {
             self.add(value);
         }
     }
@@ -165,12 +170,18 @@ impl Secrets {
             let (own, value) =
                 part.split_once('=').filter(|(own, _)| !own.contains(['/', ':'])).unwrap_or((name, part));
             let is_flag = value.starts_with('-');
-            if !is_flag && !value.starts_with('$') {
-                self.add_variable(own.trim_start_matches('-'), value);
+            match own {
+                _ if is_flag || value.starts_with('$') => {}
+                // Foundry's for a node and an explorer's key.
+                "-r" | "-f" | "-e" => self.add_private_variable(own, value),
+                "-u" | "--user" => self.add(value.split_once(':').unwrap_or_default().1),
+                _ => self.add_variable(own.trim_start_matches('-'), value),
             }
             name = match value {
                 "" => own,
                 "Bearer" | "Basic" => "authorization",
+                "wallet" => value,
+                _ if !is_flag && (key_digits(value).is_some() || own == "wallet") => own,
                 _ if is_flag || value.ends_with(':') => value.trim_end_matches(':'),
                 _ => "",
             };

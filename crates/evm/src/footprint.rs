@@ -115,7 +115,12 @@ impl State for Recorder<'_> {
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
         let word =
             |account: &Option<AccountInfo>| account.as_ref().map_or(U256::ZERO, |info| code_word(info.code_hash));
-        self.noting(Location::Code(address), self.state.account(address), word)
+        let account = self.noting(Location::Code(address), self.state.account(address), word)?;
+        // Unlike other code, a delegation by EIP-7702 may change at any time, so the whole account is followed.
+        if account.iter().flat_map(|info| &info.code).any(|code| code.is_eip7702()) {
+            self.note(Location::Balance(address));
+        }
+        Ok(account)
     }
 
     fn base_nonce(&self, address: Address) -> Result<u64, StateError> {

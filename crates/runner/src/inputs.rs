@@ -13,11 +13,18 @@ use std::{
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use walkdir::{DirEntry, WalkDir};
 
 use crate::{RunReport, Suite, Test, TestSpec};
 
 /// Of a larger file only so much is hashed at each end. A packed cassette ends in a checksum of all of it.
 const HASHED_BYTES: u64 = 32 << 20;
+
+/// Of files that git does not track, only programs count, since the others are mostly what runs have written.
+const SOURCES: [&str; 14] =
+    ["sol", "vy", "yul", "huff", "move", "cairo", "sh", "js", "cjs", "mjs", "ts", "py", "rs", "go"];
+const BUILT_FOLDERS: [&str; 5] = ["node_modules", "target", "out", "cache", "artifacts"];
+const MOST_FILES_WALKED: usize = 100_000;
 
 pub(crate) fn digest(bytes: impl AsRef<[u8]>) -> String {
     format!("{:x}", Sha256::digest(bytes))[..16].to_owned()
@@ -96,10 +103,29 @@ impl Checkout {
             output.ok().filter(|output| output.status.success()).map(|output| output.stdout)
         };
         let commit = git(&["rev-parse", "HEAD"]).map(|line| String::from_utf8_lossy(&line).trim().to_owned());
-        let changes = commit.as_ref().filter(|_| with_changes).and_then(|_| git(&["diff", "--no-ext-diff", "HEAD"]));
+        let changes = with_changes.then(|| {
+            let listed = commit.as_ref().and_then(|_| git(&["ls-files", "-z", "--others", "--exclude-standard"]));
+            let untracked = listed.map_or_else(
+                || files_in(root),
+                |names| String::from_utf8_lossy(&names).split('\0').map(|name| root.join(name)).collect(),
+            );
+            let is_source = |path: &&PathBuf| path.extension().is_some_and(|own| SOURCES.iter().any(|end| own == *end));
+            let files = Files::new(root);
+            let sources: Vec<_> = untracked.iter().filter(is_source).map(|path| files.entry(path)).collect();
+            format!("{:?} {sources:?}", git(&["diff", "--no-ext-diff", "HEAD"]).map(digest))
+        });
         let from_ci = || ["GITHUB_SHA", "CI_COMMIT_SHA"].into_iter().find_map(|name| env::var(name).ok());
         Self { commit: commit.or_else(from_ci), changes: changes.map(digest) }
     }
+}
+
+fn files_in(root: &Path) -> Vec<PathBuf> {
+    let is_own = |entry: &DirEntry| {
+        let name = entry.file_name().to_string_lossy();
+        entry.depth() == 0 || !(name.starts_with('.') || BUILT_FOLDERS.contains(&&*name))
+    };
+    let entries = WalkDir::new(root.join(".")).sort_by_file_name().into_iter().filter_entry(is_own);
+    entries.flatten().take(MOST_FILES_WALKED).map(DirEntry::into_path).collect()
 }
 
 impl RunReport {

@@ -51,7 +51,14 @@ pub(crate) fn project_secrets(folder: &Path) -> Secrets {
             let text = fs::read(entry.path()).unwrap_or_default();
             let text = String::from_utf8_lossy(&text);
             if is_dotenv {
-                variables.extend(text.lines().filter_map(variable))
+                variables.extend(text.lines().filter_map(variable));
+                // A value in quotes may take several lines, and each is then printed by itself.
+                let long = text
+                    .split("=\"")
+                    .skip(1)
+                    .filter_map(|rest| rest.split_once('"'))
+                    .filter(|(value, _)| value.contains('\n'));
+                variables.extend(long.flat_map(|(value, _)| value.lines()).map(|line| ("SECRET".into(), line.into())));
             } else {
                 settings.extend(strings(&text))
             }
@@ -69,7 +76,7 @@ pub(crate) fn project_secrets(folder: &Path) -> Secrets {
 
 /// The name and value in a line of a `.env` file.
 fn variable(line: &str) -> Option<(String, String)> {
-    let (name, value) = line.split_once('=')?;
+    let (name, value) = line.split_once('=').or(line.split_once(": "))?;
     let value = value.trim();
     let value = match value.chars().next().filter(|quote| "\"'`".contains(*quote)) {
         Some(quote) => value[1..].split(quote).next()?,

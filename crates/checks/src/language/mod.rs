@@ -13,6 +13,7 @@ mod tokens;
 mod tree;
 mod value;
 
+use alloy_primitives::Address;
 use chaintape_core::text::{printable, shorten};
 use chaintape_document::Diagnostic;
 use chaintape_evm::{Executed, Recorder, Rules};
@@ -145,11 +146,16 @@ impl Expression {
 
     /// The verdict of a run that had no value, with what that means to the run as a whole.
     pub(crate) fn without_value(&self, reason: String, tx: &Executed<'_>, context: &mut CheckContext<'_>) -> Verdict {
-        match Moment::after(tx, |moment| Evaluator::new(moment).value(&self.root)) {
-            // Others may change what it reads before all its contracts are deployed.
-            Err(Fault::NoCode(..) | Fault::Vacuous(..)) if context.is_indirect => return Verdict::NotTriggered,
-            Err(Fault::Vacuous(..)) => context.run.refusals.push(reason.clone()),
-            _ => {}
+        let [before, after] = Moment::after(tx, |moment| {
+            [Evaluator::new(moment).before(), Evaluator::new(moment)].map(|evaluator| evaluator.value(&self.root).err())
+        });
+        let is_absent =
+            |fault: &Option<Fault>| matches!(fault, Some(Fault::NoCode(..) | Fault::Vacuous(..) | Fault::Unborn));
+        // Others may change what it reads before all its contracts are deployed.
+        if context.is_indirect && is_absent(&before) && is_absent(&after) {
+            return Verdict::NotTriggered;
+        } else if let Some(Fault::Vacuous(..)) = after {
+            context.run.refusals.push(reason.clone());
         }
         Verdict::Error(reason)
     }
@@ -159,7 +165,20 @@ impl Expression {
         !self.root.standing_readings().is_empty()
     }
 
-    /// The value of each of those, if it has one.
+    /// Whether it counts or sums the events of another contract than this one.
+    pub fn reads_events_beyond(&self, contract: Address) -> bool {
+        !self.root.events_beyond(contract).is_empty()
+    }
+
+    /// Whether the transaction has such events, or it cannot be told.
+    pub(crate) fn has_events_beyond(&self, contract: Address, tx: &Executed<'_>) -> bool {
+        self.root.events_beyond(contract).into_iter().any(|(node, topic)| {
+            let is_none = |moment: &Moment<'_>| Evaluator::new(moment).value(node).ok() == Some(Value::Int(0.into()));
+            tx.execution.logs().iter().any(|log| log.topics().first() == topic.as_ref()) && !Moment::after(tx, is_none)
+        })
+    }
+
+    /// The value of each of its standing readings, if it has one.
     pub(crate) fn standing_values(&self, rules: &Rules, state: &Recorder<'_>) -> Vec<Option<Value>> {
         let mut readings = self.root.standing_readings();
         readings.sort_by_key(|node| &self.text[node.span.clone()]);

@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use alloy_dyn_abi::{DynSolEvent, DynSolType, DynSolValue};
-use alloy_primitives::Selector;
+use alloy_primitives::{Address, B256, Selector};
 
 use super::{
     Expression, Moment,
@@ -159,6 +159,17 @@ impl Node {
             Kind::BlockFact(_) => Vec::new(),
             _ if self.is_reading() && !self.needs_a_transaction() => vec![self],
             _ => self.children().into_iter().flat_map(Self::standing_readings).collect(),
+        }
+    }
+
+    /// Each count or sum of another contract's events, with their first topic.
+    pub(super) fn events_beyond(&self, contract: Address) -> Vec<(&Self, Option<B256>)> {
+        match &self.kind {
+            Kind::Events(events) if !matches!(events.emitter.kind, Kind::Constant(Value::Address(own)) if own == contract) =>
+            {
+                vec![(self, events.event.topic_0())]
+            }
+            _ => self.children().into_iter().flat_map(|child| child.events_beyond(contract)).collect(),
         }
     }
 

@@ -1,6 +1,7 @@
 //! Nodes, artifacts and environments as people have them.
 
-use alloy_primitives::{hex, keccak256};
+use alloy_primitives::{U256, hex, keccak256};
+use chaintape_history::{Encoding, EthereumEncoding, Header};
 use serde_json::json;
 use xtask::{Anvil, Tx, solidity, tools};
 
@@ -89,4 +90,40 @@ async fn a_child_reaches_the_proxy_past_a_companys_and_its_websocket_is_a_miss()
     assert!(office.received_requests().await.unwrap().is_empty());
     let script = format!(r#"{cast} chain-id --rpc-url "ws${{RPC_URL#http}}" || true"#);
     project.run(&format!("vcr replay --cassette c.json -- sh -c {}", word(script))).exits(4).says("WebSockets");
+}
+
+#[test]
+fn code_with_its_immutables_after_it_and_no_metadata_is_constructed() {
+    // As Vyper lays it out: the code returns the word after its own end, and the constructor puts its argument there.
+    let (constructor, code) = ("602d600c600039602d6000f3", "602061000d60003960206000f3");
+    let (anvil, project) = (Anvil::start(&[]).unwrap(), Project::new(""));
+    let abi = json!([{ "type": "constructor", "inputs": [{ "name": "a", "type": "uint256" }] }]);
+    let artifact =
+        json!({ "abi": abi, "bytecode": format!("0x{constructor}{code}"), "bytecode_runtime": format!("0x{code}") });
+    project.write("A.json", &artifact.to_string());
+    let address =
+        create(&anvil, format!("0x{constructor}{code}{:064x}", 3))["contractAddress"].as_str().unwrap().to_owned();
+    anvil.mine(&[Tx::call(0, &address, "a()", &[]).unwrap()]).unwrap();
+    for (arguments, exit) in [("(3)", 0), ("(4)", 1), ("", 2)] {
+        let patch = format!("--override '{address}=A.json{arguments}'");
+        project.run(&format!("backtest {patch} --from-block 2 --to-block 2 --rpc-url {}", anvil.url)).exits(exit);
+    }
+}
+
+#[test]
+fn on_a_clique_chain_the_fees_go_to_the_signer() {
+    let (anvil, key) = (Anvil::start(&["--hardfork", "london"]).unwrap(), "42".repeat(32));
+    let wallet = |words: &[&str]| {
+        let mut cast = std::process::Command::new(tools::foundry("cast"));
+        run(cast.arg("wallet").args(words).args(["--private-key", &key])).exits(0).stdout.trim().to_owned()
+    };
+    let mut header: Header =
+        serde_json::from_value(anvil.rpc("eth_getBlockByNumber", json!(["0x0", false])).unwrap()).unwrap();
+    (header.difficulty, header.extra_data) = (Some(U256::from(2)), Some(vec![0; 32].into()));
+    let mut seal =
+        hex::decode(wallet(&["sign", "--no-hash", &EthereumEncoding.header_hash(&header).to_string()])).unwrap();
+    seal[64] -= 27;
+    header.extra_data = Some([&[0; 32], &seal[..]].concat().into());
+    let rules = chaintape_evm::profile_of(777, Some("london".parse().unwrap())).unwrap().rules(&header).unwrap();
+    assert_eq!(rules.block.beneficiary.to_string(), wallet(&["address"]));
 }

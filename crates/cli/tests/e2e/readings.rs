@@ -131,7 +131,7 @@ fn a_change_is_found_where_nothing_calls_the_target_and_an_idle_block_takes_one_
     let (backtest, before) = (protocol.pool_check(), node.stats().unwrap()["calls"].as_u64().unwrap());
     chaintape(&format!("{} --rpc-url {}", backtest.replace("--from-block 7", "--from-block 209"), node.url)).exits(0);
     let calls = node.stats().unwrap()["calls"].as_u64().unwrap() - before;
-    assert!(calls < 218 + 50, "{calls} calls for 218 blocks");
+    assert!(calls < 218 + 80, "{calls} calls for 218 blocks");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -211,4 +211,65 @@ fn a_watcher_counts_what_is_unwrapped_and_has_no_verdict_where_logs_do_not_expla
         .run(&format!("{backtest} --from-block 38 --to-block 38 --rpc-url {}", anvil.url))
         .exits(4)
         .says("do not explain the balance");
+}
+
+#[test]
+fn events_an_oracle_with_no_code_and_a_reading_that_moves_with_time_are_followed_too() {
+    let protocol = Protocol::new();
+    let Protocol { token, vault, oracle, pool, anvil, .. } = &protocol;
+    let (second_epoch, mint) = (format!("0x{:040x}", 1), |to| call(token, "mint(address,uint256)", &[to, "500"]));
+    let gift = protocol.mine(&[mint(vault)]);
+    protocol.mine(&[call(pool, "follow(address)", &[&anvil.accounts[2]])]);
+    protocol.mine(&[call(pool, "follow(address)", &[oracle])]);
+    protocol.deposit();
+    anvil.rpc("anvil_mine", json!(["0x60"])).unwrap();
+    let late = protocol.mine(&[mint(&second_epoch)]);
+    let range = protocol.range();
+    let run = |check: String| {
+        chaintape(&format!(
+            "backtest --target {vault} --abi LendingPool --abi Oracle --check '{check}' {range} --json --rpc-url {}",
+            anvil.url
+        ))
+    };
+    assert_eq!(failures(run(format!("sum({token}.Transfer.value, to == this) != 500"))), [gift]);
+    assert_eq!(failures(run(format!("{token}.balanceOf(address(block.number / 100)) == 0"))), [late]);
+    run(format!("{pool}.oracle().price() > 0")).exits(4).says("has no code");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn two_calls_that_the_traces_omit_are_found_although_they_cancel_out() {
+    let protocol = Protocol::new();
+    let Protocol { oracle, anvil, .. } = &protocol;
+    protocol.mine(&[call(oracle, "publish(uint256)", &["900"])]);
+    let hidden = ["1", "900"].map(|price| protocol.mine(&[call(oracle, "correct(uint256)", &[price])]));
+    let (range, url, dip) = (protocol.range(), anvil.url.clone(), hidden[0].clone());
+    let forgetful = node(move |call| {
+        let mut reply = forward(&url, call);
+        if call["method"] == "trace_filter" {
+            reply["result"].as_array_mut().unwrap().retain(|trace| !hidden.contains(&trace["transactionHash"]));
+        }
+        reply
+    })
+    .await;
+    let backtest = format!("backtest --target {oracle} --abi Oracle --check 'price() > 100' {range} --json");
+    assert_eq!(failures(chaintape(&format!("{backtest} --rpc-url {}", forgetful.uri()))), [dip]);
+}
+
+#[test]
+fn a_check_on_both_balances_of_a_real_pool_takes_under_800_calls() {
+    let chain = shared().dex_chain(100).unwrap();
+    let (manifest, node) = (&chain.manifest, shared().provider(&chain.node.url, &[]).unwrap());
+    let holds = |side| {
+        let reserves = format!(r#"call(this, "getReserves()(uint112,uint112,uint32)")[{side}]"#);
+        format!(r#"call(this, "token{side}()(address)").balanceOf(this) >= {reserves}"#)
+    };
+    let range = format!("--from-block {} --to-block {}", manifest["fromBlock"], manifest["toBlock"]);
+    let backtest = format!("backtest --target {} {range} --check '{} && {}'", manifest["target"], holds(0), holds(1));
+    let report = chaintape(&format!("{backtest} --json --rpc-url {}", node.url)).json();
+    let found = column(&report["transactions"], "hash");
+    assert!(
+        report["gaps"] == json!([]) && column(&manifest["touching"], "hash").iter().all(|hash| found.contains(hash))
+    );
+    let calls = node.stats().unwrap()["calls"].as_u64().unwrap();
+    assert!(calls < 800, "{calls} calls");
 }

@@ -60,7 +60,7 @@ fn new_code_counts_only_where_it_runs_and_checks_only_where_the_target_is_called
     run("StuckDial", 3, "").exits(0);
     run("OtherPartsDial", 3, "").exits(1).says("code hash of");
     run("StuckDial", 4, "").exits(1).says("failure (stuck) with the new code");
-    run("Dial", 4, &format!("--exhaustive --target {dial} --check false")).exits(1);
+    run("Dial", 4, &format!("--exhaustive --target {dial} --check false")).exits(2).says(&wallet);
     run("Dial", 3, &format!("--target {other} --check false")).exits(3);
 }
 

@@ -85,8 +85,9 @@ fn runs_with_other_test_arguments_or_tests_hide_no_failure() {
     project.run("report --run-id 8").exits(1);
     project.run("test --run-id 8 --title a -a NET=op").exits(0);
     project.run("report --run-id 8").exits(1);
-    run(project.line("test --run-id 8 -a NET=op").env("CHAINTAPE_RUN_ATTEMPT", "2")).exits(0);
-    project.run("report --run-id 8").exits(0);
+    project.run("test --run-id 9 --title a").exits(1);
+    run(project.line("test --run-id 9 -a NET=op").env("CHAINTAPE_RUN_ATTEMPT", "2")).exits(0);
+    project.run("report --run-id 9").exits(0);
     project.write("early", r#"{"version": 1, "conclusion": "incomplete", "error": "no database"}"#);
     project.run("report op1 early").exits(4).says("no database").says("job 2/2 is missing");
 }

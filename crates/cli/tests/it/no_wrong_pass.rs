@@ -12,6 +12,12 @@ fn artifact(name: &str) -> String {
     fs::read_to_string(xtask::solidity::artifact(name)).unwrap()
 }
 
+fn git(project: &Project, words: &str) {
+    let identity = ["-c", "user.name=t", "-c", "user.email=t@example.com", "-c", "commit.gpgsign=false"];
+    let output = Command::new("git").args(identity).args(words.split(' ')).current_dir(&project.0).output();
+    assert!(output.unwrap().status.success());
+}
+
 #[test]
 fn keys_of_a_projects_files_and_of_a_command_reach_no_report() {
     let keys = ["Zx9QmT4vLp8RwK2nB7cYh3Jd", "Hh2WkQ8sLd4PzR7vNb1XcM5t", "Tt6YbV3nQw9KsE2hJm8LdF4r", "sausage"];
@@ -48,19 +54,7 @@ fn a_result_whose_inputs_have_changed_passes_neither_a_resumed_run_nor_a_report(
         project.run("report").exits(4).says(&format!("{name} has changed"));
         assert!(!is_left_out());
     }
-    let git = |words: &str| {
-        let identity = ["-c", "user.name=t", "-c", "user.email=t@example.com", "-c", "commit.gpgsign=false"];
-        assert!(
-            Command::new("git")
-                .args(identity)
-                .args(words.split(' '))
-                .current_dir(&project.0)
-                .output()
-                .unwrap()
-                .status
-                .success()
-        );
-    };
+    let git = |words| git(&project, words);
     git("init");
     git("commit --allow-empty -m one");
     project.run("test").exits(0);
@@ -69,6 +63,23 @@ fn a_result_whose_inputs_have_changed_passes_neither_a_resumed_run_nor_a_report(
     assert!(!is_left_out());
     project.write("V.json", &artifact("Vault"));
     project.run("test --resume").exits(1);
+}
+
+#[test]
+fn a_new_source_file_makes_a_commands_result_stale_and_a_log_does_not() {
+    for has_git in [false, true] {
+        let project = Project::new(&script_test("a", "cat t/*.sh | sh", ""));
+        project.write("t/a.sh", "true\n");
+        for words in ["init", "commit --allow-empty -m one"].iter().filter(|_| has_git) {
+            git(&project, words);
+        }
+        project.run("test").exits(0);
+        project.write("run.log", "");
+        project.run("test --resume").exits(0).says("1 passed earlier");
+        project.write("t/b.sh", "false\n");
+        project.run("report").exits(4).says("stale");
+        project.run("test --resume").exits(1);
+    }
 }
 
 #[test]

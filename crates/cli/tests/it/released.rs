@@ -33,8 +33,8 @@ fn assert_is_the_released_report(report: &Value) {
     }
 }
 
-/// The Anvil that those files are of, with its blocks and none of its state.
-async fn stateless_node(has_bodies: bool) -> wiremock::MockServer {
+/// The Anvil that those files are of, with its blocks and only the state that they read.
+async fn recorded_node(has_bodies: bool) -> wiremock::MockServer {
     let cassette = Cassette::load(released("exhaustive.vcr.json.zst")).unwrap();
     node(move |call| {
         let recorded = |method: &str, params: Value| cassette.result_of(&RpcCall::new(method, params))?.decode().ok();
@@ -45,6 +45,15 @@ async fn stateless_node(has_bodies: bool) -> wiremock::MockServer {
                 recorded(method, json!([call["params"][0], true]))
             }
             method @ "eth_getBlockReceipts" if has_bodies => recorded(method, call["params"].clone()),
+            method @ ("eth_getBalance" | "eth_getCode" | "eth_getTransactionCount" | "eth_getStorageAt") => {
+                let mut params = call["params"].as_array().unwrap().clone();
+                let hash = params.pop().unwrap()["blockHash"].clone();
+                let headers = (4..=12)
+                    .filter_map(|number| recorded("eth_getBlockByNumber", json!([format!("{number:#x}"), true])));
+                let child = headers.into_iter().position(|header: Value| header["parentHash"] == hash);
+                params.extend(child.map(|place| json!(format!("{:#x}", place + 3))));
+                recorded(method, json!(params))
+            }
             _ => None,
         };
         match result {
@@ -59,7 +68,7 @@ async fn stateless_node(has_bodies: bool) -> wiremock::MockServer {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_cassette_of_version_1_replays_and_is_appended_to_without_losing_a_request() {
-    let (project, node) = (project_with(&["traced.vcr.json.zst"]), stateless_node(true).await);
+    let (project, node) = (project_with(&["traced.vcr.json.zst"]), recorded_node(true).await);
     let cassette = "--cassette traced.vcr.json.zst";
     let requests = project.run(&format!("vcr show {cassette} --json")).json()["requests"].clone();
     assert_is_the_released_report(&project.run(&format!("{} {cassette}", backtest())).exits(1).json());
@@ -74,12 +83,12 @@ async fn a_cassette_of_version_1_replays_and_is_appended_to_without_losing_a_req
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_cache_serves_every_block_and_value() {
-    let (project, node) = (project_with(&["store.db"]), stateless_node(false).await);
+async fn the_cache_serves_every_block_and_the_node_confirms_its_values() {
+    let (project, node) = (project_with(&["store.db"]), recorded_node(false).await);
     project.run("cache --db-url store.db").says("9 blocks");
     for _ in 0..2 {
         let cached = format!("--cache-size 10 --db-url store.db --rpc-url {}", node.uri());
-        project.run(&format!("replay --from-block 4 --to-block 12 {cached}")).exits(0);
+        assert_is_the_released_report(&project.run(&format!("{} --exhaustive {cached}", backtest())).exits(1).json());
     }
 }
 

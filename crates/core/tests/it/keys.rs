@@ -107,3 +107,34 @@ fn a_wallets_secret_is_hidden_under_any_usual_name_and_in_any_form() {
         assert!(!text.contains("sausage") && has_no_key(text), "{command:?}");
     }
 }
+
+#[test]
+fn any_key_of_a_private_file_or_after_a_short_flag_is_hidden_and_what_is_named_as_public_is_not() {
+    let (key, other) = (format!("0x{}", "4c".repeat(32)), format!("0x{}", "5d".repeat(32)));
+    let (explorers, nodes) = ("ABCDEFGHJKLMNPQRSTUVWXYZ123456789A", "a1B2c3D4e5F6g7H8");
+    let url = format!("http://localhost/v2/{nodes}");
+    for (name, value, shown, is_hidden) in [
+        ("POOL_ADMIN", &*key, &*key, true),
+        ("ETHERSCAN", explorers, explorers, true),
+        ("MAINNET", &url, nodes, true),
+        ("DB_PASS", "hunter2hunter2", "hunter2hunter2", true),
+        ("EXPLOIT_TX", &key, &key, false),
+        ("PK_COUNT", "10000000", "10000000", false),
+        ("NETWORK_NAME", "arbitrumSepoliaTestnet1", "arbitrumSepoliaTestnet1", false),
+    ] {
+        let mut secrets = chaintape_core::Secrets::default();
+        secrets.add_private_variable(name, value);
+        assert_eq!(secrets.scrub_message(shown) != shown, is_hidden, "{name}");
+    }
+    for (command, hidden) in [
+        (format!("forge script --private-keys {key} {other}"), &*other),
+        (format!("cast wallet address {key}"), &key),
+        (format!("cast call -r {url}"), nodes),
+        (format!("cast source -e {explorers}"), explorers),
+        ("curl -u bob:hunter2hunter2".into(), "hunter2hunter2"),
+    ] {
+        let mut secrets = chaintape_core::Secrets::default();
+        secrets.add_command(std::slice::from_ref(&command));
+        assert_ne!(secrets.scrub_message(hidden), hidden, "{command}");
+    }
+}

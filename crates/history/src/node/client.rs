@@ -1,12 +1,13 @@
 //! Asking a node for blocks, their receipts, and where a transaction is.
 
 use std::sync::{
-    Arc,
+    Arc, OnceLock,
     atomic::{AtomicBool, Ordering},
 };
 
 use alloy_primitives::{B256, U64};
 use chaintape_core::{ErrorClass, RawJson, RpcCall, RpcResult, Transport};
+use futures::{future::OptionFuture, lock::Mutex};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::json;
 
@@ -14,6 +15,9 @@ use crate::{
     Block, Header, HistoryError, Transaction,
     replies::{FullBlock, decode},
 };
+
+/// The transport sends so many in one request.
+const CALLS_IN_A_BATCH: usize = 100;
 
 pub(super) fn quantity(number: u64) -> String {
     format!("{number:#x}")
@@ -31,21 +35,34 @@ fn result_of(call: &RpcCall, outcome: RpcResult) -> Result<RawJson, HistoryError
 pub(super) struct Client {
     pub(super) transport: Arc<dyn Transport>,
     lacks_block_receipts: AtomicBool,
+    /// Once a block has shown that the node is a fork of Anvil's, it gets one request at a time. Several that read its
+    /// past state at once can deadlock it.
+    one_at_a_time: OnceLock<Mutex<()>>,
 }
 
 impl Client {
     pub(super) fn new(transport: Arc<dyn Transport>) -> Self {
-        Self { transport, lacks_block_receipts: AtomicBool::new(false) }
+        Self { transport, lacks_block_receipts: AtomicBool::new(false), one_at_a_time: OnceLock::new() }
     }
 
     /// The result of each call, or why it has none.
     pub(super) async fn batch(&self, calls: &[RpcCall]) -> Vec<Result<RawJson, HistoryError>> {
-        let outcomes = if calls.is_empty() { Vec::new() } else { self.transport.batch(calls).await };
+        let (turn, mut outcomes) = (OptionFuture::from(self.one_at_a_time.get().map(Mutex::lock)).await, Vec::new());
+        for calls in calls.chunks(if turn.is_some() { CALLS_IN_A_BATCH } else { usize::MAX }) {
+            outcomes.extend(self.transport.batch(calls).await);
+        }
         calls.iter().zip(outcomes).map(|(call, outcome)| result_of(call, outcome)).collect()
     }
 
     pub(super) async fn ask<T: DeserializeOwned>(&self, call: RpcCall) -> Result<T, HistoryError> {
+        let _turn = OptionFuture::from(self.one_at_a_time.get().map(Mutex::lock)).await;
         decode(&call.method, &result_of(&call, self.transport.call(call.clone()).await)?)
+    }
+
+    fn learn_from(&self, header: &Header) {
+        if header.state_root == Some(B256::ZERO) {
+            self.one_at_a_time.get_or_init(Mutex::default);
+        }
     }
 
     pub(super) async fn number(&self, method: &str) -> Result<u64, HistoryError> {
@@ -54,7 +71,7 @@ impl Client {
 
     pub(super) async fn header(&self, number: u64) -> Result<Header, HistoryError> {
         match self.ask::<Option<Header>>(header_call(number)).await?.ok_or(HistoryError::NoSuchBlock(number))? {
-            header if header.number == number => Ok(header),
+            header if header.number == number => Ok(header).inspect(|header| self.learn_from(header)),
             other => Err(HistoryError::Inconsistent {
                 block: number,
                 cause: format!("it sent block {} instead", other.number),
@@ -82,7 +99,7 @@ impl Client {
                 self.receipts_singly(&block.transactions).await?
             }
         };
-        block.with_receipts(number, &receipts)
+        block.with_receipts(number, &receipts).inspect(|block| self.learn_from(&block.header))
     }
 
     async fn receipts_singly(&self, transactions: &[Transaction]) -> Result<RawJson, HistoryError> {

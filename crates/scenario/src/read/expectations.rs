@@ -24,8 +24,7 @@ static RELATIONS: [Relation; 6] = [
     Relation { sign: "==", words: "", holds: Ordering::is_eq },
 ];
 
-/// A trillion.
-const DIGITS_OF_A_RAW_AMOUNT: usize = 13;
+const LEAST_RAW_AMOUNT: f64 = 1e12;
 
 impl Reader<'_> {
     /// Each key is a state key or any expression, or else an actor with a map of its own.
@@ -121,11 +120,16 @@ impl Reader<'_> {
     /// Refuses an amount in another unit than `unit`. One that is worked out from others may mix them.
     fn check_unit(&self, node: &Node, text: &str, unit: Option<&Unit>) -> Result<(), Diagnostic> {
         let is_ether = |name: &str| ["wei", "gwei", "ether"].contains(&name);
-        let (numbers, name) = text.trim().rsplit_once(' ').unwrap_or_default();
-        let is_alike = |unit: &&Unit| name == "wei" || name == unit.name || (is_ether(name) && is_ether(&unit.name));
-        match unit.filter(|unit| !is_alike(unit) && is_bare(numbers) && self.bindings.scope.decimals_of(name).is_some())
-        {
-            Some(unit) => {
+        let words = || text.split_inclusive(|c: char| !c.is_alphanumeric() && c != '_');
+        let unit_in = |word: &'_ str| Some(word.trim_end_matches(|c: char| !c.is_alphanumeric()).to_owned());
+        let unit_in = |word| unit_in(word).filter(|name| self.bindings.scope.decimals_of(name).is_some());
+        let names: Vec<_> = words().filter_map(unit_in).collect();
+        let numbers: String = words().filter(|word| unit_in(word).is_none()).collect();
+        let is_alike = |unit: &&Unit| {
+            names.iter().any(|name| name == "wei" || *name == unit.name || (is_ether(name) && is_ether(&unit.name)))
+        };
+        match unit.filter(|unit| !is_alike(unit) && is_bare(&numbers)).zip(names.first()) {
+            Some((unit, name)) => {
                 Err(node.error(format_args!("`{}` is in {name}, but the value is in {}", text.trim(), unit.name)))
             }
             None => Ok(()),
@@ -254,14 +258,13 @@ impl Reader<'_> {
 
 /// Whether it is made of decimal numbers alone, and is not zero.
 fn is_bare(text: &str) -> bool {
-    text.contains(|c| matches!(c, '1'..='9')) && text.chars().all(|c| c.is_ascii_digit() || "_.+-*/() ".contains(c))
+    text.contains(|c| matches!(c, '1'..='9')) && text.chars().all(|c| c.is_ascii_digit() || "_.eE+-*/() ".contains(c))
 }
 
-/// Whether a number in it is too long to have been meant in whole units.
+/// Whether a number in it is too large to have been meant in whole units.
 fn is_raw(text: &str) -> bool {
-    text.replace('_', "")
-        .split(|c: char| !c.is_ascii_digit() && c != '.')
-        .any(|number| number.len() >= DIGITS_OF_A_RAW_AMOUNT && !number.contains('.'))
+    let is_large = |number: &str| number.parse().is_ok_and(|number: f64| number >= LEAST_RAW_AMOUNT);
+    text.contains("**") || text.replace('_', "").split(|c| "+-*/() ".contains(c)).any(is_large)
 }
 
 /// The readings that have no mistake, or else the first mistake.

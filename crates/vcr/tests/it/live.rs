@@ -227,3 +227,14 @@ async fn a_refusal_of_every_range_ends_after_a_few_calls() {
         assert!(rows.is_err() && requests <= most, "{message}: {requests}");
     }
 }
+
+#[tokio::test]
+async fn a_403_that_speaks_of_a_limit_is_waited_out() {
+    let server = scripted(|count, _| match count {
+        0 => ResponseTemplate::new(403).set_body_string(r#"{"Error":"The key exceeds the frequency limit(15)"}"#),
+        _ => ResponseTemplate::new(200),
+    })
+    .await;
+    let transport = live(&format!("{}/long-key-1", server.uri()));
+    assert_eq!(transport.http(&HttpRequest::get("/v1/accounts")).await.unwrap().status, 200);
+}
