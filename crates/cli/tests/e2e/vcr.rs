@@ -214,7 +214,12 @@ impl Sample {
         for file in files_under(&shared().path("data/ethereum/rpc"), "io") {
             let text = fs::read_to_string(file).unwrap();
             let marked = |mark| text.lines().filter_map(move |line| line.strip_prefix(mark)).map(String::from);
-            marked(">> ").zip(marked("<< ")).for_each(|(call, reply)| add(Some(call), reply));
+            // A node that lags says the same, so these are never recorded.
+            let is_kept = |reply: &str| !reply.contains("01 not found") && !reply.contains("beyond current head");
+            marked(">> ")
+                .zip(marked("<< "))
+                .filter(|(_, reply)| is_kept(reply))
+                .for_each(|(call, reply)| add(Some(call), reply));
         }
         for service in ["solana", "sui", "tron", "etherscan"] {
             let is_lasting =
@@ -273,7 +278,7 @@ fn a_providers_bad_day_changes_no_report_and_leaks_no_key() {
     let faults = "--fault-rate 0.1 --rps 25 --max-batch 3 --shuffle-batch --max-log-range 3 --max-trace-range 3 --key CANARY-key --seed";
     thread::scope(|scope| {
         for seed in ["1", "2", "3"] {
-            let (chain, clean, cassette) = (&chain, &clean, folder.path().join(seed));
+            let (chain, clean, cassette) = (&chain, &clean, folder.path().join(format!("{seed}.json")));
             scope.spawn(move || {
                 let provider =
                     shared().provider(&chain.node.url, &faults.split(' ').chain([seed]).collect::<Vec<_>>()).unwrap();
