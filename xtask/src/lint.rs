@@ -39,6 +39,12 @@ pub(crate) fn lint() -> Result<()> {
     run(in_root(tools::npm_bin("dockerfile-utils")).args(["lint", "examples/kubernetes/Dockerfile"]))?;
     let (bindings, scenarios): (Vec<_>, Vec<_>) =
         scenario_files()?.into_iter().partition(|file| file.ends_with("bindings.yaml"));
+    run(schema_check().args([
+        "--schemafile",
+        "crates/checks/checks.schema.json",
+        "fixtures/checks/audited-vault.yaml",
+        "fixtures/checks/vault.yaml",
+    ]))?;
     run(schema_check().args(["--schemafile", "crates/scenario/bindings.schema.json"]).args(bindings))?;
     run(schema_check().args(["--schemafile", "crates/scenario/scenario.schema.json"]).args(scenarios))?;
 

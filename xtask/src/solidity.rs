@@ -13,6 +13,8 @@ use serde_json::{Value, json};
 
 use crate::{root, tools};
 
+const WITH_LAYOUT: [&str; 2] = ["AuditedVault", "Shapes"];
+
 /// The committed artifact of a contract.
 pub fn artifact(name: &str) -> PathBuf {
     // The product itself runs these two.
@@ -37,7 +39,7 @@ pub fn compile() -> Result<BTreeMap<String, String>> {
         "evmVersion": "cancun",
         // Or editing a comment would change every recorded hash.
         "metadata": { "appendCBOR": false },
-        "outputSelection": { "*": { "*": ["abi", "evm.bytecode.object", "evm.bytecode.linkReferences", "evm.deployedBytecode.object"] } },
+        "outputSelection": { "*": { "*": ["abi", "evm.bytecode.object", "evm.bytecode.linkReferences", "evm.deployedBytecode.object", "storageLayout"] } },
     });
     // Files, since solc-js cuts pipes short.
     let (mut input, mut output) = (tempfile::tempfile()?, tempfile::tempfile()?);
@@ -61,6 +63,10 @@ pub fn compile() -> Result<BTreeMap<String, String>> {
         let links = &contract["evm"]["bytecode"]["linkReferences"];
         if *links != json!({}) {
             artifact["bytecode"]["linkReferences"] = links.clone();
+        }
+        // Its ids change with any source before it, so only the contracts whose tests need it have one.
+        if WITH_LAYOUT.contains(&name.as_str()) {
+            artifact["storageLayout"] = contract["storageLayout"].clone();
         }
         Some((name.clone(), format!("{artifact}\n")))
     });

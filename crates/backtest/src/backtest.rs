@@ -1,12 +1,16 @@
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
-use alloy_primitives::Address;
+use alloy_primitives::{Address, B256};
 use chaintape_checks::{Adopted, Assertion, Check, Flows, Invariant, LoadError, Tracker, Watch, token_windows};
-use chaintape_evm::{Gap, Replayer};
+use chaintape_evm::{Gap, GapCause, Replayer};
 use chaintape_history::{History, HistoryError};
 
 use crate::{
-    BacktestConfig, BacktestReport, Conclusion, OnProgress, OnRow, judge::Judge, rows::Rows, survey::Interest,
+    BacktestConfig, BacktestReport, OnProgress, OnRow, Partial,
+    headcount::{Headcount, count},
+    judge::Judge,
+    rows::Rows,
+    survey::Interest,
     walk::Walk,
 };
 
@@ -42,49 +46,71 @@ pub async fn backtest_streaming(
     on_progress: OnProgress<'_>,
     on_row: OnRow<'_>,
 ) -> Result<BacktestReport, BacktestError> {
-    let mut replayer = match Replayer::plan(history.clone(), &config.span, &config.options).await {
+    backtest_part(history, config, on_progress, on_row).await?.conclude()
+}
+
+/// The same for a part of a longer range.
+pub async fn backtest_part(
+    history: History,
+    config: &BacktestConfig,
+    on_progress: OnProgress<'_>,
+    on_row: OnRow<'_>,
+) -> Result<Partial, BacktestError> {
+    run(history, config, &mut None, on_progress, on_row).await.map(|(partial, _)| partial)
+}
+
+/// The result, and the hash that the node gave for the last block. `headcount` is carried from one part to the next.
+pub(crate) async fn run(
+    history: History,
+    config: &BacktestConfig,
+    headcount: &mut Option<Headcount>,
+    on_progress: OnProgress<'_>,
+    on_row: OnRow<'_>,
+) -> Result<(Partial, Option<B256>), BacktestError> {
+    let history = if config.census().tokens().is_empty() { history } else { history.for_two_passes() };
+    let replayer = match Replayer::plan(history.clone(), &config.span, &config.options).await {
         Ok(replayer) => replayer,
-        Err(coverage) => return Ok(BacktestReport::new(config, *coverage, Vec::new())),
+        Err(coverage) => return Ok((Partial::empty(config, *coverage), None)),
+    };
+    let stopped_by = |gap| {
+        let mut coverage = replayer.coverage.clone();
+        coverage.note_gap(gap);
+        Ok((Partial::empty(config, coverage), replayer.last_hash()))
     };
     let checks = load_checks(config, replayer.chain_id)?;
     let flows = match flows_for(&checks, &history, &replayer).await {
         Ok(flows) => flows,
         Err(error @ HistoryError::NoToken { .. }) => return Err(BacktestError::Absent(error.to_string())),
-        Err(error) => {
-            replayer.coverage.note_gap(Gap::new(replayer.blocks, (&error).into(), error));
-            return Ok(BacktestReport::new(config, replayer.coverage, Vec::new()));
-        }
+        Err(error) => return stopped_by(Gap::new(replayer.blocks.clone(), (&error).into(), error)),
     };
-    let interest =
-        Interest::of(config, &history, &replayer).await.map(|interest| Interest { blocks: flows.blocks(), ..interest });
+    match count(config, &replayer, headcount.take()).await {
+        Ok(counted) => *headcount = counted,
+        Err(gap) => return stopped_by(gap),
+    }
+    let census = headcount.as_ref().map(|headcount| headcount.census.clone());
+    let blocks = flows.blocks().into_iter().chain(census.iter().flat_map(|census| census.blocks())).collect();
+    let interest = Interest::of(config, &history, &replayer).await.map(|interest| Interest { blocks, ..interest });
     let judge = Judge {
         contracts: config.contracts(),
         config: config.clone(),
         checks,
         flows,
+        census,
         tracker: config.follows_readings().then(Tracker::default),
         takes_sightings: interest.is_some() && history.source().is_some() && !config.calls_only,
     };
     let mut rows = Rows::new(&judge, on_row);
     let mut walk = Walk::new(&replayer, Arc::new(judge), &mut rows, on_progress);
     walk.search(&history, interest).await;
+    if walk.distrust.load(Ordering::Relaxed) && headcount.as_ref().is_some_and(|headcount| headcount.rests_on_traces) {
+        let reason = "the holders were counted by traces that have turned out to be wrong; give --exhaustive";
+        walk.coverage.note_gap(Gap::new(replayer.blocks.clone(), GapCause::Unsupported, reason));
+    }
     let coverage = walk.coverage;
     if let Some((contract, proxy)) = rows.proxies.implementation(config.allow_unexercised) {
         return Err(BacktestError::Implementation { contract, proxy });
     }
-    let refusal = rows.refusal().filter(|_| !config.allow_unexercised && coverage.gaps.is_empty()).cloned();
-    let report = BacktestReport::new(config, coverage, rows.rows);
-    if let Some(refusal) = refusal.filter(|_| report.conclusion() != Conclusion::Failed) {
-        return Err(BacktestError::Absent(refusal));
-    }
-    Ok(BacktestReport {
-        never_called: rows.never_called,
-        checks: rows.runs,
-        upgrades: rows.proxies.upgrades(),
-        reads_elsewhere: rows.trail.is_some_and(|trail| trail.reads_elsewhere()),
-        patched_transactions: report.patched_transactions.and(Some(rows.patched)),
-        ..report
-    })
+    Ok((rows.finish(config, coverage), replayer.last_hash()))
 }
 
 fn load_checks(config: &BacktestConfig, chain_id: u64) -> Result<Vec<Box<dyn Check>>, BacktestError> {
@@ -94,8 +120,8 @@ fn load_checks(config: &BacktestConfig, chain_id: u64) -> Result<Vec<Box<dyn Che
             .map_err(|cause| BacktestError::Assertion { label: assertion.label.clone(), cause })?;
         checks.push(Box::new(Adopted(*adopter, loaded)));
     }
-    checks.extend(config.checks.iter().map(|check| Box::new(Invariant(config.target, check.clone())) as _));
-    checks.extend(config.watches.iter().map(|watch| Box::new(Watch(config.target, watch.clone())) as _));
+    checks.extend(config.checks.iter().map(|check| Box::new(Invariant(config.contract_of(check), check.clone())) as _));
+    checks.extend(config.watches.iter().map(|watch| Box::new(Watch(config.contract_of(watch), watch.clone())) as _));
     Ok(checks)
 }
 

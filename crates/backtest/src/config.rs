@@ -1,7 +1,7 @@
 //! What to backtest.
 
 use alloy_primitives::Address;
-use chaintape_checks::{AssertionConfig, Expression};
+use chaintape_checks::{AssertionConfig, Census, Expression};
 use chaintape_core::Span;
 use chaintape_evm::ReplayOptions;
 
@@ -10,7 +10,7 @@ use crate::Overrides;
 /// What to backtest.
 #[derive(Debug, Clone)]
 pub struct BacktestConfig {
-    /// The contract whose transactions get the checks and watches.
+    /// The first contract. A check or a watch gets the transactions of its own `this`, or else this one's.
     pub target: Address,
     /// Where to look for transactions.
     pub span: Span,
@@ -69,13 +69,23 @@ impl BacktestConfig {
 
     /// Whether they also run on those in which other contracts emit the events that they read.
     pub(crate) fn follows_events(&self) -> bool {
-        !self.calls_only && self.checks.iter().chain(&self.watches).any(|own| own.reads_events_beyond(self.target))
+        !self.calls_only && self.checks.iter().chain(&self.watches).any(Expression::reads_foreign_events)
     }
 
-    /// The target, then the other adopters and the overridden contracts.
+    pub(crate) fn contract_of(&self, expression: &Expression) -> Address {
+        expression.contract().unwrap_or(self.target)
+    }
+
+    /// A census of what the checks and watches ask about holders, with nobody counted yet.
+    pub(crate) fn census(&self) -> Census {
+        Census::of(self.checks.iter().chain(&self.watches), self.overrides.addresses().next().is_some())
+    }
+
+    /// The target, then the other contracts that are checked, watched or overridden.
     pub fn contracts(&self) -> Vec<Address> {
-        let mut others: Vec<_> =
-            self.assertions.iter().map(|(adopter, _)| *adopter).chain(self.overrides.addresses()).collect();
+        let checked = self.checks.iter().chain(&self.watches).map(|own| self.contract_of(own));
+        let adopters = self.assertions.iter().map(|(adopter, _)| *adopter);
+        let mut others: Vec<_> = checked.chain(adopters).chain(self.overrides.addresses()).collect();
         others.sort_unstable();
         others.dedup();
         others.retain(|other| *other != self.target);

@@ -106,7 +106,12 @@ impl Job<'_> {
                     Ok((replay(history.clone(), &span, options, false, &|_| {}).await.coverage, false))
                 }
                 Self::Backtest(config) => {
-                    let config = BacktestConfig { span, exhaustive: true, allow_unexercised: true, ..config.clone() };
+                    let mut config =
+                        BacktestConfig { span, exhaustive: true, allow_unexercised: true, ..config.clone() };
+                    // Each sample would read the token's whole past.
+                    [&mut config.checks, &mut config.watches]
+                        .into_iter()
+                        .for_each(|all| all.retain(|own| !own.counts_holders()));
                     backtest(history.clone(), &config, &|_| {})
                         .await
                         .map(|report| (report.coverage, report.reads_elsewhere))

@@ -1,7 +1,9 @@
 //! Putting one verified transaction to everything that a backtest asks.
 
+use std::sync::Arc;
+
 use alloy_primitives::{Address, B256, Log};
-use chaintape_checks::{Around, Check, CheckContext, Flows, Run, Tracker, Verdict};
+use chaintape_checks::{Around, Census, Check, CheckContext, Flows, Run, Tracker, Verdict};
 use chaintape_evm::{CallTree, Examiner, Executed, Location, Recorder, StateError};
 
 use crate::{
@@ -15,6 +17,7 @@ pub(crate) struct Judge {
     pub(crate) contracts: Vec<Address>,
     pub(crate) checks: Vec<Box<dyn Check>>,
     pub(crate) flows: Flows,
+    pub(crate) census: Option<Arc<Census>>,
     /// `None` if checks run only on the transactions of their contracts.
     pub(crate) tracker: Option<Tracker>,
     /// Whether the node's traces are to be held against the state.
@@ -81,7 +84,7 @@ impl Judge {
     }
 
     fn readings(&self, tx: &Executed<'_>) -> Option<Result<Around, StateError>> {
-        Some(self.tracker.as_ref()?.around(&self.checks, tx))
+        Some(self.tracker.as_ref()?.around(&self.checks, self.census.as_deref(), tx))
     }
 
     fn changes_a_reading(&self, readings: Option<&Around>) -> bool {
@@ -102,13 +105,15 @@ impl Judge {
         }
         let moved = self.flows.holders_moved(tx.execution.logs());
         let concerned: Vec<_> = self.reached(calls).filter(|_| has_succeeded).chain(moved).collect();
-        let is_targets = concerned.contains(&config.target);
+        let is_targets =
+            self.checks.iter().any(|check| check.expression().is_some() && concerned.contains(&check.contract()));
         let has_no_checks = self.checks.iter().all(|check| check.is_watch());
         let (mut verdict, mut values, mut runs) = (Verdict::NotTriggered, Vec::new(), Vec::new());
         for (place, check) in self.checks.iter().enumerate() {
             let traces = trace.as_mut().filter(|_| config.trace).map(|trace| &mut trace.assertions);
             let is_indirect = !concerned.contains(&check.contract());
-            let mut context = CheckContext { traces, is_indirect, ..CheckContext::new(&self.flows) };
+            let mut context =
+                CheckContext { traces, is_indirect, census: self.census.as_deref(), ..CheckContext::new(&self.flows) };
             // A row has the value of every watch.
             if !is_indirect
                 || (has_changed && check.is_watch())
@@ -126,7 +131,7 @@ impl Judge {
         }
         let why = if has_no_checks {
             "the new code does not run in it"
-        } else if !config.assertions.is_empty() {
+        } else if self.checks.iter().any(|check| check.needs_journal()) {
             "no trigger fired"
         } else if is_targets {
             "it creates a contract that `old` asks about"
@@ -148,8 +153,9 @@ impl Judge {
             let hashed = |contract| Ok((contract, changed.before.account(contract)?.unwrap_or_default().code_hash));
             // One contract's new code may stop calling another.
             let tried = overrides.run_by(changed)?.into_iter().map(hashed).collect::<Result<_, UpgradeError>>()?;
-            let readings =
-                if changed.execution.calls.reaches(self.config.target) { None } else { self.readings(changed) };
+            let mut expressions = self.checks.iter().filter(|check| check.expression().is_some());
+            let is_direct = expressions.all(|check| changed.execution.calls.reaches(check.contract()));
+            let readings = if is_direct { None } else { self.readings(changed) };
             Ok::<_, UpgradeError>(Finding { tried, ..self.check(changed, Some(tx), readings.transpose()?.as_ref()) })
         })?;
         Ok(Finding { differences, ..finding? })

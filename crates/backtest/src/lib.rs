@@ -1,7 +1,8 @@
 //! Finds a contract's transactions in a range of blocks, and puts each to the checks.
 //!
 //! A verdict is given only on a transaction whose replay matches its receipt, and a report says which blocks it
-//! could not search. [`replay`] does the same without checks. Where the history comes from is left to the caller.
+//! could not search. [`replay`] does the same without checks, and a [`Follower`] goes on into new blocks.
+//! Where the history comes from is left to the caller.
 //!
 //! ```
 //! use std::{path::Path, sync::Arc};
@@ -29,11 +30,16 @@
 mod backtest;
 mod conclusion;
 mod config;
+mod episodes;
 mod estimate;
+mod follow;
+mod headcount;
 mod judge;
 mod ledger;
+mod mirror;
 mod new_code;
 mod part;
+mod partial;
 mod proxies;
 mod replay;
 mod report;
@@ -44,13 +50,16 @@ mod trail;
 mod upgrade;
 mod walk;
 
-pub use backtest::{BacktestError, backtest, backtest_streaming};
+pub use backtest::{BacktestError, backtest, backtest_part, backtest_streaming};
 pub use chaintape_core::Outcome;
 pub use chaintape_evm::{Coverage, ForkUse, Gap, GapCause, Proven, ReplayOptions};
 pub use conclusion::Conclusion;
 pub use config::BacktestConfig;
+pub use episodes::{Episode, Restored};
 pub use estimate::{Estimate, EstimateError, Job, estimate};
+pub use follow::{FindingKind, FollowError, FollowEvent, FollowState, FollowStep, Follower, Told};
 pub use new_code::{NewCode, UpgradeError};
+pub use partial::Partial;
 pub use proxies::Upgrade;
 pub use replay::{ReplayOutcome, ReplayReport, ReplayRow, replay};
 pub use report::{BacktestReport, Counters, Row, Trace};

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use alloy_primitives::{Address, B256, U256};
 use chaintape_evm::{CallTree, Execution, Frame, FrameKind, Location};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// An upgrade that replaces overridden code within the range, so that the new code is not tried after it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Upgrade {
     /// The overridden contract.

@@ -1,44 +1,50 @@
 //! The result of a backtest.
 
+use std::collections::HashSet;
+
 use alloy_primitives::{Address, B256};
 use chaintape_checks::{AssertionTrace, Failure, Runs};
 use chaintape_core::Outcome;
 use chaintape_evm::{CallTree, Coverage, StorageChange};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::{BacktestConfig, Conclusion, Difference, Upgrade};
+use crate::{BacktestConfig, Conclusion, Difference, Episode, Upgrade};
 
 /// The result of a backtest. It holds nothing that depends on the node, the time or the number of threads.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BacktestReport {
     /// The contract.
     pub target: Address,
-    /// The other adopters, and the overridden contracts.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    /// The other contracts that are checked, watched or overridden.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_targets: Vec<Address>,
     /// Those of the contracts that no verified transaction calls.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub never_called: Vec<Address>,
     /// How often each assertion, check, watch and override ran.
+    #[serde(default, with = "chaintape_checks::flat_runs")]
     pub checks: Vec<Runs>,
+    /// Each run of consecutive failures of one check, in the order in which they began.
+    #[serde(default)]
+    pub episodes: Vec<Episode>,
     /// The upgrades after which an override was no longer tried.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub upgrades: Vec<Upgrade>,
     /// Whether those, and checks that ran on nothing, are accepted.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allows_unexercised: bool,
     /// Whether the checks read other contracts than these, which the search had to follow.
     #[serde(skip)]
     pub(crate) reads_elsewhere: bool,
     /// The watched expressions.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub watches: Vec<String>,
     /// With overrides, the transactions that differ in more than gas.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changed_transactions: Option<u64>,
     /// With overrides, the transactions in which new code ran.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub patched_transactions: Option<u64>,
     /// The totals.
     #[serde(flatten)]
@@ -51,7 +57,7 @@ pub struct BacktestReport {
 }
 
 /// The totals of a backtest. The last five add up to the second.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Counters {
     /// Transactions found.
@@ -70,8 +76,24 @@ pub struct Counters {
     pub unknown_errors: u64,
 }
 
+impl Counters {
+    pub(crate) fn add(&mut self, more: Self) {
+        for (own, more) in [
+            (&mut self.total_transactions, more.total_transactions),
+            (&mut self.processed_transactions, more.processed_transactions),
+            (&mut self.successful_validations, more.successful_validations),
+            (&mut self.skipped_transactions, more.skipped_transactions),
+            (&mut self.assertion_failures, more.assertion_failures),
+            (&mut self.replay_failures, more.replay_failures),
+            (&mut self.unknown_errors, more.unknown_errors),
+        ] {
+            *own = own.saturating_add(more);
+        }
+    }
+}
+
 /// One transaction that reaches the target, or changes what a check reads.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Row {
     /// Its hash.
     pub hash: B256,
@@ -79,28 +101,34 @@ pub struct Row {
     pub block: u64,
     /// Its place in the block.
     pub index: usize,
+    /// Its sender.
+    #[serde(default)]
+    pub from: Address,
     /// What came of it. Each outcome is counted by one of the [`Counters`].
     pub outcome: Outcome,
     /// Why, unless it passed. It may quote a contract, and so hold anything.
     pub reason: Option<String>,
     /// Whether it does not call the target, and is here because it changes what a check reads.
-    #[serde(rename = "indirect", skip_serializing_if = "std::ops::Not::not")]
+    #[serde(rename = "indirect", default, skip_serializing_if = "std::ops::Not::not")]
     pub is_indirect: bool,
     /// Each function that failed.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<Failure>,
     /// Beside a failure, why other functions, checks or watches had no result.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<String>,
     /// The value of each watched expression, if the transaction succeeded.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub values: Vec<Option<String>>,
     /// What the overrides change.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub differences: Vec<Difference>,
     /// What it did, if that was asked for.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     pub trace: Option<Box<Trace>>,
+    /// Whether it is known to be the first failure of an [`Episode`].
+    #[serde(skip)]
+    pub starts_episode: bool,
 }
 
 impl Row {
@@ -127,8 +155,7 @@ pub struct Trace {
 }
 
 impl BacktestReport {
-    pub(crate) fn new(config: &BacktestConfig, coverage: Coverage, mut transactions: Vec<Row>) -> Self {
-        transactions.sort_by_key(|row| (row.block, row.index));
+    pub(crate) fn new(config: &BacktestConfig, coverage: Coverage, transactions: Vec<Row>) -> Self {
         let count = |outcome| transactions.iter().filter(|row| row.outcome == outcome).count() as u64;
         let counters = Counters {
             total_transactions: transactions.len() as u64,
@@ -144,12 +171,13 @@ impl BacktestReport {
             target: config.target,
             never_called: Vec::new(),
             checks: Vec::new(),
+            episodes: Vec::new(),
             upgrades: Vec::new(),
             allows_unexercised: config.allow_unexercised,
             reads_elsewhere: false,
             patched_transactions: config.overrides.addresses().next().map(|_| 0),
             other_targets: config.contracts().split_off(1),
-            watches: config.watches.iter().map(|watch| watch.text().into()).collect(),
+            watches: config.watches.iter().map(|watch| watch.name().into()).collect(),
             changed_transactions: config.overrides.addresses().next().map(|_| changed),
             counters,
             coverage,
@@ -157,9 +185,15 @@ impl BacktestReport {
         }
     }
 
+    /// Tells each row whether it starts an episode.
+    pub(crate) fn mark_episodes(&mut self) {
+        let firsts: HashSet<_> = self.episodes.iter().map(|episode| episode.first_hash).collect();
+        self.transactions.iter_mut().for_each(|row| row.starts_episode = firsts.contains(&row.hash));
+    }
+
     /// Whether the whole span was searched, and every transaction found was judged or skipped.
     pub fn is_complete(&self) -> bool {
-        self.coverage.gaps.is_empty() && self.counters.replay_failures + self.counters.unknown_errors == 0
+        self.coverage.gaps.is_empty() && self.counters.replay_failures == 0 && self.counters.unknown_errors == 0
     }
 
     /// What the run comes to.

@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use alloy_primitives::{Address, B256};
 use chaintape_checks::{CheckKind, Run, Runs, Verdict};
 use chaintape_core::{Outcome, Span};
-use chaintape_evm::{BlockReplay, Replayed};
+use chaintape_evm::{BlockReplay, Coverage, Replayed};
 use chaintape_history::Transfer;
 
 use crate::{
-    Row,
+    BacktestConfig, BacktestReport, Partial, Row,
+    episodes::Episodes,
     judge::{Finding, Judge, Seen},
     ledger::Ledger,
+    partial::Unsettled,
     proxies::Proxies,
     replay::why_unreached,
     trail::Trail,
@@ -30,15 +32,21 @@ pub(crate) struct Rows<'a> {
     on_row: OnRow<'a>,
     contracts: Vec<Address>,
     only: Option<B256>,
-    pub(crate) rows: Vec<Row>,
-    pub(crate) never_called: Vec<Address>,
+    /// Each with whether it failed each of the `names`.
+    pub(crate) rows: Vec<(Row, Vec<Option<bool>>)>,
+    /// What is counted apart, and the place among those at which each check's begin.
+    names: Vec<String>,
+    starts: Vec<usize>,
+    /// As they look in the order in which the rows come.
+    episodes: Episodes,
+    never_called: Vec<Address>,
     /// The hash of each overridden contract's new code, as it first ran.
     tried: BTreeMap<Address, B256>,
     /// The counts of each check, and then of each override.
-    pub(crate) runs: Vec<Runs>,
+    runs: Vec<Runs>,
     overridden: Vec<Address>,
     /// The transactions in which any new code ran.
-    pub(crate) patched: u64,
+    patched: u64,
     /// For each check, what has kept it or a part of it from running on every one of its transactions.
     refusals: Vec<Option<Vec<String>>>,
     pub(crate) proxies: Proxies,
@@ -53,7 +61,15 @@ impl<'a> Rows<'a> {
             overridden.iter().map(|address| Runs::new(CheckKind::Override, format!("{address:#x}"), Vec::new()));
         let only = if let Span::Transaction(hash) = config.span { Some(hash) } else { None };
         let room = (!config.trace).then_some((MOST_CALLS_OF_FINDINGS, MOST_BYTES_OF_FINDINGS));
+        let (mut names, mut starts) = (Vec::new(), Vec::new());
+        for check in &judge.checks {
+            starts.push(names.len());
+            names.extend(check.runs().names());
+        }
         Self {
+            episodes: Episodes::new(&names),
+            names,
+            starts,
             room,
             on_row,
             contracts: config.contracts(),
@@ -71,9 +87,30 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// The first mistake that has kept a check, or a part of one, from ever running.
-    pub(crate) fn refusal(&self) -> Option<&String> {
-        self.refusals.iter().flatten().flatten().next()
+    /// The result, with the rows in chain order.
+    pub(crate) fn finish(mut self, config: &BacktestConfig, coverage: Coverage) -> Partial {
+        self.rows.sort_by_key(|(row, _)| (row.block, row.index));
+        let mut episodes = Episodes::new(&self.names);
+        let note = |(row, verdicts): (Row, Vec<_>)| Row { starts_episode: episodes.note(&row, &verdicts), ..row };
+        let report = BacktestReport::new(config, coverage, self.rows.into_iter().map(note).collect());
+        let report = BacktestReport {
+            never_called: self.never_called,
+            checks: self.runs,
+            episodes: episodes.list,
+            upgrades: self.proxies.upgrades(),
+            reads_elsewhere: self.trail.is_some_and(|trail| trail.reads_elsewhere()),
+            patched_transactions: report.patched_transactions.and(Some(self.patched)),
+            ..report
+        };
+        Partial { report, unsettled: Unsettled { refusals: self.refusals, first_passes: episodes.first_passes } }
+    }
+
+    fn verdicts_of(&self, finding: &Finding) -> Vec<Option<bool>> {
+        let mut verdicts = vec![None; self.names.len()];
+        for (place, run) in &finding.runs {
+            verdicts[self.starts[*place]..].iter_mut().zip(run.verdicts()).for_each(|(own, verdict)| *own = *verdict);
+        }
+        verdicts
     }
 
     /// Takes what a transaction shows of the contracts, and returns its finding.
@@ -117,7 +154,7 @@ fn judged(row: Row, Finding { verdict, why_skipped, values, differences, trace, 
         Verdict::NotTriggered => Row { outcome: Outcome::Skipped, reason: Some(why_skipped.into()), ..row },
         Verdict::Error(reason) => Row { outcome: Outcome::Error, reason: Some(reason), ..row },
         Verdict::Failed { failures, errors } => {
-            let reasons = failures.iter().map(|failure| format!("{}: {}", failure.function, failure.reason));
+            let reasons = failures.iter().map(|failure| format!("{}: {}", failure.subject(), failure.reason));
             let reasons: Vec<_> = reasons.chain(errors.iter().map(|error| format!("no result: {error}"))).collect();
             Row { outcome: Outcome::Failed, reason: Some(reasons.join("; ")), failures, errors, ..row }
         }
@@ -147,6 +184,8 @@ impl Collector for Rows<'_> {
                 hash: tx.hash,
                 block,
                 index,
+                from: tx.from,
+                starts_episode: false,
                 outcome: Outcome::Error,
                 reason: None,
                 is_indirect: false,
@@ -156,6 +195,7 @@ impl Collector for Rows<'_> {
                 differences,
                 trace,
             };
+            let mut verdicts = Vec::new();
             let row = match replayed {
                 Replayed::Verified(Some(seen)) => {
                     let Some(finding) = self.note(seen, block, tx.hash) else { continue };
@@ -166,7 +206,10 @@ impl Collector for Rows<'_> {
                         .iter()
                         .find(|(contract, hash)| self.tried.entry(*contract).or_insert(*hash) != hash)
                     {
-                        None => judged(row, *finding),
+                        None => {
+                            verdicts = self.verdicts_of(&finding);
+                            judged(row, *finding)
+                        }
                         Some((contract, _)) => {
                             let reason = format!(
                                 "an immutable for {contract:#x} comes from state that has changed since an earlier transaction; make it an argument"
@@ -187,9 +230,12 @@ impl Collector for Rows<'_> {
                 }
                 _ => continue,
             };
-            let row = if self.has_room_for(&row) { row } else { Row { trace: None, ..row } };
+            let mut row = if self.has_room_for(&row) { row } else { Row { trace: None, ..row } };
+            // Where other contracts matter, a later pass may find an earlier failure.
+            let is_in_order = !self.trail.as_ref().is_some_and(Trail::reads_elsewhere);
+            row.starts_episode = self.episodes.note(&row, &verdicts) && is_in_order;
             (self.on_row)(&row);
-            self.rows.push(row);
+            self.rows.push((row, verdicts));
         }
         found
     }

@@ -98,6 +98,16 @@ impl Step {
     }
 }
 
+/// Adds a step to the ranges of `idle` blocks if it is one, and returns whether it is to be replayed.
+pub(crate) fn note_idle(idle: &mut Vec<(u64, u64)>, step: &Step) -> bool {
+    match idle.last_mut() {
+        _ if !step.is_idle => {}
+        Some((_, last)) if *last + 1 == step.number => *last = step.number,
+        _ => idle.push((step.number, step.number)),
+    }
+    !step.is_idle
+}
+
 pub(crate) fn surveyed<'a>(
     history: &'a History,
     interest: Option<&'a Interest>,

@@ -7,7 +7,7 @@ use std::{
 
 use alloy_primitives::Address;
 use chaintape_checks::{Around, Readings};
-use chaintape_evm::{Gap, GapCause, Location, StateError};
+use chaintape_evm::{Gap, Location, StateError};
 use chaintape_history::StateKey;
 
 type Keys = BTreeSet<StateKey>;
@@ -83,11 +83,7 @@ impl Trail {
     /// The blocks in which a transaction may have changed what the checks read, without their running on it.
     pub(crate) fn gaps(&self) -> Vec<Gap> {
         let gap = |(&block, error): (&u64, &StateError)| {
-            let cause = match error {
-                StateError::Unavailable { cause, .. } => (&**cause).into(),
-                StateError::Abandoned => GapCause::Unavailable,
-            };
-            Gap::new(block..=block, cause, format!("it may change what a check reads: {error}"))
+            Gap::new(block..=block, error.into(), format!("it may change what a check reads: {error}"))
         };
         self.undecided.iter().filter(|_| !self.is_local()).map(gap).collect()
     }

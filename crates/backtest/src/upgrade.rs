@@ -7,7 +7,7 @@ use chaintape_contracts::describe_revert;
 use chaintape_core::text::shorten;
 use chaintape_evm::{Divergence, Executed, Execution, State, StateError, revm::state::AccountInfo};
 use chaintape_history::StateKey;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{NewCode, UpgradeError};
 
@@ -16,7 +16,7 @@ use crate::{NewCode, UpgradeError};
 pub struct Overrides(BTreeMap<Address, NewCode>);
 
 /// One way in which a transaction goes differently with the new code.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Difference {
     /// `status`, `returnData`, `gasUsed`, or a part of the logs, a slot, a balance or deployed code.
     pub field: String,

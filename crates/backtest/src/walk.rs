@@ -13,7 +13,10 @@ use chaintape_evm::{BlockReplay, Coverage, Examiner, Gap, GapCause, Replayer};
 use chaintape_history::HistoryError;
 use futures::{Stream, StreamExt};
 
-use crate::{part::Narrowed, survey::Step};
+use crate::{
+    part::Narrowed,
+    survey::{Step, note_idle},
+};
 
 /// How far a run has come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -72,13 +75,9 @@ impl<'a, C: Collector> Walk<'a, C> {
         let mut idle = Vec::<(u64, u64)>::new();
         let examiner = Arc::new(Narrowed { examiner: self.examiner.clone(), steps: Default::default() });
         let busy = steps.filter_map(|step| {
-            let (number, is_idle) = (step.number, step.is_idle);
-            match idle.last_mut() {
-                _ if !is_idle => _ = examiner.steps.lock().insert(number, step),
-                Some((_, last)) if *last + 1 == number => *last = number,
-                _ => idle.push((number, number)),
-            }
-            ready((!is_idle).then_some(number))
+            let number = note_idle(&mut idle, &step).then_some(step.number);
+            examiner.steps.lock().extend(number.map(|number| (number, step)));
+            ready(number)
         });
         let mut results = self.replayer.stream_of(busy, examiner.clone());
         while let Some(result) = results.next().await {

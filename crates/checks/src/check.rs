@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use alloy_primitives::Address;
 use chaintape_evm::Executed;
 
-use crate::{Assertion, AssertionTrace, CheckKind, Expression, Flows, Run, Runs, Verdict};
+use crate::{Assertion, AssertionTrace, Census, CheckKind, Expression, Flows, Holders, Run, Runs, Verdict};
 
 /// Something that is put to each successful transaction which concerns one contract.
 ///
@@ -42,10 +42,14 @@ pub trait Check: fmt::Debug + Send + Sync {
 }
 
 /// What a check gets beside the transaction, and where it leaves what it has to show.
-#[derive(Debug)]
+#[allow(missing_debug_implementations)]
 pub struct CheckContext<'a> {
     /// The transfers that [`token_windows`] asks for.
     pub flows: &'a Flows,
+    /// The totals over holders, if they were counted.
+    pub census: Option<&'a Census>,
+    /// Or else everyone who has held a token before the transaction.
+    pub holders: Holders<'a>,
     /// Takes the calls of each assertion function, if they are wanted.
     pub traces: Option<&'a mut Vec<AssertionTrace>>,
     /// The value that a watch has noted.
@@ -59,7 +63,15 @@ pub struct CheckContext<'a> {
 impl<'a> CheckContext<'a> {
     /// A context that keeps no traces.
     pub fn new(flows: &'a Flows) -> Self {
-        Self { flows, traces: None, value: None, is_indirect: false, run: Run::default() }
+        let (census, holders, traces, value, is_indirect, run) = Default::default();
+        Self { flows, census, holders, traces, value, is_indirect, run }
+    }
+
+    pub(crate) fn holders<'b>(&self, tx: &'b Executed<'b>) -> Holders<'b>
+    where
+        'a: 'b,
+    {
+        self.census.map_or(self.holders, |census| Holders::Counted(census, tx))
     }
 }
 
@@ -85,7 +97,7 @@ impl Check for Adopted {
     }
 
     fn runs(&self) -> Runs {
-        Runs::new(CheckKind::Assertion, format!("{} on {:#x}", self.1.name(), self.0), self.1.functions())
+        Runs::new(CheckKind::Assertion, self.1.name_on(self.0), self.1.functions())
     }
 
     fn needs_journal(&self) -> bool {
@@ -101,7 +113,7 @@ impl Check for Adopted {
     }
 }
 
-/// An expression that must be true after each transaction of a contract.
+/// An expression that must be true after each transaction of a contract, or at the moments that it names.
 #[derive(Debug, Clone)]
 pub struct Invariant(pub Address, pub Expression);
 
@@ -111,17 +123,19 @@ impl Check for Invariant {
     }
 
     fn runs(&self) -> Runs {
-        Runs::new(CheckKind::Check, self.1.text().into(), Vec::new())
+        Runs::new(CheckKind::Check, self.1.name().into(), Vec::new())
     }
 
     fn expression(&self) -> Option<&Expression> {
         Some(&self.1)
     }
 
+    fn needs_journal(&self) -> bool {
+        self.1.looks_inside()
+    }
+
     fn run(&self, tx: &Executed<'_>, context: &mut CheckContext<'_>) -> Verdict {
-        let verdict = self.1.judge(tx);
-        context.run.has_failed = verdict.has_failed();
-        if let Verdict::Error(reason) = verdict { self.1.without_value(reason, tx, context) } else { verdict }
+        self.1.run(tx, context)
     }
 }
 
@@ -135,7 +149,7 @@ impl Check for Watch {
     }
 
     fn runs(&self) -> Runs {
-        Runs::new(CheckKind::Watch, self.1.text().into(), Vec::new())
+        Runs::new(CheckKind::Watch, self.1.name().into(), Vec::new())
     }
 
     fn expression(&self) -> Option<&Expression> {
@@ -147,7 +161,7 @@ impl Check for Watch {
     }
 
     fn run(&self, tx: &Executed<'_>, context: &mut CheckContext<'_>) -> Verdict {
-        match self.1.value(tx) {
+        match self.1.value_with(tx, context.holders(tx)) {
             Ok(value) => (context.run.has_failed, context.value) = (value.is_some().then_some(false), value),
             Err(reason) => return self.1.without_value(reason, tx, context),
         }

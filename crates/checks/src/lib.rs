@@ -17,6 +17,7 @@
 
 mod check;
 mod credible;
+mod file;
 mod flows;
 mod language;
 mod readings;
@@ -26,9 +27,10 @@ mod verdict;
 
 pub use check::{Adopted, Check, CheckContext, Invariant, Watch, token_windows};
 pub use credible::{Assertion, AssertionConfig, AssertionTrace, DEFAULT_GAS_LIMIT, LoadError, literals, load_project};
+pub use file::{ChecksFile, NamedContract, WrittenCheck};
 pub use flows::Flows;
-pub use language::{Expression, Invocation, Mistake, Moment, Scope, Type, Value};
+pub use language::{Census, Expression, Holders, Invocation, Mistake, Moment, OnState, Scope, Type, Value};
 pub use readings::{Around, Readings, Tracker};
-pub use runs::{CheckKind, Count, Run, Runs};
+pub use runs::{CheckKind, Count, Run, Runs, flat_runs};
 pub use trace_text::{describe_frame, trace_lines};
 pub use verdict::{Failure, Part, Verdict};

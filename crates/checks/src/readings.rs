@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use chaintape_evm::{Executed, Footprint, Recorder, Rules, State, StateError};
 use parking_lot::Mutex;
 
-use crate::{Check, Value};
+use crate::{Census, Check, Value};
 
 /// More than are ever in flight.
 const MOST_BLOCKS_REMEMBERED: usize = 1024;
@@ -34,14 +34,14 @@ impl Readings {
 pub struct Around {
     pub before: Arc<Readings>,
     pub after: Arc<Readings>,
-    /// The places of the checks that read events which other contracts emit in it.
-    with_events: Vec<usize>,
+    /// The places of the checks whose flows, holders or other contracts' events it has.
+    moved: Vec<usize>,
 }
 
 impl Around {
     /// Whether the transaction changes a value that the check at this place reads.
     pub fn changes(&self, check: usize) -> bool {
-        self.before.values[check] != self.after.values[check] || self.with_events.contains(&check)
+        self.before.values[check] != self.after.values[check] || self.moved.contains(&check)
     }
 }
 
@@ -52,7 +52,12 @@ pub struct Tracker(Mutex<HashMap<u64, Arc<Readings>>>);
 
 impl Tracker {
     /// The readings of `checks`, which are the same each time, around a transaction.
-    pub fn around(&self, checks: &[Box<dyn Check>], tx: &Executed<'_>) -> Result<Around, StateError> {
+    pub fn around(
+        &self,
+        checks: &[Box<dyn Check>],
+        census: Option<&Census>,
+        tx: &Executed<'_>,
+    ) -> Result<Around, StateError> {
         let on = |state: &dyn State, known: Option<Arc<Readings>>| match known {
             Some(known) if known.footprint.holds_in(state)? => Ok(known),
             _ => Readings::take(checks, tx.rules, state),
@@ -71,12 +76,11 @@ impl Tracker {
         }
         latest.insert(block, after.clone());
         drop(latest);
-        let has_events =
-            |check: &dyn Check| check.expression().is_some_and(|own| own.has_events_beyond(check.contract(), tx));
-        Ok(Around {
-            before,
-            after,
-            with_events: (0..checks.len()).filter(|&place| has_events(&*checks[place])).collect(),
-        })
+        let is_moved = |check: &dyn Check| {
+            check
+                .expression()
+                .is_some_and(|own| own.is_moved_by(tx) || census.is_some_and(|census| census.is_changed(own, tx)))
+        };
+        Ok(Around { before, after, moved: (0..checks.len()).filter(|&place| is_moved(&*checks[place])).collect() })
     }
 }

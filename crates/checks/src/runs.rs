@@ -5,10 +5,11 @@ use serde::{Deserialize, Serialize};
 use crate::Verdict;
 
 /// What a user has named to be put to transactions.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[allow(missing_docs, reason = "named as the flags are")]
 pub enum CheckKind {
+    #[default]
     Assertion,
     Check,
     Watch,
@@ -58,6 +59,11 @@ impl Verdict {
 }
 
 impl Run {
+    /// Whether each of its check's [`names`](Runs::names) failed, if it had a verdict.
+    pub fn verdicts(&self) -> &[Option<bool>] {
+        if self.functions.is_empty() { std::slice::from_ref(&self.has_failed) } else { &self.functions }
+    }
+
     /// Leaves of the refusals that every run so far has had those that this one has too.
     pub fn narrow(&self, common: &mut Option<Vec<String>>) {
         common.get_or_insert_with(|| self.refusals.clone()).retain(|refusal| self.refusals.contains(refusal));
@@ -86,14 +92,35 @@ impl Runs {
         parts.for_each(|(count, failed)| count.add(failed.is_some().into(), (*failed == Some(true)).into()));
     }
 
+    /// What a function of an assertion is counted under.
+    pub(crate) fn name_of_function(function: &str, assertion: &str) -> String {
+        format!("{function} of {assertion}")
+    }
+
+    /// The name of each thing that it counts apart: itself, or else each function.
+    pub fn names(&self) -> Vec<String> {
+        match &self.functions[..] {
+            [] => vec![self.count.name.clone()],
+            functions => functions.iter().map(|own| Self::name_of_function(&own.name, &self.count.name)).collect(),
+        }
+    }
+
+    /// The count of each of those.
+    pub fn counts(&self) -> &[Count] {
+        if self.functions.is_empty() { std::slice::from_ref(&self.count) } else { &self.functions }
+    }
+
+    /// Adds the counts of the same check on other transactions.
+    pub fn add(&mut self, more: &Self) {
+        let parts = self.functions.iter_mut().zip(&more.functions).chain([(&mut self.count, &more.count)]);
+        parts.for_each(|(own, more)| own.add(more.ran, more.failed));
+    }
+
     /// Adds each of `more` to the one of its name among `all`, or else to the list.
     pub fn add_all(all: &mut Vec<Self>, more: &[Self]) {
         for more in more {
             match all.iter_mut().find(|own| (own.kind, &own.count.name) == (more.kind, &more.count.name)) {
-                Some(own) => {
-                    let parts = own.functions.iter_mut().zip(&more.functions).chain([(&mut own.count, &more.count)]);
-                    parts.for_each(|(own, more)| own.add(more.ran, more.failed));
-                }
+                Some(own) => own.add(more),
                 None => all.push(more.clone()),
             }
         }
@@ -131,5 +158,51 @@ impl Runs {
         };
         let names: Vec<_> = all.iter().flat_map(idle).collect();
         (!names.is_empty()).then(|| format!("Never ran: {}.", names.join("; ")))
+    }
+}
+
+/// For `#[serde(with)]`: a list in which each function of an assertion is an entry of its own.
+pub mod flat_runs {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::{CheckKind, Count, Runs};
+
+    #[derive(Serialize, Deserialize)]
+    struct Entry {
+        kind: CheckKind,
+        #[serde(flatten)]
+        count: Count,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        function: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        assertion: Option<Count>,
+    }
+
+    /// Writes the list.
+    pub fn serialize<S: Serializer>(all: &[Runs], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(all.iter().flat_map(|runs| {
+            runs.names().into_iter().enumerate().map(|(place, name)| {
+                let function = runs.functions.get(place);
+                Entry {
+                    kind: runs.kind,
+                    count: Count { name, ..*function.unwrap_or(&runs.count) },
+                    function: function.map(|function| function.name.clone()),
+                    assertion: function.map(|_| runs.count.clone()),
+                }
+            })
+        }))
+    }
+
+    /// Reads it.
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Runs>, D::Error> {
+        let mut all = Vec::<Runs>::new();
+        for Entry { kind, count, function, assertion } in Vec::deserialize(deserializer)? {
+            let functions = Vec::from_iter(function.map(|name| Count { name, ..count }));
+            match all.last_mut() {
+                Some(last) if assertion.as_ref() == Some(&last.count) => last.functions.extend(functions),
+                _ => all.push(Runs { kind, count: assertion.unwrap_or(count), functions }),
+            }
+        }
+        Ok(all)
     }
 }

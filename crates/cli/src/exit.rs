@@ -4,6 +4,7 @@ use std::{fmt::Display, process::ExitCode};
 
 use chaintape_backtest::Conclusion;
 use chaintape_core::Outcome;
+use chaintape_history::UnresolvedRange;
 use chaintape_vcr::CassetteError;
 
 pub(crate) const HELP: &str = "Exit codes:
@@ -90,6 +91,17 @@ impl Problem {
 
     pub(crate) fn with_help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
+    }
+}
+
+impl From<UnresolvedRange> for Problem {
+    fn from(error: UnresolvedRange) -> Self {
+        match &error {
+            UnresolvedRange::History(cause) if cause.is_miss() => Self::incomplete(error)
+                .with_help("give the range as it was recorded, or --from-block and --to-block in numbers, which `chaintape vcr show` has"),
+            UnresolvedRange::History(_) => Self::incomplete(error),
+            _ => Self::usage(error),
+        }
     }
 }
 

@@ -41,7 +41,7 @@ struct Cli {
 enum Command {
     Init(commands::init::Args),
     Test(commands::test::Args),
-    Backtest(commands::backtest::Args),
+    Backtest(Box<commands::backtest::Args>),
     Replay(commands::replay::Args),
     #[command(subcommand, after_help = "Example:\n  chaintape vcr replay --cassette fork.vcr.json -- forge test")]
     Vcr(commands::vcr::Command),
@@ -89,7 +89,7 @@ async fn run(Cli { command, common }: Cli) -> Result<Exit, Problem> {
         Command::Owners(args) => commands::owners::run(args, &common),
         Command::Records(args) => commands::records::run(args, &common).await,
         Command::Cache(args) => commands::cache::run(args, &common).await,
-        Command::Backtest(args) => commands::backtest::run(args, &common).await,
+        Command::Backtest(args) => commands::backtest::run(*args, &common).await,
         Command::Vcr(command) => commands::vcr::run(command, &common).await,
         Command::Replay(args) => commands::replay::run(args, &common).await,
     }

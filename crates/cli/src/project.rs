@@ -31,3 +31,8 @@ pub(crate) async fn open_store(suite: &Suite, common: &Common) -> Result<Store, 
 pub(crate) fn has_configuration(common: &Common) -> bool {
     common.config.is_some() || env::current_dir().is_ok_and(|folder| Suite::find(&folder).is_some())
 }
+
+/// The configuration, or an empty one here if there is none.
+pub(crate) fn suite_if_any(common: &Common) -> Result<Suite, Problem> {
+    if has_configuration(common) { load_suite(common) } else { Ok(Suite::new("")) }
+}

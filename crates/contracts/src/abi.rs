@@ -22,7 +22,7 @@ pub fn load_abi(path: &Path) -> Result<JsonAbi, ArtifactError> {
     abi_in(&read_text(path)?, Some(path)).map_err(ArtifactError::in_file(path))
 }
 
-fn abi_in(text: &str, path: Option<&Path>) -> Result<JsonAbi, ArtifactError> {
+pub(crate) fn abi_in(text: &str, path: Option<&Path>) -> Result<JsonAbi, ArtifactError> {
     if !text.trim_start().starts_with(['{', '[', '"']) && text.contains('(') {
         let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with(['#', '/']));
         return abi_of(&lines.collect());

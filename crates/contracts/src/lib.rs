@@ -1,4 +1,4 @@
-//! What is known about a contract: its compiler's artifact, its ABI, the libraries that it links, and the project that
+//! What is known about a contract: its compiler's artifact, its ABI and storage [`Layout`], the libraries that it links, and the project that
 //! holds it. A [`Decoder`] turns calls and reverts into words by those ABIs. Nothing here executes code.
 //!
 //! ```
@@ -16,6 +16,8 @@
 mod abi;
 mod artifact;
 mod decode;
+mod interface;
+mod layout;
 mod linking;
 mod output;
 mod project;
@@ -24,6 +26,8 @@ mod revert;
 pub use abi::{load_abi, parse_abi};
 pub use artifact::{Artifact, ArtifactError, Deployed};
 pub use decode::Decoder;
+pub use interface::Interface;
+pub use layout::{Compiler, Enum, Layout, Position, StorageType, Variable, erc7201_slot};
 pub use linking::{Library, Link};
 pub use project::{FoundryProject, load_abis, locate_artifact, split_address};
 pub use revert::{describe_revert, format_value};

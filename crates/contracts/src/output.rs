@@ -26,14 +26,14 @@ const RUNTIME_CODE: [&str; 7] = [
     "/data/deployedBytecode/object",
 ];
 
+pub(crate) fn runtime_code_in(contract: &Value) -> Option<&str> {
+    RUNTIME_CODE.iter().find_map(|place| contract.pointer(place)?.as_str())
+}
+
 /// What a compiler wrote about one contract.
 pub(crate) struct Output(Value);
 
 impl Output {
-    fn text(&self, places: &[&str]) -> Option<&str> {
-        places.iter().find_map(|place| self.0.pointer(place)?.as_str())
-    }
-
     fn abi_json(&self) -> Option<&Value> {
         let is_list = |json: &&Value| json.is_array() || json.as_str().is_some_and(|text| text.starts_with('['));
         ABI.iter().find_map(|place| self.0.pointer(place).filter(is_list))
@@ -44,11 +44,15 @@ impl Output {
     }
 
     pub(crate) fn creation_code(&self) -> Option<&str> {
-        self.text(&CREATION_CODE)
+        CREATION_CODE.iter().find_map(|place| self.0.pointer(place)?.as_str())
     }
 
     pub(crate) fn runtime_code(&self) -> Option<&str> {
-        self.text(&RUNTIME_CODE)
+        runtime_code_in(&self.0)
+    }
+
+    pub(crate) fn into_json(self) -> Value {
+        self.0
     }
 
     fn is_contract(&self) -> bool {
@@ -85,5 +89,7 @@ pub(crate) fn contract_in(json: Value, path: Option<&Path>) -> Result<Output, Ar
     if contracts.len() > 1 {
         return Err(ArtifactError::Several(contracts.into_iter().take(10).map(|(name, _)| name).collect()));
     }
-    Ok(contracts.pop().map_or(whole, |(_, contract)| contract))
+    let Some((key, mut contract)) = contracts.pop() else { return Ok(whole) };
+    contract.0["contractName"] = key.rsplit(':').next().into();
+    Ok(contract)
 }

@@ -6,13 +6,12 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use alloy_json_abi::JsonAbi;
 use alloy_primitives::Address;
 use chaintape_core::{fs::read_text, parse_address, text::suggest};
 use chaintape_document::Diagnostic;
 use serde::Deserialize;
 
-use crate::{ArtifactError, load_abi};
+use crate::{ArtifactError, Interface};
 
 /// The parts of a `foundry.toml` that chaintape uses. It has no `Debug` of its URLs, which may hold keys.
 #[derive(Clone)]
@@ -168,11 +167,11 @@ pub fn load_abis(
     names: &[String],
     folder: &Path,
     artifacts: Option<&Path>,
-) -> Result<Vec<(Option<Address>, JsonAbi)>, ArtifactError> {
+) -> Result<Vec<(Option<Address>, Interface)>, ArtifactError> {
     let load = |text: &String| {
         let (address, path) =
             split_address(text)?.map_or((None, text.as_str()), |(address, path)| (Some(address), path));
-        Ok((address, load_abi(&locate_artifact(path, folder, artifacts)?)?))
+        Ok((address, Interface::load(&locate_artifact(path, folder, artifacts)?)?))
     };
     names.iter().map(load).collect()
 }

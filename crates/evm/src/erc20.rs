@@ -3,7 +3,7 @@
 use alloy_primitives::{Address, Bytes, U256};
 use alloy_sol_types::{SolCall, sol};
 
-use crate::{Execution, Overlay, Rules, State, view};
+use crate::{ExecError, Execution, Overlay, Rules, State, view};
 
 sol! {
     function balanceOf(address holder) returns (uint256);
@@ -15,11 +15,20 @@ fn number(execution: &Execution) -> Option<U256> {
     output.first_chunk().copied().map(U256::from_be_bytes::<32>)
 }
 
-/// What `token` says that `holder` has. The error is a sentence.
+/// What `token` says that `holder` has. `None` if it does not answer.
+pub fn balance_of(
+    rules: &Rules,
+    state: &dyn State,
+    token: Address,
+    holder: Address,
+) -> Result<Option<U256>, ExecError> {
+    Ok(number(&view(rules, state, token, balanceOfCall { holder }.abi_encode().into())?))
+}
+
+/// The same of a contract that must answer. The error is a sentence.
 pub fn token_balance(rules: &Rules, state: &dyn State, token: Address, holder: Address) -> Result<U256, String> {
-    let execution = view(rules, state, token, balanceOfCall { holder }.abi_encode().into());
-    number(&execution.map_err(|error| error.to_string())?)
-        .ok_or_else(|| format!("{token:#x} does not answer balanceOf, so it is no ERC-20 token"))
+    let balance = balance_of(rules, state, token, holder).map_err(|error| error.to_string())?;
+    balance.ok_or_else(|| format!("{token:#x} does not answer balanceOf, so it is no ERC-20 token"))
 }
 
 /// The changes that give `holder` so much more of `token`, and change nothing else.

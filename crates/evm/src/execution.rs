@@ -8,7 +8,7 @@ use revm::{
     state::EvmState,
 };
 
-use crate::{CallTree, ChainProfile, Context, ExecError, Machine, Observer, Rules, State, TxJournal};
+use crate::{CallTree, ChainProfile, Context, ExecError, Location, Machine, Observer, Rules, State, TxJournal};
 
 /// What one transaction did.
 #[derive(Debug, Clone)]
@@ -76,6 +76,21 @@ impl Execution {
                 self.calls.frames().first().and_then(|frame| frame.error.clone()).unwrap_or_else(|| reason.to_string()),
             ),
         }
+    }
+
+    /// The words that it may have left with another value.
+    pub fn changed_locations(&self) -> Vec<Location> {
+        let mut locations = Vec::new();
+        for (&address, account) in self.changes.iter().filter(|(_, account)| account.is_touched()) {
+            locations.extend(account.changed_storage_slots().map(|(&slot, _)| Location::Slot(address, slot)));
+            let before = account.original_info();
+            let is_new =
+                account.is_created() || account.is_selfdestructed() || account.info.code_hash != before.code_hash;
+            locations.extend(is_new.then_some(Location::Code(address)));
+            locations.extend((account.info.balance != before.balance).then_some(Location::Balance(address)));
+            locations.extend((account.info.nonce != before.nonce).then_some(Location::Nonce(address)));
+        }
+        locations
     }
 
     /// The slots that it left with another value, by address and slot.

@@ -1,6 +1,6 @@
 //! What a piece of work has read of the state, and so what its result depends on.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use alloy_primitives::{Address, B256, KECCAK256_EMPTY, U256, map::HashSet};
 use chaintape_history::{StateKey, StateValue};
@@ -83,12 +83,13 @@ pub struct Recorder<'a> {
     state: &'a dyn State,
     noted: RefCell<(Footprint, HashSet<Location>)>,
     failure: RefCell<Option<StateError>>,
+    has_read_the_block: Cell<bool>,
 }
 
 impl<'a> Recorder<'a> {
     /// A recorder over `state`.
     pub fn new(state: &'a dyn State) -> Self {
-        Self { state, noted: RefCell::default(), failure: RefCell::default() }
+        Self { state, noted: RefCell::default(), failure: RefCell::default(), has_read_the_block: Cell::new(false) }
     }
 
     fn noting<T>(&self, at: Location, read: Result<T, StateError>, word: fn(&T) -> U256) -> Result<T, StateError> {
@@ -103,6 +104,11 @@ impl<'a> Recorder<'a> {
     /// Notes a balance or a nonce, which come with an account whether they are wanted or not.
     pub fn note(&self, location: Location) {
         drop(self.noting(location, location.word_in(self.state), U256::clone));
+    }
+
+    /// Whether code has read something of its block, and so may give another result on the same state.
+    pub fn has_read_the_block(&self) -> bool {
+        self.has_read_the_block.get()
     }
 
     /// What was read, and the first read that failed.
@@ -147,5 +153,9 @@ impl Observer for &Recorder<'_> {
 
     fn read_balance(&mut self, account: Address) {
         self.note(Location::Balance(account));
+    }
+
+    fn read_block(&mut self) {
+        self.has_read_the_block.set(true);
     }
 }

@@ -7,7 +7,7 @@ use chaintape_history::StateKey;
 use revm::{
     JournalEntry,
     context::journal::JournalEntryTr,
-    state::{AccountInfo, EvmState},
+    state::{AccountInfo, EvmState, TransientStorage},
 };
 
 use crate::{Context, State, StateError};
@@ -16,13 +16,18 @@ use crate::{Context, State, StateError};
 #[derive(Debug, Clone)]
 pub struct TxJournal {
     state: EvmState,
+    transient: TransientStorage,
     entries: Vec<JournalEntry>,
 }
 
 impl TxJournal {
     pub(crate) fn of(context: &Context<'_>) -> Self {
         let journal = &context.journaled_state;
-        Self { state: journal.state.clone(), entries: journal.journal.clone() }
+        Self {
+            state: journal.state.clone(),
+            transient: journal.transient_storage.clone(),
+            entries: journal.journal.clone(),
+        }
     }
 
     /// The changes that survived, oldest first.
@@ -37,11 +42,11 @@ impl TxJournal {
 
     /// The state after the first `length` entries. `before` is the state before the transaction.
     pub fn snapshot<'a>(&self, length: usize, before: &'a dyn State) -> Snapshot<'a> {
-        let mut state = self.state.clone();
+        let (mut state, mut transient) = (self.state.clone(), self.transient.clone());
         for entry in self.entries.iter().skip(length).rev() {
-            entry.clone().revert(&mut state, None, true);
+            entry.clone().revert(&mut state, Some(&mut transient), true);
         }
-        Snapshot { state, before }
+        Snapshot { state, transient, before }
     }
 
     /// The ether that each account gained or lost through calls, creations and self-destructions.
@@ -80,6 +85,7 @@ impl TxJournal {
 /// The state at one moment within a transaction.
 pub struct Snapshot<'a> {
     state: EvmState,
+    transient: TransientStorage,
     before: &'a dyn State,
 }
 
@@ -107,6 +113,10 @@ impl State for Snapshot<'_> {
 
     fn block_hash(&self, number: u64) -> Result<B256, StateError> {
         self.before.block_hash(number)
+    }
+
+    fn transient_storage(&self) -> Option<&TransientStorage> {
+        Some(&self.transient)
     }
 }
 

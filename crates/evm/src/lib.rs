@@ -52,7 +52,7 @@ mod verify;
 
 pub use calls::{CallTree, Frame, FrameKind, Mark};
 pub use db::{Db, UNFETCHED_NONCE, real_nonce};
-pub use erc20::{give_tokens, raise_balance, token_balance};
+pub use erc20::{balance_of, give_tokens, raise_balance, token_balance};
 pub use execution::{Execution, StorageChange};
 pub use footprint::{Footprint, Location, Recorder};
 pub use journal::{Snapshot, TxJournal};
@@ -61,7 +61,7 @@ pub use machine::{Context, ExecError, Hooks, Machine, Observer};
 pub use profile::{ChainProfile, Ethereum, Hardfork, OpStack, profile_of};
 pub use replay::{
     BlockReplay, BlockResult, Coverage, Examiner, Executed, Fork, ForkUse, Gap, GapCause, NextTransaction, Proven,
-    ReplayOptions, Replayed, Replayer, UnverifiedBlock, VerifiedBlock,
+    ReplayOptions, Replayed, Replayer, UnverifiedBlock, VerifiedBlock, blocking,
 };
 pub use revm;
 pub use rules::{ForkChoice, Rules, RulesError};

@@ -20,7 +20,9 @@ pub fn observed_view(
     (to, data): (Address, Bytes),
     observer: &mut dyn Observer,
 ) -> Result<ExecutionResult, ExecError> {
-    Machine::new(rules, state, observer).system_call(viewing(to, data))
+    let mut machine = Machine::new(rules, state, observer);
+    machine.evm.ctx.journaled_state.transient_storage = state.transient_storage().cloned().unwrap_or_default();
+    machine.system_call(viewing(to, data))
 }
 
 fn viewing(to: Address, data: Bytes) -> TxEnv {

@@ -51,7 +51,7 @@ pub trait Observer {
     /// The running contract has emitted the newest of the context's logs.
     fn logged(&mut self, context: &Context<'_>) {}
 
-    /// Whether the three that follow are to be called, which slows execution.
+    /// Whether the four that follow are to be called, which slows execution.
     fn sees_opcodes(&self) -> bool {
         false
     }
@@ -64,6 +64,9 @@ pub trait Observer {
 
     /// `BALANCE` or `SELFBALANCE` is about to read this account's.
     fn read_balance(&mut self, account: Address) {}
+
+    /// An opcode is about to read something that differs from block to block, such as the time.
+    fn read_block(&mut self) {}
 }
 
 impl Observer for () {}
@@ -200,6 +203,9 @@ impl Hooks<'_> {
             (opcode::SSTORE, &[.., slot]) => self.observer.stored(contract, slot),
             (opcode::BALANCE, &[.., account]) => self.observer.read_balance(Address::from_word(account.into())),
             (opcode::SELFBALANCE, _) => self.observer.read_balance(contract),
+            (opcode::BLOCKHASH..=opcode::GASLIMIT | opcode::BASEFEE | opcode::BLOBBASEFEE | opcode::SLOTNUM, _) => {
+                self.observer.read_block();
+            }
             _ => {}
         }
     }

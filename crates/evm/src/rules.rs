@@ -30,7 +30,7 @@ impl Rules {
 }
 
 /// How a block's hard fork was chosen.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, serde::Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum ForkChoice {
     /// From the chain's schedule.

@@ -11,7 +11,7 @@ use revm::{
     bytecode::Bytecode,
     database_interface::DBErrorMarker,
     primitives::hardfork::SpecId,
-    state::{AccountInfo, EvmState},
+    state::{AccountInfo, EvmState, TransientStorage},
 };
 
 /// Read access to the state at one moment.
@@ -32,6 +32,11 @@ pub trait State {
 
     /// Notes that a layer above has answered for this key, with a value that may derive from the one here.
     fn shadowed(&self, _key: StateKey) {}
+
+    /// The transient storage, if this is a moment within a transaction.
+    fn transient_storage(&self) -> Option<&TransientStorage> {
+        None
+    }
 }
 
 /// A chain on which nothing has happened.
@@ -64,6 +69,14 @@ pub enum StateError {
     Unavailable {
         /// What was read.
         key: StateKey,
+        /// What the history said.
+        cause: Box<HistoryError>,
+    },
+    /// The history could not tell who has held a token.
+    #[error("cannot list the holders of {token:#x}: {cause}")]
+    Holders {
+        /// The token.
+        token: Address,
         /// What the history said.
         cause: Box<HistoryError>,
     },

@@ -3,7 +3,7 @@ use std::{fmt, path::PathBuf};
 use alloy_primitives::B256;
 use chaintape_core::{ErrorClass, RangeError, RpcError, TransportError};
 
-use crate::StateKey;
+use crate::{MAX_HOLDERS, StateKey};
 
 /// Why a part of history could not be had.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -16,6 +16,8 @@ pub enum HistoryError {
     Refused { method: String, error: RpcError },
     #[error("the node's answer to {method} is malformed: {cause}")]
     Malformed { method: String, cause: String },
+    #[error("the history is of chain {found}, not {expected}; check the URL or the cassette")]
+    OtherChain { found: u64, expected: u64 },
     #[error("the node has no block {0}")]
     NoSuchBlock(u64),
     #[error("the node knows no mined transaction {0}; check the hash and the chain")]
@@ -32,6 +34,8 @@ pub enum HistoryError {
     Unconfirmed { key: StateKey, after: u64, cause: String },
     #[error("the watched token {token:#x} has no code at block {block}; check its address")]
     NoToken { token: alloy_primitives::Address, block: u64 },
+    #[error("{0:#x} has more than {MAX_HOLDERS} holders, which is the most that a check can go over")]
+    TooManyHolders(alloy_primitives::Address),
     #[error("it was not asked for, since that would have cost a call")]
     NotWorthACall,
     #[error("the cassette {} lacks {missing}", cassette.display())]
@@ -51,6 +55,8 @@ pub enum Missing {
     State { after: u64, key: StateKey },
     Transfers { token: alloy_primitives::Address },
     Changes(StateKey),
+    Holders { token: alloy_primitives::Address },
+    Landmark,
 }
 
 impl fmt::Display for Missing {
@@ -61,6 +67,8 @@ impl fmt::Display for Missing {
             Self::Transaction(hash) => write!(f, "transaction {hash}"),
             Self::State { after, .. } => write!(f, "its value after block {after}"),
             Self::Transfers { token } => write!(f, "the transfers of {token:#x} in this window"),
+            Self::Holders { token } => write!(f, "the holders of {token:#x}"),
+            Self::Landmark => f.write_str("the numbers of this range, as it was recorded with another"),
             Self::Changes(key) => write!(f, "the blocks that change {key}, which a check reads"),
         }
     }

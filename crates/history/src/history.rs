@@ -3,7 +3,10 @@
 use std::{
     collections::BTreeSet,
     ops::RangeInclusive,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use alloy_primitives::{Address, B256, KECCAK256_EMPTY, map::B256Map};
@@ -31,8 +34,9 @@ struct Shared {
     source: Option<Arc<dyn HistorySource>>,
     cassette: Option<Arc<Cassette>>,
     cache: Option<Cache>,
-    codes: KnownCode,
+    codes: Arc<KnownCode>,
     first_miss: OnceLock<HistoryError>,
+    failed_reads: Arc<AtomicU64>,
 }
 
 /// One block of a segment. It has passed its proof.
@@ -68,7 +72,8 @@ impl History {
     }
 
     fn new(source: Option<Arc<dyn HistorySource>>, cassette: Option<Arc<Cassette>>, cache: Option<Cache>) -> Self {
-        Self(Arc::new(Shared { source, cassette, cache, codes: KnownCode::default(), first_miss: OnceLock::new() }))
+        let (codes, first_miss, failed_reads) = Default::default();
+        Self(Arc::new(Shared { source, cassette, cache, codes, first_miss, failed_reads }))
     }
 
     /// The node, unless this is a cassette alone.
@@ -79,6 +84,22 @@ impl History {
     /// The same node with no store, for a run that must leave no trace and show what the node costs.
     pub fn without_store(&self) -> Option<Self> {
         self.0.source.clone().map(Self::live)
+    }
+
+    /// The same for a run that goes through its blocks twice. If nothing else keeps them, a temporary file does.
+    pub fn for_two_passes(&self) -> Self {
+        if self.keeps() || self.source().is_none() {
+            return self.clone();
+        }
+        let Shared { source, codes, failed_reads, .. } = &*self.0;
+        let (source, codes, failed_reads) = (source.clone(), codes.clone(), failed_reads.clone());
+        let cassette = Some(Arc::new(Cassette::empty("")));
+        Self(Arc::new(Shared { source, cassette, cache: None, codes, first_miss: OnceLock::new(), failed_reads }))
+    }
+
+    /// How many values that were needed the node has not given so far.
+    pub fn failed_reads(&self) -> u64 {
+        self.0.failed_reads.load(Ordering::Relaxed)
     }
 
     /// The first thing that was needed and that the cassette lacked.
@@ -317,6 +338,7 @@ impl History {
         }
         let values = source.read(reads, known).await;
         for (read, value) in reads.iter().zip(&values) {
+            self.0.failed_reads.fetch_add((read.need == Need::Needed && value.is_err()).into(), Ordering::Relaxed);
             if let (StateKey::Account(address), Ok(value)) = (read.key, value) {
                 known.note(address, value.contract().map_or(KECCAK256_EMPTY, |account| account.code_hash));
                 value.contract().into_iter().for_each(|account| known.insert(account.code_hash, account.code.clone()));

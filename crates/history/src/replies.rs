@@ -91,13 +91,20 @@ pub(crate) struct LogRow {
     log_index: U64,
 }
 
-/// The transfers among rows that have their block's time, in chain order. A row that is there twice counts once.
-pub(crate) fn transfers_of(rows: impl Iterator<Item = LogRow>) -> Vec<PastTransfer> {
+/// The logs in chain order, each after its block and its transaction's index. A row that is there twice counts once.
+pub(crate) fn in_order(rows: Vec<LogRow>) -> impl Iterator<Item = ((u64, usize), Log)> {
     let rows: BTreeMap<_, _> =
-        rows.map(|row| ((row.block_number, row.transaction_index, row.log_index), row)).collect();
-    let place = |row: &LogRow| Some((row.block_number.to(), row.transaction_index.to(), row.block_timestamp?.to()));
-    let logs = rows.into_values().filter_map(|row| Some((place(&row)?, Log::new(row.address, row.topics, row.data)?)));
-    let logs: Vec<_> = logs.collect();
+        rows.into_iter().map(|row| ((row.block_number, row.transaction_index, row.log_index), row)).collect();
+    let place = |row: &LogRow| (row.block_number.to(), row.transaction_index.to());
+    rows.into_values().filter_map(move |row| Some((place(&row), Log::new(row.address, row.topics, row.data)?)))
+}
+
+/// The transfers among rows that have their block's time, in chain order.
+pub(crate) fn transfers_of(rows: Vec<LogRow>) -> Vec<PastTransfer> {
+    let times: HashMap<u64, u64> =
+        rows.iter().filter_map(|row| Some((row.block_number.to(), row.block_timestamp?.to()))).collect();
+    let dated = in_order(rows).filter_map(|((block, index), log)| Some(((block, index, *times.get(&block)?), log)));
+    let logs: Vec<_> = dated.collect();
     let of_transaction = |logs: &[((u64, usize, u64), Log)]| {
         let (block, transaction, timestamp) = logs[0].0;
         let moves = Transfer::moves(logs.iter().map(|(_, log)| log));

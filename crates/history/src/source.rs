@@ -6,10 +6,11 @@ use std::{
     ops::RangeInclusive,
 };
 
-use alloy_primitives::{Address, B256};
+use alloy_primitives::{Address, B256, map::AddressSet};
 use async_trait::async_trait;
+use chaintape_core::RpcError;
 
-use crate::{Block, Claim, Header, HistoryError, KnownCode, Read, StateKey, StateValue, TransferList};
+use crate::{Block, Claim, Header, HistoryError, KnownCode, LoggedHolders, Read, StateKey, StateValue, TransferList};
 
 /// A node behind a load balancer may be on a sibling fork for so many of the newest blocks.
 pub const UNSETTLED_BLOCKS: u64 = 8;
@@ -46,6 +47,38 @@ pub trait HistorySource: fmt::Debug + Send + Sync {
 
     /// The header that this height has right now.
     async fn header(&self, number: u64) -> Result<Header, HistoryError>;
+
+    /// The header that is `latest`, `safe` or `finalized` right now, if there is one.
+    async fn tagged(&self, _tag: &str) -> Result<Option<Header>, HistoryError> {
+        Ok(None)
+    }
+
+    /// The newest header.
+    async fn latest(&self) -> Result<Header, HistoryError> {
+        match self.tagged("latest").await? {
+            Some(header) => Ok(header),
+            None => self.header(self.head().await?).await,
+        }
+    }
+
+    /// Everyone whom the `Transfer` logs of `token` name in these blocks.
+    async fn holders(&self, _token: Address, _blocks: RangeInclusive<u64>) -> Result<LoggedHolders, HistoryError> {
+        Err(HistoryError::Refused {
+            method: "eth_getLogs".into(),
+            error: RpcError::new(-32601, "this source has no logs"),
+        })
+    }
+
+    /// Fails if it can show that someone who has dealt with `holder` is not `known`. A source that cannot err has no need to.
+    async fn audit_holder(
+        &self,
+        _token: Address,
+        _holder: Address,
+        _blocks: RangeInclusive<u64>,
+        _known: &AddressSet,
+    ) -> Result<(), HistoryError> {
+        Ok(())
+    }
 
     /// A block that must exist, with its receipts.
     async fn block(&self, number: u64) -> Result<Block, HistoryError>;

@@ -41,6 +41,16 @@ impl Transfer {
         logs.filter_map(|log| Self::of(log).or_else(|| wrapping(log))).collect()
     }
 
+    /// The sender and the recipient in a `Transfer` log of an ERC-20 or an ERC-721 token. Early tokens index neither.
+    pub fn parties(log: &Log) -> Option<[Address; 2]> {
+        let (Self::TOPIC, indexed) = log.topics().split_first().map(|(first, rest)| (*first, rest))? else {
+            return None;
+        };
+        let data = log.data.data.as_chunks::<32>().0.iter().map(B256::from);
+        let mut words = indexed.iter().copied().chain(data).map(Address::from_word);
+        Some([words.next()?, words.next()?])
+    }
+
     /// The transfer in a log. An ERC-721 one has no data, and is none.
     pub fn of(log: &Log) -> Option<Self> {
         let [Self::TOPIC, from, to, ..] = *log.topics() else { return None };

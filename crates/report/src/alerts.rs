@@ -6,7 +6,7 @@ use chaintape_core::{
     HttpRequest,
     text::{printable_lines, shorten},
 };
-use chaintape_runner::{Owners, RunReport, Suite, TestResult};
+use chaintape_runner::{Owners, RunReport, Suite, TestResult, Upstream};
 use chaintape_store::Store;
 use serde_json::json;
 
@@ -44,6 +44,11 @@ fn message(project: &str, test: &str, news: &str) -> String {
     let text =
         format!("{}{}", shorten(&lines, MOST_CHARACTERS), if lines.len() < whole.len() { "\n[...]" } else { "" });
     json!({ "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"), "mrkdwn": false }).to_string()
+}
+
+/// Sends one alert about a subject. The error holds no key.
+pub async fn send_alert(webhook: &Upstream, project: &str, subject: &str, news: &str) -> Result<(), String> {
+    post(webhook, HttpRequest::post_json("", message(project, subject, news))).await
 }
 
 /// Sends what the run has to tell. The store remembers what was delivered, and only that counts against a limit.
@@ -84,9 +89,7 @@ pub async fn send_alerts(report: &RunReport, suite: &Suite, store: Option<&Store
                     || last.is_some_and(|last| now - last < settings.period.into())
                 {
                     alerted.held_back += 1;
-                } else if let Err(cause) =
-                    post(webhook, HttpRequest::post_json("", message(&suite.project, &test.name, text))).await
-                {
+                } else if let Err(cause) = send_alert(webhook, &suite.project, &test.name, text).await {
                     alerted.problems.push(format!("the alert to {owner} was not delivered: {cause}"));
                     broken.push(owner);
                 } else {

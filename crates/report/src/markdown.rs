@@ -12,6 +12,7 @@ use crate::{
 
 // Together these keep a summary under the 65,536 characters of a comment on GitHub.
 const MOST_ITEMS: usize = 15;
+const MOST_EPISODES_OF_A_CHECK: usize = 5;
 const MOST_SPAN_CHARACTERS: usize = 200;
 const MOST_BLOCK_CHARACTERS: usize = 2000;
 
@@ -46,7 +47,7 @@ fn write_some(out: &mut dyn Write, mut items: impl Iterator<Item = String>) -> i
     }
 }
 
-/// Writes a backtest's verdict, counters and first failures.
+/// Writes a backtest's verdict, counters, episodes, and the first failure of each.
 pub fn write_backtest_markdown(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::Result<()> {
     let (heading, _) = backtest.heading();
     writeln!(out, "## chaintape: {heading}\n\n**{}** {}.", backtest.verdict_with(&span), backtest.title())?;
@@ -58,8 +59,9 @@ pub fn write_backtest_markdown(backtest: &Backtest<'_>, out: &mut dyn Write) -> 
     let (names, values): (Vec<_>, Vec<_>) =
         backtest.counters().into_iter().map(|(name, value)| (name, value.to_string())).unzip();
     writeln!(out, "\n| {} |\n{}|\n| {} |", names.join(" | "), "|--:".repeat(names.len()), values.join(" | "))?;
+    write_some(out, backtest.episodes(MOST_EPISODES_OF_A_CHECK, &span).into_iter().map(|line| format!("- {line}")))?;
     let rows = &backtest.report.transactions;
-    let failed = rows.iter().filter(|row| row.is_finding());
+    let failed = rows.iter().filter(|row| row.starts_episode || row.is_changed());
     let undecided =
         rows.iter().filter(|row| matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed) && !row.is_finding());
     let item = |row: &chaintape_backtest::Row| {

@@ -1,19 +1,20 @@
 //! What a backtest's report says, in the same words in a terminal, a page and a summary.
 
-use chaintape_backtest::{BacktestConfig, BacktestReport, Conclusion, Coverage, Difference, Row};
-use chaintape_checks::{CheckKind, Count, Part, Runs};
-use chaintape_contracts::Decoder;
+use std::collections::HashMap;
+
+use chaintape_backtest::{BacktestReport, Conclusion, Coverage, Difference, Row};
+use chaintape_checks::{CheckKind, Count, Failure, Runs};
 use chaintape_core::text::{count, printable};
+
+use crate::Evidence;
 
 /// A backtest that has run. Texts that come from it may hold anything.
 #[derive(Clone, Copy)]
 pub struct Backtest<'a> {
-    /// What was asked.
-    pub config: &'a BacktestConfig,
     /// What was found.
     pub report: &'a BacktestReport,
-    /// The ABIs for its call trees.
-    pub decoder: &'a Decoder,
+    /// The calls and the changes of one transaction, if they were kept.
+    pub evidence: &'a dyn Fn(&Row) -> Option<Evidence>,
     /// The command that checks one transaction again.
     pub rerun: &'a dyn Fn(&Row) -> String,
 }
@@ -62,15 +63,7 @@ pub fn explain_row(row: &Row) -> Vec<String> {
         (row.is_indirect && row.is_finding())
             .then(|| "it does not call the target, but changes what a check reads".into()),
     );
-    for failure in &row.failures {
-        lines.push(format!("{}: {}", failure.function, failure.reason));
-        lines.extend(failure.console.iter().map(|line| format!("log: {line}")));
-        lines.extend(failure.parts.iter().map(|Part { expression, before, after }| match before {
-            Some(before) if before != after => format!("  {expression}: {before} before, {after} after"),
-            Some(_) => format!("  {expression}: {after}, before and after"),
-            None => format!("  {expression}: {after}"),
-        }));
-    }
+    lines.extend(row.failures.iter().flat_map(Failure::lines));
     lines.extend(row.errors.iter().map(|error| format!("no result: {error}")));
     lines.extend(row.differences.iter().map(|Difference { field, original, changed }| {
         format!("{field}: {original} on chain, {changed} with the new code")
@@ -128,6 +121,24 @@ impl Backtest<'_> {
         report.coverage.gaps.iter().map(|gap| ("INCOMPLETE", gap.to_string())).chain(uncalled).chain(upgrades).collect()
     }
 
+    /// A sentence for each of the first episodes of each check, with the check's name as `quote` gives it.
+    pub fn episodes(&self, most_of_a_check: usize, quote: &dyn Fn(&str) -> String) -> Vec<String> {
+        let (mut lines, mut counts) = (Vec::new(), HashMap::<&str, usize>::new());
+        for episode in &self.report.episodes {
+            let seen = counts.entry(&episode.check).and_modify(|seen| *seen += 1).or_insert(1);
+            lines.extend((*seen <= most_of_a_check).then(|| format!("{} {episode}", quote(&episode.check))));
+        }
+        for episode in &self.report.episodes {
+            let more = counts.remove(&*episode.check).filter(|&seen| seen > most_of_a_check);
+            lines.extend(
+                more.map(|seen| {
+                    format!("{} broke {}", quote(&episode.check), count(seen - most_of_a_check, "more time"))
+                }),
+            );
+        }
+        lines
+    }
+
     /// What the run comes to, in a sentence or two.
     pub fn verdict(&self) -> String {
         self.verdict_with(&|name| format!("`{}`", printable(name)))
@@ -137,7 +148,8 @@ impl Backtest<'_> {
     pub(crate) fn verdict_with(&self, quote: &dyn Fn(&str) -> String) -> String {
         let (report, counters) = (self.report, self.report.counters);
         let transactions = |number| count(number, "transaction");
-        let subject = match (self.config.assertions.len(), self.config.checks.len()) {
+        let of_kind = |kind| report.checks.iter().filter(|runs| runs.kind == kind).count();
+        let subject = match (of_kind(CheckKind::Assertion), of_kind(CheckKind::Check)) {
             (0, 0) => None,
             (1, 0) => Some("The assertion"),
             (0, 1) => Some("The check"),
@@ -181,7 +193,7 @@ impl Backtest<'_> {
             "An upgrade replaces it within the range, so it was not tried after that; end the range there."
         } else if self.report.counters.successful_validations > 0 {
             "What did not run did not pass; check its address and the range, or give --allow-unexercised."
-        } else if self.report.transactions.is_empty() {
+        } else if self.report.counters.total_transactions == 0 {
             "Nothing was checked: no transaction here calls the target. Check the address, the range and the chain."
         } else if self.report.patched_transactions == Some(0) {
             "Nothing was checked: no transaction here runs the new code. Check its address and the range."

@@ -64,13 +64,19 @@ impl Tally {
         );
         let unjudged =
             report.transactions.iter().find(|row| matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed));
+        // Among listed failures, another is news wherever it stands.
+        let is_news = |row: &&Row| row.starts_episode || row.is_changed() || !caught.is_empty();
+        let with_episodes = |row: &Row| {
+            let episodes = report.episodes.iter().filter(|episode| episode.first_hash == row.hash);
+            episodes.fold(line(row), |lines, episode| format!("{lines}  `{}` {episode}\n", printable(&episode.check)))
+        };
         Self {
             chain_id: report.coverage.chain_id,
             transactions: report.counters.total_transactions,
             passed: report.counters.successful_validations,
             caught: caught.iter().map(|row| row.hash).collect(),
             others: others.len(),
-            lines: others.into_iter().take(MOST_ROWS_IN_A_MESSAGE).map(line).collect(),
+            lines: others.into_iter().filter(is_news).take(MOST_ROWS_IN_A_MESSAGE).map(with_episodes).collect(),
             unchanged: report
                 .transactions
                 .iter()

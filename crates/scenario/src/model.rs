@@ -44,6 +44,8 @@ pub(crate) struct Bindings {
     pub(crate) styles: HashMap<String, Style>,
     pub(crate) invariants: Vec<(String, Operand)>,
     pub(crate) assertions: Vec<AssertionBinding>,
+    /// What is put to each transaction, as in a backtest.
+    pub(crate) checks: Vec<Operand>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,7 +56,7 @@ pub(crate) enum ForkPoint {
 
 #[derive(Debug)]
 pub(crate) enum Contract {
-    At(Operand),
+    At(Box<Operand>),
     Deployed { creation: Creation, from: Option<Box<Operand>>, value: Option<Box<Operand>> },
 }
 

@@ -3,6 +3,8 @@
 #![allow(clippy::print_stdout, reason = "the figures are its result")]
 
 mod dex;
+mod following;
+mod holders;
 mod long_cassette;
 mod mainnet;
 mod measure;
@@ -27,6 +29,8 @@ pub(crate) enum Part {
     Growth,
     LongCassette,
     Range,
+    Holders,
+    Following,
     Scenarios,
 }
 
@@ -41,6 +45,8 @@ pub(crate) fn bench(shared: &Shared, only: Option<Part>, with_rivals: bool) -> R
             Part::Growth => dex::bench_growth(shared)?,
             Part::LongCassette => long_cassette::bench(shared)?,
             Part::Range => range::bench(shared)?,
+            Part::Holders => holders::bench(shared)?,
+            Part::Following => following::bench()?,
             Part::Scenarios => scenarios::bench()?,
         }
     }

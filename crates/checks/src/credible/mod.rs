@@ -154,6 +154,10 @@ impl Assertion {
         self.label.as_deref().or(self.name.as_deref()).unwrap_or("bytecode")
     }
 
+    pub(crate) fn name_on(&self, adopter: Address) -> String {
+        format!("{} on {adopter:#x}", self.name())
+    }
+
     /// Each token that a trigger watches, and for how many seconds before a transaction it needs the transfers.
     pub fn tokens(&self) -> impl Iterator<Item = (Address, u64)> {
         self.triggers.iter().filter_map(|(_, trigger)| trigger.token())

@@ -14,7 +14,7 @@ use super::{
     triggers::Cause,
     views::{CALLER_NONCE, Views},
 };
-use crate::{Failure, Verdict};
+use crate::{CheckKind, Failure, Runs, Verdict};
 
 /// What the Credible Layer gives a function in production. Its library reserves 500,000 for a single read, so the
 /// lower limit can only be applied afterwards.
@@ -47,6 +47,8 @@ impl Run<'_> {
         journal: &TxJournal,
         traces: Option<&mut Vec<AssertionTrace>>,
     ) -> Verdict {
+        let check =
+            Runs::name_of_function(&self.assertion.name_of(self.selector), &self.assertion.name_on(self.adopter));
         let (function, Self { assertion, selector, adopter, cause }) = (self.name(), self);
         let plain_rules = assertion_rules(tx.rules);
         let mut rules = plain_rules.clone();
@@ -95,7 +97,16 @@ impl Run<'_> {
         } else {
             reason
         };
-        Failure { function, reason, console: hook.console, parts: Vec::new() }.into()
+        Failure {
+            kind: CheckKind::Assertion,
+            check,
+            description: None,
+            function,
+            reason,
+            console: hook.console,
+            parts: Vec::new(),
+        }
+        .into()
     }
 }
 

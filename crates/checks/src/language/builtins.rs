@@ -5,14 +5,16 @@ use std::mem;
 use alloy_dyn_abi::DynSolType;
 use alloy_json_abi::Function;
 use alloy_primitives::{Address, U256, keccak256};
+use chaintape_contracts::erc7201_slot;
 use chaintape_core::text::suggest;
 use num_bigint::BigInt;
 
 use super::{
     Moment,
     parser::{Parsed, Parser},
+    scope::ERC20,
     tokens::{Mistake, Token},
-    tree::{Kind, Node, Pure},
+    tree::{AccountField, Fold, Kind, Node, Pure},
     value::{Type, Value},
 };
 
@@ -22,7 +24,7 @@ fn int(number: u64) -> Value {
     Value::Int(number.into())
 }
 
-static FACTS: [Fact; 14] = [
+static FACTS: [Fact; 18] = [
     ("tx.from", Type::Address, |at| Some(Value::Address(at.transaction?.0.from))),
     ("tx.origin", Type::Address, |at| Some(Value::Address(at.transaction?.0.from))),
     ("tx.to", Type::Address, |at| Some(Value::Address(at.transaction?.0.to.unwrap_or_default()))),
@@ -32,6 +34,10 @@ static FACTS: [Fact; 14] = [
     ("tx.hash", Type::FixedBytes(32), |at| Some(at.transaction?.0.hash.into())),
     ("tx.data", Type::Bytes, |at| Some(Value::Bytes(at.transaction?.0.input.clone()))),
     ("tx.selector", Type::FixedBytes(4), |at| Some(Value::Bytes(at.transaction?.0.input.iter().take(4).collect()))),
+    ("msg.sender", Type::Address, |at| Some(Value::Address(at.frame?.caller))),
+    ("msg.value", Type::Int, |at| Some(at.frame?.value.into())),
+    ("msg.data", Type::Bytes, |at| Some(Value::Bytes(at.frame?.input.clone()))),
+    ("msg.sig", Type::FixedBytes(4), |at| Some(Value::Bytes(at.frame?.selector().into()))),
     ("block.number", Type::Int, |at| Some(at.rules.block.number.into())),
     ("block.timestamp", Type::Int, |at| Some(at.rules.block.timestamp.into())),
     ("block.basefee", Type::Int, |at| Some(int(at.rules.block.basefee))),
@@ -40,7 +46,7 @@ static FACTS: [Fact; 14] = [
 ];
 
 /// Each with the types of its arguments, where `None` is anything that fits a word, and of its result.
-static FUNCTIONS: [(&str, &[Option<Type>], Type, Pure); 6] = [
+static FUNCTIONS: [(&str, &[Option<Type>], Type, Pure); 7] = [
     ("abs", &[Some(Type::Int)], Type::Int, |values| Ok(Value::Int(values[0].number().magnitude().clone().into()))),
     ("min", &[Some(Type::Int), Some(Type::Int)], Type::Int, |values| {
         Ok(Value::Int(values[0].number().min(values[1].number())))
@@ -50,20 +56,42 @@ static FUNCTIONS: [(&str, &[Option<Type>], Type, Pure); 6] = [
     }),
     ("bytes32", &[None], Type::FixedBytes(32), |values| Ok(values[0].padded()?.into())),
     ("address", &[None], Type::Address, |values| Ok(Value::Address(Address::from_word(values[0].word()?.into())))),
+    ("erc7201", &[Some(Type::Text)], Type::Int, |values| {
+        Ok(erc7201_slot(&String::from_utf8_lossy(&values[0].bytes())).into())
+    }),
     ("mapping", &[None, None], Type::Int, |values| {
         let [slot, key] = [values[0].padded()?, values[1].padded()?];
         Ok(U256::from_be_bytes(keccak256([key, slot].concat()).0).into())
     }),
 ];
 
-pub(super) const FUNCTION_NAMES: [&str; 13] = [
-    "old", "approx", "count", "sum", "storage", "call", "abs", "min", "max", "uint256", "bytes32", "address", "mapping",
+pub(super) const FUNCTION_NAMES: [&str; 20] = [
+    "all",
+    "any",
+    "inflow",
+    "outflow",
+    "keccak256",
+    "bytes",
+    "erc7201",
+    "old",
+    "approx",
+    "count",
+    "sum",
+    "storage",
+    "call",
+    "abs",
+    "min",
+    "max",
+    "uint256",
+    "bytes32",
+    "address",
+    "mapping",
 ];
 
 impl Parser<'_> {
     pub(super) fn this(&self, start: usize) -> Parsed {
         let unnamed = || (start..start + 1, "name the contract here, as in `token.totalSupply()`".into());
-        self.node(start, Type::Address, Kind::Constant(Value::Address(self.scope.target.ok_or_else(unnamed)?)))
+        self.node(start, Type::Address, self.this.clone().ok_or_else(unnamed)?)
     }
 
     pub(super) fn named(&mut self) -> Parsed {
@@ -90,9 +118,6 @@ impl Parser<'_> {
             self.expect(")")?;
             return self.node(start, of, kind);
         }
-        if let Some(index) = self.event_fields.iter().position(|(field, _)| field == name) {
-            return self.node(start, self.event_fields[index].1.clone(), Kind::EventField(index));
-        }
         if let Some((of, kind)) = self.declared(name) {
             return self.node(start, of, kind);
         }
@@ -110,37 +135,100 @@ impl Parser<'_> {
                     )
                 };
                 let (_, of, read) = FACTS.iter().find(|fact| fact.0 == name).ok_or_else(unknown)?;
-                self.node(
-                    start,
-                    of.clone(),
-                    if name.starts_with("tx.") { Kind::Fact(*read) } else { Kind::BlockFact(*read) },
-                )
-            }
-            _ => {
-                let own = self.scope.target.into_iter().flat_map(|target| self.scope.abis_of(Some(target)));
-                let functions = own.flat_map(|abi| abi.functions.keys()).map(|name| format!("{name}()"));
-                let this = self.scope.target.into_iter().flat_map(|_| ["this".into(), "this.balance".into()]);
-                let variables = self.event_fields.iter().chain(self.variables).map(|(name, _)| name);
-                let known = functions.chain(variables.chain(self.scope.names()).cloned()).chain(this);
-                if self.scope.properties.iter().any(|(known, _)| known == name) {
-                    return Err((place, format!("each actor has its own `{name}`; say whose, as in `alice.{name}`")));
+                if name.starts_with("msg.") && !self.is_in_call {
+                    let help = "start the check with `on FUNCTION:` or `during:`, or write `tx.from` or `tx.value`";
+                    return Err((start..end.end, format!("`{name}` is of one call; {help}")));
                 }
-                Err((place, format!("unknown name `{name}`{}", suggest(name, known))))
+                let kind = if name.starts_with("block.") { Kind::BlockFact(*read) } else { Kind::Fact(*read) };
+                self.node(start, of.clone(), kind)
+            }
+            "abi" if self.eat(".") => self.encoding(start),
+            _ => {
+                let this = self.this(start).ok();
+                if let Some(this) = &this
+                    && let Some(variable) = self.variable_of(this, name, &place)?
+                {
+                    return self.stored(start, this.clone(), variable);
+                }
+                self.enum_member(name, start)?.ok_or_else(|| (place, self.why_unknown(name, this.as_ref())))
             }
         }
     }
 
-    /// A variable, or a name from the scope.
+    fn why_unknown(&self, name: &str, this: Option<&Node>) -> String {
+        if self.scope.properties.iter().any(|(known, _)| known == name) {
+            return format!("each actor has its own `{name}`; say whose, as in `alice.{name}`");
+        } else if name == "holders" || name == "holder" {
+            return "`holders` and `holder` go in an aggregate, as in `sum(holders, balanceOf(holder))`".into();
+        }
+        let own = this.into_iter().flat_map(|this| self.abis_of(this));
+        let functions = own.flat_map(|abi| abi.functions.keys()).map(|name| format!("{name}()"));
+        let stored = this.into_iter().flat_map(|this| self.variable_names(this));
+        let bound = self.bound.iter().map(|(name, ..)| name).chain(self.variables.iter().map(|(name, _)| name));
+        let known = functions.chain(stored).chain(bound.chain(self.scope.names()).cloned());
+        let help = suggest(name, known.chain(this.into_iter().flat_map(|_| ["this".into(), "this.balance".into()])));
+        let advice = this.and_then(|this| self.layout_advice(this));
+        match advice {
+            Some(advice) if help.contains("did you mean") => format!("unknown name `{name}`{help} Else, {advice}"),
+            Some(advice) => format!("unknown name `{name}`; {advice}"),
+            None => format!("unknown name `{name}`{help}"),
+        }
+    }
+
+    /// A bound name, a variable, or a name from the scope.
     pub(super) fn declared(&self, name: &str) -> Option<(Type, Kind)> {
-        let variable = self.variables.iter().rposition(|(known, _)| known == name);
+        let bound = self.bound.iter().rposition(|(known, ..)| known == name);
+        let variable = || self.variables.iter().rposition(|(known, _)| known == name);
+        let constant = || self.scope.constants.iter().find(|(known, _)| known == name);
         let address = || self.scope.addresses.iter().position(|(known, _)| known == name);
         let definition = || self.scope.definitions.iter().find(|(known, _)| known == name);
-        variable
-            .map(|index| (self.variables[index].1.clone(), Kind::Variable(index)))
+        bound
+            .map(|index| (self.bound[index].1.clone(), Kind::Bound(index, self.bound[index].2.clone())))
+            .or_else(|| variable().map(|index| (self.variables[index].1.clone(), Kind::Variable(index))))
+            .or_else(|| Some((Type::Address, Kind::Constant(Value::Address(constant()?.1)))))
             .or_else(|| Some((Type::Address, Kind::Named(address()?))))
             .or_else(|| {
                 definition().map(|(_, value)| (value.root.of.clone(), Kind::Defined(value.clone(), Vec::new())))
             })
+    }
+
+    /// `abi.encode` or `abi.encodePacked`, from after the dot.
+    fn encoding(&mut self, start: usize) -> Parsed {
+        let is_packed = match self.name()? {
+            ("encode", _) => false,
+            ("encodePacked", _) => true,
+            (_, place) => return Err((place, "expected `encode` or `encodePacked`".into())),
+        };
+        self.expect("(")?;
+        let values = self.list_until(")")?;
+        for value in values.iter().filter(|value| value.declared_type().is_none()) {
+            let help = match value.of {
+                Type::Int if is_packed => "a packed number needs its size, as in `uint8(1)` or `bytes32(0x01)`",
+                Type::Record(_) if is_packed => "a list cannot be packed; give its values one by one",
+                _ => continue,
+            };
+            return Err((value.span.clone(), help.into()));
+        }
+        self.node(start, Type::Bytes, Kind::Encode { is_packed, values })
+    }
+
+    /// The token or `ether`, and perhaps whose flow is meant.
+    fn flow(&mut self, is_inward: bool, start: usize) -> Result<(Type, Kind), Mistake> {
+        let is_ether = self.peek(0) == Token::Name("ether");
+        let token = if is_ether { None } else { Some(self.expression_of(&Type::Address)?) };
+        self.next += usize::from(is_ether);
+        let account = if self.eat(",") { self.expression_of(&Type::Address)? } else { self.this(start)? };
+        let kind = match token.zip(ERC20.function("balanceOf")) {
+            Some((token, balance_of)) => self.call(token, &balance_of[0], vec![account], start..start)?.1,
+            None => Kind::Account(AccountField::Balance, Box::new(account)),
+        };
+        Ok((Type::Int, Kind::Flow { is_inward, balance: Box::new(self.node(start, Type::Int, kind)?) }))
+    }
+
+    /// A string's bytes, or bytes.
+    fn bytes(&mut self) -> Parsed {
+        let node = self.expression()?;
+        if node.of == Type::Text { Ok(node) } else { self.typed(node, &Type::Bytes) }
     }
 
     /// `type(uint256).max`, from its opening bracket on.
@@ -192,7 +280,7 @@ impl Parser<'_> {
             return Ok((result.clone(), Kind::Function(*work, arguments)));
         }
         match name {
-            "old" | "count" | "sum" if self.is_in_old => Err((
+            "old" | "inflow" | "outflow" if self.is_in_old => Err((
                 start..start + name.len(),
                 format!("`{name}` has no meaning before the transaction, within `old`"),
             )),
@@ -202,7 +290,18 @@ impl Parser<'_> {
                 self.is_in_old = outside;
                 Ok((inner.of.clone(), Kind::Old(Box::new(inner))))
             }
-            "count" | "sum" => Ok((Type::Int, Kind::Events(Box::new(self.events(name == "sum")?)))),
+            "count" => self.aggregate(Fold::Count, start..start + name.len()),
+            "sum" => self.aggregate(Fold::Sum, start..start + name.len()),
+            "all" => self.aggregate(Fold::All, start..start + name.len()),
+            "any" => self.aggregate(Fold::Any, start..start + name.len()),
+            "inflow" | "outflow" => self.flow(name == "inflow", start),
+            "bytes" => {
+                Ok((Type::Bytes, Kind::Function(|values| Ok(Value::Bytes(values[0].bytes())), vec![self.bytes()?])))
+            }
+            "keccak256" => {
+                let hash = |values: &[Value]| Ok(keccak256(values[0].bytes()).into());
+                Ok((Type::FixedBytes(32), Kind::Function(hash, vec![self.bytes()?])))
+            }
             "storage" => {
                 let first = self.word()?;
                 let nodes = if self.eat(",") {

@@ -5,14 +5,18 @@ use std::{fmt, ops::Range};
 use alloy_dyn_abi::{DynSolType, DynSolValue};
 use alloy_primitives::{Address, B256, Bytes, U256};
 use chaintape_contracts::describe_revert;
-use chaintape_evm::{Location, Recorder, State, observed_view, real_nonce};
+use chaintape_evm::{FrameKind, Location, Recorder, State, observed_view, real_nonce};
+use chaintape_history::Transfer;
 use num_bigint::BigInt;
 
 use super::{
     Moment,
-    tree::{AccountField, Events, Kind, Node, View},
-    value::Value,
+    tree::{AccountField, Kind, Node, Path, Step, View},
+    value::{Type, Value},
 };
+
+/// An address whose key nobody has, and so no holder's.
+pub(super) const NOBODY: Address = Address::new(*b"chaintape: no holder");
 
 /// Why there is no value.
 pub(super) enum Fault {
@@ -36,23 +40,25 @@ impl fmt::Display for Fault {
     }
 }
 
-fn fault<E: ToString>(node: &Node) -> impl Fn(E) -> Fault {
+pub(super) fn fault<E: ToString>(node: &Node) -> impl Fn(E) -> Fault {
     |cause| Fault::At(node.span.clone(), cause.to_string())
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Evaluator<'a> {
-    at: Moment<'a>,
-    /// The fields of the event that a filter is looking at.
-    event: &'a [Value],
-    is_before: bool,
+    pub(super) at: Moment<'a>,
+    /// The values of the names that are bound here.
+    pub(super) bound: &'a [Value],
+    pub(super) is_before: bool,
+    /// Whether the addresses of the transaction and the call are all [`NOBODY`].
+    pub(super) is_anonymous: bool,
     /// The state, if it takes a footprint.
-    recorder: Option<&'a Recorder<'a>>,
+    pub(super) recorder: Option<&'a Recorder<'a>>,
 }
 
 impl<'a> Evaluator<'a> {
     pub(super) fn new(moment: &Moment<'a>) -> Self {
-        Self { at: *moment, event: &[], is_before: false, recorder: None }
+        Self { at: *moment, bound: &[], is_before: false, is_anonymous: false, recorder: None }
     }
 
     pub(super) fn recording(self, recorder: &'a Recorder<'a>) -> Self {
@@ -69,7 +75,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Refuses an address that has no code before, during or after the transaction.
-    fn need_contract(self, node: &Node, address: Address) -> Result<(), Fault> {
+    pub(super) fn need_contract(self, node: &Node, address: Address) -> Result<(), Fault> {
         let has_code = |state: &dyn State| Location::Code(address).word_in(state).map(|hash| !hash.is_zero());
         let is_contract = self.is_created(address)
             || has_code(self.at.state).map_err(fault(node))?
@@ -78,8 +84,7 @@ impl<'a> Evaluator<'a> {
     }
 
     pub(super) fn before(self) -> Self {
-        let (rules, state) = self.at.earlier;
-        Self { at: Moment { rules, state, ..self.at }, is_before: true, ..self }
+        Self { at: self.at.rewound(), is_before: true, ..self }
     }
 
     fn values(self, nodes: &[Node]) -> Result<Vec<Value>, Fault> {
@@ -90,11 +95,11 @@ impl<'a> Evaluator<'a> {
         self.value(node)?.word().map_err(fault(node))
     }
 
-    fn address(self, node: &Node) -> Result<Address, Fault> {
+    pub(super) fn address(self, node: &Node) -> Result<Address, Fault> {
         Ok(Address::from_word(self.word(node)?.into()))
     }
 
-    fn holds(self, node: &Node) -> Result<bool, Fault> {
+    pub(super) fn holds(self, node: &Node) -> Result<bool, Fault> {
         Ok(self.value(node)? == Value::Bool(true))
     }
 
@@ -155,6 +160,7 @@ impl<'a> Evaluator<'a> {
                 let number = Value::Int(self.value(inner)?.number());
                 number.to_abi(kind).map(|_| number).map_err(fault(node))
             }
+            Kind::Fact(_) if self.is_anonymous && node.of == Type::Address => Ok(Value::Address(NOBODY)),
             Kind::Fact(read) | Kind::BlockFact(read) => {
                 read(&self.at).ok_or("no transaction was sent").map_err(fault(node))
             }
@@ -169,14 +175,83 @@ impl<'a> Evaluator<'a> {
                 self.at.variables.get(*index).cloned().ok_or("it has no value").map_err(fault(node))
             }
             Kind::Defined(definition, arguments) => {
-                definition.evaluate(&Moment { variables: &self.values(arguments)?, ..self.at }).map_err(fault(node))
+                let at = Moment { variables: &self.values(arguments)?, ..self.at };
+                let value = Evaluator { at, bound: &[], ..self }.value(&definition.root);
+                value.map_err(|cause| fault(node)(definition.describe(&cause)))
             }
             Kind::List(items) => self.values(items).map(Value::Items),
-            Kind::Events(events) => self.total(node, events),
-            Kind::EventField(index) => {
-                self.event.get(*index).cloned().ok_or("no event is at hand").map_err(fault(node))
+            Kind::Aggregate(aggregate) => self.aggregate(node, aggregate),
+            Kind::Bound(index, _) => self.bound.get(*index).cloned().ok_or("it has no value here").map_err(fault(node)),
+            Kind::Stored(path, nodes) => self.stored(node, path, nodes),
+            Kind::Flow { is_inward, balance } => self.flow(*is_inward, balance),
+            Kind::Encode { is_packed, values } => {
+                let encoded = |own: &Node| {
+                    let value = self.value(own)?;
+                    own.declared_type()
+                        .map_or_else(|| value.to_widest(&own.of), |kind| value.to_abi(&kind))
+                        .map_err(fault(own))
+                };
+                let values = DynSolValue::Tuple(values.iter().map(encoded).collect::<Result<_, _>>()?);
+                Ok(Value::Bytes(
+                    if *is_packed { values.abi_encode_packed() } else { values.abi_encode_params() }.into(),
+                ))
             }
         }
+    }
+
+    fn stored(self, node: &Node, path: &Path, nodes: &[Node]) -> Result<Value, Fault> {
+        let (contract, subscripts) = (self.address(&nodes[0])?, self.values(&nodes[1..])?);
+        if Location::Code(contract).word_in(self.at.state).map_err(fault(node))?.is_zero() {
+            if self.is_before && self.is_created(contract) {
+                return Err(Fault::Unborn);
+            }
+            self.need_contract(node, contract)?;
+        }
+        let slots = |slot| self.at.state.storage(contract, slot).map_err(|error| error.to_string());
+        let read = || {
+            let (mut position, mut subscripts) = (path.variable.position, subscripts.iter());
+            let mut subscript = || subscripts.next().ok_or("it has no key");
+            for step in &path.steps {
+                position = match step {
+                    Step::Member(member) => position.member(member),
+                    Step::Key(kind, compiler) => position.entry(&subscript()?.to_abi(kind)?, *compiler),
+                    Step::Index(array) => array.item(position, subscript()?.word()?, &slots)?,
+                };
+            }
+            if path.is_length {
+                path.kind.length(position, &slots).map(Value::from)
+            } else {
+                path.kind.read(position, &slots).map(|value| (&value).into())
+            }
+        };
+        read().map_err(fault(node))
+    }
+
+    /// `balance` is an account's ether, or a token's `balanceOf`.
+    fn flow(self, is_inward: bool, balance: &Node) -> Result<Value, Fault> {
+        let operands = balance.children().into_iter().map(|node| self.address(node)).collect::<Result<Vec<_>, _>>()?;
+        let moves: Vec<_> = match operands[..] {
+            [token, _] => {
+                // Anything but a token would have no flows, whatever happens.
+                if self.at.logs.iter().all(|log| log.address != token) {
+                    self.need_contract(balance, token)?;
+                    self.value(balance)?;
+                }
+                let logs = self.at.logs.iter().filter(|log| log.address == token);
+                let unique = logs.clone().filter(|log| log.data.data.is_empty()).filter_map(Transfer::parties);
+                let fungible = Transfer::moves(logs).into_iter().map(|own| ([own.from, own.to], own.value));
+                fungible.chain(unique.map(|parties| (parties, U256::ONE))).collect()
+            }
+            _ => {
+                let frames = self.at.calls.iter().copied().flatten();
+                let paying = frames.filter(|frame| frame.survived && frame.kind != FrameKind::DelegateCall);
+                paying.map(|frame| ([frame.caller, frame.storage_address], frame.value)).collect()
+            }
+        };
+        let own = moves.into_iter().filter(|(parties, _)| {
+            parties[0] != parties[1] && operands.last() == Some(&parties[usize::from(is_inward)])
+        });
+        Ok(Value::Int(own.map(|(_, amount)| Value::from(amount).number()).sum()))
     }
 
     pub(super) fn encode(self, node: &Node, function: &View, nodes: &[Node]) -> Result<(Address, Bytes), Fault> {
@@ -206,28 +281,5 @@ impl<'a> Evaluator<'a> {
             return Err(if is_unborn { Fault::Unborn } else { Fault::NoCode(node.span.clone(), contract) });
         }
         function.decode(&output).map_err(fault(node))
-    }
-
-    fn total(self, node: &Node, events: &Events) -> Result<Value, Fault> {
-        let (emitter, mut total) = (self.address(&events.emitter)?, BigInt::ZERO);
-        if self.at.logs.iter().all(|log| log.address != emitter) {
-            self.need_contract(node, emitter)?;
-        }
-        for log in self.at.logs {
-            if log.address != emitter || log.topics().first().copied() != events.event.topic_0() {
-                continue;
-            }
-            let decoded = events.event.decode_log_data(&log.data);
-            let decoded =
-                decoded.map_err(|error| fault(node)(format!("a log does not fit the event's ABI: {error}")))?;
-            let (mut topics, mut body) = (decoded.indexed.iter(), decoded.body.iter());
-            let fields =
-                events.indexed.iter().filter_map(|&is_topic| if is_topic { topics.next() } else { body.next() });
-            let fields: Vec<Value> = fields.map(Value::from).collect();
-            if events.filter.as_ref().map_or(Ok(true), |filter| Evaluator { event: &fields, ..self }.holds(filter))? {
-                total += events.summed.and_then(|index| fields.get(index)).map_or_else(|| 1.into(), Value::number);
-            }
-        }
-        Ok(Value::Int(total))
     }
 }

@@ -1,16 +1,17 @@
-//! What follows a dot or a bracket: a contract's functions and events, and the parts of a value.
+//! What follows a dot or a bracket: a contract's functions, and the parts of a value.
 
-use std::{mem, ops::Range};
+use std::ops::Range;
 
 use alloy_dyn_abi::{DynSolType, Specifier};
 use alloy_json_abi::{Function, JsonAbi, Param};
+use chaintape_contracts::Interface;
 use chaintape_core::text::{count, suggest};
 
 use super::{
     builtins::FUNCTION_NAMES,
     parser::{Parsed, Parser},
     tokens::{Mistake, Token},
-    tree::{AccountField, Events, Kind, Node, View},
+    tree::{AccountField, Kind, Node, View},
     value::{Type, Value},
 };
 
@@ -21,12 +22,20 @@ const ACCOUNT_FIELDS: [(&str, AccountField, Type); 3] = [
 ];
 
 impl<'a> Parser<'a> {
-    fn abis_of(&self, contract: &Node) -> Vec<&'a JsonAbi> {
+    /// What was given for a contract, each with whether it was named as that contract's.
+    pub(super) fn interfaces_of(&self, contract: &Node) -> Vec<(bool, &'a Interface)> {
         match contract.kind {
-            Kind::Constant(Value::Address(address)) => self.scope.abis_of(Some(address)),
-            Kind::Named(index) if let Some(own) = &self.scope.addresses[index].1 => vec![own],
-            _ => self.scope.abis_of(None),
+            Kind::Constant(Value::Address(address)) => self.scope.interfaces_of(address).collect(),
+            Kind::Named(index) => self.scope.addresses[index].1.iter().map(|own| (true, own)).collect(),
+            _ => Vec::new(),
         }
+    }
+
+    /// The ABIs to try for a contract, best first. One that has its own is held to it.
+    pub(super) fn abis_of(&self, contract: &Node) -> Vec<&'a JsonAbi> {
+        let own = self.interfaces_of(contract).into_iter().map(|(_, interface)| &interface.abi);
+        let own: Vec<_> = own.filter(|abi| !abi.is_empty()).collect();
+        if own.is_empty() { self.scope.all_abis().collect() } else { own }
     }
 
     /// With `until_event`, it stops at the first name after an address that is not called.
@@ -65,7 +74,7 @@ impl<'a> Parser<'a> {
         self.node(start, of, Kind::Item(Box::new([whole, index])))
     }
 
-    fn field(&self, start: usize, whole: Node, name: &str, place: Range<usize>) -> Parsed {
+    fn field(&mut self, start: usize, whole: Node, name: &str, place: Range<usize>) -> Parsed {
         let unknown = |known: Vec<&str>| (place.clone(), format!("unknown field `{name}`{}", suggest(name, known)));
         match &whole.of {
             Type::Address if let Some((_, value)) = self.scope.properties.iter().find(|(known, _)| known == name) => {
@@ -73,14 +82,21 @@ impl<'a> Parser<'a> {
             }
             Type::Address => match ACCOUNT_FIELDS.iter().find(|field| field.0 == name) {
                 Some((_, field, of)) => self.node(start, of.clone(), Kind::Account(*field, Box::new(whole))),
+                None if let Some(variable) = self.variable_of(&whole, name, &place)? => {
+                    self.stored(start, whole, variable)
+                }
                 None if !self.scope.properties.is_empty() && self.abis_of(&whole).len() > 1 => {
                     let known = self.scope.properties.iter().map(|(known, _)| known.as_str()).chain(["balance"]);
                     Err((place, format!("an actor has no `{name}`{}", suggest(name, known))))
                 }
-                None => Err((
-                    place,
-                    format!("an address has `balance`, `nonce` and `codehash`; to call it, write `{name}()`"),
-                )),
+                None => {
+                    let near =
+                        Some(suggest(name, self.variable_names(&whole))).filter(|help| help.contains("did you mean"));
+                    let advice =
+                        near.or_else(|| Some(format!("; {}", self.layout_advice(&whole)?))).unwrap_or_default();
+                    let usual = "an address has `balance`, `nonce` and `codehash`";
+                    Err((place, format!("{usual}; to call it, write `{name}()`{advice}")))
+                }
             },
             Type::Record(fields) => {
                 let names = fields.iter().map(|(name, _)| name.as_str());
@@ -184,66 +200,5 @@ impl<'a> Parser<'a> {
             nodes.push(argument);
         }
         Ok((of, Kind::Call(view, nodes)))
-    }
-
-    /// `Event` or `contract.Event`, then `.field` for a sum, then perhaps `, filter`.
-    pub(super) fn events(&mut self, is_sum: bool) -> Result<Events, Mistake> {
-        let start = self.place().start;
-        let emitter = match (self.peek(0), self.peek(1)) {
-            (Token::Name(name), next)
-                if next != Token::Sign("(") && name != "this" && name != "tx" && self.declared(name).is_none() =>
-            {
-                self.this(start)?
-            }
-            _ => {
-                let first = self.primary()?;
-                let emitter = self.members(start, first, true)?;
-                self.expect(".")?;
-                self.typed(emitter, &Type::Address)?
-            }
-        };
-        let ((name, place), abis) = (self.name()?, self.abis_of(&emitter));
-        let event = match abis.iter().find_map(|abi| abi.event(name)).map(Vec::as_slice) {
-            Some([event]) if !event.anonymous => event,
-            Some(_) => {
-                return Err((
-                    place,
-                    format!("`{name}` is overloaded or anonymous; give an ABI with only the one that you mean"),
-                ));
-            }
-            None => {
-                return Err((
-                    place,
-                    format!("unknown event `{name}`{}", suggest(name, abis.iter().flat_map(|abi| abi.events.keys()))),
-                ));
-            }
-        };
-        let unresolved = |error: alloy_dyn_abi::Error| (place.clone(), error.to_string());
-        let mut fields = Vec::new();
-        for input in &event.inputs {
-            let kind = input.resolve().map_err(unresolved)?;
-            let is_hashed =
-                input.indexed && (kind.is_dynamic() || kind.as_tuple().is_some() || input.ty.ends_with(']'));
-            fields.push((
-                input.name.clone(),
-                if is_hashed { Type::FixedBytes(32) } else { Type::of(&kind, &input.components) },
-            ));
-        }
-        let mut summed = None;
-        if is_sum {
-            self.expect(".")?;
-            let (name, place) = self.name()?;
-            let numbers = fields.iter().filter(|(_, of)| *of == Type::Int).map(|(name, _)| name);
-            let unknown = || (place, format!("the event has no number `{name}`{}", suggest(name, numbers)));
-            summed = Some(fields.iter().position(|field| field.0 == name && field.1 == Type::Int).ok_or_else(unknown)?);
-        }
-        let outside = mem::replace(&mut self.event_fields, fields);
-        if !outside.is_empty() {
-            return Err((place, "events cannot be counted within the filter of others".into()));
-        }
-        let filter = self.eat(",").then(|| self.expression_of(&Type::Bool)).transpose()?;
-        self.event_fields = outside;
-        let indexed = event.inputs.iter().map(|input| input.indexed).collect();
-        Ok(Events { emitter, event: event.resolve().map_err(unresolved)?, indexed, summed, filter })
     }
 }

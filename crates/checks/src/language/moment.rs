@@ -1,10 +1,10 @@
 //! What an expression is evaluated on.
 
 use alloy_primitives::{Address, Log};
-use chaintape_evm::{Executed, Execution, Rules, State};
+use chaintape_evm::{Executed, Execution, Frame, Rules, State};
 use chaintape_history::Transaction;
 
-use super::Value;
+use super::{Census, Value};
 
 /// The chain after something has happened, and before it.
 #[derive(Clone, Copy)]
@@ -18,22 +18,55 @@ pub struct Moment<'a> {
     pub earlier: (&'a Rules, &'a dyn State),
     /// What was emitted between the two.
     pub logs: &'a [Log],
+    /// The calls between the two, by transaction.
+    pub calls: &'a [&'a [Frame]],
     /// What `tx` means, if anything.
     pub transaction: Option<(&'a Transaction, &'a Execution)>,
+    /// What `msg` means, if this is within a transaction.
+    pub frame: Option<&'a Frame>,
+    /// Who has held a token.
+    pub holders: Holders<'a>,
+    /// What was emitted after those were listed, and before `old`.
+    pub earlier_logs: &'a [Log],
     /// The value of each of the scope's [`addresses`](super::Scope::addresses).
     pub addresses: &'a [Address],
     /// The value of each variable that the expression was parsed with.
     pub variables: &'a [Value],
 }
 
+/// Where `holders` come from.
+#[derive(Clone, Copy, Default)]
+#[allow(missing_debug_implementations)]
+pub enum Holders<'a> {
+    /// Nowhere, so it has no value.
+    #[default]
+    Unknown,
+    /// Everyone whom a token's logs have named, or why they are unknown. Each is evaluated each time.
+    Listed(&'a dyn Fn(Address) -> Result<Vec<Address>, String>),
+    /// A census that covers this transaction.
+    Counted(&'a Census, &'a Executed<'a>),
+}
+
 impl<'a> Moment<'a> {
     /// A state in which nothing has happened.
-    pub(super) fn still(rules: &'a Rules, state: &'a dyn State) -> Self {
-        Self { rules, state, earlier: (rules, state), logs: &[], transaction: None, addresses: &[], variables: &[] }
+    pub fn still(rules: &'a Rules, state: &'a dyn State) -> Self {
+        Self {
+            rules,
+            state,
+            earlier: (rules, state),
+            logs: &[],
+            calls: &[],
+            transaction: None,
+            frame: None,
+            holders: Holders::Unknown,
+            earlier_logs: &[],
+            addresses: &[],
+            variables: &[],
+        }
     }
 
-    pub(super) fn after<T>(tx: &Executed<'_>, work: impl FnOnce(&Moment<'_>) -> T) -> T {
-        let (logs, transaction) = (tx.execution.logs(), Some((tx.transaction, tx.execution)));
-        tx.after(|state| work(&Moment { state, logs, transaction, ..Moment::still(tx.rules, tx.before) }))
+    /// The same moment as it was at `old`.
+    pub fn rewound(&self) -> Self {
+        Self { rules: self.earlier.0, state: self.earlier.1, logs: &[], calls: &[], ..*self }
     }
 }

@@ -8,8 +8,8 @@ use super::{
     tokens::{Mistake, Token},
 };
 
-const TIME_UNITS: [(&str, u32); 5] =
-    [("second", 1), ("minute", 60), ("hour", 3600), ("day", 86_400), ("week", 604_800)];
+const TIME_UNITS: [(&str, u32); 6] =
+    [("second", 1), ("minute", 60), ("hour", 3600), ("day", 86_400), ("week", 604_800), ("year", 365 * 86_400)];
 
 impl Parser<'_> {
     /// What the unit after a number multiplies it by, if one follows.
@@ -22,7 +22,8 @@ impl Parser<'_> {
             _ if name == "bps" => return Ok(None),
             _ => {
                 let own = self.scope.units.iter().map(|(unit, _)| unit.as_str());
-                let known = own.chain(["wei", "gwei", "ether", "seconds", "minutes", "hours", "days", "weeks"]);
+                let known =
+                    own.chain(["wei", "gwei", "ether", "seconds", "minutes", "hours", "days", "weeks", "years"]);
                 return Err((self.place(), format!("unknown unit `{name}`{}", suggest(name, known))));
             }
         };

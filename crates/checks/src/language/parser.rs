@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use alloy_dyn_abi::DynSolType;
 use alloy_primitives::{Bytes, hex};
 use chaintape_core::{parse_address, text::count};
 use num_bigint::BigInt;
@@ -27,11 +28,15 @@ pub(super) struct Parser<'a> {
     /// A function need not return anything.
     pub(super) allows_void: bool,
     tokens: Vec<(Token<'a>, Range<usize>)>,
-    next: usize,
+    pub(super) next: usize,
     nesting: usize,
     pub(super) is_in_old: bool,
-    /// Within an event's filter, its fields.
-    pub(super) event_fields: Vec<(String, Type)>,
+    /// Within `on` or `during`, where there is a `msg`.
+    pub(super) is_in_call: bool,
+    /// What `this` is.
+    pub(super) this: Option<Kind>,
+    /// The names that the aggregates and the trigger around this place bind. A later one hides an earlier one.
+    pub(super) bound: Vec<(String, Type, DynSolType)>,
 }
 
 impl<'a> Parser<'a> {
@@ -39,17 +44,19 @@ impl<'a> Parser<'a> {
         if text.len() > MOST_BYTES {
             return Err((0..0, format!("an expression has at most {MOST_BYTES} bytes")));
         }
-        let (tokens, event_fields) = (tokens(text)?, Vec::new());
+        let this = scope.target.map(|target| Kind::Constant(Value::Address(target)));
         Ok(Self {
             text,
             scope,
             variables,
             allows_void: false,
-            tokens,
+            tokens: tokens(text)?,
             next: 0,
             nesting: 0,
             is_in_old: false,
-            event_fields,
+            is_in_call: false,
+            this: scope.named_target.map(Kind::Named).or(this),
+            bound: Vec::new(),
         })
     }
 
@@ -57,7 +64,7 @@ impl<'a> Parser<'a> {
         Self { allows_void: true, ..self }
     }
 
-    pub(super) fn whole(mut self, wanted: Option<&Type>) -> Parsed {
+    pub(super) fn whole(&mut self, wanted: Option<&Type>) -> Parsed {
         let root = self.expression()?;
         match (self.peek(0), self.peek(1)) {
             (Token::End, _) => wanted.into_iter().try_fold(root, |root, wanted| self.typed(root, wanted)),

@@ -4,34 +4,39 @@ use std::sync::{Arc, LazyLock};
 
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::Address;
+use chaintape_contracts::Interface;
 
 use super::Expression;
 
 /// So common that they need no ABI.
-static ERC20: LazyLock<JsonAbi> = LazyLock::new(|| {
+pub(super) static ERC20: LazyLock<JsonAbi> = LazyLock::new(|| {
     let items = [
         "function totalSupply() view returns (uint256)",
-        "function balanceOf(address) view returns (uint256)",
-        "function allowance(address, address) view returns (uint256)",
+        "function balanceOf(address owner) view returns (uint256)",
+        "function allowance(address owner, address spender) view returns (uint256)",
         "function decimals() view returns (uint8)",
-        "function transfer(address, uint256)",
-        "function approve(address, uint256)",
-        "function transferFrom(address, address, uint256)",
+        "function transfer(address to, uint256 value)",
+        "function approve(address spender, uint256 value)",
+        "function transferFrom(address from, address to, uint256 value)",
         "event Transfer(address indexed from, address indexed to, uint256 value)",
         "event Approval(address indexed owner, address indexed spender, uint256 value)",
     ];
     JsonAbi::parse(items).unwrap_or_default()
 });
 
-/// The contract that `this` means, and the ABIs that give functions and events their types.
+/// The contract that `this` means, and the ABIs and layouts that give names their types.
 #[derive(Debug, Clone, Default)]
 pub struct Scope {
     /// `this`. With none, every call names its contract.
     pub target: Option<Address>,
-    /// Each ABI with its contract. One without is the target's.
-    pub abis: Vec<(Option<Address>, JsonAbi)>,
+    /// In place of that, the place of `this` among the [`addresses`](Self::addresses).
+    pub named_target: Option<usize>,
+    /// Each ABI and layout with its contract. One without is the target's.
+    pub abis: Vec<(Option<Address>, Interface)>,
+    /// Names for addresses that are known already.
+    pub constants: Vec<(String, Address)>,
     /// Accounts whose addresses come with each [`Moment`](super::Moment), each with its own ABI if it has one.
-    pub addresses: Vec<(String, Option<JsonAbi>)>,
+    pub addresses: Vec<(String, Option<Interface>)>,
     /// Names for expressions.
     pub definitions: Vec<(String, Arc<Expression>)>,
     /// The same, written after an address and a dot. That address is their one variable.
@@ -43,7 +48,9 @@ pub struct Scope {
 impl Scope {
     /// The names of its addresses and definitions.
     pub fn names(&self) -> impl Iterator<Item = &String> {
-        self.addresses.iter().map(|(name, _)| name).chain(self.definitions.iter().map(|(name, _)| name))
+        let constants = self.constants.iter().map(|(name, _)| name);
+        let addresses = self.addresses.iter().map(|(name, _)| name);
+        constants.chain(addresses).chain(self.definitions.iter().map(|(name, _)| name))
     }
 
     /// The decimals of a unit of money.
@@ -54,16 +61,19 @@ impl Scope {
             .map(|(_, decimals)| decimals)
     }
 
-    /// ERC-20's, and then every one that it has.
-    pub fn all_abis(&self) -> impl Iterator<Item = &JsonAbi> {
-        let named = self.addresses.iter().filter_map(|(_, abi)| abi.as_ref());
-        [&*ERC20].into_iter().chain(self.abis.iter().map(|(_, abi)| abi)).chain(named)
+    pub(super) fn interfaces(&self) -> impl Iterator<Item = &Interface> {
+        let named = self.addresses.iter().filter_map(|(_, interface)| interface.as_ref());
+        self.abis.iter().map(|(_, interface)| interface).chain(named)
     }
 
-    /// The ABIs to try for a contract, best first. One that has its own is held to it.
-    pub(super) fn abis_of(&self, contract: Option<Address>) -> Vec<&JsonAbi> {
-        let own = self.abis.iter().filter(|(address, _)| contract.is_some() && address.or(self.target) == contract);
-        let own: Vec<_> = own.map(|(_, abi)| abi).collect();
-        if own.is_empty() { self.all_abis().collect() } else { own }
+    /// ERC-20's, and then every one that it has.
+    pub fn all_abis(&self) -> impl Iterator<Item = &JsonAbi> {
+        [&*ERC20].into_iter().chain(self.interfaces().map(|interface| &interface.abi))
+    }
+
+    /// What was given for a contract, each with whether its address was named.
+    pub(super) fn interfaces_of(&self, contract: Address) -> impl Iterator<Item = (bool, &Interface)> {
+        let own = self.abis.iter().filter(move |(address, _)| address.or(self.target) == Some(contract));
+        own.map(|(address, interface)| (address.is_some(), interface))
     }
 }

@@ -2,13 +2,14 @@
 
 use std::{ops::Range, sync::Arc};
 
-use alloy_dyn_abi::{DynSolEvent, DynSolType, DynSolValue};
-use alloy_primitives::{Address, B256, Selector};
+use alloy_dyn_abi::{DynSolEvent, DynSolType};
+use alloy_primitives::{Address, Selector};
+use chaintape_contracts::{Compiler, StorageType, Variable};
 
 use super::{
     Expression, Moment,
     operators::Operator,
-    value::{Type, Value, is_in_range},
+    value::{Type, Value},
 };
 
 #[derive(Debug, Clone)]
@@ -52,9 +53,40 @@ pub(super) enum Kind {
     Defined(Arc<Expression>, Vec<Node>),
     /// Values in square brackets.
     List(Vec<Node>),
-    Events(Box<Events>),
-    /// A field of the event that a filter is looking at.
-    EventField(usize),
+    Aggregate(Arc<Aggregate>),
+    /// A field of the event at hand, the holder at hand, or an argument or the result of the call at hand.
+    Bound(usize, DynSolType),
+    /// A state variable, or a part of one. The first node is the contract, and the rest are the path's keys and indexes.
+    Stored(Arc<Path>, Vec<Node>),
+    /// What has moved to an account, or else from it. The node is its balance, which names the account and the token.
+    Flow {
+        is_inward: bool,
+        balance: Box<Node>,
+    },
+    /// `abi.encode`, or `abi.encodePacked`.
+    Encode {
+        is_packed: bool,
+        values: Vec<Node>,
+    },
+}
+
+/// The way from a state variable to one of its parts.
+#[derive(Debug)]
+pub(super) struct Path {
+    pub(super) variable: Variable,
+    pub(super) steps: Vec<Step>,
+    /// The type at its end.
+    pub(super) kind: Arc<StorageType>,
+    /// Whether the length of that is meant.
+    pub(super) is_length: bool,
+}
+
+#[derive(Debug)]
+pub(super) enum Step {
+    Member(Variable),
+    Key(DynSolType, Compiler),
+    /// Into this array.
+    Index(Arc<StorageType>),
 }
 
 #[derive(Debug, Clone)]
@@ -66,11 +98,8 @@ pub(super) struct View {
 
 impl View {
     pub(super) fn decode(&self, output: &[u8]) -> Result<Value, String> {
-        match DynSolType::Tuple(self.outputs.clone()).abi_decode_params(output).ok().filter(is_in_range) {
-            Some(DynSolValue::Tuple(values)) if values.len() == 1 => Ok((&values[0]).into()),
-            Some(values) => Ok((&values).into()),
-            None => Err(format!("its answer of {} bytes does not fit the declared types", output.len())),
-        }
+        let misfit = || format!("its answer of {} bytes does not fit the declared types", output.len());
+        Value::decode(&self.outputs, output).map(Value::one_or_all).ok_or_else(misfit)
     }
 }
 
@@ -81,15 +110,40 @@ pub(super) enum AccountField {
     CodeHash,
 }
 
-/// The count of some events, or the sum of one of their fields.
-#[derive(Debug, Clone)]
-pub(super) struct Events {
-    pub(super) emitter: Node,
-    pub(super) event: DynSolEvent,
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fold {
+    Count,
+    Sum,
+    All,
+    Any,
+}
+
+/// `count`, `sum`, `all` or `any`, over a contract's events or its holders.
+#[derive(Debug)]
+pub(super) struct Aggregate {
+    pub(super) fold: Fold,
+    pub(super) contract: Node,
+    /// With none, it is over the holders.
+    pub(super) event: Option<Event>,
+    /// How many names are bound outside it.
+    pub(super) outer: usize,
+    /// Those that it binds itself.
+    pub(super) names: Vec<String>,
+    pub(super) condition: Option<Node>,
+    pub(super) summed: Option<Node>,
+}
+
+#[derive(Debug)]
+pub(super) struct Event {
+    pub(super) shape: DynSolEvent,
     /// For each field, whether it is a topic.
     pub(super) indexed: Vec<bool>,
-    pub(super) summed: Option<usize>,
-    pub(super) filter: Option<Node>,
+}
+
+impl Aggregate {
+    pub(super) fn terms(&self) -> impl Iterator<Item = &Node> {
+        self.condition.iter().chain(&self.summed)
+    }
 }
 
 impl Kind {
@@ -98,16 +152,21 @@ impl Kind {
             Self::Constant(_)
             | Self::Fact(_)
             | Self::BlockFact(_)
-            | Self::EventField(_)
+            | Self::Bound(..)
             | Self::Named(_)
             | Self::Variable(_) => Vec::new(),
-            Self::Old(node) | Self::Account(_, node) | Self::Cast(_, node) => vec![node],
+            Self::Old(node) | Self::Account(_, node) | Self::Cast(_, node) | Self::Flow { balance: node, .. } => {
+                vec![node]
+            }
             Self::Binary(_, nodes) | Self::Item(nodes) | Self::Storage(nodes) => nodes.iter().collect(),
             Self::Choice(nodes) | Self::Approx(nodes, _) => nodes.iter().collect(),
-            Self::Function(_, nodes) | Self::Call(_, nodes) | Self::Defined(_, nodes) | Self::List(nodes) => {
-                nodes.iter().collect()
-            }
-            Self::Events(events) => [&events.emitter].into_iter().chain(&events.filter).collect(),
+            Self::Function(_, nodes)
+            | Self::Call(_, nodes)
+            | Self::Defined(_, nodes)
+            | Self::List(nodes)
+            | Self::Stored(_, nodes)
+            | Self::Encode { values: nodes, .. } => nodes.iter().collect(),
+            Self::Aggregate(aggregate) => [&aggregate.contract].into_iter().chain(aggregate.terms()).collect(),
         }
     }
 }
@@ -122,15 +181,27 @@ impl Node {
         self.children().into_iter().map(Self::operations).fold(own, usize::saturating_add)
     }
 
-    pub(super) fn uses_variable(&self, is_meant: &impl Fn(usize) -> bool) -> bool {
-        matches!(self.kind, Kind::Variable(index) if is_meant(index))
-            || self.children().iter().any(|child| child.uses_variable(is_meant))
+    /// Whether this holds of it, or of any node below it.
+    pub(super) fn has(&self, is_meant: &impl Fn(&Kind) -> bool) -> bool {
+        is_meant(&self.kind) || self.children().iter().any(|child| child.has(is_meant))
     }
 
     pub(super) fn looks_back(&self) -> bool {
-        matches!(self.kind, Kind::Old(_) | Kind::Events(_))
-            || matches!(&self.kind, Kind::Defined(definition, _) if definition.looks_back())
-            || self.children().into_iter().any(Self::looks_back)
+        self.has(&|kind| match kind {
+            Kind::Old(_) | Kind::Flow { .. } => true,
+            Kind::Aggregate(aggregate) => aggregate.event.is_some(),
+            Kind::Defined(definition, _) => definition.looks_back(),
+            _ => false,
+        })
+    }
+
+    /// The address that it is, if that is known before any run.
+    pub(super) fn address(&self, addresses: &[Address]) -> Option<Address> {
+        match self.kind {
+            Kind::Constant(Value::Address(address)) => Some(address),
+            Kind::Named(index) => addresses.get(index).copied(),
+            _ => None,
+        }
     }
 
     /// Whether its value comes straight from the chain.
@@ -141,7 +212,10 @@ impl Node {
             | Kind::Storage(_)
             | Kind::Fact(_)
             | Kind::BlockFact(_)
-            | Kind::Events(_)
+            | Kind::Aggregate(_)
+            | Kind::Stored(..)
+            | Kind::Flow { .. }
+            | Kind::Bound(..)
             | Kind::Defined(..) => true,
             Kind::Item(nodes) => nodes[0].is_reading(),
             _ => false,
@@ -149,8 +223,7 @@ impl Node {
     }
 
     fn needs_a_transaction(&self) -> bool {
-        matches!(self.kind, Kind::Fact(_) | Kind::Events(_) | Kind::EventField(_))
-            || self.children().into_iter().any(Self::needs_a_transaction)
+        self.has(&|kind| matches!(kind, Kind::Fact(_) | Kind::Aggregate(_) | Kind::Bound(..) | Kind::Flow { .. }))
     }
 
     /// The largest parts that are read from the state, and mean the same whichever transaction has run.
@@ -162,21 +235,32 @@ impl Node {
         }
     }
 
-    /// Each count or sum of another contract's events, with their first topic.
-    pub(super) fn events_beyond(&self, contract: Address) -> Vec<(&Self, Option<B256>)> {
+    /// Its flows, and its aggregates of other contracts' events. A transaction may change these without a call to the
+    /// check's own contract, and leave the state as it was.
+    pub(super) fn movements(&self, is_own: &impl Fn(&Self) -> bool) -> Vec<&Self> {
         match &self.kind {
-            Kind::Events(events) if !matches!(events.emitter.kind, Kind::Constant(Value::Address(own)) if own == contract) =>
-            {
-                vec![(self, events.event.topic_0())]
+            Kind::Aggregate(aggregate) if aggregate.event.is_some() => {
+                Vec::from_iter((!is_own(&aggregate.contract)).then_some(self))
             }
-            _ => self.children().into_iter().flat_map(|child| child.events_beyond(contract)).collect(),
+            Kind::Flow { .. } => vec![self],
+            _ => self.children().into_iter().flat_map(|child| child.movements(is_own)).collect(),
+        }
+    }
+
+    /// Its aggregates over holders.
+    pub(super) fn over_holders(&self) -> Vec<&Arc<Aggregate>> {
+        match &self.kind {
+            Kind::Aggregate(aggregate) if aggregate.event.is_none() => vec![aggregate],
+            _ => self.children().into_iter().flat_map(Self::over_holders).collect(),
         }
     }
 
     /// Its type in the ABI, if it has one of its own. A literal and a sum have none.
     pub(super) fn declared_type(&self) -> Option<DynSolType> {
         match &self.kind {
-            Kind::Cast(kind, _) => Some(kind.clone()),
+            Kind::Cast(kind, _) | Kind::Bound(_, kind) => Some(kind.clone()),
+            Kind::Stored(path, _) if path.is_length => Some(DynSolType::Uint(256)),
+            Kind::Stored(path, _) => path.kind.abi_type().ok(),
             Kind::Old(inner) => inner.declared_type(),
             Kind::Call(View { outputs, .. }, _) => match &outputs[..] {
                 [only] => Some(only.clone()),
@@ -203,7 +287,8 @@ impl Node {
 
     /// Whether it has a value only once the transaction has run.
     pub(super) fn is_of_the_transaction(&self) -> bool {
-        matches!(self.kind, Kind::Fact(_) | Kind::BlockFact(_) | Kind::Events(_) | Kind::Old(_))
+        matches!(self.kind, Kind::Fact(_) | Kind::BlockFact(_) | Kind::Old(_) | Kind::Bound(..) | Kind::Flow { .. })
+            || matches!(&self.kind, Kind::Aggregate(_) if self.looks_back())
             || self.children().iter().any(|child| child.is_of_the_transaction() && !self.is_reading())
     }
 }

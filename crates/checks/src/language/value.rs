@@ -5,6 +5,7 @@ use std::fmt;
 use alloy_dyn_abi::{DynSolType, DynSolValue};
 use alloy_json_abi::Param;
 use alloy_primitives::{Address, B256, Bytes, I256, U256};
+use chaintape_contracts::StorageType;
 use num_bigint::{BigInt, Sign};
 
 /// The type of an expression.
@@ -40,6 +41,20 @@ impl Type {
                 };
                 Self::Record(kinds.iter().enumerate().map(field).collect())
             }),
+        }
+    }
+
+    /// The type of a stored value that can be read whole.
+    pub(super) fn stored(kind: &StorageType) -> Self {
+        match kind {
+            StorageType::Word { kind, .. } | StorageType::Bytes { kind, .. } => Self::of(kind, &[]),
+            StorageType::Array { item, .. } | StorageType::FixedArray { item, .. } => {
+                Self::List(Box::new(Self::stored(item)))
+            }
+            StorageType::Struct { members, .. } => {
+                Self::Record(members.iter().map(|member| (member.name.clone(), Self::stored(&member.kind))).collect())
+            }
+            StorageType::Mapping { .. } | StorageType::Unknown(_) => Self::Record(Vec::new()),
         }
     }
 
@@ -106,6 +121,46 @@ impl From<&DynSolValue> for Value {
 }
 
 impl Value {
+    /// The values in ABI-encoded data, if it fits these types.
+    pub(super) fn decode(kinds: &[DynSolType], data: &[u8]) -> Option<Vec<Self>> {
+        let values = DynSolType::Tuple(kinds.into()).abi_decode_params(data).ok().filter(is_in_range)?;
+        Some(values.as_fixed_seq()?.iter().map(Self::from).collect())
+    }
+
+    /// What a function gives that returns these.
+    pub(super) fn one_or_all(values: Vec<Self>) -> Self {
+        <[Self; 1]>::try_from(values).map_or_else(Self::Items, |[only]| only)
+    }
+
+    /// Its bytes, if it is bytes or a string.
+    pub(super) fn bytes(&self) -> Bytes {
+        match self {
+            Self::Bytes(bytes) => bytes.clone(),
+            Self::Text(text) => text.clone().into_bytes().into(),
+            _ => Bytes::new(),
+        }
+    }
+
+    /// As a value of the widest ABI type that its own stands for.
+    pub(super) fn to_widest(&self, of: &Type) -> Result<DynSolValue, String> {
+        let all = |items: &[Self], types: &mut dyn Iterator<Item = &Type>| {
+            items.iter().zip(types).map(|(item, of)| item.to_widest(of)).collect::<Result<_, _>>()
+        };
+        Ok(match (self, of) {
+            (Self::Int(_), _) => DynSolValue::Uint(self.word()?, 256),
+            (Self::Bool(truth), _) => DynSolValue::Bool(*truth),
+            (Self::Address(address), _) => DynSolValue::Address(*address),
+            (Self::Text(text), _) => DynSolValue::String(text.clone()),
+            (Self::Bytes(_), Type::FixedBytes(size)) => DynSolValue::FixedBytes(self.padded()?, *size),
+            (Self::Bytes(bytes), _) => DynSolValue::Bytes(bytes.to_vec()),
+            (Self::Items(items), Type::Record(fields)) => {
+                DynSolValue::Tuple(all(items, &mut fields.iter().map(|own| &own.1))?)
+            }
+            (Self::Items(items), Type::List(item)) => DynSolValue::Array(all(items, &mut std::iter::repeat(&**item))?),
+            (Self::Items(_), _) => return Err(format!("{self} is not {of}")),
+        })
+    }
+
     /// As a number. An address or bytes read as a big-endian one.
     pub fn number(&self) -> BigInt {
         match self {
@@ -139,6 +194,7 @@ impl Value {
         let all = |items: &[Self], kind| items.iter().map(|item| item.to_abi(kind)).collect::<Result<Vec<_>, _>>();
         match (self, kind) {
             (Self::Text(text), _) => Ok(DynSolValue::String(text.clone())),
+            (Self::Address(address), DynSolType::Address) => Ok(DynSolValue::Address(*address)),
             (Self::Bytes(bytes), DynSolType::FixedBytes(size)) if bytes.len() != *size => Err(misfit()),
             (Self::Items(items), DynSolType::Array(item)) => all(items, item).map(DynSolValue::Array),
             (Self::Items(items), DynSolType::FixedArray(item, size)) if items.len() == *size => {
@@ -169,7 +225,7 @@ impl fmt::Display for Value {
 }
 
 /// Whether each integer is within its declared size. Decoding does not look.
-pub(super) fn is_in_range(value: &DynSolValue) -> bool {
+fn is_in_range(value: &DynSolValue) -> bool {
     match value {
         DynSolValue::Uint(number, bits) => number.bit_len() <= *bits,
         DynSolValue::Int(number, bits) => [I256::ZERO, I256::MINUS_ONE].contains(&number.asr(bits.saturating_sub(1))),

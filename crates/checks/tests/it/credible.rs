@@ -1,6 +1,6 @@
 use alloy_primitives::{B256, U256};
 use alloy_sol_types::{SolCall, sol};
-use chaintape_checks::{AssertionConfig, Failure, LoadError, Verdict};
+use chaintape_checks::{AssertionConfig, CheckKind, Failure, LoadError, Verdict};
 
 use crate::world::{Call, World, config, load};
 
@@ -107,6 +107,9 @@ fn each_trigger_fires_on_what_survived_and_on_nothing_else() {
 fn a_failure_has_its_function_and_decoded_reason() {
     let ending = |function| failure(on_story(&config("Endings", &[LEGACY, function])));
     let expected = Failure {
+        kind: CheckKind::Assertion,
+        check: format!("message() of bytecode on {:#x}", World::new().probe),
+        description: None,
         parts: Vec::new(),
         function: "message()".into(),
         reason: "a \x1b[31mred\x1b[0m\nline".into(),
@@ -183,7 +186,7 @@ fn bytecode_that_is_no_assertion_is_refused() {
 
 #[test]
 fn a_failure_keeps_an_error_that_came_before_or_after_it() {
-    let failure = Failure { function: "f()".into(), reason: "no".into(), console: Vec::new(), parts: Vec::new() };
+    let failure: Failure = serde_json::from_str(r#"{ "function": "f()", "reason": "no" }"#).unwrap();
     let error = |reason: &str| Verdict::Error(reason.into());
     let verdict = error("first").and(failure.clone().into()).and(Verdict::Passed).and(error("last")).and(error("last"));
     assert_eq!(verdict, Verdict::Failed { failures: vec![failure], errors: vec!["first".into(), "last".into()] });

@@ -46,8 +46,11 @@ fn a_write_of_the_value_that_a_slot_holds_is_a_write() {
 fn a_slip_of_the_pen_is_refused_or_has_no_value() {
     let mut stage = Stage::new();
     let overloaded = stage.world.deploy("Overloaded");
-    let scope =
-        Scope { target: Some(overloaded), abis: vec![(None, artifact("Overloaded").abi.unwrap())], ..Scope::default() };
+    let scope = Scope {
+        target: Some(overloaded),
+        abis: vec![(None, artifact("Overloaded").abi.unwrap().into())],
+        ..Scope::default()
+    };
     let value_of = |text: &str| {
         let expression = Expression::parse(text, "watch", &scope).map_err(|error| error.to_string())?;
         stage.world.examine(stage.scene(false), |tx| expression.value(tx)).map(Option::unwrap)

@@ -6,7 +6,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use crate::world::{SENDER, Stage, artifact};
 
 fn scope(stage: &Stage) -> Scope {
-    let abi = |name| artifact(name).abi.unwrap();
+    let abi = |name| artifact(name).abi.unwrap().into();
     Scope {
         target: Some(stage.world.probe),
         abis: vec![(None, abi("Probe")), (Some(stage.token), abi("Token"))],
@@ -36,6 +36,14 @@ fn what_is_true_of_the_scene_passes_and_its_opposite_fails() {
         "tx.selector != 0x && 1e18 / 3 * 2 == 666666666666666666 && 2048/16/2 == 64",
         "count(Set) == 3 && sum(Set.value) == 27 && count(Set, value > 8) == 2",
         "sum(TOKEN.Transfer.value, from == this) == 10 && count(TOKEN.Transfer, to == this && value == 10) == 1",
+        "all(Set, value > 7) && !all(Set, value > 8) && any(Set, value == 9) && !any(Set, value == 11) && sum(Set, value * 2) == 54",
+        "all(TOKEN.Transfer, from == this ? any(Set, value >= 10) : value == 10) && 1 year == 365 days",
+        "inflow(TOKEN) == 10 && outflow(TOKEN) == 10 && inflow(TOKEN, tx.to) == 10 && inflow(ether) + outflow(ether) == 0",
+        // The hashes are from `cast keccak`, and the slot from ERC-7201 itself.
+        "keccak256('') == 0xc5d2460186f7233c927e7db2dcc703c0e500b653ca82273b7bfad8045d85a470 && keccak256(0x61) == keccak256(bytes('a'))",
+        "erc7201('example.main') == 0x183a6125c38840424c4a85fa12bab2ab606c4b6d0e7cc73c0c06ba5300eab500",
+        "uint256(keccak256(abi.encode(this, 0))) == mapping(0, this) && abi.encodePacked(uint8(1), 'a', int16(-1)) == 0x0161ffff",
+        "abi.encode('a', [1, -1]).length == 160 && abi.encode(-1) == abi.encode(type(uint256).max)",
         "2**256 * 2**256 / 2**511 == 2 && 2**3**2 == 512 && -7 / 2 == -3 && -7 % 2 == -1 && 1 - 2 - 3 == -4",
         "1.5 ether == 15e17 && 2 gwei == 2_000_000_000 && 1 days == 86400 && 0xff == 255 && 1 << 4 | 1 == 17",
         "1e-3 ether == 1e+15 && 1 day == 24 hours && type(uint8).max == 255 && type(int8).min == -128 && [1, 2][1] == 2",
@@ -102,7 +110,14 @@ fn a_mistake_is_found_before_the_run_and_pointed_at() {
         ("1 < 2 < 3", "1:1: expected a number"),
         ("old(count(Set)) == 0", "1:5: `count` has no meaning before"),
         ("sum(Set.amount) == 0", "1:9: the event has no number `amount`"),
-        ("msg.sender == this", "1:1: unknown field `msg.sender`"),
+        ("msg.sender == this", "1:1: `msg.sender` is of one call"),
+        ("on sett: true", "1:4: unknown function `sett`; did you mean `set`?"),
+        ("on set: result", "1:9: unknown name `result`"),
+        ("during: value()", "1:9: a check is true or false"),
+        ("feeBps <= 1000", "--extra-output storageLayout"),
+        ("all(Set)", "1:8: expected `,` and what must hold for each"),
+        ("all(holders, count(holders) > 0)", "1:5: `holders` cannot be within"),
+        ("abi.encodePacked(1) == 0x01", "1:18: a packed number needs its size"),
         ("(true", "1:6: expected `)`, but found the end"),
         (&deep, "nested more than 32 deep"),
         (&long, "more than 100 operations"),
@@ -116,7 +131,7 @@ fn a_mistake_is_found_before_the_run_and_pointed_at() {
 fn any_words_give_a_value_or_a_message_and_arithmetic_is_rusts() {
     let stage = Stage::new();
     let scope = scope(&stage);
-    let words = "( ) ( ) [ ] . , , ? : + - ** % << == && ! 1 0.5 0x 1e300 'é' \" old value who next count sum Set this tx ether approx call storage balance";
+    let words = "( ) ( ) [ ] . , , ? : + - ** % << == && ! 1 0.5 0x 1e300 'é' \" old value who next count sum Set this tx ether approx call storage balance all any holders holder inflow abi encode keccak256 on during set msg";
     let soup = prop::collection::vec(prop::sample::select(words.split(' ').collect::<Vec<_>>()), 0..9);
     let config = ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(6), ..ProptestConfig::default() };
     stage.world.examine(stage.scene(false), |tx| {
@@ -125,9 +140,32 @@ fn any_words_give_a_value_or_a_message_and_arithmetic_is_rusts() {
                 Ok(expression) => drop(expression.value(tx)),
                 Err(error) => prop_assert!(error.place.is_some()),
             }
+            for start in ["on set:", "during:", "on "] {
+                let check = Expression::parse_check(&format!("{start} {}", soup.join(" ")), "check", &scope);
+                prop_assert!(check.map_or_else(|error| error.place.is_some(), |check| check.judge(tx) != Verdict::Error(String::new())));
+            }
             let (a, b, c) = (i128::from(a), i128::from(b), i128::from(c));
             let sum = Expression::parse(&format!("{a} - {b} * {a} / {c} + {b} % {c}"), "watch", &scope).unwrap();
             prop_assert_eq!(sum.value(tx), Ok(Some((a - b * a / c + b % c).to_string())));
         });
     });
+}
+
+#[test]
+fn a_trigger_puts_a_check_to_each_call_with_the_state_of_that_moment() {
+    let stage = Stage::new();
+    for text in [
+        // The scene sets 8, then 9 by a DELEGATECALL, and then 10 by a CALLCODE.
+        "on set(uint256 next): value() == next && old(value()) == next - 1 && args[0] == next && count(Set) == 1",
+        "on value: result == 8 && msg.sender == tx.to && msg.value == 0 && msg.sig == 0x3fa4f245",
+        "on TOKEN.move(address from, address to, uint256 amount): outflow(this, from) == amount && inflow(this, to) == amount",
+        "during: value() >= old(value()) && old(value()) == 7 && count(Set) == value() - 7",
+    ] {
+        assert_eq!(judge(&stage, text), Verdict::Passed, "{text}");
+        let (trigger, body) = text.split_once(": ").unwrap();
+        assert!(matches!(judge(&stage, &format!("{trigger}: !({body})")), Verdict::Failed { .. }), "{text}");
+    }
+    assert!(matches!(judge(&stage, "on set: args[0] < 10"), Verdict::Failed { .. }));
+    assert!(matches!(judge(&stage, "during: value() != 9"), Verdict::Failed { .. }));
+    assert_eq!(judge(&stage, "on setOther: false"), Verdict::NotTriggered);
 }

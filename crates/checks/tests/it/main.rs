@@ -2,6 +2,8 @@
 
 mod credible;
 mod doubts;
+mod files;
 mod interface;
 mod language;
+mod variables;
 mod world;

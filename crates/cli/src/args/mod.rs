@@ -4,7 +4,7 @@ mod source;
 
 use std::path::PathBuf;
 
-pub(crate) use chaintape_runner::parse_number as number;
+pub(crate) use chaintape_history::parse_number as number;
 pub(crate) use source::{HOW_TO_RECORD, SourceArgs, UpstreamArgs, open, source_flags};
 
 /// A file. A URL in its place would be printed, key and all, by every message about the file.

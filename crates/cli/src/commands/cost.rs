@@ -9,7 +9,6 @@ use chaintape_runner::Source;
 use indicatif::HumanDuration;
 
 use crate::{
-    args::open,
     common::Common,
     exit::{Exit, Problem},
     terminal::{note, output, output_versioned},
@@ -25,13 +24,20 @@ fn describe(Estimate { calls, blocks, seconds }: Estimate) -> String {
     format!("About {blocks} to replay, {calls} and {time}, if nothing of it is cached.")
 }
 
-/// Prints an estimate in place of the run. No cassette and no cache is touched.
-pub(super) async fn only_estimate(source: &Source, job: Job<'_>, common: &Common) -> Result<Exit, Problem> {
-    let (Source::Live { upstream, .. } | Source::Record { upstream, .. }) = source else {
-        return Err(Problem::usage(EstimateError::Offline));
-    };
-    let history = open(&Source::Live { upstream: upstream.clone(), explorer: None, cache: None }).await?.history();
-    let estimate = estimate(&history, job).await.map_err(|error| match error {
+/// The source of a run, or for its estimate the same node with no cassette and no cache.
+pub(super) fn source_for(is_estimate: bool, source: Source) -> Result<Source, Problem> {
+    match source {
+        _ if !is_estimate => Ok(source),
+        Source::Live { upstream, .. } | Source::Record { upstream, .. } => {
+            Ok(Source::Live { upstream, explorer: None, cache: None })
+        }
+        Source::Fixture { .. } => Err(Problem::usage(EstimateError::Offline)),
+    }
+}
+
+/// Prints an estimate in place of the run.
+pub(super) async fn only_estimate(history: &History, job: Job<'_>, common: &Common) -> Result<Exit, Problem> {
+    let estimate = estimate(history, job).await.map_err(|error| match error {
         EstimateError::Incomplete(_) => Problem::incomplete(error),
         _ => Problem::usage(error),
     })?;
@@ -40,7 +46,7 @@ pub(super) async fn only_estimate(source: &Source, job: Job<'_>, common: &Common
     } else {
         output(|out| writeln!(out, "{}", describe(estimate)))?
     }
-    note_calls(&history, common);
+    note_calls(history, common);
     Ok(Exit::Success)
 }
 

@@ -96,6 +96,11 @@ impl PageArgs {
 }
 
 impl OutputArgs {
+    /// Its pages, if it asks for nothing that only tests have.
+    pub(super) fn only_pages(&self) -> Option<&PageArgs> {
+        self.junit.is_none().then_some(&self.pages)
+    }
+
     /// Writes each file that it can. The exit is that of one that it could not.
     pub(super) async fn write(&self, report: &RunReport, project: &str, store: Option<&Store>) -> Option<Exit> {
         let trends = match store.filter(|_| self.pages.html.is_some()) {

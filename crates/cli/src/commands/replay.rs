@@ -11,7 +11,7 @@ use chaintape_runner::{Completeness, ReplaySettings};
 use console::style;
 
 use super::{
-    cost::{announce, note_calls, only_estimate},
+    cost::{announce, note_calls, only_estimate, source_for},
     coverage::{Document, advise, write_gaps},
     trace::ExplorerArgs,
 };
@@ -44,15 +44,15 @@ pub(crate) async fn run(
     Args { trace, estimate, settings, explorer, source }: Args,
     common: &Common,
 ) -> Result<Exit, Problem> {
-    let span = settings.span().map_err(Problem::usage)?;
+    let range = settings.range().map_err(Problem::usage)?;
     let abis = load_abis(&settings.abi, Path::new(""), settings.artifacts.as_deref()).map_err(Problem::usage)?;
-    let (source, options) =
-        (explorer.source(&source, common)?, ReplayOptions { threads: common.jobs, ..settings.options() });
-    if estimate {
-        return only_estimate(&source, Job::Replay(&span, &options), common).await;
-    }
-    let connection = open(&source).await?;
+    let options = ReplayOptions { threads: common.jobs, ..settings.options() };
+    let connection = open(&source_for(estimate, explorer.source(&source, common)?)?).await?;
     let history = connection.history();
+    let span = range.resolve(&history, &[], options.chain_id).await?.span;
+    if estimate {
+        return only_estimate(&history, Job::Replay(&span, &options), common).await;
+    }
     announce(&history, Job::Replay(&span, &options), common).await;
     let report = {
         let bar = BlockBar::new(common);

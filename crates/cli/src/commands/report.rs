@@ -1,17 +1,15 @@
 use std::{
     fs::File,
-    io::BufReader,
+    io,
     path::{Path, PathBuf},
 };
 
-use chaintape_core::{
-    fs::{FileError, read_text},
-    text::printable,
-};
-use chaintape_report::grafana_dashboard;
+use chaintape_core::{fs::FileError, text::printable};
+use chaintape_report::{BacktestPart, grafana_dashboard};
 use chaintape_runner::{RunReport, Suite, merge, stored_reports};
 
 use super::{
+    backtest::parts::{self, part_in, stored_parts},
     outputs::{DASHBOARD, OutputArgs, tell},
     test::{display::write_report, exit_of, select::RunId},
 };
@@ -24,15 +22,18 @@ use crate::{
 
 const MOST_FILE_BYTES: u64 = 1 << 30;
 
-/// Merge the jobs of a run into one report, from `test --json` files or from the store
+/// Merge the jobs of a run into one report, from their `test --json` or `backtest --json`, or from the store
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  chaintape report job-*.json --junit junit.xml\n  chaintape report --db-url \"$DATABASE\" --html report.html"
 )]
 pub(crate) struct Args {
-    /// What `test --json` printed in each job [default: the latest run in the store]
+    /// What each job printed with --json [default: the latest run in the store]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
+    /// From the store, merge the run's `backtest --job` and not its tests
+    #[arg(long, conflicts_with = "files")]
+    backtest: bool,
     /// Push its measures and send its alerts, as a run does
     #[arg(long)]
     push: bool,
@@ -45,16 +46,27 @@ pub(crate) struct Args {
     outputs: OutputArgs,
 }
 
+enum Printed {
+    Tests(Box<RunReport>),
+    Backtest(Box<BacktestPart>),
+}
+
 /// `None` for what a job leaves that was killed before or while it wrote.
-fn read(path: &Path) -> Result<Option<RunReport>, Problem> {
+fn read(path: &Path) -> Result<Option<Printed>, Problem> {
     let file = File::open(path).map_err(|error| Problem::usage(FileError::on("read", path)(error)))?;
     let refuse = |cause: &dyn std::fmt::Display| {
-        Problem::usage(format!("{}: {cause}", path.display())).with_help("give what `chaintape test --json` printed")
+        Problem::usage(format!("{}: {cause}", path.display()))
+            .with_help("give what `chaintape test --json` or `chaintape backtest --job I/N --json` printed")
     };
     if file.metadata().is_ok_and(|file| file.len() > MOST_FILE_BYTES) {
         return Err(refuse(&"it is larger than 1 GiB"));
     }
-    match serde_json::from_reader::<_, RunReport>(BufReader::new(file)) {
+    let text = io::read_to_string(file).map_err(|error| refuse(&error))?;
+    let text = text.trim_start_matches('\u{feff}');
+    if let Some(part) = part_in(text) {
+        return part.map(|part| Some(Printed::Backtest(Box::new(part)))).map_err(|cause| refuse(&cause));
+    }
+    match serde_json::from_str::<RunReport>(text) {
         Ok(report) if report.version != 1 => {
             Err(refuse(&format_args!("upgrade chaintape to read version {}", report.version)))
         }
@@ -68,7 +80,7 @@ fn read(path: &Path) -> Result<Option<RunReport>, Problem> {
             note(format_args!("warning: {} is empty or cut short", printable(&path.to_string_lossy())));
             Ok(None)
         }
-        Err(_) if let Some(cause) = early_end(path) => {
+        Err(_) if let Some(cause) = early_end(text) => {
             note(format_args!(
                 "warning: the job of {} ended early: {}",
                 printable(&path.to_string_lossy()),
@@ -76,13 +88,13 @@ fn read(path: &Path) -> Result<Option<RunReport>, Problem> {
             ));
             Ok(None)
         }
-        read => read.map(Some).map_err(|error| refuse(&error)),
+        read => read.map(|report| Some(Printed::Tests(Box::new(report)))).map_err(|error| refuse(&error)),
     }
 }
 
 /// Why a job ended before it had a result, if that is what its file says.
-fn early_end(path: &Path) -> Option<String> {
-    let document: serde_json::Value = serde_json::from_str(&read_text(path).ok()?).ok()?;
+fn early_end(text: &str) -> Option<String> {
+    let document: serde_json::Value = serde_json::from_str(text).ok()?;
     document["error"].as_str().filter(|_| document["conclusion"] == "incomplete").map(String::from)
 }
 
@@ -94,12 +106,29 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     } else {
         None
     };
-    let reports = match &store {
-        Some(store) if args.files.is_empty() => {
-            stored_reports(store, &suite.project, args.run_id.get().as_deref()).await.map_err(Problem::incomplete)?
+    let (mut reports, mut backtest) = (Vec::new(), Vec::new());
+    if let Some(store) = store.as_ref().filter(|_| args.files.is_empty()) {
+        let run_id = args.run_id.get();
+        backtest = stored_parts(store, &suite, run_id.as_deref()).await?;
+        if !args.backtest {
+            reports = stored_reports(store, &suite.project, run_id.as_deref()).await.map_err(Problem::incomplete)?;
         }
-        _ => args.files.iter().filter_map(|path| read(path).transpose()).collect::<Result<_, _>>()?,
-    };
+        if !reports.is_empty() && !std::mem::take(&mut backtest).is_empty() {
+            note("note: the store also has the jobs of a backtest, which --backtest merges");
+        }
+    }
+    for path in &args.files {
+        match read(path)? {
+            Some(Printed::Tests(report)) => reports.push(*report),
+            Some(Printed::Backtest(part)) => backtest.push(*part),
+            None => {}
+        }
+    }
+    if !backtest.is_empty() {
+        let pages = args.outputs.only_pages().filter(|_| reports.is_empty() && !args.push && args.grafana.is_none());
+        let mixed = "a backtest's jobs are merged by themselves, and have no --junit, --push or --grafana";
+        return parts::report(backtest, pages.ok_or_else(|| Problem::usage(mixed))?, common);
+    }
     let other_run =
         |wanted| reports.iter().find(|report| report.run_id.as_deref() != Some(wanted)).map(|report| (report, wanted));
     if let Some((report, wanted)) = args.run_id.given().and_then(other_run) {

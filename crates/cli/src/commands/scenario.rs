@@ -134,8 +134,11 @@ async fn reproduce(hash: B256, args: &Args, common: &Common) -> Result<Exit, Pro
     } else if let Some(path) = args.out.as_ref().filter(|path| path.exists()) {
         return Err(Problem::usage(format!("{} exists", path.display())).with_help("give --out a new name"));
     }
-    let abis: Vec<_> =
-        load_abis(&args.abi, Path::new(""), None).map_err(Problem::usage)?.into_iter().map(|(_, abi)| abi).collect();
+    let abis: Vec<_> = load_abis(&args.abi, Path::new(""), None)
+        .map_err(Problem::usage)?
+        .into_iter()
+        .map(|(_, own)| own.abi)
+        .collect();
     let connection = open(&args.source.source()?).await?;
     let text = from_transaction(connection.history(), hash, &abis, args.hardfork).await;
     note_recording(

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::Address;
-use chaintape_contracts::{Decoder, parse_abi};
+use chaintape_contracts::{Decoder, Interface, parse_abi};
 use chaintape_core::Chain;
 use chaintape_evm::CallTree;
 use chaintape_fetchers::Provider;
@@ -57,7 +57,7 @@ impl ExplorerArgs {
     /// A decoder with `abis`, and with those that the explorer has for the contracts in `traces`.
     pub(crate) async fn decoder<'a>(
         &self,
-        abis: &[(Option<Address>, JsonAbi)],
+        abis: &[(Option<Address>, Interface)],
         connection: &Connection,
         chain_id: Option<u64>,
         traces: impl Iterator<Item = &'a CallTree>,
@@ -81,7 +81,7 @@ impl ExplorerArgs {
                 abi.and_then(|abi| parse_abi(&abi).ok()).inspect(|abi| decoder.add(Some(address), abi));
             }
         }
-        abis.iter().for_each(|(address, abi)| decoder.add(*address, abi));
+        abis.iter().for_each(|(address, own)| decoder.add(*address, &own.abi));
         Ok(decoder)
     }
 }

@@ -1,6 +1,7 @@
 //! The binary against real nodes and real chain data. Run it with `cargo xtask e2e`.
 
 mod anvil;
+mod audits;
 mod bulk_reads;
 mod cache;
 #[path = "../common/mod.rs"]
@@ -11,7 +12,10 @@ mod dex_chain;
 mod extended_blocks;
 mod fetchers;
 mod flows;
+mod following;
 mod forks;
+mod holders;
+mod layouts;
 mod limits;
 mod lying_nodes;
 mod mainnet;
@@ -22,6 +26,7 @@ mod ordinary_inputs;
 mod pages;
 mod proofs;
 mod protocol;
+mod ranges;
 mod readings;
 mod runner;
 mod runs;

@@ -107,13 +107,14 @@ async fn a_hundred_thousand_transactions_are_drawn_a_page_at_a_time() {
         block: 4 + n / 2,
         outcome: if n % 1000 == 7 { Outcome::Failed } else { Outcome::Passed },
         reason: (n % 1000 == 7).then(|| HOSTILE.into()),
+        starts_episode: n % 1000 == 7,
         values: vec![Some(n.to_string())],
         ..report.transactions[0].clone()
     };
     (report.transactions, report.watches, report.coverage.to_block) =
         ((0..100_000).map(row).collect(), vec!["n".into()], Some(50_003));
-    let (folder, decoder) = (Project::new(""), &Default::default());
-    let backtest = Backtest { config: &config, report: &report, decoder, rerun: &|_| String::new() };
+    let folder = Project::new("");
+    let backtest = Backtest { report: &report, evidence: &|_| None, rerun: &|_| String::new() };
     write_backtest_html(&backtest, &mut fs::File::create(folder.path("r.html")).unwrap()).unwrap();
     let steps = json!([
         ["count", "body *"],

@@ -54,7 +54,7 @@ fn wrong_input_is_exit_2() {
     for (arguments, expected) in [
         (format!("{SOLVENCY} {CASSETTE} --from-block 5 --to-block 4"), "is after the last"),
         (format!("{SOLVENCY} {CASSETTE} --end-block 5 --block-range 0"), "at least 1"),
-        (format!("{SOLVENCY} {CASSETTE} --from-block 5"), "--to-block"),
+        (format!("{SOLVENCY} {CASSETTE} --to-block 5"), "--from-block"),
         (format!("{SOLVENCY} {range}"), "RPC_URL"),
         (format!("{SOLVENCY} {range} --cassette none.json"), "--mode record"),
         (format!("{SOLVENCY} {range} --cassette Cargo.toml"), "Cargo.toml is not a valid cassette"),

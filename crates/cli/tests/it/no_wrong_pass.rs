@@ -147,10 +147,9 @@ fn each_function_is_counted_and_a_selector_that_the_target_lacks_is_refused() {
         chaintape(&format!("backtest {VAULT} {range} --assertion Selective --args {selector} {more}"))
     };
     // Three deposits, and two withdrawals of which one reverts.
-    let functions = &backtest("withdraw(uint256)", "--json").exits(0).json()["checks"][0]["functions"];
-    let ran = |name: &str| {
-        functions.as_array().unwrap().iter().find(|function| function["name"] == name).map(|function| &function["ran"])
-    };
+    let functions = &backtest("withdraw(uint256)", "--json").exits(0).json()["checks"];
+    let ran =
+        |name: &str| functions.as_array().unwrap().iter().find(|own| own["function"] == name).map(|own| &own["ran"]);
     assert_eq!([ran("always()"), ran("seldom()")], [Some(&json!(4)), Some(&json!(1))]);
     backtest("rescue(address,uint256)", "").exits(0).says("Never ran: `seldom()` of the assertion");
     backtest("rescue(address,uint)", "").exits(2).says("the trigger of seldom() waits for the selector");

@@ -28,8 +28,18 @@ fn backtest() -> String {
 #[track_caller]
 fn assert_is_the_released_report(report: &Value) {
     let released: Value = serde_json::from_slice(&fs::read(released("backtest.json")).unwrap()).unwrap();
-    for (key, value) in released.as_object().unwrap() {
-        assert_eq!(report[key], *value, "{key}");
+    assert_contains(report, &released);
+}
+
+/// Keys may have been added, at any depth.
+#[track_caller]
+fn assert_contains(found: &Value, released: &Value) {
+    match (found, released) {
+        (_, Value::Object(keys)) => keys.iter().for_each(|(key, value)| assert_contains(&found[key], value)),
+        (Value::Array(found), Value::Array(items)) if found.len() == items.len() => {
+            found.iter().zip(items).for_each(|(found, item)| assert_contains(found, item));
+        }
+        _ => assert_eq!(found, released),
     }
 }
 

@@ -3,12 +3,12 @@
 use std::{fmt, ops::RangeInclusive};
 
 use chaintape_history::HistoryError;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::{ForkChoice, Rules};
+use crate::{ForkChoice, Rules, StateError};
 
 /// The chain and blocks of a run.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Coverage {
     /// `None` if the node never answered.
@@ -26,7 +26,7 @@ pub struct Coverage {
 }
 
 /// What history has proven of itself.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Proven {
     /// The header's fields give its hash.
@@ -54,7 +54,7 @@ impl Proven {
 }
 
 /// A hard fork that blocks were replayed under.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ForkUse {
     /// Its name.
     pub name: String,
@@ -63,7 +63,7 @@ pub struct ForkUse {
 }
 
 /// Blocks that were not searched, or not to their end.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Gap {
     /// The first of them. `None` if the transaction was not found.
@@ -77,7 +77,7 @@ pub struct Gap {
 }
 
 /// The kinds of reason for a [`Gap`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum GapCause {
     /// The node did not give what was needed.
@@ -95,18 +95,42 @@ pub enum GapCause {
 impl From<&HistoryError> for GapCause {
     fn from(error: &HistoryError) -> Self {
         match error {
-            HistoryError::UnknownTransaction { .. } => Self::Unsupported,
+            HistoryError::UnknownTransaction { .. } | HistoryError::TooManyHolders(_) => Self::Unsupported,
             _ if error.is_miss() => Self::CassetteMiss,
             _ => Self::Unavailable,
         }
     }
 }
 
+impl From<&StateError> for GapCause {
+    fn from(error: &StateError) -> Self {
+        match error {
+            StateError::Unavailable { cause, .. } | StateError::Holders { cause, .. } => (&**cause).into(),
+            StateError::Abandoned => Self::Unavailable,
+        }
+    }
+}
+
 impl Coverage {
+    /// Why a run could not start.
+    pub fn first_gap(&self) -> Gap {
+        self.gaps.first().cloned().unwrap_or_else(Gap::unknown)
+    }
+
     pub(super) fn note_block(&mut self, rules: Option<&Rules>, proven: Proven) {
         let used = rules.map(|rules| ForkUse { name: rules.fork.clone(), choice: rules.choice });
         self.hardforks.extend(used.filter(|used| !self.hardforks.contains(used)));
         self.proven = Some(self.proven.map_or(proven, |earlier| earlier.and(proven)));
+    }
+
+    /// Adds the blocks that come next.
+    pub fn extend(&mut self, later: Self) {
+        self.chain_id = self.chain_id.or(later.chain_id);
+        (self.from_block, self.to_block) = (self.from_block.or(later.from_block), later.to_block.or(self.to_block));
+        let forks: Vec<_> = later.hardforks.into_iter().filter(|fork| !self.hardforks.contains(fork)).collect();
+        self.hardforks.extend(forks);
+        self.proven = self.proven.into_iter().chain(later.proven).reduce(Proven::and);
+        later.gaps.into_iter().for_each(|gap| self.note_gap(gap));
     }
 
     /// Adds a gap in its place. Neighbours that failed for lack of data become one; each divergence stays its own.
@@ -123,6 +147,10 @@ impl Coverage {
 }
 
 impl Gap {
+    pub(super) fn unknown() -> Self {
+        Self { from_block: None, to_block: None, cause: GapCause::Unavailable, reason: "it was not replayed".into() }
+    }
+
     /// These blocks, with why they were not searched.
     pub fn new(blocks: RangeInclusive<u64>, cause: GapCause, reason: impl ToString) -> Self {
         Self { from_block: Some(*blocks.start()), to_block: Some(*blocks.end()), cause, reason: reason.to_string() }

@@ -21,6 +21,16 @@ use crate::ChainProfile;
 const ROUNDS_BEFORE_TRACING: u32 = 16;
 const TRACES_IN_FLIGHT: usize = 8;
 
+/// Runs work that takes long or waits, such as that on a [`Fork`](crate::Fork), on a thread that may block.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(outcome) => outcome,
+        Err(Ok(panic)) => resume_unwind(panic),
+        // The runtime is shutting down, and will drop this task too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Driver {
     history: History,
@@ -37,12 +47,7 @@ impl Driver {
     /// Runs `work` on one of the threads that execute.
     pub(super) async fn on_thread<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let _thread = self.threads.acquire().await;
-        match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-            Ok(outcome) => outcome,
-            Err(Ok(panic)) => resume_unwind(panic),
-            // The runtime is shutting down, and will drop this task too.
-            Err(Err(_)) => std::future::pending().await,
-        }
+        blocking(work).await
     }
 
     /// The reads that the node's traces name for the blocks at these places.

@@ -7,19 +7,19 @@ use std::{
     sync::Arc,
 };
 
-use alloy_primitives::B256;
+use alloy_primitives::{Address, B256, Log, map::AddressSet};
 use chaintape_core::Span;
-use chaintape_history::{Block, BlockId, Header, History, HistoryError, Need, StateKey, Witness};
+use chaintape_history::{Block, BlockId, Header, History, HistoryError, Need, StateKey, Transfer, Witness};
 use futures::StreamExt;
 use tokio::{runtime::Handle, task::block_in_place};
 
 use super::{
-    coverage::{Coverage, Gap, GapCause},
+    coverage::Gap,
     loaded::{Loaded, fetch_rounds},
     segment::Extent,
     stream::{ReplayOptions, Replayer},
 };
-use crate::{ChainProfile, Overlay, Rules, State, StateError};
+use crate::{ChainProfile, Overlay, Rules, State, StateError, balance_of};
 
 /// Past state that is loaded in batched rounds as it turns out to be needed.
 ///
@@ -31,8 +31,9 @@ pub struct Fork {
     has_recalled: Cell<bool>,
     /// What it has confirmed, and given the history to keep.
     kept: RefCell<Witness>,
-    /// What the next block has changed by the moment of the fork.
+    /// What the next block has changed and emitted by the moment of the fork.
     changes: Overlay,
+    logs: Vec<Log>,
     runtime: Handle,
 }
 
@@ -49,14 +50,7 @@ pub struct NextTransaction {
     pub index: usize,
 }
 
-fn unknown() -> Gap {
-    Gap { from_block: None, to_block: None, cause: GapCause::Unavailable, reason: "it was not replayed".into() }
-}
-
-#[expect(clippy::boxed_local, reason = "it is the error of a plan, which is boxed")]
-fn first_gap(coverage: Box<Coverage>) -> Gap {
-    coverage.gaps.into_iter().next().unwrap_or_else(unknown)
-}
+const BALANCES_AT_ONCE: usize = 500;
 
 impl Fork {
     /// The chain's profile, and the proven header of a block to fork after.
@@ -65,8 +59,9 @@ impl Fork {
         number: u64,
         options: &ReplayOptions,
     ) -> Result<(Arc<dyn ChainProfile>, Header), Gap> {
-        let replayer =
-            Replayer::plan(history.clone(), &Span::Blocks(number..=number), options).await.map_err(first_gap)?;
+        let replayer = Replayer::plan(history.clone(), &Span::Blocks(number..=number), options)
+            .await
+            .map_err(|coverage| coverage.first_gap())?;
         let header = history.header(number, replayer.profile().encoding()).await;
         let is_replaced = |header: &Header| replayer.last_hash().is_some_and(|hash| hash != header.hash);
         let header = header
@@ -77,9 +72,9 @@ impl Fork {
 
     /// The state at the end of a block. This needs a Tokio runtime.
     pub fn after(history: History, block: BlockId) -> Self {
-        let (has_recalled, kept, changes) = Default::default();
+        let (has_recalled, kept, changes, logs) = Default::default();
         let loaded = RefCell::new(Loaded::new(history.clone(), Arc::default(), block));
-        Self { history, after: block.number, loaded, has_recalled, kept, changes, runtime: Handle::current() }
+        Self { history, after: block.number, loaded, has_recalled, kept, changes, logs, runtime: Handle::current() }
     }
 
     /// The state just before a transaction. Its block is verified up to there.
@@ -91,15 +86,17 @@ impl Fork {
         let planned =
             Replayer::plan_to(Extent::Before(transaction), history.clone(), &Span::Transaction(transaction), options)
                 .await;
-        let replayer = planned.map_err(first_gap)?;
+        let replayer = planned.map_err(|coverage| coverage.first_gap())?;
         let results: Vec<_> = replayer.stream(Arc::new(())).collect().await;
         let mut verified = results.into_iter().collect::<Result<Vec<_>, _>>().map_err(|unverified| unverified.gap)?;
-        let mut replay = verified.pop().ok_or_else(unknown)?.into_replay();
-        let fork = Self { changes: replay.changes, ..Self::after(history, replay.block.header.parent()) };
+        let mut replay = verified.pop().ok_or_else(Gap::unknown)?.into_replay();
+        let earlier = replay.block.transactions.iter().take(replay.transactions.len());
+        let logs = earlier.flat_map(|(_, receipt)| receipt.logs.clone()).collect();
+        let fork = Self { changes: replay.changes, logs, ..Self::after(history, replay.block.header.parent()) };
         replay.witness.drop_carried();
         fork.loaded.borrow_mut().recall(fork.after, &replay.witness);
         fork.has_recalled.set(true);
-        let (profile, rules) = (replayer.profile().clone(), replay.rules.ok_or_else(unknown)?);
+        let (profile, rules) = (replayer.profile().clone(), replay.rules.ok_or_else(Gap::unknown)?);
         Ok((fork, NextTransaction { profile, rules, block: replay.block, index: replay.transactions.len() }))
     }
 
@@ -118,6 +115,10 @@ impl Fork {
     ///
     /// A read that fails is an error, even if `work` ignores it, and so is one that the node does not confirm.
     pub fn run<T>(&self, work: impl FnMut(&dyn State) -> T) -> Result<T, StateError> {
+        self.run_on(&self.changes, work)
+    }
+
+    fn run_on<T>(&self, changes: &Overlay, work: impl FnMut(&dyn State) -> T) -> Result<T, StateError> {
         let work = RefCell::new(work);
         let attempt = |fetched: Vec<_>| {
             if !fetched.is_empty() {
@@ -125,7 +126,7 @@ impl Fork {
             }
             let (loaded, nothing_carried) = (self.loaded.borrow(), Overlay::default());
             let attempt = loaded.attempt(self.after, &nothing_carried, true);
-            let outcome = (work.borrow_mut())(&self.changes.over(&attempt));
+            let outcome = (work.borrow_mut())(&changes.over(&attempt));
             if let Some(failure) = attempt.failure() {
                 return (Some(Err(failure)), Vec::new());
             }
@@ -150,6 +151,31 @@ impl Fork {
                 .unwrap_or(Err(StateError::Abandoned))
         })?;
         self.keep(witness).map(|()| outcome)
+    }
+
+    /// Everyone whom the logs of `token` have named by the moment of the fork. It waits for the network.
+    pub fn holders(&self, rules: &Rules, token: Address) -> Result<Vec<Address>, StateError> {
+        let (history, next) = (&self.history, self.after.saturating_add(1));
+        let unknown = |cause| StateError::Holders { token, cause: Box::new(cause) };
+        let recorded = history.recorded_holders(token, next).map_err(unknown)?.filter(|list| list.before_block == next);
+        let mut holders = match recorded {
+            Some(list) => list.holders,
+            None => {
+                let logged = self.runtime.block_on(history.logged_holders(token, next)).map_err(unknown)?;
+                let mut balances = Vec::new();
+                for holders in logged.list.holders.chunks(BALANCES_AT_ONCE) {
+                    let of = |state: &dyn State| {
+                        Vec::from_iter(holders.iter().map(|&own| balance_of(rules, state, token, own).ok()?))
+                    };
+                    balances.extend(self.run_on(&Overlay::default(), of)?);
+                }
+                self.runtime.block_on(history.confirm_holders(token, logged, &balances)).map_err(unknown)?.holders
+            }
+        };
+        let mut seen = AddressSet::from_iter(holders.iter().copied());
+        let named = self.logs.iter().filter(|log| log.address == token).filter_map(Transfer::parties).flatten();
+        holders.extend(named.filter(|&holder| seen.insert(holder)));
+        Ok(holders)
     }
 
     fn keep(&self, mut witness: Witness) -> Result<(), StateError> {

@@ -20,6 +20,7 @@ mod stream;
 pub use self::{
     block::{BlockReplay, BlockResult, UnverifiedBlock, VerifiedBlock},
     coverage::{Coverage, ForkUse, Gap, GapCause, Proven},
+    driver::blocking,
     examiner::{Examiner, Executed, Replayed},
     fork::{Fork, NextTransaction},
     stream::{ReplayOptions, Replayer},

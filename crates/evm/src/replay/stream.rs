@@ -106,8 +106,7 @@ impl Replayer {
         let chain_id = chain_id.map_err(unavailable)?;
         let Some((head, found)) = rest else {
             let expected = options.chain_id.unwrap_or_default();
-            let reason = format!("the history is of chain {chain_id}, not {expected}; check the URL or the cassette");
-            return Err(fail(GapCause::Unavailable, reason));
+            return Err(unavailable(HistoryError::OtherChain { found: chain_id, expected }));
         };
         // What is not executed needs no rules, so any fork will do.
         let hardfork = options.hardfork.or(options.receipts_only.then(|| Hardfork::of(SpecId::OSAKA)));
@@ -133,6 +132,11 @@ impl Replayer {
     /// The chain's way of executing blocks.
     pub fn profile(&self) -> &Arc<dyn ChainProfile> {
         &self.engine.profile
+    }
+
+    /// The history that it replays.
+    pub fn history(&self) -> &History {
+        &self.engine.history
     }
 
     /// The hash that the node gave for the last block before the run began. A cassette gives none.

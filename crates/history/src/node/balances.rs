@@ -12,7 +12,17 @@ use crate::{BlockId, HistoryError, PastTransfer, Transfer};
 /// A token that rebases changes a balance without a log in any number of blocks.
 const MOST_BLOCKS_EXAMINED: usize = 8;
 
-/// What a node says that one holder sent and received of one token, in chain order.
+/// Whether a list explains a balance.
+pub(super) enum Audit {
+    Explained,
+    /// The token or the node does not tell the balance.
+    Untold,
+    /// The balance has moved otherwise than listed, in these blocks among others.
+    Unlogged(Vec<u64>),
+}
+
+/// What a node says that one holder sent and received of one token, in chain order. The zero address has the
+/// supply with a minus sign.
 pub(super) struct Listed<'a> {
     pub(super) token: Address,
     pub(super) holder: Address,
@@ -34,42 +44,62 @@ impl Listed<'_> {
 }
 
 impl Line<'_> {
-    /// Looks for blocks in which the balance moved otherwise than listed, and lets their receipts judge. Two calls
-    /// settle it for a plain token, where the headers' blooms would take one for each block.
-    ///
-    /// Returns why the list does not explain the balance, unless it does.
+    /// Looks for blocks in which the balance moved otherwise than listed. Two calls settle it for a plain token, where
+    /// the headers' blooms would take one for each block.
     pub(super) async fn audit(
         &self,
         listed: &Listed<'_>,
         blocks: RangeInclusive<u64>,
         last_hash: Option<B256>,
-    ) -> Result<Option<String>, HistoryError> {
-        let (before, last, token) = (blocks.start().saturating_sub(1), *blocks.end(), listed.token);
+    ) -> Result<Audit, HistoryError> {
+        let (before, last) = (blocks.start().saturating_sub(1), *blocks.end());
         let (Some(at_start), Some(at_end)) =
             futures::try_join!(self.unexplained(listed, before, None), self.unexplained(listed, last, last_hash))?
         else {
-            let cause = format!("its balanceOf has no answer at block {before} or {last}");
-            return Ok(Some(format!("the logs of {token:#x} cannot be held against a balance: {cause}")));
+            return Ok(Audit::Untold);
         };
-        let mut place = (before, last);
-        let (mut spans, mut examined) = (vec![((before, at_start), (last, at_end))], 0);
-        while let Some((start, end)) = spans.pop().filter(|_| examined < MOST_BLOCKS_EXAMINED) {
+        let (mut spans, mut found) = (vec![((before, at_start), (last, at_end))], Vec::new());
+        while let Some((start, end)) = spans.pop().filter(|_| found.len() < MOST_BLOCKS_EXAMINED) {
             if start.1 == end.1 {
                 continue;
             }
             if end.0 - start.0 <= 1 {
-                (examined, place) = (examined + 1, (start.0, end.0));
-                self.compare_with_receipts(listed, end.0).await?;
+                found.push(end.0);
             } else {
                 let middle = start.0.midpoint(end.0);
                 let Some(amount) = self.unexplained(listed, middle, None).await? else { continue };
                 spans.extend([(start, (middle, amount)), ((middle, amount), end)]);
             }
         }
-        let (holder, (start, end)) = (listed.holder, place);
-        let doubt =
-            format!("the logs of {token:#x} do not explain the balance of {holder:#x} from block {start} to {end}");
-        Ok((at_start != at_end).then_some(doubt))
+        Ok(match at_start == at_end {
+            true => Audit::Explained,
+            false if found.is_empty() => Audit::Untold,
+            false => Audit::Unlogged(found),
+        })
+    }
+
+    /// Why the list does not explain the balance, unless it does. The receipts judge whether the node is at fault.
+    pub(super) async fn doubt(
+        &self,
+        listed: &Listed<'_>,
+        blocks: RangeInclusive<u64>,
+        last_hash: Option<B256>,
+    ) -> Result<Option<String>, HistoryError> {
+        let (Listed { token, holder, .. }, before, last) = (listed, blocks.start().saturating_sub(1), *blocks.end());
+        Ok(match self.audit(listed, blocks, last_hash).await? {
+            Audit::Explained => None,
+            Audit::Untold => {
+                let cause = format!("its balanceOf has no answer at some block from {before} to {last}");
+                Some(format!("the logs of {token:#x} cannot be held against a balance: {cause}"))
+            }
+            Audit::Unlogged(found) => {
+                for &number in &found {
+                    self.compare_with_receipts(listed, number).await?;
+                }
+                let place = found.last().map(|end| format!("from block {} to {end}", end - 1)).unwrap_or_default();
+                Some(format!("the logs of {token:#x} do not explain the balance of {holder:#x} {place}"))
+            }
+        })
     }
 
     /// The balance after a block, less what the list has added by then. `None` if the token or the node does not tell.
@@ -80,7 +110,8 @@ impl Line<'_> {
         hash: Option<B256>,
     ) -> Result<Option<U256>, HistoryError> {
         let balance_of = format!("0x70a08231{}", hex::encode(listed.holder.into_word()));
-        let call = json!({ "to": listed.token, "data": balance_of });
+        let is_supply = listed.holder.is_zero();
+        let call = json!({ "to": listed.token, "data": if is_supply { "0x18160ddd" } else { &balance_of } });
         let answer = match hash {
             Some(hash) => self.ask(&[StateCall::new(BlockId { number: block, hash }, "eth_call", [call])]).await,
             None => self.client.batch(&[RpcCall::new("eth_call", json!([call, quantity(block)]))]).await,
@@ -95,6 +126,7 @@ impl Line<'_> {
         }
         // A token that is not deployed yet answers with nothing, which is zero.
         let balance = answer.and_then(|answer| U256::try_from_be_slice(&answer));
+        let balance = balance.map(|balance| if is_supply { balance.wrapping_neg() } else { balance });
         Ok(balance.map(|balance| balance.wrapping_sub(listed.gain_up_to(block))))
     }
 

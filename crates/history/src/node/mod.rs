@@ -4,6 +4,7 @@ mod anchor;
 mod balances;
 mod client;
 mod confirm;
+mod holders;
 mod keys;
 mod offer;
 mod proofs;
@@ -17,7 +18,7 @@ mod transfers;
 
 use std::{ops::RangeInclusive, sync::Arc};
 
-use alloy_primitives::{Address, B256};
+use alloy_primitives::{Address, B256, map::AddressSet};
 use async_trait::async_trait;
 use chaintape_core::{Intent, RpcCall, Transport};
 use futures::lock::Mutex;
@@ -25,7 +26,8 @@ use serde_json::json;
 
 use self::{client::Client, keys::KeyFinder, state::StateReader, survey::Surveyor};
 use crate::{
-    Block, Claim, Header, HistoryError, HistorySource, KnownCode, Read, StateKey, StateValue, Survey, TransferList,
+    Block, Claim, Header, HistoryError, HistorySource, KnownCode, LoggedHolders, Read, StateKey, StateValue, Survey,
+    TransferList,
 };
 
 /// How dev nodes name themselves.
@@ -64,6 +66,27 @@ impl HistorySource for Node {
 
     async fn header(&self, number: u64) -> Result<Header, HistoryError> {
         self.client.header(number).await
+    }
+
+    async fn tagged(&self, tag: &str) -> Result<Option<Header>, HistoryError> {
+        match self.client.ask(RpcCall::new("eth_getBlockByNumber", json!([tag, false]))).await {
+            Err(error @ HistoryError::Refused { .. }) if tag != "latest" && !error.is_fatal() => Ok(None),
+            answer => answer,
+        }
+    }
+
+    async fn holders(&self, token: Address, blocks: RangeInclusive<u64>) -> Result<LoggedHolders, HistoryError> {
+        holders::fetch(&self.client, token, blocks).await
+    }
+
+    async fn audit_holder(
+        &self,
+        token: Address,
+        holder: Address,
+        blocks: RangeInclusive<u64>,
+        known: &AddressSet,
+    ) -> Result<(), HistoryError> {
+        holders::audit(self.state.line(&self.client), (token, holder), blocks, known).await
     }
 
     async fn block(&self, number: u64) -> Result<Block, HistoryError> {

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use alloy_primitives::{Address, B256, U64};
 use chaintape_core::{RangeQuery, RpcCall};
 use futures::{StreamExt, TryStreamExt, stream};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     balances::Listed,
@@ -34,29 +34,48 @@ pub(super) async fn fetch(
             block_before(client, time.saturating_sub(seconds_before), list.from_block).await?;
     }
     let blocks = list.from_block..=list.to_block;
-    let mut rows = Vec::new();
-    let [deposit, withdrawal] = Transfer::WRAPPING;
+    let mut rows = logs_of(client, token, holder, blocks.clone()).await?;
+    let undated = rows.chunk_by_mut(|a, b| a.block_number == b.block_number);
+    let dating =
+        undated.filter(|rows| rows.iter().any(|row| row.block_timestamp.is_none())).map(|rows| date(client, rows));
+    stream::iter(dating.collect::<Vec<_>>()).buffer_unordered(32).try_collect::<()>().await?;
+    list.transfers = transfers_of(rows);
+    list.doubt = line.doubt(&Listed { token, holder, transfers: &list.transfers }, blocks, last_hash).await?;
+    Ok(list)
+}
+
+pub(super) async fn logs(
+    client: &Client,
+    query: &RangeQuery,
+    token: Address,
+    topics: Value,
+    blocks: RangeInclusive<u64>,
+) -> Result<Vec<LogRow>, HistoryError> {
+    let call = |first, last| {
+        let filter =
+            json!({ "address": token, "topics": topics, "fromBlock": quantity(first), "toBlock": quantity(last) });
+        RpcCall::new("eth_getLogs", json!([filter]))
+    };
+    let block_of: fn(&LogRow) -> u64 = |row| row.block_number.to();
+    Ok(query.confirmed_rows(&*client.transport, blocks, call, Some(block_of)).await?)
+}
+
+/// The logs that move `token` from or to `holder`, by block.
+pub(super) async fn logs_of(
+    client: &Client,
+    token: Address,
+    holder: Address,
+    blocks: RangeInclusive<u64>,
+) -> Result<Vec<LogRow>, HistoryError> {
+    let (mut rows, [deposit, withdrawal]) = (Vec::new(), Transfer::WRAPPING);
     for topics in [
         json!([[Transfer::TOPIC, deposit, withdrawal], holder.into_word()]),
         json!([Transfer::TOPIC, null, holder.into_word()]),
     ] {
-        let query = |first, last| {
-            let filter =
-                json!({ "address": token, "topics": topics, "fromBlock": quantity(first), "toBlock": quantity(last) });
-            RpcCall::new("eth_getLogs", json!([filter]))
-        };
-        let block_of: fn(&LogRow) -> u64 = |row| row.block_number.to();
-        let mut side =
-            RangeQuery::default().confirmed_rows(&*client.transport, blocks.clone(), query, Some(block_of)).await?;
-        let undated = side.chunk_by_mut(|a, b| a.block_number == b.block_number);
-        let dating =
-            undated.filter(|rows| rows.iter().any(|row| row.block_timestamp.is_none())).map(|rows| date(client, rows));
-        stream::iter(dating.collect::<Vec<_>>()).buffer_unordered(32).try_collect::<()>().await?;
-        rows.extend(side);
+        rows.extend(logs(client, &RangeQuery::default(), token, topics, blocks.clone()).await?);
     }
-    list.transfers = transfers_of(rows.into_iter());
-    list.doubt = line.audit(&Listed { token, holder, transfers: &list.transfers }, blocks, last_hash).await?;
-    Ok(list)
+    rows.sort_by_key(|row| row.block_number);
+    Ok(rows)
 }
 
 async fn date(client: &Client, rows: &mut [LogRow]) -> Result<(), HistoryError> {

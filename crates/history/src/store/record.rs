@@ -2,13 +2,13 @@
 
 use std::{cell::RefCell, fmt, io, sync::Arc};
 
-use alloy_primitives::{Address, B256, Bytes};
+use alloy_primitives::{Address, B256, Bytes, keccak256};
 use borsh::{BorshDeserialize, BorshSerialize};
 use chaintape_core::RawJson;
 use serde::{Deserialize, Serialize};
 use zstd::bulk::{Compressor, Decompressor};
 
-use crate::{Block, Header, StateKey, TransferList, Witness};
+use crate::{Block, Header, HolderList, StateKey, TransferList, Witness};
 
 pub(super) const FORMAT_NAME: &str = "chaintape-cassette";
 pub(super) const FORMAT_VERSION: u32 = 2;
@@ -51,6 +51,10 @@ pub enum Record {
         #[borsh(serialize_with = "pack_json", deserialize_with = "unpack_json")]
         interactions: Vec<RawJson>,
     },
+    /// A token's holders at the start of each recorded range.
+    Holders { token: Address, lists: Vec<HolderList> },
+    /// The block that words such as `latest` meant when it was recorded.
+    Landmark { name: String, block: u64 },
 }
 
 fn pack_shared(block: &Arc<Block>, writer: &mut impl io::Write) -> io::Result<()> {
@@ -80,6 +84,8 @@ pub(crate) enum Key {
     Idle(Address),
     Transfers(Address, Address),
     Steady(StateKey),
+    Holders(Address),
+    Landmark(B256),
     Traffic(u32),
 }
 
@@ -102,6 +108,8 @@ impl Record {
             Self::Transfers { token, holder, .. } => Key::Transfers(token, holder),
             Self::Steady { key, .. } => Key::Steady(key),
             Self::Traffic { part, .. } => Key::Traffic(part),
+            Self::Holders { token, .. } => Key::Holders(token),
+            Self::Landmark { ref name, .. } => Key::Landmark(keccak256(name)),
         }
     }
 
@@ -117,6 +125,8 @@ impl Record {
             Self::Transfers { .. } => "transfers",
             Self::Steady { .. } => "steady",
             Self::Traffic { .. } => "traffic",
+            Self::Holders { .. } => "holders",
+            Self::Landmark { .. } => "landmark",
         }
     }
 
@@ -133,6 +143,11 @@ impl Record {
                 lists.extend(more);
                 lists.sort_by_key(|list| (list.from_block, list.to_block, list.window_end));
                 lists.dedup();
+            }
+            (Self::Holders { lists, .. }, Self::Holders { lists: more, .. }) => {
+                lists.extend(more);
+                lists.sort_by_key(|list| list.before_block);
+                lists.dedup_by_key(|list| list.before_block);
             }
             (_, later) => return later,
         }
@@ -152,6 +167,8 @@ impl fmt::Display for Record {
             Key::Transfers(token, holder) => write!(f, "the transfers of {token:#x} from and to {holder:#x}"),
             Key::Steady(key) => write!(f, "the blocks that do not change {key}"),
             Key::Traffic(part) => write!(f, "part {part} of the traffic"),
+            Key::Holders(token) => write!(f, "the holders of {token:#x}"),
+            Key::Landmark(_) => f.write_str("what an end of a range meant"),
         }
     }
 }

@@ -166,7 +166,7 @@ impl Version1 {
         for ((token, holder, from_block, to_block), sides) in std::mem::take(&mut self.logs) {
             let [Some(sent), Some(received)] = sides else { continue };
             let from_time = self.times.get(&from_block).copied();
-            let transfers = transfers_of(sent.into_iter().chain(received));
+            let transfers = transfers_of(sent.into_iter().chain(received).collect());
             let lists =
                 vec![TransferList { from_block, to_block, from_time, window_end: None, transfers, doubt: None }];
             records.push(Record::Transfers { token, holder, lists });

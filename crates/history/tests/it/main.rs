@@ -2,6 +2,7 @@
 
 mod files;
 mod proofs;
+mod ranges;
 
 use std::{path::PathBuf, sync::Arc};
 

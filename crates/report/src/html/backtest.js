@@ -3,7 +3,7 @@
 /**
  * @typedef {{ calls: [number, string][], storage: string[], rerun: string }} Evidence
  * @typedef {{ hash: string, block: number, index: number, outcome: string, why: string[],
- *   values: (string | null)[], evidence?: Evidence }} Row
+ *   values: (string | null)[], evidence?: Evidence, isNews?: boolean }} Row
  * @typedef {{ from: number, to: number, rows: Row[], hasGap: boolean }} Bin
  */
 
@@ -222,7 +222,7 @@ function watchChart(watch, which) {
 
 if (rows.length > 0) byId("charts").append(outcomeChart(), ...watches.flatMap(watchChart));
 if (rows.some(isFinding)) byId("findings").append(element("h2", "", "Failures"));
-listFindings(rows.filter(isFinding));
+listFindings(rows.filter((row) => row.isNews));
 search.addEventListener("input", filter);
 outcome.addEventListener("input", filter);
 byId("earlier").addEventListener("click", () => showPage(start - ROWS_ON_A_PAGE));

@@ -3,16 +3,14 @@
 use std::io::{self, Write};
 
 use chaintape_backtest::{Outcome, Row};
-use chaintape_checks::describe_frame;
 use chaintape_core::text::{printable, shorten};
-use chaintape_evm::StorageChange;
 use maud::{PreEscaped, html};
 use serde::Serialize;
 
 use super::{Page, filters, tile};
-use crate::{Backtest, describe_proof, describe_runs, explain_row};
+use crate::{Backtest, Evidence, describe_proof, describe_runs, evidence::MOST_LINE_CHARACTERS, explain_row};
 
-const MOST_LINE_CHARACTERS: usize = 4000;
+const MOST_EPISODES_OF_A_CHECK: usize = 20;
 
 #[derive(Serialize)]
 struct Data {
@@ -32,14 +30,16 @@ struct Entry {
     why: Vec<String>,
     values: Vec<Option<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    evidence: Option<Box<Evidence>>,
+    evidence: Option<Box<Details>>,
+    /// Whether it is listed among the findings, as the start of an episode or as a change.
+    #[serde(rename = "isNews", skip_serializing_if = "std::ops::Not::not")]
+    is_news: bool,
 }
 
 #[derive(Serialize)]
-struct Evidence {
-    /// Each after its depth.
-    calls: Vec<(usize, String)>,
-    storage: Vec<String>,
+struct Details {
+    #[serde(flatten)]
+    trace: Evidence,
     rerun: String,
 }
 
@@ -57,19 +57,23 @@ fn entry(backtest: &Backtest<'_>, row: &Row) -> Entry {
         _ => "error",
     };
     let evidence = (row.is_finding() || row.trace.is_some()).then(|| {
-        let calls = row.trace.iter().flat_map(|trace| trace.calls.frames());
-        let storage = row.trace.iter().flat_map(|trace| &trace.storage);
-        Box::new(Evidence {
-            calls: calls.map(|frame| (frame.depth, line(describe_frame(frame, backtest.decoder, false)))).collect(),
-            storage: storage.map(StorageChange::to_string).collect(),
-            rerun: printable(&(backtest.rerun)(row)).into_owned(),
-        })
+        let trace = (backtest.evidence)(row).unwrap_or_default();
+        Box::new(Details { trace, rerun: printable(&(backtest.rerun)(row)).into_owned() })
     });
     let (why, values) = (
         explain_row(row).iter().map(line).collect(),
         row.values.iter().map(|value| value.as_ref().map(line)).collect(),
     );
-    Entry { hash: row.hash.to_string(), block: row.block, index: row.index, outcome, why, values, evidence }
+    Entry {
+        hash: row.hash.to_string(),
+        block: row.block,
+        index: row.index,
+        outcome,
+        why,
+        values,
+        evidence,
+        is_news: row.starts_episode || row.is_changed(),
+    }
 }
 
 /// Writes the verdict, the counters, charts over the blocks, each failure with its calls, and every transaction.
@@ -91,6 +95,12 @@ pub fn write_backtest_html(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::
         dl.tiles { @for ((name, amount), colour) in backtest.counters().into_iter().zip(colours) { (tile(name, amount, colour)) } }
         noscript { p.caveat { "The charts and the transactions need JavaScript." } }
         section #charts {}
+        @if !report.episodes.is_empty() {
+            section #episodes {
+                h2 { "Episodes" }
+                ul.questions { @for text in backtest.episodes(MOST_EPISODES_OF_A_CHECK, &|name| format!("“{name}”")) { li { (line(text)) } } }
+            }
+        }
         section #findings {}
         section {
             h2 { "Transactions" }

@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use chaintape_core::{Chain, Span};
+use chaintape_core::Chain;
+use chaintape_history::BlockRange;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -107,7 +108,7 @@ impl Entry {
             kinds.push((self.chain, vec![(String::new(), Arc::new(test))]));
         }
         if let Some(test) = self.backtest.take() {
-            if matches!(test.span()?, Span::Transaction(_)) && test.split {
+            if matches!(test.range()?, BlockRange::Transaction(_)) && test.split {
                 return Err("one `tx` cannot be split".into());
             }
             kinds.push((Some(Chain::Ethereum), vec![(String::new(), Arc::new(test))]));

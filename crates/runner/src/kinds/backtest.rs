@@ -5,6 +5,7 @@ use std::fmt::Write;
 use async_trait::async_trait;
 use chaintape_backtest::backtest;
 use chaintape_core::{Span, text::count};
+use chaintape_history::UnresolvedRange;
 
 use crate::{
     BacktestSettings, Pass, TestContext, TestError, TestKind,
@@ -22,9 +23,14 @@ impl TestKind for BacktestSettings {
     }
 
     async fn run(&self, context: &TestContext) -> Result<Pass, TestError> {
-        let mut config = self.config(context.root()).map_err(TestError::input)?;
-        config.allow_unexercised |= context.allows_unexercised();
+        let loaded = self.load(context.root()).map_err(TestError::input)?;
         let job = context.job().filter(|job| self.split && job.count > 1);
+        let history = context.environment().await?.history();
+        let mut config = loaded.resolve(&history, job.is_some()).await.map_err(|error| match error {
+            UnresolvedRange::History(_) => TestError::incomplete(error),
+            _ => TestError::input(error),
+        })?;
+        config.allow_unexercised |= context.allows_unexercised();
         if let (Some(job), Span::Blocks(blocks)) = (job, &config.span) {
             let Some(own) = job.blocks(blocks) else {
                 context.keep_part(Tally::of(&config, None, self.expect_failures.clone()));
@@ -32,7 +38,6 @@ impl TestKind for BacktestSettings {
             };
             config.span = Span::Blocks(own);
         }
-        let history = context.environment().await?.history();
         let report = backtest(history, &config, &|_| {}).await.map_err(TestError::input)?;
         let tally = Tally::of(&config, Some(&report), self.expect_failures.clone());
         context.count_runs(&report.checks);

@@ -72,10 +72,7 @@ impl Expectation {
         if !self.is_change {
             return self.comparison.check(text, &now, moment);
         }
-        let before = evaluate(
-            &self.subject,
-            &Moment { rules: moment.earlier.0, state: moment.earlier.1, logs: &[], ..*moment },
-        )?;
+        let before = evaluate(&self.subject, &moment.rewound())?;
         self.comparison.check(&format!("the change of {text}"), &Value::Int(now.number() - before.number()), moment)
     }
 }

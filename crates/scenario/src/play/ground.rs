@@ -1,8 +1,11 @@
 //! The chain that a scenario starts from: an empty one, or a fork.
 
-use std::sync::Arc;
+use std::{
+    cell::{Cell, RefCell},
+    sync::Arc,
+};
 
-use alloy_primitives::{Address, B256, U64, U256};
+use alloy_primitives::{Address, B256, U64, U256, map::AddressMap};
 use chaintape_evm::{
     ChainProfile, EmptyState, Fork, NextTransaction, ReplayOptions, Rules, State, StateError, revm::state::AccountInfo,
 };
@@ -28,7 +31,15 @@ pub(crate) struct Ground {
     pub(crate) original: Option<(Transaction, Receipt)>,
     /// The history, the block and index of the first transaction that is not in it, and that block's hash.
     start: Option<(History, (u64, usize), B256)>,
+    past_holders: PastHolders,
     pub(super) cancel: CancellationToken,
+}
+
+/// The holders of tokens before the fork, and a token whose holders some work has lacked.
+#[derive(Default)]
+struct PastHolders {
+    known: RefCell<AddressMap<Vec<Address>>>,
+    wanted: Cell<Option<Address>>,
 }
 
 impl Ground {
@@ -58,6 +69,7 @@ impl Ground {
                     fork,
                     original: None,
                     start: Some((history, (number, usize::MAX), header.hash)),
+                    past_holders: PastHolders::default(),
                     cancel,
                 })
             }
@@ -69,7 +81,15 @@ impl Ground {
                     block.transactions.get(index).cloned(),
                     Some((history, (block.header.number, index), block.header.hash)),
                 );
-                Ok(Self { profile, rules, fork: Some(fork), original, start, cancel })
+                Ok(Self {
+                    profile,
+                    rules,
+                    fork: Some(fork),
+                    original,
+                    start,
+                    past_holders: PastHolders::default(),
+                    cancel,
+                })
             }
         }
     }
@@ -96,6 +116,7 @@ impl Ground {
             fork: None,
             start: None,
             original: None,
+            past_holders: PastHolders::default(),
             cancel,
         })
     }
@@ -120,7 +141,21 @@ impl Ground {
     /// What `work` gives on the true state. On a fork it may first run on placeholders.
     pub(crate) fn settle<T>(&self, mut work: impl FnMut(&dyn State) -> T) -> Result<T, StateError> {
         let Some(fork) = &self.fork else { return Ok(work(&EmptyState)) };
-        fork.run(|past| work(&Forked { past, first_block: self.rules.block.number.saturating_to() }))
+        loop {
+            let outcome = fork.run(|past| work(&Forked { past, first_block: self.rules.block.number.saturating_to() }));
+            let Some(token) = self.past_holders.wanted.take() else { return outcome };
+            self.past_holders.known.borrow_mut().insert(token, fork.holders(&self.rules, token)?);
+        }
+    }
+
+    /// Who has held `token` before the first step. If they are not listed yet, [`settle`](Self::settle) lists them and
+    /// runs its work again.
+    pub(super) fn holders(&self, token: Address) -> Result<Vec<Address>, String> {
+        let known = self.past_holders.known.borrow().get(&token).cloned().or(self.fork.is_none().then(Vec::new));
+        known.ok_or_else(|| {
+            self.past_holders.wanted.set(Some(token));
+            "its holders are not listed yet".into()
+        })
     }
 }
 

@@ -136,8 +136,14 @@ impl World {
     }
 
     fn refuse_absent_selectors(&self, options: &RunOptions) -> Result<(), Stop> {
-        let mut refusals = self.bindings.assertions.iter().zip(&self.refusals).filter(|_| !options.allow_unexercised);
-        let first = refusals.find_map(|(binding, refusals)| Some(binding.node.error(refusals.as_ref()?.first()?)));
+        let nodes = self
+            .bindings
+            .assertions
+            .iter()
+            .map(|own| &own.node)
+            .chain(self.bindings.checks.iter().map(|own| &own.node));
+        let mut refusals = nodes.zip(&self.refusals).filter(|_| !options.allow_unexercised);
+        let first = refusals.find_map(|(node, refusals)| Some(node.error(refusals.as_ref()?.first()?)));
         first.map_or(Ok(()), |mistake| Err(Stop(Cause::Invalid(mistake))))
     }
 }

@@ -4,7 +4,10 @@ use alloy_primitives::{Address, U256};
 use chaintape_checks::Value;
 use chaintape_evm::{LocalTransaction, Overlay, give_tokens};
 
-use super::{World, world::Mark};
+use super::{
+    World,
+    world::{Holding, Mark},
+};
 use crate::{
     Session, Stop,
     model::{Action, Body, Clock, Deed, Gift, Operand, Payload, Payment, Step},
@@ -91,6 +94,7 @@ impl World {
         let changes = match &gift.token {
             Some(operand) => {
                 let token = self.address(operand, frame)?;
+                self.named.push(Holding { token, holder, is_logged: false });
                 self.read(|state| give_tokens(&self.rules, state, token, holder, amount))?
                     .map_err(|cause| Stop::at(&operand.node, cause))?
             }

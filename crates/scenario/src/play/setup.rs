@@ -4,7 +4,7 @@ use std::{rc::Rc, sync::Arc};
 
 use alloy_dyn_abi::DynSolValue;
 use alloy_primitives::{Address, Bytes};
-use chaintape_checks::{Adopted, Assertion, AssertionConfig, Check, token_windows};
+use chaintape_checks::{Adopted, Assertion, AssertionConfig, Check, Invariant, token_windows};
 use chaintape_document::Node;
 use chaintape_evm::{LOCAL_GAS, LocalTransaction};
 
@@ -58,6 +58,10 @@ impl World {
             };
             let (adopter, assertion) = load().map_err(|stop| world.blame(stop, &binding.node))?;
             assertions.push(Box::new(Adopted(adopter, assertion)));
+        }
+        for check in &bindings.checks {
+            let expression = check.expression.clone().given(world.addresses.clone(), world.shared.clone());
+            assertions.push(Box::new(Invariant(expression.contract().unwrap_or_default(), expression)));
         }
         for ((token, adopter), seconds) in token_windows(&assertions) {
             world.flows.add(token, adopter, world.ground.transfers(token, adopter, seconds)?);

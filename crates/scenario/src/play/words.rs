@@ -60,7 +60,7 @@ impl World {
         let mut decoder = self.bindings.decoder.clone();
         for ((name, abi), &address) in self.bindings.scope.addresses.iter().zip(&self.addresses) {
             decoder.label(address, name);
-            abi.iter().for_each(|abi| decoder.add(Some(address), abi));
+            abi.iter().for_each(|own| decoder.add(Some(address), &own.abi));
         }
         decoder
     }
@@ -71,7 +71,7 @@ impl World {
             .addresses
             .iter()
             .position(|address| *address == log.address)
-            .and_then(|place| scope.addresses[place].1.as_ref());
+            .and_then(|place| Some(&scope.addresses[place].1.as_ref()?.abi));
         let mut events =
             own.into_iter().chain(scope.all_abis()).flat_map(JsonAbi::events).filter(|event| !event.anonymous);
         let decoded = events.find_map(|event| {

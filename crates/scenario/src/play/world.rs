@@ -2,8 +2,11 @@
 
 use std::{mem, rc::Rc, sync::Arc};
 
-use alloy_primitives::{Address, Bytes, Log, U256};
-use chaintape_checks::{Check, CheckContext, Expression, Flows, Moment, Run, Runs, Value, Verdict, token_windows};
+use alloy_primitives::{Address, Bytes, Log, U256, map::AddressSet};
+use chaintape_checks::{
+    Check, CheckContext, CheckKind, Expression, Flows, Holders, Moment, Run, Runs, Tracker, Value, Verdict,
+    token_windows,
+};
 use chaintape_core::text::suggest;
 use chaintape_evm::{ChainProfile, Ethereum, ExecError, Executed, Execution, LocalTransaction, Overlay, Rules, State};
 use chaintape_history::{PastTransfer, Transaction, Transfer};
@@ -34,6 +37,10 @@ pub(crate) struct World {
     /// For each, what has kept a part of it from running on every one of its transactions.
     pub(super) refusals: Vec<Option<Vec<String>>>,
     pub(super) flows: Flows,
+    /// Tells which transactions change what a check reads.
+    tracker: Rc<Tracker>,
+    /// Each token with someone whom its logs have named, or who was given some without a log.
+    pub(super) named: Vec<Holding>,
     logs: Vec<Log>,
     transactions: usize,
     /// The transactions of the outermost step, and what assertions have said of them.
@@ -41,11 +48,19 @@ pub(crate) struct World {
     pub(super) objections: Vec<Mismatch>,
 }
 
+#[derive(Clone)]
+pub(super) struct Holding {
+    pub(super) token: Address,
+    pub(super) holder: Address,
+    pub(super) is_logged: bool,
+}
+
 /// The start of a step.
 pub(crate) struct Mark {
     rules: Rules,
     layers: usize,
     logs: usize,
+    named: usize,
     sent: usize,
 }
 
@@ -73,6 +88,8 @@ impl World {
             runs,
             refusals,
             flows,
+            tracker: Rc::default(),
+            named: Vec::new(),
             logs,
             transactions,
             sent,
@@ -89,7 +106,13 @@ impl World {
 
     pub(super) fn begin(&mut self) -> Mark {
         self.layers.push(Overlay::default());
-        Mark { rules: self.rules.clone(), layers: self.layers.len() - 1, logs: self.logs.len(), sent: self.sent.len() }
+        Mark {
+            rules: self.rules.clone(),
+            layers: self.layers.len() - 1,
+            logs: self.logs.len(),
+            named: self.named.len(),
+            sent: self.sent.len(),
+        }
     }
 
     pub(super) fn end(&mut self, mark: &Mark) {
@@ -116,6 +139,9 @@ impl World {
     ) -> Result<T, Stop> {
         let (earlier, later) = self.layers.split_at(since.map_or(self.layers.len(), |mark| mark.layers));
         let last = since.and_then(|mark| self.sent.get(mark.sent..)?.last());
+        let sent = since.and_then(|mark| self.sent.get(mark.sent..)).unwrap_or_default();
+        let calls: Vec<_> = sent.iter().map(|sent| sent.1.calls.frames()).collect();
+        let holders = |token| self.holders(token, since.map_or(self.named.len(), |mark| mark.named));
         let look = |before: &dyn State| {
             stacked(later, before, |state| {
                 work(&Moment {
@@ -123,6 +149,10 @@ impl World {
                     state,
                     earlier: (since.map_or(&self.rules, |mark| &mark.rules), before),
                     logs: since.map_or(&[], |mark| &self.logs[mark.logs..]),
+                    calls: &calls,
+                    holders: Holders::Listed(&holders),
+                    frame: None,
+                    earlier_logs: &[],
                     transaction: last.map(|sent| (&sent.0, &sent.1)),
                     addresses: &self.addresses,
                     variables,
@@ -130,6 +160,19 @@ impl World {
             })
         };
         Ok(self.ground.settle(|state| stacked(earlier, &self.base.over(state), look))?)
+    }
+
+    /// Everyone who has held `token`, without those whom only the logs `from` this place on name.
+    fn holders(&self, token: Address, from: usize) -> Result<Vec<Address>, String> {
+        let mut holders = self.ground.holders(token)?;
+        let mut seen = AddressSet::from_iter(holders.iter().copied());
+        let own = self
+            .named
+            .iter()
+            .enumerate()
+            .filter(|(place, own)| own.token == token && (*place < from || !own.is_logged));
+        holders.extend(own.map(|(_, own)| own.holder).filter(|&holder| seen.insert(holder)));
+        Ok(holders)
     }
 
     pub(super) fn value(&self, operand: &Operand, variables: &[Value]) -> Result<Value, Stop> {
@@ -205,13 +248,16 @@ impl World {
             (execution.failure(|data| self.bindings.decoder.revert(data)), execution.result.output().cloned());
         self.sent.push(Rc::new((transaction, execution)));
         match verdicts.into_iter().map(|(_, verdict, _)| verdict).fold(Verdict::NotTriggered, Verdict::and) {
-            Verdict::Error(reason) => return Err(Stop::incomplete(format!("an assertion has no verdict: {reason}"))),
+            Verdict::Error(reason) => {
+                return Err(Stop::incomplete(format!("an assertion or a check has no verdict: {reason}")));
+            }
             Verdict::Failed { failures, errors } => {
-                let failures = failures.into_iter().map(|failure| {
-                    (
+                let failures = failures.into_iter().map(|failure| match failure.kind {
+                    CheckKind::Check => (format!("the check `{}` fails", failure.check), failure.lines()),
+                    _ => (
                         format!("the assertion {} fails", failure.function),
                         [vec![failure.reason], failure.console].concat(),
-                    )
+                    ),
                 });
                 let errors = errors.into_iter().map(|reason| ("another assertion has no verdict".into(), vec![reason]));
                 let objection = |(message, details)| Mismatch { message, details, ..Mismatch::default() };
@@ -225,7 +271,7 @@ impl World {
         }
     }
 
-    /// The verdict of each assertion that the transaction concerns, after its place.
+    /// The verdict of each assertion and check that the transaction concerns, after its place.
     fn judge(&self, tx: &Executed<'_>) -> Vec<(usize, Verdict, Run)> {
         let moves = Transfer::moves(tx.execution.logs().iter());
         let is_concerned = |adopter: Address| {
@@ -233,10 +279,20 @@ impl World {
                 && (tx.execution.calls.reaches(adopter)
                     || moves.iter().any(|moved| [moved.from, moved.to].contains(&adopter)))
         };
-        let concerned = self.assertions.iter().enumerate().filter(|(_, check)| is_concerned(check.contract()));
-        let judged = concerned.map(|(place, check)| {
-            let mut context = CheckContext::new(&self.flows);
-            (place, check.run(tx, &mut context), context.run)
+        let has_checks = self.assertions.iter().any(|check| check.expression().is_some());
+        // State that is missing fails the whole step.
+        let readings = has_checks.then(|| self.tracker.around(&self.assertions, None, tx).ok()).flatten();
+        let holders = |token| self.holders(token, self.named.len());
+        let judged = self.assertions.iter().enumerate().filter_map(|(place, check)| {
+            let is_direct = match check.expression() {
+                Some(_) => tx.execution.result.is_success() && tx.execution.calls.reaches(check.contract()),
+                None => is_concerned(check.contract()),
+            };
+            (is_direct || readings.as_ref().is_some_and(|readings| readings.changes(place))).then(|| {
+                let (is_indirect, holders) = (!is_direct, Holders::Listed(&holders));
+                let mut context = CheckContext { is_indirect, holders, ..CheckContext::new(&self.flows) };
+                (place, check.run(tx, &mut context), context.run)
+            })
         });
         judged.collect()
     }
@@ -249,6 +305,9 @@ impl World {
                 .map(|transfer| PastTransfer { block, transaction: self.transactions, timestamp, transfer })
                 .collect();
             self.flows.extend(token, adopter, &past);
+        }
+        for (token, parties) in logs.iter().filter_map(|log| Some((log.address, Transfer::parties(log)?))) {
+            self.named.extend(parties.map(|holder| Holding { token, holder, is_logged: true }));
         }
         self.logs.extend_from_slice(logs);
         self.transactions += 1;

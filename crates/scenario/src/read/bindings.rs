@@ -17,7 +17,7 @@ use crate::{
     model::{Bindings, Style, Unit},
 };
 
-const KEYS: [&str; 15] = [
+const KEYS: [&str; 16] = [
     "$schema",
     "version",
     "fork",
@@ -32,6 +32,7 @@ const KEYS: [&str; 15] = [
     "state",
     "actorState",
     "invariants",
+    "checks",
     "assertions",
 ];
 const DEPLOYER: &str = "deployer";
@@ -90,20 +91,13 @@ pub(super) fn read(root: &Node, handlers: &[Handler]) -> Result<Bindings, Diagno
     actions::add_all(&mut bindings, root.entries_of("actions")?, handlers)?;
     let mut reader = Reader::new(&bindings);
     let setup = reader.steps(root.get("setup"), &mut Includes::default())?;
-    let mut invariants = Vec::new();
-    for invariant in root.items_of("invariants") {
-        match &invariant.content {
-            Content::Map(named) => {
-                for (name, check) in named.iter() {
-                    invariants.push((name.text()?.into(), reader.typed(check, &Type::Bool)?));
-                }
-            }
-            _ => invariants.push((invariant.text()?.into(), reader.typed(invariant, &Type::Bool)?)),
-        }
+    let (invariants, mut checks) = reader.invariants(root.items_of("invariants"))?;
+    for entry in root.items_of("checks") {
+        checks.extend(reader.checks(entry)?);
     }
     let assertions = root.items_of("assertions").iter().map(|node| reader.assertion(node)).collect::<Result<_, _>>()?;
     let variables = reader.variables;
-    Ok(Bindings { setup, variables, invariants, assertions, ..bindings })
+    Ok(Bindings { setup, variables, invariants, assertions, checks, ..bindings })
 }
 
 /// Nobody has the key of such an address, so on a fork it has neither code nor a past.

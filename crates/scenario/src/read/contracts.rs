@@ -3,7 +3,7 @@
 use alloy_dyn_abi::Specifier;
 use alloy_json_abi::JsonAbi;
 use chaintape_checks::{DEFAULT_GAS_LIMIT, Type};
-use chaintape_contracts::{Artifact, Link, load_abi};
+use chaintape_contracts::{Artifact, Interface, Link};
 use chaintape_core::text::count;
 use chaintape_document::{Diagnostic, Node};
 
@@ -28,36 +28,40 @@ pub(super) fn fork_point(node: &Node) -> Result<ForkPoint, Diagnostic> {
     }
 }
 
-/// Files and signatures, as one ABI.
-fn abi_of(nodes: &[Node]) -> Result<JsonAbi, Diagnostic> {
-    let mut items = Vec::new();
+/// Files and signatures, as one interface.
+fn interface_of(nodes: &[Node]) -> Result<Interface, Diagnostic> {
+    let mut whole = Interface::default();
     for node in nodes {
         let text = node.text()?;
         let has_keyword = ["function ", "event ", "error "].iter().any(|keyword| text.starts_with(keyword));
         let abi = match (text.contains('('), has_keyword) {
-            (false, _) => load_abi(&node.path()?).map_err(|error| error.to_string()),
-            (true, true) => JsonAbi::parse([text]).map_err(|_| "this is not a Solidity signature".into()),
+            (false, _) => Interface::load(&node.path()?).map_err(|error| error.to_string()),
+            (true, true) => {
+                JsonAbi::parse([text]).map(Interface::from).map_err(|_| "this is not a Solidity signature".into())
+            }
             (true, false) => Err("a signature starts with `function`, `event` or `error`, and goes in quotes".into()),
         };
-        items.extend(abi.map_err(|cause| node.error(cause))?.into_items());
+        whole.extend(abi.map_err(|cause| node.error(cause))?);
     }
-    Ok(items.into_iter().collect())
+    Ok(whole)
 }
 
 pub(super) fn add(bindings: &mut Bindings, key: &Node, node: &Node) -> Result<(), Diagnostic> {
     let reader = Reader::new(bindings);
-    let (name, mut abi) = (reader.new_name(key)?, node.get("abi").map(|abi| abi_of(abi.items())).transpose()?);
+    let (name, mut abi) = (reader.new_name(key)?, node.get("abi").map(|abi| interface_of(abi.items())).transpose()?);
     let contract = if let Some(address) = node.get("address") {
         if let Some(artifact) = node.only(&["address", "abi", "artifact"])?.get("artifact") {
-            abi = abi.or(Some(load_abi(&artifact.path()?).map_err(|error| artifact.error(error))?));
+            abi = abi.or(Some(Interface::load(&artifact.path()?).map_err(|error| artifact.error(error))?));
         }
-        Contract::At(reader.typed(address, &Type::Address)?)
+        Contract::At(Box::new(reader.typed(address, &Type::Address)?))
     } else {
         let path =
             node.only(&["artifact", "abi", "args", "libraries", "from", "value", "address"])?.need("artifact")?;
         let (artifact, links) = Artifact::load_unlinked(&path.path()?).map_err(|error| path.error(error))?;
         let creation = Creation { libraries: reader.libraries(node, links)?, ..reader.creation(node, artifact)? };
-        abi = abi.or_else(|| creation.artifact.abi.clone());
+        if abi.is_none() && creation.artifact.abi.is_some() {
+            abi = Some(Interface::load(&path.path()?).map_err(|error| path.error(error))?);
+        }
         let (from, value) =
             (reader.optional(node, "from", &Type::Address)?, reader.optional(node, "value", &Type::Int)?);
         Contract::Deployed { creation, from: from.map(Box::new), value: value.map(Box::new) }

@@ -208,7 +208,7 @@ impl Reader<'_> {
             .addresses
             .iter()
             .find(|(known, _)| Some(known.as_str()) == contract)
-            .and_then(|(_, abi)| abi.as_ref());
+            .and_then(|(_, own)| Some(&own.as_ref()?.abi));
         let abis: Vec<_> = own.map_or_else(|| scope.all_abis().collect(), |own| vec![own]);
         let named = || abis.iter().filter_map(|abi| abi.event(name)).flatten();
         let mut fitting: Vec<_> = named()

@@ -2,6 +2,7 @@
 
 mod actions;
 mod bindings;
+mod checks;
 mod contracts;
 mod expectations;
 mod matrix;

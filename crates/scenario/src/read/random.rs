@@ -31,6 +31,7 @@ impl Reader<'_> {
         };
         if bindings.invariants.is_empty()
             && bindings.assertions.is_empty()
+            && bindings.checks.is_empty()
             && !actions.iter().any(|action| action.expects())
         {
             return Err(node.error("random steps would check nothing; give the bindings `invariants` or `assertions`"));

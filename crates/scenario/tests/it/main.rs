@@ -1,5 +1,6 @@
 //! Scenarios on the demo lending protocol. Every expected figure follows from its stated terms.
 
+mod checks;
 mod formats;
 mod libraries;
 mod mistakes;

@@ -1,11 +1,12 @@
 //! A backtest's report for a terminal.
 
 use std::{
+    collections::{HashMap, HashSet},
     io::{self, Write},
-    sync::atomic::{AtomicUsize, Ordering},
 };
 
-use chaintape_backtest::{BacktestConfig, Conclusion, Outcome, Row, Trace};
+use alloy_primitives::B256;
+use chaintape_backtest::{Conclusion, Outcome, Row, Trace};
 use chaintape_checks::trace_lines;
 use chaintape_contracts::Decoder;
 use chaintape_core::text::printable;
@@ -17,28 +18,73 @@ use crate::common::Common;
 
 /// Without `-v`, only this many transactions without a verdict are listed: they tend to have one cause.
 const MOST_ERRORS_SHOWN: usize = 10;
+/// And of one check's episodes, only this many.
+const MOST_EPISODES_SHOWN: usize = 10;
 
 pub(super) struct Display<'a> {
-    pub(super) config: &'a BacktestConfig,
-    pub(super) common: &'a Common,
-    pub(super) shows_values: bool,
+    common: &'a Common,
+    /// The watches whose values it shows.
+    watches: Vec<String>,
+    /// What decodes the traces, if it shows them.
+    pub(super) decoder: Option<&'a Decoder>,
     /// The transactions without a verdict so far.
-    pub(super) errors: AtomicUsize,
+    errors: usize,
+    /// The episodes of each check so far, and the failures that it has shown.
+    episodes: HashMap<String, usize>,
+    shown: HashSet<B256>,
 }
 
-impl Display<'_> {
-    /// Whether to write a row. Ask once for each.
-    pub(super) fn shows(&self, row: &Row) -> bool {
-        let has_details = row.trace.is_some() || row.is_changed() || (self.shows_values && !row.values.is_empty());
-        self.common.verbose > 0
-            || match row.outcome {
-                Outcome::Failed => true,
-                Outcome::Passed | Outcome::Skipped => has_details,
-                _ => self.errors.fetch_add(1, Ordering::Relaxed) < MOST_ERRORS_SHOWN,
-            }
+impl<'a> Display<'a> {
+    pub(super) fn new(common: &'a Common, watches: Vec<String>) -> Self {
+        Self { common, watches, decoder: None, errors: 0, episodes: HashMap::new(), shown: HashSet::new() }
     }
 
-    pub(super) fn write_row(&self, out: &mut dyn Write, row: &Row, decoder: &Decoder, rerun: &str) -> io::Result<()> {
+    /// Whether to write a row. Only a failure may be asked about twice, as it may turn out to start an episode.
+    pub(super) fn shows(&mut self, row: &Row) -> bool {
+        let has_details = (self.decoder.is_some() && row.trace.is_some())
+            || row.is_changed()
+            || (!self.watches.is_empty() && !row.values.is_empty());
+        let is_wanted = self.common.verbose > 0 || has_details;
+        match row.outcome {
+            Outcome::Failed if self.shown.contains(&row.hash) => false,
+            Outcome::Failed => {
+                (is_wanted || (row.starts_episode && self.has_room_for(row))) && self.shown.insert(row.hash)
+            }
+            Outcome::Passed | Outcome::Skipped => is_wanted,
+            _ if self.common.verbose > 0 => true,
+            _ => {
+                self.errors += 1;
+                self.errors <= MOST_ERRORS_SHOWN
+            }
+        }
+    }
+
+    fn has_room_for(&mut self, row: &Row) -> bool {
+        let count = |check: &String| *self.episodes.entry(check.clone()).and_modify(|seen| *seen += 1).or_insert(1);
+        row.failures
+            .iter()
+            .map(|failure| &failure.check)
+            .map(count)
+            .min()
+            .is_some_and(|seen| seen <= MOST_EPISODES_SHOWN)
+    }
+
+    /// The rows that are not written yet, and the summary.
+    pub(super) fn write_report(
+        &mut self,
+        out: &mut dyn Write,
+        backtest: &Backtest<'_>,
+        has_streamed: bool,
+    ) -> io::Result<()> {
+        for row in backtest.report.transactions.iter().filter(|row| !has_streamed || row.starts_episode) {
+            if self.shows(row) {
+                self.write_row(out, row, &(backtest.rerun)(row))?;
+            }
+        }
+        self.write_summary(out, backtest)
+    }
+
+    pub(super) fn write_row(&self, out: &mut dyn Write, row: &Row, rerun: &str) -> io::Result<()> {
         let label = match row.outcome {
             Outcome::Failed => style("FAILED").red().bold(),
             Outcome::Passed | Outcome::Skipped if row.is_changed() => style("CHANGED").red().bold(),
@@ -48,7 +94,7 @@ impl Display<'_> {
             _ => style("ERROR").yellow().bold(),
         };
         writeln!(out, "{label} block {}, transaction {}: {}", row.block, row.index, row.hash)?;
-        self.details(row, decoder).iter().try_for_each(|line| writeln!(out, "    {}", printable(line)))?;
+        self.details(row).iter().try_for_each(|line| writeln!(out, "    {}", printable(line)))?;
         if row.is_finding() {
             writeln!(out, "    {} {}\n", style("rerun:").dim(), printable(rerun))?;
         }
@@ -56,15 +102,21 @@ impl Display<'_> {
     }
 
     pub(super) fn write_summary(&self, out: &mut dyn Write, backtest: &Backtest<'_>) -> io::Result<()> {
-        if let hidden @ 1.. = self.errors.load(Ordering::Relaxed).saturating_sub(MOST_ERRORS_SHOWN) {
+        if let hidden @ 1.. = self.errors.saturating_sub(MOST_ERRORS_SHOWN) {
             writeln!(out, "... and {hidden} more without a verdict; -v lists them")?;
         }
+        let quote = |name: &str| format!("`{}`", printable(name));
+        let most = if self.common.verbose > 0 { usize::MAX } else { MOST_EPISODES_SHOWN };
+        backtest
+            .episodes(most, &quote)
+            .iter()
+            .try_for_each(|line| writeln!(out, "{} {line}", style("EPISODE").red().bold()))?;
         for (label, text) in backtest.caveats() {
             writeln!(out, "{} {}", style(label).yellow().bold(), printable(&text))?;
         }
         writeln!(out, "{}", backtest.title())?;
         backtest.counters().iter().try_for_each(|(name, value)| writeln!(out, "  {name:<20}{value:>7}"))?;
-        let runs = describe_runs(&backtest.report.checks, &|name| format!("`{}`", printable(name)));
+        let runs = describe_runs(&backtest.report.checks, &quote);
         runs.iter().try_for_each(|line| writeln!(out, "  {line}"))?;
         let verdict = style(backtest.verdict()).bold();
         let verdict = match backtest.report.conclusion() {
@@ -75,12 +127,11 @@ impl Display<'_> {
         writeln!(out, "{verdict}")
     }
 
-    fn details(&self, row: &Row, decoder: &Decoder) -> Vec<String> {
+    fn details(&self, row: &Row) -> Vec<String> {
         let mut lines = explain_row(row);
-        let values =
-            self.config.watches.iter().map(|watch| watch.text()).zip(&row.values).filter(|_| self.shows_values);
+        let values = self.watches.iter().zip(&row.values);
         lines.extend(values.map(|(watch, value)| format!("{watch} = {}", value.as_deref().unwrap_or("(none)"))));
-        lines.extend(row.trace.iter().filter(|_| self.config.trace).flat_map(|trace| self.trace(trace, decoder)));
+        lines.extend(row.trace.iter().zip(self.decoder).flat_map(|(trace, decoder)| self.trace(trace, decoder)));
         lines
     }
 

@@ -1,19 +1,18 @@
 mod display;
+mod follow;
+pub(super) mod parts;
 mod watched;
 
-use std::{
-    path::{Path, PathBuf},
-    sync::atomic::AtomicUsize,
-};
+use std::path::{Path, PathBuf};
 
-use chaintape_backtest::{Job, Row, backtest_streaming};
-use chaintape_contracts::{Decoder, load_abis};
-use chaintape_report::Backtest;
+use chaintape_backtest::{BacktestConfig, Job, Partial, Row, backtest_part};
+use chaintape_report::{Backtest, Evidence};
 use chaintape_runner::{BacktestSettings, Completeness, Recording, Source};
+use parking_lot::Mutex;
 
-use self::display::Display;
+use self::{display::Display, follow::FollowArgs, parts::JobArgs};
 use super::{
-    cost::{announce, note_calls, only_estimate},
+    cost::{announce, note_calls, only_estimate, source_for},
     coverage::{Document, advise},
     outputs::PageArgs,
     trace::ExplorerArgs,
@@ -28,9 +27,9 @@ use crate::{
 /// Check an invariant, or try new code, on every past transaction that called a contract
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  chaintape backtest --target 0xC02aaA39b223FE8D0A0e5C4F27eAD9083C756Cc2 \\\n    \
-    --end-block 19932148 --block-range 100 --assertion out/Cap.sol/Cap.json --args '1 ether'\n  \
-    chaintape backtest --target $VAULT --abi Vault.json --from-block 4 --to-block 12 \\\n    \
-    --check 'this.balance >= totalDeposits()'")]
+    --last 7d --assertion out/Cap.sol/Cap.json --args '1 ether'\n  \
+    chaintape backtest --target $VAULT --abi Vault.json --from-block deployment \\\n    \
+    --check 'this.balance >= totalDeposits()'\n  chaintape backtest --checks checks.yaml --last 1000 --follow")]
 pub(crate) struct Args {
     #[command(flatten)]
     settings: BacktestSettings,
@@ -44,6 +43,10 @@ pub(crate) struct Args {
     #[arg(long)]
     estimate: bool,
     #[command(flatten)]
+    job: JobArgs,
+    #[command(flatten)]
+    follow: FollowArgs,
+    #[command(flatten)]
     explorer: ExplorerArgs,
     #[command(flatten)]
     source: SourceArgs,
@@ -51,80 +54,91 @@ pub(crate) struct Args {
     pages: PageArgs,
 }
 
-pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
-    let settings = &args.settings;
-    let mut config = settings.config(Path::new("")).map_err(Problem::usage)?;
-    config.trace = args.trace;
-    config.trace_findings = args.pages.html.is_some();
-    config.options.threads = common.jobs;
-    let source = args.explorer.source(&args.source, common)?;
-    args.watch_out.as_deref().map_or(Ok(()), |path| watched::check_place(path, &source))?;
-    if args.estimate {
-        return only_estimate(&source, Job::Backtest(&config), common).await;
+impl Args {
+    /// The command that checks one transaction again.
+    fn rerun(&self, hash: alloy_primitives::B256, source: &Source, was_recorded: bool) -> String {
+        let flags = shell_line(&self.settings.flags_for(hash));
+        format!("chaintape backtest {flags} {}", source_flags(source, was_recorded))
     }
+
+    fn display<'a>(&self, config: &BacktestConfig, common: &'a Common) -> Display<'a> {
+        let shown = config.watches.iter().filter(|_| self.watch_out.is_none());
+        Display::new(common, shown.map(|watch| watch.name().into()).collect())
+    }
+}
+
+pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
+    let job = args.job.job(&args)?;
+    if args.follow.is_on() {
+        return follow::run(args, common).await;
+    }
+    let loaded = args.settings.load(Path::new("")).map_err(Problem::usage)?;
+    let source = source_for(args.estimate, args.explorer.source(&args.source, common)?)?;
+    args.watch_out.as_deref().map_or(Ok(()), |path| watched::check_place(path, &source))?;
     let connection = open(&source).await?;
     let history = connection.history();
-    announce(&history, Job::Backtest(&config), common).await;
-    let display =
-        Display { config: &config, common, shows_values: args.watch_out.is_none(), errors: AtomicUsize::new(0) };
-    let rerun = |row: &Row, was_recorded| {
-        format!(
-            "chaintape backtest {} {}",
-            shell_line(&settings.flags_for(row.hash)),
-            source_flags(&source, was_recorded)
-        )
-    };
+    let mut config = loaded.resolve(&history, job.is_some()).await?;
+    config.trace = args.trace;
+    config.trace_findings = args.pages.html.is_some() || job.is_some();
+    config.options.threads = common.jobs;
+    let share = parts::Work::of(job, &mut config, &history).await;
+    if args.estimate {
+        return only_estimate(&history, Job::Backtest(&config), common).await;
+    }
     // A trace waits for its ABIs, and a command to run again for its cassette.
     let streams = !common.json && !args.trace && !matches!(source, Source::Record { .. });
-    let mut report = {
+    let display = Mutex::new(args.display(&config, common));
+    let mut partial = if share.as_ref().is_some_and(parts::Work::is_empty) {
+        Partial::empty(&config, Default::default())
+    } else {
+        announce(&history, Job::Backtest(&config), common).await;
         let bar = BlockBar::new(common);
         let show = |row: &Row| {
+            let mut display = display.lock();
             if streams && display.shows(row) {
                 // The summary goes the same way, and reports a failure to write.
-                bar.suspend(|| {
-                    drop(output(|out| display.write_row(out, row, &Decoder::default(), &rerun(row, false))))
-                });
+                bar.suspend(|| drop(output(|out| display.write_row(out, row, &args.rerun(row.hash, &source, false)))));
             }
         };
-        backtest_streaming(history.clone(), &config, &|progress| bar.show(progress), &show)
-            .await
-            .map_err(Problem::usage)?
+        backtest_part(history.clone(), &config, &|progress| bar.show(progress), &show).await.map_err(Problem::usage)?
     };
+    if let Some(mistake) = partial.mistake().filter(|_| share.is_none()) {
+        return Err(Problem::usage(mistake));
+    }
+    let report = &partial.report;
+    let conclusion = share.as_ref().map_or(report.conclusion(), |_| parts::conclusion_of(report));
     let traces = report.transactions.iter().filter_map(|row| Some(&row.trace.as_ref()?.calls));
-    let abis = load_abis(&settings.abi, Path::new(""), settings.artifacts.as_deref()).map_err(Problem::usage)?;
-    let mut decoder = match args.explorer.decoder(&abis, &connection, report.coverage.chain_id, traces).await {
+    let mut decoder = match args.explorer.decoder(&loaded.abis, &connection, report.coverage.chain_id, traces).await {
         Ok(decoder) => decoder,
-        Err(problem) => return Ok(Exit::from(report.conclusion()).after_all([Err(problem)])),
+        Err(problem) => return Ok(Exit::from(conclusion).after_all([Err(problem)])),
     };
     config.assertions.iter().for_each(|(_, assertion)| assertion.teach(&mut decoder));
     let has_missed = connection.miss().is_some() && !report.is_complete();
-    let recording =
-        connection.close(Completeness::of_replay(&report.coverage, report.is_complete(), report.conclusion()));
+    let recording = connection.close(Completeness::of_replay(&report.coverage, report.is_complete(), conclusion));
     let was_recorded = matches!(recording, Ok(Some(Recording::Written { .. })));
-    let backtest =
-        Backtest { config: &config, report: &report, decoder: &decoder, rerun: &|row| rerun(row, was_recorded) };
+    let rerun = |hash| args.rerun(hash, &source, was_recorded);
+    let backtest = Backtest { report, evidence: &|row| Evidence::of(row, &decoder), rerun: &|row| rerun(row.hash) };
     let unwritten = args.pages.write(&backtest);
-    let printed = if common.json {
-        // The document is the same with and without a page.
-        report.transactions.iter_mut().filter(|_| !args.trace).for_each(|row| row.trace = None);
-        output_json(&Document::new(report.conclusion(), &report))
-    } else {
-        output(|out| {
-            for row in report.transactions.iter().filter(|row| !streams && display.shows(row)) {
-                display.write_row(out, row, &decoder, &rerun(row, was_recorded))?;
-            }
-            display.write_summary(out, &backtest)
-        })
-    };
+    let mut display = display.into_inner();
+    display.decoder = args.trace.then_some(&decoder);
+    let mut printed = if common.json { Ok(()) } else { output(|out| display.write_report(out, &backtest, streams)) };
     let watched = args.watch_out.as_ref().map_or(Ok(()), |path| {
         if !report.is_complete() {
             tracing::warn!("{} is not written, since the run is incomplete", path.display());
             return Ok(());
         }
-        watched::write(path, &report).map_err(Problem::incomplete)
+        watched::write(path, report).map_err(Problem::incomplete)
     });
     note_calls(&history, common);
     advise(&report.coverage, has_missed, recording.as_ref().ok().and_then(Option::as_ref), common);
+    let share = share.map(|work| work.share(&loaded, &backtest, rerun(Default::default())));
+    // The document is the same with and without a page.
+    partial.report.transactions.iter_mut().filter(|_| !args.trace).for_each(|row| row.trace = None);
+    if let Some(share) = share {
+        printed = printed.and(args.job.hand_in(share, partial, common).await);
+    } else if common.json {
+        printed = output_json(&Document::new(conclusion, &partial.report));
+    }
     let recorded = recording.map(drop).map_err(Problem::incomplete);
-    Ok(Exit::from(report.conclusion()).after(unwritten).after_all([printed, watched, recorded]))
+    Ok(Exit::from(conclusion).after(unwritten).after_all([printed, watched, recorded]))
 }

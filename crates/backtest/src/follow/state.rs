@@ -1,0 +1,191 @@
+//! What a follower has checked and told.
+
+use std::collections::{HashMap, VecDeque};
+
+use alloy_primitives::B256;
+use chaintape_core::Outcome;
+use chaintape_history::{Header, HistorySource};
+use serde::{Deserialize, Serialize};
+
+use super::{FollowError, FollowEvent, Told};
+use crate::{BacktestConfig, BacktestReport, Coverage, Episode, Partial};
+
+/// After a deeper reorg, the whole range starts again.
+pub(super) const DEEPEST_REORG: u64 = 128;
+const MOST_CLOSED_EPISODES: usize = 100;
+const MOST_GAPS: usize = 20;
+
+/// All that a follower needs to go on after a kill. Its size does not grow with the blocks.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FollowState {
+    pub(super) from_block: u64,
+    /// The last block of the range, until that is finished.
+    pub(super) range_end: Option<u64>,
+    pub(super) checkpoints: VecDeque<Checkpoint>,
+    /// The findings of the latest blocks, and those that a reorg has put in doubt.
+    told: Vec<Told>,
+    doubted: Vec<Told>,
+    /// The latest episodes that are over.
+    closed: VecDeque<Episode>,
+    lacks_verdicts: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Checkpoint {
+    pub(super) block: u64,
+    pub(super) hash: B256,
+    /// With no rows, and only the episodes that are open.
+    pub(super) totals: Partial,
+}
+
+impl FollowState {
+    /// That of a follower which is to start with these blocks.
+    pub fn new(from_block: u64, to_block: u64) -> Self {
+        let (checkpoints, told, doubted, closed, lacks_verdicts) = Default::default();
+        Self { from_block, range_end: Some(to_block), checkpoints, told, doubted, closed, lacks_verdicts }
+    }
+
+    /// The first block that is not checked yet.
+    pub fn next_block(&self) -> u64 {
+        self.checkpoints.back().map_or(self.from_block, |last| last.block.saturating_add(1))
+    }
+
+    /// Whether the range that it began with is finished.
+    pub fn is_live(&self) -> bool {
+        self.range_end.is_none()
+    }
+
+    /// The totals so far, with the latest episodes and no rows.
+    pub fn report(&self, config: &BacktestConfig) -> BacktestReport {
+        let last = self.checkpoints.back().map(|last| last.totals.clone());
+        let mut report = last.unwrap_or_else(|| Partial::empty(config, Coverage::default())).report;
+        report.episodes.splice(..0, self.closed.iter().cloned());
+        report.episodes.sort_by_key(|episode| episode.first_block);
+        report
+    }
+
+    /// Drops the checkpoints that the node's chain does not have.
+    pub(super) async fn find_common_block(
+        &mut self,
+        source: &dyn HistorySource,
+        head: &Header,
+    ) -> Result<(), FollowError> {
+        let (mut has_differed, next) = (false, self.next_block());
+        for place in (0..self.checkpoints.len()).rev() {
+            let Checkpoint { block, hash, .. } = self.checkpoints[place];
+            let real = match head.number.checked_sub(block) {
+                None => continue,
+                Some(0) => head.hash,
+                Some(1) if !head.parent_hash.is_zero() => head.parent_hash,
+                Some(_) => source.header(block).await?.hash,
+            };
+            if real == hash && (has_differed || block + 1 == next) {
+                self.checkpoints.truncate(place + 1);
+                return Ok(());
+            } else if real == hash {
+                break;
+            }
+            has_differed = true;
+        }
+        if !has_differed && !self.checkpoints.is_empty() {
+            // It may only lag behind, which is no reason to take anything back.
+            return Err(FollowError::Stalled(format!(
+                "the node's newest block is {}, but it has had block {}",
+                head.number,
+                next - 1
+            )));
+        }
+        self.checkpoints.clear();
+        Ok(())
+    }
+
+    /// Forgets all after the newest checkpoint.
+    pub(super) fn rewind(&mut self) {
+        let next = self.next_block();
+        self.doubted.extend(self.told.extract_if(.., |told| told.block >= next));
+        self.closed.retain(|episode| episode.restored.is_some_and(|restored| restored.block < next));
+    }
+
+    /// Adds the blocks up to the one with this hash, and returns what there is to tell of them.
+    pub(super) fn advance(&mut self, later: Partial, (block, hash): (u64, B256), head: u64) -> Vec<FollowEvent> {
+        let (from_block, counters, gap) =
+            (self.next_block(), later.report.counters, later.report.coverage.gaps.first().cloned());
+        let mut totals = match self.checkpoints.back() {
+            Some(last) => last.totals.clone().and(later),
+            None => later,
+        };
+        totals.report.mark_episodes();
+        totals.report.coverage.gaps.truncate(MOST_GAPS);
+        let rows = std::mem::take(&mut totals.report.transactions);
+        let undecided = rows
+            .iter()
+            .find(|row| matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed) || !row.errors.is_empty());
+        let undecided = undecided.map(|row| {
+            let reason = row.errors.first().or(row.reason.as_ref()).cloned().unwrap_or_default();
+            (row.block, row.block, format!("transaction {}: {reason}", row.hash))
+        });
+        let undecided = gap
+            .map(|gap| (gap.from_block.unwrap_or(from_block), gap.to_block.unwrap_or(block), gap.reason))
+            .or(undecided);
+        let is_new = !self.lacks_verdicts;
+        self.lacks_verdicts = undecided.is_some()
+            || (self.lacks_verdicts && counters.total_transactions == counters.skipped_transactions);
+
+        let (mut starts, mut ends) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+        for episode in &totals.report.episodes {
+            starts.entry(episode.first_hash).or_default().push(episode);
+            episode.restored.iter().for_each(|restored| ends.entry(restored.hash).or_default().push(episode));
+        }
+        let (mut events, is_live) = (Vec::new(), self.is_live());
+        for row in rows {
+            let started = starts.remove(&row.hash).into_iter().flatten().map(|episode| {
+                let failure = row.failures.iter().find(|failure| failure.check == episode.check);
+                FollowEvent::EpisodeStarted {
+                    episode: episode.clone(),
+                    reason: failure.map(|failure| failure.lines().join("\n")).unwrap_or_default(),
+                    is_live,
+                }
+            });
+            let ended = ends.remove(&row.hash).into_iter().flatten();
+            let ended = ended.map(|episode| FollowEvent::EpisodeEnded { episode: episode.clone(), is_live });
+            let episodes: Vec<_> = ended.chain(started).collect();
+            events.extend([FollowEvent::Transaction(Box::new(row))].into_iter().chain(episodes));
+        }
+        let mut events = self.settle_doubts(events, block == head);
+        events.extend(undecided.map(|(from_block, to_block, reason)| FollowEvent::NoVerdict {
+            from_block,
+            to_block,
+            reason,
+            is_new,
+        }));
+        events.push(FollowEvent::Checked { from_block, to_block: block, hash });
+
+        self.closed.extend(totals.report.episodes.extract_if(.., |episode| episode.restored.is_some()));
+        self.closed.drain(..self.closed.len().saturating_sub(MOST_CLOSED_EPISODES));
+        if self.range_end.take_if(|end| block >= (*end).min(head)).is_some() {
+            events.push(FollowEvent::RangeFinished { to_block: block, open: totals.report.episodes.clone() });
+        }
+        self.checkpoints.push_back(Checkpoint { block, hash, totals });
+        while self.checkpoints.get(1).is_some_and(|second| second.block + DEEPEST_REORG <= block) {
+            self.checkpoints.pop_front();
+        }
+        self.told.retain(|told| told.block + 2 * DEEPEST_REORG > head);
+        events
+    }
+
+    /// Confirms what is found again. Once the new chain is checked `to_its_head`, the rest is withdrawn.
+    fn settle_doubts(&mut self, found: Vec<FollowEvent>, to_its_head: bool) -> Vec<FollowEvent> {
+        let mut events = Vec::new();
+        for event in found {
+            let told = event.told();
+            let place = told.as_ref().and_then(|told| self.doubted.iter().position(|doubted| doubted.is_like(told)));
+            let confirmed = place.map(|place| self.doubted.remove(place)).and(told.clone());
+            self.told.extend(told);
+            events.extend((confirmed.is_none() || matches!(event, FollowEvent::Transaction(_))).then_some(event));
+            events.extend(confirmed.map(FollowEvent::Confirmed));
+        }
+        let withdrawn = self.doubted.extract_if(.., |_| to_its_head).map(FollowEvent::Withdrawn).collect::<Vec<_>>();
+        withdrawn.into_iter().rev().chain(events).collect()
+    }
+}

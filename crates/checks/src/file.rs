@@ -1,0 +1,163 @@
+//! A file of named checks, in YAML or JSON.
+
+use std::{collections::HashSet, path::Path};
+
+use chaintape_core::text::suggest;
+use chaintape_document::{Content, Diagnostic, Node};
+
+use crate::{Expression, Scope, Type};
+
+const MOST_CHECKS: usize = 10_000;
+const MOST_CONTRACTS: usize = 1000;
+const KEYS_OF_A_CHECK: [&str; 5] = ["name", "description", "target", "check", "during"];
+
+/// A checks file that is read, and whose expressions are yet to be parsed.
+///
+/// ```
+/// use chaintape_checks::{ChecksFile, Scope};
+///
+/// let text = "checks:\n  - name: nothing is minted\n    check: totalSupply() <= old(totalSupply())\n";
+/// let file = ChecksFile::read(&chaintape_document::Source::new("checks.yaml", text.into()).parse()?)?;
+/// let scope = Scope { target: Some(Default::default()), ..Scope::default() };
+/// assert_eq!(file.checks[0].parse(&scope, &[])?.name(), "nothing is minted");
+/// # Ok::<(), chaintape_document::Diagnostic>(())
+/// ```
+#[derive(Debug)]
+pub struct ChecksFile {
+    /// The contracts that it names.
+    pub contracts: Vec<NamedContract>,
+    /// Its checks, in order.
+    pub checks: Vec<WrittenCheck>,
+}
+
+/// A contract in a checks file.
+#[derive(Debug)]
+pub struct NamedContract {
+    /// Its name.
+    pub name: Node,
+    /// Its address.
+    pub address: Node,
+    /// The files or names of its artifacts.
+    pub abis: Vec<Node>,
+}
+
+/// One check as it is written.
+#[derive(Debug)]
+pub struct WrittenCheck {
+    /// The names or addresses of the contracts that it is put to. With none, the run's targets.
+    pub targets: Vec<Node>,
+    /// Its expression.
+    pub body: Node,
+    /// Its trigger, if that is written as the key of the expression.
+    trigger: Option<Node>,
+    name: Option<String>,
+    description: Option<String>,
+}
+
+fn is_trigger(key: &str) -> bool {
+    key == "during" || key.starts_with("on ") || key.starts_with("during ")
+}
+
+fn one_line(node: &Node) -> Result<String, Diagnostic> {
+    Ok(node.text()?.split_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+impl ChecksFile {
+    /// Reads the file at `path`.
+    pub fn load(path: &Path) -> Result<Self, Diagnostic> {
+        Self::read(&Node::load(path)?)
+    }
+
+    /// Reads a whole file, or a list of checks alone.
+    pub fn read(root: &Node) -> Result<Self, Diagnostic> {
+        let entries = match root.content {
+            Content::List(_) => root.items(),
+            _ => root.only(&["$schema", "version", "description", "contracts", "target", "checks"])?.items_of("checks"),
+        };
+        if let Some(version) = root.get("version").filter(|version| version.number() != Ok(1)) {
+            return Err(version.error("this chaintape reads version 1; upgrade it"));
+        }
+        let named = root.entries_of("contracts")?;
+        if entries.len() > MOST_CHECKS || named.len() > MOST_CONTRACTS {
+            return Err(
+                root.error(format_args!("a file has at most {MOST_CHECKS} checks and {MOST_CONTRACTS} contracts"))
+            );
+        }
+        let contract = |(name, node): &(Node, Node)| {
+            let address = if let Content::Map(_) = node.content {
+                node.only(&["address", "abi"])?.need("address")?
+            } else {
+                node
+            };
+            Ok(NamedContract { name: name.clone(), address: address.clone(), abis: node.items_of("abi").into() })
+        };
+        let (mut checks, mut names) = (Vec::new(), HashSet::new());
+        for entry in entries.iter().filter(|entry| !matches!(entry.content, Content::Null)) {
+            let check = WrittenCheck::read(entry, root.items_of("target"))?;
+            if let Some(name) = entry.get("name").filter(|_| !names.insert(check.name.clone())) {
+                return Err(name.error("another check has this name"));
+            }
+            checks.push(check);
+        }
+        if checks.is_empty() {
+            return Err(root.error("there is no check here; list them under `checks`"));
+        }
+        Ok(Self { contracts: named.iter().map(contract).collect::<Result<_, Diagnostic>>()?, checks })
+    }
+}
+
+impl WrittenCheck {
+    /// A check with no target of its own. `key` is its name, or else its trigger.
+    pub fn new(key: Option<&Node>, is_trigger: bool, body: &Node) -> Result<Self, Diagnostic> {
+        let name = key.filter(|_| !is_trigger).map(one_line).transpose()?;
+        Ok(Self {
+            targets: Vec::new(),
+            body: body.clone(),
+            trigger: key.filter(|_| is_trigger).cloned(),
+            name,
+            description: None,
+        })
+    }
+
+    fn read(entry: &Node, targets: &[Node]) -> Result<Self, Diagnostic> {
+        let Content::Map(keys) = &entry.content else {
+            return Ok(Self { targets: targets.into(), ..Self::new(None, false, entry)? });
+        };
+        let mut body = None;
+        for (key, value) in keys.iter() {
+            let name = key.text()?;
+            if name == "check" || is_trigger(name) {
+                if body.replace(Self::new(is_trigger(name).then_some(key), true, value)?).is_some() {
+                    return Err(key.error("this check has an expression already; start another with `-`"));
+                }
+            } else if !KEYS_OF_A_CHECK.contains(&name) {
+                let known = KEYS_OF_A_CHECK.into_iter().chain(["on FUNCTION"]);
+                return Err(key.error(format_args!("unknown key `{name}`{}", suggest(name, known))));
+            }
+        }
+        let body = body.ok_or_else(|| entry.error("this has no `check`, `during` or `on FUNCTION`"))?;
+        if let Some(empty) = entry.entry("target").filter(|target| target.items().is_empty()) {
+            return Err(empty.error("name a contract here, or leave out `target`"));
+        }
+        Ok(Self {
+            targets: entry.get("target").map_or(targets, Node::items).into(),
+            name: entry.get("name").map(one_line).transpose()?.filter(|name| !name.is_empty()),
+            description: entry.get("description").map(one_line).transpose()?,
+            ..body
+        })
+    }
+
+    /// Its expression, with its name and description. A mistake points at its place in the file.
+    pub fn parse(&self, scope: &Scope, variables: &[(String, Type)]) -> Result<Expression, Diagnostic> {
+        let start = self.trigger.as_ref().map(|trigger| trigger.text().map(|text| format!("{text}: "))).transpose()?;
+        let start = start.unwrap_or_default();
+        let text = format!("{start}{}", self.body.text()?.trim_end());
+        let check =
+            Expression::parse_check_with(&text, scope, variables).map_err(|(span, message)| match &self.trigger {
+                Some(trigger) if span.start < start.len() => trigger.error_within(span, message),
+                _ => self.body.error_within(span.start - start.len()..span.end - start.len(), message),
+            })?;
+        let name = self.name.clone().unwrap_or_else(|| text.split_whitespace().collect::<Vec<_>>().join(" "));
+        Ok(check.named(name).described(self.description.clone()))
+    }
+}

@@ -1,0 +1,359 @@
+//! Aggregates over holders, kept up to date at the cost of what changes.
+//!
+//! A census goes through a range in order. It evaluates each holder's term once, and notes which words of state that
+//! read. After a transaction it evaluates again only the holders who read a word that changed, and the new ones. What it
+//! keeps is the total after each such transaction, so a check can then be put to transactions in any order.
+//!
+//! A term that uses `old` or the transaction is counted as if nothing happened. That is right for each holder whom a
+//! transaction neither affects nor names, provided that the term is *quiet*: it only asks whether an address of the
+//! transaction is the holder's. The check then evaluates the others itself. A term that is not quiet, or that reads the
+//! time or an account's ether, can change for anyone without a word being written, so the check evaluates everyone.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use alloy_primitives::{
+    Address, Log, U256,
+    map::{AddressMap, AddressSet},
+};
+use chaintape_evm::{Executed, Footprint, Location, Recorder, Rules, State, StateError, revm::JournalEntry};
+use chaintape_history::Transfer;
+use num_bigint::BigInt;
+
+use super::{
+    Expression, Moment,
+    tree::{Aggregate, Fold, Kind, Node},
+    value::Type,
+};
+
+/// So many terms are evaluated between two round trips.
+const TERMS_AT_ONCE: usize = 500;
+
+/// A transaction's block and index. `None` is before the first.
+type Place = Option<(u64, usize)>;
+
+/// Runs work on the true state. It may first run it on placeholders.
+pub type OnState<'a> = &'a mut dyn FnMut(&mut dyn FnMut(&dyn State)) -> Result<(), StateError>;
+
+/// The totals of a run's aggregates over holders, after each transaction.
+#[derive(Debug)]
+pub struct Census(Vec<Running>);
+
+#[derive(Debug)]
+struct Running {
+    aggregate: Arc<Aggregate>,
+    token: Address,
+    /// In the order in which they were first named.
+    holders: Vec<Address>,
+    numbers: AddressMap<u32>,
+    /// `None` for one that has no value.
+    terms: Vec<Option<BigInt>>,
+    sum: BigInt,
+    faulty: BTreeSet<u32>,
+    /// Those whose condition counts, for an example.
+    counted: BTreeSet<u32>,
+    /// Each word, with each holder whose term has ever read it.
+    readers: BTreeSet<(Location, u32)>,
+    /// The accounts whose storage is read, and those whose ether, nonce or coming code is.
+    contracts: AddressSet,
+    accounts: AddressSet,
+    is_usable: bool,
+    entries: Vec<Entry>,
+}
+
+/// The total after a transaction.
+#[derive(Debug)]
+pub(super) struct Entry {
+    place: Place,
+    pub(super) holders: usize,
+    pub(super) sum: BigInt,
+    pub(super) faults: i64,
+    pub(super) faulty: Option<Address>,
+    pub(super) example: Option<Address>,
+}
+
+/// One aggregate around one transaction.
+pub(super) struct Tally<'a> {
+    running: &'a Running,
+    entries: [&'a Entry; 2],
+}
+
+impl Node {
+    /// The operator, if this compares the holder, which is bound at `holder`, with an address of the transaction.
+    fn compares_holder(&self, holder: usize) -> Option<&str> {
+        let Kind::Binary(operator, operands) = &self.kind else { return None };
+        let is_holder = |node: &Self| matches!(node.kind, Kind::Bound(index, _) if index == holder);
+        let is_party = |node: &Self| node.of == Type::Address && matches!(node.kind, Kind::Bound(..) | Kind::Fact(_));
+        let [left, right] = &**operands;
+        (is_party(left) && is_party(right) && is_holder(left) != is_holder(right)).then_some(operator.sign)
+    }
+
+    /// Whether it is such a comparison by `sign`, or joins one to others by `joint`.
+    fn hinges_on_holder(&self, holder: usize, [sign, joint]: [&str; 2]) -> bool {
+        self.compares_holder(holder) == Some(sign)
+            || matches!(&self.kind, Kind::Binary(operator, operands)
+                if operator.sign == joint && operands.iter().any(|own| own.hinges_on_holder(holder, [sign, joint])))
+    }
+
+    fn is_quiet(&self, holder: usize) -> bool {
+        match &self.kind {
+            _ if self.compares_holder(holder).is_some() => true,
+            Kind::Fact(_) | Kind::BlockFact(_) | Kind::Flow { .. } | Kind::Defined(..) => false,
+            Kind::Bound(index, _) => *index == holder,
+            Kind::Aggregate(events) => {
+                let signs = if events.fold == Fold::All { ["!=", "||"] } else { ["==", "&&"] };
+                events.contract.is_quiet(holder)
+                    && events.condition.iter().any(|own| own.hinges_on_holder(holder, signs))
+            }
+            _ => self.children().iter().all(|child| child.is_quiet(holder)),
+        }
+    }
+}
+
+fn place_of(tx: &Executed<'_>) -> Place {
+    Some((tx.rules.block.number.saturating_to(), tx.index))
+}
+
+impl Census {
+    /// A census of these expressions' aggregates, with nobody counted yet.
+    ///
+    /// If the checks `see_new_code`, no term is what it was on the chain, so only the lists of holders are of use.
+    pub fn of<'a>(expressions: impl Iterator<Item = &'a Expression>, see_new_code: bool) -> Self {
+        let running = |aggregate: &Arc<Aggregate>| {
+            let (holders, numbers, terms, sum, faulty, counted, readers, contracts, accounts, entries) =
+                Default::default();
+            let is_usable = !see_new_code && aggregate.terms().all(|term| term.is_quiet(aggregate.outer));
+            let (aggregate, token) = (aggregate.clone(), aggregate.contract.address(&[])?);
+            Some(Running {
+                aggregate,
+                token,
+                holders,
+                numbers,
+                terms,
+                sum,
+                faulty,
+                counted,
+                readers,
+                contracts,
+                accounts,
+                is_usable,
+                entries,
+            })
+        };
+        Self(expressions.flat_map(Expression::roots).flat_map(Node::over_holders).filter_map(running).collect())
+    }
+
+    /// The tokens whose holders it counts.
+    pub fn tokens(&self) -> BTreeSet<Address> {
+        self.0.iter().map(|running| running.token).collect()
+    }
+
+    /// The contracts that a transaction must call to change a term. `None` if one may do so without any call.
+    pub fn contracts(&self) -> Option<BTreeSet<Address>> {
+        let mut contracts = self.tokens();
+        contracts.extend(self.0.iter().flat_map(|running| &running.contracts));
+        self.0
+            .iter()
+            .flat_map(|running| &running.accounts)
+            .all(|account| contracts.contains(account))
+            .then_some(contracts)
+    }
+
+    /// The blocks in which a term may have changed.
+    pub fn blocks(&self) -> impl Iterator<Item = u64> {
+        self.0.iter().flat_map(|running| &running.entries).filter_map(|entry| Some(entry.place?.0))
+    }
+
+    /// Counts those who have held `token` before the range, on the state before it.
+    pub fn begin(
+        &mut self,
+        token: Address,
+        holders: &[Address],
+        rules: &Rules,
+        on_state: OnState<'_>,
+    ) -> Result<(), StateError> {
+        for running in self.0.iter_mut().filter(|running| running.token == token) {
+            let due = holders.iter().filter_map(|&holder| running.enrol(holder)).collect();
+            running.count(None, due, rules, on_state)?;
+        }
+        Ok(())
+    }
+
+    /// Counts the next transaction, on the state after it.
+    pub fn advance(
+        &mut self,
+        (rules, index): (&Rules, usize),
+        logs: &[Log],
+        changed: &[Location],
+        on_state: OnState<'_>,
+    ) -> Result<(), StateError> {
+        for running in &mut self.0 {
+            let (mut due, token) = (running.readers_of(changed.iter().copied()), running.token);
+            let named = logs.iter().filter(|log| log.address == token).filter_map(Transfer::parties);
+            due.extend(named.flatten().filter_map(|holder| running.enrol(holder)));
+            if !due.is_empty() {
+                running.count(Some((rules.block.number.saturating_to(), index)), due, rules, on_state)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Forgets all totals but the latest, once no earlier transaction will be checked.
+    pub fn forget_the_past(&mut self) {
+        for running in &mut self.0 {
+            running.entries = Vec::from_iter(running.entries.pop().map(|last| Entry { place: None, ..last }));
+        }
+    }
+
+    /// Whether the transaction changes something that one of the expression's terms reads, or brings a new holder.
+    pub fn is_changed(&self, expression: &Expression, tx: &Executed<'_>) -> bool {
+        let mut aggregates = expression.standing_root().into_iter().flat_map(Node::over_holders);
+        aggregates.any(|aggregate| self.tally(aggregate, tx).is_ok_and(|tally| tally.entry(true).place == place_of(tx)))
+    }
+
+    pub(super) fn tally(&self, aggregate: &Arc<Aggregate>, tx: &Executed<'_>) -> Result<Tally<'_>, &'static str> {
+        let find = || {
+            let running = self.0.iter().find(|running| Arc::ptr_eq(&running.aggregate, aggregate))?;
+            let next = running.entries.partition_point(|entry| entry.place < place_of(tx));
+            let before = running.entries.get(next.checked_sub(1)?)?;
+            let after = running.entries.get(next).filter(|entry| entry.place == place_of(tx)).unwrap_or(before);
+            Some(Tally { running, entries: [before, after] })
+        };
+        find().ok_or("its holders were not counted")
+    }
+}
+
+impl Running {
+    /// The number of a holder who is new.
+    fn enrol(&mut self, holder: Address) -> Option<u32> {
+        let number = u32::try_from(self.holders.len()).ok()?;
+        (*self.numbers.entry(holder).or_insert(number) == number).then(|| {
+            self.holders.push(holder);
+            self.terms.push(Some(BigInt::ZERO));
+            number
+        })
+    }
+
+    fn readers_of(&self, changed: impl Iterator<Item = Location>) -> BTreeSet<u32> {
+        let mut readers = BTreeSet::new();
+        for location in changed {
+            readers.extend(self.readers.range((location, 0)..=(location, u32::MAX)).map(|(_, holder)| holder));
+            // New code comes with new storage.
+            if let Location::Code(contract) = location {
+                let slots = (Location::Slot(contract, U256::ZERO), 0)..=(Location::Slot(contract, U256::MAX), u32::MAX);
+                readers.extend(self.readers.range(slots).map(|(_, holder)| holder));
+            }
+        }
+        readers
+    }
+
+    fn count(
+        &mut self,
+        place: Place,
+        due: BTreeSet<u32>,
+        rules: &Rules,
+        on_state: OnState<'_>,
+    ) -> Result<(), StateError> {
+        for numbers in Vec::from_iter(due).chunks(TERMS_AT_ONCE) {
+            let mut results = Vec::new();
+            on_state(&mut |state| {
+                let evaluate = |&number: &u32| {
+                    let recorder = Recorder::new(state);
+                    let holder = self.holders[number as usize];
+                    let term = self.aggregate.resting_term(holder, &Moment::still(rules, &recorder), Some(&recorder));
+                    (term.ok(), recorder.has_read_the_block(), recorder.finish().0)
+                };
+                results = numbers.iter().map(evaluate).collect();
+            })?;
+            for (&number, (term, has_read_the_block, footprint)) in numbers.iter().zip(results) {
+                self.is_usable &= !has_read_the_block;
+                self.note_reads(number, footprint);
+                self.set(number, term);
+            }
+        }
+        let holder = |number: Option<&u32>| number.map(|&number| self.holders[number as usize]);
+        self.entries.push(Entry {
+            place,
+            holders: self.holders.len(),
+            sum: self.sum.clone(),
+            faults: self.faulty.len() as i64,
+            faulty: holder(self.faulty.first()),
+            example: holder(self.counted.first()),
+        });
+        Ok(())
+    }
+
+    fn note_reads(&mut self, number: u32, footprint: Footprint) {
+        for (location, word) in footprint.0 {
+            match location {
+                Location::Slot(contract, _) => _ = self.contracts.insert(contract),
+                Location::Code(account) => self.accounts.extend(word.is_zero().then_some(account)),
+                // Ether also moves outside transactions.
+                Location::Balance(account) | Location::Nonce(account) => {
+                    self.accounts.insert(account);
+                    self.is_usable = false;
+                }
+                Location::BlockHash(_) => self.is_usable = false,
+            }
+            self.readers.insert((location, number));
+        }
+    }
+
+    fn set(&mut self, number: u32, term: Option<BigInt>) {
+        let is_counted = self.aggregate.fold != Fold::Sum && term.as_ref().is_some_and(|term| *term != BigInt::ZERO);
+        for (set, is_in) in [(&mut self.faulty, term.is_none()), (&mut self.counted, is_counted)] {
+            if is_in {
+                set.insert(number)
+            } else {
+                set.remove(&number)
+            };
+        }
+        self.sum += term.clone().unwrap_or_default();
+        self.sum -= std::mem::replace(&mut self.terms[number as usize], term).unwrap_or_default();
+    }
+}
+
+impl Tally<'_> {
+    pub(super) fn entry(&self, is_after: bool) -> &Entry {
+        self.entries[usize::from(is_after)]
+    }
+
+    /// Those from before the transaction.
+    pub(super) fn holders(&self) -> &[Address] {
+        &self.running.holders[..self.entries[0].holders]
+    }
+
+    /// Whether the total holds for everyone whom a transaction does not affect.
+    pub(super) fn is_usable(&self) -> bool {
+        self.running.is_usable
+    }
+
+    /// Whether the total after a transaction is the aggregate's value.
+    pub(super) fn is_of_the_state_alone(&self) -> bool {
+        let aggregate = &self.running.aggregate;
+        let is_more = |kind: &Kind| match kind {
+            Kind::Bound(index, _) => *index != aggregate.outer,
+            _ => matches!(kind, Kind::Old(_) | Kind::Fact(_) | Kind::Aggregate(_)),
+        };
+        !aggregate.terms().any(|term| term.has(&is_more))
+    }
+
+    /// The earlier holders whom a transaction names anywhere, or whose terms read what it changes at any time.
+    pub(super) fn affected(&self, tx: &Executed<'_>) -> Vec<Address> {
+        let Running { holders, numbers, .. } = self.running;
+        let written =
+            tx.execution.journal.iter().flat_map(|journal| journal.entries()).filter_map(|entry| match *entry {
+                JournalEntry::StorageChanged { address, key, .. } => Some(Location::Slot(address, key)),
+                _ => None,
+            });
+        let mut affected = self.running.readers_of(tx.execution.changed_locations().into_iter().chain(written));
+        let (frames, logs) = (tx.execution.calls.frames(), tx.execution.logs());
+        let data = frames.iter().flat_map(|frame| [frame.input.get(4..).unwrap_or_default(), &frame.output]);
+        let words = data.chain(logs.iter().map(|log| &log.data.data[..])).flat_map(|data| data.as_chunks::<32>().0);
+        let words = words.chain(logs.iter().flat_map(|log| log.topics()).map(|topic| &topic.0));
+        let parties =
+            frames.iter().flat_map(|frame| [frame.caller, frame.to]).chain([tx.transaction.from, Address::ZERO]);
+        let named = words.map(|word| Address::from_word(word.into())).chain(parties);
+        affected.extend(named.filter_map(|address| numbers.get(&address)));
+        affected.range(..self.entries[0].holders as u32).map(|&number| holders[number as usize]).collect()
+    }
+}

@@ -1,0 +1,247 @@
+//! Putting a check to a transaction, at each moment that its trigger names.
+
+use std::sync::Arc;
+
+use chaintape_core::text::{printable, shorten};
+use chaintape_evm::{Executed, Frame, Recorder, Rules};
+
+use super::{
+    Expression, Holders, Moment, Value,
+    evaluate::{Evaluator, Fault},
+    tree::{Fold, Kind, Node},
+    trigger::{Trigger, entries},
+};
+use crate::{CheckContext, CheckKind, Failure, Flows, Part, Verdict};
+
+impl Expression {
+    fn still<'a>(&'a self, rules: &'a Rules, state: &'a dyn chaintape_evm::State) -> Moment<'a> {
+        Moment { addresses: &self.addresses, variables: &self.variables, ..Moment::still(rules, state) }
+    }
+
+    fn after<T>(&self, tx: &Executed<'_>, holders: Holders<'_>, work: impl FnOnce(&Moment<'_>) -> T) -> T {
+        let (logs, calls) = (tx.execution.logs(), &[tx.execution.calls.frames()]);
+        let transaction = Some((tx.transaction, tx.execution));
+        tx.after(|state| work(&Moment { state, logs, calls, transaction, holders, ..self.still(tx.rules, tx.before) }))
+    }
+
+    /// Its value after the transaction, as text. `None` if it asks a contract that this transaction creates about
+    /// the time before.
+    pub fn value(&self, tx: &Executed<'_>) -> Result<Option<String>, String> {
+        self.value_with(tx, Holders::Unknown)
+    }
+
+    pub(crate) fn value_with(&self, tx: &Executed<'_>, holders: Holders<'_>) -> Result<Option<String>, String> {
+        self.after(tx, holders, |moment| match Evaluator::new(moment).value(&self.root) {
+            Ok(Value::Text(text)) => Ok(Some(printable(&text).into_owned())),
+            Ok(value) => Ok(Some(value.to_string())),
+            Err(Fault::Unborn) => Ok(None),
+            Err(fault) => Err(self.describe(&fault)),
+        })
+    }
+
+    /// Whether it holds in the transaction. A failure has the value of each part, before and after.
+    pub fn judge(&self, tx: &Executed<'_>) -> Verdict {
+        self.run(tx, &mut CheckContext::new(&Flows::default()))
+    }
+
+    pub(crate) fn run(&self, tx: &Executed<'_>, context: &mut CheckContext<'_>) -> Verdict {
+        let holders = context.holders(tx);
+        let (verdict, is_vacuous) = match self.trigger {
+            Trigger::Transaction => {
+                self.after(tx, holders, |moment| self.decide(&self.root, Evaluator::new(moment), &String::new))
+            }
+            _ => self.within(tx, holders),
+        };
+        context.run.has_failed = verdict.has_failed().filter(|_| !is_vacuous);
+        match verdict {
+            Verdict::Error(reason) if !self.looks_inside() => self.without_value(reason, tx, context),
+            verdict => verdict,
+        }
+    }
+
+    /// The verdict at one moment, and whether it is a pass only since `all` had nothing to go over.
+    fn decide(&self, root: &Node, evaluator: Evaluator<'_>, occasion: &dyn Fn() -> String) -> (Verdict, bool) {
+        let truth = match &root.kind {
+            Kind::Aggregate(aggregate) if aggregate.fold == Fold::All => {
+                evaluator.total(root, aggregate).map(|total| (total.is_zero(), total.is_empty))
+            }
+            _ => evaluator.holds(root).map(|holds| (holds, false)),
+        };
+        match truth {
+            Ok((true, is_vacuous)) => (Verdict::Passed, is_vacuous),
+            Ok((false, _)) => {
+                let failure = Failure {
+                    kind: CheckKind::Check,
+                    check: self.name().into(),
+                    description: self.description.clone(),
+                    function: self.text.clone(),
+                    reason: format!("is false{}", occasion()),
+                    console: Vec::new(),
+                    parts: self.parts_of(root, evaluator),
+                };
+                (failure.into(), false)
+            }
+            Err(Fault::Unborn) => (Verdict::NotTriggered, true),
+            Err(fault) => (Verdict::Error(format!("{}{}", self.describe(&fault), occasion())), false),
+        }
+    }
+
+    /// The verdict of the entries or calls that it is about. It stops at the first failure.
+    fn within(&self, tx: &Executed<'_>, holders: Holders<'_>) -> (Verdict, bool) {
+        let (frames, logs) = (tx.execution.calls.frames(), tx.execution.logs());
+        let (mut whole, mut is_all_vacuous) = (Verdict::NotTriggered, true);
+        let places = self.contract().filter(|_| tx.execution.result.is_success()).map(|own| entries(frames, own));
+        for place in places.unwrap_or_default() {
+            let frame = &frames[place];
+            let clause = match &self.trigger {
+                Trigger::Calls(clauses) => {
+                    match clauses.iter().find(|own| frame.input.starts_with(&own.function.selector()[..])) {
+                        Some(clause) if frame.survived => Some(clause),
+                        _ => continue,
+                    }
+                }
+                // A library's code runs in the middle of its caller's work.
+                _ if frame.to != frame.storage_address => continue,
+                _ => None,
+            };
+            let Some(journal) = tx.execution.journal.as_ref().filter(|_| !tx.execution.calls.is_truncated()) else {
+                return (Verdict::Error("the transaction's calls were not kept whole".into()), false);
+            };
+            let at_entry = journal.snapshot(frame.start.journal, tx.before);
+            let entering = Moment {
+                state: &at_entry,
+                logs: logs.get(..frame.start.logs).unwrap_or_default(),
+                calls: &[&frames[..place]],
+                transaction: Some((tx.transaction, tx.execution)),
+                frame: Some(frame),
+                holders,
+                ..self.still(tx.rules, tx.before)
+            };
+            let occasion =
+                |words: &str| format!(" {words} call {place}, from {:#x} at depth {}", frame.caller, frame.depth);
+            let (verdict, is_vacuous) = match clause.map(|clause| (clause, clause.bind(frame))) {
+                None => self.decide(&self.root, Evaluator::new(&entering), &|| occasion("on entering")),
+                Some((_, Err(reason))) => (Verdict::Error(reason), false),
+                Some((clause, Ok(bound))) => {
+                    let below =
+                        frames[place + 1..].iter().take_while(|inner: &&Frame| inner.depth > frame.depth).count();
+                    let returning = Moment {
+                        state: &journal.snapshot(frame.end.journal, tx.before),
+                        earlier: (tx.rules, &at_entry),
+                        logs: logs.get(frame.start.logs..frame.end.logs).unwrap_or_default(),
+                        earlier_logs: entering.logs,
+                        calls: &[&frames[place..=place + below]],
+                        ..entering
+                    };
+                    self.decide(&clause.root, Evaluator::new(&returning).new_within(&bound), &|| occasion("after"))
+                }
+            };
+            (whole, is_all_vacuous) = (whole.and(verdict), is_all_vacuous && is_vacuous);
+            if matches!(whole, Verdict::Failed { .. }) {
+                break;
+            }
+        }
+        (whole, is_all_vacuous)
+    }
+
+    /// The verdict of a run that had no value, with what that means to the run as a whole.
+    pub(crate) fn without_value(&self, reason: String, tx: &Executed<'_>, context: &mut CheckContext<'_>) -> Verdict {
+        let [before, after] = self.after(tx, context.holders(tx), |moment| {
+            [Evaluator::new(moment).before(), Evaluator::new(moment)].map(|evaluator| evaluator.value(&self.root).err())
+        });
+        let is_absent =
+            |fault: &Option<Fault>| matches!(fault, Some(Fault::NoCode(..) | Fault::Vacuous(..) | Fault::Unborn));
+        // Others may change what it reads before all its contracts are deployed.
+        if context.is_indirect && is_absent(&before) && is_absent(&after) {
+            return Verdict::NotTriggered;
+        } else if let Some(Fault::Vacuous(..)) = after {
+            context.run.refusals.push(reason.clone());
+        }
+        Verdict::Error(reason)
+    }
+
+    fn movements(&self) -> Vec<&Node> {
+        let is_own = |emitter: &Node| self.contract().is_some_and(|own| emitter.address(&self.addresses) == Some(own));
+        self.standing_root().map(|root| root.movements(&is_own)).unwrap_or_default()
+    }
+
+    /// Whether it reads something of the state that does not depend on the transaction.
+    pub fn has_standing_readings(&self) -> bool {
+        self.standing_root().is_some_and(|root| !root.standing_readings().is_empty() || !root.over_holders().is_empty())
+    }
+
+    /// Whether it reads the events of another contract than its own.
+    pub fn reads_foreign_events(&self) -> bool {
+        self.movements().iter().any(|node| matches!(node.kind, Kind::Aggregate(_)))
+    }
+
+    /// Whether the transaction has such events or one of its flows, or that cannot be told.
+    pub(crate) fn is_moved_by(&self, tx: &Executed<'_>) -> bool {
+        let is_still = |node: &Node, evaluator: Evaluator<'_>| match &node.kind {
+            Kind::Aggregate(aggregate) => evaluator
+                .total(node, aggregate)
+                .is_ok_and(|total| if aggregate.fold == Fold::All { total.is_empty } else { total.is_zero() }),
+            _ => evaluator.value(node).ok() == Some(Value::Int(0.into())),
+        };
+        let may_move = |node: &&Node| {
+            let topic = match &node.kind {
+                Kind::Aggregate(aggregate) => aggregate.event.as_ref().and_then(|event| event.shape.topic_0()),
+                _ => Some(chaintape_history::Transfer::TOPIC),
+            };
+            tx.execution.logs().iter().any(|log| log.topics().first() == topic.as_ref())
+        };
+        let mut moving = self.movements().into_iter().filter(may_move);
+        moving.any(|node| !self.after(tx, Holders::Unknown, |moment| is_still(node, Evaluator::new(moment))))
+    }
+
+    /// The value of each of its standing readings, if it has one.
+    pub(crate) fn standing_values(&self, rules: &Rules, state: &Recorder<'_>) -> Vec<Option<Value>> {
+        let mut readings = self.standing_root().map(Node::standing_readings).unwrap_or_default();
+        readings.sort_by_key(|node| &self.text[node.span.clone()]);
+        readings.dedup_by_key(|node| &self.text[node.span.clone()]);
+        let evaluator = Evaluator::new(&self.still(rules, state)).recording(state);
+        readings.into_iter().map(|node| evaluator.value(node).ok()).collect()
+    }
+
+    /// The values that it is made of, each before and after.
+    pub fn parts(&self, moment: &Moment<'_>) -> Vec<Part> {
+        self.parts_of(&self.root, Evaluator::new(moment))
+    }
+
+    /// An aggregate's parts are those of one event or holder that decides it.
+    fn parts_of(&self, root: &Node, evaluator: Evaluator<'_>) -> Vec<Part> {
+        let mut parts = Vec::<Part>::new();
+        let mut pending = vec![(root, false, Arc::<[Value]>::from(evaluator.bound))];
+        let show = |value: Result<Value, Fault>| match value {
+            Ok(value) => shorten(&value.to_string(), 500).into_owned(),
+            Err(fault) => format!("({fault})"),
+        };
+        while let Some((node, is_compared, bound)) = pending.pop() {
+            let (expression, after) = (&self.text[node.span.clone()], evaluator.new_within(&bound));
+            let is_shown = match node.kind {
+                Kind::Constant(_) | Kind::Old(_) => false,
+                _ => is_compared || node.is_reading(),
+            };
+            if is_shown && parts.iter().all(|part| part.expression != expression) {
+                let before = (!node.is_of_the_transaction()).then(|| show(after.before().value(node)));
+                parts.push(Part { expression: expression.into(), before, after: show(after.value(node)) });
+            }
+            let compares = node.is_comparison() || (is_compared && matches!(node.kind, Kind::Old(_)));
+            if let Kind::Aggregate(aggregate) = &node.kind
+                && let Some(condition) = aggregate.condition.as_ref().filter(|_| node.of == super::Type::Bool)
+                && let Some(values) = after.total(node, aggregate).ok().and_then(|total| total.example)
+            {
+                let named = aggregate.names.iter().zip(&values).filter(|(name, _)| !name.is_empty());
+                parts.extend(named.map(|(name, value)| Part {
+                    expression: name.clone(),
+                    before: None,
+                    after: show(Ok(value.clone())),
+                }));
+                pending.push((condition, false, bound.iter().take(aggregate.outer).chain(&values).cloned().collect()));
+            } else if !node.is_reading() {
+                pending.extend(node.children().into_iter().rev().map(|child| (child, compares, bound.clone())));
+            }
+        }
+        parts
+    }
+}

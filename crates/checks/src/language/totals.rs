@@ -1,0 +1,183 @@
+//! The value of an aggregate. Each event or holder adds a term to a total, and the fold reads its result from that.
+
+use std::sync::Arc;
+
+use alloy_primitives::{Address, map::AddressSet};
+use chaintape_evm::{Recorder, balance_of};
+use chaintape_history::Transfer;
+use num_bigint::BigInt;
+
+use super::{
+    Holders, Moment,
+    evaluate::{Evaluator, Fault, NOBODY, fault},
+    tree::{Aggregate, Event, Fold, Node},
+    value::Value,
+};
+
+/// What an aggregate has added up.
+#[derive(Default)]
+pub(super) struct Total {
+    sum: BigInt,
+    /// Whether there was nothing to add.
+    pub(super) is_empty: bool,
+    /// The bound values of one event or holder that has added something.
+    pub(super) example: Option<Vec<Value>>,
+}
+
+impl Total {
+    fn add(&mut self, term: BigInt, values: &[Value]) {
+        if term != BigInt::ZERO {
+            self.example.get_or_insert_with(|| values.into());
+        }
+        self.sum += term;
+    }
+
+    pub(super) fn is_zero(&self) -> bool {
+        self.sum == BigInt::ZERO
+    }
+}
+
+impl Aggregate {
+    /// A holder's term while nothing happens. It is the same in each transaction that changes nothing which it reads
+    /// and does not name the holder, if the aggregate is [quiet](super::census).
+    pub(super) fn resting_term(
+        &self,
+        holder: Address,
+        at: &Moment<'_>,
+        recorder: Option<&Recorder<'_>>,
+    ) -> Result<BigInt, Fault> {
+        let outer = vec![Value::Address(NOBODY); self.outer];
+        let evaluator = Evaluator { bound: &outer, is_anonymous: true, ..Evaluator::new(at) };
+        recorder.map_or(evaluator, |recorder| evaluator.recording(recorder)).holder_term(self, holder)
+    }
+}
+
+impl Evaluator<'_> {
+    pub(super) fn new_within<'b>(self, bound: &'b [Value]) -> Evaluator<'b>
+    where
+        Self: 'b,
+    {
+        Evaluator { bound, ..self }
+    }
+
+    pub(super) fn aggregate(self, node: &Node, aggregate: &Arc<Aggregate>) -> Result<Value, Fault> {
+        let total = self.total(node, aggregate)?;
+        Ok(match aggregate.fold {
+            Fold::Count | Fold::Sum => Value::Int(total.sum),
+            Fold::All => Value::Bool(total.is_zero()),
+            Fold::Any => Value::Bool(!total.is_zero()),
+        })
+    }
+
+    pub(super) fn total(self, node: &Node, aggregate: &Arc<Aggregate>) -> Result<Total, Fault> {
+        let contract = self.address(&aggregate.contract)?;
+        if self.at.logs.iter().all(|log| log.address != contract) {
+            self.need_contract(node, contract)?;
+        }
+        match &aggregate.event {
+            Some(event) => self.total_of_events(node, aggregate, event, contract),
+            None => self.total_of_holders(node, aggregate, contract),
+        }
+    }
+
+    /// `all` counts those for which its condition is false, and the others those for which it is true.
+    fn term(self, aggregate: &Aggregate, values: &[Value]) -> Result<BigInt, Fault> {
+        let bound =
+            [self.bound.get(..aggregate.outer).unwrap_or(&vec![Value::Bool(false); aggregate.outer]), values].concat();
+        let within = self.new_within(&bound);
+        let holds = aggregate.condition.as_ref().map_or(Ok(true), |condition| within.holds(condition))?;
+        match &aggregate.summed {
+            Some(summed) if holds => Ok(within.value(summed)?.number()),
+            _ => Ok((holds != (aggregate.fold == Fold::All)).into()),
+        }
+    }
+
+    fn holder_term(self, aggregate: &Aggregate, holder: Address) -> Result<BigInt, Fault> {
+        // The zero address stands for mints and burns, unless it really has a balance, as in Uniswap's pairs.
+        if holder.is_zero() {
+            let balance = balance_of(self.at.rules, self.at.state, self.address(&aggregate.contract)?, holder);
+            if balance.map_err(fault(&aggregate.contract))?.is_none_or(|balance| balance.is_zero()) {
+                return Ok(BigInt::ZERO);
+            }
+        }
+        self.term(aggregate, &[Value::Address(holder)]).map_err(|cause| match cause {
+            Fault::At(span, cause) => Fault::At(span, format!("{cause}, for the holder {holder:#x}")),
+            other => other,
+        })
+    }
+
+    fn total_of_events(
+        self,
+        node: &Node,
+        aggregate: &Aggregate,
+        event: &Event,
+        emitter: Address,
+    ) -> Result<Total, Fault> {
+        let mut total = Total { is_empty: true, ..Total::default() };
+        let logs = self.at.logs.iter().filter(|log| log.address == emitter);
+        for log in logs.filter(|log| log.topics().first().copied() == event.shape.topic_0()) {
+            let decoded = event.shape.decode_log_data(&log.data);
+            let decoded =
+                decoded.map_err(|error| fault(node)(format!("a log does not fit the event's ABI: {error}")))?;
+            let (mut topics, mut body) = (decoded.indexed.iter(), decoded.body.iter());
+            let fields =
+                event.indexed.iter().filter_map(|&is_topic| if is_topic { topics.next() } else { body.next() });
+            let fields: Vec<Value> = fields.map(Value::from).collect();
+            total.add(self.term(aggregate, &fields)?, &fields);
+            total.is_empty = false;
+        }
+        Ok(total)
+    }
+
+    fn total_of_holders(self, node: &Node, aggregate: &Arc<Aggregate>, token: Address) -> Result<Total, Fault> {
+        let logs = self.at.earlier_logs.iter().chain(self.at.logs).filter(|log| log.address == token);
+        let mut total = Total::default();
+        // Those whose terms are to be added to what a census already has.
+        let mut due = match self.at.holders {
+            Holders::Unknown => return Err(fault(node)("its holders are not known here".to_owned())),
+            Holders::Listed(list) => list(token).map_err(fault(node))?,
+            Holders::Counted(census, tx) => match census.tally(aggregate, tx).map_err(fault(node))? {
+                tally if !tally.is_usable() => tally.holders().into(),
+                tally if tally.is_of_the_state_alone() && self.at.frame.is_none() => {
+                    let entry = tally.entry(!self.is_before);
+                    entry.faulty.into_iter().try_for_each(|holder| self.holder_term(aggregate, holder).map(drop))?;
+                    if entry.faults > 0 {
+                        return Err(fault(node)("it has no value for some of its holders".to_owned()));
+                    }
+                    let example = entry.example.map(|holder| vec![Value::Address(holder)]);
+                    return Ok(Total { sum: entry.sum.clone(), is_empty: entry.holders == 0, example });
+                }
+                tally => {
+                    let (entry, affected) = (tally.entry(false), tally.affected(tx));
+                    let (still, mut faults) = (Moment::still(tx.rules, tx.before), entry.faults);
+                    total.sum.clone_from(&entry.sum);
+                    for &holder in &affected {
+                        match aggregate.resting_term(holder, &still, None) {
+                            Ok(term) => total.sum -= term,
+                            Err(_) => faults -= 1,
+                        }
+                    }
+                    if faults != 0 {
+                        entry
+                            .faulty
+                            .into_iter()
+                            .try_for_each(|holder| self.holder_term(aggregate, holder).map(drop))?;
+                        return Err(fault(node)("it has no value for some of its holders".to_owned()));
+                    }
+                    let unaffected = entry.example.filter(|holder| !affected.contains(holder));
+                    total.example = unaffected.map(|holder| vec![Value::Address(holder)]);
+                    affected
+                }
+            },
+        };
+        let mut seen = AddressSet::from_iter(due.iter().copied());
+        due.extend(logs.filter_map(Transfer::parties).flatten().filter(|&holder| seen.insert(holder)));
+        let unaffected = total.example.take();
+        for &holder in &due {
+            total.add(self.holder_term(aggregate, holder)?, &[Value::Address(holder)]);
+        }
+        let has_others = matches!(self.at.holders, Holders::Counted(census, tx)
+            if census.tally(aggregate, tx).is_ok_and(|tally| !tally.holders().is_empty()));
+        Ok(Total { is_empty: due.is_empty() && !has_others, example: total.example.or(unaffected), ..total })
+    }
+}

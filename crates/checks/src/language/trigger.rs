@@ -1,0 +1,195 @@
+//! When a check is put: after a transaction, at each entry into a contract, or after each call of a function.
+
+use alloy_dyn_abi::{DynSolType, Specifier};
+use alloy_json_abi::{Function, Param};
+use alloy_primitives::Address;
+use chaintape_core::text::suggest;
+use chaintape_evm::{Frame, FrameKind};
+
+use super::{
+    parser::Parser,
+    tokens::{Mistake, Token},
+    tree::{Kind, Node},
+    value::{Type, Value},
+};
+
+#[derive(Debug, Clone)]
+pub(super) enum Trigger {
+    Transaction,
+    Entry,
+    /// One for each function that it names.
+    Calls(Vec<Clause>),
+}
+
+/// A check as it reads for one function. It binds each argument, then `args`, and then `result`.
+#[derive(Debug, Clone)]
+pub(super) struct Clause {
+    pub(super) function: Function,
+    inputs: Vec<DynSolType>,
+    outputs: Vec<DynSolType>,
+    pub(super) root: Node,
+}
+
+impl Clause {
+    /// The values of the bound names. Only what the check uses is decoded, so only that can fail.
+    pub(super) fn bind(&self, frame: &Frame) -> Result<Vec<Value>, String> {
+        let count = self.inputs.len();
+        let decode = |kinds: &[DynSolType], data: &[u8], is_used: &dyn Fn(usize) -> bool, what: &str| {
+            if !self.root.has(&|kind| matches!(kind, Kind::Bound(index, _) if is_used(*index))) {
+                return Ok(vec![Value::Bool(false); kinds.len()]);
+            }
+            Value::decode(kinds, data).ok_or_else(|| format!("a call of {} has {what}", self.function.signature()))
+        };
+        let input = frame.input.get(4..).unwrap_or_default();
+        let mut values = decode(&self.inputs, input, &|index| index <= count, "arguments that do not fit its ABI")?;
+        let result =
+            decode(&self.outputs, &frame.output, &|index| index == count + 1, "a result that does not fit its ABI")?;
+        values.extend([Value::Items(values.clone()), Value::one_or_all(result)]);
+        Ok(values)
+    }
+}
+
+/// The places of the frames that enter `contract`, in the order that they began.
+///
+/// A proxy's hop to its implementation is the same call. Any other `DELEGATECALL` on its storage is a new one, as in a
+/// `multicall`. Nothing is known of the state within a call that was reverted, so what that calls is left out.
+pub(super) fn entries(frames: &[Frame], contract: Address) -> Vec<usize> {
+    let mut open = Vec::<&Frame>::new();
+    let mut enters = |frame| {
+        let frame: &Frame = frame;
+        open.truncate(frame.depth);
+        let is_forwarded = matches!(frame.kind, FrameKind::DelegateCall | FrameKind::CallCode)
+            && open.last().is_some_and(|caller| {
+                caller.kind.is_call() && caller.selector() == frame.selector() && frame.input.starts_with(&caller.input)
+            });
+        let is_known = open.last().is_none_or(|caller| caller.survived);
+        open.push(frame);
+        frame.kind.is_call() && frame.storage_address == contract && !is_forwarded && is_known
+    };
+    (0..frames.len()).filter(|&place| enters(&frames[place])).collect()
+}
+
+impl Parser<'_> {
+    /// A whole check, with its trigger if it has one.
+    pub(super) fn check(&mut self) -> Result<(Trigger, Node), Mistake> {
+        match [0, 1, 2].map(|ahead| self.peek(ahead)) {
+            [Token::Name("during"), Token::Sign(":"), _] | [Token::Name("during"), _, Token::Sign(":")] => {
+                self.advance();
+                if self.peek(0) != Token::Sign(":") {
+                    self.name_this()?;
+                }
+                self.begin_body()?;
+                Ok((Trigger::Entry, self.truth()?))
+            }
+            [Token::Name("on"), Token::Name(_) | Token::Number(_), _] => self.clauses(),
+            _ => Ok((Trigger::Transaction, self.truth()?)),
+        }
+    }
+
+    fn truth(&mut self) -> Result<Node, Mistake> {
+        match self.whole(None)? {
+            root if root.of == Type::Bool => Ok(root),
+            root => Err((
+                root.span,
+                format!("a check is true or false, but this is {}; compare it with something", root.of),
+            )),
+        }
+    }
+
+    /// Takes a contract's name or address, which `this` means from here on.
+    fn name_this(&mut self) -> Result<(), Mistake> {
+        let contract = self.primary()?;
+        if contract.of != Type::Address || !matches!(contract.kind, Kind::Constant(_) | Kind::Named(_)) {
+            return Err((contract.span, "expected a contract's name or address".into()));
+        }
+        self.this = Some(contract.kind);
+        Ok(())
+    }
+
+    fn begin_body(&mut self) -> Result<(), Mistake> {
+        let unnamed = (0..self.place().end, "name the contract, as in `on vault.deposit:` or `during vault:`".into());
+        self.this.as_ref().ok_or(unnamed)?;
+        self.is_in_call = true;
+        self.expect(":")
+    }
+
+    fn clauses(&mut self) -> Result<(Trigger, Node), Mistake> {
+        self.advance();
+        if self.peek(1) == Token::Sign(".") {
+            self.name_this()?;
+            self.advance();
+        }
+        let mut functions = self.functions()?;
+        while self.eat(",") {
+            functions.extend(self.functions()?);
+        }
+        self.begin_body()?;
+        let (body, mut clauses) = (self.next, Vec::<Clause>::new());
+        for function in &functions {
+            self.next = body;
+            let is_one_of_several = functions.len() > 1;
+            let clause = self.clause(function.clone()).map_err(|(place, message)| {
+                (place, if is_one_of_several { format!("for {}: {message}", function.signature()) } else { message })
+            })?;
+            clauses.push(clause);
+        }
+        let root = clauses.first().map(|clause| clause.root.clone()).ok_or_else(|| self.expected("a function"))?;
+        Ok((Trigger::Calls(clauses), root))
+    }
+
+    /// Every overload of a name, or the function with a signature.
+    fn functions(&mut self) -> Result<Vec<Function>, Mistake> {
+        let (name, place) = self.name()?;
+        let abis = self.this(place.start).map_or(Vec::new(), |this| self.abis_of(&this));
+        let mut known = Vec::<&Function>::new();
+        for function in abis.iter().filter_map(|abi| abi.function(name)).flatten() {
+            known.extend(known.iter().all(|own| own.selector() != function.selector()).then_some(function));
+        }
+        if self.peek(0) != Token::Sign("(") {
+            if known.is_empty() && self.this.is_some() {
+                let near = Some(suggest(name, abis.iter().flat_map(|abi| abi.functions.keys())));
+                let help = near.filter(|help| help.contains("did you mean")).unwrap_or_else(|| {
+                    format!("; give the contract's ABI, or write its signature, as in `on {name}(uint256 amount):`")
+                });
+                return Err((place, format!("unknown function `{name}`{help}")));
+            }
+            return Ok(known.into_iter().cloned().collect());
+        }
+        let (mut depth, mut end) = (0, place.end);
+        while self.peek(0) != Token::End && (depth > 0 || !matches!(self.peek(0), Token::Sign(":" | ","))) {
+            depth += i32::from(self.peek(0) == Token::Sign("(")) - i32::from(self.peek(0) == Token::Sign(")"));
+            end = self.advance().end;
+        }
+        let written = &self.text[place.start..end];
+        let function = (written.matches(['(', '[']).count() <= 32).then(|| Function::parse(written).ok()).flatten();
+        let function = function.ok_or((place.start..end, "this is not a Solidity signature".into()))?;
+        let has_names = function.inputs.iter().any(|input| !input.name.is_empty()) || !function.outputs.is_empty();
+        Ok(match known.iter().find(|own| own.selector() == function.selector()) {
+            Some(&own) if !has_names => vec![own.clone()],
+            Some(own) if function.outputs.is_empty() => vec![Function { outputs: own.outputs.clone(), ..function }],
+            None if written.replace(' ', "").ends_with("()") && !known.is_empty() => {
+                known.into_iter().cloned().collect()
+            }
+            _ => vec![function],
+        })
+    }
+
+    fn clause(&mut self, function: Function) -> Result<Clause, Mistake> {
+        let resolve = |parameters: &[Param]| {
+            let kinds = parameters.iter().map(Param::resolve).collect::<Result<Vec<_>, _>>();
+            kinds.map_err(|error| (0..self.place().start, error.to_string()))
+        };
+        let (inputs, outputs) = (resolve(&function.inputs)?, resolve(&function.outputs)?);
+        let bound = |name: &str, kind: DynSolType, parts: &[Param]| (name.to_owned(), Type::of(&kind, parts), kind);
+        let arguments = function.inputs.iter().zip(&inputs);
+        self.bound = arguments.map(|(input, kind)| bound(&input.name, kind.clone(), &input.components)).collect();
+        let is_taken = self.bound.iter().any(|(name, ..)| name == "args");
+        self.bound.push(bound(if is_taken { "" } else { "args" }, DynSolType::Tuple(inputs.clone()), &function.inputs));
+        self.bound.push(match (&outputs[..], &function.outputs[..]) {
+            ([], _) => bound("", DynSolType::Bool, &[]),
+            ([kind], [output]) => bound("result", kind.clone(), &output.components),
+            (kinds, parts) => bound("result", DynSolType::Tuple(kinds.into()), parts),
+        });
+        Ok(Clause { root: self.truth()?, function, inputs, outputs })
+    }
+}

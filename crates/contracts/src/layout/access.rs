@@ -1,0 +1,190 @@
+//! The arithmetic of slots: from a variable to one of its parts, and from there to a value.
+
+use std::sync::Arc;
+
+use alloy_dyn_abi::{DynSolType, DynSolValue};
+use alloy_primitives::{Address, B256, I256, U256, keccak256};
+
+use super::{Compiler, Position, StorageType, Variable};
+
+/// A value with more parts or words than this is read only in parts.
+const MOST_PARTS: usize = 10_000;
+
+/// Gives the word in a slot, or a sentence.
+type Slots<'a> = &'a dyn Fn(U256) -> Result<U256, String>;
+
+impl Position {
+    pub(super) fn at(slot: U256) -> Self {
+        Self { slot, offset: 0 }
+    }
+
+    fn after(self, slots: U256) -> Self {
+        Self::at(self.slot.wrapping_add(slots))
+    }
+
+    fn hashed(self) -> Self {
+        Self::at(keccak256(B256::from(self.slot)).into())
+    }
+
+    /// Where a member is, if its struct starts here.
+    pub fn member(self, member: &Variable) -> Self {
+        Self { offset: member.position.offset, ..self.after(member.position.slot) }
+    }
+
+    /// Where the value for a key is, if a mapping starts here.
+    pub fn entry(self, key: &DynSolValue, compiler: Compiler) -> Self {
+        let slot = B256::from(self.slot);
+        let input = match (compiler, key.as_word()) {
+            (Compiler::Solc, Some(word)) => [word, slot].concat(),
+            (Compiler::Solc, None) => [&key.abi_encode_packed()[..], &slot[..]].concat(),
+            (Compiler::Vyper, word) => [slot, word.unwrap_or_else(|| keccak256(key.abi_encode_packed()))].concat(),
+        };
+        Self::at(keccak256(input).into())
+    }
+}
+
+fn spend(budget: &mut usize, parts: usize) -> Result<(), String> {
+    let too_many = || format!("it has more than {MOST_PARTS} parts; pick one");
+    *budget = budget.checked_sub(parts).ok_or_else(too_many)?;
+    Ok(())
+}
+
+impl StorageType {
+    /// A struct with these members, which solc packs in their order. Vyper's each take whole slots.
+    pub(super) fn packed(members: Vec<(String, Arc<Self>)>) -> Self {
+        let (mut next, mut placed) = (Position::default(), Vec::new());
+        for (name, kind) in members {
+            let Some(slots) = kind.slots() else { return (*kind).clone() };
+            let bytes = if let Self::Word { bytes, .. } = *kind { Some(bytes) } else { None };
+            if next.offset > 0 && bytes.is_none_or(|bytes| next.offset + bytes > 32) {
+                next = next.after(U256::ONE);
+            }
+            placed.push(Variable { name, position: next, kind });
+            next = bytes.map_or(next.after(slots), |bytes| Position { offset: next.offset + bytes, ..next });
+        }
+        Self::Struct { members: placed, slots: next.slot.wrapping_add(U256::from(next.offset.min(1))) }
+    }
+
+    /// How many slots it takes, if that is known.
+    fn slots(&self) -> Option<U256> {
+        match self {
+            Self::Word { .. } | Self::Mapping { .. } | Self::Array { capacity: None, .. } => Some(U256::ONE),
+            Self::Bytes { slots, .. } | Self::Struct { slots, .. } => Some(*slots),
+            Self::FixedArray { item, length } => item.slots_of(*length),
+            Self::Array { item, capacity: Some(capacity) } => item.slots_of(*capacity)?.checked_add(U256::ONE),
+            Self::Unknown(_) => None,
+        }
+    }
+
+    fn slots_of(&self, items: U256) -> Option<U256> {
+        match self {
+            Self::Word { bytes, .. } => Some(items.div_ceil(U256::from(32 / bytes))),
+            _ => self.slots()?.checked_mul(items),
+        }
+    }
+
+    /// The length of the array that starts at `start`.
+    pub fn length(&self, start: Position, slots: Slots<'_>) -> Result<U256, String> {
+        if let Self::FixedArray { length, .. } = self { Ok(*length) } else { slots(start.slot) }
+    }
+
+    /// Where one of its items is. An index past the end is an error.
+    pub fn item(&self, start: Position, index: U256, slots: Slots<'_>) -> Result<Position, String> {
+        let (item, first) = match self {
+            Self::FixedArray { item, .. } => (item, start),
+            Self::Array { item, capacity: None } => (item, start.hashed()),
+            Self::Array { item, .. } => (item, start.after(U256::ONE)),
+            _ => return Err("it is no array".into()),
+        };
+        let length = self.length(start, slots)?;
+        if index >= length {
+            return Err(format!("there is no item {index}, as the length is {length}"));
+        }
+        Ok(match **item {
+            Self::Word { bytes, .. } => {
+                let (slot, place) = index.div_rem(U256::from(32 / bytes));
+                Position { offset: place.to::<usize>() * bytes, ..first.after(slot) }
+            }
+            _ => first.after(index.wrapping_mul(item.slots().ok_or("the size of its items is unknown")?)),
+        })
+    }
+
+    /// The ABI type of its whole value, or why it cannot be read whole.
+    pub fn abi_type(&self) -> Result<DynSolType, String> {
+        self.abi_type_within(&mut { MOST_PARTS })
+    }
+
+    fn abi_type_within(&self, budget: &mut usize) -> Result<DynSolType, String> {
+        spend(budget, 1)?;
+        Ok(match self {
+            Self::Word { kind, .. } | Self::Bytes { kind, .. } => kind.clone(),
+            Self::FixedArray { item, length } => {
+                DynSolType::FixedArray(Box::new(item.abi_type_within(budget)?), length.saturating_to())
+            }
+            Self::Array { item, .. } => DynSolType::Array(Box::new(item.abi_type_within(budget)?)),
+            Self::Struct { members, .. } => DynSolType::Tuple(
+                members.iter().map(|member| member.kind.abi_type_within(budget)).collect::<Result<_, _>>()?,
+            ),
+            Self::Mapping { .. } => {
+                return Err("a mapping has no value as a whole; give it a key, as in `[tx.from]`".into());
+            }
+            Self::Unknown(reason) => return Err(reason.clone()),
+        })
+    }
+
+    /// The value that starts at `start`.
+    pub fn read(&self, start: Position, slots: Slots<'_>) -> Result<DynSolValue, String> {
+        self.read_within(start, slots, &mut { MOST_PARTS })
+    }
+
+    fn read_within(&self, start: Position, slots: Slots<'_>, budget: &mut usize) -> Result<DynSolValue, String> {
+        spend(budget, 1)?;
+        Ok(match self {
+            Self::Word { kind, bytes } => word_of(kind, slots(start.slot)? >> (8 * start.offset), *bytes),
+            Self::Bytes { kind, compiler, .. } => match bytes_at(start, *compiler, slots, budget)? {
+                bytes if *kind == DynSolType::String => DynSolValue::String(String::from_utf8_lossy(&bytes).into()),
+                bytes => DynSolValue::Bytes(bytes),
+            },
+            Self::FixedArray { item, .. } | Self::Array { item, .. } => {
+                let length: usize = self.length(start, slots)?.saturating_to();
+                spend(&mut { *budget }, length)?;
+                let read = |index| item.read_within(self.item(start, U256::from(index), slots)?, slots, budget);
+                DynSolValue::Array((0..length).map(read).collect::<Result<_, _>>()?)
+            }
+            Self::Struct { members, .. } => {
+                let read = |member: &Variable| member.kind.read_within(start.member(member), slots, budget);
+                DynSolValue::Tuple(members.iter().map(read).collect::<Result<_, _>>()?)
+            }
+            Self::Mapping { .. } | Self::Unknown(_) => return Err(self.abi_type().err().unwrap_or_default()),
+        })
+    }
+}
+
+/// The value in the lowest `bytes` of a word.
+fn word_of(kind: &DynSolType, word: U256, bytes: usize) -> DynSolValue {
+    let spare = 256 - 8 * bytes;
+    let (high, low) = (word << spare, (word << spare) >> spare);
+    match *kind {
+        DynSolType::Bool => DynSolValue::Bool(!low.is_zero()),
+        DynSolType::Address => DynSolValue::Address(Address::from_word(low.into())),
+        DynSolType::Int(bits) => DynSolValue::Int(I256::from_raw(high).asr(spare), bits),
+        DynSolType::FixedBytes(size) => DynSolValue::FixedBytes(high.into(), size),
+        DynSolType::Uint(bits) => DynSolValue::Uint(low, bits),
+        _ => DynSolValue::Uint(low, 256),
+    }
+}
+
+fn bytes_at(start: Position, compiler: Compiler, slots: Slots<'_>, budget: &mut usize) -> Result<Vec<u8>, String> {
+    let head = slots(start.slot)?;
+    let (length, first) = match compiler {
+        Compiler::Vyper => (head.saturating_to::<usize>(), start.after(U256::ONE)),
+        // solc keeps up to 31 bytes in the slot itself, with twice their number in its last byte.
+        Compiler::Solc if !head.bit(0) => (usize::from(head.byte(0) / 2).min(31), start),
+        Compiler::Solc => ((head >> 1_usize).saturating_to(), start.hashed()),
+    };
+    spend(budget, length / 32)?;
+    let words = (0..length.div_ceil(32)).map(|place| slots(first.after(U256::from(place)).slot).map(B256::from));
+    let mut bytes = words.collect::<Result<Vec<_>, _>>()?.concat();
+    bytes.truncate(length);
+    Ok(bytes)
+}

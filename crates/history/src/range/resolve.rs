@@ -1,0 +1,286 @@
+//! From a range in words to numbers. A recording keeps each answer, so the same words mean the same blocks offline.
+
+use alloy_primitives::{Address, B256, keccak256};
+use chaintape_core::{Span, SpanError};
+use futures::lock::Mutex;
+use jiff::{Timestamp, tz::TimeZone};
+
+use super::{BlockRange, BlockRef, Lookback};
+use crate::{
+    BlockId, History, HistoryError, HistorySource, Missing, Need, Read, StateKey,
+    store::{Key, Record},
+};
+
+/// The first guess at a chain's pace.
+const USUAL_BLOCK_SECONDS: f64 = 12.0;
+/// So many guesses go by the pace alone. After that, every other one halves what is left.
+const FREE_GUESSES: u32 = 6;
+const SECONDS_IN_A_DAY: i64 = 86_400;
+
+/// A range in numbers.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Resolved {
+    /// The blocks or the transaction.
+    pub span: Span,
+    /// Whether the same words may mean other blocks a moment later.
+    pub is_moving: bool,
+}
+
+/// Why a range has no numbers.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum UnresolvedRange {
+    /// The chain has no such blocks.
+    #[error("{0}")]
+    Absent(String),
+    /// The numbers make no range.
+    #[error(transparent)]
+    Span(#[from] SpanError),
+    /// The node or the cassette did not tell.
+    #[error("cannot tell which blocks the range has: {0}")]
+    History(#[from] HistoryError),
+}
+
+/// A block's number and time.
+type Point = (u64, i64);
+
+fn describe((number, time): Point) -> String {
+    Timestamp::from_second(time).map_or(number.to_string(), |time| format!("{number}, of {time}"))
+}
+
+fn past_the_head(what: impl std::fmt::Display, head: Point) -> UnresolvedRange {
+    UnresolvedRange::Absent(format!(
+        "{what} is past the node's newest block, which is {}; check the range and the chain",
+        describe(head)
+    ))
+}
+
+fn point_of(header: crate::Header) -> Point {
+    (header.number, header.timestamp.try_into().unwrap_or(i64::MAX))
+}
+
+/// The first block whose time is at least `time`, which `latest`'s is.
+///
+/// Each guess draws a line through the last two blocks seen. On a chain with a steady pace, that takes three or four calls.
+async fn first_at(source: &dyn HistorySource, time: i64, latest: Point) -> Result<u64, HistoryError> {
+    let (mut low, mut high, mut last, mut pace) = (0, latest.0, latest, USUAL_BLOCK_SECONDS);
+    for guesses in 0.. {
+        if low >= high {
+            break;
+        }
+        let by_pace = last.0 as f64 + ((time as f64 - 0.5) - last.1 as f64) / pace;
+        let is_halving = guesses >= FREE_GUESSES && guesses % 2 == 0;
+        let guess = if is_halving { low.midpoint(high) } else { (by_pace.ceil() as u64).clamp(low, high - 1) };
+        let point = point_of(source.header(guess).await?);
+        if point.1 >= time {
+            high = guess
+        } else {
+            low = guess + 1
+        }
+        // Neighbours may have the same second, or a missed slot between them.
+        if point.1 != last.1 && (guesses == 0 || point.0.abs_diff(last.0) > 4) {
+            pace = point.1.abs_diff(last.1) as f64 / point.0.abs_diff(last.0) as f64;
+        }
+        last = point;
+    }
+    Ok(high)
+}
+
+impl History {
+    /// The first block after which `contract` has code, if it has some after `last`. It takes a call for each halving.
+    pub(crate) async fn deployment(&self, contract: Address, last: u64) -> Result<Option<u64>, HistoryError> {
+        let has_code = async |number| {
+            let read = Read {
+                after: BlockId { number, hash: B256::ZERO },
+                key: StateKey::Account(contract),
+                need: Need::Needed,
+            };
+            let value = self.read(&[read]).await.pop().transpose()?;
+            Ok::<_, HistoryError>(value.is_some_and(|value| value.contract().is_some()))
+        };
+        if !has_code(last).await? {
+            return Ok(None);
+        }
+        let (mut low, mut high) = (0, last);
+        while low < high {
+            let middle = low.midpoint(high);
+            if has_code(middle).await? { high = middle } else { low = middle + 1 }
+        }
+        Ok(Some(high))
+    }
+}
+
+struct Resolver<'a> {
+    history: &'a History,
+    head: Mutex<Option<Point>>,
+}
+
+impl<'a> Resolver<'a> {
+    /// The block with this name, as the node has it now or else as the cassette remembers it.
+    async fn landmark<F>(
+        &self,
+        name: String,
+        find: impl FnOnce(&'a dyn HistorySource) -> F,
+    ) -> Result<u64, UnresolvedRange>
+    where
+        F: Future<Output = Result<u64, UnresolvedRange>>,
+    {
+        if self.history.source().is_none()
+            && let Some(Record::Landmark { block, .. }) = self.history.recall(Key::Landmark(keccak256(&name)))?
+        {
+            return Ok(block);
+        }
+        let block = find(self.history.source_for(Missing::Landmark)?).await?;
+        self.history.record(|| Record::Landmark { name, block });
+        Ok(block)
+    }
+
+    async fn head(&self, source: &dyn HistorySource) -> Result<Point, HistoryError> {
+        let mut head = self.head.lock().await;
+        match *head {
+            Some(head) => Ok(head),
+            None => Ok(*head.insert(point_of(source.latest().await?))),
+        }
+    }
+
+    async fn block(&self, block: BlockRef, is_last: bool) -> Result<u64, UnresolvedRange> {
+        let (start, length) = match block {
+            BlockRef::Number(number) => return self.mined(number).await,
+            BlockRef::Latest => {
+                return self.landmark(block.to_string(), |source| async move { Ok(self.head(source).await?.0) }).await;
+            }
+            BlockRef::Safe | BlockRef::Finalized => {
+                return self.landmark(block.to_string(), |source| self.tagged(source, block)).await;
+            }
+            BlockRef::Deployment => {
+                return Err(UnresolvedRange::Absent("`deployment` is only for a range's start".into()));
+            }
+            BlockRef::Day(day) => (
+                day.to_zoned_datetime(TimeZone::UTC).map_or(i64::MIN, |day| day.timestamp().as_second()),
+                SECONDS_IN_A_DAY,
+            ),
+            BlockRef::Time(time) => (time.as_second(), 1),
+        };
+        let find = |source| async move {
+            match self.head(source).await? {
+                head if head.1 < start => Err(past_the_head(block, head)),
+                head if !is_last => Ok(first_at(source, start, head).await?),
+                head if head.1 < start + length => Ok(head.0),
+                head => match first_at(source, start + length, head).await?.checked_sub(1) {
+                    Some(number) => Ok(number),
+                    None => {
+                        let first = describe(point_of(source.header(0).await?));
+                        Err(UnresolvedRange::Absent(format!(
+                            "{block} is before the chain's first block, which is {first}"
+                        )))
+                    }
+                },
+            }
+        };
+        self.landmark(format!("the {} block of {block}", if is_last { "last" } else { "first" }), find).await
+    }
+
+    /// A number, unless the node says that it has no such block. One that says nothing is left to the run to report.
+    async fn mined(&self, number: u64) -> Result<u64, UnresolvedRange> {
+        match (self.history.head().await, self.history.source()) {
+            (Ok(Some(head)), Some(source)) if head < number => match self.head(source).await? {
+                head if head.0 < number => Err(past_the_head(format_args!("block {number}"), head)),
+                _ => Ok(number),
+            },
+            _ => Ok(number),
+        }
+    }
+
+    async fn tagged(&self, source: &dyn HistorySource, tag: BlockRef) -> Result<u64, UnresolvedRange> {
+        match source.tagged(&tag.to_string()).await? {
+            Some(header) => Ok(header.number),
+            None => {
+                let head = describe(self.head(source).await?);
+                Err(UnresolvedRange::Absent(format!("the node has no `{tag}` block; its newest is {head}")))
+            }
+        }
+    }
+
+    async fn deployment(&self, contracts: &[Address], last: u64) -> Result<u64, UnresolvedRange> {
+        let mut first = None;
+        for &contract in contracts {
+            let find = |_| async move {
+                let absent =
+                    format!("{contract:#x} has no code after block {last}; check the address, the range and the chain");
+                self.history.deployment(contract, last).await?.ok_or(UnresolvedRange::Absent(absent))
+            };
+            let block = self.landmark(format!("the deployment of {contract:#x}"), find).await?;
+            first = Some(block.min(first.unwrap_or(block)));
+        }
+        first.ok_or_else(|| UnresolvedRange::Absent("`deployment` needs a target".into()))
+    }
+
+    async fn back_from(&self, last: u64, time: jiff::Span) -> Result<u64, UnresolvedRange> {
+        let find = |source: &'a dyn HistorySource| async move {
+            let end = match self.head(source).await? {
+                head if head.0 == last => head,
+                _ => point_of(source.header(last).await?),
+            };
+            let start =
+                Timestamp::from_second(end.1).and_then(|end| end.to_zoned_datetime(TimeZone::UTC).checked_sub(time));
+            Ok(first_at(source, start.map_or(0, |start| start.timestamp().as_second()), end).await?)
+        };
+        self.landmark(format!("{time:#} before block {last}"), find).await
+    }
+}
+
+impl BlockRange {
+    /// The same in numbers, if it takes no history to tell.
+    pub fn fixed(&self) -> Option<Result<Span, SpanError>> {
+        match *self {
+            Self::Between(BlockRef::Number(first), BlockRef::Number(last)) => Some(Span::between(first, last)),
+            Self::Last(Lookback::Blocks(count), BlockRef::Number(last)) => Some(Span::ending_at(last, count)),
+            Self::Transaction(hash) => Some(Ok(Span::Transaction(hash))),
+            _ => None,
+        }
+    }
+
+    /// The blocks that it means in this history. `deployment` is that of the first of the `contracts`.
+    ///
+    /// A history of another chain than the one with `chain_id` is asked nothing more.
+    pub async fn resolve(
+        &self,
+        history: &History,
+        contracts: &[Address],
+        chain_id: Option<u64>,
+    ) -> Result<Resolved, UnresolvedRange> {
+        if let Some(expected) = chain_id
+            && let found = history.chain_id().await
+            && found != Ok(expected)
+        {
+            // With numbers, the run itself has a report of that.
+            return match self.fixed() {
+                Some(span) => Ok(Resolved { span: span?, is_moving: false }),
+                None => Err(HistoryError::OtherChain { found: found?, expected }.into()),
+            };
+        }
+        let resolver = Resolver { history, head: Mutex::default() };
+        let end = match *self {
+            Self::Transaction(hash) => return Ok(Resolved { span: Span::Transaction(hash), is_moving: false }),
+            Self::Between(_, end) | Self::Last(_, end) => end,
+        };
+        let last = resolver.block(end, true).await?;
+        let span = match *self {
+            Self::Last(Lookback::Blocks(count), _) => Span::ending_at(last, count),
+            Self::Last(Lookback::Time(time), _) => Span::between(resolver.back_from(last, time).await?, last),
+            Self::Between(BlockRef::Deployment, _) => Span::between(resolver.deployment(contracts, last).await?, last),
+            Self::Between(BlockRef::Number(first), _) if first <= last => Span::between(first, last),
+            Self::Between(start, _) => match resolver.block(start, false).await? {
+                first if first > last => {
+                    let blocks = format!("block {first} is the first of {start}, and {last} the last of {end}");
+                    return Err(UnresolvedRange::Absent(format!("the range has no block: {blocks}")));
+                }
+                first => Span::between(first, last),
+            },
+            Self::Transaction(hash) => Ok(Span::Transaction(hash)),
+        };
+        let is_tag = |block| matches!(block, BlockRef::Latest | BlockRef::Safe | BlockRef::Finalized);
+        let is_today = matches!(end, BlockRef::Day(_)) && resolver.head.lock().await.is_some_and(|head| head.0 == last);
+        let is_moving = is_tag(end) || is_today || matches!(*self, Self::Between(start, _) if is_tag(start));
+        Ok(Resolved { span: span?, is_moving: is_moving && history.source().is_some() })
+    }
+}

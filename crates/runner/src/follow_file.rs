@@ -1,0 +1,99 @@
+//! Where a follower keeps its state, so that the same command goes on after a kill.
+
+use std::{
+    collections::VecDeque,
+    fs::{self, File, TryLockError},
+    io,
+    path::{Path, PathBuf},
+};
+
+use chaintape_backtest::FollowState;
+use chaintape_core::fs::{FileError, folder_of, read_text, write_atomically};
+use chaintape_history::{History, HistoryError};
+use serde::{Deserialize, Serialize};
+
+use crate::{LoadedBacktest, inputs::digest};
+
+const FORMAT: &str = "chaintape-follow";
+const VERSION: u32 = 1;
+
+/// What a follower must not forget.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Following {
+    /// What it has checked and told.
+    pub state: FollowState,
+    /// The alerts that are not delivered yet, oldest first.
+    pub alerts: VecDeque<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Content<T> {
+    format: String,
+    version: u32,
+    identity: String,
+    following: T,
+}
+
+/// A follower's file. No other process can take it while this exists.
+#[derive(Debug)]
+pub struct FollowFile {
+    path: PathBuf,
+    identity: String,
+    _lock: File,
+}
+
+impl FollowFile {
+    /// The same for the same checks from the same start on the same chain. Dev chains differ by their first block.
+    pub async fn identity(backtest: &LoadedBacktest, history: &History) -> Result<String, HistoryError> {
+        let first = match history.header(0, None).await {
+            Err(HistoryError::NoSuchBlock(_)) => None,
+            header => Some(header?.hash),
+        };
+        Ok(digest(format!(
+            "{} {:?} {} {first:?}",
+            backtest.digest(),
+            backtest.range.to_string(),
+            history.chain_id().await?
+        )))
+    }
+
+    /// Takes the file at `path`, or else one in the `.chaintape` of `root`, and reads it if it is there.
+    pub fn open(path: Option<&Path>, root: &Path, identity: String) -> Result<(Self, Option<Following>), FileError> {
+        let own_folder = root.join(".chaintape");
+        let file = path.map_or_else(|| own_folder.join(format!("follow-{identity}.json")), Path::to_owned);
+        let (error, refuse) = (FileError::on("use", &file), io::Error::other);
+        fs::create_dir_all(folder_of(&file)).map_err(&error)?;
+        if path.is_none() {
+            fs::write(own_folder.join(".gitignore"), "*\n").map_err(&error)?;
+        }
+        let lock = File::options().append(true).create(true).open(file.with_added_extension("lock")).map_err(&error)?;
+        lock.try_lock().map_err(|cause| match cause {
+            TryLockError::WouldBlock => error(refuse("another chaintape is following with it")),
+            TryLockError::Error(cause) => error(cause),
+        })?;
+        let read = |text: String| match serde_json::from_str::<Content<serde_json::Value>>(&text) {
+            Ok(content) if content.format != FORMAT => Err("it is a file of another kind; give a new name"),
+            Ok(content) if content.version != VERSION => Err("it is of a later version; upgrade chaintape"),
+            Ok(content) if content.identity != identity => Err(
+                "it is of other checks, another range or another chain; give a new name, and a --from-block that skips nothing",
+            ),
+            Ok(content) => {
+                Following::deserialize(content.following).map_err(|_| "it is damaged; delete it to start again")
+            }
+            Err(_) => Err("it is damaged, or a file of another kind; give a new name, or delete it to start again"),
+        };
+        let saved = file.exists().then(|| read(read_text(&file)?).map_err(|cause| error(refuse(cause)))).transpose()?;
+        Ok((Self { path: file, identity, _lock: lock }, saved))
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Replaces it, atomically.
+    pub fn save(&self, following: &Following) -> Result<(), FileError> {
+        let content = Content { format: FORMAT.into(), version: VERSION, identity: self.identity.clone(), following };
+        write_atomically(&self.path, |out| Ok(serde_json::to_writer(out, &content)?))
+    }
+}

@@ -1,0 +1,64 @@
+//! The checks of a backtest, put to a scenario's transactions.
+
+use chaintape_scenario::Outcome;
+
+use crate::{Folder, says};
+
+const BINDINGS: &str = "
+actors: { alice: }
+contracts:
+  token: { artifact: ../../artifacts/Token.json }
+  vault: { artifact: ../../artifacts/AuditedVault.json }
+  visitor: { artifact: ../../artifacts/Visitor.json }
+setup:
+  - call: vault.initialize(token)
+  - call: token.mint(alice, 5000)
+  - { caller: alice, call: vault.deposit(1000) }
+invariants:
+  - vault.feeBps <= 1000
+  - sum(token.holders, token.balanceOf(holder)) == token.totalSupply()
+  - on vault.setFee: msg.sender == owner
+checks:
+  - { file: checks.yaml, target: vault }
+";
+
+const CHECKS: &str = "
+- name: balances add up
+  check: sum(holders, balanceOf(holder)) == totalSupply()
+- name: assets leave only by withdrawal
+  check: outflow(asset()) - inflow(asset()) <= sum(Withdraw.assets)
+- name: the share price never dips
+  during: convertToAssets(1e6) >= old(convertToAssets(1e6))
+";
+
+#[test]
+fn each_check_fails_on_its_own_flaw() {
+    let folder = Folder::with(|_| BINDINGS.into());
+    folder.write("checks.yaml", CHECKS);
+    let honest = "actions:\n  - { caller: deployer, call: vault.setFee(5) }\n  - { caller: alice, call: vault.redeem(10), check: 'inflow(token, alice) == 10' }\n";
+    folder.ends(Outcome::Passed, "honest.yaml", honest);
+    let forward = |signature: &str, arguments: &str| {
+        let selector = alloy_primitives::hex::encode(&alloy_primitives::keccak256(signature)[..4]);
+        format!("visitor.forward(vault, abi.encodePacked(uint32(0x{selector}), abi.encode({arguments})))")
+    };
+    for (call, name) in [
+        ("vault.setFee(1001)".into(), "vault.feeBps <= 1000"),
+        (forward("setFee(uint16)", "5"), "on vault.setFee"),
+        ("vault.correct(alice, 1)".into(), "balances add up"),
+        ("token.move(vault, alice, 1)".into(), "assets leave only by withdrawal"),
+        (forward("flashLoan(uint256,bool)", "900, false"), "the share price never dips"),
+    ] {
+        says(
+            folder.ends(
+                Outcome::Failed,
+                "flawed.yaml",
+                &format!("{honest}  - {{ caller: deployer, call: '{call}' }}\n"),
+            ),
+            &[name, "Step 3"],
+        );
+    }
+    says(
+        folder.ends(Outcome::NothingChecked, "idle.yaml", "actions: { caller: alice, call: vault.redeem(10) }"),
+        &["on vault.setFee"],
+    );
+}
