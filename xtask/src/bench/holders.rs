@@ -10,7 +10,7 @@ use super::{
 };
 
 const HOLDERS: u64 = 100_000;
-const HOLDERS_IN_A_DROP: u64 = 250;
+const HOLDERS_IN_A_DROP: u64 = 125;
 const BLOCKS: u64 = 50;
 const TRANSACTIONS_PER_BLOCK: u64 = 20;
 
@@ -19,7 +19,7 @@ pub(super) fn bench(shared: &Shared) -> Result<()> {
     let token = anvil.deploy("Airdrop")?;
     let holder = |number: u64| format!("0x{:040x}", 0x10000 + number);
     let drops = Vec::from_iter((0..HOLDERS).step_by(HOLDERS_IN_A_DROP as usize));
-    for firsts in drops.chunks(20) {
+    for firsts in drops.chunks(40) {
         let drop =
             |&first| Tx::call(0, &token, "drop(uint160,uint160)", &[&holder(first), &HOLDERS_IN_A_DROP.to_string()]);
         anvil.mine(&firsts.iter().map(drop).collect::<Result<Vec<_>>>()?)?;

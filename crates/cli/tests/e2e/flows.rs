@@ -77,15 +77,15 @@ fn a_scenario_on_a_fork_goes_on_with_the_chains_own_window() {
 }
 
 #[test]
-fn a_range_past_the_newest_block_is_judged_as_far_as_it_goes() {
+fn a_range_past_the_newest_block_and_a_token_with_no_code_are_refused() {
     let (anvil, token, pool) = drain();
     let assertion = format!("--assertion fixtures/artifacts/Breaker.json --args {token}");
     chaintape(&format!(
         "backtest --target {pool} {assertion} --from-block 4 --to-block 999999999 --rpc-url {}",
         anvil.url
     ))
-    .exits(1)
-    .says("the node's newest block is 9");
+    .exits(2)
+    .says("the node's newest block, which is 9");
     let mistyped = assertion.replace(&token, &format!("{:#042x}", 0x70ce));
     chaintape(&format!("backtest --target {pool} {mistyped} --from-block 4 --to-block 9 --rpc-url {}", anvil.url))
         .says("has no code at block 9");

@@ -89,11 +89,17 @@ async fn what_a_failed_recording_has_of_a_sibling_fork_is_never_continued() {
         let check = format!("--target {dial} --abi {abi} --check 'reading() >= 500' --from-block 3 --exhaustive");
         project.run(&format!("backtest {check} --mode record --cassette c {more} --rpc-url {url}"))
     };
-    // Block 5 is not mined yet, so each of these recordings is left unfinished.
-    record("--to-block 5", &forks[1].url).exits(4);
+    // It claims a block 5 that it cannot give, so each of its recordings is left unfinished.
+    let url = forks[1].url.clone();
+    let boastful = node(move |call| match call["method"].as_str() {
+        Some("eth_blockNumber") => json!({ "jsonrpc": "2.0", "id": call["id"], "result": "0x5" }),
+        _ => forward(&url, call),
+    })
+    .await;
+    record("--to-block 5", &boastful.uri()).exits(4);
     record("--to-block 4 --append", &forks[0].url).exits(1);
     let good = std::fs::read(project.path("c")).unwrap();
-    record("--to-block 5", &forks[1].url).exits(4);
+    record("--to-block 5", &boastful.uri()).exits(4);
     record("--to-block 4 --append", &forks[1].url).exits(2).says("block 4");
     assert!(std::fs::read(project.path("c")).unwrap() == good);
     record("--to-block 4 --append", &forks[0].url).exits(1);
