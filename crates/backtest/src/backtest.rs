@@ -10,6 +10,7 @@ use crate::{
     headcount::{Headcount, count},
     judge::Judge,
     rows::Rows,
+    suggest::{Sample, Sampler},
     survey::Interest,
     walk::Walk,
 };
@@ -56,14 +57,16 @@ pub async fn backtest_part(
     on_progress: OnProgress<'_>,
     on_row: OnRow<'_>,
 ) -> Result<Partial, BacktestError> {
-    run(history, config, &mut None, on_progress, on_row).await.map(|(partial, _)| partial)
+    run(history, config, &mut None, None, on_progress, on_row).await.map(|(partial, _)| partial)
 }
 
 /// The result, and the hash that the node gave for the last block. `headcount` is carried from one part to the next.
+/// With `sampling`, each transaction is sampled in place of being judged.
 pub(crate) async fn run(
     history: History,
     config: &BacktestConfig,
     headcount: &mut Option<Headcount>,
+    sampling: Option<(Sampler, &mut Vec<Sample>)>,
     on_progress: OnProgress<'_>,
     on_row: OnRow<'_>,
 ) -> Result<(Partial, Option<B256>), BacktestError> {
@@ -90,7 +93,9 @@ pub(crate) async fn run(
     let census = headcount.as_ref().map(|headcount| headcount.census.clone());
     let blocks = flows.blocks().into_iter().chain(census.iter().flat_map(|census| census.blocks())).collect();
     let interest = Interest::of(config, &history, &replayer).await.map(|interest| Interest { blocks, ..interest });
+    let (sampler, samples) = sampling.unzip();
     let judge = Judge {
+        sampler,
         contracts: config.contracts(),
         config: config.clone(),
         checks,
@@ -110,6 +115,7 @@ pub(crate) async fn run(
     if let Some((contract, proxy)) = rows.proxies.implementation(config.allow_unexercised) {
         return Err(BacktestError::Implementation { contract, proxy });
     }
+    samples.into_iter().for_each(|samples| *samples = std::mem::take(&mut rows.samples));
     Ok((rows.finish(config, coverage), replayer.last_hash()))
 }
 

@@ -5,7 +5,7 @@ use chaintape_checks::{AssertionConfig, Census, Expression};
 use chaintape_core::Span;
 use chaintape_evm::ReplayOptions;
 
-use crate::Overrides;
+use crate::{Overrides, Recognised};
 
 /// What to backtest.
 #[derive(Debug, Clone)]
@@ -18,6 +18,8 @@ pub struct BacktestConfig {
     pub assertions: Vec<(Address, AssertionConfig)>,
     /// What must be true after each transaction.
     pub checks: Vec<Expression>,
+    /// What its report says of the contracts whose standard checks are among those.
+    pub recognised: Vec<Recognised>,
     /// What to note after each transaction.
     pub watches: Vec<Expression>,
     /// Code to run each transaction on once it is verified. Assertions, checks and watches see that run.
@@ -50,6 +52,7 @@ impl BacktestConfig {
             span,
             assertions,
             checks,
+            recognised: Vec::new(),
             watches,
             overrides,
             trace: false,

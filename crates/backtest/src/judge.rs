@@ -10,6 +10,7 @@ use crate::{
     BacktestConfig, Difference, Trace, UpgradeError,
     ledger::{Sighting, sightings},
     proxies::{Pointer, pointers, proxy_of},
+    suggest::{Sample, Sampler},
 };
 
 pub(crate) struct Judge {
@@ -22,6 +23,7 @@ pub(crate) struct Judge {
     pub(crate) tracker: Option<Tracker>,
     /// Whether the node's traces are to be held against the state.
     pub(crate) takes_sightings: bool,
+    pub(crate) sampler: Option<Sampler>,
 }
 
 /// What one transaction shows.
@@ -53,12 +55,13 @@ pub(crate) struct Finding {
     pub(crate) values: Vec<Option<String>>,
     pub(crate) differences: Vec<Difference>,
     pub(crate) trace: Option<Box<Trace>>,
+    pub(crate) sample: Option<Sample>,
 }
 
 impl Finding {
     fn of(verdict: Verdict, why_skipped: &'static str) -> Self {
-        let (reached, tried, runs, is_indirect, values, differences, trace) = Default::default();
-        Self { reached, tried, verdict, runs, is_indirect, why_skipped, values, differences, trace }
+        let (reached, tried, runs, is_indirect, values, differences, trace, sample) = Default::default();
+        Self { reached, tried, verdict, runs, is_indirect, why_skipped, values, differences, trace, sample }
     }
 
     fn failed(reason: String) -> Self {
@@ -102,6 +105,14 @@ impl Judge {
             let is_changed = original.is_some_and(|original| original.execution.result.is_success());
             let why = if is_changed { "reverts with the new code" } else { "reverted on chain" };
             return Finding { trace, ..Finding::of(Verdict::NotTriggered, why) };
+        }
+        if let Some(sampler) = &self.sampler {
+            let unread = || Finding::failed("the state of its contract could not be read".into());
+            let sample = |readings| Some(sampler.take(tx, readings, self.reached(calls).next().is_some()));
+            return readings.map_or_else(unread, |readings| Finding {
+                sample: sample(readings),
+                ..Finding::of(Verdict::Passed, "")
+            });
         }
         let moved = self.flows.holders_moved(tx.execution.logs());
         let concerned: Vec<_> = self.reached(calls).filter(|_| has_succeeded).chain(moved).collect();
@@ -216,7 +227,7 @@ impl Examiner for Judge {
         }
         let recorder = Recorder::new(tx.before);
         let seen = self.see(&Executed { before: &recorder, ..*tx });
-        let read = seen.readings.iter().flatten().flat_map(|readings| &readings.before.footprint.0);
+        let read = seen.readings.iter().flatten().flat_map(|readings| readings.before.footprint());
         let code = read.filter(|(at, hash)| matches!(at, Location::Code(_)) && !hash.is_zero()).map(|(at, _)| *at);
         let elsewhere = code.chain(seen.pointers.iter().map(Pointer::location));
         let wiped =

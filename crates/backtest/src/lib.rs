@@ -1,7 +1,7 @@
 //! Finds a contract's transactions in a range of blocks, and puts each to the checks.
 //!
 //! A verdict is given only on a transaction whose replay matches its receipt, and a report says which blocks it
-//! could not search. [`replay`] does the same without checks, and a [`Follower`] goes on into new blocks.
+//! could not search. [`replay`] does the same without checks, a [`Follower`] goes on into new blocks, and a [`Miner`] learns checks.
 //! Where the history comes from is left to the caller.
 //!
 //! ```
@@ -34,6 +34,7 @@ mod episodes;
 mod estimate;
 mod follow;
 mod headcount;
+mod inspect;
 mod judge;
 mod ledger;
 mod mirror;
@@ -45,6 +46,7 @@ mod replay;
 mod report;
 mod rows;
 mod search;
+mod suggest;
 mod survey;
 mod trail;
 mod upgrade;
@@ -58,11 +60,13 @@ pub use config::BacktestConfig;
 pub use episodes::{Episode, Restored};
 pub use estimate::{Estimate, EstimateError, Job, estimate};
 pub use follow::{FindingKind, FollowError, FollowEvent, FollowState, FollowStep, Follower, Told};
+pub use inspect::{InspectError, Inspected, Inspector, Recognised, Viewpoint};
 pub use new_code::{NewCode, UpgradeError};
 pub use partial::Partial;
 pub use proxies::Upgrade;
 pub use replay::{ReplayOutcome, ReplayReport, ReplayRow, replay};
 pub use report::{BacktestReport, Counters, Row, Trace};
 pub use rows::OnRow;
+pub use suggest::{Miner, Suggestion, Suggestions};
 pub use upgrade::{Difference, Overrides};
 pub use walk::{OnProgress, Progress};

@@ -8,7 +8,7 @@ use chaintape_core::Outcome;
 use chaintape_evm::{CallTree, Coverage, StorageChange};
 use serde::{Deserialize, Serialize};
 
-use crate::{BacktestConfig, Conclusion, Difference, Episode, Upgrade};
+use crate::{BacktestConfig, Conclusion, Difference, Episode, Recognised, Upgrade};
 
 /// The result of a backtest. It holds nothing that depends on the node, the time or the number of threads.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +19,9 @@ pub struct BacktestReport {
     /// The other contracts that are checked, watched or overridden.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_targets: Vec<Address>,
+    /// Those that have got the standard checks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recognised: Vec<Recognised>,
     /// Those of the contracts that no verified transaction calls.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub never_called: Vec<Address>,
@@ -169,6 +172,7 @@ impl BacktestReport {
         let changed = transactions.iter().filter(|row| row.is_changed()).count() as u64;
         Self {
             target: config.target,
+            recognised: config.recognised.clone(),
             never_called: Vec::new(),
             checks: Vec::new(),
             episodes: Vec::new(),

@@ -16,6 +16,7 @@ use crate::{
     partial::Unsettled,
     proxies::Proxies,
     replay::why_unreached,
+    suggest::Sample,
     trail::Trail,
     walk::Collector,
 };
@@ -49,6 +50,7 @@ pub(crate) struct Rows<'a> {
     patched: u64,
     /// For each check, what has kept it or a part of it from running on every one of its transactions.
     refusals: Vec<Option<Vec<String>>>,
+    pub(crate) samples: Vec<Sample>,
     pub(crate) proxies: Proxies,
     pub(crate) trail: Option<Trail>,
     pub(crate) ledger: Option<Ledger>,
@@ -81,6 +83,7 @@ impl<'a> Rows<'a> {
             overridden,
             patched: 0,
             refusals: vec![None; judge.checks.len()],
+            samples: Vec::new(),
             proxies: Proxies::default(),
             trail: judge.tracker.is_some().then(|| Trail::new(config.contracts())),
             ledger: judge.takes_sightings.then(|| Ledger::new(&judge.contracts)),
@@ -122,7 +125,8 @@ impl<'a> Rows<'a> {
         }
         seen.pointers.iter().for_each(|pointer| self.proxies.note_pointer(pointer, block, hash));
         seen.uses.into_iter().for_each(|(contract, proxy)| self.proxies.note_use(contract, proxy));
-        let finding = seen.finding?;
+        let mut finding = seen.finding?;
+        self.samples.extend(finding.sample.take().map(|sample| sample.following(self.samples.last())));
         for (place, run) in &finding.runs {
             self.runs[*place].note(run);
             run.narrow(&mut self.refusals[*place]);

@@ -33,12 +33,13 @@ impl Trail {
         if self.latest.0.as_ref().is_none_or(|latest| !Arc::ptr_eq(latest, &readings)) {
             // Code is not looked for in every block, unless it is yet to be deployed.
             let may_change =
-                readings.footprint.0.iter().filter(|(at, word)| !matches!(at, Location::Code(_)) || word.is_zero());
+                readings.footprint().filter(|(at, word)| !matches!(at, Location::Code(_)) || word.is_zero());
             let is_foreign = |key: &StateKey| key.address().is_some_and(|address| !self.contracts.contains(&address));
             let keys: Keys =
                 may_change.map(|(location, _)| location.key()).filter(|key| key.address().is_some()).collect();
             self.reads_elsewhere |= keys.iter().any(is_foreign);
-            self.latest = (Some(readings), if keys == *self.latest.1 { self.latest.1.clone() } else { Arc::new(keys) });
+            self.latest =
+                (Some(readings.clone()), if keys == *self.latest.1 { self.latest.1.clone() } else { Arc::new(keys) });
         }
         self.latest.1.clone()
     }

@@ -123,7 +123,7 @@ impl Check for Invariant {
     }
 
     fn runs(&self) -> Runs {
-        Runs::new(CheckKind::Check, self.1.name().into(), Vec::new())
+        Runs { is_optional: self.1.is_optional(), ..Runs::new(CheckKind::Check, self.1.name().into(), Vec::new()) }
     }
 
     fn expression(&self) -> Option<&Expression> {

@@ -1,7 +1,9 @@
 //! A file of named checks, in YAML or JSON.
 
-use std::{collections::HashSet, path::Path};
+use std::{collections::HashSet, path::Path, sync::Arc};
 
+use alloy_json_abi::JsonAbi;
+use chaintape_contracts::parse_abi;
 use chaintape_core::text::suggest;
 use chaintape_document::{Content, Diagnostic, Node};
 
@@ -9,7 +11,7 @@ use crate::{Expression, Scope, Type};
 
 const MOST_CHECKS: usize = 10_000;
 const MOST_CONTRACTS: usize = 1000;
-const KEYS_OF_A_CHECK: [&str; 5] = ["name", "description", "target", "check", "during"];
+const KEYS_OF_A_CHECK: [&str; 7] = ["name", "description", "target", "check", "during", "samples", "heldOutFailures"];
 
 /// A checks file that is read, and whose expressions are yet to be parsed.
 ///
@@ -52,6 +54,30 @@ pub struct WrittenCheck {
     trigger: Option<Node>,
     name: Option<String>,
     description: Option<String>,
+    common: Arc<Common>,
+}
+
+/// What a file says of all its checks.
+#[derive(Debug, Default)]
+struct Common {
+    signatures: Option<JsonAbi>,
+    is_optional: bool,
+    excuse: Option<Node>,
+}
+
+impl Common {
+    fn read(root: &Node) -> Result<Self, Diagnostic> {
+        let item = |node: &Node| {
+            parse_abi(node.text()?)
+                .map_err(|_| node.error("expected a signature, such as `function owner() view returns (address)`"))
+        };
+        let items = root.items_of("abi").iter().map(item).collect::<Result<Vec<_>, _>>()?;
+        Ok(Self {
+            signatures: (!items.is_empty()).then(|| items.into_iter().flat_map(JsonAbi::into_items).collect()),
+            is_optional: root.get("optional").map_or(Ok(false), Node::truth)?,
+            excuse: root.get("skipWhen").cloned(),
+        })
+    }
 }
 
 fn is_trigger(key: &str) -> bool {
@@ -72,7 +98,19 @@ impl ChecksFile {
     pub fn read(root: &Node) -> Result<Self, Diagnostic> {
         let entries = match root.content {
             Content::List(_) => root.items(),
-            _ => root.only(&["$schema", "version", "description", "contracts", "target", "checks"])?.items_of("checks"),
+            _ => root
+                .only(&[
+                    "$schema",
+                    "version",
+                    "description",
+                    "contracts",
+                    "target",
+                    "abi",
+                    "optional",
+                    "skipWhen",
+                    "checks",
+                ])?
+                .items_of("checks"),
         };
         if let Some(version) = root.get("version").filter(|version| version.number() != Ok(1)) {
             return Err(version.error("this chaintape reads version 1; upgrade it"));
@@ -91,9 +129,9 @@ impl ChecksFile {
             };
             Ok(NamedContract { name: name.clone(), address: address.clone(), abis: node.items_of("abi").into() })
         };
-        let (mut checks, mut names) = (Vec::new(), HashSet::new());
+        let (mut checks, mut names, common) = (Vec::new(), HashSet::new(), Arc::new(Common::read(root)?));
         for entry in entries.iter().filter(|entry| !matches!(entry.content, Content::Null)) {
-            let check = WrittenCheck::read(entry, root.items_of("target"))?;
+            let check = WrittenCheck { common: common.clone(), ..WrittenCheck::read(entry, root.items_of("target"))? };
             if let Some(name) = entry.get("name").filter(|_| !names.insert(check.name.clone())) {
                 return Err(name.error("another check has this name"));
             }
@@ -116,6 +154,7 @@ impl WrittenCheck {
             trigger: key.filter(|_| is_trigger).cloned(),
             name,
             description: None,
+            common: Arc::default(),
         })
     }
 
@@ -150,14 +189,24 @@ impl WrittenCheck {
     /// Its expression, with its name and description. A mistake points at its place in the file.
     pub fn parse(&self, scope: &Scope, variables: &[(String, Type)]) -> Result<Expression, Diagnostic> {
         let start = self.trigger.as_ref().map(|trigger| trigger.text().map(|text| format!("{text}: "))).transpose()?;
-        let start = start.unwrap_or_default();
-        let text = format!("{start}{}", self.body.text()?.trim_end());
+        let (start, Common { signatures, is_optional, excuse }) = (start.unwrap_or_default(), &*self.common);
+        let declared = signatures.is_some().then(|| Scope { signatures: signatures.clone(), ..scope.clone() });
+        let scope = declared.as_ref().unwrap_or(scope);
+        let parse_excuse = |node: &Node| {
+            Expression::parse_with(node.text()?, scope, variables, Some(&Type::Bool))
+                .map_err(|(span, message)| node.error_within(span, message))
+        };
+        let text = format!("{start}{}", self.body.text()?.trim_end().replace(['\r', '\n'], " "));
         let check =
             Expression::parse_check_with(&text, scope, variables).map_err(|(span, message)| match &self.trigger {
                 Some(trigger) if span.start < start.len() => trigger.error_within(span, message),
                 _ => self.body.error_within(span.start - start.len()..span.end - start.len(), message),
             })?;
         let name = self.name.clone().unwrap_or_else(|| text.split_whitespace().collect::<Vec<_>>().join(" "));
-        Ok(check.named(name).described(self.description.clone()))
+        Ok(check.named(name).described(
+            self.description.clone(),
+            *is_optional,
+            excuse.as_ref().map(parse_excuse).transpose()?,
+        ))
     }
 }

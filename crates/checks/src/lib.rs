@@ -15,6 +15,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub mod activity;
 mod check;
 mod credible;
 mod file;
@@ -22,6 +23,7 @@ mod flows;
 mod language;
 mod readings;
 mod runs;
+mod standards;
 mod trace_text;
 mod verdict;
 
@@ -30,7 +32,8 @@ pub use credible::{Assertion, AssertionConfig, AssertionTrace, DEFAULT_GAS_LIMIT
 pub use file::{ChecksFile, NamedContract, WrittenCheck};
 pub use flows::Flows;
 pub use language::{Census, Expression, Holders, Invocation, Mistake, Moment, OnState, Scope, Type, Value};
-pub use readings::{Around, Readings, Tracker};
+pub use readings::{Around, Readings, Tracker, is_constant};
 pub use runs::{CheckKind, Count, Run, Runs, flat_runs};
+pub use standards::{Deployment, ProxyKind, Standard, TokenKind};
 pub use trace_text::{describe_frame, trace_lines};
 pub use verdict::{Failure, Part, Verdict};

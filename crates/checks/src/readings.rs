@@ -2,29 +2,79 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use chaintape_evm::{Executed, Footprint, Recorder, Rules, State, StateError};
+use alloy_primitives::{Address, U256};
+use chaintape_evm::{Executed, Footprint, Location, Recorder, Rules, State, StateError};
 use parking_lot::Mutex;
 
-use crate::{Census, Check, Value};
+use crate::{Census, Check, Expression, Value};
 
 /// More than are ever in flight.
 const MOST_BLOCKS_REMEMBERED: usize = 1024;
 
-/// The values that each check reads of one state, whichever transaction has led to it.
-#[derive(Debug)]
-pub struct Readings {
-    values: Vec<Vec<Option<Value>>>,
-    /// What they come from.
-    pub footprint: Footprint,
+/// The values that one check reads of one state, whichever transaction has led to it.
+#[derive(Debug, Default)]
+struct Reading {
+    values: Vec<Option<Value>>,
+    footprint: Footprint,
+    /// The block that they are of, if they depend on that too.
+    block: Option<U256>,
 }
 
-impl Readings {
-    fn take(checks: &[Box<dyn Check>], rules: &Rules, state: &dyn State) -> Result<Arc<Self>, StateError> {
+impl Reading {
+    fn take(expression: &Expression, rules: &Rules, state: &dyn State) -> Result<Self, StateError> {
         let recorder = Recorder::new(state);
-        let of = |check: &dyn Check| check.expression().map(|expression| expression.standing_values(rules, &recorder));
-        let values = checks.iter().map(|check| of(&**check).unwrap_or_default()).collect();
+        let values = expression.standing_values(rules, &recorder);
+        let block = (recorder.has_read_the_block() || expression.names_the_block()).then_some(rules.block.number);
         let (footprint, failure) = recorder.finish();
-        failure.map_or_else(|| Ok(Arc::new(Self { values, footprint })), Err)
+        failure.map_or(Ok(Self { values, footprint, block }), Err)
+    }
+}
+
+/// Whether an expression reads nothing here but code and the address of a proxy's code.
+pub fn is_constant(expression: &Expression, rules: &Rules, state: &dyn State) -> bool {
+    Reading::take(expression, rules, state).is_ok_and(|Reading { footprint: Footprint(read), .. }| {
+        let is_run = |word: U256| read.iter().any(|(at, _)| *at == Location::Code(Address::from_word(word.into())));
+        read.iter().all(|(at, word)| matches!(at, Location::Code(_)) || (!word.is_zero() && is_run(*word)))
+    })
+}
+
+/// Those of each check.
+#[derive(Debug)]
+pub struct Readings(Vec<Arc<Reading>>);
+
+impl Readings {
+    /// Takes again those of the `known` ones whose footprints do not hold in this state.
+    fn take(
+        checks: &[Box<dyn Check>],
+        rules: &Rules,
+        state: &dyn State,
+        known: Option<Arc<Self>>,
+    ) -> Result<Arc<Self>, StateError> {
+        let mut is_same = known.is_some();
+        let mut of = |(place, check): (usize, &dyn Check)| match known.as_ref().map(|known| &known.0[place]) {
+            Some(own)
+                if own.block.is_none_or(|block| block == rules.block.number) && own.footprint.holds_in(state)? =>
+            {
+                Ok(own.clone())
+            }
+            _ => {
+                is_same = false;
+                check.expression().map_or(Ok(Reading::default()), |own| Reading::take(own, rules, state)).map(Arc::new)
+            }
+        };
+        let readings =
+            checks.iter().map(|check| &**check).enumerate().map(&mut of).collect::<Result<_, StateError>>()?;
+        Ok(known.filter(|_| is_same).unwrap_or_else(|| Arc::new(Self(readings))))
+    }
+
+    /// The words of state that they come from.
+    pub fn footprint(&self) -> impl Iterator<Item = &(Location, U256)> {
+        self.0.iter().flat_map(|reading| &reading.footprint.0)
+    }
+
+    /// The first value that the check at this place reads, if it has one.
+    pub fn value(&self, check: usize) -> Option<&Value> {
+        self.0.get(check)?.values.first()?.as_ref()
     }
 }
 
@@ -41,7 +91,7 @@ pub struct Around {
 impl Around {
     /// Whether the transaction changes a value that the check at this place reads.
     pub fn changes(&self, check: usize) -> bool {
-        self.before.values[check] != self.after.values[check] || self.moved.contains(&check)
+        self.before.0[check].values != self.after.0[check].values || self.moved.contains(&check)
     }
 }
 
@@ -58,16 +108,17 @@ impl Tracker {
         census: Option<&Census>,
         tx: &Executed<'_>,
     ) -> Result<Around, StateError> {
-        let on = |state: &dyn State, known: Option<Arc<Readings>>| match known {
-            Some(known) if known.footprint.holds_in(state)? => Ok(known),
-            _ => Readings::take(checks, tx.rules, state),
+        let block = tx.rules.block.number.saturating_to::<u64>();
+        let known = {
+            let latest = self.0.lock();
+            latest.get(&block).or(latest.get(&block.wrapping_sub(1))).cloned()
         };
-        let block = tx.rules.block.number.saturating_to();
-        let known = self.0.lock().get(&block).cloned();
-        let before = on(tx.before, known)?;
-        let mut addresses = before.footprint.0.iter().filter_map(|(location, _)| location.key().address());
-        let after = match addresses.any(|address| tx.execution.changes.contains_key(&address)) {
-            true => tx.after(|state| on(state, Some(before.clone())))?,
+        let before = Readings::take(checks, tx.rules, tx.before, known)?;
+        let is_touched = |(at, _): &(Location, _)| {
+            at.key().address().is_some_and(|address| tx.execution.changes.contains_key(&address))
+        };
+        let after = match before.footprint().any(is_touched) {
+            true => tx.after(|state| Readings::take(checks, tx.rules, state, Some(before.clone())))?,
             false => before.clone(),
         };
         let mut latest = self.0.lock();

@@ -38,6 +38,9 @@ pub struct Runs {
     /// Each registered function's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub functions: Vec<Count>,
+    /// Whether it is no fault that it never runs.
+    #[serde(rename = "optional", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_optional: bool,
 }
 
 /// What one transaction adds to those counts.
@@ -83,7 +86,12 @@ impl Count {
 impl Runs {
     /// The counts of something that has not run yet.
     pub fn new(kind: CheckKind, name: String, functions: Vec<String>) -> Self {
-        Self { kind, count: Count::new(name), functions: functions.into_iter().map(Count::new).collect() }
+        Self {
+            kind,
+            count: Count::new(name),
+            functions: functions.into_iter().map(Count::new).collect(),
+            is_optional: false,
+        }
     }
 
     /// Counts one transaction.
@@ -142,14 +150,16 @@ impl Runs {
         format!("{kind} {}", quote(&self.count.name))
     }
 
-    /// Whether any of them ran on nothing.
+    /// Whether one that had to run has not, or none has.
     pub fn any_unexercised(all: &[Self]) -> bool {
-        all.iter().any(|runs| runs.count.ran == 0)
+        all.iter().any(|runs| runs.count.ran == 0 && !runs.is_optional)
+            || (!all.is_empty() && all.iter().all(|runs| runs.count.ran == 0))
     }
 
     /// A sentence that names those that ran on nothing, and such functions of the others.
     pub fn never_ran(all: &[Self], quote: &dyn Fn(&str) -> String) -> Option<String> {
         let idle = |runs: &Self| match runs.count.ran {
+            0 if runs.is_optional => Vec::new(),
             0 => vec![runs.title(quote)],
             _ => {
                 let idle = runs.functions.iter().filter(|function| function.ran == 0);
@@ -176,6 +186,8 @@ pub mod flat_runs {
         function: Option<String>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         assertion: Option<Count>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        optional: bool,
     }
 
     /// Writes the list.
@@ -188,6 +200,7 @@ pub mod flat_runs {
                     count: Count { name, ..*function.unwrap_or(&runs.count) },
                     function: function.map(|function| function.name.clone()),
                     assertion: function.map(|_| runs.count.clone()),
+                    optional: runs.is_optional,
                 }
             })
         }))
@@ -196,11 +209,11 @@ pub mod flat_runs {
     /// Reads it.
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Runs>, D::Error> {
         let mut all = Vec::<Runs>::new();
-        for Entry { kind, count, function, assertion } in Vec::deserialize(deserializer)? {
+        for Entry { kind, count, function, assertion, optional } in Vec::deserialize(deserializer)? {
             let functions = Vec::from_iter(function.map(|name| Count { name, ..count }));
             match all.last_mut() {
                 Some(last) if assertion.as_ref() == Some(&last.count) => last.functions.extend(functions),
-                _ => all.push(Runs { kind, count: assertion.unwrap_or(count), functions }),
+                _ => all.push(Runs { kind, count: assertion.unwrap_or(count), functions, is_optional: optional }),
             }
         }
         Ok(all)

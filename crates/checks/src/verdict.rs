@@ -79,6 +79,9 @@ impl Verdict {
                 Self::Failed { failures, errors }
             }
             (failed @ Self::Failed { .. }, _) | (_, failed @ Self::Failed { .. }) => failed,
+            (Self::Error(first), Self::Error(more)) if !first.contains(&more) && first.len() < 1000 => {
+                Self::Error(format!("{first}; {more}"))
+            }
             (error @ Self::Error(_), _) | (_, error @ Self::Error(_)) => error,
             (Self::NotTriggered, Self::NotTriggered) => Self::NotTriggered,
             _ => Self::Passed,

@@ -5,7 +5,10 @@ use std::{fmt::Display, process::ExitCode};
 use chaintape_backtest::Conclusion;
 use chaintape_core::Outcome;
 use chaintape_history::UnresolvedRange;
+use chaintape_runner::{SetupError, TestError};
 use chaintape_vcr::CassetteError;
+
+use crate::args::HOW_TO_RECORD;
 
 pub(crate) const HELP: &str = "Exit codes:
   0  everything checked holds
@@ -101,6 +104,20 @@ impl From<UnresolvedRange> for Problem {
                 .with_help("give the range as it was recorded, or --from-block and --to-block in numbers, which `chaintape vcr show` has"),
             UnresolvedRange::History(_) => Self::incomplete(error),
             _ => Self::usage(error),
+        }
+    }
+}
+
+impl From<SetupError> for Problem {
+    fn from(error: SetupError) -> Self {
+        match error {
+            SetupError::Range(error) => error.into(),
+            SetupError::Inspect(ref cause) if cause.is_miss => Self::incomplete(error).with_help(HOW_TO_RECORD),
+            error => match TestError::from(error) {
+                TestError::NothingChecked(message) => Self { exit: Exit::NothingChecked, ..Self::usage(message) },
+                TestError::Incomplete(message) => Self::incomplete(message),
+                error => Self::usage(error),
+            },
         }
     }
 }

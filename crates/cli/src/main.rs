@@ -42,6 +42,8 @@ enum Command {
     Init(commands::init::Args),
     Test(commands::test::Args),
     Backtest(Box<commands::backtest::Args>),
+    Suggest(commands::suggest::Args),
+    Standards(commands::standards::Args),
     Replay(commands::replay::Args),
     #[command(subcommand, after_help = "Example:\n  chaintape vcr replay --cassette fork.vcr.json -- forge test")]
     Vcr(commands::vcr::Command),
@@ -90,6 +92,8 @@ async fn run(Cli { command, common }: Cli) -> Result<Exit, Problem> {
         Command::Records(args) => commands::records::run(args, &common).await,
         Command::Cache(args) => commands::cache::run(args, &common).await,
         Command::Backtest(args) => commands::backtest::run(*args, &common).await,
+        Command::Suggest(args) => commands::suggest::run(args, &common).await,
+        Command::Standards(args) => commands::standards::run(&args, &common),
         Command::Vcr(command) => commands::vcr::run(command, &common).await,
         Command::Replay(args) => commands::replay::run(args, &common).await,
     }

@@ -22,13 +22,20 @@ pub struct Decoder {
 impl Decoder {
     /// Adds an ABI: that of the code at `address`, or else one to try anywhere.
     pub fn add(&mut self, address: Option<Address>, abi: &JsonAbi) {
+        self.fill_in(abi);
         for function in abi.functions() {
-            self.functions.entry((None, function.selector())).or_insert_with(|| function.clone());
             self.functions.insert((address, function.selector()), function.clone());
         }
         for error in abi.errors() {
             let known = self.errors.errors.entry(error.name.clone()).or_default();
             known.extend((!known.contains(error)).then(|| error.clone()));
+        }
+    }
+
+    /// Adds the functions of an ABI that no other has.
+    pub fn fill_in(&mut self, abi: &JsonAbi) {
+        for function in abi.functions() {
+            self.functions.entry((None, function.selector())).or_insert_with(|| function.clone());
         }
     }
 

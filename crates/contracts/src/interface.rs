@@ -1,16 +1,18 @@
 //! What one file tells of a contract: its ABI, and its storage layout.
 
 use std::{
+    collections::BTreeSet,
     fmt,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, LazyLock},
 };
 
 use alloy_json_abi::JsonAbi;
+use alloy_primitives::Selector;
 use chaintape_core::fs::read_text;
 use serde_json::{Deserializer, Value};
 
-use crate::{ArtifactError, Layout, abi::abi_in, layout::is_bare};
+use crate::{ArtifactError, Bytecode, Layout, abi::abi_in, layout::is_bare};
 
 type Lazy<T> = LazyLock<T, Box<dyn FnOnce() -> T + Send>>;
 
@@ -19,39 +21,66 @@ type Lazy<T> = LazyLock<T, Box<dyn FnOnce() -> T + Send>>;
 pub struct Interface {
     /// Its functions, events and errors.
     pub abi: JsonAbi,
+    /// The selectors in its code, if it is known only by that. A function that `abi` lacks may be among them.
+    pub selectors: BTreeSet<Selector>,
     /// Each is read when it is first asked for, since syntax trees run to many megabytes.
     layouts: Vec<Arc<Lazy<Result<Layout, String>>>>,
 }
 
 impl From<JsonAbi> for Interface {
     fn from(abi: JsonAbi) -> Self {
-        Self { abi, layouts: Vec::new() }
+        Self { abi, ..Self::default() }
+    }
+}
+
+impl From<&Bytecode> for Interface {
+    fn from(code: &Bytecode) -> Self {
+        Self { abi: code.abi(), selectors: code.selectors().clone(), layouts: Vec::new() }
     }
 }
 
 impl Interface {
     /// Reads an ABI, an artifact or a storage layout, or several of them in a row, as Vyper prints them.
     pub fn load(path: &Path) -> Result<Self, ArtifactError> {
-        let text = read_text(path)?;
+        Self::read(&read_text(path)?, Some(path.into())).map_err(ArtifactError::in_file(path))
+    }
+
+    /// The same from text, such as an explorer's answer.
+    pub fn parse(text: &str) -> Result<Self, ArtifactError> {
+        Self::read(text, None)
+    }
+
+    fn read(text: &str, path: Option<PathBuf>) -> Result<Self, ArtifactError> {
         let documents: Vec<Value> =
-            Deserializer::from_str(&text).into_iter().collect::<Result<_, _>>().unwrap_or_default();
+            Deserializer::from_str(text).into_iter().collect::<Result<_, _>>().unwrap_or_default();
         let abi = match documents.iter().find(|document| !is_bare(document)) {
-            None if !documents.is_empty() => Ok(JsonAbi::new()),
-            Some(document) if documents.len() > 1 => abi_in(&document.to_string(), Some(path)),
-            _ => abi_in(&text, Some(path)),
+            None if !documents.is_empty() => JsonAbi::new(),
+            Some(document) if documents.len() > 1 => abi_in(&document.to_string(), path.as_deref())?,
+            _ => abi_in(text, path.as_deref())?,
         };
-        let (abi, path) = (abi.map_err(ArtifactError::in_file(path))?, path.to_owned());
         let read = move || {
-            let invalid = |cause| format!("the storage layout of {} cannot be read: {cause}", path.display());
-            Layout::read(documents, Some(&path)).map_err(invalid)
+            let origin = path.as_ref().map_or("the explorer".into(), |path| path.display().to_string());
+            Layout::read(documents, path.as_deref())
+                .map_err(|cause| format!("the storage layout of {origin} cannot be read: {cause}"))
         };
-        Ok(Self { abi, layouts: vec![Arc::new(LazyLock::new(Box::new(read)))] })
+        Ok(Self { layouts: vec![Arc::new(LazyLock::new(Box::new(read)))], ..abi.into() })
     }
 
     /// Adds what another file tells of the same contract.
     pub fn extend(&mut self, other: Self) {
         self.abi = std::mem::take(&mut self.abi).into_items().chain(other.abi.into_items()).collect();
+        self.abi.dedup();
+        self.selectors.extend(other.selectors);
         self.layouts.extend(other.layouts);
+    }
+
+    /// Adds only the functions and events of `other` that it does not have, whatever their arguments are called.
+    pub fn fill_in(&mut self, mut other: Self) {
+        for overloads in other.abi.functions.values_mut() {
+            overloads.retain(|new| self.abi.functions().all(|own| own.selector() != new.selector()));
+        }
+        other.abi.events.retain(|name, _| !self.abi.events.contains_key(name));
+        self.extend(other);
     }
 
     /// The layout from each of its files, or why that cannot be read.

@@ -15,6 +15,7 @@
 
 mod abi;
 mod artifact;
+mod bytecode;
 mod decode;
 mod interface;
 mod layout;
@@ -25,9 +26,10 @@ mod revert;
 
 pub use abi::{load_abi, parse_abi};
 pub use artifact::{Artifact, ArtifactError, Deployed};
+pub use bytecode::{Bytecode, well_known};
 pub use decode::Decoder;
 pub use interface::Interface;
 pub use layout::{Compiler, Enum, Layout, Position, StorageType, Variable, erc7201_slot};
 pub use linking::{Library, Link};
-pub use project::{FoundryProject, load_abis, locate_artifact, split_address};
+pub use project::{FoundryProject, artifacts_of, load_abis, locate_artifact, split_address};
 pub use revert::{describe_revert, format_value};

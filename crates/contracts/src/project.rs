@@ -2,16 +2,16 @@
 
 use std::{
     collections::BTreeMap,
-    env,
+    env, fs,
     path::{Component, Path, PathBuf},
 };
 
-use alloy_primitives::Address;
+use alloy_primitives::{Address, Bytes, hex};
 use chaintape_core::{fs::read_text, parse_address, text::suggest};
 use chaintape_document::Diagnostic;
 use serde::Deserialize;
 
-use crate::{ArtifactError, Interface};
+use crate::{ArtifactError, Interface, bytecode::compare, output::contract_in};
 
 /// The parts of a `foundry.toml` that chaintape uses. It has no `Debug` of its URLs, which may hold keys.
 #[derive(Clone)]
@@ -110,6 +110,53 @@ fn is_compiled_from(artifact: &Path, source: &Path) -> bool {
     }
 }
 
+/// The folder of the artifacts, and every one in it.
+fn all_artifacts(folder: &Path, artifacts: Option<&Path>) -> Result<(PathBuf, Vec<PathBuf>), ArtifactError> {
+    let artifacts = match artifacts {
+        Some(artifacts) => folder.join(artifacts),
+        None => {
+            FoundryProject::find(folder)?.map_or(folder.join("artifacts"), |project| project.root.join(project.out))
+        }
+    };
+    let pattern = format!("{}/**/*.json", glob::Pattern::escape(&artifacts.to_string_lossy()));
+    let is_artifact = |path: &PathBuf| {
+        !path.to_string_lossy().ends_with(".dbg.json")
+            && !path.parent().is_some_and(|folder| folder.ends_with("build-info"))
+    };
+    let all: Vec<_> = glob::glob(&pattern).into_iter().flatten().flatten().filter(is_artifact).collect();
+    Ok((artifacts, all))
+}
+
+/// For each deployed code, the artifact that it was compiled as, if the project has it.
+///
+/// The artifacts are those that [`locate_artifact`] looks among. One with the same metadata is preferred.
+pub fn artifacts_of(
+    codes: &[Bytes],
+    folder: &Path,
+    artifacts: Option<&Path>,
+) -> Result<Vec<Option<PathBuf>>, ArtifactError> {
+    // Parsing is the cost, so it is left out where the dispatchers differ. A library's address comes before that.
+    let starts: Vec<_> =
+        codes.iter().map(|code| hex::encode(code.get(21..code.len().min(53)).unwrap_or(code))).collect();
+    let mut found = vec![None::<(PathBuf, bool)>; codes.len()];
+    for path in all_artifacts(folder, artifacts)?.1 {
+        let text = fs::read_to_string(&path).unwrap_or_default();
+        let candidates: Vec<_> = (0..codes.len()).filter(|&place| text.contains(&starts[place])).collect();
+        let json = if candidates.is_empty() { None } else { serde_json::from_str(&text).ok() };
+        let Some(contract) = json.and_then(|json| contract_in(json, Some(&path)).ok()) else { continue };
+        let is_vyper = contract.creation_code().is_some_and(|code| code.contains(&hex::encode("\x65vyper")));
+        for place in candidates {
+            if let Some(is_exact) =
+                contract.runtime_code().and_then(|runtime| compare(&codes[place], runtime, is_vyper))
+                && found[place].as_ref().is_none_or(|(_, was_exact)| is_exact && !was_exact)
+            {
+                found[place] = Some((path.clone(), is_exact));
+            }
+        }
+    }
+    Ok(found.into_iter().map(|found| Some(found?.0)).collect())
+}
+
 /// The file that `source` means: a path relative to `folder`, or else a contract's `Name` or `File.sol:Name`.
 ///
 /// A name is looked for in `artifacts`, or else in the Foundry project's folder of artifacts, or else in Hardhat's.
@@ -123,18 +170,7 @@ pub fn locate_artifact(source: &str, folder: &Path, artifacts: Option<&Path>) ->
     {
         return Ok(folder.join(source));
     }
-    let artifacts = match artifacts {
-        Some(artifacts) => folder.join(artifacts),
-        None => {
-            FoundryProject::find(folder)?.map_or(folder.join("artifacts"), |project| project.root.join(project.out))
-        }
-    };
-    let pattern = format!("{}/**/*.json", glob::Pattern::escape(&artifacts.to_string_lossy()));
-    let is_artifact = |path: &PathBuf| {
-        !path.to_string_lossy().ends_with(".dbg.json")
-            && !path.parent().is_some_and(|folder| folder.ends_with("build-info"))
-    };
-    let all: Vec<_> = glob::glob(&pattern).into_iter().flatten().flatten().filter(is_artifact).collect();
+    let (artifacts, all) = all_artifacts(folder, artifacts)?;
     // With several compilers or profiles, Foundry writes `Name.0.8.28.json`.
     let contract_of = |path: &PathBuf| path.file_prefix().unwrap_or_default().to_string_lossy().into_owned();
     let is_in_file = |path: &PathBuf| file.is_none_or(|file| is_compiled_from(path, file));

@@ -115,10 +115,21 @@ impl Node {
     /// A mistake at these bytes of its text, or at all of it if the file spells the text otherwise.
     pub fn error_within(&self, within: Range<usize>, message: impl fmt::Display) -> Diagnostic {
         let offset = self.text().ok().and_then(|text| self.source.text.get(self.span.clone())?.find(text));
-        match offset.map(|offset| self.span.start + offset) {
-            Some(start) => self.source.error(start + within.start..start + within.end, message),
-            None => self.error(message),
-        }
+        let exact = offset.map(|offset| self.span.start + offset).map(|start| start + within.start..start + within.end);
+        self.source.error(exact.or_else(|| self.within_block(within)).unwrap_or(self.span.clone()), message)
+    }
+
+    /// Where these bytes of its text are, if the file has it on the following lines with other spaces.
+    fn within_block(&self, within: Range<usize>) -> Option<Range<usize>> {
+        let (text, file) = (self.text().ok()?, &self.source.text);
+        let first = self.span.start + file.get(self.span.start..)?.find(text.split_whitespace().next()?)?;
+        let is_visible = |&(_, letter): &(usize, char)| !letter.is_whitespace();
+        let pairs = text.char_indices().filter(is_visible).zip(file[first..].char_indices().filter(is_visible));
+        let same = pairs.take_while(|((_, own), (_, written))| own == written);
+        let mut places = same.filter(|((at, _), _)| within.contains(at)).map(|(_, written)| written);
+        let start = places.next()?;
+        let (end, last) = places.last().unwrap_or(start);
+        Some(first + start.0..first + end + last.len_utf8())
     }
 
     /// `file:line`.

@@ -66,6 +66,8 @@ pub struct Frame {
     pub to: Address,
     /// The contract that `to` has delegated its code to, by EIP-7702.
     pub delegate: Option<Address>,
+    /// The code that a call runs.
+    pub code: Bytes,
     /// `msg.value`, which a `DELEGATECALL` inherits.
     pub value: U256,
     /// Calldata or creation code.
@@ -147,6 +149,7 @@ impl CallTree {
             storage_address: to,
             to,
             delegate: None,
+            code: Bytes::new(),
             value,
             input: Bytes::new(),
             output: Bytes::new(),
@@ -205,6 +208,7 @@ impl Observer for CallTree {
         let frame = self.push(kind, inputs.caller, inputs.bytecode_address, inputs.call_value());
         (frame.storage_address, frame.input) = (inputs.target_address, input);
         (frame.gas, frame.start) = (inputs.gas_limit, mark(context));
+        frame.code = inputs.known_bytecode.1.original_bytes();
         let callee = context.journaled_state.state.get(&inputs.bytecode_address);
         frame.delegate = callee.and_then(|callee| callee.info.code.as_ref()?.eip7702_address());
         self.open.push(self.frames.len() - 1);

@@ -1,9 +1,11 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
-use chaintape_core::{Chain, Endpoint, EndpointError, Fetcher, Transport, text::choose};
+use alloy_primitives::Address;
+use chaintape_core::{Chain, Endpoint, EndpointError, FetchError, Fetcher, HttpRequest, Transport, text::choose};
 use serde::Deserialize;
+use serde_json::Value;
 
-use crate::{EvmFetcher, Explorer, SolanaFetcher, SuiFetcher, TronFetcher};
+use crate::{EvmFetcher, Explorer, SolanaFetcher, SuiFetcher, TronFetcher, ask};
 
 /// A kind of service that has a chain's transactions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -17,6 +19,8 @@ pub enum Provider {
     Blockscout,
     /// Helius, which speaks Solana's JSON-RPC.
     Helius,
+    /// Sourcify, which has verified contracts and no transactions.
+    Sourcify,
 }
 
 impl Provider {
@@ -27,7 +31,7 @@ impl Provider {
             (Self::Blockscout, _) => Some("BLOCKSCOUT_API_KEY"),
             (Self::Helius, _) => Some("HELIUS_API_KEY"),
             (Self::Rpc, Chain::Tron) => Some("TRONGRID_API_KEY"),
-            (Self::Rpc, _) => None,
+            (Self::Rpc | Self::Sourcify, _) => None,
         }
     }
 
@@ -37,6 +41,7 @@ impl Provider {
             (Self::Etherscan, _) => Some("https://api.etherscan.io/v2/api"),
             (Self::Blockscout, _) => Some("https://api.blockscout.com"),
             (Self::Helius, _) => Some("https://mainnet.helius-rpc.com/"),
+            (Self::Sourcify, _) => Some("https://sourcify.dev/server"),
             (Self::Rpc, Chain::Ethereum) => None,
             (Self::Rpc, Chain::Solana) => Some("https://api.mainnet-beta.solana.com"),
             (Self::Rpc, Chain::Sui) => Some("https://graphql.mainnet.sui.io/graphql"),
@@ -58,11 +63,33 @@ impl Provider {
         }
     }
 
+    /// What it has of a verified contract, as JSON: its ABI, and from Sourcify its storage layout too.
+    pub async fn contract(
+        self,
+        transport: Arc<dyn Transport>,
+        chain_id: u64,
+        address: Address,
+    ) -> Result<Option<String>, FetchError> {
+        if self != Self::Sourcify {
+            return self.explorer(transport, chain_id).abi(address).await;
+        }
+        let request = HttpRequest::get(format!("/v2/contract/{chain_id}/{address:#x}?fields=abi,storageLayout"));
+        let response = transport.http(&request).await?;
+        // A wrong URL has the same status, but not the same answer.
+        if response.status == 404
+            && serde_json::from_slice::<Value>(&response.body).is_ok_and(|body| body.get("match").is_some())
+        {
+            return Ok(None);
+        }
+        ask::json_in(&response).map(|contract| Some(contract.to_string()))
+    }
+
     /// `endpoint`, with `key` where this service wants it.
     pub fn with_key(self, endpoint: Endpoint, key: &str) -> Result<Endpoint, EndpointError> {
         match self {
             Self::Etherscan | Self::Blockscout => Ok(endpoint.with_query("apikey", key)),
             Self::Helius => Ok(endpoint.with_query("api-key", key)),
+            Self::Sourcify => Ok(endpoint),
             Self::Rpc => endpoint.with_header(&format!("TRON-PRO-API-KEY: {key}")),
         }
     }
@@ -95,7 +122,12 @@ impl FromStr for Provider {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let named = [("etherscan", Self::Etherscan), ("blockscout", Self::Blockscout), ("helius", Self::Helius)];
+        let named = [
+            ("etherscan", Self::Etherscan),
+            ("blockscout", Self::Blockscout),
+            ("helius", Self::Helius),
+            ("sourcify", Self::Sourcify),
+        ];
         choose("provider", text, &[&["rpc", "graphql", "trongrid"].map(|name| (name, Self::Rpc))[..], &named].concat())
     }
 }

@@ -57,6 +57,7 @@ pub enum Missing {
     Changes(StateKey),
     Holders { token: alloy_primitives::Address },
     Landmark,
+    Contract(alloy_primitives::Address),
 }
 
 impl fmt::Display for Missing {
@@ -68,6 +69,7 @@ impl fmt::Display for Missing {
             Self::State { after, .. } => write!(f, "its value after block {after}"),
             Self::Transfers { token } => write!(f, "the transfers of {token:#x} in this window"),
             Self::Holders { token } => write!(f, "the holders of {token:#x}"),
+            Self::Contract(address) => write!(f, "what kind of contract {address:#x} is"),
             Self::Landmark => f.write_str("the numbers of this range, as it was recorded with another"),
             Self::Changes(key) => write!(f, "the blocks that change {key}, which a check reads"),
         }
@@ -122,6 +124,11 @@ impl HistoryError {
         matches!(self.class(), Some(ErrorClass::StateMissing | ErrorClass::Lagging))
             || matches!(self, Self::Replaced(_) | Self::NoSuchBlock(_))
             || self.is_fatal()
+    }
+
+    /// Whether the node or the cassette does not have this state, as opposed to failing just now.
+    pub fn is_absent_state(&self) -> bool {
+        self.is_miss() || self.class() == Some(ErrorClass::StateMissing)
     }
 
     /// Whether a cassette lacked the answer.

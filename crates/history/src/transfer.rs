@@ -26,6 +26,11 @@ impl Transfer {
         b256!("7fcf532c15f0a6db0bd6d0e038bea71d30d808c7d98cb3bf7268a95bf5081b65"),
     ];
 
+    /// Whether a log looks like WETH's deposit or withdrawal.
+    pub fn is_wrapping(log: &Log) -> bool {
+        log.topics().first().is_some_and(|topic| Self::WRAPPING.contains(topic))
+    }
+
     /// All that the logs of one transaction move: its transfers, and as mints and burns, WETH's deposits and withdrawals.
     pub fn moves<'a>(logs: impl Iterator<Item = &'a Log> + Clone) -> Vec<Self> {
         let transfers = logs.clone().filter_map(Self::of);

@@ -30,6 +30,10 @@ pub fn describe_event(event: &FollowEvent) -> Option<(&'static str, String)> {
         FollowEvent::Withdrawn(told) if told.check.is_some() => {
             ("WITHDRAWN", format!("after a reorg, it is no longer so {}", describe_told(told)))
         }
+        FollowEvent::Standing { check, open: Some(episode) } => {
+            ("BROKEN", format!("on the new chain, `{check}` {episode}"))
+        }
+        FollowEvent::Standing { check, open: None } => ("RESTORED", format!("on the new chain, `{check}` holds")),
         _ => return None,
     })
 }
@@ -43,6 +47,7 @@ pub fn alerts_for(event: &FollowEvent) -> Vec<String> {
         }
         FollowEvent::EpisodeEnded { is_live: true, .. }
         | FollowEvent::NoVerdict { is_new: true, .. }
+        | FollowEvent::Standing { .. }
         | FollowEvent::Withdrawn(_) => Vec::from_iter(own()),
         FollowEvent::RangeFinished { open, .. } => {
             open.iter().map(|episode| format!("BROKEN `{}` {episode}", episode.check)).collect()

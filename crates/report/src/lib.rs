@@ -15,6 +15,7 @@ mod influx;
 mod junit;
 mod markdown;
 mod parts;
+mod suggestions;
 mod verdict;
 mod wording;
 
@@ -26,4 +27,5 @@ pub use influx::{grafana_dashboard, push_measures};
 pub use junit::write_junit;
 pub use markdown::{write_backtest_markdown, write_suite_markdown};
 pub use parts::{BacktestPart, MergeError, MergedBacktest, Share};
+pub use suggestions::{SUGGESTIONS_HEADING, write_suggestions};
 pub use wording::{Backtest, describe_coverage, describe_proof, describe_runs, explain_row};

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use chaintape_backtest::{BacktestReport, Conclusion, Coverage, Difference, Row};
-use chaintape_checks::{CheckKind, Count, Failure, Runs};
+use chaintape_backtest::{BacktestReport, Conclusion, Coverage, Difference, Recognised, Row};
+use chaintape_checks::{CheckKind, Count, Failure, Runs, Standard};
 use chaintape_core::text::{count, printable};
 
 use crate::Evidence;
@@ -71,6 +71,23 @@ pub fn explain_row(row: &Row) -> Vec<String> {
     lines
 }
 
+/// Such as `0x…, Wrapped Ether (WETH, 18 decimals): an ERC-20 token`.
+fn describe_contract(contract: &Recognised) -> String {
+    let details = contract.symbol.clone().into_iter().chain(contract.decimals.map(|own| count(own, "decimal")));
+    let details = details.reduce(|symbol, decimals| format!("{symbol}, {decimals}")).map(|text| format!(" ({text})"));
+    let name = contract.name.as_ref().map(|name| format!(", {name}")).unwrap_or_default();
+    let behind = match &contract.implementations[..] {
+        several @ [_, _, _, ..] => count(several.len(), "contract"),
+        few => few.iter().map(|address| format!("{address:#x}")).collect::<Vec<_>>().join(" and "),
+    };
+    let fitting = Standard::ALL.iter().filter(|standard| contract.standards.iter().any(|name| name == standard.name));
+    let kinds = fitting
+        .map(|standard| standard.title.to_owned())
+        .chain(contract.proxy.map(|kind| format!("{kind} for {behind}")));
+    let kinds = kinds.reduce(|all, next| format!("{all}; {next}")).unwrap_or("of no standard kind".into());
+    format!("{:#x}{name}{}: {kinds}", contract.address, details.unwrap_or_default())
+}
+
 /// How often each check and function ran, in lines. `quote` gets each name.
 pub fn describe_runs(checks: &[Runs], quote: &dyn Fn(&str) -> String) -> Vec<String> {
     let times = |Count { ran, failed, .. }: &Count| match failed {
@@ -112,21 +129,28 @@ impl Backtest<'_> {
         .collect()
     }
 
-    /// What was not searched, never called, or upgraded away, each after a label.
+    /// What was recognised, not searched, never called, or upgraded away, each after a label.
     pub fn caveats(&self) -> Vec<(&'static str, String)> {
         let report = self.report;
         let uncalled = report.never_called.iter().filter(|_| !report.other_targets.is_empty() && report.is_complete());
         let uncalled = uncalled.map(|contract| ("NEVER CALLED", format!("no transaction here calls {contract:#x}")));
         let upgrades = report.upgrades.iter().map(|upgrade| ("UPGRADED", upgrade.to_string()));
-        report.coverage.gaps.iter().map(|gap| ("INCOMPLETE", gap.to_string())).chain(uncalled).chain(upgrades).collect()
+        let recognised = report.recognised.iter().map(|contract| ("RECOGNISED", describe_contract(contract)));
+        recognised
+            .chain(report.coverage.gaps.iter().map(|gap| ("INCOMPLETE", gap.to_string())))
+            .chain(uncalled)
+            .chain(upgrades)
+            .collect()
     }
 
-    /// A sentence for each of the first episodes of each check, with the check's name as `quote` gives it.
+    /// A sentence for each of the first episodes of each check and for its open one, with the check's name as `quote` gives it.
     pub fn episodes(&self, most_of_a_check: usize, quote: &dyn Fn(&str) -> String) -> Vec<String> {
         let (mut lines, mut counts) = (Vec::new(), HashMap::<&str, usize>::new());
         for episode in &self.report.episodes {
-            let seen = counts.entry(&episode.check).and_modify(|seen| *seen += 1).or_insert(1);
-            lines.extend((*seen <= most_of_a_check).then(|| format!("{} {episode}", quote(&episode.check))));
+            let seen = counts.entry(&episode.check).or_default();
+            *seen += usize::from(episode.restored.is_some() || *seen < most_of_a_check);
+            let is_shown = *seen <= most_of_a_check || episode.restored.is_none();
+            lines.extend(is_shown.then(|| format!("{} {episode}", quote(&episode.check))));
         }
         for episode in &self.report.episodes {
             let more = counts.remove(&*episode.check).filter(|&seen| seen > most_of_a_check);

@@ -43,18 +43,27 @@ pub struct FollowFile {
 }
 
 impl FollowFile {
-    /// The same for the same checks from the same start on the same chain. Dev chains differ by their first block.
+    /// The same for the same checks from the same start on the same chain. Its first half names the target and the chain
+    /// alone. Dev chains differ by their first block.
     pub async fn identity(backtest: &LoadedBacktest, history: &History) -> Result<String, HistoryError> {
         let first = match history.header(0, None).await {
             Err(HistoryError::NoSuchBlock(_)) => None,
             header => Some(header?.hash),
         };
-        Ok(digest(format!(
-            "{} {:?} {} {first:?}",
-            backtest.digest(),
-            backtest.range.to_string(),
-            history.chain_id().await?
-        )))
+        let subject = digest(format!("{} {} {first:?}", backtest.target(), history.chain_id().await?));
+        Ok(format!("{subject}-{}", digest(format!("{} {}", backtest.digest(), backtest.range))))
+    }
+
+    /// The furthest that a stopped follower of the same target and chain has come, in a file beside this one.
+    pub fn predecessor(&self) -> Option<FollowState> {
+        let start = format!("follow-{}-", self.identity.split('-').next()?);
+        let read = |path: PathBuf| {
+            path.file_name()?.to_str()?.strip_prefix(&start)?;
+            File::open(path.with_added_extension("lock")).ok()?.try_lock().ok()?;
+            Some(serde_json::from_str::<Content<Following>>(&read_text(&path).ok()?).ok()?.following.state)
+        };
+        let files = fs::read_dir(folder_of(&self.path)).ok()?.flatten();
+        files.filter_map(|file| read(file.path())).filter(FollowState::is_live).max_by_key(FollowState::next_block)
     }
 
     /// Takes the file at `path`, or else one in the `.chaintape` of `root`, and reads it if it is there.

@@ -86,7 +86,9 @@ pub use records::{Record, Records};
 pub use redaction::Redaction;
 pub use run::{Event, RunReport, TestResult, run};
 pub use select::{Selected, Selection};
-pub use settings::{BacktestSettings, ExpectedFailures, LoadedBacktest, ReplaySettings};
+pub use settings::{
+    BacktestSettings, Draft, ExpectedFailures, LoadedBacktest, Lookup, ReplaySettings, SetupError, SuggestSettings,
+};
 pub use snapshot::unowned_snapshots;
 pub use source::{Completeness, Connection, Recording, Source};
 pub use spec::TestSpec;

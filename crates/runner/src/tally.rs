@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use alloy_primitives::{Address, B256};
 use chaintape_backtest::{BacktestConfig, BacktestReport, Outcome, Row};
-use chaintape_checks::Runs;
+use chaintape_checks::{CheckKind, Runs};
 use chaintape_core::text::{count, printable};
 use serde::{Deserialize, Serialize};
 
@@ -116,7 +116,8 @@ impl Tally {
         if self.others > if let Some(ExpectedFailures::Count(allowed)) = self.expected { allowed } else { 0 } {
             let rows = self.lines.concat();
             return Err(TestError::Failed(format!(
-                "the assertion failed on {}\n{}",
+                "{} failed on {}\n{}",
+                if self.checks.iter().any(|runs| runs.kind == CheckKind::Check) { "a check" } else { "the assertion" },
                 count(self.others, "transaction"),
                 rows.trim_end()
             )));

@@ -45,6 +45,8 @@ pub enum FollowEvent {
     Confirmed(Told),
     /// What was told is no longer so.
     Withdrawn(Told),
+    /// After a reorg, a check stands otherwise than the last word on it says: broken by this episode, or else holding.
+    Standing { check: String, open: Option<Episode> },
 }
 
 /// A finding that a reorg may undo.

@@ -95,7 +95,7 @@ impl Follower {
         self.config.span = Span::Blocks(first..=last);
         let failed_reads = self.history.failed_reads();
         let (partial, anchor) =
-            run(self.history.clone(), &self.config, &mut self.headcount, on_progress, &|_| {}).await?;
+            run(self.history.clone(), &self.config, &mut self.headcount, None, on_progress, &|_| {}).await?;
         let is_passing = |cause| !matches!(cause, GapCause::Diverged | GapCause::Unsupported);
         let report = &partial.report;
         if let Some(gap) = report.coverage.gaps.iter().find(|gap| is_passing(gap.cause) || anchor.is_none()) {

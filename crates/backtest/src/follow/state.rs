@@ -1,14 +1,14 @@
 //! What a follower has checked and told.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use alloy_primitives::B256;
 use chaintape_core::Outcome;
 use chaintape_history::{Header, HistorySource};
 use serde::{Deserialize, Serialize};
 
-use super::{FollowError, FollowEvent, Told};
-use crate::{BacktestConfig, BacktestReport, Coverage, Episode, Partial};
+use super::{FindingKind, FollowError, FollowEvent, Told};
+use crate::{BacktestConfig, BacktestReport, Coverage, Episode, Partial, Row};
 
 /// After a deeper reorg, the whole range starts again.
 pub(super) const DEEPEST_REORG: u64 = 128;
@@ -16,10 +16,16 @@ const MOST_CLOSED_EPISODES: usize = 100;
 const MOST_GAPS: usize = 20;
 
 /// All that a follower needs to go on after a kill. Its size does not grow with the blocks.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct FollowState {
     pub(super) from_block: u64,
+    /// Whether that block was only the newest one, or lay some way back from it.
+    starts_by_the_head: bool,
+    /// The hash of the block before it, if so.
+    parent: Option<B256>,
+    /// Older blocks have been told of before.
+    news_from: u64,
     /// The last block of the range, until that is finished.
     pub(super) range_end: Option<u64>,
     pub(super) checkpoints: VecDeque<Checkpoint>,
@@ -28,7 +34,10 @@ pub struct FollowState {
     doubted: Vec<Told>,
     /// The latest episodes that are over.
     closed: VecDeque<Episode>,
-    lacks_verdicts: bool,
+    /// The checks that are broken according to the last word on each.
+    said_broken: BTreeSet<String>,
+    /// What has kept the latest transaction from a verdict.
+    troubles: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -40,10 +49,14 @@ pub(super) struct Checkpoint {
 }
 
 impl FollowState {
-    /// That of a follower which is to start with these blocks.
-    pub fn new(from_block: u64, to_block: u64) -> Self {
-        let (checkpoints, told, doubted, closed, lacks_verdicts) = Default::default();
-        Self { from_block, range_end: Some(to_block), checkpoints, told, doubted, closed, lacks_verdicts }
+    /// That of a follower which is to start with these blocks. If that start depends on the head, a reorg may move it back.
+    pub fn new(from_block: u64, to_block: u64, starts_by_the_head: bool) -> Self {
+        Self { from_block, starts_by_the_head, range_end: Some(to_block), ..Self::default() }
+    }
+
+    /// That of a follower with other checks, to which all is news that this one has not come to.
+    pub fn successor(&self) -> Self {
+        Self { from_block: self.next_block(), starts_by_the_head: true, ..Self::default() }
     }
 
     /// The first block that is not checked yet.
@@ -97,6 +110,15 @@ impl FollowState {
             )));
         }
         self.checkpoints.clear();
+        self.news_from = self.news_from.max(next.saturating_sub(2 * DEEPEST_REORG));
+        while let Some(before) = self.from_block.checked_sub(1).filter(|_| self.starts_by_the_head) {
+            let parent = source.header(before).await?.hash;
+            if self.parent.replace(parent).is_none_or(|known| known == parent) {
+                break;
+            }
+            // How far down the chain has changed cannot be told, as those hashes are not known.
+            (self.from_block, self.parent) = (self.from_block.saturating_sub(DEEPEST_REORG), None);
+        }
         Ok(())
     }
 
@@ -109,8 +131,7 @@ impl FollowState {
 
     /// Adds the blocks up to the one with this hash, and returns what there is to tell of them.
     pub(super) fn advance(&mut self, later: Partial, (block, hash): (u64, B256), head: u64) -> Vec<FollowEvent> {
-        let (from_block, counters, gap) =
-            (self.next_block(), later.report.counters, later.report.coverage.gaps.first().cloned());
+        let (from_block, gaps) = (self.next_block(), later.report.coverage.gaps.clone());
         let mut totals = match self.checkpoints.back() {
             Some(last) => last.totals.clone().and(later),
             None => later,
@@ -118,27 +139,28 @@ impl FollowState {
         totals.report.mark_episodes();
         totals.report.coverage.gaps.truncate(MOST_GAPS);
         let rows = std::mem::take(&mut totals.report.transactions);
-        let undecided = rows
-            .iter()
-            .find(|row| matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed) || !row.errors.is_empty());
-        let undecided = undecided.map(|row| {
-            let reason = row.errors.first().or(row.reason.as_ref()).cloned().unwrap_or_default();
-            (row.block, row.block, format!("transaction {}: {reason}", row.hash))
-        });
-        let undecided = gap
-            .map(|gap| (gap.from_block.unwrap_or(from_block), gap.to_block.unwrap_or(block), gap.reason))
-            .or(undecided);
-        let is_new = !self.lacks_verdicts;
-        self.lacks_verdicts = undecided.is_some()
-            || (self.lacks_verdicts && counters.total_transactions == counters.skipped_transactions);
+        let mut undecided = Vec::new();
+        for gap in gaps.into_iter().take(MOST_GAPS) {
+            let blocks = (gap.from_block.unwrap_or(from_block), gap.to_block.unwrap_or(block));
+            undecided.extend(self.note_troubles(blocks, "", std::slice::from_ref(&gap.reason)));
+        }
+        let has_gaps = !undecided.is_empty();
+        for row in rows.iter().filter(|row| row.outcome != Outcome::Skipped && !has_gaps) {
+            let event =
+                self.note_troubles((row.block, row.block), &format!("transaction {}: ", row.hash), troubles_of(row));
+            let is_news = |event: &_| matches!(event, FollowEvent::NoVerdict { is_new: true, .. });
+            undecided
+                .extend(event.filter(|event| undecided.is_empty() || (is_news(event) && undecided.len() < MOST_GAPS)));
+        }
 
         let (mut starts, mut ends) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
         for episode in &totals.report.episodes {
             starts.entry(episode.first_hash).or_default().push(episode);
             episode.restored.iter().for_each(|restored| ends.entry(restored.hash).or_default().push(episode));
         }
-        let (mut events, is_live) = (Vec::new(), self.is_live());
+        let mut events = Vec::new();
         for row in rows {
+            let is_live = self.is_live() && row.block >= self.news_from;
             let started = starts.remove(&row.hash).into_iter().flatten().map(|episode| {
                 let failure = row.failures.iter().find(|failure| failure.check == episode.check);
                 FollowEvent::EpisodeStarted {
@@ -153,12 +175,7 @@ impl FollowState {
             events.extend([FollowEvent::Transaction(Box::new(row))].into_iter().chain(episodes));
         }
         let mut events = self.settle_doubts(events, block == head);
-        events.extend(undecided.map(|(from_block, to_block, reason)| FollowEvent::NoVerdict {
-            from_block,
-            to_block,
-            reason,
-            is_new,
-        }));
+        events.extend(undecided);
         events.push(FollowEvent::Checked { from_block, to_block: block, hash });
 
         self.closed.extend(totals.report.episodes.extract_if(.., |episode| episode.restored.is_some()));
@@ -166,12 +183,60 @@ impl FollowState {
         if self.range_end.take_if(|end| block >= (*end).min(head)).is_some() {
             events.push(FollowEvent::RangeFinished { to_block: block, open: totals.report.episodes.clone() });
         }
+        self.note_last_words(&events);
+        if block == head && self.is_live() {
+            events.extend(self.corrections(&totals.report.episodes));
+        }
         self.checkpoints.push_back(Checkpoint { block, hash, totals });
         while self.checkpoints.get(1).is_some_and(|second| second.block + DEEPEST_REORG <= block) {
             self.checkpoints.pop_front();
         }
         self.told.retain(|told| told.block + 2 * DEEPEST_REORG > head);
         events
+    }
+
+    /// Takes why the next transaction or block has no verdict. That is new unless the one before had the same causes.
+    fn note_troubles(
+        &mut self,
+        (from_block, to_block): (u64, u64),
+        start: &str,
+        reasons: &[String],
+    ) -> Option<FollowEvent> {
+        let without_numbers = |cause: &str| {
+            cause.split(' ').filter(|word| !word.starts_with(|first: char| first.is_ascii_digit())).collect()
+        };
+        let causes = reasons.iter().flat_map(|reason| reason.split("; ")).map(without_numbers).collect();
+        let before = std::mem::replace(&mut self.troubles, causes);
+        let (reason, is_new) = (format!("{start}{}", reasons.join("; ")), !self.troubles.is_subset(&before));
+        (!reasons.is_empty()).then_some(FollowEvent::NoVerdict { from_block, to_block, reason, is_new })
+    }
+
+    fn note_last_words(&mut self, events: &[FollowEvent]) {
+        for event in events {
+            match event {
+                FollowEvent::EpisodeStarted { episode, is_live: true, .. } => {
+                    _ = self.said_broken.insert(episode.check.clone())
+                }
+                FollowEvent::EpisodeEnded { episode: Episode { check, .. }, is_live: true }
+                | FollowEvent::Withdrawn(Told { finding: FindingKind::EpisodeStarted, check: Some(check), .. }) => {
+                    self.said_broken.remove(check);
+                }
+                FollowEvent::RangeFinished { open, .. } => {
+                    self.said_broken.extend(open.iter().map(|own| own.check.clone()))
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Says how each check stands whose last word a reorg has made untrue.
+    fn corrections(&mut self, open: &[Episode]) -> Vec<FollowEvent> {
+        let said = std::mem::replace(&mut self.said_broken, open.iter().map(|episode| episode.check.clone()).collect());
+        let standing = |check: &String| FollowEvent::Standing {
+            check: check.clone(),
+            open: open.iter().find(|episode| episode.check == *check).cloned(),
+        };
+        said.symmetric_difference(&self.said_broken).map(standing).collect()
     }
 
     /// Confirms what is found again. Once the new chain is checked `to_its_head`, the rest is withdrawn.
@@ -188,4 +253,8 @@ impl FollowState {
         let withdrawn = self.doubted.extract_if(.., |_| to_its_head).map(FollowEvent::Withdrawn).collect::<Vec<_>>();
         withdrawn.into_iter().rev().chain(events).collect()
     }
+}
+
+fn troubles_of(row: &Row) -> &[String] {
+    if matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed) { row.reason.as_slice() } else { &row.errors }
 }

@@ -1,10 +1,10 @@
 //! What a name means at the start of a value.
 
-use std::mem;
+use std::{collections::BTreeSet, mem};
 
 use alloy_dyn_abi::DynSolType;
 use alloy_json_abi::Function;
-use alloy_primitives::{Address, U256, keccak256};
+use alloy_primitives::{Address, Selector, U256, keccak256};
 use chaintape_contracts::erc7201_slot;
 use chaintape_core::text::suggest;
 use num_bigint::BigInt;
@@ -14,9 +14,10 @@ use super::{
     parser::{Parsed, Parser},
     scope::ERC20,
     tokens::{Mistake, Token},
-    tree::{AccountField, Fold, Kind, Node, Pure},
+    tree::{AccountField, Fold, Kind, Node, Pure, View},
     value::{Type, Value},
 };
+use crate::activity::is_reentrant;
 
 type Fact = (&'static str, Type, fn(&Moment<'_>) -> Option<Value>);
 
@@ -24,7 +25,7 @@ fn int(number: u64) -> Value {
     Value::Int(number.into())
 }
 
-static FACTS: [Fact; 18] = [
+static FACTS: [Fact; 19] = [
     ("tx.from", Type::Address, |at| Some(Value::Address(at.transaction?.0.from))),
     ("tx.origin", Type::Address, |at| Some(Value::Address(at.transaction?.0.from))),
     ("tx.to", Type::Address, |at| Some(Value::Address(at.transaction?.0.to.unwrap_or_default()))),
@@ -38,6 +39,10 @@ static FACTS: [Fact; 18] = [
     ("msg.value", Type::Int, |at| Some(at.frame?.value.into())),
     ("msg.data", Type::Bytes, |at| Some(Value::Bytes(at.frame?.input.clone()))),
     ("msg.sig", Type::FixedBytes(4), |at| Some(Value::Bytes(at.frame?.selector().into()))),
+    ("msg.reentrant", Type::Bool, |at| {
+        let frames = at.transaction?.1.calls.frames();
+        Some(Value::Bool(is_reentrant(frames, frames.element_offset(at.frame?)?)))
+    }),
     ("block.number", Type::Int, |at| Some(at.rules.block.number.into())),
     ("block.timestamp", Type::Int, |at| Some(at.rules.block.timestamp.into())),
     ("block.basefee", Type::Int, |at| Some(int(at.rules.block.basefee))),
@@ -46,7 +51,7 @@ static FACTS: [Fact; 18] = [
 ];
 
 /// Each with the types of its arguments, where `None` is anything that fits a word, and of its result.
-static FUNCTIONS: [(&str, &[Option<Type>], Type, Pure); 7] = [
+static FUNCTIONS: [(&str, &[Option<Type>], Type, Pure); 8] = [
     ("abs", &[Some(Type::Int)], Type::Int, |values| Ok(Value::Int(values[0].number().magnitude().clone().into()))),
     ("min", &[Some(Type::Int), Some(Type::Int)], Type::Int, |values| {
         Ok(Value::Int(values[0].number().min(values[1].number())))
@@ -55,6 +60,12 @@ static FUNCTIONS: [(&str, &[Option<Type>], Type, Pure); 7] = [
         Ok(Value::Int(values[0].number().max(values[1].number())))
     }),
     ("bytes32", &[None], Type::FixedBytes(32), |values| Ok(values[0].padded()?.into())),
+    ("bytes4", &[None], Type::FixedBytes(4), |values| match &values[0] {
+        Value::Bytes(_) => Ok(Value::Bytes(values[0].bytes().iter().copied().chain([0; 4]).take(4).collect())),
+        number => u32::try_from(number.word()?)
+            .map(|own| Value::Bytes(own.to_be_bytes().into()))
+            .map_err(|_| format!("{number} does not fit bytes4")),
+    }),
     ("address", &[None], Type::Address, |values| Ok(Value::Address(Address::from_word(values[0].word()?.into())))),
     ("erc7201", &[Some(Type::Text)], Type::Int, |values| {
         Ok(erc7201_slot(&String::from_utf8_lossy(&values[0].bytes())).into())
@@ -65,7 +76,11 @@ static FUNCTIONS: [(&str, &[Option<Type>], Type, Pure); 7] = [
     }),
 ];
 
-pub(super) const FUNCTION_NAMES: [&str; 20] = [
+pub(super) const FUNCTION_NAMES: [&str; 24] = [
+    "bytes4",
+    "final",
+    "earlier",
+    "reverts",
     "all",
     "any",
     "inflow",
@@ -119,6 +134,14 @@ impl Parser<'_> {
             return self.node(start, of, kind);
         }
         if let Some((of, kind)) = self.declared(name) {
+            let is_spelled_out = self.peek(0) == Token::Sign(".") || self.text[..start].ends_with("address(");
+            if matches!(kind, Kind::Constant(_) | Kind::Named(_))
+                && !is_spelled_out
+                && self.this(start).is_ok_and(|this| matches!(self.variable_of(&this, name, &place), Ok(Some(_))))
+            {
+                let help = format!("write `address({name})` for the first, or `this.{name}` for the second");
+                return Err((place, format!("`{name}` is a name for an address, and a state variable too; {help}")));
+            }
             return self.node(start, of, kind);
         }
         match name {
@@ -150,9 +173,22 @@ impl Parser<'_> {
                 {
                     return self.stored(start, this.clone(), variable);
                 }
+                if let Some(selector) = this.as_ref().and_then(|this| self.selector_of(this, name)) {
+                    return self.node(start, Type::FixedBytes(4), Kind::Constant(Value::Bytes(selector.0.into())));
+                }
                 self.enum_member(name, start)?.ok_or_else(|| (place, self.why_unknown(name, this.as_ref())))
             }
         }
+    }
+
+    /// Takes `.selector`, if that follows the name of one function.
+    fn selector_of(&mut self, contract: &Node, name: &str) -> Option<Selector> {
+        let selectors =
+            self.abis_of(contract).into_iter().filter_map(|abi| abi.function(name)).flatten().map(Function::selector);
+        let selectors = BTreeSet::from_iter(selectors);
+        let is_meant =
+            selectors.len() == 1 && [self.peek(0), self.peek(1)] == [Token::Sign("."), Token::Name("selector")];
+        selectors.first().copied().filter(|_| is_meant).inspect(|_| self.next += 2)
     }
 
     fn why_unknown(&self, name: &str, this: Option<&Node>) -> String {
@@ -161,6 +197,7 @@ impl Parser<'_> {
         } else if name == "holders" || name == "holder" {
             return "`holders` and `holder` go in an aggregate, as in `sum(holders, balanceOf(holder))`".into();
         }
+        this.into_iter().for_each(|this| self.note_unknown(this));
         let own = this.into_iter().flat_map(|this| self.abis_of(this));
         let functions = own.flat_map(|abi| abi.functions.keys()).map(|name| format!("{name}()"));
         let stored = this.into_iter().flat_map(|this| self.variable_names(this));
@@ -288,8 +325,25 @@ impl Parser<'_> {
                 let outside = mem::replace(&mut self.is_in_old, true);
                 let inner = self.expression()?;
                 self.is_in_old = outside;
+                if inner.has(&|kind| matches!(kind, Kind::Bound(..))) && !inner.has(&Kind::may_read_state) {
+                    let help = "a state variable of the same name is written as in `this.fee`";
+                    return Err((inner.span, format!("an argument or a field was no other before; {help}")));
+                }
                 Ok((inner.of.clone(), Kind::Old(Box::new(inner))))
             }
+            "final" => {
+                let inner = self.expression()?;
+                Ok((inner.of.clone(), Kind::Final(Box::new(inner))))
+            }
+            "reverts" => Ok((Type::Bool, Kind::Reverts(Box::new(self.expression()?)))),
+            "earlier" => match self.expression_of(&Type::Int)? {
+                inner if inner.is_of_logs() => Ok((Type::Int, Kind::Earlier(Box::new(inner)))),
+                inner => Err((
+                    inner.span,
+                    "only logs are known of earlier transactions: give a token's flow, or a count or sum of events"
+                        .into(),
+                )),
+            },
             "count" => self.aggregate(Fold::Count, start..start + name.len()),
             "sum" => self.aggregate(Fold::Sum, start..start + name.len()),
             "all" => self.aggregate(Fold::All, start..start + name.len()),
@@ -342,6 +396,9 @@ impl Parser<'_> {
     fn inline_call(&mut self) -> Result<(Type, Kind), Mistake> {
         let contract = self.expression_of(&Type::Address)?;
         self.expect(",")?;
+        if let Some(selector) = self.selector() {
+            return Ok((Type::Int, Kind::Call(View::guessed(selector, Vec::new()), vec![contract])));
+        }
         let function = if let Token::Text(signature) = self.peek(0) { Function::parse(signature).ok() } else { None };
         let function = function.ok_or_else(|| self.expected("a signature, such as \"balanceOf(address)(uint256)\""))?;
         let (place, mut arguments) = (self.advance(), Vec::new());

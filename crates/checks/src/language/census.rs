@@ -97,7 +97,7 @@ impl Node {
     fn is_quiet(&self, holder: usize) -> bool {
         match &self.kind {
             _ if self.compares_holder(holder).is_some() => true,
-            Kind::Fact(_) | Kind::BlockFact(_) | Kind::Flow { .. } | Kind::Defined(..) => false,
+            Kind::Fact(_) | Kind::BlockFact(_) | Kind::Flow { .. } | Kind::Earlier(_) | Kind::Defined(..) => false,
             Kind::Bound(index, _) => *index == holder,
             Kind::Aggregate(events) => {
                 let signs = if events.fold == Fold::All { ["!=", "||"] } else { ["==", "&&"] };
@@ -332,7 +332,7 @@ impl Tally<'_> {
         let aggregate = &self.running.aggregate;
         let is_more = |kind: &Kind| match kind {
             Kind::Bound(index, _) => *index != aggregate.outer,
-            _ => matches!(kind, Kind::Old(_) | Kind::Fact(_) | Kind::Aggregate(_)),
+            _ => matches!(kind, Kind::Old(_) | Kind::Final(_) | Kind::Fact(_) | Kind::Aggregate(_)),
         };
         !aggregate.terms().any(|term| term.has(&is_more))
     }
@@ -350,8 +350,10 @@ impl Tally<'_> {
         let data = frames.iter().flat_map(|frame| [frame.input.get(4..).unwrap_or_default(), &frame.output]);
         let words = data.chain(logs.iter().map(|log| &log.data.data[..])).flat_map(|data| data.as_chunks::<32>().0);
         let words = words.chain(logs.iter().flat_map(|log| log.topics()).map(|topic| &topic.0));
-        let parties =
-            frames.iter().flat_map(|frame| [frame.caller, frame.to]).chain([tx.transaction.from, Address::ZERO]);
+        let parties = frames
+            .iter()
+            .flat_map(|frame| [frame.caller, frame.to])
+            .chain([tx.transaction.from, tx.transaction.to.unwrap_or_default()]);
         let named = words.map(|word| Address::from_word(word.into())).chain(parties);
         affected.extend(named.filter_map(|address| numbers.get(&address)));
         affected.range(..self.entries[0].holders as u32).map(|&number| holders[number as usize]).collect()

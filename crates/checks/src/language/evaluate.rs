@@ -5,15 +5,16 @@ use std::{fmt, ops::Range};
 use alloy_dyn_abi::{DynSolType, DynSolValue};
 use alloy_primitives::{Address, B256, Bytes, U256};
 use chaintape_contracts::describe_revert;
-use chaintape_evm::{FrameKind, Location, Recorder, State, observed_view, real_nonce};
-use chaintape_history::Transfer;
-use num_bigint::BigInt;
+use chaintape_evm::{Location, Recorder, State, observed_view, real_nonce};
+use chaintape_history::Receipt;
+use num_bigint::{BigInt, Sign};
 
 use super::{
     Moment,
     tree::{AccountField, Kind, Node, Path, Step, View},
     value::{Type, Value},
 };
+use crate::activity::flow;
 
 /// An address whose key nobody has, and so no holder's.
 pub(super) const NOBODY: Address = Address::new(*b"chaintape: no holder");
@@ -26,6 +27,8 @@ pub(super) enum Fault {
     NoCode(Range<usize>, Address),
     /// There is no contract to have the events or the storage, so they are empty whatever happens.
     Vacuous(Range<usize>, Address),
+    /// A contract has refused a call, or has answered nonsense.
+    Refused(Range<usize>, String),
     At(Range<usize>, String),
 }
 
@@ -35,7 +38,7 @@ impl fmt::Display for Fault {
             Self::Unborn => f.write_str("not yet deployed"),
             Self::NoCode(_, address) => write!(f, "{address:#x} has no code"),
             Self::Vacuous(_, address) => write!(f, "{address:#x} has no code, and so neither events nor storage"),
-            Self::At(_, cause) => f.write_str(cause),
+            Self::Refused(_, cause) | Self::At(_, cause) => f.write_str(cause),
         }
     }
 }
@@ -107,6 +110,30 @@ impl<'a> Evaluator<'a> {
         match &node.kind {
             Kind::Constant(value) => Ok(value.clone()),
             Kind::Old(inner) => self.before().value(inner),
+            Kind::Final(inner) => match self.at.whole {
+                Some((tx, state)) => {
+                    let (logs, calls) = (tx.execution.logs(), &[tx.execution.calls.frames()]);
+                    let at = Moment { state, logs, calls, earlier_logs: &[], ..self.at };
+                    Evaluator { at, is_before: false, ..self }.value(inner)
+                }
+                None => self.value(inner),
+            },
+            Kind::Earlier(inner) => {
+                let earlier = self
+                    .at
+                    .whole
+                    .iter()
+                    .flat_map(|(tx, _)| tx.earlier.iter().filter(|(own, _)| own.from == tx.transaction.from));
+                let term = |(_, receipt): &(_, Receipt)| {
+                    Evaluator { at: Moment { logs: &receipt.logs, calls: &[], ..self.at }, ..self }.value(inner)
+                };
+                earlier.map(|own| term(own).map(|term| term.number())).sum::<Result<_, _>>().map(Value::Int)
+            }
+            Kind::Reverts(inner) => match self.value(inner) {
+                Ok(_) => Ok(Value::Bool(false)),
+                Err(Fault::Refused(..) | Fault::NoCode(..) | Fault::Unborn) => Ok(Value::Bool(true)),
+                Err(other) => Err(other),
+            },
             Kind::Binary(operator, operands) => match self.value(&operands[0])? {
                 left if operator.is_settled_by(&left) => Ok(left),
                 left => operator.apply(left, self.value(&operands[1])?).map_err(fault(node)),
@@ -191,10 +218,16 @@ impl<'a> Evaluator<'a> {
                         .map_or_else(|| value.to_widest(&own.of), |kind| value.to_abi(&kind))
                         .map_err(fault(own))
                 };
-                let values = DynSolValue::Tuple(values.iter().map(encoded).collect::<Result<_, _>>()?);
-                Ok(Value::Bytes(
-                    if *is_packed { values.abi_encode_packed() } else { values.abi_encode_params() }.into(),
-                ))
+                let values = values.iter().map(encoded).collect::<Result<Vec<_>, _>>()?;
+                // solc pads an array's items as it does in calls, which alloy does not.
+                let packed = |value: &DynSolValue| match value.as_array().or(value.as_fixed_array()) {
+                    Some(items) => items.iter().flat_map(DynSolValue::abi_encode).collect(),
+                    None => value.abi_encode_packed(),
+                };
+                Ok(Value::Bytes(match is_packed {
+                    true => values.iter().flat_map(packed).collect(),
+                    false => DynSolValue::Tuple(values).abi_encode_params().into(),
+                }))
             }
         }
     }
@@ -230,28 +263,14 @@ impl<'a> Evaluator<'a> {
     /// `balance` is an account's ether, or a token's `balanceOf`.
     fn flow(self, is_inward: bool, balance: &Node) -> Result<Value, Fault> {
         let operands = balance.children().into_iter().map(|node| self.address(node)).collect::<Result<Vec<_>, _>>()?;
-        let moves: Vec<_> = match operands[..] {
-            [token, _] => {
-                // Anything but a token would have no flows, whatever happens.
-                if self.at.logs.iter().all(|log| log.address != token) {
-                    self.need_contract(balance, token)?;
-                    self.value(balance)?;
-                }
-                let logs = self.at.logs.iter().filter(|log| log.address == token);
-                let unique = logs.clone().filter(|log| log.data.data.is_empty()).filter_map(Transfer::parties);
-                let fungible = Transfer::moves(logs).into_iter().map(|own| ([own.from, own.to], own.value));
-                fungible.chain(unique.map(|parties| (parties, U256::ONE))).collect()
-            }
-            _ => {
-                let frames = self.at.calls.iter().copied().flatten();
-                let paying = frames.filter(|frame| frame.survived && frame.kind != FrameKind::DelegateCall);
-                paying.map(|frame| ([frame.caller, frame.storage_address], frame.value)).collect()
-            }
-        };
-        let own = moves.into_iter().filter(|(parties, _)| {
-            parties[0] != parties[1] && operands.last() == Some(&parties[usize::from(is_inward)])
-        });
-        Ok(Value::Int(own.map(|(_, amount)| Value::from(amount).number()).sum()))
+        let (token, account) = (operands.get(1).map(|_| operands[0]), operands[operands.len() - 1]);
+        // Anything but a token would have no flows, whatever happens.
+        if let Some(token) = token.filter(|&token| self.at.logs.iter().all(|log| log.address != token)) {
+            self.need_contract(balance, token)?;
+            self.value(balance)?;
+        }
+        let total = flow(token, account, self.at.logs, self.at.calls.iter().copied().flatten())[usize::from(is_inward)];
+        Ok(Value::Int(BigInt::from_bytes_be(Sign::Plus, &total.to_be_bytes::<64>())))
     }
 
     pub(super) fn encode(self, node: &Node, function: &View, nodes: &[Node]) -> Result<(Address, Bytes), Fault> {
@@ -272,7 +291,7 @@ impl<'a> Evaluator<'a> {
         let output = result.output().cloned().unwrap_or_default();
         if !result.is_success() {
             let reason = if result.is_halt() { "it halted".into() } else { describe_revert(&output, None) };
-            return Err(fault(node)(format!("the call failed: {reason}")));
+            return Err(Fault::Refused(node.span.clone(), format!("the call failed: {reason}")));
         }
         if self.at.state.account(contract).map_err(fault(node))?.is_none_or(|account| account.is_empty_code_hash())
             && output.is_empty()
@@ -280,6 +299,6 @@ impl<'a> Evaluator<'a> {
             let is_unborn = self.is_before && self.is_created(contract);
             return Err(if is_unborn { Fault::Unborn } else { Fault::NoCode(node.span.clone(), contract) });
         }
-        function.decode(&output).map_err(fault(node))
+        function.decode(&output).map_err(|cause| Fault::Refused(node.span.clone(), cause))
     }
 }

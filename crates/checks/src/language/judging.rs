@@ -3,25 +3,38 @@
 use std::sync::Arc;
 
 use chaintape_core::text::{printable, shorten};
-use chaintape_evm::{Executed, Frame, Recorder, Rules};
+use chaintape_evm::{Executed, Recorder, Rules, State};
 
 use super::{
     Expression, Holders, Moment, Value,
     evaluate::{Evaluator, Fault},
-    tree::{Fold, Kind, Node},
-    trigger::{Trigger, entries},
+    tree::{Fold, Kind, Node, Over},
+    trigger::Trigger,
 };
-use crate::{CheckContext, CheckKind, Failure, Flows, Part, Verdict};
+use crate::{
+    CheckContext, CheckKind, Failure, Flows, Part, Verdict,
+    activity::{entries, is_from_outside, subtree},
+};
 
 impl Expression {
-    fn still<'a>(&'a self, rules: &'a Rules, state: &'a dyn chaintape_evm::State) -> Moment<'a> {
+    fn still<'a>(&'a self, rules: &'a Rules, state: &'a dyn State) -> Moment<'a> {
         Moment { addresses: &self.addresses, variables: &self.variables, ..Moment::still(rules, state) }
     }
 
     fn after<T>(&self, tx: &Executed<'_>, holders: Holders<'_>, work: impl FnOnce(&Moment<'_>) -> T) -> T {
         let (logs, calls) = (tx.execution.logs(), &[tx.execution.calls.frames()]);
         let transaction = Some((tx.transaction, tx.execution));
-        tx.after(|state| work(&Moment { state, logs, calls, transaction, holders, ..self.still(tx.rules, tx.before) }))
+        tx.after(|state| {
+            work(&Moment {
+                state,
+                whole: Some((tx, state)),
+                logs,
+                calls,
+                transaction,
+                holders,
+                ..self.still(tx.rules, tx.before)
+            })
+        })
     }
 
     /// Its value after the transaction, as text. `None` if it asks a contract that this transaction creates about
@@ -50,10 +63,15 @@ impl Expression {
             Trigger::Transaction => {
                 self.after(tx, holders, |moment| self.decide(&self.root, Evaluator::new(moment), &String::new))
             }
-            _ => self.within(tx, holders),
+            _ => tx.after(|end| self.within(tx, end, holders)),
         };
         context.run.has_failed = verdict.has_failed().filter(|_| !is_vacuous);
         match verdict {
+            Verdict::Error(_)
+                if self.excuse.as_ref().is_some_and(|excuse| excuse.value(tx) == Ok(Some("true".into()))) =>
+            {
+                Verdict::NotTriggered
+            }
             Verdict::Error(reason) if !self.looks_inside() => self.without_value(reason, tx, context),
             verdict => verdict,
         }
@@ -87,21 +105,18 @@ impl Expression {
     }
 
     /// The verdict of the entries or calls that it is about. It stops at the first failure.
-    fn within(&self, tx: &Executed<'_>, holders: Holders<'_>) -> (Verdict, bool) {
+    fn within(&self, tx: &Executed<'_>, end: &dyn State, holders: Holders<'_>) -> (Verdict, bool) {
         let (frames, logs) = (tx.execution.calls.frames(), tx.execution.logs());
         let (mut whole, mut is_all_vacuous) = (Verdict::NotTriggered, true);
         let places = self.contract().filter(|_| tx.execution.result.is_success()).map(|own| entries(frames, own));
         for place in places.unwrap_or_default() {
             let frame = &frames[place];
             let clause = match &self.trigger {
-                Trigger::Calls(clauses) => {
-                    match clauses.iter().find(|own| frame.input.starts_with(&own.function.selector()[..])) {
-                        Some(clause) if frame.survived => Some(clause),
-                        _ => continue,
-                    }
-                }
-                // A library's code runs in the middle of its caller's work.
-                _ if frame.to != frame.storage_address => continue,
+                Trigger::Calls(clauses) => match clauses.iter().find(|own| own.is_about(frame)) {
+                    Some(clause) if frame.survived => Some(clause),
+                    _ => continue,
+                },
+                _ if !is_from_outside(frame) => continue,
                 _ => None,
             };
             let Some(journal) = tx.execution.journal.as_ref().filter(|_| !tx.execution.calls.is_truncated()) else {
@@ -114,6 +129,7 @@ impl Expression {
                 calls: &[&frames[..place]],
                 transaction: Some((tx.transaction, tx.execution)),
                 frame: Some(frame),
+                whole: Some((tx, end)),
                 holders,
                 ..self.still(tx.rules, tx.before)
             };
@@ -123,14 +139,12 @@ impl Expression {
                 None => self.decide(&self.root, Evaluator::new(&entering), &|| occasion("on entering")),
                 Some((_, Err(reason))) => (Verdict::Error(reason), false),
                 Some((clause, Ok(bound))) => {
-                    let below =
-                        frames[place + 1..].iter().take_while(|inner: &&Frame| inner.depth > frame.depth).count();
                     let returning = Moment {
                         state: &journal.snapshot(frame.end.journal, tx.before),
                         earlier: (tx.rules, &at_entry),
                         logs: logs.get(frame.start.logs..frame.end.logs).unwrap_or_default(),
                         earlier_logs: entering.logs,
-                        calls: &[&frames[place..=place + below]],
+                        calls: &[subtree(frames, place)],
                         ..entering
                     };
                     self.decide(&clause.root, Evaluator::new(&returning).new_within(&bound), &|| occasion("after"))
@@ -160,9 +174,12 @@ impl Expression {
         Verdict::Error(reason)
     }
 
+    fn is_own(&self, contract: &Node) -> bool {
+        self.contract().is_some_and(|own| contract.address(&self.addresses) == Some(own))
+    }
+
     fn movements(&self) -> Vec<&Node> {
-        let is_own = |emitter: &Node| self.contract().is_some_and(|own| emitter.address(&self.addresses) == Some(own));
-        self.standing_root().map(|root| root.movements(&is_own)).unwrap_or_default()
+        self.standing_root().map(|root| root.movements(&|emitter| self.is_own(emitter))).unwrap_or_default()
     }
 
     /// Whether it reads something of the state that does not depend on the transaction.
@@ -170,14 +187,21 @@ impl Expression {
         self.standing_root().is_some_and(|root| !root.standing_readings().is_empty() || !root.over_holders().is_empty())
     }
 
-    /// Whether it reads the events of another contract than its own.
+    /// Whether it reads the events of another contract than its own, or what passes through another account.
     pub fn reads_foreign_events(&self) -> bool {
-        self.movements().iter().any(|node| matches!(node.kind, Kind::Aggregate(_)))
+        self.movements().iter().any(|node| match &node.kind {
+            Kind::Flow { balance, .. } => !balance.children().into_iter().any(|party| self.is_own(party)),
+            _ => true,
+        })
     }
 
     /// Whether the transaction has such events or one of its flows, or that cannot be told.
     pub(crate) fn is_moved_by(&self, tx: &Executed<'_>) -> bool {
         let is_still = |node: &Node, evaluator: Evaluator<'_>| match &node.kind {
+            // Its filter may be about the holder at hand.
+            Kind::Aggregate(aggregate) if aggregate.outer > 0 => evaluator
+                .address(&aggregate.contract)
+                .is_ok_and(|emitter| tx.execution.logs().iter().all(|log| log.address != emitter)),
             Kind::Aggregate(aggregate) => evaluator
                 .total(node, aggregate)
                 .is_ok_and(|total| if aggregate.fold == Fold::All { total.is_empty } else { total.is_zero() }),
@@ -185,13 +209,22 @@ impl Expression {
         };
         let may_move = |node: &&Node| {
             let topic = match &node.kind {
-                Kind::Aggregate(aggregate) => aggregate.event.as_ref().and_then(|event| event.shape.topic_0()),
+                Kind::Aggregate(aggregate) if let Over::Events(event) = &aggregate.over => event.shape.topic_0(),
+                Kind::Aggregate(_) => return true,
+                Kind::Flow { balance, .. } if matches!(balance.kind, Kind::Account(..)) => {
+                    return tx.execution.calls.frames().iter().any(|frame| !frame.value.is_zero());
+                }
                 _ => Some(chaintape_history::Transfer::TOPIC),
             };
             tx.execution.logs().iter().any(|log| log.topics().first() == topic.as_ref())
         };
         let mut moving = self.movements().into_iter().filter(may_move);
         moving.any(|node| !self.after(tx, Holders::Unknown, |moment| is_still(node, Evaluator::new(moment))))
+    }
+
+    /// Whether its standing readings may differ from block to block by what it passes them.
+    pub(crate) fn names_the_block(&self) -> bool {
+        self.root.has(&|kind| matches!(kind, Kind::BlockFact(_) | Kind::Defined(..)))
     }
 
     /// The value of each of its standing readings, if it has one.
@@ -220,6 +253,8 @@ impl Expression {
             let (expression, after) = (&self.text[node.span.clone()], evaluator.new_within(&bound));
             let is_shown = match node.kind {
                 Kind::Constant(_) | Kind::Old(_) => false,
+                Kind::Function(_, ref operands) if operands.iter().all(|own| matches!(own.kind, Kind::Constant(_))) => false,
+                Kind::Aggregate(_) if std::ptr::eq(node, root) && node.of == super::Type::Bool => false,
                 _ => is_compared || node.is_reading(),
             };
             if is_shown && parts.iter().all(|part| part.expression != expression) {
@@ -231,6 +266,15 @@ impl Expression {
                 && let Some(condition) = aggregate.condition.as_ref().filter(|_| node.of == super::Type::Bool)
                 && let Some(values) = after.total(node, aggregate).ok().and_then(|total| total.example)
             {
+                if matches!(aggregate.over, Over::Calls(_)) {
+                    let named = ["msg.sender", "msg.sig"].into_iter().zip(values);
+                    parts.extend(named.map(|(name, value)| Part {
+                        expression: name.into(),
+                        before: None,
+                        after: show(Ok(value)),
+                    }));
+                    continue;
+                }
                 let named = aggregate.names.iter().zip(&values).filter(|(name, _)| !name.is_empty());
                 parts.extend(named.map(|(name, value)| Part {
                     expression: name.clone(),

@@ -4,10 +4,12 @@ use std::ops::Range;
 
 use alloy_dyn_abi::{DynSolType, Specifier};
 use alloy_json_abi::{Function, JsonAbi, Param};
+use alloy_primitives::{Selector, keccak256};
 use chaintape_contracts::Interface;
 use chaintape_core::text::{count, suggest};
 
 use super::{
+    Expression,
     builtins::FUNCTION_NAMES,
     parser::{Parsed, Parser},
     tokens::{Mistake, Token},
@@ -31,11 +33,21 @@ impl<'a> Parser<'a> {
         }
     }
 
+    /// Notes that knowing more of this contract might mend a mistake.
+    pub(super) fn note_unknown(&self, contract: &Node) {
+        self.scope.unknown.lock().push(Expression::new(self.text.into(), contract.clone()));
+    }
+
     /// The ABIs to try for a contract, best first. One that has its own is held to it.
     pub(super) fn abis_of(&self, contract: &Node) -> Vec<&'a JsonAbi> {
         let own = self.interfaces_of(contract).into_iter().map(|(_, interface)| &interface.abi);
         let own: Vec<_> = own.filter(|abi| !abi.is_empty()).collect();
-        if own.is_empty() { self.scope.all_abis().collect() } else { own }
+        let is_this = self.this(0).is_ok_and(|this| match (&this.kind, &contract.kind) {
+            (Kind::Named(this), Kind::Named(own)) => this == own,
+            _ => this.address(&[]).is_some_and(|this| contract.address(&[]) == Some(this)),
+        });
+        let declared = self.scope.signatures.iter().filter(|_| is_this);
+        declared.chain(if own.is_empty() { self.scope.all_abis().collect() } else { own }).collect()
     }
 
     /// With `until_event`, it stops at the first name after an address that is not called.
@@ -81,7 +93,16 @@ impl<'a> Parser<'a> {
                 self.node(start, value.root.of.clone(), Kind::Defined(value.clone(), vec![whole]))
             }
             Type::Address => match ACCOUNT_FIELDS.iter().find(|field| field.0 == name) {
-                Some((_, field, of)) => self.node(start, of.clone(), Kind::Account(*field, Box::new(whole))),
+                Some((_, field, of)) => match self.variable_of(&whole, name, &place) {
+                    Ok(Some(variable)) if self.peek(0) == Token::Sign("[") => self.stored(start, whole, variable),
+                    Ok(Some(_)) => {
+                        let account = format!("address({}).{name}", &self.text[whole.span]);
+                        let help =
+                            format!("write `{name}` in a check of that contract, or `{account}` for the account's");
+                        Err((place, format!("`{name}` is a state variable too; {help}")))
+                    }
+                    _ => self.node(start, of.clone(), Kind::Account(*field, Box::new(whole))),
+                },
                 None if let Some(variable) = self.variable_of(&whole, name, &place)? => {
                     self.stored(start, whole, variable)
                 }
@@ -90,6 +111,7 @@ impl<'a> Parser<'a> {
                     Err((place, format!("an actor has no `{name}`{}", suggest(name, known))))
                 }
                 None => {
+                    self.note_unknown(&whole);
                     let near =
                         Some(suggest(name, self.variable_names(&whole))).filter(|help| help.contains("did you mean"));
                     let advice =
@@ -145,7 +167,13 @@ impl<'a> Parser<'a> {
                 format!("this may be {first} or {second}; give its arguments their types, as in `uint8(1)`"),
             ));
         }
+        if let Some(view) =
+            overloads.clone().next().is_none().then(|| self.guess(&contract, name, &arguments)).flatten()
+        {
+            return self.node(start, Type::Int, Kind::Call(view, [vec![contract], arguments].concat()));
+        }
         let (of, kind) = fitting.into_iter().chain(overloads).next().map(call).unwrap_or_else(|| {
+            self.note_unknown(&contract);
             let known = abis.iter().flat_map(|abi| abi.functions.keys()).map(String::as_str).chain(FUNCTION_NAMES);
             let help = Some(suggest(name, known)).filter(|help| help.contains("did you mean"));
             let help = help
@@ -153,6 +181,24 @@ impl<'a> Parser<'a> {
             Err((place.clone(), format!("unknown function `{name}`{help}")))
         })?;
         self.node(start, of, kind)
+    }
+
+    /// A function that no ABI has, but whose selector is in the code of this contract, or of any if it is not known.
+    fn guess(&self, contract: &Node, name: &str, arguments: &[Node]) -> Option<View> {
+        let widest = |node: &Node| match node.of {
+            Type::Int => Some(DynSolType::Uint(256)),
+            Type::Address => Some(DynSolType::Address),
+            Type::Bool => Some(DynSolType::Bool),
+            Type::FixedBytes(size) => Some(DynSolType::FixedBytes(size)),
+            _ => None,
+        };
+        let inputs =
+            arguments.iter().map(|node| node.declared_type().or_else(|| widest(node))).collect::<Option<Vec<_>>>()?;
+        let types: Vec<_> = inputs.iter().map(DynSolType::to_string).collect();
+        let selector = Selector::from_slice(&keccak256(format!("{name}({})", types.join(",")))[..4]);
+        let own: Vec<_> = self.interfaces_of(contract).into_iter().map(|(_, interface)| interface).collect();
+        let known = if own.is_empty() { self.scope.interfaces().collect() } else { own };
+        known.iter().any(|interface| interface.selectors.contains(&selector)).then(|| View::guessed(selector, inputs))
     }
 
     pub(super) fn call(
@@ -173,6 +219,7 @@ impl<'a> Parser<'a> {
             selector: function.selector(),
             inputs: resolve(&function.inputs)?,
             outputs: resolve(&function.outputs)?,
+            is_guessed: false,
         };
         if arguments.len() != view.inputs.len() {
             return Err((place, format!("{} takes {}", function.signature(), count(view.inputs.len(), "argument"))));

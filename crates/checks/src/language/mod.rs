@@ -52,6 +52,10 @@ pub struct Expression {
     this: Option<Node>,
     name: Option<String>,
     description: Option<String>,
+    /// Whether it is no fault that it never runs.
+    is_optional: bool,
+    /// Where it has no value and this is true, it is skipped.
+    excuse: Option<Box<Self>>,
     /// What it is judged with, where no [`Moment`] brings them.
     addresses: Vec<Address>,
     variables: Vec<Value>,
@@ -89,9 +93,9 @@ impl Expression {
     }
 
     fn new(text: String, root: Node) -> Self {
-        let (this, name, description, addresses, variables) = Default::default();
+        let (this, name, description, is_optional, excuse, addresses, variables) = Default::default();
         let (operations, trigger) = (root.operations(), Trigger::Transaction);
-        Self { text, root, operations, trigger, this, name, description, addresses, variables }
+        Self { text, root, operations, trigger, this, name, description, is_optional, excuse, addresses, variables }
     }
 
     fn of(text: &str, root: Node) -> Result<Self, Mistake> {
@@ -115,14 +119,19 @@ impl Expression {
         Self { name: Some(name), ..self }
     }
 
-    /// The same with what a failure says about it.
-    pub fn described(self, description: Option<String>) -> Self {
-        Self { description, ..self }
+    /// The same with what a file says of it.
+    pub(crate) fn described(self, description: Option<String>, is_optional: bool, excuse: Option<Self>) -> Self {
+        Self { description, is_optional, excuse: excuse.map(Box::new), ..self }
+    }
+
+    pub(crate) fn is_optional(&self) -> bool {
+        self.is_optional
     }
 
     /// The same with the values of its scope's addresses and of its variables, for judging transactions.
     pub fn given(self, addresses: Vec<Address>, variables: Vec<Value>) -> Self {
-        Self { addresses, variables, ..self }
+        let excuse = self.excuse.map(|excuse| Box::new(excuse.given(addresses.clone(), variables.clone())));
+        Self { addresses, variables, excuse, ..self }
     }
 
     /// The expression as it was written.
@@ -138,6 +147,16 @@ impl Expression {
     /// The contract that `this` means in it, if its address is known.
     pub fn contract(&self) -> Option<Address> {
         self.this.as_ref()?.address(&self.addresses)
+    }
+
+    /// The address that it is, if that takes no state to tell.
+    pub fn address(&self) -> Option<Address> {
+        self.root.address(&self.addresses)
+    }
+
+    /// What it asks, which its text alone does not tell: that, its contract, and the addresses that it names.
+    pub fn meaning(&self) -> (String, Option<Address>, Vec<Address>) {
+        (self.text.clone(), self.contract(), self.root.addresses())
     }
 
     /// Whether it has a `this`.
@@ -177,7 +196,7 @@ impl Expression {
 
     fn describe(&self, fault: &Fault) -> String {
         match fault {
-            Fault::At(span, _) | Fault::NoCode(span, _) | Fault::Vacuous(span, _) => {
+            Fault::At(span, _) | Fault::Refused(span, _) | Fault::NoCode(span, _) | Fault::Vacuous(span, _) => {
                 format!("`{}`: {fault}", &self.text[span.clone()])
             }
             Fault::Unborn => fault.to_string(),

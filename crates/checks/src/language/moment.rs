@@ -24,6 +24,8 @@ pub struct Moment<'a> {
     pub transaction: Option<(&'a Transaction, &'a Execution)>,
     /// What `msg` means, if this is within a transaction.
     pub frame: Option<&'a Frame>,
+    /// The mined transaction that it belongs to, and the state after that.
+    pub whole: Option<(&'a Executed<'a>, &'a dyn State)>,
     /// Who has held a token.
     pub holders: Holders<'a>,
     /// What was emitted after those were listed, and before `old`.
@@ -58,6 +60,7 @@ impl<'a> Moment<'a> {
             calls: &[],
             transaction: None,
             frame: None,
+            whole: None,
             holders: Holders::Unknown,
             earlier_logs: &[],
             addresses: &[],

@@ -19,7 +19,7 @@ impl Parser<'_> {
         let factor = match (self.scope.decimals_of(name), time) {
             (Some(decimals), _) => BigInt::from(10).pow(decimals.into()),
             (_, Some(&(_, seconds))) => seconds.into(),
-            _ if name == "bps" => return Ok(None),
+            _ if name == "bps" || name == "in" => return Ok(None),
             _ => {
                 let own = self.scope.units.iter().map(|(unit, _)| unit.as_str());
                 let known =

@@ -10,7 +10,7 @@ use num_bigint::BigInt;
 use super::{
     Scope,
     operators::OPERATORS,
-    tokens::{Mistake, Token, tokens},
+    tokens::{Mistake, Token, tokens, unescaped},
     tree::{Kind, Node, Pure},
     value::{Type, Value},
 };
@@ -125,7 +125,7 @@ impl<'a> Parser<'a> {
 
     /// The node, if it has this type. A hex number may also stand for bytes, and a list for a struct.
     pub(super) fn typed(&self, node: Node, wanted: &Type) -> Parsed {
-        let text = &self.text[node.span.clone()];
+        let (text, node) = (&self.text[node.span.clone()], node.guessed_as(wanted).unwrap_or(node));
         if let Kind::List(items) = &node.kind {
             let types = match wanted {
                 Type::List(item) => vec![&**item; items.len()],
@@ -164,7 +164,7 @@ impl<'a> Parser<'a> {
 
     /// Two nodes of one type.
     fn alike(&self, left: Node, right: Node) -> Result<[Node; 2], Mistake> {
-        if right.of.is_bytes() && !matches!(left.of, Type::FixedBytes(_)) {
+        if (right.of.is_bytes() && !matches!(left.of, Type::FixedBytes(_))) || left.guessed_as(&right.of).is_some() {
             Ok([self.typed(left, &right.of)?, right])
         } else {
             let right = self.typed(right, &left.of)?;
@@ -207,6 +207,17 @@ impl<'a> Parser<'a> {
     fn binary(&mut self, weakest: u8) -> Parsed {
         let start = self.place().start;
         let mut left = self.unary()?;
+        if self.peek(0) == Token::Name("in") {
+            self.advance();
+            self.expect("[")?;
+            let items = self.list_until("]")?.into_iter().map(|item| self.typed(item, &left.of));
+            let operands = [Ok(left.clone())].into_iter().chain(items).collect::<Result<_, _>>()?;
+            left = self.node(
+                start,
+                Type::Bool,
+                Kind::Function(|values| Ok(Value::Bool(values[1..].contains(&values[0]))), operands),
+            )?;
+        }
         while let Some(operator) = OPERATORS.iter().find(|operator| self.peek(0) == Token::Sign(operator.sign))
             && operator.precedence > weakest
         {
@@ -267,8 +278,10 @@ impl<'a> Parser<'a> {
                 self.node(start, Type::Int, Kind::Constant(Value::Int(number)))
             }
             Token::Text(text) => {
-                self.advance();
-                self.node(start, Type::Text, Kind::Constant(Value::Text(text.into())))
+                let unknown = r#"the escapes are \\, \', \", \n, \r, \t and \x00 to \x7f; write other bytes in hex"#;
+                let place = self.advance();
+                let text = unescaped(text).ok_or((place, unknown.into()))?;
+                self.node(start, Type::Text, Kind::Constant(Value::Text(text)))
             }
             Token::Name(_) => self.named(),
             _ if self.eat("(") => {

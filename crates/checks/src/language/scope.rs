@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::Address;
 use chaintape_contracts::Interface;
+use parking_lot::Mutex;
 
 use super::Expression;
 
@@ -33,6 +34,10 @@ pub struct Scope {
     pub named_target: Option<usize>,
     /// Each ABI and layout with its contract. One without is the target's.
     pub abis: Vec<(Option<Address>, Interface)>,
+    /// Whether `this` is another contract than the one that the ABIs without an address were given for.
+    pub is_other_target: bool,
+    /// What a file of checks declares of `this`. It comes before any ABI.
+    pub signatures: Option<JsonAbi>,
     /// Names for addresses that are known already.
     pub constants: Vec<(String, Address)>,
     /// Accounts whose addresses come with each [`Moment`](super::Moment), each with its own ABI if it has one.
@@ -41,6 +46,8 @@ pub struct Scope {
     pub definitions: Vec<(String, Arc<Expression>)>,
     /// The same, written after an address and a dot. That address is their one variable.
     pub properties: Vec<(String, Arc<Expression>)>,
+    /// Takes each contract of which a parser has missed a name.
+    pub unknown: Arc<Mutex<Vec<Expression>>>,
     /// Further units, each with its decimals.
     pub units: Vec<(String, u8)>,
 }
@@ -73,7 +80,8 @@ impl Scope {
 
     /// What was given for a contract, each with whether its address was named.
     pub(super) fn interfaces_of(&self, contract: Address) -> impl Iterator<Item = (bool, &Interface)> {
-        let own = self.abis.iter().filter(move |(address, _)| address.or(self.target) == Some(contract));
+        let target = self.target.filter(|_| !self.is_other_target);
+        let own = self.abis.iter().filter(move |(address, _)| address.or(target) == Some(contract));
         own.map(|(address, interface)| (address.is_some(), interface))
     }
 }

@@ -51,8 +51,14 @@ pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, Range<usize>)>, Mista
         } else if is_word(first) {
             (Token::Name(&rest[..word_end(0)]), word_end(0))
         } else if first == '"' || first == '\'' {
+            let mut is_escaped = false;
+            let closes = |c| {
+                let was_escaped = is_escaped;
+                is_escaped = c == '\\' && !was_escaped;
+                c == first && !was_escaped
+            };
             let length =
-                rest[1..].find(first).ok_or_else(|| (start..start + 1, "this quote is never closed".into()))?;
+                rest[1..].find(closes).ok_or_else(|| (start..start + 1, "this quote is never closed".into()))?;
             (Token::Text(&rest[1..=length]), length + 2)
         } else {
             let place = start..start + first.len_utf8();
@@ -67,6 +73,24 @@ pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, Range<usize>)>, Mista
     }
     found.push((Token::End, text.len()..text.len()));
     Ok(found)
+}
+
+/// A string with its escapes written out. `None` if one is unknown, or is no character by itself.
+pub(super) fn unescaped(text: &str) -> Option<String> {
+    let (mut plain, mut rest) = (String::new(), text);
+    while let Some((before, escape)) = rest.split_once('\\') {
+        let (meant, length) = match escape.chars().next()? {
+            'n' => ('\n', 1),
+            'r' => ('\r', 1),
+            't' => ('\t', 1),
+            'x' => (u8::from_str_radix(escape.get(1..3)?, 16).ok().filter(u8::is_ascii)?.into(), 3),
+            own @ ('\\' | '\'' | '"') => (own, 1),
+            _ => return None,
+        };
+        plain.extend(before.chars().chain([meant]));
+        rest = &escape[length..];
+    }
+    Some(plain + rest)
 }
 
 /// The place, and what is wrong there.

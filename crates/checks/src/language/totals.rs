@@ -1,18 +1,19 @@
-//! The value of an aggregate. Each event or holder adds a term to a total, and the fold reads its result from that.
+//! The value of an aggregate. Each event, call or holder adds a term to a total, and the fold reads its result from that.
 
 use std::sync::Arc;
 
-use alloy_primitives::{Address, map::AddressSet};
-use chaintape_evm::{Recorder, balance_of};
+use alloy_primitives::{Address, Selector, map::AddressSet};
+use chaintape_evm::{Frame, Recorder, balance_of};
 use chaintape_history::Transfer;
 use num_bigint::BigInt;
 
 use super::{
     Holders, Moment,
     evaluate::{Evaluator, Fault, NOBODY, fault},
-    tree::{Aggregate, Event, Fold, Node},
+    tree::{Aggregate, Event, Fold, Node, Over},
     value::Value,
 };
+use crate::activity::{entries, is_action};
 
 /// What an aggregate has added up.
 #[derive(Default)]
@@ -20,7 +21,7 @@ pub(super) struct Total {
     sum: BigInt,
     /// Whether there was nothing to add.
     pub(super) is_empty: bool,
-    /// The bound values of one event or holder that has added something.
+    /// The bound values of one event or holder that has added something, or the sender and selector of such a call.
     pub(super) example: Option<Vec<Value>>,
 }
 
@@ -74,10 +75,30 @@ impl Evaluator<'_> {
         if self.at.logs.iter().all(|log| log.address != contract) {
             self.need_contract(node, contract)?;
         }
-        match &aggregate.event {
-            Some(event) => self.total_of_events(node, aggregate, event, contract),
-            None => self.total_of_holders(node, aggregate, contract),
+        match &aggregate.over {
+            Over::Events(event) => self.total_of_events(node, aggregate, event, contract),
+            Over::Calls(selectors) => self.total_of_calls(aggregate, selectors, contract),
+            Over::Holders => self.total_of_holders(node, aggregate, contract),
         }
+    }
+
+    fn total_of_calls(self, aggregate: &Aggregate, selectors: &[Selector], contract: Address) -> Result<Total, Fault> {
+        let mut total = Total { is_empty: true, ..Total::default() };
+        let calls =
+            self.at.calls.iter().flat_map(|frames| entries(frames, contract).into_iter().map(|place| &frames[place]));
+        let is_meant = |frame: &&Frame| match selectors {
+            [] => is_action(frame),
+            _ => frame.survived && selectors.iter().any(|selector| frame.input.starts_with(&selector[..])),
+        };
+        for frame in calls.filter(is_meant) {
+            let within = Evaluator { at: Moment { frame: Some(frame), ..self.at }, ..self };
+            total.add(
+                within.term(aggregate, &[])?,
+                &[Value::Address(frame.caller), Value::Bytes(frame.selector().into())],
+            );
+            total.is_empty = false;
+        }
+        Ok(total)
     }
 
     /// `all` counts those for which its condition is false, and the others those for which it is true.
@@ -102,6 +123,7 @@ impl Evaluator<'_> {
         }
         self.term(aggregate, &[Value::Address(holder)]).map_err(|cause| match cause {
             Fault::At(span, cause) => Fault::At(span, format!("{cause}, for the holder {holder:#x}")),
+            Fault::Refused(span, cause) => Fault::Refused(span, format!("{cause}, for the holder {holder:#x}")),
             other => other,
         })
     }
@@ -115,7 +137,17 @@ impl Evaluator<'_> {
     ) -> Result<Total, Fault> {
         let mut total = Total { is_empty: true, ..Total::default() };
         let logs = self.at.logs.iter().filter(|log| log.address == emitter);
+        total.sum = logs
+            .clone()
+            .filter(|log| log.topics().first().is_some_and(|topic| event.overloads.contains(topic)))
+            .count()
+            .into();
         for log in logs.filter(|log| log.topics().first().copied() == event.shape.topic_0()) {
+            // Releases of one contract differ in what they index, and a plain count needs no field.
+            if aggregate.fold == Fold::Count && aggregate.condition.is_none() {
+                total.add(1.into(), &[]);
+                continue;
+            }
             let decoded = event.shape.decode_log_data(&log.data);
             let decoded =
                 decoded.map_err(|error| fault(node)(format!("a log does not fit the event's ABI: {error}")))?;

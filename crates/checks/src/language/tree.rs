@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use alloy_dyn_abi::{DynSolEvent, DynSolType};
-use alloy_primitives::{Address, Selector};
+use alloy_primitives::{Address, B256, Selector};
 use chaintape_contracts::{Compiler, StorageType, Variable};
 
 use super::{
@@ -28,6 +28,12 @@ pub(super) type Pure = fn(&[Value]) -> Result<Value, String>;
 pub(super) enum Kind {
     Constant(Value),
     Old(Box<Node>),
+    /// At the end of the transaction.
+    Final(Box<Node>),
+    /// Summed over the earlier transactions of the same sender in the same block.
+    Earlier(Box<Node>),
+    /// Whether a call within it fails.
+    Reverts(Box<Node>),
     Binary(&'static Operator, Box<[Node; 2]>),
     /// A condition and its two outcomes, of which only one is evaluated.
     Choice(Box<[Node; 3]>),
@@ -94,10 +100,20 @@ pub(super) struct View {
     pub(super) selector: Selector,
     pub(super) inputs: Vec<DynSolType>,
     pub(super) outputs: Vec<DynSolType>,
+    /// Only its selector is known, so it is taken to return one word, of the type that it is used as.
+    pub(super) is_guessed: bool,
 }
 
 impl View {
+    pub(super) fn guessed(selector: Selector, inputs: Vec<DynSolType>) -> Self {
+        Self { selector, inputs, outputs: vec![DynSolType::Uint(256)], is_guessed: true }
+    }
+
     pub(super) fn decode(&self, output: &[u8]) -> Result<Value, String> {
+        // It might have a sign, or be the offset of something longer.
+        if self.is_guessed && (output.len() != 32 || (self.outputs == [DynSolType::Uint(256)] && output[0] >= 0x80)) {
+            return Err("its answer is no plain number; give the contract's ABI".into());
+        }
         let misfit = || format!("its answer of {} bytes does not fit the declared types", output.len());
         Value::decode(&self.outputs, output).map(Value::one_or_all).ok_or_else(misfit)
     }
@@ -118,13 +134,12 @@ pub(super) enum Fold {
     Any,
 }
 
-/// `count`, `sum`, `all` or `any`, over a contract's events or its holders.
+/// `count`, `sum`, `all` or `any`, over a contract's events, calls or holders.
 #[derive(Debug)]
 pub(super) struct Aggregate {
     pub(super) fold: Fold,
     pub(super) contract: Node,
-    /// With none, it is over the holders.
-    pub(super) event: Option<Event>,
+    pub(super) over: Over,
     /// How many names are bound outside it.
     pub(super) outer: usize,
     /// Those that it binds itself.
@@ -134,19 +149,46 @@ pub(super) struct Aggregate {
 }
 
 #[derive(Debug)]
+pub(super) enum Over {
+    Events(Event),
+    /// Of these functions, or with none, all that could change something.
+    Calls(Vec<Selector>),
+    Holders,
+}
+
+#[derive(Debug)]
 pub(super) struct Event {
     pub(super) shape: DynSolEvent,
     /// For each field, whether it is a topic.
     pub(super) indexed: Vec<bool>,
+    /// The topics of its overloads, which are only counted.
+    pub(super) overloads: Vec<B256>,
 }
 
 impl Aggregate {
+    pub(super) fn is_over_holders(&self) -> bool {
+        matches!(self.over, Over::Holders)
+    }
+
     pub(super) fn terms(&self) -> impl Iterator<Item = &Node> {
         self.condition.iter().chain(&self.summed)
     }
 }
 
 impl Kind {
+    pub(super) fn may_read_state(&self) -> bool {
+        matches!(
+            self,
+            Self::Call(..)
+                | Self::Stored(..)
+                | Self::Storage(_)
+                | Self::Account(..)
+                | Self::Flow { .. }
+                | Self::Defined(..)
+                | Self::BlockFact(_)
+        )
+    }
+
     pub(super) fn children(&self) -> Vec<&Node> {
         match self {
             Self::Constant(_)
@@ -155,7 +197,13 @@ impl Kind {
             | Self::Bound(..)
             | Self::Named(_)
             | Self::Variable(_) => Vec::new(),
-            Self::Old(node) | Self::Account(_, node) | Self::Cast(_, node) | Self::Flow { balance: node, .. } => {
+            Self::Old(node)
+            | Self::Final(node)
+            | Self::Earlier(node)
+            | Self::Reverts(node)
+            | Self::Account(_, node)
+            | Self::Cast(_, node)
+            | Self::Flow { balance: node, .. } => {
                 vec![node]
             }
             Self::Binary(_, nodes) | Self::Item(nodes) | Self::Storage(nodes) => nodes.iter().collect(),
@@ -188,11 +236,41 @@ impl Node {
 
     pub(super) fn looks_back(&self) -> bool {
         self.has(&|kind| match kind {
-            Kind::Old(_) | Kind::Flow { .. } => true,
-            Kind::Aggregate(aggregate) => aggregate.event.is_some(),
+            Kind::Old(_) | Kind::Earlier(_) | Kind::Flow { .. } => true,
+            Kind::Aggregate(aggregate) => !aggregate.is_over_holders(),
             Kind::Defined(definition, _) => definition.looks_back(),
             _ => false,
         })
+    }
+
+    /// Whether it is a token's flow, or an aggregate of events that reads nothing but their fields.
+    pub(super) fn is_of_logs(&self) -> bool {
+        match &self.kind {
+            Kind::Flow { balance, .. } => matches!(balance.kind, Kind::Call(..)),
+            Kind::Aggregate(aggregate) => {
+                matches!(aggregate.over, Over::Events(_))
+                    && !aggregate.terms().any(|term| term.has(&Kind::may_read_state))
+            }
+            _ => false,
+        }
+    }
+
+    /// The same as a value of this type, if it is a call whose type is only guessed.
+    pub(super) fn guessed_as(&self, wanted: &Type) -> Option<Self> {
+        let output = match wanted {
+            Type::Address => DynSolType::Address,
+            Type::Bool => DynSolType::Bool,
+            Type::FixedBytes(32) => DynSolType::FixedBytes(32),
+            _ => return None,
+        };
+        let kind = match &self.kind {
+            Kind::Call(view, nodes) if view.is_guessed => {
+                Kind::Call(View { outputs: vec![output], ..view.clone() }, nodes.clone())
+            }
+            Kind::Old(inner) => Kind::Old(Box::new(inner.guessed_as(wanted)?)),
+            _ => return None,
+        };
+        Some(Self { kind, of: wanted.clone(), span: self.span.clone(), height: self.height })
     }
 
     /// The address that it is, if that is known before any run.
@@ -214,6 +292,7 @@ impl Node {
             | Kind::BlockFact(_)
             | Kind::Aggregate(_)
             | Kind::Stored(..)
+            | Kind::Earlier(_)
             | Kind::Flow { .. }
             | Kind::Bound(..)
             | Kind::Defined(..) => true,
@@ -239,18 +318,25 @@ impl Node {
     /// check's own contract, and leave the state as it was.
     pub(super) fn movements(&self, is_own: &impl Fn(&Self) -> bool) -> Vec<&Self> {
         match &self.kind {
-            Kind::Aggregate(aggregate) if aggregate.event.is_some() => {
+            Kind::Aggregate(aggregate) if !aggregate.is_over_holders() => {
                 Vec::from_iter((!is_own(&aggregate.contract)).then_some(self))
             }
-            Kind::Flow { .. } => vec![self],
+            Kind::Flow { balance, .. } => {
+                Vec::from_iter((!balance.has(&|kind| matches!(kind, Kind::Fact(_)))).then_some(self))
+            }
             _ => self.children().into_iter().flat_map(|child| child.movements(is_own)).collect(),
         }
+    }
+
+    /// The addresses that are written in it, or that its names stand for.
+    pub(super) fn addresses(&self) -> Vec<Address> {
+        self.address(&[]).into_iter().chain(self.children().into_iter().flat_map(Self::addresses)).collect()
     }
 
     /// Its aggregates over holders.
     pub(super) fn over_holders(&self) -> Vec<&Arc<Aggregate>> {
         match &self.kind {
-            Kind::Aggregate(aggregate) if aggregate.event.is_none() => vec![aggregate],
+            Kind::Aggregate(aggregate) if aggregate.is_over_holders() => vec![aggregate],
             _ => self.children().into_iter().flat_map(Self::over_holders).collect(),
         }
     }
@@ -261,7 +347,7 @@ impl Node {
             Kind::Cast(kind, _) | Kind::Bound(_, kind) => Some(kind.clone()),
             Kind::Stored(path, _) if path.is_length => Some(DynSolType::Uint(256)),
             Kind::Stored(path, _) => path.kind.abi_type().ok(),
-            Kind::Old(inner) => inner.declared_type(),
+            Kind::Old(inner) | Kind::Final(inner) => inner.declared_type(),
             Kind::Call(View { outputs, .. }, _) => match &outputs[..] {
                 [only] => Some(only.clone()),
                 several => Some(DynSolType::Tuple(several.into())),
@@ -287,8 +373,16 @@ impl Node {
 
     /// Whether it has a value only once the transaction has run.
     pub(super) fn is_of_the_transaction(&self) -> bool {
-        matches!(self.kind, Kind::Fact(_) | Kind::BlockFact(_) | Kind::Old(_) | Kind::Bound(..) | Kind::Flow { .. })
-            || matches!(&self.kind, Kind::Aggregate(_) if self.looks_back())
+        matches!(
+            self.kind,
+            Kind::Fact(_)
+                | Kind::BlockFact(_)
+                | Kind::Old(_)
+                | Kind::Final(_)
+                | Kind::Earlier(_)
+                | Kind::Bound(..)
+                | Kind::Flow { .. }
+        ) || matches!(&self.kind, Kind::Aggregate(_) if self.looks_back())
             || self.children().iter().any(|child| child.is_of_the_transaction() && !self.is_reading())
     }
 }

@@ -2,9 +2,9 @@
 
 use alloy_dyn_abi::{DynSolType, Specifier};
 use alloy_json_abi::{Function, Param};
-use alloy_primitives::Address;
+use alloy_primitives::Selector;
 use chaintape_core::text::suggest;
-use chaintape_evm::{Frame, FrameKind};
+use chaintape_evm::Frame;
 
 use super::{
     parser::Parser,
@@ -24,13 +24,19 @@ pub(super) enum Trigger {
 /// A check as it reads for one function. It binds each argument, then `args`, and then `result`.
 #[derive(Debug, Clone)]
 pub(super) struct Clause {
-    pub(super) function: Function,
+    /// `None` for a call with no data.
+    selector: Option<Selector>,
+    function: Function,
     inputs: Vec<DynSolType>,
     outputs: Vec<DynSolType>,
     pub(super) root: Node,
 }
 
 impl Clause {
+    pub(super) fn is_about(&self, frame: &Frame) -> bool {
+        self.selector.map_or(frame.input.is_empty(), |selector| frame.input.starts_with(&selector[..]))
+    }
+
     /// The values of the bound names. Only what the check uses is decoded, so only that can fail.
     pub(super) fn bind(&self, frame: &Frame) -> Result<Vec<Value>, String> {
         let count = self.inputs.len();
@@ -47,26 +53,6 @@ impl Clause {
         values.extend([Value::Items(values.clone()), Value::one_or_all(result)]);
         Ok(values)
     }
-}
-
-/// The places of the frames that enter `contract`, in the order that they began.
-///
-/// A proxy's hop to its implementation is the same call. Any other `DELEGATECALL` on its storage is a new one, as in a
-/// `multicall`. Nothing is known of the state within a call that was reverted, so what that calls is left out.
-pub(super) fn entries(frames: &[Frame], contract: Address) -> Vec<usize> {
-    let mut open = Vec::<&Frame>::new();
-    let mut enters = |frame| {
-        let frame: &Frame = frame;
-        open.truncate(frame.depth);
-        let is_forwarded = matches!(frame.kind, FrameKind::DelegateCall | FrameKind::CallCode)
-            && open.last().is_some_and(|caller| {
-                caller.kind.is_call() && caller.selector() == frame.selector() && frame.input.starts_with(&caller.input)
-            });
-        let is_known = open.last().is_none_or(|caller| caller.survived);
-        open.push(frame);
-        frame.kind.is_call() && frame.storage_address == contract && !is_forwarded && is_known
-    };
-    (0..frames.len()).filter(|&place| enters(&frames[place])).collect()
 }
 
 impl Parser<'_> {
@@ -125,10 +111,10 @@ impl Parser<'_> {
         }
         self.begin_body()?;
         let (body, mut clauses) = (self.next, Vec::<Clause>::new());
-        for function in &functions {
+        for (selector, function) in &functions {
             self.next = body;
             let is_one_of_several = functions.len() > 1;
-            let clause = self.clause(function.clone()).map_err(|(place, message)| {
+            let clause = self.clause((*selector, function.clone())).map_err(|(place, message)| {
                 (place, if is_one_of_several { format!("for {}: {message}", function.signature()) } else { message })
             })?;
             clauses.push(clause);
@@ -137,8 +123,29 @@ impl Parser<'_> {
         Ok((Trigger::Calls(clauses), root))
     }
 
+    /// The function with a selector, those with a name, or `receive`.
+    fn functions(&mut self) -> Result<Vec<(Option<Selector>, Function)>, Mistake> {
+        let unknown = |name| {
+            let (inputs, outputs, state_mutability) = Default::default();
+            Function { name, inputs, outputs, state_mutability }
+        };
+        if let Some(selector) = self.selector() {
+            return Ok(vec![(Some(selector), unknown(selector.to_string()))]);
+        } else if self.peek(0) == Token::Name("receive") && self.peek(1) != Token::Sign("(") {
+            self.advance();
+            return Ok(vec![(None, unknown("receive".into()))]);
+        }
+        Ok(self.named_functions()?.into_iter().map(|function| (Some(function.selector()), function)).collect())
+    }
+
+    /// Takes four bytes in hex, if they come next.
+    pub(super) fn selector(&mut self) -> Option<Selector> {
+        let Token::Number(digits) = self.peek(0) else { return None };
+        digits.parse().ok().filter(|_| digits.starts_with("0x")).inspect(|_| self.next += 1)
+    }
+
     /// Every overload of a name, or the function with a signature.
-    fn functions(&mut self) -> Result<Vec<Function>, Mistake> {
+    fn named_functions(&mut self) -> Result<Vec<Function>, Mistake> {
         let (name, place) = self.name()?;
         let abis = self.this(place.start).map_or(Vec::new(), |this| self.abis_of(&this));
         let mut known = Vec::<&Function>::new();
@@ -146,7 +153,8 @@ impl Parser<'_> {
             known.extend(known.iter().all(|own| own.selector() != function.selector()).then_some(function));
         }
         if self.peek(0) != Token::Sign("(") {
-            if known.is_empty() && self.this.is_some() {
+            if let Some(this) = self.this(place.start).ok().filter(|_| known.is_empty()) {
+                self.note_unknown(&this);
                 let near = Some(suggest(name, abis.iter().flat_map(|abi| abi.functions.keys())));
                 let help = near.filter(|help| help.contains("did you mean")).unwrap_or_else(|| {
                     format!("; give the contract's ABI, or write its signature, as in `on {name}(uint256 amount):`")
@@ -163,6 +171,8 @@ impl Parser<'_> {
         let written = &self.text[place.start..end];
         let function = (written.matches(['(', '[']).count() <= 32).then(|| Function::parse(written).ok()).flatten();
         let function = function.ok_or((place.start..end, "this is not a Solidity signature".into()))?;
+        let mut own_abis = self.this(place.start).map_or(Vec::new(), |this| self.interfaces_of(&this));
+        own_abis.retain(|(_, own)| own.selectors.is_empty());
         let has_names = function.inputs.iter().any(|input| !input.name.is_empty()) || !function.outputs.is_empty();
         Ok(match known.iter().find(|own| own.selector() == function.selector()) {
             Some(&own) if !has_names => vec![own.clone()],
@@ -170,11 +180,15 @@ impl Parser<'_> {
             None if written.replace(' ', "").ends_with("()") && !known.is_empty() => {
                 known.into_iter().cloned().collect()
             }
+            None if let Some(meant) = own_abis.iter().find_map(|(_, own)| own.abi.function(name)?.first()) => {
+                let (written, meant) = (function.signature(), meant.signature());
+                return Err((place.start..end, format!("the contract has no `{written}`; did you mean `{meant}`?")));
+            }
             _ => vec![function],
         })
     }
 
-    fn clause(&mut self, function: Function) -> Result<Clause, Mistake> {
+    fn clause(&mut self, (selector, function): (Option<Selector>, Function)) -> Result<Clause, Mistake> {
         let resolve = |parameters: &[Param]| {
             let kinds = parameters.iter().map(Param::resolve).collect::<Result<Vec<_>, _>>();
             kinds.map_err(|error| (0..self.place().start, error.to_string()))
@@ -190,6 +204,6 @@ impl Parser<'_> {
             ([kind], [output]) => bound("result", kind.clone(), &output.components),
             (kinds, parts) => bound("result", DynSolType::Tuple(kinds.into()), parts),
         });
-        Ok(Clause { root: self.truth()?, function, inputs, outputs })
+        Ok(Clause { root: self.truth()?, selector, function, inputs, outputs })
     }
 }

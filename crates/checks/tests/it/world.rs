@@ -132,6 +132,7 @@ impl World {
             profile: &profile,
             transaction: &transaction,
             index: 0,
+            earlier: &[],
             execution: &execution,
             before: &before,
         })

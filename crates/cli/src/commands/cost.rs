@@ -28,8 +28,8 @@ fn describe(Estimate { calls, blocks, seconds }: Estimate) -> String {
 pub(super) fn source_for(is_estimate: bool, source: Source) -> Result<Source, Problem> {
     match source {
         _ if !is_estimate => Ok(source),
-        Source::Live { upstream, .. } | Source::Record { upstream, .. } => {
-            Ok(Source::Live { upstream, explorer: None, cache: None })
+        Source::Live { upstream, explorer, .. } | Source::Record { upstream, explorer, .. } => {
+            Ok(Source::Live { upstream, explorer, cache: None })
         }
         Source::Fixture { .. } => Err(Problem::usage(EstimateError::Offline)),
     }

@@ -13,6 +13,8 @@ pub(crate) mod records;
 pub(crate) mod replay;
 pub(crate) mod report;
 pub(crate) mod scenario;
+pub(crate) mod standards;
+pub(crate) mod suggest;
 pub(crate) mod test;
 mod trace;
 pub(crate) mod vcr;

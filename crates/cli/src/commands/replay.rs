@@ -59,7 +59,8 @@ pub(crate) async fn run(
         replay(history.clone(), &span, &options, trace, &|progress| bar.show(progress)).await
     };
     let traces = report.transactions.iter().filter_map(|row| row.trace.as_ref());
-    let decoder = explorer.decoder(&abis, &connection, report.coverage.chain_id, traces).await?;
+    let decoder =
+        explorer.decoder((&abis, settings.artifacts.as_deref()), &connection, report.coverage.chain_id, traces).await?;
     let has_missed = connection.miss().is_some();
     let recording = connection.close(Completeness::of_replay(
         &report.coverage,

@@ -88,6 +88,9 @@ fn read(path: &Path) -> Result<Option<Printed>, Problem> {
             ));
             Ok(None)
         }
+        Err(_) if text.contains("\"successfulValidations\"") => {
+            Err(refuse(&"it is of a backtest that ran without --job"))
+        }
         read => read.map(|report| Some(Printed::Tests(Box::new(report)))).map_err(|error| refuse(&error)),
     }
 }

@@ -22,9 +22,12 @@ module.exports = { paths: { sources: "src" }, solidity: { version: "0.8.28", set
 "#;
 
 const BOOK: &str = r#"
+import loans
+TAGS: constant(uint256) = 2
+loan: public(loans.Position)
 struct Position:
     debt: uint256
-    tags: int128[2]
+    tags: int128[TAGS]
     who: address
 flag Roles:
     ADMIN
@@ -84,6 +87,7 @@ fn a_namespace_that_the_code_keeps_elsewhere_is_refused() {
 fn vyper_gives_variables_structs_and_flags() {
     let (project, anvil) = (Project::new(""), Anvil::start(&[]).unwrap());
     project.write("Book.vy", BOOK);
+    project.write("loans.vy", "struct Position:\n    collateral: uint256\n    debt: uint256\n");
     let vyper = |formats| {
         let program = tools::python("vyper", &["vyper==0.4.3"]).unwrap().join("vyper");
         String::from_utf8(
@@ -98,10 +102,11 @@ fn vyper_gives_variables_structs_and_flags() {
     }
     let receipts: Vec<Value> = anvil.mine(&[Tx { data: vyper("bytecode").trim().into(), ..Tx::default() }]).unwrap();
     let book = receipts[0]["contractAddress"].as_str().unwrap();
-    let plain =
-        "fee == fee() && fee == -3 && name == name() && grid[2][1] == grid(2, 1) && list.length == 2 && roles == 2";
+    let plain = "fee == fee() && fee == -3 && name == name() && grid[2][1] == grid(2, 1) && list.length == 2 && uint256(roles) == 2";
     let with_types = "book['a key'][tx.from].tags[1] == book('a key', tx.from).tags[1] && list[1].who == this && roles == Roles.MINTER";
     holds_after_filling(&project, &anvil, book, "--abi Book.json", &[plain, with_types]);
     holds_after_filling(&project, &anvil, book, "--abi abi.json --layout layout.json", &[plain]);
     holds_after_filling(&project, &anvil, book, "--abi all.json", &[plain]);
+    let of_a_module = format!("backtest --target {book} --abi Book.json --last 1 --check 'loan.debt == 0'");
+    project.run(&of_a_module).exits(2).says("does not explain `Position`");
 }

@@ -130,7 +130,12 @@ impl Layout {
         }
         let mut contract = Value::Object(contract);
         let of_vyper = ["/storage_layout", "/layout/storage_layout", "/storageLayout/storage_layout"];
-        if let Some(layout) = of_vyper.iter().find_map(|place| contract.pointer(place)) {
+        // Sourcify leaves out the outer key.
+        let is_flat =
+            |layout: &&Value| layout.as_object().is_some_and(|own| own.values().any(|entry| entry["slot"].is_number()));
+        if let Some(layout) =
+            of_vyper.iter().find_map(|place| contract.pointer(place)).or(contract.get("storageLayout").filter(is_flat))
+        {
             return vyper::read(layout, &contract["ast"]);
         }
         sources.complete(&mut contract, path)?;

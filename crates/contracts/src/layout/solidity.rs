@@ -44,6 +44,20 @@ fn type_name(node: &Value) -> &str {
     text(&node["typeDescriptions"]["typeString"])
 }
 
+fn has(node: &Value, is_meant: &dyn Fn(&Value) -> bool) -> bool {
+    let mut below = list(node).iter().chain(node.as_object().into_iter().flat_map(|keys| keys.values()));
+    is_meant(node) || below.any(|inner| has(inner, is_meant))
+}
+
+/// A hash less something, or a function that is named for the standard. The usual mistake is the plain hash of the id.
+fn is_erc7201_formula(node: &Value) -> bool {
+    let is_subtraction = node["operator"] == "-" || node["functionName"]["name"] == "sub";
+    (is_subtraction && has(node, &|inner| inner["name"] == "keccak256"))
+        || [&node["memberName"], &node["expression"]["name"]]
+            .iter()
+            .any(|name| text(name).to_lowercase().contains("erc7201"))
+}
+
 /// The declarations of a contract's file and of all that it imports.
 pub(super) struct Declarations<'a> {
     contract: Option<&'a Value>,
@@ -186,12 +200,11 @@ impl<'a> Declarations<'a> {
             let start = Position::at(erc7201_slot(id));
             // The tag is only a comment. If the code keeps the struct elsewhere, it would read as zeros for ever.
             let inner = U256::from_be_bytes(keccak256(id).0) >> 8_usize;
-            let signs = [
-                format!("{:x}", start.slot >> 8_usize),
-                format!("{inner:x}"),
-                hex::encode(&id.as_bytes()[..id.len().min(32)]),
-            ];
-            let is_used = signs.iter().any(|sign| code.contains(sign));
+            let is_named = [format!("{inner:x}"), hex::encode(&id.as_bytes()[..id.len().min(32)])]
+                .iter()
+                .any(|sign| code.contains(sign));
+            let is_used = code.contains(&format!("{:x}", start.slot >> 8_usize))
+                || (is_named && owner.iter().chain(&bases).any(|contract| has(contract, &is_erc7201_formula)));
             let is_inherited = owner.is_some_and(|owner| bases.iter().any(|base| std::ptr::eq(*base, owner)));
             if !is_used && !is_inherited {
                 continue;

@@ -26,6 +26,7 @@ fn written(node: &Value) -> String {
     match text(&node["ast_type"]) {
         "Subscript" => format!("{}[{}]", written(&node["value"]), written(&node["slice"])),
         "Tuple" => list(&node["elements"]).iter().map(written).collect::<Vec<_>>().join(", "),
+        "Call" => written(&node["args"][0]),
         "Index" => written(&node["value"]),
         "Int" => node["value"].to_string(),
         "Attribute" => format!("{}.{}", written(&node["value"]), text(&node["attr"])),
@@ -47,6 +48,7 @@ fn word(kind: DynSolType) -> StorageType {
     StorageType::Word { kind, bytes: 32 }
 }
 
+#[derive(Default)]
 struct Reader<'a> {
     declarations: &'a [Value],
     structs: HashMap<String, Arc<StorageType>>,
@@ -59,16 +61,17 @@ impl Reader<'_> {
         for (name, entry) in layout.as_object().into_iter().flatten() {
             if let Some(kind) = entry["type"].as_str() {
                 let slot = number(&entry["slot"]).ok_or_else(|| format!("`{name}` has no valid slot"))?;
-                let kind = match self.kind(kind, 0) {
-                    kind if matches!(*kind, StorageType::Unknown(_)) && entry["n_slots"] == 1 => {
-                        Arc::new(word(DynSolType::Uint(256)))
-                    }
-                    kind => kind,
+                // The layout leaves out the module of a type, and the main file may mean another by the same name.
+                let declared = self.declarations.iter().find(|node| node["target"]["id"] == *name);
+                let kind = match declared.filter(|node| written(&node["annotation"]).contains('.')) {
+                    Some(_) => Reader::default().kind(kind, 0),
+                    None => self.kind(kind, 0),
                 };
+                let is_a_word = matches!(*kind, StorageType::Unknown(_)) && entry["n_slots"] == 1;
+                let kind = if is_a_word { Arc::new(word(DynSolType::FixedBytes(32))) } else { kind };
                 variables.push(Variable { name: name.clone(), position: Position::at(slot), kind });
             } else {
-                // The syntax tree is the main file's, and a module may mean another type by the same name.
-                let members = Reader { declarations: &[], structs: HashMap::new() }.variables(entry)?;
+                let members = Reader::default().variables(entry)?;
                 variables.extend(members.clone());
                 let kind = Arc::new(StorageType::Struct { members, slots: U256::ZERO });
                 variables.push(Variable { name: name.clone(), position: Position::default(), kind });
@@ -88,7 +91,12 @@ impl Reader<'_> {
 
     fn describe(&mut self, name: &str, depth: usize) -> Option<Arc<StorageType>> {
         let compiler = Compiler::Vyper;
-        let size = |text: &str| Some(text.trim()).filter(|text| !text.is_empty())?.parse::<U256>().ok();
+        let declarations = self.declarations;
+        let size = |text: &str| {
+            let constant = declarations.iter().find(|node| node["target"]["id"] == text.trim());
+            let digits = constant.map_or(text.trim().into(), |node| written(&node["value"]));
+            Some(digits).filter(|digits| !digits.is_empty())?.parse::<U256>().ok()
+        };
         let declared = self.declarations.iter().find(|node| node["name"] == name || node["alias"] == name);
         Some(Arc::new(match (split_brackets(name), declared.map(|node| text(&node["ast_type"]))) {
             (Some(("HashMap", inner)), _) => {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use alloy_primitives::Log;
-use chaintape_history::{Block, Transaction};
+use chaintape_history::{Block, Receipt, Transaction};
 
 use crate::{CallTree, ChainProfile, Divergence, ExecError, Execution, Overlay, Rules, State};
 
@@ -58,6 +58,8 @@ pub struct Executed<'a> {
     pub transaction: &'a Transaction,
     /// Its place in the block.
     pub index: usize,
+    /// Those before it in the block.
+    pub earlier: &'a [(Transaction, Receipt)],
     /// What it did.
     pub execution: &'a Execution,
     /// The state just before it.

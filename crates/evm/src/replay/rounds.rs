@@ -242,7 +242,15 @@ impl<E: Examiner> Rounds<E> {
             Err(error) => return ended(Ok(Some(Replayed::Failed(error))), EvmState::default()),
         };
         let (rules, before) = (bent.as_ref().unwrap_or(rules), Noting { state: before, keys: RefCell::default() });
-        let tx = Executed { rules, profile, transaction, index, execution: &execution, before: &before };
+        let tx = Executed {
+            rules,
+            profile,
+            transaction,
+            index,
+            earlier: &block.transactions[..index],
+            execution: &execution,
+            before: &before,
+        };
         let finding = is_examined.then(|| self.examiner.examine(&tx));
         let rests_on = if finding.as_ref().is_some_and(E::rests_on_state) { before.keys.take() } else { Vec::new() };
         Run { outcome: Ok(Some(Replayed::Verified(finding))), changes: execution.changes, rests_on }

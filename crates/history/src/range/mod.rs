@@ -81,12 +81,21 @@ fn parse_date(text: &str) -> Result<BlockRef, String> {
         [year, _, _, _, ..] if year.len() == 4 => {
             let text = text.trim_end_matches("utc").trim_end().replace('/', "-");
             let time = text.parse::<Timestamp>().or_else(|_| Offset::UTC.to_timestamp(text.parse::<DateTime>()?));
-            time.map(BlockRef::Time)
-                .map_err(|_| "expected a time such as 2024-05-31T14:00, in UTC, or with +02:00".into())
+            // A zone's name would be ignored.
+            time.ok()
+                .filter(|_| !text.contains('['))
+                .map(BlockRef::Time)
+                .ok_or_else(|| "expected a time such as 2024-05-31T14:00, in UTC, or with +02:00".into())
         }
-        [first, second, year, ..] if is_number(first) && is_number(second) && is_number(year) => Err(format!(
-            "this date is ambiguous, as some write the day first and some the month; write {year}-{second:0>2}-{first:0>2} or {year}-{first:0>2}-{second:0>2}, with a year of four digits"
-        )),
+        [first, second, year, ..] if is_number(first) && is_number(second) && is_number(year) => {
+            let orders = [(second, first), (first, second)].into_iter();
+            let dates = orders.filter(|(month, _)| month.parse().is_ok_and(|month: u8| month <= 12));
+            let dates =
+                dates.map(|(month, day)| format!("{year}-{month:0>2}-{day:0>2}")).collect::<Vec<_>>().join(" or ");
+            Err(format!(
+                "such a date can be ambiguous, as some write the day first and some the month; start with a year of four digits: {dates}"
+            ))
+        }
         _ => Err(
             "expected a block's number, a whole date such as 2024-05-31, `latest`, `safe`, `finalized` or `deployment`"
                 .into(),
@@ -127,7 +136,7 @@ impl FromStr for Lookback {
         let blocks = text.trim_end_matches("blocks").trim_end();
         if is_number(blocks) {
             return parse_number(blocks).map(Self::Blocks);
-        } else if text.ends_with('M') {
+        } else if text.ends_with(['m', 'M']) {
             return Err("this may be minutes or months; write `min` or `mo`".into());
         }
         let time = text.to_ascii_lowercase().parse().ok().filter(|time: &jiff::Span| time.is_positive());

@@ -86,24 +86,35 @@ async fn first_at(source: &dyn HistorySource, time: i64, latest: Point) -> Resul
 }
 
 impl History {
+    /// The block that a recording has kept under this name. `None` if there is a node to ask, and else it must be there.
+    pub fn landmark(&self, name: &str, missing: Missing) -> Result<Option<u64>, HistoryError> {
+        match self.recall(Key::Landmark(keccak256(name)))? {
+            Some(Record::Landmark { block, .. }) if self.source().is_none() => Ok(Some(block)),
+            _ => self.source_for(missing).map(|_| None),
+        }
+    }
+
+    /// Records a block under a name.
+    pub fn keep_landmark(&self, name: String, block: u64) {
+        self.record(|| Record::Landmark { name, block });
+    }
+
+    /// Whether `contract` has code after this block.
+    pub async fn has_code(&self, contract: Address, number: u64) -> Result<bool, HistoryError> {
+        let read =
+            Read { after: BlockId { number, hash: B256::ZERO }, key: StateKey::Account(contract), need: Need::Needed };
+        Ok(self.read(&[read]).await.pop().transpose()?.is_some_and(|value| value.contract().is_some()))
+    }
+
     /// The first block after which `contract` has code, if it has some after `last`. It takes a call for each halving.
     pub(crate) async fn deployment(&self, contract: Address, last: u64) -> Result<Option<u64>, HistoryError> {
-        let has_code = async |number| {
-            let read = Read {
-                after: BlockId { number, hash: B256::ZERO },
-                key: StateKey::Account(contract),
-                need: Need::Needed,
-            };
-            let value = self.read(&[read]).await.pop().transpose()?;
-            Ok::<_, HistoryError>(value.is_some_and(|value| value.contract().is_some()))
-        };
-        if !has_code(last).await? {
+        if !self.has_code(contract, last).await? {
             return Ok(None);
         }
         let (mut low, mut high) = (0, last);
         while low < high {
             let middle = low.midpoint(high);
-            if has_code(middle).await? { high = middle } else { low = middle + 1 }
+            if self.has_code(contract, middle).await? { high = middle } else { low = middle + 1 }
         }
         Ok(Some(high))
     }
@@ -111,6 +122,7 @@ impl History {
 
 struct Resolver<'a> {
     history: &'a History,
+    range: &'a BlockRange,
     head: Mutex<Option<Point>>,
 }
 
@@ -124,13 +136,14 @@ impl<'a> Resolver<'a> {
     where
         F: Future<Output = Result<u64, UnresolvedRange>>,
     {
-        if self.history.source().is_none()
-            && let Some(Record::Landmark { block, .. }) = self.history.recall(Key::Landmark(keccak256(&name)))?
-        {
+        // What is added to a cassette later must not move an earlier command's range.
+        let own_name = format!("{name} in {}", self.range);
+        let recalled = self.history.landmark(&own_name, Missing::Landmark);
+        if let Some(block) = recalled.or_else(|_| self.history.landmark(&name, Missing::Landmark))? {
             return Ok(block);
         }
         let block = find(self.history.source_for(Missing::Landmark)?).await?;
-        self.history.record(|| Record::Landmark { name, block });
+        [own_name, name].into_iter().for_each(|name| self.history.keep_landmark(name, block));
         Ok(block)
     }
 
@@ -155,7 +168,7 @@ impl<'a> Resolver<'a> {
                 return Err(UnresolvedRange::Absent("`deployment` is only for a range's start".into()));
             }
             BlockRef::Day(day) => (
-                day.to_zoned_datetime(TimeZone::UTC).map_or(i64::MIN, |day| day.timestamp().as_second()),
+                day.to_zoned_datetime(TimeZone::UTC).map_or(i64::MAX, |day| day.timestamp().as_second()),
                 SECONDS_IN_A_DAY,
             ),
             BlockRef::Time(time) => (time.as_second(), 1),
@@ -239,6 +252,14 @@ impl BlockRange {
         }
     }
 
+    /// The same, or its last block alone if its first would take a search.
+    pub fn without_search(self) -> Self {
+        match self {
+            Self::Between(BlockRef::Number(_), _) | Self::Last(Lookback::Blocks(_), _) | Self::Transaction(_) => self,
+            Self::Between(_, end) | Self::Last(_, end) => Self::Last(Lookback::Blocks(1), end),
+        }
+    }
+
     /// The blocks that it means in this history. `deployment` is that of the first of the `contracts`.
     ///
     /// A history of another chain than the one with `chain_id` is asked nothing more.
@@ -258,7 +279,7 @@ impl BlockRange {
                 None => Err(HistoryError::OtherChain { found: found?, expected }.into()),
             };
         }
-        let resolver = Resolver { history, head: Mutex::default() };
+        let resolver = Resolver { history, range: self, head: Mutex::default() };
         let end = match *self {
             Self::Transaction(hash) => return Ok(Resolved { span: Span::Transaction(hash), is_moving: false }),
             Self::Between(_, end) | Self::Last(_, end) => end,
@@ -271,7 +292,7 @@ impl BlockRange {
             Self::Between(BlockRef::Number(first), _) if first <= last => Span::between(first, last),
             Self::Between(start, _) => match resolver.block(start, false).await? {
                 first if first > last => {
-                    let blocks = format!("block {first} is the first of {start}, and {last} the last of {end}");
+                    let blocks = format!("it begins with block {first}, and `{end}` ends it with block {last}");
                     return Err(UnresolvedRange::Absent(format!("the range has no block: {blocks}")));
                 }
                 first => Span::between(first, last),

@@ -5,10 +5,9 @@ use std::fmt::Write;
 use async_trait::async_trait;
 use chaintape_backtest::backtest;
 use chaintape_core::{Span, text::count};
-use chaintape_history::UnresolvedRange;
 
 use crate::{
-    BacktestSettings, Pass, TestContext, TestError, TestKind,
+    BacktestSettings, Lookup, Pass, SetupError, TestContext, TestError, TestKind,
     tally::{Tally, line},
 };
 
@@ -23,13 +22,14 @@ impl TestKind for BacktestSettings {
     }
 
     async fn run(&self, context: &TestContext) -> Result<Pass, TestError> {
-        let loaded = self.load(context.root()).map_err(TestError::input)?;
+        let draft = self.draft(context.root())?;
         let job = context.job().filter(|job| self.split && job.count > 1);
-        let history = context.environment().await?.history();
-        let mut config = loaded.resolve(&history, job.is_some()).await.map_err(|error| match error {
-            UnresolvedRange::History(_) => TestError::incomplete(error),
-            _ => TestError::input(error),
-        })?;
+        let history = match context.environment().await {
+            Ok(environment) => environment.history(),
+            Err(error) => return Err(draft.into_mistake().map_or(error, TestError::from)),
+        };
+        let loaded = draft.complete(&Lookup { history: history.clone(), explorer: None }).await?;
+        let mut config = loaded.resolve(&history, job.is_some()).await.map_err(SetupError::from)?;
         config.allow_unexercised |= context.allows_unexercised();
         if let (Some(job), Span::Blocks(blocks)) = (job, &config.span) {
             let Some(own) = job.blocks(blocks) else {

@@ -1,16 +1,22 @@
 //! From a backtest's settings to its configuration: reading the files that they name, and parsing the checks.
 
-use std::{collections::HashMap, path::Path};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    path::Path,
+};
 
 use alloy_primitives::Address;
 use chaintape_backtest::{BacktestConfig, NewCode, Overrides};
-use chaintape_checks::{AssertionConfig, ChecksFile, DEFAULT_GAS_LIMIT, Expression, Scope, load_project};
+use chaintape_checks::{AssertionConfig, ChecksFile, DEFAULT_GAS_LIMIT, Expression, Scope, WrittenCheck, load_project};
 use chaintape_contracts::{Artifact, Interface, Library, load_abis, locate_artifact, split_address};
 use chaintape_core::{Span, fs::folder_of, parse_address, text::suggest};
 use chaintape_document::{Diagnostic, Node};
 use chaintape_history::{BlockRange, History, UnresolvedRange};
 
-use super::BacktestSettings;
+use super::{
+    BacktestSettings,
+    discovery::{Known, KnownContracts, SetupError},
+};
 use crate::inputs::digest;
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -29,6 +35,11 @@ pub struct LoadedBacktest {
 }
 
 impl LoadedBacktest {
+    /// Its first contract.
+    pub fn target(&self) -> Address {
+        self.config.target
+    }
+
     /// Its configuration for these blocks.
     pub fn over(&self, span: Span) -> BacktestConfig {
         BacktestConfig { span, ..self.config.clone() }
@@ -53,9 +64,8 @@ impl LoadedBacktest {
             &self.config;
         let assertions =
             assertions.iter().map(|(adopter, own)| (adopter, &own.creation_code, &own.selector, own.gas_limit));
-        let expressions = |all: &[Expression]| {
-            Vec::from_iter(all.iter().map(|own| format!("{:?}", (own.name(), own.text(), own.contract()))))
-        };
+        let expressions =
+            |all: &[Expression]| Vec::from_iter(all.iter().map(|own| format!("{:?}", (own.name(), own.meaning()))));
         let flags = (calls_only, allow_unexercised, options.hardfork.map(|fork| fork.to_string()));
         digest(format!("{:?}", (target, Vec::from_iter(assertions), expressions(checks), expressions(watches), flags)))
     }
@@ -65,16 +75,16 @@ impl LoadedBacktest {
 fn for_each_target(
     targets: &[Address],
     scope: &Scope,
-    parse: impl Fn(&Scope) -> Result<Expression, Diagnostic>,
+    parse: impl Fn(&mut Scope) -> Result<Expression, Diagnostic>,
 ) -> Result<Vec<Expression>, Diagnostic> {
     let mut scope = scope.clone();
     if targets.is_empty() {
-        return Ok(vec![parse(&scope)?]);
+        return Ok(vec![parse(&mut scope)?]);
     }
     let mut all = Vec::<Expression>::new();
     for &target in targets {
         scope.target = Some(target);
-        let parsed = parse(&scope)?;
+        let parsed = parse(&mut scope)?;
         // Its trigger may name its contract.
         all.extend(all.iter().all(|known| known.contract() != parsed.contract()).then_some(parsed));
     }
@@ -86,6 +96,12 @@ fn for_each_target(
     Ok(all.into_iter().map(name).collect())
 }
 
+/// The contracts that something is put to.
+fn used_by(config: &BacktestConfig) -> Vec<Address> {
+    let checked = config.checks.iter().chain(&config.watches).filter_map(Expression::contract);
+    config.assertions.iter().map(|(adopter, _)| *adopter).chain(checked).chain(config.overrides.addresses()).collect()
+}
+
 /// `Name(1, 2)` as its name and its arguments.
 fn split_arguments(text: &str) -> (&str, Option<&str>) {
     let (name, arguments) = text.split_at(text.find('(').filter(|_| text.ends_with(')')).unwrap_or(text.len()));
@@ -93,15 +109,78 @@ fn split_arguments(text: &str) -> (&str, Option<&str>) {
 }
 
 impl BacktestSettings {
-    /// Reads the files, relative to `folder`, and checks the expressions.
-    pub fn load(&self, folder: &Path) -> Result<LoadedBacktest, Error> {
+    /// Reads the files, relative to `folder`, and parses the expressions within `scope`. `None` if the standard checks are
+    /// due, and no contract is `known` yet.
+    pub(super) fn load(
+        &self,
+        folder: &Path,
+        known: Option<&KnownContracts>,
+        scope: &Scope,
+    ) -> Result<Option<LoadedBacktest>, SetupError> {
+        let mut loaded = self.load_given(folder, known, scope).map_err(SetupError::Input)?;
+        if self.runs_standards() && !self.target.is_empty() {
+            let Some(known) = known else { return Ok(None) };
+            for &target in &self.target {
+                self.add_standards(&mut loaded.config, target, known.get(&target).and_then(Option::as_ref))?;
+            }
+        }
+        let config = &mut loaded.config;
+        config.checks = without_repeats(std::mem::take(&mut config.checks)).map_err(SetupError::input)?;
+        config.target = self.first_target(config).map_err(SetupError::input)?;
+        Ok(Some(loaded))
+    }
+
+    fn add_standards(
+        &self,
+        config: &mut BacktestConfig,
+        target: Address,
+        known: Option<&Known>,
+    ) -> Result<(), SetupError> {
+        let inspected = &known.ok_or(SetupError::NoCode(target))?.inspected;
+        // Each file declares what it uses, so it means the same whatever ABIs are known.
+        let scope = Scope { target: Some(target), ..Scope::default() };
+        for standard in inspected.standards() {
+            for check in standard.file().map_err(SetupError::input)?.checks {
+                let check = check.parse(&scope, &[]).map_err(SetupError::input)?;
+                let name = format!("{} on {target:#x}", check.name());
+                config.checks.push(if self.target.len() > 1 { check.named(name) } else { check });
+            }
+        }
+        config.recognised.push(inspected.recognised());
+        if used_by(config).contains(&target) { Ok(()) } else { Err(SetupError::NothingFits(target)) }
+    }
+
+    /// It fails if a target has nothing to do.
+    fn first_target(&self, config: &BacktestConfig) -> Result<Address, String> {
+        let used = used_by(config);
+        let nothing = "nothing to check: give a target, a file of checks, a credible.toml or an override";
+        let target = *used.first().map(|first| self.target.first().unwrap_or(first)).ok_or(nothing)?;
+        // A proxy is a target for the sake of its implementation's new code.
+        let is_idle = |own: &&Address| !used.contains(own) && (**own != target || self.overrides.is_empty());
+        self.target.iter().find(is_idle).map_or(Ok(target), |idle| {
+            Err(format!("nothing is checked on the target {idle:#x}, as each check and assertion names another"))
+        })
+    }
+
+    fn load_given(
+        &self,
+        folder: &Path,
+        known: Option<&KnownContracts>,
+        scope: &Scope,
+    ) -> Result<LoadedBacktest, Error> {
         let range = self.range()?;
         if self.gas_limit > Some(MAX_GAS_LIMIT) {
             return Err(format!("the gas limit is too high; the most is {MAX_GAS_LIMIT}").into());
         }
         let libraries = self.libraries.iter().map(|text| text.parse()).collect::<Result<Vec<_>, _>>()?;
         let (assertions, overrides) = (self.assertions(folder, &libraries)?, self.load_overrides(folder, &libraries)?);
-        let scope = Scope { abis: load_abis(&self.abi, folder, self.artifacts.as_deref())?, ..Scope::default() };
+        let mut scope = Scope { abis: load_abis(&self.abi, folder, self.artifacts.as_deref())?, ..scope.clone() };
+        for (&address, known) in known.into_iter().flatten() {
+            let is_given =
+                scope.abis.iter().any(|(own, _)| own.map_or(self.target.contains(&address), |own| own == address));
+            let found = known.iter().filter(|known| !is_given || !known.published.is_empty());
+            scope.abis.extend(found.map(|known| (Some(address), known.interface())));
+        }
         if self.target.is_empty() && !(self.check.is_empty() && self.watch.is_empty()) {
             return Err("a check or a watch needs `target`, the contract that `this` means".into());
         }
@@ -118,20 +197,6 @@ impl BacktestSettings {
         for text in &self.watch {
             watches.extend(for_each_target(&self.target, &scope, |scope| Expression::parse(text, "watch", scope))?);
         }
-        let checks = without_repeats(checks)?;
-        let checked = checks.iter().chain(&watches).filter_map(Expression::contract);
-        let used: Vec<_> =
-            assertions.iter().map(|(adopter, _)| *adopter).chain(checked).chain(overrides.addresses()).collect();
-        let nothing = "nothing to check: give an assertion, a credible.toml, a check, a watch or an override";
-        let target = *used.first().map(|first| self.target.first().unwrap_or(first)).ok_or(nothing)?;
-        // A proxy is a target for the sake of its implementation's new code.
-        let is_idle = |own: &&Address| !used.contains(own) && (**own != target || self.overrides.is_empty());
-        if let Some(idle) = self.target.iter().find(is_idle) {
-            return Err(format!(
-                "nothing is checked on the target {idle:#x}, as each check and assertion names another"
-            )
-            .into());
-        }
         let config = BacktestConfig {
             assertions,
             checks,
@@ -141,7 +206,7 @@ impl BacktestSettings {
             calls_only: self.calls_only,
             allow_unexercised: self.allow_unexercised,
             options: self.options(),
-            ..BacktestConfig::empty(target, Span::Blocks(0..=0))
+            ..BacktestConfig::empty(Address::ZERO, Span::Blocks(0..=0))
         };
         Ok(LoadedBacktest { config, range, abis })
     }
@@ -173,14 +238,20 @@ impl BacktestSettings {
                         .error(format_args!("`{text}` is not among the file's `contracts`{}", suggest(text, names)))),
                 }
             };
+        let targets_of = |check: &WrittenCheck| match (&check.targets[..], &scope.constants[..]) {
+            ([], [(_, only)]) if self.target.is_empty() => Ok(vec![*only]),
+            ([], _) => Ok(self.target.clone()),
+            (own, _) => own.iter().map(address_of).collect(),
+        };
+        let targets = file.checks.iter().map(targets_of).collect::<Result<Vec<_>, _>>()?;
+        let has_one_target = self.target.is_empty() && BTreeSet::from_iter(targets.iter().flatten()).len() == 1;
         let mut checks = Vec::new();
-        for check in &file.checks {
-            let targets = match (&check.targets[..], &scope.constants[..]) {
-                ([], [(_, only)]) if self.target.is_empty() => vec![*only],
-                ([], _) => self.target.clone(),
-                (own, _) => own.iter().map(address_of).collect::<Result<_, _>>()?,
+        for (check, targets) in file.checks.iter().zip(targets) {
+            let parse = |scope: &mut Scope| {
+                scope.is_other_target = !has_one_target && scope.target.is_none_or(|own| !self.target.contains(&own));
+                check.parse(scope, &[])
             };
-            checks.extend(for_each_target(&targets, &scope, |scope| check.parse(scope, &[]))?);
+            checks.extend(for_each_target(&targets, &scope, parse)?);
             if checks.last().is_some_and(|last| !last.has_contract()) {
                 return Err(check.body.error("whose transactions does this get? Give it a `target`, or give --target"));
             }
@@ -273,23 +344,13 @@ impl BacktestSettings {
 
 /// A check that is given twice counts once. Two others of one name could not be told apart.
 fn without_repeats(checks: Vec<Expression>) -> Result<Vec<Expression>, String> {
-    let (mut known, mut kept) = (HashMap::new(), Vec::new());
-    for check in checks {
-        let meaning = (check.text().to_owned(), check.contract());
-        match known.get(check.name()) {
-            Some(other) if *other == meaning => continue,
-            Some((text, _))
-                if text == check.name()
-                    && let Some(contract) = check.contract() =>
-            {
-                let name = format!("{} on {contract:#x}", check.name());
-                kept.extend(known.insert(name.clone(), meaning).is_none().then(|| check.named(name)));
-            }
-            Some(_) => return Err(format!("two checks have the name `{}`; give one of them another", check.name())),
-            None => {
-                known.insert(check.name().to_owned(), meaning);
-                kept.push(check);
-            }
+    let (mut seen, mut names, mut kept) = (HashSet::new(), HashSet::new(), Vec::new());
+    for check in checks.into_iter().filter(|check| seen.insert((check.name().to_owned(), check.meaning()))) {
+        let contract = check.contract().filter(|_| check.name() == check.text());
+        let on_contract = contract.map(|contract| format!("{} on {contract:#x}", check.name()));
+        match [check.name().to_owned()].into_iter().chain(on_contract).find(|name| names.insert(name.clone())) {
+            Some(name) => kept.push(check.named(name)),
+            None => return Err(format!("two checks have the name `{}`; give one of them another", check.name())),
         }
     }
     Ok(kept)

@@ -1,7 +1,10 @@
 //! A replay and a backtest as users write them. Each option is spelled once, and is both a flag and a key of the
 //! configuration.
 
+mod discovery;
+mod draft;
 mod load;
+mod suggest;
 
 use std::{collections::BTreeSet, fmt::Display, path::PathBuf, str::FromStr};
 
@@ -18,7 +21,11 @@ use serde::{
 use serde_json::Value;
 use serde_with::{As, DisplayFromStr};
 
-pub use self::load::LoadedBacktest;
+pub use self::{
+    discovery::{Lookup, SetupError},
+    draft::Draft,
+    load::LoadedBacktest,
+};
 
 /// Gives a struct the options that say which blocks to replay, and how. serde's `flatten` would do, but it loses the
 /// line of a mistake and the suggestion for a misspelt key.
@@ -103,6 +110,18 @@ with_replay_options! {
 }
 
 with_replay_options! {
+    /// The options of `chaintape suggest`.
+    pub struct SuggestSettings {
+        /// The contract whose history is learnt from
+        #[arg(long, value_name = "ADDR", value_parser = parse_address)]
+        pub target: Address,
+        /// Replay every block, even where the node's trace_filter says that none calls the target
+        #[arg(long)]
+        pub exhaustive: bool,
+    }
+}
+
+with_replay_options! {
     /// The options of `chaintape backtest`, and the keys of a test's `backtest`.
     pub struct BacktestSettings {
         /// The contract whose transactions are checked; repeatable
@@ -136,6 +155,9 @@ with_replay_options! {
         #[arg(long, value_name = "FILE")]
         #[serde(deserialize_with = "one_or_many")]
         pub checks: Vec<PathBuf>,
+        /// Run the standard checks that fit each target too; with nothing else to check, they run anyway
+        #[arg(long, requires = "target")]
+        pub standard: bool,
         /// A value to note after each transaction; repeatable
         #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
         pub watch: Vec<String>,
@@ -211,6 +233,11 @@ pub enum ExpectedFailures {
 }
 
 impl BacktestSettings {
+    fn runs_standards(&self) -> bool {
+        let lists = [&self.assertion, &self.check, &self.watch, &self.overrides];
+        self.standard || (lists.iter().all(|list| list.is_empty()) && self.checks.is_empty() && self.credible.is_none())
+    }
+
     /// The flags that put the same checks to one transaction.
     pub fn flags_for(&self, tx: B256) -> Vec<String> {
         let alone = Self { tx: Some(tx), chain_id: None, watch: Vec::new(), exhaustive: false, ..self.clone() };

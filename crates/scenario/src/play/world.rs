@@ -153,6 +153,7 @@ impl World {
                     holders: Holders::Listed(&holders),
                     frame: None,
                     earlier_logs: &[],
+                    whole: None,
                     transaction: last.map(|sent| (&sent.0, &sent.1)),
                     addresses: &self.addresses,
                     variables,
@@ -234,6 +235,7 @@ impl World {
                 profile,
                 transaction: &transaction,
                 index: self.transactions,
+                earlier: &[],
                 execution: &execution,
                 before,
             })

@@ -18,7 +18,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::{Args, display::Display};
+use super::{Args, display::Display, start::Start};
 use crate::{
     args::{file, open, positive},
     child::Signals,
@@ -44,13 +44,13 @@ pub(super) struct FollowArgs {
     follow: bool,
     /// Where it keeps its place [default: in .chaintape/]
     #[arg(long, value_name = "FILE", value_parser = file, requires = "follow")]
-    state: Option<PathBuf>,
+    pub(super) state: Option<PathBuf>,
     /// How often it asks for the newest block
     #[arg(long, value_name = "SECONDS", value_parser = positive, default_value = "0.5", requires = "follow")]
     poll: f64,
     /// Alert once it has been behind the head, or without the node, for this long
     #[arg(long, value_name = "SECONDS", value_parser = positive, default_value = "30", requires = "follow")]
-    max_lag: f64,
+    pub(super) max_lag: f64,
 }
 
 impl FollowArgs {
@@ -246,29 +246,19 @@ pub(super) async fn run(mut args: Args, common: &Common) -> Result<Exit, Problem
     } else if args.settings.last.is_none() {
         args.settings.from_block.get_or_insert(BlockRef::Latest);
     }
-    let (loaded, suite) = (args.settings.load(Path::new("")).map_err(Problem::usage)?, suite_if_any(common)?);
+    let (draft, suite) = (args.settings.draft(Path::new(""))?, suite_if_any(common)?);
     let webhook = suite.alerts.webhooks().find(|(owner, _)| *owner == Owners::DEFAULT).map(|(_, webhook)| webhook);
     match &webhook {
         Some(webhook) => drop(webhook.endpoint().map_err(Problem::usage)?),
         None => note("note: no alerts are sent, as no chaintape.toml here has a `default` under [alerts.slack]"),
     }
-    let source = args.source.cached_source(common)?;
-    let history = open(&source).await?.history();
-    let start = async {
-        let identity = FollowFile::identity(&loaded, &history).await.map_err(Problem::incomplete)?;
-        let (file, saved) =
-            FollowFile::open(args.follow.state.as_deref(), &suite.root, identity).map_err(Problem::usage)?;
-        let following = match (saved, loaded.resolve(&history, false).await.map(|config| config.span)) {
-            (Some(saved), _) => saved,
-            (None, Ok(Span::Blocks(blocks))) => {
-                Following { state: FollowState::new(*blocks.start(), *blocks.end()), alerts: Default::default() }
-            }
-            (None, span) => return Err(span.map_or_else(Problem::from, |_| Problem::usage("--follow needs blocks"))),
-        };
-        Ok((file, following))
-    };
-    let (file, following) = tokio::select! {
-        started = start => started?,
+    let source = args
+        .explorer
+        .source(&args.source, common)
+        .map_err(|problem| draft.into_mistake().map_or(problem, Problem::from))?;
+    let lookup = args.explorer.lookup(&open(&source).await?);
+    let Start { loaded, file, following } = tokio::select! {
+        started = Start::in_spite_of_outages(&args, &suite, &lookup, webhook.as_ref()) => started?,
         _ = signals.next() => return Err(Problem::incomplete("it was stopped before it had begun")),
     };
     let next = following.state.next_block();
@@ -276,11 +266,12 @@ pub(super) async fn run(mut args: Args, common: &Common) -> Result<Exit, Problem
     config.options.threads = common.jobs;
     if !common.quiet {
         note(format_args!(
-            "Checking from block {next} on. The place is kept in {}; delete that to start again.",
+            "{} block {next}. The place is kept in {}; delete that to start again.",
+            if following.state.is_live() { "Going on with" } else { "Starting with" },
             file.path().display()
         ));
     }
-    let mut follower = Follower::new(history, config.clone(), following.state.clone());
+    let mut follower = Follower::new(lookup.history, config.clone(), following.state.clone());
     let watch = Watch {
         args: &args,
         common,

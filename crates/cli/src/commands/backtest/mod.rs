@@ -1,6 +1,7 @@
 mod display;
 mod follow;
 pub(super) mod parts;
+mod start;
 mod watched;
 
 use std::path::{Path, PathBuf};
@@ -26,10 +27,12 @@ use crate::{
 
 /// Check an invariant, or try new code, on every past transaction that called a contract
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  chaintape backtest --target 0xC02aaA39b223FE8D0A0e5C4F27eAD9083C756Cc2 \\\n    \
-    --last 7d --assertion out/Cap.sol/Cap.json --args '1 ether'\n  \
+#[command(
+    after_help = "Examples:\n  chaintape backtest --target 0xC02aaA39b223FE8D0A0e5C4F27eAD9083C756Cc2 --last 100\n  \
+    chaintape backtest --target $VAULT --last 7d --assertion out/Cap.sol/Cap.json --args '1 ether'\n  \
     chaintape backtest --target $VAULT --abi Vault.json --from-block deployment \\\n    \
-    --check 'this.balance >= totalDeposits()'\n  chaintape backtest --checks checks.yaml --last 1000 --follow")]
+    --check 'this.balance >= totalDeposits()'\n  chaintape backtest --checks checks.yaml --last 1000 --follow"
+)]
 pub(crate) struct Args {
     #[command(flatten)]
     settings: BacktestSettings,
@@ -58,7 +61,7 @@ impl Args {
     /// The command that checks one transaction again.
     fn rerun(&self, hash: alloy_primitives::B256, source: &Source, was_recorded: bool) -> String {
         let flags = shell_line(&self.settings.flags_for(hash));
-        format!("chaintape backtest {flags} {}", source_flags(source, was_recorded))
+        format!("chaintape backtest {flags}{} {}", self.explorer.flags(), source_flags(source, was_recorded))
     }
 
     fn display<'a>(&self, config: &BacktestConfig, common: &'a Common) -> Display<'a> {
@@ -72,10 +75,17 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     if args.follow.is_on() {
         return follow::run(args, common).await;
     }
-    let loaded = args.settings.load(Path::new("")).map_err(Problem::usage)?;
-    let source = source_for(args.estimate, args.explorer.source(&args.source, common)?)?;
-    args.watch_out.as_deref().map_or(Ok(()), |path| watched::check_place(path, &source))?;
-    let connection = open(&source).await?;
+    let draft = args.settings.draft(Path::new(""))?;
+    let opened = async {
+        let source = source_for(args.estimate, args.explorer.source(&args.source, common)?)?;
+        args.watch_out.as_deref().map_or(Ok(()), |path| watched::check_place(path, &source))?;
+        open(&source).await.map(|connection| (connection, source))
+    };
+    let (connection, source) = match opened.await {
+        Ok(opened) => opened,
+        Err(problem) => return Err(draft.into_mistake().map_or(problem, Problem::from)),
+    };
+    let loaded = draft.complete(&args.explorer.lookup(&connection)).await?;
     let history = connection.history();
     let mut config = loaded.resolve(&history, job.is_some()).await?;
     config.trace = args.trace;
@@ -108,7 +118,11 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let report = &partial.report;
     let conclusion = share.as_ref().map_or(report.conclusion(), |_| parts::conclusion_of(report));
     let traces = report.transactions.iter().filter_map(|row| Some(&row.trace.as_ref()?.calls));
-    let mut decoder = match args.explorer.decoder(&loaded.abis, &connection, report.coverage.chain_id, traces).await {
+    let mut decoder = match args
+        .explorer
+        .decoder((&loaded.abis, args.settings.artifacts.as_deref()), &connection, report.coverage.chain_id, traces)
+        .await
+    {
         Ok(decoder) => decoder,
         Err(problem) => return Ok(Exit::from(conclusion).after_all([Err(problem)])),
     };

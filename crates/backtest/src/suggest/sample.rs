@@ -1,0 +1,174 @@
+//! What the miner notes of one transaction. It goes by the same functions as the checks that it will suggest.
+
+use std::sync::Arc;
+
+use alloy_primitives::{Address, Selector, U256};
+use chaintape_checks::{
+    Around, Readings, Value,
+    activity::{entries, flow, is_action, is_from_outside, is_reentrant, subtree},
+};
+use chaintape_evm::{Executed, Frame, balance_of};
+use chaintape_history::Transfer;
+
+/// Something that can leave the contract.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Asset {
+    Ether,
+    Token(Address),
+    /// Its own token, which leaves by being minted.
+    Minted(Address),
+}
+
+impl Asset {
+    pub(super) fn token(self) -> Option<Address> {
+        match self {
+            Self::Ether => None,
+            Self::Token(token) | Self::Minted(token) => Some(token),
+        }
+    }
+}
+
+/// One entry into the contract from outside.
+pub(super) struct Call {
+    pub(super) selector: Selector,
+    pub(super) sender: Address,
+    pub(super) is_action: bool,
+    pub(super) is_reentrant: bool,
+    /// Of each asset of which more has left than come in within it, how much more.
+    pub(super) losses: Box<[(Asset, f64)]>,
+}
+
+/// What has moved of one asset. Bounds get a margin, so they need no exact amounts.
+pub(super) struct Flow {
+    pub(super) asset: Asset,
+    pub(super) goes_in: bool,
+    pub(super) goes_out: bool,
+    /// What has left, less what has come in, if that is anything.
+    pub(super) loss: f64,
+    /// The balance before, if there is a loss and the token tells.
+    pub(super) balance: Option<f64>,
+    /// Whether the same sender has paid some in earlier in the block.
+    pub(super) has_entered: bool,
+}
+
+/// The value of each quantity, unless it has none or a negative one.
+pub(super) type Values = Arc<[Option<U256>]>;
+
+pub(crate) struct Sample {
+    pub(super) place: (u64, usize),
+    pub(super) origin: Address,
+    pub(super) is_direct: bool,
+    pub(super) calls: Box<[Call]>,
+    pub(super) flows: Box<[Flow]>,
+    pub(super) before: Values,
+    pub(super) after: Values,
+}
+
+impl Sample {
+    pub(super) fn actions(&self) -> impl Iterator<Item = &Call> + Clone {
+        self.calls.iter().filter(|call| call.is_action)
+    }
+
+    pub(super) fn flow(&self, asset: Asset) -> Option<&Flow> {
+        self.flows.iter().find(|flow| flow.asset == asset)
+    }
+
+    /// A quantity before and after. `None` if the transaction creates the contract.
+    pub(super) fn values(&self, quantity: usize) -> Option<[U256; 2]> {
+        Some([self.before[quantity]?, self.after[quantity]?])
+    }
+
+    /// Lets it share its values with the sample before it, which halves the memory.
+    pub(crate) fn following(mut self, last: Option<&Self>) -> Self {
+        if let Some(last) = last.filter(|last| last.after == self.before) {
+            self.before = last.after.clone();
+        }
+        self
+    }
+}
+
+pub(crate) struct Sampler {
+    pub(super) contract: Address,
+    pub(super) quantities: usize,
+    /// The assets whose balances are among the quantities, each with its place there.
+    pub(super) balances: Vec<(Asset, usize)>,
+}
+
+impl Sampler {
+    fn values(&self, readings: &Readings) -> Values {
+        let word = |value: &Value| value.word().ok().filter(|word| !word.bit(255) || value.number() >= 0.into());
+        (0..self.quantities).map(|place| readings.value(place).and_then(word)).collect()
+    }
+
+    fn account_of(&self, asset: Asset) -> Address {
+        if matches!(asset, Asset::Minted(_)) { Address::ZERO } else { self.contract }
+    }
+
+    fn assets_in(&self, tx: &Executed<'_>) -> Vec<Asset> {
+        let mut assets = vec![Asset::Ether];
+        for log in tx.execution.logs() {
+            let parties = Transfer::parties(log).filter(|_| !Transfer::is_wrapping(log));
+            let is_ours = parties.map_or(Transfer::is_wrapping(log), |parties| parties.contains(&self.contract));
+            assets.extend(is_ours.then_some(Asset::Token(log.address)));
+            assets.extend((log.address == self.contract).then_some(Asset::Minted(log.address)));
+        }
+        assets.sort_unstable();
+        assets.dedup();
+        assets
+    }
+
+    /// A transaction that has reverted has no calls and no flows, as checks are not put to those.
+    pub(crate) fn take(&self, tx: &Executed<'_>, readings: &Around, is_direct: bool) -> Sample {
+        let (frames, logs) = (tx.execution.calls.frames(), tx.execution.logs());
+        let before = self.values(&readings.before);
+        let is_same = Arc::ptr_eq(&readings.before, &readings.after);
+        let after = if is_same { before.clone() } else { self.values(&readings.after) };
+        let moved =
+            |asset: Asset, logs, frames: &[Frame]| flow(asset.token(), self.account_of(asset), logs, frames.iter());
+        let flow_of = |asset: Asset| {
+            let [outward, inward] = moved(asset, logs, frames);
+            let balance = || match (self.balances.iter().find(|(known, _)| *known == asset), asset) {
+                (Some(&(_, place)), _) => before[place],
+                (None, Asset::Token(token)) => balance_of(tx.rules, tx.before, token, self.contract).ok()?,
+                _ => None,
+            };
+            let mut earlier = tx.earlier.iter().filter(|(own, _)| own.from == tx.transaction.from);
+            (!outward.is_zero() || !inward.is_zero()).then(|| Flow {
+                asset,
+                goes_in: !inward.is_zero(),
+                goes_out: !outward.is_zero(),
+                loss: outward.saturating_sub(inward).into(),
+                balance: (outward > inward).then(balance).flatten().map(f64::from),
+                has_entered: !outward.is_zero()
+                    && earlier.any(|(_, receipt)| !moved(asset, &receipt.logs, &[])[1].is_zero()),
+            })
+        };
+        let flows: Box<[_]> = self.assets_in(tx).into_iter().filter_map(flow_of).collect();
+        let call = |place: usize| {
+            let frame = &frames[place];
+            let loss = |flow: &Flow| {
+                let own_logs = logs.get(frame.start.logs..frame.end.logs).unwrap_or_default();
+                let [outward, inward] = moved(flow.asset, own_logs, subtree(frames, place));
+                (outward > inward).then(|| (flow.asset, (outward - inward).into()))
+            };
+            Call {
+                selector: frame.selector().into(),
+                sender: frame.caller,
+                is_action: is_action(frame),
+                is_reentrant: is_reentrant(frames, place),
+                losses: flows.iter().filter(|flow| flow.goes_out && is_action(frame)).filter_map(loss).collect(),
+            }
+        };
+        let places = entries(frames, self.contract).into_iter();
+        let places = places.filter(|&place| tx.execution.result.is_success() && is_from_outside(&frames[place]));
+        Sample {
+            place: (tx.rules.block.number.saturating_to(), tx.index),
+            origin: tx.transaction.from,
+            is_direct,
+            calls: places.map(call).collect(),
+            flows,
+            before,
+            after,
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! What rules can speak of: a contract's functions, and the numbers and addresses that can be read from it.
+
+use std::collections::BTreeSet;
+
+use alloy_dyn_abi::DynSolType;
+use alloy_json_abi::{Function, StateMutability};
+use alloy_primitives::{Address, Selector, U256};
+use chaintape_checks::{Deployment, Expression, Moment, ProxyKind, Scope, Type, is_constant};
+use chaintape_contracts::{Interface, StorageType};
+use chaintape_evm::{Rules, State, balance_of};
+
+use super::{Sampler, Suggestion, sample::Asset, trial::listed};
+use crate::{InspectError, Inspected};
+
+/// Each costs a call for every transaction that changes it.
+const MOST_QUANTITIES: usize = 32;
+const MOST_TOKENS: usize = 4;
+/// Numbers of more bits than this and no more than an address has are taken for addresses.
+const BITS_OF_AMOUNTS: usize = 140;
+
+/// One value that is noted before and after each transaction.
+#[derive(Debug, Clone)]
+pub(super) struct Quantity {
+    pub(super) expression: Expression,
+    /// Whether it is a number, as opposed to an address, a flag or a hash.
+    pub(super) is_amount: bool,
+    /// What it is the contract's balance of.
+    pub(super) balance_of: Option<Asset>,
+}
+
+impl Quantity {
+    pub(super) fn text(&self) -> &str {
+        self.expression.text()
+    }
+
+    pub(super) fn name(&self) -> &str {
+        self.expression.name()
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Vocabulary {
+    contract: Address,
+    interface: Interface,
+    /// The functions that may change something.
+    pub(super) actions: BTreeSet<Selector>,
+    pub(super) quantities: Vec<Quantity>,
+}
+
+/// An explorer's ABI may hold anything.
+fn is_identifier(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_$".contains(c))
+}
+
+fn is_view(function: &Function) -> bool {
+    matches!(function.state_mutability, StateMutability::View | StateMutability::Pure)
+}
+
+impl Vocabulary {
+    pub(super) async fn of(inspected: &Inspected, interface: Interface) -> Result<Self, InspectError> {
+        let [getters, mut actions] = inspected.code.getters_and_actions();
+        actions.retain(|&selector| interface.abi.functions().all(|own| own.selector() != selector || !is_view(own)));
+        let mut own = Self { contract: inspected.deployment.address(), interface, actions, quantities: Vec::new() };
+        let (scope, candidates) = (own.scope(), own.candidates(&getters, inspected.deployment.proxy));
+        let pick = move |rules: &Rules, state: &dyn State| readable(&candidates, &scope, rules, state);
+        own.quantities = inspected.viewpoint.run(pick).await?;
+        Ok(own)
+    }
+
+    fn scope(&self) -> Scope {
+        Scope {
+            target: Some(self.contract),
+            abis: vec![(Some(self.contract), self.interface.clone())],
+            ..Scope::default()
+        }
+    }
+
+    fn variables(&self) -> impl Iterator<Item = &chaintape_contracts::Variable> {
+        self.interface.layouts().flatten().flat_map(|layout| &layout.variables)
+    }
+
+    /// Expressions that may be worth noting, each with its name.
+    fn candidates(&self, getters: &BTreeSet<Selector>, proxy: Option<ProxyKind>) -> Vec<(String, String)> {
+        let (abi, mut all) = (&self.interface.abi, Vec::new());
+        let pointer = proxy.and_then(|kind| {
+            [(ProxyKind::Eip1967, "implementation"), (ProxyKind::Beacon, "beacon")]
+                .into_iter()
+                .find(|own| own.0 == kind)
+        });
+        all.extend(pointer.map(|(_, name)| {
+            (format!("storage(uint256(keccak256('eip1967.proxy.{name}')) - 1)"), format!("the {name}"))
+        }));
+        for view in abi.functions().filter(|own| is_view(own) && own.inputs.is_empty() && is_identifier(&own.name)) {
+            let parts = (0..view.outputs.len().min(4)).map(|place| format!("{}()[{place}]", view.name));
+            let texts = if view.outputs.len() == 1 { vec![format!("{}()", view.name)] } else { parts.collect() };
+            all.extend(texts.into_iter().map(|text| (text.clone(), text)));
+        }
+        for variable in self.variables().filter(|own| abi.function(own.name.trim_start_matches('_')).is_none()) {
+            let is_word = matches!(&*variable.kind, StorageType::Word { kind, .. } if *kind != DynSolType::Function);
+            all.extend(
+                (is_word && is_identifier(&variable.name)).then(|| (variable.name.clone(), variable.name.clone())),
+            );
+        }
+        let unnamed = getters.iter().filter(|&&selector| abi.functions().all(|own| own.selector() != selector));
+        all.extend(unnamed.map(|selector| (format!("call(this, {selector})"), format!("the view {selector}"))));
+        all
+    }
+
+    pub(super) fn sampler(&self) -> Sampler {
+        let balances = self.quantities.iter().enumerate().filter_map(|(place, own)| Some((own.balance_of?, place)));
+        Sampler { contract: self.contract, quantities: self.quantities.len(), balances: balances.collect() }
+    }
+
+    /// The name of a function, if that means it alone.
+    fn name_of(&self, selector: Selector) -> Option<&str> {
+        let name = &self.interface.abi.functions().find(|own| own.selector() == selector)?.name;
+        let is_taken = self.variables().any(|own| own.name == *name)
+            || ["receive", "this", "tx", "msg", "block", "abi"].contains(&&**name);
+        (self.interface.abi.function(name)?.len() == 1 && is_identifier(name) && !is_taken).then_some(name)
+    }
+
+    /// A function as `on` names it.
+    pub(super) fn function(&self, selector: Selector) -> String {
+        let unnamed = || if selector.is_zero() { "receive".into() } else { selector.to_string() };
+        self.name_of(selector).map_or_else(unnamed, String::from)
+    }
+
+    pub(super) fn functions<'a>(&self, selectors: impl IntoIterator<Item = &'a Selector>, conjunction: &str) -> String {
+        listed(selectors.into_iter().map(|&selector| self.function(selector)), conjunction)
+    }
+
+    pub(super) fn trigger<'a>(&self, selectors: impl IntoIterator<Item = &'a Selector>) -> String {
+        format!("on {}:", Vec::from_iter(selectors.into_iter().map(|&selector| self.function(selector))).join(", "))
+    }
+
+    /// That the call at hand is of one of these functions.
+    pub(super) fn is_one_of<'a>(&self, selectors: impl IntoIterator<Item = &'a Selector>) -> String {
+        let spell = |&selector| self.name_of(selector).map_or(selector.to_string(), |name| format!("{name}.selector"));
+        format!("msg.sig in [{}]", Vec::from_iter(selectors.into_iter().map(spell)).join(", "))
+    }
+
+    pub(super) fn signatures_in(&self, checks: &[Suggestion]) -> Vec<String> {
+        let words = checks
+            .iter()
+            .flat_map(|check| check.expression.split(|c: char| !c.is_ascii_alphanumeric() && !"_$".contains(c)));
+        let functions =
+            BTreeSet::from_iter(words).into_iter().filter_map(|word| self.interface.abi.function(word)).flatten();
+        let signature = |function: &Function| match is_view(function) {
+            true => format!("function {}", function.signature_with_outputs().replacen(")(", ") view returns (", 1)),
+            false => format!("function {}", function.signature()),
+        };
+        functions
+            .filter(|own| !is_view(own) || own.inputs.iter().all(|input| input.components.is_empty()))
+            .map(signature)
+            .collect()
+    }
+}
+
+/// Those of the candidates that have a value here and can change, after the contract's balances.
+fn readable(candidates: &[(String, String)], scope: &Scope, rules: &Rules, state: &dyn State) -> Vec<Quantity> {
+    let contract = scope.target.unwrap_or_default();
+    let parse = |text: &str, name: &str| Expression::parse(text, "", scope).ok().map(|own| own.named(name.into()));
+    let (mut tokens, mut quantities) = (Vec::new(), Vec::new());
+    for expression in candidates.iter().filter_map(|(text, name)| parse(text, name)) {
+        let is_word = matches!(expression.of_type(), Type::Int | Type::Address | Type::Bool | Type::FixedBytes(_));
+        let value = is_word.then(|| expression.evaluate(&Moment::still(rules, state)).ok()?.word().ok()).flatten();
+        let Some(word) = value else { continue };
+        let address = (BITS_OF_AMOUNTS + 1..=160).contains(&word.bit_len()).then(|| Address::from_word(word.into()));
+        let is_token = |&token: &Address| {
+            token != contract
+                && !tokens.contains(&token)
+                && matches!(balance_of(rules, state, token, contract), Ok(Some(_)))
+        };
+        tokens.extend(address.filter(is_token));
+        let is_pointer = expression.text().starts_with("storage(")
+            || (expression.text().starts_with("call(") && word > U256::ONE << BITS_OF_AMOUNTS);
+        let is_amount = *expression.of_type() == Type::Int && !is_pointer;
+        quantities.extend((!is_constant(&expression, rules, state)).then_some(Quantity {
+            expression,
+            is_amount,
+            balance_of: None,
+        }));
+    }
+    let token_balance = |token: Address| {
+        let name = Deployment::named(rules, state, token).symbol.unwrap_or(token.to_string());
+        (format!("{token}.balanceOf(this)"), format!("its {name}"), Asset::Token(token))
+    };
+    let ether = ("address(this).balance".into(), "its ether".into(), Asset::Ether);
+    let balance = |(text, name, asset): (String, String, _)| {
+        Some(Quantity { expression: parse(&text, &name)?, is_amount: true, balance_of: Some(asset) })
+    };
+    let balances =
+        [ether].into_iter().chain(tokens.into_iter().take(MOST_TOKENS).map(token_balance)).filter_map(balance);
+    balances.chain(quantities).take(MOST_QUANTITIES).collect()
+}

@@ -1,0 +1,88 @@
+//! What a transaction has done to one contract: which calls entered it, and what moved to and from it.
+//!
+//! Checks and the miner of checks both go by these, so a suggestion means what it was learnt as.
+
+use alloy_primitives::{Address, Log, U256, U512};
+use chaintape_evm::{Frame, FrameKind};
+use chaintape_history::Transfer;
+
+/// The places of the frames that enter `contract`, in the order that they began.
+///
+/// A proxy's hop to its implementation is the same call. Any other `DELEGATECALL` on its storage is a new one, as in a
+/// `multicall`. Nothing is known of the state within a call that was reverted, so what that calls is left out.
+pub fn entries(frames: &[Frame], contract: Address) -> Vec<usize> {
+    let (mut open, top) = (Vec::<&Frame>::new(), frames.first().map_or(0, |first| first.depth));
+    let mut enters = |frame| {
+        let frame: &Frame = frame;
+        open.truncate(frame.depth.saturating_sub(top));
+        let is_same_call = |caller: &&Frame| {
+            caller.kind.is_call() && caller.selector() == frame.selector() && frame.input.starts_with(&caller.input)
+        };
+        let is_forwarded = matches!(frame.kind, FrameKind::DelegateCall | FrameKind::CallCode)
+            && open.last().is_some_and(is_same_call);
+        let is_known = open.last().is_none_or(|caller| caller.survived);
+        open.push(frame);
+        frame.kind.is_call() && frame.storage_address == contract && !is_forwarded && is_known
+    };
+    (0..frames.len()).filter(|&place| enters(&frames[place])).collect()
+}
+
+/// Whether an entry is to the contract itself. A library's code runs in the middle of its caller's work.
+pub fn is_from_outside(entry: &Frame) -> bool {
+    entry.to == entry.storage_address
+}
+
+/// Whether an entry has succeeded, and could change something.
+pub fn is_action(entry: &Frame) -> bool {
+    entry.survived && entry.kind != FrameKind::StaticCall && is_from_outside(entry)
+}
+
+/// Whether another contract makes the call at this place while an earlier one to the same contract is under way.
+pub fn is_reentrant(frames: &[Frame], place: usize) -> bool {
+    let (frame, mut depth) = (&frames[place], frames[place].depth);
+    let mut callers = frames[..place]
+        .iter()
+        .rev()
+        .filter(|outer| outer.depth < depth && std::mem::replace(&mut depth, outer.depth) > 0);
+    frame.from() != frame.storage_address
+        && callers.any(|outer| outer.kind.is_call() && outer.storage_address == frame.storage_address)
+}
+
+/// The frame at this place, with all that it calls.
+pub fn subtree(frames: &[Frame], place: usize) -> &[Frame] {
+    let below = frames[place + 1..].iter().take_while(|inner| inner.depth > frames[place].depth).count();
+    &frames[place..=place + below]
+}
+
+/// What has moved from `account`, and what to it: of a token by its logs, or with none, of ether by the calls.
+pub fn flow<'a>(
+    token: Option<Address>,
+    account: Address,
+    logs: &[Log],
+    frames: impl Iterator<Item = &'a Frame> + Clone,
+) -> [U512; 2] {
+    let mut totals = [U512::ZERO; 2];
+    let mut add = |parties: [Address; 2], amount: U256| {
+        let sides = totals.iter_mut().zip(parties).filter(|(_, party)| *party == account && parties[0] != parties[1]);
+        sides.for_each(|(total, _)| *total += U512::from(amount));
+    };
+    if let Some(token) = token {
+        // Other tokens have events like WETH's, which move nothing.
+        let is_paid = |log: &Log| {
+            let pays = |frame: &Frame| {
+                [frame.caller, frame.storage_address].contains(&token) && log.data.data == frame.value.to_be_bytes_vec()
+            };
+            frames.clone().next().is_none() || frames.clone().any(pays)
+        };
+        let logs = logs.iter().filter(|log| log.address == token && (!Transfer::is_wrapping(log) || is_paid(log)));
+        logs.clone()
+            .filter(|log| log.data.data.is_empty())
+            .filter_map(Transfer::parties)
+            .for_each(|parties| add(parties, U256::ONE));
+        Transfer::moves(logs).into_iter().for_each(|own| add([own.from, own.to], own.value));
+    } else {
+        let paying = frames.filter(|frame| frame.survived && frame.kind != FrameKind::DelegateCall);
+        paying.for_each(|frame| add([frame.caller, frame.storage_address], frame.value));
+    }
+    totals
+}

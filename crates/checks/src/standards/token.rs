@@ -1,0 +1,81 @@
+//! Telling by a trial whether a token's balances follow its logs.
+
+use alloy_primitives::{Address, U256, U512};
+use alloy_sol_types::{SolCall, sol};
+use chaintape_contracts::Bytecode;
+use chaintape_evm::{LocalTransaction, Rules, State, raise_balance, token_balance};
+
+use crate::activity::flow;
+
+sol! {
+    function transfer(address to, uint256 value);
+}
+
+/// It fits in the narrowest balances, and no ratio but one leaves it as it is.
+const AMOUNT: U256 = U256::from_limbs([1_000_000_000_000_000_007, 0, 0, 0]);
+const PARTIES: [Address; 2] = [Address::new(*b"chaintape: a sender."), Address::new(*b"chaintape: receiver.")];
+
+/// A token may rebase although a share is worth exactly one just now.
+const OF_REBASING: [&str; 7] = [
+    "sharesOf(address)",
+    "scaledBalanceOf(address)",
+    "creditsBalanceOf(address)",
+    "tokenFromReflection(uint256)",
+    "rebase()",
+    "rebase(uint256)",
+    "rebase(uint256,int256)",
+];
+/// Many take their fee only from trades, or only at some times, which one trial does not show.
+const OF_FEES: [&str; 7] = [
+    "uniswapV2Pair()",
+    "isExcludedFromFee(address)",
+    "isExcludedFromFees(address)",
+    "excludeFromFee(address)",
+    "excludeFromFees(address,bool)",
+    "taxFee()",
+    "setTransferFee(uint256)",
+];
+
+/// How a fungible token's balances behave.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TokenKind {
+    /// They change only as its logs say, fees included.
+    Plain,
+    /// It takes a fee that its logs may leave out.
+    FeeTaking,
+    /// They are worked out from shares.
+    Rebasing,
+}
+
+impl TokenKind {
+    /// Makes up a balance, and sends some of it.
+    pub(super) fn of(code: &Bytecode, rules: &Rules, state: &dyn State, token: Address) -> Option<Self> {
+        let has_any = |signatures: &[&str]| signatures.iter().any(|signature| code.has_function(signature));
+        if !code.has_function("balanceOf(address)")
+            || !code.has_function("transfer(address,uint256)")
+            || code.has_function("ownerOf(uint256)")
+        {
+            return None;
+        }
+        let Some(mut changes) =
+            raise_balance(rules, state, token, PARTIES[0], AMOUNT).ok().filter(|_| !has_any(&OF_REBASING))
+        else {
+            return Some(Self::Rebasing);
+        };
+        // A token may limit a transfer's size.
+        let value = AMOUNT / U256::from(1_000_000_000);
+        let sending = LocalTransaction::call(PARTIES[0], token, transferCall { to: PARTIES[1], value }.abi_encode());
+        let mut hides_a_fee = false;
+        if let Some(sent) = sending.run(rules, &changes.over(state), false).ok().filter(|sent| sent.result.is_success())
+        {
+            changes.commit(&sent.changes, rules.spec());
+            let [left, arrived] =
+                PARTIES.map(|party| token_balance(rules, &changes.over(state), token, party).map(U512::from));
+            let [[paid, _], [_, received]] =
+                PARTIES.map(|party| flow(Some(token), party, sent.logs(), std::iter::empty()));
+            hides_a_fee = left.is_ok_and(|left| left + paid < U512::from(AMOUNT) && !paid.is_zero())
+                || arrived.is_ok_and(|arrived| arrived < received);
+        }
+        Some(if hides_a_fee || has_any(&OF_FEES) { Self::FeeTaking } else { Self::Plain })
+    }
+}

@@ -1,0 +1,117 @@
+//! What deployed code tells of itself: its selectors, the events that it may emit, and which artifact it is of.
+
+use std::{collections::BTreeSet, sync::LazyLock};
+
+use alloy_json_abi::{AbiItem, JsonAbi};
+use alloy_primitives::{Bytes, Selector, hex, keccak256};
+use evmole::{ContractInfoArgs, StateMutability, contract_info};
+
+static WELL_KNOWN: LazyLock<JsonAbi> = LazyLock::new(|| {
+    JsonAbi::parse(include_str!("well_known.txt").lines().filter(|line| !line.starts_with('#'))).unwrap_or_default()
+});
+
+/// Functions and events that many contracts have.
+pub fn well_known() -> &'static JsonAbi {
+    &WELL_KNOWN
+}
+
+/// All the code that runs for one address: its own, and that of its implementation or its facets.
+#[derive(Debug, Clone, Default)]
+pub struct Bytecode {
+    codes: Vec<Bytes>,
+    selectors: BTreeSet<Selector>,
+}
+
+impl Bytecode {
+    /// Reads the selectors from each code's dispatcher.
+    pub fn new(codes: Vec<Bytes>) -> Self {
+        let functions =
+            codes.iter().flat_map(|code| contract_info(ContractInfoArgs::new(code).with_selectors()).functions);
+        Self { selectors: functions.flatten().map(|function| function.selector.into()).collect(), codes }
+    }
+
+    /// The selectors of its functions.
+    pub fn selectors(&self) -> &BTreeSet<Selector> {
+        &self.selectors
+    }
+
+    /// The selectors of the functions that seem to take no argument and to change nothing, and of those that may.
+    pub fn getters_and_actions(&self) -> [BTreeSet<Selector>; 2] {
+        let mut found = [BTreeSet::new(), BTreeSet::new()];
+        for code in &self.codes {
+            let functions =
+                contract_info(ContractInfoArgs::new(code).with_arguments().with_state_mutability()).functions;
+            for function in functions.into_iter().flatten() {
+                let is_view = matches!(function.state_mutability, Some(StateMutability::View | StateMutability::Pure));
+                if !is_view || function.arguments.is_some_and(|arguments| arguments.is_empty()) {
+                    found[usize::from(!is_view)].insert(function.selector.into());
+                }
+            }
+        }
+        found
+    }
+
+    /// Whether it has the function with this signature, such as `balanceOf(address)`.
+    pub fn has_function(&self, signature: &str) -> bool {
+        self.selectors.contains(&keccak256(signature)[..4].try_into().unwrap_or(Selector::ZERO))
+    }
+
+    /// Whether it holds the topic of the event with this signature.
+    pub fn has_event(&self, signature: &str) -> bool {
+        // An optimiser may shift a constant into place, or add to it.
+        let topic = keccak256(signature);
+        self.codes.iter().any(|code| code.windows(28).any(|window| *window == topic[2..30]))
+    }
+
+    /// Those of its functions and events that are well known.
+    pub fn abi(&self) -> JsonAbi {
+        let is_there = |item: &AbiItem<'_>| match item {
+            AbiItem::Function(function) => self.selectors.contains(&function.selector()),
+            AbiItem::Event(event) => self.has_event(&event.signature()),
+            _ => false,
+        };
+        let mut abi: JsonAbi = WELL_KNOWN.items().filter(is_there).collect();
+        // ERC-721's events have the same topics, and index their third field too.
+        if self.has_function("ownerOf(uint256)") {
+            let events = abi.events.iter_mut().filter(|(name, _)| ["Transfer", "Approval"].contains(&name.as_str()));
+            for last in events.flat_map(|(_, overloads)| overloads).filter_map(|event| event.inputs.last_mut()) {
+                (last.name, last.indexed) = ("tokenId".into(), true);
+            }
+        }
+        abi
+    }
+}
+
+/// Without the metadata that a compiler appends, which ends in its own length.
+fn without_metadata(code: &str) -> &str {
+    let length = code.len().checked_sub(4).and_then(|at| usize::from_str_radix(code.get(at..)?, 16).ok());
+    let start = length.and_then(|length| code.len().checked_sub(2 * length + 4));
+    // It is a CBOR map of a few keys.
+    start.filter(|&start| code.get(start..start + 1) == Some("a")).and_then(|start| code.get(..start)).unwrap_or(code)
+}
+
+/// Whether `deployed` was made from an artifact's runtime code, and if so whether their metadata are the same too.
+///
+/// solc leaves zeros for immutables and underscores for libraries, and Vyper puts immutables after the code.
+pub(crate) fn compare(deployed: &[u8], artifact: &str, is_vyper: bool) -> Option<bool> {
+    let (whole, written) = (hex::encode(deployed), artifact.trim_start_matches("0x").to_ascii_lowercase());
+    if is_vyper {
+        return (!written.is_empty() && whole.starts_with(&written)).then_some(true);
+    }
+    let (real, model) = (without_metadata(&whole).as_bytes(), without_metadata(&written).as_bytes());
+    let mut place = 0;
+    while real.len() == model.len() && place < model.len() {
+        let rest = &model[place..];
+        let is_gap =
+            |length: usize| rest.get(2..2 + length).is_some_and(|digits| digits.iter().all(|&digit| digit == b'0'));
+        place += match rest {
+            [b'_', ..] => 40,
+            _ if real[place..].get(..2) != rest.get(..2) => return None,
+            [b'7', b'f', ..] if is_gap(64) => 66,
+            // A library's code begins with its own address.
+            [b'7', b'3', ..] if place == 0 && is_gap(40) => 42,
+            _ => 2,
+        };
+    }
+    (place > 0).then(|| whole.get(real.len()..) == written.get(model.len()..))
+}

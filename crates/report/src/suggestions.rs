@@ -1,0 +1,39 @@
+//! Suggested checks as a file for people to prune.
+
+use std::io::{self, Write};
+
+use chaintape_backtest::{Suggestion, Suggestions};
+use chaintape_core::text::{count, printable};
+
+use crate::wording::describe_coverage;
+
+/// How such a file begins.
+pub const SUGGESTIONS_HEADING: &str = "# Suggested by chaintape";
+
+/// A YAML scalar, in quotes only if it needs them.
+fn scalar(text: &str) -> String {
+    let is_plain = text.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_graphic() || c == ' ' || c == '…')
+        && !text.contains([':', '#']);
+    if is_plain { text.into() } else { serde_json::Value::from(printable(text)).to_string() }
+}
+
+/// Writes them as a checks file.
+pub fn write_suggestions(out: &mut dyn Write, found: &Suggestions) -> io::Result<()> {
+    let (transactions, blocks) = (count(found.transactions, "transaction"), describe_coverage(&found.coverage));
+    writeln!(out, "{SUGGESTIONS_HEADING} from {transactions} in {blocks}.")?;
+    writeln!(out, "# Each check is a hypothesis: it was true of this history, which is taken to be honest.")?;
+    writeln!(
+        out,
+        "# `samples` counts what it was learnt from. The last {} only tried it.",
+        found.held_out_transactions
+    )?;
+    writeln!(out, "version: 1\ntarget: \"{}\"\noptional: true\nchecks:", found.target)?;
+    for Suggestion { name, expression, samples, held_out_failures } in &found.checks {
+        let (key, body) = expression.split_once(": ").unwrap_or(("check", expression));
+        writeln!(out, "  - name: {}\n    {key}: {}", scalar(name), scalar(body))?;
+        writeln!(out, "    samples: {samples}\n    heldOutFailures: {held_out_failures}")?;
+    }
+    found.abi.first().map_or(Ok(()), |_| writeln!(out, "abi:"))?;
+    found.abi.iter().try_for_each(|signature| writeln!(out, "  - {}", scalar(signature)))
+}

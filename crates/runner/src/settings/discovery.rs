@@ -1,0 +1,146 @@
+//! Finding out what a run's contracts are, so that users need name no ABI and no check.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use alloy_primitives::Address;
+use chaintape_backtest::{InspectError, Inspected, Inspector, ReplayOptions};
+use chaintape_checks::{Expression, Moment, Value};
+use chaintape_contracts::{Interface, artifacts_of};
+use chaintape_core::Transport;
+use chaintape_fetchers::Provider;
+use chaintape_history::{BlockRange, History, UnresolvedRange};
+
+/// Why a backtest or a suggestion cannot start.
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    /// A setting, or a file that one names, is wrong.
+    #[error("{0}")]
+    Input(Box<dyn std::error::Error + Send + Sync>),
+    /// A check names what no ABI has, and the node has not told more.
+    #[error("{0}\nThe contract could not be looked up either: {1}")]
+    Unresolved(Box<dyn std::error::Error + Send + Sync>, Box<Self>),
+    /// The range has no numbers.
+    #[error(transparent)]
+    Range(#[from] UnresolvedRange),
+    /// The node or the cassette has not shown a contract.
+    #[error("cannot tell what the contract is: {0}")]
+    Inspect(#[from] InspectError),
+    /// The explorer has failed.
+    #[error("cannot ask {0} about {1:#x}: {2}")]
+    Explorer(Provider, Address, String),
+    /// There is no contract.
+    #[error("nothing to check: {0:#x} has no code at the end of the range; check the address, the range and the chain")]
+    NoCode(Address),
+    /// No standard check fits a contract.
+    #[error(
+        "nothing to check: {0:#x} is of no kind that has standard checks; give a check, or let `chaintape suggest` learn some from its history"
+    )]
+    NothingFits(Address),
+}
+
+impl SetupError {
+    pub(super) fn input(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Input(error.into())
+    }
+}
+
+/// Where contracts are looked up.
+#[derive(Debug, Clone)]
+pub struct Lookup {
+    /// The chain.
+    pub history: History,
+    /// A service that the user has named, and the way to it.
+    pub explorer: Option<(Provider, Arc<dyn Transport>)>,
+}
+
+/// A contract with all that was found of it.
+#[derive(Debug)]
+pub(super) struct Known {
+    pub(super) inspected: Inspected,
+    /// Of each code that an artifact or the explorer has.
+    pub(super) published: Vec<Interface>,
+}
+
+/// The contracts that have been looked up. `None` for an address that has no code.
+pub(super) type KnownContracts = BTreeMap<Address, Option<Known>>;
+
+impl Known {
+    /// All that is published, and what the bytecode adds if that is not all of it.
+    pub(super) fn interface(&self) -> Interface {
+        let is_whole = self.published.len() == self.inspected.deployment.codes.len();
+        let mut all = self.published.iter().cloned().fold(Interface::default(), |mut all, own| {
+            all.extend(own);
+            all
+        });
+        if !is_whole {
+            all.fill_in((&self.inspected.code).into());
+        }
+        all
+    }
+}
+
+pub(super) struct Discovery<'a> {
+    lookup: &'a Lookup,
+    inspector: Inspector,
+    folder: &'a Path,
+    artifacts: Option<&'a Path>,
+    pub(super) known: KnownContracts,
+}
+
+impl<'a> Discovery<'a> {
+    pub(super) async fn start(
+        lookup: &'a Lookup,
+        (range, options): (BlockRange, &ReplayOptions),
+        (folder, artifacts): (&'a Path, Option<&'a Path>),
+    ) -> Result<Self, SetupError> {
+        let span = range.without_search().resolve(&lookup.history, &[], options.chain_id).await?.span;
+        let inspector = Inspector::new(lookup.history.clone(), &span, options).await?;
+        Ok(Self { lookup, inspector, folder, artifacts, known: KnownContracts::new() })
+    }
+
+    async fn published(&self, address: Address, artifact: Option<PathBuf>) -> Result<Option<Interface>, SetupError> {
+        let Some((provider, transport)) = self.lookup.explorer.clone().filter(|_| artifact.is_none()) else {
+            return artifact.map(|path| Interface::load(&path)).transpose().map_err(SetupError::input);
+        };
+        let failed = |cause: &dyn ToString| SetupError::Explorer(provider, address, cause.to_string());
+        let text =
+            provider.contract(transport, self.inspector.chain_id, address).await.map_err(|error| failed(&error))?;
+        text.map(|text| Interface::parse(&text)).transpose().map_err(|error| failed(&error))
+    }
+
+    /// Looks up a contract, and returns whether it is a new one.
+    pub(super) async fn learn(&mut self, address: Address) -> Result<bool, SetupError> {
+        if self.known.contains_key(&address) {
+            return Ok(false);
+        }
+        let mut known =
+            self.inspector.inspect(address).await?.map(|inspected| Known { inspected, published: Vec::new() });
+        if let Some(Known { inspected, published }) = &mut known {
+            let (addresses, codes): (Vec<_>, Vec<_>) = inspected.deployment.codes.iter().cloned().unzip();
+            let artifacts = artifacts_of(&codes, self.folder, self.artifacts).map_err(SetupError::input)?;
+            for (address, artifact) in addresses.into_iter().zip(artifacts) {
+                published.extend(self.published(address, artifact).await?);
+            }
+        }
+        Ok(self.known.entry(address).or_insert(known).is_some())
+    }
+
+    /// The same for the contract that an expression such as `oracle()` gives.
+    pub(super) async fn learn_of(&mut self, contract: Expression, targets: &[Address]) -> Result<bool, SetupError> {
+        if let Some(address) = contract.address() {
+            return self.learn(address).await;
+        }
+        let Some(&first) = contract.meaning().2.first().or(targets.first()) else { return Ok(false) };
+        let is_new = self.learn(first).await?;
+        let Some(Some(known)) = self.known.get(&first) else { return Ok(is_new) };
+        match known.inspected.viewpoint.run(move |rules, state| contract.evaluate(&Moment::still(rules, state))).await?
+        {
+            Ok(Value::Address(address)) => Ok(self.learn(address).await? || is_new),
+            _ => Ok(is_new),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! A backtest between its settings and its first block: what the files tell, and then what the chain adds.
+
+use std::path::Path;
+
+use chaintape_checks::{Expression, Scope};
+
+use super::{
+    BacktestSettings, LoadedBacktest,
+    discovery::{Discovery, KnownContracts, Lookup, SetupError},
+};
+
+/// A backtest whose files are read, and whose contracts may still have to be looked up.
+#[derive(Debug)]
+pub struct Draft<'a> {
+    settings: &'a BacktestSettings,
+    folder: &'a Path,
+    /// `None` if the standard checks are still to be found.
+    loaded: Result<Option<LoadedBacktest>, SetupError>,
+    /// The contracts of which a check names something that is not known.
+    unknown: Vec<Expression>,
+}
+
+impl BacktestSettings {
+    /// Reads the files, relative to `folder`, and checks the expressions. It fails unless the chain may mend the mistake.
+    pub fn draft<'a>(&'a self, folder: &'a Path) -> Result<Draft<'a>, SetupError> {
+        match self.draft_with(folder, None) {
+            Draft { loaded: Err(mistake), unknown, .. } if unknown.is_empty() => Err(mistake),
+            draft => Ok(draft),
+        }
+    }
+
+    fn draft_with<'a>(&'a self, folder: &'a Path, known: Option<&KnownContracts>) -> Draft<'a> {
+        let scope = Scope::default();
+        let loaded = self.load(folder, known, &scope);
+        let unknown = std::mem::take(&mut *scope.unknown.lock());
+        Draft { settings: self, folder, loaded, unknown }
+    }
+}
+
+impl Draft<'_> {
+    /// What is wrong with it unless the chain tells more.
+    pub fn into_mistake(self) -> Option<SetupError> {
+        self.loaded.err()
+    }
+
+    /// Looks up the contracts that have to be known, and no others.
+    pub async fn complete(self, lookup: &Lookup) -> Result<LoadedBacktest, SetupError> {
+        let Self { settings, folder, loaded, unknown } = self;
+        let mistake = match loaded {
+            Ok(Some(loaded)) => return Ok(loaded),
+            Ok(None) => None,
+            Err(mistake) => Some(mistake),
+        };
+        match (settings.discover(folder, lookup, unknown).await, mistake) {
+            (Err(SetupError::Inspect(cause)), Some(mistake)) if cause.is_miss => Err(mistake),
+            (Err(cause @ (SetupError::Inspect(_) | SetupError::Range(_))), Some(mistake)) => {
+                Err(SetupError::Unresolved(mistake.into(), cause.into()))
+            }
+            (outcome, _) => outcome,
+        }
+    }
+}
+
+impl BacktestSettings {
+    async fn discover(
+        &self,
+        folder: &Path,
+        lookup: &Lookup,
+        mut unknown: Vec<Expression>,
+    ) -> Result<LoadedBacktest, SetupError> {
+        let range = self.range().map_err(SetupError::input)?;
+        let mut discovery =
+            Discovery::start(lookup, (range, &self.options()), (folder, self.artifacts.as_deref())).await?;
+        for &target in self.target.iter().filter(|_| self.runs_standards()) {
+            discovery.learn(target).await?;
+        }
+        let mut mistake = None;
+        loop {
+            let mut has_news = false;
+            for contract in unknown {
+                has_news |= discovery.learn_of(contract, &self.target).await?;
+            }
+            if let Some(mistake) = mistake.filter(|_| !has_news) {
+                return Err(mistake);
+            }
+            let draft = self.draft_with(folder, Some(&discovery.known));
+            (mistake, unknown) = match draft.loaded {
+                Ok(loaded) => return loaded.ok_or_else(|| SetupError::input("nothing to check")),
+                Err(mistake) => (Some(mistake), draft.unknown),
+            };
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! From the settings of `suggest` to what the miner needs.
+
+use std::path::Path;
+
+use chaintape_backtest::{BacktestConfig, Miner};
+use chaintape_contracts::{Interface, load_abis};
+
+use super::{
+    SuggestSettings,
+    discovery::{Discovery, Lookup, SetupError},
+};
+
+impl SuggestSettings {
+    /// Looks up the target, and picks what to note of each of its transactions. Files are relative to `folder`.
+    pub async fn miner(&self, folder: &Path, lookup: &Lookup) -> Result<Miner, SetupError> {
+        let (range, options, artifacts) =
+            (self.range().map_err(SetupError::input)?, self.options(), self.artifacts.as_deref());
+        let given = load_abis(&self.abi, folder, artifacts).map_err(SetupError::input)?;
+        let mut discovery = Discovery::start(lookup, (range, &options), (folder, artifacts)).await?;
+        discovery.learn(self.target).await?;
+        let known = discovery.known.remove(&self.target).flatten().ok_or(SetupError::NoCode(self.target))?;
+        let mut interface = Interface::default();
+        given
+            .into_iter()
+            .filter(|(own, _)| own.is_none_or(|own| own == self.target))
+            .for_each(|(_, own)| interface.extend(own));
+        interface.fill_in(known.interface());
+        let span = range.resolve(&lookup.history, &[self.target], options.chain_id).await?.span;
+        let config =
+            BacktestConfig { exhaustive: self.exhaustive, options, ..BacktestConfig::empty(self.target, span) };
+        Ok(Miner::new(config, &known.inspected, interface).await?)
+    }
+}
