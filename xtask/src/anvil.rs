@@ -59,8 +59,13 @@ impl Anvil {
 
     /// Mines these transactions as one block, and returns their receipts.
     pub fn mine(&self, transactions: &[Tx]) -> Result<Vec<Value>> {
+        self.mine_with_gas(transactions, |tx| if tx.to.is_some() { 4_000_000 } else { 8_000_000 })
+    }
+
+    /// The same with each transaction's gas limit.
+    pub fn mine_with_gas(&self, transactions: &[Tx], gas_of: impl Fn(&Tx) -> u64) -> Result<Vec<Value>> {
         for tx in transactions {
-            let gas = if tx.to.is_some() { 4_000_000 } else { 8_000_000 };
+            let gas = gas_of(tx);
             let request = json!({
                 "from": self.accounts[tx.from], "to": tx.to, "data": tx.data, "value": format!("{:#x}", tx.value),
                 "gas": format!("{gas:#x}"), "maxFeePerGas": "0x174876e800", "maxPriorityFeePerGas": "0x3b9aca00",

@@ -7,6 +7,7 @@
 //! ```
 
 mod anvil;
+mod corpus;
 mod exchange;
 pub mod package;
 mod postgres;
@@ -28,6 +29,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use crate::{
     anvil::{Anvil, Tx, calldata},
+    corpus::{Corpus, Story},
     exchange::Exchange,
     postgres::Postgres,
     server::Server,

@@ -31,9 +31,13 @@ pub fn creation_code(name: &str) -> Result<String> {
 
 /// Compiles `fixtures/contracts`, and returns the text of each deployable contract's artifact, by name.
 pub fn compile() -> Result<BTreeMap<String, String>> {
-    let folder = root().join("fixtures/contracts");
+    compile_folder(&root().join("fixtures/contracts"))
+}
+
+/// The same for any folder. Its files may import the pinned npm packages.
+pub fn compile_folder(folder: &Path) -> Result<BTreeMap<String, String>> {
     let mut sources = BTreeMap::new();
-    collect(&folder, &folder, &mut sources)?;
+    collect(folder, folder, &mut sources)?;
     let settings = json!({
         "optimizer": { "enabled": true },
         "evmVersion": "cancun",
@@ -45,7 +49,13 @@ pub fn compile() -> Result<BTreeMap<String, String>> {
     let (mut input, mut output) = (tempfile::tempfile()?, tempfile::tempfile()?);
     write!(input, "{}", json!({ "language": "Solidity", "sources": sources, "settings": settings }))?;
     input.rewind()?;
-    crate::run(Command::new(tools::npm_bin("solcjs")).arg("--standard-json").stdin(input).stdout(output.try_clone()?))?;
+    crate::run(
+        Command::new(tools::npm_bin("solcjs"))
+            .args(["--standard-json", "--base-path"])
+            .arg(tools::folder().join("node_modules"))
+            .stdin(input)
+            .stdout(output.try_clone()?),
+    )?;
     output.rewind()?;
     let output = std::io::read_to_string(output)?;
     let output: Value = serde_json::from_str(&output[output.find('{').context("solc printed no JSON")?..])?;

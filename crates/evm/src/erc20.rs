@@ -40,7 +40,11 @@ pub fn raise_balance(
     amount: U256,
 ) -> Result<Overlay, String> {
     token_balance(rules, state, token, holder)?;
-    raise(rules, state, token, balanceOfCall { holder }.abi_encode().into(), amount).ok_or_else(|| {
+    // What is read for everyone is no balance, and raising it might lengthen a list that the call goes through.
+    let other = view(rules, state, token, balanceOfCall { holder: !holder }.abi_encode().into())
+        .map_err(|error| error.to_string())?;
+    let is_own = |address, slot| other.changes.get(&address).is_none_or(|account| !account.storage.contains_key(&slot));
+    raise(rules, state, (token, balanceOfCall { holder }.abi_encode().into()), amount, &is_own).ok_or_else(|| {
         format!("no slot of {token:#x} holds a plain balance, as with a rebasing token, so none can be made up")
     })
 }
@@ -54,8 +58,9 @@ pub fn give_tokens(
     amount: U256,
 ) -> Result<Overlay, String> {
     let mut changes = raise_balance(rules, state, token, holder, amount)?;
-    let raise_supply =
-        |amount| raise(rules, &changes.over(state), token, totalSupplyCall {}.abi_encode().into(), amount);
+    let raise_supply = |amount| {
+        raise(rules, &changes.over(state), (token, totalSupplyCall {}.abi_encode().into()), amount, &|_, _| true)
+    };
     let supply = raise_supply(amount);
     if supply.is_none() && raise_supply(U256::ONE).is_some() {
         return Err(format!("the supply of {token} cannot grow by {amount}; give less"));
@@ -64,14 +69,21 @@ pub fn give_tokens(
     Ok(changes)
 }
 
-/// Tries each slot that the call reads, and each place within it, until the call answers `amount` more.
-fn raise(rules: &Rules, state: &dyn State, token: Address, call: Bytes, amount: U256) -> Option<Overlay> {
+/// Tries each slot that the call reads and that `may_hold` its answer, and each place within it, until the call answers `amount` more.
+fn raise(
+    rules: &Rules,
+    state: &dyn State,
+    (token, call): (Address, Bytes),
+    amount: U256,
+    may_hold: &dyn Fn(Address, U256) -> bool,
+) -> Option<Overlay> {
     let read = view(rules, state, token, call.clone()).ok()?;
     let wanted = number(&read)?.checked_add(amount)?;
     let mut slots = Vec::new();
     for (&address, account) in &read.changes {
         slots.extend(account.storage.iter().map(|(&slot, value)| (value.present_value, address, slot)));
     }
+    slots.retain(|&(_, address, slot)| may_hold(address, slot));
     // A balance is likely to be smaller than a proxy's pointer, which a trial would send astray.
     slots.sort_unstable();
     let places = (0..256).step_by(8).flat_map(|shift| slots.iter().map(move |slot| (shift, slot)));

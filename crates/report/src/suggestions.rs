@@ -1,6 +1,9 @@
 //! Suggested checks as a file for people to prune.
 
-use std::io::{self, Write};
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
 
 use chaintape_backtest::{Suggestion, Suggestions};
 use chaintape_core::text::{count, printable};
@@ -18,6 +21,22 @@ fn scalar(text: &str) -> String {
     if is_plain { text.into() } else { serde_json::Value::from(printable(text)).to_string() }
 }
 
+/// The symbols that can stand for their tokens' addresses. The language's own words have no capital.
+fn names_of_tokens(found: &Suggestions) -> BTreeMap<&str, String> {
+    let is_name = |symbol: &str| {
+        symbol.starts_with(|first: char| first.is_ascii_alphabetic())
+            && symbol.chars().all(|c| c.is_ascii_alphanumeric())
+            && symbol.chars().any(|c| c.is_ascii_uppercase())
+            && found.checks.iter().all(|check| !check.expression.contains(symbol))
+    };
+    found
+        .tokens
+        .iter()
+        .filter(|(_, symbol)| is_name(symbol))
+        .map(|(token, symbol)| (&**symbol, token.to_string()))
+        .collect()
+}
+
 /// Writes them as a checks file.
 pub fn write_suggestions(out: &mut dyn Write, found: &Suggestions) -> io::Result<()> {
     let (transactions, blocks) = (count(found.transactions, "transaction"), describe_coverage(&found.coverage));
@@ -28,9 +47,14 @@ pub fn write_suggestions(out: &mut dyn Write, found: &Suggestions) -> io::Result
         "# `samples` counts what it was learnt from. The last {} only tried it.",
         found.held_out_transactions
     )?;
-    writeln!(out, "version: 1\ntarget: \"{}\"\noptional: true\nchecks:", found.target)?;
+    writeln!(out, "version: 1\ntarget: \"{}\"\noptional: true", found.target)?;
+    let names = names_of_tokens(found);
+    names.first_key_value().map_or(Ok(()), |_| writeln!(out, "contracts:"))?;
+    names.iter().try_for_each(|(name, address)| writeln!(out, "  {name}: \"{address}\""))?;
+    writeln!(out, "checks:")?;
     for Suggestion { name, expression, samples, held_out_failures } in &found.checks {
-        let (key, body) = expression.split_once(": ").unwrap_or(("check", expression));
+        let expression = names.iter().fold(expression.clone(), |text, (name, address)| text.replace(address, name));
+        let (key, body) = expression.split_once(": ").unwrap_or(("check", &expression));
         writeln!(out, "  - name: {}\n    {key}: {}", scalar(name), scalar(body))?;
         writeln!(out, "    samples: {samples}\n    heldOutFailures: {held_out_failures}")?;
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use alloy_primitives::{Address, Selector, U256};
+use alloy_primitives::{Address, Selector, U256, keccak256};
 use chaintape_checks::Type;
 
 use super::{
@@ -18,6 +18,30 @@ const MOST_CALLERS: usize = 3;
 const CALLS_FOR_EACH_CALLER: usize = 8;
 const LEAST_PRIVILEGED_CALLS: usize = 3;
 const MOST_COMBINATIONS: usize = 8;
+/// New combinations come about as often as there are ones that were seen only once (Good and Turing's estimate).
+const TRANSACTIONS_FOR_EACH_RARITY: usize = 500;
+
+/// Their standards open these to everyone, however few have used them so far.
+const FOR_EVERYONE: [&str; 14] = [
+    "transfer(address,uint256)",
+    "transferFrom(address,address,uint256)",
+    "approve(address,uint256)",
+    "increaseAllowance(address,uint256)",
+    "decreaseAllowance(address,uint256)",
+    "permit(address,address,uint256,uint256,uint8,bytes32,bytes32)",
+    "safeTransferFrom(address,address,uint256)",
+    "safeTransferFrom(address,address,uint256,bytes)",
+    "setApprovalForAll(address,bool)",
+    "deposit(uint256,address)",
+    "mint(uint256,address)",
+    "withdraw(uint256,address,address)",
+    "redeem(uint256,address,address)",
+    "multicall(bytes[])",
+];
+
+fn is_for_everyone(selector: Selector) -> bool {
+    FOR_EVERYONE.iter().any(|signature| keccak256(signature).starts_with(&selector[..]))
+}
 
 type Selectors = BTreeSet<Selector>;
 
@@ -52,7 +76,9 @@ pub(super) fn propose(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
     let mut unused = vocabulary.actions.clone();
     unused.retain(|&selector| {
         let alone = Selectors::from([selector]);
-        !uses.contains_key(&selector) && trial.passes(0, |sample| lacks(sample, &alone), || never(&alone)).is_some()
+        !uses.contains_key(&selector)
+            && !is_for_everyone(selector)
+            && trial.passes(0, |sample| lacks(sample, &alone), || never(&alone)).is_some()
     });
     if !unused.is_empty() {
         trial.propose((Kind::NeverCalled, LEAST_TRANSACTIONS), |sample| lacks(sample, &unused), || never(&unused));
@@ -126,7 +152,7 @@ fn callers(trial: &mut Trial<'_>, vocabulary: &Vocabulary, uses: &BTreeMap<Selec
     };
     let names: Vec<_> = (0..vocabulary.quantities.len()).filter(may_name).collect();
     let mut groups = BTreeMap::<_, Selectors>::new();
-    for (&selector, Use { calls, senders }) in uses {
+    for (&selector, Use { calls, senders }) in uses.iter().filter(|(selector, _)| !is_for_everyone(**selector)) {
         let alone = Selectors::from([selector]);
         let is_always = |who: &Callers| trial.learnt.iter().all(|sample| who.have(sample, &alone) != Some(false));
         // Staff use nothing that the public does, so even their rare calls say whose a function is.
@@ -193,8 +219,12 @@ fn combinations(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
         let ways = seen.iter().map(|set| format!(" || all(calls, {})", vocabulary.is_one_of(set)));
         (name.into(), format!("count(calls) <= 1{}", String::from_iter(ways)))
     };
-    let is_kept =
-        seen.len() <= MOST_COMBINATIONS && trial.propose((Kind::Combination, LEAST_TRANSACTIONS), is_familiar, wording);
+    let is_rare = |set: &&Selectors| {
+        trial.learnt.iter().filter(|sample| count(sample) > Some(1) && set_of(sample) == **set).take(2).count() == 1
+    };
+    let is_settled = seen.len() <= MOST_COMBINATIONS
+        && seen.iter().filter(is_rare).count() * TRANSACTIONS_FOR_EACH_RARITY <= trial.learnt.len();
+    let is_kept = is_settled && trial.propose((Kind::Combination, LEAST_TRANSACTIONS), is_familiar, wording);
     if !is_kept || !seen.is_empty() {
         let most = 3 * trial.learnt.iter().filter_map(count).max().unwrap_or(1);
         trial.propose(

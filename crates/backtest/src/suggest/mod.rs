@@ -11,6 +11,8 @@ mod sample;
 mod trial;
 mod vocabulary;
 
+use std::collections::BTreeMap;
+
 use alloy_primitives::Address;
 use chaintape_checks::Deployment;
 use chaintape_contracts::Interface;
@@ -57,6 +59,8 @@ pub struct Suggestions {
     pub held_out_transactions: usize,
     /// The signatures of the functions that the checks name.
     pub abi: Vec<String>,
+    /// The symbol of each token that they name. It may hold anything.
+    pub tokens: BTreeMap<Address, String>,
     /// The checks, the most useful first.
     pub checks: Vec<Suggestion>,
     /// The rules that have failed on the held-out part.
@@ -119,6 +123,7 @@ impl Miner {
             transactions: samples.len(),
             held_out_transactions: samples.len() * HELD_OUT_PERCENT / 100,
             abi: Vec::new(),
+            tokens: BTreeMap::new(),
             checks: Vec::new(),
             left_out: Vec::new(),
             trouble: partial.report.coverage.gaps.first().map(ToString::to_string).or(undecided),
@@ -133,13 +138,17 @@ impl Miner {
                 asset.token().map(|token| Deployment::named(rules, state, token))
             };
             match self.viewpoint.run(named).await {
-                Ok(token) => flows::propose(&mut trial, &self.vocabulary, asset, token),
+                Ok(token) => {
+                    found.tokens.extend(asset.token().zip(token.as_ref().and_then(|token| token.symbol.clone())));
+                    flows::propose(&mut trial, &self.vocabulary, asset, token);
+                }
                 Err(error) => return Ok(Suggestions { trouble: Some(error.to_string()), ..found }),
             }
         }
         calls::propose(&mut trial, &self.vocabulary);
         relations::propose(&mut trial, &self.vocabulary);
         (found.checks, found.left_out) = trial.finish();
+        found.tokens.retain(|token, _| found.checks.iter().any(|check| check.expression.contains(&token.to_string())));
         found.abi = self.vocabulary.signatures_in(&found.checks);
         Ok(found)
     }

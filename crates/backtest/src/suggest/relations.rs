@@ -65,7 +65,7 @@ fn constants(trial: &mut Trial<'_>, mut all: Vec<Placed<'_>>) {
     let stay = |sample: &Sample, all: &[Placed<'_>]| Some(all.iter().all(|own| !changes(sample, own.0)));
     let wording = |all: &[Placed<'_>]| {
         let name = listed(all.iter().map(|(_, own)| own.name().into()), "and");
-        let each: Vec<_> = all.iter().map(|(_, own)| format!("{0} == old({0})", own.text())).collect();
+        let each: Vec<_> = all.iter().map(|(_, own)| own.stays()).collect();
         (format!("{name} never {}", if all.len() == 1 { "changes" } else { "change" }), each.join(" && "))
     };
     all.retain(|&own| trial.passes(0, |sample| stay(sample, &[own]), || wording(&[own])).is_some());
@@ -243,6 +243,6 @@ fn writers(trial: &mut Trial<'_>, vocabulary: &Vocabulary, (place, own): Placed<
             };
             changes(sample, place).then(is_there)
         },
-        || (format!("only {who} changes {}", own.name()), format!("{0} == old({0}) || any(calls, {test})", own.text())),
+        || (format!("only {who} changes {}", own.name()), format!("{} || any(calls, {test})", own.stays())),
     );
 }

@@ -33,6 +33,16 @@ impl Quantity {
         self.expression.text()
     }
 
+    /// That a transaction leaves it as it was. A slot reads as zero before the contract is made.
+    pub(super) fn stays(&self) -> String {
+        let text = self.text();
+        if text.starts_with("storage(") {
+            format!("old({text}) in [0, {text}]")
+        } else {
+            format!("{text} == old({text})")
+        }
+    }
+
     pub(super) fn name(&self) -> &str {
         self.expression.name()
     }

@@ -253,7 +253,9 @@ impl Expression {
             let (expression, after) = (&self.text[node.span.clone()], evaluator.new_within(&bound));
             let is_shown = match node.kind {
                 Kind::Constant(_) | Kind::Old(_) => false,
-                Kind::Function(_, ref operands) if operands.iter().all(|own| matches!(own.kind, Kind::Constant(_))) => false,
+                Kind::Function(_, ref operands) if operands.iter().all(|own| matches!(own.kind, Kind::Constant(_))) => {
+                    false
+                }
                 Kind::Aggregate(_) if std::ptr::eq(node, root) && node.of == super::Type::Bool => false,
                 _ => is_compared || node.is_reading(),
             };

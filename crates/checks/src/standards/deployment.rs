@@ -95,7 +95,7 @@ fn may_delegate(code: &[u8]) -> bool {
 }
 
 /// What a function with no arguments answers, if it does.
-fn ask(rules: &Rules, state: &dyn State, contract: Address, signature: &str) -> Option<Bytes> {
+pub(super) fn ask(rules: &Rules, state: &dyn State, contract: Address, signature: &str) -> Option<Bytes> {
     let call = (contract, Bytes::copy_from_slice(&keccak256(signature)[..4]));
     observed_view(rules, state, call, &mut ()).ok().filter(|result| result.is_success())?.into_output()
 }
@@ -166,7 +166,8 @@ impl Deployment {
 
     /// The same with its names, and with what a trial shows of it as a token.
     pub fn examined(&self, code: &Bytecode, rules: &Rules, state: &dyn State) -> Self {
-        let token = TokenKind::of(code, rules, state, self.address());
+        let is_opaque = self.codes.last().is_some_and(|(_, code)| may_delegate(code));
+        let token = TokenKind::of(code, rules, state, self.address(), is_opaque);
         Self { codes: self.codes.clone(), proxy: self.proxy, token, ..Self::named(rules, state, self.address()) }
     }
 

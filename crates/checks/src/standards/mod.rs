@@ -26,9 +26,6 @@ pub struct Standard {
     fits: fn(&Deployment, &Bytecode) -> bool,
 }
 
-const ERC20: &[&str] =
-    &["balanceOf(address)", "totalSupply()", "transfer(address,uint256)", "Transfer(address,address,uint256)"];
-
 macro_rules! standard {
     ($name:literal, $title:literal, $signatures:expr, $fits:expr) => {
         Standard {
@@ -44,10 +41,12 @@ macro_rules! standard {
 impl Standard {
     /// Every one.
     pub const ALL: &[Self] = &[
-        standard!("erc20", "an ERC-20 token", ERC20, |own, _| own.token == Some(TokenKind::Plain)),
-        standard!("erc20-fee", "an ERC-20 token that may take a fee", ERC20, |own, _| own.token
+        standard!("erc20", "an ERC-20 token", &[], |own, _| own.token == Some(TokenKind::Plain)),
+        standard!("erc20-early", "an ERC-20 token with its own events for mints", &[], |own, _| own.token
+            == Some(TokenKind::Early)),
+        standard!("erc20-fee", "an ERC-20 token that may take a fee", &[], |own, _| own.token
             == Some(TokenKind::FeeTaking)),
-        standard!("erc20-rebasing", "an ERC-20 token that rebases", ERC20, |own, _| own.token
+        standard!("erc20-rebasing", "an ERC-20 token that rebases", &[], |own, _| own.token
             == Some(TokenKind::Rebasing)),
         standard!(
             "erc721",

@@ -3,8 +3,9 @@
 use alloy_primitives::{Address, U256, U512};
 use alloy_sol_types::{SolCall, sol};
 use chaintape_contracts::Bytecode;
-use chaintape_evm::{LocalTransaction, Rules, State, raise_balance, token_balance};
+use chaintape_evm::{LocalTransaction, Rules, State, balance_of, raise_balance, token_balance};
 
+use super::deployment::ask;
 use crate::activity::flow;
 
 sol! {
@@ -13,6 +14,7 @@ sol! {
 
 /// It fits in the narrowest balances, and no ratio but one leaves it as it is.
 const AMOUNT: U256 = U256::from_limbs([1_000_000_000_000_000_007, 0, 0, 0]);
+const TRIAL_GAS: u64 = 500_000;
 const PARTIES: [Address; 2] = [Address::new(*b"chaintape: a sender."), Address::new(*b"chaintape: receiver.")];
 
 /// A token may rebase although a share is worth exactly one just now.
@@ -41,6 +43,8 @@ const OF_FEES: [&str; 7] = [
 pub enum TokenKind {
     /// They change only as its logs say, fees included.
     Plain,
+    /// It logs mints and burns by events of its own, as USDT and MKR do.
+    Early,
     /// It takes a fee that its logs may leave out.
     FeeTaking,
     /// They are worked out from shares.
@@ -48,14 +52,31 @@ pub enum TokenKind {
 }
 
 impl TokenKind {
-    /// Makes up a balance, and sends some of it.
-    pub(super) fn of(code: &Bytecode, rules: &Rules, state: &dyn State, token: Address) -> Option<Self> {
+    /// Makes up a balance, and sends some of it. A token `is_opaque` if it may run code that was not found.
+    pub(super) fn of(
+        code: &Bytecode,
+        rules: &Rules,
+        state: &dyn State,
+        token: Address,
+        is_opaque: bool,
+    ) -> Option<Self> {
         let has_any = |signatures: &[&str]| signatures.iter().any(|signature| code.has_function(signature));
-        if !code.has_function("balanceOf(address)")
-            || !code.has_function("transfer(address,uint256)")
-            || code.has_function("ownerOf(uint256)")
-        {
+        let answers = || matches!(balance_of(rules, state, token, PARTIES[0]), Ok(Some(_)));
+        // A staking contract has balances too, but nothing that moves them. Some proxies hide all their functions.
+        let is_token = match code.has_function("balanceOf(address)") {
+            true => {
+                code.has_function("transfer(address,uint256)") || code.has_event("Transfer(address,address,uint256)")
+            }
+            false => {
+                is_opaque && answers() && ask(rules, state, token, "chaintape()").is_none_or(|answer| answer.is_empty())
+            }
+        };
+        if !is_token || code.has_function("ownerOf(uint256)") {
             return None;
+        } else if code.has_event("Issue(uint256)")
+            || (code.has_event("Mint(address,uint256)") && code.has_function("stopped()"))
+        {
+            return Some(Self::Early);
         }
         let Some(mut changes) =
             raise_balance(rules, state, token, PARTIES[0], AMOUNT).ok().filter(|_| !has_any(&OF_REBASING))
@@ -65,6 +86,7 @@ impl TokenKind {
         // A token may limit a transfer's size.
         let value = AMOUNT / U256::from(1_000_000_000);
         let sending = LocalTransaction::call(PARTIES[0], token, transferCall { to: PARTIES[1], value }.abi_encode());
+        let sending = LocalTransaction { gas: TRIAL_GAS, ..sending };
         let mut hides_a_fee = false;
         if let Some(sent) = sending.run(rules, &changes.over(state), false).ok().filter(|sent| sent.result.is_success())
         {

@@ -7,6 +7,7 @@ mod cache;
 #[path = "../common/mod.rs"]
 mod common;
 mod confirmations;
+mod corpus;
 mod dev_nodes;
 mod dex_chain;
 mod extended_blocks;

@@ -120,9 +120,14 @@ impl BacktestSettings {
         let mut loaded = self.load_given(folder, known, scope).map_err(SetupError::Input)?;
         if self.runs_standards() && !self.target.is_empty() {
             let Some(known) = known else { return Ok(None) };
-            for &target in &self.target {
-                self.add_standards(&mut loaded.config, target, known.get(&target).and_then(Option::as_ref))?;
-            }
+            let mut add =
+                |&target| self.add_standards(&mut loaded.config, target, known.get(&target).and_then(Option::as_ref));
+            let refusals: Vec<_> = self.target.iter().filter_map(|target| add(target).err()).collect();
+            let is_excused = self.allow_unexercised && !used_by(&loaded.config).is_empty();
+            refusals
+                .into_iter()
+                .find(|refusal| !is_excused || matches!(refusal, SetupError::Input(_)))
+                .map_or(Ok(()), Err)?;
         }
         let config = &mut loaded.config;
         config.checks = without_repeats(std::mem::take(&mut config.checks)).map_err(SetupError::input)?;
@@ -156,7 +161,9 @@ impl BacktestSettings {
         let nothing = "nothing to check: give a target, a file of checks, a credible.toml or an override";
         let target = *used.first().map(|first| self.target.first().unwrap_or(first)).ok_or(nothing)?;
         // A proxy is a target for the sake of its implementation's new code.
-        let is_idle = |own: &&Address| !used.contains(own) && (**own != target || self.overrides.is_empty());
+        let is_idle = |own: &&Address| {
+            !used.contains(own) && !self.runs_standards() && (**own != target || self.overrides.is_empty())
+        };
         self.target.iter().find(is_idle).map_or(Ok(target), |idle| {
             Err(format!("nothing is checked on the target {idle:#x}, as each check and assertion names another"))
         })

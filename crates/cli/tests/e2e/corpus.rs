@@ -1,0 +1,77 @@
+//! Standard and suggested checks on protocols with planted flaws, from nothing but an address.
+//!
+//! `cargo xtask e2e -- corpus --nocapture` prints the table of `docs/suggest.md`.
+
+#![allow(clippy::print_stdout, reason = "the figures are a result too")]
+
+use serde_json::Value;
+use xtask::Corpus;
+
+use crate::common::{Project, column};
+
+/// The miner was made with these in view.
+const KNOWN: [&str; 8] = [
+    "AccessControlFlaw",
+    "Reentrancy",
+    "ReadOnlyReentrancy",
+    "Donation",
+    "PriceManipulation",
+    "Rounding",
+    "UncheckedMint",
+    "UpgradeTakeover",
+];
+const TRANSACTIONS: usize = 1100;
+
+#[derive(Default)]
+struct Score {
+    flagged: usize,
+    false_alarms: usize,
+    honest: usize,
+}
+
+fn failed_checks(rows: &[&Value]) -> Vec<String> {
+    let failures = rows.iter().flat_map(|row| row["failures"].as_array().into_iter().flatten());
+    failures.map(|failure| failure["check"].as_str().unwrap().into()).collect()
+}
+
+fn score(corpus: &Corpus, names: &[&str]) -> Score {
+    let mut total = Score::default();
+    for name in names {
+        let seed = name.bytes().map(u64::from).sum();
+        let (mut story, project) = (corpus.start(name, seed).unwrap(), Project::new(""));
+        let source = format!("--target {} --rpc-url {} --json", story.target, story.anvil.url);
+        let learnt = story.live(TRANSACTIONS, 8).unwrap();
+        let found = project.run(&format!("suggest {source} --from-block deployment --out checks.yaml")).exits(0).json();
+        assert!(found["transactions"].as_u64() >= Some(1000) && project.read("checks.yaml").lines().count() < 100);
+        // The checker, which shares no template with the miner, must agree on what they were learnt from.
+        project.run(&format!("backtest {source} --from-block deployment --checks checks.yaml")).exits(0);
+
+        story.live(TRANSACTIONS, 8).unwrap();
+        let attack = story.rob().unwrap();
+        let report = project
+            .run(&format!("backtest {source} --from-block {} --standard --checks checks.yaml", learnt + 1))
+            .json();
+        assert_eq!((&report["unknownErrors"], column(&report["gaps"], "reason")), (&0.into(), Vec::new()), "{name}");
+        let rows = report["transactions"].as_array().unwrap().iter().filter(|row| row["outcome"] != "skipped");
+        let (hostile, honest): (Vec<_>, Vec<_>) = rows.partition(|row| attack.contains(&row["hash"]));
+        let (caught, alarms) =
+            (failed_checks(&hostile), honest.iter().filter(|row| row["outcome"] == "failed").count());
+        println!(
+            "{name}: flagged by {caught:#?}\n  {alarms} false alarms in {}: {:?}",
+            honest.len(),
+            failed_checks(&honest)
+        );
+        total.flagged += usize::from(!caught.is_empty());
+        (total.false_alarms, total.honest) = (total.false_alarms + alarms, total.honest + honest.len());
+        println!("{}", project.read("checks.yaml"));
+    }
+    total
+}
+
+#[test]
+fn planted_flaws_are_flagged_with_few_false_alarms() {
+    let corpus = Corpus::compile().unwrap();
+    let known = score(&corpus, &KNOWN);
+    println!("{} flagged, {} false alarms in {}", known.flagged, known.false_alarms, known.honest);
+    assert!(known.flagged == 8 && 1000 * known.false_alarms < 3 * known.honest);
+}
