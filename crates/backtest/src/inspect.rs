@@ -146,8 +146,12 @@ impl Viewpoint {
     async fn inspect(self) -> Result<Option<Inspected>, StateError> {
         let viewpoint = self.clone();
         let work = move |looker: &mut Looker<'_>| {
-            let located = looker.run(|rules, state| Deployment::locate(rules, state, viewpoint.contract))??;
-            let Some(located) = located else { return Ok(None) };
+            let locate = |rules: &Rules, state: &dyn State| Deployment::locate(rules, state, viewpoint.contract);
+            let Some(located) = looker.run(locate)?? else { return Ok(None) };
+            // An implementation that is only taken to be empty would leave the contract with too few checks.
+            if located.codes.iter().any(|(_, code)| code.is_empty()) {
+                looker.1.run(|state| locate(&viewpoint.rules, state))??;
+            }
             let code = located.bytecode();
             let deployment = looker.run(|rules, state| located.examined(&code, rules, state))?;
             Ok(Some(Inspected { deployment, code, viewpoint }))
@@ -195,12 +199,15 @@ impl Inspector {
                 let block = self.history.landmark(&name(is_after), Missing::Contract(contract))?;
                 Ok::<_, HistoryError>(Vec::from_iter(block.map(|block| (block, is_after))))
             };
-            places = recorded(true).or_else(|_| recorded(false))?;
+            places = recorded(true).or_else(|_| recorded(false)).unwrap_or(places);
         }
         places.dedup();
         let mut outcomes = Vec::new();
         for (number, is_after) in places.into_iter().filter(|&(number, is_after)| is_after || number > 0) {
-            let header = self.history.header(number, self.profile.encoding()).await?;
+            let header = match self.history.header(number, self.profile.encoding()).await {
+                Err(error) if error.is_miss() => continue,
+                header => header?,
+            };
             let rules = Arc::new(self.profile.rules(&header).map_err(InspectError::new)?);
             let after = if is_after { BlockId { number, hash: header.hash } } else { header.parent() };
             match (Viewpoint { history: self.history.clone(), contract, rules, after }).inspect().await {
@@ -208,12 +215,16 @@ impl Inspector {
                     self.history.keep_landmark(name(is_after), number);
                     return Ok(Some(inspected));
                 }
+                Err(StateError::Unavailable { cause, .. }) if cause.is_miss() => {}
                 Err(StateError::Unavailable { key, cause }) if cause.is_absent_state() => {
                     outcomes.push(Err(InspectError::new(StateError::Unavailable { key, cause })));
                 }
                 outcome => outcomes.push(Ok(outcome.map_err(InspectError::new)?)),
             }
         }
-        outcomes.into_iter().reduce(|first, next| first.or(next)).unwrap_or(Ok(None))
+        outcomes
+            .into_iter()
+            .reduce(|first, next| first.or(next))
+            .unwrap_or_else(|| Ok(self.history.landmark(&name(true), Missing::Contract(contract)).map(|_| None)?))
     }
 }

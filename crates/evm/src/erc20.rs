@@ -40,13 +40,10 @@ pub fn raise_balance(
     amount: U256,
 ) -> Result<Overlay, String> {
     token_balance(rules, state, token, holder)?;
-    // What is read for everyone is no balance, and raising it might lengthen a list that the call goes through.
-    let other = view(rules, state, token, balanceOfCall { holder: !holder }.abi_encode().into())
-        .map_err(|error| error.to_string())?;
-    let is_own = |address, slot| other.changes.get(&address).is_none_or(|account| !account.storage.contains_key(&slot));
-    raise(rules, state, (token, balanceOfCall { holder }.abi_encode().into()), amount, &is_own).ok_or_else(|| {
-        format!("no slot of {token:#x} holds a plain balance, as with a rebasing token, so none can be made up")
-    })
+    // The first slots hold no mapping's values, and raising one might lengthen a list that the call goes through.
+    raise(rules, state, (token, balanceOfCall { holder }.abi_encode().into()), amount, U256::from(u32::MAX)).ok_or_else(
+        || format!("no slot of {token:#x} holds a plain balance, as with a rebasing token, so none can be made up"),
+    )
 }
 
 /// The same, but the total supply rises too, if one slot holds it.
@@ -59,7 +56,7 @@ pub fn give_tokens(
 ) -> Result<Overlay, String> {
     let mut changes = raise_balance(rules, state, token, holder, amount)?;
     let raise_supply = |amount| {
-        raise(rules, &changes.over(state), (token, totalSupplyCall {}.abi_encode().into()), amount, &|_, _| true)
+        raise(rules, &changes.over(state), (token, totalSupplyCall {}.abi_encode().into()), amount, U256::ZERO)
     };
     let supply = raise_supply(amount);
     if supply.is_none() && raise_supply(U256::ONE).is_some() {
@@ -69,13 +66,13 @@ pub fn give_tokens(
     Ok(changes)
 }
 
-/// Tries each slot that the call reads and that `may_hold` its answer, and each place within it, until the call answers `amount` more.
+/// Tries each slot that the call reads from `first_slot` on, and each place within it, until the call answers `amount` more.
 fn raise(
     rules: &Rules,
     state: &dyn State,
     (token, call): (Address, Bytes),
     amount: U256,
-    may_hold: &dyn Fn(Address, U256) -> bool,
+    first_slot: U256,
 ) -> Option<Overlay> {
     let read = view(rules, state, token, call.clone()).ok()?;
     let wanted = number(&read)?.checked_add(amount)?;
@@ -83,7 +80,7 @@ fn raise(
     for (&address, account) in &read.changes {
         slots.extend(account.storage.iter().map(|(&slot, value)| (value.present_value, address, slot)));
     }
-    slots.retain(|&(_, address, slot)| may_hold(address, slot));
+    slots.retain(|&(_, _, slot)| slot >= first_slot);
     // A balance is likely to be smaller than a proxy's pointer, which a trial would send astray.
     slots.sort_unstable();
     let places = (0..256).step_by(8).flat_map(|shift| slots.iter().map(move |slot| (shift, slot)));

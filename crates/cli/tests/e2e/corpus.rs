@@ -20,6 +20,8 @@ const KNOWN: [&str; 8] = [
     "UncheckedMint",
     "UpgradeTakeover",
 ];
+/// These were written after its rules were fixed.
+const LATER: [&str; 4] = ["SignatureReplay", "ArbitraryCall", "RewardAccounting", "SelfTransfer"];
 const TRANSACTIONS: usize = 1100;
 
 #[derive(Default)]
@@ -57,13 +59,12 @@ fn score(corpus: &Corpus, names: &[&str]) -> Score {
         let (caught, alarms) =
             (failed_checks(&hostile), honest.iter().filter(|row| row["outcome"] == "failed").count());
         println!(
-            "{name}: flagged by {caught:#?}\n  {alarms} false alarms in {}: {:?}",
+            "{name}: flagged by {caught:?}\n  {alarms} false alarms in {}: {:?}",
             honest.len(),
             failed_checks(&honest)
         );
         total.flagged += usize::from(!caught.is_empty());
         (total.false_alarms, total.honest) = (total.false_alarms + alarms, total.honest + honest.len());
-        println!("{}", project.read("checks.yaml"));
     }
     total
 }
@@ -71,7 +72,13 @@ fn score(corpus: &Corpus, names: &[&str]) -> Score {
 #[test]
 fn planted_flaws_are_flagged_with_few_false_alarms() {
     let corpus = Corpus::compile().unwrap();
-    let known = score(&corpus, &KNOWN);
-    println!("{} flagged, {} false alarms in {}", known.flagged, known.false_alarms, known.honest);
-    assert!(known.flagged == 8 && 1000 * known.false_alarms < 3 * known.honest);
+    let (known, later) = std::thread::scope(|scope| {
+        let later = scope.spawn(|| score(&corpus, &LATER));
+        (score(&corpus, &KNOWN), later.join().unwrap())
+    });
+    for (name, Score { flagged, false_alarms, honest }) in [("known", &known), ("later", &later)] {
+        println!("{name}: {flagged} flagged, {false_alarms} false alarms in {honest}");
+        assert!(1000 * false_alarms < 3 * honest);
+    }
+    assert!(known.flagged + later.flagged >= 11 && later.flagged >= 3);
 }

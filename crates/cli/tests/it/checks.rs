@@ -25,7 +25,7 @@ fn a_check_catches_the_theft_and_its_rerun_is_traced() {
         .says("Calls of staysSolvent():")
         .says("assertion → ph forkPreTx()");
     on_the_vault("--check 'totalDeposit() > 0'").exits(2).says("did you mean `totalDeposits`?").says("^^^^^^^^^^^^");
-    on_the_vault("").exits(2).says("nothing to check");
+    on_the_vault("").exits(3).says("nothing to check").says("chaintape suggest");
 }
 
 #[test]

@@ -136,7 +136,7 @@ impl FromStr for Lookback {
         let blocks = text.trim_end_matches("blocks").trim_end();
         if is_number(blocks) {
             return parse_number(blocks).map(Self::Blocks);
-        } else if text.ends_with(['m', 'M']) {
+        } else if text.strip_suffix(['m', 'M']).is_some_and(|amount| is_number(amount.trim_end())) {
             return Err("this may be minutes or months; write `min` or `mo`".into());
         }
         let time = text.to_ascii_lowercase().parse().ok().filter(|time: &jiff::Span| time.is_positive());

@@ -126,6 +126,7 @@ fn words_mean_what_people_mean_by_them_or_are_refused() {
         ("01/02/2024", "ambiguous"),
         ("2024-05", "a whole date"),
         ("2024-02-30", "no such day"),
+        ("2024-05-31T06:00[America/New_York]", "with +02:00"),
         ("finalised", "`finalized`"),
     ] {
         assert!(text.parse::<BlockRef>().unwrap_err().contains(message), "{text}");
@@ -135,7 +136,7 @@ fn words_mean_what_people_mean_by_them_or_are_refused() {
     {
         assert_eq!(text.parse::<Lookback>().unwrap().to_string(), meant);
     }
-    assert!(["6M", "-1d", "0d", "soon"].iter().all(|text| text.parse::<Lookback>().is_err()));
+    assert!(["6M", "3m", "-1d", "0d", "soon"].iter().all(|text| text.parse::<Lookback>().is_err()));
     let config = ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(17), ..ProptestConfig::default() };
     proptest!(config, |(text in "(20[0-9]{2})?[-/.:Tz0-9 é]{0,16}")| {
         if let Ok(block) = text.parse::<BlockRef>() {
