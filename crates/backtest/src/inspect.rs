@@ -1,6 +1,6 @@
 //! Finding out what the contracts of a range are, from the state at its end.
 
-use std::{collections::HashSet, ops::RangeInclusive, sync::Arc};
+use std::{collections::HashMap, ops::RangeInclusive, sync::Arc};
 
 use alloy_primitives::{Address, B256, U256};
 use chaintape_checks::{Deployment, ProxyKind, Standard};
@@ -20,18 +20,19 @@ const MOST_ABSENT_VALUES: usize = 200;
 pub struct InspectError {
     /// Whether a cassette lacks it, as opposed to a node.
     pub is_miss: bool,
+    is_absent: bool,
     reason: String,
 }
 
 impl InspectError {
     fn new(reason: impl ToString) -> Self {
-        Self { is_miss: false, reason: reason.to_string() }
+        Self { is_miss: false, is_absent: false, reason: reason.to_string() }
     }
 }
 
 impl From<HistoryError> for InspectError {
     fn from(error: HistoryError) -> Self {
-        Self { is_miss: error.is_miss(), ..Self::new(error) }
+        Self { is_miss: error.is_miss(), is_absent: error.is_absent_state(), ..Self::new(error) }
     }
 }
 
@@ -44,6 +45,8 @@ pub struct Inspected {
     pub code: Bytecode,
     /// The state that it was seen in.
     pub viewpoint: Viewpoint,
+    /// The same contract at the start of the range, if it ran other code there.
+    pub earlier: Option<Box<Self>>,
 }
 
 /// What a report says of a contract that has got the standard checks.
@@ -62,9 +65,12 @@ pub struct Recognised {
 }
 
 impl Inspected {
-    /// The standard checks that fit it.
+    /// The standard checks that fit it at either end, so that a takeover does not remove those that would catch it.
     pub fn standards(&self) -> Vec<&'static Standard> {
-        Standard::fitting(&self.deployment, &self.code)
+        let mut all = self.earlier.as_ref().map(|earlier| earlier.standards()).unwrap_or_default();
+        let token = self.earlier.as_ref().and_then(|earlier| earlier.deployment.token).or(self.deployment.token);
+        all.extend(Standard::fitting(&Deployment { token, ..self.deployment.clone() }, &self.code));
+        Standard::ALL.iter().filter(|standard| all.iter().any(|own| own.name == standard.name)).collect()
     }
 
     /// What to say of it.
@@ -85,12 +91,27 @@ pub struct Viewpoint {
     after: BlockId,
 }
 
-/// A state in which what the node does not have is empty. It decides which checks run, and never a verdict.
-struct Sparse<'a>(&'a dyn State, &'a HashSet<StateKey>);
+/// A state that no longer asks for what the node does not have.
+struct Sparse<'a> {
+    state: &'a dyn State,
+    absent: &'a HashMap<StateKey, StateError>,
+    /// Whether that counts as empty. This may decide which checks run, but never a verdict or a name.
+    is_lenient: bool,
+}
+
+impl Sparse<'_> {
+    fn read<T: Default>(&self, key: StateKey, read: impl FnOnce() -> Result<T, StateError>) -> Result<T, StateError> {
+        match self.absent.get(&key) {
+            None => read(),
+            Some(_) if self.is_lenient => Ok(T::default()),
+            Some(error) => Err(error.clone()),
+        }
+    }
+}
 
 impl State for Sparse<'_> {
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
-        if self.1.contains(&StateKey::Account(address)) { Ok(None) } else { self.0.account(address) }
+        self.read(StateKey::Account(address), || self.state.account(address))
     }
 
     fn base_nonce(&self, _: Address) -> Result<u64, StateError> {
@@ -98,7 +119,7 @@ impl State for Sparse<'_> {
     }
 
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
-        if self.1.contains(&StateKey::Slot(address, slot)) { Ok(U256::ZERO) } else { self.0.storage(address, slot) }
+        self.read(StateKey::Slot(address, slot), || self.state.storage(address, slot))
     }
 
     fn block_hash(&self, _: u64) -> Result<B256, StateError> {
@@ -106,19 +127,20 @@ impl State for Sparse<'_> {
     }
 }
 
-/// Runs a function on a viewpoint's state. The function may first run on placeholders.
-pub(crate) struct Looker<'a>(&'a Viewpoint, Fork, HashSet<StateKey>);
+/// A viewpoint's state, on a thread that may block.
+struct Looker<'a>(&'a Viewpoint, Fork, HashMap<StateKey, StateError>);
 
 impl Looker<'_> {
-    pub(crate) fn run<T>(&mut self, work: impl Fn(&Rules, &dyn State) -> T) -> Result<T, StateError> {
+    /// What `work` gives. It may first run on placeholders.
+    fn run<T>(&mut self, is_lenient: bool, work: impl Fn(&Rules, &dyn State) -> T) -> Result<T, StateError> {
         let Self(viewpoint, fork, absent) = self;
         loop {
-            match fork.run(|state| work(&viewpoint.rules, &Sparse(state, absent))) {
-                Err(StateError::Unavailable { key, cause })
+            match fork.run(|state| work(&viewpoint.rules, &Sparse { state, absent, is_lenient })) {
+                Err(ref error @ StateError::Unavailable { key, ref cause })
                     if cause.is_absent_state()
                         && key != StateKey::Account(viewpoint.contract)
                         && absent.len() < MOST_ABSENT_VALUES
-                        && absent.insert(key) => {}
+                        && absent.insert(key, error.clone()).is_none() => {}
                 outcome => return outcome,
             }
         }
@@ -126,35 +148,43 @@ impl Looker<'_> {
 }
 
 impl Viewpoint {
-    pub(crate) async fn look<T: Send + 'static>(
+    async fn look<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Looker<'_>) -> Result<T, StateError> + Send + 'static,
     ) -> Result<T, StateError> {
         let own = self.clone();
-        let looking = move || work(&mut Looker(&own, Fork::after(own.history.clone(), own.after), HashSet::new()));
+        let looking = move || work(&mut Looker(&own, Fork::after(own.history.clone(), own.after), HashMap::new()));
         spawn_blocking(looking).await.unwrap_or(Err(StateError::Abandoned))
     }
 
-    /// What `work` gives on this state.
+    /// What `work` gives on this state. What the node does not have is an error to `work` alone.
     pub async fn run<T: Send + 'static>(
         &self,
         work: impl Fn(&Rules, &dyn State) -> T + Send + 'static,
     ) -> Result<T, InspectError> {
-        self.look(|looker| looker.run(work)).await.map_err(InspectError::new)
+        self.look(|looker| looker.run(false, work)).await.map_err(InspectError::new)
     }
 
-    async fn inspect(self) -> Result<Option<Inspected>, StateError> {
-        let viewpoint = self.clone();
+    /// It stops early if the contract has the `known` code.
+    async fn inspect(self, known: Option<Inspected>) -> Result<Option<Inspected>, StateError> {
+        let (viewpoint, contract) = (self.clone(), self.contract);
         let work = move |looker: &mut Looker<'_>| {
-            let locate = |rules: &Rules, state: &dyn State| Deployment::locate(rules, state, viewpoint.contract);
-            let Some(located) = looker.run(locate)?? else { return Ok(None) };
+            let locate = |rules: &Rules, state: &dyn State| Deployment::locate(rules, state, contract);
+            let Some(located) = looker.run(true, locate)?? else { return Ok(None) };
             // An implementation that is only taken to be empty would leave the contract with too few checks.
-            if located.codes.iter().any(|(_, code)| code.is_empty()) {
-                looker.1.run(|state| locate(&viewpoint.rules, state))??;
+            if let Some(absent) =
+                looker.2.values().next().filter(|_| located.codes.get(1).is_some_and(|(_, code)| code.is_empty()))
+            {
+                return Err(absent.clone());
+            }
+            if let Some(known) = known.filter(|known| known.deployment.codes == located.codes) {
+                return Ok(Some(known));
             }
             let code = located.bytecode();
-            let deployment = looker.run(|rules, state| located.examined(&code, rules, state))?;
-            Ok(Some(Inspected { deployment, code, viewpoint }))
+            let token = looker.run(true, |rules, state| located.token_kind(&code, rules, state))?;
+            let named = looker.run(false, |rules, state| Deployment::named(rules, state, contract))?;
+            let deployment = Deployment { codes: located.codes, proxy: located.proxy, token, ..named };
+            Ok(Some(Inspected { deployment, code, viewpoint, earlier: None }))
         };
         self.look(work).await
     }
@@ -185,15 +215,42 @@ impl Inspector {
         })
     }
 
-    /// The contract at this address. `None` if there is none.
-    ///
-    /// If the state after the last block lacks it, that before the last and before the first are tried. A recording keeps
-    /// which it was, so any part of its range can be replayed.
+    /// The contract at this address, as the last block leaves it or else as that or the first finds it.
     pub async fn inspect(&self, contract: Address) -> Result<Option<Inspected>, InspectError> {
         let (first, last) = self.blocks.clone().into_inner();
-        let name =
-            |is_after| format!("the block {} which {contract:#x} is seen", if is_after { "after" } else { "before" });
-        let mut places = vec![(last, true), (last, false), (first, false)];
+        self.inspect_at(contract, vec![(last, true), (last, false), (first, false)], None).await
+    }
+
+    /// The same with what it was at the start.
+    pub async fn with_its_start(&self, end: Inspected) -> Result<Inspected, InspectError> {
+        let (first, contract) = (*self.blocks.start(), end.deployment.address());
+        let mut start = match self.inspect_at(contract, vec![(first, false), (first, true)], Some(&end)).await {
+            // If only what each block reads is there, a contract is absent until it is used.
+            Err(error) if error.is_absent => return Ok(end),
+            start => start?,
+        };
+        if start.is_none() && self.history.source().is_some() {
+            let deployed = self.history.deployment(contract, first..=*self.blocks.end()).await?;
+            start = self.inspect_at(contract, Vec::from_iter(deployed.map(|block| (block, true))), Some(&end)).await?;
+        }
+        Ok(Inspected {
+            earlier: start.filter(|start| start.deployment.codes != end.deployment.codes).map(Box::new),
+            ..end
+        })
+    }
+
+    /// The contract after or before the first of these blocks that shows it. A recording keeps which that was, so any
+    /// part of its range can be replayed.
+    async fn inspect_at(
+        &self,
+        contract: Address,
+        mut places: Vec<(u64, bool)>,
+        end: Option<&Inspected>,
+    ) -> Result<Option<Inspected>, InspectError> {
+        let time = if end.is_some() { "first" } else { "last" };
+        let name = |is_after| {
+            format!("the block {} which {contract:#x} is {time} seen", if is_after { "after" } else { "before" })
+        };
         if self.history.source().is_none() {
             let recorded = |is_after| {
                 let block = self.history.landmark(&name(is_after), Missing::Contract(contract))?;
@@ -210,14 +267,17 @@ impl Inspector {
             };
             let rules = Arc::new(self.profile.rules(&header).map_err(InspectError::new)?);
             let after = if is_after { BlockId { number, hash: header.hash } } else { header.parent() };
-            match (Viewpoint { history: self.history.clone(), contract, rules, after }).inspect().await {
+            match (Viewpoint { history: self.history.clone(), contract, rules, after }).inspect(end.cloned()).await {
                 Ok(Some(inspected)) => {
                     self.history.keep_landmark(name(is_after), number);
                     return Ok(Some(inspected));
                 }
                 Err(StateError::Unavailable { cause, .. }) if cause.is_miss() => {}
                 Err(StateError::Unavailable { key, cause }) if cause.is_absent_state() => {
-                    outcomes.push(Err(InspectError::new(StateError::Unavailable { key, cause })));
+                    outcomes.push(Err(InspectError {
+                        is_absent: true,
+                        ..InspectError::new(StateError::Unavailable { key, cause })
+                    }));
                 }
                 outcome => outcomes.push(Ok(outcome.map_err(InspectError::new)?)),
             }

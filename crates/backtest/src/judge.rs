@@ -108,9 +108,8 @@ impl Judge {
         }
         if let Some(sampler) = &self.sampler {
             let unread = || Finding::failed("the state of its contract could not be read".into());
-            let sample = |readings| Some(sampler.take(tx, readings, self.reached(calls).next().is_some()));
             return readings.map_or_else(unread, |readings| Finding {
-                sample: sample(readings),
+                sample: sampler.take(tx, readings),
                 ..Finding::of(Verdict::Passed, "")
             });
         }

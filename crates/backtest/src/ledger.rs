@@ -51,6 +51,8 @@ pub(crate) fn sightings(
 pub(crate) struct Ledger {
     /// Each word as the first replay found it and as the last left it. `None` if none has seen it.
     words: BTreeMap<Location, Option<[U256; 2]>>,
+    /// The contracts of which the state before the range says nothing.
+    wiped: Vec<Address>,
     has_a_break: bool,
 }
 
@@ -61,7 +63,11 @@ impl Ledger {
                 .map(move |slot| Location::Slot(address, U256::from(slot)))
                 .chain([Location::Balance(address)])
         };
-        Self { words: contracts.iter().flat_map(of).map(|location| (location, None)).collect(), has_a_break: false }
+        Self {
+            words: contracts.iter().flat_map(of).map(|location| (location, None)).collect(),
+            wiped: Vec::new(),
+            has_a_break: false,
+        }
     }
 
     /// Takes the words of the next transaction.
@@ -76,7 +82,9 @@ impl Ledger {
 
     /// Forgets a contract that a replay has made or destroyed, which sets all its words at once.
     pub(crate) fn forget(&mut self, contract: Address) {
+        let known = self.words.len();
         self.words.retain(|location, _| location.key().address() != Some(contract));
+        self.wiped.extend((self.words.len() < known).then_some(contract));
     }
 
     /// Whether the replays explain every change from the state before the range to the state after it.
@@ -98,6 +106,7 @@ impl Ledger {
             // A node that has only part of the state cannot tell.
             let word = |value: &Result<_, _>| value.as_ref().ok().map(|value| at.word_of(value));
             let (start, end) = (word(&values[0]), word(&values[1]));
+            let start = start.filter(|_| at.key().address().is_none_or(|address| !self.wiped.contains(&address)));
             match *seen {
                 // Code may have been deployed within the range.
                 Some([first, last]) => {

@@ -16,6 +16,6 @@ checks:
           || 2 * abs(balanceOf(to) - old(balanceOf(to)) - inflow(this, to) + outflow(this, to)) <= sum(Transfer.value)))
   - name: "ERC-20: the supply grows only by mints"
     check: totalSupply() - old(totalSupply()) <= outflow(this, address(0))
-  - name: "ERC-20: only an allowance lets others spend"
+  - name: "ERC-20: transferFrom needs an allowance"
     on transferFrom(address from, address to, uint256 value): >
       from == msg.sender || outflow(this, from) == 0 || old(allowance(from, msg.sender)) >= value

@@ -18,6 +18,6 @@ checks:
       totalSupply() != old(totalSupply())
       || balanceOf(msg.sender) + balanceOf(to) <= old(balanceOf(msg.sender) + balanceOf(to)) + value / 2
         + old(balanceOf(msg.sender) + balanceOf(to)) / 50 + 10
-  - name: "ERC-20: only an allowance lets others spend"
+  - name: "ERC-20: transferFrom needs an allowance"
     on transferFrom(address from, address to, uint256 value): >
       from == msg.sender || outflow(this, from) == 0 || old(allowance(from, msg.sender)) >= value

@@ -21,11 +21,11 @@ checks:
     description: Some tokens give the zero address a balance, which stays in the supply.
     check: >
       totalSupply() - old(totalSupply()) == outflow(this, address(0)) - inflow(this, address(0))
-      || totalSupply() - old(totalSupply()) == outflow(this, address(0)) - inflow(this, address(0))
-        + balanceOf(address(0)) - old(balanceOf(address(0)))
+      || any(Transfer, to == address(0)
+        && totalSupply() - old(totalSupply()) == outflow(this, to) - inflow(this, to) + balanceOf(to) - old(balanceOf(to)))
   - name: "ERC-20: nobody has more than the supply"
     description: Some tokens do not count their supply.
     check: all(Transfer, to == address(0) || totalSupply() == 0 || balanceOf(to) <= totalSupply())
-  - name: "ERC-20: only an allowance lets others spend"
+  - name: "ERC-20: transferFrom needs an allowance"
     on transferFrom(address from, address to, uint256 value): >
       from == msg.sender || outflow(this, from) == 0 || old(allowance(from, msg.sender)) >= value

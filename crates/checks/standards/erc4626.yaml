@@ -5,6 +5,8 @@ abi:
   - function asset() view returns (address)
   - function totalAssets() view returns (uint256)
   - function totalSupply() view returns (uint256)
+  - function balanceOf(address) view returns (uint256)
+  - function allowance(address, address) view returns (uint256)
   - function convertToAssets(uint256) view returns (uint256)
   - function convertToShares(uint256) view returns (uint256)
   - function deposit(uint256 assets, address receiver) returns (uint256)
@@ -15,9 +17,11 @@ abi:
   - event Withdraw(address indexed sender, address indexed receiver, address indexed owner, uint256 assets, uint256 shares)
 checks:
   - name: "ERC-4626: the share price neither doubles nor loses most of its value at once"
+    description: A whale's exit fee may multiply what the few who stay have.
     check: >
       totalSupply() == 0 || old(totalSupply()) == 0
-      || (convertToAssets(1e24) <= 2 * old(convertToAssets(1e24)) && 10 * convertToAssets(1e24) >= 4 * old(convertToAssets(1e24)))
+      || ((convertToAssets(1e24) <= 2 * old(convertToAssets(1e24)) || totalAssets() < old(totalAssets()))
+        && 10 * convertToAssets(1e24) >= 4 * old(convertToAssets(1e24)))
   - name: "ERC-4626: the share price does not dip or spike within a transaction"
     description: A vault that refuses to quote in the middle of its work is safe from this.
     during: >
@@ -27,6 +31,12 @@ checks:
   - name: "ERC-4626: a withdrawal pays no more than its shares are worth"
     on withdraw, redeem: >
       all(Withdraw, totalSupply() == 0 || assets <= max(old(convertToAssets(shares)), convertToAssets(shares)) * 1001 / 1000 + 1)
+  - name: "ERC-4626: only an allowance lets others withdraw"
+    on withdraw, redeem: >
+      owner == msg.sender || old(allowance(owner, msg.sender)) >= old(balanceOf(owner)) - balanceOf(owner)
+  - name: "ERC-4626: the first deposit comes with no larger donation"
+    check: >
+      count(Deposit) == 0 || old(totalSupply()) != 0 || totalAssets() <= 2 * (old(totalAssets()) + sum(Deposit.assets))
   - name: "ERC-4626: a deposit gets shares that are worth about what it paid"
     description: An entry fee is taken to be less than half.
     on deposit, mint: >

@@ -18,7 +18,7 @@ checks:
       all(Transfer,
         (from == address(0) || balanceOf(from) - old(balanceOf(from)) == inflow(this, from) - outflow(this, from))
         && (to == address(0) || balanceOf(to) - old(balanceOf(to)) == inflow(this, to) - outflow(this, to)))
-  - name: "ERC-721: only its owner or someone approved moves a token"
+  - name: "ERC-721: transferFrom needs the owner or an approval"
     on transferFrom(address from, address to, uint256 id), safeTransferFrom(address from, address to, uint256 id), safeTransferFrom(address from, address to, uint256 id, bytes data): >
       count(Transfer) == 0 || (old(ownerOf(id)) == from
         && (msg.sender == from || old(isApprovedForAll(from, msg.sender)) || old(getApproved(id)) == msg.sender))

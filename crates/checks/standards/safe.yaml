@@ -1,6 +1,7 @@
 description: A Safe. Slot 0 holds its singleton, 3 the number of its owners, 4 its threshold and 5 its nonce.
 optional: true
 abi:
+  - function getThreshold() view returns (uint256)
   - function getOwners() view returns (address[])
   - function getModulesPaginated(address, uint256) view returns (address[], address)
   - event AddedOwner(address owner)
@@ -15,7 +16,7 @@ abi:
   - event ExecutionFailure(bytes32 hash, uint256 payment)
 checks:
   - name: "Safe: the threshold is from one to the number of owners"
-    check: (storage(4) == 0 && old(storage(4)) == 0) || (storage(4) >= 1 && storage(4) <= storage(3))
+    check: (getThreshold() == 0 && old(storage(4)) == 0) || (storage(4) >= 1 && storage(4) <= storage(3))
   - name: "Safe: the singleton stays"
     check: old(storage(4)) == 0 || storage(0) == old(storage(0)) || count(ChangedMasterCopy) > 0
   - name: "Safe: the nonce counts its transactions"

@@ -48,7 +48,7 @@ impl History {
     pub async fn logged_holders(&self, token: Address, block: u64) -> Result<LoggedHolders, HistoryError> {
         let source = self.source_for(Missing::Holders { token })?;
         let deployment = match block.checked_sub(1) {
-            Some(last) => self.deployment(token, last).await?,
+            Some(last) => self.deployment(token, 0..=last).await?,
             None => None,
         };
         match deployment {

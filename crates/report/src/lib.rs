@@ -27,5 +27,5 @@ pub use influx::{grafana_dashboard, push_measures};
 pub use junit::write_junit;
 pub use markdown::{write_backtest_markdown, write_suite_markdown};
 pub use parts::{BacktestPart, MergeError, MergedBacktest, Share};
-pub use suggestions::{SUGGESTIONS_HEADING, write_suggestions};
+pub use suggestions::{is_unedited, suggestions_file};
 pub use wording::{Backtest, describe_coverage, describe_proof, describe_runs, explain_row};

@@ -2,16 +2,28 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, Write},
+    fmt::{self, Write},
 };
 
+use alloy_primitives::{hex, keccak256};
 use chaintape_backtest::{Suggestion, Suggestions};
 use chaintape_core::text::{count, printable};
 
 use crate::wording::describe_coverage;
 
-/// How such a file begins.
-pub const SUGGESTIONS_HEADING: &str = "# Suggested by chaintape";
+/// The last line of a file, by which an edit can be told.
+fn seal(text: &str) -> String {
+    format!(
+        "# `chaintape suggest` replaces this file only until it is edited ({}).\n",
+        hex::encode(&keccak256(text.replace('\r', ""))[..4])
+    )
+}
+
+/// Whether this is a file as [`suggestions_file`] has written it.
+pub fn is_unedited(file: &str) -> bool {
+    let (text, last) = file.split_at(file.trim_end().rfind('\n').map_or(0, |end| end + 1));
+    seal(text).trim_end() == last.trim_end()
+}
 
 /// A YAML scalar, in quotes only if it needs them.
 fn scalar(text: &str) -> String {
@@ -27,6 +39,7 @@ fn names_of_tokens(found: &Suggestions) -> BTreeMap<&str, String> {
         symbol.starts_with(|first: char| first.is_ascii_alphabetic())
             && symbol.chars().all(|c| c.is_ascii_alphanumeric())
             && symbol.chars().any(|c| c.is_ascii_uppercase())
+            && !symbol.eq_ignore_ascii_case("null")
             && found.checks.iter().all(|check| !check.expression.contains(symbol))
     };
     found
@@ -37,16 +50,25 @@ fn names_of_tokens(found: &Suggestions) -> BTreeMap<&str, String> {
         .collect()
 }
 
-/// Writes them as a checks file.
-pub fn write_suggestions(out: &mut dyn Write, found: &Suggestions) -> io::Result<()> {
+/// The suggestions as a checks file.
+pub fn suggestions_file(found: &Suggestions) -> String {
+    let mut text = String::new();
+    let _ = write_suggestions(&mut text, found);
+    format!("{text}{}", seal(&text))
+}
+
+fn write_suggestions(out: &mut String, found: &Suggestions) -> fmt::Result {
     let (transactions, blocks) = (count(found.transactions, "transaction"), describe_coverage(&found.coverage));
-    writeln!(out, "{SUGGESTIONS_HEADING} from {transactions} in {blocks}.")?;
+    writeln!(out, "# Suggested by chaintape from {transactions} in {blocks}.")?;
     writeln!(out, "# Each check is a hypothesis: it was true of this history, which is taken to be honest.")?;
     writeln!(
         out,
         "# `samples` counts what it was learnt from. The last {} only tried it.",
         found.held_out_transactions
     )?;
+    if found.needs_layout {
+        writeln!(out, "# Some name state variables, so a backtest needs the same project, --abi or --explorer.")?;
+    }
     writeln!(out, "version: 1\ntarget: \"{}\"\noptional: true", found.target)?;
     let names = names_of_tokens(found);
     names.first_key_value().map_or(Ok(()), |_| writeln!(out, "contracts:"))?;

@@ -84,7 +84,8 @@ fn describe_contract(contract: &Recognised) -> String {
     let kinds = fitting
         .map(|standard| standard.title.to_owned())
         .chain(contract.proxy.map(|kind| format!("{kind} for {behind}")));
-    let kinds = kinds.reduce(|all, next| format!("{all}; {next}")).unwrap_or("of no standard kind".into());
+    let kinds = kinds.chain(contract.standards.is_empty().then(|| "no standard check fits it".into()));
+    let kinds = Vec::from_iter(kinds).join("; ");
     format!("{:#x}{name}{}: {kinds}", contract.address, details.unwrap_or_default())
 }
 

@@ -11,6 +11,7 @@ mod measure;
 mod metered;
 mod range;
 mod scenarios;
+mod suggest;
 
 use std::process::Command;
 
@@ -32,6 +33,7 @@ pub(crate) enum Part {
     Holders,
     Following,
     Scenarios,
+    Suggest,
 }
 
 pub(crate) fn bench(shared: &Shared, only: Option<Part>, with_rivals: bool) -> Result<()> {
@@ -47,6 +49,7 @@ pub(crate) fn bench(shared: &Shared, only: Option<Part>, with_rivals: bool) -> R
             Part::Range => range::bench(shared)?,
             Part::Holders => holders::bench(shared)?,
             Part::Following => following::bench()?,
+            Part::Suggest => suggest::bench(shared)?,
             Part::Scenarios => scenarios::bench()?,
         }
     }

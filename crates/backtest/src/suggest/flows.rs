@@ -70,8 +70,24 @@ impl Words {
 
 pub(super) fn propose(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Asset, token: Option<Deployment>) {
     let words = Words::new(asset, token);
-    caps(trial, vocabulary, asset, &words);
-    let Words { symbol, verb, inflow, outflow, .. } = &words;
+    let is_watched = vocabulary.quantities.iter().any(|quantity| quantity.balance_of == Some(asset));
+    // Unless its balance is noted, the pass does not see what moves without a call, so its rules say nothing of that.
+    trial.needs_a_call = !is_watched && !matches!(asset, Asset::Minted(_));
+    rules(trial, vocabulary, asset, &words);
+    trial.needs_a_call = false;
+    if is_watched {
+        let Words { symbol, inflow, .. } = &words;
+        trial.propose(
+            (Kind::Donation, LEAST_AMOUNTS),
+            |sample| sample.flow(asset).filter(|flow| flow.goes_in).map(|_| sample.actions().next().is_some()),
+            || (format!("{symbol} never comes in without a call"), format!("{inflow} == 0 || count(calls) > 0")),
+        );
+    }
+}
+
+fn rules(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Asset, words: &Words) {
+    caps(trial, vocabulary, asset, words);
+    let Words { symbol, verb, inflow, outflow, .. } = words;
     let goes_out = |sample: &Sample| sample.flow(asset).is_some_and(|flow| flow.goes_out);
 
     // Each function that has been there when nothing else could have paid.
@@ -113,14 +129,6 @@ pub(super) fn propose(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Ass
             (Kind::RoundTrip, LEAST_AMOUNTS),
             |sample| is_one_way(sample, false),
             || (never_both("transaction"), format!("{outflow} == 0 || {inflow} == 0")),
-        );
-    }
-    // Only if its balance is noted does the pass see the transactions that give without calling.
-    if vocabulary.quantities.iter().any(|quantity| quantity.balance_of == Some(asset)) {
-        trial.propose(
-            (Kind::Donation, LEAST_AMOUNTS),
-            |sample| sample.flow(asset).filter(|flow| flow.goes_in).map(|_| sample.actions().next().is_some()),
-            || (format!("{symbol} never comes in without a call"), format!("{inflow} == 0 || count(calls) > 0")),
         );
     }
 }

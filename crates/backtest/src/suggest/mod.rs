@@ -59,6 +59,8 @@ pub struct Suggestions {
     pub held_out_transactions: usize,
     /// The signatures of the functions that the checks name.
     pub abi: Vec<String>,
+    /// Whether they name state variables.
+    pub needs_layout: bool,
     /// The symbol of each token that they name. It may hold anything.
     pub tokens: BTreeMap<Address, String>,
     /// The checks, the most useful first.
@@ -116,13 +118,13 @@ impl Miner {
         let undecided = rows.into_iter().find(|row| matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed));
         let undecided = undecided.map(|row| format!("transaction {}: {}", row.hash, row.reason.unwrap_or_default()));
         samples.sort_by_key(|sample| sample.place);
-        samples.drain(..samples.iter().take_while(|sample| !sample.is_direct).count());
         let mut found = Suggestions {
             target: self.config.target,
             contract: self.contract.clone(),
             transactions: samples.len(),
             held_out_transactions: samples.len() * HELD_OUT_PERCENT / 100,
             abi: Vec::new(),
+            needs_layout: false,
             tokens: BTreeMap::new(),
             checks: Vec::new(),
             left_out: Vec::new(),
@@ -149,6 +151,7 @@ impl Miner {
         relations::propose(&mut trial, &self.vocabulary);
         (found.checks, found.left_out) = trial.finish();
         found.tokens.retain(|token, _| found.checks.iter().any(|check| check.expression.contains(&token.to_string())));
+        found.needs_layout = self.vocabulary.needs_layout(&found.checks);
         found.abi = self.vocabulary.signatures_in(&found.checks);
         Ok(found)
     }

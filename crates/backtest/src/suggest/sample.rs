@@ -57,7 +57,7 @@ pub(super) type Values = Arc<[Option<U256>]>;
 pub(crate) struct Sample {
     pub(super) place: (u64, usize),
     pub(super) origin: Address,
-    pub(super) is_direct: bool,
+    pub(super) is_creation: bool,
     pub(super) calls: Box<[Call]>,
     pub(super) flows: Box<[Flow]>,
     pub(super) before: Values,
@@ -117,8 +117,12 @@ impl Sampler {
         assets
     }
 
-    /// A transaction that has reverted has no calls and no flows, as checks are not put to those.
-    pub(crate) fn take(&self, tx: &Executed<'_>, readings: &Around, is_direct: bool) -> Sample {
+    /// `None` before the contract exists. A transaction that has reverted has no calls, as checks are not put to those.
+    pub(crate) fn take(&self, tx: &Executed<'_>, readings: &Around) -> Option<Sample> {
+        let is_creation = tx.execution.changes.get(&self.contract).is_some_and(|account| account.is_created());
+        if !is_creation && tx.before.account(self.contract).ok()?.is_none_or(|account| account.is_empty_code_hash()) {
+            return None;
+        }
         let (frames, logs) = (tx.execution.calls.frames(), tx.execution.logs());
         let before = self.values(&readings.before);
         let is_same = Arc::ptr_eq(&readings.before, &readings.after);
@@ -161,14 +165,14 @@ impl Sampler {
         };
         let places = entries(frames, self.contract).into_iter();
         let places = places.filter(|&place| tx.execution.result.is_success() && is_from_outside(&frames[place]));
-        Sample {
+        Some(Sample {
             place: (tx.rules.block.number.saturating_to(), tx.index),
             origin: tx.transaction.from,
-            is_direct,
+            is_creation,
             calls: places.map(call).collect(),
             flows,
             before,
             after,
-        }
+        })
     }
 }

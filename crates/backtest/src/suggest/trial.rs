@@ -39,6 +39,8 @@ pub(super) struct Trial<'a> {
     /// The samples to learn from.
     pub(super) learnt: &'a [Sample],
     held_out: &'a [Sample],
+    /// Whether the rules that are proposed now are only about transactions that call the contract.
+    pub(super) needs_a_call: bool,
     kept: Vec<(usize, Kind, Suggestion)>,
     left_out: Vec<Suggestion>,
 }
@@ -46,13 +48,13 @@ pub(super) struct Trial<'a> {
 impl<'a> Trial<'a> {
     pub(super) fn new(samples: &'a [Sample], held_out: usize) -> Self {
         let (learnt, held_out) = samples.split_at(samples.len() - held_out);
-        Self { learnt, held_out, kept: Vec::new(), left_out: Vec::new() }
+        Self { learnt, held_out, needs_a_call: false, kept: Vec::new(), left_out: Vec::new() }
     }
 
     /// Whether a quantity can be read whenever a check of it would run.
     pub(super) fn is_always_there(&self, quantity: usize) -> bool {
-        let mut all = self.learnt.iter().chain(self.held_out).enumerate();
-        all.all(|(place, sample)| sample.after[quantity].is_some() && (place == 0 || sample.before[quantity].is_some()))
+        let mut all = self.learnt.iter().chain(self.held_out);
+        all.all(|sample| sample.after[quantity].is_some() && (sample.is_creation || sample.before[quantity].is_some()))
     }
 
     /// The rule, if it has at `least` so many samples and is true of all. `test` gives `None` where it says nothing.
@@ -62,8 +64,13 @@ impl<'a> Trial<'a> {
         test: impl Fn(&Sample) -> Option<bool>,
         wording: impl FnOnce() -> Wording,
     ) -> Option<Suggestion> {
+        let test = |sample: &Sample| test(sample).filter(|_| !self.needs_a_call || sample.actions().next().is_some());
         let samples = self.learnt.iter().filter_map(&test).try_fold(0, |samples, holds| holds.then_some(samples + 1));
         let (samples, (name, expression)) = (samples.filter(|&samples| samples >= least)?, wording());
+        let (name, expression) = match self.needs_a_call && !expression.starts_with("on ") {
+            true => (format!("when it is called, {name}"), format!("count(calls) == 0 || {expression}")),
+            false => (name, expression),
+        };
         let held_out_failures = self.held_out.iter().filter(|sample| test(sample) == Some(false)).count();
         let rule = Suggestion { name, expression, samples, held_out_failures };
         if held_out_failures > 0 {

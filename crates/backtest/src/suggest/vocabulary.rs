@@ -14,7 +14,10 @@ use crate::{InspectError, Inspected};
 
 /// Each costs a call for every transaction that changes it.
 const MOST_QUANTITIES: usize = 32;
-const MOST_TOKENS: usize = 4;
+const MOST_TOKENS: usize = 5;
+/// Tokens are looked for at so many addresses, and in so many slots.
+const MOST_ADDRESSES: usize = 64;
+const FIRST_SLOTS: u64 = 16;
 /// Numbers of more bits than this and no more than an address has are taken for addresses.
 const BITS_OF_AMOUNTS: usize = 140;
 
@@ -63,6 +66,13 @@ fn is_identifier(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "_$".contains(c))
 }
 
+fn words_in(checks: &[Suggestion]) -> BTreeSet<&str> {
+    checks
+        .iter()
+        .flat_map(|check| check.expression.split(|c: char| !c.is_ascii_alphanumeric() && !"_$".contains(c)))
+        .collect()
+}
+
 fn is_view(function: &Function) -> bool {
     matches!(function.state_mutability, StateMutability::View | StateMutability::Pure)
 }
@@ -73,7 +83,8 @@ impl Vocabulary {
         actions.retain(|&selector| interface.abi.functions().all(|own| own.selector() != selector || !is_view(own)));
         let mut own = Self { contract: inspected.deployment.address(), interface, actions, quantities: Vec::new() };
         let (scope, candidates) = (own.scope(), own.candidates(&getters, inspected.deployment.proxy));
-        let pick = move |rules: &Rules, state: &dyn State| readable(&candidates, &scope, rules, state);
+        let constants = inspected.deployment.constants();
+        let pick = move |rules: &Rules, state: &dyn State| readable(&candidates, &constants, &scope, rules, state);
         own.quantities = inspected.viewpoint.run(pick).await?;
         Ok(own)
     }
@@ -150,12 +161,14 @@ impl Vocabulary {
         format!("msg.sig in [{}]", Vec::from_iter(selectors.into_iter().map(spell)).join(", "))
     }
 
+    /// Whether these name a state variable.
+    pub(super) fn needs_layout(&self, checks: &[Suggestion]) -> bool {
+        let is_variable = |word| self.quantities.iter().any(|own| own.text() == word);
+        words_in(checks).into_iter().any(is_variable)
+    }
+
     pub(super) fn signatures_in(&self, checks: &[Suggestion]) -> Vec<String> {
-        let words = checks
-            .iter()
-            .flat_map(|check| check.expression.split(|c: char| !c.is_ascii_alphanumeric() && !"_$".contains(c)));
-        let functions =
-            BTreeSet::from_iter(words).into_iter().filter_map(|word| self.interface.abi.function(word)).flatten();
+        let functions = words_in(checks).into_iter().filter_map(|word| self.interface.abi.function(word)).flatten();
         let signature = |function: &Function| match is_view(function) {
             true => format!("function {}", function.signature_with_outputs().replacen(")(", ") view returns (", 1)),
             false => format!("function {}", function.signature()),
@@ -167,22 +180,40 @@ impl Vocabulary {
     }
 }
 
+/// The tokens among the words of a contract's views, code and first slots, and the contract itself if it is one.
+fn tokens_among(
+    words: impl Iterator<Item = U256>,
+    contract: Address,
+    rules: &Rules,
+    state: &dyn State,
+) -> Vec<Address> {
+    let stored = (0..FIRST_SLOTS).filter_map(|slot| state.storage(contract, U256::from(slot)).ok());
+    // An address may share its slot, but then it mostly comes first. A mask is no address.
+    let addresses = words.chain(stored.map(|word| word % (U256::ONE << 160))).filter(|word| {
+        (BITS_OF_AMOUNTS + 1..=160).contains(&word.bit_len()) && (32..=128).contains(&word.count_ones())
+    });
+    let mut seen = BTreeSet::new();
+    let addresses = addresses.map(|word| Address::from_word(word.into())).take(MOST_ADDRESSES).chain([contract]);
+    let is_token =
+        |&token: &Address| seen.insert(token) && matches!(balance_of(rules, state, token, contract), Ok(Some(_)));
+    addresses.filter(is_token).take(MOST_TOKENS).collect()
+}
+
 /// Those of the candidates that have a value here and can change, after the contract's balances.
-fn readable(candidates: &[(String, String)], scope: &Scope, rules: &Rules, state: &dyn State) -> Vec<Quantity> {
-    let contract = scope.target.unwrap_or_default();
+fn readable(
+    candidates: &[(String, String)],
+    constants: &BTreeSet<U256>,
+    scope: &Scope,
+    rules: &Rules,
+    state: &dyn State,
+) -> Vec<Quantity> {
     let parse = |text: &str, name: &str| Expression::parse(text, "", scope).ok().map(|own| own.named(name.into()));
-    let (mut tokens, mut quantities) = (Vec::new(), Vec::new());
+    let (mut words, mut quantities) = (Vec::new(), Vec::new());
     for expression in candidates.iter().filter_map(|(text, name)| parse(text, name)) {
         let is_word = matches!(expression.of_type(), Type::Int | Type::Address | Type::Bool | Type::FixedBytes(_));
         let value = is_word.then(|| expression.evaluate(&Moment::still(rules, state)).ok()?.word().ok()).flatten();
         let Some(word) = value else { continue };
-        let address = (BITS_OF_AMOUNTS + 1..=160).contains(&word.bit_len()).then(|| Address::from_word(word.into()));
-        let is_token = |&token: &Address| {
-            token != contract
-                && !tokens.contains(&token)
-                && matches!(balance_of(rules, state, token, contract), Ok(Some(_)))
-        };
-        tokens.extend(address.filter(is_token));
+        words.push(word);
         let is_pointer = expression.text().starts_with("storage(")
             || (expression.text().starts_with("call(") && word > U256::ONE << BITS_OF_AMOUNTS);
         let is_amount = *expression.of_type() == Type::Int && !is_pointer;
@@ -192,6 +223,12 @@ fn readable(candidates: &[(String, String)], scope: &Scope, rules: &Rules, state
             balance_of: None,
         }));
     }
+    let tokens = tokens_among(
+        words.into_iter().chain(constants.iter().copied()),
+        scope.target.unwrap_or_default(),
+        rules,
+        state,
+    );
     let token_balance = |token: Address| {
         let name = Deployment::named(rules, state, token).symbol.unwrap_or(token.to_string());
         (format!("{token}.balanceOf(this)"), format!("its {name}"), Asset::Token(token))
@@ -200,7 +237,6 @@ fn readable(candidates: &[(String, String)], scope: &Scope, rules: &Rules, state
     let balance = |(text, name, asset): (String, String, _)| {
         Some(Quantity { expression: parse(&text, &name)?, is_amount: true, balance_of: Some(asset) })
     };
-    let balances =
-        [ether].into_iter().chain(tokens.into_iter().take(MOST_TOKENS).map(token_balance)).filter_map(balance);
+    let balances = [ether].into_iter().chain(tokens.into_iter().map(token_balance)).filter_map(balance);
     balances.chain(quantities).take(MOST_QUANTITIES).collect()
 }

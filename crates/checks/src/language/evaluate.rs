@@ -267,7 +267,9 @@ impl<'a> Evaluator<'a> {
         // Anything but a token would have no flows, whatever happens.
         if let Some(token) = token.filter(|&token| self.at.logs.iter().all(|log| log.address != token)) {
             self.need_contract(balance, token)?;
-            self.value(balance)?;
+            if !balance.is_about_nobody() {
+                self.value(balance)?;
+            }
         }
         let total = flow(token, account, self.at.logs, self.at.calls.iter().copied().flatten())[usize::from(is_inward)];
         Ok(Value::Int(BigInt::from_bytes_be(Sign::Plus, &total.to_be_bytes::<64>())))

@@ -92,7 +92,11 @@ impl Expression {
                     kind: CheckKind::Check,
                     check: self.name().into(),
                     description: self.description.clone(),
-                    function: self.text.clone(),
+                    // A file may have it on several lines.
+                    function: self
+                        .name
+                        .as_ref()
+                        .map_or(self.text.clone(), |_| Vec::from_iter(self.text.split_whitespace()).join(" ")),
                     reason: format!("is false{}", occasion()),
                     console: Vec::new(),
                     parts: self.parts_of(root, evaluator),

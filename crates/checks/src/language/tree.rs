@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use alloy_dyn_abi::{DynSolEvent, DynSolType};
-use alloy_primitives::{Address, B256, Selector};
+use alloy_primitives::{Address, B256, Selector, U256};
 use chaintape_contracts::{Compiler, StorageType, Variable};
 
 use super::{
@@ -301,6 +301,16 @@ impl Node {
         }
     }
 
+    /// Whether it is the balance of the zero address, whose flows are mints and burns.
+    pub(super) fn is_about_nobody(&self) -> bool {
+        self.children().last().is_some_and(|account| {
+            !account.has(&|kind| match kind {
+                Kind::Constant(value) => value.word() != Ok(U256::ZERO),
+                other => !matches!(other, Kind::Function(..)),
+            })
+        })
+    }
+
     fn needs_a_transaction(&self) -> bool {
         self.has(&|kind| matches!(kind, Kind::Fact(_) | Kind::Aggregate(_) | Kind::Bound(..) | Kind::Flow { .. }))
     }
@@ -309,6 +319,7 @@ impl Node {
     pub(super) fn standing_readings(&self) -> Vec<&Self> {
         match self.kind {
             Kind::BlockFact(_) => Vec::new(),
+            Kind::Flow { ref balance, .. } if balance.is_about_nobody() => Vec::new(),
             _ if self.is_reading() && !self.needs_a_transaction() => vec![self],
             _ => self.children().into_iter().flat_map(Self::standing_readings).collect(),
         }

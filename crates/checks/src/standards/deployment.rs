@@ -1,5 +1,7 @@
 //! What the state tells of an address: whose code runs for it, and what it calls itself.
 
+use std::collections::BTreeSet;
+
 use alloy_dyn_abi::{DynSolType, DynSolValue};
 use alloy_primitives::{Address, Bytes, U256, keccak256};
 use chaintape_contracts::Bytecode;
@@ -83,15 +85,19 @@ impl Observer for Hops {
     }
 }
 
+/// Each opcode, with what it pushes.
+fn instructions(mut code: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
+    std::iter::from_fn(move || {
+        let (&first, after) = code.split_first()?;
+        let length = if (opcode::PUSH1..=opcode::PUSH32).contains(&first) { first - opcode::PUSH0 } else { 0 };
+        let (pushed, rest) = after.split_at_checked(length.into())?;
+        code = rest;
+        Some((first, pushed))
+    })
+}
+
 fn may_delegate(code: &[u8]) -> bool {
-    let mut rest = code;
-    while let [first, after @ ..] = rest
-        && *first != opcode::DELEGATECALL
-    {
-        let pushed = if (opcode::PUSH1..=opcode::PUSH32).contains(first) { first - opcode::PUSH0 } else { 0 };
-        rest = after.get(pushed.into()..).unwrap_or_default();
-    }
-    !rest.is_empty()
+    instructions(code).any(|(own, _)| own == opcode::DELEGATECALL)
 }
 
 /// What a function with no arguments answers, if it does.
@@ -159,16 +165,21 @@ impl Deployment {
         self.codes.first().map(|(address, _)| *address).unwrap_or_default()
     }
 
+    /// The numbers in its code that are long enough to be addresses.
+    pub fn constants(&self) -> BTreeSet<U256> {
+        let pushed = self.codes.iter().flat_map(|(_, code)| instructions(code)).filter(|(_, bytes)| bytes.len() >= 19);
+        pushed.map(|(_, bytes)| U256::from_be_slice(bytes)).collect()
+    }
+
     /// All of its code.
     pub fn bytecode(&self) -> Bytecode {
         Bytecode::new(self.codes.iter().map(|(_, code)| code.clone()).collect())
     }
 
-    /// The same with its names, and with what a trial shows of it as a token.
-    pub fn examined(&self, code: &Bytecode, rules: &Rules, state: &dyn State) -> Self {
+    /// What a trial shows of it as a token.
+    pub fn token_kind(&self, code: &Bytecode, rules: &Rules, state: &dyn State) -> Option<TokenKind> {
         let is_opaque = self.codes.last().is_some_and(|(_, code)| may_delegate(code));
-        let token = TokenKind::of(code, rules, state, self.address(), is_opaque);
-        Self { codes: self.codes.clone(), proxy: self.proxy, token, ..Self::named(rules, state, self.address()) }
+        TokenKind::of(code, rules, state, self.address(), is_opaque)
     }
 
     /// Only what a contract calls itself, and its decimals.

@@ -46,7 +46,7 @@ impl Standard {
             == Some(TokenKind::Early)),
         standard!("erc20-fee", "an ERC-20 token that may take a fee", &[], |own, _| own.token
             == Some(TokenKind::FeeTaking)),
-        standard!("erc20-rebasing", "an ERC-20 token that rebases", &[], |own, _| own.token
+        standard!("erc20-rebasing", "an ERC-20 token that may rebase", &[], |own, _| own.token
             == Some(TokenKind::Rebasing)),
         standard!(
             "erc721",

@@ -3,7 +3,7 @@
 use alloy_primitives::{Address, U256, U512};
 use alloy_sol_types::{SolCall, sol};
 use chaintape_contracts::Bytecode;
-use chaintape_evm::{LocalTransaction, Rules, State, balance_of, raise_balance, token_balance};
+use chaintape_evm::{LocalTransaction, Rules, State, balance_of, give_tokens, raise_balance, token_balance};
 
 use super::deployment::ask;
 use crate::activity::flow;
@@ -78,8 +78,10 @@ impl TokenKind {
         {
             return Some(Self::Early);
         }
-        let Some(mut changes) =
-            raise_balance(rules, state, token, PARTIES[0], AMOUNT).ok().filter(|_| !has_any(&OF_REBASING))
+        let Some(mut changes) = give_tokens(rules, state, token, PARTIES[0], AMOUNT)
+            .or_else(|_| raise_balance(rules, state, token, PARTIES[0], AMOUNT))
+            .ok()
+            .filter(|_| !has_any(&OF_REBASING))
         else {
             return Some(Self::Rebasing);
         };

@@ -54,3 +54,21 @@ fn any_edit_gives_checks_or_a_message_that_names_the_file() {
         prop_assert!(names(&edited).map_or_else(|error| error.starts_with("checks.yaml"), |names| !names.is_empty()));
     });
 }
+
+#[test]
+fn every_standard_file_parses_with_nothing_but_a_target() {
+    let scope = Scope { target: Some(Default::default()), ..Scope::default() };
+    for standard in chaintape_checks::Standard::ALL {
+        for check in standard.file().unwrap().checks {
+            assert!(check.parse(&scope, &[]).unwrap().name().contains(": "));
+        }
+    }
+}
+
+#[test]
+fn a_mistake_in_a_folded_check_points_at_its_line() {
+    let text = "- check: >\n    totalSupply() > 0\n    && totalSuply() > 1\n";
+    let file = ChecksFile::read(&chaintape_document::Source::new("c.yaml", text.into()).parse().unwrap()).unwrap();
+    let error = file.checks[0].parse(&Scope { target: Some(Default::default()), ..Scope::default() }, &[]).unwrap_err();
+    assert!(error.to_string().contains("c.yaml:3:8"), "{error}");
+}

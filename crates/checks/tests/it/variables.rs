@@ -31,6 +31,7 @@ fn each_variable_equals_its_getter() {
         "flag == flag() && small == small() && small == -5 && selector == selector() && token == token()",
         "packed[9] == packed(9) && packed[10] == 1010 && packed.length == 11 && old(packed[10]) == 0",
         "list[0] == list(0) && list[5] == 2 && list.length == 6 && list == [-3, -2, -1, 0, 1, 2]",
+        "abi.encodePacked(list) == abi.encode(-3, -2, -1, 0, 1, 2)",
         "short == short() && long == long() && long.length == 69 && grid[2][1] == grid(2, 1) && grid[2][1] == 21",
         "orders[1].price == orders(1).price && orders[1].tag == orders(1).tag && orders[1].note == 'second'",
         "book['a key'][-2].price == book('a key', -2).price && book['a key'][-2] == orders[1] && orders[1].sizes[2] == 3",
@@ -45,6 +46,8 @@ fn each_variable_equals_its_getter() {
 fn what_the_layout_cannot_tell_is_refused() {
     for (text, message) in [
         ("smal == 1", "did you mean `small"),
+        ("on fill(uint8): true", "did you mean `fill()`"),
+        ("on packed(uint256 small): small == old(small)", "was no other before"),
         ("book == 1", "give it a key"),
         ("tick < 0", "this is a bytes3"),
         ("byTag[0x12345678][-1] == 42", "only the syntax tree explains"),
@@ -86,4 +89,19 @@ fn a_damaged_layout_gives_a_verdict_or_a_message() {
             prop_assert_ne!(outcome, Ok(Verdict::NotTriggered));
         }
     });
+}
+
+#[test]
+fn a_name_means_one_thing() {
+    let target = Some(Default::default());
+    let scope = Scope {
+        target,
+        abis: vec![(None, interface("Shapes"))],
+        constants: vec![("token".into(), [1; 20].into())],
+        ..Scope::default()
+    };
+    let parse = |text, scope: &Scope| Expression::parse_check(text, "check", scope).map_err(|error| error.to_string());
+    assert!(parse("token == old(token)", &scope).unwrap_err().contains("a state variable too"));
+    assert!(parse("this.token == address(token) && token.totalSupply() > 0", &scope).is_ok());
+    assert!(parse("small == 0", &Scope { is_other_target: true, ..scope }).unwrap_err().contains("unknown name"));
 }

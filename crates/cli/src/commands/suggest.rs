@@ -1,14 +1,16 @@
 use std::path::{Path, PathBuf};
 
 use chaintape_backtest::{Conclusion, Job, Suggestions};
-use chaintape_core::text::count;
-use chaintape_report::{SUGGESTIONS_HEADING, write_suggestions};
+use chaintape_core::{
+    fs::{read_text, write_atomically},
+    text::{count, printable},
+};
+use chaintape_report::{is_unedited, suggestions_file};
 use chaintape_runner::{Completeness, SuggestSettings};
 
 use super::{
     cost::{announce, note_calls},
     coverage::{Document, advise},
-    outputs::Kind,
     trace::ExplorerArgs,
 };
 use crate::{
@@ -17,8 +19,6 @@ use crate::{
     exit::{Exit, Problem},
     terminal::{BlockBar, note, output, output_json},
 };
-
-const SUGGESTIONS: Kind = Kind(&[SUGGESTIONS_HEADING]);
 
 /// Learn checks from what has always been true of a contract
 #[derive(clap::Args)]
@@ -40,7 +40,10 @@ fn new_or_suggested(text: &str) -> Result<PathBuf, String> {
         path if path.extension().is_some_and(|own| own.eq_ignore_ascii_case("json")) => {
             Err("the file is YAML, so end its name in .yaml; --json prints JSON".into())
         }
-        path => SUGGESTIONS.check(&path).map(|()| path),
+        path if path.exists() && !read_text(&path).is_ok_and(|text| text.trim().is_empty() || is_unedited(&text)) => {
+            Err("this file is of another kind, or has been edited; give a new name".into())
+        }
+        path => Ok(path),
     }
 }
 
@@ -54,7 +57,7 @@ fn summary(found: &Suggestions) -> String {
         ),
         Conclusion::NothingChecked => {
             format!(
-                "Nothing is suggested, as no rule has enough samples in {all}; check the address, or give a longer range."
+                "Nothing is suggested, as no rule has enough samples in {all}, and it takes at least 30; check the address, or give a longer range."
             )
         }
         _ => {
@@ -77,14 +80,19 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let (conclusion, has_missed) = (found.conclusion(), connection.miss().is_some() && found.trouble.is_some());
     let recording = connection.close(Completeness::of_replay(&found.coverage, found.trouble.is_none(), conclusion));
     let has_checks = conclusion == Conclusion::Holds;
-    let unwritten = SUGGESTIONS.write(args.out.as_deref().filter(|_| has_checks), |out| write_suggestions(out, &found));
+    let write = |out: &mut dyn std::io::Write| out.write_all(suggestions_file(&found).as_bytes());
+    let written = args
+        .out
+        .as_ref()
+        .filter(|_| has_checks)
+        .map_or(Ok(()), |path| write_atomically(path, write).map_err(Problem::incomplete));
     let printed = match args.out {
         _ if common.json => output_json(&Document::new(conclusion, &found)),
-        None if has_checks => output(|out| write_suggestions(out, &found)),
+        None if has_checks => output(write),
         _ => Ok(()),
     };
     note_calls(&lookup.history, common);
     advise(&found.coverage, has_missed, recording.as_ref().ok().and_then(Option::as_ref), common);
-    note(chaintape_core::text::printable(&summary(&found)));
-    Ok(Exit::from(conclusion).after(unwritten).after_all([printed, recording.map(drop).map_err(Problem::incomplete)]))
+    note(printable(&summary(&found)));
+    Ok(Exit::from(conclusion).after_all([written, printed, recording.map(drop).map_err(Problem::incomplete)]))
 }

@@ -50,8 +50,9 @@ impl ExplorerArgs {
     }
 
     /// The flags that ask the same explorer again. Its URL may hold a key.
-    pub(crate) fn flags(&self) -> String {
-        self.explorer.map(|provider| format!(" --explorer {provider}")).unwrap_or_default()
+    pub(crate) fn flags(&self, is_live: bool) -> String {
+        let url = if self.api_url.is_some() && is_live { r#" --api-url "${API_URL:?}""# } else { "" };
+        self.explorer.map(|provider| format!(" --explorer {provider}{url}")).unwrap_or_default()
     }
 
     /// A decoder with `abis`, and with what the project's `artifacts` or else the explorer have of the code in `traces`.

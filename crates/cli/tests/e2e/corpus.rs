@@ -43,10 +43,19 @@ fn score(corpus: &Corpus, names: &[&str]) -> Score {
         let (mut story, project) = (corpus.start(name, seed).unwrap(), Project::new(""));
         let source = format!("--target {} --rpc-url {} --json", story.target, story.anvil.url);
         let learnt = story.live(TRANSACTIONS, 8).unwrap();
-        let found = project.run(&format!("suggest {source} --from-block deployment --out checks.yaml")).exits(0).json();
-        assert!(found["transactions"].as_u64() >= Some(1000) && project.read("checks.yaml").lines().count() < 100);
+        let (suggest, tape) = (
+            "suggest --from-block deployment --out checks.yaml",
+            format!("--target {} --cassette c.tape", story.target),
+        );
+        let found = project.run(&format!("{suggest} {source} --mode record --cassette c.tape")).exits(0);
+        assert!(
+            found.json()["transactions"].as_u64() >= Some(1000) && project.read("checks.yaml").lines().count() < 100
+        );
+        assert_eq!(project.run(&format!("{suggest} {tape} --json")).exits(0).stdout, found.stdout);
         // The checker, which shares no template with the miner, must agree on what they were learnt from.
-        project.run(&format!("backtest {source} --from-block deployment --checks checks.yaml")).exits(0);
+        project.run(&format!("backtest {tape} --from-block deployment --checks checks.yaml")).exits(0);
+        project.write("checks.yaml", &project.read("checks.yaml").replace("hypothesis", "guess"));
+        project.run(&format!("{suggest} {tape}")).exits(2).says("has been edited");
 
         story.live(TRANSACTIONS, 8).unwrap();
         let attack = story.rob().unwrap();

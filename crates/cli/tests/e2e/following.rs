@@ -152,3 +152,32 @@ async fn it_ends_with_what_a_backtest_finds_and_alerts_once_for_each_turn() {
         .map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap());
     assert!(!files.collect::<String>().contains("CANARY"));
 }
+
+#[test]
+fn no_block_is_skipped_below_its_start_or_when_its_checks_change() {
+    let (audit, project) = (Audit::new(), Project::new(""));
+    let follow = format!(
+        "backtest --rpc-url {} --json --follow --poll 0.05 --check 'this.balance >= old(this.balance)'",
+        audit.anvil.url
+    );
+    project.run(&format!("{follow} --target 0x{:040x}", 0xbad)).exits(2).says("has no code");
+    let (follow, rpc) =
+        (format!("{follow} --target {}", audit.vault), |method, params| audit.anvil.rpc(method, params).unwrap());
+    let steal = || audit.mine(audit.call(0, "refund(uint256)", &["1"]));
+    let honest = || audit.mine(audit.call(1, "transfer(address,uint256)", &[&audit.anvil.accounts[2], "1"]));
+
+    let snapshot = rpc("evm_snapshot", json!([]));
+    (honest(), honest());
+    let follower = Follower::start(&mut project.line(&follow));
+    follower.awaits("rangeFinished", json!({ "toBlock": 8 }));
+    rpc("evm_revert", json!([snapshot]));
+    let theft = (steal(), honest(), honest()).0;
+    follower.awaits("episodeStarted", json!({ "firstHash": theft, "firstBlock": 7, "live": true }));
+    honest();
+    follower.awaits("checked", json!({ "toBlock": 10 }));
+    drop(follower);
+
+    let theft = (steal(), honest(), honest()).0;
+    let follower = Follower::start(&mut project.line(&format!("{follow} --check 'totalSupply() > 0'")));
+    follower.awaits("episodeStarted", json!({ "firstHash": theft, "live": true }));
+}

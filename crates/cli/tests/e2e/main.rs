@@ -32,6 +32,7 @@ mod readings;
 mod runner;
 mod runs;
 mod scenarios;
+mod standards;
 #[path = "../../../store/tests/it/cases.rs"]
 mod store_cases;
 mod upgrades;

@@ -20,7 +20,7 @@ fn file_of(number: u64) -> PathBuf {
     shared().path(&format!("data/ethereum/blocks/mainnet-{number}.json.gz"))
 }
 
-fn data_of(number: u64) -> Value {
+pub(crate) fn data_of(number: u64) -> Value {
     serde_json::from_str(&std::io::read_to_string(GzDecoder::new(File::open(file_of(number)).unwrap())).unwrap())
         .unwrap()
 }
@@ -30,7 +30,7 @@ pub(crate) fn numbers() -> Vec<u64> {
     files.filter_map(|name| name.to_str()?.strip_prefix("mainnet-")?.split('.').next()?.parse().ok()).collect()
 }
 
-fn archive_node() -> Server {
+pub(crate) fn archive_node() -> Server {
     shared().archive_node(&shared().path("data/ethereum/blocks"), &[]).unwrap()
 }
 

@@ -1,5 +1,7 @@
 //! From a range in words to numbers. A recording keeps each answer, so the same words mean the same blocks offline.
 
+use std::ops::RangeInclusive;
+
 use alloy_primitives::{Address, B256, keccak256};
 use chaintape_core::{Span, SpanError};
 use futures::lock::Mutex;
@@ -106,12 +108,17 @@ impl History {
         Ok(self.read(&[read]).await.pop().transpose()?.is_some_and(|value| value.contract().is_some()))
     }
 
-    /// The first block after which `contract` has code, if it has some after `last`. It takes a call for each halving.
-    pub(crate) async fn deployment(&self, contract: Address, last: u64) -> Result<Option<u64>, HistoryError> {
+    /// The first block after which `contract` has code, among these, if it has some after the last. It takes a call for each halving.
+    pub async fn deployment(
+        &self,
+        contract: Address,
+        blocks: RangeInclusive<u64>,
+    ) -> Result<Option<u64>, HistoryError> {
+        let (first, last) = blocks.into_inner();
         if !self.has_code(contract, last).await? {
             return Ok(None);
         }
-        let (mut low, mut high) = (0, last);
+        let (mut low, mut high) = (first, last);
         while low < high {
             let middle = low.midpoint(high);
             if self.has_code(contract, middle).await? { high = middle } else { low = middle + 1 }
@@ -219,7 +226,7 @@ impl<'a> Resolver<'a> {
             let find = |_| async move {
                 let absent =
                     format!("{contract:#x} has no code after block {last}; check the address, the range and the chain");
-                self.history.deployment(contract, last).await?.ok_or(UnresolvedRange::Absent(absent))
+                self.history.deployment(contract, 0..=last).await?.ok_or(UnresolvedRange::Absent(absent))
             };
             let block = self.landmark(format!("the deployment of {contract:#x}"), find).await?;
             first = Some(block.min(first.unwrap_or(block)));

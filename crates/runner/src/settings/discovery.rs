@@ -10,9 +10,9 @@ use alloy_primitives::Address;
 use chaintape_backtest::{InspectError, Inspected, Inspector, ReplayOptions};
 use chaintape_checks::{Expression, Moment, Value};
 use chaintape_contracts::{Interface, artifacts_of};
-use chaintape_core::Transport;
+use chaintape_core::{Span, Transport};
 use chaintape_fetchers::Provider;
-use chaintape_history::{BlockRange, History, UnresolvedRange};
+use chaintape_history::{History, UnresolvedRange};
 
 /// Why a backtest or a suggestion cannot start.
 #[derive(Debug, thiserror::Error)]
@@ -94,11 +94,10 @@ pub(super) struct Discovery<'a> {
 impl<'a> Discovery<'a> {
     pub(super) async fn start(
         lookup: &'a Lookup,
-        (range, options): (BlockRange, &ReplayOptions),
+        (span, options): (&Span, &ReplayOptions),
         (folder, artifacts): (&'a Path, Option<&'a Path>),
     ) -> Result<Self, SetupError> {
-        let span = range.without_search().resolve(&lookup.history, &[], options.chain_id).await?.span;
-        let inspector = Inspector::new(lookup.history.clone(), &span, options).await?;
+        let inspector = Inspector::new(lookup.history.clone(), span, options).await?;
         Ok(Self { lookup, inspector, folder, artifacts, known: KnownContracts::new() })
     }
 
@@ -109,7 +108,8 @@ impl<'a> Discovery<'a> {
         let failed = |cause: &dyn ToString| SetupError::Explorer(provider, address, cause.to_string());
         let text =
             provider.contract(transport, self.inspector.chain_id, address).await.map_err(|error| failed(&error))?;
-        text.map(|text| Interface::parse(&text)).transpose().map_err(|error| failed(&error))
+        // A contract that is verified without a readable ABI still has its bytecode.
+        Ok(text.and_then(|text| Interface::parse(&text).ok()))
     }
 
     /// Looks up a contract, and returns whether it is a new one.
@@ -129,7 +129,16 @@ impl<'a> Discovery<'a> {
         Ok(self.known.entry(address).or_insert(known).is_some())
     }
 
-    /// The same for the contract that an expression such as `oracle()` gives.
+    /// The same at both ends of the range.
+    pub(super) async fn learn_throughout(&mut self, address: Address) -> Result<(), SetupError> {
+        self.learn(address).await?;
+        if let Some(Some(known)) = self.known.get_mut(&address) {
+            known.inspected = self.inspector.with_its_start(known.inspected.clone()).await?;
+        }
+        Ok(())
+    }
+
+    /// Looks up the contract that an expression such as `oracle()` gives.
     pub(super) async fn learn_of(&mut self, contract: Expression, targets: &[Address]) -> Result<bool, SetupError> {
         if let Some(address) = contract.address() {
             return self.learn(address).await;

@@ -69,10 +69,13 @@ impl BacktestSettings {
         mut unknown: Vec<Expression>,
     ) -> Result<LoadedBacktest, SetupError> {
         let range = self.range().map_err(SetupError::input)?;
+        let (options, targets) = (self.options(), if self.runs_standards() { &self.target[..] } else { &[] });
+        let range = if targets.is_empty() { range.without_search() } else { range };
+        let resolved = range.resolve(&lookup.history, targets, options.chain_id).await?;
         let mut discovery =
-            Discovery::start(lookup, (range, &self.options()), (folder, self.artifacts.as_deref())).await?;
-        for &target in self.target.iter().filter(|_| self.runs_standards()) {
-            discovery.learn(target).await?;
+            Discovery::start(lookup, (&resolved.span, &options), (folder, self.artifacts.as_deref())).await?;
+        for &target in targets {
+            discovery.learn_throughout(target).await?;
         }
         let mut mistake = None;
         loop {
@@ -85,7 +88,11 @@ impl BacktestSettings {
             }
             let draft = self.draft_with(folder, Some(&discovery.known));
             (mistake, unknown) = match draft.loaded {
-                Ok(loaded) => return loaded.ok_or_else(|| SetupError::input("nothing to check")),
+                Ok(loaded) => {
+                    return Ok(loaded
+                        .ok_or_else(|| SetupError::input("nothing to check"))?
+                        .with_range(resolved, targets));
+                }
                 Err(mistake) => (Some(mistake), draft.unknown),
             };
         }

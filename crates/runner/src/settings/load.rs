@@ -11,7 +11,7 @@ use chaintape_checks::{AssertionConfig, ChecksFile, DEFAULT_GAS_LIMIT, Expressio
 use chaintape_contracts::{Artifact, Interface, Library, load_abis, locate_artifact, split_address};
 use chaintape_core::{Span, fs::folder_of, parse_address, text::suggest};
 use chaintape_document::{Diagnostic, Node};
-use chaintape_history::{BlockRange, History, UnresolvedRange};
+use chaintape_history::{BlockRange, History, Resolved, UnresolvedRange};
 
 use super::{
     BacktestSettings,
@@ -30,6 +30,8 @@ pub struct LoadedBacktest {
     config: BacktestConfig,
     /// Its range, as it was written.
     pub range: BlockRange,
+    /// The same in numbers, if those were needed to find its checks.
+    resolved: Option<Resolved>,
     /// Every ABI that it was given.
     pub abis: Vec<(Option<Address>, Interface)>,
 }
@@ -40,6 +42,12 @@ impl LoadedBacktest {
         self.config.target
     }
 
+    /// Takes its range as that was resolved for these contracts, unless it has others, which may be older.
+    pub(super) fn with_range(self, resolved: Resolved, contracts: &[Address]) -> Self {
+        let is_its_own = self.config.contracts().iter().all(|own| contracts.contains(own));
+        Self { resolved: is_its_own.then_some(resolved), ..self }
+    }
+
     /// Its configuration for these blocks.
     pub fn over(&self, span: Span) -> BacktestConfig {
         BacktestConfig { span, ..self.config.clone() }
@@ -47,7 +55,10 @@ impl LoadedBacktest {
 
     /// Its configuration for its own range. If that `is_split` over jobs, it must mean the same blocks to each.
     pub async fn resolve(&self, history: &History, is_split: bool) -> Result<BacktestConfig, UnresolvedRange> {
-        let resolved = self.range.resolve(history, &self.config.contracts(), self.config.options.chain_id).await?;
+        let resolved = match &self.resolved {
+            Some(resolved) => resolved.clone(),
+            None => self.range.resolve(history, &self.config.contracts(), self.config.options.chain_id).await?,
+        };
         match resolved.span {
             Span::Blocks(blocks) if is_split && resolved.is_moving => Err(UnresolvedRange::Absent(format!(
                 "a range that moves with the chain cannot be split, as each job would see another; it is blocks {} to {} now, so give every job those numbers",
@@ -215,7 +226,7 @@ impl BacktestSettings {
             options: self.options(),
             ..BacktestConfig::empty(Address::ZERO, Span::Blocks(0..=0))
         };
-        Ok(LoadedBacktest { config, range, abis })
+        Ok(LoadedBacktest { config, range, resolved: None, abis })
     }
 
     /// The checks of a file, and the scope with its contracts.

@@ -61,7 +61,11 @@ impl Args {
     /// The command that checks one transaction again.
     fn rerun(&self, hash: alloy_primitives::B256, source: &Source, was_recorded: bool) -> String {
         let flags = shell_line(&self.settings.flags_for(hash));
-        format!("chaintape backtest {flags}{} {}", self.explorer.flags(), source_flags(source, was_recorded))
+        format!(
+            "chaintape backtest {flags}{} {}",
+            self.explorer.flags(!was_recorded && !matches!(source, Source::Fixture { .. })),
+            source_flags(source, was_recorded)
+        )
     }
 
     fn display<'a>(&self, config: &BacktestConfig, common: &'a Common) -> Display<'a> {
