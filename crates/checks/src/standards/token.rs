@@ -1,9 +1,15 @@
 //! Telling by a trial whether a token's balances follow its logs.
 
-use alloy_primitives::{Address, U256, U512};
+use std::{cell::RefCell, collections::HashSet};
+
+use alloy_primitives::{Address, B256, U256, U512};
 use alloy_sol_types::{SolCall, sol};
 use chaintape_contracts::Bytecode;
-use chaintape_evm::{LocalTransaction, Rules, State, balance_of, give_tokens, raise_balance, token_balance};
+use chaintape_evm::{
+    LocalTransaction, Rules, State, StateError, balance_of, give_tokens, raise_balance, token_balance,
+};
+
+use revm::state::AccountInfo;
 
 use super::deployment::ask;
 use crate::activity::flow;
@@ -14,6 +20,7 @@ sol! {
 
 /// It fits in the narrowest balances, and no ratio but one leaves it as it is.
 const AMOUNT: U256 = U256::from_limbs([1_000_000_000_000_000_007, 0, 0, 0]);
+const MOST_SLOTS: usize = 48;
 const TRIAL_GAS: u64 = 500_000;
 const PARTIES: [Address; 2] = [Address::new(*b"chaintape: a sender."), Address::new(*b"chaintape: receiver.")];
 
@@ -51,6 +58,31 @@ pub enum TokenKind {
     Rebasing,
 }
 
+/// A made-up balance may send a token on a long search, each step of which would be a call to the node.
+struct Rationed<'a>(&'a dyn State, RefCell<HashSet<(Address, U256)>>);
+
+impl State for Rationed<'_> {
+    fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
+        self.0.account(address)
+    }
+
+    fn base_nonce(&self, address: Address) -> Result<u64, StateError> {
+        self.0.base_nonce(address)
+    }
+
+    fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
+        let mut read = self.1.borrow_mut();
+        if read.len() < MOST_SLOTS {
+            read.insert((address, slot));
+        }
+        if read.contains(&(address, slot)) { self.0.storage(address, slot) } else { Err(StateError::Abandoned) }
+    }
+
+    fn block_hash(&self, number: u64) -> Result<B256, StateError> {
+        self.0.block_hash(number)
+    }
+}
+
 impl TokenKind {
     /// Makes up a balance, and sends some of it. A token `is_opaque` if it may run code that was not found.
     pub(super) fn of(
@@ -60,6 +92,7 @@ impl TokenKind {
         token: Address,
         is_opaque: bool,
     ) -> Option<Self> {
+        let state = &Rationed(state, RefCell::default());
         let has_any = |signatures: &[&str]| signatures.iter().any(|signature| code.has_function(signature));
         let answers = || matches!(balance_of(rules, state, token, PARTIES[0]), Ok(Some(_)));
         // A staking contract has balances too, but nothing that moves them. Some proxies hide all their functions.

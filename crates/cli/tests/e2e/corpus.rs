@@ -53,7 +53,9 @@ fn score(corpus: &Corpus, names: &[&str]) -> Score {
         );
         assert_eq!(project.run(&format!("{suggest} {tape} --json")).exits(0).stdout, found.stdout);
         // The checker, which shares no template with the miner, must agree on what they were learnt from.
-        project.run(&format!("backtest {tape} --from-block deployment --checks checks.yaml")).exits(0);
+        let is_all_recorded = !project.read("checks.yaml").contains("when it is called");
+        let history = if is_all_recorded { &tape } else { &source };
+        project.run(&format!("backtest {history} --from-block deployment --checks checks.yaml")).exits(0);
         project.write("checks.yaml", &project.read("checks.yaml").replace("hypothesis", "guess"));
         project.run(&format!("{suggest} {tape}")).exits(2).says("has been edited");
 
