@@ -1,7 +1,9 @@
 use std::sync::{Arc, atomic::Ordering};
 
 use alloy_primitives::{Address, B256};
-use chaintape_checks::{Adopted, Assertion, Check, Flows, Invariant, LoadError, Tracker, Watch, token_windows};
+use chaintape_checks::{
+    Adopted, Assertion, Check, Flows, Invariant, LoadError, Properties, Tracker, Watch, token_windows,
+};
 use chaintape_evm::{Gap, GapCause, Replayer};
 use chaintape_history::{History, HistoryError};
 
@@ -95,6 +97,8 @@ pub(crate) async fn run(
     let interest = Interest::of(config, &history, &replayer).await.map(|interest| Interest { blocks, ..interest });
     let (sampler, samples) = sampling.unzip();
     let judge = Judge {
+        divergence: Default::default(),
+        has_units: Default::default(),
         sampler,
         contracts: config.contracts(),
         config: config.clone(),
@@ -112,6 +116,9 @@ pub(crate) async fn run(
         walk.coverage.note_gap(Gap::new(replayer.blocks.clone(), GapCause::Unsupported, reason));
     }
     let coverage = walk.coverage;
+    if let Some(mistake) = rows.mistake.take() {
+        return Err(BacktestError::Absent(mistake));
+    }
     if let Some((contract, proxy)) = rows.proxies.implementation(config.allow_unexercised) {
         return Err(BacktestError::Implementation { contract, proxy });
     }
@@ -126,6 +133,7 @@ fn load_checks(config: &BacktestConfig, chain_id: u64) -> Result<Vec<Box<dyn Che
             .map_err(|cause| BacktestError::Assertion { label: assertion.label.clone(), cause })?;
         checks.push(Box::new(Adopted(*adopter, loaded)));
     }
+    checks.extend(config.properties.iter().map(|suite| Box::new(Properties::new(suite.clone())) as _));
     checks.extend(config.checks.iter().map(|check| Box::new(Invariant(config.contract_of(check), check.clone())) as _));
     checks.extend(config.watches.iter().map(|watch| Box::new(Watch(config.contract_of(watch), watch.clone())) as _));
     Ok(checks)

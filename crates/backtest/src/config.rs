@@ -1,7 +1,7 @@
 //! What to backtest.
 
 use alloy_primitives::Address;
-use chaintape_checks::{AssertionConfig, Census, Expression};
+use chaintape_checks::{AssertionConfig, Census, Expression, PropertiesConfig};
 use chaintape_core::Span;
 use chaintape_evm::ReplayOptions;
 
@@ -16,6 +16,8 @@ pub struct BacktestConfig {
     pub span: Span,
     /// Each assertion with its adopter, whose transactions it gets.
     pub assertions: Vec<(Address, AssertionConfig)>,
+    /// Each suite of Solidity properties, with the contracts whose transactions it gets.
+    pub properties: Vec<PropertiesConfig>,
     /// What must be true after each transaction.
     pub checks: Vec<Expression>,
     /// What its report says of the contracts whose standard checks are among those.
@@ -52,6 +54,7 @@ impl BacktestConfig {
             span,
             assertions,
             checks,
+            properties: Vec::new(),
             recognised: Vec::new(),
             watches,
             overrides,
@@ -62,6 +65,11 @@ impl BacktestConfig {
             allow_unexercised: false,
             options,
         }
+    }
+
+    /// Whether a transaction's verdict depends on the ones before it.
+    pub fn is_ordered(&self) -> bool {
+        self.overrides.is_carried() || !self.properties.is_empty()
     }
 
     /// Whether checks and watches also run on the transactions that change what they read.
@@ -87,7 +95,11 @@ impl BacktestConfig {
     /// The target, then the other contracts that are checked, watched or overridden.
     pub fn contracts(&self) -> Vec<Address> {
         let checked = self.checks.iter().chain(&self.watches).map(|own| self.contract_of(own));
-        let adopters = self.assertions.iter().map(|(adopter, _)| *adopter);
+        let adopters = self
+            .assertions
+            .iter()
+            .map(|(adopter, _)| *adopter)
+            .chain(self.properties.iter().flat_map(|suite| suite.targets.clone()));
         let mut others: Vec<_> = checked.chain(adopters).chain(self.overrides.addresses()).collect();
         others.sort_unstable();
         others.dedup();

@@ -1,17 +1,24 @@
 //! Putting one verified transaction to everything that a backtest asks.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
-use alloy_primitives::{Address, B256, Log};
-use chaintape_checks::{Around, Census, Check, CheckContext, Flows, Run, Tracker, Verdict};
-use chaintape_evm::{CallTree, Examiner, Executed, Location, Recorder, StateError};
+use alloy_primitives::{Address, Log};
+use chaintape_checks::{Around, Census, Check, CheckContext, Flows, Memory, Run, Token, Trace, Tracker, Verdict};
+use chaintape_evm::{CallTree, Examiner, Executed, Location, Position, Recorder, StateError};
 
 use crate::{
-    BacktestConfig, Difference, Trace, UpgradeError,
+    BacktestConfig, Difference, UpgradeError,
     ledger::{Sighting, sightings},
+    patch::{Changes, Divergence, Effect},
     proxies::{Pointer, pointers, proxy_of},
     suggest::{Sample, Sampler},
 };
+
+/// Past this, the patched history has little to do with the real one.
+const MOST_DIFFERING_VALUES: usize = 100_000;
 
 pub(crate) struct Judge {
     pub(crate) config: BacktestConfig,
@@ -24,11 +31,15 @@ pub(crate) struct Judge {
     /// Whether the node's traces are to be held against the state.
     pub(crate) takes_sightings: bool,
     pub(crate) sampler: Option<Sampler>,
+    pub(crate) divergence: Divergence,
+    /// Whether a finding has told what the watches count in.
+    pub(crate) has_units: AtomicBool,
 }
 
 /// What one transaction shows.
 #[derive(Default)]
 pub(crate) struct Seen {
+    position: Position,
     /// `None` if it concerns none of the contracts, and changes nothing that a check reads.
     pub(crate) finding: Option<Box<Finding>>,
     pub(crate) readings: Option<Result<Around, StateError>>,
@@ -38,30 +49,50 @@ pub(crate) struct Seen {
     pub(crate) pointers: Vec<Pointer>,
     /// Each contract with checks whose code it runs, and the proxy for which it does.
     pub(crate) uses: Vec<(Address, Option<Address>)>,
+    changes: Changes,
+    /// Why no later transaction can be judged.
+    pub(crate) obstacle: Option<String>,
+    /// What it has shown to be wrong with the settings.
+    pub(crate) mistake: Option<String>,
 }
 
 pub(crate) struct Finding {
     /// The contracts that it calls.
     pub(crate) reached: Vec<Address>,
-    /// Those whose new code it ran, each with the hash of that code.
-    pub(crate) tried: Vec<(Address, B256)>,
     pub(crate) verdict: Verdict,
     /// What each check that was put to it has made of it, after that check's place.
     pub(crate) runs: Vec<(usize, Run)>,
+    /// What the check at each of these places is to remember.
+    memories: Vec<(usize, Memory)>,
+    mistake: Option<String>,
     /// Whether it only changes what a check reads.
     pub(crate) is_indirect: bool,
     /// Why nothing was checked, if that is the verdict.
     pub(crate) why_skipped: &'static str,
     pub(crate) values: Vec<Option<String>>,
-    pub(crate) differences: Vec<Difference>,
+    pub(crate) units: Vec<Option<Token>>,
+    pub(crate) effect: Effect,
     pub(crate) trace: Option<Box<Trace>>,
     pub(crate) sample: Option<Sample>,
 }
 
 impl Finding {
     fn of(verdict: Verdict, why_skipped: &'static str) -> Self {
-        let (reached, tried, runs, is_indirect, values, differences, trace, sample) = Default::default();
-        Self { reached, tried, verdict, runs, is_indirect, why_skipped, values, differences, trace, sample }
+        let (reached, runs, memories, mistake, is_indirect, values, units, effect, trace, sample) = Default::default();
+        Self {
+            reached,
+            verdict,
+            runs,
+            memories,
+            mistake,
+            is_indirect,
+            why_skipped,
+            values,
+            units,
+            effect,
+            trace,
+            sample,
+        }
     }
 
     fn failed(reason: String) -> Self {
@@ -80,31 +111,19 @@ impl Judge {
         self.reached(calls).next().is_some() || self.flows.holders_moved(logs).next().is_some()
     }
 
-    fn trace(&self, tx: &Executed<'_>) -> Box<Trace> {
-        let mut storage = tx.execution.storage_changes();
-        storage.retain(|change| self.contracts.contains(&change.address));
-        Box::new(Trace { calls: tx.execution.calls.clone(), storage, assertions: Vec::new() })
+    fn is_moved(&self, place: usize, tx: &Executed<'_>, readings: Option<&Around>) -> bool {
+        readings.is_some_and(|readings| readings.changes(place))
+            || (!self.config.calls_only && self.checks[place].is_moved_by(tx))
     }
 
-    fn readings(&self, tx: &Executed<'_>) -> Option<Result<Around, StateError>> {
-        Some(self.tracker.as_ref()?.around(&self.checks, self.census.as_deref(), tx))
-    }
-
-    fn changes_a_reading(&self, readings: Option<&Around>) -> bool {
-        readings.is_some_and(|readings| (0..self.checks.len()).any(|place| readings.changes(place)))
-    }
-
-    /// `original` is how the transaction went on chain, if `tx` is its run on new code.
-    fn check(&self, tx: &Executed<'_>, original: Option<&Executed<'_>>, readings: Option<&Around>) -> Finding {
+    /// `tx` is how the transaction goes with the patch, if there is one, and `effect` what that changes.
+    fn check(&self, tx: &Executed<'_>, effect: &Effect, readings: Option<&Around>) -> Finding {
         let (config, calls) = (&self.config, &tx.execution.calls);
-        // Whether new code changes the transaction is known only afterwards.
-        let mut trace = (config.trace || (config.trace_findings && original.is_some())).then(|| self.trace(tx));
+        let has_changed = (0..self.checks.len()).any(|place| self.is_moved(place, tx, readings));
         // One that reverts still pays its fee.
-        let (has_succeeded, has_changed) = (tx.execution.result.is_success(), self.changes_a_reading(readings));
+        let has_succeeded = tx.execution.result.is_success();
         if !has_succeeded && !has_changed {
-            let is_changed = original.is_some_and(|original| original.execution.result.is_success());
-            let why = if is_changed { "reverts with the new code" } else { "reverted on chain" };
-            return Finding { trace, ..Finding::of(Verdict::NotTriggered, why) };
+            return Finding::of(Verdict::NotTriggered, "reverted on chain");
         }
         if let Some(sampler) = &self.sampler {
             let unread = || Finding::failed("the state of its contract could not be read".into());
@@ -118,28 +137,33 @@ impl Judge {
         let is_targets =
             self.checks.iter().any(|check| check.expression().is_some() && concerned.contains(&check.contract()));
         let has_no_checks = self.checks.iter().all(|check| check.is_watch());
-        let (mut verdict, mut values, mut runs) = (Verdict::NotTriggered, Vec::new(), Vec::new());
+        let (mut finding, mut assertions) = (Finding::of(Verdict::NotTriggered, ""), Vec::new());
         for (place, check) in self.checks.iter().enumerate() {
-            let traces = trace.as_mut().filter(|_| config.trace).map(|trace| &mut trace.assertions);
-            let is_indirect = !concerned.contains(&check.contract());
+            let (traces, is_indirect) =
+                (config.trace.then_some(&mut assertions), !concerned.iter().any(|&own| check.is_about(own)));
             let mut context =
                 CheckContext { traces, is_indirect, census: self.census.as_deref(), ..CheckContext::new(&self.flows) };
             // A row has the value of every watch.
-            if !is_indirect
-                || (has_changed && check.is_watch())
-                || readings.is_some_and(|readings| readings.changes(place))
-            {
-                verdict = verdict.and(check.run(tx, &mut context));
-                runs.extend((!is_indirect || context.run.has_failed.is_some()).then_some((place, context.run)));
+            if !is_indirect || (has_changed && check.is_watch()) || self.is_moved(place, tx, readings) {
+                finding.verdict = finding.verdict.and(check.run(tx, &mut context));
+                finding.runs.extend((!is_indirect || context.run.has_failed.is_some()).then_some((place, context.run)));
+                finding.memories.extend(context.memory.map(|memory| (place, memory)));
+                finding.mistake = finding.mistake.or(context.mistake);
             }
-            values.extend(check.is_watch().then_some(context.value));
+            finding.values.extend(check.is_watch().then_some(context.value));
         }
-        if has_no_checks
-            && (original.is_some() || values.iter().any(Option::is_some) || (is_targets && !values.is_empty()))
+        let (values, is_patched) = (&finding.values, !effect.tried.is_empty() || !effect.differences.is_empty());
+        if config.trace_findings
+            && !values.is_empty()
+            && values.iter().all(Option::is_some)
+            && !self.has_units.load(Ordering::Relaxed)
         {
-            verdict = verdict.and(Verdict::Passed);
+            finding.units = config.watches.iter().map(|watch| watch.unit(tx)).collect();
         }
-        let why = if has_no_checks {
+        if has_no_checks && (is_patched || values.iter().any(Option::is_some) || (is_targets && !values.is_empty())) {
+            finding.verdict = finding.verdict.and(Verdict::Passed);
+        }
+        finding.why_skipped = if has_no_checks {
             "the new code does not run in it"
         } else if self.checks.iter().any(|check| check.needs_journal()) {
             "no trigger fired"
@@ -148,61 +172,90 @@ impl Judge {
         } else {
             "it does not call the target"
         };
-        if config.trace_findings && matches!(verdict, Verdict::Failed { .. }) {
-            trace.get_or_insert_with(|| self.trace(tx));
-        }
-        Finding { values, runs, trace, ..Finding::of(verdict, why) }
+        finding.trace = (!assertions.is_empty()).then(|| Box::new(Trace { assertions, ..Trace::default() }));
+        finding
     }
 
-    fn check_upgraded(&self, tx: &Executed<'_>, readings: Option<&Around>) -> Result<Finding, UpgradeError> {
+    fn with_trace(&self, mut finding: Finding, tx: &Executed<'_>, is_changed: bool) -> Finding {
+        let failures = if let Verdict::Failed { failures, .. } = &finding.verdict { &failures[..] } else { &[] };
+        if self.config.trace || (self.config.trace_findings && (is_changed || !failures.is_empty())) {
+            let failing = finding
+                .runs
+                .iter()
+                .filter(|(_, run)| run.has_failed == Some(true))
+                .map(|(place, _)| &*self.checks[*place]);
+            let trace = Trace::of(tx, &Vec::from_iter(failing), failures);
+            finding.trace = Some(Box::new(Trace {
+                assertions: finding.trace.map(|own| own.assertions).unwrap_or_default(),
+                ..trace
+            }));
+        }
+        finding
+    }
+
+    /// Its readings, and its finding if it has one. It `is_direct` if it concerns a contract as it really went.
+    fn judge(&self, tx: &Executed<'_>, effect: &Effect, is_direct: bool) -> Seen {
+        let readings = self.tracker.as_ref().map(|tracker| tracker.around(&self.checks, self.census.as_deref(), tx));
+        let known = readings.as_ref().and_then(|readings| readings.as_ref().ok());
+        let is_changed = effect.differences.iter().any(Difference::is_behaviour);
+        let is_direct = is_direct || self.concerns(&tx.execution.calls, tx.execution.logs());
+        let is_due = is_direct || is_changed || (0..self.checks.len()).any(|place| self.is_moved(place, tx, known));
+        let finding = is_due.then(|| Finding { is_indirect: !is_direct, ..self.check(tx, effect, known) });
+        let is_void =
+            |own: &Finding| !is_direct && !is_changed && own.verdict == Verdict::NotTriggered && own.runs.is_empty();
+        let finding = finding.filter(|own| !is_void(own)).map(|own| Box::new(self.with_trace(own, tx, is_changed)));
+        Seen { finding, readings, ..Seen::default() }
+    }
+
+    fn judge_patched(&self, tx: &Executed<'_>, is_direct: bool) -> Seen {
         let overrides = &self.config.overrides;
-        if overrides.run_by(tx)?.is_empty() {
-            return Ok(self.check(tx, None, readings));
-        }
-        let (differences, finding) = overrides.rerun(tx, |changed| {
-            let hashed = |contract| Ok((contract, changed.before.account(contract)?.unwrap_or_default().code_hash));
-            // One contract's new code may stop calling another.
-            let tried = overrides.run_by(changed)?.into_iter().map(hashed).collect::<Result<_, UpgradeError>>()?;
-            let mut expressions = self.checks.iter().filter(|check| check.expression().is_some());
-            let is_direct = expressions.all(|check| changed.execution.calls.reaches(check.contract()));
-            let readings = if is_direct { None } else { self.readings(changed) };
-            Ok::<_, UpgradeError>(Finding { tried, ..self.check(changed, Some(tx), readings.transpose()?.as_ref()) })
-        })?;
-        Ok(Finding { differences, ..finding? })
-    }
-
-    fn finding(&self, tx: &Executed<'_>, readings: Option<&Around>) -> Option<Box<Finding>> {
-        let calls = &tx.execution.calls;
-        let is_indirect = !self.concerns(calls, tx.execution.logs());
-        let finding = match self.flows.contradicted_by(tx) {
-            Some(token) => Finding::failed(format!(
-                "the node's eth_getLogs disagrees with the receipt about the transfers of {token:#x}"
-            )),
-            None if is_indirect && !self.changes_a_reading(readings) => return None,
-            None => Finding {
-                is_indirect,
-                ..self
-                    .check_upgraded(tx, readings)
-                    .unwrap_or_else(|error| Finding::failed(format!("with the new code: {error}")))
+        match overrides.apply(&self.divergence, tx, |patched, effect| self.judge(patched, effect, is_direct)) {
+            Ok((mut effect, seen)) => {
+                let unadmitted =
+                    || Finding { is_indirect: !is_direct, ..Finding::of(Verdict::NotTriggered, "reverted on chain") };
+                let finding = (is_direct || effect.breakage.is_some()).then(|| Box::new(unadmitted()));
+                let mut seen = seen.unwrap_or(Seen { finding, ..Seen::default() });
+                seen.changes = std::mem::take(&mut effect.changes);
+                if let Some(finding) = &mut seen.finding {
+                    finding.effect = effect;
+                }
+                seen
+            }
+            Err(error) => Seen {
+                finding: Some(Box::new(Finding::failed(format!("with the new code: {error}")))),
+                obstacle: overrides.is_carried().then(|| format!("the patched history cannot go on: {error}")),
+                mistake: matches!(error, UpgradeError::Initializer(..) | UpgradeError::InitializerOfImplementation(..))
+                    .then(|| error.to_string()),
+                ..Seen::default()
             },
-        };
-        let is_void = is_indirect && finding.verdict == Verdict::NotTriggered && finding.runs.is_empty();
-        (!is_void).then(|| Box::new(Finding { reached: self.reached(calls).collect(), ..finding }))
+        }
     }
 
     fn see(&self, tx: &Executed<'_>) -> Seen {
-        let (calls, readings) = (&tx.execution.calls, self.readings(tx));
+        let (calls, overrides) = (&tx.execution.calls, &self.config.overrides);
+        let is_direct = self.concerns(calls, tx.execution.logs());
+        let mut seen = if overrides.is_empty() {
+            self.judge(tx, &Effect::default(), is_direct)
+        } else {
+            self.judge_patched(tx, is_direct)
+        };
+        if let Some(token) = self.flows.contradicted_by(tx) {
+            let reason = format!("the node's eth_getLogs disagrees with the receipt about the transfers of {token:#x}");
+            seen.finding = Some(Box::new(Finding::failed(reason)));
+        }
+        if let Some(finding) = &mut seen.finding {
+            (finding.reached, seen.mistake) = (self.reached(calls).collect(), seen.mistake.or(finding.mistake.take()));
+        }
         let checked =
-            self.contracts.iter().filter(|&&contract| self.checks.iter().any(|check| check.contract() == contract));
+            self.contracts.iter().filter(|&&contract| self.checks.iter().any(|check| check.is_about(contract)));
         Seen {
-            finding: self.finding(tx, readings.as_ref().and_then(|readings| readings.as_ref().ok())),
-            readings,
-            pointers: self.config.overrides.addresses().flat_map(|code| pointers(tx.execution, code)).collect(),
+            position: tx.position(),
+            pointers: overrides.addresses().flat_map(|code| pointers(tx.execution, code)).collect(),
             uses: checked
                 .filter(|&&contract| calls.runs(contract))
                 .map(|&contract| (contract, proxy_of(calls, contract)))
                 .collect(),
-            ..Seen::default()
+            ..seen
         }
     }
 }
@@ -211,13 +264,37 @@ impl Examiner for Judge {
     type Finding = Seen;
 
     fn wants_journal(&self, calls: &CallTree, logs: &[Log]) -> bool {
-        let is_needed =
-            self.checks.iter().any(|check| check.needs_journal()) || self.config.overrides.addresses().next().is_some();
-        is_needed && self.concerns(calls, logs)
+        let is_needed = self.checks.iter().any(|check| check.needs_journal()) || !self.config.overrides.is_empty();
+        self.config.overrides.is_carried() || (is_needed && self.concerns(calls, logs))
     }
 
     fn rests_on_state(seen: &Seen) -> bool {
-        seen.finding.is_some() || seen.readings.is_some()
+        seen.finding.is_some() || seen.readings.is_some() || !seen.changes.is_empty()
+    }
+
+    fn is_ordered(&self) -> bool {
+        self.config.is_ordered()
+    }
+
+    fn settle(&self, seen: &mut Seen) {
+        self.has_units
+            .fetch_or(seen.finding.as_ref().is_some_and(|finding| !finding.units.is_empty()), Ordering::Relaxed);
+        if !self.is_ordered() {
+            return;
+        }
+        if self.divergence.settle(seen.position, std::mem::take(&mut seen.changes)) > MOST_DIFFERING_VALUES {
+            seen.obstacle = Some(format!(
+                "with the patch, more than {MOST_DIFFERING_VALUES} values differ; end the range before this, or give --isolated"
+            ));
+        }
+        let mut memories =
+            seen.finding.as_mut().map(|finding| std::mem::take(&mut finding.memories)).unwrap_or_default();
+        for (place, check) in self.checks.iter().enumerate() {
+            check.settle(
+                seen.position,
+                memories.extract_if(.., |(own, _)| *own == place).next().map(|(_, memory)| memory),
+            );
+        }
     }
 
     fn examine(&self, tx: &Executed<'_>) -> Seen {

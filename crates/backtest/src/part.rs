@@ -31,6 +31,14 @@ impl<E: Examiner> Examiner for Narrowed<E> {
         E::rests_on_state(finding)
     }
 
+    fn is_ordered(&self) -> bool {
+        self.examiner.is_ordered()
+    }
+
+    fn settle(&self, finding: &mut E::Finding) {
+        self.examiner.settle(finding);
+    }
+
     fn examine(&self, tx: &Executed<'_>) -> E::Finding {
         self.examiner.examine(tx)
     }

@@ -4,15 +4,13 @@ use std::sync::Arc;
 
 use alloy_primitives::{Address, B256};
 use chaintape_core::Span;
-use chaintape_evm::{
-    BlockReplay, CallTree, Coverage, Divergence, Examiner, Executed, ReplayOptions, Replayed, Replayer,
-};
+use chaintape_evm::{BlockReplay, Coverage, Divergence, Examiner, Executed, ReplayOptions, Replayed, Replayer};
 use chaintape_history::History;
 use futures::stream;
 use serde::Serialize;
 
 use crate::{
-    Conclusion, OnProgress,
+    Conclusion, OnProgress, Trace,
     survey::Step,
     walk::{Collector, Walk},
 };
@@ -46,9 +44,13 @@ pub struct ReplayRow {
     /// How it differs from its receipt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub divergence: Option<Divergence>,
-    /// Its calls, if they were asked for and it ran.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub trace: Option<CallTree>,
+    /// What it did, if that was asked for and it ran. The JSON has its calls.
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "only_calls")]
+    pub trace: Option<Box<Trace>>,
+}
+
+fn only_calls<S: serde::Serializer>(trace: &Option<Box<Trace>>, serializer: S) -> Result<S::Ok, S::Error> {
+    trace.as_ref().map(|trace| &trace.calls).serialize(serializer)
 }
 
 /// What came of one replay.
@@ -105,14 +107,14 @@ struct Tracer {
 }
 
 impl Examiner for Tracer {
-    type Finding = Option<CallTree>;
+    type Finding = Option<Box<Trace>>;
 
-    fn rests_on_state(trace: &Option<CallTree>) -> bool {
+    fn rests_on_state(trace: &Option<Box<Trace>>) -> bool {
         trace.is_some()
     }
 
-    fn examine(&self, tx: &Executed<'_>) -> Option<CallTree> {
-        self.with_traces.then(|| tx.execution.calls.clone())
+    fn examine(&self, tx: &Executed<'_>) -> Option<Box<Trace>> {
+        self.with_traces.then(|| Box::new(Trace::of(tx, &[], &[])))
     }
 }
 
@@ -125,7 +127,7 @@ struct Rows {
 impl Collector for Rows {
     type Examiner = Tracer;
 
-    fn collect(&mut self, replay: BlockReplay<Option<CallTree>>) -> Vec<(Address, B256)> {
+    fn collect(&mut self, replay: BlockReplay<Option<Box<Trace>>>) -> Vec<(Address, B256)> {
         let unreached = why_unreached(&replay.transactions);
         for (index, ((tx, receipt), replayed)) in replay.block.transactions.iter().zip(replay.transactions).enumerate()
         {
@@ -135,7 +137,8 @@ impl Collector for Rows {
             let (outcome, reason, divergence, trace) = match replayed {
                 Replayed::Verified(trace) => (ReplayOutcome::Verified, None, None, trace.flatten()),
                 Replayed::Diverged { divergence, calls, .. } => {
-                    let trace = (self.with_traces && !calls.frames().is_empty()).then_some(calls);
+                    let trace = (self.with_traces && !calls.frames().is_empty())
+                        .then(|| Box::new(Trace { calls, ..Trace::default() }));
                     (ReplayOutcome::Diverged, Some(divergence.to_string()), Some(divergence), trace)
                 }
                 Replayed::Failed(error) => (ReplayOutcome::Error, Some(error.to_string()), None, None),

@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 
 use alloy_primitives::{Address, B256};
-use chaintape_checks::{AssertionTrace, Failure, Runs};
+use chaintape_checks::{Failure, Runs, Token, Trace};
 use chaintape_core::Outcome;
-use chaintape_evm::{CallTree, Coverage, StorageChange};
+use chaintape_evm::Coverage;
 use serde::{Deserialize, Serialize};
 
-use crate::{BacktestConfig, Conclusion, Difference, Episode, Recognised, Upgrade};
+use crate::{BacktestConfig, Breakage, BrokenGroup, Conclusion, Difference, Episode, MustStop, Recognised, Upgrade};
 
 /// The result of a backtest. It holds nothing that depends on the node, the time or the number of threads.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +43,21 @@ pub struct BacktestReport {
     /// The watched expressions.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub watches: Vec<String>,
+    /// What each counts in, where that is known.
+    #[serde(skip)]
+    pub watch_units: Vec<Option<Token>>,
+    /// With overrides, the transactions that have succeeded on chain and do not with the new code.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub broken_transactions: Option<u64>,
+    /// The same by function and reason, without those that it must stop.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub broken: Vec<BrokenGroup>,
+    /// Those that the new code must stop.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub must_stop: Vec<MustStop>,
+    /// Each way in which its storage layout does not fit the old one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub collisions: Vec<String>,
     /// With overrides, the transactions that differ in more than gas.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changed_transactions: Option<u64>,
@@ -59,7 +74,7 @@ pub struct BacktestReport {
     pub transactions: Vec<Row>,
 }
 
-/// The totals of a backtest. The last five add up to the second.
+/// The totals of a backtest. The last five add up to the second, with those that a patch breaks.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Counters {
@@ -104,6 +119,9 @@ pub struct Row {
     pub block: u64,
     /// Its place in the block.
     pub index: usize,
+    /// Its block's time.
+    #[serde(default)]
+    pub timestamp: u64,
     /// Its sender.
     #[serde(default)]
     pub from: Address,
@@ -126,6 +144,12 @@ pub struct Row {
     /// What the overrides change.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub differences: Vec<Difference>,
+    /// Why it fails with them, if it has succeeded on chain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub broken: Option<Breakage>,
+    /// Whether they change it only because earlier transactions have broken.
+    #[serde(rename = "knockOn", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_knock_on: bool,
     /// What it did, if that was asked for.
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     pub trace: Option<Box<Trace>>,
@@ -146,17 +170,6 @@ impl Row {
     }
 }
 
-/// What a transaction did, and what its assertions did.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Trace {
-    /// Its calls.
-    pub calls: CallTree,
-    /// Its changes to the storage of the targets.
-    pub storage: Vec<StorageChange>,
-    /// Each run of an assertion function.
-    pub assertions: Vec<AssertionTrace>,
-}
-
 impl BacktestReport {
     pub(crate) fn new(config: &BacktestConfig, coverage: Coverage, transactions: Vec<Row>) -> Self {
         let count = |outcome| transactions.iter().filter(|row| row.outcome == outcome).count() as u64;
@@ -170,7 +183,12 @@ impl BacktestReport {
             unknown_errors: count(Outcome::Error),
         };
         let changed = transactions.iter().filter(|row| row.is_changed()).count() as u64;
-        Self {
+        let mut report = Self {
+            watch_units: Vec::new(),
+            broken_transactions: None,
+            broken: Vec::new(),
+            must_stop: Vec::new(),
+            collisions: config.overrides.collisions.clone(),
             target: config.target,
             recognised: config.recognised.clone(),
             never_called: Vec::new(),
@@ -186,7 +204,11 @@ impl BacktestReport {
             counters,
             coverage,
             transactions,
+        };
+        if !config.overrides.is_empty() {
+            report.sum_up_the_patch(&config.overrides.must_stop);
         }
+        report
     }
 
     /// Tells each row whether it starts an episode.
@@ -204,9 +226,9 @@ impl BacktestReport {
     pub fn conclusion(&self) -> Conclusion {
         match self.counters {
             Counters { assertion_failures: 1.., .. } => Conclusion::Failed,
-            _ if self.changed_transactions > Some(0) => Conclusion::Failed,
+            _ if self.rejects_the_patch() => Conclusion::Failed,
             _ if !self.is_complete() => Conclusion::Incomplete,
-            Counters { successful_validations: 0, .. } => Conclusion::NothingChecked,
+            Counters { successful_validations: 0, .. } if self.must_stop.is_empty() => Conclusion::NothingChecked,
             _ if !self.allows_unexercised && (Runs::any_unexercised(&self.checks) || !self.upgrades.is_empty()) => {
                 Conclusion::NothingChecked
             }

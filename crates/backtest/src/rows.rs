@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use alloy_primitives::{Address, B256};
-use chaintape_checks::{CheckKind, Run, Runs, Verdict};
+use chaintape_checks::{CheckKind, Run, Runs, Token, Verdict};
 use chaintape_core::{Outcome, Span};
 use chaintape_evm::{BlockReplay, Coverage, Replayed};
 use chaintape_history::Transfer;
@@ -51,6 +51,9 @@ pub(crate) struct Rows<'a> {
     /// For each check, what has kept it or a part of it from running on every one of its transactions.
     refusals: Vec<Option<Vec<String>>>,
     pub(crate) samples: Vec<Sample>,
+    units: Vec<Option<Token>>,
+    obstacle: Option<String>,
+    pub(crate) mistake: Option<String>,
     pub(crate) proxies: Proxies,
     pub(crate) trail: Option<Trail>,
     pub(crate) ledger: Option<Ledger>,
@@ -84,6 +87,9 @@ impl<'a> Rows<'a> {
             patched: 0,
             refusals: vec![None; judge.checks.len()],
             samples: Vec::new(),
+            units: Vec::new(),
+            obstacle: None,
+            mistake: None,
             proxies: Proxies::default(),
             trail: judge.tracker.is_some().then(|| Trail::new(config.contracts())),
             ledger: judge.takes_sightings.then(|| Ledger::new(&judge.contracts)),
@@ -98,6 +104,7 @@ impl<'a> Rows<'a> {
         let report = BacktestReport::new(config, coverage, self.rows.into_iter().map(note).collect());
         let report = BacktestReport {
             never_called: self.never_called,
+            watch_units: self.units,
             checks: self.runs,
             episodes: episodes.list,
             upgrades: self.proxies.upgrades(),
@@ -125,19 +132,24 @@ impl<'a> Rows<'a> {
         }
         seen.pointers.iter().for_each(|pointer| self.proxies.note_pointer(pointer, block, hash));
         seen.uses.into_iter().for_each(|(contract, proxy)| self.proxies.note_use(contract, proxy));
+        self.obstacle = seen.obstacle.or(seen.mistake.clone());
+        self.mistake = self.mistake.take().or(seen.mistake);
         let mut finding = seen.finding?;
+        if self.units.is_empty() {
+            self.units = std::mem::take(&mut finding.units);
+        }
         self.samples.extend(finding.sample.take().map(|sample| sample.following(self.samples.last())));
         for (place, run) in &finding.runs {
             self.runs[*place].note(run);
             run.narrow(&mut self.refusals[*place]);
         }
-        let has_failed = Some(finding.differences.iter().any(|difference| difference.is_behaviour()));
+        let has_failed = Some(finding.effect.differences.iter().any(|difference| difference.is_behaviour()));
         for (runs, contract) in self.runs[self.refusals.len()..].iter_mut().zip(&self.overridden) {
-            if finding.tried.iter().any(|(tried, _)| tried == contract) {
+            if finding.effect.tried.iter().any(|(tried, _)| tried == contract) {
                 runs.note(&Run { has_failed, ..Run::default() });
             }
         }
-        self.patched += u64::from(!finding.tried.is_empty());
+        self.patched += u64::from(!finding.effect.tried.is_empty());
         Some(finding)
     }
 
@@ -151,9 +163,15 @@ impl<'a> Rows<'a> {
     }
 }
 
-fn judged(row: Row, Finding { verdict, why_skipped, values, differences, trace, is_indirect, .. }: Finding) -> Row {
-    let row = Row { is_indirect, values, differences, trace, ..row };
+fn judged(row: Row, Finding { verdict, why_skipped, values, effect, trace, is_indirect, .. }: Finding) -> Row {
+    let (differences, broken, is_knock_on) = (effect.differences, effect.breakage, effect.is_knock_on);
+    let row = Row { is_indirect, values, differences, broken, is_knock_on, trace, ..row };
     match verdict {
+        Verdict::Passed | Verdict::NotTriggered if let Some(broken) = &row.broken => Row {
+            outcome: Outcome::Broken,
+            reason: Some(format!("reverts with the new code: {}", broken.reason)),
+            ..row
+        },
         Verdict::Passed => Row { outcome: Outcome::Passed, ..row },
         Verdict::NotTriggered => Row { outcome: Outcome::Skipped, reason: Some(why_skipped.into()), ..row },
         Verdict::Error(reason) => Row { outcome: Outcome::Error, reason: Some(reason), ..row },
@@ -168,12 +186,16 @@ fn judged(row: Row, Finding { verdict, why_skipped, values, differences, trace, 
 impl Collector for Rows<'_> {
     type Examiner = Judge;
 
+    fn obstacle(&self) -> Option<String> {
+        self.obstacle.clone()
+    }
+
     fn collect(&mut self, replay: BlockReplay<Seen>) -> Vec<(Address, B256)> {
         let unreached = why_unreached(&replay.transactions);
         let (block, mut found) = (replay.block.header.number, Vec::new());
         for (index, ((tx, receipt), replayed)) in replay.block.transactions.iter().zip(replay.transactions).enumerate()
         {
-            if self.only.is_some_and(|only| only != tx.hash) {
+            if self.only.is_some_and(|only| only != tx.hash) || self.obstacle.is_some() {
                 continue;
             }
             // Without a verified replay, these are the signs that it concerns a contract.
@@ -188,6 +210,9 @@ impl Collector for Rows<'_> {
                 hash: tx.hash,
                 block,
                 index,
+                timestamp: replay.block.header.timestamp,
+                broken: None,
+                is_knock_on: false,
                 from: tx.from,
                 starts_episode: false,
                 outcome: Outcome::Error,
@@ -206,6 +231,7 @@ impl Collector for Rows<'_> {
                     found.extend(finding.reached.iter().map(|&contract| (contract, tx.hash)));
                     self.never_called.retain(|contract| !finding.reached.contains(contract));
                     match finding
+                        .effect
                         .tried
                         .iter()
                         .find(|(contract, hash)| self.tried.entry(*contract).or_insert(*hash) != hash)

@@ -60,7 +60,10 @@ impl Walk<'_, Rows<'_>> {
         if self.collector.trail.is_some() {
             idle = self.follow_readings(history, idle).await;
         }
-        if distrust.load(Ordering::Relaxed) && has_left_out {
+        if distrust.load(Ordering::Relaxed) && has_left_out && self.is_ordered() {
+            let reason = "the node's traces have left out a call, and it is too late for its block; give --exhaustive";
+            self.coverage.note_gap(Gap::new(self.replayer.blocks.clone(), GapCause::Unsupported, reason));
+        } else if distrust.load(Ordering::Relaxed) && has_left_out {
             tracing::warn!("the node's traces left out a call or a change, so all that they ruled out is replayed too");
             let ends = std::mem::take(&mut self.cut_short).into_iter().map(|(number, ran)| Step::rest_of(number, ran));
             self.pass(stream::iter(ends)).await;

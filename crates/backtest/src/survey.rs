@@ -31,6 +31,10 @@ impl Interest {
         if config.exhaustive || config.follows_events() || matches!(config.span, Span::Transaction(_)) {
             return None;
         }
+        // Any transaction may read what a patch has changed, or change what a property reads.
+        if config.is_ordered() && !config.calls_only {
+            return None;
+        }
         // Any account may run overridden code by EIP-7702, and its traces do not name the code's address.
         if config.overrides.addresses().next().is_some() && !config.calls_only {
             let newest = history.header(*replayer.blocks.end(), None).await.ok()?;

@@ -36,6 +36,11 @@ pub(crate) trait Collector: Send {
 
     /// Takes one block, and returns each contract of interest with each transaction that calls it.
     fn collect(&mut self, replay: BlockReplay<<Self::Examiner as Examiner>::Finding>) -> Vec<(Address, B256)>;
+
+    /// Why no block after those so far can be examined, if that is so.
+    fn obstacle(&self) -> Option<String> {
+        None
+    }
 }
 
 pub(crate) struct Walk<'a, C: Collector> {
@@ -59,6 +64,10 @@ impl<'a, C: Collector> Walk<'a, C> {
     ) -> Self {
         let (distrust, cut_short) = Default::default();
         Self { replayer, examiner, collector, on_progress, distrust, cut_short, coverage: replayer.coverage.clone() }
+    }
+
+    pub(crate) fn is_ordered(&self) -> bool {
+        self.examiner.is_ordered()
     }
 
     /// Says that the run has come to this block.
@@ -98,6 +107,21 @@ impl<'a, C: Collector> Walk<'a, C> {
                 self.collect(replay, &step);
             }
             self.show_progress(number);
+            let has_a_gap = self.is_ordered() && self.coverage.gaps.iter().any(|gap| gap.from_block <= Some(number));
+            let unknown = || "not tried, as they would start from what an earlier block has left".into();
+            if let Some((first, reason)) =
+                self.collector.obstacle().map(|reason| (number, reason)).or(has_a_gap.then(|| (number + 1, unknown())))
+            {
+                let (rest, cause) = (
+                    first..=*self.replayer.blocks.end(),
+                    if has_a_gap { GapCause::NotAttempted } else { GapCause::Unsupported },
+                );
+                Some(rest)
+                    .filter(|rest| !rest.is_empty())
+                    .into_iter()
+                    .for_each(|rest| self.coverage.note_gap(Gap::new(rest, cause, &reason)));
+                break;
+            }
         }
         drop(results);
         idle

@@ -2,7 +2,9 @@
 //!
 //! Checks and the miner of checks both go by these, so a suggestion means what it was learnt as.
 
-use alloy_primitives::{Address, Log, U256, U512};
+use std::collections::{BTreeMap, BTreeSet};
+
+use alloy_primitives::{Address, I256, Log, U256, U512};
 use chaintape_evm::{Frame, FrameKind};
 use chaintape_history::Transfer;
 
@@ -62,10 +64,20 @@ pub fn flow<'a>(
     frames: impl Iterator<Item = &'a Frame> + Clone,
 ) -> [U512; 2] {
     let mut totals = [U512::ZERO; 2];
-    let mut add = |parties: [Address; 2], amount: U256| {
+    each_move(token, logs, frames, |parties, amount| {
         let sides = totals.iter_mut().zip(parties).filter(|(_, party)| *party == account && parties[0] != parties[1]);
         sides.for_each(|(total, _)| *total += U512::from(amount));
-    };
+    });
+    totals
+}
+
+/// Shows `add` the sender, the recipient and the amount of each move of a token, or with none of ether.
+fn each_move<'a>(
+    token: Option<Address>,
+    logs: &[Log],
+    frames: impl Iterator<Item = &'a Frame> + Clone,
+    mut add: impl FnMut([Address; 2], U256),
+) {
     if let Some(token) = token {
         // Other tokens have events like WETH's, which move nothing.
         let is_paid = |log: &Log| {
@@ -84,5 +96,20 @@ pub fn flow<'a>(
         let paying = frames.filter(|frame| frame.survived && frame.kind != FrameKind::DelegateCall);
         paying.for_each(|frame| add([frame.caller, frame.storage_address], frame.value));
     }
-    totals
+}
+
+/// What each account has gained or lost, of each token by its logs and of ether by the calls. Fees are left out.
+pub fn gains(logs: &[Log], frames: &[Frame]) -> BTreeMap<(Option<Address>, Address), I256> {
+    let mut gains = BTreeMap::<_, I256>::new();
+    let tokens = BTreeSet::from_iter(logs.iter().map(|log| log.address)).into_iter().map(Some);
+    for token in tokens.chain([None]) {
+        each_move(token, logs, frames.iter(), |parties, amount| {
+            for (party, amount) in parties.into_iter().zip([amount.wrapping_neg(), amount]) {
+                let total = gains.entry((token, party)).or_default();
+                *total = total.wrapping_add(I256::from_raw(amount));
+            }
+        });
+    }
+    gains.retain(|(token, party), total| !total.is_zero() && (token.is_none() || !party.is_zero()));
+    gains
 }

@@ -3,16 +3,29 @@
 use std::{collections::BTreeMap, fmt};
 
 use alloy_primitives::Address;
-use chaintape_evm::Executed;
+use chaintape_evm::{Executed, Position};
 
-use crate::{Assertion, AssertionTrace, Census, CheckKind, Expression, Flows, Holders, Run, Runs, Verdict};
+use crate::{Assertion, AssertionTrace, Census, CheckKind, Expression, Flows, Holders, Memory, Run, Runs, Verdict};
 
 /// Something that is put to each successful transaction which concerns one contract.
 ///
-/// It may be shown a transaction several times, on placeholder state, so it must keep nothing from one run to the next.
+/// It may be shown a transaction several times, on placeholder state, so a run must keep nothing by itself.
 pub trait Check: fmt::Debug + Send + Sync {
     /// The contract whose transactions it gets.
     fn contract(&self) -> Address;
+
+    /// Whether it gets the transactions of this contract.
+    fn is_about(&self, contract: Address) -> bool {
+        self.contract() == contract
+    }
+
+    /// Whether a transaction changes something that it has read, as far as its expression does not say that.
+    fn is_moved_by(&self, _tx: &Executed<'_>) -> bool {
+        false
+    }
+
+    /// Takes what it is to remember of each transaction, in order, once that is final.
+    fn settle(&self, _position: Position, _memory: Option<Memory>) {}
 
     /// What a report calls it, with nothing counted yet.
     fn runs(&self) -> Runs;
@@ -56,6 +69,10 @@ pub struct CheckContext<'a> {
     pub value: Option<String>,
     /// Whether the transaction only changes what the check reads, and does not concern its contract.
     pub is_indirect: bool,
+    /// What the check is to remember, if this run turns out to be final.
+    pub memory: Option<Memory>,
+    /// What the run has shown to be wrong with the check itself.
+    pub mistake: Option<String>,
     /// What has run.
     pub run: Run,
 }
@@ -63,8 +80,8 @@ pub struct CheckContext<'a> {
 impl<'a> CheckContext<'a> {
     /// A context that keeps no traces.
     pub fn new(flows: &'a Flows) -> Self {
-        let (census, holders, traces, value, is_indirect, run) = Default::default();
-        Self { flows, census, holders, traces, value, is_indirect, run }
+        let (census, holders, traces, value, is_indirect, memory, mistake, run) = Default::default();
+        Self { flows, census, holders, traces, value, is_indirect, memory, mistake, run }
     }
 
     pub(crate) fn holders<'b>(&self, tx: &'b Executed<'b>) -> Holders<'b>

@@ -96,7 +96,7 @@ impl Flows {
 
     /// A token whose transfers in this transaction are not the ones given here.
     pub fn contradicted_by(&self, tx: &Executed<'_>) -> Option<Address> {
-        let place = place_of(tx);
+        let place = tx.position();
         let differs = |((token, holder), entries): &(&(Address, Address), &Vec<Entry>)| {
             let own = entries[entries.partition_point(|entry| entry.place < place)..].iter();
             let listed =
@@ -109,13 +109,9 @@ impl Flows {
     /// The transfers from `since` up to the transaction, without its own.
     pub(crate) fn before(&self, tx: &Executed<'_>, token: Address, holder: Address, since: u64) -> Earlier<'_> {
         let entries = self.entries.get(&(token, holder)).map_or(&[][..], Vec::as_slice);
-        let entries = &entries[..entries.partition_point(|entry| entry.place < place_of(tx))];
+        let entries = &entries[..entries.partition_point(|entry| entry.place < tx.position())];
         Earlier(&entries[entries.partition_point(|entry| entry.timestamp < since)..])
     }
-}
-
-fn place_of(tx: &Executed<'_>) -> (u64, usize) {
-    (tx.rules.block.number.saturating_to(), tx.index)
 }
 
 #[derive(Clone, Copy)]

@@ -17,14 +17,16 @@
 
 pub mod activity;
 mod check;
+mod console;
 mod credible;
 mod file;
 mod flows;
 mod language;
+mod properties;
 mod readings;
 mod runs;
 mod standards;
-mod trace_text;
+mod trace;
 mod verdict;
 
 pub use check::{Adopted, Check, CheckContext, Invariant, Watch, token_windows};
@@ -32,8 +34,9 @@ pub use credible::{Assertion, AssertionConfig, AssertionTrace, DEFAULT_GAS_LIMIT
 pub use file::{ChecksFile, NamedContract, WrittenCheck};
 pub use flows::Flows;
 pub use language::{Census, Expression, Holders, Invocation, Mistake, Moment, OnState, Scope, Type, Value};
+pub use properties::{Memory, Properties, PropertiesConfig};
 pub use readings::{Around, Readings, Tracker, is_constant};
 pub use runs::{CheckKind, Count, Run, Runs, flat_runs};
 pub use standards::{Deployment, ProxyKind, Standard, TokenKind};
-pub use trace_text::{describe_frame, trace_lines};
+pub use trace::{Narrative, Token, Trace, draw_tree, trace_lines};
 pub use verdict::{Failure, Part, Verdict};

@@ -12,6 +12,7 @@ pub enum CheckKind {
     #[default]
     Assertion,
     Check,
+    Property,
     Watch,
     Override,
 }
@@ -144,6 +145,7 @@ impl Runs {
         let kind = match self.kind {
             CheckKind::Assertion => "the assertion",
             CheckKind::Check => "the check",
+            CheckKind::Property => "the properties",
             CheckKind::Watch => "the watch",
             CheckKind::Override => "the new code of",
         };

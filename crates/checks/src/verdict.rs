@@ -38,6 +38,9 @@ pub struct Failure {
     pub function: String,
     /// The decoded revert reason. It comes from a contract, and may hold anything.
     pub reason: String,
+    /// The place of the call that it is about, among all the transaction's frames.
+    #[serde(skip)]
+    pub call: Option<usize>,
     /// What the function wrote with `console.log`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub console: Vec<String>,

@@ -36,7 +36,7 @@ impl Exit {
             Some(Outcome::Passed | Outcome::Flaky) => Self::Success,
             Some(Outcome::Error | Outcome::ReplayFailed) => Self::Incomplete,
             Some(Outcome::Invalid) => Self::Usage,
-            Some(Outcome::Failed) => Self::Failed,
+            Some(Outcome::Failed | Outcome::Broken) => Self::Failed,
         }
     }
 

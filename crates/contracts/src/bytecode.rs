@@ -15,6 +15,18 @@ pub fn well_known() -> &'static JsonAbi {
     &WELL_KNOWN
 }
 
+/// Each opcode, with what it pushes.
+pub fn instructions(mut code: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
+    const PUSH0: u8 = 0x5f;
+    std::iter::from_fn(move || {
+        let (&first, after) = code.split_first()?;
+        let length = first.checked_sub(PUSH0).filter(|&length| length <= 32).unwrap_or(0);
+        let (pushed, rest) = after.split_at_checked(length.into())?;
+        code = rest;
+        Some((first, pushed))
+    })
+}
+
 /// All the code that runs for one address: its own, and that of its implementation or its facets.
 #[derive(Debug, Clone, Default)]
 pub struct Bytecode {

@@ -12,7 +12,7 @@ use alloy_primitives::Selector;
 use chaintape_core::fs::read_text;
 use serde_json::{Deserializer, Value};
 
-use crate::{ArtifactError, Bytecode, Layout, abi::abi_in, layout::is_bare};
+use crate::{ArtifactError, Bytecode, Layout, SourceMap, abi::abi_in, layout::is_bare};
 
 type Lazy<T> = LazyLock<T, Box<dyn FnOnce() -> T + Send>>;
 
@@ -25,6 +25,9 @@ pub struct Interface {
     pub selectors: BTreeSet<Selector>,
     /// Each is read when it is first asked for, since syntax trees run to many megabytes.
     layouts: Vec<Arc<Lazy<Result<Layout, String>>>>,
+    /// The contract's name, if its file or its explorer tells it. It may hold anything.
+    pub name: Option<String>,
+    source_map: Option<Arc<Lazy<Option<SourceMap>>>>,
 }
 
 impl From<JsonAbi> for Interface {
@@ -35,7 +38,7 @@ impl From<JsonAbi> for Interface {
 
 impl From<&Bytecode> for Interface {
     fn from(code: &Bytecode) -> Self {
-        Self { abi: code.abi(), selectors: code.selectors().clone(), layouts: Vec::new() }
+        Self { abi: code.abi(), selectors: code.selectors().clone(), ..Self::default() }
     }
 }
 
@@ -58,12 +61,16 @@ impl Interface {
             Some(document) if documents.len() > 1 => abi_in(&document.to_string(), path.as_deref())?,
             _ => abi_in(text, path.as_deref())?,
         };
+        let named =
+            documents.iter().find_map(|own| own["contractName"].as_str().or(own["compilation"]["name"].as_str()));
+        let name = named.or(path.as_ref().and_then(|path| path.file_prefix()?.to_str())).map(String::from);
+        let source_map = path.clone().map(|path| Arc::new(Lazy::new(Box::new(move || SourceMap::load(&path)))));
         let read = move || {
             let origin = path.as_ref().map_or("the explorer".into(), |path| path.display().to_string());
             Layout::read(documents, path.as_deref())
                 .map_err(|cause| format!("the storage layout of {origin} cannot be read: {cause}"))
         };
-        Ok(Self { layouts: vec![Arc::new(LazyLock::new(Box::new(read)))], ..abi.into() })
+        Ok(Self { layouts: vec![Arc::new(LazyLock::new(Box::new(read)))], name, source_map, ..abi.into() })
     }
 
     /// Adds what another file tells of the same contract.
@@ -72,6 +79,8 @@ impl Interface {
         self.abi.dedup();
         self.selectors.extend(other.selectors);
         self.layouts.extend(other.layouts);
+        self.name = self.name.take().or(other.name);
+        self.source_map = self.source_map.take().or(other.source_map);
     }
 
     /// Adds only the functions and events of `other` that it does not have, whatever their arguments are called.
@@ -81,6 +90,11 @@ impl Interface {
         }
         other.abi.events.retain(|name, _| !self.abi.events.contains_key(name));
         self.extend(other);
+    }
+
+    /// Where its code comes from, if its artifact has a map and the sources are unchanged.
+    pub fn source_map(&self) -> Option<&SourceMap> {
+        self.source_map.as_deref()?.as_ref()
     }
 
     /// The layout from each of its files, or why that cannot be read.

@@ -23,13 +23,15 @@ mod linking;
 mod output;
 mod project;
 mod revert;
+mod source_map;
 
 pub use abi::{load_abi, parse_abi};
 pub use artifact::{Artifact, ArtifactError, Deployed};
-pub use bytecode::{Bytecode, well_known};
-pub use decode::Decoder;
+pub use bytecode::{Bytecode, instructions, well_known};
+pub use decode::{Decoder, Show};
 pub use interface::Interface;
-pub use layout::{Compiler, Enum, Layout, Position, StorageType, Variable, erc7201_slot};
+pub use layout::{Compiler, Enum, Layout, Position, Preimages, StorageType, Variable, erc7201_slot};
 pub use linking::{Library, Link};
 pub use project::{FoundryProject, artifacts_of, load_abis, locate_artifact, split_address};
 pub use revert::{describe_revert, format_value};
+pub use source_map::SourceMap;

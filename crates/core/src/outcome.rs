@@ -21,6 +21,8 @@ pub enum Outcome {
     ReplayFailed,
     /// A file that it names is wrong or missing.
     Invalid,
+    /// The transaction has succeeded on chain, and does not with a patch.
+    Broken,
     /// What it checks does not hold.
     Failed,
 }
@@ -47,6 +49,7 @@ impl fmt::Display for Outcome {
             Self::Error => "error",
             Self::ReplayFailed => "replayFailed",
             Self::Invalid => "invalid",
+            Self::Broken => "broken",
             Self::Failed => "failed",
         })
     }

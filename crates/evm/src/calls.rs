@@ -13,6 +13,9 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use crate::{Context, Observer};
 
+/// The error of a frame that has used up its gas.
+pub const OUT_OF_GAS: &str = "out of gas";
+
 /// A call costs the same whatever the size of its input, so one transaction can pass gigabytes around.
 const MAX_DATA_BYTES: usize = 128 << 20;
 
@@ -187,7 +190,7 @@ fn describe(result: InstructionResult) -> String {
     match result {
         R::Revert => "reverted".into(),
         R::OutOfGas | R::MemoryOOG | R::PrecompileOOG | R::InvalidOperandOOG | R::ReentrancySentryOOG => {
-            "out of gas".into()
+            OUT_OF_GAS.into()
         }
         R::OutOfFunds => "insufficient balance".into(),
         R::OpcodeNotFound | R::InvalidFEOpcode | R::NotActivated => "invalid opcode".into(),

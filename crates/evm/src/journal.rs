@@ -66,6 +66,13 @@ impl TxJournal {
         moved
     }
 
+    /// Each account whose nonce has risen, once for each time.
+    pub fn nonce_bumps(&self) -> impl Iterator<Item = Address> {
+        self.entries
+            .iter()
+            .filter_map(|entry| if let JournalEntry::NonceBump { address } = *entry { Some(address) } else { None })
+    }
+
     /// The values that a slot went through, from the one before the transaction on. Empty if it never changed.
     pub fn history_of(&self, account: Address, slot: U256) -> Vec<U256> {
         let replaced = self.entries.iter().filter_map(|entry| match *entry {

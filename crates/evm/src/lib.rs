@@ -50,7 +50,7 @@ mod rules;
 mod state;
 mod verify;
 
-pub use calls::{CallTree, Frame, FrameKind, Mark};
+pub use calls::{CallTree, Frame, FrameKind, Mark, OUT_OF_GAS};
 pub use db::{Db, UNFETCHED_NONCE, real_nonce};
 pub use erc20::{balance_of, give_tokens, raise_balance, token_balance};
 pub use execution::{Execution, StorageChange};
@@ -60,8 +60,8 @@ pub use local::{LOCAL_GAS, LocalTransaction, observed_view, view};
 pub use machine::{Context, ExecError, Hooks, Machine, Observer};
 pub use profile::{ChainProfile, Ethereum, Hardfork, OpStack, profile_of};
 pub use replay::{
-    BlockReplay, BlockResult, Coverage, Examiner, Executed, Fork, ForkUse, Gap, GapCause, NextTransaction, Proven,
-    ReplayOptions, Replayed, Replayer, UnverifiedBlock, VerifiedBlock, blocking,
+    BlockReplay, BlockResult, Coverage, Examiner, Executed, Fork, ForkUse, Gap, GapCause, NextTransaction, Position,
+    Proven, ReplayOptions, Replayed, Replayer, Timeline, UnverifiedBlock, VerifiedBlock, blocking,
 };
 pub use revm;
 pub use rules::{ForkChoice, Rules, RulesError};

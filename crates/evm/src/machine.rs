@@ -39,6 +39,11 @@ pub trait Observer {
     /// A call has ended.
     fn call_end(&mut self, context: &mut Context<'_>, outcome: &CallOutcome) {}
 
+    /// A creation is about to begin. An account returned here, which must be loaded, makes it in place of its `caller`.
+    fn creator(&mut self, context: &mut Context<'_>, caller: Address) -> Option<Address> {
+        None
+    }
+
     /// A creation begins.
     fn create(&mut self, context: &mut Context<'_>, inputs: &CreateInputs) {}
 
@@ -51,13 +56,16 @@ pub trait Observer {
     /// The running contract has emitted the newest of the context's logs.
     fn logged(&mut self, context: &Context<'_>) {}
 
-    /// Whether the four that follow are to be called, which slows execution.
+    /// Whether those that follow are to be called, which slows execution.
     fn sees_opcodes(&self) -> bool {
         false
     }
 
     /// `KECCAK256` is about to hash these bytes.
     fn hashed(&mut self, input: &[u8]) {}
+
+    /// The `JUMPI` at this offset of the running code is about to decide.
+    fn branched(&mut self, offset: usize) {}
 
     /// `SSTORE` is about to write this slot, even if with the value that it has.
     fn stored(&mut self, contract: Address, slot: U256) {}
@@ -200,6 +208,7 @@ impl Hooks<'_> {
                     self.observer.hashed(input);
                 }
             }
+            (opcode::JUMPI, _) => self.observer.branched(interpreter.bytecode.pc()),
             (opcode::SSTORE, &[.., slot]) => self.observer.stored(contract, slot),
             (opcode::BALANCE, &[.., account]) => self.observer.read_balance(Address::from_word(account.into())),
             (opcode::SELFBALANCE, _) => self.observer.read_balance(contract),
@@ -228,6 +237,9 @@ impl<'a> Inspector<Context<'a>> for Hooks<'_> {
     }
 
     fn create(&mut self, context: &mut Context<'a>, inputs: &mut CreateInputs) -> Option<CreateOutcome> {
+        if let Some(creator) = self.observer.creator(context, inputs.caller()) {
+            inputs.set_call(creator);
+        }
         let resolved = resolve_nonces(context, inputs);
         self.observer.create(context, inputs);
         context.error = Err(ContextError::Db(resolved.err()?));

@@ -73,7 +73,8 @@ impl Provider {
         if self != Self::Sourcify {
             return self.explorer(transport, chain_id).abi(address).await;
         }
-        let request = HttpRequest::get(format!("/v2/contract/{chain_id}/{address:#x}?fields=abi,storageLayout"));
+        let request =
+            HttpRequest::get(format!("/v2/contract/{chain_id}/{address:#x}?fields=abi,storageLayout,compilation.name"));
         let response = transport.http(&request).await?;
         // A wrong URL has the same status, but not the same answer.
         if response.status == 404

@@ -51,26 +51,33 @@ fn write_some(out: &mut dyn Write, mut items: impl Iterator<Item = String>) -> i
 pub fn write_backtest_markdown(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::Result<()> {
     let (heading, _) = backtest.heading();
     writeln!(out, "## chaintape: {heading}\n\n**{}** {}.", backtest.verdict_with(&span), backtest.title())?;
+    let labelled = |(label, text): (&str, String)| format!("- {label} {}", span(&text));
+    write_some(out, backtest.effects_of_the_patch().into_iter().map(labelled))?;
     let item = |line: String| {
         line.strip_prefix("  ").map_or_else(|| format!("- {line}"), |function| format!("  - {function}"))
     };
     write_some(out, describe_runs(&backtest.report.checks, &span).into_iter().map(item))?;
-    write_some(out, backtest.caveats().into_iter().map(|(label, text)| format!("- {label} {}", span(&text))))?;
+    write_some(out, backtest.caveats().into_iter().map(labelled))?;
     let (names, values): (Vec<_>, Vec<_>) =
         backtest.counters().into_iter().map(|(name, value)| (name, value.to_string())).unzip();
     writeln!(out, "\n| {} |\n{}|\n| {} |", names.join(" | "), "|--:".repeat(names.len()), values.join(" | "))?;
     write_some(out, backtest.episodes(MOST_EPISODES_OF_A_CHECK, &span).into_iter().map(|line| format!("- {line}")))?;
     let rows = &backtest.report.transactions;
-    let failed = rows.iter().filter(|row| row.starts_episode || row.is_changed());
+    let failed = backtest.news().into_iter();
     let undecided =
         rows.iter().filter(|row| matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed) && !row.is_finding());
     let item = |row: &chaintape_backtest::Row| {
-        let label = match row.outcome {
-            Outcome::Failed => "Failed",
-            _ if row.is_changed() => "Changed",
-            _ => "No verdict",
-        };
-        let details = block(&explain_row(row).join("\n"));
+        let (mut label, mut lines) = (String::from("No verdict"), explain_row(row).join("\n"));
+        if row.is_finding() {
+            label = backtest.label_of(row).to_owned();
+            label[..1].make_ascii_uppercase();
+            lines = format!(
+                "{}\nrepro: {}",
+                shorten(&lines, MOST_BLOCK_CHARACTERS * 3 / 4),
+                (backtest.commands)(row).repro
+            );
+        }
+        let details = block(&lines);
         format!("**{label}** in block {}, transaction {}: `{}`\n\n{details}", row.block, row.index, row.hash)
     };
     write_some(out, failed.chain(undecided).map(item))

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use alloy_primitives::B256;
 use chaintape_backtest::{BacktestError, BacktestReport, Partial, Row};
+use chaintape_checks::Narrative;
 use chaintape_runner::Job;
 use serde::{Deserialize, Serialize};
 
-use crate::Evidence;
+use crate::Commands;
 
 /// What one job has found.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,8 +34,11 @@ pub struct Share {
     pub last_hash: Option<B256>,
     /// The command that checks one transaction again, with zeros for its hash.
     pub rerun: String,
+    /// The same for the command that keeps it as a Foundry test.
+    #[serde(default)]
+    pub repro: String,
     /// For each finding, what a page shows of it.
-    pub evidence: BTreeMap<B256, Evidence>,
+    pub evidence: BTreeMap<B256, Narrative>,
 }
 
 /// The parts of a backtest, put together.
@@ -114,13 +118,16 @@ impl MergedBacktest {
     }
 
     /// What its job has kept of a finding's trace.
-    pub fn evidence(&self, row: &Row) -> Option<Evidence> {
+    pub fn evidence(&self, row: &Row) -> Option<Narrative> {
         self.share_of(row)?.evidence.get(&row.hash).cloned()
     }
 
-    /// The command that checks one transaction again.
-    pub fn rerun(&self, row: &Row) -> String {
+    /// The commands that check one transaction again, and that keep it.
+    pub fn commands(&self, row: &Row) -> Commands {
         let [placeholder, own] = [B256::ZERO, row.hash].map(|hash| format!("--tx {hash}"));
-        self.share_of(row).map(|share| share.rerun.replacen(&placeholder, &own, 1)).unwrap_or_default()
+        let fill = |command: &String| command.replacen(&placeholder, &own, 1);
+        self.share_of(row)
+            .map(|share| Commands { rerun: fill(&share.rerun), repro: fill(&share.repro) })
+            .unwrap_or_default()
     }
 }

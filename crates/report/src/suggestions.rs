@@ -5,25 +5,10 @@ use std::{
     fmt::{self, Write},
 };
 
-use alloy_primitives::{hex, keccak256};
 use chaintape_backtest::{Suggestion, Suggestions};
 use chaintape_core::text::{count, printable};
 
-use crate::wording::describe_coverage;
-
-/// The last line of a file, by which an edit can be told.
-fn seal(text: &str) -> String {
-    format!(
-        "# `chaintape suggest` replaces this file only until it is edited ({}).\n",
-        hex::encode(&keccak256(text.replace('\r', ""))[..4])
-    )
-}
-
-/// Whether this is a file as [`suggestions_file`] has written it.
-pub fn is_unedited(file: &str) -> bool {
-    let (text, last) = file.split_at(file.trim_end().rfind('\n').map_or(0, |end| end + 1));
-    seal(text).trim_end() == last.trim_end()
-}
+use crate::{seal::sealed, wording::describe_coverage};
 
 /// A YAML scalar, in quotes only if it needs them.
 fn scalar(text: &str) -> String {
@@ -54,7 +39,7 @@ fn names_of_tokens(found: &Suggestions) -> BTreeMap<&str, String> {
 pub fn suggestions_file(found: &Suggestions) -> String {
     let mut text = String::new();
     let _ = write_suggestions(&mut text, found);
-    format!("{text}{}", seal(&text))
+    sealed(&text, "# `chaintape suggest`")
 }
 
 fn write_suggestions(out: &mut String, found: &Suggestions) -> fmt::Result {

@@ -2,11 +2,18 @@
 
 use std::collections::HashMap;
 
-use chaintape_backtest::{BacktestReport, Conclusion, Coverage, Difference, Recognised, Row};
-use chaintape_checks::{CheckKind, Count, Failure, Runs, Standard};
+use chaintape_backtest::{BacktestReport, Conclusion, Coverage, Difference, Outcome, Recognised, Row};
+use chaintape_checks::{CheckKind, Count, Failure, Narrative, Runs, Standard};
 use chaintape_core::text::{count, printable};
 
-use crate::Evidence;
+/// What a reader of a failure can run next.
+#[derive(Debug, Clone, Default, serde::Serialize)]
+pub struct Commands {
+    /// This checks the transaction again, and shows what it did.
+    pub rerun: String,
+    /// This keeps it as a Foundry test.
+    pub repro: String,
+}
 
 /// A backtest that has run. Texts that come from it may hold anything.
 #[derive(Clone, Copy)]
@@ -14,9 +21,9 @@ pub struct Backtest<'a> {
     /// What was found.
     pub report: &'a BacktestReport,
     /// The calls and the changes of one transaction, if they were kept.
-    pub evidence: &'a dyn Fn(&Row) -> Option<Evidence>,
-    /// The command that checks one transaction again.
-    pub rerun: &'a dyn Fn(&Row) -> String,
+    pub evidence: &'a dyn Fn(&Row) -> Option<Narrative>,
+    /// The commands for one transaction.
+    pub commands: &'a dyn Fn(&Row) -> Commands,
 }
 
 impl std::fmt::Debug for Backtest<'_> {
@@ -58,9 +65,11 @@ pub fn describe_proof(coverage: &Coverage) -> Option<String> {
 
 /// Why a transaction did not pass, with the values behind that, and what new code changes in it.
 pub fn explain_row(row: &Row) -> Vec<String> {
-    let mut lines = Vec::from_iter(row.reason.clone().filter(|_| row.failures.is_empty()));
+    let mut lines =
+        Vec::from_iter(row.reason.clone().filter(|_| row.failures.is_empty() && row.outcome != Outcome::Broken));
+    lines.extend(row.is_knock_on.then(|| "a knock-on effect of earlier transactions that the new code reverts".into()));
     lines.extend(
-        (row.is_indirect && row.is_finding())
+        (row.is_indirect && row.outcome == Outcome::Failed)
             .then(|| "it does not call the target, but changes what a check reads".into()),
     );
     lines.extend(row.failures.iter().flat_map(Failure::lines));
@@ -126,6 +135,7 @@ impl Backtest<'_> {
             ("unknown errors", counters.unknown_errors),
         ]
         .into_iter()
+        .chain(self.report.broken_transactions.map(|broken| ("broken", broken)))
         .chain(self.report.changed_transactions.map(|changed| ("changed", changed)))
         .collect()
     }
@@ -174,16 +184,14 @@ impl Backtest<'_> {
         let (report, counters) = (self.report, self.report.counters);
         let transactions = |number| count(number, "transaction");
         let of_kind = |kind| report.checks.iter().filter(|runs| runs.kind == kind).count();
-        let subject = match (of_kind(CheckKind::Assertion), of_kind(CheckKind::Check)) {
-            (0, 0) => None,
-            (1, 0) => Some("The assertion"),
-            (0, 1) => Some("The check"),
+        let subject = match [CheckKind::Assertion, CheckKind::Check, CheckKind::Property].map(of_kind) {
+            [0, 0, 0] => None,
+            [1, 0, 0] => Some("The assertion"),
+            [0, 1, 0] => Some("The check"),
+            [0, 0, _] => Some("The properties"),
             _ => Some("The checks"),
         };
-        let patched = report.patched_transactions.filter(|&patched| patched > 0);
-        let mut sentences = Vec::from_iter(report.changed_transactions.zip(patched).map(|(changed, patched)| {
-            format!("The new code changes {changed} of {} in more than gas.", transactions(patched))
-        }));
+        let mut sentences = self.verdict_on_the_patch();
         let (conclusion, passed) = (report.conclusion(), transactions(counters.successful_validations));
         sentences.extend(match (conclusion, subject) {
             (Conclusion::Incomplete, _) => {

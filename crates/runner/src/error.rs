@@ -43,7 +43,7 @@ impl TestError {
             Outcome::NothingChecked => Self::NothingChecked(text),
             Outcome::Error | Outcome::ReplayFailed => Self::Incomplete(text),
             Outcome::Invalid => Self::Input(text),
-            Outcome::Failed => Self::Failed(text),
+            Outcome::Failed | Outcome::Broken => Self::Failed(text),
         })
     }
 

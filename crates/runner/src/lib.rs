@@ -88,10 +88,11 @@ pub use run::{Event, RunReport, TestResult, run};
 pub use select::{Selected, Selection};
 pub use settings::{
     BacktestSettings, Draft, ExpectedFailures, LoadedBacktest, Lookup, ReplaySettings, SetupError, SuggestSettings,
+    load_patch,
 };
 pub use snapshot::unowned_snapshots;
 pub use source::{Completeness, Connection, Recording, Source};
 pub use spec::TestSpec;
 pub use suite::{Suite, Test};
-pub use tally::Tally;
+pub use tally::{Tally, repro_command};
 pub use upstream::{Upstream, Upstreams};

@@ -93,7 +93,9 @@ impl Completeness {
         let of = |outcome| match outcome {
             Outcome::Passed | Outcome::Flaky => Self::Whole,
             Outcome::Error | Outcome::ReplayFailed => Self::Broken,
-            Outcome::Skipped | Outcome::NothingChecked | Outcome::Invalid | Outcome::Failed => Self::Partial,
+            Outcome::Skipped | Outcome::NothingChecked | Outcome::Invalid | Outcome::Failed | Outcome::Broken => {
+                Self::Partial
+            }
         };
         outcomes.into_iter().map(of).max().unwrap_or(Self::Partial)
     }

@@ -26,6 +26,9 @@ pub struct Tally {
     lines: Vec<String>,
     /// The first failure that new code leaves as it was. That is never what a test of new code expects.
     unchanged: Option<String>,
+    /// What is wrong with a patch, whatever it does to other transactions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    objection: Option<String>,
     incomplete: Option<String>,
     #[serde(default)]
     checks: Vec<Runs>,
@@ -49,6 +52,11 @@ pub(crate) fn line(row: &Row) -> String {
     format!("block {} #{} {} {:?}{reason}{details}\n", row.block, row.index, row.hash, row.outcome)
 }
 
+/// The command that keeps a transaction as a Foundry test, without the flags that say where history is.
+pub fn repro_command(hash: B256) -> String {
+    format!("chaintape repro --tx {hash} --out test/repro")
+}
+
 impl Tally {
     /// With no report, that of no blocks.
     pub(crate) fn of(
@@ -58,7 +66,7 @@ impl Tally {
     ) -> Self {
         let allows_unexercised = config.allow_unexercised;
         let Some(report) = report else { return Self { expected, allows_unexercised, ..Self::default() } };
-        let failed = report.transactions.iter().filter(|row| row.is_finding());
+        let failed = report.transactions.iter().filter(|row| row.outcome == Outcome::Failed || report.is_harmed(row));
         let (caught, others): (Vec<_>, Vec<_>) = failed.partition(
             |row| matches!(&expected, Some(ExpectedFailures::Exactly(hashes)) if hashes.contains(&row.hash)),
         );
@@ -68,12 +76,20 @@ impl Tally {
         let is_news = |row: &&Row| row.starts_episode || row.is_changed() || !caught.is_empty();
         let with_episodes = |row: &Row| {
             let episodes = report.episodes.iter().filter(|episode| episode.first_hash == row.hash);
-            episodes.fold(line(row), |lines, episode| format!("{lines}  `{}` {episode}\n", printable(&episode.check)))
+            let lines = episodes
+                .fold(line(row), |lines, episode| format!("{lines}  `{}` {episode}\n", printable(&episode.check)));
+            format!("{lines}  repro: {}\n", repro_command(row.hash))
         };
+        let unstopped = report.must_stop.iter().filter(|own| !own.stopped && report.is_complete());
+        let unstopped = unstopped.map(|own| format!("{} must revert, but {}", own.hash, own.reason));
+        let objections =
+            Vec::from_iter(report.collisions.iter().cloned().chain(unstopped).map(|own| printable(&own).into_owned()));
         Self {
             chain_id: report.coverage.chain_id,
             transactions: report.counters.total_transactions,
-            passed: report.counters.successful_validations,
+            passed: report.counters.successful_validations
+                + report.must_stop.iter().filter(|own| own.stopped).count() as u64,
+            objection: (!objections.is_empty()).then(|| objections.join("\n")),
             caught: caught.iter().map(|row| row.hash).collect(),
             others: others.len(),
             lines: others.into_iter().filter(is_news).take(MOST_ROWS_IN_A_MESSAGE).map(with_episodes).collect(),
@@ -105,6 +121,7 @@ impl Tally {
             passed: self.passed.saturating_add(later.passed),
             others: self.others.saturating_add(later.others),
             upgrade: self.upgrade.or(later.upgrade),
+            objection: self.objection.or(later.objection),
             unchanged: self.unchanged.or(later.unchanged),
             incomplete: self.incomplete.or(later.incomplete).or(confusion),
             ..self
@@ -113,11 +130,20 @@ impl Tally {
 
     /// What is wrong whatever the other parts find.
     pub(crate) fn judge_part(&self) -> Result<(), TestError> {
+        if let Some(objection) = &self.objection {
+            return Err(TestError::Failed(objection.clone()));
+        }
+        let has = |kind| self.checks.iter().any(|runs| runs.kind == kind);
+        let subjects = [
+            (CheckKind::Check, "a check failed on"),
+            (CheckKind::Property, "a property failed on"),
+            (CheckKind::Assertion, "the assertion failed on"),
+        ];
         if self.others > if let Some(ExpectedFailures::Count(allowed)) = self.expected { allowed } else { 0 } {
             let rows = self.lines.concat();
             return Err(TestError::Failed(format!(
-                "{} failed on {}\n{}",
-                if self.checks.iter().any(|runs| runs.kind == CheckKind::Check) { "a check" } else { "the assertion" },
+                "{} {}\n{}",
+                subjects.into_iter().find(|(kind, _)| has(*kind)).map_or("the new code changes", |(_, words)| words),
                 count(self.others, "transaction"),
                 rows.trim_end()
             )));

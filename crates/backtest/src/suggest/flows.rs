@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use alloy_primitives::{Selector, U256, utils::format_units};
-use chaintape_checks::Deployment;
+use alloy_primitives::{Selector, U256};
+use chaintape_checks::{Deployment, Token};
 
 use super::{
     Sample,
@@ -62,9 +62,11 @@ impl Words {
     }
 
     fn at_most(&self, amount: U256) -> String {
-        let units = format_units(amount, self.decimals).unwrap_or(amount.to_string());
-        let units = if units.contains('.') { units.trim_end_matches('0').trim_end_matches('.') } else { &units };
-        format!("at most {units} {} {}", self.symbol, self.verb)
+        format!(
+            "at most {} {}",
+            Token { symbol: self.symbol.clone(), decimals: self.decimals }.amount(amount),
+            self.verb
+        )
     }
 }
 

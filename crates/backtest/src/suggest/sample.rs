@@ -166,7 +166,7 @@ impl Sampler {
         let places = entries(frames, self.contract).into_iter();
         let places = places.filter(|&place| tx.execution.result.is_success() && is_from_outside(&frames[place]));
         Some(Sample {
-            place: (tx.rules.block.number.saturating_to(), tx.index),
+            place: tx.position(),
             origin: tx.transaction.from,
             is_creation,
             calls: places.map(call).collect(),

@@ -18,7 +18,7 @@ use revm::{
 use super::interface::CALLER;
 
 /// The checked block's environment, under rules that today's compilers can target.
-pub(super) fn assertion_rules(checked: &Rules) -> Rules {
+pub(crate) fn assertion_rules(checked: &Rules) -> Rules {
     let spec = checked.spec().max(SpecId::CANCUN);
     // Amsterdam's repricing would make one gas limit mean two things within a range.
     let mut cfg = CfgEnv::new_with_spec(spec.min(SpecId::OSAKA)).with_chain_id(checked.cfg.chain_id);
@@ -36,7 +36,7 @@ pub(super) fn assertion_rules(checked: &Rules) -> Rules {
 }
 
 /// Nothing that an assertion writes is kept, so a write costs what a read does.
-pub(super) fn price_writes_as_reads(params: &mut GasParams) {
+pub(crate) fn price_writes_as_reads(params: &mut GasParams) {
     let extras = [
         GasId::sstore_set_without_load_cost(),
         GasId::sstore_reset_without_cold_load_cost(),
@@ -49,31 +49,31 @@ pub(super) fn price_writes_as_reads(params: &mut GasParams) {
     params.override_gas([(GasId::cold_storage_cost(), params.cold_storage_additional_cost())]);
 }
 
-pub(super) fn from_caller(rules: &Rules, kind: TxKind, data: Bytes, nonce: u64, gas_limit: u64) -> TxEnv {
+pub(crate) fn from_caller(rules: &Rules, kind: TxKind, data: Bytes, nonce: u64, gas_limit: u64) -> TxEnv {
     let (gas_price, chain_id) = (rules.block.basefee.into(), Some(rules.cfg.chain_id));
     TxEnv { caller: CALLER, kind, data, nonce, gas_limit, gas_price, chain_id, ..TxEnv::default() }
 }
 
-pub(super) fn rich_account(nonce: u64, code: Bytecode) -> AccountInfo {
+pub(crate) fn rich_account(nonce: u64, code: Bytecode) -> AccountInfo {
     AccountInfo::new(U256::MAX, nonce, code.hash_slow(), code)
 }
 
 /// Solidity refuses to call an address without code, so each service has a little.
-pub(super) fn service_account(code: &'static [u8]) -> AccountInfo {
+pub(crate) fn service_account(code: &'static [u8]) -> AccountInfo {
     rich_account(1, Bytecode::new_legacy(Bytes::from_static(code)))
 }
 
 /// A service's answer to one call.
-pub(super) enum Answer {
+pub(crate) enum Answer {
     Return { output: Vec<u8>, gas: u64 },
     Revert(String),
     OutOfGas,
 }
 
 impl Answer {
-    pub(super) const DONE: Self = Self::Return { output: Vec::new(), gas: 0 };
+    pub(crate) const DONE: Self = Self::Return { output: Vec::new(), gas: 0 };
 
-    pub(super) fn into_outcome(self, call: &CallInputs) -> CallOutcome {
+    pub(crate) fn into_outcome(self, call: &CallInputs) -> CallOutcome {
         let mut gas = Gas::new(call.gas_limit);
         let (result, output) = match self {
             Self::Return { output, gas: charge }
@@ -92,6 +92,6 @@ impl Answer {
 }
 
 /// The calldata, if a hook at `service` answers this call. A `DELEGATECALL` runs the placeholder code instead.
-pub(super) fn input_for(service: Address, context: &Context<'_>, call: &CallInputs) -> Option<Bytes> {
+pub(crate) fn input_for(service: Address, context: &Context<'_>, call: &CallInputs) -> Option<Bytes> {
     (call.target_address == service).then(|| call.input.bytes(context))
 }

@@ -6,11 +6,11 @@ use alloy_sol_types::sol;
 pub(super) const PH_EVM: Address = address!("4461812e00718ff8D80929E3bF595AEaaa7b881E");
 pub(super) const TRIGGER_RECORDER: Address = address!("55BB9AD8Dc1EE06D47279fC2B23Cd755B7f2d326");
 pub(super) const SPEC_RECORDER: Address = address!("3Cf4A3c0A0AF502eEf5907CC92584B70f01D686d");
-pub(super) const FOUNDRY_VM: Address = address!("7109709ECfa91a80626fF3989D68f67F5b1DD12D");
+pub(crate) const FOUNDRY_VM: Address = address!("7109709ECfa91a80626fF3989D68f67F5b1DD12D");
 pub(super) const CALLER: Address = address!("00000000000000000000000000000000000001A4");
 pub(super) const ASSERTION: Address = address!("63F9abBE8aA6Ba1261Ef3B0CBfb25A5Ff8eEeD10");
 /// Where Foundry's and Hardhat's `console.log` send their calls.
-pub(super) const DEV_CONSOLE: Address = address!("000000000000000000636F6e736F6c652e6c6f67");
+pub(crate) const DEV_CONSOLE: Address = address!("000000000000000000636F6e736F6c652e6c6f67");
 
 sol! {
     struct ForkId { uint8 forkType; uint256 callIndex; }
@@ -126,7 +126,7 @@ pub(super) fn why_unsupported(selector: Selector) -> String {
     }
 }
 
-pub(super) fn selector_of(input: &[u8]) -> Selector {
+pub(crate) fn selector_of(input: &[u8]) -> Selector {
     input.first_chunk().map_or(Selector::ZERO, Selector::from)
 }
 

@@ -1,14 +1,13 @@
 //! Credible Layer assertions.
 
 mod arithmetic;
-mod console;
 mod dispatch;
-mod environment;
-mod interface;
+pub(crate) mod environment;
+pub(crate) mod interface;
 mod load;
 mod phevm;
 mod project;
-mod run;
+pub(crate) mod run;
 mod switch;
 mod triggers;
 mod views;

@@ -50,6 +50,9 @@ impl Run<'_> {
         let check =
             Runs::name_of_function(&self.assertion.name_of(self.selector), &self.assertion.name_on(self.adopter));
         let (function, Self { assertion, selector, adopter, cause }) = (self.name(), self);
+        let calls =
+            tx.execution.calls.frames().iter().enumerate().filter(|(_, frame)| frame.survived && frame.kind.is_call());
+        let place = if let Cause::Call(id) = cause { calls.map(|(place, _)| place).nth(id) } else { None };
         let plain_rules = assertion_rules(tx.rules);
         let mut rules = plain_rules.clone();
         price_writes_as_reads(&mut rules.cfg.gas_params);
@@ -101,6 +104,7 @@ impl Run<'_> {
             kind: CheckKind::Assertion,
             check,
             description: None,
+            call: place,
             function,
             reason,
             console: hook.console,
@@ -122,7 +126,7 @@ impl Assertion {
 }
 
 /// Why a run did not succeed, if it did not.
-pub(super) fn describe_failure(result: &ExecutionResult, abi: Option<&JsonAbi>) -> Option<String> {
+pub(crate) fn describe_failure(result: &ExecutionResult, abi: Option<&JsonAbi>) -> Option<String> {
     match result {
         ExecutionResult::Success { .. } => None,
         ExecutionResult::Revert { output, .. } => Some(describe_revert(output, abi)),

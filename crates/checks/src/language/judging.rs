@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use chaintape_core::text::{printable, shorten};
-use chaintape_evm::{Executed, Recorder, Rules, State};
+use chaintape_evm::{Executed, FrameKind, Recorder, Rules, State};
 
 use super::{
     Expression, Holders, Moment, Value,
@@ -12,7 +12,7 @@ use super::{
     trigger::Trigger,
 };
 use crate::{
-    CheckContext, CheckKind, Failure, Flows, Part, Verdict,
+    CheckContext, CheckKind, Failure, Flows, Part, Token, Verdict,
     activity::{entries, is_from_outside, subtree},
 };
 
@@ -99,6 +99,11 @@ impl Expression {
                         .map_or(self.text.clone(), |_| Vec::from_iter(self.text.split_whitespace()).join(" ")),
                     reason: format!("is false{}", occasion()),
                     console: Vec::new(),
+                    call: evaluator
+                        .at
+                        .frame
+                        .zip(evaluator.at.transaction)
+                        .and_then(|(frame, (_, run))| run.calls.frames().element_offset(frame)),
                     parts: self.parts_of(root, evaluator),
                 };
                 (failure.into(), false)
@@ -160,6 +165,33 @@ impl Expression {
             }
         }
         (whole, is_all_vacuous)
+    }
+
+    /// The first call after which it is false and stays so. The transaction must have its journal.
+    pub(crate) fn breaking_call(&self, tx: &Executed<'_>) -> Option<usize> {
+        const MOST_CALLS_TRIED: usize = 100;
+        let (frames, journal) = (tx.execution.calls.frames(), tx.execution.journal.as_ref()?);
+        let mut ends: Vec<_> = (0..frames.len())
+            .filter(|&place| frames[place].survived && frames[place].kind != FrameKind::StaticCall)
+            .collect();
+        ends.sort_by_key(|&place| (place + subtree(frames, place).len(), std::cmp::Reverse(place)));
+        let is_false_after = |place: &usize| {
+            let (end, calls) = (frames[*place].end, &[&frames[..place + subtree(frames, *place).len()]]);
+            let state = &journal.snapshot(end.journal, tx.before);
+            let (logs, transaction) =
+                (tx.execution.logs().get(..end.logs).unwrap_or_default(), Some((tx.transaction, tx.execution)));
+            let moment = Moment { state, logs, calls, transaction, ..self.still(tx.rules, tx.before) };
+            matches!(Evaluator::new(&moment).holds(&self.root), Ok(false))
+        };
+        ends.into_iter().rev().take(MOST_CALLS_TRIED).take_while(is_false_after).last()
+    }
+
+    /// What its value counts in, if that is ether or a token.
+    pub fn unit(&self, tx: &Executed<'_>) -> Option<Token> {
+        self.after(tx, Holders::Unknown, |moment| match self.root.asset()? {
+            None => Some(Token::ether()),
+            Some(token) => Token::at(tx.rules, moment.state, Evaluator::new(moment).address(token).ok()?),
+        })
     }
 
     /// The verdict of a run that had no value, with what that means to the run as a whole.

@@ -9,6 +9,7 @@ use chaintape_contracts::{Compiler, StorageType, Variable};
 use super::{
     Expression, Moment,
     operators::Operator,
+    scope::ERC20,
     value::{Type, Value},
 };
 
@@ -342,6 +343,24 @@ impl Node {
     /// The addresses that are written in it, or that its names stand for.
     pub(super) fn addresses(&self) -> Vec<Address> {
         self.address(&[]).into_iter().chain(self.children().into_iter().flat_map(Self::addresses)).collect()
+    }
+
+    /// If it is an amount: the token that it is of, or `None` for ether.
+    pub(super) fn asset(&self) -> Option<Option<&Self>> {
+        let is_an_amount = |view: &View| {
+            ["balanceOf", "totalSupply", "allowance"]
+                .iter()
+                .any(|name| ERC20.function(name).is_some_and(|own| own[0].selector() == view.selector))
+        };
+        match &self.kind {
+            Kind::Account(AccountField::Balance, _) => Some(None),
+            Kind::Call(view, nodes) if is_an_amount(view) => Some(nodes.first()),
+            Kind::Old(inner) | Kind::Flow { balance: inner, .. } => inner.asset(),
+            Kind::Binary(operator, operands) if ["+", "-"].contains(&operator.sign) => {
+                operands.iter().find_map(Self::asset)
+            }
+            _ => None,
+        }
     }
 
     /// Its aggregates over holders.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use alloy_dyn_abi::{DynSolType, DynSolValue};
 use alloy_primitives::{Address, Bytes, U256, keccak256};
-use chaintape_contracts::Bytecode;
+use chaintape_contracts::{Bytecode, instructions};
 use chaintape_core::text::{printable, shorten};
 use chaintape_evm::{Context, Observer, Rules, State, StateError, observed_view};
 use revm::{
@@ -83,17 +83,6 @@ impl Observer for Hops {
         let stop = InterpreterResult::new(InstructionResult::Stop, Bytes::new(), Gas::new(inputs.gas_limit));
         (self.found.len() >= self.most).then(|| CallOutcome::new(stop, inputs.return_memory_offset.clone()))
     }
-}
-
-/// Each opcode, with what it pushes.
-fn instructions(mut code: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
-    std::iter::from_fn(move || {
-        let (&first, after) = code.split_first()?;
-        let length = if (opcode::PUSH1..=opcode::PUSH32).contains(&first) { first - opcode::PUSH0 } else { 0 };
-        let (pushed, rest) = after.split_at_checked(length.into())?;
-        code = rest;
-        Some((first, pushed))
-    })
 }
 
 fn may_delegate(code: &[u8]) -> bool {

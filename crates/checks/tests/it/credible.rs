@@ -113,6 +113,7 @@ fn a_failure_has_its_function_and_decoded_reason() {
         parts: Vec::new(),
         function: "message()".into(),
         reason: "a \x1b[31mred\x1b[0m\nline".into(),
+        call: None,
         console: vec!["about to fail".into()],
     };
     assert_eq!(ending("message"), expected);

@@ -12,6 +12,7 @@ pub(crate) mod protocol;
 pub(crate) mod records;
 pub(crate) mod replay;
 pub(crate) mod report;
+pub(crate) mod repro;
 pub(crate) mod scenario;
 pub(crate) mod standards;
 pub(crate) mod suggest;

@@ -4,7 +4,6 @@ use std::{
 };
 
 use chaintape_backtest::{Conclusion, Job, ReplayOptions, ReplayOutcome, ReplayReport, replay};
-use chaintape_checks::trace_lines;
 use chaintape_contracts::{Decoder, load_abis};
 use chaintape_core::text::{count, printable};
 use chaintape_runner::{Completeness, ReplaySettings};
@@ -13,7 +12,7 @@ use console::style;
 use super::{
     cost::{announce, note_calls, only_estimate, source_for},
     coverage::{Document, advise, write_gaps},
-    trace::ExplorerArgs,
+    trace::{ExplorerArgs, narrative_lines},
 };
 use crate::{
     args::{SourceArgs, open},
@@ -26,7 +25,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  chaintape replay --from-block 19932148 --to-block 19932150 --rpc-url \"$RPC_URL\"")]
 pub(crate) struct Args {
-    /// Print each transaction's call tree; with -v, its data in full
+    /// Print each transaction's calls, events, payments and storage changes; with -v, its data in full
     #[arg(long)]
     trace: bool,
     /// Say about how many blocks, calls and seconds the run would take, from a small sample, and stop
@@ -58,9 +57,16 @@ pub(crate) async fn run(
         let bar = BlockBar::new(common);
         replay(history.clone(), &span, &options, trace, &|progress| bar.show(progress)).await
     };
-    let traces = report.transactions.iter().filter_map(|row| row.trace.as_ref());
-    let decoder =
-        explorer.decoder((&abis, settings.artifacts.as_deref()), &connection, report.coverage.chain_id, traces).await?;
+    let traces = report.transactions.iter().filter_map(|row| Some(&row.trace.as_ref()?.calls));
+    let decoder = explorer
+        .decoder(
+            (&abis, settings.artifacts.as_deref()),
+            &Default::default(),
+            &connection,
+            report.coverage.chain_id,
+            traces,
+        )
+        .await?;
     let has_missed = connection.miss().is_some();
     let recording = connection.close(Completeness::of_replay(
         &report.coverage,
@@ -90,8 +96,10 @@ fn write_report(out: &mut dyn Write, report: &ReplayReport, decoder: &Decoder, c
         if let Some(reason) = &row.reason {
             writeln!(out, "    {}", printable(reason))?;
         }
-        if let Some(calls) = &row.trace {
-            trace_lines(calls, decoder, common.verbose > 0).iter().try_for_each(|line| writeln!(out, "    {line}"))?;
+        if let Some(trace) = &row.trace {
+            narrative_lines(trace.narrative(decoder, common.verbose > 0))
+                .iter()
+                .try_for_each(|line| writeln!(out, "    {line}"))?;
         }
     }
     write_gaps(out, &report.coverage)?;

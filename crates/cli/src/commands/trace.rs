@@ -1,9 +1,11 @@
-//! The flags that give contracts and traces their names.
+//! The flags that give contracts and traces their names, and a trace in a terminal.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeSet, path::Path};
 
-use alloy_primitives::Address;
-use chaintape_contracts::{Decoder, Interface, artifacts_of, parse_abi, well_known};
+use alloy_primitives::{Address, Bytes};
+use chaintape_backtest::Overrides;
+use chaintape_checks::{Narrative, draw_tree};
+use chaintape_contracts::{Bytecode, Decoder, Interface, artifacts_of, well_known};
 use chaintape_core::Chain;
 use chaintape_evm::CallTree;
 use chaintape_fetchers::Provider;
@@ -41,6 +43,10 @@ impl ExplorerArgs {
         Ok(source)
     }
 
+    pub(crate) fn is_named(&self) -> bool {
+        self.explorer.is_some()
+    }
+
     /// Where contracts are looked up.
     pub(crate) fn lookup(&self, connection: &Connection) -> Lookup {
         Lookup {
@@ -55,24 +61,29 @@ impl ExplorerArgs {
         self.explorer.map(|provider| format!(" --explorer {provider}{url}")).unwrap_or_default()
     }
 
-    /// A decoder with `abis`, and with what the project's `artifacts` or else the explorer have of the code in `traces`.
+    /// A decoder with `abis` and the `patch`, and with what the project's `artifacts` or else the explorer have of the code in
+    /// `traces`.
     pub(crate) async fn decoder<'a>(
         &self,
         (abis, artifacts): (&[(Option<Address>, Interface)], Option<&Path>),
+        patch: &Overrides,
         connection: &Connection,
         chain_id: Option<u64>,
         traces: impl Iterator<Item = &'a CallTree>,
     ) -> Result<Decoder, Problem> {
-        let called = traces.flat_map(CallTree::frames).filter(|frame| frame.kind.is_call() && frame.input.len() >= 4);
-        let codes: BTreeMap<_, _> =
-            called.map(|frame| (frame.delegate.unwrap_or(frame.to), frame.code.clone())).collect();
-        let (addresses, codes): (Vec<_>, Vec<_>) = codes.into_iter().unzip();
+        let called = traces.flat_map(CallTree::frames).filter(|frame| frame.kind.is_call() && !frame.code.is_empty());
+        let called = BTreeSet::from_iter(
+            called.map(|frame| (frame.delegate.unwrap_or(frame.to), &frame.code, frame.storage_address)),
+        );
+        let codes = Vec::from_iter(BTreeSet::from_iter(called.iter().map(|&(address, code, _)| (address, code))));
         let (mut decoder, mut unknown) = (Decoder::default(), Vec::new());
-        let found = if codes.is_empty() { Ok(Vec::new()) } else { artifacts_of(&codes, Path::new(""), artifacts) };
-        for (address, path) in addresses.into_iter().zip(found.map_err(Problem::usage)?) {
-            match path.and_then(|path| Interface::load(&path).ok()) {
-                Some(own) => decoder.add(Some(address), &own.abi),
-                None => unknown.push(address),
+        let bytes = Vec::from_iter(codes.iter().map(|(_, code)| (*code).clone()));
+        let found = if codes.is_empty() { Ok(Vec::new()) } else { artifacts_of(&bytes, Path::new(""), artifacts) };
+        for (&(address, code), path) in codes.iter().zip(found.map_err(Problem::usage)?) {
+            let new = patch.codes().find(|(own, _)| *own == address).map(|(_, new)| new.interface.clone());
+            match new.or_else(|| Interface::load(&path?).ok()) {
+                Some(own) => decoder.add_code(address, code, own),
+                None => unknown.push((address, code)),
             }
         }
         if let Some((provider, chain_id)) = self.explorer.zip(chain_id) {
@@ -82,16 +93,42 @@ impl ExplorerArgs {
                     unknown.len()
                 )));
             }
-            let fetch = async |address| {
-                provider.contract(connection.transport(), chain_id, address).await.map(|abi| (address, abi))
-            };
-            let fetched = stream::iter(unknown).map(fetch).buffered(3).try_collect::<Vec<_>>().await;
-            for (address, abi) in fetched.map_err(Problem::incomplete)? {
-                abi.and_then(|abi| parse_abi(&abi).ok()).inspect(|abi| decoder.add(Some(address), abi));
+            let fetch = |&(address, _): &(Address, _)| provider.contract(connection.transport(), chain_id, address);
+            let fetched = stream::iter(&unknown).map(fetch).buffered(3).try_collect::<Vec<_>>().await;
+            for (&(address, code), text) in unknown.iter().zip(fetched.map_err(Problem::incomplete)?) {
+                text.and_then(|text| Interface::parse(&text).ok())
+                    .into_iter()
+                    .for_each(|own| decoder.add_code(address, code, own));
             }
         }
-        abis.iter().for_each(|(address, own)| decoder.add(*address, &own.abi));
+        for (owner, own) in abis {
+            decoder.add(*owner, &own.abi);
+            // Its layout and its name are for code that has its functions, and that nothing else has explained.
+            let is_its_own = |(address, code, storage): &&(Address, &Bytes, Address)| {
+                let (code, functions) = (Bytecode::new(vec![(*code).clone()]), || own.abi.functions());
+                owner.map_or(2 * functions().count() > code.selectors().len(), |owner| {
+                    [address, storage].contains(&&owner)
+                }) && functions().all(|function| code.selectors().contains(&function.selector()))
+            };
+            for (address, code, _) in
+                Vec::from_iter(called.iter().filter(|(_, code, _)| decoder.code(code).is_none()).filter(is_its_own))
+            {
+                decoder.add_code(*address, code, own.clone());
+            }
+        }
+        // ERC-721's events have ERC-20's topics, and only the code tells them apart.
+        unknown.iter().for_each(|(_, code)| decoder.fill_in(&Bytecode::new(vec![(*code).clone()]).abi()));
         decoder.fill_in(well_known());
         Ok(decoder)
     }
+}
+
+/// A trace's lines, under their headings.
+pub(crate) fn narrative_lines(Narrative { calls, gains, storage, contracts }: Narrative) -> Vec<String> {
+    let sections =
+        [("Calls:", draw_tree(&calls)), ("Gains and losses:", gains), ("Storage:", storage), ("Contracts:", contracts)];
+    let section = |(heading, lines): (&str, Vec<String>)| {
+        [heading.to_owned()].into_iter().chain(lines.into_iter().map(|line| format!("  {line}")))
+    };
+    sections.into_iter().filter(|(_, lines)| !lines.is_empty()).flat_map(section).collect()
 }

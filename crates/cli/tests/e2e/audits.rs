@@ -1,35 +1,33 @@
 //! A vault behind a proxy, with a planted flaw for each kind of check.
 
-use std::{collections::BTreeMap, fs, process::Command};
+use std::{collections::BTreeMap, fs};
 
 use alloy_primitives::{U256, hex};
 use serde_json::{Value, json};
-use xtask::{Anvil, Tx, calldata, root, tools};
+use xtask::{Anvil, Tx, calldata, root};
 
-use crate::common::{Project, column, word};
+use crate::{
+    bank::{forge, foundry_project},
+    common::{Project, column, word},
+};
 
 /// A Foundry project of the contracts, built with their layouts and syntax trees.
 pub(crate) fn built_project() -> Project {
-    let project = Project(tempfile::tempdir_in(tools::folder()).unwrap());
+    let project = foundry_project(&[]);
     for name in ["Audited", "Guarded", "Token", "Probe"] {
-        project.write(
-            &format!("src/{name}.sol"),
-            &fs::read_to_string(root().join(format!("fixtures/contracts/test/{name}.sol"))).unwrap(),
-        );
+        let source = fs::read_to_string(root().join(format!("fixtures/contracts/test/{name}.sol"))).unwrap();
+        project.write(&format!("src/{name}.sol"), &source);
     }
-    for name in ["foundry.toml", "solc.cjs"] {
-        fs::copy(root().join("crates/cli/tests/e2e/clients").join(name), project.path(name)).unwrap();
-    }
-    let build = ["build", "--quiet", "--ast", "--extra-output", "storageLayout"];
-    xtask::run(Command::new(tools::foundry("forge")).args(build).current_dir(&project.0)).unwrap();
+    forge(&project, "build --quiet --ast --extra-output storageLayout").exits(0);
     project
 }
 
 pub(crate) struct Audit {
     pub(crate) anvil: Anvil,
     pub(crate) vault: String,
-    token: String,
-    visitor: String,
+    pub(crate) code: String,
+    pub(crate) token: String,
+    pub(crate) visitor: String,
 }
 
 impl Audit {
@@ -38,11 +36,11 @@ impl Audit {
         let anvil = Anvil::start(&[]).unwrap();
         let [token, code, vault, visitor] =
             ["Token", "AuditedVault", "Proxy", "Visitor"].map(|name| anvil.deploy(name).unwrap());
-        let audit = Self { anvil, vault, token, visitor };
+        let audit = Self { anvil, vault, code, token, visitor };
         let mint = |who: usize| {
             Tx::call(0, &audit.token, "mint(address,uint256)", &[&audit.anvil.accounts[who], "100000000"]).unwrap()
         };
-        let upgrade = audit.call(0, "upgradeTo(address)", &[&code]);
+        let upgrade = audit.call(0, "upgradeTo(address)", &[&audit.code]);
         audit
             .anvil
             .mine(&[upgrade, audit.call(0, "initialize(address)", &[&audit.token]), mint(1), mint(2), mint(3)])
@@ -56,7 +54,7 @@ impl Audit {
         Tx::call(who, &self.vault, signature, arguments).unwrap()
     }
 
-    fn through_visitor(&self, signature: &str, arguments: &[&str]) -> Tx {
+    pub(crate) fn through_visitor(&self, signature: &str, arguments: &[&str]) -> Tx {
         let data = hex::encode_prefixed(calldata(signature, arguments).unwrap());
         Tx::call(0, &self.visitor, "forward(address,bytes)", &[&self.vault, &data]).unwrap()
     }

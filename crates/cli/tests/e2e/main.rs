@@ -2,6 +2,7 @@
 
 mod anvil;
 mod audits;
+mod bank;
 mod bulk_reads;
 mod cache;
 #[path = "../common/mod.rs"]
@@ -25,16 +26,20 @@ mod many_machines;
 mod op_stack;
 mod ordinary_inputs;
 mod pages;
+mod patches;
 mod proofs;
+mod properties;
 mod protocol;
 mod ranges;
 mod readings;
+mod repros;
 mod runner;
 mod runs;
 mod scenarios;
 mod standards;
 #[path = "../../../store/tests/it/cases.rs"]
 mod store_cases;
+mod traces;
 mod upgrades;
 mod vcr;
 

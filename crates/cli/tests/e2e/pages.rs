@@ -48,7 +48,7 @@ fn a_backtests_page_shows_the_theft_with_its_calls_and_filters() {
         ["text", "article"],
         ["click", ".calls summary"],
         ["text", "article"],
-        ["text", "figcaption"],
+        ["text", ".level"],
         ["count", ".mark"],
         ["selectOption", "#outcome", "skipped"],
         ["text", "#rows"],
@@ -60,7 +60,7 @@ fn a_backtests_page_shows_the_theft_with_its_calls_and_filters() {
     holds(&found[1], "ShortfallGrew(0, 12000000000000000000)");
     holds(&found[1], "rescue(");
     assert!(!found[2].as_str().unwrap().contains("rescue("));
-    holds(&found[3], "from 10000000000000000000 to 24000000000000000000");
+    holds(&found[3], "24 ether\n10 ether");
     holds(&found[5], "reverted on chain");
     assert_eq!((&found[4], &found[6]), (&json!(2), &json!(3)));
 }
@@ -114,7 +114,7 @@ async fn a_hundred_thousand_transactions_are_drawn_a_page_at_a_time() {
     (report.transactions, report.watches, report.coverage.to_block) =
         ((0..100_000).map(row).collect(), vec!["n".into()], Some(50_003));
     let folder = Project::new("");
-    let backtest = Backtest { report: &report, evidence: &|_| None, rerun: &|_| String::new() };
+    let backtest = Backtest { report: &report, evidence: &|_| None, commands: &|_| Default::default() };
     write_backtest_html(&backtest, &mut fs::File::create(folder.path("r.html")).unwrap()).unwrap();
     let steps = json!([
         ["count", "body *"],

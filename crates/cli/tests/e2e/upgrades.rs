@@ -38,7 +38,7 @@ fn a_constructor_fills_in_immutables_as_a_real_deployment_did() {
     anvil.mine(&[Tx::call(0, &token, "mint(address,uint256)", &[&format!("{:#042x}", 1), "1"]).unwrap()]).unwrap();
     anvil.mine(&[Tx::call(1, &toll, "pay()", &[]).unwrap()]).unwrap();
     chaintape(&format!(
-        "backtest --artifacts fixtures/artifacts --from-block 4 --to-block 6 --override '{toll}=Toll(5,{token})' {node}"
+        "backtest --artifacts fixtures/artifacts --from-block 4 --to-block 6 --override '{toll}=Toll(5,{token})' --isolated {node}"
     ))
     .exits(4)
     .says("state that has changed");

@@ -66,7 +66,7 @@ impl StorageType {
     }
 
     /// How many slots it takes, if that is known.
-    fn slots(&self) -> Option<U256> {
+    pub(super) fn slots(&self) -> Option<U256> {
         match self {
             Self::Word { .. } | Self::Mapping { .. } | Self::Array { capacity: None, .. } => Some(U256::ONE),
             Self::Bytes { slots, .. } | Self::Struct { slots, .. } => Some(*slots),
@@ -76,7 +76,7 @@ impl StorageType {
         }
     }
 
-    fn slots_of(&self, items: U256) -> Option<U256> {
+    pub(super) fn slots_of(&self, items: U256) -> Option<U256> {
         match self {
             Self::Word { bytes, .. } => Some(items.div_ceil(U256::from(32 / bytes))),
             _ => self.slots()?.checked_mul(items),

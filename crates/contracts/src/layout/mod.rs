@@ -4,9 +4,11 @@
 //! tree what that leaves out, and [`vyper`] reads Vyper's. [`access`] has the arithmetic of slots for all three.
 
 mod access;
+mod collisions;
+mod naming;
 mod solc;
 mod solidity;
-mod sources;
+pub(crate) mod sources;
 mod vyper;
 
 use std::{path::Path, sync::Arc};
@@ -15,6 +17,7 @@ use alloy_dyn_abi::DynSolType;
 use alloy_primitives::{U256, keccak256};
 use serde_json::Value;
 
+pub use self::naming::Preimages;
 use self::{solidity::Declarations, sources::Sources};
 use crate::output::contract_in;
 

@@ -20,7 +20,7 @@ pub(super) struct Sources {
     has_several_builds: bool,
 }
 
-fn read_json(path: &Path) -> Result<Value, String> {
+pub(crate) fn read_json(path: &Path) -> Result<Value, String> {
     note_read(path);
     let file = File::open(path).map_err(|error| FileError::on("read", path)(error).to_string())?;
     serde_json::from_reader(BufReader::new(file)).map_err(|error| format!("{}: {error}", path.display()))
@@ -34,13 +34,13 @@ fn imports(unit: &Value) -> impl Iterator<Item = &str> {
 }
 
 /// The folder of all artifacts, as far as it can be told from one of them.
-fn root_of(artifact: &Path) -> PathBuf {
+pub(crate) fn root_of(artifact: &Path) -> PathBuf {
     let root = artifact.ancestors().find(|folder| folder.join("build-info").is_dir());
     root.map_or_else(|| folder_of(artifact).join(".."), |root| root.join("."))
 }
 
 /// The file with the compiler's output that a Hardhat artifact points to.
-fn build_info_of(artifact: &Value, path: &Path) -> Option<PathBuf> {
+pub(crate) fn build_info_of(artifact: &Value, path: &Path) -> Option<PathBuf> {
     let file = match artifact["buildInfoId"].as_str() {
         Some(id) => root_of(path).join(format!("build-info/{id}.output.json")),
         None => folder_of(path).join(read_json(&path.with_extension("dbg.json")).ok()?["buildInfo"].as_str()?),

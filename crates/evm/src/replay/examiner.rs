@@ -5,7 +5,7 @@ use std::ops::Range;
 use alloy_primitives::Log;
 use chaintape_history::{Block, Receipt, Transaction};
 
-use crate::{CallTree, ChainProfile, Divergence, ExecError, Execution, Overlay, Rules, State};
+use crate::{CallTree, ChainProfile, Divergence, ExecError, Execution, Overlay, Position, Rules, State};
 
 /// Draws a finding from each verified transaction.
 ///
@@ -30,6 +30,14 @@ pub trait Examiner: Send + Sync + 'static {
     fn rests_on_state(_finding: &Self::Finding) -> bool {
         true
     }
+
+    /// Whether a finding depends on the earlier ones. If so, segments run one after the other.
+    fn is_ordered(&self) -> bool {
+        false
+    }
+
+    /// Takes a finding from true state, before the next is made. A segment that runs again starts over with its first.
+    fn settle(&self, _finding: &mut Self::Finding) {}
 
     /// Looks at one transaction.
     fn examine(&self, tx: &Executed<'_>) -> Self::Finding;
@@ -67,6 +75,11 @@ pub struct Executed<'a> {
 }
 
 impl Executed<'_> {
+    /// Its block, and its place in that.
+    pub fn position(&self) -> Position {
+        (self.rules.block.number.saturating_to(), self.index)
+    }
+
     /// What `work` gives on the state just after it.
     pub fn after<T>(&self, work: impl FnOnce(&dyn State) -> T) -> T {
         let mut changes = Overlay::default();

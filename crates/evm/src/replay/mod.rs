@@ -16,6 +16,7 @@ mod mined;
 mod rounds;
 mod segment;
 mod stream;
+mod timeline;
 
 pub use self::{
     block::{BlockReplay, BlockResult, UnverifiedBlock, VerifiedBlock},
@@ -25,3 +26,4 @@ pub use self::{
     fork::{Fork, NextTransaction},
     stream::{ReplayOptions, Replayer},
 };
+pub use timeline::{Position, Timeline};

@@ -169,6 +169,9 @@ impl<E: Examiner> Rounds<E> {
             let ready = &mut self.blocks[place];
             ready.has_news |= attempt.testify(&mut ready.witness);
             let is_verified = run.is_verified();
+            if let Ok(Some(Replayed::Verified(Some(finding)))) = &mut run.outcome {
+                self.examiner.settle(finding);
+            }
             match run.outcome {
                 Ok(replayed) => self.finals[place].extend(replayed),
                 Err(error) => self.failure = Some(error),

@@ -24,6 +24,10 @@ use crate::{ChainProfile, Overlay};
 
 const SINGLE_BLOCKS_IN_FLIGHT: usize = 8;
 
+fn in_flight(examiner: &impl Examiner) -> usize {
+    if examiner.is_ordered() { 1 } else { SINGLE_BLOCKS_IN_FLIGHT }
+}
+
 /// How much of each block is executed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Extent {
@@ -89,7 +93,7 @@ impl Engine {
             }
         };
         let replays: Vec<_> = chains.into_iter().map(replay).collect();
-        let outcomes = stream::iter(replays).buffered(SINGLE_BLOCKS_IN_FLIGHT).concat().await;
+        let outcomes = stream::iter(replays).buffered(in_flight(&**examiner)).concat().await;
         numbers.zip(outcomes).map(|(number, outcome)| conclude(number, outcome)).collect()
     }
 
@@ -200,7 +204,7 @@ impl Engine {
             }
         };
         let runs: Vec<_> = runs.into_iter().map(execute).collect();
-        stream::iter(runs).buffered(SINGLE_BLOCKS_IN_FLIGHT).concat().await
+        stream::iter(runs).buffered(in_flight(&**examiner)).concat().await
     }
 
     /// The same blocks, of which only those transactions run that what the examiner wants can depend on.
@@ -243,7 +247,7 @@ impl Engine {
                 .await
                 .map_or_else(|error| vec![Err(error.into())], |_| self.outcomes(rounds))
         };
-        stream::iter(run.into_iter().map(alone).collect::<Vec<_>>()).buffered(SINGLE_BLOCKS_IN_FLIGHT).concat().await
+        stream::iter(run.into_iter().map(alone).collect::<Vec<_>>()).buffered(in_flight(&**examiner)).concat().await
     }
 
     fn outcomes<E: Examiner>(&self, mut rounds: Rounds<E>) -> Vec<Outcome<E::Finding>> {

@@ -161,8 +161,9 @@ impl Replayer {
         let room =
             self.threads.clamp(*SEGMENTS_IN_FLIGHT.start(), *SEGMENTS_IN_FLIGHT.end()) * MAX_SEGMENT_BLOCKS as usize;
         let free = Arc::new(Semaphore::new(room));
+        let least_weight = if examiner.is_ordered() { room as u64 } else { MIN_WEIGHT };
         let admit = move |numbers: RangeInclusive<u64>| {
-            let weight = (numbers.end() - numbers.start() + 1).max(MIN_WEIGHT);
+            let weight = (numbers.end() - numbers.start() + 1).max(least_weight);
             free.clone().acquire_many_owned(weight as u32).map(|permit| (numbers, permit))
         };
         let spawn = move |(numbers, permit)| {

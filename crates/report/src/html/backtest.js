@@ -1,9 +1,11 @@
 // Draws a backtest's charts, failures and table. Data enters the page only as text nodes, never as markup.
 
 /**
- * @typedef {{ calls: [number, string][], storage: string[], rerun: string }} Evidence
- * @typedef {{ hash: string, block: number, index: number, outcome: string, why: string[],
- *   values: (string | null)[], evidence?: Evidence, isNews?: boolean }} Row
+ * @typedef {{ calls: [number, string][], gains: string[], storage: string[], contracts: string[],
+ *   rerun: string, repro: string }} Evidence
+ * @typedef {{ hash: string, block: number, index: number, time: number, outcome: string, why: string[],
+ *   values: (string | null)[], evidence?: Evidence }} Row
+ * @typedef {{ symbol: string, decimals: number }} Unit
  * @typedef {{ from: number, to: number, rows: Row[], hasGap: boolean }} Bin
  */
 
@@ -13,14 +15,16 @@ const DEEPEST_INDENT = 16;
 const MOST_BINS = 200;
 const [WIDTH, HEIGHT, TOP] = [1100, 100, 12];
 /** From the bottom of a bar to its top. */
-const OUTCOMES = ["passed", "skipped", "error", "diverged", "changed", "failed"];
+const OUTCOMES = ["passed", "skipped", "error", "diverged", "stopped", "changed", "broken", "failed"];
+const MARK = "◀ the check fails here";
 
 /** @type {(id: string) => HTMLElement} */
 const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
-/** @type {{ first: number, last: number, gaps: [number, number][], watches: string[], rows: Row[] }} */
-const { first, last, gaps, watches, rows } = JSON.parse(byId("data").textContent);
+/** @type {{ first: number, last: number, gaps: [number, number][], watches: string[], units: (Unit | null)[],
+ *   news: string[], rows: Row[] }} */
+const { first, last, gaps, watches, units, news, rows } = JSON.parse(byId("data").textContent);
 /** @type {(row: Row) => boolean} */
-const isFinding = (row) => row.outcome === "failed" || row.outcome === "changed";
+const isFinding = (row) => ["failed", "broken", "stopped", "changed"].includes(row.outcome);
 
 /** @type {(tag: string, className: string, ...children: (Node | string)[]) => HTMLElement} */
 function element(tag, className, ...children) {
@@ -52,11 +56,13 @@ function callTree(calls) {
   const parents = [element("div", "calls")];
   calls.forEach(([depth, text], place) => {
     const hasCalls = depth < DEEPEST_INDENT && (calls[place + 1]?.[0] ?? 0) > depth;
-    const line = element(hasCalls ? "summary" : "div", "", ...withShortAddresses(text));
+    const kind = text.endsWith(MARK) ? "culprit failed" : text.startsWith("emit ") ? "event" : "";
+    const line = element(hasCalls ? "summary" : "div", kind, ...withShortAddresses(text));
     if (depth > DEEPEST_INDENT) line.prepend(`[${depth}] `);
     const call = hasCalls ? element("details", "", line) : line;
     call.toggleAttribute("open", hasCalls && depth < 2);
     parents[Math.min(depth, DEEPEST_INDENT)]?.append(call);
+    if (text.endsWith(MARK) || text.startsWith("at ")) parents.slice(1, depth + 1).forEach((parent) => parent.setAttribute("open", ""));
     if (hasCalls) parents[depth + 1] = call;
   });
   return parents[0];
@@ -67,20 +73,29 @@ function details({ why, values, evidence }) {
   const lines = [...why, ...values.map((value, place) => `${watches[place]} = ${value ?? "(none)"}`)];
   const parts = [element("pre", "", lines.join("\n") || "Every check held.")];
   if (!evidence) return parts;
-  const { calls, storage, rerun } = evidence;
-  const tooMany = "This page has no room for more call trees. Run the command below with --trace.";
+  const { calls, gains, storage, contracts, rerun, repro } = evidence;
+  const tooMany = "This page has no room for more call trees. The command under “Run it again” shows this one.";
   parts.push(calls.length > 0 ? callTree(calls) : element("p", "quiet", tooMany));
-  if (storage.length > 0) {
-    parts.push(element("details", "", element("summary", "", "Storage"), element("pre", "", storage.join("\n"))));
+  /** @type {[string, string[], boolean][]} */
+  const sections = [
+    ["Gains and losses", gains, true],
+    ["Storage", storage, false],
+    ["Contracts", contracts, false],
+    ["Run it again", [rerun], false],
+    ["Keep it as a Foundry test", [repro], true],
+  ];
+  for (const [title, texts, open] of sections.filter(([, texts]) => texts.length > 0)) {
+    const section = element("details", "", element("summary", "", title), element("pre", "", texts.join("\n")));
+    parts.push(Object.assign(section, { open }));
   }
-  return [...parts, element("details", "", element("summary", "", "Run it again"), element("pre", "", rerun))];
+  return parts;
 }
 
 /** @type {(findings: Row[]) => void} */
 function listFindings(findings) {
   for (const row of findings.splice(0, FINDINGS_AT_ONCE)) {
     const place = ` block ${row.block}, transaction ${row.index} `;
-    const title = element("h3", "", element("span", "badge failed", row.outcome), place, element("code", "", row.hash));
+    const title = element("h3", "", element("span", `badge ${row.outcome}`, row.outcome), place, element("code", "", row.hash));
     byId("findings").append(element("article", "", title, ...details(row)));
   }
   if (findings.length === 0) return;
@@ -151,8 +166,28 @@ const bins = Array.from({ length: Math.ceil((last - first + 1) / blocksInABin) }
 rows.forEach((row) => bins[Math.floor((row.block - first) / blocksInABin)]?.rows.push(row));
 const step = WIDTH / bins.length;
 
-/** Marks the failures, and leads from each bin to its rows. */
-/** @type {(title: string, scale: string, marks: Element[], hint: (bin: Bin) => string) => HTMLElement} */
+/** A block's time is known only where it has a transaction, so the others' are read off a straight line. */
+/** @type {(block: number) => string} */
+function dateOf(block) {
+  const earlier = rows.findLast((row) => row.block <= block) ?? rows[0];
+  const later = rows.find((row) => row.block >= block) ?? earlier;
+  const [from, to] = earlier.block === later.block ? [rows[0], rows[rows.length - 1]] : [earlier, later];
+  const seconds = earlier.time + ((block - earlier.block) * (to.time - from.time)) / (to.block - from.block || 1);
+  const date = new Date(seconds * 1000).toJSON();
+  const isExact = earlier.block === block;
+  return earlier.time > 0 && date ? `${isExact ? "" : "≈ "}${date.slice(0, 16).replace("T", " ")} UTC` : "";
+}
+
+/** @type {(value: bigint, unit: Unit | null | undefined) => string} */
+function withUnit(value, unit) {
+  if (!unit) return value.toLocaleString("en");
+  const [size, one] = [value < 0n ? -value : value, 10n ** BigInt(unit.decimals)];
+  const fraction = `.${`${size % one}`.padStart(unit.decimals, "0")}`.replace(/\.?0*$/, "");
+  return `${value < 0n ? "-" : ""}${(size / one).toLocaleString("en")}${fraction} ${unit.symbol}`;
+}
+
+/** Marks the failures, and leads from each bin to its rows. `scale` is what the top and the bottom stand for. */
+/** @type {(title: string, scale: [string, string], marks: Element[], hint: (bin: Bin) => string) => HTMLElement} */
 function chart(title, scale, marks, hint) {
   const columns = bins.map((bin, place) => {
     const blocks = bin.from === bin.to ? `${bin.from}` : `${bin.from}-${bin.to}`;
@@ -169,9 +204,13 @@ function chart(title, scale, marks, hint) {
     });
     return column;
   });
-  const picture = shape("svg", { viewBox: `0 0 ${WIDTH} ${TOP + HEIGHT}`, role: "img" }, ...marks, ...columns);
-  const axis = element("div", "axis", element("span", "", `block ${first}`), element("span", "", `${last}`));
-  return element("figure", "", element("figcaption", "", title, element("span", "quiet", scale)), picture, axis);
+  const frame = { viewBox: `0 0 ${WIDTH} ${TOP + HEIGHT}`, preserveAspectRatio: "none", role: "img" };
+  const ticks = [...new Set([first, Math.floor((first + last) / 2), last])].map((block) => {
+    return element("span", "", `block ${block}`, element("br", ""), dateOf(block));
+  });
+  const [top, bottom] = scale.map((text) => element("div", "level", text));
+  const picture = shape("svg", frame, ...marks, ...columns);
+  return element("figure", "", element("figcaption", "", title), top, picture, bottom, element("div", "axis", ...ticks));
 }
 
 /** @returns {HTMLElement} */
@@ -189,7 +228,7 @@ function outcomeChart() {
   });
   /** @type {(bin: Bin) => string} */
   const hint = (bin) => counts(bin).flatMap(([name, amount]) => (amount > 0 ? [`${amount} ${name}`] : [])).join(", ");
-  return chart("Outcomes", `up to ${most} transactions in a bar; ▼ marks a failure`, bars, hint);
+  return chart("Outcomes (▼ marks a failure)", [`${most} transaction${most === 1 ? "" : "s"}`, "0"], bars, hint);
 }
 
 /** Whole numbers stay exact until they are scaled, so that a change of one wei shows. */
@@ -217,12 +256,13 @@ function watchChart(watch, which) {
   const line = shape("path", { class: "line", d: path });
   /** @type {(bin: Bin) => string} */
   const hint = (bin) => bin.rows.findLast((row) => row.values[which])?.values[which] ?? "no transaction";
-  return [chart(watch, `from ${least} to ${most}`, [line], hint)];
+  return [chart(watch, [withUnit(most, units[which]), withUnit(least, units[which])], [line], hint)];
 }
 
 if (rows.length > 0) byId("charts").append(outcomeChart(), ...watches.flatMap(watchChart));
-if (rows.some(isFinding)) byId("findings").append(element("h2", "", "Failures"));
-listFindings(rows.filter((row) => row.isNews));
+if (news.length > 0) byId("findings").append(element("h2", "", "Failures"));
+const byHash = new Map(rows.map((row) => [row.hash, row]));
+listFindings(news.flatMap((hash) => byHash.get(hash) ?? []));
 search.addEventListener("input", filter);
 outcome.addEventListener("input", filter);
 byId("earlier").addEventListener("click", () => showPage(start - ROWS_ON_A_PAGE));

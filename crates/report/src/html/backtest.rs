@@ -3,14 +3,16 @@
 use std::io::{self, Write};
 
 use chaintape_backtest::{Outcome, Row};
+use chaintape_checks::{Narrative, Token};
 use chaintape_core::text::{printable, shorten};
 use maud::{PreEscaped, html};
 use serde::Serialize;
 
 use super::{Page, filters, tile};
-use crate::{Backtest, Evidence, describe_proof, describe_runs, evidence::MOST_LINE_CHARACTERS, explain_row};
+use crate::{Backtest, Commands, describe_proof, describe_runs, explain_row};
 
 const MOST_EPISODES_OF_A_CHECK: usize = 20;
+const MOST_LINE_CHARACTERS: usize = 4000;
 
 #[derive(Serialize)]
 struct Data {
@@ -18,6 +20,10 @@ struct Data {
     last: u64,
     gaps: Vec<(u64, u64)>,
     watches: Vec<String>,
+    /// What each of those counts in, where that is known.
+    units: Vec<Option<Token>>,
+    /// The hashes of the findings that are listed by themselves.
+    news: Vec<String>,
     rows: Vec<Entry>,
 }
 
@@ -26,21 +32,20 @@ struct Entry {
     hash: String,
     block: u64,
     index: usize,
+    time: u64,
     outcome: &'static str,
     why: Vec<String>,
     values: Vec<Option<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     evidence: Option<Box<Details>>,
-    /// Whether it is listed among the findings, as the start of an episode or as a change.
-    #[serde(rename = "isNews", skip_serializing_if = "std::ops::Not::not")]
-    is_news: bool,
 }
 
 #[derive(Serialize)]
 struct Details {
     #[serde(flatten)]
-    trace: Evidence,
-    rerun: String,
+    trace: Narrative,
+    #[serde(flatten)]
+    commands: Commands,
 }
 
 fn line(text: impl AsRef<str>) -> String {
@@ -49,16 +54,20 @@ fn line(text: impl AsRef<str>) -> String {
 
 fn entry(backtest: &Backtest<'_>, row: &Row) -> Entry {
     let outcome = match row.outcome {
-        Outcome::Failed => "failed",
-        _ if row.is_changed() => "changed",
+        _ if row.is_finding() => backtest.label_of(row),
         Outcome::Passed => "passed",
         Outcome::Skipped => "skipped",
         Outcome::ReplayFailed => "diverged",
         _ => "error",
     };
     let evidence = (row.is_finding() || row.trace.is_some()).then(|| {
-        let trace = (backtest.evidence)(row).unwrap_or_default();
-        Box::new(Details { trace, rerun: printable(&(backtest.rerun)(row)).into_owned() })
+        let (mut trace, Commands { rerun, repro }) =
+            ((backtest.evidence)(row).unwrap_or_default(), (backtest.commands)(row));
+        trace.calls.iter_mut().for_each(|(_, text)| *text = line(&text));
+        Box::new(Details {
+            trace,
+            commands: Commands { rerun: printable(&rerun).into_owned(), repro: printable(&repro).into_owned() },
+        })
     });
     let (why, values) = (
         explain_row(row).iter().map(line).collect(),
@@ -72,7 +81,7 @@ fn entry(backtest: &Backtest<'_>, row: &Row) -> Entry {
         why,
         values,
         evidence,
-        is_news: row.starts_episode || row.is_changed(),
+        time: row.timestamp,
     }
 }
 
@@ -84,11 +93,17 @@ pub fn write_backtest_html(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::
         last: report.coverage.to_block.unwrap_or_default(),
         gaps: report.coverage.gaps.iter().filter_map(|gap| gap.from_block.zip(gap.to_block)).collect(),
         watches: report.watches.iter().map(line).collect(),
+        units: report.watch_units.clone(),
+        news: backtest.news().iter().map(|row| row.hash.to_string()).collect(),
         rows: report.transactions.iter().map(|row| entry(backtest, row)).collect(),
     };
-    let colours = ["", "", "passed", "", "failed", "error", "error", "changed"];
-    let outcomes = ["failed", "changed", "diverged", "error", "passed", "skipped"].map(String::from);
+    let colours = ["", "", "passed", "", "failed", "error", "error", "broken", "changed"];
+    let outcomes =
+        ["failed", "broken", "stopped", "changed", "diverged", "error", "passed", "skipped"].map(String::from);
     let body = html! {
+        @for (label, text) in backtest.effects_of_the_patch() {
+            p.caveat.(if label == "STOPPED" { "stopped" } else { "broken" }) { b { (label) } " " (line(text)) }
+        }
         @if let Some(proof) = describe_proof(&backtest.report.coverage) { p { (proof) } }
         @for (label, text) in backtest.caveats() { p.caveat { b { (label) } " " (line(text)) } }
         ul.questions { @for text in describe_runs(&report.checks, &str::to_owned) { li { code { (line(text)) } } } }

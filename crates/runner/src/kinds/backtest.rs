@@ -23,6 +23,9 @@ impl TestKind for BacktestSettings {
 
     async fn run(&self, context: &TestContext) -> Result<Pass, TestError> {
         let draft = self.draft(context.root())?;
+        if let Some(reason) = self.why_unsplittable().filter(|_| self.split) {
+            return Err(TestError::input(reason));
+        }
         let job = context.job().filter(|job| self.split && job.count > 1);
         let history = match context.environment().await {
             Ok(environment) => environment.history(),

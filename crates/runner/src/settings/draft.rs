@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use alloy_primitives::Address;
 use chaintape_checks::{Expression, Scope};
 
 use super::{
@@ -47,11 +48,22 @@ impl Draft<'_> {
     pub async fn complete(self, lookup: &Lookup) -> Result<LoadedBacktest, SetupError> {
         let Self { settings, folder, loaded, unknown } = self;
         let mistake = match loaded {
-            Ok(Some(loaded)) => return Ok(loaded),
+            Ok(Some(loaded)) if loaded.worth_looking_up(settings).is_empty() => return Ok(loaded),
+            Ok(Some(loaded)) => {
+                return match settings.discover(folder, lookup, unknown, loaded.worth_looking_up(settings)).await {
+                    Err(SetupError::Inspect(cause)) if cause.is_miss => {
+                        tracing::warn!(
+                            "the cassette does not tell what the contracts are, so only --abi gives their layouts: {cause}"
+                        );
+                        Ok(loaded)
+                    }
+                    outcome => outcome,
+                };
+            }
             Ok(None) => None,
             Err(mistake) => Some(mistake),
         };
-        match (settings.discover(folder, lookup, unknown).await, mistake) {
+        match (settings.discover(folder, lookup, unknown, Vec::new()).await, mistake) {
             (Err(SetupError::Inspect(cause)), Some(mistake)) if cause.is_miss => Err(mistake),
             (Err(cause @ (SetupError::Inspect(_) | SetupError::Range(_))), Some(mistake)) => {
                 Err(SetupError::Unresolved(mistake.into(), cause.into()))
@@ -67,6 +79,7 @@ impl BacktestSettings {
         folder: &Path,
         lookup: &Lookup,
         mut unknown: Vec<Expression>,
+        mut wanted: Vec<Address>,
     ) -> Result<LoadedBacktest, SetupError> {
         let range = self.range().map_err(SetupError::input)?;
         let (options, targets) = (self.options(), if self.runs_standards() { &self.target[..] } else { &[] });
@@ -83,15 +96,21 @@ impl BacktestSettings {
             for contract in unknown {
                 has_news |= discovery.learn_of(contract, &self.target).await?;
             }
+            for &contract in &wanted {
+                discovery.learn(contract).await?;
+            }
             if let Some(mistake) = mistake.filter(|_| !has_news) {
                 return Err(mistake);
             }
             let draft = self.draft_with(folder, Some(&discovery.known));
             (mistake, unknown) = match draft.loaded {
                 Ok(loaded) => {
-                    return Ok(loaded
-                        .ok_or_else(|| SetupError::input("nothing to check"))?
-                        .with_range(resolved, targets));
+                    let loaded = loaded.ok_or_else(|| SetupError::input("nothing to check"))?;
+                    wanted = loaded.worth_looking_up(self);
+                    if wanted.iter().all(|contract| discovery.known.contains_key(contract)) {
+                        return Ok(loaded.with_range(resolved, targets));
+                    }
+                    (None, Vec::new())
                 }
                 Err(mistake) => (Some(mistake), draft.unknown),
             };

@@ -5,8 +5,8 @@ use std::{
     path::Path,
 };
 
-use alloy_primitives::Address;
-use chaintape_backtest::{BacktestConfig, NewCode, Overrides};
+use alloy_primitives::{Address, Bytes};
+use chaintape_backtest::BacktestConfig;
 use chaintape_checks::{AssertionConfig, ChecksFile, DEFAULT_GAS_LIMIT, Expression, Scope, WrittenCheck, load_project};
 use chaintape_contracts::{Artifact, Interface, Library, load_abis, locate_artifact, split_address};
 use chaintape_core::{Span, fs::folder_of, parse_address, text::suggest};
@@ -16,10 +16,11 @@ use chaintape_history::{BlockRange, History, Resolved, UnresolvedRange};
 use super::{
     BacktestSettings,
     discovery::{Known, KnownContracts, SetupError},
+    patch::with_layouts,
 };
 use crate::inputs::digest;
 
-type Error = Box<dyn std::error::Error + Send + Sync>;
+pub(super) type Error = Box<dyn std::error::Error + Send + Sync>;
 
 /// Gas is all that bounds an assertion's time and memory.
 const MAX_GAS_LIMIT: u64 = 10_000_000_000;
@@ -40,6 +41,13 @@ impl LoadedBacktest {
     /// Its first contract.
     pub fn target(&self) -> Address {
         self.config.target
+    }
+
+    /// The contracts that it can do without knowing, but should know.
+    pub(super) fn worth_looking_up(&self, settings: &BacktestSettings) -> Vec<Address> {
+        let bound = settings.bound_addresses();
+        let may_be_actors = settings.target.is_empty() && bound.len() > 1;
+        with_layouts(&self.config.overrides).chain(bound.into_iter().filter(|_| may_be_actors)).collect()
     }
 
     /// Takes its range as that was resolved for these contracts, unless it has others, which may be older.
@@ -110,11 +118,12 @@ fn for_each_target(
 /// The contracts that something is put to.
 fn used_by(config: &BacktestConfig) -> Vec<Address> {
     let checked = config.checks.iter().chain(&config.watches).filter_map(Expression::contract);
+    let checked = checked.chain(config.properties.iter().flat_map(|suite| suite.targets.iter().copied()));
     config.assertions.iter().map(|(adopter, _)| *adopter).chain(checked).chain(config.overrides.addresses()).collect()
 }
 
 /// `Name(1, 2)` as its name and its arguments.
-fn split_arguments(text: &str) -> (&str, Option<&str>) {
+pub(super) fn split_arguments(text: &str) -> (&str, Option<&str>) {
     let (name, arguments) = text.split_at(text.find('(').filter(|_| text.ends_with(')')).unwrap_or(text.len()));
     (name.trim_end(), Some(arguments).filter(|text| !text.is_empty()))
 }
@@ -191,7 +200,7 @@ impl BacktestSettings {
             return Err(format!("the gas limit is too high; the most is {MAX_GAS_LIMIT}").into());
         }
         let libraries = self.libraries.iter().map(|text| text.parse()).collect::<Result<Vec<_>, _>>()?;
-        let (assertions, overrides) = (self.assertions(folder, &libraries)?, self.load_overrides(folder, &libraries)?);
+        let (assertions, properties) = (self.assertions(folder, &libraries)?, self.suites(folder, &libraries, known)?);
         let mut scope = Scope { abis: load_abis(&self.abi, folder, self.artifacts.as_deref())?, ..scope.clone() };
         for (&address, known) in known.into_iter().flatten() {
             let is_given =
@@ -219,7 +228,8 @@ impl BacktestSettings {
             assertions,
             checks,
             watches,
-            overrides,
+            properties,
+            overrides: self.patch(folder, &libraries, &scope)?,
             exhaustive: self.exhaustive,
             calls_only: self.calls_only,
             allow_unexercised: self.allow_unexercised,
@@ -287,13 +297,16 @@ impl BacktestSettings {
                 return Err(format!("{} has no assertion for the target", project.display()).into());
             }
         }
-        match self.assertion.len() {
+        match self.assertion.len() + self.properties.len() {
             _ if self.selector.is_none() && self.args.is_empty() => {}
             0 => return Err("a selector or args need an assertion".into()),
+            _ if self.selector.is_some() && self.assertion.is_empty() => {
+                return Err("a selector needs an assertion".into());
+            }
             1 => {}
             _ => {
                 return Err(
-                    "a selector or args are for one assertion; write each one's arguments as in 'Cap(1 ether)'".into(),
+                    "a selector or args are for one assertion or suite; write each one's arguments as in 'Cap(1 ether)'".into(),
                 );
             }
         }
@@ -332,31 +345,18 @@ impl BacktestSettings {
             let name = path.file_prefix().map(|name| format!("{}{}", name.display(), arguments.unwrap_or_default()));
             (Artifact::load_linked(&path, libraries)?, name)
         };
-        let config = match arguments {
-            None => AssertionConfig::new(&artifact, &self.args)?,
-            Some(_) if !self.args.is_empty() => {
-                return Err("give the arguments after the name, or as args, but not both".into());
-            }
-            Some(_) => {
-                let constructed = Artifact { abi: None, bytecode: artifact.creation_code_with_tuple(arguments)? };
-                AssertionConfig { abi: artifact.abi, ..AssertionConfig::new(&constructed, &[])? }
-            }
-        };
-        Ok(AssertionConfig { selector: self.selector.clone(), name, ..config })
+        let config =
+            AssertionConfig::new(&Artifact { abi: None, bytecode: self.creation_code(&artifact, arguments)? }, &[])?;
+        Ok(AssertionConfig { selector: self.selector.clone(), name, abi: artifact.abi, ..config })
     }
 
-    fn load_overrides(&self, folder: &Path, libraries: &[Library]) -> Result<Overrides, Error> {
-        let mut overrides = Overrides::default();
-        for text in &self.overrides {
-            let (address, path) =
-                split_address(text)?.ok_or_else(|| format!("an override is ADDRESS=ARTIFACT, not `{text}`"))?;
-            let (name, arguments) = split_arguments(path);
-            let path = locate_artifact(name, folder, self.artifacts.as_deref())?;
-            if overrides.insert(address, NewCode::load_linked(&path, arguments, libraries)?) {
-                return Err(format!("{address:#x} is overridden twice").into());
-            }
+    /// With the `arguments` that follow its name, or else with `args`.
+    pub(super) fn creation_code(&self, artifact: &Artifact, arguments: Option<&str>) -> Result<Bytes, Error> {
+        match arguments {
+            None => Ok(artifact.creation_code(&self.args)?),
+            Some(_) if self.args.is_empty() => Ok(artifact.creation_code_with_tuple(arguments)?),
+            Some(_) => Err("give the arguments after the name, or as args, but not both".into()),
         }
-        Ok(overrides)
     }
 }
 

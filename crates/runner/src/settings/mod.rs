@@ -4,13 +4,15 @@
 mod discovery;
 mod draft;
 mod load;
+mod patch;
+mod properties;
 mod suggest;
 
 use std::{collections::BTreeSet, fmt::Display, path::PathBuf, str::FromStr};
 
 use alloy_primitives::{Address, B256};
 use chaintape_checks::literals;
-use chaintape_core::{TypedAddress, parse_address};
+use chaintape_core::{Span, TypedAddress, parse_address};
 use chaintape_evm::{Hardfork, ReplayOptions};
 use chaintape_history::{BlockRange, BlockRef, Lookback, parse_number};
 use clap::{ArgGroup, Args, Command};
@@ -25,6 +27,7 @@ pub use self::{
     discovery::{Lookup, SetupError},
     draft::Draft,
     load::LoadedBacktest,
+    patch::load_patch,
 };
 
 /// Gives a struct the options that say which blocks to replay, and how. serde's `flatten` would do, but it loses the
@@ -125,7 +128,7 @@ with_replay_options! {
     /// The options of `chaintape backtest`, and the keys of a test's `backtest`.
     pub struct BacktestSettings {
         /// The contract whose transactions are checked; repeatable
-        #[arg(long, value_name = "ADDR", required_unless_present_any = ["credible", "override", "checks"])]
+        #[arg(long, value_name = "ADDR", required_unless_present_any = ["credible", "override", "checks", "properties"])]
         #[arg(value_parser = parse_address, value_delimiter = ',')]
         #[serde(deserialize_with = "as_addresses")]
         pub target: Vec<Address>,
@@ -134,7 +137,16 @@ with_replay_options! {
         #[arg(long, value_name = "ARTIFACT")]
         #[serde(deserialize_with = "one_or_many")]
         pub assertion: Vec<String>,
-        /// Its constructor's arguments, as Solidity literals
+        /// A suite of Foundry, Echidna or Medusa properties to run after each transaction: a contract's name, or its artifact;
+        /// repeatable
+        #[arg(long, value_name = "ARTIFACT")]
+        #[serde(deserialize_with = "one_or_many")]
+        pub properties: Vec<String>,
+        /// After its setUp(), point this variable of the suite at a real contract, or give it a value; repeatable
+        #[arg(long, value_name = "NAME=VALUE", requires = "properties")]
+        #[serde(deserialize_with = "one_or_many")]
+        pub bind: Vec<String>,
+        /// The constructor's arguments of the assertion or the suite, as Solidity literals
         #[arg(long, value_name = "VALUE", num_args = 1.., allow_negative_numbers = true)]
         #[serde(deserialize_with = "as_literals")]
         pub args: Vec<String>,
@@ -161,12 +173,25 @@ with_replay_options! {
         /// A value to note after each transaction; repeatable
         #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
         pub watch: Vec<String>,
-        /// Run each transaction again with this code at that address, and report what differs; repeatable.
+        /// Run history as if this code had been at that address from the range's start, and report what differs; repeatable.
         /// For code with immutables, add the constructor's arguments: ADDR='Name(1, 0x...)'
         #[arg(id = "override", long, value_name = "ADDR=ARTIFACT")]
         #[serde(rename = "override")]
         pub overrides: Vec<String>,
-        /// A library on the chain that an override or the assertion links; repeatable
+        /// Start each transaction from the real state, not from what the new code has left
+        #[arg(long, requires = "override")]
+        pub isolated: bool,
+        /// A call that migrates the state once the new code is in place, such as 'initializeV2(5 ether)'
+        #[arg(long, alias = "initialiser", value_name = "CALL", requires = "override")]
+        pub initializer: Option<String>,
+        /// Its sender [default: the contract's owner()]
+        #[arg(long, value_name = "ADDR", value_parser = parse_address, requires = "initializer")]
+        pub initializer_from: Option<Address>,
+        /// A transaction that must revert with the new code, while nothing else breaks; repeatable
+        #[arg(long, value_name = "HASH", value_delimiter = ',', requires = "override")]
+        #[serde(deserialize_with = "one_or_many")]
+        pub must_stop: Vec<B256>,
+        /// A library on the chain that an override, an assertion or a suite links; repeatable
         #[arg(long, value_name = "FILE:NAME:ADDR", value_delimiter = ',')]
         pub libraries: Vec<String>,
         /// Run checks and watches only on transactions that call the target, not on those that change what they read
@@ -234,18 +259,35 @@ pub enum ExpectedFailures {
 
 impl BacktestSettings {
     fn runs_standards(&self) -> bool {
-        let lists = [&self.assertion, &self.check, &self.watch, &self.overrides];
+        let lists = [&self.assertion, &self.check, &self.watch, &self.overrides, &self.properties];
         self.standard || (lists.iter().all(|list| list.is_empty()) && self.checks.is_empty() && self.credible.is_none())
     }
 
-    /// The flags that put the same checks to one transaction.
-    pub fn flags_for(&self, tx: B256) -> Vec<String> {
-        let alone = Self { tx: Some(tx), chain_id: None, watch: Vec::new(), exhaustive: false, ..self.clone() };
-        let values = serde_json::to_value(alone).unwrap_or_default();
+    /// Why its range cannot be cut into parts, if it cannot.
+    pub fn why_unsplittable(&self) -> Option<&'static str> {
+        match (self.properties.is_empty(), self.overrides.is_empty() || (self.isolated && self.must_stop.is_empty())) {
+            (false, _) => Some("a suite of properties cannot be split, as it remembers earlier transactions"),
+            (_, false) => {
+                Some("an override cannot be split unless it is isolated, as it carries state through the whole range")
+            }
+            _ => None,
+        }
+    }
+
+    /// The flags that put the same checks to this span.
+    pub fn flags_for(&self, span: &Span) -> Vec<String> {
+        let tx = if let Span::Transaction(hash) = span { Some(*hash) } else { None };
+        let alone =
+            Self { tx, chain_id: None, watch: Vec::new(), must_stop: Vec::new(), exhaustive: false, ..self.clone() };
+        let mut values = serde_json::to_value(alone).unwrap_or_default();
+        if let Span::Blocks(blocks) = span {
+            (values["from_block"], values["to_block"]) = ((*blocks.start()).into(), (*blocks.end()).into());
+        }
         let mut words = Vec::new();
         let command = Self::augment_args(Command::new(""));
         let mut arguments: Vec<_> = command.get_arguments().collect();
-        arguments.sort_by_key(|argument| !["target", "tx"].contains(&argument.get_id().as_str()));
+        arguments
+            .sort_by_key(|argument| !["target", "tx", "from_block", "to_block"].contains(&argument.get_id().as_str()));
         for argument in arguments {
             let (flag, value) =
                 (format!("--{}", argument.get_long().unwrap_or_default()), &values[argument.get_id().as_str()]);

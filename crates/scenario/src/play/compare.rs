@@ -5,6 +5,7 @@ use std::{cmp::Ordering, mem};
 use alloy_dyn_abi::ErrorExt;
 use alloy_primitives::{Bytes, Log};
 use chaintape_checks::{Moment, Part, Value};
+use chaintape_evm::OUT_OF_GAS;
 use num_bigint::BigInt;
 
 use super::{World, words::amount, world::Mark};
@@ -15,7 +16,6 @@ use crate::{
 };
 
 /// Too little gas says nothing of what a contract refuses, so it is expected only by name.
-const OUT_OF_GAS: &str = "out of gas";
 
 /// What is wrong, if anything.
 type Checked<T = ()> = Result<T, Box<Mismatch>>;

@@ -2,8 +2,6 @@
 
 use std::fmt::Write;
 
-use alloy_dyn_abi::EventExt;
-use alloy_json_abi::JsonAbi;
 use alloy_primitives::Log;
 use chaintape_checks::{Moment, Value, trace_lines};
 use chaintape_contracts::{Decoder, format_value};
@@ -62,31 +60,12 @@ impl World {
             decoder.label(address, name);
             abi.iter().for_each(|own| decoder.add(Some(address), &own.abi));
         }
+        self.bindings.scope.all_abis().for_each(|abi| decoder.fill_in(abi));
         decoder
     }
 
     pub(super) fn event(&self, log: &Log, decoder: &Decoder) -> String {
-        let scope = &self.bindings.scope;
-        let own = self
-            .addresses
-            .iter()
-            .position(|address| *address == log.address)
-            .and_then(|place| Some(&scope.addresses[place].1.as_ref()?.abi));
-        let mut events =
-            own.into_iter().chain(scope.all_abis()).flat_map(JsonAbi::events).filter(|event| !event.anonymous);
-        let decoded = events.find_map(|event| {
-            let decoded = event.decode_log(&log.data).ok()?;
-            let (mut topics, mut data) = (decoded.indexed.iter(), decoded.body.iter());
-            let field = |input: &alloy_json_abi::EventParam| {
-                Some(format!(
-                    "{}: {}",
-                    input.name,
-                    format_value(if input.indexed { topics.next() } else { data.next() }?)
-                ))
-            };
-            Some(format!("{}({})", event.name, event.inputs.iter().filter_map(field).collect::<Vec<_>>().join(", ")))
-        });
-        let text = decoded.unwrap_or_else(|| format!("log({:?}, {})", log.topics(), log.data.data));
+        let text = decoder.event(log.address, log, &format_value);
         decoder.with_labels(&format!("{:#x}.{text}", log.address))
     }
 

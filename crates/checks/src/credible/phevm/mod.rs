@@ -15,7 +15,6 @@ use revm::interpreter::{CallInputs, CallOutcome, CreateInputs, CreateOutcome};
 
 use super::{
     arithmetic::{mul_div, normalize_decimals, ratio_ge},
-    console,
     environment::{Answer, input_for},
     interface::{
         DEV_CONSOLE, FOUNDRY_VM, PH_EVM, PhEvm, PhEvm::PhEvmCalls, Spec, TriggerContext, selector_of, why_unsupported,
@@ -223,7 +222,7 @@ impl Observer for PhEvmHook<'_> {
     fn call(&mut self, context: &mut Context<'_>, call: &mut CallInputs) -> Option<CallOutcome> {
         self.trace.iter_mut().for_each(|trace| drop(trace.call(context, call)));
         self.switcher.frame_began(call.target_address);
-        if let Some(line) = input_for(DEV_CONSOLE, context, call).and_then(|input| console::line(&input)) {
+        if let Some(line) = input_for(DEV_CONSOLE, context, call).and_then(|input| crate::console::line(&input)) {
             self.write(&line);
         }
         if let Some(input) = input_for(FOUNDRY_VM, context, call) {

@@ -11,15 +11,17 @@ use chaintape_checks::trace_lines;
 use chaintape_contracts::Decoder;
 use chaintape_core::text::printable;
 use chaintape_evm::CallTree;
-use chaintape_report::{Backtest, describe_runs, explain_row};
+use chaintape_report::{Backtest, Commands, describe_runs, explain_row};
 use console::style;
 
-use crate::common::Common;
+use crate::{commands::trace::narrative_lines, common::Common};
 
 /// Without `-v`, only this many transactions without a verdict are listed: they tend to have one cause.
 const MOST_ERRORS_SHOWN: usize = 10;
 /// And of one check's episodes, only this many.
 const MOST_EPISODES_SHOWN: usize = 10;
+/// And of the transactions that a patch changes, these.
+const MOST_CHANGES_SHOWN: usize = 10;
 
 pub(super) struct Display<'a> {
     common: &'a Common,
@@ -41,16 +43,15 @@ impl<'a> Display<'a> {
 
     /// Whether to write a row. Only a failure may be asked about twice, as it may turn out to start an episode.
     pub(super) fn shows(&mut self, row: &Row) -> bool {
-        let has_details = (self.decoder.is_some() && row.trace.is_some())
-            || row.is_changed()
+        let has_details = (self.decoder.is_some() && row.trace.is_some() && !row.is_finding())
             || (!self.watches.is_empty() && !row.values.is_empty());
         let is_wanted = self.common.verbose > 0 || has_details;
         match row.outcome {
-            Outcome::Failed if self.shown.contains(&row.hash) => false,
+            _ if self.shown.contains(&row.hash) => false,
             Outcome::Failed => {
                 (is_wanted || (row.starts_episode && self.has_room_for(row))) && self.shown.insert(row.hash)
             }
-            Outcome::Passed | Outcome::Skipped => is_wanted,
+            Outcome::Passed | Outcome::Skipped | Outcome::Broken => is_wanted,
             _ if self.common.verbose > 0 => true,
             _ => {
                 self.errors += 1;
@@ -76,18 +77,41 @@ impl<'a> Display<'a> {
         backtest: &Backtest<'_>,
         has_streamed: bool,
     ) -> io::Result<()> {
+        for (label, text) in backtest.effects_of_the_patch() {
+            let label = if label == "STOPPED" { style(label).green() } else { style(label).red() };
+            writeln!(out, "{} {}", label.bold(), printable(&text))?;
+        }
+        let (mut changes, most) =
+            (backtest.news(), if self.common.verbose > 0 { usize::MAX } else { MOST_CHANGES_SHOWN });
+        changes.retain(|row| row.is_changed());
+        changes.first().map_or(Ok(()), |_| writeln!(out))?;
+        for row in changes.iter().take(most) {
+            self.shown.insert(row.hash);
+            self.write_row(out, row, backtest.label_of(row), &(backtest.commands)(row))?;
+        }
+        if let hidden @ 1.. = changes.len().saturating_sub(most) {
+            writeln!(out, "... and {hidden} more that the new code changes; -v lists them")?;
+        }
         for row in backtest.report.transactions.iter().filter(|row| !has_streamed || row.starts_episode) {
             if self.shows(row) {
-                self.write_row(out, row, &(backtest.rerun)(row))?;
+                self.write_row(out, row, backtest.label_of(row), &(backtest.commands)(row))?;
             }
         }
         self.write_summary(out, backtest)
     }
 
-    pub(super) fn write_row(&self, out: &mut dyn Write, row: &Row, rerun: &str) -> io::Result<()> {
+    /// `finding` is what to call it if it is one.
+    pub(super) fn write_row(
+        &self,
+        out: &mut dyn Write,
+        row: &Row,
+        finding: &str,
+        commands: &Commands,
+    ) -> io::Result<()> {
+        let finding = finding.to_uppercase();
         let label = match row.outcome {
-            Outcome::Failed => style("FAILED").red().bold(),
-            Outcome::Passed | Outcome::Skipped if row.is_changed() => style("CHANGED").red().bold(),
+            Outcome::Broken if finding == "STOPPED" => style(&*finding).green().bold(),
+            _ if row.is_finding() => style(&*finding).red().bold(),
             Outcome::Passed => style("passed").green(),
             Outcome::Skipped => style("skipped").dim(),
             Outcome::ReplayFailed => style("REPLAY FAILED").yellow().bold(),
@@ -96,7 +120,8 @@ impl<'a> Display<'a> {
         writeln!(out, "{label} block {}, transaction {}: {}", row.block, row.index, row.hash)?;
         self.details(row).iter().try_for_each(|line| writeln!(out, "    {}", printable(line)))?;
         if row.is_finding() {
-            writeln!(out, "    {} {}\n", style("rerun:").dim(), printable(rerun))?;
+            writeln!(out, "    {} {}", style("rerun:").dim(), printable(&commands.rerun))?;
+            writeln!(out, "    {} {}\n", style("repro:").dim(), printable(&commands.repro))?;
         }
         Ok(())
     }
@@ -139,9 +164,7 @@ impl<'a> Display<'a> {
         let tree = |calls: &CallTree| {
             trace_lines(calls, decoder, self.common.verbose > 0).into_iter().map(|line| format!("  {line}"))
         };
-        let mut lines = Vec::from_iter(["Calls:".into()].into_iter().chain(tree(&trace.calls)));
-        lines.push(if trace.storage.is_empty() { "Storage: no change" } else { "Storage:" }.into());
-        lines.extend(trace.storage.iter().map(|change| format!("  {change}")));
+        let mut lines = narrative_lines(trace.narrative(decoder, self.common.verbose > 0));
         for run in &trace.assertions {
             lines.extend([format!("Calls of {}:", run.function)].into_iter().chain(tree(&run.calls)));
         }

@@ -40,7 +40,7 @@ const MOST_WAITING_ALERTS: usize = 1000;
 #[command(next_help_heading = "Following")]
 pub(super) struct FollowArgs {
     /// After the range, check each new block until a signal, with alerts to the webhook of [alerts.slack]
-    #[arg(long, conflicts_with_all = ["end_block", "tx", "override", "cassette", "estimate", "watch_out", "html", "markdown"])]
+    #[arg(long, conflicts_with_all = ["end_block", "tx", "override", "properties", "cassette", "estimate", "watch_out", "html", "markdown"])]
     follow: bool,
     /// Where it keeps its place [default: in .chaintape/]
     #[arg(long, value_name = "FILE", value_parser = file, requires = "follow")]
@@ -101,7 +101,9 @@ impl Watch<'_> {
                 let has_values = !row.values.is_empty() && row.outcome != Outcome::Error;
                 match row.starts_episode || has_values || self.common.verbose > 0 {
                     true => {
-                        output(|out| self.display.write_row(out, row, &self.args.rerun(row.hash, self.source, false)))
+                        let commands =
+                            self.args.commands(&Span::Transaction(row.hash), (row.hash, false), self.source, false);
+                        output(|out| self.display.write_row(out, row, "failed", &commands))
                     }
                     false => Ok(()),
                 }
@@ -219,7 +221,7 @@ impl Watch<'_> {
 
     fn conclude(&self, config: &BacktestConfig) -> Result<Exit, Problem> {
         let report = self.following.borrow().state.report(config);
-        let backtest = Backtest { report: &report, evidence: &|_| None, rerun: &|_| String::new() };
+        let backtest = Backtest { report: &report, evidence: &|_| None, commands: &|_| Default::default() };
         if self.common.json {
             let mut summary = json!(Document::new(report.conclusion(), &report));
             summary["event"] = "stopped".into();

@@ -6,9 +6,11 @@ mod watched;
 
 use std::path::{Path, PathBuf};
 
+use alloy_primitives::B256;
 use chaintape_backtest::{BacktestConfig, Job, Partial, Row, backtest_part};
-use chaintape_report::{Backtest, Evidence};
-use chaintape_runner::{BacktestSettings, Completeness, Recording, Source};
+use chaintape_core::Span;
+use chaintape_report::{Backtest, Commands};
+use chaintape_runner::{BacktestSettings, Completeness, Recording, Source, repro_command};
 use parking_lot::Mutex;
 
 use self::{display::Display, follow::FollowArgs, parts::JobArgs};
@@ -39,8 +41,9 @@ pub(crate) struct Args {
     /// Write the watched values to this file: CSV if it ends in .csv, else JSON
     #[arg(long, value_name = "FILE", requires = "watch")]
     watch_out: Option<PathBuf>,
-    /// Show the transaction's calls, the target's storage changes, and the assertions' calls
-    #[arg(long, requires = "tx")]
+    /// Show the calls, events, payments and storage changes of each failure; with --tx, also if it passes, and the
+    /// assertions' calls
+    #[arg(long, conflicts_with = "follow")]
     trace: bool,
     /// Say about how many blocks, calls and seconds the run would take, from a small sample, and stop
     #[arg(long)]
@@ -58,14 +61,30 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    /// The command that checks one transaction again.
-    fn rerun(&self, hash: alloy_primitives::B256, source: &Source, was_recorded: bool) -> String {
-        let flags = shell_line(&self.settings.flags_for(hash));
-        format!(
-            "chaintape backtest {flags}{} {}",
-            self.explorer.flags(!was_recorded && !matches!(source, Source::Fixture { .. })),
-            source_flags(source, was_recorded)
-        )
+    /// What checks `span` again and keeps the transaction with this hash, with the patch if that `is_changed` by it.
+    fn commands(&self, span: &Span, (hash, is_changed): (B256, bool), source: &Source, was_recorded: bool) -> Commands {
+        let (settings, from) = (&self.settings, source_flags(source, was_recorded));
+        let explorer = self.explorer.flags(!was_recorded && !matches!(source, Source::Fixture { .. }));
+        let trace = if matches!(span, Span::Blocks(_)) { " --trace" } else { "" };
+        let of_the_patch = ["--override", "--artifacts", "--libraries"].iter().filter(|_| is_changed);
+        let (flags, shared) = (settings.flags_for(span), Vec::from_iter(of_the_patch.chain(&["--hardfork"]).copied()));
+        let shared = flags
+            .array_windows()
+            .filter(|[flag, _]| shared.contains(&&**flag))
+            .map(|pair| format!(" {}", shell_line(pair)));
+        Commands {
+            rerun: format!("chaintape backtest {}{trace}{explorer} {from}", shell_line(&flags)),
+            repro: format!("{}{} {from}", repro_command(hash), String::from_iter(shared)),
+        }
+    }
+
+    /// Where a verdict depends on earlier transactions, those run again too.
+    fn commands_for(&self, row: &Row, config: &BacktestConfig, source: &Source, was_recorded: bool) -> Commands {
+        let span = match &config.span {
+            Span::Blocks(blocks) if config.is_ordered() => Span::Blocks(*blocks.start()..=row.block),
+            _ => Span::Transaction(row.hash),
+        };
+        self.commands(&span, (row.hash, row.is_changed() && !row.is_knock_on), source, was_recorded)
     }
 
     fn display<'a>(&self, config: &BacktestConfig, common: &'a Common) -> Display<'a> {
@@ -92,15 +111,18 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let loaded = draft.complete(&args.explorer.lookup(&connection)).await?;
     let history = connection.history();
     let mut config = loaded.resolve(&history, job.is_some()).await?;
-    config.trace = args.trace;
-    config.trace_findings = args.pages.html.is_some() || job.is_some();
+    let is_recording = matches!(source, Source::Record { .. });
+    let shows_traces = args.trace || args.settings.tx.is_some();
+    config.trace = args.trace && args.settings.tx.is_some();
+    // A recording gets the names of the tokens that a trace will want.
+    config.trace_findings = shows_traces || is_recording || args.pages.html.is_some() || job.is_some();
     config.options.threads = common.jobs;
     let share = parts::Work::of(job, &mut config, &history).await;
     if args.estimate {
         return only_estimate(&history, Job::Backtest(&config), common).await;
     }
-    // A trace waits for its ABIs, and a command to run again for its cassette.
-    let streams = !common.json && !args.trace && !matches!(source, Source::Record { .. });
+    // A trace waits for its ABIs, a command to run again for its cassette, and a patch's changes for what it breaks.
+    let streams = !common.json && !shows_traces && !is_recording && config.overrides.is_empty();
     let display = Mutex::new(args.display(&config, common));
     let mut partial = if share.as_ref().is_some_and(parts::Work::is_empty) {
         Partial::empty(&config, Default::default())
@@ -111,7 +133,11 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
             let mut display = display.lock();
             if streams && display.shows(row) {
                 // The summary goes the same way, and reports a failure to write.
-                bar.suspend(|| drop(output(|out| display.write_row(out, row, &args.rerun(row.hash, &source, false)))));
+                bar.suspend(|| {
+                    drop(output(|out| {
+                        display.write_row(out, row, "failed", &args.commands_for(row, &config, &source, false))
+                    }))
+                });
             }
         };
         backtest_part(history.clone(), &config, &|progress| bar.show(progress), &show).await.map_err(Problem::usage)?
@@ -122,9 +148,17 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let report = &partial.report;
     let conclusion = share.as_ref().map_or(report.conclusion(), |_| parts::conclusion_of(report));
     let traces = report.transactions.iter().filter_map(|row| Some(&row.trace.as_ref()?.calls));
+    let traces =
+        traces.filter(|_| shows_traces || args.pages.html.is_some() || job.is_some() || args.explorer.is_named());
     let mut decoder = match args
         .explorer
-        .decoder((&loaded.abis, args.settings.artifacts.as_deref()), &connection, report.coverage.chain_id, traces)
+        .decoder(
+            (&loaded.abis, args.settings.artifacts.as_deref()),
+            &config.overrides,
+            &connection,
+            report.coverage.chain_id,
+            traces,
+        )
         .await
     {
         Ok(decoder) => decoder,
@@ -134,11 +168,12 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let has_missed = connection.miss().is_some() && !report.is_complete();
     let recording = connection.close(Completeness::of_replay(&report.coverage, report.is_complete(), conclusion));
     let was_recorded = matches!(recording, Ok(Some(Recording::Written { .. })));
-    let rerun = |hash| args.rerun(hash, &source, was_recorded);
-    let backtest = Backtest { report, evidence: &|row| Evidence::of(row, &decoder), rerun: &|row| rerun(row.hash) };
+    let evidence = &|row: &Row| Some(row.trace.as_ref()?.narrative(&decoder, false));
+    let backtest =
+        Backtest { report, evidence, commands: &|row| args.commands_for(row, &config, &source, was_recorded) };
     let unwritten = args.pages.write(&backtest);
     let mut display = display.into_inner();
-    display.decoder = args.trace.then_some(&decoder);
+    display.decoder = shows_traces.then_some(&decoder);
     let mut printed = if common.json { Ok(()) } else { output(|out| display.write_report(out, &backtest, streams)) };
     let watched = args.watch_out.as_ref().map_or(Ok(()), |path| {
         if !report.is_complete() {
@@ -149,7 +184,13 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     });
     note_calls(&history, common);
     advise(&report.coverage, has_missed, recording.as_ref().ok().and_then(Option::as_ref), common);
-    let share = share.map(|work| work.share(&loaded, &backtest, rerun(Default::default())));
+    let share = share.map(|work| {
+        work.share(
+            &loaded,
+            &backtest,
+            args.commands(&Span::Transaction(B256::ZERO), (B256::ZERO, false), &source, was_recorded),
+        )
+    });
     // The document is the same with and without a page.
     partial.report.transactions.iter_mut().filter(|_| !args.trace).for_each(|row| row.trace = None);
     if let Some(share) = share {

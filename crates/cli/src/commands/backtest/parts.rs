@@ -6,7 +6,7 @@ use alloy_primitives::B256;
 use chaintape_backtest::{BacktestConfig, BacktestReport, Conclusion, Partial, Row};
 use chaintape_core::Span;
 use chaintape_history::History;
-use chaintape_report::{Backtest, BacktestPart, MergeError, MergedBacktest, Share};
+use chaintape_report::{Backtest, BacktestPart, Commands, MergeError, MergedBacktest, Share};
 use chaintape_runner::{Job, LoadedBacktest, Suite};
 use chaintape_store::{RunRow, Store};
 
@@ -44,6 +44,7 @@ impl JobArgs {
                 !args.settings.overrides.is_empty(),
                 "--override cannot be split, as its code and the upgrades that replace it are followed through the whole range",
             ),
+            (args.settings.why_unsplittable().is_some(), args.settings.why_unsplittable().unwrap_or_default()),
             (args.watch_out.is_some(), "--watch-out cannot be split; the merged JSON has the values"),
         ];
         let obstacle = obstacles.into_iter().find(|(is_there, _)| *is_there && self.job.is_some());
@@ -97,7 +98,12 @@ impl Work {
         self.job.blocks(&self.whole).is_none()
     }
 
-    pub(super) fn share(self, loaded: &LoadedBacktest, backtest: &Backtest<'_>, rerun: String) -> Share {
+    pub(super) fn share(
+        self,
+        loaded: &LoadedBacktest,
+        backtest: &Backtest<'_>,
+        Commands { rerun, repro }: Commands,
+    ) -> Share {
         let evidence = |row: &Row| Some((row.hash, (backtest.evidence)(row)?));
         Share {
             job: self.job,
@@ -105,6 +111,7 @@ impl Work {
             range: self.whole.into_inner(),
             last_hash: self.last_hash,
             rerun,
+            repro,
             evidence: backtest.report.transactions.iter().filter_map(evidence).collect(),
         }
     }
@@ -161,7 +168,7 @@ pub(crate) fn report(parts: Vec<BacktestPart>, pages: &PageArgs, common: &Common
         MergeError::Backtest(_) => Problem::usage(error),
     })?;
     let report = &merged.report;
-    let backtest = Backtest { report, evidence: &|row| merged.evidence(row), rerun: &|row| merged.rerun(row) };
+    let backtest = Backtest { report, evidence: &|row| merged.evidence(row), commands: &|row| merged.commands(row) };
     let printed = match common.json {
         true => output_json(&Document::new(report.conclusion(), report)),
         false => output(|out| Display::new(common, report.watches.clone()).write_report(out, &backtest, false)),

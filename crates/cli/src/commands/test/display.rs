@@ -25,7 +25,7 @@ fn label(outcome: Outcome) -> StyledObject<&'static str> {
         Outcome::Skipped => style(" SKIP").yellow(),
         Outcome::NothingChecked => style("EMPTY").yellow().bold(),
         Outcome::Error | Outcome::ReplayFailed | Outcome::Invalid => style("ERROR").yellow().bold(),
-        Outcome::Failed => style(" FAIL").red().bold(),
+        Outcome::Failed | Outcome::Broken => style(" FAIL").red().bold(),
     }
 }
 

@@ -1,9 +1,9 @@
 //! The code that an override puts at an address.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use alloy_primitives::{Address, B256, Bytes, U256};
-use chaintape_contracts::{Artifact, ArtifactError, Deployed, Library, describe_revert};
+use chaintape_contracts::{Artifact, ArtifactError, Deployed, Interface, Library, describe_revert};
 use chaintape_evm::{
     ExecError, Execution, FrameKind, LOCAL_GAS, Rules, State, StateError, bytecode,
     revm::{
@@ -28,16 +28,26 @@ const FAR_AHEAD: u64 = 40_000_003;
 pub struct NewCode {
     code: Code,
     is_constructor: bool,
+    /// Its ABI and layout, as far as its file tells them.
+    pub interface: Interface,
+    /// That file.
+    pub file: Option<PathBuf>,
+    /// The encoded arguments of its artifact's constructor, if that has to run.
+    pub arguments: Option<Bytes>,
 }
 
-#[derive(Debug, Clone)]
-pub(crate) struct Code(Bytecode, B256);
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Code(Bytecode, pub(crate) B256);
 
 impl Code {
     fn new(bytes: Bytes) -> Self {
         let code = bytecode(bytes);
         let hash = code.hash_slow();
         Self(code, hash)
+    }
+
+    pub(super) fn of(account: &AccountInfo) -> Self {
+        Self(account.code.clone().unwrap_or_default(), account.code_hash)
     }
 
     pub(crate) fn of_account(&self, balance: U256, nonce: u64) -> AccountInfo {
@@ -66,17 +76,29 @@ pub enum UpgradeError {
         "the constructor for {0:#x} deploys a contract, which the past does not have; make its address an argument"
     )]
     Children(Address),
+    #[error("the initialiser fails in a call from {0:#x} ({1}); check its arguments, or name its sender")]
+    Initializer(Address, String),
+    #[error(
+        "the initialiser calls {0:#x}, whose code runs for the proxy {1:#x}; give --target {1:#x}, so that it migrates the proxy's state"
+    )]
+    InitializerOfImplementation(Address, Address),
 }
 
 impl NewCode {
     /// Code as it is on a chain.
     pub fn deployed(code: Bytes) -> Self {
-        Self { code: Code::new(code), is_constructor: false }
+        Self {
+            code: Code::new(code),
+            is_constructor: false,
+            interface: Interface::default(),
+            file: None,
+            arguments: None,
+        }
     }
 
     /// Creation code, followed by its encoded arguments.
     pub fn constructed(creation_code: Bytes) -> Self {
-        Self { code: Code::new(creation_code), is_constructor: true }
+        Self { is_constructor: true, ..Self::deployed(creation_code) }
     }
 
     /// Reads a JSON artifact, or a file of deployed code in hex. `arguments` are the constructor's, as a tuple's literal.
@@ -86,7 +108,8 @@ impl NewCode {
 
     /// The same, with these libraries in the place of their placeholders.
     pub fn load_linked(path: &Path, arguments: Option<&str>, libraries: &[Library]) -> Result<Self, ArtifactError> {
-        Self::of(Deployed::load(path, libraries)?, arguments).map_err(ArtifactError::in_file(path))
+        let own = Self::of(Deployed::load(path, libraries)?, arguments).map_err(ArtifactError::in_file(path))?;
+        Ok(Self { interface: Interface::load(path).unwrap_or_default(), file: Some(path.into()), ..own })
     }
 
     fn of(Deployed { code, artifact }: Deployed, arguments: Option<&str>) -> Result<Self, ArtifactError> {
@@ -102,7 +125,9 @@ impl NewCode {
             || artifact.as_ref().is_ok_and(is_vyper)
             || (!is_solc && (arguments.is_some() || reads_past_its_end(&code)))
         {
-            return Ok(Self::constructed(artifact?.creation_code_with_tuple(arguments)?));
+            let artifact = artifact?;
+            let code = artifact.creation_code_with_tuple(arguments)?;
+            return Ok(Self { arguments: Some(code.slice(artifact.bytecode.len()..)), ..Self::constructed(code) });
         }
         arguments.map_or(Ok(Self::deployed(code)), |_| Err(ArtifactError::NoImmutables))
     }

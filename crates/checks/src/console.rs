@@ -6,7 +6,7 @@ use alloy_dyn_abi::{DynSolType, DynSolValue};
 use alloy_primitives::{Selector, keccak256};
 use chaintape_contracts::format_value;
 
-use super::interface::selector_of;
+use crate::credible::interface::selector_of;
 
 /// The parameters of each of its functions.
 static FUNCTIONS: LazyLock<HashMap<Selector, String>> = LazyLock::new(|| {
@@ -22,7 +22,7 @@ static FUNCTIONS: LazyLock<HashMap<Selector, String>> = LazyLock::new(|| {
 });
 
 /// The line that a call writes: its arguments, put in for the `%s` and `%d` of a first string or else appended.
-pub(super) fn line(input: &[u8]) -> Option<String> {
+pub(crate) fn line(input: &[u8]) -> Option<String> {
     let parameters = DynSolType::parse(FUNCTIONS.get(&selector_of(input))?).ok()?;
     let arguments = parameters.abi_decode_params(input.get(4..)?).ok()?;
     let show = |value: &DynSolValue| value.as_str().map_or_else(|| format_value(value), String::from);

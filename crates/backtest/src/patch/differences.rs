@@ -1,0 +1,128 @@
+//! How a transaction goes differently with a patch.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use alloy_primitives::{Address, I256, U256};
+use chaintape_checks::activity::gains;
+use chaintape_core::text::shorten;
+use chaintape_evm::{Divergence, Executed, Execution, StateError};
+use serde::{Deserialize, Serialize};
+
+/// One way in which a transaction goes differently with the new code.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Difference {
+    /// `status`, a balance of ether or a token, `returnData`, a part of the logs, a slot, deployed code, or `gasUsed`.
+    pub field: String,
+    /// On chain.
+    pub original: String,
+    /// With the new code.
+    pub changed: String,
+}
+
+impl Difference {
+    /// Whether it is more than a difference in gas, which nearly any new code makes.
+    pub fn is_behaviour(&self) -> bool {
+        self.field != "gasUsed"
+    }
+}
+
+/// The weightiest first. `patched` is its run with the patch, or why the chain would not admit it.
+pub(super) fn differences(
+    tx: &Executed<'_>,
+    patched: Result<&Execution, &str>,
+    runs_new_code: &dyn Fn(Address) -> bool,
+    describe: &dyn Fn(&[u8]) -> String,
+) -> Result<Vec<Difference>, StateError> {
+    let (original, mut found) = (tx.execution, Vec::new());
+    let status = |run: Result<&Execution, &str>| match run
+        .map_or_else(|refusal| Some(refusal.into()), |run| run.failure(describe))
+    {
+        None => "success".into(),
+        Some(reason) => format!("failure ({})", shorten(&reason, 200)),
+    };
+    let has_succeeded = patched.is_ok_and(|run| run.result.is_success());
+    if original.result.is_success() != has_succeeded {
+        found.extend(Divergence::of("status", status(Ok(original)), status(patched)));
+    }
+    // All that a broken transaction did is gone, which needs no list.
+    if let Some(patched) = patched.ok().filter(|_| has_succeeded || !original.result.is_success()) {
+        let output = |run: &Execution| run.result.output().cloned().unwrap_or_default();
+        found.extend(payments(original, patched));
+        // That a transaction fails for another reason changes nothing.
+        found.extend(
+            Divergence::of("returnData", output(original), output(patched))
+                .filter(|_| has_succeeded && original.result.is_success()),
+        );
+        found.extend(Divergence::of("logs.length", original.logs().len(), patched.logs().len()));
+        found.extend(original.logs().iter().zip(patched.logs()).enumerate().filter_map(Divergence::between_logs));
+        found.extend(writes(tx, patched, runs_new_code)?);
+        let [was, is] = [original, patched].map(|run| {
+            let created =
+                run.changes.iter().filter(|(_, account)| account.is_created() && !account.is_selfdestructed());
+            created.map(|(&address, account)| (address, account.info.code_hash.to_string())).collect()
+        });
+        found.extend(between_maps(&was, &is, |address| format!("code hash of {address:#x}")));
+        found.extend(Divergence::of("gasUsed", original.gas_used(), patched.gas_used()));
+    }
+    Ok(found
+        .into_iter()
+        .map(|own| Difference { field: own.field, original: own.expected, changed: own.actual })
+        .collect())
+}
+
+fn between_maps<K: Ord>(
+    was: &BTreeMap<K, String>,
+    is: &BTreeMap<K, String>,
+    field: impl Fn(&K) -> String,
+) -> Vec<Divergence> {
+    let value = |map: &BTreeMap<K, String>, key| map.get(key).cloned().unwrap_or_else(|| "unchanged".into());
+    let keys = BTreeSet::from_iter(was.keys().chain(is.keys()));
+    keys.into_iter().filter_map(|key| Divergence::of(&field(key), value(was, key), value(is, key))).collect()
+}
+
+fn payments(original: &Execution, patched: &Execution) -> Vec<Divergence> {
+    let amount = |((token, account), gain): ((Option<Address>, Address), I256)| {
+        ((token, account), format!("{gain:+}{}", if token.is_none() { " wei" } else { "" }))
+    };
+    let [was, is] =
+        [original, patched].map(|run| gains(run.logs(), run.calls.frames()).into_iter().map(amount).collect());
+    between_maps(&was, &is, |(token, account)| match token {
+        Some(token) => format!("balance of {account:#x} in the token {token:#x}"),
+        None => format!("balance of {account:#x}"),
+    })
+}
+
+/// The slots that change otherwise. One that already differed counts only if it changes by another amount.
+fn writes(
+    tx: &Executed<'_>,
+    patched: &Execution,
+    runs_new_code: &dyn Fn(Address) -> bool,
+) -> Result<Vec<Divergence>, StateError> {
+    let [was, is] = [tx.execution, patched].map(|run| {
+        BTreeMap::from_iter(
+            run.storage_changes().into_iter().map(|own| ((own.address, own.slot), [own.before, own.after])),
+        )
+    });
+    let mut found = Vec::new();
+    for place @ &(address, slot) in BTreeSet::from_iter(was.keys().chain(is.keys())) {
+        let step = |[before, after]: [U256; 2]| after.wrapping_sub(before);
+        let is_alike = match (was.get(place), is.get(place)) {
+            (Some(&was), Some(&is)) => was[1] == is[1] || step(was) == step(is),
+            (Some(&[_, after]), None) => patched
+                .changes
+                .get(&address)
+                .and_then(|own| own.storage.get(&slot))
+                .is_some_and(|own| own.present_value == after),
+            (None, Some(&[before, after])) => {
+                // A new variable takes a slot, or the upper bytes of one, that the real contract leaves empty.
+                let real = tx.before.storage(address, slot)?;
+                real == after || (runs_new_code(address) && (before ^ after).trailing_zeros() >= 8 * real.byte_len())
+            }
+            (None, None) => true,
+        };
+        let value = |own: Option<&[U256; 2]>| own.map_or("unchanged".into(), |[_, after]| format!("{after:#x}"));
+        let field = format!("slot {slot:#x} of {address:#x}");
+        found.extend(Divergence::of(&field, value(was.get(place)), value(is.get(place))).filter(|_| !is_alike));
+    }
+    Ok(found)
+}

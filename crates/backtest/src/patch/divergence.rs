@@ -1,0 +1,254 @@
+//! How the patched history's state differs from the real one's.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use alloy_primitives::{Address, B256, I256, U256};
+use chaintape_evm::{
+    Executed, Execution, Position, State, StateError, Timeline, TxJournal, real_nonce, revm::state::AccountInfo,
+};
+use chaintape_history::StateKey;
+use parking_lot::RwLock;
+
+use super::new_code::Code;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+enum Key {
+    Slot(Address, U256),
+    Balance(Address),
+    Nonce(Address),
+    Code(Address),
+    /// That the patch's code has been put there.
+    Installed(Address),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Value {
+    Word(U256),
+    /// So much more than the real one, which goes on changing by fees and rewards.
+    More(I256),
+    Code(Code),
+}
+
+#[derive(Debug, Clone)]
+struct Entry {
+    value: Value,
+    is_tainted: bool,
+}
+
+/// What one transaction adds to a divergence, and takes from it.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Changes(HashMap<Key, Option<Entry>>);
+
+impl Changes {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Divergence(RwLock<Timeline<Key, Entry>>);
+
+impl Divergence {
+    /// Takes a transaction's changes, and returns how many values differ after it.
+    pub(crate) fn settle(&self, position: Position, changes: Changes) -> usize {
+        let mut timeline = self.0.write();
+        timeline.settle(position, changes.0);
+        timeline.count()
+    }
+}
+
+/// The patched state before one transaction.
+#[derive(Clone)]
+pub(super) struct World<'a> {
+    divergence: &'a Divergence,
+    position: Position,
+    real: &'a dyn State,
+    changes: Changes,
+    hides_taint: bool,
+}
+
+impl<'a> World<'a> {
+    pub(super) fn new(divergence: &'a Divergence, position: Position, real: &'a dyn State) -> Self {
+        Self { divergence, position, real, changes: Changes::default(), hides_taint: false }
+    }
+
+    pub(super) fn without_taint(&self) -> Self {
+        Self { hides_taint: true, ..self.clone() }
+    }
+
+    pub(super) fn into_changes(self) -> Changes {
+        self.changes
+    }
+
+    fn get(&self, key: Key) -> Option<Entry> {
+        let entry = self
+            .changes
+            .0
+            .get(&key)
+            .cloned()
+            .unwrap_or_else(|| self.divergence.0.read().get(&key, self.position).cloned());
+        entry.filter(|entry| !(self.hides_taint && entry.is_tainted))
+    }
+
+    fn more(&self, key: Key) -> I256 {
+        if let Some(Entry { value: Value::More(more), .. }) = self.get(key) { more } else { I256::ZERO }
+    }
+
+    fn set(&mut self, key: Key, value: Option<Value>, is_tainted: bool) {
+        let known = self.get(key);
+        if known.as_ref().map(|entry| &entry.value) != value.as_ref() {
+            let is_tainted = is_tainted || known.is_some_and(|entry| entry.is_tainted);
+            self.changes.0.insert(key, value.map(|value| Entry { value, is_tainted }));
+        }
+    }
+
+    pub(super) fn is_installed(&self, address: Address) -> bool {
+        self.get(Key::Installed(address)).is_some()
+    }
+
+    pub(super) fn install(&mut self, address: Address, code: Code) {
+        self.set(Key::Installed(address), Some(Value::Word(U256::ONE)), false);
+        self.set(Key::Code(address), Some(Value::Code(code)), false);
+    }
+
+    fn loaded_by(&self, execution: &'a Execution) -> impl Iterator<Item = Entry> {
+        let keys = execution.changes.iter().flat_map(|(&address, account)| {
+            let slots = account.storage.keys().map(move |&slot| Key::Slot(address, slot));
+            slots.chain([Key::Balance(address), Key::Nonce(address), Key::Code(address)])
+        });
+        keys.filter_map(|key| self.get(key))
+    }
+
+    pub(super) fn differs_in(&self, execution: &'a Execution) -> bool {
+        self.loaded_by(execution).next().is_some()
+    }
+
+    pub(super) fn is_tainted_in(&self, execution: &'a Execution) -> bool {
+        self.loaded_by(execution).any(|entry| entry.is_tainted)
+    }
+
+    /// Takes a call that only the patched history has.
+    pub(super) fn add_call(&mut self, call: &Execution, sender: Address) -> Result<(), StateError> {
+        self.add([None, Some(call)], sender, false, false)
+    }
+
+    /// Takes a transaction as it went in each history. In the patched one it may not have been admitted.
+    pub(super) fn add_transaction(
+        &mut self,
+        tx: &Executed<'_>,
+        patched: Option<&Execution>,
+        is_broken: bool,
+        reads_taint: bool,
+    ) -> Result<(), StateError> {
+        self.add([Some(tx.execution), patched], tx.transaction.from, is_broken, reads_taint)
+    }
+
+    fn add(
+        &mut self,
+        runs @ [real, patched]: [Option<&Execution>; 2],
+        sender: Address,
+        is_broken: bool,
+        reads_taint: bool,
+    ) -> Result<(), StateError> {
+        let written = runs.map(|run| {
+            let changes = run.map(Execution::storage_changes).unwrap_or_default();
+            BTreeMap::from_iter(changes.into_iter().map(|change| ((change.address, change.slot), change.after)))
+        });
+        for place @ &(address, slot) in BTreeSet::from_iter(written.iter().flat_map(BTreeMap::keys)) {
+            let after = |run: usize, state: &dyn State| {
+                written[run].get(place).map_or_else(|| state.storage(address, slot), |word| Ok(*word))
+            };
+            let (was, is) = (after(0, self.real)?, after(1, self)?);
+            // What only the patch writes is its own doing, whatever else the transaction has read.
+            let is_tainted = is_broken || (reads_taint && written[0].contains_key(place));
+            self.set(Key::Slot(address, slot), (was != is).then_some(Value::Word(is)), is_tainted);
+        }
+        let mut more = BTreeMap::<Key, I256>::new();
+        for (run, sign) in [(real, I256::MINUS_ONE), (patched, I256::ONE)] {
+            let journal = run.and_then(|run| run.journal.as_ref());
+            let moved =
+                journal.into_iter().flat_map(TxJournal::ether_moved).map(|(address, wei)| (Key::Balance(address), wei));
+            let bumps = journal.into_iter().flat_map(TxJournal::nonce_bumps).filter(|&address| address != sender);
+            for (key, amount) in moved.chain(bumps.map(|address| (Key::Nonce(address), I256::ONE))) {
+                let total = more.entry(key).or_insert_with(|| self.more(key));
+                *total = total.wrapping_add(amount.wrapping_mul(sign));
+            }
+        }
+        for (key, total) in more {
+            self.set(key, (!total.is_zero()).then_some(Value::More(total)), is_broken || reads_taint);
+        }
+        let is_new = |(_, account): &(_, &chaintape_evm::revm::state::Account)| {
+            account.is_created() || account.is_selfdestructed()
+        };
+        for address in BTreeSet::from_iter(
+            runs.into_iter().flatten().flat_map(|run| &run.changes).filter(is_new).map(|(address, _)| *address),
+        ) {
+            let after = |run: Option<&Execution>, state: &dyn State| match run.and_then(|run| run.changes.get(&address))
+            {
+                Some(account) if account.is_selfdestructed() => Ok(AccountInfo::default()),
+                Some(account) if account.is_created() => Ok(account.info.clone()),
+                _ => state.account(address).map(Option::unwrap_or_default),
+            };
+            let (was, is) = (after(real, self.real)?, after(patched, self)?);
+            self.set(
+                Key::Code(address),
+                (was.code_hash != is.code_hash).then(|| Value::Code(Code::of(&is))),
+                is_broken || reads_taint,
+            );
+            // A new contract starts with a nonce of one, and a taken address cannot be deployed to.
+            let born = |run: Option<&Execution>| {
+                I256::from_raw(U256::from(
+                    run.and_then(|run| run.changes.get(&address)).is_some_and(|own| own.is_created()),
+                ))
+            };
+            let total = self.more(Key::Nonce(address)) + born(patched) - born(real);
+            self.set(Key::Nonce(address), (!total.is_zero()).then_some(Value::More(total)), is_broken || reads_taint);
+        }
+        Ok(())
+    }
+}
+
+impl State for World<'_> {
+    fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
+        let (real, code) = (self.real.account(address)?, self.get(Key::Code(address)));
+        let (wei, nonces) = (self.more(Key::Balance(address)), self.more(Key::Nonce(address)));
+        if code.is_none() && wei.is_zero() && nonces.is_zero() {
+            return Ok(real);
+        }
+        let plus = |real: U256, more: I256| {
+            if more.is_negative() {
+                real.saturating_sub(more.unsigned_abs())
+            } else {
+                real.saturating_add(more.unsigned_abs())
+            }
+        };
+        let mut account = real.unwrap_or_default();
+        account.balance = plus(account.balance, wei);
+        if !nonces.is_zero() {
+            account.nonce = plus(U256::from(real_nonce(self.real, address, account.nonce)?), nonces).saturating_to();
+        }
+        if let Some(Entry { value: Value::Code(code), .. }) = code {
+            account = code.of_account(account.balance, account.nonce);
+        }
+        Ok(Some(account).filter(|account| !account.is_empty()))
+    }
+
+    fn base_nonce(&self, address: Address) -> Result<u64, StateError> {
+        self.real.base_nonce(address)
+    }
+
+    fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
+        match self.get(Key::Slot(address, slot)) {
+            Some(Entry { value: Value::Word(word), .. }) => Ok(word),
+            _ => self.real.storage(address, slot),
+        }
+    }
+
+    fn block_hash(&self, number: u64) -> Result<B256, StateError> {
+        self.real.block_hash(number)
+    }
+
+    fn shadowed(&self, key: StateKey) {
+        self.real.shadowed(key);
+    }
+}

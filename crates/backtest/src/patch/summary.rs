@@ -1,0 +1,96 @@
+//! What a patch comes to, over all its transactions.
+
+use std::collections::BTreeMap;
+
+use alloy_primitives::{Address, B256};
+use chaintape_core::Outcome;
+use chaintape_evm::OUT_OF_GAS;
+use serde::{Deserialize, Serialize};
+
+use super::Breakage;
+use crate::{BacktestReport, Row};
+
+/// The transactions that break in one function for one reason.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BrokenGroup {
+    /// That function and that reason.
+    #[serde(flatten)]
+    pub breakage: Breakage,
+    /// Whether they break only because earlier ones have.
+    #[serde(rename = "knockOn")]
+    pub is_knock_on: bool,
+    /// How many they are.
+    pub transactions: u64,
+    /// How many each sender has.
+    pub senders: BTreeMap<Address, u64>,
+    /// The first of them.
+    pub first_hash: B256,
+    /// Its block.
+    pub first_block: u64,
+}
+
+/// A transaction that a patch must stop.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MustStop {
+    /// Its hash.
+    pub hash: B256,
+    /// Whether it has succeeded on chain, and reverts with the patch for another reason than gas.
+    pub stopped: bool,
+    /// Why it reverts, or why it does not count as stopped. It may hold anything.
+    pub reason: String,
+}
+
+impl BacktestReport {
+    /// Sums up its rows. First causes come before knock-on effects.
+    pub(crate) fn sum_up_the_patch(&mut self, must_stop: &[B256]) {
+        let mut groups = BTreeMap::<_, BrokenGroup>::new();
+        let broken = self.transactions.iter().filter_map(|row| Some((row, row.broken.as_ref()?)));
+        self.broken_transactions = Some(broken.clone().count() as u64);
+        for (row, breakage) in broken.filter(|(row, _)| !must_stop.contains(&row.hash)) {
+            let group =
+                groups.entry((row.is_knock_on, &breakage.function, &breakage.reason)).or_insert_with(|| BrokenGroup {
+                    breakage: breakage.clone(),
+                    is_knock_on: row.is_knock_on,
+                    transactions: 0,
+                    senders: BTreeMap::new(),
+                    first_hash: row.hash,
+                    first_block: row.block,
+                });
+            group.transactions += 1;
+            *group.senders.entry(row.from).or_default() += 1;
+        }
+        self.broken = groups.into_values().collect();
+        self.broken.sort_by_key(|group| (group.is_knock_on, group.first_block));
+        let judge = |&hash| {
+            let (stopped, reason) = match self.transactions.iter().find(|row| row.hash == hash) {
+                Some(Row { broken: Some(own), .. }) if own.reason == OUT_OF_GAS => {
+                    (false, "it only runs out of gas, and its sender can give more")
+                }
+                Some(Row { broken: Some(own), .. }) => (true, &*own.reason),
+                Some(Row { outcome: Outcome::Passed | Outcome::Failed, .. }) => {
+                    (false, "it goes through with the new code")
+                }
+                Some(row) => (false, row.reason.as_deref().unwrap_or_default()),
+                None => (false, "it is not among the transactions of these contracts in this range"),
+            };
+            MustStop { hash, stopped, reason: reason.into() }
+        };
+        self.must_stop = must_stop.iter().map(judge).collect();
+    }
+
+    /// Whether the patch does to a transaction what it should not. If it is to stop some, what follows from that is meant,
+    /// unless it breaks another.
+    pub fn is_harmed(&self, row: &Row) -> bool {
+        let is_meant = self.must_stop.iter().any(|own| own.hash == row.hash && own.stopped)
+            || (!self.must_stop.is_empty() && row.is_knock_on && row.broken.is_none());
+        row.is_changed() && !is_meant
+    }
+
+    /// Whether the patch fails. That a transaction was not stopped counts only if all were seen.
+    pub(crate) fn rejects_the_patch(&self) -> bool {
+        !self.collisions.is_empty()
+            || (self.is_complete() && self.must_stop.iter().any(|own| !own.stopped))
+            || self.transactions.iter().any(|row| self.is_harmed(row))
+    }
+}

@@ -1,0 +1,156 @@
+//! Pointing a variable of a suite that is set up at a real contract.
+//!
+//! The suite's handlers hold the same address, so the one that the variable had is replaced wherever the suite has stored it.
+
+use alloy_dyn_abi::{DynSolType, DynSolValue};
+use alloy_primitives::{Address, B256, U256};
+use chaintape_contracts::{Interface, Position, StorageType};
+use chaintape_core::{check_addresses, text::suggest};
+use chaintape_evm::{State, view};
+
+use super::session::Session;
+use crate::Deployment;
+
+const NO_LAYOUT: &str = "make it public, or build with `forge build --extra-output storageLayout`";
+
+/// A mistake, inside the error of missing state.
+type Bound<T> = Result<Result<T, String>, String>;
+
+fn word_at(session: &Session<'_>, slot: U256) -> U256 {
+    session.memory.slots.get(&(session.suite, slot)).copied().unwrap_or_default()
+}
+
+fn write(session: &mut Session<'_>, at: Position, bytes: usize, value: &DynSolValue) {
+    let (mask, shift) = (U256::MAX >> (256 - 8 * bytes), 8 * at.offset);
+    let word = U256::from_be_bytes(value.as_word().unwrap_or_default().0);
+    let word = if matches!(value, DynSolValue::FixedBytes(..)) { word >> (256 - 8 * bytes) } else { word & mask };
+    let rest = word_at(session, at.slot) & !(mask << shift);
+    session.memory.slots.insert((session.suite, at.slot), rest | (word << shift));
+}
+
+fn replace_everywhere(session: &mut Session<'_>, fresh: Address, real: Address) {
+    for word in session.memory.slots.values_mut() {
+        let mut bytes = B256::from(*word);
+        if let Some(place) = bytes.windows(20).position(|part| part == fresh) {
+            bytes[place..place + 20].copy_from_slice(&real[..]);
+            *word = bytes.into();
+        }
+    }
+}
+
+/// Where a public variable is. Its getter reads one slot, and gives back what is put at its offset there.
+fn behind_getter(
+    session: &mut Session<'_>,
+    chain: &dyn State,
+    interface: &Interface,
+    name: &str,
+) -> Option<(Position, StorageType)> {
+    let getter = interface.abi.function(name)?.iter().find(|own| own.inputs.is_empty() && own.outputs.len() == 1)?;
+    let kind: DynSolType = getter.outputs[0].ty.parse().ok()?;
+    let bytes = match kind {
+        DynSolType::Address => 20,
+        DynSolType::Bool => 1,
+        DynSolType::Uint(bits) | DynSolType::Int(bits) => bits / 8,
+        _ => return None,
+    };
+    let ask = |session: &Session<'_>| {
+        view(&session.rules, &session.over(chain), session.suite, getter.selector().into()).ok()
+    };
+    let slots = Vec::from_iter(ask(session)?.changes.get(&session.suite)?.storage.keys().copied());
+    let [slot] = slots[..] else { return None };
+    let (key, original) = ((session.suite, slot), word_at(session, slot));
+    let offset = (0..=32 - bytes).find(|offset| {
+        session.memory.slots.insert(key, U256::ONE << (8 * offset));
+        ask(session)
+            .and_then(|run| run.result.into_output())
+            .is_some_and(|output| output[..] == B256::with_last_byte(1))
+    });
+    session.memory.slots.insert(key, original);
+    Some((Position { slot, offset: offset? }, StorageType::Word { kind, bytes }))
+}
+
+/// With no name to go by: the one contract that the suite has made and holds, whose functions are most like the real one's.
+fn lookalike(session: &Session<'_>, chain: &dyn State, real: Address) -> Bound<Address> {
+    let state = session.over(chain);
+    let selectors = |address| {
+        let found = Deployment::locate(&session.rules, &state, address).map_err(|error| error.to_string())?;
+        Ok::<_, String>(found.map(|own| own.bytecode().selectors().clone()).unwrap_or_default())
+    };
+    let words = session
+        .memory
+        .slots
+        .iter()
+        .filter(|((address, _), _)| *address == session.suite)
+        .map(|(_, word)| B256::from(*word));
+    let held = words.flat_map(|word| Vec::from_iter(word.windows(20).map(Address::from_slice)));
+    let (wanted, mut best) = (selectors(real)?, Vec::new());
+    for fresh in std::collections::BTreeSet::from_iter(held.filter(|&own| session.is_own(own) && own != session.suite))
+    {
+        let own = selectors(fresh)?;
+        let percent = (100 * own.intersection(&wanted).count()).checked_div(own.union(&wanted).count());
+        best.extend(percent.filter(|&percent| percent >= 50).map(|percent| (percent, fresh)));
+    }
+    best.sort_unstable();
+    Ok(match best[..] {
+        [] => Err(format!("the suite holds no contract of its own like the one at {real:#x}; {NO_LAYOUT}")),
+        [.., (second, _), (first, _)] if first == second => {
+            Err(format!("the suite holds several contracts like the one at {real:#x}; {NO_LAYOUT}"))
+        }
+        [.., (_, fresh)] => Ok(fresh),
+    })
+}
+
+pub(super) fn bind(
+    session: &mut Session<'_>,
+    chain: &dyn State,
+    interface: &Interface,
+    name: &str,
+    text: &str,
+) -> Bound<()> {
+    let variables = Vec::from_iter(
+        interface.layouts().flatten().filter(|layout| layout.has_storage).flat_map(|layout| &layout.variables),
+    );
+    let declared = variables.iter().rfind(|own| own.name == name).map(|own| (own.position, (*own.kind).clone()));
+    let literal = |kind: &DynSolType| {
+        check_addresses(text).and_then(|()| kind.coerce_str(text).map_err(|_| format!("`{text}` is not a {kind}")))
+    };
+    let Some((position, kind)) = declared.or_else(|| behind_getter(session, chain, interface, name)) else {
+        return match literal(&DynSolType::Address)
+            .ok()
+            .and_then(|value| value.as_address())
+            .filter(|_| variables.is_empty())
+        {
+            Some(real) => Ok(lookalike(session, chain, real)?.map(|fresh| replace_everywhere(session, fresh, real))),
+            None if variables.is_empty() => Ok(Err(format!("its place is unknown; {NO_LAYOUT}"))),
+            None => Ok(Err(format!(
+                "the suite has no such variable in storage{}",
+                suggest(name, variables.iter().map(|own| &own.name))
+            ))),
+        };
+    };
+    let value = match kind.abi_type().and_then(|kind| literal(&kind)) {
+        Ok(value) => value,
+        Err(mistake) => return Ok(Err(mistake)),
+    };
+    match (&kind, value.as_array()) {
+        (StorageType::Word { bytes, .. }, _) => {
+            let fresh = kind
+                .read(position, &|slot| Ok(word_at(session, slot)))?
+                .as_address()
+                .filter(|&own| session.is_own(own) && own != session.suite);
+            fresh
+                .zip(value.as_address())
+                .into_iter()
+                .for_each(|(fresh, real)| replace_everywhere(session, fresh, real));
+            write(session, position, *bytes, &value);
+        }
+        (StorageType::Array { item, .. }, Some(items)) if let StorageType::Word { bytes, .. } = **item => {
+            write(session, position, 32, &U256::from(items.len()).into());
+            for (index, item) in items.iter().enumerate() {
+                write(session, kind.item(position, U256::from(index), &|_| Ok(U256::MAX))?, bytes, item);
+            }
+        }
+        _ => return Ok(Err("only an address, a number, a flag, or a list of those can be".into())),
+    }
+    Ok(Ok(()))
+}

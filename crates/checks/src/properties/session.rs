@@ -1,0 +1,179 @@
+//! The suite's own accounts, and the calls that are made to it after one transaction.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use alloy_primitives::{Address, B256, Bytes, TxKind, U256};
+use chaintape_evm::{Executed, LocalTransaction, Location, Machine, Position, Rules, State, StateError, Timeline};
+use revm::{context::TxEnv, state::AccountInfo};
+
+use super::{PropertiesConfig, cheatcodes::Cheatcodes};
+use crate::credible::{
+    environment::{assertion_rules, service_account},
+    interface::{DEV_CONSOLE, FOUNDRY_VM},
+    run::describe_failure,
+};
+
+/// Enough to deploy a whole protocol. It is all that bounds a property's time.
+const GAS: u64 = 300_000_000;
+/// What Foundry gives a test and its sender.
+const BALANCE: U256 = U256::from_limbs([u64::MAX, u32::MAX as u64, 0, 0]);
+
+type Footprint = Arc<HashSet<Location>>;
+
+/// What a suite is to remember of one transaction.
+#[derive(Debug, Default)]
+pub struct Memory {
+    accounts: HashMap<Address, AccountInfo>,
+    pub(super) slots: HashMap<(Address, U256), U256>,
+    footprint: Option<Footprint>,
+}
+
+/// What it remembers of all so far.
+#[derive(Debug, Default)]
+pub(super) struct Store {
+    accounts: Timeline<Address, AccountInfo>,
+    slots: Timeline<(Address, U256), U256>,
+    footprint: Timeline<(), Footprint>,
+}
+
+impl Store {
+    pub(super) fn settle(&mut self, position: Position, Memory { accounts, slots, footprint }: Memory) {
+        self.accounts.settle(position, accounts.into_iter().map(|(key, value)| (key, Some(value))));
+        self.slots.settle(position, slots.into_iter().map(|(key, value)| (key, Some(value))));
+        self.footprint.settle(position, footprint.map(|own| ((), Some(own))));
+    }
+
+    /// What the suite has read of the chain when it last ran.
+    pub(super) fn footprint(&self, before: Position) -> Option<Footprint> {
+        self.footprint.get(&(), before).cloned()
+    }
+}
+
+/// How one call has ended.
+pub(super) struct Ending {
+    pub(super) failure: Option<String>,
+    /// Why it says nothing, whether it has failed or not.
+    pub(super) refusal: Option<String>,
+    pub(super) output: Bytes,
+    pub(super) console: Vec<String>,
+    pub(super) reads_a_target: bool,
+}
+
+pub(super) struct Session<'a> {
+    store: &'a Store,
+    position: Position,
+    config: &'a PropertiesConfig,
+    pub(super) rules: Rules,
+    pub(super) suite: Address,
+    pub(super) memory: Memory,
+    pub(super) is_set_up: bool,
+    balances_read: HashSet<Address>,
+}
+
+/// The chain, with the suite's accounts on it.
+pub(super) struct WithSuite<'a>(&'a Session<'a>, &'a dyn State, Option<Address>);
+
+impl<'a> Session<'a> {
+    pub(super) fn new(store: &'a Store, tx: &Executed<'_>, suite: Address, config: &'a PropertiesConfig) -> Self {
+        let (position, mut rules) = (tx.position(), LocalTransaction::rules(&assertion_rules(tx.rules)));
+        (rules.cfg.limit_contract_initcode_size, rules.cfg.disable_eip3607) = (Some(usize::MAX), true);
+        let (is_set_up, memory, balances_read) =
+            (store.footprint(position).is_some(), Memory::default(), HashSet::new());
+        Self { store, position, config, rules, suite, memory, is_set_up, balances_read }
+    }
+
+    fn own_account(&self, address: Address) -> Option<&AccountInfo> {
+        self.memory.accounts.get(&address).or_else(|| self.store.accounts.get(&address, self.position))
+    }
+
+    pub(super) fn is_own(&self, address: Address) -> bool {
+        self.own_account(address).is_some()
+    }
+
+    pub(super) fn over(&'a self, chain: &'a dyn State) -> WithSuite<'a> {
+        WithSuite(self, chain, None)
+    }
+
+    pub(super) fn balances_read(&self) -> impl Iterator<Item = Location> {
+        self.balances_read.iter().copied().map(Location::Balance)
+    }
+
+    pub(super) fn into_memory(self, footprint: Footprint) -> Memory {
+        Memory { footprint: Some(footprint), ..self.memory }
+    }
+
+    /// Makes a call or a creation, and keeps what that changes of the suite's own accounts. The error is missing state.
+    pub(super) fn call(
+        &mut self,
+        chain: &dyn State,
+        caller: Address,
+        to: Option<Address>,
+        data: Bytes,
+    ) -> Result<Ending, String> {
+        let (state, mut cheatcodes) =
+            (WithSuite(self, chain, Some(caller)), Cheatcodes::new(&self.config.targets, self.is_set_up));
+        let (kind, chain_id) = (to.map_or(TxKind::Create, TxKind::Call), Some(self.rules.cfg.chain_id));
+        let mut machine = Machine::new(&self.rules, &state, &mut cheatcodes);
+        let result =
+            machine.transact(TxEnv { tx_type: 0, caller, kind, data, gas_limit: GAS, chain_id, ..TxEnv::default() });
+        let (result, changes) = (result.map_err(|error| error.to_string())?, machine.finish());
+        cheatcodes.missing.take().map_or(Ok(()), Err)?;
+        for (address, account) in changes.into_iter().filter(|_| result.is_success()) {
+            if account.is_created()
+                || cheatcodes.etched.contains(&address)
+                || (self.is_own(address) && account.is_touched())
+            {
+                self.memory.slots.extend(
+                    account.changed_storage_slots().map(|(&slot, value)| ((address, slot), value.present_value)),
+                );
+                let balance = if to.is_none() && address == self.suite { BALANCE } else { account.info.balance };
+                self.memory.accounts.insert(address, AccountInfo { balance, ..account.info });
+            }
+        }
+        self.balances_read.extend(&cheatcodes.balances_read);
+        let failure = describe_failure(&result, Some(self.config.abi())).or(cheatcodes.failure);
+        let (output, refusal) = (result.into_output().unwrap_or_default(), cheatcodes.refusal);
+        let reads_a_target =
+            cheatcodes.reads_a_target || cheatcodes.asked_about_a_target.iter().any(|&callee| !self.is_own(callee));
+        Ok(Ending { failure, refusal, output, console: cheatcodes.console, reads_a_target })
+    }
+}
+
+impl State for WithSuite<'_> {
+    fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
+        match self.0.own_account(address) {
+            Some(own) => Ok(Some(own.clone())),
+            None if [FOUNDRY_VM, DEV_CONSOLE].contains(&address) => Ok(Some(service_account(&[0]))),
+            None if Some(address) == self.2 => {
+                Ok(Some(AccountInfo { balance: BALANCE, nonce: 1, ..AccountInfo::default() }))
+            }
+            // Someone may have sent ether to the address of every Foundry test, but nobody has deployed there.
+            None if address == self.0.suite => Ok(None),
+            None => self.1.account(address),
+        }
+    }
+
+    fn base_nonce(&self, address: Address) -> Result<u64, StateError> {
+        self.1.base_nonce(address)
+    }
+
+    fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
+        let Session { memory, store, position, .. } = self.0;
+        match self.0.is_own(address) || address == FOUNDRY_VM {
+            true => Ok(memory
+                .slots
+                .get(&(address, slot))
+                .or_else(|| store.slots.get(&(address, slot), *position))
+                .copied()
+                .unwrap_or_default()),
+            false => self.1.storage(address, slot),
+        }
+    }
+
+    fn block_hash(&self, number: u64) -> Result<B256, StateError> {
+        self.1.block_hash(number)
+    }
+}

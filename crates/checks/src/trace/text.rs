@@ -1,0 +1,318 @@
+//! A trace in words that are fit for a terminal.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use alloy_dyn_abi::DynSolValue;
+use alloy_primitives::{Address, I256, Log, U256, hex};
+use chaintape_contracts::{Decoder, Interface, format_value, well_known};
+use chaintape_core::text::{printable, shorten};
+use chaintape_evm::{CallTree, Frame, FrameKind, StorageChange};
+use chaintape_history::Transfer;
+use serde::{Deserialize, Serialize};
+
+use super::{Token, Trace};
+use crate::activity::subtree;
+
+/// Deeper frames are drawn at this depth, with their own depth as a number.
+const DEEPEST_INDENT: usize = 40;
+const LONGEST_VALUE: usize = 500;
+/// Of a token, every number in these is an amount of it.
+const ABOUT_AMOUNTS: [&str; 6] = ["transfer", "transferFrom", "approve", "allowance", "balanceOf", "totalSupply"];
+const PRECOMPILES: [&str; 10] = [
+    "ecrecover",
+    "sha256",
+    "ripemd160",
+    "identity",
+    "modexp",
+    "ecAdd",
+    "ecMul",
+    "ecPairing",
+    "blake2f",
+    "pointEvaluation",
+];
+const MARK: &str = "◀ the check fails here";
+
+pub(super) fn is_about_amounts(input: &[u8]) -> bool {
+    let mut functions = ABOUT_AMOUNTS.iter().filter_map(|name| well_known().function(name)).flatten();
+    functions.any(|function| input.starts_with(&function.selector()[..]))
+}
+
+/// A trace in words.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Narrative {
+    /// Each call and event, after its depth.
+    pub calls: Vec<(usize, String)>,
+    /// Who has gained and lost what, fees aside.
+    pub gains: Vec<String>,
+    /// Each change to storage.
+    pub storage: Vec<String>,
+    /// Each name that the others use, with its whole address.
+    pub contracts: Vec<String>,
+}
+
+struct Narrator<'a> {
+    trace: &'a Trace,
+    decoder: &'a Decoder,
+    /// Names for the addresses that the decoder has none for.
+    names: Decoder,
+    in_full: bool,
+}
+
+fn amount(raw: U256, token: Option<&Token>) -> String {
+    match token {
+        Some(token) if raw == U256::MAX => format!("{raw} (unlimited {})", token.symbol),
+        Some(token) if !raw.is_zero() => format!("{raw} ({})", token.amount(raw)),
+        _ => raw.to_string(),
+    }
+}
+
+/// The hop by which the frame at this place passes its call on to an implementation, if it does.
+fn hop_of(frames: &[Frame], place: usize) -> Option<usize> {
+    let (frame, below) = (&frames[place], subtree(frames, place));
+    let last = below.iter().rposition(|inner| inner.depth == frame.depth + 1)?;
+    let hop = &below[last];
+    let is_same = frame.input.starts_with(&hop.input) || hop.input.starts_with(&frame.input);
+    (frame.kind.is_call()
+        && hop.kind == FrameKind::DelegateCall
+        && is_same
+        && hop.selector() == frame.selector()
+        && hop.output == frame.output)
+        .then_some(place + last)
+}
+
+impl Narrator<'_> {
+    fn words(&self, text: &str) -> String {
+        printable(&self.names.with_labels(&self.decoder.with_labels(text))).into_owned()
+    }
+
+    fn value(&self, value: &DynSolValue, token: Option<&Token>) -> String {
+        match value {
+            DynSolValue::Uint(raw, _) => amount(*raw, token),
+            _ if self.in_full => format_value(value),
+            _ => shorten(&format_value(value), LONGEST_VALUE).into_owned(),
+        }
+    }
+
+    fn data(&self, bytes: &[u8]) -> String {
+        match bytes.get(..36) {
+            _ if bytes.len() == 32 && bytes[..16] == [0; 16] => U256::from_be_slice(bytes).to_string(),
+            Some(start) if !self.in_full && bytes.len() > 36 => {
+                format!("{}… ({} bytes)", hex::encode_prefixed(start), bytes.len())
+            }
+            _ => hex::encode_prefixed(bytes),
+        }
+    }
+
+    /// The line of the source at which the frame at this place has failed.
+    fn source_line(&self, place: usize) -> Option<String> {
+        let code = &self.trace.calls.frames()[place].code;
+        let map = self.decoder.code(code)?.source_map().filter(|map| map.fits(code))?;
+        let (file, number, line) =
+            self.trace.details.branches.get(&place)?.iter().rev().find_map(|&offset| map.line_at(offset))?;
+        Some(format!("at {file}:{number}: {}", shorten(line, 200)))
+    }
+
+    /// `hops` are the places of the frame and of those that it is passed on to.
+    fn call(&self, hops: &[usize]) -> String {
+        let frames = self.trace.calls.frames();
+        let (frame, last) = (&frames[hops[0]], &frames[hops[hops.len() - 1]]);
+        let token = self.trace.details.tokens.get(&frame.storage_address).filter(|_| is_about_amounts(&frame.input));
+        let (code, show) =
+            (frame.kind.is_call().then(|| last.delegate.unwrap_or(last.to)), &|value: &_| self.value(value, token));
+        let mut line = format!("{} {:#x} → {:#x}", frame.kind, frame.from(), frame.to);
+        line.extend(
+            hops[1..].iter().map(|&hop| frames[hop].to).chain(last.delegate).map(|code| format!(" via {code:#x}")),
+        );
+        if !frame.value.is_zero() {
+            line += &format!(" value {}", amount(frame.value, Some(&Token::ether())));
+        }
+        if !frame.input.is_empty() {
+            line += &format!(
+                " {}",
+                code.and_then(|code| self.decoder.call(code, &frame.input, show))
+                    .unwrap_or_else(|| self.data(&frame.input))
+            );
+        }
+        let output = || code.and_then(|code| self.decoder.output(code, &frame.input, &frame.output, show));
+        let ending = match (&frame.error, frame.output.is_empty()) {
+            (None, true) => String::new(),
+            (None, false) => format!(" ⇒ {}", output().unwrap_or_else(|| self.data(&frame.output))),
+            (Some(error), true) => format!(" ✗ {error}"),
+            (Some(_), false) => format!(" ✗ {}", self.decoder.revert(&frame.output)),
+        };
+        let is_marked = hops.iter().any(|hop| self.trace.details.marks.contains(hop));
+        format!(
+            "{} {}",
+            self.words(&format!("{line} [{} gas]{ending}", frame.gas_used)),
+            if is_marked { MARK } else { "" }
+        )
+        .trim_end()
+        .into()
+    }
+
+    fn event(&self, frame: &Frame, log: &Log) -> String {
+        let is_amount = Transfer::of(log).is_some()
+            || Transfer::is_wrapping(log)
+            || well_known().event("Approval").is_some_and(|own| log.topics().first() == Some(&own[0].selector()));
+        let token = self.trace.details.tokens.get(&log.address).filter(|_| is_amount);
+        let event = self.decoder.event(frame.delegate.unwrap_or(frame.to), log, &|value| self.value(value, token));
+        self.words(&format!("emit {event}{}", if frame.survived { "" } else { " (reverted)" }))
+    }
+
+    fn calls(&self) -> Vec<(usize, String)> {
+        let (frames, mut logs) = (self.trace.calls.frames(), self.trace.details.logs.iter().peekable());
+        // How deep each frame's own lines are drawn, and the source lines that are due when their frames end.
+        let (mut depths, mut lines, mut open) =
+            (BTreeMap::<usize, usize>::new(), Vec::new(), Vec::<(usize, usize)>::new());
+        let mut sources = BTreeMap::new();
+        for place in 0..=frames.len() {
+            let mut end_up_to = |open: &mut Vec<(usize, usize)>, depth: usize, lines: &mut Vec<_>| {
+                let ended = open.split_off(depth.min(open.len()));
+                lines.extend(ended.into_iter().rev().filter_map(|(own, drawn)| Some((drawn, sources.remove(&own)?))));
+            };
+            while let Some((emitter, _, log)) = logs.next_if(|(_, begun, _)| *begun <= place) {
+                let Some((frame, depth)) = frames.get(*emitter).zip(depths.get(emitter)) else { continue };
+                end_up_to(&mut open, frame.depth + 1, &mut lines);
+                lines.push((*depth, self.event(frame, log)));
+            }
+            end_up_to(&mut open, frames.get(place).map_or(0, |frame| frame.depth), &mut lines);
+            let Some(frame) = frames.get(place) else { break };
+            if !depths.contains_key(&place) {
+                let (hops, depth) = (
+                    Vec::from_iter(std::iter::successors(Some(place), |&own| hop_of(frames, own))),
+                    open.last().map_or(0, |own| own.1),
+                );
+                lines.push((depth, self.call(&hops)));
+                depths.extend(hops.iter().map(|&hop| (hop, depth + 1)));
+            }
+            // A frame that only passes on another's failure is not where that began.
+            let is_passed_on = || {
+                subtree(frames, place)[1..]
+                    .iter()
+                    .any(|inner| inner.error.is_some() && inner.output == frame.output && !inner.output.is_empty())
+            };
+            sources.extend(
+                frame
+                    .error
+                    .as_ref()
+                    .filter(|_| !is_passed_on())
+                    .and_then(|_| Some((place, self.words(&self.source_line(place)?)))),
+            );
+            open.push((place, depths[&place]));
+        }
+        lines
+    }
+
+    fn gains(&self) -> Vec<String> {
+        let line = |(&(token, account), gain): (&(Option<Address>, Address), &I256)| {
+            let (unit, raw) = (
+                token.map_or(Some(Token::ether()), |token| self.trace.details.tokens.get(&token).cloned()),
+                gain.unsigned_abs(),
+            );
+            let of = token.map(|token| format!(" of {token:#x}")).unwrap_or_default();
+            self.words(&format!(
+                "{account:#x} {} {}{of}",
+                if gain.is_negative() { "loses" } else { "gains" },
+                amount(raw, unit.as_ref())
+            ))
+        };
+        self.trace.details.gains.iter().map(line).collect()
+    }
+
+    /// What is known of each code that has run on an account's storage, the implementation's first.
+    fn interfaces_on(&self, account: Address) -> Vec<&Interface> {
+        let mut seen = BTreeSet::new();
+        let own = self
+            .trace
+            .calls
+            .frames()
+            .iter()
+            .rev()
+            .filter(|frame| frame.storage_address == account && seen.insert(frame.to));
+        own.filter_map(|frame| self.decoder.code(&frame.code)).collect()
+    }
+
+    fn storage(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for changes in self.trace.storage.chunk_by(|a, b| a.address == b.address) {
+            let (address, interfaces) = (changes[0].address, self.interfaces_on(changes[0].address));
+            for change @ &StorageChange { slot, before, after, .. } in changes {
+                let layouts = interfaces.iter().flat_map(|interface| interface.layouts().flatten());
+                let named = layouts
+                    .map(|layout| layout.changes_in(slot, [before, after], &self.trace.details.preimages))
+                    .find(|named| !named.is_empty());
+                lines.extend(named.is_none().then(|| self.words(&change.to_string())));
+                for (name, values) in named.into_iter().flatten() {
+                    let is_amount =
+                        ["balance", "supply", "allowance"].iter().any(|word| name.to_lowercase().contains(word));
+                    let [before, after] = values
+                        .map(|value| self.value(&value, self.trace.details.tokens.get(&address).filter(|_| is_amount)));
+                    lines.push(self.words(&format!("{address:#x} {name}: {before} → {after}")));
+                }
+            }
+        }
+        lines
+    }
+}
+
+impl Trace {
+    /// It in words. Data that is not decoded is cut short unless `in_full`.
+    pub fn narrative(&self, decoder: &Decoder, in_full: bool) -> Narrative {
+        let (mut narrator, mut contracts) =
+            (Narrator { trace: self, decoder, names: Decoder::default(), in_full }, Vec::new());
+        let frames = self.calls.frames().iter().filter(|frame| frame.kind.is_call());
+        let codes: BTreeMap<_, _> = frames.map(|frame| (frame.delegate.unwrap_or(frame.to), &frame.code)).collect();
+        for (address, code) in codes.into_iter().filter(|(address, _)| !decoder.is_labelled(*address)) {
+            let precompile = (1..=PRECOMPILES.len())
+                .find(|&number| address == Address::with_last_byte(number as u8) && code.is_empty());
+            // What a proxy is tells less than what it stands for.
+            let all = self.calls.frames();
+            let behind = all.iter().position(|frame| frame.to == address).and_then(|place| hop_of(all, place));
+            let names = behind
+                .map(|hop| &all[hop].code)
+                .into_iter()
+                .chain([code])
+                .filter_map(|code| decoder.code(code)?.name.clone());
+            let name =
+                self.details.tokens.get(&address).map(|token| token.symbol.clone()).into_iter().chain(names).next();
+            // Anyone can take a name, so a part of the address stays beside it.
+            let name = name.map(|name| format!("{}[{:.6}]", printable(&shorten(&name, 40)), format!("{address:#x}")));
+            if let Some(name) = precompile.map(|number| PRECOMPILES[number - 1].to_owned()).or(name) {
+                contracts.push(format!("{name} is {address:#x}"));
+                narrator.names.label(address, name);
+            }
+        }
+        Narrative { calls: narrator.calls(), gains: narrator.gains(), storage: narrator.storage(), contracts }
+    }
+}
+
+/// Lines with their depths, drawn as a tree.
+pub fn draw_tree(lines: &[(usize, String)]) -> Vec<String> {
+    // Whether another line follows each one under the same parent.
+    let (mut has_sibling, mut later_at_depth) = (vec![false; lines.len()], Vec::new());
+    for (index, &(depth, _)) in lines.iter().enumerate().rev() {
+        later_at_depth.resize(depth + 1, false);
+        has_sibling[index] = std::mem::replace(&mut later_at_depth[depth], true);
+    }
+    let mut rails = Vec::new();
+    let line = |((depth, text), has_sibling): (&(usize, String), bool)| {
+        rails.truncate(*depth);
+        let indent: String =
+            rails.iter().skip(1).take(DEEPEST_INDENT).map(|&goes_on| if goes_on { "│  " } else { "   " }).collect();
+        let branch = match (*depth, has_sibling) {
+            (0, _) => String::new(),
+            (depth, _) if depth > DEEPEST_INDENT => format!("[{depth}] "),
+            (_, true) => "├─ ".into(),
+            (_, false) => "└─ ".into(),
+        };
+        rails.push(has_sibling);
+        format!("{indent}{branch}{text}")
+    };
+    lines.iter().zip(has_sibling).map(line).collect()
+}
+
+/// Calls of which nothing more is known, as a tree.
+pub fn trace_lines(calls: &CallTree, decoder: &Decoder, in_full: bool) -> Vec<String> {
+    draw_tree(&Trace { calls: calls.clone(), ..Trace::default() }.narrative(decoder, in_full).calls)
+}

@@ -1,0 +1,98 @@
+//! What a backtest's report says of a patch.
+
+use std::cmp::Reverse;
+
+use chaintape_backtest::{BrokenGroup, MustStop, Outcome, Row};
+use chaintape_core::text::count;
+
+use crate::Backtest;
+
+const MOST_GROUPS: usize = 20;
+const MOST_SENDERS: usize = 3;
+
+fn describe_group(group: &BrokenGroup) -> (&'static str, String) {
+    let mut senders = Vec::from_iter(&group.senders);
+    senders.sort_by_key(|(_, times)| Reverse(**times));
+    let named = senders.iter().take(MOST_SENDERS).map(|(sender, times)| format!("{sender:#x} ({times})"));
+    let others =
+        Some(senders.len().saturating_sub(MOST_SENDERS)).filter(|&more| more > 0).map(|more| format!("{more} more"));
+    let text = format!(
+        "{} in {}: {}; first in block {}; from {}",
+        count(group.transactions, "transaction"),
+        group.breakage.function,
+        group.breakage.reason,
+        group.first_block,
+        Vec::from_iter(named.chain(others)).join(", ")
+    );
+    (if group.is_knock_on { "KNOCK-ON" } else { "BROKEN" }, text)
+}
+
+impl Backtest<'_> {
+    /// What a patch stops, collides with and breaks, each after a label.
+    pub fn effects_of_the_patch(&self) -> Vec<(&'static str, String)> {
+        let report = self.report;
+        let stops = report.must_stop.iter().map(|MustStop { hash, stopped, reason }| {
+            (if *stopped { "STOPPED" } else { "NOT STOPPED" }, format!("{hash}: {reason}"))
+        });
+        let collisions = report.collisions.iter().map(|sentence| ("COLLISION", sentence.clone()));
+        let rest =
+            report.broken.iter().skip(MOST_GROUPS).map(|group| group.transactions).reduce(|sum, more| sum + more);
+        let rest = rest.map(|rest| {
+            ("BROKEN", format!("{} more, for other reasons; the JSON has them", count(rest, "transaction")))
+        });
+        stops.chain(collisions).chain(report.broken.iter().take(MOST_GROUPS).map(describe_group)).chain(rest).collect()
+    }
+
+    /// The failures that tell something new, the weightiest first: the first of each episode, and of each group of
+    /// broken transactions, and those that a patch changes otherwise.
+    pub fn news(&self) -> Vec<&Row> {
+        let report = self.report;
+        let is_news = |row: &&Row| match row.broken {
+            _ if row.starts_episode || report.must_stop.iter().any(|own| own.hash == row.hash) => row.is_finding(),
+            Some(_) => report.broken.iter().take(MOST_GROUPS).any(|group| group.first_hash == row.hash),
+            None => report.is_harmed(row),
+        };
+        let mut rows = Vec::from_iter(report.transactions.iter().filter(is_news));
+        let weight = |row: &Row| {
+            row.differences
+                .first()
+                .is_some_and(|first| first.field.starts_with("balance") || first.field == "returnData")
+        };
+        if report.changed_transactions.is_some() {
+            rows.sort_by_key(|row| {
+                (row.broken.is_none(), row.outcome != Outcome::Failed, row.is_knock_on, !weight(row))
+            });
+        }
+        rows
+    }
+
+    /// What to call a transaction that is a finding.
+    pub fn label_of(&self, row: &Row) -> &'static str {
+        match row.outcome {
+            Outcome::Failed => "failed",
+            _ if self.report.must_stop.iter().any(|own| own.hash == row.hash && own.stopped) => "stopped",
+            _ if row.broken.is_some() => "broken",
+            _ => "changed",
+        }
+    }
+
+    pub(crate) fn verdict_on_the_patch(&self) -> Vec<String> {
+        let (report, mut sentences) = (self.report, Vec::new());
+        if let Some(patched) = report.patched_transactions.filter(|&patched| patched > 0) {
+            let harmed = || report.transactions.iter().filter(|row| report.is_harmed(row));
+            let (broken, all) = (harmed().filter(|row| row.broken.is_some()).count(), harmed().count());
+            let stopped = report.must_stop.iter().filter(|own| own.stopped).count();
+            let stops = match report.must_stop.len() {
+                0 => String::new(),
+                named => format!("stops {stopped} of the {named} that it must, "),
+            };
+            sentences.push(format!(
+                "The new code ran in {}: it {stops}breaks {broken}, and changes {} in more than gas.",
+                count(patched, "transaction"),
+                count(all - broken, "other")
+            ));
+        }
+        sentences.extend(report.collisions.first().map(|_| "Its storage layout collides with the old one.".into()));
+        sentences
+    }
+}
