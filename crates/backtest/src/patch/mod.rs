@@ -187,7 +187,9 @@ impl Overrides {
                 return Err(UpgradeError::InitializerOfImplementation(code, proxy));
             }
         }
-        if !self.is_isolated || self.addresses().any(|address| tx.execution.calls.runs(address)) {
+        // Until a transaction loads one of the contracts, only a migration can make a difference.
+        let matters = |address| world.is_installed(address) || tx.execution.changes.contains_key(&address);
+        if (self.initializer.is_some() && !self.is_isolated) || self.addresses().any(matters) {
             self.install(&mut world, tx.rules)?;
         }
         if !world.differs_in(tx.execution) {

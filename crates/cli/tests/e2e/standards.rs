@@ -210,10 +210,10 @@ fn on_mainnet_only_real_oddities_raise_an_alarm() {
         "d1f2f696e29f86ed9b4c56cfa84b0d889cc2729d",
         "db34577819bb598b25e65557872e269b285dfc1d",
     ];
-    assert_eq!(
-        Vec::from_iter(alarms),
-        fakes.map(|fake| format!("25229957 ERC-20: a transfer moves about what it says on 0x{fake}"))
-    );
+    let fakes = fakes.map(|fake| format!("25229957 ERC-20: a transfer moves about what it says on 0x{fake}"));
+    // This one mints, and logs that as a transfer from itself.
+    let minter = "4370000 ERC-20: the supply follows mints and burns on 0x03df4c372a29376d2c8df33a1b5f001cd8d68b0e";
+    assert_eq!(alarms, BTreeSet::from_iter(fakes.into_iter().chain([minter.into()])));
 }
 
 #[test]

@@ -21,7 +21,8 @@ fn a_check_catches_the_theft_and_its_rerun_is_traced() {
     let traced = chaintape(&format!("{rerun} --trace --assertion fixtures/artifacts/VaultSolvency.json")).exits(1);
     traced
         .says("rescue(0x")
-        .says("Storage: no change")
+        .says("[7249 gas] ◀ the check fails here")
+        .says("Vault[0x5fbd] loses 12000000000000000000 (12 ether)")
         .says("Calls of staysSolvent():")
         .says("assertion → ph forkPreTx()");
     on_the_vault("--check 'totalDeposit() > 0'").exits(2).says("did you mean `totalDeposits`?").says("^^^^^^^^^^^^");
@@ -62,10 +63,9 @@ fn the_patch_changes_exactly_the_theft_and_the_assertion_then_holds() {
     let patch = format!("--override {VAULT}=fixtures/artifacts/PatchedVault.json");
     let run = on_the_vault(&format!("{patch} --assertion fixtures/artifacts/VaultSolvency.json")).exits(1);
     let run = run
-        .says("CHANGED block 9, transaction 1")
+        .says("BROKEN block 9, transaction 1")
         .says("status: success on chain, failure (only the owner) with the new code");
-    let run = run.says(&format!("balance of {VAULT}: -12000000000000000000 wei on chain, unchanged with the new code"));
-    run.says("The new code changes 1 of 11 transactions in more than gas. The assertion held on 8 transactions.");
+    run.says("The new code ran in 11 transactions: it breaks 1, and changes 0 others in more than gas. The assertion held on 8 transactions.");
 
     on_the_vault(&patch.replace("aa3=", "aa4=")).exits(3).says("NEVER CALLED").says("Never ran");
     let same = on_the_vault(&format!("--override {VAULT}=fixtures/artifacts/Vault.json --json")).exits(0).json();

@@ -18,15 +18,12 @@ impl TestKind for BacktestSettings {
     }
 
     fn splits(&self) -> bool {
-        self.split
+        self.split && !self.is_ordered() && self.must_stop.is_empty()
     }
 
     async fn run(&self, context: &TestContext) -> Result<Pass, TestError> {
         let draft = self.draft(context.root())?;
-        if let Some(reason) = self.why_unsplittable().filter(|_| self.split) {
-            return Err(TestError::input(reason));
-        }
-        let job = context.job().filter(|job| self.split && job.count > 1);
+        let job = context.job().filter(|job| self.splits() && job.count > 1);
         let history = match context.environment().await {
             Ok(environment) => environment.history(),
             Err(error) => return Err(draft.into_mistake().map_or(error, TestError::from)),

@@ -263,15 +263,9 @@ impl BacktestSettings {
         self.standard || (lists.iter().all(|list| list.is_empty()) && self.checks.is_empty() && self.credible.is_none())
     }
 
-    /// Why its range cannot be cut into parts, if it cannot.
-    pub fn why_unsplittable(&self) -> Option<&'static str> {
-        match (self.properties.is_empty(), self.overrides.is_empty() || (self.isolated && self.must_stop.is_empty())) {
-            (false, _) => Some("a suite of properties cannot be split, as it remembers earlier transactions"),
-            (_, false) => {
-                Some("an override cannot be split unless it is isolated, as it carries state through the whole range")
-            }
-            _ => None,
-        }
+    /// Whether a transaction's verdict depends on the ones before it.
+    pub(crate) fn is_ordered(&self) -> bool {
+        !self.properties.is_empty() || !(self.overrides.is_empty() || self.isolated)
     }
 
     /// The flags that put the same checks to this span.

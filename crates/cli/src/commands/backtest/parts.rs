@@ -44,7 +44,10 @@ impl JobArgs {
                 !args.settings.overrides.is_empty(),
                 "--override cannot be split, as its code and the upgrades that replace it are followed through the whole range",
             ),
-            (args.settings.why_unsplittable().is_some(), args.settings.why_unsplittable().unwrap_or_default()),
+            (
+                !args.settings.properties.is_empty(),
+                "--properties cannot be split, as a suite remembers earlier transactions",
+            ),
             (args.watch_out.is_some(), "--watch-out cannot be split; the merged JSON has the values"),
         ];
         let obstacle = obstacles.into_iter().find(|(is_there, _)| *is_there && self.job.is_some());
