@@ -133,7 +133,8 @@ impl Story {
             }
             kind @ 50..150 => {
                 let wallet = self.multisigs[user % MULTISIGS];
-                let calls = (0..if kind < 70 { 2 } else { 1 }).map(|_| self.action(wallet, user % MULTISIGS == 0));
+                let calls =
+                    (0..if kind < 70 { 2 } else { 1 }).map(|_| self.action(wallet, user.is_multiple_of(MULTISIGS)));
                 through(user, wallet, calls.collect::<Result<_>>()?)
             }
             150..270 => {

@@ -11,6 +11,9 @@ use crate::{
     output::runtime_code_in,
 };
 
+/// By their ids: the path, and the text.
+type Sources = HashMap<i64, (String, String)>;
+
 /// Where each instruction of a contract comes from.
 #[derive(Debug)]
 pub struct SourceMap {
@@ -18,12 +21,11 @@ pub struct SourceMap {
     places: HashMap<usize, (i64, usize)>,
     /// The opcodes that it is a map of.
     opcodes: Vec<u8>,
-    /// By their ids: the path, and the text.
-    sources: HashMap<i64, (String, String)>,
+    sources: Sources,
 }
 
 /// Hardhat keeps the map and the sources in its build info.
-fn of_hardhat(artifact: &Value, path: &Path) -> Option<(String, HashMap<i64, (String, String)>)> {
+fn of_hardhat(artifact: &Value, path: &Path) -> Option<(String, Sources)> {
     let build = read_json(&build_info_of(artifact, path)?).ok()?;
     let contract =
         &build["output"]["contracts"][artifact["sourceName"].as_str()?][artifact["contractName"].as_str()?];
@@ -35,7 +37,7 @@ fn of_hardhat(artifact: &Value, path: &Path) -> Option<(String, HashMap<i64, (St
 }
 
 /// Foundry keeps the ids of each build's sources, and an artifact has each source's hash.
-fn of_foundry(artifact: &Value, path: &Path) -> Option<(String, HashMap<i64, (String, String)>)> {
+fn of_foundry(artifact: &Value, path: &Path) -> Option<(String, Sources)> {
     let (metadata, out) = (&artifact["metadata"], root_of(path));
     let own = metadata["settings"]["compilationTarget"].as_object()?.keys().next()?;
     let own_id = artifact["id"].as_i64()?.to_string();

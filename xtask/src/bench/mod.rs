@@ -9,6 +9,7 @@ mod long_cassette;
 mod mainnet;
 mod measure;
 mod metered;
+mod ordered;
 mod range;
 mod scenarios;
 mod suggest;
@@ -34,6 +35,7 @@ pub(crate) enum Part {
     Following,
     Scenarios,
     Suggest,
+    Ordered,
 }
 
 pub(crate) fn bench(shared: &Shared, only: Option<Part>, with_rivals: bool) -> Result<()> {
@@ -50,6 +52,7 @@ pub(crate) fn bench(shared: &Shared, only: Option<Part>, with_rivals: bool) -> R
             Part::Holders => holders::bench(shared)?,
             Part::Following => following::bench()?,
             Part::Suggest => suggest::bench(shared)?,
+            Part::Ordered => ordered::bench(shared)?,
             Part::Scenarios => scenarios::bench()?,
         }
     }

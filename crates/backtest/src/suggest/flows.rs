@@ -115,7 +115,7 @@ fn rules(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Asset, words: &W
 
     let comes_in = trial.learnt.iter().filter_map(|sample| sample.flow(asset)).filter(|flow| flow.goes_in).count();
     let is_one_way = |sample: &Sample, in_a_block: bool| {
-        sample.flow(asset).filter(|flow| flow.goes_out).map(|flow| !flow.goes_in && !(in_a_block && flow.has_entered))
+        sample.flow(asset).filter(|flow| flow.goes_out).map(|flow| !(flow.goes_in || in_a_block && flow.has_entered))
     };
     let never_both = |span| format!("nobody pays {symbol} in and takes it out in one {span}");
     // Only logs are known of earlier transactions, and ether has none.

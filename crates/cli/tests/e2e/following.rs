@@ -94,7 +94,8 @@ async fn it_ends_with_what_a_backtest_finds_and_alerts_once_for_each_turn() {
     let rpc = |method, params| audit.anvil.rpc(method, params).unwrap();
 
     // An episode that is over before it starts is told, and not alerted.
-    (audit.mine(balance("1")), audit.mine(balance("1000")));
+    audit.mine(balance("1"));
+    audit.mine(balance("1000"));
     let follower = Follower::start(&mut project.line(&follow));
     follower.awaits("episodeEnded", json!({ "live": false }));
     follower.awaits("rangeFinished", json!({ "toBlock": 8 }));
@@ -167,7 +168,8 @@ fn no_block_is_skipped_below_its_start_or_when_its_checks_change() {
     let honest = || audit.mine(audit.call(1, "transfer(address,uint256)", &[&audit.anvil.accounts[2], "1"]));
 
     let snapshot = rpc("evm_snapshot", json!([]));
-    (honest(), honest());
+    honest();
+    honest();
     let follower = Follower::start(&mut project.line(&follow));
     follower.awaits("rangeFinished", json!({ "toBlock": 8 }));
     rpc("evm_revert", json!([snapshot]));

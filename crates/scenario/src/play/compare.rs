@@ -15,8 +15,6 @@ use crate::{
     stop::Cause,
 };
 
-/// Too little gas says nothing of what a contract refuses, so it is expected only by name.
-
 /// What is wrong, if anything.
 type Checked<T = ()> = Result<T, Box<Mismatch>>;
 
@@ -170,6 +168,7 @@ impl World {
         let wanted = expected.reason.as_ref();
         // A proxy passes it on as a revert with no data.
         let frames = self.sent.last().map_or(&[][..], |sent| sent.1.calls.frames());
+        // Too little gas says nothing of what a contract refuses, so it is expected only by name.
         let is_out_of_gas = frames.iter().any(|frame| frame.error.as_deref() == Some(OUT_OF_GAS))
             && actual.as_ref().is_some_and(|(_, data)| data.as_ref().is_none_or(|data| data.is_empty()));
         let actual = actual.map(|(reason, data)| (if is_out_of_gas { OUT_OF_GAS.into() } else { reason }, data));
