@@ -50,6 +50,7 @@ pub(crate) struct Seen {
     /// Each contract with checks whose code it runs, and the proxy for which it does.
     pub(crate) uses: Vec<(Address, Option<Address>)>,
     changes: Changes,
+    memories: Vec<(usize, Memory)>,
     /// Why no later transaction can be judged.
     pub(crate) obstacle: Option<String>,
     /// What it has shown to be wrong with the settings.
@@ -167,6 +168,8 @@ impl Judge {
             "the new code does not run in it"
         } else if self.checks.iter().any(|check| check.needs_journal()) {
             "no trigger fired"
+        } else if !config.properties.is_empty() {
+            "no property reads a target here"
         } else if is_targets {
             "it creates a contract that `old` asks about"
         } else {
@@ -200,11 +203,12 @@ impl Judge {
         let is_changed = effect.differences.iter().any(Difference::is_behaviour);
         let is_direct = is_direct || self.concerns(&tx.execution.calls, tx.execution.logs());
         let is_due = is_direct || is_changed || (0..self.checks.len()).any(|place| self.is_moved(place, tx, known));
-        let finding = is_due.then(|| Finding { is_indirect: !is_direct, ..self.check(tx, effect, known) });
+        let mut finding = is_due.then(|| Finding { is_indirect: !is_direct, ..self.check(tx, effect, known) });
+        let memories = finding.as_mut().map(|own| std::mem::take(&mut own.memories)).unwrap_or_default();
         let is_void =
             |own: &Finding| !is_direct && !is_changed && own.verdict == Verdict::NotTriggered && own.runs.is_empty();
         let finding = finding.filter(|own| !is_void(own)).map(|own| Box::new(self.with_trace(own, tx, is_changed)));
-        Seen { finding, readings, ..Seen::default() }
+        Seen { finding, readings, memories, ..Seen::default() }
     }
 
     fn judge_patched(&self, tx: &Executed<'_>, is_direct: bool) -> Seen {
@@ -269,7 +273,7 @@ impl Examiner for Judge {
     }
 
     fn rests_on_state(seen: &Seen) -> bool {
-        seen.finding.is_some() || seen.readings.is_some() || !seen.changes.is_empty()
+        seen.finding.is_some() || seen.readings.is_some() || !seen.changes.is_empty() || !seen.memories.is_empty()
     }
 
     fn is_ordered(&self) -> bool {
@@ -287,8 +291,7 @@ impl Examiner for Judge {
                 "with the patch, more than {MOST_DIFFERING_VALUES} values differ; end the range before this, or give --isolated"
             ));
         }
-        let mut memories =
-            seen.finding.as_mut().map(|finding| std::mem::take(&mut finding.memories)).unwrap_or_default();
+        let mut memories = std::mem::take(&mut seen.memories);
         for (place, check) in self.checks.iter().enumerate() {
             check.settle(
                 seen.position,

@@ -8,7 +8,9 @@ use chaintape_core::Outcome;
 use chaintape_evm::Coverage;
 use serde::{Deserialize, Serialize};
 
-use crate::{BacktestConfig, Breakage, BrokenGroup, Conclusion, Difference, Episode, MustStop, Recognised, Upgrade};
+use crate::{
+    BacktestConfig, Breakage, BrokenGroup, Conclusion, Difference, Episode, MustStop, Recognised, Suspicion, Upgrade,
+};
 
 /// The result of a backtest. It holds nothing that depends on the node, the time or the number of threads.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -150,6 +152,9 @@ pub struct Row {
     /// Whether they change it only because earlier transactions have broken.
     #[serde(rename = "knockOn", default, skip_serializing_if = "std::ops::Not::not")]
     pub is_knock_on: bool,
+    /// Why that does not excuse it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspicion: Option<Suspicion>,
     /// What it did, if that was asked for.
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     pub trace: Option<Box<Trace>>,

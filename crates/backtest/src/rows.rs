@@ -165,7 +165,7 @@ impl<'a> Rows<'a> {
 
 fn judged(row: Row, Finding { verdict, why_skipped, values, effect, trace, is_indirect, .. }: Finding) -> Row {
     let (differences, broken, is_knock_on) = (effect.differences, effect.breakage, effect.is_knock_on);
-    let row = Row { is_indirect, values, differences, broken, is_knock_on, trace, ..row };
+    let row = Row { is_indirect, values, differences, broken, is_knock_on, suspicion: effect.suspicion, trace, ..row };
     match verdict {
         Verdict::Passed | Verdict::NotTriggered if let Some(broken) = &row.broken => Row {
             outcome: Outcome::Broken,
@@ -213,6 +213,7 @@ impl Collector for Rows<'_> {
                 timestamp: replay.block.header.timestamp,
                 broken: None,
                 is_knock_on: false,
+                suspicion: None,
                 from: tx.from,
                 starts_episode: false,
                 outcome: Outcome::Error,

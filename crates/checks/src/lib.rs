@@ -34,7 +34,7 @@ pub use credible::{Assertion, AssertionConfig, AssertionTrace, DEFAULT_GAS_LIMIT
 pub use file::{ChecksFile, NamedContract, WrittenCheck};
 pub use flows::Flows;
 pub use language::{Census, Expression, Holders, Invocation, Mistake, Moment, OnState, Scope, Type, Value};
-pub use properties::{Memory, Properties, PropertiesConfig};
+pub use properties::{Memory, Project, Properties, PropertiesConfig};
 pub use readings::{Around, Readings, Tracker, is_constant};
 pub use runs::{CheckKind, Count, Run, Runs, flat_runs};
 pub use standards::{Deployment, ProxyKind, Standard, TokenKind};

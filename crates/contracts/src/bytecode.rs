@@ -1,9 +1,10 @@
 //! What deployed code tells of itself: its selectors, the events that it may emit, and which artifact it is of.
 
-use std::{collections::BTreeSet, sync::LazyLock};
+use std::{collections::BTreeSet, ops::Range, sync::LazyLock};
 
+use alloy_dyn_abi::DynSolType;
 use alloy_json_abi::{AbiItem, JsonAbi};
-use alloy_primitives::{Bytes, Selector, hex, keccak256};
+use alloy_primitives::{Bytes, Selector, U256, hex, keccak256};
 use evmole::{ContractInfoArgs, StateMutability, contract_info};
 
 static WELL_KNOWN: LazyLock<JsonAbi> = LazyLock::new(|| {
@@ -61,6 +62,24 @@ impl Bytecode {
             }
         }
         found
+    }
+
+    /// Each variable that its functions seem to use: its slot, and the bytes from the right that it, or an entry of it, takes.
+    pub fn variables(&self) -> Vec<(U256, Range<usize>)> {
+        let records =
+            self.codes.iter().flat_map(|code| contract_info(ContractInfoArgs::new(code).with_storage()).storage);
+        let variable = |record: evmole::StorageRecord| {
+            let bytes =
+                match record.r#type.rsplit("=> ").next().and_then(|kind| kind.trim_end_matches(')').parse().ok()) {
+                    Some(DynSolType::Address) => 20,
+                    Some(DynSolType::Bool) => 1,
+                    Some(DynSolType::Uint(bits) | DynSolType::Int(bits)) => bits / 8,
+                    Some(DynSolType::FixedBytes(bytes)) => bytes,
+                    _ => 32,
+                };
+            (U256::from_be_bytes(record.slot), usize::from(record.offset)..usize::from(record.offset) + bytes)
+        };
+        records.flatten().map(variable).collect()
     }
 
     /// Whether it has the function with this signature, such as `balanceOf(address)`.

@@ -27,6 +27,8 @@ pub struct Interface {
     layouts: Vec<Arc<Lazy<Result<Layout, String>>>>,
     /// The contract's name, if its file or its explorer tells it. It may hold anything.
     pub name: Option<String>,
+    /// The file that it is compiled from, if its artifact tells it.
+    pub source: Option<String>,
     source_map: Option<Arc<Lazy<Option<SourceMap>>>>,
 }
 
@@ -64,13 +66,15 @@ impl Interface {
         let named =
             documents.iter().find_map(|own| own["contractName"].as_str().or(own["compilation"]["name"].as_str()));
         let name = named.or(path.as_ref().and_then(|path| path.file_prefix()?.to_str())).map(String::from);
+        let target = |own: &Value| own["metadata"]["settings"]["compilationTarget"].as_object()?.keys().next().cloned();
+        let source = documents.iter().find_map(|own| own["sourceName"].as_str().map(String::from).or(target(own)));
         let source_map = path.clone().map(|path| Arc::new(Lazy::new(Box::new(move || SourceMap::load(&path)))));
         let read = move || {
             let origin = path.as_ref().map_or("the explorer".into(), |path| path.display().to_string());
             Layout::read(documents, path.as_deref())
                 .map_err(|cause| format!("the storage layout of {origin} cannot be read: {cause}"))
         };
-        Ok(Self { layouts: vec![Arc::new(LazyLock::new(Box::new(read)))], name, source_map, ..abi.into() })
+        Ok(Self { layouts: vec![Arc::new(LazyLock::new(Box::new(read)))], name, source, source_map, ..abi.into() })
     }
 
     /// Adds what another file tells of the same contract.

@@ -31,7 +31,7 @@ impl Backtest<'_> {
     /// What a patch stops, collides with and breaks, each after a label.
     pub fn effects_of_the_patch(&self) -> Vec<(&'static str, String)> {
         let report = self.report;
-        let stops = report.must_stop.iter().map(|MustStop { hash, stopped, reason }| {
+        let stops = report.must_stop.iter().map(|MustStop { hash, stopped, reason, .. }| {
             (if *stopped { "STOPPED" } else { "NOT STOPPED" }, format!("{hash}: {reason}"))
         });
         let collisions = report.collisions.iter().map(|sentence| ("COLLISION", sentence.clone()));
@@ -50,7 +50,7 @@ impl Backtest<'_> {
         let is_news = |row: &&Row| match row.broken {
             _ if row.starts_episode || report.must_stop.iter().any(|own| own.hash == row.hash) => row.is_finding(),
             Some(_) => report.broken.iter().take(MOST_GROUPS).any(|group| group.first_hash == row.hash),
-            None => report.is_harmed(row),
+            None => row.is_changed(),
         };
         let mut rows = Vec::from_iter(report.transactions.iter().filter(is_news));
         let weight = |row: &Row| {
@@ -60,7 +60,13 @@ impl Backtest<'_> {
         };
         if report.changed_transactions.is_some() {
             rows.sort_by_key(|row| {
-                (row.broken.is_none(), row.outcome != Outcome::Failed, row.is_knock_on, !weight(row))
+                (
+                    row.broken.is_none(),
+                    row.outcome != Outcome::Failed,
+                    !report.is_harmed(row),
+                    row.is_knock_on,
+                    !weight(row),
+                )
             });
         }
         rows
@@ -72,6 +78,7 @@ impl Backtest<'_> {
             Outcome::Failed => "failed",
             _ if self.report.must_stop.iter().any(|own| own.hash == row.hash && own.stopped) => "stopped",
             _ if row.broken.is_some() => "broken",
+            _ if !self.report.is_harmed(row) => "knock-on",
             _ => "changed",
         }
     }
@@ -91,6 +98,15 @@ impl Backtest<'_> {
                 count(patched, "transaction"),
                 count(all - broken, "other")
             ));
+            let meant = report
+                .transactions
+                .iter()
+                .filter(|row| row.is_changed() && row.broken.is_none() && !report.is_harmed(row))
+                .count();
+            sentences.extend(
+                (meant > 0)
+                    .then(|| format!("What it stops has a knock-on effect on {}.", count(meant, "later transaction"))),
+            );
         }
         sentences.extend(report.collisions.first().map(|_| "Its storage layout collides with the old one.".into()));
         sentences

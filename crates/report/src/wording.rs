@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use chaintape_backtest::{BacktestReport, Conclusion, Coverage, Difference, Outcome, Recognised, Row};
+use chaintape_backtest::{BacktestReport, Conclusion, Coverage, Difference, Outcome, Recognised, Row, Suspicion};
 use chaintape_checks::{CheckKind, Count, Failure, Narrative, Runs, Standard};
 use chaintape_core::text::{count, printable};
 
@@ -72,6 +72,10 @@ pub fn explain_row(row: &Row) -> Vec<String> {
         (row.is_indirect && row.outcome == Outcome::Failed)
             .then(|| "it does not call the target, but changes what a check reads".into()),
     );
+    lines.extend(row.suspicion.map(|suspicion| match suspicion {
+        Suspicion::PaysLess => "the patched contract pays out less than it did".into(),
+        Suspicion::PaysUnrecorded => "the patched contract now pays out, and changes none of its storage".into(),
+    }));
     lines.extend(row.failures.iter().flat_map(Failure::lines));
     lines.extend(row.errors.iter().map(|error| format!("no result: {error}")));
     lines.extend(row.differences.iter().map(|Difference { field, original, changed }| {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use alloy_primitives::{Address, I256, U256};
 use chaintape_checks::activity::gains;
 use chaintape_core::text::shorten;
-use chaintape_evm::{Divergence, Executed, Execution, StateError};
+use chaintape_evm::{Divergence, Executed, Execution, StateError, StorageChange};
 use serde::{Deserialize, Serialize};
 
 /// One way in which a transaction goes differently with the new code.
@@ -26,11 +26,14 @@ impl Difference {
     }
 }
 
+/// Whether a change is of a variable that only the patch has.
+type IsNew<'a> = &'a dyn Fn(&StorageChange) -> Result<bool, StateError>;
+
 /// The weightiest first. `patched` is its run with the patch, or why the chain would not admit it.
 pub(super) fn differences(
     tx: &Executed<'_>,
     patched: Result<&Execution, &str>,
-    runs_new_code: &dyn Fn(Address) -> bool,
+    is_new: IsNew<'_>,
     describe: &dyn Fn(&[u8]) -> String,
 ) -> Result<Vec<Difference>, StateError> {
     let (original, mut found) = (tx.execution, Vec::new());
@@ -55,7 +58,7 @@ pub(super) fn differences(
         );
         found.extend(Divergence::of("logs.length", original.logs().len(), patched.logs().len()));
         found.extend(original.logs().iter().zip(patched.logs()).enumerate().filter_map(Divergence::between_logs));
-        found.extend(writes(tx, patched, runs_new_code)?);
+        found.extend(writes(tx, patched, is_new)?);
         let [was, is] = [original, patched].map(|run| {
             let created =
                 run.changes.iter().filter(|(_, account)| account.is_created() && !account.is_selfdestructed());
@@ -93,11 +96,7 @@ fn payments(original: &Execution, patched: &Execution) -> Vec<Divergence> {
 }
 
 /// The slots that change otherwise. One that already differed counts only if it changes by another amount.
-fn writes(
-    tx: &Executed<'_>,
-    patched: &Execution,
-    runs_new_code: &dyn Fn(Address) -> bool,
-) -> Result<Vec<Divergence>, StateError> {
+fn writes(tx: &Executed<'_>, patched: &Execution, is_new: IsNew<'_>) -> Result<Vec<Divergence>, StateError> {
     let [was, is] = [tx.execution, patched].map(|run| {
         BTreeMap::from_iter(
             run.storage_changes().into_iter().map(|own| ((own.address, own.slot), [own.before, own.after])),
@@ -114,9 +113,7 @@ fn writes(
                 .and_then(|own| own.storage.get(&slot))
                 .is_some_and(|own| own.present_value == after),
             (None, Some(&[before, after])) => {
-                // A new variable takes a slot, or the upper bytes of one, that the real contract leaves empty.
-                let real = tx.before.storage(address, slot)?;
-                real == after || (runs_new_code(address) && (before ^ after).trailing_zeros() >= 8 * real.byte_len())
+                tx.before.storage(address, slot)? == after || is_new(&StorageChange { address, slot, before, after })?
             }
             (None, None) => true,
         };
@@ -125,4 +122,27 @@ fn writes(
         found.extend(Divergence::of(&field, value(was.get(place)), value(is.get(place))).filter(|_| !is_alike));
     }
     Ok(found)
+}
+
+/// Why a knock-on effect cannot be taken for what stopping a transaction is meant to bring.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Suspicion {
+    /// A patched contract pays out less than it really did.
+    PaysLess,
+    /// It has reverted on chain, and now a patched contract pays out without a change to its storage.
+    PaysUnrecorded,
+}
+
+/// `payers` are the accounts on whose storage new code has run.
+pub(super) fn suspicion(original: &Execution, patched: &Execution, payers: &BTreeSet<Address>) -> Option<Suspicion> {
+    let [was, is] = [original, patched].map(|run| gains(run.logs(), run.calls.frames()));
+    let is_payment = |((_, account), gain): &(&(_, Address), &I256)| payers.contains(account) && gain.is_negative();
+    let is_recorded = patched.storage_changes().iter().any(|change| payers.contains(&change.address));
+    if was.iter().filter(is_payment).any(|(key, paid)| is.get(key).is_none_or(|now| now > paid)) {
+        Some(Suspicion::PaysLess)
+    } else {
+        let is_revived = !original.result.is_success() && is.iter().any(|own| is_payment(&own));
+        (is_revived && !is_recorded).then_some(Suspicion::PaysUnrecorded)
+    }
 }

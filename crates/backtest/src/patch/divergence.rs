@@ -29,10 +29,11 @@ enum Value {
     Code(Code),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 struct Entry {
     value: Value,
-    is_tainted: bool,
+    /// If it is tainted, how much of its difference is the patch's own doing, as that of a new variable in the same slot is.
+    taint: Option<I256>,
 }
 
 /// What one transaction adds to a divergence, and takes from it.
@@ -87,19 +88,31 @@ impl<'a> World<'a> {
             .get(&key)
             .cloned()
             .unwrap_or_else(|| self.divergence.0.read().get(&key, self.position).cloned());
-        entry.filter(|entry| !(self.hides_taint && entry.is_tainted))
+        match entry {
+            Some(Entry { taint: Some(own), .. }) if self.hides_taint => {
+                (!own.is_zero()).then_some(Entry { value: Value::More(own), taint: None })
+            }
+            entry => entry,
+        }
     }
 
     fn more(&self, key: Key) -> I256 {
         if let Some(Entry { value: Value::More(more), .. }) = self.get(key) { more } else { I256::ZERO }
     }
 
-    fn set(&mut self, key: Key, value: Option<Value>, is_tainted: bool) {
+    /// `own` is how much of the difference is the patch's own doing, should the value be tainted.
+    fn set_with(&mut self, key: Key, value: Option<Value>, is_tainted: bool, own: I256) {
         let known = self.get(key);
-        if known.as_ref().map(|entry| &entry.value) != value.as_ref() {
-            let is_tainted = is_tainted || known.is_some_and(|entry| entry.is_tainted);
-            self.changes.0.insert(key, value.map(|value| Entry { value, is_tainted }));
+        let taint = (is_tainted || known.as_ref().is_some_and(|entry| entry.taint.is_some())).then_some(own);
+        let entry = value.map(|value| Entry { value, taint });
+        if known != entry {
+            self.changes.0.insert(key, entry);
         }
+    }
+
+    fn set(&mut self, key: Key, value: Option<Value>, is_tainted: bool) {
+        let own = self.get(key).and_then(|entry| entry.taint).unwrap_or_else(|| self.more(key));
+        self.set_with(key, value, is_tainted, own);
     }
 
     pub(super) fn is_installed(&self, address: Address) -> bool {
@@ -124,7 +137,7 @@ impl<'a> World<'a> {
     }
 
     pub(super) fn is_tainted_in(&self, execution: &'a Execution) -> bool {
-        self.loaded_by(execution).any(|entry| entry.is_tainted)
+        self.loaded_by(execution).any(|entry| entry.taint.is_some())
     }
 
     /// Takes a call that only the patched history has.
@@ -161,7 +174,13 @@ impl<'a> World<'a> {
             let (was, is) = (after(0, self.real)?, after(1, self)?);
             // What only the patch writes is its own doing, whatever else the transaction has read.
             let is_tainted = is_broken || (reads_taint && written[0].contains_key(place));
-            self.set(Key::Slot(address, slot), (was != is).then_some(Value::Word(is)), is_tainted);
+            let (key, before) = (Key::Slot(address, slot), self.storage(address, slot)?);
+            let so_far = match self.get(key) {
+                Some(Entry { taint: Some(own), .. }) => own.into_raw(),
+                _ => before.wrapping_sub(self.real.storage(address, slot)?),
+            };
+            let own = so_far.wrapping_add(if is_tainted { U256::ZERO } else { is.wrapping_sub(before) });
+            self.set_with(key, (was != is).then_some(Value::Word(is)), is_tainted, I256::from_raw(own));
         }
         let mut more = BTreeMap::<Key, I256>::new();
         for (run, sign) in [(real, I256::MINUS_ONE), (patched, I256::ONE)] {
@@ -240,6 +259,9 @@ impl State for World<'_> {
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
         match self.get(Key::Slot(address, slot)) {
             Some(Entry { value: Value::Word(word), .. }) => Ok(word),
+            Some(Entry { value: Value::More(own), .. }) => {
+                Ok(self.real.storage(address, slot)?.wrapping_add(own.into_raw()))
+            }
             _ => self.real.storage(address, slot),
         }
     }

@@ -11,6 +11,7 @@ mod differences;
 mod divergence;
 mod new_code;
 mod summary;
+mod variables;
 
 use std::collections::BTreeMap;
 
@@ -21,15 +22,21 @@ use chaintape_core::text::shorten;
 use chaintape_evm::{
     ExecError, Executed, Execution, Frame, LocalTransaction, OUT_OF_GAS, Rules, State, StateError, view,
 };
+use chaintape_evm::{StorageChange, revm::context::Cfg};
+use chaintape_history::Transaction;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::divergence::{Changes, Divergence};
 pub use self::{
-    differences::Difference,
+    differences::{Difference, Suspicion},
     new_code::{NewCode, UpgradeError},
     summary::{BrokenGroup, MustStop},
 };
-use self::{differences::differences, divergence::World};
+use self::{
+    differences::{differences, suspicion},
+    divergence::World,
+    variables::{OldVariables, Writes},
+};
 use crate::proxies::proxy_of;
 
 /// New runtime code for some contracts, and how it comes in. Their storage, balance and nonce stay.
@@ -46,6 +53,7 @@ pub struct Overrides {
     pub must_stop: Vec<B256>,
     /// Each way in which its storage layout does not fit the old one, in a sentence.
     pub collisions: Vec<String>,
+    old_variables: OldVariables,
 }
 
 /// Why a transaction that has succeeded on chain does not with the patch.
@@ -65,6 +73,7 @@ pub(crate) struct Effect {
     pub(crate) differences: Vec<Difference>,
     pub(crate) breakage: Option<Breakage>,
     pub(crate) is_knock_on: bool,
+    pub(crate) suspicion: Option<Suspicion>,
     /// What it leaves for the later ones.
     pub(crate) changes: Changes,
 }
@@ -75,6 +84,28 @@ fn run(tx: &Executed<'_>, state: &dyn State) -> Result<Result<Execution, String>
         Err(ExecError::Invalid(reason)) => Ok(Err(reason)),
         other => other.map(Ok),
     }
+}
+
+/// Each account on whose storage new code has run, with the contract that has that code.
+fn new_code_on(run: &Execution, world: &World<'_>) -> impl Iterator<Item = (Address, Address)> {
+    let all = run.calls.frames().iter().map(|frame| (frame.storage_address, frame.delegate.unwrap_or(frame.to)));
+    all.filter(|(_, contract)| world.is_installed(*contract))
+}
+
+/// Whether it goes through with all the gas that a transaction can have.
+fn needs_only_gas(tx: &Executed<'_>, world: &World<'_>) -> Result<bool, ExecError> {
+    let most = tx.rules.block.gas_limit.min(tx.rules.cfg.tx_gas_limit_cap());
+    // It is free, as its sender may have had ether for no more.
+    let free = Some(Default::default());
+    let transaction = &Transaction {
+        gas: most,
+        gas_price: free,
+        max_fee_per_gas: free,
+        max_priority_fee_per_gas: free,
+        ..tx.transaction.clone()
+    };
+    let rules = &LocalTransaction::rules(tx.rules);
+    Ok(run(&Executed { transaction, rules, ..*tx }, world)?.is_ok_and(|own| own.result.is_success()))
 }
 
 impl Overrides {
@@ -201,14 +232,15 @@ impl Overrides {
             tx.execution.result.is_success() && !patched.as_ref().is_ok_and(|own| own.result.is_success())
         };
         let compare = |patched: &Result<Execution, String>, world: &World<'_>| {
-            let runs_new_code = |account| {
-                patched.iter().flat_map(|own| own.calls.frames()).any(|frame| {
-                    frame.storage_address == account && world.is_installed(frame.delegate.unwrap_or(frame.to))
-                })
+            let (writes, patched) =
+                (Writes::new(&self.old_variables, tx, world), patched.as_ref().map_err(String::as_str));
+            let is_new = |change: &StorageChange| {
+                let code = patched
+                    .ok()
+                    .and_then(|run| new_code_on(run, world).find(|(account, _)| *account == change.address));
+                code.map_or(Ok(false), |(_, contract)| writes.is_new(contract, change))
             };
-            differences(tx, patched.as_ref().map_err(String::as_str), &runs_new_code, &|data| {
-                self.decoder().revert(data)
-            })
+            differences(tx, patched, &is_new, &|data| self.decoder().revert(data))
         };
         let mut effect = Effect {
             tried: patched.as_ref().map_or(Ok(Vec::new()), |own| self.new_code_in(own, &world))?,
@@ -216,6 +248,12 @@ impl Overrides {
             breakage: is_broken(&patched).then(|| self.breakage(&patched, tx)),
             ..Effect::default()
         };
+        if let Some(breakage) = effect.breakage.as_mut().filter(|_| self.must_stop.contains(&tx.transaction.hash))
+            && patched.is_ok()
+            && needs_only_gas(tx, &world)?
+        {
+            breakage.reason = OUT_OF_GAS.into();
+        }
         let reads_taint = world.is_tainted_in(patched.as_ref().unwrap_or(tx.execution));
         if reads_taint && effect.differences.iter().any(Difference::is_behaviour) {
             let clean = world.without_taint();
@@ -224,6 +262,9 @@ impl Overrides {
                 Some(_) => !is_broken(&alone),
                 None => !compare(&alone, &clean)?.iter().any(Difference::is_behaviour),
             };
+            let payers = |run| new_code_on(run, &world).map(|(account, _)| account).collect();
+            let goes_through = patched.as_ref().ok().filter(|_| effect.is_knock_on && effect.breakage.is_none());
+            effect.suspicion = goes_through.and_then(|run| suspicion(tx.execution, run, &payers(run)));
         }
         let seen =
             patched.as_ref().ok().map(|execution| examine(&Executed { execution, before: &world, ..*tx }, &effect));

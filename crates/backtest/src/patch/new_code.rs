@@ -120,10 +120,9 @@ impl NewCode {
         let has_gap = code.windows(33).any(|window| window[0] == 0x7f && window[1..] == [0; 32]);
         let is_vyper = |artifact: &Artifact| artifact.bytecode.windows(VYPER.len()).any(|window| window == VYPER);
         let arguments = arguments.filter(|list| *list != "()");
-        let is_solc = code.windows(SOLC.len()).take(4).any(|window| window == SOLC);
         if has_gap
             || artifact.as_ref().is_ok_and(is_vyper)
-            || (!is_solc && (arguments.is_some() || reads_past_its_end(&code)))
+            || (!is_solc(&code) && (arguments.is_some() || reads_past_its_end(&code)))
         {
             let artifact = artifact?;
             let code = artifact.creation_code_with_tuple(arguments)?;
@@ -160,6 +159,10 @@ impl NewCode {
             Err(UpgradeError::Circumstances(address))
         }
     }
+}
+
+pub(super) fn is_solc(code: &[u8]) -> bool {
+    code.windows(SOLC.len()).take(4).any(|window| window == SOLC)
 }
 
 /// Whether a `CODECOPY` comes soon after the push of an offset that lies behind the code.

@@ -7,7 +7,7 @@ use chaintape_core::Outcome;
 use chaintape_evm::OUT_OF_GAS;
 use serde::{Deserialize, Serialize};
 
-use super::Breakage;
+use super::{Breakage, Suspicion};
 use crate::{BacktestReport, Row};
 
 /// The transactions that break in one function for one reason.
@@ -37,6 +37,8 @@ pub struct MustStop {
     pub hash: B256,
     /// Whether it has succeeded on chain, and reverts with the patch for another reason than gas.
     pub stopped: bool,
+    /// Its sender, if it was found.
+    pub from: Option<Address>,
     /// Why it reverts, or why it does not count as stopped. It may hold anything.
     pub reason: String,
 }
@@ -63,9 +65,10 @@ impl BacktestReport {
         self.broken = groups.into_values().collect();
         self.broken.sort_by_key(|group| (group.is_knock_on, group.first_block));
         let judge = |&hash| {
-            let (stopped, reason) = match self.transactions.iter().find(|row| row.hash == hash) {
+            let row = self.transactions.iter().find(|row| row.hash == hash);
+            let (stopped, reason) = match row {
                 Some(Row { broken: Some(own), .. }) if own.reason == OUT_OF_GAS => {
-                    (false, "it only runs out of gas, and its sender can give more")
+                    (false, "it only needs more gas, which its sender can give")
                 }
                 Some(Row { broken: Some(own), .. }) => (true, &*own.reason),
                 Some(Row { outcome: Outcome::Passed | Outcome::Failed, .. }) => {
@@ -74,17 +77,25 @@ impl BacktestReport {
                 Some(row) => (false, row.reason.as_deref().unwrap_or_default()),
                 None => (false, "it is not among the transactions of these contracts in this range"),
             };
-            MustStop { hash, stopped, reason: reason.into() }
+            MustStop { hash, stopped, from: row.map(|row| row.from), reason: reason.into() }
         };
         self.must_stop = must_stop.iter().map(judge).collect();
     }
 
     /// Whether the patch does to a transaction what it should not. If it is to stop some, what follows from that is meant,
-    /// unless it breaks another.
+    /// unless it breaks another, costs someone else, or opens another way out.
     pub fn is_harmed(&self, row: &Row) -> bool {
-        let is_meant = self.must_stop.iter().any(|own| own.hash == row.hash && own.stopped)
-            || (!self.must_stop.is_empty() && row.is_knock_on && row.broken.is_none());
-        row.is_changed() && !is_meant
+        if !row.is_changed() || self.must_stop.iter().any(|own| own.hash == row.hash && own.stopped) {
+            return false;
+        } else if self.must_stop.is_empty() || !row.is_knock_on || row.broken.is_some() {
+            return true;
+        }
+        let is_attackers = || self.must_stop.iter().any(|own| own.from == Some(row.from));
+        match row.suspicion {
+            Some(Suspicion::PaysLess) => !is_attackers(),
+            Some(Suspicion::PaysUnrecorded) => true,
+            None => row.differences.iter().any(|own| own.field == "status") && is_attackers(),
+        }
     }
 
     /// Whether the patch fails. That a transaction was not stopped counts only if all were seen.

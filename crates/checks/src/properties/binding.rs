@@ -3,10 +3,10 @@
 //! The suite's handlers hold the same address, so the one that the variable had is replaced wherever the suite has stored it.
 
 use alloy_dyn_abi::{DynSolType, DynSolValue};
-use alloy_primitives::{Address, B256, U256};
+use alloy_primitives::{Address, B256, Selector, U256};
 use chaintape_contracts::{Interface, Position, StorageType};
 use chaintape_core::{check_addresses, text::suggest};
-use chaintape_evm::{State, view};
+use chaintape_evm::{State, bytecode, view};
 
 use super::session::Session;
 use crate::Deployment;
@@ -28,14 +28,61 @@ fn write(session: &mut Session<'_>, at: Position, bytes: usize, value: &DynSolVa
     session.memory.slots.insert((session.suite, at.slot), rest | (word << shift));
 }
 
+fn replace(bytes: &mut [u8], fresh: Address, real: Address) -> bool {
+    let places = Vec::from_iter(memchr::memmem::find_iter(bytes, &fresh[..]));
+    places.iter().for_each(|&place| bytes[place..place + 20].copy_from_slice(&real[..]));
+    !places.is_empty()
+}
+
 fn replace_everywhere(session: &mut Session<'_>, fresh: Address, real: Address) {
     for word in session.memory.slots.values_mut() {
         let mut bytes = B256::from(*word);
-        if let Some(place) = bytes.windows(20).position(|part| part == fresh) {
-            bytes[place..place + 20].copy_from_slice(&real[..]);
-            *word = bytes.into();
+        replace(&mut bytes.0, fresh, real);
+        *word = bytes.into();
+    }
+    // An immutable is in the code.
+    for account in session.memory.accounts.values_mut() {
+        let mut code = account.code.clone().unwrap_or_default().original_bytes().to_vec();
+        if replace(&mut code, fresh, real) {
+            account.set_code(bytecode(code.into()));
         }
     }
+    session.replaced.push((fresh, real));
+}
+
+/// The address that a getter gives.
+fn address_from(
+    session: &Session<'_>,
+    chain: &dyn State,
+    contract: Address,
+    getter: Selector,
+) -> Result<Option<Address>, String> {
+    let result =
+        view(&session.rules, &session.over(chain), contract, getter.into()).map_err(|error| error.to_string())?.result;
+    let word = result.output().filter(|_| result.is_success()).and_then(|output| B256::try_from(&output[..]).ok());
+    Ok(word.filter(|word| word[..12] == [0; 12] && !word.is_zero()).map(Address::from_word))
+}
+
+/// Where a replaced contract names another that the suite has made, as a vault does its asset, the real one names the real one.
+pub(super) fn bind_neighbours(session: &mut Session<'_>, chain: &dyn State) -> Result<(), String> {
+    let mut next = 0;
+    while let Some(&(fresh, real)) = session.replaced.get(next) {
+        next += 1;
+        let found =
+            Deployment::locate(&session.rules, &session.over(chain), fresh).map_err(|error| error.to_string())?;
+        let [getters, _] = found.map(|own| own.bytecode().getters_and_actions()).unwrap_or_default();
+        for getter in getters {
+            let is_left = |own: &Address| {
+                session.is_own(*own) && *own != session.suite && session.replaced.iter().all(|(done, _)| done != own)
+            };
+            if let Some(own) = address_from(session, chain, fresh, getter)?.filter(is_left)
+                && let Some(its) = address_from(session, chain, real, getter)?
+            {
+                replace_everywhere(session, own, its);
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Where a public variable is. Its getter reads one slot, and gives back what is put at its offset there.
@@ -69,7 +116,7 @@ fn behind_getter(
     Some((Position { slot, offset: offset? }, StorageType::Word { kind, bytes }))
 }
 
-/// With no name to go by: the one contract that the suite has made and holds, whose functions are most like the real one's.
+/// With no name to go by: the one contract that the suite has made and holds, whose functions are like the real one's.
 fn lookalike(session: &Session<'_>, chain: &dyn State, real: Address) -> Bound<Address> {
     let state = session.over(chain);
     let selectors = |address| {
@@ -88,15 +135,12 @@ fn lookalike(session: &Session<'_>, chain: &dyn State, real: Address) -> Bound<A
     {
         let own = selectors(fresh)?;
         let percent = (100 * own.intersection(&wanted).count()).checked_div(own.union(&wanted).count());
-        best.extend(percent.filter(|&percent| percent >= 50).map(|percent| (percent, fresh)));
+        best.extend((percent >= Some(50)).then_some(fresh));
     }
-    best.sort_unstable();
     Ok(match best[..] {
         [] => Err(format!("the suite holds no contract of its own like the one at {real:#x}; {NO_LAYOUT}")),
-        [.., (second, _), (first, _)] if first == second => {
-            Err(format!("the suite holds several contracts like the one at {real:#x}; {NO_LAYOUT}"))
-        }
-        [.., (_, fresh)] => Ok(fresh),
+        [fresh] => Ok(fresh),
+        _ => Err(format!("the suite holds several contracts like the one at {real:#x}; {NO_LAYOUT}")),
     })
 }
 
@@ -115,11 +159,15 @@ pub(super) fn bind(
         check_addresses(text).and_then(|()| kind.coerce_str(text).map_err(|_| format!("`{text}` is not a {kind}")))
     };
     let Some((position, kind)) = declared.or_else(|| behind_getter(session, chain, interface, name)) else {
-        return match literal(&DynSolType::Address)
-            .ok()
-            .and_then(|value| value.as_address())
-            .filter(|_| variables.is_empty())
+        let real = literal(&DynSolType::Address).ok().and_then(|value| value.as_address());
+        if let Some((getter, real)) = interface.abi.function(name).and_then(|all| all.first()).zip(real)
+            && let Some(fresh) =
+                address_from(session, chain, session.suite, getter.selector())?.filter(|&own| session.is_own(own))
         {
+            replace_everywhere(session, fresh, real);
+            return Ok(Ok(()));
+        }
+        return match real.filter(|_| variables.is_empty()) {
             Some(real) => Ok(lookalike(session, chain, real)?.map(|fresh| replace_everywhere(session, fresh, real))),
             None if variables.is_empty() => Ok(Err(format!("its place is unknown; {NO_LAYOUT}"))),
             None => Ok(Err(format!(

@@ -6,9 +6,10 @@
 mod assertions;
 mod binding;
 mod cheatcodes;
+mod product;
 mod session;
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use alloy_dyn_abi::{DynSolValue, JsonAbiExt};
 use alloy_json_abi::{Function, JsonAbi};
@@ -17,11 +18,13 @@ use chaintape_contracts::Interface;
 use chaintape_evm::{Executed, Location, Position, Recorder, State};
 use parking_lot::RwLock;
 
-pub use self::session::Memory;
-use self::session::{Ending, Session, Store};
+use self::product::Products;
+use self::session::{Ending, Footprint, Session, Store};
+pub use self::{product::Project, session::Memory};
 use crate::{Check, CheckContext, CheckKind, Failure, Runs, Verdict};
 
 const PREFIXES: [&str; 4] = ["invariant", "statefulFuzz", "echidna_", "property_"];
+const HOW_TO_BIND: &str = "point its variables at the real contracts with --bind or --args";
 const HOOK: &str = "afterTransaction";
 /// Who deploys and calls under Foundry, and under Echidna.
 const FOUNDRY_SENDER: Address = address!("1804c8AB1F12E6bbf3894d4083f33e07309d1f38");
@@ -41,6 +44,8 @@ pub struct PropertiesConfig {
     pub bindings: Vec<(String, String)>,
     /// The contracts whose transactions it gets. There is at least one.
     pub targets: Vec<Address>,
+    /// Where the contracts that it deploys are compiled.
+    pub project: Project,
 }
 
 impl PropertiesConfig {
@@ -76,12 +81,30 @@ impl PropertiesConfig {
 pub struct Properties {
     config: PropertiesConfig,
     store: RwLock<Store>,
+    products: Products,
+}
+
+fn call(session: &mut Session<'_>, chain: &dyn State, function: &Function) -> Result<Ending, String> {
+    let caller = if function.name.starts_with("echidna_") { ECHIDNA_CALLER } else { FOUNDRY_SENDER };
+    session.call(chain, caller, Some(session.suite), function.selector().into())
+}
+
+fn footprint(recorder: Recorder<'_>, session: &Session<'_>) -> Footprint {
+    Arc::new(recorder.finish().0.0.into_iter().map(|(location, _)| location).chain(session.balances_read()).collect())
+}
+
+fn changes(tx: &Executed<'_>, read: &Footprint) -> bool {
+    tx.execution.changed_locations().iter().any(|location| read.contains(location))
 }
 
 impl Properties {
     /// One that is set up when its first transaction comes.
     pub fn new(config: PropertiesConfig) -> Self {
-        Self { config, store: RwLock::default() }
+        Self { config, store: RwLock::default(), products: Products::default() }
+    }
+
+    fn has_its_targets(&self, state: &dyn State) -> bool {
+        self.config.targets.iter().all(|&own| Location::Code(own).word_in(state) != Ok(U256::ZERO))
     }
 
     fn deployer(&self) -> Address {
@@ -105,35 +128,69 @@ impl Properties {
             }
         }
         session.is_set_up = true;
-        self.config.bindings.iter().try_fold(Ok(()), |so_far, (name, value)| match so_far {
-            Ok(()) => Ok(binding::bind(session, chain, &self.config.interface, name, value)?
-                .map_err(|cause| format!("`{name}` cannot be bound: {cause}"))),
-            failed => Ok(failed),
-        })
+        for (name, value) in &self.config.bindings {
+            if let Err(cause) = binding::bind(session, chain, &self.config.interface, name, value)? {
+                return Ok(Err(format!("`{name}` cannot be bound: {cause}")));
+            }
+        }
+        binding::bind_neighbours(session, chain).map(Ok)
     }
 
+    /// Runs every property once with no verdict, so that ghost variables start from the chain. Returns what the suite reads.
+    fn prime(&self, session: &mut Session<'_>, tx: &Executed<'_>, chain: &dyn State) -> Result<Footprint, String> {
+        let (recorder, untouched) = (Recorder::new(chain), session.memory.clone());
+        self.call_the_hook(session, tx, &recorder).transpose()?;
+        session.memory = untouched;
+        self.config.functions().try_for_each(|function| call(session, &recorder, function).map(drop))?;
+        Ok(footprint(recorder, session))
+    }
+
+    fn call_the_hook(
+        &self,
+        session: &mut Session<'_>,
+        tx: &Executed<'_>,
+        chain: &dyn State,
+    ) -> Option<Result<Ending, String>> {
+        let (hook, own) = (self.config.hook()?, tx.transaction);
+        let arguments = [
+            own.from.into(),
+            own.to.unwrap_or_default().into(),
+            DynSolValue::from(own.value),
+            DynSolValue::Bytes(own.input.to_vec()),
+        ];
+        let data = hook.abi_encode_input(&arguments[..hook.inputs.len()]).unwrap_or_default();
+        Some(session.call(chain, self.deployer(), Some(session.suite), data.into()))
+    }
+
+    /// What shows that the suite is bound only in part.
+    fn unbound(&self, ending: &Ending) -> Option<String> {
+        let name = |(account, is_asked): &(_, bool)| {
+            let product = self.products.name_of(account, &self.config.project, &self.config.interface);
+            product
+                .map(|name| format!("its own deployment of {name}"))
+                .or(is_asked.then(|| "what a contract of its own has of a target".into()))
+        };
+        ending.own_reads.iter().filter_map(name).min()
+    }
+
+    /// The suite `is_fed` if its hook has told it of the chain.
     fn judge(
         &self,
         session: &mut Session<'_>,
         chain: &dyn State,
-        function: &Function,
+        (function, is_fed): (&Function, bool),
         context: &mut CheckContext<'_>,
     ) -> Verdict {
-        let caller = if function.name.starts_with("echidna_") { ECHIDNA_CALLER } else { FOUNDRY_SENDER };
         let (name, suite) = (function.signature(), &self.config.name);
-        let ending = match session.call(chain, caller, Some(session.suite), function.selector().into()) {
+        let ending = match call(session, chain, function) {
             Ok(Ending { refusal: Some(reason), .. }) | Err(reason) => {
                 return Verdict::Error(format!("{name}: {reason}"));
             }
             Ok(ending) => ending,
         };
-        if !ending.reads_a_target {
-            let help = "point its variables at the real contracts with --bind or --args";
-            context
-                .run
-                .refusals
-                .push(format!("{name} of {suite} never reads a target, so it would say nothing of the chain; {help}"));
-            return Verdict::NotTriggered;
+        if let Some(fresh) = self.unbound(&ending) {
+            let mistake = format!("{name} of {suite} reads {fresh}, which says nothing of the chain; {HOW_TO_BIND}");
+            return Verdict::Error(context.mistake.insert(mistake).clone());
         }
         let is_false = function.outputs.first().is_some_and(|first| first.ty == "bool")
             && ending.output.first_chunk() == Some(&[0; 32]);
@@ -143,6 +200,14 @@ impl Properties {
             }
             failure => failure.or(is_false.then(|| "returned false".into())),
         };
+        if reason.is_none() && !ending.reads_a_target && !is_fed {
+            let help = format!("{HOW_TO_BIND}, or if it only logs, give --allow-unexercised");
+            context
+                .run
+                .refusals
+                .push(format!("{name} of {suite} never reads a target, so it would say nothing of the chain; {help}"));
+            return Verdict::NotTriggered;
+        }
         let (check, console) = (Runs::name_of_function(&name, suite), ending.console);
         let failure = |reason| Failure {
             kind: CheckKind::Property,
@@ -164,25 +229,16 @@ impl Properties {
         chain: &dyn State,
         context: &mut CheckContext<'_>,
     ) -> Verdict {
-        if let Some(hook) = self.config.hook() {
-            let own = tx.transaction;
-            let arguments = [
-                own.from.into(),
-                own.to.unwrap_or_default().into(),
-                DynSolValue::from(own.value),
-                DynSolValue::Bytes(own.input.to_vec()),
-            ];
-            let data = hook.abi_encode_input(&arguments[..hook.inputs.len()]).unwrap_or_default();
-            match session.call(chain, self.deployer(), Some(session.suite), data.into()) {
-                Ok(Ending { failure: Some(reason), .. } | Ending { refusal: Some(reason), .. }) | Err(reason) => {
-                    return Verdict::Error(format!("{HOOK}: {reason}"));
-                }
-                Ok(_) => {}
+        let is_fed = match self.call_the_hook(session, tx, chain) {
+            Some(Ok(Ending { failure: Some(reason), .. } | Ending { refusal: Some(reason), .. }) | Err(reason)) => {
+                return Verdict::Error(format!("{HOOK}: {reason}"));
             }
-        }
+            Some(Ok(ending)) => ending.reads_a_target,
+            None => false,
+        };
         let mut whole = Verdict::NotTriggered;
         for function in self.config.functions() {
-            let verdict = self.judge(session, chain, function, context);
+            let verdict = self.judge(session, chain, (function, is_fed), context);
             context.run.functions.push(verdict.has_failed());
             whole = whole.and(verdict);
         }
@@ -209,8 +265,11 @@ impl Check for Properties {
     }
 
     fn is_moved_by(&self, tx: &Executed<'_>) -> bool {
-        let read = self.store.read().footprint(tx.position());
-        read.is_some_and(|read| tx.execution.changed_locations().iter().any(|location| read.contains(location)))
+        // Until it has run once, nobody knows what it reads.
+        self.store
+            .read()
+            .footprint(tx.position())
+            .map_or_else(|| self.has_its_targets(tx.before), |read| changes(tx, &read))
     }
 
     fn settle(&self, position: Position, memory: Option<Memory>) {
@@ -220,17 +279,22 @@ impl Check for Properties {
     fn run(&self, tx: &Executed<'_>, context: &mut CheckContext<'_>) -> Verdict {
         let store = self.store.read();
         let mut session = Session::new(&store, tx, self.deployer().create(1), &self.config);
-        let has_all = |state: &dyn State| {
-            self.config.targets.iter().all(|&own| Location::Code(own).word_in(state) != Ok(U256::ZERO))
-        };
         tx.after(|after| {
             if !session.is_set_up {
                 // A ghost variable starts from what was there before the first transaction that it is held against.
-                let Some(chain) = [tx.before, after].into_iter().find(|&state| has_all(state)) else {
+                let Some(chain) = [tx.before, after].into_iter().find(|&state| self.has_its_targets(state)) else {
                     return Verdict::NotTriggered;
                 };
-                match self.set_up(&mut session, chain) {
-                    Ok(Ok(())) => {}
+                let primed = self.set_up(&mut session, chain).and_then(|done| match done {
+                    Ok(()) => self.prime(&mut session, tx, chain).map(Ok),
+                    Err(mistake) => Ok(Err(mistake)),
+                });
+                match primed {
+                    Ok(Ok(read)) if context.is_indirect && !changes(tx, &read) => {
+                        context.memory = Some(session.into_memory(read));
+                        return Verdict::NotTriggered;
+                    }
+                    Ok(Ok(_)) => {}
                     Ok(Err(mistake)) => {
                         return Verdict::Error(
                             context.mistake.insert(format!("{}: {mistake}", self.config.name)).clone(),
@@ -241,9 +305,8 @@ impl Check for Properties {
             }
             let recorder = Recorder::new(after);
             let verdict = self.run_all(&mut session, tx, &recorder, context);
-            let read = recorder.finish().0.0.into_iter().map(|(location, _)| location).chain(session.balances_read());
-            let footprint = Arc::new(HashSet::from_iter(read));
-            context.memory = Some(session.into_memory(footprint));
+            let read = footprint(recorder, &session);
+            context.memory = Some(session.into_memory(read));
             verdict
         })
     }

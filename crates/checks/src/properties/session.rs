@@ -7,7 +7,10 @@ use std::{
 
 use alloy_primitives::{Address, B256, Bytes, TxKind, U256};
 use chaintape_evm::{Executed, LocalTransaction, Location, Machine, Position, Rules, State, StateError, Timeline};
-use revm::{context::TxEnv, state::AccountInfo};
+use revm::{
+    context::TxEnv,
+    state::{Account, AccountInfo},
+};
 
 use super::{PropertiesConfig, cheatcodes::Cheatcodes};
 use crate::credible::{
@@ -21,12 +24,12 @@ const GAS: u64 = 300_000_000;
 /// What Foundry gives a test and its sender.
 const BALANCE: U256 = U256::from_limbs([u64::MAX, u32::MAX as u64, 0, 0]);
 
-type Footprint = Arc<HashSet<Location>>;
+pub(super) type Footprint = Arc<HashSet<Location>>;
 
 /// What a suite is to remember of one transaction.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Memory {
-    accounts: HashMap<Address, AccountInfo>,
+    pub(super) accounts: HashMap<Address, AccountInfo>,
     pub(super) slots: HashMap<(Address, U256), U256>,
     footprint: Option<Footprint>,
 }
@@ -60,6 +63,8 @@ pub(super) struct Ending {
     pub(super) output: Bytes,
     pub(super) console: Vec<String>,
     pub(super) reads_a_target: bool,
+    /// The code of each contract that the suite has deployed and whose storage it has read, and whether it was asked about a target.
+    pub(super) own_reads: Vec<(AccountInfo, bool)>,
 }
 
 pub(super) struct Session<'a> {
@@ -70,6 +75,8 @@ pub(super) struct Session<'a> {
     pub(super) suite: Address,
     pub(super) memory: Memory,
     pub(super) is_set_up: bool,
+    /// Each contract of its own that a real one has taken the place of.
+    pub(super) replaced: Vec<(Address, Address)>,
     balances_read: HashSet<Address>,
 }
 
@@ -82,7 +89,7 @@ impl<'a> Session<'a> {
         (rules.cfg.limit_contract_initcode_size, rules.cfg.disable_eip3607) = (Some(usize::MAX), true);
         let (is_set_up, memory, balances_read) =
             (store.footprint(position).is_some(), Memory::default(), HashSet::new());
-        Self { store, position, config, rules, suite, memory, is_set_up, balances_read }
+        Self { store, position, config, rules, suite, memory, is_set_up, replaced: Vec::new(), balances_read }
     }
 
     fn own_account(&self, address: Address) -> Option<&AccountInfo> {
@@ -121,6 +128,14 @@ impl<'a> Session<'a> {
             machine.transact(TxEnv { tx_type: 0, caller, kind, data, gas_limit: GAS, chain_id, ..TxEnv::default() });
         let (result, changes) = (result.map_err(|error| error.to_string())?, machine.finish());
         cheatcodes.missing.take().map_or(Ok(()), Err)?;
+        let is_read = |(address, account): &(&Address, &Account)| {
+            self.is_own(**address) && **address != self.suite && !account.storage.is_empty()
+        };
+        let own_reads = changes
+            .iter()
+            .filter(is_read)
+            .map(|(address, account)| (account.info.clone(), cheatcodes.asked_about_a_target.contains(address)));
+        let own_reads = own_reads.collect();
         for (address, account) in changes.into_iter().filter(|_| result.is_success()) {
             if account.is_created()
                 || cheatcodes.etched.contains(&address)
@@ -138,7 +153,7 @@ impl<'a> Session<'a> {
         let (output, refusal) = (result.into_output().unwrap_or_default(), cheatcodes.refusal);
         let reads_a_target =
             cheatcodes.reads_a_target || cheatcodes.asked_about_a_target.iter().any(|&callee| !self.is_own(callee));
-        Ok(Ending { failure, refusal, output, console: cheatcodes.console, reads_a_target })
+        Ok(Ending { failure, refusal, output, console: cheatcodes.console, reads_a_target, own_reads })
     }
 }
 

@@ -81,8 +81,8 @@ impl Observer for Capture {
     }
 }
 
-/// The call at which a check of the whole transaction fails: where its expression turns false, or else the last that may
-/// have changed its contract.
+/// The call at which a check of the whole transaction fails: where its expression turns false, or else the only one that may
+/// have changed its contract, or else the outermost.
 fn culprit(check: &dyn Check, tx: &Executed<'_>) -> Option<usize> {
     let frames = tx.execution.calls.frames();
     let mut own = entries(frames, check.contract())
@@ -96,7 +96,7 @@ fn culprit(check: &dyn Check, tx: &Executed<'_>) -> Option<usize> {
         Some(inner) => {
             own.rfind(|&place| (place..place + subtree(frames, place).len()).contains(&inner)).or(Some(inner))
         }
-        None => own.next_back(),
+        None => own.next().filter(|_| own.next().is_none()).or(Some(0)),
     }
 }
 

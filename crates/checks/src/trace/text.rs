@@ -108,8 +108,19 @@ impl Narrator<'_> {
     fn source_line(&self, place: usize) -> Option<String> {
         let code = &self.trace.calls.frames()[place].code;
         let map = self.decoder.code(code)?.source_map().filter(|map| map.fits(code))?;
-        let (file, number, line) =
-            self.trace.details.branches.get(&place)?.iter().rev().find_map(|&offset| map.line_at(offset))?;
+        // With via-IR, the helpers that revert are mapped to the whole contract.
+        let is_statement = |(.., line): &(_, _, &str)| {
+            !["contract ", "abstract contract ", "library "].iter().any(|word| line.starts_with(word))
+        };
+        let (file, number, line) = self
+            .trace
+            .details
+            .branches
+            .get(&place)?
+            .iter()
+            .rev()
+            .filter_map(|&offset| map.line_at(offset))
+            .find(is_statement)?;
         Some(format!("at {file}:{number}: {}", shorten(line, 200)))
     }
 

@@ -90,7 +90,7 @@ fn first_causes_come_before_their_knock_on_effects() {
         .run(rerun)
         .exits(1)
         .says("✗ Again()")
-        .says("at src/Bank.sol:45: if (hasDeposited[msg.sender]) revert Again();");
+        .says("at src/Bank.sol:49: if (hasDeposited[msg.sender]) revert Again();");
     bank.backtest("--override BANK=OnceBank --isolated").exits(0);
     bank.backtest("--override BANK=CappedBank --initializer 'initializeV2(300)'").exits(0);
     bank.backtest(&format!(
@@ -107,14 +107,20 @@ fn a_patch_passes_if_it_stops_what_it_must_and_breaks_nothing_else() {
     let bank = Bank::new();
     let [honest, theft, ..] = bank.mine([bank.deposit(1, 800), bank.sweep(2), bank.withdraw(1, 100), bank.sweep(0)]);
     let run = |patch: &str, hash: &str| bank.backtest(&format!("--override BANK={patch} --must-stop {hash}"));
-    run("GuardedBank", &theft).exits(0).says(&format!("STOPPED {theft}: NotOwner(")).never_says("BROKEN");
+    run("GuardedBank", &theft)
+        .exits(0)
+        .says(&format!("STOPPED {theft}: NotOwner("))
+        .never_says("BROKEN")
+        .says("a knock-on effect on 1 later transaction");
     run("CountingBank", &theft).exits(1).says("NOT STOPPED");
     run("GuardedBank", &format!("{theft},{honest}")).exits(1).says(&format!("NOT STOPPED {honest}"));
     run("GuardedBank", &format!("{theft},{}", B256::ZERO)).exits(1).says("not among the transactions");
     run(&format!("'ListedBank({})'", bank.anvil.accounts[9]), &theft)
         .exits(1)
         .says("BROKEN 1 transaction in sweep: not listed");
-    run("SlowBank", &format!("{theft} --to-block 4")).exits(1).says("only runs out of gas");
+    run("SlowBank", &format!("{theft} --to-block 4")).exits(1).says("only needs more gas");
+    run("HungryBank", &format!("{theft} --to-block 4")).exits(1).says("only needs more gas");
+    run("DemandingBank", &theft).exits(1).says("pays out less than it did");
 
     let test = |patch: &str| {
         let keys = format!("from_block = 2, override = ['{}={patch}'], must_stop = '{theft}'", bank.address);
@@ -140,4 +146,26 @@ fn a_storage_collision_fails_though_no_transaction_shows_it() {
         .says("COLLISION")
         .says("`owner` moves from slot 0x0 to slot 0x1");
     bank.backtest("--override BANK=CountingBank").exits(0);
+}
+
+#[test]
+fn a_second_thief_who_had_come_too_late_is_no_knock_on_effect() {
+    let bank = Bank::new();
+    let take = |who| Tx::call(who, &bank.address, "take(uint256)", &["800"]).unwrap();
+    let [_, theft, ..] = bank.mine([bank.deposit(1, 800), take(2), bank.withdraw(1, 100)]);
+    bank.backtest(&format!("--override BANK=PickyBank --must-stop {theft}")).exits(0).says("KNOCK-ON block 4");
+    let bank = Bank::new();
+    bank.mine([bank.deposit(1, 800), take(2), take(3)]);
+    bank.backtest(&format!("--override BANK=PickyBank --must-stop {theft}"))
+        .exits(1)
+        .says("changes none of its storage");
+}
+
+#[test]
+fn a_write_to_an_empty_entry_of_an_old_mapping_is_a_change() {
+    let bank = Bank::new();
+    bank.mine([bank.deposit(1, 800)]);
+    bank.backtest("--override BANK=GenerousBank")
+        .exits(1)
+        .says("unchanged on chain, 0xde0b6b3a7640000 with the new code");
 }

@@ -75,6 +75,15 @@ fn collisions(old: &[Variable], new: &[Variable], depth: usize) -> Vec<String> {
 impl Layout {
     /// Each way in which code with the `new` layout would misread what this one has stored, in a sentence.
     pub fn collisions_with(&self, new: &Self) -> Vec<String> {
-        collisions(&self.variables, &new.variables, 0)
+        let renumbered = self.enums.iter().filter_map(|old| {
+            let members =
+                &new.enums.iter().find(|own| own.name.rsplit('.').next() == old.name.rsplit('.').next())?.members;
+            let (name, _) = old
+                .members
+                .iter()
+                .find(|(name, number)| members.iter().any(|own| own.0 == *name && own.1 != *number))?;
+            Some(format!("`{}.{name}` gets another number", old.name))
+        });
+        collisions(&self.variables, &new.variables, 0).into_iter().chain(renumbered).collect()
     }
 }

@@ -30,6 +30,17 @@ impl Preimages {
             }
         }
     }
+
+    /// The slots of the mappings that `slot` may be an entry of, through any number of keys.
+    pub fn mappings_of(&self, slot: U256, compiler: Compiler) -> Vec<U256> {
+        let mapping_of = |entry: &U256| {
+            let has_it = |(_, keys): &(_, &Vec<(Compiler, Bytes, U256)>)| {
+                keys.iter().any(|own| (own.0, own.2) == (compiler, *entry))
+            };
+            self.0.iter().find(has_it).map(|(mapping, _)| U256::from_be_bytes(mapping.0))
+        };
+        std::iter::successors(mapping_of(&slot), mapping_of).take(MOST_NESTING).collect()
+    }
 }
 
 struct Search<'a> {

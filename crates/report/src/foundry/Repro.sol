@@ -48,6 +48,7 @@ interface ReproVm {
 abstract contract Repro {
     ReproVm internal constant vm = ReproVm(0x7109709ECfa91a80626fF3989D68f67F5b1DD12D);
     address private constant CONSOLE = 0x000000000000000000636F6e736F6c652e6c6f67;
+    uint256 private constant MOST_GAS = 60_000_000;
     uint8 private constant CREATE = 4;
 
     struct Transaction {
@@ -72,11 +73,11 @@ abstract contract Repro {
     function expectThePatchToStopIt() internal {
         uint256 start = vm.snapshotState();
         // Otherwise a difference between Forge and the chain would look like a patch that works.
-        require(send(1), "even without the patch, the transaction does not succeed under Forge");
+        require(send(transaction().gas), "even without the patch, the transaction does not succeed under Forge");
         vm.revertToState(start);
         patch();
         // Running out of gas is no cure, since the sender can give more.
-        require(!send(1) && !send(10), "the transaction still succeeds");
+        require(!send(transaction().gas) && !send(MOST_GAS), "the transaction still succeeds");
     }
 
     /// Puts the project's build of a contract at an address. Its storage stays.
@@ -105,7 +106,7 @@ abstract contract Repro {
         vm.store(account, bytes32(slot), bytes32(word));
     }
 
-    function send(uint256 timesTheGas) private returns (bool succeeded) {
+    function send(uint256 gas) private returns (bool succeeded) {
         Transaction memory sent = transaction();
         (bytes memory data, uint256 value) = (sent.data, sent.value);
         vm.txGasPrice(sent.gasPrice);
@@ -116,7 +117,7 @@ abstract contract Repro {
         if (sent.isCreation) {
             assembly { succeeded := gt(create(value, add(data, 32), mload(data)), 0) }
         } else {
-            (succeeded,) = sent.to.call{value: value, gas: sent.gas * timesTheGas}(data);
+            (succeeded,) = sent.to.call{value: value, gas: gas}(data);
         }
         requireSavedState(vm.stopAndReturnStateDiff());
     }

@@ -15,7 +15,7 @@ const DEEPEST_INDENT = 16;
 const MOST_BINS = 200;
 const [WIDTH, HEIGHT, TOP] = [1100, 100, 12];
 /** From the bottom of a bar to its top. */
-const OUTCOMES = ["passed", "skipped", "error", "diverged", "stopped", "changed", "broken", "failed"];
+const OUTCOMES = ["passed", "skipped", "error", "diverged", "knock-on", "stopped", "changed", "broken", "failed"];
 const MARK = "◀ the check fails here";
 
 /** @type {(id: string) => HTMLElement} */

@@ -98,8 +98,8 @@ pub fn write_backtest_html(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::
         rows: report.transactions.iter().map(|row| entry(backtest, row)).collect(),
     };
     let colours = ["", "", "passed", "", "failed", "error", "error", "broken", "changed"];
-    let outcomes =
-        ["failed", "broken", "stopped", "changed", "diverged", "error", "passed", "skipped"].map(String::from);
+    let outcomes = ["failed", "broken", "stopped", "changed", "knock-on", "diverged", "error", "passed", "skipped"]
+        .map(String::from);
     let body = html! {
         @for (label, text) in backtest.effects_of_the_patch() {
             p.caveat.(if label == "STOPPED" { "stopped" } else { "broken" }) { b { (label) } " " (line(text)) }

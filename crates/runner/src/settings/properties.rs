@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use alloy_primitives::Address;
-use chaintape_checks::PropertiesConfig;
+use chaintape_checks::{Project, PropertiesConfig};
 use chaintape_contracts::{Artifact, Interface, Library, locate_artifact};
 use chaintape_core::parse_address;
 
@@ -68,6 +68,7 @@ impl BacktestSettings {
                 interface,
                 bindings: bindings.clone(),
                 targets: targets.clone(),
+                project: Project { folder: folder.into(), artifacts: self.artifacts.clone() },
             };
             suite.validate()?;
             suites.push(suite);

@@ -111,6 +111,7 @@ impl<'a> Display<'a> {
         let finding = finding.to_uppercase();
         let label = match row.outcome {
             Outcome::Broken if finding == "STOPPED" => style(&*finding).green().bold(),
+            _ if finding == "KNOCK-ON" && row.is_finding() => style(&*finding).yellow().bold(),
             _ if row.is_finding() => style(&*finding).red().bold(),
             Outcome::Passed => style("passed").green(),
             Outcome::Skipped => style("skipped").dim(),

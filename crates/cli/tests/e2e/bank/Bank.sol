@@ -15,7 +15,7 @@ contract Bank {
         emit Deposited(msg.sender, msg.value);
     }
 
-    function withdraw(uint256 amount) external {
+    function withdraw(uint256 amount) external virtual {
         require(balances[msg.sender] >= amount, "too much");
         balances[msg.sender] -= amount;
         if (amount != 13) total -= amount;
@@ -24,6 +24,10 @@ contract Bank {
 
     function sweep() public virtual {
         payable(msg.sender).transfer(address(this).balance / 8);
+    }
+
+    function take(uint256 amount) public virtual {
+        payable(msg.sender).transfer(amount);
     }
 }
 
@@ -97,5 +101,37 @@ contract ListedBank is Bank {
     function sweep() public override {
         require(msg.sender == trusted || mayClean[msg.sender], "not listed");
         super.sweep();
+    }
+}
+
+/// It credits an account that the real one never has.
+contract GenerousBank is Bank {
+    function deposit() public payable override {
+        balances[address(0xbad)] += 1 ether;
+        super.deposit();
+    }
+}
+
+/// It pays less, but only while the bank has what a sweep would have taken.
+contract DemandingBank is GuardedBank {
+    function withdraw(uint256 amount) external override {
+        balances[msg.sender] -= amount;
+        total -= amount;
+        payable(msg.sender).transfer(address(this).balance > 750 ? amount / 2 : amount);
+    }
+}
+
+contract HungryBank is Bank {
+    function sweep() public override {
+        require(gasleft() > 5_000_000);
+        super.sweep();
+    }
+}
+
+/// It stops one thief, and no other.
+contract PickyBank is Bank {
+    function take(uint256 amount) public override {
+        require(msg.sender != 0x3C44CdDdB6a900fa2b585dd299e03d12FA4293BC);
+        super.take(amount);
     }
 }

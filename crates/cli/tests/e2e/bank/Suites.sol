@@ -70,3 +70,39 @@ contract ShellInvariants is BankInvariants {
         try vm.ffi(new string[](bank.total() % 1)) {} catch {}
     }
 }
+
+contract Handler {
+    Bank public immutable bank;
+
+    constructor(Bank own) {
+        bank = own;
+    }
+}
+
+contract TwoBanks {
+    Bank first = new Bank();
+    Bank second = new Bank();
+    Handler handler = new Handler(first);
+    uint256 least;
+
+    function invariant_both() public view {
+        require(handler.bank().total() + second.total() < 1 ether);
+    }
+
+    function invariant_grows() public {
+        require(first.total() >= least, "shrinks");
+        least = first.total();
+    }
+}
+
+/// It reads an account that is no target.
+contract Watchful {
+    Bank bank;
+    address rich;
+    uint256 floor;
+
+    function invariant_rich() public view {
+        require(rich.balance > floor, "poor");
+        bank.total();
+    }
+}

@@ -1,0 +1,40 @@
+//! Telling the contracts under test from a suite's handlers and stores, by the file that each is compiled from.
+
+use std::{collections::HashMap, path::PathBuf};
+
+use alloy_primitives::B256;
+use chaintape_contracts::{Interface, artifacts_of};
+use parking_lot::Mutex;
+use revm::state::AccountInfo;
+
+/// A path with one of these in it is of a test's helper.
+const HELPERS: [&str; 9] = ["test", ".t.sol", "handler", "invariant", "fuzz", "echidna", "medusa", "crytic", "propert"];
+
+/// Where a suite's project keeps its artifacts.
+#[derive(Debug, Clone, Default)]
+pub struct Project {
+    /// The folder that it is looked for from.
+    pub folder: PathBuf,
+    /// That of its artifacts, if it is not the usual one.
+    pub artifacts: Option<PathBuf>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Products(Mutex<HashMap<B256, Option<String>>>);
+
+impl Products {
+    /// The name of the project's contract that has this code, unless it is a helper of the `suite`.
+    pub(super) fn name_of(&self, account: &AccountInfo, project: &Project, suite: &Interface) -> Option<String> {
+        let look_up = || {
+            let code = account.code.as_ref()?.original_bytes();
+            let own =
+                Interface::load(&artifacts_of(&[code], &project.folder, project.artifacts.as_deref()).ok()?.pop()??)
+                    .ok()?;
+            let is_helper = |path: &String| {
+                HELPERS.iter().any(|word| path.to_lowercase().contains(word)) || suite.source.as_ref() == Some(path)
+            };
+            own.name.filter(|_| own.source.is_some_and(|path| !is_helper(&path)))
+        };
+        self.0.lock().entry(account.code_hash).or_insert_with(look_up).clone()
+    }
+}
