@@ -169,3 +169,13 @@ fn a_write_to_an_empty_entry_of_an_old_mapping_is_a_change() {
         .exits(1)
         .says("unchanged on chain, 0xde0b6b3a7640000 with the new code");
 }
+
+#[test]
+fn a_history_that_differs_too_much_stops_and_says_where() {
+    let bank = Bank::new();
+    (0..7).for_each(|_| drop(bank.anvil.mine(&Vec::from_iter((0..100).map(|_| bank.deposit(1, 1)))).unwrap()));
+    // The 589th deposit, in block 7, passes the limit.
+    let report = bank.backtest("--override BANK=SprawlingBank --json").exits(4).json();
+    assert_eq!((&report["gaps"][0]["fromBlock"], &report["gaps"][0]["toBlock"]), (&json!(7), &json!(8)));
+    assert!(report["gaps"][0]["reason"].as_str().unwrap().contains("more than 100000 values differ"));
+}

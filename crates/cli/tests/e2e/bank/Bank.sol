@@ -135,3 +135,16 @@ contract PickyBank is Bank {
         super.take(amount);
     }
 }
+
+/// Each deposit fills 170 new slots.
+contract SprawlingBank is Bank {
+    function deposit() public payable override {
+        uint256 first = (1 + total) * 1000;
+        for (uint256 slot = first; slot < first + 170; slot++) {
+            assembly {
+                sstore(slot, 1)
+            }
+        }
+        super.deposit();
+    }
+}
