@@ -87,8 +87,8 @@ pub use redaction::Redaction;
 pub use run::{Event, RunReport, TestResult, run};
 pub use select::{Selected, Selection};
 pub use settings::{
-    BacktestSettings, Draft, ExpectedFailures, LoadedBacktest, Lookup, ReplaySettings, SetupError, SuggestSettings,
-    load_patch,
+    AbiService, BacktestSettings, Draft, ExpectedFailures, LoadedBacktest, Lookup, ReplaySettings, SetupError,
+    SuggestSettings, load_patch,
 };
 pub use snapshot::unowned_snapshots;
 pub use source::{Completeness, Connection, Recording, Source};

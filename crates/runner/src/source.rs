@@ -5,14 +5,18 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use alloy_primitives::map::AddressMap;
 use async_trait::async_trait;
 use chaintape_backtest::{Conclusion, Coverage, GapCause};
+use chaintape_contracts::Interface;
 use chaintape_core::{HttpRequest, HttpResponse, Outcome, RpcCall, RpcResult, Transport, TransportError};
+use chaintape_fetchers::Provider;
 use chaintape_history::{self as history, History, HistoryError, Node};
 use chaintape_vcr::{CassetteError, CassetteLock, LiveTransport, Player, RecordMode, Recorder, Vcr};
+use parking_lot::Mutex;
 
 use crate::{
-    CacheSettings, CassetteFile,
+    AbiService, CacheSettings, CassetteFile,
     cache::StoredCache,
     cassette::{HistoryRecording, file_error, history_in, save},
 };
@@ -50,6 +54,7 @@ pub enum Source {
 /// An open [`Source`]: one transport for traffic, and one history.
 #[derive(Debug)]
 pub struct Connection {
+    abis: Arc<Mutex<AddressMap<Option<Interface>>>>,
     vcr: Vcr,
     /// A cassette of version 1 is turned into history only if a run asks for that.
     history: OnceLock<History>,
@@ -188,6 +193,7 @@ impl Transport for Services {
 impl Connection {
     fn new(vcr: Vcr, history: Option<History>) -> Self {
         Self {
+            abis: Arc::default(),
             vcr,
             history: history.map(OnceLock::from).unwrap_or_default(),
             cassette: None,
@@ -201,7 +207,12 @@ impl Connection {
         self.vcr.transport()
     }
 
-    /// The same, remembering what it could not answer.
+    /// The explorer behind it, as a source of ABIs.
+    pub fn abi_service(&self, provider: Provider) -> AbiService {
+        AbiService { provider, transport: self.transport(), answers: self.abis.clone() }
+    }
+
+    /// The same transport, remembering what it could not answer.
     pub fn watched(&self) -> Vcr {
         self.vcr.clone()
     }

@@ -51,7 +51,7 @@ impl ExplorerArgs {
     pub(crate) fn lookup(&self, connection: &Connection) -> Lookup {
         Lookup {
             history: connection.history(),
-            explorer: self.explorer.map(|provider| (provider, connection.transport())),
+            explorer: self.explorer.map(|provider| connection.abi_service(provider)),
         }
     }
 
@@ -93,12 +93,11 @@ impl ExplorerArgs {
                     unknown.len()
                 )));
             }
-            let fetch = |&(address, _): &(Address, _)| provider.contract(connection.transport(), chain_id, address);
+            let explorer = connection.abi_service(provider);
+            let fetch = |&(address, _): &(Address, _)| explorer.interface(chain_id, address);
             let fetched = stream::iter(&unknown).map(fetch).buffered(3).try_collect::<Vec<_>>().await;
-            for (&(address, code), text) in unknown.iter().zip(fetched.map_err(Problem::incomplete)?) {
-                text.and_then(|text| Interface::parse(&text).ok())
-                    .into_iter()
-                    .for_each(|own| decoder.add_code(address, code, own));
+            for (&(address, code), interface) in unknown.iter().zip(fetched.map_err(Problem::incomplete)?) {
+                interface.into_iter().for_each(|own| decoder.add_code(address, code, own));
             }
         }
         for (owner, own) in abis {

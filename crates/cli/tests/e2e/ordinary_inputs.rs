@@ -59,7 +59,7 @@ fn an_override_links_libraries_that_are_on_the_chain() {
     let patch = format!("--override {linked}=fixtures/artifacts/Linked.json");
     let backtest = format!("backtest {patch} --from-block 4 --to-block 4 --rpc-url {}", anvil.url);
     chaintape(&backtest).exits(2).says("--libraries");
-    chaintape(&format!("{backtest}{flags}")).exits(0).says("changes 0 of 1 transaction");
+    chaintape(&format!("{backtest}{flags}")).exits(0).says("ran in 1 transaction: it breaks 0, and changes 0");
 }
 
 #[test]

@@ -175,7 +175,11 @@ fn an_implementation_is_refused_as_a_target_and_a_patch_counts_only_until_its_up
         .says(&format!("behind the proxy {vault}"));
     for target in [format!("--target {vault}"), String::new()] {
         let patch = format!("{target} --override {code}=SharesVault");
-        backtest(&patch).exits(3).says("changes 0 of 2 transactions").says(upgrade.as_str().unwrap()).says(&next);
+        backtest(&patch)
+            .exits(3)
+            .says("ran in 2 transactions: it breaks 0, and changes 0")
+            .says(upgrade.as_str().unwrap())
+            .says(&next);
         backtest(&format!("{patch} --allow-unexercised")).exits(0);
     }
     let selector = &alloy_primitives::keccak256("initialize(address)").to_string()[..10];

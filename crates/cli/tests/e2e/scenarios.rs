@@ -76,7 +76,7 @@ actions:
         .run("scenario swap.yaml --cassette c.json")
         .exits(1)
         .says("1 too low")
-        .says("CALL trader → router value 1500000000000000000 swapExactETHForTokens(0, [weth, usd, gov], trader");
+        .says("CALL trader → router value 1500000000000000000 (1.5 ether) swapExactETHForTokens(0, [weth, usd, gov]");
 }
 
 #[test]

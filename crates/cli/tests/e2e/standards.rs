@@ -253,6 +253,9 @@ async fn names_come_from_the_project_from_sourcify_or_from_the_bytecode() {
     Mock::given(wiremock::matchers::any()).respond_with(unverified).mount(&sourcify).await;
     let named = format!("{private} --explorer sourcify --cassette c.tape");
     let live = bare.run(&format!("{named} --api-url {} --mode record {node}", sourcify.uri())).exits(1);
+    let asked = sourcify.received_requests().await.unwrap();
+    let contracts: std::collections::BTreeSet<_> = asked.iter().map(|request| request.url.path()).collect();
+    assert_eq!(contracts.len(), asked.len(), "each contract is asked about once: {contracts:?}");
     assert_eq!(bare.run(&named).exits(1).stdout, live.stdout);
-    assert_eq!(sourcify.received_requests().await.unwrap().len(), 2);
+    assert_eq!(sourcify.received_requests().await.unwrap().len(), asked.len());
 }

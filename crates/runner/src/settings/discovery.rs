@@ -6,13 +6,14 @@ use std::{
     sync::Arc,
 };
 
-use alloy_primitives::Address;
+use alloy_primitives::{Address, map::AddressMap};
 use chaintape_backtest::{InspectError, Inspected, Inspector, ReplayOptions};
 use chaintape_checks::{Expression, Moment, Value};
 use chaintape_contracts::{Interface, artifacts_of};
 use chaintape_core::{Span, Transport};
 use chaintape_fetchers::Provider;
 use chaintape_history::{History, UnresolvedRange};
+use parking_lot::Mutex;
 
 /// Why a backtest or a suggestion cannot start.
 #[derive(Debug, thiserror::Error)]
@@ -53,8 +54,30 @@ impl SetupError {
 pub struct Lookup {
     /// The chain.
     pub history: History,
-    /// A service that the user has named, and the way to it.
-    pub explorer: Option<(Provider, Arc<dyn Transport>)>,
+    /// A service that the user has named.
+    pub explorer: Option<AbiService>,
+}
+
+/// An explorer or Sourcify, which is asked about each contract once. Clones share the answers.
+#[derive(Debug, Clone)]
+pub struct AbiService {
+    pub(crate) provider: Provider,
+    pub(crate) transport: Arc<dyn Transport>,
+    pub(crate) answers: Arc<Mutex<AddressMap<Option<Interface>>>>,
+}
+
+impl AbiService {
+    /// What it has of a contract. One that is verified without a readable ABI counts as unknown.
+    pub async fn interface(&self, chain_id: u64, address: Address) -> Result<Option<Interface>, SetupError> {
+        if let Some(known) = self.answers.lock().get(&address) {
+            return Ok(known.clone());
+        }
+        let text = self.provider.contract(self.transport.clone(), chain_id, address).await;
+        let text = text.map_err(|error| SetupError::Explorer(self.provider, address, error.to_string()))?;
+        let interface = text.and_then(|text| Interface::parse(&text).ok());
+        self.answers.lock().insert(address, interface.clone());
+        Ok(interface)
+    }
 }
 
 /// A contract with all that was found of it.
@@ -102,14 +125,10 @@ impl<'a> Discovery<'a> {
     }
 
     async fn published(&self, address: Address, artifact: Option<PathBuf>) -> Result<Option<Interface>, SetupError> {
-        let Some((provider, transport)) = self.lookup.explorer.clone().filter(|_| artifact.is_none()) else {
-            return artifact.map(|path| Interface::load(&path)).transpose().map_err(SetupError::input);
-        };
-        let failed = |cause: &dyn ToString| SetupError::Explorer(provider, address, cause.to_string());
-        let text =
-            provider.contract(transport, self.inspector.chain_id, address).await.map_err(|error| failed(&error))?;
-        // A contract that is verified without a readable ABI still has its bytecode.
-        Ok(text.and_then(|text| Interface::parse(&text).ok()))
+        match (artifact, &self.lookup.explorer) {
+            (None, Some(explorer)) => explorer.interface(self.inspector.chain_id, address).await,
+            (artifact, _) => artifact.map(|path| Interface::load(&path)).transpose().map_err(SetupError::input),
+        }
     }
 
     /// Looks up a contract, and returns whether it is a new one.

@@ -24,7 +24,7 @@ use serde_json::Value;
 use serde_with::{As, DisplayFromStr};
 
 pub use self::{
-    discovery::{Lookup, SetupError},
+    discovery::{AbiService, Lookup, SetupError},
     draft::Draft,
     load::LoadedBacktest,
     patch::load_patch,
