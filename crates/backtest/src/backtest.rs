@@ -110,7 +110,7 @@ pub(crate) async fn run(
     };
     let mut rows = Rows::new(&judge, on_row);
     let mut walk = Walk::new(&replayer, Arc::new(judge), &mut rows, on_progress);
-    walk.search(&history, interest).await;
+    let has_left_out = walk.search(&history, interest).await;
     if walk.distrust.load(Ordering::Relaxed) && headcount.as_ref().is_some_and(|headcount| headcount.rests_on_traces) {
         let reason = "the holders were counted by traces that have turned out to be wrong; give --exhaustive";
         walk.coverage.note_gap(Gap::new(replayer.blocks.clone(), GapCause::Unsupported, reason));
@@ -123,7 +123,9 @@ pub(crate) async fn run(
         return Err(BacktestError::Implementation { contract, proxy });
     }
     samples.into_iter().for_each(|samples| *samples = std::mem::take(&mut rows.samples));
-    Ok((rows.finish(config, coverage), replayer.last_hash()))
+    let mut partial = rows.finish(config, coverage);
+    partial.report.sampled_every = replayer.profile().sampling_interval().filter(|_| has_left_out);
+    Ok((partial, replayer.last_hash()))
 }
 
 fn load_checks(config: &BacktestConfig, chain_id: u64) -> Result<Vec<Box<dyn Check>>, BacktestError> {

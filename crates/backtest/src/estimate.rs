@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use crate::{
     BacktestConfig, BacktestError, backtest, replay,
-    survey::{Interest, surveyed},
+    survey::{Interest, sampling_interval, surveyed},
 };
 
 /// The traces are looked through until they have covered this many blocks, or shown this many to replay.
@@ -202,6 +202,7 @@ pub async fn estimate(history: &History, job: Job<'_>) -> Result<Estimate, Estim
             CALLS_PER_BLOCK * blocks + state * (blocks / sampled as f64).powf(power)
         };
         let unreplayed = if sample.reads_elsewhere { length(&replayer.blocks) as f64 - blocks } else { 0.0 };
+        let unreplayed = unreplayed / sampling_interval(&replayer).unwrap_or(1) as f64;
         let of_blocks = scale * stretches.iter().map(of_stretch).sum::<f64>();
         // At least two stretches are in flight at a time.
         let at_once = (scale * stretches.len() as f64).min(2.0);

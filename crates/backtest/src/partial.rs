@@ -53,6 +53,7 @@ impl Partial {
                 own.get_or_insert_with(|| next.clone()).retain(|refusal| next.contains(refusal));
             }
         }
+        own.sampled_every = own.sampled_every.or(next.sampled_every);
         join(&mut own.episodes, later.report.episodes, &later.unsettled.first_passes);
         own.counters.add(later.report.counters);
         own.coverage.extend(later.report.coverage);

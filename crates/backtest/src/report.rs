@@ -42,6 +42,9 @@ pub struct BacktestReport {
     /// Whether the checks read other contracts than these, which the search had to follow.
     #[serde(skip)]
     pub(crate) reads_elsewhere: bool,
+    /// If blocks were ruled out by logs and by samples of state, how many blocks apart those were.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sampled_every: Option<u64>,
     /// The watched expressions.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub watches: Vec<String>,
@@ -202,6 +205,7 @@ impl BacktestReport {
             upgrades: Vec::new(),
             allows_unexercised: config.allow_unexercised,
             reads_elsewhere: false,
+            sampled_every: None,
             patched_transactions: config.overrides.addresses().next().map(|_| 0),
             other_targets: config.contracts().split_off(1),
             watches: config.watches.iter().map(|watch| watch.name().into()).collect(),

@@ -13,7 +13,7 @@ use futures::{StreamExt, stream};
 
 use crate::{
     rows::Rows,
-    survey::{Interest, Step, surveyed},
+    survey::{Interest, Step, sampling_interval, surveyed},
     trail::Trail,
     walk::Walk,
 };
@@ -45,7 +45,8 @@ impl Stretch {
 }
 
 impl Walk<'_, Rows<'_>> {
-    pub(crate) async fn search(&mut self, history: &History, interest: Option<Interest>) {
+    /// Returns whether it has left blocks out.
+    pub(crate) async fn search(&mut self, history: &History, interest: Option<Interest>) -> bool {
         let distrust = self.distrust.clone();
         let ruled_out = self.pass(surveyed(history, interest.as_ref(), self.replayer, &distrust)).await;
         let has_left_out = !ruled_out.is_empty() || !self.cut_short.is_empty();
@@ -82,6 +83,12 @@ impl Walk<'_, Rows<'_>> {
         if is_unknown && history.source().is_none() {
             self.coverage.gaps = gaps;
         }
+        !ruled_out.is_empty() && !distrust.load(Ordering::Relaxed)
+    }
+
+    async fn replay_after_all(&mut self, blocks: Vec<u64>) {
+        let by_traces = self.replayer.profile().sampling_interval().is_none();
+        self.pass(stream::iter(blocks.into_iter().map(move |number| Step::ruled_out(number, by_traces)))).await;
     }
 
     /// What is read may depend on the time, so it is learnt at the ends of the range too. Returns the blocks that are left.
@@ -91,14 +98,15 @@ impl Walk<'_, Rows<'_>> {
             let Some((trail, (first, last))) = trail.zip(open.first().zip(open.last())) else { break };
             let due = Vec::from_iter(trail.unknown_ends(first.first, last.last));
             open = open.iter().flat_map(|stretch| stretch.without(&due)).collect();
-            self.pass(stream::iter(due.into_iter().map(Step::ruled_out))).await;
+            self.replay_after_all(due).await;
         }
         open
     }
 
     /// Replays those of the blocks that change what the checks read, and returns the others.
     async fn follow_readings(&mut self, history: &History, mut open: Vec<Stretch>) -> Vec<Stretch> {
-        let (search, mut settled, mut width) = (ChangeSearch::new(history.clone()), Vec::new(), 1_u64);
+        let search = ChangeSearch::new(history.clone(), sampling_interval(self.replayer));
+        let (mut settled, mut width) = (Vec::new(), 1_u64);
         let is_cut_off = |gap: &Gap| matches!(gap.cause, GapCause::Unavailable | GapCause::NotAttempted);
         if history.source().is_some() {
             open = self.replay_the_ends(open).await;
@@ -144,7 +152,7 @@ impl Walk<'_, Rows<'_>> {
             }
             gaps.into_iter().for_each(|gap| self.coverage.note_gap(gap));
             if !due.is_empty() {
-                self.pass(stream::iter(due.into_iter().map(Step::ruled_out))).await;
+                self.replay_after_all(due).await;
             }
         }
         search.keep();

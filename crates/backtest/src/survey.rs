@@ -17,6 +17,17 @@ use futures::{Stream, StreamExt, stream};
 
 use crate::BacktestConfig;
 
+/// Up to so many blocks, no chain is searched by samples.
+const MOST_UNSAMPLED_BLOCKS: u64 = 1024;
+
+/// How far apart the state is read in this run, if not after each block.
+pub(crate) fn sampling_interval(replayer: &Replayer) -> Option<u64> {
+    replayer
+        .profile()
+        .sampling_interval()
+        .filter(|_| replayer.blocks.end() - replayer.blocks.start() >= MOST_UNSAMPLED_BLOCKS)
+}
+
 /// A block matters if it calls one of the contracts, or is one of the blocks.
 pub(crate) struct Interest {
     pub(crate) contracts: Vec<Address>,
@@ -68,9 +79,9 @@ impl Step {
         Self { number, examined, ..Self::default() }
     }
 
-    /// A block that the traces have ruled out, and that changes what a check reads.
-    pub(crate) fn ruled_out(number: u64) -> Self {
-        Self { number, was_ruled_out: true, ..Self::default() }
+    /// A block that the search has ruled out, and that changes what a check reads. Only traces claim to show every call.
+    pub(crate) fn ruled_out(number: u64, by_traces: bool) -> Self {
+        Self { number, was_ruled_out: by_traces, ..Self::default() }
     }
 
     /// The transactions up to the last that the traces or the block itself tie to one of the contracts.
@@ -119,7 +130,7 @@ pub(crate) fn surveyed<'a>(
     distrust: &'a AtomicBool,
 ) -> impl Stream<Item = Step> + Send + use<'a> {
     let (blocks, head) = (&replayer.blocks, replayer.head);
-    let end = *blocks.end();
+    let (end, interval) = (*blocks.end(), sampling_interval(replayer));
     let windows = stream::unfold(Some(*blocks.start()), move |next| async move {
         let (first, mut last, mut surveys) = (next?, end, HashMap::new());
         // An empty list of traces does not say which fork it is of, so the newest blocks are never ruled out.
@@ -130,7 +141,7 @@ pub(crate) fn surveyed<'a>(
             last = last.min(number - 1);
         }
         for &contract in interest.iter().flat_map(|interest| &interest.contracts) {
-            let survey = history.survey(contract, first..=last).await;
+            let survey = history.survey(contract, first..=last, interval).await;
             last = survey.last.clamp(first, last);
             surveys.insert(contract, survey);
         }

@@ -21,6 +21,8 @@ pub struct Execution {
     pub journal: Option<TxJournal>,
     /// Everything that it read or changed, fees included.
     pub changes: EvmState,
+    /// The account in whose storage the chain counts gas and fees, if it has one.
+    pub fee_ledger: Option<Address>,
 }
 
 impl Execution {
@@ -31,7 +33,7 @@ impl Execution {
         wants_journal: &dyn Fn(&CallTree) -> bool,
         transact: &dyn Fn(&mut Machine<'_>) -> Result<ExecutionResult, ExecError>,
     ) -> Result<Self, ExecError> {
-        Self::traced(wants_journal, |tracer| {
+        Self::traced(rules, wants_journal, |tracer| {
             let mut machine = Machine::new(rules, state, tracer);
             Ok((transact(&mut machine)?, machine.finish()))
         })
@@ -45,16 +47,18 @@ impl Execution {
         tx: &Transaction,
         wants_journal: &dyn Fn(&CallTree) -> bool,
     ) -> Result<Self, ExecError> {
-        Self::traced(wants_journal, |tracer| profile.execute(rules, state, tx, tracer))
+        Self::traced(rules, wants_journal, |tracer| profile.execute(rules, state, tx, tracer))
     }
 
     fn traced(
+        rules: &Rules,
         wants_journal: &dyn Fn(&CallTree) -> bool,
         run: impl FnOnce(&mut dyn Observer) -> Result<(ExecutionResult, EvmState), ExecError>,
     ) -> Result<Self, ExecError> {
         let mut tracer = Tracer { calls: CallTree::default(), journal: None, wants_journal };
         let (result, changes) = run(&mut tracer)?;
-        Ok(Self { result, calls: tracer.calls, journal: tracer.journal, changes })
+        let fee_ledger = rules.extension.as_ref().and_then(|chain| chain.fee_ledger());
+        Ok(Self { result, calls: tracer.calls, journal: tracer.journal, changes, fee_ledger })
     }
 
     /// The gas that a receipt shows.
@@ -93,10 +97,10 @@ impl Execution {
         locations
     }
 
-    /// The slots that it left with another value, by address and slot.
+    /// The slots that it left with another value, by address and slot, without those of the fee ledger.
     pub fn storage_changes(&self) -> Vec<StorageChange> {
         let mut changes = Vec::new();
-        for (&address, account) in &self.changes {
+        for (&address, account) in self.changes.iter().filter(|(address, _)| self.fee_ledger != Some(**address)) {
             changes.extend(account.changed_storage_slots().map(|(&slot, value)| StorageChange {
                 address,
                 slot,

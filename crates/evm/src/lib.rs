@@ -39,6 +39,8 @@ mod calls;
 mod db;
 mod erc20;
 mod execution;
+mod extension;
+mod fees;
 mod footprint;
 mod journal;
 mod local;
@@ -54,11 +56,13 @@ pub use calls::{CallTree, Frame, FrameKind, Mark, OUT_OF_GAS};
 pub use db::{Db, UNFETCHED_NONCE, real_nonce};
 pub use erc20::{balance_of, give_tokens, raise_balance, token_balance};
 pub use execution::{Execution, StorageChange};
+pub use extension::{EvmExtension, number_seen};
+pub use fees::Fees;
 pub use footprint::{Footprint, Location, Recorder};
 pub use journal::{Snapshot, TxJournal};
 pub use local::{LOCAL_GAS, LocalTransaction, observed_view, view};
-pub use machine::{Context, ExecError, Hooks, Machine, Observer};
-pub use profile::{ChainProfile, Ethereum, Hardfork, OpStack, profile_of};
+pub use machine::{Context, ExecError, Machine, Observer};
+pub use profile::{ChainProfile, Ethereum, Hardfork, Provenance, profile_of};
 pub use replay::{
     BlockReplay, BlockResult, Coverage, Examiner, Executed, Fork, ForkUse, Gap, GapCause, NextTransaction, Position,
     Proven, ReplayOptions, Replayed, Replayer, Timeline, UnverifiedBlock, VerifiedBlock, blocking,

@@ -21,7 +21,7 @@ pub fn observed_view(
     observer: &mut dyn Observer,
 ) -> Result<ExecutionResult, ExecError> {
     let mut machine = Machine::new(rules, state, observer);
-    machine.evm.ctx.journaled_state.transient_storage = state.transient_storage().cloned().unwrap_or_default();
+    machine.context().journaled_state.transient_storage = state.transient_storage().cloned().unwrap_or_default();
     machine.system_call(viewing(to, data))
 }
 

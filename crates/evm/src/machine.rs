@@ -1,21 +1,21 @@
 //! revm, set up for one transaction.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use alloy_eips::eip7702::{RecoveredAuthority, RecoveredAuthorization};
-use alloy_primitives::{Address, B256, B512, Bytes, Log, U256};
+use alloy_primitives::{Address, B256, B512, Log, U256};
 use revm::{
-    Database, ExecuteEvm, Inspector, MainBuilder, MainContext,
+    Database, Inspector, Journal, MainContext,
     bytecode::opcode,
     context::{
-        BlockEnv, CfgEnv, ContextError, TxEnv,
-        result::{EVMError, ExecutionResult},
+        BlockEnv, CfgEnv, ContextError, JournalTr, TxEnv,
+        result::{ExecutionResult, FromStringError, InvalidHeader, InvalidTransaction},
     },
     context_interface::{CreateScheme, either::Either},
-    handler::{MainnetEvm, MainnetHandler},
+    handler::{EthFrame, instructions::EthInstructions},
     inspector::InspectorHandler,
     interpreter::{
-        CallInputs, CallOutcome, CreateInputs, CreateOutcome, Gas, InstructionResult, Interpreter, InterpreterResult,
+        CallInputs, CallOutcome, CreateInputs, CreateOutcome, Interpreter, interpreter::EthInterpreter,
         interpreter_types::Jumps,
     },
     precompile::secp256k1::ecrecover,
@@ -23,10 +23,24 @@ use revm::{
     state::EvmState,
 };
 
-use crate::{Db, Rules, State, StateError, plain_steps::PlainSteps, real_nonce};
+use crate::{
+    Db, EvmExtension, Fees, Rules, State, StateError,
+    extension::{ChainPrecompiles, abort, instructions},
+    fees::FeeHandler,
+    plain_steps::PlainSteps,
+    real_nonce,
+};
 
-/// revm's context, over any [`State`].
-pub type Context<'a> = revm::Context<BlockEnv, TxEnv, CfgEnv, Db<'a>>;
+/// revm's context, over any [`State`] and with the chain's [`EvmExtension`].
+pub type Context<'a> = revm::Context<BlockEnv, TxEnv, CfgEnv, Db<'a>, Journal<Db<'a>>, Option<Arc<dyn EvmExtension>>>;
+
+pub(crate) type Evm<'a> = revm::context::Evm<
+    Context<'a>,
+    Hooks<'a>,
+    EthInstructions<EthInterpreter, Context<'a>>,
+    ChainPrecompiles,
+    EthFrame,
+>;
 
 /// Sees the frames of a transaction, and may answer a call in place of its target.
 #[allow(unused_variables)]
@@ -93,20 +107,36 @@ pub enum ExecError {
     State(#[from] StateError),
 }
 
-impl From<EVMError<StateError>> for ExecError {
-    fn from(error: EVMError<StateError>) -> Self {
+impl From<InvalidTransaction> for ExecError {
+    fn from(error: InvalidTransaction) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+impl From<InvalidHeader> for ExecError {
+    fn from(error: InvalidHeader) -> Self {
+        Self::Unsupported(error.to_string())
+    }
+}
+
+impl From<ContextError<StateError>> for ExecError {
+    fn from(error: ContextError<StateError>) -> Self {
         match error {
-            EVMError::Database(error) => Self::State(error),
-            EVMError::Transaction(error) => Self::Invalid(error.to_string()),
-            error => Self::Unsupported(error.to_string()),
+            ContextError::Db(error) => Self::State(error),
+            ContextError::Custom(reason) => Self::Unsupported(reason),
         }
+    }
+}
+
+impl FromStringError for ExecError {
+    fn from_string(reason: String) -> Self {
+        Self::Unsupported(reason)
     }
 }
 
 /// An EVM for one transaction. Its changes go nowhere until they are committed to an [`Overlay`](crate::Overlay).
 pub struct Machine<'a> {
-    /// revm itself, for a [`ChainProfile`](crate::ChainProfile) to run its own handler on.
-    pub evm: MainnetEvm<Context<'a>, Hooks<'a>>,
+    evm: Evm<'a>,
 }
 
 impl<'a> Machine<'a> {
@@ -114,13 +144,17 @@ impl<'a> Machine<'a> {
     pub fn new(rules: &Rules, state: &'a dyn State, observer: &'a mut dyn Observer) -> Self {
         let db = Db { state, sender: None, exact: Vec::new(), contracts_are_exact: rules.spec() >= SpecId::AMSTERDAM };
         let context = revm::Context::mainnet().with_db(db).with_cfg(rules.cfg.clone()).with_block(rules.block.clone());
-        let mut evm = context.build_mainnet_with_inspector(Hooks { sees_opcodes: observer.sees_opcodes(), observer });
-        evm.precompiles.precompiles = rules.precompiles.unwrap_or(evm.precompiles.precompiles);
-        Self { evm }
+        let context = context.with_chain(rules.extension.clone());
+        let hooks = Hooks { sees_opcodes: observer.sees_opcodes(), observer };
+        Self { evm: Evm::new_with_inspector(context, hooks, instructions(rules), ChainPrecompiles::of(rules)) }
     }
 
-    /// Sets the transaction that a handler is to run.
-    pub fn set_transaction(&mut self, mut tx: TxEnv) {
+    /// Its context, for what a chain changes around a transaction.
+    pub fn context(&mut self) -> &mut Context<'a> {
+        &mut self.evm.ctx
+    }
+
+    fn set_transaction(&mut self, mut tx: TxEnv) {
         let context = &mut self.evm.ctx;
         let db = &mut context.journaled_state.database;
         db.sender = (!context.cfg.disable_nonce_check).then_some((tx.caller, tx.nonce));
@@ -139,25 +173,30 @@ impl<'a> Machine<'a> {
         context.tx = tx;
     }
 
-    pub(crate) fn plain_steps(&mut self) -> PlainSteps<'_, MainnetEvm<Context<'a>, Hooks<'a>>> {
+    fn plain_steps(&mut self) -> PlainSteps<'_, Evm<'a>> {
         PlainSteps { is_off: self.evm.inspector.sees_opcodes, evm: &mut self.evm }
     }
 
-    /// Runs a whole transaction under Ethereum's handler.
+    /// Runs a whole transaction with Ethereum's fees.
     pub fn transact(&mut self, tx: TxEnv) -> Result<ExecutionResult, ExecError> {
+        self.transact_with(tx, &())
+    }
+
+    /// The same with a chain's own.
+    pub fn transact_with(&mut self, tx: TxEnv, fees: &dyn Fees) -> Result<ExecutionResult, ExecError> {
         self.set_transaction(tx);
-        Ok(MainnetHandler::<_, EVMError<StateError>, _>::default().inspect_run(&mut self.plain_steps())?)
+        FeeHandler::new(fees).inspect_run(&mut self.plain_steps())
     }
 
     /// Runs only the call: no validation, nonce, intrinsic gas or fee.
     pub fn system_call(&mut self, tx: TxEnv) -> Result<ExecutionResult, ExecError> {
         self.evm.ctx.tx = tx;
-        Ok(MainnetHandler::<_, EVMError<StateError>, _>::default().inspect_run_system_call(&mut self.plain_steps())?)
+        FeeHandler::new(&()).inspect_run_system_call(&mut self.plain_steps())
     }
 
     /// Everything that was read or changed.
     pub fn finish(mut self) -> EvmState {
-        self.evm.finalize()
+        self.evm.ctx.journaled_state.finalize()
     }
 }
 
@@ -191,8 +230,7 @@ fn resolve_nonces(context: &mut Context<'_>, inputs: &CreateInputs) -> Result<()
 }
 
 /// An [`Observer`] as revm's inspector.
-#[allow(missing_debug_implementations)]
-pub struct Hooks<'a> {
+pub(crate) struct Hooks<'a> {
     observer: &'a mut dyn Observer,
     sees_opcodes: bool,
 }
@@ -242,11 +280,7 @@ impl<'a> Inspector<Context<'a>> for Hooks<'_> {
         }
         let resolved = resolve_nonces(context, inputs);
         self.observer.create(context, inputs);
-        context.error = Err(ContextError::Db(resolved.err()?));
-        Some(CreateOutcome::new(
-            InterpreterResult::new(InstructionResult::FatalExternalError, Bytes::new(), Gas::new(0)),
-            None,
-        ))
+        Some(CreateOutcome::new(abort(context, resolved.err()?.into()), None))
     }
 
     fn create_end(&mut self, context: &mut Context<'a>, _: &CreateInputs, outcome: &mut CreateOutcome) {

@@ -1,11 +1,17 @@
 //! The rules that one block runs under.
 
+use std::sync::Arc;
+
+use alloy_primitives::U256;
+use chaintape_history::Header;
 use revm::{
     context::{BlockEnv, CfgEnv},
-    precompile::Precompiles,
+    context_interface::block::BlobExcessGasAndPrice,
     primitives::hardfork::SpecId,
 };
 use serde::Serialize;
+
+use crate::EvmExtension;
 
 /// The rules and environment of one block.
 #[derive(Debug, Clone)]
@@ -18,11 +24,41 @@ pub struct Rules {
     pub cfg: CfgEnv,
     /// What the block's opcodes see.
     pub block: BlockEnv,
-    /// The chain's precompiles, if they are not Ethereum's.
-    pub precompiles: Option<&'static Precompiles>,
+    /// How the chain's EVM differs from Ethereum's.
+    pub extension: Option<Arc<dyn EvmExtension>>,
 }
 
 impl Rules {
+    /// The rules of a scheduled fork of this EVM version, with what the header has and no blobs.
+    pub fn new(fork: impl ToString, spec: SpecId, chain_id: u64, header: &Header) -> Self {
+        let mut cfg = CfgEnv::new_with_spec(spec).with_chain_id(chain_id);
+        // Dev nodes mine what these checks refuse, and a mined transaction has passed its chain's own.
+        cfg.disable_eip3607 = true;
+        cfg.disable_block_gas_limit = true;
+        if spec == SpecId::OSAKA {
+            cfg.tx_gas_limit_cap = Some(u64::MAX);
+        }
+        let is_merged = spec >= SpecId::MERGE;
+        let block = BlockEnv {
+            number: U256::from(header.number),
+            beneficiary: header.miner,
+            timestamp: U256::from(header.timestamp),
+            gas_limit: header.gas_limit,
+            basefee: header.base_fee_per_gas.filter(|_| spec >= SpecId::LONDON).unwrap_or_default().to(),
+            difficulty: header.difficulty.filter(|_| !is_merged).unwrap_or_default(),
+            prevrandao: is_merged.then(|| header.mix_hash.unwrap_or_default()),
+            blob_excess_gas_and_price: (spec >= SpecId::CANCUN)
+                .then_some(BlobExcessGasAndPrice { excess_blob_gas: 0, blob_gasprice: 1 }),
+            slot_num: header.slot_number.unwrap_or_default().to(),
+        };
+        Self { fork: fork.to_string(), choice: ForkChoice::Scheduled, cfg, block, extension: None }
+    }
+
+    /// The block's number as its contracts see it. On Arbitrum that is the number of a block of Ethereum.
+    pub fn number_seen(&self) -> U256 {
+        self.block.number.wrapping_sub(self.extension.as_ref().map_or(U256::ZERO, |chain| chain.number_offset()))
+    }
+
     /// The EVM version.
     pub fn spec(&self) -> SpecId {
         self.cfg.spec
@@ -58,5 +94,5 @@ pub enum RulesError {
     OutOfRange(&'static str),
     /// The chain is known to have rules that are not modelled.
     #[error("the rules of {0} are not modelled, so its transactions cannot be verified")]
-    Unmodelled(&'static str),
+    Unmodelled(String),
 }

@@ -85,6 +85,13 @@ pub enum StateError {
     Abandoned,
 }
 
+impl StateError {
+    /// Whether the history does not have the value, as opposed to failing just now.
+    pub(crate) fn is_absent(&self) -> bool {
+        matches!(self, Self::Unavailable { cause, .. } if cause.is_absent_state())
+    }
+}
+
 impl DBErrorMarker for StateError {}
 
 /// An account as revm wants it. JSON-RPC reports a missing account as zeros, and gas depends on the difference.

@@ -1,4 +1,4 @@
-//! Finding the blocks that change some values, with one read in bulk for each block and no replay.
+//! Finding the blocks that change some values, with reads in bulk and no replay.
 
 use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
 
@@ -7,11 +7,12 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
 use crate::{
-    BlockId, History, HistoryError, Missing, Need, Read, StateKey,
+    BlockId, History, HistoryError, Missing, Need, Read, StateKey, StateValue,
+    bisect::{between, changed_blocks},
     store::{Key, Record, covers, joined},
 };
 
-const BLOCKS_IN_A_ROUND: u64 = 99;
+const READS_IN_A_ROUND: u64 = 99;
 const ROUNDS_IN_FLIGHT: usize = 4;
 
 type Ranges = Vec<(u64, u64)>;
@@ -20,15 +21,17 @@ type Ranges = Vec<(u64, u64)>;
 #[derive(Debug)]
 pub struct ChangeSearch {
     history: History,
+    interval: u64,
     /// The blocks that leave each value as it was: as the cassette has them, and as the node has shown since.
     recorded: Mutex<BTreeMap<StateKey, Arc<Ranges>>>,
     found: Mutex<BTreeMap<StateKey, Ranges>>,
 }
 
 impl ChangeSearch {
-    /// A search that has looked at nothing yet.
-    pub fn new(history: History) -> Self {
-        Self { history, recorded: Mutex::default(), found: Mutex::default() }
+    /// A search that reads after every block, or with an `interval` that far apart. It then misses a change that is undone
+    /// between two reads.
+    pub fn new(history: History, interval: Option<u64>) -> Self {
+        Self { history, interval: interval.unwrap_or(1).max(1), recorded: Mutex::default(), found: Mutex::default() }
     }
 
     fn recorded(&self, key: StateKey) -> Arc<Ranges> {
@@ -55,38 +58,29 @@ impl ChangeSearch {
     }
 
     async fn ask(&self, keys: &[StateKey], blocks: RangeInclusive<u64>) -> Result<Vec<u64>, HistoryError> {
-        let (mut next, end) = blocks.clone().into_inner();
-        let part = |first: u64| self.ask_once(keys, first..=end.min(first.saturating_add(BLOCKS_IN_A_ROUND - 1)));
-        let mut parts = stream::iter(blocks.step_by(BLOCKS_IN_A_ROUND as usize)).map(part).buffered(ROUNDS_IN_FLIGHT);
+        let ((start, end), width) = (blocks.clone().into_inner(), READS_IN_A_ROUND * self.interval);
+        let part = |first: u64| async move {
+            let stretch = (first, end.min(first.saturating_add(width - 1)));
+            changed_blocks(&[stretch], self.interval, |blocks| self.read(keys, blocks)).await
+        };
+        let mut parts = stream::iter(blocks.step_by(width as usize)).map(part).buffered(ROUNDS_IN_FLIGHT);
         let mut changes = Vec::new();
         while let Some(part) = parts.next().await {
             changes.extend(part?);
         }
         if self.history.is_recording() {
-            let mut steady = Vec::new();
-            for &number in changes.iter().chain([&end.saturating_add(1)]) {
-                steady.extend((next < number).then(|| (next, number - 1)));
-                next = number.saturating_add(1);
-            }
+            let steady = between(start, end, changes.iter().copied());
             keys.iter().for_each(|&key| self.found.lock().entry(key).or_default().extend(&steady));
         }
         Ok(changes)
     }
 
-    async fn ask_once(&self, keys: &[StateKey], blocks: RangeInclusive<u64>) -> Result<Vec<u64>, HistoryError> {
-        let ends = blocks.start().saturating_sub(1)..=*blocks.end();
-        let after = |number| BlockId { number, hash: B256::ZERO };
-        let reads = ends
-            .clone()
-            .flat_map(|number| keys.iter().map(move |&key| Read { after: after(number), key, need: Need::Needed }));
-        let values = self.history.read(&reads.collect::<Vec<_>>()).await.into_iter().collect::<Result<Vec<_>, _>>()?;
-        let states: Vec<_> = values.chunks(keys.len()).collect();
-        Ok(ends
-            .skip(1)
-            .zip(states.windows(2))
-            .filter(|(_, pair)| pair[0] != pair[1])
-            .map(|(number, _)| number)
-            .collect())
+    /// The values after each of the blocks.
+    async fn read(&self, keys: &[StateKey], blocks: Vec<u64>) -> Result<Vec<Vec<StateValue>>, HistoryError> {
+        let read = |number, key| Read { after: BlockId { number, hash: B256::ZERO }, key, need: Need::Needed };
+        let reads: Vec<_> = blocks.iter().flat_map(|&number| keys.iter().map(move |&key| read(number, key))).collect();
+        let values = self.history.read(&reads).await.into_iter().collect::<Result<Vec<_>, _>>()?;
+        Ok(values.chunks(keys.len()).map(<[_]>::to_vec).collect())
     }
 
     /// Records what the node has shown, for a run on the cassette to go by.

@@ -63,8 +63,14 @@ pub struct EthereumEncoding;
 
 impl Encoding for EthereumEncoding {}
 
-/// The EIP-2718 envelope of this type around a list of RLP-encoded fields.
-pub fn envelope(type_id: u8, fields: &[u8]) -> Vec<u8> {
+/// The EIP-2718 envelope of this type around a list of fields.
+pub fn envelope(type_id: u8, fields: &[&dyn Encodable]) -> Vec<u8> {
+    let mut encoded = Vec::new();
+    fields.iter().for_each(|field| field.encode(&mut encoded));
+    envelope_around(type_id, &encoded)
+}
+
+fn envelope_around(type_id: u8, fields: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(fields.len() + 10);
     bytes.extend((type_id > 0).then_some(type_id));
     alloy_rlp::Header { list: true, payload_length: fields.len() }.encode(&mut bytes);
@@ -116,7 +122,7 @@ impl Transaction {
     pub fn signed_bytes(&self) -> Option<Vec<u8>> {
         let mut fields = self.unsigned_fields()?;
         [self.encoded_v()?, self.r?, self.s?].iter().for_each(|part| part.encode(&mut fields));
-        Some(envelope(self.type_id(), &fields))
+        Some(envelope_around(self.type_id(), &fields))
     }
 
     /// The hash that the sender signed, and the parity of the signature.
@@ -128,7 +134,7 @@ impl Transaction {
         {
             [twice_the_chain >> 1, U256::ZERO, U256::ZERO].iter().for_each(|part: &U256| part.encode(&mut fields));
         }
-        Some((keccak256(envelope(self.type_id(), &fields)), v.bit(0) != (self.type_id() == 0)))
+        Some((keccak256(envelope_around(self.type_id(), &fields)), v.bit(0) != (self.type_id() == 0)))
     }
 
     /// Whether a dev node has sent it in another's name. Anvil then writes zero for `r`, and Hardhat the sender.
@@ -149,7 +155,7 @@ impl Receipt {
         self.logs_bloom.unwrap_or_else(|| blooms.of(&self.logs)).encode(&mut fields);
         self.logs.encode(&mut fields);
         fields.extend_from_slice(suffix);
-        envelope(type_id, &fields)
+        envelope_around(type_id, &fields)
     }
 }
 

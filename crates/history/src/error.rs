@@ -85,9 +85,8 @@ fn remedy(error: &RpcError) -> &'static str {
 
 fn deposit_hint(type_id: u8) -> &'static str {
     match type_id {
-        0x7e => {
-            "; it is an OP-stack deposit, and of those chains only OP Mainnet, Base and their testnets are modelled"
-        }
+        0x7e => "; it is an OP-stack deposit, and for a chain that the registry lacks --genesis gives the forks",
+        0x79 => "; on Base it is a transaction of EIP-8130, of a fork after Denim, which is not modelled",
         _ => "",
     }
 }

@@ -14,8 +14,8 @@ use futures::future::join_all;
 use rayon::prelude::*;
 
 use crate::{
-    Block, BlockId, CacheStore, Cassette, Claim, Encoding, Header, HistoryError, HistorySource, KnownCode, Missing,
-    Need, Read, StateKey, StateValue, Survey, TransferList, Witness,
+    Block, BlockId, CacheStore, Cassette, Claim, Encoding, Genesis, Header, HistoryError, HistorySource, KnownCode,
+    Missing, Need, Read, StateKey, StateValue, Survey, TransferList, Witness,
     store::{Cache, Key, Record, Stored, covers},
 };
 
@@ -35,6 +35,7 @@ struct Shared {
     cassette: Option<Arc<Cassette>>,
     cache: Option<Cache>,
     codes: Arc<KnownCode>,
+    genesis: OnceLock<Genesis>,
     first_miss: OnceLock<HistoryError>,
     failed_reads: Arc<AtomicU64>,
 }
@@ -72,8 +73,25 @@ impl History {
     }
 
     fn new(source: Option<Arc<dyn HistorySource>>, cassette: Option<Arc<Cassette>>, cache: Option<Cache>) -> Self {
-        let (codes, first_miss, failed_reads) = Default::default();
-        Self(Arc::new(Shared { source, cassette, cache, codes, first_miss, failed_reads }))
+        let (codes, genesis, first_miss, failed_reads) = Default::default();
+        Self(Arc::new(Shared { source, cassette, cache, codes, genesis, first_miss, failed_reads }))
+    }
+
+    /// The same with the chain's rules, if it had none. A recording keeps them.
+    pub fn with_genesis(self, genesis: Option<Genesis>) -> Self {
+        if let Some(genesis) = genesis {
+            let genesis = self.0.genesis.get_or_init(|| genesis);
+            self.record(|| Record::Genesis(genesis.clone()));
+        }
+        self
+    }
+
+    /// The chain's rules, if they were given or recorded.
+    pub fn genesis(&self) -> Result<Option<Genesis>, HistoryError> {
+        match (self.0.genesis.get(), self.recall(Key::Genesis)?) {
+            (None, Some(Record::Genesis(recorded))) => Ok(Some(recorded)),
+            (given, _) => Ok(given.cloned()),
+        }
     }
 
     /// The node, unless this is a cassette alone.
@@ -83,7 +101,7 @@ impl History {
 
     /// The same node with no store, for a run that must leave no trace and show what the node costs.
     pub fn without_store(&self) -> Option<Self> {
-        self.0.source.clone().map(Self::live)
+        self.0.source.clone().map(|source| Self::live(source).with_genesis(self.0.genesis.get().cloned()))
     }
 
     /// The same for a run that goes through its blocks twice. If nothing else keeps them, a temporary file does.
@@ -94,7 +112,16 @@ impl History {
         let Shared { source, codes, failed_reads, .. } = &*self.0;
         let (source, codes, failed_reads) = (source.clone(), codes.clone(), failed_reads.clone());
         let cassette = Some(Arc::new(Cassette::empty("")));
-        Self(Arc::new(Shared { source, cassette, cache: None, codes, first_miss: OnceLock::new(), failed_reads }))
+        let genesis = self.0.genesis.clone();
+        Self(Arc::new(Shared {
+            source,
+            cassette,
+            cache: None,
+            codes,
+            genesis,
+            first_miss: OnceLock::new(),
+            failed_reads,
+        }))
     }
 
     /// How many values that were needed the node has not given so far.
@@ -392,8 +419,8 @@ impl History {
         }
     }
 
-    /// Looks for blocks at the start of the range that never call `target`.
-    pub async fn survey(&self, target: Address, blocks: RangeInclusive<u64>) -> Survey {
+    /// Looks for blocks at the start of the range that never call `target`, as [`HistorySource::survey`] does.
+    pub async fn survey(&self, target: Address, blocks: RangeInclusive<u64>, interval: Option<u64>) -> Survey {
         let (first, end) = blocks.into_inner();
         // A record that cannot be read rules nothing out, and the blocks that it stood for are then missed.
         let ranges = match self.recall(Key::Idle(target)) {
@@ -404,7 +431,7 @@ impl History {
         let window = first..=first.saturating_add(STORED_SURVEY_BLOCKS - 1).min(end);
         match (window.take_while(|number| is_idle(number) || self.is_at_hand(*number)).last(), self.source()) {
             (Some(last), _) => Survey { idle: (first..=last).filter(is_idle).collect(), ..Survey::blind(last) },
-            (None, Some(source)) => source.survey(target, first..=end).await,
+            (None, Some(source)) => source.survey(target, first..=end, interval).await,
             (None, None) => Survey::blind(end),
         }
     }

@@ -21,11 +21,13 @@
 //! # Ok(()) }
 //! ```
 
+mod bisect;
 mod block;
 mod changes;
 mod codes;
 mod encoding;
 mod error;
+mod genesis;
 mod history;
 mod holders;
 mod node;
@@ -43,6 +45,7 @@ pub use changes::ChangeSearch;
 pub use codes::KnownCode;
 pub use encoding::{Encoding, EthereumEncoding, envelope};
 pub use error::{HistoryError, Missing};
+pub use genesis::{Consensus, Genesis, GenesisError};
 pub use history::{History, MAX_SEGMENT_BLOCKS, SegmentBlock};
 pub use holders::{HolderList, LoggedHolders, MAX_HOLDERS};
 pub use node::Node;

@@ -120,8 +120,9 @@ pub trait HistorySource: fmt::Debug + Send + Sync {
         Vec::new()
     }
 
-    /// Looks for blocks at the start of the range that never call `target`.
-    async fn survey(&self, _target: Address, blocks: RangeInclusive<u64>) -> Survey {
+    /// Looks for blocks at the start of the range that never call `target`. With an `interval`, a node that has no
+    /// traces is asked for logs, and for the account after blocks that far apart. That misses calls which leave no mark.
+    async fn survey(&self, _target: Address, blocks: RangeInclusive<u64>, _interval: Option<u64>) -> Survey {
         Survey::blind(*blocks.end())
     }
 

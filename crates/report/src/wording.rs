@@ -144,14 +144,20 @@ impl Backtest<'_> {
         .collect()
     }
 
-    /// What was recognised, not searched, never called, or upgraded away, each after a label.
+    /// What was recognised, sampled, not searched, never called, or upgraded away, each after a label.
     pub fn caveats(&self) -> Vec<(&'static str, String)> {
         let report = self.report;
         let uncalled = report.never_called.iter().filter(|_| !report.other_targets.is_empty() && report.is_complete());
         let uncalled = uncalled.map(|contract| ("NEVER CALLED", format!("no transaction here calls {contract:#x}")));
         let upgrades = report.upgrades.iter().map(|upgrade| ("UPGRADED", upgrade.to_string()));
         let recognised = report.recognised.iter().map(|contract| ("RECOGNISED", describe_contract(contract)));
+        let sampled = report.sampled_every.map(|blocks| {
+            let unseen = "a call that leaves no log and no change, or a change that is undone between two samples";
+            let method = format!("this chain's blocks are searched by logs, and by their state every {blocks} blocks");
+            ("SAMPLED", format!("{method}. That may miss {unseen}; --exhaustive replays every block"))
+        });
         recognised
+            .chain(sampled)
             .chain(report.coverage.gaps.iter().map(|gap| ("INCOMPLETE", gap.to_string())))
             .chain(uncalled)
             .chain(upgrades)

@@ -176,6 +176,7 @@ impl TestContext {
                 .as_ref()
                 .is_some_and(|cassette| self.run.shared_cassettes.contains_key(cassette)),
             upstream: test.upstream.clone(),
+            genesis: test.genesis.clone(),
             stubs: test.stubs.clone(),
             upstreams: options.upstreams.clone(),
             ..Setup::in_mode(test.chain.unwrap_or(Chain::Ethereum), mode)

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use chaintape_core::{Chain, ForkError, LocalForkManager, Transport};
-use chaintape_history::History;
+use chaintape_history::{Genesis, History};
 use chaintape_vcr::{CassetteError, RecordMode, Recorder, VcrProxy};
 use wiremock::MockServer;
 
@@ -29,6 +29,8 @@ pub struct Setup {
     pub shares_cassette: bool,
     /// For record and live mode.
     pub upstream: Upstream,
+    /// The genesis file of a chain whose rules are not built in.
+    pub genesis: Option<PathBuf>,
     /// For mock mode.
     pub stubs: Vec<Stub>,
     /// For fork mode.
@@ -55,6 +57,7 @@ impl Setup {
             record_mode,
             shares_cassette: false,
             upstream,
+            genesis: None,
             stubs,
             fork,
             records_fork: false,
@@ -98,6 +101,7 @@ pub struct TestEnvironment {
 impl TestEnvironment {
     /// Opens the cassette, the service or the stubs, as the mode says.
     pub async fn start(setup: &Setup) -> Result<Self, TestError> {
+        let genesis = setup.genesis.as_deref().map(Genesis::load).transpose().map_err(TestError::input)?;
         let (live, mut mock) = (|| setup.upstreams.connect(&setup.upstream), None);
         let recording = |cassette| {
             let mode = if setup.shares_cassette { RecordMode::Append } else { setup.record_mode };
@@ -131,6 +135,7 @@ impl TestEnvironment {
             CassetteError::Unconfirmed { .. } => TestError::incomplete(error),
             error => TestError::Input(error.to_string()),
         })?;
+        let connection = connection.with_genesis(genesis);
         let sharing = setup.shares_cassette.then_some(setup.record_mode);
         let mut environment =
             Self { chain: setup.chain, mode: setup.mode, connection, sharing, proxy: None, mock, fork: None };

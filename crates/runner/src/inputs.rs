@@ -80,9 +80,11 @@ impl Files {
 
 /// A test's entry, as text that is the same wherever the project lies.
 pub(crate) fn definition(test: &Test, root: &Path) -> String {
-    let TestSpec { cassette, stubs, snapshot, redactions, measures, mode, timeout, upstream, .. } = &test.spec;
-    let text =
-        format!("{:?}", (&test.kind, cassette, stubs, snapshot, redactions, measures, mode, timeout, &upstream.url));
+    let TestSpec { cassette, stubs, snapshot, redactions, measures, mode, timeout, upstream, genesis, .. } = &test.spec;
+    let text = format!(
+        "{:?}",
+        (&test.kind, cassette, stubs, snapshot, redactions, measures, mode, timeout, &upstream.url, genesis)
+    );
     text.replace(&format!("\"{}/", root.display()), "\"")
 }
 

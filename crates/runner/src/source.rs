@@ -11,7 +11,7 @@ use chaintape_backtest::{Conclusion, Coverage, GapCause};
 use chaintape_contracts::Interface;
 use chaintape_core::{HttpRequest, HttpResponse, Outcome, RpcCall, RpcResult, Transport, TransportError};
 use chaintape_fetchers::Provider;
-use chaintape_history::{self as history, History, HistoryError, Node};
+use chaintape_history::{self as history, Genesis, History, HistoryError, Node};
 use chaintape_vcr::{CassetteError, CassetteLock, LiveTransport, Player, RecordMode, Recorder, Vcr};
 use parking_lot::Mutex;
 
@@ -200,6 +200,14 @@ impl Connection {
             stored: None,
             recording: None,
         }
+    }
+
+    /// The same, for a chain with these rules. They outrank those in a cassette, and a recording keeps them.
+    pub fn with_genesis(self, genesis: Option<Genesis>) -> Self {
+        if genesis.is_some() {
+            self.history().with_genesis(genesis);
+        }
+        self
     }
 
     /// The transport, for a caller that reports its own failures.

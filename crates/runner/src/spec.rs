@@ -33,6 +33,8 @@ pub struct TestSpec {
     pub cassette: Option<PathBuf>,
     /// What it is recorded from.
     pub upstream: Upstream,
+    /// The genesis file of its chain.
+    pub genesis: Option<PathBuf>,
     /// Its answers in mock mode.
     pub stubs: Vec<Stub>,
     /// The limit of each attempt.
@@ -58,6 +60,7 @@ impl TestSpec {
             mode: None,
             cassette: None,
             upstream: Upstream::default(),
+            genesis: None,
             stubs: Vec::new(),
             timeout: DEFAULT_TIMEOUT,
             retry: 0,

@@ -32,7 +32,7 @@ pub(crate) fn assertion_rules(checked: &Rules) -> Rules {
     // Before the Merge the same opcode gave the difficulty.
     block.prevrandao.get_or_insert(B256::from(block.difficulty));
     block.blob_excess_gas_and_price.get_or_insert(BlobExcessGasAndPrice { excess_blob_gas: 0, blob_gasprice: 1 });
-    Rules { cfg, block, fork: checked.fork.clone(), choice: checked.choice, precompiles: checked.precompiles }
+    Rules { cfg, block, ..checked.clone() }
 }
 
 /// Nothing that an assertion writes is kept, so a write costs what a read does.

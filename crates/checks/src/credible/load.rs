@@ -58,7 +58,7 @@ impl Assertion {
             choice: ForkChoice::Forced,
             cfg,
             block: BlockEnv::default(),
-            precompiles: None,
+            extension: None,
         });
         let abi = config.abi.as_ref();
 

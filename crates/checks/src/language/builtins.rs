@@ -43,7 +43,7 @@ static FACTS: [Fact; 19] = [
         let frames = at.transaction?.1.calls.frames();
         Some(Value::Bool(is_reentrant(frames, frames.element_offset(at.frame?)?)))
     }),
-    ("block.number", Type::Int, |at| Some(at.rules.block.number.into())),
+    ("block.number", Type::Int, |at| Some(at.rules.number_seen().into())),
     ("block.timestamp", Type::Int, |at| Some(at.rules.block.timestamp.into())),
     ("block.basefee", Type::Int, |at| Some(int(at.rules.block.basefee))),
     ("block.coinbase", Type::Address, |at| Some(Value::Address(at.rules.block.beneficiary))),

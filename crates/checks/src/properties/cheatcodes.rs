@@ -10,7 +10,7 @@ use alloy_dyn_abi::{DynSolType, DynSolValue};
 use alloy_primitives::{Address, B256, Log, Selector, U256, hex, keccak256};
 use chaintape_contracts::format_value;
 use chaintape_core::{REDACTED, Secrets, text::shorten};
-use chaintape_evm::{Context, Observer, bytecode};
+use chaintape_evm::{Context, Observer, bytecode, number_seen};
 use revm::{
     context_interface::{JournalTr, journaled_state::account::JournaledAccountTr},
     interpreter::{CallInputs, CallOutcome, CallScheme},
@@ -210,12 +210,16 @@ impl<'a> Cheatcodes<'a> {
                     word(0)
                 ));
             }
-            "warp" | "roll" => {
-                *(if name == "warp" { &mut context.block.timestamp } else { &mut context.block.number }) = word(0);
+            "warp" => {
+                context.block.timestamp = word(0);
+                Vec::new()
+            }
+            "roll" => {
+                context.block.number = context.block.number.wrapping_sub(number_seen(context)).wrapping_add(word(0));
                 Vec::new()
             }
             "getBlockTimestamp" => vec![context.block.timestamp.into()],
-            "getBlockNumber" => vec![context.block.number.into()],
+            "getBlockNumber" => vec![number_seen(context).into()],
             "addr" => match address_of(word(0)) {
                 Some(address) => vec![address.into()],
                 None => return Answer::Revert("vm.addr: this is no private key".into()),

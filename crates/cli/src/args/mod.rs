@@ -5,7 +5,7 @@ mod source;
 use std::path::PathBuf;
 
 pub(crate) use chaintape_history::parse_number as number;
-pub(crate) use source::{HOW_TO_RECORD, SourceArgs, UpstreamArgs, open, source_flags};
+pub(crate) use source::{HOW_TO_RECORD, SourceArgs, UpstreamArgs};
 
 /// A file. A URL in its place would be printed, key and all, by every message about the file.
 pub(crate) fn file(text: &str) -> Result<PathBuf, String> {

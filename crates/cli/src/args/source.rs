@@ -10,6 +10,7 @@ use std::{
 use chaintape_contracts::FoundryProject;
 use chaintape_core::{Chain, Endpoint, text::suggest};
 use chaintape_fetchers::Provider;
+use chaintape_history::Genesis;
 use chaintape_runner::{Connection, Mode, Source, Upstream};
 use chaintape_vcr::{CassetteError, LiveOptions, LiveTransport, RecordMode};
 use clap::{
@@ -118,6 +119,9 @@ pub(crate) struct SourceArgs {
     /// The most that the cache of live history holds; 0 is the same as --no-cache
     #[arg(long, value_name = "MB", env = "CHAINTAPE_CACHE_MB", default_value_t = 4000)]
     cache_size: u32,
+    /// The chain's forks and consensus, as geth's genesis file or its `config`; a recording keeps them
+    #[arg(long, value_name = "FILE", value_parser = file)]
+    genesis: Option<PathBuf>,
     #[command(flatten)]
     provider: ProviderArgs,
 }
@@ -215,26 +219,32 @@ impl SourceArgs {
             }
         })
     }
-}
 
-pub(crate) async fn open(source: &Source) -> Result<Connection, Problem> {
-    source.open().await.map_err(|error| match error {
-        CassetteError::Missing(_) => Problem::usage(error).with_help(HOW_TO_RECORD),
-        error => error.into(),
-    })
-}
+    pub(crate) async fn open(&self, source: &Source) -> Result<Connection, Problem> {
+        let genesis = self.genesis.as_deref().map(Genesis::load).transpose().map_err(Problem::usage)?;
+        let connection = source.open().await.map_err(|error| match error {
+            CassetteError::Missing(_) => Problem::usage(error).with_help(HOW_TO_RECORD),
+            error => error.into(),
+        })?;
+        Ok(connection.with_genesis(genesis))
+    }
 
-/// The flags that lead to the same answers again, for a shell. They never hold a key.
-pub(crate) fn source_flags(source: &Source, was_recorded: bool) -> String {
-    let upstream = match source {
-        Source::Record { upstream, .. } if !was_recorded => upstream,
-        Source::Fixture { cassette } | Source::Record { cassette, .. } => {
-            return shell_line(&["--cassette", &cassette.to_string_lossy()]);
+    /// The flags that lead to the same answers again, for a shell. They never hold a key.
+    pub(crate) fn flags(&self, source: &Source, was_recorded: bool) -> String {
+        let node = |upstream: &LiveTransport| match upstream.endpoint() {
+            endpoint if endpoint.is_bare() => shell_line(&["--rpc-url", &endpoint.to_string()]),
+            _ => r#"--rpc-url "$RPC_URL""#.into(),
+        };
+        let origin = match source {
+            Source::Record { upstream, .. } if !was_recorded => node(upstream),
+            Source::Fixture { cassette } | Source::Record { cassette, .. } => {
+                shell_line(&["--cassette", &cassette.to_string_lossy()])
+            }
+            Source::Live { upstream, .. } => node(upstream),
+        };
+        match &self.genesis {
+            Some(genesis) => format!("{} {origin}", shell_line(&["--genesis", &genesis.to_string_lossy()])),
+            None => origin,
         }
-        Source::Live { upstream, .. } => upstream,
-    };
-    match upstream.endpoint() {
-        endpoint if endpoint.is_bare() => shell_line(&["--rpc-url", &endpoint.to_string()]),
-        _ => r#"--rpc-url "$RPC_URL""#.into(),
     }
 }

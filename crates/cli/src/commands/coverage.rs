@@ -44,7 +44,7 @@ pub(super) fn advise(coverage: &Coverage, has_missed: bool, recording: Option<&R
     }
     for fork in coverage.hardforks.iter().filter(|fork| fork.choice == ForkChoice::Inferred && !common.quiet) {
         note(format_args!(
-            "note: no schedule gives this chain's fork, so it ran as {}, the newest that its headers allow; --hardfork NAME overrides that",
+            "note: no schedule gives this chain's fork, so it ran as {}, the newest that its headers allow; --hardfork NAME or --genesis FILE overrides that",
             fork.name
         ));
     }

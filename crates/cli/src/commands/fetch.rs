@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::coverage::note_recording;
 use crate::{
-    args::{HOW_TO_RECORD, SourceArgs, number, open},
+    args::{HOW_TO_RECORD, SourceArgs, number},
     common::Common,
     exit::{Exit, Problem},
     terminal::{note, output, output_json},
@@ -17,6 +17,7 @@ use crate::{
 /// Fetch real transactions, with their raw bytes proven against their ids
 #[derive(clap::Args)]
 #[command(
+    mut_arg("genesis", |flag| flag.hide(true)),
     group = ArgGroup::new("what").required(true),
     after_help = "Example:\n  chaintape fetch solana --address JUP6LkbZbjS1jKKwapdHNy74zcZ3tLUZoi5QNyVTaV4 --limit 5 --json"
 )]
@@ -55,7 +56,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let provider =
         if args.abi_of.is_some() && args.provider == Provider::Rpc { Provider::Etherscan } else { args.provider };
     provider.check(args.chain).map_err(Problem::usage)?;
-    let connection = open(&args.source.source_at(provider, args.chain, args.api_url.as_deref())?).await?;
+    let connection = args.source.open(&args.source.source_at(provider, args.chain, args.api_url.as_deref())?).await?;
     if let Some(address) = args.abi_of {
         let abi = provider.explorer(connection.transport(), args.chain_id.unwrap_or(1)).abi(address).await;
         note_recording(

@@ -8,7 +8,7 @@ use chaintape_vcr::VcrProxy;
 
 use super::coverage::note_recording;
 use crate::{
-    args::{HOW_TO_RECORD, SourceArgs, number, open},
+    args::{HOW_TO_RECORD, SourceArgs, number},
     child::{Served, Signals, serve},
     common::Common,
     exit::{Exit, Problem},
@@ -18,6 +18,7 @@ use crate::{
 /// Run a local fork of a chain. The node never sees the upstream's key, and can be recorded
 #[derive(clap::Args)]
 #[command(
+    mut_arg("genesis", |flag| flag.hide(true)),
     after_help = "Example:\n  chaintape fork ethereum --block 19932148 --mode record --cassette fork.vcr.json -- npm test"
 )]
 pub(crate) struct Args {
@@ -73,7 +74,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         true => args.source.source_from(&upstream)?,
         false => args.source.source_at(Provider::Rpc, args.chain, None)?,
     };
-    let (connection, mut signals) = (open(&source).await?, Signals::catch()?);
+    let (connection, mut signals) = (args.source.open(&source).await?, Signals::catch()?);
     let proxy = VcrProxy::serve(connection.watched(), 0).await.map_err(Problem::incomplete)?;
 
     let problem = |error: ForkError| {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::coverage::{label, note_miss, note_recording};
 use crate::{
-    args::{SourceArgs, number, open},
+    args::{SourceArgs, number},
     common::Common,
     exit::{Exit, Problem},
     terminal::{BlockBar, note, output, output_json},
@@ -193,7 +193,7 @@ impl RunArgs {
     ) -> Result<Vec<Report>, Problem> {
         file.indexer().map_err(Problem::usage)?;
         let (connection, scratch) =
-            (open(&self.source.source()?).await?, tempfile::tempdir().map_err(Problem::incomplete)?);
+            (self.source.open(&self.source.source()?).await?, tempfile::tempdir().map_err(Problem::incomplete)?);
         let resumes = tests.iter().any(|test| test.is_full) && self.source.may_cache();
         let mut place = common.cache(0);
         if !resumes {

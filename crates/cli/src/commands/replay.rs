@@ -15,7 +15,7 @@ use super::{
     trace::{ExplorerArgs, narrative_lines},
 };
 use crate::{
-    args::{SourceArgs, open},
+    args::SourceArgs,
     common::Common,
     exit::{Exit, Problem},
     terminal::{BlockBar, output, output_json},
@@ -46,7 +46,7 @@ pub(crate) async fn run(
     let range = settings.range().map_err(Problem::usage)?;
     let abis = load_abis(&settings.abi, Path::new(""), settings.artifacts.as_deref()).map_err(Problem::usage)?;
     let options = ReplayOptions { threads: common.jobs, ..settings.options() };
-    let connection = open(&source_for(estimate, explorer.source(&source, common)?)?).await?;
+    let connection = source.open(&source_for(estimate, explorer.source(&source, common)?)?).await?;
     let history = connection.history();
     let span = range.resolve(&history, &[], options.chain_id).await?.span;
     if estimate {

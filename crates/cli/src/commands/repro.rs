@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::coverage::{Document, note_miss, note_recording};
 use crate::{
-    args::{SourceArgs, open},
+    args::SourceArgs,
     common::Common,
     exit::{Exit, Problem},
     terminal::{note, output, output_json, shell_line},
@@ -87,7 +87,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let root_of = |folder| FoundryProject::find(folder).map(|own| own.map(|own| own.root)).map_err(Problem::usage);
     let (root, own_root) = (root_of(nearest)?, root_of(Path::new(""))?);
     let options = ReplayOptions { threads: common.jobs, hardfork: args.hardfork, ..ReplayOptions::default() };
-    let connection = open(&args.source.cached_source(common)?).await?;
+    let connection = args.source.open(&args.source.cached_source(common)?).await?;
     let saved = repro(connection.history(), args.tx, patch.clone(), &options).await;
     note_miss(saved.is_err() && connection.miss().is_some());
     let recording = connection.close(Completeness::whole_if(saved.is_ok())).map_err(Problem::incomplete)?;

@@ -19,7 +19,7 @@ use serde_json::json;
 
 use super::coverage::{label, note_miss, note_recording};
 use crate::{
-    args::{SourceArgs, number, open},
+    args::{SourceArgs, number},
     common::Common,
     exit::{Exit, Problem},
     terminal::{note, output, output_json},
@@ -72,8 +72,11 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     for file in args.files.iter().filter(|file| !Library::is_bindings(file) && Some(*file) != args.bindings.as_ref()) {
         scenarios.extend(library.load(file).map_err(Problem::usage)?);
     }
-    let connection =
-        if scenarios.iter().any(Scenario::is_forked) { Some(open(&args.source.source()?).await?) } else { None };
+    let connection = if scenarios.iter().any(Scenario::is_forked) {
+        Some(args.source.open(&args.source.source()?).await?)
+    } else {
+        None
+    };
     let options = RunOptions {
         history: connection.as_ref().map(|connection| connection.history()),
         transcripts: common.verbose > 0,
@@ -139,7 +142,7 @@ async fn reproduce(hash: B256, args: &Args, common: &Common) -> Result<Exit, Pro
         .into_iter()
         .map(|(_, own)| own.abi)
         .collect();
-    let connection = open(&args.source.source()?).await?;
+    let connection = args.source.open(&args.source.source()?).await?;
     let text = from_transaction(connection.history(), hash, &abis, args.hardfork).await;
     note_recording(
         connection.close(Completeness::whole_if(text.is_ok())).map_err(Problem::incomplete)?.as_ref(),

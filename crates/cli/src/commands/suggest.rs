@@ -14,7 +14,7 @@ use super::{
     trace::ExplorerArgs,
 };
 use crate::{
-    args::{SourceArgs, file, open},
+    args::{SourceArgs, file},
     common::Common,
     exit::{Exit, Problem},
     terminal::{BlockBar, note, output, output_json},
@@ -68,7 +68,7 @@ fn summary(found: &Suggestions) -> String {
 
 pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     args.settings.range().map_err(Problem::usage)?;
-    let connection = open(&args.explorer.source(&args.source, common)?).await?;
+    let connection = args.source.open(&args.explorer.source(&args.source, common)?).await?;
     let lookup = args.explorer.lookup(&connection);
     let mut miner = args.settings.miner(Path::new(""), &lookup).await?;
     miner.config.options.threads = common.jobs;

@@ -1,10 +1,13 @@
 //! The binary against real nodes and real chain data. Run it with `cargo xtask e2e`.
 
 mod anvil;
+mod arbitrum;
 mod audits;
 mod bank;
+mod block_files;
 mod bulk_reads;
 mod cache;
+mod chains;
 #[path = "../common/mod.rs"]
 mod common;
 mod confirmations;

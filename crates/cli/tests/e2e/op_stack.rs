@@ -1,11 +1,9 @@
 //! Real blocks of the OP stack.
 
-use std::fs::File;
-
-use flate2::{Compression, read::GzDecoder, write::GzEncoder};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
+    block_files::BlockFile,
     common::{Run, chaintape, column},
     shared,
 };
@@ -28,14 +26,9 @@ fn every_transaction_is_verified_with_its_l1_fee() {
         assert_eq!(report["hardforks"][0]["name"], fork);
         verified += column(&report["transactions"], "outcome").iter().filter(|outcome| *outcome == "verified").count();
 
-        let mut data: Value =
-            serde_json::from_str(&std::io::read_to_string(GzDecoder::new(File::open(&file).unwrap())).unwrap())
-                .unwrap();
-        data["receipts"][5]["l1Fee"] = json!("0x1");
-        let altered = tempfile::Builder::new().suffix(".json.gz").tempfile().unwrap();
-        let mut encoder = GzEncoder::new(&altered, Compression::fast());
-        serde_json::to_writer(&mut encoder, &data).unwrap();
-        encoder.finish().unwrap();
+        let mut data = BlockFile::read(&file);
+        data.0["receipts"][5]["l1Fee"] = json!("0x1");
+        let altered = data.save();
         replay(altered.path(), network, number).exits(4).says("l1Fee: the receipt has 1, the replay has");
     }
     assert_eq!(verified, 103);

@@ -124,6 +124,6 @@ fn on_a_clique_chain_the_fees_go_to_the_signer() {
         hex::decode(wallet(&["sign", "--no-hash", &EthereumEncoding.header_hash(&header).to_string()])).unwrap();
     seal[64] -= 27;
     header.extra_data = Some([&[0; 32], &seal[..]].concat().into());
-    let rules = chaintape_evm::profile_of(777, Some("london".parse().unwrap())).unwrap().rules(&header).unwrap();
+    let rules = chaintape_evm::profile_of(777, None, Some("london".parse().unwrap())).unwrap().rules(&header).unwrap();
     assert_eq!(rules.block.beneficiary.to_string(), wallet(&["address"]));
 }

@@ -3,15 +3,16 @@
 use std::{fs, path::Path};
 
 use crate::{
-    common::{Project, column},
+    common::{Project, column, word},
     shared,
 };
 
 /// Replays a range live, recording twice, through the cache twice and from the cassette. Returns its transactions.
-fn replay_every_way(url: &str, first: u64, last: u64) -> usize {
+pub(crate) fn replay_every_way(url: &str, first: u64, last: u64, flags: &str) -> usize {
     let project = Project::new("");
-    let replay =
-        |more: &str| project.run(&format!("replay --from-block {first} --to-block {last} --json {more}")).exits(0);
+    let replay = |more: &str| {
+        project.run(&format!("replay --from-block {first} --to-block {last} --json {flags} {more}")).exits(0)
+    };
     let live = replay(&format!("--rpc-url {url}"));
     let cached = "--cache-size 100 --db-url cache.db";
     for more in ["--mode record --cassette a -j 1", "--mode record --cassette b -j 4", cached, cached, "--cassette a"] {
@@ -28,14 +29,18 @@ fn replay_every_way(url: &str, first: u64, last: u64) -> usize {
 
 #[test]
 fn consecutive_blocks_verify_every_way() {
-    for (run, network, first, last, transactions) in [
-        ("mainnet-osaka", "mainnet", 24_628_607, 24_628_608, 212),
-        ("mainnet-into-cancun", "mainnet", 19_426_586, 19_426_587, 164),
-        ("optimism", "optimism", 109_279_675, 109_279_689, 150),
+    let genesis = format!("--genesis {}", word(shared().path("data/ethereum/runs/execapis/genesis.json")));
+    for (run, network, first, last, transactions, flags) in [
+        ("mainnet-osaka", "mainnet", 24_628_607, 24_628_608, 212, ""),
+        ("mainnet-into-cancun", "mainnet", 19_426_586, 19_426_587, 164, ""),
+        ("optimism", "optimism", 109_279_675, 109_279_689, 150, ""),
+        ("scroll", "scroll", 14_919_991, 14_920_010, 23, ""),
+        ("linea", "linea", 2_982_051, 2_982_061, 338, ""),
+        ("execapis", "execapis", 1, 54, 249, &genesis),
     ] {
         let node =
             shared().archive_node(&shared().path(&format!("data/ethereum/runs/{run}/blocks")), &["--network", network]);
-        assert_eq!(replay_every_way(&node.unwrap().url, first, last), transactions);
+        assert_eq!(replay_every_way(&node.unwrap().url, first, last, flags), transactions);
     }
 }
 
@@ -44,7 +49,7 @@ fn single_blocks_verify_every_way() {
     let verified = |file: &Path| {
         let (network, number) = file.file_prefix()?.to_str()?.rsplit_once('-')?;
         let node = shared().archive_node(file, &["--network", network]).ok()?;
-        Some(replay_every_way(&node.url, number.parse().ok()?, number.parse().ok()?))
+        Some(replay_every_way(&node.url, number.parse().ok()?, number.parse().ok()?, ""))
     };
     let files = fs::read_dir(shared().path("data/ethereum/blocks")).unwrap();
     assert_eq!(files.map(|entry| verified(&entry.unwrap().path()).unwrap()).sum::<usize>(), 4303 + 103);

@@ -6,42 +6,68 @@ use alloy_eips::{
 };
 use alloy_evm::eth::dao_fork::{DAO_HARDFORK_ACCOUNTS, DAO_HARDFORK_BENEFICIARY};
 use alloy_hardforks::{EthereumChainHardforks, mainnet::MAINNET_DAO_BLOCK};
-use alloy_primitives::{Address, B256, U256};
-use chaintape_history::{Block, Encoding, EthereumEncoding, Header, Transaction};
+use alloy_primitives::{Address, B256, U256, utils::Unit};
+use chaintape_history::{Block, Consensus, Encoding, EthereumEncoding, Genesis, Header, Transaction};
 use revm::{
-    context::{BlockEnv, CfgEnv, TxEnv, result::ExecutionResult},
+    context::{TxEnv, result::ExecutionResult},
     context_interface::block::BlobExcessGasAndPrice,
     handler::SystemCallTx,
     primitives::hardfork::SpecId,
     state::{Account, EvmState},
 };
 
-use super::{ChainProfile, Hardfork};
+use super::{ChainProfile, Hardfork, Provenance, schedule::Schedule};
 use crate::{ExecError, ForkChoice, Machine, Observer, Rules, RulesError, State, machine::signer_of};
 
 /// The blob fee grows as e^(excess / fraction), so it passes 2^128 wei before this exponent.
 const LARGEST_BLOB_FEE_EXPONENT: u128 = 90;
+/// Every reward for a block or an uncle is a multiple of this part of an ether.
+const REWARD_PARTS: u64 = 32;
 
 /// The profile of Ethereum. It knows the schedules of mainnet, Sepolia, Hoodi and Holesky.
 #[derive(Debug, Clone)]
 pub struct Ethereum {
     chain_id: u64,
-    schedule: Option<EthereumChainHardforks>,
+    schedule: Option<Schedule>,
+    /// The contracts of EIP-7002 and EIP-7251, which are called at the end of each block.
+    request_contracts: [Address; 2],
     forced: Option<Hardfork>,
+    provenance: Provenance,
     is_provable: bool,
+    sampling_interval: Option<u64>,
 }
 
 impl Ethereum {
     /// The profile for this chain id. With `forced`, every block runs under that fork.
     pub fn new(chain_id: u64, forced: Option<Hardfork>) -> Self {
-        let schedule = match chain_id {
+        let forks = match chain_id {
             1 => Some(EthereumChainHardforks::mainnet()),
             17_000 => Some(EthereumChainHardforks::holesky()),
             560_048 => Some(EthereumChainHardforks::hoodi()),
             11_155_111 => Some(EthereumChainHardforks::sepolia()),
             _ => None,
         };
-        Self { chain_id, schedule, forced, is_provable: true }
+        Self {
+            chain_id,
+            provenance: if forks.is_some() { Provenance::Known } else { Provenance::Assumed },
+            schedule: forks.map(|forks| Schedule::new(forks, Some(Consensus::Ethash))),
+            request_contracts: [WITHDRAWAL_REQUEST_PREDEPLOY_ADDRESS, CONSOLIDATION_REQUEST_PREDEPLOY_ADDRESS],
+            forced,
+            is_provable: true,
+            sampling_interval: None,
+        }
+    }
+
+    pub(super) fn with_schedule(self, schedule: Schedule, request_contracts: [Address; 2]) -> Self {
+        Self { schedule: Some(schedule), request_contracts, provenance: Provenance::Known, ..self }
+    }
+
+    pub(super) fn of_genesis(genesis: &Genesis, forced: Option<Hardfork>) -> Result<Self, RulesError> {
+        let plain = Self::new(genesis.chain_id, forced);
+        let request_contracts =
+            [0, 1].map(|which| genesis.request_contracts[which].unwrap_or(plain.request_contracts[which]));
+        let scheduled = plain.with_schedule(Schedule::of_genesis(genesis)?, request_contracts);
+        Ok(Self { provenance: Provenance::Genesis, ..scheduled })
     }
 
     /// The same rules for a chain that hashes its blocks in a way of its own.
@@ -49,8 +75,13 @@ impl Ethereum {
         Self { is_provable: false, ..self }
     }
 
+    /// The same in place of a chain's own rules, as a dev node's fork of it has them.
+    pub(super) fn standing_in_for(self, chain: Option<&dyn ChainProfile>) -> Self {
+        Self { sampling_interval: chain.and_then(ChainProfile::sampling_interval), ..self.without_proofs() }
+    }
+
     fn fork_of(&self, header: &Header) -> (Hardfork, ForkChoice) {
-        let scheduled = self.schedule.as_ref().map(|schedule| Hardfork::scheduled(schedule, header));
+        let scheduled = self.schedule.as_ref().map(|schedule| schedule.fork_of(header));
         // The header outranks the schedule: this is a dev node with a borrowed id, or a fork scheduled since.
         match (self.forced, scheduled.filter(|fork| !fork.is_older_than(header))) {
             (Some(fork), _) => (fork, ForkChoice::Forced),
@@ -58,28 +89,33 @@ impl Ethereum {
             (None, None) => (Hardfork::inferred(header), ForkChoice::Inferred),
         }
     }
-}
 
-/// The field's value if the fork has it, and an error if the header then lacks it.
-fn field_since<T>(
-    since: SpecId,
-    fork: Hardfork,
-    field: &'static str,
-    value: Option<T>,
-) -> Result<Option<T>, RulesError> {
-    if fork.spec() < since {
-        return Ok(None);
+    /// Who has sealed a block of Clique, and so gets its fees. There `miner` is only the subject of a vote.
+    fn sealer(&self, header: &Header) -> Option<Address> {
+        let is_mined = self.schedule.as_ref().is_some_and(|schedule| schedule.consensus == Some(Consensus::Ethash));
+        let (rest, seal) = header.extra_data.as_ref().filter(|_| !is_mined)?.split_last_chunk::<65>()?;
+        header.difficulty.filter(|turn| (U256::ONE..=U256::from(2)).contains(turn) && rest.len() >= 32)?;
+        let unsealed = Header { extra_data: Some(rest.to_vec().into()), ..header.clone() };
+        let [r, s] = [&seal[..32], &seal[32..64]].map(U256::from_be_slice);
+        signer_of(&EthereumEncoding.header_hash(&unsealed), seal[64] == 1, r, s)
     }
-    value.map(Some).ok_or_else(|| RulesError::MissingField { field, fork: fork.to_string() })
-}
 
-/// Who has sealed a block of Clique, and so gets its fees. There `miner` is only the subject of a vote.
-fn sealer(header: &Header) -> Option<Address> {
-    let (rest, seal) = header.extra_data.as_ref()?.split_last_chunk::<65>()?;
-    header.difficulty.filter(|turn| (U256::ONE..=U256::from(2)).contains(turn) && rest.len() >= 32)?;
-    let unsealed = Header { extra_data: Some(rest.to_vec().into()), ..header.clone() };
-    let [r, s] = [&seal[..32], &seal[32..64]].map(U256::from_be_slice);
-    signer_of(&EthereumEncoding.header_hash(&unsealed), seal[64] == 1, r, s)
+    /// Whether the block ends with rewards, also for uncles, whose miners it does not name.
+    fn has_rewards(&self, header: &Header, rules: &Rules) -> bool {
+        rules.spec() < SpecId::MERGE && self.sealer(header).is_none()
+    }
+
+    fn blob_price(&self, fork: Hardfork, header: &Header) -> Result<Option<BlobExcessGasAndPrice>, RulesError> {
+        let Some((excess, mut params)) = header.excess_blob_gas.zip(fork.blob_params()) else { return Ok(None) };
+        if let Some(fraction) = self.schedule.as_ref().and_then(|schedule| schedule.blob_fraction(header.timestamp)) {
+            params.update_fraction = fraction.max(1).into();
+        }
+        let excess_blob_gas = excess.to::<u64>();
+        if u128::from(excess_blob_gas) / params.update_fraction > LARGEST_BLOB_FEE_EXPONENT {
+            return Err(RulesError::OutOfRange("excessBlobGas"));
+        }
+        Ok(Some(BlobExcessGasAndPrice { excess_blob_gas, blob_gasprice: params.calc_blob_fee(excess_blob_gas) }))
+    }
 }
 
 impl ChainProfile for Ethereum {
@@ -87,44 +123,33 @@ impl ChainProfile for Ethereum {
         self.is_provable.then_some(&EthereumEncoding)
     }
 
+    fn provenance(&self) -> Provenance {
+        self.provenance
+    }
+
+    fn sampling_interval(&self) -> Option<u64> {
+        self.sampling_interval
+    }
+
     fn rules(&self, header: &Header) -> Result<Rules, RulesError> {
         let (fork, choice) = self.fork_of(header);
-        let mut cfg = CfgEnv::new_with_spec(fork.spec()).with_chain_id(self.chain_id);
-        // Dev nodes mine what these checks refuse, and a mined transaction has passed its chain's own.
-        cfg.disable_eip3607 = true;
-        cfg.disable_block_gas_limit = true;
-        if fork.spec() == SpecId::OSAKA {
-            cfg.tx_gas_limit_cap = Some(u64::MAX);
+        let is_merged = fork.spec() >= SpecId::MERGE;
+        let needed = [
+            (SpecId::CANCUN, "parentBeaconBlockRoot", header.parent_beacon_block_root.is_some()),
+            (SpecId::CANCUN, "excessBlobGas", header.excess_blob_gas.is_some()),
+            (SpecId::MERGE, "mixHash", header.mix_hash.is_some()),
+            (SpecId::FRONTIER, "difficulty", header.difficulty.is_some() || is_merged),
+            (SpecId::LONDON, "baseFeePerGas", header.base_fee_per_gas.is_some()),
+            (SpecId::AMSTERDAM, "slotNumber", header.slot_number.is_some()),
+        ];
+        if let Some((_, field, _)) = needed.into_iter().find(|(since, _, is_there)| fork.spec() >= *since && !is_there)
+        {
+            return Err(RulesError::MissingField { field, fork: fork.to_string() });
         }
-
-        field_since(SpecId::CANCUN, fork, "parentBeaconBlockRoot", header.parent_beacon_block_root)?;
-        let excess = field_since(SpecId::CANCUN, fork, "excessBlobGas", header.excess_blob_gas)?;
-        let blob_price =
-            excess.map(|excess| excess.to::<u64>()).zip(fork.blob_params()).map(|(excess_blob_gas, params)| {
-                if u128::from(excess_blob_gas) / params.update_fraction > LARGEST_BLOB_FEE_EXPONENT {
-                    return Err(RulesError::OutOfRange("excessBlobGas"));
-                }
-                Ok(BlobExcessGasAndPrice { excess_blob_gas, blob_gasprice: params.calc_blob_fee(excess_blob_gas) })
-            });
-        let prevrandao = field_since(SpecId::MERGE, fork, "mixHash", header.mix_hash)?;
-        let difficulty = match prevrandao {
-            Some(_) => None,
-            None => field_since(SpecId::FRONTIER, fork, "difficulty", header.difficulty)?,
-        };
-        let block = BlockEnv {
-            number: U256::from(header.number),
-            beneficiary: sealer(header).unwrap_or(header.miner),
-            timestamp: U256::from(header.timestamp),
-            gas_limit: header.gas_limit,
-            basefee: field_since(SpecId::LONDON, fork, "baseFeePerGas", header.base_fee_per_gas)?
-                .unwrap_or_default()
-                .to(),
-            difficulty: difficulty.unwrap_or_default(),
-            prevrandao,
-            blob_excess_gas_and_price: blob_price.transpose()?,
-            slot_num: field_since(SpecId::AMSTERDAM, fork, "slotNumber", header.slot_number)?.unwrap_or_default().to(),
-        };
-        Ok(Rules { fork: fork.to_string(), choice, cfg, block, precompiles: None })
+        let mut rules = Rules { choice, ..Rules::new(fork, fork.spec(), self.chain_id, header) };
+        rules.block.beneficiary = self.sealer(header).unwrap_or(header.miner);
+        rules.block.blob_excess_gas_and_price = self.blob_price(fork, header)?;
+        Ok(rules)
     }
 
     fn rules_of(&self, block: &Block) -> Result<Rules, RulesError> {
@@ -138,7 +163,9 @@ impl ChainProfile for Ethereum {
 
     fn other_rules(&self, header: &Header, rules: &Rules) -> Vec<Rules> {
         let forks = Hardfork::all().into_iter().filter(|fork| !fork.is_older_than(header));
-        let others = forks.filter_map(|fork| Self::new(rules.cfg.chain_id, Some(fork)).rules(header).ok());
+        let others = forks.filter_map(|fork| {
+            Self { chain_id: rules.cfg.chain_id, forced: Some(fork), ..self.clone() }.rules(header).ok()
+        });
         let mut others: Vec<_> = others.filter(|other| other.fork != rules.fork).collect();
         others.sort_by_key(|other| (other.spec() as u8).abs_diff(rules.spec() as u8));
         others
@@ -158,14 +185,25 @@ impl ChainProfile for Ethereum {
         Ok(changes)
     }
 
-    fn changed_at_end(&self, header: &Header, rules: &Rules) -> Option<Vec<Address>> {
-        // Before the Merge there are rewards, also for uncles, whose miners a block does not name.
-        if !(SpecId::MERGE..=SpecId::OSAKA).contains(&rules.spec()) {
+    fn changed_at_end(&self, Block { header, .. }: &Block, rules: &Rules) -> Option<Vec<Address>> {
+        if self.has_rewards(header, rules) || rules.spec() > SpecId::OSAKA {
             return None;
         }
         let withdrawals = header.withdrawals.as_deref().or(header.withdrawals_root.is_none().then_some(&[]))?;
-        let queues = [WITHDRAWAL_REQUEST_PREDEPLOY_ADDRESS, CONSOLIDATION_REQUEST_PREDEPLOY_ADDRESS];
-        Some(withdrawals.iter().map(|withdrawal| withdrawal.address).chain(queues).collect())
+        Some(withdrawals.iter().map(|withdrawal| withdrawal.address).chain(self.request_contracts).collect())
+    }
+
+    fn may_end_with(
+        &self,
+        Block { header, .. }: &Block,
+        rules: &Rules,
+        account: Address,
+        [left, end]: [U256; 2],
+    ) -> bool {
+        let withdrawals = header.withdrawals.iter().flatten().filter(|withdrawal| withdrawal.address == account);
+        let left = withdrawals.fold(left, |sum, withdrawal| sum.saturating_add(withdrawal.amount_wei()));
+        let is_reward = |more: U256| (more % (Unit::ETHER.wei() / U256::from(REWARD_PARTS))).is_zero();
+        left == end || (self.has_rewards(header, rules) && end.checked_sub(left).is_some_and(is_reward))
     }
 
     fn execute(
@@ -181,7 +219,7 @@ impl ChainProfile for Ethereum {
 }
 
 /// Calls a system contract, and keeps only its own changes. It warms nothing and pays nobody.
-fn system_call(
+pub(super) fn system_call(
     rules: &Rules,
     state: &dyn State,
     contract: Address,

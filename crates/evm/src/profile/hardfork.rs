@@ -53,10 +53,17 @@ impl Hardfork {
     }
 
     /// The fork that a schedule gives the block.
-    pub(super) fn scheduled(schedule: &EthereumChainHardforks, header: &Header) -> Self {
+    pub(super) fn scheduled(schedule: &EthereumChainHardforks, header: &Header, is_merged: bool) -> Self {
         Self::newest(|fork| {
-            schedule.ethereum_fork_activation(fork).active_at_timestamp_or_number(header.timestamp, header.number)
+            (is_merged && fork == Fork::Paris)
+                || schedule
+                    .ethereum_fork_activation(fork)
+                    .active_at_timestamp_or_number(header.timestamp, header.number)
         })
+    }
+
+    pub(super) fn fork(self) -> Fork {
+        self.fork
     }
 
     /// The newest fork that the header's fields allow.

@@ -1,33 +1,66 @@
-//! Which profile a chain id gets.
+//! Which profile a chain gets. A new chain is a module beside this one, and a line here.
 
 use std::sync::Arc;
 
-use super::{ChainProfile, Ethereum, Hardfork, OpStack};
+use chaintape_history::Genesis;
+
+use super::{ChainProfile, Ethereum, Hardfork, arbitrum::Arbitrum, linea, op::OpStack, scroll::Scroll};
 use crate::RulesError;
 
 /// Chains whose fees, system transactions or opcodes are not Ethereum's, with their testnets.
-const UNMODELLED: [(&str, &[u64]); 12] = [
-    ("Arbitrum", &[42_161, 42_170, 421_614]),
+const UNMODELLED: [(&str, &[u64]); 22] = [
+    ("Abstract", &[2741, 11_124]),
+    ("Arbitrum Nova", &[42_170]),
+    ("Arbitrum Sepolia", &[421_614]),
     ("Avalanche", &[43_114, 43_113]),
+    ("Berachain", &[80_094, 80_069]),
     ("Blast", &[81_457, 168_587_773]),
     ("BNB Smart Chain", &[56, 97]),
     ("Celo", &[42_220, 11_142_220]),
+    ("Fraxtal", &[252, 2522]),
+    ("Gnosis", &[100, 10_200]),
     ("HyperEVM", &[999]),
     ("Mantle", &[5000, 5003]),
+    ("MegaETH", &[4326, 6343]),
     ("Monad", &[143, 10_143]),
+    ("opBNB", &[204, 5611]),
     ("Polygon PoS", &[137, 80_002]),
     ("Polygon zkEVM", &[1101, 2442]),
-    ("Scroll", &[534_352, 534_351]),
+    ("Sei", &[1329, 1328]),
+    ("Silent Data", &[380_929]),
+    ("Sonic", &[146, 14_601]),
+    ("Taiko", &[167_000, 167_009]),
     ("zkSync Era", &[324, 300]),
 ];
 
-/// The profile of a chain: the OP stack's or Ethereum's. A chain that is known to follow neither is refused by name,
-/// unless a fork is `forced`.
-pub fn profile_of(chain_id: u64, forced: Option<Hardfork>) -> Result<Arc<dyn ChainProfile>, RulesError> {
-    match (OpStack::new(chain_id, forced), UNMODELLED.iter().find(|(_, ids)| ids.contains(&chain_id))) {
-        (Some(profile), _) => Ok(Arc::new(profile)),
-        (None, Some((name, _))) if forced.is_none() => Err(RulesError::Unmodelled(name)),
-        (None, Some(_)) => Ok(Arc::new(Ethereum::new(chain_id, forced).without_proofs())),
-        (None, None) => Ok(Arc::new(Ethereum::new(chain_id, forced))),
+fn shared(profile: impl ChainProfile + 'static) -> Arc<dyn ChainProfile> {
+    Arc::new(profile)
+}
+
+/// The profile of a chain, by its genesis or else by its id. A chain that is known to have rules which are not modelled
+/// is refused by name, unless a fork is `forced`.
+pub fn profile_of(
+    chain_id: u64,
+    genesis: Option<&Genesis>,
+    forced: Option<Hardfork>,
+) -> Result<Arc<dyn ChainProfile>, RulesError> {
+    match genesis {
+        Some(genesis) if genesis.is_op_stack => return OpStack::of_genesis(genesis, forced).map(shared),
+        Some(genesis) => return Ethereum::of_genesis(genesis, forced).map(shared),
+        None => {}
+    }
+    let like_ethereum =
+        OpStack::new(chain_id, forced).map(shared).or_else(|| linea::profile(chain_id, forced).map(shared));
+    let unlike_ethereum = || Scroll::new(chain_id).map(shared).or_else(|| Arbitrum::new(chain_id).map(shared));
+    let unmodelled = UNMODELLED.iter().find(|(_, ids)| ids.contains(&chain_id));
+    match (like_ethereum, unlike_ethereum(), unmodelled) {
+        (Some(profile), ..) => Ok(profile),
+        (None, None, None) => Ok(shared(Ethereum::new(chain_id, forced))),
+        // A dev node's fork of such a chain runs Ethereum's rules.
+        (None, own, _) if forced.is_some() => {
+            Ok(shared(Ethereum::new(chain_id, forced).standing_in_for(own.as_deref())))
+        }
+        (None, Some(profile), _) => Ok(profile),
+        (None, None, Some((name, _))) => Err(RulesError::Unmodelled(name.to_string())),
     }
 }

@@ -1,28 +1,60 @@
 //! What differs from chain to chain.
 
+mod arbitrum;
 mod ethereum;
 mod hardfork;
 mod known;
+mod linea;
 mod op;
+mod schedule;
+mod scroll;
 mod transaction;
 
 use std::fmt;
 
-use alloy_primitives::Address;
+use alloy_primitives::{Address, U256};
 use chaintape_history::{Block, Encoding, Header, Receipt, Transaction};
 use revm::{context::result::ExecutionResult, state::EvmState};
 
 use crate::{Divergence, ExecError, Observer, Rules, RulesError, State, machine::signer_of};
 
-pub use self::{ethereum::Ethereum, hardfork::Hardfork, known::profile_of, op::OpStack};
+pub use self::{ethereum::Ethereum, hardfork::Hardfork, known::profile_of};
+
+/// Where a chain's rules come from. No receipt shows where fees go, so the balances that a replay leaves are compared
+/// with the node's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Provenance {
+    /// They are built in. One block of a run is compared.
+    Known,
+    /// A genesis file gives them. Every block is compared after which the node has the state.
+    Genesis,
+    /// They are assumed to be Ethereum's. Every block is compared, and without that there is no verdict.
+    Assumed,
+}
 
 /// A chain's rules, fees and transaction types.
 ///
 /// Nothing else in a replay knows which EVM runs a transaction. A chain that is like Ethereum runs a
-/// [`Machine`](crate::Machine), with its own handler if it has its own fees. Any other builds the EVM that it needs.
+/// [`Machine`](crate::Machine), with its own [`Fees`](crate::Fees) and [`EvmExtension`](crate::EvmExtension). Any other
+/// builds the EVM that it needs.
 pub trait ChainProfile: fmt::Debug + Send + Sync {
     /// How its blocks are hashed. With `None` they cannot be proven, and the report says so.
     fn encoding(&self) -> Option<&dyn Encoding>;
+
+    /// How far its fees are taken on trust.
+    fn provenance(&self) -> Provenance {
+        Provenance::Known
+    }
+
+    /// The first block that it models, and a name for what came before.
+    fn first_block(&self) -> Option<(u64, String)> {
+        None
+    }
+
+    /// If its blocks are too many to ask about each, how far apart its state is sampled in a search.
+    fn sampling_interval(&self) -> Option<u64> {
+        None
+    }
 
     /// The rules and environment of the block with this header.
     fn rules(&self, header: &Header) -> Result<Rules, RulesError>;
@@ -51,8 +83,18 @@ pub trait ChainProfile: fmt::Debug + Send + Sync {
 
     /// The accounts that change after the block's last transaction. With `None` they are unknown, and no state is
     /// carried into the next block.
-    fn changed_at_end(&self, _header: &Header, _rules: &Rules) -> Option<Vec<Address>> {
+    fn changed_at_end(&self, _block: &Block, _rules: &Rules) -> Option<Vec<Address>> {
         None
+    }
+
+    /// An account that gets all fees. A node that lacks it has only what the EVM reads, and so no balances to compare.
+    fn fee_vault(&self) -> Option<Address> {
+        None
+    }
+
+    /// Whether an account that the block's transactions leave with one balance can have the other at the block's end.
+    fn may_end_with(&self, _block: &Block, _rules: &Rules, _account: Address, [left, end]: [U256; 2]) -> bool {
+        left == end
     }
 
     /// The first way in which a result differs from the receipt. `before` is the state that the transaction ran on.
@@ -74,4 +116,16 @@ pub trait ChainProfile: fmt::Debug + Send + Sync {
         };
         signer_of(&hash, parity, r, s) != Some(tx.from)
     }
+}
+
+/// The difference between a computed L1 fee and the one in a receipt.
+fn compare_l1_fee(receipt: &Receipt, fee: U256) -> Option<Divergence> {
+    let show = |fee: Option<U256>| fee.map_or_else(|| "none".into(), |fee| fee.to_string());
+    let stated = receipt.other.get("l1Fee").ok().flatten();
+    Divergence::of("l1Fee", show(stated.or(fee.is_zero().then_some(fee))), show(Some(fee)))
+}
+
+/// The error of a transaction that needs something which is not modelled.
+fn unmodelled(what: impl fmt::Display) -> ExecError {
+    ExecError::Unsupported(format!("it needs {what}, which is not modelled"))
 }

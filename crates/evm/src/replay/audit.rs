@@ -13,12 +13,12 @@ use super::{
     examiner::Examiner,
     rounds::{Ready, Rounds},
 };
-use crate::ForkChoice;
+use crate::{ForkChoice, Rules};
 
 const DEV_CHAIN_IDS: [u64; 2] = [1337, 31_337];
 
-async fn is_dev_node(source: &dyn HistorySource, ready: &Ready) -> bool {
-    DEV_CHAIN_IDS.contains(&ready.rules.cfg.chain_id) || source.is_dev_node().await
+pub(super) async fn is_dev_node(source: &dyn HistorySource, rules: &Rules) -> bool {
+    DEV_CHAIN_IDS.contains(&rules.cfg.chain_id) || source.is_dev_node().await
 }
 
 /// No bulk read gives a precompile's account, and nobody sets it by hand.
@@ -33,7 +33,7 @@ async fn to_ask_again(source: &dyn HistorySource, ready: &Ready, is_from_the_sto
         return Vec::new();
     }
     let is_unscheduled = rules.choice != ForkChoice::Scheduled;
-    let is_dev = (is_from_the_store || !is_unscheduled) && is_dev_node(source, ready).await;
+    let is_dev = (is_from_the_store || !is_unscheduled) && is_dev_node(source, rules).await;
     let is_doubtful = |key: &StateKey| match (witness.carried.contains(key), rests_on.contains(key)) {
         (true, false) => (is_dev || is_unscheduled) && !is_precompile(key),
         (is_carried, is_read) => is_read && (is_carried || (is_dev && is_from_the_store)),

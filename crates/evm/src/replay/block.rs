@@ -5,6 +5,7 @@ use std::sync::Arc;
 use chaintape_history::{Block, HistoryError, Witness};
 
 use super::{
+    balances::{Balances, Imbalance},
     coverage::{Coverage, Gap, GapCause, Proven},
     examiner::Replayed,
 };
@@ -25,6 +26,7 @@ pub struct BlockReplay<F> {
     pub(super) witness: Witness,
     /// What it changed, if it was replayed only in part.
     pub(super) changes: Overlay,
+    pub(super) balances: Balances,
 }
 
 /// A block whose header, transactions and receipts are proven against its hash, whose hash is that of the node's
@@ -55,6 +57,8 @@ pub(super) enum ReplayError {
     Rules(#[from] RulesError),
     #[error("before the first transaction: {0}")]
     Prelude(ExecError),
+    #[error(transparent)]
+    Balance(#[from] Imbalance),
 }
 
 impl<F> VerifiedBlock<F> {
@@ -121,9 +125,11 @@ pub(super) fn conclude<F>(number: u64, outcome: Result<BlockReplay<F>, ReplayErr
         let cause = match &error {
             ReplayError::History(cause) => Some(cause),
             ReplayError::Prelude(cause) => history_error(cause),
-            ReplayError::Rules(_) => None,
+            ReplayError::Rules(_) | ReplayError::Balance(_) => None,
         };
-        UnverifiedBlock::for_lack(number, cause, error.to_string())
+        let unverified = UnverifiedBlock::for_lack(number, cause, error.to_string());
+        let is_fatal = unverified.is_fatal || matches!(error, ReplayError::Balance(Imbalance::Differs { .. }));
+        UnverifiedBlock { is_fatal, ..unverified }
     })?;
     let Some((index, stop)) = replay.stop() else { return Ok(VerifiedBlock(replay)) };
     let subject = format!("transaction {index} ({})", replay.block.transactions[index].0.hash);

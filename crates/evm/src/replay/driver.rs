@@ -79,9 +79,9 @@ impl Driver {
             Rounds::new(self.history.clone(), self.profile.clone(), self.codes.clone(), blocks, examiner.clone());
         let (mut accounts, mut slots, mut heavy, mut named) =
             (Vec::new(), Vec::new(), Vec::new(), AddressSet::default());
-        for (place, Ready { block, examined, witness, .. }) in rounds.blocks.iter().enumerate() {
+        for (place, Ready { block, rules, examined, witness, .. }) in rounds.blocks.iter().enumerate() {
             if witness.values.is_empty() {
-                accounts.extend(rounds.guesses(place, named_accounts(block, examined.end)));
+                accounts.extend(rounds.guesses(place, named_accounts(block, rules.block.beneficiary, examined.end)));
                 slots.extend(rounds.guesses(place, named_slots(block, examined.end)));
                 heavy.extend(is_worth_a_trace(block, examined.end, &mut named).then_some(place));
             }

@@ -9,11 +9,11 @@ const NEIGHBOURS: u64 = 2;
 const FIRST_SLOTS: u64 = 16;
 
 /// The accounts that a block's first `count` transactions and their receipts name.
-pub(super) fn named_accounts(block: &Block, count: usize) -> Vec<StateKey> {
+pub(super) fn named_accounts(block: &Block, beneficiary: Address, count: usize) -> Vec<StateKey> {
     let mut accounts = Vec::new();
     for (tx, receipt) in block.transactions.iter().take(count) {
         let recipient = tx.to.or_else(|| Some(tx.from.create(tx.nonce?.to())));
-        accounts.extend([block.header.miner, tx.from].into_iter().chain(recipient));
+        accounts.extend([beneficiary, tx.from].into_iter().chain(recipient));
         accounts.extend(receipt.logs.iter().map(|log| log.address));
         accounts.extend(tx.access_list.iter().flat_map(|list| list.iter()).map(|item| item.address));
     }

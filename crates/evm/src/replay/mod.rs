@@ -4,6 +4,7 @@
 //! history to its verdicts, [`rounds`] executes it between round trips, and [`loaded`] holds the state that has arrived.
 
 mod audit;
+mod balances;
 mod block;
 mod codes;
 mod coverage;

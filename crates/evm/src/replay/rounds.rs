@@ -11,6 +11,7 @@ use chaintape_history::{Block, History, Need, Read, StateKey, Witness};
 use revm::state::{AccountInfo, EvmState};
 
 use super::{
+    balances::Balances,
     codes::Codes,
     examiner::{Examiner, Executed, Replayed},
     loaded::{Fetched, Loaded},
@@ -37,6 +38,8 @@ pub(super) struct Ready {
     pub(super) has_news: bool,
     /// What was read of the state before it for findings that rest on state.
     pub(super) rests_on: HashSet<StateKey>,
+    /// What its transactions have left so far.
+    pub(super) balances: Balances,
 }
 
 /// A block's place among the others, and a transaction's in the block. With none, what precedes the first.
@@ -177,6 +180,9 @@ impl<E: Examiner> Rounds<E> {
                 Err(error) => self.failure = Some(error),
             }
             ready.rests_on.extend(run.rests_on);
+            if let Some(index) = step.1 {
+                ready.balances.note(ready.block.transactions[index].0.from, &run.changes);
+            }
             self.verified.commit(&run.changes, spec);
             self.trials[self.next] = None;
             // Nobody knows what a transaction that differs has really changed.

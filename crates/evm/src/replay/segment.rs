@@ -20,7 +20,7 @@ use super::{
     examiner::{Examiner, Replayed},
     rounds::{Ready, Rounds},
 };
-use crate::{ChainProfile, Overlay};
+use crate::{ChainProfile, ExecError, Overlay};
 
 const SINGLE_BLOCKS_IN_FLIGHT: usize = 8;
 
@@ -48,7 +48,9 @@ pub(super) struct Engine {
     pub(super) history: History,
     pub(super) profile: Arc<dyn ChainProfile>,
     pub(super) extent: Extent,
-    driver: Driver,
+    pub(super) driver: Driver,
+    /// The balances that a block leaves have been held against the node's.
+    pub(super) has_compared_balances: AtomicBool,
     /// Carried state has turned out wrong on this chain.
     distrusts_carrying: AtomicBool,
 }
@@ -62,7 +64,8 @@ pub(super) fn follows(header: &Header, before: B256) -> bool {
 impl Engine {
     pub(super) fn new(history: History, profile: Arc<dyn ChainProfile>, threads: usize, extent: Extent) -> Self {
         let driver = Driver::new(history.clone(), profile.clone(), threads);
-        Self { history, profile, extent, driver, distrusts_carrying: AtomicBool::new(false) }
+        let (has_compared_balances, distrusts_carrying) = Default::default();
+        Self { history, profile, extent, driver, has_compared_balances, distrusts_carrying }
     }
 
     /// One result for each block, in order.
@@ -109,9 +112,11 @@ impl Engine {
         let (mut outcomes, senders) = join(self.execute_all(blocks, examiner), self.check_senders(new)).await;
         let has_news = is_new.contains(&true) || outcomes.iter().flatten().any(|(_, has_news)| *has_news);
         // The node may have changed its history since it gave the blocks, or given them from a fork that it has left.
-        let confirmed = if has_news && senders.is_ok() { self.history.confirm(last).await } else { senders };
-        if let Err(error) = confirmed {
-            return outcomes.into_iter().map(|outcome| outcome.and(Err(error.clone().into()))).collect();
+        let confirmed = async { if has_news && senders.is_ok() { self.history.confirm(last).await } else { senders } };
+        let replays = outcomes.iter().flatten().map(|(replay, _)| replay).collect();
+        let (confirmed, compared) = join(confirmed, self.compare_balances(replays)).await;
+        if let Err(error) = confirmed.map_err(ReplayError::from).and(compared) {
+            return outcomes.into_iter().map(|outcome| outcome.and(Err(error.clone()))).collect();
         }
         let (mut verified, mut unverified) = (Vec::new(), Vec::new());
         for (outcome, is_new) in outcomes.iter_mut().zip(is_new) {
@@ -155,7 +160,7 @@ impl Engine {
         }
     }
 
-    fn prepare(&self, SegmentBlock { block, witness, .. }: SegmentBlock) -> Result<Ready, ReplayError> {
+    pub(super) fn prepare(&self, SegmentBlock { block, witness, .. }: SegmentBlock) -> Result<Ready, ReplayError> {
         let rules = self.profile.rules_of(&block)?;
         let index_of = |hash| {
             block.transactions.iter().position(|(tx, _)| tx.hash == hash).ok_or(HistoryError::NoSuchTransaction(hash))
@@ -165,8 +170,17 @@ impl Engine {
             Extent::Before(hash) => index_of(hash).map(|index| index..index)?,
             Extent::Through(hash) => index_of(hash).map(|index| index..index + 1)?,
         };
-        let renewed = self.profile.changed_at_end(&block.header, &rules);
-        Ok(Ready { block, rules, renewed, examined, witness, has_news: false, rests_on: Default::default() })
+        let renewed = self.profile.changed_at_end(&block, &rules);
+        Ok(Ready {
+            block,
+            rules,
+            renewed,
+            examined,
+            witness,
+            has_news: false,
+            rests_on: Default::default(),
+            balances: Default::default(),
+        })
     }
 
     /// Whether `next` runs on the state that `last` leaves. A block whose state is all stored has no need to.
@@ -184,9 +198,12 @@ impl Engine {
     async fn execute_all<E: Examiner>(&self, blocks: Vec<SegmentBlock>, examiner: &Arc<E>) -> Vec<Outcome<E::Finding>> {
         if self.extent == Extent::Nothing {
             let unexecuted = |SegmentBlock { block, .. }| {
-                let (witness, changes) = Default::default();
+                let (witness, changes, balances) = Default::default();
                 let proven = self.proven(&block.header, &witness);
-                Ok((BlockReplay { block, rules: None, proven, transactions: Vec::new(), witness, changes }, false))
+                Ok((
+                    BlockReplay { block, rules: None, proven, transactions: Vec::new(), witness, changes, balances },
+                    false,
+                ))
             };
             return blocks.into_iter().map(unexecuted).collect();
         }
@@ -228,10 +245,21 @@ impl Engine {
             self.history.source().is_some() && run.iter().any(|ready| !ready.witness.values.is_empty());
         if carries || is_from_the_store {
             let mut rounds = self.driver.execute(run.clone(), examiner).await;
-            let matches_receipts = rounds.failure.is_none()
-                && rounds.finals.iter().flatten().all(|replayed| matches!(replayed, Replayed::Verified(_)));
-            if matches_receipts && audit(&self.history, &mut rounds, is_from_the_store).await == Ok(true) {
-                return self.outcomes(rounds);
+            // What is not modelled says nothing against the state, so the blocks after it start a run of their own.
+            let is_unsupported = |replayed: &_| matches!(replayed, &Replayed::Failed(ExecError::Unsupported(_)));
+            let stop = rounds.finals.iter().position(|finals| finals.iter().any(is_unsupported));
+            let taken = stop.map_or(run.len(), |place| place + 1);
+            rounds.blocks.truncate(taken);
+            let is_sound = |replayed: &_| matches!(replayed, &Replayed::Verified(_)) || is_unsupported(replayed);
+            if rounds.failure.is_none()
+                && rounds.finals.iter().flatten().all(is_sound)
+                && audit(&self.history, &mut rounds, is_from_the_store).await == Ok(true)
+            {
+                let mut outcomes = self.outcomes(rounds);
+                if taken < run.len() {
+                    outcomes.extend(Box::pin(self.execute_or_split(run.split_off(taken), examiner)).await);
+                }
+                return outcomes;
             }
             if carries {
                 tracing::info!("carried state does not hold on this chain; each block now loads its own");
@@ -257,7 +285,7 @@ impl Engine {
         let by_number = rounds.blocks.iter().any(|ready| ready.witness.by_number)
             || (rounds.round_trips() > 0 && self.history.source().is_some_and(|source| source.reads_by_number()));
         let outcome = |(ready, mut transactions): (Ready, Vec<_>)| {
-            let Ready { block, rules, examined, mut witness, mut has_news, .. } = ready;
+            let Ready { block, rules, examined, mut witness, mut has_news, balances, .. } = ready;
             transactions.resize_with(examined.end, || Replayed::Unreached);
             if block.transactions.is_empty() {
                 // By itself it runs nothing, so a recording is the same whether or not state was carried through it.
@@ -268,7 +296,8 @@ impl Engine {
             let changes =
                 if self.extent == Extent::Whole { Overlay::default() } else { std::mem::take(&mut rounds.verified) };
             let proven = self.proven(&block.header, &witness);
-            let mut replay = BlockReplay { block, rules: Some(rules), proven, transactions, witness, changes };
+            let mut replay =
+                BlockReplay { block, rules: Some(rules), proven, transactions, witness, changes, balances };
             if self.extent == Extent::Whole
                 && examined.end == replay.block.transactions.len()
                 && replay.matches_receipts()

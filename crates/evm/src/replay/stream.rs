@@ -19,7 +19,7 @@ use super::{
     examiner::Examiner,
     segment::{Engine, Extent, follows},
 };
-use crate::{ChainProfile, Hardfork, profile_of};
+use crate::{ChainProfile, Hardfork, RulesError, profile_of};
 
 /// Each thread has a full segment in flight, within these bounds.
 const SEGMENTS_IN_FLIGHT: RangeInclusive<usize> = 2..=4;
@@ -108,13 +108,30 @@ impl Replayer {
             let expected = options.chain_id.unwrap_or_default();
             return Err(unavailable(HistoryError::OtherChain { found: chain_id, expected }));
         };
-        // What is not executed needs no rules, so any fork will do.
-        let hardfork = options.hardfork.or(options.receipts_only.then(|| Hardfork::of(SpecId::OSAKA)));
-        let profile = options.profile.clone().map_or_else(|| profile_of(chain_id, hardfork), Ok).map_err(|error| {
-            fail(GapCause::Unsupported, format!("{error}; naming a hard fork runs them under Ethereum's rules"))
-        })?;
+        let genesis = history.genesis().map_err(unavailable)?;
+        if let Some(expected) = genesis.as_ref().map(|genesis| genesis.chain_id).filter(|&id| id != chain_id) {
+            let reason = format!("the history is of chain {chain_id}, and the genesis of chain {expected}");
+            return Err(fail(GapCause::Unavailable, reason));
+        }
+        let under = |hardfork| profile_of(chain_id, genesis.as_ref(), hardfork);
+        let profile = match options.profile.clone().map_or_else(|| under(options.hardfork), Ok) {
+            // What is not executed needs no rules, so any fork will do.
+            Err(_) if options.receipts_only => under(Some(Hardfork::of(SpecId::OSAKA))),
+            profile => profile,
+        };
+        let hint =
+            if genesis.is_none() { "; on a dev node's fork, --hardfork runs them under Ethereum's rules" } else { "" };
+        let profile = profile.map_err(|error| fail(GapCause::Unsupported, format!("{error}{hint}")))?;
         let ((mut anchor, blocks), head) = (found.map_err(unavailable)?, head.map_err(unavailable)?);
-        let (first, wanted_last) = blocks.into_inner();
+        let (mut first, wanted_last) = blocks.into_inner();
+        if let Some((modelled, era)) = profile.first_block().filter(|(modelled, _)| first < *modelled) {
+            let earlier = first..=wanted_last.min(modelled - 1);
+            coverage.note_gap(Gap::new(earlier, GapCause::Unsupported, RulesError::Unmodelled(era)));
+            if wanted_last < modelled {
+                return Err(Box::new(coverage));
+            }
+            first = modelled;
+        }
         let last = head.map_or(wanted_last, |head| head.min(wanted_last));
         if last < wanted_last {
             let reason = format!("the node's newest block is {last}; check the range and the chain");
@@ -236,9 +253,11 @@ impl<F> Walk<'_, F> {
         Some((result, Some(self)))
     }
 
-    fn note_failure(&mut self, UnverifiedBlock { gap, is_fatal, .. }: &UnverifiedBlock<F>) {
+    fn note_failure(&mut self, UnverifiedBlock { gap, is_fatal, replay }: &UnverifiedBlock<F>) {
         self.has_gaps = true;
-        self.failures_in_a_row = if gap.cause == GapCause::Diverged { 0 } else { self.failures_in_a_row + 1 };
+        let is_about_one_transaction =
+            replay.is_some() && matches!(gap.cause, GapCause::Diverged | GapCause::Unsupported);
+        self.failures_in_a_row = if is_about_one_transaction { 0 } else { self.failures_in_a_row + 1 };
         let last = *self.replayer.blocks.end();
         if let Some(number) = gap.to_block.filter(|&number| number < last)
             && (*is_fatal || self.failures_in_a_row >= MAX_FAILURES_IN_A_ROW)

@@ -181,10 +181,13 @@ impl HistorySource for Chain {
     }
 
     async fn read(&self, reads: &[Read], _: &KnownCode) -> Vec<Result<StateValue, HistoryError>> {
-        assert!(reads.iter().all(|read| read.after == self.block.header.parent()));
-        self.rounds.fetch_add(1, Ordering::SeqCst);
         let pruned =
             || HistoryError::Refused { method: "a read".into(), error: RpcError::new(-32000, "missing trie node") };
+        if reads.iter().all(|read| read.after == self.block.header.id()) {
+            return reads.iter().map(|_| Err(pruned())).collect();
+        }
+        assert!(reads.iter().all(|read| read.after == self.block.header.parent()));
+        self.rounds.fetch_add(1, Ordering::SeqCst);
         reads.iter().map(|read| self.state.get(&read.key).cloned().ok_or_else(pruned)).collect()
     }
 }

@@ -1,4 +1,4 @@
-use std::{marker::PhantomData, sync::Arc};
+use std::sync::Arc;
 
 use alloy_eips::{
     eip2935::{HISTORY_STORAGE_ADDRESS, HISTORY_STORAGE_CODE},
@@ -7,15 +7,9 @@ use alloy_eips::{
 use alloy_evm::eth::dao_fork::{DAO_HARDFORK_ACCOUNTS, DAO_HARDFORK_BENEFICIARY};
 use alloy_primitives::{Address, B256, U8, U64, U256};
 use chaintape_evm::{
-    ChainProfile, Context, Ethereum, ExecError, ForkChoice, Hooks, Machine, Observer, Replayed, Rules, RulesError,
-    State, StateError,
-    revm::{
-        context::result::{EVMError, ExecutionResult, HaltReason},
-        handler::{FrameResult, Handler, MainnetEvm},
-        inspector::InspectorHandler,
-        interpreter::interpreter::EthInterpreter,
-        state::EvmState,
-    },
+    ChainProfile, Context, Ethereum, ExecError, Fees, ForkChoice, Machine, Observer, Replayed, Rules, RulesError,
+    State,
+    revm::{context::result::ExecutionResult, interpreter::Gas, state::EvmState},
 };
 use chaintape_history::{Encoding, Header, Transaction};
 
@@ -111,8 +105,8 @@ async fn the_parents_hash_is_in_the_history_contract_before_the_first_transactio
 
 #[test]
 fn chains_with_system_transactions_of_their_own_are_refused_by_name() {
-    for (id, name) in [(56, "BNB"), (137, "Polygon"), (999, "HyperEVM"), (42_161, "Arbitrum"), (324, "zkSync")] {
-        assert!(chaintape_evm::profile_of(id, None).unwrap_err().to_string().contains(name));
+    for (id, name) in [(56, "BNB"), (137, "Polygon"), (999, "HyperEVM"), (42_170, "Arbitrum Nova"), (324, "zkSync")] {
+        assert!(chaintape_evm::profile_of(id, None, None).unwrap_err().to_string().contains(name));
     }
 }
 
@@ -176,20 +170,10 @@ async fn the_dao_is_drained_before_the_first_transaction_of_its_fork_block() {
 #[derive(Debug)]
 struct Burning(Ethereum);
 
-struct BurningHandler<'a>(PhantomData<&'a ()>);
-
-impl<'a> Handler for BurningHandler<'a> {
-    type Evm = MainnetEvm<Context<'a>, Hooks<'a>>;
-    type Error = EVMError<StateError>;
-    type HaltReason = HaltReason;
-
-    fn reward_beneficiary(&self, _: &mut Self::Evm, _: &mut FrameResult) -> Result<(), Self::Error> {
+impl Fees for Burning {
+    fn settle(&self, _: &mut Context<'_>, _: &Gas, _: bool) -> Result<(), ExecError> {
         Ok(())
     }
-}
-
-impl InspectorHandler for BurningHandler<'_> {
-    type IT = EthInterpreter;
 }
 
 impl ChainProfile for Burning {
@@ -216,13 +200,13 @@ impl ChainProfile for Burning {
             return self.0.execute(rules, state, tx, observer);
         }
         let mut machine = Machine::new(rules, state, observer);
-        machine.set_transaction(Ethereum::tx_env(&Transaction { tx_type: None, ..tx.clone() })?);
-        Ok((BurningHandler(PhantomData).inspect_run(&mut machine.evm)?, machine.finish()))
+        let tx = Ethereum::tx_env(&Transaction { tx_type: None, ..tx.clone() })?;
+        Ok((machine.transact_with(tx, self)?, machine.finish()))
     }
 }
 
 #[tokio::test]
-async fn a_profile_can_bring_its_own_transaction_type_and_handler() {
+async fn a_profile_can_bring_its_own_transaction_type_and_fees() {
     let mut chain = Chain::new(cancun_header());
     chain.account(CONTRACT, 0, &returning(&[0x41, 0x31]));
     let gas = 21_000 + 2 + 100 + RETURN_GAS;

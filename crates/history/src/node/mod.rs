@@ -134,8 +134,8 @@ impl HistorySource for Node {
         self.keys.keys(&self.client, block.header.number, count, count == block.transactions.len()).await
     }
 
-    async fn survey(&self, target: Address, blocks: RangeInclusive<u64>) -> Survey {
-        self.surveyor.survey(&self.client, target, blocks).await
+    async fn survey(&self, target: Address, blocks: RangeInclusive<u64>, interval: Option<u64>) -> Survey {
+        self.surveyor.survey(&self.client, target, blocks, interval).await
     }
 
     async fn transfers(

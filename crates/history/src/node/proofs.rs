@@ -4,12 +4,16 @@ use alloy_consensus::TrieAccount;
 use alloy_primitives::{Address, B256, Bytes, U64, U256, keccak256};
 use alloy_trie::{Nibbles, proof::verify_proof};
 use chaintape_core::{Intent, RpcCall};
+use futures::{
+    TryFutureExt,
+    future::{try_join, try_join_all},
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
     anchor::StateCall,
-    client::Client,
+    client::{Client, quantity},
     offer::Offer,
     round::{Line, Pending},
 };
@@ -42,11 +46,19 @@ fn proves(root: B256, key: &[u8], value: Option<Vec<u8>>, proof: &[Bytes]) -> bo
 }
 
 impl Proof {
+    fn account(&self) -> TrieAccount {
+        TrieAccount {
+            nonce: self.nonce.to(),
+            balance: self.balance,
+            storage_root: self.storage_hash,
+            code_hash: self.code_hash,
+        }
+    }
+
     /// The values of these keys of one account, if it proves them all.
     fn values(&self, root: B256, address: Address, keys: impl Iterator<Item = StateKey>) -> Option<Vec<StateValue>> {
-        let Self { balance, code_hash, storage_hash: storage_root, .. } = *self;
-        let leaf = alloy_rlp::encode(TrieAccount { nonce: self.nonce.to(), balance, storage_root, code_hash });
-        let exists = proves(root, &address[..], Some(leaf), &self.account_proof);
+        let account @ TrieAccount { balance, code_hash, storage_root, .. } = self.account();
+        let exists = proves(root, &address[..], Some(alloy_rlp::encode(account)), &self.account_proof);
         if !exists && !proves(root, &address[..], None, &self.account_proof) {
             return None;
         }
@@ -67,6 +79,31 @@ impl Proof {
     }
 }
 
+fn unproven(cause: &str) -> HistoryError {
+    HistoryError::Malformed { method: METHOD.into(), cause: cause.into() }
+}
+
+async fn of_account(client: &Client, address: Address, after: u64) -> Result<Proof, HistoryError> {
+    client.ask(RpcCall::new(METHOD, json!([address, [], quantity(after)])).with_intent(Intent::Guess)).await
+}
+
+/// An account, with the root of its storage, after each of these settled blocks.
+pub(super) async fn accounts(
+    client: &Client,
+    address: Address,
+    blocks: Vec<u64>,
+) -> Result<Vec<TrieAccount>, HistoryError> {
+    try_join_all(blocks.into_iter().map(|after| of_account(client, address, after).map_ok(|proof| proof.account())))
+        .await
+}
+
+/// Fails unless the node proves the account as it was after this block, and not as it is now.
+pub(super) async fn check_past(client: &Client, address: Address, after: u64) -> Result<(), HistoryError> {
+    let (proof, header) = try_join(of_account(client, address, after), client.header(after)).await?;
+    let values = proof.values(header.state_root.unwrap_or_default(), address, std::iter::empty());
+    values.map(drop).ok_or(unproven("it does not lead to the state root"))
+}
+
 /// Whether the node is a dev node's fork. It would pass on its upstream's proof, which knows nothing of state that was set
 /// by hand.
 async fn is_fork(client: &Client) -> bool {
@@ -83,7 +120,6 @@ pub(super) async fn read(offer: &Offer, line: Line<'_>, reads: &mut [&mut Pendin
         return;
     }
     let Some(turn) = offer.turn().await else { return };
-    let unproven = |cause: &str| HistoryError::Malformed { method: METHOD.into(), cause: cause.into() };
     let prove = async {
         let header = line.client.header(after.number).await?;
         let root = header.state_root.filter(|root| !root.is_zero() && header.hash == after.hash);

@@ -1,4 +1,4 @@
-//! Finding, with `trace_filter`, the blocks that need no replay.
+//! Finding the blocks that need no replay: with `trace_filter`, or else from logs and samples of the account.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -7,12 +7,19 @@ use std::{
 
 use alloy_primitives::{Address, B256, U64};
 use chaintape_core::{ErrorClass, Intent, RangeQuery, RpcCall};
+use futures::future::try_join_all;
 use parking_lot::Mutex;
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::client::{Client, header_call, quantity};
-use crate::{HistoryError, Survey};
+use super::{
+    client::{Client, header_call, quantity},
+    proofs,
+};
+use crate::{
+    HistoryError, Survey,
+    bisect::{between, changed_blocks},
+};
 
 const FIRST_WINDOW: u64 = 16;
 const WIDEST_WINDOW: u64 = 2048;
@@ -30,7 +37,8 @@ pub(super) struct Surveyor {
 
 #[derive(Debug, Default, Clone, Copy)]
 struct Plan {
-    gave_up: bool,
+    lacks_traces: bool,
+    lacks_proofs: bool,
     useful_in_a_row: u32,
     useless_in_a_row: u32,
     pass_over_next: bool,
@@ -51,14 +59,21 @@ impl Sighting {
 }
 
 impl Surveyor {
-    pub(super) async fn survey(&self, client: &Client, target: Address, blocks: RangeInclusive<u64>) -> Survey {
+    pub(super) async fn survey(
+        &self,
+        client: &Client,
+        target: Address,
+        blocks: RangeInclusive<u64>,
+        interval: Option<u64>,
+    ) -> Survey {
         let (first, end) = blocks.into_inner();
         let window = |width: u64| first..=first.saturating_add(width - 1).min(end);
         let unsurveyed = |blocks: RangeInclusive<u64>| Survey::blind(*blocks.end());
         let plan = *self.plan.lock();
         // Traces leave out calls to precompiles.
         let may_be_precompile = target[..18] == [0; 18];
-        if plan.gave_up || may_be_precompile || first == end {
+        let interval = interval.filter(|_| !plan.lacks_proofs);
+        if (plan.lacks_traces && interval.is_none()) || may_be_precompile || first == end {
             return unsurveyed(first..=end);
         }
         if plan.pass_over_next {
@@ -68,16 +83,34 @@ impl Surveyor {
         let narrowest = self.traces.widest().min(self.logs.widest());
         let width = (FIRST_WINDOW << (2 * plan.useful_in_a_row).min(10)).min(WIDEST_WINDOW);
         let blocks = window(width.min(narrowest.saturating_mul(MOST_PARTS)));
-        let survey = self.look(client, target, blocks.clone()).await;
+        let mut survey = None;
+        if !plan.lacks_traces {
+            survey = self
+                .look(client, target, blocks.clone())
+                .await
+                .map_err(|error| {
+                    tracing::debug!("trace_filter rules out none of blocks {blocks:?}: {error}");
+                    self.plan.lock().lacks_traces = error.class() == Some(ErrorClass::MethodMissing);
+                })
+                .ok();
+        }
+        if let Some(interval) = interval.filter(|_| survey.is_none()) {
+            survey = self
+                .sample(client, target, blocks.clone(), interval)
+                .await
+                .map_err(|error| {
+                    tracing::warn!(
+                        "each of blocks {blocks:?} is replayed, as the node cannot say which matter: {error}"
+                    );
+                    self.plan.lock().lacks_proofs = error.class() == Some(ErrorClass::MethodMissing);
+                })
+                .ok();
+        }
 
-        let mut plan = self.plan.lock();
-        let survey = survey.unwrap_or_else(|error| {
-            tracing::debug!("replaying blocks {blocks:?} without trace_filter: {error}");
-            plan.gave_up = error.class() == Some(ErrorClass::MethodMissing);
-            unsurveyed(blocks.clone())
-        });
+        let (mut plan, survey) = (self.plan.lock(), survey.unwrap_or_else(|| unsurveyed(blocks.clone())));
         if survey.idle.len() * 8 >= blocks.count() {
-            *plan = Plan { useful_in_a_row: plan.useful_in_a_row.saturating_add(1).min(8), ..Plan::default() };
+            *plan =
+                Plan { useful_in_a_row: plan.useful_in_a_row.saturating_add(1).min(8), useless_in_a_row: 0, ..*plan };
         } else {
             let useless_in_a_row = (plan.useless_in_a_row + 1).min(8);
             *plan = Plan { useless_in_a_row, useful_in_a_row: 0, pass_over_next: true, ..*plan };
@@ -104,11 +137,7 @@ impl Surveyor {
         let idle: HashSet<u64> = blocks.clone().filter(|block| !busy.contains(block)).collect();
         let distrust = |cause: &str| HistoryError::Inconsistent { block: *blocks.start(), cause: cause.into() };
         if !idle.is_empty() {
-            let logs_of = |first, last| {
-                let filter = json!({ "address": target, "fromBlock": quantity(first), "toBlock": quantity(last) });
-                RpcCall::new("eth_getLogs", json!([filter])).with_intent(Intent::Guess)
-            };
-            let logs: Vec<Sighting> = self.logs.rows(transport, blocks.clone(), logs_of).await?;
+            let logs = self.logs_by(client, json!({ "address": target }), blocks.clone()).await?;
             if logs.iter().any(|log| log.transaction_hash.is_none() || !callers.contains(&log.place())) {
                 return Err(distrust("the target has logs that its traces do not explain"));
             }
@@ -118,6 +147,49 @@ impl Surveyor {
         }
         let hashes = traces.iter().filter_map(|trace| Some((trace.block_number.to(), trace.block_hash?))).collect();
         Ok(Survey { last: *blocks.end(), idle, callers: Some(callers), hashes })
+    }
+
+    async fn logs_by(
+        &self,
+        client: &Client,
+        filter: Value,
+        blocks: RangeInclusive<u64>,
+    ) -> Result<Vec<Sighting>, HistoryError> {
+        let call = |first, last| {
+            let mut filter = filter.clone();
+            (filter["fromBlock"], filter["toBlock"]) = (json!(quantity(first)), json!(quantity(last)));
+            RpcCall::new("eth_getLogs", json!([filter])).with_intent(Intent::Guess)
+        };
+        Ok(self.logs.rows(&*client.transport, blocks, call).await?)
+    }
+
+    /// Rules out the blocks in which no log is the target's or names it, and which leave its account as it was. The root
+    /// of its storage stands for all of that, so the node's logs need not be whole.
+    async fn sample(
+        &self,
+        client: &Client,
+        target: Address,
+        blocks: RangeInclusive<u64>,
+        interval: u64,
+    ) -> Result<Survey, HistoryError> {
+        let word = target.into_word();
+        let named = [json!([null, word]), json!([null, null, word]), json!([null, null, null, word])];
+        let filters = named.into_iter().map(|topics| json!({ "topics": topics })).chain([json!({ "address": target })]);
+        let logs = try_join_all(filters.map(|filter| self.logs_by(client, filter, blocks.clone()))).await?;
+        let hashes = logs.iter().flatten().filter_map(|log| Some((log.block_number.to(), log.block_hash?))).collect();
+        let mut busy: BTreeSet<u64> =
+            logs.iter().flatten().map(|log| log.block_number.to()).filter(|number| blocks.contains(number)).collect();
+        let quiet = between(*blocks.start(), *blocks.end(), busy.iter().copied());
+        if let Some(&(first, _)) = quiet.first() {
+            proofs::check_past(client, target, first).await?;
+        }
+        busy.extend(changed_blocks(&quiet, interval, |blocks| proofs::accounts(client, target, blocks)).await?);
+        Ok(Survey {
+            last: *blocks.end(),
+            idle: blocks.filter(|block| !busy.contains(block)).collect(),
+            callers: None,
+            hashes,
+        })
     }
 }
 

@@ -212,7 +212,7 @@ impl Cassette {
         let add = || {
             let is_known = match key {
                 Key::Header(number) => self.has(key) || self.has(Key::Block(number)),
-                Key::Idle(_) | Key::Steady(_) | Key::Holders(_) | Key::Landmark(_) => {
+                Key::Idle(_) | Key::Steady(_) | Key::Holders(_) | Key::Landmark(_) | Key::Genesis => {
                     self.merged(key)?.is_some_and(|known| known.clone().and(record.clone()) == known)
                 }
                 Key::State(_) | Key::Transfers(..) => false,

@@ -8,7 +8,7 @@ use chaintape_core::RawJson;
 use serde::{Deserialize, Serialize};
 use zstd::bulk::{Compressor, Decompressor};
 
-use crate::{Block, Header, HolderList, StateKey, TransferList, Witness};
+use crate::{Block, Genesis, Header, HolderList, StateKey, TransferList, Witness};
 
 pub(super) const FORMAT_NAME: &str = "chaintape-cassette";
 pub(super) const FORMAT_VERSION: u32 = 2;
@@ -55,6 +55,8 @@ pub enum Record {
     Holders { token: Address, lists: Vec<HolderList> },
     /// The block that words such as `latest` meant when it was recorded.
     Landmark { name: String, block: u64 },
+    /// The chain's rules, as the user gave them.
+    Genesis(Genesis),
 }
 
 fn pack_shared(block: &Arc<Block>, writer: &mut impl io::Write) -> io::Result<()> {
@@ -86,6 +88,7 @@ pub(crate) enum Key {
     Steady(StateKey),
     Holders(Address),
     Landmark(B256),
+    Genesis,
     Traffic(u32),
 }
 
@@ -110,6 +113,7 @@ impl Record {
             Self::Traffic { part, .. } => Key::Traffic(part),
             Self::Holders { token, .. } => Key::Holders(token),
             Self::Landmark { ref name, .. } => Key::Landmark(keccak256(name)),
+            Self::Genesis(_) => Key::Genesis,
         }
     }
 
@@ -127,6 +131,7 @@ impl Record {
             Self::Traffic { .. } => "traffic",
             Self::Holders { .. } => "holders",
             Self::Landmark { .. } => "landmark",
+            Self::Genesis(_) => "genesis",
         }
     }
 
@@ -169,6 +174,7 @@ impl fmt::Display for Record {
             Key::Traffic(part) => write!(f, "part {part} of the traffic"),
             Key::Holders(token) => write!(f, "the holders of {token:#x}"),
             Key::Landmark(_) => f.write_str("what an end of a range meant"),
+            Key::Genesis => f.write_str("the chain's genesis"),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Tests of the store and of proofs, on the demo vault's history as Anvil hashed it.
 
 mod files;
+mod genesis;
 mod proofs;
 mod ranges;
 

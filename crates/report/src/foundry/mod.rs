@@ -68,7 +68,7 @@ fn write_state(
     let randomness = block.prevrandao.filter(|_| rules.spec() >= SpecId::MERGE).unwrap_or(block.difficulty.into());
     let header = [
         format!("chainId({})", rules.cfg.chain_id),
-        format!("roll({})", block.number),
+        format!("roll({})", rules.number_seen()),
         format!("warp({})", block.timestamp),
         format!("coinbase({})", block.beneficiary),
         format!("fee({})", block.basefee),

@@ -22,6 +22,7 @@ pub const MOST_TRANSACTIONS: usize = 10_000;
 pub(super) struct ChainSection {
     pub(super) enabled: Option<bool>,
     rpc_url: Option<String>,
+    pub(super) genesis: Option<PathBuf>,
     fork_rpc: Option<String>,
     headers: BTreeMap<String, String>,
     rps: Option<f64>,

@@ -130,8 +130,10 @@ impl Loader<'_> {
                 [expand::scenarios(file, self.root, &mut entry)?, expand::protocols(file, self.root, &mut entry)?];
             let expanded = expanded.into_iter().flatten().collect();
             let (chain, variants) = entry.take_kind(expanded).map_err(|message| file.error(span, message))?;
-            let node = chain.and_then(|chain| self.chains.get(&chain)).map(ChainSection::node).unwrap_or_default();
-            // The chain's headers are not for another host.
+            // The chain's headers and genesis are not for another host.
+            let section = chain.and_then(|chain| self.chains.get(&chain)).filter(|_| entry.rpc_url.is_none());
+            entry.genesis = entry.genesis.take().or_else(|| section?.genesis.clone());
+            let node = section.map(ChainSection::node).unwrap_or_default();
             let upstream = entry.rpc_url.take().map_or(node, |url| Upstream { url: Some(url), ..Upstream::default() });
             variants.into_iter().try_for_each(|variant| self.add(file, &entry, chain, variant, upstream.clone()))
         })
@@ -178,6 +180,7 @@ impl Loader<'_> {
             mode: entry.mode,
             cassette: entry.cassette.clone().map(in_place),
             upstream,
+            genesis: entry.genesis.as_ref().map(|path| self.root.join(path)),
             stubs: entry.stubs.clone(),
             timeout: entry.timeout.or(general.timeout).map_or(DEFAULT_TIMEOUT, |seconds| seconds.0),
             retry: entry.retry.or(general.retry).unwrap_or(0),

@@ -49,6 +49,7 @@ pub(super) struct Entry {
     pub(super) mode: Option<Mode>,
     pub(super) cassette: Option<PathBuf>,
     pub(super) rpc_url: Option<String>,
+    pub(super) genesis: Option<PathBuf>,
     #[serde(default)]
     pub(super) stubs: Vec<Stub>,
     pub(super) timeout: Option<Seconds>,

@@ -67,7 +67,11 @@ pub(super) async fn execute(run: Arc<Run>, test: &Test) -> TestResult {
     let snapshot = test.snapshot.then(|| run.suite.snapshots.join(snapshot::file_name(&test.name)));
     // A recording is what a test leaves, and other tests may add to it.
     let cassette = test.cassette.clone().filter(|_| test.mode.unwrap_or(run.shared.options.mode) == Mode::Fixture);
-    let files = outside.chain(snapshot).chain(cassette).filter_map(|path| run.shared.files.entry(&path));
+    let files = outside
+        .chain(snapshot)
+        .chain(cassette)
+        .chain(test.genesis.clone())
+        .filter_map(|path| run.shared.files.entry(&path));
     result.inputs.get_or_insert_default().files.extend(files);
     result
 }

@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Args, display::Display, start::Start};
 use crate::{
-    args::{file, open, positive},
+    args::{file, positive},
     child::Signals,
     commands::coverage::Document,
     common::Common,
@@ -258,7 +258,7 @@ pub(super) async fn run(mut args: Args, common: &Common) -> Result<Exit, Problem
         .explorer
         .source(&args.source, common)
         .map_err(|problem| draft.into_mistake().map_or(problem, Problem::from))?;
-    let lookup = args.explorer.lookup(&open(&source).await?);
+    let lookup = args.explorer.lookup(&args.source.open(&source).await?);
     let Start { loaded, file, following } = tokio::select! {
         started = Start::in_spite_of_outages(&args, &suite, &lookup, webhook.as_ref()) => started?,
         _ = signals.next() => return Err(Problem::incomplete("it was stopped before it had begun")),

@@ -21,7 +21,7 @@ use super::{
     trace::ExplorerArgs,
 };
 use crate::{
-    args::{SourceArgs, open, source_flags},
+    args::SourceArgs,
     common::Common,
     exit::{Exit, Problem},
     terminal::{BlockBar, output, output_json, shell_line},
@@ -63,7 +63,7 @@ pub(crate) struct Args {
 impl Args {
     /// What checks `span` again and keeps the transaction with this hash, with the patch if that `is_changed` by it.
     fn commands(&self, span: &Span, (hash, is_changed): (B256, bool), source: &Source, was_recorded: bool) -> Commands {
-        let (settings, from) = (&self.settings, source_flags(source, was_recorded));
+        let (settings, from) = (&self.settings, self.source.flags(source, was_recorded));
         let explorer = self.explorer.flags(!was_recorded && !matches!(source, Source::Fixture { .. }));
         let trace = if matches!(span, Span::Blocks(_)) { " --trace" } else { "" };
         let of_the_patch = ["--override", "--artifacts", "--libraries"].iter().filter(|_| is_changed);
@@ -102,7 +102,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let opened = async {
         let source = source_for(args.estimate, args.explorer.source(&args.source, common)?)?;
         args.watch_out.as_deref().map_or(Ok(()), |path| watched::check_place(path, &source))?;
-        open(&source).await.map(|connection| (connection, source))
+        args.source.open(&source).await.map(|connection| (connection, source))
     };
     let (connection, source) = match opened.await {
         Ok(opened) => opened,

@@ -1,27 +1,26 @@
 //! The bytes of deposits and their receipts.
 
 use alloy_primitives::{B256, U64, U256};
-use alloy_rlp::Encodable;
 use chaintape_history::{Encoding, Header, Receipt, Transaction, envelope};
 
 pub(super) const DEPOSIT: u8 = 0x7e;
+/// Lagoon's list of a block's gas refunds.
+pub(super) const POST_EXECUTION: u8 = 0x7d;
 
 pub(super) struct OpEncoding;
 
 impl Encoding for OpEncoding {
     fn transaction(&self, tx: &Transaction) -> Option<Vec<u8>> {
-        if tx.type_id() != DEPOSIT {
-            return tx.signed_bytes();
+        match tx.type_id() {
+            DEPOSIT => {}
+            POST_EXECUTION => return Some([&[POST_EXECUTION], &tx.input[..]].concat()),
+            _ => return tx.signed_bytes(),
         }
         let source: B256 = tx.other.get("sourceHash").ok()??;
         let to = tx.to.as_ref().map_or(&[][..], |to| &to[..]);
         let mint: U256 = tx.other.get("mint").ok()?.unwrap_or_default();
         let is_system: bool = tx.other.get("isSystemTx").ok()?.unwrap_or_default();
-        let mut fields = Vec::new();
-        for field in [&source as &dyn Encodable, &tx.from, &to, &mint, &tx.value, &tx.gas, &is_system, &tx.input] {
-            field.encode(&mut fields);
-        }
-        Some(envelope(DEPOSIT, &fields))
+        Some(envelope(DEPOSIT, &[&source, &tx.from, &to, &mint, &tx.value, &tx.gas, &is_system, &tx.input]))
     }
 
     /// Before Canyon a receipt has no version, and the root leaves out its nonce.

@@ -1,44 +1,65 @@
-//! The OP stack: OP Mainnet, Base and their testnets.
+//! The OP stack: the chains of the superchain registry that run its standard rules, and Base.
 
+mod deposit;
 mod encoding;
 mod fastlz;
 mod fees;
-mod handler;
 mod precompiles;
 mod schedule;
 
-use alloy_primitives::{Address, U256};
-use chaintape_history::{Encoding, Header, Receipt, Transaction};
-use revm::{context::result::ExecutionResult, state::EvmState};
+use std::sync::Arc;
+
+use alloy_primitives::{Address, U256, address, uint};
+use chaintape_history::{Block, Encoding, Genesis, Header, Receipt, Transaction};
+use revm::{
+    context::result::{ExecutionResult, Output, ResultGas, SuccessReason},
+    state::EvmState,
+};
 
 use self::{
-    encoding::{DEPOSIT, OpEncoding},
-    fees::Fees,
+    encoding::{DEPOSIT, OpEncoding, POST_EXECUTION},
+    fees::OpFees,
     schedule::{Fork, Schedule},
 };
-use super::{ChainProfile, Ethereum, Hardfork};
-use crate::{Divergence, ExecError, ForkChoice, Machine, Observer, Rules, RulesError, State};
+use super::{ChainProfile, Ethereum, Hardfork, Provenance, compare_l1_fee, unmodelled};
+use crate::{Divergence, EvmExtension, ExecError, ForkChoice, Machine, Observer, Rules, RulesError, State};
 
-/// The profile of OP Mainnet, Base, OP Sepolia and Base Sepolia.
+/// The proxy to which the first block of Denim gives its code, and EIP-1967's slot for that.
+const BASE_TIME: Address = address!("4200000000000000000000000000000000000030");
+const IMPLEMENTATION: U256 = uint!(0x360894a13ba1a3210667c828492db98dca3e2076cc3735a920a3ca505d382bbc_U256);
+
 #[derive(Debug, Clone)]
-pub struct OpStack {
+pub(super) struct OpStack {
     chain_id: u64,
     schedule: Schedule,
+    provenance: Provenance,
+    /// This replaces the EVM's version and precompiles, and not the fees.
     forced: Option<Hardfork>,
 }
 
+/// The EVM of a forced fork.
+#[derive(Debug)]
+struct Unextended;
+
+impl EvmExtension for Unextended {}
+
 impl OpStack {
-    /// The profile for this chain id, if it is one of the four. `forced` replaces the EVM's version, not the fees.
-    pub fn new(chain_id: u64, forced: Option<Hardfork>) -> Option<Self> {
-        Some(Self { chain_id, schedule: Schedule::of(chain_id)?, forced })
+    pub(super) fn new(chain_id: u64, forced: Option<Hardfork>) -> Option<Self> {
+        Some(Self { chain_id, schedule: Schedule::of(chain_id)?, provenance: Provenance::Known, forced })
     }
 
-    fn fork_of(&self, rules: &Rules) -> Fork {
-        self.schedule.at(rules.block.timestamp.saturating_to())
+    pub(super) fn of_genesis(genesis: &Genesis, forced: Option<Hardfork>) -> Result<Self, RulesError> {
+        let schedule = Schedule::of_genesis(genesis)?;
+        Ok(Self { chain_id: genesis.chain_id, schedule, provenance: Provenance::Genesis, forced })
     }
 
-    fn ethereum(&self, fork: Fork) -> Ethereum {
-        Ethereum::new(self.chain_id, Some(self.forced.unwrap_or_else(|| Hardfork::of(fork.spec()))))
+    /// `None` for the rules of a block that a dev node has mined, which are Ethereum's.
+    fn fork_of(&self, rules: &Rules) -> Option<Fork> {
+        rules.extension.as_ref().map(|_| self.schedule.at(rules.block.timestamp.saturating_to()))
+    }
+
+    fn ethereum(&self) -> Ethereum {
+        Ethereum::new(self.chain_id, self.forced)
     }
 }
 
@@ -47,24 +68,48 @@ impl ChainProfile for OpStack {
         Some(&OpEncoding)
     }
 
+    fn provenance(&self) -> Provenance {
+        self.provenance
+    }
+
+    fn first_block(&self) -> Option<(u64, String)> {
+        self.forced.is_none().then(|| (self.schedule.first_block, format!("{} before Bedrock", self.schedule.name)))
+    }
+
     fn rules(&self, header: &Header) -> Result<Rules, RulesError> {
-        if header.number < self.schedule.first_block && self.forced.is_none() {
-            return Err(RulesError::Unmodelled("OP Mainnet before Bedrock (block 105235063)"));
+        if self.forced.is_some() {
+            return Ok(Rules { extension: Some(Arc::new(Unextended)), ..self.ethereum().rules(header)? });
         }
         let fork = self.schedule.at(header.timestamp);
-        let rules = self.ethereum(fork).rules(header)?;
-        if self.forced.is_some() {
-            return Ok(rules);
+        // A chain may have forked without telling the registry.
+        if Hardfork::of(fork.spec()).is_older_than(header) {
+            let name = self.schedule.name;
+            return Err(RulesError::Unmodelled(format!(
+                "{name} after {fork:?}, without the --genesis that dates its forks,"
+            )));
         }
-        let precompiles = precompiles::of(fork);
-        Ok(Rules { fork: format!("{fork:?}"), choice: ForkChoice::Scheduled, precompiles, ..rules })
+        let rules = Ethereum::new(self.chain_id, Some(Hardfork::of(fork.spec()))).rules(header)?;
+        Ok(Rules { fork: format!("{fork:?}"), choice: ForkChoice::Scheduled, extension: Some(Arc::new(fork)), ..rules })
+    }
+
+    fn rules_of(&self, block: &Block) -> Result<Rules, RulesError> {
+        // Each of the chain's own blocks begins with a deposit.
+        match block.transactions.first() {
+            Some((tx, receipt)) if tx.type_id() == DEPOSIT || receipt.other.0.contains_key("l1Fee") => {
+                self.rules(&block.header)
+            }
+            _ => self.ethereum().rules_of(block),
+        }
     }
 
     fn begin_block(&self, header: &Header, rules: &Rules, state: &dyn State) -> Result<EvmState, ExecError> {
-        self.ethereum(self.fork_of(rules)).begin_block(header, rules, state)
+        if self.fork_of(rules) == Some(Fork::Denim) && state.storage(BASE_TIME, IMPLEMENTATION)?.is_zero() {
+            return Err(unmodelled("the contract that the first block of Base's Denim fork installs"));
+        }
+        self.ethereum().begin_block(header, rules, state)
     }
 
-    fn changed_at_end(&self, _: &Header, _: &Rules) -> Option<Vec<Address>> {
+    fn changed_at_end(&self, _: &Block, _: &Rules) -> Option<Vec<Address>> {
         Some(Vec::new())
     }
 
@@ -75,12 +120,16 @@ impl ChainProfile for OpStack {
         tx: &Transaction,
         observer: &mut dyn Observer,
     ) -> Result<(ExecutionResult, EvmState), ExecError> {
+        let Some(fork) = self.fork_of(rules) else { return self.ethereum().execute(rules, state, tx, observer) };
         let mut machine = Machine::new(rules, state, observer);
-        let result = if tx.type_id() == DEPOSIT {
-            handler::deposit(&mut machine, tx)?
-        } else {
+        let result = match tx.type_id() {
+            DEPOSIT => deposit::run(&mut machine, tx)?,
+            POST_EXECUTION => {
+                let (gas, output) = (ResultGas::default(), Output::Call(Default::default()));
+                ExecutionResult::Success { reason: SuccessReason::Stop, gas, logs: Vec::new(), output }
+            }
             // The fees are read past the journal, so that their slots stay cold for the transaction.
-            handler::with_fees(&mut machine, Ethereum::tx_env(tx)?, Fees::of(self.fork_of(rules), tx, state)?)?
+            _ => machine.transact_with(Ethereum::tx_env(tx)?, &OpFees::of(fork, tx, state)?)?,
         };
         Ok((result, machine.finish()))
     }
@@ -92,13 +141,14 @@ impl ChainProfile for OpStack {
         result: &ExecutionResult,
         before: &dyn State,
     ) -> Result<Option<Divergence>, ExecError> {
-        let divergence = Divergence::between(receipt, result);
-        if divergence.is_some() || tx.type_id() == DEPOSIT {
-            return Ok(divergence);
+        if receipt.other.get::<U256>("opGasRefund").is_ok_and(|refund| refund.is_some_and(|gas| !gas.is_zero())) {
+            return Err(unmodelled("a gas refund by the sequencer, of the Lagoon fork"));
         }
-        let show = |fee: Option<U256>| fee.map_or_else(|| "none".into(), |fee| fee.to_string());
-        let fee = Fees::of(self.fork_of(rules), tx, before)?.l1;
-        let stated = receipt.other.get("l1Fee").ok().flatten();
-        Ok(Divergence::of("l1Fee", show(stated.or(fee.is_zero().then_some(fee))), show(Some(fee))))
+        match (Divergence::between(receipt, result), self.fork_of(rules)) {
+            (None, Some(fork)) if ![DEPOSIT, POST_EXECUTION].contains(&tx.type_id()) => {
+                Ok(compare_l1_fee(receipt, OpFees::of(fork, tx, before)?.l1))
+            }
+            (divergence, _) => Ok(divergence),
+        }
     }
 }

@@ -1,8 +1,13 @@
-//! When each fork began.
+//! When each fork begins on each chain.
 
+use chaintape_history::Genesis;
 use revm::primitives::hardfork::SpecId;
 
-/// Oldest first. Base has Azul where OP Mainnet has Karst.
+use crate::{Hardfork, RulesError};
+
+const CHAINS: &str = include_str!("chains.csv");
+
+/// Oldest first. After Jovian, Base has Azul to Denim, and the others have Karst and Lagoon.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fork {
     Regolith,
@@ -14,54 +19,84 @@ pub(super) enum Fork {
     Isthmus,
     Jovian,
     Azul,
+    Beryl,
+    Cobalt,
+    Denim,
     Karst,
+    Lagoon,
 }
 
 impl Fork {
+    pub(super) const ALL: [Self; 14] = {
+        use Fork::*;
+        [
+            Regolith, Canyon, Ecotone, Fjord, Granite, Holocene, Isthmus, Jovian, Azul, Beryl, Cobalt, Denim, Karst,
+            Lagoon,
+        ]
+    };
+
+    fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|fork| format!("{fork:?}").eq_ignore_ascii_case(name))
+    }
+
     pub(super) fn spec(self) -> SpecId {
         match self {
             Self::Regolith => SpecId::MERGE,
             Self::Canyon => SpecId::SHANGHAI,
             Self::Ecotone | Self::Fjord | Self::Granite | Self::Holocene => SpecId::CANCUN,
             Self::Isthmus | Self::Jovian => SpecId::PRAGUE,
-            Self::Azul | Self::Karst => SpecId::OSAKA,
+            _ => SpecId::OSAKA,
         }
     }
 }
 
-/// Each fork's first timestamp, on the main networks and on the Sepolia ones.
-const SHARED: [(Fork, u64, u64); 7] = [
-    (Fork::Canyon, 1_704_992_401, 1_699_981_200),
-    (Fork::Ecotone, 1_710_374_401, 1_708_534_800),
-    (Fork::Fjord, 1_720_627_201, 1_716_998_400),
-    (Fork::Granite, 1_726_070_401, 1_723_478_400),
-    (Fork::Holocene, 1_736_445_601, 1_732_633_200),
-    (Fork::Isthmus, 1_746_806_401, 1_744_905_600),
-    (Fork::Jovian, 1_764_691_201, 1_763_568_001),
-];
-
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub(super) struct Schedule {
+    pub(super) name: &'static str,
     pub(super) first_block: u64,
-    is_testnet: bool,
-    newest: (Fork, u64),
+    /// Each with its first timestamp.
+    forks: Vec<(Fork, u64)>,
 }
 
 impl Schedule {
-    pub(super) fn of(chain_id: u64) -> Option<Self> {
-        let (first_block, is_testnet, newest) = match chain_id {
-            10 => (105_235_063, false, (Fork::Karst, 1_783_526_401)),
-            11_155_420 => (0, true, (Fork::Karst, 1_781_712_001)),
-            8453 => (0, false, (Fork::Azul, 1_779_991_200)),
-            84_532 => (0, true, (Fork::Azul, 1_776_708_000)),
-            _ => return None,
-        };
-        Some(Self { first_block, is_testnet, newest })
+    fn parse(row: &'static str) -> Option<(u64, Self)> {
+        let [id, name, first_block, forks] = Vec::from_iter(row.trim_end().split(',')).try_into().ok()?;
+        let fork =
+            |entry: &str| entry.split_once('=').and_then(|(name, time)| Fork::named(name).zip(time.parse().ok()));
+        let forks = forks.split(' ').map(fork).collect::<Option<_>>()?;
+        Some((id.parse().ok()?, Self { name, first_block: first_block.parse().ok()?, forks }))
     }
 
-    pub(super) fn at(self, timestamp: u64) -> Fork {
-        let shared = SHARED.map(|(fork, main, test)| (fork, if self.is_testnet { test } else { main }));
-        let active = shared.into_iter().chain([self.newest]).rfind(|(_, since)| *since <= timestamp);
-        active.map_or(Fork::Regolith, |(fork, _)| fork)
+    pub(super) fn of(chain_id: u64) -> Option<Self> {
+        CHAINS.lines().filter_map(Self::parse).find(|(id, _)| *id == chain_id).map(|(_, schedule)| schedule)
+    }
+
+    pub(super) fn of_genesis(genesis: &Genesis) -> Result<Self, RulesError> {
+        // Ethereum's forks follow from the stack's, and Delta only changes how batches are posted.
+        let own = genesis.times.iter().filter(|(name, _)| name.parse::<Hardfork>().is_err() && *name != "delta");
+        let fork = |(name, &time): (&String, &u64)| {
+            let unknown = || RulesError::Unmodelled(format!("the fork `{name}` in the genesis"));
+            Ok((Fork::named(name).ok_or_else(unknown)?, time))
+        };
+        let first_block = genesis.blocks.get("bedrock").copied().unwrap_or_default();
+        Ok(Self { name: "this chain", first_block, forks: own.map(fork).collect::<Result<_, _>>()? })
+    }
+
+    pub(super) fn at(&self, timestamp: u64) -> Fork {
+        let active = self.forks.iter().filter(|(_, since)| *since <= timestamp);
+        active.map(|(fork, _)| *fork).max().unwrap_or(Fork::Regolith)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_row_of_the_table_parses_with_its_forks_in_order() {
+        for row in CHAINS.lines().filter(|row| !row.starts_with('#')) {
+            let (_, schedule) = Schedule::parse(row).expect(row);
+            assert!(schedule.forks.is_sorted(), "{row}");
+        }
     }
 }

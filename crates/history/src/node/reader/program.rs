@@ -227,7 +227,10 @@ impl Request {
 
 /// Whether a storage reader may take this account's place. Some nodes drop a precompile that is overridden.
 pub(super) fn may_override(address: Address) -> bool {
-    address[..18] != [0; 18] && may_read(address)
+    // Nitro refuses a call that overrides the account of ArbOS.
+    address[..18] != [0; 18]
+        && address != alloy_primitives::address!("a4b05fffffffffffffffffffffffffffffffffff")
+        && may_read(address)
 }
 
 /// Whether the call leaves this account as it is.

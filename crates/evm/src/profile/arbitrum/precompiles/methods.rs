@@ -1,0 +1,351 @@
+//! The methods of Arbitrum's precompiles that contracts call.
+
+use std::sync::LazyLock;
+
+use alloy_primitives::{Address, B256, Bytes, FixedBytes, U160, U256, keccak256, uint};
+use alloy_sol_types::{SolError, SolValue, sol};
+use revm::{context::JournalTr, interpreter::CallInputs, primitives::BLOCK_HASH_HISTORY};
+
+use super::{ARB_OWNER, ArbitrumEvm};
+use crate::{
+    ExecError,
+    fees::burn,
+    number_seen,
+    profile::{
+        arbitrum::{
+            arbos::{
+                ADDRESS_TABLE, ArbOs, INFRA_FEE_ACCOUNT, NATIVE_TOKEN_OWNERS, NETWORK_FEE_ACCOUNT, OUTBOX, OWNERS,
+                Slot, Space, WRITE_GAS, word,
+            },
+            pricing::{
+                BACKLOG, BLOCK_GAS_LIMIT, INERTIA, L1_FEES_AVAILABLE, MIN_BASE_FEE, PRICE_PER_UNIT, SPEED_LIMIT,
+                TOLERANCE, UNITS_PER_BYTE, l1, l2,
+            },
+            retryables::LIFETIME,
+        },
+        unmodelled,
+    },
+};
+
+sol! {
+    error InvalidBlockNumber(uint256 requested, uint256 current);
+    error NoTicketWithID();
+    event OwnerActs(bytes4 indexed method, address indexed owner, bytes data);
+    event SendMerkleUpdate(uint256 indexed reserved, bytes32 indexed hash, uint256 indexed position);
+    event L2ToL1Tx(
+        address caller, address indexed destination, uint256 indexed hash, uint256 indexed position,
+        uint256 l2_block, uint256 l1_block, uint256 timestamp, uint256 value, bytes data
+    );
+}
+
+const SYS: u8 = 0x64;
+const TABLE: u8 = 0x66;
+const OWNER_PUBLIC: u8 = 0x6b;
+const GAS_INFO: u8 = 0x6c;
+const RETRYABLE: u8 = 0x6e;
+const OWNER: u8 = 0x70;
+
+/// What is added to the address of a contract on L1.
+const ALIAS_OFFSET: U160 = uint!(0x1111000000000000000000000000000000001111_U160);
+/// The size that the prices of a plain transaction are given for.
+const PLAIN_TRANSACTION_BYTES: u64 = 140;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Access {
+    Pure,
+    View,
+    Write,
+    Payable,
+}
+
+pub(super) enum Revert {
+    /// With no data. Before ArbOS 11 this takes all of the call's gas.
+    Plain,
+    With(Vec<u8>),
+    /// The transaction cannot be replayed.
+    Abort(ExecError),
+}
+
+impl From<ExecError> for Revert {
+    fn from(error: ExecError) -> Self {
+        Self::Abort(error)
+    }
+}
+
+type Answer = Result<Vec<u8>, Revert>;
+
+pub(super) struct Method {
+    precompile: Address,
+    signature: &'static str,
+    selector: [u8; 4],
+    pub(super) access: Access,
+    pub(super) run: fn(&mut Invocation<'_, '_>) -> Answer,
+}
+
+impl Method {
+    pub(super) fn is(&self, precompile: Address, selector: &[u8; 4]) -> bool {
+        (self.precompile, self.selector) == (precompile, *selector)
+    }
+
+    pub(super) fn arity(&self) -> usize {
+        if self.signature.ends_with("()") { 0 } else { self.signature.split(',').count() }
+    }
+}
+
+fn give(value: impl SolValue) -> Answer {
+    Ok(value.abi_encode())
+}
+
+pub(super) static METHODS: LazyLock<Vec<Method>> = LazyLock::new(|| {
+    use Access::{Payable, Pure, View, Write};
+    let method = |precompile, signature: &'static str, access, run| {
+        let selector = FixedBytes::from_slice(&keccak256(signature)[..4]).0;
+        Method { precompile: Address::with_last_byte(precompile), signature, selector, access, run }
+    };
+    vec![
+        method(SYS, "arbBlockNumber()", View, |call| give(call.arbos.context.block.number)),
+        method(SYS, "arbBlockHash(uint256)", View, |call| call.block_hash()),
+        method(SYS, "arbChainID()", View, |call| give(call.arbos.context.cfg.chain_id)),
+        method(SYS, "arbOSVersion()", View, |call| give(55 + call.arbos.version)),
+        method(SYS, "getStorageGasAvailable()", View, |_| give(U256::ZERO)),
+        method(SYS, "isTopLevelCall()", View, |call| give(call.depth() <= 2)),
+        method(SYS, "wasMyCallersAddressAliased()", View, |call| {
+            give(call.evm.is_from_l1 && call.origin().map(|_| true)?)
+        }),
+        method(SYS, "myCallersAddressWithoutAliasing()", View, |call| {
+            let offset = if call.evm.is_from_l1 { ALIAS_OFFSET } else { U160::ZERO };
+            give(Address::from(call.origin()?.wrapping_sub(offset)))
+        }),
+        method(SYS, "mapL1SenderContractAddressToL2Alias(address,address)", Pure, |call| {
+            give(Address::from(U160::from_be_bytes(call.address().0.0).wrapping_add(ALIAS_OFFSET)))
+        }),
+        method(SYS, "withdrawEth(address)", Payable, |call| call.send_to_l1(Bytes::new())),
+        method(SYS, "sendTxToL1(address,bytes)", Payable, |call| {
+            let arguments = <(Address, Bytes)>::abi_decode_params(&call.input[4..]);
+            call.send_to_l1(arguments.map_err(|_| unmodelled("a malformed call to ArbSys"))?.1)
+        }),
+        method(TABLE, "size()", View, |call| call.read(&[Space::of(ADDRESS_TABLE).at(0)])),
+        method(TABLE, "addressExists(address)", View, |call| give(call.place_in_table()? > 0)),
+        method(TABLE, "lookup(address)", View, |call| {
+            give(call.place_in_table()?.checked_sub(1).ok_or(Revert::Plain)?)
+        }),
+        method(TABLE, "lookupIndex(uint256)", View, |call| {
+            let (table, index) = (Space::of(ADDRESS_TABLE), u64::try_from(call.argument()).map_err(|_| Revert::Plain)?);
+            if index >= call.arbos.number(table.at(0))? {
+                Err(Revert::Plain)
+            } else {
+                call.read(&[table.at(index + 1)])
+            }
+        }),
+        method(TABLE, "register(address)", Write, |call| call.register()),
+        method(OWNER_PUBLIC, "isChainOwner(address)", View, |call| give(call.arbos.is_owner(call.address())?)),
+        method(OWNER_PUBLIC, "getNetworkFeeAccount()", View, |call| call.read(&[Space::ROOT.at(NETWORK_FEE_ACCOUNT)])),
+        method(OWNER_PUBLIC, "getInfraFeeAccount()", View, |call| call.read(&[Space::ROOT.at(INFRA_FEE_ACCOUNT)])),
+        method(GAS_INFO, "getPricesInWei()", View, |call| call.prices_in_wei()),
+        method(GAS_INFO, "getPricesInArbGas()", View, |call| {
+            let (data, base_fee) = (call.data_prices()?, call.arbos.base_fee());
+            let [transaction, byte] = data.map(|wei| wei.checked_div(base_fee).unwrap_or_default());
+            give([transaction, byte, U256::from(WRITE_GAS)])
+        }),
+        method(GAS_INFO, "getCurrentTxL1GasFees()", View, |call| give(call.evm.l1_fee)),
+        method(GAS_INFO, "getL1BaseFeeEstimate()", View, |call| call.read(&[l1(PRICE_PER_UNIT)])),
+        method(GAS_INFO, "getL1GasPriceEstimate()", View, |call| call.read(&[l1(PRICE_PER_UNIT)])),
+        method(GAS_INFO, "getL1FeesAvailable()", View, |call| call.read(&[l1(L1_FEES_AVAILABLE)])),
+        method(GAS_INFO, "getMinimumGasPrice()", View, |call| call.read(&[l2(MIN_BASE_FEE)])),
+        method(GAS_INFO, "getGasBacklog()", View, |call| call.read(&[l2(BACKLOG)])),
+        method(GAS_INFO, "getPricingInertia()", View, |call| call.read(&[l2(INERTIA)])),
+        method(GAS_INFO, "getGasBacklogTolerance()", View, |call| call.read(&[l2(TOLERANCE)])),
+        method(GAS_INFO, "getGasAccountingParams()", View, |call| {
+            let (speed, limit) = (call.arbos.get(l2(SPEED_LIMIT))?, call.arbos.get(l2(BLOCK_GAS_LIMIT))?);
+            give([speed, limit, limit])
+        }),
+        method(RETRYABLE, "getLifetime()", View, |_| give(LIFETIME)),
+        method(RETRYABLE, "getCurrentRedeemer()", View, |call| give(call.evm.retry.unwrap_or_default().1)),
+        method(RETRYABLE, "getTimeout(bytes32)", View, |call| {
+            call.ticket().and_then(|id| give(call.arbos.timeout(id)?))
+        }),
+        method(RETRYABLE, "getBeneficiary(bytes32)", View, |call| {
+            call.ticket().and_then(|id| give(call.arbos.beneficiary(id)?))
+        }),
+        method(RETRYABLE, "keepalive(bytes32)", Write, |call| {
+            let id = call.argument().into();
+            let size = call.arbos.size(id)?.ok_or_else(no_ticket)?;
+            give(call.arbos.keep_alive(id, size)?.ok_or(Revert::Plain)?)
+        }),
+        method(RETRYABLE, "redeem(bytes32)", Write, |call| call.redeem()),
+        method(OWNER, "addChainOwner(address)", Write, |call| call.change_owners(true)),
+        method(OWNER, "removeChainOwner(address)", Write, |call| call.change_owners(false)),
+    ]
+});
+
+fn no_ticket() -> Revert {
+    Revert::With(NoTicketWithID {}.abi_encode())
+}
+
+/// Where an owner's place in the list of them is kept, counted from 1.
+fn place_of_owner(owner: Address) -> Slot {
+    Space::of(OWNERS).below(&[0]).key(owner.into_word())
+}
+
+/// The same for an address in the table.
+fn place_of_entry(address: Address) -> Slot {
+    Space::of(ADDRESS_TABLE).below(&[]).key(address.into_word())
+}
+
+impl ArbOs<'_, '_> {
+    pub(super) fn is_owner(&mut self, account: Address) -> Result<bool, ExecError> {
+        Ok(self.number(place_of_owner(account))? > 0)
+    }
+
+    /// Adds an address to a list whose first word is its length, notes its `place`, and returns that.
+    fn append(&mut self, list: Space, place: Slot, address: Address) -> Result<u64, ExecError> {
+        let last = self.increment(list.at(0))?.saturating_add(1);
+        self.set(list.at(last), word(address))?;
+        self.set_number(place, last).map(|()| last)
+    }
+}
+
+/// One call of a method, whose input has a word for each argument.
+pub(super) struct Invocation<'c, 'a> {
+    pub(super) arbos: ArbOs<'c, 'a>,
+    pub(super) evm: &'c ArbitrumEvm,
+    pub(super) inputs: &'c CallInputs,
+    pub(super) input: &'c Bytes,
+}
+
+impl Invocation<'_, '_> {
+    fn argument(&self) -> U256 {
+        U256::from_be_slice(self.input.get(4..36).unwrap_or_default())
+    }
+
+    fn address(&self) -> Address {
+        Address::from_word(self.argument().into())
+    }
+
+    /// How many frames are open around this call.
+    fn depth(&self) -> usize {
+        self.arbos.context.journaled_state.depth().saturating_sub(1)
+    }
+
+    /// The transaction's sender, if that is who has called this method's caller.
+    fn origin(&self) -> Result<U160, ExecError> {
+        let origin = (self.depth() == 1).then(|| U160::from_be_bytes(self.arbos.context.tx.caller.0.0));
+        origin.ok_or_else(|| unmodelled("ArbSys to name the caller of a nested call"))
+    }
+
+    fn read(&mut self, slots: &[Slot]) -> Answer {
+        slots.iter().try_fold(Vec::new(), |output, &slot| Ok([output, self.arbos.get(slot)?.abi_encode()].concat()))
+    }
+
+    fn block_hash(&mut self) -> Answer {
+        let (requested, current) = (self.argument(), self.arbos.context.block.number);
+        if (U256::ONE..=U256::from(BLOCK_HASH_HISTORY)).contains(&current.saturating_sub(requested)) {
+            let state = self.arbos.context.journaled_state.database.state;
+            give(state.block_hash(requested.saturating_to()).map_err(ExecError::from)?)
+        } else if self.arbos.version >= 11 {
+            Err(Revert::With(InvalidBlockNumber { requested, current }.abi_encode()))
+        } else {
+            Err(Revert::Plain)
+        }
+    }
+
+    /// Burns the call's ether, and adds a leaf to the outbox. Of that Merkle tree only the roots of its full subtrees
+    /// are kept, one for each level, so a new leaf joins them as a carry does in a binary counter.
+    fn send_to_l1(&mut self, data: Bytes) -> Answer {
+        let (caller, destination, value) = (self.inputs.caller, self.address(), self.inputs.call_value());
+        let (arbos, outbox, sys) = (&mut self.arbos, Space::of(OUTBOX), Address::with_last_byte(SYS));
+        if arbos.version >= 41 && !value.is_zero() && arbos.number(Space::of(NATIVE_TOKEN_OWNERS).at(0))? > 0 {
+            return Err(Revert::Plain);
+        }
+        let (l2_block, l1_block, timestamp) =
+            (arbos.context.block.number, number_seen(arbos.context), U256::from(arbos.now()));
+        let numbers = [l2_block, l1_block, timestamp, value].abi_encode();
+        let hash = arbos.hash(&[&caller[..], &destination[..], &numbers, &data]);
+        let (leaf, mut root, mut level) = (arbos.increment(outbox.at(0))?, keccak256(hash), 0_u64);
+        while level < u64::from(u64::BITS - leaf.leading_zeros())
+            && let sibling = B256::from(arbos.get(outbox.at(2 + level))?)
+            && !sibling.is_zero()
+        {
+            root = arbos.hash(&[&sibling[..], &root[..]]);
+            arbos.set(outbox.at(2 + level), U256::ZERO)?;
+            level += 1;
+            let position = (U256::from(level) << 192) + U256::from(leaf);
+            arbos.emit(sys, &SendMerkleUpdate { reserved: U256::ZERO, hash: root, position });
+        }
+        arbos.set(outbox.at(2 + level), root.into())?;
+        burn(arbos.context, sys, value)?;
+        let (hash, position) = (hash.into(), arbos.get(outbox.at(0))? - U256::ONE);
+        arbos.emit(sys, &L2ToL1Tx { caller, destination, hash, position, l2_block, l1_block, timestamp, value, data });
+        give(position)
+    }
+
+    fn place_in_table(&mut self) -> Result<u64, ExecError> {
+        self.arbos.number(place_of_entry(self.address()))
+    }
+
+    fn register(&mut self) -> Answer {
+        let address = self.address();
+        match self.place_in_table()? {
+            0 => give(self.arbos.append(Space::of(ADDRESS_TABLE), place_of_entry(address), address)? - 1),
+            place => give(place - 1),
+        }
+    }
+
+    /// What the L1 data of a plain transaction costs, and what a byte does.
+    fn data_prices(&mut self) -> Result<[U256; 2], ExecError> {
+        let byte = self.arbos.get(l1(PRICE_PER_UNIT))?.saturating_mul(U256::from(UNITS_PER_BYTE));
+        Ok([byte.saturating_mul(U256::from(PLAIN_TRANSACTION_BYTES)), byte])
+    }
+
+    fn prices_in_wei(&mut self) -> Answer {
+        let ([transaction, byte], base_fee) = (self.data_prices()?, self.arbos.base_fee());
+        let least = self.arbos.get(l2(MIN_BASE_FEE))?.min(base_fee);
+        give([transaction, byte, base_fee * U256::from(WRITE_GAS), least, base_fee - least, base_fee])
+    }
+
+    /// The live ticket that the argument names.
+    fn ticket(&mut self) -> Result<B256, Revert> {
+        let id = self.argument().into();
+        self.arbos.is_live(id)?.then_some(id).ok_or_else(no_ticket)
+    }
+
+    fn redeem(&mut self) -> Answer {
+        let id = self.argument().into();
+        if self.evm.retry.is_some_and(|(ticket, _)| ticket == id) {
+            return Err(Revert::Plain);
+        }
+        let size = self.arbos.size(id)?.unwrap_or_default();
+        self.arbos.charge(size.saturating_mul(50));
+        self.ticket()?;
+        give(self.arbos.redeem(id, self.inputs.caller, self.inputs.gas_limit)?.ok_or(Revert::Plain)?)
+    }
+
+    fn change_owners(&mut self, is_to_be_one: bool) -> Answer {
+        let (account, arbos, list) = (self.address(), &mut self.arbos, Space::of(OWNERS));
+        if arbos.version >= 60 {
+            return Err(unmodelled("a change of the chain's owners from ArbOS 60 on").into());
+        }
+        match (arbos.number(place_of_owner(account))?, is_to_be_one) {
+            (0, true) => drop(arbos.append(list, place_of_owner(account), account)?),
+            (0, false) => return Err(unmodelled("the removal of an owner who is none").into()),
+            (_, true) => {}
+            (place, false) => {
+                // The last owner takes the place. Before ArbOS 11 that owner's own entry was left as it was.
+                let last = arbos.number(list.at(0))?;
+                arbos.set(place_of_owner(account), U256::ZERO)?;
+                if place < last {
+                    let moved = arbos.address(list.at(last))?;
+                    arbos.set(list.at(place), word(moved))?;
+                    if arbos.version >= 11 {
+                        arbos.set_number(place_of_owner(moved), place)?;
+                    }
+                }
+                arbos.set(list.at(last), U256::ZERO)?;
+                arbos.set_number(list.at(0), last.saturating_sub(1))?;
+            }
+        }
+        let method = FixedBytes::from_slice(&self.input[..4]);
+        arbos.emit(ARB_OWNER, &OwnerActs { method, owner: self.inputs.caller, data: self.input.clone() });
+        Ok(Vec::new())
+    }
+}

@@ -1,0 +1,69 @@
+//! When each of Ethereum's forks begins on one chain.
+
+use alloy_hardforks::{EthereumChainHardforks, EthereumHardfork, ForkCondition};
+use chaintape_history::{Consensus, Genesis, Header};
+
+use super::Hardfork;
+use crate::RulesError;
+
+/// Keys of a genesis that change nothing in how a transaction runs, or that are read on their own.
+const WITHOUT_EFFECT: [&str; 8] =
+    ["daofork", "eip155", "muirglacier", "arrowglacier", "grayglacier", "mergenetsplit", "mergefork", "eip160"];
+
+#[derive(Debug, Clone)]
+pub(super) struct Schedule {
+    forks: EthereumChainHardforks,
+    /// The Merge comes with the first block of no difficulty.
+    pub(super) merges_by_difficulty: bool,
+    pub(super) consensus: Option<Consensus>,
+    /// Each time from which the blob fee grows by another fraction, in order. Empty for Ethereum's own.
+    pub(super) blob_fractions: Vec<(u64, u64)>,
+}
+
+impl Schedule {
+    pub(super) fn new(forks: EthereumChainHardforks, consensus: Option<Consensus>) -> Self {
+        Self { forks, merges_by_difficulty: false, consensus, blob_fractions: Vec::new() }
+    }
+
+    pub(super) fn of_genesis(genesis: &Genesis) -> Result<Self, RulesError> {
+        let by_block = genesis.blocks.iter().map(|(name, &block)| (name, ForkCondition::Block(block)));
+        let by_time = genesis.times.iter().map(|(name, &time)| (name, ForkCondition::Timestamp(time)));
+        let mut forks = Vec::new();
+        for (name, condition) in by_block.chain(by_time).filter(|(name, _)| !WITHOUT_EFFECT.contains(&name.as_str())) {
+            let fork = match name.as_str() {
+                "eip150" => EthereumHardfork::Tangerine,
+                "eip158" => EthereumHardfork::SpuriousDragon,
+                // Petersburg is Constantinople without a price that never ran on mainnet, and begins with it unless named.
+                "constantinoplefix" | "petersburg" if genesis.blocks.contains_key("constantinople") => continue,
+                "constantinoplefix" => EthereumHardfork::Petersburg,
+                // These only change the blob fee.
+                name if name.starts_with("bpo") && name.parse::<Hardfork>().is_err() => continue,
+                name => {
+                    let unknown = |_| RulesError::Unmodelled(format!("the fork `{name}` in the genesis"));
+                    name.parse::<Hardfork>().map_err(unknown)?.fork()
+                }
+            };
+            forks.push((fork, condition));
+        }
+        let fraction = |(name, &fraction): (&String, &u64)| Some((*genesis.times.get(name)?, name.clone(), fraction));
+        let mut fractions = Vec::from_iter(genesis.blob_fractions.iter().filter_map(fraction));
+        // Of two forks at one time, the later one counts.
+        fractions.sort_by_key(|(time, name, _)| {
+            (*time, ["cancun", "prague", "osaka"].iter().position(|own| own == name).unwrap_or(usize::MAX))
+        });
+        Ok(Self {
+            merges_by_difficulty: genesis.has_merge,
+            blob_fractions: fractions.into_iter().map(|(time, _, fraction)| (time, fraction)).collect(),
+            ..Self::new(EthereumChainHardforks::new(forks), genesis.consensus)
+        })
+    }
+
+    pub(super) fn fork_of(&self, header: &Header) -> Hardfork {
+        let is_merged = self.merges_by_difficulty && header.difficulty.is_none_or(|difficulty| difficulty.is_zero());
+        Hardfork::scheduled(&self.forks, header, is_merged)
+    }
+
+    pub(super) fn blob_fraction(&self, timestamp: u64) -> Option<u64> {
+        self.blob_fractions.iter().rfind(|(since, _)| *since <= timestamp).map(|(_, fraction)| *fraction)
+    }
+}

@@ -1,0 +1,138 @@
+//! Holding the balances that a block leaves against the node's, since no receipt shows where fees go.
+//!
+//! On a chain whose rules are built in, one block of a run is compared. On any other, each block is. A dev node runs
+//! Ethereum's rules, and its senders are often funded by hand between blocks, so there only the fee recipient counts.
+
+use std::sync::{Arc, atomic::Ordering};
+
+use alloy_primitives::{Address, U256, map::AddressMap};
+use chaintape_history::{Need, Read, SegmentBlock, StateKey, StateValue};
+use revm::state::EvmState;
+
+use super::{
+    audit::is_dev_node,
+    block::{BlockReplay, ReplayError},
+    examiner::Replayed,
+    segment::Engine,
+};
+use crate::{Provenance, Rules};
+
+/// The most accounts that are compared on a known chain: where the node reads in bulk, and where each is a call.
+const MOST_IN_BULK: usize = 256;
+const MOST_ONE_BY_ONE: usize = 4;
+
+/// The balances that a block's transactions have left.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Balances {
+    left: AddressMap<U256>,
+    senders: Vec<Address>,
+    /// Those whose balance the last transaction has changed. Whoever gets the chain's fees is among them.
+    last_paid: Vec<Address>,
+}
+
+/// Why a replay's fees are not believed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub(super) enum Imbalance {
+    #[error(
+        "block {block} matches its receipts, but leaves {account:#x} with {left} wei where the node has {end}; so this \
+         chain has fees or rewards that are not modelled, or the node is wrong, and no replay can be trusted"
+    )]
+    Differs { block: u64, account: Address, left: U256, end: U256 },
+    #[error(
+        "this chain's rules are not known, and the balances that its blocks leave cannot be compared with the node's: \
+         {0}; give --genesis FILE"
+    )]
+    Unknown(String),
+}
+
+impl Balances {
+    /// Takes the next transaction's changes.
+    pub(super) fn note(&mut self, sender: Address, changes: &EvmState) {
+        self.senders.push(sender);
+        self.last_paid.clear();
+        for (&address, account) in changes.iter().filter(|(_, account)| account.is_touched()) {
+            self.left.insert(address, if account.is_selfdestructed() { U256::ZERO } else { account.info.balance });
+            self.last_paid.extend((account.info.balance != account.original_info().balance).then_some(address));
+        }
+    }
+
+    /// The fee recipient's, and then those of others who pay or are paid fees.
+    fn of_note(mut self, rules: &Rules) -> impl Iterator<Item = (Address, U256)> + use<> {
+        self.last_paid.sort_unstable();
+        let accounts = [rules.block.beneficiary].into_iter().chain(self.last_paid).chain(self.senders);
+        accounts.filter_map(move |account| self.left.remove_entry(&account))
+    }
+}
+
+fn is_whole<F>(replay: &BlockReplay<F>) -> bool {
+    replay.transactions.len() == replay.block.transactions.len()
+}
+
+impl Engine {
+    /// The balances after all of a block, whose end is run now if the replay has left it out.
+    async fn balances_after<F>(&self, replay: &BlockReplay<F>) -> Result<Balances, String> {
+        if is_whole(replay) {
+            return Ok(replay.balances.clone());
+        }
+        let block = SegmentBlock { block: replay.block.clone(), witness: replay.witness.clone(), is_new: false };
+        let mut ready = self.prepare(block).map_err(|error| error.to_string())?;
+        ready.examined = 0..ready.block.transactions.len();
+        let mut rounds = self.driver.execute(vec![ready], &Arc::new(())).await;
+        match rounds.finals[0].iter().take_while(|replayed| matches!(replayed, Replayed::Verified(_))).count() {
+            all if all == replay.block.transactions.len() => Ok(rounds.blocks.remove(0).balances),
+            index => Err(format!("transaction {index} of block {} does not verify", replay.block.header.number)),
+        }
+    }
+
+    /// Fails if the node has other balances after these blocks, or if it must be asked and cannot say.
+    pub(super) async fn compare_balances<F>(&self, replays: Vec<&BlockReplay<F>>) -> Result<(), ReplayError> {
+        let is_of_use = |replay: &&BlockReplay<F>| !replay.block.transactions.is_empty() && replay.matches_receipts();
+        let mut replays: Vec<_> =
+            replays.into_iter().filter(is_of_use).filter_map(|replay| Some((replay, replay.rules.as_ref()?))).collect();
+        let Some((source, (_, rules))) = self.history.source().zip(replays.first()) else { return Ok(()) };
+        let is_once = self.profile.provenance() == Provenance::Known || is_dev_node(source, rules).await;
+        let (mut most, mut need) = (usize::MAX, Need::Needed);
+        if is_once {
+            let has_paid = |replay: &BlockReplay<F>| {
+                self.profile.fee_vault().is_none_or(|vault| replay.balances.left.contains_key(&vault))
+            };
+            replays = Vec::from_iter(replays.into_iter().find(|(replay, _)| is_whole(replay) && has_paid(replay)));
+            if replays.is_empty() || self.has_compared_balances.swap(true, Ordering::Relaxed) {
+                return Ok(());
+            }
+            (most, need) = (if source.reads_in_bulk() { MOST_IN_BULK } else { MOST_ONE_BY_ONE }, Need::Guess);
+        }
+        let (mut claims, mut reads, mut obstacle) = (Vec::new(), Vec::new(), None);
+        for (replay, rules) in replays {
+            let balances = self.balances_after(replay).await.map_err(|cause| obstacle = Some(cause));
+            for (account, left) in balances.into_iter().flat_map(|balances| balances.of_note(rules)).take(most) {
+                reads.push(Read { after: replay.block.header.id(), key: StateKey::Account(account), need });
+                claims.push((&replay.block, rules, account, left));
+            }
+        }
+        let mut has_compared = false;
+        for ((block, rules, account, left), value) in claims.into_iter().zip(self.history.read(&reads).await) {
+            let end = match value {
+                Ok(StateValue::Account(Some(account))) => account.balance,
+                Ok(_) => U256::ZERO,
+                Err(error) if is_once || error.is_absent_state() => {
+                    obstacle = Some(error.to_string());
+                    continue;
+                }
+                Err(error) => return Err(error.into()),
+            };
+            has_compared = true;
+            if !self.profile.may_end_with(block, rules, account, [left, end])
+                && (account == rules.block.beneficiary || !is_dev_node(source, rules).await)
+            {
+                return Err(Imbalance::Differs { block: block.header.number, account, left, end }.into());
+            }
+        }
+        match obstacle.filter(|_| !has_compared) {
+            Some(_) if is_once => self.has_compared_balances.store(false, Ordering::Relaxed),
+            Some(cause) if self.profile.provenance() == Provenance::Assumed => Err(Imbalance::Unknown(cause))?,
+            _ => {}
+        }
+        Ok(())
+    }
+}
