@@ -17,6 +17,7 @@ mod shared;
 pub mod solana;
 pub mod solidity;
 pub mod tools;
+mod two_chains;
 mod vault;
 
 use std::{
@@ -35,6 +36,7 @@ pub use crate::{
     server::Server,
     services::Service,
     shared::{DexChain, NodeKind, SHARED_VARIABLE, Shared},
+    two_chains::TwoChains,
     vault::robbed_vault,
 };
 

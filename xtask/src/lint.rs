@@ -14,10 +14,10 @@ fn in_root(program: impl AsRef<OsStr>) -> Command {
 }
 
 pub(crate) fn lint() -> Result<()> {
-    let conda = tools::conda("lint", &["actionlint=1.7.12", "cargo-deny=0.19.0", "cargo-machete=0.9.1"])?;
+    let conda = tools::conda("lint", &["actionlint=1.7.12", "cargo-deny=0.19.0", "cargo-machete=0.9.1", "ruff"])?;
     let python = tools::python("lint", &["check-jsonschema==0.40.0", "kubernetes-validate==1.37.0"])?;
 
-    for project in ["fixtures/contracts", "crates/cli/tests/e2e/clients"] {
+    for project in ["fixtures/contracts", "fixtures/two-chains", "crates/cli/tests/e2e/clients"] {
         run(Command::new(tools::foundry("forge")).args(["fmt", "--check"]).current_dir(root().join(project)))?;
     }
     for project in ["xtask/surfpool", "fixtures/package"] {
@@ -27,7 +27,8 @@ pub(crate) fn lint() -> Result<()> {
     clippy.args(["clippy", "--locked", "--", "-D", "warnings"]).current_dir(root().join("fixtures/package"));
     run(clippy.env("CARGO_TARGET_DIR", target_dir().join("package-lint")))?;
 
-    run(in_root(tools::npm_bin("oxlint")).args(["--deny-warnings", "crates"]))?;
+    run(in_root(tools::npm_bin("oxlint")).args(["--deny-warnings", "crates", "fixtures/two-chains"]))?;
+    run(in_root(conda.join("ruff")).args(["check", "--no-cache", "crates"]))?;
     let strictly =
         ["--noEmit", "--allowJs", "--checkJs", "--strict", "--target", "es2023", "--moduleDetection", "force"];
     run(in_root(tools::npm_bin("tsc")).args(strictly).args(PAGE_SCRIPTS))?;

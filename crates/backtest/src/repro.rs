@@ -80,6 +80,10 @@ impl Saver {
         {
             return Err(ReproError::NotRun(idle));
         }
+        let precompiles = tx.rules.extension.as_ref().map(|chain| chain.warm_addresses()).unwrap_or_default();
+        if let Some(Frame { to, .. }) = calls.frames().iter().find(|frame| precompiles.contains(&frame.to)) {
+            return Err(ReproError::Incomplete(format!("it calls this chain's precompile {to:#x}, which Forge lacks")));
+        }
         // Both runs read through the recorder, which notes what they load.
         let creators = RefCell::new(BTreeSet::new());
         let note_creators = |run: &Execution| {

@@ -1,7 +1,7 @@
 //! Serving a URL to a user's command, or to whoever comes until a signal.
 
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     io::{self, IsTerminal},
     os::unix::process::ExitStatusExt,
 };
@@ -68,6 +68,7 @@ impl Signals {
 /// Runs `command` against `url` and returns its exit code. With no command, prints the URL and waits for a signal.
 pub(crate) async fn serve(
     url: &str,
+    variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
     command: &[OsString],
     signals: &mut Signals,
     common: &Common,
@@ -78,14 +79,13 @@ pub(crate) async fn serve(
         return Ok(None);
     };
     let with_url = |argument: &OsString| {
-        argument.to_str().map_or_else(|| argument.clone(), |text| text.replace("{rpc_url}", url).into())
+        argument.to_str().map_or_else(
+            || argument.clone(),
+            |text| text.replace("{rpc_url}", url).replace("{ws_url}", &url.replacen("http", "ws", 1)).into(),
+        )
     };
     let (uncached, mut command) = (chaintape_runner::client_argument(command), Command::new(program));
-    command
-        .args(arguments.iter().map(with_url))
-        .args(uncached)
-        .envs(chaintape_runner::client_environment(url))
-        .env_remove("RPC_HEADER");
+    command.args(arguments.iter().map(with_url)).args(uncached).envs(variables).env_remove("RPC_HEADER");
     if common.json {
         command.stdout(io::stderr());
     }

@@ -61,6 +61,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    chaintape_runner::load_dotenv();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return report_usage(&error).into(),
@@ -105,8 +106,12 @@ async fn run(Cli { command, common }: Cli) -> Result<Exit, Problem> {
 fn report_usage(error: &clap::Error) -> Exit {
     let text = error.to_string();
     let arguments = env::args_os().filter_map(|argument| argument.into_string().ok());
-    let urls = arguments
-        .filter_map(|argument| Some(argument[argument.find("http").or(argument.find("postgres"))?..].to_owned()));
+    let urls = arguments.filter_map(|argument| {
+        Some(
+            argument[["http", "postgres", "ws://", "wss://"].iter().find_map(|start| argument.find(start))?..]
+                .to_owned(),
+        )
+    });
     let scrubbed = urls.fold(text.clone(), |text, url| match url.parse::<Endpoint>() {
         Ok(endpoint) => text.replace(&url, &endpoint.to_string()),
         Err(_) if url.contains("://") => text.replace(&url, "[a URL]"),

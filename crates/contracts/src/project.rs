@@ -1,98 +1,14 @@
-//! What a Foundry or Hardhat project says about its artifacts and nodes.
+//! Finding a Foundry or Hardhat project's artifacts.
 
 use std::{
-    collections::BTreeMap,
-    env, fs,
+    fs,
     path::{Component, Path, PathBuf},
 };
 
 use alloy_primitives::{Address, Bytes, hex};
 use chaintape_core::{fs::read_text, parse_address, text::suggest};
-use chaintape_document::Diagnostic;
-use serde::Deserialize;
 
-use crate::{ArtifactError, Interface, bytecode::compare, output::contract_in};
-
-/// The parts of a `foundry.toml` that chaintape uses. It has no `Debug` of its URLs, which may hold keys.
-#[derive(Clone)]
-pub struct FoundryProject {
-    /// The folder of that file.
-    pub root: PathBuf,
-    /// The folder of the artifacts, relative to the root.
-    pub out: PathBuf,
-    /// Its `rpc_endpoints`, as they are written.
-    pub endpoints: BTreeMap<String, String>,
-}
-
-impl std::fmt::Debug for FoundryProject {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("FoundryProject").field("root", &self.root).finish_non_exhaustive()
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Section {
-    out: Option<PathBuf>,
-    rpc_endpoints: BTreeMap<String, toml::Value>,
-    extends: Option<toml::Value>,
-    profile: BTreeMap<String, Section>,
-    /// The old spelling of `[profile.default]`.
-    default: Option<Box<Section>>,
-}
-
-impl Section {
-    fn read(path: &Path) -> Result<Self, Diagnostic> {
-        let text = read_text(path).map_err(|error| Diagnostic::new(path.display(), error.cause))?;
-        toml::from_str(&text).map_err(|error| {
-            // The line itself is not shown, as it may hold a key.
-            let line = text.bytes().take(error.span().unwrap_or_default().start).filter(|&byte| byte == b'\n').count();
-            Diagnostic::new(
-                format!("{}:{}", path.display(), line + 1),
-                "Foundry cannot read this; `forge config` says why",
-            )
-        })
-    }
-
-    /// The parts of a file that apply, the weakest first.
-    fn in_force(&self) -> impl Iterator<Item = &Self> {
-        let profiles = ["default".into(), env::var("FOUNDRY_PROFILE").unwrap_or_default()].into_iter();
-        let named =
-            profiles.filter_map(|wanted| self.profile.iter().find(|(name, _)| name.eq_ignore_ascii_case(&wanted)));
-        [self].into_iter().chain(self.default.as_deref()).chain(named.map(|(_, section)| section))
-    }
-}
-
-/// A string, or the first one under one of these keys of a table.
-fn text_in<'a>(value: &'a toml::Value, keys: &[&str]) -> Option<&'a str> {
-    let inner = keys.iter().find_map(|key| value.get(key)).unwrap_or(value);
-    inner.get(0).unwrap_or(inner).as_str()
-}
-
-impl FoundryProject {
-    /// Reads the nearest `foundry.toml` going up, with the profile that `FOUNDRY_PROFILE` names.
-    pub fn find(folder: &Path) -> Result<Option<Self>, Diagnostic> {
-        let folder = folder.join(".").canonicalize().map_err(|error| Diagnostic::new(folder.display(), error))?;
-        let Some(root) = folder.ancestors().find(|folder| folder.join("foundry.toml").is_file()) else {
-            return Ok(None);
-        };
-        let file = Section::read(&root.join("foundry.toml"))?;
-        let base = file.in_force().filter_map(|section| text_in(section.extends.as_ref()?, &["path"])).last();
-        let base = base.map(|name| Section::read(&root.join(name))).transpose()?.unwrap_or_default();
-        let sections = || base.in_force().chain(file.in_force());
-        let out = env::var_os("FOUNDRY_OUT")
-            .map(PathBuf::from)
-            .or(sections().filter_map(|section| section.out.clone()).last());
-        let endpoint = |(name, value): (&String, _)| {
-            Some((name.clone(), text_in(value, &["endpoint", "url", "endpoints"])?.into()))
-        };
-        Ok(Some(Self {
-            root: root.into(),
-            out: out.unwrap_or_else(|| "out".into()),
-            endpoints: sections().flat_map(|section| &section.rpc_endpoints).filter_map(endpoint).collect(),
-        }))
-    }
-}
+use crate::{ArtifactError, FoundryProject, Interface, bytecode::compare, output::contract_in};
 
 /// Whether an artifact was compiled from this source. One that does not say has only its folder's name to go by.
 fn is_compiled_from(artifact: &Path, source: &Path) -> bool {

@@ -18,7 +18,7 @@ pub enum EndpointError {
     #[error("not a URL ({0}); write it as https://host/path")]
     Syntax(#[from] url::ParseError),
     /// The URL is for another protocol.
-    #[error("the URL must start with http:// or https://")]
+    #[error("the URL must start with http://, https://, ws:// or wss://")]
     Scheme,
     /// A header is not of the form `Name: value`.
     #[error("write a header as `Name: value`, in printable ASCII")]
@@ -66,6 +66,11 @@ impl Endpoint {
         self.headers.is_empty() && self.url.as_str().trim_end_matches('/') == self.to_string()
     }
 
+    /// Whether its calls go over a WebSocket.
+    pub fn is_websocket(&self) -> bool {
+        self.url.scheme().starts_with("ws")
+    }
+
     /// Whether the service runs on this machine.
     pub fn is_loopback(&self) -> bool {
         match self.url.host() {
@@ -92,7 +97,7 @@ impl FromStr for Endpoint {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let url = Url::parse(text.trim())?;
         match url.scheme() {
-            "http" | "https" => Ok(Self { url, headers: Vec::new() }),
+            "http" | "https" | "ws" | "wss" => Ok(Self { url, headers: Vec::new() }),
             _ => Err(EndpointError::Scheme),
         }
     }

@@ -2,11 +2,15 @@ use std::{fmt, path::PathBuf};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::stream::BoxStream;
 
-use crate::{Headers, RpcCall, RpcReply};
+use crate::{Headers, RawJson, RpcCall, RpcReply};
 
 /// The outcome of one call: the node's lasting answer, or the reason that there is none.
 pub type RpcResult = Result<RpcReply, TransportError>;
+
+/// The messages that a node sends for one subscription, each whole.
+pub type Notifications<'a> = BoxStream<'a, Result<RawJson, TransportError>>;
 
 /// The one way out of the process: a live service, a recorder around one, or a cassette.
 #[async_trait]
@@ -16,6 +20,11 @@ pub trait Transport: fmt::Debug + Send + Sync {
 
     /// Sends a request that is not JSON-RPC.
     async fn http(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError>;
+
+    /// Asks a call such as `eth_subscribe`. The subscription lasts until its notifications are dropped.
+    async fn subscribe<'a>(&'a self, call: RpcCall) -> Result<(RpcReply, Notifications<'a>), TransportError> {
+        Err(TransportError::Invalid(format!("{} needs a node with WebSockets", call.method)))
+    }
 
     /// How many calls have left the process so far, retries included.
     fn calls_made(&self) -> u64 {

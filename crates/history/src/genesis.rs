@@ -15,7 +15,8 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 
 /// Sections of chains whose fees or system transactions are not Ethereum's.
-const FOREIGN_SECTIONS: [&str; 7] = ["arbitrum", "aura", "bor", "celo", "feeconfig", "parlia", "scroll"];
+const FOREIGN_SECTIONS: [&str; 11] =
+    ["arbitrum", "aura", "bor", "celo", "feeconfig", "ibft", "ibft2", "parlia", "qbft", "scroll", "taiko"];
 /// These end as a fork's key does, and are none.
 const NOT_FORKS: [&str; 2] = ["terminalblocknumber", "blocktime"];
 

@@ -293,6 +293,14 @@ impl History {
         Ok(witness)
     }
 
+    /// The slots that the cache has from the node for the end of a block.
+    pub async fn cached_slots(&self, after: BlockId) -> Vec<(StateKey, StateValue)> {
+        let Some(cache) = &self.0.cache else { return Vec::new() };
+        let mut witness = cache.state_after(after).await;
+        witness.drop_carried();
+        witness.values.into_iter().filter(|(key, _)| matches!(key, StateKey::Slot(..)) && !witness.by_number).collect()
+    }
+
     /// Gives each account its code. One whose code has aged out of the cache is left out.
     async fn fill_in_code(&self, mut witnesses: Vec<&mut Witness>) -> Result<(), HistoryError> {
         let contracts = witnesses.iter().flat_map(|witness| witness.values.values()).filter_map(StateValue::contract);

@@ -9,7 +9,9 @@ use std::{
 };
 
 use async_trait::async_trait;
-use chaintape_history::{CacheError, CacheItem, CacheStore};
+use std::sync::Arc;
+
+use chaintape_history::{CacheError, CacheItem, CacheStore, History, Node};
 use chaintape_store::{CacheRow, Store};
 
 /// Where live history is cached, and how much of it.
@@ -28,6 +30,17 @@ impl std::fmt::Debug for CacheSettings {
 }
 
 impl CacheSettings {
+    /// The history of a node with the cache in front, or without if that cannot be opened.
+    pub(crate) async fn history(&self, node: Arc<Node>) -> History {
+        match self.open().await {
+            Ok(store) => History::cached(node, Arc::new(StoredCache::new(store, self.max_bytes))),
+            Err(error) => {
+                tracing::warn!("going on without a cache: {error}");
+                History::live(node)
+            }
+        }
+    }
+
     /// Opens the store.
     pub async fn open(&self) -> Result<Store, CacheError> {
         let folder = env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);

@@ -18,7 +18,7 @@ use tempfile::TempDir;
 use tokio::sync::{self, MappedMutexGuard, MutexGuard};
 
 use crate::{
-    ForkSettings, Host, Job, Mode, RunOptions, Setup, Tally, TestEnvironment, TestError, TestSpec, Upstream,
+    ForkSettings, Host, Job, Mode, Routes, RunOptions, Setup, Tally, TestEnvironment, TestError, TestSpec, Upstream,
     inputs::Files, keys::project_secrets, measure::is_name, variables::expand,
 };
 
@@ -185,6 +185,13 @@ impl TestContext {
 
     /// The test's cassette, service or stubs, started on first use. In fork mode it is the cassette if that exists.
     pub async fn environment(&self) -> Result<MappedMutexGuard<'_, TestEnvironment>, TestError> {
+        self.environment_with(None).await
+    }
+
+    pub(crate) async fn environment_with(
+        &self,
+        routes: Option<Routes>,
+    ) -> Result<MappedMutexGuard<'_, TestEnvironment>, TestError> {
         let mut slot = self.environment.lock().await;
         let mode = match self.mode {
             Mode::Mock if self.test.stubs.is_empty() => {
@@ -196,7 +203,7 @@ impl TestContext {
         };
         let environment = match slot.take() {
             Some(environment) => environment,
-            None => TestEnvironment::start(&self.setup(mode)).await?,
+            None => TestEnvironment::start(&Setup { routes, ..self.setup(mode) }).await?,
         };
         Ok(MutexGuard::map(slot, |slot| slot.insert(environment)))
     }

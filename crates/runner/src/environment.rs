@@ -1,6 +1,6 @@
 //! A chain for one test to talk to, in any mode.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use chaintape_core::{Chain, ForkError, LocalForkManager, Transport};
 use chaintape_history::{Genesis, History};
@@ -8,11 +8,14 @@ use chaintape_vcr::{CassetteError, RecordMode, Recorder, VcrProxy};
 use wiremock::MockServer;
 
 use crate::{
-    Completeness, Connection, ForkSettings, Mode, Source, Stub, TestError, Upstream, Upstreams, fork::connect_locally,
-    mock::MockService,
+    Completeness, Connection, ForkSettings, Mode, Nodes, Routes, Source, Stub, TestError, Upstream, Upstreams,
+    client_environment, fork::connect_locally, mock::MockService,
 };
 
 pub(crate) const HOW_TO_RECORD: &str = "record it with `--mode record`";
+/// Why a run that has sent nothing through its proxy is no pass.
+pub const BYPASSED: &str = "no request reached the proxy, so the client used no node, or a live one; it must take its URL from \
+    RPC_URL, from another variable of the project, or from foundry.toml";
 
 /// How to start a [`TestEnvironment`].
 #[derive(Debug, Clone)]
@@ -31,6 +34,8 @@ pub struct Setup {
     pub upstream: Upstream,
     /// The genesis file of a chain whose rules are not built in.
     pub genesis: Option<PathBuf>,
+    /// The endpoints of a command, which take the place of the upstream.
+    pub routes: Option<Routes>,
     /// For mock mode.
     pub stubs: Vec<Stub>,
     /// For fork mode.
@@ -58,6 +63,7 @@ impl Setup {
             shares_cassette: false,
             upstream,
             genesis: None,
+            routes: None,
             stubs,
             fork,
             records_fork: false,
@@ -102,35 +108,35 @@ impl TestEnvironment {
     /// Opens the cassette, the service or the stubs, as the mode says.
     pub async fn start(setup: &Setup) -> Result<Self, TestError> {
         let genesis = setup.genesis.as_deref().map(Genesis::load).transpose().map_err(TestError::input)?;
-        let (live, mut mock) = (|| setup.upstreams.connect(&setup.upstream), None);
-        let recording = |cassette| {
-            let mode = if setup.shares_cassette { RecordMode::Append } else { setup.record_mode };
-            Ok::<_, TestError>(Source::Record { upstream: live()?, explorer: None, cassette, mode })
+        let nodes = || match &setup.routes {
+            Some(routes) => routes.nodes(&setup.upstreams),
+            None => Ok(Nodes::of(&setup.upstreams.connect(&setup.upstream)?, &None)),
         };
-        let source = match (setup.mode, setup.cassette.clone()) {
-            (Mode::Fork, Some(cassette)) if setup.records_fork => recording(cassette)?,
-            (Mode::Fork, Some(cassette)) if cassette.exists() => Source::Fixture { cassette },
-            (Mode::Fixture, Some(cassette)) => Source::Fixture { cassette },
+        let record_mode = if setup.shares_cassette { RecordMode::Append } else { setup.record_mode };
+        let mut mock = None;
+        let opened = match (setup.mode, setup.cassette.clone()) {
+            (Mode::Fork, Some(cassette)) if setup.records_fork => {
+                Connection::record(nodes()?, &cassette, record_mode).await
+            }
+            (Mode::Fork, Some(cassette)) if cassette.exists() => Source::Fixture { cassette }.open().await,
+            (Mode::Fixture, Some(cassette)) => Source::Fixture { cassette }.open().await,
             (Mode::Fixture, None) => {
                 return Err(TestError::Input(
                     "fixture mode needs a `cassette`; name one, or set `mode = \"live\"`".into(),
                 ));
             }
-            (Mode::Record, Some(cassette)) => recording(cassette)?,
-            (Mode::Record | Mode::Live | Mode::Fork, _) => {
-                Source::Live { upstream: live()?, explorer: None, cache: None }
-            }
+            (Mode::Record, Some(cassette)) => Connection::record(nodes()?, &cassette, record_mode).await,
+            (Mode::Record | Mode::Live | Mode::Fork, _) => Ok(Connection::live(nodes()?)),
             (Mode::Mock, _) => {
                 let url =
                     mock.insert(MockService::start(setup.stubs.clone()).await).server.as_ref().map(MockServer::uri);
-                Source::Live {
-                    upstream: Upstreams::default().connect(&Upstream { url, ..Upstream::default() })?,
-                    explorer: None,
-                    cache: None,
-                }
+                Ok(Connection::live(Nodes::of(
+                    &Upstreams::default().connect(&Upstream { url, ..Upstream::default() })?,
+                    &None,
+                )))
             }
         };
-        let connection = source.open().await.map_err(|error| match error {
+        let connection = opened.map_err(|error| match error {
             CassetteError::Missing(_) => TestError::Incomplete(format!("{error}; {HOW_TO_RECORD}")),
             CassetteError::Unconfirmed { .. } => TestError::incomplete(error),
             error => TestError::Input(error.to_string()),
@@ -208,6 +214,15 @@ impl TestEnvironment {
         Ok(self.proxy.insert(proxy).url().to_owned())
     }
 
+    /// The variables that lead a command with these routes to the client.
+    pub(crate) async fn variables(&mut self, routes: &Routes) -> Result<BTreeMap<String, String>, TestError> {
+        let url = self.rpc_url().await?;
+        Ok(match self.mode {
+            Mode::Fork | Mode::Mock => client_environment(&url).map(|(name, value)| (name.into(), value.into())).into(),
+            _ => routes.environment(&self.connection.watched(), &url),
+        })
+    }
+
     /// In mock mode, the server, on which more mocks can be mounted.
     pub fn mock_server(&self) -> Option<&MockServer> {
         self.mock.as_ref()?.server.as_ref()
@@ -220,13 +235,11 @@ impl TestEnvironment {
 
     pub(crate) async fn end(mut self, has_passed: bool) -> Result<(), TestError> {
         self.stop_fork().await;
-        let is_idle = |recorder: &Recorder| {
-            self.connection.has_recorded_nothing() && (recorder.would_replace() || !recorder.path().exists())
-        };
-        let bypassed = (self.proxy.is_some() && self.connection.watched().recorder().is_some_and(is_idle)).then(|| {
-            "no request reached the proxy, so nothing is recorded; the client must take its URL from RPC_URL".into()
-        });
         let vcr = self.connection.watched();
+        let is_bypassed = self.proxy.is_some()
+            && self.mode != Mode::Fork
+            && (vcr.player().is_some() || self.connection.has_recorded_nothing())
+            && !vcr.was_asked();
         let shared = vcr.recorder().filter(|_| self.sharing.is_some());
         let clash = shared.is_some_and(Recorder::has_changed_state).then(|| {
             "it sends a call with an effect, so its answers would replace another test's; give it a cassette of its own".into()
@@ -251,10 +264,11 @@ impl TestEnvironment {
             .as_ref()
             .and_then(MockService::first_unstubbed)
             .map(|request| format!("no stub answers {request}"));
-        let problem = unanswered.or(unstubbed).or(clash).or(bypassed.filter(|_| has_passed));
+        let problem = unanswered.or(unstubbed).or(clash).map(TestError::Incomplete);
+        let problem = problem.or((is_bypassed && has_passed).then(|| TestError::NothingChecked(BYPASSED.into())));
         self.connection
             .close(Completeness::whole_if(has_passed && problem.is_none()))
             .map_err(TestError::incomplete)?;
-        problem.map_or(Ok(()), |problem| Err(TestError::Incomplete(problem)))
+        problem.map_or(Ok(()), Err)
     }
 }

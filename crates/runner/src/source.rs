@@ -6,18 +6,16 @@ use std::{
 };
 
 use alloy_primitives::map::AddressMap;
-use async_trait::async_trait;
 use chaintape_backtest::{Conclusion, Coverage, GapCause};
 use chaintape_contracts::Interface;
-use chaintape_core::{HttpRequest, HttpResponse, Outcome, RpcCall, RpcResult, Transport, TransportError};
+use chaintape_core::{Outcome, Transport};
 use chaintape_fetchers::Provider;
 use chaintape_history::{self as history, Genesis, History, HistoryError, Node};
 use chaintape_vcr::{CassetteError, CassetteLock, LiveTransport, Player, RecordMode, Recorder, Vcr};
 use parking_lot::Mutex;
 
 use crate::{
-    AbiService, CacheSettings, CassetteFile,
-    cache::StoredCache,
+    AbiService, CacheSettings, CassetteFile, Nodes,
     cassette::{HistoryRecording, file_error, history_in, save},
 };
 
@@ -139,58 +137,37 @@ impl Source {
                 let node = Arc::new(Node::new(upstream.clone()));
                 let history = match cache {
                     None => History::live(node),
-                    Some(cache) => match cache.open().await {
-                        Ok(store) => History::cached(node, Arc::new(StoredCache::new(store, cache.max_bytes))),
-                        Err(error) => {
-                            tracing::warn!("going on without a cache: {error}");
-                            History::live(node)
-                        }
-                    },
+                    Some(cache) => cache.history(node).await,
                 };
-                Ok(Connection::new(Vcr::over(Arc::new(Services::of(upstream, explorer))), Some(history)))
+                Ok(Connection::new(Vcr::over(Arc::new(Nodes::of(upstream, explorer))), Some(history)))
             }
             Self::Record { upstream, explorer, cassette, mode } => {
-                let services = Services::of(upstream, explorer);
-                let mut secrets = services.node.endpoint().secrets();
-                secrets.extend(&services.rest.endpoint().secrets());
-                let lock = CassetteLock::take(cassette)?;
-                let (recording, traffic) = HistoryRecording::start(cassette, *mode)?;
-                let recorder = Recorder::start_over(Arc::new(services), secrets, lock, traffic, *mode).await?;
-                let node = Arc::new(Node::new(upstream.clone()));
-                recording.check_node(&*node).await?;
-                let connection =
-                    Connection::new(recorder.into(), Some(History::recording(node, recording.cassette.clone())));
-                Ok(Connection { cassette: Some(cassette.clone()), recording: Some(recording), ..connection })
+                Connection::record(Nodes::of(upstream, explorer), cassette, *mode).await
             }
         }
     }
 }
 
-/// A node and an explorer as one transport, so that one cassette holds both.
-#[derive(Debug)]
-struct Services {
-    node: Arc<LiveTransport>,
-    rest: Arc<LiveTransport>,
-}
-
-impl Services {
-    fn of(node: &Arc<LiveTransport>, explorer: &Option<Arc<LiveTransport>>) -> Self {
-        Self { node: node.clone(), rest: explorer.as_ref().unwrap_or(node).clone() }
-    }
-}
-
-#[async_trait]
-impl Transport for Services {
-    async fn batch(&self, calls: &[RpcCall]) -> Vec<RpcResult> {
-        self.node.batch(calls).await
-    }
-
-    async fn http(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError> {
-        self.rest.http(request).await
-    }
-}
-
 impl Connection {
+    /// Starts recording these services to a cassette. The history is that of the one with no name.
+    pub async fn record(nodes: Nodes, cassette: &Path, mode: RecordMode) -> Result<Self, CassetteError> {
+        let lock = CassetteLock::take(cassette)?;
+        let (recording, traffic) = HistoryRecording::start(cassette, mode)?;
+        let traffic = Arc::new(traffic);
+        let live = Arc::new(nodes.for_forks(&traffic));
+        let recorder = Recorder::start_over(live, nodes.secrets.clone(), lock, traffic, mode).await?;
+        let node = Arc::new(Node::new(Arc::new(nodes)));
+        recording.check_node(&*node).await?;
+        let connection = Self::new(recorder.into(), Some(History::recording(node, recording.cassette.clone())));
+        Ok(Self { cassette: Some(cassette.into()), recording: Some(recording), ..connection })
+    }
+
+    /// The same with no cassette.
+    pub(crate) fn live(nodes: Nodes) -> Self {
+        let nodes = Arc::new(nodes);
+        Self::new(Vcr::over(nodes.clone()), Some(History::live(Arc::new(Node::new(nodes)))))
+    }
+
     fn new(vcr: Vcr, history: Option<History>) -> Self {
         Self {
             abis: Arc::default(),

@@ -33,7 +33,7 @@ impl Upstream {
     pub fn endpoint(&self) -> Result<Endpoint, TestError> {
         let unset = |name| {
             TestError::Input(format!(
-                "this mode needs the variable {name}, which is not set; export it, as .env is not read"
+                "this mode needs the variable {name}, which is not set; export it, or put it in .env"
             ))
         };
         let invalid = |error| TestError::Input(format!("the upstream: {error}"));

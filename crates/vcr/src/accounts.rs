@@ -1,17 +1,21 @@
 //! An account in one call or in three.
 //!
 //! Foundry asks both ways at once, and drops the slower. So which calls reach a recording varies from run to run, and
-//! a replay answers each way from the other.
+//! a replay answers each way from the other. A cassette keeps the three, which every node has.
 
-use chaintape_core::{RawJson, RpcCall};
+use std::io;
+
+use chaintape_core::{RawJson, RpcCall, RpcReply};
 use serde_json::{Map, Value};
+
+use crate::{Cassette, Request, Response, cassette::Sendable};
 
 pub(crate) const INFO: &str = "eth_getAccountInfo";
 const PARTS: [(&str, &str); 3] =
     [("balance", "eth_getBalance"), ("nonce", "eth_getTransactionCount"), ("code", "eth_getCode")];
 
-/// The result of `call` from the recorded results of its counterparts.
-pub(crate) fn derive(call: &RpcCall, recorded: &dyn Fn(&RpcCall) -> Option<RawJson>) -> Option<RawJson> {
+/// The result of a call for an account, or for a part of one, from the results of the other way to ask.
+pub fn derive_account(call: &RpcCall, recorded: &dyn Fn(&RpcCall) -> Option<RawJson>) -> Option<RawJson> {
     let ask = |method: &str| recorded(&RpcCall { method: method.into(), ..call.clone() })?.decode::<Value>().ok();
     if call.method == INFO {
         let info = PARTS
@@ -22,4 +26,35 @@ pub(crate) fn derive(call: &RpcCall, recorded: &dyn Fn(&RpcCall) -> Option<RawJs
     }
     let (field, _) = PARTS.iter().find(|(_, method)| call.method == *method)?;
     ask(INFO)?.get(field).cloned().map(Into::into)
+}
+
+/// Puts the three calls in place of each `eth_getAccountInfo` that says no more, so that it does not matter who won.
+pub(crate) fn split_infos(cassette: &mut Cassette) -> io::Result<()> {
+    let infos: Vec<_> = cassette.readable_requests().filter(|request| request.rpc_method() == Some(INFO)).collect();
+    let mut redundant = std::collections::HashSet::new();
+    for info in infos {
+        let (Sendable::Rpc(call), Some(at)) = (info.to_sendable()?, cassette.recorded_at(&info).next()) else {
+            continue;
+        };
+        let answers: Vec<_> = (0..cassette.answer_count(&info)?)
+            .map(|earlier| cassette.answer(&info, earlier))
+            .collect::<Result<_, _>>()?;
+        let fields = match &answers[0] {
+            _ if answers.iter().any(|answer| *answer != answers[0]) => continue,
+            Some(Response::Rpc(RpcReply::Result(result))) => result.decode::<Map<_, _>>().unwrap_or_default(),
+            _ => Map::new(),
+        };
+        let mut is_whole = fields.len() <= PARTS.len();
+        for (field, method) in PARTS {
+            let part = Request::of_call(&RpcCall { method: method.into(), ..call.clone() })?
+                .after(info.state().unwrap_or_default());
+            match fields.get(field) {
+                _ if cassette.answer_count(&part)? > 0 => {}
+                Some(value) => cassette.push(part, &Response::Rpc(RpcReply::Result(value.clone().into())), at)?,
+                None => is_whole = false,
+            }
+        }
+        redundant.extend(is_whole.then_some(info));
+    }
+    if redundant.is_empty() { Ok(()) } else { cassette.retain(|request| !redundant.contains(request)) }
 }

@@ -132,7 +132,7 @@ type Asked<'a> = (&'a Request, Option<Result<Response, TransportError>>);
 async fn ask<'a>(requests: &[&'a Request], live: &dyn Transport) -> Vec<Asked<'a>> {
     let (mut asked, mut calls, mut callers) = (Vec::new(), Vec::new(), Vec::new());
     for &request in requests {
-        match request.to_sendable().ok().filter(|_| !request.as_str().contains(REDACTED)) {
+        match request.to_sendable().ok().filter(|_| !request.as_str().contains(REDACTED) && request.state().is_none()) {
             Some(Sendable::Rpc(call)) if is_settled_call(&call) => {
                 calls.push(call);
                 callers.push(request);

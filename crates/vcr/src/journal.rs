@@ -10,7 +10,7 @@ use chaintape_core::fs::{FileError, folder_of};
 use jiff::Timestamp;
 use same_file::Handle;
 
-use crate::cassette::{Cassette, CassetteError, FORMAT_VERSION, LineReader, LineWriter, Request};
+use crate::cassette::{Cassette, CassetteError, LineReader, LineWriter, Request};
 
 #[derive(Debug)]
 pub(crate) struct Journal {
@@ -22,9 +22,7 @@ pub(crate) struct Journal {
     is_stale: bool,
 }
 
-fn heading() -> String {
-    format!("{{\"format\":\"chaintape-partial\",\"version\":{FORMAT_VERSION}}}\n")
-}
+const HEADING: &str = "{\"format\":\"chaintape-partial\",\"version\":1}\n";
 
 /// Keeps every other recording off a cassette until it is dropped.
 #[derive(Debug)]
@@ -74,7 +72,7 @@ impl Journal {
         let mut reader = BufReader::new(&self.file);
         while reader.read_until(b'\n', &mut line)? > 0 {
             let is_good = if whole == 0 {
-                line == heading().as_bytes()
+                line == HEADING.as_bytes()
             } else {
                 line.ends_with(b"\n") && lines.read(&line).is_ok()
             };
@@ -98,7 +96,7 @@ impl Journal {
         self.file.set_len(length)?;
         self.file.seek(SeekFrom::End(0))?;
         if length == 0 {
-            self.pending = heading().into_bytes();
+            self.pending = HEADING.into();
         }
         Ok(())
     }
@@ -113,7 +111,7 @@ impl Journal {
     }
 
     pub(crate) fn flush(&mut self) -> io::Result<()> {
-        if self.pending.len() > heading().len() {
+        if self.pending.len() > HEADING.len() {
             self.file.write_all(&std::mem::take(&mut self.pending))?;
         }
         Ok(())

@@ -21,19 +21,24 @@ mod check;
 mod clients;
 mod journal;
 mod jsonrpc;
+mod lineage;
 mod live;
 mod methods;
+mod notification;
 mod player;
 mod proxy;
 mod recorder;
 mod vcr;
+mod websocket;
 
-pub use cassette::{Cassette, CassetteError, Difference, FORMAT_VERSION, Request, Response};
+pub use accounts::derive_account;
+pub use cassette::{Cassette, CassetteError, Difference, FORMAT_VERSION, Request, Response, split_endpoint};
 pub use check::{CheckReport, Stale, Unanswered, check};
 #[cfg(feature = "ethers")]
 pub use clients::EthersError;
 pub use journal::CassetteLock;
 pub use live::{LiveOptions, LiveTransport};
+pub use methods::is_write;
 pub use player::Player;
 pub use proxy::VcrProxy;
 pub use recorder::{RecordMode, Recorder};

@@ -23,12 +23,52 @@ pub(crate) fn changes_state(method: &str) -> bool {
         || ["eth_getFilterChanges", "requestAirdrop"].contains(&method)
 }
 
+/// Whether the call changes what a node answers to others. Filters and snapshots are effects that do not.
+pub fn is_write(method: &str) -> bool {
+    changes_state(method) && !method.contains("Filter") && !has_verb(method, &["get", "snapshot", "dumpState"])
+}
+
+/// The same for a request that is not JSON-RPC.
+pub(crate) fn request_is_write(request: &HttpRequest) -> bool {
+    let path = request.path.to_lowercase();
+    ["PUT", "PATCH", "DELETE"].contains(&&*request.method)
+        || ["/broadcast", "sendrawtransaction"].iter().any(|word| path.contains(word))
+        || String::from_utf8_lossy(&request.body).contains("\"mutation")
+}
+
+/// Whether `evm_revert` takes the write back. It leaves a dev node's settings, such as whom it impersonates.
+pub(crate) fn is_revertible(method: &str) -> bool {
+    const OF_THE_CHAIN: [&str; 11] = [
+        "send",
+        "mine",
+        "increaseTime",
+        "setNextBlockTimestamp",
+        "setBalance",
+        "setCode",
+        "setNonce",
+        "setStorageAt",
+        "addBalance",
+        "deal",
+        "setERC20",
+    ];
+    has_verb(method, &OF_THE_CHAIN)
+}
+
+/// Whether the call opens a subscription, as `eth_subscribe` and Solana's `logsSubscribe` do.
+pub(crate) fn subscribes(method: &str) -> bool {
+    method.ends_with("_subscribe") || method.ends_with("Subscribe")
+}
+
+pub(crate) fn unsubscribes(method: &str) -> bool {
+    method.ends_with("_unsubscribe") || method.ends_with("Unsubscribe")
+}
+
 /// Whether the call is known to have no effect.
 pub(crate) fn only_reads(method: &str) -> bool {
     let namespace = method.split('_').next().unwrap_or_default();
     let is_a_question = ["eth", "net", "web3", "trace", "ots"].contains(&namespace)
         || has_verb(method, &["get", "is", "multiGet", "query", "trace", "storageRange", "dryRun", "devInspect"]);
-    is_a_question && !changes_state(method) && !has_verb(method, &["sign"])
+    is_a_question && !changes_state(method) && !has_verb(method, &["sign", "subscri", "unsubscribe"])
 }
 
 /// The same for a request that is not JSON-RPC.

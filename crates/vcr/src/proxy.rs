@@ -5,7 +5,7 @@ use std::{net::Ipv4Addr, path::Path, sync::Arc};
 use axum::{
     Router,
     body::{Body, to_bytes},
-    extract::{Request, State},
+    extract::{FromRequestParts, Request, State, WebSocketUpgrade},
     http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header, uri::Authority},
     response::{IntoResponse, Response},
     serve::ListenerExt,
@@ -18,7 +18,7 @@ use tokio::{
 };
 use tower_http::decompression::RequestDecompressionLayer;
 
-use crate::{Vcr, VcrError, cassette::MAX_BODY_BYTES, jsonrpc::Message};
+use crate::{Vcr, VcrError, cassette::MAX_BODY_BYTES, jsonrpc::Message, websocket};
 
 /// Request headers that describe the hop to the proxy, or that would make the answer depend on the client's cache.
 const NOT_FORWARDED: [&str; 16] = [
@@ -40,7 +40,7 @@ const NOT_FORWARDED: [&str; 16] = [
     "upgrade",
 ];
 
-/// A server on loopback that records or replays whatever is sent to it: JSON-RPC, REST or GraphQL.
+/// A server on loopback that records or replays whatever is sent to it: JSON-RPC over HTTP or a WebSocket, REST or GraphQL.
 ///
 /// End it with [`finish`](Self::finish). Dropping it discards a recording.
 ///
@@ -141,15 +141,18 @@ fn is_from_a_browser(headers: &HeaderMap) -> bool {
 }
 
 async fn handle(State(Served { vcr, gate }): State<Served>, request: Request) -> Response {
-    let (parts, body) = request.into_parts();
+    let (mut parts, body) = request.into_parts();
     if is_from_a_browser(&parts.headers) {
         return refuse(
             StatusCode::FORBIDDEN,
             "the proxy serves programs on this machine, under its loopback address, and no web page",
         );
     }
-    if parts.method == Method::CONNECT || parts.headers.get(header::UPGRADE).is_some_and(|to| to != "h2c") {
-        let reason = "only plain HTTP is recorded, not tunnels or WebSockets";
+    let upgrade = WebSocketUpgrade::from_request_parts(&mut parts, &()).await.ok();
+    if parts.method == Method::CONNECT
+        || parts.headers.get(header::UPGRADE).is_some_and(|to| to != "h2c" && upgrade.is_none())
+    {
+        let reason = "only HTTP and WebSockets are recorded, not tunnels";
         let request = HttpRequest { method: "UPGRADE".into(), ..HttpRequest::get("") };
         vcr.note(|| Some(crate::Request::of_http(&request)), Some(&TransportError::Invalid(reason.into())));
         return refuse(StatusCode::NOT_IMPLEMENTED, reason);
@@ -160,7 +163,10 @@ async fn handle(State(Served { vcr, gate }): State<Served>, request: Request) ->
             format_args!("the body is damaged, or larger than {} MiB", MAX_BODY_BYTES >> 20),
         );
     };
-    let forwarded = parts.headers.iter().filter(|(name, _)| !NOT_FORWARDED.contains(&name.as_str()));
+    let forwarded = parts
+        .headers
+        .iter()
+        .filter(|(name, _)| !NOT_FORWARDED.contains(&name.as_str()) && !name.as_str().starts_with("sec-websocket"));
     let headers =
         Headers(forwarded.filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.into()))).collect());
     let path = parts.uri.path_and_query().map_or("", |path| path.as_str());
@@ -171,6 +177,10 @@ async fn handle(State(Served { vcr, gate }): State<Served>, request: Request) ->
         body,
     };
 
+    if let Some(upgrade) = upgrade {
+        let upgrade = upgrade.max_message_size(MAX_BODY_BYTES).max_frame_size(MAX_BODY_BYTES);
+        return upgrade.on_upgrade(|socket| async move { websocket::converse(socket, &vcr, &gate, &request).await });
+    }
     let open = gate.read_owned().await;
     if *open {
         return refuse(StatusCode::SERVICE_UNAVAILABLE, "the proxy has stopped");

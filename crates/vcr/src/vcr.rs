@@ -4,15 +4,19 @@ use std::{
     collections::BTreeMap,
     fmt, io,
     path::Path,
-    sync::{Arc, Once},
+    sync::{
+        Arc, Once,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use async_trait::async_trait;
 use chaintape_core::{
-    Endpoint, EndpointError, ErrorClass, HttpRequest, HttpResponse, RpcCall, RpcReply, RpcResult, Transport,
-    TransportError,
+    Endpoint, EndpointError, ErrorClass, HttpRequest, HttpResponse, Notifications, RpcCall, RpcReply, RpcResult,
+    Transport, TransportError,
     text::{count, printable},
 };
+use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use serde::Serialize;
 
@@ -32,6 +36,7 @@ struct Shared {
     deck: Deck,
     lapses: Mutex<BTreeMap<Request, TransportError>>,
     pruned_warning: Once,
+    was_asked: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -116,7 +121,12 @@ impl Vcr {
     }
 
     fn of(deck: Deck) -> Self {
-        Self(Arc::new(Shared { deck, lapses: Mutex::default(), pruned_warning: Once::new() }))
+        Self(Arc::new(Shared {
+            deck,
+            lapses: Mutex::default(),
+            pruned_warning: Once::new(),
+            was_asked: AtomicBool::new(false),
+        }))
     }
 
     /// The player, if this is a replay.
@@ -138,6 +148,11 @@ impl Vcr {
         }
     }
 
+    /// Whether any request has come.
+    pub fn was_asked(&self) -> bool {
+        self.0.was_asked.load(Ordering::Relaxed)
+    }
+
     /// The requests that have no answer so far.
     pub fn lapses(&self) -> Vec<Lapse> {
         let lapse = |(index, (request, error)): (usize, (&Request, &TransportError))| {
@@ -146,6 +161,15 @@ impl Vcr {
                 .player()
                 .filter(|_| is_miss && index < MOST_EXPLAINED)
                 .and_then(|player| player.cassette().nearest(request));
+            let in_other_state = |(nearest, difference): (Request, Option<Difference>)| {
+                let writes = |difference: Difference| Difference { place: "the writes before it".into(), ..difference };
+                (
+                    nearest,
+                    difference
+                        .map(|difference| if difference.place == "after" { writes(difference) } else { difference }),
+                )
+            };
+            let nearest = nearest.map(in_other_state);
             Lapse {
                 request: request.to_string(),
                 error: (!is_miss).then(|| error.to_string()),
@@ -153,7 +177,15 @@ impl Vcr {
                 difference: nearest.and_then(|(_, difference)| difference),
             }
         };
-        self.0.lapses.lock().iter().enumerate().map(lapse).collect()
+        let unsent = self.player().and_then(Player::unsent_write).map(|write| Lapse {
+            request: write.to_string(),
+            error: Some(format!(
+                "{write} was not sent, and this cassette is too old to tell which answers rest on it; record it again"
+            )),
+            nearest: None,
+            difference: None,
+        });
+        self.0.lapses.lock().iter().enumerate().map(lapse).chain(unsent).collect()
     }
 
     /// Fails if any request has no answer so far.
@@ -173,10 +205,11 @@ impl Vcr {
         self.recorder().into_iter().for_each(Recorder::abandon);
     }
 
-    /// A request that the client asked again, and then got, has not lapsed.
+    /// A request that the client asked again, and then got, has not lapsed, unless it was a miss.
     pub(crate) fn note(&self, request: impl FnOnce() -> Option<Request>, error: Option<&TransportError>) {
+        self.0.was_asked.store(true, Ordering::Relaxed);
         let mut lapses = self.0.lapses.lock();
-        if (error.is_some() || !lapses.is_empty())
+        if (error.is_some() || (!lapses.is_empty() && self.player().is_none()))
             && let Some(request) = request()
         {
             let request = self.recorder().map_or(request.clone(), |recorder| recorder.without_keys(request));
@@ -207,7 +240,10 @@ impl Transport for Vcr {
         for (call, result) in calls.iter().zip(&results) {
             // A call too deep to have a key is still a lapse of its method.
             let shallow = || Request::of_call(&RpcCall::new(&call.method, serde_json::json!([])));
-            self.note(|| Request::of_call(call).or_else(|_| shallow()).ok(), result.as_ref().err());
+            let state = |request: Request| {
+                self.player().map_or(request.clone(), |player| player.in_its_state(&call.path, &request))
+            };
+            self.note(|| Request::of_call(call).or_else(|_| shallow()).ok().map(state), result.as_ref().err());
             if let Ok(RpcReply::Error(error)) = result
                 && self.player().is_none()
                 && error.class() == ErrorClass::StateMissing
@@ -228,5 +264,20 @@ impl Transport for Vcr {
         let result = self.transport().http(request).await;
         self.note(|| Some(Request::of_http(request)), result.as_ref().err());
         result
+    }
+
+    async fn subscribe<'a>(&'a self, call: RpcCall) -> Result<(RpcReply, Notifications<'a>), TransportError> {
+        let transport: &dyn Transport = match &self.0.deck {
+            Deck::Playing(player) => &**player,
+            Deck::Recording(recorder) => &**recorder,
+            Deck::Passing(transport) => &**transport,
+        };
+        let (request, result) = (Request::of_call(&call).ok(), transport.subscribe(call).await);
+        self.note(|| request.clone(), result.as_ref().err());
+        // Subscribing again does not bring back what was lost meanwhile.
+        let lost = move |error: &TransportError| {
+            self.note(|| request.as_ref().map(|request| request.after("lost")), Some(error))
+        };
+        result.map(|(reply, notifications)| (reply, notifications.inspect_err(lost).boxed()))
     }
 }

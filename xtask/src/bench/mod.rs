@@ -4,6 +4,7 @@
 
 mod dex;
 mod following;
+mod forge;
 mod holders;
 mod long_cassette;
 mod mainnet;
@@ -36,6 +37,7 @@ pub(crate) enum Part {
     Scenarios,
     Suggest,
     Ordered,
+    Forge,
 }
 
 pub(crate) fn bench(shared: &Shared, only: Option<Part>, with_rivals: bool) -> Result<()> {
@@ -53,6 +55,7 @@ pub(crate) fn bench(shared: &Shared, only: Option<Part>, with_rivals: bool) -> R
             Part::Following => following::bench()?,
             Part::Suggest => suggest::bench(shared)?,
             Part::Ordered => ordered::bench(shared)?,
+            Part::Forge => forge::bench(shared)?,
             Part::Scenarios => scenarios::bench()?,
         }
     }

@@ -1,6 +1,7 @@
 //! The flags that say where answers come from.
 
 use std::{
+    collections::BTreeMap,
     env,
     path::{Path, PathBuf},
     sync::Arc,
@@ -11,7 +12,7 @@ use chaintape_contracts::FoundryProject;
 use chaintape_core::{Chain, Endpoint, text::suggest};
 use chaintape_fetchers::Provider;
 use chaintape_history::Genesis;
-use chaintape_runner::{Connection, Mode, Source, Upstream};
+use chaintape_runner::{Connection, Mode, Nodes, Routes, Source, Upstream, Upstreams};
 use chaintape_vcr::{CassetteError, LiveOptions, LiveTransport, RecordMode};
 use clap::{
     Args,
@@ -21,12 +22,15 @@ use clap::{
 use super::{file, positive};
 use crate::{common::Common, exit::Problem, terminal::shell_line};
 
-/// `text`, or the URL that it names in the nearest foundry.toml.
-fn resolve_alias(text: &str) -> Result<String, Problem> {
+/// The service at the URL `text`, or the one that it names in the nearest foundry.toml.
+fn resolve_alias(text: &str) -> Result<Upstream, Problem> {
+    let at = |url: &str| Upstream { url: Some(url.into()), ..Upstream::default() };
     let is_name = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
     let project = if is_name { FoundryProject::find(Path::new("")).map_err(Problem::usage)? } else { None };
-    let Some(FoundryProject { endpoints, .. }) = project.filter(|project| !project.endpoints.is_empty()) else {
-        return Ok(text.into());
+    let Some(FoundryProject { endpoints, authorizations, .. }) =
+        project.filter(|project| !project.endpoints.is_empty())
+    else {
+        return Ok(at(text));
     };
     // The text is not repeated, as it may be a bare key.
     let unknown = || {
@@ -35,7 +39,8 @@ fn resolve_alias(text: &str) -> Result<String, Problem> {
             suggest(text, endpoints.keys())
         ))
     };
-    endpoints.get(text).cloned().ok_or_else(unknown)
+    let headers = authorizations.get(text).map(|auth| ("authorization".into(), auth.clone())).into_iter().collect();
+    Ok(Upstream { headers, ..at(endpoints.get(text).ok_or_else(unknown)?) })
 }
 
 #[derive(Args)]
@@ -58,32 +63,54 @@ impl ProviderArgs {
         LiveOptions { requests_per_second: self.rps, timeout, ..LiveOptions::default() }
     }
 
-    /// The URL is parsed here and not by clap, whose errors would quote it.
-    pub(crate) fn connect(&self, flag: &str, url: &str) -> Result<Arc<LiveTransport>, Problem> {
-        let upstream = Upstream { url: Some(resolve_alias(url)?), ..Upstream::default() };
-        self.connect_to(upstream.endpoint().map_err(|error| Problem::usage(format!("{flag}: {error}")))?)
-    }
-
-    fn connect_to(&self, mut endpoint: Endpoint) -> Result<Arc<LiveTransport>, Problem> {
+    fn with_headers(&self, mut endpoint: Endpoint) -> Result<Endpoint, Problem> {
         for header in self.header.iter().filter(|header| !header.is_empty()) {
             endpoint = endpoint.with_header(header).map_err(|error| Problem::usage(format!("--header: {error}")))?;
         }
-        LiveTransport::new(endpoint, &self.live_options()).map(Arc::new).map_err(Problem::incomplete)
+        Ok(endpoint)
+    }
+
+    fn connect_to(&self, endpoint: Endpoint) -> Result<Arc<LiveTransport>, Problem> {
+        LiveTransport::new(self.with_headers(endpoint)?, &self.live_options())
+            .map(Arc::new)
+            .map_err(Problem::incomplete)
     }
 }
 
 #[derive(Args)]
 pub(crate) struct UpstreamArgs {
-    /// The service: a node, an explorer, a GraphQL server
-    #[arg(long, value_name = "URL", env = "RPC_URL", hide_env_values = true)]
-    upstream: String,
+    /// A service, or NAME=URL for one of several; repeatable [default: RPC_URL, and every endpoint of the project]
+    #[arg(long, value_name = "[NAME=]URL")]
+    upstream: Vec<String>,
     #[command(flatten)]
     provider: ProviderArgs,
 }
 
 impl UpstreamArgs {
-    pub(crate) fn connect(&self) -> Result<Arc<LiveTransport>, Problem> {
-        self.provider.connect("--upstream", &self.upstream)
+    /// The routes of a command here, and the transports to them. URLs are not parsed by clap, whose errors would quote them.
+    pub(crate) fn connect(&self, command: &[String], direct: &[String]) -> Result<(Routes, Nodes), Problem> {
+        let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+        let from_variable = env::var("RPC_URL").ok().filter(|url| !url.is_empty() && !self.provider.header.is_empty());
+        let mut given = BTreeMap::new();
+        for text in self.upstream.iter().chain(from_variable.iter().filter(|_| self.upstream.is_empty())) {
+            let (name, url) = text.split_once('=').filter(|(name, _)| is_name(name)).unwrap_or(("", text));
+            let mut upstream = resolve_alias(url)?;
+            let endpoint = upstream.endpoint().map_err(|error| Problem::usage(format!("--upstream: {error}")))?;
+            upstream.headers = self.provider.with_headers(endpoint)?.expose_headers().iter().cloned().collect();
+            if given.insert(name.to_owned(), upstream).is_some() {
+                return Err(
+                    Problem::usage("two upstreams have the same name, or none").with_help("write each as NAME=URL")
+                );
+            }
+        }
+        let routes = Routes::find(Path::new(""), command, given, direct).map_err(Problem::usage)?;
+        let nodes = routes.nodes(&Upstreams::new(self.provider.live_options()));
+        Ok((
+            routes,
+            nodes.map_err(|error| {
+                Problem::usage(format!("no node to ask: {error}")).with_help("or give --upstream URL")
+            })?,
+        ))
     }
 }
 
@@ -187,11 +214,8 @@ impl SourceArgs {
             return Err(Problem::usage("no node to ask")
                 .with_help("give --rpc-url URL or set RPC_URL, or replay a --cassette FILE"));
         }
-        let upstream = Upstream {
-            url: url.map(resolve_alias).transpose()?,
-            provider: Some((provider, chain)),
-            ..Upstream::default()
-        };
+        let upstream = url.map(resolve_alias).transpose()?.unwrap_or_default();
+        let upstream = Upstream { provider: Some((provider, chain)), ..upstream };
         let endpoint = upstream.endpoint().map_err(Problem::usage)?;
         match provider {
             Provider::Rpc => self.provider.connect_to(endpoint),

@@ -89,7 +89,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
             fork.fund_account(address, *amount).await.map_err(problem)?;
         }
         let code = tokio::select! {
-            code = serve(fork.rpc_url(), &args.command, &mut signals, common) => code,
+            code = serve(fork.rpc_url(), chaintape_runner::client_environment(fork.rpc_url()), &args.command, &mut signals, common) => code,
             error = fork.died() => Err(problem(error)),
         };
         fork.stop().await;

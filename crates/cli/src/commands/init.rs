@@ -29,7 +29,7 @@ const EXAMPLE: [(&str, &str); 7] = [
     ("chaintape-example/src/VaultSolvency.sol", include_str!("../../starter/src/VaultSolvency.sol")),
 ];
 const FORGE_TEST: &str = r#"
-# Your fork tests, with no node in CI. They must fork at a fixed block, from the proxy in RPC_URL.
+# Your fork tests, with no node in CI. They must fork at a fixed block.
 [[tests]]
 name = "forge test"
 skip = "remove this line, and record it"
@@ -72,13 +72,6 @@ fn ranked(foundry: Option<&FoundryProject>) -> Vec<(&String, &String)> {
     all
 }
 
-/// With the variable of that endpoint led to the proxy, so that tests which fork by its name are recorded too.
-fn forge_test(foundry: &FoundryProject) -> String {
-    let variable = ranked(Some(foundry)).first().and_then(|(_, url)| url.strip_prefix("${")?.strip_suffix('}'));
-    let env = variable.filter(|name| *name != "RPC_URL" && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'));
-    format!("{FORGE_TEST}{}", env.map(|name| format!("env.{name} = \"${{RPC_URL}}\"\n")).unwrap_or_default())
-}
-
 fn endpoints(foundry: Option<&FoundryProject>) -> String {
     let all = ranked(foundry);
     let lines = all.iter().enumerate().map(|(place, (name, url))| {
@@ -114,7 +107,7 @@ fn configuration(args: &Args) -> Result<String, Problem> {
             .into(),
     });
     Ok(include_str!("../../starter/chaintape.toml")
-        .replace("{forge}", &foundry.as_ref().map(forge_test).unwrap_or_default())
+        .replace("{forge}", if foundry.is_some() { FORGE_TEST } else { "" })
         .replace("{checks}", &checks.join("\n"))
         .replace("{endpoints}", &endpoints(foundry.as_ref())))
 }

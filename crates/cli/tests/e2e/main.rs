@@ -30,6 +30,7 @@ mod op_stack;
 mod ordinary_inputs;
 mod pages;
 mod patches;
+mod projects;
 mod proofs;
 mod properties;
 mod protocol;
@@ -45,6 +46,7 @@ mod store_cases;
 mod traces;
 mod upgrades;
 mod vcr;
+mod writes;
 
 use xtask::Shared;
 

@@ -12,7 +12,7 @@ use chaintape_core::RawJson;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use wiremock::{Mock, MockServer, ResponseTemplate, matchers::path};
-use xtask::{DexChain, Server, solana, tools};
+use xtask::{Anvil, DexChain, Server, solana, tools};
 
 use crate::{
     common::{Run, chaintape, line, run, word},
@@ -120,6 +120,21 @@ fn a_hardhat_fork_replays() {
     drop(chain);
     fs::remove_dir_all(project.folder.path().join("cache")).unwrap();
     assert_eq!(project.replay(&hardhat).stdout.trim(), project.fact("RESERVE0"));
+}
+
+#[test]
+fn subscriptions_replay_for_viem_ethers_and_web3() {
+    let python = word(tools::python("clients", &["web3==8.0.0"]).unwrap().join("python"));
+    for client in ["node watch-viem.mjs", "node watch-ethers.mjs", &format!("{python} watch_web3.py")] {
+        let anvil = Anvil::start(&[]).unwrap();
+        let project = Clients { facts: vec![("TOKEN", anvil.deploy("Token").unwrap())], ..Clients::new() };
+        anvil.rpc("evm_setAutomine", json!([true])).unwrap();
+        let expected = "block 2, transfer 1\nblock 3, transfer 2\nblock 4, transfer 3\n";
+        let record = format!("record --upstream {}", anvil.url.replace("http", "ws"));
+        assert_eq!(project.vcr("warm", &record, client).exits(0).stdout, expected);
+        drop(anvil);
+        assert_eq!(project.replay(client).stdout, expected, "{client}");
+    }
 }
 
 #[test]

@@ -84,7 +84,7 @@ fn a_failed_recording_keeps_the_cassette_and_shows_no_key() {
     chaintape(&format!("replay --cassette {url}")).exits(2).never_says("CANARY");
     chaintape("replay --header Authorization: CANARY").exits(2).never_says("CANARY");
     chaintape(&format!("replay {url}")).exits(2).never_says("CANARY");
-    chaintape("replay --from-block 1 --to-block 1 --rpc-url ws://localhost/CANARY").exits(2).never_says("CANARY");
+    chaintape("replay --from-block 1 --to-block 1 --rpc-url ftp://localhost/CANARY").exits(2).never_says("CANARY");
 }
 
 #[test]

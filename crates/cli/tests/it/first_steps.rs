@@ -49,7 +49,6 @@ fn a_foundry_project_gives_its_artifacts_and_endpoints_but_no_key() {
         "\nrpc_url = \"${MAINNET_URL}\"",
         "# rpc_url = \"https://base.example/v2/${BASE_KEY}\"",
         "artifacts = \"build\"",
-        "env.MAINNET_URL = \"${RPC_URL}\"",
     ] {
         assert!(written.contains(line) && !written.contains("s3cret"), "{written}");
     }
@@ -83,7 +82,7 @@ async fn a_recording_that_the_client_goes_around_is_an_error_and_keeps_the_casse
     ));
     let good = fs::read_to_string(xtask::root().join("fixtures/vault.vcr.json")).unwrap();
     project.write("fixtures/c.json", &good);
-    project.run("test --mode record").exits(4).says("no request reached the proxy");
+    project.run("test --mode record").exits(3).says("no request reached the proxy");
     assert_eq!(project.read("fixtures/c.json"), good);
 }
 

@@ -19,7 +19,9 @@ fn demo_node() -> Server {
 #[test]
 fn the_commands_exit_code_is_passed_on_unless_it_hides_a_miss() {
     let replay = |script: &str| chaintape(&format!("vcr replay --cassette {DEMO} -- sh -c {}", word(script)));
-    replay(r#"test "$RPC_URL" = "$ETH_RPC_URL" && test "$RPC_URL" = {rpc_url}"#).exits(0);
+    replay(r#"test "$RPC_URL" = "$ETH_RPC_URL" && test "$RPC_URL" = {rpc_url}"#)
+        .exits(3)
+        .says("no request reached the proxy");
     replay("exit 37").exits(37);
     replay("kill -9 $$").exits(137);
     replay(&format!("{} || true", client())).exits(4).says("asked    eth_blockNumber").says("vcr record --append");
@@ -29,7 +31,7 @@ fn the_commands_exit_code_is_passed_on_unless_it_hides_a_miss() {
 #[test]
 fn with_json_stdout_holds_only_the_document() {
     let script = word(format!("echo chatter; {} || exit 7", client()));
-    let run = chaintape(&format!("vcr replay --json --cassette {DEMO} -- sh -c {script}")).exits(7).says("chatter");
+    let run = chaintape(&format!("vcr replay --json --cassette {DEMO} -- sh -c {script}")).exits(4).says("chatter");
     let document = run.json();
     assert_eq!([&document["commandExitCode"], &document["requestsWritten"]], [&json!(7), &json!(null)]);
     assert!(document["unanswered"][0]["request"].as_str().unwrap().starts_with("eth_blockNumber"));
@@ -38,8 +40,8 @@ fn with_json_stdout_holds_only_the_document() {
     let cassette = word(folder.path().join("c.json"));
     let record = chaintape(&format!("vcr record --json --upstream {} --cassette {cassette} -- true", node.url));
     assert_eq!(
-        record.exits(0).json(),
-        json!({ "version": 1, "commandExitCode": 0, "unanswered": [], "requestsWritten": 0 })
+        record.exits(3).json(),
+        json!({ "version": 1, "commandExitCode": 0, "unanswered": [], "requestsWritten": null })
     );
 }
 
@@ -54,7 +56,7 @@ fn a_recording_is_written_on_a_signal_and_not_by_a_failed_or_idle_command() {
     assert!(proxy.stop("TERM").unwrap().success());
     let good = fs::read(&path).unwrap();
 
-    chaintape(&format!("{record} -- true")).exits(0).says("no request reached the proxy");
+    chaintape(&format!("{record} -- true")).exits(3).says("no request reached the proxy");
     chaintape(&format!("{record} -- {}", client())).exits(4).says("was not written");
     assert_eq!(fs::read(&path).unwrap(), good);
 }

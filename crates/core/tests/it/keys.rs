@@ -48,7 +48,7 @@ fn basic_authentication_is_hidden_as_it_is_sent() {
 
 #[test]
 fn a_bad_url_is_not_repeated() {
-    for url in ["wss://node.example/SECRET", "node.example/SECRET", "https://node.example:99999/SECRET"] {
+    for url in ["ftp://node.example/SECRET", "node.example/SECRET", "https://node.example:99999/SECRET"] {
         assert!(!url.parse::<Endpoint>().unwrap_err().to_string().contains("SECRET"));
     }
 }

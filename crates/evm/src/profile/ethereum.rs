@@ -62,12 +62,12 @@ impl Ethereum {
         Self { schedule: Some(schedule), request_contracts, provenance: Provenance::Known, ..self }
     }
 
-    pub(super) fn of_genesis(genesis: &Genesis, forced: Option<Hardfork>) -> Result<Self, RulesError> {
+    pub(super) fn of_genesis(genesis: &Genesis, forced: Option<Hardfork>) -> Self {
         let plain = Self::new(genesis.chain_id, forced);
         let request_contracts =
             [0, 1].map(|which| genesis.request_contracts[which].unwrap_or(plain.request_contracts[which]));
-        let scheduled = plain.with_schedule(Schedule::of_genesis(genesis)?, request_contracts);
-        Ok(Self { provenance: Provenance::Genesis, ..scheduled })
+        let scheduled = plain.with_schedule(Schedule::of_genesis(genesis), request_contracts);
+        Self { provenance: Provenance::Genesis, ..scheduled }
     }
 
     /// The same rules for a chain that hashes its blocks in a way of its own.
@@ -132,6 +132,7 @@ impl ChainProfile for Ethereum {
     }
 
     fn rules(&self, header: &Header) -> Result<Rules, RulesError> {
+        self.schedule.iter().filter(|_| self.forced.is_none()).try_for_each(|schedule| schedule.check(header))?;
         let (fork, choice) = self.fork_of(header);
         let is_merged = fork.spec() >= SpecId::MERGE;
         let needed = [

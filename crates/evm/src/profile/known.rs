@@ -46,7 +46,7 @@ pub fn profile_of(
 ) -> Result<Arc<dyn ChainProfile>, RulesError> {
     match genesis {
         Some(genesis) if genesis.is_op_stack => return OpStack::of_genesis(genesis, forced).map(shared),
-        Some(genesis) => return Ethereum::of_genesis(genesis, forced).map(shared),
+        Some(genesis) => return Ok(shared(Ethereum::of_genesis(genesis, forced))),
         None => {}
     }
     let like_ethereum =

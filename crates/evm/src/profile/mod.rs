@@ -87,7 +87,7 @@ pub trait ChainProfile: fmt::Debug + Send + Sync {
         None
     }
 
-    /// An account that gets all fees. A node that lacks it has only what the EVM reads, and so no balances to compare.
+    /// A contract that gets all fees. A node that lacks it has only what the EVM reads, and so no balances to compare.
     fn fee_vault(&self) -> Option<Address> {
         None
     }

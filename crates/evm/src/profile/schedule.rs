@@ -13,6 +13,8 @@ const WITHOUT_EFFECT: [&str; 8] =
 #[derive(Debug, Clone)]
 pub(super) struct Schedule {
     forks: EthereumChainHardforks,
+    /// Those of a genesis that are not modelled.
+    unknown_forks: Vec<(String, ForkCondition)>,
     /// The Merge comes with the first block of no difficulty.
     pub(super) merges_by_difficulty: bool,
     pub(super) consensus: Option<Consensus>,
@@ -22,13 +24,13 @@ pub(super) struct Schedule {
 
 impl Schedule {
     pub(super) fn new(forks: EthereumChainHardforks, consensus: Option<Consensus>) -> Self {
-        Self { forks, merges_by_difficulty: false, consensus, blob_fractions: Vec::new() }
+        Self { forks, unknown_forks: Vec::new(), merges_by_difficulty: false, consensus, blob_fractions: Vec::new() }
     }
 
-    pub(super) fn of_genesis(genesis: &Genesis) -> Result<Self, RulesError> {
+    pub(super) fn of_genesis(genesis: &Genesis) -> Self {
         let by_block = genesis.blocks.iter().map(|(name, &block)| (name, ForkCondition::Block(block)));
         let by_time = genesis.times.iter().map(|(name, &time)| (name, ForkCondition::Timestamp(time)));
-        let mut forks = Vec::new();
+        let (mut forks, mut unknown_forks) = (Vec::new(), Vec::new());
         for (name, condition) in by_block.chain(by_time).filter(|(name, _)| !WITHOUT_EFFECT.contains(&name.as_str())) {
             let fork = match name.as_str() {
                 "eip150" => EthereumHardfork::Tangerine,
@@ -38,9 +40,10 @@ impl Schedule {
                 "constantinoplefix" => EthereumHardfork::Petersburg,
                 // These only change the blob fee.
                 name if name.starts_with("bpo") && name.parse::<Hardfork>().is_err() => continue,
+                name if let Ok(fork) = name.parse::<Hardfork>() => fork.fork(),
                 name => {
-                    let unknown = |_| RulesError::Unmodelled(format!("the fork `{name}` in the genesis"));
-                    name.parse::<Hardfork>().map_err(unknown)?.fork()
+                    unknown_forks.push((name.into(), condition));
+                    continue;
                 }
             };
             forks.push((fork, condition));
@@ -51,11 +54,21 @@ impl Schedule {
         fractions.sort_by_key(|(time, name, _)| {
             (*time, ["cancun", "prague", "osaka"].iter().position(|own| own == name).unwrap_or(usize::MAX))
         });
-        Ok(Self {
+        Self {
+            unknown_forks,
             merges_by_difficulty: genesis.has_merge,
             blob_fractions: fractions.into_iter().map(|(time, _, fraction)| (time, fraction)).collect(),
             ..Self::new(EthereumChainHardforks::new(forks), genesis.consensus)
-        })
+        }
+    }
+
+    /// Fails if a fork that is not modelled has begun by this block.
+    pub(super) fn check(&self, header: &Header) -> Result<(), RulesError> {
+        let has_begun = |since: &ForkCondition| since.active_at_timestamp_or_number(header.timestamp, header.number);
+        match self.unknown_forks.iter().find(|(_, since)| has_begun(since)) {
+            Some((name, _)) => Err(RulesError::Unmodelled(format!("the fork `{name}` in the genesis"))),
+            None => Ok(()),
+        }
     }
 
     pub(super) fn fork_of(&self, header: &Header) -> Hardfork {

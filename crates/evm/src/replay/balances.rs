@@ -3,7 +3,10 @@
 //! On a chain whose rules are built in, one block of a run is compared. On any other, each block is. A dev node runs
 //! Ethereum's rules, and its senders are often funded by hand between blocks, so there only the fee recipient counts.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering},
+};
 
 use alloy_primitives::{Address, U256, map::AddressMap};
 use chaintape_history::{Need, Read, SegmentBlock, StateKey, StateValue};
@@ -94,7 +97,10 @@ impl Engine {
         let (mut most, mut need) = (usize::MAX, Need::Needed);
         if is_once {
             let has_paid = |replay: &BlockReplay<F>| {
-                self.profile.fee_vault().is_none_or(|vault| replay.balances.left.contains_key(&vault))
+                let value = |vault| replay.witness.values.get(&StateKey::Account(vault));
+                let is_deployed =
+                    |vault| matches!(value(vault), Some(StateValue::Account(Some(own))) if !own.code.is_empty());
+                self.profile.fee_vault().is_none_or(is_deployed)
             };
             replays = Vec::from_iter(replays.into_iter().find(|(replay, _)| is_whole(replay) && has_paid(replay)));
             if replays.is_empty() || self.has_compared_balances.swap(true, Ordering::Relaxed) {
@@ -110,8 +116,9 @@ impl Engine {
                 claims.push((&replay.block, rules, account, left));
             }
         }
-        let mut has_compared = false;
+        let mut is_compared = BTreeMap::new();
         for ((block, rules, account, left), value) in claims.into_iter().zip(self.history.read(&reads).await) {
+            *is_compared.entry(block.header.number).or_insert(true) &= value.is_ok();
             let end = match value {
                 Ok(StateValue::Account(Some(account))) => account.balance,
                 Ok(_) => U256::ZERO,
@@ -121,14 +128,13 @@ impl Engine {
                 }
                 Err(error) => return Err(error.into()),
             };
-            has_compared = true;
             if !self.profile.may_end_with(block, rules, account, [left, end])
                 && (account == rules.block.beneficiary || !is_dev_node(source, rules).await)
             {
                 return Err(Imbalance::Differs { block: block.header.number, account, left, end }.into());
             }
         }
-        match obstacle.filter(|_| !has_compared) {
+        match obstacle.filter(|_| !is_compared.into_values().any(|is_whole| is_whole)) {
             Some(_) if is_once => self.has_compared_balances.store(false, Ordering::Relaxed),
             Some(cause) if self.profile.provenance() == Provenance::Assumed => Err(Imbalance::Unknown(cause))?,
             _ => {}

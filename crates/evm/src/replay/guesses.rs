@@ -1,12 +1,10 @@
 //! What to fetch before execution has asked for it. A guess may be wrong or fail, and changes no result.
 
-use alloy_primitives::{Address, U256, map::AddressSet};
+use alloy_primitives::{Address, map::AddressSet};
 use chaintape_history::{Block, StateKey};
 
 /// A block that names this many contracts which no earlier one of its run has named is worth a trace.
 const CONTRACTS_WORTH_A_TRACE: usize = 16;
-const NEIGHBOURS: u64 = 2;
-const FIRST_SLOTS: u64 = 16;
 
 /// The accounts that a block's first `count` transactions and their receipts name.
 pub(super) fn named_accounts(block: &Block, beneficiary: Address, count: usize) -> Vec<StateKey> {
@@ -35,14 +33,4 @@ pub(super) fn is_worth_a_trace(block: &Block, count: usize, named: &mut AddressS
         named.extend(receipt.logs.iter().map(|log| log.address).chain(tx.to.filter(|_| !tx.input.is_empty())));
     }
     named.len() - before >= CONTRACTS_WORTH_A_TRACE
-}
-
-/// The slots that are often read next: the other fields of a struct, and the next items of an array.
-pub(super) fn neighbours(address: Address, slot: U256) -> impl Iterator<Item = StateKey> {
-    (1..=NEIGHBOURS).map(move |step| StateKey::Slot(address, slot.wrapping_add(U256::from(step))))
-}
-
-/// The slots that hold a contract's first variables.
-pub(super) fn first_slots(address: Address) -> impl Iterator<Item = StateKey> {
-    (0..FIRST_SLOTS).map(move |slot| StateKey::Slot(address, U256::from(slot)))
 }

@@ -15,13 +15,12 @@ use alloy_primitives::{
     Address, B256, U256,
     map::{AddressMap, HashMap, HashSet},
 };
-use chaintape_history::{Account, BlockId, Claim, History, HistoryError, Need, Read, StateKey, StateValue, Witness};
+use chaintape_history::{
+    Account, BlockId, Claim, History, HistoryError, Need, Read, StateKey, StateValue, Witness, spare_slots,
+};
 use revm::state::AccountInfo;
 
-use super::{
-    codes::{Code, Codes},
-    guesses::{first_slots, neighbours},
-};
+use super::codes::{Code, Codes};
 use crate::{Overlay, State, StateError, UNFETCHED_NONCE};
 
 /// A run that has missed this much is lost in placeholders, and what else it reads is noise.
@@ -223,8 +222,7 @@ impl Loaded {
         let (mut spares, mut contracts) = (Vec::new(), HashSet::<(u64, Address)>::default());
         for read in reads.iter().filter(|_| self.is_in_bulk()) {
             if let StateKey::Slot(address, slot) = read.key {
-                let first = contracts.insert((read.after.number, address)).then(|| first_slots(address));
-                let keys = neighbours(address, slot).chain(first.into_iter().flatten());
+                let keys = spare_slots(address, slot, contracts.insert((read.after.number, address)));
                 spares.extend(keys.map(|key| Read { key, need: Need::Spare, ..*read }));
             }
         }

@@ -71,6 +71,7 @@ impl HistorySource for Paying {
                     *self.sender_reads.lock().unwrap() += 1;
                     (1_000_000_000 - GAS * blocks, blocks, Vec::new())
                 }
+                StateKey::Account(Address::ZERO) => (GAS * blocks, 0, Vec::new()),
                 _ => (0, 0, Vec::new()),
             };
             Ok(StateValue::account(U256::from(balance), nonce, code.into()))
@@ -79,12 +80,12 @@ impl HistorySource for Paying {
     }
 }
 
-/// The balances that four blocks saw, and how often the sender was fetched.
+/// The balances that four blocks saw, and how often the sender was fetched, beside the one comparison of balances.
 async fn seen(first: Header) -> (Vec<U256>, u32) {
     let (number, history) = (first.number, Arc::new(Paying { first, sender_reads: Mutex::new(0) }));
     let replays = replay(history.clone(), number..=number + 3, mainnet()).await;
     let balances = replays.into_iter().flat_map(|replay| outputs(&replay.transactions)).collect();
-    (balances, *history.sender_reads.lock().unwrap())
+    (balances, *history.sender_reads.lock().unwrap() - 1)
 }
 
 #[tokio::test]

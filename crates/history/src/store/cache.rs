@@ -21,7 +21,9 @@ use futures::future::join_all;
 use serde::Deserialize;
 
 use super::record::{Record, Stored, pack, unpack};
-use crate::{Account, Block, Encoding, Header, HistorySource, Receipt, StateKey, StateValue, Transaction, Witness};
+use crate::{
+    Account, Block, BlockId, Encoding, Header, HistorySource, Receipt, StateKey, StateValue, Transaction, Witness,
+};
 
 /// Why a [`CacheStore`] failed. It holds no password.
 pub type CacheError = Box<dyn Error + Send + Sync>;
@@ -145,6 +147,19 @@ impl Cache {
             (number, stored)
         };
         found.into_iter().map(stored).collect()
+    }
+
+    /// What it has of the state at the end of a block, from a replay of any block that follows that one.
+    pub(crate) async fn state_after(&self, block: BlockId) -> Witness {
+        let next = block.number.saturating_add(1);
+        let children = self.or_nothing(self.store.blocks(next..=next).await);
+        let child =
+            |(_, key): &(u64, String)| key.strip_suffix(&format!("/{}", block.hash))?.rsplit('/').next()?.parse().ok();
+        let items = self.or_nothing(self.store.get(children.iter().filter_map(child).map(state_key).collect()).await);
+        match items.values().next().map(|frame| unpack(frame)) {
+            Some(Ok(Record::State { witness, .. })) => witness,
+            _ => Witness::default(),
+        }
     }
 
     /// The records of those codes that it has.

@@ -69,6 +69,8 @@ pub(super) struct Entry {
     pub(super) stdout_matches: Option<Pattern>,
     pub(super) stderr_matches: Option<Pattern>,
     pub(super) background: Option<Vec<Background>>,
+    pub(super) upstreams: Option<BTreeMap<String, String>>,
+    pub(super) direct: Option<Vec<String>>,
 
     pub(super) backtest: Option<BacktestSettings>,
     pub(super) scenario: Option<Spanned<String>>,
@@ -105,6 +107,8 @@ impl Entry {
                 stderr_matches: self.stderr_matches.take(),
                 background: self.background.take().unwrap_or_default(),
                 host: self.host.take(),
+                upstreams: self.upstreams.take().unwrap_or_default(),
+                direct: self.direct.take().unwrap_or_default(),
             };
             kinds.push((self.chain, vec![(String::new(), Arc::new(test))]));
         }
@@ -124,6 +128,8 @@ impl Entry {
             ("stderr_matches", self.stderr_matches.is_some()),
             ("background", self.background.is_some()),
             ("host", self.host.is_some()),
+            ("upstreams", self.upstreams.is_some()),
+            ("direct", self.direct.is_some()),
         ];
         match (kinds.pop().filter(|_| kinds.is_empty()), for_commands.into_iter().find(|(_, is_given)| *is_given)) {
             (None, _) => Err("a test needs exactly one of `command`, `backtest`, `scenario` and `protocol`".into()),

@@ -1,6 +1,11 @@
 //! A command, with any processes that it needs in the background.
 
-use std::{collections::BTreeMap, fmt::Write, path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fmt::Write,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use chaintape_forks::{Cue, Ending, MAX_OUTPUT_BYTES, Process, ProcessSpec};
@@ -10,7 +15,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::{
-    Mode, Pass, TestContext, TestError, TestKind, client_argument, client_environment,
+    Mode, Pass, Routes, TestContext, TestError, TestKind, Upstream, client_argument,
     values::{Pattern, Seconds},
     variables::substitute,
 };
@@ -31,6 +36,9 @@ pub(crate) struct CommandTest {
     pub(crate) stderr_matches: Option<Pattern>,
     pub(crate) background: Vec<Background>,
     pub(crate) host: Option<String>,
+    /// URLs by name, beside those of the project in its folder.
+    pub(crate) upstreams: Variables,
+    pub(crate) direct: Vec<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -122,15 +130,12 @@ fn spec(
     if let Some(remote) = &mut remote {
         learnt.remove("CHAINTAPE_TEMP");
         // The test's proxy is on this machine's loopback, so a tunnel leads to it from that one's.
-        if let Some(here) = learnt
-            .get("RPC_URL")
-            .and_then(|url| url.strip_prefix("http://127.0.0.1:")?.trim_end_matches('/').parse().ok())
+        if let Some(here) =
+            learnt.get("RPC_URL").and_then(|url| url.split_once("://127.0.0.1:")?.1.trim_end_matches('/').parse().ok())
         {
             let (there, _) = *remote.tunnel.insert((fastrand::u16(10_000..20_000), here));
-            learnt.extend(
-                client_environment(&format!("http://127.0.0.1:{there}"))
-                    .map(|(name, value)| (name.to_owned(), value.to_owned())),
-            );
+            let [here, there] = [here, there].map(|port| format!("127.0.0.1:{port}"));
+            learnt.values_mut().for_each(|value| *value = value.replace(&here, &there));
         }
     }
     let fill = |text: &str| substitute(text, |name| learnt.get(name).cloned());
@@ -162,6 +167,19 @@ async fn first_crash(running: &[(String, Process)]) -> TestError {
     if running.is_empty() { pending().await } else { select_all(running.iter().map(crash)).await.0 }
 }
 
+impl CommandTest {
+    fn routes(&self, context: &TestContext) -> Result<Routes, TestError> {
+        let at = |url: &String| Upstream { url: Some(url.clone()), ..Upstream::default() };
+        let named = self.upstreams.iter().map(|(name, url)| (name.clone(), at(url)));
+        let root =
+            Some((String::new(), context.test().upstream.clone())).filter(|(_, own)| *own != Upstream::default());
+        let folder = context.root().join(self.cwd.as_deref().filter(|_| self.host.is_none()).unwrap_or(Path::new("")));
+        let settings = self.env.iter().map(|(name, value)| format!("{name}={value}"));
+        let command: Vec<_> = self.command.iter().cloned().chain(settings).collect();
+        Routes::find(&folder, &command, named.chain(root).collect(), &self.direct)
+    }
+}
+
 #[async_trait]
 impl TestKind for CommandTest {
     fn name(&self) -> &'static str {
@@ -180,10 +198,11 @@ impl TestKind for CommandTest {
     async fn run(&self, context: &TestContext) -> Result<Pass, TestError> {
         let mut learnt = context.variables();
         let is_forked = context.mode() == Mode::Fork && context.test().chain.is_some();
-        if is_forked || context.names_a_service() {
-            let mut environment = if is_forked { context.fork(None).await? } else { context.environment().await? };
-            let url = environment.rpc_url().await?;
-            learnt.extend(client_environment(&url).map(|(name, value)| (name.to_owned(), value.to_owned())));
+        if is_forked {
+            learnt.extend(context.fork(None).await?.variables(&Routes::default()).await?);
+        } else if context.names_a_service() || !self.upstreams.is_empty() {
+            let routes = self.routes(context)?;
+            learnt.extend(context.environment_with(Some(routes.clone())).await?.variables(&routes).await?);
         }
         let mut running = Vec::new();
         for background in &self.background {

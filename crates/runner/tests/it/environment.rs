@@ -25,7 +25,7 @@ async fn what_is_recorded_from_a_mock_replays_with_no_variable_set() {
     assert_eq!(
         error,
         TestError::Input(
-            "this mode needs the variable NEVER_SET, which is not set; export it, as .env is not read".into()
+            "this mode needs the variable NEVER_SET, which is not set; export it, or put it in .env".into()
         )
     );
 }

@@ -22,7 +22,11 @@ use self::{
     index::{Answer, Index},
 };
 
-pub use self::{difference::Difference, request::Request, response::Response};
+pub use self::{
+    difference::Difference,
+    request::{Request, split_endpoint},
+    response::Response,
+};
 pub(crate) use self::{
     read::LineReader,
     request::{Sendable, doubtful_keys, request_secrets},
@@ -30,8 +34,10 @@ pub(crate) use self::{
     write::LineWriter,
 };
 
-/// The version of the format that this release writes. It reads every version up to this one.
-pub const FORMAT_VERSION: u32 = 1;
+/// The newest version of the format. A file has it if a request names a state, and version 1 if none does.
+pub const FORMAT_VERSION: u32 = 3;
+/// What the client needs of its environment is kept as the answer to this call, which nobody sends.
+pub(crate) const ENVIRONMENT: &str = "chaintape_environment";
 pub(crate) const FORMAT_NAME: &str = "chaintape-cassette";
 
 /// The largest body of a request or response.
@@ -86,10 +92,15 @@ impl Cassette {
         self.requests().into_iter().flatten().map_while(Result::ok)
     }
 
-    /// The JSON-RPC calls among the requests.
+    /// The JSON-RPC calls that came before any write.
     pub fn calls(&self) -> io::Result<impl Iterator<Item = io::Result<RpcCall>>> {
-        let call =
-            |request: Request| if let Ok(Sendable::Rpc(call)) = request.to_sendable() { Some(call) } else { None };
+        let call = |request: Request| {
+            if let Ok(Sendable::Rpc(call)) = request.to_sendable() {
+                request.state().is_none().then_some(call)
+            } else {
+                None
+            }
+        };
         Ok(self.requests()?.filter_map(move |request| request.map(call).transpose()))
     }
 
@@ -99,6 +110,11 @@ impl Cassette {
             Response::Rpc(reply) => reply.into_result().ok(),
             Response::Http(_) => None,
         }
+    }
+
+    /// What [`Recorder::keep_environment`](crate::Recorder::keep_environment) was given.
+    pub fn environment(&self) -> Option<RawJson> {
+        self.result_of(&RpcCall::new(ENVIRONMENT, serde_json::json!([])))
     }
 
     /// How many answers `request` has.

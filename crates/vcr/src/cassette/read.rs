@@ -149,11 +149,11 @@ impl<'de> Visitor<'de> for Document<'_> {
                     _ => return Err(Error::custom(format!("`format` is not \"{FORMAT_NAME}\""))),
                 },
                 "version" => match map.next_value::<u32>()? {
-                    1..=FORMAT_VERSION => {}
+                    1 | FORMAT_VERSION => {}
                     WITH_HISTORY => return Err(Error::custom(HOLDS_HISTORY)),
                     version => {
                         return Err(Error::custom(format!(
-                            "this chaintape reads format versions up to {WITH_HISTORY}; upgrade it to read version {version}"
+                            "this chaintape reads format versions up to {FORMAT_VERSION}; upgrade it to read version {version}"
                         )));
                     }
                 },

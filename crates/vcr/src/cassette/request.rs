@@ -36,7 +36,10 @@ struct Fields {
     json: Option<RawJson>,
     text: Option<String>,
     base64: Option<String>,
+    after: Option<String>,
 }
+
+const AFTER: &str = r#","after":""#;
 
 impl Request {
     /// The request of a JSON-RPC call.
@@ -74,15 +77,35 @@ impl Request {
     }
 
     /// Reads a stored request. The key is worked out again, so an edited file still matches.
-    pub(super) fn parse(json: &str) -> serde_json::Result<Self> {
-        match sendable(json)? {
-            Sendable::Rpc(call) => Self::of_call(&call),
-            Sendable::Http(request) => Ok(Self::of_http(&request)),
+    pub(crate) fn parse(json: &str) -> serde_json::Result<Self> {
+        let mut fields: Fields = serde_json::from_str(json)?;
+        let state = fields.after.take().unwrap_or_default();
+        if !state.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'.') {
+            return Err(Error::custom("`after` holds only letters, digits and dots"));
+        }
+        Ok(match fields.sendable()? {
+            Sendable::Rpc(call) => Self::of_call(&call)?.after(&state),
+            Sendable::Http(request) => Self::of_http(&request).after(&state),
+        })
+    }
+
+    /// The same request in a state that writes have led to. The first state has no name.
+    pub(crate) fn after(&self, state: &str) -> Self {
+        match self.0.strip_suffix('}').filter(|_| !state.is_empty()) {
+            Some(open) => Self(format!(r#"{open}{AFTER}{state}"}}"#).into()),
+            None => self.clone(),
         }
     }
 
+    /// The state that it was asked in, unless that is the first.
+    pub(crate) fn state(&self) -> Option<&str> {
+        let open = self.0.strip_suffix(r#""}"#)?;
+        let (before, state) = open.split_at(open.rfind('"')? + 1);
+        before.ends_with(AFTER).then_some(state)
+    }
+
     pub(crate) fn to_sendable(&self) -> serde_json::Result<Sendable> {
-        sendable(&self.0)
+        serde_json::from_str::<Fields>(&self.0)?.sendable()
     }
 
     /// The same request without any of these keys.
@@ -118,22 +141,31 @@ impl Request {
     }
 }
 
-fn sendable(json: &str) -> serde_json::Result<Sendable> {
-    let fields: Fields = serde_json::from_str(json)?;
-    match (fields.method, fields.http) {
-        (Some(method), None) => {
-            let call = RpcCall::new(method, fields.params.unwrap_or_else(|| json!([]).into()));
-            Ok(Sendable::Rpc(RpcCall { path: fields.path, ..call }))
+impl Fields {
+    fn sendable(self) -> serde_json::Result<Sendable> {
+        match (self.method, self.http) {
+            (Some(method), None) => {
+                let call = RpcCall::new(method, self.params.unwrap_or_else(|| json!([]).into()));
+                Ok(Sendable::Rpc(RpcCall { path: self.path, ..call }))
+            }
+            (None, Some(method)) => {
+                let request = match (self.json, self.text, self.base64) {
+                    (Some(json), ..) => HttpRequest::post_json(self.path, json.to_string()),
+                    (_, text, base64) => {
+                        HttpRequest { body: decode_body(text, base64)?, ..HttpRequest::get(self.path) }
+                    }
+                };
+                Ok(Sendable::Http(HttpRequest { method, ..request }))
+            }
+            _ => Err(Error::custom("a request needs either `method` or `http`")),
         }
-        (None, Some(method)) => {
-            let request = match (fields.json, fields.text, fields.base64) {
-                (Some(json), ..) => HttpRequest::post_json(fields.path, json.to_string()),
-                (_, text, base64) => HttpRequest { body: decode_body(text, base64)?, ..HttpRequest::get(fields.path) },
-            };
-            Ok(Sendable::Http(HttpRequest { method, ..request }))
-        }
-        _ => Err(Error::custom("a request needs either `method` or `http`")),
     }
+}
+
+/// The name of the endpoint that a path leads to, and the path below it. `/@base/x` is `/x` of `base`, and any other
+/// path is of the endpoint with no name.
+pub fn split_endpoint(path: &str) -> (&str, &str) {
+    path.strip_prefix("/@").map_or(("", path), |named| named.split_at(named.find(['/', '?']).unwrap_or(named.len())))
 }
 
 pub(super) fn decode_body(text: Option<String>, base64: Option<String>) -> serde_json::Result<Bytes> {
@@ -157,14 +189,17 @@ fn is_key_segment(previous: &str, segment: &str) -> bool {
     (segment.len() >= 16 || (matches!(previous, "v2" | "v3") && !segment.is_empty()))
         && !names_a_network(segment)
         && !is_chain_id
+        && !segment.starts_with('@')
 }
 
 fn canonical_path(path: &str, is_rpc: bool) -> String {
     let (path, query) = path.split_once('?').unwrap_or((path, ""));
+    // Some clients end a URL with a slash.
+    let path = path.strip_suffix('/').filter(|_| split_endpoint(path).1 == "/").unwrap_or(path);
     let segments = path.split('/').zip([""].into_iter().chain(path.split('/'))).map(|(segment, previous)| {
         if is_rpc && is_key_segment(previous, segment) { REDACTED.to_owned() } else { fold_hex(segment.to_owned()) }
     });
-    let path = if path == "/" { String::new() } else { segments.collect::<Vec<_>>().join("/") };
+    let path = segments.collect::<Vec<_>>().join("/");
     match canonical_query(query) {
         query if query.is_empty() => path,
         query => format!("{path}?{query}"),
@@ -220,7 +255,8 @@ impl fmt::Display for Request {
                 f.write_str(line.trim_end())
             }
             Err(_) => f.write_str(&self.0),
-        }
+        }?;
+        self.state().map_or(Ok(()), |state| write!(f, " in state {state}"))
     }
 }
 

@@ -32,7 +32,9 @@ impl Cassette {
     }
 
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        write!(out, r#"{{"format":"{FORMAT_NAME}","version":{FORMAT_VERSION},"interactions":["#)?;
+        let version =
+            if self.readable_requests().any(|request| request.state().is_some()) { FORMAT_VERSION } else { 1 };
+        write!(out, r#"{{"format":"{FORMAT_NAME}","version":{version},"interactions":["#)?;
         for (index, line) in self.interactions()?.enumerate() {
             write!(out, "{}\n{}", if index == 0 { "" } else { "," }, line?)?;
         }

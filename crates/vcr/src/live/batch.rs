@@ -14,6 +14,8 @@ use super::{
     LiveTransport,
     reply::{Fate, fates},
     retry::{Fault, Retry},
+    socket::Listener,
+    wire::Received,
 };
 use crate::methods::{changes_state, may_repeat, spans_blocks, travels_alone};
 
@@ -56,7 +58,7 @@ impl LiveTransport {
                     break;
                 }
                 let started = self.limiter.turn().await;
-                let fates = self.attempt(&pending).await;
+                let fates = self.attempt(&pending, None).await;
                 drop(slot);
 
                 let sent = pending.len();
@@ -106,20 +108,30 @@ impl LiveTransport {
         if retry.throttles() >= 6 && pending.len() > 1 && self.health.answered_lately() { half } else { usize::MAX }
     }
 
-    async fn attempt(&self, calls: &[Numbered<'_>]) -> Vec<Fate> {
-        let entries = calls.iter().enumerate().map(|(id, (_, call))| {
+    async fn post(&self, calls: &[&RpcCall]) -> Result<Received, Fault> {
+        let entries = calls.iter().enumerate().map(|(id, call)| {
             format!(r#"{{"jsonrpc":"2.0","id":{id},"method":{},"params":{}}}"#, json!(call.method), call.params)
         });
         let entries = entries.collect::<Vec<_>>().join(",");
-        let (_, first) = calls[0];
         let mut request =
-            HttpRequest::post_json(&first.path, if calls.len() > 1 { format!("[{entries}]") } else { entries });
-        request.headers.0.extend(first.headers.0.iter().cloned());
+            HttpRequest::post_json(&calls[0].path, if calls.len() > 1 { format!("[{entries}]") } else { entries });
+        request.headers.0.extend(calls[0].headers.0.iter().cloned());
+        self.wire.send(&request).await
+    }
+
+    /// With a listener, the calls go over a WebSocket even if the URL is of HTTP, as most nodes have both at one URL.
+    pub(super) async fn attempt(&self, calls: &[Numbered<'_>], listener: Option<Listener>) -> Vec<Fate> {
+        let calls: Vec<_> = calls.iter().map(|(_, call)| *call).collect();
+        let first = calls[0];
         tracing::trace!("{}: {} calls, first {}", self.endpoint(), calls.len(), first.method);
         self.calls_made.fetch_add(calls.len() as u64, Ordering::Relaxed);
-        let fates = match self.wire.send(&request).await {
+        let received = match listener.is_some() || self.endpoint().is_websocket() {
+            true => self.wire.send_on_socket(&calls, listener).await,
+            false => self.post(&calls).await,
+        };
+        let fates = match received {
             Ok(received) => {
-                let is_wide: Vec<_> = calls.iter().map(|(_, call)| spans_blocks(call)).collect();
+                let is_wide: Vec<_> = calls.iter().map(|call| spans_blocks(call)).collect();
                 fates(&received, &is_wide, self.endpoint(), &self.wire.secrets_for(&first.path, &first.headers))
             }
             Err(fault) => vec![Fate::Failed(fault); calls.len()],

@@ -5,6 +5,7 @@ mod limiter;
 mod reply;
 mod rest;
 mod retry;
+mod socket;
 mod wire;
 
 use std::{
@@ -15,11 +16,24 @@ use std::{
 };
 
 use async_trait::async_trait;
-use chaintape_core::{Endpoint, Headers, HttpRequest, HttpResponse, RpcCall, RpcResult, Transport, TransportError};
-use futures::{FutureExt, channel::oneshot, future::Shared};
+use chaintape_core::{
+    Endpoint, Headers, HttpRequest, HttpResponse, Notifications, RpcCall, RpcReply, RpcResult, Transport,
+    TransportError,
+};
+use futures::{
+    FutureExt, StreamExt,
+    channel::{mpsc, oneshot},
+    future::Shared,
+    stream,
+};
 use parking_lot::Mutex;
 
-use self::{limiter::Limiter, retry::Health, wire::Wire};
+use self::{
+    limiter::Limiter,
+    reply::Fate,
+    retry::{Fault, Health, Retry},
+    wire::Wire,
+};
 use crate::methods::changes_state;
 
 /// How hard a [`LiveTransport`] may press its service.
@@ -41,7 +55,7 @@ impl Default for LiveOptions {
     }
 }
 
-/// A service over HTTP: batched, paced, retried, and with its key kept out of every answer and error.
+/// A service over HTTP or a WebSocket: batched, paced, retried, and with its key kept out of every answer and error.
 ///
 /// It holds the limiter, so share one for each upstream.
 pub struct LiveTransport {
@@ -144,6 +158,26 @@ impl Transport for LiveTransport {
 
     async fn http(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError> {
         self.send_rest(request).await
+    }
+
+    async fn subscribe<'a>(&'a self, call: RpcCall) -> Result<(RpcReply, Notifications<'a>), TransportError> {
+        let mut retry = Retry::new(self);
+        let (reply, messages) = loop {
+            let ((listener, messages), started) = (mpsc::unbounded(), self.limiter.turn().await);
+            match self.attempt(&[(0, &call)], Some(listener)).await.pop() {
+                Some(Fate::Answered(reply)) => break (reply, messages),
+                Some(Fate::Failed(fault)) => retry.after(fault, started).await?,
+                _ => retry.after(Fault::Broken("not an answer".into()), started).await?,
+            }
+        };
+        let secrets = self.wire.secrets_for(&call.path, &call.headers);
+        let scrubbed = move |message: String| {
+            let message = serde_json::from_slice(&secrets.scrub_data(message.as_bytes()));
+            message.map_err(|_| TransportError::Invalid("a notification holds a key".into()))
+        };
+        let cause = "it closed the WebSocket, so notifications may be lost".into();
+        let lost = TransportError::Exhausted { endpoint: self.endpoint().to_string(), attempts: 1, cause };
+        Ok((reply, messages.map(scrubbed).chain(stream::iter([Err(lost)])).boxed()))
     }
 
     fn calls_made(&self) -> u64 {

@@ -1,17 +1,22 @@
-//! One HTTP exchange. This is the only place where a key is used, and no key gets past it.
+//! One exchange, over HTTP or a WebSocket. This is the only place where a key is used, and no key gets past it.
 
-use std::{borrow::Cow, error::Error, time::Duration};
+use std::{borrow::Cow, collections::HashMap, error::Error, time::Duration};
 
 use bytes::Bytes;
-use chaintape_core::{Endpoint, Headers, HttpRequest, HttpResponse, Secrets, TransportError, is_credential};
+use chaintape_core::{Endpoint, Headers, HttpRequest, HttpResponse, RpcCall, Secrets, TransportError, is_credential};
+use futures::{future::join_all, lock::Mutex};
 use jiff::Timestamp;
 use reqwest::{
-    Client, Method, Url,
+    Client, ClientBuilder, Method, RequestBuilder, Response, StatusCode, Url,
     header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
     redirect::Policy,
 };
+use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 
-use super::retry::Fault;
+use super::{
+    retry::Fault,
+    socket::{Listener, Socket},
+};
 use crate::cassette::{MAX_BODY_BYTES, request_secrets};
 
 /// The response headers that are part of an answer. Others describe the connection, or vary, or hold a session.
@@ -22,6 +27,8 @@ pub(super) struct Wire {
     endpoint: Endpoint,
     secrets: Secrets,
     timeout: Duration,
+    /// By their paths.
+    sockets: Mutex<HashMap<String, Socket>>,
 }
 
 pub(super) struct Received {
@@ -29,24 +36,26 @@ pub(super) struct Received {
     pub(super) retry_after: Option<Duration>,
 }
 
+fn client_for(endpoint: &Endpoint, timeout: Duration, mut builder: ClientBuilder) -> Result<Client, TransportError> {
+    builder = builder
+        .user_agent(concat!("chaintape/", env!("CARGO_PKG_VERSION")))
+        .redirect(Policy::none())
+        .connect_timeout(timeout.min(Duration::from_secs(10)))
+        .timeout(timeout);
+    if endpoint.is_loopback() {
+        builder = builder.no_proxy();
+    }
+    if ["http", "ws"].contains(&endpoint.expose_url().scheme()) {
+        // Loading the system's certificates takes time, and fails where there are none.
+        builder = builder.tls_certs_only([]);
+    }
+    builder.build().map_err(|error| TransportError::Invalid(format!("cannot set up HTTP: {}", root_cause(&error))))
+}
+
 impl Wire {
     pub(super) fn new(endpoint: Endpoint, timeout: Duration) -> Result<Self, TransportError> {
-        let mut builder = Client::builder()
-            .user_agent(concat!("chaintape/", env!("CARGO_PKG_VERSION")))
-            .redirect(Policy::none())
-            .connect_timeout(timeout.min(Duration::from_secs(10)))
-            .timeout(timeout);
-        if endpoint.is_loopback() {
-            builder = builder.no_proxy();
-        }
-        if endpoint.expose_url().scheme() == "http" {
-            // Loading the system's certificates takes time, and fails where there are none.
-            builder = builder.tls_certs_only([]);
-        }
-        let client = builder
-            .build()
-            .map_err(|error| TransportError::Invalid(format!("cannot set up HTTP: {}", root_cause(&error))))?;
-        Ok(Self { client, secrets: endpoint.secrets(), endpoint, timeout })
+        let client = client_for(&endpoint, timeout, Client::builder())?;
+        Ok(Self { client, secrets: endpoint.secrets(), endpoint, timeout, sockets: Mutex::default() })
     }
 
     pub(super) fn endpoint(&self) -> &Endpoint {
@@ -63,31 +72,86 @@ impl Wire {
         Cow::Owned(secrets)
     }
 
-    pub(super) async fn send(&self, request: &HttpRequest) -> Result<Received, Fault> {
+    fn prepare(&self, client: &Client, request: &HttpRequest) -> Result<RequestBuilder, Fault> {
         let invalid = |what: &str| Fault::Fatal(TransportError::Invalid(format!("the request has an invalid {what}")));
         let method = Method::from_bytes(request.method.as_bytes()).map_err(|_| invalid("method"))?;
-        let url = join(self.endpoint.expose_url(), &request.path).ok_or_else(|| invalid("path"))?;
+        let mut url = join(self.endpoint.expose_url(), &request.path).ok_or_else(|| invalid("path"))?;
+        url.set_scheme(&url.scheme().replace("ws", "http")).map_err(|()| invalid("scheme"))?;
         let mut headers = HeaderMap::new();
         for (name, value) in request.headers.0.iter().chain(self.endpoint.expose_headers()) {
             let mut value = HeaderValue::from_str(value).map_err(|_| invalid("header"))?;
             value.set_sensitive(true);
             headers.insert(HeaderName::from_bytes(name.as_bytes()).map_err(|_| invalid("header"))?, value);
         }
+        Ok(client.request(method, url).headers(headers).body(request.body.clone()))
+    }
+
+    fn fault(&self, error: reqwest::Error, secrets: &Secrets) -> Fault {
+        let (connecting, timed_out) = (error.is_connect(), error.is_timeout());
+        let cause = secrets.scrub_message(&root_cause(&error.without_url()));
+        match (connecting, timed_out) {
+            (true, _) => Fault::Unreachable(cause),
+            (_, true) => Fault::TimedOut(self.timeout),
+            _ => Fault::Broken(cause),
+        }
+    }
+
+    pub(super) async fn send(&self, request: &HttpRequest) -> Result<Received, Fault> {
         let secrets = self.secrets_for(&request.path, &request.headers);
-        let fault = |error: reqwest::Error| {
-            let (connecting, timed_out) = (error.is_connect(), error.is_timeout());
-            let cause = secrets.scrub_message(&root_cause(&error.without_url()));
-            match (connecting, timed_out) {
-                (true, _) => Fault::Unreachable(cause),
-                (_, true) => Fault::TimedOut(self.timeout),
-                _ => Fault::Broken(cause),
+        let response = self.prepare(&self.client, request)?.send().await;
+        self.receive(response.map_err(|error| self.fault(error, &secrets))?, &secrets).await
+    }
+
+    /// Asks over the WebSocket of the first call's path, and gives the replies as those of a batch with the ids 0, 1, ...
+    pub(super) async fn send_on_socket(
+        &self,
+        calls: &[&RpcCall],
+        listener: Option<Listener>,
+    ) -> Result<Received, Fault> {
+        let RpcCall { path, headers, .. } = calls[0];
+        let (secrets, mut sockets) = (self.secrets_for(path, headers), self.sockets.lock().await);
+        let socket = match sockets.get(path).filter(|socket| !socket.is_lost()) {
+            Some(socket) => socket.clone(),
+            None => {
+                let client =
+                    client_for(&self.endpoint, self.timeout, Client::builder().http1_only()).map_err(Fault::Fatal)?;
+                let handshake = self
+                    .prepare(&client, &HttpRequest { headers: headers.clone(), ..HttpRequest::get(path) })?
+                    .header("connection", "Upgrade")
+                    .header("upgrade", "websocket")
+                    .header("sec-websocket-version", "13")
+                    .header("sec-websocket-key", generate_key());
+                let response = handshake.send().await.map_err(|error| self.fault(error, &secrets))?;
+                match response.status() {
+                    StatusCode::SWITCHING_PROTOCOLS => {}
+                    status if matches!(status.as_u16(), 401..=403 | 429 | 502..) => {
+                        return self.receive(response, &secrets).await;
+                    }
+                    status => {
+                        let cause = format!("it opens no WebSocket (HTTP {})", status.as_u16());
+                        return Err(Fault::Fatal(TransportError::NotJsonRpc {
+                            endpoint: self.endpoint.to_string(),
+                            cause,
+                        }));
+                    }
+                }
+                let socket = Socket::over(response.upgrade().await.map_err(|error| self.fault(error, &secrets))?).await;
+                sockets.entry(path.clone()).insert_entry(socket).get().clone()
             }
         };
+        drop(sockets);
+        let asking = join_all(calls.iter().map(|call| socket.ask(call, listener.clone())));
+        let replies = tokio::time::timeout(self.timeout, asking).await.map_err(|_| Fault::TimedOut(self.timeout))?;
+        let reply = |(id, member): (usize, Option<String>)| Some(format!(r#"{{"id":{id},{}}}"#, member?));
+        let replies: Option<Vec<_>> = replies.into_iter().enumerate().map(reply).collect();
+        let body = format!("[{}]", replies.ok_or_else(|| Fault::Broken("the WebSocket was closed".into()))?.join(","));
+        let body = Bytes::from(secrets.scrub_data(body.as_bytes()).into_owned());
+        Ok(Received { response: HttpResponse { status: 200, headers: Headers::default(), body }, retry_after: None })
+    }
 
-        let sending = self.client.request(method, url).headers(headers).body(request.body.clone());
-        let mut response = sending.send().await.map_err(fault)?;
+    async fn receive(&self, mut response: Response, secrets: &Secrets) -> Result<Received, Fault> {
         let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(fault)? {
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.fault(error, secrets))? {
             if body.len() + chunk.len() > MAX_BODY_BYTES {
                 return Err(Fault::TooLarge);
             }

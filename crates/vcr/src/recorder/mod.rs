@@ -1,7 +1,8 @@
 mod same_chain;
+mod transport;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fmt,
     fs::File,
     io::{self, Read},
@@ -9,19 +10,19 @@ use std::{
     sync::Arc,
 };
 
-use async_trait::async_trait;
-use chaintape_core::{
-    Headers, HttpRequest, HttpResponse, RpcCall, RpcReply, RpcResult, Secrets, Transport, TransportError, fs::FileError,
-};
+use chaintape_core::{Headers, RawJson, RpcCall, RpcReply, Secrets, Transport, fs::FileError};
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::RwLock;
 
 use crate::{
     Cassette, CassetteError, CassetteLock, LiveTransport, Request, Response,
-    cassette::{FORMAT_NAME, doubtful_keys, request_secrets},
+    accounts::split_infos,
+    cassette::{ENVIRONMENT, FORMAT_NAME, doubtful_keys, request_secrets},
     journal::Journal,
+    lineage::Lineages,
     methods::{changes_state, is_worth_keeping},
-    player::{http_response, key_of, rpc_reply},
 };
 
 /// What a recording does with the cassette that is there.
@@ -56,14 +57,26 @@ pub struct Recorder {
     path: PathBuf,
     mode: RecordMode,
     /// The file as it was.
-    earlier: Cassette,
+    earlier: Arc<Cassette>,
     /// What an unfinished recording had fetched.
     resumed: Cassette,
     tape: Mutex<Tape>,
+    /// A write waits for the reads under way, and later ones wait for it, so that each answer is of one state.
+    turn: RwLock<()>,
 }
 
+#[derive(Default)]
 struct Tape {
     fresh: Cassette,
+    /// Answers that the client did not ask for, and may on replay.
+    spare: Cassette,
+    environment: Option<RawJson>,
+    lineages: Lineages,
+    /// The last request that was answered, and how often it has been.
+    latest: Option<(Request, usize)>,
+    notifications: u64,
+    /// The paths at which the client has asked for the newest block's number.
+    polled: HashSet<String>,
     journal: Option<Journal>,
     /// How often each request was answered without asking.
     times_served: HashMap<Request, usize>,
@@ -82,7 +95,7 @@ impl Recorder {
     ) -> Result<Self, CassetteError> {
         let secrets = live.endpoint().secrets();
         let lock = CassetteLock::take(path.as_ref())?;
-        Self::start_over(live, secrets, lock, mode.earlier(path.as_ref())?, mode).await
+        Self::start_over(live, secrets, lock, mode.earlier(path.as_ref())?.into(), mode).await
     }
 
     /// The same over any transport, such as one that leads to several services. `secrets` are their keys, and `earlier`
@@ -91,7 +104,7 @@ impl Recorder {
         live: Arc<dyn Transport>,
         secrets: Secrets,
         lock: CassetteLock,
-        earlier: Cassette,
+        earlier: Arc<Cassette>,
         mode: RecordMode,
     ) -> Result<Self, CassetteError> {
         let CassetteLock { mut journal, cassette: path } = lock;
@@ -102,17 +115,9 @@ impl Recorder {
                 Cassette::default()
             }
         };
-        let tape = Tape {
-            fresh: Cassette::default(),
-            journal: Some(journal),
-            times_served: HashMap::new(),
-            doubtful_keys: HashMap::new(),
-            has_changed_state: false,
-            failure: None,
-        };
-        let recorder = Self { live, secrets, path, mode, earlier, resumed, tape: Mutex::new(tape) };
-        recorder.check_chain().await?;
-        recorder.check_history().await?;
+        let tape = Mutex::new(Tape { journal: Some(journal), ..Tape::default() });
+        let recorder = Self { live, secrets, path, mode, earlier, resumed, tape, turn: RwLock::default() };
+        recorder.check_upstreams().await?;
         Ok(recorder)
     }
 
@@ -124,6 +129,16 @@ impl Recorder {
     /// The cassette's file.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The cassette as it was.
+    pub fn earlier(&self) -> &Cassette {
+        &self.earlier
+    }
+
+    /// Keeps what the client will need of its environment on replay. It must hold no key.
+    pub fn keep_environment(&self, environment: RawJson) {
+        self.tape.lock().environment = Some(environment);
     }
 
     /// Whether nothing new has been recorded.
@@ -153,10 +168,20 @@ impl Recorder {
             return Err(error(failure).into());
         }
         let mut cassette = std::mem::take(&mut tape.fresh);
-        if self.mode == RecordMode::Append {
-            cassette.fill_from(&self.resumed).and_then(|()| cassette.fill_from(&self.earlier)).map_err(&error)?;
-        }
-        cassette.keep_dates_of(&self.earlier).map_err(&error)?;
+        let mut complete = || {
+            if let Some(environment) = tape.environment.take() {
+                let request = Request::of_call(&RpcCall::new(ENVIRONMENT, json!([])))?;
+                cassette.push(request, &Response::Rpc(RpcReply::Result(environment)), now())?;
+            }
+            split_infos(&mut cassette)?;
+            if self.mode == RecordMode::Append {
+                cassette.fill_from(&self.resumed)?;
+                cassette.fill_from(&self.earlier)?;
+            }
+            cassette.fill_from(&tape.spare)?;
+            cassette.keep_dates_of(&self.earlier)
+        };
+        complete().map_err(&error)?;
         save(&cassette)?;
         journal.discard().map_err(error)?;
         Ok(cassette.len())
@@ -177,7 +202,7 @@ impl Recorder {
     fn known(&self, request: &Request, counts: bool) -> Option<Response> {
         let mut tape = self.tape.lock();
         // Effects must reach the service, and after one, what it said before may no longer hold.
-        tape.has_changed_state |= request.rpc_method().is_some_and(changes_state);
+        tape.has_changed_state |= request.rpc_method().map_or_else(|| request.is_write(), changes_state);
         let is_recorded_anew = || counts && tape.fresh.answer_count(request).is_ok_and(|count| count > 0);
         let source = self.source_of(request).filter(|_| !tape.has_changed_state && !is_recorded_anew())?;
         let earlier = tape.times_served.get(request).copied().filter(|_| counts).unwrap_or(0);
@@ -192,19 +217,19 @@ impl Recorder {
         };
         if counts && !is_open {
             *tape.times_served.entry(request.clone()).or_default() += 1;
+            tape.latest = Some((request.clone(), earlier + 1));
         }
         (!is_open).then_some(response)
     }
 
     fn source_of(&self, request: &Request) -> Option<&Cassette> {
-        let sources = [&self.resumed, &self.earlier].into_iter().filter(|_| self.mode == RecordMode::Append);
+        let sources = [&self.resumed, &*self.earlier].into_iter().filter(|_| self.mode == RecordMode::Append);
         // What cannot be read is asked for again.
         sources.into_iter().find(|source| source.answer_count(request).is_ok_and(|count| count > 0))
     }
 
     fn record(&self, request: Request, response: &Response) {
-        let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
-        let mut guard = self.tape.lock();
+        let (now, mut guard) = (now(), self.tape.lock());
         let Tape { fresh, journal: Some(journal), failure, times_served, .. } = &mut *guard else { return };
         let mut add = |response: &Response| {
             journal.add(&request, &response.to_json(), now)?;
@@ -251,6 +276,10 @@ impl Recorder {
     }
 }
 
+fn now() -> Timestamp {
+    Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
+}
+
 /// Whether a file that does not load is empty or a damaged cassette, and not something else that the user has.
 fn may_replace(path: &Path, mode: RecordMode) -> bool {
     let (mut start, mut unpacked) = (Vec::new(), Vec::new());
@@ -263,47 +292,6 @@ fn may_replace(path: &Path, mode: RecordMode) -> bool {
     drop(zstd::Decoder::new(&start[..]).and_then(|text| text.take(256).read_to_end(&mut unpacked)));
     let text = String::from_utf8_lossy(if is_compressed { &unpacked } else { &start[..start.len().min(256)] });
     start.is_empty() || (mode == RecordMode::Replace && (text.is_empty() || text.contains(FORMAT_NAME)))
-}
-
-#[async_trait]
-impl Transport for Recorder {
-    async fn batch(&self, calls: &[RpcCall]) -> Vec<RpcResult> {
-        let mut results = Vec::with_capacity(calls.len());
-        let (mut asking, mut places) = (Vec::new(), Vec::new());
-        for call in calls {
-            let request = key_of(call).map(|request| self.scrubbed(request, &call.path, &call.headers));
-            let known = match &request {
-                Ok(request) => self.known(request, true).map(rpc_reply),
-                Err(error) => Some(Err(error.clone())),
-            };
-            if known.is_none() {
-                asking.push(call.clone());
-                places.push((results.len(), request.ok()));
-            }
-            results.push(known);
-        }
-        for ((index, request), result) in places.into_iter().zip(self.live.batch(&asking).await) {
-            if let (Some(request), Ok(reply)) = (request, &result)
-                && is_worth_keeping(&calls[index].method, reply)
-            {
-                self.record(request, &Response::Rpc(reply.clone()));
-            }
-            results[index] = Some(result);
-        }
-        self.flush();
-        results.into_iter().flatten().collect()
-    }
-
-    async fn http(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError> {
-        let key = self.scrubbed(Request::of_http(request), &request.path, &request.headers);
-        if let Some(response) = self.known(&key, true) {
-            return http_response(response);
-        }
-        let response = self.live.http(request).await?;
-        self.record(key, &Response::Http(response.clone()));
-        self.flush();
-        Ok(response)
-    }
 }
 
 impl fmt::Debug for Recorder {

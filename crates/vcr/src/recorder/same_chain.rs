@@ -1,18 +1,54 @@
 //! Making sure that what is appended comes from the chain that the cassette has.
 
-use std::io;
+use std::collections::BTreeSet;
 
 use chaintape_core::{RawJson, RpcCall, RpcReply, fs::FileError};
 use serde_json::{Value, json};
 
 use super::{RecordMode, Recorder};
-use crate::{CassetteError, Request, Response, cassette::Sendable};
+use crate::{
+    Cassette, CassetteError, Request, Response,
+    cassette::{Sendable, split_endpoint},
+};
+
+const NAMES: [&str; 3] = ["eth_chainId", "net_version", "getGenesisHash"];
+const BLOCK: &str = "eth_getBlockByNumber";
 
 impl Recorder {
-    /// Refuses to add one chain's answers to another's.
-    pub(super) async fn check_chain(&self) -> Result<(), CassetteError> {
-        for method in ["eth_chainId", "net_version", "getGenesisHash"] {
-            let call = RpcCall::new(method, json!([]));
+    /// The calls of these methods that a cassette has for an endpoint itself, from before any write.
+    fn calls_in(&self, source: &Cassette, methods: &[&str]) -> Result<Vec<(Request, RpcCall)>, CassetteError> {
+        let mut calls = Vec::new();
+        for request in source.requests().map_err(FileError::on("read", &self.path))? {
+            let request = request.map_err(FileError::on("read", &self.path))?;
+            if request.rpc_method().is_some_and(|method| methods.contains(&method))
+                && let (Ok(Sendable::Rpc(call)), None) = (request.to_sendable(), request.state())
+                && split_endpoint(&call.path).1.is_empty()
+            {
+                calls.push((request, call));
+            }
+        }
+        Ok(calls)
+    }
+
+    /// Refuses to add to a cassette unless each endpoint shows the chain and the newest block that it has of that one.
+    pub(super) async fn check_upstreams(&self) -> Result<(), CassetteError> {
+        for source in [&self.resumed, &*self.earlier].into_iter().filter(|_| self.mode == RecordMode::Append) {
+            let calls = self.calls_in(source, &[&NAMES[..], &[BLOCK]].concat())?;
+            for path in BTreeSet::from_iter(calls.iter().map(|(_, call)| &call.path)) {
+                self.check_chain(path).await?;
+                self.check_history(
+                    source,
+                    calls.iter().filter(|(_, call)| call.path == *path && call.method == BLOCK).collect(),
+                )
+                .await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn check_chain(&self, path: &str) -> Result<(), CassetteError> {
+        for method in NAMES {
+            let call = RpcCall { path: path.into(), ..RpcCall::new(method, json!([])) };
             let known = Request::of_call(&call).ok().and_then(|request| self.known(&request, false));
             let Some(Response::Rpc(RpcReply::Result(recorded))) = known else { continue };
             let live = self.confirm(call).await?;
@@ -33,39 +69,27 @@ impl Recorder {
         reply.into_result().map_err(|error| unconfirmed(format!("{method}: {error}")))
     }
 
-    /// Refuses to add to a history that the node no longer has. A block's hash vouches for all before it.
-    pub(super) async fn check_history(&self) -> Result<(), CassetteError> {
+    /// A block's hash vouches for all before it.
+    async fn check_history(&self, source: &Cassette, blocks: Vec<&(Request, RpcCall)>) -> Result<(), CassetteError> {
         let hash = |block: &RawJson| {
             block.decode::<Value>().ok().and_then(|block| Some(block["hash"].as_str()?.to_lowercase()))
         };
-        for source in [&self.resumed, &self.earlier].into_iter().filter(|_| self.mode == RecordMode::Append) {
-            let is_other = |request: &Request| request.rpc_method() != Some("eth_getBlockByNumber");
-            let blocks: io::Result<Vec<_>> =
-                source.requests().and_then(|all| all.filter(|request| !request.as_ref().is_ok_and(is_other)).collect());
-            let mut blocks: Vec<_> = blocks
-                .map_err(FileError::on("read", &self.path))?
-                .into_iter()
-                .filter_map(|request| {
-                    let Sendable::Rpc(call) = request.to_sendable().ok()? else { return None };
-                    let number =
-                        u64::from_str_radix(call.params.decode::<Value>().ok()?[0].as_str()?.strip_prefix("0x")?, 16)
-                            .ok()?;
-                    Some((number, request, call))
-                })
-                .collect();
-            blocks.sort_unstable_by_key(|(number, ..)| *number);
-            let newest = blocks.into_iter().rev().find_map(|(number, request, call)| {
-                match source.answer(&request, usize::MAX) {
-                    Ok(Some(Response::Rpc(RpcReply::Result(block)))) => Some((number, hash(&block)?, call)),
-                    _ => None,
-                }
+        let number = |call: &RpcCall| {
+            u64::from_str_radix(call.params.decode::<Value>().ok()?[0].as_str()?.strip_prefix("0x")?, 16).ok()
+        };
+        let mut blocks: Vec<_> =
+            blocks.into_iter().filter_map(|(request, call)| Some((number(call)?, request, call))).collect();
+        blocks.sort_unstable_by_key(|(number, ..)| *number);
+        let newest =
+            blocks.into_iter().rev().find_map(|(number, request, call)| match source.answer(request, usize::MAX) {
+                Ok(Some(Response::Rpc(RpcReply::Result(block)))) => Some((number, hash(&block)?, call)),
+                _ => None,
             });
-            if let Some((block, recorded, call)) = newest
-                && hash(&self.confirm(call).await?) != Some(recorded)
-            {
-                return Err(CassetteError::OtherHistory { path: self.path.clone(), block });
+        match newest {
+            Some((block, recorded, call)) if hash(&self.confirm(call.clone()).await?).as_ref() != Some(&recorded) => {
+                Err(CassetteError::OtherHistory { path: self.path.clone(), block })
             }
+            _ => Ok(()),
         }
-        Ok(())
     }
 }

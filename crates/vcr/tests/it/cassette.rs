@@ -49,7 +49,7 @@ fn a_damaged_file_is_refused_with_its_place_and_cause() {
         assert!(load_text(&VERSION_1[..end]).is_err(), "cut at {end}");
     }
     for (from, to, expected) in [
-        (r#""version":1"#, r#""version":3"#, "upgrade it to read version 3"),
+        (r#""version":1"#, r#""version":4"#, "upgrade it to read version 4"),
         (r#""version":1,"#, "", "missing field `version`"),
         (r#""same_as":"big""#, r#""same_as":"x""#, "no earlier response has the label x at line"),
         (r#""result":null"#, r#""resutl":null"#, "unknown field `resutl`"),

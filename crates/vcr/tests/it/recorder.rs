@@ -174,7 +174,7 @@ async fn a_check_sends_only_reads_and_sees_another_reason_for_a_revert() {
     };
     let (before, after, folder) = (answer("paused").await, answer("not owner").await, tempfile::tempdir().unwrap());
     let (path, methods) =
-        (folder.path().join("c.json"), ["debug_setHead", "wallet_sendCalls", "admin_addPeer", "eth_call"]);
+        (folder.path().join("c.json"), ["eth_call", "admin_addPeer", "debug_setHead", "wallet_sendCalls"]);
     let calls = methods.map(|method| RpcCall::new(method, json!([{}, "0x1"])));
     record(&before, &path, RecordMode::Replace, &calls).await.finish().unwrap();
     let report = chaintape_vcr::check(Player::open(&path).unwrap().cassette(), &*live(&after.uri())).await.unwrap();

@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use chaintape_core::text::{count, printable};
 use chaintape_runner::CassetteFile;
@@ -24,8 +24,8 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
-    let (cassette, upstream) = (CassetteFile::open_checked(&args.cassette)?, args.upstream.connect()?);
-    let report = cassette.check(upstream).await.unwrap_or_else(|error| CheckReport {
+    let (cassette, (_, nodes)) = (CassetteFile::open_checked(&args.cassette)?, args.upstream.connect(&[], &[])?);
+    let report = cassette.check(Arc::new(nodes)).await.unwrap_or_else(|error| CheckReport {
         unanswered: vec![Unanswered { request: "all".into(), reason: error.to_string() }],
         ..CheckReport::default()
     });

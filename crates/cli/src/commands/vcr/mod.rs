@@ -13,9 +13,7 @@ use crate::{
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Record what passes between a client and a service
-    #[command(
-        after_help = "Example:\n  chaintape vcr record --upstream \"$RPC_URL\" --cassette fork.vcr.json -- forge test"
-    )]
+    #[command(after_help = "Example:\n  chaintape vcr record --cassette fork.vcr.json -- forge test")]
     Record(serve::RecordArgs),
     /// Answer a client from a cassette, with no connection
     #[command(after_help = "Example:\n  chaintape vcr replay --cassette fork.vcr.json -- forge test")]

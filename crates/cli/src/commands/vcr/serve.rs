@@ -1,7 +1,11 @@
-use std::{ffi::OsString, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
 
 use chaintape_core::text::count;
-use chaintape_runner::{Completeness, Connection, Recording, Source};
+use chaintape_runner::{BYPASSED, Completeness, Connection, Recording, Routes, Source};
 use chaintape_vcr::{CassetteError, CassetteLock, RecordMode, Vcr, VcrError, VcrProxy};
 
 use crate::{
@@ -21,7 +25,10 @@ pub(crate) struct ServeArgs {
     /// The port on 127.0.0.1 [default: a free one]
     #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
     port: u16,
-    /// Run this with RPC_URL and ETH_RPC_URL set, and {rpc_url} replaced [default: print the URL, and serve until a signal]
+    /// Leave this endpoint or variable of the project alone, such as one for a node that the command starts; repeatable
+    #[arg(long, value_name = "NAME")]
+    direct: Vec<String>,
+    /// Run this with RPC_URL and the project's endpoints led to the proxy, and {rpc_url} and {ws_url} replaced [default: print the URL, and serve until a signal]
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
@@ -31,6 +38,12 @@ pub(crate) struct RecordArgs {
     /// Add to the cassette, and continue a recording that did not finish
     #[arg(long)]
     append: bool,
+    /// Ask the node also for what the last cassette or the cache has of the same block
+    #[arg(long, conflicts_with = "append")]
+    no_cache: bool,
+    /// The size of the cache of live history; with 0 it is not read
+    #[arg(long, value_name = "MB", env = "CHAINTAPE_CACHE_MB", default_value_t = 4000, hide = true)]
+    cache_size: u32,
     #[command(flatten)]
     serve: ServeArgs,
     #[command(flatten)]
@@ -39,9 +52,15 @@ pub(crate) struct RecordArgs {
 
 impl ServeArgs {
     /// Serves until the client is done. The exit is that of a run that failed, which has been explained.
-    async fn run(&self, vcr: &Vcr, signals: &mut Signals, common: &Common) -> Result<(Served, Option<Exit>), Problem> {
+    async fn run(
+        &self,
+        vcr: &Vcr,
+        routes: &Routes,
+        signals: &mut Signals,
+        common: &Common,
+    ) -> Result<(Served, Option<Exit>), Problem> {
         let proxy = VcrProxy::serve(vcr.clone(), self.port).await.map_err(Problem::usage)?;
-        let code = serve(proxy.url(), &self.command, signals, common).await;
+        let code = serve(proxy.url(), routes.environment(vcr, proxy.url()), &self.command, signals, common).await;
         tokio::select! {
             _ = proxy.stop() => {}
             _ = signals.next() => return Err(Problem::incomplete("interrupted while requests were under way")),
@@ -52,15 +71,27 @@ impl ServeArgs {
             let problem = Problem::incomplete(VcrError::Unanswered(served.unanswered.clone()));
             let reported =
                 if vcr.player().is_some() { problem.with_help(self.how_to_record()) } else { problem }.report();
-            exit = exit.or(Some(reported));
+            // A failure after a missing answer says nothing about what the command checks.
+            exit = Some(reported);
+        } else if exit.is_none() && !self.command.is_empty() && !vcr.was_asked() {
+            exit = Some(Problem { exit: Exit::NothingChecked, ..Problem::usage(BYPASSED) }.report());
         }
         Ok((served, exit))
+    }
+
+    fn words(&self) -> Vec<String> {
+        self.command.iter().map(|word| word.to_string_lossy().into()).collect()
+    }
+
+    /// The routes of a replay, which needs no URL.
+    fn routes(&self) -> Result<Routes, Problem> {
+        Routes::find(Path::new(""), &self.words(), BTreeMap::new(), &self.direct).map_err(Problem::usage)
     }
 
     fn how_to_record(&self) -> String {
         let command = if self.command.is_empty() { "" } else { " -- COMMAND" };
         let cassette = shell_line(&[self.cassette.to_string_lossy()]);
-        format!("record it with `chaintape vcr record --append --upstream URL --cassette {cassette}{command}`")
+        format!("record it with `chaintape vcr record --append --cassette {cassette}{command}`")
     }
 
     async fn play(&self) -> Result<Connection, Problem> {
@@ -72,25 +103,21 @@ impl ServeArgs {
 }
 
 pub(super) async fn replay(args: ServeArgs, common: &Common) -> Result<Exit, Problem> {
-    let (served, failure) = args.run(&args.play().await?.watched(), &mut Signals::catch()?, common).await?;
+    let (served, failure) =
+        args.run(&args.play().await?.watched(), &args.routes()?, &mut Signals::catch()?, common).await?;
     served.print(common).map(|()| failure.unwrap_or(Exit::Success))
 }
 
 pub(super) async fn record(args: RecordArgs, common: &Common) -> Result<Exit, Problem> {
     let mode = if args.append { RecordMode::Append } else { RecordMode::Replace };
-    let source = Source::Record {
-        upstream: args.upstream.connect()?,
-        explorer: None,
-        cassette: args.serve.cassette.clone(),
-        mode,
-    };
-    let connection = source.open().await?;
-    let (mut served, failure) = args.serve.run(&connection.watched(), &mut Signals::catch()?, common).await?;
-    let is_idle = failure.is_none() && connection.has_recorded_nothing() && !args.append;
-    if is_idle {
-        note("warning: no request reached the proxy; does the client take its URL from RPC_URL or ETH_RPC_URL?");
-    }
-    let completeness = if is_idle { Completeness::Partial } else { Completeness::whole_if(failure.is_none()) };
+    let (routes, mut nodes) = args.upstream.connect(&args.serve.words(), &args.serve.direct)?;
+    nodes.asks_for_everything = args.no_cache;
+    nodes.cache = (!args.no_cache && args.cache_size > 0).then(|| common.cache(args.cache_size));
+    let connection = Connection::record(nodes, &args.serve.cassette, mode).await?;
+    let vcr = connection.watched();
+    let (mut served, failure) = args.serve.run(&vcr, &routes, &mut Signals::catch()?, common).await?;
+    let is_idle = !vcr.was_asked();
+    let completeness = Completeness::whole_if(failure.is_none() && !is_idle);
     let name = args.serve.cassette.display();
     match connection.close(completeness).map_err(Problem::incomplete)? {
         recording @ Some(Recording::Written { requests, .. }) => {
@@ -107,9 +134,9 @@ pub(super) async fn prune(args: ServeArgs, common: &Common) -> Result<Exit, Prob
     let lock = args.cassette.exists().then(|| CassetteLock::take(&args.cassette)).transpose()?;
     let connection = args.play().await?;
     let (vcr, mut signals) = (connection.watched(), Signals::catch()?);
-    let (served, failure) = args.run(&vcr, &mut signals, common).await?;
+    let (served, failure) = args.run(&vcr, &args.routes()?, &mut signals, common).await?;
     // A command may end well on a signal, without having asked for all that it needs.
-    let failure = failure.or((signals.has_caught_one && !args.command.is_empty()).then_some(Exit::Incomplete));
+    let failure = (signals.has_caught_one && !args.command.is_empty()).then_some(Exit::Incomplete).or(failure);
     let Some((player, lock)) = vcr.player().zip(lock) else { return Ok(Exit::Incomplete) };
     let (name, used) = (args.cassette.display(), player.used());
     if let Some(exit) = failure.or((used == 0).then_some(Exit::NothingChecked)) {

@@ -49,7 +49,7 @@ impl L1Fee {
         let stated = rules.extension.as_ref().and_then(|chain| chain.stated_fee(tx.hash));
         match (Self::computed(fork, tx, state), stated) {
             (Err(ExecError::State(error)), Some(fee)) if error.is_absent() => Ok(Self(fee)),
-            (Ok(Self(U256::ZERO)), Some(fee)) => Ok(Self(fee)),
+            (Ok(_), Some(fee)) if state.storage(ORACLE, U256::from(L1_BASE_FEE))?.is_zero() => Ok(Self(fee)),
             (computed, _) => computed,
         }
     }
@@ -98,7 +98,6 @@ impl Fees for L1Fee {
 
     fn settle(&self, context: &mut Context<'_>, gas: &Gas, _: bool) -> Result<(), ExecError> {
         match context.journaled_state.database.state.account(FEE_VAULT) {
-            Ok(None) => Ok(()),
             Err(error) if error.is_absent() => Ok(()),
             _ => mint(context, FEE_VAULT, gas_price(context) * U256::from(gas.used()) + self.0),
         }

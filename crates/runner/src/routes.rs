@@ -1,0 +1,290 @@
+//! Leading every endpoint that a project names to one proxy, without a change to its files.
+//!
+//! Each endpoint gets a path of its own on the proxy. A client is pointed there by its environment: by the variable
+//! that has the URL, or else by Foundry's variables that outrank `foundry.toml`.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env,
+    path::Path,
+    thread::available_parallelism,
+};
+
+use chaintape_contracts::{FoundryProject, HardhatNetwork};
+use chaintape_core::{Endpoint, RawJson};
+use chaintape_vcr::Vcr;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::{Nodes, TestError, Upstream, Upstreams, client_environment, dotenv, variables::substitute};
+
+const ROOT_VARIABLES: [&str; 2] = ["RPC_URL", "ETH_RPC_URL"];
+/// A variable with one of these words in its name, and a URL for its value, names a node.
+const NODE_WORDS: [&str; 7] = ["RPC", "WS", "WSS", "NODE", "PROVIDER", "FORK", "ARCHIVE"];
+const SEED: &str = "FOUNDRY_FUZZ_SEED";
+/// Forge's fuzzer draws other inputs on another number of threads.
+const THREADS: &str = "RAYON_NUM_THREADS";
+/// Any seed does, and a fixed one gives the same cassette each time.
+const DEFAULT_SEED: &str = "0xc4a1";
+
+/// The endpoints that a command may use, and how it is told where they are.
+#[derive(Debug, Clone, Default)]
+pub struct Routes {
+    /// By name. The one with none is the upstream in `RPC_URL`.
+    upstreams: BTreeMap<String, Upstream>,
+    /// The endpoint of each variable.
+    variables: BTreeMap<String, String>,
+    /// Those of Foundry's `rpc_endpoints` that no variable alone leads to the proxy.
+    aliases: Vec<String>,
+    /// The names that were given, and that the project does not have.
+    new_aliases: BTreeSet<String>,
+    /// The names that are left alone.
+    direct: Vec<String>,
+    /// The fuzzer's variables that the user has set, or that a file has a setting in place of.
+    fuzzer: BTreeMap<&'static str, Option<String>>,
+    is_foundry: bool,
+}
+
+/// What a cassette keeps, so that a replay needs no `.env`.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Recorded {
+    variables: BTreeMap<String, String>,
+    /// Those that the project does not have.
+    aliases: BTreeSet<String>,
+    web_sockets: BTreeSet<String>,
+    fuzzer: BTreeMap<String, String>,
+}
+
+/// The variable that is all of this text.
+fn variable_in(text: &str) -> Option<&str> {
+    text.trim()
+        .strip_prefix("${")?
+        .strip_suffix('}')
+        .filter(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'))
+}
+
+/// A name as a segment of a path.
+fn encoded(name: &str) -> String {
+    url::form_urlencoded::byte_serialize(name.as_bytes()).collect()
+}
+
+/// The word after a flag, or what follows its `=`.
+fn value_of<'a>(command: &'a [String], flag: &str) -> Option<&'a str> {
+    let mut words = command.iter().flat_map(|word| word.split([' ', '=']));
+    words.find(|word| *word == flag).and(words.next())
+}
+
+impl Routes {
+    /// Those of a command that runs in `folder`. The `given` upstreams outrank the project's, and one with no name is that
+    /// of `RPC_URL`. The `direct` endpoints and variables are left alone.
+    pub fn find(
+        folder: &Path,
+        command: &[String],
+        given: BTreeMap<String, Upstream>,
+        direct: &[String],
+    ) -> Result<Self, TestError> {
+        let mut known = dotenv::variables_for(folder);
+        known.extend(env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())));
+        known.retain(|_, value| !value.is_empty());
+        let profile = value_of(command, "FOUNDRY_PROFILE").or(known.get("FOUNDRY_PROFILE").map(String::as_str));
+        let root =
+            folder.join(value_of(command, "--root").filter(|root| folder.join(root).is_dir()).unwrap_or_default());
+        let foundry =
+            FoundryProject::find_with_profile(&root, profile.unwrap_or_default()).map_err(TestError::input)?;
+        let networks = HardhatNetwork::find_all(folder).map_err(TestError::input)?;
+
+        let mut routes = Self {
+            direct: direct.to_vec(),
+            fuzzer: [SEED, THREADS]
+                .into_iter()
+                .filter_map(|name| Some((name, Some(known.get(name)?.clone()))))
+                .collect(),
+            ..Self::default()
+        };
+        let mut roots = ROOT_VARIABLES.iter().filter_map(|name| known.get(*name));
+        let (first, second) = (roots.next(), roots.next());
+        let aliased = first.and_then(|name| foundry.as_ref()?.endpoints.get(name));
+        routes.add("", None, aliased.or(first).map_or("${RPC_URL}", String::as_str));
+        routes.variables.extend(ROOT_VARIABLES.map(|name| (name.into(), String::new())));
+        if !given.contains_key("") && second.is_some() && first != second {
+            routes.variables.remove(ROOT_VARIABLES[1]);
+        }
+        foundry.iter().for_each(|project| routes.add_foundry(project, &known));
+        routes.add_hardhat(&networks, command, &known)?;
+        for (variable, url) in &known {
+            let names_a_node = variable.to_uppercase().split('_').any(|word| NODE_WORDS.contains(&word));
+            if names_a_node && !routes.variables.contains_key(variable) && url.parse::<Endpoint>().is_ok() {
+                routes.add(variable, Some(variable), url);
+            }
+        }
+        for upstream in routes.upstreams.values_mut() {
+            let texts = upstream.url.iter_mut().chain(upstream.headers.values_mut());
+            texts.for_each(|text| *text = substitute(text, |name| known.get(name).cloned()));
+        }
+        given.into_iter().for_each(|(name, upstream)| routes.replace(&name, upstream, foundry.as_ref(), &networks));
+        Ok(routes)
+    }
+
+    fn add(&mut self, name: &str, variable: Option<&str>, url: &str) {
+        self.upstreams.insert(encoded(name), Upstream { url: Some(url.into()), ..Upstream::default() });
+        self.variables.extend(variable.map(|variable| (variable.into(), encoded(name))));
+    }
+
+    fn add_foundry(&mut self, project: &FoundryProject, known: &BTreeMap<String, String>) {
+        self.is_foundry = true;
+        if project.has_fuzz_seed {
+            self.fuzzer.entry(SEED).or_default();
+        }
+        for (alias, url) in project.endpoints.iter().chain(&project.other_endpoints) {
+            let (variable, auth) = (variable_in(url), project.authorizations.get(alias));
+            if self.direct.contains(alias) {
+                self.direct.extend(variable.map(String::from));
+                continue;
+            }
+            // A variable that is not set stays so, as a test may be skipped for that.
+            self.add(
+                alias,
+                variable.filter(|name| known.contains_key(*name) && !self.variables.contains_key(*name)),
+                url,
+            );
+            let headers = &mut self.upstreams.entry(encoded(alias)).or_default().headers;
+            headers.extend(auth.map(|auth| ("authorization".into(), auth.clone())));
+            self.aliases.extend((variable.is_none() || auth.is_some()).then(|| alias.clone()));
+        }
+        if let Some(url) = project.fork_url.as_ref().filter(|url| url.contains("://") || url.contains("${")) {
+            self.add("eth_rpc_url", Some("FOUNDRY_ETH_RPC_URL"), known.get("FOUNDRY_ETH_RPC_URL").unwrap_or(url));
+        }
+    }
+
+    fn add_hardhat(
+        &mut self,
+        networks: &[HardhatNetwork],
+        command: &[String],
+        known: &BTreeMap<String, String>,
+    ) -> Result<(), TestError> {
+        let is_other =
+            |program: &String| ["forge", "cast", "anvil", "node"].iter().any(|name| Path::new(program).ends_with(name));
+        let may_be_hardhat = command.first().is_some_and(|program| !is_other(program));
+        for HardhatNetwork { name, variable, url } in networks {
+            let is_used = may_be_hardhat && (name == "forking" || value_of(command, "--network") == Some(name));
+            let is_local = name != "forking"
+                && url.as_ref().and_then(|url| url.parse().ok()).is_some_and(|url| Endpoint::is_loopback(&url));
+            match (variable, variable.as_ref().and_then(|variable| known.get(variable)).or(url.as_ref())) {
+                _ if self.direct.contains(name) => self.direct.extend(variable.clone()),
+                (Some(variable), Some(url)) if !self.variables.contains_key(variable) => {
+                    self.add(variable, Some(variable), url)
+                }
+                (None, Some(_)) if is_used && !is_local => {
+                    return Err(TestError::Input(format!(
+                        "Hardhat's `{name}` has its URL in the configuration, so it cannot be led to the proxy and would be \
+                         live; take the whole URL from a variable, or give --direct {name}"
+                    )));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the endpoint of an alias, a network or a variable this upstream. Any other name becomes all of a new one's.
+    fn replace(
+        &mut self,
+        name: &str,
+        upstream: Upstream,
+        foundry: Option<&FoundryProject>,
+        networks: &[HardhatNetwork],
+    ) {
+        let of_alias = foundry.and_then(|project| variable_in(project.endpoints.get(name)?));
+        let of_network = networks.iter().find(|network| network.name == name).and_then(|own| own.variable.as_deref());
+        let is_variable = name.contains(char::is_uppercase) && !self.upstreams.contains_key(&encoded(name));
+        let by_convention =
+            format!("{}_RPC_URL", name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
+        let variable = match of_alias.or(of_network).or(is_variable.then_some(name)) {
+            None if self.upstreams.contains_key(&encoded(name)) => None,
+            None => {
+                self.new_aliases.insert(name.into());
+                Some(&*by_convention)
+            }
+            variable => variable,
+        };
+        let endpoint =
+            variable.map(|variable| self.variables.entry(variable.into()).or_insert_with(|| encoded(name)).clone());
+        self.upstreams.extend(endpoint.into_iter().chain([encoded(name)]).map(|name| (name, upstream.clone())));
+    }
+
+    /// The transports to them. An endpoint that lacks a variable fails only if it is asked, unless all do.
+    pub fn nodes(&self, upstreams: &Upstreams) -> Result<Nodes, TestError> {
+        let mut nodes = Nodes::default();
+        for (name, upstream) in &self.upstreams {
+            let about =
+                |error| if name.is_empty() { format!("{error}") } else { format!("the endpoint `{name}`: {error}") };
+            nodes.add(name, upstreams.connect(upstream).map_err(about));
+        }
+        match nodes.named.values().next_back().filter(|_| nodes.named.values().all(Result::is_err)) {
+            Some(Err(cause)) => Err(TestError::Input(cause.clone())),
+            _ => Ok(nodes),
+        }
+    }
+
+    /// What the cassette keeps of them, or has kept.
+    fn recorded(&self, vcr: &Vcr) -> Recorded {
+        let cassette =
+            vcr.player().map(|player| player.cassette()).or(vcr.recorder().map(|recorder| recorder.earlier()));
+        let mut earlier: Recorded =
+            cassette.and_then(|cassette| cassette.environment()?.decode().ok()).unwrap_or_default();
+        // A cassette may come from anywhere, and sets variables only to the proxy's URLs and to a number.
+        earlier.variables.retain(|name, to| {
+            !name.contains(['=', '\0']) && to.chars().all(|c| c.is_ascii_alphanumeric() || "_-.*%+".contains(c))
+        });
+        earlier.fuzzer.retain(|_, value| value.chars().all(|c| c.is_ascii_alphanumeric()));
+        let is_websocket = |upstream: &Upstream| upstream.endpoint().is_ok_and(|endpoint| endpoint.is_websocket());
+        let web_sockets =
+            self.upstreams.iter().filter(|(_, upstream)| is_websocket(upstream)).map(|(name, _)| name.clone());
+        let mut recorded = Recorded {
+            variables: self.variables.clone(),
+            aliases: self.new_aliases.clone(),
+            web_sockets: web_sockets.collect(),
+            fuzzer: BTreeMap::new(),
+        };
+        let threads = available_parallelism().map_or(1, Into::into).to_string();
+        for (name, default) in [(SEED, DEFAULT_SEED.into()), (THREADS, threads)] {
+            let own = self.fuzzer.get(name).cloned().flatten().filter(|_| self.is_foundry || name == SEED);
+            let value = own.or(earlier.fuzzer.remove(name)).or(self.is_foundry.then_some(default));
+            recorded.fuzzer.extend(value.map(|value| (name.into(), value)));
+        }
+        if vcr.recorder().is_none_or(|recorder| !recorder.would_replace()) {
+            let is_fresh = |name: &String| vcr.recorder().is_some() && self.variables.contains_key(name);
+            recorded.variables.extend(earlier.variables.into_iter().filter(|(name, _)| !is_fresh(name)));
+            recorded.web_sockets.extend(earlier.web_sockets);
+            recorded.aliases.extend(earlier.aliases);
+        }
+        recorded.variables.retain(|name, to| !(to.is_empty() && ROOT_VARIABLES.contains(&&**name)));
+        recorded
+    }
+
+    /// The variables that lead a command to the proxy at `url`, which serves `vcr`. A recording keeps what a replay needs.
+    pub fn environment(&self, vcr: &Vcr, url: &str) -> BTreeMap<String, String> {
+        let recorded = self.recorded(vcr);
+        if let (Some(recorder), Ok(kept)) =
+            (vcr.recorder().filter(|_| recorded != Recorded::default()), RawJson::encode(&recorded))
+        {
+            recorder.keep_environment(kept);
+        }
+        let url_of = |name: &str| {
+            let origin = if recorded.web_sockets.contains(name) { url.replacen("http", "ws", 1) } else { url.into() };
+            if name.is_empty() { origin } else { format!("{origin}/@{name}") }
+        };
+        let mut variables =
+            BTreeMap::from(client_environment(&url_of("")).map(|(name, value)| (name.to_owned(), value.to_owned())));
+        variables.extend(recorded.variables.iter().map(|(variable, name)| (variable.clone(), url_of(name))));
+        variables.retain(|name, _| !self.direct.contains(name));
+        let aliases = BTreeSet::from_iter(self.aliases.iter().chain(&recorded.aliases));
+        if self.is_foundry && !aliases.is_empty() {
+            let entries = aliases.iter().map(|alias| format!("{}={}", json!(alias), json!(url_of(&encoded(alias)))));
+            variables.insert("FOUNDRY_RPC_ENDPOINTS".into(), format!("{{{}}}", Vec::from_iter(entries).join(",")));
+        }
+        variables.extend(recorded.fuzzer.into_iter().filter(|(name, _)| !self.fuzzer.contains_key(&**name)));
+        variables
+    }
+}

@@ -1,0 +1,129 @@
+//! Naming a node's state by the writes that have led to it.
+//!
+//! A request is recorded and matched together with that name, so an answer is only ever given after the same writes in
+//! the same order. Each write turns the name into a hash of itself and the old name. `evm_revert` goes back to the name
+//! that its snapshot had, which lets tests that revert between them replay alone and in any order.
+//!
+//! The same write, sent from the same state a second time, leads to a state of its own, since its block has another
+//! time and hash.
+
+use std::collections::HashMap;
+
+use chaintape_core::{RpcCall, RpcReply};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::{
+    Request,
+    cassette::{Sendable, split_endpoint},
+    methods::{is_revertible, is_write, request_is_write},
+};
+
+/// A write always names its state, which tells it from one that release 0.1 has recorded.
+pub(crate) const FIRST_STATE: &str = "start";
+
+/// The states of one endpoint.
+#[derive(Debug, Default)]
+pub(crate) struct Lineage {
+    /// Every state since the first, in order.
+    later_states: Vec<String>,
+    times_sent: HashMap<Request, u32>,
+    snapshots: Vec<Snapshot>,
+    /// The writes that no revert takes back.
+    settings: Vec<Request>,
+}
+
+#[derive(Debug)]
+struct Snapshot {
+    id: Option<u128>,
+    state: String,
+    settings: usize,
+}
+
+/// Those of every endpoint, by its name.
+#[derive(Debug, Default)]
+pub(crate) struct Lineages(HashMap<String, Lineage>);
+
+impl Lineages {
+    pub(crate) fn at(&mut self, path: &str) -> &mut Lineage {
+        self.0.entry(split_endpoint(path).0.into()).or_default()
+    }
+}
+
+impl Request {
+    pub(crate) fn is_write(&self) -> bool {
+        let is_http_write = || matches!(self.to_sendable(), Ok(Sendable::Http(request)) if request_is_write(&request));
+        self.rpc_method().map_or_else(is_http_write, is_write)
+    }
+}
+
+fn successor(state: &str, write: &Request) -> String {
+    format!("{:x}", Sha256::digest(write.after(state).as_str()))[..16].into()
+}
+
+fn or_first(state: &str) -> &str {
+    if state.is_empty() { FIRST_STATE } else { state }
+}
+
+fn snapshot_id(id: &Value) -> Option<u128> {
+    id.as_u64().map(Into::into).or_else(|| u128::from_str_radix(id.as_str()?.trim_start_matches("0x"), 16).ok())
+}
+
+impl Lineage {
+    /// How often the state has changed.
+    pub(crate) fn changes(&self) -> usize {
+        self.later_states.len()
+    }
+
+    /// The state after so many changes.
+    pub(crate) fn state_after(&self, changes: usize) -> &str {
+        changes.checked_sub(1).and_then(|place| self.later_states.get(place)).map_or("", String::as_str)
+    }
+
+    pub(crate) fn state(&self) -> &str {
+        self.state_after(self.changes())
+    }
+
+    /// What a request is stored under if it is sent now. A write moves on to the next state.
+    pub(crate) fn key(&mut self, request: &Request) -> Request {
+        let method = request.rpc_method().unwrap_or_default();
+        if !request.is_write() {
+            let renames = |write: &Request| {
+                write.rpc_method().is_some_and(|own| own.ends_with("_reset") || own.ends_with("ChainId"))
+            };
+            let is_constant = ["eth_chainId", "net_version", "web3_clientVersion"].contains(&method);
+            return request.after(if is_constant && !self.settings.iter().any(renames) { "" } else { self.state() });
+        }
+        if let Some(key) = method.ends_with("_revert").then(|| self.revert(request)).flatten() {
+            return key;
+        }
+        let mut state = or_first(self.state()).to_owned();
+        let times = self.times_sent.entry(request.after(&state)).or_default();
+        *times += 1;
+        if *times > 1 {
+            state = format!("{state}.{times}");
+        }
+        self.settings.extend((!is_revertible(method)).then(|| request.clone()));
+        self.later_states.push(successor(&state, request));
+        request.after(&state)
+    }
+
+    /// Goes back to a snapshot, if it is one. Its id depends on how many came before it, so the key names its state.
+    fn revert(&mut self, request: &Request) -> Option<Request> {
+        let Sendable::Rpc(call) = request.to_sendable().ok()? else { return None };
+        let id = snapshot_id(&call.params.decode::<Value>().ok()?[0])?;
+        let place = self.snapshots.iter().rposition(|snapshot| snapshot.id == Some(id))?;
+        let Snapshot { state, settings, .. } = self.snapshots.drain(place..).next()?;
+        let key = Request::of_call(&RpcCall { params: json!([]).into(), ..call }).ok()?.after(or_first(&state));
+        self.later_states.push(self.settings[settings..].iter().fold(state, |state, write| successor(&state, write)));
+        Some(key)
+    }
+
+    /// Takes the answer to a call.
+    pub(crate) fn note(&mut self, call: &RpcCall, reply: &RpcReply) {
+        if let (true, RpcReply::Result(id)) = (call.method.ends_with("_snapshot"), reply) {
+            let id = id.decode().ok().as_ref().and_then(snapshot_id);
+            self.snapshots.push(Snapshot { id, state: self.state().into(), settings: self.settings.len() });
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! A subscription's notification as a cassette stores it: as one answer to a call that nobody sends.
+
+use chaintape_core::{RawJson, RpcCall};
+use serde::{Deserialize, Serialize};
+
+use crate::{Request, cassette::split_endpoint};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Notification {
+    /// Its place among those of all subscriptions.
+    pub(crate) number: u64,
+    /// The last request that was answered before it since the last write, and how often that had been by then.
+    pub(crate) follows: Option<(RawJson, usize)>,
+    pub(crate) message: RawJson,
+}
+
+impl Notification {
+    /// The call whose answers are the notifications of a subscription.
+    pub(crate) fn call(path: &str, subscription: &RawJson) -> Option<Request> {
+        let params: RawJson = format!("[{subscription}]").parse().ok()?;
+        let endpoint = &path[..path.len() - split_endpoint(path).1.len()];
+        Request::of_call(&RpcCall { path: endpoint.into(), ..RpcCall::new("chaintape_notifications", params) }).ok()
+    }
+}
