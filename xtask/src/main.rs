@@ -4,6 +4,7 @@ mod bench;
 mod fixtures;
 mod lint;
 mod packages;
+mod protobuf;
 
 use std::path::PathBuf;
 
@@ -43,6 +44,8 @@ enum Chore {
     },
     /// Lint what is not Rust, and check licences and unused dependencies
     Lint,
+    /// Generate the Rust types of the .proto files
+    Protobuf,
     /// Package the crates, check the dependency rule, and install and use them outside the checkout
     Packages {
         /// Also build each package by itself, and install the last commit from a git URL
@@ -72,7 +75,8 @@ fn main() -> Result<()> {
         Chore::Bench { shared, only, alone } => bench::bench(&Shared::at(&shared)?, only, !alone),
         Chore::Fixtures { contracts_only: true, .. } => fixtures::compile(),
         Chore::Fixtures { only, .. } => fixtures::compile().and_then(|()| fixtures::record(only)),
-        Chore::Lint => lint::lint(),
+        Chore::Lint => protobuf::generate(true).and_then(|()| lint::lint()),
+        Chore::Protobuf => protobuf::generate(false),
         Chore::Packages { thorough } => packages::check(thorough),
     }
 }

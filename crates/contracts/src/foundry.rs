@@ -25,6 +25,8 @@ pub struct FoundryProject {
     pub authorizations: BTreeMap<String, String>,
     /// Its `eth_rpc_url`.
     pub fork_url: Option<String>,
+    /// Those of all its profiles.
+    pub all_fork_urls: Vec<String>,
     /// Whether it sets `fuzz.seed`.
     pub has_fuzz_seed: bool,
 }
@@ -39,7 +41,9 @@ impl std::fmt::Debug for FoundryProject {
 #[serde(default)]
 struct Section {
     out: Option<PathBuf>,
+    #[serde(alias = "rpc-endpoints")]
     rpc_endpoints: BTreeMap<String, toml::Value>,
+    #[serde(alias = "eth-rpc-url")]
     eth_rpc_url: Option<String>,
     fuzz: BTreeMap<String, toml::Value>,
     extends: Option<toml::Value>,
@@ -112,6 +116,7 @@ impl FoundryProject {
             other_endpoints: others().filter_map(url).collect(),
             authorizations: own.iter().chain(others()).filter_map(auth).collect(),
             fork_url: sections().filter_map(|section| section.eth_rpc_url.clone()).last(),
+            all_fork_urls: file.profile.values().filter_map(|section| section.eth_rpc_url.clone()).collect(),
             has_fuzz_seed: sections().any(|section| section.fuzz.contains_key("seed")),
         }))
     }

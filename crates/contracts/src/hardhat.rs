@@ -47,10 +47,19 @@ impl HardhatNetwork {
         files.find(|file| file.is_file()).map_or(Ok(Vec::new()), |file| Ok(Self::all_in(&read_text(&file)?)))
     }
 
-    /// Those in the text of a configuration.
+    /// Those in the text of a configuration. A variable that it reads elsewhere may be handed to a function that makes a
+    /// network, and so counts as one of that name.
     pub fn all_in(text: &str) -> Vec<Self> {
         let text = COMMENT.replace_all(text, "");
-        URL.captures_iter(&text).map(|found| Self::of(&found[1], &found[2], &text)).collect()
+        let mut networks: Vec<_> =
+            URL.captures_iter(&text).map(|found| Self::of(&found[1], &found[2], &text)).collect();
+        for found in VARIABLE.captures_iter(&text) {
+            let other = Self::of(&found[2], &found[0], "");
+            if networks.iter().all(|network| network.variable != other.variable) {
+                networks.push(other);
+            }
+        }
+        networks
     }
 
     fn of(name: &str, expression: &str, text: &str) -> Self {
@@ -106,6 +115,7 @@ mod tests {
                 ("keyed", None, Some("https://a.example/${process.env.KEY}")),
                 ("three", Some("THREE"), None),
                 ("two", Some("HARDHAT_VAR_TWO"), Some("https://two.example")),
+                ("KEY", Some("KEY"), None),
             ]
         );
     }

@@ -28,7 +28,7 @@ pub struct FetchedTransaction {
     pub id: String,
     /// Its bytes, in the chain's own wire form.
     pub raw: Bytes,
-    /// Its block, slot or checkpoint. `None` if it is pending.
+    /// Its block, slot or checkpoint. `None` if it is pending, or if it is Tron's and too old for the service to tell.
     pub block: Option<u64>,
     /// Its place there, if the service tells.
     pub index: Option<u64>,

@@ -48,6 +48,28 @@ pub fn suggest<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) ->
     }
 }
 
+/// `Name(a, b)` as its name and its arguments with their parentheses, if it has any.
+pub fn split_call(text: &str) -> (&str, Option<&str>) {
+    let (name, arguments) = text.split_at(text.find('(').filter(|_| text.ends_with(')')).unwrap_or(text.len()));
+    (name.trim_end(), Some(arguments).filter(|text| !text.is_empty()))
+}
+
+/// The trimmed parts between those commas that are not within brackets or quotes. A blank text has none.
+pub fn split_list(list: &str) -> Vec<&str> {
+    let (mut depth, mut quote, mut is_escaped) = (0, None, false);
+    let is_separator = |c| {
+        match quote {
+            Some(own) if own == c && !is_escaped => quote = None,
+            Some(_) => {}
+            None if "\"'".contains(c) => quote = Some(c),
+            None => depth += i64::from("[({".contains(c)) - i64::from("])}".contains(c)),
+        }
+        is_escaped = c == '\\' && !is_escaped;
+        c == ',' && depth == 0 && quote.is_none()
+    };
+    if list.trim().is_empty() { Vec::new() } else { list.split(is_separator).map(str::trim).collect() }
+}
+
 /// The option with this name, in any letter case. The error says what was meant to be named, and suggests one.
 pub fn choose<T: Clone>(what: &str, name: &str, options: &[(&str, T)]) -> Result<T, String> {
     let found = options.iter().find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));

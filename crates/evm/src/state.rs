@@ -160,12 +160,13 @@ impl Overlay {
         self.accounts.entry(address).or_default().info = account_info(U256::ZERO, 1, code);
     }
 
-    fn set_account(&mut self, address: Address, info: AccountInfo) {
+    /// Sets an account, and leaves its storage.
+    pub fn set_account(&mut self, address: Address, info: AccountInfo) {
         self.accounts.entry(address).or_default().info = Some(info);
     }
 
     /// Sets one slot. `below` is the state that this overlay lies on.
-    pub(crate) fn set_storage(
+    pub fn set_storage(
         &mut self,
         below: &dyn State,
         address: Address,

@@ -1,10 +1,13 @@
 //! The real chain at the end of one block, for calls and swaps that never happened.
 
 use alloy_primitives::{Address, U256};
-use chaintape_evm::{ChainProfile, Ethereum, Fork, Rules, State, token_balance};
+use alloy_sol_types::{SolCall, sol};
+use chaintape_evm::{ChainProfile, Ethereum, Fork, Rules, State, token_balance, view};
 use chaintape_history::{BlockId, Header, History};
 
 use crate::report::Fault;
+
+sol!(function decimals() returns (uint8););
 
 pub(crate) struct Chain {
     pub(crate) rules: Rules,
@@ -46,6 +49,12 @@ impl Chain {
 
     pub(crate) fn balance(&self, token: Address, holder: Address) -> Result<U256, Fault> {
         self.settle(|state| balance(&self.rules, state, token, holder))?.map_err(Fault::failed)
+    }
+
+    pub(crate) fn decimals(&self, token: Address) -> Result<Option<u8>, Fault> {
+        let run = self.settle(|state| view(&self.rules, state, token, decimalsCall {}.abi_encode().into()))?;
+        let result = run.map_err(Fault::failed)?.result;
+        Ok(result.output().and_then(|output| decimalsCall::abi_decode_returns(output).ok()))
     }
 
     pub(crate) fn code(&self, address: Address) -> Result<alloy_primitives::Bytes, Fault> {

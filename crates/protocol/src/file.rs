@@ -6,10 +6,11 @@ use std::{
 };
 
 use alloy_primitives::{Address, Bytes, U256, hex};
-use chaintape_core::fs::folder_of;
+use chaintape_core::{fs::folder_of, text::split_list};
 use chaintape_document::{Diagnostic, Node};
+use walkdir::{DirEntry, WalkDir};
 
-use crate::Substreams;
+use crate::{Models, Substreams};
 
 const FILE_NAME: &str = "integration_test.tycho.yaml";
 const FILE_KEYS: [&str; 15] = [
@@ -211,16 +212,6 @@ fn test(node: &Node, shared: &Test) -> Result<Test, Diagnostic> {
     })
 }
 
-/// At the commas that are not within brackets.
-fn split_arguments(list: &str) -> Vec<String> {
-    let mut depth = 0;
-    let is_separator = |c| {
-        depth += i32::from("[(".contains(c)) - i32::from("])".contains(c));
-        c == ',' && depth == 0
-    };
-    list.split(is_separator).map(|argument| argument.trim().into()).collect()
-}
-
 impl TestFile {
     /// The file that `place` is or holds. With `package`, it is in the folder of that name, or is named after it.
     pub fn locate(place: &Path, package: Option<&str>) -> Option<PathBuf> {
@@ -236,6 +227,23 @@ impl TestFile {
                 .chain(forks)
                 .find(|path| path.is_file())
         })
+    }
+
+    /// Every test file in a folder and below it, outside hidden and build folders, in the order of their paths.
+    pub fn find_all(folder: &Path) -> Result<Vec<PathBuf>, Diagnostic> {
+        let is_source = |entry: &DirEntry| {
+            let name = entry.file_name().to_string_lossy();
+            entry.depth() == 0 || !(name.starts_with('.') || name == "target" || name == "node_modules")
+        };
+        let mut found = Vec::new();
+        for entry in WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(is_source) {
+            let entry = entry.map_err(|error| Diagnostic::new(folder.display(), error))?;
+            let name = entry.file_name().to_string_lossy();
+            if name.starts_with("integration_test") && name.ends_with(".tycho.yaml") {
+                found.push(entry.into_path());
+            }
+        }
+        Ok(found)
     }
 
     /// Reads the file, but neither its package nor its adapter.
@@ -262,7 +270,7 @@ impl TestFile {
             type_names: texts(root.need("protocol_type_names")?.items())?,
             skip_balance_check: skip(&root, "skip_balance_check")?,
             adapter: text(&root, "adapter_contract")?
-                .map(|name| (name, arguments.as_deref().map(split_arguments).unwrap_or_default())),
+                .map(|name| (name, arguments.iter().flat_map(|list| split_list(list)).map(String::from).collect())),
             tests: root.items_of("tests").iter().map(|node| test(node, &shared)).collect::<Result<_, _>>()?,
             warnings,
             shared,
@@ -273,6 +281,12 @@ impl TestFile {
     pub fn full(&self, start_block: Option<u64>, stop_block: Option<u64>) -> Test {
         let expected = self.tests.iter().flat_map(|test| test.expected.clone()).collect();
         Test { name: "full".into(), start_block, stop_block, expected, is_full: true, ..self.shared.clone() }
+    }
+
+    /// Whether its quotes need an adapter. One that it names outranks a model that [defers](crate::Model::defers_to_adapter).
+    pub fn needs_adapter(&self, models: &Models) -> bool {
+        let defers = models.0.get(&self.system).is_none_or(|model| model.defers_to_adapter());
+        !models.has(&self.system) || (self.adapter.is_some() && defers)
     }
 
     /// Its package, ready to index.

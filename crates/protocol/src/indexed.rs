@@ -1,6 +1,6 @@
 //! A package's output as the store holds it, and components as they are read back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use alloy_primitives::{Address, B256, Bytes, U256, keccak256};
 use chaintape_core::text::shorten;
@@ -8,7 +8,9 @@ use num_bigint::BigInt;
 
 use crate::{
     IndexChanges, IndexKey, IndexValues,
+    pb::ethereum::Block,
     pb::tycho::{Attribute, BlockChanges, DELETION, ProtocolComponent, TransactionChanges},
+    positions::Positions,
 };
 
 /// Both databases can index a key of this size.
@@ -33,6 +35,12 @@ pub struct Component {
     pub attributes: BTreeMap<String, Bytes>,
     /// What it holds of each token.
     pub balances: BTreeMap<Address, U256>,
+    /// The ticks at which a position begins or ends, if it is a pool that logs positions as Uniswap V3 or V4 do.
+    pub initialized_ticks: BTreeSet<i32>,
+    /// Those of its tokens, for a model that [needs them](crate::Model::needs_decimals).
+    pub decimals: BTreeMap<Address, u8>,
+    /// The last block's time.
+    pub timestamp: u64,
 }
 
 impl Component {
@@ -83,9 +91,40 @@ fn word(what: &str, bytes: &[u8]) -> Result<Vec<u8>, String> {
 
 /// Changes that wait to be stored.
 #[derive(Debug, Default)]
-pub(crate) struct Pending(pub(crate) IndexChanges);
+pub(crate) struct Pending {
+    pub(crate) changes: IndexChanges,
+    /// The keys that go when a component is deleted, whether they are stored yet or not, by its id.
+    owned: BTreeMap<String, BTreeSet<IndexKey>>,
+    positions: Positions,
+}
+
+/// The kinds of value that belong to a component.
+const OF_A_COMPONENT: [&str; 6] = ["component", "static", "attribute", "balance", "tick", "deleted"];
 
 impl Pending {
+    /// Goes on from what the store has.
+    pub(crate) fn after(saved: &IndexValues) -> Self {
+        let mut pending = Self::default();
+        for (key, value) in saved.iter().filter(|(key, _)| OF_A_COMPONENT.contains(&&*key.kind)) {
+            pending.owned.entry(key.owner.clone()).or_default().insert(key.clone());
+            if let ("tick", Some(tick)) = (&*key.kind, tick_of(key)) {
+                pending.positions.restore(&key.owner, tick, number(value));
+            }
+        }
+        pending
+    }
+
+    fn has(&self, kind: &str, id: &str, name: &str) -> bool {
+        let key = IndexKey { kind: kind.into(), owner: id.to_lowercase(), name: name.into() };
+        self.owned.get(&key.owner).is_some_and(|keys| keys.contains(&key))
+    }
+
+    fn forget(&mut self, id: &str) {
+        let id = id.to_lowercase();
+        self.changes.extend(self.owned.remove(&id).into_iter().flatten().map(|key| (key, None)));
+        self.positions.forget(&id);
+    }
+
     fn put(&mut self, kind: &str, owner: &str, name: impl AsRef<[u8]>, value: Option<Vec<u8>>) -> Result<(), String> {
         if owner.is_empty() || owner.contains('\0') || owner.len().max(name.as_ref().len()) > MOST_KEY_BYTES {
             return Err(format!(
@@ -93,7 +132,16 @@ impl Pending {
                 shorten(owner, 100)
             ));
         }
-        self.0.insert(IndexKey { kind: kind.into(), owner: owner.to_lowercase(), name: name.as_ref().into() }, value);
+        let key = IndexKey { kind: kind.into(), owner: owner.to_lowercase(), name: name.as_ref().into() };
+        if OF_A_COMPONENT.contains(&kind) {
+            let owned = self.owned.entry(key.owner.clone()).or_default();
+            if value.is_some() {
+                owned.insert(key.clone());
+            } else {
+                owned.remove(&key);
+            }
+        }
+        self.changes.insert(key, value);
         Ok(())
     }
 
@@ -104,17 +152,34 @@ impl Pending {
     }
 
     /// Adds a block's output. The error says what is wrong with it.
-    pub(crate) fn add(&mut self, mut block: BlockChanges, type_names: &[String]) -> Result<(), String> {
-        block.changes.sort_by_key(|changes| changes.tx.as_ref().map(|tx| tx.index));
-        block.changes.into_iter().try_for_each(|changes| self.add_transaction(changes, type_names))
+    pub(crate) fn add(&mut self, block: &Block, mut output: BlockChanges, type_names: &[String]) -> Result<(), String> {
+        output.changes.sort_by_key(|changes| changes.tx.as_ref().map(|tx| tx.index));
+        output.changes.into_iter().try_for_each(|changes| self.add_transaction(changes, type_names))?;
+        for change in crate::positions::changes_in(block) {
+            if self.has("component", &change.pool, "type") {
+                for (tick, gross) in self.positions.apply(&change) {
+                    let value = (!gross.is_zero()).then(|| gross.to_be_bytes_vec());
+                    self.put("tick", &change.pool, tick.to_be_bytes(), value)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn add_transaction(&mut self, changes: TransactionChanges, type_names: &[String]) -> Result<(), String> {
         let tx = changes.tx.ok_or("a change has no `tx`")?;
         for ProtocolComponent { id, tokens, contracts, static_att, change, protocol_type } in changes.component_changes
         {
+            // What a package says of a deleted component, such as a last balance, is not that of its successor.
+            if change == DELETION || self.has("deleted", &id, "") {
+                self.forget(&id);
+            }
+            if change == DELETION {
+                self.put("deleted", &id, "", Some(Vec::new()))?;
+                continue;
+            }
             let type_name = protocol_type.unwrap_or_default().name;
-            if change != DELETION && !type_names.contains(&type_name) {
+            if !type_names.contains(&type_name) {
                 return Err(format!(
                     "{id} has the type `{type_name}`, which is not among the file's protocol_type_names"
                 ));
@@ -129,7 +194,7 @@ impl Pending {
                 ("contracts", contracts.concat()),
                 ("creation_tx", tx.hash.clone()),
             ] {
-                self.put("component", &id, name, (change != DELETION).then_some(value))?;
+                self.put("component", &id, name, Some(value))?;
             }
             self.put_attributes("static", &id, static_att)?;
         }
@@ -189,6 +254,10 @@ fn number(bytes: &[u8]) -> U256 {
     U256::try_from_be_slice(bytes).unwrap_or_default()
 }
 
+fn tick_of(key: &IndexKey) -> Option<i32> {
+    key.name[..].try_into().ok().map(i32::from_be_bytes)
+}
+
 impl Indexed {
     fn get(&self, kind: &str, owner: &str, name: impl AsRef<[u8]>) -> Option<&[u8]> {
         self.0.get(&IndexKey { kind: kind.into(), owner: owner.into(), name: name.as_ref().into() }).map(Vec::as_slice)
@@ -205,7 +274,7 @@ impl Indexed {
     }
 
     /// In the order of their ids.
-    pub(crate) fn components(&self) -> Vec<Component> {
+    pub(crate) fn components(&self, timestamp: u64) -> Vec<Component> {
         let component = |id: &str| {
             let field = |name| self.get("component", id, name).unwrap_or_default();
             let addresses = |name| field(name).as_chunks().0.iter().map(Address::from).collect();
@@ -223,6 +292,9 @@ impl Indexed {
                 static_attributes: attributes("static"),
                 attributes: attributes("attribute"),
                 balances: self.amounts("balance", id),
+                initialized_ticks: self.all("tick", id).filter_map(|(key, _)| tick_of(key)).collect(),
+                decimals: BTreeMap::new(),
+                timestamp,
             }
         };
         self.all("component", "").filter(|(key, _)| key.name == b"type").map(|(key, _)| component(&key.owner)).collect()
@@ -257,5 +329,61 @@ impl Indexed {
                 (self.get("entry_point", &key.owner, "")?.try_into().ok()?, call.split_first_chunk::<20>()?);
             Some((caller.into(), target, Bytes::copy_from_slice(data)))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pb::tycho::{BalanceChange, EntityChanges, ProtocolType, Transaction};
+
+    /// A transaction that creates or deletes the component, and gives it an attribute and a balance named by `mark`.
+    fn output(change: i32, mark: u8) -> BlockChanges {
+        let attributes = vec![Attribute { name: mark.to_string(), value: vec![1], change: 1 }];
+        let component = ProtocolComponent {
+            id: "0xAB".into(),
+            static_att: attributes.clone(),
+            change,
+            protocol_type: Some(ProtocolType { name: "pool".into() }),
+            ..ProtocolComponent::default()
+        };
+        let changes = TransactionChanges {
+            tx: Some(Transaction::default()),
+            component_changes: vec![component],
+            entity_changes: vec![EntityChanges { component_id: "0xab".into(), attributes }],
+            balance_changes: vec![BalanceChange {
+                token: vec![mark; 20],
+                balance: vec![1],
+                component_id: b"0xab".into(),
+            }],
+            ..TransactionChanges::default()
+        };
+        BlockChanges { changes: vec![changes] }
+    }
+
+    #[test]
+    fn a_component_that_is_created_again_starts_clean_also_after_a_resume() {
+        for resumes in [false, true] {
+            let (mut saved, mut pending) = (IndexValues::new(), Pending::default());
+            let mut counts = Vec::new();
+            for (change, mark) in [(2, 1), (DELETION, 2), (2, 3)] {
+                pending.add(&Block::default(), output(change, mark), &["pool".into()]).unwrap();
+                for (key, value) in std::mem::take(&mut pending.changes) {
+                    saved.remove(&key);
+                    saved.extend(value.map(|value| (key, value)));
+                }
+                if resumes {
+                    pending = Pending::after(&saved);
+                }
+                counts.push(Indexed(saved.clone()).components(0).len());
+            }
+            let component = Indexed(saved).components(0).remove(0);
+            assert_eq!(counts, [1, 0, 1]);
+            assert_eq!(
+                Vec::from_iter(component.attributes.keys().chain(component.static_attributes.keys())),
+                ["3", "3"]
+            );
+            assert_eq!(Vec::from_iter(component.balances.into_keys()), [Address::repeat_byte(3)]);
+        }
     }
 }

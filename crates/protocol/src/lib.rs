@@ -27,6 +27,7 @@ mod file;
 mod indexed;
 mod indexer;
 pub mod pb;
+mod positions;
 mod quote;
 mod report;
 mod stages;
@@ -37,7 +38,9 @@ pub use component_store::{Checkpoint, ComponentStore, ComponentStoreError, Index
 pub use file::{ExpectedComponent, Test, TestFile, Tolerance};
 pub use indexed::Component;
 pub use indexer::{EthCall, IndexError, Indexer};
-pub use quote::{ConcentratedLiquidity, ConstantProduct, Model, Models, Route, Swap};
-pub use report::{Report, Skip, Stage, SwapResult};
+pub use quote::{
+    ConcentratedLiquidity, ConstantProduct, Model, Models, RocketPool, Route, Slipstream, Solidly, Swap, UniswapV4,
+};
+pub use report::{NotRun, Report, Skip, Stage, SwapResult, TokenAnalysis};
 pub use stages::{Options, run};
 pub use substreams::{DEFAULT_FUEL, Substreams};

@@ -1,13 +1,13 @@
 //! What came of a protocol test.
 
-use std::fmt;
+use std::{fmt, str::FromStr};
 
 use alloy_primitives::Address;
 use chaintape_core::{
     Outcome,
-    text::{count, printable_lines},
+    text::{choose, count, printable_lines},
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// One test's result. It displays as lines for a terminal.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -33,6 +33,10 @@ pub struct Report {
     pub balances: usize,
     /// Each quote.
     pub swaps: Vec<SwapResult>,
+    /// The tokens of the components that were tried.
+    pub tokens: Vec<TokenAnalysis>,
+    /// The stages that were asked for and could not run, for all components or for one. With any, the test is no pass.
+    pub not_run: Vec<NotRun>,
     /// What was left out.
     pub skips: Vec<Skip>,
     /// What is worth knowing, although nothing failed by it.
@@ -42,7 +46,7 @@ pub struct Report {
 }
 
 /// The stages, in order.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Stage {
     /// Running the package.
@@ -54,6 +58,58 @@ pub enum Stage {
     Quote,
     /// Swapping on real state.
     Execute,
+}
+
+const STAGES: [(&str, Stage); 4] =
+    [("index", Stage::Index), ("compare", Stage::Compare), ("quote", Stage::Quote), ("execute", Stage::Execute)];
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(STAGES[*self as usize].0)
+    }
+}
+
+impl FromStr for Stage {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        choose("stage", name.trim(), &STAGES)
+    }
+}
+
+/// A stage that could not run.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct NotRun {
+    /// Those after it did not run either.
+    pub stage: Stage,
+    /// Why.
+    pub reason: String,
+}
+
+/// How a token behaves in a transfer to its pool and back, at the last block. What could not be tried is `None`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TokenAnalysis {
+    /// The token.
+    pub address: Address,
+    /// Whether a transfer goes through, and anything arrives.
+    pub is_transferable: Option<bool>,
+    /// The larger loss of the two transfers, in 10,000ths.
+    pub fee_bps: Option<u64>,
+    /// The gas of the dearer one, as a transaction.
+    pub gas: Option<u64>,
+    /// Its fee, or why it cannot be transferred, in words.
+    pub oddity: Option<String>,
+}
+
+impl fmt::Display for TokenAnalysis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.is_transferable, self.fee_bps.zip(self.gas)) {
+            (Some(true), Some((fee, gas))) => write!(f, "token {:#x}: a fee of {fee} bps, {gas} gas", self.address),
+            (None, _) => write!(f, "token {:#x}: no transfer could be tried", self.address),
+            _ => write!(f, "token {:#x}: it cannot be transferred", self.address),
+        }
+    }
 }
 
 /// One sale. Amounts are decimal.
@@ -99,9 +155,8 @@ impl fmt::Display for Report {
             format!("{what}{}: {reason}", component.as_ref().map(|id| format!(" for {id}")).unwrap_or_default())
         }));
         lines.extend(self.notes.iter().map(|note| format!("note: {note}")));
-        lines.extend(
-            self.problems.iter().map(|problem| format!("{}: {problem}", format!("{:?}", self.stage).to_lowercase())),
-        );
+        lines.extend(self.not_run.iter().map(|NotRun { stage, reason }| format!("{stage} cannot run: {reason}")));
+        lines.extend(self.problems.iter().map(|problem| format!("{}: {problem}", self.stage)));
         f.write_str(&printable_lines(&lines.join("\n")))
     }
 }
@@ -125,6 +180,10 @@ impl Fault {
 }
 
 impl Report {
+    pub(crate) fn cannot_run(&mut self, stage: Stage, reason: String) {
+        self.not_run.push(NotRun { stage, reason });
+    }
+
     /// Notes a failure of one thing, so that the stage can go on to the others. Any other fault ends it.
     pub(crate) fn note<T>(
         &mut self,

@@ -121,6 +121,7 @@ pub fn merge(mut reports: Vec<RunReport>) -> Option<RunReport> {
         .for_each(|test| by_test.entry((test.position, &test.name)).or_default().push(test.clone()));
     let mut whole = RunReport {
         job: None,
+        fails_on_flaky: own.iter().any(|report| report.fails_on_flaky),
         unowned_snapshots: own.iter().map(|report| report.unowned_snapshots.clone()).max()?,
         started_at: own.iter().map(|report| report.started_at.clone()).min()?,
         milliseconds: own.iter().map(|report| report.milliseconds).max()?,

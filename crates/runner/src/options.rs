@@ -53,6 +53,8 @@ pub struct RunOptions {
     pub allow_unexercised: bool,
     /// Accept a selection of no tests.
     pub allow_empty: bool,
+    /// Fail the run if a test passes only on a retry.
+    pub fail_on_flaky: bool,
     /// Fail the run if there are snapshots that no test owns.
     pub fail_on_unowned_snapshots: bool,
     /// Start each measure's baseline afresh, from this run.
@@ -97,6 +99,7 @@ impl RunOptions {
             attempt: Attempt::from_env(),
             allow_unexercised: false,
             allow_empty: false,
+            fail_on_flaky: false,
             fail_on_unowned_snapshots: false,
             accepts_measures: false,
             append: false,

@@ -7,12 +7,14 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     env,
     path::Path,
+    sync::LazyLock,
     thread::available_parallelism,
 };
 
 use chaintape_contracts::{FoundryProject, HardhatNetwork};
 use chaintape_core::{Endpoint, RawJson};
 use chaintape_vcr::Vcr;
+use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -27,6 +29,16 @@ const THREADS: &str = "RAYON_NUM_THREADS";
 /// Any seed does, and a fixed one gives the same cassette each time.
 const DEFAULT_SEED: &str = "0xc4a1";
 
+/// A flag that names a node, and its URL.
+static URL_ARGUMENT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(
+        r#"(?:(?:--fork-url|--rpc-url)|(?:forge|cast|anvil)[^;&|]*?\s-[fr])[\s=]+["']?((?:http|ws)s?://[^\s"';]+)"#,
+    )
+    .expect("the pattern is valid")
+});
+static URL: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"(?:http|ws)s?://[^\s"';]+"#).expect("the pattern is valid"));
+
 /// The endpoints that a command may use, and how it is told where they are.
 #[derive(Debug, Clone, Default)]
 pub struct Routes {
@@ -34,8 +46,10 @@ pub struct Routes {
     upstreams: BTreeMap<String, Upstream>,
     /// The endpoint of each variable.
     variables: BTreeMap<String, String>,
-    /// Those of Foundry's `rpc_endpoints` that no variable alone leads to the proxy.
-    aliases: Vec<String>,
+    /// Foundry's `rpc_endpoints`, each with the variable that is all there is to it.
+    aliases: BTreeMap<String, Option<String>>,
+    /// The endpoint of each URL among the command's arguments.
+    arguments: BTreeMap<String, String>,
     /// The names that were given, and that the project does not have.
     new_aliases: BTreeSet<String>,
     /// The names that are left alone.
@@ -75,6 +89,11 @@ fn value_of<'a>(command: &'a [String], flag: &str) -> Option<&'a str> {
     words.find(|word| *word == flag).and(words.next())
 }
 
+/// Whether there is a command, and its program is none of these.
+fn may_be_a_script(command: &[String], programs: &[&str]) -> bool {
+    command.first().is_some_and(|program| programs.iter().all(|name| !Path::new(program).ends_with(name)))
+}
+
 impl Routes {
     /// Those of a command that runs in `folder`. The `given` upstreams outrank the project's, and one with no name is that
     /// of `RPC_URL`. The `direct` endpoints and variables are left alone.
@@ -110,7 +129,11 @@ impl Routes {
         if !given.contains_key("") && second.is_some() && first != second {
             routes.variables.remove(ROOT_VARIABLES[1]);
         }
-        foundry.iter().for_each(|project| routes.add_foundry(project, &known));
+        if let Some(project) = &foundry {
+            routes.add_foundry(project, &known);
+            routes.add_other_profiles(project, command, &known)?;
+        }
+        routes.add_arguments(command);
         routes.add_hardhat(&networks, command, &known)?;
         for (variable, url) in &known {
             let names_a_node = variable.to_uppercase().split('_').any(|word| NODE_WORDS.contains(&word));
@@ -138,7 +161,7 @@ impl Routes {
         }
         for (alias, url) in project.endpoints.iter().chain(&project.other_endpoints) {
             let (variable, auth) = (variable_in(url), project.authorizations.get(alias));
-            if self.direct.contains(alias) {
+            if self.direct.iter().any(|name| name == alias || Some(&**name) == variable) {
                 self.direct.extend(variable.map(String::from));
                 continue;
             }
@@ -150,11 +173,75 @@ impl Routes {
             );
             let headers = &mut self.upstreams.entry(encoded(alias)).or_default().headers;
             headers.extend(auth.map(|auth| ("authorization".into(), auth.clone())));
-            self.aliases.extend((variable.is_none() || auth.is_some()).then(|| alias.clone()));
+            // Each is set, since a script may choose another profile, or read `.env` again.
+            self.aliases.insert(alias.clone(), variable.filter(|_| auth.is_none()).map(String::from));
         }
         if let Some(url) = project.fork_url.as_ref().filter(|url| url.contains("://") || url.contains("${")) {
             self.add("eth_rpc_url", Some("FOUNDRY_ETH_RPC_URL"), known.get("FOUNDRY_ETH_RPC_URL").unwrap_or(url));
         }
+    }
+
+    /// A script may choose any profile, and no variable replaces the `eth_rpc_url` of only that one.
+    fn add_other_profiles(
+        &mut self,
+        project: &FoundryProject,
+        command: &[String],
+        known: &BTreeMap<String, String>,
+    ) -> Result<(), TestError> {
+        let has_own_profile = known.contains_key("FOUNDRY_PROFILE") || value_of(command, "FOUNDRY_PROFILE").is_some();
+        if project.fork_url.is_some() || has_own_profile || !may_be_a_script(command, &["forge", "cast", "anvil"]) {
+            return Ok(());
+        }
+        for url in &project.all_fork_urls {
+            match variable_in(url) {
+                Some(variable) if known.contains_key(variable) && !self.variables.contains_key(variable) => {
+                    self.add(variable, Some(variable), url)
+                }
+                None if url.contains("://") && !self.direct.iter().any(|name| name == "eth_rpc_url") => {
+                    return Err(TestError::Input(
+                        "a profile of foundry.toml has a URL as its `eth_rpc_url`, which would be live if the command \
+                         chose that profile; set FOUNDRY_PROFILE for chaintape, or give --direct eth_rpc_url"
+                            .into(),
+                    ));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn add_arguments(&mut self, command: &[String]) {
+        let line = command.join(" ");
+        let starts_a_node = line.contains("anvil") || line.contains("hardhat node");
+        for found in URL_ARGUMENT
+            .captures_iter(&line)
+            .filter(|_| !self.direct.iter().any(|name| name == "rpc-url"))
+            .collect::<Vec<_>>()
+        {
+            let url = &found[1];
+            let is_its_own = starts_a_node
+                && may_be_a_script(command, &["anvil"])
+                && url.parse().is_ok_and(|url| Endpoint::is_loopback(&url));
+            if !is_its_own && !self.arguments.contains_key(url) {
+                let name = format!("rpc-url-{}", self.arguments.len() + 1);
+                self.add(&name, None, url);
+                self.arguments.insert(url.into(), name);
+            }
+        }
+    }
+
+    /// One of the command's arguments, with the URL of a node replaced by its place on the proxy at `url`.
+    pub fn lead(&self, argument: &str, url: &str) -> String {
+        let replacement = |found: &Captures<'_>| {
+            let own = &found[0];
+            let is_the_proxy = own.replace("localhost", "127.0.0.1").trim_end_matches('/').ends_with(&url[4..]);
+            match self.arguments.get(own).filter(|_| !is_the_proxy) {
+                Some(name) if own.starts_with("ws") => format!("{}/@{name}", url.replacen("http", "ws", 1)),
+                Some(name) => format!("{url}/@{name}"),
+                None => own.into(),
+            }
+        };
+        URL.replace_all(argument, replacement).into()
     }
 
     fn add_hardhat(
@@ -163,16 +250,16 @@ impl Routes {
         command: &[String],
         known: &BTreeMap<String, String>,
     ) -> Result<(), TestError> {
-        let is_other =
-            |program: &String| ["forge", "cast", "anvil", "node"].iter().any(|name| Path::new(program).ends_with(name));
-        let may_be_hardhat = command.first().is_some_and(|program| !is_other(program));
+        let may_be_hardhat = may_be_a_script(command, &["forge", "cast", "anvil", "node"]);
         for HardhatNetwork { name, variable, url } in networks {
             let is_used = may_be_hardhat && (name == "forking" || value_of(command, "--network") == Some(name));
             let is_local = name != "forking"
                 && url.as_ref().and_then(|url| url.parse().ok()).is_some_and(|url| Endpoint::is_loopback(&url));
             match (variable, variable.as_ref().and_then(|variable| known.get(variable)).or(url.as_ref())) {
                 _ if self.direct.contains(name) => self.direct.extend(variable.clone()),
-                (Some(variable), Some(url)) if !self.variables.contains_key(variable) => {
+                (Some(variable), Some(url))
+                    if !self.variables.contains_key(variable) && (!variable.ends_with(name) || URL.is_match(url)) =>
+                {
                     self.add(variable, Some(variable), url)
                 }
                 (None, Some(_)) if is_used && !is_local => {
@@ -279,9 +366,13 @@ impl Routes {
             BTreeMap::from(client_environment(&url_of("")).map(|(name, value)| (name.to_owned(), value.to_owned())));
         variables.extend(recorded.variables.iter().map(|(variable, name)| (variable.clone(), url_of(name))));
         variables.retain(|name, _| !self.direct.contains(name));
-        let aliases = BTreeSet::from_iter(self.aliases.iter().chain(&recorded.aliases));
+        let mut aliases = BTreeMap::from_iter(recorded.aliases.iter().map(|alias| (alias, url_of(&encoded(alias)))));
+        for (alias, variable) in &self.aliases {
+            let led = variable.as_ref().and_then(|variable| variables.get(variable));
+            aliases.insert(alias, led.cloned().unwrap_or_else(|| url_of(&encoded(alias))));
+        }
         if self.is_foundry && !aliases.is_empty() {
-            let entries = aliases.iter().map(|alias| format!("{}={}", json!(alias), json!(url_of(&encoded(alias)))));
+            let entries = aliases.iter().map(|(alias, url)| format!("{}={}", json!(alias), json!(url)));
             variables.insert("FOUNDRY_RPC_ENDPOINTS".into(), format!("{{{}}}", Vec::from_iter(entries).join(",")));
         }
         variables.extend(recorded.fuzzer.into_iter().filter(|(name, _)| !self.fuzzer.contains_key(&**name)));

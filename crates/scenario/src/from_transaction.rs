@@ -1,6 +1,6 @@
 //! The scenario that reproduces a transaction.
 
-use std::{collections::BTreeSet, fmt::Write, sync::Arc};
+use std::{collections::BTreeSet, fmt::Write, path::Path, sync::Arc};
 
 use alloy_dyn_abi::JsonAbiExt;
 use alloy_json_abi::JsonAbi;
@@ -16,7 +16,7 @@ use chaintape_history::{History, Transaction, Transfer};
 use futures::StreamExt;
 use serde_json::json;
 
-use crate::{Library, Outcome, RunOptions, run};
+use crate::{Library, Outcome, Report, RunOptions, run};
 
 const MOST_BALANCES: usize = 20;
 
@@ -40,26 +40,58 @@ pub async fn from_transaction(
     abis: &[JsonAbi],
     hardfork: Option<Hardfork>,
 ) -> Result<String, String> {
-    let options = RunOptions { history: Some(history.clone()), ..RunOptions::default() };
-    let replay_options = ReplayOptions { hardfork, ..ReplayOptions::default() };
-    let replayer = Replayer::plan(history, &Span::Transaction(hash), &replay_options).await;
-    let replayer = replayer.map_err(|coverage| coverage.gaps.iter().map(ToString::to_string).collect::<String>())?;
-    let (mut blocks, mut facts) = (replayer.stream(Arc::new(Reproducer)), None);
-    while let Some(block) = blocks.next().await {
-        facts = block.map_err(|unverified| unverified.gap.to_string())?.into_findings().1.pop();
-    }
-    let (facts, mut problem) = (facts.ok_or("it is not in its block")?, String::new());
+    let facts = Facts::of(history.clone(), hash, hardfork).await?;
+    let mut problem = String::new();
     for abis in [abis, &[]] {
         let text = facts.scenario(abis, hardfork);
-        problem = match Library::default().read(&Source::new("scenario.yaml", text.clone())) {
-            Ok(scenarios) => match run(&scenarios, &options).await.pop() {
-                Some(report) if report.outcome == Outcome::Passed => return Ok(text),
-                report => report.map(|report| report.to_string()).unwrap_or_default(),
-            },
-            Err(error) => error.to_string(),
+        problem = match report_on(Path::new("scenario.yaml"), &text, &history).await {
+            Ok(report) if report.outcome == Outcome::Passed => return Ok(text),
+            Ok(report) => report.to_string(),
+            Err(error) => error,
         };
     }
     Err(format!("its scenario does not pass: {problem}"))
+}
+
+/// The checks that a transaction has broken. Paths are as the scenario is to name them.
+#[derive(Debug, Clone, Default)]
+pub struct BrokenChecks {
+    /// The contract that they are about.
+    pub target: Option<Address>,
+    /// Its ABIs or artifacts.
+    pub abis: Vec<String>,
+    /// Expressions.
+    pub checks: Vec<String>,
+    /// Files of checks.
+    pub files: Vec<String>,
+    /// The further contracts that those name, each with its address and its ABIs.
+    pub contracts: Vec<(String, String, Vec<String>)>,
+    /// The artifacts of assertions, each with its constructor's arguments.
+    pub assertions: Vec<(String, Vec<String>)>,
+}
+
+/// A YAML scenario, to be saved at `path`, that sends the transaction and fails by these checks until a patch stops it.
+///
+/// `None` if none of them fails on the transaction.
+pub async fn from_failure(
+    history: History,
+    hash: B256,
+    broken: &BrokenChecks,
+    hardfork: Option<Hardfork>,
+    path: &Path,
+) -> Result<Option<String>, String> {
+    let text = Facts::of(history.clone(), hash, hardfork).await?.failing_scenario(broken, hardfork);
+    match report_on(path, &text, &history).await? {
+        report if report.outcome == Outcome::Failed => Ok(Some(text)),
+        report if matches!(report.outcome, Outcome::Passed | Outcome::NothingChecked) => Ok(None),
+        report => Err(report.to_string()),
+    }
+}
+
+async fn report_on(path: &Path, text: &str, history: &History) -> Result<Report, String> {
+    let scenarios = Library::default().read(&Source::new(path, text.into())).map_err(|error| error.to_string())?;
+    let options = RunOptions { history: Some(history.clone()), ..RunOptions::default() };
+    run(&scenarios, &options).await.pop().ok_or_else(|| "it was stopped".into())
 }
 
 struct Reproducer;
@@ -97,6 +129,63 @@ fn facts_of(&Executed { rules, transaction: tx, execution, before, .. }: &Execut
 }
 
 impl Facts {
+    async fn of(history: History, hash: B256, hardfork: Option<Hardfork>) -> Result<Self, String> {
+        let options = ReplayOptions { hardfork, ..ReplayOptions::default() };
+        let replayer = Replayer::plan(history, &Span::Transaction(hash), &options).await;
+        let replayer =
+            replayer.map_err(|coverage| coverage.gaps.iter().map(ToString::to_string).collect::<String>())?;
+        let (mut blocks, mut facts) = (replayer.stream(Arc::new(Reproducer)), None);
+        while let Some(block) = blocks.next().await {
+            facts = block.map_err(|unverified| unverified.gap.to_string())?.into_findings().1.pop();
+        }
+        facts.ok_or_else(|| "it is not in its block".into())
+    }
+
+    fn failing_scenario(&self, broken: &BrokenChecks, hardfork: Option<Hardfork>) -> String {
+        let tx = &self.tx;
+        let mut text = format!(
+            "description: Transaction {0} breaks no check\nbindings:\n  fork: {{ transaction: \"{0}\" }}\n",
+            tx.hash
+        );
+        let mut line = |line: String| _ = writeln!(text, "{line}");
+        hardfork.into_iter().for_each(|fork| line(format!("  hardfork: {fork}")));
+        line("  contracts:".into());
+        let target = broken.target.map(|target| ("target".to_owned(), target.to_string(), broken.abis.clone()));
+        for (name, address, abis) in target.iter().chain(&broken.contracts) {
+            let abi = if abis.is_empty() { String::new() } else { format!(", abi: {}", json!(abis)) };
+            line(format!("    {}: {{ address: {}{abi} }}", json!(name), json!(address)));
+        }
+        let on_target = if broken.target.is_some() { ", target: target" } else { "" };
+        let checks =
+            broken.checks.iter().map(|check| ("check", check)).chain(broken.files.iter().map(|file| ("file", file)));
+        for (index, (key, value)) in checks.enumerate() {
+            line(format!(
+                "{}    - {{ {key}: {}{on_target} }}",
+                if index == 0 { "  checks:\n" } else { "" },
+                json!(value)
+            ));
+        }
+        for (index, (artifact, arguments)) in broken.assertions.iter().enumerate() {
+            let heading = if index == 0 { "  assertions:\n" } else { "" };
+            line(format!(
+                "{heading}    - {{ artifact: {}, args: {}, adopter: target }}",
+                json!(artifact),
+                json!(arguments)
+            ));
+        }
+        line("actions:\n  # This fails until a patch, given with --override, stops the transaction or makes it harmless.".into());
+        match tx.to.filter(|_| self.is_plain) {
+            // With no limit of its own, since a patch may need more gas.
+            Some(to) => line(format!(
+                "  - caller: \"{}\"\n    send: {{ to: \"{to}\", data: \"{}\" }}\n    value: {}",
+                tx.from, tx.input, tx.value
+            )),
+            None => line("  - original: true".into()),
+        }
+        line("    mayRevert: true".into());
+        text
+    }
+
     /// The function's signature and the call, if the input is exactly that.
     fn decoded(&self, abis: &[JsonAbi]) -> Option<(String, String)> {
         let (selector, data) =

@@ -5,8 +5,8 @@ use std::{collections::HashMap, sync::Arc};
 use alloy_dyn_abi::{DynSolEvent, DynSolType};
 use alloy_json_abi::Error;
 use alloy_primitives::{Address, B256, Bytes};
-use chaintape_checks::{Expression, Invocation, Scope, Type};
-use chaintape_contracts::{Artifact, Decoder, Link};
+use chaintape_checks::{Expression, Invocation, NewCode, Scope, Type};
+use chaintape_contracts::{Artifact, Decoder, Interface, Link};
 use chaintape_document::Node;
 use chaintape_evm::Hardfork;
 use num_bigint::BigInt;
@@ -36,6 +36,8 @@ pub(crate) struct Bindings {
     pub(crate) actors: Vec<Address>,
     pub(crate) ether: Vec<Gift>,
     pub(crate) contracts: Vec<(Node, Contract)>,
+    /// The code that `--override` puts in the place of contracts which are not deployed here.
+    pub(crate) overrides: Vec<(Operand, NewCode)>,
     pub(crate) tokens: Vec<Gift>,
     pub(crate) setup: Vec<Step>,
     /// What the set-up captures.
@@ -130,8 +132,12 @@ pub(crate) struct Step {
     pub(crate) caller: Option<Operand>,
     /// Whether it says `caller`, and means that of whatever it is part of.
     pub(crate) names_outer_caller: bool,
+    /// How often all up to its deed is done.
+    pub(crate) rounds: usize,
     pub(crate) clock: Vec<(Clock, Operand)>,
     pub(crate) gifts: Vec<Gift>,
+    /// Each slot or state variable, with its new value.
+    pub(crate) stores: Vec<(Operand, Operand)>,
     pub(crate) deed: Deed,
     pub(crate) revert: Option<ExpectedRevert>,
     pub(crate) events: Vec<ExpectedEvent>,
@@ -147,8 +153,10 @@ impl Step {
             node,
             caller,
             names_outer_caller: false,
+            rounds: 1,
             clock,
             gifts,
+            stores: Vec::new(),
             deed,
             revert,
             events,
@@ -213,13 +221,23 @@ pub(crate) enum Deed {
     Send(Payload, Box<Payment>),
     /// The transaction that the fork stops before, exactly as it was sent.
     Original,
+    /// Each with its name, which later steps know.
+    Deploy(Vec<(Node, Option<Interface>, Contract)>),
+    /// Each contract with what replaces its code.
+    Upgrade(Vec<(Operand, Option<Interface>, Creation)>),
 }
 
 #[derive(Debug)]
 pub(crate) enum Payload {
     Call(Node, Box<Invocation>),
     /// With no recipient, a creation.
-    Raw(Option<Box<Operand>>, Bytes),
+    Raw(Option<Box<Operand>>, Data),
+}
+
+#[derive(Debug)]
+pub(crate) enum Data {
+    Hex(Bytes),
+    Computed(Box<Operand>),
 }
 
 #[derive(Debug)]
@@ -233,8 +251,19 @@ pub(crate) struct ExpectedRevert {
     pub(crate) node: Node,
     /// With none, any.
     pub(crate) reason: Option<String>,
-    /// The custom errors that the reason names, and their arguments if it gives those.
-    pub(crate) errors: Vec<(Error, Option<Operand>)>,
+    /// The custom errors that the reason names, and what it says of their arguments.
+    pub(crate) errors: Vec<(Error, Vec<Field>)>,
+    /// Whether the step may also succeed.
+    pub(crate) is_optional: bool,
+}
+
+/// What is expected of one value in an event or an error.
+#[derive(Debug)]
+pub(crate) struct Field {
+    pub(crate) name: String,
+    /// Its place among the values, and then within each struct.
+    pub(crate) path: Vec<usize>,
+    pub(crate) comparison: Comparison,
 }
 
 #[derive(Debug)]
@@ -248,8 +277,8 @@ pub(crate) struct ExpectedEvent {
 #[derive(Debug)]
 pub(crate) struct EventShape {
     pub(crate) event: DynSolEvent,
-    /// Each with its name, and its place among the topics and then the data.
-    pub(crate) fields: Vec<(String, usize, Comparison)>,
+    /// Their places count the topics and then the data.
+    pub(crate) fields: Vec<Field>,
 }
 
 #[derive(Debug)]

@@ -6,10 +6,12 @@
 //!
 //! The same write, sent from the same state a second time, leads to a state of its own, since its block has another
 //! time and hash.
+//!
+//! Endpoints with one chain id may be one node, such as its HTTP and its WebSocket URL, and so share their states.
 
 use std::collections::HashMap;
 
-use chaintape_core::{RpcCall, RpcReply};
+use chaintape_core::{RawJson, RpcCall, RpcReply};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -22,7 +24,7 @@ use crate::{
 /// A write always names its state, which tells it from one that release 0.1 has recorded.
 pub(crate) const FIRST_STATE: &str = "start";
 
-/// The states of one endpoint.
+/// The states of one chain.
 #[derive(Debug, Default)]
 pub(crate) struct Lineage {
     /// Every state since the first, in order.
@@ -38,16 +40,52 @@ struct Snapshot {
     id: Option<u128>,
     state: String,
     settings: usize,
+    endpoint: String,
 }
 
-/// Those of every endpoint, by its name.
+/// Those of every endpoint.
 #[derive(Debug, Default)]
-pub(crate) struct Lineages(HashMap<String, Lineage>);
+pub(crate) struct Lineages {
+    /// Each endpoint's place in `all`, by its name.
+    places: HashMap<String, usize>,
+    /// The same by the chain's id.
+    chains: HashMap<String, usize>,
+    all: Vec<Lineage>,
+}
 
 impl Lineages {
-    pub(crate) fn at(&mut self, path: &str) -> &mut Lineage {
-        self.0.entry(split_endpoint(path).0.into()).or_default()
+    fn place_of(&mut self, path: &str) -> usize {
+        *self.places.entry(split_endpoint(path).0.into()).or_insert_with(|| {
+            self.all.push(Lineage::default());
+            self.all.len() - 1
+        })
     }
+
+    pub(crate) fn at(&mut self, path: &str) -> &mut Lineage {
+        let place = self.place_of(path);
+        &mut self.all[place]
+    }
+
+    pub(crate) fn has(&self, path: &str) -> bool {
+        self.places.contains_key(split_endpoint(path).0)
+    }
+
+    /// Lets an endpoint share the states of the first one that had this chain id.
+    pub(crate) fn join(&mut self, path: &str, chain_id: &RawJson) {
+        let own = self.place_of(path);
+        let shared = *self.chains.entry(chain_id.to_string()).or_insert(own);
+        self.places.insert(split_endpoint(path).0.into(), shared);
+    }
+}
+
+/// The start of a path that names its endpoint.
+pub(crate) fn endpoint_of(path: &str) -> &str {
+    &path[..path.len() - split_endpoint(path).1.len()]
+}
+
+/// The call that says which chain the endpoint of `path` is on.
+pub(crate) fn chain_id_call(path: &str) -> RpcCall {
+    RpcCall { path: endpoint_of(path).into(), ..RpcCall::new("eth_chainId", json!([])) }
 }
 
 impl Request {
@@ -85,7 +123,7 @@ impl Lineage {
     }
 
     /// What a request is stored under if it is sent now. A write moves on to the next state.
-    pub(crate) fn key(&mut self, request: &Request) -> Request {
+    pub(crate) fn key(&mut self, path: &str, request: &Request) -> Request {
         let method = request.rpc_method().unwrap_or_default();
         if !request.is_write() {
             let renames = |write: &Request| {
@@ -94,6 +132,8 @@ impl Lineage {
             let is_constant = ["eth_chainId", "net_version", "web3_clientVersion"].contains(&method);
             return request.after(if is_constant && !self.settings.iter().any(renames) { "" } else { self.state() });
         }
+        // The other endpoint may be another node with the same chain id, whose revert would not take this write back.
+        self.snapshots.retain(|snapshot| snapshot.endpoint == split_endpoint(path).0);
         if let Some(key) = method.ends_with("_revert").then(|| self.revert(request)).flatten() {
             return key;
         }
@@ -123,7 +163,8 @@ impl Lineage {
     pub(crate) fn note(&mut self, call: &RpcCall, reply: &RpcReply) {
         if let (true, RpcReply::Result(id)) = (call.method.ends_with("_snapshot"), reply) {
             let id = id.decode().ok().as_ref().and_then(snapshot_id);
-            self.snapshots.push(Snapshot { id, state: self.state().into(), settings: self.settings.len() });
+            let endpoint = split_endpoint(&call.path).0.into();
+            self.snapshots.push(Snapshot { id, state: self.state().into(), settings: self.settings.len(), endpoint });
         }
     }
 }

@@ -3,7 +3,7 @@
 use chaintape_core::{RawJson, RpcCall};
 use serde::{Deserialize, Serialize};
 
-use crate::{Request, cassette::split_endpoint};
+use crate::{Request, lineage::endpoint_of};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Notification {
@@ -18,7 +18,7 @@ impl Notification {
     /// The call whose answers are the notifications of a subscription.
     pub(crate) fn call(path: &str, subscription: &RawJson) -> Option<Request> {
         let params: RawJson = format!("[{subscription}]").parse().ok()?;
-        let endpoint = &path[..path.len() - split_endpoint(path).1.len()];
-        Request::of_call(&RpcCall { path: endpoint.into(), ..RpcCall::new("chaintape_notifications", params) }).ok()
+        Request::of_call(&RpcCall { path: endpoint_of(path).into(), ..RpcCall::new("chaintape_notifications", params) })
+            .ok()
     }
 }

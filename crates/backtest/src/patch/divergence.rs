@@ -9,7 +9,7 @@ use chaintape_evm::{
 use chaintape_history::StateKey;
 use parking_lot::RwLock;
 
-use super::new_code::Code;
+use chaintape_checks::Code;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum Key {

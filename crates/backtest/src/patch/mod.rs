@@ -9,7 +9,6 @@
 
 mod differences;
 mod divergence;
-mod new_code;
 mod summary;
 mod variables;
 
@@ -29,7 +28,6 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::divergence::{Changes, Divergence};
 pub use self::{
     differences::{Difference, Suspicion},
-    new_code::{NewCode, UpgradeError},
     summary::{BrokenGroup, MustStop},
 };
 use self::{
@@ -38,6 +36,7 @@ use self::{
     variables::{OldVariables, Writes},
 };
 use crate::proxies::proxy_of;
+pub use chaintape_checks::{NewCode, UpgradeError};
 
 /// New runtime code for some contracts, and how it comes in. Their storage, balance and nonce stay.
 #[derive(Debug, Clone, Default)]

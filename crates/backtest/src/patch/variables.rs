@@ -7,7 +7,7 @@ use chaintape_contracts::{Bytecode, Compiler, Preimages};
 use chaintape_evm::{Executed, Observer, State, StateError, StorageChange};
 use parking_lot::Mutex;
 
-use super::new_code::is_solc;
+use chaintape_checks::is_solc;
 
 type Variables = Arc<[(U256, Range<usize>)]>;
 

@@ -124,6 +124,14 @@ impl Parser<'_> {
                 self.expect(")")?;
                 return self.node(start, Type::Int, Kind::Cast(kind, Box::new(inner)));
             }
+            // A contract's own function of such a name comes first.
+            if ["sign", "permit", "eip712"].contains(&name)
+                && !self
+                    .this(start)
+                    .is_ok_and(|this| self.abis_of(&this).iter().any(|abi| abi.function(name).is_some()))
+            {
+                return self.signing(name, start);
+            }
             // Nothing built in goes without arguments, so `max()` is the contract's.
             if !FUNCTION_NAMES.contains(&name) || self.peek(1) == Token::Sign(")") {
                 return self.method(start, self.this(start)?, name, place);
@@ -234,7 +242,8 @@ impl Parser<'_> {
         let is_packed = match self.name()? {
             ("encode", _) => false,
             ("encodePacked", _) => true,
-            (_, place) => return Err((place, "expected `encode` or `encodePacked`".into())),
+            ("encodeCall", _) => return self.calldata(start),
+            (_, place) => return Err((place, "expected `encode`, `encodePacked` or `encodeCall`".into())),
         };
         self.expect("(")?;
         let values = self.list_until(")")?;
@@ -247,6 +256,32 @@ impl Parser<'_> {
             return Err((value.span.clone(), help.into()));
         }
         self.node(start, Type::Bytes, Kind::Encode { is_packed, values })
+    }
+
+    /// `abi.encodeCall(vault.deposit, (5 ether, alice))`, from its opening bracket on.
+    fn calldata(&mut self, start: usize) -> Parsed {
+        self.expect("(")?;
+        let contract = if self.peek(1) == Token::Sign(",") {
+            self.this(start)?
+        } else {
+            let contract = self.primary()?;
+            self.expect(".").and_then(|()| self.typed(contract, &Type::Address))?
+        };
+        let (name, place) = self.name()?;
+        self.expect(",")?;
+        let arguments = if self.eat("(") { self.list_until(")")? } else { vec![self.expression()?] };
+        self.expect(")")?;
+        let outside = mem::replace(&mut self.allows_void, true);
+        let call = self.overload(start, contract, name, place, arguments);
+        self.allows_void = outside;
+        match call? {
+            Node { kind: Kind::Call(function, mut nodes), .. } => {
+                // The contract only lends its ABI, and may not be deployed yet.
+                nodes[0].kind = Kind::Constant(Value::Address(Address::ZERO));
+                self.node(start, Type::Bytes, Kind::Calldata(function, nodes))
+            }
+            other => Err((other.span, "expected a function".into())),
+        }
     }
 
     /// The token or `ether`, and perhaps whose flow is meant.

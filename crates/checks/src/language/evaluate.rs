@@ -4,13 +4,14 @@ use std::{fmt, ops::Range};
 
 use alloy_dyn_abi::{DynSolType, DynSolValue};
 use alloy_primitives::{Address, B256, Bytes, U256};
-use chaintape_contracts::describe_revert;
+use chaintape_contracts::{Position, StorageType, describe_revert};
 use chaintape_evm::{Location, Recorder, State, observed_view, real_nonce};
 use chaintape_history::Receipt;
 use num_bigint::{BigInt, Sign};
 
 use super::{
     Moment,
+    signatures::HOW_TO_GET_A_KEY,
     tree::{AccountField, Kind, Node, Path, Step, View},
     value::{Type, Value},
 };
@@ -206,6 +207,13 @@ impl<'a> Evaluator<'a> {
                 let value = Evaluator { at, bound: &[], ..self }.value(&definition.root);
                 value.map_err(|cause| fault(node)(definition.describe(&cause)))
             }
+            Kind::Calldata(function, nodes) => Ok(Value::Bytes(self.encode(node, function, nodes)?.1)),
+            Kind::Sign(keys, nodes) => {
+                let signer = self.address(&nodes[0])?;
+                let key = keys.iter().find(|key| key.address() == signer);
+                let key = key.ok_or_else(|| fault(&nodes[0])(format!("{signer:#x} has no key; {HOW_TO_GET_A_KEY}")))?;
+                Ok(key.sign(self.word(&nodes[1])?.into()))
+            }
             Kind::List(items) => self.values(items).map(Value::Items),
             Kind::Aggregate(aggregate) => self.aggregate(node, aggregate),
             Kind::Bound(index, _) => self.bound.get(*index).cloned().ok_or("it has no value here").map_err(fault(node)),
@@ -233,6 +241,38 @@ impl<'a> Evaluator<'a> {
     }
 
     fn stored(self, node: &Node, path: &Path, nodes: &[Node]) -> Result<Value, Fault> {
+        let (contract, position) = self.locate(node, path, nodes)?;
+        let slots = |slot| self.at.state.storage(contract, slot).map_err(|error| error.to_string());
+        if path.is_length {
+            path.kind.length(position, &slots).map(Value::from).map_err(fault(node))
+        } else {
+            path.kind.read(position, &slots).map(|value| (&value).into()).map_err(fault(node))
+        }
+    }
+
+    pub(super) fn assign(self, node: &Node, value: &Value) -> Result<(Address, U256, U256), Fault> {
+        match &node.kind {
+            Kind::Storage(nodes) => {
+                let contract = self.address(&nodes[0])?;
+                self.need_contract(node, contract)?;
+                Ok((contract, self.word(&nodes[1])?, value.word().map_err(fault(node))?))
+            }
+            Kind::Stored(path, nodes) if let StorageType::Word { kind, bytes } = &*path.kind => {
+                let (contract, Position { slot, offset }) = self.locate(node, path, nodes)?;
+                let word = value.to_abi(kind).map_err(fault(node))?.as_word().unwrap_or_default();
+                // Bytes of a fixed size are at the high end of their word, and all else at the low end.
+                let spare = 256_usize.saturating_sub(8 * bytes);
+                let bits =
+                    U256::from_be_bytes(word.0) >> if matches!(kind, DynSolType::FixedBytes(_)) { spare } else { 0 };
+                let mask = U256::MAX >> spare << (8 * offset);
+                let old = self.at.state.storage(contract, slot).map_err(fault(node))?;
+                Ok((contract, slot, (old & !mask) | ((bits << (8 * offset)) & mask)))
+            }
+            _ => Err(fault(node)("it cannot be written")),
+        }
+    }
+
+    fn locate(self, node: &Node, path: &Path, nodes: &[Node]) -> Result<(Address, Position), Fault> {
         let (contract, subscripts) = (self.address(&nodes[0])?, self.values(&nodes[1..])?);
         if Location::Code(contract).word_in(self.at.state).map_err(fault(node))?.is_zero() {
             if self.is_before && self.is_created(contract) {
@@ -241,7 +281,7 @@ impl<'a> Evaluator<'a> {
             self.need_contract(node, contract)?;
         }
         let slots = |slot| self.at.state.storage(contract, slot).map_err(|error| error.to_string());
-        let read = || {
+        let walk = || {
             let (mut position, mut subscripts) = (path.variable.position, subscripts.iter());
             let mut subscript = || subscripts.next().ok_or("it has no key");
             for step in &path.steps {
@@ -251,13 +291,9 @@ impl<'a> Evaluator<'a> {
                     Step::Index(array) => array.item(position, subscript()?.word()?, &slots)?,
                 };
             }
-            if path.is_length {
-                path.kind.length(position, &slots).map(Value::from)
-            } else {
-                path.kind.read(position, &slots).map(|value| (&value).into())
-            }
+            Ok::<_, String>((contract, position))
         };
-        read().map_err(fault(node))
+        walk().map_err(fault(node))
     }
 
     /// `balance` is an account's ether, or a token's `balanceOf`.

@@ -72,7 +72,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn item(&self, start: usize, whole: Node, index: Node) -> Parsed {
+    pub(super) fn item(&self, start: usize, whole: Node, index: Node) -> Parsed {
         let of = match (&whole.of, &index.kind) {
             (Type::List(item), _) => (**item).clone(),
             (Type::Record(fields), kind) => {
@@ -142,6 +142,17 @@ impl<'a> Parser<'a> {
     pub(super) fn method(&mut self, start: usize, contract: Node, name: &str, place: Range<usize>) -> Parsed {
         self.expect("(")?;
         let arguments = self.list_until(")")?;
+        self.overload(start, contract, name, place, arguments)
+    }
+
+    pub(super) fn overload(
+        &self,
+        start: usize,
+        contract: Node,
+        name: &str,
+        place: Range<usize>,
+        arguments: Vec<Node>,
+    ) -> Parsed {
         let abis = self.abis_of(&contract);
         let overloads = abis.iter().filter_map(|abi| abi.function(name)).flatten();
         let call = |function| self.call(contract.clone(), function, arguments.clone(), place.clone());
@@ -221,6 +232,7 @@ impl<'a> Parser<'a> {
             outputs: resolve(&function.outputs)?,
             is_guessed: false,
         };
+        let arguments = self.with_signature_spread(arguments, &function.inputs)?;
         if arguments.len() != view.inputs.len() {
             return Err((place, format!("{} takes {}", function.signature(), count(view.inputs.len(), "argument"))));
         }

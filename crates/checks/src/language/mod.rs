@@ -12,6 +12,7 @@ mod numbers;
 mod operators;
 mod parser;
 mod scope;
+mod signatures;
 mod tokens;
 mod totals;
 mod tree;
@@ -19,7 +20,7 @@ mod trigger;
 mod value;
 mod variables;
 
-use alloy_primitives::Address;
+use alloy_primitives::{Address, U256};
 use chaintape_document::Diagnostic;
 
 use self::{
@@ -34,6 +35,7 @@ pub use self::{
     invocation::Invocation,
     moment::{Holders, Moment},
     scope::Scope,
+    signatures::Key,
     tokens::Mistake,
     value::{Type, Value},
 };
@@ -192,6 +194,21 @@ impl Expression {
     /// Its value at a moment. The error says which part has none, and why.
     pub fn evaluate(&self, moment: &Moment<'_>) -> Result<Value, String> {
         Evaluator::new(moment).value(&self.root).map_err(|fault| self.describe(&fault))
+    }
+
+    /// Whether it is a slot, or a state variable of at most one word, so that it can be [assigned](Self::assign).
+    pub fn is_assignable(&self) -> bool {
+        match &self.root.kind {
+            Kind::Stored(path, _) => {
+                !path.is_length && matches!(*path.kind, chaintape_contracts::StorageType::Word { .. })
+            }
+            kind => matches!(kind, Kind::Storage(_)),
+        }
+    }
+
+    /// The contract, the slot and the word there that give it this value. What shares its slot stays as it is.
+    pub fn assign(&self, moment: &Moment<'_>, value: &Value) -> Result<(Address, U256, U256), String> {
+        Evaluator::new(moment).assign(&self.root, value).map_err(|fault| self.describe(&fault))
     }
 
     fn describe(&self, fault: &Fault) -> String {

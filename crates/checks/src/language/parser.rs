@@ -4,7 +4,10 @@ use std::ops::Range;
 
 use alloy_dyn_abi::DynSolType;
 use alloy_primitives::{Bytes, hex};
-use chaintape_core::{parse_address, text::count};
+use chaintape_core::{
+    parse_address,
+    text::{count, suggest},
+};
 use num_bigint::BigInt;
 
 use super::{
@@ -126,7 +129,11 @@ impl<'a> Parser<'a> {
     /// The node, if it has this type. A hex number may also stand for bytes, and a list for a struct.
     pub(super) fn typed(&self, node: Node, wanted: &Type) -> Parsed {
         let (text, node) = (&self.text[node.span.clone()], node.guessed_as(wanted).unwrap_or(node));
+        if let Some(fitted) = self.signature_as(&node, wanted)? {
+            return Ok(fitted);
+        }
         if let Kind::List(items) = &node.kind {
+            let items = if text.starts_with('{') { &in_order(&node, items, wanted)? } else { items };
             let types = match wanted {
                 Type::List(item) => vec![&**item; items.len()],
                 Type::Record(fields) if fields.len() == items.len() => fields.iter().map(|(_, of)| of).collect(),
@@ -164,7 +171,11 @@ impl<'a> Parser<'a> {
 
     /// Two nodes of one type.
     fn alike(&self, left: Node, right: Node) -> Result<[Node; 2], Mistake> {
-        if (right.of.is_bytes() && !matches!(left.of, Type::FixedBytes(_))) || left.guessed_as(&right.of).is_some() {
+        let is_literal = |node: &Node| matches!(node.kind, Kind::List(_));
+        if (is_literal(&left) && !is_literal(&right))
+            || (right.of.is_bytes() && !matches!(left.of, Type::FixedBytes(_)))
+            || left.guessed_as(&right.of).is_some()
+        {
             Ok([self.typed(left, &right.of)?, right])
         } else {
             let right = self.typed(right, &left.of)?;
@@ -293,6 +304,21 @@ impl<'a> Parser<'a> {
                 let of = Type::Record(items.iter().map(|item| (String::new(), item.of.clone())).collect());
                 self.node(start, of, Kind::List(items))
             }
+            _ if self.eat("{") => {
+                let (mut fields, mut items) = (Vec::<(String, Type)>::new(), Vec::new());
+                while !self.eat("}") {
+                    if !items.is_empty() && !self.eat(",") {
+                        return Err(self.expected("`,` or `}`"));
+                    }
+                    let (name, place) = self.name()?;
+                    if fields.iter().any(|(known, _)| known == name) {
+                        return Err((place, format!("`{name}` is given twice")));
+                    }
+                    self.expect(":")?;
+                    fields.push((name.into(), items.push_mut(self.expression()?).of.clone()));
+                }
+                self.node(start, Type::Record(fields), Kind::List(items))
+            }
             _ => Err(self.expected("a value")),
         }
     }
@@ -308,6 +334,26 @@ impl<'a> Parser<'a> {
         }
         Ok(items)
     }
+}
+
+/// The values of a struct that is written by its fields' names, in the order that `wanted` has them.
+fn in_order(node: &Node, items: &[Node], wanted: &Type) -> Result<Vec<Node>, Mistake> {
+    let (Type::Record(given), Type::Record(fields)) = (&node.of, wanted) else {
+        return Err((node.span.clone(), format!("expected {wanted}, but this is a struct")));
+    };
+    let names = || fields.iter().map(|(name, _)| name);
+    if names().any(String::is_empty) {
+        return Err((node.span.clone(), "these fields have no known names; give their values as a list".into()));
+    } else if let Some((name, _)) = given.iter().find(|(name, _)| names().all(|known| known != name)) {
+        return Err((node.span.clone(), format!("unknown field `{name}`{}", suggest(name, names()))));
+    }
+    let value = |name: &String| {
+        let place = given.iter().position(|(own, _)| own == name);
+        place
+            .map(|place| items[place].clone())
+            .ok_or_else(|| (node.span.clone(), format!("the field `{name}` is missing")))
+    };
+    names().map(value).collect()
 }
 
 /// `99 / 100` is 0, which nobody who writes it means.

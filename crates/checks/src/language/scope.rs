@@ -4,10 +4,10 @@ use std::sync::{Arc, LazyLock};
 
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::Address;
-use chaintape_contracts::Interface;
+use chaintape_contracts::{Enum, Interface};
 use parking_lot::Mutex;
 
-use super::Expression;
+use super::{Expression, Key};
 
 /// So common that they need no ABI.
 pub(super) static ERC20: LazyLock<JsonAbi> = LazyLock::new(|| {
@@ -48,6 +48,10 @@ pub struct Scope {
     pub properties: Vec<(String, Arc<Expression>)>,
     /// Takes each contract of which a parser has missed a name.
     pub unknown: Arc<Mutex<Vec<Expression>>>,
+    /// The keys that can sign.
+    pub keys: Vec<Key>,
+    /// Enums beside those of the layouts.
+    pub enums: Vec<Enum>,
     /// Further units, each with its decimals.
     pub units: Vec<(String, u8)>,
 }

@@ -5,9 +5,9 @@ use std::{ops::Range, sync::LazyLock};
 use regex::Regex;
 
 /// Longest first.
-const SIGNS: [&str; 29] = [
+const SIGNS: [&str; 31] = [
     "&&", "||", "==", "!=", "<=", ">=", "<<", ">>", "**", "<", ">", "+", "-", "*", "/", "%", "!", "&", "|", "^", "(",
-    ")", "[", "]", ",", ".", "?", ":", "=",
+    ")", "[", "]", ",", ".", "?", ":", "=", "{", "}",
 ];
 
 /// As arithmetic it would give some small number.

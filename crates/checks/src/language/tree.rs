@@ -7,7 +7,7 @@ use alloy_primitives::{Address, B256, Selector, U256};
 use chaintape_contracts::{Compiler, StorageType, Variable};
 
 use super::{
-    Expression, Moment,
+    Expression, Key, Moment,
     operators::Operator,
     scope::ERC20,
     value::{Type, Value},
@@ -44,6 +44,10 @@ pub(super) enum Kind {
     Item(Box<[Node; 2]>),
     /// The first node is the contract, and the rest are the arguments.
     Call(View, Vec<Node>),
+    /// What such a call would send.
+    Calldata(View, Vec<Node>),
+    /// The signer and the hash.
+    Sign(Arc<[Key]>, Box<[Node; 2]>),
     Account(AccountField, Box<Node>),
     /// The contract and the slot.
     Storage(Box<[Node; 2]>),
@@ -207,10 +211,13 @@ impl Kind {
             | Self::Flow { balance: node, .. } => {
                 vec![node]
             }
-            Self::Binary(_, nodes) | Self::Item(nodes) | Self::Storage(nodes) => nodes.iter().collect(),
+            Self::Binary(_, nodes) | Self::Item(nodes) | Self::Storage(nodes) | Self::Sign(_, nodes) => {
+                nodes.iter().collect()
+            }
             Self::Choice(nodes) | Self::Approx(nodes, _) => nodes.iter().collect(),
             Self::Function(_, nodes)
             | Self::Call(_, nodes)
+            | Self::Calldata(_, nodes)
             | Self::Defined(_, nodes)
             | Self::List(nodes)
             | Self::Stored(_, nodes)

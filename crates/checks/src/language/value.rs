@@ -34,6 +34,9 @@ impl Type {
             DynSolType::Array(item) | DynSolType::FixedArray(item, _) => {
                 Self::List(Box::new(Self::of(item, components)))
             }
+            DynSolType::CustomStruct { prop_names, tuple, .. } => {
+                Self::Record(prop_names.iter().cloned().zip(tuple.iter().map(|kind| Self::of(kind, &[]))).collect())
+            }
             _ => kind.as_tuple().map_or(Self::Bytes, |kinds| {
                 let field = |(index, kind)| match components.get(index) {
                     Some(Param { name, components, .. }) => (name.clone(), Self::of(kind, components)),
@@ -133,7 +136,7 @@ impl Value {
     }
 
     /// Its bytes, if it is bytes or a string.
-    pub(super) fn bytes(&self) -> Bytes {
+    pub fn bytes(&self) -> Bytes {
         match self {
             Self::Bytes(bytes) => bytes.clone(),
             Self::Text(text) => text.clone().into_bytes().into(),
@@ -206,6 +209,10 @@ impl Value {
                 .map(|(item, kind)| item.to_abi(kind))
                 .collect::<Result<_, _>>()
                 .map(DynSolValue::Tuple),
+            (Self::Items(items), DynSolType::CustomStruct { name, prop_names, tuple }) => {
+                let tuple = items.iter().zip(tuple).map(|(item, kind)| item.to_abi(kind)).collect::<Result<_, _>>()?;
+                Ok(DynSolValue::CustomStruct { name: name.clone(), prop_names: prop_names.clone(), tuple })
+            }
             _ => kind.coerce_str(&self.to_string()).map_err(|_| misfit()),
         }
     }

@@ -134,6 +134,7 @@ impl<'a> Parser<'a> {
         if enums.is_empty() {
             enums = named(&mut self.scope.interfaces().flat_map(|interface| interface.layouts().flatten()));
         }
+        enums.extend(self.scope.enums.iter().filter(|known| is_meant(&known.name)));
         if enums.iter().any(|known| known.name == name) {
             enums.retain(|known| known.name == name);
         }

@@ -100,13 +100,6 @@ fn variable(name: &str) -> Option<String> {
     (secrets.is_empty() && !value.contains("://")).then_some(value)
 }
 
-fn address_of(key: U256) -> Option<Address> {
-    let key = secp256k1::SecretKey::from_byte_array(key.to_be_bytes()).ok()?;
-    Some(Address::from_raw_public_key(
-        &key.public_key(&secp256k1::Secp256k1::signing_only()).serialize_uncompressed()[1..],
-    ))
-}
-
 impl<'a> Cheatcodes<'a> {
     pub(super) fn new(targets: &'a [Address], is_judging: bool) -> Self {
         Self { targets, is_judging, ..Self::default() }
@@ -220,7 +213,7 @@ impl<'a> Cheatcodes<'a> {
             }
             "getBlockTimestamp" => vec![context.block.timestamp.into()],
             "getBlockNumber" => vec![number_seen(context).into()],
-            "addr" => match address_of(word(0)) {
+            "addr" => match crate::Key::address_of(word(0)) {
                 Some(address) => vec![address.into()],
                 None => return Answer::Revert("vm.addr: this is no private key".into()),
             },

@@ -106,7 +106,12 @@ fn problem(error: FetchError) -> Problem {
 }
 
 fn write_transaction(out: &mut dyn Write, tx: &FetchedTransaction) -> io::Result<()> {
-    let block = tx.block.map_or("pending".into(), |block| format!("block {block}"));
+    let block = match tx.block {
+        Some(block) => format!("block {block}"),
+        // Tron's services give only what is in a block, but for old transactions not the block's number.
+        None if tx.chain == chaintape_core::Chain::Tron => "confirmed".into(),
+        None => "pending".into(),
+    };
     let time = tx
         .time
         .and_then(|time| jiff::Timestamp::from_second(time).ok())

@@ -1,9 +1,13 @@
-use std::{io, path::PathBuf, sync::Arc};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use chaintape_backtest::Progress;
 use chaintape_core::text::{count, printable, printable_lines};
 use chaintape_evm::Hardfork;
-use chaintape_protocol::{DEFAULT_FUEL, Options, Outcome, Report, Test, TestFile};
+use chaintape_protocol::{DEFAULT_FUEL, Models, Options, Outcome, Report, Stage, Test, TestFile};
 use chaintape_runner::{Completeness, StoredComponents};
 use clap::Subcommand;
 use serde_json::{Value, json};
@@ -43,8 +47,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         run: RunArgs,
     },
-    /// List the file's tests
-    #[command(after_help = "Example:\n  chaintape protocol list integration_test.tycho.yaml --json")]
+    /// List the tests of a file, or of every package in a folder and below it
+    #[command(after_help = "Example:\n  chaintape protocol list protocols/substreams")]
     List(Tests),
 }
 
@@ -69,6 +73,9 @@ pub(crate) struct Tests {
 
 #[derive(clap::Args)]
 pub(crate) struct RunArgs {
+    /// Of index, compare, quote and execute; each brings those before it, and the first two always run [default: all]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    stages: Vec<Stage>,
     /// Where compiled contracts are [default: out, beside the file or above]
     #[arg(long, value_name = "DIR")]
     artifacts: Option<PathBuf>,
@@ -103,17 +110,24 @@ impl Place {
             Problem::usage(format!("there is no such package in {}", self.file.display()))
                 .with_help("give the folder of packages, or a test file without --package")
         };
-        let file = TestFile::load(&TestFile::locate(&self.file, self.package.as_deref()).ok_or_else(absent)?)
-            .map_err(Problem::usage)?;
-        file.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
-        Ok(file)
+        load(&TestFile::locate(&self.file, self.package.as_deref()).ok_or_else(absent)?)
     }
 }
 
+fn load(path: &Path) -> Result<TestFile, Problem> {
+    let file = TestFile::load(path).map_err(Problem::usage)?;
+    file.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+    Ok(file)
+}
+
 impl Tests {
+    fn among(&self, file: &TestFile) -> Vec<Test> {
+        file.tests.iter().filter(|test| test.name.contains(&self.match_test)).cloned().collect()
+    }
+
     fn load(&self) -> Result<(TestFile, Vec<Test>), Problem> {
         let file = self.place.load()?;
-        let tests: Vec<_> = file.tests.iter().filter(|test| test.name.contains(&self.match_test)).cloned().collect();
+        let tests = self.among(&file);
         if tests.is_empty() {
             note("no test is selected; `chaintape protocol list` shows them all");
         }
@@ -135,30 +149,69 @@ pub(crate) async fn run(command: Command, common: &Common) -> Result<Exit, Probl
     }
 }
 
+fn describe(file: &TestFile, tests: &[Test]) -> Value {
+    let describe = |test: &Test| {
+        let components = test.expected.iter().map(|it| {
+            json!({ "id": it.id, "tokens": it.tokens, "creationTx": it.creation_tx, "staticAttributes": it.static_attributes,
+                "skipSimulation": it.skip_simulation, "skipExecution": it.skip_execution })
+        });
+        json!({ "name": test.name, "tags": ["ethereum", "protocol"], "startBlock": test.start_block, "stopBlock": test.stop_block,
+            "initializedAccounts": test.initialized_accounts, "expectedComponents": components.collect::<Value>() })
+    };
+    json!({ "file": file.path.to_string_lossy(), "protocolSystem": file.system, "quotedBy": quoted_by(file),
+        "skipBalanceCheck": file.skip_balance_check, "tests": tests.iter().map(describe).collect::<Value>() })
+}
+
+fn quoted_by(file: &TestFile) -> Option<&'static str> {
+    if file.needs_adapter(&Models::default()) { file.adapter.as_ref().map(|_| "its adapter") } else { Some("a model") }
+}
+
 fn list(tests: &Tests, common: &Common) -> Result<Exit, Problem> {
-    let (file, tests) = tests.load()?;
+    let Place { file: place, package } = &tests.place;
+    let is_tree = package.is_none() && place.is_dir();
+    let (mut packages, mut exit) = (Vec::new(), None);
+    if is_tree {
+        for path in TestFile::find_all(place).map_err(Problem::usage)? {
+            match load(&path) {
+                Ok(file) => packages.push((tests.among(&file), file)),
+                Err(problem) => exit = Some(problem.report()),
+            }
+        }
+        if packages.is_empty() && exit.is_none() {
+            return Err(Problem::usage(format!(
+                "there is no integration_test.tycho.yaml in or below {}",
+                place.display()
+            )));
+        }
+    } else {
+        packages.push(tests.load().map(|(file, tests)| (tests, file))?);
+    }
     if common.json {
-        let describe = |test: &Test| {
-            let components = test.expected.iter().map(|it| {
-                json!({ "id": it.id, "tokens": it.tokens, "creationTx": it.creation_tx, "staticAttributes": it.static_attributes,
-                    "skipSimulation": it.skip_simulation, "skipExecution": it.skip_execution })
-            });
-            json!({ "name": test.name, "tags": ["ethereum", "protocol"], "startBlock": test.start_block, "stopBlock": test.stop_block,
-                "initializedAccounts": test.initialized_accounts, "expectedComponents": components.collect::<Value>() })
-        };
-        let tests: Value = tests.iter().map(describe).collect();
-        output_json(
-            &json!({ "version": 1, "protocolSystem": file.system, "skipBalanceCheck": file.skip_balance_check, "tests": tests }),
-        )?;
+        let own = TestFile::locate(place, package.as_deref());
+        let own = packages.iter().find(|(_, file)| Some(&file.path) == own.as_ref());
+        let mut document = own.map_or(json!({}), |(tests, file)| describe(file, tests));
+        document["version"] = 1.into();
+        document["packages"] = packages.iter().map(|(tests, file)| describe(file, tests)).collect();
+        output_json(&document)?;
     } else {
         output(|out| {
-            tests.iter().try_for_each(|Test { name, start_block, stop_block, expected, .. }| {
-                let (first, last) = (start_block.unwrap_or_default(), stop_block.unwrap_or_default());
-                writeln!(out, "{}  blocks {first} to {last}, {}", printable(name), count(expected.len(), "component"))
-            })
+            for (tests, file) in &packages {
+                if is_tree {
+                    let quotes =
+                        quoted_by(file).map_or("no model and no adapter".into(), |by| format!("quoted by {by}"));
+                    writeln!(out, "{}", printable(&format!("{}: {}, {quotes}", file.path.display(), file.system)))?;
+                }
+                for Test { name, start_block, stop_block, expected, .. } in tests {
+                    let (first, last) = (start_block.unwrap_or_default(), stop_block.unwrap_or_default());
+                    let (indent, components) = (if is_tree { "    " } else { "" }, count(expected.len(), "component"));
+                    writeln!(out, "{indent}{}  blocks {first} to {last}, {components}", printable(name))?;
+                }
+            }
+            Ok(())
         })?;
     }
-    Ok(if tests.is_empty() { Exit::NothingChecked } else { Exit::Success })
+    let has_tests = packages.iter().any(|(tests, _)| !tests.is_empty());
+    Ok(exit.unwrap_or(if has_tests { Exit::Success } else { Exit::NothingChecked }))
 }
 
 impl RunArgs {
@@ -170,15 +223,14 @@ impl RunArgs {
         let printed = if common.json {
             output_json(&json!({ "version": 1, "tests": reports }))
         } else {
-            output(|out| {
-                writeln!(
-                    out,
-                    "{}: {} passed, {} failed",
-                    count(reports.len(), "test"),
-                    amount(Outcome::Passed),
-                    amount(Outcome::Failed)
-                )
-            })
+            let others = [
+                (amount(Outcome::Error) + amount(Outcome::Invalid), "with an error"),
+                (amount(Outcome::NothingChecked), "not checked in full"),
+            ];
+            let others = others.iter().filter(|(amount, _)| *amount > 0);
+            let others: String = others.map(|(amount, name)| format!(", {amount} {name}")).collect();
+            let (passed, failed) = (amount(Outcome::Passed), amount(Outcome::Failed));
+            output(|out| writeln!(out, "{}: {passed} passed, {failed} failed{others}", count(reports.len(), "test")))
         };
         Ok(Exit::of(reports.iter().map(|report| report.outcome)).after_all([mishap.and(printed)]))
     }
@@ -204,6 +256,7 @@ impl RunArgs {
             Options::new(connection.history(), Arc::new(StoredComponents(store.map_err(Problem::incomplete)?)));
         let mut options = Options {
             resumes,
+            last_stage: self.stages.iter().copied().max().unwrap_or(Stage::Execute),
             artifacts: self.artifacts.clone(),
             hardfork: self.hardfork,
             threads: common.jobs.map_or(defaults.threads, Into::into),
@@ -249,7 +302,8 @@ fn write_report(out: &mut dyn io::Write, report: &Report, common: &Common) -> io
             swap.executed.as_deref().unwrap_or("never")
         )
     });
-    printable_lines(&format!("{}{report}", swaps.collect::<String>()))
+    let tokens = report.tokens.iter().filter(|_| common.verbose > 0).map(|token| format!("{token}\n"));
+    printable_lines(&format!("{}{report}", tokens.chain(swaps).collect::<String>()))
         .lines()
         .try_for_each(|line| writeln!(out, "    {line}"))
 }

@@ -50,7 +50,7 @@ fn a_chain_with_other_rules_is_refused_by_name() {
     let anvil = Anvil::start(&["--chain-id", "42161"]).unwrap();
     anvil.deploy("Token").unwrap();
     let replay = format!("replay --from-block 1 --to-block 1 --rpc-url {}", anvil.url);
-    chaintape(&replay).exits(4).says("the rules of Arbitrum are not modelled");
+    chaintape(&replay).exits(4).says("the rules of Arbitrum One before Nitro are not modelled");
     chaintape(&format!("{replay} --hardfork prague")).exits(0);
 }
 

@@ -26,6 +26,7 @@ mod lying_nodes;
 mod mainnet;
 mod manual;
 mod many_machines;
+mod models;
 mod op_stack;
 mod ordinary_inputs;
 mod pages;
@@ -39,6 +40,7 @@ mod readings;
 mod repros;
 mod runner;
 mod runs;
+mod sayings;
 mod scenarios;
 mod standards;
 #[path = "../../../store/tests/it/cases.rs"]

@@ -79,7 +79,7 @@ fn an_impersonated_transaction_hides_no_signed_one_from_a_fetch() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_child_reaches_the_proxy_past_a_companys_and_its_websocket_is_a_miss() {
+async fn a_child_reaches_the_proxy_past_a_companys_also_by_a_websocket() {
     let (anvil, project, cast) = (Anvil::start(&[]).unwrap(), Project::new(""), word(tools::foundry("cast")));
     let office = wiremock::MockServer::start().await;
     project.run(&format!("vcr record --upstream {} --cassette c.json -- {cast} chain-id", anvil.url)).exits(0);
@@ -88,8 +88,8 @@ async fn a_child_reaches_the_proxy_past_a_companys_and_its_websocket_is_a_miss()
         .exits(0)
         .says("31337");
     assert!(office.received_requests().await.unwrap().is_empty());
-    let script = format!(r#"{cast} chain-id --rpc-url "ws${{RPC_URL#http}}" || true"#);
-    project.run(&format!("vcr replay --cassette c.json -- sh -c {}", word(script))).exits(4).says("WebSockets");
+    let script = format!(r#"{cast} chain-id --rpc-url "ws${{RPC_URL#http}}""#);
+    project.run(&format!("vcr replay --cassette c.json -- sh -c {}", word(script))).exits(0).says("31337");
 }
 
 #[test]

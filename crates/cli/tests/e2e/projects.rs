@@ -108,3 +108,28 @@ fn a_hardhat_project_replays_with_no_env_file() {
     fs::write(configuration, literal).unwrap();
     chaintape(&project, &format!("vcr replay {both}")).exits(2).says("would be live");
 }
+
+#[test]
+fn a_url_in_an_argument_or_another_profile_is_not_live_and_no_endpoint_tells_anothers_key() {
+    let project = TwoChains::start(&shared(), &[]).unwrap();
+    let (cast, url) = (word(tools::foundry("cast")), format!("{}/CANARY0123456789abcdef", project.providers[0].url));
+    let configuration = project.folder.path().join("foundry.toml");
+    let own = fs::read_to_string(&configuration).unwrap();
+    fs::write(&configuration, format!("{own}\n[profile.ci.rpc_endpoints]\nmainnet = '{url}'\n")).unwrap();
+    fs::write(project.folder.path().join("ci.sh"), format!("FOUNDRY_PROFILE=ci {cast} chain-id -r mainnet")).unwrap();
+    for command in [format!("{cast} chain-id --rpc-url {url}"), "sh ci.sh".into()] {
+        let recorded = chaintape(&project, &format!("vcr record --cassette c.json -- {command}")).exits(0);
+        let calls = project.calls().unwrap();
+        let replayed = chaintape(&project, &format!("vcr replay --cassette c.json -- {command}")).exits(0);
+        assert_eq!((replayed.stdout, project.calls().unwrap()), (recorded.stdout, calls));
+    }
+
+    let fork = xtask::Anvil::start(&["--fork-url", &url]).unwrap();
+    let upstreams = format!("--upstream keyed={url} --upstream local={}", fork.url);
+    chaintape(&project, &format!("vcr record --cassette c.json {upstreams} -- {cast} rpc anvil_nodeInfo -r local"))
+        .exits(0);
+    assert!(cassette(&project).contains("forkUrl") && !cassette(&project).contains("CANARY"));
+
+    fs::write(&configuration, format!("{own}\n[profile.ci]\neth-rpc-url = '{url}'\n")).unwrap();
+    chaintape(&project, "vcr replay --cassette c.json -- sh ci.sh").exits(2).says("would be live");
+}

@@ -59,8 +59,9 @@ fn assert_exact(report: &Value, swaps: usize) {
 #[test]
 fn logs_storage_and_an_adapter_pass_every_stage_on_both_databases_and_offline() {
     let (chain, postgres) = (shared().dex_chain(10).unwrap(), Postgres::start().unwrap());
-    // Narrow positions, one of them around a word of the bitmap, so that swaps cross ticks.
-    for (low, high) in [("-600", "1200"), ("60", "15360"), ("-30720", "-120")] {
+    // Narrow positions, one of them around a word of the bitmap, so that swaps cross ticks. At two of those,
+    // positions cancel out.
+    for (low, high) in [("-600", "1200"), ("60", "15360"), ("-30720", "-120"), ("1200", "2400"), ("-1800", "-600")] {
         let mint = Tx::call(
             0,
             address(&chain, "bot"),
@@ -77,7 +78,7 @@ fn logs_storage_and_an_adapter_pass_every_stage_on_both_databases_and_offline() 
             )
             .unwrap();
     }
-    let (v2, v3, stop) = (address(&chain, "v2Factory"), address(&chain, "v3Factory"), json!(31));
+    let (v2, v3, stop) = (address(&chain, "v2Factory"), address(&chain, "v3Factory"), json!(33));
     let pair = creation(&chain, v2, address(&chain, "pairUsdGov"), "{fee: 0x1e, decimals: 0x1212}", &stop);
     let pool = creation(&chain, v3, address(&chain, "poolUsdGov"), "{fee: 0xbb8, tick_spacing: 0x3c}", &stop);
     for (project, components) in [
@@ -87,14 +88,14 @@ fn logs_storage_and_an_adapter_pass_every_stage_on_both_databases_and_offline() 
     ] {
         let record = format!("--rpc-url {} --mode record --append --cassette c.json", chain.node.url);
         let live = format!("--rpc-url {} --db-url {} --cache-size 1", chain.node.url, postgres.url);
-        for (command, swaps) in [("range", 6), ("full --initial-block 11 --stop-block 31", 6 * components)] {
+        for (command, swaps) in [("range", 6), ("full --initial-block 11 --stop-block 33", 6 * components)] {
             let [first, on_postgres, offline] = [&*record, &live, "--cassette c.json --db-url own.db"]
                 .map(|source| project.run(&format!("protocol {command} {source} --json")).exits(0).json());
             assert_exact(&first, swaps);
             assert_eq!([&on_postgres, &offline], [&first; 2]);
         }
         let again = project.run(&format!("protocol full --initial-block 11 {live} --json")).exits(0).json();
-        assert_eq!(again["tests"][0]["resumedAfter"], 31);
+        assert_eq!(again["tests"][0]["resumedAfter"], 33);
     }
 }
 
@@ -160,6 +161,12 @@ fn a_token_that_takes_a_fee_on_transfer_is_named() {
         .run(&format!("protocol full --rpc-url {} --tolerance-bps 102", exchange.anvil.url))
         .exits(0)
         .says("takes a fee on transfer");
+    let report =
+        project.run(&format!("protocol full --rpc-url {} --stages compare --json", exchange.anvil.url)).exits(0).json();
+    for token in report["tests"][0]["tokens"].as_array().unwrap() {
+        assert_eq!(token["feeBps"], if token["address"] == exchange.token { 100 } else { 0 });
+        assert!(token["isTransferable"] == true && (21_000..100_000).contains(&token["gas"].as_u64().unwrap()));
+    }
 }
 
 #[test]

@@ -76,3 +76,33 @@ fn any_subset_or_order_gives_the_live_answers_or_a_miss() {
         assert!(!replayed.contains(&vec![3]));
     }
 }
+
+#[test]
+fn two_names_of_one_node_share_its_writes_and_a_write_may_wait_for_another() {
+    let (folder, node) = (tempfile::tempdir().unwrap(), Anvil::start(&[]).unwrap());
+    let start = |mode: &str| {
+        let mut command = line(&format!("vcr {mode} --cassette {}", word(folder.path().join("c.json"))));
+        Server::start(command.stderr(std::process::Stdio::null())).unwrap()
+    };
+    let balance = |proxy: &Server| {
+        let call = json!({ "id": 1, "jsonrpc": "2.0", "method": "eth_getBalance", "params": [PAYEE, "latest"] });
+        let mut reply = ureq::post(format!("{}/@other", proxy.url)).send_json(call).unwrap();
+        reply.body_mut().read_json::<Value>().unwrap()["result"].take()
+    };
+    let pay = |proxy: &Server| {
+        std::thread::scope(|scope| {
+            let payment = json!([{ "from": SENDER, "to": PAYEE, "value": "0x5" }]);
+            let sending = scope.spawn(|| proxy.rpc("eth_sendTransactionSync", payment).unwrap());
+            std::thread::sleep(std::time::Duration::from_millis(500));
+            proxy.rpc("evm_mine", json!([])).unwrap();
+            assert_eq!(sending.join().unwrap()["status"], "0x1");
+        })
+    };
+    let recording = start(&format!("record --upstream {0} --upstream other={0}", node.url));
+    assert_eq!((balance(&recording), pay(&recording), balance(&recording)), (json!("0x0"), (), json!("0x5")));
+    assert!(recording.stop("TERM").unwrap().success());
+    let replay = start("replay");
+    assert_eq!([balance(&replay), balance(&replay)], ["0x0"; 2]);
+    pay(&replay);
+    assert_eq!(balance(&replay), "0x5");
+}

@@ -177,3 +177,54 @@ fn a_packed_package_indexes_the_same() {
     fs::write(project.path("substreams/demo/demo.spkg"), &packed[..1000]).unwrap();
     offline(&project, "range --package demo").exits(2).says("it is no package");
 }
+
+#[test]
+fn a_stage_that_cannot_run_is_no_pass_and_one_that_is_not_asked_for_is_left_out() {
+    let (unknown, range) = (package(&[("uniswap_v2", "my_dex")]), "range --package demo");
+    offline(&unknown, range)
+        .exits(3)
+        .says("1 compared, 2 balances")
+        .says("quote cannot run: `my_dex` has no")
+        .says("1 not checked in full");
+    offline(&unknown, &format!("{range} --stages index,compare")).exits(0).says("quote was not asked for");
+    offline(&package(&[]), &format!("{range} --stages quote")).exits(0).says("6 quotes, 0 executed");
+    offline(&package(&[("uniswap_v2", "my_dex"), ("\"0x1e\"", "\"0x1f\"")]), &format!("{range} --stages index"))
+        .exits(1);
+    offline(&unknown, &format!("{range} --stages qoute")).exits(2).says("did you mean `quote`?");
+    offline(&package(&[("stop_block: 6", "stop_block: 7")]), range)
+        .exits(4)
+        .says("0 passed, 0 failed, 1 with an error");
+}
+
+#[test]
+fn a_module_runs_only_on_the_blocks_that_its_filter_lets_through() {
+    let filtered = |filter: &str| {
+        let module = format!("  - name: map_reserves\n    blockFilter: {filter}");
+        offline(&package(&[("  - name: map_reserves", &module)]), "range --package demo")
+    };
+    let pair = format!("{:#x}", FACTORY.parse::<alloy_primitives::Address>().unwrap().create(1));
+    filtered(&format!("{{module: index_logs, query: {{string: 'nothing || address:{pair}'}}}}"))
+        .exits(0)
+        .says("6 executed");
+    // The factory logs only in the pair's first block, so the trades after it go unseen.
+    filtered(&format!("{{module: index_logs, query: {{string: 'address:{pair} && address:{FACTORY}'}}}}"))
+        .exits(1)
+        .says("is indexed as 5000000000000000000000");
+    filtered("{module: index_logs, query: {params: true}}").exits(2).says("a key is missing");
+    filtered("{module: map_pools, query: {string: a}}").exits(2).says("not of the kind blockIndex");
+}
+
+#[test]
+fn a_list_has_every_package_below_a_folder() {
+    let project = package(&[]);
+    project.write("target/integration_test.tycho.yaml", "built");
+    project
+        .run("protocol list")
+        .exits(0)
+        .says("uniswap_v2, quoted by a model")
+        .says("vm:exchange, quoted by its adapter");
+    assert_eq!(project.run("protocol list substreams --json").exits(0).json()["packages"].as_array().unwrap().len(), 2);
+    project.write("other/integration_test.tycho.yaml", "tests: []");
+    project.run("protocol list").exits(2).says("other/integration_test.tycho.yaml").says("pair_creation");
+    project.run("protocol list evm").exits(2);
+}

@@ -60,6 +60,9 @@ fn a_pass_on_retry_is_flaky_and_a_loop_repeats() {
     assert_eq!(outcomes(&project.run("test --retry 5 --json").exits(0).json()), ["flaky"]);
     assert_eq!(project.run("test --loop-count 3 --json").exits(0).json()["tests"][0]["attempts"], 3);
     assert_eq!(project.run("test --loop --json").exits(1).json()["tests"][0]["attempts"], 3);
+    project.write("runs", "");
+    project.run("test --retry 5 --fail-on-flaky").exits(1).says("The run fails: t is flaky");
+    project.run("test --retry 5 --fail-on-flaky").exits(0);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use alloy_primitives::{Address, B256, Bytes, U256, keccak256};
 use alloy_sol_types::{SolCall, sol};
 use chaintape_checks::trace_lines;
 use chaintape_contracts::{Artifact, Decoder};
-use chaintape_evm::{LOCAL_GAS, LocalTransaction, Overlay, Rules, view};
+use chaintape_evm::{LOCAL_GAS, LocalTransaction, Overlay, Rules};
 
 use super::{OffChain, Route, Swap, TRADER, runtime_code};
 use crate::{
@@ -25,7 +25,6 @@ sol! {
     function chaintapeBegin(address code, uint8 decimals);
     function chaintapeSet(address holder, uint256 amount);
     function approve(address spender, uint256 amount);
-    function decimals() returns (uint8);
 }
 
 const PRICE_FUNCTION: u8 = 3;
@@ -134,23 +133,7 @@ impl Simulation<'_> {
         let run =
             self.off_chain.settle(|below| call.run(&self.rules, &state.over(below), false))?.map_err(Fault::failed)?;
         self.trace.replace(trace_lines(&run.calls, &self.adapter.decoder, false));
-        let is_precompile = |address: &Address| address[..18] == [0; 18] && address[18] < 2;
-        let strangers = run.changes.iter().filter(|(address, account)| {
-            !(account.is_created()
-                || is_precompile(address)
-                || self.placed.contains(*address)
-                || self.off_chain.knows(**address))
-        });
-        // Of several, the first that was called: the others may follow from its empty answer.
-        let order = |address: &&Address| {
-            (run.calls.frames().iter().position(|frame| frame.to == **address).unwrap_or(usize::MAX), **address)
-        };
-        if let Some(address) = strangers.map(|(address, _)| address).min_by_key(order) {
-            return Err(Fault::failed(format!(
-                "account not initialised: {address:#x}. Either the package must index this contract, or, if it was \
-                 created before the first block, add it to `initialized_accounts`"
-            )));
-        }
+        self.off_chain.refuse_strangers(&run, &self.placed)?;
         state.commit(&run.changes, self.rules.spec());
         run.failure(|data| self.adapter.decoder.revert(data))
             .map_or(Ok(run.result.into_output().unwrap_or_default()), |reason| {
@@ -210,12 +193,7 @@ impl Simulation<'_> {
     }
 
     fn mock(&mut self, token: Address) -> Result<(), Fault> {
-        let last = self.off_chain.last;
-        let answer = last
-            .settle(|state| view(&last.rules, state, token, decimalsCall {}.abi_encode().into()))?
-            .map_err(Fault::failed)?;
-        let decimals =
-            answer.result.output().and_then(|output| decimalsCall::abi_decode_returns(output).ok()).unwrap_or(18);
+        let decimals = self.off_chain.last.decimals(token)?.unwrap_or(18);
         let own = self
             .off_chain
             .settle(|state| state.account(token))?

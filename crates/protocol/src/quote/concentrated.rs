@@ -7,7 +7,7 @@ use num_bigint::BigInt;
 use super::{
     Model, Route, Swap, big, pool_of,
     tick_math::{MOST_TICK, amount, divide, price_after, price_at},
-    word,
+    within, word,
 };
 use crate::Component;
 
@@ -15,14 +15,14 @@ sol!(function sellToPool(address pool, address token, uint256 amount););
 
 /// A swap that crosses more would not fit in a block.
 const MOST_CROSSINGS: usize = 692;
-const MILLION: i32 = 1_000_000;
+pub(super) const MILLION: i32 = 1_000_000;
 
 /// Uniswap V3 and its forks, from `fee`, `tick_spacing`, `sqrt_price_x96`, `tick`, `liquidity` and `ticks/N/net-liquidity`.
 #[derive(Debug, Clone, Copy)]
 pub struct ConcentratedLiquidity;
 
 /// A pool that is being sold one of its tokens.
-struct Pool {
+pub(super) struct Pool {
     sells_first: bool,
     fee: i32,
     spacing: i32,
@@ -34,11 +34,8 @@ struct Pool {
 }
 
 impl Pool {
-    fn of(component: &Component, sell: Address, buy: Address) -> Result<Self, String> {
-        let small = |name: &str, least: i32, most: i32| {
-            let number = i32::try_from(component.signed(name)?).ok().filter(|number| (least..=most).contains(number));
-            number.ok_or_else(|| format!("its state cannot be decoded: `{name}` is out of range"))
-        };
+    /// `fee` is in millionths.
+    pub(super) fn of(component: &Component, sell: Address, buy: Address, fee: i32) -> Result<Self, String> {
         let mut ticks = BTreeMap::new();
         for (name, index) in component
             .attributes
@@ -52,7 +49,7 @@ impl Pool {
             );
         }
         ticks.retain(|_, net| *net != BigInt::ZERO);
-        let (fee, spacing) = (small("fee", 0, MILLION - 1)?, small("tick_spacing", 1, 16_384)?);
+        let spacing = within(component, "tick_spacing", 1..=i16::MAX.into())?;
         // A pool that nobody has priced or funded may have none of these yet.
         let or_zero = |name| {
             if ticks.is_empty() && component.attribute(name).is_none() {
@@ -62,7 +59,10 @@ impl Pool {
             }
         };
         let (price, liquidity) = (or_zero("sqrt_price_x96")?, or_zero("liquidity")?);
-        let tick = if price == BigInt::ZERO { 0 } else { small("tick", -MOST_TICK, MOST_TICK)? };
+        let tick = if price == BigInt::ZERO { 0 } else { within(component, "tick", -MOST_TICK..=MOST_TICK)? };
+        for &tick in component.initialized_ticks.range(-MOST_TICK..=MOST_TICK) {
+            ticks.entry(tick).or_default();
+        }
         Ok(Self { sells_first: sell < buy, fee, spacing, tick, price, liquidity, ticks })
     }
 
@@ -95,39 +95,51 @@ impl Pool {
             Ok(())
         }
     }
-}
 
-impl Model for ConcentratedLiquidity {
-    fn limit(&self, component: &Component, sell: Address, buy: Address) -> Result<U256, String> {
-        let (mut pool, mut total) = (Pool::of(component, sell, buy)?, BigInt::ZERO);
+    pub(super) fn limit(mut self) -> Result<U256, String> {
+        let mut total = BigInt::ZERO;
+        self.ticks.retain(|_, net| *net != BigInt::ZERO);
         for _ in 0..MOST_CROSSINGS {
-            let Some(tick) = pool.next_with_liquidity() else { break };
-            total += amount(pool.sells_first, [&pool.price, &price_at(tick)], &pool.liquidity, true);
-            pool.cross(tick, price_at(tick))?;
+            let Some(tick) = self.next_with_liquidity() else { break };
+            total += amount(self.sells_first, [&self.price, &price_at(tick)], &self.liquidity, true);
+            self.cross(tick, price_at(tick))?;
         }
         word(&total)
     }
 
-    fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, String> {
-        let (mut pool, mut left, mut bought) =
-            (Pool::of(component, swap.sell, swap.buy)?, big(swap.amount), BigInt::ZERO);
+    pub(super) fn sell(mut self, sold: U256) -> Result<U256, String> {
+        let (mut left, mut bought) = (big(sold), BigInt::ZERO);
         while left > BigInt::ZERO {
-            let tick = pool.next_stop().ok_or("it has too little liquidity")?;
-            let (target, usable) = (price_at(tick), &left * (MILLION - pool.fee) / MILLION);
-            let needed = amount(pool.sells_first, [&pool.price, &target], &pool.liquidity, true);
+            let tick = self.next_stop().ok_or("it has too little liquidity")?;
+            let (target, usable) = (price_at(tick), &left * (MILLION - self.fee) / MILLION);
+            let needed = amount(self.sells_first, [&self.price, &target], &self.liquidity, true);
             let price = if usable >= needed {
                 target.clone()
             } else {
-                price_after(pool.sells_first, &pool.price, &pool.liquidity, &usable)
+                price_after(self.sells_first, &self.price, &self.liquidity, &usable)
             };
-            bought += amount(!pool.sells_first, [&pool.price, &price], &pool.liquidity, false);
+            bought += amount(!self.sells_first, [&self.price, &price], &self.liquidity, false);
             if price != target {
                 break;
             }
-            left -= divide(&needed * pool.fee, &(MILLION - pool.fee).into(), true) + needed;
-            pool.cross(tick, target)?;
+            left -= divide(&needed * self.fee, &(MILLION - self.fee).into(), true) + needed;
+            self.cross(tick, target)?;
         }
         word(&bought)
+    }
+}
+
+fn fee_of(component: &Component) -> Result<i32, String> {
+    within(component, "fee", 0..=MILLION - 1)
+}
+
+impl Model for ConcentratedLiquidity {
+    fn limit(&self, component: &Component, sell: Address, buy: Address) -> Result<U256, String> {
+        Pool::of(component, sell, buy, fee_of(component)?)?.limit()
+    }
+
+    fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, String> {
+        Pool::of(component, swap.sell, swap.buy, fee_of(component)?)?.sell(swap.amount)
     }
 
     fn route(&self, component: &Component, swap: &Swap) -> Result<Route, String> {

@@ -15,7 +15,7 @@ pub struct ConstantProduct {
 }
 
 /// Of the sold token, and of the bought one.
-fn reserves(component: &Component, sell: Address, buy: Address) -> Result<(BigInt, BigInt), String> {
+pub(super) fn reserves(component: &Component, sell: Address, buy: Address) -> Result<(BigInt, BigInt), String> {
     let (first, second) = (component.unsigned("reserve0")?, component.unsigned("reserve1")?);
     Ok(if sell < buy { (first, second) } else { (second, first) })
 }

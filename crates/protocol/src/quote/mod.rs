@@ -4,11 +4,17 @@ mod adapter;
 mod concentrated;
 mod constant_product;
 mod off_chain;
+mod rocket_pool;
+mod slipstream;
+mod solidly;
 mod tick_math;
+mod uniswap_v4;
+mod vault;
 
 use std::{
     collections::BTreeMap,
     fmt,
+    ops::RangeInclusive,
     sync::{Arc, LazyLock},
 };
 
@@ -18,8 +24,12 @@ use num_bigint::{BigInt, Sign};
 pub(crate) use self::{
     adapter::{Adapter, Simulation},
     off_chain::OffChain,
+    vault::Vault,
 };
-pub use self::{concentrated::ConcentratedLiquidity, constant_product::ConstantProduct};
+pub use self::{
+    concentrated::ConcentratedLiquidity, constant_product::ConstantProduct, rocket_pool::RocketPool,
+    slipstream::Slipstream, solidly::Solidly, uniswap_v4::UniswapV4,
+};
 use crate::Component;
 
 /// Who sells, in quotes and in executions.
@@ -71,6 +81,21 @@ pub trait Model: fmt::Debug + Send + Sync {
 
     /// How to make it on chain.
     fn route(&self, component: &Component, swap: &Swap) -> Result<Route, String>;
+
+    /// Why this component is beyond its maths, if it is. That is no fault of the package, and no pass either.
+    fn unsupported(&self, _component: &Component) -> Option<String> {
+        None
+    }
+
+    /// Whether an adapter that the test file names is used in its place, as it may know hooks and settings that this does not.
+    fn defers_to_adapter(&self) -> bool {
+        false
+    }
+
+    /// Whether a component must come with its tokens' `decimals`, which are then read from the chain.
+    fn needs_decimals(&self) -> bool {
+        false
+    }
 }
 
 /// The model of each protocol system that has one. Any other needs an adapter.
@@ -81,6 +106,11 @@ impl Models {
     /// Adds or replaces a system's model.
     pub fn insert(&mut self, system: &str, model: impl Model + 'static) {
         self.0.insert(system.into(), Arc::new(model));
+    }
+
+    /// Whether a system can be quoted with no adapter.
+    pub fn has(&self, system: &str) -> bool {
+        self.0.contains_key(system) || system == Vault::SYSTEM
     }
 }
 
@@ -93,6 +123,14 @@ impl Default for Models {
         for system in ["uniswap_v3", "pancakeswap_v3"] {
             models.insert(system, ConcentratedLiquidity);
         }
+        for system in ["uniswap_v4", "uniswap_v4_hooks"] {
+            models.insert(system, UniswapV4);
+        }
+        for system in ["aerodrome_slipstreams", "velodrome_slipstreams"] {
+            models.insert(system, Slipstream);
+        }
+        models.insert("aerodrome_v1", Solidly { volatile_fee_bps: 30, stable_fee_bps: 5 });
+        models.insert("rocketpool", RocketPool);
         models
     }
 }
@@ -110,4 +148,19 @@ fn word(number: &BigInt) -> Result<U256, String> {
 
 fn pool_of(component: &Component) -> Result<Address, String> {
     component.address().ok_or_else(|| "its id is not the address of its pool".into())
+}
+
+/// An attribute that must lie within a range.
+fn within(component: &Component, name: &str, range: RangeInclusive<i32>) -> Result<i32, String> {
+    let number = i32::try_from(component.signed(name)?).ok().filter(|number| range.contains(number));
+    number.ok_or_else(|| format!("its state cannot be decoded: `{name}` is out of range"))
+}
+
+/// A fee as Aerodrome's and Velodrome's factories keep it: 0 is the default, and 420 is none.
+fn custom_fee(component: &Component, name: &str, most: i32) -> Result<Option<i32>, String> {
+    Ok(match component.attribute(name).map(|_| within(component, name, 0..=most)).transpose()? {
+        None | Some(0) => None,
+        Some(420) => Some(0),
+        fee => fee,
+    })
 }

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use alloy_primitives::{Address, B256, Bytes, U256};
-use chaintape_evm::{EmptyState, LocalTransaction, State, StateError, account_info, revm::state::AccountInfo};
+use chaintape_evm::{
+    EmptyState, Execution, LocalTransaction, State, StateError, account_info, revm::state::AccountInfo,
+};
 
 use crate::{chain::Chain, indexed::Indexed, report::Fault};
 
@@ -36,7 +38,26 @@ impl<'a> OffChain<'a> {
         Ok(Self { indexed, first, last, listed, reached })
     }
 
-    pub(super) fn knows(&self, address: Address) -> bool {
+    /// Fails if a call has touched an account that is neither known nor `placed` there for the quote.
+    pub(super) fn refuse_strangers(&self, run: &Execution, placed: &BTreeSet<Address>) -> Result<(), Fault> {
+        let is_precompile = |address: &Address| address[..18] == [0; 18] && address[18] < 2;
+        let strangers = run.changes.iter().filter(|(address, account)| {
+            !(account.is_created() || is_precompile(address) || placed.contains(*address) || self.knows(**address))
+        });
+        // Of several, the first that was called: the others may follow from its empty answer.
+        let order = |address: &&Address| {
+            (run.calls.frames().iter().position(|frame| frame.to == **address).unwrap_or(usize::MAX), **address)
+        };
+        if let Some(address) = strangers.map(|(address, _)| address).min_by_key(order) {
+            return Err(Fault::failed(format!(
+                "account not initialised: {address:#x}. Either the package must index this contract, or, if it was \
+                 created before the first block, add it to `initialized_accounts`"
+            )));
+        }
+        Ok(())
+    }
+
+    fn knows(&self, address: Address) -> bool {
         self.listed.contains(&address) || self.indexed.code(address).is_some() || self.reached.contains(&address)
     }
 

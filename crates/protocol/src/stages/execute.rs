@@ -1,19 +1,13 @@
 //! Holding each quote against the same swap on real state.
 
-use std::collections::BTreeMap;
-
-use alloy_primitives::{Address, U256};
+use alloy_primitives::U256;
 
 use super::{
     Run,
-    quotes::{Quote, Quotes, describe},
+    quotes::{Quotes, describe},
     trial::trial,
 };
-use crate::{
-    Report, Swap,
-    chain::{Chain, is_native},
-    report::Fault,
-};
+use crate::{Report, chain::Chain, report::Fault};
 
 impl Run {
     pub(super) fn execute_all(
@@ -22,23 +16,6 @@ impl Run {
         last: &Chain,
         report: &mut Report,
     ) -> Result<(), Fault> {
-        let mut fees = BTreeMap::new();
-        for Quote { component, swap: Swap { sell, amount, .. }, .. } in
-            list.iter().filter(|quote| !is_native(quote.swap.sell))
-        {
-            if !fees.contains_key(sell) {
-                let pool = component.balance_owner().or(component.address()).unwrap_or(Address::repeat_byte(0x5b));
-                let arrived =
-                    last.settle(|state| trial(last, state, decoder).shortfall(*sell, pool, *amount))?.ok().flatten();
-                fees.insert(
-                    *sell,
-                    arrived.map(|arrived| {
-                        format!("{sell:#x} takes a fee on transfer: of {amount} sent, {arrived} arrive")
-                    }),
-                );
-            }
-        }
-        report.notes.extend(fees.values().flatten().cloned());
         for quote in list {
             self.go_on()?;
             let (executed, trace) = last.settle(|state| {
@@ -59,11 +36,10 @@ impl Run {
                 ),
                 Err(cause) => cause,
             };
-            let fees: String = [quote.swap.sell, quote.swap.buy]
-                .iter()
-                .filter_map(|token| Some(format!("; {}", fees.get(token)?.as_ref()?)))
-                .collect();
-            report.problems.push(format!("{subject}: {problem}{fees}"));
+            let traded =
+                report.tokens.iter().filter(|token| [quote.swap.sell, quote.swap.buy].contains(&token.address));
+            let oddities: String = traded.filter_map(|token| Some(format!("; {}", token.oddity.as_ref()?))).collect();
+            report.problems.push(format!("{subject}: {problem}{oddities}"));
         }
         Ok(())
     }

@@ -111,11 +111,14 @@ impl Run {
     ) -> Result<(), Fault> {
         let (options, (first, last)) = (&self.options, replayer.blocks.clone().into_inner());
         let (mut stored, saved) = self.resume(name, replayer)?.unzip();
-        indexer.begin(self.test.start_block, &saved.unwrap_or_default());
+        let saved = saved.unwrap_or_default();
+        indexer.begin(self.test.start_block, &saved);
+        let mut pending = Pending::after(&saved);
+        drop(saved);
         report.resumed_after = stored.map(|checkpoint| checkpoint.number);
         let next = report.resumed_after.map_or(first, |number| number.saturating_add(1));
         let mut blocks = replayer.stream_of(stream::iter(next..=last), Arc::new(blocks::Tracer));
-        let (mut pending, mut previous, mut committed_at) = (Pending::default(), stored, Instant::now());
+        let (mut previous, mut committed_at) = (stored, Instant::now());
         while let Some(result) = Handle::current().block_on(blocks.next()) {
             let (header, block) =
                 self.go_on().and(blocks::build(result, !self.test.logs_only).map_err(Fault::incomplete))?;
@@ -133,11 +136,11 @@ impl Run {
                     }
                 })?;
             pending
-                .add(changes, &self.file.type_names)
+                .add(&block, changes, &self.file.type_names)
                 .map_err(|cause| Fault::failed(format!("the output of block {number}: {cause}")))?;
             if number == last || committed_at.elapsed() >= COMMIT_EVERY {
-                pending.0.extend(indexer.take_memory());
-                wait(options.store.commit(name, stored.replace(here), here, mem::take(&mut pending.0)))?;
+                pending.changes.extend(indexer.take_memory());
+                wait(options.store.commit(name, stored.replace(here), here, mem::take(&mut pending.changes)))?;
                 committed_at = Instant::now();
             }
             (options.on_progress)(number - first + 1, (last - first).saturating_add(1));

@@ -5,15 +5,18 @@ mod compare;
 mod execute;
 mod index;
 mod quotes;
+mod tokens;
 mod trial;
 
 use std::{fmt, panic::resume_unwind, path::PathBuf, sync::Arc};
 
+use chaintape_core::text::printable;
 use chaintape_evm::Hardfork;
 use chaintape_history::History;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
+use self::quotes::Quotes;
 use crate::{
     Component, ComponentStore, Indexer, Models, Outcome, Report, Skip, Stage, Test, TestFile, chain::Chain,
     report::Fault,
@@ -29,6 +32,8 @@ pub struct Options {
     /// Whether a full test goes on from what the store has, and leaves its index there. A recording must not, or it
     /// would lack the earlier blocks.
     pub resumes: bool,
+    /// The last stage to run. Index and compare always do.
+    pub last_stage: Stage,
     /// The systems that need no adapter.
     pub models: Models,
     /// Where the adapter's artifact is, if not in a usual place.
@@ -54,6 +59,7 @@ impl Options {
             history,
             store,
             resumes,
+            last_stage: Stage::Execute,
             models,
             artifacts,
             hardfork,
@@ -86,14 +92,13 @@ pub async fn run(file: &TestFile, test: &Test, mut indexer: Box<dyn Indexer>, op
     let _stops_the_thread_if_dropped = run.cancel.clone().drop_guard();
     let work = move || {
         let mut report = Report { name: run.test.name.clone(), ..Report::default() };
-        let fault = run.stages(&mut *indexer, &mut report).err();
-        // A failure outranks what could not be completed after it.
-        report.outcome = if report.problems.is_empty() {
-            fault.as_ref().map_or(Outcome::Passed, |fault| fault.0)
-        } else {
-            Outcome::Failed
+        let (outcome, cause) = match run.stages(&mut *indexer, &mut report) {
+            Ok(outcome) => (outcome, None),
+            Err(Fault(outcome, cause)) => (outcome, Some(cause)),
         };
-        report.problems.extend(fault.map(|fault| fault.1));
+        // A failure outranks what could not be completed after it.
+        report.outcome = if report.problems.is_empty() { outcome } else { Outcome::Failed };
+        report.problems.extend(cause);
         report
     };
     match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
@@ -117,14 +122,26 @@ impl Run {
         if self.cancel.is_cancelled() { Err(Fault::incomplete("it was stopped")) } else { Ok(()) }
     }
 
-    fn stages(&self, indexer: &mut dyn Indexer, report: &mut Report) -> Result<(), Fault> {
-        // Now, and not after hours of indexing.
-        self.adapter_artifact()?;
+    fn stages(&self, indexer: &mut dyn Indexer, report: &mut Report) -> Result<Outcome, Fault> {
+        let artifact = if self.options.last_stage >= Stage::Quote { self.adapter_artifact() } else { Ok(None) };
+        if let Err(Fault(_, cause)) = &artifact {
+            // Now, and not only after hours of indexing.
+            tracing::warn!("the quote stage cannot run: {}", printable(cause));
+        }
         let history = &self.options.history;
         let chain_id = wait(history.chain_id())?;
         let (first, header, indexed) = self.index(chain_id, indexer, report)?;
         let chain_after = |block| Chain::new(history.clone(), chain_id, block, &header);
-        let (last, components) = (chain_after(header.id())?, indexed.components());
+        let (last, mut components) = (chain_after(header.id())?, indexed.components(header.timestamp));
+        if self.options.models.0.get(&self.file.system).is_some_and(|model| model.needs_decimals())
+            && matches!(artifact, Ok(None))
+        {
+            for component in components.iter_mut().filter(|component| self.is_wanted(component)) {
+                for &token in &component.tokens {
+                    component.decimals.extend(last.decimals(token)?.map(|decimals| (token, decimals)));
+                }
+            }
+        }
         (report.stage, report.components) = (Stage::Compare, components.len());
         if !self.test.is_full {
             compare::compare(&self.test.expected, &components, report);
@@ -136,33 +153,53 @@ impl Run {
             }
             None => balances::check(&chosen, &components, &indexed, &chain_after(first.parent())?, &last, report)?,
         }
+        let mut outcome = Outcome::Passed;
+        let mut quotes = Quotes::default();
+        match artifact {
+            _ if !report.problems.is_empty() || self.options.last_stage < Stage::Quote => {}
+            Ok(artifact) => {
+                report.stage = Stage::Quote;
+                quotes = self.quote_all(&chosen, artifact, &indexed, &chain_after(first.id())?, &last, report)?;
+            }
+            Err(Fault(own, cause)) => {
+                outcome = own;
+                report.cannot_run(Stage::Quote, cause);
+            }
+        }
         if report.problems.is_empty() {
-            report.stage = Stage::Quote;
-            let quotes = self.quote_all(&chosen, &indexed, &chain_after(first.id())?, &last, report)?;
-            if report.problems.is_empty() {
+            self.analyse_tokens(&chosen, &quotes, &last, report)?;
+            if self.options.last_stage == Stage::Execute && report.stage == Stage::Quote {
                 report.stage = Stage::Execute;
                 self.execute_all(&quotes, &last, report)?;
             }
         }
+        for stage in [Stage::Quote, Stage::Execute].into_iter().filter(|stage| *stage > self.options.last_stage) {
+            report.skips.push(Skip { what: "stages", component: None, reason: format!("{stage} was not asked for") });
+        }
         // What was found of blocks that are no longer the chain's says nothing.
         wait(history.confirm(header.id())).inspect_err(|_| report.problems.clear())?;
-        if report.compared + report.balances + report.swaps.len() == 0 && report.problems.is_empty() {
+        if report.compared + report.balances + report.swaps.len() == 0
+            && report.problems.is_empty()
+            && report.not_run.is_empty()
+        {
             return Err(Fault(
                 Outcome::NothingChecked,
                 "nothing was checked: everything is skipped or excluded".into(),
             ));
         }
-        Ok(())
+        Ok(if report.not_run.is_empty() { outcome } else { outcome.max(Outcome::NothingChecked) })
+    }
+
+    fn is_wanted(&self, component: &Component) -> bool {
+        let Test { expected, is_full, .. } = &self.test;
+        *is_full || expected.is_empty() || expected.iter().any(|expected| expected.id == component.id)
     }
 
     /// The components to try.
     fn choose<'a>(&self, components: &'a [Component], report: &mut Report) -> Result<Vec<&'a Component>, Fault> {
-        let Test { expected, excluded, is_full, .. } = &self.test;
-        let is_wanted = |component: &&Component| {
-            *is_full || expected.is_empty() || expected.iter().any(|expected| expected.id == component.id)
-        };
+        let wanted = components.iter().filter(|component| self.is_wanted(component));
         let (left_out, chosen): (Vec<_>, Vec<_>) =
-            components.iter().filter(is_wanted).partition(|component| excluded.contains(&component.id));
+            wanted.partition(|component| self.test.excluded.contains(&component.id));
         let skip = |component: &Component| Skip {
             what: "excluded_components",
             component: Some(component.id.clone()),

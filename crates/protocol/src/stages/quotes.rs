@@ -6,10 +6,10 @@ use chaintape_core::text::suggest;
 
 use super::{Run, trial::try_swap};
 use crate::{
-    Component, ExpectedComponent, Model, Report, Route, Skip, Swap, SwapResult, Test,
+    Component, ExpectedComponent, Model, Outcome, Report, Route, Skip, Stage, Swap, SwapResult, Test,
     chain::Chain,
     indexed::Indexed,
-    quote::{Adapter, OffChain, Simulation},
+    quote::{Adapter, OffChain, Simulation, Vault},
     report::Fault,
 };
 
@@ -38,6 +38,7 @@ pub(super) struct Quote<'a> {
 enum Quoter<'a> {
     Native(&'a dyn Model),
     Adapter(Box<Simulation<'a>>),
+    Vault(Vault<'a>),
 }
 
 impl Quoter<'_> {
@@ -45,6 +46,7 @@ impl Quoter<'_> {
         match self {
             Self::Native(model) => model.limit(component, sell, buy).map_err(Fault::failed),
             Self::Adapter(simulation) => simulation.limit(sell, buy),
+            Self::Vault(vault) => vault.limit(sell),
         }
     }
 
@@ -60,6 +62,7 @@ impl Quoter<'_> {
             Self::Adapter(simulation) => {
                 return Ok(simulation.limit_on_chain(sell, buy)?.is_some_and(|limit| limit < DUST));
             }
+            Self::Vault(vault) => return vault.is_empty_on_chain(),
             Self::Native(model) => model,
         };
         if component.address().map_or(Ok(false), |pool| last.code(pool).map(|code| code.is_empty()))? {
@@ -86,6 +89,7 @@ impl Quoter<'_> {
                 .and_then(|bought| Ok((bought, model.route(component, swap)?)))
                 .map_err(Fault::failed),
             Self::Adapter(simulation) => Ok((simulation.quote(swap, limit)?, simulation.route(swap))),
+            Self::Vault(vault) => vault.quote(swap),
         }
     }
 }
@@ -112,20 +116,21 @@ impl Run {
         reason.is_some()
     }
 
-    /// The adapter's artifact with its arguments, if the test is going to need one.
+    /// The adapter's artifact with its arguments, if the test is going to need one. The error says why the quote stage
+    /// cannot run.
     pub(super) fn adapter_artifact(&self) -> Result<Option<Artifact>, Fault> {
-        let Test { expected, is_full, .. } = &self.test;
+        let (Test { expected, is_full, .. }, file, system) = (&self.test, &self.file, &self.file.system);
         let skips_all =
             !is_full && !expected.is_empty() && expected.iter().all(|expected| expected.skip_simulation.is_some());
-        if skips_all || self.options.models.0.contains_key(&self.file.system) {
+        if skips_all || !file.needs_adapter(&self.options.models) {
             return Ok(None);
         }
-        let (file, system) = (&self.file, &self.file.system);
         let unknown = || {
-            Fault::invalid(format!(
-                "`{system}` has no `adapter_contract`, and no native model{}",
-                suggest(system, self.options.models.0.keys())
-            ))
+            let similar = suggest(system, self.options.models.0.keys());
+            Fault(
+                Outcome::NothingChecked,
+                format!("`{system}` has no `adapter_contract`, and no native model{similar}"),
+            )
         };
         let (name, arguments) = file.adapter.as_ref().ok_or_else(unknown)?;
         let absent = || {
@@ -144,6 +149,7 @@ impl Run {
     pub(super) fn quote_all<'a>(
         &self,
         chosen: &[&'a Component],
+        artifact: Option<Artifact>,
         indexed: &Indexed,
         first: &Chain,
         last: &Chain,
@@ -154,32 +160,37 @@ impl Run {
             !self.skips(component, "skip_simulation", |expected| expected.skip_simulation.as_ref(), report)
         });
         let model = self.options.models.0.get(&self.file.system);
-        let by_adapter = |artifact| {
-            let adapter = Adapter::build(&artifact, &self.file.system, last)?;
-            Ok::<_, Fault>((adapter, OffChain::new(indexed, first, last, &self.test.initialized_accounts)?))
-        };
-        let by_adapter = self.adapter_artifact()?.map(by_adapter).transpose()?;
-        for &listed in self.test.initialized_accounts.iter().filter(|_| by_adapter.is_some()) {
+        let adapter = artifact.map(|artifact| Adapter::build(&artifact, &self.file.system, last)).transpose()?;
+        let runs_contracts = adapter.is_some() || (model.is_none() && !chosen.is_empty());
+        let off_chain =
+            runs_contracts.then(|| OffChain::new(indexed, first, last, &self.test.initialized_accounts)).transpose()?;
+        for &listed in self.test.initialized_accounts.iter().filter(|_| runs_contracts) {
             if indexed.code(listed).is_none() && first.code(listed)?.is_empty() && !last.code(listed)?.is_empty() {
                 report.notes.push(format!("the initialized account {listed:#x} does not exist yet at the first block"));
             }
         }
         let mut quotes = Quotes {
-            decoder: by_adapter.as_ref().map(|(adapter, _)| adapter.decoder.clone()).unwrap_or_default(),
+            decoder: adapter.as_ref().map(|adapter| adapter.decoder.clone()).unwrap_or_default(),
             list: Vec::new(),
         };
         for component in chosen {
             self.go_on()?;
-            let quoter = match (&by_adapter, model) {
+            let quoter = match (&adapter, model, &off_chain) {
                 _ if component.tokens.len() > MOST_TOKENS || component.pairs().next().is_none() => {
                     Err(Fault::failed(format!("it must have 2 to {MOST_TOKENS} different tokens")))
                 }
-                (Some((adapter, off_chain)), _) => {
+                (Some(adapter), _, Some(off_chain)) => {
                     adapter.simulate(component, off_chain).map(|simulation| Quoter::Adapter(Box::new(simulation)))
                 }
-                (None, model) => {
-                    model.map(|model| Quoter::Native(&**model)).ok_or_else(|| Fault::invalid("there is no model"))
-                }
+                (_, Some(model), _) => match model.unsupported(component) {
+                    Some(reason) => {
+                        report.cannot_run(Stage::Quote, format!("{}: {reason}", component.id));
+                        continue;
+                    }
+                    None => Ok(Quoter::Native(&**model)),
+                },
+                (_, None, Some(off_chain)) => Vault::new(component, off_chain).map(Quoter::Vault),
+                (_, None, None) => Err(Fault::invalid("there is no model")),
             };
             let Some(quoter) = report.note(&component.id, quoter)? else { continue };
             let own = component

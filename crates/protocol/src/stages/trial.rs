@@ -26,6 +26,8 @@ pub(super) struct Trial<'a> {
     changes: Overlay,
     /// The calls of the last transaction.
     pub(super) trace: Vec<String>,
+    /// The gas that it has used.
+    gas: u64,
 }
 
 impl Trial<'_> {
@@ -34,6 +36,7 @@ impl Trial<'_> {
             .run(self.rules, &self.changes.over(self.state), false)
             .map_err(|error| error.to_string())?;
         self.changes.commit(&run.changes, self.rules.spec());
+        self.gas = run.result.tx_gas_used();
         self.trace = trace_lines(&run.calls, self.decoder, false);
         run.failure(|data| self.decoder.revert(data))
             .map_or(Ok(()), |reason| Err(format!("it reverted on chain: {reason}")))
@@ -73,21 +76,32 @@ impl Trial<'_> {
         if funds(self)? < had { Ok(bought) } else { Err("the swap took none of the tokens that it sells".into()) }
     }
 
-    /// What arrives of a transfer to the pool, or else of one back, if that is less than was sent.
-    pub(super) fn shortfall(&mut self, token: Address, pool: Address, amount: U256) -> Result<Option<U256>, String> {
-        self.give(token, amount)?;
-        for (from, to) in [(TRADER, pool), (pool, TRADER)] {
-            let arrived = self.gain(token, &[to], (from, token, transferCall { to, amount }.abi_encode()))?;
-            if arrived < amount {
-                return Ok(Some(arrived));
+    /// What arrives of a transfer to the pool and of one back, and the gas of each. `None` if nobody has any to send.
+    pub(super) fn transfers(
+        &mut self,
+        token: Address,
+        pool: Address,
+        amount: U256,
+    ) -> Result<Option<Vec<(U256, u64)>>, String> {
+        let held = |trial: &Self, holder| balance(trial.rules, &trial.changes.over(trial.state), token, holder);
+        let mut parties = [(TRADER, pool), (pool, TRADER)];
+        // No balance of a rebasing token can be made up, so the pool sends first.
+        if self.give(token, amount).is_err() {
+            parties.reverse();
+        }
+        let mut transfers = Vec::new();
+        for (from, to) in parties {
+            if held(self, from)? >= amount {
+                let arrived = self.gain(token, &[to], (from, token, transferCall { to, amount }.abi_encode()))?;
+                transfers.push((arrived, self.gas));
             }
         }
-        Ok(None)
+        Ok(Some(transfers).filter(|transfers| !transfers.is_empty()))
     }
 }
 
 pub(super) fn trial<'a>(last: &'a Chain, state: &'a dyn State, decoder: &'a Decoder) -> Trial<'a> {
-    Trial { rules: &last.rules, state, decoder, changes: Overlay::default(), trace: Vec::new() }
+    Trial { rules: &last.rules, state, decoder, changes: Overlay::default(), trace: Vec::new(), gas: 0 }
 }
 
 /// What a swap buys on chain, if it goes through.

@@ -6,10 +6,27 @@ use chaintape_core::text::{choose, suggest};
 use chaintape_document::{Diagnostic, Node};
 
 use super::{read_bounded, store::POLICIES};
-use crate::pb::substreams::{Binary, Input, KindStore, Module, Modules, Named, StoreInput};
+use crate::pb::substreams::{Binary, BlockFilter, Input, KindStore, Module, Modules, Named, StoreInput};
 
 fn named(node: &Node) -> Result<Named, Diagnostic> {
     Ok(Named { value: node.text()?.into() })
+}
+
+fn own_module(node: &Node) -> Result<Named, Diagnostic> {
+    if node.text()?.contains(':') {
+        return Err(node.error("imported modules are not resolved here; run `substreams pack`, and name the .spkg"));
+    }
+    named(node)
+}
+
+fn block_filter(node: &Node) -> Result<BlockFilter, Diagnostic> {
+    let query = node.need("query")?.only(&["string", "params"])?;
+    let is_from_params = query.get("params").map_or(Ok(false), Node::truth)?;
+    Ok(BlockFilter {
+        module: own_module(node.need("module")?)?.value,
+        query_string: if is_from_params { String::new() } else { query.need("string")?.text()?.into() },
+        query_from_params: is_from_params.then(Named::default),
+    })
 }
 
 /// The entry of `networks` that is asked for, or that the manifest names, or its only one.
@@ -35,24 +52,15 @@ pub(super) fn read(path: &Path, network: Option<&str>) -> Result<Modules, Diagno
         let parameters =
             setting("params").or(root.get("params").and_then(|all| all.get(name))).map(named).transpose()?;
         let input = |input: &Node| {
-            if let Some(other) = ["map", "store"]
-                .iter()
-                .find_map(|key| input.get(key))
-                .filter(|other| other.text().is_ok_and(|name| name.contains(':')))
-            {
-                return Err(
-                    other.error("imported modules are not resolved here; run `substreams pack`, and name the .spkg")
-                );
-            }
             let mode = input.get("mode").map_or(Ok(1), |mode| {
                 choose("mode", mode.text()?, &[("get", 1), ("deltas", 2)]).map_err(|cause| mode.error(cause))
             })?;
             Ok(Input {
                 source: input.get("source").map(named).transpose()?,
-                map: input.get("map").map(named).transpose()?,
+                map: input.get("map").map(own_module).transpose()?,
                 store: input
                     .get("store")
-                    .map(named)
+                    .map(own_module)
                     .transpose()?
                     .map(|store| StoreInput { module_name: store.value, mode }),
                 params: input.get("params").map(|_| parameters.clone().unwrap_or_default()),
@@ -60,11 +68,8 @@ pub(super) fn read(path: &Path, network: Option<&str>) -> Result<Modules, Diagno
         };
         let policy =
             |policy: &Node| choose("updatePolicy", policy.text()?, &POLICIES).map_err(|cause| policy.error(cause));
-        let is_store = node
-            .get("kind")
-            .map(Node::text)
-            .transpose()?
-            .map_or(node.get("updatePolicy").is_some(), |kind| kind == "store");
+        let kind = node.get("kind").map(Node::text).transpose()?;
+        let is_store = kind.map_or(node.get("updatePolicy").is_some(), |kind| kind == "store");
         let binary = node.get("binary").map_or(Ok("default"), Node::text)?;
         let binary_index = declared
             .iter()
@@ -80,7 +85,8 @@ pub(super) fn read(path: &Path, network: Option<&str>) -> Result<Modules, Diagno
             binary_entrypoint: name.into(),
             inputs: node.items_of("inputs").iter().map(input).collect::<Result<_, _>>()?,
             initial_block: setting("initialBlock").or(node.get("initialBlock")).map_or(Ok(0), Node::number)?,
-            block_filter: node.get("blockFilter").map(|_| Named::default()),
+            block_filter: node.get("blockFilter").map(block_filter).transpose()?,
+            kind_block_index: (kind == Some("blockIndex")).then(Named::default),
         })
     };
     let binary = |(_, node): &(Node, Node)| {

@@ -1,5 +1,6 @@
 //! A Substreams package as an [`Indexer`]: its modules run in order on each block, each in a fresh instance.
 
+mod filter;
 mod host;
 mod manifest;
 mod store;
@@ -12,6 +13,7 @@ use chaintape_document::Diagnostic;
 use prost::Message;
 
 use self::{
+    filter::Query,
     host::{Argument, Binary, Host},
     store::Store,
 };
@@ -19,7 +21,7 @@ use crate::{
     EthCall, IndexChanges, IndexError, IndexKey, IndexValues, Indexer,
     pb::{
         ethereum::Block,
-        substreams::{Clock, Input, Module, Modules, Package, StoreDeltas},
+        substreams::{Clock, Input, Keys, Module, Modules, Package, StoreDeltas, Timestamp},
         tycho::BlockChanges,
     },
 };
@@ -46,6 +48,8 @@ pub struct Substreams {
 struct Node {
     module: Module,
     inputs: Vec<Source>,
+    /// The place of a block index, and what its keys must match for the module to run.
+    filter: Option<(usize, Query)>,
 }
 
 /// A number is a module's place.
@@ -75,8 +79,6 @@ fn order(name: &str, all: &[Module], ordered: &mut Vec<Node>, open: &mut Vec<Str
     let module = all.iter().find(|module| module.name == name).ok_or_else(unknown)?;
     if open.iter().any(|outer| outer == name) || all.len() > MOST_MODULES {
         return Err(format!("`{name}` is among its own inputs, or there are more than {MOST_MODULES} modules"));
-    } else if module.block_filter.is_some() {
-        return Err(format!("`{name}` has a blockFilter, which is not supported"));
     }
     open.push(name.into());
     let mut of_kind = |name: &str, is_store: bool| {
@@ -101,8 +103,20 @@ fn order(name: &str, all: &[Module], ordered: &mut Vec<Node>, open: &mut Vec<Str
         _ => Err(format!("`{name}` has an input that is not supported; a source is {BLOCK} or {CLOCK}")),
     });
     let inputs = inputs.collect::<Result<_, _>>()?;
+    let mut filter = None;
+    if let Some(own) = &module.block_filter {
+        let about = |cause: String| format!("the blockFilter of `{name}`: {cause}");
+        let place = order(&own.module, all, ordered, open)?;
+        if ordered[place].module.kind_block_index.is_none() {
+            return Err(about(format!("`{}` is not of the kind blockIndex", own.module)));
+        }
+        let parameters =
+            own.query_from_params.as_ref().and(module.inputs.iter().find_map(|input| input.params.as_ref()));
+        let text = parameters.map_or(&own.query_string, |parameters| &parameters.value);
+        filter = Some((place, Query::parse(text).map_err(about)?));
+    }
     open.pop();
-    ordered.push(Node { module: module.clone(), inputs });
+    ordered.push(Node { module: module.clone(), inputs, filter });
     Ok(ordered.len() - 1)
 }
 
@@ -170,7 +184,15 @@ impl Substreams {
         outputs: &[Option<Vec<u8>>],
         eth_call: &EthCall,
     ) -> Result<Option<Vec<u8>>, IndexError> {
-        let (Node { module, inputs }, mut readable) = (&self.modules[place], Vec::new());
+        let (Node { module, inputs, filter }, mut readable) = (&self.modules[place], Vec::new());
+        if let Some((index, query)) = filter {
+            let keys = Keys::decode(outputs[*index].as_deref().unwrap_or_default());
+            let keys =
+                keys.map_err(|cause| IndexError::Failed(format!("has an index that gives no keys ({cause})")))?;
+            if !query.matches(&keys.keys.into_iter().collect()) {
+                return Ok(None);
+            }
+        }
         let data = |input: &Source| {
             if let Source::Map(from) | Source::Deltas(from) = input { Some(outputs[*from].as_deref()) } else { None }
         };
@@ -227,7 +249,7 @@ impl Indexer for Substreams {
         let clock = Clock {
             id: hex::encode(&block.hash),
             number: block.number,
-            timestamp: block.header.as_ref().and_then(|header| header.timestamp.clone()),
+            timestamp: block.header.as_ref().and_then(|header| Some(Timestamp { seconds: header.timestamp?.seconds })),
         };
         let (encoded, clock, mut outputs) = (block.encode_to_vec(), clock.encode_to_vec(), Vec::new());
         self.stores.iter_mut().for_each(Store::begin_block);

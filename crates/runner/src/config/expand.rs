@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use alloy_primitives::keccak256;
 use chaintape_document::{Diagnostic, Source};
-use chaintape_protocol::TestFile;
+use chaintape_protocol::{Stage, TestFile};
 use chaintape_scenario::{Library, case_names};
 
 use super::schema::{Entry, Variant};
@@ -17,13 +17,20 @@ use crate::{
 pub(super) fn scenarios(file: &ConfigFile, root: &Path, entry: &mut Entry) -> Result<Option<Vec<Variant>>, Diagnostic> {
     let Some(pattern) = entry.scenario.take() else { return Ok(None) };
     let (bindings, mut variants) = (entry.bindings.take().map(|path| root.join(path)), Vec::<Variant>::new());
+    let overrides = entry.overrides.take().unwrap_or_default();
     let paths = file.glob(root, &pattern)?.into_iter();
     for path in paths.filter(|path| !Library::is_bindings(path) && Some(path) != bindings.as_ref()) {
         let digest = keccak256(&Source::read(&path)?.text);
         for (case, name) in case_names(&path)?.into_iter().enumerate() {
             variants.push((
                 format!(": {name}"),
-                Arc::new(ScenarioTest { file: path.clone(), bindings: bindings.clone(), digest, case }),
+                Arc::new(ScenarioTest {
+                    file: path.clone(),
+                    bindings: bindings.clone(),
+                    overrides: overrides.clone(),
+                    digest,
+                    case,
+                }),
             ));
         }
     }
@@ -34,10 +41,11 @@ pub(super) fn scenarios(file: &ConfigFile, root: &Path, entry: &mut Entry) -> Re
 pub(super) fn protocols(file: &ConfigFile, root: &Path, entry: &mut Entry) -> Result<Option<Vec<Variant>>, Diagnostic> {
     let Some(pattern) = entry.protocol.take() else { return Ok(None) };
     let (artifacts, mut variants) = (entry.artifacts.take().map(|path| root.join(path)), Vec::<Variant>::new());
+    let last_stage = entry.stages.take().and_then(|stages| stages.into_iter().max()).unwrap_or(Stage::Execute);
     for path in file.glob(root, &pattern)? {
         let own = Arc::new(TestFile::load(&TestFile::locate(&path, None).unwrap_or(path))?);
         for test in &own.tests {
-            let kind = ProtocolTest { file: own.clone(), test: test.clone(), artifacts: artifacts.clone() };
+            let kind = ProtocolTest { file: own.clone(), test: test.clone(), artifacts: artifacts.clone(), last_stage };
             variants.push((format!(": {} {}", own.system, test.name), Arc::new(kind)));
         }
     }

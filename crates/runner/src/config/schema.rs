@@ -75,8 +75,11 @@ pub(super) struct Entry {
     pub(super) backtest: Option<BacktestSettings>,
     pub(super) scenario: Option<Spanned<String>>,
     pub(super) bindings: Option<PathBuf>,
+    #[serde(rename = "override")]
+    pub(super) overrides: Option<Vec<String>>,
     pub(super) protocol: Option<Spanned<String>>,
     pub(super) artifacts: Option<PathBuf>,
+    pub(super) stages: Option<Vec<chaintape_protocol::Stage>>,
 }
 
 #[derive(Deserialize)]
@@ -134,6 +137,8 @@ impl Entry {
         match (kinds.pop().filter(|_| kinds.is_empty()), for_commands.into_iter().find(|(_, is_given)| *is_given)) {
             (None, _) => Err("a test needs exactly one of `command`, `backtest`, `scenario` and `protocol`".into()),
             _ if self.bindings.is_some() => Err("`bindings` is for a test with a `scenario`".into()),
+            _ if self.overrides.is_some() => Err("`override` is for a `scenario`, or goes under `backtest`".into()),
+            _ if self.stages.is_some() => Err("`stages` is for a test with a `protocol`".into()),
             _ if self.artifacts.is_some() => Err("`artifacts` is for a `protocol`, or goes under `backtest`".into()),
             (_, Some((key, _))) => Err(format!("`{key}` is for a test with a `command`")),
             (Some((chain, _)), _) if self.chain.is_some() && self.chain != chain => {

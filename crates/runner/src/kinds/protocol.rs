@@ -3,7 +3,7 @@
 use std::{fmt::Write, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
-use chaintape_protocol::{Options, SwapResult, Test, TestFile, run};
+use chaintape_protocol::{Options, Stage, SwapResult, Test, TestFile, run};
 use chaintape_store::Store;
 
 use crate::{Pass, StoredComponents, TestContext, TestError, TestKind};
@@ -13,6 +13,7 @@ pub(crate) struct ProtocolTest {
     pub(crate) file: Arc<TestFile>,
     pub(crate) test: Test,
     pub(crate) artifacts: Option<PathBuf>,
+    pub(crate) last_stage: Stage,
 }
 
 #[async_trait]
@@ -28,6 +29,7 @@ impl TestKind for ProtocolTest {
             Store::open(&context.temp_dir().join("index.db").to_string_lossy()).await.map_err(TestError::incomplete)?;
         let options = Options {
             artifacts: self.artifacts.clone(),
+            last_stage: self.last_stage,
             ..Options::new(context.environment().await?.history(), Arc::new(StoredComponents(store)))
         };
         let report = run(&self.file, &self.test, Box::new(indexer), &options).await;

@@ -12,6 +12,7 @@ use crate::{Pass, TestContext, TestError, TestKind};
 pub(crate) struct ScenarioTest {
     pub(crate) file: PathBuf,
     pub(crate) bindings: Option<PathBuf>,
+    pub(crate) overrides: Vec<String>,
     /// Of the file's text, which is part of its definition.
     #[expect(dead_code, reason = "it is read through `Debug`")]
     pub(crate) digest: B256,
@@ -28,7 +29,10 @@ impl TestKind for ScenarioTest {
     async fn run(&self, context: &TestContext) -> Result<Pass, TestError> {
         // Places are shown from the root, as the configuration's are.
         let short = |text: String| text.replace(&format!("{}/", context.root().display()), "");
-        let scenarios = Library::default().with_bindings(self.bindings.clone()).load(&self.file);
+        let library = Library::default().with_bindings(self.bindings.clone());
+        let library =
+            self.overrides.iter().try_fold(library, |library, text| library.with_override(text, context.root()));
+        let scenarios = library.and_then(|mut library| library.load(&self.file));
         let scenarios = scenarios.map_err(|error| TestError::Input(short(error.to_string())))?;
         let changed = || TestError::input("the file has changed during the run");
         let scenario = scenarios.get(self.case..=self.case).ok_or_else(changed)?;

@@ -88,6 +88,7 @@ pub async fn run(
         is_resumed: options.resume,
         allows_unexercised: options.allow_unexercised,
         allows_empty: options.allow_empty,
+        fails_on_flaky: options.fail_on_flaky,
         unowned_snapshots: unowned.iter().map(|path| suite.relative(path).display().to_string()).collect(),
         tests: Vec::new(),
     };

@@ -131,6 +131,9 @@ pub struct RunReport {
     /// Whether it may have selected no test.
     #[serde(default)]
     pub allows_empty: bool,
+    /// Whether a flaky test fails the run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fails_on_flaky: bool,
     /// The snapshots that no test owns, if that fails the run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unowned_snapshots: Vec<String>,
@@ -141,7 +144,7 @@ pub struct RunReport {
 impl RunReport {
     /// What the run comes to. One in which no test passed, or some test checked nothing, is no pass.
     pub fn conclusion(&self) -> Conclusion {
-        if self.count(Outcome::Failed) > 0 || !self.unowned_snapshots.is_empty() {
+        if self.count(Outcome::Failed) > 0 || self.objection().is_some() {
             Conclusion::Failed
         } else if self.count(Outcome::Error) > 0 || self.interruption.is_some() {
             Conclusion::Incomplete
@@ -157,7 +160,13 @@ impl RunReport {
 
     /// Why the run fails whatever its tests did, if it does.
     pub fn objection(&self) -> Option<String> {
-        (!self.unowned_snapshots.is_empty()).then(|| format!("no test owns {}", self.unowned_snapshots.join(", ")))
+        let flaky = self.tests.iter().filter(|test| self.fails_on_flaky && test.outcome == Outcome::Flaky);
+        let unowned =
+            (!self.unowned_snapshots.is_empty()).then(|| format!("no test owns {}", self.unowned_snapshots.join(", ")));
+        flaky
+            .map(|test| format!("{} is flaky", test.name))
+            .chain(unowned)
+            .reduce(|first, next| format!("{first}; {next}"))
     }
 
     /// Scenarios share their assertions, so only the whole run shows one that none of them triggers.

@@ -122,12 +122,6 @@ fn used_by(config: &BacktestConfig) -> Vec<Address> {
     config.assertions.iter().map(|(adopter, _)| *adopter).chain(checked).chain(config.overrides.addresses()).collect()
 }
 
-/// `Name(1, 2)` as its name and its arguments.
-pub(super) fn split_arguments(text: &str) -> (&str, Option<&str>) {
-    let (name, arguments) = text.split_at(text.find('(').filter(|_| text.ends_with(')')).unwrap_or(text.len()));
-    (name.trim_end(), Some(arguments).filter(|text| !text.is_empty()))
-}
-
 impl BacktestSettings {
     /// Reads the files, relative to `folder`, and parses the expressions within `scope`. `None` if the standard checks are
     /// due, and no contract is `known` yet.
@@ -337,7 +331,7 @@ impl BacktestSettings {
     }
 
     fn assertion_from(&self, text: &str, folder: &Path, libraries: &[Library]) -> Result<AssertionConfig, Error> {
-        let (source, arguments) = split_arguments(text);
+        let (source, arguments) = chaintape_core::text::split_call(text);
         let (artifact, name) = if source.starts_with("0x") && !source.contains(['.', '/']) {
             (Artifact::parse(source)?, None)
         } else {

@@ -8,10 +8,7 @@ use chaintape_checks::{Invocation, Scope};
 use chaintape_contracts::{Interface, Layout, Library, locate_artifact, split_address};
 use chaintape_document::Diagnostic;
 
-use super::{
-    BacktestSettings,
-    load::{Error, split_arguments},
-};
+use super::{BacktestSettings, load::Error};
 
 /// Reads the code of each `ADDRESS=ARTIFACT`, relative to `folder`.
 pub fn load_patch(
@@ -24,7 +21,7 @@ pub fn load_patch(
     for text in texts {
         let (address, path) =
             split_address(text)?.ok_or_else(|| format!("an override is ADDRESS=ARTIFACT, not `{text}`"))?;
-        let (name, arguments) = split_arguments(path);
+        let (name, arguments) = chaintape_core::text::split_call(path);
         let path = locate_artifact(name, folder, artifacts)?;
         if overrides.insert(address, NewCode::load_linked(&path, arguments, libraries)?) {
             return Err(format!("{address:#x} is overridden twice").into());

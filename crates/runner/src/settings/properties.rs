@@ -7,11 +7,7 @@ use chaintape_checks::{Project, PropertiesConfig};
 use chaintape_contracts::{Artifact, Interface, Library, locate_artifact};
 use chaintape_core::parse_address;
 
-use super::{
-    BacktestSettings,
-    discovery::KnownContracts,
-    load::{Error, split_arguments},
-};
+use super::{BacktestSettings, discovery::KnownContracts, load::Error};
 
 impl BacktestSettings {
     /// The addresses that its suites are given. With no target, the contracts among them are the targets.
@@ -48,7 +44,7 @@ impl BacktestSettings {
         }
         let mut suites = Vec::<PropertiesConfig>::new();
         for text in &self.properties {
-            let (source, arguments) = split_arguments(text);
+            let (source, arguments) = chaintape_core::text::split_call(text);
             let path = locate_artifact(source, folder, self.artifacts.as_deref())?;
             let (artifact, interface) = (Artifact::load_linked(&path, libraries)?, Interface::load(&path)?);
             let name = format!("{}{}", interface.name.as_deref().unwrap_or(source), arguments.unwrap_or_default());

@@ -11,7 +11,7 @@ use num_bigint::BigInt;
 use super::{World, words::amount, world::Mark};
 use crate::{
     Mismatch, Stop,
-    model::{Comparison, Expectation, ExpectedEvent, ExpectedRevert, Operand, Step, Tolerance},
+    model::{Comparison, Expectation, ExpectedEvent, ExpectedRevert, Field, Operand, Step, Tolerance},
     stop::Cause,
 };
 
@@ -75,6 +75,23 @@ impl Expectation {
     }
 }
 
+impl Field {
+    /// `whole` names the event or the error that has these values.
+    fn check(&self, whole: &str, values: &[Value], moment: &Moment<'_>) -> Checked {
+        let all = Value::Items(values.into());
+        let actual = self
+            .path
+            .iter()
+            .try_fold(&all, |value, place| if let Value::Items(items) = value { items.get(*place) } else { None });
+        let subject = format!("`{}` of {whole}", self.name);
+        self.comparison.check(
+            &subject,
+            actual.ok_or_else(|| mismatch(format!("there is no {subject}"), &self.comparison.expected.node))?,
+            moment,
+        )
+    }
+}
+
 impl ExpectedEvent {
     /// Takes logs up to the first that fits.
     fn check<'a>(&self, logs: &mut impl Iterator<Item = &'a Log>, moment: &Moment<'_>) -> Result<(), Vec<Mismatch>> {
@@ -90,9 +107,7 @@ impl ExpectedEvent {
                 self.shapes.iter().filter_map(|shape| Some((shape, shape.event.decode_log_data(&log.data).ok()?)));
             let Some((shape, decoded)) = readings.next() else { continue };
             let values: Vec<Value> = decoded.indexed.iter().chain(&decoded.body).map(Value::from).collect();
-            let checks = shape.fields.iter().map(|(field, place, comparison)| {
-                comparison.check(&format!("`{field}` of {name}"), &values[*place], moment)
-            });
+            let checks = shape.fields.iter().map(|field| field.check(name, &values, moment));
             match checks.filter_map(|checked| Some(*checked.err()?)).collect::<Vec<_>>() {
                 wrong if wrong.is_empty() => return Ok(()),
                 wrong => nearest = nearest.filter(|nearest| nearest.len() <= wrong.len()).or(Some(wrong)),
@@ -177,23 +192,26 @@ impl World {
                 wanted == reason || data.as_ref().is_some_and(|data| wanted.eq_ignore_ascii_case(&data.to_string()))
             })
         });
+        let mut details = Vec::new();
         if let Some((_, Some(data))) = &actual {
-            for (error, arguments) in
-                expected.errors.iter().filter(|(error, _)| data.starts_with(&error.selector()[..]))
-            {
-                let given = error
-                    .decode_error(data)
-                    .ok()
-                    .map(|decoded| Value::Items(decoded.body.iter().map(Value::from).collect()));
-                is_right |= arguments
-                    .as_ref()
-                    .map_or(Ok(true), |arguments| self.value(arguments, frame).map(|value| Some(value) == given))?;
+            for (error, fields) in expected.errors.iter().filter(|(error, _)| data.starts_with(&error.selector()[..])) {
+                let values: Vec<_> =
+                    error.decode_error(data).iter().flat_map(|own| &own.body).map(Value::from).collect();
+                let wrong = self.look(None, frame, |moment| {
+                    Vec::from_iter(fields.iter().filter_map(|field| field.check(&error.name, &values, moment).err()))
+                })?;
+                is_right |= wrong.is_empty();
+                details = wrong
+                    .into_iter()
+                    .map(|own| [Some(own.message), own.difference].into_iter().flatten().collect::<Vec<_>>().join(": "))
+                    .collect();
             }
         }
         let message = if actual.is_some() { "it reverted for another reason" } else { "it should have reverted" };
         let wrong = Mismatch {
             expected: Some(wanted.map_or("a revert".into(), String::clone)),
             actual: Some(actual.map_or("it succeeded".into(), |(reason, _)| reason)),
+            details,
             ..*mismatch(message.into(), &expected.node)
         };
         if is_right { Ok(()) } else { Err(Stop(Cause::Mismatches(vec![wrong]))) }

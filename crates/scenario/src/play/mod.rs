@@ -112,6 +112,9 @@ impl World {
                 transcript += &self.transcribe(index + 1, step);
             }
         }
+        if self.was_stopped {
+            report.checks.retain(|runs| !Runs::any_unexercised(std::slice::from_ref(runs)));
+        }
         if let Some(ending) = &script.ending {
             self.sent.clear();
             let frame = [&frame[..], &[chaintape_checks::Value::Address(self.addresses[0])]].concat();

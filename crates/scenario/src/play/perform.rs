@@ -1,7 +1,7 @@
 //! Doing what a step says.
 
 use alloy_primitives::{Address, U256};
-use chaintape_checks::Value;
+use chaintape_checks::{NewCode, Value};
 use chaintape_evm::{LocalTransaction, Overlay, give_tokens};
 
 use super::{
@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Session, Stop,
-    model::{Action, Body, Clock, Deed, Gift, Operand, Payload, Payment, Step},
+    model::{Action, Body, Clock, Data, Deed, Gift, Operand, Payload, Payment, Step},
     stop::Cause,
 };
 
@@ -55,16 +55,11 @@ impl World {
             (None, None) => inherited.unwrap_or(self.addresses[0]),
         };
         frame.push(Value::Address(caller));
-        step.clock.iter().try_for_each(|(clock, amount)| self.move_clock(*clock, amount, frame))?;
-        step.gifts.iter().try_for_each(|gift| self.give(gift, frame))?;
-        let result = match (self.deed(&step.deed, caller, frame), &step.revert) {
-            (Ok(result), None) => result,
-            (Ok(_), Some(expected)) => self.compare_revert(expected, None, frame).map(|()| None)?,
-            (Err(Stop(Cause::Reverted(reason, data))), Some(expected)) => {
-                self.compare_revert(expected, Some((reason, data)), frame).map(|()| None)?
-            }
-            (Err(stop), _) => return Err(stop),
-        };
+        let mut result = self.round(step, caller, frame)?;
+        for _ in 1..step.rounds {
+            self.verify(&Step::new(step.node.clone(), None, Deed::Nothing), mark, frame, with_invariants)?;
+            result = self.round(step, caller, frame)?;
+        }
         frame.extend(result.clone());
         self.verify(step, mark, frame, with_invariants)?;
         let capture = |operand: &Operand| {
@@ -72,6 +67,34 @@ impl World {
                 .map_err(|cause| Stop::at(&operand.node, cause))
         };
         Ok((result, step.captures.iter().map(capture).collect::<Result<_, _>>()?))
+    }
+
+    fn round(&mut self, step: &Step, caller: Address, frame: &[Value]) -> Result<Option<Value>, Stop> {
+        step.clock.iter().try_for_each(|(clock, amount)| self.move_clock(*clock, amount, frame))?;
+        step.gifts.iter().try_for_each(|gift| self.give(gift, frame))?;
+        step.stores.iter().try_for_each(|(place, value)| self.store(place, value, frame))?;
+        match (self.deed(&step.deed, caller, frame), &step.revert) {
+            (Ok(result), None) => Ok(result),
+            (Ok(_), Some(expected)) if expected.is_optional => Ok(None),
+            (Ok(_), Some(expected)) => self.compare_revert(expected, None, frame).map(|()| None),
+            (Err(Stop(Cause::Reverted(reason, data))), Some(expected)) => {
+                self.was_stopped |= expected.is_optional;
+                self.compare_revert(expected, Some((reason, data)), frame).map(|()| None)
+            }
+            (Err(stop), _) => Err(stop),
+        }
+    }
+
+    fn store(&mut self, place: &Operand, value: &Operand, frame: &[Value]) -> Result<(), Stop> {
+        let value = self.value(value, frame)?;
+        let write = self.look(None, frame, |moment| place.expression.assign(moment, &value))?;
+        let (contract, slot, word) = write.map_err(|cause| Stop::at(&place.node, cause))?;
+        let changes = self.read(|state| {
+            let mut changes = Overlay::default();
+            changes.set_storage(state, contract, slot, word).map(|()| changes)
+        })??;
+        self.apply(&changes);
+        Ok(())
     }
 
     fn move_clock(&mut self, clock: Clock, operand: &Operand, frame: &[Value]) -> Result<(), Stop> {
@@ -110,6 +133,23 @@ impl World {
     fn deed(&mut self, deed: &Deed, caller: Address, frame: &[Value]) -> Result<Option<Value>, Stop> {
         match deed {
             Deed::Nothing => Ok(None),
+            Deed::Deploy(contracts) => {
+                for (name, interface, contract) in contracts {
+                    let address = self.place(contract, caller, frame)?;
+                    self.addresses.push(address);
+                    self.deployed.push(name.text().unwrap_or_default().into());
+                    self.new_abis.extend(interface.iter().map(|own| (address, own.abi.clone())));
+                }
+                Ok(None)
+            }
+            Deed::Upgrade(contracts) => {
+                for (target, interface, creation) in contracts {
+                    let code = NewCode::constructed(self.creation_code(creation, frame)?);
+                    let address = self.replace_code(target, &code, frame)?;
+                    self.new_abis.extend(interface.iter().map(|own| (address, own.abi.clone())));
+                }
+                Ok(None)
+            }
             Deed::Original => self.send_original().map(|_| None),
             Deed::Send(payload, payment) => self.call(payload, payment, caller, frame),
             Deed::Action(action, arguments) => self.act(action, arguments, caller, frame),
@@ -127,7 +167,11 @@ impl World {
         match payload {
             Payload::Raw(to, data) => {
                 let to = to.as_ref().map(|to| self.address(to, frame)).transpose()?;
-                self.send(&LocalTransaction { from, to, data: data.clone(), value, gas }).map(|_| None)
+                let data = match data {
+                    Data::Hex(bytes) => bytes.clone(),
+                    Data::Computed(operand) => self.value(operand, frame)?.bytes(),
+                };
+                self.send(&LocalTransaction { from, to, data, value, gas }).map(|_| None)
             }
             Payload::Call(node, invocation) => {
                 let (to, data) = self

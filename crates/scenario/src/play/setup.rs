@@ -4,14 +4,16 @@ use std::{rc::Rc, sync::Arc};
 
 use alloy_dyn_abi::DynSolValue;
 use alloy_primitives::{Address, Bytes};
-use chaintape_checks::{Adopted, Assertion, AssertionConfig, Check, Invariant, token_windows};
+use chaintape_checks::{
+    Adopted, Assertion, AssertionConfig, Check, Invariant, NewCode, UpgradeError, Value, token_windows,
+};
 use chaintape_document::Node;
-use chaintape_evm::{LOCAL_GAS, LocalTransaction};
+use chaintape_evm::{LOCAL_GAS, LocalTransaction, Overlay};
 
 use super::{Ground, World};
 use crate::{
     Stop,
-    model::{AssertionBinding, Bindings, Contract, Creation},
+    model::{AssertionBinding, Bindings, Contract, Creation, Operand},
     stop::Cause,
 };
 
@@ -22,8 +24,12 @@ impl World {
             world.give(gift, &[]).map_err(|stop| world.blame(stop, &gift.amount.node))?;
         }
         for (name, contract) in &bindings.contracts {
-            let address = world.place(contract).map_err(|stop| world.blame(stop, name))?;
+            let address = world.place(contract, world.addresses[0], &[]).map_err(|stop| world.blame(stop, name))?;
             world.addresses.push(address);
+            world.sent.clear();
+        }
+        for (target, code) in &bindings.overrides {
+            world.replace_code(target, code, &[]).map_err(|stop| world.blame(stop, &target.node))?;
         }
         for gift in &bindings.tokens {
             world.give(gift, &[]).map_err(|stop| world.blame(stop, &gift.amount.node))?;
@@ -42,7 +48,7 @@ impl World {
         for (binding, &adopter) in bindings.assertions.iter().zip(&adopters) {
             let load = || {
                 let (creation_code, abi) =
-                    (world.creation_code(&binding.creation)?, binding.creation.artifact.abi.clone());
+                    (world.creation_code(&binding.creation, &world.shared)?, binding.creation.artifact.abi.clone());
                 let config = AssertionConfig {
                     creation_code,
                     abi,
@@ -84,25 +90,26 @@ impl World {
         }
     }
 
-    fn creation_code(&self, creation: &Creation) -> Result<Bytes, Stop> {
+    pub(super) fn creation_code(&self, creation: &Creation, frame: &[Value]) -> Result<Bytes, Stop> {
         let arguments =
-            creation.arguments.iter().map(|(operand, kind)| Ok(self.value(operand, &self.shared)?.to_abi(kind)?));
+            creation.arguments.iter().map(|(operand, kind)| Ok(self.value(operand, frame)?.to_abi(kind)?));
         let arguments = DynSolValue::Tuple(arguments.collect::<Result<_, Stop>>()?);
         let mut code = creation.artifact.bytecode.to_vec();
         for (link, address) in &creation.libraries {
-            link.fill(&mut code, self.address(address, &self.shared)?);
+            link.fill(&mut code, self.address(address, frame)?);
         }
         Ok([code, arguments.abi_encode_params()].concat().into())
     }
 
-    fn place(&mut self, contract: &Contract) -> Result<Address, Stop> {
+    /// `deployer` is the sender, unless the contract names one.
+    pub(super) fn place(&mut self, contract: &Contract, deployer: Address, frame: &[Value]) -> Result<Address, Stop> {
         let address = match contract {
-            Contract::At(address) => self.address(address, &[])?,
+            Contract::At(address) => self.address(address, frame)?,
             Contract::Deployed { creation, from, value } => {
-                let from = from.as_ref().map_or(Ok(self.addresses[0]), |from| self.address(from, &[]))?;
-                let (data, value) = (self.creation_code(creation)?, self.amount(value.as_deref(), &[])?);
+                let from = from.as_ref().map_or(Ok(deployer), |from| self.address(from, frame))?;
+                let (data, value) = (self.creation_code(creation, frame)?, self.amount(value.as_deref(), frame)?);
                 self.send(&LocalTransaction { from, to: None, data, value, gas: LOCAL_GAS })?;
-                self.sent.pop().and_then(|sent| sent.1.result.created_address()).unwrap_or_default()
+                self.sent.last().and_then(|sent| sent.1.result.created_address()).unwrap_or_default()
             }
         };
         let absent = || {
@@ -110,5 +117,21 @@ impl World {
                 .into()
         };
         if self.has_code(address)? { Ok(address) } else { Err(absent()) }
+    }
+
+    /// Gives a contract other code, and leaves its storage.
+    pub(super) fn replace_code(&mut self, target: &Operand, code: &NewCode, frame: &[Value]) -> Result<Address, Stop> {
+        let address = self.address(target, frame)?;
+        if !self.has_code(address)? {
+            return Err(Stop::at(&target.node, format!("there is no code at {address:#x} to replace")));
+        }
+        let changes = self.read(|state| {
+            let (old, new) = (state.account(address)?.unwrap_or_default(), code.at(address, &self.rules, state)?);
+            let mut changes = Overlay::default();
+            changes.set_account(address, new.of_account(old.balance, old.nonce));
+            Ok::<_, UpgradeError>(changes)
+        })?;
+        self.apply(&changes.map_err(|cause| Stop::at(&target.node, cause.to_string()))?);
+        Ok(address)
     }
 }

@@ -60,6 +60,12 @@ impl World {
             decoder.label(address, name);
             abi.iter().for_each(|own| decoder.add(Some(address), &own.abi));
         }
+        self.deployed
+            .iter()
+            .rev()
+            .zip(self.addresses.iter().rev())
+            .for_each(|(name, &address)| decoder.label(address, name));
+        self.new_abis.iter().for_each(|(address, abi)| decoder.add(Some(*address), abi));
         self.bindings.scope.all_abis().for_each(|abi| decoder.fill_in(abi));
         decoder
     }

@@ -1,7 +1,8 @@
 //! A chain that steps change, and that remembers how it was before each step that is under way.
 
-use std::{mem, rc::Rc, sync::Arc};
+use std::{borrow::Cow, mem, rc::Rc, sync::Arc};
 
+use alloy_json_abi::JsonAbi;
 use alloy_primitives::{Address, Bytes, Log, U256, map::AddressSet};
 use chaintape_checks::{
     Check, CheckContext, CheckKind, Expression, Flows, Holders, Moment, Run, Runs, Tracker, Value, Verdict,
@@ -29,6 +30,12 @@ pub(crate) struct World {
     /// Then one for each step that is under way.
     layers: Vec<Overlay>,
     pub(crate) addresses: Vec<Address>,
+    /// The names of those that steps have deployed, which come last.
+    pub(super) deployed: Vec<String>,
+    /// The ABI of each contract that a step has deployed or upgraded.
+    pub(super) new_abis: Vec<(Address, JsonAbi)>,
+    /// Whether a step that may revert has done so, and so kept the checks from running.
+    pub(super) was_stopped: bool,
     /// What the set-up captured.
     pub(super) shared: Vec<Value>,
     pub(super) assertions: Rc<Vec<Box<dyn Check>>>,
@@ -83,6 +90,9 @@ impl World {
             base,
             layers,
             addresses,
+            deployed: Vec::new(),
+            new_abis: Vec::new(),
+            was_stopped: false,
             shared,
             assertions,
             runs,
@@ -246,8 +256,12 @@ impl World {
         }
         self.layers.last_mut().into_iter().for_each(|top| top.commit(&execution.changes, self.rules.spec()));
         self.note_logs(execution.logs());
-        let (failure, output) =
-            (execution.failure(|data| self.bindings.decoder.revert(data)), execution.result.output().cloned());
+        let reason = |data: &[u8]| {
+            let mut decoder = Cow::Borrowed(&self.bindings.decoder);
+            self.new_abis.iter().for_each(|(_, abi)| decoder.to_mut().fill_in(abi));
+            decoder.revert(data)
+        };
+        let (failure, output) = (execution.failure(reason), execution.result.output().cloned());
         self.sent.push(Rc::new((transaction, execution)));
         match verdicts.into_iter().map(|(_, verdict, _)| verdict).fold(Verdict::NotTriggered, Verdict::and) {
             Verdict::Error(reason) => {

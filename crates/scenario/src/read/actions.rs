@@ -82,7 +82,7 @@ impl Reader<'_> {
         };
         let steps = self.steps(Some(&body), &mut Includes::default())?;
         let inner = || steps.iter().filter_map(Step::action);
-        let size = steps.len() + inner().map(|action| action.size).sum::<usize>();
+        let size = steps.iter().map(|step| step.rounds * (1 + step.action().map_or(0, |action| action.size))).sum();
         let depth = 1 + inner().map(|action| action.depth).max().unwrap_or(0);
         if steps.is_empty() || size > MOST_STEPS || depth > MOST_DEPTH {
             return Err(key.error(format_args!(

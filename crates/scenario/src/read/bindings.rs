@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use alloy_primitives::{Address, keccak256};
+use alloy_primitives::U256;
 use chaintape_checks::Type;
-use chaintape_core::parse_address;
+use chaintape_contracts::Enum;
 use chaintape_document::{Content, Diagnostic, Node};
 
 use super::{
+    accounts::{account_of, derived_address},
     actions, contracts,
     operands::{Reader, identifier},
+    overrides::Override,
     steps::Includes,
 };
 use crate::{
@@ -17,7 +19,7 @@ use crate::{
     model::{Bindings, Style, Unit},
 };
 
-const KEYS: [&str; 16] = [
+const KEYS: [&str; 17] = [
     "$schema",
     "version",
     "fork",
@@ -25,6 +27,7 @@ const KEYS: [&str; 16] = [
     "hardfork",
     "time",
     "units",
+    "enums",
     "actors",
     "contracts",
     "setup",
@@ -45,7 +48,7 @@ pub(super) fn check_version(root: &Node) -> Result<(), Diagnostic> {
     }
 }
 
-pub(super) fn read(root: &Node, handlers: &[Handler]) -> Result<Bindings, Diagnostic> {
+pub(super) fn read(root: &Node, handlers: &[Handler], overrides: &[Override]) -> Result<Bindings, Diagnostic> {
     check_version(root)?;
     if let Some((key, _)) = root
         .only(&KEYS)?
@@ -67,14 +70,27 @@ pub(super) fn read(root: &Node, handlers: &[Handler]) -> Result<Bindings, Diagno
         let decimals = decimals.parse::<u8>("its decimals, such as 6 or 18")?;
         bindings.scope.units.push((identifier(name)?, decimals));
     }
+    for (name, members) in root.entries_of("enums")? {
+        let members =
+            members.items().iter().enumerate().map(|(number, member)| Ok((identifier(member)?, U256::from(number))));
+        bindings
+            .scope
+            .enums
+            .push(Enum { name: identifier(name)?, members: members.collect::<Result<_, Diagnostic>>()? });
+    }
     let actors = read_actors(root, &mut bindings)?;
     for (name, contract) in root.entries_of("contracts")? {
-        contracts::add(&mut bindings, name, contract)?;
+        let patch = overrides.iter().find(|own| name.text() == Ok(&own.target) && own.replaces_an_artifact(root));
+        contracts::add(&mut bindings, name, contract, patch.map(|own| &*own.path))?;
     }
+    overrides.iter().filter(|own| !own.replaces_an_artifact(root)).try_for_each(|own| own.add_to(&mut bindings))?;
     let abis: Vec<_> = bindings.scope.all_abis().cloned().collect();
     abis.iter().rev().for_each(|abi| bindings.decoder.add(None, abi));
     for (name, actor) in &actors {
-        let funds = actor.entries()?.iter().filter(|(key, _)| key.text() != Ok("address"));
+        let funds = actor
+            .entries()?
+            .iter()
+            .filter(|(key, _)| key.text() != Ok("address") && (key.text() != Ok("key") || has_token_called_key(root)));
         let gifts = Reader::new(&bindings).gifts_to(name, funds)?;
         gifts
             .into_iter()
@@ -100,9 +116,8 @@ pub(super) fn read(root: &Node, handlers: &[Handler]) -> Result<Bindings, Diagno
     Ok(Bindings { setup, variables, invariants, assertions, checks, ..bindings })
 }
 
-/// Nobody has the key of such an address, so on a fork it has neither code nor a past.
-fn derived_address(name: &str) -> Address {
-    Address::from_word(keccak256(format!("chaintape actor {name}")))
+fn has_token_called_key(root: &Node) -> bool {
+    root.get("contracts").is_some_and(|contracts| contracts.get("key").is_some())
 }
 
 /// A map, or a list of names alone.
@@ -116,11 +131,9 @@ fn read_actors(root: &Node, bindings: &mut Bindings) -> Result<Vec<(Node, Node)>
     bindings.scope.addresses.push((DEPLOYER.into(), None));
     bindings.actors.push(derived_address(DEPLOYER));
     for (key, actor) in &actors {
-        let address = actor
-            .get("address")
-            .map(|node| parse_address(node.text()?).map_err(|cause| node.error(cause)))
-            .transpose()?;
-        let address = address.unwrap_or(derived_address(key.text()?));
+        let (address, own_key) =
+            account_of(key.text()?, actor, actor.get("key").filter(|_| !has_token_called_key(root)))?;
+        bindings.scope.keys.extend(own_key);
         if key.text()? == DEPLOYER {
             bindings.actors[0] = address;
         } else {

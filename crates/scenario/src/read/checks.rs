@@ -13,7 +13,7 @@ impl Reader<'_> {
         let start = text.split(':').next().unwrap_or_default().trim();
         let named =
             start.strip_prefix("on ").and_then(|rest| Some(rest.split_once('.')?.0)).or(start.strip_prefix("during "));
-        named.is_some_and(|name| self.bindings.scope.addresses.iter().any(|(known, _)| known == name.trim()))
+        named.is_some_and(|name| self.scope.addresses.iter().any(|(known, _)| known == name.trim()))
     }
 
     /// The invariants with their names, and those of them that have a trigger and so are checks.
@@ -29,7 +29,7 @@ impl Reader<'_> {
                 let name = key.unwrap_or(body).text()?;
                 let key_is_trigger = key.is_some() && self.is_trigger(name);
                 if key_is_trigger || body.text().is_ok_and(|text| self.is_trigger(text)) {
-                    checks.push(self.check(&WrittenCheck::new(key, key_is_trigger, body)?, &self.bindings.scope)?);
+                    checks.push(self.check(&WrittenCheck::new(key, key_is_trigger, body)?, &self.scope)?);
                 } else {
                     invariants.push((name.into(), self.typed(body, &Type::Bool)?));
                 }
@@ -52,13 +52,13 @@ impl Reader<'_> {
             (_, Some(path)) => (ChecksFile::load(&path.path()?)?, entry.only(&["file", "target"])?.items_of("target")),
             _ => (ChecksFile::read(&entry.with(Content::List([entry.clone()].into())))?, &[][..]),
         };
-        let (mut scope, mut checks) = (self.bindings.scope.clone(), Vec::new());
+        let (mut scope, mut checks) = (self.scope.clone().into_owned(), Vec::new());
         let only = if let [only] = &file.contracts[..] { std::slice::from_ref(&only.name) } else { &[] };
         for written in &file.checks {
             let targets =
                 [&written.targets[..], usual, only].into_iter().find(|targets| !targets.is_empty()).unwrap_or_default();
             if targets.is_empty() {
-                checks.push(self.check(written, &self.bindings.scope)?);
+                checks.push(self.check(written, &self.scope)?);
             }
             for target in targets {
                 let (name, names) = (target.text()?.trim(), scope.addresses.iter().map(|(name, _)| name));

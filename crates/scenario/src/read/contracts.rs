@@ -1,14 +1,16 @@
 //! Contracts, assertions and forks.
 
+use std::path::{Path, PathBuf};
+
 use alloy_dyn_abi::Specifier;
 use alloy_json_abi::JsonAbi;
 use chaintape_checks::{DEFAULT_GAS_LIMIT, Type};
-use chaintape_contracts::{Artifact, Interface, Link};
+use chaintape_contracts::{Artifact, Interface, Link, locate_artifact};
 use chaintape_core::text::count;
-use chaintape_document::{Diagnostic, Node};
+use chaintape_document::{Content, Diagnostic, Node};
 
 use super::operands::Reader;
-use crate::model::{AssertionBinding, Bindings, Contract, Creation, ForkPoint, Operand};
+use crate::model::{AssertionBinding, Bindings, Contract, Creation, Deed, ForkPoint, Operand};
 
 /// Gas is all that bounds a call's time and memory.
 const MOST_GAS: u64 = 10_000_000_000;
@@ -35,7 +37,7 @@ fn interface_of(nodes: &[Node]) -> Result<Interface, Diagnostic> {
         let text = node.text()?;
         let has_keyword = ["function ", "event ", "error "].iter().any(|keyword| text.starts_with(keyword));
         let abi = match (text.contains('('), has_keyword) {
-            (false, _) => Interface::load(&node.path()?).map_err(|error| error.to_string()),
+            (false, _) => Interface::load(&artifact_path(node)?).map_err(|error| error.to_string()),
             (true, true) => {
                 JsonAbi::parse([text]).map(Interface::from).map_err(|_| "this is not a Solidity signature".into())
             }
@@ -46,32 +48,86 @@ fn interface_of(nodes: &[Node]) -> Result<Interface, Diagnostic> {
     Ok(whole)
 }
 
-pub(super) fn add(bindings: &mut Bindings, key: &Node, node: &Node) -> Result<(), Diagnostic> {
+/// The file of an artifact that is given by its path, or by its contract's name.
+fn artifact_path(node: &Node) -> Result<PathBuf, Diagnostic> {
+    let path = node.path()?;
+    if path.is_file() {
+        return Ok(path);
+    }
+    let folder = node.source.path.parent().unwrap_or(Path::new(""));
+    locate_artifact(node.text()?, folder, None).map_err(|error| node.error(error))
+}
+
+/// `patch` is the artifact that overrides the contract's own, if it is deployed here.
+pub(super) fn add(bindings: &mut Bindings, key: &Node, node: &Node, patch: Option<&Path>) -> Result<(), Diagnostic> {
     let reader = Reader::new(bindings);
-    let (name, mut abi) = (reader.new_name(key)?, node.get("abi").map(|abi| interface_of(abi.items())).transpose()?);
-    let contract = if let Some(address) = node.get("address") {
-        if let Some(artifact) = node.only(&["address", "abi", "artifact"])?.get("artifact") {
-            abi = abi.or(Some(Interface::load(&artifact.path()?).map_err(|error| artifact.error(error))?));
-        }
-        Contract::At(Box::new(reader.typed(address, &Type::Address)?))
-    } else {
-        let path =
-            node.only(&["artifact", "abi", "args", "libraries", "from", "value", "address"])?.need("artifact")?;
-        let (artifact, links) = Artifact::load_unlinked(&path.path()?).map_err(|error| path.error(error))?;
-        let creation = Creation { libraries: reader.libraries(node, links)?, ..reader.creation(node, artifact)? };
-        if abi.is_none() && creation.artifact.abi.is_some() {
-            abi = Some(Interface::load(&path.path()?).map_err(|error| path.error(error))?);
-        }
-        let (from, value) =
-            (reader.optional(node, "from", &Type::Address)?, reader.optional(node, "value", &Type::Int)?);
-        Contract::Deployed { creation, from: from.map(Box::new), value: value.map(Box::new) }
-    };
+    let (name, (abi, contract)) = (reader.new_name(key)?, reader.contract(node, patch)?);
     bindings.scope.addresses.push((name, abi));
     bindings.contracts.push((key.clone(), contract));
     Ok(())
 }
 
 impl Reader<'_> {
+    fn contract(&self, node: &Node, patch: Option<&Path>) -> Result<(Option<Interface>, Contract), Diagnostic> {
+        let mut abi = node.get("abi").map(|abi| interface_of(abi.items())).transpose()?;
+        if let Some(address) = node.get("address") {
+            if let Some(artifact) = node.only(&["address", "abi", "artifact"])?.get("artifact") {
+                abi = abi.or(Some(Interface::load(&artifact_path(artifact)?).map_err(|error| artifact.error(error))?));
+            }
+            return Ok((abi, Contract::At(Box::new(self.typed(address, &Type::Address)?))));
+        }
+        let (own, creation) =
+            self.compiled(node.only(&["artifact", "abi", "args", "libraries", "from", "value", "address"])?, patch)?;
+        let (from, value) = (self.optional(node, "from", &Type::Address)?, self.optional(node, "value", &Type::Int)?);
+        Ok((abi.or(own), Contract::Deployed { creation, from: from.map(Box::new), value: value.map(Box::new) }))
+    }
+
+    fn compiled(&self, node: &Node, patch: Option<&Path>) -> Result<(Option<Interface>, Creation), Diagnostic> {
+        let written = node.need("artifact")?;
+        let path = patch.map_or_else(|| artifact_path(written), |patch| Ok(patch.into()))?;
+        let (artifact, links) = Artifact::load_unlinked(&path).map_err(|error| written.error(error))?;
+        let abi =
+            artifact.abi.as_ref().map(|_| Interface::load(&path)).transpose().map_err(|error| written.error(error))?;
+        Ok((abi, Creation { libraries: self.libraries(node, links)?, ..self.creation(node, artifact)? }))
+    }
+
+    /// Contracts as the bindings have them.
+    pub(super) fn deployment(&mut self, contracts: &Node) -> Result<Deed, Diagnostic> {
+        if !self.may_deploy {
+            return Err(contracts.error("only a scenario's own steps deploy; here, list it under `contracts`"));
+        }
+        let mut all = Vec::new();
+        for (key, node) in contracts.entries()? {
+            let (name, (abi, contract)) = (self.new_name(key)?, self.contract(node, None)?);
+            if self.variables.iter().any(|(known, _)| *known == name) {
+                return Err(key.error(format_args!("`{name}` is a variable already; pick another name")));
+            }
+            self.scope.to_mut().addresses.push((name, abi.clone()));
+            all.push((key.clone(), abi, contract));
+        }
+        Ok(Deed::Deploy(all))
+    }
+
+    /// Each contract with an artifact, or with that and its `args` and `libraries`.
+    pub(super) fn upgrade(&mut self, contracts: &Node) -> Result<Deed, Diagnostic> {
+        let mut all = Vec::new();
+        for (key, node) in contracts.entries()? {
+            let whole = match node.content {
+                Content::Text(_) => {
+                    node.with(Content::map(vec![(node.with(Content::Text("artifact".into())), node.clone())])?)
+                }
+                _ => node.only(&["artifact", "args", "libraries"])?.clone(),
+            };
+            let (target, (abi, creation)) = (self.typed(key, &Type::Address)?, self.compiled(&whole, None)?);
+            if let Some((_, known)) = self.scope.to_mut().addresses.iter_mut().find(|(name, _)| key.text() == Ok(name))
+            {
+                *known = abi.clone().or(known.take());
+            }
+            all.push((target, abi, creation));
+        }
+        Ok(Deed::Upgrade(all))
+    }
+
     /// The address for each link. A library goes by its name, or by `file:name` if another has the same.
     fn libraries(&self, node: &Node, links: Vec<Link>) -> Result<Vec<(Link, Operand)>, Diagnostic> {
         let name_of = |link: &Link| match links.iter().filter(|other| other.library == link.library).count() {
@@ -117,7 +173,7 @@ impl Reader<'_> {
     pub(super) fn assertion(&self, node: &Node) -> Result<AssertionBinding, Diagnostic> {
         let path = node.only(&["artifact", "args", "adopter", "gasLimit"])?.need("artifact")?;
         Ok(AssertionBinding {
-            creation: self.creation(node, Artifact::load(&path.path()?).map_err(|error| path.error(error))?)?,
+            creation: self.creation(node, Artifact::load(&artifact_path(path)?).map_err(|error| path.error(error))?)?,
             adopter: self.typed(node.need("adopter")?, &Type::Address)?,
             gas_limit: gas(node, "gasLimit", DEFAULT_GAS_LIMIT)?,
             node: node.clone(),

@@ -6,12 +6,12 @@ use alloy_dyn_abi::{DynSolType, Specifier};
 use alloy_json_abi::{Error, Event, JsonAbi};
 use alloy_primitives::{U256, keccak256, utils::parse_units};
 use chaintape_checks::{Type, Value};
-use chaintape_core::text::suggest;
+use chaintape_core::text::{count, split_call, split_list, suggest};
 use chaintape_document::{Content, Diagnostic, Node};
 
 use super::operands::Reader;
 use crate::model::{
-    Comparison, EventShape, Expectation, ExpectedEvent, ExpectedRevert, Relation, Style, Tolerance, Unit,
+    Comparison, EventShape, Expectation, ExpectedEvent, ExpectedRevert, Field, Relation, Style, Tolerance, Unit,
 };
 
 /// The last is meant if there is no sign.
@@ -31,19 +31,33 @@ impl Reader<'_> {
     pub(super) fn expectations(&self, map: &Node, is_change: bool) -> Result<Vec<Expectation>, Diagnostic> {
         let mut all = Vec::new();
         for (key, value) in map.entries()? {
-            let Content::Map(own) = &value.content else {
-                all.push(self.expectation(key, key.text()?, value, is_change)?);
-                continue;
-            };
-            self.typed(key, &Type::Address)?;
-            if own.is_empty() {
-                return Err(key.error("this expects nothing; name a state key under it, or leave it out"));
-            }
-            for (name, value) in own.iter() {
-                all.push(self.expectation(name, &format!("{}.{}", key.text()?, name.text()?), value, is_change)?);
-            }
+            self.add_expectations(key, key.text()?, value, is_change, &mut all)?;
         }
         Ok(all)
+    }
+
+    /// A map is of an actor's state keys, or of a struct's fields.
+    fn add_expectations(
+        &self,
+        key: &Node,
+        text: &str,
+        value: &Node,
+        is_change: bool,
+        all: &mut Vec<Expectation>,
+    ) -> Result<(), Diagnostic> {
+        let Content::Map(own) = &value.content else {
+            all.push(self.expectation(key, text, value, is_change)?);
+            return Ok(());
+        };
+        if !self.expression(key, text, None).is_ok_and(|whole| matches!(whole.expression.of_type(), Type::Record(_))) {
+            self.expression(key, text, Some(&Type::Address))?;
+        }
+        if own.is_empty() {
+            return Err(key.error("this expects nothing; name a state key under it, or leave it out"));
+        }
+        own.iter().try_for_each(|(name, value)| {
+            self.add_expectations(name, &format!("{text}.{}", name.text()?), value, is_change, all)
+        })
     }
 
     fn expectation(&self, key: &Node, text: &str, value: &Node, is_change: bool) -> Result<Expectation, Diagnostic> {
@@ -56,7 +70,7 @@ impl Reader<'_> {
             return Err(key.error(format_args!("only a number has a change, but this is {of}")));
         }
         let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._".contains(c));
-        let is_actors = |name: &&str| is_plain && self.bindings.scope.properties.iter().any(|(known, _)| known == name);
+        let is_actors = |name: &&str| is_plain && self.scope.properties.iter().any(|(known, _)| known == name);
         let name = if is_state_key { Some(text) } else { text.rsplit('.').next().filter(is_actors) };
         let style = name.and_then(|name| self.bindings.styles.get(name));
         Ok(Expectation {
@@ -85,7 +99,7 @@ impl Reader<'_> {
         }
         let written = value
             .split_whitespace()
-            .find_map(|word| Some(Unit { decimals: self.bindings.scope.decimals_of(word)?, name: word.into() }));
+            .find_map(|word| Some(Unit { decimals: self.scope.decimals_of(word)?, name: word.into() }));
         if let Some(unit) = style.unit.as_ref().filter(|unit| unit.decimals > 0 && is_bare(value) && !is_raw(value)) {
             let (value, name) = (value.trim(), &unit.name);
             return Err(node.error(format_args!(
@@ -122,7 +136,7 @@ impl Reader<'_> {
         let is_ether = |name: &str| ["wei", "gwei", "ether"].contains(&name);
         let words = || text.split_inclusive(|c: char| !c.is_alphanumeric() && c != '_');
         let unit_in = |word: &'_ str| Some(word.trim_end_matches(|c: char| !c.is_alphanumeric()).to_owned());
-        let unit_in = |word| unit_in(word).filter(|name| self.bindings.scope.decimals_of(name).is_some());
+        let unit_in = |word| unit_in(word).filter(|name| self.scope.decimals_of(name).is_some());
         let names: Vec<_> = words().filter_map(unit_in).collect();
         let numbers: String = words().filter(|word| unit_in(word).is_none()).collect();
         let is_alike = |unit: &&Unit| {
@@ -157,19 +171,23 @@ impl Reader<'_> {
     /// `true`, a message, `Name` or `Name(arguments)`.
     pub(super) fn expected_revert(&self, node: &Node) -> Result<Option<ExpectedRevert>, Diagnostic> {
         if let Ok(is_expected) = node.truth() {
-            return Ok(is_expected.then(|| ExpectedRevert { node: node.clone(), reason: None, errors: Vec::new() }));
+            return Ok(is_expected.then(|| ExpectedRevert {
+                node: node.clone(),
+                reason: None,
+                errors: Vec::new(),
+                is_optional: false,
+            }));
         }
-        let reason = node.text()?;
+        let (reason, arguments) = match &node.content {
+            Content::Map(entries) if let [(name, fields)] = &entries[..] => (name.text()?, Some(fields.clone())),
+            _ => (node.text()?, arguments_in(node)?),
+        };
         if self.variables.iter().any(|(name, _)| name == reason) {
             return Err(node.error("`expectRevert` takes `true`, a message or an error, not a variable"));
         }
-        let (name, arguments) = reason
-            .strip_suffix(')')
-            .and_then(|call| call.split_once('('))
-            .map_or((reason, None), |(name, list)| (name, Some(list)));
+        let name = split_call(reason).0;
         let panic = Error::parse("Panic(uint256)").ok();
-        let named =
-            self.bindings.scope.all_abis().flat_map(JsonAbi::errors).chain(&panic).filter(|error| error.name == name);
+        let named = self.scope.all_abis().flat_map(JsonAbi::errors).chain(&panic).filter(|error| error.name == name);
         let errors = readable(named.map(|error| {
             let kinds = error
                 .inputs
@@ -178,10 +196,51 @@ impl Reader<'_> {
                 .collect::<Result<_, _>>()
                 .map_err(|cause| node.error(cause))?;
             let of = Type::of(&DynSolType::Tuple(kinds), &error.inputs);
-            let arguments = arguments.map(|list| self.expression(node, &format!("[{list}]"), Some(&of)));
-            Ok((error.clone(), arguments.transpose()?))
+            let fields = arguments.iter().map(|given| self.fields("", &[], given, &of)).next().transpose()?;
+            Ok((error.clone(), fields.unwrap_or_default()))
         }))?;
-        Ok(Some(ExpectedRevert { node: node.clone(), reason: Some(reason.into()), errors }))
+        if errors.is_empty() && node.text().is_err() {
+            let known = self.scope.all_abis().flat_map(|abi| abi.errors.keys());
+            return Err(node.error(format_args!("unknown error `{name}`{}", suggest(name, known))));
+        }
+        Ok(Some(ExpectedRevert { node: node.clone(), reason: Some(reason.into()), errors, is_optional: false }))
+    }
+
+    /// What `given` says of a value: `_` for anything, a comparison, or for a struct some of its fields or a list of all.
+    fn fields(&self, name: &str, path: &[usize], given: &Node, of: &Type) -> Result<Vec<Field>, Diagnostic> {
+        let written = unfolded(given)?;
+        let parts: Vec<_> = match (&written.content, of) {
+            _ if given.text() == Ok("_") => return Ok(Vec::new()),
+            (Content::List(items), Type::Record(known)) if items.len() == known.len() => {
+                items.iter().enumerate().collect()
+            }
+            (Content::List(_), Type::Record(known)) => {
+                return Err(given.error(format_args!("expected a list of {}", count(known.len(), "value"))));
+            }
+            (Content::Map(entries), Type::Record(known)) => {
+                let names = || known.iter().map(|(name, _)| name);
+                let place = |key: &Node| {
+                    let field = key.text()?;
+                    let unknown = || key.error(format_args!("unknown field `{field}`{}", suggest(field, names())));
+                    names().position(|name| name == field).ok_or_else(unknown)
+                };
+                entries.iter().map(|(key, value)| Ok((place(key)?, value))).collect::<Result<_, Diagnostic>>()?
+            }
+            _ => {
+                return Ok(vec![Field {
+                    name: name.into(),
+                    path: path.into(),
+                    comparison: self.comparison(given, of, Style::default())?,
+                }]);
+            }
+        };
+        let mut all = Vec::new();
+        for (place, value) in parts {
+            let Type::Record(known) = of else { break };
+            let own = format!("{name}.{}", known[place].0);
+            all.extend(self.fields(own.trim_start_matches('.'), &[path, &[place]].concat(), value, &known[place].1)?);
+        }
+        Ok(all)
     }
 
     /// Each is a name, or a name with a map of fields.
@@ -194,14 +253,32 @@ impl Reader<'_> {
                         all.push(self.expected_event(name, fields.entries()?)?);
                     }
                 }
-                _ => all.push(self.expected_event(item, &[])?),
+                _ => all.push(self.event_as_written(item)?),
             }
         }
         Ok(all)
     }
 
+    /// `Deposit`, `Deposit(alice, _, 5 USD)` or `Deposit({assets: 5 USD})`.
+    fn event_as_written(&self, item: &Node) -> Result<ExpectedEvent, Diagnostic> {
+        let Some(arguments) = arguments_in(item)? else { return self.expected_event(item, &[]) };
+        let whole = split_call(item.text()?).0;
+        let (node, name) = (item.with(Content::Text(whole.into())), whole.rsplit('.').next().unwrap_or(whole));
+        let Content::List(values) = &arguments.content else { return self.expected_event(&node, arguments.entries()?) };
+        let events = self.scope.all_abis().filter_map(|abi| abi.event(name)).flatten();
+        let readings = events.filter(|event| event.inputs.len() == values.len()).map(|event| {
+            let names = event.inputs.iter().map(|input| item.with(Content::Text(input.name.as_str().into())));
+            if event.inputs.iter().any(|input| input.name.is_empty()) {
+                return Err(item.error("the fields of this event have no names; give its `abi` with some"));
+            }
+            self.expected_event(&node, &Vec::from_iter(names.zip(values.iter().cloned())))
+        });
+        let absent = || item.error(format_args!("there is no event `{name}` with {}", count(values.len(), "field")));
+        readable(readings)?.into_iter().next().ok_or_else(absent)
+    }
+
     fn expected_event(&self, node: &Node, given: &[(Node, Node)]) -> Result<ExpectedEvent, Diagnostic> {
-        let (text, scope) = (node.text()?, &self.bindings.scope);
+        let (text, scope) = (node.text()?, &self.scope);
         let (contract, name) = text.rsplit_once('.').map_or((None, text), |(contract, name)| (Some(contract), name));
         let emitter = contract.map(|contract| self.expression(node, contract, Some(&Type::Address))).transpose()?;
         let own = scope
@@ -241,23 +318,44 @@ impl Reader<'_> {
                 &inputs[place].resolve().map_err(|cause| key.error(cause))?,
                 &inputs[place].components,
             ) {
+                _ if value.text() == Ok("_") => return Ok(Vec::new()),
                 // A topic holds only the hash of these.
                 Type::Text if inputs[place].indexed && !value.text()?.starts_with("0x") => {
                     let hash = value.with(Content::Text(keccak256(value.text()?).to_string().into()));
-                    return Ok((field.into(), place, self.comparison(&hash, &Type::Bytes, Style::default())?));
+                    return self.fields(field, &[place], &hash, &Type::Bytes);
                 }
                 Type::Text | Type::List(_) | Type::Record(_) if inputs[place].indexed => Type::FixedBytes(32),
                 of => of,
             };
-            Ok((field.into(), place, self.comparison(value, &of, Style::default())?))
+            self.fields(field, &[place], value, &of)
         });
-        let fields = fields.collect::<Result<_, Diagnostic>>()?;
+        let fields = fields.collect::<Result<Vec<_>, Diagnostic>>()?.into_iter().flatten().collect();
         Ok(EventShape { event: event.resolve().map_err(|cause| node.error(cause))?, fields })
     }
 }
 
+/// A text in square or curly brackets as the list or the map that it spells. Anything else stays as it is.
+fn unfolded(node: &Node) -> Result<Node, Diagnostic> {
+    let (text, part) =
+        (node.text().unwrap_or_default().trim(), |text: &str| node.with(Content::Text(text.trim().into())));
+    if let Some(list) = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        return Ok(node.with(Content::List(split_list(list).into_iter().map(part).collect())));
+    }
+    let Some(fields) = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) else { return Ok(node.clone()) };
+    let entry = |field: &str| field.split_once(':').map(|(name, value)| (part(name), part(value)));
+    let entries = split_list(fields).into_iter().map(entry).collect::<Option<_>>();
+    Ok(node.with(Content::map(entries.ok_or_else(|| node.error("a field is written `name: value`"))?)?))
+}
+
+/// The arguments of `Name(a, b)` as a list, or of `Name({a: 1})` as a map.
+fn arguments_in(node: &Node) -> Result<Option<Node>, Diagnostic> {
+    let Some(list) = split_call(node.text()?).1.map(|whole| whole[1..whole.len() - 1].trim()) else { return Ok(None) };
+    let is_named = list.starts_with('{') && split_list(list).len() == 1;
+    unfolded(&node.with(Content::Text(if is_named { list.into() } else { format!("[{list}]").into() }))).map(Some)
+}
+
 /// Whether it is made of decimal numbers alone, and is not zero.
-fn is_bare(text: &str) -> bool {
+pub(super) fn is_bare(text: &str) -> bool {
     text.contains(|c| matches!(c, '1'..='9')) && text.chars().all(|c| c.is_ascii_digit() || "_.eE+-*/() ".contains(c))
 }
 

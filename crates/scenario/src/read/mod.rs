@@ -1,12 +1,15 @@
 //! From files to scenarios.
 
+mod accounts;
 mod actions;
 mod bindings;
+mod cells;
 mod checks;
 mod contracts;
 mod expectations;
 mod matrix;
 mod operands;
+mod overrides;
 mod random;
 mod steps;
 mod table;
@@ -19,7 +22,7 @@ use std::{
 
 use chaintape_document::{Content, Diagnostic, Node, Source};
 
-use self::{operands::Reader, steps::Includes};
+use self::{operands::Reader, overrides::Override, steps::Includes};
 use crate::{
     Handler, Scenario,
     model::{Bindings, Deed, ForkPoint, Script},
@@ -34,6 +37,7 @@ const BINDINGS_FILES: [&str; 3] = ["bindings.yaml", "bindings.yml", "bindings.js
 pub struct Library {
     chosen: Option<PathBuf>,
     handlers: Vec<Handler>,
+    overrides: Vec<Override>,
     known: HashMap<PathBuf, Arc<Bindings>>,
 }
 
@@ -49,6 +53,17 @@ impl Library {
         self
     }
 
+    /// Runs every scenario on a patch. `text` is `CONTRACT=ARTIFACT`, where the contract is a name of the bindings or an
+    /// address, and the artifact a path from `folder` or a contract's name, perhaps with its constructor's arguments.
+    pub fn with_override(mut self, text: &str, folder: &Path) -> Result<Self, Diagnostic> {
+        let patch = Override::parse(text, folder)?;
+        if self.overrides.iter().any(|known| known.target.eq_ignore_ascii_case(&patch.target)) {
+            return Err(Diagnostic::new("--override", format_args!("{} is overridden twice", patch.target)));
+        }
+        self.overrides.push(patch);
+        Ok(self)
+    }
+
     /// Whether a file has the name of bindings, so that a pattern such as `*.yaml` does not mean it.
     pub fn is_bindings(path: &Path) -> bool {
         BINDINGS_FILES.iter().any(|name| path.ends_with(name))
@@ -62,7 +77,7 @@ impl Library {
     pub(crate) fn read(&mut self, source: &Arc<Source>) -> Result<Vec<Scenario>, Diagnostic> {
         let root = root_of(source)?;
         let bindings = self.bindings_of(&root)?;
-        let mut reader = Reader { variables: bindings.variables.clone(), ..Reader::new(&bindings) };
+        let mut reader = Reader { variables: bindings.variables.clone(), may_deploy: true, ..Reader::new(&bindings) };
         let cases = reader.matrix(&root)?;
         let steps = reader.steps(root.get("actions"), &mut Includes::default())?;
         if let Some(step) = steps.iter().find(|step| step.lacks_caller()) {
@@ -90,7 +105,7 @@ impl Library {
     fn bindings_of(&mut self, root: &Node) -> Result<Arc<Bindings>, Diagnostic> {
         let path = match root.get("bindings") {
             Some(inline @ Node { content: Content::Map(_), .. }) => {
-                return bindings::read(inline, &self.handlers).map(Arc::new);
+                return bindings::read(inline, &self.handlers, &self.overrides).map(Arc::new);
             }
             Some(named) => named.path()?,
             None => self.chosen.clone().or_else(|| nearest_bindings(&root.source.path)).ok_or_else(|| {
@@ -104,7 +119,7 @@ impl Library {
         if let Some(known) = self.known.get(&path) {
             return Ok(known.clone());
         }
-        let bindings = Arc::new(bindings::read(&Node::load(&path)?, &self.handlers)?);
+        let bindings = Arc::new(bindings::read(&Node::load(&path)?, &self.handlers, &self.overrides)?);
         self.known.insert(path, bindings.clone());
         Ok(bindings)
     }

@@ -1,8 +1,8 @@
 //! Values as users write them, and the names that they may use.
 
-use std::cell::Cell;
+use std::{borrow::Cow, cell::Cell};
 
-use chaintape_checks::{Expression, Type, Value};
+use chaintape_checks::{Expression, Scope, Type, Value};
 use chaintape_document::{Content, Diagnostic, Node};
 
 use crate::model::{Bindings, Operand, Variables};
@@ -12,16 +12,24 @@ const RESERVED: [&str; 10] = ["caller", "result", "actor", "ether", "this", "tx"
 /// Reads with the names that are known at one place.
 pub(super) struct Reader<'a> {
     pub(super) bindings: &'a Bindings,
+    /// The bindings', with the contracts that steps have deployed so far.
+    pub(super) scope: Cow<'a, Scope>,
+    /// Whether its steps run once and in order, as those of an action do not.
+    pub(super) may_deploy: bool,
     pub(super) variables: Variables,
     /// Whether an expression has said `caller` since this was last taken.
     pub(super) saw_caller: Cell<bool>,
 }
 
-/// A list is written in square brackets.
+/// A list is written in square brackets, and a struct in curly ones.
 fn text_of(node: &Node) -> Result<String, Diagnostic> {
     match &node.content {
         Content::List(items) => {
             Ok(format!("[{}]", items.iter().map(text_of).collect::<Result<Vec<_>, _>>()?.join(", ")))
+        }
+        Content::Map(entries) => {
+            let field = |(name, value): &(Node, Node)| Ok(format!("{}: {}", name.text()?, text_of(value)?));
+            Ok(format!("{{{}}}", entries.iter().map(field).collect::<Result<Vec<_>, Diagnostic>>()?.join(", ")))
         }
         _ => node.text().map(String::from),
     }
@@ -43,12 +51,18 @@ pub(super) fn identifier(key: &Node) -> Result<String, Diagnostic> {
 
 impl<'a> Reader<'a> {
     pub(super) fn new(bindings: &'a Bindings) -> Self {
-        Self { bindings, variables: Variables::new(), saw_caller: Cell::new(false) }
+        Self {
+            bindings,
+            scope: Cow::Borrowed(&bindings.scope),
+            may_deploy: false,
+            variables: Variables::new(),
+            saw_caller: Cell::new(false),
+        }
     }
 
     /// The name in `key`, if nothing else has it.
     pub(super) fn new_name(&self, key: &Node) -> Result<String, Diagnostic> {
-        let (name, scope) = (identifier(key)?, &self.bindings.scope);
+        let (name, scope) = (identifier(key)?, &self.scope);
         let mut taken = scope.names().chain(scope.properties.iter().map(|(name, _)| name));
         if taken.any(|known| *known == name) {
             return Err(
@@ -70,7 +84,7 @@ impl<'a> Reader<'a> {
                 "`{text}` may be a word or the state key; write `'\"{text}\"'` for the word, `({text})` for the key"
             )));
         }
-        let expression = match Expression::parse_with(text, &self.bindings.scope, &self.variables, wanted) {
+        let expression = match Expression::parse_with(text, &self.scope, &self.variables, wanted) {
             Ok(expression) => expression,
             Err(_) if wanted == Some(&Type::Text) => Expression::constant(Value::Text(text.into()), Type::Text),
             Err((span, message)) => {

@@ -10,9 +10,9 @@ use chaintape_evm::LOCAL_GAS;
 use jiff::{Timestamp, tz::Offset};
 
 use super::{contracts::gas, operands::Reader, table};
-use crate::model::{Action, Clock, Deed, Expectation, Gift, Operand, Payload, Payment, Step};
+use crate::model::{Action, Clock, Data, Deed, Expectation, ExpectedRevert, Gift, Operand, Payload, Payment, Step};
 
-pub(super) const KEYS: [&str; 20] = [
+pub(super) const KEYS: [&str; 25] = [
     "description",
     "include",
     "action",
@@ -21,6 +21,11 @@ pub(super) const KEYS: [&str; 20] = [
     "call",
     "send",
     "original",
+    "deploy",
+    "upgrade",
+    "repeat",
+    "store",
+    "mayRevert",
     "value",
     "gas",
     "time",
@@ -34,7 +39,10 @@ pub(super) const KEYS: [&str; 20] = [
     "check",
     "capture",
 ];
+const DEEDS: [&str; 6] = ["action", "call", "send", "original", "deploy", "upgrade"];
+const ONE_DEED: &str = "a step has only one of `action`, `call`, `send`, `original`, `deploy` and `upgrade`";
 const MOST_STEPS: usize = 100_000;
+const MOST_ROUNDS: u64 = 10_000;
 const MOST_INCLUDES: usize = 10_000;
 const MOST_DEPTH: usize = 16;
 
@@ -137,7 +145,7 @@ impl Reader<'_> {
         let entries = node.entries()?;
         if let Some((key, _)) = entries.iter().find(|(key, value)| is_empty(value) && key.text() != Ok("params")) {
             return Err(key.error("this has no value; give it one, or leave it out"));
-        } else if entries.iter().all(|(key, _)| matches!(key.text(), Ok("description" | "caller"))) {
+        } else if entries.iter().all(|(key, _)| matches!(key.text(), Ok("description" | "caller" | "repeat"))) {
             return Err(node.error("this step does nothing and expects nothing; give it an `action`, or leave it out"));
         }
         self.saw_caller.set(false);
@@ -151,8 +159,34 @@ impl Reader<'_> {
         for (holder, funds) in node.entries_of("give")? {
             step.gifts.extend(self.gifts_to(holder, funds.entries()?.iter())?);
         }
+        for (contract, values) in node.entries_of("store")? {
+            for (place, value) in values.entries()? {
+                step.stores.push(self.store(contract, place, value)?);
+            }
+        }
+        if let Some(repeat) = node.get("repeat") {
+            let size = step.action().map_or(1, |action| action.size as u64);
+            let rounds = Some(repeat.number()?)
+                .filter(|rounds| (1..=MOST_ROUNDS).contains(rounds) && rounds * size <= MOST_STEPS as u64);
+            let limit = format_args!("a step is done 1 to {MOST_ROUNDS} times, and makes at most {MOST_STEPS} steps");
+            step.rounds = rounds.ok_or_else(|| repeat.error(limit))? as usize;
+            if matches!(step.deed, Deed::Deploy(_)) {
+                return Err(repeat.error("a name is deployed once"));
+            }
+        }
         step.revert = node.get("expectRevert").map(|node| self.expected_revert(node)).transpose()?.flatten();
-        if let Some(revert) = step.revert.as_ref().filter(|_| matches!(step.deed, Deed::Nothing)) {
+        if let Some(may) = node.get("mayRevert")
+            && may.truth()?
+            && step
+                .revert
+                .replace(ExpectedRevert { node: may.clone(), reason: None, errors: Vec::new(), is_optional: true })
+                .is_some()
+        {
+            return Err(may.error("a step has either `expectRevert` or `mayRevert`"));
+        }
+        if let Some(revert) =
+            step.revert.as_ref().filter(|_| matches!(step.deed, Deed::Nothing | Deed::Deploy(_) | Deed::Upgrade(_)))
+        {
             return Err(revert
                 .node
                 .error("nothing can revert here; put this in the step that has the `action` or `call`"));
@@ -180,7 +214,7 @@ impl Reader<'_> {
 
     /// The first word of `node` that is a unit of money, with its decimals.
     fn money_in<'n>(&self, node: &'n Node) -> Option<(&'n str, u8)> {
-        node.text().ok()?.split_whitespace().find_map(|word| Some((word, self.bindings.scope.decimals_of(word)?)))
+        node.text().ok()?.split_whitespace().find_map(|word| Some((word, self.scope.decimals_of(word)?)))
     }
 
     fn time(&self, node: &Node, key: &str) -> Result<Operand, Diagnostic> {
@@ -198,32 +232,35 @@ impl Reader<'_> {
         self.expression(node, &moment.as_second().to_string(), Some(&Type::Int))
     }
 
-    fn deed(&self, node: &Node) -> Result<Deed, Diagnostic> {
-        let payment = || {
-            Ok::<_, Diagnostic>(Box::new(Payment {
-                value: self.optional(node, "value", &Type::Int)?,
-                gas: gas(node, "gas", LOCAL_GAS)?,
-            }))
+    /// A state variable by its name, or a slot by its number.
+    fn store(&self, contract: &Node, place: &Node, value: &Node) -> Result<(Operand, Operand), Diagnostic> {
+        let (contract, text) = (self.typed(contract, &Type::Address)?.node, place.text()?);
+        let is_slot = text.starts_with(|c: char| c.is_ascii_digit())
+            || text.split('[').next().is_some_and(|start| start.contains('('));
+        let text = if is_slot {
+            format!("storage({}, {text})", contract.text()?)
+        } else {
+            format!("{}.{text}", contract.text()?)
         };
-        let deed = match ["action", "call", "send", "original"].map(|key| node.get(key)) {
-            [None, None, None, None] => Deed::Nothing,
-            [Some(name), None, None, None] => self.use_of(name, node)?,
-            [None, Some(call), None, None] => {
-                let invocation = Invocation::parse(call.text()?, &self.bindings.scope, &self.variables);
-                let invocation = invocation.map_err(|(span, message)| call.error_within(span, message))?;
-                Deed::Send(Payload::Call(call.clone(), Box::new(invocation)), payment()?)
-            }
-            [None, None, Some(send), None] => {
-                let to = self.optional(send.only(&["to", "data"])?, "to", &Type::Address)?;
-                let data = if to.is_some() { send.get("data") } else { Some(send.need("data")?) };
-                let data = data.map_or(Ok(Bytes::new()), |data| data.parse("bytes in hex"))?;
-                Deed::Send(Payload::Raw(to.map(Box::new), data), payment()?)
-            }
-            [None, None, None, Some(original)] if original.truth()? && node.get("caller").is_none() => Deed::Original,
-            [None, None, None, Some(original)] => {
-                return Err(original.error("write `original: true`, with no `caller`"));
-            }
-            _ => return Err(node.error("a step has only one of `action`, `call`, `send` and `original`")),
+        let place = self.expression(place, &text, None)?;
+        if !place.expression.is_assignable() {
+            return Err(place
+                .node
+                .error("only a slot, or a state variable or a part of one that fits a word, can be written"));
+        }
+        let value = if is_slot { self.any(value) } else { self.typed(value, place.expression.of_type()) }?;
+        if matches!(value.expression.of_type(), Type::Text | Type::List(_) | Type::Record(_)) {
+            return Err(value.node.error("a slot holds one word, such as a number or an address"));
+        }
+        Ok((place, value))
+    }
+
+    fn deed(&mut self, node: &Node) -> Result<Deed, Diagnostic> {
+        let deed = match DEEDS.map(|key| node.get(key)) {
+            [None, None, None, None, Some(contracts), None] => self.deployment(contracts)?,
+            [None, None, None, None, None, Some(contracts)] => self.upgrade(contracts)?,
+            [action, call, send, original, None, None] => self.transaction(node, [action, call, send, original])?,
+            _ => return Err(node.error(ONE_DEED)),
         };
         let (sends, acts) = (matches!(deed, Deed::Send(..)), matches!(deed, Deed::Action(..)));
         for (key, applies, owner) in [
@@ -236,6 +273,41 @@ impl Reader<'_> {
             }
         }
         Ok(deed)
+    }
+
+    fn transaction(&self, node: &Node, given: [Option<&Node>; 4]) -> Result<Deed, Diagnostic> {
+        let payment = || {
+            Ok::<_, Diagnostic>(Box::new(Payment {
+                value: self.optional(node, "value", &Type::Int)?,
+                gas: gas(node, "gas", LOCAL_GAS)?,
+            }))
+        };
+        Ok(match given {
+            [None, None, None, None] => Deed::Nothing,
+            [Some(name), None, None, None] => self.use_of(name, node)?,
+            [None, Some(call), None, None] => {
+                let invocation = Invocation::parse(call.text()?, &self.scope, &self.variables);
+                let invocation = invocation.map_err(|(span, message)| call.error_within(span, message))?;
+                Deed::Send(Payload::Call(call.clone(), Box::new(invocation)), payment()?)
+            }
+            [None, None, Some(send), None] => {
+                let to = self.optional(send.only(&["to", "data"])?, "to", &Type::Address)?;
+                let data = if to.is_some() { send.get("data") } else { Some(send.need("data")?) };
+                // Hex may be longer than any expression.
+                let data = match data {
+                    Some(data) if data.text()?.contains('(') => {
+                        Data::Computed(Box::new(self.typed(data, &Type::Bytes)?))
+                    }
+                    data => Data::Hex(data.map_or(Ok(Bytes::new()), |data| data.parse("bytes in hex"))?),
+                };
+                Deed::Send(Payload::Raw(to.map(Box::new), data), payment()?)
+            }
+            [None, None, None, Some(original)] if original.truth()? && node.get("caller").is_none() => Deed::Original,
+            [None, None, None, Some(original)] => {
+                return Err(original.error("write `original: true`, with no `caller`"));
+            }
+            _ => return Err(node.error(ONE_DEED)),
+        })
     }
 
     pub(super) fn action_named(&self, node: &Node) -> Result<&Arc<Action>, Diagnostic> {

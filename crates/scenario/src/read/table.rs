@@ -4,13 +4,14 @@ use std::sync::{Arc, LazyLock};
 
 use alloy_dyn_abi::DynSolType;
 use chaintape_checks::Type;
-use chaintape_core::text::suggest;
+use chaintape_core::text::{split_list, suggest};
 use chaintape_document::{Content, Diagnostic, Node, Source};
 use regex::Regex;
 
+use super::cells::{by_holder, gifts, in_unit, lines_of, without_unit};
 use crate::model::Bindings;
 
-const STEP_COLUMNS: [&str; 12] = [
+const STEP_COLUMNS: [&str; 15] = [
     "action",
     "caller",
     "call",
@@ -19,11 +20,17 @@ const STEP_COLUMNS: [&str; 12] = [
     "time",
     "wait",
     "mine",
+    "give",
+    "repeat",
+    "mayRevert",
     "expectRevert",
     "expectEvents",
     "check",
     "description",
 ];
+
+/// Columns for people alone.
+const NOTE_COLUMNS: [&str; 6] = ["note", "notes", "comment", "comments", "remarks", "#"];
 
 /// A cell that is one amount: a comparison's sign, the digits, and the rest.
 static AMOUNT: LazyLock<Regex> = LazyLock::new(|| {
@@ -83,7 +90,8 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
     }
     let mut rows = rows(source, separator).skip(titles);
     let header = rows.next().unwrap_or_default();
-    let columns = header
+    let (units, names): (Vec<_>, Vec<_>) = header.iter().map(|cell| without_unit(cell, bindings)).unzip();
+    let columns = names
         .iter()
         .map(|cell| cell.text().ok().map(|_| column(cell, bindings)).transpose())
         .collect::<Result<Vec<_>, _>>()?;
@@ -101,13 +109,18 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
             let stray =
                 || cell.error("this cell is under no header; if a value has a separator in it, put it in quotes");
             let (section, name) = columns.get(place).and_then(Option::as_ref).ok_or_else(stray)?;
-            if cell
-                .text()?
-                .lines()
-                .skip(1)
-                .any(|line| line.matches(char::from(separator)).count() >= 2.min(header.len() - 1).max(1))
-            {
+            let is_a_row = |line: &str| {
+                let cells =
+                    if separator == b',' { split_list(line) } else { line.split(char::from(separator)).collect() };
+                let names_an_action =
+                    cells.iter().any(|own| bindings.actions.iter().any(|action| action.name == own.trim()));
+                cells.len() > 1 && (names_an_action || (cells.len() >= header.len() && *section != Some("notes")))
+            };
+            if cell.text()?.lines().skip(1).any(is_a_row) {
                 return Err(cell.error("this cell runs on into the next rows; close its quote"));
+            }
+            if *section == Some("notes") {
+                continue;
             }
             let is_prose = if section.is_none() {
                 ["description", "expectRevert"].contains(&name.as_str())
@@ -116,7 +129,12 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
             };
             let entry = (
                 cell.with(Content::Text(name.as_str().into())),
-                if is_prose { cell.clone() } else { amount(cell, separator)? },
+                match (section, &**name) {
+                    (None, "expectEvents" | "check") => lines_of(cell, name == "expectEvents", separator)?,
+                    (None, "give") => gifts(cell)?,
+                    _ if is_prose => cell.clone(),
+                    _ => in_unit(amount(cell, separator)?, units[place])?,
+                },
             );
             // A mistake in an expression of the header is shown there.
             let entry = if section.is_some_and(|section| section != "params") {
@@ -132,7 +150,10 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
                 Some(section) => sections.push((section, vec![entry])),
             }
         }
-        for (section, own) in sections {
+        for (section, mut own) in sections {
+            if section == "give" {
+                own = by_holder(own)?;
+            }
             entries.push((row[0].with(Content::Text(section.into())), row[0].with(Content::map(own)?)));
         }
         if !entries.is_empty() {
@@ -193,15 +214,21 @@ fn column(cell: &Node, bindings: &Bindings) -> Result<(Option<&'static str>, Str
         "param" => return Ok((Some("params"), pick(rest, &mut parameters())?.unwrap_or(rest.into()))),
         "expect" => return Ok((Some("expect"), pick(rest, &mut state_keys())?.unwrap_or(rest.into()))),
         "change" => return Ok((Some("expectChange"), pick(rest, &mut state_keys())?.unwrap_or(rest.into()))),
+        "give" => return Ok((Some("give"), rest.into())),
         "capture" => return Ok((Some("capture"), rest.into())),
         _ => {}
     }
-    let known = STEP_COLUMNS.into_iter().map(String::from).chain(parameters()).chain(state_keys());
-    Err(cell.error(format_args!("unknown column `{text}`{}", suggest(text, known))))
+    let known = || STEP_COLUMNS.into_iter().map(String::from).chain(parameters()).chain(state_keys());
+    // `Notes` beside a parameter `votes` may be that one, mistyped.
+    let is_a_slip = || known().any(|name| strsim::osa_distance(&folded(&name), &folded(text)) <= 1);
+    if NOTE_COLUMNS.contains(&&*folded(text)) && (text == "#" || !is_a_slip()) {
+        return Ok((Some("notes"), text.into()));
+    }
+    Err(cell.error(format_args!("unknown column `{text}`{}", suggest(text, known()))))
 }
 
 /// The cell with a number in it spelt as an expression spells it. What could mean two numbers is refused.
-fn amount(cell: &Node, separator: u8) -> Result<Node, Diagnostic> {
+pub(super) fn amount(cell: &Node, separator: u8) -> Result<Node, Diagnostic> {
     let text = cell.text()?;
     let Some((value, tolerance)) = text.split_once("+/-").or(text.split_once('±')) else {
         return number(cell, separator);

@@ -1,9 +1,9 @@
 //! A response as a cassette stores it.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
-use chaintape_core::{Headers, HttpResponse, RawJson, RpcReply};
+use chaintape_core::{Headers, HttpResponse, REDACTED, RawJson, RpcReply, Secrets};
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::json;
 
@@ -34,6 +34,22 @@ struct Fields {
 }
 
 impl Response {
+    /// The same without these keys.
+    pub(crate) fn scrubbed(&self, secrets: &Secrets) -> Cow<'_, Self> {
+        let data = match self {
+            Self::Rpc(RpcReply::Result(result)) => result.as_str().as_bytes(),
+            Self::Rpc(RpcReply::Error(error)) => error.raw.as_str().as_bytes(),
+            Self::Http(response) => &response.body,
+        };
+        let Cow::Owned(clean) = secrets.scrub_data(data) else { return Cow::Borrowed(self) };
+        let json = || serde_json::from_slice(&clean).unwrap_or_else(|_| RawJson::from(json!(REDACTED)));
+        Cow::Owned(match self {
+            Self::Rpc(RpcReply::Result(_)) => Self::Rpc(RpcReply::Result(json())),
+            Self::Rpc(RpcReply::Error(_)) => Self::Rpc(RpcReply::Error(json().into())),
+            Self::Http(response) => Self::Http(HttpResponse { body: clean.into(), ..response.clone() }),
+        })
+    }
+
     /// The JSON that a cassette holds, on one line.
     pub fn to_json(&self) -> String {
         match self {

@@ -11,13 +11,18 @@ use chaintape_core::{Notifications, RawJson, RpcReply, TransportError};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::{sync::Notify, time::timeout};
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout_at},
+};
 
 use super::Player;
 use crate::{Request, Response, notification::Notification};
 
 /// How long a notification waits for a call that came before it in the recording, and that this run may never make.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// ethers answers a repeated call from its own cache for 250 ms, and so would not see what a notification has changed.
+const CLIENT_CACHE: Duration = Duration::from_millis(300);
 
 #[derive(Debug, Default)]
 pub(super) struct Events {
@@ -33,9 +38,17 @@ struct Queue {
     open: HashMap<Request, (String, usize)>,
     /// By their number and subscription, with the changes of state that came before them.
     due: BTreeMap<(u64, Request), (Notification, usize)>,
+    /// When the client last got an answer that will be another if it asks again.
+    passing_answer: Option<Instant>,
+    /// When the first notification is sent, once all that waits is the client's cache.
+    held_until: Option<Instant>,
 }
 
 impl Events {
+    pub(super) fn note_passing_answer(&self) {
+        self.queue.lock().passing_answer = Some(Instant::now());
+    }
+
     pub(super) fn wake(&self) {
         self.progress.notify_waiters();
     }
@@ -87,7 +100,7 @@ impl Player {
 
     /// The next notification, if it is this subscription's and may be sent.
     fn take_notification(&self, subscription: &Request, is_impatient: bool) -> Option<Result<RawJson, TransportError>> {
-        let Queue { open, due } = &mut *self.events.queue.lock();
+        let Queue { open, due, passing_answer, held_until } = &mut *self.events.queue.lock();
         for (request, (path, changes)) in open.iter_mut() {
             while let Some(answer) = self.next_event(path, request, changes) {
                 let Ok(Response::Rpc(RpcReply::Result(stored))) = answer else { return answer.err().map(Err) };
@@ -105,7 +118,12 @@ impl Player {
             Request::parse(request.as_str()).is_ok_and(|request| self.times_asked.lock().get(&request) >= Some(times))
         };
         let is_past = open.get(subscription).is_some_and(|(_, now)| changes < now);
-        (is_impatient || is_past || follows.as_ref().is_none_or(has_come)).then(|| {
+        if !(is_impatient || is_past || held_until.is_some() || follows.as_ref().is_none_or(has_come)) {
+            return None;
+        }
+        *held_until = held_until.or(passing_answer.take().map(|given| given + CLIENT_CACHE));
+        (is_past || held_until.is_none_or(|time| time <= Instant::now())).then(|| {
+            *held_until = None;
             self.events.wake();
             Ok(first.remove().0.message)
         })
@@ -122,7 +140,11 @@ impl Player {
                 let progress = self.events.progress.notified();
                 match self.take_notification(&subscription.1, is_impatient) {
                     Some(notification) => return Some((notification, subscription)),
-                    None => is_impatient = timeout(PATIENCE, progress).await.is_err(),
+                    None => {
+                        let held_until = self.events.queue.lock().held_until.filter(|time| *time > Instant::now());
+                        let waited = timeout_at(held_until.unwrap_or(Instant::now() + PATIENCE), progress).await;
+                        is_impatient = waited.is_err() && held_until.is_none();
+                    }
                 }
             }
         };

@@ -20,7 +20,7 @@ use self::events::Events;
 use crate::{
     Cassette, CassetteError, Request, Response, accounts,
     cassette::{ENVIRONMENT, Sendable},
-    lineage::{FIRST_STATE, Lineages},
+    lineage::{FIRST_STATE, Lineages, chain_id_call},
     methods::subscribes,
 };
 
@@ -79,7 +79,13 @@ impl Player {
     /// A cassette of only the requests that have given an answer.
     pub fn pruned(&self) -> Result<Cassette, CassetteError> {
         let (mut cassette, used) = (Cassette::default(), self.times_asked.lock());
-        let is_kept = |request: &Request| used.contains_key(request) || request.rpc_method() == Some(ENVIRONMENT);
+        // Chain ids say which endpoints a write concerns.
+        let has_write = used.keys().any(Request::is_write);
+        let is_kept = |request: &Request| match request.rpc_method() {
+            Some(ENVIRONMENT) => true,
+            Some("eth_chainId") if has_write => true,
+            _ => used.contains_key(request),
+        };
         let kept = cassette.fill_from(&self.cassette).and_then(|()| cassette.retain(is_kept));
         kept.map_err(FileError::on("read", &self.path))?;
         Ok(cassette)
@@ -146,9 +152,16 @@ impl Player {
     }
 
     fn play_call(&self, call: &RpcCall) -> RpcResult {
+        let mut lineages = self.lineages.lock();
+        if !lineages.has(&call.path)
+            && let Some(chain_id) = self.cassette.result_of(&chain_id_call(&call.path))
+        {
+            lineages.join(&call.path, &chain_id);
+        }
+        drop(lineages);
         let request =
             self.recorded_form(&call.path, key_of(call)?, |path| key_of(&RpcCall { path, ..call.clone() }).ok());
-        let key = self.lineages.lock().at(&call.path).key(&request);
+        let key = self.lineages.lock().at(&call.path).key(&call.path, &request);
         // Two of these with one id would take each other's events.
         let is_unique = subscribes(&call.method) || call.method.starts_with("eth_new");
         let is_spent = is_unique && self.stateless_writes().is_empty() && self.is_spent(&key);
@@ -164,6 +177,9 @@ impl Player {
             .or_else(|| self.play(self.refusal_of(call)?).map(|response| rpc_reply(response?)))
             .unwrap_or_else(|| Err(self.miss(&key)))?;
         self.lineages.lock().at(&call.path).note(call, &reply);
+        if !self.is_spent(&key) {
+            self.events.note_passing_answer();
+        }
         self.events.wake();
         Ok(reply)
     }
@@ -236,7 +252,7 @@ impl Transport for Player {
     async fn http(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError> {
         let at = |path| Some(Request::of_http(&HttpRequest { path, ..request.clone() }));
         let recorded = self.recorded_form(&request.path, Request::of_http(request), at);
-        let key = self.lineages.lock().at(&request.path).key(&recorded);
+        let key = self.lineages.lock().at(&request.path).key(&request.path, &recorded);
         http_response(self.play_as(&recorded, &key).unwrap_or_else(|| Err(self.miss(&key)))?)
     }
 

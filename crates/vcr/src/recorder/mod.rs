@@ -63,6 +63,16 @@ pub struct Recorder {
     tape: Mutex<Tape>,
     /// A write waits for the reads under way, and later ones wait for it, so that each answer is of one state.
     turn: RwLock<()>,
+    endpoints: tokio::sync::Mutex<Endpoints>,
+}
+
+#[derive(Default)]
+struct Endpoints {
+    /// Their paths, in the order of their first calls.
+    used: Vec<String>,
+    /// How many of them have been asked for their chain id.
+    identified: usize,
+    has_write: bool,
 }
 
 #[derive(Default)]
@@ -116,7 +126,8 @@ impl Recorder {
             }
         };
         let tape = Mutex::new(Tape { journal: Some(journal), ..Tape::default() });
-        let recorder = Self { live, secrets, path, mode, earlier, resumed, tape, turn: RwLock::default() };
+        let (turn, endpoints) = Default::default();
+        let recorder = Self { live, secrets, path, mode, earlier, resumed, tape, turn, endpoints };
         recorder.check_upstreams().await?;
         Ok(recorder)
     }
@@ -241,7 +252,8 @@ impl Recorder {
                 let source = self.source_of(&request);
                 source.map_or(Ok(None), |source| source.answer(&request, earlier))?.iter().try_for_each(&mut add)?;
             }
-            add(response)
+            // One endpoint may tell another's URL, as a fork does in `anvil_nodeInfo`.
+            add(&response.scrubbed(&self.secrets))
         };
         if let Err(error) = write() {
             failure.get_or_insert(error);

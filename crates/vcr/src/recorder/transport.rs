@@ -1,21 +1,27 @@
 //! Passing requests on, and recording each under the state that it was asked in.
 
+use std::{pin::pin, time::Duration};
+
 use async_trait::async_trait;
 use chaintape_core::{
     HttpRequest, HttpResponse, Notifications, RawJson, RpcCall, RpcReply, RpcResult, Transport, TransportError,
 };
 use futures::{StreamExt, TryStreamExt};
 use serde_json::json;
+use tokio::time::timeout;
 
 use super::{Recorder, now};
 use crate::{
     Request, Response,
+    lineage::chain_id_call,
     methods::{is_worth_keeping, is_write, request_is_write},
     notification::Notification,
     player::{http_response, key_of, rpc_reply},
 };
 
 const HEAD: &str = "eth_blockNumber";
+/// A write may wait for another call, as `eth_sendRawTransactionSync` does for `evm_mine`, so it holds others up no longer.
+const LONGEST_TURN: Duration = Duration::from_secs(1);
 
 impl Recorder {
     /// What a call is stored under if it is sent now.
@@ -27,7 +33,31 @@ impl Recorder {
         } else if is_write(&call.method) {
             tape.latest = None;
         }
-        Ok(tape.lineages.at(&call.path).key(&request))
+        Ok(tape.lineages.at(&call.path).key(&call.path, &request))
+    }
+
+    /// Finds out which endpoints share their states, as soon as there is a write and more than one of them.
+    async fn identify_chains(&self, call: &RpcCall) {
+        let mut endpoints = self.endpoints.lock().await;
+        let own = chain_id_call(&call.path).path;
+        endpoints.has_write |= is_write(&call.method) || call.method.ends_with("_snapshot");
+        if !endpoints.used.contains(&own) {
+            endpoints.used.push(own);
+        }
+        while endpoints.has_write
+            && endpoints.used.len() > 1
+            && let Some(path) = endpoints.used.get(endpoints.identified)
+        {
+            let question = chain_id_call(path);
+            if let (Ok(key), Ok(RpcReply::Result(id))) = (key_of(&question), self.live.call(question).await) {
+                let mut tape = self.tape.lock();
+                tape.lineages.join(path, &id);
+                if let Err(error) = tape.spare.push(key, &Response::Rpc(RpcReply::Result(id)), now()) {
+                    tape.failure.get_or_insert(error);
+                }
+            }
+            endpoints.identified += 1;
+        }
     }
 
     fn record_reply(&self, call: &RpcCall, key: Request, reply: &RpcReply) {
@@ -99,10 +129,22 @@ impl Transport for Recorder {
         let stands_alone = |call: &RpcCall| is_write(&call.method) || call.method.ends_with("_snapshot");
         let mut results = Vec::with_capacity(calls.len());
         for calls in calls.chunk_by(|a, b| !stands_alone(a) && !stands_alone(b)) {
+            for calls in calls.chunk_by(|a, b| a.path == b.path) {
+                self.identify_chains(&calls[0]).await;
+            }
             if stands_alone(&calls[0]) {
-                let _alone = self.turn.write().await;
-                results.extend(self.ask(calls).await);
-                self.note_head(&calls[0]).await;
+                let alone = self.turn.write().await;
+                let mut writing = pin!(async {
+                    let answers = self.ask(calls).await;
+                    self.note_head(&calls[0]).await;
+                    answers
+                });
+                let answers = timeout(LONGEST_TURN, &mut writing).await;
+                drop(alone);
+                results.extend(match answers {
+                    Ok(answers) => answers,
+                    Err(_) => writing.await,
+                });
             } else {
                 let _among_reads = self.turn.read().await;
                 results.extend(self.ask(calls).await);
@@ -114,7 +156,7 @@ impl Transport for Recorder {
     async fn http(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError> {
         let _turn = if request_is_write(request) { Ok(self.turn.write().await) } else { Err(self.turn.read().await) };
         let key = self.scrubbed(Request::of_http(request), &request.path, &request.headers);
-        let key = self.tape.lock().lineages.at(&request.path).key(&key);
+        let key = self.tape.lock().lineages.at(&request.path).key(&request.path, &key);
         if let Some(response) = self.known(&key, true) {
             return http_response(response);
         }
@@ -125,6 +167,7 @@ impl Transport for Recorder {
     }
 
     async fn subscribe<'a>(&'a self, call: RpcCall) -> Result<(RpcReply, Notifications<'a>), TransportError> {
+        self.identify_chains(&call).await;
         let _among_reads = self.turn.read().await;
         let key = self.key(&call)?;
         let (reply, notifications) = self.live.subscribe(call.clone()).await?;

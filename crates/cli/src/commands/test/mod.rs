@@ -60,6 +60,9 @@ pub(crate) struct Args {
     /// Try a failed test up to N more times; a pass then is flaky
     #[arg(long, value_name = "N")]
     retry: Option<u32>,
+    /// Exit with 1 if a test is flaky
+    #[arg(long)]
+    fail_on_flaky: bool,
     /// The limit of each attempt [default: the test's own, else 600]
     #[arg(long, value_name = "SECONDS", alias = "test-timeout", value_parser = positive)]
     timeout: Option<f64>,
@@ -202,6 +205,7 @@ impl Args {
             run_id: self.run_id.get(),
             allow_unexercised: self.allow_unexercised,
             allow_empty: self.allow_empty,
+            fail_on_flaky: self.fail_on_flaky,
             fail_on_unowned_snapshots: self.unowned_snapshots == Unowned::Fail,
             accepts_measures: self.accept_measures,
             append: self.append,

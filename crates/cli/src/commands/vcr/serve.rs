@@ -60,7 +60,10 @@ impl ServeArgs {
         common: &Common,
     ) -> Result<(Served, Option<Exit>), Problem> {
         let proxy = VcrProxy::serve(vcr.clone(), self.port).await.map_err(Problem::usage)?;
-        let code = serve(proxy.url(), routes.environment(vcr, proxy.url()), &self.command, signals, common).await;
+        let lead =
+            |word: &OsString| word.to_str().map_or_else(|| word.clone(), |text| routes.lead(text, proxy.url()).into());
+        let command: Vec<_> = self.command.iter().map(lead).collect();
+        let code = serve(proxy.url(), routes.environment(vcr, proxy.url()), &command, signals, common).await;
         tokio::select! {
             _ = proxy.stop() => {}
             _ = signals.next() => return Err(Problem::incomplete("interrupted while requests were under way")),

@@ -36,8 +36,9 @@ pub struct NewCode {
     pub arguments: Option<Bytes>,
 }
 
+/// Deployed code, and its hash.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Code(Bytecode, pub(crate) B256);
+pub struct Code(pub Bytecode, pub B256);
 
 impl Code {
     fn new(bytes: Bytes) -> Self {
@@ -46,11 +47,13 @@ impl Code {
         Self(code, hash)
     }
 
-    pub(super) fn of(account: &AccountInfo) -> Self {
+    /// That of an account.
+    pub fn of(account: &AccountInfo) -> Self {
         Self(account.code.clone().unwrap_or_default(), account.code_hash)
     }
 
-    pub(crate) fn of_account(&self, balance: U256, nonce: u64) -> AccountInfo {
+    /// An account that has it.
+    pub fn of_account(&self, balance: U256, nonce: u64) -> AccountInfo {
         AccountInfo::new(balance, nonce, self.1, self.0.clone())
     }
 }
@@ -132,7 +135,7 @@ impl NewCode {
     }
 
     /// The code of a contract that is deployed at `address` now. Whatever else its constructor does is thrown away.
-    pub(crate) fn at(&self, address: Address, rules: &Rules, state: &dyn State) -> Result<Code, UpgradeError> {
+    pub fn at(&self, address: Address, rules: &Rules, state: &dyn State) -> Result<Code, UpgradeError> {
         if !self.is_constructor {
             return Ok(self.code.clone());
         }
@@ -161,7 +164,8 @@ impl NewCode {
     }
 }
 
-pub(super) fn is_solc(code: &[u8]) -> bool {
+/// Whether solc has compiled this code.
+pub fn is_solc(code: &[u8]) -> bool {
     code.windows(SOLC.len()).take(4).any(|window| window == SOLC)
 }
 

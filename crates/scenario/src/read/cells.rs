@@ -1,0 +1,110 @@
+//! Cells of a table that are more than one value: units from the header, lists, events and gifts.
+
+use chaintape_document::{Content, Diagnostic, Node, Source};
+
+use super::{expectations::is_bare, table::amount};
+use crate::model::Bindings;
+
+const TIME_UNITS: [&str; 6] = ["seconds", "minutes", "hours", "days", "weeks", "years"];
+
+fn text(like: &Node, text: &str) -> Node {
+    like.with(Content::Text(text.trim().into()))
+}
+
+/// `Amount (USD)` or `Amount [USD]` as its unit and the rest.
+pub(super) fn without_unit<'a>(header: &'a Node, bindings: &Bindings) -> (Option<&'a str>, Node) {
+    let parts = header.text().ok().and_then(|whole| whole.strip_suffix([')', ']'])?.rsplit_once(['(', '[']));
+    match parts.map(|(name, unit)| (name, unit.trim())) {
+        Some((name, unit)) if bindings.scope.decimals_of(unit).is_some() || TIME_UNITS.contains(&unit) => {
+            (Some(unit), text(header, name))
+        }
+        _ => (None, header.clone()),
+    }
+}
+
+/// The cell with its column's unit after a bare number, and after a bare tolerance.
+pub(super) fn in_unit(cell: Node, unit: Option<&str>) -> Result<Node, Diagnostic> {
+    let Some(unit) = unit else { return Ok(cell) };
+    let with_unit = |part: &str| {
+        let digits = part.trim_start_matches(|c| "<>!=+- ".contains(c)).trim_end();
+        if !digits.is_empty() && digits.chars().all(|c| c.is_ascii_digit() || "._".contains(c)) {
+            Ok(format!("{} {unit}", part.trim()))
+        } else if is_bare(digits) {
+            Err(cell
+                .error(format_args!("only a plain number gets its column's unit; write `{unit}` where it is meant")))
+        } else {
+            Ok(part.trim().to_owned())
+        }
+    };
+    Ok(text(&cell, &cell.text()?.split("+/-").map(with_unit).collect::<Result<Vec<_>, _>>()?.join(" +/- ")))
+}
+
+/// A node of another source, with every part of it placed at `cell`.
+fn placed(node: &Node, cell: &Node) -> Node {
+    cell.with(match &node.content {
+        Content::List(items) => Content::List(items.iter().map(|item| placed(item, cell)).collect()),
+        Content::Map(entries) => {
+            Content::Map(entries.iter().map(|(key, value)| (placed(key, cell), placed(value, cell))).collect())
+        }
+        content => content.clone(),
+    })
+}
+
+fn yaml(cell: &Node, text: &str) -> Result<Node, Diagnostic> {
+    let parsed = Source::new("cell.yaml", text.into()).parse();
+    parsed
+        .map(|node| placed(&node, cell))
+        .map_err(|_| cell.error("expected names with values, as in `Deposit: { assets: 5 USD }`"))
+}
+
+/// One item for each line. An event may have a map of fields, and a check goes on while it ends or begins in an operator.
+pub(super) fn lines_of(cell: &Node, are_events: bool, separator: u8) -> Result<Node, Diagnostic> {
+    let mut lines = Vec::<String>::new();
+    for line in cell.text()?.lines().map(str::trim).filter(|line| !line.is_empty()) {
+        let is_operator = |c| "&|<>=+-*/%?:,.".contains(c);
+        let is_open = |own: &str| own.matches(['(', '[', '{']).count() > own.matches([')', ']', '}']).count();
+        match lines.last_mut() {
+            Some(last) if is_open(last) || last.ends_with(is_operator) || line.starts_with(is_operator) => {
+                *last = format!("{last} {line}")
+            }
+            _ => lines.push(line.into()),
+        }
+    }
+    let mut items = Vec::new();
+    for line in &lines {
+        if !are_events {
+            items.push(amount(&text(cell, line), separator)?);
+            continue;
+        }
+        for event in chaintape_core::text::split_list(line) {
+            let has_map = event.split('(').next().is_some_and(|start| start.contains(':'));
+            items.push(if has_map { yaml(cell, event)? } else { text(cell, event) });
+        }
+    }
+    Ok(cell.with(Content::List(items.into())))
+}
+
+/// Gifts that are named `usd` for the caller, or `alice.usd`, as a step's `give` has them.
+pub(super) fn by_holder(gifts: Vec<(Node, Node)>) -> Result<Vec<(Node, Node)>, Diagnostic> {
+    let mut holders = Vec::<(Node, Vec<_>)>::new();
+    for (key, amount) in gifts {
+        let (holder, funds) = match (&amount.content, key.text()?.split_once(['.', ' '])) {
+            (Content::Map(funds), _) => (key.text()?, funds.to_vec()),
+            (_, Some((holder, token))) => (holder, vec![(text(&key, token), amount)]),
+            (_, None) => ("caller", vec![(key.clone(), amount)]),
+        };
+        match holders.iter_mut().find(|(known, _)| known.text() == Ok(holder)) {
+            Some((_, own)) => own.extend(funds),
+            None => holders.push((text(&key, holder), funds)),
+        }
+    }
+    holders.into_iter().map(|(holder, funds)| Ok((holder.clone(), holder.with(Content::map(funds)?)))).collect()
+}
+
+/// `usd: 5 USD` for the caller, or `alice: { usd: 5 USD }`, on one line or on several.
+pub(super) fn gifts(cell: &Node) -> Result<Node, Diagnostic> {
+    let given = yaml(cell, cell.text()?)?;
+    let entries =
+        given.entries().map_err(|_| cell.error("name the token, as in `usd: 5 USD` or `alice: { usd: 5 USD }`"))?;
+    Ok(cell.with(Content::map(by_holder(entries.to_vec())?)?))
+}
