@@ -14,7 +14,8 @@ fn in_root(program: impl AsRef<OsStr>) -> Command {
 }
 
 pub(crate) fn lint() -> Result<()> {
-    let conda = tools::conda("lint", &["actionlint=1.7.12", "cargo-deny=0.19.0", "cargo-machete=0.9.1", "ruff"])?;
+    let conda =
+        tools::conda("lint", &["actionlint=1.7.12", "cargo-deny=0.19.0", "cargo-machete=0.9.1", "ruff=0.16.9"])?;
     let python = tools::python("lint", &["check-jsonschema==0.40.0", "kubernetes-validate==1.37.0"])?;
 
     for project in ["fixtures/contracts", "fixtures/two-chains", "crates/cli/tests/e2e/clients"] {

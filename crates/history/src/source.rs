@@ -6,11 +6,14 @@ use std::{
     ops::RangeInclusive,
 };
 
-use alloy_primitives::{Address, B256, map::AddressSet};
+use alloy_primitives::{Address, B256, U256, map::AddressSet};
 use async_trait::async_trait;
 use chaintape_core::RpcError;
 
-use crate::{Block, Claim, Header, HistoryError, KnownCode, LoggedHolders, Read, StateKey, StateValue, TransferList};
+use crate::{
+    Block, BlockId, Claim, Header, HistoryError, KnownCode, LoggedHolders, Need, Read, StateKey, StateValue,
+    TransferList,
+};
 
 /// A node behind a load balancer may be on a sibling fork for so many of the newest blocks.
 pub const UNSETTLED_BLOCKS: u64 = 8;
@@ -88,6 +91,13 @@ pub trait HistorySource: fmt::Debug + Send + Sync {
 
     /// Reads all the values in one round. There is one result for each, in order. The `known` code need not be fetched.
     async fn read(&self, reads: &[Read], known: &KnownCode) -> Vec<Result<StateValue, HistoryError>>;
+
+    /// The ether of a few accounts after a block, where it does no harm if that cannot be had.
+    async fn spot_balances(&self, after: BlockId, accounts: &[Address]) -> Result<Vec<U256>, HistoryError> {
+        let read = |&account| Read { after, key: StateKey::Account(account), need: Need::Guess };
+        let values = self.read(&Vec::from_iter(accounts.iter().map(read)), &KnownCode::default()).await;
+        values.into_iter().map(|value| Ok(value?.balance())).collect()
+    }
 
     /// Checks values that it gave, by a proof or by asking in another way. A source that cannot err has no need to.
     async fn confirm(&self, _claims: &[Claim], _known: &KnownCode) -> Result<(), HistoryError> {

@@ -82,6 +82,11 @@ pub enum StateValue {
 }
 
 impl StateValue {
+    /// The ether of an account, or else zero.
+    pub fn balance(&self) -> U256 {
+        if let Self::Account(Some(account)) = self { account.balance } else { U256::ZERO }
+    }
+
     /// The account with these three, as JSON-RPC gives them.
     pub fn account(balance: U256, nonce: u64, code: Bytes) -> Self {
         let exists = !balance.is_zero() || nonce != 0 || !code.is_empty();

@@ -68,7 +68,10 @@ impl Transport for Nodes {
             }
             Err(error) => vec![Err(error); calls.len()],
         };
-        let groups: Vec<_> = calls.chunk_by(|a, b| a.path == b.path).map(|calls| ask(calls)).collect();
+        let mut groups = Vec::new();
+        for calls in calls.chunk_by(|a, b| a.path == b.path) {
+            groups.push(ask(calls));
+        }
         join_all(groups).await.concat()
     }
 

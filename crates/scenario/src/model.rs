@@ -36,6 +36,8 @@ pub(crate) struct Bindings {
     pub(crate) actors: Vec<Address>,
     pub(crate) ether: Vec<Gift>,
     pub(crate) contracts: Vec<(Node, Contract)>,
+    /// The contracts that `--override` names.
+    pub(crate) patched: Vec<String>,
     /// The code that `--override` puts in the place of contracts which are not deployed here.
     pub(crate) overrides: Vec<(Operand, NewCode)>,
     pub(crate) tokens: Vec<Gift>,

@@ -159,6 +159,12 @@ async fn tron_replies_give_proven_transactions() {
         column(&found["transactions"], "id"),
         [column(&first["data"], "txID"), column(&json!(rest), "txID")].concat()
     );
+    // A row of 2019 has no block number.
+    let mut old = first["data"][0].clone();
+    old.as_object_mut().unwrap().remove("blockNumber");
+    let server = serving(&[("", json!({ "data": [old] }))]).await;
+    let words = format!("fetch tron --address TM1zzNDZD2DPASbKcgdVoTYhfmYgtfwx9R --api-url {}", server.uri());
+    run(&mut line(&words)).exits(0).says("confirmed, 2020-").never_says("pending");
     assert_eq!(kind(fetch(&format!("tron --tx {:064}", 1), &[("", json!({}))]).await, 2), "unknownId");
     assert_eq!(
         kind(fetch(&format!("tron --tx {:064}", 1), &[("", captured("tron/tx_trx_transfer"))]).await, 4),

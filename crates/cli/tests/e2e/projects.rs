@@ -112,7 +112,7 @@ fn a_hardhat_project_replays_with_no_env_file() {
 #[test]
 fn a_url_in_an_argument_or_another_profile_is_not_live_and_no_endpoint_tells_anothers_key() {
     let project = TwoChains::start(&shared(), &[]).unwrap();
-    let (cast, url) = (word(tools::foundry("cast")), format!("{}/CANARY0123456789abcdef", project.providers[0].url));
+    let (cast, url) = (word(tools::foundry("cast")), keyed_url(&project));
     let configuration = project.folder.path().join("foundry.toml");
     let own = fs::read_to_string(&configuration).unwrap();
     fs::write(&configuration, format!("{own}\n[profile.ci.rpc_endpoints]\nmainnet = '{url}'\n")).unwrap();
@@ -132,4 +132,9 @@ fn a_url_in_an_argument_or_another_profile_is_not_live_and_no_endpoint_tells_ano
 
     fs::write(&configuration, format!("{own}\n[profile.ci]\neth-rpc-url = '{url}'\n")).unwrap();
     chaintape(&project, "vcr replay --cassette c.json -- sh ci.sh").exits(2).says("would be live");
+}
+
+fn keyed_url(project: &TwoChains) -> String {
+    let variables = fs::read_to_string(project.folder.path().join(".env")).unwrap();
+    variables.lines().find_map(|line| line.split_once("MAINNET_RPC_URL=")).unwrap().1.trim_matches('"').into()
 }

@@ -67,6 +67,15 @@ fn each_can_be_said_and_fails_one_unit_off() {
         }
     }
     for (name, text, message) in [
+        (
+            "t.csv",
+            "Call,Caller,alice.cash,Notes\nvault.accrue(),alice,,\"open\nvault.accrue(),alice,9 USD,\"x\"",
+            "runs on",
+        ),
+        ("t.csv", "Action,Caller,check (USD)\naccrue,alice,alice.cash > 5000", "no one unit"),
+        ("t.csv", "Action;Caller;give\naccrue;alice;usd: 1.500 USD", "ambiguous"),
+        ("t.csv", "vault.accrue(),alice\nCall,Caller\nvault.accrue(),alice", "above the header"),
+        ("s.yaml", "actions: [{store: {vault: {}}}]", "has no value"),
         ("t.csv", "Action,Caller,Amuont (USD)\ndeposit,alice,1", "did you mean `amount`?"),
         ("t.csv", "Action,Caller,Amount,alice.worth (ether)\ndeposit,alice,1,1", "but the value is in USD"),
         ("s.yaml", "actions: [{caller: bob, call: 'usd.permit(permit(usd, bob, alice, 3))'}]", "has no key"),
@@ -155,6 +164,8 @@ actions:
     );
     project.write("permit.yaml", &scenario.replace("      - bytes(", "      - >-\n        bytes("));
     project.run("scenario permit.yaml").exits(0);
+    project.run("scenario permit.yaml --override logic=Closed").exits(2).says("would undo --override");
+    project.write("permit.yaml", project.read("permit.yaml").split("  - upgrade").next().unwrap());
     for target in ["logic", &logic] {
         project.run(&format!("scenario permit.yaml --override {target}=Closed")).exits(1).says("Shut()");
     }

@@ -60,7 +60,8 @@ fn a_finding_is_written_beside_its_scenario_and_joins_the_suite() {
 fn an_exploit_keeps_the_check_that_it_broke_until_a_patch_stops_it() {
     let (fixtures, vault) = (xtask::root().join("fixtures"), "0x5FbDB2315678afecb367f032d93F642f64180aa3");
     let (source, artifact) = (word(fixtures.join("vault.tape")), |name| word(xtask::solidity::artifact(name)));
-    let theft = format!("--from-tx 0x56e6bfc98115c084d54e8f8aa017a462f0820441aa17b7d088895480b446c091 --cassette {source}");
+    let theft =
+        format!("--from-tx 0x56e6bfc98115c084d54e8f8aa017a462f0820441aa17b7d088895480b446c091 --cassette {source}");
     for (name, kept) in [
         ("target", format!("--target {vault} --abi {} --check 'this.balance >= totalDeposits()'", artifact("Vault"))),
         ("vault", format!("--checks {}", word(fixtures.join("checks/vault.yaml")))),
@@ -72,7 +73,11 @@ fn an_exploit_keeps_the_check_that_it_broke_until_a_patch_stops_it() {
         let run = |more: &str| project.run(&format!("scenario bug.yaml --cassette {source} {more}"));
         run("").exits(1).says("fails");
         run(&format!("--override {name}={}", artifact("Vault"))).exits(1);
-        run(&format!("--override {name}={}", artifact("PatchedVault"))).exits(0);
+        run(&format!("--override {name}={}", artifact("PatchedVault"))).exits(0).says("has reverted");
+        run(&format!("--override {name}={}", artifact("Token"))).exits(1).says("no message or error");
     }
-    Project::new("").run(&format!("scenario {theft} --target {vault} --check 'this.balance >= 0'")).exits(3).says("none of these");
+    Project::new("")
+        .run(&format!("scenario {theft} --target {vault} --check 'this.balance >= 0'"))
+        .exits(3)
+        .says("none of these");
 }

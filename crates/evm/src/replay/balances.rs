@@ -20,9 +20,8 @@ use super::{
 };
 use crate::{Provenance, Rules};
 
-/// The most accounts that are compared on a known chain: where the node reads in bulk, and where each is a call.
-const MOST_IN_BULK: usize = 256;
-const MOST_ONE_BY_ONE: usize = 4;
+/// The most accounts that are compared on a known chain. Each is a call.
+const MOST_ACCOUNTS: usize = 4;
 
 /// The balances that a block's transactions have left.
 #[derive(Debug, Clone, Default)]
@@ -94,7 +93,7 @@ impl Engine {
             replays.into_iter().filter(is_of_use).filter_map(|replay| Some((replay, replay.rules.as_ref()?))).collect();
         let Some((source, (_, rules))) = self.history.source().zip(replays.first()) else { return Ok(()) };
         let is_once = self.profile.provenance() == Provenance::Known || is_dev_node(source, rules).await;
-        let (mut most, mut need) = (usize::MAX, Need::Needed);
+        let most = if is_once { MOST_ACCOUNTS } else { usize::MAX };
         if is_once {
             let has_paid = |replay: &BlockReplay<F>| {
                 let value = |vault| replay.witness.values.get(&StateKey::Account(vault));
@@ -106,22 +105,33 @@ impl Engine {
             if replays.is_empty() || self.has_compared_balances.swap(true, Ordering::Relaxed) {
                 return Ok(());
             }
-            (most, need) = (if source.reads_in_bulk() { MOST_IN_BULK } else { MOST_ONE_BY_ONE }, Need::Guess);
         }
         let (mut claims, mut reads, mut obstacle) = (Vec::new(), Vec::new(), None);
         for (replay, rules) in replays {
             let balances = self.balances_after(replay).await.map_err(|cause| obstacle = Some(cause));
             for (account, left) in balances.into_iter().flat_map(|balances| balances.of_note(rules)).take(most) {
-                reads.push(Read { after: replay.block.header.id(), key: StateKey::Account(account), need });
+                reads.push(Read {
+                    after: replay.block.header.id(),
+                    key: StateKey::Account(account),
+                    need: Need::Needed,
+                });
                 claims.push((&replay.block, rules, account, left));
             }
         }
+        let values = match reads.first().filter(|_| is_once) {
+            Some(first) => {
+                match source.spot_balances(first.after, &Vec::from_iter(claims.iter().map(|claim| claim.2))).await {
+                    Ok(balances) => balances.into_iter().map(Ok).collect(),
+                    Err(error) => vec![Err(error)],
+                }
+            }
+            None => Vec::from_iter(self.history.read(&reads).await.into_iter().map(|value| Ok(value?.balance()))),
+        };
         let mut is_compared = BTreeMap::new();
-        for ((block, rules, account, left), value) in claims.into_iter().zip(self.history.read(&reads).await) {
+        for ((block, rules, account, left), value) in claims.into_iter().zip(values) {
             *is_compared.entry(block.header.number).or_insert(true) &= value.is_ok();
             let end = match value {
-                Ok(StateValue::Account(Some(account))) => account.balance,
-                Ok(_) => U256::ZERO,
+                Ok(balance) => balance,
                 Err(error) if is_once || error.is_absent_state() => {
                     obstacle = Some(error.to_string());
                     continue;

@@ -18,7 +18,7 @@ mod transfers;
 
 use std::{ops::RangeInclusive, sync::Arc};
 
-use alloy_primitives::{Address, B256, map::AddressSet};
+use alloy_primitives::{Address, B256, U256, map::AddressSet};
 use async_trait::async_trait;
 use chaintape_core::{Intent, RpcCall, Transport};
 use futures::lock::Mutex;
@@ -26,8 +26,8 @@ use serde_json::json;
 
 use self::{client::Client, keys::KeyFinder, state::StateReader, survey::Surveyor};
 use crate::{
-    Block, Claim, Header, HistoryError, HistorySource, KnownCode, LoggedHolders, Read, StateKey, StateValue, Survey,
-    TransferList,
+    Block, BlockId, Claim, Header, HistoryError, HistorySource, KnownCode, LoggedHolders, Read, StateKey, StateValue,
+    Survey, TransferList,
 };
 
 /// How dev nodes name themselves.
@@ -120,6 +120,10 @@ impl HistorySource for Node {
 
     fn reads_by_number(&self) -> bool {
         self.state.reads_by_number()
+    }
+
+    async fn spot_balances(&self, after: BlockId, accounts: &[Address]) -> Result<Vec<U256>, HistoryError> {
+        singles::read_balances(self.state.line(&self.client), after, accounts).await
     }
 
     fn reads_in_bulk(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Reading state with a call or two for each value, which every node offers.
 
-use alloy_primitives::{B256, Bytes, U64, U256};
+use alloy_primitives::{Address, B256, Bytes, U64, U256};
 use chaintape_core::{ErrorClass, Intent, RawJson, RpcCall};
 use serde::Deserialize;
 use serde_json::json;
@@ -76,6 +76,24 @@ pub(super) async fn read(line: Line<'_>, mut pending: Vec<&mut Pending>) {
         let is_used = nonce.map(|nonce| nonce != StateValue::Word(U256::ZERO));
         pending.result = Some(is_used.map(|is_used| StateValue::account(U256::ZERO, is_used.into(), Bytes::new())));
     }
+}
+
+/// The first is asked for alone, so that a node which lacks the state costs one call.
+pub(super) async fn read_balances(
+    line: Line<'_>,
+    after: BlockId,
+    accounts: &[Address],
+) -> Result<Vec<U256>, HistoryError> {
+    const METHOD: &str = "eth_getBalance";
+    let call = |account| StateCall { intent: Intent::Guess, ..StateCall::new(after, METHOD, [json!(account)]) };
+    let (first, rest) = accounts.split_at(accounts.len().min(1));
+    let mut balances = Vec::new();
+    for accounts in [first, rest] {
+        for reply in line.ask(&Vec::from_iter(accounts.iter().map(call))).await {
+            balances.push(hex_number(METHOD, &reply?)?);
+        }
+    }
+    Ok(balances)
 }
 
 /// The hash of a block, by the chain of parents from a later one. `None` where that chain breaks off.

@@ -112,8 +112,12 @@ impl World {
                 transcript += &self.transcribe(index + 1, step);
             }
         }
-        if self.was_stopped {
-            report.checks.retain(|runs| !Runs::any_unexercised(std::slice::from_ref(runs)));
+        for (&place, reason) in self.stopped.iter().rev() {
+            if Runs::any_unexercised(&report.checks[place..=place]) {
+                let name = report.checks.remove(place).count.name;
+                let note = format!("`{name}` did not run, as the transaction has reverted: {reason}");
+                report.reason = Some([note].into_iter().chain(report.reason.take()).collect::<Vec<_>>().join(". "));
+            }
         }
         if let Some(ending) = &script.ending {
             self.sent.clear();

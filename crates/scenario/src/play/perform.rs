@@ -78,11 +78,30 @@ impl World {
             (Ok(_), Some(expected)) if expected.is_optional => Ok(None),
             (Ok(_), Some(expected)) => self.compare_revert(expected, None, frame).map(|()| None),
             (Err(Stop(Cause::Reverted(reason, data))), Some(expected)) => {
-                self.was_stopped |= expected.is_optional;
+                if expected.is_optional {
+                    self.note_stop(&reason, data.as_ref().is_none_or(|data| data.is_empty()))?;
+                }
                 self.compare_revert(expected, Some((reason, data)), frame).map(|()| None)
             }
             (Err(stop), _) => Err(stop),
         }
+    }
+
+    /// Takes the revert of a step that may revert.
+    fn note_stop(&mut self, reason: &str, is_bare: bool) -> Result<(), Stop> {
+        // Code that lacks the function reverts so, and so does a proxy whose call runs out of gas.
+        if is_bare {
+            return Err(format!(
+                "it has ended with no message or error ({reason}), which `mayRevert` does not take for a refusal"
+            )
+            .into());
+        }
+        let is_reached = |contract| {
+            self.sent.last().is_some_and(|sent| sent.1.calls.frames().iter().any(|frame| frame.to == contract))
+        };
+        let reached = self.assertions.iter().enumerate().filter(|(_, check)| is_reached(check.contract()));
+        self.stopped.extend(Vec::from_iter(reached.map(|(place, _)| (place, reason.into()))));
+        Ok(())
     }
 
     fn store(&mut self, place: &Operand, value: &Operand, frame: &[Value]) -> Result<(), Stop> {

@@ -1,6 +1,6 @@
 //! A chain that steps change, and that remembers how it was before each step that is under way.
 
-use std::{borrow::Cow, mem, rc::Rc, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, mem, rc::Rc, sync::Arc};
 
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::{Address, Bytes, Log, U256, map::AddressSet};
@@ -34,8 +34,8 @@ pub(crate) struct World {
     pub(super) deployed: Vec<String>,
     /// The ABI of each contract that a step has deployed or upgraded.
     pub(super) new_abis: Vec<(Address, JsonAbi)>,
-    /// Whether a step that may revert has done so, and so kept the checks from running.
-    pub(super) was_stopped: bool,
+    /// The place of each check whose contract a step that may revert has reached and reverted in, with the reason.
+    pub(super) stopped: BTreeMap<usize, String>,
     /// What the set-up captured.
     pub(super) shared: Vec<Value>,
     pub(super) assertions: Rc<Vec<Box<dyn Check>>>,
@@ -92,7 +92,7 @@ impl World {
             addresses,
             deployed: Vec::new(),
             new_abis: Vec::new(),
-            was_stopped: false,
+            stopped: BTreeMap::new(),
             shared,
             assertions,
             runs,

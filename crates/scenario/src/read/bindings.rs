@@ -64,6 +64,7 @@ pub(super) fn read(root: &Node, handlers: &[Handler], overrides: &[Override]) ->
         chain_id: root.get("chainId").map(Node::number).transpose()?,
         hardfork: root.get("hardfork").map(hardfork).transpose()?,
         time: root.get("time").map(Node::number).transpose()?,
+        patched: overrides.iter().map(|own| own.target.clone()).collect(),
         ..Bindings::default()
     };
     for (name, decimals) in root.entries_of("units")? {

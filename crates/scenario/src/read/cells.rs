@@ -5,21 +5,24 @@ use chaintape_document::{Content, Diagnostic, Node, Source};
 use super::{expectations::is_bare, table::amount};
 use crate::model::Bindings;
 
-const TIME_UNITS: [&str; 6] = ["seconds", "minutes", "hours", "days", "weeks", "years"];
+const BUILT_IN_UNITS: [&str; 9] = ["wei", "gwei", "ether", "seconds", "minutes", "hours", "days", "weeks", "years"];
 
 fn text(like: &Node, text: &str) -> Node {
     like.with(Content::Text(text.trim().into()))
 }
 
 /// `Amount (USD)` or `Amount [USD]` as its unit and the rest.
-pub(super) fn without_unit<'a>(header: &'a Node, bindings: &Bindings) -> (Option<&'a str>, Node) {
-    let parts = header.text().ok().and_then(|whole| whole.strip_suffix([')', ']'])?.rsplit_once(['(', '[']));
-    match parts.map(|(name, unit)| (name, unit.trim())) {
-        Some((name, unit)) if bindings.scope.decimals_of(unit).is_some() || TIME_UNITS.contains(&unit) => {
-            (Some(unit), text(header, name))
-        }
-        _ => (None, header.clone()),
-    }
+pub(super) fn without_unit<'a>(header: &Node, bindings: &'a Bindings) -> (Option<&'a str>, Node) {
+    let split = || {
+        let (name, written) = header.text().ok()?.strip_suffix([')', ']'])?.rsplit_once(['(', '['])?;
+        let own = bindings.scope.units.iter().map(|(unit, _)| unit.as_str());
+        let alike: Vec<_> =
+            own.chain(BUILT_IN_UNITS).filter(|unit| unit.eq_ignore_ascii_case(written.trim())).collect();
+        let unit = alike.iter().find(|unit| **unit == written.trim()).or(alike.first().filter(|_| alike.len() == 1))?;
+        // In `expect f(USD)` it is an argument.
+        (name.ends_with(' ') || !name.contains([' ', ':', '_'])).then(|| (Some(*unit), text(header, name)))
+    };
+    split().unwrap_or_else(|| (None, header.clone()))
 }
 
 /// The cell with its column's unit after a bare number, and after a bare tolerance.
@@ -29,7 +32,7 @@ pub(super) fn in_unit(cell: Node, unit: Option<&str>) -> Result<Node, Diagnostic
         let digits = part.trim_start_matches(|c| "<>!=+- ".contains(c)).trim_end();
         if !digits.is_empty() && digits.chars().all(|c| c.is_ascii_digit() || "._".contains(c)) {
             Ok(format!("{} {unit}", part.trim()))
-        } else if is_bare(digits) {
+        } else if is_bare(digits) || digits.split(['+', '-']).any(is_bare) {
             Err(cell
                 .error(format_args!("only a plain number gets its column's unit; write `{unit}` where it is meant")))
         } else {
@@ -72,8 +75,10 @@ pub(super) fn lines_of(cell: &Node, are_events: bool, separator: u8) -> Result<N
     }
     let mut items = Vec::new();
     for line in &lines {
+        // An event's amounts are refused too, where they could be two numbers.
+        let check = amount(&text(cell, line), separator)?;
         if !are_events {
-            items.push(amount(&text(cell, line), separator)?);
+            items.push(check);
             continue;
         }
         for event in chaintape_core::text::split_list(line) {

@@ -45,13 +45,17 @@ impl Reader<'_> {
         is_change: bool,
         all: &mut Vec<Expectation>,
     ) -> Result<(), Diagnostic> {
-        let Content::Map(own) = &value.content else {
+        let is_struct =
+            self.expression(key, text, None).is_ok_and(|whole| matches!(whole.expression.of_type(), Type::Record(_)));
+        let written = if is_struct { &unfolded(value)? } else { value };
+        let Content::Map(own) = &written.content else {
             all.push(self.expectation(key, text, value, is_change)?);
             return Ok(());
         };
-        if !self.expression(key, text, None).is_ok_and(|whole| matches!(whole.expression.of_type(), Type::Record(_))) {
+        if !is_struct {
             self.expression(key, text, Some(&Type::Address))?;
         }
+        let own: Vec<_> = own.iter().filter(|(_, value)| !is_struct || value.text() != Ok("_")).collect();
         if own.is_empty() {
             return Err(key.error("this expects nothing; name a state key under it, or leave it out"));
         }
@@ -179,7 +183,10 @@ impl Reader<'_> {
             }));
         }
         let (reason, arguments) = match &node.content {
-            Content::Map(entries) if let [(name, fields)] = &entries[..] => (name.text()?, Some(fields.clone())),
+            Content::Map(entries) if let [(name, fields)] = &entries[..] => match name.text()? {
+                text if text.contains('(') => return Err(name.error("give the arguments either here or as fields")),
+                text => (text, Some(fields.clone())),
+            },
             _ => (node.text()?, arguments_in(node)?),
         };
         if self.variables.iter().any(|(name, _)| name == reason) {
@@ -321,7 +328,7 @@ impl Reader<'_> {
                 _ if value.text() == Ok("_") => return Ok(Vec::new()),
                 // A topic holds only the hash of these.
                 Type::Text if inputs[place].indexed && !value.text()?.starts_with("0x") => {
-                    let hash = value.with(Content::Text(keccak256(value.text()?).to_string().into()));
+                    let hash = value.with(Content::Text(keccak256(unquoted(value.text()?)).to_string().into()));
                     return self.fields(field, &[place], &hash, &Type::Bytes);
                 }
                 Type::Text | Type::List(_) | Type::Record(_) if inputs[place].indexed => Type::FixedBytes(32),
@@ -332,6 +339,10 @@ impl Reader<'_> {
         let fields = fields.collect::<Result<Vec<_>, Diagnostic>>()?.into_iter().flatten().collect();
         Ok(EventShape { event: event.resolve().map_err(|cause| node.error(cause))?, fields })
     }
+}
+
+fn unquoted(text: &str) -> &str {
+    text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(text)
 }
 
 /// A text in square or curly brackets as the list or the map that it spells. Anything else stays as it is.

@@ -54,6 +54,20 @@ pub(super) struct Includes {
     steps: usize,
 }
 
+fn says_nothing(key: &str, value: &Node) -> bool {
+    let is_empty = |value: &Node| match &value.content {
+        Content::List(items) => items.is_empty(),
+        Content::Map(entries) => entries.is_empty(),
+        content => matches!(content, Content::Null),
+    };
+    match (key, &value.content) {
+        ("params", _) => false,
+        ("store" | "give", Content::Map(entries)) => entries.iter().all(|(_, own)| is_empty(own)),
+        ("expectEvents", Content::List(items)) => items.iter().all(is_empty),
+        _ => is_empty(value),
+    }
+}
+
 impl Reader<'_> {
     /// A list of steps, or the name of a file of them.
     pub(super) fn steps(&mut self, list: Option<&Node>, includes: &mut Includes) -> Result<Vec<Step>, Diagnostic> {
@@ -137,15 +151,14 @@ impl Reader<'_> {
     }
 
     fn step(&mut self, node: &Node) -> Result<Step, Diagnostic> {
-        let is_empty = |value: &Node| match &value.content {
-            Content::List(items) => items.is_empty(),
-            Content::Map(entries) => entries.is_empty(),
-            content => matches!(content, Content::Null),
-        };
         let entries = node.entries()?;
-        if let Some((key, _)) = entries.iter().find(|(key, value)| is_empty(value) && key.text() != Ok("params")) {
+        if let Some((key, _)) = entries.iter().find(|(key, value)| key.text().is_ok_and(|key| says_nothing(key, value)))
+        {
             return Err(key.error("this has no value; give it one, or leave it out"));
-        } else if entries.iter().all(|(key, _)| matches!(key.text(), Ok("description" | "caller" | "repeat"))) {
+        } else if entries
+            .iter()
+            .all(|(key, _)| matches!(key.text(), Ok("description" | "caller" | "repeat" | "mayRevert")))
+        {
             return Err(node.error("this step does nothing and expects nothing; give it an `action`, or leave it out"));
         }
         self.saw_caller.set(false);

@@ -4,14 +4,14 @@ use std::sync::{Arc, LazyLock};
 
 use alloy_dyn_abi::DynSolType;
 use chaintape_checks::Type;
-use chaintape_core::text::{split_list, suggest};
+use chaintape_core::text::suggest;
 use chaintape_document::{Content, Diagnostic, Node, Source};
 use regex::Regex;
 
 use super::cells::{by_holder, gifts, in_unit, lines_of, without_unit};
 use crate::model::Bindings;
 
-const STEP_COLUMNS: [&str; 15] = [
+const STEP_COLUMNS: [&str; 12] = [
     "action",
     "caller",
     "call",
@@ -20,15 +20,14 @@ const STEP_COLUMNS: [&str; 15] = [
     "time",
     "wait",
     "mine",
-    "give",
-    "repeat",
-    "mayRevert",
     "expectRevert",
     "expectEvents",
     "check",
     "description",
 ];
 
+/// A parameter or a state key of such a name comes first.
+const YIELDING_COLUMNS: [&str; 3] = ["give", "repeat", "mayRevert"];
 /// Columns for people alone.
 const NOTE_COLUMNS: [&str; 6] = ["note", "notes", "comment", "comments", "remarks", "#"];
 
@@ -40,6 +39,10 @@ static AMOUNT: LazyLock<Regex> = LazyLock::new(|| {
 
 static DOTTED: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\b[1-9]\d{0,2}\.\d{3}\b").expect("the pattern is valid"));
+
+static BRACKETED: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\([^()]*\)|\{[^{}]*\}|\[[^\[\]]*\]").expect("the pattern is valid"));
+static CALL: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^\w+\.\w+\(.*\)$").expect("the pattern is valid"));
 
 pub(super) fn is_table(source: &Source) -> bool {
     source.has_extension("csv") || source.has_extension("tsv")
@@ -81,7 +84,9 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
         .find_map(|separator| Some((separator, rows(source, separator).take(20).position(|row| is_header(&row))?)));
     let (separator, titles) =
         found.ok_or_else(|| source.error(0..0, "a table needs a header with an `action` or a `call` column"))?;
-    let is_action = |cell: &&Node| bindings.actions.iter().any(|action| cell.text() == Ok(&action.name));
+    let is_action = |cell: &&Node| {
+        cell.text().is_ok_and(|text| CALL.is_match(text) || bindings.actions.iter().any(|action| action.name == text))
+    };
     for title in rows(source, separator).take(titles) {
         let mut cells = title.iter().filter(|cell| cell.text().is_ok());
         if let Some(cell) = cells.clone().find(is_action).or(cells.nth(2)) {
@@ -95,6 +100,14 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
         .iter()
         .map(|cell| cell.text().ok().map(|_| column(cell, bindings)).transpose())
         .collect::<Result<Vec<_>, _>>()?;
+    for ((cell, unit), column) in header.iter().zip(&units).zip(&columns) {
+        if let (Some(unit), Some((None, name))) = (unit, column)
+            && ["check", "expectEvents", "expectRevert", "give", "call"].contains(&&**name)
+        {
+            return Err(cell.error(format_args!("this column has no one unit; write `{unit}` in its cells")));
+        }
+    }
+    let is_quote_open = source.text.matches('"').count() % 2 == 1;
     let mut steps = Vec::new();
     for row in rows {
         if let Some(pair) =
@@ -110,11 +123,16 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
                 || cell.error("this cell is under no header; if a value has a separator in it, put it in quotes");
             let (section, name) = columns.get(place).and_then(Option::as_ref).ok_or_else(stray)?;
             let is_a_row = |line: &str| {
-                let cells =
-                    if separator == b',' { split_list(line) } else { line.split(char::from(separator)).collect() };
+                let line = BRACKETED.replace_all(line, "");
+                let cells: Vec<_> = line.split(char::from(separator)).collect();
+                // In prose, a space follows a comma.
+                let tight = cells.iter().skip(1).filter(|own| !own.starts_with(' ')).count();
                 let names_an_action =
                     cells.iter().any(|own| bindings.actions.iter().any(|action| action.name == own.trim()));
-                cells.len() > 1 && (names_an_action || (cells.len() >= header.len() && *section != Some("notes")))
+                is_quote_open
+                    || tight >= header.len().clamp(2, 3) - 1
+                    || (cells.len() > 1 && names_an_action)
+                    || (cells.len() >= header.len().max(2) && *section != Some("notes"))
             };
             if cell.text()?.lines().skip(1).any(is_a_row) {
                 return Err(cell.error("this cell runs on into the next rows; close its quote"));
@@ -131,7 +149,7 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
                 cell.with(Content::Text(name.as_str().into())),
                 match (section, &**name) {
                     (None, "expectEvents" | "check") => lines_of(cell, name == "expectEvents", separator)?,
-                    (None, "give") => gifts(cell)?,
+                    (None, "give") => amount(cell, separator).and_then(|_| gifts(cell))?,
                     _ if is_prose => cell.clone(),
                     _ => in_unit(amount(cell, separator)?, units[place])?,
                 },
@@ -207,6 +225,8 @@ fn column(cell: &Node, bindings: &Bindings) -> Result<(Option<&'static str>, Str
         return Ok((Some("params"), name));
     } else if let Some(name) = pick(text, &mut state_keys())? {
         return Ok((Some("expect"), name));
+    } else if let Some(name) = pick(text, &mut YIELDING_COLUMNS.into_iter().map(String::from))? {
+        return Ok((None, name));
     }
     let (word, rest) = text.split_once([' ', '_', ':']).map_or((text, ""), |(word, rest)| (word, rest.trim()));
     match &*folded(word) {
@@ -218,7 +238,8 @@ fn column(cell: &Node, bindings: &Bindings) -> Result<(Option<&'static str>, Str
         "capture" => return Ok((Some("capture"), rest.into())),
         _ => {}
     }
-    let known = || STEP_COLUMNS.into_iter().map(String::from).chain(parameters()).chain(state_keys());
+    let known =
+        || STEP_COLUMNS.into_iter().chain(YIELDING_COLUMNS).map(String::from).chain(parameters()).chain(state_keys());
     // `Notes` beside a parameter `votes` may be that one, mistyped.
     let is_a_slip = || known().any(|name| strsim::osa_distance(&folded(&name), &folded(text)) <= 1);
     if NOTE_COLUMNS.contains(&&*folded(text)) && (text == "#" || !is_a_slip()) {

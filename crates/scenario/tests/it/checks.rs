@@ -65,8 +65,12 @@ fn each_check_fails_on_its_own_flaw() {
 
 #[test]
 fn a_variable_is_written_by_its_name_and_its_neighbours_stay() {
-    let folder = Folder::with(|_| BINDINGS.split("checks:").next().unwrap().replace("  - on vault.setFee: msg.sender == owner", ""));
-    let store = |values: &str| format!("actions:\n  - store: {{ vault: {{ {values} }} }}\n    check: vault.owner == deployer\n");
+    let folder = Folder::with(|_| {
+        BINDINGS.split("checks:").next().unwrap().replace("  - on vault.setFee: msg.sender == owner", "")
+    });
+    let store = |values: &str| {
+        format!("actions:\n  - store: {{ vault: {{ {values} }} }}\n    check: vault.owner == deployer\n")
+    };
     folder.ends(Outcome::Passed, "a.yaml", &(store("feeBps: 1000") + "    expect: { vault.feeBps: 1000 }"));
     says(folder.ends(Outcome::Failed, "a.yaml", &store("feeBps: 1001")), &["vault.feeBps <= 1000"]);
     says(folder.ends(Outcome::Failed, "a.yaml", &store("feeBps: 65536")), &["65536 is not a uint16"]);
