@@ -29,7 +29,7 @@ const THIEF: usize = 2;
 const WHALES: RangeInclusive<usize> = 3..=4;
 const ACCOUNTS: usize = 40;
 const MULTISIGS: usize = 4;
-const MOST_GAS: u64 = 16_000_000;
+const MAX_GAS: u64 = 16_000_000;
 
 /// The compiled contracts of the corpus.
 #[derive(Debug)]
@@ -56,7 +56,7 @@ impl Corpus {
     fn deploy(&self, anvil: &Anvil, name: &str) -> Result<Address> {
         let artifact: Value = serde_json::from_str(self.0.get(name).context("no such story")?)?;
         let data = artifact["bytecode"]["object"].as_str().unwrap_or_default().into();
-        let mut receipt = anvil.mine_with_gas(&[Tx { data, ..Tx::default() }], |_| MOST_GAS)?.remove(0);
+        let mut receipt = anvil.mine_with_gas(&[Tx { data, ..Tx::default() }], |_| MAX_GAS)?.remove(0);
         ensure!(receipt["status"] == "0x1", "{name} was not deployed");
         Ok(serde_json::from_value(receipt["contractAddress"].take())?)
     }
@@ -163,7 +163,7 @@ impl Story {
         while let call = self.ask(&attackCall { step: U256::from(hashes.len()) })?
             && !call.to.is_zero()
         {
-            let mut receipt = self.anvil.mine_with_gas(&[sent(THIEF, call)], |_| MOST_GAS)?.remove(0);
+            let mut receipt = self.anvil.mine_with_gas(&[sent(THIEF, call)], |_| MAX_GAS)?.remove(0);
             ensure!(receipt["status"] == "0x1", "step {} of the attack has failed", hashes.len());
             hashes.push(receipt["transactionHash"].take());
         }

@@ -12,8 +12,8 @@ use alloy_primitives::Address;
 use chaintape_checks::Census;
 use chaintape_core::Span;
 use chaintape_evm::{
-    BlockReplay, Examiner, Executed, Fork, Gap, GapCause, Location, Overlay, Replayed, Replayer, StateError,
-    StorageChange, blocking,
+    BlockReplay, Executed, Fork, Gap, GapCause, Location, Overlay, Replayed, Replayer, StateError, StorageChange,
+    TxInspector, blocking,
 };
 use chaintape_history::{BlockId, HistoryError};
 use futures::StreamExt;
@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// With more contracts than these to look for, traces would rule out little.
-const MOST_CONTRACTS_SURVEYED: usize = 16;
+const MAX_CONTRACTS_SURVEYED: usize = 16;
 
 /// A census, as far as it has come.
 pub(crate) struct Headcount {
@@ -72,7 +72,7 @@ struct Changes {
 
 struct ChangeFinder;
 
-impl Examiner for ChangeFinder {
+impl TxInspector for ChangeFinder {
     type Finding = Changes;
 
     fn rests_on_state(_: &Changes) -> bool {
@@ -129,7 +129,7 @@ async fn pass(
     census.forget_the_past();
     let wider = |census: &Census, known: &BTreeSet<Address>| {
         let wider = census.contracts().map(|needed| &needed | known);
-        wider.filter(|wider| wider.len() <= MOST_CONTRACTS_SURVEYED)
+        wider.filter(|wider| wider.len() <= MAX_CONTRACTS_SURVEYED)
     };
     *contracts = contracts.as_ref().and_then(|known| wider(&census, known));
     let replayer = Replayer::plan(history.clone(), &Span::Blocks(first..=last), &config.options).await;

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
 /// A node that has only what its blocks read lacks a few values of any contract.
-const MOST_ABSENT_VALUES: usize = 200;
+const MAX_ABSENT_VALUES: usize = 200;
 
 /// Why a contract could not be looked at.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -139,7 +139,7 @@ impl Looker<'_> {
                 Err(ref error @ StateError::Unavailable { key, ref cause })
                     if cause.is_absent_state()
                         && key != StateKey::Account(viewpoint.contract)
-                        && absent.len() < MOST_ABSENT_VALUES
+                        && absent.len() < MAX_ABSENT_VALUES
                         && absent.insert(key, error.clone()).is_none() => {}
                 outcome => return outcome,
             }

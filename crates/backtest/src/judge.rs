@@ -7,7 +7,7 @@ use std::sync::{
 
 use alloy_primitives::{Address, Log};
 use chaintape_checks::{Around, Census, Check, CheckContext, Flows, Memory, Run, Token, Trace, Tracker, Verdict};
-use chaintape_evm::{CallTree, Examiner, Executed, Location, Position, Recorder, StateError};
+use chaintape_evm::{CallTree, Executed, Location, Position, Recorder, StateError, TxInspector};
 
 use crate::{
     BacktestConfig, Difference, UpgradeError,
@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Past this, the patched history has little to do with the real one.
-const MOST_DIFFERING_VALUES: usize = 100_000;
+const MAX_DIFFERING_VALUES: usize = 100_000;
 
 pub(crate) struct Judge {
     pub(crate) config: BacktestConfig,
@@ -264,7 +264,7 @@ impl Judge {
     }
 }
 
-impl Examiner for Judge {
+impl TxInspector for Judge {
     type Finding = Seen;
 
     fn wants_journal(&self, calls: &CallTree, logs: &[Log]) -> bool {
@@ -286,9 +286,9 @@ impl Examiner for Judge {
         if !self.is_ordered() {
             return;
         }
-        if self.divergence.settle(seen.position, std::mem::take(&mut seen.changes)) > MOST_DIFFERING_VALUES {
+        if self.divergence.settle(seen.position, std::mem::take(&mut seen.changes)) > MAX_DIFFERING_VALUES {
             seen.obstacle = Some(format!(
-                "with the patch, more than {MOST_DIFFERING_VALUES} values differ; end the range before this, or give --isolated"
+                "with the patch, more than {MAX_DIFFERING_VALUES} values differ; end the range before this, or give --isolated"
             ));
         }
         let mut memories = std::mem::take(&mut seen.memories);

@@ -8,9 +8,9 @@ use alloy_primitives::{Address, B256, U256};
 use chaintape_evm::{Executed, Footprint, Location};
 use chaintape_history::{BlockId, History, Need, Read};
 
-const MOST_LOCATIONS: usize = 4096;
+const MAX_LOCATIONS: usize = 4096;
 /// So many are read at the ends of the range where each is a call.
-const MOST_SINGLE_READS: usize = 32;
+const MAX_SINGLE_READS: usize = 32;
 /// A contract's own variables, such as its owner, are in these even if no replay has loaded them.
 const FIRST_SLOTS: u64 = 16;
 
@@ -73,7 +73,7 @@ impl Ledger {
     /// Takes the words of the next transaction.
     pub(crate) fn note(&mut self, sightings: Vec<Sighting>) {
         for (location, [before, after]) in sightings {
-            if self.words.len() < MOST_LOCATIONS || self.words.contains_key(&location) {
+            if self.words.len() < MAX_LOCATIONS || self.words.contains_key(&location) {
                 let [_, last] = self.words.entry(location).or_default().get_or_insert([before; 2]);
                 self.has_a_break |= std::mem::replace(last, after) != before;
             }
@@ -97,7 +97,7 @@ impl Ledger {
         } else if is_in_bulk {
             usize::MAX
         } else {
-            MOST_SINGLE_READS
+            MAX_SINGLE_READS
         });
         let ends = [blocks.start().saturating_sub(1), *blocks.end()].map(|number| BlockId { number, hash: B256::ZERO });
         let reads = words.iter().flat_map(|(at, _)| ends.map(|after| Read { after, key: at.key(), need: Need::Guess }));

@@ -3,20 +3,20 @@
 use std::{collections::HashMap, ops::Range, sync::Arc};
 
 use alloy_primitives::Log;
-use chaintape_evm::{CallTree, Examiner, Executed};
+use chaintape_evm::{CallTree, Executed, TxInspector};
 use chaintape_history::Block;
 use parking_lot::Mutex;
 
 use crate::survey::Step;
 
-/// An examiner that wants of each block only what its step does.
+/// An inspector that wants of each block only what its step does.
 pub(crate) struct Narrowed<E> {
-    pub(crate) examiner: Arc<E>,
+    pub(crate) inspector: Arc<E>,
     /// The steps of the blocks in flight.
     pub(crate) steps: Mutex<HashMap<u64, Step>>,
 }
 
-impl<E: Examiner> Examiner for Narrowed<E> {
+impl<E: TxInspector> TxInspector for Narrowed<E> {
     type Finding = E::Finding;
 
     fn part_of(&self, block: &Block) -> Range<usize> {
@@ -24,7 +24,7 @@ impl<E: Examiner> Examiner for Narrowed<E> {
     }
 
     fn wants_journal(&self, calls: &CallTree, logs: &[Log]) -> bool {
-        self.examiner.wants_journal(calls, logs)
+        self.inspector.wants_journal(calls, logs)
     }
 
     fn rests_on_state(finding: &E::Finding) -> bool {
@@ -32,14 +32,14 @@ impl<E: Examiner> Examiner for Narrowed<E> {
     }
 
     fn is_ordered(&self) -> bool {
-        self.examiner.is_ordered()
+        self.inspector.is_ordered()
     }
 
     fn settle(&self, finding: &mut E::Finding) {
-        self.examiner.settle(finding);
+        self.inspector.settle(finding);
     }
 
     fn examine(&self, tx: &Executed<'_>) -> E::Finding {
-        self.examiner.examine(tx)
+        self.inspector.examine(tx)
     }
 }

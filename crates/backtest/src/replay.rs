@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use alloy_primitives::{Address, B256};
 use chaintape_core::Span;
-use chaintape_evm::{BlockReplay, Coverage, Divergence, Examiner, Executed, ReplayOptions, Replayed, Replayer};
+use chaintape_evm::{BlockReplay, Coverage, Divergence, Executed, ReplayOptions, Replayed, Replayer, TxInspector};
 use chaintape_history::History;
 use futures::stream;
 use serde::Serialize;
@@ -106,7 +106,7 @@ struct Tracer {
     with_traces: bool,
 }
 
-impl Examiner for Tracer {
+impl TxInspector for Tracer {
     type Finding = Option<Box<Trace>>;
 
     fn rests_on_state(trace: &Option<Box<Trace>>) -> bool {
@@ -125,7 +125,7 @@ struct Rows {
 }
 
 impl Collector for Rows {
-    type Examiner = Tracer;
+    type TxInspector = Tracer;
 
     fn collect(&mut self, replay: BlockReplay<Option<Box<Trace>>>) -> Vec<(Address, B256)> {
         let unreached = why_unreached(&replay.transactions);

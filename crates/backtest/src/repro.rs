@@ -9,8 +9,8 @@ use std::{
 use alloy_primitives::{Address, B256, Bytes, U256};
 use chaintape_core::Span;
 use chaintape_evm::{
-    Examiner, Executed, Execution, Frame, FrameKind, Location, Recorder, ReplayOptions, Replayer, Rules, State,
-    StateError, real_nonce,
+    Executed, Execution, Frame, FrameKind, Location, Recorder, ReplayOptions, Replayer, Rules, State, StateError,
+    TxInspector, real_nonce,
 };
 use chaintape_history::{History, Transaction};
 use futures::StreamExt;
@@ -134,7 +134,7 @@ fn nonce_of(tx: &Executed<'_>, address: Address) -> Result<u64, StateError> {
     }
 }
 
-impl Examiner for Saver {
+impl TxInspector for Saver {
     type Finding = Result<Repro, ReproError>;
 
     fn wants_journal(&self, _: &chaintape_evm::CallTree, _: &[alloy_primitives::Log]) -> bool {

@@ -24,8 +24,8 @@ use crate::{
 /// Called with each row as soon as it is known.
 pub type OnRow<'a> = &'a (dyn Fn(&Row) + Sync);
 
-const MOST_CALLS_OF_FINDINGS: usize = 200_000;
-const MOST_BYTES_OF_FINDINGS: usize = 200 << 20;
+const MAX_CALLS_OF_FINDINGS: usize = 200_000;
+const MAX_BYTES_OF_FINDINGS: usize = 200 << 20;
 
 pub(crate) struct Rows<'a> {
     /// The calls and bytes that traces may still take, unless every trace is wanted.
@@ -65,7 +65,7 @@ impl<'a> Rows<'a> {
         let overrides =
             overridden.iter().map(|address| Runs::new(CheckKind::Override, format!("{address:#x}"), Vec::new()));
         let only = if let Span::Transaction(hash) = config.span { Some(hash) } else { None };
-        let room = (!config.trace).then_some((MOST_CALLS_OF_FINDINGS, MOST_BYTES_OF_FINDINGS));
+        let room = (!config.trace).then_some((MAX_CALLS_OF_FINDINGS, MAX_BYTES_OF_FINDINGS));
         let (mut names, mut starts) = (Vec::new(), Vec::new());
         for check in &judge.checks {
             starts.push(names.len());
@@ -184,7 +184,7 @@ fn judged(row: Row, Finding { verdict, why_skipped, values, effect, trace, is_in
 }
 
 impl Collector for Rows<'_> {
-    type Examiner = Judge;
+    type TxInspector = Judge;
 
     fn obstacle(&self) -> Option<String> {
         self.obstacle.clone()

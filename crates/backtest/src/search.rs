@@ -22,7 +22,7 @@ const STRETCHES_IN_FLIGHT: usize = 16;
 /// So few blocks cost next to nothing to read, so the traces are not believed even about the contracts' own state.
 const FEW_BLOCKS: u64 = 64;
 /// So many blocks at each end of the range are replayed in search of a transaction.
-const MOST_BLOCKS_AT_AN_END: usize = 8;
+const MAX_BLOCKS_AT_AN_END: usize = 8;
 
 /// Blocks that are not replayed, and the values that are known not to change in them.
 #[derive(Clone)]
@@ -93,7 +93,7 @@ impl Walk<'_, Rows<'_>> {
 
     /// What is read may depend on the time, so it is learnt at the ends of the range too. Returns the blocks that are left.
     async fn replay_the_ends(&mut self, mut open: Vec<Stretch>) -> Vec<Stretch> {
-        for _ in 0..MOST_BLOCKS_AT_AN_END {
+        for _ in 0..MAX_BLOCKS_AT_AN_END {
             let trail = self.collector.trail.as_ref().filter(|trail| trail.reads_elsewhere());
             let Some((trail, (first, last))) = trail.zip(open.first().zip(open.last())) else { break };
             let due = Vec::from_iter(trail.unknown_ends(first.first, last.last));

@@ -18,14 +18,14 @@ use futures::{Stream, StreamExt, stream};
 use crate::BacktestConfig;
 
 /// Up to so many blocks, no chain is searched by samples.
-const MOST_UNSAMPLED_BLOCKS: u64 = 1024;
+const MAX_UNSAMPLED_BLOCKS: u64 = 1024;
 
 /// How far apart the state is read in this run, if not after each block.
 pub(crate) fn sampling_interval(replayer: &Replayer) -> Option<u64> {
     replayer
         .profile()
         .sampling_interval()
-        .filter(|_| replayer.blocks.end() - replayer.blocks.start() >= MOST_UNSAMPLED_BLOCKS)
+        .filter(|_| replayer.blocks.end() - replayer.blocks.start() >= MAX_UNSAMPLED_BLOCKS)
 }
 
 /// A block matters if it calls one of the contracts, or is one of the blocks.

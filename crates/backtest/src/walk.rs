@@ -9,7 +9,7 @@ use std::{
 };
 
 use alloy_primitives::{Address, B256};
-use chaintape_evm::{BlockReplay, Coverage, Examiner, Gap, GapCause, Replayer};
+use chaintape_evm::{BlockReplay, Coverage, Gap, GapCause, Replayer, TxInspector};
 use chaintape_history::HistoryError;
 use futures::{Stream, StreamExt};
 
@@ -32,10 +32,10 @@ pub type OnProgress<'a> = &'a (dyn Fn(Progress) + Sync);
 
 /// Takes the replayed blocks of a walk.
 pub(crate) trait Collector: Send {
-    type Examiner: Examiner;
+    type TxInspector: TxInspector;
 
     /// Takes one block, and returns each contract of interest with each transaction that calls it.
-    fn collect(&mut self, replay: BlockReplay<<Self::Examiner as Examiner>::Finding>) -> Vec<(Address, B256)>;
+    fn collect(&mut self, replay: BlockReplay<<Self::TxInspector as TxInspector>::Finding>) -> Vec<(Address, B256)>;
 
     /// Why no block after those so far can be examined, if that is so.
     fn obstacle(&self) -> Option<String> {
@@ -45,7 +45,7 @@ pub(crate) trait Collector: Send {
 
 pub(crate) struct Walk<'a, C: Collector> {
     pub(crate) replayer: &'a Replayer,
-    examiner: Arc<C::Examiner>,
+    inspector: Arc<C::TxInspector>,
     pub(crate) collector: &'a mut C,
     on_progress: OnProgress<'a>,
     /// The node's traces have turned out to leave something out.
@@ -58,16 +58,16 @@ pub(crate) struct Walk<'a, C: Collector> {
 impl<'a, C: Collector> Walk<'a, C> {
     pub(crate) fn new(
         replayer: &'a Replayer,
-        examiner: Arc<C::Examiner>,
+        inspector: Arc<C::TxInspector>,
         collector: &'a mut C,
         on_progress: OnProgress<'a>,
     ) -> Self {
         let (distrust, cut_short) = Default::default();
-        Self { replayer, examiner, collector, on_progress, distrust, cut_short, coverage: replayer.coverage.clone() }
+        Self { replayer, inspector, collector, on_progress, distrust, cut_short, coverage: replayer.coverage.clone() }
     }
 
     pub(crate) fn is_ordered(&self) -> bool {
-        self.examiner.is_ordered()
+        self.inspector.is_ordered()
     }
 
     /// Says that the run has come to this block.
@@ -82,13 +82,13 @@ impl<'a, C: Collector> Walk<'a, C> {
     /// Replays the steps that are not idle, and returns the ranges of the others.
     pub(crate) async fn pass(&mut self, steps: impl Stream<Item = Step> + Send) -> Vec<(u64, u64)> {
         let mut idle = Vec::<(u64, u64)>::new();
-        let examiner = Arc::new(Narrowed { examiner: self.examiner.clone(), steps: Default::default() });
+        let inspector = Arc::new(Narrowed { inspector: self.inspector.clone(), steps: Default::default() });
         let busy = steps.filter_map(|step| {
             let number = note_idle(&mut idle, &step).then_some(step.number);
-            examiner.steps.lock().extend(number.map(|number| (number, step)));
+            inspector.steps.lock().extend(number.map(|number| (number, step)));
             ready(number)
         });
-        let mut results = self.replayer.stream_of(busy, examiner.clone());
+        let mut results = self.replayer.stream_of(busy, inspector.clone());
         while let Some(result) = results.next().await {
             self.coverage.note(&result);
             let (number, replay) = match result {
@@ -102,7 +102,7 @@ impl<'a, C: Collector> Walk<'a, C> {
                 Err(unverified) => (unverified.gap.to_block, unverified.replay),
             };
             let Some(number) = replay.as_ref().map(|replay| replay.block.header.number).or(number) else { continue };
-            let step = examiner.steps.lock().remove(&number).unwrap_or_default();
+            let step = inspector.steps.lock().remove(&number).unwrap_or_default();
             if let Some(replay) = replay {
                 self.collect(replay, &step);
             }
@@ -127,7 +127,7 @@ impl<'a, C: Collector> Walk<'a, C> {
         idle
     }
 
-    fn collect(&mut self, replay: BlockReplay<<C::Examiner as Examiner>::Finding>, step: &Step) {
+    fn collect(&mut self, replay: BlockReplay<<C::TxInspector as TxInspector>::Finding>, step: &Step) {
         let number = replay.block.header.number;
         if step.is_of_another_block(replay.block.header.hash) {
             self.coverage.note_gap(Gap::new(number..=number, GapCause::Unavailable, HistoryError::Replaced(number)));

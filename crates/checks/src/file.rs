@@ -9,8 +9,8 @@ use chaintape_document::{Content, Diagnostic, Node};
 
 use crate::{Expression, Scope, Type};
 
-const MOST_CHECKS: usize = 10_000;
-const MOST_CONTRACTS: usize = 1000;
+const MAX_CHECKS: usize = 10_000;
+const MAX_CONTRACTS: usize = 1000;
 const KEYS_OF_A_CHECK: [&str; 7] = ["name", "description", "target", "check", "during", "samples", "heldOutFailures"];
 
 /// A checks file that is read, and whose expressions are yet to be parsed.
@@ -116,9 +116,9 @@ impl ChecksFile {
             return Err(version.error("this chaintape reads version 1; upgrade it"));
         }
         let named = root.entries_of("contracts")?;
-        if entries.len() > MOST_CHECKS || named.len() > MOST_CONTRACTS {
+        if entries.len() > MAX_CHECKS || named.len() > MAX_CONTRACTS {
             return Err(
-                root.error(format_args!("a file has at most {MOST_CHECKS} checks and {MOST_CONTRACTS} contracts"))
+                root.error(format_args!("a file has at most {MAX_CHECKS} checks and {MAX_CONTRACTS} contracts"))
             );
         }
         let contract = |(name, node): &(Node, Node)| {

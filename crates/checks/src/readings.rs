@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use crate::{Census, Check, Expression, Value};
 
 /// More than are ever in flight.
-const MOST_BLOCKS_REMEMBERED: usize = 1024;
+const MAX_BLOCKS_REMEMBERED: usize = 1024;
 
 /// The values that one check reads of one state, whichever transaction has led to it.
 #[derive(Debug, Default)]
@@ -122,7 +122,7 @@ impl Tracker {
             false => before.clone(),
         };
         let mut latest = self.0.lock();
-        if latest.len() >= MOST_BLOCKS_REMEMBERED {
+        if latest.len() >= MAX_BLOCKS_REMEMBERED {
             latest.clear();
         }
         latest.insert(block, after.clone());

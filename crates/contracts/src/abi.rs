@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::{ArtifactError, output::contract_in};
 
 /// Each `[]` of a type is a level of recursion for whatever reads it.
-const MOST_TYPE_BYTES: usize = 100;
+const MAX_TYPE_BYTES: usize = 100;
 
 /// Reads the text of an ABI, of an artifact with one, or of signatures that are each on a line.
 pub fn parse_abi(text: &str) -> Result<JsonAbi, ArtifactError> {
@@ -63,7 +63,7 @@ fn keep_first<T, K: Ord>(items: &mut Vec<T>, identity: impl Fn(&T) -> K) {
 fn item_of(mut json: Value) -> Result<Option<AbiItem<'static>>, String> {
     if let Some(signature) = json.as_str() {
         let signature = signature.trim().trim_end_matches(';');
-        if signature.matches('[').count() > MOST_TYPE_BYTES / 2 || signature.matches('(').count() > MOST_TYPE_BYTES {
+        if signature.matches('[').count() > MAX_TYPE_BYTES / 2 || signature.matches('(').count() > MAX_TYPE_BYTES {
             return Err("its types are nested too deeply".into());
         }
         let word = signature.split([' ', '(']).next().unwrap_or_default();
@@ -102,8 +102,8 @@ fn tidy(parameters: &mut Value, may_be_indexed: bool) -> Result<bool, String> {
     let mut is_encodable = true;
     for parameter in parameters.as_array_mut().into_iter().flatten() {
         let kind = parameter.as_str().or(parameter["type"].as_str()).ok_or("a parameter has no `type`")?.to_owned();
-        if kind.len() > MOST_TYPE_BYTES {
-            return Err(format!("it has a type of more than {MOST_TYPE_BYTES} bytes"));
+        if kind.len() > MAX_TYPE_BYTES {
+            return Err(format!("it has a type of more than {MAX_TYPE_BYTES} bytes"));
         }
         let (base, dimensions) = kind.split_at(kind.find('[').unwrap_or(kind.len()));
         let base = if ["uint", "int"].contains(&base) { format!("{base}256") } else { base.into() };

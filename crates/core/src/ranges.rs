@@ -13,7 +13,7 @@ use crate::{ErrorClass, Intent, RpcCall, RpcError, Transport, TransportError};
 
 /// No node is known to cut its answers shorter.
 const SHORTEST_CUT: usize = 100;
-const MOST_CALLS_AT_ONCE: usize = 1000;
+const MAX_CALLS_AT_ONCE: usize = 1000;
 
 /// Why a range query has no rows.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -74,7 +74,7 @@ impl RangeQuery {
         let (mut widest, mut has_just_failed) = (self.widest(), false);
         while !pending.is_empty() {
             // Until some part is answered, the next would most likely fail too.
-            let at_once = if has_just_failed { 1 } else { MOST_CALLS_AT_ONCE };
+            let at_once = if has_just_failed { 1 } else { MAX_CALLS_AT_ONCE };
             let mut asking = Vec::new();
             pending.sort_unstable_by_key(|&part| Reverse(part));
             while asking.len() < at_once

@@ -17,7 +17,7 @@ pub struct RpcCall {
     pub headers: Headers,
     /// What the answer is for.
     pub intent: Intent,
-    /// The caller knows that the thing exists, so `null` is a passing fault.
+    /// The caller knows that the thing exists, so `null` is a transient error.
     pub must_exist: bool,
 }
 
@@ -48,7 +48,7 @@ impl RpcCall {
         Self { intent, ..self }
     }
 
-    /// Marks `null` as a passing fault.
+    /// Marks `null` as a transient error.
     pub fn must_exist(self) -> Self {
         Self { must_exist: true, ..self }
     }

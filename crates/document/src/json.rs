@@ -6,7 +6,7 @@ use jsonc_parser::{CollectOptions, ParseOptions, ast::Value, common::Ranged, par
 
 use crate::{
     Diagnostic,
-    node::{Content, MOST_NESTING, Node, Source},
+    node::{Content, MAX_NESTING, Node, Source},
 };
 
 pub(super) fn parse(source: &Arc<Source>) -> Result<Node, Diagnostic> {
@@ -21,7 +21,7 @@ pub(super) fn parse(source: &Arc<Source>) -> Result<Node, Diagnostic> {
 fn node(source: &Arc<Source>, value: &Value<'_>, depth: usize) -> Result<Node, Diagnostic> {
     let span = value.start()..value.end();
     let content = match value {
-        _ if depth > MOST_NESTING => return Err(source.too_deep(span)),
+        _ if depth > MAX_NESTING => return Err(source.too_deep(span)),
         Value::NullKeyword(_) => Content::Null,
         Value::StringLit(text) => Content::Text(text.value.as_ref().into()),
         Value::NumberLit(_) | Value::BooleanLit(_) => Content::Text(source.text[span.clone()].into()),

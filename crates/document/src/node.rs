@@ -13,8 +13,8 @@ use chaintape_core::{fs::read_text, text::suggest};
 
 use crate::Diagnostic;
 
-const MOST_BYTES: usize = 8 << 20;
-pub(crate) const MOST_NESTING: usize = 32;
+const MAX_BYTES: usize = 8 << 20;
+pub(crate) const MAX_NESTING: usize = 32;
 
 /// The text of a file.
 #[derive(Debug)]
@@ -37,7 +37,7 @@ impl Source {
     pub fn read(path: &Path) -> Result<Arc<Self>, Diagnostic> {
         let error = |cause: &dyn fmt::Display| Diagnostic::new(path.display(), format_args!("cannot read it: {cause}"));
         let text = read_text(path).map_err(|failure| error(&failure.cause))?;
-        if text.len() > MOST_BYTES { Err(error(&"it is larger than 8 MiB")) } else { Ok(Self::new(path, text)) }
+        if text.len() > MAX_BYTES { Err(error(&"it is larger than 8 MiB")) } else { Ok(Self::new(path, text)) }
     }
 
     /// Whether its name ends with this extension, in any letter case.
@@ -56,7 +56,7 @@ impl Source {
     }
 
     pub(crate) fn too_deep(&self, span: Range<usize>) -> Diagnostic {
-        self.error(span, format_args!("this is nested more than {MOST_NESTING} deep"))
+        self.error(span, format_args!("this is nested more than {MAX_NESTING} deep"))
     }
 }
 

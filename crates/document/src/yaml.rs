@@ -6,11 +6,11 @@ use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
 
 use crate::{
     Diagnostic,
-    node::{Content, MOST_NESTING, Node, Source},
+    node::{Content, MAX_NESTING, Node, Source},
 };
 
 /// With its aliases written out, a small file could otherwise be of any size.
-const MOST_NODES: usize = 1_000_000;
+const MAX_NODES: usize = 1_000_000;
 
 struct Reader<'a> {
     source: &'a Arc<Source>,
@@ -83,9 +83,9 @@ impl<'a> Reader<'a> {
         let deepest_outside = std::mem::replace(&mut self.deepest, depth);
         self.nodes += 1;
         let (content, anchor) = match event {
-            _ if depth > MOST_NESTING => return Err(self.source.too_deep(span)),
-            _ if self.nodes > MOST_NODES => {
-                return Err(self.source.error(span, format_args!("the file has more than {MOST_NODES} values")));
+            _ if depth > MAX_NESTING => return Err(self.source.too_deep(span)),
+            _ if self.nodes > MAX_NODES => {
+                return Err(self.source.error(span, format_args!("the file has more than {MAX_NODES} values")));
             }
             // `!paused()` would be a tag on nothing.
             Event::Scalar(.., Some(tag)) | Event::SequenceStart(_, Some(tag)) | Event::MappingStart(_, Some(tag))
@@ -104,7 +104,7 @@ impl<'a> Reader<'a> {
             Event::Alias(anchor) => {
                 let circular = || self.source.error(span.clone(), "this alias is inside what it names");
                 let (node, nodes, height) = self.anchors.get(&anchor).ok_or_else(circular)?;
-                if depth + height > MOST_NESTING {
+                if depth + height > MAX_NESTING {
                     return Err(self.source.too_deep(span));
                 }
                 (self.nodes, self.deepest) = (self.nodes + nodes, deepest_outside.max(depth + height));

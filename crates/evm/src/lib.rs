@@ -2,19 +2,19 @@
 //!
 //! A [`Replayer`] turns a span of a [`History`](chaintape_history::History) into one stream of [`VerifiedBlock`]s. It
 //! loads state as it turns out to be needed, runs each block under the rules of its [`ChainProfile`], and shows each
-//! verified transaction to an [`Examiner`]. What to conclude from a transaction is left to others.
+//! verified transaction to an [`TxInspector`]. What to conclude from a transaction is left to others.
 //!
 //! ```
 //! use std::sync::Arc;
 //!
 //! use chaintape_core::Span;
-//! use chaintape_evm::{Examiner, Executed, ReplayOptions, Replayer};
+//! use chaintape_evm::{TxInspector, Executed, ReplayOptions, Replayer};
 //! use chaintape_history::{Cassette, History};
 //! use futures::StreamExt;
 //!
 //! struct CountCalls;
 //!
-//! impl Examiner for CountCalls {
+//! impl TxInspector for CountCalls {
 //!     type Finding = usize;
 //!
 //!     fn examine(&self, tx: &Executed<'_>) -> usize {
@@ -64,8 +64,8 @@ pub use local::{LOCAL_GAS, LocalTransaction, observed_view, view};
 pub use machine::{Context, ExecError, Machine, Observer};
 pub use profile::{ChainProfile, Ethereum, Hardfork, Provenance, profile_of};
 pub use replay::{
-    BlockReplay, BlockResult, Coverage, Examiner, Executed, Fork, ForkUse, Gap, GapCause, NextTransaction, Position,
-    Proven, ReplayOptions, Replayed, Replayer, Timeline, UnverifiedBlock, VerifiedBlock, blocking,
+    BlockReplay, BlockResult, Coverage, Executed, Fork, ForkUse, Gap, GapCause, NextTransaction, Position, Proven,
+    ReplayOptions, Replayed, Replayer, Timeline, TxInspector, UnverifiedBlock, VerifiedBlock, blocking,
 };
 pub use revm;
 pub use rules::{ForkChoice, Rules, RulesError};

@@ -4,7 +4,7 @@ use chaintape_core::{FetchError, FetchedTransaction, Fetcher};
 
 /// How many transactions are looked at for each one that is wanted, and at most beyond those.
 const CANDIDATES_EACH: usize = 10;
-const MOST_EXTRA_CANDIDATES: usize = 500;
+const MAX_EXTRA_CANDIDATES: usize = 500;
 
 /// Up to `limit` recent transactions that differ as much as possible in what they call, their version and their
 /// status. They come newest first.
@@ -13,7 +13,7 @@ pub async fn latest_diverse(
     address: &str,
     limit: usize,
 ) -> Result<Vec<FetchedTransaction>, FetchError> {
-    let candidates = limit.saturating_mul(CANDIDATES_EACH).min(limit.saturating_add(MOST_EXTRA_CANDIDATES));
+    let candidates = limit.saturating_mul(CANDIDATES_EACH).min(limit.saturating_add(MAX_EXTRA_CANDIDATES));
     let candidates = fetcher.latest(address, candidates).await?;
     let traits = |tx: &FetchedTransaction| {
         let whole =

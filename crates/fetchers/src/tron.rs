@@ -14,7 +14,7 @@ use crate::ask::{self, invalid, number, prove};
 const PAGE: usize = 200;
 const ADDRESS_PREFIX: u8 = 0x41;
 /// A service that sends this many pages in a row with nothing new is going in a circle.
-const MOST_BARREN_PAGES: usize = 5;
+const MAX_BARREN_PAGES: usize = 5;
 
 /// Tron's transactions, as their `raw_data`. Each is proven by its hash. An address is base58 or hex.
 #[derive(Debug)]
@@ -75,7 +75,7 @@ impl TronFetcher {
             barren = if found.len() == had { barren + 1 } else { 0 };
             // Not `links.next`, which names TronGrid's own host and so would leave the transport.
             let Some(fingerprint) = page["meta"]["fingerprint"].as_str() else { break };
-            if barren >= MOST_BARREN_PAGES {
+            if barren >= MAX_BARREN_PAGES {
                 return Err(FetchError::malformed("its pages go in a circle"));
             }
             path = format!("{first_page}&fingerprint={}", byte_serialize(fingerprint.as_bytes()).collect::<String>());

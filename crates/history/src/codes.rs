@@ -14,7 +14,7 @@ const MAX_BYTES: usize = 16 << 20;
 const ACCOUNT_BYTES: usize = 128;
 /// Naming a hash to a node costs bytes too, so it is not done for shorter code, nor for more than so many.
 const SHORTEST_NAMED: usize = 128;
-const MOST_NAMED: usize = 2048;
+const MAX_NAMED: usize = 2048;
 
 /// The code that a run has at hand, which a node need not send again. What was not used for a while is dropped.
 #[derive(Debug, Default)]
@@ -79,7 +79,7 @@ impl KnownCode {
         if seen.contains(&None) {
             let generations = self.0.lock();
             let codes = generations.iter().flat_map(|generation| &generation.codes);
-            hashes.extend(codes.filter(|(_, code)| is_worth_naming(code)).map(|(hash, _)| *hash).take(MOST_NAMED));
+            hashes.extend(codes.filter(|(_, code)| is_worth_naming(code)).map(|(hash, _)| *hash).take(MAX_NAMED));
         }
         hashes.into_iter().collect()
     }

@@ -12,7 +12,7 @@ use crate::{
 /// A token with more is refused, since a run keeps some hundred bytes for each.
 pub const MAX_HOLDERS: usize = 2_000_000;
 /// The balances of a token that rebases all differ from its logs, so only so many are looked into.
-const MOST_HOLDERS_AUDITED: usize = 4;
+const MAX_HOLDERS_AUDITED: usize = 4;
 
 /// A token's holders before one block.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
@@ -77,7 +77,7 @@ impl History {
             let odd =
                 pairs.filter(|(holder, (logged, real))| !holder.is_zero() && real.is_some_and(|real| real != **logged));
             let odd: Vec<_> = odd.map(|(holder, _)| *holder).collect();
-            let spread: Vec<_> = odd.iter().copied().step_by(odd.len().div_ceil(MOST_HOLDERS_AUDITED).max(1)).collect();
+            let spread: Vec<_> = odd.iter().copied().step_by(odd.len().div_ceil(MAX_HOLDERS_AUDITED).max(1)).collect();
             for holder in spread.into_iter().chain([Address::ZERO]) {
                 source.audit_holder(token, holder, from_block..=list.before_block - 1, &known).await?;
             }

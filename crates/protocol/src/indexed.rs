@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Both databases can index a key of this size.
-pub(crate) const MOST_KEY_BYTES: usize = 1000;
+pub(crate) const MAX_KEY_BYTES: usize = 1000;
 
 /// A component as it is at the last block.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -126,9 +126,9 @@ impl Pending {
     }
 
     fn put(&mut self, kind: &str, owner: &str, name: impl AsRef<[u8]>, value: Option<Vec<u8>>) -> Result<(), String> {
-        if owner.is_empty() || owner.contains('\0') || owner.len().max(name.as_ref().len()) > MOST_KEY_BYTES {
+        if owner.is_empty() || owner.contains('\0') || owner.len().max(name.as_ref().len()) > MAX_KEY_BYTES {
             return Err(format!(
-                "an id or a name of {:?} is empty, has a NUL, or has more than {MOST_KEY_BYTES} bytes",
+                "an id or a name of {:?} is empty, has a NUL, or has more than {MAX_KEY_BYTES} bytes",
                 shorten(owner, 100)
             ));
         }

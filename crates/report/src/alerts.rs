@@ -12,8 +12,8 @@ use serde_json::json;
 
 use crate::delivery::post;
 
-const MOST_CHARACTERS: usize = 1000;
-const MOST_LINES: usize = 20;
+const MAX_CHARACTERS: usize = 1000;
+const MAX_LINES: usize = 20;
 
 /// What came of a run's alerts.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -40,9 +40,8 @@ fn news(test: &TestResult, is_long: bool) -> Vec<(String, String)> {
 /// Short, and with nothing that Slack would take for a link or a mention.
 fn message(project: &str, test: &str, news: &str) -> String {
     let whole = printable_lines(format!("{project} {test}\n{news}").trim_start());
-    let lines = whole.lines().take(MOST_LINES).collect::<Vec<_>>().join("\n");
-    let text =
-        format!("{}{}", shorten(&lines, MOST_CHARACTERS), if lines.len() < whole.len() { "\n[...]" } else { "" });
+    let lines = whole.lines().take(MAX_LINES).collect::<Vec<_>>().join("\n");
+    let text = format!("{}{}", shorten(&lines, MAX_CHARACTERS), if lines.len() < whole.len() { "\n[...]" } else { "" });
     json!({ "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"), "mrkdwn": false }).to_string()
 }
 

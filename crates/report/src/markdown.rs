@@ -11,10 +11,10 @@ use crate::{
 };
 
 // Together these keep a summary under the 65,536 characters of a comment on GitHub.
-const MOST_ITEMS: usize = 15;
-const MOST_EPISODES_OF_A_CHECK: usize = 5;
-const MOST_SPAN_CHARACTERS: usize = 200;
-const MOST_BLOCK_CHARACTERS: usize = 2000;
+const MAX_ITEMS: usize = 15;
+const MAX_EPISODES_OF_A_CHECK: usize = 5;
+const MAX_SPAN_CHARACTERS: usize = 200;
+const MAX_BLOCK_CHARACTERS: usize = 2000;
 
 /// More backticks than `text` has in a row, and at least `least`.
 fn fence(text: &str, least: usize) -> String {
@@ -23,21 +23,21 @@ fn fence(text: &str, least: usize) -> String {
 
 fn span(text: &str) -> String {
     let text = printable(text);
-    let text = shorten(&text, MOST_SPAN_CHARACTERS);
+    let text = shorten(&text, MAX_SPAN_CHARACTERS);
     let (fence, pad) = (fence(&text, 1), if text.contains('`') || text.is_empty() { " " } else { "" });
     format!("{fence}{pad}{text}{pad}{fence}")
 }
 
 fn block(text: &str) -> String {
     let text = printable_lines(text);
-    let text = shorten(&text, MOST_BLOCK_CHARACTERS);
+    let text = shorten(&text, MAX_BLOCK_CHARACTERS);
     let fence = fence(&text, 3);
     format!("{fence}{}\n{text}\n{fence}\n", if text.contains("\n--- snapshot\n") { "diff" } else { "text" })
 }
 
 /// The first items, and how many are left out.
 fn write_some(out: &mut dyn Write, mut items: impl Iterator<Item = String>) -> io::Result<()> {
-    let first: Vec<_> = items.by_ref().take(MOST_ITEMS).collect();
+    let first: Vec<_> = items.by_ref().take(MAX_ITEMS).collect();
     if !first.is_empty() {
         writeln!(out, "\n{}", first.join("\n").trim_end())?;
     }
@@ -61,7 +61,7 @@ pub fn write_backtest_markdown(backtest: &Backtest<'_>, out: &mut dyn Write) -> 
     let (names, values): (Vec<_>, Vec<_>) =
         backtest.counters().into_iter().map(|(name, value)| (name, value.to_string())).unzip();
     writeln!(out, "\n| {} |\n{}|\n| {} |", names.join(" | "), "|--:".repeat(names.len()), values.join(" | "))?;
-    write_some(out, backtest.episodes(MOST_EPISODES_OF_A_CHECK, &span).into_iter().map(|line| format!("- {line}")))?;
+    write_some(out, backtest.episodes(MAX_EPISODES_OF_A_CHECK, &span).into_iter().map(|line| format!("- {line}")))?;
     let rows = &backtest.report.transactions;
     let failed = backtest.news().into_iter();
     let undecided =
@@ -71,11 +71,8 @@ pub fn write_backtest_markdown(backtest: &Backtest<'_>, out: &mut dyn Write) -> 
         if row.is_finding() {
             label = backtest.label_of(row).to_owned();
             label[..1].make_ascii_uppercase();
-            lines = format!(
-                "{}\nrepro: {}",
-                shorten(&lines, MOST_BLOCK_CHARACTERS * 3 / 4),
-                (backtest.commands)(row).repro
-            );
+            lines =
+                format!("{}\nrepro: {}", shorten(&lines, MAX_BLOCK_CHARACTERS * 3 / 4), (backtest.commands)(row).repro);
         }
         let details = block(&lines);
         format!("**{label}** in block {}, transaction {}: `{}`\n\n{details}", row.block, row.index, row.hash)

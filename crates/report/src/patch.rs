@@ -7,15 +7,15 @@ use chaintape_core::text::count;
 
 use crate::Backtest;
 
-const MOST_GROUPS: usize = 20;
-const MOST_SENDERS: usize = 3;
+const MAX_GROUPS: usize = 20;
+const MAX_SENDERS: usize = 3;
 
 fn describe_group(group: &BrokenGroup) -> (&'static str, String) {
     let mut senders = Vec::from_iter(&group.senders);
     senders.sort_by_key(|(_, times)| Reverse(**times));
-    let named = senders.iter().take(MOST_SENDERS).map(|(sender, times)| format!("{sender:#x} ({times})"));
+    let named = senders.iter().take(MAX_SENDERS).map(|(sender, times)| format!("{sender:#x} ({times})"));
     let others =
-        Some(senders.len().saturating_sub(MOST_SENDERS)).filter(|&more| more > 0).map(|more| format!("{more} more"));
+        Some(senders.len().saturating_sub(MAX_SENDERS)).filter(|&more| more > 0).map(|more| format!("{more} more"));
     let text = format!(
         "{} in {}: {}; first in block {}; from {}",
         count(group.transactions, "transaction"),
@@ -35,12 +35,11 @@ impl Backtest<'_> {
             (if *stopped { "STOPPED" } else { "NOT STOPPED" }, format!("{hash}: {reason}"))
         });
         let collisions = report.collisions.iter().map(|sentence| ("COLLISION", sentence.clone()));
-        let rest =
-            report.broken.iter().skip(MOST_GROUPS).map(|group| group.transactions).reduce(|sum, more| sum + more);
+        let rest = report.broken.iter().skip(MAX_GROUPS).map(|group| group.transactions).reduce(|sum, more| sum + more);
         let rest = rest.map(|rest| {
             ("BROKEN", format!("{} more, for other reasons; the JSON has them", count(rest, "transaction")))
         });
-        stops.chain(collisions).chain(report.broken.iter().take(MOST_GROUPS).map(describe_group)).chain(rest).collect()
+        stops.chain(collisions).chain(report.broken.iter().take(MAX_GROUPS).map(describe_group)).chain(rest).collect()
     }
 
     /// The failures that tell something new, the weightiest first: the first of each episode, and of each group of
@@ -49,7 +48,7 @@ impl Backtest<'_> {
         let report = self.report;
         let is_news = |row: &&Row| match row.broken {
             _ if row.starts_episode || report.must_stop.iter().any(|own| own.hash == row.hash) => row.is_finding(),
-            Some(_) => report.broken.iter().take(MOST_GROUPS).any(|group| group.first_hash == row.hash),
+            Some(_) => report.broken.iter().take(MAX_GROUPS).any(|group| group.first_hash == row.hash),
             None => row.is_changed(),
         };
         let mut rows = Vec::from_iter(report.transactions.iter().filter(is_news));

@@ -24,8 +24,8 @@ use crate::{
 
 /// How much of each stream a result keeps.
 const KEPT_OUTPUT_BYTES: usize = 64 << 10;
-const MOST_MEASURES: usize = 1000;
-const MOST_POINTS: usize = 10_000;
+const MAX_MEASURES: usize = 1000;
+const MAX_POINTS: usize = 10_000;
 
 /// What the attempts of one run have in common.
 #[derive(Debug)]
@@ -117,9 +117,9 @@ impl TestContext {
             )));
         }
         points.entry(name.into()).or_default().push(value);
-        let is_within = points.len() <= MOST_MEASURES && points[name].len() <= MOST_POINTS;
+        let is_within = points.len() <= MAX_MEASURES && points[name].len() <= MAX_POINTS;
         is_within.then_some(()).ok_or_else(|| {
-            TestError::Failed(format!("a test has at most {MOST_MEASURES} measures, of {MOST_POINTS} points each"))
+            TestError::Failed(format!("a test has at most {MAX_MEASURES} measures, of {MAX_POINTS} points each"))
         })
     }
 

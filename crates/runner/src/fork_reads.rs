@@ -31,7 +31,7 @@ use crate::CacheSettings;
 /// Reads that come while so many are under way are merged.
 const READS_IN_FLIGHT: usize = 4;
 /// A client may go through any number of blocks, and fork at none of them.
-const MOST_BLOCKS: usize = 256;
+const MAX_BLOCKS: usize = 256;
 const BLOCK: &str = "eth_getBlockByNumber";
 const INFO: &str = "eth_getAccountInfo";
 const PARTS: [&str; 3] = ["eth_getBalance", "eth_getTransactionCount", "eth_getCode"];
@@ -142,7 +142,7 @@ impl ForkReads {
             let is_recorded = self.recorded(call).and_then(|block| id_in(&block)) == Some(id);
             let (is_trusted, values, infos, contracts, waiting) = Default::default();
             blocks.retain(|known| known.id.number != id.number);
-            if blocks.len() >= MOST_BLOCKS {
+            if blocks.len() >= MAX_BLOCKS {
                 blocks.remove(0);
             }
             blocks.push(Arc::new(Block { id, is_recorded, is_trusted, values, infos, contracts, waiting }));

@@ -24,7 +24,7 @@ const HASHED_BYTES: u64 = 32 << 20;
 const SOURCES: [&str; 14] =
     ["sol", "vy", "yul", "huff", "move", "cairo", "sh", "js", "cjs", "mjs", "ts", "py", "rs", "go"];
 const BUILT_FOLDERS: [&str; 5] = ["node_modules", "target", "out", "cache", "artifacts"];
-const MOST_FILES_WALKED: usize = 100_000;
+const MAX_FILES_WALKED: usize = 100_000;
 
 pub(crate) fn digest(bytes: impl AsRef<[u8]>) -> String {
     format!("{:x}", Sha256::digest(bytes))[..16].to_owned()
@@ -127,7 +127,7 @@ fn files_in(root: &Path) -> Vec<PathBuf> {
         entry.depth() == 0 || !(name.starts_with('.') || BUILT_FOLDERS.contains(&&*name))
     };
     let entries = WalkDir::new(root.join(".")).sort_by_file_name().into_iter().filter_entry(is_own);
-    entries.flatten().take(MOST_FILES_WALKED).map(DirEntry::into_path).collect()
+    entries.flatten().take(MAX_FILES_WALKED).map(DirEntry::into_path).collect()
 }
 
 impl RunReport {

@@ -18,16 +18,16 @@ pub(crate) fn ambient_secrets(suite: &Suite, test_arguments: &[(String, String)]
         .map(|(_, upstream)| upstream)
         .chain(suite.tests.iter().map(|test| &test.upstream))
         .collect();
-    let outlets: Vec<_> = suite
+    let reporters: Vec<_> = suite
         .alerts
         .webhooks()
         .map(|(_, webhook)| webhook)
         .chain(suite.influxdb.iter().map(|influx| influx.upstream()))
         .collect();
     // One that is no URL has no parts to tell apart.
-    let mistyped = outlets.iter().filter(|outlet| outlet.endpoint().is_err());
+    let mistyped = reporters.iter().filter(|outlet| outlet.endpoint().is_err());
     mistyped.filter_map(|outlet| expand(outlet.url.as_ref()?).ok()).for_each(|text| secrets.add(&text));
-    upstreams.extend(&outlets);
+    upstreams.extend(&reporters);
     upstreams.dedup();
     upstreams
         .iter()

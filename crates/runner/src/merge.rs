@@ -6,7 +6,7 @@ use chaintape_store::{RunRow, Store};
 
 use crate::{Job, Outcome, RunReport, Tally, TestResult};
 
-const MOST_PROBLEMS_NAMED: usize = 20;
+const MAX_PROBLEMS_NAMED: usize = 20;
 
 /// The reports of a run that a merge needs, or those of the project's latest run. One that never finished says so.
 pub async fn stored_reports(
@@ -109,7 +109,7 @@ pub fn merge(mut reports: Vec<RunReport>) -> Option<RunReport> {
     let missing = (1..=count)
         .filter(|index| !latest.contains_key(&(usual.clone(), *index)))
         .map(|index| format!("job {index}/{count} is missing"));
-    let mut problems: Vec<_> = strange.chain(cut).chain(missing).take(MOST_PROBLEMS_NAMED).collect();
+    let mut problems: Vec<_> = strange.chain(cut).chain(missing).take(MAX_PROBLEMS_NAMED).collect();
     if !strangers.is_empty() {
         problems.push(
             "the jobs of a run need the same commit, filters, configuration, test arguments and records, and a --run-id of their own".into(),

@@ -13,7 +13,7 @@ use similar::TextDiff;
 
 use crate::{SnapshotMode, Suite, Test, TestError};
 
-const MOST_DIFF_LINES: usize = 200;
+const MAX_DIFF_LINES: usize = 200;
 
 pub(crate) fn file_name(test: &str) -> String {
     // Or the rows `x=1` and `x=-1` of a matrix would share a file.
@@ -70,8 +70,8 @@ pub(crate) fn check(suite: &Suite, test: &Test, output: &str, mode: SnapshotMode
         .unified_diff()
         .header("snapshot", "output")
         .to_string();
-    let mut lines: Vec<_> = diff.lines().take(MOST_DIFF_LINES + 1).collect();
-    if let Some(last) = lines.get_mut(MOST_DIFF_LINES) {
+    let mut lines: Vec<_> = diff.lines().take(MAX_DIFF_LINES + 1).collect();
+    if let Some(last) = lines.get_mut(MAX_DIFF_LINES) {
         *last = "...";
     }
     Err(TestError::Failed(format!(

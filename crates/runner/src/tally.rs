@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ExpectedFailures, TestError};
 
-const MOST_ROWS_IN_A_MESSAGE: usize = 20;
+const MAX_ROWS_IN_A_MESSAGE: usize = 20;
 
 /// What one job found in its part of a split backtest.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,7 +92,7 @@ impl Tally {
             objection: (!objections.is_empty()).then(|| objections.join("\n")),
             caught: caught.iter().map(|row| row.hash).collect(),
             others: others.len(),
-            lines: others.into_iter().filter(is_news).take(MOST_ROWS_IN_A_MESSAGE).map(with_episodes).collect(),
+            lines: others.into_iter().filter(is_news).take(MAX_ROWS_IN_A_MESSAGE).map(with_episodes).collect(),
             unchanged: report
                 .transactions
                 .iter()
@@ -112,7 +112,7 @@ impl Tally {
         let chains = self.chain_id.zip(later.chain_id).filter(|(own, other)| own != other);
         let confusion = chains.map(|(own, other)| format!("one job ran on chain {own}, and another on chain {other}"));
         self.caught.extend(later.caught);
-        self.lines = self.lines.into_iter().chain(later.lines).take(MOST_ROWS_IN_A_MESSAGE).collect();
+        self.lines = self.lines.into_iter().chain(later.lines).take(MAX_ROWS_IN_A_MESSAGE).collect();
         Runs::add_all(&mut self.checks, &later.checks);
         self.untried.retain(|contract| later.untried.contains(contract));
         Self {

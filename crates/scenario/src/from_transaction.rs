@@ -10,7 +10,7 @@ use chaintape_contracts::{Decoder, describe_revert};
 use chaintape_core::Span;
 use chaintape_document::Source;
 use chaintape_evm::{
-    Examiner, Executed, Execution, Hardfork, LocalTransaction, Overlay, ReplayOptions, Replayer, token_balance,
+    Executed, Execution, Hardfork, LocalTransaction, Overlay, ReplayOptions, Replayer, TxInspector, token_balance,
 };
 use chaintape_history::{History, Transaction, Transfer};
 use futures::StreamExt;
@@ -18,7 +18,7 @@ use serde_json::json;
 
 use crate::{Library, Outcome, Report, RunOptions, run};
 
-const MOST_BALANCES: usize = 20;
+const MAX_BALANCES: usize = 20;
 
 /// What a transaction did, verified against its receipt.
 struct Facts {
@@ -96,7 +96,7 @@ async fn report_on(path: &Path, text: &str, history: &History) -> Result<Report,
 
 struct Reproducer;
 
-impl Examiner for Reproducer {
+impl TxInspector for Reproducer {
     type Finding = Facts;
 
     fn examine(&self, tx: &Executed<'_>) -> Facts {
@@ -124,7 +124,7 @@ fn facts_of(&Executed { rules, transaction: tx, execution, before, .. }: &Execut
         Some((token, holder, (new?.number() - old?.number()).to_string()))
     };
     let balances =
-        holdings.into_iter().filter(|(_, holder)| !holder.is_zero()).take(MOST_BALANCES).filter_map(change).collect();
+        holdings.into_iter().filter(|(_, holder)| !holder.is_zero()).take(MAX_BALANCES).filter_map(change).collect();
     Facts { tx: tx.clone(), execution: execution.clone(), is_plain, balances }
 }
 

@@ -34,13 +34,13 @@ pub(crate) struct Bindings {
     pub(crate) time: Option<u64>,
     /// The first is the deployer.
     pub(crate) actors: Vec<Address>,
-    pub(crate) ether: Vec<Gift>,
+    pub(crate) ether: Vec<Deal>,
     pub(crate) contracts: Vec<(Node, Contract)>,
     /// The contracts that `--override` names.
     pub(crate) patched: Vec<String>,
     /// The code that `--override` puts in the place of contracts which are not deployed here.
     pub(crate) overrides: Vec<(Operand, NewCode)>,
-    pub(crate) tokens: Vec<Gift>,
+    pub(crate) tokens: Vec<Deal>,
     pub(crate) setup: Vec<Step>,
     /// What the set-up captures.
     pub(crate) variables: Variables,
@@ -134,13 +134,13 @@ pub(crate) struct Step {
     pub(crate) caller: Option<Operand>,
     /// Whether it says `caller`, and means that of whatever it is part of.
     pub(crate) names_outer_caller: bool,
-    /// How often all up to its deed is done.
+    /// How often all up to its operation is done.
     pub(crate) rounds: usize,
     pub(crate) clock: Vec<(Clock, Operand)>,
-    pub(crate) gifts: Vec<Gift>,
+    pub(crate) deals: Vec<Deal>,
     /// Each slot or state variable, with its new value.
     pub(crate) stores: Vec<(Operand, Operand)>,
-    pub(crate) deed: Deed,
+    pub(crate) operation: Operation,
     pub(crate) revert: Option<ExpectedRevert>,
     pub(crate) events: Vec<ExpectedEvent>,
     pub(crate) expectations: Vec<Expectation>,
@@ -149,17 +149,17 @@ pub(crate) struct Step {
 }
 
 impl Step {
-    pub(crate) fn new(node: Node, caller: Option<Operand>, deed: Deed) -> Self {
-        let (clock, gifts, revert, events, expectations, checks, captures) = Default::default();
+    pub(crate) fn new(node: Node, caller: Option<Operand>, operation: Operation) -> Self {
+        let (clock, deals, revert, events, expectations, checks, captures) = Default::default();
         Self {
             node,
             caller,
             names_outer_caller: false,
             rounds: 1,
             clock,
-            gifts,
+            deals,
             stores: Vec::new(),
-            deed,
+            operation,
             revert,
             events,
             expectations,
@@ -170,20 +170,21 @@ impl Step {
 
     /// The type of its `result`, if it has one.
     pub(crate) fn returns(&self) -> Option<&Type> {
-        match &self.deed {
+        match &self.operation {
             _ if self.revert.is_some() => None,
-            Deed::Action(action, _) => action.returns.as_ref(),
-            Deed::Send(Payload::Call(_, invocation), _) => invocation.returns(),
+            Operation::Action(action, _) => action.returns.as_ref(),
+            Operation::Send(Payload::Call(_, invocation), _) => invocation.returns(),
             _ => None,
         }
     }
 
     pub(crate) fn action(&self) -> Option<&Action> {
-        if let Deed::Action(action, _) = &self.deed { Some(action) } else { None }
+        if let Operation::Action(action, _) = &self.operation { Some(action) } else { None }
     }
 
     pub(crate) fn lacks_caller(&self) -> bool {
-        let acts = matches!(self.deed, Deed::Send(..)) || self.action().is_some_and(|action| action.needs_caller);
+        let acts =
+            matches!(self.operation, Operation::Send(..)) || self.action().is_some_and(|action| action.needs_caller);
         self.names_outer_caller || (acts && self.caller.is_none())
     }
 
@@ -208,7 +209,7 @@ pub(crate) enum Clock {
 }
 
 #[derive(Debug)]
-pub(crate) struct Gift {
+pub(crate) struct Deal {
     pub(crate) holder: Operand,
     /// With none, ether.
     pub(crate) token: Option<Operand>,
@@ -216,7 +217,7 @@ pub(crate) struct Gift {
 }
 
 #[derive(Debug)]
-pub(crate) enum Deed {
+pub(crate) enum Operation {
     Nothing,
     /// An argument that is `None` has its default.
     Action(Arc<Action>, Vec<Option<Operand>>),

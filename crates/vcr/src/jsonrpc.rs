@@ -9,7 +9,7 @@ use crate::cassette::present;
 /// The code of every error that chaintape itself answers with. No client takes it for a revert or a rate limit.
 pub(crate) const OUR_ERROR: i64 = -32099;
 const INVALID_REQUEST: i64 = -32600;
-const MOST_CALLS: usize = 100_000;
+const MAX_CALLS: usize = 100_000;
 
 #[derive(Deserialize)]
 struct Incoming {
@@ -52,8 +52,8 @@ impl Message {
     /// The reply, with the client's own ids. It is empty if the message held only notifications.
     pub(crate) async fn answer(self, transport: &dyn Transport, path: &str, headers: &Headers) -> String {
         let refusal = |reason: &str| reply("null", &RpcReply::Error(RpcError::new(INVALID_REQUEST, reason)));
-        if self.calls.len() > MOST_CALLS {
-            return refusal(&format!("batch too large: the limit is {MOST_CALLS}"));
+        if self.calls.len() > MAX_CALLS {
+            return refusal(&format!("batch too large: the limit is {MAX_CALLS}"));
         }
         let outgoing = |call: &Incoming| RpcCall {
             path: path.to_owned(),

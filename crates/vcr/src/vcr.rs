@@ -23,7 +23,7 @@ use serde::Serialize;
 use crate::{CassetteError, Difference, LiveOptions, LiveTransport, Player, RecordMode, Recorder, Request};
 
 /// Looking for the nearest request reads the whole cassette, so only this many misses get one.
-const MOST_EXPLAINED: usize = 20;
+const MAX_EXPLAINED: usize = 20;
 
 /// A recording or replay for a client that cannot be trusted to report errors.
 ///
@@ -93,14 +93,14 @@ fn describe(lapses: &[Lapse]) -> String {
         return format!("{amount} got no answer: {}", printable(error));
     }
     let mut text = format!("{amount} not in the cassette");
-    for lapse in lapses.iter().take(MOST_EXPLAINED) {
+    for lapse in lapses.iter().take(MAX_EXPLAINED) {
         text += &format!("\n  asked    {}", printable(&lapse.request));
         text.extend(lapse.nearest.iter().map(|nearest| format!("\n  nearest  {}", printable(nearest))));
         text.extend(
             lapse.difference.iter().map(|difference| format!("\n           {}", printable(&difference.to_string()))),
         );
     }
-    if lapses.len() > MOST_EXPLAINED { format!("{text}\n  and {} more", lapses.len() - MOST_EXPLAINED) } else { text }
+    if lapses.len() > MAX_EXPLAINED { format!("{text}\n  and {} more", lapses.len() - MAX_EXPLAINED) } else { text }
 }
 
 impl Vcr {
@@ -159,7 +159,7 @@ impl Vcr {
             let is_miss = matches!(error, TransportError::Miss { .. });
             let nearest = self
                 .player()
-                .filter(|_| is_miss && index < MOST_EXPLAINED)
+                .filter(|_| is_miss && index < MAX_EXPLAINED)
                 .and_then(|player| player.cassette().nearest(request));
             let in_other_state = |(nearest, difference): (Request, Option<Difference>)| {
                 let writes = |difference: Difference| Difference { place: "the writes before it".into(), ..difference };

@@ -12,8 +12,8 @@ use crate::{BacktestConfig, BacktestReport, Coverage, Episode, Partial, Row};
 
 /// After a deeper reorg, the whole range starts again.
 pub(super) const DEEPEST_REORG: u64 = 128;
-const MOST_CLOSED_EPISODES: usize = 100;
-const MOST_GAPS: usize = 20;
+const MAX_CLOSED_EPISODES: usize = 100;
+const MAX_GAPS: usize = 20;
 
 /// All that a follower needs to go on after a kill. Its size does not grow with the blocks.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -137,10 +137,10 @@ impl FollowState {
             None => later,
         };
         totals.report.mark_episodes();
-        totals.report.coverage.gaps.truncate(MOST_GAPS);
+        totals.report.coverage.gaps.truncate(MAX_GAPS);
         let rows = std::mem::take(&mut totals.report.transactions);
         let mut undecided = Vec::new();
-        for gap in gaps.into_iter().take(MOST_GAPS) {
+        for gap in gaps.into_iter().take(MAX_GAPS) {
             let blocks = (gap.from_block.unwrap_or(from_block), gap.to_block.unwrap_or(block));
             undecided.extend(self.note_troubles(blocks, "", std::slice::from_ref(&gap.reason)));
         }
@@ -150,7 +150,7 @@ impl FollowState {
                 self.note_troubles((row.block, row.block), &format!("transaction {}: ", row.hash), troubles_of(row));
             let is_news = |event: &_| matches!(event, FollowEvent::NoVerdict { is_new: true, .. });
             undecided
-                .extend(event.filter(|event| undecided.is_empty() || (is_news(event) && undecided.len() < MOST_GAPS)));
+                .extend(event.filter(|event| undecided.is_empty() || (is_news(event) && undecided.len() < MAX_GAPS)));
         }
 
         let (mut starts, mut ends) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
@@ -179,7 +179,7 @@ impl FollowState {
         events.push(FollowEvent::Checked { from_block, to_block: block, hash });
 
         self.closed.extend(totals.report.episodes.extract_if(.., |episode| episode.restored.is_some()));
-        self.closed.drain(..self.closed.len().saturating_sub(MOST_CLOSED_EPISODES));
+        self.closed.drain(..self.closed.len().saturating_sub(MAX_CLOSED_EPISODES));
         if self.range_end.take_if(|end| block >= (*end).min(head)).is_some() {
             events.push(FollowEvent::RangeFinished { to_block: block, open: totals.report.episodes.clone() });
         }

@@ -12,12 +12,12 @@ use super::{
 };
 
 /// Below this, that something has never happened says little.
-const LEAST_TRANSACTIONS: usize = 20;
-const MOST_CALLERS: usize = 3;
+const MIN_TRANSACTIONS: usize = 20;
+const MAX_CALLERS: usize = 3;
 /// With so many calls for each caller, a function is not just unpopular.
 const CALLS_FOR_EACH_CALLER: usize = 8;
-const LEAST_PRIVILEGED_CALLS: usize = 3;
-const MOST_COMBINATIONS: usize = 8;
+const MIN_PRIVILEGED_CALLS: usize = 3;
+const MAX_COMBINATIONS: usize = 8;
 /// New combinations come about as often as there are ones that were seen only once (Good and Turing's estimate).
 const TRANSACTIONS_FOR_EACH_RARITY: usize = 500;
 
@@ -58,7 +58,7 @@ pub(super) fn propose(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
     for call in trial.learnt.iter().flat_map(Sample::actions) {
         let own = uses.entry(call.selector).or_default();
         own.calls += 1;
-        own.senders.extend((own.senders.len() <= MOST_CALLERS).then_some(call.sender));
+        own.senders.extend((own.senders.len() <= MAX_CALLERS).then_some(call.sender));
     }
     let restricted = callers(trial, vocabulary, &uses);
     reentry(trial, vocabulary);
@@ -81,7 +81,7 @@ pub(super) fn propose(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
             && trial.passes(0, |sample| lacks(sample, &alone), || never(&alone)).is_some()
     });
     if !unused.is_empty() {
-        trial.propose((Kind::NeverCalled, LEAST_TRANSACTIONS), |sample| lacks(sample, &unused), || never(&unused));
+        trial.propose((Kind::NeverCalled, MIN_TRANSACTIONS), |sample| lacks(sample, &unused), || never(&unused));
     }
 
     let is_direct =
@@ -93,7 +93,7 @@ pub(super) fn propose(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
     let mut by_accounts = Selectors::from_iter(uses.into_keys().filter(|selector| !restricted.contains(selector)));
     by_accounts.retain(|&selector| {
         let alone = Selectors::from([selector]);
-        trial.passes(10 * LEAST_TRANSACTIONS, |sample| is_direct(sample, &alone), || direct(&alone)).is_some()
+        trial.passes(10 * MIN_TRANSACTIONS, |sample| is_direct(sample, &alone), || direct(&alone)).is_some()
     });
     trial.propose((Kind::Direct, 1), |sample| is_direct(sample, &by_accounts), || direct(&by_accounts));
 }
@@ -141,7 +141,7 @@ impl Callers {
 
 /// Returns the functions that have got a rule.
 fn callers(trial: &mut Trial<'_>, vocabulary: &Vocabulary, uses: &BTreeMap<Selector, Use>) -> Selectors {
-    let is_public = |selector| uses.get(&selector).is_some_and(|own| own.senders.len() > MOST_CALLERS);
+    let is_public = |selector| uses.get(&selector).is_some_and(|own| own.senders.len() > MAX_CALLERS);
     let users = BTreeSet::from_iter(
         trial.learnt.iter().flat_map(Sample::actions).filter(|call| is_public(call.selector)).map(|call| call.sender),
     );
@@ -156,7 +156,7 @@ fn callers(trial: &mut Trial<'_>, vocabulary: &Vocabulary, uses: &BTreeMap<Selec
         let alone = Selectors::from([selector]);
         let is_always = |who: &Callers| trial.learnt.iter().all(|sample| who.have(sample, &alone) != Some(false));
         // Staff use nothing that the public does, so even their rare calls say whose a function is.
-        let is_restricted = senders.len() <= MOST_CALLERS
+        let is_restricted = senders.len() <= MAX_CALLERS
             && (*calls >= CALLS_FOR_EACH_CALLER * senders.len() || senders.is_disjoint(&users));
         let who = names.iter().map(|&place| Callers::Named(place)).find(is_always);
         if let Some(who) = who.or_else(|| is_restricted.then(|| Callers::Listed(senders.clone())))
@@ -167,7 +167,7 @@ fn callers(trial: &mut Trial<'_>, vocabulary: &Vocabulary, uses: &BTreeMap<Selec
     }
     groups.retain(|who, selectors| {
         trial.propose(
-            (Kind::Callers, LEAST_PRIVILEGED_CALLS),
+            (Kind::Callers, MIN_PRIVILEGED_CALLS),
             |sample| who.have(sample, selectors),
             || who.wording(selectors, vocabulary),
         )
@@ -179,7 +179,7 @@ fn reentry(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
     let nested = trial.learnt.iter().flat_map(|sample| &sample.calls).filter(|call| call.is_reentrant);
     let seen = Selectors::from_iter(nested.map(|call| call.selector));
     trial.propose(
-        (Kind::Reentry, LEAST_TRANSACTIONS),
+        (Kind::Reentry, MIN_TRANSACTIONS),
         |sample| {
             sample
                 .calls
@@ -202,7 +202,7 @@ fn combinations(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
     let count = |sample: &Sample| Some(sample.actions().count()).filter(|&calls| calls > 0);
     let mut seen = Vec::<Selectors>::new();
     for set in trial.learnt.iter().filter(|sample| count(sample) > Some(1)).map(set_of) {
-        if seen.len() <= 4 * MOST_COMBINATIONS && !seen.iter().any(|known| set.is_subset(known)) {
+        if seen.len() <= 4 * MAX_COMBINATIONS && !seen.iter().any(|known| set.is_subset(known)) {
             seen.retain(|known| !known.is_subset(&set));
             seen.push(set);
         }
@@ -222,13 +222,13 @@ fn combinations(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
     let is_rare = |set: &&Selectors| {
         trial.learnt.iter().filter(|sample| count(sample) > Some(1) && set_of(sample) == **set).take(2).count() == 1
     };
-    let is_settled = seen.len() <= MOST_COMBINATIONS
+    let is_settled = seen.len() <= MAX_COMBINATIONS
         && seen.iter().filter(is_rare).count() * TRANSACTIONS_FOR_EACH_RARITY <= trial.learnt.len();
-    let is_kept = is_settled && trial.propose((Kind::Combination, LEAST_TRANSACTIONS), is_familiar, wording);
+    let is_kept = is_settled && trial.propose((Kind::Combination, MIN_TRANSACTIONS), is_familiar, wording);
     if !is_kept || !seen.is_empty() {
         let most = 3 * trial.learnt.iter().filter_map(count).max().unwrap_or(1);
         trial.propose(
-            (Kind::CallCount, LEAST_TRANSACTIONS),
+            (Kind::CallCount, MIN_TRANSACTIONS),
             |sample| count(sample).map(|calls| calls <= most),
             || (format!("a transaction calls it at most {most} times"), format!("count(calls) <= {most}")),
         );

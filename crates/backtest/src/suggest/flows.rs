@@ -12,9 +12,9 @@ use super::{
     vocabulary::Vocabulary,
 };
 
-const MOST_ASSETS: usize = 4;
+const MAX_ASSETS: usize = 4;
 /// The largest of n amounts is beaten by the next with a chance of one in n + 1, and three times it far more rarely.
-const LEAST_AMOUNTS: usize = 20;
+const MIN_AMOUNTS: usize = 20;
 const MARGIN: f64 = 3.0;
 /// A share above this would stop next to nothing.
 const LARGEST_SHARE_PERCENT: f64 = 90.0;
@@ -25,9 +25,9 @@ const WORTH_ITS_OWN_CAP: f64 = 5.0;
 pub(super) fn busiest(trial: &Trial<'_>) -> Vec<Asset> {
     let mut counts = BTreeMap::<_, usize>::new();
     trial.learnt.iter().flat_map(|sample| &sample.flows).for_each(|flow| *counts.entry(flow.asset).or_default() += 1);
-    let mut assets = Vec::from_iter(counts.into_iter().filter(|(_, count)| *count >= LEAST_AMOUNTS));
+    let mut assets = Vec::from_iter(counts.into_iter().filter(|(_, count)| *count >= MIN_AMOUNTS));
     assets.sort_by_key(|&(asset, count)| (matches!(asset, Asset::Minted(_)), std::cmp::Reverse(count)));
-    assets.into_iter().take(MOST_ASSETS).map(|(asset, _)| asset).collect()
+    assets.into_iter().take(MAX_ASSETS).map(|(asset, _)| asset).collect()
 }
 
 /// How one asset is spoken of.
@@ -80,7 +80,7 @@ pub(super) fn propose(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Ass
     if is_watched {
         let Words { symbol, inflow, .. } = &words;
         trial.propose(
-            (Kind::Donation, LEAST_AMOUNTS),
+            (Kind::Donation, MIN_AMOUNTS),
             |sample| sample.flow(asset).filter(|flow| flow.goes_in).map(|_| sample.actions().next().is_some()),
             || (format!("{symbol} never comes in without a call"), format!("{inflow} == 0 || count(calls) > 0")),
         );
@@ -102,7 +102,7 @@ fn rules(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Asset, words: &W
         }
     }
     trial.propose(
-        (Kind::Payers, LEAST_AMOUNTS),
+        (Kind::Payers, MIN_AMOUNTS),
         |sample| goes_out(sample).then(|| sample.actions().any(|call| payers.contains(&call.selector))),
         || {
             let name = format!("{symbol} {verb} only by {}", vocabulary.functions(&payers, "or"));
@@ -122,13 +122,13 @@ fn rules(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Asset, words: &W
     let in_a_block = asset != Asset::Ether
         && comes_in > 0
         && trial.propose(
-            (Kind::RoundTrip, LEAST_AMOUNTS),
+            (Kind::RoundTrip, MIN_AMOUNTS),
             |sample| is_one_way(sample, true),
             || (never_both("block"), format!("{outflow} == 0 || {inflow} + earlier({inflow}) == 0")),
         );
     if !in_a_block && comes_in > 0 {
         trial.propose(
-            (Kind::RoundTrip, LEAST_AMOUNTS),
+            (Kind::RoundTrip, MIN_AMOUNTS),
             |sample| is_one_way(sample, false),
             || (never_both("transaction"), format!("{outflow} == 0 || {inflow} == 0")),
         );
@@ -139,7 +139,7 @@ fn caps(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Asset, words: &Wo
     let loss = |sample: &Sample| sample.flow(asset).map(|flow| flow.loss).filter(|&loss| loss > 0.0);
     let (cap, text) = rounded_up(MARGIN * trial.learnt.iter().filter_map(loss).fold(0.0, f64::max));
     let has_cap = trial.propose(
-        (Kind::Cap, LEAST_AMOUNTS),
+        (Kind::Cap, MIN_AMOUNTS),
         |sample| loss(sample).map(|loss| loss <= cap.into()),
         || (format!("{} in one transaction", words.at_most(cap)), format!("{} <= {text}", words.loss())),
     );
@@ -150,7 +150,7 @@ fn caps(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Asset, words: &Wo
     if percent <= LARGEST_SHARE_PERCENT {
         let balance = asset.token().map_or("address(this).balance".into(), |token| format!("{token}.balanceOf(this)"));
         trial.propose(
-            (Kind::Share, LEAST_AMOUNTS),
+            (Kind::Share, MIN_AMOUNTS),
             |sample| share(sample).map(|share| share <= percent),
             || {
                 let name = format!("at most {percent}% of its {} leaves in one transaction", words.symbol);
@@ -171,7 +171,7 @@ fn caps(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Asset, words: &Wo
         let (own_cap, text) = rounded_up(MARGIN * most);
         if !has_cap || WORTH_ITS_OWN_CAP * f64::from(own_cap) <= cap.into() {
             trial.propose(
-                (Kind::FunctionCap, LEAST_AMOUNTS),
+                (Kind::FunctionCap, MIN_AMOUNTS),
                 |sample| loss_in(sample, selector).map(|loss| loss <= own_cap.into()),
                 || {
                     let name = format!("{} in one call of {}", words.at_most(own_cap), vocabulary.function(selector));

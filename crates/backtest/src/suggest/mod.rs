@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// With fewer, a bound says next to nothing of the next transaction.
-const LEAST_TRANSACTIONS: usize = 30;
+const MIN_TRANSACTIONS: usize = 30;
 const HELD_OUT_PERCENT: usize = 30;
 
 /// A check that history bears out.
@@ -131,7 +131,7 @@ impl Miner {
             trouble: partial.report.coverage.gaps.first().map(ToString::to_string).or(undecided),
             coverage: partial.report.coverage,
         };
-        if found.trouble.is_some() || samples.len() < LEAST_TRANSACTIONS {
+        if found.trouble.is_some() || samples.len() < MIN_TRANSACTIONS {
             return Ok(found);
         }
         let mut trial = Trial::new(&samples, found.held_out_transactions);

@@ -13,11 +13,11 @@ use super::{
 };
 
 /// A relation between two unrelated quantities survives so many changes about once in a million times.
-const LEAST_CHANGES: usize = 20;
-const LEAST_WRITES: usize = 5;
-const MOST_CONSTANTS: usize = 8;
+const MIN_CHANGES: usize = 20;
+const MIN_WRITES: usize = 5;
+const MAX_CONSTANTS: usize = 8;
 /// Sums of three are looked for among so many quantities.
-const MOST_IN_SUMS: usize = 12;
+const MAX_IN_SUMS: usize = 12;
 const MARGIN: f64 = 3.0;
 /// The tolerances that are suggested, in hundredths of a percent. A wider one would stop next to nothing.
 const TOLERANCES: [u32; 8] = [10, 50, 100, 200, 500, 1000, 2000, 3000];
@@ -45,18 +45,18 @@ pub(super) fn propose(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
     };
     constants(trial, those(&|own, changes| changes == 0 && own.balance_of.is_none()));
     let mut moving = Vec::<Placed<'_>>::new();
-    for own in those(&|own, changes| own.is_amount && changes >= LEAST_CHANGES) {
+    for own in those(&|own, changes| own.is_amount && changes >= MIN_CHANGES) {
         let is_twin = moving.iter().any(|&other| alike(trial, other, own));
         moving.extend((!is_twin).then_some(own));
     }
-    sums(trial, &moving[..moving.len().min(MOST_IN_SUMS)]);
+    sums(trial, &moving[..moving.len().min(MAX_IN_SUMS)]);
     for (index, &first) in moving.iter().enumerate() {
         for &second in &moving[index + 1..] {
             let _ = bounded(trial, first, second) || bounded(trial, second, first) || ratio(trial, first, second);
         }
         alone(trial, first);
     }
-    for own in those(&|own, changes| own.balance_of.is_none() && changes >= LEAST_WRITES) {
+    for own in those(&|own, changes| own.balance_of.is_none() && changes >= MIN_WRITES) {
         writers(trial, vocabulary, own);
     }
 }
@@ -70,15 +70,15 @@ fn constants(trial: &mut Trial<'_>, mut all: Vec<Placed<'_>>) {
     };
     all.retain(|&own| trial.passes(0, |sample| stay(sample, &[own]), || wording(&[own])).is_some());
     all.sort_by_key(|(_, own)| own.is_amount);
-    all.truncate(MOST_CONSTANTS);
+    all.truncate(MAX_CONSTANTS);
     if !all.is_empty() {
-        trial.propose((Kind::Constant, LEAST_CHANGES), |sample| stay(sample, &all), || wording(&all));
+        trial.propose((Kind::Constant, MIN_CHANGES), |sample| stay(sample, &all), || wording(&all));
     }
 }
 
 /// Whether the two are equal, or differ by a constant.
 fn alike(trial: &mut Trial<'_>, (i, first): Placed<'_>, (j, second): Placed<'_>) -> bool {
-    let (a, b, kind) = (first.text(), second.text(), (Kind::Conserved, LEAST_CHANGES));
+    let (a, b, kind) = (first.text(), second.text(), (Kind::Conserved, MIN_CHANGES));
     let are_equal = |sample: &Sample| {
         (sample.after[i] != sample.after[j] || changes(sample, i)).then(|| sample.after[i] == sample.after[j])
     };
@@ -99,14 +99,14 @@ fn sums(trial: &mut Trial<'_>, all: &[Placed<'_>]) {
             let (names, terms) =
                 (format!("{} and {}", first.name(), second.name()), format!("{} + {}", first.text(), second.text()));
             trial.propose(
-                (Kind::Conserved, LEAST_CHANGES),
+                (Kind::Conserved, MIN_CHANGES),
                 |sample| if_changed(sample, [i, j]).map(|[before, after]| sum(&before) == sum(&after)),
                 || (format!("the sum of {names} never changes"), format!("{terms} == old({terms})")),
             );
             for &(k, whole) in all.iter().filter(|(k, _)| ![i, j].contains(k)) {
                 let gap = format!("{} - ({terms})", whole.text());
                 trial.propose(
-                    (Kind::Conserved, LEAST_CHANGES),
+                    (Kind::Conserved, MIN_CHANGES),
                     |sample| {
                         let [[old_a, old_b, old_whole], [a, b, whole]] = if_changed(sample, [i, j, k])?;
                         Some(sum(&[a, b, old_whole]) == sum(&[old_a, old_b, whole]))
@@ -131,7 +131,7 @@ fn bounded(trial: &mut Trial<'_>, (i, low): Placed<'_>, (j, high): Placed<'_>) -
     });
     2 * alike > all
         && trial.propose(
-            (Kind::Conserved, LEAST_CHANGES),
+            (Kind::Conserved, MIN_CHANGES),
             |sample| {
                 (sample.after[i] > sample.after[j] || changes(sample, i) || changes(sample, j))
                     .then(|| sample.after[i] <= sample.after[j])
@@ -161,7 +161,7 @@ fn near(
     };
     let percent = tolerance / 100.0;
     trial.propose(
-        (kind, LEAST_CHANGES),
+        (kind, MIN_CHANGES),
         |sample| step(sample).map(|step| step <= tolerance),
         || {
             (
@@ -181,15 +181,15 @@ fn ratio(trial: &mut Trial<'_>, (i, first): Placed<'_>, (j, second): Placed<'_>)
     let falls =
         |place| trial.learnt.iter().any(|sample| sample.values(place).is_some_and(|[before, after]| after < before));
     let together =
-        trial.learnt.iter().filter(|sample| changes(sample, i) && changes(sample, j)).take(LEAST_CHANGES).count();
-    if together < LEAST_CHANGES || !falls(i) || !falls(j) {
+        trial.learnt.iter().filter(|sample| changes(sample, i) && changes(sample, j)).take(MIN_CHANGES).count();
+    if together < MIN_CHANGES || !falls(i) || !falls(j) {
         return false;
     }
     let (a, b, subject) = (first.text(), second.text(), format!("the ratio of {} to {}", first.name(), second.name()));
     let (now, then) = (format!("{a} * old({b})"), format!("old({a}) * {b}"));
     let is_monotonic = [("falls", ">="), ("rises", "<=")].into_iter().any(|(verb, sign)| {
         trial.propose(
-            (Kind::Ratio, LEAST_CHANGES),
+            (Kind::Ratio, MIN_CHANGES),
             |sample| products(sample).map(|[then, now]| now == then || (now > then) == (sign == ">=")),
             || (format!("{subject} never {verb}"), format!("{now} {sign} {then}")),
         )
@@ -202,7 +202,7 @@ fn alone(trial: &mut Trial<'_>, (place, own): Placed<'_>) {
     let (values, text) = (|sample: &Sample| sample.values(place).filter(|[before, after]| before != after), own.text());
     for (verb, sign) in [("falls", ">="), ("rises", "<=")] {
         trial.propose(
-            (Kind::Monotonic, LEAST_CHANGES),
+            (Kind::Monotonic, MIN_CHANGES),
             |sample| values(sample).map(|[before, after]| (after > before) == (sign == ">=")),
             || (format!("{} never {verb}", own.name()), format!("{text} {sign} old({text})")),
         );
@@ -225,8 +225,7 @@ fn writers(trial: &mut Trial<'_>, vocabulary: &Vocabulary, (place, own): Placed<
         let first = sets.next()?;
         sets.try_fold(first, |all, next| Some(&all & &next).filter(|both| !both.is_empty()))?.first().copied()
     }
-    let (writes, kind) =
-        (|| trial.learnt.iter().filter(|sample| changes(sample, place)), (Kind::Writers, LEAST_WRITES));
+    let (writes, kind) = (|| trial.learnt.iter().filter(|sample| changes(sample, place)), (Kind::Writers, MIN_WRITES));
     let function =
         common(writes().map(|sample| sample.actions().map(|call| call.selector).collect::<BTreeSet<Selector>>()));
     let sender = common(writes().map(|sample| sample.actions().map(|call| call.sender).collect()));

@@ -5,7 +5,7 @@ use alloy_primitives::U256;
 use super::{Sample, Suggestion};
 
 /// What fits on a page.
-const MOST_CHECKS: usize = 18;
+const MAX_CHECKS: usize = 18;
 /// How many kinds of rule come before the second rule of a kind.
 const STEP_WITHIN_A_KIND: usize = 6;
 
@@ -97,7 +97,7 @@ impl<'a> Trial<'a> {
     pub(super) fn finish(mut self) -> (Vec<Suggestion>, Vec<Suggestion>) {
         self.kept.sort_by_key(|(rank, ..)| *rank);
         let mut checks = Vec::<Suggestion>::new();
-        for (_, _, mut rule) in self.kept.into_iter().take(MOST_CHECKS) {
+        for (_, _, mut rule) in self.kept.into_iter().take(MAX_CHECKS) {
             // Two tokens may have one symbol.
             if checks.iter().any(|other| other.name == rule.name) {
                 rule.name = format!("{} ({})", rule.name, checks.len() + 1);

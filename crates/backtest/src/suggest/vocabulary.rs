@@ -13,10 +13,10 @@ use super::{Sampler, Suggestion, sample::Asset, trial::listed};
 use crate::{InspectError, Inspected};
 
 /// Each costs a call for every transaction that changes it.
-const MOST_QUANTITIES: usize = 32;
-const MOST_TOKENS: usize = 5;
+const MAX_QUANTITIES: usize = 32;
+const MAX_TOKENS: usize = 5;
 /// Tokens are looked for at so many addresses, and in so many slots.
-const MOST_ADDRESSES: usize = 64;
+const MAX_ADDRESSES: usize = 64;
 const FIRST_SLOTS: u64 = 16;
 /// Numbers of more bits than this and no more than an address has are taken for addresses.
 const BITS_OF_AMOUNTS: usize = 140;
@@ -193,10 +193,10 @@ fn tokens_among(
         (BITS_OF_AMOUNTS + 1..=160).contains(&word.bit_len()) && (32..=128).contains(&word.count_ones())
     });
     let mut seen = BTreeSet::new();
-    let addresses = addresses.map(|word| Address::from_word(word.into())).take(MOST_ADDRESSES).chain([contract]);
+    let addresses = addresses.map(|word| Address::from_word(word.into())).take(MAX_ADDRESSES).chain([contract]);
     let is_token =
         |&token: &Address| seen.insert(token) && matches!(balance_of(rules, state, token, contract), Ok(Some(_)));
-    addresses.filter(is_token).take(MOST_TOKENS).collect()
+    addresses.filter(is_token).take(MAX_TOKENS).collect()
 }
 
 /// Those of the candidates that have a value here and can change, after the contract's balances.
@@ -238,5 +238,5 @@ fn readable(
         Some(Quantity { expression: parse(&text, &name)?, is_amount: true, balance_of: Some(asset) })
     };
     let balances = [ether].into_iter().chain(tokens.into_iter().map(token_balance)).filter_map(balance);
-    balances.chain(quantities).take(MOST_QUANTITIES).collect()
+    balances.chain(quantities).take(MAX_QUANTITIES).collect()
 }

@@ -17,7 +17,7 @@ use super::{
 };
 
 pub(super) const CALLER_NONCE: u64 = 42;
-const MOST_SNAPSHOTS_KEPT: usize = 64;
+const MAX_SNAPSHOTS_KEPT: usize = 64;
 
 /// A moment. A number is a call's id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -104,7 +104,7 @@ impl<'a> Views<'a> {
             let length = self.mark(view).journal;
             let make = || Rc::new(self.journal.snapshot(length, self.tx.before));
             let mut snapshots = self.snapshots.borrow_mut();
-            if snapshots.len() >= MOST_SNAPSHOTS_KEPT && !snapshots.contains_key(&length) {
+            if snapshots.len() >= MAX_SNAPSHOTS_KEPT && !snapshots.contains_key(&length) {
                 snapshots.clear();
             }
             snapshots.entry(length).or_insert_with(make).clone()

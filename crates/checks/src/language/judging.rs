@@ -169,7 +169,7 @@ impl Expression {
 
     /// The first call after which it is false and stays so. The transaction must have its journal.
     pub(crate) fn breaking_call(&self, tx: &Executed<'_>) -> Option<usize> {
-        const MOST_CALLS_TRIED: usize = 100;
+        const MAX_CALLS_TRIED: usize = 100;
         let (frames, journal) = (tx.execution.calls.frames(), tx.execution.journal.as_ref()?);
         let mut ends: Vec<_> = (0..frames.len())
             .filter(|&place| frames[place].survived && frames[place].kind != FrameKind::StaticCall)
@@ -183,7 +183,7 @@ impl Expression {
             let moment = Moment { state, logs, calls, transaction, ..self.still(tx.rules, tx.before) };
             matches!(Evaluator::new(&moment).holds(&self.root), Ok(false))
         };
-        ends.into_iter().rev().take(MOST_CALLS_TRIED).take_while(is_false_after).last()
+        ends.into_iter().rev().take(MAX_CALLS_TRIED).take_while(is_false_after).last()
     }
 
     /// What its value counts in, if that is ether or a token.

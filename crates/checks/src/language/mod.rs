@@ -41,7 +41,7 @@ pub use self::{
 };
 
 /// With the definitions that it uses written out.
-const MOST_OPERATIONS: usize = 100_000;
+const MAX_OPERATIONS: usize = 100_000;
 
 /// An expression that is parsed and type-checked.
 #[derive(Debug, Clone)]
@@ -102,9 +102,9 @@ impl Expression {
 
     fn of(text: &str, root: Node) -> Result<Self, Mistake> {
         match Self::new(text.into(), root) {
-            own if own.operations <= MOST_OPERATIONS => Ok(own),
+            own if own.operations <= MAX_OPERATIONS => Ok(own),
             own => {
-                Err((own.root.span, format!("with all that it names, this has more than {MOST_OPERATIONS} operations")))
+                Err((own.root.span, format!("with all that it names, this has more than {MAX_OPERATIONS} operations")))
             }
         }
     }

@@ -5,7 +5,7 @@ use num_bigint::BigInt;
 use super::value::{Type, Value};
 
 /// Far above any product of a few words. It bounds time and memory.
-const MOST_BITS: u64 = 8192;
+const MAX_BITS: u64 = 8192;
 
 #[derive(Debug)]
 pub(super) struct Operator {
@@ -36,7 +36,7 @@ fn small(number: &BigInt) -> Result<u16, &'static str> {
 
 fn power(base: BigInt, exponent: BigInt) -> Result<BigInt, &'static str> {
     let exponent = small(&exponent)?;
-    let is_too_large = base.bits().saturating_sub(1) * u64::from(exponent) > MOST_BITS;
+    let is_too_large = base.bits().saturating_sub(1) * u64::from(exponent) > MAX_BITS;
     if is_too_large { Err(TOO_LARGE) } else { Ok(base.pow(exponent.into())) }
 }
 
@@ -89,7 +89,7 @@ impl Operator {
             Work::Order(holds) => Value::Bool(holds(&left.number(), &right.number())),
             Work::Arithmetic(compute) => Value::Int(
                 Some(compute(left.number(), right.number())?)
-                    .filter(|result| result.bits() <= MOST_BITS)
+                    .filter(|result| result.bits() <= MAX_BITS)
                     .ok_or(TOO_LARGE)?,
             ),
         })

@@ -18,9 +18,9 @@ use super::{
     value::{Type, Value},
 };
 
-const MOST_NESTING: usize = 32;
-const MOST_HEIGHT: usize = 100;
-const MOST_BYTES: usize = 10_000;
+const MAX_NESTING: usize = 32;
+const MAX_HEIGHT: usize = 100;
+const MAX_BYTES: usize = 10_000;
 
 pub(super) type Parsed = Result<Node, Mistake>;
 
@@ -44,8 +44,8 @@ pub(super) struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     pub(super) fn new(text: &'a str, scope: &'a Scope, variables: &'a [(String, Type)]) -> Result<Self, Mistake> {
-        if text.len() > MOST_BYTES {
-            return Err((0..0, format!("an expression has at most {MOST_BYTES} bytes")));
+        if text.len() > MAX_BYTES {
+            return Err((0..0, format!("an expression has at most {MAX_BYTES} bytes")));
         }
         let this = scope.target.map(|target| Kind::Constant(Value::Address(target)));
         Ok(Self {
@@ -120,8 +120,8 @@ impl<'a> Parser<'a> {
         let span = start..self.tokens[self.next.saturating_sub(1)].1.end.max(start);
         let defined = if let Kind::Defined(definition, _) = &kind { definition.root.height } else { 0 };
         let height = 1 + kind.children().iter().map(|child| child.height).fold(defined, usize::max);
-        if height > MOST_HEIGHT {
-            return Err((span, format!("more than {MOST_HEIGHT} operations are chained here")));
+        if height > MAX_HEIGHT {
+            return Err((span, format!("more than {MAX_HEIGHT} operations are chained here")));
         }
         Ok(Node { kind, of, span, height })
     }
@@ -190,8 +190,8 @@ impl<'a> Parser<'a> {
 
     fn nested(&mut self, parse: impl FnOnce(&mut Self) -> Parsed) -> Parsed {
         self.nesting += 1;
-        let node = if self.nesting > MOST_NESTING {
-            Err((self.place(), format!("this is nested more than {MOST_NESTING} deep")))
+        let node = if self.nesting > MAX_NESTING {
+            Err((self.place(), format!("this is nested more than {MAX_NESTING} deep")))
         } else {
             parse(self)
         };

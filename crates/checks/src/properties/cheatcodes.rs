@@ -25,7 +25,7 @@ use crate::{
     },
 };
 
-const MOST_CONSOLE_LINES: usize = 200;
+const MAX_CONSOLE_LINES: usize = 200;
 const VALUE_TYPES: [&str; 6] = ["bool", "uint256", "int256", "address", "bytes32", "string"];
 const SUPPORTED: &str = "addr(uint256) label(address,string) assume(bool) warp(uint256) roll(uint256) getBlockTimestamp() \
     getBlockNumber() prank(address) prank(address,address) startPrank(address) startPrank(address,address) stopPrank() \
@@ -106,7 +106,7 @@ impl<'a> Cheatcodes<'a> {
     }
 
     fn log(&mut self, line: &str) {
-        self.console.extend((self.console.len() < MOST_CONSOLE_LINES).then(|| shorten(line, 1000).into_owned()));
+        self.console.extend((self.console.len() < MAX_CONSOLE_LINES).then(|| shorten(line, 1000).into_owned()));
     }
 
     fn refuse(&mut self, reason: String) -> Answer {

@@ -17,8 +17,8 @@ use serde::{Deserialize, Serialize};
 use super::TokenKind;
 
 /// A proxy may lead to another.
-const MOST_HOPS: usize = 4;
-const MOST_FACETS: usize = 256;
+const MAX_HOPS: usize = 4;
+const MAX_FACETS: usize = 256;
 /// How EIP-1167's code begins, and the shorter one that uses `PUSH0`.
 const MINIMAL_STARTS: [&[u8]; 3] = [b"\x36\x3d\x3d\x37", b"\x3d\x3d\x3d\x3d\x36", b"\x5f\x5f\x36\x5f"];
 
@@ -110,7 +110,7 @@ impl Deployment {
             deployment.proxy = Some(ProxyKind::Eip7702);
         }
         let known = deployment.codes.len();
-        for most in 1..=MOST_HOPS {
+        for most in 1..=MAX_HOPS {
             let input = Bytes::copy_from_slice(&keccak256("chaintape()")[..4]);
             let mut hops = Hops { input: input.clone(), found: Vec::new(), most };
             if deployment.codes.last().is_some_and(|(_, code)| may_delegate(code)) {
@@ -140,7 +140,7 @@ impl Deployment {
                 .filter_map(DynSolValue::as_array)
                 .flatten()
                 .filter_map(DynSolValue::as_address)
-                .take(MOST_FACETS)
+                .take(MAX_FACETS)
             {
                 deployment.codes.push((facet, code_of(facet)?.original_bytes()));
                 deployment.proxy = Some(ProxyKind::Diamond);

@@ -20,7 +20,7 @@ sol! {
 
 /// It fits in the narrowest balances, and no ratio but one leaves it as it is.
 const AMOUNT: U256 = U256::from_limbs([1_000_000_000_000_000_007, 0, 0, 0]);
-const MOST_SLOTS: usize = 48;
+const MAX_SLOTS: usize = 48;
 const TRIAL_GAS: u64 = 500_000;
 const PARTIES: [Address; 2] = [Address::new(*b"chaintape: a sender."), Address::new(*b"chaintape: receiver.")];
 
@@ -72,7 +72,7 @@ impl State for Rationed<'_> {
 
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
         let mut read = self.1.borrow_mut();
-        if read.len() < MOST_SLOTS {
+        if read.len() < MAX_SLOTS {
             read.insert((address, slot));
         }
         if read.contains(&(address, slot)) { self.0.storage(address, slot) } else { Err(StateError::Abandoned) }

@@ -15,7 +15,7 @@ use crate::{
 
 /// The last of them may all be in code that the compiler has made up, such as a loop that copies the message.
 const BRANCHES_KEPT: usize = 64;
-const MOST_TOKENS: usize = 64;
+const MAX_TOKENS: usize = 64;
 
 #[derive(Default)]
 struct Capture {
@@ -112,7 +112,7 @@ impl Trace {
             .iter()
             .map(|(.., log)| log)
             .filter(|log| Transfer::of(log).is_some() || Transfer::is_wrapping(log));
-        let tokens = BTreeSet::from_iter(logging.map(|log| log.address).chain(called)).into_iter().take(MOST_TOKENS);
+        let tokens = BTreeSet::from_iter(logging.map(|log| log.address).chain(called)).into_iter().take(MAX_TOKENS);
         let tokens =
             tx.after(|state| tokens.filter_map(|token| Some((token, Token::at(tx.rules, state, token)?))).collect());
         let is_placed = |check: &&&dyn Check| {

@@ -2,7 +2,7 @@ use std::io::{self, Write};
 
 use chaintape_core::{Chain, FetchError, FetchedTransaction, text::printable};
 use chaintape_fetchers::{Provider, latest_diverse};
-use chaintape_runner::{Completeness, MOST_TRANSACTIONS};
+use chaintape_runner::{Completeness, MAX_TRANSACTIONS};
 use clap::ArgGroup;
 use serde_json::json;
 
@@ -34,7 +34,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "ADDR", group = "what", value_parser = chaintape_core::parse_address)]
     abi_of: Option<alloy_primitives::Address>,
     /// How many
-    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..=MOST_TRANSACTIONS as i64))]
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..=MAX_TRANSACTIONS as i64))]
     limit: u16,
     /// Prefer different selectors, programs and versions to the very newest
     #[arg(long, requires = "address")]

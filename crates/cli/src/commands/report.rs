@@ -20,7 +20,7 @@ use crate::{
     terminal::{note, output, output_json},
 };
 
-const MOST_FILE_BYTES: u64 = 1 << 30;
+const MAX_FILE_BYTES: u64 = 1 << 30;
 
 /// Merge the jobs of a run into one report, from their `test --json` or `backtest --json`, or from the store
 #[derive(clap::Args)]
@@ -58,7 +58,7 @@ fn read(path: &Path) -> Result<Option<Printed>, Problem> {
         Problem::usage(format!("{}: {cause}", path.display()))
             .with_help("give what `chaintape test --json` or `chaintape backtest --job I/N --json` printed")
     };
-    if file.metadata().is_ok_and(|file| file.len() > MOST_FILE_BYTES) {
+    if file.metadata().is_ok_and(|file| file.len() > MAX_FILE_BYTES) {
         return Err(refuse(&"it is larger than 1 GiB"));
     }
     let text = io::read_to_string(file).map_err(|error| refuse(&error))?;

@@ -15,7 +15,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use crate::{args::SourceArgs, common::Common, exit::Problem};
 
 /// An explorer's free plan answers three a second.
-const MOST_ABIS: usize = 300;
+const MAX_ABIS: usize = 300;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "ABIs")]
@@ -87,9 +87,9 @@ impl ExplorerArgs {
             }
         }
         if let Some((provider, chain_id)) = self.explorer.zip(chain_id) {
-            if unknown.len() > MOST_ABIS {
+            if unknown.len() > MAX_ABIS {
                 return Err(Problem::usage(format!(
-                    "these traces call {} contracts, and at most {MOST_ABIS} ABIs are fetched; narrow the range",
+                    "these traces call {} contracts, and at most {MAX_ABIS} ABIs are fetched; narrow the range",
                     unknown.len()
                 )));
             }

@@ -8,7 +8,7 @@ use alloy_primitives::{Address, B256, I256, U256, keccak256};
 use super::{Compiler, Position, StorageType, Variable};
 
 /// A value with more parts or words than this is read only in parts.
-const MOST_PARTS: usize = 10_000;
+const MAX_PARTS: usize = 10_000;
 
 /// Gives the word in a slot, or a sentence.
 type Slots<'a> = &'a dyn Fn(U256) -> Result<U256, String>;
@@ -44,7 +44,7 @@ impl Position {
 }
 
 fn spend(budget: &mut usize, parts: usize) -> Result<(), String> {
-    let too_many = || format!("it has more than {MOST_PARTS} parts; pick one");
+    let too_many = || format!("it has more than {MAX_PARTS} parts; pick one");
     *budget = budget.checked_sub(parts).ok_or_else(too_many)?;
     Ok(())
 }
@@ -111,7 +111,7 @@ impl StorageType {
 
     /// The ABI type of its whole value, or why it cannot be read whole.
     pub fn abi_type(&self) -> Result<DynSolType, String> {
-        self.abi_type_within(&mut { MOST_PARTS })
+        self.abi_type_within(&mut { MAX_PARTS })
     }
 
     fn abi_type_within(&self, budget: &mut usize) -> Result<DynSolType, String> {
@@ -134,7 +134,7 @@ impl StorageType {
 
     /// The value that starts at `start`.
     pub fn read(&self, start: Position, slots: Slots<'_>) -> Result<DynSolValue, String> {
-        self.read_within(start, slots, &mut { MOST_PARTS })
+        self.read_within(start, slots, &mut { MAX_PARTS })
     }
 
     fn read_within(&self, start: Position, slots: Slots<'_>, budget: &mut usize) -> Result<DynSolValue, String> {

@@ -3,14 +3,14 @@
 use alloy_dyn_abi::DynSolType;
 use alloy_primitives::U256;
 
-use super::{Layout, MOST_NESTING, Position, StorageType, Variable};
+use super::{Layout, MAX_NESTING, Position, StorageType, Variable};
 
 /// A part that is no struct, with its whole name.
 type Leaf<'a> = (String, Position, &'a StorageType);
 
 fn leaves<'a>(variables: &'a [Variable], (prefix, start): (&str, Position), depth: usize) -> Vec<Leaf<'a>> {
     let of = |own: &'a Variable| match (&*own.kind, format!("{prefix}{}", own.name)) {
-        (StorageType::Struct { members, .. }, name) if depth < MOST_NESTING => {
+        (StorageType::Struct { members, .. }, name) if depth < MAX_NESTING => {
             leaves(members, (&format!("{name}."), start.member(own)), depth + 1)
         }
         (kind, name) => vec![(name, start.member(own), kind)],
@@ -31,7 +31,7 @@ fn overlap((_, first, kind): &Leaf<'_>, (_, second, other): &Leaf<'_>) -> bool {
 fn fits(old: &StorageType, new: &StorageType, depth: usize) -> bool {
     match (old, new) {
         (StorageType::Unknown(_), _) | (_, StorageType::Unknown(_)) => true,
-        _ if depth > MOST_NESTING => true,
+        _ if depth > MAX_NESTING => true,
         (
             StorageType::Word { kind: DynSolType::Uint(old), .. },
             StorageType::Word { kind: DynSolType::Uint(new), .. },

@@ -22,7 +22,7 @@ use self::{solidity::Declarations, sources::Sources};
 use crate::output::contract_in;
 
 /// Types that are nested deeper are not followed.
-const MOST_NESTING: usize = 32;
+const MAX_NESTING: usize = 32;
 
 /// A contract's state variables and enums.
 #[derive(Debug, Clone, Default)]

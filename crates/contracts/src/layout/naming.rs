@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use alloy_dyn_abi::{DynSolType, DynSolValue};
 use alloy_primitives::{B256, Bytes, U256, keccak256};
 
-use super::{Compiler, Layout, MOST_NESTING, Position, StorageType};
+use super::{Compiler, Layout, MAX_NESTING, Position, StorageType};
 use crate::format_value;
 
 /// No array is this long, and no two hashes lie this close.
-const MOST_SLOTS_OF_AN_ARRAY: u64 = 1 << 40;
+const MAX_SLOTS_OF_AN_ARRAY: u64 = 1 << 40;
 
 /// What a transaction has hashed, by the slot of the mapping that each may be a key of.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -39,7 +39,7 @@ impl Preimages {
             };
             self.0.iter().find(has_it).map(|(mapping, _)| U256::from_be_bytes(mapping.0))
         };
-        std::iter::successors(mapping_of(&slot), mapping_of).take(MOST_NESTING).collect()
+        std::iter::successors(mapping_of(&slot), mapping_of).take(MAX_NESTING).collect()
     }
 }
 
@@ -63,7 +63,7 @@ impl Search<'_> {
 
     fn within(&mut self, name: &str, kind: &StorageType, start: Position, depth: usize) {
         match kind {
-            _ if depth > MOST_NESTING => {}
+            _ if depth > MAX_NESTING => {}
             StorageType::Word { .. } | StorageType::Bytes { .. } if start.slot == self.slot => {
                 self.note(name.into(), kind, start)
             }
@@ -98,7 +98,7 @@ impl Search<'_> {
                 let Some((first, size)) = place(U256::ZERO).zip(item.slots()) else { return };
                 let distance = self.slot.wrapping_sub(first.slot);
                 let in_a_slot = if let StorageType::Word { bytes, .. } = **item { 32 / bytes } else { 1 };
-                let index = distance.checked_div(size).filter(|_| distance < U256::from(MOST_SLOTS_OF_AN_ARRAY));
+                let index = distance.checked_div(size).filter(|_| distance < U256::from(MAX_SLOTS_OF_AN_ARRAY));
                 for index in index
                     .into_iter()
                     .flat_map(|index| (0..in_a_slot).map(move |more| index * U256::from(in_a_slot) + U256::from(more)))

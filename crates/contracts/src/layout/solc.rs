@@ -7,7 +7,7 @@ use alloy_primitives::U256;
 use serde_json::Value;
 
 use super::{
-    Compiler, MOST_NESTING, Position, StorageType, Variable, list, number,
+    Compiler, MAX_NESTING, Position, StorageType, Variable, list, number,
     solidity::{Declarations, elementary, length_in},
     text,
 };
@@ -42,7 +42,7 @@ impl<'a> Reader<'a> {
         }
         // This is what a type finds that contains itself.
         let too_deep = Arc::new(StorageType::Unknown("its type contains itself, or is nested too deeply".into()));
-        if depth > MOST_NESTING {
+        if depth > MAX_NESTING {
             return Ok(too_deep);
         }
         self.known.insert(id, too_deep);

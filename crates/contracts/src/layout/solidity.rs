@@ -9,9 +9,7 @@ use alloy_dyn_abi::DynSolType;
 use alloy_primitives::{U256, hex, keccak256};
 use serde_json::Value;
 
-use super::{
-    Compiler, Enum, MOST_NESTING, Position, StorageType, Variable, erc7201_slot, list, sources::Sources, text,
-};
+use super::{Compiler, Enum, MAX_NESTING, Position, StorageType, Variable, erc7201_slot, list, sources::Sources, text};
 use crate::output::runtime_code_in;
 
 const NAMESPACE_TAG: &str = "@custom:storage-location";
@@ -117,7 +115,7 @@ impl<'a> Declarations<'a> {
     fn kind(&self, node: &Value, depth: usize) -> Arc<StorageType> {
         let name = type_name(node);
         let kind = match text(&node["nodeType"]) {
-            _ if depth > MOST_NESTING => None,
+            _ if depth > MAX_NESTING => None,
             "Mapping" => match &*self.kind(&node["keyType"], depth + 1) {
                 StorageType::Word { kind, .. } | StorageType::Bytes { kind, .. } => {
                     let value = self.kind(&node["valueType"], depth + 1);

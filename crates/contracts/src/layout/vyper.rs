@@ -6,7 +6,7 @@ use alloy_dyn_abi::DynSolType;
 use alloy_primitives::U256;
 use serde_json::Value;
 
-use super::{Compiler, Enum, Layout, MOST_NESTING, Position, StorageType, Variable, list, number, text};
+use super::{Compiler, Enum, Layout, MAX_NESTING, Position, StorageType, Variable, list, number, text};
 
 /// The layout of a `storage_layout`. The error is a sentence.
 pub(super) fn read(layout: &Value, tree: &Value) -> Result<Layout, String> {
@@ -85,7 +85,7 @@ impl Reader<'_> {
         let unknown =
             || format!("the layout does not explain `{name}`; `vyper -f abi,layout,ast` has the main file's types");
         let kind =
-            (depth <= MOST_NESTING).then(|| self.structs.get(name).cloned().or_else(|| self.describe(name, depth)));
+            (depth <= MAX_NESTING).then(|| self.structs.get(name).cloned().or_else(|| self.describe(name, depth)));
         kind.flatten().unwrap_or_else(|| Arc::new(StorageType::Unknown(unknown())))
     }
 

@@ -4,7 +4,6 @@ use alloy_eips::{
     eip2935::HISTORY_STORAGE_ADDRESS, eip4788::BEACON_ROOTS_ADDRESS, eip7002::WITHDRAWAL_REQUEST_PREDEPLOY_ADDRESS,
     eip7251::CONSOLIDATION_REQUEST_PREDEPLOY_ADDRESS,
 };
-use alloy_evm::eth::dao_fork::{DAO_HARDFORK_ACCOUNTS, DAO_HARDFORK_BENEFICIARY};
 use alloy_hardforks::{EthereumChainHardforks, mainnet::MAINNET_DAO_BLOCK};
 use alloy_primitives::{Address, B256, U256, utils::Unit};
 use chaintape_history::{Block, Consensus, Encoding, EthereumEncoding, Genesis, Header, Transaction};
@@ -236,13 +235,13 @@ pub(super) fn system_call(
 fn drain_the_dao(state: &dyn State) -> Result<EvmState, ExecError> {
     let load =
         |address| Ok::<_, ExecError>(Account::from(state.account(address)?.unwrap_or_default()).with_touched_mark());
-    let mut refund = load(DAO_HARDFORK_BENEFICIARY)?;
+    let mut refund = load(super::dao::REFUND_CONTRACT)?;
     let mut changes = EvmState::default();
-    for address in DAO_HARDFORK_ACCOUNTS {
+    for address in super::dao::DRAINED_ACCOUNTS {
         let mut account = load(address)?;
         refund.info.balance = refund.info.balance.saturating_add(std::mem::take(&mut account.info.balance));
         changes.insert(address, account);
     }
-    changes.insert(DAO_HARDFORK_BENEFICIARY, refund);
+    changes.insert(super::dao::REFUND_CONTRACT, refund);
     Ok(changes)
 }

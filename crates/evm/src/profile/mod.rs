@@ -1,6 +1,7 @@
 //! What differs from chain to chain.
 
 mod arbitrum;
+mod dao;
 mod ethereum;
 mod hardfork;
 mod known;

@@ -10,7 +10,7 @@ use chaintape_history::{Claim, History, HistoryError, HistorySource, Need, State
 use futures::future::join;
 
 use super::{
-    examiner::Examiner,
+    inspector::TxInspector,
     rounds::{Ready, Rounds},
 };
 use crate::{ForkChoice, Rules};
@@ -42,7 +42,7 @@ async fn to_ask_again(source: &dyn HistorySource, ready: &Ready, is_from_the_sto
 }
 
 /// Whether the node gives the values that were carried or stored. The error is a value that it does not confirm.
-pub(super) async fn audit<E: Examiner>(
+pub(super) async fn audit<E: TxInspector>(
     history: &History,
     rounds: &mut Rounds<E>,
     is_from_the_store: bool,

@@ -15,13 +15,13 @@ use revm::state::EvmState;
 use super::{
     audit::is_dev_node,
     block::{BlockReplay, ReplayError},
-    examiner::Replayed,
+    inspector::Replayed,
     segment::Engine,
 };
 use crate::{Provenance, Rules};
 
 /// The most accounts that are compared on a known chain. Each is a call.
-const MOST_ACCOUNTS: usize = 4;
+const MAX_ACCOUNTS: usize = 4;
 
 /// The balances that a block's transactions have left.
 #[derive(Debug, Clone, Default)]
@@ -93,7 +93,7 @@ impl Engine {
             replays.into_iter().filter(is_of_use).filter_map(|replay| Some((replay, replay.rules.as_ref()?))).collect();
         let Some((source, (_, rules))) = self.history.source().zip(replays.first()) else { return Ok(()) };
         let is_once = self.profile.provenance() == Provenance::Known || is_dev_node(source, rules).await;
-        let most = if is_once { MOST_ACCOUNTS } else { usize::MAX };
+        let most = if is_once { MAX_ACCOUNTS } else { usize::MAX };
         if is_once {
             let has_paid = |replay: &BlockReplay<F>| {
                 let value = |vault| replay.witness.values.get(&StateKey::Account(vault));

@@ -7,7 +7,7 @@ use chaintape_history::{Block, HistoryError, Witness};
 use super::{
     balances::{Balances, Imbalance},
     coverage::{Coverage, Gap, GapCause, Proven},
-    examiner::Replayed,
+    inspector::Replayed,
 };
 use crate::{ExecError, Overlay, Rules, RulesError, StateError};
 

@@ -10,8 +10,8 @@ use tokio::sync::Semaphore;
 
 use super::{
     codes::Codes,
-    examiner::Examiner,
     guesses::{is_worth_a_trace, named_accounts, named_slots},
+    inspector::TxInspector,
     loaded::{Fetched, fetch, fetch_rounds},
     rounds::{Ready, Rounds},
 };
@@ -51,7 +51,7 @@ impl Driver {
     }
 
     /// The reads that the node's traces name for the blocks at these places.
-    async fn traced<E: Examiner>(&self, rounds: &Rounds<E>, places: &[usize]) -> Vec<Read> {
+    async fn traced<E: TxInspector>(&self, rounds: &Rounds<E>, places: &[usize]) -> Vec<Read> {
         let Some(source) = self.history.source() else { return Vec::new() };
         let trace = |&place: &usize| async move {
             let Ready { block, examined, .. } = &rounds.blocks[place];
@@ -60,7 +60,7 @@ impl Driver {
         stream::iter(places.iter().map(trace).collect::<Vec<_>>()).buffered(TRACES_IN_FLIGHT).concat().await
     }
 
-    async fn advance<E: Examiner>(
+    async fn advance<E: TxInspector>(
         &self,
         mut rounds: Rounds<E>,
         fetched: Fetched,
@@ -74,9 +74,9 @@ impl Driver {
     }
 
     /// Runs the blocks until every step is final.
-    pub(super) async fn execute<E: Examiner>(&self, blocks: Vec<Ready>, examiner: &Arc<E>) -> Rounds<E> {
+    pub(super) async fn execute<E: TxInspector>(&self, blocks: Vec<Ready>, inspector: &Arc<E>) -> Rounds<E> {
         let rounds =
-            Rounds::new(self.history.clone(), self.profile.clone(), self.codes.clone(), blocks, examiner.clone());
+            Rounds::new(self.history.clone(), self.profile.clone(), self.codes.clone(), blocks, inspector.clone());
         let (mut accounts, mut slots, mut heavy, mut named) =
             (Vec::new(), Vec::new(), Vec::new(), AddressSet::default());
         for (place, Ready { block, rules, examined, witness, .. }) in rounds.blocks.iter().enumerate() {

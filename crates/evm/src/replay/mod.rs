@@ -9,9 +9,9 @@ mod block;
 mod codes;
 mod coverage;
 mod driver;
-mod examiner;
 mod fork;
 mod guesses;
+mod inspector;
 mod loaded;
 mod mined;
 mod rounds;
@@ -23,8 +23,8 @@ pub use self::{
     block::{BlockReplay, BlockResult, UnverifiedBlock, VerifiedBlock},
     coverage::{Coverage, ForkUse, Gap, GapCause, Proven},
     driver::blocking,
-    examiner::{Examiner, Executed, Replayed},
     fork::{Fork, NextTransaction},
+    inspector::{Executed, Replayed, TxInspector},
     stream::{ReplayOptions, Replayer},
 };
 pub use timeline::{Position, Timeline};

@@ -13,7 +13,7 @@ use revm::state::{AccountInfo, EvmState};
 use super::{
     balances::Balances,
     codes::Codes,
-    examiner::{Examiner, Executed, Replayed},
+    inspector::{Executed, Replayed, TxInspector},
     loaded::{Fetched, Loaded},
     mined::{Compared, Mined},
 };
@@ -52,12 +52,12 @@ struct Trial {
     is_verified: bool,
 }
 
-pub(super) struct Rounds<E: Examiner> {
+pub(super) struct Rounds<E: TxInspector> {
     pub(super) loaded: Loaded,
     profile: Arc<dyn ChainProfile>,
     pub(super) blocks: Vec<Ready>,
     trial_rules: Vec<Rules>,
-    examiner: Arc<E>,
+    inspector: Arc<E>,
     steps: Vec<Step>,
     trials: Vec<Option<Trial>>,
     /// The first step that is not final.
@@ -73,7 +73,7 @@ pub(super) struct Rounds<E: Examiner> {
 struct Run<F> {
     outcome: Result<Option<Replayed<F>>, ExecError>,
     changes: EvmState,
-    /// What the examiner read, if its finding rests on state.
+    /// What the inspector read, if its finding rests on state.
     rests_on: Vec<StateKey>,
 }
 
@@ -83,14 +83,14 @@ impl<F> Run<F> {
     }
 }
 
-impl<E: Examiner> Rounds<E> {
+impl<E: TxInspector> Rounds<E> {
     /// `blocks` are consecutive, and there is at least one.
     pub(super) fn new(
         history: History,
         profile: Arc<dyn ChainProfile>,
         codes: Arc<Codes>,
         blocks: Vec<Ready>,
-        examiner: Arc<E>,
+        inspector: Arc<E>,
     ) -> Self {
         let mut loaded = Loaded::new(history, codes, blocks[0].block.header.parent());
         for Ready { block, renewed, witness, .. } in &blocks {
@@ -119,7 +119,7 @@ impl<E: Examiner> Rounds<E> {
             loaded,
             profile,
             blocks,
-            examiner,
+            inspector,
             steps,
         }
     }
@@ -173,7 +173,7 @@ impl<E: Examiner> Rounds<E> {
             ready.has_news |= attempt.testify(&mut ready.witness);
             let is_verified = run.is_verified();
             if let Ok(Some(Replayed::Verified(Some(finding)))) = &mut run.outcome {
-                self.examiner.settle(finding);
+                self.inspector.settle(finding);
             }
             match run.outcome {
                 Ok(replayed) => self.finals[place].extend(replayed),
@@ -240,7 +240,7 @@ impl<E: Examiner> Rounds<E> {
         };
         let (profile, pair @ (transaction, receipt)) = (&*self.profile, &block.transactions[index]);
         let is_examined = examined.contains(&index);
-        let wants_journal = |calls: &CallTree| is_examined && self.examiner.wants_journal(calls, &receipt.logs);
+        let wants_journal = |calls: &CallTree| is_examined && self.inspector.wants_journal(calls, &receipt.logs);
         let (execution, bent) = match (Mined { profile, pair, before }).replay(rules, &wants_journal) {
             Ok((Compared::Same(execution), bent)) => (execution, bent),
             Ok((Compared::Different(divergence, execution), _)) => {
@@ -260,7 +260,7 @@ impl<E: Examiner> Rounds<E> {
             execution: &execution,
             before: &before,
         };
-        let finding = is_examined.then(|| self.examiner.examine(&tx));
+        let finding = is_examined.then(|| self.inspector.examine(&tx));
         let rests_on = if finding.as_ref().is_some_and(E::rests_on_state) { before.keys.take() } else { Vec::new() };
         Run { outcome: Ok(Some(Replayed::Verified(finding))), changes: execution.changes, rests_on }
     }

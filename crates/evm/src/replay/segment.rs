@@ -17,15 +17,15 @@ use super::{
     block::{BlockReplay, BlockResult, ReplayError, conclude},
     coverage::Proven,
     driver::Driver,
-    examiner::{Examiner, Replayed},
+    inspector::{Replayed, TxInspector},
     rounds::{Ready, Rounds},
 };
 use crate::{ChainProfile, ExecError, Overlay};
 
 const SINGLE_BLOCKS_IN_FLIGHT: usize = 8;
 
-fn in_flight(examiner: &impl Examiner) -> usize {
-    if examiner.is_ordered() { 1 } else { SINGLE_BLOCKS_IN_FLIGHT }
+fn in_flight(inspector: &impl TxInspector) -> usize {
+    if inspector.is_ordered() { 1 } else { SINGLE_BLOCKS_IN_FLIGHT }
 }
 
 /// How much of each block is executed.
@@ -69,10 +69,10 @@ impl Engine {
     }
 
     /// One result for each block, in order.
-    pub(super) async fn segment<E: Examiner>(
+    pub(super) async fn segment<E: TxInspector>(
         &self,
         numbers: RangeInclusive<u64>,
-        examiner: &Arc<E>,
+        inspector: &Arc<E>,
     ) -> Vec<BlockResult<E::Finding>> {
         let mut blocks = self.history.segment(numbers.clone(), self.profile.encoding()).await.into_iter().peekable();
         let mut chains = Vec::new();
@@ -91,25 +91,25 @@ impl Engine {
         }
         let replay = |chain: Result<Vec<SegmentBlock>, HistoryError>| async {
             match chain {
-                Ok(chain) => self.chain(chain, examiner).await,
+                Ok(chain) => self.chain(chain, inspector).await,
                 Err(error) => vec![Err(error.into())],
             }
         };
         let replays: Vec<_> = chains.into_iter().map(replay).collect();
-        let outcomes = stream::iter(replays).buffered(in_flight(&**examiner)).concat().await;
+        let outcomes = stream::iter(replays).buffered(in_flight(&**inspector)).concat().await;
         numbers.zip(outcomes).map(|(number, outcome)| conclude(number, outcome)).collect()
     }
 
     /// Replays blocks of which each names the one before it, so that the last one's hash vouches for all.
-    async fn chain<E: Examiner>(
+    async fn chain<E: TxInspector>(
         &self,
         blocks: Vec<SegmentBlock>,
-        examiner: &Arc<E>,
+        inspector: &Arc<E>,
     ) -> Vec<Result<BlockReplay<E::Finding>, ReplayError>> {
         let is_new: Vec<_> = blocks.iter().map(|block| block.is_new).collect();
         let new = blocks.iter().filter(|block| block.is_new).map(|block| block.block.clone()).collect();
         let last = blocks[blocks.len() - 1].block.header.id();
-        let (mut outcomes, senders) = join(self.execute_all(blocks, examiner), self.check_senders(new)).await;
+        let (mut outcomes, senders) = join(self.execute_all(blocks, inspector), self.check_senders(new)).await;
         let has_news = is_new.contains(&true) || outcomes.iter().flatten().any(|(_, has_news)| *has_news);
         // The node may have changed its history since it gave the blocks, or given them from a fork that it has left.
         let confirmed = async { if has_news && senders.is_ok() { self.history.confirm(last).await } else { senders } };
@@ -195,7 +195,11 @@ impl Engine {
             && !self.distrusts_carrying.load(Ordering::Relaxed)
     }
 
-    async fn execute_all<E: Examiner>(&self, blocks: Vec<SegmentBlock>, examiner: &Arc<E>) -> Vec<Outcome<E::Finding>> {
+    async fn execute_all<E: TxInspector>(
+        &self,
+        blocks: Vec<SegmentBlock>,
+        inspector: &Arc<E>,
+    ) -> Vec<Outcome<E::Finding>> {
         if self.extent == Extent::Nothing {
             let unexecuted = |SegmentBlock { block, .. }| {
                 let (witness, changes, balances) = Default::default();
@@ -216,19 +220,19 @@ impl Engine {
         }
         let execute = |run: Result<Vec<Ready>, ReplayError>| async {
             match run {
-                Ok(run) => self.execute_or_split(self.narrowed(run, &**examiner), examiner).await,
+                Ok(run) => self.execute_or_split(self.narrowed(run, &**inspector), inspector).await,
                 Err(error) => vec![Err(error)],
             }
         };
         let runs: Vec<_> = runs.into_iter().map(execute).collect();
-        stream::iter(runs).buffered(in_flight(&**examiner)).concat().await
+        stream::iter(runs).buffered(in_flight(&**inspector)).concat().await
     }
 
-    /// The same blocks, of which only those transactions run that what the examiner wants can depend on.
-    fn narrowed(&self, mut run: Vec<Ready>, examiner: &impl Examiner) -> Vec<Ready> {
+    /// The same blocks, of which only those transactions run that what the inspector wants can depend on.
+    fn narrowed(&self, mut run: Vec<Ready>, inspector: &impl TxInspector) -> Vec<Ready> {
         let last = run.len() - 1;
         for (place, ready) in run.iter_mut().enumerate().filter(|_| self.extent == Extent::Whole) {
-            let part = examiner.part_of(&ready.block);
+            let part = inspector.part_of(&ready.block);
             if place == last && !self.history.is_recording() {
                 ready.examined.end = part.end.min(ready.examined.end);
             }
@@ -239,12 +243,16 @@ impl Engine {
 
     /// Runs the blocks on carried and stored state. Unless all agrees with the receipts and the node, each then loads
     /// its own.
-    async fn execute_or_split<E: Examiner>(&self, mut run: Vec<Ready>, examiner: &Arc<E>) -> Vec<Outcome<E::Finding>> {
+    async fn execute_or_split<E: TxInspector>(
+        &self,
+        mut run: Vec<Ready>,
+        inspector: &Arc<E>,
+    ) -> Vec<Outcome<E::Finding>> {
         let carries = run.len() > 1 || !run[0].witness.carried.is_empty();
         let is_from_the_store =
             self.history.source().is_some() && run.iter().any(|ready| !ready.witness.values.is_empty());
         if carries || is_from_the_store {
-            let mut rounds = self.driver.execute(run.clone(), examiner).await;
+            let mut rounds = self.driver.execute(run.clone(), inspector).await;
             // What is not modelled says nothing against the state, so the blocks after it start a run of their own.
             let is_unsupported = |replayed: &_| matches!(replayed, &Replayed::Failed(ExecError::Unsupported(_)));
             let stop = rounds.finals.iter().position(|finals| finals.iter().any(is_unsupported));
@@ -257,7 +265,7 @@ impl Engine {
             {
                 let mut outcomes = self.outcomes(rounds);
                 if taken < run.len() {
-                    outcomes.extend(Box::pin(self.execute_or_split(run.split_off(taken), examiner)).await);
+                    outcomes.extend(Box::pin(self.execute_or_split(run.split_off(taken), inspector)).await);
                 }
                 return outcomes;
             }
@@ -270,15 +278,15 @@ impl Engine {
             }
         }
         let alone = |ready| async {
-            let mut rounds = self.driver.execute(vec![ready], examiner).await;
+            let mut rounds = self.driver.execute(vec![ready], inspector).await;
             audit(&self.history, &mut rounds, false)
                 .await
                 .map_or_else(|error| vec![Err(error.into())], |_| self.outcomes(rounds))
         };
-        stream::iter(run.into_iter().map(alone).collect::<Vec<_>>()).buffered(in_flight(&**examiner)).concat().await
+        stream::iter(run.into_iter().map(alone).collect::<Vec<_>>()).buffered(in_flight(&**inspector)).concat().await
     }
 
-    fn outcomes<E: Examiner>(&self, mut rounds: Rounds<E>) -> Vec<Outcome<E::Finding>> {
+    fn outcomes<E: TxInspector>(&self, mut rounds: Rounds<E>) -> Vec<Outcome<E::Finding>> {
         if let Some(error) = rounds.failure {
             return vec![Err(ReplayError::Prelude(error))];
         }

@@ -16,7 +16,7 @@ use tokio::sync::Semaphore;
 use super::{
     block::{BlockResult, UnverifiedBlock},
     coverage::{Coverage, Gap, GapCause},
-    examiner::Examiner,
+    inspector::TxInspector,
     segment::{Engine, Extent, follows},
 };
 use crate::{ChainProfile, Hardfork, RulesError, profile_of};
@@ -162,31 +162,31 @@ impl Replayer {
     }
 
     /// Every block of the span, in order.
-    pub fn stream<E: Examiner>(&self, examiner: Arc<E>) -> BoxStream<'_, BlockResult<E::Finding>> {
-        self.stream_of(stream::iter(self.blocks.clone()), examiner)
+    pub fn stream<E: TxInspector>(&self, inspector: Arc<E>) -> BoxStream<'_, BlockResult<E::Finding>> {
+        self.stream_of(stream::iter(self.blocks.clone()), inspector)
     }
 
     /// These blocks of the span, which are in ascending order.
     ///
     /// Each comes verified, or with why it is not. The last item may be about many: those that were not tried after
     /// others had failed, or the whole span if the node has changed its history meanwhile.
-    pub fn stream_of<'a, E: Examiner>(
+    pub fn stream_of<'a, E: TxInspector>(
         &'a self,
         numbers: impl Stream<Item = u64> + Send + 'a,
-        examiner: Arc<E>,
+        inspector: Arc<E>,
     ) -> BoxStream<'a, BlockResult<E::Finding>> {
         let room =
             self.threads.clamp(*SEGMENTS_IN_FLIGHT.start(), *SEGMENTS_IN_FLIGHT.end()) * MAX_SEGMENT_BLOCKS as usize;
         let free = Arc::new(Semaphore::new(room));
-        let least_weight = if examiner.is_ordered() { room as u64 } else { MIN_WEIGHT };
+        let least_weight = if inspector.is_ordered() { room as u64 } else { MIN_WEIGHT };
         let admit = move |numbers: RangeInclusive<u64>| {
             let weight = (numbers.end() - numbers.start() + 1).max(least_weight);
             free.clone().acquire_many_owned(weight as u32).map(|permit| (numbers, permit))
         };
         let spawn = move |(numbers, permit)| {
-            let (engine, examiner) = (self.engine.clone(), examiner.clone());
+            let (engine, inspector) = (self.engine.clone(), inspector.clone());
             // Dropping the handle cancels the task. The room is free again once the results are taken.
-            let (task, handle) = async move { (engine.segment(numbers, &examiner).await, permit) }.remote_handle();
+            let (task, handle) = async move { (engine.segment(numbers, &inspector).await, permit) }.remote_handle();
             tokio::spawn(task);
             handle
         };

@@ -1,4 +1,4 @@
-//! Values that an [ordered](crate::Examiner::is_ordered) examiner carries from one transaction to the next.
+//! Values that an [ordered](crate::TxInspector::is_ordered) inspector carries from one transaction to the next.
 
 use std::{collections::HashMap, hash::Hash};
 

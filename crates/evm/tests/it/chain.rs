@@ -11,7 +11,7 @@ use alloy_primitives::{Address, B256, Bytes, U8, U64, U128, U256};
 use async_trait::async_trait;
 use chaintape_core::{RpcError, Span};
 use chaintape_evm::{
-    BlockReplay, BlockResult, ChainProfile, Ethereum, Examiner, Executed, ReplayOptions, Replayed, Replayer,
+    BlockReplay, BlockResult, ChainProfile, Ethereum, Executed, ReplayOptions, Replayed, Replayer, TxInspector,
     VerifiedBlock,
 };
 use chaintape_history::{
@@ -122,7 +122,7 @@ pub(crate) async fn replay(
 
 pub(crate) struct Output;
 
-impl Examiner for Output {
+impl TxInspector for Output {
     type Finding = Bytes;
 
     fn examine(&self, tx: &Executed<'_>) -> Bytes {

@@ -19,7 +19,7 @@ use crate::ask::{self, number, quantity};
 
 /// The most rows that a free key gets in one call.
 const PAGE: usize = 1000;
-const MOST_PAGES: usize = 10;
+const MAX_PAGES: usize = 10;
 
 /// The time and status that a row gives its transaction.
 type Leads = BTreeMap<Lead, (Option<u64>, Status)>;
@@ -176,7 +176,7 @@ impl Explorer {
     /// The same for one block, which cannot be split, and so is paged.
     async fn logged_at(&self, address: Address, block: u64) -> Result<Leads, FetchError> {
         let mut leads = Leads::new();
-        for page in 1..=MOST_PAGES {
+        for page in 1..=MAX_PAGES {
             let rows = self.log_page(address, block, &block.to_string(), page).await?;
             leads.extend(leads_of_logs(&rows));
             if rows.len() < PAGE {

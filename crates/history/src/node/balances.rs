@@ -10,7 +10,7 @@ use super::{anchor::StateCall, client::quantity, round::Line};
 use crate::{BlockId, HistoryError, PastTransfer, Transfer};
 
 /// A token that rebases changes a balance without a log in any number of blocks.
-const MOST_BLOCKS_EXAMINED: usize = 8;
+const MAX_BLOCKS_EXAMINED: usize = 8;
 
 /// Whether a list explains a balance.
 pub(super) enum Audit {
@@ -59,7 +59,7 @@ impl Line<'_> {
             return Ok(Audit::Untold);
         };
         let (mut spans, mut found) = (vec![((before, at_start), (last, at_end))], Vec::new());
-        while let Some((start, end)) = spans.pop().filter(|_| found.len() < MOST_BLOCKS_EXAMINED) {
+        while let Some((start, end)) = spans.pop().filter(|_| found.len() < MAX_BLOCKS_EXAMINED) {
             if start.1 == end.1 {
                 continue;
             }

@@ -21,8 +21,8 @@ use crate::{Account, EthereumEncoding, HistoryError, StateKey, StateValue, repli
 
 pub(super) const METHOD: &str = "eth_getProof";
 /// Each account is a call, and each slot a few kilobytes. More are left to a second read in bulk.
-const MOST_ACCOUNTS: usize = 32;
-const MOST_KEYS: usize = 1024;
+const MAX_ACCOUNTS: usize = 32;
+const MAX_KEYS: usize = 1024;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -116,7 +116,7 @@ pub(super) async fn read(offer: &Offer, line: Line<'_>, reads: &mut [&mut Pendin
     let (after, keys) = (reads[0].read.after, reads.len());
     reads.sort_unstable_by_key(|pending| (pending.read.key.address(), pending.read.key));
     let accounts: Vec<_> = reads.chunk_by_mut(|a, b| a.read.key.address() == b.read.key.address()).collect();
-    if accounts.len() > MOST_ACCOUNTS || keys > MOST_KEYS {
+    if accounts.len() > MAX_ACCOUNTS || keys > MAX_KEYS {
         return;
     }
     let Some(turn) = offer.turn().await else { return };

@@ -21,7 +21,7 @@ use super::{
 use crate::{HistoryError, KnownCode, Need, Read, StateKey, StateValue};
 
 /// A value is confirmed soon after it is read, or never.
-const MOST_WAYS_REMEMBERED: usize = 1 << 16;
+const MAX_WAYS_REMEMBERED: usize = 1 << 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Way {
@@ -96,7 +96,7 @@ impl StateReader {
 
     fn note_ways(&self, reads: &[&mut Pending], way_of: impl Fn(&Pending) -> Way) {
         let [latest, earlier] = &mut *self.ways.lock();
-        if latest.len() >= MOST_WAYS_REMEMBERED {
+        if latest.len() >= MAX_WAYS_REMEMBERED {
             *earlier = std::mem::take(latest);
         }
         latest.extend(reads.iter().map(|pending| ((pending.read.after.number, pending.read.key), way_of(pending))));

@@ -24,7 +24,7 @@ use crate::{
 const FIRST_WINDOW: u64 = 16;
 const WIDEST_WINDOW: u64 = 2048;
 /// The most queries that one window is split into.
-const MOST_PARTS: u64 = 32;
+const MAX_PARTS: u64 = 32;
 
 /// The size of the next look ahead. A busy contract's traces are large and save nothing, so they are asked for
 /// less and less often.
@@ -82,7 +82,7 @@ impl Surveyor {
         }
         let narrowest = self.traces.widest().min(self.logs.widest());
         let width = (FIRST_WINDOW << (2 * plan.useful_in_a_row).min(10)).min(WIDEST_WINDOW);
-        let blocks = window(width.min(narrowest.saturating_mul(MOST_PARTS)));
+        let blocks = window(width.min(narrowest.saturating_mul(MAX_PARTS)));
         let mut survey = None;
         if !plan.lacks_traces {
             survey = self

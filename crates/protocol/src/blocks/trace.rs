@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use alloy_primitives::{Address, B256, U256, hex, keccak256};
 use chaintape_evm::{
-    CallTree, Context, Examiner, Executed, FrameKind, Observer,
+    CallTree, Context, Executed, FrameKind, Observer, TxInspector,
     revm::{
         JournalEntry,
         interpreter::{CallInputs, CallOutcome, CreateInputs, CreateOutcome},
@@ -33,7 +33,7 @@ pub(crate) struct Traced {
 /// Runs each verified transaction again, and watches it closely.
 pub(crate) struct Tracer;
 
-impl Examiner for Tracer {
+impl TxInspector for Tracer {
     type Finding = Result<Traced, String>;
 
     fn examine(&self, tx: &Executed<'_>) -> Self::Finding {

@@ -6,7 +6,7 @@ use num_bigint::BigInt;
 
 use super::{
     Model, Route, Swap, big, pool_of,
-    tick_math::{MOST_TICK, amount, divide, price_after, price_at},
+    tick_math::{MAX_TICK, amount, divide, price_after, price_at},
     within, word,
 };
 use crate::Component;
@@ -14,7 +14,7 @@ use crate::Component;
 sol!(function sellToPool(address pool, address token, uint256 amount););
 
 /// A swap that crosses more would not fit in a block.
-const MOST_CROSSINGS: usize = 692;
+const MAX_CROSSINGS: usize = 692;
 pub(super) const MILLION: i32 = 1_000_000;
 
 /// Uniswap V3 and its forks, from `fee`, `tick_spacing`, `sqrt_price_x96`, `tick`, `liquidity` and `ticks/N/net-liquidity`.
@@ -42,7 +42,7 @@ impl Pool {
             .keys()
             .filter_map(|name| Some((name, name.strip_prefix("ticks/")?.strip_suffix("/net-liquidity")?)))
         {
-            let index = index.parse().ok().filter(|index| (-MOST_TICK..=MOST_TICK).contains(index));
+            let index = index.parse().ok().filter(|index| (-MAX_TICK..=MAX_TICK).contains(index));
             ticks.insert(
                 index.ok_or_else(|| format!("its state cannot be decoded: `{name}` names no tick"))?,
                 component.signed(name)?,
@@ -59,8 +59,8 @@ impl Pool {
             }
         };
         let (price, liquidity) = (or_zero("sqrt_price_x96")?, or_zero("liquidity")?);
-        let tick = if price == BigInt::ZERO { 0 } else { within(component, "tick", -MOST_TICK..=MOST_TICK)? };
-        for &tick in component.initialized_ticks.range(-MOST_TICK..=MOST_TICK) {
+        let tick = if price == BigInt::ZERO { 0 } else { within(component, "tick", -MAX_TICK..=MAX_TICK)? };
+        for &tick in component.initialized_ticks.range(-MAX_TICK..=MAX_TICK) {
             ticks.entry(tick).or_default();
         }
         Ok(Self { sells_first: sell < buy, fee, spacing, tick, price, liquidity, ticks })
@@ -99,7 +99,7 @@ impl Pool {
     pub(super) fn limit(mut self) -> Result<U256, String> {
         let mut total = BigInt::ZERO;
         self.ticks.retain(|_, net| *net != BigInt::ZERO);
-        for _ in 0..MOST_CROSSINGS {
+        for _ in 0..MAX_CROSSINGS {
             let Some(tick) = self.next_with_liquidity() else { break };
             total += amount(self.sells_first, [&self.price, &price_at(tick)], &self.liquidity, true);
             self.cross(tick, price_at(tick))?;

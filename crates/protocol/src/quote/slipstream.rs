@@ -7,14 +7,14 @@ use super::{
     ConcentratedLiquidity, Model, Route, Swap,
     concentrated::{MILLION, Pool},
     custom_fee,
-    tick_math::MOST_TICK,
+    tick_math::MAX_TICK,
     within, word,
 };
 use crate::Component;
 
 /// No package indexes these three settings of the fee module. They are those of Aerodrome's on Base.
 const WINDOW_SECONDS: i64 = 600;
-const LEAST_OBSERVATIONS: i32 = 300;
+const MIN_OBSERVATIONS: i32 = 300;
 const DEFAULT_CAP: i32 = 10_000;
 
 /// Aerodrome's and Velodrome's Slipstream, from what [V3](ConcentratedLiquidity) has, with `default_fee` and either
@@ -61,8 +61,8 @@ fn fee(component: &Component) -> Result<i32, String> {
     if factor == BigInt::ZERO {
         return Ok(base.min(DEFAULT_CAP));
     }
-    let tick = within(component, "tick", -MOST_TICK..=MOST_TICK)?.into();
-    let has_history = within(component, "observationCardinality", 0..=u16::MAX.into())? >= LEAST_OBSERVATIONS;
+    let tick = within(component, "tick", -MAX_TICK..=MAX_TICK)?.into();
+    let has_history = within(component, "observationCardinality", 0..=u16::MAX.into())? >= MIN_OBSERVATIONS;
     let now = (component.timestamp as u32).into();
     let average = average_tick(&observations(component)?, tick, now).filter(|_| has_history).unwrap_or(tick);
     let total: BigInt = factor * tick.abs_diff(average) / MILLION + base;

@@ -11,7 +11,7 @@ sol!(function sellToSolidly(address pool, address token, uint256 amount););
 
 /// A stable pool counts every token with 18 decimals.
 const ONE: u64 = 10_u64.pow(18);
-const MOST_ITERATIONS: usize = 255;
+const MAX_ITERATIONS: usize = 255;
 
 /// Aerodrome's V1 pools, from `reserve0`, `reserve1`, `is_stable` and a custom `fee`.
 #[derive(Debug, Clone, Copy)]
@@ -29,7 +29,7 @@ fn invariant(x: &BigInt, y: &BigInt) -> BigInt {
 /// The `y` that restores `wanted` beside `x`, by Newton's method and with the pool's rounding. Where a step rounds to
 /// nothing, `is_above` says whether one more unit passes the curve.
 fn solve(x: &BigInt, mut y: BigInt, wanted: &BigInt, is_above: impl Fn(&BigInt) -> bool) -> Option<BigInt> {
-    for _ in 0..MOST_ITERATIONS {
+    for _ in 0..MAX_ITERATIONS {
         let excess = invariant(x, &y) - wanted;
         let slope: BigInt = x * 3 * (&y * &y / ONE) / ONE + x * x / ONE * x / ONE;
         let step = (&excess * ONE).checked_div(&slope)?;

@@ -2,7 +2,7 @@
 
 use num_bigint::BigInt;
 
-pub(super) const MOST_TICK: i32 = 887_272;
+pub(super) const MAX_TICK: i32 = 887_272;
 
 /// 2^128 / sqrt(1.0001)^(2^i), to the nearest integer.
 const FACTORS: [u128; 20] = [
@@ -65,7 +65,7 @@ pub(super) fn price_after(of_first: bool, price: &BigInt, liquidity: &BigInt, pa
 
 #[test]
 fn the_ends_of_the_range_have_the_published_prices() {
-    let prices = [-MOST_TICK, 0, MOST_TICK].map(|tick| price_at(tick).to_string());
+    let prices = [-MAX_TICK, 0, MAX_TICK].map(|tick| price_at(tick).to_string());
     assert_eq!(
         prices,
         ["4295128739", "79228162514264337593543950336", "1461446703485210103287273052203988822378723970342"]

@@ -17,7 +17,7 @@ use crate::{
 const SIZES: [u64; 3] = [1, 10, 100];
 /// Below this limit the smallest quote would be of nothing.
 const DUST: U256 = U256::from_limbs([1000, 0, 0, 0]);
-const MOST_TOKENS: usize = 32;
+const MAX_TOKENS: usize = 32;
 
 /// The quotes that are to be executed.
 #[derive(Default)]
@@ -176,8 +176,8 @@ impl Run {
         for component in chosen {
             self.go_on()?;
             let quoter = match (&adapter, model, &off_chain) {
-                _ if component.tokens.len() > MOST_TOKENS || component.pairs().next().is_none() => {
-                    Err(Fault::failed(format!("it must have 2 to {MOST_TOKENS} different tokens")))
+                _ if component.tokens.len() > MAX_TOKENS || component.pairs().next().is_none() => {
+                    Err(Fault::failed(format!("it must have 2 to {MAX_TOKENS} different tokens")))
                 }
                 (Some(adapter), _, Some(off_chain)) => {
                     adapter.simulate(component, off_chain).map(|simulation| Quoter::Adapter(Box::new(simulation)))

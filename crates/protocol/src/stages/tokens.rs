@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Enough to show a fee of one basis point, for a pool that holds less.
-const LEAST_AMOUNT: U256 = U256::from_limbs([10_000, 0, 0, 0]);
+const MIN_AMOUNT: U256 = U256::from_limbs([10_000, 0, 0, 0]);
 
 impl Run {
     pub(super) fn analyse_tokens(
@@ -36,7 +36,7 @@ impl Run {
             self.go_on()?;
             let found = last.settle(|state| {
                 let held = || balance(&last.rules, state, token, pool).unwrap_or_default();
-                let amount = amount.unwrap_or_else(|| (held() / U256::from(100)).max(LEAST_AMOUNT));
+                let amount = amount.unwrap_or_else(|| (held() / U256::from(100)).max(MIN_AMOUNT));
                 (amount, trial(last, state, &Decoder::default()).transfers(token, pool, amount))
             });
             let mut analysis = TokenAnalysis { address: token, ..TokenAnalysis::default() };

@@ -4,7 +4,7 @@
 
 use std::{collections::HashSet, iter::Peekable, vec::IntoIter};
 
-const MOST_DEPTH: usize = 100;
+const MAX_DEPTH: usize = 100;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Query {
@@ -54,7 +54,7 @@ fn alternatives(tokens: &mut Peekable<IntoIter<Token>>, depth: usize) -> Result<
     loop {
         all.push(match tokens.next() {
             Some(Token::Key(key)) => Query::Key(key),
-            Some(Token::Open) if depth >= MOST_DEPTH => return Err(format!("it nests more than {MOST_DEPTH} deep")),
+            Some(Token::Open) if depth >= MAX_DEPTH => return Err(format!("it nests more than {MAX_DEPTH} deep")),
             Some(Token::Open) => {
                 let inner = alternatives(tokens, depth + 1)?;
                 tokens.next().map(|_| inner).ok_or("a `(` is not closed")?

@@ -16,9 +16,9 @@ use crate::{
     pb::substreams::{RpcCalls, RpcResponse, RpcResponses},
 };
 
-const MOST_MEMORY_BYTES: usize = 1 << 30;
-const MOST_WRITTEN_BYTES: usize = 256 << 20;
-const MOST_CALLS: usize = 10_000;
+const MAX_MEMORY_BYTES: usize = 1 << 30;
+const MAX_WRITTEN_BYTES: usize = 256 << 20;
+const MAX_CALLS: usize = 10_000;
 const LOG_LINES_KEPT: usize = 10;
 /// An import costs this much fuel, and one more for each byte that it copies.
 const IMPORT_FUEL: u64 = 200;
@@ -49,7 +49,7 @@ pub(super) struct Host {
 impl Host {
     pub(super) fn new(stores: Vec<Store>, readable: Vec<usize>, eth_call: EthCall) -> Self {
         let limits = StoreLimitsBuilder::new()
-            .memory_size(MOST_MEMORY_BYTES)
+            .memory_size(MAX_MEMORY_BYTES)
             .memories(1)
             .tables(4)
             .table_elements(1 << 20)
@@ -248,7 +248,7 @@ impl Import<'_, '_> {
         let host = self.caller.data_mut();
         host.written_bytes += size_of::<Write>() + key.len() + value.len();
         host.writes.push(Write { function: function.into(), ordinal, key, value });
-        if host.written_bytes > MOST_WRITTEN_BYTES {
+        if host.written_bytes > MAX_WRITTEN_BYTES {
             Err(Error::new("it writes more than 256 MiB in one block"))
         } else {
             Ok(())
@@ -264,8 +264,8 @@ impl Import<'_, '_> {
             self.caller.data_mut(),
         );
         host.calls += calls.len();
-        if host.calls > MOST_CALLS {
-            return Err(Error::new(format!("it makes more than {MOST_CALLS} eth_calls in one block")));
+        if host.calls > MAX_CALLS {
+            return Err(Error::new(format!("it makes more than {MAX_CALLS} eth_calls in one block")));
         }
         let answers = (host.eth_call)(&calls).map_err(|cause| {
             host.cause = Some(IndexError::Unavailable(cause.clone()));

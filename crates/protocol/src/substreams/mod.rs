@@ -28,8 +28,8 @@ use crate::{
 
 /// What one module may use on one block, in about as many wasm instructions.
 pub const DEFAULT_FUEL: u64 = 5_000_000_000;
-const MOST_PACKAGE_BYTES: u64 = 256 << 20;
-const MOST_MODULES: usize = 1000;
+const MAX_PACKAGE_BYTES: u64 = 256 << 20;
+const MAX_MODULES: usize = 1000;
 const BLOCK: &str = "sf.ethereum.type.v2.Block";
 const CLOCK: &str = "sf.substreams.v1.Clock";
 
@@ -64,7 +64,7 @@ enum Source {
 
 fn read_bounded(path: &Path) -> Result<Vec<u8>, String> {
     let read = || match fs::metadata(path)?.len() {
-        ..=MOST_PACKAGE_BYTES => fs::read(path).inspect(|_| chaintape_core::fs::note_read(path)),
+        ..=MAX_PACKAGE_BYTES => fs::read(path).inspect(|_| chaintape_core::fs::note_read(path)),
         _ => Err(std::io::Error::other("it is larger than 256 MiB")),
     };
     read().map_err(|error| format!("cannot read {}: {error}", path.display()))
@@ -77,8 +77,8 @@ fn order(name: &str, all: &[Module], ordered: &mut Vec<Node>, open: &mut Vec<Str
     }
     let unknown = || format!("it has no module `{name}`{}", suggest(name, all.iter().map(|module| &module.name)));
     let module = all.iter().find(|module| module.name == name).ok_or_else(unknown)?;
-    if open.iter().any(|outer| outer == name) || all.len() > MOST_MODULES {
-        return Err(format!("`{name}` is among its own inputs, or there are more than {MOST_MODULES} modules"));
+    if open.iter().any(|outer| outer == name) || all.len() > MAX_MODULES {
+        return Err(format!("`{name}` is among its own inputs, or there are more than {MAX_MODULES} modules"));
     }
     open.push(name.into());
     let mut of_kind = |name: &str, is_store: bool| {

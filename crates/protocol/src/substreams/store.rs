@@ -7,17 +7,17 @@ use std::{
 
 use bigdecimal::{BigDecimal, RoundingMode};
 
-use crate::{indexed::MOST_KEY_BYTES, pb::substreams::StoreDelta};
+use crate::{indexed::MAX_KEY_BYTES, pb::substreams::StoreDelta};
 
 pub(super) const POLICIES: [(&str, i32); 7] =
     [("set", 1), ("set_if_not_exists", 2), ("add", 3), ("min", 4), ("max", 5), ("append", 6), ("set_sum", 7)];
 const CREATE: i32 = 1;
 const UPDATE: i32 = 2;
 const DELETE: i32 = 3;
-const MOST_VALUE_BYTES: usize = 8 << 20;
+const MAX_VALUE_BYTES: usize = 8 << 20;
 /// Of its values, and of one block's deltas.
-const MOST_BYTES: usize = 1 << 30;
-const MOST_DIGITS: usize = 10_000;
+const MAX_BYTES: usize = 1 << 30;
+const MAX_DIGITS: usize = 10_000;
 /// Substreams cuts decimals off here.
 const DECIMALS: i64 = 34;
 
@@ -52,10 +52,10 @@ pub(super) struct Store {
 fn decimal(text: &[u8]) -> Result<BigDecimal, String> {
     let number = str::from_utf8(text)
         .ok()
-        .filter(|text| text.len() <= MOST_DIGITS)
+        .filter(|text| text.len() <= MAX_DIGITS)
         .and_then(|text| text.parse::<BigDecimal>().ok());
-    let number = number.filter(|number| number.fractional_digit_count().unsigned_abs() <= MOST_DIGITS as u64);
-    let number = number.ok_or_else(|| format!("writes something that is no number of up to {MOST_DIGITS} digits"))?;
+    let number = number.filter(|number| number.fractional_digit_count().unsigned_abs() <= MAX_DIGITS as u64);
+    let number = number.ok_or_else(|| format!("writes something that is no number of up to {MAX_DIGITS} digits"))?;
     Ok(number.with_scale_round(DECIMALS, RoundingMode::Down))
 }
 
@@ -125,9 +125,9 @@ impl Store {
     fn change(&mut self, ordinal: u64, key: String, new: Option<Vec<u8>>) -> Result<(), String> {
         let size = |value: &Option<Vec<u8>>| value.as_ref().map_or(0, |value| key.len() + value.len());
         let old = match &new {
-            Some(value) if key.is_empty() || key.len() > MOST_KEY_BYTES || value.len() > MOST_VALUE_BYTES => {
+            Some(value) if key.is_empty() || key.len() > MAX_KEY_BYTES || value.len() > MAX_VALUE_BYTES => {
                 return Err(format!(
-                    "writes a key that is empty or has more than {MOST_KEY_BYTES} bytes, or a value of more than 8 MiB"
+                    "writes a key that is empty or has more than {MAX_KEY_BYTES} bytes, or a value of more than 8 MiB"
                 ));
             }
             Some(value) => self.values.insert(key.clone(), value.clone()),
@@ -151,7 +151,7 @@ impl Store {
             old_value: old.unwrap_or_default(),
             new_value: new.unwrap_or_default(),
         });
-        if self.bytes.max(self.delta_bytes) > MOST_BYTES {
+        if self.bytes.max(self.delta_bytes) > MAX_BYTES {
             Err("holds, or changes in one block, more than 1 GiB".into())
         } else {
             Ok(())

@@ -11,8 +11,8 @@ use serde::Serialize;
 use super::{Page, filters, tile};
 use crate::{Backtest, Commands, describe_proof, describe_runs, explain_row};
 
-const MOST_EPISODES_OF_A_CHECK: usize = 20;
-const MOST_LINE_CHARACTERS: usize = 4000;
+const MAX_EPISODES_OF_A_CHECK: usize = 20;
+const MAX_LINE_CHARACTERS: usize = 4000;
 
 #[derive(Serialize)]
 struct Data {
@@ -49,7 +49,7 @@ struct Details {
 }
 
 fn line(text: impl AsRef<str>) -> String {
-    printable(&shorten(text.as_ref(), MOST_LINE_CHARACTERS)).into_owned()
+    printable(&shorten(text.as_ref(), MAX_LINE_CHARACTERS)).into_owned()
 }
 
 fn entry(backtest: &Backtest<'_>, row: &Row) -> Entry {
@@ -113,7 +113,7 @@ pub fn write_backtest_html(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::
         @if !report.episodes.is_empty() {
             section #episodes {
                 h2 { "Episodes" }
-                ul.questions { @for text in backtest.episodes(MOST_EPISODES_OF_A_CHECK, &|name| format!("“{name}”")) { li { (line(text)) } } }
+                ul.questions { @for text in backtest.episodes(MAX_EPISODES_OF_A_CHECK, &|name| format!("“{name}”")) { li { (line(text)) } } }
             }
         }
         section #findings {}

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The most transactions that one test or command fetches.
-pub const MOST_TRANSACTIONS: usize = 10_000;
+pub const MAX_TRANSACTIONS: usize = 10_000;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -136,8 +136,8 @@ impl TransactionsEntry {
             }
             _ => return Err("`module` and `function` narrow a Sui `package`, in that order".into()),
         };
-        if !(1..=MOST_TRANSACTIONS).contains(&limit) {
-            return Err(format!("its `limit` must be from 1 to {MOST_TRANSACTIONS}"));
+        if !(1..=MAX_TRANSACTIONS).contains(&limit) {
+            return Err(format!("its `limit` must be from 1 to {MAX_TRANSACTIONS}"));
         }
         let test = TransactionsTest {
             chain,

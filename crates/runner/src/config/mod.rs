@@ -25,7 +25,7 @@ use crate::{
     spec::DEFAULT_TIMEOUT,
 };
 
-pub use self::chain::MOST_TRANSACTIONS;
+pub use self::chain::MAX_TRANSACTIONS;
 
 const FILE_NAMES: [&str; 2] = ["chaintape.toml", "config/tests.toml"];
 

@@ -17,7 +17,7 @@ use crate::{
     variables::substitute,
 };
 
-const MOST_RERUN_TESTS: usize = 100;
+const MAX_RERUN_TESTS: usize = 100;
 
 pub(super) struct History {
     store: Store,
@@ -54,7 +54,7 @@ impl History {
         let run_id = format!("{started_at:x}-{:016x}", fastrand::u64(..) ^ u64::from(std::process::id()));
         let origin = digest(format!("{} {} {:?}", suite.root.display(), options.mode, report.job));
         let earlier =
-            if options.resume || tests.len() <= MOST_RERUN_TESTS { store.latest_series(&origin).await? } else { None };
+            if options.resume || tests.len() <= MAX_RERUN_TESTS { store.latest_series(&origin).await? } else { None };
         // Rerunning a few tests of the last run does not make it forget the others.
         let has_others =
             |results: &[ResultRow]| results.iter().any(|row| tests.iter().all(|test| test.name != row.test));

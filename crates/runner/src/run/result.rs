@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Attempt, Checkout, Inputs, Job, Measure, Mode, Suite, Tally, Test};
 
 /// Of a test that runs in a loop.
-const MOST_MEASURES: usize = 10_000;
+const MAX_MEASURES: usize = 10_000;
 
 /// One test's result. Its texts hold no key, but may hold anything else.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -89,7 +89,7 @@ impl TestResult {
         }
         self.attempts = self.attempts.saturating_add(other.attempts);
         self.milliseconds = self.milliseconds.saturating_add(other.milliseconds);
-        self.measures.extend(other.measures.into_iter().take(MOST_MEASURES.saturating_sub(self.measures.len())));
+        self.measures.extend(other.measures.into_iter().take(MAX_MEASURES.saturating_sub(self.measures.len())));
         Runs::add_all(&mut self.checks, &other.checks);
         self.peak_memory = self.peak_memory.max(other.peak_memory);
         self.snapshot_updated |= other.snapshot_updated;

@@ -8,7 +8,7 @@ use chaintape_checks::{Moment, Part, Value};
 use chaintape_evm::OUT_OF_GAS;
 use num_bigint::BigInt;
 
-use super::{World, words::amount, world::Mark};
+use super::{World, words::amount, world::Checkpoint};
 use crate::{
     Mismatch, Stop,
     model::{Comparison, Expectation, ExpectedEvent, ExpectedRevert, Field, Operand, Step, Tolerance},
@@ -134,7 +134,7 @@ impl World {
     pub(super) fn verify(
         &mut self,
         step: &Step,
-        mark: &Mark,
+        mark: &Checkpoint,
         frame: &[Value],
         with_invariants: bool,
     ) -> Result<(), Stop> {

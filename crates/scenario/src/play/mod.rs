@@ -1,7 +1,7 @@
 //! Running scenarios.
 
+mod backend;
 mod compare;
-mod ground;
 mod moves;
 mod perform;
 mod random;
@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Outcome, Report, Scenario, Stop, stop::Cause};
 
-pub(crate) use self::{ground::Ground, world::World};
+pub(crate) use self::{backend::Backend, world::World};
 
 /// How to run scenarios.
 #[derive(Debug, Clone, Default)]
@@ -76,8 +76,8 @@ pub async fn run_part(scenarios: &[Scenario], options: &RunOptions) -> Vec<Repor
 
 fn play_all(scenarios: &[Scenario], options: &RunOptions, cancel: CancellationToken) -> Vec<Report> {
     let script = &scenarios[0].script;
-    let start = Ground::new(&script.bindings, script.fork, options.history.clone(), cancel)
-        .and_then(|ground| World::set_up(script.bindings.clone(), ground));
+    let start = Backend::new(&script.bindings, script.fork, options.history.clone(), cancel)
+        .and_then(|backend| World::set_up(script.bindings.clone(), backend));
     let play = |scenario: &Scenario| {
         let (name, file) = (scenario.name.clone(), scenario.script.root.source.path.display().to_string());
         let (reason, failure, found, gas_used, checks, transcript) = Default::default();

@@ -6,18 +6,18 @@ use chaintape_evm::{LocalTransaction, Overlay, give_tokens};
 
 use super::{
     World,
-    world::{Holding, Mark},
+    world::{Checkpoint, Holding},
 };
 use crate::{
     Session, Stop,
-    model::{Action, Body, Clock, Data, Deed, Gift, Operand, Payload, Payment, Step},
+    model::{Action, Body, Clock, Data, Deal, Operand, Operation, Payload, Payment, Step},
     stop::Cause,
 };
 
 impl World {
     /// Takes an outermost step. What it captures is added to `frame`.
     pub(super) fn take(&mut self, step: &Step, frame: &mut Vec<Value>, with_invariants: bool) -> Result<(), Stop> {
-        if self.ground.cancel.is_cancelled() {
+        if self.backend.cancel.is_cancelled() {
             return Err(Stop::incomplete("it was stopped"));
         }
         self.sent.clear();
@@ -44,7 +44,7 @@ impl World {
     fn within(
         &mut self,
         step: &Step,
-        mark: &Mark,
+        mark: &Checkpoint,
         frame: &mut Vec<Value>,
         inherited: Option<Address>,
         with_invariants: bool,
@@ -57,7 +57,7 @@ impl World {
         frame.push(Value::Address(caller));
         let mut result = self.round(step, caller, frame)?;
         for _ in 1..step.rounds {
-            self.verify(&Step::new(step.node.clone(), None, Deed::Nothing), mark, frame, with_invariants)?;
+            self.verify(&Step::new(step.node.clone(), None, Operation::Nothing), mark, frame, with_invariants)?;
             result = self.round(step, caller, frame)?;
         }
         frame.extend(result.clone());
@@ -71,9 +71,9 @@ impl World {
 
     fn round(&mut self, step: &Step, caller: Address, frame: &[Value]) -> Result<Option<Value>, Stop> {
         step.clock.iter().try_for_each(|(clock, amount)| self.move_clock(*clock, amount, frame))?;
-        step.gifts.iter().try_for_each(|gift| self.give(gift, frame))?;
+        step.deals.iter().try_for_each(|deal| self.give(deal, frame))?;
         step.stores.iter().try_for_each(|(place, value)| self.store(place, value, frame))?;
-        match (self.deed(&step.deed, caller, frame), &step.revert) {
+        match (self.operation(&step.operation, caller, frame), &step.revert) {
             (Ok(result), None) => Ok(result),
             (Ok(_), Some(expected)) if expected.is_optional => Ok(None),
             (Ok(_), Some(expected)) => self.compare_revert(expected, None, frame).map(|()| None),
@@ -131,9 +131,9 @@ impl World {
         Ok(())
     }
 
-    pub(super) fn give(&mut self, gift: &Gift, frame: &[Value]) -> Result<(), Stop> {
-        let (holder, amount) = (self.address(&gift.holder, frame)?, self.amount(Some(&gift.amount), frame)?);
-        let changes = match &gift.token {
+    pub(super) fn give(&mut self, deal: &Deal, frame: &[Value]) -> Result<(), Stop> {
+        let (holder, amount) = (self.address(&deal.holder, frame)?, self.amount(Some(&deal.amount), frame)?);
+        let changes = match &deal.token {
             Some(operand) => {
                 let token = self.address(operand, frame)?;
                 self.named.push(Holding { token, holder, is_logged: false });
@@ -149,10 +149,10 @@ impl World {
         Ok(())
     }
 
-    fn deed(&mut self, deed: &Deed, caller: Address, frame: &[Value]) -> Result<Option<Value>, Stop> {
-        match deed {
-            Deed::Nothing => Ok(None),
-            Deed::Deploy(contracts) => {
+    fn operation(&mut self, operation: &Operation, caller: Address, frame: &[Value]) -> Result<Option<Value>, Stop> {
+        match operation {
+            Operation::Nothing => Ok(None),
+            Operation::Deploy(contracts) => {
                 for (name, interface, contract) in contracts {
                     let address = self.place(contract, caller, frame)?;
                     self.addresses.push(address);
@@ -161,7 +161,7 @@ impl World {
                 }
                 Ok(None)
             }
-            Deed::Upgrade(contracts) => {
+            Operation::Upgrade(contracts) => {
                 for (target, interface, creation) in contracts {
                     let code = NewCode::constructed(self.creation_code(creation, frame)?);
                     let address = self.replace_code(target, &code, frame)?;
@@ -169,9 +169,9 @@ impl World {
                 }
                 Ok(None)
             }
-            Deed::Original => self.send_original().map(|_| None),
-            Deed::Send(payload, payment) => self.call(payload, payment, caller, frame),
-            Deed::Action(action, arguments) => self.act(action, arguments, caller, frame),
+            Operation::Original => self.send_original().map(|_| None),
+            Operation::Send(payload, payment) => self.call(payload, payment, caller, frame),
+            Operation::Action(action, arguments) => self.act(action, arguments, caller, frame),
         }
     }
 
@@ -232,7 +232,7 @@ impl World {
             Body::Code(handler) => (handler.work)(&mut Session { host: self, caller }, &frame[1..]).map(|()| None),
             Body::Steps(steps) => steps.iter().try_fold(None, |earlier, step| {
                 let result = self.perform(step, &mut frame, Some(caller), false)?;
-                Ok(if matches!(step.deed, Deed::Nothing) { earlier } else { result })
+                Ok(if matches!(step.operation, Operation::Nothing) { earlier } else { result })
             }),
         }
     }

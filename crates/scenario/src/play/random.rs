@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     Outcome, Report, RunOptions, Scenario, Stop,
-    model::{Deed, Operand, Parameter, Random, Step},
+    model::{Operand, Operation, Parameter, Random, Step},
     stop::Cause,
 };
 
@@ -86,8 +86,10 @@ impl World {
             .zip(&chosen.action.parameters)
             .map(|(value, parameter)| Some(operand(value, Type::of(&parameter.kind, &[]))));
         let caller = Some(operand(&Value::Address(chosen.caller), Type::Address));
-        let (mut step, before) =
-            (Step::new(at.clone(), caller, Deed::Action(chosen.action.clone(), arguments.collect())), self.clone());
+        let (mut step, before) = (
+            Step::new(at.clone(), caller, Operation::Action(chosen.action.clone(), arguments.collect())),
+            self.clone(),
+        );
         match self.take(&step, &mut Vec::new(), true) {
             Ok(()) => Ok(Effect::Held),
             // An earlier call of the action may have failed an assertion.

@@ -10,7 +10,7 @@ use chaintape_checks::{
 use chaintape_document::Node;
 use chaintape_evm::{LOCAL_GAS, LocalTransaction, Overlay};
 
-use super::{Ground, World};
+use super::{Backend, World};
 use crate::{
     Stop,
     model::{AssertionBinding, Bindings, Contract, Creation, Operand},
@@ -18,10 +18,10 @@ use crate::{
 };
 
 impl World {
-    pub(super) fn set_up(bindings: Arc<Bindings>, ground: Ground) -> Result<Self, Stop> {
-        let mut world = Self::new(bindings.clone(), ground);
-        for gift in &bindings.ether {
-            world.give(gift, &[]).map_err(|stop| world.blame(stop, &gift.amount.node))?;
+    pub(super) fn set_up(bindings: Arc<Bindings>, backend: Backend) -> Result<Self, Stop> {
+        let mut world = Self::new(bindings.clone(), backend);
+        for deal in &bindings.ether {
+            world.give(deal, &[]).map_err(|stop| world.blame(stop, &deal.amount.node))?;
         }
         for (name, contract) in &bindings.contracts {
             let address = world.place(contract, world.addresses[0], &[]).map_err(|stop| world.blame(stop, name))?;
@@ -31,8 +31,8 @@ impl World {
         for (target, code) in &bindings.overrides {
             world.replace_code(target, code, &[]).map_err(|stop| world.blame(stop, &target.node))?;
         }
-        for gift in &bindings.tokens {
-            world.give(gift, &[]).map_err(|stop| world.blame(stop, &gift.amount.node))?;
+        for deal in &bindings.tokens {
+            world.give(deal, &[]).map_err(|stop| world.blame(stop, &deal.amount.node))?;
         }
         let mut frame = Vec::new();
         for (index, step) in bindings.setup.iter().enumerate() {
@@ -70,7 +70,7 @@ impl World {
             assertions.push(Box::new(Invariant(expression.contract().unwrap_or_default(), expression)));
         }
         for ((token, adopter), seconds) in token_windows(&assertions) {
-            world.flows.add(token, adopter, world.ground.transfers(token, adopter, seconds)?);
+            world.flows.add(token, adopter, world.backend.transfers(token, adopter, seconds)?);
         }
         world.runs = assertions.iter().map(|assertion| assertion.runs()).collect();
         world.refusals = vec![None; assertions.len()];

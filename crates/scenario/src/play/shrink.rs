@@ -14,7 +14,7 @@ use super::{
 use crate::{Found, Scenario, Stop, stop::Cause};
 
 /// Shrinking stops after it has taken this many steps.
-const MOST_STEPS: usize = 200_000;
+const MAX_STEPS: usize = 200_000;
 
 struct Shrinker<'a> {
     start: &'a World,
@@ -100,7 +100,7 @@ fn rounded(number: &BigInt) -> Vec<BigInt> {
 }
 
 pub(super) fn shrink(start: &World, moves: Vec<Move>, stop: Stop, at: &Node) -> Result<(Vec<Move>, Stop), Stop> {
-    let mut shrinker = Shrinker { start, at, moves, stop, steps_left: MOST_STEPS };
+    let mut shrinker = Shrinker { start, at, moves, stop, steps_left: MAX_STEPS };
     loop {
         let length = shrinker.moves.len();
         shrinker.remove_steps()?;

@@ -15,7 +15,7 @@ use crate::{
     stop::Cause,
 };
 
-const MOST_TRACE_LINES: usize = 200;
+const MAX_TRACE_LINES: usize = 200;
 
 /// A number exactly, in its unit if it has one.
 pub(super) fn amount(value: &Value, unit: Option<&Unit>) -> String {
@@ -36,12 +36,13 @@ fn title(step: &Node) -> String {
         .iter()
         .map(|(name, value)| format!("{}: {}", plain(name), plain(value)))
         .collect();
-    let deed = of("action").map(|action| format!("{action}({})", parameters.join(", "))).or(of("call"));
-    let deed = deed.map(|deed| of("caller").map_or(deed.clone(), |caller| format!("{caller} does {deed}")));
+    let operation = of("action").map(|action| format!("{action}({})", parameters.join(", "))).or(of("call"));
+    let operation = operation
+        .map(|operation| of("caller").map_or(operation.clone(), |caller| format!("{caller} does {operation}")));
     let others = ["time", "wait", "mine", "give", "send", "original"]
         .into_iter()
         .filter_map(|key| Some(format!("{key} {}", of(key)?)));
-    let title = others.chain(deed).collect::<Vec<_>>().join(", ");
+    let title = others.chain(operation).collect::<Vec<_>>().join(", ");
     shorten(
         &of("description")
             .into_iter()
@@ -97,8 +98,8 @@ impl World {
                 .for_each(|text| *text = decoder.with_labels(text));
         }
         let mut trace: Vec<_> = self.sent.iter().flat_map(|sent| trace_lines(&sent.1.calls, &decoder, false)).collect();
-        if trace.len() > MOST_TRACE_LINES {
-            trace.splice(MOST_TRACE_LINES / 2..trace.len() - MOST_TRACE_LINES / 2, ["...".into()]);
+        if trace.len() > MAX_TRACE_LINES {
+            trace.splice(MAX_TRACE_LINES / 2..trace.len() - MAX_TRACE_LINES / 2, ["...".into()]);
         }
         let step_words = format!("{position}: {}", title(&step.node)).trim_end_matches(": ").into();
         Stop(Cause::Failed(Box::new(Failure { step: step_words, place: step.node.place(), mismatches, trace })))

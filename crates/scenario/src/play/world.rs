@@ -12,7 +12,7 @@ use chaintape_core::text::suggest;
 use chaintape_evm::{ChainProfile, Ethereum, ExecError, Executed, Execution, LocalTransaction, Overlay, Rules, State};
 use chaintape_history::{PastTransfer, Transaction, Transfer};
 
-use super::Ground;
+use super::Backend;
 use crate::{
     Mismatch, Stop,
     handler::Host,
@@ -23,7 +23,7 @@ use crate::{
 #[derive(Clone)]
 pub(crate) struct World {
     pub(crate) bindings: Arc<Bindings>,
-    pub(super) ground: Rc<Ground>,
+    pub(super) backend: Rc<Backend>,
     pub(super) rules: Rules,
     /// The set-up's changes, which every scenario shares.
     base: Rc<Overlay>,
@@ -63,7 +63,7 @@ pub(super) struct Holding {
 }
 
 /// The start of a step.
-pub(crate) struct Mark {
+pub(crate) struct Checkpoint {
     rules: Rules,
     layers: usize,
     logs: usize,
@@ -79,13 +79,13 @@ fn stacked<T>(layers: &[Overlay], below: &dyn State, work: impl FnOnce(&dyn Stat
 }
 
 impl World {
-    pub(super) fn new(bindings: Arc<Bindings>, ground: Ground) -> Self {
+    pub(super) fn new(bindings: Arc<Bindings>, backend: Backend) -> Self {
         let (base, shared, assertions, runs, refusals, flows, logs, transactions, sent, objections) =
             Default::default();
-        let (rules, layers, addresses) = (ground.rules.clone(), vec![Overlay::default()], bindings.actors.clone());
+        let (rules, layers, addresses) = (backend.rules.clone(), vec![Overlay::default()], bindings.actors.clone());
         Self {
             bindings,
-            ground: Rc::new(ground),
+            backend: Rc::new(backend),
             rules,
             base,
             layers,
@@ -114,9 +114,9 @@ impl World {
         (self.logs, self.sent) = Default::default();
     }
 
-    pub(super) fn begin(&mut self) -> Mark {
+    pub(super) fn begin(&mut self) -> Checkpoint {
         self.layers.push(Overlay::default());
-        Mark {
+        Checkpoint {
             rules: self.rules.clone(),
             layers: self.layers.len() - 1,
             logs: self.logs.len(),
@@ -125,7 +125,7 @@ impl World {
         }
     }
 
-    pub(super) fn end(&mut self, mark: &Mark) {
+    pub(super) fn end(&mut self, mark: &Checkpoint) {
         for layer in self.layers.split_off(mark.layers) {
             self.apply(&layer);
         }
@@ -137,13 +137,13 @@ impl World {
 
     /// What `work` gives on the state now. It must have no other effect.
     pub(super) fn read<T>(&self, work: impl Fn(&dyn State) -> T) -> Result<T, Stop> {
-        Ok(self.ground.settle(|state| stacked(&self.layers, &self.base.over(state), &work))?)
+        Ok(self.backend.settle(|state| stacked(&self.layers, &self.base.over(state), &work))?)
     }
 
     /// The same for expressions, with `old` meaning the time of `since`.
     pub(crate) fn look<T>(
         &self,
-        since: Option<&Mark>,
+        since: Option<&Checkpoint>,
         variables: &[Value],
         work: impl Fn(&Moment<'_>) -> T,
     ) -> Result<T, Stop> {
@@ -170,12 +170,12 @@ impl World {
                 })
             })
         };
-        Ok(self.ground.settle(|state| stacked(earlier, &self.base.over(state), look))?)
+        Ok(self.backend.settle(|state| stacked(earlier, &self.base.over(state), look))?)
     }
 
     /// Everyone who has held `token`, without those whom only the logs `from` this place on name.
     fn holders(&self, token: Address, from: usize) -> Result<Vec<Address>, String> {
-        let mut holders = self.ground.holders(token)?;
+        let mut holders = self.backend.holders(token)?;
         let mut seen = AddressSet::from_iter(holders.iter().copied());
         let own = self
             .named
@@ -225,10 +225,10 @@ impl World {
     }
 
     pub(super) fn send_original(&mut self) -> Result<Bytes, Stop> {
-        let (ground, rules) = (self.ground.clone(), self.rules.clone());
-        let (tx, _) = ground.original.as_ref().ok_or_else(|| String::from("the fork stops before no transaction"))?;
-        self.execute(tx.clone(), (&*ground.profile, &rules), |state| {
-            Execution::of(&*ground.profile, &rules, state, tx, &|_| true)
+        let (backend, rules) = (self.backend.clone(), self.rules.clone());
+        let (tx, _) = backend.original.as_ref().ok_or_else(|| String::from("the fork stops before no transaction"))?;
+        self.execute(tx.clone(), (&*backend.profile, &rules), |state| {
+            Execution::of(&*backend.profile, &rules, state, tx, &|_| true)
         })
     }
 

@@ -12,11 +12,11 @@ use super::{
 };
 use crate::{
     Handler,
-    model::{Action, Bindings, Body, Deed, Parameter, Step},
+    model::{Action, Bindings, Body, Operation, Parameter, Step},
 };
 
-const MOST_STEPS: usize = 10_000;
-const MOST_DEPTH: usize = 16;
+const MAX_STEPS: usize = 10_000;
+const MAX_DEPTH: usize = 16;
 
 pub(super) fn add_all(
     bindings: &mut Bindings,
@@ -84,15 +84,19 @@ impl Reader<'_> {
         let inner = || steps.iter().filter_map(Step::action);
         let size = steps.iter().map(|step| step.rounds * (1 + step.action().map_or(0, |action| action.size))).sum();
         let depth = 1 + inner().map(|action| action.depth).max().unwrap_or(0);
-        if steps.is_empty() || size > MOST_STEPS || depth > MOST_DEPTH {
+        if steps.is_empty() || size > MAX_STEPS || depth > MAX_DEPTH {
             return Err(key.error(format_args!(
-                "an action has 1 to {MOST_STEPS} steps in all, through at most {MOST_DEPTH} levels of actions"
+                "an action has 1 to {MAX_STEPS} steps in all, through at most {MAX_DEPTH} levels of actions"
             )));
         }
         Ok(Action {
             name: key.text()?.into(),
             needs_caller: caller.is_none() && (defaults_need_caller || steps.iter().any(Step::lacks_caller)),
-            returns: steps.iter().rfind(|step| !matches!(step.deed, Deed::Nothing)).and_then(Step::returns).cloned(),
+            returns: steps
+                .iter()
+                .rfind(|step| !matches!(step.operation, Operation::Nothing))
+                .and_then(Step::returns)
+                .cloned(),
             body: Body::Steps(steps),
             caller,
             parameters,

@@ -39,7 +39,7 @@ const KEYS: [&str; 17] = [
     "assertions",
 ];
 const DEPLOYER: &str = "deployer";
-const MOST_NAMES: usize = 10_000;
+const MAX_NAMES: usize = 10_000;
 
 pub(super) fn check_version(root: &Node) -> Result<(), Diagnostic> {
     match root.get("version") {
@@ -54,9 +54,9 @@ pub(super) fn read(root: &Node, handlers: &[Handler], overrides: &[Override]) ->
         .only(&KEYS)?
         .entries()?
         .iter()
-        .find(|(_, part)| part.entries().map_or(part.items().len(), <[_]>::len) > MOST_NAMES)
+        .find(|(_, part)| part.entries().map_or(part.items().len(), <[_]>::len) > MAX_NAMES)
     {
-        return Err(key.error(format_args!("this has more than {MOST_NAMES} entries")));
+        return Err(key.error(format_args!("this has more than {MAX_NAMES} entries")));
     }
     let hardfork = |node: &Node| node.text()?.parse().map_err(|message: String| node.error(message));
     let mut bindings = Bindings {
@@ -92,10 +92,10 @@ pub(super) fn read(root: &Node, handlers: &[Handler], overrides: &[Override]) ->
             .entries()?
             .iter()
             .filter(|(key, _)| key.text() != Ok("address") && (key.text() != Ok("key") || has_token_called_key(root)));
-        let gifts = Reader::new(&bindings).gifts_to(name, funds)?;
-        gifts
+        let deals = Reader::new(&bindings).deals_to(name, funds)?;
+        deals
             .into_iter()
-            .for_each(|gift| if gift.token.is_some() { &mut bindings.tokens } else { &mut bindings.ether }.push(gift));
+            .for_each(|deal| if deal.token.is_some() { &mut bindings.tokens } else { &mut bindings.ether }.push(deal));
     }
     for (section, entries) in root.entries()? {
         if let kind @ ("state" | "actorState") = section.text()? {

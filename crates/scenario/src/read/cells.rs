@@ -1,4 +1,4 @@
-//! Cells of a table that are more than one value: units from the header, lists, events and gifts.
+//! Cells of a table that are more than one value: units from the header, lists, events and deals.
 
 use chaintape_document::{Content, Diagnostic, Node, Source};
 
@@ -90,9 +90,9 @@ pub(super) fn lines_of(cell: &Node, are_events: bool, separator: u8) -> Result<N
 }
 
 /// Gifts that are named `usd` for the caller, or `alice.usd`, as a step's `give` has them.
-pub(super) fn by_holder(gifts: Vec<(Node, Node)>) -> Result<Vec<(Node, Node)>, Diagnostic> {
+pub(super) fn by_holder(deals: Vec<(Node, Node)>) -> Result<Vec<(Node, Node)>, Diagnostic> {
     let mut holders = Vec::<(Node, Vec<_>)>::new();
-    for (key, amount) in gifts {
+    for (key, amount) in deals {
         let (holder, funds) = match (&amount.content, key.text()?.split_once(['.', ' '])) {
             (Content::Map(funds), _) => (key.text()?, funds.to_vec()),
             (_, Some((holder, token))) => (holder, vec![(text(&key, token), amount)]),
@@ -107,7 +107,7 @@ pub(super) fn by_holder(gifts: Vec<(Node, Node)>) -> Result<Vec<(Node, Node)>, D
 }
 
 /// `usd: 5 USD` for the caller, or `alice: { usd: 5 USD }`, on one line or on several.
-pub(super) fn gifts(cell: &Node) -> Result<Node, Diagnostic> {
+pub(super) fn deals(cell: &Node) -> Result<Node, Diagnostic> {
     let given = yaml(cell, cell.text()?)?;
     let entries =
         given.entries().map_err(|_| cell.error("name the token, as in `usd: 5 USD` or `alice: { usd: 5 USD }`"))?;

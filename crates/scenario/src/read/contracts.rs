@@ -10,16 +10,14 @@ use chaintape_core::text::count;
 use chaintape_document::{Content, Diagnostic, Node};
 
 use super::operands::Reader;
-use crate::model::{AssertionBinding, Bindings, Contract, Creation, Deed, ForkPoint, Operand};
+use crate::model::{AssertionBinding, Bindings, Contract, Creation, ForkPoint, Operand, Operation};
 
 /// Gas is all that bounds a call's time and memory.
-const MOST_GAS: u64 = 10_000_000_000;
+const MAX_GAS: u64 = 10_000_000_000;
 
 pub(super) fn gas(map: &Node, key: &str, default: u64) -> Result<u64, Diagnostic> {
     let Some(node) = map.get(key) else { return Ok(default) };
-    Some(node.number()?)
-        .filter(|&gas| gas <= MOST_GAS)
-        .ok_or_else(|| node.error(format_args!("the most is {MOST_GAS}")))
+    Some(node.number()?).filter(|&gas| gas <= MAX_GAS).ok_or_else(|| node.error(format_args!("the most is {MAX_GAS}")))
 }
 
 pub(super) fn fork_point(node: &Node) -> Result<ForkPoint, Diagnostic> {
@@ -92,7 +90,7 @@ impl Reader<'_> {
     }
 
     /// Contracts as the bindings have them.
-    pub(super) fn deployment(&mut self, contracts: &Node) -> Result<Deed, Diagnostic> {
+    pub(super) fn deployment(&mut self, contracts: &Node) -> Result<Operation, Diagnostic> {
         if !self.may_deploy {
             return Err(contracts.error("only a scenario's own steps deploy; here, list it under `contracts`"));
         }
@@ -105,11 +103,11 @@ impl Reader<'_> {
             self.scope.to_mut().addresses.push((name, abi.clone()));
             all.push((key.clone(), abi, contract));
         }
-        Ok(Deed::Deploy(all))
+        Ok(Operation::Deploy(all))
     }
 
     /// Each contract with an artifact, or with that and its `args` and `libraries`.
-    pub(super) fn upgrade(&mut self, contracts: &Node) -> Result<Deed, Diagnostic> {
+    pub(super) fn upgrade(&mut self, contracts: &Node) -> Result<Operation, Diagnostic> {
         let mut all = Vec::new();
         for (key, node) in contracts.entries()? {
             if self.bindings.patched.iter().any(|name| key.text().is_ok_and(|key| key.eq_ignore_ascii_case(name))) {
@@ -128,7 +126,7 @@ impl Reader<'_> {
             }
             all.push((target, abi, creation));
         }
-        Ok(Deed::Upgrade(all))
+        Ok(Operation::Upgrade(all))
     }
 
     /// The address for each link. A library goes by its name, or by `file:name` if another has the same.

@@ -24,7 +24,7 @@ static RELATIONS: [Relation; 6] = [
     Relation { sign: "==", words: "", holds: Ordering::is_eq },
 ];
 
-const LEAST_RAW_AMOUNT: f64 = 1e12;
+const MIN_RAW_AMOUNT: f64 = 1e12;
 
 impl Reader<'_> {
     /// Each key is a state key or any expression, or else an actor with a map of its own.
@@ -372,7 +372,7 @@ pub(super) fn is_bare(text: &str) -> bool {
 
 /// Whether a number in it is too large to have been meant in whole units.
 fn is_raw(text: &str) -> bool {
-    let is_large = |number: &str| number.parse().is_ok_and(|number: f64| number >= LEAST_RAW_AMOUNT);
+    let is_large = |number: &str| number.parse().is_ok_and(|number: f64| number >= MIN_RAW_AMOUNT);
     text.contains("**") || text.replace('_', "").split(|c| "+-*/() ".contains(c)).any(is_large)
 }
 

@@ -7,21 +7,20 @@ use chaintape_document::{Content, Diagnostic, Node};
 use super::operands::Reader;
 use crate::model::Operand;
 
-const MOST_CASES: usize = 10_000;
-const MOST_COLUMNS: usize = 100;
+const MAX_CASES: usize = 10_000;
+const MAX_COLUMNS: usize = 100;
 
 /// A list of rows as it is, or every combination of a map's lists. With no matrix, one empty row.
 fn cases(root: &Node) -> Result<Vec<Vec<(&Node, &Node)>>, Diagnostic> {
     let Some(matrix) = root.get("matrix") else { return Ok(vec![Vec::new()]) };
-    let too_large =
-        || matrix.error(format_args!("a matrix has 1 to {MOST_CASES} rows, of at most {MOST_COLUMNS} names"));
+    let too_large = || matrix.error(format_args!("a matrix has 1 to {MAX_CASES} rows, of at most {MAX_COLUMNS} names"));
     let mut cases = Vec::new();
     for row in matrix.items() {
         let mut combined = vec![Vec::new()];
-        for (name, values) in Some(row.entries()?).filter(|row| row.len() <= MOST_COLUMNS).ok_or_else(too_large)? {
+        for (name, values) in Some(row.entries()?).filter(|row| row.len() <= MAX_COLUMNS).ok_or_else(too_large)? {
             let values =
                 if let Content::Map(_) = matrix.content { values.items() } else { std::slice::from_ref(values) };
-            if combined.len() * values.len() > MOST_CASES {
+            if combined.len() * values.len() > MAX_CASES {
                 return Err(too_large());
             }
             combined = combined
@@ -31,7 +30,7 @@ fn cases(root: &Node) -> Result<Vec<Vec<(&Node, &Node)>>, Diagnostic> {
         }
         cases.extend(combined);
     }
-    if (1..=MOST_CASES).contains(&cases.len()) { Ok(cases) } else { Err(too_large()) }
+    if (1..=MAX_CASES).contains(&cases.len()) { Ok(cases) } else { Err(too_large()) }
 }
 
 /// What each case adds to the name, such as ` [price=0.9e18]`.

@@ -25,7 +25,7 @@ use chaintape_document::{Content, Diagnostic, Node, Source};
 use self::{operands::Reader, overrides::Override, steps::Includes};
 use crate::{
     Handler, Scenario,
-    model::{Bindings, Deed, ForkPoint, Script},
+    model::{Bindings, ForkPoint, Operation, Script},
 };
 
 const KEYS: [&str; 9] =
@@ -84,7 +84,7 @@ impl Library {
             return Err(step.node.error("who does this? Add a `caller`"));
         }
         let fork = root.get("fork").map(contracts::fork_point).transpose()?.or(bindings.fork);
-        let original = bindings.setup.iter().chain(&steps).find(|step| matches!(step.deed, Deed::Original));
+        let original = bindings.setup.iter().chain(&steps).find(|step| matches!(step.operation, Operation::Original));
         if let Some(step) = original.filter(|_| !matches!(fork, Some(ForkPoint::Before(_)))) {
             return Err(step.node.error("`original` needs a `fork` with a `transaction`"));
         }

@@ -10,7 +10,9 @@ use chaintape_evm::LOCAL_GAS;
 use jiff::{Timestamp, tz::Offset};
 
 use super::{contracts::gas, operands::Reader, table};
-use crate::model::{Action, Clock, Data, Deed, Expectation, ExpectedRevert, Gift, Operand, Payload, Payment, Step};
+use crate::model::{
+    Action, Clock, Data, Deal, Expectation, ExpectedRevert, Operand, Operation, Payload, Payment, Step,
+};
 
 pub(super) const KEYS: [&str; 25] = [
     "description",
@@ -39,12 +41,12 @@ pub(super) const KEYS: [&str; 25] = [
     "check",
     "capture",
 ];
-const DEEDS: [&str; 6] = ["action", "call", "send", "original", "deploy", "upgrade"];
-const ONE_DEED: &str = "a step has only one of `action`, `call`, `send`, `original`, `deploy` and `upgrade`";
-const MOST_STEPS: usize = 100_000;
-const MOST_ROUNDS: u64 = 10_000;
-const MOST_INCLUDES: usize = 10_000;
-const MOST_DEPTH: usize = 16;
+const OPERATIONS: [&str; 6] = ["action", "call", "send", "original", "deploy", "upgrade"];
+const ONE_OPERATION: &str = "a step has only one of `action`, `call`, `send`, `original`, `deploy` and `upgrade`";
+const MAX_STEPS: usize = 100_000;
+const MAX_ROUNDS: u64 = 10_000;
+const MAX_INCLUDES: usize = 10_000;
+const MAX_DEPTH: usize = 16;
 
 /// The files that are being included, and the count of all so far.
 #[derive(Default)]
@@ -78,8 +80,8 @@ impl Reader<'_> {
         for node in list.map_or(&[][..], Node::items) {
             includes.steps += 1;
             match node.only(&KEYS)?.get("include") {
-                _ if includes.steps > MOST_STEPS => {
-                    return Err(node.error(format_args!("there are more than {MOST_STEPS} steps")));
+                _ if includes.steps > MAX_STEPS => {
+                    return Err(node.error(format_args!("there are more than {MAX_STEPS} steps")));
                 }
                 Some(file) => {
                     node.only(&["include", "description"])
@@ -99,9 +101,9 @@ impl Reader<'_> {
         includes.files += 1;
         if includes.open.contains(&identity) {
             return Err(file.error("this file is being included already, so that would never end"));
-        } else if includes.open.len() >= MOST_DEPTH || includes.files > MOST_INCLUDES {
+        } else if includes.open.len() >= MAX_DEPTH || includes.files > MAX_INCLUDES {
             return Err(
-                file.error(format_args!("at most {MOST_INCLUDES} files are included, and at most {MOST_DEPTH} deep"))
+                file.error(format_args!("at most {MAX_INCLUDES} files are included, and at most {MAX_DEPTH} deep"))
             );
         }
         includes.open.push(identity);
@@ -147,7 +149,7 @@ impl Reader<'_> {
             }
             return Err(node.error("`expectedFinalState` expects nothing; name a state key under it, or leave it out"));
         }
-        Ok(Some(Step { expectations, ..Step::new(node.with(Content::Null), None, Deed::Nothing) }))
+        Ok(Some(Step { expectations, ..Step::new(node.with(Content::Null), None, Operation::Nothing) }))
     }
 
     fn step(&mut self, node: &Node) -> Result<Step, Diagnostic> {
@@ -165,12 +167,12 @@ impl Reader<'_> {
         let (caller, outside) = (self.optional(node, "caller", &Type::Address)?, self.variables.len());
         let passes_caller_on = self.saw_caller.take();
         self.variables.push(("caller".into(), Type::Address));
-        let mut step = Step::new(node.clone(), caller, self.deed(node)?);
+        let mut step = Step::new(node.clone(), caller, self.operation(node)?);
         for (key, clock) in [("time", Clock::Time), ("wait", Clock::Wait), ("mine", Clock::Mine)] {
             step.clock.extend(node.get(key).map(|node| self.time(node, key)).transpose()?.map(|time| (clock, time)));
         }
         for (holder, funds) in node.entries_of("give")? {
-            step.gifts.extend(self.gifts_to(holder, funds.entries()?.iter())?);
+            step.deals.extend(self.deals_to(holder, funds.entries()?.iter())?);
         }
         for (contract, values) in node.entries_of("store")? {
             for (place, value) in values.entries()? {
@@ -180,10 +182,10 @@ impl Reader<'_> {
         if let Some(repeat) = node.get("repeat") {
             let size = step.action().map_or(1, |action| action.size as u64);
             let rounds = Some(repeat.number()?)
-                .filter(|rounds| (1..=MOST_ROUNDS).contains(rounds) && rounds * size <= MOST_STEPS as u64);
-            let limit = format_args!("a step is done 1 to {MOST_ROUNDS} times, and makes at most {MOST_STEPS} steps");
+                .filter(|rounds| (1..=MAX_ROUNDS).contains(rounds) && rounds * size <= MAX_STEPS as u64);
+            let limit = format_args!("a step is done 1 to {MAX_ROUNDS} times, and makes at most {MAX_STEPS} steps");
             step.rounds = rounds.ok_or_else(|| repeat.error(limit))? as usize;
-            if matches!(step.deed, Deed::Deploy(_)) {
+            if matches!(step.operation, Operation::Deploy(_)) {
                 return Err(repeat.error("a name is deployed once"));
             }
         }
@@ -197,8 +199,10 @@ impl Reader<'_> {
         {
             return Err(may.error("a step has either `expectRevert` or `mayRevert`"));
         }
-        if let Some(revert) =
-            step.revert.as_ref().filter(|_| matches!(step.deed, Deed::Nothing | Deed::Deploy(_) | Deed::Upgrade(_)))
+        if let Some(revert) = step
+            .revert
+            .as_ref()
+            .filter(|_| matches!(step.operation, Operation::Nothing | Operation::Deploy(_) | Operation::Upgrade(_)))
         {
             return Err(revert
                 .node
@@ -268,14 +272,14 @@ impl Reader<'_> {
         Ok((place, value))
     }
 
-    fn deed(&mut self, node: &Node) -> Result<Deed, Diagnostic> {
-        let deed = match DEEDS.map(|key| node.get(key)) {
+    fn operation(&mut self, node: &Node) -> Result<Operation, Diagnostic> {
+        let operation = match OPERATIONS.map(|key| node.get(key)) {
             [None, None, None, None, Some(contracts), None] => self.deployment(contracts)?,
             [None, None, None, None, None, Some(contracts)] => self.upgrade(contracts)?,
             [action, call, send, original, None, None] => self.transaction(node, [action, call, send, original])?,
-            _ => return Err(node.error(ONE_DEED)),
+            _ => return Err(node.error(ONE_OPERATION)),
         };
-        let (sends, acts) = (matches!(deed, Deed::Send(..)), matches!(deed, Deed::Action(..)));
+        let (sends, acts) = (matches!(operation, Operation::Send(..)), matches!(operation, Operation::Action(..)));
         for (key, applies, owner) in [
             ("value", sends, "a `call` or `send`"),
             ("gas", sends, "a `call` or `send`"),
@@ -285,10 +289,10 @@ impl Reader<'_> {
                 return Err(stray.error(format_args!("`{key}` is only for a step with {owner}")));
             }
         }
-        Ok(deed)
+        Ok(operation)
     }
 
-    fn transaction(&self, node: &Node, given: [Option<&Node>; 4]) -> Result<Deed, Diagnostic> {
+    fn transaction(&self, node: &Node, given: [Option<&Node>; 4]) -> Result<Operation, Diagnostic> {
         let payment = || {
             Ok::<_, Diagnostic>(Box::new(Payment {
                 value: self.optional(node, "value", &Type::Int)?,
@@ -296,12 +300,12 @@ impl Reader<'_> {
             }))
         };
         Ok(match given {
-            [None, None, None, None] => Deed::Nothing,
+            [None, None, None, None] => Operation::Nothing,
             [Some(name), None, None, None] => self.use_of(name, node)?,
             [None, Some(call), None, None] => {
                 let invocation = Invocation::parse(call.text()?, &self.scope, &self.variables);
                 let invocation = invocation.map_err(|(span, message)| call.error_within(span, message))?;
-                Deed::Send(Payload::Call(call.clone(), Box::new(invocation)), payment()?)
+                Operation::Send(Payload::Call(call.clone(), Box::new(invocation)), payment()?)
             }
             [None, None, Some(send), None] => {
                 let to = self.optional(send.only(&["to", "data"])?, "to", &Type::Address)?;
@@ -313,13 +317,15 @@ impl Reader<'_> {
                     }
                     data => Data::Hex(data.map_or(Ok(Bytes::new()), |data| data.parse("bytes in hex"))?),
                 };
-                Deed::Send(Payload::Raw(to.map(Box::new), data), payment()?)
+                Operation::Send(Payload::Raw(to.map(Box::new), data), payment()?)
             }
-            [None, None, None, Some(original)] if original.truth()? && node.get("caller").is_none() => Deed::Original,
+            [None, None, None, Some(original)] if original.truth()? && node.get("caller").is_none() => {
+                Operation::Original
+            }
             [None, None, None, Some(original)] => {
                 return Err(original.error("write `original: true`, with no `caller`"));
             }
-            _ => return Err(node.error(ONE_DEED)),
+            _ => return Err(node.error(ONE_OPERATION)),
         })
     }
 
@@ -334,7 +340,7 @@ impl Reader<'_> {
         actions.iter().find(|action| action.name == name).ok_or_else(unknown)
     }
 
-    fn use_of(&self, name: &Node, step: &Node) -> Result<Deed, Diagnostic> {
+    fn use_of(&self, name: &Node, step: &Node) -> Result<Operation, Diagnostic> {
         let action = self.action_named(name)?;
         for (key, _) in step.entries_of("params")? {
             let (given, known) = (key.text()?, action.parameters.iter().map(|parameter| &parameter.name));
@@ -353,26 +359,26 @@ impl Reader<'_> {
                 None => Err(name.error(format_args!("`{}` needs the parameter `{}`", action.name, parameter.name))),
             }
         });
-        Ok(Deed::Action(action.clone(), arguments.collect::<Result<_, _>>()?))
+        Ok(Operation::Action(action.clone(), arguments.collect::<Result<_, _>>()?))
     }
 
     /// `ether` or a token, each with an amount.
-    pub(super) fn gifts_to<'n>(
+    pub(super) fn deals_to<'n>(
         &self,
         holder: &Node,
         funds: impl Iterator<Item = &'n (Node, Node)>,
-    ) -> Result<Vec<Gift>, Diagnostic> {
-        let gift = |(token, amount): &(Node, Node)| {
+    ) -> Result<Vec<Deal>, Diagnostic> {
+        let deal = |(token, amount): &(Node, Node)| {
             let foreign = |&(unit, decimals): &(&str, u8)| decimals != 18 && !["wei", "gwei"].contains(&unit);
             if let Some((unit, _)) = self.money_in(amount).filter(foreign).filter(|_| token.text() == Ok("ether")) {
                 return Err(amount.error(format_args!("`{unit}` is no unit of ether; write `ether`, `gwei` or `wei`")));
             }
-            Ok(Gift {
+            Ok(Deal {
                 holder: self.typed(holder, &Type::Address)?,
                 token: (token.text()? != "ether").then(|| self.typed(token, &Type::Address)).transpose()?,
                 amount: self.typed(amount, &Type::Int)?,
             })
         };
-        funds.map(gift).collect()
+        funds.map(deal).collect()
     }
 }

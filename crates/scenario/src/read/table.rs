@@ -8,7 +8,7 @@ use chaintape_core::text::suggest;
 use chaintape_document::{Content, Diagnostic, Node, Source};
 use regex::Regex;
 
-use super::cells::{by_holder, gifts, in_unit, lines_of, without_unit};
+use super::cells::{by_holder, deals, in_unit, lines_of, without_unit};
 use crate::model::Bindings;
 
 const STEP_COLUMNS: [&str; 12] = [
@@ -149,7 +149,7 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
                 cell.with(Content::Text(name.as_str().into())),
                 match (section, &**name) {
                     (None, "expectEvents" | "check") => lines_of(cell, name == "expectEvents", separator)?,
-                    (None, "give") => amount(cell, separator).and_then(|_| gifts(cell))?,
+                    (None, "give") => amount(cell, separator).and_then(|_| deals(cell))?,
                     _ if is_prose => cell.clone(),
                     _ => in_unit(amount(cell, separator)?, units[place])?,
                 },

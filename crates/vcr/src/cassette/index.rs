@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Request, bodies::Body};
 
 /// About 100 MB.
-const MOST_IN_MEMORY: usize = 250_000;
+const MAX_IN_MEMORY: usize = 250_000;
 const PAGE_CACHE_BYTES: usize = 32 << 20;
 const TABLE: TableDefinition<'_, &str, &[u8]> = TableDefinition::new("answers");
 
@@ -36,7 +36,7 @@ struct Spilled {
 
 impl Default for Index {
     fn default() -> Self {
-        Self { recent: HashMap::new(), spilled: None, most_in_memory: MOST_IN_MEMORY, len: 0 }
+        Self { recent: HashMap::new(), spilled: None, most_in_memory: MAX_IN_MEMORY, len: 0 }
     }
 }
 

@@ -27,7 +27,7 @@ use super::{
 
 const BASE_GAS: u64 = 15;
 const READ_GAS: u64 = BASE_GAS + 2_100;
-const MOST_CONSOLE_LINES: usize = 200;
+const MAX_CONSOLE_LINES: usize = 200;
 
 fn words(bytes: usize) -> u64 {
     bytes.div_ceil(32) as u64
@@ -180,7 +180,7 @@ impl<'a> PhEvmHook<'a> {
     }
 
     fn write(&mut self, line: &str) {
-        if self.console.len() < MOST_CONSOLE_LINES {
+        if self.console.len() < MAX_CONSOLE_LINES {
             self.console.push(shorten(line, 2000).into_owned());
         }
     }

@@ -17,11 +17,11 @@ use console::style;
 use crate::{commands::trace::narrative_lines, common::Common};
 
 /// Without `-v`, only this many transactions without a verdict are listed: they tend to have one cause.
-const MOST_ERRORS_SHOWN: usize = 10;
+const MAX_ERRORS_SHOWN: usize = 10;
 /// And of one check's episodes, only this many.
-const MOST_EPISODES_SHOWN: usize = 10;
+const MAX_EPISODES_SHOWN: usize = 10;
 /// And of the transactions that a patch changes, these.
-const MOST_CHANGES_SHOWN: usize = 10;
+const MAX_CHANGES_SHOWN: usize = 10;
 
 pub(super) struct Display<'a> {
     common: &'a Common,
@@ -55,7 +55,7 @@ impl<'a> Display<'a> {
             _ if self.common.verbose > 0 => true,
             _ => {
                 self.errors += 1;
-                self.errors <= MOST_ERRORS_SHOWN
+                self.errors <= MAX_ERRORS_SHOWN
             }
         }
     }
@@ -67,7 +67,7 @@ impl<'a> Display<'a> {
             .map(|failure| &failure.check)
             .map(count)
             .min()
-            .is_some_and(|seen| seen <= MOST_EPISODES_SHOWN)
+            .is_some_and(|seen| seen <= MAX_EPISODES_SHOWN)
     }
 
     /// The rows that are not written yet, and the summary.
@@ -82,7 +82,7 @@ impl<'a> Display<'a> {
             writeln!(out, "{} {}", label.bold(), printable(&text))?;
         }
         let (mut changes, most) =
-            (backtest.news(), if self.common.verbose > 0 { usize::MAX } else { MOST_CHANGES_SHOWN });
+            (backtest.news(), if self.common.verbose > 0 { usize::MAX } else { MAX_CHANGES_SHOWN });
         changes.retain(|row| row.is_changed());
         changes.first().map_or(Ok(()), |_| writeln!(out))?;
         for row in changes.iter().take(most) {
@@ -128,11 +128,11 @@ impl<'a> Display<'a> {
     }
 
     pub(super) fn write_summary(&self, out: &mut dyn Write, backtest: &Backtest<'_>) -> io::Result<()> {
-        if let hidden @ 1.. = self.errors.saturating_sub(MOST_ERRORS_SHOWN) {
+        if let hidden @ 1.. = self.errors.saturating_sub(MAX_ERRORS_SHOWN) {
             writeln!(out, "... and {hidden} more without a verdict; -v lists them")?;
         }
         let quote = |name: &str| format!("`{}`", printable(name));
-        let most = if self.common.verbose > 0 { usize::MAX } else { MOST_EPISODES_SHOWN };
+        let most = if self.common.verbose > 0 { usize::MAX } else { MAX_EPISODES_SHOWN };
         backtest
             .episodes(most, &quote)
             .iter()

@@ -34,7 +34,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const GLANCE: Duration = Duration::from_millis(50);
 /// A chain may pause for this many times the allowed lag before its node counts as stuck.
 const LAGS_WITHOUT_A_BLOCK: u32 = 10;
-const MOST_WAITING_ALERTS: usize = 1000;
+const MAX_WAITING_ALERTS: usize = 1000;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Following")]
@@ -67,7 +67,7 @@ struct Watch<'a> {
     file: FollowFile,
     following: RefCell<Following>,
     /// The webhook, the project and the subject of its alerts.
-    outlet: Option<(Upstream, String, String)>,
+    reporter: Option<(Upstream, String, String)>,
     /// When it last had nothing left to check, and when it last saw a new block.
     abreast_at: Cell<Instant>,
     moved_at: Cell<Instant>,
@@ -120,9 +120,9 @@ impl Watch<'_> {
     fn save(&self, state: Option<&FollowState>, alerts: impl IntoIterator<Item = String>) -> Result<(), Problem> {
         let mut following = self.following.borrow_mut();
         state.into_iter().for_each(|state| following.state.clone_from(state));
-        following.alerts.extend(alerts.into_iter().filter(|_| self.outlet.is_some()));
-        if following.alerts.len() > MOST_WAITING_ALERTS {
-            following.alerts.truncate(MOST_WAITING_ALERTS - 1);
+        following.alerts.extend(alerts.into_iter().filter(|_| self.reporter.is_some()));
+        if following.alerts.len() > MAX_WAITING_ALERTS {
+            following.alerts.truncate(MAX_WAITING_ALERTS - 1);
             following.alerts.push_back(
                 "Too many alerts were waiting, so some are left out; the follower's output has them.".into(),
             );
@@ -196,7 +196,7 @@ impl Watch<'_> {
     /// Sends the waiting alerts in order, each until it has arrived.
     async fn deliver(&self) -> Result<(), Problem> {
         let oldest = || self.following.borrow().alerts.front().cloned();
-        while let Some(((webhook, project, subject), alert)) = self.outlet.as_ref().zip(oldest()) {
+        while let Some(((webhook, project, subject), alert)) = self.reporter.as_ref().zip(oldest()) {
             if let Err(cause) = send_alert(webhook, project, subject, &alert).await {
                 tracing::warn!("an alert was not delivered, and will be sent again: {}", printable(&cause));
                 sleep(LONGEST_PAUSE).await;
@@ -281,7 +281,7 @@ pub(super) async fn run(mut args: Args, common: &Common) -> Result<Exit, Problem
         display: args.display(&config, common),
         file,
         following: RefCell::new(following),
-        outlet: webhook.map(|webhook| (webhook, suite.project.clone(), format!("following {:#x}", config.target))),
+        reporter: webhook.map(|webhook| (webhook, suite.project.clone(), format!("following {:#x}", config.target))),
         abreast_at: Cell::new(Instant::now()),
         moved_at: Cell::new(Instant::now()),
         trouble: RefCell::default(),

@@ -26,7 +26,7 @@ pub(super) const TRANSACTION_GAS_LIMIT: u64 = 7;
 const CONSTRAINT_TARGET: u64 = 0;
 const CONSTRAINT_WINDOW: u64 = 1;
 const CONSTRAINT_BACKLOG: u64 = 2;
-const MOST_CONSTRAINTS: u64 = 64;
+const MAX_CONSTRAINTS: u64 = 64;
 
 /// The words of L1 pricing.
 const UNITS_SINCE_UPDATE: u64 = 6;
@@ -74,7 +74,7 @@ fn exponential(x: u128) -> u128 {
 impl ArbOs<'_, '_> {
     fn constraints(&mut self) -> Result<Vec<Space>, ExecError> {
         let list = Space::of(L2_PRICING).below(&[0]);
-        let count = if self.version >= 50 { self.number(list.at(0))?.min(MOST_CONSTRAINTS) } else { 0 };
+        let count = if self.version >= 50 { self.number(list.at(0))?.min(MAX_CONSTRAINTS) } else { 0 };
         Ok((0..count).map(|index| list.below(&index.to_be_bytes())).collect())
     }
 

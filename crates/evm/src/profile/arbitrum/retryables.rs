@@ -26,7 +26,7 @@ sol! {
 
 pub(super) const ARB_RETRYABLE_TX: Address = address!("000000000000000000000000000000000000006e");
 pub(super) const LIFETIME: u64 = 7 * 24 * 60 * 60;
-const LEAST_GAS: u64 = 21_000;
+const MIN_GAS: u64 = 21_000;
 /// What removing a ticket from the queue will cost.
 const REAPING_GAS: u64 = 58_000;
 
@@ -199,7 +199,7 @@ impl ArbOs<'_, '_> {
             self.charge(still_to_pay);
             return Ok(None);
         };
-        if gas < LEAST_GAS {
+        if gas < MIN_GAS {
             return Ok(None);
         }
         retry.gas = gas;
@@ -242,7 +242,7 @@ impl ArbOs<'_, '_> {
         self.emit(ARB_RETRYABLE_TX, &TicketCreated { ticket: id });
 
         let most = fee_cap.saturating_mul(U256::from(gas));
-        if self.balance(from)? < most || gas < LEAST_GAS || fee_cap < base_fee {
+        if self.balance(from)? < most || gas < MIN_GAS || fee_cap < base_fee {
             return self.transfer(from, refund_to, take(&mut refundable, most)).map(|_| Some(0));
         }
         for (account, share) in self.shares(gas, base_fee)? {

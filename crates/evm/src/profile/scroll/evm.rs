@@ -15,7 +15,7 @@ use revm::{
 use super::Fork;
 use crate::{EvmExtension, State, StateError};
 
-const MOST_PAIRING_BYTES: usize = 768;
+const MAX_PAIRING_BYTES: usize = 768;
 
 #[derive(Debug)]
 pub(super) struct ScrollEvm {
@@ -36,7 +36,7 @@ fn short_modexp(input: &[u8], gas: u64, reservoir: u64) -> PrecompileResult {
 }
 
 fn short_pairing(input: &[u8], gas: u64, reservoir: u64) -> PrecompileResult {
-    if input.len() > MOST_PAIRING_BYTES {
+    if input.len() > MAX_PAIRING_BYTES {
         return refuse(input, gas, reservoir);
     }
     bn254::pair::ISTANBUL.execute(input, gas, reservoir)

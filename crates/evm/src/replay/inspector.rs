@@ -11,7 +11,7 @@ use crate::{CallTree, ChainProfile, Divergence, ExecError, Execution, Overlay, P
 ///
 /// It may be shown a transaction several times, on placeholder state, to learn what it reads. Only the finding from
 /// true state is kept, so it must have no other effect.
-pub trait Examiner: Send + Sync + 'static {
+pub trait TxInspector: Send + Sync + 'static {
     /// What it finds.
     type Finding: Send + Sync + 'static;
 
@@ -43,8 +43,8 @@ pub trait Examiner: Send + Sync + 'static {
     fn examine(&self, tx: &Executed<'_>) -> Self::Finding;
 }
 
-/// The examiner of a replay that only verifies.
-impl Examiner for () {
+/// The inspector of a replay that only verifies.
+impl TxInspector for () {
     type Finding = ();
 
     fn rests_on_state((): &()) -> bool {

@@ -22,7 +22,7 @@ const FRESH_CHAIN_ID: u64 = 31_337;
 const FRESH_TIME: u64 = 1_750_000_000;
 const BLOCK_SECONDS: u64 = 12;
 
-pub(crate) struct Ground {
+pub(crate) struct Backend {
     pub(crate) profile: Arc<dyn ChainProfile>,
     /// Of the block that the first step is in.
     pub(crate) rules: Rules,
@@ -42,7 +42,7 @@ struct PastHolders {
     wanted: Cell<Option<Address>>,
 }
 
-impl Ground {
+impl Backend {
     /// It waits for the network.
     pub(crate) fn new(
         bindings: &Bindings,
