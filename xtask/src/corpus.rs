@@ -119,16 +119,19 @@ impl Story {
     }
 
     fn action(&mut self, who: Address, is_rich: bool) -> Result<Call> {
-        let (dice, amount) = (self.dice(), self.amount(is_rich));
+        let dice = self.dice();
+        let amount = self.amount(is_rich);
         self.ask(&actCall { dice, who, amount })
     }
 
     fn honest_transaction(&mut self) -> Result<Tx> {
         let user = self.random.usize(*WHALES.start()..ACCOUNTS);
-        let (who, is_whale) = (self.account(user)?, WHALES.contains(&user));
+        let who = self.account(user)?;
+        let is_whale = WHALES.contains(&user);
         Ok(match self.random.u32(..1000) {
             kind @ 0..50 => {
-                let (dice, is_admin) = (self.dice(), kind < 10);
+                let dice = self.dice();
+                let is_admin = kind < 10;
                 sent(if is_admin { ADMIN } else { KEEPER }, self.ask(&choreCall { dice, isAdmin: is_admin })?)
             }
             kind @ 50..150 => {
@@ -159,7 +162,8 @@ impl Story {
 
     /// Mines the attack, which must pay, and returns the hashes of its transactions.
     pub fn rob(&self) -> Result<Vec<Value>> {
-        let (before, mut hashes) = (self.ask(&lootCall {})?, Vec::new());
+        let before = self.ask(&lootCall {})?;
+        let mut hashes = Vec::new();
         while let call = self.ask(&attackCall { step: U256::from(hashes.len()) })?
             && !call.to.is_zero()
         {

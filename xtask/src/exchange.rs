@@ -23,7 +23,8 @@ impl Exchange {
                 anvil.mine(&[Tx { data: solidity::creation_code("Coin")? + &arguments, ..Tx::default() }])?;
             anyhow::Ok(receipts[0]["contractAddress"].as_str().context("no address")?.to_owned())
         };
-        let (usd, token) = (coin("USD")?, if is_taxed { anvil.deploy("TaxedCoin")? } else { coin("GEM")? });
+        let usd = coin("USD")?;
+        let token = if is_taxed { anvil.deploy("TaxedCoin")? } else { coin("GEM")? };
         let factory = anvil.deploy("Exchange")?;
         let pair = factory.parse::<alloy_primitives::Address>()?.create(1).to_string();
         let pay = |token, amount| Tx::call(0, token, "transfer(address,uint256)", &[&pair, amount]);

@@ -24,7 +24,8 @@ fn rustc() -> Result<PathBuf> {
 }
 
 fn compile() -> Result<PathBuf> {
-    let (target, home) = (target_dir().join("package"), env::var_os("CARGO_HOME").map(PathBuf::from));
+    let target = target_dir().join("package");
+    let home = env::var_os("CARGO_HOME").map(PathBuf::from);
     let sources =
         home.or(env::home_dir().map(|home| home.join(".cargo"))).context("no home folder")?.join("registry/src");
     let mut build = cargo();

@@ -85,7 +85,8 @@ impl Unpacked {
 
     /// Installs the binary, and takes a new user's first steps with it in an empty folder.
     fn install(&self, mut cargo_install: Command) -> Result<()> {
-        let (home, project) = (tempfile::tempdir()?, tempfile::tempdir()?);
+        let home = tempfile::tempdir()?;
+        let project = tempfile::tempdir()?;
         run(cargo_install.args(["--quiet", "--locked", "--root"]).arg(home.path()))?;
         let chaintape = |command| {
             run(Command::new(home.path().join("bin/chaintape")).arg(command).env_clear().current_dir(&project))

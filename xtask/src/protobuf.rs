@@ -13,13 +13,15 @@ const FILES: [(&str, &str); 3] = [
 
 /// Writes them, or with `only_check` fails unless they are up to date.
 pub(crate) fn generate(only_check: bool) -> Result<()> {
-    let (folder, scratch) = (root().join("crates/protocol"), tempfile::tempdir()?);
+    let folder = root().join("crates/protocol");
+    let scratch = tempfile::tempdir()?;
     let descriptors = protox::compile(FILES.map(|(source, _)| source), [folder.join("proto")])?;
     prost_build::Config::new().btree_map(["."]).out_dir(scratch.path()).compile_fds(descriptors)?;
     // prost escapes the keyword in the name of one file.
     fs::rename(scratch.path().join("sf.ethereum.r#type.v2.rs"), scratch.path().join(FILES[0].1))?;
     for (_, name) in FILES {
-        let (fresh, committed) = (fs::read(scratch.path().join(name))?, folder.join("src/pb").join(name));
+        let fresh = fs::read(scratch.path().join(name))?;
+        let committed = folder.join("src/pb").join(name);
         if only_check {
             ensure!(fs::read(committed)? == fresh, "{name} is out of date; run `cargo xtask protobuf`");
         } else {

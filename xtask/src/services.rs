@@ -41,12 +41,13 @@ impl Service {
 
     /// An sshd that lets the current user in with the file `key`, and whose own key is in `known_hosts`.
     pub fn sshd() -> Result<Self> {
-        let (folder, port) = (tempfile::tempdir()?, free_port()?);
+        let folder = tempfile::tempdir()?;
+        let port = free_port()?;
         for name in ["host", "key"] {
             run(Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f", name]).current_dir(&folder))?;
         }
-        let (path, host_key) =
-            (folder.path().display().to_string(), fs::read_to_string(folder.path().join("host.pub"))?);
+        let path = folder.path().display().to_string();
+        let host_key = fs::read_to_string(folder.path().join("host.pub"))?;
         fs::write(folder.path().join("known_hosts"), format!("[127.0.0.1]:{port} {host_key}"))?;
         let settings = format!(
             "ListenAddress 127.0.0.1:{port}\nHostKey {path}/host\nAuthorizedKeysFile {path}/key.pub\nPidFile none\nStrictModes no\nPasswordAuthentication no\n"
@@ -59,7 +60,8 @@ impl Service {
 
     /// An InfluxDB 1 with the database `tests`.
     pub fn influxdb() -> Result<Self> {
-        let (folder, port) = (tempfile::tempdir()?, free_port()?);
+        let folder = tempfile::tempdir()?;
+        let port = free_port()?;
         let settings = format!(
             "reporting-enabled = false\nreporting-disabled = true\nbind-address = '127.0.0.1:{}'\n[meta]\ndir = 'meta'\n\
              [data]\ndir = 'data'\nwal-dir = 'wal'\n[monitor]\nstore-enabled = false\n[http]\nbind-address = '127.0.0.1:{port}'\n",

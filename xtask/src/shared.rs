@@ -128,8 +128,8 @@ impl Shared {
     /// A node of its own with this many blocks of Uniswap history, which is built once and kept.
     pub fn dex_chain(&self, blocks: u32) -> Result<DexChain> {
         let (folder, lock) = self.dex_folder()?;
-        let (state, manifest) =
-            (folder.join(format!("state-{blocks}.json")), folder.join(format!("manifest-{blocks}.json")));
+        let state = folder.join(format!("state-{blocks}.json"));
+        let manifest = folder.join(format!("manifest-{blocks}.json"));
         if !manifest.exists() {
             let node = Server::start(dex_anvil().arg("--preserve-historical-states").arg("--dump-state").arg(&state))?;
             let filled = self.fill(&folder, &node, blocks)?;

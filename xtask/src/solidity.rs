@@ -46,7 +46,8 @@ pub fn compile_folder(folder: &Path) -> Result<BTreeMap<String, String>> {
         "outputSelection": { "*": { "*": ["abi", "evm.bytecode.object", "evm.bytecode.linkReferences", "evm.deployedBytecode.object", "storageLayout"] } },
     });
     // Files, since solc-js cuts pipes short.
-    let (mut input, mut output) = (tempfile::tempfile()?, tempfile::tempfile()?);
+    let mut input = tempfile::tempfile()?;
+    let mut output = tempfile::tempfile()?;
     write!(input, "{}", json!({ "language": "Solidity", "sources": sources, "settings": settings }))?;
     input.rewind()?;
     crate::run(

@@ -18,7 +18,8 @@ pub fn folder() -> PathBuf {
 
 /// Installs them with npm, unless these versions are there.
 pub fn install() -> Result<()> {
-    let (source, folder) = (root().join("xtask/tools"), folder());
+    let source = root().join("xtask/tools");
+    let folder = folder();
     let wanted = fs::read(source.join("package-lock.json"))?;
     let stamp = folder.join("installed.json");
     if fs::read(&stamp).is_ok_and(|installed| installed == wanted) {
@@ -46,7 +47,8 @@ pub fn npm_bin(name: &str) -> PathBuf {
 
 /// The folder of programs in `prefix`, which `install` fills unless these packages are there.
 fn environment(prefix: &Path, packages: &[&str], install: impl FnOnce() -> Result<()>) -> Result<PathBuf> {
-    let (stamp, wanted) = (prefix.join("installed"), packages.join(" "));
+    let stamp = prefix.join("installed");
+    let wanted = packages.join(" ");
     if !fs::read_to_string(&stamp).is_ok_and(|installed| installed == wanted) {
         install()?;
         fs::write(stamp, wanted)?;

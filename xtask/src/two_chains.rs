@@ -24,7 +24,8 @@ impl TwoChains {
         let folder = tempfile::tempdir_in(tools::folder())?;
         tools::copy_folder(&root().join("fixtures/two-chains"), folder.path())?;
         fs::copy(root().join("crates/cli/tests/e2e/clients/solc.cjs"), folder.path().join("solc.cjs"))?;
-        let (mut providers, mut nodes) = (Vec::new(), Vec::new());
+        let mut providers = Vec::new();
+        let mut nodes = Vec::new();
         for id in ["1001", "1002"] {
             let node = nodes.push_mut(Anvil::start(&["--chain-id", id, "--hardfork", "prague"])?);
             let token = node.deploy("Token")?;
@@ -32,7 +33,8 @@ impl TwoChains {
             node.rpc("anvil_mine", json!([1]))?;
             providers.push(shared.provider(&node.url, &[&["--key", &format!("CANARY-key-{id}")], arguments].concat())?);
         }
-        let (mainnet, base) = (&providers[0].url, &providers[1].url);
+        let mainnet = &providers[0].url;
+        let base = &providers[1].url;
         let (host, key) = base.trim_start_matches("http://").split_once('/').context("no key")?;
         let variables = format!(
             "MAINNET_RPC_URL={mainnet}\r\nexport BASE_HOST='{host}'\nBASE_KEY={key}\nBASE_TOKEN=CANARY-token\nBASE_URL={base}\n"

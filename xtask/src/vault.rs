@@ -9,8 +9,13 @@ const ETHER: u128 = 1_000_000_000_000_000_000;
 /// Eleven transactions reach it in blocks 4 to 12. The second one in block 9 robs it.
 pub fn robbed_vault() -> Result<(Anvil, String)> {
     let anvil = Anvil::start(&[])?;
-    let (vault, router, thief) = (anvil.deploy("Vault")?, anvil.deploy("Router")?, anvil.deploy("Thief")?);
-    let (alice, bob, carol, mallory) = (1, 2, 3, 4);
+    let vault = anvil.deploy("Vault")?;
+    let router = anvil.deploy("Router")?;
+    let thief = anvil.deploy("Thief")?;
+    let alice = 1;
+    let bob = 2;
+    let carol = 3;
+    let mallory = 4;
     let account = |who: usize| anvil.accounts[who].as_str();
     let deposit =
         |who, ether| anyhow::Ok(Tx::call(who, &vault, "deposit(address)", &[account(who)])?.paying(ether * ETHER));

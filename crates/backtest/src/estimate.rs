@@ -70,7 +70,8 @@ struct Cost {
 
 async fn cost_of<T>(history: &History, work: impl Future<Output = T>) -> (Cost, T) {
     let calls = || history.source().map_or(0, |source| source.calls_made());
-    let (before, started) = (calls(), Instant::now());
+    let before = calls();
+    let started = Instant::now();
     let outcome = work.await;
     (
         Cost { calls: (calls() - before) as f64, seconds: started.elapsed().as_secs_f64(), reads_elsewhere: false },
@@ -132,7 +133,9 @@ async fn stretches(history: &History, job: Job<'_>, replayer: &Replayer) -> (Vec
     };
     let distrust = AtomicBool::new(false);
     let mut steps = surveyed(history, interest.as_ref(), replayer, &distrust).boxed();
-    let (mut stretches, mut seen, mut busy) = (Vec::<RangeInclusive<u64>>::new(), 0, 0);
+    let mut stretches = Vec::<RangeInclusive<u64>>::new();
+    let mut seen = 0;
+    let mut busy = 0;
     while seen < SURVEYED_BLOCKS
         && busy < BUSY_BLOCKS
         && let Some(step) = steps.next().await
@@ -176,7 +179,8 @@ pub async fn estimate(history: &History, job: Job<'_>) -> Result<Estimate, Estim
     let blocks = scale * stretches.iter().map(length).sum::<u64>() as f64;
     // The search looks further ahead as it goes, and less often where it finds nothing to leave out.
     let search_scale = (length(&replayer.blocks) as f64 / SURVEYED_BLOCKS as f64).max(1.0);
-    let (mut calls, mut seconds) = (CALLS_PER_RUN + search.calls * search_scale, search.seconds * search_scale);
+    let mut calls = CALLS_PER_RUN + search.calls * search_scale;
+    let mut seconds = search.seconds * search_scale;
 
     if let Some(longest) = stretches.iter().max_by_key(|stretch| length(stretch)) {
         let sampled = length(longest).div_ceil(2).min(LONGEST_SAMPLE);

@@ -119,7 +119,8 @@ async fn pass(
     earlier: Option<Headcount>,
     contracts: &mut Option<BTreeSet<Address>>,
 ) -> Result<Headcount, Setback> {
-    let (history, last) = (run.history(), *run.blocks.end());
+    let history = run.history();
+    let last = *run.blocks.end();
     let resumed = earlier.and_then(|own| Some((Arc::into_inner(own.census)?, own.mirror, own.next_block)));
     let is_fresh = resumed.is_none();
     let (mut census, mut mirror, first) = match resumed {
@@ -142,7 +143,8 @@ async fn pass(
         blocks: BTreeSet::new(),
         takes_whole_blocks: true,
     });
-    let (mut idle, never) = (Vec::new(), AtomicBool::new(false));
+    let mut idle = Vec::new();
+    let never = AtomicBool::new(false);
     let steps = surveyed(history, interest.as_ref(), &replayer, &never);
     let busy = steps.filter_map(|step| std::future::ready(note_idle(&mut idle, &step).then_some(step.number)));
     let mut blocks = replayer.stream_of(busy, Arc::new(ChangeFinder));
@@ -172,18 +174,22 @@ async fn pass(
 
 /// Counts those from before the range. A cassette has them as of its own first block, so the census may start earlier.
 async fn begin(config: &BacktestConfig, run: &Replayer) -> Result<(Census, Mirror, u64), Setback> {
-    let (history, mut census, mut first) = (run.history(), config.census(), *run.blocks.start());
+    let history = run.history();
+    let mut census = config.census();
+    let mut first = *run.blocks.start();
     for token in census.tokens() {
         first = history.recorded_holders(token, first)?.map_or(first, |list| list.before_block);
     }
     let header = history.header(first, run.profile().encoding()).await?;
     let rules =
         run.profile().rules(&header).map_err(|error| Setback::Failed(GapCause::Unsupported, error.to_string()))?;
-    let (mut fork, mut mirror) = (Fork::after(history.clone(), header.parent()), Mirror::default());
+    let mut fork = Fork::after(history.clone(), header.parent());
+    let mut mirror = Mirror::default();
     for token in census.tokens() {
         let rules = rules.clone();
         let count = move || {
-            let (holders, below) = (fork.holders(&rules, token)?, Overlay::default());
+            let holders = fork.holders(&rules, token)?;
+            let below = Overlay::default();
             census.begin(token, &holders, &rules, &mut |work| mirror.run(&fork, &below, work))?;
             Ok::<_, StateError>((census, mirror, fork))
         };
@@ -193,7 +199,8 @@ async fn begin(config: &BacktestConfig, run: &Replayer) -> Result<(Census, Mirro
 }
 
 fn advance(census: &mut Census, mirror: &mut Mirror, replay: BlockReplay<Changes>, fork: &Fork) -> Result<(), Setback> {
-    let (mut so_far, number) = (Overlay::default(), replay.block.header.number);
+    let mut so_far = Overlay::default();
+    let number = replay.block.header.number;
     for (index, (replayed, (_, receipt))) in replay.transactions.into_iter().zip(&replay.block.transactions).enumerate()
     {
         let (Replayed::Verified(Some(changes)), Some(rules)) = (replayed, &replay.rules) else { continue };

@@ -167,7 +167,8 @@ impl Viewpoint {
 
     /// It stops early if the contract has the `known` code.
     async fn inspect(self, known: Option<Inspected>) -> Result<Option<Inspected>, StateError> {
-        let (viewpoint, contract) = (self.clone(), self.contract);
+        let viewpoint = self.clone();
+        let contract = self.contract;
         let work = move |looker: &mut Looker<'_>| {
             let locate = |rules: &Rules, state: &dyn State| Deployment::locate(rules, state, contract);
             let Some(located) = looker.run(true, locate)?? else { return Ok(None) };
@@ -223,7 +224,8 @@ impl Inspector {
 
     /// The same with what it was at the start.
     pub async fn with_its_start(&self, end: Inspected) -> Result<Inspected, InspectError> {
-        let (first, contract) = (*self.blocks.start(), end.deployment.address());
+        let first = *self.blocks.start();
+        let contract = end.deployment.address();
         let mut start = match self.inspect_at(contract, vec![(first, false), (first, true)], Some(&end)).await {
             // If only what each block reads is there, a contract is absent until it is used.
             Err(error) if error.is_absent => return Ok(end),

@@ -119,7 +119,8 @@ impl Judge {
 
     /// `tx` is how the transaction goes with the patch, if there is one, and `effect` what that changes.
     fn check(&self, tx: &Executed<'_>, effect: &Effect, readings: Option<&Around>) -> Finding {
-        let (config, calls) = (&self.config, &tx.execution.calls);
+        let config = &self.config;
+        let calls = &tx.execution.calls;
         let has_changed = (0..self.checks.len()).any(|place| self.is_moved(place, tx, readings));
         // One that reverts still pays its fee.
         let has_succeeded = tx.execution.result.is_success();
@@ -138,10 +139,11 @@ impl Judge {
         let is_targets =
             self.checks.iter().any(|check| check.expression().is_some() && concerned.contains(&check.contract()));
         let has_no_checks = self.checks.iter().all(|check| check.is_watch());
-        let (mut finding, mut assertions) = (Finding::of(Verdict::NotTriggered, ""), Vec::new());
+        let mut finding = Finding::of(Verdict::NotTriggered, "");
+        let mut assertions = Vec::new();
         for (place, check) in self.checks.iter().enumerate() {
-            let (traces, is_indirect) =
-                (config.trace.then_some(&mut assertions), !concerned.iter().any(|&own| check.is_about(own)));
+            let traces = config.trace.then_some(&mut assertions);
+            let is_indirect = !concerned.iter().any(|&own| check.is_about(own));
             let mut context =
                 CheckContext { traces, is_indirect, census: self.census.as_deref(), ..CheckContext::new(&self.flows) };
             // A row has the value of every watch.
@@ -153,7 +155,8 @@ impl Judge {
             }
             finding.values.extend(check.is_watch().then_some(context.value));
         }
-        let (values, is_patched) = (&finding.values, !effect.tried.is_empty() || !effect.differences.is_empty());
+        let values = &finding.values;
+        let is_patched = !effect.tried.is_empty() || !effect.differences.is_empty();
         if config.trace_findings
             && !values.is_empty()
             && values.iter().all(Option::is_some)
@@ -236,7 +239,8 @@ impl Judge {
     }
 
     fn see(&self, tx: &Executed<'_>) -> Seen {
-        let (calls, overrides) = (&tx.execution.calls, &self.config.overrides);
+        let calls = &tx.execution.calls;
+        let overrides = &self.config.overrides;
         let is_direct = self.concerns(calls, tx.execution.logs());
         let mut seen = if overrides.is_empty() {
             self.judge(tx, &Effect::default(), is_direct)

@@ -105,7 +105,8 @@ impl Ledger {
         let is_explained = |((at, seen), values): (&(Location, Option<[U256; 2]>), &[_])| {
             // A node that has only part of the state cannot tell.
             let word = |value: &Result<_, _>| value.as_ref().ok().map(|value| at.word_of(value));
-            let (start, end) = (word(&values[0]), word(&values[1]));
+            let start = word(&values[0]);
+            let end = word(&values[1]);
             let start = start.filter(|_| at.key().address().is_none_or(|address| !self.wiped.contains(&address)));
             match *seen {
                 // Code may have been deployed within the range.

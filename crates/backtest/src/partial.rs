@@ -33,7 +33,8 @@ impl Partial {
 
     /// With the blocks that come next, of the same checks and with no override.
     pub fn and(mut self, mut later: Self) -> Self {
-        let (own, next) = (&mut self.report, &mut later.report);
+        let own = &mut self.report;
+        let next = &mut later.report;
         // A part that could not start knows neither the checks nor who was called.
         if own.checks.is_empty() {
             (own.checks, own.never_called) = (std::mem::take(&mut next.checks), next.never_called.clone());

@@ -144,7 +144,8 @@ impl Collector for Rows {
                 Replayed::Failed(error) => (ReplayOutcome::Error, Some(error.to_string()), None, None),
                 Replayed::Unreached => (ReplayOutcome::Error, Some(unreached.reason.clone()), None, None),
             };
-            let (block, gas_used) = (replay.block.header.number, receipt.gas_used);
+            let block = replay.block.header.number;
+            let gas_used = receipt.gas_used;
             self.rows.push(ReplayRow { hash: tx.hash, block, index, gas_used, outcome, reason, divergence, trace });
         }
         Vec::new()

@@ -70,7 +70,8 @@ struct Saver(Overrides);
 
 impl Saver {
     fn save(&self, tx: &Executed<'_>) -> Result<Repro, ReproError> {
-        let (calls, recorder) = (&tx.execution.calls, Recorder::new(tx.before));
+        let calls = &tx.execution.calls;
+        let recorder = Recorder::new(tx.before);
         let (Some(first), Some(journal)) =
             (calls.frames().first().filter(|_| tx.execution.result.is_success()), &tx.execution.journal)
         else {
@@ -101,8 +102,9 @@ impl Saver {
             // A cassette may lack them, and then they are left out.
             (0..FIRST_SLOTS).for_each(|slot| drop(recorder.storage(account, U256::from(slot))));
         }
-        let (start, mut accounts, mut block_hashes) =
-            (journal.snapshot(first.start.journal, tx.before), BTreeMap::<_, SavedAccount>::new(), BTreeMap::new());
+        let start = journal.snapshot(first.start.journal, tx.before);
+        let mut accounts = BTreeMap::<_, SavedAccount>::new();
+        let mut block_hashes = BTreeMap::new();
         for (location, word) in recorder.finish().0.0 {
             match location {
                 Location::Slot(address, slot) => drop(accounts.entry(address).or_default().storage.insert(slot, word)),

@@ -61,12 +61,14 @@ pub(crate) struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     pub(crate) fn new(judge: &Judge, on_row: OnRow<'a>) -> Self {
-        let (config, overridden) = (&judge.config, Vec::from_iter(judge.config.overrides.addresses()));
+        let config = &judge.config;
+        let overridden = Vec::from_iter(judge.config.overrides.addresses());
         let overrides =
             overridden.iter().map(|address| Runs::new(CheckKind::Override, format!("{address:#x}"), Vec::new()));
         let only = if let Span::Transaction(hash) = config.span { Some(hash) } else { None };
         let room = (!config.trace).then_some((MAX_CALLS_OF_FINDINGS, MAX_BYTES_OF_FINDINGS));
-        let (mut names, mut starts) = (Vec::new(), Vec::new());
+        let mut names = Vec::new();
+        let mut starts = Vec::new();
         for check in &judge.checks {
             starts.push(names.len());
             names.extend(check.runs().names());
@@ -164,7 +166,9 @@ impl<'a> Rows<'a> {
 }
 
 fn judged(row: Row, Finding { verdict, why_skipped, values, effect, trace, is_indirect, .. }: Finding) -> Row {
-    let (differences, broken, is_knock_on) = (effect.differences, effect.breakage, effect.is_knock_on);
+    let differences = effect.differences;
+    let broken = effect.breakage;
+    let is_knock_on = effect.is_knock_on;
     let row = Row { is_indirect, values, differences, broken, is_knock_on, suspicion: effect.suspicion, trace, ..row };
     match verdict {
         Verdict::Passed | Verdict::NotTriggered if let Some(broken) = &row.broken => Row {
@@ -192,7 +196,8 @@ impl Collector for Rows<'_> {
 
     fn collect(&mut self, replay: BlockReplay<Seen>) -> Vec<(Address, B256)> {
         let unreached = why_unreached(&replay.transactions);
-        let (block, mut found) = (replay.block.header.number, Vec::new());
+        let block = replay.block.header.number;
+        let mut found = Vec::new();
         for (index, ((tx, receipt), replayed)) in replay.block.transactions.iter().zip(replay.transactions).enumerate()
         {
             if self.only.is_some_and(|only| only != tx.hash) || self.obstacle.is_some() {

@@ -106,7 +106,8 @@ impl Walk<'_, Rows<'_>> {
     /// Replays those of the blocks that change what the checks read, and returns the others.
     async fn follow_readings(&mut self, history: &History, mut open: Vec<Stretch>) -> Vec<Stretch> {
         let search = ChangeSearch::new(history.clone(), sampling_interval(self.replayer));
-        let (mut settled, mut width) = (Vec::new(), 1_u64);
+        let mut settled = Vec::new();
+        let mut width = 1_u64;
         let is_cut_off = |gap: &Gap| matches!(gap.cause, GapCause::Unavailable | GapCause::NotAttempted);
         if history.source().is_some() {
             open = self.replay_the_ends(open).await;
@@ -118,7 +119,8 @@ impl Walk<'_, Rows<'_>> {
             && !self.distrust.load(Ordering::Relaxed)
             && !self.coverage.gaps.iter().any(is_cut_off)
         {
-            let (mut due, mut gaps) = (Vec::new(), Vec::new());
+            let mut due = Vec::new();
+            let mut gaps = Vec::new();
             if trail.is_empty() {
                 // Only a transaction shows what the checks read.
                 let first = open.remove(0);

@@ -129,12 +129,16 @@ pub(crate) fn surveyed<'a>(
     replayer: &Replayer,
     distrust: &'a AtomicBool,
 ) -> impl Stream<Item = Step> + Send + use<'a> {
-    let (blocks, head) = (&replayer.blocks, replayer.head);
-    let (end, interval) = (*blocks.end(), sampling_interval(replayer));
+    let blocks = &replayer.blocks;
+    let head = replayer.head;
+    let end = *blocks.end();
+    let interval = sampling_interval(replayer);
     // A cassette does not say whether samples have ruled a block out, so a short range there takes nothing from it.
     let interest = interest.filter(|_| interval == replayer.profile().sampling_interval());
     let windows = stream::unfold(Some(*blocks.start()), move |next| async move {
-        let (first, mut last, mut surveys) = (next?, end, HashMap::new());
+        let first = next?;
+        let mut last = end;
+        let mut surveys = HashMap::new();
         // An empty list of traces does not say which fork it is of, so the newest blocks are never ruled out.
         let unsettled = head.map(|head| head.saturating_sub(UNSETTLED_BLOCKS - 1));
         let interest =

@@ -48,7 +48,8 @@ impl Trail {
     pub(crate) fn note(&mut self, block: u64, readings: Result<Around, StateError>) {
         match readings {
             Ok(Around { before, after, .. }) => {
-                let (before, after) = (self.keys_of(before), self.keys_of(after));
+                let before = self.keys_of(before);
+                let after = self.keys_of(after);
                 self.points.entry(block).or_insert_with(|| [before.clone(), before])[1] = after;
             }
             Err(error) => _ = self.undecided.entry(block).or_insert(error),

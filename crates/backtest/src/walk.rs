@@ -112,10 +112,8 @@ impl<'a, C: Collector> Walk<'a, C> {
             if let Some((first, reason)) =
                 self.collector.obstacle().map(|reason| (number, reason)).or(has_a_gap.then(|| (number + 1, unknown())))
             {
-                let (rest, cause) = (
-                    first..=*self.replayer.blocks.end(),
-                    if has_a_gap { GapCause::NotAttempted } else { GapCause::Unsupported },
-                );
+                let rest = first..=*self.replayer.blocks.end();
+                let cause = if has_a_gap { GapCause::NotAttempted } else { GapCause::Unsupported };
                 Some(rest)
                     .filter(|rest| !rest.is_empty())
                     .into_iter()

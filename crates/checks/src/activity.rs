@@ -13,7 +13,8 @@ use chaintape_history::Transfer;
 /// A proxy's hop to its implementation is the same call. Any other `DELEGATECALL` on its storage is a new one, as in a
 /// `multicall`. Nothing is known of the state within a call that was reverted, so what that calls is left out.
 pub fn entries(frames: &[Frame], contract: Address) -> Vec<usize> {
-    let (mut open, top) = (Vec::<&Frame>::new(), frames.first().map_or(0, |first| first.depth));
+    let mut open = Vec::<&Frame>::new();
+    let top = frames.first().map_or(0, |first| first.depth);
     let mut enters = |frame| {
         let frame: &Frame = frame;
         open.truncate(frame.depth.saturating_sub(top));
@@ -41,7 +42,8 @@ pub fn is_action(entry: &Frame) -> bool {
 
 /// Whether another contract makes the call at this place while an earlier one to the same contract is under way.
 pub fn is_reentrant(frames: &[Frame], place: usize) -> bool {
-    let (frame, mut depth) = (&frames[place], frames[place].depth);
+    let frame = &frames[place];
+    let mut depth = frames[place].depth;
     let mut callers = frames[..place]
         .iter()
         .rev()

@@ -129,7 +129,9 @@ impl ChecksFile {
             };
             Ok(NamedContract { name: name.clone(), address: address.clone(), abis: node.items_of("abi").into() })
         };
-        let (mut checks, mut names, common) = (Vec::new(), HashSet::new(), Arc::new(Common::read(root)?));
+        let mut checks = Vec::new();
+        let mut names = HashSet::new();
+        let common = Arc::new(Common::read(root)?);
         for entry in entries.iter().filter(|entry| !matches!(entry.content, Content::Null)) {
             let check = WrittenCheck { common: common.clone(), ..WrittenCheck::read(entry, root.items_of("target"))? };
             if let Some(name) = entry.get("name").filter(|_| !names.insert(check.name.clone())) {
@@ -189,7 +191,8 @@ impl WrittenCheck {
     /// Its expression, with its name and description. A mistake points at its place in the file.
     pub fn parse(&self, scope: &Scope, variables: &[(String, Type)]) -> Result<Expression, Diagnostic> {
         let start = self.trigger.as_ref().map(|trigger| trigger.text().map(|text| format!("{text}: "))).transpose()?;
-        let (start, Common { signatures, is_optional, excuse }) = (start.unwrap_or_default(), &*self.common);
+        let start = start.unwrap_or_default();
+        let Common { signatures, is_optional, excuse } = &*self.common;
         let declared = signatures.is_some().then(|| Scope { signatures: signatures.clone(), ..scope.clone() });
         let scope = declared.as_ref().unwrap_or(scope);
         let parse_excuse = |node: &Node| {

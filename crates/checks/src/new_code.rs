@@ -171,7 +171,8 @@ pub fn is_solc(code: &[u8]) -> bool {
 
 /// Whether a `CODECOPY` comes soon after the push of an offset that lies behind the code.
 fn reads_past_its_end(code: &[u8]) -> bool {
-    let (mut place, mut pushed_at) = (0, None);
+    let mut place = 0;
+    let mut pushed_at = None;
     while let Some(&byte) = code.get(place) {
         let size = if (opcode::PUSH1..=opcode::PUSH32).contains(&byte) { usize::from(byte - opcode::PUSH0) } else { 0 };
         let pushed = code.get(place + 1..=place + size).map(U256::from_be_slice).unwrap_or_default();

@@ -84,7 +84,8 @@ pub(crate) async fn serve(
             |text| text.replace("{rpc_url}", url).replace("{ws_url}", &url.replacen("http", "ws", 1)).into(),
         )
     };
-    let (uncached, mut command) = (chaintape_runner::client_argument(command), Command::new(program));
+    let uncached = chaintape_runner::client_argument(command);
+    let mut command = Command::new(program);
     command.args(arguments.iter().map(with_url)).args(uncached).envs(variables).env_remove("RPC_HEADER");
     if common.json {
         command.stdout(io::stderr());

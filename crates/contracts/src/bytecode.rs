@@ -125,11 +125,13 @@ fn without_metadata(code: &str) -> &str {
 ///
 /// solc leaves zeros for immutables and underscores for libraries, and Vyper puts immutables after the code.
 pub(crate) fn compare(deployed: &[u8], artifact: &str, is_vyper: bool) -> Option<bool> {
-    let (whole, written) = (hex::encode(deployed), artifact.trim_start_matches("0x").to_ascii_lowercase());
+    let whole = hex::encode(deployed);
+    let written = artifact.trim_start_matches("0x").to_ascii_lowercase();
     if is_vyper {
         return (!written.is_empty() && whole.starts_with(&written)).then_some(true);
     }
-    let (real, model) = (without_metadata(&whole).as_bytes(), without_metadata(&written).as_bytes());
+    let real = without_metadata(&whole).as_bytes();
+    let model = without_metadata(&written).as_bytes();
     let mut place = 0;
     while real.len() == model.len() && place < model.len() {
         let rest = &model[place..];

@@ -119,7 +119,8 @@ impl Decoder {
         let known = log.topics().first().and_then(|topic| self.events.get(topic)).into_iter().flatten();
         let decode = |(_, event): &(_, Event)| {
             let decoded = event.decode_log(&log.data).ok()?;
-            let (mut topics, mut data) = (decoded.indexed.iter(), decoded.body.iter());
+            let mut topics = decoded.indexed.iter();
+            let mut data = decoded.body.iter();
             let fields = event.inputs.iter().filter_map(|input| {
                 let value = show(if input.indexed { topics.next() } else { data.next() }?);
                 Some(if input.name.is_empty() { value } else { format!("{}: {value}", input.name) })

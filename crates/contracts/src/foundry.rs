@@ -103,7 +103,8 @@ impl FoundryProject {
             .and_then(|home| Section::read(&home.join(".foundry/foundry.toml")).ok())
             .unwrap_or_default();
         let others = users.in_force(profile).chain(base.profile.values()).chain(file.profile.values());
-        let (others, own) = (endpoints_in(others), endpoints_in(sections()));
+        let others = endpoints_in(others);
+        let own = endpoints_in(sections());
         let url = |(&name, value): (&&str, &&toml::Value)| {
             Some((name.into(), text_in(value, &["endpoint", "url", "endpoints"])?.into()))
         };

@@ -38,7 +38,8 @@ fn of_hardhat(artifact: &Value, path: &Path) -> Option<(String, Sources)> {
 
 /// Foundry keeps the ids of each build's sources, and an artifact has each source's hash.
 fn of_foundry(artifact: &Value, path: &Path) -> Option<(String, Sources)> {
-    let (metadata, out) = (&artifact["metadata"], root_of(path));
+    let metadata = &artifact["metadata"];
+    let out = root_of(path);
     let own = metadata["settings"]["compilationTarget"].as_object()?.keys().next()?;
     let own_id = artifact["id"].as_i64()?.to_string();
     let builds = fs::read_dir(out.join("build-info")).into_iter().flatten().flatten();
@@ -77,7 +78,9 @@ impl SourceMap {
         let (map, sources) = of_foundry(&artifact, path).or_else(|| of_hardhat(&artifact, path))?;
         // A library's placeholder is as long as its address.
         let digits = runtime_code_in(&artifact)?.trim_start_matches("0x").replace(['_', '$'], "0");
-        let (code, mut offset, mut place) = (hex::decode(digits).ok()?, 0, (-1, 0));
+        let code = hex::decode(digits).ok()?;
+        let mut offset = 0;
+        let mut place = (-1, 0);
         let places = instructions(&code).zip(map.split(';')).map(|((_, pushed), entry)| {
             // A field that is left out is the same as in the entry before.
             let field = |index| entry.split(':').nth(index).and_then(|text: &str| text.parse::<i64>().ok());

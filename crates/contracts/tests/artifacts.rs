@@ -79,8 +79,8 @@ fn an_abi_reads_the_same_however_it_is_written() {
     let old = json!({ "name": "f", "constant": true, "gas": 5, "inputs": [{ "name": "a", "type": "uint" }], "outputs": [{ "type": "bool" }] });
     let on_storage =
         json!({ "type": "function", "name": "g", "inputs": [{ "name": "s", "type": "Set.Data storage" }] });
-    let (constructor, signature) =
-        (json!({ "type": "constructor" }), "function f(uint256 a) external view returns (bool)");
+    let constructor = json!({ "type": "constructor" });
+    let signature = "function f(uint256 a) external view returns (bool)";
     let expected = serde_json::from_value::<alloy_json_abi::JsonAbi>(json!([function])).unwrap().functions;
     for text in [
         json!([constructor, function, constructor, function, { "type": "fallback" }, { "type": "fallback" }])

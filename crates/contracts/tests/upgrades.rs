@@ -46,7 +46,8 @@ proptest! {
     /// The first entry is of the second line, and what follows it may be anything.
     #[test]
     fn a_source_map_gives_a_line_of_the_file_or_none(rest in "[0-9:;io-]{0,40}") {
-        let (folder, source) = (tempfile::tempdir().unwrap(), "// é\nrevert();\n");
+ let folder = tempfile::tempdir().unwrap();
+ let source = "// é\nrevert();\n";
         let metadata = json!({ "settings": { "compilationTarget": { "A.sol": "A" } }, "sources": { "A.sol": { "keccak256": keccak256(source).to_string() } } });
         let code = json!({ "object": "0x6000600060006000fd", "sourceMap": format!("6:8:0;{rest}") });
         let path = folder.path().join("out/A.sol/A.json");

@@ -29,7 +29,8 @@ impl Endpoint {
     /// Adds a header, written as `Name: value`, to every request.
     pub fn with_header(mut self, header: &str) -> Result<Self, EndpointError> {
         let (name, value) = header.split_once(':').ok_or(EndpointError::Header)?;
-        let (name, value) = (name.trim(), value.trim());
+        let name = name.trim();
+        let value = value.trim();
         let name_is_token = !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
         if !name_is_token || !value.bytes().all(|b| (b' '..=b'~').contains(&b)) {
             return Err(EndpointError::Header);

@@ -69,9 +69,12 @@ impl RangeQuery {
         query: impl Fn(u64, u64) -> RpcCall,
         block_of: Option<fn(&T) -> u64>,
     ) -> Result<Vec<T>, RangeError> {
-        let (mut parts, mut halves, mut set_aside) = (Vec::new(), HashSet::new(), Vec::new());
+        let mut parts = Vec::new();
+        let mut halves = HashSet::new();
+        let mut set_aside = Vec::new();
         let mut pending = vec![(*blocks.start(), *blocks.end())];
-        let (mut widest, mut has_just_failed) = (self.widest(), false);
+        let mut widest = self.widest();
+        let mut has_just_failed = false;
         while !pending.is_empty() {
             // Until some part is answered, the next would most likely fail too.
             let at_once = if has_just_failed { 1 } else { MAX_CALLS_AT_ONCE };

@@ -115,7 +115,8 @@ impl Secrets {
 
     /// Adds what an environment variable holds of a key.
     pub fn add_variable(&mut self, name: &str, value: &str) {
-        let (name, value) = (name.to_ascii_uppercase().replace('-', "_"), value.trim());
+        let name = name.to_ascii_uppercase().replace('-', "_");
+        let value = value.trim();
         let url = Url::parse(value).ok().filter(Url::has_host);
         let is_public = is_evm_address(value)
             || (is_address(value) && value.contains("::"))
@@ -203,7 +204,8 @@ impl Secrets {
 
     /// Adds the user info of a URL, and each part of its path and query that is not a well-known word.
     pub(crate) fn add_url(&mut self, url: &Url) {
-        let (user, password) = (decode(url.username()), decode(url.password().unwrap_or_default()));
+        let user = decode(url.username());
+        let password = decode(url.password().unwrap_or_default());
         if !user.is_empty() || !password.is_empty() {
             self.add(&b64::STANDARD_NO_PAD.encode(format!("{user}:{password}")));
         }
@@ -265,7 +267,9 @@ fn replace(data: &[u8], key: &str) -> Option<Vec<u8>> {
         || (key.bytes().all(|b| b.is_ascii_hexdigit())
             && key_digits(key).is_none_or(|key| key.starts_with("00000000")));
     let first = *key.as_bytes().first()?;
-    let (mut out, mut copied, mut at) = (Vec::new(), 0, 0);
+    let mut out = Vec::new();
+    let mut copied = 0;
+    let mut at = 0;
     while let Some(skip) = data[at..].iter().position(|&b| b == first || b == b'%' || b == b'\\') {
         at += skip;
         match match_length(&data[at..], key) {

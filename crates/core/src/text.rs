@@ -56,7 +56,9 @@ pub fn split_call(text: &str) -> (&str, Option<&str>) {
 
 /// The trimmed parts between those commas that are not within brackets or quotes. A blank text has none.
 pub fn split_list(list: &str) -> Vec<&str> {
-    let (mut depth, mut quote, mut is_escaped) = (0, None, false);
+    let mut depth = 0;
+    let mut quote = None;
+    let mut is_escaped = false;
     let is_separator = |c| {
         match quote {
             Some(own) if own == c && !is_escaped => quote = None,

@@ -118,10 +118,12 @@ fn masked(text: &str, may_hold_keys: bool) -> impl Iterator<Item = char> {
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (origin, message) = (printable(&self.origin), printable(&self.message));
+        let origin = printable(&self.origin);
+        let message = printable(&self.message);
         let Some(place) = &self.place else { return write!(f, "{origin}: {message}") };
         let Place { line, column, excerpt: [before, marked, after] } = &**place;
-        let (indent, marks) = (" ".repeat(before.chars().count()), "^".repeat(marked.chars().count().max(1)));
+        let indent = " ".repeat(before.chars().count());
+        let marks = "^".repeat(marked.chars().count().max(1));
         write!(f, "{origin}:{line}:{column}: {message}\n  | {before}{marked}{after}\n  | {indent}{marks}")
     }
 }

@@ -121,7 +121,8 @@ impl Node {
 
     /// Where these bytes of its text are, if the file has it on the following lines with other spaces.
     fn within_block(&self, within: Range<usize>) -> Option<Range<usize>> {
-        let (text, file) = (self.text().ok()?, &self.source.text);
+        let text = self.text().ok()?;
+        let file = &self.source.text;
         let first = self.span.start + file.get(self.span.start..)?.find(text.split_whitespace().next()?)?;
         let is_visible = |&(_, letter): &(usize, char)| !letter.is_whitespace();
         let pairs = text.char_indices().filter(is_visible).zip(file[first..].char_indices().filter(is_visible));
@@ -140,7 +141,8 @@ impl Node {
 
     /// The YAML comment after it on its line, or else the comment lines just above.
     pub fn comment(&self) -> Option<String> {
-        let (before, after) = (self.source.text.get(..self.span.start)?, self.source.text.get(self.span.end..)?);
+        let before = self.source.text.get(..self.span.start)?;
+        let after = self.source.text.get(self.span.end..)?;
         let words = |line: &str| Some(line.trim().strip_prefix('#')?.trim().to_owned());
         let mut above: Vec<_> = before.rsplit('\n').skip(1).map_while(words).collect();
         above.reverse();

@@ -79,7 +79,8 @@ impl<'a> Reader<'a> {
 
     /// `None` at the end of a list or map.
     fn node(&mut self, depth: usize) -> Result<Option<Node>, Diagnostic> {
-        let ((event, span), nodes_before) = (self.next()?, self.nodes);
+        let (event, span) = self.next()?;
+        let nodes_before = self.nodes;
         let deepest_outside = std::mem::replace(&mut self.deepest, depth);
         self.nodes += 1;
         let (content, anchor) = match event {
@@ -126,7 +127,8 @@ impl<'a> Reader<'a> {
 
 /// Keys and values in turn, as a map. What `<<` brings in gives way to the map's own keys.
 fn merged(children: &[Node]) -> Result<Content, Diagnostic> {
-    let (mut entries, mut inherited) = (Vec::new(), Vec::new());
+    let mut entries = Vec::new();
+    let mut inherited = Vec::new();
     for [key, value] in children.as_chunks().0 {
         if key.text()? == "<<" {
             value.items().iter().try_for_each(|map| map.entries().map(|more| inherited.extend(more)))?;

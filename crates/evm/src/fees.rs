@@ -103,9 +103,10 @@ impl<'m, 'a: 'm> Handler for FeeHandler<'m, 'a> {
         evm: &mut Self::Evm,
         intrinsic: &mut InitialAndFloorGas,
     ) -> Result<(), ExecError> {
-        let (context, upfront) = (&mut evm.evm.ctx, self.fees.upfront());
-        let (initial_gas, gas_limit) =
-            (intrinsic.initial_regular_gas.saturating_add(self.fees.data_gas()), context.tx.gas_limit);
+        let context = &mut evm.evm.ctx;
+        let upfront = self.fees.upfront();
+        let initial_gas = intrinsic.initial_regular_gas.saturating_add(self.fees.data_gas());
+        let gas_limit = context.tx.gas_limit;
         if initial_gas > gas_limit {
             return Err(InvalidTransaction::CallGasCostMoreThanGasLimit { initial_gas, gas_limit }.into());
         }
@@ -125,7 +126,8 @@ impl<'m, 'a: 'm> Handler for FeeHandler<'m, 'a> {
     }
 
     fn refund(&self, evm: &mut Self::Evm, result: &mut FrameResult, for_delegations: i64) -> Result<(), ExecError> {
-        let (gas, prices) = (result.gas_mut(), &evm.evm.ctx.cfg.gas_params);
+        let gas = result.gas_mut();
+        let prices = &evm.evm.ctx.cfg.gas_params;
         // The refund is capped at a share of the gas that was spent, which leaves out the data's.
         gas.erase_cost(self.held_gas.get() + self.fees.data_gas());
         post_execution::refund(prices, gas, for_delegations);

@@ -42,7 +42,8 @@ impl TxJournal {
 
     /// The state after the first `length` entries. `before` is the state before the transaction.
     pub fn snapshot<'a>(&self, length: usize, before: &'a dyn State) -> Snapshot<'a> {
-        let (mut state, mut transient) = (self.state.clone(), self.transient.clone());
+        let mut state = self.state.clone();
+        let mut transient = self.transient.clone();
         for entry in self.entries.iter().skip(length).rev() {
             entry.clone().revert(&mut state, Some(&mut transient), true);
         }

@@ -68,8 +68,9 @@ impl<E: InspectorEvmTr<Frame = EthFrame, Context: Host>> InspectorEvmTr for Plai
     fn inspect_frame_run(&mut self) -> Result<FrameInitOrResult<E::Frame>, ContextDbError<E::Context>> {
         if !self.is_off {
             let (context, _, frame, instructions) = self.evm.ctx_inspector_frame_instructions();
-            let (interpreter, table, gas) =
-                (&mut frame.interpreter, instructions.instruction_table(), instructions.gas_table());
+            let interpreter = &mut frame.interpreter;
+            let table = instructions.instruction_table();
+            let gas = instructions.gas_table();
             while interpreter.bytecode.opcode() < opcode::LOG0 {
                 if let Err(result) = interpreter.step(table, gas, context) {
                     if interpreter.bytecode.action().is_none() {

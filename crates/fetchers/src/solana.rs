@@ -106,9 +106,11 @@ impl Fetcher for SolanaFetcher {
 
     async fn latest(&self, address: &str, limit: usize) -> Result<Vec<FetchedTransaction>, FetchError> {
         let address = base58(address, 32, "a Solana address")?;
-        let (mut ids, mut seen) = (Vec::<String>::new(), HashSet::new());
+        let mut ids = Vec::<String>::new();
+        let mut seen = HashSet::new();
         while ids.len() < limit {
-            let (had, wanted) = (ids.len(), (limit - ids.len()).min(PAGE));
+            let had = ids.len();
+            let wanted = (limit - ids.len()).min(PAGE);
             let mut options = json!({ "limit": wanted, "commitment": "confirmed" });
             if let Some(last) = ids.last() {
                 options["before"] = json!(last);

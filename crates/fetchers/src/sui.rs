@@ -118,7 +118,9 @@ impl Fetcher for SuiFetcher {
             "query($filter: TransactionFilter, $n: Int, $before: String) {{ transactions(last: $n, before: $before, filter: $filter) \
              {{ pageInfo {{ hasPreviousPage startCursor }} nodes {{ {FIELDS} }} }} }}"
         );
-        let (mut found, mut before, mut cursors) = (Vec::new(), Value::Null, HashSet::new());
+        let mut found = Vec::new();
+        let mut before = Value::Null;
+        let mut cursors = HashSet::new();
         while found.len() < limit {
             let variables =
                 json!({ "filter": { "function": address }, "n": (limit - found.len()).min(PAGE), "before": before });

@@ -50,9 +50,13 @@ impl TronFetcher {
             "/v1/{collection}/{address}/transactions?limit={}&order_by=block_timestamp,desc&only_confirmed=true&search_internal=false",
             limit.min(PAGE)
         );
-        let (mut path, mut found, mut seen, mut barren) = (first_page.clone(), Vec::new(), HashSet::new(), 0);
+        let mut path = first_page.clone();
+        let mut found = Vec::new();
+        let mut seen = HashSet::new();
+        let mut barren = 0;
         while found.len() < limit {
-            let (is_first, had) = (path == first_page, found.len());
+            let is_first = path == first_page;
+            let had = found.len();
             let page = match self.ask(HttpRequest::get(path)).await {
                 // This list is refused for what is not a contract.
                 Err(FetchError::Refused(_)) if is_first && collection == "contracts" => break,

@@ -72,7 +72,8 @@ impl LocalForkManager for CommandManager {
     }
 
     async fn wait_ready(&self) -> Result<(), ForkError> {
-        let (node, address) = (self.node()?, self.url().trim_start_matches("http://"));
+        let node = self.node()?;
+        let address = self.url().trim_start_matches("http://");
         let transport = node.transport()?;
         match &self.readiness {
             Readiness::Output(cue) => node.starting(async { node.process.wait_for(cue).await.ok().map(drop) }).await,

@@ -144,7 +144,8 @@ impl Process {
                 if pulled.await.is_ok() { stdin.write_all(b"\n").await } else { Ok(()) }
             });
         }
-        let ((sender, state), (stops, stop_requests)) = (watch::channel(State::default()), mpsc::unbounded_channel());
+        let (sender, state) = watch::channel(State::default());
+        let (stops, stop_requests) = mpsc::unbounded_channel();
         tokio::spawn(supervise(child, guard, is_remote.then_some(leash), sender, stop_requests));
         Ok(Self { program: name.into(), state, stops })
     }
@@ -165,7 +166,8 @@ impl Process {
     /// Waits for a line on either stream, which may have come already. Fails at once if the process ends without it.
     pub async fn wait_for(&self, cue: &Cue) -> Result<Captures, ProcessError> {
         let mut state = self.state.clone();
-        let (mut cursors, mut unfinished) = ([0; 2], [Vec::new(), Vec::new()]);
+        let mut cursors = [0; 2];
+        let mut unfinished = [Vec::new(), Vec::new()];
         loop {
             let (news, ending) = {
                 let state = state.borrow_and_update();
@@ -212,9 +214,12 @@ async fn supervise(
     state: watch::Sender<State>,
     mut stops: mpsc::UnboundedReceiver<()>,
 ) {
-    let (stdout, stderr) = (copy(child.stdout.take(), 0, state.clone()), copy(child.stderr.take(), 1, state.clone()));
+    let stdout = copy(child.stdout.take(), 0, state.clone());
+    let stderr = copy(child.stderr.take(), 1, state.clone());
     let copying = tokio::spawn(async { tokio::join!(stdout, stderr) });
-    let (pid, mut samples, mut deadline) = (pid_of(&child), interval(Duration::from_millis(200)), None);
+    let pid = pid_of(&child);
+    let mut samples = interval(Duration::from_millis(200));
+    let mut deadline = None;
     let is_remote = leash.is_some();
     let status = loop {
         tokio::select! {

@@ -16,7 +16,8 @@ pub(crate) async fn changed_blocks<V: PartialEq, F: Future<Output = Result<Vec<V
         let starts = (first.saturating_sub(1)..last).step_by(interval.max(1) as usize);
         spans.extend(starts.map(|start| [start, last.min(start.saturating_add(interval.max(1)))]));
     }
-    let (mut values, mut changes) = (BTreeMap::new(), Vec::new());
+    let mut values = BTreeMap::new();
+    let mut changes = Vec::new();
     while !spans.is_empty() {
         let unread: BTreeSet<_> = spans.iter().flatten().copied().filter(|end| !values.contains_key(end)).collect();
         values.extend(unread.iter().copied().zip(read(unread.iter().copied().collect()).await?));
@@ -34,7 +35,8 @@ pub(crate) async fn changed_blocks<V: PartialEq, F: Future<Output = Result<Vec<V
 
 /// The stretches from `first` to `last` that are left without these blocks, which are in order.
 pub(crate) fn between(first: u64, last: u64, blocks: impl IntoIterator<Item = u64>) -> Vec<(u64, u64)> {
-    let (mut next, mut stretches) = (first, Vec::new());
+    let mut next = first;
+    let mut stretches = Vec::new();
     for number in blocks.into_iter().chain([last.saturating_add(1)]) {
         stretches.extend((next < number).then(|| (next, number - 1)));
         next = number.saturating_add(1);

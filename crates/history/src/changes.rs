@@ -58,7 +58,8 @@ impl ChangeSearch {
     }
 
     async fn ask(&self, keys: &[StateKey], blocks: RangeInclusive<u64>) -> Result<Vec<u64>, HistoryError> {
-        let ((start, end), width) = (blocks.clone().into_inner(), READS_IN_A_ROUND * self.interval);
+        let (start, end) = blocks.clone().into_inner();
+        let width = READS_IN_A_ROUND * self.interval;
         let part = |first: u64| async move {
             let stretch = (first, end.min(first.saturating_add(width - 1)));
             changed_blocks(&[stretch], self.interval, |blocks| self.read(keys, blocks)).await

@@ -110,7 +110,9 @@ impl History {
             return self.clone();
         }
         let Shared { source, codes, failed_reads, .. } = &*self.0;
-        let (source, codes, failed_reads) = (source.clone(), codes.clone(), failed_reads.clone());
+        let source = source.clone();
+        let codes = codes.clone();
+        let failed_reads = failed_reads.clone();
         let cassette = Some(Arc::new(Cassette::empty("")));
         let genesis = self.0.genesis.clone();
         Self(Arc::new(Shared {

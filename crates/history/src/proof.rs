@@ -57,7 +57,8 @@ impl Block {
     /// The root that its receipts give. The error names one whose gas does not fit the running total.
     pub fn receipts_root(&self, encoding: &dyn Encoding) -> Result<B256, HistoryError> {
         let mut encoded = Vec::with_capacity(self.transactions.len());
-        let (mut gas, mut blooms) = (0_u64, Blooms::default());
+        let mut gas = 0_u64;
+        let mut blooms = Blooms::default();
         for (index, (tx, receipt)) in self.transactions.iter().enumerate() {
             gas = gas.saturating_add(receipt.gas_used);
             if receipt.cumulative_gas_used.is_some_and(|stated| stated.to::<u64>() != gas) {

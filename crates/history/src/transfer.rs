@@ -35,7 +35,8 @@ impl Transfer {
     pub fn moves<'a>(logs: impl Iterator<Item = &'a Log> + Clone) -> Vec<Self> {
         let transfers = logs.clone().filter_map(Self::of);
         let wrapping = |log: &Log| {
-            let ([topic, party], token) = (<[B256; 2]>::try_from(log.topics()).ok()?, log.address);
+            let [topic, party] = <[B256; 2]>::try_from(log.topics()).ok()?;
+            let token = log.address;
             let sides = [(Address::ZERO, Address::from_word(party)), (Address::from_word(party), Address::ZERO)];
             let (from, to) = sides[Self::WRAPPING.iter().position(|known| *known == topic)?];
             let value = B256::try_from(&log.data.data[..]).ok()?.into();

@@ -192,7 +192,8 @@ fn component(node: &Node) -> Result<ExpectedComponent, Diagnostic> {
 }
 
 fn test(node: &Node, shared: &Test) -> Result<Test, Diagnostic> {
-    let (start, stop) = (node.need("start_block")?.number()?, node.need("stop_block")?);
+    let start = node.need("start_block")?.number()?;
+    let stop = node.need("stop_block")?;
     if stop.number()? < start {
         return Err(stop.error("this is before `start_block`"));
     }
@@ -258,7 +259,8 @@ impl TestFile {
             (None | Some("strict" | "legacy"), _) => {}
             _ => return Err(root.need("harness")?.error("expected `legacy` or `strict`")),
         }
-        let (shared, arguments) = (settings(&root, &Test::default())?, text(&root, "adapter_build_args")?);
+        let shared = settings(&root, &Test::default())?;
+        let arguments = text(&root, "adapter_build_args")?;
         let arguments =
             arguments.filter(|list| root.get("adapter_build_signature").is_some() && !list.trim().is_empty());
         Ok(Self {

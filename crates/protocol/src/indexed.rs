@@ -325,8 +325,8 @@ impl Indexed {
     /// Caller, target and calldata.
     pub(crate) fn entry_points(&self) -> impl Iterator<Item = (Address, Address, Bytes)> {
         self.all("entry_call", "").filter_map(|(key, call)| {
-            let (target, (caller, data)) =
-                (self.get("entry_point", &key.owner, "")?.try_into().ok()?, call.split_first_chunk::<20>()?);
+            let target = self.get("entry_point", &key.owner, "")?.try_into().ok()?;
+            let (caller, data) = call.split_first_chunk::<20>()?;
             Some((caller.into(), target, Bytes::copy_from_slice(data)))
         })
     }
@@ -364,7 +364,8 @@ mod tests {
     #[test]
     fn a_component_that_is_created_again_starts_clean_also_after_a_resume() {
         for resumes in [false, true] {
-            let (mut saved, mut pending) = (IndexValues::new(), Pending::default());
+            let mut saved = IndexValues::new();
+            let mut pending = Pending::default();
             let mut counts = Vec::new();
             for (change, mark) in [(2, 1), (DELETION, 2), (2, 3)] {
                 pending.add(&Block::default(), output(change, mark), &["pool".into()]).unwrap();

@@ -141,11 +141,9 @@ impl fmt::Display for Report {
         lines.extend(self.resumed_after.map(|block| format!("resumed after block {block}")));
         if let Some([first, last]) = self.blocks.filter(|_| self.stage != Stage::Index) {
             let executed = self.swaps.iter().filter(|swap| swap.executed.is_some()).count();
-            let (components, balances, quotes) = (
-                count(self.components, "component"),
-                count(self.balances, "balance"),
-                count(self.swaps.len(), "quote"),
-            );
+            let components = count(self.components, "component");
+            let balances = count(self.balances, "balance");
+            let quotes = count(self.swaps.len(), "quote");
             lines.push(format!(
                 "blocks {first} to {last}: {components}, {} compared, {balances}, {quotes}, {executed} executed",
                 self.compared

@@ -52,8 +52,10 @@ pub async fn send_alert(webhook: &Upstream, project: &str, subject: &str, news: 
 
 /// Sends what the run has to tell. The store remembers what was delivered, and only that counts against a limit.
 pub async fn send_alerts(report: &RunReport, suite: &Suite, store: Option<&Store>) -> Alerted {
-    let (settings, mut alerted) = (&suite.alerts, Alerted::default());
-    let (webhooks, now) = (settings.webhooks().collect::<BTreeMap<_, _>>(), jiff::Timestamp::now().as_second());
+    let settings = &suite.alerts;
+    let mut alerted = Alerted::default();
+    let webhooks = settings.webhooks().collect::<BTreeMap<_, _>>();
+    let now = jiff::Timestamp::now().as_second();
     let long: std::collections::HashSet<_> =
         suite.tests.iter().filter(|test| !test.measures.is_empty()).map(|test| &test.name).collect();
     let mut broken = Vec::new();

@@ -11,7 +11,8 @@ const DEADLINE: Duration = Duration::from_secs(20);
 /// The error holds no key.
 pub(crate) async fn post(service: &Upstream, request: HttpRequest) -> Result<(), String> {
     let transport = Upstreams::default().connect(service).map_err(|error| error.to_string())?;
-    let (endpoint, answer) = (transport.endpoint(), tokio::time::timeout(DEADLINE, transport.http(&request)).await);
+    let endpoint = transport.endpoint();
+    let answer = tokio::time::timeout(DEADLINE, transport.http(&request)).await;
     match answer
         .map_err(|_| format!("{endpoint} was silent, failing or rate-limited for {DEADLINE:?}"))?
         .map_err(|error| error.to_string())?

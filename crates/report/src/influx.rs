@@ -24,7 +24,8 @@ pub async fn push_measures(report: &RunReport, project: &str, settings: &InfluxS
     if report.tests.iter().all(|test| test.measures.is_empty()) {
         return Ok(0);
     }
-    let (settings, mut lines) = (settings.expanded()?, Vec::new());
+    let settings = settings.expanded()?;
+    let mut lines = Vec::new();
     for (test, measure) in report.tests.iter().flat_map(|test| test.measures.iter().map(move |measure| (test, measure)))
     {
         let own = [("project", project), ("series", &measure.series), ("test", &test.name)];
@@ -59,7 +60,8 @@ pub async fn push_measures(report: &RunReport, project: &str, settings: &InfluxS
 
 /// A dashboard to import, with a row for each test and a graph for each of its measures.
 pub fn grafana_dashboard(report: &RunReport, project: &str, settings: &InfluxSettings) -> Value {
-    let (mut panels, mut top) = (Vec::new(), 0);
+    let mut panels = Vec::new();
+    let mut top = 0;
     let mut add = |height: u32, mut panel: Value| {
         (panel["id"], panel["gridPos"]) = (json!(panels.len() + 1), json!({ "x": 0, "y": top, "w": 24, "h": height }));
         panels.push(panel);
@@ -68,8 +70,9 @@ pub fn grafana_dashboard(report: &RunReport, project: &str, settings: &InfluxSet
     for test in report.tests.iter().filter(|test| !test.measures.is_empty()) {
         add(1, json!({ "type": "row", "title": test.name }));
         for name in test.measures.iter().map(|measure| &measure.name).collect::<BTreeSet<_>>() {
-            let (from, test, project) =
-                (escaped(&format!("{}{name}", settings.prefix), "\""), escaped(&test.name, "'"), escaped(project, "'"));
+            let from = escaped(&format!("{}{name}", settings.prefix), "\"");
+            let test = escaped(&test.name, "'");
+            let project = escaped(project, "'");
             let query = format!(
                 "SELECT MEAN(\"value\") FROM \"{from}\" WHERE \"test\" = '{test}' AND \"project\" = '{project}' AND $timeFilter \
                  GROUP BY time($__interval), \"series\" fill(none)"

@@ -24,7 +24,8 @@ fn fence(text: &str, least: usize) -> String {
 fn span(text: &str) -> String {
     let text = printable(text);
     let text = shorten(&text, MAX_SPAN_CHARACTERS);
-    let (fence, pad) = (fence(&text, 1), if text.contains('`') || text.is_empty() { " " } else { "" });
+    let fence = fence(&text, 1);
+    let pad = if text.contains('`') || text.is_empty() { " " } else { "" };
     format!("{fence}{pad}{text}{pad}{fence}")
 }
 
@@ -67,7 +68,8 @@ pub fn write_backtest_markdown(backtest: &Backtest<'_>, out: &mut dyn Write) -> 
     let undecided =
         rows.iter().filter(|row| matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed) && !row.is_finding());
     let item = |row: &chaintape_backtest::Row| {
-        let (mut label, mut lines) = (String::from("No verdict"), explain_row(row).join("\n"));
+        let mut label = String::from("No verdict");
+        let mut lines = explain_row(row).join("\n");
         if row.is_finding() {
             label = backtest.label_of(row).to_owned();
             label[..1].make_ascii_uppercase();

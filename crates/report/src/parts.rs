@@ -63,7 +63,8 @@ pub enum MergeError {
 impl BacktestPart {
     /// How it differs from a part that it should belong with.
     fn quarrel(&self, other: &Self) -> Option<&'static str> {
-        let (own, theirs) = (&self.part, &other.part);
+        let own = &self.part;
+        let theirs = &other.part;
         let differ = |a: Option<_>, b: Option<_>| a.zip(b).is_some_and(|(a, b)| a != b);
         let coverage = &self.partial.report.coverage;
         let blocks = own.job.blocks(&(own.range.0..=own.range.1)).map(|blocks| blocks.into_inner());

@@ -83,10 +83,12 @@ impl Backtest<'_> {
     }
 
     pub(crate) fn verdict_on_the_patch(&self) -> Vec<String> {
-        let (report, mut sentences) = (self.report, Vec::new());
+        let report = self.report;
+        let mut sentences = Vec::new();
         if let Some(patched) = report.patched_transactions.filter(|&patched| patched > 0) {
             let harmed = || report.transactions.iter().filter(|row| report.is_harmed(row));
-            let (broken, all) = (harmed().filter(|row| row.broken.is_some()).count(), harmed().count());
+            let broken = harmed().filter(|row| row.broken.is_some()).count();
+            let all = harmed().count();
             let stopped = report.must_stop.iter().filter(|own| own.stopped).count();
             let stops = match report.must_stop.len() {
                 0 => String::new(),

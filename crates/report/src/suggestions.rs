@@ -43,7 +43,8 @@ pub fn suggestions_file(found: &Suggestions) -> String {
 }
 
 fn write_suggestions(out: &mut String, found: &Suggestions) -> fmt::Result {
-    let (transactions, blocks) = (count(found.transactions, "transaction"), describe_coverage(&found.coverage));
+    let transactions = count(found.transactions, "transaction");
+    let blocks = describe_coverage(&found.coverage);
     writeln!(out, "# Suggested by chaintape from {transactions} in {blocks}.")?;
     writeln!(out, "# Each check is a hypothesis: it was true of this history, which is taken to be honest.")?;
     writeln!(

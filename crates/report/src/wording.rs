@@ -166,7 +166,8 @@ impl Backtest<'_> {
 
     /// A sentence for each of the first episodes of each check and for its open one, with the check's name as `quote` gives it.
     pub fn episodes(&self, most_of_a_check: usize, quote: &dyn Fn(&str) -> String) -> Vec<String> {
-        let (mut lines, mut counts) = (Vec::new(), HashMap::<&str, usize>::new());
+        let mut lines = Vec::new();
+        let mut counts = HashMap::<&str, usize>::new();
         for episode in &self.report.episodes {
             let seen = counts.entry(&episode.check).or_default();
             *seen += usize::from(episode.restored.is_some() || *seen < most_of_a_check);
@@ -191,7 +192,8 @@ impl Backtest<'_> {
 
     /// The same, with each name of a check as `quote` gives it.
     pub(crate) fn verdict_with(&self, quote: &dyn Fn(&str) -> String) -> String {
-        let (report, counters) = (self.report, self.report.counters);
+        let report = self.report;
+        let counters = self.report.counters;
         let transactions = |number| count(number, "transaction");
         let of_kind = |kind| report.checks.iter().filter(|runs| runs.kind == kind).count();
         let subject = match [CheckKind::Assertion, CheckKind::Check, CheckKind::Property].map(of_kind) {
@@ -202,7 +204,8 @@ impl Backtest<'_> {
             _ => Some("The checks"),
         };
         let mut sentences = self.verdict_on_the_patch();
-        let (conclusion, passed) = (report.conclusion(), transactions(counters.successful_validations));
+        let conclusion = report.conclusion();
+        let passed = transactions(counters.successful_validations);
         sentences.extend(match (conclusion, subject) {
             (Conclusion::Incomplete, _) => {
                 Some("The run is incomplete, so it does not show that anything holds.".into())

@@ -55,7 +55,8 @@ impl CassetteFile {
 
 /// The history that the calls of a file of version 1 tell.
 pub(crate) fn history_in(path: &Path, traffic: &Cassette) -> Result<history::Cassette, CassetteError> {
-    let (mut reader, unreadable) = (Version1::new(path), FileError::on("read", path));
+    let mut reader = Version1::new(path);
+    let unreadable = FileError::on("read", path);
     for call in traffic.calls().map_err(&unreadable)? {
         reader.add(&call.map_err(&unreadable)?, &|call| traffic.result_of(call)).map_err(file_error)?;
     }

@@ -166,7 +166,8 @@ impl TestContext {
     }
 
     fn setup(&self, mode: Mode) -> Setup {
-        let (test, options) = (&self.test, &self.run.options);
+        let test = &self.test;
+        let options = &self.run.options;
         let is_part = self.run.job.is_some() && self.splits;
         Setup {
             cassette: test.cassette.clone(),

@@ -70,7 +70,8 @@ impl FollowFile {
     pub fn open(path: Option<&Path>, root: &Path, identity: String) -> Result<(Self, Option<Following>), FileError> {
         let own_folder = root.join(".chaintape");
         let file = path.map_or_else(|| own_folder.join(format!("follow-{identity}.json")), Path::to_owned);
-        let (error, refuse) = (FileError::on("use", &file), io::Error::other);
+        let error = FileError::on("use", &file);
+        let refuse = io::Error::other;
         fs::create_dir_all(folder_of(&file)).map_err(&error)?;
         if path.is_none() {
             fs::write(own_folder.join(".gitignore"), "*\n").map_err(&error)?;

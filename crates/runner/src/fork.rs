@@ -61,7 +61,9 @@ impl ForkSettings {
             .program
             .as_ref()
             .map(|program| if program.components().count() > 1 { root.join(program) } else { program.clone() });
-        let (block, port, arguments) = (self.block, self.port, self.args.clone());
+        let block = self.block;
+        let port = self.port;
+        let arguments = self.args.clone();
         let config = ForkConfig {
             upstream: upstream.into(),
             block,

@@ -37,7 +37,10 @@ fn trials(configuration: &Path, adjust: impl FnOnce(&mut RunOptions)) -> Result<
     // One runtime, since the tests share connections.
     let runtime = Arc::new(tokio::runtime::Runtime::new()?);
     let trial = |test: &Test| {
-        let (suite, own, runtime, options) = (suite.clone(), test.clone(), runtime.clone(), options.clone());
+        let suite = suite.clone();
+        let own = test.clone();
+        let runtime = runtime.clone();
+        let options = options.clone();
         let trial = Trial::ignorable_test(&test.name, move || {
             let selected = Selected { tests: vec![&own], ..Selected::default() };
             let report = runtime.block_on(run(suite, &selected, options, |_| {}))?;

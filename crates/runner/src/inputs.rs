@@ -47,7 +47,8 @@ pub(crate) struct Files {
 }
 
 fn hash_file(path: &Path, length: u64) -> io::Result<String> {
-    let (mut file, mut hasher) = (File::open(path)?, Sha256::new_with_prefix(length.to_be_bytes()));
+    let mut file = File::open(path)?;
+    let mut hasher = Sha256::new_with_prefix(length.to_be_bytes());
     io::copy(&mut (&file).take(HASHED_BYTES), &mut hasher)?;
     file.seek(SeekFrom::Start(length.saturating_sub(HASHED_BYTES).max(HASHED_BYTES)))?;
     io::copy(&mut file, &mut hasher)?;
@@ -135,14 +136,16 @@ impl RunReport {
     ///
     /// Unless it `is_local`, its files may never have been built here, and its jobs may have changed their checkouts.
     pub fn why_stale(&self, suite: &Suite, is_local: bool) -> Option<String> {
-        let (then, files) = (&self.checkout, Files::new(&suite.root));
+        let then = &self.checkout;
+        let files = Files::new(&suite.root);
         let now = Checkout::of(&suite.root, is_local && then.changes.is_some());
         if let Some((then, now)) = then.commit.as_ref().zip(now.commit).filter(|(then, now)| *then != now) {
             return Some(format!("it ran on commit {then}, and the project is at {now}"));
         }
         let tests: HashMap<_, _> = suite.tests.iter().map(|test| (&test.name, test)).collect();
         let changed = self.tests.iter().find_map(|result| {
-            let (inputs, name) = (result.inputs.as_ref()?, &result.name);
+            let inputs = result.inputs.as_ref()?;
+            let name = &result.name;
             if digest(definition(tests.get(name)?, &suite.root)) != inputs.definition {
                 return Some(format!("the test `{name}` has changed since it ran"));
             }

@@ -53,9 +53,11 @@ impl Job {
 
     /// Its part of these blocks, if there are enough to go round.
     pub fn blocks(self, all: &RangeInclusive<u64>) -> Option<RangeInclusive<u64>> {
-        let (first, length) = (u128::from(*all.start()), u128::from(all.end().checked_sub(*all.start())?) + 1);
+        let first = u128::from(*all.start());
+        let length = u128::from(all.end().checked_sub(*all.start())?) + 1;
         let border = |jobs: usize| Some(first + (length * jobs as u128).checked_div(self.count as u128)?);
-        let (start, end) = (border(self.index.checked_sub(1)?)?, border(self.index)?);
+        let start = border(self.index.checked_sub(1)?)?;
+        let end = border(self.index)?;
         Some(start.try_into().ok()?..=end.checked_sub(1)?.try_into().ok()?).filter(|own| !own.is_empty())
     }
 

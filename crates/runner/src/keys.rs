@@ -42,7 +42,8 @@ pub(crate) fn ambient_secrets(suite: &Suite, test_arguments: &[(String, String)]
 /// The keys that a program finds from this folder, in `.env` files and `foundry.toml`, there and above.
 pub(crate) fn project_secrets(folder: &Path) -> Secrets {
     let folder = folder.join(".").canonicalize().unwrap_or_default();
-    let (mut variables, mut settings) = (Vec::new(), Vec::new());
+    let mut variables = Vec::new();
+    let mut settings = Vec::new();
     for entry in folder.ancestors().filter_map(|folder| fs::read_dir(folder).ok()).flatten().flatten() {
         let name = entry.file_name().to_string_lossy().into_owned();
         let is_dotenv = name.starts_with(".env") || name.ends_with(".env");
@@ -64,7 +65,8 @@ pub(crate) fn project_secrets(folder: &Path) -> Secrets {
             }
         }
     }
-    let (mut secrets, known) = (Secrets::default(), BTreeMap::from_iter(variables.clone()));
+    let mut secrets = Secrets::default();
+    let known = BTreeMap::from_iter(variables.clone());
     let filled = |text: &str| substitute(text, |name| env::var(name).ok().or(known.get(name).cloned()));
     for (name, value) in variables.iter().chain(&settings) {
         secrets.add_private_variable(name, &filled(value));
@@ -88,7 +90,8 @@ fn variable(line: &str) -> Option<(String, String)> {
 
 /// The strings of a `foundry.toml` that may hold keys, each under a name that says how.
 fn strings(text: &str) -> Vec<(String, String)> {
-    let (mut found, mut table) = (Vec::new(), "");
+    let mut found = Vec::new();
+    let mut table = "";
     for line in text.lines().map(str::trim) {
         if line.starts_with('[') && !line.contains('=') {
             table = line;

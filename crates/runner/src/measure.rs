@@ -50,7 +50,9 @@ enum Consequence {
 
 impl Default for Rule {
     fn default() -> Self {
-        let (check, better, on_regression) = (Statistic::Mean, Direction::Lower, Consequence::Alert);
+        let check = Statistic::Mean;
+        let better = Direction::Lower;
+        let on_regression = Consequence::Alert;
         Self { pattern: None, margin: 0.2, previous_count: 10, minimum_previous_count: 3, check, better, on_regression }
     }
 }
@@ -139,7 +141,8 @@ impl Rule {
     }
 
     pub(crate) fn measure(&self, name: String, series: String, points: Vec<f64>) -> Measure {
-        let (taken_at, value) = (jiff::Timestamp::now().as_microsecond(), self.statistic(&points));
+        let taken_at = jiff::Timestamp::now().as_microsecond();
+        let value = self.statistic(&points);
         Measure {
             name,
             series,
@@ -173,7 +176,10 @@ pub(crate) enum Keeping {
 
 impl Measure {
     fn row(&self, project: &str, test: &str, place: usize, standing: &str) -> MeasureRow {
-        let (project, test, name, series) = (project.into(), test.into(), self.name.clone(), self.series.clone());
+        let project = project.into();
+        let test = test.into();
+        let name = self.name.clone();
+        let series = self.series.clone();
         let value = self.points.get(place).copied().unwrap_or_default();
         MeasureRow {
             project,
@@ -235,7 +241,8 @@ fn a_regression_is_worse_than_the_baseline_by_more_than_the_margin() {
         rule.compare(&mut measure, earlier);
         measure.baseline.map(|_| measure.is_regression)
     };
-    let (usual, median) = (Rule::default(), Rule { check: Statistic::Median, ..Rule::default() });
+    let usual = Rule::default();
+    let median = Rule { check: Statistic::Median, ..Rule::default() };
     assert_eq!(
         [&[120.0][..], &[120.1], &[1.0]].map(|now| judge(&usual, now, &[90.0, 100.0, 110.0])),
         [Some(false), Some(true), Some(false)]

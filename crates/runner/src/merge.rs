@@ -55,7 +55,8 @@ fn is_standing_failure(report: &RunReport, all: &[RunReport]) -> bool {
     let tries = |number| all.iter().filter(covers).filter(|other| other.attempt.number == number).count();
     // Where the CI does not tell legs apart, a later try stands for this one only if it has as many of them.
     let replaces = |later: &RunReport| {
-        let (then, now) = (report.attempt.number, later.attempt.number);
+        let then = report.attempt.number;
+        let now = later.attempt.number;
         (now > then && tries(now) >= tries(then)) || (later.is_resumed && later.selection == report.selection)
     };
     problems().next().is_some()
@@ -92,7 +93,8 @@ pub fn merge(mut reports: Vec<RunReport>) -> Option<RunReport> {
     }
     let usual = votes.into_iter().max_by_key(|(_, votes)| *votes)?.0;
     let (own, strangers): (Vec<_>, Vec<_>) = latest.values().copied().partition(|report| identity(report) == usual);
-    let (first, count) = (*own.first()?, usual.0);
+    let first = *own.first()?;
+    let count = usual.0;
     if first.job.is_none() && strangers.is_empty() {
         return Some(first.clone());
     }
@@ -142,7 +144,8 @@ pub fn merge(mut reports: Vec<RunReport>) -> Option<RunReport> {
 /// The parts of a split test, in the order of their jobs. Any other test has only one.
 fn join(mut parts: Vec<TestResult>, jobs: usize) -> Option<TestResult> {
     let tallies: Vec<_> = parts.iter_mut().filter_map(|part| part.part.take()).collect();
-    let (is_whole, attempts) = (tallies.len() == jobs, parts.iter().map(|part| part.attempts).max()?);
+    let is_whole = tallies.len() == jobs;
+    let attempts = parts.iter().map(|part| part.attempts).max()?;
     let mut whole = parts.into_iter().reduce(|mut whole, part| {
         whole.absorb(part);
         whole

@@ -106,7 +106,8 @@ pub(crate) struct MockService {
 
 impl MockService {
     pub(crate) async fn start(stubs: Vec<Stub>) -> Self {
-        let (server, unstubbed) = (MockServer::builder().start().await, Arc::<Mutex<Vec<String>>>::default());
+        let server = MockServer::builder().start().await;
+        let unstubbed = Arc::<Mutex<Vec<String>>>::default();
         let misses = unstubbed.clone();
         let respond = move |request: &wiremock::Request| {
             let reply = |call: &Value| match stubs.iter().find_map(|stub| stub.answer_call(call)) {

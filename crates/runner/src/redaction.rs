@@ -41,7 +41,8 @@ pub(crate) fn redacted(output: &str, redactions: &[Redaction], folders: &[(&Path
 /// A root of `/src` is not in `contracts/src`, nor in `/srcs`.
 fn without_folder(text: &str, folder: &str, name: &str) -> String {
     let is_in_a_name = |c: char| c.is_alphanumeric() || "_-".contains(c);
-    let (mut replaced, mut copied) = (String::new(), 0);
+    let mut replaced = String::new();
+    let mut copied = 0;
     for (start, _) in text.match_indices(folder) {
         // Only a root of one name is likely to be the end of another path.
         let is_within = (folder.matches('/').count() == 1 && text[..start].ends_with(is_in_a_name))

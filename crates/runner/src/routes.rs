@@ -122,7 +122,8 @@ impl Routes {
             ..Self::default()
         };
         let mut roots = ROOT_VARIABLES.iter().filter_map(|name| known.get(*name));
-        let (first, second) = (roots.next(), roots.next());
+        let first = roots.next();
+        let second = roots.next();
         let aliased = first.and_then(|name| foundry.as_ref()?.endpoints.get(name));
         routes.add("", None, aliased.or(first).map_or("${RPC_URL}", String::as_str));
         routes.variables.extend(ROOT_VARIABLES.map(|name| (name.into(), String::new())));
@@ -160,7 +161,8 @@ impl Routes {
             self.fuzzer.entry(SEED).or_default();
         }
         for (alias, url) in project.endpoints.iter().chain(&project.other_endpoints) {
-            let (variable, auth) = (variable_in(url), project.authorizations.get(alias));
+            let variable = variable_in(url);
+            let auth = project.authorizations.get(alias);
             if self.direct.iter().any(|name| name == alias || Some(&**name) == variable) {
                 self.direct.extend(variable.map(String::from));
                 continue;

@@ -32,7 +32,9 @@ fn trimmed(text: &str) -> &str {
 /// Compares a passing test's output with its snapshot. A difference is the error, and `Ok(true)` is an update.
 pub(crate) fn check(suite: &Suite, test: &Test, output: &str, mode: SnapshotMode) -> Result<bool, TestError> {
     let path = suite.snapshots.join(file_name(&test.name));
-    let (proposal, name, output) = (path.with_extension("snap.new"), suite.relative(&path).display(), trimmed(output));
+    let proposal = path.with_extension("snap.new");
+    let name = suite.relative(&path).display();
+    let output = trimmed(output);
     let stored = path.exists().then(|| read_text(&path)).transpose().map_err(TestError::input)?;
     let expected = stored
         .as_deref()
@@ -63,7 +65,8 @@ pub(crate) fn check(suite: &Suite, test: &Test, output: &str, mode: SnapshotMode
     {
         tracing::warn!("{error}");
     }
-    let (old, new) = (expected.flatten().map(|text| format!("{text}\n")).unwrap_or_default(), format!("{output}\n"));
+    let old = expected.flatten().map(|text| format!("{text}\n")).unwrap_or_default();
+    let new = format!("{output}\n");
     let diff = TextDiff::configure()
         .timeout(Duration::from_secs(2))
         .diff_lines(&old, &new)

@@ -88,7 +88,8 @@ impl Upstreams {
 
     /// The transport to a service.
     pub fn connect(&self, upstream: &Upstream) -> Result<Arc<LiveTransport>, TestError> {
-        let (endpoint, mut open) = (upstream.endpoint()?, self.open.lock());
+        let endpoint = upstream.endpoint()?;
+        let mut open = self.open.lock();
         if let Some(transport) = open.get(&endpoint) {
             return Ok(transport.clone());
         }

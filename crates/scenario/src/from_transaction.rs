@@ -134,7 +134,8 @@ impl Facts {
         let replayer = Replayer::plan(history, &Span::Transaction(hash), &options).await;
         let replayer =
             replayer.map_err(|coverage| coverage.gaps.iter().map(ToString::to_string).collect::<String>())?;
-        let (mut blocks, mut facts) = (replayer.stream(Arc::new(Reproducer)), None);
+        let mut blocks = replayer.stream(Arc::new(Reproducer));
+        let mut facts = None;
         while let Some(block) = blocks.next().await {
             facts = block.map_err(|unverified| unverified.gap.to_string())?.into_findings().1.pop();
         }
@@ -201,7 +202,9 @@ impl Facts {
     }
 
     fn scenario(&self, abis: &[JsonAbi], hardfork: Option<Hardfork>) -> String {
-        let (tx, decoded, mut names) = (&self.tx, self.decoded(abis), Decoder::default());
+        let tx = &self.tx;
+        let decoded = self.decoded(abis);
+        let mut names = Decoder::default();
         let mut text =
             format!("description: Transaction {0}\nbindings:\n  fork: {{ transaction: \"{0}\" }}\n", tx.hash);
         let mut line = |line: String| _ = writeln!(text, "{line}");

@@ -103,7 +103,8 @@ impl Store {
 
     /// The latest run of each job of a batch, which is by default that of the project's latest run.
     pub async fn latest_jobs(&self, project: &str, batch: Option<&str>) -> Result<Vec<RunRow>, StoreError> {
-        let (project, batch) = (project.to_owned(), batch.map(String::from));
+        let project = project.to_owned();
+        let batch = batch.map(String::from);
         on_either!(self, |connection| {
             let own = || runs::table.filter(runs::project.eq(&project)).order(runs::started_at.desc());
             let Some(batch) = batch.map_or_else(

@@ -57,7 +57,8 @@ async fn main() -> Outcome<()> {
         let started = Instant::now();
         let proxy = VcrProxy::replay(&path).await?;
         let load = started.elapsed().as_secs_f64();
-        let (single, batched) = (throughput(proxy.url(), calls, 1).await?, throughput(proxy.url(), calls, 100).await?);
+        let single = throughput(proxy.url(), calls, 1).await?;
+        let batched = throughput(proxy.url(), calls, 100).await?;
         proxy.finish().await?;
         let megabytes = path.metadata()?.len() as f64 / 1e6;
         println!("| {calls} | `.{name}` | {megabytes:.1} MB | {load:.2} s | {single:.0} | {batched:.0} |");

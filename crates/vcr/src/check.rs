@@ -130,7 +130,9 @@ pub async fn check(cassette: &Cassette, live: &dyn Transport) -> Result<CheckRep
 type Asked<'a> = (&'a Request, Option<Result<Response, TransportError>>);
 
 async fn ask<'a>(requests: &[&'a Request], live: &dyn Transport) -> Vec<Asked<'a>> {
-    let (mut asked, mut calls, mut callers) = (Vec::new(), Vec::new(), Vec::new());
+    let mut asked = Vec::new();
+    let mut calls = Vec::new();
+    let mut callers = Vec::new();
     for &request in requests {
         match request.to_sendable().ok().filter(|_| !request.as_str().contains(REDACTED) && request.state().is_none()) {
             Some(Sendable::Rpc(call)) if is_settled_call(&call) => {
@@ -149,7 +151,8 @@ async fn ask<'a>(requests: &[&'a Request], live: &dyn Transport) -> Vec<Asked<'a
 
 /// Whether asking again is harmless, and should give the same answer.
 fn is_settled_call(call: &RpcCall) -> bool {
-    let (method, params) = (call.method.as_str(), call.params.decode::<Value>().unwrap_or_default());
+    let method = call.method.as_str();
+    let params = call.params.decode::<Value>().unwrap_or_default();
     let length = params.as_array().map_or(0, Vec::len);
     let is_open_ended = match method {
         "eth_getLogs" | "trace_filter" => params[0]["toBlock"].is_null() && params[0]["blockHash"].is_null(),
@@ -165,7 +168,8 @@ fn is_settled_call(call: &RpcCall) -> bool {
 }
 
 fn is_settled_request(request: &HttpRequest) -> bool {
-    let (path, body) = (request.path.to_lowercase(), String::from_utf8_lossy(&request.body));
+    let path = request.path.to_lowercase();
+    let body = String::from_utf8_lossy(&request.body);
     let lists_the_newest = (path.contains("sort=desc") && !path.contains("endblock="))
         || (path.split('?').next().is_some_and(|path| path.contains("/v1/") && path.contains("/transactions"))
             && !path.contains("fingerprint="))

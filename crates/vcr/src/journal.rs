@@ -68,7 +68,9 @@ impl Journal {
 
     /// What an unfinished recording left. New lines go after the last whole one.
     pub(crate) fn resume(&mut self) -> io::Result<Cassette> {
-        let (mut lines, mut line, mut whole) = (LineReader::default(), Vec::new(), 0);
+        let mut lines = LineReader::default();
+        let mut line = Vec::new();
+        let mut whole = 0;
         let mut reader = BufReader::new(&self.file);
         while reader.read_until(b'\n', &mut line)? > 0 {
             let is_good = if whole == 0 {

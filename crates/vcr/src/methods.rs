@@ -73,7 +73,8 @@ pub(crate) fn only_reads(method: &str) -> bool {
 
 /// The same for a request that is not JSON-RPC.
 pub(crate) fn request_only_reads(request: &HttpRequest) -> bool {
-    let (path, body) = (request.path.to_lowercase(), String::from_utf8_lossy(&request.body));
+    let path = request.path.to_lowercase();
+    let body = String::from_utf8_lossy(&request.body);
     match request.method.as_str() {
         "GET" | "HEAD" => !path.contains("sendrawtransaction"),
         "POST" => path.contains("/get") || (body.contains("\"query\"") && !body.contains("mutation")),

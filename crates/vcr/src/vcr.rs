@@ -272,7 +272,8 @@ impl Transport for Vcr {
             Deck::Recording(recorder) => &**recorder,
             Deck::Passing(transport) => &**transport,
         };
-        let (request, result) = (Request::of_call(&call).ok(), transport.subscribe(call).await);
+        let request = Request::of_call(&call).ok();
+        let result = transport.subscribe(call).await;
         self.note(|| request.clone(), result.as_ref().err());
         // Subscribing again does not bring back what was lost meanwhile.
         let lost = move |error: &TransportError| {

@@ -87,7 +87,8 @@ pub(crate) async fn converse(mut socket: WebSocket, vcr: &Vcr, gate: &RwLock<boo
         };
         Some((reply?, exchange.opened.into_inner()))
     };
-    let (mut answers, mut notifications) = (FuturesUnordered::new(), SelectAll::<Notifications<'_>>::new());
+    let mut answers = FuturesUnordered::new();
+    let mut notifications = SelectAll::<Notifications<'_>>::new();
     loop {
         // In this order a replay sends all that followed a call before it reads the next.
         let text = tokio::select! {

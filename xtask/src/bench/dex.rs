@@ -14,7 +14,8 @@ use super::{
 /// Backtests the first `blocks` of the history, and holds the verdicts against its manifest.
 fn backtest(shared: &Shared, chain: &DexChain, node: &Server, blocks: u64, more: &[&OsStr]) -> Result<Cost> {
     let first = chain.manifest["fromBlock"].as_u64().context("the manifest has no range")?;
-    let (last, target) = (first + blocks - 1, chain.manifest["target"].as_str().context("no target")?);
+    let last = first + blocks - 1;
+    let target = chain.manifest["target"].as_str().context("no target")?;
     let mut command =
         chaintape(&format!("backtest --target {target} --from-block {first} --to-block {last} --rpc-url {}", node.url));
     command.arg("--assertion").arg(shared.path("data/assertions/ConstantProduct.json"));
@@ -33,7 +34,8 @@ fn backtest(shared: &Shared, chain: &DexChain, node: &Server, blocks: u64, more:
 
 /// Time and memory for 100 blocks and for 1,000, live and from a cassette.
 pub(super) fn bench_growth(shared: &Shared) -> Result<()> {
-    let (chain, folder) = (shared.long_dex_chain(1000)?, tempfile::tempdir()?);
+    let chain = shared.long_dex_chain(1000)?;
+    let folder = tempfile::tempdir()?;
     let node = shared.provider(&chain.node.url, &[&LATENCY[..], &["--cache"]].concat())?;
     let cassette = folder.path().join("dex.tape");
     backtest(shared, &chain, &node, 1000, &["--cassette".as_ref(), cassette.as_ref(), "--mode=record".as_ref()])?;
@@ -41,17 +43,21 @@ pub(super) fn bench_growth(shared: &Shared) -> Result<()> {
         [("live", &["--no-cache".as_ref()][..]), ("cassette", &["--cassette".as_ref(), cassette.as_ref()])]
     {
         let of = |blocks| median(|| backtest(shared, &chain, &node, blocks, more));
-        let (tenth, whole) = (of(100)?, of(1000)?);
+        let tenth = of(100)?;
+        let whole = of(1000)?;
         println!("dex-chain, {name}\n  {:<22}{tenth}\n  {:<22}{whole}\n  {}", 100, 1000, whole.growth_from(tenth));
     }
     Ok(())
 }
 
 pub(super) fn bench(shared: &Shared, with_rivals: bool) -> Result<()> {
-    let (chain, folder) = (shared.dex_chain(100)?, tempfile::tempdir()?);
+    let chain = shared.dex_chain(100)?;
+    let folder = tempfile::tempdir()?;
     let provider = |more: &[&str]| shared.provider(&chain.node.url, &[&LATENCY[..], &["--cache"], more].concat());
-    let (node, untraced) = (provider(&[])?, provider(&["--deny", "trace_", "--deny", "debug_"])?);
-    let (store, cassette) = (folder.path().join("store"), folder.path().join("dex.tape"));
+    let node = provider(&[])?;
+    let untraced = provider(&["--deny", "trace_", "--deny", "debug_"])?;
+    let store = folder.path().join("store");
+    let cassette = folder.path().join("dex.tape");
     let database = store.join("cache.db");
     let backtest = |node: &Server, more: &[&OsStr]| {
         backtest(shared, &chain, node, 100, &[&["--db-url".as_ref(), database.as_ref()], more].concat())
@@ -64,7 +70,8 @@ pub(super) fn bench(shared: &Shared, with_rivals: bool) -> Result<()> {
         // Unmeasured, so that the provider answers from memory.
         run().and_then(|_| median(&mut run))
     };
-    let (live, live_untraced) = (cold(&node)?, cold(&untraced)?);
+    let live = cold(&node)?;
+    let live_untraced = cold(&untraced)?;
     let cached = median(|| backtest(&untraced, &[]))?;
     let uncached = median(|| backtest(&node, &["--no-cache".as_ref()]))?;
     let recording = median(|| backtest(&node, &["--cassette".as_ref(), cassette.as_ref(), "--mode=record".as_ref()]))?;
@@ -81,7 +88,8 @@ pub(super) fn bench(shared: &Shared, with_rivals: bool) -> Result<()> {
     ] {
         println!("  {name:<22}{cost}");
     }
-    let (calls, time) = (recording.calls / uncached.calls, recording.seconds / uncached.seconds);
+    let calls = recording.calls / uncached.calls;
+    let time = recording.seconds / uncached.seconds;
     println!("  recording: {calls:.2} times the calls and {time:.2} times the time of a run that keeps nothing");
     if with_rivals {
         let rival = |more| foundry(shared, &chain, &node, folder.path(), more);

@@ -17,21 +17,22 @@ const THEFTS: u32 = 20;
 const BLOCKS_BETWEEN: u32 = 100;
 
 pub(super) fn bench() -> Result<()> {
-    let (anvil, folder) = (Anvil::start(&[])?, tempfile::tempdir()?);
-    let (vault, thief) = (anvil.deploy("Vault")?, anvil.deploy("Thief")?);
+    let anvil = Anvil::start(&[])?;
+    let folder = tempfile::tempdir()?;
+    let vault = anvil.deploy("Vault")?;
+    let thief = anvil.deploy("Thief")?;
     let check = "--check this.balance-totalDeposits()>=old(this.balance-totalDeposits())";
     let mut command =
         chaintape(&format!("backtest --target {vault} {check} --follow --no-cache --rpc-url {}", anvil.url));
     let mut follower =
         command.arg("--abi").arg(solidity::artifact("Vault")).current_dir(&folder).stdout(Stdio::piped()).spawn()?;
-    let (mut lines, status) = (
-        BufReader::new(follower.stdout.take().context("no stdout")?).lines(),
-        format!("/proc/{}/status", follower.id()),
-    );
+    let mut lines = BufReader::new(follower.stdout.take().context("no stdout")?).lines();
+    let status = format!("/proc/{}/status", follower.id());
     let mut awaits =
         |event: &str| lines.by_ref().map_while(Result::ok).find(|line| line.contains(event)).context("it has ended");
     let mut measure = || {
-        let (mut delays, mut memory) = (Vec::new(), Vec::new());
+        let mut delays = Vec::new();
+        let mut memory = Vec::new();
         awaits("rangeFinished")?;
         for theft in 0..THEFTS {
             for _ in 0..BLOCKS_BETWEEN {

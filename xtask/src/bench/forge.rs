@@ -19,7 +19,8 @@ pub(super) fn bench(shared: &Shared) -> Result<()> {
             command.args(["vcr", vcr, "--cassette", "c.json", "--"]).arg(tools::foundry("forge"));
         }
         command.arg("test").env("FOUNDRY_FUZZ_SEED", "1").env("FOUNDRY_NO_STORAGE_CACHING", (!uses_cache).to_string());
-        let (before, started) = (project.calls()?, Instant::now());
+        let before = project.calls()?;
+        let started = Instant::now();
         let output = project.enter(&mut command).output()?;
         let seconds = started.elapsed().as_secs_f64();
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));

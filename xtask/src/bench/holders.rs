@@ -15,7 +15,8 @@ const BLOCKS: u64 = 50;
 const TRANSACTIONS_PER_BLOCK: u64 = 20;
 
 pub(super) fn bench(shared: &Shared) -> Result<()> {
-    let (anvil, folder) = (Anvil::start(&["--gas-limit", "200000000"])?, tempfile::tempdir()?);
+    let anvil = Anvil::start(&["--gas-limit", "200000000"])?;
+    let folder = tempfile::tempdir()?;
     let token = anvil.deploy("Airdrop")?;
     let holder = |number: u64| format!("0x{:040x}", 0x10000 + number);
     let drops = Vec::from_iter((0..HOLDERS).step_by(HOLDERS_IN_A_DROP as usize));

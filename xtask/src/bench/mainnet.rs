@@ -42,9 +42,11 @@ pub(super) fn read_block(file: &Path) -> Result<Value> {
 
 pub(super) fn bench(shared: &Shared) -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let (mut offline, mut bare) = (0.0, 0.0);
+    let mut offline = 0.0;
+    let mut bare = 0.0;
     for (number, file) in block_files(&shared.path("data/ethereum/blocks"), "mainnet")? {
-        let (node, cassette) = (shared.archive_node(&file, &[])?, folder.path().join(format!("{number}.tape")));
+        let node = shared.archive_node(&file, &[])?;
+        let cassette = folder.path().join(format!("{number}.tape"));
         let replay = || chaintape(&format!("replay --from-block {number} --to-block {number} --rpc-url {}", node.url));
         measure(replay().args(["--mode", "record", "--cassette"]).arg(&cassette), &node, 0)?;
         offline += median(|| Ok(measure(replay().arg("--cassette").arg(&cassette), &node, 0)?.0))?.seconds;

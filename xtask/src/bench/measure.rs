@@ -25,7 +25,8 @@ pub(super) struct Cost {
 
 impl Cost {
     pub(super) fn growth_from(self, tenth: Self) -> String {
-        let (time, memory) = (self.seconds / tenth.seconds, self.peak_megabytes / tenth.peak_megabytes);
+        let time = self.seconds / tenth.seconds;
+        let memory = self.peak_megabytes / tenth.peak_megabytes;
         format!("ten times the range: {time:.1} times the time, {memory:.1} times the memory")
     }
 }
@@ -50,9 +51,11 @@ pub(super) fn number(counters: &Value, names: &[&str]) -> f64 {
 
 /// Runs a command that must end with this status, and returns its output. Memory is read from Linux's `/proc`.
 pub(super) fn measure(command: &mut Command, node: &Server, status: i32) -> Result<(Cost, String)> {
-    let (before, mut output) = (node.stats()?, tempfile::tempfile()?);
+    let before = node.stats()?;
+    let mut output = tempfile::tempfile()?;
     let started = Instant::now();
-    let (mut child, has_ended) = (command.stdout(output.try_clone()?).spawn()?, AtomicBool::new(false));
+    let mut child = command.stdout(output.try_clone()?).spawn()?;
+    let has_ended = AtomicBool::new(false);
     let status_file = format!("/proc/{}/status", child.id());
     let watch_memory = || {
         let mut kilobytes = 0.0;
@@ -68,15 +71,18 @@ pub(super) fn measure(command: &mut Command, node: &Server, status: i32) -> Resu
     };
     let (ended, seconds, peak_megabytes) = thread::scope(|scope| {
         let watcher = scope.spawn(watch_memory);
-        let (ended, seconds) = (child.wait(), started.elapsed().as_secs_f64());
+        let ended = child.wait();
+        let seconds = started.elapsed().as_secs_f64();
         has_ended.store(true, Ordering::Relaxed);
         (ended, seconds, watcher.join().unwrap_or_default())
     });
-    let (ended, after) = (ended?, node.stats()?);
+    let ended = ended?;
+    let after = node.stats()?;
     ensure!(ended.code() == Some(status), "{command:?} ended with {ended}");
     let spent = |names: &[&str]| number(&after, names) - number(&before, names);
-    let (requests, calls, megabytes) =
-        (spent(&["http_requests", "httpRequests"]), spent(&["calls"]), spent(&["bytes_out"]) / 1e6);
+    let requests = spent(&["http_requests", "httpRequests"]);
+    let calls = spent(&["calls"]);
+    let megabytes = spent(&["bytes_out"]) / 1e6;
     output.rewind()?;
     Ok((
         Cost { seconds, requests, calls, units: spent(&["units"]), megabytes, peak_megabytes },

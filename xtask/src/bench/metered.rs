@@ -32,7 +32,8 @@ impl Work {
             blocks.iter().map(|block| serde_json::from_value(block["receipts"].clone())).collect::<Result<_, _>>()?;
         let [first, last] = [blocks.first(), blocks.last()]
             .map(|block| block.and_then(|block| block["block"]["number"].as_str()).unwrap_or_default());
-        let (mut providers, mut ours) = (Vec::new(), Vec::new());
+        let mut providers = Vec::new();
+        let mut ours = Vec::new();
         for kind in NodeKind::ALL {
             let provider = shared.provider(&node.url, &[&LATENCY[..], &METERED, kind.denied()].concat())?;
             let mut replay = chaintape(&format!(
@@ -60,10 +61,12 @@ impl Work {
 
     /// `cast run` on the last transaction of each block, which replays all before it.
     fn cast(&self, kind: NodeKind) -> Result<Cost> {
-        let (provider, mut total) = (&self.providers[kind as usize], Cost::default());
+        let provider = &self.providers[kind as usize];
+        let mut total = Cost::default();
         for receipt in self.receipts.iter().filter_map(|receipts| receipts.last()) {
             let field = |name: &str| receipt[name].as_str().context("an incomplete receipt");
-            let (mut command, home) = (Command::new(tools::foundry("cast")), tempfile::tempdir()?);
+            let mut command = Command::new(tools::foundry("cast"));
+            let home = tempfile::tempdir()?;
             command.args([
                 "run",
                 field("transactionHash")?,
@@ -122,14 +125,12 @@ fn print(title: &str, works: &[Work], with_cast: bool) -> Result<()> {
                 theirs.get(index).map(|cast| format!("; cast run: {:.1} s, {} units", cast.seconds, cast.units));
             println!("  {:<22}{cost}{}", work.name, rival.unwrap_or_default());
         }
-        let (seconds, units) =
-            (geometric_mean(ours().map(|cost| cost.seconds)), geometric_mean(ours().map(|cost| cost.units)));
+        let seconds = geometric_mean(ours().map(|cost| cost.seconds));
+        let units = geometric_mean(ours().map(|cost| cost.units));
         println!("  geometric mean: {seconds:.2} s, {units:.0} units");
         if with_cast {
-            let (cast_seconds, cast_units) = (
-                geometric_mean(theirs.iter().map(|cost| cost.seconds)),
-                geometric_mean(theirs.iter().map(|cost| cost.units)),
-            );
+            let cast_seconds = geometric_mean(theirs.iter().map(|cost| cost.seconds));
+            let cast_units = geometric_mean(theirs.iter().map(|cost| cost.units));
             let worst = ours().zip(&theirs).map(|(ours, cast)| cast.units / ours.units).fold(f64::INFINITY, f64::min);
             println!("  cast run: {cast_seconds:.1} s, {cast_units:.0} units");
             println!(

@@ -12,11 +12,14 @@ use super::{
 };
 
 pub(super) fn bench(shared: &Shared) -> Result<()> {
-    let (chain, folder) = (shared.dex_chain(100)?, tempfile::tempdir()?);
+    let chain = shared.dex_chain(100)?;
+    let folder = tempfile::tempdir()?;
     let node = shared.provider(&chain.node.url, &[&LATENCY[..], &["--cache"]].concat())?;
-    let (pair, first) = (chain.manifest["target"].as_str().context("no target")?, &chain.manifest["fromBlock"]);
+    let pair = chain.manifest["target"].as_str().context("no target")?;
+    let first = &chain.manifest["fromBlock"];
     // With one more byte the code differs, so each of its transactions runs twice.
-    let (code, file) = (chain.node.rpc("eth_getCode", json!([pair, "latest"]))?, folder.path().join("pair.hex"));
+    let code = chain.node.rpc("eth_getCode", json!([pair, "latest"]))?;
+    let file = folder.path().join("pair.hex");
     fs::write(&file, format!("{}00", code.as_str().context("no code")?))?;
     let patch = format!("--override {pair}={}", file.display());
     let properties = format!("--properties {} --args {pair}", artifact("PairProperties").display());

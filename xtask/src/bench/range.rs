@@ -38,7 +38,8 @@ pub(super) fn bench(shared: &Shared) -> Result<()> {
     };
     // Unmeasured, so that the provider answers from memory.
     backtest(BLOCKS)?;
-    let (tenth, whole) = (median(|| backtest(BLOCKS / 10))?, median(|| backtest(BLOCKS))?);
+    let tenth = median(|| backtest(BLOCKS / 10))?;
+    let whole = median(|| backtest(BLOCKS))?;
     println!("light blocks\n  {:<22}{tenth}\n  {BLOCKS:<22}{whole}", BLOCKS / 10);
     println!("  {}", whole.growth_from(tenth));
     Ok(())

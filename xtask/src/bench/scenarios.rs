@@ -10,7 +10,8 @@ use super::chaintape;
 const FILES: u32 = 1000;
 
 pub(super) fn bench() -> Result<()> {
-    let (folder, mut files) = (tempfile::tempdir()?, Vec::new());
+    let folder = tempfile::tempdir()?;
+    let mut files = Vec::new();
     for amount in 1..=FILES {
         let step = |action: &str, amount: String| {
             format!("  - {{ action: {action}, caller: user1, params: {{ amount: {amount} }} }}\n")
@@ -24,10 +25,8 @@ pub(super) fn bench() -> Result<()> {
         )?;
     }
     for jobs in [1, 2] {
-        let (mut command, started) = (
-            chaintape(&format!("scenario -j {jobs} --bindings fixtures/scenarios/lending/bindings.yaml")),
-            Instant::now(),
-        );
+        let mut command = chaintape(&format!("scenario -j {jobs} --bindings fixtures/scenarios/lending/bindings.yaml"));
+        let started = Instant::now();
         let output = command.args(&files).output()?;
         let seconds = started.elapsed().as_secs_f64();
         let report: Value = serde_json::from_slice(&output.stdout)?;

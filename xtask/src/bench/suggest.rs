@@ -12,7 +12,8 @@ use super::{
 const TRANSACTIONS: usize = 100_000;
 
 pub(super) fn bench(shared: &Shared) -> Result<()> {
-    let (mut story, folder) = (Corpus::compile()?.start("Donation", 1)?, tempfile::tempdir()?);
+    let mut story = Corpus::compile()?.start("Donation", 1)?;
+    let folder = tempfile::tempdir()?;
     story.live(TRANSACTIONS + TRANSACTIONS / 10, 200)?;
     let node = shared.provider(&story.anvil.url, &["--deny", "eth_getProof"])?;
     println!("A vault with over {TRANSACTIONS} transactions, from a cassette");

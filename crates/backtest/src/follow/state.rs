@@ -84,7 +84,8 @@ impl FollowState {
         source: &dyn HistorySource,
         head: &Header,
     ) -> Result<(), FollowError> {
-        let (mut has_differed, next) = (false, self.next_block());
+        let mut has_differed = false;
+        let next = self.next_block();
         for place in (0..self.checkpoints.len()).rev() {
             let Checkpoint { block, hash, .. } = self.checkpoints[place];
             let real = match head.number.checked_sub(block) {
@@ -131,7 +132,8 @@ impl FollowState {
 
     /// Adds the blocks up to the one with this hash, and returns what there is to tell of them.
     pub(super) fn advance(&mut self, later: Partial, (block, hash): (u64, B256), head: u64) -> Vec<FollowEvent> {
-        let (from_block, gaps) = (self.next_block(), later.report.coverage.gaps.clone());
+        let from_block = self.next_block();
+        let gaps = later.report.coverage.gaps.clone();
         let mut totals = match self.checkpoints.back() {
             Some(last) => last.totals.clone().and(later),
             None => later,
@@ -153,7 +155,8 @@ impl FollowState {
                 .extend(event.filter(|event| undecided.is_empty() || (is_news(event) && undecided.len() < MAX_GAPS)));
         }
 
-        let (mut starts, mut ends) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+        let mut starts = HashMap::<_, Vec<_>>::new();
+        let mut ends = HashMap::<_, Vec<_>>::new();
         for episode in &totals.report.episodes {
             starts.entry(episode.first_hash).or_default().push(episode);
             episode.restored.iter().for_each(|restored| ends.entry(restored.hash).or_default().push(episode));
@@ -207,7 +210,8 @@ impl FollowState {
         };
         let causes = reasons.iter().flat_map(|reason| reason.split("; ")).map(without_numbers).collect();
         let before = std::mem::replace(&mut self.troubles, causes);
-        let (reason, is_new) = (format!("{start}{}", reasons.join("; ")), !self.troubles.is_subset(&before));
+        let reason = format!("{start}{}", reasons.join("; "));
+        let is_new = !self.troubles.is_subset(&before);
         (!reasons.is_empty()).then_some(FollowEvent::NoVerdict { from_block, to_block, reason, is_new })
     }
 

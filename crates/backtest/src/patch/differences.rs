@@ -36,7 +36,8 @@ pub(super) fn differences(
     is_new: IsNew<'_>,
     describe: &dyn Fn(&[u8]) -> String,
 ) -> Result<Vec<Difference>, StateError> {
-    let (original, mut found) = (tx.execution, Vec::new());
+    let original = tx.execution;
+    let mut found = Vec::new();
     let status = |run: Result<&Execution, &str>| match run
         .map_or_else(|refusal| Some(refusal.into()), |run| run.failure(describe))
     {

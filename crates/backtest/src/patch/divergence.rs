@@ -171,10 +171,12 @@ impl<'a> World<'a> {
             let after = |run: usize, state: &dyn State| {
                 written[run].get(place).map_or_else(|| state.storage(address, slot), |word| Ok(*word))
             };
-            let (was, is) = (after(0, self.real)?, after(1, self)?);
+            let was = after(0, self.real)?;
+            let is = after(1, self)?;
             // What only the patch writes is its own doing, whatever else the transaction has read.
             let is_tainted = is_broken || (reads_taint && written[0].contains_key(place));
-            let (key, before) = (Key::Slot(address, slot), self.storage(address, slot)?);
+            let key = Key::Slot(address, slot);
+            let before = self.storage(address, slot)?;
             let so_far = match self.get(key) {
                 Some(Entry { taint: Some(own), .. }) => own.into_raw(),
                 _ => before.wrapping_sub(self.real.storage(address, slot)?),
@@ -208,7 +210,8 @@ impl<'a> World<'a> {
                 Some(account) if account.is_created() => Ok(account.info.clone()),
                 _ => state.account(address).map(Option::unwrap_or_default),
             };
-            let (was, is) = (after(real, self.real)?, after(patched, self)?);
+            let was = after(real, self.real)?;
+            let is = after(patched, self)?;
             self.set(
                 Key::Code(address),
                 (was.code_hash != is.code_hash).then(|| Value::Code(Code::of(&is))),
@@ -229,8 +232,10 @@ impl<'a> World<'a> {
 
 impl State for World<'_> {
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
-        let (real, code) = (self.real.account(address)?, self.get(Key::Code(address)));
-        let (wei, nonces) = (self.more(Key::Balance(address)), self.more(Key::Nonce(address)));
+        let real = self.real.account(address)?;
+        let code = self.get(Key::Code(address));
+        let wei = self.more(Key::Balance(address));
+        let nonces = self.more(Key::Nonce(address));
         if code.is_none() && wei.is_zero() && nonces.is_zero() {
             return Ok(real);
         }

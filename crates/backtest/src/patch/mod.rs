@@ -173,8 +173,8 @@ impl Overrides {
     }
 
     fn breakage(&self, patched: &Result<Execution, String>, tx: &Executed<'_>) -> Breakage {
-        let (decoder, frames) =
-            (self.decoder(), patched.as_ref().map_or(tx.execution.calls.frames(), |own| own.calls.frames()));
+        let decoder = self.decoder();
+        let frames = patched.as_ref().map_or(tx.execution.calls.frames(), |own| own.calls.frames());
         let is_new =
             |frame: &&Frame| frame.error.is_some() && self.codes.contains_key(&frame.delegate.unwrap_or(frame.to));
         let in_new_code = frames.iter().rfind(is_new);
@@ -231,8 +231,8 @@ impl Overrides {
             tx.execution.result.is_success() && !patched.as_ref().is_ok_and(|own| own.result.is_success())
         };
         let compare = |patched: &Result<Execution, String>, world: &World<'_>| {
-            let (writes, patched) =
-                (Writes::new(&self.old_variables, tx, world), patched.as_ref().map_err(String::as_str));
+            let writes = Writes::new(&self.old_variables, tx, world);
+            let patched = patched.as_ref().map_err(String::as_str);
             let is_new = |change: &StorageChange| {
                 let code = patched
                     .ok()

@@ -53,7 +53,8 @@ impl<'a> Writes<'a> {
 
     /// Whether a change by the new code of `contract` is in bytes that are really empty, and that its old code has no use for.
     pub(super) fn is_new(&self, contract: Address, change: &StorageChange) -> Result<bool, StateError> {
-        let (real, changed) = (self.tx.before.storage(change.address, change.slot)?, change.before ^ change.after);
+        let real = self.tx.before.storage(change.address, change.slot)?;
+        let changed = change.before ^ change.after;
         let bytes = changed.trailing_zeros() / 8..changed.byte_len();
         if bytes.start < real.byte_len() {
             return Ok(false);

@@ -105,13 +105,15 @@ impl Miner {
     ) -> Result<Self, InspectError> {
         let vocabulary = Vocabulary::of(inspected, interface).await?;
         let watches = vocabulary.quantities.iter().map(|quantity| quantity.expression.clone()).collect();
-        let (contract, viewpoint) = (inspected.recognised(), inspected.viewpoint.clone());
+        let contract = inspected.recognised();
+        let viewpoint = inspected.viewpoint.clone();
         Ok(Self { config: BacktestConfig { watches, ..config }, vocabulary, contract, viewpoint })
     }
 
     /// Makes its pass, and says what has always been true.
     pub async fn suggest(&self, history: History, on_progress: OnProgress<'_>) -> Result<Suggestions, BacktestError> {
-        let (sampler, mut samples) = (self.vocabulary.sampler(), Vec::new());
+        let sampler = self.vocabulary.sampler();
+        let mut samples = Vec::new();
         let (partial, _) =
             run(history, &self.config, &mut None, Some((sampler, &mut samples)), on_progress, &|_| {}).await?;
         let rows = partial.report.transactions;

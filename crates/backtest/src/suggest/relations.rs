@@ -78,7 +78,9 @@ fn constants(trial: &mut Trial<'_>, mut all: Vec<Placed<'_>>) {
 
 /// Whether the two are equal, or differ by a constant.
 fn alike(trial: &mut Trial<'_>, (i, first): Placed<'_>, (j, second): Placed<'_>) -> bool {
-    let (a, b, kind) = (first.text(), second.text(), (Kind::Conserved, MIN_CHANGES));
+    let a = first.text();
+    let b = second.text();
+    let kind = (Kind::Conserved, MIN_CHANGES);
     let are_equal = |sample: &Sample| {
         (sample.after[i] != sample.after[j] || changes(sample, i)).then(|| sample.after[i] == sample.after[j])
     };
@@ -96,8 +98,8 @@ fn sums(trial: &mut Trial<'_>, all: &[Placed<'_>]) {
     let sum = |values: &[U256]| values.iter().map(|&value| U512::from(value)).sum::<U512>();
     for (index, &(i, first)) in all.iter().enumerate() {
         for &(j, second) in &all[index + 1..] {
-            let (names, terms) =
-                (format!("{} and {}", first.name(), second.name()), format!("{} + {}", first.text(), second.text()));
+            let names = format!("{} and {}", first.name(), second.name());
+            let terms = format!("{} + {}", first.text(), second.text());
             trial.propose(
                 (Kind::Conserved, MIN_CHANGES),
                 |sample| if_changed(sample, [i, j]).map(|[before, after]| sum(&before) == sum(&after)),
@@ -185,8 +187,11 @@ fn ratio(trial: &mut Trial<'_>, (i, first): Placed<'_>, (j, second): Placed<'_>)
     if together < MIN_CHANGES || !falls(i) || !falls(j) {
         return false;
     }
-    let (a, b, subject) = (first.text(), second.text(), format!("the ratio of {} to {}", first.name(), second.name()));
-    let (now, then) = (format!("{a} * old({b})"), format!("old({a}) * {b}"));
+    let a = first.text();
+    let b = second.text();
+    let subject = format!("the ratio of {} to {}", first.name(), second.name());
+    let now = format!("{a} * old({b})");
+    let then = format!("old({a}) * {b}");
     let is_monotonic = [("falls", ">="), ("rises", "<=")].into_iter().any(|(verb, sign)| {
         trial.propose(
             (Kind::Ratio, MIN_CHANGES),
@@ -199,7 +204,8 @@ fn ratio(trial: &mut Trial<'_>, (i, first): Placed<'_>, (j, second): Placed<'_>)
 }
 
 fn alone(trial: &mut Trial<'_>, (place, own): Placed<'_>) {
-    let (values, text) = (|sample: &Sample| sample.values(place).filter(|[before, after]| before != after), own.text());
+    let values = |sample: &Sample| sample.values(place).filter(|[before, after]| before != after);
+    let text = own.text();
     for (verb, sign) in [("falls", ">="), ("rises", "<=")] {
         trial.propose(
             (Kind::Monotonic, MIN_CHANGES),
@@ -225,7 +231,8 @@ fn writers(trial: &mut Trial<'_>, vocabulary: &Vocabulary, (place, own): Placed<
         let first = sets.next()?;
         sets.try_fold(first, |all, next| Some(&all & &next).filter(|both| !both.is_empty()))?.first().copied()
     }
-    let (writes, kind) = (|| trial.learnt.iter().filter(|sample| changes(sample, place)), (Kind::Writers, MIN_WRITES));
+    let writes = || trial.learnt.iter().filter(|sample| changes(sample, place));
+    let kind = (Kind::Writers, MIN_WRITES);
     let function =
         common(writes().map(|sample| sample.actions().map(|call| call.selector).collect::<BTreeSet<Selector>>()));
     let sender = common(writes().map(|sample| sample.actions().map(|call| call.sender).collect()));

@@ -123,7 +123,8 @@ impl Sampler {
         if !is_creation && tx.before.account(self.contract).ok()?.is_none_or(|account| account.is_empty_code_hash()) {
             return None;
         }
-        let (frames, logs) = (tx.execution.calls.frames(), tx.execution.logs());
+        let frames = tx.execution.calls.frames();
+        let logs = tx.execution.logs();
         let before = self.values(&readings.before);
         let is_same = Arc::ptr_eq(&readings.before, &readings.after);
         let after = if is_same { before.clone() } else { self.values(&readings.after) };

@@ -66,7 +66,8 @@ impl<'a> Trial<'a> {
     ) -> Option<Suggestion> {
         let test = |sample: &Sample| test(sample).filter(|_| !self.needs_a_call || sample.actions().next().is_some());
         let samples = self.learnt.iter().filter_map(&test).try_fold(0, |samples, holds| holds.then_some(samples + 1));
-        let (samples, (name, expression)) = (samples.filter(|&samples| samples >= least)?, wording());
+        let samples = samples.filter(|&samples| samples >= least)?;
+        let (name, expression) = wording();
         let (name, expression) = match self.needs_a_call && !expression.starts_with("on ") {
             true => (format!("when it is called, {name}"), format!("count(calls) == 0 || {expression}")),
             false => (name, expression),

@@ -82,7 +82,8 @@ impl Vocabulary {
         let [getters, mut actions] = inspected.code.getters_and_actions();
         actions.retain(|&selector| interface.abi.functions().all(|own| own.selector() != selector || !is_view(own)));
         let mut own = Self { contract: inspected.deployment.address(), interface, actions, quantities: Vec::new() };
-        let (scope, candidates) = (own.scope(), own.candidates(&getters, inspected.deployment.proxy));
+        let scope = own.scope();
+        let candidates = own.candidates(&getters, inspected.deployment.proxy);
         let constants = inspected.deployment.constants();
         let pick = move |rules: &Rules, state: &dyn State| readable(&candidates, &constants, &scope, rules, state);
         own.quantities = inspected.viewpoint.run(pick).await?;
@@ -103,7 +104,8 @@ impl Vocabulary {
 
     /// Expressions that may be worth noting, each with its name.
     fn candidates(&self, getters: &BTreeSet<Selector>, proxy: Option<ProxyKind>) -> Vec<(String, String)> {
-        let (abi, mut all) = (&self.interface.abi, Vec::new());
+        let abi = &self.interface.abi;
+        let mut all = Vec::new();
         let pointer = proxy.and_then(|kind| {
             [(ProxyKind::Eip1967, "implementation"), (ProxyKind::Beacon, "beacon")]
                 .into_iter()
@@ -208,7 +210,8 @@ fn readable(
     state: &dyn State,
 ) -> Vec<Quantity> {
     let parse = |text: &str, name: &str| Expression::parse(text, "", scope).ok().map(|own| own.named(name.into()));
-    let (mut words, mut quantities) = (Vec::new(), Vec::new());
+    let mut words = Vec::new();
+    let mut quantities = Vec::new();
     for expression in candidates.iter().filter_map(|(text, name)| parse(text, name)) {
         let is_word = matches!(expression.of_type(), Type::Int | Type::Address | Type::Bool | Type::FixedBytes(_));
         let value = is_word.then(|| expression.evaluate(&Moment::still(rules, state)).ok()?.word().ok()).flatten();

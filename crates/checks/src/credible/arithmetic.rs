@@ -9,7 +9,8 @@ pub(super) fn mul_div(x: U256, y: U256, divisor: U256, rounds_up: bool) -> Resul
     if divisor.is_zero() {
         return Err("division by zero");
     }
-    let (product, divisor) = (U512::from(x) * U512::from(y), U512::from(divisor));
+    let product = U512::from(x) * U512::from(y);
+    let divisor = U512::from(divisor);
     U256::uint_try_from(if rounds_up { product.div_ceil(divisor) } else { product / divisor }).map_err(|_| OVERFLOW)
 }
 

@@ -50,7 +50,8 @@ pub(crate) fn price_writes_as_reads(params: &mut GasParams) {
 }
 
 pub(crate) fn from_caller(rules: &Rules, kind: TxKind, data: Bytes, nonce: u64, gas_limit: u64) -> TxEnv {
-    let (gas_price, chain_id) = (rules.block.basefee.into(), Some(rules.cfg.chain_id));
+    let gas_price = rules.block.basefee.into();
+    let chain_id = Some(rules.cfg.chain_id);
     TxEnv { caller: CALLER, kind, data, nonce, gas_limit, gas_price, chain_id, ..TxEnv::default() }
 }
 

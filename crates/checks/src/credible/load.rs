@@ -70,7 +70,8 @@ impl Assertion {
             deployed.get(&ASSERTION).filter(|account| !account.is_selfdestructed()).ok_or(LoadError::NoCode)?;
         let code = account.info.code.clone().filter(|code| !code.is_empty()).ok_or(LoadError::NoCode)?;
 
-        let (mut overlay, mut recorder) = (Overlay::default(), TriggerRecorder::default());
+        let mut overlay = Overlay::default();
+        let mut recorder = TriggerRecorder::default();
         overlay.commit(&deployed, rules.spec());
         let call = from_caller(&rules, ASSERTION.into(), triggersCall::SELECTOR.into(), 1, LOAD_GAS - gas_used);
         let outcome = step(&rules, &overlay.over(&Services), &mut recorder, call, abi);
@@ -107,7 +108,8 @@ impl Assertion {
             return Err(LoadError::AbsentFunction(absent));
         }
         if let Some(wanted) = &config.selector {
-            let (registered, selector) = (assertion.functions(), selector_named(wanted));
+            let registered = assertion.functions();
+            let selector = selector_named(wanted);
             assertion.triggers.retain(|(function, _)| *function == selector);
             if assertion.triggers.is_empty() {
                 return Err(LoadError::NoSuchFunction { wanted: wanted.clone(), registered });

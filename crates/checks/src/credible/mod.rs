@@ -119,7 +119,8 @@ impl Assertion {
         };
         let mut whole = Verdict::NotTriggered;
         for triggers in self.triggers.chunk_by(|a, b| a.0 == b.0) {
-            let (mut verdict, mut ran_on_the_whole) = (Verdict::NotTriggered, false);
+            let mut verdict = Verdict::NotTriggered;
+            let mut ran_on_the_whole = false;
             for &(selector, trigger) in triggers {
                 let causes = trigger.causes(adopter, tx, journal, context.flows).unwrap_or_else(|reason| {
                     verdict = verdict.clone().and(Verdict::Error(reason));

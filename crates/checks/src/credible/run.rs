@@ -49,7 +49,8 @@ impl Run<'_> {
     ) -> Verdict {
         let check =
             Runs::name_of_function(&self.assertion.name_of(self.selector), &self.assertion.name_on(self.adopter));
-        let (function, Self { assertion, selector, adopter, cause }) = (self.name(), self);
+        let function = self.name();
+        let Self { assertion, selector, adopter, cause } = self;
         let calls =
             tx.execution.calls.frames().iter().enumerate().filter(|(_, frame)| frame.survived && frame.kind.is_call());
         let place = if let Cause::Call(id) = cause { calls.map(|(place, _)| place).nth(id) } else { None };
@@ -59,7 +60,8 @@ impl Run<'_> {
         let views = Views::new(assertion, tx, journal);
         let mut hook = PhEvmHook::new(&views, &plain_rules, assertion.spec, adopter, cause);
         hook.trace = traces.is_some().then(Default::default);
-        let (limit, given) = (assertion.gas_limit, assertion.gas_limit.max(RUN_GAS));
+        let limit = assertion.gas_limit;
+        let given = assertion.gas_limit.max(RUN_GAS);
         let call = from_caller(&rules, ASSERTION.into(), selector.into(), CALLER_NONCE, given);
         let result = Machine::new(&rules, &views, &mut hook).transact(call);
         // The function's own first creation has the address of the constructor's.

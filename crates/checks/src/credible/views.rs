@@ -44,7 +44,8 @@ pub(super) struct Views<'a> {
 impl<'a> Views<'a> {
     pub(super) fn new(assertion: &'a Assertion, tx: &'a Executed<'a>, journal: &'a TxJournal) -> Self {
         let calls = tx.execution.calls.frames().iter().filter(|frame| frame.survived && frame.kind.is_call()).collect();
-        let (current, snapshots) = (Cell::new(View::PostTx), RefCell::default());
+        let current = Cell::new(View::PostTx);
+        let snapshots = RefCell::default();
         Self { assertion, tx, journal, calls, current, snapshots, missed_child: Cell::new(None) }
     }
 

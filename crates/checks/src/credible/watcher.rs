@@ -111,7 +111,8 @@ impl Breach<'_> {
     }
 
     pub(super) fn rates(&self) -> FlowRateContext {
-        let (mut buckets, newest) = (self.earlier.by_bucket(), self.now / BUCKET);
+        let mut buckets = self.earlier.by_bucket();
+        let newest = self.now / BUCKET;
         let last = *buckets.entry(newest).and_modify(|flow| *flow = flow.plus(self.own)).or_insert(self.own);
         let oldest = buckets.keys().next().map_or(newest, |&oldest| oldest);
         FlowRateContext {

@@ -19,7 +19,8 @@ const CALLS: &str = "calls";
 impl Parser<'_> {
     /// What follows the opening bracket, up to the closing one. `keyword` is the place of the aggregate's name.
     pub(super) fn aggregate(&mut self, fold: Fold, keyword: Range<usize>) -> Result<(Type, Kind), Mistake> {
-        let (contract, outer) = (self.subject()?, self.bound.len());
+        let contract = self.subject()?;
+        let outer = self.bound.len();
         let (name, place) = self.name()?;
         let over = if name == HOLDERS {
             if !matches!(contract.kind, Kind::Constant(_) | Kind::Named(_)) {

@@ -436,7 +436,8 @@ impl Parser<'_> {
         }
         let function = if let Token::Text(signature) = self.peek(0) { Function::parse(signature).ok() } else { None };
         let function = function.ok_or_else(|| self.expected("a signature, such as \"balanceOf(address)(uint256)\""))?;
-        let (place, mut arguments) = (self.advance(), Vec::new());
+        let place = self.advance();
+        let mut arguments = Vec::new();
         while self.eat(",") {
             arguments.push(self.expression()?);
         }

@@ -187,7 +187,8 @@ impl Census {
         on_state: OnState<'_>,
     ) -> Result<(), StateError> {
         for running in &mut self.0 {
-            let (mut due, token) = (running.readers_of(changed.iter().copied()), running.token);
+            let mut due = running.readers_of(changed.iter().copied());
+            let token = running.token;
             let named = logs.iter().filter(|log| log.address == token).filter_map(Transfer::parties);
             due.extend(named.flatten().filter_map(|holder| running.enrol(holder)));
             if !due.is_empty() {
@@ -346,7 +347,8 @@ impl Tally<'_> {
                 _ => None,
             });
         let mut affected = self.running.readers_of(tx.execution.changed_locations().into_iter().chain(written));
-        let (frames, logs) = (tx.execution.calls.frames(), tx.execution.logs());
+        let frames = tx.execution.calls.frames();
+        let logs = tx.execution.logs();
         let data = frames.iter().flat_map(|frame| [frame.input.get(4..).unwrap_or_default(), &frame.output]);
         let words = data.chain(logs.iter().map(|log| &log.data.data[..])).flat_map(|data| data.as_chunks::<32>().0);
         let words = words.chain(logs.iter().flat_map(|log| log.topics()).map(|topic| &topic.0));

@@ -113,7 +113,8 @@ impl<'a> Evaluator<'a> {
             Kind::Old(inner) => self.before().value(inner),
             Kind::Final(inner) => match self.at.whole {
                 Some((tx, state)) => {
-                    let (logs, calls) = (tx.execution.logs(), &[tx.execution.calls.frames()]);
+                    let logs = tx.execution.logs();
+                    let calls = &[tx.execution.calls.frames()];
                     let at = Moment { state, logs, calls, earlier_logs: &[], ..self.at };
                     Evaluator { at, is_before: false, ..self }.value(inner)
                 }
@@ -143,7 +144,9 @@ impl<'a> Evaluator<'a> {
             Kind::Function(work, arguments) => work(&self.values(arguments)?).map_err(fault(node)),
             Kind::Approx(nodes, parts) => {
                 let number = |index: usize| self.value(&nodes[index]).map(|value| value.number());
-                let (value, expected, tolerance) = (number(0)?, number(1)?, number(2)?);
+                let value = number(0)?;
+                let expected = number(1)?;
+                let tolerance = number(2)?;
                 let gap = BigInt::from((value - &expected).magnitude().clone());
                 Ok(Value::Bool(match parts {
                     Some(parts) => gap * parts <= tolerance * BigInt::from(expected.magnitude().clone()),
@@ -273,7 +276,8 @@ impl<'a> Evaluator<'a> {
     }
 
     fn locate(self, node: &Node, path: &Path, nodes: &[Node]) -> Result<(Address, Position), Fault> {
-        let (contract, subscripts) = (self.address(&nodes[0])?, self.values(&nodes[1..])?);
+        let contract = self.address(&nodes[0])?;
+        let subscripts = self.values(&nodes[1..])?;
         if Location::Code(contract).word_in(self.at.state).map_err(fault(node))?.is_zero() {
             if self.is_before && self.is_created(contract) {
                 return Err(Fault::Unborn);
@@ -282,7 +286,8 @@ impl<'a> Evaluator<'a> {
         }
         let slots = |slot| self.at.state.storage(contract, slot).map_err(|error| error.to_string());
         let walk = || {
-            let (mut position, mut subscripts) = (path.variable.position, subscripts.iter());
+            let mut position = path.variable.position;
+            let mut subscripts = subscripts.iter();
             let mut subscript = || subscripts.next().ok_or("it has no key");
             for step in &path.steps {
                 position = match step {
@@ -299,7 +304,8 @@ impl<'a> Evaluator<'a> {
     /// `balance` is an account's ether, or a token's `balanceOf`.
     fn flow(self, is_inward: bool, balance: &Node) -> Result<Value, Fault> {
         let operands = balance.children().into_iter().map(|node| self.address(node)).collect::<Result<Vec<_>, _>>()?;
-        let (token, account) = (operands.get(1).map(|_| operands[0]), operands[operands.len() - 1]);
+        let token = operands.get(1).map(|_| operands[0]);
+        let account = operands[operands.len() - 1];
         // Anything but a token would have no flows, whatever happens.
         if let Some(token) = token.filter(|&token| self.at.logs.iter().all(|log| log.address != token)) {
             self.need_contract(balance, token)?;
@@ -312,14 +318,16 @@ impl<'a> Evaluator<'a> {
     }
 
     pub(super) fn encode(self, node: &Node, function: &View, nodes: &[Node]) -> Result<(Address, Bytes), Fault> {
-        let (contract, arguments) = (self.address(&nodes[0])?, self.values(&nodes[1..])?);
+        let contract = self.address(&nodes[0])?;
+        let arguments = self.values(&nodes[1..])?;
         let arguments = arguments.iter().zip(&function.inputs).map(|(value, kind)| value.to_abi(kind));
         let arguments = DynSolValue::Tuple(arguments.collect::<Result<_, _>>().map_err(fault(node))?);
         Ok((contract, [&function.selector[..], &arguments.abi_encode_params()].concat().into()))
     }
 
     fn call(self, node: &Node, function: &View, nodes: &[Node]) -> Result<Value, Fault> {
-        let (call, Moment { rules, state, .. }) = (self.encode(node, function, nodes)?, self.at);
+        let call = self.encode(node, function, nodes)?;
+        let Moment { rules, state, .. } = self.at;
         let contract = call.0;
         let result = match self.recorder {
             Some(mut recorder) => observed_view(rules, state, call, &mut recorder),

@@ -22,7 +22,8 @@ impl Expression {
     }
 
     fn after<T>(&self, tx: &Executed<'_>, holders: Holders<'_>, work: impl FnOnce(&Moment<'_>) -> T) -> T {
-        let (logs, calls) = (tx.execution.logs(), &[tx.execution.calls.frames()]);
+        let logs = tx.execution.logs();
+        let calls = &[tx.execution.calls.frames()];
         let transaction = Some((tx.transaction, tx.execution));
         tx.after(|state| {
             work(&Moment {
@@ -115,8 +116,10 @@ impl Expression {
 
     /// The verdict of the entries or calls that it is about. It stops at the first failure.
     fn within(&self, tx: &Executed<'_>, end: &dyn State, holders: Holders<'_>) -> (Verdict, bool) {
-        let (frames, logs) = (tx.execution.calls.frames(), tx.execution.logs());
-        let (mut whole, mut is_all_vacuous) = (Verdict::NotTriggered, true);
+        let frames = tx.execution.calls.frames();
+        let logs = tx.execution.logs();
+        let mut whole = Verdict::NotTriggered;
+        let mut is_all_vacuous = true;
         let places = self.contract().filter(|_| tx.execution.result.is_success()).map(|own| entries(frames, own));
         for place in places.unwrap_or_default() {
             let frame = &frames[place];
@@ -170,16 +173,18 @@ impl Expression {
     /// The first call after which it is false and stays so. The transaction must have its journal.
     pub(crate) fn breaking_call(&self, tx: &Executed<'_>) -> Option<usize> {
         const MAX_CALLS_TRIED: usize = 100;
-        let (frames, journal) = (tx.execution.calls.frames(), tx.execution.journal.as_ref()?);
+        let frames = tx.execution.calls.frames();
+        let journal = tx.execution.journal.as_ref()?;
         let mut ends: Vec<_> = (0..frames.len())
             .filter(|&place| frames[place].survived && frames[place].kind != FrameKind::StaticCall)
             .collect();
         ends.sort_by_key(|&place| (place + subtree(frames, place).len(), std::cmp::Reverse(place)));
         let is_false_after = |place: &usize| {
-            let (end, calls) = (frames[*place].end, &[&frames[..place + subtree(frames, *place).len()]]);
+            let end = frames[*place].end;
+            let calls = &[&frames[..place + subtree(frames, *place).len()]];
             let state = &journal.snapshot(end.journal, tx.before);
-            let (logs, transaction) =
-                (tx.execution.logs().get(..end.logs).unwrap_or_default(), Some((tx.transaction, tx.execution)));
+            let logs = tx.execution.logs().get(..end.logs).unwrap_or_default();
+            let transaction = Some((tx.transaction, tx.execution));
             let moment = Moment { state, logs, calls, transaction, ..self.still(tx.rules, tx.before) };
             matches!(Evaluator::new(&moment).holds(&self.root), Ok(false))
         };
@@ -286,7 +291,8 @@ impl Expression {
             Err(fault) => format!("({fault})"),
         };
         while let Some((node, is_compared, bound)) = pending.pop() {
-            let (expression, after) = (&self.text[node.span.clone()], evaluator.new_within(&bound));
+            let expression = &self.text[node.span.clone()];
+            let after = evaluator.new_within(&bound);
             let is_shown = match node.kind {
                 Kind::Constant(_) | Kind::Old(_) => false,
                 Kind::Function(_, ref operands) if operands.iter().all(|own| matches!(own.kind, Kind::Constant(_))) => {

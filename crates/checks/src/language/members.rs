@@ -172,7 +172,8 @@ impl<'a> Parser<'a> {
             fitting.retain(is_exact);
         }
         if let [first, second, ..] = fitting[..] {
-            let (first, second) = (first.signature(), second.signature());
+            let first = first.signature();
+            let second = second.signature();
             return Err((
                 place,
                 format!("this may be {first} or {second}; give its arguments their types, as in `uint8(1)`"),

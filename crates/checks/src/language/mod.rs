@@ -96,7 +96,8 @@ impl Expression {
 
     fn new(text: String, root: Node) -> Self {
         let (this, name, description, is_optional, excuse, addresses, variables) = Default::default();
-        let (operations, trigger) = (root.operations(), Trigger::Transaction);
+        let operations = root.operations();
+        let trigger = Trigger::Transaction;
         Self { text, root, operations, trigger, this, name, description, is_optional, excuse, addresses, variables }
     }
 

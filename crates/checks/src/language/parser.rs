@@ -128,7 +128,8 @@ impl<'a> Parser<'a> {
 
     /// The node, if it has this type. A hex number may also stand for bytes, and a list for a struct.
     pub(super) fn typed(&self, node: Node, wanted: &Type) -> Parsed {
-        let (text, node) = (&self.text[node.span.clone()], node.guessed_as(wanted).unwrap_or(node));
+        let text = &self.text[node.span.clone()];
+        let node = node.guessed_as(wanted).unwrap_or(node);
         if let Some(fitted) = self.signature_as(&node, wanted)? {
             return Ok(fitted);
         }
@@ -206,7 +207,8 @@ impl<'a> Parser<'a> {
             if !parser.eat("?") {
                 return Ok(condition);
             }
-            let (condition, then) = (parser.typed(condition, &Type::Bool)?, parser.expression()?);
+            let condition = parser.typed(condition, &Type::Bool)?;
+            let then = parser.expression()?;
             parser.expect(":")?;
             let otherwise = parser.expression()?;
             let [then, otherwise] = parser.alike(then, otherwise)?;
@@ -305,7 +307,8 @@ impl<'a> Parser<'a> {
                 self.node(start, of, Kind::List(items))
             }
             _ if self.eat("{") => {
-                let (mut fields, mut items) = (Vec::<(String, Type)>::new(), Vec::new());
+                let mut fields = Vec::<(String, Type)>::new();
+                let mut items = Vec::new();
                 while !self.eat("}") {
                     if !items.is_empty() && !self.eat(",") {
                         return Err(self.expected("`,` or `}`"));

@@ -148,7 +148,8 @@ impl Parser<'_> {
 
     /// A contract's domain separator, that of a domain's fields, or the separator itself.
     fn separator(&self, domain: Node) -> Parsed {
-        let (start, of) = (domain.span.start, Type::FixedBytes(32));
+        let start = domain.span.start;
+        let of = Type::FixedBytes(32);
         let has = |name| self.abis_of(&domain).iter().any(|abi| abi.function(name).is_some());
         match &domain.of {
             Type::Address if has("eip712Domain") && !has("DOMAIN_SEPARATOR") => {

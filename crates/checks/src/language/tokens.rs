@@ -31,7 +31,8 @@ pub(super) enum Token<'a> {
 /// The last is always [`Token::End`].
 pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, Range<usize>)>, Mistake> {
     let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '$';
-    let (mut found, mut rest) = (Vec::new(), text.trim_start());
+    let mut found = Vec::new();
+    let mut rest = text.trim_start();
     while let Some(first) = rest.chars().next() {
         let start = text.len() - rest.len();
         let word_end = |from: usize| rest[from..].find(|c| !is_word(c)).map_or(rest.len(), |length| from + length);
@@ -77,7 +78,8 @@ pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, Range<usize>)>, Mista
 
 /// A string with its escapes written out. `None` if one is unknown, or is no character by itself.
 pub(super) fn unescaped(text: &str) -> Option<String> {
-    let (mut plain, mut rest) = (String::new(), text);
+    let mut plain = String::new();
+    let mut rest = text;
     while let Some((before, escape)) = rest.split_once('\\') {
         let (meant, length) = match escape.chars().next()? {
             'n' => ('\n', 1),

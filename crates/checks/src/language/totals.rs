@@ -151,7 +151,8 @@ impl Evaluator<'_> {
             let decoded = event.shape.decode_log_data(&log.data);
             let decoded =
                 decoded.map_err(|error| fault(node)(format!("a log does not fit the event's ABI: {error}")))?;
-            let (mut topics, mut body) = (decoded.indexed.iter(), decoded.body.iter());
+            let mut topics = decoded.indexed.iter();
+            let mut body = decoded.body.iter();
             let fields =
                 event.indexed.iter().filter_map(|&is_topic| if is_topic { topics.next() } else { body.next() });
             let fields: Vec<Value> = fields.map(Value::from).collect();
@@ -180,8 +181,10 @@ impl Evaluator<'_> {
                     return Ok(Total { sum: entry.sum.clone(), is_empty: entry.holders == 0, example });
                 }
                 tally => {
-                    let (entry, affected) = (tally.entry(false), tally.affected(tx));
-                    let (still, mut faults) = (Moment::still(tx.rules, tx.before), entry.faults);
+                    let entry = tally.entry(false);
+                    let affected = tally.affected(tx);
+                    let still = Moment::still(tx.rules, tx.before);
+                    let mut faults = entry.faults;
                     total.sum.clone_from(&entry.sum);
                     for &holder in &affected {
                         match aggregate.resting_term(holder, &still, None) {

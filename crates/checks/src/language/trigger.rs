@@ -110,7 +110,8 @@ impl Parser<'_> {
             functions.extend(self.functions()?);
         }
         self.begin_body()?;
-        let (body, mut clauses) = (self.next, Vec::<Clause>::new());
+        let body = self.next;
+        let mut clauses = Vec::<Clause>::new();
         for (selector, function) in &functions {
             self.next = body;
             let is_one_of_several = functions.len() > 1;
@@ -163,7 +164,8 @@ impl Parser<'_> {
             }
             return Ok(known.into_iter().cloned().collect());
         }
-        let (mut depth, mut end) = (0, place.end);
+        let mut depth = 0;
+        let mut end = place.end;
         while self.peek(0) != Token::End && (depth > 0 || !matches!(self.peek(0), Token::Sign(":" | ","))) {
             depth += i32::from(self.peek(0) == Token::Sign("(")) - i32::from(self.peek(0) == Token::Sign(")"));
             end = self.advance().end;
@@ -181,7 +183,8 @@ impl Parser<'_> {
                 known.into_iter().cloned().collect()
             }
             None if let Some(meant) = own_abis.iter().find_map(|(_, own)| own.abi.function(name)?.first()) => {
-                let (written, meant) = (function.signature(), meant.signature());
+                let written = function.signature();
+                let meant = meant.signature();
                 return Err((place.start..end, format!("the contract has no `{written}`; did you mean `{meant}`?")));
             }
             _ => vec![function],
@@ -193,7 +196,8 @@ impl Parser<'_> {
             let kinds = parameters.iter().map(Param::resolve).collect::<Result<Vec<_>, _>>();
             kinds.map_err(|error| (0..self.place().start, error.to_string()))
         };
-        let (inputs, outputs) = (resolve(&function.inputs)?, resolve(&function.outputs)?);
+        let inputs = resolve(&function.inputs)?;
+        let outputs = resolve(&function.outputs)?;
         let bound = |name: &str, kind: DynSolType, parts: &[Param]| (name.to_owned(), Type::of(&kind, parts), kind);
         let arguments = function.inputs.iter().zip(&inputs);
         self.bound = arguments.map(|(input, kind)| bound(&input.name, kind.clone(), &input.components)).collect();

@@ -75,7 +75,9 @@ impl<'a> Parser<'a> {
 
     /// A variable, with the keys, indexes and members that follow it.
     pub(super) fn stored(&mut self, start: usize, contract: Node, variable: Variable) -> Parsed {
-        let (mut kind, mut steps, mut nodes) = (variable.kind.clone(), Vec::new(), vec![contract]);
+        let mut kind = variable.kind.clone();
+        let mut steps = Vec::new();
+        let mut nodes = vec![contract];
         let mut is_length = false;
         while !is_length {
             kind = match &*kind {

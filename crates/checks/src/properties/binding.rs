@@ -21,7 +21,8 @@ fn word_at(session: &Session<'_>, slot: U256) -> U256 {
 }
 
 fn write(session: &mut Session<'_>, at: Position, bytes: usize, value: &DynSolValue) {
-    let (mask, shift) = (U256::MAX >> (256 - 8 * bytes), 8 * at.offset);
+    let mask = U256::MAX >> (256 - 8 * bytes);
+    let shift = 8 * at.offset;
     let word = U256::from_be_bytes(value.as_word().unwrap_or_default().0);
     let word = if matches!(value, DynSolValue::FixedBytes(..)) { word >> (256 - 8 * bytes) } else { word & mask };
     let rest = word_at(session, at.slot) & !(mask << shift);
@@ -105,7 +106,8 @@ fn behind_getter(
     };
     let slots = Vec::from_iter(ask(session)?.changes.get(&session.suite)?.storage.keys().copied());
     let [slot] = slots[..] else { return None };
-    let (key, original) = ((session.suite, slot), word_at(session, slot));
+    let key = (session.suite, slot);
+    let original = word_at(session, slot);
     let offset = (0..=32 - bytes).find(|offset| {
         session.memory.slots.insert(key, U256::ONE << (8 * offset));
         ask(session)
@@ -130,7 +132,8 @@ fn lookalike(session: &Session<'_>, chain: &dyn State, real: Address) -> Bound<A
         .filter(|((address, _), _)| *address == session.suite)
         .map(|(_, word)| B256::from(*word));
     let held = words.flat_map(|word| Vec::from_iter(word.windows(20).map(Address::from_slice)));
-    let (wanted, mut best) = (selectors(real)?, Vec::new());
+    let wanted = selectors(real)?;
+    let mut best = Vec::new();
     for fresh in std::collections::BTreeSet::from_iter(held.filter(|&own| session.is_own(own) && own != session.suite))
     {
         let own = selectors(fresh)?;

@@ -95,7 +95,8 @@ pub(super) struct Cheatcodes<'a> {
 
 /// A variable of the environment, unless it holds a key.
 fn variable(name: &str) -> Option<String> {
-    let (value, mut secrets) = (env::var(name).ok()?, Secrets::default());
+    let value = env::var(name).ok()?;
+    let mut secrets = Secrets::default();
     secrets.add_variable(name, &value);
     (secrets.is_empty() && !value.contains("://")).then_some(value)
 }
@@ -188,8 +189,8 @@ impl<'a> Cheatcodes<'a> {
             return Answer::Revert(format!("the arguments of vm.{name} cannot be decoded"));
         };
         let word = |place: usize| arguments.get(place).and_then(DynSolValue::as_word).map_or(U256::ZERO, Into::into);
-        let (address, text) =
-            (Address::from_word(word(0).into()), arguments.first().and_then(DynSolValue::as_str).unwrap_or_default());
+        let address = Address::from_word(word(0).into());
+        let text = arguments.first().and_then(DynSolValue::as_str).unwrap_or_default();
         let results = match name {
             _ if name.starts_with("assert") => {
                 return assertions::failure(name, &arguments).map_or(Answer::DONE, Answer::Revert);

@@ -63,7 +63,8 @@ impl PropertiesConfig {
 
     /// Fails unless it has properties, all of which can be called.
     pub fn validate(&self) -> Result<(), String> {
-        let (name, hooks) = (&self.name, [format!("{HOOK}()"), format!("{HOOK}(address,address,uint256,bytes)")]);
+        let name = &self.name;
+        let hooks = [format!("{HOOK}()"), format!("{HOOK}(address,address,uint256,bytes)")];
         if self.functions().next().is_none() {
             Err(format!("{name} has no function whose name begins with {}", PREFIXES.join(", ")))
         } else if let Some(function) = self.functions().find(|function| !function.inputs.is_empty()) {
@@ -138,7 +139,8 @@ impl Properties {
 
     /// Runs every property once with no verdict, so that ghost variables start from the chain. Returns what the suite reads.
     fn prime(&self, session: &mut Session<'_>, tx: &Executed<'_>, chain: &dyn State) -> Result<Footprint, String> {
-        let (recorder, untouched) = (Recorder::new(chain), session.memory.clone());
+        let recorder = Recorder::new(chain);
+        let untouched = session.memory.clone();
         self.call_the_hook(session, tx, &recorder).transpose()?;
         session.memory = untouched;
         self.config.functions().try_for_each(|function| call(session, &recorder, function).map(drop))?;
@@ -151,7 +153,8 @@ impl Properties {
         tx: &Executed<'_>,
         chain: &dyn State,
     ) -> Option<Result<Ending, String>> {
-        let (hook, own) = (self.config.hook()?, tx.transaction);
+        let hook = self.config.hook()?;
+        let own = tx.transaction;
         let arguments = [
             own.from.into(),
             own.to.unwrap_or_default().into(),
@@ -181,7 +184,8 @@ impl Properties {
         (function, is_fed): (&Function, bool),
         context: &mut CheckContext<'_>,
     ) -> Verdict {
-        let (name, suite) = (function.signature(), &self.config.name);
+        let name = function.signature();
+        let suite = &self.config.name;
         let ending = match call(session, chain, function) {
             Ok(Ending { refusal: Some(reason), .. }) | Err(reason) => {
                 return Verdict::Error(format!("{name}: {reason}"));
@@ -208,7 +212,8 @@ impl Properties {
                 .push(format!("{name} of {suite} never reads a target, so it would say nothing of the chain; {help}"));
             return Verdict::NotTriggered;
         }
-        let (check, console) = (Runs::name_of_function(&name, suite), ending.console);
+        let check = Runs::name_of_function(&name, suite);
+        let console = ending.console;
         let failure = |reason| Failure {
             kind: CheckKind::Property,
             check,

@@ -85,10 +85,12 @@ pub(super) struct WithSuite<'a>(&'a Session<'a>, &'a dyn State, Option<Address>)
 
 impl<'a> Session<'a> {
     pub(super) fn new(store: &'a Store, tx: &Executed<'_>, suite: Address, config: &'a PropertiesConfig) -> Self {
-        let (position, mut rules) = (tx.position(), LocalTransaction::rules(&assertion_rules(tx.rules)));
+        let position = tx.position();
+        let mut rules = LocalTransaction::rules(&assertion_rules(tx.rules));
         (rules.cfg.limit_contract_initcode_size, rules.cfg.disable_eip3607) = (Some(usize::MAX), true);
-        let (is_set_up, memory, balances_read) =
-            (store.footprint(position).is_some(), Memory::default(), HashSet::new());
+        let is_set_up = store.footprint(position).is_some();
+        let memory = Memory::default();
+        let balances_read = HashSet::new();
         Self { store, position, config, rules, suite, memory, is_set_up, replaced: Vec::new(), balances_read }
     }
 
@@ -120,13 +122,15 @@ impl<'a> Session<'a> {
         to: Option<Address>,
         data: Bytes,
     ) -> Result<Ending, String> {
-        let (state, mut cheatcodes) =
-            (WithSuite(self, chain, Some(caller)), Cheatcodes::new(&self.config.targets, self.is_set_up));
-        let (kind, chain_id) = (to.map_or(TxKind::Create, TxKind::Call), Some(self.rules.cfg.chain_id));
+        let state = WithSuite(self, chain, Some(caller));
+        let mut cheatcodes = Cheatcodes::new(&self.config.targets, self.is_set_up);
+        let kind = to.map_or(TxKind::Create, TxKind::Call);
+        let chain_id = Some(self.rules.cfg.chain_id);
         let mut machine = Machine::new(&self.rules, &state, &mut cheatcodes);
         let result =
             machine.transact(TxEnv { tx_type: 0, caller, kind, data, gas_limit: GAS, chain_id, ..TxEnv::default() });
-        let (result, changes) = (result.map_err(|error| error.to_string())?, machine.finish());
+        let result = result.map_err(|error| error.to_string())?;
+        let changes = machine.finish();
         cheatcodes.missing.take().map_or(Ok(()), Err)?;
         let is_read = |(address, account): &(&Address, &Account)| {
             self.is_own(**address) && **address != self.suite && !account.storage.is_empty()
@@ -150,7 +154,8 @@ impl<'a> Session<'a> {
         }
         self.balances_read.extend(&cheatcodes.balances_read);
         let failure = describe_failure(&result, Some(self.config.abi())).or(cheatcodes.failure);
-        let (output, refusal) = (result.into_output().unwrap_or_default(), cheatcodes.refusal);
+        let output = result.into_output().unwrap_or_default();
+        let refusal = cheatcodes.refusal;
         let reads_a_target =
             cheatcodes.reads_a_target || cheatcodes.asked_about_a_target.iter().any(|&callee| !self.is_own(callee));
         Ok(Ending { failure, refusal, output, console: cheatcodes.console, reads_a_target, own_reads })

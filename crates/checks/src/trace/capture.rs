@@ -103,7 +103,9 @@ fn culprit(check: &dyn Check, tx: &Executed<'_>) -> Option<usize> {
 impl Trace {
     /// That of a transaction on which these checks have these failures.
     pub fn of(tx: &Executed<'_>, failing: &[&dyn Check], failures: &[Failure]) -> Self {
-        let (mut capture, frames, logs) = (Capture::default(), tx.execution.calls.frames(), tx.execution.logs());
+        let mut capture = Capture::default();
+        let frames = tx.execution.calls.frames();
+        let logs = tx.execution.logs();
         drop(tx.profile.execute(tx.rules, tx.before, tx.transaction, &mut capture));
         let called = frames.iter().filter(|frame| is_about_amounts(&frame.input)).map(|frame| frame.storage_address);
         let logging = capture

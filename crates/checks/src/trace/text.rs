@@ -69,7 +69,8 @@ fn amount(raw: U256, token: Option<&Token>) -> String {
 
 /// The hop by which the frame at this place passes its call on to an implementation, if it does.
 fn hop_of(frames: &[Frame], place: usize) -> Option<usize> {
-    let (frame, below) = (&frames[place], subtree(frames, place));
+    let frame = &frames[place];
+    let below = subtree(frames, place);
     let last = below.iter().rposition(|inner| inner.depth == frame.depth + 1)?;
     let hop = &below[last];
     let is_same = frame.input.starts_with(&hop.input) || hop.input.starts_with(&frame.input);
@@ -127,10 +128,11 @@ impl Narrator<'_> {
     /// `hops` are the places of the frame and of those that it is passed on to.
     fn call(&self, hops: &[usize]) -> String {
         let frames = self.trace.calls.frames();
-        let (frame, last) = (&frames[hops[0]], &frames[hops[hops.len() - 1]]);
+        let frame = &frames[hops[0]];
+        let last = &frames[hops[hops.len() - 1]];
         let token = self.trace.details.tokens.get(&frame.storage_address).filter(|_| is_about_amounts(&frame.input));
-        let (code, show) =
-            (frame.kind.is_call().then(|| last.delegate.unwrap_or(last.to)), &|value: &_| self.value(value, token));
+        let code = frame.kind.is_call().then(|| last.delegate.unwrap_or(last.to));
+        let show = &|value: &_| self.value(value, token);
         let mut line = format!("{} {:#x} → {:#x}", frame.kind, frame.from(), frame.to);
         line.extend(
             hops[1..].iter().map(|&hop| frames[hop].to).chain(last.delegate).map(|code| format!(" via {code:#x}")),
@@ -172,10 +174,12 @@ impl Narrator<'_> {
     }
 
     fn calls(&self) -> Vec<(usize, String)> {
-        let (frames, mut logs) = (self.trace.calls.frames(), self.trace.details.logs.iter().peekable());
+        let frames = self.trace.calls.frames();
+        let mut logs = self.trace.details.logs.iter().peekable();
         // How deep each frame's own lines are drawn, and the source lines that are due when their frames end.
-        let (mut depths, mut lines, mut open) =
-            (BTreeMap::<usize, usize>::new(), Vec::new(), Vec::<(usize, usize)>::new());
+        let mut depths = BTreeMap::<usize, usize>::new();
+        let mut lines = Vec::new();
+        let mut open = Vec::<(usize, usize)>::new();
         let mut sources = BTreeMap::new();
         for place in 0..=frames.len() {
             let mut end_up_to = |open: &mut Vec<(usize, usize)>, depth: usize, lines: &mut Vec<_>| {
@@ -190,10 +194,8 @@ impl Narrator<'_> {
             end_up_to(&mut open, frames.get(place).map_or(0, |frame| frame.depth), &mut lines);
             let Some(frame) = frames.get(place) else { break };
             if !depths.contains_key(&place) {
-                let (hops, depth) = (
-                    Vec::from_iter(std::iter::successors(Some(place), |&own| hop_of(frames, own))),
-                    open.last().map_or(0, |own| own.1),
-                );
+                let hops = Vec::from_iter(std::iter::successors(Some(place), |&own| hop_of(frames, own)));
+                let depth = open.last().map_or(0, |own| own.1);
                 lines.push((depth, self.call(&hops)));
                 depths.extend(hops.iter().map(|&hop| (hop, depth + 1)));
             }
@@ -217,10 +219,8 @@ impl Narrator<'_> {
 
     fn gains(&self) -> Vec<String> {
         let line = |(&(token, account), gain): (&(Option<Address>, Address), &I256)| {
-            let (unit, raw) = (
-                token.map_or(Some(Token::ether()), |token| self.trace.details.tokens.get(&token).cloned()),
-                gain.unsigned_abs(),
-            );
+            let unit = token.map_or(Some(Token::ether()), |token| self.trace.details.tokens.get(&token).cloned());
+            let raw = gain.unsigned_abs();
             let of = token.map(|token| format!(" of {token:#x}")).unwrap_or_default();
             self.words(&format!(
                 "{account:#x} {} {}{of}",
@@ -247,7 +247,8 @@ impl Narrator<'_> {
     fn storage(&self) -> Vec<String> {
         let mut lines = Vec::new();
         for changes in self.trace.storage.chunk_by(|a, b| a.address == b.address) {
-            let (address, interfaces) = (changes[0].address, self.interfaces_on(changes[0].address));
+            let address = changes[0].address;
+            let interfaces = self.interfaces_on(changes[0].address);
             for change @ &StorageChange { slot, before, after, .. } in changes {
                 let layouts = interfaces.iter().flat_map(|interface| interface.layouts().flatten());
                 let named = layouts
@@ -270,8 +271,8 @@ impl Narrator<'_> {
 impl Trace {
     /// It in words. Data that is not decoded is cut short unless `in_full`.
     pub fn narrative(&self, decoder: &Decoder, in_full: bool) -> Narrative {
-        let (mut narrator, mut contracts) =
-            (Narrator { trace: self, decoder, names: Decoder::default(), in_full }, Vec::new());
+        let mut narrator = Narrator { trace: self, decoder, names: Decoder::default(), in_full };
+        let mut contracts = Vec::new();
         let frames = self.calls.frames().iter().filter(|frame| frame.kind.is_call());
         let codes: BTreeMap<_, _> = frames.map(|frame| (frame.delegate.unwrap_or(frame.to), &frame.code)).collect();
         for (address, code) in codes.into_iter().filter(|(address, _)| !decoder.is_labelled(*address)) {
@@ -301,7 +302,8 @@ impl Trace {
 /// Lines with their depths, drawn as a tree.
 pub fn draw_tree(lines: &[(usize, String)]) -> Vec<String> {
     // Whether another line follows each one under the same parent.
-    let (mut has_sibling, mut later_at_depth) = (vec![false; lines.len()], Vec::new());
+    let mut has_sibling = vec![false; lines.len()];
+    let mut later_at_depth = Vec::new();
     for (index, &(depth, _)) in lines.iter().enumerate().rev() {
         later_at_depth.resize(depth + 1, false);
         has_sibling[index] = std::mem::replace(&mut later_at_depth[depth], true);

@@ -63,7 +63,8 @@ fn the_interface_shows_the_transaction_as_it_happened() {
 #[test]
 fn each_trigger_fires_on_what_survived_and_on_nothing_else() {
     let world = World::new();
-    let (probe, number) = (world.probe, U256::from);
+    let probe = world.probe;
+    let number = U256::from;
     let direct = |input: Vec<u8>, value| Call { to: probe, input, value };
     let driven = |data: Vec<u8>, value| Call {
         to: world.driver,

@@ -25,7 +25,8 @@ fn moving(stage: &Stage, from: Address, to: Address, value: u64) -> Call {
 
 #[test]
 fn each_function_passes_the_honest_scene_and_catches_the_hostile_one() {
-    let (stage, abi) = (Stage::new(), artifact("Guards").abi.unwrap());
+    let stage = Stage::new();
+    let abi = artifact("Guards").abi.unwrap();
     let names: Vec<_> = abi.functions.keys().filter(|name| *name != "triggers").collect();
     assert_eq!(names.len(), 40);
     let anomaly =
@@ -40,7 +41,8 @@ fn each_function_passes_the_honest_scene_and_catches_the_hostile_one() {
 
 #[test]
 fn a_per_call_trigger_runs_for_each_call_and_shows_its_console() {
-    let (stage, small) = (Stage::new(), config("SmallSets", &[]));
+    let stage = Stage::new();
+    let small = config("SmallSets", &[]);
     assert_eq!(stage.world.judge(&small, stage.scene(false)), Verdict::Passed);
     let caught = failures(stage.world.judge(&small, stage.scene(true)));
     let caught: Vec<_> = caught.iter().map(|failure| format!("{}: {}", failure.function, failure.console[0])).collect();
@@ -57,7 +59,8 @@ fn a_per_call_trigger_runs_for_each_call_and_shows_its_console() {
 #[test]
 fn the_end_and_token_triggers_fire_only_on_what_concerns_the_adopter() {
     let stage = Stage::new();
-    let (probe, token) = (stage.world.probe, stage.token.into_word().to_string());
+    let probe = stage.world.probe;
+    let token = stage.token.into_word().to_string();
     let at_end = config("Tripwire", &["registerTxEndTrigger(bytes4)", &token]);
     let on_token = config("Tripwire", &["registerErc20ChangeTrigger(bytes4,address)", &token]);
     let fires = |config, call| stage.world.judge(config, call) != Verdict::NotTriggered;
@@ -72,7 +75,9 @@ fn the_end_and_token_triggers_fire_only_on_what_concerns_the_adopter() {
 
 /// The verdict at time 1005, after these transfers: each a time and what the probe gained.
 fn watched(stage: &Stage, earlier: &[(u64, i64)], call: Call) -> Verdict {
-    let (probe, token, mut flows) = (stage.world.probe, stage.token, Flows::default());
+    let probe = stage.world.probe;
+    let token = stage.token;
+    let mut flows = Flows::default();
     let past = |&(timestamp, gain): &(u64, i64)| {
         let (from, to) = if gain < 0 { (probe, OTHER) } else { (OTHER, probe) };
         let transfer = Transfer { token, from, to, value: U256::from(gain.unsigned_abs()) };
@@ -86,7 +91,8 @@ fn watched(stage: &Stage, earlier: &[(u64, i64)], call: Call) -> Verdict {
 #[test]
 fn a_watcher_fires_strictly_above_its_threshold_within_its_window() {
     let mut stage = Stage::new();
-    let (probe, token) = (stage.world.probe, stage.token);
+    let probe = stage.world.probe;
+    let token = stage.token;
     let out = |earlier, value| watched(&stage, earlier, moving(&stage, probe, OTHER, value));
     assert_eq!(out(&[], 100), Verdict::Passed);
     assert_eq!(failures(out(&[], 101)).len(), 1);

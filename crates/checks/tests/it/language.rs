@@ -92,7 +92,8 @@ fn what_has_no_value_is_an_error_and_never_a_pass() {
 #[test]
 fn a_mistake_is_found_before_the_run_and_pointed_at() {
     let scope = scope(&Stage::new());
-    let (deep, long) = ("(".repeat(500), "1 + ".repeat(200) + "1 > 0");
+    let deep = "(".repeat(500);
+    let long = "1 + ".repeat(200) + "1 > 0";
     for (text, message) in [
         ("1 < valeu()", "1:5: unknown function `valeu`; did you mean `value`?"),
         ("value > 0", "1:1: unknown name `value`; did you mean `value()`?"),
@@ -147,7 +148,9 @@ fn any_words_give_a_value_or_a_message_and_arithmetic_is_rusts() {
                 let check = Expression::parse_check(&format!("{start} {}", soup.join(" ")), "check", &scope);
                 prop_assert!(check.map_or_else(|error| error.place.is_some(), |check| check.judge(tx) != Verdict::Error(String::new())));
             }
-            let (a, b, c) = (i128::from(a), i128::from(b), i128::from(c));
+ let a = i128::from(a);
+ let b = i128::from(b);
+ let c = i128::from(c);
             let sum = Expression::parse(&format!("{a} - {b} * {a} / {c} + {b} % {c}"), "watch", &scope).unwrap();
             prop_assert_eq!(sum.value(tx), Ok(Some((a - b * a / c + b % c).to_string())));
         });

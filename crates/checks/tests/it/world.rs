@@ -126,7 +126,8 @@ impl World {
     /// Runs a call, without keeping it.
     pub(crate) fn examine<T>(&self, call: Call, examine: impl FnOnce(&Executed<'_>) -> T) -> T {
         let (transaction, execution) = self.execute(Some(call.to), call.input, call.value);
-        let (before, profile) = (self.state.over(&Genesis), Ethereum::new(31_337, None));
+        let before = self.state.over(&Genesis);
+        let profile = Ethereum::new(31_337, None);
         examine(&Executed {
             rules: &self.rules,
             profile: &profile,
@@ -158,13 +159,16 @@ pub(crate) struct Stage {
 impl Stage {
     pub(crate) fn new() -> Self {
         let mut world = World::new();
-        let (token, scene) = (world.deploy("Token"), world.deploy("Scene"));
+        let token = world.deploy("Token");
+        let scene = world.deploy("Scene");
         world.keep(Some(token), mintCall { to: world.probe, value: U256::from(1000) }.abi_encode());
         Self { world, token, scene }
     }
 
     pub(crate) fn scene(&self, is_hostile: bool) -> Call {
-        let (probe, second, token) = (self.world.probe, self.world.second, self.token);
+        let probe = self.world.probe;
+        let second = self.world.second;
+        let token = self.token;
         Call { to: self.scene, input: playCall { probe, second, token, isHostile: is_hostile }.abi_encode(), value: 0 }
     }
 }

@@ -20,7 +20,8 @@ const LONG_RUN_BLOCKS: u64 = 1000;
 fn describe(Estimate { calls, blocks, seconds }: Estimate) -> String {
     let time =
         HumanDuration(Duration::try_from_secs_f64(seconds.max(1.0)).unwrap_or(Duration::from_secs(u32::MAX.into())));
-    let (blocks, calls) = (count(blocks as usize, "block"), count(calls as usize, "call"));
+    let blocks = count(blocks as usize, "block");
+    let calls = count(calls as usize, "call");
     format!("About {blocks} to replay, {calls} and {time}, if nothing of it is cached.")
 }
 

@@ -74,7 +74,8 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         true => args.source.source_from(&upstream)?,
         false => args.source.source_at(Provider::Rpc, args.chain, None)?,
     };
-    let (connection, mut signals) = (args.source.open(&source).await?, Signals::catch()?);
+    let connection = args.source.open(&source).await?;
+    let mut signals = Signals::catch()?;
     let proxy = VcrProxy::serve(connection.watched(), 0).await.map_err(Problem::incomplete)?;
 
     let problem = |error: ForkError| {

@@ -75,7 +75,8 @@ fn ranked(foundry: Option<&FoundryProject>) -> Vec<(&String, &String)> {
 fn endpoints(foundry: Option<&FoundryProject>) -> String {
     let all = ranked(foundry);
     let lines = all.iter().enumerate().map(|(place, (name, url))| {
-        let (comment, name) = (if place == 0 { "" } else { "# " }, printable(name));
+        let comment = if place == 0 { "" } else { "# " };
+        let name = printable(name);
         match KEYLESS.is_match(url) {
             true => format!("{comment}rpc_url = {} # {name} in foundry.toml", json!(url)),
             false => format!(

@@ -169,7 +169,8 @@ fn quoted_by(file: &TestFile) -> Option<&'static str> {
 fn list(tests: &Tests, common: &Common) -> Result<Exit, Problem> {
     let Place { file: place, package } = &tests.place;
     let is_tree = package.is_none() && place.is_dir();
-    let (mut packages, mut exit) = (Vec::new(), None);
+    let mut packages = Vec::new();
+    let mut exit = None;
     if is_tree {
         for path in TestFile::find_all(place).map_err(Problem::usage)? {
             match load(&path) {
@@ -202,8 +203,10 @@ fn list(tests: &Tests, common: &Common) -> Result<Exit, Problem> {
                     writeln!(out, "{}", printable(&format!("{}: {}, {quotes}", file.path.display(), file.system)))?;
                 }
                 for Test { name, start_block, stop_block, expected, .. } in tests {
-                    let (first, last) = (start_block.unwrap_or_default(), stop_block.unwrap_or_default());
-                    let (indent, components) = (if is_tree { "    " } else { "" }, count(expected.len(), "component"));
+                    let first = start_block.unwrap_or_default();
+                    let last = stop_block.unwrap_or_default();
+                    let indent = if is_tree { "    " } else { "" };
+                    let components = count(expected.len(), "component");
                     writeln!(out, "{indent}{}  blocks {first} to {last}, {components}", printable(name))?;
                 }
             }
@@ -229,7 +232,8 @@ impl RunArgs {
             ];
             let others = others.iter().filter(|(amount, _)| *amount > 0);
             let others: String = others.map(|(amount, name)| format!(", {amount} {name}")).collect();
-            let (passed, failed) = (amount(Outcome::Passed), amount(Outcome::Failed));
+            let passed = amount(Outcome::Passed);
+            let failed = amount(Outcome::Failed);
             output(|out| writeln!(out, "{}: {passed} passed, {failed} failed{others}", count(reports.len(), "test")))
         };
         Ok(Exit::of(reports.iter().map(|report| report.outcome)).after_all([mishap.and(printed)]))
@@ -244,8 +248,8 @@ impl RunArgs {
         mishap: &mut Result<(), Problem>,
     ) -> Result<Vec<Report>, Problem> {
         file.indexer().map_err(Problem::usage)?;
-        let (connection, scratch) =
-            (self.source.open(&self.source.source()?).await?, tempfile::tempdir().map_err(Problem::incomplete)?);
+        let connection = self.source.open(&self.source.source()?).await?;
+        let scratch = tempfile::tempdir().map_err(Problem::incomplete)?;
         let resumes = tests.iter().any(|test| test.is_full) && self.source.may_cache();
         let mut place = common.cache(0);
         if !resumes {
@@ -266,7 +270,8 @@ impl RunArgs {
         };
         let mut reports = Vec::new();
         for mut test in tests {
-            let (mut indexer, bar) = (file.indexer().map_err(Problem::usage)?, Arc::new(BlockBar::new(common)));
+            let mut indexer = file.indexer().map_err(Problem::usage)?;
+            let bar = Arc::new(BlockBar::new(common));
             (indexer.fuel, test.logs_only) = (self.fuel, test.logs_only || self.logs_only);
             (test.tolerance.bps, test.tolerance.wei) =
                 (self.tolerance_bps.unwrap_or(test.tolerance.bps), self.tolerance_wei.unwrap_or(test.tolerance.wei));

@@ -109,7 +109,8 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     } else {
         None
     };
-    let (mut reports, mut backtest) = (Vec::new(), Vec::new());
+    let mut reports = Vec::new();
+    let mut backtest = Vec::new();
     if let Some(store) = store.as_ref().filter(|_| args.files.is_empty()) {
         let run_id = args.run_id.get();
         backtest = stored_parts(store, &suite, run_id.as_deref()).await?;

@@ -85,7 +85,8 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         .map_err(Problem::usage)?;
     let nearest = args.out.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new(""));
     let root_of = |folder| FoundryProject::find(folder).map(|own| own.map(|own| own.root)).map_err(Problem::usage);
-    let (root, own_root) = (root_of(nearest)?, root_of(Path::new(""))?);
+    let root = root_of(nearest)?;
+    let own_root = root_of(Path::new(""))?;
     let options = ReplayOptions { threads: common.jobs, hardfork: args.hardfork, ..ReplayOptions::default() };
     let connection = args.source.open(&args.source.cached_source(common)?).await?;
     let saved = repro(connection.history(), args.tx, patch.clone(), &options).await;

@@ -86,7 +86,8 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     } else if let Some(hash) = args.from_tx {
         return reproduce(hash, &args, common).await;
     }
-    let (mut library, mut scenarios) = (Library::default().with_bindings(args.bindings.clone()), Vec::new());
+    let mut library = Library::default().with_bindings(args.bindings.clone());
+    let mut scenarios = Vec::new();
     for text in &args.overrides {
         library = library.with_override(text, Path::new("")).map_err(Problem::usage)?;
     }
@@ -158,8 +159,8 @@ impl Args {
         let whole = |path: &Path| {
             path.canonicalize().map_err(|error| Problem::usage(format!("cannot read {}: {error}", path.display())))
         };
-        let (path, folder) =
-            (whole(path)?, whole(&folder_of(self.out.as_deref().unwrap_or(Path::new("x"))).join("."))?);
+        let path = whole(path)?;
+        let folder = whole(&folder_of(self.out.as_deref().unwrap_or(Path::new("x"))).join("."))?;
         let shared = folder.ancestors().enumerate().find_map(|(up, above)| Some((up, path.strip_prefix(above).ok()?)));
         Ok(shared.map_or(path.clone(), |(up, rest)| Path::new(&"../".repeat(up)).join(rest)).to_string_lossy().into())
     }

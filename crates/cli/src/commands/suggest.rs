@@ -48,7 +48,8 @@ fn new_or_suggested(text: &str) -> Result<PathBuf, String> {
 }
 
 fn summary(found: &Suggestions) -> String {
-    let (all, held_out) = (count(found.transactions, "transaction"), found.held_out_transactions);
+    let all = count(found.transactions, "transaction");
+    let held_out = found.held_out_transactions;
     match found.conclusion() {
         Conclusion::Holds => format!(
             "Suggested {} from {all}, and left out {} that failed on the last {held_out}. Each is a hypothesis about honest history: read them, and delete what you do not mean.",
@@ -77,7 +78,8 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         let bar = BlockBar::new(common);
         miner.suggest(lookup.history.clone(), &|progress| bar.show(progress)).await.map_err(Problem::usage)?
     };
-    let (conclusion, has_missed) = (found.conclusion(), connection.miss().is_some() && found.trouble.is_some());
+    let conclusion = found.conclusion();
+    let has_missed = connection.miss().is_some() && found.trouble.is_some();
     let recording = connection.close(Completeness::of_replay(&found.coverage, found.trouble.is_none(), conclusion));
     let has_checks = conclusion == Conclusion::Holds;
     let write = |out: &mut dyn std::io::Write| out.write_all(suggestions_file(&found).as_bytes());

@@ -76,7 +76,8 @@ impl ExplorerArgs {
             called.map(|frame| (frame.delegate.unwrap_or(frame.to), &frame.code, frame.storage_address)),
         );
         let codes = Vec::from_iter(BTreeSet::from_iter(called.iter().map(|&(address, code, _)| (address, code))));
-        let (mut decoder, mut unknown) = (Decoder::default(), Vec::new());
+        let mut decoder = Decoder::default();
+        let mut unknown = Vec::new();
         let bytes = Vec::from_iter(codes.iter().map(|(_, code)| (*code).clone()));
         let found = if codes.is_empty() { Ok(Vec::new()) } else { artifacts_of(&bytes, Path::new(""), artifacts) };
         for (&(address, code), path) in codes.iter().zip(found.map_err(Problem::usage)?) {
@@ -104,7 +105,8 @@ impl ExplorerArgs {
             decoder.add(*owner, &own.abi);
             // Its layout and its name are for code that has its functions, and that nothing else has explained.
             let is_its_own = |(address, code, storage): &&(Address, &Bytes, Address)| {
-                let (code, functions) = (Bytecode::new(vec![(*code).clone()]), || own.abi.functions());
+                let code = Bytecode::new(vec![(*code).clone()]);
+                let functions = || own.abi.functions();
                 owner.map_or(2 * functions().count() > code.selectors().len(), |owner| {
                     [address, storage].contains(&&owner)
                 }) && functions().all(|function| code.selectors().contains(&function.selector()))

@@ -10,7 +10,8 @@ use crate::{
 #[test]
 fn a_local_chain_is_verified_under_each_fork_and_again_from_its_cassette() {
     for (fork, inferred) in [("cancun", "Cancun"), ("prague", "Osaka"), ("osaka", "Osaka")] {
-        let (anvil, folder) = (Anvil::start(&["--hardfork", fork]).unwrap(), tempfile::tempdir().unwrap());
+        let anvil = Anvil::start(&["--hardfork", fork]).unwrap();
+        let folder = tempfile::tempdir().unwrap();
         let [probe, second, driver] = ["Probe", "Probe", "Driver"].map(|name| anvil.deploy(name).unwrap());
         let story = Tx::call(1, &driver, "story(address,address)", &[&probe, &second]).unwrap().paying(5);
         anvil.mine(&[story, Tx::call(2, &probe, "announce()", &[]).unwrap()]).unwrap();
@@ -44,7 +45,8 @@ fn a_long_chain_of_reads_is_cut_short_by_a_trace_where_the_node_has_one() {
 
 #[test]
 fn blocks_that_traces_rule_out_are_not_fetched_and_replay_from_the_cassette() {
-    let (anvil, folder) = (Anvil::start(&[]).unwrap(), tempfile::tempdir().unwrap());
+    let anvil = Anvil::start(&[]).unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let [vault, other] = ["Vault", "Vault"].map(|name| anvil.deploy(name).unwrap());
     for block in 3..=60 {
         let to = if block % 25 == 0 { &vault } else { &other };
@@ -74,7 +76,8 @@ fn blocks_that_traces_rule_out_are_not_fetched_and_replay_from_the_cassette() {
 
 #[test]
 fn a_good_cassette_is_neither_joined_to_another_history_nor_replaced_by_an_empty_run() {
-    let (anvil, folder) = (Anvil::start(&[]).unwrap(), tempfile::tempdir().unwrap());
+    let anvil = Anvil::start(&[]).unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let vault = anvil.deploy("Vault").unwrap();
     let deposit =
         |amount| anvil.mine(&[Tx::call(1, &vault, "deposit(address)", &[&vault]).unwrap().paying(amount)]).unwrap();

@@ -33,7 +33,8 @@ fn completed(mut file: BlockFile) -> BlockFile {
         }
         ["gas", "value"].into_iter().for_each(|name| _ = tx.entry(name).or_insert(json!("0x0")));
     }
-    let (profile, mut block) = (profile_of(42_161, None, None).unwrap(), file.block());
+    let profile = profile_of(42_161, None, None).unwrap();
+    let mut block = file.block();
     let encoding = profile.encoding().unwrap();
     block.header.transactions_root = Some(block.transactions_root(encoding).unwrap());
     block.header.receipts_root = Some(block.receipts_root(encoding).unwrap());
@@ -53,9 +54,11 @@ fn files() -> impl Iterator<Item = BlockFile> {
 
 #[test]
 fn every_block_without_stylus_matches_its_receipts_and_leaves_the_expected_state() {
-    let (profile, mut wrong) = (profile_of(42_161, None, None).unwrap(), Vec::new());
+    let profile = profile_of(42_161, None, None).unwrap();
+    let mut wrong = Vec::new();
     for file in files() {
-        let (number, (changes, errors)) = (file.block().header.number, file.execute(&*profile));
+        let number = file.block().header.number;
+        let (changes, errors) = file.execute(&*profile);
         if WITH_STYLUS.contains(&number) {
             assert!(matches!(&errors[..], [only] if only.to_string().contains("Stylus")), "{number}: {errors:?}");
             continue;
@@ -89,7 +92,8 @@ fn every_block_without_stylus_matches_its_receipts_and_leaves_the_expected_state
 fn the_binary_verifies_them_and_names_stylus_as_a_gap() {
     let mut verified = 0;
     for file in files() {
-        let (number, saved) = (file.block().header.number, file.save());
+        let number = file.block().header.number;
+        let saved = file.save();
         let node = shared().archive_node(saved.path(), &["--network", "arbitrum", "--unknown-state", "zero"]).unwrap();
         let run = chaintape(&format!("replay --from-block {number} --to-block {number} --rpc-url {} --json", node.url));
         let run = if WITH_STYLUS.contains(&number) { run.exits(4).says("Stylus") } else { run.exits(0) };
@@ -111,7 +115,8 @@ fn a_long_range_is_searched_without_traces_and_without_a_call_for_each_block() {
         anvil.rpc("anvil_mine", json!([400])).unwrap();
     }
     let node = shared().provider(&anvil.url, &["--deny=trace_", "--deny=debug_"]).unwrap();
-    let (project, abi) = (Project::new(""), xtask::solidity::artifact("LendingPool"));
+    let project = Project::new("");
+    let abi = xtask::solidity::artifact("LendingPool");
     let backtest = format!(
         "backtest --target {pool} --abi {} --from-block 300 --to-block 1500 --hardfork prague --cassette a --json \
          --check 'storage({oracle}, 0) == 1'",

@@ -88,7 +88,8 @@ impl Audit {
 
     /// Honest use with each flaw between it. Returns the transactions that each check must fail on.
     fn plant(&self) -> BTreeMap<&'static str, Vec<Value>> {
-        let (account, mut planted) = (|who: usize| &*self.anvil.accounts[who], BTreeMap::new());
+        let account = |who: usize| &*self.anvil.accounts[who];
+        let mut planted = BTreeMap::new();
         let honest = || self.mine(self.call(1, "transfer(address,uint256)", &[account(2), "1"]));
         let mut plant = |name, flaw: Tx, mend: Option<Tx>| {
             let mut failing = vec![self.mine(flaw)];
@@ -132,7 +133,8 @@ impl Audit {
 
 #[test]
 fn each_check_catches_its_own_flaw_and_nothing_else() {
-    let (audit, project) = (Audit::new(), built_project());
+    let audit = Audit::new();
+    let project = built_project();
     let planted = audit.plant();
     let checks = word(root().join("fixtures/checks/audited-vault.yaml"));
     let backtest = format!("backtest --target {} --abi AuditedVault --checks {checks} --from-block 7", audit.vault);
@@ -161,7 +163,8 @@ fn each_check_catches_its_own_flaw_and_nothing_else() {
 
     // The node's own word on every transaction.
     for row in rows {
-        let (block, hash) = (row["block"].as_u64().unwrap(), &row["hash"]);
+        let block = row["block"].as_u64().unwrap();
+        let hash = &row["hash"];
         let fails = |name: &str| failing(name).contains(hash);
         let slot = audit.anvil.rpc("eth_getStorageAt", json!([audit.vault, "0x0", format!("{block:#x}")])).unwrap();
         let slot: U256 = serde_json::from_value(slot).unwrap();
@@ -230,7 +233,8 @@ fn each_check_catches_its_own_flaw_and_nothing_else() {
 
 #[test]
 fn several_targets_and_assertions_take_one_pass() {
-    let ((anvil, vault), project) = (xtask::robbed_vault().unwrap(), Project::new(""));
+    let (anvil, vault) = xtask::robbed_vault().unwrap();
+    let project = Project::new("");
     let second = anvil.deploy("Vault").unwrap();
     anvil.mine(&[Tx::call(1, &second, "deposit(address)", &[&second]).unwrap().paying(5)]).unwrap();
     let common = format!(

@@ -46,7 +46,9 @@ impl BlockFile {
 
     /// What the block changes, and why any transaction cannot run. Each that can must match its receipt.
     pub(crate) fn execute(&self, profile: &dyn ChainProfile) -> (Overlay, Vec<ExecError>) {
-        let (block, mut changes, mut errors) = (self.block(), Overlay::default(), Vec::new());
+        let block = self.block();
+        let mut changes = Overlay::default();
+        let mut errors = Vec::new();
         let rules = profile.rules_of(&block).unwrap();
         changes.commit(&profile.begin_block(&block.header, &rules, self).unwrap(), rules.spec());
         for (index, pair) in block.transactions.iter().enumerate() {

@@ -21,7 +21,8 @@ fn counter(provider: &Server, name: &str) -> u64 {
 
 #[test]
 fn a_real_block_gives_one_report_on_every_kind_of_node_and_behind_every_limit() {
-    let (number, call) = (11_743_952, NodeKind::Call.denied());
+    let number = 11_743_952;
+    let call = NodeKind::Call.denied();
     let archive = archive_of(number);
     let assertion = word(shared().path("data/assertions/WethBacking.json"));
     let backtest = format!(
@@ -107,7 +108,8 @@ async fn an_answer_that_is_not_the_readers_own_is_never_taken() {
     let replay = "replay --from-block 3 --to-block 3 --trace --json --rpc-url";
     let honest = chaintape(&format!("{replay} {}", anvil.url)).exits(0).stdout;
     for spoil in spoils {
-        let (url, probe) = (anvil.url.clone(), probe.clone());
+        let url = anvil.url.clone();
+        let probe = probe.clone();
         let spoiling = node(move |call| match call["method"].as_str().unwrap() {
             "eth_call" => spoil(&mut call.clone(), &probe, &|call| forward(&url, call)),
             "eth_getStorageValues" => {
@@ -157,14 +159,17 @@ fn code_that_an_earlier_run_has_cached_is_not_sent_again() {
         earlier.map(replay);
         replay("--from-block 109279689 --to-block 109279689")
     };
-    let (cold, warm) = (bytes_after(None), bytes_after(Some("--from-block 109279675 --to-block 109279688")));
+    let cold = bytes_after(None);
+    let warm = bytes_after(Some("--from-block 109279675 --to-block 109279688"));
     assert!(warm < cold * 3 / 4, "{warm} bytes after other blocks, and {cold} without");
 }
 
 #[test]
 fn an_estimate_is_within_a_factor_of_two_and_runs_nothing_else() {
     let chain = shared().dex_chain(100).unwrap();
-    let (target, first, last) = (&chain.manifest["target"], &chain.manifest["fromBlock"], &chain.manifest["toBlock"]);
+    let target = &chain.manifest["target"];
+    let first = &chain.manifest["fromBlock"];
+    let last = &chain.manifest["toBlock"];
     let assertion = word(shared().path("data/assertions/ConstantProduct.json"));
     let optimism = shared()
         .full_archive_node(&shared().path("data/ethereum/runs/optimism/blocks"), &["--network", "optimism"])
@@ -174,13 +179,15 @@ fn an_estimate_is_within_a_factor_of_two_and_runs_nothing_else() {
     let on_optimism = NodeKind::ALL.map(|kind| (&optimism, kind, replay, 15));
     for (node, kind, command, blocks) in [(&chain.node, NodeKind::Full, &*backtest, 100)].into_iter().chain(on_optimism)
     {
-        let (provider, project) = (shared().provider(&node.url, kind.denied()).unwrap(), Project::new(""));
+        let provider = shared().provider(&node.url, kind.denied()).unwrap();
+        let project = Project::new("");
         let command = format!("{command} --json --rpc-url {}", provider.url);
         let estimate = project.run(&format!("{command} --estimate --mode record --cassette c")).exits(0).json();
         assert!(!project.path("c").exists() && estimate["seconds"].as_f64() > Some(0.0));
         let sampled = counter(&provider, "calls");
         assert_eq!(project.run(&command).json()["gaps"], json!([]));
-        let (estimated, made) = (estimate["calls"].as_u64().unwrap(), counter(&provider, "calls") - sampled);
+        let estimated = estimate["calls"].as_u64().unwrap();
+        let made = counter(&provider, "calls") - sampled;
         assert!((made / 2..=made * 2).contains(&estimated), "{estimated} for {made} calls, {kind:?}");
         assert_eq!(estimate["blocks"], blocks);
     }
@@ -198,7 +205,8 @@ async fn the_end_of_a_block_is_left_out_unless_the_traces_turn_out_to_omit_calls
     anvil.rpc("anvil_mine", json!(["0x10"])).unwrap();
     let abi = word(xtask::solidity::artifact("Dial"));
     for lies in [false, true] {
-        let (url, omitted) = (anvil.url.clone(), omitted.clone());
+        let url = anvil.url.clone();
+        let omitted = omitted.clone();
         let tracing = node(move |call| {
             let mut reply = forward(&url, call);
             if lies && call["method"] == "trace_filter" {

@@ -15,12 +15,14 @@ const CACHED: &str = "--cache-size 100 --db-url cache.db";
 
 #[test]
 fn a_report_is_the_same_cold_cached_resumed_and_recorded_at_any_number_of_threads() {
-    let (chain, project) = (shared().dex_chain(100).unwrap(), Project::new(""));
+    let chain = shared().dex_chain(100).unwrap();
+    let project = Project::new("");
     let node = shared().provider(&chain.node.url, &["--cache"]).unwrap();
     let backtest = |url: &str, more: &str| format!("{} --rpc-url {url} {more}", backtest_of(&chain));
     let run = |more: &str| {
         let calls = || node.stats().unwrap()["calls"].as_u64().unwrap();
-        let (before, run) = (calls(), project.run(&backtest(&node.url, more)).exits(1));
+        let before = calls();
+        let run = project.run(&backtest(&node.url, more)).exits(1);
         (run, calls() - before)
     };
     let (cold, cold_calls) = run(&format!("{CACHED} -j 1"));
@@ -80,7 +82,8 @@ fn neither_another_history_nor_a_change_between_blocks_is_taken_from_earlier_sta
 
 #[test]
 fn two_forks_whose_blocks_share_a_hash_share_no_cache() {
-    let (upstream, folder) = (Anvil::start(&[]).unwrap(), tempfile::tempdir().unwrap());
+    let upstream = Anvil::start(&[]).unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let probe = upstream.deploy("Probe").unwrap();
     let hashes = [5, 6].map(|other| {
         let fork = Anvil::start(&["--fork-url", &upstream.url, "--no-storage-caching"]).unwrap();

@@ -29,7 +29,8 @@ fn each_block_leaves_the_state_that_the_next_one_finds() {
     let genesis = Genesis::load(&shared().path(GENESIS)).unwrap();
     for (run, genesis) in [("scroll", None), ("linea", None), ("optimism", None), ("execapis", Some(&genesis))] {
         let files = BlockFile::all_in(&format!("data/ethereum/runs/{run}/blocks"));
-        let (profile, mut changed) = (profile_of(typed(&files[0].0["chainId"]), genesis, None).unwrap(), 0);
+        let profile = profile_of(typed(&files[0].0["chainId"]), genesis, None).unwrap();
+        let mut changed = 0;
         let changes: Vec<_> = files.iter().map(|file| file.execute(&*profile).0).collect();
         for (place, next) in files.iter().enumerate() {
             for (address, listed) in next.0["preState"].as_object().unwrap() {
@@ -39,8 +40,10 @@ fn each_block_leaves_the_state_that_the_next_one_finds() {
                 let Some(earlier) = earlier.filter(|earlier| run != "execapis" || earlier + 1 == place) else {
                     continue;
                 };
-                let (file, block) = (&files[earlier], files[earlier].block());
-                let (rules, left) = (profile.rules_of(&block).unwrap(), changes[earlier].over(file));
+                let file = &files[earlier];
+                let block = files[earlier].block();
+                let rules = profile.rules_of(&block).unwrap();
+                let left = changes[earlier].over(file);
                 let what = format!("{run} {} {address}", block.header.number);
                 let [was, own, theirs] =
                     [file as &dyn State, &left, next].map(|state| state.account(address).unwrap().unwrap_or_default());
@@ -60,7 +63,8 @@ fn each_block_leaves_the_state_that_the_next_one_finds() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_chain_with_fees_of_its_own_is_not_trusted_on_its_receipts() {
-    let (scroll, project) = (serve("scroll", &["--unknown-state", "zero"]), Project::new(""));
+    let scroll = serve("scroll", &["--unknown-state", "zero"]);
+    let project = Project::new("");
     let url = scroll.url.clone();
     project.run(&format!("replay --from-block 14919991 --to-block 14920010 --rpc-url {url}")).exits(0);
     let renamed = node(move |call| match call["method"].as_str() {
@@ -80,7 +84,8 @@ async fn a_chain_with_fees_of_its_own_is_not_trusted_on_its_receipts() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_known_chains_balances_are_compared_too() {
     let linea = serve("linea", &[]);
-    let (url, first) = (linea.url.clone(), BlockFile::all_in("data/ethereum/runs/linea/blocks")[0].block().header);
+    let url = linea.url.clone();
+    let first = BlockFile::all_in("data/ethereum/runs/linea/blocks")[0].block().header;
     let generous = node(move |call| {
         let mut reply = forward(&url, call);
         if call["method"] == "eth_getBalance" && call["params"][1]["blockHash"] == json!(first.hash) {
@@ -96,7 +101,8 @@ async fn a_known_chains_balances_are_compared_too() {
 
 #[test]
 fn a_genesis_gives_the_rules_to_commands_and_to_tests() {
-    let (node, genesis) = (serve("execapis", &[]), shared().path(GENESIS));
+    let node = serve("execapis", &[]);
+    let genesis = shared().path(GENESIS);
     let last = format!("replay --from-block 54 --to-block 54 --rpc-url {}", node.url);
     chaintape(&last).exits(4).says("cannot be compared with the node's").says("give --genesis FILE");
     chaintape(&format!("{last} --genesis {}", word(&genesis))).exits(0).says("(Bpo2)");

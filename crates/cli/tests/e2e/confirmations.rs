@@ -31,9 +31,11 @@ async fn a_wrong_value_that_only_a_check_reads_is_no_pass_and_is_not_cached() {
         (&["eth_getStorageValues", "eth_getProof"], "eth_call", format!("{:064}", 0)),
     ];
     for (lacking, lying, zero) in cases {
-        let (url, project) = (anvil.url.clone(), Project::new(""));
+        let url = anvil.url.clone();
+        let project = Project::new("");
         let liar = node(move |call| {
-            let (method, reply) = (call["method"].as_str().unwrap(), forward(&url, call));
+            let method = call["method"].as_str().unwrap();
+            let reply = forward(&url, call);
             let ten = format!("{}{:064x}", if zero.starts_with("0x") { "0x" } else { "" }, 10);
             match reply.to_string() {
                 _ if lacking.contains(&method) => missing(call),
@@ -76,7 +78,8 @@ fn state_that_was_set_by_hand_gives_one_verdict_live_cached_and_recorded() {
 
 #[test]
 fn a_balance_that_was_set_by_hand_and_that_only_a_transaction_reads_is_not_carried() {
-    let (anvil, project) = (Anvil::start(&[]).unwrap(), Project::new(""));
+    let anvil = Anvil::start(&[]).unwrap();
+    let project = Project::new("");
     let [vault, thief] = ["Vault", "Thief"].map(|name| anvil.deploy(name).unwrap());
     for (who, wei) in [(1, "0x10"), (2, "0x3635c9adc5dea00000"), (3, "0x10")] {
         anvil.rpc("anvil_setBalance", json!([vault, wei])).unwrap();

@@ -40,13 +40,12 @@ fn score(corpus: &Corpus, names: &[&str]) -> Score {
     let mut total = Score::default();
     for name in names {
         let seed = name.bytes().map(u64::from).sum();
-        let (mut story, project) = (corpus.start(name, seed).unwrap(), Project::new(""));
+        let mut story = corpus.start(name, seed).unwrap();
+        let project = Project::new("");
         let source = format!("--target {} --rpc-url {} --json", story.target, story.anvil.url);
         let learnt = story.live(TRANSACTIONS, 8).unwrap();
-        let (suggest, tape) = (
-            "suggest --from-block deployment --out checks.yaml",
-            format!("--target {} --cassette c.tape", story.target),
-        );
+        let suggest = "suggest --from-block deployment --out checks.yaml";
+        let tape = format!("--target {} --cassette c.tape", story.target);
         let found = project.run(&format!("{suggest} {source} --mode record --cassette c.tape")).exits(0);
         assert!(
             found.json()["transactions"].as_u64() >= Some(1000) && project.read("checks.yaml").lines().count() < 100
@@ -67,8 +66,8 @@ fn score(corpus: &Corpus, names: &[&str]) -> Score {
         assert_eq!((&report["unknownErrors"], column(&report["gaps"], "reason")), (&0.into(), Vec::new()), "{name}");
         let rows = report["transactions"].as_array().unwrap().iter().filter(|row| row["outcome"] != "skipped");
         let (hostile, honest): (Vec<_>, Vec<_>) = rows.partition(|row| attack.contains(&row["hash"]));
-        let (caught, alarms) =
-            (failed_checks(&hostile), honest.iter().filter(|row| row["outcome"] == "failed").count());
+        let caught = failed_checks(&hostile);
+        let alarms = honest.iter().filter(|row| row["outcome"] == "failed").count();
         println!(
             "{name}: flagged by {caught:?}\n  {alarms} false alarms in {}: {:?}",
             honest.len(),

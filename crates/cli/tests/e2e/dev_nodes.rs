@@ -9,7 +9,8 @@ use crate::common::{Project, word};
 
 /// Has an impersonated sender turn a dial before and after blocks that are mined in bulk, and backtests all of it.
 fn impersonate_and_mine_in_bulk(node: &Server, prefix: &str) -> serde_json::Value {
-    let (sender, project) = (format!("0x{}", "12".repeat(20)), Project::new(""));
+    let sender = format!("0x{}", "12".repeat(20));
+    let project = Project::new("");
     let rpc = |method: &str, params| node.rpc(method, params).unwrap();
     rpc(&format!("{prefix}_impersonateAccount"), json!([sender]));
     rpc(&format!("{prefix}_setBalance"), json!([sender, "0x56bc75e2d63100000"]));
@@ -27,7 +28,8 @@ fn impersonate_and_mine_in_bulk(node: &Server, prefix: &str) -> serde_json::Valu
     rpc(&format!("{prefix}_mine"), json!(["0x50"]));
     let last = send(json!({ "to": dial, "data": turn("2") }));
 
-    let (first, last) = (&deployed["blockNumber"], &last["blockNumber"]);
+    let first = &deployed["blockNumber"];
+    let last = &last["blockNumber"];
     let abi = word(solidity::artifact("Dial"));
     let backtest =
         format!("backtest --target {dial} --from-block {first} --to-block {last} --abi {abi} --watch reading() --json");

@@ -11,13 +11,17 @@ use crate::{
 };
 
 pub(crate) fn backtest_of(chain: &DexChain) -> String {
-    let (manifest, assertion) = (&chain.manifest, word(shared().path("data/assertions/ConstantProduct.json")));
-    let (target, first, last) = (&manifest["target"], &manifest["fromBlock"], &manifest["toBlock"]);
+    let manifest = &chain.manifest;
+    let assertion = word(shared().path("data/assertions/ConstantProduct.json"));
+    let target = &manifest["target"];
+    let first = &manifest["fromBlock"];
+    let last = &manifest["toBlock"];
     format!("backtest --target {target} --from-block {first} --to-block {last} --assertion {assertion} --json")
 }
 
 pub(crate) fn assert_finds_the_planted(chain: &DexChain, report: &Value) {
-    let (rows, touching) = (&report["transactions"], &chain.manifest["touching"]);
+    let rows = &report["transactions"];
+    let touching = &chain.manifest["touching"];
     for name in ["hash", "block", "index"] {
         assert_eq!(column(rows, name), column(touching, name));
     }
@@ -31,7 +35,8 @@ pub(crate) fn assert_finds_the_planted(chain: &DexChain, report: &Value) {
 
 #[test]
 fn exactly_the_planted_transactions_fail_whatever_tracing_the_node_has() {
-    let (chain, folder) = (shared().dex_chain(10).unwrap(), tempfile::tempdir().unwrap());
+    let chain = shared().dex_chain(10).unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let plain =
         chaintape(&format!("{} --rpc-url {}", backtest_of(&chain), chain.node.url)).exits(1).says("ran as Osaka");
     assert_finds_the_planted(&chain, &plain.json());
@@ -56,7 +61,8 @@ fn exactly_the_planted_transactions_fail_whatever_tracing_the_node_has() {
 
 #[test]
 fn a_one_line_check_finds_exactly_the_planted_transactions() {
-    let (chain, project) = (shared().dex_chain(10).unwrap(), crate::common::Project::new(""));
+    let chain = shared().dex_chain(10).unwrap();
+    let project = crate::common::Project::new("");
     let view = |name: &str, types: &[&str]| {
         let outputs: Vec<_> = types.iter().map(|kind| json!({ "name": "", "type": kind })).collect();
         json!({ "type": "function", "name": name, "inputs": [], "outputs": outputs, "stateMutability": "view" })
@@ -66,7 +72,9 @@ fn a_one_line_check_finds_exactly_the_planted_transactions() {
         &json!([view("totalSupply", &["uint256"]), view("getReserves", &["uint112", "uint112", "uint32"])]).to_string(),
     );
     let check = "totalSupply() < old(totalSupply()) || getReserves()[0] * getReserves()[1] >= old(getReserves()[0] * getReserves()[1])";
-    let (target, first, last) = (&chain.manifest["target"], &chain.manifest["fromBlock"], &chain.manifest["toBlock"]);
+    let target = &chain.manifest["target"];
+    let first = &chain.manifest["fromBlock"];
+    let last = &chain.manifest["toBlock"];
     let range = format!("--from-block {first} --to-block {last} --rpc-url {}", chain.node.url);
     let run = project.run(&format!("backtest --target {target} {range} --abi Pair.json --check '{check}' --json"));
     assert_finds_the_planted(&chain, &run.exits(1).json());

@@ -39,18 +39,14 @@ impl Indexer for Keeper {
 /// What the block's changes leave in each slot, and with no slot in each balance. Each must begin where the last ended.
 async fn final_values(url: &str, number: u64) -> HashMap<(String, Option<String>), U256> {
     let upstream = Upstreams::default().connect(&Upstream { url: Some(url.into()), ..Upstream::default() }).unwrap();
-    let (history, folder) = (
-        Source::Live { upstream, explorer: None, cache: None }.open().await.unwrap().history(),
-        tempfile::tempdir().unwrap(),
-    );
+    let history = Source::Live { upstream, explorer: None, cache: None }.open().await.unwrap().history();
+    let folder = tempfile::tempdir().unwrap();
     let options = Options::new(
         history,
         Arc::new(StoredComponents(Store::open(folder.path().join("db").to_str().unwrap()).await.unwrap())),
     );
-    let (file, kept) = (
-        TestFile::load(&xtask::root().join("fixtures/protocol/integration_test_adapter.tycho.yaml")).unwrap(),
-        Arc::default(),
-    );
+    let file = TestFile::load(&xtask::root().join("fixtures/protocol/integration_test_adapter.tycho.yaml")).unwrap();
+    let kept = Arc::default();
     let report = chaintape_protocol::run(
         &file,
         &file.full(Some(number), Some(number)),
@@ -59,8 +55,8 @@ async fn final_values(url: &str, number: u64) -> HashMap<(String, Option<String>
     )
     .await;
     assert_eq!(report.stage, Stage::Compare, "{report}");
-    let (mut changes, amount) =
-        (Vec::new(), |number: &Option<BigInt>| U256::from_be_slice(&number.clone().unwrap_or_default().bytes));
+    let mut changes = Vec::new();
+    let amount = |number: &Option<BigInt>| U256::from_be_slice(&number.clone().unwrap_or_default().bytes);
     for tx in &kept.lock().unwrap().transaction_traces {
         let mut logs = Vec::new();
         // Fees are with the first call, and stand even if that fails.
@@ -100,7 +96,8 @@ async fn final_values(url: &str, number: u64) -> HashMap<(String, Option<String>
 async fn changes_add_up_to_the_nodes_state() {
     let chain = shared().dex_chain(10).unwrap();
     for number in [12, 27] {
-        let (values, block) = (final_values(&chain.node.url, number).await, format!("{number:#x}"));
+        let values = final_values(&chain.node.url, number).await;
+        let block = format!("{number:#x}");
         assert!(values.len() > 50);
         for ((address, slot), value) in values {
             let asked = match &slot {

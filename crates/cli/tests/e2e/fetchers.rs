@@ -83,7 +83,8 @@ async fn solana_replies_give_proven_transactions_of_every_version() {
         ),
         (json!({ "result": failed }), &failed_id, "v0", "failed"),
     ] {
-        let (result, arguments) = (&reply["result"], format!("solana --provider helius --tx {id}"));
+        let result = &reply["result"];
+        let arguments = format!("solana --provider helius --tx {id}");
         let tx = only(fetch(&arguments, &[("", reply.clone())]).await);
         assert_eq!(
             json!([tx["raw"], tx["block"], tx["version"], tx["status"]]),
@@ -91,7 +92,8 @@ async fn solana_replies_give_proven_transactions_of_every_version() {
         );
         assert!(version != "v0" || tx["details"]["loadedAddresses"] == result["meta"]["loadedAddresses"]);
 
-        let (mut forged, mut raw) = (reply.clone(), BASE64.decode(tx["raw"].as_str().unwrap()).unwrap());
+        let mut forged = reply.clone();
+        let mut raw = BASE64.decode(tx["raw"].as_str().unwrap()).unwrap();
         raw[100] ^= 1;
         forged["result"]["transaction"][0] = json!(BASE64.encode(raw));
         assert_eq!(kind(fetch(&arguments, &[("", forged)]).await, 4), "unproven");
@@ -149,10 +151,8 @@ async fn tron_replies_give_proven_transactions() {
             json!([reply["raw_data_hex"], 75_772_270, 1_757_976_723, "success"])
         );
     }
-    let (first, rest) = (
-        captured("tron/account_transactions_page"),
-        ["tron/account_row_trc10", "tron/account_row_no_timestamp"].map(captured),
-    );
+    let first = captured("tron/account_transactions_page");
+    let rest = ["tron/account_row_trc10", "tron/account_row_no_timestamp"].map(captured);
     let replies = [("fingerprint=4CwRecxbH99", json!({ "data": rest, "meta": {} })), ("", first.clone())];
     let found = fetch("tron --address TM1zzNDZD2DPASbKcgdVoTYhfmYgtfwx9R --limit 30", &replies).await.exits(0).json();
     assert_eq!(
@@ -215,7 +215,8 @@ async fn explorer_replies_give_proven_transactions_and_four_different_kinds_of_n
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_explorers_abi_decodes_a_trace_and_is_recorded_with_it() {
-    let (anvil, folder) = (xtask::Anvil::start(&[]).unwrap(), tempfile::tempdir().unwrap());
+    let anvil = xtask::Anvil::start(&[]).unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let vault = anvil.deploy("Vault").unwrap();
     anvil.mine(&[xtask::Tx::call(0, &vault, "withdraw(uint256)", &["5"]).unwrap()]).unwrap();
     let artifact: Value = serde_json::from_slice(&fs::read(xtask::solidity::artifact("Vault")).unwrap()).unwrap();

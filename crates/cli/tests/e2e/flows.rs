@@ -8,7 +8,8 @@ use crate::common::{Project, chaintape, column, word};
 /// A node on which a pool is drained, with the token and the pool.
 pub(crate) fn drain() -> (Anvil, String, String) {
     let anvil = Anvil::start(&[]).unwrap();
-    let (token, pool) = (anvil.deploy("Token").unwrap(), anvil.deploy("Probe").unwrap());
+    let token = anvil.deploy("Token").unwrap();
+    let pool = anvil.deploy("Probe").unwrap();
     anvil.mine(&[Tx::call(0, &token, "mint(address,uint256)", &[&pool, "1000"]).unwrap()]).unwrap();
     // Blocks 4 to 9 each take 4% without calling the pool. Only 6 and 7 end 100 seconds that lost over 10%.
     let start = 4_000_000_000_u64;
@@ -25,8 +26,8 @@ pub(crate) fn drain() -> (Anvil, String, String) {
 fn a_drain_over_several_blocks_is_caught_however_the_range_is_split() {
     let (anvil, token, pool) = drain();
     let folder = tempfile::tempdir().unwrap();
-    let (cassette, node) =
-        (format!("--cassette {}", word(folder.path().join("drain.json"))), format!("--rpc-url {}", anvil.url));
+    let cassette = format!("--cassette {}", word(folder.path().join("drain.json")));
+    let node = format!("--rpc-url {}", anvil.url);
     let run = |first: u64, source: &str| {
         let assertion = format!("--assertion fixtures/artifacts/Breaker.json --args {token}");
         chaintape(&format!("backtest --target {pool} {assertion} --from-block {first} --to-block 9 {source} --json"))
@@ -56,7 +57,8 @@ fn a_chain_with_other_rules_is_refused_by_name() {
 
 #[test]
 fn a_scenario_on_a_fork_goes_on_with_the_chains_own_window() {
-    let ((anvil, token, pool), project) = (drain(), Project::new(""));
+    let (anvil, token, pool) = drain();
+    let project = Project::new("");
     let breaker = xtask::solidity::artifact("Breaker");
     // With its own 4%, the step ends a loss of 8% after block 4, and of 12% after block 5.
     for (block, code) in [(4, 0), (5, 1)] {

@@ -27,7 +27,8 @@ struct Follower(Child, Receiver<Value>);
 
 impl Follower {
     fn start(command: &mut Command) -> Self {
-        let (mut child, (sender, receiver)) = (command.stdout(Stdio::piped()).spawn().unwrap(), channel());
+        let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+        let (sender, receiver) = channel();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
         thread::spawn(move || {
             lines.map_while(Result::ok).try_for_each(|line| sender.send(serde_json::from_str(&line).unwrap()))
@@ -55,8 +56,12 @@ impl Drop for Follower {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn it_ends_with_what_a_backtest_finds_and_alerts_once_for_each_turn() {
-    let (audit, is_down, alerts) = (Audit::new(), Arc::new(AtomicBool::new(false)), Arc::new(Mutex::new(Vec::new())));
-    let (url, down, received) = (audit.anvil.url.clone(), is_down.clone(), alerts.clone());
+    let audit = Audit::new();
+    let is_down = Arc::new(AtomicBool::new(false));
+    let alerts = Arc::new(Mutex::new(Vec::new()));
+    let url = audit.anvil.url.clone();
+    let down = is_down.clone();
+    let received = alerts.clone();
     // It fails only to give state, which is the outage that could most easily pass for a block with no verdict.
     let flaky = node(move |call| {
         match down.load(Ordering::Relaxed) && !call["method"].as_str().unwrap().contains("Block") {
@@ -73,7 +78,8 @@ async fn it_ends_with_what_a_backtest_finds_and_alerts_once_for_each_turn() {
             .push(alert["text"].as_str().unwrap().lines().nth(1).unwrap().split([' ', '`']).next().unwrap().to_owned());
         json!({})
     });
-    let (flaky, webhook) = (flaky.await, webhook.await);
+    let flaky = flaky.await;
+    let webhook = webhook.await;
     let project = Project::new(&format!("[alerts.slack]\ndefault = '{}/hook/CANARY-0123456789'\n", webhook.uri()));
     let alerted = |expected: &[&str]| {
         let has_all =
@@ -142,7 +148,8 @@ async fn it_ends_with_what_a_backtest_finds_and_alerts_once_for_each_turn() {
     alerted(&["RESTORED", "NO"]);
 
     xtask::run(Command::new("kill").arg(follower.0.id().to_string())).unwrap();
-    let (summary, report) = (follower.awaits("stopped", json!({})), project.run(&backtest).exits(1).json());
+    let summary = follower.awaits("stopped", json!({}));
+    let report = project.run(&backtest).exits(1).json();
     assert_eq!(follower.0.wait().unwrap().code(), Some(1));
     for (key, value) in report.as_object().unwrap().iter().filter(|(key, _)| *key != "transactions") {
         assert_eq!(summary[key], *value, "{key}");
@@ -156,14 +163,15 @@ async fn it_ends_with_what_a_backtest_finds_and_alerts_once_for_each_turn() {
 
 #[test]
 fn no_block_is_skipped_below_its_start_or_when_its_checks_change() {
-    let (audit, project) = (Audit::new(), Project::new(""));
+    let audit = Audit::new();
+    let project = Project::new("");
     let follow = format!(
         "backtest --rpc-url {} --json --follow --poll 0.05 --check 'this.balance >= old(this.balance)'",
         audit.anvil.url
     );
     project.run(&format!("{follow} --target 0x{:040x}", 0xbad)).exits(2).says("has no code");
-    let (follow, rpc) =
-        (format!("{follow} --target {}", audit.vault), |method, params| audit.anvil.rpc(method, params).unwrap());
+    let follow = format!("{follow} --target {}", audit.vault);
+    let rpc = |method, params| audit.anvil.rpc(method, params).unwrap();
     let steal = || audit.mine(audit.call(0, "refund(uint256)", &["1"]));
     let honest = || audit.mine(audit.call(1, "transfer(address,uint256)", &[&audit.anvil.accounts[2], "1"]));
 

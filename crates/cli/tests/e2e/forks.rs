@@ -64,7 +64,8 @@ async fn fund_and_simulate(
 
 #[tokio::test(flavor = "multi_thread")]
 async fn anvil_forks_funds_and_simulates_live_and_from_a_cassette() {
-    let (upstream, key) = (Anvil::start(&[]).unwrap(), format!("0x{:064x}", 77));
+    let upstream = Anvil::start(&[]).unwrap();
+    let key = format!("0x{:064x}", 77);
     let cast = |arguments: &[&str]| {
         run(std::process::Command::new(tools::foundry("cast")).args(arguments).args(["--private-key", &key]))
             .exits(0)
@@ -101,7 +102,8 @@ async fn anvil_forks_funds_and_simulates_live_and_from_a_cassette() {
 #[tokio::test(flavor = "multi_thread")]
 async fn surfpool_forks_funds_and_simulates_live_and_from_a_cassette() {
     let upstream = Surfpool::start().unwrap();
-    let (transfer, url) = (upstream.transfer(9, 3, 1_000_000_000, false).unwrap(), upstream.url.clone());
+    let transfer = upstream.transfer(9, 3, 1_000_000_000, false).unwrap();
+    let url = upstream.url.clone();
     fund_and_simulate(Chain::Solana, &tools::surfpool().unwrap(), &url, &address(9), &transfer, || {
         let balances =
             [9, 3].map(|account| upstream.rpc("getBalance", json!([address(account)])).unwrap()["value"].take());
@@ -117,7 +119,8 @@ pub(crate) fn with_nodes(project: &Project, words: &str) -> Run {
 
 #[test]
 fn the_frameworks_configuration_records_and_then_passes_and_forks_offline() {
-    let (chain, surfpool) = (shared().dex_chain(10).unwrap(), Surfpool::start().unwrap());
+    let chain = shared().dex_chain(10).unwrap();
+    let surfpool = Surfpool::start().unwrap();
     let sent = surfpool.send_samples().unwrap();
     let seed = fs::read_to_string(shared().path("seeds/001_3678950b9ef488a3.txt")).unwrap();
     let configuration = seed[seed.find("[general]").unwrap()..seed.find("\nBenefits").unwrap()]
@@ -173,7 +176,8 @@ fn eight_forks_start_at_once_ten_times_and_leave_nothing_behind() {
                 .unwrap(),
         )
     });
-    let (project, provider) = (Project::new(""), shared().provider(&upstream.url, &["--key", "CANARY-key"]).unwrap());
+    let project = Project::new("");
+    let provider = shared().provider(&upstream.url, &["--key", "CANARY-key"]).unwrap();
     let programs =
         format!("--program {} -- {} block-number", word(tools::foundry("anvil")), word(tools::foundry("cast")));
     let mark = format!("FORKS_OF_{}", std::process::id());
@@ -214,7 +218,8 @@ fn a_creation_and_what_follows_it_are_simulated() {
 
 #[test]
 fn the_flag_outranks_the_configured_upstream_even_if_the_variable_says_the_same() {
-    let (configured, flagged) = (xtask::Anvil::start(&[]).unwrap(), xtask::Anvil::start(&["--chain-id", "7"]).unwrap());
+    let configured = xtask::Anvil::start(&[]).unwrap();
+    let flagged = xtask::Anvil::start(&["--chain-id", "7"]).unwrap();
     let project = Project::new(&format!("[ethereum]\nfork_rpc = '{}'", configured.url));
     let mut line = project.line(&format!("fork ethereum --rpc-url {} -- cast chain-id", flagged.url));
     let run = run(line.env("PATH", tools::path_with_nodes().unwrap()).env("RPC_URL", &flagged.url));

@@ -43,7 +43,8 @@ fn failed(run: Run) -> Vec<Value> {
 
 #[test]
 fn every_kind_of_term_gives_what_the_balances_say() {
-    let ((anvil, token), project) = (airdrop(), Project::new(""));
+    let (anvil, token) = airdrop();
+    let project = Project::new("");
     let other = anvil.deploy("Airdrop").unwrap();
     let small = pay(&anvil, &token, 2, 3, "1");
     let emptying = pay(&anvil, &token, 4, 200, "1000");
@@ -109,7 +110,8 @@ fn every_kind_of_term_gives_what_the_balances_say() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_node_that_leaves_out_an_early_holder_gives_no_verdict() {
-    let ((anvil, token), project) = (airdrop(), Project::new(""));
+    let (anvil, token) = airdrop();
+    let project = Project::new("");
     pay(&anvil, &token, 2, 3, "1");
     let backtest = format!("backtest --target {token} --from-block 8 --check 'all(holders, balanceOf(holder) > 5)'");
     project.run(&format!("{backtest} --rpc-url {}", anvil.url)).exits(1).says(&holder(100));
@@ -129,7 +131,8 @@ async fn a_node_that_leaves_out_an_early_holder_gives_no_verdict() {
 
 #[test]
 fn a_balance_that_is_set_by_hand_gives_no_verdict() {
-    let ((anvil, token), project) = (airdrop(), Project::new(""));
+    let (anvil, token) = airdrop();
+    let project = Project::new("");
     (0..3).for_each(|_| drop(pay(&anvil, &token, 2, 3, "1")));
     let slot =
         alloy_primitives::keccak256(alloy_primitives::hex::decode(format!("{:064x}{:064x}", 0x1000 + 9, 1)).unwrap());

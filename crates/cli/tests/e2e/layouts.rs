@@ -59,7 +59,8 @@ fn holds_after_filling(project: &Project, anvil: &Anvil, contract: &str, abi: &s
 
 #[test]
 fn forge_and_hardhat_give_variables_namespaces_and_user_defined_types() {
-    let (project, anvil) = (built_project(), Anvil::start(&[]).unwrap());
+    let project = built_project();
+    let anvil = Anvil::start(&[]).unwrap();
     holds_after_filling(&project, &anvil, &anvil.deploy("Shapes").unwrap(), "--abi Shapes", &OF_SHAPES);
     // With no setting for it, Hardhat has no layout, so all of it comes from the syntax tree.
     project.write("hardhat.config.cjs", HARDHAT_CONFIG);
@@ -85,7 +86,8 @@ fn a_namespace_that_the_code_keeps_elsewhere_is_refused() {
 
 #[test]
 fn vyper_gives_variables_structs_and_flags() {
-    let (project, anvil) = (Project::new(""), Anvil::start(&[]).unwrap());
+    let project = Project::new("");
+    let anvil = Anvil::start(&[]).unwrap();
     project.write("Book.vy", BOOK);
     project.write("loans.vy", "struct Position:\n    collateral: uint256\n    debt: uint256\n");
     let vyper = |formats| {

@@ -32,12 +32,14 @@ fn project() -> Project {
 fn files_are_refused_with_their_name_and_the_cause() {
     let project = project();
     let example = |name: &str| project.read(&format!("chaintape-example/{name}"));
-    let (cassette, artifact) = (example("vault.vcr.json"), example("VaultSolvency.json"));
+    let cassette = example("vault.vcr.json");
+    let artifact = example("VaultSolvency.json");
     let nested = format!("{}{}", "[".repeat(200_000), "]".repeat(200_000));
     let typed = |kind: String| {
         format!(r#"{{"bytecode":"0x00","abi":[{{"type":"constructor","inputs":[{{"name":"a","type":"{kind}"}}]}}]}}"#)
     };
-    let (show, check) = ("vcr show --cassette", format!("{BACKTEST} {CASSETTE} --args [] --assertion"));
+    let show = "vcr show --cassette";
+    let check = format!("{BACKTEST} {CASSETTE} --args [] --assertion");
     let huge_answer = cassette.replacen("\"0x7a69\"", &format!("\"{}\"", "0".repeat(400 << 20)), 1);
     for (command, name, text, cause) in [
         (show, "cut.json", cassette[..cassette.len() / 2].into(), "it ends early"),

@@ -49,7 +49,8 @@ async fn a_prestate_that_omits_slots_and_gives_wrong_values_changes_nothing() {
     let probe = anvil.deploy("Probe").unwrap();
     anvil.mine(&[Tx::call(0, &probe, "link(uint256)", &["120"]).unwrap()]).unwrap();
     anvil.mine(&[Tx::call(0, &probe, "follow()", &[]).unwrap()]).unwrap();
-    let (url, address) = (anvil.url.clone(), probe.to_lowercase());
+    let url = anvil.url.clone();
+    let address = probe.to_lowercase();
     let wrong = node(move |call| {
         let mut reply = forward(&url, call);
         if call.to_string().contains("prestateTracer") {
@@ -68,8 +69,11 @@ async fn a_prestate_that_omits_slots_and_gives_wrong_values_changes_nothing() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn state_that_was_read_after_a_reorg_is_not_cached_for_the_blocks_before_it() {
-    let ((first, probe), (second, _), project) = (chain_with("1", 5), chain_with("1", 6), Project::new(""));
-    let (urls, has_reorged) = ([first.url.clone(), second.url.clone()], AtomicBool::new(false));
+    let (first, probe) = chain_with("1", 5);
+    let (second, _) = chain_with("1", 6);
+    let project = Project::new("");
+    let urls = [first.url.clone(), second.url.clone()];
+    let has_reorged = AtomicBool::new(false);
     let reorging = node(move |call| {
         has_reorged.fetch_or(call["method"] == "eth_call", Ordering::SeqCst);
         forward(&urls[usize::from(has_reorged.load(Ordering::SeqCst))], call)
@@ -86,10 +90,12 @@ async fn state_that_was_read_after_a_reorg_is_not_cached_for_the_blocks_before_i
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_block_that_lacks_a_transaction_gives_no_verdict_on_the_next_one_and_is_not_cached() {
-    let (anvil, project) = (Anvil::start(&[]).unwrap(), Project::new(""));
+    let anvil = Anvil::start(&[]).unwrap();
+    let project = Project::new("");
     let dial = anvil.deploy("Dial").unwrap();
     let turns = [(1, "900"), (2, "500")].map(|(from, to)| Tx::call(from, &dial, "turn(uint256)", &[to]).unwrap());
-    let (hash, url) = (anvil.mine(&turns).unwrap()[1]["transactionHash"].clone(), anvil.url.clone());
+    let hash = anvil.mine(&turns).unwrap()[1]["transactionHash"].clone();
+    let url = anvil.url.clone();
     let careless = node(move |call| {
         let mut reply = forward(&url, call);
         let list = if call["method"] == "eth_getBlockReceipts" { "/result" } else { "/result/transactions" };

@@ -59,7 +59,8 @@ fn every_transaction_of_every_block_is_verified_and_encodes_to_its_hash() {
 
 #[test]
 fn an_altered_slot_is_exit_4_and_nothing_after_it_is_judged() {
-    let (number, folder) = (19_932_148, tempfile::tempdir().unwrap());
+    let number = 19_932_148;
+    let folder = tempfile::tempdir().unwrap();
     let mut data = data_of(number);
     data["preState"][WETH]["storage"]
         .as_object_mut()
@@ -104,8 +105,8 @@ fn call_trees_agree_with_the_nodes() {
     let node = shared().archive_node(&file_of(22_244_135), &[]).unwrap();
     let report =
         chaintape(&format!("replay {} --rpc-url {} --trace --json", block(22_244_135), node.url)).exits(0).json();
-    let (ours, theirs) =
-        (column(&report["transactions"], "trace"), column(&data_of(22_244_135)["callTraces"], "result"));
+    let ours = column(&report["transactions"], "trace");
+    let theirs = column(&data_of(22_244_135)["callTraces"], "result");
     assert_eq!((ours.len(), theirs.len()), (125, 125));
     for (index, (ours, theirs)) in ours.iter().zip(&theirs).enumerate() {
         assert_eq!(comparable(ours), comparable(theirs), "transaction {index}");
@@ -116,7 +117,8 @@ fn call_trees_agree_with_the_nodes() {
 fn the_weth_assertions_give_the_expected_verdicts_live_and_from_a_cassette() {
     let expected: Value =
         serde_json::from_slice(&fs::read(shared().path("data/assertions/expected.json")).unwrap()).unwrap();
-    let (node, folder) = (archive_node(), tempfile::tempdir().unwrap());
+    let node = archive_node();
+    let folder = tempfile::tempdir().unwrap();
     let mut recorded = Vec::new();
     for (number, verdicts) in expected.as_object().unwrap() {
         for (name, arguments) in [("WethBacking", ""), ("WethWithdrawalCap", "--args 1000000000000000000")] {
@@ -127,7 +129,8 @@ fn the_weth_assertions_give_the_expected_verdicts_live_and_from_a_cassette() {
             );
             let live = chaintape(&format!("{command} {} --mode record --rpc-url {} -j 4", block(number), node.url));
 
-            let (report, verdicts) = (live.json(), &verdicts[name]);
+            let report = live.json();
+            let verdicts = &verdicts[name];
             let rows = report["transactions"].as_array().unwrap().iter();
             let failed: Vec<_> = rows.filter(|row| row["outcome"] == "failed").collect();
             assert!(failed.iter().all(|row| row["reason"].as_str().unwrap().contains("OverCap(")));

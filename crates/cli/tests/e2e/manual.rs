@@ -46,7 +46,8 @@ fn project() -> Project {
 
 #[test]
 fn every_command_exits_as_the_manual_says() {
-    let ((vault_node, vault), exchange) = (robbed_vault().unwrap(), Exchange::start(false).unwrap());
+    let (vault_node, vault) = robbed_vault().unwrap();
+    let exchange = Exchange::start(false).unwrap();
     let theft = vault_node.rpc("eth_getBlockByNumber", json!(["0x9", false])).unwrap()["transactions"][1].clone();
     let programs = [
         env!("CARGO_BIN_EXE_chaintape").into(),
@@ -61,7 +62,8 @@ fn every_command_exits_as_the_manual_says() {
     .unwrap();
     let mut ran = 0;
     for (page, text) in pages().into_iter().filter(|(_, text)| text.contains("```sh")) {
-        let (project, node) = (project(), if page.ends_with("from-tycho.md") { &exchange.anvil } else { &vault_node });
+        let project = project();
+        let node = if page.ends_with("from-tycho.md") { &exchange.anvil } else { &vault_node };
         let blocks = text.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap().replace("\\\n", ""));
         let script = blocks.collect::<String>().replace("cargo run --release --", "chaintape");
         // `.ci/run` itself tests and installs with cargo.

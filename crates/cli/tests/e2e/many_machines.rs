@@ -17,7 +17,8 @@ fn eventually(condition: impl Fn() -> bool) {
 
 #[test]
 fn three_jobs_merge_to_one_jobs_report_and_a_killed_one_is_named_until_it_runs_again() {
-    let (postgres, (anvil, token, pool)) = (Postgres::start().unwrap(), crate::flows::drain());
+    let postgres = Postgres::start().unwrap();
+    let (anvil, token, pool) = crate::flows::drain();
     let backtest = |name: &str, tag: &str, more: &str| {
         let assertion = json!(xtask::solidity::artifact("Breaker"));
         format!(
@@ -43,8 +44,8 @@ fn three_jobs_merge_to_one_jobs_report_and_a_killed_one_is_named_until_it_runs_a
         line("test --job kubernetes/3", "all").env("JOB_COMPLETION_INDEX", index.to_string()).spawn().unwrap()
     });
     assert_eq!(jobs.map(|job| job.wait_with_output().unwrap().status.code()), [Some(0), Some(1), Some(0)]);
-    let (alone, merged) =
-        (run(&mut line("test", "alone")).exits(1).json(), run(&mut line("report", "all")).exits(1).json());
+    let alone = run(&mut line("test", "alone")).exits(1).json();
+    let merged = run(&mut line("report", "all")).exits(1).json();
     assert_eq!(verdicts(&merged), verdicts(&alone));
     assert_eq!(merged["tests"][6]["reason"], "3 transactions should fail, but only 2 did");
 
@@ -75,7 +76,8 @@ fn remote(sshd: &Service, tests: &str) -> Project {
 fn a_remote_command_gets_its_arguments_variables_input_and_cassette_exactly() {
     let awkward = "a  b 'c' \"d\" $HOME `id` \\n %s * ; é\n\tend\\";
     let script = r#"printf '<%s>' "$@" "$AWKWARD" "$(cat)" "$PWD" "${SSH_CONNECTION:+remote}"; exit 255"#;
-    let (sshd, awkward_json) = (Service::sshd().unwrap(), json!(awkward));
+    let sshd = Service::sshd().unwrap();
+    let awkward_json = json!(awkward);
     let project = remote(
         &sshd,
         &format!(
@@ -130,7 +132,9 @@ fn a_remote_process_is_waited_for_and_stopped_cleanly_and_dies_with_the_runner()
 
 #[test]
 fn measures_are_read_back_from_influxdb_by_the_dashboards_own_query() {
-    let (influx, postgres, name) = (Service::influxdb().unwrap(), Postgres::start().unwrap(), r#"it's a, b=c "d" \"#);
+    let influx = Service::influxdb().unwrap();
+    let postgres = Postgres::start().unwrap();
+    let name = r#"it's a, b=c "d" \"#;
     let test = script_test(
         name,
         "echo chaintape-measure gas=21000; echo chaintape-measure gas=1e3",

@@ -71,8 +71,8 @@ fn uniswap_v4_is_quoted_to_the_wei_with_ether_protocol_fees_and_positions_that_c
     let initialize =
         |key: &str| call(&manager, &format!("initialize({KEY},uint160)"), &[key, "79228162514264337593543950336"], 0);
     for (first, fee, spacing, protocol_fees) in [(&*coins[0], 3000, 60, 0), (ZERO, 777, 1, 333 << 12 | 1000)] {
-        let (key, wei) =
-            (format!("({first},{},{fee},{spacing},{ZERO})", coins[1]), if first == ZERO { 10_u128.pow(20) } else { 0 });
+        let key = format!("({first},{},{fee},{spacing},{ZERO})", coins[1]);
+        let wei = if first == ZERO { 10_u128.pow(20) } else { 0 };
         initialize(&key);
         call(&manager, &format!("setProtocolFee({KEY},uint24)"), &[&key, &protocol_fees.to_string()], 0);
         for (low, high) in [(-6000, 6000), (-60, 60), (60, 180), (-180, -60)] {
@@ -97,7 +97,8 @@ fn uniswap_v4_is_quoted_to_the_wei_with_ether_protocol_fees_and_positions_that_c
 
 #[test]
 fn a_vault_is_quoted_to_the_wei_on_what_its_entry_points_reach() {
-    let (anvil, folder) = (Anvil::start(&[]).unwrap(), tempfile::tempdir().unwrap());
+    let anvil = Anvil::start(&[]).unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let source = r#"import "@openzeppelin/contracts/token/ERC20/extensions/ERC4626.sol";
         contract Savings is ERC4626 {
             constructor(IERC20 asset) ERC20("Savings", "sUSD") ERC4626(asset) {}

@@ -48,9 +48,11 @@ fn a_fork_is_blamed_only_if_another_one_matches() {
 #[test]
 fn an_override_links_libraries_that_are_on_the_chain() {
     let anvil = Anvil::start(&[]).unwrap();
-    let (mut code, mut flags) = (solidity::creation_code("Linked").unwrap(), String::new());
+    let mut code = solidity::creation_code("Linked").unwrap();
+    let mut flags = String::new();
     for (name, file) in [("Doubling", "test/Linked.sol:"), ("Squaring", "")] {
-        let (address, hash) = (anvil.deploy(name).unwrap(), hex::encode(keccak256(format!("test/Linked.sol:{name}"))));
+        let address = anvil.deploy(name).unwrap();
+        let hash = hex::encode(keccak256(format!("test/Linked.sol:{name}")));
         code = code.replace(&format!("__${}$__", &hash[..34]), &address[2..]);
         flags += &format!(" --libraries {file}{name}:{address}");
     }
@@ -65,7 +67,8 @@ fn an_override_links_libraries_that_are_on_the_chain() {
 #[test]
 fn an_impersonated_transaction_hides_no_signed_one_from_a_fetch() {
     let anvil = Anvil::start(&["--auto-impersonate"]).unwrap();
-    let (probe, whale) = (anvil.deploy("Probe").unwrap(), format!("0x{}", "11".repeat(20)));
+    let probe = anvil.deploy("Probe").unwrap();
+    let whale = format!("0x{}", "11".repeat(20));
     let set = Tx::call(0, &probe, "set(uint256)", &["1"]).unwrap();
     let signed = anvil.mine(std::slice::from_ref(&set)).unwrap().remove(0);
     anvil.rpc("anvil_setBalance", json!([whale, "0xde0b6b3a7640000"])).unwrap();
@@ -80,7 +83,9 @@ fn an_impersonated_transaction_hides_no_signed_one_from_a_fetch() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_child_reaches_the_proxy_past_a_companys_also_by_a_websocket() {
-    let (anvil, project, cast) = (Anvil::start(&[]).unwrap(), Project::new(""), word(tools::foundry("cast")));
+    let anvil = Anvil::start(&[]).unwrap();
+    let project = Project::new("");
+    let cast = word(tools::foundry("cast"));
     let office = wiremock::MockServer::start().await;
     project.run(&format!("vcr record --upstream {} --cassette c.json -- {cast} chain-id", anvil.url)).exits(0);
     let mut replay = project.line(&format!("vcr replay --cassette c.json -- {cast} chain-id"));
@@ -95,8 +100,10 @@ async fn a_child_reaches_the_proxy_past_a_companys_also_by_a_websocket() {
 #[test]
 fn code_with_its_immutables_after_it_and_no_metadata_is_constructed() {
     // As Vyper lays it out: the code returns the word after its own end, and the constructor puts its argument there.
-    let (constructor, code) = ("602d600c600039602d6000f3", "602061000d60003960206000f3");
-    let (anvil, project) = (Anvil::start(&[]).unwrap(), Project::new(""));
+    let constructor = "602d600c600039602d6000f3";
+    let code = "602061000d60003960206000f3";
+    let anvil = Anvil::start(&[]).unwrap();
+    let project = Project::new("");
     let abi = json!([{ "type": "constructor", "inputs": [{ "name": "a", "type": "uint256" }] }]);
     let artifact =
         json!({ "abi": abi, "bytecode": format!("0x{constructor}{code}"), "bytecode_runtime": format!("0x{code}") });
@@ -112,7 +119,8 @@ fn code_with_its_immutables_after_it_and_no_metadata_is_constructed() {
 
 #[test]
 fn on_a_clique_chain_the_fees_go_to_the_signer() {
-    let (anvil, key) = (Anvil::start(&["--hardfork", "london"]).unwrap(), "42".repeat(32));
+    let anvil = Anvil::start(&["--hardfork", "london"]).unwrap();
+    let key = "42".repeat(32);
     let wallet = |words: &[&str]| {
         let mut cast = std::process::Command::new(tools::foundry("cast"));
         run(cast.arg("wallet").args(words).args(["--private-key", &key])).exits(0).stdout.trim().to_owned()

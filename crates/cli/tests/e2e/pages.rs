@@ -79,12 +79,14 @@ fn no_value_is_drawn_over_blocks_that_were_not_searched() {
 
 #[test]
 fn a_tokens_name_stays_text() {
-    let (anvil, folder) = (Anvil::start(&[]).unwrap(), Project::new(""));
+    let anvil = Anvil::start(&[]).unwrap();
+    let folder = Project::new("");
     let name = hex::encode(&calldata("f(bytes)", &[&hex::encode_prefixed(HOSTILE)]).unwrap()[4..]);
     let made = anvil.mine(&[Tx { data: solidity::creation_code("Coin").unwrap() + &name, ..Tx::default() }]).unwrap();
     let coin = made[0]["contractAddress"].as_str().unwrap();
     anvil.mine(&[Tx::call(0, coin, "transfer(address,uint256)", &[VAULT, "1"]).unwrap()]).unwrap();
-    let (abi, url) = (word(solidity::artifact("Coin")), &anvil.url);
+    let abi = word(solidity::artifact("Coin"));
+    let url = &anvil.url;
     let checks = r#"--check 'symbol() == "USD"' --watch 'symbol()' --html r.html --markdown r.md"#;
     folder
         .run(&format!("backtest --target {coin} --from-block 2 --to-block 2 --rpc-url {url} --abi {abi} {checks}"))

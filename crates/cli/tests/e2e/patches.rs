@@ -10,7 +10,8 @@ use crate::{bank::Bank, common::column};
 fn history(bank: &Bank) -> Vec<Vec<Tx>> {
     let tx = |number: u8| {
         let [who, kind, wei, ..] = keccak256([number]).0;
-        let (who, wei) = (1 + usize::from(who % 5), 100 + u128::from(wei));
+        let who = 1 + usize::from(who % 5);
+        let wei = 100 + u128::from(wei);
         match kind % 12 {
             0..6 => bank.deposit(who, wei),
             6..11 => bank.withdraw(who, wei),
@@ -29,7 +30,8 @@ fn mine(anvil: &Anvil, blocks: &[Vec<Tx>]) -> Value {
 #[test]
 fn statuses_and_storage_are_those_of_anvil_on_the_patched_code() {
     let bank = Bank::new();
-    let (blocks, real) = (history(&bank), mine(&bank.anvil, &history(&bank)));
+    let blocks = history(&bank);
+    let real = mine(&bank.anvil, &history(&bank));
     let entry = |slot: u8, who: &String| {
         keccak256([who.parse::<alloy_primitives::Address>().unwrap().into_word(), B256::with_last_byte(slot)].concat())
     };

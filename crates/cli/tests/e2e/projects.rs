@@ -35,7 +35,8 @@ fn a_forge_suite_records_the_same_bytes_each_time_and_replays_with_no_env_file()
     for flags in [&[][..], &["--deny=web3_", "--deny=eth_getAccountInfo", "--deny=eth_call"]] {
         let mut project = TwoChains::start(&shared(), flags).unwrap();
         forge(&project, "record").exits(0).says("6 tests passed");
-        let (first, calls) = (cassette(&project), project.calls().unwrap());
+        let first = cassette(&project);
+        let calls = project.calls().unwrap();
         for _ in 0..4 {
             forge(&project, "record").exits(0);
             assert!(cassette(&project) == first);
@@ -112,7 +113,8 @@ fn a_hardhat_project_replays_with_no_env_file() {
 #[test]
 fn a_url_in_an_argument_or_another_profile_is_not_live_and_no_endpoint_tells_anothers_key() {
     let project = TwoChains::start(&shared(), &[]).unwrap();
-    let (cast, url) = (word(tools::foundry("cast")), keyed_url(&project));
+    let cast = word(tools::foundry("cast"));
+    let url = keyed_url(&project);
     let configuration = project.folder.path().join("foundry.toml");
     let own = fs::read_to_string(&configuration).unwrap();
     fs::write(&configuration, format!("{own}\n[profile.ci.rpc_endpoints]\nmainnet = '{url}'\n")).unwrap();

@@ -23,7 +23,8 @@ async fn a_changed_block_is_exit_4_with_its_cause_in_a_backtest_a_scenario_and_a
     let tests = "tests: [{name: all, start_block: 4, stop_block: 6, expected_components: []}]";
     let project = package(&exchange.factory, "map_reserves", "uniswap_v2", tests);
     let last = exchange.anvil.rpc("eth_getBlockByNumber", json!(["0x5", false])).unwrap()["transactions"][1].clone();
-    let (token, abi) = (&exchange.token, word(xtask::solidity::artifact("Coin")));
+    let token = &exchange.token;
+    let abi = word(xtask::solidity::artifact("Coin"));
     project.write(
         "fork.yaml",
         &format!("bindings: {{ fork: {{ transaction: {last} }} }}\nactions: [{{ original: true }}]"),
@@ -37,7 +38,8 @@ async fn a_changed_block_is_exit_4_with_its_cause_in_a_backtest_a_scenario_and_a
     for command in &commands[..3] {
         project.run(&format!("{command} --rpc-url {}", exchange.anvil.url)).exits(0);
     }
-    let (block, receipts) = (&["eth_getBlockByNumber"][..], &["eth_getBlockReceipts"][..]);
+    let block = &["eth_getBlockByNumber"][..];
+    let receipts = &["eth_getBlockReceipts"][..];
     let both = &["eth_getBlockByNumber", "eth_getBlockReceipts"][..];
     let cases: [(&[&str], Change, &str); 7] = [
         (block, |block| block["extraData"] = json!("0x01"), "header's fields do not give its hash"),
@@ -83,7 +85,8 @@ fn siblings() -> (Arc<[Anvil; 2]>, String) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn what_a_failed_recording_has_of_a_sibling_fork_is_never_continued() {
-    let ((forks, dial), project) = (siblings(), Project::new(""));
+    let (forks, dial) = siblings();
+    let project = Project::new("");
     let abi = word(xtask::solidity::artifact("Dial"));
     let record = |more: &str, url: &str| {
         let check = format!("--target {dial} --abi {abi} --check 'reading() >= 500' --from-block 3 --exhaustive");
@@ -123,7 +126,8 @@ async fn a_recent_block_hash_is_not_taken_from_a_sibling_fork() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn nothing_from_a_sibling_fork_becomes_a_pass() {
-    let ((forks, dial), project) = (siblings(), Project::new(""));
+    let (forks, dial) = siblings();
+    let project = Project::new("");
     let abi = word(xtask::solidity::artifact("Dial"));
     let backtest = |range: &str, url: &str| {
         project.run(&format!("backtest --target {dial} --abi {abi} --check 'reading() >= 500' {range} --rpc-url {url}"))
@@ -152,7 +156,8 @@ async fn nothing_from_a_sibling_fork_becomes_a_pass() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_node_that_takes_no_hash_is_asked_by_number_and_the_report_says_so() {
-    let ((anvil, vault), project) = (xtask::robbed_vault().unwrap(), Project::new(""));
+    let (anvil, vault) = xtask::robbed_vault().unwrap();
+    let project = Project::new("");
     let url = anvil.url.clone();
     let old = node(move |call| match call["params"].to_string().contains("blockHash") {
         true => {

@@ -61,7 +61,8 @@ fn a_suite_is_bound_whole_and_starts_from_the_chain() {
     let from = |block: u64, flags: String| {
         bank.project.run(&format!("backtest --from-block {block} --rpc-url {} {flags} --json", bank.anvil.url))
     };
-    let (address, rich) = (&bank.address, &bank.anvil.accounts[5]);
+    let address = &bank.address;
+    let rich = &bank.anvil.accounts[5];
     bank.backtest("--properties TwoBanks --bind first=BANK").exits(2).says("reads its own deployment of Bank");
     let both = format!("--properties TwoBanks --bind first={address} --bind second={address}");
     assert_eq!(failures(&from(3, both).exits(1).json()), [&*withdrawal]);

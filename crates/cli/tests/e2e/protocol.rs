@@ -12,8 +12,8 @@ use crate::{
 
 /// The demo package, pointed at a factory. `tests` follows the keys that every test file has.
 pub(crate) fn package(factory: &str, module: &str, system: &str, tests: &str) -> Project {
-    let (project, manifest) =
-        (Project::new(""), fs::read_to_string(xtask::root().join("fixtures/protocol/substreams.yaml")).unwrap());
+    let project = Project::new("");
+    let manifest = fs::read_to_string(xtask::root().join("fixtures/protocol/substreams.yaml")).unwrap();
     project.write("substreams.yaml", &manifest.replace("0x9fe46736679d2d9a65f0992f2272de9f3c7fa6e0", factory));
     fs::copy(xtask::package::build().unwrap(), project.path("pools.wasm")).unwrap();
     let adapter = format!(
@@ -58,7 +58,8 @@ fn assert_exact(report: &Value, swaps: usize) {
 
 #[test]
 fn logs_storage_and_an_adapter_pass_every_stage_on_both_databases_and_offline() {
-    let (chain, postgres) = (shared().dex_chain(10).unwrap(), Postgres::start().unwrap());
+    let chain = shared().dex_chain(10).unwrap();
+    let postgres = Postgres::start().unwrap();
     // Narrow positions, one of them around a word of the bitmap, so that swaps cross ticks. At two of those,
     // positions cancel out.
     for (low, high) in [("-600", "1200"), ("60", "15360"), ("-30720", "-120"), ("1200", "2400"), ("-1800", "-600")] {
@@ -78,7 +79,9 @@ fn logs_storage_and_an_adapter_pass_every_stage_on_both_databases_and_offline() 
             )
             .unwrap();
     }
-    let (v2, v3, stop) = (address(&chain, "v2Factory"), address(&chain, "v3Factory"), json!(33));
+    let v2 = address(&chain, "v2Factory");
+    let v3 = address(&chain, "v3Factory");
+    let stop = json!(33);
     let pair = creation(&chain, v2, address(&chain, "pairUsdGov"), "{fee: 0x1e, decimals: 0x1212}", &stop);
     let pool = creation(&chain, v3, address(&chain, "poolUsdGov"), "{fee: 0xbb8, tick_spacing: 0x3c}", &stop);
     for (project, components) in [
@@ -103,10 +106,8 @@ fn logs_storage_and_an_adapter_pass_every_stage_on_both_databases_and_offline() 
 fn a_killed_full_test_goes_on_from_its_last_commit() {
     let chain = shared().dex_chain(10).unwrap();
     chain.node.rpc("anvil_mine", json!(["0x3e8"])).unwrap();
-    let (slow, project) = (
-        shared().provider(&chain.node.url, &["--latency-ms", "300"]).unwrap(),
-        package(address(&chain, "v2Factory"), "map_reserves", "uniswap_v2", ""),
-    );
+    let slow = shared().provider(&chain.node.url, &["--latency-ms", "300"]).unwrap();
+    let project = package(address(&chain, "v2Factory"), "map_reserves", "uniswap_v2", "");
     let full = |url: &str| format!("protocol full --logs-only --rpc-url {url} --db-url index.db --cache-size 1 --json");
     let mut first = project.line(&full(&slow.url)).stdout(Stdio::null()).spawn().unwrap();
     let blocks = || {
@@ -139,8 +140,8 @@ fn a_killed_full_test_goes_on_from_its_last_commit() {
 #[test]
 fn entry_points_and_vaults_are_followed_and_a_package_that_needs_calls_refuses_logs() {
     let chain = shared().dex_chain(10).unwrap();
-    let (v2, full) =
-        (address(&chain, "v2Factory"), format!("protocol full --initial-block 12 --rpc-url {} --json", chain.node.url));
+    let v2 = address(&chain, "v2Factory");
+    let full = format!("protocol full --initial-block 12 --rpc-url {} --json", chain.node.url);
     let project = package(v2, "map_contracts", "vm:pair", "");
     project.run(&full).exits(1).says(&format!("account not initialised: {v2}"));
     let manifest = project
@@ -171,13 +172,12 @@ fn a_token_that_takes_a_fee_on_transfer_is_named() {
 
 #[test]
 fn published_test_files_load_however_they_are_saved_with_their_hex_as_written() {
-    let (project, mut all) = (Project::new(""), Vec::new());
+    let project = Project::new("");
+    let mut all = Vec::new();
     for name in ["balancer-v2", "fluid", "maverick-v2", "uniswap-v2", "uniswap-v3"] {
         let path = shared().path(&format!("data/protocol-tests/ethereum-{name}.yaml"));
-        let (text, listed) = (
-            fs::read_to_string(&path).unwrap(),
-            project.run(&format!("protocol list {} --json", word(&path))).exits(0).never_says("warning"),
-        );
+        let text = fs::read_to_string(&path).unwrap();
+        let listed = project.run(&format!("protocol list {} --json", word(&path))).exits(0).never_says("warning");
         assert_eq!(
             listed.json()["tests"].as_array().unwrap().len(),
             text.lines().filter(|line| line.trim().starts_with("- name:")).count()
@@ -218,15 +218,13 @@ fn a_pool_is_empty_only_if_the_chain_agrees_and_empty_pools_alone_are_no_pass() 
         &[&exchange.token, &exchange.anvil.deploy("TaxedCoin").unwrap()],
     );
     exchange.anvil.mine(&[create.unwrap()]).unwrap();
-    let (project, full) = (
-        package(
-            &exchange.factory,
-            "map_contracts",
-            "vm:pair",
-            &format!("initialized_accounts: [{}]", exchange.factory),
-        ),
-        format!("protocol full --rpc-url {}", exchange.anvil.url),
+    let project = package(
+        &exchange.factory,
+        "map_contracts",
+        "vm:pair",
+        &format!("initialized_accounts: [{}]", exchange.factory),
     );
+    let full = format!("protocol full --rpc-url {}", exchange.anvil.url);
     project.run(&full).exits(0).says("2 components").says("6 executed").says("empty for 0x");
     project.run(&format!("{full} --initial-block 8")).exits(1).says("every component is empty");
 }

@@ -11,7 +11,8 @@ use crate::{
 
 #[test]
 fn words_give_the_same_blocks_live_and_from_the_cassette() {
-    let ((anvil, vault), project) = (robbed_vault().unwrap(), Project::new(""));
+    let (anvil, vault) = robbed_vault().unwrap();
+    let project = Project::new("");
     // Block 0 is of 2025-06-15 at 15:06:40, and each later one twelve seconds on. Block 13 starts the next day.
     anvil.rpc("evm_setNextBlockTimestamp", json!([1_750_032_000])).unwrap();
     anvil.rpc("anvil_mine", json!(["0x44"])).unwrap();
@@ -68,7 +69,9 @@ fn words_give_the_same_blocks_live_and_from_the_cassette() {
 
 #[test]
 fn four_jobs_merge_into_the_report_of_one_run() {
-    let (chain, project, postgres) = (shared().dex_chain(10).unwrap(), Project::new(""), Postgres::start().unwrap());
+    let chain = shared().dex_chain(10).unwrap();
+    let project = Project::new("");
+    let postgres = Postgres::start().unwrap();
     let backtest = format!("{} --rpc-url {}", backtest_of(&chain), chain.node.url);
     let whole = project.run(&backtest).exits(1);
     assert_finds_the_planted(&chain, &whole.json());

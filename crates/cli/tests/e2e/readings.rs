@@ -80,9 +80,11 @@ fn failures(run: Run) -> Vec<Value> {
 
 #[test]
 fn a_crash_and_a_donation_are_blamed_on_their_own_transactions_with_and_without_traces() {
-    let (protocol, project) = (Protocol::new(), Project::new(""));
+    let protocol = Protocol::new();
+    let project = Project::new("");
     let Protocol { token, vault, oracle, pool, anvil, .. } = &protocol;
-    let (borrow, publish) = (call(pool, "borrow(uint256)", &["1"]), |price| call(oracle, "publish(uint256)", &[price]));
+    let borrow = call(pool, "borrow(uint256)", &["1"]);
+    let publish = |price| call(oracle, "publish(uint256)", &[price]);
     protocol.deposit();
     protocol.mine(&[publish("1100")]);
     // It changes only a slot that no block with a call to the pool reads.
@@ -119,7 +121,8 @@ fn a_change_is_found_where_nothing_calls_the_target_and_an_idle_block_takes_one_
     let protocol = Protocol::new();
     protocol.anvil.rpc("anvil_mine", json!(["0xc8"])).unwrap();
     let crash = protocol.mine(&[call(&protocol.oracle, "publish(uint256)", &["100"])]);
-    let (backtest, node) = (protocol.pool_check(), shared().provider(&protocol.anvil.url, &[]).unwrap());
+    let backtest = protocol.pool_check();
+    let node = shared().provider(&protocol.anvil.url, &[]).unwrap();
     assert_eq!(failures(chaintape(&format!("{backtest} --json --rpc-url {}", node.url))), std::slice::from_ref(&crash));
     let alone = format!("{} --tx {}", backtest.split(" --from-block").next().unwrap(), crash.as_str().unwrap());
     chaintape(&format!("{alone} --artifacts fixtures/artifacts --rpc-url {}", node.url))
@@ -128,7 +131,8 @@ fn a_change_is_found_where_nothing_calls_the_target_and_an_idle_block_takes_one_
 
     protocol.mine(&[call(&protocol.pool, "borrow(uint256)", &["1"])]);
     protocol.anvil.rpc("anvil_mine", json!(["0xc8"])).unwrap();
-    let (backtest, before) = (protocol.pool_check(), node.stats().unwrap()["calls"].as_u64().unwrap());
+    let backtest = protocol.pool_check();
+    let before = node.stats().unwrap()["calls"].as_u64().unwrap();
     chaintape(&format!("{} --rpc-url {}", backtest.replace("--from-block 7", "--from-block 209"), node.url)).exits(0);
     let calls = node.stats().unwrap()["calls"].as_u64().unwrap() - before;
     assert!(calls < 218 + 80, "{calls} calls for 218 blocks");
@@ -221,7 +225,8 @@ fn a_watcher_counts_what_is_unwrapped_and_has_no_verdict_where_logs_do_not_expla
 fn events_an_oracle_with_no_code_and_a_reading_that_moves_with_time_are_followed_too() {
     let protocol = Protocol::new();
     let Protocol { token, vault, oracle, pool, anvil, .. } = &protocol;
-    let (second_epoch, mint) = (format!("0x{:040x}", 1), |to| call(token, "mint(address,uint256)", &[to, "500"]));
+    let second_epoch = format!("0x{:040x}", 1);
+    let mint = |to| call(token, "mint(address,uint256)", &[to, "500"]);
     let gift = protocol.mine(&[mint(vault)]);
     protocol.mine(&[call(pool, "follow(address)", &[&anvil.accounts[2]])]);
     protocol.mine(&[call(pool, "follow(address)", &[oracle])]);
@@ -246,7 +251,9 @@ async fn two_calls_that_the_traces_omit_are_found_although_they_cancel_out() {
     let Protocol { oracle, anvil, .. } = &protocol;
     protocol.mine(&[call(oracle, "publish(uint256)", &["900"])]);
     let hidden = ["1", "900"].map(|price| protocol.mine(&[call(oracle, "correct(uint256)", &[price])]));
-    let (range, url, dip) = (protocol.range(), anvil.url.clone(), hidden[0].clone());
+    let range = protocol.range();
+    let url = anvil.url.clone();
+    let dip = hidden[0].clone();
     let forgetful = node(move |call| {
         let mut reply = forward(&url, call);
         if call["method"] == "trace_filter" {
@@ -262,7 +269,8 @@ async fn two_calls_that_the_traces_omit_are_found_although_they_cancel_out() {
 #[test]
 fn a_check_on_both_balances_of_a_real_pool_takes_under_800_calls() {
     let chain = shared().dex_chain(100).unwrap();
-    let (manifest, node) = (&chain.manifest, shared().provider(&chain.node.url, &[]).unwrap());
+    let manifest = &chain.manifest;
+    let node = shared().provider(&chain.node.url, &[]).unwrap();
     let holds = |side| {
         let reserves = format!(r#"call(this, "getReserves()(uint112,uint112,uint32)")[{side}]"#);
         format!(r#"call(this, "token{side}()(address)").balanceOf(this) >= {reserves}"#)

@@ -25,7 +25,8 @@ fn a_thefts_test_fails_until_the_projects_build_stops_it() {
     with("Bank");
     test().exits(1).says(STILL_SUCCEEDS);
 
-    let (source, start) = (project.read("src/Bank.sol"), "function sweep() public virtual {");
+    let source = project.read("src/Bank.sol");
+    let start = "function sweep() public virtual {";
     project.write("src/Bank.sol", &source.replacen(start, &format!("{start} require(balances[msg.sender] > 0);"), 1));
     test().exits(1).says("outside the saved state");
     project.write("src/Bank.sol", &source.replacen(start, &format!("{start} require(msg.sender == owner);"), 1));
@@ -40,7 +41,9 @@ fn a_thefts_test_fails_until_the_projects_build_stops_it() {
 
 #[test]
 fn real_transactions_succeed_on_their_saved_state() {
-    let (node, project, mut written) = (archive_node(), foundry_project(&[]), 0);
+    let node = archive_node();
+    let project = foundry_project(&[]);
+    let mut written = 0;
     for block in [4_370_000, 18_426_253, 25_229_957] {
         let data = data_of(block);
         let busy =

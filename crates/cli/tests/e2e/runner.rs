@@ -14,10 +14,9 @@ async fn the_stores_cases_hold_on_postgres() {
 
 #[test]
 fn a_run_resumes_from_postgres() {
-    let (postgres, project) = (
-        Postgres::start().unwrap(),
-        Project::new(&[script_test("a", "true", ""), script_test("b", r"printf '\0'; test -f fixed", "")].concat()),
-    );
+    let postgres = Postgres::start().unwrap();
+    let project =
+        Project::new(&[script_test("a", "true", ""), script_test("b", r"printf '\0'; test -f fixed", "")].concat());
     project.run(&format!("test --db-url {}", postgres.url)).exits(1).never_says("warning");
     project.write("fixed", "");
     project.run(&format!("test --resume --db-url {}", postgres.url)).exits(0).says("1 passed earlier");
@@ -26,7 +25,8 @@ fn a_run_resumes_from_postgres() {
 
 #[test]
 fn postgres_is_reached_with_the_tls_that_its_url_asks_for() {
-    let (plain, project) = (Postgres::start().unwrap(), Project::new(&script_test("a", "true", "")));
+    let plain = Postgres::start().unwrap();
+    let project = Project::new(&script_test("a", "true", ""));
     let [secure, other] = [(); 2].map(|()| Postgres::start_with_tls().unwrap());
     let trusting =
         |server: &Postgres| format!("sslmode=verify-full&sslrootcert={}", server.root_certificate().display());
@@ -73,7 +73,8 @@ fn a_client_gets_a_stubbed_fault_as_it_is_written() {
 
 #[test]
 fn a_shared_cassette_takes_no_effect_and_keeps_nothing_of_a_failed_test() {
-    let (anvil, account) = (xtask::Anvil::start(&[]).unwrap(), format!("{:#042x}", 0xb0b));
+    let anvil = xtask::Anvil::start(&[]).unwrap();
+    let account = format!("{:#042x}", 0xb0b);
     let shared = "chain = 'ethereum'\ncassette = 'shared.json'";
     let project = Project::new(
         &[
@@ -90,7 +91,8 @@ fn a_shared_cassette_takes_no_effect_and_keeps_nothing_of_a_failed_test() {
 
 #[test]
 fn a_connection_that_was_closed_during_a_long_test_is_made_again() {
-    let (postgres, project) = (Postgres::start().unwrap(), Project::new(&script_test("long", "sleep 5", "")));
+    let postgres = Postgres::start().unwrap();
+    let project = Project::new(&script_test("long", "sleep 5", ""));
     let url = format!("'{}?options=-c%20idle_session_timeout%3D3000'", postgres.url);
     project.run(&format!("test --db-url {url}")).exits(0).never_says("warning");
     project.run(&format!("report --db-url {}", postgres.url)).exits(0).says("1 passed");

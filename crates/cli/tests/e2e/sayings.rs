@@ -40,8 +40,8 @@ fn each_can_be_said_and_fails_one_unit_off() {
     ] {
         project.run(&format!("scenario {name}")).exits(0);
     }
-    let (configure, over) =
-        (project.read("p_structnamed.yaml"), "- {action: deposit, caller: alice, params: {amount: 9000 USD}");
+    let configure = project.read("p_structnamed.yaml");
+    let over = "- {action: deposit, caller: alice, params: {amount: 9000 USD}";
     // `@` is where the right and the wrong value go.
     for (name, text, right, wrong) in [
         ("a.csv", project.read("a.csv").replace(",,100 USD,", ",,@,"), "100 USD", "100.000001 USD"),
@@ -89,7 +89,9 @@ fn each_can_be_said_and_fails_one_unit_off() {
 
 #[test]
 fn a_permit_deposit_through_a_proxy_leaves_what_it_leaves_on_anvil() {
-    let (project, anvil, folder) = (vault_project(), Anvil::start(&[]).unwrap(), tempfile::tempdir().unwrap());
+    let project = vault_project();
+    let anvil = Anvil::start(&[]).unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let source = r#"import "@openzeppelin/contracts/proxy/ERC1967/ERC1967Proxy.sol";
         import "@openzeppelin/contracts/token/ERC20/extensions/ERC20Permit.sol";
         contract Dollar is ERC20Permit { constructor() ERC20("Dollar", "D") ERC20Permit("Dollar") { _mint(msg.sender, 1000); } }
@@ -113,7 +115,9 @@ fn a_permit_deposit_through_a_proxy_leaves_what_it_leaves_on_anvil() {
         let data = format!("{}{}", code.as_str().unwrap(), alloy_primitives::hex::encode(arguments));
         anvil.mine(&[Tx { data, ..Tx::default() }]).unwrap()[0]["contractAddress"].as_str().unwrap().to_owned()
     };
-    let (alice, token, logic) = (&anvil.accounts[0], deploy("Dollar", &[]), deploy("Safe", &[]));
+    let alice = &anvil.accounts[0];
+    let token = deploy("Dollar", &[]);
+    let logic = deploy("Safe", &[]);
     let initialize = cast(&["calldata", "initialize(address)", &token]);
     let proxy = deploy("ERC1967Proxy", &calldata("f(address,bytes)", &[&logic, &initialize]).unwrap()[4..]);
     let fields = |list: &str| {
@@ -130,15 +134,18 @@ fn a_permit_deposit_through_a_proxy_leaves_what_it_leaves_on_anvil() {
     });
     let signature = anvil.rpc("eth_signTypedData_v4", json!([alice, data])).unwrap();
     let signature = signature.as_str().unwrap();
-    let (r, s, v) = (&signature[..66], format!("0x{}", &signature[66..130]), format!("0x{}", &signature[130..]));
+    let r = &signature[..66];
+    let s = format!("0x{}", &signature[66..130]);
+    let v = format!("0x{}", &signature[130..]);
     let deposit =
         Tx::call(0, &proxy, "deposit(uint256,uint256,uint8,bytes32,bytes32)", &["400", "2000000000", &v, r, &s]);
     assert_eq!(anvil.mine(&[deposit.unwrap()]).unwrap()[0]["status"], "0x1");
     let read = |to: &str, function: &str, who: &str| {
         cast(&["call", to, &format!("{function}(address)"), who, "--rpc-url", &anvil.url])
     };
-    let (held, nonce, balance) =
-        (read(&proxy, "held", alice), read(&token, "nonces", alice), read(&token, "balanceOf", &proxy));
+    let held = read(&proxy, "held", alice);
+    let nonce = read(&token, "nonces", alice);
+    let balance = read(&token, "balanceOf", &proxy);
     let message =
         format!("\"Permit({permit})\", {{owner: caller, spender: safe, value: 400, nonce: 0, deadline: 2e9}}");
     let scenario = format!(

@@ -10,15 +10,14 @@ use crate::{common::Project, shared};
 
 #[test]
 fn a_swap_on_a_fork_gets_what_anvil_gets_and_passes_again_offline() {
-    let (chain, project) = (shared().dex_chain(10).unwrap(), Project::new(""));
+    let chain = shared().dex_chain(10).unwrap();
+    let project = Project::new("");
     let address = |name: &str| chain.manifest["addresses"][name].as_str().unwrap();
-    let (router, weth, usd, gov, trader) = (
-        address("v2Router"),
-        address("weth"),
-        address("usd"),
-        address("gov"),
-        "0x70997970c51812dc3a010c7d01b50e0d17dc79c8",
-    );
+    let router = address("v2Router");
+    let weth = address("weth");
+    let usd = address("usd");
+    let gov = address("gov");
+    let trader = "0x70997970c51812dc3a010c7d01b50e0d17dc79c8";
     let swap = Tx::call(
         1,
         router,
@@ -81,7 +80,8 @@ actions:
 
 #[test]
 fn mainnet_transactions_of_every_type_become_scenarios() {
-    let (project, mut seen) = (Project::new(""), Vec::new());
+    let project = Project::new("");
+    let mut seen = Vec::new();
     let mut files: Vec<_> =
         fs::read_dir(shared().path("data/ethereum/blocks")).unwrap().map(|entry| entry.unwrap().path()).collect();
     files.sort();
@@ -117,8 +117,8 @@ fn mainnet_transactions_of_every_type_become_scenarios() {
 
 #[test]
 fn the_published_example_of_the_format_runs_exactly_as_written() {
-    let (project, article) =
-        (Project::new(""), fs::read_to_string(shared().path("seeds/002_065700a39260d3f2.txt")).unwrap());
+    let project = Project::new("");
+    let article = fs::read_to_string(shared().path("seeds/002_065700a39260d3f2.txt")).unwrap();
     let bindings = crate::common::word(xtask::root().join("fixtures/scenarios/lending/bindings.yaml"));
     let files: Vec<_> =
         article.split("\n{\n").skip(1).map(|rest| format!("{{\n{}\n}}", rest.split_once("\n}").unwrap().0)).collect();

@@ -49,7 +49,8 @@ impl Library {
         let backtest = format!("backtest --target {target} --from-block 1 --rpc-url {} --json", self.1.url);
         honest.iter().for_each(|step| drop(self.send(target, step)));
         chaintape(&backtest).exits(0);
-        let (flaw, report) = (self.send(target, flaw), chaintape(&backtest).exits(1).json());
+        let flaw = self.send(target, flaw);
+        let report = chaintape(&backtest).exits(1).json();
         assert_eq!(
             BTreeSet::from_iter(column(&report["episodes"], "firstHash").iter().map(Value::to_string)),
             [flaw.to_string()].into()
@@ -67,7 +68,8 @@ const TOKEN: [&str; 4] = [
 
 #[test]
 fn each_kind_is_recognised_and_fails_on_its_flaw_alone() {
-    let (library, role) = (Library::new(), format!("0x{:064x}", 7));
+    let library = Library::new();
+    let role = format!("0x{:064x}", 7);
     let [grant, revoke] = ["grant", "revoke"].map(|verb| format!("0 {verb}Role(bytes32,address) {role} @1"));
     let rebasing = [TOKEN[0], TOKEN[1], "0 rebase(uint256) 130", TOKEN[1], "0 rebase(uint256) 70", TOKEN[1]];
     let collection = [
@@ -104,7 +106,8 @@ fn each_kind_is_recognised_and_fails_on_its_flaw_alone() {
 fn each_kind_of_proxy_is_seen_through() {
     let library = Library::new();
     let maker: Address = library.deploy("Proxies").parse().unwrap();
-    let (code, delegating) = (maker.create(1), Address::repeat_byte(0x77));
+    let code = maker.create(1);
+    let delegating = Address::repeat_byte(0x77);
     library.1.rpc("anvil_setCode", json!([delegating, format!("0xef0100{code:x}")])).unwrap();
     let proxies = (3..).map(|nonce| maker.create(nonce)).zip(["eip1967", "beacon", "minimal", "diamond"]);
     for (proxy, kind) in proxies.chain([(delegating, "eip7702")]) {
@@ -131,8 +134,11 @@ fn an_upgrade_does_not_remove_the_checks_of_what_came_before() {
 
 #[test]
 fn the_uniswap_pair_gives_the_planted_transactions_with_no_check_and_no_abi() {
-    let (chain, project) = (shared().dex_chain(10).unwrap(), Project::new(""));
-    let (target, first, last) = (&chain.manifest["target"], &chain.manifest["fromBlock"], &chain.manifest["toBlock"]);
+    let chain = shared().dex_chain(10).unwrap();
+    let project = Project::new("");
+    let target = &chain.manifest["target"];
+    let first = &chain.manifest["fromBlock"];
+    let last = &chain.manifest["toBlock"];
     let backtest = format!("backtest --target {target} --from-block {first} --to-block {last} --cassette c.tape");
     let live = project.run(&format!("{backtest} --json --mode record --rpc-url {}", chain.node.url)).exits(1);
     assert_finds_the_planted(&chain, &live.json());
@@ -153,7 +159,8 @@ fn the_uniswap_pair_gives_the_planted_transactions_with_no_check_and_no_abi() {
 
 /// The emitters of the logs in a block that have this first topic and so many in all.
 fn emitters(number: u64, signature: &str, topics: usize) -> BTreeSet<String> {
-    let (data, topic) = (data_of(number), json!(alloy_primitives::keccak256(signature)));
+    let data = data_of(number);
+    let topic = json!(alloy_primitives::keccak256(signature));
     let logs = data["receipts"].as_array().unwrap().iter().flat_map(|receipt| receipt["logs"].as_array().unwrap());
     let logs = logs.filter(|log| log["topics"][0] == topic && log["topics"].as_array().unwrap().len() == topics);
     logs.map(|log| log["address"].as_str().unwrap().into()).collect()
@@ -162,7 +169,9 @@ fn emitters(number: u64, signature: &str, topics: usize) -> BTreeSet<String> {
 #[test]
 #[allow(clippy::print_stdout, reason = "docs/standards.md has these figures")]
 fn on_mainnet_only_real_oddities_raise_an_alarm() {
-    let (node, mut alarms, mut counts) = (archive_node(), BTreeSet::new(), BTreeMap::<String, [u64; 3]>::new());
+    let node = archive_node();
+    let mut alarms = BTreeSet::new();
+    let mut counts = BTreeMap::<String, [u64; 3]>::new();
     for number in numbers() {
         let kinds = [
             ("Transfer(address,address,uint256)", 3),
@@ -218,7 +227,8 @@ fn on_mainnet_only_real_oddities_raise_an_alarm() {
 
 #[test]
 fn the_readme_shows_what_its_first_command_prints() {
-    let (readme, node) = (std::fs::read_to_string(root().join("README.md")).unwrap(), archive_node());
+    let readme = std::fs::read_to_string(root().join("README.md")).unwrap();
+    let node = archive_node();
     let shown = readme.split("```console\n$ chaintape ").nth(1).unwrap().split("```").next().unwrap();
     let (command, output) = shown.split_once('\n').unwrap();
     assert_eq!(chaintape(&format!("{command} --rpc-url {}", node.url)).exits(0).stdout, output);
@@ -226,7 +236,10 @@ fn the_readme_shows_what_its_first_command_prints() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn names_come_from_the_project_from_sourcify_or_from_the_bytecode() {
-    let (audit, built, bare, sourcify) = (Audit::new(), built_project(), Project::new(""), MockServer::start().await);
+    let audit = Audit::new();
+    let built = built_project();
+    let bare = Project::new("");
+    let sourcify = MockServer::start().await;
     let artifact: Value = serde_json::from_str(&built.read("out/Audited.sol/AuditedVault.json")).unwrap();
     let code = audit.anvil.accounts[0].parse::<Address>().unwrap().create(1);
     // Its metadata differ from the artifact's, as after a change to a comment.
@@ -236,7 +249,8 @@ async fn names_come_from_the_project_from_sourcify_or_from_the_bytecode() {
     audit.anvil.rpc("evm_mine", json!([])).unwrap();
     audit.mine(audit.call(0, "setFee(uint16)", &["1001"]));
     let backtest = |check: &str| format!("backtest --target {} --from-block 8 --check '{check}'", audit.vault);
-    let (private, node) = (backtest("feeBps <= 1000"), format!("--rpc-url {}", audit.anvil.url));
+    let private = backtest("feeBps <= 1000");
+    let node = format!("--rpc-url {}", audit.anvil.url);
     built.run(&format!("{private} {node}")).exits(1).says("feeBps: 0 before, 1001 after");
     bare.run(&format!("{private} {node}")).exits(2).says("unknown name `feeBps`");
     bare.run(&format!("{} {node}", backtest("convertToAssets(1e6) == 1e6 && asset().totalAssets() == 1000"))).exits(0);

@@ -21,7 +21,8 @@ fn compared_with_cast(project: &Project, hash: &str, url: &str) -> String {
     let ours = project.run(&format!("replay --tx {hash} --trace -v --rpc-url {url}")).exits(0).stdout;
     let is_call = |line: &&str| line.trim_start_matches([' ', '│', '├', '└', '─']).starts_with('[');
     let lines = |text: &str, part: &str| text.lines().filter(|line| line.contains(part)).count();
-    let (calls, context) = (Vec::from_iter(theirs.lines().filter(is_call)), format!("{ours}\n{theirs}"));
+    let calls = Vec::from_iter(theirs.lines().filter(is_call));
+    let context = format!("{ours}\n{theirs}");
     assert_eq!(lines(&ours, " gas]") + ours.matches(" via ").count(), calls.len(), "{context}");
     assert_eq!(lines(&ours, "─ emit "), lines(&theirs, " emit "), "{context}");
     assert_eq!(ours.contains('✗'), theirs.contains("[revert]"), "{context}");
@@ -43,7 +44,8 @@ fn compared_with_cast(project: &Project, hash: &str, url: &str) -> String {
 
 #[test]
 fn a_vaults_traces_have_all_of_casts_and_name_everything() {
-    let (audit, project) = (Audit::new(), built_project());
+    let audit = Audit::new();
+    let project = built_project();
     // The project has its own compiler settings.
     for (address, name) in [
         (&audit.token, "Token.sol/Token"),
@@ -77,7 +79,8 @@ fn a_vaults_traces_have_all_of_casts_and_name_everything() {
 
 #[test]
 fn mainnet_traces_have_all_of_casts() {
-    let (node, data) = (archive_node(), data_of(18_426_253));
+    let node = archive_node();
+    let data = data_of(18_426_253);
     let busy =
         data["receipts"].as_array().unwrap().iter().filter(|receipt| receipt["logs"].as_array().unwrap().len() > 2);
     let traces =

@@ -10,15 +10,16 @@ use crate::common::{Project, chaintape, word};
 
 #[test]
 fn a_constructor_fills_in_immutables_as_a_real_deployment_did() {
-    let (anvil, folder) = (Anvil::start(&[]).unwrap(), tempfile::tempdir().unwrap());
+    let anvil = Anvil::start(&[]).unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let token = anvil.deploy("Token").unwrap();
     anvil.mine(&[Tx::call(0, &token, "mint(address,uint256)", &[&format!("{:#042x}", 1), "77"]).unwrap()]).unwrap();
     let data = format!("{}{:064x}{:0>64}", creation_code("Toll").unwrap(), 5, &token[2..]);
     let toll = anvil.mine(&[Tx { data, ..Tx::default() }]).unwrap()[0]["contractAddress"].as_str().unwrap().to_owned();
     anvil.mine(&[Tx::call(1, &toll, "pay()", &[]).unwrap()]).unwrap();
 
-    let (node, cassette) =
-        (format!("--rpc-url {}", anvil.url), format!("--cassette {}", word(folder.path().join("c.json"))));
+    let node = format!("--rpc-url {}", anvil.url);
+    let cassette = format!("--cassette {}", word(folder.path().join("c.json")));
     let run = |code: &str, source: &str| {
         chaintape(&format!(
             "backtest --artifacts fixtures/artifacts --from-block 3 --to-block 4 --override '{toll}={code}' {source}"
@@ -66,7 +67,8 @@ fn new_code_counts_only_where_it_runs_and_checks_only_where_the_target_is_called
 
 #[test]
 fn new_code_that_other_new_code_stops_calling_was_not_tried() {
-    let (anvil, project) = (Anvil::start(&[]).unwrap(), Project::new(""));
+    let anvil = Anvil::start(&[]).unwrap();
+    let project = Project::new("");
     let [first, second] = ["Dial", "Dial"].map(|name| anvil.deploy(name).unwrap());
     anvil.rpc("anvil_setStorageAt", json!([first, "0x1", format!("0x{:0>64}", &second[2..])])).unwrap();
     anvil.mine(&[]).unwrap();

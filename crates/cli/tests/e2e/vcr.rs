@@ -75,7 +75,8 @@ fn foundry(name: &str) -> String {
 #[test]
 fn a_forge_fork_test_replays_twenty_times_with_no_node() {
     let chain = shared().dex_chain(10).unwrap();
-    let (project, forge) = (Clients::on(&chain), format!("{} test", foundry("forge")));
+    let project = Clients::on(&chain);
+    let forge = format!("{} test", foundry("forge"));
     project.record(&chain.node.url, &forge).says("2 passed");
     drop(chain);
     for _ in 0..20 {
@@ -92,7 +93,8 @@ fn a_forge_fork_test_records_through_a_bad_provider_that_lacks_account_info() {
     let chain = shared().dex_chain(10).unwrap();
     let faults = ["--fault-rate", "0.1", "--rps", "25", "--deny", "eth_getAccountInfo", "--key", "CANARY-key"];
     let provider = shared().provider(&chain.node.url, &faults).unwrap();
-    let (project, forge) = (Clients::on(&chain), format!("{} test", foundry("forge")));
+    let project = Clients::on(&chain);
+    let forge = format!("{} test", foundry("forge"));
     project.record(&provider.url, &forge).never_says("CANARY");
     drop((provider, chain));
     for _ in 0..5 {
@@ -193,7 +195,8 @@ fn cast_run_of_a_mainnet_transaction_replays() {
 
 #[test]
 fn the_ethers_and_alloy_examples_replay() {
-    let (chain, folder) = (shared().dex_chain(10).unwrap(), tempfile::tempdir().unwrap());
+    let chain = shared().dex_chain(10).unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let hash = chain.node.rpc("eth_getBlockByNumber", json!(["0x1", false])).unwrap()["hash"].take();
     let example = |name: &str| {
         let mut command =
@@ -266,7 +269,9 @@ impl Sample {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_captured_reply_comes_back_from_a_cassette_number_for_number() {
-    let (samples, upstream, folder) = (Sample::all(), MockServer::start().await, tempfile::tempdir().unwrap());
+    let samples = Sample::all();
+    let upstream = MockServer::start().await;
+    let folder = tempfile::tempdir().unwrap();
     assert!(samples.len() > 120);
     for sample in &samples {
         Mock::given(path(&sample.path))
@@ -287,13 +292,16 @@ async fn every_captured_reply_comes_back_from_a_cassette_number_for_number() {
 
 #[test]
 fn a_providers_bad_day_changes_no_report_and_leaks_no_key() {
-    let (chain, folder) = (shared().dex_chain(10).unwrap(), tempfile::tempdir().unwrap());
+    let chain = shared().dex_chain(10).unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let clean = chaintape(&format!("{} --rpc-url {}", backtest_of(&chain), chain.node.url));
     assert_finds_the_planted(&chain, &clean.json());
     let faults = "--fault-rate 0.1 --rps 25 --max-batch 3 --shuffle-batch --max-log-range 3 --max-trace-range 3 --key CANARY-key --seed";
     thread::scope(|scope| {
         for seed in ["1", "2", "3"] {
-            let (chain, clean, cassette) = (&chain, &clean, folder.path().join(format!("{seed}.json")));
+            let chain = &chain;
+            let clean = &clean;
+            let cassette = folder.path().join(format!("{seed}.json"));
             scope.spawn(move || {
                 let provider =
                     shared().provider(&chain.node.url, &faults.split(' ').chain([seed]).collect::<Vec<_>>()).unwrap();
@@ -320,7 +328,8 @@ fn a_kill_at_any_moment_leaves_a_whole_cassette() {
     let record = format!("{replay} --mode record --rpc-url {}", node.url);
     let started = std::time::Instant::now();
     chaintape(&record).exits(0);
-    let (duration, good) = (started.elapsed(), fs::read(&cassette).unwrap());
+    let duration = started.elapsed();
+    let good = fs::read(&cassette).unwrap();
 
     let mut random = 1u64;
     for _ in 0..50 {

@@ -55,11 +55,13 @@ fn through(mode: &str, cassette: &Path, order: &[usize], is_isolated: bool) -> (
 
 #[test]
 fn any_subset_or_order_gives_the_live_answers_or_a_miss() {
-    let (folder, all) = (tempfile::tempdir().unwrap(), Vec::from_iter(0..TESTS));
+    let folder = tempfile::tempdir().unwrap();
+    let all = Vec::from_iter(0..TESTS);
     let pairs = (0..TESTS * TESTS).map(|pair| vec![pair / TESTS, pair % TESTS]);
     let orders: Vec<_> = (0..TESTS).map(|test| vec![test]).chain(pairs).chain([all.clone(), vec![2, 1, 0]]).collect();
     for is_isolated in [false, true] {
-        let (cassette, node) = (folder.path().join(format!("{is_isolated}.json")), anvil());
+        let cassette = folder.path().join(format!("{is_isolated}.json"));
+        let node = anvil();
         assert_eq!(through(&format!("record --upstream {}", node.url), &cassette, &all, is_isolated).1, Some(0));
         let mut replayed = Vec::new();
         for order in &orders {
@@ -79,7 +81,8 @@ fn any_subset_or_order_gives_the_live_answers_or_a_miss() {
 
 #[test]
 fn two_names_of_one_node_share_its_writes_and_a_write_may_wait_for_another() {
-    let (folder, node) = (tempfile::tempdir().unwrap(), Anvil::start(&[]).unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let node = Anvil::start(&[]).unwrap();
     let start = |mode: &str| {
         let mut command = line(&format!("vcr {mode} --cassette {}", word(folder.path().join("c.json"))));
         Server::start(command.stderr(std::process::Stdio::null())).unwrap()

@@ -71,7 +71,8 @@ fn a_failed_recording_keeps_the_cassette_and_shows_no_key() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("c.json");
     fs::copy(xtask::root().join("fixtures/vault.vcr.json"), &path).unwrap();
-    let (good, url) = (fs::read(&path).unwrap(), format!("{}/v2/CANARY-key", closed_port()));
+    let good = fs::read(&path).unwrap();
+    let url = format!("{}/v2/CANARY-key", closed_port());
 
     let record =
         format!("{VAULT} {SOLVENCY} --from-block 4 --to-block 5 --json --mode record --cassette {}", word(&path));

@@ -77,7 +77,8 @@ fn the_patch_changes_exactly_the_theft_and_the_assertion_then_holds() {
 
 #[test]
 fn a_project_runs_every_adopter_in_one_pass() {
-    let (project, root) = (Project::new(""), xtask::root());
+    let project = Project::new("");
+    let root = xtask::root();
     for (name, source) in [("VaultSolvency", "VaultSolvency.a.sol"), ("Tripwire", "Wires.sol")] {
         project.write(
             &format!("out/{source}/{name}.json"),

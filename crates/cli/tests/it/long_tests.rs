@@ -20,7 +20,8 @@ async fn alerts(server: &MockServer) -> Vec<String> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_slowed_test_alerts_its_owner_once_and_a_steady_one_never() {
-    let (owner, others) = (slack().await, slack().await);
+    let owner = slack().await;
+    let others = slack().await;
     let project = Project::new(
         &[
             "[alerts.slack]\nlending = '${LENDING}'\ndefault = '${OTHERS}'\n".into(),

@@ -12,7 +12,8 @@ const FACTORY: &str = "0x9fe46736679d2d9a65f0992f2272de9f3c7fa6e0";
 
 /// A copy of the demo package, with each old text replaced wherever it is.
 fn package(edits: &[(&str, &str)]) -> Project {
-    let (project, fixtures) = (Project::new(""), xtask::root().join("fixtures"));
+    let project = Project::new("");
+    let fixtures = xtask::root().join("fixtures");
     for name in [LOGS, ADAPTER, "substreams.yaml"] {
         let text = fs::read_to_string(fixtures.join("protocol").join(name)).unwrap();
         project.write(
@@ -48,7 +49,8 @@ fn a_package_is_found_by_name_and_an_empty_selection_is_no_pass() {
 
 #[test]
 fn each_planted_fault_fails_at_its_own_stage_and_is_named() {
-    let (unlisted, biased) = (format!("  - \"{FACTORY}\""), format!("{FACTORY},1"));
+    let unlisted = format!("  - \"{FACTORY}\"");
+    let biased = format!("{FACTORY},1");
     for (file, edit, stage, message) in [
         (
             LOGS,
@@ -97,7 +99,9 @@ fn each_planted_fault_fails_at_its_own_stage_and_is_named() {
 
 #[test]
 fn a_tolerance_and_each_skip_are_honoured_and_shown() {
-    let (exact, biased, range) = (format!("{FACTORY},0"), format!("{FACTORY},2"), "range --package adapter");
+    let exact = format!("{FACTORY},0");
+    let biased = format!("{FACTORY},2");
+    let range = "range --package adapter";
     offline(&package(&[(&exact, &biased)]), &format!("{range} --tolerance-wei 1")).exits(1);
     offline(&package(&[(&exact, &biased), ("tests:", "tolerance: { wei: 2 }\ntests:")]), range).exits(0);
     let skips = [
@@ -139,7 +143,8 @@ fn what_is_wrong_with_a_file_is_named_with_its_place() {
 
 /// One protobuf field that has a length.
 fn field(tag: u8, content: impl AsRef<[u8]>) -> Vec<u8> {
-    let (mut bytes, mut length) = (vec![tag << 3 | 2], content.as_ref().len());
+    let mut bytes = vec![tag << 3 | 2];
+    let mut length = content.as_ref().len();
     while length > 127 {
         bytes.push(length as u8 | 128);
         length >>= 7;
@@ -169,7 +174,8 @@ fn a_packed_package_indexes_the_same() {
     let elsewhere = field(2, [field(1, "map_pools"), field(2, format!("factory=0x{:040}", 1))].concat());
     let networks = field(13, [field(1, "base"), field(2, elsewhere)].concat());
     fs::write(project.path("substreams/demo/demo.spkg"), [packed.clone(), networks].concat()).unwrap();
-    let (file, text) = (format!("substreams/demo/{LOGS}"), project.read(&format!("substreams/demo/{LOGS}")));
+    let file = format!("substreams/demo/{LOGS}");
+    let text = project.read(&format!("substreams/demo/{LOGS}"));
     for (network, code, message) in [("base", 1, "it was not indexed"), ("bsae", 2, "did you mean `base`?")] {
         project.write(&file, &format!("network: {network}\n{text}"));
         offline(&project, "range --package demo").exits(code).says(message);
@@ -180,7 +186,8 @@ fn a_packed_package_indexes_the_same() {
 
 #[test]
 fn a_stage_that_cannot_run_is_no_pass_and_one_that_is_not_asked_for_is_left_out() {
-    let (unknown, range) = (package(&[("uniswap_v2", "my_dex")]), "range --package demo");
+    let unknown = package(&[("uniswap_v2", "my_dex")]);
+    let range = "range --package demo";
     offline(&unknown, range)
         .exits(3)
         .says("1 compared, 2 balances")

@@ -78,7 +78,8 @@ async fn recorded_node(has_bodies: bool) -> wiremock::MockServer {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_cassette_of_version_1_replays_and_is_appended_to_without_losing_a_request() {
-    let (project, node) = (project_with(&["traced.vcr.json.zst"]), recorded_node(true).await);
+    let project = project_with(&["traced.vcr.json.zst"]);
+    let node = recorded_node(true).await;
     let cassette = "--cassette traced.vcr.json.zst";
     let requests = project.run(&format!("vcr show {cassette} --json")).json()["requests"].clone();
     assert_is_the_released_report(&project.run(&format!("{} {cassette}", backtest())).exits(1).json());
@@ -94,7 +95,8 @@ async fn a_cassette_of_version_1_replays_and_is_appended_to_without_losing_a_req
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_cache_serves_every_block_and_the_node_confirms_its_values() {
-    let (project, node) = (project_with(&["store.db"]), recorded_node(false).await);
+    let project = project_with(&["store.db"]);
+    let node = recorded_node(false).await;
     project.run("cache --db-url store.db").says("9 blocks");
     for _ in 0..2 {
         let cached = format!("--cache-size 10 --db-url store.db --rpc-url {}", node.uri());

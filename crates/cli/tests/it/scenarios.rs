@@ -15,7 +15,8 @@ fn files_run_directly_and_a_fork_needs_its_cassette() {
 
 #[test]
 fn state_that_a_cassette_lacks_is_no_verdict() {
-    let (project, cassette) = (Project::new(""), word(xtask::root().join("fixtures/vault.vcr.json")));
+    let project = Project::new("");
+    let cassette = word(xtask::root().join("fixtures/vault.vcr.json"));
     project.write("s.yaml", "bindings: {fork: {block: 8}, actors: [nobody]}\nexpectedFinalState: {nobody.balance: 0}");
     project
         .run(&format!("scenario s.yaml --cassette {cassette}"))
@@ -26,12 +27,10 @@ fn state_that_a_cassette_lacks_is_no_verdict() {
 
 #[test]
 fn a_transaction_becomes_a_scenario_that_passes_and_can_fail() {
-    let (project, source) =
-        (Project::new(""), format!("--cassette {}", word(xtask::root().join("fixtures/vault.vcr.json"))));
-    let (theft, abi) = (
-        "0x56e6bfc98115c084d54e8f8aa017a462f0820441aa17b7d088895480b446c091",
-        word(xtask::solidity::artifact("Thief")),
-    );
+    let project = Project::new("");
+    let source = format!("--cassette {}", word(xtask::root().join("fixtures/vault.vcr.json")));
+    let theft = "0x56e6bfc98115c084d54e8f8aa017a462f0820441aa17b7d088895480b446c091";
+    let abi = word(xtask::solidity::artifact("Thief"));
     let write = format!("scenario --from-tx {theft} --abi {abi} --out bug.yaml {source}");
     project.run(&write).exits(0);
     project.run(&write).exits(2).says("exists");
@@ -43,8 +42,8 @@ fn a_transaction_becomes_a_scenario_that_passes_and_can_fail() {
 
 #[test]
 fn a_finding_is_written_beside_its_scenario_and_joins_the_suite() {
-    let (project, fixtures) =
-        (Project::new("[[tests]]\nname = 'l'\nscenario = 's/*.yaml'"), xtask::root().join("fixtures"));
+    let project = Project::new("[[tests]]\nname = 'l'\nscenario = 's/*.yaml'");
+    let fixtures = xtask::root().join("fixtures");
     for name in ["bindings.yaml", "random.yaml"] {
         let text = fs::read_to_string(fixtures.join("scenarios/lending").join(name)).unwrap();
         project.write(
@@ -58,8 +57,10 @@ fn a_finding_is_written_beside_its_scenario_and_joins_the_suite() {
 
 #[test]
 fn an_exploit_keeps_the_check_that_it_broke_until_a_patch_stops_it() {
-    let (fixtures, vault) = (xtask::root().join("fixtures"), "0x5FbDB2315678afecb367f032d93F642f64180aa3");
-    let (source, artifact) = (word(fixtures.join("vault.tape")), |name| word(xtask::solidity::artifact(name)));
+    let fixtures = xtask::root().join("fixtures");
+    let vault = "0x5FbDB2315678afecb367f032d93F642f64180aa3";
+    let source = word(fixtures.join("vault.tape"));
+    let artifact = |name| word(xtask::solidity::artifact(name));
     let theft =
         format!("--from-tx 0x56e6bfc98115c084d54e8f8aa017a462f0820441aa17b7d088895480b446c091 --cassette {source}");
     for (name, kept) in [

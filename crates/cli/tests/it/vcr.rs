@@ -36,7 +36,8 @@ fn with_json_stdout_holds_only_the_document() {
     assert_eq!([&document["commandExitCode"], &document["requestsWritten"]], [&json!(7), &json!(null)]);
     assert!(document["unanswered"][0]["request"].as_str().unwrap().starts_with("eth_blockNumber"));
 
-    let (node, folder) = (demo_node(), tempfile::tempdir().unwrap());
+    let node = demo_node();
+    let folder = tempfile::tempdir().unwrap();
     let cassette = word(folder.path().join("c.json"));
     let record = chaintape(&format!("vcr record --json --upstream {} --cassette {cassette} -- true", node.url));
     assert_eq!(
@@ -47,7 +48,8 @@ fn with_json_stdout_holds_only_the_document() {
 
 #[test]
 fn a_recording_is_written_on_a_signal_and_not_by_a_failed_or_idle_command() {
-    let (node, folder) = (demo_node(), tempfile::tempdir().unwrap());
+    let node = demo_node();
+    let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("c.json");
     let record = format!("vcr record --upstream {} --cassette {}", node.url, word(&path));
     let proxy = Server::start(&mut line(&record)).unwrap();
@@ -92,7 +94,8 @@ fn prune_keeps_what_was_used_and_check_finds_what_changed() {
 
 #[test]
 fn an_append_that_the_node_does_not_confirm_still_has_a_document() {
-    let (node, folder) = (demo_node(), tempfile::tempdir().unwrap());
+    let node = demo_node();
+    let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("c.json");
     fs::copy(xtask::root().join(DEMO), &path).unwrap();
     // Below this path the node has nothing.

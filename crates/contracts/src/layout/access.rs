@@ -52,7 +52,8 @@ fn spend(budget: &mut usize, parts: usize) -> Result<(), String> {
 impl StorageType {
     /// A struct with these members, which solc packs in their order. Vyper's each take whole slots.
     pub(super) fn packed(members: Vec<(String, Arc<Self>)>) -> Self {
-        let (mut next, mut placed) = (Position::default(), Vec::new());
+        let mut next = Position::default();
+        let mut placed = Vec::new();
         for (name, kind) in members {
             let Some(slots) = kind.slots() else { return (*kind).clone() };
             let bytes = if let Self::Word { bytes, .. } = *kind { Some(bytes) } else { None };
@@ -163,7 +164,8 @@ impl StorageType {
 /// The value in the lowest `bytes` of a word.
 fn word_of(kind: &DynSolType, word: U256, bytes: usize) -> DynSolValue {
     let spare = 256 - 8 * bytes;
-    let (high, low) = (word << spare, (word << spare) >> spare);
+    let high = word << spare;
+    let low = (word << spare) >> spare;
     match *kind {
         DynSolType::Bool => DynSolValue::Bool(!low.is_zero()),
         DynSolType::Address => DynSolValue::Address(Address::from_word(low.into())),

@@ -24,7 +24,8 @@ impl Preimages {
             .filter(|(_, key)| key.len() == 32)
             .map(|(slot, key)| (Compiler::Vyper, key, slot));
         for (compiler, key, slot) in of_solc.into_iter().chain(of_vyper).filter(|_| input.len() <= 1024) {
-            let (keys, entry) = (self.0.entry(slot.into()).or_default(), keccak256(input).into());
+            let keys = self.0.entry(slot.into()).or_default();
+            let entry = keccak256(input).into();
             if keys.iter().all(|known| (known.0, known.2) != (compiler, entry)) && keys.len() < 1000 {
                 keys.push((compiler, Bytes::copy_from_slice(key), entry));
             }

@@ -26,7 +26,8 @@ pub(super) fn read<'a>(layout: &'a Value, declarations: &'a Declarations<'a>) ->
 impl<'a> Reader<'a> {
     fn variables(&mut self, entries: &'a Value, depth: usize) -> Result<Vec<Variable>, String> {
         let variable = |entry: &'a Value| {
-            let (name, kind) = (text(&entry["label"]), self.kind(text(&entry["type"]), depth + 1)?);
+            let name = text(&entry["label"]);
+            let kind = self.kind(text(&entry["type"]), depth + 1)?;
             let bytes = if let StorageType::Word { bytes, .. } = *kind { bytes } else { 32 };
             let offset = number(&entry["offset"]).map(|offset| offset.saturating_to()).filter(|&at| at <= 32 - bytes);
             let position = number(&entry["slot"]).zip(offset).map(|(slot, offset)| Position { slot, offset });
@@ -53,9 +54,11 @@ impl<'a> Reader<'a> {
 
     fn describe(&mut self, id: &'a str, depth: usize) -> Result<StorageType, String> {
         let entry = &self.types[id];
-        let (label, invalid) = (text(&entry["label"]), || format!("the type `{id}` is missing or invalid"));
+        let label = text(&entry["label"]);
+        let invalid = || format!("the type `{id}` is missing or invalid");
         let bytes = number(&entry["numberOfBytes"]).filter(|bytes| !bytes.is_zero()).ok_or_else(invalid)?;
-        let (key, base) = (text(&entry["key"]), text(&entry["base"]));
+        let key = text(&entry["key"]);
+        let base = text(&entry["base"]);
         let is_user_defined = |id: &str| id.starts_with("t_userDefinedValueType");
         Ok(match text(&entry["encoding"]) {
             "mapping" => match &*self.kind(key, depth + 1)? {

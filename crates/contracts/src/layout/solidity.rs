@@ -72,7 +72,8 @@ impl<'a> Declarations<'a> {
         let name = name.or_else(|| path?.file_prefix()?.to_str()).unwrap_or_default();
         let is_it = |node: &&Value| node["nodeType"] == "ContractDefinition" && node["name"] == name;
         let own = sources.own(artifact, |unit| list(&unit["nodes"]).iter().any(|node| is_it(&node)));
-        let (mut all, mut by_name) = (Vec::new(), HashMap::<_, Vec<_>>::new());
+        let mut all = Vec::new();
+        let mut by_name = HashMap::<_, Vec<_>>::new();
         for node in own.into_iter().flat_map(|own| sources.with_imports(own)).flat_map(|unit| list(&unit["nodes"])) {
             all.push((node, None));
             all.extend(list(&node["nodes"]).iter().map(|inner| (inner, Some(node))));
@@ -176,7 +177,8 @@ impl<'a> Declarations<'a> {
     }
 
     fn bases(&self) -> Vec<&'a Value> {
-        let (mut bases, mut next) = (Vec::from_iter(self.contract), 0);
+        let mut bases = Vec::from_iter(self.contract);
+        let mut next = 0;
         while let Some(contract) = bases.get(next).copied() {
             for name in list(&contract["baseContracts"]).iter().map(|base| &base["baseName"]) {
                 let base = self.find(text(&name["name"]), &name["referencedDeclaration"]);
@@ -189,7 +191,8 @@ impl<'a> Declarations<'a> {
 
     /// Each namespace of the contract, and then each of its members.
     pub(super) fn namespaces(&self, artifact: &Value) -> Vec<Variable> {
-        let (bases, code) = (self.bases(), runtime_code_in(artifact).unwrap_or_default().to_ascii_lowercase());
+        let bases = self.bases();
+        let code = runtime_code_in(artifact).unwrap_or_default().to_ascii_lowercase();
         let mut variables = Vec::new();
         for &(node, owner) in self.all.iter().filter(|(node, _)| node["nodeType"] == "StructDefinition") {
             let tagged = text(&node["documentation"]["text"]).split_once(NAMESPACE_TAG);

@@ -81,7 +81,8 @@ impl Sources {
         let root = path.map(|path| glob::Pattern::escape(&root_of(path).to_string_lossy()));
         let files = root.iter().flat_map(|root| glob::glob(&format!("{root}/**/*.sol/*.json"))).flatten();
         let files: Vec<_> = files.flatten().collect();
-        let (mut pending, mut sought) = (vec![tree], BTreeSet::from([]));
+        let mut pending = vec![tree];
+        let mut sought = BTreeSet::from([]);
         while let Some(tree) = pending.pop() {
             sought.insert(text(&tree["absolutePath"]).to_owned());
             for source in imports(&tree).filter(|&source| sought.insert(source.to_owned())) {
@@ -112,7 +113,9 @@ impl Sources {
 
     /// A tree, and those of all that it imports.
     pub(super) fn with_imports<'a>(&'a self, tree: &'a Value) -> Vec<&'a Value> {
-        let (mut trees, mut seen, mut next) = (vec![tree], BTreeSet::from([text(&tree["absolutePath"])]), 0);
+        let mut trees = vec![tree];
+        let mut seen = BTreeSet::from([text(&tree["absolutePath"])]);
+        let mut next = 0;
         while let Some(tree) = trees.get(next).copied() {
             trees.extend(
                 imports(tree).filter(|&source| seen.insert(source)).filter_map(|source| self.units.get(source)),

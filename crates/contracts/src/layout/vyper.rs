@@ -36,7 +36,8 @@ fn written(node: &Value) -> String {
 
 /// `A[B]` as `A` and `B`, by its last pair of brackets.
 fn split_brackets(name: &str) -> Option<(&str, &str)> {
-    let (name, mut depth) = (name.strip_suffix(']')?, 1);
+    let name = name.strip_suffix(']')?;
+    let mut depth = 1;
     let opening = name.rfind(|sign| {
         depth += i32::from(sign == ']') - i32::from(sign == '[');
         depth == 0

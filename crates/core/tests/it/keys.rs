@@ -110,8 +110,10 @@ fn a_wallets_secret_is_hidden_under_any_usual_name_and_in_any_form() {
 
 #[test]
 fn any_key_of_a_private_file_or_after_a_short_flag_is_hidden_and_what_is_named_as_public_is_not() {
-    let (key, other) = (format!("0x{}", "4c".repeat(32)), format!("0x{}", "5d".repeat(32)));
-    let (explorers, nodes) = ("ABCDEFGHJKLMNPQRSTUVWXYZ123456789A", "a1B2c3D4e5F6g7H8");
+    let key = format!("0x{}", "4c".repeat(32));
+    let other = format!("0x{}", "5d".repeat(32));
+    let explorers = "ABCDEFGHJKLMNPQRSTUVWXYZ123456789A";
+    let nodes = "a1B2c3D4e5F6g7H8";
     let url = format!("http://localhost/v2/{nodes}");
     for (name, value, shown, is_hidden) in [
         ("POOL_ADMIN", &*key, &*key, true),

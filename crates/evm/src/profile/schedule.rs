@@ -30,7 +30,8 @@ impl Schedule {
     pub(super) fn of_genesis(genesis: &Genesis) -> Self {
         let by_block = genesis.blocks.iter().map(|(name, &block)| (name, ForkCondition::Block(block)));
         let by_time = genesis.times.iter().map(|(name, &time)| (name, ForkCondition::Timestamp(time)));
-        let (mut forks, mut unknown_forks) = (Vec::new(), Vec::new());
+        let mut forks = Vec::new();
+        let mut unknown_forks = Vec::new();
         for (name, condition) in by_block.chain(by_time).filter(|(name, _)| !WITHOUT_EFFECT.contains(&name.as_str())) {
             let fork = match name.as_str() {
                 "eip150" => EthereumHardfork::Tangerine,

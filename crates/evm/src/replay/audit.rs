@@ -48,7 +48,8 @@ pub(super) async fn audit<E: TxInspector>(
     is_from_the_store: bool,
 ) -> Result<bool, HistoryError> {
     let Some(source) = history.source() else { return Ok(true) };
-    let (mut asked, mut doubts) = (Vec::new(), BTreeMap::<_, Claim>::new());
+    let mut asked = Vec::new();
+    let mut doubts = BTreeMap::<_, Claim>::new();
     for (place, ready) in rounds.blocks.iter().enumerate() {
         let parent = ready.block.header.parent().number;
         let again = to_ask_again(source, ready, is_from_the_store).await;

@@ -106,7 +106,9 @@ impl Engine {
                 return Ok(());
             }
         }
-        let (mut claims, mut reads, mut obstacle) = (Vec::new(), Vec::new(), None);
+        let mut claims = Vec::new();
+        let mut reads = Vec::new();
+        let mut obstacle = None;
         for (replay, rules) in replays {
             let balances = self.balances_after(replay).await.map_err(|cause| obstacle = Some(cause));
             for (account, left) in balances.into_iter().flat_map(|balances| balances.of_note(rules)).take(most) {

@@ -77,8 +77,10 @@ impl Driver {
     pub(super) async fn execute<E: TxInspector>(&self, blocks: Vec<Ready>, inspector: &Arc<E>) -> Rounds<E> {
         let rounds =
             Rounds::new(self.history.clone(), self.profile.clone(), self.codes.clone(), blocks, inspector.clone());
-        let (mut accounts, mut slots, mut heavy, mut named) =
-            (Vec::new(), Vec::new(), Vec::new(), AddressSet::default());
+        let mut accounts = Vec::new();
+        let mut slots = Vec::new();
+        let mut heavy = Vec::new();
+        let mut named = AddressSet::default();
         for (place, Ready { block, rules, examined, witness, .. }) in rounds.blocks.iter().enumerate() {
             if witness.values.is_empty() {
                 accounts.extend(rounds.guesses(place, named_accounts(block, rules.block.beneficiary, examined.end)));
@@ -108,7 +110,8 @@ impl Driver {
             (rounds, wanted)
         };
         let rounds = fetch_rounds(&self.history, rounds, wanted, advance).await;
-        let (blocks, first) = (count(rounds.blocks.len(), "block"), rounds.blocks[0].block.header.number);
+        let blocks = count(rounds.blocks.len(), "block");
+        let first = rounds.blocks[0].block.header.number;
         tracing::debug!("{blocks} from block {first}: {} rounds", rounds.round_trips());
         rounds
     }

@@ -96,7 +96,8 @@ impl Fork {
         replay.witness.drop_carried();
         fork.loaded.borrow_mut().recall(fork.after, &replay.witness);
         fork.has_recalled.set(true);
-        let (profile, rules) = (replayer.profile().clone(), replay.rules.ok_or_else(Gap::unknown)?);
+        let profile = replayer.profile().clone();
+        let rules = replay.rules.ok_or_else(Gap::unknown)?;
         Ok((fork, NextTransaction { profile, rules, block: replay.block, index: replay.transactions.len() }))
     }
 
@@ -124,7 +125,8 @@ impl Fork {
             if !fetched.is_empty() {
                 self.loaded.borrow_mut().learn(fetched);
             }
-            let (loaded, nothing_carried) = (self.loaded.borrow(), Overlay::default());
+            let loaded = self.loaded.borrow();
+            let nothing_carried = Overlay::default();
             let attempt = loaded.attempt(self.after, &nothing_carried, true);
             let outcome = (work.borrow_mut())(&changes.over(&attempt));
             if let Some(failure) = attempt.failure() {
@@ -155,7 +157,8 @@ impl Fork {
 
     /// Everyone whom the logs of `token` have named by the moment of the fork. It waits for the network.
     pub fn holders(&self, rules: &Rules, token: Address) -> Result<Vec<Address>, StateError> {
-        let (history, next) = (&self.history, self.after.saturating_add(1));
+        let history = &self.history;
+        let next = self.after.saturating_add(1);
         let unknown = |cause| StateError::Holders { token, cause: Box::new(cause) };
         let recorded = history.recorded_holders(token, next).map_err(unknown)?.filter(|list| list.before_block == next);
         let mut holders = match recorded {

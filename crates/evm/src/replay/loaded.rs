@@ -219,7 +219,8 @@ impl Loaded {
     /// The same for what runs have missed, with the slots that may save a round where they ride along for free.
     pub(super) fn next_round(&self, missed: Vec<Read>) -> Vec<Read> {
         let mut reads = self.unasked(missed);
-        let (mut spares, mut contracts) = (Vec::new(), HashSet::<(u64, Address)>::default());
+        let mut spares = Vec::new();
+        let mut contracts = HashSet::<(u64, Address)>::default();
         for read in reads.iter().filter(|_| self.is_in_bulk()) {
             if let StateKey::Slot(address, slot) = read.key {
                 let keys = spare_slots(address, slot, contracts.insert((read.after.number, address)));
@@ -235,7 +236,8 @@ impl Loaded {
     pub(super) fn attempt<'a>(&'a self, parent: u64, carried: &'a Overlay, is_exact: bool) -> Attempt<'a> {
         let (misses, hits, failure, finds) = Default::default();
         // Each of the two placeholders gets past code that the other does not.
-        let (is_in_bulk, is_bold) = (self.is_in_bulk(), self.rounds % 2 == 1);
+        let is_in_bulk = self.is_in_bulk();
+        let is_bold = self.rounds % 2 == 1;
         Attempt { loaded: self, parent, carried, is_exact, is_in_bulk, is_bold, misses, finds, hits, failure }
     }
 }

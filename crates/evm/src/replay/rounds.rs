@@ -203,10 +203,13 @@ impl<E: TxInspector> Rounds<E> {
 
     /// Runs the steps after the next one as trials, and returns what they missed.
     fn try_ahead(&mut self, mut doubtful: Overlay) -> Vec<Read> {
-        let (mut wanted, mut gas, current) = (Vec::new(), 0_u64, self.steps[self.next].0);
+        let mut wanted = Vec::new();
+        let mut gas = 0_u64;
+        let current = self.steps[self.next].0;
         for position in self.next + 1..self.steps.len() {
             let step @ (place, index) = self.steps[position];
-            let (block, rules) = (&self.blocks[place].block, &self.trial_rules[place]);
+            let block = &self.blocks[place].block;
+            let rules = &self.trial_rules[place];
             gas = gas.saturating_add(index.map_or(0, |index| block.transactions[index].1.gas_used));
             let is_near = place == current;
             if !is_near && (current == 0 || gas > MAX_GAS_AHEAD) {
@@ -238,7 +241,8 @@ impl<E: TxInspector> Rounds<E> {
                 Err(error) => ended(Err(error), EvmState::default()),
             };
         };
-        let (profile, pair @ (transaction, receipt)) = (&*self.profile, &block.transactions[index]);
+        let profile = &*self.profile;
+        let pair @ (transaction, receipt) = &block.transactions[index];
         let is_examined = examined.contains(&index);
         let wants_journal = |calls: &CallTree| is_examined && self.inspector.wants_journal(calls, &receipt.logs);
         let (execution, bent) = match (Mined { profile, pair, before }).replay(rules, &wants_journal) {
@@ -250,7 +254,8 @@ impl<E: TxInspector> Rounds<E> {
             }
             Err(error) => return ended(Ok(Some(Replayed::Failed(error))), EvmState::default()),
         };
-        let (rules, before) = (bent.as_ref().unwrap_or(rules), Noting { state: before, keys: RefCell::default() });
+        let rules = bent.as_ref().unwrap_or(rules);
+        let before = Noting { state: before, keys: RefCell::default() };
         let tx = Executed {
             rules,
             profile,

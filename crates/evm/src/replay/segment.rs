@@ -118,7 +118,8 @@ impl Engine {
         if let Err(error) = confirmed.map_err(ReplayError::from).and(compared) {
             return outcomes.into_iter().map(|outcome| outcome.and(Err(error.clone()))).collect();
         }
-        let (mut verified, mut unverified) = (Vec::new(), Vec::new());
+        let mut verified = Vec::new();
+        let mut unverified = Vec::new();
         for (outcome, is_new) in outcomes.iter_mut().zip(is_new) {
             let Ok((replay, has_news)) = outcome else { continue };
             let witness =
@@ -138,7 +139,8 @@ impl Engine {
         for block in
             blocks.into_iter().filter(|block| !block.transactions.is_empty() && self.profile.encoding().is_some())
         {
-            let (profile, number) = (self.profile.clone(), block.header.number);
+            let profile = self.profile.clone();
+            let number = block.header.number;
             if let Some(index) =
                 self.driver.on_thread(move || block.transactions.iter().position(|(tx, _)| profile.is_forged(tx))).await
             {

@@ -122,7 +122,8 @@ impl Replayer {
         let hint =
             if genesis.is_none() { "; on a dev node's fork, --hardfork runs them under Ethereum's rules" } else { "" };
         let profile = profile.map_err(|error| fail(GapCause::Unsupported, format!("{error}{hint}")))?;
-        let ((mut anchor, blocks), head) = (found.map_err(unavailable)?, head.map_err(unavailable)?);
+        let (mut anchor, blocks) = found.map_err(unavailable)?;
+        let head = head.map_err(unavailable)?;
         let (mut first, wanted_last) = blocks.into_inner();
         if let Some((modelled, era)) = profile.first_block().filter(|(modelled, _)| first < *modelled) {
             let earlier = first..=wanted_last.min(modelled - 1);
@@ -184,7 +185,8 @@ impl Replayer {
             free.clone().acquire_many_owned(weight as u32).map(|permit| (numbers, permit))
         };
         let spawn = move |(numbers, permit)| {
-            let (engine, inspector) = (self.engine.clone(), inspector.clone());
+            let engine = self.engine.clone();
+            let inspector = inspector.clone();
             // Dropping the handle cancels the task. The room is free again once the results are taken.
             let (task, handle) = async move { (engine.segment(numbers, &inspector).await, permit) }.remote_handle();
             tokio::spawn(task);

@@ -82,7 +82,8 @@ impl HistorySource for Paying {
 
 /// The balances that four blocks saw, and how often the sender was fetched, beside the one comparison of balances.
 async fn seen(first: Header) -> (Vec<U256>, u32) {
-    let (number, history) = (first.number, Arc::new(Paying { first, sender_reads: Mutex::new(0) }));
+    let number = first.number;
+    let history = Arc::new(Paying { first, sender_reads: Mutex::new(0) });
     let replays = replay(history.clone(), number..=number + 3, mainnet()).await;
     let balances = replays.into_iter().flat_map(|replay| outputs(&replay.transactions)).collect();
     (balances, *history.sender_reads.lock().unwrap() - 1)

@@ -12,7 +12,8 @@ fn indirect() -> (Vec<u8>, u64) {
 
 #[tokio::test]
 async fn independent_reads_share_their_rounds_and_refused_guesses_change_nothing() {
-    let (mut chain, (code, gas)) = (Chain::new(cancun_header()), indirect());
+    let mut chain = Chain::new(cancun_header());
+    let (code, gas) = indirect();
     for number in 1..=50 {
         let contract = Address::repeat_byte(number);
         chain.account(contract, 0, &code);
@@ -28,7 +29,8 @@ async fn independent_reads_share_their_rounds_and_refused_guesses_change_nothing
 
 #[tokio::test]
 async fn a_needed_read_that_fails_is_an_error_and_never_zero() {
-    let (mut chain, (code, gas)) = (Chain::new(cancun_header()), indirect());
+    let mut chain = Chain::new(cancun_header());
+    let (code, gas) = indirect();
     chain.account(CONTRACT, 0, &code);
     chain.slot(CONTRACT, 1, 9);
     chain.call(CONTRACT, gas);
@@ -84,7 +86,8 @@ async fn a_mined_transaction_that_the_state_does_not_admit_diverges() {
 #[tokio::test]
 async fn a_nonce_is_fetched_only_for_a_creation_and_counts_on_from_there() {
     // CREATE with no code, and return the address.
-    let (code, gas) = (returning(&[0x5f, 0x5f, 0x5f, 0xf0]), 21_000 + 3 * 2 + 32_000 + RETURN_GAS);
+    let code = returning(&[0x5f, 0x5f, 0x5f, 0xf0]);
+    let gas = 21_000 + 3 * 2 + 32_000 + RETURN_GAS;
     let factory = || {
         let mut chain = Chain::new(cancun_header());
         chain.account(CONTRACT, 0, &code);

@@ -95,7 +95,8 @@ async fn the_environment_is_the_blocks_own() {
 #[tokio::test]
 async fn the_parents_hash_is_in_the_history_contract_before_the_first_transaction() {
     let header = Header { parent_hash: B256::repeat_byte(0xaa), ..prague_header(1_750_000_000) };
-    let (mut chain, parent) = (Chain::new(header.clone()), header.number - 1);
+    let mut chain = Chain::new(header.clone());
+    let parent = header.number - 1;
     chain.account(HISTORY_STORAGE_ADDRESS, 0, &HISTORY_STORAGE_CODE);
     chain.slot(HISTORY_STORAGE_ADDRESS, parent % 8191, 1);
     let gas = 21_000 + (28 * 4 + 4 * 16) + 2_100 + 125;
@@ -112,7 +113,8 @@ fn chains_with_system_transactions_of_their_own_are_refused_by_name() {
 
 #[tokio::test]
 async fn the_blocks_own_beacon_root_is_there_before_its_first_transaction() {
-    let (mut chain, timestamp) = (Chain::new(cancun_header()), cancun_header().timestamp);
+    let mut chain = Chain::new(cancun_header());
+    let timestamp = cancun_header().timestamp;
     chain.account(BEACON_ROOTS_ADDRESS, 0, &BEACON_ROOTS_CODE);
     chain.slot(BEACON_ROOTS_ADDRESS, timestamp % 8191, 1);
     chain.slot(BEACON_ROOTS_ADDRESS, timestamp % 8191 + 8191, 1);

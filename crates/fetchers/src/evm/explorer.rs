@@ -135,7 +135,10 @@ impl Explorer {
 
     /// The newest transactions that were sent from or to the address.
     async fn sent(&self, address: Address, limit: usize) -> Result<Leads, FetchError> {
-        let (mut leads, mut bound, mut page, size) = (Leads::new(), String::new(), 1, limit.min(PAGE));
+        let mut leads = Leads::new();
+        let mut bound = String::new();
+        let mut page = 1;
+        let size = limit.min(PAGE);
         while leads.len() < limit {
             let rows = self
                 .rows(&format!(
@@ -194,7 +197,9 @@ impl Explorer {
         }
         let head = number(&self.ask(Question::Call("eth_blockNumber", "", &json!([]))).await?)
             .ok_or_else(|| FetchError::malformed("it has no block number"))?;
-        let (mut leads, mut next, mut width) = (Leads::new(), Some(head), 64u64);
+        let mut leads = Leads::new();
+        let mut next = Some(head);
+        let mut width = 64u64;
         while let Some(last) = next.filter(|&last| last >= floor && leads.len() < limit) {
             let first = last.saturating_sub(width - 1).max(floor);
             let found = if first == last {
@@ -225,7 +230,8 @@ impl Fetcher for Explorer {
         let mut tx = proven(hash, &json, None, None, Status::Unknown)?;
         if let Some(block) = tx.block {
             let receipt = self.by_hash("eth_getTransactionReceipt", hash).await?;
-            let (query, params) = (format!("&boolean=false&tag={}", quantity(block)), json!([quantity(block), false]));
+            let query = format!("&boolean=false&tag={}", quantity(block));
+            let params = json!([quantity(block), false]);
             let header = self.ask(Question::Call("eth_getBlockByNumber", &query, &params)).await?;
             (tx.status, tx.time) = (status_of(&receipt), number(&header["timestamp"]).map(u64::cast_signed));
         }

@@ -71,7 +71,8 @@ impl EvmFetcher {
         let mut fetched = Vec::new();
         for (hash, json) in hashes.iter().zip(&jsons) {
             let mut next = || number(&json["blockNumber"]).and_then(|_| context.next()).unwrap_or_default();
-            let (receipt, header) = (next(), next());
+            let receipt = next();
+            let header = next();
             let raw = if is_foreign(json) {
                 Some(ask::call(transport, by_hash("eth_getRawTransactionByHash", hash, true)).await?)
             } else {
@@ -146,8 +147,12 @@ impl Fetcher for EvmFetcher {
         let address = parse_address(address)?;
         self.check_chain().await?;
         let head: u64 = ask::call::<U64>(&*self.transport, RpcCall::new("eth_blockNumber", json!([]))).await?.to();
-        let (logs, traces) = (RangeQuery::default(), RangeQuery::default());
-        let (mut leads, mut next, mut width, mut has_traces) = (BTreeSet::new(), Some(head), 1, true);
+        let logs = RangeQuery::default();
+        let traces = RangeQuery::default();
+        let mut leads = BTreeSet::new();
+        let mut next = Some(head);
+        let mut width = 1;
+        let mut has_traces = true;
         let mut has_warned = false;
         while let Some(last) = next.filter(|_| leads.len() < limit) {
             if head - last >= SEARCHED_BLOCKS {

@@ -119,10 +119,8 @@ async fn sui_is_paged_backwards() {
         json!({ "digest": bs58::encode(digest).into_string(), "transactionBcs": BASE64.encode([number]) })
     };
     let sui = SuiFetcher::new(service(move |_, body| {
-        let (end, wanted) = (
-            body["variables"]["before"].as_str().map_or(120, |cursor| cursor.parse().unwrap()),
-            body["variables"]["n"].as_u64().unwrap(),
-        );
+        let end = body["variables"]["before"].as_str().map_or(120, |cursor| cursor.parse().unwrap());
+        let wanted = body["variables"]["n"].as_u64().unwrap();
         assert!(wanted <= 50 && body["variables"]["filter"]["function"] == "0x2::coin");
         let start = u8::saturating_sub(end, wanted as u8);
         let page_info = json!({ "hasPreviousPage": start > 0, "startCursor": start.to_string() });
@@ -217,7 +215,8 @@ impl Transport for Blockscout {
     }
 
     async fn http(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError> {
-        let (Self([lists, rpc]), path) = (self, &request.path);
+        let Self([lists, rpc]) = self;
+        let path = &request.path;
         let call: Value = serde_json::from_slice(&request.body).unwrap_or_default();
         let (status, result) = match call["method"].as_str() {
             Some("eth_getTransactionByHash") if path == rpc && call["params"][0] == legacy(3)["hash"] => {

@@ -52,13 +52,15 @@ impl Line<'_> {
         blocks: RangeInclusive<u64>,
         last_hash: Option<B256>,
     ) -> Result<Audit, HistoryError> {
-        let (before, last) = (blocks.start().saturating_sub(1), *blocks.end());
+        let before = blocks.start().saturating_sub(1);
+        let last = *blocks.end();
         let (Some(at_start), Some(at_end)) =
             futures::try_join!(self.unexplained(listed, before, None), self.unexplained(listed, last, last_hash))?
         else {
             return Ok(Audit::Untold);
         };
-        let (mut spans, mut found) = (vec![((before, at_start), (last, at_end))], Vec::new());
+        let mut spans = vec![((before, at_start), (last, at_end))];
+        let mut found = Vec::new();
         while let Some((start, end)) = spans.pop().filter(|_| found.len() < MAX_BLOCKS_EXAMINED) {
             if start.1 == end.1 {
                 continue;
@@ -85,7 +87,9 @@ impl Line<'_> {
         blocks: RangeInclusive<u64>,
         last_hash: Option<B256>,
     ) -> Result<Option<String>, HistoryError> {
-        let (Listed { token, holder, .. }, before, last) = (listed, blocks.start().saturating_sub(1), *blocks.end());
+        let Listed { token, holder, .. } = listed;
+        let before = blocks.start().saturating_sub(1);
+        let last = *blocks.end();
         Ok(match self.audit(listed, blocks, last_hash).await? {
             Audit::Explained => None,
             Audit::Untold => {

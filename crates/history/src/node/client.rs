@@ -47,7 +47,8 @@ impl Client {
 
     /// The result of each call, or why it has none.
     pub(super) async fn batch(&self, calls: &[RpcCall]) -> Vec<Result<RawJson, HistoryError>> {
-        let (turn, mut outcomes) = (OptionFuture::from(self.one_at_a_time.get().map(Mutex::lock)).await, Vec::new());
+        let turn = OptionFuture::from(self.one_at_a_time.get().map(Mutex::lock)).await;
+        let mut outcomes = Vec::new();
         for calls in calls.chunks(if turn.is_some() { CALLS_IN_A_BATCH } else { usize::MAX }) {
             outcomes.extend(self.transport.batch(calls).await);
         }

@@ -37,8 +37,12 @@ pub(super) async fn fetch(
     blocks: RangeInclusive<u64>,
 ) -> Result<LoggedHolders, HistoryError> {
     let (from_block, end) = blocks.into_inner();
-    let (mut holders, mut balances, mut places) = (Vec::new(), Vec::<U256>::new(), AddressMap::<usize>::default());
-    let (query, mut first, mut width) = (RangeQuery::default(), from_block, FIRST_WINDOW);
+    let mut holders = Vec::new();
+    let mut balances = Vec::<U256>::new();
+    let mut places = AddressMap::<usize>::default();
+    let query = RangeQuery::default();
+    let mut first = from_block;
+    let mut width = FIRST_WINDOW;
     while first <= end {
         let last = end.min(first.saturating_add(width - 1));
         let rows = logs(client, &query, token, json!([Transfer::TOPIC]), first..=last).await?;

@@ -76,7 +76,8 @@ impl Offer {
 
     /// Counts a failure against the way, whatever its cause.
     pub(super) fn gave_nothing(&self, error: &HistoryError) {
-        let (mut standing, is_missing) = (self.standing.lock(), error.class() == Some(ErrorClass::MethodMissing));
+        let mut standing = self.standing.lock();
+        let is_missing = error.class() == Some(ErrorClass::MethodMissing);
         standing.credit = if is_missing { 0 } else { standing.credit.saturating_sub(1) };
         if standing.credit == 0 && standing.rounds_to_wait == 0 {
             if standing.pause == 0 {

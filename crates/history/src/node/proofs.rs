@@ -113,7 +113,8 @@ async fn is_fork(client: &Client) -> bool {
 
 /// Answers these reads of one block's state, if the node proves that block. An account comes without its code.
 pub(super) async fn read(offer: &Offer, line: Line<'_>, reads: &mut [&mut Pending]) {
-    let (after, keys) = (reads[0].read.after, reads.len());
+    let after = reads[0].read.after;
+    let keys = reads.len();
     reads.sort_unstable_by_key(|pending| (pending.read.key.address(), pending.read.key));
     let accounts: Vec<_> = reads.chunk_by_mut(|a, b| a.read.key.address() == b.read.key.address()).collect();
     if accounts.len() > MAX_ACCOUNTS || keys > MAX_KEYS {
@@ -135,7 +136,8 @@ pub(super) async fn read(offer: &Offer, line: Line<'_>, reads: &mut [&mut Pendin
         };
         let replies = line.ask(&accounts.iter().map(call).collect::<Vec<_>>()).await;
         for (reads, reply) in accounts.into_iter().zip(replies) {
-            let (address, keys) = (reads[0].read.key.address(), reads.iter().map(|pending| pending.read.key));
+            let address = reads[0].read.key.address();
+            let keys = reads.iter().map(|pending| pending.read.key);
             let values = decode::<Proof>(METHOD, &reply?)?.values(root, address.unwrap_or_default(), keys);
             let values = values.ok_or(unproven("it does not lead to the state root"))?;
             reads.iter_mut().zip(values).for_each(|(pending, value)| pending.result = Some(Ok(value)));

@@ -107,7 +107,8 @@ impl Surveyor {
                 .ok();
         }
 
-        let (mut plan, survey) = (self.plan.lock(), survey.unwrap_or_else(|| unsurveyed(blocks.clone())));
+        let mut plan = self.plan.lock();
+        let survey = survey.unwrap_or_else(|| unsurveyed(blocks.clone()));
         if survey.idle.len() * 8 >= blocks.count() {
             *plan =
                 Plan { useful_in_a_row: plan.useful_in_a_row.saturating_add(1).min(8), useless_in_a_row: 0, ..*plan };

@@ -67,7 +67,8 @@ pub(super) async fn logs_of(
     holder: Address,
     blocks: RangeInclusive<u64>,
 ) -> Result<Vec<LogRow>, HistoryError> {
-    let (mut rows, [deposit, withdrawal]) = (Vec::new(), Transfer::WRAPPING);
+    let mut rows = Vec::new();
+    let [deposit, withdrawal] = Transfer::WRAPPING;
     for topics in [
         json!([[Transfer::TOPIC, deposit, withdrawal], holder.into_word()]),
         json!([Transfer::TOPIC, null, holder.into_word()]),

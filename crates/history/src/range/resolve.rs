@@ -64,7 +64,10 @@ fn point_of(header: crate::Header) -> Point {
 ///
 /// Each guess draws a line through the last two blocks seen. On a chain with a steady pace, that takes three or four calls.
 async fn first_at(source: &dyn HistorySource, time: i64, latest: Point) -> Result<u64, HistoryError> {
-    let (mut low, mut high, mut last, mut pace) = (0, latest.0, latest, USUAL_BLOCK_SECONDS);
+    let mut low = 0;
+    let mut high = latest.0;
+    let mut last = latest;
+    let mut pace = USUAL_BLOCK_SECONDS;
     for guesses in 0.. {
         if low >= high {
             break;
@@ -118,7 +121,8 @@ impl History {
         if !self.has_code(contract, last).await? {
             return Ok(None);
         }
-        let (mut low, mut high) = (first, last);
+        let mut low = first;
+        let mut high = last;
         while low < high {
             let middle = low.midpoint(high);
             if self.has_code(contract, middle).await? { high = middle } else { low = middle + 1 }

@@ -116,7 +116,8 @@ impl Cache {
         let mut headers: HashMap<u64, Header> =
             headers.into_iter().flatten().map(|header| (header.number, header)).collect();
 
-        let (mut found, mut parent) = (Vec::new(), None);
+        let mut found = Vec::new();
+        let mut parent = None;
         for (&number, keys) in listed.iter().rev() {
             let named = parent.take().filter(|&(child, _)| child - 1 == number).map(|(_, hash)| hash);
             let Some(hash) = headers.get(&number).map(|header| header.hash).or(named) else { continue };
@@ -182,7 +183,8 @@ impl Cache {
     }
 
     pub(crate) async fn keep(&self, blocks: Vec<(Arc<Block>, Witness)>) {
-        let (mut items, mut blobs) = (Vec::new(), BTreeMap::new());
+        let mut items = Vec::new();
+        let mut blobs = BTreeMap::new();
         // Anvil's forks compute no state root, so one hash can stand for two states there.
         for (block, witness) in
             blocks.into_iter().filter(|(block, _)| block.header.state_root.is_some_and(|root| !root.is_zero()))
@@ -193,7 +195,8 @@ impl Cache {
                     blobs.insert(contract_key(address), account.code_hash.to_vec());
                 }
             }
-            let (id, parent) = (block.header.id(), block.header.parent());
+            let id = block.header.id();
+            let parent = block.header.parent();
             let item =
                 |key, block, record| self.or_nothing(pack(&record).map(|data| Some(CacheItem { key, block, data })));
             items.extend(item(state_key(id.hash), None, Record::State { after: parent.number, witness }));

@@ -55,7 +55,8 @@ pub struct Anchors {
 
 impl Anchors {
     fn of(frames: impl Iterator<Item = io::Result<Vec<u8>>>) -> io::Result<Self> {
-        let (mut anchors, mut parents) = (Self::default(), BTreeSet::new());
+        let mut anchors = Self::default();
+        let mut parents = BTreeSet::new();
         for frame in frames {
             let record = unpack(&frame?)?;
             let header = match &record {
@@ -339,7 +340,8 @@ impl Cassette {
             return Err(error(failure).into());
         }
         let keys = self.keys().map_err(&error)?;
-        let (mut traffic, mut parts) = (traffic.peekable(), 0..);
+        let mut traffic = traffic.peekable();
+        let mut parts = 0..;
         let traffic = std::iter::from_fn(move || {
             let part = traffic.peek().and(parts.next())?;
             let interactions = traffic.by_ref().take(INTERACTIONS_IN_A_PART).collect::<io::Result<_>>();

@@ -111,7 +111,8 @@ async fn json_reads_in_any_layout_but_not_with_another_value() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("a.json");
     rewritten(&path);
-    let (records, text) = (records_of(&Cassette::open(&path).unwrap().unwrap()), fs::read_to_string(&path).unwrap());
+    let records = records_of(&Cassette::open(&path).unwrap().unwrap());
+    let text = fs::read_to_string(&path).unwrap();
     let open = |text: String| fs::write(&path, text).map(|()| Cassette::open(&path)).unwrap();
     let pretty = serde_json::to_string_pretty(&serde_json::from_str::<serde_json::Value>(&text).unwrap()).unwrap();
     assert_eq!(records_of(&open(format!("\u{feff}{}", pretty.replace('\n', "\r\n"))).unwrap().unwrap()), records);

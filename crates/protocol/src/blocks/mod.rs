@@ -42,8 +42,10 @@ fn log_of(log: &Log, index: usize, ordinal: u64) -> pb::Log {
 fn assemble(Block { header, transactions }: &Block, traces: Option<Vec<Traced>>) -> pb::Block {
     // Or a package that reads storage would see no changes, and say nothing.
     let detail_level = if traces.is_some() { 0 } else { pb::BASE };
-    let (mut traces, mut ordinal, mut earlier_logs, mut cumulative_gas_used) =
-        (traces.into_iter().flatten(), 0, 0, 0_u64);
+    let mut traces = traces.into_iter().flatten();
+    let mut ordinal = 0;
+    let mut earlier_logs = 0;
+    let mut cumulative_gas_used = 0_u64;
     let transaction_traces = transactions.iter().zip(0..).map(|((tx, receipt), index)| {
         let begin_ordinal = ordinal + 1;
         let plain = || Traced {
@@ -58,13 +60,12 @@ fn assemble(Block { header, transactions }: &Block, traces: Option<Vec<Traced>>)
             block_index: earlier_logs + index as u32,
             ..log_of(log, index, begin_ordinal + own)
         });
-        let (logs, root) = (logs.collect::<Vec<_>>(), calls.first());
+        let logs = logs.collect::<Vec<_>>();
+        let root = calls.first();
         (ordinal, earlier_logs) = (begin_ordinal + ordinals + 1, earlier_logs + logs.len() as u32);
         cumulative_gas_used = cumulative_gas_used.saturating_add(receipt.gas_used);
-        let (nonce, has_failed) = (
-            tx.nonce.unwrap_or_default().to(),
-            receipt.status.map_or(root.is_some_and(|call| call.status_failed), |status| status.is_zero()),
-        );
+        let nonce = tx.nonce.unwrap_or_default().to();
+        let has_failed = receipt.status.map_or(root.is_some_and(|call| call.status_failed), |status| status.is_zero());
         pb::TransactionTrace {
             to: tx.to.unwrap_or_else(|| tx.from.create(nonce)).to_vec(),
             nonce,
@@ -86,7 +87,8 @@ fn assemble(Block { header, transactions }: &Block, traces: Option<Vec<Traced>>)
         }
     });
     let transaction_traces = transaction_traces.collect();
-    let (hash, number) = (header.hash.to_vec(), header.number);
+    let hash = header.hash.to_vec();
+    let number = header.number;
     let own = pb::BlockHeader {
         parent_hash: header.parent_hash.to_vec(),
         coinbase: header.miner.to_vec(),

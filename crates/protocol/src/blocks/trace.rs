@@ -73,7 +73,9 @@ impl Watcher {
     fn catch_up(&mut self, context: &Context<'_>, reason: i32) {
         let journal = &context.journaled_state;
         // The journal has only the old values, so the new ones follow from the present, going backwards.
-        let (mut slots, mut balances, mut changes) = (HashMap::new(), HashMap::new(), Vec::new());
+        let mut slots = HashMap::new();
+        let mut balances = HashMap::new();
+        let mut changes = Vec::new();
         let mut undo = |address: Address, earlier: &dyn Fn(U256) -> U256| {
             let now = *balances
                 .entry(address)
@@ -108,7 +110,9 @@ impl Watcher {
 
     /// With no slot, a change of the balance.
     fn note(&mut self, address: Address, slot: Option<U256>, old: U256, new: U256, reason: i32) {
-        let (ordinal, address, word) = (self.next(), address.to_vec(), |number| B256::from(number).to_vec());
+        let ordinal = self.next();
+        let address = address.to_vec();
+        let word = |number| B256::from(number).to_vec();
         match (self.current().filter(|_| old != new), slot) {
             (Some(call), Some(slot)) => call.storage_changes.push(pb::StorageChange {
                 address,
@@ -129,7 +133,8 @@ impl Watcher {
     }
 
     fn note_code(&mut self, address: Address, old_code: &[u8], new_code: &[u8]) {
-        let (ordinal, [old_hash, new_hash]) = (self.next(), [old_code, new_code].map(|code| keccak256(code).to_vec()));
+        let ordinal = self.next();
+        let [old_hash, new_hash] = [old_code, new_code].map(|code| keccak256(code).to_vec());
         let change = pb::CodeChange {
             address: address.to_vec(),
             old_hash,
@@ -142,7 +147,8 @@ impl Watcher {
     }
 
     fn enter(&mut self, context: &Context<'_>) {
-        let (index, parent) = (self.calls.len(), self.open.last().copied());
+        let index = self.calls.len();
+        let parent = self.open.last().copied();
         self.calls.push(pb::Call {
             index: index as u32 + 1,
             parent_index: parent.map_or(0, |parent| parent as u32 + 1),
@@ -252,7 +258,8 @@ impl Observer for Watcher {
 
     fn logged(&mut self, context: &Context<'_>) {
         self.catch_up(context, TRANSFER);
-        let (logs, ordinal) = (&context.journaled_state.logs, self.next());
+        let logs = &context.journaled_state.logs;
+        let ordinal = self.next();
         self.log_ordinals.push(ordinal);
         if let Some((call, log)) = self.current().zip(logs.last()) {
             call.logs.push(log_of(log, logs.len() - 1, ordinal));

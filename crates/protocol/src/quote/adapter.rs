@@ -66,8 +66,8 @@ impl Adapter {
         let mut decoder = Decoder::default();
         artifact.abi.iter().chain(&JsonAbi::parse(ERRORS).ok()).for_each(|abi| decoder.add(None, abi));
         let data = artifact.bytecode.clone();
-        let (creation, mut rules) =
-            (LocalTransaction { from: TRADER, to: None, data, value: U256::ZERO, gas: LOCAL_GAS }, chain.rules.clone());
+        let creation = LocalTransaction { from: TRADER, to: None, data, value: U256::ZERO, gas: LOCAL_GAS };
+        let mut rules = chain.rules.clone();
         // It is never deployed, so it may be of any size.
         rules.cfg.limit_contract_code_size = Some(1 << 20);
         let run = chain.settle(|state| creation.run(&rules, state, false))?.map_err(Fault::failed)?;
@@ -92,15 +92,17 @@ impl Adapter {
             .ok()
             .filter(|id| id.len() <= 32)
             .ok_or_else(|| Fault::failed("its id is not hex of up to 32 bytes"))?;
-        let (mut rules, placed) =
-            (off_chain.last.rules.clone(), BTreeSet::from([TRADER, off_chain.last.rules.block.beneficiary]));
+        let mut rules = off_chain.last.rules.clone();
+        let placed = BTreeSet::from([TRADER, off_chain.last.rules.block.beneficiary]);
         for (name, field) in [
             ("override_block_number", &mut rules.block.number),
             ("override_block_timestamp", &mut rules.block.timestamp),
         ] {
             *field = component.attribute(name).and_then(|bytes| U256::try_from_be_slice(bytes)).unwrap_or(*field);
         }
-        let (pool, state, trace) = (B256::right_padding_from(&id), Overlay::default(), RefCell::default());
+        let pool = B256::right_padding_from(&id);
+        let state = Overlay::default();
+        let trace = RefCell::default();
         let mut simulation = Simulation { adapter: self, off_chain, rules, pool, state, placed, trace };
         simulation.place(self.address, self.code.clone());
         simulation.place_stateless(component)?;
@@ -150,7 +152,8 @@ impl Simulation<'_> {
 
     /// Asks the adapter, with the trader holding and allowing `funds`. Nothing stays.
     fn ask<C: SolCall>(&self, sell: Address, funds: U256, call: C) -> Result<C::Return, Fault> {
-        let (mut state, adapter) = (self.state.clone(), self.adapter.address);
+        let mut state = self.state.clone();
+        let adapter = self.adapter.address;
         if is_native(sell) {
             state.give_ether(&chaintape_evm::EmptyState, adapter, funds).map_err(Fault::incomplete)?;
         } else {
@@ -185,8 +188,8 @@ impl Simulation<'_> {
                 }
                 _ => None,
             };
-            let (address, code) =
-                (address.ok_or_else(undecodable)?, component.attribute(&format!("stateless_contract_code_{index}")));
+            let address = address.ok_or_else(undecodable)?;
+            let code = component.attribute(&format!("stateless_contract_code_{index}"));
             self.place(address, code.cloned().map_or_else(|| self.off_chain.last.code(address), Ok)?);
         }
         Ok(())
@@ -251,7 +254,8 @@ impl Simulation<'_> {
 
     /// What the adapter says on the real state.
     pub(crate) fn limit_on_chain(&self, sell: Address, buy: Address) -> Result<Option<U256>, Fault> {
-        let (last, mut placed) = (self.off_chain.last, Overlay::default());
+        let last = self.off_chain.last;
+        let mut placed = Overlay::default();
         placed.set_code(self.adapter.address, self.adapter.code.clone());
         let call = LocalTransaction::call(
             TRADER,

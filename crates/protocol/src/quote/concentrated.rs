@@ -58,7 +58,8 @@ impl Pool {
                 component.unsigned(name)
             }
         };
-        let (price, liquidity) = (or_zero("sqrt_price_x96")?, or_zero("liquidity")?);
+        let price = or_zero("sqrt_price_x96")?;
+        let liquidity = or_zero("liquidity")?;
         let tick = if price == BigInt::ZERO { 0 } else { within(component, "tick", -MAX_TICK..=MAX_TICK)? };
         for &tick in component.initialized_ticks.range(-MAX_TICK..=MAX_TICK) {
             ticks.entry(tick).or_default();
@@ -77,7 +78,8 @@ impl Pool {
 
     /// The pool also stops, and so rounds, at the end of each word of its bitmap.
     fn next_stop(&self) -> Option<i32> {
-        let (next, place) = (self.next_with_liquidity()?, self.tick.div_euclid(self.spacing));
+        let next = self.next_with_liquidity()?;
+        let place = self.tick.div_euclid(self.spacing);
         Some(if self.sells_first {
             next.max((place & !255) * self.spacing)
         } else {
@@ -108,10 +110,12 @@ impl Pool {
     }
 
     pub(super) fn sell(mut self, sold: U256) -> Result<U256, String> {
-        let (mut left, mut bought) = (big(sold), BigInt::ZERO);
+        let mut left = big(sold);
+        let mut bought = BigInt::ZERO;
         while left > BigInt::ZERO {
             let tick = self.next_stop().ok_or("it has too little liquidity")?;
-            let (target, usable) = (price_at(tick), &left * (MILLION - self.fee) / MILLION);
+            let target = price_at(tick);
+            let usable = &left * (MILLION - self.fee) / MILLION;
             let needed = amount(self.sells_first, [&self.price, &target], &self.liquidity, true);
             let price = if usable >= needed {
                 target.clone()

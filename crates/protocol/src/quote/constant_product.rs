@@ -16,7 +16,8 @@ pub struct ConstantProduct {
 
 /// Of the sold token, and of the bought one.
 pub(super) fn reserves(component: &Component, sell: Address, buy: Address) -> Result<(BigInt, BigInt), String> {
-    let (first, second) = (component.unsigned("reserve0")?, component.unsigned("reserve1")?);
+    let first = component.unsigned("reserve0")?;
+    let second = component.unsigned("reserve1")?;
     Ok(if sell < buy { (first, second) } else { (second, first) })
 }
 
@@ -28,8 +29,8 @@ impl Model for ConstantProduct {
     }
 
     fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, String> {
-        let ((sold, bought), counted) =
-            (reserves(component, swap.sell, swap.buy)?, big(swap.amount) * 10_000_u16.saturating_sub(self.fee_bps));
+        let (sold, bought) = reserves(component, swap.sell, swap.buy)?;
+        let counted = big(swap.amount) * 10_000_u16.saturating_sub(self.fee_bps);
         word(&(&counted * bought).checked_div(&(sold * 10_000 + &counted)).ok_or("it is empty")?)
     }
 

@@ -94,7 +94,8 @@ impl State for View<'_> {
     }
 
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
-        let ((below, is_indexed), indexed) = (self.below(address), self.off_chain.indexed);
+        let (below, is_indexed) = self.below(address);
+        let indexed = self.off_chain.indexed;
         let account = below.account(address)?;
         if !is_indexed {
             return Ok(account);

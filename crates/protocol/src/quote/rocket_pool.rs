@@ -19,7 +19,8 @@ pub struct RocketPool;
 
 /// An amount of ether in rETH, or the other way.
 fn convert(component: &Component, amount: BigInt, is_ether: bool) -> Result<BigInt, String> {
-    let (ether, supply) = (component.unsigned("total_eth")?, component.unsigned("reth_supply")?);
+    let ether = component.unsigned("total_eth")?;
+    let supply = component.unsigned("reth_supply")?;
     if supply == BigInt::ZERO {
         return Ok(amount);
     }

@@ -67,12 +67,15 @@ impl Model for Solidly {
             let decimals = component.decimals.get(&token).ok_or_else(|| format!("{token:#x} has no decimals"))?;
             Ok::<_, String>(BigInt::from(10).pow((*decimals).into()))
         };
-        let (sold_unit, bought_unit) = (unit(swap.sell)?, unit(swap.buy)?);
-        let (x, y) = (sold * ONE / &sold_unit, bought * ONE / &bought_unit);
+        let sold_unit = unit(swap.sell)?;
+        let bought_unit = unit(swap.buy)?;
+        let x = sold * ONE / &sold_unit;
+        let y = bought * ONE / &bought_unit;
         let wanted = invariant(&x, &y);
         let x = x + paid * ONE / &sold_unit;
         // The pool makes this test on amounts that it scales a second time, and in the order of its tokens.
-        let (first, second) = (unit(swap.sell.min(swap.buy))?, unit(swap.sell.max(swap.buy))?);
+        let first = unit(swap.sell.min(swap.buy))?;
+        let second = unit(swap.sell.max(swap.buy))?;
         let is_above = |y: &BigInt| invariant(&(&x * ONE / &first), &(y * ONE / &second)) > wanted;
         let left = solve(&x, y.clone(), &wanted, is_above).ok_or("its curve has no solution for this amount")?;
         word(&((y - left) * bought_unit / ONE))

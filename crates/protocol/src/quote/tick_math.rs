@@ -41,7 +41,8 @@ pub(super) fn price_at(tick: i32) -> BigInt {
 
 /// How much of the first or the second token lies between two prices.
 pub(super) fn amount(of_first: bool, prices: [&BigInt; 2], liquidity: &BigInt, rounds_up: bool) -> BigInt {
-    let (low, high) = (prices[0].min(prices[1]), prices[0].max(prices[1]));
+    let low = prices[0].min(prices[1]);
+    let high = prices[0].max(prices[1]);
     let product = liquidity * (high - low);
     if of_first {
         divide(divide(product << 96, high, rounds_up), low, rounds_up)

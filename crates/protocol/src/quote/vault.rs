@@ -37,8 +37,8 @@ impl<'a> Vault<'a> {
     }
 
     fn ask<C: SolCall<Return = U256>>(&self, call: C) -> Result<U256, Fault> {
-        let (call, rules) =
-            (LocalTransaction::call(TRADER, self.address, call.abi_encode()), &self.off_chain.last.rules);
+        let call = LocalTransaction::call(TRADER, self.address, call.abi_encode());
+        let rules = &self.off_chain.last.rules;
         let run = self.off_chain.settle(|state| call.run(rules, state, false))?.map_err(Fault::failed)?;
         self.off_chain.refuse_strangers(&run, &[TRADER, rules.block.beneficiary].into())?;
         if let Some(reason) = run.failure(|data| Decoder::default().revert(data)) {
@@ -58,8 +58,8 @@ impl<'a> Vault<'a> {
     }
 
     pub(crate) fn is_empty_on_chain(&self) -> Result<bool, Fault> {
-        let (call, last) =
-            (LocalTransaction::call(TRADER, self.address, totalSupplyCall {}.abi_encode()), self.off_chain.last);
+        let call = LocalTransaction::call(TRADER, self.address, totalSupplyCall {}.abi_encode());
+        let last = self.off_chain.last;
         let run = last.settle(|state: &dyn State| call.run(&last.rules, state, false))?.map_err(Fault::failed)?;
         Ok(run.result.is_success() && run.result.output().is_some_and(|output| output[..] == [0; 32]))
     }

@@ -66,14 +66,16 @@ pub(super) fn check(
     last: &Chain,
     report: &mut Report,
 ) -> Result<(), Fault> {
-    let (mut claims, mut in_vaults) = (BTreeSet::new(), BTreeMap::<_, U256>::new());
+    let mut claims = BTreeSet::new();
+    let mut in_vaults = BTreeMap::<_, U256>::new();
     for (vault, component) in all.iter().filter_map(|component| Some((component.balance_owner()?, component))) {
         for (&token, &amount) in &component.balances {
             in_vaults.entry((vault, token)).and_modify(|sum| *sum = sum.saturating_add(amount)).or_insert(amount);
         }
     }
     for component in chosen {
-        let (id, holdings) = (&component.id, indexed.holdings(component));
+        let id = &component.id;
+        let holdings = indexed.holdings(component);
         if holdings.is_empty() && component.address().or(component.balance_owner()).is_none() {
             report.problems.push(format!("{id}: its id is no address, so its balances cannot be found; index a `balance_owner`, or set skip_balance_check"));
         }

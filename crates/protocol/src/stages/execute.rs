@@ -22,7 +22,8 @@ impl Run {
                 let mut trial = trial(last, state, decoder);
                 (trial.swap(&quote.swap, &quote.route), trial.trace)
             })?;
-            let (subject, quoted) = (describe(quote.component, &quote.swap), quote.bought);
+            let subject = describe(quote.component, &quote.swap);
+            let quoted = quote.bought;
             if self.options.execution_traces {
                 report.traces.extend([format!("executing {subject}")].into_iter().chain(trace));
             }

@@ -34,7 +34,9 @@ impl Run {
         indexer: &mut dyn Indexer,
         report: &mut Report,
     ) -> Result<(Header, Header, Indexed), Fault> {
-        let (history, store, head) = (&self.options.history, &self.options.store, wait(self.options.history.head())?);
+        let history = &self.options.history;
+        let store = &self.options.store;
+        let head = wait(self.options.history.head())?;
         let first = self.test.start_block.unwrap_or_else(|| indexer.initial_block());
         let last = self
             .test
@@ -79,7 +81,8 @@ impl Run {
         if !is_kept {
             wait(store.clear(&name))?;
         }
-        let (stored, header) = (filled?, self.header(&replayer, last)?);
+        let stored = filled?;
+        let header = self.header(&replayer, last)?;
         let stored = stored.filter(|(checkpoint, _)| checkpoint.hash == header.hash);
         let (_, values) = stored.ok_or_else(|| {
             Fault::incomplete(format!("the index is not at block {last}, after a reorg or another run; run again"))
@@ -109,7 +112,8 @@ impl Run {
         indexer: &mut dyn Indexer,
         report: &mut Report,
     ) -> Result<(), Fault> {
-        let (options, (first, last)) = (&self.options, replayer.blocks.clone().into_inner());
+        let options = &self.options;
+        let (first, last) = replayer.blocks.clone().into_inner();
         let (mut stored, saved) = self.resume(name, replayer)?.unzip();
         let saved = saved.unwrap_or_default();
         indexer.begin(self.test.start_block, &saved);
@@ -118,7 +122,8 @@ impl Run {
         report.resumed_after = stored.map(|checkpoint| checkpoint.number);
         let next = report.resumed_after.map_or(first, |number| number.saturating_add(1));
         let mut blocks = replayer.stream_of(stream::iter(next..=last), Arc::new(blocks::Tracer));
-        let (mut previous, mut committed_at) = (stored, Instant::now());
+        let mut previous = stored;
+        let mut committed_at = Instant::now();
         while let Some(result) = Handle::current().block_on(blocks.next()) {
             let (header, block) =
                 self.go_on().and(blocks::build(result, !self.test.logs_only).map_err(Fault::incomplete))?;

@@ -54,7 +54,8 @@ impl Options {
     /// With the built-in models, and no resuming.
     pub fn new(history: History, store: Arc<dyn ComponentStore>) -> Self {
         let (resumes, models, artifacts, hardfork, simulation_traces, execution_traces) = Default::default();
-        let (threads, on_progress) = (std::thread::available_parallelism().map_or(1, Into::into), Arc::new(|_, _| {}));
+        let threads = std::thread::available_parallelism().map_or(1, Into::into);
+        let on_progress = Arc::new(|_, _| {});
         Self {
             history,
             store,
@@ -132,7 +133,8 @@ impl Run {
         let chain_id = wait(history.chain_id())?;
         let (first, header, indexed) = self.index(chain_id, indexer, report)?;
         let chain_after = |block| Chain::new(history.clone(), chain_id, block, &header);
-        let (last, mut components) = (chain_after(header.id())?, indexed.components(header.timestamp));
+        let last = chain_after(header.id())?;
+        let mut components = indexed.components(header.timestamp);
         if self.options.models.0.get(&self.file.system).is_some_and(|model| model.needs_decimals())
             && matches!(artifact, Ok(None))
         {

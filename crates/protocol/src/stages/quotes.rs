@@ -119,7 +119,9 @@ impl Run {
     /// The adapter's artifact with its arguments, if the test is going to need one. The error says why the quote stage
     /// cannot run.
     pub(super) fn adapter_artifact(&self) -> Result<Option<Artifact>, Fault> {
-        let (Test { expected, is_full, .. }, file, system) = (&self.test, &self.file, &self.file.system);
+        let Test { expected, is_full, .. } = &self.test;
+        let file = &self.file;
+        let system = &self.file.system;
         let skips_all =
             !is_full && !expected.is_empty() && expected.iter().all(|expected| expected.skip_simulation.is_some());
         if skips_all || !file.needs_adapter(&self.options.models) {
@@ -249,7 +251,8 @@ impl Run {
                 report.problems.push(format!("{}: a tenth of its limit buys nothing", describe(component, &swap)));
             }
             quotes.push(Quote { component, swap, bought, route, row: report.swaps.len() });
-            let (amount, quoted) = (swap.amount.to_string(), bought.to_string());
+            let amount = swap.amount.to_string();
+            let quoted = bought.to_string();
             report.swaps.push(SwapResult {
                 component: component.id.clone(),
                 sell,

@@ -72,7 +72,8 @@ impl Trial<'_> {
         let holders = if is_native(*buy) { &[TRADER, route.address][..] } else { &[TRADER] };
         let payer = if is_native(*sell) { route.address } else { TRADER };
         let funds = |trial: &Self| balance(trial.rules, &trial.changes.over(trial.state), *sell, payer);
-        let (had, bought) = (funds(self)?, self.gain(*buy, holders, (TRADER, route.address, route.data.to_vec()))?);
+        let had = funds(self)?;
+        let bought = self.gain(*buy, holders, (TRADER, route.address, route.data.to_vec()))?;
         if funds(self)? < had { Ok(bought) } else { Err("the swap took none of the tokens that it sells".into()) }
     }
 

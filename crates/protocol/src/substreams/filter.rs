@@ -50,7 +50,8 @@ fn tokens(mut text: &str) -> Result<Vec<Token>, String> {
 }
 
 fn alternatives(tokens: &mut Peekable<IntoIter<Token>>, depth: usize) -> Result<Query, String> {
-    let (mut any, mut all) = (Vec::new(), Vec::new());
+    let mut any = Vec::new();
+    let mut all = Vec::new();
     loop {
         all.push(match tokens.next() {
             Some(Token::Key(key)) => Query::Key(key),

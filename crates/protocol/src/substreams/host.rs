@@ -81,7 +81,8 @@ pub(super) struct Binary {
 impl Binary {
     pub(super) fn compile(wasm: &[u8]) -> Result<Self, Error> {
         let engine = Engine::new(Config::default().consume_fuel(true).compilation_mode(CompilationMode::Eager));
-        let (module, mut linker) = (Module::new(&engine, wasm)?, Linker::new(&engine));
+        let module = Module::new(&engine, wasm)?;
+        let mut linker = Linker::new(&engine);
         for import in module.imports() {
             let (ExternType::Func(signature), namespace, name) =
                 (import.ty(), import.module().to_owned(), import.name().to_owned())
@@ -130,7 +131,8 @@ impl Binary {
             }
             function.call(&mut store, &parameters, &mut [])
         };
-        let (outcome, mut host) = (run(), store.into_data());
+        let outcome = run();
+        let mut host = store.into_data();
         let log: String = host.log.iter().map(|line| format!("\n  log: {line}")).collect();
         let outcome = match (host.cause.take(), outcome.as_ref().map_err(|error| (error.as_trap_code(), error))) {
             (Some(IndexError::Failed(cause)), _) => Err(cause),
@@ -152,8 +154,8 @@ fn guest(context: &impl AsContextMut<Data = Host>) -> Result<(Memory, TypedFunc<
 
 /// Copies bytes into the guest, and returns their pointer and length.
 fn give(mut context: impl AsContextMut<Data = Host>, bytes: &[u8]) -> Result<[i32; 2], Error> {
-    let ((memory, alloc), length) =
-        (guest(&context)?, i32::try_from(bytes.len()).map_err(|_| Error::new("an input is too large"))?);
+    let (memory, alloc) = guest(&context)?;
+    let length = i32::try_from(bytes.len()).map_err(|_| Error::new("an input is too large"))?;
     let pointer = alloc.call(&mut context, length)?;
     memory.write(&mut context, pointer.cast_unsigned() as usize, bytes)?;
     Ok([pointer, length])
@@ -180,7 +182,8 @@ impl Import<'_, '_> {
     }
 
     fn bytes(&mut self) -> Result<Vec<u8>, Error> {
-        let (start, length) = (self.number()? as usize, self.number()? as usize);
+        let start = self.number()? as usize;
+        let length = self.number()? as usize;
         self.charge(length as u64)?;
         let bytes = guest(self.caller)?.0.data(&*self.caller).get(start..start.saturating_add(length));
         Ok(bytes.ok_or(TrapCode::MemoryOutOfBounds)?.to_vec())
@@ -193,7 +196,8 @@ impl Import<'_, '_> {
     /// Hands bytes back through the pointer that comes next.
     fn hand_back(&mut self, bytes: &[u8]) -> Result<(), Error> {
         self.charge(bytes.len() as u64)?;
-        let (out, place) = (self.number()? as usize, give(&mut *self.caller, bytes)?);
+        let out = self.number()? as usize;
+        let place = give(&mut *self.caller, bytes)?;
         Ok(guest(self.caller)?.0.write(&mut *self.caller, out, place.map(i32::to_le_bytes).as_flattened())?)
     }
 
@@ -203,12 +207,15 @@ impl Import<'_, '_> {
             ("env", "output") => self.caller.data_mut().output = self.bytes()?,
             ("env", "skip_empty_output") => self.caller.data_mut().skips_empty_output = true,
             ("env", "register_panic") => {
-                let (message, file, line) = (self.text()?, self.text()?, self.number()?);
+                let message = self.text()?;
+                let file = self.text()?;
+                let line = self.number()?;
                 let cause = format!("panicked at {}:{line}: {}", shorten(&file, 500), shorten(&message, 2000));
                 self.caller.data_mut().cause = Some(IndexError::Failed(cause));
             }
             ("logger", "println") => {
-                let (line, log) = (shorten(&self.text()?, 500).into_owned(), &mut self.caller.data_mut().log);
+                let line = shorten(&self.text()?, 500).into_owned();
+                let log = &mut self.caller.data_mut().log;
                 tracing::debug!("{}", chaintape_core::text::printable(&line));
                 log.drain(..log.len().saturating_sub(LOG_LINES_KEPT - 1));
                 log.push_back(line);
@@ -230,7 +237,8 @@ impl Import<'_, '_> {
             "at" => When::At(self.number()?),
             _ => When::Last,
         };
-        let (key, host) = (self.text()?, self.caller.data());
+        let key = self.text()?;
+        let host = self.caller.data();
         let store = &host.stores
             [*host.readable.get(rank).ok_or_else(|| Error::new("it reads a store that is not among its inputs"))?];
         let Some(value) = store.get(when, &key) else { return Ok(false) };
@@ -238,7 +246,8 @@ impl Import<'_, '_> {
     }
 
     fn write(&mut self, function: &str) -> Result<(), Error> {
-        let (ordinal, key) = (self.number()?, self.text()?);
+        let ordinal = self.number()?;
+        let key = self.text()?;
         let value = match self.parameters {
             [] => Vec::new(),
             [Val::I64(number)] => number.to_string().into(),
@@ -259,10 +268,9 @@ impl Import<'_, '_> {
         let calls = RpcCalls::decode(&self.bytes()?[..]).map_err(|cause| Error::new(cause.to_string()))?.calls;
         let calls =
             calls.into_iter().map(|call| Some((Address::try_from(&call.to_addr[..]).ok()?, Bytes::from(call.data))));
-        let (calls, host) = (
-            calls.collect::<Option<Vec<_>>>().ok_or_else(|| Error::new("it makes an eth_call to no address"))?,
-            self.caller.data_mut(),
-        );
+        let calls =
+            calls.collect::<Option<Vec<_>>>().ok_or_else(|| Error::new("it makes an eth_call to no address"))?;
+        let host = self.caller.data_mut();
         host.calls += calls.len();
         if host.calls > MAX_CALLS {
             return Err(Error::new(format!("it makes more than {MAX_CALLS} eth_calls in one block")));

@@ -32,7 +32,8 @@ fn block_filter(node: &Node) -> Result<BlockFilter, Diagnostic> {
 /// The entry of `networks` that is asked for, or that the manifest names, or its only one.
 fn network_of<'a>(root: &'a Node, wanted: Option<&'a str>) -> Result<Option<&'a Node>, Diagnostic> {
     let Some(networks) = root.get("networks") else { return Ok(None) };
-    let (entries, own) = (networks.entries()?, root.get("network").map(Node::text).transpose()?);
+    let entries = networks.entries()?;
+    let own = root.get("network").map(Node::text).transpose()?;
     match (wanted.or(own).and_then(|name| networks.get(name)), entries) {
         (Some(network), _) => Ok(Some(network)),
         (None, [(_, only)]) if wanted.is_none() => Ok(Some(only)),
@@ -45,7 +46,8 @@ fn network_of<'a>(root: &'a Node, wanted: Option<&'a str>) -> Result<Option<&'a 
 
 pub(super) fn read(path: &Path, network: Option<&str>) -> Result<Modules, Diagnostic> {
     let root = Node::load(path)?;
-    let (network, declared) = (network_of(&root, network)?, root.need("binaries")?.entries()?);
+    let network = network_of(&root, network)?;
+    let declared = root.need("binaries")?.entries()?;
     let module = |node: &Node| {
         let name = node.need("name")?.text()?;
         let setting = |section| network.and_then(|network| network.get(section)?.get(name));
@@ -90,8 +92,8 @@ pub(super) fn read(path: &Path, network: Option<&str>) -> Result<Modules, Diagno
         })
     };
     let binary = |(_, node): &(Node, Node)| {
-        let (file, help) =
-            (node.need("file")?, "build it with `cargo build --release --target wasm32-unknown-unknown`");
+        let file = node.need("file")?;
+        let help = "build it with `cargo build --release --target wasm32-unknown-unknown`";
         Ok(Binary {
             content: read_bounded(&file.path()?).map_err(|cause| file.error(format_args!("{cause}; {help}")))?,
         })

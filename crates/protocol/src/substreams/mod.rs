@@ -153,7 +153,9 @@ impl Substreams {
         } else {
             manifest::read(path, network)?
         };
-        let (mut modules, mut binaries, mut hasher) = (Vec::new(), HashMap::new(), Keccak256::new());
+        let mut modules = Vec::new();
+        let mut binaries = HashMap::new();
+        let mut hasher = Keccak256::new();
         order(output, &package.modules, &mut modules, &mut Vec::new()).map_err(error)?;
         for Node { module, .. } in &modules {
             hasher.update(module.encode_length_delimited_to_vec());
@@ -184,7 +186,8 @@ impl Substreams {
         outputs: &[Option<Vec<u8>>],
         eth_call: &EthCall,
     ) -> Result<Option<Vec<u8>>, IndexError> {
-        let (Node { module, inputs, filter }, mut readable) = (&self.modules[place], Vec::new());
+        let Node { module, inputs, filter } = &self.modules[place];
+        let mut readable = Vec::new();
         if let Some((index, query)) = filter {
             let keys = Keys::decode(outputs[*index].as_deref().unwrap_or_default());
             let keys =
@@ -251,7 +254,9 @@ impl Indexer for Substreams {
             number: block.number,
             timestamp: block.header.as_ref().and_then(|header| Some(Timestamp { seconds: header.timestamp?.seconds })),
         };
-        let (encoded, clock, mut outputs) = (block.encode_to_vec(), clock.encode_to_vec(), Vec::new());
+        let encoded = block.encode_to_vec();
+        let clock = clock.encode_to_vec();
+        let mut outputs = Vec::new();
         self.stores.iter_mut().for_each(Store::begin_block);
         for place in 0..self.modules.len() {
             let has_begun = self.modules[place].module.initial_block <= block.number;

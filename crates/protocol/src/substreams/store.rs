@@ -166,8 +166,8 @@ impl Store {
                 .rsplit_once('_')
                 .filter(|(_, kind)| ["int64", "float64", "bigint", "bigdecimal", "bigfloat"].contains(kind));
             let (policy, kind) = numeric.unwrap_or((&function, ""));
-            let (policy, old) =
-                (if ["set_min", "set_max"].contains(&policy) { &policy[4..] } else { policy }, self.values.get(&key));
+            let policy = if ["set_min", "set_max"].contains(&policy) { &policy[4..] } else { policy };
+            let old = self.values.get(&key);
             let new = match policy {
                 "delete_prefix" => {
                     let doomed: Vec<_> = self

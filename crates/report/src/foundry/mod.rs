@@ -26,8 +26,8 @@ pub struct FoundryTest {
 /// The statement that puts new code in place.
 fn replacement(address: Address, new: &NewCode) -> Result<String, String> {
     let name = new.file.as_ref().filter(|file| file.extension().is_some_and(|own| own == "json")).and_then(|file| {
-        let (source, contract) =
-            (file.parent()?.file_name().unwrap_or_default().to_str()?, file.file_prefix()?.to_str()?);
+        let source = file.parent()?.file_name().unwrap_or_default().to_str()?;
+        let contract = file.file_prefix()?.to_str()?;
         Some(if source.ends_with(".sol") { format!("{source}:{contract}") } else { contract.into() })
     });
     let name = name.filter(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || "_$.:- ".contains(c)));
@@ -43,7 +43,8 @@ fn write_state(
     name: &str,
     Repro { transaction: tx, rules, accounts, block_hashes, gas }: &Repro,
 ) -> fmt::Result {
-    let (block, price) = (&rules.block, tx.gas_price.unwrap_or_default());
+    let block = &rules.block;
+    let price = tx.gas_price.unwrap_or_default();
     let price = tx
         .max_fee_per_gas
         .zip(tx.max_priority_fee_per_gas)
@@ -94,8 +95,10 @@ fn write_state(
 impl FoundryTest {
     /// The test that `repro` reverts with the project's current build of the `patch`.
     pub fn new(repro: &Repro, patch: &Overrides) -> Result<Self, String> {
-        let (tx, rules) = (&repro.transaction, &repro.rules);
-        let (name, mut state) = (format!("Tx{}", hex::encode(&tx.hash[..4])), String::new());
+        let tx = &repro.transaction;
+        let rules = &repro.rules;
+        let name = format!("Tx{}", hex::encode(&tx.hash[..4]));
+        let mut state = String::new();
         write_state(&mut state, &name, repro).map_err(|error| error.to_string())?;
         let mut statements =
             patch.codes().map(|(address, new)| replacement(address, new)).collect::<Result<Vec<_>, _>>()?;
@@ -104,8 +107,11 @@ impl FoundryTest {
         }
         // The test's own code is built for a recent EVM, on which older contracts run too.
         let version = format!("{:?}", rules.spec().max(SpecId::CANCUN)).to_lowercase();
-        let (hash, from, statements) = (tx.hash, tx.from, statements.join("\n        "));
-        let (number, chain) = (rules.block.number, rules.cfg.chain_id);
+        let hash = tx.hash;
+        let from = tx.from;
+        let statements = statements.join("\n        ");
+        let number = rules.block.number;
+        let chain = rules.cfg.chain_id;
         let test = format!(
             r#"{HEAD}
 import {{{name}State}} from "./{name}.state.sol";

@@ -61,18 +61,16 @@ fn entry(backtest: &Backtest<'_>, row: &Row) -> Entry {
         _ => "error",
     };
     let evidence = (row.is_finding() || row.trace.is_some()).then(|| {
-        let (mut trace, Commands { rerun, repro }) =
-            ((backtest.evidence)(row).unwrap_or_default(), (backtest.commands)(row));
+        let mut trace = (backtest.evidence)(row).unwrap_or_default();
+        let Commands { rerun, repro } = (backtest.commands)(row);
         trace.calls.iter_mut().for_each(|(_, text)| *text = line(&text));
         Box::new(Details {
             trace,
             commands: Commands { rerun: printable(&rerun).into_owned(), repro: printable(&repro).into_owned() },
         })
     });
-    let (why, values) = (
-        explain_row(row).iter().map(line).collect(),
-        row.values.iter().map(|value| value.as_ref().map(line)).collect(),
-    );
+    let why = explain_row(row).iter().map(line).collect();
+    let values = row.values.iter().map(|value| value.as_ref().map(line)).collect();
     Entry {
         hash: row.hash.to_string(),
         block: row.block,
@@ -140,6 +138,7 @@ pub fn write_backtest_html(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::
         // Without `<`, nothing in it can end the element.
         script #data type="application/json" { (PreEscaped(serde_json::to_string(&data)?.replace('<', "\\u003c"))) }
     };
-    let (title, verdict) = (&backtest.title(), &backtest.verdict());
+    let title = &backtest.title();
+    let verdict = &backtest.verdict();
     Page { title, heading: backtest.heading(), verdict, body, script: include_str!("backtest.js") }.write(out)
 }

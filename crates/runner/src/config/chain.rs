@@ -124,7 +124,8 @@ pub(super) struct TransactionsEntry {
 
 impl TransactionsEntry {
     pub(super) fn split(self, chain: Chain, section: &ChainSection) -> Result<(Entry, Arc<dyn TestKind>), String> {
-        let (provider, limit) = (section.api_provider.unwrap_or(Provider::Rpc), self.limit.unwrap_or(10));
+        let provider = section.api_provider.unwrap_or(Provider::Rpc);
+        let limit = self.limit.unwrap_or(10);
         provider.check(chain)?;
         let address = match (self.address, self.module, self.function) {
             (None, None, None) if self.transactions.is_empty() => {

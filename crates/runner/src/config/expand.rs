@@ -16,7 +16,8 @@ use crate::{
 /// A test for each scenario of each file that the entry names.
 pub(super) fn scenarios(file: &ConfigFile, root: &Path, entry: &mut Entry) -> Result<Option<Vec<Variant>>, Diagnostic> {
     let Some(pattern) = entry.scenario.take() else { return Ok(None) };
-    let (bindings, mut variants) = (entry.bindings.take().map(|path| root.join(path)), Vec::<Variant>::new());
+    let bindings = entry.bindings.take().map(|path| root.join(path));
+    let mut variants = Vec::<Variant>::new();
     let overrides = entry.overrides.take().unwrap_or_default();
     let paths = file.glob(root, &pattern)?.into_iter();
     for path in paths.filter(|path| !Library::is_bindings(path) && Some(path) != bindings.as_ref()) {
@@ -40,7 +41,8 @@ pub(super) fn scenarios(file: &ConfigFile, root: &Path, entry: &mut Entry) -> Re
 /// A test for each range test of each file that the entry names.
 pub(super) fn protocols(file: &ConfigFile, root: &Path, entry: &mut Entry) -> Result<Option<Vec<Variant>>, Diagnostic> {
     let Some(pattern) = entry.protocol.take() else { return Ok(None) };
-    let (artifacts, mut variants) = (entry.artifacts.take().map(|path| root.join(path)), Vec::<Variant>::new());
+    let artifacts = entry.artifacts.take().map(|path| root.join(path));
+    let mut variants = Vec::<Variant>::new();
     let last_stage = entry.stages.take().and_then(|stages| stages.into_iter().max()).unwrap_or(Stage::Execute);
     for path in file.glob(root, &pattern)? {
         let own = Arc::new(TestFile::load(&TestFile::locate(&path, None).unwrap_or(path))?);

@@ -84,7 +84,8 @@ impl Suite {
         };
         loader.add_all(&main, document.tests)?;
         for (chain, entry) in transaction_tests {
-            let (span, section) = (entry.name.span(), &chains[&chain]);
+            let span = entry.name.span();
+            let section = &chains[&chain];
             let (entry, kind) = entry.split(chain, section).map_err(|message| main.error(span, message))?;
             loader.add(&main, &entry, Some(chain), (String::new(), kind), section.api(chain))?;
         }
@@ -147,7 +148,8 @@ impl Loader<'_> {
         (suffix, kind): schema::Variant,
         upstream: Upstream,
     ) -> Result<(), Diagnostic> {
-        let (general, section) = (self.general, chain.and_then(|chain| self.chains.get(&chain)));
+        let general = self.general;
+        let section = chain.and_then(|chain| self.chains.get(&chain));
         let snapshot = entry.snapshot.unwrap_or(false);
         let name = Spanned::new(entry.name.0.span(), format!("{}{suffix}", entry.name.0.get_ref()));
         self.claim(file, &name, snapshot)?;
@@ -194,7 +196,8 @@ impl Loader<'_> {
     }
 
     fn claim(&mut self, file: &ConfigFile, name: &Spanned<String>, has_snapshot: bool) -> Result<(), Diagnostic> {
-        let (text, error) = (name.get_ref(), |message: String| Err(file.error(name.span(), message)));
+        let text = name.get_ref();
+        let error = |message: String| Err(file.error(name.span(), message));
         if text.trim().is_empty() || text.contains(char::is_control) || text.len() > 1000 {
             return error("a name is one line of text, of up to 1000 bytes".into());
         }

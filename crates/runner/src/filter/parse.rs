@@ -83,7 +83,8 @@ impl<'a> Parser<'a> {
             return Ok(not(Node::Tag(self.string("a tag")?.0)));
         }
         if self.eat("(") {
-            let (opening, inner) = (self.at - 1, self.any()?);
+            let opening = self.at - 1;
+            let inner = self.any()?;
             return match (self.eat(")"), self.rest().is_empty()) {
                 (true, _) => Ok(inner),
                 (_, true) => Err(self.error(opening..opening + 1, "this is never closed")),
@@ -152,7 +153,8 @@ impl<'a> Parser<'a> {
 
     /// A bare word, or text in double quotes. An unknown escape stays as it is, for a regular expression to read.
     fn string(&mut self, expected: &str) -> Result<(String, Range<usize>), Diagnostic> {
-        let (rest, start) = (self.rest(), self.at);
+        let rest = self.rest();
+        let start = self.at;
         let Some(inside) = rest.strip_prefix('"') else {
             let length = rest.find(|c| !is_word_character(c)).unwrap_or(rest.len());
             self.at += length;
@@ -162,7 +164,8 @@ impl<'a> Parser<'a> {
                 Ok((rest[..length].into(), start..self.at))
             };
         };
-        let (mut text, mut characters) = (String::new(), inside.char_indices().peekable());
+        let mut text = String::new();
+        let mut characters = inside.char_indices().peekable();
         while let Some((offset, c)) = characters.next() {
             match c {
                 '"' => {

@@ -126,7 +126,8 @@ fn spec(
     (cwd, host): (Option<&PathBuf>, Option<&String>),
     learnt: &Variables,
 ) -> Result<ProcessSpec, TestError> {
-    let (mut learnt, mut remote) = (learnt.clone(), host.map(|host| context.host(host)).transpose()?);
+    let mut learnt = learnt.clone();
+    let mut remote = host.map(|host| context.host(host)).transpose()?;
     if let Some(remote) = &mut remote {
         learnt.remove("CHAINTAPE_TEMP");
         // The test's proxy is on this machine's loopback, so a tunnel leads to it from that one's.
@@ -156,7 +157,8 @@ fn spec(
 /// Resolves when a background process ends badly.
 async fn first_crash(running: &[(String, Process)]) -> TestError {
     let crash = |(name, process): &(String, Process)| {
-        let (name, process) = (name.clone(), process.clone());
+        let name = name.clone();
+        let process = process.clone();
         Box::pin(async move {
             match process.wait().await {
                 Ending::Code(0) => pending().await,

@@ -34,7 +34,8 @@ impl TestKind for ProtocolTest {
         };
         let report = run(&self.file, &self.test, Box::new(indexer), &options).await;
         self.file.warnings.iter().for_each(|warning| context.log(format_args!("warning: {warning}")));
-        let (text, mut output) = (report.to_string(), format!("{report}\n"));
+        let text = report.to_string();
+        let mut output = format!("{report}\n");
         for SwapResult { component, sell, amount, quoted, .. } in &report.swaps {
             let _ = writeln!(output, "{component}: {amount} of {sell:#x} gives {quoted}");
         }

@@ -37,7 +37,8 @@ impl TestKind for ScenarioTest {
         let changed = || TestError::input("the file has changed during the run");
         let scenario = scenarios.get(self.case..=self.case).ok_or_else(changed)?;
         let history = if scenario[0].is_forked() { Some(context.environment().await?.history()) } else { None };
-        let (transcripts, allow_unexercised) = (context.test().snapshot, context.allows_unexercised());
+        let transcripts = context.test().snapshot;
+        let allow_unexercised = context.allows_unexercised();
         let options = RunOptions { history, transcripts, allow_unexercised, ..RunOptions::default() };
         let mut report = run_part(scenario, &options).await.pop().ok_or_else(changed)?;
         report.checks.iter_mut().for_each(|runs| runs.count.name = short(runs.count.name.clone()));

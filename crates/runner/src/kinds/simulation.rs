@@ -24,7 +24,8 @@ pub(super) async fn simulate_all(
             Ok("each was simulated on the state before it, and ended as on the chain".into())
         }
         Chain::Solana => {
-            let (fork, mut succeeded) = (context.fork(None).await?, 0);
+            let fork = context.fork(None).await?;
+            let mut succeeded = 0;
             for tx in transactions {
                 let simulation = fork.fork_manager()?.simulate(&tx.raw).await.map_err(TestError::incomplete)?;
                 context.log(format_args!("{}: {}", tx.id, simulation.error.as_deref().unwrap_or("it succeeds")));

@@ -72,7 +72,8 @@ impl TransactionsTest {
             }
             error => TestError::incomplete(error),
         })?;
-        let (ending, output) = (process.wait().await, process.output());
+        let ending = process.wait().await;
+        let output = process.output();
         Ok(match ending {
             Ending::Code(0) if output.is_cut => Err("the parser printed more than a snapshot holds".into()),
             Ending::Code(0) => Ok(exact_text(&output.stdout)),
@@ -132,7 +133,8 @@ impl TestKind for TransactionsTest {
             return Err(TestError::Failed("nothing was checked: no transactions of the address were found".into()));
         }
 
-        let (mut output, mut failures) = (String::new(), Vec::new());
+        let mut output = String::new();
+        let mut failures = Vec::new();
         for tx in &transactions {
             match self.parse(context, tx).await? {
                 Ok(parsed) => output += &format!("== {} ==\n{}\n\n", tx.id, parsed.trim_end()),
@@ -143,7 +145,8 @@ impl TestKind for TransactionsTest {
             }
         }
         // Transactions that are new have no snapshot, and some may be of a kind that the parser has never met.
-        let (is_new, parsed) = (source == Mode::Live, transactions.len() - failures.len());
+        let is_new = source == Mode::Live;
+        let parsed = transactions.len() - failures.len();
         let share = parsed as f64 / transactions.len() as f64;
         let mut note =
             format!("{parsed} of {} parsed ({:.1}%)", count(transactions.len(), "transaction"), share * 100.0);

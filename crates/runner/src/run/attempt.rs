@@ -30,8 +30,10 @@ pub(super) async fn execute(run: Arc<Run>, test: &Test) -> TestResult {
         Some(turn) => Some(turn.lock().await),
         None => None,
     };
-    let (started, retries) = (Instant::now(), run.shared.options.retry.unwrap_or(test.retry));
-    let (mut points, mut update) = (BTreeMap::new(), None);
+    let started = Instant::now();
+    let retries = run.shared.options.retry.unwrap_or(test.retry);
+    let mut points = BTreeMap::new();
+    let mut update = None;
     result.reason = None;
     result.inputs = Some(Inputs { definition: digest(definition(test, &run.suite.root)), ..Inputs::default() });
     loop {
@@ -85,14 +87,16 @@ async fn attempt(
     update: &mut Option<String>,
 ) -> Result<(), TestError> {
     let context = TestContext::new(run.shared.clone(), &test.spec, test.kind.splits())?;
-    let (limit, started) = (run.shared.options.timeout.unwrap_or(test.timeout), Instant::now());
+    let limit = run.shared.options.timeout.unwrap_or(test.timeout);
+    let started = Instant::now();
     let slow = async {
         loop {
             sleep(SLOW).await;
             (run.on_event)(Event::Slow(test));
         }
     };
-    let (mut running, inputs) = (test.kind.run(&context), result.inputs.get_or_insert_default());
+    let mut running = test.kind.run(&context);
+    let inputs = result.inputs.get_or_insert_default();
     // Each digest is taken at once, since a long test may outlast its files.
     let running = poll_fn(move |task| {
         let (poll, paths) = files_read_by(|| running.poll_unpin(task));

@@ -7,14 +7,16 @@ use crate::{Rule, Test, measure::Keeping};
 
 /// Stores them, and lets a regression fail the test if its rule says so.
 pub(super) async fn judge(run: &Run, test: &Test, points: BTreeMap<String, Vec<f64>>, result: &mut TestResult) {
-    let (mode, usual) = (test.mode.unwrap_or(run.shared.options.mode), Rule::default());
+    let mode = test.mode.unwrap_or(run.shared.options.mode);
+    let usual = Rule::default();
     let series = run.shared.job.filter(|_| test.kind.splits()).map_or(mode.to_string(), |job| format!("{mode} {job}"));
     let keeping = match (result.outcome.is_pass(), run.shared.options.accepts_measures) {
         (false, _) => Keeping::Aside,
         (true, true) => Keeping::Accepted,
         (true, false) => Keeping::Compared,
     };
-    let (mut failures, mut notes) = (Vec::new(), Vec::from_iter(result.note.take()));
+    let mut failures = Vec::new();
+    let mut notes = Vec::from_iter(result.note.take());
     for (name, points) in points {
         let rule = test.measures.get(&name).unwrap_or(&usual);
         let measure = result.measures.push_mut(rule.measure(name, series.clone(), points));

@@ -97,10 +97,14 @@ pub async fn run(
         None => None,
     };
     let results = selected.tests.iter().map(|test| TestResult::skipped(&suite, test, STOPPED)).collect();
-    let (stop, shared_cassettes) = (options.interrupt.child_token(), shared_cassettes(&suite));
+    let stop = options.interrupt.child_token();
+    let shared_cassettes = shared_cassettes(&suite);
     let ambient_secrets = ambient_secrets(&suite, &options.test_arguments);
-    let (root, hosts, forks) = (suite.root.clone(), suite.hosts.clone(), suite.forks.clone());
-    let (job, files) = (selected.job, Files::new(&root));
+    let root = suite.root.clone();
+    let hosts = suite.hosts.clone();
+    let forks = suite.forks.clone();
+    let job = selected.job;
+    let files = Files::new(&root);
     let shared = Arc::new(Surroundings { root, hosts, forks, options, job, shared_cassettes, ambient_secrets, files });
     let run = Arc::new(Run { suite: suite.clone(), shared, stop, on_event: Box::new(on_event) });
     let mut scheduler = Scheduler { run: run.clone(), tests: &selected.tests, results, history, has_failed: false };
@@ -155,7 +159,8 @@ impl Scheduler<'_> {
 
     async fn run_all(&mut self) {
         for iteration in 1..=self.run.shared.options.loop_count {
-            let (mut running, mut has_work) = (JoinSet::new(), false);
+            let mut running = JoinSet::new();
+            let mut has_work = false;
             for (index, &test) in self.tests.iter().enumerate() {
                 while running.len() >= self.run.shared.options.jobs.get() {
                     self.collect(&mut running, iteration).await;
@@ -173,7 +178,8 @@ impl Scheduler<'_> {
                     self.results[index].absorb(TestResult { passed_earlier: true, checks, inputs, ..skipped });
                     continue;
                 }
-                let (run, test) = (self.run.clone(), test.clone());
+                let run = self.run.clone();
+                let test = test.clone();
                 running.spawn(async move { (index, attempt::execute(run, &test).await) });
             }
             while !running.is_empty() {

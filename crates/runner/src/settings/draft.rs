@@ -82,7 +82,8 @@ impl BacktestSettings {
         mut wanted: Vec<Address>,
     ) -> Result<LoadedBacktest, SetupError> {
         let range = self.range().map_err(SetupError::input)?;
-        let (options, targets) = (self.options(), if self.runs_standards() { &self.target[..] } else { &[] });
+        let options = self.options();
+        let targets = if self.runs_standards() { &self.target[..] } else { &[] };
         let range = if targets.is_empty() { range.without_search() } else { range };
         let resolved = range.resolve(&lookup.history, targets, options.chain_id).await?;
         let mut discovery =

@@ -194,7 +194,8 @@ impl BacktestSettings {
             return Err(format!("the gas limit is too high; the most is {MAX_GAS_LIMIT}").into());
         }
         let libraries = self.libraries.iter().map(|text| text.parse()).collect::<Result<Vec<_>, _>>()?;
-        let (assertions, properties) = (self.assertions(folder, &libraries)?, self.suites(folder, &libraries, known)?);
+        let assertions = self.assertions(folder, &libraries)?;
+        let properties = self.suites(folder, &libraries, known)?;
         let mut scope = Scope { abis: load_abis(&self.abi, folder, self.artifacts.as_deref())?, ..scope.clone() };
         for (&address, known) in known.into_iter().flatten() {
             let is_given =
@@ -205,7 +206,9 @@ impl BacktestSettings {
         if self.target.is_empty() && !(self.check.is_empty() && self.watch.is_empty()) {
             return Err("a check or a watch needs `target`, the contract that `this` means".into());
         }
-        let (mut checks, mut watches, mut abis) = (Vec::new(), Vec::new(), scope.abis.clone());
+        let mut checks = Vec::new();
+        let mut watches = Vec::new();
+        let mut abis = scope.abis.clone();
         for text in &self.check {
             checks
                 .extend(for_each_target(&self.target, &scope, |scope| Expression::parse_check(text, "check", scope))?);
@@ -235,7 +238,8 @@ impl BacktestSettings {
 
     /// The checks of a file, and the scope with its contracts.
     fn load_checks(&self, path: &Path, folder: &Path, outer: &Scope) -> Result<(Vec<Expression>, Scope), Diagnostic> {
-        let (file, mut scope) = (ChecksFile::load(path)?, outer.clone());
+        let file = ChecksFile::load(path)?;
+        let mut scope = outer.clone();
         let artifacts = self.artifacts.as_ref().and_then(|artifacts| std::path::absolute(folder.join(artifacts)).ok());
         for contract in &file.contracts {
             let address = parse_address(contract.address.text()?).map_err(|cause| contract.address.error(cause))?;
@@ -252,7 +256,8 @@ impl BacktestSettings {
         }
         let address_of =
             |node: &Node| {
-                let (text, names) = (node.text()?.trim(), scope.constants.iter().map(|(name, _)| name));
+                let text = node.text()?.trim();
+                let names = scope.constants.iter().map(|(name, _)| name);
                 match scope.constants.iter().find(|(name, _)| name == text) {
                     Some((_, address)) => Ok(*address),
                     None if text.starts_with("0x") => parse_address(text).map_err(|cause| node.error(cause)),
@@ -356,7 +361,9 @@ impl BacktestSettings {
 
 /// A check that is given twice counts once. Two others of one name could not be told apart.
 fn without_repeats(checks: Vec<Expression>) -> Result<Vec<Expression>, String> {
-    let (mut seen, mut names, mut kept) = (HashSet::new(), HashSet::new(), Vec::new());
+    let mut seen = HashSet::new();
+    let mut names = HashSet::new();
+    let mut kept = Vec::new();
     for check in checks.into_iter().filter(|check| seen.insert((check.name().to_owned(), check.meaning()))) {
         let contract = check.contract().filter(|_| check.name() == check.text());
         let on_contract = contract.map(|contract| format!("{} on {contract:#x}", check.name()));

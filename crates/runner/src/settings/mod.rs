@@ -283,8 +283,8 @@ impl BacktestSettings {
         arguments
             .sort_by_key(|argument| !["target", "tx", "from_block", "to_block"].contains(&argument.get_id().as_str()));
         for argument in arguments {
-            let (flag, value) =
-                (format!("--{}", argument.get_long().unwrap_or_default()), &values[argument.get_id().as_str()]);
+            let flag = format!("--{}", argument.get_long().unwrap_or_default());
+            let value = &values[argument.get_id().as_str()];
             for value in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
                 match value {
                     Value::Bool(true) => words.push(flag.clone()),

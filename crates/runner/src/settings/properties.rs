@@ -46,7 +46,8 @@ impl BacktestSettings {
         for text in &self.properties {
             let (source, arguments) = chaintape_core::text::split_call(text);
             let path = locate_artifact(source, folder, self.artifacts.as_deref())?;
-            let (artifact, interface) = (Artifact::load_linked(&path, libraries)?, Interface::load(&path)?);
+            let artifact = Artifact::load_linked(&path, libraries)?;
+            let interface = Interface::load(&path)?;
             let name = format!("{}{}", interface.name.as_deref().unwrap_or(source), arguments.unwrap_or_default());
             if targets.is_empty() {
                 let help = "point its variables at the real contracts with --bind NAME=0x… or --args 0x…";

@@ -13,8 +13,9 @@ use super::{
 impl SuggestSettings {
     /// Looks up the target, and picks what to note of each of its transactions. Files are relative to `folder`.
     pub async fn miner(&self, folder: &Path, lookup: &Lookup) -> Result<Miner, SetupError> {
-        let (range, options, artifacts) =
-            (self.range().map_err(SetupError::input)?, self.options(), self.artifacts.as_deref());
+        let range = self.range().map_err(SetupError::input)?;
+        let options = self.options();
+        let artifacts = self.artifacts.as_deref();
         let given = load_abis(&self.abi, folder, artifacts).map_err(SetupError::input)?;
         let span = range.resolve(&lookup.history, &[self.target], options.chain_id).await?.span;
         let mut discovery = Discovery::start(lookup, (&span, &options), (folder, artifacts)).await?;

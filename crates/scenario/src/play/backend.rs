@@ -77,10 +77,8 @@ impl Backend {
                 let forked = Handle::current().block_on(Fork::before(history.clone(), hash, &options));
                 let (fork, NextTransaction { profile, rules, block, index }) =
                     forked.map_err(|gap| Stop::incomplete(format!("the state before {hash} is unknown: {gap}")))?;
-                let (original, start) = (
-                    block.transactions.get(index).cloned(),
-                    Some((history, (block.header.number, index), block.header.hash)),
-                );
+                let original = block.transactions.get(index).cloned();
+                let start = Some((history, (block.header.number, index), block.header.hash));
                 Ok(Self {
                     profile,
                     rules,

@@ -31,8 +31,8 @@ fn evaluate(operand: &Operand, moment: &Moment<'_>) -> Checked<Value> {
 
 impl Comparison {
     fn check(&self, subject: &str, actual: &Value, moment: &Moment<'_>) -> Checked {
-        let (expected, show) =
-            (evaluate(&self.expected, moment)?, |value: &Value| amount(value, self.style.unit.as_ref()));
+        let expected = evaluate(&self.expected, moment)?;
+        let show = |value: &Value| amount(value, self.style.unit.as_ref());
         let gap = matches!(actual, Value::Int(_)).then(|| actual.number() - expected.number());
         let size = |number: &BigInt| BigInt::from(number.magnitude().clone());
         let (holds, leeway) = match (&gap, &self.style.tolerance) {
@@ -66,7 +66,8 @@ impl Comparison {
 
 impl Expectation {
     fn check(&self, moment: &Moment<'_>) -> Checked {
-        let (text, now) = (self.subject.expression.text(), evaluate(&self.subject, moment)?);
+        let text = self.subject.expression.text();
+        let now = evaluate(&self.subject, moment)?;
         if !self.is_change {
             return self.comparison.check(text, &now, moment);
         }
@@ -101,7 +102,8 @@ impl ExpectedEvent {
             .map(|emitter| evaluate(emitter, moment))
             .transpose()
             .map_err(|mismatch| vec![*mismatch])?;
-        let (name, mut nearest) = (self.node.text().unwrap_or_default(), None::<Vec<Mismatch>>);
+        let name = self.node.text().unwrap_or_default();
+        let mut nearest = None::<Vec<Mismatch>>;
         for log in logs.filter(|log| emitter.as_ref().is_none_or(|emitter| *emitter == Value::Address(log.address))) {
             let mut readings =
                 self.shapes.iter().filter_map(|shape| Some((shape, shape.event.decode_log_data(&log.data).ok()?)));
@@ -139,7 +141,8 @@ impl World {
         with_invariants: bool,
     ) -> Result<(), Stop> {
         let mut mismatches = self.look(Some(mark), frame, |moment| {
-            let (mut found, mut logs) = (Vec::new(), moment.logs.iter());
+            let mut found = Vec::new();
+            let mut logs = moment.logs.iter();
             for event in &step.events {
                 let start = logs.clone();
                 if let Err(mut wrong) = event.check(&mut logs, moment) {

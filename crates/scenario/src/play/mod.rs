@@ -57,7 +57,8 @@ pub async fn run(scenarios: &[Scenario], options: &RunOptions) -> Vec<Report> {
 
 /// The same for some of a run's scenarios, which leaves their [`checks`](Report::checks) for the caller to add up.
 pub async fn run_part(scenarios: &[Scenario], options: &RunOptions) -> Vec<Report> {
-    let (threads, cancel) = (options.threads.map_or(1, NonZeroUsize::get), CancellationToken::new());
+    let threads = options.threads.map_or(1, NonZeroUsize::get);
+    let cancel = CancellationToken::new();
     let _stops_the_threads_if_dropped = cancel.drop_guard_ref();
     let groups = scenarios
         .chunk_by(|a, b| Arc::ptr_eq(&a.script.bindings, &b.script.bindings) && a.script.fork == b.script.fork);
@@ -65,7 +66,9 @@ pub async fn run_part(scenarios: &[Scenario], options: &RunOptions) -> Vec<Repor
     let shares =
         groups.flat_map(|group| group.chunks(group.len().div_ceil(if group[0].is_forked() { 1 } else { threads })));
     let start = |share: &[Scenario]| {
-        let (share, options, cancel) = (share.to_vec(), options.clone(), cancel.clone());
+        let share = share.to_vec();
+        let options = options.clone();
+        let cancel = cancel.clone();
         async move {
             let played = tokio::task::spawn_blocking(move || play_all(&share, &options, cancel)).await;
             played.unwrap_or_else(|error| error.try_into_panic().map_or(Vec::new(), |panic| resume_unwind(panic)))
@@ -79,7 +82,8 @@ fn play_all(scenarios: &[Scenario], options: &RunOptions, cancel: CancellationTo
     let start = Backend::new(&script.bindings, script.fork, options.history.clone(), cancel)
         .and_then(|backend| World::set_up(script.bindings.clone(), backend));
     let play = |scenario: &Scenario| {
-        let (name, file) = (scenario.name.clone(), scenario.script.root.source.path.display().to_string());
+        let name = scenario.name.clone();
+        let file = scenario.script.root.source.path.display().to_string();
         let (reason, failure, found, gas_used, checks, transcript) = Default::default();
         let mut report =
             Report { name, file, outcome: Outcome::Passed, reason, failure, found, gas_used, checks, transcript };
@@ -96,7 +100,8 @@ fn play_all(scenarios: &[Scenario], options: &RunOptions, cancel: CancellationTo
 
 impl World {
     fn play(mut self, scenario: &Scenario, options: &RunOptions, report: &mut Report) -> Result<(), Stop> {
-        let (script, mut transcript) = (&scenario.script, String::new());
+        let script = &scenario.script;
+        let mut transcript = String::new();
         let mut frame = self.shared.clone();
         let row = scenario.case.iter().map(|(_, value)| self.value(value, &frame)).collect::<Result<Vec<_>, _>>()?;
         frame.extend(row);

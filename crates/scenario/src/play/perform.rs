@@ -31,7 +31,8 @@ impl World {
         inherited: Option<Address>,
         with_invariants: bool,
     ) -> Result<Option<Value>, Stop> {
-        let (mark, outside) = (self.begin(), frame.len());
+        let mark = self.begin();
+        let outside = frame.len();
         let outcome = self.within(step, &mark, frame, inherited, with_invariants);
         self.end(&mark);
         frame.truncate(outside);
@@ -117,13 +118,15 @@ impl World {
     }
 
     fn move_clock(&mut self, clock: Clock, operand: &Operand, frame: &[Value]) -> Result<(), Stop> {
-        let (amount, block) = (self.amount(Some(operand), frame)?, &mut self.rules.block);
+        let amount = self.amount(Some(operand), frame)?;
+        let block = &mut self.rules.block;
         let (field, then) = match clock {
             Clock::Time => (&mut block.timestamp, Some(amount)),
             Clock::Wait => (&mut block.timestamp, None),
             Clock::Mine => (&mut block.number, None),
         };
-        let (now, then) = (*field, then.unwrap_or(field.saturating_add(amount)));
+        let now = *field;
+        let then = then.unwrap_or(field.saturating_add(amount));
         let is_ahead = (now..=U256::from(u64::MAX)).contains(&then);
         *field = is_ahead
             .then_some(then)
@@ -132,7 +135,8 @@ impl World {
     }
 
     pub(super) fn give(&mut self, deal: &Deal, frame: &[Value]) -> Result<(), Stop> {
-        let (holder, amount) = (self.address(&deal.holder, frame)?, self.amount(Some(&deal.amount), frame)?);
+        let holder = self.address(&deal.holder, frame)?;
+        let amount = self.amount(Some(&deal.amount), frame)?;
         let changes = match &deal.token {
             Some(operand) => {
                 let token = self.address(operand, frame)?;
@@ -182,7 +186,8 @@ impl World {
         from: Address,
         frame: &[Value],
     ) -> Result<Option<Value>, Stop> {
-        let (value, gas) = (self.amount(payment.value.as_ref(), frame)?, payment.gas);
+        let value = self.amount(payment.value.as_ref(), frame)?;
+        let gas = payment.gas;
         match payload {
             Payload::Raw(to, data) => {
                 let to = to.as_ref().map(|to| self.address(to, frame)).transpose()?;

@@ -61,7 +61,8 @@ impl World {
 
     /// The nearest move that could have been drawn now, if there is one.
     pub(super) fn fit(&self, chosen: Move) -> Result<Option<Move>, Stop> {
-        let (mut frame, mut maximal) = (vec![Value::Address(chosen.caller)], Vec::new());
+        let mut frame = vec![Value::Address(chosen.caller)];
+        let mut maximal = Vec::new();
         for (place, (parameter, mut value)) in chosen.action.parameters.iter().zip(chosen.arguments).enumerate() {
             if let (Value::Int(number), true) = (&mut value, parameter.is_ranged()) {
                 let (least, most) = self.range(parameter, &frame)?.into_inner();
@@ -86,10 +87,8 @@ impl World {
             .zip(&chosen.action.parameters)
             .map(|(value, parameter)| Some(operand(value, Type::of(&parameter.kind, &[]))));
         let caller = Some(operand(&Value::Address(chosen.caller), Type::Address));
-        let (mut step, before) = (
-            Step::new(at.clone(), caller, Operation::Action(chosen.action.clone(), arguments.collect())),
-            self.clone(),
-        );
+        let mut step = Step::new(at.clone(), caller, Operation::Action(chosen.action.clone(), arguments.collect()));
+        let before = self.clone();
         match self.take(&step, &mut Vec::new(), true) {
             Ok(()) => Ok(Effect::Held),
             // An earlier call of the action may have failed an assertion.
@@ -107,7 +106,8 @@ impl World {
 
     /// The move as a step of a file.
     pub(super) fn written(&self, chosen: &Move, at: &Node) -> Node {
-        let (decoder, text) = (self.decoder(), |text: &str| at.with(Content::Text(text.into())));
+        let decoder = self.decoder();
+        let text = |text: &str| at.with(Content::Text(text.into()));
         let value = |value: &Value| match value {
             Value::Text(plain) => text(plain),
             _ => text(&decoder.with_labels(&shrink::shortest(value))),
@@ -159,12 +159,14 @@ pub(super) fn explore(
     report: &mut Report,
 ) -> Result<(), Stop> {
     let seed = options.seed.unwrap_or(random.seed);
-    let (mut rng, mut start) = (Rng::with_seed(seed), start.clone());
+    let mut rng = Rng::with_seed(seed);
+    let mut start = start.clone();
     start.freeze();
     let mut held: BTreeMap<_, u64> = random.actions.iter().map(|action| (action.name.as_str(), 0)).collect();
     start.runs = start.assertions.iter().map(|assertion| assertion.runs()).collect();
     for run in 1..=random.runs {
-        let (mut world, mut moves) = (start.clone(), Vec::new());
+        let mut world = start.clone();
+        let mut moves = Vec::new();
         for _ in 0..random.steps {
             let Some(chosen) = world.draw(random, &mut rng)? else { continue };
             match world.make(&chosen, &random.node)? {
@@ -175,7 +177,8 @@ pub(super) fn explore(
                 }
                 Effect::Broke(stop) => {
                     moves.push(chosen);
-                    let (length, (moves, stop)) = (moves.len(), shrink::shrink(&start, moves, stop, &random.node)?);
+                    let length = moves.len();
+                    let (moves, stop) = shrink::shrink(&start, moves, stop, &random.node)?;
                     let shrunk = count(moves.len(), "step");
                     report.reason = Some(format!(
                         "Random run {run} of seed {seed} failed after {}, which were shrunk to {shrunk}.",

@@ -47,8 +47,8 @@ impl World {
         let adopters = bindings.assertions.iter().map(adopter).collect::<Result<Vec<_>, _>>()?;
         for (binding, &adopter) in bindings.assertions.iter().zip(&adopters) {
             let load = || {
-                let (creation_code, abi) =
-                    (world.creation_code(&binding.creation, &world.shared)?, binding.creation.artifact.abi.clone());
+                let creation_code = world.creation_code(&binding.creation, &world.shared)?;
+                let abi = binding.creation.artifact.abi.clone();
                 let config = AssertionConfig {
                     creation_code,
                     abi,
@@ -107,7 +107,8 @@ impl World {
             Contract::At(address) => self.address(address, frame)?,
             Contract::Deployed { creation, from, value } => {
                 let from = from.as_ref().map_or(Ok(deployer), |from| self.address(from, frame))?;
-                let (data, value) = (self.creation_code(creation, frame)?, self.amount(value.as_deref(), frame)?);
+                let data = self.creation_code(creation, frame)?;
+                let value = self.amount(value.as_deref(), frame)?;
                 self.send(&LocalTransaction { from, to: None, data, value, gas: LOCAL_GAS })?;
                 self.sent.last().and_then(|sent| sent.1.result.created_address()).unwrap_or_default()
             }
@@ -126,7 +127,8 @@ impl World {
             return Err(Stop::at(&target.node, format!("there is no code at {address:#x} to replace")));
         }
         let changes = self.read(|state| {
-            let (old, new) = (state.account(address)?.unwrap_or_default(), code.at(address, &self.rules, state)?);
+            let old = state.account(address)?.unwrap_or_default();
+            let new = code.at(address, &self.rules, state)?;
             let mut changes = Overlay::default();
             changes.set_account(address, new.of_account(old.balance, old.nonce));
             Ok::<_, UpgradeError>(changes)

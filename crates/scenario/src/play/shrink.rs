@@ -36,7 +36,8 @@ fn symptom(stop: &Stop) -> Option<&String> {
 impl Shrinker<'_> {
     /// Keeps those of `candidate` that have an effect, if they fail in the same way.
     fn attempt(&mut self, candidate: Vec<Move>) -> Result<bool, Stop> {
-        let (mut world, mut kept) = (self.start.clone(), Vec::new());
+        let mut world = self.start.clone();
+        let mut kept = Vec::new();
         for chosen in candidate.into_iter().take(self.steps_left) {
             self.steps_left -= 1;
             let Some(chosen) = world.fit(chosen)? else { continue };

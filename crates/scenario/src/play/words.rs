@@ -107,8 +107,8 @@ impl World {
 
     /// The step that has just been taken, and how each of its transactions ended.
     pub(super) fn transcribe(&self, number: usize, step: &Step) -> String {
-        let (decoder, mut text) =
-            (self.decoder(), format!("{}\n", format!("{number}. {}", title(&step.node)).trim_end()));
+        let decoder = self.decoder();
+        let mut text = format!("{}\n", format!("{number}. {}", title(&step.node)).trim_end());
         for (_, execution) in self.sent.iter().map(|sent| &**sent) {
             let reverted = execution
                 .failure(|data| decoder.revert(data))
@@ -122,7 +122,8 @@ impl World {
 
     /// A line for each state key, and for each actor's.
     pub(super) fn all_state(&self) -> Result<String, Stop> {
-        let (bindings, decoder) = (&self.bindings, self.decoder());
+        let bindings = &self.bindings;
+        let decoder = self.decoder();
         let actors = bindings.scope.addresses.iter().zip(&bindings.actors).skip(1);
         self.look(None, &[], |moment| {
             let global = bindings.scope.definitions.iter().map(|key| (String::new(), Vec::new(), key));

@@ -82,7 +82,9 @@ impl World {
     pub(super) fn new(bindings: Arc<Bindings>, backend: Backend) -> Self {
         let (base, shared, assertions, runs, refusals, flows, logs, transactions, sent, objections) =
             Default::default();
-        let (rules, layers, addresses) = (backend.rules.clone(), vec![Overlay::default()], bindings.actors.clone());
+        let rules = backend.rules.clone();
+        let layers = vec![Overlay::default()];
+        let addresses = bindings.actors.clone();
         Self {
             bindings,
             backend: Rc::new(backend),
@@ -209,7 +211,8 @@ impl World {
 
     pub(crate) fn send(&mut self, local: &LocalTransaction) -> Result<Bytes, Stop> {
         let LocalTransaction { from, to, data, value, gas } = local.clone();
-        let (rules, with_journal) = (self.rules.clone(), !self.assertions.is_empty());
+        let rules = self.rules.clone();
+        let with_journal = !self.assertions.is_empty();
         if !value.is_zero()
             && let has = self.read(|state| state.account(from))??.unwrap_or_default().balance
             && has < value
@@ -218,14 +221,17 @@ impl World {
             return Err(Stop(Cause::Unaffordable(reason)));
         }
         // An assertion may run it again, as Ethereum's profile runs one that pays nothing.
-        let (nonce, gas_price) = (Some(Default::default()), Some(Default::default()));
+        let nonce = Some(Default::default());
+        let gas_price = Some(Default::default());
         let transaction = Transaction { from, to, input: data, value, gas, nonce, gas_price, ..Transaction::default() };
-        let (profile, free) = (Ethereum::new(rules.cfg.chain_id, None), LocalTransaction::rules(&rules));
+        let profile = Ethereum::new(rules.cfg.chain_id, None);
+        let free = LocalTransaction::rules(&rules);
         self.execute(transaction, (&profile, &free), |state| local.run(&rules, state, with_journal))
     }
 
     pub(super) fn send_original(&mut self) -> Result<Bytes, Stop> {
-        let (backend, rules) = (self.backend.clone(), self.rules.clone());
+        let backend = self.backend.clone();
+        let rules = self.rules.clone();
         let (tx, _) = backend.original.as_ref().ok_or_else(|| String::from("the fork stops before no transaction"))?;
         self.execute(tx.clone(), (&*backend.profile, &rules), |state| {
             Execution::of(&*backend.profile, &rules, state, tx, &|_| true)
@@ -261,7 +267,8 @@ impl World {
             self.new_abis.iter().for_each(|(_, abi)| decoder.to_mut().fill_in(abi));
             decoder.revert(data)
         };
-        let (failure, output) = (execution.failure(reason), execution.result.output().cloned());
+        let failure = execution.failure(reason);
+        let output = execution.result.output().cloned();
         self.sent.push(Rc::new((transaction, execution)));
         match verdicts.into_iter().map(|(_, verdict, _)| verdict).fold(Verdict::NotTriggered, Verdict::and) {
             Verdict::Error(reason) => {
@@ -305,7 +312,8 @@ impl World {
                 None => is_concerned(check.contract()),
             };
             (is_direct || readings.as_ref().is_some_and(|readings| readings.changes(place))).then(|| {
-                let (is_indirect, holders) = (!is_direct, Holders::Listed(&holders));
+                let is_indirect = !is_direct;
+                let holders = Holders::Listed(&holders);
                 let mut context = CheckContext { is_indirect, holders, ..CheckContext::new(&self.flows) };
                 (place, check.run(tx, &mut context), context.run)
             })
@@ -314,7 +322,8 @@ impl World {
     }
 
     fn note_logs(&mut self, logs: &[Log]) {
-        let (block, timestamp) = (self.rules.block.number.saturating_to(), self.rules.block.timestamp.saturating_to());
+        let block = self.rules.block.number.saturating_to();
+        let timestamp = self.rules.block.timestamp.saturating_to();
         for (token, adopter) in token_windows(&self.assertions).into_keys() {
             let transfers = Transfer::moves(logs.iter().filter(|log| log.address == token)).into_iter();
             let past: Vec<_> = transfers

@@ -153,7 +153,8 @@ fn add_state_key(bindings: &mut Bindings, key: &Node, node: &Node, is_per_actor:
         return Err(key.error(format_args!("every account has its own `{name}` already; pick another name")));
     }
     let unit = |node: &Node| {
-        let (name, scope) = (node.text()?.to_owned(), &bindings.scope);
+        let name = node.text()?.to_owned();
+        let scope = &bindings.scope;
         let known = scope.units.iter().map(|(name, _)| name.as_str()).chain(["wei", "gwei", "ether"]);
         let unknown =
             || node.error(format_args!("unknown unit `{name}`{}", chaintape_core::text::suggest(&name, known)));

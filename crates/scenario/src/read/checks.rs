@@ -19,7 +19,8 @@ impl Reader<'_> {
     /// The invariants with their names, and those of them that have a trigger and so are checks.
     #[expect(clippy::type_complexity, reason = "they are two fields of the bindings")]
     pub(super) fn invariants(&self, entries: &[Node]) -> Result<(Vec<(String, Operand)>, Vec<Operand>), Diagnostic> {
-        let (mut invariants, mut checks) = (Vec::new(), Vec::new());
+        let mut invariants = Vec::new();
+        let mut checks = Vec::new();
         for entry in entries {
             let pairs: Vec<_> = match &entry.content {
                 Content::Map(named) => named.iter().map(|(name, body)| (Some(name), body)).collect(),
@@ -52,7 +53,8 @@ impl Reader<'_> {
             (_, Some(path)) => (ChecksFile::load(&path.path()?)?, entry.only(&["file", "target"])?.items_of("target")),
             _ => (ChecksFile::read(&entry.with(Content::List([entry.clone()].into())))?, &[][..]),
         };
-        let (mut scope, mut checks) = (self.scope.clone().into_owned(), Vec::new());
+        let mut scope = self.scope.clone().into_owned();
+        let mut checks = Vec::new();
         let only = if let [only] = &file.contracts[..] { std::slice::from_ref(&only.name) } else { &[] };
         for written in &file.checks {
             let targets =

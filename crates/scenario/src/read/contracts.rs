@@ -59,7 +59,8 @@ fn artifact_path(node: &Node) -> Result<PathBuf, Diagnostic> {
 /// `patch` is the artifact that overrides the contract's own, if it is deployed here.
 pub(super) fn add(bindings: &mut Bindings, key: &Node, node: &Node, patch: Option<&Path>) -> Result<(), Diagnostic> {
     let reader = Reader::new(bindings);
-    let (name, (abi, contract)) = (reader.new_name(key)?, reader.contract(node, patch)?);
+    let name = reader.new_name(key)?;
+    let (abi, contract) = reader.contract(node, patch)?;
     bindings.scope.addresses.push((name, abi));
     bindings.contracts.push((key.clone(), contract));
     Ok(())
@@ -76,7 +77,8 @@ impl Reader<'_> {
         }
         let (own, creation) =
             self.compiled(node.only(&["artifact", "abi", "args", "libraries", "from", "value", "address"])?, patch)?;
-        let (from, value) = (self.optional(node, "from", &Type::Address)?, self.optional(node, "value", &Type::Int)?);
+        let from = self.optional(node, "from", &Type::Address)?;
+        let value = self.optional(node, "value", &Type::Int)?;
         Ok((abi.or(own), Contract::Deployed { creation, from: from.map(Box::new), value: value.map(Box::new) }))
     }
 
@@ -96,7 +98,8 @@ impl Reader<'_> {
         }
         let mut all = Vec::new();
         for (key, node) in contracts.entries()? {
-            let (name, (abi, contract)) = (self.new_name(key)?, self.contract(node, None)?);
+            let name = self.new_name(key)?;
+            let (abi, contract) = self.contract(node, None)?;
             if self.variables.iter().any(|(known, _)| *known == name) {
                 return Err(key.error(format_args!("`{name}` is a variable already; pick another name")));
             }
@@ -119,7 +122,8 @@ impl Reader<'_> {
                 }
                 _ => node.only(&["artifact", "args", "libraries"])?.clone(),
             };
-            let (target, (abi, creation)) = (self.typed(key, &Type::Address)?, self.compiled(&whole, None)?);
+            let target = self.typed(key, &Type::Address)?;
+            let (abi, creation) = self.compiled(&whole, None)?;
             if let Some((_, known)) = self.scope.to_mut().addresses.iter_mut().find(|(name, _)| key.text() == Ok(name))
             {
                 *known = abi.clone().or(known.take());
@@ -155,7 +159,8 @@ impl Reader<'_> {
     fn creation(&self, node: &Node, artifact: Artifact) -> Result<Creation, Diagnostic> {
         let path = node.need("artifact")?;
         let constructor = artifact.abi.as_ref().and_then(|abi| abi.constructor.as_ref());
-        let (inputs, given) = (constructor.map_or(&[][..], |constructor| &constructor.inputs), node.items_of("args"));
+        let inputs = constructor.map_or(&[][..], |constructor| &constructor.inputs);
+        let given = node.items_of("args");
         if inputs.len() != given.len() {
             let listed: Vec<_> = inputs.iter().map(|input| format!("{} {}", input.ty, input.name)).collect();
             let takes = format!("constructor({}) takes {}", listed.join(", "), count(inputs.len(), "argument"));

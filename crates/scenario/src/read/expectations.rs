@@ -105,7 +105,8 @@ impl Reader<'_> {
             .split_whitespace()
             .find_map(|word| Some(Unit { decimals: self.scope.decimals_of(word)?, name: word.into() }));
         if let Some(unit) = style.unit.as_ref().filter(|unit| unit.decimals > 0 && is_bare(value) && !is_raw(value)) {
-            let (value, name) = (value.trim(), &unit.name);
+            let value = value.trim();
+            let name = &unit.name;
             return Err(node.error(format_args!(
                 "this needs its unit; write `{value} {name}`, or `{value} wei` for so many of the smallest part"
             )));
@@ -270,7 +271,8 @@ impl Reader<'_> {
     fn event_as_written(&self, item: &Node) -> Result<ExpectedEvent, Diagnostic> {
         let Some(arguments) = arguments_in(item)? else { return self.expected_event(item, &[]) };
         let whole = split_call(item.text()?).0;
-        let (node, name) = (item.with(Content::Text(whole.into())), whole.rsplit('.').next().unwrap_or(whole));
+        let node = item.with(Content::Text(whole.into()));
+        let name = whole.rsplit('.').next().unwrap_or(whole);
         let Content::List(values) = &arguments.content else { return self.expected_event(&node, arguments.entries()?) };
         let events = self.scope.all_abis().filter_map(|abi| abi.event(name)).flatten();
         let readings = events.filter(|event| event.inputs.len() == values.len()).map(|event| {
@@ -285,7 +287,8 @@ impl Reader<'_> {
     }
 
     fn expected_event(&self, node: &Node, given: &[(Node, Node)]) -> Result<ExpectedEvent, Diagnostic> {
-        let (text, scope) = (node.text()?, &self.scope);
+        let text = node.text()?;
+        let scope = &self.scope;
         let (contract, name) = text.rsplit_once('.').map_or((None, text), |(contract, name)| (Some(contract), name));
         let emitter = contract.map(|contract| self.expression(node, contract, Some(&Type::Address))).transpose()?;
         let own = scope
@@ -317,7 +320,8 @@ impl Reader<'_> {
         let (topics, data): (Vec<_>, Vec<_>) = event.inputs.iter().partition(|input| input.indexed);
         let inputs = [topics, data].concat();
         let fields = given.iter().map(|(key, value)| {
-            let (field, known) = (key.text()?, inputs.iter().map(|input| &input.name));
+            let field = key.text()?;
+            let known = inputs.iter().map(|input| &input.name);
             let unknown =
                 || key.error(format_args!("`{name}` has no field `{field}`{}", suggest(field, known.clone())));
             let place = known.clone().position(|name| name == field).ok_or_else(unknown)?;

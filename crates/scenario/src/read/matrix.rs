@@ -35,7 +35,8 @@ fn cases(root: &Node) -> Result<Vec<Vec<(&Node, &Node)>>, Diagnostic> {
 
 /// What each case adds to the name, such as ` [price=0.9e18]`.
 pub(super) fn labels(root: &Node) -> Result<Vec<String>, Diagnostic> {
-    let (mut labels, mut seen) = (Vec::new(), HashSet::new());
+    let mut labels = Vec::new();
+    let mut seen = HashSet::new();
     for case in cases(root)? {
         let show = |node: &Node| node.text().map_or_else(|_| node.to_string().replace('"', ""), String::from);
         let parts: Vec<_> = case.iter().map(|(name, value)| format!("{}={}", show(name), show(value))).collect();
@@ -51,7 +52,8 @@ pub(super) fn labels(root: &Node) -> Result<Vec<String>, Diagnostic> {
 impl Reader<'_> {
     /// The values of each case. The first gives the variables their order and their types.
     pub(super) fn matrix(&mut self, root: &Node) -> Result<Vec<Vec<(Node, Operand)>>, Diagnostic> {
-        let (cases, mut columns) = (cases(root)?, Vec::new());
+        let cases = cases(root)?;
+        let mut columns = Vec::new();
         for (name, value) in &cases[0] {
             columns.push((self.new_name(name)?, self.any(value)?.expression.of_type().clone()));
         }

@@ -92,8 +92,8 @@ impl Library {
             let message = "a fork at a transaction has that block's time; move the bindings' `time` to a step";
             return Err(root.get("fork").unwrap_or(&root).error(message));
         }
-        let (ending, random) =
-            (reader.ending(&root)?, root.entry("random").map(|node| reader.random(node)).transpose()?);
+        let ending = reader.ending(&root)?;
+        let random = root.entry("random").map(|node| reader.random(node)).transpose()?;
         if let Some(ending) = ending.as_ref().filter(|_| random.is_some()) {
             return Err(ending.node.error("random steps have no one final state; make this an invariant"));
         }

@@ -62,7 +62,8 @@ impl<'a> Reader<'a> {
 
     /// The name in `key`, if nothing else has it.
     pub(super) fn new_name(&self, key: &Node) -> Result<String, Diagnostic> {
-        let (name, scope) = (identifier(key)?, &self.scope);
+        let name = identifier(key)?;
+        let scope = &self.scope;
         let mut taken = scope.names().chain(scope.properties.iter().map(|(name, _)| name));
         if taken.any(|known| *known == name) {
             return Err(

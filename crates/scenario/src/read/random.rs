@@ -38,7 +38,8 @@ impl Reader<'_> {
         }
         for action in &actions {
             if let Some(parameter) = action.parameters.iter().find(|parameter| !can_be_drawn(parameter)) {
-                let (name, action) = (&parameter.name, &action.name);
+                let name = &parameter.name;
+                let action = &action.name;
                 return Err(node
                     .error(format_args!("`{name}` of `{action}` cannot be made up; give it a `default` or `oneOf`")));
             }
@@ -57,7 +58,8 @@ impl Reader<'_> {
         if actions.is_empty() || callers.is_empty() {
             return Err(node.error("random steps need at least one action and one actor"));
         }
-        let (runs, steps) = (bounded("runs", 100, 1_000_000)?, bounded("steps", 20, 1000)?);
+        let runs = bounded("runs", 100, 1_000_000)?;
+        let steps = bounded("steps", 20, 1000)?;
         Ok(Random {
             node: node.clone(),
             seed: node.get("seed").map_or(Ok(1), Node::number)?,

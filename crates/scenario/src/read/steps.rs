@@ -115,7 +115,8 @@ impl Reader<'_> {
             if let Some(own @ Node { content: Content::Map(_), .. }) = root.get("bindings") {
                 return Err(own.error("an included file runs under the bindings of its scenario; put these in a file"));
             }
-            let (mut steps, ending) = (self.steps(root.get("actions"), includes)?, self.ending(root)?);
+            let mut steps = self.steps(root.get("actions"), includes)?;
+            let ending = self.ending(root)?;
             for Expectation { subject, comparison, .. } in ending.iter().flat_map(|ending| &ending.expectations) {
                 if subject.expression.looks_back() || comparison.expected.expression.looks_back() {
                     return Err(subject
@@ -164,7 +165,8 @@ impl Reader<'_> {
             return Err(node.error("this step does nothing and expects nothing; give it an `action`, or leave it out"));
         }
         self.saw_caller.set(false);
-        let (caller, outside) = (self.optional(node, "caller", &Type::Address)?, self.variables.len());
+        let caller = self.optional(node, "caller", &Type::Address)?;
+        let outside = self.variables.len();
         let passes_caller_on = self.saw_caller.take();
         self.variables.push(("caller".into(), Type::Address));
         let mut step = Step::new(node.clone(), caller, self.operation(node)?);
@@ -251,7 +253,8 @@ impl Reader<'_> {
 
     /// A state variable by its name, or a slot by its number.
     fn store(&self, contract: &Node, place: &Node, value: &Node) -> Result<(Operand, Operand), Diagnostic> {
-        let (contract, text) = (self.typed(contract, &Type::Address)?.node, place.text()?);
+        let contract = self.typed(contract, &Type::Address)?.node;
+        let text = place.text()?;
         let is_slot = text.starts_with(|c: char| c.is_ascii_digit())
             || text.split('[').next().is_some_and(|start| start.contains('('));
         let text = if is_slot {
@@ -279,7 +282,8 @@ impl Reader<'_> {
             [action, call, send, original, None, None] => self.transaction(node, [action, call, send, original])?,
             _ => return Err(node.error(ONE_OPERATION)),
         };
-        let (sends, acts) = (matches!(operation, Operation::Send(..)), matches!(operation, Operation::Action(..)));
+        let sends = matches!(operation, Operation::Send(..));
+        let acts = matches!(operation, Operation::Action(..));
         for (key, applies, owner) in [
             ("value", sends, "a `call` or `send`"),
             ("gas", sends, "a `call` or `send`"),
@@ -330,7 +334,8 @@ impl Reader<'_> {
     }
 
     pub(super) fn action_named(&self, node: &Node) -> Result<&Arc<Action>, Diagnostic> {
-        let (name, actions) = (node.text()?, &self.bindings.actions);
+        let name = node.text()?;
+        let actions = &self.bindings.actions;
         let unknown = || {
             node.error(format_args!(
                 "unknown action `{name}`{}",
@@ -343,7 +348,8 @@ impl Reader<'_> {
     fn use_of(&self, name: &Node, step: &Node) -> Result<Operation, Diagnostic> {
         let action = self.action_named(name)?;
         for (key, _) in step.entries_of("params")? {
-            let (given, known) = (key.text()?, action.parameters.iter().map(|parameter| &parameter.name));
+            let given = key.text()?;
+            let known = action.parameters.iter().map(|parameter| &parameter.name);
             if known.clone().all(|name| name != given) {
                 return Err(key.error(format_args!(
                     "`{}` has no parameter `{given}`{}",

@@ -117,7 +117,8 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
                 pair[0].error("this row has more cells than the header; if a number has a comma in it, leave that out")
             );
         }
-        let (mut entries, mut sections) = (Vec::new(), Vec::<(&str, Vec<_>)>::new());
+        let mut entries = Vec::new();
+        let mut sections = Vec::<(&str, Vec<_>)>::new();
         for (place, cell) in row.iter().enumerate().filter(|(_, cell)| cell.text().is_ok()) {
             let stray =
                 || cell.error("this cell is under no header; if a value has a separator in it, put it in quotes");
@@ -198,7 +199,8 @@ fn holds_text(name: &str, bindings: &Bindings) -> bool {
 
 /// The key that a column gives, and the map of the step that it is in.
 fn column(cell: &Node, bindings: &Bindings) -> Result<(Option<&'static str>, String), Diagnostic> {
-    let (text, scope) = (cell.text()?, &bindings.scope);
+    let text = cell.text()?;
+    let scope = &bindings.scope;
     let pick = |text: &str, known: &mut dyn Iterator<Item = String>| {
         let mut alike: Vec<_> = known.filter(|name| folded(name) == folded(text)).collect();
         alike.sort_by_key(|name| (name != text, name.clone()));
@@ -285,7 +287,8 @@ fn number(cell: &Node, separator: u8) -> Result<Node, Diagnostic> {
     let plain = match marks[..] {
         [] => digits.clone(),
         [mark] if is_grouped(&groups) && (mark == "," || separator != b',') => {
-            let (whole, decimals) = (groups[0], groups[1]);
+            let whole = groups[0];
+            let decimals = groups[1];
             return Err(cell.error(format_args!("`{digits}` is ambiguous; write `{whole}{decimals}` for thousands, or `{whole}.{decimals}0` for decimals")));
         }
         [_] => groups.join("."),

@@ -15,7 +15,8 @@ fn state_after(folder: &Folder, name: &str, text: &str) -> String {
 #[test]
 fn files_mean_the_same_however_they_were_saved() {
     let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
-    let (folder, table) = (Folder::with(|bindings| windows(&bindings)), lending("ledger.csv"));
+    let folder = Folder::with(|bindings| windows(&bindings));
+    let table = lending("ledger.csv");
     for name in ["ledger.csv", "cascade.yaml", "two-depositors.json"] {
         assert_eq!(
             state_after(&folder, &name.to_uppercase(), &windows(&lending(name))),
@@ -76,10 +77,11 @@ fn no_damage_to_a_file_causes_a_panic() {
     ]);
     let names = prop::sample::select(vec!["ledger.csv", "cascade.yaml", "two-depositors.json", "price-sweep.yaml"]);
     proptest!(config(200), |(name in names, at: prop::sample::Index, cut in 0..9usize, scrap in scraps)| {
-        let (text, at) = (lending(name), at.index(lending(name).len()));
-        let damaged = format!("{}{scrap}{}", &text[..at], text.get(at + cut..).unwrap_or_default());
-        if let Err(error) = chaintape_scenario::Library::default().load(&folder.write(name, &damaged)) {
-            prop_assert!(error.place.is_some(), "{error}");
-        }
-    });
+    let text = lending(name);
+    let at = at.index(lending(name).len());
+           let damaged = format!("{}{scrap}{}", &text[..at], text.get(at + cut..).unwrap_or_default());
+           if let Err(error) = chaintape_scenario::Library::default().load(&folder.write(name, &damaged)) {
+               prop_assert!(error.place.is_some(), "{error}");
+           }
+       });
 }

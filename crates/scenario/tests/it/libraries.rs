@@ -31,7 +31,8 @@ fn as_foundry_writes_it() -> Value {
 #[test]
 fn libraries_are_linked_in_each_kind_of_artifact() {
     let foundry = as_foundry_writes_it();
-    let (abi, code) = (&foundry["abi"], &foundry["bytecode"]);
+    let abi = &foundry["abi"];
+    let code = &foundry["bytecode"];
     let hardhat = json!({ "abi": abi, "bytecode": code["object"], "linkReferences": code["linkReferences"] });
     for artifact in [&foundry, &hardhat, &json!({ "abi": abi, "evm": { "bytecode": code } })] {
         project(artifact, BOTH).ends(Outcome::Passed, "a.yaml", SCENARIO);

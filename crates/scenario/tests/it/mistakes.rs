@@ -80,7 +80,8 @@ fn the_bindings_are_checked_whole_even_where_no_scenario_uses_them() {
 
 #[test]
 fn what_would_grow_without_bound_is_refused() {
-    let (folder, levels) = (Folder::new(), |line: &dyn Fn(u32) -> String| (1..40).map(line).collect::<String>());
+    let folder = Folder::new();
+    let levels = |line: &dyn Fn(u32) -> String| (1..40).map(line).collect::<String>();
     let aliases =
         format!("a0: &a0 [1, 1, 1]\n{}", levels(&|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))));
     let matrix = format!("matrix:\n{}", levels(&|n| format!("  a{n}: [1, 2]\n")));
@@ -108,7 +109,8 @@ fn what_would_grow_without_bound_is_refused() {
 
 #[test]
 fn the_schema_has_the_keys_that_are_read() {
-    let (schema, folder) = (serde_json::from_str::<serde_json::Value>(SCHEMA).unwrap(), Folder::new());
+    let schema = serde_json::from_str::<serde_json::Value>(SCHEMA).unwrap();
+    let folder = Folder::new();
     for (pointer, text) in [
         ("", "zzzz: 1"),
         ("/definitions/step", "actions: [{zzzz: 1}]"),

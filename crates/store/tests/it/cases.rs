@@ -44,7 +44,8 @@ fn result(run_id: &str, test: &str, iteration: i64, outcome: &str, milliseconds:
 async fn writers_that_start_together_lose_nothing(location: &str) {
     let mut writers = tokio::task::JoinSet::new();
     for writer in 0..8 {
-        let (location, id) = (location.to_owned(), format!("writer {writer}"));
+        let location = location.to_owned();
+        let id = format!("writer {writer}");
         writers.spawn(async move {
             let store = Store::open(&location).await.unwrap();
             store.begin_run(run("crowd", &id, "crowd", writer)).await.unwrap();

@@ -86,7 +86,8 @@ impl Bodies {
         match (self.places.get(digest), &self.spool) {
             (Some(Place::Memory(response)), _) => Ok(response.clone()),
             (Some(&Place::Disk { offset, length }), Some(spool)) => {
-                let (mut spool, mut text) = (spool.lock(), String::with_capacity(length));
+                let mut spool = spool.lock();
+                let mut text = String::with_capacity(length);
                 spool.seek(SeekFrom::Start(offset))?;
                 Read::take(&mut *spool, length as u64).read_to_string(&mut text)?;
                 Ok(Response::parse(&text)?)

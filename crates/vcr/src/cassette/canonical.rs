@@ -67,7 +67,8 @@ pub(super) fn minified(json: &str) -> Cow<'_, str> {
     if json.bytes().min().is_none_or(|least| least > b' ') {
         return json.into();
     }
-    let (mut in_string, mut escaped) = (false, false);
+    let mut in_string = false;
+    let mut escaped = false;
     let keep = |&c: &char| {
         let kept = in_string || !c.is_ascii_whitespace();
         in_string ^= c == '"' && !escaped;

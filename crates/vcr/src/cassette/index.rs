@@ -113,8 +113,8 @@ impl Index {
         });
         let is_current =
             |entry: &io::Result<Entry>| !entry.as_ref().is_ok_and(|(request, _)| self.recent.contains_key(request));
-        let (mut older, mut recent) =
-            (older.filter(is_current).peekable(), self.recent_in_order().into_iter().peekable());
+        let mut older = older.filter(is_current).peekable();
+        let mut recent = self.recent_in_order().into_iter().peekable();
         Ok(iter::from_fn(move || {
             let is_next = |entry: &io::Result<Entry>| !matches!((entry, recent.peek()), (Ok((old, _)), Some((new, _))) if *new < old);
             older
@@ -148,25 +148,26 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 8, rng_seed: RngSeed::Fixed(7), ..ProptestConfig::default() })]
+           #![proptest_config(ProptestConfig { cases: 8, rng_seed: RngSeed::Fixed(7), ..ProptestConfig::default() })]
 
-        #[test]
-        fn spilling_changes_nothing(pushes in prop::collection::vec((0..30u8, any::<u128>()), 20..60)) {
-            let (mut index, mut model) = (Index { most_in_memory: 7, ..Index::default() }, BTreeMap::<_, Vec<_>>::new());
-            for (key, digest) in pushes {
-                let request = Request::of_canonical(&key.to_string());
-                let answer = Answer { body: Body::Shared(digest), recorded_at: Timestamp::UNIX_EPOCH };
-                index.push(request.clone(), answer.clone())?;
-                model.entry(request.clone()).or_default().push(answer);
-                prop_assert_eq!(&index.with(&request, <[_]>::to_vec)?, &model[&request]);
-            }
-            prop_assert!(index.spilled.is_some() && index.len() == model.len());
-            prop_assert_eq!(index.entries()?.collect::<io::Result<Vec<_>>>()?, Vec::from_iter(model.clone()));
-            index.rewrite(|_, answers| {
-                answers.pop();
-                Ok(())
-            })?;
-            prop_assert_eq!(index.len(), model.values().filter(|answers| answers.len() > 1).count());
-        }
-    }
+           #[test]
+           fn spilling_changes_nothing(pushes in prop::collection::vec((0..30u8, any::<u128>()), 20..60)) {
+    let mut index = Index { most_in_memory: 7, ..Index::default() };
+    let mut model = BTreeMap::<_, Vec<_>>::new();
+               for (key, digest) in pushes {
+                   let request = Request::of_canonical(&key.to_string());
+                   let answer = Answer { body: Body::Shared(digest), recorded_at: Timestamp::UNIX_EPOCH };
+                   index.push(request.clone(), answer.clone())?;
+                   model.entry(request.clone()).or_default().push(answer);
+                   prop_assert_eq!(&index.with(&request, <[_]>::to_vec)?, &model[&request]);
+               }
+               prop_assert!(index.spilled.is_some() && index.len() == model.len());
+               prop_assert_eq!(index.entries()?.collect::<io::Result<Vec<_>>>()?, Vec::from_iter(model.clone()));
+               index.rewrite(|_, answers| {
+                   answers.pop();
+                   Ok(())
+               })?;
+               prop_assert_eq!(index.len(), model.values().filter(|answers| answers.len() > 1).count());
+           }
+       }
 }

@@ -67,7 +67,8 @@ impl Request {
             },
             Err(_) => format!(r#","base64":"{}""#, BASE64.encode(&request.body)),
         };
-        let (method, path) = (json!(request.method.to_ascii_uppercase()), json!(canonical_path(&request.path, false)));
+        let method = json!(request.method.to_ascii_uppercase());
+        let path = json!(canonical_path(&request.path, false));
         Self(format!(r#"{{"http":{method},"path":{path}{body}}}"#).into())
     }
 

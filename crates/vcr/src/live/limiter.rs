@@ -42,7 +42,8 @@ impl Limiter {
     pub(super) async fn turn(&self) -> Instant {
         loop {
             let next_start = {
-                let (mut pace, now) = (self.pace.lock(), Instant::now());
+                let mut pace = self.pace.lock();
+                let now = Instant::now();
                 if pace.next_start <= now {
                     pace.next_start = now + Duration::from_secs_f64(1.0 / pace.rate);
                     return now;
@@ -54,7 +55,8 @@ impl Limiter {
     }
 
     pub(super) fn accepted(&self) {
-        let (mut pace, now) = (self.pace.lock(), Instant::now());
+        let mut pace = self.pace.lock();
+        let now = Instant::now();
         pace.accepted_lately.push_back(now);
         while pace.accepted_lately.front().is_some_and(|&at| now - at > SECOND) {
             pace.accepted_lately.pop_front();
@@ -66,7 +68,8 @@ impl Limiter {
 
     /// Pauses everyone for `wait`, and slows down. Requests that were in flight together count as one refusal.
     pub(super) fn throttled(&self, started: Instant, wait: Duration) {
-        let (mut pace, now) = (self.pace.lock(), Instant::now());
+        let mut pace = self.pace.lock();
+        let now = Instant::now();
         pace.next_start = pace.next_start.max(now + wait);
         if pace.slowed_at.is_none_or(|at| started > at) {
             let observed = (pace.accepted_lately.len() as f64).max(10.0);

@@ -90,7 +90,9 @@ impl LiveTransport {
     /// Asks only those calls that nobody is asking already, and shares the answers.
     async fn merged(&self, calls: &[RpcCall]) -> Vec<RpcResult> {
         let mut claim = Claim { transport: self, keys: Vec::new() };
-        let (mut own, mut senders, mut answers) = (Vec::new(), Vec::new(), Vec::new());
+        let mut own = Vec::new();
+        let mut senders = Vec::new();
+        let mut answers = Vec::new();
         {
             let mut in_flight = self.in_flight.lock();
             for call in calls {
@@ -163,7 +165,8 @@ impl Transport for LiveTransport {
     async fn subscribe<'a>(&'a self, call: RpcCall) -> Result<(RpcReply, Notifications<'a>), TransportError> {
         let mut retry = Retry::new(self);
         let (reply, messages) = loop {
-            let ((listener, messages), started) = (mpsc::unbounded(), self.limiter.turn().await);
+            let (listener, messages) = mpsc::unbounded();
+            let started = self.limiter.turn().await;
             match self.attempt(&[(0, &call)], Some(listener)).await.pop() {
                 Some(Fate::Answered(reply)) => break (reply, messages),
                 Some(Fate::Failed(fault)) => retry.after(fault, started).await?,

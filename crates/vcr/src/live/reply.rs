@@ -61,7 +61,8 @@ pub(super) fn fates(received: &Received, is_wide: &[bool], endpoint: &Endpoint, 
 
 fn scrubbed_error(raw: RawJson, secrets: &Secrets) -> RpcError {
     let error = RpcError::from(raw);
-    let (message, whole) = (secrets.scrub_message(&error.message), secrets.scrub_message(error.raw.as_str()));
+    let message = secrets.scrub_message(&error.message);
+    let whole = secrets.scrub_message(error.raw.as_str());
     if message == error.message && whole == error.raw.as_str() {
         return error;
     }

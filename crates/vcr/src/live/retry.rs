@@ -96,7 +96,8 @@ impl<'a> Retry<'a> {
 
     /// Waits before the next attempt, or gives up. The failed attempt began at `started`.
     pub(super) async fn after(&mut self, fault: Fault, started: Instant) -> Result<(), TransportError> {
-        let (health, endpoint) = (&self.transport.health, self.transport.endpoint().to_string());
+        let health = &self.transport.health;
+        let endpoint = self.transport.endpoint().to_string();
         let delay = self.delays.next().unwrap_or_default();
         let brief = |text: &str| shorten(text, 300).into_owned();
         tracing::debug!("{endpoint}: {fault:?}");

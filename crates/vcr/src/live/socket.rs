@@ -73,7 +73,8 @@ fn text_of(id: u64, method: &str, params: impl std::fmt::Display) -> Message {
 }
 
 async fn serve(mut socket: WebSocketStream<Upgraded>, mut asked: mpsc::UnboundedReceiver<Asked>) -> Option<()> {
-    let (mut last_id, mut waiting) = (0, HashMap::new());
+    let mut last_id = 0;
+    let mut waiting = HashMap::new();
     // By its id, each subscription's listener and the method that ends it.
     let mut subscriptions = HashMap::<String, (Listener, String)>::new();
     loop {

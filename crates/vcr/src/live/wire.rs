@@ -87,7 +87,8 @@ impl Wire {
     }
 
     fn fault(&self, error: reqwest::Error, secrets: &Secrets) -> Fault {
-        let (connecting, timed_out) = (error.is_connect(), error.is_timeout());
+        let connecting = error.is_connect();
+        let timed_out = error.is_timeout();
         let cause = secrets.scrub_message(&root_cause(&error.without_url()));
         match (connecting, timed_out) {
             (true, _) => Fault::Unreachable(cause),
@@ -109,7 +110,8 @@ impl Wire {
         listener: Option<Listener>,
     ) -> Result<Received, Fault> {
         let RpcCall { path, headers, .. } = calls[0];
-        let (secrets, mut sockets) = (self.secrets_for(path, headers), self.sockets.lock().await);
+        let secrets = self.secrets_for(path, headers);
+        let mut sockets = self.sockets.lock().await;
         let socket = match sockets.get(path).filter(|socket| !socket.is_lost()) {
             Some(socket) => socket.clone(),
             None => {

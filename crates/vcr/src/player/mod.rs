@@ -78,7 +78,8 @@ impl Player {
 
     /// A cassette of only the requests that have given an answer.
     pub fn pruned(&self) -> Result<Cassette, CassetteError> {
-        let (mut cassette, used) = (Cassette::default(), self.times_asked.lock());
+        let mut cassette = Cassette::default();
+        let used = self.times_asked.lock();
         // Chain ids say which endpoints a write concerns.
         let has_write = used.keys().any(Request::is_write);
         let is_kept = |request: &Request| match request.rpc_method() {

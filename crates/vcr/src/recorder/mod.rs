@@ -240,7 +240,8 @@ impl Recorder {
     }
 
     fn record(&self, request: Request, response: &Response) {
-        let (now, mut guard) = (now(), self.tape.lock());
+        let now = now();
+        let mut guard = self.tape.lock();
         let Tape { fresh, journal: Some(journal), failure, times_served, .. } = &mut *guard else { return };
         let mut add = |response: &Response| {
             journal.add(&request, &response.to_json(), now)?;
@@ -294,7 +295,8 @@ fn now() -> Timestamp {
 
 /// Whether a file that does not load is empty or a damaged cassette, and not something else that the user has.
 fn may_replace(path: &Path, mode: RecordMode) -> bool {
-    let (mut start, mut unpacked) = (Vec::new(), Vec::new());
+    let mut start = Vec::new();
+    let mut unpacked = Vec::new();
     if File::open(path).and_then(|file| file.take(1 << 18).read_to_end(&mut start)).is_err() {
         return false;
     }

@@ -55,7 +55,8 @@ impl Recorder {
             if live.as_str().eq_ignore_ascii_case(recorded.as_str()) {
                 break;
             }
-            let (recorded, live) = (recorded.to_string(), live.to_string());
+            let recorded = recorded.to_string();
+            let live = live.to_string();
             return Err(CassetteError::WrongChain { path: self.path.clone(), recorded, live });
         }
         Ok(())

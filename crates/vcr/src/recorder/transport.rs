@@ -72,7 +72,8 @@ impl Recorder {
     /// Asks for what an append does not have.
     async fn ask(&self, calls: &[RpcCall]) -> Vec<RpcResult> {
         let mut results = Vec::with_capacity(calls.len());
-        let (mut asking, mut places) = (Vec::new(), Vec::new());
+        let mut asking = Vec::new();
+        let mut places = Vec::new();
         for call in calls {
             let key = self.key(call);
             let known = match &key {

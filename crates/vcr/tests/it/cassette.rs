@@ -83,7 +83,8 @@ fn requests_match_by_meaning() {
 
 #[test]
 fn a_large_answer_is_written_once() {
-    let (mut cassette, code) = (Cassette::default(), format!("\"0x{}\"", "60".repeat(5000)));
+    let mut cassette = Cassette::default();
+    let code = format!("\"0x{}\"", "60".repeat(5000));
     for block in 0..50 {
         cassette.push(request("eth_getCode", &format!("[{block}]")), &result(&code), Timestamp::UNIX_EPOCH).unwrap();
     }

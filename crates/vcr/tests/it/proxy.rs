@@ -38,7 +38,8 @@ fn write_cassette(path: &Path, interactions: &[(&str, Value, Value)]) {
 
 #[tokio::test]
 async fn calls_replay_in_any_shape_with_the_callers_ids() {
-    let (server, folder) = (scripted(|_, request| echo(request)).await, tempfile::tempdir().unwrap());
+    let server = scripted(|_, request| echo(request)).await;
+    let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("c.json");
     let proxy = VcrProxy::record(&server.uri(), &path).await.unwrap();
     rpc(&proxy, "a", json!([{ "x": "0xAB", "y": u64::MAX }])).await;
@@ -77,7 +78,8 @@ async fn binary_and_compressed_bodies_replay_decoded() {
             .set_body_raw(gzip(&reversed(&request.body)), "application/x-thing")
     })
     .await;
-    let (folder, body) = (tempfile::tempdir().unwrap(), vec![0xff, 0, 0xfe]);
+    let folder = tempfile::tempdir().unwrap();
+    let body = vec![0xff, 0, 0xfe];
     let path = folder.path().join("c.json");
     let proxy = VcrProxy::record(&server.uri(), &path).await.unwrap();
     client()
@@ -126,7 +128,8 @@ async fn no_key_of_the_upstream_or_the_client_is_recorded_and_none_is_needed_to_
 
 #[tokio::test]
 async fn a_web_page_is_refused() {
-    let (server, folder) = (scripted(|_, request| echo(request)).await, tempfile::tempdir().unwrap());
+    let server = scripted(|_, request| echo(request)).await;
+    let folder = tempfile::tempdir().unwrap();
     let proxy = VcrProxy::record(&server.uri(), folder.path().join("c.json")).await.unwrap();
     for (name, value) in
         [("origin", "http://page.example"), ("sec-fetch-site", "cross-site"), ("host", "rebound.example")]
@@ -161,7 +164,8 @@ async fn a_test_that_forgets_to_finish_still_fails_on_a_miss() {
 
 #[tokio::test]
 async fn a_recording_with_an_unanswered_call_is_not_written() {
-    let (server, folder) = (scripted(|_, _| ResponseTemplate::new(401)).await, tempfile::tempdir().unwrap());
+    let server = scripted(|_, _| ResponseTemplate::new(401)).await;
+    let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("c.json");
     let vcr = Vcr::record(&server.uri(), &path).await.unwrap();
     vcr.call(call("a", 1)).await.unwrap_err();
@@ -170,8 +174,8 @@ async fn a_recording_with_an_unanswered_call_is_not_written() {
 
 #[tokio::test]
 async fn an_account_is_answered_whichever_way_it_was_recorded() {
-    let (file, info) =
-        (tempfile::NamedTempFile::new().unwrap(), json!({ "balance": "0x1", "nonce": "0x2", "code": "0x03" }));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let info = json!({ "balance": "0x1", "nonce": "0x2", "code": "0x03" });
     let part = |method, field: &str| (method, json!(["0xaa", "0x5"]), json!({ "result": info[field] }));
     write_cassette(
         file.path(),

@@ -29,7 +29,8 @@ async fn a_poll_replays_in_order_and_faults_are_left_out() {
         _ => answering(request, |_| json!({ "result": (count > 2).then_some("receipt") })),
     })
     .await;
-    let (folder, poll) = (tempfile::tempdir().unwrap(), call("eth_getTransactionReceipt", "0x1"));
+    let folder = tempfile::tempdir().unwrap();
+    let poll = call("eth_getTransactionReceipt", "0x1");
     let path = folder.path().join("c.json");
     record(&server, &path, RecordMode::Replace, &vec![poll.clone(); 3]).await.finish().unwrap();
 
@@ -40,7 +41,8 @@ async fn a_poll_replays_in_order_and_faults_are_left_out() {
 
 #[tokio::test]
 async fn an_unchanged_answer_keeps_its_date() {
-    let (server, folder) = (scripted(|_, request| echo(request)).await, tempfile::tempdir().unwrap());
+    let server = scripted(|_, request| echo(request)).await;
+    let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("c.json");
     let old = r#"{"format":"chaintape-cassette","version":1,"interactions":[
 {"request":{"method":"echo","params":[1]},"response":{"result":1},"recorded_at":"2020-01-01T00:00:00Z"},
@@ -55,7 +57,8 @@ async fn an_unchanged_answer_keeps_its_date() {
 
 #[tokio::test]
 async fn an_unfinished_recording_changes_nothing_and_can_be_continued() {
-    let (server, folder) = (scripted(|_, request| echo(request)).await, tempfile::tempdir().unwrap());
+    let server = scripted(|_, request| echo(request)).await;
+    let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("c.json");
     record(&server, &path, RecordMode::Replace, &[call("echo", 1)]).await.finish().unwrap();
     let good = fs::read(&path).unwrap();
@@ -84,7 +87,8 @@ async fn an_unfinished_recording_changes_nothing_and_can_be_continued() {
 
 #[tokio::test]
 async fn a_second_writer_is_refused() {
-    let (server, folder) = (scripted(|_, request| echo(request)).await, tempfile::tempdir().unwrap());
+    let server = scripted(|_, request| echo(request)).await;
+    let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("c.json");
     let first = record(&server, &path, RecordMode::Replace, &[call("echo", 1)]).await;
     let second = Recorder::start(live(&server.uri()), &path, RecordMode::Replace).await;
@@ -124,7 +128,8 @@ async fn nothing_is_appended_from_a_node_that_does_not_show_its_chain() {
 
 #[tokio::test]
 async fn a_file_that_is_no_cassette_is_not_replaced_but_a_damaged_one_is() {
-    let (server, file) = (scripted(|_, request| echo(request)).await, tempfile::NamedTempFile::new().unwrap());
+    let server = scripted(|_, request| echo(request)).await;
+    let file = tempfile::NamedTempFile::new().unwrap();
     for (text, is_replaced) in
         [("contract Vault {}", false), (r#"{"format":"chaintape-cassette","ver"#, true), ("", true)]
     {
@@ -142,10 +147,8 @@ async fn an_append_sends_effects_and_asks_again_for_what_was_not_there_yet() {
     let server =
         scripted(|count, request| answering(request, |_| json!({ "result": (count > 0).then_some(count) }))).await;
     let folder = tempfile::tempdir().unwrap();
-    let (path, calls) = (
-        folder.path().join("c.json"),
-        [call("eth_getTransactionReceipt", 1), call("evm_mine", 1), call("eth_getBalance", 1)],
-    );
+    let path = folder.path().join("c.json");
+    let calls = [call("eth_getTransactionReceipt", 1), call("evm_mine", 1), call("eth_getBalance", 1)];
     for mode in [RecordMode::Replace, RecordMode::Append] {
         record(&server, &path, mode, &calls).await.finish().unwrap();
     }
@@ -157,7 +160,8 @@ async fn an_append_sends_effects_and_asks_again_for_what_was_not_there_yet() {
 async fn an_appended_answer_comes_after_those_that_the_cassette_gave() {
     let server = scripted(|count, request| answering(request, |_| json!({ "result": count }))).await;
     let folder = tempfile::tempdir().unwrap();
-    let (path, balance) = (folder.path().join("c.json"), call("eth_getBalance", "0x1"));
+    let path = folder.path().join("c.json");
+    let balance = call("eth_getBalance", "0x1");
     record(&server, &path, RecordMode::Replace, std::slice::from_ref(&balance)).await.finish().unwrap();
     let story = [balance.clone(), call("eth_sendTransaction", 0), balance];
     record(&server, &path, RecordMode::Append, &story).await.finish().unwrap();
@@ -172,9 +176,11 @@ async fn a_check_sends_only_reads_and_sees_another_reason_for_a_revert() {
     let answer = |reason: &'static str| {
         scripted(move |_, request| answering(request, |_| error(-32000, &format!("execution reverted: {reason}"))))
     };
-    let (before, after, folder) = (answer("paused").await, answer("not owner").await, tempfile::tempdir().unwrap());
-    let (path, methods) =
-        (folder.path().join("c.json"), ["eth_call", "admin_addPeer", "debug_setHead", "wallet_sendCalls"]);
+    let before = answer("paused").await;
+    let after = answer("not owner").await;
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("c.json");
+    let methods = ["eth_call", "admin_addPeer", "debug_setHead", "wallet_sendCalls"];
     let calls = methods.map(|method| RpcCall::new(method, json!([{}, "0x1"])));
     record(&before, &path, RecordMode::Replace, &calls).await.finish().unwrap();
     let report = chaintape_vcr::check(Player::open(&path).unwrap().cassette(), &*live(&after.uri())).await.unwrap();
@@ -190,7 +196,8 @@ async fn a_call_with_an_effect_is_not_sent_again_after_a_timeout() {
 
 #[tokio::test]
 async fn two_paths_that_would_become_one_are_not_recorded() {
-    let (server, folder) = (scripted(|_, request| echo(request)).await, tempfile::tempdir().unwrap());
+    let server = scripted(|_, request| echo(request)).await;
+    let folder = tempfile::tempdir().unwrap();
     for (paths, is_written) in [(["/v2/1/rpc", "/v2/137/rpc"], true), (["/v2/linea/rpc", "/v2/celo/rpc"], false)] {
         let calls = paths.map(|path| RpcCall { path: path.into(), ..call("echo", 1) });
         let written = record(&server, &folder.path().join("c.json"), RecordMode::Replace, &calls).await.finish();
@@ -209,7 +216,8 @@ async fn what_says_nothing_of_the_chain_is_not_kept() {
         ("eth_call", error(-32000, "stack underflow"), true),
         ("eth_getProof", error(-32601, "Method not found"), true),
     ] {
-        let (path, reply) = (folder.path().join("c.json"), answer.clone());
+        let path = folder.path().join("c.json");
+        let reply = answer.clone();
         let server = scripted(move |_, request| answering(request, |_| reply.clone())).await;
         record(&server, &path, RecordMode::Replace, &[call(method, 1)]).await.finish().unwrap();
         assert_eq!(Player::open(&path).unwrap().call(call(method, 1)).await.is_ok(), is_kept, "{answer}");

@@ -12,7 +12,8 @@ use wiremock::{Mock, MockServer, Request, ResponseTemplate, matchers::any};
 pub(crate) async fn scripted(
     script: impl Fn(usize, &Request) -> ResponseTemplate + Send + Sync + 'static,
 ) -> MockServer {
-    let (server, count) = (MockServer::builder().start().await, AtomicUsize::new(0));
+    let server = MockServer::builder().start().await;
+    let count = AtomicUsize::new(0);
     Mock::given(any())
         .respond_with(move |request: &Request| script(count.fetch_add(1, Ordering::SeqCst), request))
         .mount(&server)

@@ -59,7 +59,8 @@ impl<'a> PhEvmHook<'a> {
     }
 
     pub(super) fn matching_calls(&mut self, query: &matchingCallsCall) -> Answered {
-        let (filter, mut found) = (&query.filter, Vec::new());
+        let filter = &query.filter;
+        let mut found = Vec::new();
         // The calls above the current frame, with their depth in the tree. Creations are not among them.
         let mut parents: Vec<(usize, Option<usize>)> = Vec::new();
         let mut ids = 0..;

@@ -47,7 +47,8 @@ pub(super) fn transfers(logs: &[Log], tokens: &[Address], passes: usize) -> Answ
 pub(super) fn summed_transfers(logs: &[Log], token: Address) -> Answered {
     let found = transfers_of(logs, &[token]);
     let gas = (logs.len() + 14 * found.len()) as u64;
-    let (mut sums, mut places) = (Vec::<Erc20TransferData>::new(), HashMap::new());
+    let mut sums = Vec::<Erc20TransferData>::new();
+    let mut places = HashMap::new();
     for transfer in found {
         let place = *places.entry((transfer.from, transfer.to)).or_insert(sums.len());
         match sums.get_mut(place) {

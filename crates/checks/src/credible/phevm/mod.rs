@@ -187,7 +187,8 @@ impl<'a> PhEvmHook<'a> {
 
     fn triggering_call(&self) -> Answered {
         let Cause::Call(id) = self.cause else { return Err("context() needs a per-call trigger".into()) };
-        let (selector, id) = (self.views.calls[id].selector().into(), U256::from(id));
+        let selector = self.views.calls[id].selector().into();
+        let id = U256::from(id);
         Ok(returning(&TriggerContext { selector, callStart: id, callEnd: id }, 0))
     }
 

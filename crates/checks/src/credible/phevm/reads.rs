@@ -29,7 +29,8 @@ pub(super) struct Budget {
 
 impl PhEvmHook<'_> {
     fn static_call(&mut self, target: Address, data: Bytes, gas: u64, view: View) -> Result<ExecutionResult, String> {
-        let (state, mut as_adopter) = (self.views.at(view), StaticFrom(Some(self.adopter)));
+        let state = self.views.at(view);
+        let mut as_adopter = StaticFrom(Some(self.adopter));
         let tx = from_caller(self.rules, target.into(), data, 0, gas);
         Machine::new(self.rules, &state, &mut as_adopter).system_call(tx).map_err(|error| self.give_up(error))
     }
@@ -74,7 +75,8 @@ impl PhEvmHook<'_> {
         available: u64,
         measure: impl Fn(&mut Self, View, &mut Budget) -> Result<Option<Ratio>, String>,
     ) -> Answered {
-        let (mut budget, mut baseline) = (Budget { used: 0, available }, None);
+        let mut budget = Budget { used: 0, available };
+        let mut baseline = None;
         for &view in views {
             if let Some(value) = measure(self, view, &mut budget)?
                 && !is_near(value, *baseline.get_or_insert(value), tolerance_bps)

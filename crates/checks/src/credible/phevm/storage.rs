@@ -56,7 +56,8 @@ impl PhEvmHook<'_> {
 
     /// The journal has no write of the value that a slot holds, so the transaction runs once more if there may be one.
     pub(super) fn are_unwritten(&mut self, slots: &[B256]) -> Answered {
-        let (tx, slots) = (self.views.tx, HashSet::<U256>::from_iter(slots.iter().map(|&slot| slot.into())));
+        let tx = self.views.tx;
+        let slots = HashSet::<U256>::from_iter(slots.iter().map(|&slot| slot.into()));
         let loaded = self.views.journal.accounts().get(&self.adopter);
         let mut is_unwritten = self.written(self.adopter).all(|slot| !slots.contains(&slot));
         if is_unwritten && loaded.is_some_and(|adopter| slots.iter().any(|slot| adopter.storage.contains_key(slot))) {
@@ -71,8 +72,8 @@ impl PhEvmHook<'_> {
 
     pub(super) fn mapping_value_diff(&mut self, call: &mappingValueDiffCall) -> Answered {
         let slot = U256::from_be_bytes(keccak256([&call.key[..], &call.base[..]].concat()).0).wrapping_add(call.offset);
-        let (before, after) =
-            (self.slot_at(call.target, slot, View::PreTx)?, self.slot_at(call.target, slot, View::PostTx)?);
+        let before = self.slot_at(call.target, slot, View::PreTx)?;
+        let after = self.slot_at(call.target, slot, View::PostTx)?;
         Ok(returning(&(before, after, before != after), 2 * (READ_GAS - BASE_GAS)))
     }
 

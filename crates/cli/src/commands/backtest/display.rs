@@ -81,8 +81,8 @@ impl<'a> Display<'a> {
             let label = if label == "STOPPED" { style(label).green() } else { style(label).red() };
             writeln!(out, "{} {}", label.bold(), printable(&text))?;
         }
-        let (mut changes, most) =
-            (backtest.news(), if self.common.verbose > 0 { usize::MAX } else { MAX_CHANGES_SHOWN });
+        let mut changes = backtest.news();
+        let most = if self.common.verbose > 0 { usize::MAX } else { MAX_CHANGES_SHOWN };
         changes.retain(|row| row.is_changed());
         changes.first().map_or(Ok(()), |_| writeln!(out))?;
         for row in changes.iter().take(most) {

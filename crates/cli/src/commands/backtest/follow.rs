@@ -132,7 +132,8 @@ impl Watch<'_> {
 
     async fn check(&self, follower: &mut Follower) -> Result<Infallible, Problem> {
         let poll = Duration::from_secs_f64(self.args.follow.poll);
-        let (mut pause, has_progressed) = (poll, &self.has_progressed);
+        let mut pause = poll;
+        let has_progressed = &self.has_progressed;
         loop {
             let is_live = follower.state().is_live();
             match follower.step(&|_| has_progressed.store(!is_live, Ordering::Relaxed)).await {
@@ -163,13 +164,15 @@ impl Watch<'_> {
 
     /// Tells once when the checks stop guarding the head, and once when they do again.
     async fn mind_the_lag(&self) -> Result<Infallible, Problem> {
-        let (most, mut is_behind) = (Duration::from_secs_f64(self.args.follow.max_lag), false);
+        let most = Duration::from_secs_f64(self.args.follow.max_lag);
+        let mut is_behind = false;
         loop {
             sleep(GLANCE * 4).await;
             if self.has_progressed.swap(false, Ordering::Relaxed) {
                 [&self.abreast_at, &self.moved_at].into_iter().for_each(|time| time.set(Instant::now()));
             }
-            let (lag, quiet) = (self.abreast_at.get().elapsed(), self.moved_at.get().elapsed());
+            let lag = self.abreast_at.get().elapsed();
+            let quiet = self.moved_at.get().elapsed();
             let reason = match self.trouble.borrow().clone() {
                 trouble if lag > most => {
                     Some(trouble.unwrap_or_else(|| "the node is slow or silent, or the blocks come too fast".into()))
@@ -248,7 +251,8 @@ pub(super) async fn run(mut args: Args, common: &Common) -> Result<Exit, Problem
     } else if args.settings.last.is_none() {
         args.settings.from_block.get_or_insert(BlockRef::Latest);
     }
-    let (draft, suite) = (args.settings.draft(Path::new(""))?, suite_if_any(common)?);
+    let draft = args.settings.draft(Path::new(""))?;
+    let suite = suite_if_any(common)?;
     let webhook = suite.alerts.webhooks().find(|(owner, _)| *owner == Owners::DEFAULT).map(|(_, webhook)| webhook);
     match &webhook {
         Some(webhook) => drop(webhook.endpoint().map_err(Problem::usage)?),

@@ -63,11 +63,13 @@ pub(crate) struct Args {
 impl Args {
     /// What checks `span` again and keeps the transaction with this hash, with the patch if that `is_changed` by it.
     fn commands(&self, span: &Span, (hash, is_changed): (B256, bool), source: &Source, was_recorded: bool) -> Commands {
-        let (settings, from) = (&self.settings, self.source.flags(source, was_recorded));
+        let settings = &self.settings;
+        let from = self.source.flags(source, was_recorded);
         let explorer = self.explorer.flags(!was_recorded && !matches!(source, Source::Fixture { .. }));
         let trace = if matches!(span, Span::Blocks(_)) { " --trace" } else { "" };
         let of_the_patch = ["--override", "--artifacts", "--libraries"].iter().filter(|_| is_changed);
-        let (flags, shared) = (settings.flags_for(span), Vec::from_iter(of_the_patch.chain(&["--hardfork"]).copied()));
+        let flags = settings.flags_for(span);
+        let shared = Vec::from_iter(of_the_patch.chain(&["--hardfork"]).copied());
         let shared = flags
             .array_windows()
             .filter(|[flag, _]| shared.contains(&&**flag))

@@ -56,11 +56,13 @@ impl JobArgs {
 
     /// Prints a part with `--json`, and keeps it in the store that `--db-url` names.
     pub(super) async fn hand_in(&self, part: Share, partial: Partial, common: &Common) -> Result<(), Problem> {
-        let (job, part) = (part.job, BacktestPart { part, partial });
+        let job = part.job;
+        let part = BacktestPart { part, partial };
         let document = Document::new(part.partial.report.conclusion(), &part);
         let printed = if common.json { output_json(&document) } else { Ok(()) };
         if common.db_url().is_some() {
-            let (suite, now) = (suite_if_any(common)?, jiff::Timestamp::now());
+            let suite = suite_if_any(common)?;
+            let now = jiff::Timestamp::now();
             let id = format!("{}-{job}-{}", now.as_nanosecond(), part.part.checks);
             let row = RunRow {
                 project: project_of(&suite),

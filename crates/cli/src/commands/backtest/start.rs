@@ -30,7 +30,8 @@ impl Start {
         lookup: &Lookup,
         mut webhook: Option<&Upstream>,
     ) -> Result<Self, Problem> {
-        let (began, mut is_first) = (Instant::now(), true);
+        let began = Instant::now();
+        let mut is_first = true;
         loop {
             let reason = match Self::new(args, suite, lookup).await {
                 Err(problem) if problem.exit == Exit::Incomplete => problem.message,

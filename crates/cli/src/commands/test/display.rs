@@ -100,8 +100,9 @@ pub(crate) fn write_report(out: &mut dyn Write, report: &RunReport, rerun: &[Str
     let others: String =
         counts.iter().filter(|(amount, _)| *amount > 0).map(|(amount, name)| format!(", {amount} {name}")).collect();
     let job = report.job.map(|job| format!(" (job {job} of selection {})", report.selection)).unwrap_or_default();
-    let (passed, failed, seconds) =
-        (report.count(Outcome::Passed), report.count(Outcome::Failed), report.milliseconds as f64 / 1000.0);
+    let passed = report.count(Outcome::Passed);
+    let failed = report.count(Outcome::Failed);
+    let seconds = report.milliseconds as f64 / 1000.0;
     writeln!(
         out,
         "\n{} in {seconds:.2}s{job}: {passed} passed, {failed} failed{others}",

@@ -116,7 +116,8 @@ enum Unowned {
 }
 
 pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
-    let (selection, suite) = (args.select.selection()?, Arc::new(load_suite(common)?));
+    let selection = args.select.selection()?;
+    let suite = Arc::new(load_suite(common)?);
     let selected = selection.apply(&suite, &load_records(&suite, args.select.records.as_deref())?);
     selected.warnings.iter().for_each(|warning| note(format_args!("warning: {}", printable(warning))));
     if selected.held_back > 0 && !common.quiet {
@@ -146,7 +147,8 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     }
     let store = options.store.clone();
     args.handle_unowned(&suite)?;
-    let (mut signals, interrupt) = (Signals::catch()?, options.interrupt.clone());
+    let mut signals = Signals::catch()?;
+    let interrupt = options.interrupt.clone();
     tokio::spawn(async move {
         signals.next().await;
         note("stopping; a second signal ends the run at once");

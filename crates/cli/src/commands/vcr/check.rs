@@ -24,7 +24,8 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
-    let (cassette, (_, nodes)) = (CassetteFile::open_checked(&args.cassette)?, args.upstream.connect(&[], &[])?);
+    let cassette = CassetteFile::open_checked(&args.cassette)?;
+    let (_, nodes) = args.upstream.connect(&[], &[])?;
     let report = cassette.check(Arc::new(nodes)).await.unwrap_or_else(|error| CheckReport {
         unanswered: vec![Unanswered { request: "all".into(), reason: error.to_string() }],
         ..CheckReport::default()
@@ -54,7 +55,8 @@ pub(super) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
                     printable(reason)
                 )?;
             }
-            let (stale, unanswered) = (report.stale.len(), report.unanswered.len());
+            let stale = report.stale.len();
+            let unanswered = report.unanswered.len();
             writeln!(
                 out,
                 "{}: {} fresh, {stale} stale, {unanswered} unanswered, {} ignored",

@@ -136,12 +136,14 @@ pub(super) async fn record(args: RecordArgs, common: &Common) -> Result<Exit, Pr
 pub(super) async fn prune(args: ServeArgs, common: &Common) -> Result<Exit, Problem> {
     let lock = args.cassette.exists().then(|| CassetteLock::take(&args.cassette)).transpose()?;
     let connection = args.play().await?;
-    let (vcr, mut signals) = (connection.watched(), Signals::catch()?);
+    let vcr = connection.watched();
+    let mut signals = Signals::catch()?;
     let (served, failure) = args.run(&vcr, &args.routes()?, &mut signals, common).await?;
     // A command may end well on a signal, without having asked for all that it needs.
     let failure = (signals.has_caught_one && !args.command.is_empty()).then_some(Exit::Incomplete).or(failure);
     let Some((player, lock)) = vcr.player().zip(lock) else { return Ok(Exit::Incomplete) };
-    let (name, used) = (args.cassette.display(), player.used());
+    let name = args.cassette.display();
+    let used = player.used();
     if let Some(exit) = failure.or((used == 0).then_some(Exit::NothingChecked)) {
         note(format_args!("{name} was not pruned, as the run failed, was interrupted or used nothing of it"));
         return served.print(common).map(|()| exit);

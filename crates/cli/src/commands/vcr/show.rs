@@ -107,7 +107,8 @@ impl HistorySummary {
             .zip(self.to_block)
             .map(|(first, last)| format!(", blocks {first} to {last}"))
             .unwrap_or_default();
-        let (transactions, values) = (count(self.transactions, "transaction"), count(self.values, "state value"));
+        let transactions = count(self.transactions, "transaction");
+        let values = count(self.values, "state value");
         writeln!(out, "{}: history{chain}{range}: {transactions}, {values}", path.display())?;
         self.records.iter().try_for_each(|(kind, amount)| writeln!(out, "{amount:>9}  {kind}"))
     }

@@ -109,7 +109,8 @@ pub(super) struct Submission {
 
 impl Submission {
     pub(super) fn of(tx: &Transaction) -> Result<Self, ExecError> {
-        let (to, data) = (field(tx, "retryTo").ok(), field(tx, "retryData").unwrap_or_default());
+        let to = field(tx, "retryTo").ok();
+        let data = field(tx, "retryData").unwrap_or_default();
         Ok(Self {
             call: Call { from: tx.from, to, value: field(tx, "retryValue")?, data },
             request: field(tx, "requestId")?,
@@ -125,7 +126,8 @@ impl Submission {
 
     fn encoded(&self) -> Vec<u8> {
         let Self { call: Call { from, to, value, data }, request, l1_base_fee, deposit, gas, fee_cap, .. } = self;
-        let (to, Self { beneficiary, max_submission_fee, refund_to, .. }) = (&recipient(to), self);
+        let to = &recipient(to);
+        let Self { beneficiary, max_submission_fee, refund_to, .. } = self;
         envelope(
             SUBMIT_RETRYABLE,
             &[
@@ -156,7 +158,9 @@ pub(super) struct ArbitrumEncoding;
 
 impl Encoding for ArbitrumEncoding {
     fn transaction(&self, tx: &Transaction) -> Option<Vec<u8>> {
-        let (chain, to, request) = (&ARBITRUM_ONE, &recipient(&tx.to), || field::<B256>(tx, "requestId").ok());
+        let chain = &ARBITRUM_ONE;
+        let to = &recipient(&tx.to);
+        let request = || field::<B256>(tx, "requestId").ok();
         let Transaction { from, gas, value, input, .. } = tx;
         Some(match tx.type_id() {
             DEPOSIT => envelope(DEPOSIT, &[chain, &request()?, from, to, value]),

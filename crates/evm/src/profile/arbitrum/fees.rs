@@ -38,7 +38,8 @@ fn environment(tx: &Transaction) -> Result<TxEnv, ExecError> {
     if ![UNSIGNED, CONTRACT, RETRY].contains(&tx.type_id()) {
         return Ethereum::tx_env(tx);
     }
-    let (gas_price, nonce) = (tx.max_fee_per_gas.or(tx.gas_price), tx.nonce.or(Some(Default::default())));
+    let gas_price = tx.max_fee_per_gas.or(tx.gas_price);
+    let nonce = tx.nonce.or(Some(Default::default()));
     Ethereum::tx_env(&Transaction { tx_type: None, gas_price, nonce, ..tx.clone() })
 }
 
@@ -47,7 +48,8 @@ pub(super) fn run(
     mut evm: ArbitrumEvm,
     tx: &Transaction,
 ) -> Result<ExecutionResult, ExecError> {
-    let (mut env, context) = (environment(tx)?, machine.context());
+    let mut env = environment(tx)?;
+    let context = machine.context();
     let is_posted = context.block.beneficiary == SEQUENCER && tx.type_id() <= 4;
     let base_fee = u128::from(context.block.basefee);
     context.cfg.disable_nonce_check |= [CONTRACT, RETRY].contains(&tx.type_id());
@@ -86,7 +88,8 @@ impl Fees for ArbitrumFees {
     }
 
     fn settle(&self, context: &mut Context<'_>, gas: &Gas, has_succeeded: bool) -> Result<(), ExecError> {
-        let (price, computed) = (gas_price(context), gas.used().saturating_sub(self.l1_gas));
+        let price = gas_price(context);
+        let computed = gas.used().saturating_sub(self.l1_gas);
         let mut arbos = ArbOs::open(context, self.version);
         if let Some(retry) = &self.retry {
             arbos.end_retry(retry, price, gas.used(), has_succeeded)?;

@@ -123,7 +123,8 @@ impl ChainProfile for Arbitrum {
         tx: &Transaction,
         observer: &mut dyn Observer,
     ) -> Result<(ExecutionResult, EvmState), ExecError> {
-        let (mut machine, evm) = (Machine::new(rules, state, observer), evm_in(rules));
+        let mut machine = Machine::new(rules, state, observer);
+        let evm = evm_in(rules);
         let result = match tx.type_id() {
             INTERNAL | DEPOSIT | SUBMIT_RETRYABLE => system::run(&mut machine, evm, tx)?,
             _ => fees::run(&mut machine, evm, tx)?,

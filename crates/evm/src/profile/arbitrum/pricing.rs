@@ -50,8 +50,12 @@ fn compressed_size(bytes: &[u8], level: u64) -> usize {
     let mut encoder = BrotliEncoderStateStruct::new(StandardAlloc::default());
     (encoder.params.quality, encoder.params.lgwin) = (level.min(11) as i32, 22);
     let mut output = vec![0; BrotliEncoderMaxCompressedSize(bytes.len()) + 64];
-    let (mut unread, mut read, mut room, mut written) = (bytes.len(), 0, output.len(), 0);
-    let (finish, mut total) = (BrotliEncoderOperation::BROTLI_OPERATION_FINISH, None);
+    let mut unread = bytes.len();
+    let mut read = 0;
+    let mut room = output.len();
+    let mut written = 0;
+    let finish = BrotliEncoderOperation::BROTLI_OPERATION_FINISH;
+    let mut total = None;
     encoder.compress_stream(
         finish,
         &mut unread,
@@ -96,7 +100,8 @@ impl ArbOs<'_, '_> {
 
     /// Pays off the backlogs for the time that has passed, and sets the next block's base fee.
     pub(super) fn update_base_fee(&mut self, seconds: u64) -> Result<(), ExecError> {
-        let (constraints, mut exponent) = (self.constraints()?, 0);
+        let constraints = self.constraints()?;
+        let mut exponent = 0;
         for constraint in &constraints {
             let target = self.number(constraint.at(CONSTRAINT_TARGET))?;
             let backlog = self.pay_off(constraint.at(CONSTRAINT_BACKLOG), target.saturating_mul(seconds))?;

@@ -125,8 +125,10 @@ impl ArbOs<'_, '_> {
     }
 
     fn call_of(&mut self, id: B256) -> Result<Call, ExecError> {
-        let (from, to) = (self.address(ticket(id).at(FROM))?, self.get(ticket(id).at(TO))?);
-        let (value, length) = (self.get(ticket(id).at(VALUE))?, self.number(calldata(id).at(0))?);
+        let from = self.address(ticket(id).at(FROM))?;
+        let to = self.get(ticket(id).at(TO))?;
+        let value = self.get(ticket(id).at(VALUE))?;
+        let length = self.number(calldata(id).at(0))?;
         let mut data = Vec::new();
         for index in 0..=length / 32 {
             let bytes = self.get(calldata(id).at(index + 1))?.to_be_bytes::<32>();
@@ -137,7 +139,8 @@ impl ArbOs<'_, '_> {
 
     /// Removes a ticket, and gives its beneficiary what is in escrow.
     fn delete(&mut self, id: B256) -> Result<(), ExecError> {
-        let (beneficiary, wei) = (self.beneficiary(id)?, self.balance(escrow(id))?);
+        let beneficiary = self.beneficiary(id)?;
+        let wei = self.balance(escrow(id))?;
         self.transfer(escrow(id), beneficiary, wei)?;
         let length = self.number(calldata(id).at(0))?;
         (TRIES..=EXTENSIONS).try_for_each(|index| self.set(ticket(id).at(index), U256::ZERO))?;
@@ -190,8 +193,10 @@ impl ArbOs<'_, '_> {
             return Err(unmodelled("a ticket's redemption by hand from ArbOS 50 on"));
         }
         let nonce = self.increment(ticket(id).at(TRIES))?;
-        let (call, fee_cap) = (self.call_of(id)?, self.base_fee());
-        let (max_refund, submission_fee) = (U256::MAX, U256::ZERO);
+        let call = self.call_of(id)?;
+        let fee_cap = self.base_fee();
+        let max_refund = U256::MAX;
+        let submission_fee = U256::ZERO;
         let mut retry =
             Retry { call, ticket: id, nonce, gas: 0, fee_cap, refund_to: donor, max_refund, submission_fee };
         let still_to_pay = event_gas(&retry.event()) + READ_GAS + WRITE_GAS + 3 * words(32);
@@ -212,7 +217,8 @@ impl ArbOs<'_, '_> {
 
     /// The two accounts that are paid `price` for this much of a ticket's gas, each with its share.
     fn shares(&mut self, gas: u64, price: U256) -> Result<[(Address, U256); 2], ExecError> {
-        let (network, total) = (self.address(Space::ROOT.at(NETWORK_FEE_ACCOUNT))?, price * U256::from(gas));
+        let network = self.address(Space::ROOT.at(NETWORK_FEE_ACCOUNT))?;
+        let total = price * U256::from(gas);
         let infrastructure =
             if self.version >= 11 { self.infrastructure_share(gas, total)? } else { (network, U256::ZERO) };
         Ok([infrastructure, (network, total - infrastructure.1)])
@@ -222,7 +228,9 @@ impl ArbOs<'_, '_> {
     pub(super) fn submit(&mut self, submission: &Submission) -> Result<Option<u64>, ExecError> {
         let Submission { ref call, l1_base_fee, deposit, gas, fee_cap, max_submission_fee, refund_to, .. } =
             *submission;
-        let (id, from, base_fee) = (submission.hash(), call.from, self.base_fee());
+        let id = submission.hash();
+        let from = call.from;
+        let base_fee = self.base_fee();
         let network = self.address(Space::ROOT.at(NETWORK_FEE_ACCOUNT))?;
         let fee = l1_base_fee.saturating_mul(U256::from(1400 + 6 * call.data.len()));
         mint(self.context, from, deposit)?;
@@ -251,7 +259,8 @@ impl ArbOs<'_, '_> {
         let cost = base_fee * U256::from(gas);
         withheld += take(&mut refundable, cost);
         self.transfer(from, refund_to, take(&mut refundable, most - cost))?;
-        let (nonce, max_refund) = (self.increment(ticket(id).at(TRIES))?, refundable + withheld);
+        let nonce = self.increment(ticket(id).at(TRIES))?;
+        let max_refund = refundable + withheld;
         let retry = Retry {
             call: call.clone(),
             ticket: id,

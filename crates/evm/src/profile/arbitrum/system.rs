@@ -44,7 +44,8 @@ impl ArbOs<'_, '_> {
     /// Moves on to a block of Ethereum. The one before it gets the parent's hash, and any that were skipped a hash of that.
     fn reach(&mut self, l1_block: u64) -> Result<(), ExecError> {
         let current = Space::of(L1_BLOCKS).at(0);
-        let (known, last) = (self.number(current)?, l1_block.saturating_sub(1));
+        let known = self.number(current)?;
+        let last = l1_block.saturating_sub(1);
         if l1_block <= known {
             return Ok(());
         }
@@ -104,7 +105,8 @@ pub(super) fn run(
     evm.outcome = Some(if gas_used.is_some() { InstructionResult::Stop } else { InstructionResult::Revert });
     context.chain = Some(Arc::new(evm));
     let value = if tx.type_id() == DEPOSIT { tx.value } else { U256::ZERO };
-    let (kind, data) = (tx.to.unwrap_or(tx.from).into(), tx.input.clone());
+    let kind = tx.to.unwrap_or(tx.from).into();
+    let data = tx.input.clone();
     let mut result =
         machine.system_call(TxEnv { caller: tx.from, kind, value, data, gas_limit: 0, ..TxEnv::default() })?;
     if let ExecutionResult::Success { gas, .. } = &mut result {

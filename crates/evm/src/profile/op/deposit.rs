@@ -23,7 +23,10 @@ pub(super) fn run(machine: &mut Machine<'_>, tx: &Transaction) -> Result<Executi
     (context.cfg.disable_base_fee, context.cfg.disable_nonce_check) = (true, true);
     mint(context, tx.from, minted)?;
     let kind = tx.to.map_or(TxKind::Create, TxKind::Call);
-    let (caller, gas_limit, value, data) = (tx.from, tx.gas, tx.value, tx.input.clone());
+    let caller = tx.from;
+    let gas_limit = tx.gas;
+    let value = tx.value;
+    let data = tx.input.clone();
     let env = TxEnv { caller, gas_limit, kind, value, data, chain_id: None, ..TxEnv::default() };
     match machine.transact_with(env, &Prepaid { gives_refunds: true }) {
         // A deposit is in the block even if it is invalid. It then keeps what it minted, and uses all its gas.

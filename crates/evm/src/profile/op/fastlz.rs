@@ -14,7 +14,9 @@ pub(super) fn compressed_size(input: &[u8]) -> usize {
     let mut last_seen = vec![0; WINDOW];
     let mut visit =
         |at: usize| std::mem::replace(&mut last_seen[(triple(at).wrapping_mul(2_654_435_769) >> 19) as usize], at);
-    let (mut size, mut written, mut at) = (0, 0, 2);
+    let mut size = 0;
+    let mut written = 0;
+    let mut at = 2;
     while at + 1 + TAIL < input.len() {
         let earlier = visit(at);
         if at - earlier >= WINDOW || triple(earlier) != triple(at) {

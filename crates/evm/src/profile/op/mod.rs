@@ -125,7 +125,8 @@ impl ChainProfile for OpStack {
         let result = match tx.type_id() {
             DEPOSIT => deposit::run(&mut machine, tx)?,
             POST_EXECUTION => {
-                let (gas, output) = (ResultGas::default(), Output::Call(Default::default()));
+                let gas = ResultGas::default();
+                let output = Output::Call(Default::default());
                 ExecutionResult::Success { reason: SuccessReason::Stop, gas, logs: Vec::new(), output }
             }
             // The fees are read past the journal, so that their slots stay cold for the transaction.

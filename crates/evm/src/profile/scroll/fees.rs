@@ -82,7 +82,8 @@ impl L1Fee {
                 commit.saturating_add(blob).saturating_mul(size).saturating_mul(penalty) / PRECISION
             }
             Fork::Galileo | Fork::GalileoV2 => {
-                let ((commit, blob), size) = (prices()?, compressed(&signed)?);
+                let (commit, blob) = prices()?;
+                let size = compressed(&signed)?;
                 let base = commit.saturating_add(blob).saturating_mul(size);
                 base.saturating_add(base.saturating_mul(size) / slot(PENALTY_FACTOR)?.max(U256::ONE))
             }
@@ -111,7 +112,8 @@ mod tests {
     /// Scroll's nodes give this token transfer (0x7b681ce9…3179) a ratio of 1.387755102, which is 68 bytes to 49.
     #[test]
     fn a_real_transfer_compresses_as_on_scroll() {
-        let (to, amount) = ("687b50a70d33d71f9a82dd330b8c091e4d772508", "ac96dda943e512bb9");
+        let to = "687b50a70d33d71f9a82dd330b8c091e4d772508";
+        let amount = "ac96dda943e512bb9";
         let calldata = hex::decode(format!("a9059cbb{to:0>64}{amount:0>64}")).unwrap();
         assert_eq!(super::compressed_size(&calldata).unwrap(), 49);
     }

@@ -149,7 +149,10 @@ impl ChainProfile for Scroll {
         let result = if tx.type_id() == L1_MESSAGE {
             let cfg = &mut machine.context().cfg;
             (cfg.disable_base_fee, cfg.disable_nonce_check, cfg.disable_eip7623) = (true, true, true);
-            let (caller, gas_limit, value, data) = (tx.from, tx.gas, tx.value, tx.input.clone());
+            let caller = tx.from;
+            let gas_limit = tx.gas;
+            let value = tx.value;
+            let data = tx.input.clone();
             let env = TxEnv { caller, gas_limit, kind: tx.to.into(), value, data, chain_id: None, ..TxEnv::default() };
             match machine.transact_with(env, &Prepaid { gives_refunds: false }) {
                 Err(ExecError::Invalid(reason)) => Err(unmodelled(format_args!("an invalid L1 message ({reason})"))),

@@ -53,7 +53,10 @@ fn push(code: &mut Vec<u8>, value: U256) {
 }
 
 pub(super) fn assemble(source: &str) -> Bytes {
-    let (mut code, mut variables, mut labels, mut jumps) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut code = Vec::new();
+    let mut variables = Vec::new();
+    let mut labels = Vec::new();
+    let mut jumps = Vec::new();
     let mut access = |code: &mut Vec<u8>, name, opcode| {
         let index = variables.iter().position(|known| *known == name).unwrap_or_else(|| {
             variables.push(name);

@@ -149,7 +149,8 @@ impl Reader {
         }
         let progress =
             |jobs: &BTreeMap<BlockId, Job>| Vec::from_iter(jobs.values().map(|job| (job.open.len(), job.unsent.len())));
-        let (size, before) = (self.size.load(Ordering::Relaxed), progress(jobs));
+        let size = self.size.load(Ordering::Relaxed);
+        let before = progress(jobs);
         let plans = jobs.iter().flat_map(|(&after, job)| {
             plan(&job.open, SIZES[size], known, &job.unsent).into_iter().map(move |planned| (after, planned))
         });

@@ -101,7 +101,8 @@ impl Planned {
 
 /// Requests for these keys, of which accounts come first. Of accounts with the same unsent code, one is asked for.
 pub(super) fn plan(keys: &BTreeSet<StateKey>, limit: Size, known: &KnownCode, unsent: &Unsent) -> Vec<Planned> {
-    let (mut requests, mut coming) = (Vec::<Planned>::new(), BTreeSet::new());
+    let mut requests = Vec::<Planned>::new();
+    let mut coming = BTreeSet::new();
     for &key in keys {
         let code = match key {
             StateKey::Account(address) => unsent.get(&address).filter(|(hash, _)| known.get(hash).is_none()),

@@ -40,7 +40,8 @@ pub(super) const GROUP_GAS: usize = 20_000;
 pub(super) const CREATE_GAS: usize = 250_000;
 
 static DISPATCHER_CODE: LazyLock<Bytes> = LazyLock::new(|| {
-    let (output, shift) = (VARIABLES_END + 32 * CELLS, U256::ONE << 192);
+    let output = VARIABLES_END + 32 * CELLS;
+    let shift = U256::ONE << 192;
     assemble(&format!(
         "
         room = calldataload(0)
@@ -168,7 +169,9 @@ fn word(bytes: &mut &[u8]) -> Option<U256> {
 }
 
 fn account(bytes: &mut &[u8]) -> Option<Found> {
-    let (balance, size, hash) = (word(bytes)?, word(bytes)?.try_into().ok()?, B256::from(word(bytes)?));
+    let balance = word(bytes)?;
+    let size = word(bytes)?.try_into().ok()?;
+    let hash = B256::from(word(bytes)?);
     let sent = word(bytes)?.try_into().ok()?;
     let code = bytes.split_off(..sent)?;
     match (size, sent) {
@@ -217,7 +220,8 @@ impl Request {
         let accounts = self.accounts.iter().map(|_| account(bytes)).collect::<Option<_>>()?;
         let storage = |(address, group): (&Address, &Group)| {
             let values = group.slots.iter().map(|_| word(bytes)).collect::<Option<_>>()?;
-            let (created, marker) = (Address::from_word(word(bytes)?.into()), word(bytes)?);
+            let created = Address::from_word(word(bytes)?.into());
+            let marker = word(bytes)?;
             Some((marker == MARKER ^ U256::from_be_slice(&address[..])).then_some(Storage { values, created }))
         };
         let groups = self.groups.iter().map(storage).collect::<Option<_>>()?;
@@ -249,21 +253,22 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+           #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
-        #[test]
-        fn an_answer_that_is_cut_or_padded_is_refused(code in vec(any::<u8>(), 1..80), cut in 0_usize..400, noise in vec(any::<u8>(), 1..40)) {
-            let holder = Address::repeat_byte(7);
-            let groups = [(holder, Group { slots: vec![U256::ONE], wants_nonce: false })].into();
-            let request = Request { accounts: vec![Address::repeat_byte(5)], groups, ..Request::default() };
-            let words = |words: &[U256]| Vec::from_iter(words.iter().flat_map(U256::to_be_bytes::<32>));
-            let (size, own_marker) = (U256::from(code.len()), MARKER ^ U256::from_be_slice(&holder[..]));
-            let record = words(&[U256::ONE, size, keccak256(&code).into(), size]);
-            let whole = [record, code, words(&[U256::ONE, U256::ZERO, own_marker, MARKER])].concat();
-            prop_assert!(request.reply(&whole).is_some_and(|reply| reply.groups[0].is_some()));
-            prop_assert!(request.reply(&whole[..cut.min(whole.len() - 1)]).is_none());
-            prop_assert!(request.reply(&[&whole[..], &noise].concat()).is_none());
-            prop_assert!(request.reply(&[&noise, &whole[..]].concat()).is_none());
-        }
-    }
+           #[test]
+           fn an_answer_that_is_cut_or_padded_is_refused(code in vec(any::<u8>(), 1..80), cut in 0_usize..400, noise in vec(any::<u8>(), 1..40)) {
+               let holder = Address::repeat_byte(7);
+               let groups = [(holder, Group { slots: vec![U256::ONE], wants_nonce: false })].into();
+               let request = Request { accounts: vec![Address::repeat_byte(5)], groups, ..Request::default() };
+               let words = |words: &[U256]| Vec::from_iter(words.iter().flat_map(U256::to_be_bytes::<32>));
+    let size = U256::from(code.len());
+    let own_marker = MARKER ^ U256::from_be_slice(&holder[..]);
+               let record = words(&[U256::ONE, size, keccak256(&code).into(), size]);
+               let whole = [record, code, words(&[U256::ONE, U256::ZERO, own_marker, MARKER])].concat();
+               prop_assert!(request.reply(&whole).is_some_and(|reply| reply.groups[0].is_some()));
+               prop_assert!(request.reply(&whole[..cut.min(whole.len() - 1)]).is_none());
+               prop_assert!(request.reply(&[&whole[..], &noise].concat()).is_none());
+               prop_assert!(request.reply(&[&noise, &whole[..]].concat()).is_none());
+           }
+       }
 }

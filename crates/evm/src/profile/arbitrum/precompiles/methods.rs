@@ -130,7 +130,8 @@ pub(super) static METHODS: LazyLock<Vec<Method>> = LazyLock::new(|| {
             give(call.place_in_table()?.checked_sub(1).ok_or(Revert::Plain)?)
         }),
         method(TABLE, "lookupIndex(uint256)", View, |call| {
-            let (table, index) = (Space::of(ADDRESS_TABLE), u64::try_from(call.argument()).map_err(|_| Revert::Plain)?);
+            let table = Space::of(ADDRESS_TABLE);
+            let index = u64::try_from(call.argument()).map_err(|_| Revert::Plain)?;
             if index >= call.arbos.number(table.at(0))? {
                 Err(Revert::Plain)
             } else {
@@ -143,7 +144,8 @@ pub(super) static METHODS: LazyLock<Vec<Method>> = LazyLock::new(|| {
         method(OWNER_PUBLIC, "getInfraFeeAccount()", View, |call| call.read(&[Space::ROOT.at(INFRA_FEE_ACCOUNT)])),
         method(GAS_INFO, "getPricesInWei()", View, |call| call.prices_in_wei()),
         method(GAS_INFO, "getPricesInArbGas()", View, |call| {
-            let (data, base_fee) = (call.data_prices()?, call.arbos.base_fee());
+            let data = call.data_prices()?;
+            let base_fee = call.arbos.base_fee();
             let [transaction, byte] = data.map(|wei| wei.checked_div(base_fee).unwrap_or_default());
             give([transaction, byte, U256::from(WRITE_GAS)])
         }),
@@ -156,7 +158,8 @@ pub(super) static METHODS: LazyLock<Vec<Method>> = LazyLock::new(|| {
         method(GAS_INFO, "getPricingInertia()", View, |call| call.read(&[l2(INERTIA)])),
         method(GAS_INFO, "getGasBacklogTolerance()", View, |call| call.read(&[l2(TOLERANCE)])),
         method(GAS_INFO, "getGasAccountingParams()", View, |call| {
-            let (speed, limit) = (call.arbos.get(l2(SPEED_LIMIT))?, call.arbos.get(l2(BLOCK_GAS_LIMIT))?);
+            let speed = call.arbos.get(l2(SPEED_LIMIT))?;
+            let limit = call.arbos.get(l2(BLOCK_GAS_LIMIT))?;
             give([speed, limit, limit])
         }),
         method(RETRYABLE, "getLifetime()", View, |_| give(LIFETIME)),
@@ -238,7 +241,8 @@ impl Invocation<'_, '_> {
     }
 
     fn block_hash(&mut self) -> Answer {
-        let (requested, current) = (self.argument(), self.arbos.context.block.number);
+        let requested = self.argument();
+        let current = self.arbos.context.block.number;
         if (U256::ONE..=U256::from(BLOCK_HASH_HISTORY)).contains(&current.saturating_sub(requested)) {
             let state = self.arbos.context.journaled_state.database.state;
             give(state.block_hash(requested.saturating_to()).map_err(ExecError::from)?)
@@ -252,16 +256,23 @@ impl Invocation<'_, '_> {
     /// Burns the call's ether, and adds a leaf to the outbox. Of that Merkle tree only the roots of its full subtrees
     /// are kept, one for each level, so a new leaf joins them as a carry does in a binary counter.
     fn send_to_l1(&mut self, data: Bytes) -> Answer {
-        let (caller, destination, value) = (self.inputs.caller, self.address(), self.inputs.call_value());
-        let (arbos, outbox, sys) = (&mut self.arbos, Space::of(OUTBOX), Address::with_last_byte(SYS));
+        let caller = self.inputs.caller;
+        let destination = self.address();
+        let value = self.inputs.call_value();
+        let arbos = &mut self.arbos;
+        let outbox = Space::of(OUTBOX);
+        let sys = Address::with_last_byte(SYS);
         if arbos.version >= 41 && !value.is_zero() && arbos.number(Space::of(NATIVE_TOKEN_OWNERS).at(0))? > 0 {
             return Err(Revert::Plain);
         }
-        let (l2_block, l1_block, timestamp) =
-            (arbos.context.block.number, number_seen(arbos.context), U256::from(arbos.now()));
+        let l2_block = arbos.context.block.number;
+        let l1_block = number_seen(arbos.context);
+        let timestamp = U256::from(arbos.now());
         let numbers = [l2_block, l1_block, timestamp, value].abi_encode();
         let hash = arbos.hash(&[&caller[..], &destination[..], &numbers, &data]);
-        let (leaf, mut root, mut level) = (arbos.increment(outbox.at(0))?, keccak256(hash), 0_u64);
+        let leaf = arbos.increment(outbox.at(0))?;
+        let mut root = keccak256(hash);
+        let mut level = 0_u64;
         while level < u64::from(u64::BITS - leaf.leading_zeros())
             && let sibling = B256::from(arbos.get(outbox.at(2 + level))?)
             && !sibling.is_zero()
@@ -274,7 +285,8 @@ impl Invocation<'_, '_> {
         }
         arbos.set(outbox.at(2 + level), root.into())?;
         burn(arbos.context, sys, value)?;
-        let (hash, position) = (hash.into(), arbos.get(outbox.at(0))? - U256::ONE);
+        let hash = hash.into();
+        let position = arbos.get(outbox.at(0))? - U256::ONE;
         arbos.emit(sys, &L2ToL1Tx { caller, destination, hash, position, l2_block, l1_block, timestamp, value, data });
         give(position)
     }
@@ -298,7 +310,8 @@ impl Invocation<'_, '_> {
     }
 
     fn prices_in_wei(&mut self) -> Answer {
-        let ([transaction, byte], base_fee) = (self.data_prices()?, self.arbos.base_fee());
+        let [transaction, byte] = self.data_prices()?;
+        let base_fee = self.arbos.base_fee();
         let least = self.arbos.get(l2(MIN_BASE_FEE))?.min(base_fee);
         give([transaction, byte, base_fee * U256::from(WRITE_GAS), least, base_fee - least, base_fee])
     }
@@ -321,7 +334,9 @@ impl Invocation<'_, '_> {
     }
 
     fn change_owners(&mut self, is_to_be_one: bool) -> Answer {
-        let (account, arbos, list) = (self.address(), &mut self.arbos, Space::of(OWNERS));
+        let account = self.address();
+        let arbos = &mut self.arbos;
+        let list = Space::of(OWNERS);
         if arbos.version >= 60 {
             return Err(unmodelled("a change of the chain's owners from ArbOS 60 on").into());
         }

@@ -76,7 +76,8 @@ impl ArbitrumEvm {
         inputs: &CallInputs,
         name: &str,
     ) -> Result<(Result<Vec<u8>, Revert>, u64), ExecError> {
-        let (address, input) = (inputs.bytecode_address, inputs.input.bytes(context));
+        let address = inputs.bytecode_address;
+        let input = inputs.input.bytes(context);
         let mut arbos = ArbOs::open(context, self.version);
         let refusal = Ok((Err(Revert::Plain), u64::MAX));
         let Some((selector, arguments)) = input.split_first_chunk::<4>() else { return refusal };
@@ -126,7 +127,8 @@ impl EvmExtension for ArbitrumEvm {
     }
 
     fn call(&self, context: &mut Context<'_>, inputs: &CallInputs) -> Result<Option<InterpreterResult>, ExecError> {
-        let (called, mut gas) = (inputs.bytecode_address, Gas::new(inputs.gas_limit));
+        let called = inputs.bytecode_address;
+        let mut gas = Gas::new(inputs.gas_limit);
         if let Some(outcome) = self.outcome {
             return Ok(Some(InterpreterResult::new(outcome, Bytes::new(), gas)));
         }
