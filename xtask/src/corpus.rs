@@ -55,17 +55,36 @@ impl Corpus {
 
     fn deploy(&self, anvil: &Anvil, name: &str) -> Result<Address> {
         let artifact: Value = serde_json::from_str(self.0.get(name).context("no such story")?)?;
-        let data = artifact["bytecode"]["object"].as_str().unwrap_or_default().into();
-        let mut receipt = anvil.mine_with_gas(&[Tx { data, ..Tx::default() }], |_| MAX_GAS)?.remove(0);
+        let data = artifact["bytecode"]["object"]
+            .as_str()
+            .unwrap_or_default()
+            .into();
+        let mut receipt = anvil
+            .mine_with_gas(
+                &[Tx {
+                    data,
+                    ..Tx::default()
+                }],
+                |_| MAX_GAS,
+            )?
+            .remove(0);
         ensure!(receipt["status"] == "0x1", "{name} was not deployed");
         Ok(serde_json::from_value(receipt["contractAddress"].take())?)
     }
 
     /// Deploys the story with this name, and lets its users join.
     pub fn start(&self, name: &str, seed: u64) -> Result<Story> {
-        let anvil =
-            Anvil::start(&["--accounts", &ACCOUNTS.to_string(), "--balance", "10000000", "--gas-limit", "1000000000"])?;
-        let multisigs = (0..MULTISIGS).map(|_| self.deploy(&anvil, "Wallet")).collect::<Result<_>>()?;
+        let anvil = Anvil::start(&[
+            "--accounts",
+            &ACCOUNTS.to_string(),
+            "--balance",
+            "10000000",
+            "--gas-limit",
+            "1000000000",
+        ])?;
+        let multisigs = (0..MULTISIGS)
+            .map(|_| self.deploy(&anvil, "Wallet"))
+            .collect::<Result<_>>()?;
         let mut story = Story {
             address: self.deploy(&anvil, name)?,
             anvil,
@@ -77,7 +96,12 @@ impl Corpus {
         let mut joining = Vec::new();
         for account in (0..ACCOUNTS).filter(|&account| account != THIEF) {
             joining.extend(
-                story.ask(&joinCall { who: story.account(account)? })?.into_iter().map(|call| sent(account, call)),
+                story
+                    .ask(&joinCall {
+                        who: story.account(account)?,
+                    })?
+                    .into_iter()
+                    .map(|call| sent(account, call)),
             );
         }
         for &who in &story.multisigs {
@@ -89,12 +113,24 @@ impl Corpus {
 }
 
 fn sent(from: usize, Call { to, value, data }: Call) -> Tx {
-    Tx { from, to: Some(to.to_string()), data: hex::encode_prefixed(data), value: value.saturating_to() }
+    Tx {
+        from,
+        to: Some(to.to_string()),
+        data: hex::encode_prefixed(data),
+        value: value.saturating_to(),
+    }
 }
 
 fn through(from: usize, wallet: Address, calls: Vec<Call>) -> Tx {
     let value = calls.iter().map(|call| call.value).sum();
-    sent(from, Call { to: wallet, value, data: executeCall { calls }.abi_encode().into() })
+    sent(
+        from,
+        Call {
+            to: wallet,
+            value,
+            data: executeCall { calls }.abi_encode().into(),
+        },
+    )
 }
 
 impl Story {
@@ -105,11 +141,15 @@ impl Story {
     fn ask<C: SolCall>(&self, call: &C) -> Result<C::Return> {
         let request = json!([{ "to": self.address, "data": hex::encode_prefixed(call.abi_encode()) }, "latest"]);
         let answer = self.anvil.rpc("eth_call", request)?;
-        Ok(C::abi_decode_returns(&hex::decode(answer.as_str().unwrap_or_default())?)?)
+        Ok(C::abi_decode_returns(&hex::decode(
+            answer.as_str().unwrap_or_default(),
+        )?)?)
     }
 
     fn dice(&mut self) -> Dice {
-        Dice { seed: U256::from(self.random.u64(..)) }
+        Dice {
+            seed: U256::from(self.random.u64(..)),
+        }
     }
 
     /// Log-normal about 500 tokens, with a deviation of a factor of four. The rich bring thirty times that.
@@ -132,12 +172,18 @@ impl Story {
             kind @ 0..50 => {
                 let dice = self.dice();
                 let is_admin = kind < 10;
-                sent(if is_admin { ADMIN } else { KEEPER }, self.ask(&choreCall { dice, isAdmin: is_admin })?)
+                sent(
+                    if is_admin { ADMIN } else { KEEPER },
+                    self.ask(&choreCall {
+                        dice,
+                        isAdmin: is_admin,
+                    })?,
+                )
             }
             kind @ 50..150 => {
                 let wallet = self.multisigs[user % MULTISIGS];
-                let calls =
-                    (0..if kind < 70 { 2 } else { 1 }).map(|_| self.action(wallet, user.is_multiple_of(MULTISIGS)));
+                let calls = (0..if kind < 70 { 2 } else { 1 })
+                    .map(|_| self.action(wallet, user.is_multiple_of(MULTISIGS)));
                 through(user, wallet, calls.collect::<Result<_>>()?)
             }
             150..270 => {
@@ -152,9 +198,15 @@ impl Story {
     pub fn live(&mut self, transactions: usize, most_in_a_block: usize) -> Result<u64> {
         let mut succeeded = 0;
         while succeeded < transactions {
-            let block = (0..self.random.usize(1..=most_in_a_block)).map(|_| self.honest_transaction());
+            let block =
+                (0..self.random.usize(1..=most_in_a_block)).map(|_| self.honest_transaction());
             let block = block.collect::<Result<Vec<_>>>()?;
-            succeeded += self.anvil.mine(&block)?.iter().filter(|receipt| receipt["status"] == "0x1").count();
+            succeeded += self
+                .anvil
+                .mine(&block)?
+                .iter()
+                .filter(|receipt| receipt["status"] == "0x1")
+                .count();
         }
         let number: U256 = serde_json::from_value(self.anvil.rpc("eth_blockNumber", json!([]))?)?;
         Ok(number.saturating_to())
@@ -164,11 +216,19 @@ impl Story {
     pub fn rob(&self) -> Result<Vec<Value>> {
         let before = self.ask(&lootCall {})?;
         let mut hashes = Vec::new();
-        while let call = self.ask(&attackCall { step: U256::from(hashes.len()) })?
-            && !call.to.is_zero()
+        while let call = self.ask(&attackCall {
+            step: U256::from(hashes.len()),
+        })? && !call.to.is_zero()
         {
-            let mut receipt = self.anvil.mine_with_gas(&[sent(THIEF, call)], |_| MAX_GAS)?.remove(0);
-            ensure!(receipt["status"] == "0x1", "step {} of the attack has failed", hashes.len());
+            let mut receipt = self
+                .anvil
+                .mine_with_gas(&[sent(THIEF, call)], |_| MAX_GAS)?
+                .remove(0);
+            ensure!(
+                receipt["status"] == "0x1",
+                "step {} of the attack has failed",
+                hashes.len()
+            );
             hashes.push(receipt["transactionHash"].take());
         }
         ensure!(self.ask(&lootCall {})? > before, "the attack has not paid");

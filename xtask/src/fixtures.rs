@@ -15,7 +15,10 @@ pub(crate) fn compile() -> Result<()> {
     for (name, text) in artifacts {
         fs::write(solidity::artifact(&name), text)?;
     }
-    fs::write(root().join("fixtures/protocol/pools.wasm"), fs::read(xtask::package::build()?)?)?;
+    fs::write(
+        root().join("fixtures/protocol/pools.wasm"),
+        fs::read(xtask::package::build()?)?,
+    )?;
     Ok(())
 }
 
@@ -29,17 +32,32 @@ pub(crate) enum Part {
 
 pub(crate) fn record(only: Option<Part>) -> Result<()> {
     run(cargo().args(["test", "--no-run", "--workspace", "--all-features"]))?;
-    for part in
-        only.map_or_else(|| vec![Part::Vault, Part::VaultTransactions, Part::Solana, Part::Exchange], |part| vec![part])
-    {
+    for part in only.map_or_else(
+        || {
+            vec![
+                Part::Vault,
+                Part::VaultTransactions,
+                Part::Solana,
+                Part::Exchange,
+            ]
+        },
+        |part| vec![part],
+    ) {
         match part {
             Part::Vault => record_vault()?,
-            Part::VaultTransactions => record_tests("ethereum", "DEMO_RPC_URL", &xtask::robbed_vault()?.0.url)?,
+            Part::VaultTransactions => {
+                record_tests("ethereum", "DEMO_RPC_URL", &xtask::robbed_vault()?.0.url)?
+            }
             Part::Solana => record_solana()?,
             Part::Exchange => record_exchange()?,
         }
     }
-    run(chaintape().args(["test", "--update-snapshots", "--unowned-snapshots", "delete"]))
+    run(chaintape().args([
+        "test",
+        "--update-snapshots",
+        "--unowned-snapshots",
+        "delete",
+    ]))
 }
 
 fn chaintape() -> Command {
@@ -51,18 +69,44 @@ fn chaintape() -> Command {
 /// `vault.vcr.json` has the same history in version 1, which no later release writes, and so stays as it is.
 fn record_vault() -> Result<()> {
     let (anvil, vault) = xtask::robbed_vault()?;
-    let record = ["--mode", "record", "--cassette", "fixtures/vault.tape", "--rpc-url", &anvil.url, "--quiet"];
+    let record = [
+        "--mode",
+        "record",
+        "--cassette",
+        "fixtures/vault.tape",
+        "--rpc-url",
+        &anvil.url,
+        "--quiet",
+    ];
     let assertion = ["--assertion", "fixtures/artifacts/VaultSolvency.json"];
     let range = ["--from-block", "4", "--to-block", "12"];
-    let status =
-        chaintape().args(["backtest", "--target", &vault]).args(range).args(assertion).args(record).status()?;
-    ensure!(status.code() == Some(1), "the backtest did not catch the theft");
+    let status = chaintape()
+        .args(["backtest", "--target", &vault])
+        .args(range)
+        .args(assertion)
+        .args(record)
+        .status()?;
+    ensure!(
+        status.code() == Some(1),
+        "the backtest did not catch the theft"
+    );
     // The blocks that the backtest had no need of, so that `replay` can be tried on the cassette too.
-    run(chaintape().arg("replay").args(range).args(record).arg("--append"))?;
+    run(chaintape()
+        .arg("replay")
+        .args(range)
+        .args(record)
+        .arg("--append"))?;
     let patch = format!("{vault}=fixtures/artifacts/PatchedVault.json");
-    let status =
-        chaintape().args(["backtest", "--override", &patch]).args(range).args(record).arg("--append").status()?;
-    ensure!(status.code() == Some(1), "the patch did not change the theft");
+    let status = chaintape()
+        .args(["backtest", "--override", &patch])
+        .args(range)
+        .args(record)
+        .arg("--append")
+        .status()?;
+    ensure!(
+        status.code() == Some(1),
+        "the patch did not change the theft"
+    );
     Ok(())
 }
 
@@ -85,5 +129,14 @@ fn record_solana() -> Result<()> {
 }
 
 fn record_tests(chain: &str, variable: &str, url: &str) -> Result<()> {
-    run(chaintape().args(["test", "transactions", chain, "--mode", "record", "--update-snapshots"]).env(variable, url))
+    run(chaintape()
+        .args([
+            "test",
+            "transactions",
+            chain,
+            "--mode",
+            "record",
+            "--update-snapshots",
+        ])
+        .env(variable, url))
 }

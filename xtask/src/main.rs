@@ -72,8 +72,15 @@ fn main() -> Result<()> {
                 .args(filter)
                 .env(SHARED_VARIABLE, shared))
         }
-        Chore::Bench { shared, only, alone } => bench::bench(&Shared::at(&shared)?, only, !alone),
-        Chore::Fixtures { contracts_only: true, .. } => fixtures::compile(),
+        Chore::Bench {
+            shared,
+            only,
+            alone,
+        } => bench::bench(&Shared::at(&shared)?, only, !alone),
+        Chore::Fixtures {
+            contracts_only: true,
+            ..
+        } => fixtures::compile(),
         Chore::Fixtures { only, .. } => fixtures::compile().and_then(|()| fixtures::record(only)),
         Chore::Lint => protobuf::generate(true).and_then(|()| lint::lint()),
         Chore::Protobuf => protobuf::generate(false),

@@ -34,16 +34,35 @@ impl Postgres {
     /// Starts one that takes only TLS, with a certificate for 127.0.0.1 alone.
     pub fn start_with_tls() -> Result<Self> {
         Self::start_with(|server| {
-            let new_key = ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"];
-            let certify =
-                |words: &str| run(server.program("openssl").args(new_key).args(words.split(' ')).stderr(Stdio::null()));
+            let new_key = [
+                "req",
+                "-x509",
+                "-newkey",
+                "ec",
+                "-pkeyopt",
+                "ec_paramgen_curve:P-256",
+                "-nodes",
+            ];
+            let certify = |words: &str| {
+                run(server
+                    .program("openssl")
+                    .args(new_key)
+                    .args(words.split(' '))
+                    .stderr(Stdio::null()))
+            };
             certify("-subj /CN=authority -keyout root.key -out root.crt")?;
             certify(
                 "-subj /CN=server -keyout data/server.key -out data/server.crt -CA root.crt -CAkey root.key \
                  -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
             )?;
-            fs::write(server.folder.path().join("data/postgresql.auto.conf"), "ssl = on")?;
-            Ok(fs::write(server.folder.path().join("data/pg_hba.conf"), "hostssl all all 127.0.0.1/32 trust")?)
+            fs::write(
+                server.folder.path().join("data/postgresql.auto.conf"),
+                "ssl = on",
+            )?;
+            Ok(fs::write(
+                server.folder.path().join("data/pg_hba.conf"),
+                "hostssl all all 127.0.0.1/32 trust",
+            )?)
         })
     }
 
@@ -54,7 +73,10 @@ impl Postgres {
 
     /// Its URL by way of its Unix socket.
     pub fn socket_url(&self) -> String {
-        self.url.replace("127.0.0.1", &self.folder.path().display().to_string().replace('/', "%2F"))
+        self.url.replace(
+            "127.0.0.1",
+            &self.folder.path().display().to_string().replace('/', "%2F"),
+        )
     }
 
     fn start_with(configure: impl FnOnce(&Self) -> Result<()>) -> Result<Self> {
@@ -63,7 +85,10 @@ impl Postgres {
             chown(&folder, Some(NOBODY), Some(NOBODY))?;
         }
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
-        let server = Self { folder, url: format!("postgres://tester@127.0.0.1:{port}/postgres") };
+        let server = Self {
+            folder,
+            url: format!("postgres://tester@127.0.0.1:{port}/postgres"),
+        };
         run(server.program("initdb").args([
             "--no-sync",
             "--auth=trust",
@@ -72,18 +97,36 @@ impl Postgres {
             "--username=tester",
         ]))?;
         configure(&server)?;
-        let options = format!("-p {port} -h 127.0.0.1 -k '{}' -F", server.folder.path().display());
-        run(server.program("pg_ctl").args(["start", "--wait", "--log=log", "-o", &options]))?;
+        let options = format!(
+            "-p {port} -h 127.0.0.1 -k '{}' -F",
+            server.folder.path().display()
+        );
+        run(server
+            .program("pg_ctl")
+            .args(["start", "--wait", "--log=log", "-o", &options]))?;
         Ok(server)
     }
 
     fn program(&self, name: &str) -> Command {
-        let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
-        let installed =
-            versions.map(|version| version.path().join("bin").join(name)).filter(|path| path.exists()).max();
+        let versions = fs::read_dir("/usr/lib/postgresql")
+            .into_iter()
+            .flatten()
+            .flatten();
+        let installed = versions
+            .map(|version| version.path().join("bin").join(name))
+            .filter(|path| path.exists())
+            .max();
         let mut command = Command::new(installed.unwrap_or_else(|| PathBuf::from(name)));
-        command.current_dir(&self.folder).env("PGDATA", self.folder.path().join("data")).stdout(Stdio::null());
-        if self.folder.path().metadata().is_ok_and(|folder| folder.uid() == NOBODY) {
+        command
+            .current_dir(&self.folder)
+            .env("PGDATA", self.folder.path().join("data"))
+            .stdout(Stdio::null());
+        if self
+            .folder
+            .path()
+            .metadata()
+            .is_ok_and(|folder| folder.uid() == NOBODY)
+        {
             command.uid(NOBODY).gid(NOBODY);
         }
         command
@@ -92,6 +135,9 @@ impl Postgres {
 
 impl Drop for Postgres {
     fn drop(&mut self) {
-        let _ = self.program("pg_ctl").args(["stop", "--mode=immediate"]).status();
+        let _ = self
+            .program("pg_ctl")
+            .args(["stop", "--mode=immediate"])
+            .status();
     }
 }

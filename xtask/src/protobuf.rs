@@ -16,14 +16,23 @@ pub(crate) fn generate(only_check: bool) -> Result<()> {
     let folder = root().join("crates/protocol");
     let scratch = tempfile::tempdir()?;
     let descriptors = protox::compile(FILES.map(|(source, _)| source), [folder.join("proto")])?;
-    prost_build::Config::new().btree_map(["."]).out_dir(scratch.path()).compile_fds(descriptors)?;
+    prost_build::Config::new()
+        .btree_map(["."])
+        .out_dir(scratch.path())
+        .compile_fds(descriptors)?;
     // prost escapes the keyword in the name of one file.
-    fs::rename(scratch.path().join("sf.ethereum.r#type.v2.rs"), scratch.path().join(FILES[0].1))?;
+    fs::rename(
+        scratch.path().join("sf.ethereum.r#type.v2.rs"),
+        scratch.path().join(FILES[0].1),
+    )?;
     for (_, name) in FILES {
         let fresh = fs::read(scratch.path().join(name))?;
         let committed = folder.join("src/pb").join(name);
         if only_check {
-            ensure!(fs::read(committed)? == fresh, "{name} is out of date; run `cargo xtask protobuf`");
+            ensure!(
+                fs::read(committed)? == fresh,
+                "{name} is out of date; run `cargo xtask protobuf`"
+            );
         } else {
             fs::write(committed, fresh)?;
         }

@@ -25,16 +25,27 @@ impl Server {
     pub fn start(command: &mut Command) -> Result<Self> {
         let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn();
         let child = child.with_context(|| {
-            format!("cannot start {:?}; `cargo xtask e2e` installs the tools", command.get_program())
+            format!(
+                "cannot start {:?}; `cargo xtask e2e` installs the tools",
+                command.get_program()
+            )
         })?;
-        let mut server = Self { child, has_children: false, url: String::new() };
+        let mut server = Self {
+            child,
+            has_children: false,
+            url: String::new(),
+        };
         let output = BufReader::new(server.child.stdout.take().context("no stdout")?);
         let (sender, receiver) = mpsc::channel();
         // Reads to the end, or the program would block on a full pipe.
         thread::spawn(move || {
             for line in output.lines().map_while(Result::ok) {
-                let url = line.strip_prefix("Listening on ").map(|address| format!("http://{address}"));
-                let hardhat = line.split_once("server at ").and_then(|(_, rest)| rest.split('\u{1b}').next());
+                let url = line
+                    .strip_prefix("Listening on ")
+                    .map(|address| format!("http://{address}"));
+                let hardhat = line
+                    .split_once("server at ")
+                    .and_then(|(_, rest)| rest.split('\u{1b}').next());
                 let url = url.or(hardhat.map(Into::into));
                 if let Some(url) = url.or(line.starts_with("http://").then_some(line)) {
                     let _ = sender.send(url);
@@ -60,7 +71,10 @@ impl Server {
     /// Asks one JSON-RPC call.
     pub fn rpc(&self, method: &str, params: Value) -> Result<Value> {
         let call = json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params });
-        let mut reply: Value = ureq::post(&self.url).send_json(call)?.body_mut().read_json()?;
+        let mut reply: Value = ureq::post(&self.url)
+            .send_json(call)?
+            .body_mut()
+            .read_json()?;
         if let Some(error) = reply.get("error") {
             bail!("{method}: {error}");
         }
@@ -70,7 +84,10 @@ impl Server {
     /// The counters of `archive-node` or `provider`.
     pub fn stats(&self) -> Result<Value> {
         let origin: Vec<_> = self.url.split('/').take(3).collect();
-        Ok(ureq::get(format!("{}/stats", origin.join("/"))).call()?.body_mut().read_json()?)
+        Ok(ureq::get(format!("{}/stats", origin.join("/")))
+            .call()?
+            .body_mut()
+            .read_json()?)
     }
 
     /// Sends it a signal, such as `TERM`, and waits for its end.

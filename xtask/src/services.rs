@@ -31,11 +31,21 @@ fn free_port() -> Result<u16> {
 impl Service {
     fn start(command: &mut Command, folder: TempDir, port: u16) -> Result<Self> {
         let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        let service =
-            Self { child: child.with_context(|| format!("cannot start {:?}", command.get_program()))?, folder, port };
-        let listens =
-            |_| TcpStream::connect(("127.0.0.1", port)).inspect_err(|_| sleep(Duration::from_millis(50))).is_ok();
-        ensure!((0..1200).any(listens), "{:?} never listened", command.get_program());
+        let service = Self {
+            child: child.with_context(|| format!("cannot start {:?}", command.get_program()))?,
+            folder,
+            port,
+        };
+        let listens = |_| {
+            TcpStream::connect(("127.0.0.1", port))
+                .inspect_err(|_| sleep(Duration::from_millis(50)))
+                .is_ok()
+        };
+        ensure!(
+            (0..1200).any(listens),
+            "{:?} never listened",
+            command.get_program()
+        );
         Ok(service)
     }
 
@@ -44,18 +54,27 @@ impl Service {
         let folder = tempfile::tempdir()?;
         let port = free_port()?;
         for name in ["host", "key"] {
-            run(Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f", name]).current_dir(&folder))?;
+            run(Command::new("ssh-keygen")
+                .args(["-q", "-t", "ed25519", "-N", "", "-f", name])
+                .current_dir(&folder))?;
         }
         let path = folder.path().display().to_string();
         let host_key = fs::read_to_string(folder.path().join("host.pub"))?;
-        fs::write(folder.path().join("known_hosts"), format!("[127.0.0.1]:{port} {host_key}"))?;
+        fs::write(
+            folder.path().join("known_hosts"),
+            format!("[127.0.0.1]:{port} {host_key}"),
+        )?;
         let settings = format!(
             "ListenAddress 127.0.0.1:{port}\nHostKey {path}/host\nAuthorizedKeysFile {path}/key.pub\nPidFile none\nStrictModes no\nPasswordAuthentication no\n"
         );
         fs::write(folder.path().join("sshd_config"), settings)?;
         // Only root's sshd needs this folder, and only root can make it.
         let _ = fs::create_dir_all("/run/sshd");
-        Self::start(Command::new("/usr/sbin/sshd").args(["-D", "-f", &format!("{path}/sshd_config")]), folder, port)
+        Self::start(
+            Command::new("/usr/sbin/sshd").args(["-D", "-f", &format!("{path}/sshd_config")]),
+            folder,
+            port,
+        )
     }
 
     /// An InfluxDB 1 with the database `tests`.
@@ -69,7 +88,9 @@ impl Service {
         );
         fs::write(folder.path().join("influxdb.conf"), settings)?;
         let service = Self::start(
-            Command::new("influxd").args(["-config", "influxdb.conf"]).current_dir(folder.path()),
+            Command::new("influxd")
+                .args(["-config", "influxdb.conf"])
+                .current_dir(folder.path()),
             folder,
             port,
         )?;

@@ -25,21 +25,43 @@ fn key(account: u8) -> SigningKey {
 impl Surfpool {
     /// Starts one, and gives account 3 ten SOL.
     pub fn start() -> Result<Self> {
-        let node = Self(Server::start(Command::new(tools::surfpool()?).args(["start", "--offline", "--port", "0"]))?);
-        node.rpc("surfnet_setAccount", json!([address(3), { "lamports": 10_000_000_000u64 }]))?;
+        let node = Self(Server::start(Command::new(tools::surfpool()?).args([
+            "start",
+            "--offline",
+            "--port",
+            "0",
+        ]))?);
+        node.rpc(
+            "surfnet_setAccount",
+            json!([address(3), { "lamports": 10_000_000_000u64 }]),
+        )?;
         Ok(node)
     }
 
     /// A signed transfer between test accounts, in the legacy or the v0 wire form.
     pub fn transfer(&self, from: u8, to: u8, lamports: u64, is_v0: bool) -> Result<Vec<u8>> {
         let latest = self.rpc("getLatestBlockhash", json!([]))?;
-        let blockhash = bs58::decode(latest["value"]["blockhash"].as_str().context("no blockhash")?).into_vec()?;
+        let blockhash = bs58::decode(
+            latest["value"]["blockhash"]
+                .as_str()
+                .context("no blockhash")?,
+        )
+        .into_vec()?;
         let (version, lookups): (&[u8], &[u8]) = if is_v0 { (&[0x80], &[0]) } else { (&[], &[]) };
         // One signer and one read-only account among three, the last of which is the system program.
-        let accounts =
-            [&[1, 0, 1, 3][..], key(from).verifying_key().as_bytes(), key(to).verifying_key().as_bytes(), &[0; 32]]
-                .concat();
-        let instruction = [&[1, 2, 2, 0, 1, 12][..], &2u32.to_le_bytes(), &lamports.to_le_bytes()].concat();
+        let accounts = [
+            &[1, 0, 1, 3][..],
+            key(from).verifying_key().as_bytes(),
+            key(to).verifying_key().as_bytes(),
+            &[0; 32],
+        ]
+        .concat();
+        let instruction = [
+            &[1, 2, 2, 0, 1, 12][..],
+            &2u32.to_le_bytes(),
+            &lamports.to_le_bytes(),
+        ]
+        .concat();
         let message = [version, &accounts, &blockhash, &instruction, lookups].concat();
         Ok([&[1][..], &key(from).sign(&message).to_bytes(), &message].concat())
     }
@@ -48,14 +70,25 @@ impl Surfpool {
     pub fn send_samples(&self) -> Result<Vec<Vec<u8>>> {
         let send = |(to, is_v0)| {
             let raw = self.transfer(3, to, u64::from(to) * 100_000_000, is_v0)?;
-            let signature = self.rpc("sendTransaction", json!([BASE64.encode(&raw), { "encoding": "base64" }]))?;
+            let signature = self.rpc(
+                "sendTransaction",
+                json!([BASE64.encode(&raw), { "encoding": "base64" }]),
+            )?;
             let is_confirmed = || {
-                Ok::<_, anyhow::Error>(!self.rpc("getSignatureStatuses", json!([[signature]]))?["value"][0].is_null())
+                Ok::<_, anyhow::Error>(
+                    !self.rpc("getSignatureStatuses", json!([[signature]]))?["value"][0].is_null(),
+                )
             };
-            ensure!((0..10_000).any(|_| is_confirmed().unwrap_or(false)), "{signature} was never confirmed");
+            ensure!(
+                (0..10_000).any(|_| is_confirmed().unwrap_or(false)),
+                "{signature} was never confirmed"
+            );
             Ok(raw)
         };
-        [(4, false), (5, true), (6, false)].into_iter().map(send).collect()
+        [(4, false), (5, true), (6, false)]
+            .into_iter()
+            .map(send)
+            .collect()
     }
 }
 

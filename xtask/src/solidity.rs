@@ -18,15 +18,21 @@ const WITH_LAYOUT: [&str; 2] = ["AuditedVault", "Shapes"];
 /// The committed artifact of a contract.
 pub fn artifact(name: &str) -> PathBuf {
     // The product itself runs these two.
-    let folder =
-        if ["MockToken", "PoolSwapper"].contains(&name) { "crates/protocol/contracts" } else { "fixtures/artifacts" };
+    let folder = if ["MockToken", "PoolSwapper"].contains(&name) {
+        "crates/protocol/contracts"
+    } else {
+        "fixtures/artifacts"
+    };
     root().join(format!("{folder}/{name}.json"))
 }
 
 /// A contract's creation code, in hex.
 pub fn creation_code(name: &str) -> Result<String> {
     let artifact: Value = serde_json::from_slice(&fs::read(artifact(name))?)?;
-    Ok(artifact["bytecode"]["object"].as_str().context("no bytecode")?.into())
+    Ok(artifact["bytecode"]["object"]
+        .as_str()
+        .context("no bytecode")?
+        .into())
 }
 
 /// Compiles `fixtures/contracts`, and returns the text of each deployable contract's artifact, by name.
@@ -48,7 +54,11 @@ pub fn compile_folder(folder: &Path) -> Result<BTreeMap<String, String>> {
     // Files, since solc-js cuts pipes short.
     let mut input = tempfile::tempfile()?;
     let mut output = tempfile::tempfile()?;
-    write!(input, "{}", json!({ "language": "Solidity", "sources": sources, "settings": settings }))?;
+    write!(
+        input,
+        "{}",
+        json!({ "language": "Solidity", "sources": sources, "settings": settings })
+    )?;
     input.rewind()?;
     crate::run(
         Command::new(tools::npm_bin("solcjs"))
@@ -59,14 +69,24 @@ pub fn compile_folder(folder: &Path) -> Result<BTreeMap<String, String>> {
     )?;
     output.rewind()?;
     let output = std::io::read_to_string(output)?;
-    let output: Value = serde_json::from_str(&output[output.find('{').context("solc printed no JSON")?..])?;
+    let output: Value =
+        serde_json::from_str(&output[output.find('{').context("solc printed no JSON")?..])?;
 
-    let messages = output["errors"].as_array().into_iter().flatten().filter(|error| error["severity"] == "error");
-    let messages: String = messages.filter_map(|error| error["formattedMessage"].as_str()).collect();
+    let messages = output["errors"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|error| error["severity"] == "error");
+    let messages: String = messages
+        .filter_map(|error| error["formattedMessage"].as_str())
+        .collect();
     if !messages.is_empty() {
         bail!("{messages}");
     }
-    let files = output["contracts"].as_object().context("solc gave no contracts")?.values();
+    let files = output["contracts"]
+        .as_object()
+        .context("solc gave no contracts")?
+        .values();
     let artifacts = files.filter_map(Value::as_object).flatten().filter_map(|(name, contract)| {
         let code = |kind: &str| contract["evm"][kind]["object"].as_str().filter(|code| !code.is_empty());
         let object = |code: &str| json!({ "object": format!("0x{code}") });

@@ -29,7 +29,9 @@ pub fn install() -> Result<()> {
     for name in ["package.json", "package-lock.json"] {
         fs::copy(source.join(name), folder.join(name))?;
     }
-    run(Command::new("npm").args(["ci", "--ignore-scripts"]).current_dir(&folder))?;
+    run(Command::new("npm")
+        .args(["ci", "--ignore-scripts"])
+        .current_dir(&folder))?;
     Ok(fs::write(stamp, wanted)?)
 }
 
@@ -37,7 +39,9 @@ pub fn install() -> Result<()> {
 pub fn foundry(name: &str) -> PathBuf {
     let os = if OS == "macos" { "darwin" } else { OS };
     let arch = if ARCH == "aarch64" { "arm64" } else { "amd64" };
-    folder().join(format!("node_modules/@foundry-rs/{name}-{os}-{arch}/bin/{name}"))
+    folder().join(format!(
+        "node_modules/@foundry-rs/{name}-{os}-{arch}/bin/{name}"
+    ))
 }
 
 /// A program that an npm package provides.
@@ -46,7 +50,11 @@ pub fn npm_bin(name: &str) -> PathBuf {
 }
 
 /// The folder of programs in `prefix`, which `install` fills unless these packages are there.
-fn environment(prefix: &Path, packages: &[&str], install: impl FnOnce() -> Result<()>) -> Result<PathBuf> {
+fn environment(
+    prefix: &Path,
+    packages: &[&str],
+    install: impl FnOnce() -> Result<()>,
+) -> Result<PathBuf> {
     let stamp = prefix.join("installed");
     let wanted = packages.join(" ");
     if !fs::read_to_string(&stamp).is_ok_and(|installed| installed == wanted) {
@@ -59,16 +67,32 @@ fn environment(prefix: &Path, packages: &[&str], install: impl FnOnce() -> Resul
 /// The folder of programs of these conda-forge packages, which are installed on first use.
 pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
     let prefix = folder().join(format!("conda-{name}"));
-    let create = ["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"];
-    environment(&prefix, packages, || run(Command::new("micromamba").args(create).arg(&prefix).args(packages)))
+    let create = [
+        "create",
+        "--yes",
+        "--quiet",
+        "--channel",
+        "conda-forge",
+        "--prefix",
+    ];
+    environment(&prefix, packages, || {
+        run(Command::new("micromamba")
+            .args(create)
+            .arg(&prefix)
+            .args(packages))
+    })
 }
 
 /// The same for packages from PyPI.
 pub fn python(name: &str, packages: &[&str]) -> Result<PathBuf> {
     let prefix = folder().join(format!("python-{name}"));
     environment(&prefix, packages, || {
-        run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&prefix))?;
-        run(Command::new(prefix.join("bin/pip")).args(["install", "--quiet"]).args(packages))
+        run(Command::new("python3")
+            .args(["-m", "venv", "--clear"])
+            .arg(&prefix))?;
+        run(Command::new(prefix.join("bin/pip"))
+            .args(["install", "--quiet"])
+            .args(packages))
     })
 }
 
@@ -78,8 +102,20 @@ pub fn cargo_insta() -> Result<PathBuf> {
     let root = folder().join(format!("cargo-insta-{VERSION}"));
     let program = root.join("bin/cargo-insta");
     if !program.exists() {
-        let install = ["install", "cargo-insta", "--locked", "--debug", "--quiet", "--version", VERSION, "--root"];
-        run(crate::cargo().args(install).arg(&root).env_remove("CARGO_TARGET_DIR"))?;
+        let install = [
+            "install",
+            "cargo-insta",
+            "--locked",
+            "--debug",
+            "--quiet",
+            "--version",
+            VERSION,
+            "--root",
+        ];
+        run(crate::cargo()
+            .args(install)
+            .arg(&root)
+            .env_remove("CARGO_TARGET_DIR"))?;
     }
     Ok(program)
 }
@@ -105,7 +141,9 @@ pub fn path_with_nodes() -> Result<std::ffi::OsString> {
     let folders = [foundry("anvil"), foundry("cast"), surfpool()?]
         .into_iter()
         .filter_map(|program| Some(program.parent()?.to_owned()));
-    Ok(std::env::join_paths(folders.chain(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())))?)
+    Ok(std::env::join_paths(folders.chain(std::env::split_paths(
+        &std::env::var_os("PATH").unwrap_or_default(),
+    )))?)
 }
 
 /// Copies the files of a folder, and makes the copies writable.

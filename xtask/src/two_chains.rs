@@ -23,30 +23,51 @@ impl TwoChains {
         // Below the tools, so that Node finds their packages.
         let folder = tempfile::tempdir_in(tools::folder())?;
         tools::copy_folder(&root().join("fixtures/two-chains"), folder.path())?;
-        fs::copy(root().join("crates/cli/tests/e2e/clients/solc.cjs"), folder.path().join("solc.cjs"))?;
+        fs::copy(
+            root().join("crates/cli/tests/e2e/clients/solc.cjs"),
+            folder.path().join("solc.cjs"),
+        )?;
         let mut providers = Vec::new();
         let mut nodes = Vec::new();
         for id in ["1001", "1002"] {
             let node = nodes.push_mut(Anvil::start(&["--chain-id", id, "--hardfork", "prague"])?);
             let token = node.deploy("Token")?;
-            node.mine(&[Tx::call(0, &token, "mint(address,uint256)", &[&node.accounts[1], id])?])?;
+            node.mine(&[Tx::call(
+                0,
+                &token,
+                "mint(address,uint256)",
+                &[&node.accounts[1], id],
+            )?])?;
             node.rpc("anvil_mine", json!([1]))?;
-            providers.push(shared.provider(&node.url, &[&["--key", &format!("CANARY-key-{id}")], arguments].concat())?);
+            providers.push(shared.provider(
+                &node.url,
+                &[&["--key", &format!("CANARY-key-{id}")], arguments].concat(),
+            )?);
         }
         let mainnet = &providers[0].url;
         let base = &providers[1].url;
-        let (host, key) = base.trim_start_matches("http://").split_once('/').context("no key")?;
+        let (host, key) = base
+            .trim_start_matches("http://")
+            .split_once('/')
+            .context("no key")?;
         let variables = format!(
             "MAINNET_RPC_URL={mainnet}\r\nexport BASE_HOST='{host}'\nBASE_KEY={key}\nBASE_TOKEN=CANARY-token\nBASE_URL={base}\n"
         );
         fs::write(folder.path().join(".env"), variables)?;
-        Ok(Self { folder, providers, nodes })
+        Ok(Self {
+            folder,
+            providers,
+            nodes,
+        })
     }
 
     /// Makes a command run in the project, with a home folder, and so with caches, of the project's own.
     pub fn enter<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         // In CI Hardhat asks no questions.
-        command.current_dir(&self.folder).env("HOME", self.folder.path().join("home")).env("CI", "true")
+        command
+            .current_dir(&self.folder)
+            .env("HOME", self.folder.path().join("home"))
+            .env("CI", "true")
     }
 
     /// The calls that both providers have had so far.

@@ -17,14 +17,26 @@ pub fn robbed_vault() -> Result<(Anvil, String)> {
     let carol = 3;
     let mallory = 4;
     let account = |who: usize| anvil.accounts[who].as_str();
-    let deposit =
-        |who, ether| anyhow::Ok(Tx::call(who, &vault, "deposit(address)", &[account(who)])?.paying(ether * ETHER));
+    let deposit = |who, ether| {
+        anyhow::Ok(
+            Tx::call(who, &vault, "deposit(address)", &[account(who)])?.paying(ether * ETHER),
+        )
+    };
     let withdraw = |who, amount| Tx::call(who, &vault, "withdraw(uint256)", &[amount]);
-    let through_router = |who, signature| Tx::call(who, &router, signature, &[&vault, account(who)]);
-    let payment = |from, to| Tx { from, to: Some(account(to).into()), data: "0x".into(), value: ETHER };
+    let through_router =
+        |who, signature| Tx::call(who, &router, signature, &[&vault, account(who)]);
+    let payment = |from, to| Tx {
+        from,
+        to: Some(account(to).into()),
+        data: "0x".into(),
+        value: ETHER,
+    };
 
     anvil.mine(&[deposit(alice, 10)?, deposit(bob, 5)?])?;
-    anvil.mine(&[payment(alice, carol), through_router(carol, "depositFor(address,address)")?.paying(8 * ETHER)])?;
+    anvil.mine(&[
+        payment(alice, carol),
+        through_router(carol, "depositFor(address,address)")?.paying(8 * ETHER),
+    ])?;
     anvil.mine(&[payment(bob, mallory)])?;
     anvil.mine(&[withdraw(alice, "3 ether")?, withdraw(mallory, "1 ether")?])?;
     anvil.mine(&[through_router(bob, "share(address,address)")?])?;

@@ -2,7 +2,8 @@ use std::sync::{Arc, atomic::Ordering};
 
 use alloy_primitives::{Address, B256};
 use chaintape_checks::{
-    Adopted, Assertion, Check, Flows, Invariant, LoadError, Properties, Tracker, Watch, token_windows,
+    Adopted, Assertion, Check, Flows, Invariant, LoadError, Properties, Tracker, Watch,
+    token_windows,
 };
 use chaintape_evm::{Gap, GapCause, Replayer};
 use chaintape_history::{History, HistoryError};
@@ -23,7 +24,10 @@ use crate::{
 #[allow(missing_docs, reason = "the messages say what each field is")]
 pub enum BacktestError {
     #[error("{}{cause}", label.as_ref().map(|label| format!("{label}: ")).unwrap_or_default())]
-    Assertion { label: Option<String>, cause: LoadError },
+    Assertion {
+        label: Option<String>,
+        cause: LoadError,
+    },
     #[error(
         "{contract:#x} is the code behind the proxy {proxy:#x}, whose storage its checks would not see; name {proxy:#x} instead, or give --allow-unexercised if it is mainly in use itself"
     )]
@@ -49,7 +53,9 @@ pub async fn backtest_streaming(
     on_progress: OnProgress<'_>,
     on_row: OnRow<'_>,
 ) -> Result<BacktestReport, BacktestError> {
-    backtest_part(history, config, on_progress, on_row).await?.conclude()
+    backtest_part(history, config, on_progress, on_row)
+        .await?
+        .conclude()
 }
 
 /// The same for a part of a longer range.
@@ -59,7 +65,9 @@ pub async fn backtest_part(
     on_progress: OnProgress<'_>,
     on_row: OnRow<'_>,
 ) -> Result<Partial, BacktestError> {
-    run(history, config, &mut None, None, on_progress, on_row).await.map(|(partial, _)| partial)
+    run(history, config, &mut None, None, on_progress, on_row)
+        .await
+        .map(|(partial, _)| partial)
 }
 
 /// The result, and the hash that the node gave for the last block. `headcount` is carried from one part to the next.
@@ -72,7 +80,11 @@ pub(crate) async fn run(
     on_progress: OnProgress<'_>,
     on_row: OnRow<'_>,
 ) -> Result<(Partial, Option<B256>), BacktestError> {
-    let history = if config.census().tokens().is_empty() { history } else { history.for_two_passes() };
+    let history = if config.census().tokens().is_empty() {
+        history
+    } else {
+        history.for_two_passes()
+    };
     let replayer = match Replayer::plan(history.clone(), &config.span, &config.options).await {
         Ok(replayer) => replayer,
         Err(coverage) => return Ok((Partial::empty(config, *coverage), None)),
@@ -85,7 +97,9 @@ pub(crate) async fn run(
     let checks = load_checks(config, replayer.chain_id)?;
     let flows = match flows_for(&checks, &history, &replayer).await {
         Ok(flows) => flows,
-        Err(error @ HistoryError::NoToken { .. }) => return Err(BacktestError::Absent(error.to_string())),
+        Err(error @ HistoryError::NoToken { .. }) => {
+            return Err(BacktestError::Absent(error.to_string()));
+        }
         Err(error) => return stopped_by(Gap::new(replayer.blocks.clone(), (&error).into(), error)),
     };
     match count(config, &replayer, headcount.take()).await {
@@ -93,8 +107,14 @@ pub(crate) async fn run(
         Err(gap) => return stopped_by(gap),
     }
     let census = headcount.as_ref().map(|headcount| headcount.census.clone());
-    let blocks = flows.blocks().into_iter().chain(census.iter().flat_map(|census| census.blocks())).collect();
-    let interest = Interest::of(config, &history, &replayer).await.map(|interest| Interest { blocks, ..interest });
+    let blocks = flows
+        .blocks()
+        .into_iter()
+        .chain(census.iter().flat_map(|census| census.blocks()))
+        .collect();
+    let interest = Interest::of(config, &history, &replayer)
+        .await
+        .map(|interest| Interest { blocks, ..interest });
     let (sampler, samples) = sampling.unzip();
     let judge = Judge {
         divergence: Default::default(),
@@ -111,9 +131,17 @@ pub(crate) async fn run(
     let mut rows = Rows::new(&judge, on_row);
     let mut walk = Walk::new(&replayer, Arc::new(judge), &mut rows, on_progress);
     let has_left_out = walk.search(&history, interest).await;
-    if walk.distrust.load(Ordering::Relaxed) && headcount.as_ref().is_some_and(|headcount| headcount.rests_on_traces) {
+    if walk.distrust.load(Ordering::Relaxed)
+        && headcount
+            .as_ref()
+            .is_some_and(|headcount| headcount.rests_on_traces)
+    {
         let reason = "the holders were counted by traces that have turned out to be wrong; give --exhaustive";
-        walk.coverage.note_gap(Gap::new(replayer.blocks.clone(), GapCause::Unsupported, reason));
+        walk.coverage.note_gap(Gap::new(
+            replayer.blocks.clone(),
+            GapCause::Unsupported,
+            reason,
+        ));
     }
     let coverage = walk.coverage;
     if let Some(mistake) = rows.mistake.take() {
@@ -122,30 +150,68 @@ pub(crate) async fn run(
     if let Some((contract, proxy)) = rows.proxies.implementation(config.allow_unexercised) {
         return Err(BacktestError::Implementation { contract, proxy });
     }
-    samples.into_iter().for_each(|samples| *samples = std::mem::take(&mut rows.samples));
+    samples
+        .into_iter()
+        .for_each(|samples| *samples = std::mem::take(&mut rows.samples));
     let mut partial = rows.finish(config, coverage);
-    partial.report.sampled_every = replayer.profile().sampling_interval().filter(|_| has_left_out);
+    partial.report.sampled_every = replayer
+        .profile()
+        .sampling_interval()
+        .filter(|_| has_left_out);
     Ok((partial, replayer.last_hash()))
 }
 
-fn load_checks(config: &BacktestConfig, chain_id: u64) -> Result<Vec<Box<dyn Check>>, BacktestError> {
+fn load_checks(
+    config: &BacktestConfig,
+    chain_id: u64,
+) -> Result<Vec<Box<dyn Check>>, BacktestError> {
     let mut checks = Vec::<Box<dyn Check>>::new();
     for (adopter, assertion) in &config.assertions {
-        let loaded = Assertion::load(assertion, chain_id)
-            .map_err(|cause| BacktestError::Assertion { label: assertion.label.clone(), cause })?;
+        let loaded =
+            Assertion::load(assertion, chain_id).map_err(|cause| BacktestError::Assertion {
+                label: assertion.label.clone(),
+                cause,
+            })?;
         checks.push(Box::new(Adopted(*adopter, loaded)));
     }
-    checks.extend(config.properties.iter().map(|suite| Box::new(Properties::new(suite.clone())) as _));
-    checks.extend(config.checks.iter().map(|check| Box::new(Invariant(config.contract_of(check), check.clone())) as _));
-    checks.extend(config.watches.iter().map(|watch| Box::new(Watch(config.contract_of(watch), watch.clone())) as _));
+    checks.extend(
+        config
+            .properties
+            .iter()
+            .map(|suite| Box::new(Properties::new(suite.clone())) as _),
+    );
+    checks.extend(
+        config
+            .checks
+            .iter()
+            .map(|check| Box::new(Invariant(config.contract_of(check), check.clone())) as _),
+    );
+    checks.extend(
+        config
+            .watches
+            .iter()
+            .map(|watch| Box::new(Watch(config.contract_of(watch), watch.clone())) as _),
+    );
     Ok(checks)
 }
 
 /// The transfers that token triggers need, from before the first block too.
-async fn flows_for(checks: &[Box<dyn Check>], history: &History, replayer: &Replayer) -> Result<Flows, HistoryError> {
+async fn flows_for(
+    checks: &[Box<dyn Check>],
+    history: &History,
+    replayer: &Replayer,
+) -> Result<Flows, HistoryError> {
     let mut flows = Flows::default();
     for ((token, holder), seconds) in token_windows(checks) {
-        let list = history.transfers(token, holder, replayer.blocks.clone(), replayer.last_hash(), seconds).await?;
+        let list = history
+            .transfers(
+                token,
+                holder,
+                replayer.blocks.clone(),
+                replayer.last_hash(),
+                seconds,
+            )
+            .await?;
         flows.add(token, holder, list);
     }
     Ok(flows)

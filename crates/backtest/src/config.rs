@@ -43,7 +43,10 @@ pub struct BacktestConfig {
 impl BacktestConfig {
     /// A backtest of one assertion, with the default options.
     pub fn new(target: Address, span: Span, assertion: AssertionConfig) -> Self {
-        Self { assertions: vec![(target, assertion)], ..Self::empty(target, span) }
+        Self {
+            assertions: vec![(target, assertion)],
+            ..Self::empty(target, span)
+        }
     }
 
     /// A backtest with nothing to check yet.
@@ -75,12 +78,22 @@ impl BacktestConfig {
     /// Whether checks and watches also run on the transactions that change what they read.
     pub(crate) fn follows_readings(&self) -> bool {
         self.follows_events()
-            || (!self.calls_only && self.checks.iter().chain(&self.watches).any(Expression::has_standing_readings))
+            || (!self.calls_only
+                && self
+                    .checks
+                    .iter()
+                    .chain(&self.watches)
+                    .any(Expression::has_standing_readings))
     }
 
     /// Whether they also run on those in which other contracts emit the events that they read.
     pub(crate) fn follows_events(&self) -> bool {
-        !self.calls_only && self.checks.iter().chain(&self.watches).any(Expression::reads_foreign_events)
+        !self.calls_only
+            && self
+                .checks
+                .iter()
+                .chain(&self.watches)
+                .any(Expression::reads_foreign_events)
     }
 
     pub(crate) fn contract_of(&self, expression: &Expression) -> Address {
@@ -89,18 +102,28 @@ impl BacktestConfig {
 
     /// A census of what the checks and watches ask about holders, with nobody counted yet.
     pub(crate) fn census(&self) -> Census {
-        Census::of(self.checks.iter().chain(&self.watches), self.overrides.addresses().next().is_some())
+        Census::of(
+            self.checks.iter().chain(&self.watches),
+            self.overrides.addresses().next().is_some(),
+        )
     }
 
     /// The target, then the other contracts that are checked, watched or overridden.
     pub fn contracts(&self) -> Vec<Address> {
-        let checked = self.checks.iter().chain(&self.watches).map(|own| self.contract_of(own));
-        let adopters = self
-            .assertions
+        let checked = self
+            .checks
             .iter()
-            .map(|(adopter, _)| *adopter)
-            .chain(self.properties.iter().flat_map(|suite| suite.targets.clone()));
-        let mut others: Vec<_> = checked.chain(adopters).chain(self.overrides.addresses()).collect();
+            .chain(&self.watches)
+            .map(|own| self.contract_of(own));
+        let adopters = self.assertions.iter().map(|(adopter, _)| *adopter).chain(
+            self.properties
+                .iter()
+                .flat_map(|suite| suite.targets.clone()),
+        );
+        let mut others: Vec<_> = checked
+            .chain(adopters)
+            .chain(self.overrides.addresses())
+            .collect();
         others.sort_unstable();
         others.dedup();
         others.retain(|other| *other != self.target);

@@ -40,7 +40,11 @@ pub struct Restored {
 impl fmt::Display for Episode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let transactions = count(self.transactions, "transaction");
-        write!(f, "broke in block {} by {}, false for {transactions}, ", self.first_block, self.first_hash)?;
+        write!(
+            f,
+            "broke in block {} by {}, false for {transactions}, ",
+            self.first_block, self.first_hash
+        )?;
         match self.restored {
             Some(Restored { hash, block }) => write!(f, "restored in block {block} by {hash}"),
             None => f.write_str("not restored"),
@@ -61,12 +65,23 @@ pub(crate) struct Episodes {
 
 impl Episodes {
     pub(crate) fn new(names: &[String]) -> Self {
-        let checks = names.iter().map(|name| (name.clone(), false, None)).collect();
-        Self { list: Vec::new(), first_passes: FirstPasses::new(), checks }
+        let checks = names
+            .iter()
+            .map(|name| (name.clone(), false, None))
+            .collect();
+        Self {
+            list: Vec::new(),
+            first_passes: FirstPasses::new(),
+            checks,
+        }
     }
 
     /// Takes the next row with whether each check failed on it, and returns whether it starts an episode.
-    pub(crate) fn note(&mut self, &Row { hash, block, .. }: &Row, verdicts: &[Option<bool>]) -> bool {
+    pub(crate) fn note(
+        &mut self,
+        &Row { hash, block, .. }: &Row,
+        verdicts: &[Option<bool>],
+    ) -> bool {
         let known = self.list.len();
         for ((name, has_run, open), verdict) in self.checks.iter_mut().zip(verdicts) {
             let Some(has_failed) = *verdict else { continue };
@@ -89,8 +104,12 @@ impl Episodes {
                         restored: None,
                     });
                 }
-                (false, Some(place)) => (self.list[place].restored, *open) = (Some(Restored { hash, block }), None),
-                (false, None) => self.first_passes.extend(is_first.then(|| (name.clone(), Restored { hash, block }))),
+                (false, Some(place)) => {
+                    (self.list[place].restored, *open) = (Some(Restored { hash, block }), None)
+                }
+                (false, None) => self
+                    .first_passes
+                    .extend(is_first.then(|| (name.clone(), Restored { hash, block }))),
             }
         }
         self.list.len() > known
@@ -98,11 +117,27 @@ impl Episodes {
 }
 
 /// Adds the episodes of the next range, which may continue or end those that are open.
-pub(crate) fn join(episodes: &mut Vec<Episode>, mut later: Vec<Episode>, first_passes: &FirstPasses) {
-    for open in episodes.iter_mut().filter(|episode| episode.restored.is_none()) {
+pub(crate) fn join(
+    episodes: &mut Vec<Episode>,
+    mut later: Vec<Episode>,
+    first_passes: &FirstPasses,
+) {
+    for open in episodes
+        .iter_mut()
+        .filter(|episode| episode.restored.is_none())
+    {
         open.restored = first_passes.get(&open.check).copied();
-        if let Some(place) = later.iter().position(|next| open.restored.is_none() && next.check == open.check) {
-            let Episode { last_hash, last_block, transactions, restored, .. } = later.remove(place);
+        if let Some(place) = later
+            .iter()
+            .position(|next| open.restored.is_none() && next.check == open.check)
+        {
+            let Episode {
+                last_hash,
+                last_block,
+                transactions,
+                restored,
+                ..
+            } = later.remove(place);
             (open.last_hash, open.last_block, open.restored) = (last_hash, last_block, restored);
             open.transactions = open.transactions.saturating_add(transactions);
         }

@@ -74,13 +74,19 @@ async fn cost_of<T>(history: &History, work: impl Future<Output = T>) -> (Cost, 
     let started = Instant::now();
     let outcome = work.await;
     (
-        Cost { calls: (calls() - before) as f64, seconds: started.elapsed().as_secs_f64(), reads_elsewhere: false },
+        Cost {
+            calls: (calls() - before) as f64,
+            seconds: started.elapsed().as_secs_f64(),
+            reads_elsewhere: false,
+        },
         outcome,
     )
 }
 
 fn without_gaps(gaps: Vec<Gap>) -> Result<(), EstimateError> {
-    gaps.into_iter().next().map_or(Ok(()), |gap| Err(EstimateError::Incomplete(gap)))
+    gaps.into_iter()
+        .next()
+        .map_or(Ok(()), |gap| Err(EstimateError::Incomplete(gap)))
 }
 
 impl Job<'_> {
@@ -103,12 +109,19 @@ impl Job<'_> {
     async fn sample(&self, history: &History, span: Span) -> Result<Cost, EstimateError> {
         let run = async {
             match *self {
-                Self::Replay(_, options) => {
-                    Ok((replay(history.clone(), &span, options, false, &|_| {}).await.coverage, false))
-                }
+                Self::Replay(_, options) => Ok((
+                    replay(history.clone(), &span, options, false, &|_| {})
+                        .await
+                        .coverage,
+                    false,
+                )),
                 Self::Backtest(config) => {
-                    let mut config =
-                        BacktestConfig { span, exhaustive: true, allow_unexercised: true, ..config.clone() };
+                    let mut config = BacktestConfig {
+                        span,
+                        exhaustive: true,
+                        allow_unexercised: true,
+                        ..config.clone()
+                    };
                     // Each sample would read the token's whole past.
                     [&mut config.checks, &mut config.watches]
                         .into_iter()
@@ -121,12 +134,19 @@ impl Job<'_> {
         };
         let (cost, outcome) = cost_of(history, run).await;
         let (coverage, reads_elsewhere) = outcome?;
-        without_gaps(coverage.gaps).map(|()| Cost { reads_elsewhere, ..cost })
+        without_gaps(coverage.gaps).map(|()| Cost {
+            reads_elsewhere,
+            ..cost
+        })
     }
 }
 
 /// The stretches to replay among the first blocks of the span, and how many blocks were looked at.
-async fn stretches(history: &History, job: Job<'_>, replayer: &Replayer) -> (Vec<RangeInclusive<u64>>, u64) {
+async fn stretches(
+    history: &History,
+    job: Job<'_>,
+    replayer: &Replayer,
+) -> (Vec<RangeInclusive<u64>>, u64) {
     let interest = match job {
         Job::Backtest(config) => Interest::of(config, history, replayer).await,
         Job::Replay(..) => None,
@@ -185,14 +205,22 @@ pub async fn estimate(history: &History, job: Job<'_>) -> Result<Estimate, Estim
     if let Some(longest) = stretches.iter().max_by_key(|stretch| length(stretch)) {
         let sampled = length(longest).div_ceil(2).min(LONGEST_SAMPLE);
         let first = longest.start() + (length(longest) - sampled) / 2;
-        let of_state =
-            |cost: Cost, blocks: u64| (cost.calls - CALLS_PER_RUN - CALLS_PER_BLOCK * blocks as f64).max(1.0);
-        let sample = job.sample(history, Span::Blocks(first..=first + sampled - 1)).await?;
+        let of_state = |cost: Cost, blocks: u64| {
+            (cost.calls - CALLS_PER_RUN - CALLS_PER_BLOCK * blocks as f64).max(1.0)
+        };
+        let sample = job
+            .sample(history, Span::Blocks(first..=first + sampled - 1))
+            .await?;
         // Blocks differ, so the cost of one alone is the mean of two.
         let mut alone = 0.0;
-        let singles = if sampled > 1 { vec![first, first + sampled - 1] } else { vec![*stretches[0].start()] };
+        let singles = if sampled > 1 {
+            vec![first, first + sampled - 1]
+        } else {
+            vec![*stretches[0].start()]
+        };
         for &number in &singles {
-            alone += of_state(job.sample(history, Span::Blocks(number..=number)).await?, 1) / singles.len() as f64;
+            alone += of_state(job.sample(history, Span::Blocks(number..=number)).await?, 1)
+                / singles.len() as f64;
         }
         let (state, power) = match sampled {
             1 => (of_state(sample, 1).midpoint(alone), 1.0),
@@ -205,7 +233,11 @@ pub async fn estimate(history: &History, job: Job<'_>) -> Result<Estimate, Estim
             let blocks = length(stretch) as f64;
             CALLS_PER_BLOCK * blocks + state * (blocks / sampled as f64).powf(power)
         };
-        let unreplayed = if sample.reads_elsewhere { length(&replayer.blocks) as f64 - blocks } else { 0.0 };
+        let unreplayed = if sample.reads_elsewhere {
+            length(&replayer.blocks) as f64 - blocks
+        } else {
+            0.0
+        };
         let unreplayed = unreplayed / sampling_interval(&replayer).unwrap_or(1) as f64;
         let of_blocks = scale * stretches.iter().map(of_stretch).sum::<f64>();
         // At least two stretches are in flight at a time.

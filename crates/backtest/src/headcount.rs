@@ -12,8 +12,8 @@ use alloy_primitives::Address;
 use chaintape_checks::Census;
 use chaintape_core::Span;
 use chaintape_evm::{
-    BlockReplay, Executed, Fork, Gap, GapCause, Location, Overlay, Replayed, Replayer, StateError, StorageChange,
-    TxInspector, blocking,
+    BlockReplay, Executed, Fork, Gap, GapCause, Location, Overlay, Replayed, Replayer, StateError,
+    StorageChange, TxInspector, blocking,
 };
 use chaintape_history::{BlockId, HistoryError};
 use futures::StreamExt;
@@ -82,7 +82,11 @@ impl TxInspector for ChangeFinder {
     fn examine(&self, tx: &Executed<'_>) -> Changes {
         let mut overlay = Overlay::default();
         overlay.commit(&tx.execution.changes, tx.rules.spec());
-        Changes { overlay, locations: tx.execution.changed_locations(), slots: tx.execution.storage_changes() }
+        Changes {
+            overlay,
+            locations: tx.execution.changed_locations(),
+            slots: tx.execution.storage_changes(),
+        }
     }
 }
 
@@ -102,14 +106,20 @@ pub(crate) async fn count(
             Ok(headcount) => return Ok(Some(headcount)),
             Err(Setback::Wider(wider)) => contracts = wider,
             Err(Setback::Unexplained(reason)) if contracts.is_some() => {
-                tracing::warn!("{reason}, so the holders are counted again, with every block replayed");
+                tracing::warn!(
+                    "{reason}, so the holders are counted again, with every block replayed"
+                );
                 contracts = None;
             }
             Err(Setback::Unexplained(reason)) => break (GapCause::Unsupported, reason),
             Err(Setback::Failed(cause, reason)) => break (cause, reason),
         }
     };
-    Err(Gap::new(replayer.blocks.clone(), cause, format!("the holders cannot be counted: {reason}")))
+    Err(Gap::new(
+        replayer.blocks.clone(),
+        cause,
+        format!("the holders cannot be counted: {reason}"),
+    ))
 }
 
 /// `contracts` are those whose calls it looks for. With none, it replays every block.
@@ -121,7 +131,8 @@ async fn pass(
 ) -> Result<Headcount, Setback> {
     let history = run.history();
     let last = *run.blocks.end();
-    let resumed = earlier.and_then(|own| Some((Arc::into_inner(own.census)?, own.mirror, own.next_block)));
+    let resumed =
+        earlier.and_then(|own| Some((Arc::into_inner(own.census)?, own.mirror, own.next_block)));
     let is_fresh = resumed.is_none();
     let (mut census, mut mirror, first) = match resumed {
         Some(resumed) => resumed,
@@ -133,7 +144,12 @@ async fn pass(
         wider.filter(|wider| wider.len() <= MAX_CONTRACTS_SURVEYED)
     };
     *contracts = contracts.as_ref().and_then(|known| wider(&census, known));
-    let replayer = Replayer::plan(history.clone(), &Span::Blocks(first..=last), &config.options).await;
+    let replayer = Replayer::plan(
+        history.clone(),
+        &Span::Blocks(first..=last),
+        &config.options,
+    )
+    .await;
     let replayer = replayer.map_err(|coverage| coverage.first_gap())?;
     if replayer.last_hash() != run.last_hash() {
         return Err(HistoryError::Replaced(last).into());
@@ -146,24 +162,37 @@ async fn pass(
     let mut idle = Vec::new();
     let never = AtomicBool::new(false);
     let steps = surveyed(history, interest.as_ref(), &replayer, &never);
-    let busy = steps.filter_map(|step| std::future::ready(note_idle(&mut idle, &step).then_some(step.number)));
+    let busy = steps
+        .filter_map(|step| std::future::ready(note_idle(&mut idle, &step).then_some(step.number)));
     let mut blocks = replayer.stream_of(busy, Arc::new(ChangeFinder));
     while let Some(result) = blocks.next().await {
         let replay = result.map_err(|unverified| unverified.gap)?.into_replay();
         let fork = Fork::after(history.clone(), replay.block.header.parent());
-        (census, mirror) =
-            blocking(move || advance(&mut census, &mut mirror, replay, &fork).map(|()| (census, mirror))).await?;
-        if let Some(known) = contracts.as_ref().filter(|known| wider(&census, known).as_ref() != Some(known)) {
+        (census, mirror) = blocking(move || {
+            advance(&mut census, &mut mirror, replay, &fork).map(|()| (census, mirror))
+        })
+        .await?;
+        if let Some(known) = contracts
+            .as_ref()
+            .filter(|known| wider(&census, known).as_ref() != Some(known))
+        {
             return Err(Setback::Wider(wider(&census, known)));
         }
     }
     drop(blocks);
     if let Some(hash) = run.last_hash().filter(|_| is_fresh || !idle.is_empty())
-        && let Some(slot) = mirror.difference(history, BlockId { number: last, hash }).await?
+        && let Some(slot) = mirror
+            .difference(history, BlockId { number: last, hash })
+            .await?
     {
-        return Err(Setback::Unexplained(format!("{slot} has changed by block {last}, and no replay explains that")));
+        return Err(Setback::Unexplained(format!(
+            "{slot} has changed by block {last}, and no replay explains that"
+        )));
     }
-    contracts.iter().flatten().for_each(|&contract| history.keep_idle(contract, &idle));
+    contracts
+        .iter()
+        .flatten()
+        .for_each(|&contract| history.keep_idle(contract, &idle));
     Ok(Headcount {
         census: Arc::new(census),
         mirror,
@@ -178,11 +207,15 @@ async fn begin(config: &BacktestConfig, run: &Replayer) -> Result<(Census, Mirro
     let mut census = config.census();
     let mut first = *run.blocks.start();
     for token in census.tokens() {
-        first = history.recorded_holders(token, first)?.map_or(first, |list| list.before_block);
+        first = history
+            .recorded_holders(token, first)?
+            .map_or(first, |list| list.before_block);
     }
     let header = history.header(first, run.profile().encoding()).await?;
-    let rules =
-        run.profile().rules(&header).map_err(|error| Setback::Failed(GapCause::Unsupported, error.to_string()))?;
+    let rules = run
+        .profile()
+        .rules(&header)
+        .map_err(|error| Setback::Failed(GapCause::Unsupported, error.to_string()))?;
     let mut fork = Fork::after(history.clone(), header.parent());
     let mut mirror = Mirror::default();
     for token in census.tokens() {
@@ -190,7 +223,9 @@ async fn begin(config: &BacktestConfig, run: &Replayer) -> Result<(Census, Mirro
         let count = move || {
             let holders = fork.holders(&rules, token)?;
             let below = Overlay::default();
-            census.begin(token, &holders, &rules, &mut |work| mirror.run(&fork, &below, work))?;
+            census.begin(token, &holders, &rules, &mut |work| {
+                mirror.run(&fork, &below, work)
+            })?;
             Ok::<_, StateError>((census, mirror, fork))
         };
         (census, mirror, fork) = blocking(count).await?;
@@ -198,20 +233,35 @@ async fn begin(config: &BacktestConfig, run: &Replayer) -> Result<(Census, Mirro
     Ok((census, mirror, first))
 }
 
-fn advance(census: &mut Census, mirror: &mut Mirror, replay: BlockReplay<Changes>, fork: &Fork) -> Result<(), Setback> {
+fn advance(
+    census: &mut Census,
+    mirror: &mut Mirror,
+    replay: BlockReplay<Changes>,
+    fork: &Fork,
+) -> Result<(), Setback> {
     let mut so_far = Overlay::default();
     let number = replay.block.header.number;
-    for (index, (replayed, (_, receipt))) in replay.transactions.into_iter().zip(&replay.block.transactions).enumerate()
+    for (index, (replayed, (_, receipt))) in replay
+        .transactions
+        .into_iter()
+        .zip(&replay.block.transactions)
+        .enumerate()
     {
-        let (Replayed::Verified(Some(changes)), Some(rules)) = (replayed, &replay.rules) else { continue };
+        let (Replayed::Verified(Some(changes)), Some(rules)) = (replayed, &replay.rules) else {
+            continue;
+        };
         if let Some(slot) = mirror.apply(&changes.slots, &changes.locations) {
             return Err(Setback::Unexplained(format!(
                 "{slot} has changed before block {number}, and no replay explains that"
             )));
         }
         so_far.extend(&changes.overlay);
-        census
-            .advance((rules, index), &receipt.logs, &changes.locations, &mut |work| mirror.run(fork, &so_far, work))?;
+        census.advance(
+            (rules, index),
+            &receipt.logs,
+            &changes.locations,
+            &mut |work| mirror.run(fork, &so_far, work),
+        )?;
     }
     Ok(())
 }

@@ -6,7 +6,9 @@ use alloy_primitives::{Address, B256, U256};
 use chaintape_checks::{Deployment, ProxyKind, Standard};
 use chaintape_contracts::Bytecode;
 use chaintape_core::Span;
-use chaintape_evm::{ChainProfile, Fork, ReplayOptions, Replayer, Rules, State, StateError, revm::state::AccountInfo};
+use chaintape_evm::{
+    ChainProfile, Fork, ReplayOptions, Replayer, Rules, State, StateError, revm::state::AccountInfo,
+};
 use chaintape_history::{BlockId, History, HistoryError, Missing, StateKey};
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
@@ -26,13 +28,21 @@ pub struct InspectError {
 
 impl InspectError {
     fn new(reason: impl ToString) -> Self {
-        Self { is_miss: false, is_absent: false, reason: reason.to_string() }
+        Self {
+            is_miss: false,
+            is_absent: false,
+            reason: reason.to_string(),
+        }
     }
 }
 
 impl From<HistoryError> for InspectError {
     fn from(error: HistoryError) -> Self {
-        Self { is_miss: error.is_miss(), is_absent: error.is_absent_state(), ..Self::new(error) }
+        Self {
+            is_miss: error.is_miss(),
+            is_absent: error.is_absent_state(),
+            ..Self::new(error)
+        }
     }
 }
 
@@ -67,18 +77,54 @@ pub struct Recognised {
 impl Inspected {
     /// The standard checks that fit it at either end, so that a takeover does not remove those that would catch it.
     pub fn standards(&self) -> Vec<&'static Standard> {
-        let mut all = self.earlier.as_ref().map(|earlier| earlier.standards()).unwrap_or_default();
-        let token = self.earlier.as_ref().and_then(|earlier| earlier.deployment.token).or(self.deployment.token);
-        all.extend(Standard::fitting(&Deployment { token, ..self.deployment.clone() }, &self.code));
-        Standard::ALL.iter().filter(|standard| all.iter().any(|own| own.name == standard.name)).collect()
+        let mut all = self
+            .earlier
+            .as_ref()
+            .map(|earlier| earlier.standards())
+            .unwrap_or_default();
+        let token = self
+            .earlier
+            .as_ref()
+            .and_then(|earlier| earlier.deployment.token)
+            .or(self.deployment.token);
+        all.extend(Standard::fitting(
+            &Deployment {
+                token,
+                ..self.deployment.clone()
+            },
+            &self.code,
+        ));
+        Standard::ALL
+            .iter()
+            .filter(|standard| all.iter().any(|own| own.name == standard.name))
+            .collect()
     }
 
     /// What to say of it.
     pub fn recognised(&self) -> Recognised {
-        let Deployment { codes, proxy, name, symbol, decimals, .. } = self.deployment.clone();
+        let Deployment {
+            codes,
+            proxy,
+            name,
+            symbol,
+            decimals,
+            ..
+        } = self.deployment.clone();
         let implementations = codes.iter().skip(1).map(|(address, _)| *address).collect();
-        let standards = self.standards().iter().map(|standard| standard.name.into()).collect();
-        Recognised { address: self.deployment.address(), name, symbol, decimals, proxy, implementations, standards }
+        let standards = self
+            .standards()
+            .iter()
+            .map(|standard| standard.name.into())
+            .collect();
+        Recognised {
+            address: self.deployment.address(),
+            name,
+            symbol,
+            decimals,
+            proxy,
+            implementations,
+            standards,
+        }
     }
 }
 
@@ -100,7 +146,11 @@ struct Sparse<'a> {
 }
 
 impl Sparse<'_> {
-    fn read<T: Default>(&self, key: StateKey, read: impl FnOnce() -> Result<T, StateError>) -> Result<T, StateError> {
+    fn read<T: Default>(
+        &self,
+        key: StateKey,
+        read: impl FnOnce() -> Result<T, StateError>,
+    ) -> Result<T, StateError> {
         match self.absent.get(&key) {
             None => read(),
             Some(_) if self.is_lenient => Ok(T::default()),
@@ -119,7 +169,9 @@ impl State for Sparse<'_> {
     }
 
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
-        self.read(StateKey::Slot(address, slot), || self.state.storage(address, slot))
+        self.read(StateKey::Slot(address, slot), || {
+            self.state.storage(address, slot)
+        })
     }
 
     fn block_hash(&self, _: u64) -> Result<B256, StateError> {
@@ -132,10 +184,23 @@ struct Looker<'a>(&'a Viewpoint, Fork, HashMap<StateKey, StateError>);
 
 impl Looker<'_> {
     /// What `work` gives. It may first run on placeholders.
-    fn run<T>(&mut self, is_lenient: bool, work: impl Fn(&Rules, &dyn State) -> T) -> Result<T, StateError> {
+    fn run<T>(
+        &mut self,
+        is_lenient: bool,
+        work: impl Fn(&Rules, &dyn State) -> T,
+    ) -> Result<T, StateError> {
         let Self(viewpoint, fork, absent) = self;
         loop {
-            match fork.run(|state| work(&viewpoint.rules, &Sparse { state, absent, is_lenient })) {
+            match fork.run(|state| {
+                work(
+                    &viewpoint.rules,
+                    &Sparse {
+                        state,
+                        absent,
+                        is_lenient,
+                    },
+                )
+            }) {
                 Err(ref error @ StateError::Unavailable { key, ref cause })
                     if cause.is_absent_state()
                         && key != StateKey::Account(viewpoint.contract)
@@ -153,8 +218,16 @@ impl Viewpoint {
         work: impl FnOnce(&mut Looker<'_>) -> Result<T, StateError> + Send + 'static,
     ) -> Result<T, StateError> {
         let own = self.clone();
-        let looking = move || work(&mut Looker(&own, Fork::after(own.history.clone(), own.after), HashMap::new()));
-        spawn_blocking(looking).await.unwrap_or(Err(StateError::Abandoned))
+        let looking = move || {
+            work(&mut Looker(
+                &own,
+                Fork::after(own.history.clone(), own.after),
+                HashMap::new(),
+            ))
+        };
+        spawn_blocking(looking)
+            .await
+            .unwrap_or(Err(StateError::Abandoned))
     }
 
     /// What `work` gives on this state. What the node does not have is an error to `work` alone.
@@ -162,7 +235,9 @@ impl Viewpoint {
         &self,
         work: impl Fn(&Rules, &dyn State) -> T + Send + 'static,
     ) -> Result<T, InspectError> {
-        self.look(|looker| looker.run(false, work)).await.map_err(InspectError::new)
+        self.look(|looker| looker.run(false, work))
+            .await
+            .map_err(InspectError::new)
     }
 
     /// It stops early if the contract has the `known` code.
@@ -170,12 +245,18 @@ impl Viewpoint {
         let viewpoint = self.clone();
         let contract = self.contract;
         let work = move |looker: &mut Looker<'_>| {
-            let locate = |rules: &Rules, state: &dyn State| Deployment::locate(rules, state, contract);
-            let Some(located) = looker.run(true, locate)?? else { return Ok(None) };
+            let locate =
+                |rules: &Rules, state: &dyn State| Deployment::locate(rules, state, contract);
+            let Some(located) = looker.run(true, locate)?? else {
+                return Ok(None);
+            };
             // An implementation that is only taken to be empty would leave the contract with too few checks.
-            if let Some(absent) =
-                looker.2.values().next().filter(|_| located.codes.get(1).is_some_and(|(_, code)| code.is_empty()))
-            {
+            if let Some(absent) = looker.2.values().next().filter(|_| {
+                located
+                    .codes
+                    .get(1)
+                    .is_some_and(|(_, code)| code.is_empty())
+            }) {
                 return Err(absent.clone());
             }
             if let Some(known) = known.filter(|known| known.deployment.codes == located.codes) {
@@ -183,9 +264,21 @@ impl Viewpoint {
             }
             let code = located.bytecode();
             let token = looker.run(true, |rules, state| located.token_kind(&code, rules, state))?;
-            let named = looker.run(false, |rules, state| Deployment::named(rules, state, contract))?;
-            let deployment = Deployment { codes: located.codes, proxy: located.proxy, token, ..named };
-            Ok(Some(Inspected { deployment, code, viewpoint, earlier: None }))
+            let named = looker.run(false, |rules, state| {
+                Deployment::named(rules, state, contract)
+            })?;
+            let deployment = Deployment {
+                codes: located.codes,
+                proxy: located.proxy,
+                token,
+                ..named
+            };
+            Ok(Some(Inspected {
+                deployment,
+                code,
+                viewpoint,
+                earlier: None,
+            }))
         };
         self.look(work).await
     }
@@ -203,11 +296,17 @@ pub struct Inspector {
 
 impl Inspector {
     /// An inspector for this span.
-    pub async fn new(history: History, span: &Span, options: &ReplayOptions) -> Result<Self, InspectError> {
+    pub async fn new(
+        history: History,
+        span: &Span,
+        options: &ReplayOptions,
+    ) -> Result<Self, InspectError> {
         let planned = Replayer::plan(history.clone(), span, options).await;
         let is_miss = history.source().is_none();
-        let replayer =
-            planned.map_err(|coverage| InspectError { is_miss, ..InspectError::new(coverage.first_gap()) })?;
+        let replayer = planned.map_err(|coverage| InspectError {
+            is_miss,
+            ..InspectError::new(coverage.first_gap())
+        })?;
         Ok(Self {
             history,
             profile: replayer.profile().clone(),
@@ -219,24 +318,43 @@ impl Inspector {
     /// The contract at this address, as the last block leaves it or else as that or the first finds it.
     pub async fn inspect(&self, contract: Address) -> Result<Option<Inspected>, InspectError> {
         let (first, last) = self.blocks.clone().into_inner();
-        self.inspect_at(contract, vec![(last, true), (last, false), (first, false)], None).await
+        self.inspect_at(
+            contract,
+            vec![(last, true), (last, false), (first, false)],
+            None,
+        )
+        .await
     }
 
     /// The same with what it was at the start.
     pub async fn with_its_start(&self, end: Inspected) -> Result<Inspected, InspectError> {
         let first = *self.blocks.start();
         let contract = end.deployment.address();
-        let mut start = match self.inspect_at(contract, vec![(first, false), (first, true)], Some(&end)).await {
+        let mut start = match self
+            .inspect_at(contract, vec![(first, false), (first, true)], Some(&end))
+            .await
+        {
             // If only what each block reads is there, a contract is absent until it is used.
             Err(error) if error.is_absent => return Ok(end),
             start => start?,
         };
         if start.is_none() && self.history.source().is_some() {
-            let deployed = self.history.deployment(contract, first..=*self.blocks.end()).await?;
-            start = self.inspect_at(contract, Vec::from_iter(deployed.map(|block| (block, true))), Some(&end)).await?;
+            let deployed = self
+                .history
+                .deployment(contract, first..=*self.blocks.end())
+                .await?;
+            start = self
+                .inspect_at(
+                    contract,
+                    Vec::from_iter(deployed.map(|block| (block, true))),
+                    Some(&end),
+                )
+                .await?;
         }
         Ok(Inspected {
-            earlier: start.filter(|start| start.deployment.codes != end.deployment.codes).map(Box::new),
+            earlier: start
+                .filter(|start| start.deployment.codes != end.deployment.codes)
+                .map(Box::new),
             ..end
         })
     }
@@ -251,25 +369,50 @@ impl Inspector {
     ) -> Result<Option<Inspected>, InspectError> {
         let time = if end.is_some() { "first" } else { "last" };
         let name = |is_after| {
-            format!("the block {} which {contract:#x} is {time} seen", if is_after { "after" } else { "before" })
+            format!(
+                "the block {} which {contract:#x} is {time} seen",
+                if is_after { "after" } else { "before" }
+            )
         };
         if self.history.source().is_none() {
             let recorded = |is_after| {
-                let block = self.history.landmark(&name(is_after), Missing::Contract(contract))?;
+                let block = self
+                    .history
+                    .landmark(&name(is_after), Missing::Contract(contract))?;
                 Ok::<_, HistoryError>(Vec::from_iter(block.map(|block| (block, is_after))))
             };
-            places = recorded(true).or_else(|_| recorded(false)).unwrap_or(places);
+            places = recorded(true)
+                .or_else(|_| recorded(false))
+                .unwrap_or(places);
         }
         places.dedup();
         let mut outcomes = Vec::new();
-        for (number, is_after) in places.into_iter().filter(|&(number, is_after)| is_after || number > 0) {
+        for (number, is_after) in places
+            .into_iter()
+            .filter(|&(number, is_after)| is_after || number > 0)
+        {
             let header = match self.history.header(number, self.profile.encoding()).await {
                 Err(error) if error.is_miss() => continue,
                 header => header?,
             };
             let rules = Arc::new(self.profile.rules(&header).map_err(InspectError::new)?);
-            let after = if is_after { BlockId { number, hash: header.hash } } else { header.parent() };
-            match (Viewpoint { history: self.history.clone(), contract, rules, after }).inspect(end.cloned()).await {
+            let after = if is_after {
+                BlockId {
+                    number,
+                    hash: header.hash,
+                }
+            } else {
+                header.parent()
+            };
+            match (Viewpoint {
+                history: self.history.clone(),
+                contract,
+                rules,
+                after,
+            })
+            .inspect(end.cloned())
+            .await
+            {
                 Ok(Some(inspected)) => {
                     self.history.keep_landmark(name(is_after), number);
                     return Ok(Some(inspected));
@@ -287,6 +430,11 @@ impl Inspector {
         outcomes
             .into_iter()
             .reduce(|first, next| first.or(next))
-            .unwrap_or_else(|| Ok(self.history.landmark(&name(true), Missing::Contract(contract)).map(|_| None)?))
+            .unwrap_or_else(|| {
+                Ok(self
+                    .history
+                    .landmark(&name(true), Missing::Contract(contract))
+                    .map(|_| None)?)
+            })
     }
 }

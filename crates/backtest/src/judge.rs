@@ -6,7 +6,9 @@ use std::sync::{
 };
 
 use alloy_primitives::{Address, Log};
-use chaintape_checks::{Around, Census, Check, CheckContext, Flows, Memory, Run, Token, Trace, Tracker, Verdict};
+use chaintape_checks::{
+    Around, Census, Check, CheckContext, Flows, Memory, Run, Token, Trace, Tracker, Verdict,
+};
 use chaintape_evm::{CallTree, Executed, Location, Position, Recorder, StateError, TxInspector};
 
 use crate::{
@@ -79,7 +81,8 @@ pub(crate) struct Finding {
 
 impl Finding {
     fn of(verdict: Verdict, why_skipped: &'static str) -> Self {
-        let (reached, runs, memories, mistake, is_indirect, values, units, effect, trace, sample) = Default::default();
+        let (reached, runs, memories, mistake, is_indirect, values, units, effect, trace, sample) =
+            Default::default();
         Self {
             reached,
             verdict,
@@ -103,9 +106,13 @@ impl Finding {
 
 impl Judge {
     fn reached(&self, calls: &CallTree) -> impl Iterator<Item = Address> {
-        let runs_new_code =
-            |contract| self.config.overrides.addresses().any(|own| own == contract) && calls.runs(contract);
-        self.contracts.iter().copied().filter(move |&contract| calls.reaches(contract) || runs_new_code(contract))
+        let runs_new_code = |contract| {
+            self.config.overrides.addresses().any(|own| own == contract) && calls.runs(contract)
+        };
+        self.contracts
+            .iter()
+            .copied()
+            .filter(move |&contract| calls.reaches(contract) || runs_new_code(contract))
     }
 
     fn concerns(&self, calls: &CallTree, logs: &[Log]) -> bool {
@@ -135,25 +142,45 @@ impl Judge {
             });
         }
         let moved = self.flows.holders_moved(tx.execution.logs());
-        let concerned: Vec<_> = self.reached(calls).filter(|_| has_succeeded).chain(moved).collect();
-        let is_targets =
-            self.checks.iter().any(|check| check.expression().is_some() && concerned.contains(&check.contract()));
+        let concerned: Vec<_> = self
+            .reached(calls)
+            .filter(|_| has_succeeded)
+            .chain(moved)
+            .collect();
+        let is_targets = self
+            .checks
+            .iter()
+            .any(|check| check.expression().is_some() && concerned.contains(&check.contract()));
         let has_no_checks = self.checks.iter().all(|check| check.is_watch());
         let mut finding = Finding::of(Verdict::NotTriggered, "");
         let mut assertions = Vec::new();
         for (place, check) in self.checks.iter().enumerate() {
             let traces = config.trace.then_some(&mut assertions);
             let is_indirect = !concerned.iter().any(|&own| check.is_about(own));
-            let mut context =
-                CheckContext { traces, is_indirect, census: self.census.as_deref(), ..CheckContext::new(&self.flows) };
+            let mut context = CheckContext {
+                traces,
+                is_indirect,
+                census: self.census.as_deref(),
+                ..CheckContext::new(&self.flows)
+            };
             // A row has the value of every watch.
-            if !is_indirect || (has_changed && check.is_watch()) || self.is_moved(place, tx, readings) {
+            if !is_indirect
+                || (has_changed && check.is_watch())
+                || self.is_moved(place, tx, readings)
+            {
                 finding.verdict = finding.verdict.and(check.run(tx, &mut context));
-                finding.runs.extend((!is_indirect || context.run.has_failed.is_some()).then_some((place, context.run)));
-                finding.memories.extend(context.memory.map(|memory| (place, memory)));
+                finding.runs.extend(
+                    (!is_indirect || context.run.has_failed.is_some())
+                        .then_some((place, context.run)),
+                );
+                finding
+                    .memories
+                    .extend(context.memory.map(|memory| (place, memory)));
                 finding.mistake = finding.mistake.or(context.mistake);
             }
-            finding.values.extend(check.is_watch().then_some(context.value));
+            finding
+                .values
+                .extend(check.is_watch().then_some(context.value));
         }
         let values = &finding.values;
         let is_patched = !effect.tried.is_empty() || !effect.differences.is_empty();
@@ -164,7 +191,11 @@ impl Judge {
         {
             finding.units = config.watches.iter().map(|watch| watch.unit(tx)).collect();
         }
-        if has_no_checks && (is_patched || values.iter().any(Option::is_some) || (is_targets && !values.is_empty())) {
+        if has_no_checks
+            && (is_patched
+                || values.iter().any(Option::is_some)
+                || (is_targets && !values.is_empty()))
+        {
             finding.verdict = finding.verdict.and(Verdict::Passed);
         }
         finding.why_skipped = if has_no_checks {
@@ -178,13 +209,23 @@ impl Judge {
         } else {
             "it does not call the target"
         };
-        finding.trace = (!assertions.is_empty()).then(|| Box::new(Trace { assertions, ..Trace::default() }));
+        finding.trace = (!assertions.is_empty()).then(|| {
+            Box::new(Trace {
+                assertions,
+                ..Trace::default()
+            })
+        });
         finding
     }
 
     fn with_trace(&self, mut finding: Finding, tx: &Executed<'_>, is_changed: bool) -> Finding {
-        let failures = if let Verdict::Failed { failures, .. } = &finding.verdict { &failures[..] } else { &[] };
-        if self.config.trace || (self.config.trace_findings && (is_changed || !failures.is_empty())) {
+        let failures = if let Verdict::Failed { failures, .. } = &finding.verdict {
+            &failures[..]
+        } else {
+            &[]
+        };
+        if self.config.trace || (self.config.trace_findings && (is_changed || !failures.is_empty()))
+        {
             let failing = finding
                 .runs
                 .iter()
@@ -201,27 +242,56 @@ impl Judge {
 
     /// Its readings, and its finding if it has one. It `is_direct` if it concerns a contract as it really went.
     fn judge(&self, tx: &Executed<'_>, effect: &Effect, is_direct: bool) -> Seen {
-        let readings = self.tracker.as_ref().map(|tracker| tracker.around(&self.checks, self.census.as_deref(), tx));
-        let known = readings.as_ref().and_then(|readings| readings.as_ref().ok());
+        let readings = self
+            .tracker
+            .as_ref()
+            .map(|tracker| tracker.around(&self.checks, self.census.as_deref(), tx));
+        let known = readings
+            .as_ref()
+            .and_then(|readings| readings.as_ref().ok());
         let is_changed = effect.differences.iter().any(Difference::is_behaviour);
         let is_direct = is_direct || self.concerns(&tx.execution.calls, tx.execution.logs());
-        let is_due = is_direct || is_changed || (0..self.checks.len()).any(|place| self.is_moved(place, tx, known));
-        let mut finding = is_due.then(|| Finding { is_indirect: !is_direct, ..self.check(tx, effect, known) });
-        let memories = finding.as_mut().map(|own| std::mem::take(&mut own.memories)).unwrap_or_default();
-        let is_void =
-            |own: &Finding| !is_direct && !is_changed && own.verdict == Verdict::NotTriggered && own.runs.is_empty();
-        let finding = finding.filter(|own| !is_void(own)).map(|own| Box::new(self.with_trace(own, tx, is_changed)));
-        Seen { finding, readings, memories, ..Seen::default() }
+        let is_due = is_direct
+            || is_changed
+            || (0..self.checks.len()).any(|place| self.is_moved(place, tx, known));
+        let mut finding = is_due.then(|| Finding {
+            is_indirect: !is_direct,
+            ..self.check(tx, effect, known)
+        });
+        let memories = finding
+            .as_mut()
+            .map(|own| std::mem::take(&mut own.memories))
+            .unwrap_or_default();
+        let is_void = |own: &Finding| {
+            !is_direct && !is_changed && own.verdict == Verdict::NotTriggered && own.runs.is_empty()
+        };
+        let finding = finding
+            .filter(|own| !is_void(own))
+            .map(|own| Box::new(self.with_trace(own, tx, is_changed)));
+        Seen {
+            finding,
+            readings,
+            memories,
+            ..Seen::default()
+        }
     }
 
     fn judge_patched(&self, tx: &Executed<'_>, is_direct: bool) -> Seen {
         let overrides = &self.config.overrides;
-        match overrides.apply(&self.divergence, tx, |patched, effect| self.judge(patched, effect, is_direct)) {
+        match overrides.apply(&self.divergence, tx, |patched, effect| {
+            self.judge(patched, effect, is_direct)
+        }) {
             Ok((mut effect, seen)) => {
-                let unadmitted =
-                    || Finding { is_indirect: !is_direct, ..Finding::of(Verdict::NotTriggered, "reverted on chain") };
-                let finding = (is_direct || effect.breakage.is_some()).then(|| Box::new(unadmitted()));
-                let mut seen = seen.unwrap_or(Seen { finding, ..Seen::default() });
+                let unadmitted = || Finding {
+                    is_indirect: !is_direct,
+                    ..Finding::of(Verdict::NotTriggered, "reverted on chain")
+                };
+                let finding =
+                    (is_direct || effect.breakage.is_some()).then(|| Box::new(unadmitted()));
+                let mut seen = seen.unwrap_or(Seen {
+                    finding,
+                    ..Seen::default()
+                });
                 seen.changes = std::mem::take(&mut effect.changes);
                 if let Some(finding) = &mut seen.finding {
                     finding.effect = effect;
@@ -229,10 +299,17 @@ impl Judge {
                 seen
             }
             Err(error) => Seen {
-                finding: Some(Box::new(Finding::failed(format!("with the new code: {error}")))),
-                obstacle: overrides.is_carried().then(|| format!("the patched history cannot go on: {error}")),
-                mistake: matches!(error, UpgradeError::Initializer(..) | UpgradeError::InitializerOfImplementation(..))
-                    .then(|| error.to_string()),
+                finding: Some(Box::new(Finding::failed(format!(
+                    "with the new code: {error}"
+                )))),
+                obstacle: overrides
+                    .is_carried()
+                    .then(|| format!("the patched history cannot go on: {error}")),
+                mistake: matches!(
+                    error,
+                    UpgradeError::Initializer(..) | UpgradeError::InitializerOfImplementation(..)
+                )
+                .then(|| error.to_string()),
                 ..Seen::default()
             },
         }
@@ -248,17 +325,27 @@ impl Judge {
             self.judge_patched(tx, is_direct)
         };
         if let Some(token) = self.flows.contradicted_by(tx) {
-            let reason = format!("the node's eth_getLogs disagrees with the receipt about the transfers of {token:#x}");
+            let reason = format!(
+                "the node's eth_getLogs disagrees with the receipt about the transfers of {token:#x}"
+            );
             seen.finding = Some(Box::new(Finding::failed(reason)));
         }
         if let Some(finding) = &mut seen.finding {
-            (finding.reached, seen.mistake) = (self.reached(calls).collect(), seen.mistake.or(finding.mistake.take()));
+            (finding.reached, seen.mistake) = (
+                self.reached(calls).collect(),
+                seen.mistake.or(finding.mistake.take()),
+            );
         }
-        let checked =
-            self.contracts.iter().filter(|&&contract| self.checks.iter().any(|check| check.is_about(contract)));
+        let checked = self
+            .contracts
+            .iter()
+            .filter(|&&contract| self.checks.iter().any(|check| check.is_about(contract)));
         Seen {
             position: tx.position(),
-            pointers: overrides.addresses().flat_map(|code| pointers(tx.execution, code)).collect(),
+            pointers: overrides
+                .addresses()
+                .flat_map(|code| pointers(tx.execution, code))
+                .collect(),
             uses: checked
                 .filter(|&&contract| calls.runs(contract))
                 .map(|&contract| (contract, proxy_of(calls, contract)))
@@ -272,12 +359,16 @@ impl TxInspector for Judge {
     type Finding = Seen;
 
     fn wants_journal(&self, calls: &CallTree, logs: &[Log]) -> bool {
-        let is_needed = self.checks.iter().any(|check| check.needs_journal()) || !self.config.overrides.is_empty();
+        let is_needed = self.checks.iter().any(|check| check.needs_journal())
+            || !self.config.overrides.is_empty();
         self.config.overrides.is_carried() || (is_needed && self.concerns(calls, logs))
     }
 
     fn rests_on_state(seen: &Seen) -> bool {
-        seen.finding.is_some() || seen.readings.is_some() || !seen.changes.is_empty() || !seen.memories.is_empty()
+        seen.finding.is_some()
+            || seen.readings.is_some()
+            || !seen.changes.is_empty()
+            || !seen.memories.is_empty()
     }
 
     fn is_ordered(&self) -> bool {
@@ -285,12 +376,20 @@ impl TxInspector for Judge {
     }
 
     fn settle(&self, seen: &mut Seen) {
-        self.has_units
-            .fetch_or(seen.finding.as_ref().is_some_and(|finding| !finding.units.is_empty()), Ordering::Relaxed);
+        self.has_units.fetch_or(
+            seen.finding
+                .as_ref()
+                .is_some_and(|finding| !finding.units.is_empty()),
+            Ordering::Relaxed,
+        );
         if !self.is_ordered() {
             return;
         }
-        if self.divergence.settle(seen.position, std::mem::take(&mut seen.changes)) > MAX_DIFFERING_VALUES {
+        if self
+            .divergence
+            .settle(seen.position, std::mem::take(&mut seen.changes))
+            > MAX_DIFFERING_VALUES
+        {
             seen.obstacle = Some(format!(
                 "with the patch, more than {MAX_DIFFERING_VALUES} values differ; end the range before this, or give --isolated"
             ));
@@ -299,7 +398,10 @@ impl TxInspector for Judge {
         for (place, check) in self.checks.iter().enumerate() {
             check.settle(
                 seen.position,
-                memories.extract_if(.., |(own, _)| *own == place).next().map(|(_, memory)| memory),
+                memories
+                    .extract_if(.., |(own, _)| *own == place)
+                    .next()
+                    .map(|(_, memory)| memory),
             );
         }
     }
@@ -309,13 +411,29 @@ impl TxInspector for Judge {
             return self.see(tx);
         }
         let recorder = Recorder::new(tx.before);
-        let seen = self.see(&Executed { before: &recorder, ..*tx });
-        let read = seen.readings.iter().flatten().flat_map(|readings| readings.before.footprint());
-        let code = read.filter(|(at, hash)| matches!(at, Location::Code(_)) && !hash.is_zero()).map(|(at, _)| *at);
+        let seen = self.see(&Executed {
+            before: &recorder,
+            ..*tx
+        });
+        let read = seen
+            .readings
+            .iter()
+            .flatten()
+            .flat_map(|readings| readings.before.footprint());
+        let code = read
+            .filter(|(at, hash)| matches!(at, Location::Code(_)) && !hash.is_zero())
+            .map(|(at, _)| *at);
         let elsewhere = code.chain(seen.pointers.iter().map(Pointer::location));
-        let wiped =
-            tx.execution.changes.iter().filter(|(_, account)| account.is_created() || account.is_selfdestructed());
+        let wiped = tx
+            .execution
+            .changes
+            .iter()
+            .filter(|(_, account)| account.is_created() || account.is_selfdestructed());
         let sightings = sightings(tx, &self.contracts, recorder.finish().0, elsewhere);
-        Seen { sightings, wiped: wiped.map(|(&address, _)| address).collect(), ..seen }
+        Seen {
+            sightings,
+            wiped: wiped.map(|(&address, _)| address).collect(),
+            ..seen
+        }
     }
 }

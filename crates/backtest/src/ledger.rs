@@ -24,20 +24,42 @@ pub(crate) fn sightings(
     read: Footprint,
     elsewhere: impl Iterator<Item = Location>,
 ) -> Vec<Sighting> {
-    let is_own = |at: &Location| matches!(at, Location::Slot(address, _) if contracts.contains(address));
-    let mut locations: Vec<_> = read.0.into_iter().map(|(at, _)| at).filter(is_own).chain(elsewhere).collect();
-    for (&address, account) in contracts.iter().filter_map(|contract| tx.execution.changes.get_key_value(contract)) {
-        locations.extend(account.storage.keys().map(|&slot| Location::Slot(address, slot)));
+    let is_own =
+        |at: &Location| matches!(at, Location::Slot(address, _) if contracts.contains(address));
+    let mut locations: Vec<_> = read
+        .0
+        .into_iter()
+        .map(|(at, _)| at)
+        .filter(is_own)
+        .chain(elsewhere)
+        .collect();
+    for (&address, account) in contracts
+        .iter()
+        .filter_map(|contract| tx.execution.changes.get_key_value(contract))
+    {
+        locations.extend(
+            account
+                .storage
+                .keys()
+                .map(|&slot| Location::Slot(address, slot)),
+        );
         locations.push(Location::Balance(address));
     }
     locations.sort_unstable();
     locations.dedup();
     let sighting = |at: Location| {
-        let loaded = at.key().address().and_then(|address| tx.execution.changes.get(&address));
+        let loaded = at
+            .key()
+            .address()
+            .and_then(|address| tx.execution.changes.get(&address));
         let before = || at.word_in(tx.before).ok();
         let words = match (at, loaded) {
-            (_, Some(account)) if account.is_created() || account.is_selfdestructed() => return None,
-            (Location::Slot(_, slot), Some(account)) if let Some(own) = account.storage.get(&slot) => {
+            (_, Some(account)) if account.is_created() || account.is_selfdestructed() => {
+                return None;
+            }
+            (Location::Slot(_, slot), Some(account))
+                if let Some(own) = account.storage.get(&slot) =>
+            {
                 [own.original_value, own.present_value]
             }
             (Location::Balance(_), Some(account)) => [before()?, account.info.balance],
@@ -64,7 +86,11 @@ impl Ledger {
                 .chain([Location::Balance(address)])
         };
         Self {
-            words: contracts.iter().flat_map(of).map(|location| (location, None)).collect(),
+            words: contracts
+                .iter()
+                .flat_map(of)
+                .map(|location| (location, None))
+                .collect(),
             wiped: Vec::new(),
             has_a_break: false,
         }
@@ -74,7 +100,11 @@ impl Ledger {
     pub(crate) fn note(&mut self, sightings: Vec<Sighting>) {
         for (location, [before, after]) in sightings {
             if self.words.len() < MAX_LOCATIONS || self.words.contains_key(&location) {
-                let [_, last] = self.words.entry(location).or_default().get_or_insert([before; 2]);
+                let [_, last] = self
+                    .words
+                    .entry(location)
+                    .or_default()
+                    .get_or_insert([before; 2]);
                 self.has_a_break |= std::mem::replace(last, after) != before;
             }
         }
@@ -83,15 +113,21 @@ impl Ledger {
     /// Forgets a contract that a replay has made or destroyed, which sets all its words at once.
     pub(crate) fn forget(&mut self, contract: Address) {
         let known = self.words.len();
-        self.words.retain(|location, _| location.key().address() != Some(contract));
-        self.wiped.extend((self.words.len() < known).then_some(contract));
+        self.words
+            .retain(|location, _| location.key().address() != Some(contract));
+        self.wiped
+            .extend((self.words.len() < known).then_some(contract));
     }
 
     /// Whether the replays explain every change from the state before the range to the state after it.
     pub(crate) async fn adds_up(self, history: &History, blocks: &RangeInclusive<u64>) -> bool {
-        let is_in_bulk = history.source().is_some_and(|source| source.reads_in_bulk());
+        let is_in_bulk = history
+            .source()
+            .is_some_and(|source| source.reads_in_bulk());
         let mut words = Vec::from_iter(self.words);
-        words.sort_by_key(|(location, seen)| (matches!(location, Location::Slot(..)), seen.is_none()));
+        words.sort_by_key(|(location, seen)| {
+            (matches!(location, Location::Slot(..)), seen.is_none())
+        });
         words.truncate(if self.has_a_break {
             0
         } else if is_in_bulk {
@@ -99,20 +135,34 @@ impl Ledger {
         } else {
             MAX_SINGLE_READS
         });
-        let ends = [blocks.start().saturating_sub(1), *blocks.end()].map(|number| BlockId { number, hash: B256::ZERO });
-        let reads = words.iter().flat_map(|(at, _)| ends.map(|after| Read { after, key: at.key(), need: Need::Guess }));
+        let ends = [blocks.start().saturating_sub(1), *blocks.end()].map(|number| BlockId {
+            number,
+            hash: B256::ZERO,
+        });
+        let reads = words.iter().flat_map(|(at, _)| {
+            ends.map(|after| Read {
+                after,
+                key: at.key(),
+                need: Need::Guess,
+            })
+        });
         let values = history.read(&reads.collect::<Vec<_>>()).await;
         let is_explained = |((at, seen), values): (&(Location, Option<[U256; 2]>), &[_])| {
             // A node that has only part of the state cannot tell.
             let word = |value: &Result<_, _>| value.as_ref().ok().map(|value| at.word_of(value));
             let start = word(&values[0]);
             let end = word(&values[1]);
-            let start = start.filter(|_| at.key().address().is_none_or(|address| !self.wiped.contains(&address)));
+            let start = start.filter(|_| {
+                at.key()
+                    .address()
+                    .is_none_or(|address| !self.wiped.contains(&address))
+            });
             match *seen {
                 // Code may have been deployed within the range.
                 Some([first, last]) => {
-                    start.is_none_or(|start| start == first || (matches!(at, Location::Code(_)) && start.is_zero()))
-                        && end.is_none_or(|end| end == last)
+                    start.is_none_or(|start| {
+                        start == first || (matches!(at, Location::Code(_)) && start.is_zero())
+                    }) && end.is_none_or(|end| end == last)
                 }
                 None => start.zip(end).is_none_or(|(start, end)| start == end),
             }

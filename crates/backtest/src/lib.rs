@@ -63,7 +63,9 @@ pub use estimate::{Estimate, EstimateError, Job, estimate};
 pub use follow::{FindingKind, FollowError, FollowEvent, FollowState, FollowStep, Follower, Told};
 pub use inspect::{InspectError, Inspected, Inspector, Recognised, Viewpoint};
 pub use partial::Partial;
-pub use patch::{Breakage, BrokenGroup, Difference, MustStop, NewCode, Overrides, Suspicion, UpgradeError};
+pub use patch::{
+    Breakage, BrokenGroup, Difference, MustStop, NewCode, Overrides, Suspicion, UpgradeError,
+};
 pub use proxies::Upgrade;
 pub use replay::{ReplayOutcome, ReplayReport, ReplayRow, replay};
 pub use report::{BacktestReport, Counters, Row};

@@ -6,7 +6,9 @@ use alloy_primitives::{
     Address, B256, U256,
     map::{AddressMap, U256Map},
 };
-use chaintape_evm::{Fork, Location, Overlay, State, StateError, StorageChange, revm::state::AccountInfo};
+use chaintape_evm::{
+    Fork, Location, Overlay, State, StateError, StorageChange, revm::state::AccountInfo,
+};
 use chaintape_history::{BlockId, History, HistoryError, Need, Read, StateKey, StateValue};
 
 const READS_AT_ONCE: usize = 10_000;
@@ -27,17 +29,27 @@ impl Mirror {
         work: &mut dyn FnMut(&dyn State),
     ) -> Result<(), StateError> {
         let read = fork.run(|past| {
-            let reading = Reading { mirror: self, below: &changes.over(past), read: RefCell::default() };
+            let reading = Reading {
+                mirror: self,
+                below: &changes.over(past),
+                read: RefCell::default(),
+            };
             work(&reading);
             reading.read.into_inner()
         })?;
         self.accounts.extend(read.accounts);
-        read.slots.into_iter().for_each(|(contract, slots)| self.slots.entry(contract).or_default().extend(slots));
+        read.slots
+            .into_iter()
+            .for_each(|(contract, slots)| self.slots.entry(contract).or_default().extend(slots));
         Ok(())
     }
 
     /// Takes a transaction's changes. Returns a slot that it found with another value than the mirror has.
-    pub(crate) fn apply(&mut self, slots: &[StorageChange], locations: &[Location]) -> Option<StateKey> {
+    pub(crate) fn apply(
+        &mut self,
+        slots: &[StorageChange],
+        locations: &[Location],
+    ) -> Option<StateKey> {
         for location in locations {
             if let Location::Code(account) = location {
                 self.accounts.remove(account);
@@ -45,23 +57,40 @@ impl Mirror {
             }
         }
         let mut differs = |change: &&StorageChange| {
-            let known = self.slots.get_mut(&change.address).and_then(|slots| slots.get_mut(&change.slot));
+            let known = self
+                .slots
+                .get_mut(&change.address)
+                .and_then(|slots| slots.get_mut(&change.slot));
             known.is_some_and(|known| std::mem::replace(known, change.after) != change.before)
         };
-        slots.iter().find(&mut differs).map(|change| StateKey::Slot(change.address, change.slot))
+        slots
+            .iter()
+            .find(&mut differs)
+            .map(|change| StateKey::Slot(change.address, change.slot))
     }
 
     /// A slot that the node has otherwise after this block.
-    pub(crate) async fn difference(&self, history: &History, after: BlockId) -> Result<Option<StateKey>, HistoryError> {
-        let slots = self
-            .slots
-            .iter()
-            .flat_map(|(&contract, slots)| slots.iter().map(move |(&slot, &word)| (contract, slot, word)));
+    pub(crate) async fn difference(
+        &self,
+        history: &History,
+        after: BlockId,
+    ) -> Result<Option<StateKey>, HistoryError> {
+        let slots = self.slots.iter().flat_map(|(&contract, slots)| {
+            slots
+                .iter()
+                .map(move |(&slot, &word)| (contract, slot, word))
+        });
         let mut slots: Vec<_> = slots.collect();
         slots.sort_unstable();
         for slots in slots.chunks(READS_AT_ONCE) {
-            let read = |&(contract, slot, _)| Read { after, key: StateKey::Slot(contract, slot), need: Need::Needed };
-            let values = history.read(&slots.iter().map(read).collect::<Vec<_>>()).await;
+            let read = |&(contract, slot, _)| Read {
+                after,
+                key: StateKey::Slot(contract, slot),
+                need: Need::Needed,
+            };
+            let values = history
+                .read(&slots.iter().map(read).collect::<Vec<_>>())
+                .await;
             for (own, value) in slots.iter().zip(values) {
                 if value? != StateValue::Word(own.2) {
                     return Ok(Some(read(own).key));
@@ -83,9 +112,14 @@ impl State for Reading<'_> {
         if let Some(known) = self.mirror.accounts.get(&address) {
             return Ok(known.clone());
         }
-        self.below
-            .account(address)
-            .inspect(|account| drop(self.read.borrow_mut().accounts.insert(address, account.clone())))
+        self.below.account(address).inspect(|account| {
+            drop(
+                self.read
+                    .borrow_mut()
+                    .accounts
+                    .insert(address, account.clone()),
+            )
+        })
     }
 
     fn base_nonce(&self, address: Address) -> Result<u64, StateError> {
@@ -93,12 +127,23 @@ impl State for Reading<'_> {
     }
 
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
-        if let Some(known) = self.mirror.slots.get(&address).and_then(|slots| slots.get(&slot)) {
+        if let Some(known) = self
+            .mirror
+            .slots
+            .get(&address)
+            .and_then(|slots| slots.get(&slot))
+        {
             return Ok(*known);
         }
-        self.below
-            .storage(address, slot)
-            .inspect(|&word| _ = self.read.borrow_mut().slots.entry(address).or_default().insert(slot, word))
+        self.below.storage(address, slot).inspect(|&word| {
+            _ = self
+                .read
+                .borrow_mut()
+                .slots
+                .entry(address)
+                .or_default()
+                .insert(slot, word)
+        })
     }
 
     fn block_hash(&self, number: u64) -> Result<B256, StateError> {

@@ -20,7 +20,10 @@ impl<E: TxInspector> TxInspector for Narrowed<E> {
     type Finding = E::Finding;
 
     fn part_of(&self, block: &Block) -> Range<usize> {
-        self.steps.lock().get(&block.header.number).map_or(0..block.transactions.len(), |step| step.part_of(block))
+        self.steps
+            .lock()
+            .get(&block.header.number)
+            .map_or(0..block.transactions.len(), |step| step.part_of(block))
     }
 
     fn wants_journal(&self, calls: &CallTree, logs: &[Log]) -> bool {

@@ -24,8 +24,17 @@ pub struct Upgrade {
 
 impl std::fmt::Display for Upgrade {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { replaced, by, proxy, block, transaction } = self;
-        write!(f, "{proxy:#x} is upgraded from {replaced:#x} to {by:#x} in block {block}, by transaction {transaction}")
+        let Self {
+            replaced,
+            by,
+            proxy,
+            block,
+            transaction,
+        } = self;
+        write!(
+            f,
+            "{proxy:#x} is upgraded from {replaced:#x} to {by:#x} in block {block}, by transaction {transaction}"
+        )
     }
 }
 
@@ -37,7 +46,9 @@ pub(crate) fn proxy_of(calls: &CallTree, contract: Address) -> Option<Address> {
         // A library is called in the same way, but with a selector of its own.
         let is_forwarded = frame.kind == FrameKind::DelegateCall
             && frame.to == contract
-            && open.last().is_some_and(|caller| caller.selector() == frame.selector());
+            && open
+                .last()
+                .is_some_and(|caller| caller.selector() == frame.selector());
         open.push(frame);
         ((is_forwarded || frame.delegate == Some(contract)) && frame.storage_address != contract)
             .then_some(frame.storage_address)
@@ -63,16 +74,27 @@ impl Pointer {
 
 /// The slots with the address of `code` that a transaction has followed or changed.
 pub(crate) fn pointers(execution: &Execution, code: Address) -> impl Iterator<Item = Pointer> {
-    let is_followed =
-        execution.calls.frames().iter().any(|frame| frame.kind == FrameKind::DelegateCall && frame.to == code);
-    let slots =
-        execution.changes.iter().flat_map(|(&owner, account)| account.storage.iter().map(move |slot| (owner, slot)));
+    let is_followed = execution
+        .calls
+        .frames()
+        .iter()
+        .any(|frame| frame.kind == FrameKind::DelegateCall && frame.to == code);
+    let slots = execution
+        .changes
+        .iter()
+        .flat_map(|(&owner, account)| account.storage.iter().map(move |slot| (owner, slot)));
     slots.filter_map(move |(owner, (&slot, value))| {
         let [before, after] = [value.original_value, value.present_value].map(B256::from);
         let place = before.windows(20).position(|bytes| bytes == code)?;
-        let successor =
-            Some(Address::from_slice(&after[place..place + 20])).filter(|next| *next != code && !next.is_zero());
-        (is_followed || successor.is_some()).then_some(Pointer { owner, slot, code, is_followed, successor })
+        let successor = Some(Address::from_slice(&after[place..place + 20]))
+            .filter(|next| *next != code && !next.is_zero());
+        (is_followed || successor.is_some()).then_some(Pointer {
+            owner,
+            slot,
+            code,
+            is_followed,
+            successor,
+        })
     })
 }
 
@@ -94,25 +116,48 @@ impl Proxies {
     }
 
     pub(crate) fn note_pointer(&mut self, pointer: &Pointer, block: u64, transaction: B256) {
-        self.followed.extend(pointer.is_followed.then(|| pointer.location()));
-        let upgrade = |by| Upgrade { replaced: pointer.code, by, proxy: pointer.owner, block, transaction };
-        self.changes.extend(pointer.successor.map(|by| (pointer.location(), upgrade(by))));
+        self.followed
+            .extend(pointer.is_followed.then(|| pointer.location()));
+        let upgrade = |by| Upgrade {
+            replaced: pointer.code,
+            by,
+            proxy: pointer.owner,
+            block,
+            transaction,
+        };
+        self.changes.extend(
+            pointer
+                .successor
+                .map(|by| (pointer.location(), upgrade(by))),
+        );
     }
 
     /// A contract with checks that is used as an implementation, and its proxy. If it `may_have_clones`, that must be its
     /// main use.
     pub(crate) fn implementation(&self, may_have_clones: bool) -> Option<(Address, Address)> {
-        let mut borrowed =
-            self.uses.iter().filter(|(_, (direct, forwarded, _))| !may_have_clones || forwarded >= direct);
+        let mut borrowed = self
+            .uses
+            .iter()
+            .filter(|(_, (direct, forwarded, _))| !may_have_clones || forwarded >= direct);
         borrowed.find_map(|(&contract, (.., proxy))| Some((contract, (*proxy)?)))
     }
 
     /// In chain order, once for each transaction and proxy.
     pub(crate) fn upgrades(&self) -> Vec<Upgrade> {
-        let followed = self.changes.iter().filter(|(location, _)| self.followed.contains(location));
+        let followed = self
+            .changes
+            .iter()
+            .filter(|(location, _)| self.followed.contains(location));
         let mut upgrades: Vec<_> = followed.map(|(_, upgrade)| upgrade.clone()).collect();
-        upgrades
-            .sort_by_key(|upgrade| (upgrade.block, upgrade.transaction, upgrade.proxy, upgrade.replaced, upgrade.by));
+        upgrades.sort_by_key(|upgrade| {
+            (
+                upgrade.block,
+                upgrade.transaction,
+                upgrade.proxy,
+                upgrade.replaced,
+                upgrade.by,
+            )
+        });
         upgrades.dedup();
         upgrades
     }

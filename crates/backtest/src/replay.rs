@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use alloy_primitives::{Address, B256};
 use chaintape_core::Span;
-use chaintape_evm::{BlockReplay, Coverage, Divergence, Executed, ReplayOptions, Replayed, Replayer, TxInspector};
+use chaintape_evm::{
+    BlockReplay, Coverage, Divergence, Executed, ReplayOptions, Replayed, Replayer, TxInspector,
+};
 use chaintape_history::History;
 use futures::stream;
 use serde::Serialize;
@@ -49,8 +51,14 @@ pub struct ReplayRow {
     pub trace: Option<Box<Trace>>,
 }
 
-fn only_calls<S: serde::Serializer>(trace: &Option<Box<Trace>>, serializer: S) -> Result<S::Ok, S::Error> {
-    trace.as_ref().map(|trace| &trace.calls).serialize(serializer)
+fn only_calls<S: serde::Serializer>(
+    trace: &Option<Box<Trace>>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    trace
+        .as_ref()
+        .map(|trace| &trace.calls)
+        .serialize(serializer)
 }
 
 /// What came of one replay.
@@ -68,7 +76,10 @@ pub enum ReplayOutcome {
 impl ReplayReport {
     /// How many transactions had this outcome.
     pub fn count(&self, outcome: ReplayOutcome) -> usize {
-        self.transactions.iter().filter(|row| row.outcome == outcome).count()
+        self.transactions
+            .iter()
+            .filter(|row| row.outcome == outcome)
+            .count()
     }
 
     /// What the run comes to.
@@ -89,17 +100,39 @@ pub async fn replay(
     with_traces: bool,
     on_progress: OnProgress<'_>,
 ) -> ReplayReport {
-    let only = if let Span::Transaction(hash) = span { Some(*hash) } else { None };
-    let mut rows = Rows { only, with_traces, rows: Vec::new() };
+    let only = if let Span::Transaction(hash) = span {
+        Some(*hash)
+    } else {
+        None
+    };
+    let mut rows = Rows {
+        only,
+        with_traces,
+        rows: Vec::new(),
+    };
     let coverage = match Replayer::plan(history, span, options).await {
         Ok(replayer) => {
-            let mut walk = Walk::new(&replayer, Arc::new(Tracer { with_traces }), &mut rows, on_progress);
-            walk.pass(stream::iter(replayer.blocks.clone().map(|number| Step::rest_of(number, 0)))).await;
+            let mut walk = Walk::new(
+                &replayer,
+                Arc::new(Tracer { with_traces }),
+                &mut rows,
+                on_progress,
+            );
+            walk.pass(stream::iter(
+                replayer
+                    .blocks
+                    .clone()
+                    .map(|number| Step::rest_of(number, 0)),
+            ))
+            .await;
             walk.coverage
         }
         Err(coverage) => *coverage,
     };
-    ReplayReport { coverage, transactions: rows.rows }
+    ReplayReport {
+        coverage,
+        transactions: rows.rows,
+    }
 }
 
 struct Tracer {
@@ -129,24 +162,56 @@ impl Collector for Rows {
 
     fn collect(&mut self, replay: BlockReplay<Option<Box<Trace>>>) -> Vec<(Address, B256)> {
         let unreached = why_unreached(&replay.transactions);
-        for (index, ((tx, receipt), replayed)) in replay.block.transactions.iter().zip(replay.transactions).enumerate()
+        for (index, ((tx, receipt), replayed)) in replay
+            .block
+            .transactions
+            .iter()
+            .zip(replay.transactions)
+            .enumerate()
         {
             if self.only.is_some_and(|only| only != tx.hash) {
                 continue;
             }
             let (outcome, reason, divergence, trace) = match replayed {
                 Replayed::Verified(trace) => (ReplayOutcome::Verified, None, None, trace.flatten()),
-                Replayed::Diverged { divergence, calls, .. } => {
-                    let trace = (self.with_traces && !calls.frames().is_empty())
-                        .then(|| Box::new(Trace { calls, ..Trace::default() }));
-                    (ReplayOutcome::Diverged, Some(divergence.to_string()), Some(divergence), trace)
+                Replayed::Diverged {
+                    divergence, calls, ..
+                } => {
+                    let trace = (self.with_traces && !calls.frames().is_empty()).then(|| {
+                        Box::new(Trace {
+                            calls,
+                            ..Trace::default()
+                        })
+                    });
+                    (
+                        ReplayOutcome::Diverged,
+                        Some(divergence.to_string()),
+                        Some(divergence),
+                        trace,
+                    )
                 }
-                Replayed::Failed(error) => (ReplayOutcome::Error, Some(error.to_string()), None, None),
-                Replayed::Unreached => (ReplayOutcome::Error, Some(unreached.reason.clone()), None, None),
+                Replayed::Failed(error) => {
+                    (ReplayOutcome::Error, Some(error.to_string()), None, None)
+                }
+                Replayed::Unreached => (
+                    ReplayOutcome::Error,
+                    Some(unreached.reason.clone()),
+                    None,
+                    None,
+                ),
             };
             let block = replay.block.header.number;
             let gas_used = receipt.gas_used;
-            self.rows.push(ReplayRow { hash: tx.hash, block, index, gas_used, outcome, reason, divergence, trace });
+            self.rows.push(ReplayRow {
+                hash: tx.hash,
+                block,
+                index,
+                gas_used,
+                outcome,
+                reason,
+                divergence,
+                trace,
+            });
         }
         Vec::new()
     }
@@ -159,11 +224,20 @@ pub(crate) struct Unreached {
 
 /// What stopped the replay of a block, in words for the transactions after it.
 pub(crate) fn why_unreached<F>(transactions: &[Replayed<F>]) -> Unreached {
-    let index = transactions.iter().take_while(|replayed| matches!(replayed, Replayed::Verified(_))).count();
+    let index = transactions
+        .iter()
+        .take_while(|replayed| matches!(replayed, Replayed::Verified(_)))
+        .count();
     let is_divergence = matches!(transactions.get(index), Some(Replayed::Diverged { .. }));
-    let fate = if is_divergence { "diverged" } else { "could not be replayed" };
+    let fate = if is_divergence {
+        "diverged"
+    } else {
+        "could not be replayed"
+    };
     Unreached {
         is_divergence,
-        reason: format!("no verdict: transaction {index} of its block {fate}, so the state before it is unknown"),
+        reason: format!(
+            "no verdict: transaction {index} of its block {fate}, so the state before it is unknown"
+        ),
     }
 }

@@ -9,7 +9,8 @@ use chaintape_evm::Coverage;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BacktestConfig, Breakage, BrokenGroup, Conclusion, Difference, Episode, MustStop, Recognised, Suspicion, Upgrade,
+    BacktestConfig, Breakage, BrokenGroup, Conclusion, Difference, Episode, MustStop, Recognised,
+    Suspicion, Upgrade,
 };
 
 /// The result of a backtest. It holds nothing that depends on the node, the time or the number of threads.
@@ -103,8 +104,14 @@ impl Counters {
     pub(crate) fn add(&mut self, more: Self) {
         for (own, more) in [
             (&mut self.total_transactions, more.total_transactions),
-            (&mut self.processed_transactions, more.processed_transactions),
-            (&mut self.successful_validations, more.successful_validations),
+            (
+                &mut self.processed_transactions,
+                more.processed_transactions,
+            ),
+            (
+                &mut self.successful_validations,
+                more.successful_validations,
+            ),
             (&mut self.skipped_transactions, more.skipped_transactions),
             (&mut self.assertion_failures, more.assertion_failures),
             (&mut self.replay_failures, more.replay_failures),
@@ -135,7 +142,11 @@ pub struct Row {
     /// Why, unless it passed. It may quote a contract, and so hold anything.
     pub reason: Option<String>,
     /// Whether it does not call the target, and is here because it changes what a check reads.
-    #[serde(rename = "indirect", default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(
+        rename = "indirect",
+        default,
+        skip_serializing_if = "std::ops::Not::not"
+    )]
     pub is_indirect: bool,
     /// Each function that failed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -153,7 +164,11 @@ pub struct Row {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub broken: Option<Breakage>,
     /// Whether they change it only because earlier transactions have broken.
-    #[serde(rename = "knockOn", default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(
+        rename = "knockOn",
+        default,
+        skip_serializing_if = "std::ops::Not::not"
+    )]
     pub is_knock_on: bool,
     /// Why that does not excuse it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -180,7 +195,12 @@ impl Row {
 
 impl BacktestReport {
     pub(crate) fn new(config: &BacktestConfig, coverage: Coverage, transactions: Vec<Row>) -> Self {
-        let count = |outcome| transactions.iter().filter(|row| row.outcome == outcome).count() as u64;
+        let count = |outcome| {
+            transactions
+                .iter()
+                .filter(|row| row.outcome == outcome)
+                .count() as u64
+        };
         let counters = Counters {
             total_transactions: transactions.len() as u64,
             processed_transactions: transactions.len() as u64,
@@ -208,7 +228,11 @@ impl BacktestReport {
             sampled_every: None,
             patched_transactions: config.overrides.addresses().next().map(|_| 0),
             other_targets: config.contracts().split_off(1),
-            watches: config.watches.iter().map(|watch| watch.name().into()).collect(),
+            watches: config
+                .watches
+                .iter()
+                .map(|watch| watch.name().into())
+                .collect(),
             changed_transactions: config.overrides.addresses().next().map(|_| changed),
             counters,
             coverage,
@@ -222,23 +246,39 @@ impl BacktestReport {
 
     /// Tells each row whether it starts an episode.
     pub(crate) fn mark_episodes(&mut self) {
-        let firsts: HashSet<_> = self.episodes.iter().map(|episode| episode.first_hash).collect();
-        self.transactions.iter_mut().for_each(|row| row.starts_episode = firsts.contains(&row.hash));
+        let firsts: HashSet<_> = self
+            .episodes
+            .iter()
+            .map(|episode| episode.first_hash)
+            .collect();
+        self.transactions
+            .iter_mut()
+            .for_each(|row| row.starts_episode = firsts.contains(&row.hash));
     }
 
     /// Whether the whole span was searched, and every transaction found was judged or skipped.
     pub fn is_complete(&self) -> bool {
-        self.coverage.gaps.is_empty() && self.counters.replay_failures == 0 && self.counters.unknown_errors == 0
+        self.coverage.gaps.is_empty()
+            && self.counters.replay_failures == 0
+            && self.counters.unknown_errors == 0
     }
 
     /// What the run comes to.
     pub fn conclusion(&self) -> Conclusion {
         match self.counters {
-            Counters { assertion_failures: 1.., .. } => Conclusion::Failed,
+            Counters {
+                assertion_failures: 1..,
+                ..
+            } => Conclusion::Failed,
             _ if self.rejects_the_patch() => Conclusion::Failed,
             _ if !self.is_complete() => Conclusion::Incomplete,
-            Counters { successful_validations: 0, .. } if self.must_stop.is_empty() => Conclusion::NothingChecked,
-            _ if !self.allows_unexercised && (Runs::any_unexercised(&self.checks) || !self.upgrades.is_empty()) => {
+            Counters {
+                successful_validations: 0,
+                ..
+            } if self.must_stop.is_empty() => Conclusion::NothingChecked,
+            _ if !self.allows_unexercised
+                && (Runs::any_unexercised(&self.checks) || !self.upgrades.is_empty()) =>
+            {
                 Conclusion::NothingChecked
             }
             _ => Conclusion::Holds,

@@ -9,8 +9,8 @@ use std::{
 use alloy_primitives::{Address, B256, Bytes, U256};
 use chaintape_core::Span;
 use chaintape_evm::{
-    Executed, Execution, Frame, FrameKind, Location, Recorder, ReplayOptions, Replayer, Rules, State, StateError,
-    TxInspector, real_nonce,
+    Executed, Execution, Frame, FrameKind, Location, Recorder, ReplayOptions, Replayer, Rules,
+    State, StateError, TxInspector, real_nonce,
 };
 use chaintape_history::{History, Transaction};
 use futures::StreamExt;
@@ -72,32 +72,77 @@ impl Saver {
     fn save(&self, tx: &Executed<'_>) -> Result<Repro, ReproError> {
         let calls = &tx.execution.calls;
         let recorder = Recorder::new(tx.before);
-        let (Some(first), Some(journal)) =
-            (calls.frames().first().filter(|_| tx.execution.result.is_success()), &tx.execution.journal)
-        else {
+        let (Some(first), Some(journal)) = (
+            calls
+                .frames()
+                .first()
+                .filter(|_| tx.execution.result.is_success()),
+            &tx.execution.journal,
+        ) else {
             return Err(ReproError::Reverted);
         };
-        if let Some(idle) = self.0.addresses().next().filter(|_| !self.0.addresses().any(|address| calls.runs(address)))
+        if let Some(idle) = self
+            .0
+            .addresses()
+            .next()
+            .filter(|_| !self.0.addresses().any(|address| calls.runs(address)))
         {
             return Err(ReproError::NotRun(idle));
         }
-        let precompiles = tx.rules.extension.as_ref().map(|chain| chain.warm_addresses()).unwrap_or_default();
-        if let Some(Frame { to, .. }) = calls.frames().iter().find(|frame| precompiles.contains(&frame.to)) {
-            return Err(ReproError::Incomplete(format!("it calls this chain's precompile {to:#x}, which Forge lacks")));
+        let precompiles = tx
+            .rules
+            .extension
+            .as_ref()
+            .map(|chain| chain.warm_addresses())
+            .unwrap_or_default();
+        if let Some(Frame { to, .. }) = calls
+            .frames()
+            .iter()
+            .find(|frame| precompiles.contains(&frame.to))
+        {
+            return Err(ReproError::Incomplete(format!(
+                "it calls this chain's precompile {to:#x}, which Forge lacks"
+            )));
         }
         // Both runs read through the recorder, which notes what they load.
         let creators = RefCell::new(BTreeSet::new());
         let note_creators = |run: &Execution| {
-            let creations = run.calls.frames().iter().filter(|frame| frame.kind == FrameKind::Create);
-            creators.borrow_mut().extend(creations.map(|frame| frame.caller));
+            let creations = run
+                .calls
+                .frames()
+                .iter()
+                .filter(|frame| frame.kind == FrameKind::Create);
+            creators
+                .borrow_mut()
+                .extend(creations.map(|frame| frame.caller));
         };
-        note_creators(&Execution::of(tx.profile, tx.rules, &recorder, tx.transaction, &|_| false)?);
-        self.0.apply(&Divergence::default(), &Executed { before: &recorder, ..*tx }, |patched, _| {
-            note_creators(patched.execution)
-        })?;
-        let is_patched = |frame: &&Frame| self.0.addresses().any(|own| own == frame.delegate.unwrap_or(frame.to));
-        let may_be = |frame: &&Frame| self.0.is_empty() && frame.kind == FrameKind::Call && !frame.code.is_empty();
-        let patched = calls.frames().iter().filter(|frame| is_patched(frame) || may_be(frame));
+        note_creators(&Execution::of(
+            tx.profile,
+            tx.rules,
+            &recorder,
+            tx.transaction,
+            &|_| false,
+        )?);
+        self.0.apply(
+            &Divergence::default(),
+            &Executed {
+                before: &recorder,
+                ..*tx
+            },
+            |patched, _| note_creators(patched.execution),
+        )?;
+        let is_patched = |frame: &&Frame| {
+            self.0
+                .addresses()
+                .any(|own| own == frame.delegate.unwrap_or(frame.to))
+        };
+        let may_be = |frame: &&Frame| {
+            self.0.is_empty() && frame.kind == FrameKind::Call && !frame.code.is_empty()
+        };
+        let patched = calls
+            .frames()
+            .iter()
+            .filter(|frame| is_patched(frame) || may_be(frame));
         for account in BTreeSet::from_iter(patched.map(|frame| frame.storage_address)) {
             // A cassette may lack them, and then they are left out.
             (0..FIRST_SLOTS).for_each(|slot| drop(recorder.storage(account, U256::from(slot))));
@@ -107,7 +152,13 @@ impl Saver {
         let mut block_hashes = BTreeMap::new();
         for (location, word) in recorder.finish().0.0 {
             match location {
-                Location::Slot(address, slot) => drop(accounts.entry(address).or_default().storage.insert(slot, word)),
+                Location::Slot(address, slot) => drop(
+                    accounts
+                        .entry(address)
+                        .or_default()
+                        .storage
+                        .insert(slot, word),
+                ),
                 Location::BlockHash(number) => drop(block_hashes.insert(number, word.into())),
                 Location::Balance(address) | Location::Code(address) | Location::Nonce(address) => {
                     _ = accounts.entry(address).or_default();
@@ -116,8 +167,15 @@ impl Saver {
         }
         for (&address, saved) in &mut accounts {
             let account = start.account(address)?.unwrap_or_default();
-            (saved.balance, saved.code) = (account.balance, account.code.unwrap_or_default().original_bytes());
-            saved.nonce = creators.borrow().contains(&address).then(|| nonce_of(tx, address)).transpose()?;
+            (saved.balance, saved.code) = (
+                account.balance,
+                account.code.unwrap_or_default().original_bytes(),
+            );
+            saved.nonce = creators
+                .borrow()
+                .contains(&address)
+                .then(|| nonce_of(tx, address))
+                .transpose()?;
         }
         Ok(Repro {
             transaction: tx.transaction.clone(),
@@ -130,9 +188,21 @@ impl Saver {
 }
 
 fn nonce_of(tx: &Executed<'_>, address: Address) -> Result<u64, StateError> {
-    match tx.transaction.nonce.filter(|_| address == tx.transaction.from) {
-        Some(nonce) => Ok(nonce.to::<u64>().saturating_add(tx.transaction.to.is_some().into())),
-        None => real_nonce(tx.before, address, tx.before.account(address)?.map_or(0, |account| account.nonce)),
+    match tx
+        .transaction
+        .nonce
+        .filter(|_| address == tx.transaction.from)
+    {
+        Some(nonce) => Ok(nonce
+            .to::<u64>()
+            .saturating_add(tx.transaction.to.is_some().into())),
+        None => real_nonce(
+            tx.before,
+            address,
+            tx.before
+                .account(address)?
+                .map_or(0, |account| account.nonce),
+        ),
     }
 }
 
@@ -160,8 +230,16 @@ pub async fn repro(
         .await
         .map_err(|coverage| incomplete(coverage.first_gap()))?;
     let mut saved = None;
-    for result in replayer.stream(Arc::new(Saver(overrides))).collect::<Vec<_>>().await {
-        saved = result.map_err(|unverified| incomplete(unverified.gap))?.into_findings().1.pop();
+    for result in replayer
+        .stream(Arc::new(Saver(overrides)))
+        .collect::<Vec<_>>()
+        .await
+    {
+        saved = result
+            .map_err(|unverified| incomplete(unverified.gap))?
+            .into_findings()
+            .1
+            .pop();
     }
     saved.unwrap_or_else(|| Err(ReproError::Incomplete("it was not replayed".into())))
 }

@@ -63,9 +63,14 @@ impl<'a> Rows<'a> {
     pub(crate) fn new(judge: &Judge, on_row: OnRow<'a>) -> Self {
         let config = &judge.config;
         let overridden = Vec::from_iter(judge.config.overrides.addresses());
-        let overrides =
-            overridden.iter().map(|address| Runs::new(CheckKind::Override, format!("{address:#x}"), Vec::new()));
-        let only = if let Span::Transaction(hash) = config.span { Some(hash) } else { None };
+        let overrides = overridden
+            .iter()
+            .map(|address| Runs::new(CheckKind::Override, format!("{address:#x}"), Vec::new()));
+        let only = if let Span::Transaction(hash) = config.span {
+            Some(hash)
+        } else {
+            None
+        };
         let room = (!config.trace).then_some((MAX_CALLS_OF_FINDINGS, MAX_BYTES_OF_FINDINGS));
         let mut names = Vec::new();
         let mut starts = Vec::new();
@@ -84,7 +89,12 @@ impl<'a> Rows<'a> {
             rows: Vec::new(),
             never_called: config.contracts(),
             tried: BTreeMap::new(),
-            runs: judge.checks.iter().map(|check| check.runs()).chain(overrides).collect(),
+            runs: judge
+                .checks
+                .iter()
+                .map(|check| check.runs())
+                .chain(overrides)
+                .collect(),
             overridden,
             patched: 0,
             refusals: vec![None; judge.checks.len()],
@@ -93,7 +103,10 @@ impl<'a> Rows<'a> {
             obstacle: None,
             mistake: None,
             proxies: Proxies::default(),
-            trail: judge.tracker.is_some().then(|| Trail::new(config.contracts())),
+            trail: judge
+                .tracker
+                .is_some()
+                .then(|| Trail::new(config.contracts())),
             ledger: judge.takes_sightings.then(|| Ledger::new(&judge.contracts)),
         }
     }
@@ -102,8 +115,12 @@ impl<'a> Rows<'a> {
     pub(crate) fn finish(mut self, config: &BacktestConfig, coverage: Coverage) -> Partial {
         self.rows.sort_by_key(|(row, _)| (row.block, row.index));
         let mut episodes = Episodes::new(&self.names);
-        let note = |(row, verdicts): (Row, Vec<_>)| Row { starts_episode: episodes.note(&row, &verdicts), ..row };
-        let report = BacktestReport::new(config, coverage, self.rows.into_iter().map(note).collect());
+        let note = |(row, verdicts): (Row, Vec<_>)| Row {
+            starts_episode: episodes.note(&row, &verdicts),
+            ..row
+        };
+        let report =
+            BacktestReport::new(config, coverage, self.rows.into_iter().map(note).collect());
         let report = BacktestReport {
             never_called: self.never_called,
             watch_units: self.units,
@@ -114,41 +131,81 @@ impl<'a> Rows<'a> {
             patched_transactions: report.patched_transactions.and(Some(self.patched)),
             ..report
         };
-        Partial { report, unsettled: Unsettled { refusals: self.refusals, first_passes: episodes.first_passes } }
+        Partial {
+            report,
+            unsettled: Unsettled {
+                refusals: self.refusals,
+                first_passes: episodes.first_passes,
+            },
+        }
     }
 
     fn verdicts_of(&self, finding: &Finding) -> Vec<Option<bool>> {
         let mut verdicts = vec![None; self.names.len()];
         for (place, run) in &finding.runs {
-            verdicts[self.starts[*place]..].iter_mut().zip(run.verdicts()).for_each(|(own, verdict)| *own = *verdict);
+            verdicts[self.starts[*place]..]
+                .iter_mut()
+                .zip(run.verdicts())
+                .for_each(|(own, verdict)| *own = *verdict);
         }
         verdicts
     }
 
     /// Takes what a transaction shows of the contracts, and returns its finding.
     fn note(&mut self, seen: Seen, block: u64, hash: B256) -> Option<Box<Finding>> {
-        self.trail.iter_mut().zip(seen.readings).for_each(|(trail, readings)| trail.note(block, readings));
+        self.trail
+            .iter_mut()
+            .zip(seen.readings)
+            .for_each(|(trail, readings)| trail.note(block, readings));
         if let Some(ledger) = &mut self.ledger {
-            seen.wiped.into_iter().for_each(|contract| ledger.forget(contract));
+            seen.wiped
+                .into_iter()
+                .for_each(|contract| ledger.forget(contract));
             ledger.note(seen.sightings);
         }
-        seen.pointers.iter().for_each(|pointer| self.proxies.note_pointer(pointer, block, hash));
-        seen.uses.into_iter().for_each(|(contract, proxy)| self.proxies.note_use(contract, proxy));
+        seen.pointers
+            .iter()
+            .for_each(|pointer| self.proxies.note_pointer(pointer, block, hash));
+        seen.uses
+            .into_iter()
+            .for_each(|(contract, proxy)| self.proxies.note_use(contract, proxy));
         self.obstacle = seen.obstacle.or(seen.mistake.clone());
         self.mistake = self.mistake.take().or(seen.mistake);
         let mut finding = seen.finding?;
         if self.units.is_empty() {
             self.units = std::mem::take(&mut finding.units);
         }
-        self.samples.extend(finding.sample.take().map(|sample| sample.following(self.samples.last())));
+        self.samples.extend(
+            finding
+                .sample
+                .take()
+                .map(|sample| sample.following(self.samples.last())),
+        );
         for (place, run) in &finding.runs {
             self.runs[*place].note(run);
             run.narrow(&mut self.refusals[*place]);
         }
-        let has_failed = Some(finding.effect.differences.iter().any(|difference| difference.is_behaviour()));
-        for (runs, contract) in self.runs[self.refusals.len()..].iter_mut().zip(&self.overridden) {
-            if finding.effect.tried.iter().any(|(tried, _)| tried == contract) {
-                runs.note(&Run { has_failed, ..Run::default() });
+        let has_failed = Some(
+            finding
+                .effect
+                .differences
+                .iter()
+                .any(|difference| difference.is_behaviour()),
+        );
+        for (runs, contract) in self.runs[self.refusals.len()..]
+            .iter_mut()
+            .zip(&self.overridden)
+        {
+            if finding
+                .effect
+                .tried
+                .iter()
+                .any(|(tried, _)| tried == contract)
+            {
+                runs.note(&Run {
+                    has_failed,
+                    ..Run::default()
+                });
             }
         }
         self.patched += u64::from(!finding.effect.tried.is_empty());
@@ -156,33 +213,82 @@ impl<'a> Rows<'a> {
     }
 
     fn has_room_for(&mut self, row: &Row) -> bool {
-        let (Some((calls, bytes)), Some(trace)) = (self.room, &row.trace) else { return true };
+        let (Some((calls, bytes)), Some(trace)) = (self.room, &row.trace) else {
+            return true;
+        };
         let frames = trace.calls.frames();
-        let size = frames.iter().map(|frame| frame.input.len() + frame.output.len()).sum();
-        let left = calls.checked_sub(frames.len()).zip(bytes.checked_sub(size)).filter(|_| row.is_finding());
+        let size = frames
+            .iter()
+            .map(|frame| frame.input.len() + frame.output.len())
+            .sum();
+        let left = calls
+            .checked_sub(frames.len())
+            .zip(bytes.checked_sub(size))
+            .filter(|_| row.is_finding());
         self.room = left.or(self.room);
         left.is_some()
     }
 }
 
-fn judged(row: Row, Finding { verdict, why_skipped, values, effect, trace, is_indirect, .. }: Finding) -> Row {
+fn judged(
+    row: Row,
+    Finding {
+        verdict,
+        why_skipped,
+        values,
+        effect,
+        trace,
+        is_indirect,
+        ..
+    }: Finding,
+) -> Row {
     let differences = effect.differences;
     let broken = effect.breakage;
     let is_knock_on = effect.is_knock_on;
-    let row = Row { is_indirect, values, differences, broken, is_knock_on, suspicion: effect.suspicion, trace, ..row };
+    let row = Row {
+        is_indirect,
+        values,
+        differences,
+        broken,
+        is_knock_on,
+        suspicion: effect.suspicion,
+        trace,
+        ..row
+    };
     match verdict {
         Verdict::Passed | Verdict::NotTriggered if let Some(broken) = &row.broken => Row {
             outcome: Outcome::Broken,
             reason: Some(format!("reverts with the new code: {}", broken.reason)),
             ..row
         },
-        Verdict::Passed => Row { outcome: Outcome::Passed, ..row },
-        Verdict::NotTriggered => Row { outcome: Outcome::Skipped, reason: Some(why_skipped.into()), ..row },
-        Verdict::Error(reason) => Row { outcome: Outcome::Error, reason: Some(reason), ..row },
+        Verdict::Passed => Row {
+            outcome: Outcome::Passed,
+            ..row
+        },
+        Verdict::NotTriggered => Row {
+            outcome: Outcome::Skipped,
+            reason: Some(why_skipped.into()),
+            ..row
+        },
+        Verdict::Error(reason) => Row {
+            outcome: Outcome::Error,
+            reason: Some(reason),
+            ..row
+        },
         Verdict::Failed { failures, errors } => {
-            let reasons = failures.iter().map(|failure| format!("{}: {}", failure.subject(), failure.reason));
-            let reasons: Vec<_> = reasons.chain(errors.iter().map(|error| format!("no result: {error}"))).collect();
-            Row { outcome: Outcome::Failed, reason: Some(reasons.join("; ")), failures, errors, ..row }
+            let reasons = failures
+                .iter()
+                .map(|failure| format!("{}: {}", failure.subject(), failure.reason));
+            let reasons: Vec<_> = reasons
+                .chain(errors.iter().map(|error| format!("no result: {error}")))
+                .collect();
+            Row {
+                outcome: Outcome::Failed,
+                reason: Some(reasons.join("; ")),
+                failures,
+                errors,
+                ..row
+            }
         }
     }
 }
@@ -198,16 +304,29 @@ impl Collector for Rows<'_> {
         let unreached = why_unreached(&replay.transactions);
         let block = replay.block.header.number;
         let mut found = Vec::new();
-        for (index, ((tx, receipt), replayed)) in replay.block.transactions.iter().zip(replay.transactions).enumerate()
+        for (index, ((tx, receipt), replayed)) in replay
+            .block
+            .transactions
+            .iter()
+            .zip(replay.transactions)
+            .enumerate()
         {
             if self.only.is_some_and(|only| only != tx.hash) || self.obstacle.is_some() {
                 continue;
             }
             // Without a verified replay, these are the signs that it concerns a contract.
             let is_involved = |rows: &Self| {
-                let parties =
-                    receipt.logs.iter().filter_map(Transfer::of).flat_map(|transfer| [transfer.from, transfer.to]);
-                let mut named = receipt.logs.iter().map(|log| log.address).chain(parties).chain(tx.to);
+                let parties = receipt
+                    .logs
+                    .iter()
+                    .filter_map(Transfer::of)
+                    .flat_map(|transfer| [transfer.from, transfer.to]);
+                let mut named = receipt
+                    .logs
+                    .iter()
+                    .map(|log| log.address)
+                    .chain(parties)
+                    .chain(tx.to);
                 rows.only.is_some() || named.any(|address| rows.contracts.contains(&address))
             };
             let (failures, errors, values, differences, trace) = Default::default();
@@ -233,15 +352,15 @@ impl Collector for Rows<'_> {
             let mut verdicts = Vec::new();
             let row = match replayed {
                 Replayed::Verified(Some(seen)) => {
-                    let Some(finding) = self.note(seen, block, tx.hash) else { continue };
+                    let Some(finding) = self.note(seen, block, tx.hash) else {
+                        continue;
+                    };
                     found.extend(finding.reached.iter().map(|&contract| (contract, tx.hash)));
-                    self.never_called.retain(|contract| !finding.reached.contains(contract));
-                    match finding
-                        .effect
-                        .tried
-                        .iter()
-                        .find(|(contract, hash)| self.tried.entry(*contract).or_insert(*hash) != hash)
-                    {
+                    self.never_called
+                        .retain(|contract| !finding.reached.contains(contract));
+                    match finding.effect.tried.iter().find(|(contract, hash)| {
+                        self.tried.entry(*contract).or_insert(*hash) != hash
+                    }) {
                         None => {
                             verdicts = self.verdicts_of(&finding);
                             judged(row, *finding)
@@ -250,23 +369,50 @@ impl Collector for Rows<'_> {
                             let reason = format!(
                                 "an immutable for {contract:#x} comes from state that has changed since an earlier transaction; make it an argument"
                             );
-                            Row { reason: Some(reason), ..row }
+                            Row {
+                                reason: Some(reason),
+                                ..row
+                            }
                         }
                     }
                 }
-                Replayed::Diverged { divergence, calls, .. }
-                    if is_involved(self) || self.contracts.iter().any(|&contract| calls.reaches(contract)) =>
+                Replayed::Diverged {
+                    divergence, calls, ..
+                } if is_involved(self)
+                    || self
+                        .contracts
+                        .iter()
+                        .any(|&contract| calls.reaches(contract)) =>
                 {
-                    Row { outcome: Outcome::ReplayFailed, reason: Some(format!("diverged. {divergence}")), ..row }
+                    Row {
+                        outcome: Outcome::ReplayFailed,
+                        reason: Some(format!("diverged. {divergence}")),
+                        ..row
+                    }
                 }
-                Replayed::Failed(error) if is_involved(self) => Row { reason: Some(error.to_string()), ..row },
+                Replayed::Failed(error) if is_involved(self) => Row {
+                    reason: Some(error.to_string()),
+                    ..row
+                },
                 Replayed::Unreached if is_involved(self) => {
-                    let outcome = if unreached.is_divergence { Outcome::ReplayFailed } else { Outcome::Error };
-                    Row { outcome, reason: Some(unreached.reason.clone()), ..row }
+                    let outcome = if unreached.is_divergence {
+                        Outcome::ReplayFailed
+                    } else {
+                        Outcome::Error
+                    };
+                    Row {
+                        outcome,
+                        reason: Some(unreached.reason.clone()),
+                        ..row
+                    }
                 }
                 _ => continue,
             };
-            let mut row = if self.has_room_for(&row) { row } else { Row { trace: None, ..row } };
+            let mut row = if self.has_room_for(&row) {
+                row
+            } else {
+                Row { trace: None, ..row }
+            };
             // Where other contracts matter, a later pass may find an earlier failure.
             let is_in_order = !self.trail.as_ref().is_some_and(Trail::reads_elsewhere);
             row.starts_episode = self.episodes.note(&row, &verdicts) && is_in_order;

@@ -35,12 +35,29 @@ struct Stretch {
 impl Stretch {
     /// What is left without these blocks, which are in order.
     fn without(&self, blocks: &[u64]) -> Vec<Self> {
-        let blocks: Vec<_> = blocks.iter().filter(|number| (self.first..=self.last).contains(number)).collect();
-        let starts = [Some(self.first)].into_iter().chain(blocks.iter().map(|number| number.checked_add(1)));
-        let ends = blocks.iter().map(|number| number.checked_sub(1)).chain([Some(self.last)]);
-        let part =
-            |(first, last): (Option<u64>, Option<u64>)| Some(Self { first: first?, last: last?, ..self.clone() });
-        starts.zip(ends).filter_map(part).filter(|part| part.first <= part.last).collect()
+        let blocks: Vec<_> = blocks
+            .iter()
+            .filter(|number| (self.first..=self.last).contains(number))
+            .collect();
+        let starts = [Some(self.first)]
+            .into_iter()
+            .chain(blocks.iter().map(|number| number.checked_add(1)));
+        let ends = blocks
+            .iter()
+            .map(|number| number.checked_sub(1))
+            .chain([Some(self.last)]);
+        let part = |(first, last): (Option<u64>, Option<u64>)| {
+            Some(Self {
+                first: first?,
+                last: last?,
+                ..self.clone()
+            })
+        };
+        starts
+            .zip(ends)
+            .filter_map(part)
+            .filter(|part| part.first <= part.last)
+            .collect()
     }
 }
 
@@ -48,14 +65,29 @@ impl Walk<'_, Rows<'_>> {
     /// Returns whether it has left blocks out.
     pub(crate) async fn search(&mut self, history: &History, interest: Option<Interest>) -> bool {
         let distrust = self.distrust.clone();
-        let ruled_out = self.pass(surveyed(history, interest.as_ref(), self.replayer, &distrust)).await;
+        let ruled_out = self
+            .pass(surveyed(
+                history,
+                interest.as_ref(),
+                self.replayer,
+                &distrust,
+            ))
+            .await;
         let has_left_out = !ruled_out.is_empty() || !self.cut_short.is_empty();
-        if let Some(ledger) = self.collector.ledger.take().filter(|_| has_left_out && self.coverage.gaps.is_empty())
+        if let Some(ledger) = self
+            .collector
+            .ledger
+            .take()
+            .filter(|_| has_left_out && self.coverage.gaps.is_empty())
             && !ledger.adds_up(history, &self.replayer.blocks).await
         {
             distrust.store(true, Ordering::Relaxed);
         }
-        let stretch = |&(first, last)| Stretch { first, last, steady: BTreeSet::new() };
+        let stretch = |&(first, last)| Stretch {
+            first,
+            last,
+            steady: BTreeSet::new(),
+        };
         let mut idle: Vec<_> = ruled_out.iter().map(stretch).collect();
         let gaps = self.coverage.gaps.clone();
         if self.collector.trail.is_some() {
@@ -63,14 +95,30 @@ impl Walk<'_, Rows<'_>> {
         }
         if distrust.load(Ordering::Relaxed) && has_left_out && self.is_ordered() {
             let reason = "the node's traces have left out a call, and it is too late for its block; give --exhaustive";
-            self.coverage.note_gap(Gap::new(self.replayer.blocks.clone(), GapCause::Unsupported, reason));
+            self.coverage.note_gap(Gap::new(
+                self.replayer.blocks.clone(),
+                GapCause::Unsupported,
+                reason,
+            ));
         } else if distrust.load(Ordering::Relaxed) && has_left_out {
-            tracing::warn!("the node's traces left out a call or a change, so all that they ruled out is replayed too");
-            let ends = std::mem::take(&mut self.cut_short).into_iter().map(|(number, ran)| Step::rest_of(number, ran));
+            tracing::warn!(
+                "the node's traces left out a call or a change, so all that they ruled out is replayed too"
+            );
+            let ends = std::mem::take(&mut self.cut_short)
+                .into_iter()
+                .map(|(number, ran)| Step::rest_of(number, ran));
             self.pass(stream::iter(ends)).await;
-            let whole = idle.into_iter().flat_map(|stretch| stretch.first..=stretch.last);
-            self.pass(stream::iter(whole.map(|number| Step::rest_of(number, 0)))).await;
-        } else if self.coverage.gaps.iter().all(|gap| gap.cause != GapCause::Unavailable) {
+            let whole = idle
+                .into_iter()
+                .flat_map(|stretch| stretch.first..=stretch.last);
+            self.pass(stream::iter(whole.map(|number| Step::rest_of(number, 0))))
+                .await;
+        } else if self
+            .coverage
+            .gaps
+            .iter()
+            .all(|gap| gap.cause != GapCause::Unavailable)
+        {
             for &contract in interest.iter().flat_map(|interest| &interest.contracts) {
                 history.keep_idle(contract, &ruled_out);
             }
@@ -79,7 +127,8 @@ impl Walk<'_, Rows<'_>> {
             self.coverage.note_gap(gap);
         }
         // A cassette that has nothing of the target most likely means a wrong address, which no `--append` would mend.
-        let is_unknown = self.collector.rows.is_empty() && self.collector.trail.as_ref().is_some_and(Trail::is_empty);
+        let is_unknown = self.collector.rows.is_empty()
+            && self.collector.trail.as_ref().is_some_and(Trail::is_empty);
         if is_unknown && history.source().is_none() {
             self.coverage.gaps = gaps;
         }
@@ -88,16 +137,30 @@ impl Walk<'_, Rows<'_>> {
 
     async fn replay_after_all(&mut self, blocks: Vec<u64>) {
         let by_traces = self.replayer.profile().sampling_interval().is_none();
-        self.pass(stream::iter(blocks.into_iter().map(move |number| Step::ruled_out(number, by_traces)))).await;
+        self.pass(stream::iter(
+            blocks
+                .into_iter()
+                .map(move |number| Step::ruled_out(number, by_traces)),
+        ))
+        .await;
     }
 
     /// What is read may depend on the time, so it is learnt at the ends of the range too. Returns the blocks that are left.
     async fn replay_the_ends(&mut self, mut open: Vec<Stretch>) -> Vec<Stretch> {
         for _ in 0..MAX_BLOCKS_AT_AN_END {
-            let trail = self.collector.trail.as_ref().filter(|trail| trail.reads_elsewhere());
-            let Some((trail, (first, last))) = trail.zip(open.first().zip(open.last())) else { break };
+            let trail = self
+                .collector
+                .trail
+                .as_ref()
+                .filter(|trail| trail.reads_elsewhere());
+            let Some((trail, (first, last))) = trail.zip(open.first().zip(open.last())) else {
+                break;
+            };
             let due = Vec::from_iter(trail.unknown_ends(first.first, last.last));
-            open = open.iter().flat_map(|stretch| stretch.without(&due)).collect();
+            open = open
+                .iter()
+                .flat_map(|stretch| stretch.without(&due))
+                .collect();
             self.replay_after_all(due).await;
         }
         open
@@ -108,14 +171,24 @@ impl Walk<'_, Rows<'_>> {
         let search = ChangeSearch::new(history.clone(), sampling_interval(self.replayer));
         let mut settled = Vec::new();
         let mut width = 1_u64;
-        let is_cut_off = |gap: &Gap| matches!(gap.cause, GapCause::Unavailable | GapCause::NotAttempted);
+        let is_cut_off =
+            |gap: &Gap| matches!(gap.cause, GapCause::Unavailable | GapCause::NotAttempted);
         if history.source().is_some() {
             open = self.replay_the_ends(open).await;
         }
-        let is_cheap = history.source().is_some_and(|source| source.reads_in_bulk())
-            && open.iter().map(|stretch| stretch.last - stretch.first + 1).sum::<u64>() <= FEW_BLOCKS;
-        while let Some(trail) =
-            self.collector.trail.as_ref().filter(|trail| (is_cheap || !trail.is_local()) && !open.is_empty())
+        let is_cheap = history
+            .source()
+            .is_some_and(|source| source.reads_in_bulk())
+            && open
+                .iter()
+                .map(|stretch| stretch.last - stretch.first + 1)
+                .sum::<u64>()
+                <= FEW_BLOCKS;
+        while let Some(trail) = self
+            .collector
+            .trail
+            .as_ref()
+            .filter(|trail| (is_cheap || !trail.is_local()) && !open.is_empty())
             && !self.distrust.load(Ordering::Relaxed)
             && !self.coverage.gaps.iter().any(is_cut_off)
         {
@@ -131,15 +204,25 @@ impl Walk<'_, Rows<'_>> {
                 let search = &search;
                 let changes = |mut stretch: Stretch| async move {
                     let [start, end] = trail.around(stretch.first, stretch.last);
-                    let keys: Vec<_> = start.union(end).copied().filter(|&key| stretch.steady.insert(key)).collect();
+                    let keys: Vec<_> = start
+                        .union(end)
+                        .copied()
+                        .filter(|&key| stretch.steady.insert(key))
+                        .collect();
                     let mut changes = search.changes(&keys, stretch.first..=stretch.last).await;
                     // What is read depends on the time, so the middle may read what neither end does.
-                    if let Some(none) = changes.as_mut().ok().filter(|changes| changes.is_empty() && start != end) {
+                    if let Some(none) = changes
+                        .as_mut()
+                        .ok()
+                        .filter(|changes| changes.is_empty() && start != end)
+                    {
                         none.push(stretch.first.midpoint(stretch.last));
                     }
                     (stretch, changes)
                 };
-                let mut searched = stream::iter(std::mem::take(&mut open)).map(changes).buffered(STRETCHES_IN_FLIGHT);
+                let mut searched = stream::iter(std::mem::take(&mut open))
+                    .map(changes)
+                    .buffered(STRETCHES_IN_FLIGHT);
                 while let Some((stretch, changes)) = searched.next().await {
                     self.show_progress(stretch.last);
                     match changes {
@@ -148,7 +231,11 @@ impl Walk<'_, Rows<'_>> {
                             open.extend(stretch.without(&changes));
                             due.extend(changes);
                         }
-                        Err(error) => gaps.push(Gap::new(stretch.first..=stretch.last, (&error).into(), error)),
+                        Err(error) => gaps.push(Gap::new(
+                            stretch.first..=stretch.last,
+                            (&error).into(),
+                            error,
+                        )),
                     }
                 }
             }

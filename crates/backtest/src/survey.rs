@@ -38,8 +38,15 @@ pub(crate) struct Interest {
 
 impl Interest {
     /// `None` if traces are to rule nothing out.
-    pub(crate) async fn of(config: &BacktestConfig, history: &History, replayer: &Replayer) -> Option<Self> {
-        if config.exhaustive || config.follows_events() || matches!(config.span, Span::Transaction(_)) {
+    pub(crate) async fn of(
+        config: &BacktestConfig,
+        history: &History,
+        replayer: &Replayer,
+    ) -> Option<Self> {
+        if config.exhaustive
+            || config.follows_events()
+            || matches!(config.span, Span::Transaction(_))
+        {
             return None;
         }
         // Any transaction may read what a patch has changed, or change what a property reads.
@@ -49,7 +56,11 @@ impl Interest {
         // Any account may run overridden code by EIP-7702, and its traces do not name the code's address.
         if config.overrides.addresses().next().is_some() && !config.calls_only {
             let newest = history.header(*replayer.blocks.end(), None).await.ok()?;
-            replayer.profile().rules(&newest).ok().filter(|rules| rules.spec() < SpecId::PRAGUE)?;
+            replayer
+                .profile()
+                .rules(&newest)
+                .ok()
+                .filter(|rules| rules.spec() < SpecId::PRAGUE)?;
         }
         Some(Self {
             contracts: config.contracts(),
@@ -76,40 +87,69 @@ pub(crate) struct Step {
 impl Step {
     /// All of a block that comes after the transactions that have been `examined`.
     pub(crate) fn rest_of(number: u64, examined: usize) -> Self {
-        Self { number, examined, ..Self::default() }
+        Self {
+            number,
+            examined,
+            ..Self::default()
+        }
     }
 
     /// A block that the search has ruled out, and that changes what a check reads. Only traces claim to show every call.
     pub(crate) fn ruled_out(number: u64, by_traces: bool) -> Self {
-        Self { number, was_ruled_out: by_traces, ..Self::default() }
+        Self {
+            number,
+            was_ruled_out: by_traces,
+            ..Self::default()
+        }
     }
 
     /// The transactions up to the last that the traces or the block itself tie to one of the contracts.
     pub(crate) fn part_of(&self, block: &Block) -> Range<usize> {
         let heights = (self.number, B256::ZERO)..=(self.number, !B256::ZERO);
-        let mut traced =
-            self.surveys.values().flat_map(|survey| &survey.callers).flat_map(|callers| callers.range(heights.clone()));
-        let names_a_stranger = traced.any(|(_, hash)| block.transactions.iter().all(|(tx, _)| tx.hash != *hash));
+        let mut traced = self
+            .surveys
+            .values()
+            .flat_map(|survey| &survey.callers)
+            .flat_map(|callers| callers.range(heights.clone()));
+        let names_a_stranger =
+            traced.any(|(_, hash)| block.transactions.iter().all(|(tx, _)| tx.hash != *hash));
         let matters = |(tx, receipt): &(Transaction, Receipt)| {
             let mut named = receipt.logs.iter().map(|log| log.address).chain(tx.to);
             self.is_all_of_interest
                 || names_a_stranger
                 || self.surveys.is_empty()
-                || self.surveys.keys().any(|&contract| !self.denies(&(contract, tx.hash)))
+                || self
+                    .surveys
+                    .keys()
+                    .any(|&contract| !self.denies(&(contract, tx.hash)))
                 || named.any(|address| self.surveys.contains_key(&address))
         };
-        self.examined..block.transactions.iter().rposition(matters).map_or(0, |last| last + 1)
+        self.examined
+            ..block
+                .transactions
+                .iter()
+                .rposition(matters)
+                .map_or(0, |last| last + 1)
     }
 
     /// Whether the traces are of a block of this height with another hash.
     pub(crate) fn is_of_another_block(&self, hash: B256) -> bool {
-        self.surveys.values().any(|survey| survey.hashes.get(&self.number).is_some_and(|traced| *traced != hash))
+        self.surveys.values().any(|survey| {
+            survey
+                .hashes
+                .get(&self.number)
+                .is_some_and(|traced| *traced != hash)
+        })
     }
 
     /// Whether the traces left out that this transaction calls this contract.
     pub(crate) fn denies(&self, (contract, transaction): &(Address, B256)) -> bool {
-        let callers = self.surveys.get(contract).and_then(|survey| survey.callers.as_ref());
-        self.was_ruled_out || callers.is_some_and(|callers| !callers.contains(&(self.number, *transaction)))
+        let callers = self
+            .surveys
+            .get(contract)
+            .and_then(|survey| survey.callers.as_ref());
+        self.was_ruled_out
+            || callers.is_some_and(|callers| !callers.contains(&(self.number, *transaction)))
     }
 }
 
@@ -141,8 +181,9 @@ pub(crate) fn surveyed<'a>(
         let mut surveys = HashMap::new();
         // An empty list of traces does not say which fork it is of, so the newest blocks are never ruled out.
         let unsettled = head.map(|head| head.saturating_sub(UNSETTLED_BLOCKS - 1));
-        let interest =
-            interest.filter(|_| !distrust.load(Ordering::Relaxed) && unsettled.is_none_or(|number| first < number));
+        let interest = interest.filter(|_| {
+            !distrust.load(Ordering::Relaxed) && unsettled.is_none_or(|number| first < number)
+        });
         if let Some(number) = unsettled.filter(|_| interest.is_some()) {
             last = last.min(number - 1);
         }
@@ -153,12 +194,24 @@ pub(crate) fn surveyed<'a>(
         }
         let surveys = Arc::new(surveys);
         let step = move |number| {
-            let is_all_of_interest = interest.is_none_or(|interest| interest.blocks.contains(&number));
-            let is_idle = !is_all_of_interest && surveys.values().all(|survey| survey.idle.contains(&number));
-            let is_all_of_interest = is_all_of_interest || interest.is_some_and(|interest| interest.takes_whole_blocks);
-            Step { number, is_idle, is_all_of_interest, surveys: surveys.clone(), ..Step::default() }
+            let is_all_of_interest =
+                interest.is_none_or(|interest| interest.blocks.contains(&number));
+            let is_idle =
+                !is_all_of_interest && surveys.values().all(|survey| survey.idle.contains(&number));
+            let is_all_of_interest =
+                is_all_of_interest || interest.is_some_and(|interest| interest.takes_whole_blocks);
+            Step {
+                number,
+                is_idle,
+                is_all_of_interest,
+                surveys: surveys.clone(),
+                ..Step::default()
+            }
         };
-        Some((stream::iter((first..=last).map(step)), (last < end).then(|| last + 1)))
+        Some((
+            stream::iter((first..=last).map(step)),
+            (last < end).then(|| last + 1),
+        ))
     });
     windows.flatten().boxed()
 }

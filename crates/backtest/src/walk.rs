@@ -35,7 +35,10 @@ pub(crate) trait Collector: Send {
     type TxInspector: TxInspector;
 
     /// Takes one block, and returns each contract of interest with each transaction that calls it.
-    fn collect(&mut self, replay: BlockReplay<<Self::TxInspector as TxInspector>::Finding>) -> Vec<(Address, B256)>;
+    fn collect(
+        &mut self,
+        replay: BlockReplay<<Self::TxInspector as TxInspector>::Finding>,
+    ) -> Vec<(Address, B256)>;
 
     /// Why no block after those so far can be examined, if that is so.
     fn obstacle(&self) -> Option<String> {
@@ -63,7 +66,15 @@ impl<'a, C: Collector> Walk<'a, C> {
         on_progress: OnProgress<'a>,
     ) -> Self {
         let (distrust, cut_short) = Default::default();
-        Self { replayer, inspector, collector, on_progress, distrust, cut_short, coverage: replayer.coverage.clone() }
+        Self {
+            replayer,
+            inspector,
+            collector,
+            on_progress,
+            distrust,
+            cut_short,
+            coverage: replayer.coverage.clone(),
+        }
     }
 
     pub(crate) fn is_ordered(&self) -> bool {
@@ -82,10 +93,16 @@ impl<'a, C: Collector> Walk<'a, C> {
     /// Replays the steps that are not idle, and returns the ranges of the others.
     pub(crate) async fn pass(&mut self, steps: impl Stream<Item = Step> + Send) -> Vec<(u64, u64)> {
         let mut idle = Vec::<(u64, u64)>::new();
-        let inspector = Arc::new(Narrowed { inspector: self.inspector.clone(), steps: Default::default() });
+        let inspector = Arc::new(Narrowed {
+            inspector: self.inspector.clone(),
+            steps: Default::default(),
+        });
         let busy = steps.filter_map(|step| {
             let number = note_idle(&mut idle, &step).then_some(step.number);
-            inspector.steps.lock().extend(number.map(|number| (number, step)));
+            inspector
+                .steps
+                .lock()
+                .extend(number.map(|number| (number, step)));
             ready(number)
         });
         let mut results = self.replayer.stream_of(busy, inspector.clone());
@@ -95,25 +112,45 @@ impl<'a, C: Collector> Walk<'a, C> {
                 Ok(verified) => {
                     let replay = verified.into_replay();
                     if replay.transactions.len() < replay.block.transactions.len() {
-                        self.cut_short.push((replay.block.header.number, replay.transactions.len()));
+                        self.cut_short
+                            .push((replay.block.header.number, replay.transactions.len()));
                     }
                     (None, Some(replay))
                 }
                 Err(unverified) => (unverified.gap.to_block, unverified.replay),
             };
-            let Some(number) = replay.as_ref().map(|replay| replay.block.header.number).or(number) else { continue };
+            let Some(number) = replay
+                .as_ref()
+                .map(|replay| replay.block.header.number)
+                .or(number)
+            else {
+                continue;
+            };
             let step = inspector.steps.lock().remove(&number).unwrap_or_default();
             if let Some(replay) = replay {
                 self.collect(replay, &step);
             }
             self.show_progress(number);
-            let has_a_gap = self.is_ordered() && self.coverage.gaps.iter().any(|gap| gap.from_block <= Some(number));
-            let unknown = || "not tried, as they would start from what an earlier block has left".into();
-            if let Some((first, reason)) =
-                self.collector.obstacle().map(|reason| (number, reason)).or(has_a_gap.then(|| (number + 1, unknown())))
+            let has_a_gap = self.is_ordered()
+                && self
+                    .coverage
+                    .gaps
+                    .iter()
+                    .any(|gap| gap.from_block <= Some(number));
+            let unknown =
+                || "not tried, as they would start from what an earlier block has left".into();
+            if let Some((first, reason)) = self
+                .collector
+                .obstacle()
+                .map(|reason| (number, reason))
+                .or(has_a_gap.then(|| (number + 1, unknown())))
             {
                 let rest = first..=*self.replayer.blocks.end();
-                let cause = if has_a_gap { GapCause::NotAttempted } else { GapCause::Unsupported };
+                let cause = if has_a_gap {
+                    GapCause::NotAttempted
+                } else {
+                    GapCause::Unsupported
+                };
                 Some(rest)
                     .filter(|rest| !rest.is_empty())
                     .into_iter()
@@ -125,11 +162,24 @@ impl<'a, C: Collector> Walk<'a, C> {
         idle
     }
 
-    fn collect(&mut self, replay: BlockReplay<<C::TxInspector as TxInspector>::Finding>, step: &Step) {
+    fn collect(
+        &mut self,
+        replay: BlockReplay<<C::TxInspector as TxInspector>::Finding>,
+        step: &Step,
+    ) {
         let number = replay.block.header.number;
         if step.is_of_another_block(replay.block.header.hash) {
-            self.coverage.note_gap(Gap::new(number..=number, GapCause::Unavailable, HistoryError::Replaced(number)));
-        } else if self.collector.collect(replay).iter().any(|call| step.denies(call)) {
+            self.coverage.note_gap(Gap::new(
+                number..=number,
+                GapCause::Unavailable,
+                HistoryError::Replaced(number),
+            ));
+        } else if self
+            .collector
+            .collect(replay)
+            .iter()
+            .any(|call| step.denies(call))
+        {
             self.distrust.store(true, Ordering::Relaxed);
         }
     }

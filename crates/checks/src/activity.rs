@@ -19,7 +19,9 @@ pub fn entries(frames: &[Frame], contract: Address) -> Vec<usize> {
         let frame: &Frame = frame;
         open.truncate(frame.depth.saturating_sub(top));
         let is_same_call = |caller: &&Frame| {
-            caller.kind.is_call() && caller.selector() == frame.selector() && frame.input.starts_with(&caller.input)
+            caller.kind.is_call()
+                && caller.selector() == frame.selector()
+                && frame.input.starts_with(&caller.input)
         };
         let is_forwarded = matches!(frame.kind, FrameKind::DelegateCall | FrameKind::CallCode)
             && open.last().is_some_and(is_same_call);
@@ -27,7 +29,9 @@ pub fn entries(frames: &[Frame], contract: Address) -> Vec<usize> {
         open.push(frame);
         frame.kind.is_call() && frame.storage_address == contract && !is_forwarded && is_known
     };
-    (0..frames.len()).filter(|&place| enters(&frames[place])).collect()
+    (0..frames.len())
+        .filter(|&place| enters(&frames[place]))
+        .collect()
 }
 
 /// Whether an entry is to the contract itself. A library's code runs in the middle of its caller's work.
@@ -49,12 +53,16 @@ pub fn is_reentrant(frames: &[Frame], place: usize) -> bool {
         .rev()
         .filter(|outer| outer.depth < depth && std::mem::replace(&mut depth, outer.depth) > 0);
     frame.from() != frame.storage_address
-        && callers.any(|outer| outer.kind.is_call() && outer.storage_address == frame.storage_address)
+        && callers
+            .any(|outer| outer.kind.is_call() && outer.storage_address == frame.storage_address)
 }
 
 /// The frame at this place, with all that it calls.
 pub fn subtree(frames: &[Frame], place: usize) -> &[Frame] {
-    let below = frames[place + 1..].iter().take_while(|inner| inner.depth > frames[place].depth).count();
+    let below = frames[place + 1..]
+        .iter()
+        .take_while(|inner| inner.depth > frames[place].depth)
+        .count();
     &frames[place..=place + below]
 }
 
@@ -67,7 +75,10 @@ pub fn flow<'a>(
 ) -> [U512; 2] {
     let mut totals = [U512::ZERO; 2];
     each_move(token, logs, frames, |parties, amount| {
-        let sides = totals.iter_mut().zip(parties).filter(|(_, party)| *party == account && parties[0] != parties[1]);
+        let sides = totals
+            .iter_mut()
+            .zip(parties)
+            .filter(|(_, party)| *party == account && parties[0] != parties[1]);
         sides.for_each(|(total, _)| *total += U512::from(amount));
     });
     totals
@@ -84,16 +95,21 @@ fn each_move<'a>(
         // Other tokens have events like WETH's, which move nothing.
         let is_paid = |log: &Log| {
             let pays = |frame: &Frame| {
-                [frame.caller, frame.storage_address].contains(&token) && log.data.data == frame.value.to_be_bytes_vec()
+                [frame.caller, frame.storage_address].contains(&token)
+                    && log.data.data == frame.value.to_be_bytes_vec()
             };
             frames.clone().next().is_none() || frames.clone().any(pays)
         };
-        let logs = logs.iter().filter(|log| log.address == token && (!Transfer::is_wrapping(log) || is_paid(log)));
+        let logs = logs
+            .iter()
+            .filter(|log| log.address == token && (!Transfer::is_wrapping(log) || is_paid(log)));
         logs.clone()
             .filter(|log| log.data.data.is_empty())
             .filter_map(Transfer::parties)
             .for_each(|parties| add(parties, U256::ONE));
-        Transfer::moves(logs).into_iter().for_each(|own| add([own.from, own.to], own.value));
+        Transfer::moves(logs)
+            .into_iter()
+            .for_each(|own| add([own.from, own.to], own.value));
     } else {
         let paying = frames.filter(|frame| frame.survived && frame.kind != FrameKind::DelegateCall);
         paying.for_each(|frame| add([frame.caller, frame.storage_address], frame.value));
@@ -103,7 +119,9 @@ fn each_move<'a>(
 /// What each account has gained or lost, of each token by its logs and of ether by the calls. Fees are left out.
 pub fn gains(logs: &[Log], frames: &[Frame]) -> BTreeMap<(Option<Address>, Address), I256> {
     let mut gains = BTreeMap::<_, I256>::new();
-    let tokens = BTreeSet::from_iter(logs.iter().map(|log| log.address)).into_iter().map(Some);
+    let tokens = BTreeSet::from_iter(logs.iter().map(|log| log.address))
+        .into_iter()
+        .map(Some);
     for token in tokens.chain([None]) {
         each_move(token, logs, frames.iter(), |parties, amount| {
             for (party, amount) in parties.into_iter().zip([amount.wrapping_neg(), amount]) {

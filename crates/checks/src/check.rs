@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, fmt};
 use alloy_primitives::Address;
 use chaintape_evm::{Executed, Position};
 
-use crate::{Assertion, AssertionTrace, Census, CheckKind, Expression, Flows, Holders, Memory, Run, Runs, Verdict};
+use crate::{
+    Assertion, AssertionTrace, Census, CheckKind, Expression, Flows, Holders, Memory, Run, Runs,
+    Verdict,
+};
 
 /// Something that is put to each successful transaction which concerns one contract.
 ///
@@ -80,15 +83,27 @@ pub struct CheckContext<'a> {
 impl<'a> CheckContext<'a> {
     /// A context that keeps no traces.
     pub fn new(flows: &'a Flows) -> Self {
-        let (census, holders, traces, value, is_indirect, memory, mistake, run) = Default::default();
-        Self { flows, census, holders, traces, value, is_indirect, memory, mistake, run }
+        let (census, holders, traces, value, is_indirect, memory, mistake, run) =
+            Default::default();
+        Self {
+            flows,
+            census,
+            holders,
+            traces,
+            value,
+            is_indirect,
+            memory,
+            mistake,
+            run,
+        }
     }
 
     pub(crate) fn holders<'b>(&self, tx: &'b Executed<'b>) -> Holders<'b>
     where
         'a: 'b,
     {
-        self.census.map_or(self.holders, |census| Holders::Counted(census, tx))
+        self.census
+            .map_or(self.holders, |census| Holders::Counted(census, tx))
     }
 }
 
@@ -114,7 +129,11 @@ impl Check for Adopted {
     }
 
     fn runs(&self) -> Runs {
-        Runs::new(CheckKind::Assertion, self.1.name_on(self.0), self.1.functions())
+        Runs::new(
+            CheckKind::Assertion,
+            self.1.name_on(self.0),
+            self.1.functions(),
+        )
     }
 
     fn needs_journal(&self) -> bool {
@@ -140,7 +159,10 @@ impl Check for Invariant {
     }
 
     fn runs(&self) -> Runs {
-        Runs { is_optional: self.1.is_optional(), ..Runs::new(CheckKind::Check, self.1.name().into(), Vec::new()) }
+        Runs {
+            is_optional: self.1.is_optional(),
+            ..Runs::new(CheckKind::Check, self.1.name().into(), Vec::new())
+        }
     }
 
     fn expression(&self) -> Option<&Expression> {
@@ -179,7 +201,9 @@ impl Check for Watch {
 
     fn run(&self, tx: &Executed<'_>, context: &mut CheckContext<'_>) -> Verdict {
         match self.1.value_with(tx, context.holders(tx)) {
-            Ok(value) => (context.run.has_failed, context.value) = (value.is_some().then_some(false), value),
+            Ok(value) => {
+                (context.run.has_failed, context.value) = (value.is_some().then_some(false), value)
+            }
             Err(reason) => return self.1.without_value(reason, tx, context),
         }
         Verdict::NotTriggered

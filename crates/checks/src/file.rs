@@ -11,7 +11,15 @@ use crate::{Expression, Scope, Type};
 
 const MAX_CHECKS: usize = 10_000;
 const MAX_CONTRACTS: usize = 1000;
-const KEYS_OF_A_CHECK: [&str; 7] = ["name", "description", "target", "check", "during", "samples", "heldOutFailures"];
+const KEYS_OF_A_CHECK: [&str; 7] = [
+    "name",
+    "description",
+    "target",
+    "check",
+    "during",
+    "samples",
+    "heldOutFailures",
+];
 
 /// A checks file that is read, and whose expressions are yet to be parsed.
 ///
@@ -68,12 +76,20 @@ struct Common {
 impl Common {
     fn read(root: &Node) -> Result<Self, Diagnostic> {
         let item = |node: &Node| {
-            parse_abi(node.text()?)
-                .map_err(|_| node.error("expected a signature, such as `function owner() view returns (address)`"))
+            parse_abi(node.text()?).map_err(|_| {
+                node.error(
+                    "expected a signature, such as `function owner() view returns (address)`",
+                )
+            })
         };
-        let items = root.items_of("abi").iter().map(item).collect::<Result<Vec<_>, _>>()?;
+        let items = root
+            .items_of("abi")
+            .iter()
+            .map(item)
+            .collect::<Result<Vec<_>, _>>()?;
         Ok(Self {
-            signatures: (!items.is_empty()).then(|| items.into_iter().flat_map(JsonAbi::into_items).collect()),
+            signatures: (!items.is_empty())
+                .then(|| items.into_iter().flat_map(JsonAbi::into_items).collect()),
             is_optional: root.get("optional").map_or(Ok(false), Node::truth)?,
             excuse: root.get("skipWhen").cloned(),
         })
@@ -85,7 +101,11 @@ fn is_trigger(key: &str) -> bool {
 }
 
 fn one_line(node: &Node) -> Result<String, Diagnostic> {
-    Ok(node.text()?.split_whitespace().collect::<Vec<_>>().join(" "))
+    Ok(node
+        .text()?
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" "))
 }
 
 impl ChecksFile {
@@ -112,14 +132,17 @@ impl ChecksFile {
                 ])?
                 .items_of("checks"),
         };
-        if let Some(version) = root.get("version").filter(|version| version.number() != Ok(1)) {
+        if let Some(version) = root
+            .get("version")
+            .filter(|version| version.number() != Ok(1))
+        {
             return Err(version.error("this chaintape reads version 1; upgrade it"));
         }
         let named = root.entries_of("contracts")?;
         if entries.len() > MAX_CHECKS || named.len() > MAX_CONTRACTS {
-            return Err(
-                root.error(format_args!("a file has at most {MAX_CHECKS} checks and {MAX_CONTRACTS} contracts"))
-            );
+            return Err(root.error(format_args!(
+                "a file has at most {MAX_CHECKS} checks and {MAX_CONTRACTS} contracts"
+            )));
         }
         let contract = |(name, node): &(Node, Node)| {
             let address = if let Content::Map(_) = node.content {
@@ -127,14 +150,27 @@ impl ChecksFile {
             } else {
                 node
             };
-            Ok(NamedContract { name: name.clone(), address: address.clone(), abis: node.items_of("abi").into() })
+            Ok(NamedContract {
+                name: name.clone(),
+                address: address.clone(),
+                abis: node.items_of("abi").into(),
+            })
         };
         let mut checks = Vec::new();
         let mut names = HashSet::new();
         let common = Arc::new(Common::read(root)?);
-        for entry in entries.iter().filter(|entry| !matches!(entry.content, Content::Null)) {
-            let check = WrittenCheck { common: common.clone(), ..WrittenCheck::read(entry, root.items_of("target"))? };
-            if let Some(name) = entry.get("name").filter(|_| !names.insert(check.name.clone())) {
+        for entry in entries
+            .iter()
+            .filter(|entry| !matches!(entry.content, Content::Null))
+        {
+            let check = WrittenCheck {
+                common: common.clone(),
+                ..WrittenCheck::read(entry, root.items_of("target"))?
+            };
+            if let Some(name) = entry
+                .get("name")
+                .filter(|_| !names.insert(check.name.clone()))
+            {
                 return Err(name.error("another check has this name"));
             }
             checks.push(check);
@@ -142,7 +178,13 @@ impl ChecksFile {
         if checks.is_empty() {
             return Err(root.error("there is no check here; list them under `checks`"));
         }
-        Ok(Self { contracts: named.iter().map(contract).collect::<Result<_, Diagnostic>>()?, checks })
+        Ok(Self {
+            contracts: named
+                .iter()
+                .map(contract)
+                .collect::<Result<_, Diagnostic>>()?,
+            checks,
+        })
     }
 }
 
@@ -162,50 +204,93 @@ impl WrittenCheck {
 
     fn read(entry: &Node, targets: &[Node]) -> Result<Self, Diagnostic> {
         let Content::Map(keys) = &entry.content else {
-            return Ok(Self { targets: targets.into(), ..Self::new(None, false, entry)? });
+            return Ok(Self {
+                targets: targets.into(),
+                ..Self::new(None, false, entry)?
+            });
         };
         let mut body = None;
         for (key, value) in keys.iter() {
             let name = key.text()?;
             if name == "check" || is_trigger(name) {
-                if body.replace(Self::new(is_trigger(name).then_some(key), true, value)?).is_some() {
-                    return Err(key.error("this check has an expression already; start another with `-`"));
+                if body
+                    .replace(Self::new(is_trigger(name).then_some(key), true, value)?)
+                    .is_some()
+                {
+                    return Err(
+                        key.error("this check has an expression already; start another with `-`")
+                    );
                 }
             } else if !KEYS_OF_A_CHECK.contains(&name) {
                 let known = KEYS_OF_A_CHECK.into_iter().chain(["on FUNCTION"]);
                 return Err(key.error(format_args!("unknown key `{name}`{}", suggest(name, known))));
             }
         }
-        let body = body.ok_or_else(|| entry.error("this has no `check`, `during` or `on FUNCTION`"))?;
-        if let Some(empty) = entry.entry("target").filter(|target| target.items().is_empty()) {
+        let body =
+            body.ok_or_else(|| entry.error("this has no `check`, `during` or `on FUNCTION`"))?;
+        if let Some(empty) = entry
+            .entry("target")
+            .filter(|target| target.items().is_empty())
+        {
             return Err(empty.error("name a contract here, or leave out `target`"));
         }
         Ok(Self {
             targets: entry.get("target").map_or(targets, Node::items).into(),
-            name: entry.get("name").map(one_line).transpose()?.filter(|name| !name.is_empty()),
+            name: entry
+                .get("name")
+                .map(one_line)
+                .transpose()?
+                .filter(|name| !name.is_empty()),
             description: entry.get("description").map(one_line).transpose()?,
             ..body
         })
     }
 
     /// Its expression, with its name and description. A mistake points at its place in the file.
-    pub fn parse(&self, scope: &Scope, variables: &[(String, Type)]) -> Result<Expression, Diagnostic> {
-        let start = self.trigger.as_ref().map(|trigger| trigger.text().map(|text| format!("{text}: "))).transpose()?;
+    pub fn parse(
+        &self,
+        scope: &Scope,
+        variables: &[(String, Type)],
+    ) -> Result<Expression, Diagnostic> {
+        let start = self
+            .trigger
+            .as_ref()
+            .map(|trigger| trigger.text().map(|text| format!("{text}: ")))
+            .transpose()?;
         let start = start.unwrap_or_default();
-        let Common { signatures, is_optional, excuse } = &*self.common;
-        let declared = signatures.is_some().then(|| Scope { signatures: signatures.clone(), ..scope.clone() });
+        let Common {
+            signatures,
+            is_optional,
+            excuse,
+        } = &*self.common;
+        let declared = signatures.is_some().then(|| Scope {
+            signatures: signatures.clone(),
+            ..scope.clone()
+        });
         let scope = declared.as_ref().unwrap_or(scope);
         let parse_excuse = |node: &Node| {
             Expression::parse_with(node.text()?, scope, variables, Some(&Type::Bool))
                 .map_err(|(span, message)| node.error_within(span, message))
         };
-        let text = format!("{start}{}", self.body.text()?.trim_end().replace(['\r', '\n'], " "));
+        let text = format!(
+            "{start}{}",
+            self.body.text()?.trim_end().replace(['\r', '\n'], " ")
+        );
         let check =
-            Expression::parse_check_with(&text, scope, variables).map_err(|(span, message)| match &self.trigger {
-                Some(trigger) if span.start < start.len() => trigger.error_within(span, message),
-                _ => self.body.error_within(span.start - start.len()..span.end - start.len(), message),
+            Expression::parse_check_with(&text, scope, variables).map_err(|(span, message)| {
+                match &self.trigger {
+                    Some(trigger) if span.start < start.len() => {
+                        trigger.error_within(span, message)
+                    }
+                    _ => self
+                        .body
+                        .error_within(span.start - start.len()..span.end - start.len(), message),
+                }
             })?;
-        let name = self.name.clone().unwrap_or_else(|| text.split_whitespace().collect::<Vec<_>>().join(" "));
+        let name = self
+            .name
+            .clone()
+            .unwrap_or_else(|| text.split_whitespace().collect::<Vec<_>>().join(" "));
         Ok(check.named(name).described(
             self.description.clone(),
             *is_optional,

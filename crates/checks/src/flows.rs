@@ -18,27 +18,52 @@ pub(crate) struct Flow {
 
 impl Flow {
     fn of(transfer: &Transfer, holder: Address) -> Self {
-        let value = |is_so: bool| if is_so && transfer.from != transfer.to { transfer.value } else { U256::ZERO };
-        Self { inward: value(transfer.to == holder), outward: value(transfer.from == holder) }
+        let value = |is_so: bool| {
+            if is_so && transfer.from != transfer.to {
+                transfer.value
+            } else {
+                U256::ZERO
+            }
+        };
+        Self {
+            inward: value(transfer.to == holder),
+            outward: value(transfer.from == holder),
+        }
     }
 
-    pub(crate) fn of_all(transfers: impl Iterator<Item = Transfer>, token: Address, holder: Address) -> Self {
+    pub(crate) fn of_all(
+        transfers: impl Iterator<Item = Transfer>,
+        token: Address,
+        holder: Address,
+    ) -> Self {
         let transfers = transfers.filter(|transfer| transfer.token == token);
-        transfers.fold(Self::default(), |sum, transfer| sum.plus(Self::of(&transfer, holder)))
+        transfers.fold(Self::default(), |sum, transfer| {
+            sum.plus(Self::of(&transfer, holder))
+        })
     }
 
     /// What the logs of one transaction move.
     pub(crate) fn in_logs(logs: &[Log], token: Address, holder: Address) -> Self {
-        Self::of_all(Transfer::moves(logs.iter().filter(|log| log.address == token)).into_iter(), token, holder)
+        Self::of_all(
+            Transfer::moves(logs.iter().filter(|log| log.address == token)).into_iter(),
+            token,
+            holder,
+        )
     }
 
     /// Totals wrap, so that the difference of two is exact whatever lies before them.
     pub(crate) fn plus(self, other: Self) -> Self {
-        Self { inward: self.inward.wrapping_add(other.inward), outward: self.outward.wrapping_add(other.outward) }
+        Self {
+            inward: self.inward.wrapping_add(other.inward),
+            outward: self.outward.wrapping_add(other.outward),
+        }
     }
 
     fn minus(self, other: Self) -> Self {
-        Self { inward: self.inward.wrapping_sub(other.inward), outward: self.outward.wrapping_sub(other.outward) }
+        Self {
+            inward: self.inward.wrapping_sub(other.inward),
+            outward: self.outward.wrapping_sub(other.outward),
+        }
     }
 }
 
@@ -67,7 +92,12 @@ impl Flows {
         let entry = |past: &PastTransfer| {
             let flow = Flow::of(&past.transfer, holder);
             total = total.plus(flow);
-            Entry { place: (past.block, past.transaction), timestamp: past.timestamp, flow, total }
+            Entry {
+                place: (past.block, past.transaction),
+                timestamp: past.timestamp,
+                flow,
+                total,
+            }
         };
         entries.extend(transfers.iter().map(entry));
     }
@@ -75,7 +105,8 @@ impl Flows {
     /// Adds a list from a history, with any doubt that it is whole.
     pub fn add(&mut self, token: Address, holder: Address, list: TransferList) {
         self.extend(token, holder, &list.transfers);
-        self.doubts.extend(list.doubt.map(|doubt| ((token, holder), doubt)));
+        self.doubts
+            .extend(list.doubt.map(|doubt| ((token, holder), doubt)));
     }
 
     pub(crate) fn doubt(&self, token: Address, holder: Address) -> Option<&String> {
@@ -84,13 +115,19 @@ impl Flows {
 
     /// The blocks in which any of them moves.
     pub fn blocks(&self) -> BTreeSet<u64> {
-        self.entries.values().flatten().map(|entry| entry.place.0).collect()
+        self.entries
+            .values()
+            .flatten()
+            .map(|entry| entry.place.0)
+            .collect()
     }
 
     /// The holders whose watched tokens these logs move.
     pub fn holders_moved(&self, logs: &[Log]) -> impl Iterator<Item = Address> {
-        let moved =
-            self.entries.keys().filter(|(token, holder)| Flow::in_logs(logs, *token, *holder) != Flow::default());
+        let moved = self
+            .entries
+            .keys()
+            .filter(|(token, holder)| Flow::in_logs(logs, *token, *holder) != Flow::default());
         moved.map(|(_, holder)| *holder)
     }
 
@@ -99,16 +136,29 @@ impl Flows {
         let place = tx.position();
         let differs = |((token, holder), entries): &(&(Address, Address), &Vec<Entry>)| {
             let own = entries[entries.partition_point(|entry| entry.place < place)..].iter();
-            let listed =
-                own.take_while(|entry| entry.place == place).fold(Flow::default(), |sum, entry| sum.plus(entry.flow));
+            let listed = own
+                .take_while(|entry| entry.place == place)
+                .fold(Flow::default(), |sum, entry| sum.plus(entry.flow));
             listed != Flow::in_logs(tx.execution.logs(), *token, *holder)
         };
-        self.entries.iter().find(differs).map(|((token, _), _)| *token)
+        self.entries
+            .iter()
+            .find(differs)
+            .map(|((token, _), _)| *token)
     }
 
     /// The transfers from `since` up to the transaction, without its own.
-    pub(crate) fn before(&self, tx: &Executed<'_>, token: Address, holder: Address, since: u64) -> Earlier<'_> {
-        let entries = self.entries.get(&(token, holder)).map_or(&[][..], Vec::as_slice);
+    pub(crate) fn before(
+        &self,
+        tx: &Executed<'_>,
+        token: Address,
+        holder: Address,
+        since: u64,
+    ) -> Earlier<'_> {
+        let entries = self
+            .entries
+            .get(&(token, holder))
+            .map_or(&[][..], Vec::as_slice);
         let entries = &entries[..entries.partition_point(|entry| entry.place < tx.position())];
         Earlier(&entries[entries.partition_point(|entry| entry.timestamp < since)..])
     }
@@ -120,11 +170,16 @@ pub(crate) struct Earlier<'a>(&'a [Entry]);
 impl Earlier<'_> {
     pub(crate) fn sum(self) -> Flow {
         let ends = self.0.first().zip(self.0.last());
-        ends.map(|(first, last)| last.total.minus(first.total).plus(first.flow)).unwrap_or_default()
+        ends.map(|(first, last)| last.total.minus(first.total).plus(first.flow))
+            .unwrap_or_default()
     }
 
     pub(crate) fn by_bucket(self) -> BTreeMap<u64, Flow> {
-        let buckets = self.0.chunk_by(|a, b| a.timestamp / BUCKET == b.timestamp / BUCKET);
-        buckets.map(|entries| (entries[0].timestamp / BUCKET, Earlier(entries).sum())).collect()
+        let buckets = self
+            .0
+            .chunk_by(|a, b| a.timestamp / BUCKET == b.timestamp / BUCKET);
+        buckets
+            .map(|entries| (entries[0].timestamp / BUCKET, Earlier(entries).sum()))
+            .collect()
     }
 }

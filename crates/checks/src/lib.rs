@@ -31,10 +31,15 @@ mod trace;
 mod verdict;
 
 pub use check::{Adopted, Check, CheckContext, Invariant, Watch, token_windows};
-pub use credible::{Assertion, AssertionConfig, AssertionTrace, DEFAULT_GAS_LIMIT, LoadError, literals, load_project};
+pub use credible::{
+    Assertion, AssertionConfig, AssertionTrace, DEFAULT_GAS_LIMIT, LoadError, literals,
+    load_project,
+};
 pub use file::{ChecksFile, NamedContract, WrittenCheck};
 pub use flows::Flows;
-pub use language::{Census, Expression, Holders, Invocation, Key, Mistake, Moment, OnState, Scope, Type, Value};
+pub use language::{
+    Census, Expression, Holders, Invocation, Key, Mistake, Moment, OnState, Scope, Type, Value,
+};
 pub use new_code::{Code, NewCode, UpgradeError, is_solc};
 pub use properties::{Memory, Project, Properties, PropertiesConfig};
 pub use readings::{Around, Readings, Tracker, is_constant};

@@ -79,7 +79,9 @@ pub enum UpgradeError {
         "the constructor for {0:#x} deploys a contract, which the past does not have; make its address an argument"
     )]
     Children(Address),
-    #[error("the initialiser fails in a call from {0:#x} ({1}); check its arguments, or name its sender")]
+    #[error(
+        "the initialiser fails in a call from {0:#x} ({1}); check its arguments, or name its sender"
+    )]
     Initializer(Address, String),
     #[error(
         "the initialiser calls {0:#x}, whose code runs for the proxy {1:#x}; give --target {1:#x}, so that it migrates the proxy's state"
@@ -101,7 +103,10 @@ impl NewCode {
 
     /// Creation code, followed by its encoded arguments.
     pub fn constructed(creation_code: Bytes) -> Self {
-        Self { is_constructor: true, ..Self::deployed(creation_code) }
+        Self {
+            is_constructor: true,
+            ..Self::deployed(creation_code)
+        }
     }
 
     /// Reads a JSON artifact, or a file of deployed code in hex. `arguments` are the constructor's, as a tuple's literal.
@@ -110,18 +115,39 @@ impl NewCode {
     }
 
     /// The same, with these libraries in the place of their placeholders.
-    pub fn load_linked(path: &Path, arguments: Option<&str>, libraries: &[Library]) -> Result<Self, ArtifactError> {
-        let own = Self::of(Deployed::load(path, libraries)?, arguments).map_err(ArtifactError::in_file(path))?;
-        Ok(Self { interface: Interface::load(path).unwrap_or_default(), file: Some(path.into()), ..own })
+    pub fn load_linked(
+        path: &Path,
+        arguments: Option<&str>,
+        libraries: &[Library],
+    ) -> Result<Self, ArtifactError> {
+        let own = Self::of(Deployed::load(path, libraries)?, arguments)
+            .map_err(ArtifactError::in_file(path))?;
+        Ok(Self {
+            interface: Interface::load(path).unwrap_or_default(),
+            file: Some(path.into()),
+            ..own
+        })
     }
 
-    fn of(Deployed { code, artifact }: Deployed, arguments: Option<&str>) -> Result<Self, ArtifactError> {
+    fn of(
+        Deployed { code, artifact }: Deployed,
+        arguments: Option<&str>,
+    ) -> Result<Self, ArtifactError> {
         let Some(artifact) = artifact else {
-            return arguments.map_or(Ok(Self::deployed(code)), |_| Err(ArtifactError::AlreadyDeployed));
+            return arguments.map_or(Ok(Self::deployed(code)), |_| {
+                Err(ArtifactError::AlreadyDeployed)
+            });
         };
         // Not every artifact lists its immutables. solc writes each as a PUSH32 of zero, and Vyper puts them after the code.
-        let has_gap = code.windows(33).any(|window| window[0] == 0x7f && window[1..] == [0; 32]);
-        let is_vyper = |artifact: &Artifact| artifact.bytecode.windows(VYPER.len()).any(|window| window == VYPER);
+        let has_gap = code
+            .windows(33)
+            .any(|window| window[0] == 0x7f && window[1..] == [0; 32]);
+        let is_vyper = |artifact: &Artifact| {
+            artifact
+                .bytecode
+                .windows(VYPER.len())
+                .any(|window| window == VYPER)
+        };
         let arguments = arguments.filter(|list| *list != "()");
         if has_gap
             || artifact.as_ref().is_ok_and(is_vyper)
@@ -129,21 +155,47 @@ impl NewCode {
         {
             let artifact = artifact?;
             let code = artifact.creation_code_with_tuple(arguments)?;
-            return Ok(Self { arguments: Some(code.slice(artifact.bytecode.len()..)), ..Self::constructed(code) });
+            return Ok(Self {
+                arguments: Some(code.slice(artifact.bytecode.len()..)),
+                ..Self::constructed(code)
+            });
         }
-        arguments.map_or(Ok(Self::deployed(code)), |_| Err(ArtifactError::NoImmutables))
+        arguments.map_or(Ok(Self::deployed(code)), |_| {
+            Err(ArtifactError::NoImmutables)
+        })
     }
 
     /// The code of a contract that is deployed at `address` now. Whatever else its constructor does is thrown away.
-    pub fn at(&self, address: Address, rules: &Rules, state: &dyn State) -> Result<Code, UpgradeError> {
+    pub fn at(
+        &self,
+        address: Address,
+        rules: &Rules,
+        state: &dyn State,
+    ) -> Result<Code, UpgradeError> {
         if !self.is_constructor {
             return Ok(self.code.clone());
         }
-        let state = Unborn { address, constructor: &self.code, below: state };
+        let state = Unborn {
+            address,
+            constructor: &self.code,
+            below: state,
+        };
         let construct = |rules: &Rules, deployer| {
-            let tx = TxEnv { caller: deployer, kind: address.into(), gas_limit: LOCAL_GAS, ..TxEnv::default() };
-            let run = Execution::run(rules, &state, &|_| false, &|machine| machine.system_call(tx.clone()))?;
-            if run.calls.frames().iter().any(|frame| matches!(frame.kind, FrameKind::Create | FrameKind::Create2)) {
+            let tx = TxEnv {
+                caller: deployer,
+                kind: address.into(),
+                gas_limit: LOCAL_GAS,
+                ..TxEnv::default()
+            };
+            let run = Execution::run(rules, &state, &|_| false, &|machine| {
+                machine.system_call(tx.clone())
+            })?;
+            if run
+                .calls
+                .frames()
+                .iter()
+                .any(|frame| matches!(frame.kind, FrameKind::Create | FrameKind::Create2))
+            {
                 Err(UpgradeError::Children(address))
             } else if let Some(reason) = run.failure(|data| describe_revert(data, None)) {
                 Err(UpgradeError::Constructor(address, reason))
@@ -166,7 +218,9 @@ impl NewCode {
 
 /// Whether solc has compiled this code.
 pub fn is_solc(code: &[u8]) -> bool {
-    code.windows(SOLC.len()).take(4).any(|window| window == SOLC)
+    code.windows(SOLC.len())
+        .take(4)
+        .any(|window| window == SOLC)
 }
 
 /// Whether a `CODECOPY` comes soon after the push of an offset that lies behind the code.
@@ -174,11 +228,20 @@ fn reads_past_its_end(code: &[u8]) -> bool {
     let mut place = 0;
     let mut pushed_at = None;
     while let Some(&byte) = code.get(place) {
-        let size = if (opcode::PUSH1..=opcode::PUSH32).contains(&byte) { usize::from(byte - opcode::PUSH0) } else { 0 };
-        let pushed = code.get(place + 1..=place + size).map(U256::from_be_slice).unwrap_or_default();
+        let size = if (opcode::PUSH1..=opcode::PUSH32).contains(&byte) {
+            usize::from(byte - opcode::PUSH0)
+        } else {
+            0
+        };
+        let pushed = code
+            .get(place + 1..=place + size)
+            .map(U256::from_be_slice)
+            .unwrap_or_default();
         if (code.len()..code.len() + MAX_CODE_BYTES).contains(&pushed.saturating_to()) {
             pushed_at = Some(place);
-        } else if byte == opcode::CODECOPY && pushed_at.is_some_and(|pushed_at| place - pushed_at < 24) {
+        } else if byte == opcode::CODECOPY
+            && pushed_at.is_some_and(|pushed_at| place - pushed_at < 24)
+        {
             return true;
         }
         place += 1 + size;
@@ -207,7 +270,11 @@ impl State for Unborn<'_> {
     }
 
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
-        if address == self.address { Ok(U256::ZERO) } else { self.below.storage(address, slot) }
+        if address == self.address {
+            Ok(U256::ZERO)
+        } else {
+            self.below.storage(address, slot)
+        }
     }
 
     fn block_hash(&self, number: u64) -> Result<B256, StateError> {

@@ -24,18 +24,36 @@ impl Reading {
     fn take(expression: &Expression, rules: &Rules, state: &dyn State) -> Result<Self, StateError> {
         let recorder = Recorder::new(state);
         let values = expression.standing_values(rules, &recorder);
-        let block = (recorder.has_read_the_block() || expression.names_the_block()).then_some(rules.block.number);
+        let block = (recorder.has_read_the_block() || expression.names_the_block())
+            .then_some(rules.block.number);
         let (footprint, failure) = recorder.finish();
-        failure.map_or(Ok(Self { values, footprint, block }), Err)
+        failure.map_or(
+            Ok(Self {
+                values,
+                footprint,
+                block,
+            }),
+            Err,
+        )
     }
 }
 
 /// Whether an expression reads nothing here but code and the address of a proxy's code.
 pub fn is_constant(expression: &Expression, rules: &Rules, state: &dyn State) -> bool {
-    Reading::take(expression, rules, state).is_ok_and(|Reading { footprint: Footprint(read), .. }| {
-        let is_run = |word: U256| read.iter().any(|(at, _)| *at == Location::Code(Address::from_word(word.into())));
-        read.iter().all(|(at, word)| matches!(at, Location::Code(_)) || (!word.is_zero() && is_run(*word)))
-    })
+    Reading::take(expression, rules, state).is_ok_and(
+        |Reading {
+             footprint: Footprint(read),
+             ..
+         }| {
+            let is_run = |word: U256| {
+                read.iter()
+                    .any(|(at, _)| *at == Location::Code(Address::from_word(word.into())))
+            };
+            read.iter().all(|(at, word)| {
+                matches!(at, Location::Code(_)) || (!word.is_zero() && is_run(*word))
+            })
+        },
+    )
 }
 
 /// Those of each check.
@@ -51,20 +69,34 @@ impl Readings {
         known: Option<Arc<Self>>,
     ) -> Result<Arc<Self>, StateError> {
         let mut is_same = known.is_some();
-        let mut of = |(place, check): (usize, &dyn Check)| match known.as_ref().map(|known| &known.0[place]) {
-            Some(own)
-                if own.block.is_none_or(|block| block == rules.block.number) && own.footprint.holds_in(state)? =>
+        let mut of =
+            |(place, check): (usize, &dyn Check)| match known.as_ref().map(|known| &known.0[place])
             {
-                Ok(own.clone())
-            }
-            _ => {
-                is_same = false;
-                check.expression().map_or(Ok(Reading::default()), |own| Reading::take(own, rules, state)).map(Arc::new)
-            }
-        };
-        let readings =
-            checks.iter().map(|check| &**check).enumerate().map(&mut of).collect::<Result<_, StateError>>()?;
-        Ok(known.filter(|_| is_same).unwrap_or_else(|| Arc::new(Self(readings))))
+                Some(own)
+                    if own.block.is_none_or(|block| block == rules.block.number)
+                        && own.footprint.holds_in(state)? =>
+                {
+                    Ok(own.clone())
+                }
+                _ => {
+                    is_same = false;
+                    check
+                        .expression()
+                        .map_or(Ok(Reading::default()), |own| {
+                            Reading::take(own, rules, state)
+                        })
+                        .map(Arc::new)
+                }
+            };
+        let readings = checks
+            .iter()
+            .map(|check| &**check)
+            .enumerate()
+            .map(&mut of)
+            .collect::<Result<_, StateError>>()?;
+        Ok(known
+            .filter(|_| is_same)
+            .unwrap_or_else(|| Arc::new(Self(readings))))
     }
 
     /// The words of state that they come from.
@@ -111,14 +143,21 @@ impl Tracker {
         let block = tx.rules.block.number.saturating_to::<u64>();
         let known = {
             let latest = self.0.lock();
-            latest.get(&block).or(latest.get(&block.wrapping_sub(1))).cloned()
+            latest
+                .get(&block)
+                .or(latest.get(&block.wrapping_sub(1)))
+                .cloned()
         };
         let before = Readings::take(checks, tx.rules, tx.before, known)?;
         let is_touched = |(at, _): &(Location, _)| {
-            at.key().address().is_some_and(|address| tx.execution.changes.contains_key(&address))
+            at.key()
+                .address()
+                .is_some_and(|address| tx.execution.changes.contains_key(&address))
         };
         let after = match before.footprint().any(is_touched) {
-            true => tx.after(|state| Readings::take(checks, tx.rules, state, Some(before.clone())))?,
+            true => {
+                tx.after(|state| Readings::take(checks, tx.rules, state, Some(before.clone())))?
+            }
             false => before.clone(),
         };
         let mut latest = self.0.lock();
@@ -128,10 +167,16 @@ impl Tracker {
         latest.insert(block, after.clone());
         drop(latest);
         let is_moved = |check: &dyn Check| {
-            check
-                .expression()
-                .is_some_and(|own| own.is_moved_by(tx) || census.is_some_and(|census| census.is_changed(own, tx)))
+            check.expression().is_some_and(|own| {
+                own.is_moved_by(tx) || census.is_some_and(|census| census.is_changed(own, tx))
+            })
         };
-        Ok(Around { before, after, moved: (0..checks.len()).filter(|&place| is_moved(&*checks[place])).collect() })
+        Ok(Around {
+            before,
+            after,
+            moved: (0..checks.len())
+                .filter(|&place| is_moved(&*checks[place]))
+                .collect(),
+        })
     }
 }

@@ -40,7 +40,11 @@ pub struct Runs {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub functions: Vec<Count>,
     /// Whether it is no fault that it never runs.
-    #[serde(rename = "optional", default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(
+        rename = "optional",
+        default,
+        skip_serializing_if = "std::ops::Not::not"
+    )]
     pub is_optional: bool,
 }
 
@@ -65,22 +69,35 @@ impl Verdict {
 impl Run {
     /// Whether each of its check's [`names`](Runs::names) failed, if it had a verdict.
     pub fn verdicts(&self) -> &[Option<bool>] {
-        if self.functions.is_empty() { std::slice::from_ref(&self.has_failed) } else { &self.functions }
+        if self.functions.is_empty() {
+            std::slice::from_ref(&self.has_failed)
+        } else {
+            &self.functions
+        }
     }
 
     /// Leaves of the refusals that every run so far has had those that this one has too.
     pub fn narrow(&self, common: &mut Option<Vec<String>>) {
-        common.get_or_insert_with(|| self.refusals.clone()).retain(|refusal| self.refusals.contains(refusal));
+        common
+            .get_or_insert_with(|| self.refusals.clone())
+            .retain(|refusal| self.refusals.contains(refusal));
     }
 }
 
 impl Count {
     fn new(name: String) -> Self {
-        Self { name, ran: 0, failed: 0 }
+        Self {
+            name,
+            ran: 0,
+            failed: 0,
+        }
     }
 
     fn add(&mut self, ran: u64, failed: u64) {
-        (self.ran, self.failed) = (self.ran.saturating_add(ran), self.failed.saturating_add(failed));
+        (self.ran, self.failed) = (
+            self.ran.saturating_add(ran),
+            self.failed.saturating_add(failed),
+        );
     }
 }
 
@@ -97,8 +114,14 @@ impl Runs {
 
     /// Counts one transaction.
     pub fn note(&mut self, run: &Run) {
-        let parts = self.functions.iter_mut().zip(&run.functions).chain([(&mut self.count, &run.has_failed)]);
-        parts.for_each(|(count, failed)| count.add(failed.is_some().into(), (*failed == Some(true)).into()));
+        let parts = self
+            .functions
+            .iter_mut()
+            .zip(&run.functions)
+            .chain([(&mut self.count, &run.has_failed)]);
+        parts.for_each(|(count, failed)| {
+            count.add(failed.is_some().into(), (*failed == Some(true)).into())
+        });
     }
 
     /// What a function of an assertion is counted under.
@@ -110,25 +133,39 @@ impl Runs {
     pub fn names(&self) -> Vec<String> {
         match &self.functions[..] {
             [] => vec![self.count.name.clone()],
-            functions => functions.iter().map(|own| Self::name_of_function(&own.name, &self.count.name)).collect(),
+            functions => functions
+                .iter()
+                .map(|own| Self::name_of_function(&own.name, &self.count.name))
+                .collect(),
         }
     }
 
     /// The count of each of those.
     pub fn counts(&self) -> &[Count] {
-        if self.functions.is_empty() { std::slice::from_ref(&self.count) } else { &self.functions }
+        if self.functions.is_empty() {
+            std::slice::from_ref(&self.count)
+        } else {
+            &self.functions
+        }
     }
 
     /// Adds the counts of the same check on other transactions.
     pub fn add(&mut self, more: &Self) {
-        let parts = self.functions.iter_mut().zip(&more.functions).chain([(&mut self.count, &more.count)]);
+        let parts = self
+            .functions
+            .iter_mut()
+            .zip(&more.functions)
+            .chain([(&mut self.count, &more.count)]);
         parts.for_each(|(own, more)| own.add(more.ran, more.failed));
     }
 
     /// Adds each of `more` to the one of its name among `all`, or else to the list.
     pub fn add_all(all: &mut Vec<Self>, more: &[Self]) {
         for more in more {
-            match all.iter_mut().find(|own| (own.kind, &own.count.name) == (more.kind, &more.count.name)) {
+            match all
+                .iter_mut()
+                .find(|own| (own.kind, &own.count.name) == (more.kind, &more.count.name))
+            {
                 Some(own) => own.add(more),
                 None => all.push(more.clone()),
             }
@@ -137,7 +174,10 @@ impl Runs {
 
     /// Those of `all` that have the names of `some`.
     pub fn among(all: &[Self], some: &[Self]) -> Vec<Self> {
-        all.iter().filter(|runs| some.iter().any(|own| own.count.name == runs.count.name)).cloned().collect()
+        all.iter()
+            .filter(|runs| some.iter().any(|own| own.count.name == runs.count.name))
+            .cloned()
+            .collect()
     }
 
     /// Such as `the check` and its text, with the name as `quote` gives it.
@@ -154,7 +194,8 @@ impl Runs {
 
     /// Whether one that had to run has not, or none has.
     pub fn any_unexercised(all: &[Self]) -> bool {
-        all.iter().any(|runs| runs.count.ran == 0 && !runs.is_optional)
+        all.iter()
+            .any(|runs| runs.count.ran == 0 && !runs.is_optional)
             || (!all.is_empty() && all.iter().all(|runs| runs.count.ran == 0))
     }
 
@@ -165,7 +206,8 @@ impl Runs {
             0 => vec![runs.title(quote)],
             _ => {
                 let idle = runs.functions.iter().filter(|function| function.ran == 0);
-                idle.map(|function| format!("{} of {}", quote(&function.name), runs.title(quote))).collect()
+                idle.map(|function| format!("{} of {}", quote(&function.name), runs.title(quote)))
+                    .collect()
             }
         };
         let names: Vec<_> = all.iter().flat_map(idle).collect();
@@ -199,7 +241,10 @@ pub mod flat_runs {
                 let function = runs.functions.get(place);
                 Entry {
                     kind: runs.kind,
-                    count: Count { name, ..*function.unwrap_or(&runs.count) },
+                    count: Count {
+                        name,
+                        ..*function.unwrap_or(&runs.count)
+                    },
                     function: function.map(|function| function.name.clone()),
                     assertion: function.map(|_| runs.count.clone()),
                     optional: runs.is_optional,
@@ -211,11 +256,25 @@ pub mod flat_runs {
     /// Reads it.
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Runs>, D::Error> {
         let mut all = Vec::<Runs>::new();
-        for Entry { kind, count, function, assertion, optional } in Vec::deserialize(deserializer)? {
+        for Entry {
+            kind,
+            count,
+            function,
+            assertion,
+            optional,
+        } in Vec::deserialize(deserializer)?
+        {
             let functions = Vec::from_iter(function.map(|name| Count { name, ..count }));
             match all.last_mut() {
-                Some(last) if assertion.as_ref() == Some(&last.count) => last.functions.extend(functions),
-                _ => all.push(Runs { kind, count: assertion.unwrap_or(count), functions, is_optional: optional }),
+                Some(last) if assertion.as_ref() == Some(&last.count) => {
+                    last.functions.extend(functions)
+                }
+                _ => all.push(Runs {
+                    kind,
+                    count: assertion.unwrap_or(count),
+                    functions,
+                    is_optional: optional,
+                }),
             }
         }
         Ok(all)

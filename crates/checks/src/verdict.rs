@@ -62,7 +62,10 @@ pub struct Part {
 
 impl From<Failure> for Verdict {
     fn from(failure: Failure) -> Self {
-        Self::Failed { failures: vec![failure], errors: Vec::new() }
+        Self::Failed {
+            failures: vec![failure],
+            errors: Vec::new(),
+        }
     }
 }
 
@@ -70,19 +73,42 @@ impl Verdict {
     /// The verdict of two checks together. A failure outranks an error, which it keeps, and an error outranks a pass.
     pub fn and(self, other: Self) -> Self {
         match (self, other) {
-            (Self::Failed { mut failures, mut errors }, Self::Failed { failures: more, errors: more_errors }) => {
+            (
+                Self::Failed {
+                    mut failures,
+                    mut errors,
+                },
+                Self::Failed {
+                    failures: more,
+                    errors: more_errors,
+                },
+            ) => {
                 failures.extend(more);
                 errors.extend(more_errors);
                 Self::Failed { failures, errors }
             }
-            (Self::Failed { failures, mut errors }, Self::Error(error))
-            | (Self::Error(error), Self::Failed { failures, mut errors }) => {
+            (
+                Self::Failed {
+                    failures,
+                    mut errors,
+                },
+                Self::Error(error),
+            )
+            | (
+                Self::Error(error),
+                Self::Failed {
+                    failures,
+                    mut errors,
+                },
+            ) => {
                 // A function that runs for each call tends to fail for each in the same way.
                 errors.extend(Some(error).filter(|error| errors.last() != Some(error)));
                 Self::Failed { failures, errors }
             }
             (failed @ Self::Failed { .. }, _) | (_, failed @ Self::Failed { .. }) => failed,
-            (Self::Error(first), Self::Error(more)) if !first.contains(&more) && first.len() < 1000 => {
+            (Self::Error(first), Self::Error(more))
+                if !first.contains(&more) && first.len() < 1000 =>
+            {
                 Self::Error(format!("{first}; {more}"))
             }
             (error @ Self::Error(_), _) | (_, error @ Self::Error(_)) => error,
@@ -94,9 +120,15 @@ impl Verdict {
 
 impl fmt::Display for Part {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { expression, before, after } = self;
+        let Self {
+            expression,
+            before,
+            after,
+        } = self;
         match before {
-            Some(before) if before != after => write!(f, "{expression}: {before} before, {after} after"),
+            Some(before) if before != after => {
+                write!(f, "{expression}: {before} before, {after} after")
+            }
             Some(_) => write!(f, "{expression}: {after}, before and after"),
             None => write!(f, "{expression}: {after}"),
         }
@@ -106,13 +138,21 @@ impl fmt::Display for Part {
 impl Failure {
     /// A check's name, or an assertion's function.
     pub fn subject(&self) -> &str {
-        if self.kind == CheckKind::Check { &self.check } else { &self.function }
+        if self.kind == CheckKind::Check {
+            &self.check
+        } else {
+            &self.function
+        }
     }
 
     /// A check's own name with its description, if it has either. An assertion's function needs none.
     fn heading(&self) -> Option<String> {
-        let name = Some(&self.check).filter(|name| self.kind == CheckKind::Check && **name != self.function);
-        name.into_iter().chain(&self.description).cloned().reduce(|name, description| format!("{name}: {description}"))
+        let name = Some(&self.check)
+            .filter(|name| self.kind == CheckKind::Check && **name != self.function);
+        name.into_iter()
+            .chain(&self.description)
+            .cloned()
+            .reduce(|name, description| format!("{name}: {description}"))
     }
 
     /// What has failed and why, and then what is behind that, indented.

@@ -33,7 +33,11 @@ pub(crate) struct Served {
 
 impl Served {
     pub(crate) fn print(&self, common: &Common) -> Result<(), Problem> {
-        if common.json { output_versioned(self) } else { Ok(()) }
+        if common.json {
+            output_versioned(self)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -46,8 +50,10 @@ pub(crate) struct Signals {
 
 impl Signals {
     pub(crate) fn catch() -> Result<Self, Problem> {
-        let catch =
-            |kind| unix::signal(kind).map_err(|error| Problem::incomplete(format!("cannot catch signals: {error}")));
+        let catch = |kind| {
+            unix::signal(kind)
+                .map_err(|error| Problem::incomplete(format!("cannot catch signals: {error}")))
+        };
         Ok(Self {
             interrupt: catch(SignalKind::interrupt())?,
             terminate: catch(SignalKind::terminate())?,
@@ -81,12 +87,20 @@ pub(crate) async fn serve(
     let with_url = |argument: &OsString| {
         argument.to_str().map_or_else(
             || argument.clone(),
-            |text| text.replace("{rpc_url}", url).replace("{ws_url}", &url.replacen("http", "ws", 1)).into(),
+            |text| {
+                text.replace("{rpc_url}", url)
+                    .replace("{ws_url}", &url.replacen("http", "ws", 1))
+                    .into()
+            },
         )
     };
     let uncached = chaintape_runner::client_argument(command);
     let mut command = Command::new(program);
-    command.args(arguments.iter().map(with_url)).args(uncached).envs(variables).env_remove("RPC_HEADER");
+    command
+        .args(arguments.iter().map(with_url))
+        .args(uncached)
+        .envs(variables)
+        .env_remove("RPC_HEADER");
     if common.json {
         command.stdout(io::stderr());
     }
@@ -95,7 +109,8 @@ pub(crate) async fn serve(
     guard.mark(&mut command);
     let name = program.to_string_lossy();
     let mut child = command.kill_on_drop(true).spawn().map_err(|error| {
-        Problem::usage(format!("cannot run {name}: {error}")).with_help("check that it is installed, and on PATH")
+        Problem::usage(format!("cannot run {name}: {error}"))
+            .with_help("check that it is installed, and on PATH")
     })?;
     loop {
         tokio::select! {

@@ -15,7 +15,13 @@ pub(crate) struct Common {
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
     /// The store: a postgres:// URL or an SQLite file [default: .chaintape/ in the project; for cached history, the user's cache folder]
-    #[arg(long, global = true, value_name = "URL", env = "CHAINTAPE_DB_URL", hide_env_values = true)]
+    #[arg(
+        long,
+        global = true,
+        value_name = "URL",
+        env = "CHAINTAPE_DB_URL",
+        hide_env_values = true
+    )]
     db_url: Option<String>,
     /// How much to run at once [default: one for each core]
     #[arg(short, long, global = true, value_name = "N")]
@@ -35,6 +41,9 @@ impl Common {
 
     /// The cache in the store that these flags name, of up to this many megabytes.
     pub(crate) fn cache(&self, megabytes: u32) -> CacheSettings {
-        CacheSettings { db_url: self.db_url().map(String::from), max_bytes: i64::from(megabytes) * 1_000_000 }
+        CacheSettings {
+            db_url: self.db_url().map(String::from),
+            max_bytes: i64::from(megabytes) * 1_000_000,
+        }
     }
 }

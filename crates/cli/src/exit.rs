@@ -47,7 +47,9 @@ impl Exit {
 
     /// The same after what a command does once it has its result, such as writing it.
     pub(crate) fn after_all(self, results: impl IntoIterator<Item = Result<(), Problem>>) -> Self {
-        results.into_iter().fold(self, |exit, result| exit.after(result.err().map(Problem::report)))
+        results.into_iter().fold(self, |exit, result| {
+            exit.after(result.err().map(Problem::report))
+        })
     }
 }
 
@@ -85,15 +87,25 @@ pub(crate) struct Problem {
 
 impl Problem {
     pub(crate) fn usage(message: impl Display) -> Self {
-        Self { exit: Exit::Usage, message: message.to_string(), help: None }
+        Self {
+            exit: Exit::Usage,
+            message: message.to_string(),
+            help: None,
+        }
     }
 
     pub(crate) fn incomplete(message: impl Display) -> Self {
-        Self { exit: Exit::Incomplete, ..Self::usage(message) }
+        Self {
+            exit: Exit::Incomplete,
+            ..Self::usage(message)
+        }
     }
 
     pub(crate) fn with_help(self, help: impl Into<String>) -> Self {
-        Self { help: Some(help.into()), ..self }
+        Self {
+            help: Some(help.into()),
+            ..self
+        }
     }
 }
 
@@ -112,9 +124,14 @@ impl From<SetupError> for Problem {
     fn from(error: SetupError) -> Self {
         match error {
             SetupError::Range(error) => error.into(),
-            SetupError::Inspect(ref cause) if cause.is_miss => Self::incomplete(error).with_help(HOW_TO_RECORD),
+            SetupError::Inspect(ref cause) if cause.is_miss => {
+                Self::incomplete(error).with_help(HOW_TO_RECORD)
+            }
             error => match TestError::from(error) {
-                TestError::NothingChecked(message) => Self { exit: Exit::NothingChecked, ..Self::usage(message) },
+                TestError::NothingChecked(message) => Self {
+                    exit: Exit::NothingChecked,
+                    ..Self::usage(message)
+                },
                 TestError::Incomplete(message) => Self::incomplete(message),
                 error => Self::usage(error),
             },
@@ -128,7 +145,9 @@ impl From<CassetteError> for Problem {
             CassetteError::Invalid { .. } => {
                 Self::usage(error).with_help("check the path, restore the file, or record it again")
             }
-            CassetteError::Missing(_) => Self::usage(error).with_help("check the path, or record it"),
+            CassetteError::Missing(_) => {
+                Self::usage(error).with_help("check the path, or record it")
+            }
             CassetteError::Unconfirmed { .. } => Self::incomplete(error),
             _ => Self::usage(error),
         }

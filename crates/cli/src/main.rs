@@ -46,12 +46,18 @@ enum Command {
     Suggest(commands::suggest::Args),
     Standards(commands::standards::Args),
     Replay(commands::replay::Args),
-    #[command(subcommand, after_help = "Example:\n  chaintape vcr replay --cassette fork.vcr.json -- forge test")]
+    #[command(
+        subcommand,
+        after_help = "Example:\n  chaintape vcr replay --cassette fork.vcr.json -- forge test"
+    )]
     Vcr(commands::vcr::Command),
     Fetch(commands::fetch::Args),
     Fork(commands::fork::Args),
     Scenario(commands::scenario::Args),
-    #[command(subcommand, after_help = "Example:\n  chaintape protocol range integration_test.tycho.yaml")]
+    #[command(
+        subcommand,
+        after_help = "Example:\n  chaintape protocol range integration_test.tycho.yaml"
+    )]
     Protocol(commands::protocol::Command),
     Report(commands::report::Args),
     Owners(commands::owners::Args),
@@ -69,18 +75,27 @@ fn main() -> ExitCode {
     terminal::start_logging(&cli.common);
     let is_json = cli.common.json;
     // The EVM's frames are on the heap, but a call tree is written out recursively.
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(8 << 20).build();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(8 << 20)
+        .build();
     let outcome = runtime.map_err(Problem::incomplete).and_then(|runtime| {
         let outcome = runtime.block_on(run(cli));
         // Ending its threads one by one would be a twentieth of a short run.
         std::mem::forget(runtime);
         outcome
     });
-    outcome.unwrap_or_else(|problem| problem.report_as_result(is_json)).into()
+    outcome
+        .unwrap_or_else(|problem| problem.report_as_result(is_json))
+        .into()
 }
 
 async fn run(Cli { command, common }: Cli) -> Result<Exit, Problem> {
-    common.db_url().map(Store::validate).transpose().map_err(Problem::usage)?;
+    common
+        .db_url()
+        .map(Store::validate)
+        .transpose()
+        .map_err(Problem::usage)?;
     match command {
         Command::Init(args) => commands::init::run(&args, &common),
         Command::Completions(args) => commands::completions::run(&args, Cli::command()),
@@ -108,7 +123,9 @@ fn report_usage(error: &clap::Error) -> Exit {
     let arguments = env::args_os().filter_map(|argument| argument.into_string().ok());
     let urls = arguments.filter_map(|argument| {
         Some(
-            argument[["http", "postgres", "ws://", "wss://"].iter().find_map(|start| argument.find(start))?..]
+            argument[["http", "postgres", "ws://", "wss://"]
+                .iter()
+                .find_map(|start| argument.find(start))?..]
                 .to_owned(),
         )
     });
@@ -118,16 +135,25 @@ fn report_usage(error: &clap::Error) -> Exit {
         Err(_) => text,
     });
     // The value of a header whose quotes were forgotten.
-    let stray = error.get(ContextKind::InvalidArg).map(ToString::to_string).filter(|stray| {
-        error.kind() == ErrorKind::UnknownArgument
-            && !stray.starts_with('-')
-            && env::args_os().any(|argument| argument == "--header")
+    let stray = error
+        .get(ContextKind::InvalidArg)
+        .map(ToString::to_string)
+        .filter(|stray| {
+            error.kind() == ErrorKind::UnknownArgument
+                && !stray.starts_with('-')
+                && env::args_os().any(|argument| argument == "--header")
+        });
+    let scrubbed = stray.map_or(scrubbed.clone(), |stray| {
+        scrubbed.replace(&format!("'{stray}'"), "after --header")
     });
-    let scrubbed = stray.map_or(scrubbed.clone(), |stray| scrubbed.replace(&format!("'{stray}'"), "after --header"));
     if scrubbed == text {
         let _ = error.print();
     } else {
         terminal::note(scrubbed.trim_end());
     }
-    if error.use_stderr() { Exit::Usage } else { Exit::Success }
+    if error.use_stderr() {
+        Exit::Usage
+    } else {
+        Exit::Success
+    }
 }

@@ -31,14 +31,23 @@ pub(crate) fn start_logging(common: &Common) {
     let level = if common.quiet {
         LevelFilter::ERROR
     } else {
-        *levels.get(usize::from(common.verbose)).unwrap_or(&LevelFilter::TRACE)
+        *levels
+            .get(usize::from(common.verbose))
+            .unwrap_or(&LevelFilter::TRACE)
     };
-    let targets =
-        env::var("RUST_LOG").ok().filter(|text| !text.is_empty()).and_then(|text| text.parse::<Targets>().ok());
-    let layer = tracing_subscriber::fmt::layer().with_writer(io::stderr).without_time().with_target(false);
+    let targets = env::var("RUST_LOG")
+        .ok()
+        .filter(|text| !text.is_empty())
+        .and_then(|text| text.parse::<Targets>().ok());
+    let layer = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .without_time()
+        .with_target(false);
     // The HTTP libraries log whole URLs and headers.
     let only_ours = filter_fn(|event| event.target().starts_with("chaintape"));
-    let layer = layer.with_filter(targets.unwrap_or_else(|| Targets::new().with_default(level))).with_filter(only_ours);
+    let layer = layer
+        .with_filter(targets.unwrap_or_else(|| Targets::new().with_default(level)))
+        .with_filter(only_ours);
     tracing_subscriber::registry().with(layer).init();
 }
 
@@ -51,9 +60,9 @@ pub(crate) fn note(line: impl Display) {
 pub(crate) fn output(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Problem> {
     let mut out = BufWriter::new(io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Problem::incomplete(format!("cannot write the result: {error}")))
-        }
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Problem::incomplete(
+            format!("cannot write the result: {error}"),
+        )),
         _ => Ok(()),
     }
 }
@@ -84,9 +93,11 @@ impl BlockBar {
         if common.quiet || !io::stderr().is_terminal() {
             return Self(ProgressBar::hidden());
         }
-        let style =
-            ProgressStyle::with_template("{spinner} {wide_bar} {human_pos}/{human_len} blocks, {elapsed}, ETA {eta}");
-        let bar = ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        let style = ProgressStyle::with_template(
+            "{spinner} {wide_bar} {human_pos}/{human_len} blocks, {elapsed}, ETA {eta}",
+        );
+        let bar = ProgressBar::no_length()
+            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
         bar.enable_steady_tick(Duration::from_millis(200));
         Self(bar)
     }
@@ -110,7 +121,11 @@ impl Drop for BlockBar {
 
 /// A command as it can be pasted into a shell.
 pub(crate) fn shell_line<S: AsRef<str>>(words: &[S]) -> String {
-    let quoted = words.iter().map(|word| shlex::try_quote(word.as_ref()).unwrap_or_default().into_owned());
+    let quoted = words.iter().map(|word| {
+        shlex::try_quote(word.as_ref())
+            .unwrap_or_default()
+            .into_owned()
+    });
     quoted.collect::<Vec<_>>().join(" ")
 }
 
@@ -136,9 +151,17 @@ impl Problem {
     }
 
     pub(crate) fn report(self) -> Exit {
-        note(format_args!("{} {}", style("error:").for_stderr().red().bold(), printable_lines(&self.message)));
+        note(format_args!(
+            "{} {}",
+            style("error:").for_stderr().red().bold(),
+            printable_lines(&self.message)
+        ));
         if let Some(help) = self.help {
-            note(format_args!("{} {}", style(" help:").for_stderr().cyan(), printable_lines(&help)));
+            note(format_args!(
+                "{} {}",
+                style(" help:").for_stderr().cyan(),
+                printable_lines(&help)
+            ));
         }
         self.exit
     }

@@ -34,9 +34,17 @@ pub enum ArtifactError {
     #[error(transparent)]
     Project(#[from] chaintape_document::Diagnostic),
     #[error("`{name}` is no file, and no contract in {}{hint}\ncompile it, or name the folder of the artifacts", folder.display())]
-    Unknown { name: String, folder: PathBuf, hint: String },
+    Unknown {
+        name: String,
+        folder: PathBuf,
+        hint: String,
+    },
     #[error("`{name}` may be {} or {}; give its path", first.display(), second.display())]
-    Ambiguous { name: String, first: PathBuf, second: PathBuf },
+    Ambiguous {
+        name: String,
+        first: PathBuf,
+        second: PathBuf,
+    },
     #[error("{0} is source code; compile it, and give the contract's name or its artifact")]
     Source(String),
     #[error("item {0} of its ABI: {1}")]
@@ -51,32 +59,53 @@ pub enum ArtifactError {
         "neither a JSON artifact nor hex bytecode ({0}); give the compiler's output, such as out/Name.sol/Name.json"
     )]
     Hex(hex::FromHexError),
-    #[error("it has no creation bytecode; it may be an interface, an abstract contract or only an ABI")]
+    #[error(
+        "it has no creation bytecode; it may be an interface, an abstract contract or only an ABI"
+    )]
     NoBytecode,
-    #[error("its bytecode has placeholders for libraries; link them, as with `--libraries FILE:NAME:ADDRESS`")]
+    #[error(
+        "its bytecode has placeholders for libraries; link them, as with `--libraries FILE:NAME:ADDRESS`"
+    )]
     Unlinked,
     #[error("it has no `deployedBytecode`")]
     NoRuntimeCode,
-    #[error("its constructor must fill in its immutables; write its arguments after it, as in Name({0})")]
+    #[error(
+        "its constructor must fill in its immutables; write its arguments after it, as in Name({0})"
+    )]
     Immutables(String),
-    #[error("hex is taken as deployed code, which takes no arguments; leave them out, or give a JSON artifact")]
+    #[error(
+        "hex is taken as deployed code, which takes no arguments; leave them out, or give a JSON artifact"
+    )]
     AlreadyDeployed,
-    #[error("it has no immutables, so its constructor does not run and the storage stays; leave out the arguments")]
+    #[error(
+        "it has no immutables, so its constructor does not run and the storage stays; leave out the arguments"
+    )]
     NoImmutables,
     #[error("arguments need an ABI; give a JSON artifact, or add them to the hex, already encoded")]
     NoAbi,
     #[error("it has no `abi`; give a JSON ABI, or an artifact that holds one")]
     AbiMissing,
     #[error("constructor({parameters}) takes {}, but got {given}", count(*expected, "argument"))]
-    ArgumentCount { parameters: String, expected: usize, given: usize },
+    ArgumentCount {
+        parameters: String,
+        expected: usize,
+        given: usize,
+    },
     #[error("constructor argument {position} ({parameter}) cannot be `{value}`")]
-    Argument { position: usize, parameter: String, value: String },
+    Argument {
+        position: usize,
+        parameter: String,
+        value: String,
+    },
 }
 
 impl ArtifactError {
     /// Adds the file to an error, for `map_err`.
     pub fn in_file(path: &Path) -> impl Fn(Self) -> Self {
-        |cause| Self::InFile { path: path.to_owned(), cause: Box::new(cause) }
+        |cause| Self::InFile {
+            path: path.to_owned(),
+            cause: Box::new(cause),
+        }
     }
 }
 
@@ -92,7 +121,8 @@ impl Artifact {
 
     /// The same, with these libraries in the place of their placeholders.
     pub fn load_linked(path: &Path, libraries: &[Library]) -> Result<Self, ArtifactError> {
-        Self::read(&link(read_text(path)?, libraries), Some(path)).map_err(ArtifactError::in_file(path))
+        Self::read(&link(read_text(path)?, libraries), Some(path))
+            .map_err(ArtifactError::in_file(path))
     }
 
     /// Reads the text of a JSON artifact, or hex.
@@ -103,33 +133,60 @@ impl Artifact {
     pub(crate) fn read(text: &str, path: Option<&Path>) -> Result<Self, ArtifactError> {
         if is_json(text) {
             let contract = contract_in(serde_json::from_str(text)?, path)?;
-            Ok(Self { abi: contract.abi()?, bytecode: decode_code(contract.creation_code().unwrap_or_default())? })
+            Ok(Self {
+                abi: contract.abi()?,
+                bytecode: decode_code(contract.creation_code().unwrap_or_default())?,
+            })
         } else if text.trim_start().starts_with('[') {
             Err(ArtifactError::NoBytecode)
         } else {
-            Ok(Self { abi: None, bytecode: decode_code(text)? })
+            Ok(Self {
+                abi: None,
+                bytecode: decode_code(text)?,
+            })
         }
     }
 
     /// The creation code followed by the constructor's arguments, each written as a literal of its ABI type.
     pub fn creation_code(&self, arguments: &[String]) -> Result<Bytes, ArtifactError> {
-        arguments.iter().try_for_each(|text| check_addresses(text)).map_err(ArtifactError::Address)?;
+        arguments
+            .iter()
+            .try_for_each(|text| check_addresses(text))
+            .map_err(ArtifactError::Address)?;
         let Some(abi) = &self.abi else {
-            return if arguments.is_empty() { Ok(self.bytecode.clone()) } else { Err(ArtifactError::NoAbi) };
+            return if arguments.is_empty() {
+                Ok(self.bytecode.clone())
+            } else {
+                Err(ArtifactError::NoAbi)
+            };
         };
-        let inputs = abi.constructor.as_ref().map_or(&[][..], |constructor| &constructor.inputs);
+        let inputs = abi
+            .constructor
+            .as_ref()
+            .map_or(&[][..], |constructor| &constructor.inputs);
         let parameters: Vec<_> = inputs.iter().map(parameter).collect();
         if inputs.len() != arguments.len() {
             let parameters = parameters.join(", ");
-            return Err(ArtifactError::ArgumentCount { parameters, expected: inputs.len(), given: arguments.len() });
+            return Err(ArtifactError::ArgumentCount {
+                parameters,
+                expected: inputs.len(),
+                given: arguments.len(),
+            });
         }
-        let values = inputs.iter().zip(arguments).enumerate().map(|(index, (input, text))| {
-            input.resolve().and_then(|kind| kind.coerce_str(text)).map_err(|_| ArtifactError::Argument {
-                position: index + 1,
-                parameter: parameters[index].clone(),
-                value: shorten(text, 100).into_owned(),
-            })
-        });
+        let values = inputs
+            .iter()
+            .zip(arguments)
+            .enumerate()
+            .map(|(index, (input, text))| {
+                input
+                    .resolve()
+                    .and_then(|kind| kind.coerce_str(text))
+                    .map_err(|_| ArtifactError::Argument {
+                        position: index + 1,
+                        parameter: parameters[index].clone(),
+                        value: shorten(text, 100).into_owned(),
+                    })
+            });
         let encoded = DynSolValue::Tuple(values.collect::<Result<_, _>>()?).abi_encode_params();
         Ok([&self.bytecode[..], &encoded].concat().into())
     }
@@ -137,17 +194,36 @@ impl Artifact {
     /// The same, from one literal such as `(1, "a")`.
     pub fn creation_code_with_tuple(&self, literal: Option<&str>) -> Result<Bytes, ArtifactError> {
         check_addresses(literal.unwrap_or_default()).map_err(ArtifactError::Address)?;
-        let constructor = &self.abi.as_ref().ok_or(ArtifactError::AbiMissing)?.constructor;
-        let inputs = constructor.as_ref().map_or(&[][..], |constructor| &constructor.inputs);
-        let kind = inputs.iter().map(Specifier::resolve).collect::<Result<_, _>>().map(DynSolType::Tuple);
+        let constructor = &self
+            .abi
+            .as_ref()
+            .ok_or(ArtifactError::AbiMissing)?
+            .constructor;
+        let inputs = constructor
+            .as_ref()
+            .map_or(&[][..], |constructor| &constructor.inputs);
+        let kind = inputs
+            .iter()
+            .map(Specifier::resolve)
+            .collect::<Result<_, _>>()
+            .map(DynSolType::Tuple);
         let arguments = kind.and_then(|kind| kind.coerce_str(literal.unwrap_or("()")));
-        let wanted = |_| ArtifactError::Immutables(inputs.iter().map(parameter).collect::<Vec<_>>().join(", "));
-        Ok([&self.bytecode[..], &arguments.map_err(wanted)?.abi_encode_params()].concat().into())
+        let wanted = |_| {
+            ArtifactError::Immutables(inputs.iter().map(parameter).collect::<Vec<_>>().join(", "))
+        };
+        Ok([
+            &self.bytecode[..],
+            &arguments.map_err(wanted)?.abi_encode_params(),
+        ]
+        .concat()
+        .into())
     }
 }
 
 fn parameter(input: &Param) -> String {
-    format!("{} {}", input.selector_type(), input.name).trim().to_owned()
+    format!("{} {}", input.selector_type(), input.name)
+        .trim()
+        .to_owned()
 }
 
 /// The code of a contract as it is on a chain, and the artifact that deploys it.
@@ -172,16 +248,29 @@ impl Deployed {
             false => decode_code(&text),
         };
         let code = code().map_err(ArtifactError::in_file(path))?;
-        Ok(Self { code, artifact: is_json(&text).then(|| Artifact::read(&text, Some(path))) })
+        Ok(Self {
+            code,
+            artifact: is_json(&text).then(|| Artifact::read(&text, Some(path))),
+        })
     }
 }
 
 fn decode_code(text: &str) -> Result<Bytes, ArtifactError> {
     // solc lists a file's libraries in comments after its hex.
-    let digits: String = text.split("//").next().unwrap_or_default().split_whitespace().collect();
+    let digits: String = text
+        .split("//")
+        .next()
+        .unwrap_or_default()
+        .split_whitespace()
+        .collect();
     if digits.contains("__") {
         return Err(ArtifactError::Unlinked);
     }
-    let code = hex::decode(digits.trim_matches('"').to_ascii_lowercase()).map_err(ArtifactError::Hex)?;
-    if code.is_empty() { Err(ArtifactError::NoBytecode) } else { Ok(code.into()) }
+    let code =
+        hex::decode(digits.trim_matches('"').to_ascii_lowercase()).map_err(ArtifactError::Hex)?;
+    if code.is_empty() {
+        Err(ArtifactError::NoBytecode)
+    } else {
+        Ok(code.into())
+    }
 }

@@ -8,7 +8,12 @@ use alloy_primitives::{Bytes, Selector, U256, hex, keccak256};
 use evmole::{ContractInfoArgs, StateMutability, contract_info};
 
 static WELL_KNOWN: LazyLock<JsonAbi> = LazyLock::new(|| {
-    JsonAbi::parse(include_str!("well_known.txt").lines().filter(|line| !line.starts_with('#'))).unwrap_or_default()
+    JsonAbi::parse(
+        include_str!("well_known.txt")
+            .lines()
+            .filter(|line| !line.starts_with('#')),
+    )
+    .unwrap_or_default()
 });
 
 /// Functions and events that many contracts have.
@@ -21,7 +26,10 @@ pub fn instructions(mut code: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     const PUSH0: u8 = 0x5f;
     std::iter::from_fn(move || {
         let (&first, after) = code.split_first()?;
-        let length = first.checked_sub(PUSH0).filter(|&length| length <= 32).unwrap_or(0);
+        let length = first
+            .checked_sub(PUSH0)
+            .filter(|&length| length <= 32)
+            .unwrap_or(0);
         let (pushed, rest) = after.split_at_checked(length.into())?;
         code = rest;
         Some((first, pushed))
@@ -38,9 +46,16 @@ pub struct Bytecode {
 impl Bytecode {
     /// Reads the selectors from each code's dispatcher.
     pub fn new(codes: Vec<Bytes>) -> Self {
-        let functions =
-            codes.iter().flat_map(|code| contract_info(ContractInfoArgs::new(code).with_selectors()).functions);
-        Self { selectors: functions.flatten().map(|function| function.selector.into()).collect(), codes }
+        let functions = codes
+            .iter()
+            .flat_map(|code| contract_info(ContractInfoArgs::new(code).with_selectors()).functions);
+        Self {
+            selectors: functions
+                .flatten()
+                .map(|function| function.selector.into())
+                .collect(),
+            codes,
+        }
     }
 
     /// The selectors of its functions.
@@ -52,11 +67,22 @@ impl Bytecode {
     pub fn getters_and_actions(&self) -> [BTreeSet<Selector>; 2] {
         let mut found = [BTreeSet::new(), BTreeSet::new()];
         for code in &self.codes {
-            let functions =
-                contract_info(ContractInfoArgs::new(code).with_arguments().with_state_mutability()).functions;
+            let functions = contract_info(
+                ContractInfoArgs::new(code)
+                    .with_arguments()
+                    .with_state_mutability(),
+            )
+            .functions;
             for function in functions.into_iter().flatten() {
-                let is_view = matches!(function.state_mutability, Some(StateMutability::View | StateMutability::Pure));
-                if !is_view || function.arguments.is_some_and(|arguments| arguments.is_empty()) {
+                let is_view = matches!(
+                    function.state_mutability,
+                    Some(StateMutability::View | StateMutability::Pure)
+                );
+                if !is_view
+                    || function
+                        .arguments
+                        .is_some_and(|arguments| arguments.is_empty())
+                {
                     found[usize::from(!is_view)].insert(function.selector.into());
                 }
             }
@@ -66,32 +92,47 @@ impl Bytecode {
 
     /// Each variable that its functions seem to use: its slot, and the bytes from the right that it, or an entry of it, takes.
     pub fn variables(&self) -> Vec<(U256, Range<usize>)> {
-        let records =
-            self.codes.iter().flat_map(|code| contract_info(ContractInfoArgs::new(code).with_storage()).storage);
+        let records = self
+            .codes
+            .iter()
+            .flat_map(|code| contract_info(ContractInfoArgs::new(code).with_storage()).storage);
         let variable = |record: evmole::StorageRecord| {
-            let bytes =
-                match record.r#type.rsplit("=> ").next().and_then(|kind| kind.trim_end_matches(')').parse().ok()) {
-                    Some(DynSolType::Address) => 20,
-                    Some(DynSolType::Bool) => 1,
-                    Some(DynSolType::Uint(bits) | DynSolType::Int(bits)) => bits / 8,
-                    Some(DynSolType::FixedBytes(bytes)) => bytes,
-                    _ => 32,
-                };
-            (U256::from_be_bytes(record.slot), usize::from(record.offset)..usize::from(record.offset) + bytes)
+            let bytes = match record
+                .r#type
+                .rsplit("=> ")
+                .next()
+                .and_then(|kind| kind.trim_end_matches(')').parse().ok())
+            {
+                Some(DynSolType::Address) => 20,
+                Some(DynSolType::Bool) => 1,
+                Some(DynSolType::Uint(bits) | DynSolType::Int(bits)) => bits / 8,
+                Some(DynSolType::FixedBytes(bytes)) => bytes,
+                _ => 32,
+            };
+            (
+                U256::from_be_bytes(record.slot),
+                usize::from(record.offset)..usize::from(record.offset) + bytes,
+            )
         };
         records.flatten().map(variable).collect()
     }
 
     /// Whether it has the function with this signature, such as `balanceOf(address)`.
     pub fn has_function(&self, signature: &str) -> bool {
-        self.selectors.contains(&keccak256(signature)[..4].try_into().unwrap_or(Selector::ZERO))
+        self.selectors.contains(
+            &keccak256(signature)[..4]
+                .try_into()
+                .unwrap_or(Selector::ZERO),
+        )
     }
 
     /// Whether it holds the topic of the event with this signature.
     pub fn has_event(&self, signature: &str) -> bool {
         // An optimiser may shift a constant into place, or add to it.
         let topic = keccak256(signature);
-        self.codes.iter().any(|code| code.windows(28).any(|window| *window == topic[2..30]))
+        self.codes
+            .iter()
+            .any(|code| code.windows(28).any(|window| *window == topic[2..30]))
     }
 
     /// Those of its functions and events that are well known.
@@ -104,8 +145,14 @@ impl Bytecode {
         let mut abi: JsonAbi = WELL_KNOWN.items().filter(is_there).collect();
         // ERC-721's events have the same topics, and index their third field too.
         if self.has_function("ownerOf(uint256)") {
-            let events = abi.events.iter_mut().filter(|(name, _)| ["Transfer", "Approval"].contains(&name.as_str()));
-            for last in events.flat_map(|(_, overloads)| overloads).filter_map(|event| event.inputs.last_mut()) {
+            let events = abi
+                .events
+                .iter_mut()
+                .filter(|(name, _)| ["Transfer", "Approval"].contains(&name.as_str()));
+            for last in events
+                .flat_map(|(_, overloads)| overloads)
+                .filter_map(|event| event.inputs.last_mut())
+            {
                 (last.name, last.indexed) = ("tokenId".into(), true);
             }
         }
@@ -115,10 +162,16 @@ impl Bytecode {
 
 /// Without the metadata that a compiler appends, which ends in its own length.
 fn without_metadata(code: &str) -> &str {
-    let length = code.len().checked_sub(4).and_then(|at| usize::from_str_radix(code.get(at..)?, 16).ok());
+    let length = code
+        .len()
+        .checked_sub(4)
+        .and_then(|at| usize::from_str_radix(code.get(at..)?, 16).ok());
     let start = length.and_then(|length| code.len().checked_sub(2 * length + 4));
     // It is a CBOR map of a few keys.
-    start.filter(|&start| code.get(start..start + 1) == Some("a")).and_then(|start| code.get(..start)).unwrap_or(code)
+    start
+        .filter(|&start| code.get(start..start + 1) == Some("a"))
+        .and_then(|start| code.get(..start))
+        .unwrap_or(code)
 }
 
 /// Whether `deployed` was made from an artifact's runtime code, and if so whether their metadata are the same too.
@@ -135,8 +188,10 @@ pub(crate) fn compare(deployed: &[u8], artifact: &str, is_vyper: bool) -> Option
     let mut place = 0;
     while real.len() == model.len() && place < model.len() {
         let rest = &model[place..];
-        let is_gap =
-            |length: usize| rest.get(2..2 + length).is_some_and(|digits| digits.iter().all(|&digit| digit == b'0'));
+        let is_gap = |length: usize| {
+            rest.get(2..2 + length)
+                .is_some_and(|digits| digits.iter().all(|&digit| digit == b'0'))
+        };
         place += match rest {
             [b'_', ..] => 40,
             _ if real[place..].get(..2) != rest.get(..2) => return None,

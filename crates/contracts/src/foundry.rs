@@ -33,7 +33,9 @@ pub struct FoundryProject {
 
 impl std::fmt::Debug for FoundryProject {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("FoundryProject").field("root", &self.root).finish_non_exhaustive()
+        f.debug_struct("FoundryProject")
+            .field("root", &self.root)
+            .finish_non_exhaustive()
     }
 }
 
@@ -57,7 +59,11 @@ impl Section {
         let text = read_text(path).map_err(|error| Diagnostic::new(path.display(), error.cause))?;
         toml::from_str(&text).map_err(|error| {
             // The line itself is not shown, as it may hold a key.
-            let line = text.bytes().take(error.span().unwrap_or_default().start).filter(|&byte| byte == b'\n').count();
+            let line = text
+                .bytes()
+                .take(error.span().unwrap_or_default().start)
+                .filter(|&byte| byte == b'\n')
+                .count();
             Diagnostic::new(
                 format!("{}:{}", path.display(), line + 1),
                 "Foundry cannot read this; `forge config` says why",
@@ -68,9 +74,15 @@ impl Section {
     /// The parts of a file that apply, the weakest first.
     fn in_force(&self, profile: &str) -> impl Iterator<Item = &Self> {
         let profiles = ["default", profile].into_iter();
-        let named =
-            profiles.filter_map(|wanted| self.profile.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)));
-        [self].into_iter().chain(self.default.as_deref()).chain(named.map(|(_, section)| section))
+        let named = profiles.filter_map(|wanted| {
+            self.profile
+                .iter()
+                .find(|(name, _)| name.eq_ignore_ascii_case(wanted))
+        });
+        [self]
+            .into_iter()
+            .chain(self.default.as_deref())
+            .chain(named.map(|(_, section)| section))
     }
 }
 
@@ -88,13 +100,25 @@ impl FoundryProject {
 
     /// The same with this profile.
     pub fn find_with_profile(folder: &Path, profile: &str) -> Result<Option<Self>, Diagnostic> {
-        let folder = folder.join(".").canonicalize().map_err(|error| Diagnostic::new(folder.display(), error))?;
-        let Some(root) = folder.ancestors().find(|folder| folder.join("foundry.toml").is_file()) else {
+        let folder = folder
+            .join(".")
+            .canonicalize()
+            .map_err(|error| Diagnostic::new(folder.display(), error))?;
+        let Some(root) = folder
+            .ancestors()
+            .find(|folder| folder.join("foundry.toml").is_file())
+        else {
             return Ok(None);
         };
         let file = Section::read(&root.join("foundry.toml"))?;
-        let base = file.in_force(profile).filter_map(|section| text_in(section.extends.as_ref()?, &["path"])).last();
-        let base = base.map(|name| Section::read(&root.join(name))).transpose()?.unwrap_or_default();
+        let base = file
+            .in_force(profile)
+            .filter_map(|section| text_in(section.extends.as_ref()?, &["path"]))
+            .last();
+        let base = base
+            .map(|name| Section::read(&root.join(name)))
+            .transpose()?
+            .unwrap_or_default();
         let sections = || base.in_force(profile).chain(file.in_force(profile));
         let out = env::var_os("FOUNDRY_OUT")
             .map(PathBuf::from)
@@ -102,13 +126,21 @@ impl FoundryProject {
         let users = env::home_dir()
             .and_then(|home| Section::read(&home.join(".foundry/foundry.toml")).ok())
             .unwrap_or_default();
-        let others = users.in_force(profile).chain(base.profile.values()).chain(file.profile.values());
+        let others = users
+            .in_force(profile)
+            .chain(base.profile.values())
+            .chain(file.profile.values());
         let others = endpoints_in(others);
         let own = endpoints_in(sections());
         let url = |(&name, value): (&&str, &&toml::Value)| {
-            Some((name.into(), text_in(value, &["endpoint", "url", "endpoints"])?.into()))
+            Some((
+                name.into(),
+                text_in(value, &["endpoint", "url", "endpoints"])?.into(),
+            ))
         };
-        let auth = |(&name, value): (&&str, &&toml::Value)| Some((name.into(), value.get("auth")?.as_str()?.into()));
+        let auth = |(&name, value): (&&str, &&toml::Value)| {
+            Some((name.into(), value.get("auth")?.as_str()?.into()))
+        };
         let others = || others.iter().filter(|(name, _)| !own.contains_key(*name));
         Ok(Some(Self {
             root: root.into(),
@@ -116,14 +148,25 @@ impl FoundryProject {
             endpoints: own.iter().filter_map(url).collect(),
             other_endpoints: others().filter_map(url).collect(),
             authorizations: own.iter().chain(others()).filter_map(auth).collect(),
-            fork_url: sections().filter_map(|section| section.eth_rpc_url.clone()).last(),
-            all_fork_urls: file.profile.values().filter_map(|section| section.eth_rpc_url.clone()).collect(),
+            fork_url: sections()
+                .filter_map(|section| section.eth_rpc_url.clone())
+                .last(),
+            all_fork_urls: file
+                .profile
+                .values()
+                .filter_map(|section| section.eth_rpc_url.clone())
+                .collect(),
             has_fuzz_seed: sections().any(|section| section.fuzz.contains_key("seed")),
         }))
     }
 }
 
 /// Of two with one name, the later one counts.
-fn endpoints_in<'a>(sections: impl Iterator<Item = &'a Section>) -> BTreeMap<&'a str, &'a toml::Value> {
-    sections.flat_map(|section| &section.rpc_endpoints).map(|(name, value)| (name.as_str(), value)).collect()
+fn endpoints_in<'a>(
+    sections: impl Iterator<Item = &'a Section>,
+) -> BTreeMap<&'a str, &'a toml::Value> {
+    sections
+        .flat_map(|section| &section.rpc_endpoints)
+        .map(|(name, value)| (name.as_str(), value))
+        .collect()
 }

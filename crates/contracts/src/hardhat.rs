@@ -11,13 +11,17 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
 }
 
-static COMMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)(?:^|\s)(?://.*$|/\*(?s:.*?)\*/)"));
+static COMMENT: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?m)(?:^|\s)(?://.*$|/\*(?s:.*?)\*/)"));
 /// The name of an object, and the expression for its `url`.
 static URL: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r#"([\w-]+)["']?\s*[:=]\s*\{(?:[^{}]|\{[^{}]*\})*?\burl["']?\s*:\s*((?:`[^`]*`|\([^)]*\)|[^,}`(])+)"#)
+    pattern(
+        r#"([\w-]+)["']?\s*[:=]\s*\{(?:[^{}]|\{[^{}]*\})*?\burl["']?\s*:\s*((?:`[^`]*`|\([^)]*\)|[^,}`(])+)"#,
+    )
 });
-static VARIABLE: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r#"(?:\benv\s*(?:\.|\[\s*["'])|configVariable\(\s*["']|(vars\.get)\(\s*["'])(\w+)"#));
+static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r#"(?:\benv\s*(?:\.|\[\s*["'])|configVariable\(\s*["']|(vars\.get)\(\s*["'])(\w+)"#)
+});
 static LITERAL: LazyLock<Regex> = LazyLock::new(|| pattern(r#"["'`]((?:http|ws)s?://[^"'`]*)"#));
 static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\W*([A-Za-z_]\w*)"));
 
@@ -34,28 +38,42 @@ pub struct HardhatNetwork {
 
 impl std::fmt::Debug for HardhatNetwork {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("HardhatNetwork").field("name", &self.name).field("variable", &self.variable).finish()
+        f.debug_struct("HardhatNetwork")
+            .field("name", &self.name)
+            .field("variable", &self.variable)
+            .finish()
     }
 }
 
 impl HardhatNetwork {
     /// Those of the nearest `hardhat.config.*` going up.
     pub fn find_all(folder: &Path) -> Result<Vec<Self>, FileError> {
-        let folder = folder.join(".").canonicalize().map_err(FileError::on("read", folder))?;
-        let mut files =
-            folder.ancestors().flat_map(|folder| ENDINGS.map(|end| folder.join(format!("hardhat.config.{end}"))));
-        files.find(|file| file.is_file()).map_or(Ok(Vec::new()), |file| Ok(Self::all_in(&read_text(&file)?)))
+        let folder = folder
+            .join(".")
+            .canonicalize()
+            .map_err(FileError::on("read", folder))?;
+        let mut files = folder
+            .ancestors()
+            .flat_map(|folder| ENDINGS.map(|end| folder.join(format!("hardhat.config.{end}"))));
+        files
+            .find(|file| file.is_file())
+            .map_or(Ok(Vec::new()), |file| Ok(Self::all_in(&read_text(&file)?)))
     }
 
     /// Those in the text of a configuration. A variable that it reads elsewhere may be handed to a function that makes a
     /// network, and so counts as one of that name.
     pub fn all_in(text: &str) -> Vec<Self> {
         let text = COMMENT.replace_all(text, "");
-        let mut networks: Vec<_> =
-            URL.captures_iter(&text).map(|found| Self::of(&found[1], &found[2], &text)).collect();
+        let mut networks: Vec<_> = URL
+            .captures_iter(&text)
+            .map(|found| Self::of(&found[1], &found[2], &text))
+            .collect();
         for found in VARIABLE.captures_iter(&text) {
             let other = Self::of(&found[2], &found[0], "");
-            if networks.iter().all(|network| network.variable != other.variable) {
+            if networks
+                .iter()
+                .all(|network| network.variable != other.variable)
+            {
                 networks.push(other);
             }
         }
@@ -65,21 +83,49 @@ impl HardhatNetwork {
     fn of(name: &str, expression: &str, text: &str) -> Self {
         let literal = LITERAL.captures(expression);
         // A variable within a URL is only its key.
-        let start = &expression
-            [..literal.as_ref().and_then(|found| found.get(0)).map_or(expression.len(), |found| found.start())];
+        let start = &expression[..literal
+            .as_ref()
+            .and_then(|found| found.get(0))
+            .map_or(expression.len(), |found| found.start())];
         let url = literal.map(|found| found[1].to_owned());
         if let Some(found) = VARIABLE.captures(start) {
-            let prefix = if found.get(1).is_some() { "HARDHAT_VAR_" } else { "" };
-            return Self { name: name.into(), variable: Some(format!("{prefix}{}", &found[2])), url };
+            let prefix = if found.get(1).is_some() {
+                "HARDHAT_VAR_"
+            } else {
+                ""
+            };
+            return Self {
+                name: name.into(),
+                variable: Some(format!("{prefix}{}", &found[2])),
+                url,
+            };
         }
         let Some(constant) = NAME.captures(start).map(|found| found[1].to_owned()) else {
-            return Self { name: name.into(), variable: None, url };
+            return Self {
+                name: name.into(),
+                variable: None,
+                url,
+            };
         };
-        let definition = pattern(&format!(r"(?:const|let|var)\s+{constant}\b[^=;]*=\s*((?:[^;\n]|\n\s+)+)"));
-        let destructured = pattern(&format!(r"\{{[^{{}}]*\b{constant}\b[^{{}}]*\}}\s*=\s*process\.env"));
-        match definition.captures(text).map(|found| Self::of(name, &found[1], "")) {
-            Some(defined) => Self { url: defined.url.clone().or(url), ..defined },
-            None => Self { name: name.into(), variable: destructured.is_match(text).then_some(constant), url },
+        let definition = pattern(&format!(
+            r"(?:const|let|var)\s+{constant}\b[^=;]*=\s*((?:[^;\n]|\n\s+)+)"
+        ));
+        let destructured = pattern(&format!(
+            r"\{{[^{{}}]*\b{constant}\b[^{{}}]*\}}\s*=\s*process\.env"
+        ));
+        match definition
+            .captures(text)
+            .map(|found| Self::of(name, &found[1], ""))
+        {
+            Some(defined) => Self {
+                url: defined.url.clone().or(url),
+                ..defined
+            },
+            None => Self {
+                name: name.into(),
+                variable: destructured.is_match(text).then_some(constant),
+                url,
+            },
         }
     }
 }
@@ -104,8 +150,10 @@ mod tests {
                 two: { url: vars.get("TWO", "https://two.example") },
             } };"#,
         );
-        let found: Vec<_> =
-            networks.iter().map(|own| (&*own.name, own.variable.as_deref(), own.url.as_deref())).collect();
+        let found: Vec<_> = networks
+            .iter()
+            .map(|own| (&*own.name, own.variable.as_deref(), own.url.as_deref()))
+            .collect();
         assert_eq!(
             found,
             [

@@ -34,13 +34,20 @@ pub struct Interface {
 
 impl From<JsonAbi> for Interface {
     fn from(abi: JsonAbi) -> Self {
-        Self { abi, ..Self::default() }
+        Self {
+            abi,
+            ..Self::default()
+        }
     }
 }
 
 impl From<&Bytecode> for Interface {
     fn from(code: &Bytecode) -> Self {
-        Self { abi: code.abi(), selectors: code.selectors().clone(), ..Self::default() }
+        Self {
+            abi: code.abi(),
+            selectors: code.selectors().clone(),
+            ..Self::default()
+        }
     }
 }
 
@@ -56,30 +63,60 @@ impl Interface {
     }
 
     fn read(text: &str, path: Option<PathBuf>) -> Result<Self, ArtifactError> {
-        let documents: Vec<Value> =
-            Deserializer::from_str(text).into_iter().collect::<Result<_, _>>().unwrap_or_default();
+        let documents: Vec<Value> = Deserializer::from_str(text)
+            .into_iter()
+            .collect::<Result<_, _>>()
+            .unwrap_or_default();
         let abi = match documents.iter().find(|document| !is_bare(document)) {
             None if !documents.is_empty() => JsonAbi::new(),
-            Some(document) if documents.len() > 1 => abi_in(&document.to_string(), path.as_deref())?,
+            Some(document) if documents.len() > 1 => {
+                abi_in(&document.to_string(), path.as_deref())?
+            }
             _ => abi_in(text, path.as_deref())?,
         };
-        let named =
-            documents.iter().find_map(|own| own["contractName"].as_str().or(own["compilation"]["name"].as_str()));
-        let name = named.or(path.as_ref().and_then(|path| path.file_prefix()?.to_str())).map(String::from);
-        let target = |own: &Value| own["metadata"]["settings"]["compilationTarget"].as_object()?.keys().next().cloned();
-        let source = documents.iter().find_map(|own| own["sourceName"].as_str().map(String::from).or(target(own)));
-        let source_map = path.clone().map(|path| Arc::new(Lazy::new(Box::new(move || SourceMap::load(&path)))));
+        let named = documents.iter().find_map(|own| {
+            own["contractName"]
+                .as_str()
+                .or(own["compilation"]["name"].as_str())
+        });
+        let name = named
+            .or(path.as_ref().and_then(|path| path.file_prefix()?.to_str()))
+            .map(String::from);
+        let target = |own: &Value| {
+            own["metadata"]["settings"]["compilationTarget"]
+                .as_object()?
+                .keys()
+                .next()
+                .cloned()
+        };
+        let source = documents
+            .iter()
+            .find_map(|own| own["sourceName"].as_str().map(String::from).or(target(own)));
+        let source_map = path
+            .clone()
+            .map(|path| Arc::new(Lazy::new(Box::new(move || SourceMap::load(&path)))));
         let read = move || {
-            let origin = path.as_ref().map_or("the explorer".into(), |path| path.display().to_string());
+            let origin = path
+                .as_ref()
+                .map_or("the explorer".into(), |path| path.display().to_string());
             Layout::read(documents, path.as_deref())
                 .map_err(|cause| format!("the storage layout of {origin} cannot be read: {cause}"))
         };
-        Ok(Self { layouts: vec![Arc::new(LazyLock::new(Box::new(read)))], name, source, source_map, ..abi.into() })
+        Ok(Self {
+            layouts: vec![Arc::new(LazyLock::new(Box::new(read)))],
+            name,
+            source,
+            source_map,
+            ..abi.into()
+        })
     }
 
     /// Adds what another file tells of the same contract.
     pub fn extend(&mut self, other: Self) {
-        self.abi = std::mem::take(&mut self.abi).into_items().chain(other.abi.into_items()).collect();
+        self.abi = std::mem::take(&mut self.abi)
+            .into_items()
+            .chain(other.abi.into_items())
+            .collect();
         self.abi.dedup();
         self.selectors.extend(other.selectors);
         self.layouts.extend(other.layouts);
@@ -90,9 +127,16 @@ impl Interface {
     /// Adds only the functions and events of `other` that it does not have, whatever their arguments are called.
     pub fn fill_in(&mut self, mut other: Self) {
         for overloads in other.abi.functions.values_mut() {
-            overloads.retain(|new| self.abi.functions().all(|own| own.selector() != new.selector()));
+            overloads.retain(|new| {
+                self.abi
+                    .functions()
+                    .all(|own| own.selector() != new.selector())
+            });
         }
-        other.abi.events.retain(|name, _| !self.abi.events.contains_key(name));
+        other
+            .abi
+            .events
+            .retain(|name, _| !self.abi.events.contains_key(name));
         self.extend(other);
     }
 
@@ -109,6 +153,8 @@ impl Interface {
 
 impl fmt::Debug for Interface {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Interface").field("abi", &self.abi).finish_non_exhaustive()
+        f.debug_struct("Interface")
+            .field("abi", &self.abi)
+            .finish_non_exhaustive()
     }
 }

@@ -34,7 +34,9 @@ pub use decode::{Decoder, Show};
 pub use foundry::FoundryProject;
 pub use hardhat::HardhatNetwork;
 pub use interface::Interface;
-pub use layout::{Compiler, Enum, Layout, Position, Preimages, StorageType, Variable, erc7201_slot};
+pub use layout::{
+    Compiler, Enum, Layout, Position, Preimages, StorageType, Variable, erc7201_slot,
+};
 pub use linking::{Library, Link};
 pub use project::{artifacts_of, load_abis, locate_artifact, split_address};
 pub use revert::{describe_revert, format_value};

@@ -21,11 +21,20 @@ impl FromStr for Library {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (rest, address) =
-            text.rsplit_once([':', '=']).ok_or_else(|| format!("a library is FILE:NAME:ADDRESS, not `{text}`"))?;
-        let (file, name) = rest.trim().rsplit_once(':').map_or((None, rest.trim()), |(file, name)| (Some(file), name));
-        let address = parse_address(address).map_err(|cause| format!("the library {name}: {cause}"))?;
-        Ok(Self { file: file.map(String::from), name: name.into(), address })
+        let (rest, address) = text
+            .rsplit_once([':', '='])
+            .ok_or_else(|| format!("a library is FILE:NAME:ADDRESS, not `{text}`"))?;
+        let (file, name) = rest
+            .trim()
+            .rsplit_once(':')
+            .map_or((None, rest.trim()), |(file, name)| (Some(file), name));
+        let address =
+            parse_address(address).map_err(|cause| format!("the library {name}: {cause}"))?;
+        Ok(Self {
+            file: file.map(String::from),
+            name: name.into(),
+            address,
+        })
     }
 }
 
@@ -33,9 +42,12 @@ impl FromStr for Library {
 fn files_of<'a>(json: &'a Value, name: &str, found: &mut Vec<&'a str>) {
     for (key, value) in json.as_object().into_iter().flatten() {
         match value.as_object() {
-            Some(files) if key.ends_with("inkReferences") => {
-                found.extend(files.iter().filter(|(_, names)| names.get(name).is_some()).map(|(file, _)| file.as_str()))
-            }
+            Some(files) if key.ends_with("inkReferences") => found.extend(
+                files
+                    .iter()
+                    .filter(|(_, names)| names.get(name).is_some())
+                    .map(|(file, _)| file.as_str()),
+            ),
             _ => files_of(value, name, found),
         }
     }
@@ -43,19 +55,33 @@ fn files_of<'a>(json: &'a Value, name: &str, found: &mut Vec<&'a str>) {
 
 /// The text of an artifact, with the address of each library in the place of its placeholders.
 pub(crate) fn link(mut text: String, libraries: &[Library]) -> String {
-    let json = libraries.first().and_then(|_| serde_json::from_str(&text).ok()).unwrap_or_default();
-    for Library { file, name, address } in libraries {
+    let json = libraries
+        .first()
+        .and_then(|_| serde_json::from_str(&text).ok())
+        .unwrap_or_default();
+    for Library {
+        file,
+        name,
+        address,
+    } in libraries
+    {
         let mut files = Vec::new();
         files_of(&json, name, &mut files);
         files.retain(|own| {
-            file.as_ref().is_none_or(|file| Path::new(own).ends_with(file) || Path::new(file).ends_with(own))
+            file.as_ref()
+                .is_none_or(|file| Path::new(own).ends_with(file) || Path::new(file).ends_with(own))
         });
-        let names = files.into_iter().chain(file.as_deref()).map(|file| format!("{file}:{name}")).chain([name.clone()]);
+        let names = files
+            .into_iter()
+            .chain(file.as_deref())
+            .map(|file| format!("{file}:{name}"))
+            .chain([name.clone()]);
         for name in names {
             // Before 0.5, solc wrote the name itself.
-            for placeholder in
-                [format!("__${}$__", &hex::encode(keccak256(&name))[..34]), format!("__{name:_<36.36}__")]
-            {
+            for placeholder in [
+                format!("__${}$__", &hex::encode(keccak256(&name))[..34]),
+                format!("__{name:_<36.36}__"),
+            ] {
                 text = text.replace(&placeholder, &hex::encode(address));
             }
         }
@@ -82,7 +108,10 @@ impl Link {
     /// Writes the address into the creation code that this link came with.
     pub fn fill(&self, code: &mut [u8], address: Address) {
         for &offset in &self.offsets {
-            code.iter_mut().skip(offset).zip(address).for_each(|(byte, value)| *byte = value);
+            code.iter_mut()
+                .skip(offset)
+                .zip(address)
+                .for_each(|(byte, value)| *byte = value);
         }
     }
 }
@@ -102,22 +131,40 @@ impl Artifact {
 fn unlinked(text: &str) -> Result<(Artifact, Vec<Link>), ArtifactError> {
     let mut json: Value = serde_json::from_str(text).map_err(|_| ArtifactError::Unlinked)?;
     // As Foundry, Hardhat and solc write them.
-    let (holder, key) = [("/bytecode", "object"), ("", "bytecode"), ("/evm/bytecode", "object")]
-        .into_iter()
-        .find(|(holder, _)| json.pointer(&format!("{holder}/linkReferences")).is_some())
-        .ok_or(ArtifactError::Unlinked)?;
+    let (holder, key) = [
+        ("/bytecode", "object"),
+        ("", "bytecode"),
+        ("/evm/bytecode", "object"),
+    ]
+    .into_iter()
+    .find(|(holder, _)| json.pointer(&format!("{holder}/linkReferences")).is_some())
+    .ok_or(ArtifactError::Unlinked)?;
     let holder = json.pointer_mut(holder).ok_or(ArtifactError::Unlinked)?;
-    let files = BTreeMap::<String, BTreeMap<String, Vec<Gap>>>::deserialize(&holder["linkReferences"])?;
-    let mut digits = holder[key].as_str().unwrap_or_default().trim_start_matches("0x").as_bytes().to_vec();
+    let files =
+        BTreeMap::<String, BTreeMap<String, Vec<Gap>>>::deserialize(&holder["linkReferences"])?;
+    let mut digits = holder[key]
+        .as_str()
+        .unwrap_or_default()
+        .trim_start_matches("0x")
+        .as_bytes()
+        .to_vec();
     let mut links = Vec::new();
     for (file, libraries) in files {
         for (library, gaps) in libraries {
             let offsets: Vec<_> = gaps.iter().map(|gap| gap.start).collect();
             for offset in &offsets {
-                let gap = digits.get_mut(offset.saturating_mul(2)..).and_then(|rest| rest.get_mut(..40));
-                gap.filter(|gap| gap.starts_with(b"__")).ok_or(ArtifactError::Unlinked)?.fill(b'0');
+                let gap = digits
+                    .get_mut(offset.saturating_mul(2)..)
+                    .and_then(|rest| rest.get_mut(..40));
+                gap.filter(|gap| gap.starts_with(b"__"))
+                    .ok_or(ArtifactError::Unlinked)?
+                    .fill(b'0');
             }
-            links.push(Link { file: file.clone(), library, offsets });
+            links.push(Link {
+                file: file.clone(),
+                library,
+                offsets,
+            });
         }
     }
     holder[key] = String::from_utf8_lossy(&digits).into();

@@ -11,13 +11,25 @@ use chaintape_core::text::shorten;
 /// The text comes from a contract, and may hold anything.
 pub fn describe_revert(data: &[u8], abi: Option<&JsonAbi>) -> String {
     let custom = || {
-        abi?.errors().filter(|error| data.starts_with(&error.selector()[..])).find_map(|error| {
-            let values: Vec<_> = error.decode_error(data).ok()?.body.iter().map(format_value).collect();
-            Some(format!("{}({})", error.name, values.join(", ")))
-        })
+        abi?.errors()
+            .filter(|error| data.starts_with(&error.selector()[..]))
+            .find_map(|error| {
+                let values: Vec<_> = error
+                    .decode_error(data)
+                    .ok()?
+                    .body
+                    .iter()
+                    .map(format_value)
+                    .collect();
+                Some(format!("{}({})", error.name, values.join(", ")))
+            })
     };
     let reason = if let Ok(Revert { reason }) = Revert::abi_decode(data) {
-        if reason.is_empty() { "reverted with an empty message".into() } else { reason }
+        if reason.is_empty() {
+            "reverted with an empty message".into()
+        } else {
+            reason
+        }
     } else if let Ok(panic) = Panic::abi_decode(data) {
         panic.to_string()
     } else if data.is_empty() {
@@ -30,7 +42,13 @@ pub fn describe_revert(data: &[u8], abi: Option<&JsonAbi>) -> String {
 
 /// A value as Solidity would write it.
 pub fn format_value(value: &DynSolValue) -> String {
-    let list = |values: &[DynSolValue]| values.iter().map(format_value).collect::<Vec<_>>().join(", ");
+    let list = |values: &[DynSolValue]| {
+        values
+            .iter()
+            .map(format_value)
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
     match value {
         DynSolValue::Bool(value) => value.to_string(),
         DynSolValue::Int(value, _) => value.to_string(),
@@ -40,7 +58,9 @@ pub fn format_value(value: &DynSolValue) -> String {
         DynSolValue::FixedBytes(word, size) => hex::encode_prefixed(&word[..*size]),
         DynSolValue::Bytes(bytes) => hex::encode_prefixed(bytes),
         DynSolValue::String(text) => format!("{text:?}"),
-        DynSolValue::Array(values) | DynSolValue::FixedArray(values) => format!("[{}]", list(values)),
+        DynSolValue::Array(values) | DynSolValue::FixedArray(values) => {
+            format!("[{}]", list(values))
+        }
         other => format!("({})", list(other.as_fixed_seq().unwrap_or_default())),
     }
 }

@@ -38,18 +38,37 @@ fn what_is_not_creation_code_is_named() {
 
 #[test]
 fn arguments_are_typed_by_the_abi() {
-    let inputs = json!([{ "name": "cap", "type": "uint64" }, { "name": "signs", "type": "int8[]" }]);
+    let inputs =
+        json!([{ "name": "cap", "type": "uint64" }, { "name": "signs", "type": "int8[]" }]);
     let abi = json!([{ "type": "constructor", "stateMutability": "nonpayable", "inputs": inputs }]);
     let artifact = Artifact::parse(&json!({ "abi": abi, "bytecode": "0xfe" }).to_string()).unwrap();
-    let encode =
-        |arguments: &[&str]| artifact.creation_code(&arguments.iter().map(ToString::to_string).collect::<Vec<_>>());
+    let encode = |arguments: &[&str]| {
+        artifact.creation_code(
+            &arguments
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>(),
+        )
+    };
 
-    let expected = format!("fe{:064x}{:064x}{:064x}{}", 1_500_000_000_000_000_000u64, 64, 1, "f".repeat(64));
+    let expected = format!(
+        "fe{:064x}{:064x}{:064x}{}",
+        1_500_000_000_000_000_000u64,
+        64,
+        1,
+        "f".repeat(64)
+    );
     for amount in ["1.5 ether", "1500000000000000000", "1.5e18"] {
         assert_eq!(hex::encode(encode(&[amount, "[-1]"]).unwrap()), expected);
     }
     for bad in ["1.5", "-1", "19 ether", "", "ten"] {
-        assert!(encode(&[bad, "[]"]).unwrap_err().to_string().contains("argument 1 (uint64 cap)"), "{bad}");
+        assert!(
+            encode(&[bad, "[]"])
+                .unwrap_err()
+                .to_string()
+                .contains("argument 1 (uint64 cap)"),
+            "{bad}"
+        );
     }
     assert_eq!(
         encode(&[]).unwrap_err().to_string(),
@@ -77,11 +96,12 @@ fn an_abi_reads_the_same_however_it_is_written() {
     let function = json!({ "type": "function", "name": "f", "stateMutability": "view",
         "inputs": [{ "name": "a", "type": "uint256" }], "outputs": [{ "name": "", "type": "bool" }] });
     let old = json!({ "name": "f", "constant": true, "gas": 5, "inputs": [{ "name": "a", "type": "uint" }], "outputs": [{ "type": "bool" }] });
-    let on_storage =
-        json!({ "type": "function", "name": "g", "inputs": [{ "name": "s", "type": "Set.Data storage" }] });
+    let on_storage = json!({ "type": "function", "name": "g", "inputs": [{ "name": "s", "type": "Set.Data storage" }] });
     let constructor = json!({ "type": "constructor" });
     let signature = "function f(uint256 a) external view returns (bool)";
-    let expected = serde_json::from_value::<alloy_json_abi::JsonAbi>(json!([function])).unwrap().functions;
+    let expected = serde_json::from_value::<alloy_json_abi::JsonAbi>(json!([function]))
+        .unwrap()
+        .functions;
     for text in [
         json!([constructor, function, constructor, function, { "type": "fallback" }, { "type": "fallback" }])
             .to_string(),
@@ -94,9 +114,19 @@ fn an_abi_reads_the_same_however_it_is_written() {
     ] {
         assert_eq!(parse_abi(&text).unwrap().functions, expected, "{text}");
     }
-    assert!(parse_abi(r#"["function f()", "f(("]"#).unwrap_err().to_string().starts_with("item 2 of its ABI"));
+    assert!(
+        parse_abi(r#"["function f()", "f(("]"#)
+            .unwrap_err()
+            .to_string()
+            .starts_with("item 2 of its ABI")
+    );
     let two = json!({ "contracts": { "A.sol:A": { "abi": [] }, "A.sol:B": { "abi": [] } } });
-    assert!(parse_abi(&two.to_string()).unwrap_err().to_string().contains("several contracts (A.sol:A, A.sol:B)"));
+    assert!(
+        parse_abi(&two.to_string())
+            .unwrap_err()
+            .to_string()
+            .contains("several contracts (A.sol:A, A.sol:B)")
+    );
 }
 
 proptest! {

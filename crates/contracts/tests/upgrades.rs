@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 /// Variables as `name:type@slot+offset`, in the form of solc's `storageLayout`.
 fn layout(variables: &str) -> Interface {
     let variable = |text: &str| {
-        let [label, kind, slot, offset] = Vec::from_iter(text.split([':', '@', '+']))[..] else { panic!("{text}") };
+        let [label, kind, slot, offset] = Vec::from_iter(text.split([':', '@', '+']))[..] else {
+            panic!("{text}")
+        };
         json!({ "label": label, "type": kind, "slot": slot, "offset": offset.parse::<u8>().unwrap() })
     };
     let word = |label: &str, bytes: &str| json!({ "encoding": "inplace", "label": label, "numberOfBytes": bytes });
@@ -19,7 +21,8 @@ fn layout(variables: &str) -> Interface {
         "gap": { "encoding": "inplace", "label": "uint256[9]", "base": "u256", "numberOfBytes": "288" },
     });
     Interface::parse(
-        &json!({ "storage": Value::from_iter(variables.split(' ').map(variable)), "types": types }).to_string(),
+        &json!({ "storage": Value::from_iter(variables.split(' ').map(variable)), "types": types })
+            .to_string(),
     )
     .unwrap()
 }
@@ -28,11 +31,23 @@ fn layout(variables: &str) -> Interface {
 fn a_variable_collides_if_it_moves_or_would_be_misread() {
     let old = layout("owner:address@0+0 held:byAddress@1+0 __gap:gap@2+0");
     for (new, expected) in [
-        ("owner:address@0+0 fee:u64@0+20 held:byAddress@1+0 cap:u256@2+0", None),
+        (
+            "owner:address@0+0 fee:u64@0+20 held:byAddress@1+0 cap:u256@2+0",
+            None,
+        ),
         ("admin:address@0+0 held:byAddress@1+0", None),
-        ("fee:u64@0+0 owner:address@0+8 held:byAddress@1+0", Some("`owner` moves from slot 0x0 to slot 0x0 at byte 8")),
-        ("owner:address@0+0 held:byNumber@1+0", Some("`held` in slot 0x1 gets a type that reads its value otherwise")),
-        ("cap:u256@0+0 held:byAddress@1+0", Some("`cap` takes the place of `owner` in slot 0x0")),
+        (
+            "fee:u64@0+0 owner:address@0+8 held:byAddress@1+0",
+            Some("`owner` moves from slot 0x0 to slot 0x0 at byte 8"),
+        ),
+        (
+            "owner:address@0+0 held:byNumber@1+0",
+            Some("`held` in slot 0x1 gets a type that reads its value otherwise"),
+        ),
+        (
+            "cap:u256@0+0 held:byAddress@1+0",
+            Some("`cap` takes the place of `owner` in slot 0x0"),
+        ),
     ] {
         let new = layout(new);
         let [old, new] = [&old, &new].map(|own| own.layouts().next().unwrap().unwrap());

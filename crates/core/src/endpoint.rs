@@ -31,11 +31,15 @@ impl Endpoint {
         let (name, value) = header.split_once(':').ok_or(EndpointError::Header)?;
         let name = name.trim();
         let value = value.trim();
-        let name_is_token = !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
+        let name_is_token = !name.is_empty()
+            && name
+                .bytes()
+                .all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
         if !name_is_token || !value.bytes().all(|b| (b' '..=b'~').contains(&b)) {
             return Err(EndpointError::Header);
         }
-        self.headers.push((name.to_ascii_lowercase(), value.to_owned()));
+        self.headers
+            .push((name.to_ascii_lowercase(), value.to_owned()));
         Ok(self)
     }
 
@@ -48,7 +52,12 @@ impl Endpoint {
     /// The same without the first of these endings that its path has.
     pub fn without_ending(mut self, endings: &[&str]) -> Self {
         let path = self.url.path().trim_end_matches('/').to_owned();
-        self.url.set_path(endings.iter().find_map(|ending| path.strip_suffix(ending)).unwrap_or(&path));
+        self.url.set_path(
+            endings
+                .iter()
+                .find_map(|ending| path.strip_suffix(ending))
+                .unwrap_or(&path),
+        );
         self
     }
 
@@ -98,7 +107,10 @@ impl FromStr for Endpoint {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let url = Url::parse(text.trim())?;
         match url.scheme() {
-            "http" | "https" | "ws" | "wss" => Ok(Self { url, headers: Vec::new() }),
+            "http" | "https" | "ws" | "wss" => Ok(Self {
+                url,
+                headers: Vec::new(),
+            }),
             _ => Err(EndpointError::Scheme),
         }
     }

@@ -92,9 +92,25 @@ const PHRASES: &[(ErrorClass, &[&str])] = &[
             "free api access is not supported",
         ],
     ),
-    (ErrorClass::Throttled, &["rate limit", "rate exceeded", "too many requests", "per second", "/second"]),
+    (
+        ErrorClass::Throttled,
+        &[
+            "rate limit",
+            "rate exceeded",
+            "too many requests",
+            "per second",
+            "/second",
+        ],
+    ),
     (ErrorClass::BatchRefused, &["batch", "response too large"]),
-    (ErrorClass::Throttled, &["request limit reached", "credits limited", "frequency limit"]),
+    (
+        ErrorClass::Throttled,
+        &[
+            "request limit reached",
+            "credits limited",
+            "frequency limit",
+        ],
+    ),
     (ErrorClass::OverLimit, &["has exceeded", "limit exceeded"]),
     (
         ErrorClass::StateMissing,
@@ -121,7 +137,15 @@ const PHRASES: &[(ErrorClass, &[&str])] = &[
             "not available on the free",
         ],
     ),
-    (ErrorClass::Lagging, &["header*not found", "block*not found", "unknown block", "block not available for slot"]),
+    (
+        ErrorClass::Lagging,
+        &[
+            "header*not found",
+            "block*not found",
+            "unknown block",
+            "block not available for slot",
+        ],
+    ),
     (
         ErrorClass::Passing,
         &[
@@ -153,9 +177,17 @@ impl ErrorClass {
     pub(crate) fn by_words(message: &str) -> Option<Self> {
         let message = message.to_lowercase();
         let says = |phrase: &&str| {
-            phrase.split('*').try_fold(&*message, |rest, part| rest.split_once(part).map(|(_, rest)| rest)).is_some()
+            phrase
+                .split('*')
+                .try_fold(&*message, |rest, part| {
+                    rest.split_once(part).map(|(_, rest)| rest)
+                })
+                .is_some()
         };
-        PHRASES.iter().find(|(_, phrases)| phrases.iter().any(says)).map(|(class, _)| *class)
+        PHRASES
+            .iter()
+            .find(|(_, phrases)| phrases.iter().any(says))
+            .map(|(class, _)| *class)
     }
 
     /// Classes an error by its JSON-RPC code (0 if it has none) and its message.

@@ -16,7 +16,11 @@ pub trait Fetcher: fmt::Debug + Send + Sync {
     async fn transaction(&self, id: &str) -> Result<FetchedTransaction, FetchError>;
 
     /// Up to `limit` of the newest transactions of an account, contract or program, newest first.
-    async fn latest(&self, address: &str, limit: usize) -> Result<Vec<FetchedTransaction>, FetchError>;
+    async fn latest(
+        &self,
+        address: &str,
+        limit: usize,
+    ) -> Result<Vec<FetchedTransaction>, FetchError>;
 }
 
 /// A transaction whose bytes have been proven against its id.
@@ -58,7 +62,13 @@ pub enum Status {
 
 impl From<Option<bool>> for Status {
     fn from(has_succeeded: Option<bool>) -> Self {
-        has_succeeded.map_or(Self::Unknown, |has_succeeded| if has_succeeded { Self::Success } else { Self::Failed })
+        has_succeeded.map_or(Self::Unknown, |has_succeeded| {
+            if has_succeeded {
+                Self::Success
+            } else {
+                Self::Failed
+            }
+        })
     }
 }
 
@@ -95,8 +105,13 @@ impl Serialize for FetchedTransaction {
 #[allow(missing_docs, reason = "the messages say what each field is")]
 pub enum FetchError {
     #[error("`{text}` is not {expected}")]
-    Input { text: String, expected: &'static str },
-    #[error("the service knows no transaction {0}; check the id and the network, and that it keeps history that old")]
+    Input {
+        text: String,
+        expected: &'static str,
+    },
+    #[error(
+        "the service knows no transaction {0}; check the id and the network, and that it keeps history that old"
+    )]
     UnknownId(String),
     #[error("the service refused: {0}")]
     Refused(String),
@@ -122,7 +137,9 @@ impl FetchError {
             Self::Refused(_) | Self::Transport(TransportError::Unauthorized { .. }) => "refused",
             Self::Malformed(_) => "malformed",
             Self::Unproven { .. } => "unproven",
-            Self::Transport(TransportError::RateLimited { .. } | TransportError::QuotaSpent { .. }) => "rateLimited",
+            Self::Transport(
+                TransportError::RateLimited { .. } | TransportError::QuotaSpent { .. },
+            ) => "rateLimited",
             Self::Transport(TransportError::Miss { .. }) => "cassetteMiss",
             Self::Transport(_) => "unavailable",
         }

@@ -45,7 +45,11 @@ pub enum ForkError {
     #[error("{program} is not installed; {install}")]
     Missing { program: String, install: String },
     #[error("{program} {cause}; its last output was:\n{output}")]
-    Stopped { program: String, cause: String, output: String },
+    Stopped {
+        program: String,
+        cause: String,
+        output: String,
+    },
     #[error("the fork failed at {action}: {cause}")]
     Failed { action: String, cause: String },
     #[error("this fork cannot {0}")]

@@ -32,9 +32,19 @@ impl FileError {
                 io::ErrorKind::PermissionDenied => {
                     "that is not permitted; change its permissions, or give another path"
                 }
-                _ => return Self { action, path: path.clone(), cause },
+                _ => {
+                    return Self {
+                        action,
+                        path: path.clone(),
+                        cause,
+                    };
+                }
             };
-            Self { action, path: path.clone(), cause: io::Error::new(cause.kind(), advice) }
+            Self {
+                action,
+                path: path.clone(),
+                cause: io::Error::new(cause.kind(), advice),
+            }
         }
     }
 }
@@ -59,14 +69,21 @@ pub fn read_text(path: &Path) -> Result<String, FileError> {
     note_read(path);
     let read = || {
         let mut text = String::new();
-        File::open(path)?.take(MAX_TEXT_BYTES + 1).read_to_string(&mut text).map_err(|error| match error.kind() {
-            io::ErrorKind::InvalidData => {
-                io::Error::new(error.kind(), "it is not UTF-8; save it as UTF-8, or as \"CSV UTF-8\"")
-            }
-            _ => error,
-        })?;
+        File::open(path)?
+            .take(MAX_TEXT_BYTES + 1)
+            .read_to_string(&mut text)
+            .map_err(|error| match error.kind() {
+                io::ErrorKind::InvalidData => io::Error::new(
+                    error.kind(),
+                    "it is not UTF-8; save it as UTF-8, or as \"CSV UTF-8\"",
+                ),
+                _ => error,
+            })?;
         if text.len() as u64 > MAX_TEXT_BYTES {
-            return Err(io::Error::other(format!("it is larger than {} MiB", MAX_TEXT_BYTES >> 20)));
+            return Err(io::Error::other(format!(
+                "it is larger than {} MiB",
+                MAX_TEXT_BYTES >> 20
+            )));
         }
         Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
     };
@@ -75,11 +92,16 @@ pub fn read_text(path: &Path) -> Result<String, FileError> {
 
 /// The folder that holds `path`.
 pub fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 /// Replaces the file with what `write` writes, or leaves it as it was. Missing folders are made.
-pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), FileError> {
+pub fn write_atomically(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<(), FileError> {
     let save = || {
         // A device or a pipe, such as /dev/stdout, must stay what it is.
         if fs::metadata(path).is_ok_and(|file| !file.is_file()) {
@@ -90,8 +112,9 @@ pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::R
         let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let folder = folder_of(&path);
         fs::create_dir_all(folder)?;
-        let temporary =
-            tempfile::Builder::new().prefix(".chaintape-").make_in(folder, |path| File::create_new(path))?;
+        let temporary = tempfile::Builder::new()
+            .prefix(".chaintape-")
+            .make_in(folder, |path| File::create_new(path))?;
         if let Ok(old) = fs::metadata(&path) {
             temporary.as_file().set_permissions(old.permissions())?;
         }
@@ -99,7 +122,11 @@ pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::R
         write(&mut writer)?;
         writer.into_inner()?.sync_all()?;
         temporary.persist(&path)?;
-        if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+        if cfg!(unix) {
+            File::open(folder)?.sync_all()
+        } else {
+            Ok(())
+        }
     };
     save().map_err(FileError::on("write", path))
 }

@@ -6,7 +6,10 @@ use serde_json::{Value, value::RawValue};
 /// JSON kept as text, so that no number is rounded and no unknown field is lost. Cheap to clone.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(transparent)]
-#[allow(clippy::redundant_allocation, reason = "serde gives a box, and moving its text into the `Arc` would copy it")]
+#[allow(
+    clippy::redundant_allocation,
+    reason = "serde gives a box, and moving its text into the `Arc` would copy it"
+)]
 pub struct RawJson(Arc<Box<RawValue>>);
 
 impl RawJson {

@@ -33,7 +33,10 @@ impl<R: Read> Read for Budgeted<'_, R> {
         let length = self.source.read(buffer)?;
         self.budget.0.update(|taken| taken + length);
         if self.budget.0.get() > MAX_ITEM_BYTES {
-            return Err(io::Error::other(format!("an item is larger than {} MiB", MAX_ITEM_BYTES >> 20)));
+            return Err(io::Error::other(format!(
+                "an item is larger than {} MiB",
+                MAX_ITEM_BYTES >> 20
+            )));
         }
         Ok(length)
     }
@@ -50,13 +53,22 @@ where
     V: for<'de> Visitor<'de, Value = ()>,
 {
     let mut start = Vec::with_capacity(likely_size.min(READ_AT_ONCE) as usize + 1);
-    source.take(READ_AT_ONCE).read_to_end(&mut start).map_err(serde_json::Error::io)?;
+    source
+        .take(READ_AT_ONCE)
+        .read_to_end(&mut start)
+        .map_err(serde_json::Error::io)?;
     let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start);
     if (start.len() as u64) < READ_AT_ONCE {
         let mut json = serde_json::Deserializer::from_slice(text);
         return json.deserialize_map(visitor).and_then(|()| json.end());
     }
-    let reader = BufReader::with_capacity(1 << 16, Budgeted { source: text.chain(source), budget });
+    let reader = BufReader::with_capacity(
+        1 << 16,
+        Budgeted {
+            source: text.chain(source),
+            budget,
+        },
+    );
     let mut json = serde_json::Deserializer::from_reader(reader);
     json.deserialize_map(visitor).and_then(|()| json.end())
 }

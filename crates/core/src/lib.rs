@@ -45,4 +45,6 @@ pub use ranges::{RangeError, RangeQuery};
 pub use rpc::{Intent, RpcCall, RpcError, RpcReply};
 pub use secrets::{REDACTED, Secrets, is_clients_credential, is_credential, names_a_network};
 pub use span::{Span, SpanError};
-pub use transport::{HttpRequest, HttpResponse, Notifications, RpcResult, Transport, TransportError};
+pub use transport::{
+    HttpRequest, HttpResponse, Notifications, RpcResult, Transport, TransportError,
+};

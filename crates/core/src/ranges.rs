@@ -37,7 +37,9 @@ pub struct RangeQuery {
 
 impl Default for RangeQuery {
     fn default() -> Self {
-        Self { widest: AtomicU64::new(u64::MAX) }
+        Self {
+            widest: AtomicU64::new(u64::MAX),
+        }
     }
 }
 
@@ -77,14 +79,23 @@ impl RangeQuery {
         let mut has_just_failed = false;
         while !pending.is_empty() {
             // Until some part is answered, the next would most likely fail too.
-            let at_once = if has_just_failed { 1 } else { MAX_CALLS_AT_ONCE };
+            let at_once = if has_just_failed {
+                1
+            } else {
+                MAX_CALLS_AT_ONCE
+            };
             let mut asking = Vec::new();
             pending.sort_unstable_by_key(|&part| Reverse(part));
             while asking.len() < at_once
                 && let Some((first, last)) = pending.pop()
             {
                 asking.extend(split(first, last, widest).take(at_once));
-                pending.extend(asking.last().filter(|(_, end)| *end < last).map(|(_, end)| (end + 1, last)));
+                pending.extend(
+                    asking
+                        .last()
+                        .filter(|(_, end)| *end < last)
+                        .map(|(_, end)| (end + 1, last)),
+                );
             }
             // A wide query is not tried hard, since its halves come next.
             let call = |&(first, last): &(u64, u64)| match query(first, last) {
@@ -93,32 +104,59 @@ impl RangeQuery {
             };
             let calls: Vec<_> = asking.iter().map(call).collect();
             has_just_failed = true;
-            for (((first, last), call), outcome) in asking.into_iter().zip(&calls).zip(transport.batch(&calls).await) {
+            for (((first, last), call), outcome) in asking
+                .into_iter()
+                .zip(&calls)
+                .zip(transport.batch(&calls).await)
+            {
                 let method = call.method.clone();
-                let refused = |error| RangeError::Refused { method: method.clone(), error };
-                match outcome.map_err(RangeError::from).and_then(|reply| reply.into_result().map_err(refused)) {
+                let refused = |error| RangeError::Refused {
+                    method: method.clone(),
+                    error,
+                };
+                match outcome
+                    .map_err(RangeError::from)
+                    .and_then(|reply| reply.into_result().map_err(refused))
+                {
                     Ok(result) => {
                         has_just_failed = false;
                         self.widest.fetch_min(widest, Ordering::Relaxed);
-                        let mut rows = result
-                            .decode::<Vec<T>>()
-                            .map_err(|error| RangeError::Malformed { method, cause: error.to_string() })?;
+                        let mut rows =
+                            result
+                                .decode::<Vec<T>>()
+                                .map_err(|error| RangeError::Malformed {
+                                    method,
+                                    cause: error.to_string(),
+                                })?;
                         match block_of.filter(|_| first < last) {
                             Some(_) if rows.is_empty() && !halves.contains(&(first, last)) => {
-                                let both = [(first, first.midpoint(last)), (first.midpoint(last) + 1, last)];
+                                let both = [
+                                    (first, first.midpoint(last)),
+                                    (first.midpoint(last) + 1, last),
+                                ];
                                 halves.extend(both);
                                 pending.extend(both);
                             }
                             Some(block_of) if rows.len() >= SHORTEST_CUT => {
-                                let end = rows.iter().map(block_of).max().unwrap_or(last).clamp(first + 1, last);
-                                set_aside.push((end, rows.extract_if(.., |row| block_of(row) >= end).count()));
+                                let end = rows
+                                    .iter()
+                                    .map(block_of)
+                                    .max()
+                                    .unwrap_or(last)
+                                    .clamp(first + 1, last);
+                                set_aside.push((
+                                    end,
+                                    rows.extract_if(.., |row| block_of(row) >= end).count(),
+                                ));
                                 pending.push((end, last));
                             }
                             _ => {}
                         }
                         parts.push((first, rows));
                     }
-                    Err(error) if first == last || error.is_whatever_the_width() => return Err(error),
+                    Err(error) if first == last || error.is_whatever_the_width() => {
+                        return Err(error);
+                    }
                     Err(RangeError::Refused { error, .. })
                         if !is_about_some_blocks(error.class()) && !error.is_unexplained() =>
                     {
@@ -127,15 +165,23 @@ impl RangeQuery {
                         widest = widest.min(limit.unwrap_or(width.div_ceil(2)));
                         pending.push((first, last));
                     }
-                    Err(_) => pending.extend([(first, first.midpoint(last)), (first.midpoint(last) + 1, last)]),
+                    Err(_) => pending.extend([
+                        (first, first.midpoint(last)),
+                        (first.midpoint(last) + 1, last),
+                    ]),
                 }
             }
         }
         parts.sort_by_key(|(first, _)| *first);
         let rows: Vec<T> = parts.into_iter().flat_map(|(_, rows)| rows).collect();
         let mut in_block = HashMap::<u64, usize>::new();
-        rows.iter().filter_map(|row| Some(block_of?(row))).for_each(|block| *in_block.entry(block).or_default() += 1);
-        match set_aside.into_iter().find(|(block, seen)| in_block.get(block).unwrap_or(&0) < seen) {
+        rows.iter()
+            .filter_map(|row| Some(block_of?(row)))
+            .for_each(|block| *in_block.entry(block).or_default() += 1);
+        match set_aside
+            .into_iter()
+            .find(|(block, seen)| in_block.get(block).unwrap_or(&0) < seen)
+        {
             Some((block, _)) => Err(RangeError::Shrunk(block)),
             None => Ok(rows),
         }
@@ -160,18 +206,31 @@ impl RangeError {
 
 /// Whether a refusal says nothing about how wide other queries may be.
 fn is_about_some_blocks(class: ErrorClass) -> bool {
-    matches!(class, ErrorClass::Lagging | ErrorClass::StateMissing | ErrorClass::Passing | ErrorClass::OverLimit)
+    matches!(
+        class,
+        ErrorClass::Lagging
+            | ErrorClass::StateMissing
+            | ErrorClass::Passing
+            | ErrorClass::OverLimit
+    )
 }
 
 /// The width of the `[0x10, 0x1f]` that some providers suggest.
 fn suggested_width(message: &str) -> Option<u64> {
-    let (first, last) = message.rsplit_once('[')?.1.split_once(']')?.0.split_once(',')?;
+    let (first, last) = message
+        .rsplit_once('[')?
+        .1
+        .split_once(']')?
+        .0
+        .split_once(',')?;
     let number = |text: &str| u64::from_str_radix(text.trim().strip_prefix("0x")?, 16).ok();
     number(last)?.checked_sub(number(first)?)?.checked_add(1)
 }
 
 fn split(first: u64, last: u64, width: u64) -> impl Iterator<Item = (u64, u64)> {
-    let starts = std::iter::successors(Some(first), move |start| start.checked_add(width).filter(|&next| next <= last));
+    let starts = std::iter::successors(Some(first), move |start| {
+        start.checked_add(width).filter(|&next| next <= last)
+    });
     starts.map(move |start| (start, start.saturating_add(width - 1).min(last)))
 }
 
@@ -189,14 +248,17 @@ mod tests {
     #[async_trait::async_trait]
     impl Transport for Careless {
         async fn batch(&self, calls: &[RpcCall]) -> Vec<RpcResult> {
-            let answer =
-                |call: &RpcCall| {
-                    let [first, last]: [u64; 2] = call.params.decode().unwrap();
-                    let rows = (first..=last)
-                        .flat_map(|block| [block; 3])
-                        .take(if self.0.contains(&(last - first + 1)) { 1000 } else { 0 });
-                    Ok(RpcReply::Result(rows.collect::<serde_json::Value>().into()))
-                };
+            let answer = |call: &RpcCall| {
+                let [first, last]: [u64; 2] = call.params.decode().unwrap();
+                let rows = (first..=last).flat_map(|block| [block; 3]).take(
+                    if self.0.contains(&(last - first + 1)) {
+                        1000
+                    } else {
+                        0
+                    },
+                );
+                Ok(RpcReply::Result(rows.collect::<serde_json::Value>().into()))
+            };
             calls.iter().map(answer).collect()
         }
 
@@ -208,11 +270,16 @@ mod tests {
     #[tokio::test]
     async fn logs_that_a_node_cuts_or_drops_without_a_word_are_asked_for_again() {
         let query = |first, last| RpcCall::new("eth_getLogs", json!([first, last]));
-        let rows =
-            RangeQuery::default().confirmed_rows::<u64>(&Careless(1..=3000), 1..=5000, query, Some(|row| *row)).await;
-        assert_eq!(rows.unwrap(), (1..=5000).flat_map(|block| [block; 3]).collect::<Vec<_>>());
-        let forgetful =
-            RangeQuery::default().confirmed_rows::<u64>(&Careless(2..=3000), 1..=50, query, Some(|row| *row)).await;
+        let rows = RangeQuery::default()
+            .confirmed_rows::<u64>(&Careless(1..=3000), 1..=5000, query, Some(|row| *row))
+            .await;
+        assert_eq!(
+            rows.unwrap(),
+            (1..=5000).flat_map(|block| [block; 3]).collect::<Vec<_>>()
+        );
+        let forgetful = RangeQuery::default()
+            .confirmed_rows::<u64>(&Careless(2..=3000), 1..=50, query, Some(|row| *row))
+            .await;
         assert!(matches!(forgetful, Err(RangeError::Shrunk(50))));
     }
 }

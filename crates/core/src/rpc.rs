@@ -50,13 +50,21 @@ impl RpcCall {
 
     /// Marks `null` as a transient error.
     pub fn must_exist(self) -> Self {
-        Self { must_exist: true, ..self }
+        Self {
+            must_exist: true,
+            ..self
+        }
     }
 }
 
 impl fmt::Display for RpcCall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.method, text::shorten(self.params.as_str(), 240))
+        write!(
+            f,
+            "{} {}",
+            self.method,
+            text::shorten(self.params.as_str(), 240)
+        )
     }
 }
 
@@ -95,7 +103,11 @@ impl RpcError {
     /// An error with this code and message.
     pub fn new(code: i64, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self { code, raw: serde_json::json!({ "code": code, "message": message }).into(), message }
+        Self {
+            code,
+            raw: serde_json::json!({ "code": code, "message": message }).into(),
+            message,
+        }
     }
 
     /// What kind of error this is.
@@ -119,6 +131,10 @@ impl From<RawJson> for RpcError {
             message: Option<String>,
         }
         let fields: Fields = raw.decode().unwrap_or_default();
-        Self { code: fields.code.unwrap_or(0), message: fields.message.unwrap_or_else(|| raw.to_string()), raw }
+        Self {
+            code: fields.code.unwrap_or(0),
+            message: fields.message.unwrap_or_else(|| raw.to_string()),
+            raw,
+        }
     }
 }

@@ -21,8 +21,16 @@ const URL_WORDS: &str = "v0 v1 v2 v3 api rpc json jsonrpc graphql ogrpc http htt
 /// Whether this query parameter or header carries a credential.
 pub fn is_credential(name: &str, value: &str) -> bool {
     let name = name.to_ascii_lowercase().replace(['-', '_'], "");
-    let suffixes =
-        ["apikey", "apitoken", "accesskey", "accesstoken", "authtoken", "secret", "password", "authorization"];
+    let suffixes = [
+        "apikey",
+        "apitoken",
+        "accesskey",
+        "accesstoken",
+        "authtoken",
+        "secret",
+        "password",
+        "authorization",
+    ];
     suffixes.iter().any(|suffix| name.ends_with(suffix))
         || ["dkey", "auth", "cookie", "xtoken", "xkey", "projectid"].contains(&name.as_str())
         || (["token", "key"].contains(&name.as_str()) && value.len() > 5 && !is_address(value))
@@ -31,15 +39,22 @@ pub fn is_credential(name: &str, value: &str) -> bool {
 /// The same for a request of a client, where a plain `token` or `key` may as well be the symbol or name that is asked
 /// about. To leave that out would make two requests one.
 pub fn is_clients_credential(name: &str, value: &str) -> bool {
-    let is_symbol = value.len() <= 8 && value.bytes().all(|b| b.is_ascii_alphabetic() || b == b'.') && !says_key(value);
-    let is_plain = ["token", "key"].iter().any(|plain| name.eq_ignore_ascii_case(plain));
+    let is_symbol = value.len() <= 8
+        && value.bytes().all(|b| b.is_ascii_alphabetic() || b == b'.')
+        && !says_key(value);
+    let is_plain = ["token", "key"]
+        .iter()
+        .any(|plain| name.eq_ignore_ascii_case(plain));
     is_credential(name, value) && !(is_plain && (is_symbol || is_plain_words(value)))
 }
 
 fn is_address(value: &str) -> bool {
     let is_base58 = |b: u8| b.is_ascii_alphanumeric() && !b"0OIl".contains(&b);
-    let is_trons = value.len() == 34 && value.starts_with('T') && value.contains(|c: char| c.is_ascii_lowercase());
-    value.starts_with("0x") || ((is_trons || matches!(value.len(), 43 | 44)) && value.bytes().all(is_base58))
+    let is_trons = value.len() == 34
+        && value.starts_with('T')
+        && value.contains(|c: char| c.is_ascii_lowercase());
+    value.starts_with("0x")
+        || ((is_trons || matches!(value.len(), 43 | 44)) && value.bytes().all(is_base58))
 }
 
 fn words(part: &str) -> impl Iterator<Item = &str> {
@@ -47,16 +62,22 @@ fn words(part: &str) -> impl Iterator<Item = &str> {
 }
 
 fn is_url_word(word: &str) -> bool {
-    URL_WORDS.split(' ').any(|known| known.eq_ignore_ascii_case(word))
+    URL_WORDS
+        .split(' ')
+        .any(|known| known.eq_ignore_ascii_case(word))
 }
 
 fn says_key(part: &str) -> bool {
-    ["key", "secret", "pass"].iter().any(|word| part.to_ascii_lowercase().contains(word))
+    ["key", "secret", "pass"]
+        .iter()
+        .any(|word| part.to_ascii_lowercase().contains(word))
 }
 
 fn is_plain_words(part: &str) -> bool {
     let is_plain = |word: &str| {
-        is_url_word(word) || word.len() <= 2 || (word.len() < 16 && word.bytes().all(|b| b.is_ascii_lowercase()))
+        is_url_word(word)
+            || word.len() <= 2
+            || (word.len() < 16 && word.bytes().all(|b| b.is_ascii_lowercase()))
     };
     words(part).all(is_plain) && !says_key(part)
 }
@@ -90,16 +111,27 @@ impl Secrets {
     pub fn add(&mut self, key: &str) {
         let mut forms = vec![key.to_owned()];
         if key.len() >= SHORTEST_KEY_IN_DATA {
-            forms.extend([b64::STANDARD_NO_PAD.encode(key), b64::URL_SAFE_NO_PAD.encode(key)]);
+            forms.extend([
+                b64::STANDARD_NO_PAD.encode(key),
+                b64::URL_SAFE_NO_PAD.encode(key),
+            ]);
         }
         // Forge prints a private key as a number.
         for digits in key.split([',', ' ', '"', '[', ']']).filter_map(key_digits) {
-            forms.extend([digits.to_ascii_lowercase(), digits.to_ascii_uppercase(), digits.into()]);
-            let number = U256::from_str_radix(digits, 16).ok().filter(|number| number.bit_len() > 128);
+            forms.extend([
+                digits.to_ascii_lowercase(),
+                digits.to_ascii_uppercase(),
+                digits.into(),
+            ]);
+            let number = U256::from_str_radix(digits, 16)
+                .ok()
+                .filter(|number| number.bit_len() > 128);
             forms.extend(number.map(|number| number.to_string()));
         }
-        self.keys.extend(forms.into_iter().filter(|form| !form.is_empty()));
-        self.keys.sort_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
+        self.keys
+            .extend(forms.into_iter().filter(|form| !form.is_empty()));
+        self.keys
+            .sort_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
         self.keys.dedup();
     }
 
@@ -121,8 +153,13 @@ impl Secrets {
         let is_public = is_evm_address(value)
             || (is_address(value) && value.contains("::"))
             || (is_address(value) && !value.starts_with("0x") && name.ends_with("_TOKEN"))
-            || ["PUBLIC_KEY", "POOL_KEY", "CACHE_KEY"].iter().any(|end| name.ends_with(end));
-        let is_key = ["_TOKEN", "_KEY", "_PASS", "PASSWD"].iter().any(|end| name.ends_with(end)) && !is_public;
+            || ["PUBLIC_KEY", "POOL_KEY", "CACHE_KEY"]
+                .iter()
+                .any(|end| name.ends_with(end));
+        let is_key = ["_TOKEN", "_KEY", "_PASS", "PASSWD"]
+            .iter()
+            .any(|end| name.ends_with(end))
+            && !is_public;
         if is_credential(&name, value)
             || is_key
             || (url.is_none() && !is_evm_address(value) && is_wallets(&name, value))
@@ -130,7 +167,10 @@ impl Secrets {
             return self.add(value);
         }
         let Some(url) = url else { return };
-        if ["RPC", "NODE", "PROVIDER", "ENDPOINT", "WEBHOOK", "FORK"].iter().any(|word| name.contains(word)) {
+        if ["RPC", "NODE", "PROVIDER", "ENDPOINT", "WEBHOOK", "FORK"]
+            .iter()
+            .any(|word| name.contains(word))
+        {
             return self.add_url(&url);
         }
         // Most of any other URL is honest text, which a snapshot must still compare.
@@ -138,7 +178,9 @@ impl Secrets {
             .into_iter()
             .chain(url.path().split('/').filter(|part| is_random(part)))
             .for_each(|key| self.add(&decode(key)));
-        url.query_pairs().filter(|(name, value)| is_credential(name, value)).for_each(|(_, key)| self.add(&key));
+        url.query_pairs()
+            .filter(|(name, value)| is_credential(name, value))
+            .for_each(|(_, key)| self.add(&key));
     }
 
     /// The same for a variable from a file that is there to keep keys, such as `.env`, where any may be one.
@@ -162,14 +204,20 @@ impl Secrets {
                 match quoted.split_once('=') {
                     _ if is_mnemonic(quoted) => parts.push(quoted),
                     Some((_, value)) if is_mnemonic(value) => parts.push(quoted),
-                    _ => parts.extend(quoted.split([' ', '\n', '\t', ';', '(', ')']).filter(|part| !part.is_empty())),
+                    _ => parts.extend(
+                        quoted
+                            .split([' ', '\n', '\t', ';', '(', ')'])
+                            .filter(|part| !part.is_empty()),
+                    ),
                 }
             }
         }
         let mut name = "";
         for part in parts {
-            let (own, value) =
-                part.split_once('=').filter(|(own, _)| !own.contains(['/', ':'])).unwrap_or((name, part));
+            let (own, value) = part
+                .split_once('=')
+                .filter(|(own, _)| !own.contains(['/', ':']))
+                .unwrap_or((name, part));
             let is_flag = value.starts_with('-');
             match own {
                 _ if is_flag || value.starts_with('$') => {}
@@ -216,13 +264,22 @@ impl Secrets {
         } else {
             self.add_unnamed(&user)
         }
-        url.path().split('/').for_each(|segment| self.add_unnamed(&decode(segment)));
-        for (name, value) in
-            url.query().unwrap_or_default().split('&').map(|pair| pair.split_once('=').unwrap_or(("", pair)))
+        url.path()
+            .split('/')
+            .for_each(|segment| self.add_unnamed(&decode(segment)));
+        for (name, value) in url
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .map(|pair| pair.split_once('=').unwrap_or(("", pair)))
         {
             // Form decoding reads `+` as a space, and a key may mean either.
             for value in [decode(value), decode(&value.replace('+', " "))] {
-                if is_credential(name, &value) { self.add(&value) } else { self.add_unnamed(&value) }
+                if is_credential(name, &value) {
+                    self.add(&value)
+                } else {
+                    self.add_unnamed(&value)
+                }
             }
         }
     }
@@ -247,12 +304,19 @@ impl Secrets {
 
     /// A body without any key. Nothing else in it changes.
     pub fn scrub_data<'a>(&self, data: &'a [u8]) -> Cow<'a, [u8]> {
-        scrub(data, self.keys.iter().filter(|key| key.len() >= SHORTEST_KEY_IN_DATA))
+        scrub(
+            data,
+            self.keys
+                .iter()
+                .filter(|key| key.len() >= SHORTEST_KEY_IN_DATA),
+        )
     }
 }
 
 fn scrub<'a, 'k>(data: &'a [u8], keys: impl Iterator<Item = &'k String>) -> Cow<'a, [u8]> {
-    keys.fold(Cow::Borrowed(data), |data, key| replace(&data, key).map_or(data, Cow::Owned))
+    keys.fold(Cow::Borrowed(data), |data, key| {
+        replace(&data, key).map_or(data, Cow::Owned)
+    })
 }
 
 impl fmt::Debug for Secrets {
@@ -270,10 +334,15 @@ fn replace(data: &[u8], key: &str) -> Option<Vec<u8>> {
     let mut out = Vec::new();
     let mut copied = 0;
     let mut at = 0;
-    while let Some(skip) = data[at..].iter().position(|&b| b == first || b == b'%' || b == b'\\') {
+    while let Some(skip) = data[at..]
+        .iter()
+        .position(|&b| b == first || b == b'%' || b == b'\\')
+    {
         at += skip;
         match match_length(&data[at..], key) {
-            Some(length) if !must_stand_alone || stands_alone(&data[..at], &data[at + length..]) => {
+            Some(length)
+                if !must_stand_alone || stands_alone(&data[..at], &data[at + length..]) =>
+            {
                 out.extend_from_slice(&data[copied..at]);
                 out.extend_from_slice(REDACTED.as_bytes());
                 at += length;
@@ -294,7 +363,10 @@ fn stands_alone(before: &[u8], after: &[u8]) -> bool {
 /// How many bytes at the start of `data` spell `key`, with any of its bytes escaped.
 fn match_length(data: &[u8], key: &str) -> Option<usize> {
     let hex_is = |digits: &[u8], byte: u8| {
-        str::from_utf8(digits).ok().and_then(|digits| u8::from_str_radix(digits, 16).ok()) == Some(byte)
+        str::from_utf8(digits)
+            .ok()
+            .and_then(|digits| u8::from_str_radix(digits, 16).ok())
+            == Some(byte)
     };
     key.bytes().try_fold(0, |at, byte| {
         let length = match data[at..] {

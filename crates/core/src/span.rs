@@ -25,7 +25,11 @@ pub enum SpanError {
 impl Span {
     /// The blocks from `first` to `last`.
     pub fn between(first: u64, last: u64) -> Result<Self, SpanError> {
-        if first > last { Err(SpanError::Reversed(first, last)) } else { Ok(Self::Blocks(first..=last)) }
+        if first > last {
+            Err(SpanError::Reversed(first, last))
+        } else {
+            Ok(Self::Blocks(first..=last))
+        }
     }
 
     /// The `count` blocks that end with `last`, or as many as there are after the genesis block.

@@ -4,16 +4,30 @@ use std::borrow::Cow;
 
 /// `text` with every character that a terminal would act on written as an escape.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let acts = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let acts =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(acts) {
         return Cow::Borrowed(text);
     }
-    text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars()
+        .map(|c| {
+            if acts(c) {
+                c.escape_default().to_string()
+            } else {
+                c.to_string()
+            }
+        })
+        .collect()
 }
 
 /// The same as [`printable`], but line breaks and tabs stay.
 pub fn printable_lines(text: &str) -> String {
-    let lines = text.lines().map(|line| line.split('\t').map(printable).collect::<Vec<_>>().join("\t"));
+    let lines = text.lines().map(|line| {
+        line.split('\t')
+            .map(printable)
+            .collect::<Vec<_>>()
+            .join("\t")
+    });
     lines.collect::<Vec<_>>().join("\n")
 }
 
@@ -36,22 +50,41 @@ pub fn count(amount: impl TryInto<u64>, noun: &str) -> String {
 /// The end of a message about the unknown `name`: the known name that is most like it, or else a list of them.
 pub fn suggest<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) -> String {
     let known: Vec<S> = known.into_iter().collect();
-    let name: String = name.chars().take(200).flat_map(char::to_lowercase).collect();
+    let name: String = name
+        .chars()
+        .take(200)
+        .flat_map(char::to_lowercase)
+        .collect();
     let likeness = |candidate: &&S| strsim::jaro_winkler(&name, &candidate.as_ref().to_lowercase());
-    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|best| likeness(best) > 0.8) {
+    match known
+        .iter()
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+        .filter(|best| likeness(best) > 0.8)
+    {
         Some(best) => format!("; did you mean `{}`?", best.as_ref()),
         None if known.is_empty() || known.len() > 30 => String::new(),
         None => format!(
             "; use one of {}",
-            known.iter().map(|name| format!("`{}`", name.as_ref())).collect::<Vec<_>>().join(", ")
+            known
+                .iter()
+                .map(|name| format!("`{}`", name.as_ref()))
+                .collect::<Vec<_>>()
+                .join(", ")
         ),
     }
 }
 
 /// `Name(a, b)` as its name and its arguments with their parentheses, if it has any.
 pub fn split_call(text: &str) -> (&str, Option<&str>) {
-    let (name, arguments) = text.split_at(text.find('(').filter(|_| text.ends_with(')')).unwrap_or(text.len()));
-    (name.trim_end(), Some(arguments).filter(|text| !text.is_empty()))
+    let (name, arguments) = text.split_at(
+        text.find('(')
+            .filter(|_| text.ends_with(')'))
+            .unwrap_or(text.len()),
+    );
+    (
+        name.trim_end(),
+        Some(arguments).filter(|text| !text.is_empty()),
+    )
 }
 
 /// The trimmed parts between those commas that are not within brackets or quotes. A blank text has none.
@@ -69,13 +102,22 @@ pub fn split_list(list: &str) -> Vec<&str> {
         is_escaped = c == '\\' && !is_escaped;
         c == ',' && depth == 0 && quote.is_none()
     };
-    if list.trim().is_empty() { Vec::new() } else { list.split(is_separator).map(str::trim).collect() }
+    if list.trim().is_empty() {
+        Vec::new()
+    } else {
+        list.split(is_separator).map(str::trim).collect()
+    }
 }
 
 /// The option with this name, in any letter case. The error says what was meant to be named, and suggests one.
 pub fn choose<T: Clone>(what: &str, name: &str, options: &[(&str, T)]) -> Result<T, String> {
-    let found = options.iter().find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));
-    found
-        .map(|(_, option)| option.clone())
-        .ok_or_else(|| format!("unknown {what} `{name}`{}", suggest(name, options.iter().map(|(name, _)| name))))
+    let found = options
+        .iter()
+        .find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));
+    found.map(|(_, option)| option.clone()).ok_or_else(|| {
+        format!(
+            "unknown {what} `{name}`{}",
+            suggest(name, options.iter().map(|(name, _)| name))
+        )
+    })
 }

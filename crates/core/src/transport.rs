@@ -22,8 +22,14 @@ pub trait Transport: fmt::Debug + Send + Sync {
     async fn http(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError>;
 
     /// Asks a call such as `eth_subscribe`. The subscription lasts until its notifications are dropped.
-    async fn subscribe<'a>(&'a self, call: RpcCall) -> Result<(RpcReply, Notifications<'a>), TransportError> {
-        Err(TransportError::Invalid(format!("{} needs a node with WebSockets", call.method)))
+    async fn subscribe<'a>(
+        &'a self,
+        call: RpcCall,
+    ) -> Result<(RpcReply, Notifications<'a>), TransportError> {
+        Err(TransportError::Invalid(format!(
+            "{} needs a node with WebSockets",
+            call.method
+        )))
     }
 
     /// How many calls have left the process so far, retries included.
@@ -34,7 +40,11 @@ pub trait Transport: fmt::Debug + Send + Sync {
     /// Asks one call.
     async fn call(&self, call: RpcCall) -> RpcResult {
         let result = self.batch(&[call]).await.pop();
-        result.unwrap_or_else(|| Err(TransportError::Invalid("the transport gave no answer".into())))
+        result.unwrap_or_else(|| {
+            Err(TransportError::Invalid(
+                "the transport gave no answer".into(),
+            ))
+        })
     }
 }
 
@@ -54,13 +64,23 @@ pub struct HttpRequest {
 impl HttpRequest {
     /// A `GET` of this path and query.
     pub fn get(path: impl Into<String>) -> Self {
-        Self { method: "GET".into(), path: path.into(), headers: Headers::default(), body: Bytes::new() }
+        Self {
+            method: "GET".into(),
+            path: path.into(),
+            headers: Headers::default(),
+            body: Bytes::new(),
+        }
     }
 
     /// A `POST` of JSON to this path and query.
     pub fn post_json(path: impl Into<String>, body: impl Into<Bytes>) -> Self {
         let headers = Headers(vec![("content-type".into(), "application/json".into())]);
-        Self { method: "POST".into(), path: path.into(), headers, body: body.into() }
+        Self {
+            method: "POST".into(),
+            path: path.into(),
+            headers,
+            body: body.into(),
+        }
     }
 }
 
@@ -92,10 +112,16 @@ pub enum TransportError {
     Unauthorized { endpoint: String, message: String },
     #[error("the quota at {endpoint} is spent: {message}; use another key or wait for it to reset")]
     QuotaSpent { endpoint: String, message: String },
-    #[error("{endpoint} keeps limiting the rate of requests: {message}; lower it with --rps, or use another plan")]
+    #[error(
+        "{endpoint} keeps limiting the rate of requests: {message}; lower it with --rps, or use another plan"
+    )]
     RateLimited { endpoint: String, message: String },
     #[error("{endpoint} still failed after {attempts} attempts: {cause}")]
-    Exhausted { endpoint: String, attempts: u32, cause: String },
+    Exhausted {
+        endpoint: String,
+        attempts: u32,
+        cause: String,
+    },
     #[error("{endpoint} does not answer JSON-RPC there: {cause}; check the URL")]
     NotJsonRpc { endpoint: String, cause: String },
     #[error("the cassette {} has no answer to {request}", cassette.display())]
@@ -111,7 +137,10 @@ impl TransportError {
     pub fn is_fatal(&self) -> bool {
         matches!(
             self,
-            Self::Unreachable { .. } | Self::Unauthorized { .. } | Self::QuotaSpent { .. } | Self::NotJsonRpc { .. }
+            Self::Unreachable { .. }
+                | Self::Unauthorized { .. }
+                | Self::QuotaSpent { .. }
+                | Self::NotJsonRpc { .. }
         )
     }
 }

@@ -35,7 +35,11 @@ pub struct Place {
 impl Diagnostic {
     /// A mistake in `origin` as a whole.
     pub fn new(origin: impl fmt::Display, message: impl fmt::Display) -> Self {
-        Self { origin: origin.to_string(), message: masked(&message.to_string(), true).collect(), place: None }
+        Self {
+            origin: origin.to_string(),
+            message: masked(&message.to_string(), true).collect(),
+            place: None,
+        }
     }
 
     /// The same, at these bytes of `text`.
@@ -51,7 +55,12 @@ impl Diagnostic {
         span: Range<usize>,
     ) -> Self {
         let message = masked(&shorten(&message.to_string(), 2000), false).collect();
-        Self { origin: origin.to_string(), message, place: None }.placed(text, span, false)
+        Self {
+            origin: origin.to_string(),
+            message,
+            place: None,
+        }
+        .placed(text, span, false)
     }
 
     fn placed(self, text: &str, span: Range<usize>, may_hold_keys: bool) -> Self {
@@ -59,29 +68,61 @@ impl Diagnostic {
         let line_start = text[..start].rfind('\n').map_or(0, |newline| newline + 1);
         let line = text[line_start..].lines().next().unwrap_or_default();
         let column = text[line_start..start].chars().count();
-        let width = text[start..text.floor_char_boundary(span.end).max(start)].chars().count().clamp(1, CONTEXT);
+        let width = text[start..text.floor_char_boundary(span.end).max(start)]
+            .chars()
+            .count()
+            .clamp(1, CONTEXT);
         let mut characters = masked(line, may_hold_keys).skip(column.saturating_sub(CONTEXT));
         let excerpt = [column.min(CONTEXT), width, CONTEXT].map(|length| {
-            printable(&characters.by_ref().take(length).collect::<String>().replace('\t', " ")).into_owned()
+            printable(
+                &characters
+                    .by_ref()
+                    .take(length)
+                    .collect::<String>()
+                    .replace('\t', " "),
+            )
+            .into_owned()
         });
-        let place = Place { line: text[..start].matches('\n').count() + 1, column: column + 1, excerpt };
-        Self { place: Some(Box::new(place)), ..self }
+        let place = Place {
+            line: text[..start].matches('\n').count() + 1,
+            column: column + 1,
+            excerpt,
+        };
+        Self {
+            place: Some(Box::new(place)),
+            ..self
+        }
     }
 
     /// The same, at this line and byte column of `text`, both from 1.
     pub(crate) fn at_line(self, text: &str, line: usize, column: usize) -> Self {
-        let start = text.split_inclusive('\n').take(line.saturating_sub(1)).map(str::len).sum::<usize>()
+        let start = text
+            .split_inclusive('\n')
+            .take(line.saturating_sub(1))
+            .map(str::len)
+            .sum::<usize>()
             + column.saturating_sub(1);
         self.at(text, start..start)
     }
 
     /// A mistake that serde found. For an unknown key or value it suggests the nearest known one.
     pub fn from_serde(origin: impl fmt::Display, message: &str) -> Self {
-        let message = message.rsplit_once(" at line ").map_or(message, |(message, _)| message).trim();
+        let message = message
+            .rsplit_once(" at line ")
+            .map_or(message, |(message, _)| message)
+            .trim();
         let mut quoted = message.split('`').skip(1).step_by(2);
-        let message = match (message.starts_with("unknown "), message.contains(", expected "), quoted.next()) {
+        let message = match (
+            message.starts_with("unknown "),
+            message.contains(", expected "),
+            quoted.next(),
+        ) {
             (true, true, Some(unknown)) => {
-                let what = if message.starts_with("unknown field") { "key" } else { "value" };
+                let what = if message.starts_with("unknown field") {
+                    "key"
+                } else {
+                    "value"
+                };
                 format!("unknown {what} `{unknown}`{}", suggest(unknown, quoted))
             }
             _ => message.replace("missing field", "missing key"),
@@ -99,10 +140,15 @@ impl Diagnostic {
 fn masked(text: &str, may_hold_keys: bool) -> impl Iterator<Item = char> {
     let mut hidden: Vec<Range<usize>> = Vec::new();
     for (at, _) in text.match_indices("://").take(100) {
-        let length = text[at..].find(|c: char| c.is_whitespace() || "\"'`".contains(c)).unwrap_or(text.len() - at);
+        let length = text[at..]
+            .find(|c: char| c.is_whitespace() || "\"'`".contains(c))
+            .unwrap_or(text.len() - at);
         hidden.push(at + 3..at + length);
     }
-    for (at, _) in text.match_indices(['=', ':']).take(if may_hold_keys { 100 } else { 0 }) {
+    for (at, _) in text
+        .match_indices(['=', ':'])
+        .take(if may_hold_keys { 100 } else { 0 })
+    {
         let name = text[..at]
             .trim_end_matches([' ', '"'])
             .rsplit([' ', '"', '{', ','])
@@ -113,18 +159,33 @@ fn masked(text: &str, may_hold_keys: bool) -> impl Iterator<Item = char> {
             hidden.push(at + 2..text.len());
         }
     }
-    text.char_indices().map(move |(at, c)| if hidden.iter().any(|range| range.contains(&at)) { '*' } else { c })
+    text.char_indices().map(move |(at, c)| {
+        if hidden.iter().any(|range| range.contains(&at)) {
+            '*'
+        } else {
+            c
+        }
+    })
 }
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let origin = printable(&self.origin);
         let message = printable(&self.message);
-        let Some(place) = &self.place else { return write!(f, "{origin}: {message}") };
-        let Place { line, column, excerpt: [before, marked, after] } = &**place;
+        let Some(place) = &self.place else {
+            return write!(f, "{origin}: {message}");
+        };
+        let Place {
+            line,
+            column,
+            excerpt: [before, marked, after],
+        } = &**place;
         let indent = " ".repeat(before.chars().count());
         let marks = "^".repeat(marked.chars().count().max(1));
-        write!(f, "{origin}:{line}:{column}: {message}\n  | {before}{marked}{after}\n  | {indent}{marks}")
+        write!(
+            f,
+            "{origin}:{line}:{column}: {message}\n  | {before}{marked}{after}\n  | {indent}{marks}"
+        )
     }
 }
 

@@ -21,6 +21,10 @@ pub use node::{Content, Node, Source};
 impl Source {
     /// Reads it as JSON with comments if its name says so, and else as YAML.
     pub fn parse(self: &Arc<Self>) -> Result<Node, Diagnostic> {
-        if self.has_extension("json") || self.has_extension("jsonc") { json::parse(self) } else { yaml::parse(self) }
+        if self.has_extension("json") || self.has_extension("jsonc") {
+            json::parse(self)
+        } else {
+            yaml::parse(self)
+        }
     }
 }

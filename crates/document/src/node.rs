@@ -30,19 +30,31 @@ impl Source {
     /// This text, as if it were at `path`.
     pub fn new(path: impl Into<PathBuf>, text: String) -> Arc<Self> {
         let newlines = text.match_indices('\n').map(|(at, _)| at).collect();
-        Arc::new(Self { path: path.into(), text, newlines })
+        Arc::new(Self {
+            path: path.into(),
+            text,
+            newlines,
+        })
     }
 
     /// Reads a file of up to 8 MiB.
     pub fn read(path: &Path) -> Result<Arc<Self>, Diagnostic> {
-        let error = |cause: &dyn fmt::Display| Diagnostic::new(path.display(), format_args!("cannot read it: {cause}"));
+        let error = |cause: &dyn fmt::Display| {
+            Diagnostic::new(path.display(), format_args!("cannot read it: {cause}"))
+        };
         let text = read_text(path).map_err(|failure| error(&failure.cause))?;
-        if text.len() > MAX_BYTES { Err(error(&"it is larger than 8 MiB")) } else { Ok(Self::new(path, text)) }
+        if text.len() > MAX_BYTES {
+            Err(error(&"it is larger than 8 MiB"))
+        } else {
+            Ok(Self::new(path, text))
+        }
     }
 
     /// Whether its name ends with this extension, in any letter case.
     pub fn has_extension(&self, extension: &str) -> bool {
-        self.path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
+        self.path
+            .extension()
+            .is_some_and(|own| own.eq_ignore_ascii_case(extension))
     }
 
     /// A mistake at these bytes.
@@ -52,11 +64,18 @@ impl Source {
 
     /// A node at these bytes.
     pub fn node(self: &Arc<Self>, span: Range<usize>, content: Content) -> Node {
-        Node { source: self.clone(), span, content }
+        Node {
+            source: self.clone(),
+            span,
+            content,
+        }
     }
 
     pub(crate) fn too_deep(&self, span: Range<usize>) -> Diagnostic {
-        self.error(span, format_args!("this is nested more than {MAX_NESTING} deep"))
+        self.error(
+            span,
+            format_args!("this is nested more than {MAX_NESTING} deep"),
+        )
     }
 }
 
@@ -104,7 +123,10 @@ impl Node {
 
     /// Other content in its place.
     pub fn with(&self, content: Content) -> Self {
-        Self { content, ..self.clone() }
+        Self {
+            content,
+            ..self.clone()
+        }
     }
 
     /// A mistake here.
@@ -114,20 +136,38 @@ impl Node {
 
     /// A mistake at these bytes of its text, or at all of it if the file spells the text otherwise.
     pub fn error_within(&self, within: Range<usize>, message: impl fmt::Display) -> Diagnostic {
-        let offset = self.text().ok().and_then(|text| self.source.text.get(self.span.clone())?.find(text));
-        let exact = offset.map(|offset| self.span.start + offset).map(|start| start + within.start..start + within.end);
-        self.source.error(exact.or_else(|| self.within_block(within)).unwrap_or(self.span.clone()), message)
+        let offset = self
+            .text()
+            .ok()
+            .and_then(|text| self.source.text.get(self.span.clone())?.find(text));
+        let exact = offset
+            .map(|offset| self.span.start + offset)
+            .map(|start| start + within.start..start + within.end);
+        self.source.error(
+            exact
+                .or_else(|| self.within_block(within))
+                .unwrap_or(self.span.clone()),
+            message,
+        )
     }
 
     /// Where these bytes of its text are, if the file has it on the following lines with other spaces.
     fn within_block(&self, within: Range<usize>) -> Option<Range<usize>> {
         let text = self.text().ok()?;
         let file = &self.source.text;
-        let first = self.span.start + file.get(self.span.start..)?.find(text.split_whitespace().next()?)?;
+        let first = self.span.start
+            + file
+                .get(self.span.start..)?
+                .find(text.split_whitespace().next()?)?;
         let is_visible = |&(_, letter): &(usize, char)| !letter.is_whitespace();
-        let pairs = text.char_indices().filter(is_visible).zip(file[first..].char_indices().filter(is_visible));
+        let pairs = text
+            .char_indices()
+            .filter(is_visible)
+            .zip(file[first..].char_indices().filter(is_visible));
         let same = pairs.take_while(|((_, own), (_, written))| own == written);
-        let mut places = same.filter(|((at, _), _)| within.contains(at)).map(|(_, written)| written);
+        let mut places = same
+            .filter(|((at, _), _)| within.contains(at))
+            .map(|(_, written)| written);
         let start = places.next()?;
         let (end, last) = places.last().unwrap_or(start);
         Some(first + start.0..first + end + last.len_utf8())
@@ -135,7 +175,11 @@ impl Node {
 
     /// `file:line`.
     pub fn place(&self) -> String {
-        let line = self.source.newlines.partition_point(|&newline| newline < self.span.start) + 1;
+        let line = self
+            .source
+            .newlines
+            .partition_point(|&newline| newline < self.span.start)
+            + 1;
         format!("{}:{line}", self.source.path.display())
     }
 
@@ -146,7 +190,12 @@ impl Node {
         let words = |line: &str| Some(line.trim().strip_prefix('#')?.trim().to_owned());
         let mut above: Vec<_> = before.rsplit('\n').skip(1).map_while(words).collect();
         above.reverse();
-        after.lines().next().and_then(words).or(Some(above.join(" "))).filter(|comment| !comment.is_empty())
+        after
+            .lines()
+            .next()
+            .and_then(words)
+            .or(Some(above.join(" ")))
+            .filter(|comment| !comment.is_empty())
     }
 
     fn expected(&self, what: &str) -> Diagnostic {
@@ -161,12 +210,19 @@ impl Node {
 
     /// Its text.
     pub fn text(&self) -> Result<&str, Diagnostic> {
-        if let Content::Text(text) = &self.content { Ok(text) } else { Err(self.expected("a value")) }
+        if let Content::Text(text) = &self.content {
+            Ok(text)
+        } else {
+            Err(self.expected("a value"))
+        }
     }
 
     /// Its text as a `T`. `what` says in an error what that is.
     pub fn parse<T: FromStr>(&self, what: &str) -> Result<T, Diagnostic> {
-        self.text()?.trim().parse().map_err(|_| self.error(format_args!("expected {what}")))
+        self.text()?
+            .trim()
+            .parse()
+            .map_err(|_| self.error(format_args!("expected {what}")))
     }
 
     /// A whole number, with `_` wherever it helps.
@@ -180,12 +236,21 @@ impl Node {
 
     /// `true` or `false`, in any letter case.
     pub fn truth(&self) -> Result<bool, Diagnostic> {
-        self.text()?.trim().to_ascii_lowercase().parse().map_err(|_| self.error("expected `true` or `false`"))
+        self.text()?
+            .trim()
+            .to_ascii_lowercase()
+            .parse()
+            .map_err(|_| self.error("expected `true` or `false`"))
     }
 
     /// The path that it names, from its file's folder.
     pub fn path(&self) -> Result<PathBuf, Diagnostic> {
-        Ok(self.source.path.parent().unwrap_or(Path::new("")).join(self.text()?))
+        Ok(self
+            .source
+            .path
+            .parent()
+            .unwrap_or(Path::new(""))
+            .join(self.text()?))
     }
 
     /// Its items. Nothing has none, and anything but a list is its own only item.
@@ -207,7 +272,10 @@ impl Node {
     }
 
     /// One mistake for each key that is not among these.
-    pub fn unknown_keys(&self, known: &[&str]) -> Result<impl Iterator<Item = Diagnostic>, Diagnostic> {
+    pub fn unknown_keys(
+        &self,
+        known: &[&str],
+    ) -> Result<impl Iterator<Item = Diagnostic>, Diagnostic> {
         Ok(self.entries()?.iter().filter_map(move |(key, _)| {
             let name = key.text().ok().filter(|name| !known.contains(name))?;
             Some(key.error(format_args!("unknown key `{name}`{}", suggest(name, known))))
@@ -221,7 +289,9 @@ impl Node {
 
     /// The value of a key, even if that is nothing.
     pub fn entry(&self, name: &str) -> Option<&Self> {
-        let Content::Map(entries) = &self.content else { return None };
+        let Content::Map(entries) = &self.content else {
+            return None;
+        };
         entries
             .iter()
             .find(|(key, _)| matches!(&key.content, Content::Text(text) if **text == *name))
@@ -230,13 +300,15 @@ impl Node {
 
     /// The value of a key, unless it is absent or nothing.
     pub fn get(&self, name: &str) -> Option<&Self> {
-        self.entry(name).filter(|value| !matches!(value.content, Content::Null))
+        self.entry(name)
+            .filter(|value| !matches!(value.content, Content::Null))
     }
 
     /// The value of a key that it must have.
     pub fn need(&self, name: &str) -> Result<&Self, Diagnostic> {
         self.entries()?;
-        self.get(name).ok_or_else(|| self.error(format_args!("`{name}` is missing here")))
+        self.get(name)
+            .ok_or_else(|| self.error(format_args!("`{name}` is missing here")))
     }
 
     /// The items under a key, which need not be there.
@@ -256,9 +328,20 @@ impl fmt::Display for Node {
         match &self.content {
             Content::Null => f.write_str("null"),
             Content::Text(text) => write!(f, "{}", serde_json::Value::from(&**text)),
-            Content::List(items) => write!(f, "[{}]", items.iter().map(Self::to_string).collect::<Vec<_>>().join(", ")),
+            Content::List(items) => write!(
+                f,
+                "[{}]",
+                items
+                    .iter()
+                    .map(Self::to_string)
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            ),
             Content::Map(entries) => {
-                let entries: Vec<_> = entries.iter().map(|(key, value)| format!("{key}: {value}")).collect();
+                let entries: Vec<_> = entries
+                    .iter()
+                    .map(|(key, value)| format!("{key}: {value}"))
+                    .collect();
                 write!(f, "{{{}}}", entries.join(", "))
             }
         }

@@ -6,7 +6,8 @@ use alloy_primitives::{Address, Bytes, U256};
 use revm::{
     context_interface::CreateScheme,
     interpreter::{
-        CallInputs, CallOutcome, CallScheme, CreateInputs, CreateOutcome, InstructionResult, InterpreterResult,
+        CallInputs, CallOutcome, CallScheme, CreateInputs, CreateOutcome, InstructionResult,
+        InterpreterResult,
     },
 };
 use serde::{Serialize, Serializer, ser::SerializeMap};
@@ -35,7 +36,10 @@ pub enum FrameKind {
 impl FrameKind {
     /// Whether it is one of the four kinds of call.
     pub fn is_call(self) -> bool {
-        matches!(self, Self::Call | Self::StaticCall | Self::DelegateCall | Self::CallCode)
+        matches!(
+            self,
+            Self::Call | Self::StaticCall | Self::DelegateCall | Self::CallCode
+        )
     }
 }
 
@@ -94,7 +98,11 @@ pub struct Frame {
 impl Frame {
     /// The account that entered it, as a node's `callTracer` says.
     pub fn from(&self) -> Address {
-        if self.kind == FrameKind::DelegateCall { self.storage_address } else { self.caller }
+        if self.kind == FrameKind::DelegateCall {
+            self.storage_address
+        } else {
+            self.caller
+        }
     }
 
     /// The first four bytes of the input, or zeros if it is shorter.
@@ -122,12 +130,17 @@ impl CallTree {
     /// Whether any frame, failed or not, calls `address`, creates it or leaves ether to it.
     pub fn reaches(&self, address: Address) -> bool {
         let counts = |frame: &&Frame| frame.kind.is_call() || frame.error.is_none();
-        self.frames.iter().filter(counts).any(|frame| frame.to == address)
+        self.frames
+            .iter()
+            .filter(counts)
+            .any(|frame| frame.to == address)
     }
 
     /// Whether any frame calls the code at `address`, there or through an account that delegates to it.
     pub fn runs(&self, address: Address) -> bool {
-        self.frames.iter().any(|frame| frame.kind.is_call() && (frame.to == address || frame.delegate == Some(address)))
+        self.frames.iter().any(|frame| {
+            frame.kind.is_call() && (frame.to == address || frame.delegate == Some(address))
+        })
     }
 
     /// Whether inputs and outputs were cut to their first four bytes, because together they passed 128 MiB.
@@ -141,7 +154,11 @@ impl CallTree {
 
     fn keep(&mut self, data: &[u8]) -> Bytes {
         self.data_bytes = self.data_bytes.saturating_add(data.len());
-        Bytes::copy_from_slice(if self.is_truncated() { &data[..data.len().min(4)] } else { data })
+        Bytes::copy_from_slice(if self.is_truncated() {
+            &data[..data.len().min(4)]
+        } else {
+            data
+        })
     }
 
     fn push(&mut self, kind: FrameKind, caller: Address, to: Address, value: U256) -> &mut Frame {
@@ -168,13 +185,23 @@ impl CallTree {
     fn close(&mut self, context: &Context<'_>, result: &InterpreterResult) -> Option<&mut Frame> {
         let index = self.open.pop()?;
         let is_halt = !result.is_ok() && !result.result.is_revert();
-        let output = if is_halt { Bytes::new() } else { self.keep(&result.output) };
+        let output = if is_halt {
+            Bytes::new()
+        } else {
+            self.keep(&result.output)
+        };
         if !result.is_ok() {
-            self.frames[index..].iter_mut().for_each(|frame| frame.survived = false);
+            self.frames[index..]
+                .iter_mut()
+                .for_each(|frame| frame.survived = false);
         }
         let frame = &mut self.frames[index];
         frame.output = output;
-        frame.gas_used = if is_halt { frame.gas } else { result.gas.total_gas_spent() };
+        frame.gas_used = if is_halt {
+            frame.gas
+        } else {
+            result.gas.total_gas_spent()
+        };
         frame.error = (!result.is_ok()).then(|| describe(result.result));
         frame.end = mark(context);
         Some(frame)
@@ -182,16 +209,21 @@ impl CallTree {
 }
 
 fn mark(context: &Context<'_>) -> Mark {
-    Mark { journal: context.journaled_state.journal.len(), logs: context.journaled_state.logs.len() }
+    Mark {
+        journal: context.journaled_state.journal.len(),
+        logs: context.journaled_state.logs.len(),
+    }
 }
 
 fn describe(result: InstructionResult) -> String {
     use InstructionResult as R;
     match result {
         R::Revert => "reverted".into(),
-        R::OutOfGas | R::MemoryOOG | R::PrecompileOOG | R::InvalidOperandOOG | R::ReentrancySentryOOG => {
-            OUT_OF_GAS.into()
-        }
+        R::OutOfGas
+        | R::MemoryOOG
+        | R::PrecompileOOG
+        | R::InvalidOperandOOG
+        | R::ReentrancySentryOOG => OUT_OF_GAS.into(),
         R::OutOfFunds => "insufficient balance".into(),
         R::OpcodeNotFound | R::InvalidFEOpcode | R::NotActivated => "invalid opcode".into(),
         R::InvalidJump => "invalid jump".into(),
@@ -208,7 +240,12 @@ impl Observer for CallTree {
             CallScheme::CallCode => FrameKind::CallCode,
         };
         let input = self.keep(&inputs.input.as_bytes(context));
-        let frame = self.push(kind, inputs.caller, inputs.bytecode_address, inputs.call_value());
+        let frame = self.push(
+            kind,
+            inputs.caller,
+            inputs.bytecode_address,
+            inputs.call_value(),
+        );
         (frame.storage_address, frame.input) = (inputs.target_address, input);
         (frame.gas, frame.start) = (inputs.gas_limit, mark(context));
         frame.code = inputs.known_bytecode.1.original_bytes();
@@ -223,7 +260,11 @@ impl Observer for CallTree {
     }
 
     fn create(&mut self, context: &mut Context<'_>, inputs: &CreateInputs) {
-        let kind = if inputs.scheme() == CreateScheme::Create { FrameKind::Create } else { FrameKind::Create2 };
+        let kind = if inputs.scheme() == CreateScheme::Create {
+            FrameKind::Create
+        } else {
+            FrameKind::Create2
+        };
         let input = self.keep(inputs.init_code());
         let frame = self.push(kind, inputs.caller(), Address::ZERO, inputs.value());
         (frame.input, frame.gas, frame.start) = (input, inputs.gas_limit(), mark(context));
@@ -231,7 +272,9 @@ impl Observer for CallTree {
     }
 
     fn create_end(&mut self, context: &mut Context<'_>, outcome: &CreateOutcome) {
-        if let (Some(frame), Some(address)) = (self.close(context, &outcome.result), outcome.address) {
+        if let (Some(frame), Some(address)) =
+            (self.close(context, &outcome.result), outcome.address)
+        {
             (frame.to, frame.storage_address) = (address, address);
         }
     }
@@ -252,7 +295,9 @@ struct Subtree<'a>(&'a [Frame]);
 
 impl Serialize for Subtree<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Some((frame, below)) = self.0.split_first() else { return serializer.serialize_none() };
+        let Some((frame, below)) = self.0.split_first() else {
+            return serializer.serialize_none();
+        };
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("type", &frame.kind.to_string())?;
         map.serialize_entry("from", &frame.from())?;
@@ -270,7 +315,10 @@ impl Serialize for Subtree<'_> {
         if let Some(error) = &frame.error {
             map.serialize_entry("error", error)?;
         }
-        let calls: Vec<_> = below.chunk_by(|_, next| next.depth > frame.depth + 1).map(Subtree).collect();
+        let calls: Vec<_> = below
+            .chunk_by(|_, next| next.depth > frame.depth + 1)
+            .map(Subtree)
+            .collect();
         map.serialize_entry("calls", &calls)?;
         map.end()
     }

@@ -17,12 +17,16 @@ pub const UNFETCHED_NONCE: u64 = 0x6e6f_6e63_0000_0000;
 
 /// How far a nonce has been counted up since it was [`UNFETCHED_NONCE`], if it was.
 fn increments(nonce: u64) -> Option<u64> {
-    nonce.checked_sub(UNFETCHED_NONCE).filter(|&increments| increments <= u32::MAX.into())
+    nonce
+        .checked_sub(UNFETCHED_NONCE)
+        .filter(|&increments| increments <= u32::MAX.into())
 }
 
 /// The true value of the `nonce` that an account has in `state`.
 pub fn real_nonce(state: &dyn State, address: Address, nonce: u64) -> Result<u64, StateError> {
-    increments(nonce).map_or(Ok(nonce), |increments| Ok(state.base_nonce(address)?.saturating_add(increments)))
+    increments(nonce).map_or(Ok(nonce), |increments| {
+        Ok(state.base_nonce(address)?.saturating_add(increments))
+    })
 }
 
 /// Any [`State`] as revm's database. There is only this one, so revm is compiled once.
@@ -42,10 +46,15 @@ impl Database for Db<'_> {
 
     fn basic(&mut self, address: Address) -> Result<Option<AccountInfo>, StateError> {
         let mut account = self.state.account(address)?;
-        if let Some(info) = account.as_mut().filter(|info| increments(info.nonce).is_some()) {
+        if let Some(info) = account
+            .as_mut()
+            .filter(|info| increments(info.nonce).is_some())
+        {
             if let Some((_, nonce)) = self.sender.filter(|(sender, _)| *sender == address) {
                 info.nonce = nonce;
-            } else if self.exact.contains(&address) || (self.contracts_are_exact && !info.is_empty_code_hash()) {
+            } else if self.exact.contains(&address)
+                || (self.contracts_are_exact && !info.is_empty_code_hash())
+            {
                 info.nonce = real_nonce(self.state, address, info.nonce)?;
             }
         }

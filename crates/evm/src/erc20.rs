@@ -11,7 +11,10 @@ sol! {
 }
 
 fn number(execution: &Execution) -> Option<U256> {
-    let output = execution.result.output().filter(|_| execution.result.is_success())?;
+    let output = execution
+        .result
+        .output()
+        .filter(|_| execution.result.is_success())?;
     output.first_chunk().copied().map(U256::from_be_bytes::<32>)
 }
 
@@ -22,11 +25,21 @@ pub fn balance_of(
     token: Address,
     holder: Address,
 ) -> Result<Option<U256>, ExecError> {
-    Ok(number(&view(rules, state, token, balanceOfCall { holder }.abi_encode().into())?))
+    Ok(number(&view(
+        rules,
+        state,
+        token,
+        balanceOfCall { holder }.abi_encode().into(),
+    )?))
 }
 
 /// The same of a contract that must answer. The error is a sentence.
-pub fn token_balance(rules: &Rules, state: &dyn State, token: Address, holder: Address) -> Result<U256, String> {
+pub fn token_balance(
+    rules: &Rules,
+    state: &dyn State,
+    token: Address,
+    holder: Address,
+) -> Result<U256, String> {
     let balance = balance_of(rules, state, token, holder).map_err(|error| error.to_string())?;
     balance.ok_or_else(|| format!("{token:#x} does not answer balanceOf, so it is no ERC-20 token"))
 }
@@ -56,11 +69,19 @@ pub fn give_tokens(
 ) -> Result<Overlay, String> {
     let mut changes = raise_balance(rules, state, token, holder, amount)?;
     let raise_supply = |amount| {
-        raise(rules, &changes.over(state), (token, totalSupplyCall {}.abi_encode().into()), amount, U256::ZERO)
+        raise(
+            rules,
+            &changes.over(state),
+            (token, totalSupplyCall {}.abi_encode().into()),
+            amount,
+            U256::ZERO,
+        )
     };
     let supply = raise_supply(amount);
     if supply.is_none() && raise_supply(U256::ONE).is_some() {
-        return Err(format!("the supply of {token} cannot grow by {amount}; give less"));
+        return Err(format!(
+            "the supply of {token} cannot grow by {amount}; give less"
+        ));
     }
     changes.extend(&supply.unwrap_or_default());
     Ok(changes)
@@ -78,16 +99,32 @@ fn raise(
     let wanted = number(&read)?.checked_add(amount)?;
     let mut slots = Vec::new();
     for (&address, account) in &read.changes {
-        slots.extend(account.storage.iter().map(|(&slot, value)| (value.present_value, address, slot)));
+        slots.extend(
+            account
+                .storage
+                .iter()
+                .map(|(&slot, value)| (value.present_value, address, slot)),
+        );
     }
     slots.retain(|&(_, _, slot)| slot >= first_slot);
     // A balance is likely to be smaller than a proxy's pointer, which a trial would send astray.
     slots.sort_unstable();
-    let places = (0..256).step_by(8).flat_map(|shift| slots.iter().map(move |slot| (shift, slot)));
-    places.into_iter().find_map(|(shift, &(value, address, slot))| {
-        let mut trial = Overlay::default();
-        trial.set_storage(state, address, slot, value.checked_add(amount.checked_shl(shift)?)?).ok()?;
-        let answer = number(&view(rules, &trial.over(state), token, call.clone()).ok()?);
-        (answer == Some(wanted)).then_some(trial)
-    })
+    let places = (0..256)
+        .step_by(8)
+        .flat_map(|shift| slots.iter().map(move |slot| (shift, slot)));
+    places
+        .into_iter()
+        .find_map(|(shift, &(value, address, slot))| {
+            let mut trial = Overlay::default();
+            trial
+                .set_storage(
+                    state,
+                    address,
+                    slot,
+                    value.checked_add(amount.checked_shl(shift)?)?,
+                )
+                .ok()?;
+            let answer = number(&view(rules, &trial.over(state), token, call.clone()).ok()?);
+            (answer == Some(wanted)).then_some(trial)
+        })
 }

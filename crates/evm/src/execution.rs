@@ -8,7 +8,10 @@ use revm::{
     state::EvmState,
 };
 
-use crate::{CallTree, ChainProfile, Context, ExecError, Location, Machine, Observer, Rules, State, TxJournal};
+use crate::{
+    CallTree, ChainProfile, Context, ExecError, Location, Machine, Observer, Rules, State,
+    TxJournal,
+};
 
 /// What one transaction did.
 #[derive(Debug, Clone)]
@@ -47,7 +50,9 @@ impl Execution {
         tx: &Transaction,
         wants_journal: &dyn Fn(&CallTree) -> bool,
     ) -> Result<Self, ExecError> {
-        Self::traced(rules, wants_journal, |tracer| profile.execute(rules, state, tx, tracer))
+        Self::traced(rules, wants_journal, |tracer| {
+            profile.execute(rules, state, tx, tracer)
+        })
     }
 
     fn traced(
@@ -55,10 +60,23 @@ impl Execution {
         wants_journal: &dyn Fn(&CallTree) -> bool,
         run: impl FnOnce(&mut dyn Observer) -> Result<(ExecutionResult, EvmState), ExecError>,
     ) -> Result<Self, ExecError> {
-        let mut tracer = Tracer { calls: CallTree::default(), journal: None, wants_journal };
+        let mut tracer = Tracer {
+            calls: CallTree::default(),
+            journal: None,
+            wants_journal,
+        };
         let (result, changes) = run(&mut tracer)?;
-        let fee_ledger = rules.extension.as_ref().and_then(|chain| chain.fee_ledger());
-        Ok(Self { result, calls: tracer.calls, journal: tracer.journal, changes, fee_ledger })
+        let fee_ledger = rules
+            .extension
+            .as_ref()
+            .and_then(|chain| chain.fee_ledger());
+        Ok(Self {
+            result,
+            calls: tracer.calls,
+            journal: tracer.journal,
+            changes,
+            fee_ledger,
+        })
     }
 
     /// The gas that a receipt shows.
@@ -77,7 +95,11 @@ impl Execution {
             ExecutionResult::Success { .. } => None,
             ExecutionResult::Revert { output, .. } => Some(describe(output)),
             ExecutionResult::Halt { reason, .. } => Some(
-                self.calls.frames().first().and_then(|frame| frame.error.clone()).unwrap_or_else(|| reason.to_string()),
+                self.calls
+                    .frames()
+                    .first()
+                    .and_then(|frame| frame.error.clone())
+                    .unwrap_or_else(|| reason.to_string()),
             ),
         }
     }
@@ -85,14 +107,26 @@ impl Execution {
     /// The words that it may have left with another value.
     pub fn changed_locations(&self) -> Vec<Location> {
         let mut locations = Vec::new();
-        for (&address, account) in self.changes.iter().filter(|(_, account)| account.is_touched()) {
-            locations.extend(account.changed_storage_slots().map(|(&slot, _)| Location::Slot(address, slot)));
+        for (&address, account) in self
+            .changes
+            .iter()
+            .filter(|(_, account)| account.is_touched())
+        {
+            locations.extend(
+                account
+                    .changed_storage_slots()
+                    .map(|(&slot, _)| Location::Slot(address, slot)),
+            );
             let before = account.original_info();
-            let is_new =
-                account.is_created() || account.is_selfdestructed() || account.info.code_hash != before.code_hash;
+            let is_new = account.is_created()
+                || account.is_selfdestructed()
+                || account.info.code_hash != before.code_hash;
             locations.extend(is_new.then_some(Location::Code(address)));
-            locations.extend((account.info.balance != before.balance).then_some(Location::Balance(address)));
-            locations.extend((account.info.nonce != before.nonce).then_some(Location::Nonce(address)));
+            locations.extend(
+                (account.info.balance != before.balance).then_some(Location::Balance(address)),
+            );
+            locations
+                .extend((account.info.nonce != before.nonce).then_some(Location::Nonce(address)));
         }
         locations
     }
@@ -100,13 +134,21 @@ impl Execution {
     /// The slots that it left with another value, by address and slot, without those of the fee ledger.
     pub fn storage_changes(&self) -> Vec<StorageChange> {
         let mut changes = Vec::new();
-        for (&address, account) in self.changes.iter().filter(|(address, _)| self.fee_ledger != Some(**address)) {
-            changes.extend(account.changed_storage_slots().map(|(&slot, value)| StorageChange {
-                address,
-                slot,
-                before: value.original_value,
-                after: value.present_value,
-            }));
+        for (&address, account) in self
+            .changes
+            .iter()
+            .filter(|(address, _)| self.fee_ledger != Some(**address))
+        {
+            changes.extend(
+                account
+                    .changed_storage_slots()
+                    .map(|(&slot, value)| StorageChange {
+                        address,
+                        slot,
+                        before: value.original_value,
+                        after: value.present_value,
+                    }),
+            );
         }
         changes.sort_unstable();
         changes
@@ -125,7 +167,12 @@ pub struct StorageChange {
 
 impl std::fmt::Display for StorageChange {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { address, slot, before, after } = self;
+        let Self {
+            address,
+            slot,
+            before,
+            after,
+        } = self;
         write!(f, "{address:#x} slot {slot:#x}: {before:#x} → {after:#x}")
     }
 }

@@ -30,7 +30,11 @@ pub trait EvmExtension: fmt::Debug + Send + Sync {
 
     /// Answers a call in place of its target, as a precompile with state does. [`ExecError::Unsupported`] makes a gap
     /// of the transaction.
-    fn call(&self, context: &mut Context<'_>, inputs: &CallInputs) -> Result<Option<InterpreterResult>, ExecError> {
+    fn call(
+        &self,
+        context: &mut Context<'_>,
+        inputs: &CallInputs,
+    ) -> Result<Option<InterpreterResult>, ExecError> {
         Ok(None)
     }
 
@@ -69,22 +73,38 @@ type Step<'s, 'a> = InstructionContext<'s, Context<'a>, EthInterpreter>;
 
 /// What `NUMBER` gives.
 pub fn number_seen(context: &Context<'_>) -> U256 {
-    context.block.number.wrapping_sub(context.chain.as_ref().map_or(U256::ZERO, |chain| chain.number_offset()))
+    context.block.number.wrapping_sub(
+        context
+            .chain
+            .as_ref()
+            .map_or(U256::ZERO, |chain| chain.number_offset()),
+    )
 }
 
 fn number(step: Step<'_, '_>) -> Result<(), InstructionResult> {
-    step.interpreter.stack.push(number_seen(step.host)).then_some(()).ok_or(InstructionResult::StackOverflow)
+    step.interpreter
+        .stack
+        .push(number_seen(step.host))
+        .then_some(())
+        .ok_or(InstructionResult::StackOverflow)
 }
 
 fn block_hash(Step { interpreter, host }: Step<'_, '_>) -> Result<(), InstructionResult> {
     let number = interpreter.stack.pop()?;
-    let is_recent = (U256::ONE..=U256::from(BLOCK_HASH_HISTORY)).contains(&number_seen(host).saturating_sub(number));
+    let is_recent = (U256::ONE..=U256::from(BLOCK_HASH_HISTORY))
+        .contains(&number_seen(host).saturating_sub(number));
     let hash = match host.chain.as_ref().filter(|_| is_recent) {
-        Some(chain) => chain.block_hash(host.journaled_state.database.state, number.saturating_to()),
+        Some(chain) => {
+            chain.block_hash(host.journaled_state.database.state, number.saturating_to())
+        }
         None => Ok(U256::ZERO),
     };
     let hash = hash.map_err(|error| abort(host, error.into()).result)?;
-    interpreter.stack.push(hash).then_some(()).ok_or(InstructionResult::StackOverflow)
+    interpreter
+        .stack
+        .push(hash)
+        .then_some(())
+        .ok_or(InstructionResult::StackOverflow)
 }
 
 /// The opcodes under these rules.
@@ -107,7 +127,11 @@ pub(crate) fn abort(context: &mut Context<'_>, error: ExecError) -> InterpreterR
         ExecError::State(error) => ContextError::Db(error),
         error => ContextError::Custom(error.to_string()),
     });
-    InterpreterResult::new(InstructionResult::FatalExternalError, Bytes::new(), Gas::new(0))
+    InterpreterResult::new(
+        InstructionResult::FatalExternalError,
+        Bytes::new(),
+        Gas::new(0),
+    )
 }
 
 /// A chain's precompiles as revm takes them.
@@ -120,10 +144,22 @@ pub(crate) struct ChainPrecompiles {
 impl ChainPrecompiles {
     pub(crate) fn of(rules: &Rules) -> Self {
         let mut stateless = EthPrecompiles::new(rules.spec());
-        let Some(extension) = &rules.extension else { return Self { stateless, warm: None } };
+        let Some(extension) = &rules.extension else {
+            return Self {
+                stateless,
+                warm: None,
+            };
+        };
         stateless.precompiles = extension.precompiles().unwrap_or(stateless.precompiles);
         let others = Some(extension.warm_addresses()).filter(|others| !others.is_empty());
-        let warm = others.map(|others| stateless.warm_addresses().iter().copied().chain(others).collect());
+        let warm = others.map(|others| {
+            stateless
+                .warm_addresses()
+                .iter()
+                .copied()
+                .chain(others)
+                .collect()
+        });
         Self { stateless, warm }
     }
 }
@@ -135,8 +171,16 @@ impl<'a> PrecompileProvider<Context<'a>> for ChainPrecompiles {
         false
     }
 
-    fn run(&mut self, context: &mut Context<'a>, inputs: &CallInputs) -> Result<Option<InterpreterResult>, String> {
-        match context.chain.clone().map_or(Ok(None), |chain| chain.call(context, inputs)) {
+    fn run(
+        &mut self,
+        context: &mut Context<'a>,
+        inputs: &CallInputs,
+    ) -> Result<Option<InterpreterResult>, String> {
+        match context
+            .chain
+            .clone()
+            .map_or(Ok(None), |chain| chain.call(context, inputs))
+        {
             Ok(None) => self.stateless.run(context, inputs),
             Ok(answer) => Ok(answer),
             Err(error) => Ok(Some(abort(context, error))),
@@ -144,6 +188,8 @@ impl<'a> PrecompileProvider<Context<'a>> for ChainPrecompiles {
     }
 
     fn warm_addresses(&self) -> &AddressSet {
-        self.warm.as_ref().unwrap_or_else(|| self.stateless.warm_addresses())
+        self.warm
+            .as_ref()
+            .unwrap_or_else(|| self.stateless.warm_addresses())
     }
 }

@@ -40,7 +40,12 @@ pub trait Fees {
     }
 
     /// Pays out, once the sender has got its unused gas back.
-    fn settle(&self, context: &mut Context<'_>, gas: &Gas, has_succeeded: bool) -> Result<(), ExecError> {
+    fn settle(
+        &self,
+        context: &mut Context<'_>,
+        gas: &Gas,
+        has_succeeded: bool,
+    ) -> Result<(), ExecError> {
         Ok(post_execution::reward_beneficiary(context, gas)?)
     }
 }
@@ -69,7 +74,11 @@ pub(crate) fn gas_price(context: &Context<'_>) -> U256 {
 }
 
 /// Gives an account ether that comes from no other. Nothing is read for an amount of zero.
-pub(crate) fn mint(context: &mut Context<'_>, account: Address, wei: U256) -> Result<(), ExecError> {
+pub(crate) fn mint(
+    context: &mut Context<'_>,
+    account: Address,
+    wei: U256,
+) -> Result<(), ExecError> {
     if !wei.is_zero() {
         context.journaled_state.balance_incr(account, wei)?;
     }
@@ -77,8 +86,17 @@ pub(crate) fn mint(context: &mut Context<'_>, account: Address, wei: U256) -> Re
 }
 
 /// Takes ether from an account, and returns whether it had that much.
-pub(crate) fn burn(context: &mut Context<'_>, account: Address, wei: U256) -> Result<bool, ExecError> {
-    Ok(wei.is_zero() || context.journaled_state.load_account_mut(account)?.data.decr_balance(wei))
+pub(crate) fn burn(
+    context: &mut Context<'_>,
+    account: Address,
+    wei: U256,
+) -> Result<bool, ExecError> {
+    Ok(wei.is_zero()
+        || context
+            .journaled_state
+            .load_account_mut(account)?
+            .data
+            .decr_balance(wei))
 }
 
 pub(crate) struct FeeHandler<'m, 'a> {
@@ -89,7 +107,11 @@ pub(crate) struct FeeHandler<'m, 'a> {
 
 impl<'m> FeeHandler<'m, '_> {
     pub(crate) fn new(fees: &'m dyn Fees) -> Self {
-        Self { fees, held_gas: Cell::new(0), evm: PhantomData }
+        Self {
+            fees,
+            held_gas: Cell::new(0),
+            evm: PhantomData,
+        }
     }
 }
 
@@ -105,13 +127,21 @@ impl<'m, 'a: 'm> Handler for FeeHandler<'m, 'a> {
     ) -> Result<(), ExecError> {
         let context = &mut evm.evm.ctx;
         let upfront = self.fees.upfront();
-        let initial_gas = intrinsic.initial_regular_gas.saturating_add(self.fees.data_gas());
+        let initial_gas = intrinsic
+            .initial_regular_gas
+            .saturating_add(self.fees.data_gas());
         let gas_limit = context.tx.gas_limit;
         if initial_gas > gas_limit {
-            return Err(InvalidTransaction::CallGasCostMoreThanGasLimit { initial_gas, gas_limit }.into());
+            return Err(InvalidTransaction::CallGasCostMoreThanGasLimit {
+                initial_gas,
+                gas_limit,
+            }
+            .into());
         }
         if !burn(context, context.tx.caller, upfront)? && !context.cfg.disable_balance_check {
-            return Err(ExecError::Invalid(format!("its sender cannot pay {upfront} wei for its data")));
+            return Err(ExecError::Invalid(format!(
+                "its sender cannot pay {upfront} wei for its data"
+            )));
         }
         pre_execution::validate_against_state_and_deduct_caller(context)
     }
@@ -119,13 +149,21 @@ impl<'m, 'a: 'm> Handler for FeeHandler<'m, 'a> {
     fn tx_gas(&self, evm: &mut Self::Evm, intrinsic: &InitialAndFloorGas) -> GasTracker {
         use revm::context::Cfg;
         let Context { tx, cfg, .. } = &evm.evm.ctx;
-        let (remaining, reservoir) = intrinsic.initial_gas_and_reservoir(tx.gas_limit, cfg.tx_gas_limit_cap());
+        let (remaining, reservoir) =
+            intrinsic.initial_gas_and_reservoir(tx.gas_limit, cfg.tx_gas_limit_cap());
         let remaining = remaining.saturating_sub(self.fees.data_gas());
-        self.held_gas.set(remaining.saturating_sub(self.fees.execution_gas_cap(intrinsic.initial_regular_gas)));
+        self.held_gas.set(
+            remaining.saturating_sub(self.fees.execution_gas_cap(intrinsic.initial_regular_gas)),
+        );
         GasTracker::new(tx.gas_limit, remaining - self.held_gas.get(), reservoir)
     }
 
-    fn refund(&self, evm: &mut Self::Evm, result: &mut FrameResult, for_delegations: i64) -> Result<(), ExecError> {
+    fn refund(
+        &self,
+        evm: &mut Self::Evm,
+        result: &mut FrameResult,
+        for_delegations: i64,
+    ) -> Result<(), ExecError> {
         let gas = result.gas_mut();
         let prices = &evm.evm.ctx.cfg.gas_params;
         // The refund is capped at a share of the gas that was spent, which leaves out the data's.
@@ -138,8 +176,16 @@ impl<'m, 'a: 'm> Handler for FeeHandler<'m, 'a> {
         Ok(())
     }
 
-    fn reward_beneficiary(&self, evm: &mut Self::Evm, result: &mut FrameResult) -> Result<(), ExecError> {
-        self.fees.settle(&mut evm.evm.ctx, result.gas(), result.instruction_result().is_ok())
+    fn reward_beneficiary(
+        &self,
+        evm: &mut Self::Evm,
+        result: &mut FrameResult,
+    ) -> Result<(), ExecError> {
+        self.fees.settle(
+            &mut evm.evm.ctx,
+            result.gas(),
+            result.instruction_result().is_ok(),
+        )
     }
 }
 

@@ -22,7 +22,11 @@ pub enum Location {
 }
 
 fn code_word(hash: B256) -> U256 {
-    if hash == KECCAK256_EMPTY { U256::ZERO } else { hash.into() }
+    if hash == KECCAK256_EMPTY {
+        U256::ZERO
+    } else {
+        hash.into()
+    }
 }
 
 impl Location {
@@ -49,11 +53,17 @@ impl Location {
     /// Its word in a state.
     pub fn word_in(self, state: &dyn State) -> Result<U256, StateError> {
         Ok(match self {
-            Self::Balance(address) => state.account(address)?.map_or(U256::ZERO, |account| account.balance),
-            Self::Code(address) => state.account(address)?.map_or(U256::ZERO, |account| code_word(account.code_hash)),
-            Self::Nonce(address) => {
-                U256::from(real_nonce(state, address, state.account(address)?.map_or(0, |account| account.nonce))?)
-            }
+            Self::Balance(address) => state
+                .account(address)?
+                .map_or(U256::ZERO, |account| account.balance),
+            Self::Code(address) => state
+                .account(address)?
+                .map_or(U256::ZERO, |account| code_word(account.code_hash)),
+            Self::Nonce(address) => U256::from(real_nonce(
+                state,
+                address,
+                state.account(address)?.map_or(0, |account| account.nonce),
+            )?),
             Self::Slot(address, slot) => state.storage(address, slot)?,
             Self::BlockHash(number) => state.block_hash(number)?.into(),
         })
@@ -89,14 +99,31 @@ pub struct Recorder<'a> {
 impl<'a> Recorder<'a> {
     /// A recorder over `state`.
     pub fn new(state: &'a dyn State) -> Self {
-        Self { state, noted: RefCell::default(), failure: RefCell::default(), has_read_the_block: Cell::new(false) }
+        Self {
+            state,
+            noted: RefCell::default(),
+            failure: RefCell::default(),
+            has_read_the_block: Cell::new(false),
+        }
     }
 
-    fn noting<T>(&self, at: Location, read: Result<T, StateError>, word: fn(&T) -> U256) -> Result<T, StateError> {
+    fn noting<T>(
+        &self,
+        at: Location,
+        read: Result<T, StateError>,
+        word: fn(&T) -> U256,
+    ) -> Result<T, StateError> {
         let (footprint, seen) = &mut *self.noted.borrow_mut();
         match &read {
-            Ok(value) => footprint.0.extend(seen.insert(at).then(|| (at, word(value)))),
-            Err(error) => _ = self.failure.borrow_mut().get_or_insert_with(|| error.clone()),
+            Ok(value) => footprint
+                .0
+                .extend(seen.insert(at).then(|| (at, word(value)))),
+            Err(error) => {
+                _ = self
+                    .failure
+                    .borrow_mut()
+                    .get_or_insert_with(|| error.clone())
+            }
         }
         read
     }
@@ -119,11 +146,18 @@ impl<'a> Recorder<'a> {
 
 impl State for Recorder<'_> {
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
-        let word =
-            |account: &Option<AccountInfo>| account.as_ref().map_or(U256::ZERO, |info| code_word(info.code_hash));
+        let word = |account: &Option<AccountInfo>| {
+            account
+                .as_ref()
+                .map_or(U256::ZERO, |info| code_word(info.code_hash))
+        };
         let account = self.noting(Location::Code(address), self.state.account(address), word)?;
         // Unlike other code, a delegation by EIP-7702 may change at any time, so the whole account is followed.
-        if account.iter().flat_map(|info| &info.code).any(|code| code.is_eip7702()) {
+        if account
+            .iter()
+            .flat_map(|info| &info.code)
+            .any(|code| code.is_eip7702())
+        {
             self.note(Location::Balance(address));
         }
         Ok(account)
@@ -134,11 +168,19 @@ impl State for Recorder<'_> {
     }
 
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
-        self.noting(Location::Slot(address, slot), self.state.storage(address, slot), U256::clone)
+        self.noting(
+            Location::Slot(address, slot),
+            self.state.storage(address, slot),
+            U256::clone,
+        )
     }
 
     fn block_hash(&self, number: u64) -> Result<B256, StateError> {
-        self.noting(Location::BlockHash(number), self.state.block_hash(number), |&hash| hash.into())
+        self.noting(
+            Location::BlockHash(number),
+            self.state.block_hash(number),
+            |&hash| hash.into(),
+        )
     }
 
     fn shadowed(&self, key: StateKey) {

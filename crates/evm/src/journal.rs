@@ -47,7 +47,11 @@ impl TxJournal {
         for entry in self.entries.iter().skip(length).rev() {
             entry.clone().revert(&mut state, Some(&mut transient), true);
         }
-        Snapshot { state, transient, before }
+        Snapshot {
+            state,
+            transient,
+            before,
+        }
     }
 
     /// The ether that each account gained or lost through calls, creations and self-destructions.
@@ -55,7 +59,12 @@ impl TxJournal {
         let mut moved = BTreeMap::<Address, I256>::new();
         for entry in &self.entries {
             if let JournalEntry::BalanceTransfer { from, to, balance }
-            | JournalEntry::AccountDestroyed { address: from, target: to, had_balance: balance, .. } = *entry
+            | JournalEntry::AccountDestroyed {
+                address: from,
+                target: to,
+                had_balance: balance,
+                ..
+            } = *entry
             {
                 for (account, change) in [(from, balance.wrapping_neg()), (to, balance)] {
                     let total = moved.entry(account).or_default();
@@ -69,22 +78,32 @@ impl TxJournal {
 
     /// Each account whose nonce has risen, once for each time.
     pub fn nonce_bumps(&self) -> impl Iterator<Item = Address> {
-        self.entries
-            .iter()
-            .filter_map(|entry| if let JournalEntry::NonceBump { address } = *entry { Some(address) } else { None })
+        self.entries.iter().filter_map(|entry| {
+            if let JournalEntry::NonceBump { address } = *entry {
+                Some(address)
+            } else {
+                None
+            }
+        })
     }
 
     /// The values that a slot went through, from the one before the transaction on. Empty if it never changed.
     pub fn history_of(&self, account: Address, slot: U256) -> Vec<U256> {
         let replaced = self.entries.iter().filter_map(|entry| match *entry {
-            JournalEntry::StorageChanged { address, key, had_value } if (address, key) == (account, slot) => {
-                Some(had_value)
-            }
+            JournalEntry::StorageChanged {
+                address,
+                key,
+                had_value,
+            } if (address, key) == (account, slot) => Some(had_value),
             _ => None,
         });
         let mut values: Vec<_> = replaced.collect();
         if !values.is_empty() {
-            values.extend(self.state.get(&account).and_then(|account| Some(account.storage.get(&slot)?.present_value)));
+            values.extend(
+                self.state
+                    .get(&account)
+                    .and_then(|account| Some(account.storage.get(&slot)?.present_value)),
+            );
         }
         values
     }
@@ -112,7 +131,11 @@ impl State for Snapshot<'_> {
 
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
         self.before.shadowed(StateKey::Slot(address, slot));
-        match self.state.get(&address).map(|account| (account.storage.get(&slot), account.is_created())) {
+        match self
+            .state
+            .get(&address)
+            .map(|account| (account.storage.get(&slot), account.is_created()))
+        {
             Some((Some(value), _)) => Ok(value.present_value),
             Some((None, true)) => Ok(U256::ZERO),
             _ => self.before.storage(address, slot),

@@ -64,8 +64,9 @@ pub use local::{LOCAL_GAS, LocalTransaction, observed_view, view};
 pub use machine::{Context, ExecError, Machine, Observer};
 pub use profile::{ChainProfile, Ethereum, Hardfork, Provenance, profile_of};
 pub use replay::{
-    BlockReplay, BlockResult, Coverage, Executed, Fork, ForkUse, Gap, GapCause, NextTransaction, Position, Proven,
-    ReplayOptions, Replayed, Replayer, Timeline, TxInspector, UnverifiedBlock, VerifiedBlock, blocking,
+    BlockReplay, BlockResult, Coverage, Executed, Fork, ForkUse, Gap, GapCause, NextTransaction,
+    Position, Proven, ReplayOptions, Replayed, Replayer, Timeline, TxInspector, UnverifiedBlock,
+    VerifiedBlock, blocking,
 };
 pub use revm;
 pub use rules::{ForkChoice, Rules, RulesError};

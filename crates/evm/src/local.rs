@@ -9,8 +9,15 @@ use crate::{ExecError, Execution, Machine, Observer, Rules, State};
 pub const LOCAL_GAS: u64 = 30_000_000;
 
 /// Calls `to` from the zero address, as `eth_call` does.
-pub fn view(rules: &Rules, state: &dyn State, to: Address, data: Bytes) -> Result<Execution, ExecError> {
-    Execution::run(rules, state, &|_| false, &|machine| machine.system_call(viewing(to, data.clone())))
+pub fn view(
+    rules: &Rules,
+    state: &dyn State,
+    to: Address,
+    data: Bytes,
+) -> Result<Execution, ExecError> {
+    Execution::run(rules, state, &|_| false, &|machine| {
+        machine.system_call(viewing(to, data.clone()))
+    })
 }
 
 /// The same with no call tree, shown to an observer.
@@ -21,12 +28,18 @@ pub fn observed_view(
     observer: &mut dyn Observer,
 ) -> Result<ExecutionResult, ExecError> {
     let mut machine = Machine::new(rules, state, observer);
-    machine.context().journaled_state.transient_storage = state.transient_storage().cloned().unwrap_or_default();
+    machine.context().journaled_state.transient_storage =
+        state.transient_storage().cloned().unwrap_or_default();
     machine.system_call(viewing(to, data))
 }
 
 fn viewing(to: Address, data: Bytes) -> TxEnv {
-    TxEnv { kind: to.into(), data, gas_limit: LOCAL_GAS, ..TxEnv::default() }
+    TxEnv {
+        kind: to.into(),
+        data,
+        gas_limit: LOCAL_GAS,
+        ..TxEnv::default()
+    }
 }
 
 /// A whole transaction that needs no signature and pays no fee.
@@ -43,7 +56,13 @@ pub struct LocalTransaction {
 impl LocalTransaction {
     /// A call with no ether.
     pub fn call(from: Address, to: Address, data: impl Into<Bytes>) -> Self {
-        Self { from, to: Some(to), data: data.into(), value: U256::ZERO, gas: LOCAL_GAS }
+        Self {
+            from,
+            to: Some(to),
+            data: data.into(),
+            value: U256::ZERO,
+            gas: LOCAL_GAS,
+        }
     }
 
     /// The rules that it runs under. The block's base fee is what contracts see, but is not charged.
@@ -54,7 +73,12 @@ impl LocalTransaction {
     }
 
     /// Runs it.
-    pub fn run(&self, rules: &Rules, state: &dyn State, with_journal: bool) -> Result<Execution, ExecError> {
+    pub fn run(
+        &self,
+        rules: &Rules,
+        state: &dyn State,
+        with_journal: bool,
+    ) -> Result<Execution, ExecError> {
         let rules = Self::rules(rules);
         let tx = TxEnv {
             tx_type: 0,
@@ -66,6 +90,8 @@ impl LocalTransaction {
             chain_id: Some(rules.cfg.chain_id),
             ..TxEnv::default()
         };
-        Execution::run(&rules, state, &|_| with_journal, &|machine| machine.transact(tx.clone()))
+        Execution::run(&rules, state, &|_| with_journal, &|machine| {
+            machine.transact(tx.clone())
+        })
     }
 }

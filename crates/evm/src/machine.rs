@@ -15,8 +15,8 @@ use revm::{
     handler::{EthFrame, instructions::EthInstructions},
     inspector::InspectorHandler,
     interpreter::{
-        CallInputs, CallOutcome, CreateInputs, CreateOutcome, Interpreter, interpreter::EthInterpreter,
-        interpreter_types::Jumps,
+        CallInputs, CallOutcome, CreateInputs, CreateOutcome, Interpreter,
+        interpreter::EthInterpreter, interpreter_types::Jumps,
     },
     precompile::secp256k1::ecrecover,
     primitives::hardfork::SpecId,
@@ -32,7 +32,8 @@ use crate::{
 };
 
 /// revm's context, over any [`State`] and with the chain's [`EvmExtension`].
-pub type Context<'a> = revm::Context<BlockEnv, TxEnv, CfgEnv, Db<'a>, Journal<Db<'a>>, Option<Arc<dyn EvmExtension>>>;
+pub type Context<'a> =
+    revm::Context<BlockEnv, TxEnv, CfgEnv, Db<'a>, Journal<Db<'a>>, Option<Arc<dyn EvmExtension>>>;
 
 pub(crate) type Evm<'a> = revm::context::Evm<
     Context<'a>,
@@ -142,11 +143,29 @@ pub struct Machine<'a> {
 impl<'a> Machine<'a> {
     /// A machine that reads `state` and reports to `observer`.
     pub fn new(rules: &Rules, state: &'a dyn State, observer: &'a mut dyn Observer) -> Self {
-        let db = Db { state, sender: None, exact: Vec::new(), contracts_are_exact: rules.spec() >= SpecId::AMSTERDAM };
-        let context = revm::Context::mainnet().with_db(db).with_cfg(rules.cfg.clone()).with_block(rules.block.clone());
+        let db = Db {
+            state,
+            sender: None,
+            exact: Vec::new(),
+            contracts_are_exact: rules.spec() >= SpecId::AMSTERDAM,
+        };
+        let context = revm::Context::mainnet()
+            .with_db(db)
+            .with_cfg(rules.cfg.clone())
+            .with_block(rules.block.clone());
         let context = context.with_chain(rules.extension.clone());
-        let hooks = Hooks { sees_opcodes: observer.sees_opcodes(), observer };
-        Self { evm: Evm::new_with_inspector(context, hooks, instructions(rules), ChainPrecompiles::of(rules)) }
+        let hooks = Hooks {
+            sees_opcodes: observer.sees_opcodes(),
+            observer,
+        };
+        Self {
+            evm: Evm::new_with_inspector(
+                context,
+                hooks,
+                instructions(rules),
+                ChainPrecompiles::of(rules),
+            ),
+        }
     }
 
     /// Its context, for what a chain changes around a transaction.
@@ -160,21 +179,35 @@ impl<'a> Machine<'a> {
         db.sender = (!context.cfg.disable_nonce_check).then_some((tx.caller, tx.nonce));
         for authorization in &mut tx.authorization_list {
             if let Either::Left(signed) = authorization {
-                let signer = signed.signature().ok().filter(|signature| signature.normalize_s().is_none());
+                let signer = signed
+                    .signature()
+                    .ok()
+                    .filter(|signature| signature.normalize_s().is_none());
                 let authority = signer.and_then(|signature| {
-                    signer_of(&signed.signature_hash(), signature.v(), signature.r(), signature.s())
+                    signer_of(
+                        &signed.signature_hash(),
+                        signature.v(),
+                        signature.r(),
+                        signature.s(),
+                    )
                 });
                 db.exact.extend(authority);
-                let authority = authority.map_or(RecoveredAuthority::Invalid, RecoveredAuthority::Valid);
-                *authorization =
-                    Either::Right(RecoveredAuthorization::new_unchecked(signed.inner().clone(), authority));
+                let authority =
+                    authority.map_or(RecoveredAuthority::Invalid, RecoveredAuthority::Valid);
+                *authorization = Either::Right(RecoveredAuthorization::new_unchecked(
+                    signed.inner().clone(),
+                    authority,
+                ));
             }
         }
         context.tx = tx;
     }
 
     fn plain_steps(&mut self) -> PlainSteps<'_, Evm<'a>> {
-        PlainSteps { is_off: self.evm.inspector.sees_opcodes, evm: &mut self.evm }
+        PlainSteps {
+            is_off: self.evm.inspector.sees_opcodes,
+            evm: &mut self.evm,
+        }
     }
 
     /// Runs a whole transaction with Ethereum's fees.
@@ -183,7 +216,11 @@ impl<'a> Machine<'a> {
     }
 
     /// The same with a chain's own.
-    pub fn transact_with(&mut self, tx: TxEnv, fees: &dyn Fees) -> Result<ExecutionResult, ExecError> {
+    pub fn transact_with(
+        &mut self,
+        tx: TxEnv,
+        fees: &dyn Fees,
+    ) -> Result<ExecutionResult, ExecError> {
         self.set_transaction(tx);
         FeeHandler::new(fees).inspect_run(&mut self.plain_steps())
     }
@@ -209,23 +246,28 @@ impl fmt::Debug for Machine<'_> {
 /// The account that has signed `hash` with this signature, if it is a valid one.
 pub(crate) fn signer_of(hash: &B256, parity: bool, r: U256, s: U256) -> Option<Address> {
     let signature = B512::from_slice(&[r.to_be_bytes::<32>(), s.to_be_bytes()].concat());
-    ecrecover(&signature, parity.into(), hash).ok().map(Address::from_word)
+    ecrecover(&signature, parity.into(), hash)
+        .ok()
+        .map(Address::from_word)
 }
 
 /// Gives the creator and the new address their real nonces, where the creation depends on them.
 fn resolve_nonces(context: &mut Context<'_>, inputs: &CreateInputs) -> Result<(), StateError> {
     let journal = &mut context.journaled_state;
     let mut resolve = |address| match journal.inner.state.get_mut(&address) {
-        Some(account) => {
-            real_nonce(journal.database.state, address, account.info.nonce).inspect(|&nonce| account.info.nonce = nonce)
-        }
+        Some(account) => real_nonce(journal.database.state, address, account.info.nonce)
+            .inspect(|&nonce| account.info.nonce = nonce),
         None => {
             journal.database.exact.push(address);
             let account = journal.database.basic(address)?;
             Ok(account.map_or(0, |info| info.nonce))
         }
     };
-    let nonce = if inputs.scheme() == CreateScheme::Create { resolve(inputs.caller())? } else { 0 };
+    let nonce = if inputs.scheme() == CreateScheme::Create {
+        resolve(inputs.caller())?
+    } else {
+        0
+    };
     resolve(inputs.created_address(nonce)).map(drop)
 }
 
@@ -241,16 +283,29 @@ impl Hooks<'_> {
         let contract = interpreter.input.target_address;
         match (interpreter.bytecode.opcode(), &interpreter.stack.data()[..]) {
             (opcode::KECCAK256, [.., length, offset]) => {
-                let (offset, length): (usize, usize) = (offset.saturating_to(), length.saturating_to());
-                if let Some(input) = interpreter.memory.context_memory().get(offset..offset.saturating_add(length)) {
+                let (offset, length): (usize, usize) =
+                    (offset.saturating_to(), length.saturating_to());
+                if let Some(input) = interpreter
+                    .memory
+                    .context_memory()
+                    .get(offset..offset.saturating_add(length))
+                {
                     self.observer.hashed(input);
                 }
             }
             (opcode::JUMPI, _) => self.observer.branched(interpreter.bytecode.pc()),
             (opcode::SSTORE, &[.., slot]) => self.observer.stored(contract, slot),
-            (opcode::BALANCE, &[.., account]) => self.observer.read_balance(Address::from_word(account.into())),
+            (opcode::BALANCE, &[.., account]) => self
+                .observer
+                .read_balance(Address::from_word(account.into())),
             (opcode::SELFBALANCE, _) => self.observer.read_balance(contract),
-            (opcode::BLOCKHASH..=opcode::GASLIMIT | opcode::BASEFEE | opcode::BLOBBASEFEE | opcode::SLOTNUM, _) => {
+            (
+                opcode::BLOCKHASH..=opcode::GASLIMIT
+                | opcode::BASEFEE
+                | opcode::BLOBBASEFEE
+                | opcode::SLOTNUM,
+                _,
+            ) => {
                 self.observer.read_block();
             }
             _ => {}
@@ -274,16 +329,28 @@ impl<'a> Inspector<Context<'a>> for Hooks<'_> {
         self.observer.call_end(context, outcome);
     }
 
-    fn create(&mut self, context: &mut Context<'a>, inputs: &mut CreateInputs) -> Option<CreateOutcome> {
+    fn create(
+        &mut self,
+        context: &mut Context<'a>,
+        inputs: &mut CreateInputs,
+    ) -> Option<CreateOutcome> {
         if let Some(creator) = self.observer.creator(context, inputs.caller()) {
             inputs.set_call(creator);
         }
         let resolved = resolve_nonces(context, inputs);
         self.observer.create(context, inputs);
-        Some(CreateOutcome::new(abort(context, resolved.err()?.into()), None))
+        Some(CreateOutcome::new(
+            abort(context, resolved.err()?.into()),
+            None,
+        ))
     }
 
-    fn create_end(&mut self, context: &mut Context<'a>, _: &CreateInputs, outcome: &mut CreateOutcome) {
+    fn create_end(
+        &mut self,
+        context: &mut Context<'a>,
+        _: &CreateInputs,
+        outcome: &mut CreateOutcome,
+    ) {
         self.observer.create_end(context, outcome);
     }
 

@@ -30,15 +30,32 @@ impl<E: EvmTr<Frame = EthFrame>> EvmTr for PlainSteps<'_, E> {
     type Precompiles = E::Precompiles;
     type Frame = E::Frame;
 
-    fn all(&self) -> (&E::Context, &E::Instructions, &E::Precompiles, &FrameStack<E::Frame>) {
+    fn all(
+        &self,
+    ) -> (
+        &E::Context,
+        &E::Instructions,
+        &E::Precompiles,
+        &FrameStack<E::Frame>,
+    ) {
         self.evm.all()
     }
 
-    fn all_mut(&mut self) -> (&mut E::Context, &mut E::Instructions, &mut E::Precompiles, &mut FrameStack<E::Frame>) {
+    fn all_mut(
+        &mut self,
+    ) -> (
+        &mut E::Context,
+        &mut E::Instructions,
+        &mut E::Precompiles,
+        &mut FrameStack<E::Frame>,
+    ) {
         self.evm.all_mut()
     }
 
-    fn frame_init(&mut self, input: FrameInit) -> Result<FrameInitResult<'_, E::Frame>, ContextDbError<E::Context>> {
+    fn frame_init(
+        &mut self,
+        input: FrameInit,
+    ) -> Result<FrameInitResult<'_, E::Frame>, ContextDbError<E::Context>> {
         self.evm.frame_init(input)
     }
 
@@ -46,7 +63,10 @@ impl<E: EvmTr<Frame = EthFrame>> EvmTr for PlainSteps<'_, E> {
         self.evm.frame_run()
     }
 
-    fn frame_return_result(&mut self, result: FrameResult) -> Result<Option<FrameResult>, ContextDbError<E::Context>> {
+    fn frame_return_result(
+        &mut self,
+        result: FrameResult,
+    ) -> Result<Option<FrameResult>, ContextDbError<E::Context>> {
         self.evm.frame_return_result(result)
     }
 }
@@ -54,18 +74,33 @@ impl<E: EvmTr<Frame = EthFrame>> EvmTr for PlainSteps<'_, E> {
 impl<E: InspectorEvmTr<Frame = EthFrame, Context: Host>> InspectorEvmTr for PlainSteps<'_, E> {
     type Inspector = E::Inspector;
 
-    fn all_inspector(&self) -> (&E::Context, &E::Instructions, &E::Precompiles, &FrameStack<E::Frame>, &E::Inspector) {
+    fn all_inspector(
+        &self,
+    ) -> (
+        &E::Context,
+        &E::Instructions,
+        &E::Precompiles,
+        &FrameStack<E::Frame>,
+        &E::Inspector,
+    ) {
         self.evm.all_inspector()
     }
 
     fn all_mut_inspector(
         &mut self,
-    ) -> (&mut E::Context, &mut E::Instructions, &mut E::Precompiles, &mut FrameStack<E::Frame>, &mut E::Inspector)
-    {
+    ) -> (
+        &mut E::Context,
+        &mut E::Instructions,
+        &mut E::Precompiles,
+        &mut FrameStack<E::Frame>,
+        &mut E::Inspector,
+    ) {
         self.evm.all_mut_inspector()
     }
 
-    fn inspect_frame_run(&mut self) -> Result<FrameInitOrResult<E::Frame>, ContextDbError<E::Context>> {
+    fn inspect_frame_run(
+        &mut self,
+    ) -> Result<FrameInitOrResult<E::Frame>, ContextDbError<E::Context>> {
         if !self.is_off {
             let (context, _, frame, instructions) = self.evm.ctx_inspector_frame_instructions();
             let interpreter = &mut frame.interpreter;

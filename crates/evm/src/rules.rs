@@ -44,19 +44,35 @@ impl Rules {
             beneficiary: header.miner,
             timestamp: U256::from(header.timestamp),
             gas_limit: header.gas_limit,
-            basefee: header.base_fee_per_gas.filter(|_| spec >= SpecId::LONDON).unwrap_or_default().to(),
+            basefee: header
+                .base_fee_per_gas
+                .filter(|_| spec >= SpecId::LONDON)
+                .unwrap_or_default()
+                .to(),
             difficulty: header.difficulty.filter(|_| !is_merged).unwrap_or_default(),
             prevrandao: is_merged.then(|| header.mix_hash.unwrap_or_default()),
-            blob_excess_gas_and_price: (spec >= SpecId::CANCUN)
-                .then_some(BlobExcessGasAndPrice { excess_blob_gas: 0, blob_gasprice: 1 }),
+            blob_excess_gas_and_price: (spec >= SpecId::CANCUN).then_some(BlobExcessGasAndPrice {
+                excess_blob_gas: 0,
+                blob_gasprice: 1,
+            }),
             slot_num: header.slot_number.unwrap_or_default().to(),
         };
-        Self { fork: fork.to_string(), choice: ForkChoice::Scheduled, cfg, block, extension: None }
+        Self {
+            fork: fork.to_string(),
+            choice: ForkChoice::Scheduled,
+            cfg,
+            block,
+            extension: None,
+        }
     }
 
     /// The block's number as its contracts see it. On Arbitrum that is the number of a block of Ethereum.
     pub fn number_seen(&self) -> U256 {
-        self.block.number.wrapping_sub(self.extension.as_ref().map_or(U256::ZERO, |chain| chain.number_offset()))
+        self.block.number.wrapping_sub(
+            self.extension
+                .as_ref()
+                .map_or(U256::ZERO, |chain| chain.number_offset()),
+        )
     }
 
     /// The EVM version.

@@ -128,16 +128,19 @@ impl Overlay {
     pub fn commit(&mut self, changes: &EvmState, spec: SpecId) {
         for (&address, account) in changes.iter().filter(|(_, account)| account.is_touched()) {
             let changed = self.accounts.entry(address).or_default();
-            let is_gone = account.is_selfdestructed() || (account.is_empty() && spec >= SpecId::SPURIOUS_DRAGON);
+            let is_gone = account.is_selfdestructed()
+                || (account.is_empty() && spec >= SpecId::SPURIOUS_DRAGON);
             if is_gone || account.is_created() {
                 changed.wiped = true;
                 changed.storage.clear();
             }
             changed.info = (!is_gone).then(|| account.info.clone());
             if !is_gone {
-                changed
-                    .storage
-                    .extend(account.changed_storage_slots().map(|(&slot, value)| (slot, value.present_value)));
+                changed.storage.extend(
+                    account
+                        .changed_storage_slots()
+                        .map(|(&slot, value)| (slot, value.present_value)),
+                );
             }
         }
     }
@@ -181,7 +184,12 @@ impl Overlay {
     }
 
     /// Adds to an account's ether. `below` is the state that this overlay lies on.
-    pub fn give_ether(&mut self, below: &dyn State, address: Address, wei: U256) -> Result<(), StateError> {
+    pub fn give_ether(
+        &mut self,
+        below: &dyn State,
+        address: Address,
+        wei: U256,
+    ) -> Result<(), StateError> {
         let mut info = self.over(below).account(address)?.unwrap_or_default();
         info.balance = info.balance.saturating_add(wei);
         self.set_account(address, info);
@@ -201,12 +209,19 @@ impl Overlay {
     /// The slot's value, if this overlay has changed it.
     pub(crate) fn slot(&self, address: &Address, slot: &U256) -> Option<U256> {
         let changed = self.accounts.get(address)?;
-        changed.storage.get(slot).copied().or(changed.wiped.then_some(U256::ZERO))
+        changed
+            .storage
+            .get(slot)
+            .copied()
+            .or(changed.wiped.then_some(U256::ZERO))
     }
 
     /// This overlay on top of `below`.
     pub fn over<'a>(&'a self, below: &'a dyn State) -> Layered<'a> {
-        Layered { overlay: self, below }
+        Layered {
+            overlay: self,
+            below,
+        }
     }
 }
 

@@ -1,6 +1,8 @@
 //! What every fetcher does with a transport.
 
-use chaintape_core::{FetchError, HttpRequest, HttpResponse, RpcCall, RpcResult, Transport, text::shorten};
+use chaintape_core::{
+    FetchError, HttpRequest, HttpResponse, RpcCall, RpcResult, Transport, text::shorten,
+};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -12,7 +14,10 @@ pub(crate) fn decode<T: DeserializeOwned>(outcome: RpcResult) -> Result<T, Fetch
         .map_err(FetchError::malformed)
 }
 
-pub(crate) async fn call<T: DeserializeOwned>(transport: &dyn Transport, call: RpcCall) -> Result<T, FetchError> {
+pub(crate) async fn call<T: DeserializeOwned>(
+    transport: &dyn Transport,
+    call: RpcCall,
+) -> Result<T, FetchError> {
     decode(transport.call(call).await)
 }
 
@@ -21,22 +26,33 @@ pub(crate) async fn batch<T: DeserializeOwned>(
     calls: impl IntoIterator<Item = RpcCall>,
 ) -> Result<Vec<T>, FetchError> {
     let calls: Vec<_> = calls.into_iter().collect();
-    transport.batch(&calls).await.into_iter().map(decode).collect()
+    transport
+        .batch(&calls)
+        .await
+        .into_iter()
+        .map(decode)
+        .collect()
 }
 
 /// The JSON that a REST request is answered with. Anything else is a refusal.
-pub(crate) async fn json(transport: &dyn Transport, request: &HttpRequest) -> Result<Value, FetchError> {
+pub(crate) async fn json(
+    transport: &dyn Transport,
+    request: &HttpRequest,
+) -> Result<Value, FetchError> {
     json_in(&transport.http(request).await?)
 }
 
 pub(crate) fn json_in(response: &HttpResponse) -> Result<Value, FetchError> {
-    serde_json::from_slice(&response.body).ok().filter(|_| response.status < 300).ok_or_else(|| {
-        FetchError::Refused(format!(
-            "HTTP {} {}",
-            response.status,
-            shorten(String::from_utf8_lossy(&response.body).trim(), 300)
-        ))
-    })
+    serde_json::from_slice(&response.body)
+        .ok()
+        .filter(|_| response.status < 300)
+        .ok_or_else(|| {
+            FetchError::Refused(format!(
+                "HTTP {} {}",
+                response.status,
+                shorten(String::from_utf8_lossy(&response.body).trim(), 300)
+            ))
+        })
 }
 
 /// A number, however a service writes it: as one, in decimal text, or in `0x` text.
@@ -50,21 +66,36 @@ pub(crate) fn number(value: &Value) -> Option<u64> {
 }
 
 pub(crate) fn invalid(text: &str, expected: &'static str) -> FetchError {
-    FetchError::Input { text: shorten(text, 120).into_owned(), expected }
+    FetchError::Input {
+        text: shorten(text, 120).into_owned(),
+        expected,
+    }
 }
 
 /// `text`, if it is base58 of this many bytes.
-pub(crate) fn base58<'a>(text: &'a str, length: usize, expected: &'static str) -> Result<&'a str, FetchError> {
+pub(crate) fn base58<'a>(
+    text: &'a str,
+    length: usize,
+    expected: &'static str,
+) -> Result<&'a str, FetchError> {
     let text = text.trim();
-    let is_valid = text.len() <= 2 * length && bs58::decode(text).into_vec().is_ok_and(|bytes| bytes.len() == length);
-    is_valid.then_some(text).ok_or_else(|| invalid(text, expected))
+    let is_valid = text.len() <= 2 * length
+        && bs58::decode(text)
+            .into_vec()
+            .is_ok_and(|bytes| bytes.len() == length);
+    is_valid
+        .then_some(text)
+        .ok_or_else(|| invalid(text, expected))
 }
 
 pub(crate) fn prove(id: &str, computed: &str) -> Result<(), FetchError> {
     if id == computed {
         Ok(())
     } else {
-        Err(FetchError::Unproven { id: id.into(), cause: format!("they are those of {computed}") })
+        Err(FetchError::Unproven {
+            id: id.into(),
+            cause: format!("they are those of {computed}"),
+        })
     }
 }
 

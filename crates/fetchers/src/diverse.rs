@@ -13,21 +13,41 @@ pub async fn latest_diverse(
     address: &str,
     limit: usize,
 ) -> Result<Vec<FetchedTransaction>, FetchError> {
-    let candidates = limit.saturating_mul(CANDIDATES_EACH).min(limit.saturating_add(MAX_EXTRA_CANDIDATES));
+    let candidates = limit
+        .saturating_mul(CANDIDATES_EACH)
+        .min(limit.saturating_add(MAX_EXTRA_CANDIDATES));
     let candidates = fetcher.latest(address, candidates).await?;
     let traits = |tx: &FetchedTransaction| {
-        let whole =
-            [format!("version {}", tx.version), format!("{:?}", tx.status), format!("{} {:?}", tx.version, tx.calls)];
-        tx.calls.iter().cloned().chain(whole).collect::<HashSet<_>>()
+        let whole = [
+            format!("version {}", tx.version),
+            format!("{:?}", tx.status),
+            format!("{} {:?}", tx.version, tx.calls),
+        ];
+        tx.calls
+            .iter()
+            .cloned()
+            .chain(whole)
+            .collect::<HashSet<_>>()
     };
     let mut left: Vec<_> = candidates.iter().map(traits).enumerate().collect();
     let mut chosen = HashSet::new();
     while chosen.len() < limit {
         // Backwards, so that among equals the newest wins.
-        let Some(best) = (0..left.len()).rev().max_by_key(|&place| left[place].1.len()) else { break };
+        let Some(best) = (0..left.len())
+            .rev()
+            .max_by_key(|&place| left[place].1.len())
+        else {
+            break;
+        };
         let (index, seen) = left.remove(best);
-        left.iter_mut().for_each(|(_, unseen)| unseen.retain(|name| !seen.contains(name)));
+        left.iter_mut()
+            .for_each(|(_, unseen)| unseen.retain(|name| !seen.contains(name)));
         chosen.insert(index);
     }
-    Ok(candidates.into_iter().enumerate().filter(|(index, _)| chosen.contains(index)).map(|(_, tx)| tx).collect())
+    Ok(candidates
+        .into_iter()
+        .enumerate()
+        .filter(|(index, _)| chosen.contains(index))
+        .map(|(_, tx)| tx)
+        .collect())
 }

@@ -1,7 +1,9 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
 use alloy_primitives::Address;
-use chaintape_core::{Chain, Endpoint, EndpointError, FetchError, Fetcher, HttpRequest, Transport, text::choose};
+use chaintape_core::{
+    Chain, Endpoint, EndpointError, FetchError, Fetcher, HttpRequest, Transport, text::choose,
+};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -51,7 +53,11 @@ impl Provider {
 
     /// The URL below which its requests go. Blockscout has two interfaces, and users know the URL of one.
     pub fn root_of(self, endpoint: Endpoint) -> Endpoint {
-        if self == Self::Blockscout { endpoint.without_ending(&["/v2/api", "/api"]) } else { endpoint }
+        if self == Self::Blockscout {
+            endpoint.without_ending(&["/v2/api", "/api"])
+        } else {
+            endpoint
+        }
     }
 
     /// The explorer of an EVM chain, over a transport to its [root](Self::root_of).
@@ -73,12 +79,14 @@ impl Provider {
         if self != Self::Sourcify {
             return self.explorer(transport, chain_id).abi(address).await;
         }
-        let request =
-            HttpRequest::get(format!("/v2/contract/{chain_id}/{address:#x}?fields=abi,storageLayout,compilation.name"));
+        let request = HttpRequest::get(format!(
+            "/v2/contract/{chain_id}/{address:#x}?fields=abi,storageLayout,compilation.name"
+        ));
         let response = transport.http(&request).await?;
         // A wrong URL has the same status, but not the same answer.
         if response.status == 404
-            && serde_json::from_slice::<Value>(&response.body).is_ok_and(|body| body.get("match").is_some())
+            && serde_json::from_slice::<Value>(&response.body)
+                .is_ok_and(|body| body.get("match").is_some())
         {
             return Ok(None);
         }
@@ -98,15 +106,20 @@ impl Provider {
     /// Fails unless it serves this chain.
     pub fn check(self, chain: Chain) -> Result<(), String> {
         match (self, chain) {
-            (Self::Rpc, _) | (Self::Etherscan | Self::Blockscout, Chain::Ethereum) | (Self::Helius, Chain::Solana) => {
-                Ok(())
-            }
+            (Self::Rpc, _)
+            | (Self::Etherscan | Self::Blockscout, Chain::Ethereum)
+            | (Self::Helius, Chain::Solana) => Ok(()),
             _ => Err(format!("{self} does not serve {chain}")),
         }
     }
 
     /// Its fetcher. `chain_id` is the EVM chain that an explorer is asked about, by default 1, or that a node must be of.
-    pub fn fetcher(self, chain: Chain, chain_id: Option<u64>, transport: Arc<dyn Transport>) -> Box<dyn Fetcher> {
+    pub fn fetcher(
+        self,
+        chain: Chain,
+        chain_id: Option<u64>,
+        transport: Arc<dyn Transport>,
+    ) -> Box<dyn Fetcher> {
         match (chain, self) {
             (Chain::Ethereum, Self::Etherscan | Self::Blockscout) => {
                 Box::new(self.explorer(transport, chain_id.unwrap_or(1)))
@@ -129,7 +142,15 @@ impl FromStr for Provider {
             ("helius", Self::Helius),
             ("sourcify", Self::Sourcify),
         ];
-        choose("provider", text, &[&["rpc", "graphql", "trongrid"].map(|name| (name, Self::Rpc))[..], &named].concat())
+        choose(
+            "provider",
+            text,
+            &[
+                &["rpc", "graphql", "trongrid"].map(|name| (name, Self::Rpc))[..],
+                &named,
+            ]
+            .concat(),
+        )
     }
 }
 

@@ -54,29 +54,60 @@ fn get_transaction(signature: &str) -> RpcCall {
 }
 
 fn proven(id: &str, confirmed: Option<Confirmed>) -> Result<FetchedTransaction, FetchError> {
-    let Confirmed { slot, block_time, transaction_index, transaction: (encoded, _), meta } =
-        confirmed.ok_or_else(|| FetchError::UnknownId(id.into()))?;
-    let unproven = |cause: &dyn std::fmt::Display| FetchError::Unproven { id: id.into(), cause: cause.to_string() };
+    let Confirmed {
+        slot,
+        block_time,
+        transaction_index,
+        transaction: (encoded, _),
+        meta,
+    } = confirmed.ok_or_else(|| FetchError::UnknownId(id.into()))?;
+    let unproven = |cause: &dyn std::fmt::Display| FetchError::Unproven {
+        id: id.into(),
+        cause: cause.to_string(),
+    };
     let raw = BASE64.decode(encoded).map_err(FetchError::malformed)?;
     let tx: VersionedTransaction = wincode::deserialize(&raw).map_err(|error| unproven(&error))?;
     if wincode::serialize(&tx).ok().as_ref() != Some(&raw) {
         return Err(unproven(&"there are more bytes than the signatures cover"));
     }
-    prove(id, &tx.signatures.first().map(ToString::to_string).unwrap_or_default())?;
+    prove(
+        id,
+        &tx.signatures
+            .first()
+            .map(ToString::to_string)
+            .unwrap_or_default(),
+    )?;
     tx.sanitize().map_err(|error| unproven(&error))?;
-    tx.verify_and_hash_message().map_err(|error| unproven(&error))?;
+    tx.verify_and_hash_message()
+        .map_err(|error| unproven(&error))?;
 
     let keys = tx.message.static_account_keys();
-    let programs =
-        tx.message.instructions().iter().filter_map(|instruction| keys.get(usize::from(instruction.program_id_index)));
-    let mut details = [("feePayer".to_owned(), json!(keys.first().map(ToString::to_string)))]
-        .into_iter()
-        .collect::<std::collections::BTreeMap<_, _>>();
-    if let Some(Meta { err, loaded_addresses }) = &meta {
+    let programs = tx
+        .message
+        .instructions()
+        .iter()
+        .filter_map(|instruction| keys.get(usize::from(instruction.program_id_index)));
+    let mut details = [(
+        "feePayer".to_owned(),
+        json!(keys.first().map(ToString::to_string)),
+    )]
+    .into_iter()
+    .collect::<std::collections::BTreeMap<_, _>>();
+    if let Some(Meta {
+        err,
+        loaded_addresses,
+    }) = &meta
+    {
         // A lookup table can be closed later, so this may be the only record of them.
-        let has_lookups = tx.message.address_table_lookups().is_some_and(|lookups| !lookups.is_empty());
+        let has_lookups = tx
+            .message
+            .address_table_lookups()
+            .is_some_and(|lookups| !lookups.is_empty());
         details.extend(
-            loaded_addresses.clone().filter(|_| has_lookups).map(|addresses| ("loadedAddresses".into(), addresses)),
+            loaded_addresses
+                .clone()
+                .filter(|_| has_lookups)
+                .map(|addresses| ("loadedAddresses".into(), addresses)),
         );
         details.extend(err.clone().map(|error| ("error".into(), error)));
     }
@@ -104,7 +135,11 @@ impl Fetcher for SolanaFetcher {
         proven(id, ask::call(&*self.transport, get_transaction(id)).await?)
     }
 
-    async fn latest(&self, address: &str, limit: usize) -> Result<Vec<FetchedTransaction>, FetchError> {
+    async fn latest(
+        &self,
+        address: &str,
+        limit: usize,
+    ) -> Result<Vec<FetchedTransaction>, FetchError> {
         let address = base58(address, 32, "a Solana address")?;
         let mut ids = Vec::<String>::new();
         let mut seen = HashSet::new();
@@ -115,15 +150,30 @@ impl Fetcher for SolanaFetcher {
             if let Some(last) = ids.last() {
                 options["before"] = json!(last);
             }
-            let page: Vec<Listed> =
-                ask::call(&*self.transport, RpcCall::new("getSignaturesForAddress", json!([address, options]))).await?;
-            ids.extend(page.into_iter().map(|row| row.signature).filter(|id| seen.insert(id.clone())).take(wanted));
+            let page: Vec<Listed> = ask::call(
+                &*self.transport,
+                RpcCall::new("getSignaturesForAddress", json!([address, options])),
+            )
+            .await?;
+            ids.extend(
+                page.into_iter()
+                    .map(|row| row.signature)
+                    .filter(|id| seen.insert(id.clone()))
+                    .take(wanted),
+            );
             // Not at a short page: some providers cap them lower.
             if ids.len() == had {
                 break;
             }
         }
-        let confirmed = ask::batch(&*self.transport, ids.iter().map(|id| get_transaction(id).must_exist())).await?;
-        ids.iter().zip(confirmed).map(|(id, confirmed)| proven(id, confirmed)).collect()
+        let confirmed = ask::batch(
+            &*self.transport,
+            ids.iter().map(|id| get_transaction(id).must_exist()),
+        )
+        .await?;
+        ids.iter()
+            .zip(confirmed)
+            .map(|(id, confirmed)| proven(id, confirmed))
+            .collect()
     }
 }

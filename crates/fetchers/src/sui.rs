@@ -13,8 +13,7 @@ use sui_sdk_types::{Command, Transaction, TransactionKind, bcs::FromBcs};
 use crate::ask::{self, base58, invalid, number, prove};
 
 const PAGE: usize = 50;
-const FIELDS: &str =
-    "digest transactionBcs signatures { signatureBytes } effects { status timestamp checkpoint { sequenceNumber } }";
+const FIELDS: &str = "digest transactionBcs signatures { signatureBytes } effects { status timestamp checkpoint { sequenceNumber } }";
 
 /// Sui's transactions, as unsigned `TransactionData`. Each is proven by its digest.
 ///
@@ -31,7 +30,10 @@ impl SuiFetcher {
     }
 
     async fn query(&self, query: String, variables: Value) -> Result<Value, FetchError> {
-        let request = HttpRequest::post_json("", json!({ "query": query, "variables": variables }).to_string());
+        let request = HttpRequest::post_json(
+            "",
+            json!({ "query": query, "variables": variables }).to_string(),
+        );
         let mut reply = ask::json(&*self.transport, &request).await?;
         if let Some(message) = reply["error"]["message"].as_str() {
             return Err(FetchError::Refused(format!(
@@ -56,18 +58,28 @@ fn proven(id: &str, node: &Value) -> Result<FetchedTransaction, FetchError> {
     let raw = BASE64.decode(encoded).map_err(FetchError::malformed)?;
     prove(
         id,
-        &bs58::encode(Blake2b::<U32>::new_with_prefix("TransactionData::").chain_update(&raw).finalize()).into_string(),
+        &bs58::encode(
+            Blake2b::<U32>::new_with_prefix("TransactionData::")
+                .chain_update(&raw)
+                .finalize(),
+        )
+        .into_string(),
     )?;
 
     // The bytes are proven even if they are of a kind that is newer than this decoder.
     let decoded = Transaction::from_bcs(&raw).ok();
     let (version, commands) = match decoded.as_ref().map(|tx| &tx.kind) {
-        Some(TransactionKind::ProgrammableTransaction(program)) => ("programmable", &program.commands[..]),
+        Some(TransactionKind::ProgrammableTransaction(program)) => {
+            ("programmable", &program.commands[..])
+        }
         Some(_) => ("system", &[][..]),
         None => ("unknown", &[][..]),
     };
     let call = |command: &Command| match command {
-        Command::MoveCall(call) => Some(format!("{}::{}::{}", call.package, call.module, call.function)),
+        Command::MoveCall(call) => Some(format!(
+            "{}::{}::{}",
+            call.package, call.module, call.function
+        )),
         _ => None,
     };
     let signatures: Value = node["signatures"]
@@ -82,12 +94,21 @@ fn proven(id: &str, node: &Value) -> Result<FetchedTransaction, FetchError> {
         id: id.into(),
         block: number(&effects["checkpoint"]["sequenceNumber"]),
         index: None,
-        time: effects["timestamp"].as_str().and_then(|time| time.parse().ok()).map(Timestamp::as_second),
-        status: effects["status"].as_str().map(|status| status == "SUCCESS").into(),
+        time: effects["timestamp"]
+            .as_str()
+            .and_then(|time| time.parse().ok())
+            .map(Timestamp::as_second),
+        status: effects["status"]
+            .as_str()
+            .map(|status| status == "SUCCESS")
+            .into(),
         version: version.into(),
         calls: commands.iter().filter_map(call).collect(),
         details: [
-            ("sender".into(), json!(decoded.as_ref().map(|tx| tx.sender.to_string()))),
+            (
+                "sender".into(),
+                json!(decoded.as_ref().map(|tx| tx.sender.to_string())),
+            ),
             ("signatures".into(), signatures),
         ]
         .into(),
@@ -99,20 +120,31 @@ fn proven(id: &str, node: &Value) -> Result<FetchedTransaction, FetchError> {
 impl Fetcher for SuiFetcher {
     async fn transaction(&self, id: &str) -> Result<FetchedTransaction, FetchError> {
         let id = base58(id, 32, "a Sui transaction digest")?;
-        let query = format!("query($digest: String!) {{ transaction(digest: $digest) {{ {FIELDS} }} }}");
+        let query =
+            format!("query($digest: String!) {{ transaction(digest: $digest) {{ {FIELDS} }} }}");
         match &self.query(query, json!({ "digest": id })).await?["transaction"] {
             Value::Null => Err(FetchError::UnknownId(id.into())),
             node => proven(id, node),
         }
     }
 
-    async fn latest(&self, address: &str, limit: usize) -> Result<Vec<FetchedTransaction>, FetchError> {
-        let (address, parts) = (address.trim(), address.trim().split("::").collect::<Vec<_>>());
-        let is_package = parts[0]
-            .strip_prefix("0x")
-            .is_some_and(|hex| (1..=64).contains(&hex.len()) && hex.bytes().all(|b| b.is_ascii_hexdigit()));
+    async fn latest(
+        &self,
+        address: &str,
+        limit: usize,
+    ) -> Result<Vec<FetchedTransaction>, FetchError> {
+        let (address, parts) = (
+            address.trim(),
+            address.trim().split("::").collect::<Vec<_>>(),
+        );
+        let is_package = parts[0].strip_prefix("0x").is_some_and(|hex| {
+            (1..=64).contains(&hex.len()) && hex.bytes().all(|b| b.is_ascii_hexdigit())
+        });
         if !is_package || parts.len() > 3 || parts.contains(&"") {
-            return Err(invalid(address, "0xPACKAGE, 0xPACKAGE::module or 0xPACKAGE::module::function"));
+            return Err(invalid(
+                address,
+                "0xPACKAGE, 0xPACKAGE::module or 0xPACKAGE::module::function",
+            ));
         }
         let query = format!(
             "query($filter: TransactionFilter, $n: Int, $before: String) {{ transactions(last: $n, before: $before, filter: $filter) \
@@ -122,11 +154,14 @@ impl Fetcher for SuiFetcher {
         let mut before = Value::Null;
         let mut cursors = HashSet::new();
         while found.len() < limit {
-            let variables =
-                json!({ "filter": { "function": address }, "n": (limit - found.len()).min(PAGE), "before": before });
+            let variables = json!({ "filter": { "function": address }, "n": (limit - found.len()).min(PAGE), "before": before });
             let page = &self.query(query.clone(), variables).await?["transactions"];
             // A page runs from oldest to newest.
-            for node in page["nodes"].as_array().ok_or_else(|| FetchError::malformed("it has no `nodes`"))?.iter().rev()
+            for node in page["nodes"]
+                .as_array()
+                .ok_or_else(|| FetchError::malformed("it has no `nodes`"))?
+                .iter()
+                .rev()
             {
                 found.push(proven(node["digest"].as_str().unwrap_or_default(), node)?);
             }

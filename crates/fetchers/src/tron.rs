@@ -24,10 +24,20 @@ pub struct TronFetcher {
 
 fn in_base58(address: &str) -> Option<String> {
     let bytes = hex::decode(address).ok().or_else(|| {
-        bs58::decode(address.get(..34).filter(|_| address.len() == 34)?).with_check(None).into_vec().ok()
+        bs58::decode(address.get(..34).filter(|_| address.len() == 34)?)
+            .with_check(None)
+            .into_vec()
+            .ok()
     })?;
-    let account = bytes.strip_prefix(&[ADDRESS_PREFIX]).filter(|account| account.len() == 20).unwrap_or(&bytes);
-    (account.len() == 20).then(|| bs58::encode(account).with_check_version(ADDRESS_PREFIX).into_string())
+    let account = bytes
+        .strip_prefix(&[ADDRESS_PREFIX])
+        .filter(|account| account.len() == 20)
+        .unwrap_or(&bytes);
+    (account.len() == 20).then(|| {
+        bs58::encode(account)
+            .with_check_version(ADDRESS_PREFIX)
+            .into_string()
+    })
 }
 
 impl TronFetcher {
@@ -44,7 +54,12 @@ impl TronFetcher {
         }
     }
 
-    async fn list(&self, collection: &str, address: &str, limit: usize) -> Result<Vec<FetchedTransaction>, FetchError> {
+    async fn list(
+        &self,
+        collection: &str,
+        address: &str,
+        limit: usize,
+    ) -> Result<Vec<FetchedTransaction>, FetchError> {
         // A fingerprint is valid only with the same parameters.
         let first_page = format!(
             "/v1/{collection}/{address}/transactions?limit={}&order_by=block_timestamp,desc&only_confirmed=true&search_internal=false",
@@ -62,11 +77,15 @@ impl TronFetcher {
                 Err(FetchError::Refused(_)) if is_first && collection == "contracts" => break,
                 page => page?,
             };
-            let rows = page["data"].as_array().ok_or_else(|| FetchError::malformed("it has no `data`"))?;
+            let rows = page["data"]
+                .as_array()
+                .ok_or_else(|| FetchError::malformed("it has no `data`"))?;
             // Rows of internal transactions have no bytes.
             for row in rows
                 .iter()
-                .filter(|row| row["raw_data_hex"].is_string() && seen.insert(row["txID"].to_string()))
+                .filter(|row| {
+                    row["raw_data_hex"].is_string() && seen.insert(row["txID"].to_string())
+                })
                 .take(limit - had)
             {
                 found.push(proven(
@@ -78,23 +97,38 @@ impl TronFetcher {
             }
             barren = if found.len() == had { barren + 1 } else { 0 };
             // Not `links.next`, which names TronGrid's own host and so would leave the transport.
-            let Some(fingerprint) = page["meta"]["fingerprint"].as_str() else { break };
+            let Some(fingerprint) = page["meta"]["fingerprint"].as_str() else {
+                break;
+            };
             if barren >= MAX_BARREN_PAGES {
                 return Err(FetchError::malformed("its pages go in a circle"));
             }
-            path = format!("{first_page}&fingerprint={}", byte_serialize(fingerprint.as_bytes()).collect::<String>());
+            path = format!(
+                "{first_page}&fingerprint={}",
+                byte_serialize(fingerprint.as_bytes()).collect::<String>()
+            );
         }
         Ok(found)
     }
 }
 
-fn proven(id: &str, tx: &Value, block: &Value, milliseconds: &Value) -> Result<FetchedTransaction, FetchError> {
-    let raw = hex::decode(tx["raw_data_hex"].as_str().unwrap_or_default()).map_err(FetchError::malformed)?;
+fn proven(
+    id: &str,
+    tx: &Value,
+    block: &Value,
+    milliseconds: &Value,
+) -> Result<FetchedTransaction, FetchError> {
+    let raw = hex::decode(tx["raw_data_hex"].as_str().unwrap_or_default())
+        .map_err(FetchError::malformed)?;
     prove(id, &hex::encode(Sha256::digest(&raw)))?;
     let contract = &tx["raw_data"]["contract"][0];
     let fields = &contract["parameter"]["value"];
     let address = |name: &str| json!(fields[name].as_str().and_then(in_base58));
-    let to = if fields["contract_address"].is_string() { "contract_address" } else { "to_address" };
+    let to = if fields["contract_address"].is_string() {
+        "contract_address"
+    } else {
+        "to_address"
+    };
     Ok(FetchedTransaction {
         chain: Chain::Tron,
         id: id.into(),
@@ -102,7 +136,10 @@ fn proven(id: &str, tx: &Value, block: &Value, milliseconds: &Value) -> Result<F
         block: number(block),
         index: None,
         time: number(milliseconds).map(|time| (time / 1000).cast_signed()),
-        status: tx["ret"][0]["contractRet"].as_str().map(|result| result == "SUCCESS").into(),
+        status: tx["ret"][0]["contractRet"]
+            .as_str()
+            .map(|result| result == "SUCCESS")
+            .into(),
         version: contract["type"].as_str().unwrap_or("unknown").into(),
         calls: fields["data"]
             .as_str()
@@ -122,8 +159,17 @@ fn proven(id: &str, tx: &Value, block: &Value, milliseconds: &Value) -> Result<F
 #[async_trait]
 impl Fetcher for TronFetcher {
     async fn transaction(&self, id: &str) -> Result<FetchedTransaction, FetchError> {
-        let id = hex::encode(id.trim().parse::<B256>().map_err(|_| invalid(id, "a Tron transaction id"))?);
-        let by_id = |path| self.ask(HttpRequest::post_json(path, json!({ "value": id }).to_string()));
+        let id = hex::encode(
+            id.trim()
+                .parse::<B256>()
+                .map_err(|_| invalid(id, "a Tron transaction id"))?,
+        );
+        let by_id = |path| {
+            self.ask(HttpRequest::post_json(
+                path,
+                json!({ "value": id }).to_string(),
+            ))
+        };
         let tx = by_id("/wallet/gettransactionbyid").await?;
         if tx == json!({}) {
             return Err(FetchError::UnknownId(id));
@@ -132,8 +178,13 @@ impl Fetcher for TronFetcher {
         proven(&id, &tx, &info["blockNumber"], &info["blockTimeStamp"])
     }
 
-    async fn latest(&self, address: &str, limit: usize) -> Result<Vec<FetchedTransaction>, FetchError> {
-        let address = in_base58(address.trim()).ok_or_else(|| invalid(address, "a Tron address"))?;
+    async fn latest(
+        &self,
+        address: &str,
+        limit: usize,
+    ) -> Result<Vec<FetchedTransaction>, FetchError> {
+        let address =
+            in_base58(address.trim()).ok_or_else(|| invalid(address, "a Tron address"))?;
         match self.list("accounts", &address, limit).await? {
             none if none.is_empty() => self.list("contracts", &address, limit).await,
             found => Ok(found),

@@ -24,9 +24,19 @@ impl HasNode for AnvilManager {
 }
 
 pub(crate) fn outcome(result: &Value) -> Simulation {
-    let error =
-        (result["status"] != "0x1").then(|| result["error"]["message"].as_str().unwrap_or("it reverted").to_owned());
-    Simulation { error, units: result["gasUsed"].as_str().and_then(|gas| gas.parse::<U64>().ok()).map(|gas| gas.to()) }
+    let error = (result["status"] != "0x1").then(|| {
+        result["error"]["message"]
+            .as_str()
+            .unwrap_or("it reverted")
+            .to_owned()
+    });
+    Simulation {
+        error,
+        units: result["gasUsed"]
+            .as_str()
+            .and_then(|gas| gas.parse::<U64>().ok())
+            .map(|gas| gas.to()),
+    }
 }
 
 impl AnvilManager {
@@ -36,23 +46,46 @@ impl AnvilManager {
     }
 
     async fn balance(&self, address: &str) -> Result<U256, ForkError> {
-        serde_json::from_value(self.node()?.ask("eth_getBalance", json!([address, "latest"])).await?)
-            .map_err(|error| failed("eth_getBalance", error))
+        serde_json::from_value(
+            self.node()?
+                .ask("eth_getBalance", json!([address, "latest"]))
+                .await?,
+        )
+        .map_err(|error| failed("eth_getBalance", error))
     }
 }
 
 #[async_trait]
 impl LocalForkManager for AnvilManager {
     async fn start(&mut self) -> Result<(), ForkError> {
-        let ForkConfig { upstream, block, port, program, arguments, .. } = &self.config;
+        let ForkConfig {
+            upstream,
+            block,
+            port,
+            program,
+            arguments,
+            ..
+        } = &self.config;
         let mut spec = ProcessSpec::new([program.clone().unwrap_or_else(|| "anvil".into())]);
         let port = port.unwrap_or(0).to_string();
         // The proxy does the pacing and the recording.
-        let fixed =
-            ["--host", "127.0.0.1", "--port", &port, "--fork-url", upstream, "--no-storage-caching", "--no-rate-limit"];
-        let pinned = block.iter().flat_map(|block| ["--fork-block-number".into(), block.to_string()]);
+        let fixed = [
+            "--host",
+            "127.0.0.1",
+            "--port",
+            &port,
+            "--fork-url",
+            upstream,
+            "--no-storage-caching",
+            "--no-rate-limit",
+        ];
+        let pinned = block
+            .iter()
+            .flat_map(|block| ["--fork-block-number".into(), block.to_string()]);
         // Transactions are mined as they were sent, and not by their fees.
-        let order = ["--order", "fifo"].into_iter().filter(|_| !arguments.iter().any(|own| own.starts_with("--order")));
+        let order = ["--order", "fifo"]
+            .into_iter()
+            .filter(|_| !arguments.iter().any(|own| own.starts_with("--order")));
         spec.command.extend(
             fixed
                 .into_iter()
@@ -63,8 +96,17 @@ impl LocalForkManager for AnvilManager {
                 .map(Into::into),
         );
         let mut node = Node::spawn(spec, INSTALL, &self.config)?;
-        let listening = Cue::line(r"^Listening on (?<address>\S+)").map_err(|error| failed("its start", error))?;
-        let address = node.starting(async { node.process.wait_for(&listening).await.ok()?.remove("address") }).await?;
+        let listening = Cue::line(r"^Listening on (?<address>\S+)")
+            .map_err(|error| failed("its start", error))?;
+        let address = node
+            .starting(async {
+                node.process
+                    .wait_for(&listening)
+                    .await
+                    .ok()?
+                    .remove("address")
+            })
+            .await?;
         node.listens_at(format!("http://{address}"), &self.config)?;
         self.node = Some(node);
         Ok(())
@@ -76,7 +118,8 @@ impl LocalForkManager for AnvilManager {
 
     async fn wait_ready(&self) -> Result<(), ForkError> {
         let node = self.node()?;
-        node.probe(|| async { node.ask("eth_chainId", json!([])).await.is_ok() }).await
+        node.probe(|| async { node.ask("eth_chainId", json!([])).await.is_ok() })
+            .await
     }
 
     async fn fund_account(&self, address: &str, amount: U256) -> Result<(), ForkError> {
@@ -85,10 +128,15 @@ impl LocalForkManager for AnvilManager {
             .await?
             .checked_add(amount)
             .ok_or_else(|| failed("funding", "the balance would overflow"))?;
-        self.node()?.ask("anvil_setBalance", json!([address, wanted])).await?;
+        self.node()?
+            .ask("anvil_setBalance", json!([address, wanted]))
+            .await?;
         match self.balance(address).await? {
             balance if balance == wanted => Ok(()),
-            balance => Err(failed("funding", format_args!("the balance is {balance}, not {wanted}"))),
+            balance => Err(failed(
+                "funding",
+                format_args!("the balance is {balance}, not {wanted}"),
+            )),
         }
     }
 
@@ -99,14 +147,26 @@ impl LocalForkManager for AnvilManager {
         node.ask("evm_setAutomine", json!([false])).await?;
         let snapshot = node.ask("evm_snapshot", json!([])).await?;
         let simulation = async {
-            let hash = match node.try_ask("eth_sendRawTransaction", json!([hex::encode_prefixed(raw)])).await? {
+            let hash = match node
+                .try_ask("eth_sendRawTransaction", json!([hex::encode_prefixed(raw)]))
+                .await?
+            {
                 Ok(hash) => hash,
-                Err(refusal) => return Ok(Simulation { error: Some(refusal), units: None }),
+                Err(refusal) => {
+                    return Ok(Simulation {
+                        error: Some(refusal),
+                        units: None,
+                    });
+                }
             };
             node.ask("evm_mine", json!([])).await?;
             node.ask("anvil_dropTransaction", json!([hash])).await?;
             let receipts = node.ask("eth_getBlockReceipts", json!(["latest"])).await?;
-            let receipt = receipts.as_array().into_iter().flatten().find(|receipt| receipt["transactionHash"] == hash);
+            let receipt = receipts
+                .as_array()
+                .into_iter()
+                .flatten()
+                .find(|receipt| receipt["transactionHash"] == hash);
             let unmined = || Simulation {
                 error: Some("it cannot be mined on this state; is its nonce too high?".into()),
                 units: None,

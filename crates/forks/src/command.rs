@@ -44,24 +44,49 @@ impl HasNode for CommandManager {
 
 impl CommandManager {
     /// A manager of `command`, which runs in `folder` with `{port}`, `{upstream}` and `{block}` replaced.
-    pub fn new(config: ForkConfig, command: Vec<String>, folder: PathBuf, readiness: Readiness) -> Self {
-        Self { config, command, folder, readiness, node: None, port: None }
+    pub fn new(
+        config: ForkConfig,
+        command: Vec<String>,
+        folder: PathBuf,
+        readiness: Readiness,
+    ) -> Self {
+        Self {
+            config,
+            command,
+            folder,
+            readiness,
+            node: None,
+            port: None,
+        }
     }
 }
 
 #[async_trait]
 impl LocalForkManager for CommandManager {
     async fn start(&mut self) -> Result<(), ForkError> {
-        let port = self.port.insert(Port::reserve(self.config.port)?).number.to_string();
-        let block = self.config.block.map_or("latest".into(), |block| block.to_string());
+        let port = self
+            .port
+            .insert(Port::reserve(self.config.port)?)
+            .number
+            .to_string();
+        let block = self
+            .config
+            .block
+            .map_or("latest".into(), |block| block.to_string());
         let fill = |word: &String| {
-            word.replace("{port}", &port).replace("{upstream}", &self.config.upstream).replace("{block}", &block)
+            word.replace("{port}", &port)
+                .replace("{upstream}", &self.config.upstream)
+                .replace("{block}", &block)
         };
         let spec = ProcessSpec {
             folder: Some(self.folder.clone()),
             ..ProcessSpec::new(self.command.iter().chain(&self.config.arguments).map(fill))
         };
-        let mut node = Node::spawn(spec, "install it, or change the fork's `command`", &self.config)?;
+        let mut node = Node::spawn(
+            spec,
+            "install it, or change the fork's `command`",
+            &self.config,
+        )?;
         node.listens_at(format!("http://127.0.0.1:{port}"), &self.config)?;
         self.node = Some(node);
         Ok(())
@@ -76,12 +101,24 @@ impl LocalForkManager for CommandManager {
         let address = self.url().trim_start_matches("http://");
         let transport = node.transport()?;
         match &self.readiness {
-            Readiness::Output(cue) => node.starting(async { node.process.wait_for(cue).await.ok().map(drop) }).await,
-            Readiness::Port => node.probe(|| async { TcpStream::connect(address).await.is_ok() }).await,
-            Readiness::Method(method) => node.probe(|| async { node.ask(method, json!([])).await.is_ok() }).await,
+            Readiness::Output(cue) => {
+                node.starting(async { node.process.wait_for(cue).await.ok().map(drop) })
+                    .await
+            }
+            Readiness::Port => {
+                node.probe(|| async { TcpStream::connect(address).await.is_ok() })
+                    .await
+            }
+            Readiness::Method(method) => {
+                node.probe(|| async { node.ask(method, json!([])).await.is_ok() })
+                    .await
+            }
             Readiness::Path(path) => {
                 node.probe(|| async {
-                    transport.http(&HttpRequest::get(path)).await.is_ok_and(|reply| reply.status < 300)
+                    transport
+                        .http(&HttpRequest::get(path))
+                        .await
+                        .is_ok_and(|reply| reply.status < 300)
                 })
                 .await
             }

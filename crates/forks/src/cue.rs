@@ -41,9 +41,18 @@ impl Cue {
                 )
             }
             Self::Event { fields, capture } => {
-                let event = serde_json::from_str(line).ok().filter(|event| has(event, fields))?;
-                let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-                capture.iter().map(|(name, pointer)| Some((name.clone(), text(event.pointer(pointer)?)))).collect()
+                let event = serde_json::from_str(line)
+                    .ok()
+                    .filter(|event| has(event, fields))?;
+                let text = |value: &Value| {
+                    value
+                        .as_str()
+                        .map_or_else(|| value.to_string(), String::from)
+                };
+                capture
+                    .iter()
+                    .map(|(name, pointer)| Some((name.clone(), text(event.pointer(pointer)?))))
+                    .collect()
             }
         }
     }
@@ -53,7 +62,9 @@ fn has(event: &Value, fields: &Value) -> bool {
     match fields {
         Value::Object(fields) => {
             event.is_object()
-                && fields.iter().all(|(name, field)| event.get(name).is_some_and(|value| has(value, field)))
+                && fields
+                    .iter()
+                    .all(|(name, field)| event.get(name).is_some_and(|value| has(value, field)))
         }
         other => event == other,
     }

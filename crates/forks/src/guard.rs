@@ -21,15 +21,26 @@ pub struct Guard {
 impl Guard {
     /// Starts one, as the leader of a new process group.
     pub fn start() -> io::Result<Self> {
-        let mark = format!("CHAINTAPE_CHILD_{:032X}", fastrand::u128(..) ^ u128::from(std::process::id()));
+        let mark = format!(
+            "CHAINTAPE_CHILD_{:032X}",
+            fastrand::u128(..) ^ u128::from(std::process::id())
+        );
         let mut command = Command::new("/bin/sh");
         command
             .args(["-c", SCRIPT, "chaintape-guard", &mark])
             .env_clear()
             .envs([("PATH", "/usr/bin:/bin"), ("LC_ALL", "C")])
             .process_group(0);
-        let leader = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-        Ok(Self { group: pid_of(&leader), leader, mark })
+        let leader = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()?;
+        Ok(Self {
+            group: pid_of(&leader),
+            leader,
+            mark,
+        })
     }
 
     pub(crate) fn adopt(&self, command: &mut Command) {

@@ -33,12 +33,18 @@ pub struct ForkConfig {
 
 impl fmt::Debug for ForkConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ForkConfig").field("block", &self.block).field("program", &self.program).finish_non_exhaustive()
+        f.debug_struct("ForkConfig")
+            .field("block", &self.block)
+            .field("program", &self.program)
+            .finish_non_exhaustive()
     }
 }
 
 pub(crate) fn failed(action: &str, cause: impl fmt::Display) -> ForkError {
-    ForkError::Failed { action: action.into(), cause: cause.to_string() }
+    ForkError::Failed {
+        action: action.into(),
+        cause: cause.to_string(),
+    }
 }
 
 #[derive(Debug)]
@@ -54,27 +60,43 @@ pub(crate) struct Node {
 impl Node {
     /// Starts a program. Unless the spec names a folder it gets an empty one, which is also its home, so that no
     /// cache, wallet or project of the user's changes what it does.
-    pub(crate) fn spawn(mut spec: ProcessSpec, install: &str, config: &ForkConfig) -> Result<Self, ForkError> {
+    pub(crate) fn spawn(
+        mut spec: ProcessSpec,
+        install: &str,
+        config: &ForkConfig,
+    ) -> Result<Self, ForkError> {
         let home = tempfile::tempdir().map_err(|error| failed("its start", error))?;
         if spec.folder.is_none() {
             spec.env.push(("HOME".into(), Some(home.path().into())));
             spec.folder = Some(home.path().into());
-            if let Some(program) = spec.command.first_mut().filter(|program| program.as_encoded_bytes().contains(&b'/'))
+            if let Some(program) = spec
+                .command
+                .first_mut()
+                .filter(|program| program.as_encoded_bytes().contains(&b'/'))
             {
-                *program = std::path::absolute(&program).map_err(|error| failed("its start", error))?.into();
+                *program = std::path::absolute(&program)
+                    .map_err(|error| failed("its start", error))?
+                    .into();
             }
         }
         let is_secret = |(name, value): &(String, String)| {
             let mut secrets = Secrets::default();
             secrets.add_variable(name, value);
-            name.contains("RPC_URL") || name == "RPC_HEADER" || secrets.scrub_message(value) != *value
+            name.contains("RPC_URL")
+                || name == "RPC_HEADER"
+                || secrets.scrub_message(value) != *value
         };
-        let inherited =
-            env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        spec.env.extend(inherited.filter(is_secret).map(|(name, _)| (name, None)));
+        let inherited = env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        });
+        spec.env
+            .extend(inherited.filter(is_secret).map(|(name, _)| (name, None)));
         let process = Process::spawn(&spec).map_err(|error| match error {
             ProcessError::Spawn { program, cause } if cause.kind() == io::ErrorKind::NotFound => {
-                ForkError::Missing { program, install: install.into() }
+                ForkError::Missing {
+                    program,
+                    install: install.into(),
+                }
             }
             error => failed("its start", error),
         })?;
@@ -107,7 +129,10 @@ impl Node {
     }
 
     /// Waits for a step of the start, but no longer than the node lives.
-    pub(crate) async fn starting<T>(&self, step: impl Future<Output = Option<T>>) -> Result<T, ForkError> {
+    pub(crate) async fn starting<T>(
+        &self,
+        step: impl Future<Output = Option<T>>,
+    ) -> Result<T, ForkError> {
         tokio::select! {
             biased;
             error = self.died() => Err(error),
@@ -120,7 +145,10 @@ impl Node {
     }
 
     /// Asks until the probe says yes.
-    pub(crate) async fn probe<F: Future<Output = bool>>(&self, is_ready: impl Fn() -> F) -> Result<(), ForkError> {
+    pub(crate) async fn probe<F: Future<Output = bool>>(
+        &self,
+        is_ready: impl Fn() -> F,
+    ) -> Result<(), ForkError> {
         self.starting(async {
             while !is_ready().await {
                 sleep(Duration::from_millis(25)).await;
@@ -135,17 +163,29 @@ impl Node {
     }
 
     /// The node's result, or its own error message.
-    pub(crate) async fn try_ask(&self, method: &str, params: Value) -> Result<Result<Value, String>, ForkError> {
-        let reply =
-            self.transport()?.call(RpcCall::new(method, params)).await.map_err(|error| failed(method, error))?;
+    pub(crate) async fn try_ask(
+        &self,
+        method: &str,
+        params: Value,
+    ) -> Result<Result<Value, String>, ForkError> {
+        let reply = self
+            .transport()?
+            .call(RpcCall::new(method, params))
+            .await
+            .map_err(|error| failed(method, error))?;
         match reply.into_result() {
-            Ok(result) => result.decode().map(Ok).map_err(|error| failed(method, error)),
+            Ok(result) => result
+                .decode()
+                .map(Ok)
+                .map_err(|error| failed(method, error)),
             Err(error) => Ok(Err(error.message)),
         }
     }
 
     pub(crate) async fn ask(&self, method: &str, params: Value) -> Result<Value, ForkError> {
-        self.try_ask(method, params).await?.map_err(|message| failed(method, message))
+        self.try_ask(method, params)
+            .await?
+            .map_err(|message| failed(method, message))
     }
 }
 

@@ -20,11 +20,14 @@ impl Output {
     /// The last lines of both streams, for an error message.
     pub fn tail(&self) -> String {
         let end = |stream: &[u8]| {
-            let text = String::from_utf8_lossy(&stream[stream.len().saturating_sub(2000)..]).into_owned();
+            let text =
+                String::from_utf8_lossy(&stream[stream.len().saturating_sub(2000)..]).into_owned();
             let lines: Vec<_> = text.trim().lines().collect();
             lines[lines.len().saturating_sub(12)..].join("\n")
         };
-        format!("{}\n{}", end(&self.stdout), end(&self.stderr)).trim().to_owned()
+        format!("{}\n{}", end(&self.stdout), end(&self.stderr))
+            .trim()
+            .to_owned()
     }
 }
 

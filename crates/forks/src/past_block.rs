@@ -24,9 +24,18 @@ const FIELDS: [&str; 13] = [
 /// What the transaction at `index` of `block`, in JSON-RPC's form, does after those before it.
 ///
 /// `fork` is an [`AnvilManager`](crate::AnvilManager)'s node, and of no further use afterwards.
-pub async fn simulate_in_block(fork: &dyn Transport, block: &Value, index: usize) -> Result<Simulation, ForkError> {
-    let requests: Vec<_> =
-        block["transactions"].as_array().into_iter().flatten().take(index + 1).map(request).collect();
+pub async fn simulate_in_block(
+    fork: &dyn Transport,
+    block: &Value,
+    index: usize,
+) -> Result<Simulation, ForkError> {
+    let requests: Vec<_> = block["transactions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .take(index + 1)
+        .map(request)
+        .collect();
     // Anvil's eth_simulateV1 refuses a creation.
     let results = if requests.iter().any(|request| request["to"].is_null()) {
         mine(fork, block, requests).await?
@@ -35,22 +44,30 @@ pub async fn simulate_in_block(fork: &dyn Transport, block: &Value, index: usize
             "number": block["number"], "time": block["timestamp"], "gasLimit": block["gasLimit"], "feeRecipient": block["miner"],
             "prevRandao": block["mixHash"], "baseFeePerGas": block["baseFeePerGas"],
         });
-        let calls =
-            json!({ "blockStateCalls": [{ "blockOverrides": overrides, "calls": requests }], "validation": true });
+        let calls = json!({ "blockStateCalls": [{ "blockOverrides": overrides, "calls": requests }], "validation": true });
         ask(fork, "eth_simulateV1", json!([calls, "latest"])).await?[0]["calls"].clone()
     };
-    results.get(index).map(outcome).ok_or_else(|| failed("the simulation", "a transaction of the block was not run"))
+    results
+        .get(index)
+        .map(outcome)
+        .ok_or_else(|| failed("the simulation", "a transaction of the block was not run"))
 }
 
 fn request(tx: &Value) -> Value {
     let legacy_price = tx["maxFeePerGas"].is_null().then_some("gasPrice");
-    let fields =
-        FIELDS.into_iter().chain(legacy_price).filter_map(|name| Some((name.to_owned(), tx.get(name)?.clone())));
+    let fields = FIELDS
+        .into_iter()
+        .chain(legacy_price)
+        .filter_map(|name| Some((name.to_owned(), tx.get(name)?.clone())));
     Value::Object(fields.collect())
 }
 
 /// The receipts of a block of these transactions.
-async fn mine(fork: &dyn Transport, block: &Value, requests: Vec<Value>) -> Result<Value, ForkError> {
+async fn mine(
+    fork: &dyn Transport,
+    block: &Value,
+    requests: Vec<Value>,
+) -> Result<Value, ForkError> {
     let settings = [
         ("evm_setAutomine", &json!(false)),
         ("anvil_autoImpersonateAccount", &json!(true)),
@@ -70,6 +87,13 @@ async fn mine(fork: &dyn Transport, block: &Value, requests: Vec<Value>) -> Resu
 }
 
 async fn ask(fork: &dyn Transport, method: &str, params: Value) -> Result<Value, ForkError> {
-    let reply = fork.call(RpcCall::new(method, params)).await.map_err(|error| failed(method, error))?;
-    reply.into_result().map_err(|error| failed(method, error))?.decode().map_err(|error| failed(method, error))
+    let reply = fork
+        .call(RpcCall::new(method, params))
+        .await
+        .map_err(|error| failed(method, error))?;
+    reply
+        .into_result()
+        .map_err(|error| failed(method, error))?
+        .decode()
+        .map_err(|error| failed(method, error))
 }

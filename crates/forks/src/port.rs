@@ -25,7 +25,10 @@ impl Port {
         let is_free = |number| TcpListener::bind((Ipv4Addr::LOCALHOST, number)).map(drop);
         if let Some(number) = wanted {
             return is_free(number)
-                .map(|()| Self { number, _claim: None })
+                .map(|()| Self {
+                    number,
+                    _claim: None,
+                })
                 .map_err(|error| failed(&format!("port {number}"), error));
         }
         let claim = |number| {
@@ -34,8 +37,14 @@ impl Port {
                 .append(true)
                 .open(env::temp_dir().join(format!(".chaintape-port-{number}")))
                 .ok()?;
-            (file.try_lock().is_ok() && is_free(number).is_ok()).then_some(Self { number, _claim: Some(file) })
+            (file.try_lock().is_ok() && is_free(number).is_ok()).then_some(Self {
+                number,
+                _claim: Some(file),
+            })
         };
-        PORTS.into_iter().find_map(claim).ok_or_else(|| failed("its start", "no port is free"))
+        PORTS
+            .into_iter()
+            .find_map(claim)
+            .ok_or_else(|| failed("its start", "no port is free"))
     }
 }

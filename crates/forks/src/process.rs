@@ -1,6 +1,6 @@
 use std::{
-    ffi::OsString, fmt, fs, io, os::unix::process::ExitStatusExt, path::PathBuf, process::Stdio, sync::Arc,
-    time::Duration,
+    ffi::OsString, fmt, fs, io, os::unix::process::ExitStatusExt, path::PathBuf, process::Stdio,
+    sync::Arc, time::Duration,
 };
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -39,11 +39,17 @@ pub struct ProcessSpec {
 impl ProcessSpec {
     /// This program with these arguments.
     pub fn new(command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
-        Self { command: command.into_iter().map(Into::into).collect(), ..Self::default() }
+        Self {
+            command: command.into_iter().map(Into::into).collect(),
+            ..Self::default()
+        }
     }
 
     pub(crate) fn program(&self) -> String {
-        self.command.first().map(|program| program.to_string_lossy().into_owned()).unwrap_or_default()
+        self.command
+            .first()
+            .map(|program| program.to_string_lossy().into_owned())
+            .unwrap_or_default()
     }
 }
 
@@ -81,7 +87,11 @@ pub enum ProcessError {
     #[error("cannot run {program}: {cause}; check that it is installed, and on PATH")]
     Spawn { program: String, cause: io::Error },
     #[error("{program} {ending} before {awaited}")]
-    Ended { program: String, ending: Ending, awaited: String },
+    Ended {
+        program: String,
+        ending: Ending,
+        awaited: String,
+    },
 }
 
 #[derive(Debug, Default)]
@@ -105,19 +115,49 @@ pub struct Process {
 impl Process {
     /// Starts it. This needs a Tokio runtime.
     pub fn spawn(spec: &ProcessSpec) -> Result<Self, ProcessError> {
-        let Some(host) = &spec.remote else { return Self::start(spec, spec.program(), false) };
-        let script = remote::script(&spec.command, &spec.env, spec.folder.as_deref(), &spec.stdin)
-            .map_err(|cause| ProcessError::Spawn { program: spec.program(), cause })?;
-        Self::start(&ProcessSpec { stdin: script.into(), ..ProcessSpec::new(host.command()) }, spec.program(), true)
+        let Some(host) = &spec.remote else {
+            return Self::start(spec, spec.program(), false);
+        };
+        let script = remote::script(
+            &spec.command,
+            &spec.env,
+            spec.folder.as_deref(),
+            &spec.stdin,
+        )
+        .map_err(|cause| ProcessError::Spawn {
+            program: spec.program(),
+            cause,
+        })?;
+        Self::start(
+            &ProcessSpec {
+                stdin: script.into(),
+                ..ProcessSpec::new(host.command())
+            },
+            spec.program(),
+            true,
+        )
     }
 
     fn start(spec: &ProcessSpec, name: String, is_remote: bool) -> Result<Self, ProcessError> {
-        let error = |cause| ProcessError::Spawn { program: spec.program(), cause };
-        let (program, arguments) =
-            spec.command.split_first().ok_or_else(|| error(io::Error::other("the command is empty")))?;
+        let error = |cause| ProcessError::Spawn {
+            program: spec.program(),
+            cause,
+        };
+        let (program, arguments) = spec
+            .command
+            .split_first()
+            .ok_or_else(|| error(io::Error::other("the command is empty")))?;
         let mut command = Command::new(program);
-        command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        command.stdin(if spec.stdin.is_empty() { Stdio::null() } else { Stdio::piped() });
+        command
+            .args(arguments)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true);
+        command.stdin(if spec.stdin.is_empty() {
+            Stdio::null()
+        } else {
+            Stdio::piped()
+        });
         for (name, value) in &spec.env {
             match value {
                 Some(value) => command.env(name, value),
@@ -127,7 +167,10 @@ impl Process {
         exempt_loopback(&mut command);
         if let Some(folder) = &spec.folder {
             if !folder.is_dir() {
-                return Err(error(io::Error::other(format!("there is no folder {}", folder.display()))));
+                return Err(error(io::Error::other(format!(
+                    "there is no folder {}",
+                    folder.display()
+                ))));
             }
             command.current_dir(folder);
         }
@@ -141,20 +184,37 @@ impl Process {
             // A child need not read all of it.
             tokio::spawn(async move {
                 stdin.write_all(&input).await?;
-                if pulled.await.is_ok() { stdin.write_all(b"\n").await } else { Ok(()) }
+                if pulled.await.is_ok() {
+                    stdin.write_all(b"\n").await
+                } else {
+                    Ok(())
+                }
             });
         }
         let (sender, state) = watch::channel(State::default());
         let (stops, stop_requests) = mpsc::unbounded_channel();
-        tokio::spawn(supervise(child, guard, is_remote.then_some(leash), sender, stop_requests));
-        Ok(Self { program: name.into(), state, stops })
+        tokio::spawn(supervise(
+            child,
+            guard,
+            is_remote.then_some(leash),
+            sender,
+            stop_requests,
+        ));
+        Ok(Self {
+            program: name.into(),
+            state,
+            stops,
+        })
     }
 
     /// Waits for its end.
     pub async fn wait(&self) -> Ending {
         let mut state = self.state.clone();
         let ended = state.wait_for(|state| state.ending.is_some()).await;
-        ended.ok().and_then(|state| state.ending).unwrap_or(Ending::Signal(Signal::KILL.as_raw()))
+        ended
+            .ok()
+            .and_then(|state| state.ending)
+            .unwrap_or(Ending::Signal(Signal::KILL.as_raw()))
     }
 
     /// Asks it to end, and kills it if it has not after five seconds.
@@ -171,14 +231,26 @@ impl Process {
         loop {
             let (news, ending) = {
                 let state = state.borrow_and_update();
-                ([0, 1].map(|index| state.streams[index].since(&mut cursors[index])), state.ending)
+                (
+                    [0, 1].map(|index| state.streams[index].since(&mut cursors[index])),
+                    state.ending,
+                )
             };
             for (text, news) in unfinished.iter_mut().zip(news) {
                 // Only whole lines, or a port could be read before its last digit.
-                let whole = news.iter().rposition(|&byte| byte == b'\n').map_or(0, |newline| text.len() + newline + 1);
+                let whole = news
+                    .iter()
+                    .rposition(|&byte| byte == b'\n')
+                    .map_or(0, |newline| text.len() + newline + 1);
                 text.extend(news);
-                let whole = if ending.is_some() || text.len() > MAX_OUTPUT_BYTES { text.len() } else { whole };
-                if let Some(captures) = String::from_utf8_lossy(&text[..whole]).lines().find_map(|line| cue.find(line))
+                let whole = if ending.is_some() || text.len() > MAX_OUTPUT_BYTES {
+                    text.len()
+                } else {
+                    whole
+                };
+                if let Some(captures) = String::from_utf8_lossy(&text[..whole])
+                    .lines()
+                    .find_map(|line| cue.find(line))
                 {
                     return Ok(captures);
                 }
@@ -197,7 +269,11 @@ impl Process {
     /// What it has written so far.
     pub fn output(&self) -> Output {
         let [stdout, stderr] = &self.state.borrow().streams;
-        Output { stdout: stdout.since(&mut 0), stderr: stderr.since(&mut 0), is_cut: stdout.is_cut() }
+        Output {
+            stdout: stdout.since(&mut 0),
+            stderr: stderr.since(&mut 0),
+            is_cut: stdout.is_cut(),
+        }
     }
 
     /// The most memory that it was seen to have, in bytes, without its children's. 0 where the system does not tell.
@@ -252,12 +328,18 @@ async fn supervise(
     guard.finish().await;
     // Only a process that has hidden from the guard can still hold the pipes.
     let _ = timeout(Duration::from_secs(2), copying).await;
-    let ending = status.and_then(|status| status.code().map(Ending::Code).or(status.signal().map(Ending::Signal)));
+    let ending = status.and_then(|status| {
+        status
+            .code()
+            .map(Ending::Code)
+            .or(status.signal().map(Ending::Signal))
+    });
     let is_lost = is_remote
         && ending == Some(Ending::Code(SSH_FAILED))
         && !String::from_utf8_lossy(&state.borrow().streams[1].since(&mut 0)).contains(OWN_255);
     let ending = if is_lost { Some(Ending::Lost) } else { ending };
-    state.send_modify(|state| state.ending = ending.or(Some(Ending::Signal(Signal::KILL.as_raw()))));
+    state
+        .send_modify(|state| state.ending = ending.or(Some(Ending::Signal(Signal::KILL.as_raw()))));
 }
 
 async fn copy(source: Option<impl AsyncRead + Unpin>, index: usize, state: watch::Sender<State>) {
@@ -270,6 +352,10 @@ async fn copy(source: Option<impl AsyncRead + Unpin>, index: usize, state: watch
 
 fn peak_memory_of(pid: Pid) -> Option<u64> {
     let status = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_nonzero())).ok()?;
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?;
+    let kibibytes = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:"))?
+        .split_whitespace()
+        .next()?;
     Some(kibibytes.parse::<u64>().ok()? * 1024)
 }

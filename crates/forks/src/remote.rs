@@ -46,15 +46,27 @@ impl Remote {
             "ExitOnForwardFailure=yes",
             "LogLevel=ERROR",
         ];
-        let options = self.options.iter().map(String::as_str).chain(own).map(|option| ("-o", Some(option.into())));
-        let tunnel = self.tunnel.map(|(there, here)| format!("127.0.0.1:{there}:127.0.0.1:{here}").into());
+        let options = self
+            .options
+            .iter()
+            .map(String::as_str)
+            .chain(own)
+            .map(|option| ("-o", Some(option.into())));
+        let tunnel = self
+            .tunnel
+            .map(|(there, here)| format!("127.0.0.1:{there}:127.0.0.1:{here}").into());
         let given = [
             ("-l", self.user.clone().map(Into::into)),
             ("-p", self.port.map(|port| port.to_string().into())),
             ("-i", self.identity.clone().map(Into::into)),
             ("-R", tunnel),
         ];
-        words.extend(options.chain(given).filter_map(|(flag, value)| Some([flag.into(), value?])).flatten());
+        words.extend(
+            options
+                .chain(given)
+                .filter_map(|(flag, value)| Some([flag.into(), value?]))
+                .flatten(),
+        );
         words.extend(["--", &self.address, BOOTSTRAP].map(Into::into));
         words
     }
@@ -80,17 +92,30 @@ pub(crate) fn script(
     folder: Option<&Path>,
     stdin: &[u8],
 ) -> io::Result<String> {
-    let quote = |word: &[u8]| shlex::bytes::try_quote(word).map(|quoted| quoted.into_owned()).map_err(io::Error::other);
+    let quote = |word: &[u8]| {
+        shlex::bytes::try_quote(word)
+            .map(|quoted| quoted.into_owned())
+            .map_err(io::Error::other)
+    };
     let mut start = Vec::new();
     for (name, value) in env {
         if name.is_empty()
             || name.starts_with(|c: char| c.is_ascii_digit())
             || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
         {
-            return Err(io::Error::other(format!("a shell cannot set the variable `{name}`")));
+            return Err(io::Error::other(format!(
+                "a shell cannot set the variable `{name}`"
+            )));
         }
         start.extend(match value {
-            Some(value) => [b"export ", name.as_bytes(), b"=", &quote(value.as_bytes())?[..], b"\n"].concat(),
+            Some(value) => [
+                b"export ",
+                name.as_bytes(),
+                b"=",
+                &quote(value.as_bytes())?[..],
+                b"\n",
+            ]
+            .concat(),
             None => format!("unset {name}\n").into(),
         });
     }
@@ -99,9 +124,20 @@ pub(crate) fn script(
         start.extend([b" ", &quote(word.as_bytes())?[..]].concat());
     }
     if let Some(folder) = folder {
-        start.extend([b"\ncd -- ", &quote(folder.as_os_str().as_bytes())?[..], b" || exit 255"].concat());
+        start.extend(
+            [
+                b"\ncd -- ",
+                &quote(folder.as_os_str().as_bytes())?[..],
+                b" || exit 255",
+            ]
+            .concat(),
+        );
     }
-    let input = if stdin.is_empty() { ":".into() } else { format!("printf %b '{}'", escaped(stdin)) };
+    let input = if stdin.is_empty() {
+        ":".into()
+    } else {
+        format!("printf %b '{}'", escaped(stdin))
+    };
     let run = format!(
         r#"
 command -v -- "$1" >/dev/null || {{ printf 'there is no program %s\n' "$1" >&2; exit 255; }}

@@ -29,7 +29,11 @@ impl HasNode for SurfpoolManager {
 impl SurfpoolManager {
     /// A manager that has not started yet.
     pub fn new(config: ForkConfig) -> Self {
-        Self { config, node: None, ports: Vec::new() }
+        Self {
+            config,
+            node: None,
+            ports: Vec::new(),
+        }
     }
 
     async fn balance(&self, address: &str) -> Result<u64, ForkError> {
@@ -42,17 +46,45 @@ impl SurfpoolManager {
 #[async_trait]
 impl LocalForkManager for SurfpoolManager {
     async fn start(&mut self) -> Result<(), ForkError> {
-        let ForkConfig { upstream, block, port, program, arguments, .. } = &self.config;
+        let ForkConfig {
+            upstream,
+            block,
+            port,
+            program,
+            arguments,
+            ..
+        } = &self.config;
         if block.is_some() {
-            return Err(ForkError::Unsupported("start at a past slot, since Solana's nodes keep no past state"));
+            return Err(ForkError::Unsupported(
+                "start at a past slot, since Solana's nodes keep no past state",
+            ));
         }
         self.ports = vec![Port::reserve(*port)?, Port::reserve(None)?];
         let [port, ws_port] = [0, 1].map(|index| self.ports[index].number.to_string());
         let mut spec = ProcessSpec::new([program.clone().unwrap_or_else(|| "surfpool".into())]);
-        let headless = ["start", "--no-tui", "--no-studio", "--no-deploy", "--host", "127.0.0.1"];
-        let addresses = ["--port", &port, "--ws-port", &ws_port, "--rpc-url", upstream];
-        spec.command
-            .extend(headless.into_iter().chain(addresses).chain(arguments.iter().map(String::as_str)).map(Into::into));
+        let headless = [
+            "start",
+            "--no-tui",
+            "--no-studio",
+            "--no-deploy",
+            "--host",
+            "127.0.0.1",
+        ];
+        let addresses = [
+            "--port",
+            &port,
+            "--ws-port",
+            &ws_port,
+            "--rpc-url",
+            upstream,
+        ];
+        spec.command.extend(
+            headless
+                .into_iter()
+                .chain(addresses)
+                .chain(arguments.iter().map(String::as_str))
+                .map(Into::into),
+        );
         let mut node = Node::spawn(spec, INSTALL, &self.config)?;
         node.listens_at(format!("http://127.0.0.1:{port}"), &self.config)?;
         self.node = Some(node);
@@ -65,33 +97,55 @@ impl LocalForkManager for SurfpoolManager {
 
     async fn wait_ready(&self) -> Result<(), ForkError> {
         let node = self.node()?;
-        node.probe(|| async { node.ask("getVersion", json!([])).await.is_ok() }).await
+        node.probe(|| async { node.ask("getVersion", json!([])).await.is_ok() })
+            .await
     }
 
     async fn fund_account(&self, address: &str, amount: U256) -> Result<(), ForkError> {
         let balance = self.balance(address).await?;
-        let wanted = u64::try_from(amount).ok().and_then(|amount| balance.checked_add(amount));
-        let wanted = wanted.ok_or_else(|| failed("funding", "a balance has at most 2^64-1 lamports"))?;
-        self.node()?.ask("surfnet_setAccount", json!([address, { "lamports": wanted }])).await?;
+        let wanted = u64::try_from(amount)
+            .ok()
+            .and_then(|amount| balance.checked_add(amount));
+        let wanted =
+            wanted.ok_or_else(|| failed("funding", "a balance has at most 2^64-1 lamports"))?;
+        self.node()?
+            .ask(
+                "surfnet_setAccount",
+                json!([address, { "lamports": wanted }]),
+            )
+            .await?;
         match self.balance(address).await? {
             balance if balance == wanted => Ok(()),
-            balance => Err(failed("funding", format_args!("the balance is {balance}, not {wanted}"))),
+            balance => Err(failed(
+                "funding",
+                format_args!("the balance is {balance}, not {wanted}"),
+            )),
         }
     }
 
     async fn simulate(&self, raw: &[u8]) -> Result<Simulation, ForkError> {
         // A past transaction's blockhash has expired, and replacing it undoes its signatures.
-        let options = json!({ "encoding": "base64", "sigVerify": false, "replaceRecentBlockhash": true });
-        Ok(match self.node()?.try_ask("simulateTransaction", json!([BASE64.encode(raw), options])).await? {
-            Ok(result) => {
-                let value = &result["value"];
-                Simulation {
-                    error: (!value["err"].is_null()).then(|| value["err"].to_string()),
-                    units: value["unitsConsumed"].as_u64(),
+        let options =
+            json!({ "encoding": "base64", "sigVerify": false, "replaceRecentBlockhash": true });
+        Ok(
+            match self
+                .node()?
+                .try_ask("simulateTransaction", json!([BASE64.encode(raw), options]))
+                .await?
+            {
+                Ok(result) => {
+                    let value = &result["value"];
+                    Simulation {
+                        error: (!value["err"].is_null()).then(|| value["err"].to_string()),
+                        units: value["unitsConsumed"].as_u64(),
+                    }
                 }
-            }
-            Err(refusal) => Simulation { error: Some(refusal), units: None },
-        })
+                Err(refusal) => Simulation {
+                    error: Some(refusal),
+                    units: None,
+                },
+            },
+        )
     }
 
     async fn died(&self) -> ForkError {

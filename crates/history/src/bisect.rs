@@ -6,7 +6,10 @@ use crate::HistoryError;
 
 /// The blocks of the `stretches` after which the value is not as it was before them, in order. `read` gives the values
 /// after some blocks. A change that is undone before the next of the reads, which are `interval` blocks apart, is missed.
-pub(crate) async fn changed_blocks<V: PartialEq, F: Future<Output = Result<Vec<V>, HistoryError>>>(
+pub(crate) async fn changed_blocks<
+    V: PartialEq,
+    F: Future<Output = Result<Vec<V>, HistoryError>>,
+>(
     stretches: &[(u64, u64)],
     interval: u64,
     read: impl Fn(Vec<u64>) -> F,
@@ -19,8 +22,18 @@ pub(crate) async fn changed_blocks<V: PartialEq, F: Future<Output = Result<Vec<V
     let mut values = BTreeMap::new();
     let mut changes = Vec::new();
     while !spans.is_empty() {
-        let unread: BTreeSet<_> = spans.iter().flatten().copied().filter(|end| !values.contains_key(end)).collect();
-        values.extend(unread.iter().copied().zip(read(unread.iter().copied().collect()).await?));
+        let unread: BTreeSet<_> = spans
+            .iter()
+            .flatten()
+            .copied()
+            .filter(|end| !values.contains_key(end))
+            .collect();
+        values.extend(
+            unread
+                .iter()
+                .copied()
+                .zip(read(unread.iter().copied().collect()).await?),
+        );
         for [start, end] in std::mem::take(&mut spans) {
             match end - start {
                 _ if values.get(&start) == values.get(&end) => {}
@@ -34,7 +47,11 @@ pub(crate) async fn changed_blocks<V: PartialEq, F: Future<Output = Result<Vec<V
 }
 
 /// The stretches from `first` to `last` that are left without these blocks, which are in order.
-pub(crate) fn between(first: u64, last: u64, blocks: impl IntoIterator<Item = u64>) -> Vec<(u64, u64)> {
+pub(crate) fn between(
+    first: u64,
+    last: u64,
+    blocks: impl IntoIterator<Item = u64>,
+) -> Vec<(u64, u64)> {
     let mut next = first;
     let mut stretches = Vec::new();
     for number in blocks.into_iter().chain([last.saturating_add(1)]) {

@@ -35,7 +35,9 @@ pub struct Block {
 
 /// A block header. A field that a later fork introduced is `None` before that fork.
 #[skip_serializing_none]
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
+#[derive(
+    Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize,
+)]
 #[serde(rename_all = "camelCase")]
 #[allow(missing_docs, reason = "named as in JSON-RPC")]
 pub struct Header {
@@ -74,18 +76,26 @@ pub struct Header {
 impl Header {
     /// This block.
     pub fn id(&self) -> BlockId {
-        BlockId { number: self.number, hash: self.hash }
+        BlockId {
+            number: self.number,
+            hash: self.hash,
+        }
     }
 
     /// The block whose state this one runs on.
     pub fn parent(&self) -> BlockId {
-        BlockId { number: self.number.saturating_sub(1), hash: self.parent_hash }
+        BlockId {
+            number: self.number.saturating_sub(1),
+            hash: self.parent_hash,
+        }
     }
 }
 
 /// A mined transaction of any type. A field that its type lacks is `None`.
 #[skip_serializing_none]
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
+#[derive(
+    Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize,
+)]
 #[serde(rename_all = "camelCase")]
 #[allow(missing_docs, reason = "named as in JSON-RPC")]
 pub struct Transaction {
@@ -124,7 +134,9 @@ impl Transaction {
 
 /// What the chain says that a transaction did.
 #[skip_serializing_none]
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
+#[derive(
+    Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize,
+)]
 #[serde(rename_all = "camelCase")]
 #[allow(missing_docs, reason = "named as in JSON-RPC")]
 pub struct Receipt {
@@ -201,7 +213,11 @@ impl<'de> Deserialize<'de> for OtherFields {
 
 impl BorshSerialize for OtherFields {
     fn serialize<W: io::Write>(&self, writer: &mut W) -> io::Result<()> {
-        let fields: Vec<_> = self.0.iter().map(|(name, value)| (name, value.to_string())).collect();
+        let fields: Vec<_> = self
+            .0
+            .iter()
+            .map(|(name, value)| (name, value.to_string()))
+            .collect();
         BorshSerialize::serialize(&fields, writer)
     }
 }
@@ -209,7 +225,10 @@ impl BorshSerialize for OtherFields {
 impl BorshDeserialize for OtherFields {
     fn deserialize_reader<R: io::Read>(reader: &mut R) -> io::Result<Self> {
         let fields = Vec::<(String, String)>::deserialize_reader(reader)?.into_iter();
-        fields.map(|(name, json)| Ok((name, serde_json::from_str(&json)?))).collect::<io::Result<_>>().map(Self)
+        fields
+            .map(|(name, json)| Ok((name, serde_json::from_str(&json)?)))
+            .collect::<io::Result<_>>()
+            .map(Self)
     }
 }
 
@@ -229,10 +248,14 @@ mod logs {
     }
 
     fn nested(logs: Vec<Flat>) -> Vec<Log> {
-        logs.into_iter().map(|log| Log::new_unchecked(log.address, log.topics, log.data)).collect()
+        logs.into_iter()
+            .map(|log| Log::new_unchecked(log.address, log.topics, log.data))
+            .collect()
     }
 
-    pub(super) fn from_json<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Log>, D::Error> {
+    pub(super) fn from_json<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Vec<Log>, D::Error> {
         Deserialize::deserialize(deserializer).map(nested)
     }
 
@@ -241,7 +264,10 @@ mod logs {
     }
 
     pub(super) fn pack(logs: &[Log], writer: &mut impl io::Write) -> io::Result<()> {
-        logs.iter().map(|log| (log.address, log.topics(), &log.data.data)).collect::<Vec<_>>().serialize(writer)
+        logs.iter()
+            .map(|log| (log.address, log.topics(), &log.data.data))
+            .collect::<Vec<_>>()
+            .serialize(writer)
     }
 }
 

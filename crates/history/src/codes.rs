@@ -40,11 +40,18 @@ fn young([young, old]: &mut [Generation; 2], bytes: usize) -> &mut Generation {
 impl KnownCode {
     pub(crate) fn get(&self, hash: &B256) -> Option<Bytes> {
         let mut generations = self.0.lock();
-        generations[0].codes.get(hash).cloned().or((*hash == KECCAK256_EMPTY).then(Bytes::new)).or_else(|| {
-            let code = generations[1].codes.remove(hash)?;
-            young(&mut generations, code.len()).codes.insert(*hash, code.clone());
-            Some(code)
-        })
+        generations[0]
+            .codes
+            .get(hash)
+            .cloned()
+            .or((*hash == KECCAK256_EMPTY).then(Bytes::new))
+            .or_else(|| {
+                let code = generations[1].codes.remove(hash)?;
+                young(&mut generations, code.len())
+                    .codes
+                    .insert(*hash, code.clone());
+                Some(code)
+            })
     }
 
     pub(crate) fn insert(&self, hash: B256, code: Bytes) {
@@ -56,19 +63,27 @@ impl KnownCode {
 
     /// The hash of the code that an account had when it was last seen. It may have other code at another block.
     pub(crate) fn last_seen(&self, address: &Address) -> Option<B256> {
-        self.0.lock().iter().find_map(|generation| generation.accounts.get(address).copied())
+        self.0
+            .lock()
+            .iter()
+            .find_map(|generation| generation.accounts.get(address).copied())
     }
 
     pub(crate) fn note(&self, address: Address, hash: B256) {
         let mut generations = self.0.lock();
         if generations[0].accounts.get(&address) != Some(&hash) {
-            young(&mut generations, ACCOUNT_BYTES).accounts.insert(address, hash);
+            young(&mut generations, ACCOUNT_BYTES)
+                .accounts
+                .insert(address, hash);
         }
     }
 
     /// The hashes of the code at hand that these accounts may well have, in order.
     pub(crate) fn likely_hashes(&self, accounts: &[Address]) -> Vec<B256> {
-        let seen: Vec<_> = accounts.iter().map(|address| self.last_seen(address)).collect();
+        let seen: Vec<_> = accounts
+            .iter()
+            .map(|address| self.last_seen(address))
+            .collect();
         let is_worth_naming = |code: &Bytes| code.len() >= SHORTEST_NAMED;
         let mut hashes: BTreeSet<_> = seen
             .iter()
@@ -79,7 +94,12 @@ impl KnownCode {
         if seen.contains(&None) {
             let generations = self.0.lock();
             let codes = generations.iter().flat_map(|generation| &generation.codes);
-            hashes.extend(codes.filter(|(_, code)| is_worth_naming(code)).map(|(hash, _)| *hash).take(MAX_NAMED));
+            hashes.extend(
+                codes
+                    .filter(|(_, code)| is_worth_naming(code))
+                    .map(|(hash, _)| *hash)
+                    .take(MAX_NAMED),
+            );
         }
         hashes.into_iter().collect()
     }

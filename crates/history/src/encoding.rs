@@ -73,7 +73,11 @@ pub fn envelope(type_id: u8, fields: &[&dyn Encodable]) -> Vec<u8> {
 fn envelope_around(type_id: u8, fields: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(fields.len() + 10);
     bytes.extend((type_id > 0).then_some(type_id));
-    alloy_rlp::Header { list: true, payload_length: fields.len() }.encode(&mut bytes);
+    alloy_rlp::Header {
+        list: true,
+        payload_length: fields.len(),
+    }
+    .encode(&mut bytes);
     bytes.extend_from_slice(fields);
     bytes
 }
@@ -95,7 +99,9 @@ impl Transaction {
             put(&self.max_fee_per_gas?);
         }
         let to = self.to.as_ref().map_or(&[][..], |to| &to[..]);
-        [&self.gas as &dyn Encodable, &to, &self.value, &self.input].into_iter().for_each(&mut put);
+        [&self.gas as &dyn Encodable, &to, &self.value, &self.input]
+            .into_iter()
+            .for_each(&mut put);
         if type_id > 0 {
             put(self.access_list.as_ref().unwrap_or(&Default::default()));
         }
@@ -115,13 +121,20 @@ impl Transaction {
             return self.v;
         }
         let parity = self.y_parity.or(self.v)?;
-        Some(parity.checked_sub(U256::from(27)).filter(|parity| *parity <= U256::ONE).unwrap_or(parity))
+        Some(
+            parity
+                .checked_sub(U256::from(27))
+                .filter(|parity| *parity <= U256::ONE)
+                .unwrap_or(parity),
+        )
     }
 
     /// The transaction as it was sent, if it is one of Ethereum's five types and has all the fields of its type.
     pub fn signed_bytes(&self) -> Option<Vec<u8>> {
         let mut fields = self.unsigned_fields()?;
-        [self.encoded_v()?, self.r?, self.s?].iter().for_each(|part| part.encode(&mut fields));
+        [self.encoded_v()?, self.r?, self.s?]
+            .iter()
+            .for_each(|part| part.encode(&mut fields));
         Some(envelope_around(self.type_id(), &fields))
     }
 
@@ -132,9 +145,14 @@ impl Transaction {
         if self.type_id() == 0
             && let Some(twice_the_chain) = v.checked_sub(U256::from(35))
         {
-            [twice_the_chain >> 1, U256::ZERO, U256::ZERO].iter().for_each(|part: &U256| part.encode(&mut fields));
+            [twice_the_chain >> 1, U256::ZERO, U256::ZERO]
+                .iter()
+                .for_each(|part: &U256| part.encode(&mut fields));
         }
-        Some((keccak256(envelope_around(self.type_id(), &fields)), v.bit(0) != (self.type_id() == 0)))
+        Some((
+            keccak256(envelope_around(self.type_id(), &fields)),
+            v.bit(0) != (self.type_id() == 0),
+        ))
     }
 
     /// Whether a dev node has sent it in another's name. Anvil then writes zero for `r`, and Hardhat the sender.
@@ -145,14 +163,26 @@ impl Transaction {
 
 impl Receipt {
     /// The receipt as its trie holds it, given the gas that its block has used by its end.
-    pub(crate) fn encoded(&self, type_id: u8, cumulative_gas: u64, suffix: &[u8], blooms: &mut Blooms) -> Vec<u8> {
+    pub(crate) fn encoded(
+        &self,
+        type_id: u8,
+        cumulative_gas: u64,
+        suffix: &[u8],
+        blooms: &mut Blooms,
+    ) -> Vec<u8> {
         let mut fields = Vec::with_capacity(280 + self.logs.length());
-        match self.root.as_ref().filter(|root| root.len() == 32 && root.iter().any(|&byte| byte != 0)) {
+        match self
+            .root
+            .as_ref()
+            .filter(|root| root.len() == 32 && root.iter().any(|&byte| byte != 0))
+        {
             Some(root) => root.encode(&mut fields),
             None => self.status.unwrap_or_default().encode(&mut fields),
         }
         cumulative_gas.encode(&mut fields);
-        self.logs_bloom.unwrap_or_else(|| blooms.of(&self.logs)).encode(&mut fields);
+        self.logs_bloom
+            .unwrap_or_else(|| blooms.of(&self.logs))
+            .encode(&mut fields);
         self.logs.encode(&mut fields);
         fields.extend_from_slice(suffix);
         envelope_around(type_id, &fields)
@@ -170,9 +200,17 @@ impl Blooms {
     fn of(&mut self, logs: &[Log]) -> Bloom {
         let mut bloom = Bloom::ZERO;
         for log in logs {
-            bloom.m3_2048_hashed(self.addresses.entry(log.address).or_insert_with(|| keccak256(log.address)));
+            bloom.m3_2048_hashed(
+                self.addresses
+                    .entry(log.address)
+                    .or_insert_with(|| keccak256(log.address)),
+            );
             for topic in log.topics() {
-                bloom.m3_2048_hashed(self.topics.entry(*topic).or_insert_with(|| keccak256(topic)));
+                bloom.m3_2048_hashed(
+                    self.topics
+                        .entry(*topic)
+                        .or_insert_with(|| keccak256(topic)),
+                );
             }
         }
         bloom

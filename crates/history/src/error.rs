@@ -27,14 +27,29 @@ pub enum HistoryError {
     #[error("block {block} fails its proof: {cause}")]
     Unproven { block: u64, cause: String },
     #[error("transaction {index} of block {block} has the type {type_id:#x}, and is not one of this chain's or lacks a field{}", deposit_hint(*type_id))]
-    UnknownTransaction { block: u64, index: usize, type_id: u8 },
-    #[error("block {0} was replaced during the run (a reorg), or the node serves two forks; run again")]
+    UnknownTransaction {
+        block: u64,
+        index: usize,
+        type_id: u8,
+    },
+    #[error(
+        "block {0} was replaced during the run (a reorg), or the node serves two forks; run again"
+    )]
     Replaced(u64),
     #[error("{key} after block {after} is not confirmed: {cause}; use another node")]
-    Unconfirmed { key: StateKey, after: u64, cause: String },
+    Unconfirmed {
+        key: StateKey,
+        after: u64,
+        cause: String,
+    },
     #[error("the watched token {token:#x} has no code at block {block}; check its address")]
-    NoToken { token: alloy_primitives::Address, block: u64 },
-    #[error("{0:#x} has more than {MAX_HOLDERS} holders, which is the most that a check can go over")]
+    NoToken {
+        token: alloy_primitives::Address,
+        block: u64,
+    },
+    #[error(
+        "{0:#x} has more than {MAX_HOLDERS} holders, which is the most that a check can go over"
+    )]
     TooManyHolders(alloy_primitives::Address),
     #[error("it was not asked for, since that would have cost a call")]
     NotWorthACall,
@@ -70,7 +85,9 @@ impl fmt::Display for Missing {
             Self::Transfers { token } => write!(f, "the transfers of {token:#x} in this window"),
             Self::Holders { token } => write!(f, "the holders of {token:#x}"),
             Self::Contract(address) => write!(f, "what kind of contract {address:#x} is"),
-            Self::Landmark => f.write_str("the numbers of this range, as it was recorded with another"),
+            Self::Landmark => {
+                f.write_str("the numbers of this range, as it was recorded with another")
+            }
             Self::Changes(key) => write!(f, "the blocks that change {key}, which a check reads"),
         }
     }
@@ -85,8 +102,12 @@ fn remedy(error: &RpcError) -> &'static str {
 
 fn deposit_hint(type_id: u8) -> &'static str {
     match type_id {
-        0x7e => "; it is an OP-stack deposit, and for a chain that the registry lacks --genesis gives the forks",
-        0x79 => "; on Base it is a transaction of EIP-8130, of a fork after Denim, which is not modelled",
+        0x7e => {
+            "; it is an OP-stack deposit, and for a chain that the registry lacks --genesis gives the forks"
+        }
+        0x79 => {
+            "; on Base it is a transaction of EIP-8130, of a fork after Denim, which is not modelled"
+        }
         _ => "",
     }
 }
@@ -97,9 +118,10 @@ impl From<RangeError> for HistoryError {
             RangeError::Transport(error) => error.into(),
             RangeError::Refused { method, error } => Self::Refused { method, error },
             RangeError::Malformed { method, cause } => Self::Malformed { method, cause },
-            RangeError::Shrunk(block) => {
-                Self::Inconsistent { block, cause: "it gave fewer logs when asked again".into() }
-            }
+            RangeError::Shrunk(block) => Self::Inconsistent {
+                block,
+                cause: "it gave fewer logs when asked again".into(),
+            },
         }
     }
 }
@@ -115,13 +137,19 @@ impl HistoryError {
 
     /// What kind of refusal it is, if it is a node's.
     pub(crate) fn class(&self) -> Option<ErrorClass> {
-        if let Self::Refused { error, .. } = self { Some(error.class()) } else { None }
+        if let Self::Refused { error, .. } = self {
+            Some(error.class())
+        } else {
+            None
+        }
     }
 
     /// Whether the node or its state is at fault, and not the way in which it was asked.
     pub(crate) fn is_about_the_block(&self) -> bool {
-        matches!(self.class(), Some(ErrorClass::StateMissing | ErrorClass::Lagging))
-            || matches!(self, Self::Replaced(_) | Self::NoSuchBlock(_))
+        matches!(
+            self.class(),
+            Some(ErrorClass::StateMissing | ErrorClass::Lagging)
+        ) || matches!(self, Self::Replaced(_) | Self::NoSuchBlock(_))
             || self.is_fatal()
     }
 
@@ -132,6 +160,9 @@ impl HistoryError {
 
     /// Whether a cassette lacked the answer.
     pub fn is_miss(&self) -> bool {
-        matches!(self, Self::Miss { .. } | Self::Transport(TransportError::Miss { .. }))
+        matches!(
+            self,
+            Self::Miss { .. } | Self::Transport(TransportError::Miss { .. })
+        )
     }
 }

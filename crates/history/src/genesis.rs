@@ -15,13 +15,26 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 
 /// Sections of chains whose fees or system transactions are not Ethereum's.
-const FOREIGN_SECTIONS: [&str; 11] =
-    ["arbitrum", "aura", "bor", "celo", "feeconfig", "ibft", "ibft2", "parlia", "qbft", "scroll", "taiko"];
+const FOREIGN_SECTIONS: [&str; 11] = [
+    "arbitrum",
+    "aura",
+    "bor",
+    "celo",
+    "feeconfig",
+    "ibft",
+    "ibft2",
+    "parlia",
+    "qbft",
+    "scroll",
+    "taiko",
+];
 /// These end as a fork's key does, and are none.
 const NOT_FORKS: [&str; 2] = ["terminalblocknumber", "blocktime"];
 
 /// How blocks were sealed before a chain's Merge.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize,
+)]
 #[serde(rename_all = "camelCase")]
 #[allow(missing_docs, reason = "the names say it")]
 pub enum Consensus {
@@ -30,7 +43,9 @@ pub enum Consensus {
 }
 
 /// What a genesis file says of a chain's rules. Forks are named in lower case, as in `london` for `londonBlock`.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
+#[derive(
+    Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize,
+)]
 #[serde(rename_all = "camelCase")]
 pub struct Genesis {
     /// The chain's id.
@@ -63,7 +78,9 @@ pub enum GenesisError {
 }
 
 /// geth takes keys in any letter case, and so does Besu.
-fn lower_case<V>(entries: impl IntoIterator<Item = (String, V)>) -> Result<BTreeMap<String, (String, V)>, String> {
+fn lower_case<V>(
+    entries: impl IntoIterator<Item = (String, V)>,
+) -> Result<BTreeMap<String, (String, V)>, String> {
     let mut all = BTreeMap::new();
     for (key, value) in entries {
         if let Some((other, _)) = all.insert(key.to_lowercase(), (key.clone(), value)) {
@@ -74,12 +91,19 @@ fn lower_case<V>(entries: impl IntoIterator<Item = (String, V)>) -> Result<BTree
 }
 
 fn number((key, value): &(String, Value)) -> Result<u64, String> {
-    let parsed = value.as_u64().or_else(|| crate::parse_number(value.as_str()?).ok());
+    let parsed = value
+        .as_u64()
+        .or_else(|| crate::parse_number(value.as_str()?).ok());
     parsed.ok_or_else(|| format!("`{key}` must be a whole number below 2^64"))
 }
 
 fn section(key: &str, value: &Value) -> Result<BTreeMap<String, (String, Value)>, String> {
-    lower_case(value.as_object().ok_or_else(|| format!("`{key}` must be an object"))?.clone())
+    lower_case(
+        value
+            .as_object()
+            .ok_or_else(|| format!("`{key}` must be an object"))?
+            .clone(),
+    )
 }
 
 impl Genesis {
@@ -93,19 +117,27 @@ impl Genesis {
         let in_json = |error: serde_json::Error| error.to_string();
         serde_json::from_str::<IgnoredAny>(text).map_err(in_json)?;
         // Only the configuration is parsed, since the accounts beside it can be many.
-        let top = lower_case(serde_json::from_str::<BTreeMap<String, &RawValue>>(text).map_err(in_json)?)?;
+        let top = lower_case(
+            serde_json::from_str::<BTreeMap<String, &RawValue>>(text).map_err(in_json)?,
+        )?;
         let config =
-            serde_json::from_str(top.get("config").map_or(text, |(_, config)| config.get())).map_err(in_json)?;
+            serde_json::from_str(top.get("config").map_or(text, |(_, config)| config.get()))
+                .map_err(in_json)?;
         let mut config = section("config", &config)?;
         config.retain(|_, (_, value)| !value.is_null());
         if let Some((key, _)) = FOREIGN_SECTIONS.iter().find_map(|name| config.get(*name)) {
-            return Err(format!("a chain with `{key}` has rules that are not modelled"));
+            return Err(format!(
+                "a chain with `{key}` has rules that are not modelled"
+            ));
         }
-        let id = config.get("chainid").ok_or("it has no `chainId`; give a genesis file of geth's, or its `config`")?;
+        let id = config
+            .get("chainid")
+            .ok_or("it has no `chainId`; give a genesis file of geth's, or its `config`")?;
         let consensus = [("clique", Consensus::Clique), ("ethash", Consensus::Ethash)];
         let address = |name: &str| {
             let parse = |(key, value): &(String, Value)| {
-                serde_json::from_value::<Address>(value.clone()).map_err(|_| format!("`{key}` must be an address"))
+                serde_json::from_value::<Address>(value.clone())
+                    .map_err(|_| format!("`{key}` must be an address"))
             };
             config.get(name).map(parse).transpose()
         };
@@ -123,7 +155,10 @@ impl Genesis {
             ],
             ..Self::default()
         };
-        for (key, entry) in config.iter().filter(|(key, _)| !NOT_FORKS.contains(&key.as_str())) {
+        for (key, entry) in config
+            .iter()
+            .filter(|(key, _)| !NOT_FORKS.contains(&key.as_str()))
+        {
             if let Some(fork) = key.strip_suffix("block") {
                 genesis.blocks.insert(fork.into(), number(entry)?);
             } else if let Some(fork) = key.strip_suffix("time") {
@@ -134,9 +169,10 @@ impl Genesis {
             for (fork, (key, parameters)) in section(key, schedule)? {
                 let parameters = section(&key, &parameters)?;
                 let lacks = || format!("`blobSchedule.{key}` has no `baseFeeUpdateFraction`");
-                genesis
-                    .blob_fractions
-                    .insert(fork, number(parameters.get("basefeeupdatefraction").ok_or_else(lacks)?)?);
+                genesis.blob_fractions.insert(
+                    fork,
+                    number(parameters.get("basefeeupdatefraction").ok_or_else(lacks)?)?,
+                );
             }
         }
         Ok(genesis)

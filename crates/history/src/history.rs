@@ -14,8 +14,9 @@ use futures::future::join_all;
 use rayon::prelude::*;
 
 use crate::{
-    Block, BlockId, CacheStore, Cassette, Claim, Encoding, Genesis, Header, HistoryError, HistorySource, KnownCode,
-    Missing, Need, Read, StateKey, StateValue, Survey, TransferList, Witness,
+    Block, BlockId, CacheStore, Cassette, Claim, Encoding, Genesis, Header, HistoryError,
+    HistorySource, KnownCode, Missing, Need, Read, StateKey, StateValue, Survey, TransferList,
+    Witness,
     store::{Cache, Key, Record, Stored, covers},
 };
 
@@ -72,9 +73,21 @@ impl History {
         Self::new(None, Some(cassette), None)
     }
 
-    fn new(source: Option<Arc<dyn HistorySource>>, cassette: Option<Arc<Cassette>>, cache: Option<Cache>) -> Self {
+    fn new(
+        source: Option<Arc<dyn HistorySource>>,
+        cassette: Option<Arc<Cassette>>,
+        cache: Option<Cache>,
+    ) -> Self {
         let (codes, genesis, first_miss, failed_reads) = Default::default();
-        Self(Arc::new(Shared { source, cassette, cache, codes, genesis, first_miss, failed_reads }))
+        Self(Arc::new(Shared {
+            source,
+            cassette,
+            cache,
+            codes,
+            genesis,
+            first_miss,
+            failed_reads,
+        }))
     }
 
     /// The same with the chain's rules, if it had none. A recording keeps them.
@@ -101,7 +114,10 @@ impl History {
 
     /// The same node with no store, for a run that must leave no trace and show what the node costs.
     pub fn without_store(&self) -> Option<Self> {
-        self.0.source.clone().map(|source| Self::live(source).with_genesis(self.0.genesis.get().cloned()))
+        self.0
+            .source
+            .clone()
+            .map(|source| Self::live(source).with_genesis(self.0.genesis.get().cloned()))
     }
 
     /// The same for a run that goes through its blocks twice. If nothing else keeps them, a temporary file does.
@@ -109,7 +125,12 @@ impl History {
         if self.keeps() || self.source().is_none() {
             return self.clone();
         }
-        let Shared { source, codes, failed_reads, .. } = &*self.0;
+        let Shared {
+            source,
+            codes,
+            failed_reads,
+            ..
+        } = &*self.0;
         let source = source.clone();
         let codes = codes.clone();
         let failed_reads = failed_reads.clone();
@@ -137,7 +158,12 @@ impl History {
     }
 
     fn miss(&self, missing: Missing) -> HistoryError {
-        let cassette = self.0.cassette.as_ref().map(|cassette| cassette.path().to_owned()).unwrap_or_default();
+        let cassette = self
+            .0
+            .cassette
+            .as_ref()
+            .map(|cassette| cassette.path().to_owned())
+            .unwrap_or_default();
         HistoryError::Miss { cassette, missing }
     }
 
@@ -150,7 +176,10 @@ impl History {
     }
 
     pub(crate) fn recall(&self, key: Key) -> Result<Option<Record>, HistoryError> {
-        self.0.cassette.as_ref().map_or(Ok(None), |cassette| cassette.get(key))
+        self.0
+            .cassette
+            .as_ref()
+            .map_or(Ok(None), |cassette| cassette.get(key))
     }
 
     pub(crate) fn record(&self, record: impl FnOnce() -> Record) {
@@ -171,13 +200,17 @@ impl History {
 
     /// The newest block's number. `None` from a cassette, which has no head.
     pub async fn head(&self) -> Result<Option<u64>, HistoryError> {
-        let Some(source) = self.source() else { return Ok(None) };
+        let Some(source) = self.source() else {
+            return Ok(None);
+        };
         source.head().await.map(Some)
     }
 
     /// The hash that this height has right now, which ties a recording to one history. `None` from a cassette.
     pub async fn anchor(&self, number: u64) -> Result<Option<B256>, HistoryError> {
-        let Some(source) = self.source() else { return Ok(None) };
+        let Some(source) = self.source() else {
+            return Ok(None);
+        };
         let header = source.header(number).await?;
         let hash = header.hash;
         self.record(|| Record::Header(Box::new(header)));
@@ -195,13 +228,24 @@ impl History {
     }
 
     async fn unproven_header(&self, number: u64) -> Result<Header, HistoryError> {
-        if let Some(header) = self.0.cassette.as_ref().map_or(Ok(None), |cassette| cassette.header(number))? {
+        if let Some(header) = self
+            .0
+            .cassette
+            .as_ref()
+            .map_or(Ok(None), |cassette| cassette.header(number))?
+        {
             return Ok(header);
         }
-        self.source_for(Missing::Block(number))?.header(number).await
+        self.source_for(Missing::Block(number))?
+            .header(number)
+            .await
     }
 
-    fn check_unaltered(&self, number: u64, proof: Result<(), HistoryError>) -> Result<(), HistoryError> {
+    fn check_unaltered(
+        &self,
+        number: u64,
+        proof: Result<(), HistoryError>,
+    ) -> Result<(), HistoryError> {
         match &self.0.cassette {
             Some(cassette) => cassette.check_unaltered(number, proof),
             None => proof,
@@ -209,9 +253,15 @@ impl History {
     }
 
     /// A header, proven against its hash if the chain's encoding is known.
-    pub async fn header(&self, number: u64, encoding: Option<&dyn Encoding>) -> Result<Header, HistoryError> {
+    pub async fn header(
+        &self,
+        number: u64,
+        encoding: Option<&dyn Encoding>,
+    ) -> Result<Header, HistoryError> {
         let header = self.unproven_header(number).await?;
-        let proof = encoding.filter(|_| !header.is_stand_in()).map_or(Ok(()), |encoding| header.prove(encoding));
+        let proof = encoding
+            .filter(|_| !header.is_stand_in())
+            .map_or(Ok(()), |encoding| header.prove(encoding));
         self.check_unaltered(number, proof)?;
         self.record(|| Record::Header(Box::new(header.clone())));
         Ok(header)
@@ -220,17 +270,29 @@ impl History {
     /// One block with its receipts, for a caller that replays nothing. Only its gas is checked;
     /// [`Block::prove`] does the rest.
     pub async fn block(&self, number: u64) -> Result<Arc<Block>, HistoryError> {
-        let block =
-            self.segment(number..=number, None).await.pop().unwrap_or(Err(HistoryError::NoSuchBlock(number)))?;
+        let block = self
+            .segment(number..=number, None)
+            .await
+            .pop()
+            .unwrap_or(Err(HistoryError::NoSuchBlock(number)))?;
         self.keep(vec![block.clone()], false).await;
         Ok(block.block)
     }
 
     /// The number of the block that holds a transaction.
     pub async fn locate(&self, transaction: B256) -> Result<u64, HistoryError> {
-        match self.0.cassette.as_ref().map_or(Ok(None), |cassette| cassette.locate(transaction))? {
+        match self
+            .0
+            .cassette
+            .as_ref()
+            .map_or(Ok(None), |cassette| cassette.locate(transaction))?
+        {
             Some(number) => Ok(number),
-            None => self.source_for(Missing::Transaction(transaction))?.locate(transaction).await,
+            None => {
+                self.source_for(Missing::Transaction(transaction))?
+                    .locate(transaction)
+                    .await
+            }
         }
     }
 
@@ -240,7 +302,10 @@ impl History {
     }
 
     pub(crate) fn has_recorded(&self, number: u64) -> bool {
-        self.0.cassette.as_ref().is_some_and(|cassette| cassette.has(Key::Block(number)))
+        self.0
+            .cassette
+            .as_ref()
+            .is_some_and(|cassette| cassette.has(Key::Block(number)))
     }
 
     /// Consecutive blocks, each proven against its hash, with what the store has of the state before it.
@@ -264,7 +329,11 @@ impl History {
             }
         };
         let mut blocks = join_all(numbers.map(load)).await;
-        let witnesses = blocks.iter_mut().flatten().map(|block| &mut block.witness).collect();
+        let witnesses = blocks
+            .iter_mut()
+            .flatten()
+            .map(|block| &mut block.witness)
+            .collect();
         match self.fill_in_code(witnesses).await {
             Ok(()) => blocks,
             Err(error) => blocks.iter().map(|_| Err(error.clone())).collect(),
@@ -280,10 +349,18 @@ impl History {
         let is_new = stored.block.is_none();
         let block = match stored.block {
             Some(block) => block,
-            None => Arc::new(self.source_for(Missing::Block(number))?.block(number).await?),
+            None => Arc::new(
+                self.source_for(Missing::Block(number))?
+                    .block(number)
+                    .await?,
+            ),
         };
         self.check_unaltered(number, block.prove(encoding))?;
-        Ok(SegmentBlock { block, witness: stored.witness, is_new })
+        Ok(SegmentBlock {
+            block,
+            witness: stored.witness,
+            is_new,
+        })
     }
 
     /// What a cassette has of the state at the end of a block.
@@ -297,23 +374,35 @@ impl History {
 
     /// The slots that the cache has from the node for the end of a block.
     pub async fn cached_slots(&self, after: BlockId) -> Vec<(StateKey, StateValue)> {
-        let Some(cache) = &self.0.cache else { return Vec::new() };
+        let Some(cache) = &self.0.cache else {
+            return Vec::new();
+        };
         let mut witness = cache.state_after(after).await;
         witness.drop_carried();
-        witness.values.into_iter().filter(|(key, _)| matches!(key, StateKey::Slot(..)) && !witness.by_number).collect()
+        witness
+            .values
+            .into_iter()
+            .filter(|(key, _)| matches!(key, StateKey::Slot(..)) && !witness.by_number)
+            .collect()
     }
 
     /// Gives each account its code. One whose code has aged out of the cache is left out.
     async fn fill_in_code(&self, mut witnesses: Vec<&mut Witness>) -> Result<(), HistoryError> {
-        let contracts = witnesses.iter().flat_map(|witness| witness.values.values()).filter_map(StateValue::contract);
-        let codes = self.codes(contracts.map(|account| account.code_hash).collect()).await?;
+        let contracts = witnesses
+            .iter()
+            .flat_map(|witness| witness.values.values())
+            .filter_map(StateValue::contract);
+        let codes = self
+            .codes(contracts.map(|account| account.code_hash).collect())
+            .await?;
         for witness in &mut witnesses {
             witness.values.retain(|_, value| {
                 let is_contract = value.contract().is_some();
                 match value {
-                    StateValue::Account(Some(account)) if is_contract => {
-                        codes.get(&account.code_hash).map(|code| account.code = code.clone()).is_some()
-                    }
+                    StateValue::Account(Some(account)) if is_contract => codes
+                        .get(&account.code_hash)
+                        .map(|code| account.code = code.clone())
+                        .is_some(),
                     _ => true,
                 }
             });
@@ -322,14 +411,27 @@ impl History {
     }
 
     /// The code of those hashes that memory or the store has.
-    async fn codes(&self, mut hashes: BTreeSet<B256>) -> Result<B256Map<alloy_primitives::Bytes>, HistoryError> {
+    async fn codes(
+        &self,
+        mut hashes: BTreeSet<B256>,
+    ) -> Result<B256Map<alloy_primitives::Bytes>, HistoryError> {
         let mut found = B256Map::default();
-        hashes.retain(|hash| self.0.codes.get(hash).map(|code| found.insert(*hash, code)).is_none());
+        hashes.retain(|hash| {
+            self.0
+                .codes
+                .get(hash)
+                .map(|code| found.insert(*hash, code))
+                .is_none()
+        });
         let stored = match &self.0.cache {
             Some(cache) => cache.codes(&hashes).await,
             None => {
-                let hashes = Vec::from_iter(hashes).into_par_iter().with_min_len(CODES_WORTH_A_THREAD);
-                hashes.filter_map(|hash| self.recall(Key::Code(hash)).transpose()).collect::<Result<_, _>>()?
+                let hashes = Vec::from_iter(hashes)
+                    .into_par_iter()
+                    .with_min_len(CODES_WORTH_A_THREAD);
+                hashes
+                    .filter_map(|hash| self.recall(Key::Code(hash)).transpose())
+                    .collect::<Result<_, _>>()?
             }
         };
         for record in stored {
@@ -347,7 +449,10 @@ impl History {
             return self.read_from(source, reads).await;
         }
         let recall = |read: &Read| {
-            let missing = Missing::State { after: read.after.number, key: read.key };
+            let missing = Missing::State {
+                after: read.after.number,
+                key: read.key,
+            };
             if let (StateKey::BlockHash(number), Some(cassette)) = (read.key, &self.0.cassette)
                 && let Some(header) = cassette.header(number)?
             {
@@ -362,23 +467,45 @@ impl History {
         reads.iter().map(recall).collect()
     }
 
-    async fn read_from(&self, source: &dyn HistorySource, reads: &[Read]) -> Vec<Result<StateValue, HistoryError>> {
+    async fn read_from(
+        &self,
+        source: &dyn HistorySource,
+        reads: &[Read],
+    ) -> Vec<Result<StateValue, HistoryError>> {
         let known = &self.0.codes;
         if let Some(cache) = &self.0.cache {
-            let accounts = reads.iter().filter(|read| matches!(read.key, StateKey::Account(_)));
-            let unseen =
-                accounts.filter_map(|read| read.key.address()).filter(|address| known.last_seen(address).is_none());
+            let accounts = reads
+                .iter()
+                .filter(|read| matches!(read.key, StateKey::Account(_)));
+            let unseen = accounts
+                .filter_map(|read| read.key.address())
+                .filter(|address| known.last_seen(address).is_none());
             let seen = cache.code_hashes(unseen.collect()).await;
-            seen.iter().for_each(|&(address, hash)| known.note(address, hash));
+            seen.iter()
+                .for_each(|&(address, hash)| known.note(address, hash));
             // Only a cassette can fail here.
-            drop(self.codes(seen.into_iter().map(|(_, hash)| hash).collect()).await);
+            drop(
+                self.codes(seen.into_iter().map(|(_, hash)| hash).collect())
+                    .await,
+            );
         }
         let values = source.read(reads, known).await;
         for (read, value) in reads.iter().zip(&values) {
-            self.0.failed_reads.fetch_add((read.need == Need::Needed && value.is_err()).into(), Ordering::Relaxed);
+            self.0.failed_reads.fetch_add(
+                (read.need == Need::Needed && value.is_err()).into(),
+                Ordering::Relaxed,
+            );
             if let (StateKey::Account(address), Ok(value)) = (read.key, value) {
-                known.note(address, value.contract().map_or(KECCAK256_EMPTY, |account| account.code_hash));
-                value.contract().into_iter().for_each(|account| known.insert(account.code_hash, account.code.clone()));
+                known.note(
+                    address,
+                    value
+                        .contract()
+                        .map_or(KECCAK256_EMPTY, |account| account.code_hash),
+                );
+                value
+                    .contract()
+                    .into_iter()
+                    .for_each(|account| known.insert(account.code_hash, account.code.clone()));
             }
         }
         values
@@ -406,16 +533,29 @@ impl History {
     pub async fn keep(&self, blocks: Vec<SegmentBlock>, is_verified: bool) {
         match &self.0.cache {
             Some(cache) if is_verified => {
-                cache.keep(blocks.into_iter().map(|kept| (kept.block, kept.witness)).collect()).await
+                cache
+                    .keep(
+                        blocks
+                            .into_iter()
+                            .map(|kept| (kept.block, kept.witness))
+                            .collect(),
+                    )
+                    .await
             }
             Some(_) => {}
-            None => blocks.into_iter().for_each(|SegmentBlock { block, witness, is_new }| {
-                // The block goes last, since a recording that is continued takes it as the sign of all the rest.
-                self.keep_state(block.header.parent().number, witness);
-                if is_new {
-                    self.record(|| Record::Block(block));
-                }
-            }),
+            None => blocks.into_iter().for_each(
+                |SegmentBlock {
+                     block,
+                     witness,
+                     is_new,
+                 }| {
+                    // The block goes last, since a recording that is continued takes it as the sign of all the rest.
+                    self.keep_state(block.header.parent().number, witness);
+                    if is_new {
+                        self.record(|| Record::Block(block));
+                    }
+                },
+            ),
         }
     }
 
@@ -423,14 +563,22 @@ impl History {
     pub fn keep_state(&self, after: u64, witness: Witness) {
         if self.keeps() && !witness.values.is_empty() {
             for account in witness.values.values().filter_map(StateValue::contract) {
-                self.record(|| Record::Code { hash: account.code_hash, code: account.code.clone() });
+                self.record(|| Record::Code {
+                    hash: account.code_hash,
+                    code: account.code.clone(),
+                });
             }
             self.record(|| Record::State { after, witness });
         }
     }
 
     /// Looks for blocks at the start of the range that never call `target`, as [`HistorySource::survey`] does.
-    pub async fn survey(&self, target: Address, blocks: RangeInclusive<u64>, interval: Option<u64>) -> Survey {
+    pub async fn survey(
+        &self,
+        target: Address,
+        blocks: RangeInclusive<u64>,
+        interval: Option<u64>,
+    ) -> Survey {
         let (first, end) = blocks.into_inner();
         // A record that cannot be read rules nothing out, and the blocks that it stood for are then missed.
         let ranges = match self.recall(Key::Idle(target)) {
@@ -439,8 +587,16 @@ impl History {
         };
         let is_idle = |number: &u64| covers(&ranges, *number);
         let window = first..=first.saturating_add(STORED_SURVEY_BLOCKS - 1).min(end);
-        match (window.take_while(|number| is_idle(number) || self.is_at_hand(*number)).last(), self.source()) {
-            (Some(last), _) => Survey { idle: (first..=last).filter(is_idle).collect(), ..Survey::blind(last) },
+        match (
+            window
+                .take_while(|number| is_idle(number) || self.is_at_hand(*number))
+                .last(),
+            self.source(),
+        ) {
+            (Some(last), _) => Survey {
+                idle: (first..=last).filter(is_idle).collect(),
+                ..Survey::blind(last)
+            },
             (None, Some(source)) => source.survey(target, first..=end, interval).await,
             (None, None) => Survey::blind(end),
         }
@@ -449,7 +605,10 @@ impl History {
     /// Records that a result rests on these ranges of blocks never calling `target`.
     pub fn keep_idle(&self, target: Address, blocks: &[(u64, u64)]) {
         if !blocks.is_empty() {
-            self.record(|| Record::Idle { target, blocks: blocks.to_vec() });
+            self.record(|| Record::Idle {
+                target,
+                blocks: blocks.to_vec(),
+            });
         }
     }
 
@@ -463,11 +622,17 @@ impl History {
         last_hash: Option<B256>,
         seconds_before: u64,
     ) -> Result<TransferList, HistoryError> {
-        if let (Some(Record::Transfers { lists, .. }), Some(cassette)) =
-            (self.recall(Key::Transfers(token, holder))?, &self.0.cassette)
-        {
-            let time = cassette.header(*blocks.start())?.map(|header| header.timestamp);
-            if let Some(list) = lists.into_iter().find(|list| list.covers(&blocks, time, seconds_before)) {
+        if let (Some(Record::Transfers { lists, .. }), Some(cassette)) = (
+            self.recall(Key::Transfers(token, holder))?,
+            &self.0.cassette,
+        ) {
+            let time = cassette
+                .header(*blocks.start())?
+                .map(|header| header.timestamp);
+            if let Some(list) = lists
+                .into_iter()
+                .find(|list| list.covers(&blocks, time, seconds_before))
+            {
                 return Ok(list);
             }
         }
@@ -475,7 +640,11 @@ impl History {
             .source_for(Missing::Transfers { token })?
             .transfers(token, holder, blocks, last_hash, seconds_before)
             .await?;
-        self.record(|| Record::Transfers { token, holder, lists: vec![list.clone()] });
+        self.record(|| Record::Transfers {
+            token,
+            holder,
+            lists: vec![list.clone()],
+        });
         Ok(list)
     }
 }

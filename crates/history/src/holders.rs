@@ -15,7 +15,9 @@ pub const MAX_HOLDERS: usize = 2_000_000;
 const MAX_HOLDERS_AUDITED: usize = 4;
 
 /// A token's holders before one block.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
+#[derive(
+    Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize,
+)]
 #[serde(rename_all = "camelCase")]
 pub struct HolderList {
     /// The first block that it does not cover.
@@ -37,15 +39,26 @@ pub struct LoggedHolders {
 
 impl History {
     /// The list that a cassette has for the time before `block`. Offline, an earlier one will do.
-    pub fn recorded_holders(&self, token: Address, block: u64) -> Result<Option<HolderList>, HistoryError> {
-        let Some(Record::Holders { lists, .. }) = self.recall(Key::Holders(token))? else { return Ok(None) };
-        let serves =
-            |list: &HolderList| list.before_block == block || (list.before_block < block && self.source().is_none());
+    pub fn recorded_holders(
+        &self,
+        token: Address,
+        block: u64,
+    ) -> Result<Option<HolderList>, HistoryError> {
+        let Some(Record::Holders { lists, .. }) = self.recall(Key::Holders(token))? else {
+            return Ok(None);
+        };
+        let serves = |list: &HolderList| {
+            list.before_block == block || (list.before_block < block && self.source().is_none())
+        };
         Ok(lists.into_iter().rfind(serves))
     }
 
     /// Reads the token's logs from its deployment up to `block`, without that.
-    pub async fn logged_holders(&self, token: Address, block: u64) -> Result<LoggedHolders, HistoryError> {
+    pub async fn logged_holders(
+        &self,
+        token: Address,
+        block: u64,
+    ) -> Result<LoggedHolders, HistoryError> {
         let source = self.source_for(Missing::Holders { token })?;
         let deployment = match block.checked_sub(1) {
             Some(last) => self.deployment(token, 0..=last).await?,
@@ -54,7 +67,10 @@ impl History {
         match deployment {
             Some(first) => source.holders(token, first..=block - 1).await,
             None => Ok(LoggedHolders {
-                list: HolderList { before_block: block, holders: Vec::new() },
+                list: HolderList {
+                    before_block: block,
+                    holders: Vec::new(),
+                },
                 ..LoggedHolders::default()
             }),
         }
@@ -70,19 +86,33 @@ impl History {
         logged: LoggedHolders,
         balances: &[Option<U256>],
     ) -> Result<HolderList, HistoryError> {
-        let LoggedHolders { list, from_block, balances: of_logs } = logged;
+        let LoggedHolders {
+            list,
+            from_block,
+            balances: of_logs,
+        } = logged;
         if let Some((source, from_block)) = self.source().zip(from_block) {
             let known = AddressSet::from_iter(list.holders.iter().copied());
             let pairs = list.holders.iter().zip(of_logs.iter().zip(balances));
-            let odd =
-                pairs.filter(|(holder, (logged, real))| !holder.is_zero() && real.is_some_and(|real| real != **logged));
+            let odd = pairs.filter(|(holder, (logged, real))| {
+                !holder.is_zero() && real.is_some_and(|real| real != **logged)
+            });
             let odd: Vec<_> = odd.map(|(holder, _)| *holder).collect();
-            let spread: Vec<_> = odd.iter().copied().step_by(odd.len().div_ceil(MAX_HOLDERS_AUDITED).max(1)).collect();
+            let spread: Vec<_> = odd
+                .iter()
+                .copied()
+                .step_by(odd.len().div_ceil(MAX_HOLDERS_AUDITED).max(1))
+                .collect();
             for holder in spread.into_iter().chain([Address::ZERO]) {
-                source.audit_holder(token, holder, from_block..=list.before_block - 1, &known).await?;
+                source
+                    .audit_holder(token, holder, from_block..=list.before_block - 1, &known)
+                    .await?;
             }
         }
-        self.record(|| Record::Holders { token, lists: vec![list.clone()] });
+        self.record(|| Record::Holders {
+            token,
+            lists: vec![list.clone()],
+        });
         Ok(list)
     }
 }

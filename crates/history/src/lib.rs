@@ -54,5 +54,7 @@ pub use range::{BlockRange, BlockRef, Lookback, Resolved, UnresolvedRange, parse
 pub use source::{HistorySource, Survey, UNSETTLED_BLOCKS};
 pub use spares::spare_slots;
 pub use state::{Account, Claim, Need, Read, StateKey, StateValue, Witness};
-pub use store::{Anchors, CacheError, CacheItem, CacheStore, Cassette, CassetteError, Record, Version1};
+pub use store::{
+    Anchors, CacheError, CacheItem, CacheStore, Cassette, CassetteError, Record, Version1,
+};
 pub use transfer::{PastTransfer, Transfer, TransferList};

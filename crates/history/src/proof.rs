@@ -20,18 +20,24 @@ impl Header {
     pub fn prove(&self, encoding: &dyn Encoding) -> Result<(), HistoryError> {
         match encoding.header_hash(self) {
             hash if hash == self.hash => Ok(()),
-            _ => Err(self.unproven("its header's fields do not give its hash, so one of them was changed")),
+            _ => Err(self
+                .unproven("its header's fields do not give its hash, so one of them was changed")),
         }
     }
 
     /// Whether it only stands in for a block of which a node knows just the number and the hash. Such a header names no
     /// state and no work, so there is nothing to replay in it.
     pub(crate) fn is_stand_in(&self) -> bool {
-        self.state_root.is_none_or(|root| root.is_zero()) && self.gas_used == 0 && self.parent_hash.is_zero()
+        self.state_root.is_none_or(|root| root.is_zero())
+            && self.gas_used == 0
+            && self.parent_hash.is_zero()
     }
 
     fn unproven(&self, cause: impl Into<String>) -> HistoryError {
-        HistoryError::Unproven { block: self.number, cause: cause.into() }
+        HistoryError::Unproven {
+            block: self.number,
+            cause: cause.into(),
+        }
     }
 }
 
@@ -40,7 +46,11 @@ impl Block {
     pub fn transactions_root(&self, encoding: &dyn Encoding) -> Result<B256, HistoryError> {
         let mut encoded = Vec::with_capacity(self.transactions.len());
         for (index, (tx, _)) in self.transactions.iter().enumerate() {
-            let unknown = HistoryError::UnknownTransaction { block: self.header.number, index, type_id: tx.type_id() };
+            let unknown = HistoryError::UnknownTransaction {
+                block: self.header.number,
+                index,
+                type_id: tx.type_id(),
+            };
             let bytes = encoded.push_mut(encoding.transaction(tx).ok_or(unknown)?);
             // Anvil mixes the sender into such a hash, which then only names the transaction.
             if keccak256(bytes) != tx.hash && !tx.is_impersonated() {
@@ -61,14 +71,22 @@ impl Block {
         let mut blooms = Blooms::default();
         for (index, (tx, receipt)) in self.transactions.iter().enumerate() {
             gas = gas.saturating_add(receipt.gas_used);
-            if receipt.cumulative_gas_used.is_some_and(|stated| stated.to::<u64>() != gas) {
+            if receipt
+                .cumulative_gas_used
+                .is_some_and(|stated| stated.to::<u64>() != gas)
+            {
                 let cause = format!(
                     "the gasUsed and cumulativeGasUsed of receipt {index} do not add up, so a receipt was changed"
                 );
                 return Err(self.header.unproven(cause));
             }
             let type_id = receipt.tx_type.map_or(tx.type_id(), |id| id.to());
-            encoded.push(receipt.encoded(type_id, gas, &encoding.receipt_suffix(&self.header, receipt), &mut blooms));
+            encoded.push(receipt.encoded(
+                type_id,
+                gas,
+                &encoding.receipt_suffix(&self.header, receipt),
+                &mut blooms,
+            ));
         }
         Ok(root_of(&encoded))
     }
@@ -77,14 +95,23 @@ impl Block {
     /// roots. For a chain whose encoding is not known, only checks that the receipts add up to the header's gas.
     pub fn prove(&self, encoding: Option<&dyn Encoding>) -> Result<(), HistoryError> {
         let header = &self.header;
-        let Some(encoding) = encoding else { return self.check_gas() };
+        let Some(encoding) = encoding else {
+            return self.check_gas();
+        };
         header.prove(encoding)?;
         let (transactions_root, receipts_root) = match self.transactions.len() {
-            ..TRANSACTIONS_WORTH_A_THREAD => (self.transactions_root(encoding), self.receipts_root(encoding)),
-            _ => rayon::join(|| self.transactions_root(encoding), || self.receipts_root(encoding)),
+            ..TRANSACTIONS_WORTH_A_THREAD => (
+                self.transactions_root(encoding),
+                self.receipts_root(encoding),
+            ),
+            _ => rayon::join(
+                || self.transactions_root(encoding),
+                || self.receipts_root(encoding),
+            ),
         };
         // Hardhat gives the empty blocks that it mines in bulk the hash of no bytes, for the root of no transactions.
-        let is_said_to_be_empty = self.transactions.is_empty() && header.transactions_root == Some(KECCAK256_EMPTY);
+        let is_said_to_be_empty =
+            self.transactions.is_empty() && header.transactions_root == Some(KECCAK256_EMPTY);
         if Some(transactions_root?) != header.transactions_root && !is_said_to_be_empty {
             return Err(header.unproven("its transactions do not give its transactionsRoot, so the node left something out, or changed their order or content"));
         }
@@ -92,7 +119,12 @@ impl Block {
             return Err(header
                 .unproven("its receipts do not give its receiptsRoot, so a receipt or a log was changed or left out"));
         }
-        match header.withdrawals.as_deref().zip(header.withdrawals_root).filter(|_| encoding.has_withdrawals()) {
+        match header
+            .withdrawals
+            .as_deref()
+            .zip(header.withdrawals_root)
+            .filter(|_| encoding.has_withdrawals())
+        {
             Some((withdrawals, root)) if calculate_withdrawals_root(withdrawals) != root => {
                 Err(header.unproven("its withdrawals do not give its withdrawalsRoot"))
             }
@@ -101,14 +133,17 @@ impl Block {
     }
 
     fn check_gas(&self) -> Result<(), HistoryError> {
-        let listed = self.transactions.iter().fold(0_u64, |sum, (_, receipt)| sum.saturating_add(receipt.gas_used));
+        let listed = self.transactions.iter().fold(0_u64, |sum, (_, receipt)| {
+            sum.saturating_add(receipt.gas_used)
+        });
         let stated = self.header.gas_used;
         // Amsterdam's header counts gas otherwise.
         if listed == stated || self.header.slot_number.is_some() {
             return Ok(());
         }
-        let cause =
-            format!("its transactions used {listed} gas, but its header says {stated}; the node left something out");
+        let cause = format!(
+            "its transactions used {listed} gas, but its header says {stated}; the node left something out"
+        );
         Err(self.header.unproven(cause))
     }
 }

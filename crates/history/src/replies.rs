@@ -8,8 +8,14 @@ use serde::Deserialize;
 
 use crate::{Block, Header, HistoryError, PastTransfer, Receipt, Transaction, Transfer};
 
-pub(crate) fn decode<'a, T: Deserialize<'a>>(method: &str, result: &'a RawJson) -> Result<T, HistoryError> {
-    result.decode().map_err(|error| HistoryError::Malformed { method: method.into(), cause: error.to_string() })
+pub(crate) fn decode<'a, T: Deserialize<'a>>(
+    method: &str,
+    result: &'a RawJson,
+) -> Result<T, HistoryError> {
+    result.decode().map_err(|error| HistoryError::Malformed {
+        method: method.into(),
+        cause: error.to_string(),
+    })
 }
 
 /// A hex quantity. An empty string is not zero: it is a node that failed without saying so.
@@ -19,7 +25,10 @@ pub(crate) fn hex_number(method: &str, result: &RawJson) -> Result<U256, History
     let digits = digits.filter(|digits| !digits.is_empty() || method == "eth_getStorageAt");
     digits
         .and_then(|digits| U256::from_str_radix(digits, 16).ok())
-        .ok_or_else(|| HistoryError::Malformed { method: method.into(), cause: "it is not a hex number".into() })
+        .ok_or_else(|| HistoryError::Malformed {
+            method: method.into(),
+            cause: "it is not a hex number".into(),
+        })
 }
 
 /// The reply to `eth_getBlockByNumber` with full transactions.
@@ -39,28 +48,56 @@ struct Placement {
     from: Option<Address>,
 }
 
-pub(crate) fn parse_block(number: u64, block: &RawJson, receipts: &RawJson) -> Result<Block, HistoryError> {
+pub(crate) fn parse_block(
+    number: u64,
+    block: &RawJson,
+    receipts: &RawJson,
+) -> Result<Block, HistoryError> {
     decode::<FullBlock>("eth_getBlockByNumber", block)?.with_receipts(number, receipts)
 }
 
 impl FullBlock {
     /// Pairs transactions and receipts by hash, and checks that nothing is missing from either.
-    pub(crate) fn with_receipts(self, number: u64, receipts: &RawJson) -> Result<Block, HistoryError> {
-        let Self { header, transactions } = self;
-        let inconsistent = |cause: String| HistoryError::Inconsistent { block: number, cause };
+    pub(crate) fn with_receipts(
+        self,
+        number: u64,
+        receipts: &RawJson,
+    ) -> Result<Block, HistoryError> {
+        let Self {
+            header,
+            transactions,
+        } = self;
+        let inconsistent = |cause: String| HistoryError::Inconsistent {
+            block: number,
+            cause,
+        };
         if header.number != number {
-            return Err(inconsistent(format!("it sent block {} instead", header.number)));
+            return Err(inconsistent(format!(
+                "it sent block {} instead",
+                header.number
+            )));
         }
         let placements: Vec<Placement> = decode("eth_getBlockReceipts", receipts)?;
-        let receipts = placements.into_iter().zip(decode::<Vec<Receipt>>("eth_getBlockReceipts", receipts)?);
-        let mut receipts: HashMap<_, _> = receipts.map(|receipt| (receipt.0.transaction_hash, receipt)).collect();
+        let receipts = placements
+            .into_iter()
+            .zip(decode::<Vec<Receipt>>("eth_getBlockReceipts", receipts)?);
+        let mut receipts: HashMap<_, _> = receipts
+            .map(|receipt| (receipt.0.transaction_hash, receipt))
+            .collect();
         let pair = |mut tx: Transaction| match receipts.remove(&tx.hash) {
-            None => Err(inconsistent(format!("transaction {} has no receipt", tx.hash))),
-            Some((place, _)) if place.block_hash != header.hash => {
-                Err(inconsistent(format!("the receipt of {} is from another block, as after a reorg", tx.hash)))
-            }
+            None => Err(inconsistent(format!(
+                "transaction {} has no receipt",
+                tx.hash
+            ))),
+            Some((place, _)) if place.block_hash != header.hash => Err(inconsistent(format!(
+                "the receipt of {} is from another block, as after a reorg",
+                tx.hash
+            ))),
             Some((place, _)) if place.from.is_some_and(|from| from != tx.from) => {
-                Err(inconsistent(format!("transaction {} and its receipt name different senders", tx.hash)))
+                Err(inconsistent(format!(
+                    "transaction {} and its receipt name different senders",
+                    tx.hash
+                )))
             }
             Some((_, receipt)) => {
                 // Ethereum's types have no other field, so whatever a node adds to them is noise.
@@ -70,11 +107,19 @@ impl FullBlock {
                 Ok((tx, receipt))
             }
         };
-        let transactions = transactions.into_iter().map(pair).collect::<Result<Vec<_>, _>>()?;
+        let transactions = transactions
+            .into_iter()
+            .map(pair)
+            .collect::<Result<Vec<_>, _>>()?;
         if let Some(hash) = receipts.into_keys().min() {
-            return Err(inconsistent(format!("there is a receipt for {hash}, which is not in the block")));
+            return Err(inconsistent(format!(
+                "there is a receipt for {hash}, which is not in the block"
+            )));
         }
-        Ok(Block { header, transactions })
+        Ok(Block {
+            header,
+            transactions,
+        })
     }
 }
 
@@ -93,22 +138,40 @@ pub(crate) struct LogRow {
 
 /// The logs in chain order, each after its block and its transaction's index. A row that is there twice counts once.
 pub(crate) fn in_order(rows: Vec<LogRow>) -> impl Iterator<Item = ((u64, usize), Log)> {
-    let rows: BTreeMap<_, _> =
-        rows.into_iter().map(|row| ((row.block_number, row.transaction_index, row.log_index), row)).collect();
+    let rows: BTreeMap<_, _> = rows
+        .into_iter()
+        .map(|row| {
+            (
+                (row.block_number, row.transaction_index, row.log_index),
+                row,
+            )
+        })
+        .collect();
     let place = |row: &LogRow| (row.block_number.to(), row.transaction_index.to());
-    rows.into_values().filter_map(move |row| Some((place(&row), Log::new(row.address, row.topics, row.data)?)))
+    rows.into_values()
+        .filter_map(move |row| Some((place(&row), Log::new(row.address, row.topics, row.data)?)))
 }
 
 /// The transfers among rows that have their block's time, in chain order.
 pub(crate) fn transfers_of(rows: Vec<LogRow>) -> Vec<PastTransfer> {
-    let times: HashMap<u64, u64> =
-        rows.iter().filter_map(|row| Some((row.block_number.to(), row.block_timestamp?.to()))).collect();
-    let dated = in_order(rows).filter_map(|((block, index), log)| Some(((block, index, *times.get(&block)?), log)));
+    let times: HashMap<u64, u64> = rows
+        .iter()
+        .filter_map(|row| Some((row.block_number.to(), row.block_timestamp?.to())))
+        .collect();
+    let dated = in_order(rows)
+        .filter_map(|((block, index), log)| Some(((block, index, *times.get(&block)?), log)));
     let logs: Vec<_> = dated.collect();
     let of_transaction = |logs: &[((u64, usize, u64), Log)]| {
         let (block, transaction, timestamp) = logs[0].0;
         let moves = Transfer::moves(logs.iter().map(|(_, log)| log));
-        moves.into_iter().map(move |transfer| PastTransfer { block, transaction, timestamp, transfer })
+        moves.into_iter().map(move |transfer| PastTransfer {
+            block,
+            transaction,
+            timestamp,
+            transfer,
+        })
     };
-    logs.chunk_by(|a, b| a.0 == b.0).flat_map(of_transaction).collect()
+    logs.chunk_by(|a, b| a.0 == b.0)
+        .flat_map(of_transaction)
+        .collect()
 }

@@ -11,8 +11,8 @@ use async_trait::async_trait;
 use chaintape_core::RpcError;
 
 use crate::{
-    Block, BlockId, Claim, Header, HistoryError, KnownCode, LoggedHolders, Need, Read, StateKey, StateValue,
-    TransferList,
+    Block, BlockId, Claim, Header, HistoryError, KnownCode, LoggedHolders, Need, Read, StateKey,
+    StateValue, TransferList,
 };
 
 /// A node behind a load balancer may be on a sibling fork for so many of the newest blocks.
@@ -35,7 +35,10 @@ pub struct Survey {
 impl Survey {
     /// The survey that rules out none of the blocks up to `last`.
     pub fn blind(last: u64) -> Self {
-        Self { last, ..Self::default() }
+        Self {
+            last,
+            ..Self::default()
+        }
     }
 }
 
@@ -65,7 +68,11 @@ pub trait HistorySource: fmt::Debug + Send + Sync {
     }
 
     /// Everyone whom the `Transfer` logs of `token` name in these blocks.
-    async fn holders(&self, _token: Address, _blocks: RangeInclusive<u64>) -> Result<LoggedHolders, HistoryError> {
+    async fn holders(
+        &self,
+        _token: Address,
+        _blocks: RangeInclusive<u64>,
+    ) -> Result<LoggedHolders, HistoryError> {
         Err(HistoryError::Refused {
             method: "eth_getLogs".into(),
             error: RpcError::new(-32601, "this source has no logs"),
@@ -90,13 +97,33 @@ pub trait HistorySource: fmt::Debug + Send + Sync {
     async fn locate(&self, transaction: B256) -> Result<u64, HistoryError>;
 
     /// Reads all the values in one round. There is one result for each, in order. The `known` code need not be fetched.
-    async fn read(&self, reads: &[Read], known: &KnownCode) -> Vec<Result<StateValue, HistoryError>>;
+    async fn read(
+        &self,
+        reads: &[Read],
+        known: &KnownCode,
+    ) -> Vec<Result<StateValue, HistoryError>>;
 
     /// The ether of a few accounts after a block, where it does no harm if that cannot be had.
-    async fn spot_balances(&self, after: BlockId, accounts: &[Address]) -> Result<Vec<U256>, HistoryError> {
-        let read = |&account| Read { after, key: StateKey::Account(account), need: Need::Guess };
-        let values = self.read(&Vec::from_iter(accounts.iter().map(read)), &KnownCode::default()).await;
-        values.into_iter().map(|value| Ok(value?.balance())).collect()
+    async fn spot_balances(
+        &self,
+        after: BlockId,
+        accounts: &[Address],
+    ) -> Result<Vec<U256>, HistoryError> {
+        let read = |&account| Read {
+            after,
+            key: StateKey::Account(account),
+            need: Need::Guess,
+        };
+        let values = self
+            .read(
+                &Vec::from_iter(accounts.iter().map(read)),
+                &KnownCode::default(),
+            )
+            .await;
+        values
+            .into_iter()
+            .map(|value| Ok(value?.balance()))
+            .collect()
     }
 
     /// Checks values that it gave, by a proof or by asking in another way. A source that cannot err has no need to.
@@ -132,7 +159,12 @@ pub trait HistorySource: fmt::Debug + Send + Sync {
 
     /// Looks for blocks at the start of the range that never call `target`. With an `interval`, a node that has no
     /// traces is asked for logs, and for the account after blocks that far apart. That misses calls which leave no mark.
-    async fn survey(&self, _target: Address, blocks: RangeInclusive<u64>, _interval: Option<u64>) -> Survey {
+    async fn survey(
+        &self,
+        _target: Address,
+        blocks: RangeInclusive<u64>,
+        _interval: Option<u64>,
+    ) -> Survey {
         Survey::blind(*blocks.end())
     }
 

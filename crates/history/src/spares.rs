@@ -12,5 +12,7 @@ const FIRST_SLOTS: u64 = 16;
 pub fn spare_slots(address: Address, slot: U256, is_first: bool) -> impl Iterator<Item = StateKey> {
     let neighbours = (1..=NEIGHBOURS).map(move |step| slot.wrapping_add(U256::from(step)));
     let variables = (0..if is_first { FIRST_SLOTS } else { 0 }).map(U256::from);
-    neighbours.chain(variables).map(move |slot| StateKey::Slot(address, slot))
+    neighbours
+        .chain(variables)
+        .map(move |slot| StateKey::Slot(address, slot))
 }

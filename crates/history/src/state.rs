@@ -12,7 +12,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use crate::BlockId;
 
 /// Something that execution can read.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, BorshSerialize, BorshDeserialize,
+)]
 pub enum StateKey {
     /// An account's balance and code.
     Account(Address),
@@ -50,7 +52,9 @@ impl Serialize for StateKey {
         match self {
             Self::Account(address) => serializer.collect_str(&format_args!("{address:#x}")),
             Self::Nonce(address) => serializer.collect_str(&format_args!("{address:#x}/nonce")),
-            Self::Slot(address, slot) => serializer.collect_str(&format_args!("{address:#x}/{slot:#x}")),
+            Self::Slot(address, slot) => {
+                serializer.collect_str(&format_args!("{address:#x}/{slot:#x}"))
+            }
             Self::BlockHash(number) => serializer.collect_str(&format_args!("blockhash/{number}")),
         }
     }
@@ -63,11 +67,15 @@ impl<'de> Deserialize<'de> for StateKey {
             None => text.parse().ok().map(Self::Account),
             Some(("blockhash", number)) => number.parse().ok().map(Self::BlockHash),
             Some((address, "nonce")) => address.parse().ok().map(Self::Nonce),
-            Some((address, slot)) => {
-                address.parse().ok().zip(slot.parse().ok()).map(|(address, slot)| Self::Slot(address, slot))
-            }
+            Some((address, slot)) => address
+                .parse()
+                .ok()
+                .zip(slot.parse().ok())
+                .map(|(address, slot)| Self::Slot(address, slot)),
         };
-        key.ok_or_else(|| Error::custom("expected ADDRESS, ADDRESS/nonce, ADDRESS/SLOT or blockhash/NUMBER"))
+        key.ok_or_else(|| {
+            Error::custom("expected ADDRESS, ADDRESS/nonce, ADDRESS/SLOT or blockhash/NUMBER")
+        })
     }
 }
 
@@ -84,13 +92,21 @@ pub enum StateValue {
 impl StateValue {
     /// The ether of an account, or else zero.
     pub fn balance(&self) -> U256 {
-        if let Self::Account(Some(account)) = self { account.balance } else { U256::ZERO }
+        if let Self::Account(Some(account)) = self {
+            account.balance
+        } else {
+            U256::ZERO
+        }
     }
 
     /// The account with these three, as JSON-RPC gives them.
     pub fn account(balance: U256, nonce: u64, code: Bytes) -> Self {
         let exists = !balance.is_zero() || nonce != 0 || !code.is_empty();
-        Self::Account(exists.then(|| Account { balance, code_hash: keccak256(&code), code }))
+        Self::Account(exists.then(|| Account {
+            balance,
+            code_hash: keccak256(&code),
+            code,
+        }))
     }
 
     /// The account, if this is one with code.
@@ -143,7 +159,9 @@ pub type Claim = (Read, StateValue);
 
 /// The state at the end of a block, as far as the next block and its checks have read it. With this, that block replays
 /// by itself.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
+#[derive(
+    Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize,
+)]
 #[serde(rename_all = "camelCase")]
 pub struct Witness {
     /// Whether it holds all that the next block's transactions read.

@@ -7,7 +7,9 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 
 /// One `Transfer` log of an ERC-20 token.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize,
+)]
 #[allow(missing_docs, reason = "named as in the event")]
 pub struct Transfer {
     pub token: Address,
@@ -18,7 +20,8 @@ pub struct Transfer {
 
 impl Transfer {
     /// The hash of `Transfer(address,address,uint256)`.
-    pub const TOPIC: B256 = b256!("ddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef");
+    pub const TOPIC: B256 =
+        b256!("ddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef");
 
     /// The hashes of WETH's `Deposit(address,uint256)` and `Withdrawal(address,uint256)`.
     pub(crate) const WRAPPING: [B256; 2] = [
@@ -28,7 +31,9 @@ impl Transfer {
 
     /// Whether a log looks like WETH's deposit or withdrawal.
     pub fn is_wrapping(log: &Log) -> bool {
-        log.topics().first().is_some_and(|topic| Self::WRAPPING.contains(topic))
+        log.topics()
+            .first()
+            .is_some_and(|topic| Self::WRAPPING.contains(topic))
     }
 
     /// All that the logs of one transaction move: its transfers, and as mints and burns, WETH's deposits and withdrawals.
@@ -37,19 +42,34 @@ impl Transfer {
         let wrapping = |log: &Log| {
             let [topic, party] = <[B256; 2]>::try_from(log.topics()).ok()?;
             let token = log.address;
-            let sides = [(Address::ZERO, Address::from_word(party)), (Address::from_word(party), Address::ZERO)];
+            let sides = [
+                (Address::ZERO, Address::from_word(party)),
+                (Address::from_word(party), Address::ZERO),
+            ];
             let (from, to) = sides[Self::WRAPPING.iter().position(|known| *known == topic)?];
             let value = B256::try_from(&log.data.data[..]).ok()?.into();
             // Many wrappers log a mint or a burn as well.
-            let is_logged = transfers.clone().any(|other| (other.token, other.from, other.to) == (token, from, to));
-            (!is_logged).then_some(Self { token, from, to, value })
+            let is_logged = transfers
+                .clone()
+                .any(|other| (other.token, other.from, other.to) == (token, from, to));
+            (!is_logged).then_some(Self {
+                token,
+                from,
+                to,
+                value,
+            })
         };
-        logs.filter_map(|log| Self::of(log).or_else(|| wrapping(log))).collect()
+        logs.filter_map(|log| Self::of(log).or_else(|| wrapping(log)))
+            .collect()
     }
 
     /// The sender and the recipient in a `Transfer` log of an ERC-20 or an ERC-721 token. Early tokens index neither.
     pub fn parties(log: &Log) -> Option<[Address; 2]> {
-        let (Self::TOPIC, indexed) = log.topics().split_first().map(|(first, rest)| (*first, rest))? else {
+        let (Self::TOPIC, indexed) = log
+            .topics()
+            .split_first()
+            .map(|(first, rest)| (*first, rest))?
+        else {
             return None;
         };
         let data = log.data.data.as_chunks::<32>().0.iter().map(B256::from);
@@ -59,14 +79,23 @@ impl Transfer {
 
     /// The transfer in a log. An ERC-721 one has no data, and is none.
     pub fn of(log: &Log) -> Option<Self> {
-        let [Self::TOPIC, from, to, ..] = *log.topics() else { return None };
+        let [Self::TOPIC, from, to, ..] = *log.topics() else {
+            return None;
+        };
         let value = B256::try_from(&log.data.data[..]).ok()?.into();
-        Some(Self { token: log.address, from: Address::from_word(from), to: Address::from_word(to), value })
+        Some(Self {
+            token: log.address,
+            from: Address::from_word(from),
+            to: Address::from_word(to),
+            value,
+        })
     }
 }
 
 /// A transfer and its place in history.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize,
+)]
 pub struct PastTransfer {
     /// Its block.
     pub block: u64,
@@ -79,7 +108,9 @@ pub struct PastTransfer {
 }
 
 /// All transfers of one token from or to one holder, in a range of blocks.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
+#[derive(
+    Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize,
+)]
 #[serde(rename_all = "camelCase")]
 pub struct TransferList {
     /// The first block.
@@ -98,11 +129,21 @@ pub struct TransferList {
 
 impl TransferList {
     /// Whether it has the transfers of `blocks`, and of the `seconds` before the first of them, whose time may be known.
-    pub(crate) fn covers(&self, blocks: &RangeInclusive<u64>, time: Option<u64>, seconds: u64) -> bool {
+    pub(crate) fn covers(
+        &self,
+        blocks: &RangeInclusive<u64>,
+        time: Option<u64>,
+        seconds: u64,
+    ) -> bool {
         // An earlier block's time asks for more than is needed, and so is safe.
-        let earlier = self.window_end.filter(|(number, _)| number <= blocks.start()).map(|(_, time)| time);
-        let reaches_back =
-            self.from_time.zip(time.or(earlier)).is_some_and(|(from, time)| from < time.saturating_sub(seconds));
+        let earlier = self
+            .window_end
+            .filter(|(number, _)| number <= blocks.start())
+            .map(|(_, time)| time);
+        let reaches_back = self
+            .from_time
+            .zip(time.or(earlier))
+            .is_some_and(|(from, time)| from < time.saturating_sub(seconds));
         self.from_block <= *blocks.start()
             && self.to_block >= *blocks.end()
             && (seconds == 0 || self.from_block == 0 || reaches_back)

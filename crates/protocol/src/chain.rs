@@ -19,9 +19,18 @@ pub(crate) fn is_native(token: Address) -> bool {
     token.is_zero() || token == Address::repeat_byte(0xee)
 }
 
-pub(crate) fn balance(rules: &Rules, state: &dyn State, token: Address, holder: Address) -> Result<U256, String> {
+pub(crate) fn balance(
+    rules: &Rules,
+    state: &dyn State,
+    token: Address,
+    holder: Address,
+) -> Result<U256, String> {
     if is_native(token) {
-        return Ok(state.account(holder).map_err(|error| error.to_string())?.unwrap_or_default().balance);
+        return Ok(state
+            .account(holder)
+            .map_err(|error| error.to_string())?
+            .unwrap_or_default()
+            .balance);
     }
     token_balance(rules, state, token, holder)
 }
@@ -30,7 +39,12 @@ impl Chain {
     /// The state after a block, seen from within the block of `header`.
     ///
     /// The rules are today's on any block, since adapters are compiled for those.
-    pub(crate) fn new(history: History, chain_id: u64, after: BlockId, header: &Header) -> Result<Self, Fault> {
+    pub(crate) fn new(
+        history: History,
+        chain_id: u64,
+        after: BlockId,
+        header: &Header,
+    ) -> Result<Self, Fault> {
         let header = Header {
             mix_hash: header.mix_hash.or(Some(Default::default())),
             base_fee_per_gas: header.base_fee_per_gas.or(Some(Default::default())),
@@ -38,8 +52,13 @@ impl Chain {
             parent_beacon_block_root: Some(Default::default()),
             ..header.clone()
         };
-        let rules = Ethereum::new(chain_id, "osaka".parse().ok()).rules(&header).map_err(Fault::incomplete)?;
-        Ok(Self { rules, past: Fork::after(history, after) })
+        let rules = Ethereum::new(chain_id, "osaka".parse().ok())
+            .rules(&header)
+            .map_err(Fault::incomplete)?;
+        Ok(Self {
+            rules,
+            past: Fork::after(history, after),
+        })
     }
 
     /// What `work` gives on the true state. It must have no other effect.
@@ -48,17 +67,32 @@ impl Chain {
     }
 
     pub(crate) fn balance(&self, token: Address, holder: Address) -> Result<U256, Fault> {
-        self.settle(|state| balance(&self.rules, state, token, holder))?.map_err(Fault::failed)
+        self.settle(|state| balance(&self.rules, state, token, holder))?
+            .map_err(Fault::failed)
     }
 
     pub(crate) fn decimals(&self, token: Address) -> Result<Option<u8>, Fault> {
-        let run = self.settle(|state| view(&self.rules, state, token, decimalsCall {}.abi_encode().into()))?;
+        let run = self.settle(|state| {
+            view(
+                &self.rules,
+                state,
+                token,
+                decimalsCall {}.abi_encode().into(),
+            )
+        })?;
         let result = run.map_err(Fault::failed)?.result;
-        Ok(result.output().and_then(|output| decimalsCall::abi_decode_returns(output).ok()))
+        Ok(result
+            .output()
+            .and_then(|output| decimalsCall::abi_decode_returns(output).ok()))
     }
 
     pub(crate) fn code(&self, address: Address) -> Result<alloy_primitives::Bytes, Fault> {
-        let account = self.settle(|state| state.account(address))?.map_err(Fault::incomplete)?;
-        Ok(account.and_then(|account| account.code).map(|code| code.original_bytes()).unwrap_or_default())
+        let account = self
+            .settle(|state| state.account(address))?
+            .map_err(Fault::incomplete)?;
+        Ok(account
+            .and_then(|account| account.code)
+            .map(|code| code.original_bytes())
+            .unwrap_or_default())
     }
 }

@@ -36,7 +36,10 @@ pub type ComponentStoreError = Box<dyn Error + Send + Sync>;
 #[async_trait]
 pub trait ComponentStore: fmt::Debug + Send + Sync {
     /// An index as of one checkpoint, if it exists.
-    async fn load(&self, index: &str) -> Result<Option<(Checkpoint, IndexValues)>, ComponentStoreError>;
+    async fn load(
+        &self,
+        index: &str,
+    ) -> Result<Option<(Checkpoint, IndexValues)>, ComponentStoreError>;
 
     /// Moves an index from one checkpoint to the next, all or nothing. It fails if the index is not at `from`.
     async fn commit(

@@ -40,8 +40,15 @@ const TEST_KEYS: [&str; 8] = [
     "logs_only",
     "tolerance",
 ];
-const COMPONENT_KEYS: [&str; 7] =
-    ["id", "tokens", "creation_tx", "static_attributes", "skip_simulation", "skip_execution", "protocol_type_name"];
+const COMPONENT_KEYS: [&str; 7] = [
+    "id",
+    "tokens",
+    "creation_tx",
+    "static_attributes",
+    "skip_simulation",
+    "skip_execution",
+    "protocol_type_name",
+];
 
 /// The tests of one package.
 #[derive(Debug, Clone)]
@@ -118,30 +125,47 @@ impl Tolerance {
     pub(crate) fn admits(self, quoted: U256, executed: U256) -> bool {
         let gap = quoted.abs_diff(executed);
         gap <= U256::from(self.wei)
-            || gap <= executed.checked_mul(U256::from(self.bps)).unwrap_or_default() / U256::from(10_000)
+            || gap
+                <= executed
+                    .checked_mul(U256::from(self.bps))
+                    .unwrap_or_default()
+                    / U256::from(10_000)
     }
 }
 
 /// With or without `0x`. An odd number of digits gets a zero in front.
 fn bytes(node: &Node) -> Result<Bytes, Diagnostic> {
     let text = node.text()?.trim();
-    let digits = text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text);
+    let digits = text
+        .strip_prefix("0x")
+        .or(text.strip_prefix("0X"))
+        .unwrap_or(text);
     hex::decode(format!("{}{digits}", "0".repeat(digits.len() % 2)))
         .map(Bytes::from)
         .map_err(|_| node.error("expected hex"))
 }
 
 fn accounts(map: &Node) -> Result<Vec<Address>, Diagnostic> {
-    let address = |node| Address::try_from(&bytes(node)?[..]).map_err(|_| node.error("an address has 40 digits"));
-    map.items_of("initialized_accounts").iter().map(address).collect()
+    let address = |node| {
+        Address::try_from(&bytes(node)?[..]).map_err(|_| node.error("an address has 40 digits"))
+    };
+    map.items_of("initialized_accounts")
+        .iter()
+        .map(address)
+        .collect()
 }
 
 /// `true` has its comment as its reason.
 fn skip(map: &Node, key: &str) -> Result<Option<String>, Diagnostic> {
-    let Some(node) = map.get(key) else { return Ok(None) };
+    let Some(node) = map.get(key) else {
+        return Ok(None);
+    };
     let text = node.text()?;
     Ok(match node.truth() {
-        Ok(true) => Some(node.comment().unwrap_or_else(|| "no reason is given".into())),
+        Ok(true) => Some(
+            node.comment()
+                .unwrap_or_else(|| "no reason is given".into()),
+        ),
         Ok(false) => None,
         // One word is more likely a slip than a reason.
         Err(_) if !text.trim().contains(' ') => {
@@ -152,23 +176,37 @@ fn skip(map: &Node, key: &str) -> Result<Option<String>, Diagnostic> {
 }
 
 fn text(map: &Node, key: &str) -> Result<Option<String>, Diagnostic> {
-    map.get(key).map(|node| node.text().map(String::from)).transpose()
+    map.get(key)
+        .map(|node| node.text().map(String::from))
+        .transpose()
 }
 
 fn texts(nodes: &[Node]) -> Result<Vec<String>, Diagnostic> {
-    nodes.iter().map(|node| node.text().map(String::from)).collect()
+    nodes
+        .iter()
+        .map(|node| node.text().map(String::from))
+        .collect()
 }
 
 /// What a test takes from the file, or has of its own.
 fn settings(node: &Node, outer: &Test) -> Result<Test, Diagnostic> {
     let tolerance = |node: &Node| {
         let [bps, wei] = ["bps", "wei"].map(|key| node.get(key).map_or(Ok(0), Node::number));
-        node.only(&["bps", "wei"]).and_then(|_| Ok(Tolerance { bps: bps?, wei: wei? }))
+        node.only(&["bps", "wei"]).and_then(|_| {
+            Ok(Tolerance {
+                bps: bps?,
+                wei: wei?,
+            })
+        })
     };
     Ok(Test {
         initialized_accounts: [&outer.initialized_accounts[..], &accounts(node)?].concat(),
-        logs_only: node.get("logs_only").map_or(Ok(outer.logs_only), Node::truth)?,
-        tolerance: node.get("tolerance").map_or(Ok(outer.tolerance), tolerance)?,
+        logs_only: node
+            .get("logs_only")
+            .map_or(Ok(outer.logs_only), Node::truth)?,
+        tolerance: node
+            .get("tolerance")
+            .map_or(Ok(outer.tolerance), tolerance)?,
         ..Test::default()
     })
 }
@@ -182,7 +220,12 @@ fn component(node: &Node) -> Result<ExpectedComponent, Diagnostic> {
         .map(|(name, value)| Ok((name.text()?.into(), bytes(value)?)));
     Ok(ExpectedComponent {
         id: node.need("id")?.text()?.to_lowercase(),
-        tokens: node.need("tokens")?.items().iter().map(bytes).collect::<Result<_, _>>()?,
+        tokens: node
+            .need("tokens")?
+            .items()
+            .iter()
+            .map(bytes)
+            .collect::<Result<_, _>>()?,
         creation_tx: bytes(node.need("creation_tx")?)?,
         static_attributes: attributes.collect::<Result<_, Diagnostic>>()?,
         protocol_type_name: text(node, "protocol_type_name")?,
@@ -198,17 +241,27 @@ fn test(node: &Node, shared: &Test) -> Result<Test, Diagnostic> {
         return Err(stop.error("this is before `start_block`"));
     }
     if let Some(stray) = COMPONENT_KEYS.into_iter().find_map(|key| node.entry(key)) {
-        return Err(stray.error("this belongs to one of the `expected_components`; check its indentation"));
+        return Err(
+            stray.error("this belongs to one of the `expected_components`; check its indentation")
+        );
     }
     // It may be empty, but a misspelt one would compare nothing.
-    let expected =
-        node.entry("expected_components").ok_or_else(|| node.error("`expected_components` is missing here"))?;
+    let expected = node
+        .entry("expected_components")
+        .ok_or_else(|| node.error("`expected_components` is missing here"))?;
     Ok(Test {
         name: node.need("name")?.text()?.into(),
         start_block: Some(start),
         stop_block: Some(stop.number()?),
-        expected: expected.items().iter().map(component).collect::<Result<_, _>>()?,
-        excluded: texts(node.items_of("excluded_components"))?.iter().map(|id| id.to_lowercase()).collect(),
+        expected: expected
+            .items()
+            .iter()
+            .map(component)
+            .collect::<Result<_, _>>()?,
+        excluded: texts(node.items_of("excluded_components"))?
+            .iter()
+            .map(|id| id.to_lowercase())
+            .collect(),
         ..settings(node, shared)?
     })
 }
@@ -217,27 +270,43 @@ impl TestFile {
     /// The file that `place` is or holds. With `package`, it is in the folder of that name, or is named after it.
     pub fn locate(place: &Path, package: Option<&str>) -> Option<PathBuf> {
         let Some(package) = package else {
-            return Some(if place.is_dir() { place.join(FILE_NAME) } else { place.into() });
+            return Some(if place.is_dir() {
+                place.join(FILE_NAME)
+            } else {
+                place.into()
+            });
         };
         let of_fork = format!("integration_test_{}.tycho.yaml", package.replace('-', "_"));
-        ["", "substreams", "protocols/substreams", "../substreams"].into_iter().find_map(|below| {
-            let folder = place.join(below);
-            let forks = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path().join(&of_fork));
-            [folder.join(package).join(FILE_NAME), folder.join(&of_fork)]
-                .into_iter()
-                .chain(forks)
-                .find(|path| path.is_file())
-        })
+        ["", "substreams", "protocols/substreams", "../substreams"]
+            .into_iter()
+            .find_map(|below| {
+                let folder = place.join(below);
+                let forks = folder
+                    .read_dir()
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .map(|entry| entry.path().join(&of_fork));
+                [folder.join(package).join(FILE_NAME), folder.join(&of_fork)]
+                    .into_iter()
+                    .chain(forks)
+                    .find(|path| path.is_file())
+            })
     }
 
     /// Every test file in a folder and below it, outside hidden and build folders, in the order of their paths.
     pub fn find_all(folder: &Path) -> Result<Vec<PathBuf>, Diagnostic> {
         let is_source = |entry: &DirEntry| {
             let name = entry.file_name().to_string_lossy();
-            entry.depth() == 0 || !(name.starts_with('.') || name == "target" || name == "node_modules")
+            entry.depth() == 0
+                || !(name.starts_with('.') || name == "target" || name == "node_modules")
         };
         let mut found = Vec::new();
-        for entry in WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(is_source) {
+        for entry in WalkDir::new(folder)
+            .sort_by_file_name()
+            .into_iter()
+            .filter_entry(is_source)
+        {
             let entry = entry.map_err(|error| Diagnostic::new(folder.display(), error))?;
             let name = entry.file_name().to_string_lossy();
             if name.starts_with("integration_test") && name.ends_with(".tycho.yaml") {
@@ -254,15 +323,21 @@ impl TestFile {
         for test in root.items_of("tests") {
             warnings.extend(test.unknown_keys(&TEST_KEYS)?);
         }
-        match (text(&root, "harness")?.map(|harness| harness.to_lowercase()).as_deref(), warnings.first()) {
+        match (
+            text(&root, "harness")?
+                .map(|harness| harness.to_lowercase())
+                .as_deref(),
+            warnings.first(),
+        ) {
             (Some("strict"), Some(error)) => return Err(error.clone()),
             (None | Some("strict" | "legacy"), _) => {}
             _ => return Err(root.need("harness")?.error("expected `legacy` or `strict`")),
         }
         let shared = settings(&root, &Test::default())?;
         let arguments = text(&root, "adapter_build_args")?;
-        let arguments =
-            arguments.filter(|list| root.get("adapter_build_signature").is_some() && !list.trim().is_empty());
+        let arguments = arguments.filter(|list| {
+            root.get("adapter_build_signature").is_some() && !list.trim().is_empty()
+        });
         Ok(Self {
             path: path.into(),
             package: root.need("substreams_yaml_path")?.path()?,
@@ -271,9 +346,21 @@ impl TestFile {
             system: root.need("protocol_system")?.text()?.into(),
             type_names: texts(root.need("protocol_type_names")?.items())?,
             skip_balance_check: skip(&root, "skip_balance_check")?,
-            adapter: text(&root, "adapter_contract")?
-                .map(|name| (name, arguments.iter().flat_map(|list| split_list(list)).map(String::from).collect())),
-            tests: root.items_of("tests").iter().map(|node| test(node, &shared)).collect::<Result<_, _>>()?,
+            adapter: text(&root, "adapter_contract")?.map(|name| {
+                (
+                    name,
+                    arguments
+                        .iter()
+                        .flat_map(|list| split_list(list))
+                        .map(String::from)
+                        .collect(),
+                )
+            }),
+            tests: root
+                .items_of("tests")
+                .iter()
+                .map(|node| test(node, &shared))
+                .collect::<Result<_, _>>()?,
             warnings,
             shared,
         })
@@ -281,13 +368,27 @@ impl TestFile {
 
     /// The test that indexes from one block to another, and then tries every component.
     pub fn full(&self, start_block: Option<u64>, stop_block: Option<u64>) -> Test {
-        let expected = self.tests.iter().flat_map(|test| test.expected.clone()).collect();
-        Test { name: "full".into(), start_block, stop_block, expected, is_full: true, ..self.shared.clone() }
+        let expected = self
+            .tests
+            .iter()
+            .flat_map(|test| test.expected.clone())
+            .collect();
+        Test {
+            name: "full".into(),
+            start_block,
+            stop_block,
+            expected,
+            is_full: true,
+            ..self.shared.clone()
+        }
     }
 
     /// Whether its quotes need an adapter. One that it names outranks a model that [defers](crate::Model::defers_to_adapter).
     pub fn needs_adapter(&self, models: &Models) -> bool {
-        let defers = models.0.get(&self.system).is_none_or(|model| model.defers_to_adapter());
+        let defers = models
+            .0
+            .get(&self.system)
+            .is_none_or(|model| model.defers_to_adapter());
         !models.has(&self.system) || (self.adapter.is_some() && defers)
     }
 
@@ -304,12 +405,18 @@ impl TestFile {
         }
         let whole = folder.canonicalize().ok()?;
         let usual = whole.ancestors().flat_map(|above| {
-            ["out", "evm/out", "adapter-integration/evm/out", "artifacts"].map(|out| above.join(out))
+            ["out", "evm/out", "adapter-integration/evm/out", "artifacts"]
+                .map(|out| above.join(out))
         });
         let folders: Vec<_> = artifacts.map_or_else(|| usual.collect(), |given| vec![given.into()]);
         folders
             .iter()
-            .flat_map(|out| [out.join(format!("{name}.sol/{name}.json")), out.join(format!("{name}.json"))])
+            .flat_map(|out| {
+                [
+                    out.join(format!("{name}.sol/{name}.json")),
+                    out.join(format!("{name}.json")),
+                ]
+            })
             .find(|path| path.is_file())
     }
 }

@@ -46,7 +46,9 @@ pub struct Component {
 impl Component {
     /// An attribute of either sort.
     pub fn attribute(&self, name: &str) -> Option<&Bytes> {
-        self.attributes.get(name).or(self.static_attributes.get(name))
+        self.attributes
+            .get(name)
+            .or(self.static_attributes.get(name))
     }
 
     /// An attribute as a big-endian number in two's complement. The error says that it is missing.
@@ -59,8 +61,12 @@ impl Component {
 
     /// The same, with no sign.
     pub fn unsigned(&self, name: &str) -> Result<BigInt, String> {
-        self.signed(name)
-            .map(|_| BigInt::from_bytes_be(num_bigint::Sign::Plus, self.attribute(name).map_or(&[], |bytes| bytes)))
+        self.signed(name).map(|_| {
+            BigInt::from_bytes_be(
+                num_bigint::Sign::Plus,
+                self.attribute(name).map_or(&[], |bytes| bytes),
+            )
+        })
     }
 
     /// Its id, if that is an address.
@@ -70,23 +76,30 @@ impl Component {
 
     /// Each token to sell, with each other token.
     pub(crate) fn pairs(&self) -> impl Iterator<Item = (Address, Address)> {
-        self.tokens
-            .iter()
-            .flat_map(|&sell| self.tokens.iter().filter(move |&&buy| buy != sell).map(move |&buy| (sell, buy)))
+        self.tokens.iter().flat_map(|&sell| {
+            self.tokens
+                .iter()
+                .filter(move |&&buy| buy != sell)
+                .map(move |&buy| (sell, buy))
+        })
     }
 
     pub(crate) fn balance_owner(&self) -> Option<Address> {
-        self.attribute("balance_owner").and_then(|owner| owner[..].try_into().ok())
+        self.attribute("balance_owner")
+            .and_then(|owner| owner[..].try_into().ok())
     }
 }
 
 fn address(what: &str, bytes: &[u8]) -> Result<Address, String> {
-    bytes.try_into().map_err(|_| format!("{what} has {} bytes, but an address has 20", bytes.len()))
+    bytes
+        .try_into()
+        .map_err(|_| format!("{what} has {} bytes, but an address has 20", bytes.len()))
 }
 
 fn word(what: &str, bytes: &[u8]) -> Result<Vec<u8>, String> {
     let word = U256::try_from_be_slice(bytes.strip_prefix(&[0]).unwrap_or(bytes));
-    word.map(|word| word.to_be_bytes_vec()).ok_or_else(|| format!("{what} has more than 256 bits"))
+    word.map(|word| word.to_be_bytes_vec())
+        .ok_or_else(|| format!("{what} has more than 256 bits"))
 }
 
 /// Changes that wait to be stored.
@@ -99,14 +112,28 @@ pub(crate) struct Pending {
 }
 
 /// The kinds of value that belong to a component.
-const OF_A_COMPONENT: [&str; 6] = ["component", "static", "attribute", "balance", "tick", "deleted"];
+const OF_A_COMPONENT: [&str; 6] = [
+    "component",
+    "static",
+    "attribute",
+    "balance",
+    "tick",
+    "deleted",
+];
 
 impl Pending {
     /// Goes on from what the store has.
     pub(crate) fn after(saved: &IndexValues) -> Self {
         let mut pending = Self::default();
-        for (key, value) in saved.iter().filter(|(key, _)| OF_A_COMPONENT.contains(&&*key.kind)) {
-            pending.owned.entry(key.owner.clone()).or_default().insert(key.clone());
+        for (key, value) in saved
+            .iter()
+            .filter(|(key, _)| OF_A_COMPONENT.contains(&&*key.kind))
+        {
+            pending
+                .owned
+                .entry(key.owner.clone())
+                .or_default()
+                .insert(key.clone());
             if let ("tick", Some(tick)) = (&*key.kind, tick_of(key)) {
                 pending.positions.restore(&key.owner, tick, number(value));
             }
@@ -115,24 +142,49 @@ impl Pending {
     }
 
     fn has(&self, kind: &str, id: &str, name: &str) -> bool {
-        let key = IndexKey { kind: kind.into(), owner: id.to_lowercase(), name: name.into() };
-        self.owned.get(&key.owner).is_some_and(|keys| keys.contains(&key))
+        let key = IndexKey {
+            kind: kind.into(),
+            owner: id.to_lowercase(),
+            name: name.into(),
+        };
+        self.owned
+            .get(&key.owner)
+            .is_some_and(|keys| keys.contains(&key))
     }
 
     fn forget(&mut self, id: &str) {
         let id = id.to_lowercase();
-        self.changes.extend(self.owned.remove(&id).into_iter().flatten().map(|key| (key, None)));
+        self.changes.extend(
+            self.owned
+                .remove(&id)
+                .into_iter()
+                .flatten()
+                .map(|key| (key, None)),
+        );
         self.positions.forget(&id);
     }
 
-    fn put(&mut self, kind: &str, owner: &str, name: impl AsRef<[u8]>, value: Option<Vec<u8>>) -> Result<(), String> {
-        if owner.is_empty() || owner.contains('\0') || owner.len().max(name.as_ref().len()) > MAX_KEY_BYTES {
+    fn put(
+        &mut self,
+        kind: &str,
+        owner: &str,
+        name: impl AsRef<[u8]>,
+        value: Option<Vec<u8>>,
+    ) -> Result<(), String> {
+        if owner.is_empty()
+            || owner.contains('\0')
+            || owner.len().max(name.as_ref().len()) > MAX_KEY_BYTES
+        {
             return Err(format!(
                 "an id or a name of {:?} is empty, has a NUL, or has more than {MAX_KEY_BYTES} bytes",
                 shorten(owner, 100)
             ));
         }
-        let key = IndexKey { kind: kind.into(), owner: owner.to_lowercase(), name: name.as_ref().into() };
+        let key = IndexKey {
+            kind: kind.into(),
+            owner: owner.to_lowercase(),
+            name: name.as_ref().into(),
+        };
         if OF_A_COMPONENT.contains(&kind) {
             let owned = self.owned.entry(key.owner.clone()).or_default();
             if value.is_some() {
@@ -145,16 +197,35 @@ impl Pending {
         Ok(())
     }
 
-    fn put_attributes(&mut self, kind: &str, id: &str, attributes: Vec<Attribute>) -> Result<(), String> {
-        attributes.into_iter().try_for_each(|Attribute { name, value, change }| {
-            self.put(kind, id, name, (change != DELETION).then_some(value))
-        })
+    fn put_attributes(
+        &mut self,
+        kind: &str,
+        id: &str,
+        attributes: Vec<Attribute>,
+    ) -> Result<(), String> {
+        attributes.into_iter().try_for_each(
+            |Attribute {
+                 name,
+                 value,
+                 change,
+             }| { self.put(kind, id, name, (change != DELETION).then_some(value)) },
+        )
     }
 
     /// Adds a block's output. The error says what is wrong with it.
-    pub(crate) fn add(&mut self, block: &Block, mut output: BlockChanges, type_names: &[String]) -> Result<(), String> {
-        output.changes.sort_by_key(|changes| changes.tx.as_ref().map(|tx| tx.index));
-        output.changes.into_iter().try_for_each(|changes| self.add_transaction(changes, type_names))?;
+    pub(crate) fn add(
+        &mut self,
+        block: &Block,
+        mut output: BlockChanges,
+        type_names: &[String],
+    ) -> Result<(), String> {
+        output
+            .changes
+            .sort_by_key(|changes| changes.tx.as_ref().map(|tx| tx.index));
+        output
+            .changes
+            .into_iter()
+            .try_for_each(|changes| self.add_transaction(changes, type_names))?;
         for change in crate::positions::changes_in(block) {
             if self.has("component", &change.pool, "type") {
                 for (tick, gross) in self.positions.apply(&change) {
@@ -166,9 +237,20 @@ impl Pending {
         Ok(())
     }
 
-    fn add_transaction(&mut self, changes: TransactionChanges, type_names: &[String]) -> Result<(), String> {
+    fn add_transaction(
+        &mut self,
+        changes: TransactionChanges,
+        type_names: &[String],
+    ) -> Result<(), String> {
         let tx = changes.tx.ok_or("a change has no `tx`")?;
-        for ProtocolComponent { id, tokens, contracts, static_att, change, protocol_type } in changes.component_changes
+        for ProtocolComponent {
+            id,
+            tokens,
+            contracts,
+            static_att,
+            change,
+            protocol_type,
+        } in changes.component_changes
         {
             // What a package says of a deleted component, such as a last balance, is not that of its successor.
             if change == DELETION || self.has("deleted", &id, "") {
@@ -184,10 +266,9 @@ impl Pending {
                     "{id} has the type `{type_name}`, which is not among the file's protocol_type_names"
                 ));
             }
-            tokens
-                .iter()
-                .chain(&contracts)
-                .try_for_each(|bytes| address("a component's token or contract", bytes).map(drop))?;
+            tokens.iter().chain(&contracts).try_for_each(|bytes| {
+                address("a component's token or contract", bytes).map(drop)
+            })?;
             for (name, value) in [
                 ("type", type_name.into()),
                 ("tokens", tokens.concat()),
@@ -217,10 +298,20 @@ impl Pending {
                 self.put("contract", &owner, "code", Some(contract.code))?;
             }
             if !contract.balance.is_empty() {
-                self.put("contract", &owner, "ether", Some(word("a contract's balance", &contract.balance)?))?;
+                self.put(
+                    "contract",
+                    &owner,
+                    "ether",
+                    Some(word("a contract's balance", &contract.balance)?),
+                )?;
             }
             for slot in contract.slots {
-                self.put("slot", &owner, word("a slot", &slot.slot)?, Some(word("a slot's value", &slot.value)?))?;
+                self.put(
+                    "slot",
+                    &owner,
+                    word("a slot", &slot.slot)?,
+                    Some(word("a slot's value", &slot.value)?),
+                )?;
             }
             for held in contract.token_balances {
                 self.put(
@@ -232,13 +323,23 @@ impl Pending {
             }
         }
         for point in changes.entrypoints {
-            self.put("entry_point", &point.id, "", Some(address("an entry point's target", &point.target)?.to_vec()))?;
+            self.put(
+                "entry_point",
+                &point.id,
+                "",
+                Some(address("an entry point's target", &point.target)?.to_vec()),
+            )?;
         }
-        for (id, rpc) in
-            changes.entrypoint_params.into_iter().filter_map(|given| Some((given.entrypoint_id, given.rpc?)))
+        for (id, rpc) in changes
+            .entrypoint_params
+            .into_iter()
+            .filter_map(|given| Some((given.entrypoint_id, given.rpc?)))
         {
-            let caller =
-                if rpc.caller.is_empty() { Address::ZERO } else { address("an entry point's caller", &rpc.caller)? };
+            let caller = if rpc.caller.is_empty() {
+                Address::ZERO
+            } else {
+                address("an entry point's caller", &rpc.caller)?
+            };
             let call = [&caller[..], &rpc.calldata].concat();
             self.put("entry_call", &id, keccak256(&call), Some(call))?;
         }
@@ -260,27 +361,59 @@ fn tick_of(key: &IndexKey) -> Option<i32> {
 
 impl Indexed {
     fn get(&self, kind: &str, owner: &str, name: impl AsRef<[u8]>) -> Option<&[u8]> {
-        self.0.get(&IndexKey { kind: kind.into(), owner: owner.into(), name: name.as_ref().into() }).map(Vec::as_slice)
+        self.0
+            .get(&IndexKey {
+                kind: kind.into(),
+                owner: owner.into(),
+                name: name.as_ref().into(),
+            })
+            .map(Vec::as_slice)
     }
 
     /// The values of a kind: one owner's, or with `""` everyone's.
-    fn all<'a>(&'a self, kind: &'a str, owner: &'a str) -> impl Iterator<Item = (&'a IndexKey, &'a Vec<u8>)> {
-        let from = self.0.range(IndexKey { kind: kind.into(), owner: owner.into(), name: Vec::new() }..);
-        from.take_while(move |(key, _)| key.kind == kind && (owner.is_empty() || key.owner == owner))
+    fn all<'a>(
+        &'a self,
+        kind: &'a str,
+        owner: &'a str,
+    ) -> impl Iterator<Item = (&'a IndexKey, &'a Vec<u8>)> {
+        let from = self.0.range(
+            IndexKey {
+                kind: kind.into(),
+                owner: owner.into(),
+                name: Vec::new(),
+            }..,
+        );
+        from.take_while(move |(key, _)| {
+            key.kind == kind && (owner.is_empty() || key.owner == owner)
+        })
     }
 
     fn amounts(&self, kind: &str, owner: &str) -> BTreeMap<Address, U256> {
-        self.all(kind, owner).filter_map(|(key, value)| Some((key.name[..].try_into().ok()?, number(value)))).collect()
+        self.all(kind, owner)
+            .filter_map(|(key, value)| Some((key.name[..].try_into().ok()?, number(value))))
+            .collect()
     }
 
     /// In the order of their ids.
     pub(crate) fn components(&self, timestamp: u64) -> Vec<Component> {
         let component = |id: &str| {
             let field = |name| self.get("component", id, name).unwrap_or_default();
-            let addresses = |name| field(name).as_chunks().0.iter().map(Address::from).collect();
+            let addresses = |name| {
+                field(name)
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .map(Address::from)
+                    .collect()
+            };
             let attributes = |kind| {
                 self.all(kind, id)
-                    .map(|(key, value)| (String::from_utf8_lossy(&key.name).into(), value.clone().into()))
+                    .map(|(key, value)| {
+                        (
+                            String::from_utf8_lossy(&key.name).into(),
+                            value.clone().into(),
+                        )
+                    })
                     .collect()
             };
             Component {
@@ -292,12 +425,18 @@ impl Indexed {
                 static_attributes: attributes("static"),
                 attributes: attributes("attribute"),
                 balances: self.amounts("balance", id),
-                initialized_ticks: self.all("tick", id).filter_map(|(key, _)| tick_of(key)).collect(),
+                initialized_ticks: self
+                    .all("tick", id)
+                    .filter_map(|(key, _)| tick_of(key))
+                    .collect(),
                 decimals: BTreeMap::new(),
                 timestamp,
             }
         };
-        self.all("component", "").filter(|(key, _)| key.name == b"type").map(|(key, _)| component(&key.owner)).collect()
+        self.all("component", "")
+            .filter(|(key, _)| key.name == b"type")
+            .map(|(key, _)| component(&key.owner))
+            .collect()
     }
 
     pub(crate) fn code(&self, contract: Address) -> Option<&[u8]> {
@@ -305,11 +444,13 @@ impl Indexed {
     }
 
     pub(crate) fn ether(&self, contract: Address) -> Option<U256> {
-        self.get("contract", &format!("{contract:#x}"), "ether").map(number)
+        self.get("contract", &format!("{contract:#x}"), "ether")
+            .map(number)
     }
 
     pub(crate) fn slot(&self, contract: Address, slot: U256) -> Option<U256> {
-        self.get("slot", &format!("{contract:#x}"), B256::from(slot)).map(number)
+        self.get("slot", &format!("{contract:#x}"), B256::from(slot))
+            .map(number)
     }
 
     /// What each of the component's contracts is said to hold of its tokens.
@@ -319,7 +460,12 @@ impl Indexed {
                 .into_iter()
                 .map(move |(token, amount)| (contract, token, amount))
         };
-        component.contracts.iter().flat_map(of).filter(|(_, token, _)| component.tokens.contains(token)).collect()
+        component
+            .contracts
+            .iter()
+            .flat_map(of)
+            .filter(|(_, token, _)| component.tokens.contains(token))
+            .collect()
     }
 
     /// Caller, target and calldata.
@@ -339,18 +485,27 @@ mod tests {
 
     /// A transaction that creates or deletes the component, and gives it an attribute and a balance named by `mark`.
     fn output(change: i32, mark: u8) -> BlockChanges {
-        let attributes = vec![Attribute { name: mark.to_string(), value: vec![1], change: 1 }];
+        let attributes = vec![Attribute {
+            name: mark.to_string(),
+            value: vec![1],
+            change: 1,
+        }];
         let component = ProtocolComponent {
             id: "0xAB".into(),
             static_att: attributes.clone(),
             change,
-            protocol_type: Some(ProtocolType { name: "pool".into() }),
+            protocol_type: Some(ProtocolType {
+                name: "pool".into(),
+            }),
             ..ProtocolComponent::default()
         };
         let changes = TransactionChanges {
             tx: Some(Transaction::default()),
             component_changes: vec![component],
-            entity_changes: vec![EntityChanges { component_id: "0xab".into(), attributes }],
+            entity_changes: vec![EntityChanges {
+                component_id: "0xab".into(),
+                attributes,
+            }],
             balance_changes: vec![BalanceChange {
                 token: vec![mark; 20],
                 balance: vec![1],
@@ -358,7 +513,9 @@ mod tests {
             }],
             ..TransactionChanges::default()
         };
-        BlockChanges { changes: vec![changes] }
+        BlockChanges {
+            changes: vec![changes],
+        }
     }
 
     #[test]
@@ -368,7 +525,9 @@ mod tests {
             let mut pending = Pending::default();
             let mut counts = Vec::new();
             for (change, mark) in [(2, 1), (DELETION, 2), (2, 3)] {
-                pending.add(&Block::default(), output(change, mark), &["pool".into()]).unwrap();
+                pending
+                    .add(&Block::default(), output(change, mark), &["pool".into()])
+                    .unwrap();
                 for (key, value) in std::mem::take(&mut pending.changes) {
                     saved.remove(&key);
                     saved.extend(value.map(|value| (key, value)));
@@ -381,10 +540,18 @@ mod tests {
             let component = Indexed(saved).components(0).remove(0);
             assert_eq!(counts, [1, 0, 1]);
             assert_eq!(
-                Vec::from_iter(component.attributes.keys().chain(component.static_attributes.keys())),
+                Vec::from_iter(
+                    component
+                        .attributes
+                        .keys()
+                        .chain(component.static_attributes.keys())
+                ),
                 ["3", "3"]
             );
-            assert_eq!(Vec::from_iter(component.balances.into_keys()), [Address::repeat_byte(3)]);
+            assert_eq!(
+                Vec::from_iter(component.balances.into_keys()),
+                [Address::repeat_byte(3)]
+            );
         }
     }
 }

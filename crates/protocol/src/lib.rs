@@ -34,12 +34,15 @@ mod stages;
 mod substreams;
 
 pub use chaintape_core::Outcome;
-pub use component_store::{Checkpoint, ComponentStore, ComponentStoreError, IndexChanges, IndexKey, IndexValues};
+pub use component_store::{
+    Checkpoint, ComponentStore, ComponentStoreError, IndexChanges, IndexKey, IndexValues,
+};
 pub use file::{ExpectedComponent, Test, TestFile, Tolerance};
 pub use indexed::Component;
 pub use indexer::{EthCall, IndexError, Indexer};
 pub use quote::{
-    ConcentratedLiquidity, ConstantProduct, Model, Models, RocketPool, Route, Slipstream, Solidly, Swap, UniswapV4,
+    ConcentratedLiquidity, ConstantProduct, Model, Models, RocketPool, Route, Slipstream, Solidly,
+    Swap, UniswapV4,
 };
 pub use report::{NotRun, Report, Skip, Stage, SwapResult, TokenAnalysis};
 pub use stages::{Options, run};

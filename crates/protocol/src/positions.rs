@@ -26,29 +26,58 @@ pub(crate) struct Change {
 }
 
 fn change_of(log: &Log) -> Option<Change> {
-    let topics = || log.topics.iter().filter_map(|topic| B256::try_from(&topic[..]).ok());
+    let topics = || {
+        log.topics
+            .iter()
+            .filter_map(|topic| B256::try_from(&topic[..]).ok())
+    };
     let pool = || Some(format!("{:#x}", Address::try_from(&log.address[..]).ok()?));
     let (pool, ticks, amount, is_added) = match topics().next()? {
         Mint::SIGNATURE_HASH => {
             let event = Mint::decode_raw_log(topics(), &log.data).ok()?;
-            (pool()?, [event.lower, event.upper], U256::from(event.amount), true)
+            (
+                pool()?,
+                [event.lower, event.upper],
+                U256::from(event.amount),
+                true,
+            )
         }
         Burn::SIGNATURE_HASH => {
             let event = Burn::decode_raw_log(topics(), &log.data).ok()?;
-            (pool()?, [event.lower, event.upper], U256::from(event.amount), false)
+            (
+                pool()?,
+                [event.lower, event.upper],
+                U256::from(event.amount),
+                false,
+            )
         }
         ModifyLiquidity::SIGNATURE_HASH => {
             let event = ModifyLiquidity::decode_raw_log(topics(), &log.data).ok()?;
-            (event.id.to_string(), [event.lower, event.upper], event.amount.unsigned_abs(), event.amount.is_positive())
+            (
+                event.id.to_string(),
+                [event.lower, event.upper],
+                event.amount.unsigned_abs(),
+                event.amount.is_positive(),
+            )
         }
         _ => return None,
     };
-    Some(Change { pool, ticks: [ticks[0].try_into().ok()?, ticks[1].try_into().ok()?], amount, is_added })
+    Some(Change {
+        pool,
+        ticks: [ticks[0].try_into().ok()?, ticks[1].try_into().ok()?],
+        amount,
+        is_added,
+    })
 }
 
 pub(crate) fn changes_in(block: &Block) -> impl Iterator<Item = Change> {
-    let receipts = block.transaction_traces.iter().filter_map(|tx| tx.receipt.as_ref());
-    receipts.flat_map(|receipt| &receipt.logs).filter_map(change_of)
+    let receipts = block
+        .transaction_traces
+        .iter()
+        .filter_map(|tx| tx.receipt.as_ref());
+    receipts
+        .flat_map(|receipt| &receipt.logs)
+        .filter_map(change_of)
 }
 
 /// Gross liquidity by pool and tick.
@@ -69,8 +98,11 @@ impl Positions {
         let ticks = self.0.entry(change.pool.clone()).or_default();
         change.ticks.map(|tick| {
             let gross = ticks.entry(tick).or_default();
-            *gross =
-                if change.is_added { gross.saturating_add(change.amount) } else { gross.saturating_sub(change.amount) };
+            *gross = if change.is_added {
+                gross.saturating_add(change.amount)
+            } else {
+                gross.saturating_sub(change.amount)
+            };
             (tick, *gross)
         })
     }

@@ -60,8 +60,12 @@ pub enum Stage {
     Execute,
 }
 
-const STAGES: [(&str, Stage); 4] =
-    [("index", Stage::Index), ("compare", Stage::Compare), ("quote", Stage::Quote), ("execute", Stage::Execute)];
+const STAGES: [(&str, Stage); 4] = [
+    ("index", Stage::Index),
+    ("compare", Stage::Compare),
+    ("quote", Stage::Quote),
+    ("execute", Stage::Execute),
+];
 
 impl fmt::Display for Stage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -105,7 +109,11 @@ pub struct TokenAnalysis {
 impl fmt::Display for TokenAnalysis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.is_transferable, self.fee_bps.zip(self.gas)) {
-            (Some(true), Some((fee, gas))) => write!(f, "token {:#x}: a fee of {fee} bps, {gas} gas", self.address),
+            (Some(true), Some((fee, gas))) => write!(
+                f,
+                "token {:#x}: a fee of {fee} bps, {gas} gas",
+                self.address
+            ),
             (None, _) => write!(f, "token {:#x}: no transfer could be tried", self.address),
             _ => write!(f, "token {:#x}: it cannot be transferred", self.address),
         }
@@ -138,9 +146,16 @@ pub struct Skip {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut lines = self.traces.clone();
-        lines.extend(self.resumed_after.map(|block| format!("resumed after block {block}")));
+        lines.extend(
+            self.resumed_after
+                .map(|block| format!("resumed after block {block}")),
+        );
         if let Some([first, last]) = self.blocks.filter(|_| self.stage != Stage::Index) {
-            let executed = self.swaps.iter().filter(|swap| swap.executed.is_some()).count();
+            let executed = self
+                .swaps
+                .iter()
+                .filter(|swap| swap.executed.is_some())
+                .count();
             let components = count(self.components, "component");
             let balances = count(self.balances, "balance");
             let quotes = count(self.swaps.len(), "quote");
@@ -149,12 +164,32 @@ impl fmt::Display for Report {
                 self.compared
             ));
         }
-        lines.extend(self.skips.iter().map(|Skip { what, component, reason }| {
-            format!("{what}{}: {reason}", component.as_ref().map(|id| format!(" for {id}")).unwrap_or_default())
-        }));
+        lines.extend(self.skips.iter().map(
+            |Skip {
+                 what,
+                 component,
+                 reason,
+             }| {
+                format!(
+                    "{what}{}: {reason}",
+                    component
+                        .as_ref()
+                        .map(|id| format!(" for {id}"))
+                        .unwrap_or_default()
+                )
+            },
+        ));
         lines.extend(self.notes.iter().map(|note| format!("note: {note}")));
-        lines.extend(self.not_run.iter().map(|NotRun { stage, reason }| format!("{stage} cannot run: {reason}")));
-        lines.extend(self.problems.iter().map(|problem| format!("{}: {problem}", self.stage)));
+        lines.extend(
+            self.not_run
+                .iter()
+                .map(|NotRun { stage, reason }| format!("{stage} cannot run: {reason}")),
+        );
+        lines.extend(
+            self.problems
+                .iter()
+                .map(|problem| format!("{}: {problem}", self.stage)),
+        );
         f.write_str(&printable_lines(&lines.join("\n")))
     }
 }

@@ -29,10 +29,23 @@ pub struct Alerted {
 /// Each with its topic, so that one never silences another.
 fn news(test: &TestResult, is_long: bool) -> Vec<(String, String)> {
     let regressions = test.measures.iter().filter(|measure| measure.is_regression);
-    let news: Vec<_> =
-        regressions.map(|measure| (format!("measure {}", measure.name), format!("regression: {measure}"))).collect();
+    let news: Vec<_> = regressions
+        .map(|measure| {
+            (
+                format!("measure {}", measure.name),
+                format!("regression: {measure}"),
+            )
+        })
+        .collect();
     if news.is_empty() && is_long && test.outcome.is_problem() {
-        return vec![("outcome".into(), format!("{}: {}", test.outcome, test.reason.as_deref().unwrap_or_default()))];
+        return vec![(
+            "outcome".into(),
+            format!(
+                "{}: {}",
+                test.outcome,
+                test.reason.as_deref().unwrap_or_default()
+            ),
+        )];
     }
     news
 }
@@ -41,13 +54,30 @@ fn news(test: &TestResult, is_long: bool) -> Vec<(String, String)> {
 fn message(project: &str, test: &str, news: &str) -> String {
     let whole = printable_lines(format!("{project} {test}\n{news}").trim_start());
     let lines = whole.lines().take(MAX_LINES).collect::<Vec<_>>().join("\n");
-    let text = format!("{}{}", shorten(&lines, MAX_CHARACTERS), if lines.len() < whole.len() { "\n[...]" } else { "" });
+    let text = format!(
+        "{}{}",
+        shorten(&lines, MAX_CHARACTERS),
+        if lines.len() < whole.len() {
+            "\n[...]"
+        } else {
+            ""
+        }
+    );
     json!({ "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"), "mrkdwn": false }).to_string()
 }
 
 /// Sends one alert about a subject. The error holds no key.
-pub async fn send_alert(webhook: &Upstream, project: &str, subject: &str, news: &str) -> Result<(), String> {
-    post(webhook, HttpRequest::post_json("", message(project, subject, news))).await
+pub async fn send_alert(
+    webhook: &Upstream,
+    project: &str,
+    subject: &str,
+    news: &str,
+) -> Result<(), String> {
+    post(
+        webhook,
+        HttpRequest::post_json("", message(project, subject, news)),
+    )
+    .await
 }
 
 /// Sends what the run has to tell. The store remembers what was delivered, and only that counts against a limit.
@@ -56,22 +86,35 @@ pub async fn send_alerts(report: &RunReport, suite: &Suite, store: Option<&Store
     let mut alerted = Alerted::default();
     let webhooks = settings.webhooks().collect::<BTreeMap<_, _>>();
     let now = jiff::Timestamp::now().as_second();
-    let long: std::collections::HashSet<_> =
-        suite.tests.iter().filter(|test| !test.measures.is_empty()).map(|test| &test.name).collect();
+    let long: std::collections::HashSet<_> = suite
+        .tests
+        .iter()
+        .filter(|test| !test.measures.is_empty())
+        .map(|test| &test.name)
+        .collect();
     let mut broken = Vec::new();
     for test in report.tests.iter().filter(|_| !webhooks.is_empty()) {
         let news = news(test, long.contains(&test.name));
         let mut owners: Vec<_> = test
             .owners
             .iter()
-            .map(|owner| if webhooks.contains_key(&**owner) { owner } else { Owners::DEFAULT })
+            .map(|owner| {
+                if webhooks.contains_key(&**owner) {
+                    owner
+                } else {
+                    Owners::DEFAULT
+                }
+            })
             .collect();
         owners.extend(test.owners.is_empty().then_some(Owners::DEFAULT));
         owners.sort_unstable();
         owners.dedup();
         for owner in owners.into_iter().filter(|_| !news.is_empty()) {
             let Some(webhook) = webhooks.get(owner) else {
-                alerted.problems.push(format!("nobody is alerted of `{}`: [alerts.slack] has no `default`", test.name));
+                alerted.problems.push(format!(
+                    "nobody is alerted of `{}`: [alerts.slack] has no `default`",
+                    test.name
+                ));
                 continue;
             };
             let sent_before = alerted.sent;
@@ -79,26 +122,36 @@ pub async fn send_alerts(report: &RunReport, suite: &Suite, store: Option<&Store
                 let topic = json!([owner, test.name, subject]).to_string();
                 // Better one alert too many than none.
                 let last = if let Some(store) = store {
-                    store.last_alert(&suite.project, &topic).await.ok().flatten()
+                    store
+                        .last_alert(&suite.project, &topic)
+                        .await
+                        .ok()
+                        .flatten()
                 } else {
                     None
                 };
-                let is_over_a_limit =
-                    alerted.sent >= settings.max_total || alerted.sent - sent_before >= settings.max_by_test;
+                let is_over_a_limit = alerted.sent >= settings.max_total
+                    || alerted.sent - sent_before >= settings.max_by_test;
                 if is_over_a_limit
                     || broken.contains(&owner)
                     || last.is_some_and(|last| now - last < settings.period.into())
                 {
                     alerted.held_back += 1;
-                } else if let Err(cause) = send_alert(webhook, &suite.project, &test.name, text).await {
-                    alerted.problems.push(format!("the alert to {owner} was not delivered: {cause}"));
+                } else if let Err(cause) =
+                    send_alert(webhook, &suite.project, &test.name, text).await
+                {
+                    alerted
+                        .problems
+                        .push(format!("the alert to {owner} was not delivered: {cause}"));
                     broken.push(owner);
                 } else {
                     alerted.sent += 1;
                     if let Some(store) = store
                         && let Err(error) = store.note_alert(&suite.project, &topic, now).await
                     {
-                        alerted.problems.push(format!("the alert to {owner} may be repeated: {error}"));
+                        alerted
+                            .problems
+                            .push(format!("the alert to {owner} may be repeated: {error}"));
                     }
                 }
             }

@@ -10,7 +10,9 @@ const DEADLINE: Duration = Duration::from_secs(20);
 
 /// The error holds no key.
 pub(crate) async fn post(service: &Upstream, request: HttpRequest) -> Result<(), String> {
-    let transport = Upstreams::default().connect(service).map_err(|error| error.to_string())?;
+    let transport = Upstreams::default()
+        .connect(service)
+        .map_err(|error| error.to_string())?;
     let endpoint = transport.endpoint();
     let answer = tokio::time::timeout(DEADLINE, transport.http(&request)).await;
     match answer
@@ -19,8 +21,14 @@ pub(crate) async fn post(service: &Upstream, request: HttpRequest) -> Result<(),
     {
         response if (200..300).contains(&response.status) => Ok(()),
         response => {
-            let body = endpoint.secrets().scrub_message(&String::from_utf8_lossy(&response.body));
-            Err(format!("{endpoint} answered {}: {}", response.status, shorten(body.trim(), 200)))
+            let body = endpoint
+                .secrets()
+                .scrub_message(&String::from_utf8_lossy(&response.body));
+            Err(format!(
+                "{endpoint} answered {}: {}",
+                response.status,
+                shorten(body.trim(), 200)
+            ))
         }
     }
 }

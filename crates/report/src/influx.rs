@@ -16,19 +16,33 @@ fn plain(name: &str) -> String {
 }
 
 fn escaped(name: &str, special: &str) -> String {
-    plain(name).chars().flat_map(|c| special.contains(c).then_some('\\').into_iter().chain([c])).collect()
+    plain(name)
+        .chars()
+        .flat_map(|c| special.contains(c).then_some('\\').into_iter().chain([c]))
+        .collect()
 }
 
 /// Pushes every point, and returns how many there are. Pushing a run again changes nothing. The error holds no key.
-pub async fn push_measures(report: &RunReport, project: &str, settings: &InfluxSettings) -> Result<usize, String> {
+pub async fn push_measures(
+    report: &RunReport,
+    project: &str,
+    settings: &InfluxSettings,
+) -> Result<usize, String> {
     if report.tests.iter().all(|test| test.measures.is_empty()) {
         return Ok(0);
     }
     let settings = settings.expanded()?;
     let mut lines = Vec::new();
-    for (test, measure) in report.tests.iter().flat_map(|test| test.measures.iter().map(move |measure| (test, measure)))
+    for (test, measure) in report
+        .tests
+        .iter()
+        .flat_map(|test| test.measures.iter().map(move |measure| (test, measure)))
     {
-        let own = [("project", project), ("series", &measure.series), ("test", &test.name)];
+        let own = [
+            ("project", project),
+            ("series", &measure.series),
+            ("test", &test.name),
+        ];
         let tags = settings
             .tags
             .iter()
@@ -36,8 +50,9 @@ pub async fn push_measures(report: &RunReport, project: &str, settings: &InfluxS
             .filter(|(name, _)| own.iter().all(|(taken, _)| taken != name))
             .chain(own)
             .filter(|(_, value)| !value.is_empty());
-        let tags: String =
-            tags.map(|(name, value)| format!(",{}={}", escaped(name, ", ="), escaped(value, ", ="))).collect();
+        let tags: String = tags
+            .map(|(name, value)| format!(",{}={}", escaped(name, ", ="), escaped(value, ", =")))
+            .collect();
         let name = escaped(&format!("{}{}", settings.prefix, measure.name), ", ");
         lines.extend(
             measure
@@ -49,11 +64,23 @@ pub async fn push_measures(report: &RunReport, project: &str, settings: &InfluxS
     }
     let path = format!(
         "/write?{}",
-        url::form_urlencoded::Serializer::new(String::new()).append_pair("db", &settings.database).finish()
+        url::form_urlencoded::Serializer::new(String::new())
+            .append_pair("db", &settings.database)
+            .finish()
     );
     for lines in lines.chunks(LINES_AT_ONCE) {
-        let headers = Headers(vec![("content-type".into(), "text/plain; charset=utf-8".into())]);
-        post(&settings.upstream(), HttpRequest { headers, ..HttpRequest::post_json(&path, lines.concat()) }).await?;
+        let headers = Headers(vec![(
+            "content-type".into(),
+            "text/plain; charset=utf-8".into(),
+        )]);
+        post(
+            &settings.upstream(),
+            HttpRequest {
+                headers,
+                ..HttpRequest::post_json(&path, lines.concat())
+            },
+        )
+        .await?;
     }
     Ok(lines.len())
 }
@@ -63,13 +90,21 @@ pub fn grafana_dashboard(report: &RunReport, project: &str, settings: &InfluxSet
     let mut panels = Vec::new();
     let mut top = 0;
     let mut add = |height: u32, mut panel: Value| {
-        (panel["id"], panel["gridPos"]) = (json!(panels.len() + 1), json!({ "x": 0, "y": top, "w": 24, "h": height }));
+        (panel["id"], panel["gridPos"]) = (
+            json!(panels.len() + 1),
+            json!({ "x": 0, "y": top, "w": 24, "h": height }),
+        );
         panels.push(panel);
         top += height;
     };
     for test in report.tests.iter().filter(|test| !test.measures.is_empty()) {
         add(1, json!({ "type": "row", "title": test.name }));
-        for name in test.measures.iter().map(|measure| &measure.name).collect::<BTreeSet<_>>() {
+        for name in test
+            .measures
+            .iter()
+            .map(|measure| &measure.name)
+            .collect::<BTreeSet<_>>()
+        {
             let from = escaped(&format!("{}{name}", settings.prefix), "\"");
             let test = escaped(&test.name, "'");
             let project = escaped(project, "'");
@@ -87,8 +122,11 @@ pub fn grafana_dashboard(report: &RunReport, project: &str, settings: &InfluxSet
             );
         }
     }
-    let uid: String =
-        "chaintape-".chars().chain(project.chars().filter(char::is_ascii_alphanumeric)).take(40).collect();
+    let uid: String = "chaintape-"
+        .chars()
+        .chain(project.chars().filter(char::is_ascii_alphanumeric))
+        .take(40)
+        .collect();
     let title = format!("chaintape {project}");
     json!({ "uid": uid.trim_end_matches('-'), "title": title.trim_end(), "schemaVersion": 30, "time": { "from": "now-30d", "to": "now" }, "panels": panels })
 }

@@ -12,14 +12,27 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestRerun, T
 pub fn write_junit(report: &RunReport, out: &mut dyn Write) -> io::Result<()> {
     let mut suites = BTreeMap::new();
     for test in &report.tests {
-        suites.entry(&test.file).or_insert_with(|| TestSuite::new(&test.file)).add_test_case(case(test));
+        suites
+            .entry(&test.file)
+            .or_insert_with(|| TestSuite::new(&test.file))
+            .add_test_case(case(test));
     }
     let mut junit = Report::new("chaintape");
-    junit.set_time(Duration::from_millis(report.milliseconds)).add_test_suites(suites.into_values());
+    junit
+        .set_time(Duration::from_millis(report.milliseconds))
+        .add_test_suites(suites.into_values());
     let mut run = TestSuite::new("chaintape");
     for (name, kind, reason) in [
-        ("the run is complete", NonSuccessKind::Error, report.interruption.clone()),
-        ("every snapshot has a test", NonSuccessKind::Failure, report.objection()),
+        (
+            "the run is complete",
+            NonSuccessKind::Error,
+            report.interruption.clone(),
+        ),
+        (
+            "every snapshot has a test",
+            NonSuccessKind::Failure,
+            report.objection(),
+        ),
     ] {
         let Some(reason) = reason else { continue };
         let mut status = TestCaseStatus::non_success(kind);
@@ -43,19 +56,30 @@ fn case(test: &TestResult) -> TestCase {
         Outcome::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),
         _ => TestCaseStatus::non_success(NonSuccessKind::Error),
     };
-    status.set_message(reason.lines().next().unwrap_or_default()).set_description(&reason);
+    status
+        .set_message(reason.lines().next().unwrap_or_default())
+        .set_description(&reason);
     if test.outcome == Outcome::Flaky {
         let mut failure = TestRerun::new(NonSuccessKind::Failure);
         failure.set_description(&reason);
         status.add_rerun(failure);
     }
     let mut case = TestCase::new(xml_text(&test.name), status);
-    case.set_classname(&test.file).set_time(Duration::from_millis(test.milliseconds));
+    case.set_classname(&test.file)
+        .set_time(Duration::from_millis(test.milliseconds));
     let checks = crate::describe_runs(&test.checks, &str::to_owned);
-    let properties =
-        [("owner", &test.owners[..]), ("tag", &test.tags[..]), ("note", test.note.as_slice()), ("check", &checks)];
+    let properties = [
+        ("owner", &test.owners[..]),
+        ("tag", &test.tags[..]),
+        ("note", test.note.as_slice()),
+        ("check", &checks),
+    ];
     for (name, values) in properties {
-        case.add_properties(values.iter().map(|value| (name.to_owned(), xml_text(value))));
+        case.add_properties(
+            values
+                .iter()
+                .map(|value| (name.to_owned(), xml_text(value))),
+        );
     }
     if !test.output.is_empty() {
         case.set_system_out(xml_text(&test.output));

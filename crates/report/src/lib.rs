@@ -31,4 +31,6 @@ pub use markdown::{write_backtest_markdown, write_suite_markdown};
 pub use parts::{BacktestPart, MergeError, MergedBacktest, Share};
 pub use seal::is_unedited;
 pub use suggestions::suggestions_file;
-pub use wording::{Backtest, Commands, describe_coverage, describe_proof, describe_runs, explain_row};
+pub use wording::{
+    Backtest, Commands, describe_coverage, describe_proof, describe_runs, explain_row,
+};

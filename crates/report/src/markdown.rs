@@ -18,14 +18,24 @@ const MAX_BLOCK_CHARACTERS: usize = 2000;
 
 /// More backticks than `text` has in a row, and at least `least`.
 fn fence(text: &str, least: usize) -> String {
-    "`".repeat(text.split(|c| c != '`').map(|run| run.len() + 1).max().unwrap_or(0).max(least))
+    "`".repeat(
+        text.split(|c| c != '`')
+            .map(|run| run.len() + 1)
+            .max()
+            .unwrap_or(0)
+            .max(least),
+    )
 }
 
 fn span(text: &str) -> String {
     let text = printable(text);
     let text = shorten(&text, MAX_SPAN_CHARACTERS);
     let fence = fence(&text, 1);
-    let pad = if text.contains('`') || text.is_empty() { " " } else { "" };
+    let pad = if text.contains('`') || text.is_empty() {
+        " "
+    } else {
+        ""
+    };
     format!("{fence}{pad}{text}{pad}{fence}")
 }
 
@@ -33,7 +43,14 @@ fn block(text: &str) -> String {
     let text = printable_lines(text);
     let text = shorten(&text, MAX_BLOCK_CHARACTERS);
     let fence = fence(&text, 3);
-    format!("{fence}{}\n{text}\n{fence}\n", if text.contains("\n--- snapshot\n") { "diff" } else { "text" })
+    format!(
+        "{fence}{}\n{text}\n{fence}\n",
+        if text.contains("\n--- snapshot\n") {
+            "diff"
+        } else {
+            "text"
+        }
+    )
 }
 
 /// The first items, and how many are left out.
@@ -51,53 +68,124 @@ fn write_some(out: &mut dyn Write, mut items: impl Iterator<Item = String>) -> i
 /// Writes a backtest's verdict, counters, episodes, and the first failure of each.
 pub fn write_backtest_markdown(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::Result<()> {
     let (heading, _) = backtest.heading();
-    writeln!(out, "## chaintape: {heading}\n\n**{}** {}.", backtest.verdict_with(&span), backtest.title())?;
+    writeln!(
+        out,
+        "## chaintape: {heading}\n\n**{}** {}.",
+        backtest.verdict_with(&span),
+        backtest.title()
+    )?;
     let labelled = |(label, text): (&str, String)| format!("- {label} {}", span(&text));
-    write_some(out, backtest.effects_of_the_patch().into_iter().map(labelled))?;
+    write_some(
+        out,
+        backtest.effects_of_the_patch().into_iter().map(labelled),
+    )?;
     let item = |line: String| {
-        line.strip_prefix("  ").map_or_else(|| format!("- {line}"), |function| format!("  - {function}"))
+        line.strip_prefix("  ")
+            .map_or_else(|| format!("- {line}"), |function| format!("  - {function}"))
     };
-    write_some(out, describe_runs(&backtest.report.checks, &span).into_iter().map(item))?;
+    write_some(
+        out,
+        describe_runs(&backtest.report.checks, &span)
+            .into_iter()
+            .map(item),
+    )?;
     write_some(out, backtest.caveats().into_iter().map(labelled))?;
-    let (names, values): (Vec<_>, Vec<_>) =
-        backtest.counters().into_iter().map(|(name, value)| (name, value.to_string())).unzip();
-    writeln!(out, "\n| {} |\n{}|\n| {} |", names.join(" | "), "|--:".repeat(names.len()), values.join(" | "))?;
-    write_some(out, backtest.episodes(MAX_EPISODES_OF_A_CHECK, &span).into_iter().map(|line| format!("- {line}")))?;
+    let (names, values): (Vec<_>, Vec<_>) = backtest
+        .counters()
+        .into_iter()
+        .map(|(name, value)| (name, value.to_string()))
+        .unzip();
+    writeln!(
+        out,
+        "\n| {} |\n{}|\n| {} |",
+        names.join(" | "),
+        "|--:".repeat(names.len()),
+        values.join(" | ")
+    )?;
+    write_some(
+        out,
+        backtest
+            .episodes(MAX_EPISODES_OF_A_CHECK, &span)
+            .into_iter()
+            .map(|line| format!("- {line}")),
+    )?;
     let rows = &backtest.report.transactions;
     let failed = backtest.news().into_iter();
-    let undecided =
-        rows.iter().filter(|row| matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed) && !row.is_finding());
+    let undecided = rows.iter().filter(|row| {
+        matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed) && !row.is_finding()
+    });
     let item = |row: &chaintape_backtest::Row| {
         let mut label = String::from("No verdict");
         let mut lines = explain_row(row).join("\n");
         if row.is_finding() {
             label = backtest.label_of(row).to_owned();
             label[..1].make_ascii_uppercase();
-            lines =
-                format!("{}\nrepro: {}", shorten(&lines, MAX_BLOCK_CHARACTERS * 3 / 4), (backtest.commands)(row).repro);
+            lines = format!(
+                "{}\nrepro: {}",
+                shorten(&lines, MAX_BLOCK_CHARACTERS * 3 / 4),
+                (backtest.commands)(row).repro
+            );
         }
         let details = block(&lines);
-        format!("**{label}** in block {}, transaction {}: `{}`\n\n{details}", row.block, row.index, row.hash)
+        format!(
+            "**{label}** in block {}, transaction {}: `{}`\n\n{details}",
+            row.block, row.index, row.hash
+        )
     };
     write_some(out, failed.chain(undecided).map(item))
 }
 
 /// Writes a run's verdict, its results by owner, its regressions and its first failures.
 pub fn write_suite_markdown(report: &RunReport, out: &mut dyn Write) -> io::Result<()> {
-    writeln!(out, "## chaintape: {}\n\n{}", heading(report.conclusion()).0, summary(report))?;
-    write_some(out, report.interruption.iter().map(|reason| format!("**Cut short:**\n\n{}", block(reason))))?;
+    writeln!(
+        out,
+        "## chaintape: {}\n\n{}",
+        heading(report.conclusion()).0,
+        summary(report)
+    )?;
+    write_some(
+        out,
+        report
+            .interruption
+            .iter()
+            .map(|reason| format!("**Cut short:**\n\n{}", block(reason))),
+    )?;
     write_some(out, report.objection().iter().map(|reason| block(reason)))?;
-    let owners = by_owner(report).into_iter().filter(|_| report.tests.iter().any(|test| !test.owners.is_empty()));
-    write_some(out, owners.map(|(owner, tests)| format!("- {}: {}", span(owner), tally(tests.iter().copied()))))?;
-    let measures = report.tests.iter().flat_map(|test| test.measures.iter().map(move |measure| (test, measure)));
+    let owners = by_owner(report)
+        .into_iter()
+        .filter(|_| report.tests.iter().any(|test| !test.owners.is_empty()));
+    write_some(
+        out,
+        owners.map(|(owner, tests)| format!("- {}: {}", span(owner), tally(tests.iter().copied()))),
+    )?;
+    let measures = report
+        .tests
+        .iter()
+        .flat_map(|test| test.measures.iter().map(move |measure| (test, measure)));
     let regressions = measures.filter(|(_, measure)| measure.is_regression);
     write_some(
         out,
-        regressions
-            .map(|(test, measure)| format!("- **Regression** in {}: {}", span(&test.name), span(&measure.to_string()))),
+        regressions.map(|(test, measure)| {
+            format!(
+                "- **Regression** in {}: {}",
+                span(&test.name),
+                span(&measure.to_string())
+            )
+        }),
     )?;
-    let worst_first = [Outcome::Failed, Outcome::Error, Outcome::NothingChecked, Outcome::Flaky].into_iter();
-    let tests = worst_first.flat_map(|outcome| report.tests.iter().filter(move |test| test.outcome == outcome));
+    let worst_first = [
+        Outcome::Failed,
+        Outcome::Error,
+        Outcome::NothingChecked,
+        Outcome::Flaky,
+    ]
+    .into_iter();
+    let tests = worst_first.flat_map(|outcome| {
+        report
+            .tests
+            .iter()
+            .filter(move |test| test.outcome == outcome)
+    });
     write_some(
         out,
         tests.map(|test| {

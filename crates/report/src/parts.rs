@@ -67,17 +67,32 @@ impl BacktestPart {
         let theirs = &other.part;
         let differ = |a: Option<_>, b: Option<_>| a.zip(b).is_some_and(|(a, b)| a != b);
         let coverage = &self.partial.report.coverage;
-        let blocks = own.job.blocks(&(own.range.0..=own.range.1)).map(|blocks| blocks.into_inner());
+        let blocks = own
+            .job
+            .blocks(&(own.range.0..=own.range.1))
+            .map(|blocks| blocks.into_inner());
         [
-            (own.job.count != theirs.job.count, "is one of another number of jobs"),
-            (own.checks != theirs.checks, "has other targets, checks or flags"),
+            (
+                own.job.count != theirs.job.count,
+                "is one of another number of jobs",
+            ),
+            (
+                own.checks != theirs.checks,
+                "has other targets, checks or flags",
+            ),
             (own.range != theirs.range, "is of another range"),
             (
                 differ(own.last_hash, theirs.last_hash)
-                    || coverage.chain_id.zip(other.partial.report.coverage.chain_id).is_some_and(|(a, b)| a != b),
+                    || coverage
+                        .chain_id
+                        .zip(other.partial.report.coverage.chain_id)
+                        .is_some_and(|(a, b)| a != b),
                 "is of another chain, or of another fork of it",
             ),
-            (coverage.from_block.zip(coverage.to_block) != blocks, "does not cover its own blocks"),
+            (
+                coverage.from_block.zip(coverage.to_block) != blocks,
+                "does not cover its own blocks",
+            ),
         ]
         .into_iter()
         .find_map(|(is_so, words)| is_so.then_some(words))
@@ -90,32 +105,61 @@ impl MergedBacktest {
         parts.sort_by_key(|own| own.part.job.index);
         parts.dedup();
         let refuse = |reason: String| Err(MergeError::Incomplete(reason));
-        let Some(first) = parts.iter().find(|own| own.part.last_hash.is_some()).or(parts.first()) else {
+        let Some(first) = parts
+            .iter()
+            .find(|own| own.part.last_hash.is_some())
+            .or(parts.first())
+        else {
             return refuse("no job has left a result".into());
         };
         let count = first.part.job.count;
-        if let Some((own, words)) = parts.iter().find_map(|own| Some((own, own.quarrel(first)?))) {
-            return refuse(format!("job {} {words}, so it does not go with job {}", own.part.job, first.part.job));
+        if let Some((own, words)) = parts
+            .iter()
+            .find_map(|own| Some((own, own.quarrel(first)?)))
+        {
+            return refuse(format!(
+                "job {} {words}, so it does not go with job {}",
+                own.part.job, first.part.job
+            ));
         }
-        if let Some([twice, _]) = parts.array_windows().find(|[a, b]| a.part.job == b.part.job) {
-            return refuse(format!("job {} is here twice, with different results; leave one out", twice.part.job));
+        if let Some([twice, _]) = parts
+            .array_windows()
+            .find(|[a, b]| a.part.job == b.part.job)
+        {
+            return refuse(format!(
+                "job {} is here twice, with different results; leave one out",
+                twice.part.job
+            ));
         }
-        let missing = (1..=count).filter(|index| parts.binary_search_by_key(index, |own| own.part.job.index).is_err());
-        let missing: Vec<_> = missing.take(20).map(|index| format!("job {index}/{count} is missing")).collect();
+        let missing = (1..=count).filter(|index| {
+            parts
+                .binary_search_by_key(index, |own| own.part.job.index)
+                .is_err()
+        });
+        let missing: Vec<_> = missing
+            .take(20)
+            .map(|index| format!("job {index}/{count} is missing"))
+            .collect();
         if !missing.is_empty() {
             return refuse(missing.join("; "));
         }
-        let (shares, partials): (Vec<_>, Vec<_>) = parts.into_iter().map(|own| (own.part, own.partial)).unzip();
+        let (shares, partials): (Vec<_>, Vec<_>) =
+            parts.into_iter().map(|own| (own.part, own.partial)).unzip();
         match partials.into_iter().reduce(Partial::and) {
-            Some(whole) => Ok(Self { report: whole.conclude()?, shares }),
+            Some(whole) => Ok(Self {
+                report: whole.conclude()?,
+                shares,
+            }),
             None => refuse("no job has left a result".into()),
         }
     }
 
     fn share_of(&self, row: &Row) -> Option<&Share> {
-        self.shares
-            .iter()
-            .find(|own| own.job.blocks(&(own.range.0..=own.range.1)).is_some_and(|own| own.contains(&row.block)))
+        self.shares.iter().find(|own| {
+            own.job
+                .blocks(&(own.range.0..=own.range.1))
+                .is_some_and(|own| own.contains(&row.block))
+        })
     }
 
     /// What its job has kept of a finding's trace.
@@ -128,7 +172,10 @@ impl MergedBacktest {
         let [placeholder, own] = [B256::ZERO, row.hash].map(|hash| format!("--tx {hash}"));
         let fill = |command: &String| command.replacen(&placeholder, &own, 1);
         self.share_of(row)
-            .map(|share| Commands { rerun: fill(&share.rerun), repro: fill(&share.repro) })
+            .map(|share| Commands {
+                rerun: fill(&share.rerun),
+                repro: fill(&share.repro),
+            })
             .unwrap_or_default()
     }
 }

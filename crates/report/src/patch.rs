@@ -13,9 +13,13 @@ const MAX_SENDERS: usize = 3;
 fn describe_group(group: &BrokenGroup) -> (&'static str, String) {
     let mut senders = Vec::from_iter(&group.senders);
     senders.sort_by_key(|(_, times)| Reverse(**times));
-    let named = senders.iter().take(MAX_SENDERS).map(|(sender, times)| format!("{sender:#x} ({times})"));
-    let others =
-        Some(senders.len().saturating_sub(MAX_SENDERS)).filter(|&more| more > 0).map(|more| format!("{more} more"));
+    let named = senders
+        .iter()
+        .take(MAX_SENDERS)
+        .map(|(sender, times)| format!("{sender:#x} ({times})"));
+    let others = Some(senders.len().saturating_sub(MAX_SENDERS))
+        .filter(|&more| more > 0)
+        .map(|more| format!("{more} more"));
     let text = format!(
         "{} in {}: {}; first in block {}; from {}",
         count(group.transactions, "transaction"),
@@ -24,22 +28,57 @@ fn describe_group(group: &BrokenGroup) -> (&'static str, String) {
         group.first_block,
         Vec::from_iter(named.chain(others)).join(", ")
     );
-    (if group.is_knock_on { "KNOCK-ON" } else { "BROKEN" }, text)
+    (
+        if group.is_knock_on {
+            "KNOCK-ON"
+        } else {
+            "BROKEN"
+        },
+        text,
+    )
 }
 
 impl Backtest<'_> {
     /// What a patch stops, collides with and breaks, each after a label.
     pub fn effects_of_the_patch(&self) -> Vec<(&'static str, String)> {
         let report = self.report;
-        let stops = report.must_stop.iter().map(|MustStop { hash, stopped, reason, .. }| {
-            (if *stopped { "STOPPED" } else { "NOT STOPPED" }, format!("{hash}: {reason}"))
-        });
-        let collisions = report.collisions.iter().map(|sentence| ("COLLISION", sentence.clone()));
-        let rest = report.broken.iter().skip(MAX_GROUPS).map(|group| group.transactions).reduce(|sum, more| sum + more);
+        let stops = report.must_stop.iter().map(
+            |MustStop {
+                 hash,
+                 stopped,
+                 reason,
+                 ..
+             }| {
+                (
+                    if *stopped { "STOPPED" } else { "NOT STOPPED" },
+                    format!("{hash}: {reason}"),
+                )
+            },
+        );
+        let collisions = report
+            .collisions
+            .iter()
+            .map(|sentence| ("COLLISION", sentence.clone()));
+        let rest = report
+            .broken
+            .iter()
+            .skip(MAX_GROUPS)
+            .map(|group| group.transactions)
+            .reduce(|sum, more| sum + more);
         let rest = rest.map(|rest| {
-            ("BROKEN", format!("{} more, for other reasons; the JSON has them", count(rest, "transaction")))
+            (
+                "BROKEN",
+                format!(
+                    "{} more, for other reasons; the JSON has them",
+                    count(rest, "transaction")
+                ),
+            )
         });
-        stops.chain(collisions).chain(report.broken.iter().take(MAX_GROUPS).map(describe_group)).chain(rest).collect()
+        stops
+            .chain(collisions)
+            .chain(report.broken.iter().take(MAX_GROUPS).map(describe_group))
+            .chain(rest)
+            .collect()
     }
 
     /// The failures that tell something new, the weightiest first: the first of each episode, and of each group of
@@ -47,15 +86,21 @@ impl Backtest<'_> {
     pub fn news(&self) -> Vec<&Row> {
         let report = self.report;
         let is_news = |row: &&Row| match row.broken {
-            _ if row.starts_episode || report.must_stop.iter().any(|own| own.hash == row.hash) => row.is_finding(),
-            Some(_) => report.broken.iter().take(MAX_GROUPS).any(|group| group.first_hash == row.hash),
+            _ if row.starts_episode || report.must_stop.iter().any(|own| own.hash == row.hash) => {
+                row.is_finding()
+            }
+            Some(_) => report
+                .broken
+                .iter()
+                .take(MAX_GROUPS)
+                .any(|group| group.first_hash == row.hash),
             None => row.is_changed(),
         };
         let mut rows = Vec::from_iter(report.transactions.iter().filter(is_news));
         let weight = |row: &Row| {
-            row.differences
-                .first()
-                .is_some_and(|first| first.field.starts_with("balance") || first.field == "returnData")
+            row.differences.first().is_some_and(|first| {
+                first.field.starts_with("balance") || first.field == "returnData"
+            })
         };
         if report.changed_transactions.is_some() {
             rows.sort_by_key(|row| {
@@ -75,7 +120,14 @@ impl Backtest<'_> {
     pub fn label_of(&self, row: &Row) -> &'static str {
         match row.outcome {
             Outcome::Failed => "failed",
-            _ if self.report.must_stop.iter().any(|own| own.hash == row.hash && own.stopped) => "stopped",
+            _ if self
+                .report
+                .must_stop
+                .iter()
+                .any(|own| own.hash == row.hash && own.stopped) =>
+            {
+                "stopped"
+            }
             _ if row.broken.is_some() => "broken",
             _ if !self.report.is_harmed(row) => "knock-on",
             _ => "changed",
@@ -86,7 +138,12 @@ impl Backtest<'_> {
         let report = self.report;
         let mut sentences = Vec::new();
         if let Some(patched) = report.patched_transactions.filter(|&patched| patched > 0) {
-            let harmed = || report.transactions.iter().filter(|row| report.is_harmed(row));
+            let harmed = || {
+                report
+                    .transactions
+                    .iter()
+                    .filter(|row| report.is_harmed(row))
+            };
             let broken = harmed().filter(|row| row.broken.is_some()).count();
             let all = harmed().count();
             let stopped = report.must_stop.iter().filter(|own| own.stopped).count();
@@ -104,12 +161,19 @@ impl Backtest<'_> {
                 .iter()
                 .filter(|row| row.is_changed() && row.broken.is_none() && !report.is_harmed(row))
                 .count();
-            sentences.extend(
-                (meant > 0)
-                    .then(|| format!("What it stops has a knock-on effect on {}.", count(meant, "later transaction"))),
-            );
+            sentences.extend((meant > 0).then(|| {
+                format!(
+                    "What it stops has a knock-on effect on {}.",
+                    count(meant, "later transaction")
+                )
+            }));
         }
-        sentences.extend(report.collisions.first().map(|_| "Its storage layout collides with the old one.".into()));
+        sentences.extend(
+            report
+                .collisions
+                .first()
+                .map(|_| "Its storage layout collides with the old one.".into()),
+        );
         sentences
     }
 }

@@ -3,7 +3,10 @@
 use alloy_primitives::{hex, keccak256};
 
 fn ending(text: &str) -> String {
-    format!("replaces this file only until it is edited ({}).", hex::encode(&keccak256(text.replace('\r', ""))[..4]))
+    format!(
+        "replaces this file only until it is edited ({}).",
+        hex::encode(&keccak256(text.replace('\r', ""))[..4])
+    )
 }
 
 /// `text` with that line, which begins with a comment's sign and the command's name.

@@ -13,9 +13,15 @@ use crate::{seal::sealed, wording::describe_coverage};
 /// A YAML scalar, in quotes only if it needs them.
 fn scalar(text: &str) -> String {
     let is_plain = text.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_graphic() || c == ' ' || c == '…')
+        && text
+            .chars()
+            .all(|c| c.is_ascii_graphic() || c == ' ' || c == '…')
         && !text.contains([':', '#']);
-    if is_plain { text.into() } else { serde_json::Value::from(printable(text)).to_string() }
+    if is_plain {
+        text.into()
+    } else {
+        serde_json::Value::from(printable(text)).to_string()
+    }
 }
 
 /// The symbols that can stand for their tokens' addresses. The language's own words have no capital.
@@ -25,7 +31,10 @@ fn names_of_tokens(found: &Suggestions) -> BTreeMap<&str, String> {
             && symbol.chars().all(|c| c.is_ascii_alphanumeric())
             && symbol.chars().any(|c| c.is_ascii_uppercase())
             && !symbol.eq_ignore_ascii_case("null")
-            && found.checks.iter().all(|check| !check.expression.contains(symbol))
+            && found
+                .checks
+                .iter()
+                .all(|check| !check.expression.contains(symbol))
     };
     found
         .tokens
@@ -45,27 +54,70 @@ pub fn suggestions_file(found: &Suggestions) -> String {
 fn write_suggestions(out: &mut String, found: &Suggestions) -> fmt::Result {
     let transactions = count(found.transactions, "transaction");
     let blocks = describe_coverage(&found.coverage);
-    writeln!(out, "# Suggested by chaintape from {transactions} in {blocks}.")?;
-    writeln!(out, "# Each check is a hypothesis: it was true of this history, which is taken to be honest.")?;
+    writeln!(
+        out,
+        "# Suggested by chaintape from {transactions} in {blocks}."
+    )?;
+    writeln!(
+        out,
+        "# Each check is a hypothesis: it was true of this history, which is taken to be honest."
+    )?;
     writeln!(
         out,
         "# `samples` counts what it was learnt from. The last {} only tried it.",
         found.held_out_transactions
     )?;
     if found.needs_layout {
-        writeln!(out, "# Some name state variables, so a backtest needs the same project, --abi or --explorer.")?;
+        writeln!(
+            out,
+            "# Some name state variables, so a backtest needs the same project, --abi or --explorer."
+        )?;
     }
-    writeln!(out, "version: 1\ntarget: \"{}\"\noptional: true", found.target)?;
+    writeln!(
+        out,
+        "version: 1\ntarget: \"{}\"\noptional: true",
+        found.target
+    )?;
     let names = names_of_tokens(found);
-    names.first_key_value().map_or(Ok(()), |_| writeln!(out, "contracts:"))?;
-    names.iter().try_for_each(|(name, address)| writeln!(out, "  {name}: \"{address}\""))?;
+    names
+        .first_key_value()
+        .map_or(Ok(()), |_| writeln!(out, "contracts:"))?;
+    names
+        .iter()
+        .try_for_each(|(name, address)| writeln!(out, "  {name}: \"{address}\""))?;
     writeln!(out, "checks:")?;
-    for Suggestion { name, expression, samples, held_out_failures } in &found.checks {
-        let expression = names.iter().fold(expression.clone(), |text, (name, address)| text.replace(address, name));
-        let (key, body) = expression.split_once(": ").unwrap_or(("check", &expression));
-        writeln!(out, "  - name: {}\n    {key}: {}", scalar(name), scalar(body))?;
-        writeln!(out, "    samples: {samples}\n    heldOutFailures: {held_out_failures}")?;
+    for Suggestion {
+        name,
+        expression,
+        samples,
+        held_out_failures,
+    } in &found.checks
+    {
+        let expression = names
+            .iter()
+            .fold(expression.clone(), |text, (name, address)| {
+                text.replace(address, name)
+            });
+        let (key, body) = expression
+            .split_once(": ")
+            .unwrap_or(("check", &expression));
+        writeln!(
+            out,
+            "  - name: {}\n    {key}: {}",
+            scalar(name),
+            scalar(body)
+        )?;
+        writeln!(
+            out,
+            "    samples: {samples}\n    heldOutFailures: {held_out_failures}"
+        )?;
     }
-    found.abi.first().map_or(Ok(()), |_| writeln!(out, "abi:"))?;
-    found.abi.iter().try_for_each(|signature| writeln!(out, "  - {}", scalar(signature)))
+    found
+        .abi
+        .first()
+        .map_or(Ok(()), |_| writeln!(out, "abi:"))?;
+    found
+        .abi
+        .iter()
+        .try_for_each(|signature| writeln!(out, "  - {}", scalar(signature)))
 }

@@ -7,8 +7,14 @@ use chaintape_core::text::count;
 use chaintape_runner::{Outcome, RunReport, TestResult};
 
 /// From worst to best.
-pub(crate) const OUTCOMES: [Outcome; 6] =
-    [Outcome::Failed, Outcome::Error, Outcome::NothingChecked, Outcome::Flaky, Outcome::Passed, Outcome::Skipped];
+pub(crate) const OUTCOMES: [Outcome; 6] = [
+    Outcome::Failed,
+    Outcome::Error,
+    Outcome::NothingChecked,
+    Outcome::Flaky,
+    Outcome::Passed,
+    Outcome::Skipped,
+];
 
 /// A conclusion as a heading, and the outcome whose colour it has.
 pub(crate) fn heading(conclusion: Conclusion) -> (&'static str, &'static str) {
@@ -22,19 +28,39 @@ pub(crate) fn heading(conclusion: Conclusion) -> (&'static str, &'static str) {
 
 /// Such as `3 tests in fixture mode: 1 failed, 2 passed.`
 pub(crate) fn summary(report: &RunReport) -> String {
-    let job = report.job.map(|job| format!(" (job {job})")).unwrap_or_default();
-    format!("{} in {} mode{job}: {}.", count(report.tests.len(), "test"), report.mode, tally(&report.tests))
+    let job = report
+        .job
+        .map(|job| format!(" (job {job})"))
+        .unwrap_or_default();
+    format!(
+        "{} in {} mode{job}: {}.",
+        count(report.tests.len(), "test"),
+        report.mode,
+        tally(&report.tests)
+    )
 }
 
-pub(crate) fn tally<'a>(tests: impl IntoIterator<Item = &'a TestResult, IntoIter: Clone>) -> String {
+pub(crate) fn tally<'a>(
+    tests: impl IntoIterator<Item = &'a TestResult, IntoIter: Clone>,
+) -> String {
     let tests = tests.into_iter();
-    let counts = OUTCOMES.map(|outcome| (tests.clone().filter(|test| test.outcome == outcome).count(), outcome));
-    let words = counts.iter().filter(|(amount, _)| *amount > 0).map(|(amount, outcome)| match outcome {
-        Outcome::Error => count(*amount, "error"),
-        Outcome::NothingChecked => format!("{amount} checked nothing"),
-        _ => format!("{amount} {outcome}"),
+    let counts = OUTCOMES.map(|outcome| {
+        (
+            tests.clone().filter(|test| test.outcome == outcome).count(),
+            outcome,
+        )
     });
-    Some(words.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty()).unwrap_or_else(|| "none ran".into())
+    let words = counts
+        .iter()
+        .filter(|(amount, _)| *amount > 0)
+        .map(|(amount, outcome)| match outcome {
+            Outcome::Error => count(*amount, "error"),
+            Outcome::NothingChecked => format!("{amount} checked nothing"),
+            _ => format!("{amount} {outcome}"),
+        });
+    Some(words.collect::<Vec<_>>().join(", "))
+        .filter(|text| !text.is_empty())
+        .unwrap_or_else(|| "none ran".into())
 }
 
 /// Each owner's tests. The worst come first, among owners and among tests.
@@ -43,7 +69,12 @@ pub(crate) fn by_owner(report: &RunReport) -> Vec<(&str, Vec<&TestResult>)> {
     tests.sort_by_key(|test| std::cmp::Reverse(test.outcome));
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for test in tests {
-        for owner in test.owners.iter().map(String::as_str).chain(test.owners.is_empty().then_some("no owner")) {
+        for owner in test
+            .owners
+            .iter()
+            .map(String::as_str)
+            .chain(test.owners.is_empty().then_some("no owner"))
+        {
             groups.entry(owner).or_default().push(test);
         }
     }

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use chaintape_backtest::{BacktestReport, Conclusion, Coverage, Difference, Outcome, Recognised, Row, Suspicion};
+use chaintape_backtest::{
+    BacktestReport, Conclusion, Coverage, Difference, Outcome, Recognised, Row, Suspicion,
+};
 use chaintape_checks::{CheckKind, Count, Failure, Narrative, Runs, Standard};
 use chaintape_core::text::{count, printable};
 
@@ -42,8 +44,16 @@ pub fn describe_coverage(coverage: &Coverage) -> String {
     if let Some(chain_id) = coverage.chain_id {
         text += &format!(" of chain {chain_id}");
     }
-    let forks: Vec<_> = coverage.hardforks.iter().map(|fork| fork.name.as_str()).collect();
-    if forks.is_empty() { text } else { format!("{text} ({})", forks.join(", ")) }
+    let forks: Vec<_> = coverage
+        .hardforks
+        .iter()
+        .map(|fork| fork.name.as_str())
+        .collect();
+    if forks.is_empty() {
+        text
+    } else {
+        format!("{text} ({})", forks.join(", "))
+    }
 }
 
 /// What the replayed blocks have proven of themselves, in a sentence. `None` if no block was replayed.
@@ -57,49 +67,96 @@ pub fn describe_proof(coverage: &Coverage) -> Option<String> {
         (proven.state_by_hash, "state asked for by block hash"),
     ];
     let sentence = |(start, wanted): (&str, bool)| {
-        let names: Vec<_> = parts.iter().filter(|(is_proven, _)| *is_proven == wanted).map(|(_, name)| *name).collect();
+        let names: Vec<_> = parts
+            .iter()
+            .filter(|(is_proven, _)| *is_proven == wanted)
+            .map(|(_, name)| *name)
+            .collect();
         (!names.is_empty()).then(|| format!("{start}: {}.", names.join(", ")))
     };
-    Some([("Proven", true), ("Not shown", false)].into_iter().filter_map(sentence).collect::<Vec<_>>().join(" "))
+    Some(
+        [("Proven", true), ("Not shown", false)]
+            .into_iter()
+            .filter_map(sentence)
+            .collect::<Vec<_>>()
+            .join(" "),
+    )
 }
 
 /// Why a transaction did not pass, with the values behind that, and what new code changes in it.
 pub fn explain_row(row: &Row) -> Vec<String> {
-    let mut lines =
-        Vec::from_iter(row.reason.clone().filter(|_| row.failures.is_empty() && row.outcome != Outcome::Broken));
-    lines.extend(row.is_knock_on.then(|| "a knock-on effect of earlier transactions that the new code reverts".into()));
+    let mut lines = Vec::from_iter(
+        row.reason
+            .clone()
+            .filter(|_| row.failures.is_empty() && row.outcome != Outcome::Broken),
+    );
+    lines.extend(
+        row.is_knock_on
+            .then(|| "a knock-on effect of earlier transactions that the new code reverts".into()),
+    );
     lines.extend(
         (row.is_indirect && row.outcome == Outcome::Failed)
             .then(|| "it does not call the target, but changes what a check reads".into()),
     );
     lines.extend(row.suspicion.map(|suspicion| match suspicion {
         Suspicion::PaysLess => "the patched contract pays out less than it did".into(),
-        Suspicion::PaysUnrecorded => "the patched contract now pays out, and changes none of its storage".into(),
+        Suspicion::PaysUnrecorded => {
+            "the patched contract now pays out, and changes none of its storage".into()
+        }
     }));
     lines.extend(row.failures.iter().flat_map(Failure::lines));
     lines.extend(row.errors.iter().map(|error| format!("no result: {error}")));
-    lines.extend(row.differences.iter().map(|Difference { field, original, changed }| {
-        format!("{field}: {original} on chain, {changed} with the new code")
-    }));
+    lines.extend(row.differences.iter().map(
+        |Difference {
+             field,
+             original,
+             changed,
+         }| { format!("{field}: {original} on chain, {changed} with the new code") },
+    ));
     lines
 }
 
 /// Such as `0x…, Wrapped Ether (WETH, 18 decimals): an ERC-20 token`.
 fn describe_contract(contract: &Recognised) -> String {
-    let details = contract.symbol.clone().into_iter().chain(contract.decimals.map(|own| count(own, "decimal")));
-    let details = details.reduce(|symbol, decimals| format!("{symbol}, {decimals}")).map(|text| format!(" ({text})"));
-    let name = contract.name.as_ref().map(|name| format!(", {name}")).unwrap_or_default();
+    let details = contract
+        .symbol
+        .clone()
+        .into_iter()
+        .chain(contract.decimals.map(|own| count(own, "decimal")));
+    let details = details
+        .reduce(|symbol, decimals| format!("{symbol}, {decimals}"))
+        .map(|text| format!(" ({text})"));
+    let name = contract
+        .name
+        .as_ref()
+        .map(|name| format!(", {name}"))
+        .unwrap_or_default();
     let behind = match &contract.implementations[..] {
         several @ [_, _, _, ..] => count(several.len(), "contract"),
-        few => few.iter().map(|address| format!("{address:#x}")).collect::<Vec<_>>().join(" and "),
+        few => few
+            .iter()
+            .map(|address| format!("{address:#x}"))
+            .collect::<Vec<_>>()
+            .join(" and "),
     };
-    let fitting = Standard::ALL.iter().filter(|standard| contract.standards.iter().any(|name| name == standard.name));
+    let fitting = Standard::ALL
+        .iter()
+        .filter(|standard| contract.standards.iter().any(|name| name == standard.name));
     let kinds = fitting
         .map(|standard| standard.title.to_owned())
         .chain(contract.proxy.map(|kind| format!("{kind} for {behind}")));
-    let kinds = kinds.chain(contract.standards.is_empty().then(|| "no standard check fits it".into()));
+    let kinds = kinds.chain(
+        contract
+            .standards
+            .is_empty()
+            .then(|| "no standard check fits it".into()),
+    );
     let kinds = Vec::from_iter(kinds).join("; ");
-    format!("{:#x}{name}{}: {kinds}", contract.address, details.unwrap_or_default())
+    format!(
+        "{:#x}{name}{}: {kinds}",
+        contract.address,
+        details.unwrap_or_default()
+    )
 }
 
 /// How often each check and function ran, in lines. `quote` gets each name.
@@ -109,9 +166,15 @@ pub fn describe_runs(checks: &[Runs], quote: &dyn Fn(&str) -> String) -> Vec<Str
         _ => format!("ran on {ran}, failed on {failed}"),
     };
     let lines = |runs: &Runs| {
-        let functions =
-            runs.functions.iter().map(|function| format!("  {}: {}", quote(&function.name), times(function)));
-        Vec::from_iter([format!("{}: {}", runs.title(quote), times(&runs.count))].into_iter().chain(functions))
+        let functions = runs
+            .functions
+            .iter()
+            .map(|function| format!("  {}: {}", quote(&function.name), times(function)));
+        Vec::from_iter(
+            [format!("{}: {}", runs.title(quote), times(&runs.count))]
+                .into_iter()
+                .chain(functions),
+        )
     };
     checks.iter().flat_map(lines).collect()
 }
@@ -123,7 +186,11 @@ impl Backtest<'_> {
             0 => String::new(),
             others => format!(" and {}", count(others, "other contract")),
         };
-        format!("Backtest of {:#x}{others} in {}", self.report.target, describe_coverage(&self.report.coverage))
+        format!(
+            "Backtest of {:#x}{others} in {}",
+            self.report.target,
+            describe_coverage(&self.report.coverage)
+        )
     }
 
     /// Each counter with its name.
@@ -139,18 +206,40 @@ impl Backtest<'_> {
             ("unknown errors", counters.unknown_errors),
         ]
         .into_iter()
-        .chain(self.report.broken_transactions.map(|broken| ("broken", broken)))
-        .chain(self.report.changed_transactions.map(|changed| ("changed", changed)))
+        .chain(
+            self.report
+                .broken_transactions
+                .map(|broken| ("broken", broken)),
+        )
+        .chain(
+            self.report
+                .changed_transactions
+                .map(|changed| ("changed", changed)),
+        )
         .collect()
     }
 
     /// What was recognised, sampled, not searched, never called, or upgraded away, each after a label.
     pub fn caveats(&self) -> Vec<(&'static str, String)> {
         let report = self.report;
-        let uncalled = report.never_called.iter().filter(|_| !report.other_targets.is_empty() && report.is_complete());
-        let uncalled = uncalled.map(|contract| ("NEVER CALLED", format!("no transaction here calls {contract:#x}")));
-        let upgrades = report.upgrades.iter().map(|upgrade| ("UPGRADED", upgrade.to_string()));
-        let recognised = report.recognised.iter().map(|contract| ("RECOGNISED", describe_contract(contract)));
+        let uncalled = report
+            .never_called
+            .iter()
+            .filter(|_| !report.other_targets.is_empty() && report.is_complete());
+        let uncalled = uncalled.map(|contract| {
+            (
+                "NEVER CALLED",
+                format!("no transaction here calls {contract:#x}"),
+            )
+        });
+        let upgrades = report
+            .upgrades
+            .iter()
+            .map(|upgrade| ("UPGRADED", upgrade.to_string()));
+        let recognised = report
+            .recognised
+            .iter()
+            .map(|contract| ("RECOGNISED", describe_contract(contract)));
         let sampled = report.sampled_every.map(|blocks| {
             let unseen = "a call that leaves no log and no change, or a change that is undone between two samples";
             let method = format!("this chain's blocks are searched by logs, and by their state every {blocks} blocks");
@@ -158,7 +247,13 @@ impl Backtest<'_> {
         });
         recognised
             .chain(sampled)
-            .chain(report.coverage.gaps.iter().map(|gap| ("INCOMPLETE", gap.to_string())))
+            .chain(
+                report
+                    .coverage
+                    .gaps
+                    .iter()
+                    .map(|gap| ("INCOMPLETE", gap.to_string())),
+            )
             .chain(uncalled)
             .chain(upgrades)
             .collect()
@@ -175,12 +270,16 @@ impl Backtest<'_> {
             lines.extend(is_shown.then(|| format!("{} {episode}", quote(&episode.check))));
         }
         for episode in &self.report.episodes {
-            let more = counts.remove(&*episode.check).filter(|&seen| seen > most_of_a_check);
-            lines.extend(
-                more.map(|seen| {
-                    format!("{} broke {}", quote(&episode.check), count(seen - most_of_a_check, "more time"))
-                }),
-            );
+            let more = counts
+                .remove(&*episode.check)
+                .filter(|&seen| seen > most_of_a_check);
+            lines.extend(more.map(|seen| {
+                format!(
+                    "{} broke {}",
+                    quote(&episode.check),
+                    count(seen - most_of_a_check, "more time")
+                )
+            }));
         }
         lines
     }
@@ -195,14 +294,21 @@ impl Backtest<'_> {
         let report = self.report;
         let counters = self.report.counters;
         let transactions = |number| count(number, "transaction");
-        let of_kind = |kind| report.checks.iter().filter(|runs| runs.kind == kind).count();
-        let subject = match [CheckKind::Assertion, CheckKind::Check, CheckKind::Property].map(of_kind) {
-            [0, 0, 0] => None,
-            [1, 0, 0] => Some("The assertion"),
-            [0, 1, 0] => Some("The check"),
-            [0, 0, _] => Some("The properties"),
-            _ => Some("The checks"),
+        let of_kind = |kind| {
+            report
+                .checks
+                .iter()
+                .filter(|runs| runs.kind == kind)
+                .count()
         };
+        let subject =
+            match [CheckKind::Assertion, CheckKind::Check, CheckKind::Property].map(of_kind) {
+                [0, 0, 0] => None,
+                [1, 0, 0] => Some("The assertion"),
+                [0, 1, 0] => Some("The check"),
+                [0, 0, _] => Some("The properties"),
+                _ => Some("The checks"),
+            };
         let mut sentences = self.verdict_on_the_patch();
         let conclusion = report.conclusion();
         let passed = transactions(counters.successful_validations);
@@ -211,9 +317,10 @@ impl Backtest<'_> {
                 Some("The run is incomplete, so it does not show that anything holds.".into())
             }
             (Conclusion::NothingChecked, _) => Some(self.why_nothing_was_checked().into()),
-            (_, Some(subject)) if counters.assertion_failures > 0 => {
-                Some(format!("{subject} failed on {}.", transactions(counters.assertion_failures)))
-            }
+            (_, Some(subject)) if counters.assertion_failures > 0 => Some(format!(
+                "{subject} failed on {}.",
+                transactions(counters.assertion_failures)
+            )),
             (_, Some(subject)) => Some(format!("{subject} held on {passed}.")),
             (_, None) => (!report.watches.is_empty()).then(|| format!("Watched {passed}.")),
         });
@@ -227,7 +334,13 @@ impl Backtest<'_> {
     /// A run that only watches has passed nothing.
     pub(crate) fn heading(&self) -> (&'static str, &'static str) {
         match self.report.conclusion() {
-            Conclusion::Holds if self.report.checks.iter().all(|runs| runs.kind == CheckKind::Watch) => {
+            Conclusion::Holds
+                if self
+                    .report
+                    .checks
+                    .iter()
+                    .all(|runs| runs.kind == CheckKind::Watch) =>
+            {
                 ("Only watched", "skipped")
             }
             conclusion => crate::verdict::heading(conclusion),

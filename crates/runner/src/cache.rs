@@ -25,7 +25,9 @@ pub struct CacheSettings {
 
 impl std::fmt::Debug for CacheSettings {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("CacheSettings").field("max_bytes", &self.max_bytes).finish_non_exhaustive()
+        f.debug_struct("CacheSettings")
+            .field("max_bytes", &self.max_bytes)
+            .finish_non_exhaustive()
     }
 }
 
@@ -43,11 +45,20 @@ impl CacheSettings {
 
     /// Opens the store.
     pub async fn open(&self) -> Result<Store, CacheError> {
-        let folder = env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
-        let file =
-            folder.or_else(|| Some(env::home_dir()?.join(".cache"))).map(|folder| folder.join("chaintape/history.db"));
-        let location = self.db_url.clone().or(file.map(|file| file.to_string_lossy().into()));
-        Ok(Store::open(&location.ok_or("there is no home folder for the cache; give --db-url")?).await?)
+        let folder = env::var_os("XDG_CACHE_HOME")
+            .filter(|folder| !folder.is_empty())
+            .map(PathBuf::from);
+        let file = folder
+            .or_else(|| Some(env::home_dir()?.join(".cache")))
+            .map(|folder| folder.join("chaintape/history.db"));
+        let location = self
+            .db_url
+            .clone()
+            .or(file.map(|file| file.to_string_lossy().into()));
+        Ok(
+            Store::open(&location.ok_or("there is no home folder for the cache; give --db-url")?)
+                .await?,
+        )
     }
 }
 
@@ -62,19 +73,32 @@ pub(crate) struct StoredCache {
 
 impl StoredCache {
     pub(crate) fn new(store: Store, max_bytes: i64) -> Self {
-        Self { store, max_bytes, allowance: AtomicI64::new(0) }
+        Self {
+            store,
+            max_bytes,
+            allowance: AtomicI64::new(0),
+        }
     }
 }
 
 #[async_trait]
 impl CacheStore for StoredCache {
     async fn blocks(&self, heights: RangeInclusive<u64>) -> Result<Vec<(u64, String)>, CacheError> {
-        let blocks = self.store.cached_blocks(heights.start().cast_signed(), heights.end().cast_signed()).await?;
-        Ok(blocks.into_iter().filter_map(|(height, key)| Some((height?.cast_unsigned(), key))).collect())
+        let blocks = self
+            .store
+            .cached_blocks(heights.start().cast_signed(), heights.end().cast_signed())
+            .await?;
+        Ok(blocks
+            .into_iter()
+            .filter_map(|(height, key)| Some((height?.cast_unsigned(), key)))
+            .collect())
     }
 
     async fn get(&self, keys: Vec<String>) -> Result<HashMap<String, Vec<u8>>, CacheError> {
-        let rows = self.store.cached(keys, jiff::Timestamp::now().as_microsecond()).await?;
+        let rows = self
+            .store
+            .cached(keys, jiff::Timestamp::now().as_microsecond())
+            .await?;
         Ok(rows.into_iter().map(|row| (row.key, row.data)).collect())
     }
 

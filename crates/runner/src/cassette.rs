@@ -31,7 +31,9 @@ pub(crate) fn file_error(error: history::CassetteError) -> CassetteError {
 
 /// The history and the traffic of a file, if it is of version 2.
 fn open_with_history(path: &Path) -> Result<Option<(history::Cassette, Cassette)>, CassetteError> {
-    let Some(history) = history::Cassette::open(path).map_err(file_error)? else { return Ok(None) };
+    let Some(history) = history::Cassette::open(path).map_err(file_error)? else {
+        return Ok(None);
+    };
     let traffic = Cassette::from_interactions(path, history.traffic())?;
     Ok(Some((history, traffic)))
 }
@@ -40,25 +42,39 @@ impl CassetteFile {
     /// Opens a file of either version.
     pub fn open(path: &Path) -> Result<Self, CassetteError> {
         Ok(match open_with_history(path)? {
-            Some((history, traffic)) => Self { traffic, history: Some(Arc::new(history)) },
-            None => Self { traffic: Cassette::load(path)?, history: None },
+            Some((history, traffic)) => Self {
+                traffic,
+                history: Some(Arc::new(history)),
+            },
+            None => Self {
+                traffic: Cassette::load(path)?,
+                history: None,
+            },
         })
     }
 
     /// The same, and holds all of a large file against its checksums.
     pub fn open_checked(path: &Path) -> Result<Self, CassetteError> {
         let file = Self::open(path)?;
-        file.history.iter().try_for_each(|history| history.check_checksums()).map_err(file_error)?;
+        file.history
+            .iter()
+            .try_for_each(|history| history.check_checksums())
+            .map_err(file_error)?;
         Ok(file)
     }
 }
 
 /// The history that the calls of a file of version 1 tell.
-pub(crate) fn history_in(path: &Path, traffic: &Cassette) -> Result<history::Cassette, CassetteError> {
+pub(crate) fn history_in(
+    path: &Path,
+    traffic: &Cassette,
+) -> Result<history::Cassette, CassetteError> {
     let mut reader = Version1::new(path);
     let unreadable = FileError::on("read", path);
     for call in traffic.calls().map_err(&unreadable)? {
-        reader.add(&call.map_err(&unreadable)?, &|call| traffic.result_of(call)).map_err(file_error)?;
+        reader
+            .add(&call.map_err(&unreadable)?, &|call| traffic.result_of(call))
+            .map_err(file_error)?;
     }
     reader.finish().map_err(file_error)
 }
@@ -69,9 +85,15 @@ pub(crate) fn save(
     traffic: &Cassette,
     history: Option<&history::Cassette>,
 ) -> Result<usize, CassetteError> {
-    let Some(history) = history else { return traffic.save(path).map(|()| 0) };
-    let interactions = traffic.interactions().map_err(FileError::on("write", path))?;
-    history.save(interactions.map(|line| line?.parse().map_err(io::Error::from))).map_err(file_error)
+    let Some(history) = history else {
+        return traffic.save(path).map(|()| 0);
+    };
+    let interactions = traffic
+        .interactions()
+        .map_err(FileError::on("write", path))?;
+    history
+        .save(interactions.map(|line| line?.parse().map_err(io::Error::from)))
+        .map_err(file_error)
 }
 
 /// The history side of a recording.
@@ -97,7 +119,13 @@ impl HistoryRecording {
             Some(history) => history,
             None => history_in(path, &traffic)?,
         };
-        Ok((Self { cassette: Arc::new(cassette.record(appends).map_err(file_error)?), keeps_history }, traffic))
+        Ok((
+            Self {
+                cassette: Arc::new(cassette.record(appends).map_err(file_error)?),
+                keeps_history,
+            },
+            traffic,
+        ))
     }
 
     /// The history to write, unless the file is to hold traffic alone.
@@ -110,7 +138,9 @@ impl HistoryRecording {
         self.check(node, self.cassette.anchors()).await?;
         match self.check(node, self.cassette.unfinished_anchors()).await {
             Err(CassetteError::WrongChain { .. } | CassetteError::OtherHistory { .. }) => {
-                tracing::warn!("the unfinished recording has blocks that the node does not, so it is not continued");
+                tracing::warn!(
+                    "the unfinished recording has blocks that the node does not, so it is not continued"
+                );
                 self.cassette.restart();
                 Ok(())
             }
@@ -124,9 +154,14 @@ impl HistoryRecording {
         anchors: Result<Anchors, HistoryError>,
     ) -> Result<(), CassetteError> {
         let path = || PathBuf::from(self.cassette.path());
-        let unconfirmed = |error: HistoryError| CassetteError::Unconfirmed { path: path(), cause: error.to_string() };
-        let Anchors { chain_id, blocks } =
-            anchors.map_err(|error| CassetteError::Invalid { path: path(), cause: error.to_string() })?;
+        let unconfirmed = |error: HistoryError| CassetteError::Unconfirmed {
+            path: path(),
+            cause: error.to_string(),
+        };
+        let Anchors { chain_id, blocks } = anchors.map_err(|error| CassetteError::Invalid {
+            path: path(),
+            cause: error.to_string(),
+        })?;
         if let Some(recorded) = chain_id
             && let live = node.chain_id().await.map_err(unconfirmed)?
             && live != recorded
@@ -138,12 +173,16 @@ impl HistoryRecording {
             });
         }
         let headers = join_all(blocks.iter().map(|block| node.header(block.number))).await;
-        blocks.iter().zip(headers).try_for_each(|(block, header)| match header {
-            Ok(header) if header.hash == block.hash => Ok(()),
-            Ok(_) | Err(HistoryError::NoSuchBlock(_)) => {
-                Err(CassetteError::OtherHistory { path: path(), block: block.number })
-            }
-            Err(error) => Err(unconfirmed(error)),
-        })
+        blocks
+            .iter()
+            .zip(headers)
+            .try_for_each(|(block, header)| match header {
+                Ok(header) if header.hash == block.hash => Ok(()),
+                Ok(_) | Err(HistoryError::NoSuchBlock(_)) => Err(CassetteError::OtherHistory {
+                    path: path(),
+                    block: block.number,
+                }),
+                Err(error) => Err(unconfirmed(error)),
+            })
     }
 }

@@ -18,8 +18,8 @@ use tempfile::TempDir;
 use tokio::sync::{self, MappedMutexGuard, MutexGuard};
 
 use crate::{
-    ForkSettings, Host, Job, Mode, Routes, RunOptions, Setup, Tally, TestEnvironment, TestError, TestSpec, Upstream,
-    inputs::Files, keys::project_secrets, measure::is_name, variables::expand,
+    ForkSettings, Host, Job, Mode, Routes, RunOptions, Setup, Tally, TestEnvironment, TestError,
+    TestSpec, Upstream, inputs::Files, keys::project_secrets, measure::is_name, variables::expand,
 };
 
 /// How much of each stream a result keeps.
@@ -61,8 +61,15 @@ pub struct TestContext {
 }
 
 impl TestContext {
-    pub(crate) fn new(run: Arc<Surroundings>, test: &TestSpec, splits: bool) -> Result<Self, TestError> {
-        let mut temp = tempfile::Builder::new().prefix("chaintape-").tempdir().map_err(TestError::incomplete)?;
+    pub(crate) fn new(
+        run: Arc<Surroundings>,
+        test: &TestSpec,
+        splits: bool,
+    ) -> Result<Self, TestError> {
+        let mut temp = tempfile::Builder::new()
+            .prefix("chaintape-")
+            .tempdir()
+            .map_err(TestError::incomplete)?;
         temp.disable_cleanup(run.options.keep_temp);
         let has_only_stubs = test.cassette.is_none() && !test.stubs.is_empty();
         let mode = match test.mode.unwrap_or(run.options.mode) {
@@ -119,7 +126,9 @@ impl TestContext {
         points.entry(name.into()).or_default().push(value);
         let is_within = points.len() <= MAX_MEASURES && points[name].len() <= MAX_POINTS;
         is_within.then_some(()).ok_or_else(|| {
-            TestError::Failed(format!("a test has at most {MAX_MEASURES} measures, of {MAX_POINTS} points each"))
+            TestError::Failed(format!(
+                "a test has at most {MAX_MEASURES} measures, of {MAX_POINTS} points each"
+            ))
         })
     }
 
@@ -136,13 +145,22 @@ impl TestContext {
     }
 
     pub(crate) fn take_findings(&self) -> (BTreeMap<String, Vec<f64>>, Option<Tally>, Vec<Runs>) {
-        (std::mem::take(&mut self.points.lock()), self.part.lock().take(), std::mem::take(&mut self.runs.lock()))
+        (
+            std::mem::take(&mut self.points.lock()),
+            self.part.lock().take(),
+            std::mem::take(&mut self.runs.lock()),
+        )
     }
 
     /// One of the configuration's hosts, for a [`ProcessSpec`].
     pub fn host(&self, name: &str) -> Result<Remote, TestError> {
-        let host = self.run.hosts.get(name).ok_or_else(|| TestError::Input(format!("there is no [hosts.{name}]")))?;
-        host.remote(self.root()).map_err(|variable| TestError::Input(format!("the variable {variable} is not set")))
+        let host = self
+            .run
+            .hosts
+            .get(name)
+            .ok_or_else(|| TestError::Input(format!("there is no [hosts.{name}]")))?;
+        host.remote(self.root())
+            .map_err(|variable| TestError::Input(format!("the variable {variable} is not set")))
     }
 
     /// An empty folder for this attempt.
@@ -152,14 +170,27 @@ impl TestContext {
 
     /// What every process of the test is told: the run's test arguments, the mode and the temporary folder.
     pub fn variables(&self) -> BTreeMap<String, String> {
-        let own =
-            [("CHAINTAPE_TEST_MODE", self.mode.to_string()), ("CHAINTAPE_TEMP", self.temp_dir().display().to_string())];
-        self.run.options.test_arguments.iter().cloned().chain(own.map(|(name, value)| (name.into(), value))).collect()
+        let own = [
+            ("CHAINTAPE_TEST_MODE", self.mode.to_string()),
+            ("CHAINTAPE_TEMP", self.temp_dir().display().to_string()),
+        ];
+        self.run
+            .options
+            .test_arguments
+            .iter()
+            .cloned()
+            .chain(own.map(|(name, value)| (name.into(), value)))
+            .collect()
     }
 
     /// Whether the test has something to talk to in this mode.
     pub(crate) fn names_a_service(&self) -> bool {
-        let TestSpec { cassette, stubs, upstream, .. } = &self.test;
+        let TestSpec {
+            cassette,
+            stubs,
+            upstream,
+            ..
+        } = &self.test;
         cassette.is_some()
             || !stubs.is_empty()
             || (upstream.url.is_some() && matches!(self.mode, Mode::Live | Mode::Record))
@@ -171,7 +202,11 @@ impl TestContext {
         let is_part = self.run.job.is_some() && self.splits;
         Setup {
             cassette: test.cassette.clone(),
-            record_mode: if is_part || options.append { RecordMode::Append } else { RecordMode::Replace },
+            record_mode: if is_part || options.append {
+                RecordMode::Append
+            } else {
+                RecordMode::Replace
+            },
             shares_cassette: test
                 .cassette
                 .as_ref()
@@ -198,47 +233,81 @@ impl TestContext {
             Mode::Mock if self.test.stubs.is_empty() => {
                 return Err(TestError::Skipped("it has no stubs for mock mode".into()));
             }
-            Mode::Fork if self.test.cassette.as_ref().is_some_and(|cassette| cassette.exists()) => Mode::Fixture,
+            Mode::Fork
+                if self
+                    .test
+                    .cassette
+                    .as_ref()
+                    .is_some_and(|cassette| cassette.exists()) =>
+            {
+                Mode::Fixture
+            }
             Mode::Fork => Mode::Live,
             mode => mode,
         };
         let environment = match slot.take() {
             Some(environment) => environment,
-            None => TestEnvironment::start(&Setup { routes, ..self.setup(mode) }).await?,
+            None => {
+                TestEnvironment::start(&Setup {
+                    routes,
+                    ..self.setup(mode)
+                })
+                .await?
+            }
         };
         Ok(MutexGuard::map(slot, |slot| slot.insert(environment)))
     }
 
     /// A fresh fork of the test's chain, at this block or else at the configured one. Its cassette lies beside the test's.
-    pub async fn fork(&self, block: Option<u64>) -> Result<MappedMutexGuard<'_, TestEnvironment>, TestError> {
+    pub async fn fork(
+        &self,
+        block: Option<u64>,
+    ) -> Result<MappedMutexGuard<'_, TestEnvironment>, TestError> {
         let mut setup = self.setup(Mode::Fork);
-        let (settings, upstream) = self.run.forks.get(&setup.chain).cloned().unwrap_or_default();
+        let (settings, upstream) = self
+            .run
+            .forks
+            .get(&setup.chain)
+            .cloned()
+            .unwrap_or_default();
         setup.fork = settings;
         setup.fork.block = block.or(setup.fork.block);
-        setup.upstream =
-            if upstream.url.is_none() && setup.upstream.provider.is_none() { setup.upstream } else { upstream };
+        setup.upstream = if upstream.url.is_none() && setup.upstream.provider.is_none() {
+            setup.upstream
+        } else {
+            upstream
+        };
         setup.records_fork = self.run.options.record_forks;
         setup.cassette = setup.cassette.map(|path| {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             path.with_file_name(
-                name.split_once('.').map_or(format!("{name}.fork"), |(stem, rest)| format!("{stem}.fork.{rest}")),
+                name.split_once('.')
+                    .map_or(format!("{name}.fork"), |(stem, rest)| {
+                        format!("{stem}.fork.{rest}")
+                    }),
             )
         });
         let mut slot = self.fork.lock().await;
         let started = match slot.as_mut() {
             Some(environment) => environment.start_fork(&setup.fork).await,
-            None => TestEnvironment::start(&setup).await.map(|environment| *slot = Some(environment)),
+            None => TestEnvironment::start(&setup)
+                .await
+                .map(|environment| *slot = Some(environment)),
         };
         started.map_err(|error| match error {
-            TestError::Skipped(reason) if self.run.options.require_forks => TestError::Failed(reason),
+            TestError::Skipped(reason) if self.run.options.require_forks => {
+                TestError::Failed(reason)
+            }
             error => error,
         })?;
-        MutexGuard::try_map(slot, Option::as_mut).map_err(|_| TestError::incomplete("the fork is gone"))
+        MutexGuard::try_map(slot, Option::as_mut)
+            .map_err(|_| TestError::incomplete("the fork is gone"))
     }
 
     /// The value of the variable `name`, from a text with `${VARIABLES}`. What looks like a key is kept out of reports.
     pub fn expand(&self, name: &str, text: &str) -> Result<String, TestError> {
-        let expanded = expand(text).map_err(|name| TestError::Input(format!("the variable {name} is not set")))?;
+        let expanded = expand(text)
+            .map_err(|name| TestError::Input(format!("the variable {name} is not set")))?;
         if let Ok(url) = expanded.parse::<chaintape_core::Endpoint>() {
             self.secrets.lock().extend(&url.secrets());
         }
@@ -251,18 +320,41 @@ impl TestContext {
         let mut secrets = self.secrets.lock();
         secrets.add_command(command);
         // Forge may be told of another project than that of its folder.
-        let named = command.iter().flat_map(|word| word.split([' ', '=', ';'])).filter(|word| !word.is_empty());
+        let named = command
+            .iter()
+            .flat_map(|word| word.split([' ', '=', ';']))
+            .filter(|word| !word.is_empty());
         let folder = self.root().join(cwd.unwrap_or(Path::new("")));
-        let folders = named.map(|word| folder.join(word)).chain(cwd.map(|_| folder.clone()));
-        folders.filter(|folder| folder.is_dir()).for_each(|folder| secrets.extend(&project_secrets(&folder)));
+        let folders = named
+            .map(|word| folder.join(word))
+            .chain(cwd.map(|_| folder.clone()));
+        folders
+            .filter(|folder| folder.is_dir())
+            .for_each(|folder| secrets.extend(&project_secrets(&folder)));
     }
 
     /// A command to run in `cwd`, relative to the root.
-    pub fn process(&self, command: impl IntoIterator<Item = impl Into<OsString>>, cwd: Option<&Path>) -> ProcessSpec {
+    pub fn process(
+        &self,
+        command: impl IntoIterator<Item = impl Into<OsString>>,
+        cwd: Option<&Path>,
+    ) -> ProcessSpec {
         let path = env::var_os("PATH").unwrap_or_default();
-        let folders: Vec<PathBuf> =
-            self.run.options.path_prefix.iter().cloned().chain(env::split_paths(&path)).collect();
-        let env = vec![("PATH".into(), Some(env::join_paths(folders).unwrap_or(path))), ("RPC_HEADER".into(), None)];
+        let folders: Vec<PathBuf> = self
+            .run
+            .options
+            .path_prefix
+            .iter()
+            .cloned()
+            .chain(env::split_paths(&path))
+            .collect();
+        let env = vec![
+            (
+                "PATH".into(),
+                Some(env::join_paths(folders).unwrap_or(path)),
+            ),
+            ("RPC_HEADER".into(), None),
+        ];
         ProcessSpec {
             env,
             folder: Some(cwd.map_or(self.root().to_owned(), |cwd| self.root().join(cwd))),
@@ -273,7 +365,9 @@ impl TestContext {
     /// Starts a process, whose output is shown under `label` if the test fails.
     pub fn spawn(&self, label: &str, spec: &ProcessSpec) -> Result<Process, TestError> {
         let process = Process::spawn(spec).map_err(TestError::incomplete)?;
-        self.processes.lock().push((label.to_owned(), process.clone()));
+        self.processes
+            .lock()
+            .push((label.to_owned(), process.clone()));
         Ok(process)
     }
 
@@ -291,7 +385,11 @@ impl TestContext {
     }
 
     pub(crate) async fn has_missed_history(&self) -> bool {
-        self.environment.lock().await.as_ref().is_some_and(TestEnvironment::has_missed_history)
+        self.environment
+            .lock()
+            .await
+            .as_ref()
+            .is_some_and(TestEnvironment::has_missed_history)
     }
 
     /// Stops the processes, and then ends the environment, which may turn out to have lacked something.
@@ -309,7 +407,12 @@ impl TestContext {
     }
 
     pub(crate) fn peak_memory(&self) -> u64 {
-        self.processes.lock().iter().map(|(_, process)| process.peak_memory()).max().unwrap_or(0)
+        self.processes
+            .lock()
+            .iter()
+            .map(|(_, process)| process.peak_memory())
+            .max()
+            .unwrap_or(0)
     }
 
     /// The end of all that the attempt printed.
@@ -323,9 +426,18 @@ impl TestContext {
             {
                 // Scrubbed before it is cut, or half a key could remain.
                 let whole = self.scrub(&String::from_utf8_lossy(&bytes));
-                let kept = &whole[whole.ceil_char_boundary(whole.len().saturating_sub(KEPT_OUTPUT_BYTES))..];
-                let cut = if kept.len() < whole.len() { "...\n" } else { "" };
-                text += &format!("--- {} ---\n{cut}{}\n", format!("{label} {stream}").trim(), kept.trim_end());
+                let kept = &whole
+                    [whole.ceil_char_boundary(whole.len().saturating_sub(KEPT_OUTPUT_BYTES))..];
+                let cut = if kept.len() < whole.len() {
+                    "...\n"
+                } else {
+                    ""
+                };
+                text += &format!(
+                    "--- {} ---\n{cut}{}\n",
+                    format!("{label} {stream}").trim(),
+                    kept.trim_end()
+                );
             }
         }
         text

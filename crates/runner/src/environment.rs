@@ -8,8 +8,8 @@ use chaintape_vcr::{CassetteError, RecordMode, Recorder, VcrProxy};
 use wiremock::MockServer;
 
 use crate::{
-    Completeness, Connection, ForkSettings, Mode, Nodes, Routes, Source, Stub, TestError, Upstream, Upstreams,
-    client_environment, fork::connect_locally, mock::MockService,
+    Completeness, Connection, ForkSettings, Mode, Nodes, Routes, Source, Stub, TestError, Upstream,
+    Upstreams, client_environment, fork::connect_locally, mock::MockService,
 };
 
 pub(crate) const HOW_TO_RECORD: &str = "record it with `--mode record`";
@@ -49,7 +49,12 @@ pub struct Setup {
 impl Setup {
     /// In the mode that `CHAINTAPE_MODE` names, or else in fixture mode.
     pub fn new(chain: Chain) -> Result<Self, TestError> {
-        Ok(Self::in_mode(chain, Mode::from_env().map_err(TestError::Input)?.unwrap_or(Mode::Fixture)))
+        Ok(Self::in_mode(
+            chain,
+            Mode::from_env()
+                .map_err(TestError::Input)?
+                .unwrap_or(Mode::Fixture),
+        ))
     }
 
     /// In this mode.
@@ -73,7 +78,10 @@ impl Setup {
 
     /// Sets the cassette.
     pub fn cassette(self, path: impl Into<PathBuf>) -> Self {
-        Self { cassette: Some(path.into()), ..self }
+        Self {
+            cassette: Some(path.into()),
+            ..self
+        }
     }
 
     /// Sets the service's URL, which may hold `${VARIABLES}`.
@@ -107,31 +115,50 @@ pub struct TestEnvironment {
 impl TestEnvironment {
     /// Opens the cassette, the service or the stubs, as the mode says.
     pub async fn start(setup: &Setup) -> Result<Self, TestError> {
-        let genesis = setup.genesis.as_deref().map(Genesis::load).transpose().map_err(TestError::input)?;
+        let genesis = setup
+            .genesis
+            .as_deref()
+            .map(Genesis::load)
+            .transpose()
+            .map_err(TestError::input)?;
         let nodes = || match &setup.routes {
             Some(routes) => routes.nodes(&setup.upstreams),
             None => Ok(Nodes::of(&setup.upstreams.connect(&setup.upstream)?, &None)),
         };
-        let record_mode = if setup.shares_cassette { RecordMode::Append } else { setup.record_mode };
+        let record_mode = if setup.shares_cassette {
+            RecordMode::Append
+        } else {
+            setup.record_mode
+        };
         let mut mock = None;
         let opened = match (setup.mode, setup.cassette.clone()) {
             (Mode::Fork, Some(cassette)) if setup.records_fork => {
                 Connection::record(nodes()?, &cassette, record_mode).await
             }
-            (Mode::Fork, Some(cassette)) if cassette.exists() => Source::Fixture { cassette }.open().await,
+            (Mode::Fork, Some(cassette)) if cassette.exists() => {
+                Source::Fixture { cassette }.open().await
+            }
             (Mode::Fixture, Some(cassette)) => Source::Fixture { cassette }.open().await,
             (Mode::Fixture, None) => {
                 return Err(TestError::Input(
                     "fixture mode needs a `cassette`; name one, or set `mode = \"live\"`".into(),
                 ));
             }
-            (Mode::Record, Some(cassette)) => Connection::record(nodes()?, &cassette, record_mode).await,
+            (Mode::Record, Some(cassette)) => {
+                Connection::record(nodes()?, &cassette, record_mode).await
+            }
             (Mode::Record | Mode::Live | Mode::Fork, _) => Ok(Connection::live(nodes()?)),
             (Mode::Mock, _) => {
-                let url =
-                    mock.insert(MockService::start(setup.stubs.clone()).await).server.as_ref().map(MockServer::uri);
+                let url = mock
+                    .insert(MockService::start(setup.stubs.clone()).await)
+                    .server
+                    .as_ref()
+                    .map(MockServer::uri);
                 Ok(Connection::live(Nodes::of(
-                    &Upstreams::default().connect(&Upstream { url, ..Upstream::default() })?,
+                    &Upstreams::default().connect(&Upstream {
+                        url,
+                        ..Upstream::default()
+                    })?,
                     &None,
                 )))
             }
@@ -143,8 +170,15 @@ impl TestEnvironment {
         })?;
         let connection = connection.with_genesis(genesis);
         let sharing = setup.shares_cassette.then_some(setup.record_mode);
-        let mut environment =
-            Self { chain: setup.chain, mode: setup.mode, connection, sharing, proxy: None, mock, fork: None };
+        let mut environment = Self {
+            chain: setup.chain,
+            mode: setup.mode,
+            connection,
+            sharing,
+            proxy: None,
+            mock,
+            fork: None,
+        };
         if setup.mode == Mode::Fork
             && let Err(error) = environment.start_fork(&setup.fork).await
         {
@@ -157,11 +191,14 @@ impl TestEnvironment {
     /// Starts a fork of the same upstream, in place of any that is running. A missing program skips the test.
     pub(crate) async fn start_fork(&mut self, settings: &ForkSettings) -> Result<(), TestError> {
         self.stop_fork().await;
-        let manager = settings.start(self.chain, &self.rpc_url().await?).await.map_err(|error| match error {
-            ForkError::Missing { .. } => TestError::Skipped(error.to_string()),
-            ForkError::Unsupported(_) => TestError::input(error),
-            _ => TestError::incomplete(error),
-        })?;
+        let manager = settings
+            .start(self.chain, &self.rpc_url().await?)
+            .await
+            .map_err(|error| match error {
+                ForkError::Missing { .. } => TestError::Skipped(error.to_string()),
+                ForkError::Unsupported(_) => TestError::input(error),
+                _ => TestError::incomplete(error),
+            })?;
         let client = connect_locally(manager.rpc_url()).map_err(TestError::incomplete)?;
         self.fork = Some((manager, client));
         Ok(())
@@ -175,12 +212,17 @@ impl TestEnvironment {
 
     /// The fork, in fork mode.
     pub fn fork_manager(&self) -> Result<&dyn LocalForkManager, TestError> {
-        self.fork.as_ref().map(|(manager, _)| &**manager).ok_or_else(|| TestError::Skipped("it needs fork mode".into()))
+        self.fork
+            .as_ref()
+            .map(|(manager, _)| &**manager)
+            .ok_or_else(|| TestError::Skipped("it needs fork mode".into()))
     }
 
     /// The client: of the fork if there is one, and else of the [upstream](Self::upstream).
     pub fn client(&self) -> Arc<dyn Transport> {
-        self.fork.as_ref().map_or_else(|| self.upstream(), |(_, client)| client.clone())
+        self.fork
+            .as_ref()
+            .map_or_else(|| self.upstream(), |(_, client)| client.clone())
     }
 
     /// The cassette, service or stubs. A request that they cannot answer makes [`finish`](Self::finish) fail.
@@ -209,16 +251,23 @@ impl TestEnvironment {
         }
         let proxy = match self.proxy.take() {
             Some(proxy) => proxy,
-            None => VcrProxy::serve(self.connection.watched(), 0).await.map_err(TestError::incomplete)?,
+            None => VcrProxy::serve(self.connection.watched(), 0)
+                .await
+                .map_err(TestError::incomplete)?,
         };
         Ok(self.proxy.insert(proxy).url().to_owned())
     }
 
     /// The variables that lead a command with these routes to the client.
-    pub(crate) async fn variables(&mut self, routes: &Routes) -> Result<BTreeMap<String, String>, TestError> {
+    pub(crate) async fn variables(
+        &mut self,
+        routes: &Routes,
+    ) -> Result<BTreeMap<String, String>, TestError> {
         let url = self.rpc_url().await?;
         Ok(match self.mode {
-            Mode::Fork | Mode::Mock => client_environment(&url).map(|(name, value)| (name.into(), value.into())).into(),
+            Mode::Fork | Mode::Mock => client_environment(&url)
+                .map(|(name, value)| (name.into(), value.into()))
+                .into(),
             _ => routes.environment(&self.connection.watched(), &url),
         })
     }
@@ -245,7 +294,9 @@ impl TestEnvironment {
             "it sends a call with an effect, so its answers would replace another test's; give it a cassette of its own".into()
         });
         // Or the next recording would fail on the same answers again.
-        if shared.is_some() && (clash.is_some() || (!has_passed && self.sharing == Some(RecordMode::Replace))) {
+        if shared.is_some()
+            && (clash.is_some() || (!has_passed && self.sharing == Some(RecordMode::Replace)))
+        {
             self.connection.discard().map_err(TestError::incomplete)?;
         }
         match self.proxy.take() {
@@ -258,14 +309,23 @@ impl TestEnvironment {
             (_, Mode::Fork) => "\nrecord it with `--mode fork --record-forks`".into(),
             _ => format!("\n{HOW_TO_RECORD}"),
         };
-        let unanswered = self.connection.watched().check().err().map(|error| format!("{error}{hint}"));
+        let unanswered = self
+            .connection
+            .watched()
+            .check()
+            .err()
+            .map(|error| format!("{error}{hint}"));
         let unstubbed = self
             .mock
             .as_ref()
             .and_then(MockService::first_unstubbed)
             .map(|request| format!("no stub answers {request}"));
-        let problem = unanswered.or(unstubbed).or(clash).map(TestError::Incomplete);
-        let problem = problem.or((is_bypassed && has_passed).then(|| TestError::NothingChecked(BYPASSED.into())));
+        let problem = unanswered
+            .or(unstubbed)
+            .or(clash)
+            .map(TestError::Incomplete);
+        let problem = problem
+            .or((is_bypassed && has_passed).then(|| TestError::NothingChecked(BYPASSED.into())));
         self.connection
             .close(Completeness::whole_if(has_passed && problem.is_none()))
             .map_err(TestError::incomplete)?;

@@ -61,11 +61,15 @@ impl TestError {
 impl From<SetupError> for TestError {
     fn from(error: SetupError) -> Self {
         match error {
-            SetupError::NoCode(_) | SetupError::NothingFits(_) => Self::NothingChecked(error.to_string()),
-            SetupError::Range(UnresolvedRange::History(_)) | SetupError::Inspect(_) | SetupError::Explorer(..) => {
-                Self::incomplete(error)
+            SetupError::NoCode(_) | SetupError::NothingFits(_) => {
+                Self::NothingChecked(error.to_string())
             }
-            SetupError::Input(_) | SetupError::Unresolved(..) | SetupError::Range(_) => Self::input(error),
+            SetupError::Range(UnresolvedRange::History(_))
+            | SetupError::Inspect(_)
+            | SetupError::Explorer(..) => Self::incomplete(error),
+            SetupError::Input(_) | SetupError::Unresolved(..) | SetupError::Range(_) => {
+                Self::input(error)
+            }
         }
     }
 }

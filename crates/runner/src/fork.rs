@@ -47,20 +47,36 @@ enum Ready {
 
 /// A transport to a node on this machine.
 pub(crate) fn connect_locally(url: &str) -> Result<Arc<dyn Transport>, TransportError> {
-    let endpoint = url.parse().map_err(|error| TransportError::Invalid(format!("{error}")))?;
+    let endpoint = url
+        .parse()
+        .map_err(|error| TransportError::Invalid(format!("{error}")))?;
     // A fork answers only once it has fetched all that a request reads.
-    let options = LiveOptions { timeout: Duration::from_secs(600), ..LiveOptions::default() };
+    let options = LiveOptions {
+        timeout: Duration::from_secs(600),
+        ..LiveOptions::default()
+    };
     Ok(Arc::new(LiveTransport::new(endpoint, &options)?))
 }
 
 impl ForkSettings {
     /// Starts a fork of the proxy at `upstream`, and waits until it is ready.
-    pub async fn start(&self, chain: Chain, upstream: &str) -> Result<Box<dyn LocalForkManager>, ForkError> {
-        let root = if self.root.as_os_str().is_empty() { Path::new(".") } else { &self.root };
-        let program = self
-            .program
-            .as_ref()
-            .map(|program| if program.components().count() > 1 { root.join(program) } else { program.clone() });
+    pub async fn start(
+        &self,
+        chain: Chain,
+        upstream: &str,
+    ) -> Result<Box<dyn LocalForkManager>, ForkError> {
+        let root = if self.root.as_os_str().is_empty() {
+            Path::new(".")
+        } else {
+            &self.root
+        };
+        let program = self.program.as_ref().map(|program| {
+            if program.components().count() > 1 {
+                root.join(program)
+            } else {
+                program.clone()
+            }
+        });
         let block = self.block;
         let port = self.port;
         let arguments = self.args.clone();
@@ -70,7 +86,9 @@ impl ForkSettings {
             port,
             program,
             arguments,
-            start_timeout: self.start_timeout.map_or(START_TIMEOUT, |seconds| seconds.0),
+            start_timeout: self
+                .start_timeout
+                .map_or(START_TIMEOUT, |seconds| seconds.0),
             connect: Arc::new(connect_locally),
         };
         let mut manager: Box<dyn LocalForkManager> = match chain {
@@ -81,13 +99,21 @@ impl ForkSettings {
                     Some(Ready::Path(path)) => Readiness::Path(path),
                     Some(Ready::Method(method)) => Readiness::Method(method),
                 };
-                Box::new(CommandManager::new(config, self.command.clone(), root.into(), readiness))
+                Box::new(CommandManager::new(
+                    config,
+                    self.command.clone(),
+                    root.into(),
+                    readiness,
+                ))
             }
             Chain::Ethereum => Box::new(AnvilManager::new(config)),
             Chain::Solana => Box::new(SurfpoolManager::new(config)),
             Chain::Sui | Chain::Tron => {
                 let install = format!("give the `command` of one under [{chain}.fork]");
-                return Err(ForkError::Missing { program: format!("a node to fork {chain}"), install });
+                return Err(ForkError::Missing {
+                    program: format!("a node to fork {chain}"),
+                    install,
+                });
             }
         };
         manager.start().await?;

@@ -17,9 +17,12 @@ use std::{
 use alloy_primitives::{Address, B256, U64, U256};
 use async_trait::async_trait;
 use chaintape_core::{
-    HttpRequest, HttpResponse, Notifications, RawJson, RpcCall, RpcReply, RpcResult, Transport, TransportError,
+    HttpRequest, HttpResponse, Notifications, RawJson, RpcCall, RpcReply, RpcResult, Transport,
+    TransportError,
 };
-use chaintape_history::{BlockId, History, HistorySource, Need, Node, Read, StateKey, StateValue, spare_slots};
+use chaintape_history::{
+    BlockId, History, HistorySource, Need, Node, Read, StateKey, StateValue, spare_slots,
+};
 use chaintape_vcr::{Cassette, derive_account, is_write};
 use futures::future::join_all;
 use parking_lot::Mutex;
@@ -71,14 +74,24 @@ struct Block {
 fn state_read(call: &RpcCall) -> Option<(StateKey, Value)> {
     let is_of_account = call.method == INFO || PARTS.contains(&&*call.method);
     match &*call.method {
-        "eth_getStorageAt" => call.params.decode().ok().map(|(address, slot, at)| (StateKey::Slot(address, slot), at)),
-        _ if is_of_account => call.params.decode().ok().map(|(address, at)| (StateKey::Account(address), at)),
+        "eth_getStorageAt" => call
+            .params
+            .decode()
+            .ok()
+            .map(|(address, slot, at)| (StateKey::Slot(address, slot), at)),
+        _ if is_of_account => call
+            .params
+            .decode()
+            .ok()
+            .map(|(address, at)| (StateKey::Account(address), at)),
         _ => None,
     }
 }
 
 fn is_from_foundry(call: &RpcCall) -> bool {
-    call.headers.get("user-agent").is_some_and(|agent| agent.starts_with("foundry"))
+    call.headers
+        .get("user-agent")
+        .is_some_and(|agent| agent.starts_with("foundry"))
 }
 
 fn id_in(block: &RawJson) -> Option<BlockId> {
@@ -87,17 +100,27 @@ fn id_in(block: &RawJson) -> Option<BlockId> {
         number: U64,
         hash: B256,
     }
-    block.decode().ok().map(|Header { number, hash }| BlockId { number: number.to(), hash })
+    block.decode().ok().map(|Header { number, hash }| BlockId {
+        number: number.to(),
+        hash,
+    })
 }
 
 impl Block {
     fn is_named_by(&self, at: &Value) -> bool {
-        let name = at.get("blockHash").or(at.get("blockNumber")).unwrap_or(at).as_str().unwrap_or_default();
+        let name = at
+            .get("blockHash")
+            .or(at.get("blockNumber"))
+            .unwrap_or(at)
+            .as_str()
+            .unwrap_or_default();
         name == format!("{:#x}", self.id.number) || name.parse() == Ok(self.id.hash)
     }
 
     fn word(&self, key: StateKey) -> Option<RawJson> {
-        let StateValue::Word(word) = *self.values.lock().get(&key)? else { return None };
+        let StateValue::Word(word) = *self.values.lock().get(&key)? else {
+            return None;
+        };
         Some(json!(B256::from(word)).into())
     }
 }
@@ -112,7 +135,11 @@ impl ForkReads {
         let node = Arc::new(Node::new(live.clone()));
         Self {
             history: History::live(node.clone()),
-            path: if name.is_empty() { String::new() } else { format!("/@{name}") },
+            path: if name.is_empty() {
+                String::new()
+            } else {
+                format!("/@{name}")
+            },
             blocks: Mutex::default(),
             constants: Mutex::default(),
             turns: Semaphore::new(READS_IN_FLIGHT),
@@ -127,15 +154,26 @@ impl ForkReads {
     }
 
     fn recorded(&self, call: &RpcCall) -> Option<RawJson> {
-        let result = |call: &RpcCall| self.earlier.result_of(&RpcCall { path: self.path.clone(), ..call.clone() });
+        let result = |call: &RpcCall| {
+            self.earlier.result_of(&RpcCall {
+                path: self.path.clone(),
+                ..call.clone()
+            })
+        };
         result(call).or_else(|| derive_account(call, &result))
     }
 
     fn note(&self, call: &RpcCall, reply: &RpcReply) {
-        let RpcReply::Result(result) = reply else { return };
-        let id = (call.method == BLOCK && call.params.as_str().contains("\"0x")).then(|| id_in(result)).flatten();
+        let RpcReply::Result(result) = reply else {
+            return;
+        };
+        let id = (call.method == BLOCK && call.params.as_str().contains("\"0x"))
+            .then(|| id_in(result))
+            .flatten();
         if is_from_foundry(call) && (id.is_some() || call.method == "eth_chainId") {
-            self.constants.lock().insert(call.to_string(), reply.clone());
+            self.constants
+                .lock()
+                .insert(call.to_string(), reply.clone());
         }
         let mut blocks = self.blocks.lock();
         if let Some(id) = id.filter(|id| blocks.iter().all(|known| known.id != *id)) {
@@ -145,30 +183,64 @@ impl ForkReads {
             if blocks.len() >= MAX_BLOCKS {
                 blocks.remove(0);
             }
-            blocks.push(Arc::new(Block { id, is_recorded, is_trusted, values, infos, contracts, waiting }));
+            blocks.push(Arc::new(Block {
+                id,
+                is_recorded,
+                is_trusted,
+                values,
+                infos,
+                contracts,
+                waiting,
+            }));
         }
     }
 
     async fn fetch(&self, block: &Block, keys: impl Iterator<Item = (StateKey, Need)>) {
         let mut seen = HashSet::new();
-        let new = keys.filter(|(key, _)| !block.values.lock().contains_key(key) && seen.insert(*key));
-        let reads: Vec<_> = new.map(|(key, need)| Read { after: block.id, key, need }).collect();
+        let new =
+            keys.filter(|(key, _)| !block.values.lock().contains_key(key) && seen.insert(*key));
+        let reads: Vec<_> = new
+            .map(|(key, need)| Read {
+                after: block.id,
+                key,
+                need,
+            })
+            .collect();
         let values = self.history.read(&reads).await;
-        block.values.lock().extend(reads.iter().zip(values).filter_map(|(read, value)| Some((read.key, value.ok()?))));
+        block.values.lock().extend(
+            reads
+                .iter()
+                .zip(values)
+                .filter_map(|(read, value)| Some((read.key, value.ok()?))),
+        );
     }
 
     /// Loads what is known of a block's state, and returns whether the last cassette's answers hold without a look.
     async fn prepare(&self, block: &Block) -> bool {
         let cached = match &self.cache {
-            Some(cache) => cache.history(self.node.clone()).await.cached_slots(block.id).await,
+            Some(cache) => {
+                cache
+                    .history(self.node.clone())
+                    .await
+                    .cached_slots(block.id)
+                    .await
+            }
             None => Vec::new(),
         };
         if (!block.is_recorded && cached.is_empty()) || !self.node.is_dev_node().await {
             block.values.lock().extend(cached);
             return block.is_recorded;
         }
-        let calls = self.earlier.calls().into_iter().flatten().flatten().filter(|call| call.path == self.path);
-        let reads = calls.filter_map(|call| state_read(&call)).filter(|(_, at)| block.is_named_by(at));
+        let calls = self
+            .earlier
+            .calls()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|call| call.path == self.path);
+        let reads = calls
+            .filter_map(|call| state_read(&call))
+            .filter(|(_, at)| block.is_named_by(at));
         let keys: Vec<_> = reads.map(|(key, _)| (key, Need::Guess)).collect();
         self.fetch(block, keys.into_iter()).await;
         false
@@ -187,12 +259,15 @@ impl ForkReads {
                 let (keys, _) = std::mem::take(&mut *block.waiting.lock());
                 let mut reads: Vec<_> = keys.iter().map(|&key| (key, Need::Guess)).collect();
                 for key in keys {
-                    let StateKey::Slot(address, slot) = key else { continue };
+                    let StateKey::Slot(address, slot) = key else {
+                        continue;
+                    };
                     let spares = spare_slots(address, slot, block.contracts.lock().insert(address));
                     reads.extend(spares.map(|key| (key, Need::Spare)));
                 }
                 self.fetch(block, reads.into_iter()).await;
-                self.lacks_bulk_reads.store(!self.node.reads_in_bulk(), Relaxed);
+                self.lacks_bulk_reads
+                    .store(!self.node.reads_in_bulk(), Relaxed);
             };
             done.get_or_init(read).await;
         }
@@ -201,10 +276,17 @@ impl ForkReads {
 
     /// An account as `eth_getAccountInfo` gives it.
     async fn account(&self, block: &Block, address: Address, call: RpcCall) -> Option<RawJson> {
-        let read_again = block.values.lock().get(&StateKey::Account(address)).cloned().filter(|_| block.is_recorded);
-        if let (Some(StateValue::Account(now)), Some(recorded)) = (read_again, self.recorded(&call)) {
-            let (balance, code) =
-                now.map(|account| (account.balance, account.code)).unwrap_or((U256::ZERO, Default::default()));
+        let read_again = block
+            .values
+            .lock()
+            .get(&StateKey::Account(address))
+            .cloned()
+            .filter(|_| block.is_recorded);
+        if let (Some(StateValue::Account(now)), Some(recorded)) = (read_again, self.recorded(&call))
+        {
+            let (balance, code) = now
+                .map(|account| (account.balance, account.code))
+                .unwrap_or((U256::ZERO, Default::default()));
             let fields: Value = recorded.decode().ok()?;
             if (&fields["balance"], &fields["code"]) == (&json!(balance), &json!(code)) {
                 return Some(recorded);
@@ -212,21 +294,37 @@ impl ForkReads {
         }
         let ask = async || {
             let reply = self.live.call(call).await.ok()?.into_result();
-            reply.inspect_err(|_| self.lacks_account_info.store(true, Relaxed)).ok()
+            reply
+                .inspect_err(|_| self.lacks_account_info.store(true, Relaxed))
+                .ok()
         };
         let info = block.infos.lock().entry(address).or_default().clone();
-        if self.lacks_account_info.load(Relaxed) { None } else { info.get_or_init(ask).await.clone() }
+        if self.lacks_account_info.load(Relaxed) {
+            None
+        } else {
+            info.get_or_init(ask).await.clone()
+        }
     }
 
     /// The gas price of the last recording, if that was of a fork at a fixed block. Today's says no more about that block.
     fn pinned_gas_price(&self, call: &RpcCall) -> Option<RpcReply> {
-        let calls = || self.earlier.calls().into_iter().flatten().flatten().filter(|call| call.path == self.path);
+        let calls = || {
+            self.earlier
+                .calls()
+                .into_iter()
+                .flatten()
+                .flatten()
+                .filter(|call| call.path == self.path)
+        };
         let moves = |call: RpcCall| {
             call.method == "eth_blockNumber"
-                || ["latest", "pending"].iter().any(|tag| call.params.as_str().contains(tag))
+                || ["latest", "pending"]
+                    .iter()
+                    .any(|tag| call.params.as_str().contains(tag))
         };
-        let is_pinned =
-            |_: &RawJson| is_from_foundry(call) && calls().any(|call| call.method == BLOCK) && !calls().any(moves);
+        let is_pinned = |_: &RawJson| {
+            is_from_foundry(call) && calls().any(|call| call.method == BLOCK) && !calls().any(moves)
+        };
         self.recorded(call).filter(is_pinned).map(RpcReply::Result)
     }
 
@@ -235,14 +333,34 @@ impl ForkReads {
         if call.method == "eth_gasPrice" {
             return self.pinned_gas_price(call);
         }
-        let Some((key, at)) = state_read(call) else { return self.constants.lock().get(&call.to_string()).cloned() };
-        let block = self.blocks.lock().iter().rfind(|block| block.is_named_by(&at))?.clone();
+        let Some((key, at)) = state_read(call) else {
+            return self.constants.lock().get(&call.to_string()).cloned();
+        };
+        let block = self
+            .blocks
+            .lock()
+            .iter()
+            .rfind(|block| block.is_named_by(&at))?
+            .clone();
         let is_trusted = *block.is_trusted.get_or_init(|| self.prepare(&block)).await;
         let result = match (is_trusted.then(|| self.recorded(call)).flatten(), key) {
             (Some(recorded), _) => recorded,
             (None, StateKey::Account(address)) => {
-                let info = self.account(&block, address, RpcCall { method: INFO.into(), ..call.clone() }).await?;
-                if call.method == INFO { info } else { derive_account(call, &|_| Some(info.clone()))? }
+                let info = self
+                    .account(
+                        &block,
+                        address,
+                        RpcCall {
+                            method: INFO.into(),
+                            ..call.clone()
+                        },
+                    )
+                    .await?;
+                if call.method == INFO {
+                    info
+                } else {
+                    derive_account(call, &|_| Some(info.clone()))?
+                }
             }
             (None, key) => self.slot(&block, key).await?,
         };
@@ -253,24 +371,44 @@ impl ForkReads {
 #[async_trait]
 impl Transport for ForkReads {
     async fn batch(&self, calls: &[RpcCall]) -> Vec<RpcResult> {
-        self.has_written.fetch_or(calls.iter().any(|call| is_write(&call.method)), Relaxed);
-        if self.has_written.load(Relaxed) || calls.iter().any(|call| !["", "/"].contains(&&*call.path)) {
+        self.has_written
+            .fetch_or(calls.iter().any(|call| is_write(&call.method)), Relaxed);
+        if self.has_written.load(Relaxed)
+            || calls.iter().any(|call| !["", "/"].contains(&&*call.path))
+        {
             return self.live.batch(calls).await;
         }
-        let answers = join_all(calls.iter().map(|call| self.answer(call)).collect::<Vec<_>>()).await;
-        let open = calls.iter().zip(&answers).filter(|(_, answer)| answer.is_none());
+        let answers = join_all(
+            calls
+                .iter()
+                .map(|call| self.answer(call))
+                .collect::<Vec<_>>(),
+        )
+        .await;
+        let open = calls
+            .iter()
+            .zip(&answers)
+            .filter(|(_, answer)| answer.is_none());
         let open: Vec<_> = open.map(|(call, _)| call.clone()).collect();
         let results = self.live.batch(&open).await;
-        open.iter().zip(&results).for_each(|(call, result)| result.iter().for_each(|reply| self.note(call, reply)));
+        open.iter()
+            .zip(&results)
+            .for_each(|(call, result)| result.iter().for_each(|reply| self.note(call, reply)));
         let mut results = results.into_iter();
-        answers.into_iter().filter_map(|answer| answer.map(Ok).or_else(|| results.next())).collect()
+        answers
+            .into_iter()
+            .filter_map(|answer| answer.map(Ok).or_else(|| results.next()))
+            .collect()
     }
 
     async fn http(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError> {
         self.live.http(request).await
     }
 
-    async fn subscribe<'a>(&'a self, call: RpcCall) -> Result<(RpcReply, Notifications<'a>), TransportError> {
+    async fn subscribe<'a>(
+        &'a self,
+        call: RpcCall,
+    ) -> Result<(RpcReply, Notifications<'a>), TransportError> {
         self.live.subscribe(call).await
     }
 }

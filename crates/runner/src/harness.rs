@@ -21,19 +21,33 @@ pub fn harness(configuration: impl AsRef<Path>) -> ExitCode {
 }
 
 /// The same as [`harness`], with other options than the default ones.
-pub fn harness_with(configuration: impl AsRef<Path>, adjust: impl FnOnce(&mut RunOptions)) -> ExitCode {
+pub fn harness_with(
+    configuration: impl AsRef<Path>,
+    adjust: impl FnOnce(&mut RunOptions),
+) -> ExitCode {
     let trials = trials(configuration.as_ref(), adjust)
         .unwrap_or_else(|error| vec![Trial::test("configuration", move || Err(error))]);
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 
-fn trials(configuration: &Path, adjust: impl FnOnce(&mut RunOptions)) -> Result<Vec<Trial>, Failed> {
+fn trials(
+    configuration: &Path,
+    adjust: impl FnOnce(&mut RunOptions),
+) -> Result<Vec<Trial>, Failed> {
     let suite = Arc::new(Suite::load(configuration)?);
     let mut options = RunOptions::new(Mode::from_env()?.unwrap_or(suite.default_mode));
     adjust(&mut options);
-    let records = if suite.records.exists() { Records::load(&suite.records)? } else { Records::default() };
-    let due: std::collections::HashSet<_> =
-        Selection::default().apply(&suite, &records).tests.iter().map(|test| &test.name).collect();
+    let records = if suite.records.exists() {
+        Records::load(&suite.records)?
+    } else {
+        Records::default()
+    };
+    let due: std::collections::HashSet<_> = Selection::default()
+        .apply(&suite, &records)
+        .tests
+        .iter()
+        .map(|test| &test.name)
+        .collect();
     // One runtime, since the tests share connections.
     let runtime = Arc::new(tokio::runtime::Runtime::new()?);
     let trial = |test: &Test| {
@@ -42,7 +56,10 @@ fn trials(configuration: &Path, adjust: impl FnOnce(&mut RunOptions)) -> Result<
         let runtime = runtime.clone();
         let options = options.clone();
         let trial = Trial::ignorable_test(&test.name, move || {
-            let selected = Selected { tests: vec![&own], ..Selected::default() };
+            let selected = Selected {
+                tests: vec![&own],
+                ..Selected::default()
+            };
             let report = runtime.block_on(run(suite, &selected, options, |_| {}))?;
             let result = report.tests.into_iter().next().ok_or("it did not run")?;
             let reason = result.reason.unwrap_or_default();

@@ -23,13 +23,23 @@ impl Host {
     /// The error is the name of a variable that is not set.
     pub(crate) fn remote(&self, root: &Path) -> Result<Remote, String> {
         // ssh itself expands a leading `~`.
-        let key = |path: String| if path.starts_with('~') { PathBuf::from(path) } else { root.join(path) };
+        let key = |path: String| {
+            if path.starts_with('~') {
+                PathBuf::from(path)
+            } else {
+                root.join(path)
+            }
+        };
         Ok(Remote {
             address: expand(&self.address)?,
             user: self.user.as_deref().map(expand).transpose()?,
             port: self.port,
             identity: self.identity.as_deref().map(expand).transpose()?.map(key),
-            options: self.options.iter().map(|option| expand(option)).collect::<Result<_, _>>()?,
+            options: self
+                .options
+                .iter()
+                .map(|option| expand(option))
+                .collect::<Result<_, _>>()?,
             tunnel: None,
         })
     }

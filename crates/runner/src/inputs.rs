@@ -21,8 +21,9 @@ use crate::{RunReport, Suite, Test, TestSpec};
 const HASHED_BYTES: u64 = 32 << 20;
 
 /// Of files that git does not track, only programs count, since the others are mostly what runs have written.
-const SOURCES: [&str; 14] =
-    ["sol", "vy", "yul", "huff", "move", "cairo", "sh", "js", "cjs", "mjs", "ts", "py", "rs", "go"];
+const SOURCES: [&str; 14] = [
+    "sol", "vy", "yul", "huff", "move", "cairo", "sh", "js", "cjs", "mjs", "ts", "py", "rs", "go",
+];
 const BUILT_FOLDERS: [&str; 5] = ["node_modules", "target", "out", "cache", "artifacts"];
 const MAX_FILES_WALKED: usize = 100_000;
 
@@ -50,41 +51,79 @@ fn hash_file(path: &Path, length: u64) -> io::Result<String> {
     let mut file = File::open(path)?;
     let mut hasher = Sha256::new_with_prefix(length.to_be_bytes());
     io::copy(&mut (&file).take(HASHED_BYTES), &mut hasher)?;
-    file.seek(SeekFrom::Start(length.saturating_sub(HASHED_BYTES).max(HASHED_BYTES)))?;
+    file.seek(SeekFrom::Start(
+        length.saturating_sub(HASHED_BYTES).max(HASHED_BYTES),
+    ))?;
     io::copy(&mut file, &mut hasher)?;
     Ok(digest(hasher.finalize()))
 }
 
 impl Files {
     pub(crate) fn new(root: &Path) -> Self {
-        Self { root: root.into(), known: Mutex::default() }
+        Self {
+            root: root.into(),
+            known: Mutex::default(),
+        }
     }
 
     /// The file's path from the root, and its digest. `None` if there is no such file.
     pub(crate) fn entry(&self, path: &Path) -> Option<(PathBuf, String)> {
-        let whole = if path.starts_with(&self.root) { path.into() } else { self.root.join(path) };
-        let file = fs::metadata(&whole).ok().filter(|file| file.is_file() && whole.to_str().is_some())?;
+        let whole = if path.starts_with(&self.root) {
+            path.into()
+        } else {
+            self.root.join(path)
+        };
+        let file = fs::metadata(&whole)
+            .ok()
+            .filter(|file| file.is_file() && whole.to_str().is_some())?;
         let key = (whole.clone(), file.len(), file.modified().ok()?);
         let known = self.known.lock().get(&key).cloned();
         let digest = known.or_else(|| hash_file(&whole, file.len()).ok())?;
         self.known.lock().insert(key, digest.clone());
-        Some((whole.strip_prefix(&self.root).unwrap_or(&whole).into(), digest))
+        Some((
+            whole.strip_prefix(&self.root).unwrap_or(&whole).into(),
+            digest,
+        ))
     }
 
     /// A file that is not as it was. One that is gone counts only if `must_exist`.
     pub(crate) fn changed<'a>(&self, inputs: &'a Inputs, must_exist: bool) -> Option<&'a Path> {
-        let differs =
-            |(path, then): &(&PathBuf, &String)| self.entry(path).map_or(must_exist, |(_, now)| now != **then);
+        let differs = |(path, then): &(&PathBuf, &String)| {
+            self.entry(path)
+                .map_or(must_exist, |(_, now)| now != **then)
+        };
         inputs.files.iter().find(differs).map(|(path, _)| &**path)
     }
 }
 
 /// A test's entry, as text that is the same wherever the project lies.
 pub(crate) fn definition(test: &Test, root: &Path) -> String {
-    let TestSpec { cassette, stubs, snapshot, redactions, measures, mode, timeout, upstream, genesis, .. } = &test.spec;
+    let TestSpec {
+        cassette,
+        stubs,
+        snapshot,
+        redactions,
+        measures,
+        mode,
+        timeout,
+        upstream,
+        genesis,
+        ..
+    } = &test.spec;
     let text = format!(
         "{:?}",
-        (&test.kind, cassette, stubs, snapshot, redactions, measures, mode, timeout, &upstream.url, genesis)
+        (
+            &test.kind,
+            cassette,
+            stubs,
+            snapshot,
+            redactions,
+            measures,
+            mode,
+            timeout,
+            &upstream.url,
+            genesis
+        )
     );
     text.replace(&format!("\"{}/", root.display()), "\"")
 }
@@ -101,24 +140,55 @@ pub struct Checkout {
 impl Checkout {
     pub(crate) fn of(root: &Path, with_changes: bool) -> Self {
         let git = |words: &[&str]| {
-            let output =
-                Command::new("git").args(words).current_dir(root.join(".")).env("GIT_OPTIONAL_LOCKS", "0").output();
-            output.ok().filter(|output| output.status.success()).map(|output| output.stdout)
+            let output = Command::new("git")
+                .args(words)
+                .current_dir(root.join("."))
+                .env("GIT_OPTIONAL_LOCKS", "0")
+                .output();
+            output
+                .ok()
+                .filter(|output| output.status.success())
+                .map(|output| output.stdout)
         };
-        let commit = git(&["rev-parse", "HEAD"]).map(|line| String::from_utf8_lossy(&line).trim().to_owned());
+        let commit = git(&["rev-parse", "HEAD"])
+            .map(|line| String::from_utf8_lossy(&line).trim().to_owned());
         let changes = with_changes.then(|| {
-            let listed = commit.as_ref().and_then(|_| git(&["ls-files", "-z", "--others", "--exclude-standard"]));
+            let listed = commit
+                .as_ref()
+                .and_then(|_| git(&["ls-files", "-z", "--others", "--exclude-standard"]));
             let untracked = listed.map_or_else(
                 || files_in(root),
-                |names| String::from_utf8_lossy(&names).split('\0').map(|name| root.join(name)).collect(),
+                |names| {
+                    String::from_utf8_lossy(&names)
+                        .split('\0')
+                        .map(|name| root.join(name))
+                        .collect()
+                },
             );
-            let is_source = |path: &&PathBuf| path.extension().is_some_and(|own| SOURCES.iter().any(|end| own == *end));
+            let is_source = |path: &&PathBuf| {
+                path.extension()
+                    .is_some_and(|own| SOURCES.iter().any(|end| own == *end))
+            };
             let files = Files::new(root);
-            let sources: Vec<_> = untracked.iter().filter(is_source).map(|path| files.entry(path)).collect();
-            format!("{:?} {sources:?}", git(&["diff", "--no-ext-diff", "HEAD"]).map(digest))
+            let sources: Vec<_> = untracked
+                .iter()
+                .filter(is_source)
+                .map(|path| files.entry(path))
+                .collect();
+            format!(
+                "{:?} {sources:?}",
+                git(&["diff", "--no-ext-diff", "HEAD"]).map(digest)
+            )
         });
-        let from_ci = || ["GITHUB_SHA", "CI_COMMIT_SHA"].into_iter().find_map(|name| env::var(name).ok());
-        Self { commit: commit.or_else(from_ci), changes: changes.map(digest) }
+        let from_ci = || {
+            ["GITHUB_SHA", "CI_COMMIT_SHA"]
+                .into_iter()
+                .find_map(|name| env::var(name).ok())
+        };
+        Self {
+            commit: commit.or_else(from_ci),
+            changes: changes.map(digest),
+        }
     }
 }
 
@@ -127,8 +197,15 @@ fn files_in(root: &Path) -> Vec<PathBuf> {
         let name = entry.file_name().to_string_lossy();
         entry.depth() == 0 || !(name.starts_with('.') || BUILT_FOLDERS.contains(&&*name))
     };
-    let entries = WalkDir::new(root.join(".")).sort_by_file_name().into_iter().filter_entry(is_own);
-    entries.flatten().take(MAX_FILES_WALKED).map(DirEntry::into_path).collect()
+    let entries = WalkDir::new(root.join("."))
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(is_own);
+    entries
+        .flatten()
+        .take(MAX_FILES_WALKED)
+        .map(DirEntry::into_path)
+        .collect()
 }
 
 impl RunReport {
@@ -139,8 +216,15 @@ impl RunReport {
         let then = &self.checkout;
         let files = Files::new(&suite.root);
         let now = Checkout::of(&suite.root, is_local && then.changes.is_some());
-        if let Some((then, now)) = then.commit.as_ref().zip(now.commit).filter(|(then, now)| *then != now) {
-            return Some(format!("it ran on commit {then}, and the project is at {now}"));
+        if let Some((then, now)) = then
+            .commit
+            .as_ref()
+            .zip(now.commit)
+            .filter(|(then, now)| *then != now)
+        {
+            return Some(format!(
+                "it ran on commit {then}, and the project is at {now}"
+            ));
         }
         let tests: HashMap<_, _> = suite.tests.iter().map(|test| (&test.name, test)).collect();
         let changed = self.tests.iter().find_map(|result| {
@@ -149,7 +233,9 @@ impl RunReport {
             if digest(definition(tests.get(name)?, &suite.root)) != inputs.definition {
                 return Some(format!("the test `{name}` has changed since it ran"));
             }
-            files.changed(inputs, is_local).map(|path| format!("{} has changed since `{name}` ran", path.display()))
+            files
+                .changed(inputs, is_local)
+                .map(|path| format!("{} has changed since `{name}` ran", path.display()))
         });
         let has_changes = now.changes.is_some() && now.changes != then.changes;
         changed.or(has_changes.then(|| "the checkout has changed since it ran".into()))

@@ -25,9 +25,19 @@ pub struct Attempt {
 impl Attempt {
     /// From `CHAINTAPE_LEG` and `CHAINTAPE_RUN_ATTEMPT`, or else from GitHub's or GitLab's variables.
     pub fn from_env() -> Self {
-        let first = |names: [&str; 3]| names.into_iter().find_map(|name| env::var(name).ok()).unwrap_or_default();
-        let number = first(["CHAINTAPE_RUN_ATTEMPT", "GITHUB_RUN_ATTEMPT", "CI_JOB_ID"]).parse().unwrap_or_default();
-        Self { leg: first(["CHAINTAPE_LEG", "GITHUB_JOB", "CI_JOB_NAME"]), number }
+        let first = |names: [&str; 3]| {
+            names
+                .into_iter()
+                .find_map(|name| env::var(name).ok())
+                .unwrap_or_default()
+        };
+        let number = first(["CHAINTAPE_RUN_ATTEMPT", "GITHUB_RUN_ATTEMPT", "CI_JOB_ID"])
+            .parse()
+            .unwrap_or_default();
+        Self {
+            leg: first(["CHAINTAPE_LEG", "GITHUB_JOB", "CI_JOB_NAME"]),
+            number,
+        }
     }
 }
 
@@ -35,30 +45,44 @@ impl Job {
     /// `I/N`; `gitlab` for a job of GitLab's `parallel`; or `kubernetes/N` for a pod of an Indexed Job of N.
     pub fn resolve(text: &str) -> Result<Self, String> {
         let number = |name: &str, platform: &str| {
-            let value = env::var(name).ok().and_then(|value| value.trim().parse::<usize>().ok());
+            let value = env::var(name)
+                .ok()
+                .and_then(|value| value.trim().parse::<usize>().ok());
             value.ok_or_else(|| format!("{name} is not a number here; it is set in {platform}"))
         };
         let written = match text.split_once('/').unwrap_or((text, "")) {
             ("gitlab", "") => {
-                format!("{}/{}", number("CI_NODE_INDEX", "a job with `parallel`")?, number("CI_NODE_TOTAL", "GitLab")?)
+                format!(
+                    "{}/{}",
+                    number("CI_NODE_INDEX", "a job with `parallel`")?,
+                    number("CI_NODE_TOTAL", "GitLab")?
+                )
             }
             ("kubernetes", count) => format!(
                 "{}/{count}",
-                number("JOB_COMPLETION_INDEX", "a Job with `completionMode: Indexed`")?.saturating_add(1)
+                number(
+                    "JOB_COMPLETION_INDEX",
+                    "a Job with `completionMode: Indexed`"
+                )?
+                .saturating_add(1)
             ),
             _ => text.into(),
         };
-        written.parse().map_err(|cause| format!("{cause}, or `gitlab`, or `kubernetes/N`, but this is {written}"))
+        written.parse().map_err(|cause| {
+            format!("{cause}, or `gitlab`, or `kubernetes/N`, but this is {written}")
+        })
     }
 
     /// Its part of these blocks, if there are enough to go round.
     pub fn blocks(self, all: &RangeInclusive<u64>) -> Option<RangeInclusive<u64>> {
         let first = u128::from(*all.start());
         let length = u128::from(all.end().checked_sub(*all.start())?) + 1;
-        let border = |jobs: usize| Some(first + (length * jobs as u128).checked_div(self.count as u128)?);
+        let border =
+            |jobs: usize| Some(first + (length * jobs as u128).checked_div(self.count as u128)?);
         let start = border(self.index.checked_sub(1)?)?;
         let end = border(self.index)?;
-        Some(start.try_into().ok()?..=end.checked_sub(1)?.try_into().ok()?).filter(|own| !own.is_empty())
+        Some(start.try_into().ok()?..=end.checked_sub(1)?.try_into().ok()?)
+            .filter(|own| !own.is_empty())
     }
 
     /// For each name and weight, whether it is this job's: heaviest first, each goes to the job that has least.
@@ -67,7 +91,9 @@ impl Job {
     pub fn share(self, tests: &[(&str, u64)]) -> Vec<bool> {
         let mut order: Vec<_> = (0..tests.len()).collect();
         order.sort_unstable_by_key(|&index| (Reverse(tests[index].1), tests[index].0));
-        let mut jobs: BinaryHeap<_> = (1..=self.count.min(tests.len())).map(|job| Reverse((0u128, job))).collect();
+        let mut jobs: BinaryHeap<_> = (1..=self.count.min(tests.len()))
+            .map(|job| Reverse((0u128, job)))
+            .collect();
         let mut is_ours = vec![false; tests.len()];
         for index in order {
             if let Some(mut lightest) = jobs.peek_mut() {
@@ -84,10 +110,14 @@ impl FromStr for Job {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let job = text
-            .split_once('/')
-            .and_then(|(index, count)| Some(Self { index: index.parse().ok()?, count: count.parse().ok()? }));
-        job.filter(|job| (1..=job.count).contains(&job.index)).ok_or("expected I/N with I from 1 to N, such as 2/5")
+        let job = text.split_once('/').and_then(|(index, count)| {
+            Some(Self {
+                index: index.parse().ok()?,
+                count: count.parse().ok()?,
+            })
+        });
+        job.filter(|job| (1..=job.count).contains(&job.index))
+            .ok_or("expected I/N with I from 1 to N, such as 2/5")
     }
 }
 

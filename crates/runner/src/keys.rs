@@ -26,16 +26,20 @@ pub(crate) fn ambient_secrets(suite: &Suite, test_arguments: &[(String, String)]
         .collect();
     // One that is no URL has no parts to tell apart.
     let mistyped = reporters.iter().filter(|outlet| outlet.endpoint().is_err());
-    mistyped.filter_map(|outlet| expand(outlet.url.as_ref()?).ok()).for_each(|text| secrets.add(&text));
+    mistyped
+        .filter_map(|outlet| expand(outlet.url.as_ref()?).ok())
+        .for_each(|text| secrets.add(&text));
     upstreams.extend(&reporters);
     upstreams.dedup();
     upstreams
         .iter()
         .filter_map(|upstream| upstream.endpoint().ok())
         .for_each(|endpoint| secrets.extend(&endpoint.secrets()));
-    let inherited =
-        env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    inherited.chain(test_arguments.iter().cloned()).for_each(|(name, value)| secrets.add_variable(&name, &value));
+    let inherited = env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    inherited
+        .chain(test_arguments.iter().cloned())
+        .for_each(|(name, value)| secrets.add_variable(&name, &value));
     secrets
 }
 
@@ -44,7 +48,12 @@ pub(crate) fn project_secrets(folder: &Path) -> Secrets {
     let folder = folder.join(".").canonicalize().unwrap_or_default();
     let mut variables = Vec::new();
     let mut settings = Vec::new();
-    for entry in folder.ancestors().filter_map(|folder| fs::read_dir(folder).ok()).flatten().flatten() {
+    for entry in folder
+        .ancestors()
+        .filter_map(|folder| fs::read_dir(folder).ok())
+        .flatten()
+        .flatten()
+    {
         let name = entry.file_name().to_string_lossy().into_owned();
         let is_dotenv = name.starts_with(".env") || name.ends_with(".env");
         // A file that Foundry would refuse still shows its lines in the refusal, so nothing here needs it to parse.
@@ -59,7 +68,10 @@ pub(crate) fn project_secrets(folder: &Path) -> Secrets {
                     .skip(1)
                     .filter_map(|rest| rest.split_once('"'))
                     .filter(|(value, _)| value.contains('\n'));
-                variables.extend(long.flat_map(|(value, _)| value.lines()).map(|line| ("SECRET".into(), line.into())));
+                variables.extend(
+                    long.flat_map(|(value, _)| value.lines())
+                        .map(|line| ("SECRET".into(), line.into())),
+                );
             } else {
                 settings.extend(strings(&text))
             }
@@ -67,7 +79,11 @@ pub(crate) fn project_secrets(folder: &Path) -> Secrets {
     }
     let mut secrets = Secrets::default();
     let known = BTreeMap::from_iter(variables.clone());
-    let filled = |text: &str| substitute(text, |name| env::var(name).ok().or(known.get(name).cloned()));
+    let filled = |text: &str| {
+        substitute(text, |name| {
+            env::var(name).ok().or(known.get(name).cloned())
+        })
+    };
     for (name, value) in variables.iter().chain(&settings) {
         secrets.add_private_variable(name, &filled(value));
         // Where the environment has a variable of the same name, that of the file is a key all the same.
@@ -84,7 +100,10 @@ fn variable(line: &str) -> Option<(String, String)> {
         Some(quote) => value[1..].split(quote).next()?,
         None => value.split(" #").next()?,
     };
-    let name = name.split_whitespace().last()?.trim_start_matches(['\u{feff}', '#']);
+    let name = name
+        .split_whitespace()
+        .last()?
+        .trim_start_matches(['\u{feff}', '#']);
     Some((name.into(), value.trim().into()))
 }
 
@@ -98,11 +117,15 @@ fn strings(text: &str) -> Vec<(String, String)> {
         }
         let parts: Vec<_> = line.split(['"', '\'']).collect();
         for pair in parts.chunks_exact(2) {
-            let key = pair[0].rsplit(|c: char| !c.is_alphanumeric() && c != '_').find(|word| !word.is_empty());
+            let key = pair[0]
+                .rsplit(|c: char| !c.is_alphanumeric() && c != '_')
+                .find(|word| !word.is_empty());
             let name = match key.unwrap_or_default() {
                 "auth" => "authorization",
                 "key" => "api_key",
-                _ if table.contains("rpc_endpoints") || line.starts_with("rpc_endpoints") => "rpc_url",
+                _ if table.contains("rpc_endpoints") || line.starts_with("rpc_endpoints") => {
+                    "rpc_url"
+                }
                 key if key.contains("key")
                     || key.contains("url")
                     || key.contains("mnemonic")
@@ -112,7 +135,11 @@ fn strings(text: &str) -> Vec<(String, String)> {
                 }
                 _ => continue,
             };
-            let value = if name == "authorization" { pair[1].rsplit(' ').next().unwrap_or_default() } else { pair[1] };
+            let value = if name == "authorization" {
+                pair[1].rsplit(' ').next().unwrap_or_default()
+            } else {
+                pair[1]
+            };
             found.push((name.to_owned(), value.to_owned()));
         }
     }

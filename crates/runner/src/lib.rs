@@ -94,8 +94,8 @@ pub use routes::Routes;
 pub use run::{Event, RunReport, TestResult, run};
 pub use select::{Selected, Selection};
 pub use settings::{
-    AbiService, BacktestSettings, Draft, ExpectedFailures, LoadedBacktest, Lookup, ReplaySettings, SetupError,
-    SuggestSettings, load_patch,
+    AbiService, BacktestSettings, Draft, ExpectedFailures, LoadedBacktest, Lookup, ReplaySettings,
+    SetupError, SuggestSettings, load_patch,
 };
 pub use snapshot::unowned_snapshots;
 pub use source::{Completeness, Connection, Recording, Source};

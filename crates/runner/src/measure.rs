@@ -53,7 +53,15 @@ impl Default for Rule {
         let check = Statistic::Mean;
         let better = Direction::Lower;
         let on_regression = Consequence::Alert;
-        Self { pattern: None, margin: 0.2, previous_count: 10, minimum_previous_count: 3, check, better, on_regression }
+        Self {
+            pattern: None,
+            margin: 0.2,
+            previous_count: 10,
+            minimum_previous_count: 3,
+            check,
+            better,
+            on_regression,
+        }
     }
 }
 
@@ -83,9 +91,19 @@ pub struct Measure {
 
 impl fmt::Display for Measure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, value, baseline_points, margin, .. } = self;
+        let Self {
+            name,
+            value,
+            baseline_points,
+            margin,
+            ..
+        } = self;
         let short = |number: f64| {
-            if number.abs() < 0.01 { number.to_string() } else { ((number * 1e4).round() / 1e4).to_string() }
+            if number.abs() < 0.01 {
+                number.to_string()
+            } else {
+                ((number * 1e4).round() / 1e4).to_string()
+            }
         };
         let Some(baseline) = self.baseline else {
             return write!(f, "{name} is {}, with no baseline yet", short(*value));
@@ -106,22 +124,30 @@ impl fmt::Display for Measure {
 }
 
 pub(crate) fn is_name(name: &str) -> bool {
-    (1..=100).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+    (1..=100).contains(&name.len())
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
 }
 
 impl Rule {
     pub(crate) fn check_all(rules: &BTreeMap<String, Self>) -> Result<(), String> {
         rules.iter().try_for_each(|(name, rule)| match rule {
-            _ if !is_name(name) => Err(format!("the measure `{name}` needs a name of letters, digits and `_.-`")),
+            _ if !is_name(name) => Err(format!(
+                "the measure `{name}` needs a name of letters, digits and `_.-`"
+            )),
             Self { margin, .. } if !(0.0..=1000.0).contains(margin) => {
                 Err(format!("the margin of `{name}` is a share, such as 0.2"))
             }
-            _ if !(1..=rule.previous_count).contains(&rule.minimum_previous_count) => {
-                Err(format!("minimum_previous_count of `{name}` must be from 1 to its previous_count"))
-            }
-            Self { pattern: Some(pattern), .. } if pattern.0.captures_len() != 2 => {
-                Err(format!("the pattern of `{name}` needs one group, around the number"))
-            }
+            _ if !(1..=rule.previous_count).contains(&rule.minimum_previous_count) => Err(format!(
+                "minimum_previous_count of `{name}` must be from 1 to its previous_count"
+            )),
+            Self {
+                pattern: Some(pattern),
+                ..
+            } if pattern.0.captures_len() != 2 => Err(format!(
+                "the pattern of `{name}` needs one group, around the number"
+            )),
             _ => Ok(()),
         })
     }
@@ -134,10 +160,17 @@ impl Rule {
     fn statistic(&self, points: &[f64]) -> f64 {
         let mut sorted = points.to_vec();
         sorted.sort_by(f64::total_cmp);
-        let counted =
-            if self.check == Statistic::Median { &sorted[(sorted.len() - 1) / 2..=sorted.len() / 2] } else { &sorted };
+        let counted = if self.check == Statistic::Median {
+            &sorted[(sorted.len() - 1) / 2..=sorted.len() / 2]
+        } else {
+            &sorted
+        };
         // From the least, so that equal points have exactly their own mean.
-        counted[0] + counted.iter().map(|point| (point - counted[0]) / counted.len() as f64).sum::<f64>()
+        counted[0]
+            + counted
+                .iter()
+                .map(|point| (point - counted[0]) / counted.len() as f64)
+                .sum::<f64>()
     }
 
     pub(crate) fn measure(&self, name: String, series: String, points: Vec<f64>) -> Measure {
@@ -158,10 +191,16 @@ impl Rule {
 
     fn compare(&self, measure: &mut Measure, earlier: &[f64]) {
         measure.baseline_points = earlier.len();
-        measure.baseline = (earlier.len() >= self.minimum_previous_count.into()).then(|| self.statistic(earlier));
-        let sign = if self.better == Direction::Lower { 1.0 } else { -1.0 };
-        measure.is_regression =
-            measure.baseline.is_some_and(|baseline| sign * (measure.value - baseline) > baseline.abs() * self.margin);
+        measure.baseline =
+            (earlier.len() >= self.minimum_previous_count.into()).then(|| self.statistic(earlier));
+        let sign = if self.better == Direction::Lower {
+            1.0
+        } else {
+            -1.0
+        };
+        measure.is_regression = measure.baseline.is_some_and(|baseline| {
+            sign * (measure.value - baseline) > baseline.abs() * self.margin
+        });
     }
 }
 
@@ -200,8 +239,18 @@ impl Measure {
         test: &str,
         limit: i64,
     ) -> Result<Vec<(f64, bool)>, StoreError> {
-        let rows = store.latest_measures(&self.row(project, test, 0, ""), &[USUAL, ACCEPTED, REGRESSED], limit).await?;
-        Ok(rows.iter().rev().map(|row| (row.value, row.standing == REGRESSED)).collect())
+        let rows = store
+            .latest_measures(
+                &self.row(project, test, 0, ""),
+                &[USUAL, ACCEPTED, REGRESSED],
+                limit,
+            )
+            .await?;
+        Ok(rows
+            .iter()
+            .rev()
+            .map(|row| (row.value, row.standing == REGRESSED))
+            .collect())
     }
 
     /// Compares it with its history, and then adds it to that.
@@ -215,12 +264,26 @@ impl Measure {
     ) -> Result<(), StoreError> {
         if keeping == Keeping::Compared {
             // Whole runs, since the end of one need not be like the rest of it.
-            let wanted = usize::from(rule.previous_count).next_multiple_of(self.points.len().max(1));
-            let rows =
-                store.latest_measures(&self.row(project, test, 0, ""), &[USUAL, ACCEPTED], wanted as i64).await?;
-            let since_accepted =
-                rows.iter().position(|row| row.standing == ACCEPTED).map_or(rows.len(), |place| place + 1);
-            rule.compare(self, &rows[..since_accepted].iter().map(|row| row.value).collect::<Vec<_>>());
+            let wanted =
+                usize::from(rule.previous_count).next_multiple_of(self.points.len().max(1));
+            let rows = store
+                .latest_measures(
+                    &self.row(project, test, 0, ""),
+                    &[USUAL, ACCEPTED],
+                    wanted as i64,
+                )
+                .await?;
+            let since_accepted = rows
+                .iter()
+                .position(|row| row.standing == ACCEPTED)
+                .map_or(rows.len(), |place| place + 1);
+            rule.compare(
+                self,
+                &rows[..since_accepted]
+                    .iter()
+                    .map(|row| row.value)
+                    .collect::<Vec<_>>(),
+            );
         }
         let standing = |place| match keeping {
             Keeping::Aside => FAILED,
@@ -229,7 +292,11 @@ impl Measure {
             _ => USUAL,
         };
         store
-            .add_measures((0..self.points.len()).map(|place| self.row(project, test, place, standing(place))).collect())
+            .add_measures(
+                (0..self.points.len())
+                    .map(|place| self.row(project, test, place, standing(place)))
+                    .collect(),
+            )
             .await
     }
 }
@@ -242,14 +309,40 @@ fn a_regression_is_worse_than_the_baseline_by_more_than_the_margin() {
         measure.baseline.map(|_| measure.is_regression)
     };
     let usual = Rule::default();
-    let median = Rule { check: Statistic::Median, ..Rule::default() };
+    let median = Rule {
+        check: Statistic::Median,
+        ..Rule::default()
+    };
     assert_eq!(
         [&[120.0][..], &[120.1], &[1.0]].map(|now| judge(&usual, now, &[90.0, 100.0, 110.0])),
         [Some(false), Some(true), Some(false)]
     );
     assert_eq!(judge(&usual, &[999.0], &[1.0, 1.0]), None);
-    assert_eq!([&usual, &median].map(|rule| judge(rule, &[10.0, 10.0, 90.0], &[10.0; 3])), [Some(true), Some(false)]);
+    assert_eq!(
+        [&usual, &median].map(|rule| judge(rule, &[10.0, 10.0, 90.0], &[10.0; 3])),
+        [Some(true), Some(false)]
+    );
     assert_eq!(judge(&usual, &[-9.0], &[-10.0; 3]), Some(false));
-    assert_eq!(judge(&Rule { better: Direction::Higher, ..Rule::default() }, &[79.0], &[100.0; 3]), Some(true));
-    assert_eq!(judge(&Rule { margin: 0.0, ..Rule::default() }, &[0.1], &[0.1; 7]), Some(false));
+    assert_eq!(
+        judge(
+            &Rule {
+                better: Direction::Higher,
+                ..Rule::default()
+            },
+            &[79.0],
+            &[100.0; 3]
+        ),
+        Some(true)
+    );
+    assert_eq!(
+        judge(
+            &Rule {
+                margin: 0.0,
+                ..Rule::default()
+            },
+            &[0.1],
+            &[0.1; 7]
+        ),
+        Some(false)
+    );
 }

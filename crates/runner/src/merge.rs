@@ -16,24 +16,50 @@ pub async fn stored_reports(
 ) -> Result<Vec<RunReport>, Box<dyn Error + Send + Sync>> {
     let read = |row: RunRow| {
         let report: RunReport = serde_json::from_str(&row.summary).map_err(|error| {
-            format!("a stored run cannot be read: {error}; upgrade chaintape, or use a new --run-id")
+            format!(
+                "a stored run cannot be read: {error}; upgrade chaintape, or use a new --run-id"
+            )
         })?;
-        let interruption = report.interruption.or(row.finished_at.is_none().then(|| "it never finished".into()));
-        Ok::<_, String>(RunReport { interruption, ..report })
+        let interruption = report.interruption.or(row
+            .finished_at
+            .is_none()
+            .then(|| "it never finished".into()));
+        Ok::<_, String>(RunReport {
+            interruption,
+            ..report
+        })
     };
     let latest = store.latest_jobs(project, run_id).await?;
-    let batch = latest.first().filter(|row| !row.batch.is_empty()).map(|row| row.batch.clone());
+    let batch = latest
+        .first()
+        .filter(|row| !row.batch.is_empty())
+        .map(|row| row.batch.clone());
     let mut reports: Vec<_> = latest.into_iter().map(read).collect::<Result<_, _>>()?;
     // A whole group of other jobs under the same id was no mistake that has been mended since, and must not be hidden.
     let mut groups = BTreeMap::<_, BTreeMap<_, _>>::new();
     let has_jobs = reports.iter().any(|report| report.job.is_some());
-    let rows = if let Some(batch) = &batch { store.runs_of_batch(project, batch).await? } else { Vec::new() };
-    let all: Vec<_> =
-        rows.into_iter().filter(|row| row.job.is_empty() != has_jobs).map(read).collect::<Result<_, _>>()?;
-    for report in all.iter().filter(|report| has_jobs && reports.iter().all(|own| identity(own) != identity(report))) {
-        groups.entry(identity(report)).or_default().insert(job_of(report).index, report.clone());
+    let rows = if let Some(batch) = &batch {
+        store.runs_of_batch(project, batch).await?
+    } else {
+        Vec::new()
+    };
+    let all: Vec<_> = rows
+        .into_iter()
+        .filter(|row| row.job.is_empty() != has_jobs)
+        .map(read)
+        .collect::<Result<_, _>>()?;
+    for report in all
+        .iter()
+        .filter(|report| has_jobs && reports.iter().all(|own| identity(own) != identity(report)))
+    {
+        groups
+            .entry(identity(report))
+            .or_default()
+            .insert(job_of(report).index, report.clone());
     }
-    let whole = groups.into_iter().filter(|((count, ..), jobs)| jobs.len() == *count);
+    let whole = groups
+        .into_iter()
+        .filter(|((count, ..), jobs)| jobs.len() == *count);
     reports.extend(whole.flat_map(|(_, jobs)| jobs.into_values()));
     // Plain runs under one id are the steps or the legs of a pipeline. An earlier one matters if its failure would be lost.
     let is_lost = |report: &&RunReport| {
@@ -52,15 +78,24 @@ fn is_standing_failure(report: &RunReport, all: &[RunReport]) -> bool {
         (other.job, &other.attempt.leg) == (report.job, &report.attempt.leg)
             && problems().all(|test| other.tests.iter().any(|again| again.name == test.name))
     };
-    let tries = |number| all.iter().filter(covers).filter(|other| other.attempt.number == number).count();
+    let tries = |number| {
+        all.iter()
+            .filter(covers)
+            .filter(|other| other.attempt.number == number)
+            .count()
+    };
     // Where the CI does not tell legs apart, a later try stands for this one only if it has as many of them.
     let replaces = |later: &RunReport| {
         let then = report.attempt.number;
         let now = later.attempt.number;
-        (now > then && tries(now) >= tries(then)) || (later.is_resumed && later.selection == report.selection)
+        (now > then && tries(now) >= tries(then))
+            || (later.is_resumed && later.selection == report.selection)
     };
     problems().next().is_some()
-        && !all.iter().filter(covers).any(|other| other.started_at > report.started_at && replaces(other))
+        && !all
+            .iter()
+            .filter(covers)
+            .any(|other| other.started_at > report.started_at && replaces(other))
 }
 
 fn job_of(report: &RunReport) -> Job {
@@ -69,8 +104,20 @@ fn job_of(report: &RunReport) -> Job {
 
 /// What the jobs of one run have in common.
 fn identity(report: &RunReport) -> (usize, String, String, Option<String>, Option<String>) {
-    let RunReport { selection, mode, run_id, checkout, .. } = report;
-    (job_of(report).count, selection.clone(), mode.to_string(), run_id.clone(), checkout.commit.clone())
+    let RunReport {
+        selection,
+        mode,
+        run_id,
+        checkout,
+        ..
+    } = report;
+    (
+        job_of(report).count,
+        selection.clone(),
+        mode.to_string(),
+        run_id.clone(),
+        checkout.commit.clone(),
+    )
 }
 
 /// One report from those of a run's jobs. Of two for one job the later counts, but it hides no failure of another leg.
@@ -81,7 +128,9 @@ pub fn merge(mut reports: Vec<RunReport>) -> Option<RunReport> {
     let mut latest = BTreeMap::new();
     let worst = |report: &RunReport| report.tests.iter().map(|test| test.outcome).max();
     for report in &reports {
-        let kept = latest.entry((identity(report), job_of(report).index)).or_insert(report);
+        let kept = latest
+            .entry((identity(report), job_of(report).index))
+            .or_insert(report);
         if !is_standing_failure(kept, &reports) || worst(report) >= worst(kept) {
             *kept = report;
         }
@@ -92,26 +141,56 @@ pub fn merge(mut reports: Vec<RunReport>) -> Option<RunReport> {
         (*jobs, *newest) = (*jobs + 1, (*newest).max(&report.started_at));
     }
     let usual = votes.into_iter().max_by_key(|(_, votes)| *votes)?.0;
-    let (own, strangers): (Vec<_>, Vec<_>) = latest.values().copied().partition(|report| identity(report) == usual);
+    let (own, strangers): (Vec<_>, Vec<_>) = latest
+        .values()
+        .copied()
+        .partition(|report| identity(report) == usual);
     let first = *own.first()?;
     let count = usual.0;
     if first.job.is_none() && strangers.is_empty() {
         return Some(first.clone());
     }
     let describe = |report: &RunReport| {
-        let run = report.run_id.as_ref().map(|id| format!(" of run {id}")).unwrap_or_default();
-        let commit = report.checkout.commit.as_ref().map(|commit| format!(" on commit {commit}")).unwrap_or_default();
-        format!("selection {} in {} mode{run}{commit}", report.selection, report.mode)
+        let run = report
+            .run_id
+            .as_ref()
+            .map(|id| format!(" of run {id}"))
+            .unwrap_or_default();
+        let commit = report
+            .checkout
+            .commit
+            .as_ref()
+            .map(|commit| format!(" on commit {commit}"))
+            .unwrap_or_default();
+        format!(
+            "selection {} in {} mode{run}{commit}",
+            report.selection, report.mode
+        )
     };
     let strange = strangers.iter().map(|report| {
-        format!("job {} saw {}, but job {} saw {}", job_of(report), describe(report), job_of(first), describe(first))
+        format!(
+            "job {} saw {}, but job {} saw {}",
+            job_of(report),
+            describe(report),
+            job_of(first),
+            describe(first)
+        )
     });
-    let cut =
-        own.iter().filter_map(|report| Some(format!("job {}: {}", job_of(report), report.interruption.as_ref()?)));
+    let cut = own.iter().filter_map(|report| {
+        Some(format!(
+            "job {}: {}",
+            job_of(report),
+            report.interruption.as_ref()?
+        ))
+    });
     let missing = (1..=count)
         .filter(|index| !latest.contains_key(&(usual.clone(), *index)))
         .map(|index| format!("job {index}/{count} is missing"));
-    let mut problems: Vec<_> = strange.chain(cut).chain(missing).take(MAX_PROBLEMS_NAMED).collect();
+    let mut problems: Vec<_> = strange
+        .chain(cut)
+        .chain(missing)
+        .take(MAX_PROBLEMS_NAMED)
+        .collect();
     if !strangers.is_empty() {
         problems.push(
             "the jobs of a run need the same commit, filters, configuration, test arguments and records, and a --run-id of their own".into(),
@@ -120,21 +199,38 @@ pub fn merge(mut reports: Vec<RunReport>) -> Option<RunReport> {
     let mut by_test = BTreeMap::<_, Vec<_>>::new();
     own.iter()
         .flat_map(|report| &report.tests)
-        .for_each(|test| by_test.entry((test.position, &test.name)).or_default().push(test.clone()));
+        .for_each(|test| {
+            by_test
+                .entry((test.position, &test.name))
+                .or_default()
+                .push(test.clone())
+        });
     let mut whole = RunReport {
         job: None,
         fails_on_flaky: own.iter().any(|report| report.fails_on_flaky),
-        unowned_snapshots: own.iter().map(|report| report.unowned_snapshots.clone()).max()?,
+        unowned_snapshots: own
+            .iter()
+            .map(|report| report.unowned_snapshots.clone())
+            .max()?,
         started_at: own.iter().map(|report| report.started_at.clone()).min()?,
         milliseconds: own.iter().map(|report| report.milliseconds).max()?,
         interruption: (!problems.is_empty()).then(|| problems.join("; ")),
-        tests: by_test.into_values().filter_map(|parts| join(parts, count)).collect(),
+        tests: by_test
+            .into_values()
+            .filter_map(|parts| join(parts, count))
+            .collect(),
         ..first.clone()
     };
     // Another group's failure is a failure still.
-    let failures =
-        strangers.iter().filter(|report| is_standing_failure(report, &reports)).flat_map(|report| &report.tests);
-    whole.tests.extend(failures.filter(|test| test.outcome == Outcome::Failed).cloned());
+    let failures = strangers
+        .iter()
+        .filter(|report| is_standing_failure(report, &reports))
+        .flat_map(|report| &report.tests);
+    whole.tests.extend(
+        failures
+            .filter(|test| test.outcome == Outcome::Failed)
+            .cloned(),
+    );
     if first.job.is_some() {
         whole.judge_shared_assertions();
     }
@@ -143,21 +239,34 @@ pub fn merge(mut reports: Vec<RunReport>) -> Option<RunReport> {
 
 /// The parts of a split test, in the order of their jobs. Any other test has only one.
 fn join(mut parts: Vec<TestResult>, jobs: usize) -> Option<TestResult> {
-    let tallies: Vec<_> = parts.iter_mut().filter_map(|part| part.part.take()).collect();
+    let tallies: Vec<_> = parts
+        .iter_mut()
+        .filter_map(|part| part.part.take())
+        .collect();
     let is_whole = tallies.len() == jobs;
     let attempts = parts.iter().map(|part| part.attempts).max()?;
     let mut whole = parts.into_iter().reduce(|mut whole, part| {
         whole.absorb(part);
         whole
     })?;
-    let Some(tally) = tallies.into_iter().reduce(Tally::and) else { return Some(whole) };
+    let Some(tally) = tallies.into_iter().reduce(Tally::and) else {
+        return Some(whole);
+    };
     let lacking = || crate::TestError::incomplete("some of its blocks have no result");
-    let verdict = if is_whole { tally.judge() } else { tally.judge_part().and_then(|()| Err(lacking())) };
+    let verdict = if is_whole {
+        tally.judge()
+    } else {
+        tally.judge_part().and_then(|()| Err(lacking()))
+    };
     let regression = whole.measures.iter().find(|measure| measure.is_regression);
-    whole.note =
-        regression.map(|measure| format!("regression: {measure}")).or(tally.never_ran().filter(|_| verdict.is_ok()));
+    whole.note = regression
+        .map(|measure| format!("regression: {measure}"))
+        .or(tally.never_ran().filter(|_| verdict.is_ok()));
     whole.attempts = attempts;
-    if let Some(error) = verdict.err().filter(|error| error.outcome() >= whole.outcome && !whole.is_input_error) {
+    if let Some(error) = verdict
+        .err()
+        .filter(|error| error.outcome() >= whole.outcome && !whole.is_input_error)
+    {
         (whole.outcome, whole.reason) = (error.outcome(), Some(error.to_string()));
     }
     Some(whole)

@@ -50,11 +50,19 @@ impl TryFrom<Fields> for Stub {
 
     fn try_from(fields: Fields) -> Result<Self, Self::Error> {
         match fields {
-            Fields { method: Some(method), params, result, error, path: None, status: None, body: None }
-                if result.is_none() || error.is_none() =>
-            {
-                Ok(Self::Rpc { method, params, reply: error.map_or(Ok(result.unwrap_or_default()), Err) })
-            }
+            Fields {
+                method: Some(method),
+                params,
+                result,
+                error,
+                path: None,
+                status: None,
+                body: None,
+            } if result.is_none() || error.is_none() => Ok(Self::Rpc {
+                method,
+                params,
+                reply: error.map_or(Ok(result.unwrap_or_default()), Err),
+            }),
             Fields {
                 path: Some(path),
                 status: status @ (None | Some(200..600)),
@@ -63,8 +71,14 @@ impl TryFrom<Fields> for Stub {
                 params: None,
                 result: None,
                 error: None,
-            } => Ok(Self::Http { path, status: status.unwrap_or(200), body: body.unwrap_or_else(|| "".into()) }),
-            _ => Err("a stub has `method` with `result` or `error`, or else `path` with `body` and `status`"),
+            } => Ok(Self::Http {
+                path,
+                status: status.unwrap_or(200),
+                body: body.unwrap_or_else(|| "".into()),
+            }),
+            _ => Err(
+                "a stub has `method` with `result` or `error`, or else `path` with `body` and `status`",
+            ),
         }
     }
 }
@@ -72,23 +86,41 @@ impl TryFrom<Fields> for Stub {
 impl Stub {
     /// Answers every call of `method` with `result`.
     pub fn rpc(method: impl Into<String>, result: impl Into<Value>) -> Self {
-        Self::Rpc { method: method.into(), params: None, reply: Ok(result.into()) }
+        Self::Rpc {
+            method: method.into(),
+            params: None,
+            reply: Ok(result.into()),
+        }
     }
 
     fn answer_call(&self, call: &Value) -> Option<&Result<Value, Value>> {
-        let Self::Rpc { method, params, reply } = self else { return None };
+        let Self::Rpc {
+            method,
+            params,
+            reply,
+        } = self
+        else {
+            return None;
+        };
         let key = |params: &Value| Request::of_call(&RpcCall::new(method, params.clone())).ok();
-        (call["method"] == **method && params.as_ref().is_none_or(|params| key(params) == key(&call["params"])))
-            .then_some(reply)
+        (call["method"] == **method
+            && params
+                .as_ref()
+                .is_none_or(|params| key(params) == key(&call["params"])))
+        .then_some(reply)
     }
 
     fn answer_request(&self, url: &url::Url) -> Option<ResponseTemplate> {
-        let Self::Http { path, status, body } = self else { return None };
+        let Self::Http { path, status, body } = self else {
+            return None;
+        };
         let key = |path: &str| Request::of_http(&HttpRequest::get(path));
         let asked = url
             .query()
             .filter(|_| path.contains('?'))
-            .map_or(url.path().to_owned(), |query| format!("{}?{query}", url.path()));
+            .map_or(url.path().to_owned(), |query| {
+                format!("{}?{query}", url.path())
+            });
         let template = (key(path) == key(&asked)).then(|| ResponseTemplate::new(*status))?;
         Some(match body {
             Value::String(text) => template.set_body_string(text),
@@ -114,24 +146,43 @@ impl MockService {
                 Some(Ok(result)) => json!({ "jsonrpc": "2.0", "id": call["id"], "result": result }),
                 Some(Err(error)) => json!({ "jsonrpc": "2.0", "id": call["id"], "error": error }),
                 None => {
-                    misses.lock().push(format!("{} {}", call["method"], shorten(&call["params"].to_string(), 200)));
+                    misses.lock().push(format!(
+                        "{} {}",
+                        call["method"],
+                        shorten(&call["params"].to_string(), 200)
+                    ));
                     json!({ "jsonrpc": "2.0", "id": call["id"], "error": { "code": -32601, "message": "no stub answers this" } })
                 }
             };
             match request.body_json().unwrap_or_default() {
                 Value::Array(calls) if calls.iter().any(|call| call["jsonrpc"].is_string()) => {
-                    ResponseTemplate::new(200).set_body_json(calls.iter().map(reply).collect::<Value>())
+                    ResponseTemplate::new(200)
+                        .set_body_json(calls.iter().map(reply).collect::<Value>())
                 }
-                call if call["jsonrpc"].is_string() => ResponseTemplate::new(200).set_body_json(reply(&call)),
-                _ => stubs.iter().find_map(|stub| stub.answer_request(&request.url)).unwrap_or_else(|| {
-                    misses.lock().push(format!("{} {}", request.method, request.url.path()));
-                    ResponseTemplate::new(424).set_body_string("no stub answers this")
-                }),
+                call if call["jsonrpc"].is_string() => {
+                    ResponseTemplate::new(200).set_body_json(reply(&call))
+                }
+                _ => stubs
+                    .iter()
+                    .find_map(|stub| stub.answer_request(&request.url))
+                    .unwrap_or_else(|| {
+                        misses
+                            .lock()
+                            .push(format!("{} {}", request.method, request.url.path()));
+                        ResponseTemplate::new(424).set_body_string("no stub answers this")
+                    }),
             }
         };
         // Last, so that mocks mounted from Rust come first.
-        Mock::given(any()).respond_with(respond).with_priority(u8::MAX).mount(&server).await;
-        Self { server: Some(server), unstubbed }
+        Mock::given(any())
+            .respond_with(respond)
+            .with_priority(u8::MAX)
+            .mount(&server)
+            .await;
+        Self {
+            server: Some(server),
+            unstubbed,
+        }
     }
 
     /// The first request that no stub answered.
@@ -155,5 +206,8 @@ async fn a_task_that_has_used_up_its_budget_can_drop_it() {
         tokio::task::consume_budget().await;
     }
     drop(service);
-    assert!(!tokio::task::coop::has_budget_remaining(), "the budget came back, so this shows nothing");
+    assert!(
+        !tokio::task::coop::has_budget_remaining(),
+        "the budget came back, so this shows nothing"
+    );
 }

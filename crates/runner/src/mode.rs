@@ -30,10 +30,17 @@ impl Mode {
 
     /// The mode that `CHAINTAPE_MODE` names, or fork mode if `FORK_MODE` is `true`.
     pub fn from_env() -> Result<Option<Self>, String> {
-        let name = env::var("CHAINTAPE_MODE").ok().filter(|name| !name.is_empty());
-        let is_forked = env::var("FORK_MODE").is_ok_and(|value| value.eq_ignore_ascii_case("true") || value == "1");
+        let name = env::var("CHAINTAPE_MODE")
+            .ok()
+            .filter(|name| !name.is_empty());
+        let is_forked = env::var("FORK_MODE")
+            .is_ok_and(|value| value.eq_ignore_ascii_case("true") || value == "1");
         let name = name.or(is_forked.then(|| "fork".into()));
-        name.map(|name| name.parse().map_err(|error| format!("CHAINTAPE_MODE: {error}"))).transpose()
+        name.map(|name| {
+            name.parse()
+                .map_err(|error| format!("CHAINTAPE_MODE: {error}"))
+        })
+        .transpose()
     }
 }
 

@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use chaintape_core::{
-    HttpRequest, HttpResponse, Notifications, RpcCall, RpcReply, RpcResult, Secrets, Transport, TransportError,
+    HttpRequest, HttpResponse, Notifications, RpcCall, RpcReply, RpcResult, Secrets, Transport,
+    TransportError,
 };
 use chaintape_vcr::{Cassette, LiveTransport, split_endpoint};
 use futures::future::join_all;
@@ -27,23 +28,47 @@ pub struct Nodes {
 
 impl Nodes {
     pub(crate) fn of(node: &Arc<LiveTransport>, explorer: &Option<Arc<LiveTransport>>) -> Self {
-        let mut nodes = Self { explorer: explorer.clone(), ..Self::default() };
-        explorer.iter().for_each(|explorer| nodes.secrets.extend(&explorer.endpoint().secrets()));
+        let mut nodes = Self {
+            explorer: explorer.clone(),
+            ..Self::default()
+        };
+        explorer
+            .iter()
+            .for_each(|explorer| nodes.secrets.extend(&explorer.endpoint().secrets()));
         nodes.add("", Ok(node.clone()));
         nodes
     }
 
     pub(crate) fn add(&mut self, name: &str, node: Result<Arc<LiveTransport>, String>) {
-        node.iter().for_each(|node| self.secrets.extend(&node.endpoint().secrets()));
+        node.iter()
+            .for_each(|node| self.secrets.extend(&node.endpoint().secrets()));
         self.named.insert(name.into(), node.map(|node| node as _));
     }
 
     /// The same, answering forks with as few calls as they can.
     pub(crate) fn for_forks(&self, earlier: &Arc<Cassette>) -> Self {
-        let earlier = if self.asks_for_everything { Arc::default() } else { earlier.clone() };
-        let wrap = |name: &str, node| Arc::new(ForkReads::new(name, node, earlier.clone(), self.cache.clone())) as _;
-        let named = self.named.iter().map(|(name, node)| (name.clone(), node.clone().map(|node| wrap(name, node))));
-        Self { named: named.collect(), explorer: self.explorer.clone(), ..Self::default() }
+        let earlier = if self.asks_for_everything {
+            Arc::default()
+        } else {
+            earlier.clone()
+        };
+        let wrap = |name: &str, node| {
+            Arc::new(ForkReads::new(
+                name,
+                node,
+                earlier.clone(),
+                self.cache.clone(),
+            )) as _
+        };
+        let named = self
+            .named
+            .iter()
+            .map(|(name, node)| (name.clone(), node.clone().map(|node| wrap(name, node))));
+        Self {
+            named: named.collect(),
+            explorer: self.explorer.clone(),
+            ..Self::default()
+        }
     }
 
     /// The service that a path leads to, and the path below that.
@@ -52,7 +77,9 @@ impl Nodes {
         match self.named.get(name) {
             Some(Ok(node)) => Ok((&**node, below.into())),
             Some(Err(cause)) => Err(TransportError::Invalid(cause.clone())),
-            None => Err(TransportError::Invalid(format!("there is no endpoint `{name}`; give --upstream {name}=URL"))),
+            None => Err(TransportError::Invalid(format!(
+                "there is no endpoint `{name}`; give --upstream {name}=URL"
+            ))),
         }
     }
 }
@@ -63,8 +90,12 @@ impl Transport for Nodes {
         let ask = async |calls: &[RpcCall]| match self.route(&calls[0].path) {
             Ok((node, _)) if calls[0].path.is_empty() => node.batch(calls).await,
             Ok((node, path)) => {
-                let below = |call: &RpcCall| RpcCall { path: path.clone(), ..call.clone() };
-                node.batch(&calls.iter().map(below).collect::<Vec<_>>()).await
+                let below = |call: &RpcCall| RpcCall {
+                    path: path.clone(),
+                    ..call.clone()
+                };
+                node.batch(&calls.iter().map(below).collect::<Vec<_>>())
+                    .await
             }
             Err(error) => vec![Err(error); calls.len()],
         };
@@ -80,15 +111,26 @@ impl Transport for Nodes {
             return explorer.http(request).await;
         }
         let (node, path) = self.route(&request.path)?;
-        node.http(&HttpRequest { path, ..request.clone() }).await
+        node.http(&HttpRequest {
+            path,
+            ..request.clone()
+        })
+        .await
     }
 
-    async fn subscribe<'a>(&'a self, call: RpcCall) -> Result<(RpcReply, Notifications<'a>), TransportError> {
+    async fn subscribe<'a>(
+        &'a self,
+        call: RpcCall,
+    ) -> Result<(RpcReply, Notifications<'a>), TransportError> {
         let (node, path) = self.route(&call.path)?;
         node.subscribe(RpcCall { path, ..call }).await
     }
 
     fn calls_made(&self) -> u64 {
-        self.named.values().flatten().map(|node| node.calls_made()).sum()
+        self.named
+            .values()
+            .flatten()
+            .map(|node| node.calls_made())
+            .sum()
     }
 }

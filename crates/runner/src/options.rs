@@ -21,7 +21,8 @@ pub enum SnapshotMode {
 impl SnapshotMode {
     /// `Compare` in CI, and `Propose` elsewhere.
     pub fn from_env() -> Self {
-        let is_ci = std::env::var("CI").is_ok_and(|value| !["", "0", "false"].contains(&value.to_lowercase().as_str()));
+        let is_ci = std::env::var("CI")
+            .is_ok_and(|value| !["", "0", "false"].contains(&value.to_lowercase().as_str()));
         if is_ci { Self::Compare } else { Self::Propose }
     }
 }

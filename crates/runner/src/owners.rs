@@ -12,7 +12,9 @@ use crate::{TestSpec, config_file::ConfigFile, values::Pattern};
 
 /// Which product owns which tests.
 #[derive(Debug, Clone, Default, Deserialize)]
-pub struct Owners(#[serde(with = "serde_with::rust::maps_duplicate_key_is_error")] BTreeMap<String, Product>);
+pub struct Owners(
+    #[serde(with = "serde_with::rust::maps_duplicate_key_is_error")] BTreeMap<String, Product>,
+);
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -30,7 +32,9 @@ impl Owners {
             .map(|folder| folder.join("TESTOWNERS.json"))
             .into_iter()
             .find(|path| path.exists());
-        path.map_or(Ok(Self::default()), |path| ConfigFile::read(root, &path)?.parse_json())
+        path.map_or(Ok(Self::default()), |path| {
+            ConfigFile::read(root, &path)?.parse_json()
+        })
     }
 
     /// The products.
@@ -43,7 +47,10 @@ impl Owners {
         &'a self,
         in_use: &'a BTreeSet<&str>,
     ) -> impl Iterator<Item = (&'a String, &'a String)> {
-        let tags = self.0.iter().flat_map(|(name, product)| product.tags.iter().map(move |tag| (name, tag)));
+        let tags = self
+            .0
+            .iter()
+            .flat_map(|(name, product)| product.tags.iter().map(move |tag| (name, tag)));
         tags.filter(|(_, tag)| !in_use.contains(tag.as_str()))
     }
 
@@ -51,8 +58,15 @@ impl Owners {
     pub fn of(&self, test: &TestSpec) -> Vec<String> {
         let owns = |product: &Product| {
             product.tags.iter().any(|tag| test.tags.contains(tag))
-                || product.path_patterns.iter().any(|pattern| pattern.0.is_match(&test.file))
+                || product
+                    .path_patterns
+                    .iter()
+                    .any(|pattern| pattern.0.is_match(&test.file))
         };
-        self.0.iter().filter(|(_, product)| owns(product)).map(|(name, _)| name.clone()).collect()
+        self.0
+            .iter()
+            .filter(|(_, product)| owns(product))
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 }

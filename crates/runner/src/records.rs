@@ -32,7 +32,10 @@ pub struct Record {
 
 impl Default for Records {
     fn default() -> Self {
-        Self { version: VERSION, tests: BTreeMap::new() }
+        Self {
+            version: VERSION,
+            tests: BTreeMap::new(),
+        }
     }
 }
 
@@ -40,9 +43,17 @@ impl Records {
     /// Reads a records file.
     pub fn load(path: &Path) -> Result<Self, Diagnostic> {
         let records: Self = ConfigFile::read(Path::new(""), path)?.parse_json()?;
-        let too_new =
-            || Diagnostic::new(path.display(), format_args!("upgrade chaintape to read version {}", records.version));
-        if records.version == VERSION { Ok(records) } else { Err(too_new()) }
+        let too_new = || {
+            Diagnostic::new(
+                path.display(),
+                format_args!("upgrade chaintape to read version {}", records.version),
+            )
+        };
+        if records.version == VERSION {
+            Ok(records)
+        } else {
+            Err(too_new())
+        }
     }
 
     /// Replaces the file, atomically.
@@ -55,6 +66,9 @@ impl Records {
 
     /// A test's record. One that has none counts as a second.
     pub fn of(&self, name: &str) -> Record {
-        self.tests.get(name).copied().unwrap_or(Record { milliseconds: 1000, peak_memory: 0 })
+        self.tests.get(name).copied().unwrap_or(Record {
+            milliseconds: 1000,
+            peak_memory: 0,
+        })
     }
 }

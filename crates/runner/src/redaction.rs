@@ -7,7 +7,8 @@ use serde::Deserialize;
 
 use crate::values::Pattern;
 
-static LINE_END: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\r+\n").expect("the pattern is valid"));
+static LINE_END: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\r+\n").expect("the pattern is valid"));
 static LOOPBACK_PORT: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\b(127\.0\.0\.1|localhost):\d+").expect("the pattern is valid"));
 
@@ -22,18 +23,35 @@ pub struct Redaction {
 impl Redaction {
     /// Replaces each match. `$1` in the replacement is the first group.
     pub fn new(pattern: Regex, replacement: impl Into<String>) -> Self {
-        Self { pattern: Pattern(pattern), replacement: Some(replacement.into()) }
+        Self {
+            pattern: Pattern(pattern),
+            replacement: Some(replacement.into()),
+        }
     }
 }
 
 /// `output` without what varies: the user's redactions, these folders, and loopback ports.
-pub(crate) fn redacted(output: &str, redactions: &[Redaction], folders: &[(&Path, &str)]) -> String {
+pub(crate) fn redacted(
+    output: &str,
+    redactions: &[Redaction],
+    folders: &[(&Path, &str)],
+) -> String {
     let mut text = LINE_END.replace_all(output, "\n").into_owned();
-    for (folder, name) in folders.iter().filter(|(folder, _)| folder.parent().is_some()) {
+    for (folder, name) in folders
+        .iter()
+        .filter(|(folder, _)| folder.parent().is_some())
+    {
         text = without_folder(&text, &folder.to_string_lossy(), name);
     }
-    for Redaction { pattern, replacement } in redactions {
-        text = pattern.0.replace_all(&text, replacement.as_deref().unwrap_or("[redacted]")).into_owned();
+    for Redaction {
+        pattern,
+        replacement,
+    } in redactions
+    {
+        text = pattern
+            .0
+            .replace_all(&text, replacement.as_deref().unwrap_or("[redacted]"))
+            .into_owned();
     }
     LOOPBACK_PORT.replace_all(&text, "$1:[port]").into_owned()
 }
@@ -57,6 +75,10 @@ fn without_folder(text: &str, folder: &str, name: &str) -> String {
 
 #[test]
 fn a_folder_is_replaced_only_where_it_is_a_whole_path() {
-    let text = redacted("/src/a contracts/src/b /srcs (/src)\r\r\n", &[], &[(Path::new("/src"), "[root]")]);
+    let text = redacted(
+        "/src/a contracts/src/b /srcs (/src)\r\r\n",
+        &[],
+        &[(Path::new("/src"), "[root]")],
+    );
     assert_eq!(text, "[root]/a contracts/src/b /srcs ([root])\n");
 }

@@ -22,16 +22,27 @@ pub struct AlertSettings {
 
 impl Default for AlertSettings {
     fn default() -> Self {
-        Self { slack: BTreeMap::new(), period: 86_400, max_total: 100, max_by_test: 2 }
+        Self {
+            slack: BTreeMap::new(),
+            period: 86_400,
+            max_total: 100,
+            max_by_test: 2,
+        }
     }
 }
 
 impl AlertSettings {
     /// Each webhook, with its owner.
     pub fn webhooks(&self) -> impl Iterator<Item = (&str, Upstream)> {
-        self.slack
-            .iter()
-            .map(|(owner, url)| (owner.as_str(), Upstream { url: Some(url.clone()), ..Upstream::default() }))
+        self.slack.iter().map(|(owner, url)| {
+            (
+                owner.as_str(),
+                Upstream {
+                    url: Some(url.clone()),
+                    ..Upstream::default()
+                },
+            )
+        })
     }
 }
 
@@ -60,27 +71,47 @@ fn usual_prefix() -> String {
 impl InfluxSettings {
     /// The same with the variables of its database and tags expanded. The error says which is not set.
     pub fn expanded(&self) -> Result<Self, String> {
-        let expand =
-            |text: &String| crate::variables::expand(text).map_err(|name| format!("the variable {name} is not set"));
-        let tags = self.tags.iter().map(|(name, value)| Ok((name.clone(), expand(value)?)));
-        Ok(Self { database: expand(&self.database)?, tags: tags.collect::<Result<_, String>>()?, ..self.clone() })
+        let expand = |text: &String| {
+            crate::variables::expand(text).map_err(|name| format!("the variable {name} is not set"))
+        };
+        let tags = self
+            .tags
+            .iter()
+            .map(|(name, value)| Ok((name.clone(), expand(value)?)));
+        Ok(Self {
+            database: expand(&self.database)?,
+            tags: tags.collect::<Result<_, String>>()?,
+            ..self.clone()
+        })
     }
 
     /// The server.
     pub fn upstream(&self) -> Upstream {
-        let headers = self.token.iter().map(|token| ("Authorization".into(), format!("Token {token}"))).collect();
-        Upstream { url: Some(self.url.clone()), headers, ..Upstream::default() }
+        let headers = self
+            .token
+            .iter()
+            .map(|token| ("Authorization".into(), format!("Token {token}")))
+            .collect();
+        Upstream {
+            url: Some(self.url.clone()),
+            headers,
+            ..Upstream::default()
+        }
     }
 }
 
 impl fmt::Debug for AlertSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AlertSettings").field("owners", &self.slack.keys()).finish_non_exhaustive()
+        f.debug_struct("AlertSettings")
+            .field("owners", &self.slack.keys())
+            .finish_non_exhaustive()
     }
 }
 
 impl fmt::Debug for InfluxSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("InfluxSettings").field("database", &self.database).finish_non_exhaustive()
+        f.debug_struct("InfluxSettings")
+            .field("database", &self.database)
+            .finish_non_exhaustive()
     }
 }

@@ -18,7 +18,9 @@ use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{Nodes, TestError, Upstream, Upstreams, client_environment, dotenv, variables::substitute};
+use crate::{
+    Nodes, TestError, Upstream, Upstreams, client_environment, dotenv, variables::substitute,
+};
 
 const ROOT_VARIABLES: [&str; 2] = ["RPC_URL", "ETH_RPC_URL"];
 /// A variable with one of these words in its name, and a URL for its value, names a node.
@@ -91,7 +93,11 @@ fn value_of<'a>(command: &'a [String], flag: &str) -> Option<&'a str> {
 
 /// Whether there is a command, and its program is none of these.
 fn may_be_a_script(command: &[String], programs: &[&str]) -> bool {
-    command.first().is_some_and(|program| programs.iter().all(|name| !Path::new(program).ends_with(name)))
+    command.first().is_some_and(|program| {
+        programs
+            .iter()
+            .all(|name| !Path::new(program).ends_with(name))
+    })
 }
 
 impl Routes {
@@ -104,13 +110,20 @@ impl Routes {
         direct: &[String],
     ) -> Result<Self, TestError> {
         let mut known = dotenv::variables_for(folder);
-        known.extend(env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())));
+        known.extend(
+            env::vars_os()
+                .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())),
+        );
         known.retain(|_, value| !value.is_empty());
-        let profile = value_of(command, "FOUNDRY_PROFILE").or(known.get("FOUNDRY_PROFILE").map(String::as_str));
-        let root =
-            folder.join(value_of(command, "--root").filter(|root| folder.join(root).is_dir()).unwrap_or_default());
-        let foundry =
-            FoundryProject::find_with_profile(&root, profile.unwrap_or_default()).map_err(TestError::input)?;
+        let profile = value_of(command, "FOUNDRY_PROFILE")
+            .or(known.get("FOUNDRY_PROFILE").map(String::as_str));
+        let root = folder.join(
+            value_of(command, "--root")
+                .filter(|root| folder.join(root).is_dir())
+                .unwrap_or_default(),
+        );
+        let foundry = FoundryProject::find_with_profile(&root, profile.unwrap_or_default())
+            .map_err(TestError::input)?;
         let networks = HardhatNetwork::find_all(folder).map_err(TestError::input)?;
 
         let mut routes = Self {
@@ -125,8 +138,14 @@ impl Routes {
         let first = roots.next();
         let second = roots.next();
         let aliased = first.and_then(|name| foundry.as_ref()?.endpoints.get(name));
-        routes.add("", None, aliased.or(first).map_or("${RPC_URL}", String::as_str));
-        routes.variables.extend(ROOT_VARIABLES.map(|name| (name.into(), String::new())));
+        routes.add(
+            "",
+            None,
+            aliased.or(first).map_or("${RPC_URL}", String::as_str),
+        );
+        routes
+            .variables
+            .extend(ROOT_VARIABLES.map(|name| (name.into(), String::new())));
         if !given.contains_key("") && second.is_some() && first != second {
             routes.variables.remove(ROOT_VARIABLES[1]);
         }
@@ -137,8 +156,14 @@ impl Routes {
         routes.add_arguments(command);
         routes.add_hardhat(&networks, command, &known)?;
         for (variable, url) in &known {
-            let names_a_node = variable.to_uppercase().split('_').any(|word| NODE_WORDS.contains(&word));
-            if names_a_node && !routes.variables.contains_key(variable) && url.parse::<Endpoint>().is_ok() {
+            let names_a_node = variable
+                .to_uppercase()
+                .split('_')
+                .any(|word| NODE_WORDS.contains(&word));
+            if names_a_node
+                && !routes.variables.contains_key(variable)
+                && url.parse::<Endpoint>().is_ok()
+            {
                 routes.add(variable, Some(variable), url);
             }
         }
@@ -146,13 +171,22 @@ impl Routes {
             let texts = upstream.url.iter_mut().chain(upstream.headers.values_mut());
             texts.for_each(|text| *text = substitute(text, |name| known.get(name).cloned()));
         }
-        given.into_iter().for_each(|(name, upstream)| routes.replace(&name, upstream, foundry.as_ref(), &networks));
+        given.into_iter().for_each(|(name, upstream)| {
+            routes.replace(&name, upstream, foundry.as_ref(), &networks)
+        });
         Ok(routes)
     }
 
     fn add(&mut self, name: &str, variable: Option<&str>, url: &str) {
-        self.upstreams.insert(encoded(name), Upstream { url: Some(url.into()), ..Upstream::default() });
-        self.variables.extend(variable.map(|variable| (variable.into(), encoded(name))));
+        self.upstreams.insert(
+            encoded(name),
+            Upstream {
+                url: Some(url.into()),
+                ..Upstream::default()
+            },
+        );
+        self.variables
+            .extend(variable.map(|variable| (variable.into(), encoded(name))));
     }
 
     fn add_foundry(&mut self, project: &FoundryProject, known: &BTreeMap<String, String>) {
@@ -163,23 +197,40 @@ impl Routes {
         for (alias, url) in project.endpoints.iter().chain(&project.other_endpoints) {
             let variable = variable_in(url);
             let auth = project.authorizations.get(alias);
-            if self.direct.iter().any(|name| name == alias || Some(&**name) == variable) {
+            if self
+                .direct
+                .iter()
+                .any(|name| name == alias || Some(&**name) == variable)
+            {
                 self.direct.extend(variable.map(String::from));
                 continue;
             }
             // A variable that is not set stays so, as a test may be skipped for that.
             self.add(
                 alias,
-                variable.filter(|name| known.contains_key(*name) && !self.variables.contains_key(*name)),
+                variable.filter(|name| {
+                    known.contains_key(*name) && !self.variables.contains_key(*name)
+                }),
                 url,
             );
             let headers = &mut self.upstreams.entry(encoded(alias)).or_default().headers;
             headers.extend(auth.map(|auth| ("authorization".into(), auth.clone())));
             // Each is set, since a script may choose another profile, or read `.env` again.
-            self.aliases.insert(alias.clone(), variable.filter(|_| auth.is_none()).map(String::from));
+            self.aliases.insert(
+                alias.clone(),
+                variable.filter(|_| auth.is_none()).map(String::from),
+            );
         }
-        if let Some(url) = project.fork_url.as_ref().filter(|url| url.contains("://") || url.contains("${")) {
-            self.add("eth_rpc_url", Some("FOUNDRY_ETH_RPC_URL"), known.get("FOUNDRY_ETH_RPC_URL").unwrap_or(url));
+        if let Some(url) = project
+            .fork_url
+            .as_ref()
+            .filter(|url| url.contains("://") || url.contains("${"))
+        {
+            self.add(
+                "eth_rpc_url",
+                Some("FOUNDRY_ETH_RPC_URL"),
+                known.get("FOUNDRY_ETH_RPC_URL").unwrap_or(url),
+            );
         }
     }
 
@@ -190,16 +241,24 @@ impl Routes {
         command: &[String],
         known: &BTreeMap<String, String>,
     ) -> Result<(), TestError> {
-        let has_own_profile = known.contains_key("FOUNDRY_PROFILE") || value_of(command, "FOUNDRY_PROFILE").is_some();
-        if project.fork_url.is_some() || has_own_profile || !may_be_a_script(command, &["forge", "cast", "anvil"]) {
+        let has_own_profile =
+            known.contains_key("FOUNDRY_PROFILE") || value_of(command, "FOUNDRY_PROFILE").is_some();
+        if project.fork_url.is_some()
+            || has_own_profile
+            || !may_be_a_script(command, &["forge", "cast", "anvil"])
+        {
             return Ok(());
         }
         for url in &project.all_fork_urls {
             match variable_in(url) {
-                Some(variable) if known.contains_key(variable) && !self.variables.contains_key(variable) => {
+                Some(variable)
+                    if known.contains_key(variable) && !self.variables.contains_key(variable) =>
+                {
                     self.add(variable, Some(variable), url)
                 }
-                None if url.contains("://") && !self.direct.iter().any(|name| name == "eth_rpc_url") => {
+                None if url.contains("://")
+                    && !self.direct.iter().any(|name| name == "eth_rpc_url") =>
+                {
                     return Err(TestError::Input(
                         "a profile of foundry.toml has a URL as its `eth_rpc_url`, which would be live if the command \
                          chose that profile; set FOUNDRY_PROFILE for chaintape, or give --direct eth_rpc_url"
@@ -236,9 +295,14 @@ impl Routes {
     pub fn lead(&self, argument: &str, url: &str) -> String {
         let replacement = |found: &Captures<'_>| {
             let own = &found[0];
-            let is_the_proxy = own.replace("localhost", "127.0.0.1").trim_end_matches('/').ends_with(&url[4..]);
+            let is_the_proxy = own
+                .replace("localhost", "127.0.0.1")
+                .trim_end_matches('/')
+                .ends_with(&url[4..]);
             match self.arguments.get(own).filter(|_| !is_the_proxy) {
-                Some(name) if own.starts_with("ws") => format!("{}/@{name}", url.replacen("http", "ws", 1)),
+                Some(name) if own.starts_with("ws") => {
+                    format!("{}/@{name}", url.replacen("http", "ws", 1))
+                }
                 Some(name) => format!("{url}/@{name}"),
                 None => own.into(),
             }
@@ -253,14 +317,30 @@ impl Routes {
         known: &BTreeMap<String, String>,
     ) -> Result<(), TestError> {
         let may_be_hardhat = may_be_a_script(command, &["forge", "cast", "anvil", "node"]);
-        for HardhatNetwork { name, variable, url } in networks {
-            let is_used = may_be_hardhat && (name == "forking" || value_of(command, "--network") == Some(name));
+        for HardhatNetwork {
+            name,
+            variable,
+            url,
+        } in networks
+        {
+            let is_used = may_be_hardhat
+                && (name == "forking" || value_of(command, "--network") == Some(name));
             let is_local = name != "forking"
-                && url.as_ref().and_then(|url| url.parse().ok()).is_some_and(|url| Endpoint::is_loopback(&url));
-            match (variable, variable.as_ref().and_then(|variable| known.get(variable)).or(url.as_ref())) {
+                && url
+                    .as_ref()
+                    .and_then(|url| url.parse().ok())
+                    .is_some_and(|url| Endpoint::is_loopback(&url));
+            match (
+                variable,
+                variable
+                    .as_ref()
+                    .and_then(|variable| known.get(variable))
+                    .or(url.as_ref()),
+            ) {
                 _ if self.direct.contains(name) => self.direct.extend(variable.clone()),
                 (Some(variable), Some(url))
-                    if !self.variables.contains_key(variable) && (!variable.ends_with(name) || URL.is_match(url)) =>
+                    if !self.variables.contains_key(variable)
+                        && (!variable.ends_with(name) || URL.is_match(url)) =>
                 {
                     self.add(variable, Some(variable), url)
                 }
@@ -285,10 +365,17 @@ impl Routes {
         networks: &[HardhatNetwork],
     ) {
         let of_alias = foundry.and_then(|project| variable_in(project.endpoints.get(name)?));
-        let of_network = networks.iter().find(|network| network.name == name).and_then(|own| own.variable.as_deref());
-        let is_variable = name.contains(char::is_uppercase) && !self.upstreams.contains_key(&encoded(name));
-        let by_convention =
-            format!("{}_RPC_URL", name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
+        let of_network = networks
+            .iter()
+            .find(|network| network.name == name)
+            .and_then(|own| own.variable.as_deref());
+        let is_variable =
+            name.contains(char::is_uppercase) && !self.upstreams.contains_key(&encoded(name));
+        let by_convention = format!(
+            "{}_RPC_URL",
+            name.to_uppercase()
+                .replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+        );
         let variable = match of_alias.or(of_network).or(is_variable.then_some(name)) {
             None if self.upstreams.contains_key(&encoded(name)) => None,
             None => {
@@ -297,20 +384,39 @@ impl Routes {
             }
             variable => variable,
         };
-        let endpoint =
-            variable.map(|variable| self.variables.entry(variable.into()).or_insert_with(|| encoded(name)).clone());
-        self.upstreams.extend(endpoint.into_iter().chain([encoded(name)]).map(|name| (name, upstream.clone())));
+        let endpoint = variable.map(|variable| {
+            self.variables
+                .entry(variable.into())
+                .or_insert_with(|| encoded(name))
+                .clone()
+        });
+        self.upstreams.extend(
+            endpoint
+                .into_iter()
+                .chain([encoded(name)])
+                .map(|name| (name, upstream.clone())),
+        );
     }
 
     /// The transports to them. An endpoint that lacks a variable fails only if it is asked, unless all do.
     pub fn nodes(&self, upstreams: &Upstreams) -> Result<Nodes, TestError> {
         let mut nodes = Nodes::default();
         for (name, upstream) in &self.upstreams {
-            let about =
-                |error| if name.is_empty() { format!("{error}") } else { format!("the endpoint `{name}`: {error}") };
+            let about = |error| {
+                if name.is_empty() {
+                    format!("{error}")
+                } else {
+                    format!("the endpoint `{name}`: {error}")
+                }
+            };
             nodes.add(name, upstreams.connect(upstream).map_err(about));
         }
-        match nodes.named.values().next_back().filter(|_| nodes.named.values().all(Result::is_err)) {
+        match nodes
+            .named
+            .values()
+            .next_back()
+            .filter(|_| nodes.named.values().all(Result::is_err))
+        {
             Some(Err(cause)) => Err(TestError::Input(cause.clone())),
             _ => Ok(nodes),
         }
@@ -318,18 +424,33 @@ impl Routes {
 
     /// What the cassette keeps of them, or has kept.
     fn recorded(&self, vcr: &Vcr) -> Recorded {
-        let cassette =
-            vcr.player().map(|player| player.cassette()).or(vcr.recorder().map(|recorder| recorder.earlier()));
-        let mut earlier: Recorded =
-            cassette.and_then(|cassette| cassette.environment()?.decode().ok()).unwrap_or_default();
+        let cassette = vcr
+            .player()
+            .map(|player| player.cassette())
+            .or(vcr.recorder().map(|recorder| recorder.earlier()));
+        let mut earlier: Recorded = cassette
+            .and_then(|cassette| cassette.environment()?.decode().ok())
+            .unwrap_or_default();
         // A cassette may come from anywhere, and sets variables only to the proxy's URLs and to a number.
         earlier.variables.retain(|name, to| {
-            !name.contains(['=', '\0']) && to.chars().all(|c| c.is_ascii_alphanumeric() || "_-.*%+".contains(c))
+            !name.contains(['=', '\0'])
+                && to
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "_-.*%+".contains(c))
         });
-        earlier.fuzzer.retain(|_, value| value.chars().all(|c| c.is_ascii_alphanumeric()));
-        let is_websocket = |upstream: &Upstream| upstream.endpoint().is_ok_and(|endpoint| endpoint.is_websocket());
-        let web_sockets =
-            self.upstreams.iter().filter(|(_, upstream)| is_websocket(upstream)).map(|(name, _)| name.clone());
+        earlier
+            .fuzzer
+            .retain(|_, value| value.chars().all(|c| c.is_ascii_alphanumeric()));
+        let is_websocket = |upstream: &Upstream| {
+            upstream
+                .endpoint()
+                .is_ok_and(|endpoint| endpoint.is_websocket())
+        };
+        let web_sockets = self
+            .upstreams
+            .iter()
+            .filter(|(_, upstream)| is_websocket(upstream))
+            .map(|(name, _)| name.clone());
         let mut recorded = Recorded {
             variables: self.variables.clone(),
             aliases: self.new_aliases.clone(),
@@ -338,46 +459,102 @@ impl Routes {
         };
         let threads = available_parallelism().map_or(1, Into::into).to_string();
         for (name, default) in [(SEED, DEFAULT_SEED.into()), (THREADS, threads)] {
-            let own = self.fuzzer.get(name).cloned().flatten().filter(|_| self.is_foundry || name == SEED);
-            let value = own.or(earlier.fuzzer.remove(name)).or(self.is_foundry.then_some(default));
-            recorded.fuzzer.extend(value.map(|value| (name.into(), value)));
+            let own = self
+                .fuzzer
+                .get(name)
+                .cloned()
+                .flatten()
+                .filter(|_| self.is_foundry || name == SEED);
+            let value = own
+                .or(earlier.fuzzer.remove(name))
+                .or(self.is_foundry.then_some(default));
+            recorded
+                .fuzzer
+                .extend(value.map(|value| (name.into(), value)));
         }
-        if vcr.recorder().is_none_or(|recorder| !recorder.would_replace()) {
-            let is_fresh = |name: &String| vcr.recorder().is_some() && self.variables.contains_key(name);
-            recorded.variables.extend(earlier.variables.into_iter().filter(|(name, _)| !is_fresh(name)));
+        if vcr
+            .recorder()
+            .is_none_or(|recorder| !recorder.would_replace())
+        {
+            let is_fresh =
+                |name: &String| vcr.recorder().is_some() && self.variables.contains_key(name);
+            recorded.variables.extend(
+                earlier
+                    .variables
+                    .into_iter()
+                    .filter(|(name, _)| !is_fresh(name)),
+            );
             recorded.web_sockets.extend(earlier.web_sockets);
             recorded.aliases.extend(earlier.aliases);
         }
-        recorded.variables.retain(|name, to| !(to.is_empty() && ROOT_VARIABLES.contains(&&**name)));
+        recorded
+            .variables
+            .retain(|name, to| !(to.is_empty() && ROOT_VARIABLES.contains(&&**name)));
         recorded
     }
 
     /// The variables that lead a command to the proxy at `url`, which serves `vcr`. A recording keeps what a replay needs.
     pub fn environment(&self, vcr: &Vcr, url: &str) -> BTreeMap<String, String> {
         let recorded = self.recorded(vcr);
-        if let (Some(recorder), Ok(kept)) =
-            (vcr.recorder().filter(|_| recorded != Recorded::default()), RawJson::encode(&recorded))
-        {
+        if let (Some(recorder), Ok(kept)) = (
+            vcr.recorder().filter(|_| recorded != Recorded::default()),
+            RawJson::encode(&recorded),
+        ) {
             recorder.keep_environment(kept);
         }
         let url_of = |name: &str| {
-            let origin = if recorded.web_sockets.contains(name) { url.replacen("http", "ws", 1) } else { url.into() };
-            if name.is_empty() { origin } else { format!("{origin}/@{name}") }
+            let origin = if recorded.web_sockets.contains(name) {
+                url.replacen("http", "ws", 1)
+            } else {
+                url.into()
+            };
+            if name.is_empty() {
+                origin
+            } else {
+                format!("{origin}/@{name}")
+            }
         };
-        let mut variables =
-            BTreeMap::from(client_environment(&url_of("")).map(|(name, value)| (name.to_owned(), value.to_owned())));
-        variables.extend(recorded.variables.iter().map(|(variable, name)| (variable.clone(), url_of(name))));
+        let mut variables = BTreeMap::from(
+            client_environment(&url_of(""))
+                .map(|(name, value)| (name.to_owned(), value.to_owned())),
+        );
+        variables.extend(
+            recorded
+                .variables
+                .iter()
+                .map(|(variable, name)| (variable.clone(), url_of(name))),
+        );
         variables.retain(|name, _| !self.direct.contains(name));
-        let mut aliases = BTreeMap::from_iter(recorded.aliases.iter().map(|alias| (alias, url_of(&encoded(alias)))));
+        let mut aliases = BTreeMap::from_iter(
+            recorded
+                .aliases
+                .iter()
+                .map(|alias| (alias, url_of(&encoded(alias)))),
+        );
         for (alias, variable) in &self.aliases {
-            let led = variable.as_ref().and_then(|variable| variables.get(variable));
-            aliases.insert(alias, led.cloned().unwrap_or_else(|| url_of(&encoded(alias))));
+            let led = variable
+                .as_ref()
+                .and_then(|variable| variables.get(variable));
+            aliases.insert(
+                alias,
+                led.cloned().unwrap_or_else(|| url_of(&encoded(alias))),
+            );
         }
         if self.is_foundry && !aliases.is_empty() {
-            let entries = aliases.iter().map(|(alias, url)| format!("{}={}", json!(alias), json!(url)));
-            variables.insert("FOUNDRY_RPC_ENDPOINTS".into(), format!("{{{}}}", Vec::from_iter(entries).join(",")));
+            let entries = aliases
+                .iter()
+                .map(|(alias, url)| format!("{}={}", json!(alias), json!(url)));
+            variables.insert(
+                "FOUNDRY_RPC_ENDPOINTS".into(),
+                format!("{{{}}}", Vec::from_iter(entries).join(",")),
+            );
         }
-        variables.extend(recorded.fuzzer.into_iter().filter(|(name, _)| !self.fuzzer.contains_key(&**name)));
+        variables.extend(
+            recorded
+                .fuzzer
+                .into_iter()
+                .filter(|(name, _)| !self.fuzzer.contains_key(&**name)),
+        );
         variables
     }
 }

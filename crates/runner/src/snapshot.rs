@@ -18,10 +18,19 @@ const MAX_DIFF_LINES: usize = 200;
 pub(crate) fn file_name(test: &str) -> String {
     // Or the rows `x=1` and `x=-1` of a matrix would share a file.
     let test = test.replace("=-", "=minus ");
-    let words: Vec<_> =
-        test.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty()).collect();
+    let words: Vec<_> = test
+        .split(|c: char| !c.is_alphanumeric() && c != '_')
+        .filter(|word| !word.is_empty())
+        .collect();
     let stem = words.join("-");
-    format!("{}.snap", if stem.is_empty() { "test" } else { &stem[..stem.floor_char_boundary(200)] })
+    format!(
+        "{}.snap",
+        if stem.is_empty() {
+            "test"
+        } else {
+            &stem[..stem.floor_char_boundary(200)]
+        }
+    )
 }
 
 /// As insta compares.
@@ -30,19 +39,35 @@ fn trimmed(text: &str) -> &str {
 }
 
 /// Compares a passing test's output with its snapshot. A difference is the error, and `Ok(true)` is an update.
-pub(crate) fn check(suite: &Suite, test: &Test, output: &str, mode: SnapshotMode) -> Result<bool, TestError> {
+pub(crate) fn check(
+    suite: &Suite,
+    test: &Test,
+    output: &str,
+    mode: SnapshotMode,
+) -> Result<bool, TestError> {
     let path = suite.snapshots.join(file_name(&test.name));
     let proposal = path.with_extension("snap.new");
     let name = suite.relative(&path).display();
     let output = trimmed(output);
-    let stored = path.exists().then(|| read_text(&path)).transpose().map_err(TestError::input)?;
-    let expected = stored
-        .as_deref()
-        .map(|text| text.strip_prefix("---").and_then(|text| text.split_once("\n---")).map(|(_, body)| trimmed(body)));
+    let stored = path
+        .exists()
+        .then(|| read_text(&path))
+        .transpose()
+        .map_err(TestError::input)?;
+    let expected = stored.as_deref().map(|text| {
+        text.strip_prefix("---")
+            .and_then(|text| text.split_once("\n---"))
+            .map(|(_, body)| trimmed(body))
+    });
     let is_same = expected == Some(Some(output));
     let write = |path: &Path| {
-        let header = format!("---\nsource: {}\nexpression: {}\n---", json!(&*test.file), json!(test.name));
-        write_atomically(path, |out| writeln!(out, "{header}\n{output}")).map_err(TestError::incomplete)
+        let header = format!(
+            "---\nsource: {}\nexpression: {}\n---",
+            json!(&*test.file),
+            json!(test.name)
+        );
+        write_atomically(path, |out| writeln!(out, "{header}\n{output}"))
+            .map_err(TestError::incomplete)
     };
     if is_same || mode == SnapshotMode::Update {
         if !is_same {
@@ -55,7 +80,9 @@ pub(crate) fn check(suite: &Suite, test: &Test, output: &str, mode: SnapshotMode
     }
     let problem = match expected {
         Some(None) => {
-            return Err(TestError::Input(format!("{name} has no `---` header; --update-snapshots writes it afresh")));
+            return Err(TestError::Input(format!(
+                "{name} has no `---` header; --update-snapshots writes it afresh"
+            )));
         }
         Some(Some(_)) => format!("the output differs from {name}"),
         None => format!("there is no snapshot {name}"),
@@ -65,7 +92,10 @@ pub(crate) fn check(suite: &Suite, test: &Test, output: &str, mode: SnapshotMode
     {
         tracing::warn!("{error}");
     }
-    let old = expected.flatten().map(|text| format!("{text}\n")).unwrap_or_default();
+    let old = expected
+        .flatten()
+        .map(|text| format!("{text}\n"))
+        .unwrap_or_default();
     let new = format!("{output}\n");
     let diff = TextDiff::configure()
         .timeout(Duration::from_secs(2))
@@ -85,7 +115,12 @@ pub(crate) fn check(suite: &Suite, test: &Test, output: &str, mode: SnapshotMode
 
 /// The snapshots in the suite's folder that belong to none of its tests, selected or not.
 pub fn unowned_snapshots(suite: &Suite) -> Vec<PathBuf> {
-    let owned: HashSet<_> = suite.tests.iter().filter(|test| test.snapshot).map(|test| file_name(&test.name)).collect();
+    let owned: HashSet<_> = suite
+        .tests
+        .iter()
+        .filter(|test| test.snapshot)
+        .map(|test| file_name(&test.name))
+        .collect();
     let is_unowned = |path: &PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let name = name.strip_suffix(".new").unwrap_or(&name);

@@ -11,7 +11,9 @@ use chaintape_contracts::Interface;
 use chaintape_core::{Outcome, Transport};
 use chaintape_fetchers::Provider;
 use chaintape_history::{self as history, Genesis, History, HistoryError, Node};
-use chaintape_vcr::{CassetteError, CassetteLock, LiveTransport, Player, RecordMode, Recorder, Vcr};
+use chaintape_vcr::{
+    CassetteError, CassetteLock, LiveTransport, Player, RecordMode, Recorder, Vcr,
+};
 use parking_lot::Mutex;
 
 use crate::{
@@ -77,14 +79,22 @@ pub enum Completeness {
 impl Completeness {
     /// That of a run which is whole if it succeeded, and broken if not.
     pub fn whole_if(has_succeeded: bool) -> Self {
-        if has_succeeded { Self::Whole } else { Self::Broken }
+        if has_succeeded {
+            Self::Whole
+        } else {
+            Self::Broken
+        }
     }
 
     /// That of a replay or a backtest.
     pub fn of_replay(coverage: &Coverage, is_complete: bool, conclusion: Conclusion) -> Self {
         if is_complete && conclusion != Conclusion::NothingChecked {
             Self::Whole
-        } else if coverage.gaps.iter().all(|gap| matches!(gap.cause, GapCause::Diverged | GapCause::Unsupported)) {
+        } else if coverage
+            .gaps
+            .iter()
+            .all(|gap| matches!(gap.cause, GapCause::Diverged | GapCause::Unsupported))
+        {
             Self::Partial
         } else {
             Self::Broken
@@ -96,9 +106,11 @@ impl Completeness {
         let of = |outcome| match outcome {
             Outcome::Passed | Outcome::Flaky => Self::Whole,
             Outcome::Error | Outcome::ReplayFailed => Self::Broken,
-            Outcome::Skipped | Outcome::NothingChecked | Outcome::Invalid | Outcome::Failed | Outcome::Broken => {
-                Self::Partial
-            }
+            Outcome::Skipped
+            | Outcome::NothingChecked
+            | Outcome::Invalid
+            | Outcome::Failed
+            | Outcome::Broken => Self::Partial,
         };
         outcomes.into_iter().map(of).max().unwrap_or(Self::Partial)
     }
@@ -129,43 +141,74 @@ impl Source {
         match self {
             Self::Fixture { cassette } => {
                 let CassetteFile { traffic, history } = CassetteFile::open(cassette)?;
-                let connection =
-                    Connection::new(Player::new(cassette, traffic).into(), history.clone().map(History::offline));
-                Ok(Connection { cassette: Some(cassette.clone()), stored: history, ..connection })
+                let connection = Connection::new(
+                    Player::new(cassette, traffic).into(),
+                    history.clone().map(History::offline),
+                );
+                Ok(Connection {
+                    cassette: Some(cassette.clone()),
+                    stored: history,
+                    ..connection
+                })
             }
-            Self::Live { upstream, explorer, cache } => {
+            Self::Live {
+                upstream,
+                explorer,
+                cache,
+            } => {
                 let node = Arc::new(Node::new(upstream.clone()));
                 let history = match cache {
                     None => History::live(node),
                     Some(cache) => cache.history(node).await,
                 };
-                Ok(Connection::new(Vcr::over(Arc::new(Nodes::of(upstream, explorer))), Some(history)))
+                Ok(Connection::new(
+                    Vcr::over(Arc::new(Nodes::of(upstream, explorer))),
+                    Some(history),
+                ))
             }
-            Self::Record { upstream, explorer, cassette, mode } => {
-                Connection::record(Nodes::of(upstream, explorer), cassette, *mode).await
-            }
+            Self::Record {
+                upstream,
+                explorer,
+                cassette,
+                mode,
+            } => Connection::record(Nodes::of(upstream, explorer), cassette, *mode).await,
         }
     }
 }
 
 impl Connection {
     /// Starts recording these services to a cassette. The history is that of the one with no name.
-    pub async fn record(nodes: Nodes, cassette: &Path, mode: RecordMode) -> Result<Self, CassetteError> {
+    pub async fn record(
+        nodes: Nodes,
+        cassette: &Path,
+        mode: RecordMode,
+    ) -> Result<Self, CassetteError> {
         let lock = CassetteLock::take(cassette)?;
         let (recording, traffic) = HistoryRecording::start(cassette, mode)?;
         let traffic = Arc::new(traffic);
         let live = Arc::new(nodes.for_forks(&traffic));
-        let recorder = Recorder::start_over(live, nodes.secrets.clone(), lock, traffic, mode).await?;
+        let recorder =
+            Recorder::start_over(live, nodes.secrets.clone(), lock, traffic, mode).await?;
         let node = Arc::new(Node::new(Arc::new(nodes)));
         recording.check_node(&*node).await?;
-        let connection = Self::new(recorder.into(), Some(History::recording(node, recording.cassette.clone())));
-        Ok(Self { cassette: Some(cassette.into()), recording: Some(recording), ..connection })
+        let connection = Self::new(
+            recorder.into(),
+            Some(History::recording(node, recording.cassette.clone())),
+        );
+        Ok(Self {
+            cassette: Some(cassette.into()),
+            recording: Some(recording),
+            ..connection
+        })
     }
 
     /// The same with no cassette.
     pub(crate) fn live(nodes: Nodes) -> Self {
         let nodes = Arc::new(nodes);
-        Self::new(Vcr::over(nodes.clone()), Some(History::live(Arc::new(Node::new(nodes)))))
+        Self::new(
+            Vcr::over(nodes.clone()),
+            Some(History::live(Arc::new(Node::new(nodes)))),
+        )
     }
 
     fn new(vcr: Vcr, history: Option<History>) -> Self {
@@ -194,7 +237,11 @@ impl Connection {
 
     /// The explorer behind it, as a source of ABIs.
     pub fn abi_service(&self, provider: Provider) -> AbiService {
-        AbiService { provider, transport: self.transport(), answers: self.abis.clone() }
+        AbiService {
+            provider,
+            transport: self.transport(),
+            answers: self.abis.clone(),
+        }
     }
 
     /// The same transport, remembering what it could not answer.
@@ -206,9 +253,15 @@ impl Connection {
     pub fn history(&self) -> History {
         let from_traffic = || {
             let path = self.cassette.as_deref().unwrap_or(Path::new(""));
-            let cassette = self.vcr.player().map(|player| history_in(path, player.cassette()));
-            let cassette = cassette.and_then(|read| read.inspect_err(|error| tracing::error!("{error}")).ok());
-            History::offline(Arc::new(cassette.unwrap_or_else(|| history::Cassette::empty(path))))
+            let cassette = self
+                .vcr
+                .player()
+                .map(|player| history_in(path, player.cassette()));
+            let cassette =
+                cassette.and_then(|read| read.inspect_err(|error| tracing::error!("{error}")).ok());
+            History::offline(Arc::new(
+                cassette.unwrap_or_else(|| history::Cassette::empty(path)),
+            ))
         };
         self.history.get_or_init(from_traffic).clone()
     }
@@ -221,28 +274,43 @@ impl Connection {
     /// Whether this is a recording to which nothing has been added.
     pub fn has_recorded_nothing(&self) -> bool {
         self.vcr.recorder().is_some_and(Recorder::is_empty)
-            && self.recording.as_ref().is_some_and(|history| !history.cassette.has_additions())
+            && self
+                .recording
+                .as_ref()
+                .is_some_and(|history| !history.cassette.has_additions())
     }
 
     /// Writes a replayed cassette again with its history, and with only the requests that have given an answer. The
     /// caller has held the lock on it since before it was opened.
     pub fn prune(&self, _lock: CassetteLock) -> Result<(), CassetteError> {
-        let Some((player, path)) = self.vcr.player().zip(self.cassette.as_ref()) else { return Ok(()) };
-        self.stored.iter().try_for_each(|history| history.check_checksums()).map_err(file_error)?;
+        let Some((player, path)) = self.vcr.player().zip(self.cassette.as_ref()) else {
+            return Ok(());
+        };
+        self.stored
+            .iter()
+            .try_for_each(|history| history.check_checksums())
+            .map_err(file_error)?;
         save(path, &player.pruned()?, self.stored.as_deref()).map(drop)
     }
 
     /// Ends a recording, and leaves nothing of it to continue.
     pub(crate) fn discard(&self) -> Result<(), CassetteError> {
-        self.recording.iter().try_for_each(|history| history.cassette.discard()).map_err(file_error)?;
+        self.recording
+            .iter()
+            .try_for_each(|history| history.cassette.discard())
+            .map_err(file_error)?;
         self.vcr.recorder().map_or(Ok(()), Recorder::discard)
     }
 
     /// Ends a recording, if this is one.
     pub fn close(self, completeness: Completeness) -> Result<Option<Recording>, CassetteError> {
-        let Some((recorder, history)) = self.vcr.recorder().zip(self.recording) else { return Ok(None) };
+        let Some((recorder, history)) = self.vcr.recorder().zip(self.recording) else {
+            return Ok(None);
+        };
         let cassette = recorder.path().to_owned();
-        if completeness == Completeness::Broken || (completeness == Completeness::Partial && recorder.would_replace()) {
+        if completeness == Completeness::Broken
+            || (completeness == Completeness::Partial && recorder.would_replace())
+        {
             recorder.abandon();
             return Ok(Some(Recording::Abandoned { cassette }));
         }
@@ -251,6 +319,10 @@ impl Connection {
             blocks = save(&cassette, traffic, history.to_save())?;
             history.cassette.discard().map_err(file_error)
         })?;
-        Ok(Some(Recording::Written { cassette, blocks, requests }))
+        Ok(Some(Recording::Written {
+            cassette,
+            blocks,
+            requests,
+        }))
     }
 }

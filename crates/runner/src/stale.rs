@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use chaintape_core::{Transport, TransportError};
-use chaintape_history::{BlockId, Cassette, HistoryError, HistorySource, KnownCode, Need, Node, Read, Record};
+use chaintape_history::{
+    BlockId, Cassette, HistoryError, HistorySource, KnownCode, Need, Node, Read, Record,
+};
 use chaintape_vcr::{CheckReport, Difference, Stale, Unanswered, check};
 use futures::{StreamExt, stream};
 use serde::Serialize;
@@ -18,7 +20,9 @@ impl CassetteFile {
     /// The error is a service that can answer nothing, or is another chain.
     pub async fn check(&self, live: Arc<dyn Transport>) -> Result<CheckReport, HistoryError> {
         let mut report = check(&self.traffic, &*live).await?;
-        let Some(cassette) = &self.history else { return Ok(report) };
+        let Some(cassette) = &self.history else {
+            return Ok(report);
+        };
         let node = Node::new(live);
         let mut comparisons = stream::iter(cassette.records()?)
             .map(|record| compare(record, cassette, &node))
@@ -29,9 +33,15 @@ impl CassetteFile {
             for (request, comparison) in comparisons {
                 match comparison {
                     Ok(None) => report.fresh += 1,
-                    Ok(Some(difference)) => report.stale.push(Stale { request, difference }),
+                    Ok(Some(difference)) => report.stale.push(Stale {
+                        request,
+                        difference,
+                    }),
                     Err(error) if error.is_fatal() => return Err(error),
-                    Err(error) => report.unanswered.push(Unanswered { request, reason: error.to_string() }),
+                    Err(error) => report.unanswered.push(Unanswered {
+                        request,
+                        reason: error.to_string(),
+                    }),
                 }
             }
         }
@@ -44,7 +54,11 @@ type Comparison = (String, Result<Option<Difference>, HistoryError>);
 
 fn difference<T: PartialEq + Serialize>(place: &str, recorded: &T, now: &T) -> Option<Difference> {
     let text = |value| serde_json::to_string(value).unwrap_or_default();
-    (recorded != now).then(|| Difference { place: place.into(), recorded: text(recorded), now: text(now) })
+    (recorded != now).then(|| Difference {
+        place: place.into(),
+        recorded: text(recorded),
+        now: text(now),
+    })
 }
 
 async fn compare(
@@ -55,7 +69,8 @@ async fn compare(
     let block = match record? {
         Record::ChainId(recorded) => {
             let now = node.chain_id().await?;
-            let other = format!("the cassette is of chain {recorded}, but the upstream is on chain {now}");
+            let other =
+                format!("the cassette is of chain {recorded}, but the upstream is on chain {now}");
             return if now == recorded {
                 Ok(vec![("the chain's id".into(), Ok(None))])
             } else {
@@ -68,18 +83,50 @@ async fn compare(
         _ => return Ok(Vec::new()),
     };
     let now = node.header(block.number).await;
-    Ok(vec![(format!("block {}", block.number), now.map(|now| difference("hash", &block.hash, &now.hash)))])
+    Ok(vec![(
+        format!("block {}", block.number),
+        now.map(|now| difference("hash", &block.hash, &now.hash)),
+    )])
 }
 
-async fn compare_state(number: u64, cassette: &Arc<Cassette>, node: &Node) -> Result<Vec<Comparison>, HistoryError> {
-    let values = chaintape_history::History::offline(cassette.clone()).witness(number).await?.values;
+async fn compare_state(
+    number: u64,
+    cassette: &Arc<Cassette>,
+    node: &Node,
+) -> Result<Vec<Comparison>, HistoryError> {
+    let values = chaintape_history::History::offline(cassette.clone())
+        .witness(number)
+        .await?
+        .values;
     let after = match node.header(number).await {
-        Ok(header) => BlockId { number, hash: header.hash },
-        Err(error) => return Ok(vec![(format!("the state after block {number}"), Err(error))]),
+        Ok(header) => BlockId {
+            number,
+            hash: header.hash,
+        },
+        Err(error) => {
+            return Ok(vec![(
+                format!("the state after block {number}"),
+                Err(error),
+            )]);
+        }
     };
-    let reads: Vec<_> = values.keys().map(|&key| Read { after, key, need: Need::Needed }).collect();
+    let reads: Vec<_> = values
+        .keys()
+        .map(|&key| Read {
+            after,
+            key,
+            need: Need::Needed,
+        })
+        .collect();
     let compare = |((key, recorded), now): ((_, _), Result<_, _>)| {
-        (format!("{key} after block {number}"), now.map(|now| difference("value", &recorded, &now)))
+        (
+            format!("{key} after block {number}"),
+            now.map(|now| difference("value", &recorded, &now)),
+        )
     };
-    Ok(values.into_iter().zip(node.read(&reads, &KnownCode::default()).await).map(compare).collect())
+    Ok(values
+        .into_iter()
+        .zip(node.read(&reads, &KnownCode::default()).await)
+        .map(compare)
+        .collect())
 }

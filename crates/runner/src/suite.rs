@@ -12,8 +12,8 @@ use chaintape_core::Chain;
 use chaintape_store::{Store, StoreError};
 
 use crate::{
-    AlertSettings, Expression, ForkSettings, Host, InfluxSettings, Mode, Owners, Record, Records, TestKind, TestSpec,
-    Upstream,
+    AlertSettings, Expression, ForkSettings, Host, InfluxSettings, Mode, Owners, Record, Records,
+    TestKind, TestSpec, Upstream,
 };
 
 /// A project's tests, and the settings that they share.
@@ -57,7 +57,10 @@ pub struct Test {
 impl Test {
     /// A test with the default settings, tagged with its kind.
     pub fn new(name: impl Into<String>, kind: Arc<dyn TestKind>) -> Self {
-        Self { spec: TestSpec::new(name.into(), kind.name()), kind }
+        Self {
+            spec: TestSpec::new(name.into(), kind.name()),
+            kind,
+        }
     }
 }
 

@@ -43,13 +43,33 @@ pub struct Tally {
 }
 
 pub(crate) fn line(row: &Row) -> String {
-    let reason = row.reason.as_ref().map(|reason| format!(": {}", printable(reason))).unwrap_or_default();
-    let changes = row.differences.iter().filter(|difference| difference.is_behaviour());
-    let changes =
-        changes.map(|difference| format!("{}: {} → {}", difference.field, difference.original, difference.changed));
-    let details = row.values.iter().map(|value| value.clone().unwrap_or_default()).chain(changes);
-    let details: String = details.map(|detail| format!(" | {}", printable(&detail))).collect();
-    format!("block {} #{} {} {:?}{reason}{details}\n", row.block, row.index, row.hash, row.outcome)
+    let reason = row
+        .reason
+        .as_ref()
+        .map(|reason| format!(": {}", printable(reason)))
+        .unwrap_or_default();
+    let changes = row
+        .differences
+        .iter()
+        .filter(|difference| difference.is_behaviour());
+    let changes = changes.map(|difference| {
+        format!(
+            "{}: {} → {}",
+            difference.field, difference.original, difference.changed
+        )
+    });
+    let details = row
+        .values
+        .iter()
+        .map(|value| value.clone().unwrap_or_default())
+        .chain(changes);
+    let details: String = details
+        .map(|detail| format!(" | {}", printable(&detail)))
+        .collect();
+    format!(
+        "block {} #{} {} {:?}{reason}{details}\n",
+        row.block, row.index, row.hash, row.outcome
+    )
 }
 
 /// The command that keeps a transaction as a Foundry test, without the flags that say where history is.
@@ -65,25 +85,50 @@ impl Tally {
         expected: Option<ExpectedFailures>,
     ) -> Self {
         let allows_unexercised = config.allow_unexercised;
-        let Some(report) = report else { return Self { expected, allows_unexercised, ..Self::default() } };
-        let failed = report.transactions.iter().filter(|row| row.outcome == Outcome::Failed || report.is_harmed(row));
+        let Some(report) = report else {
+            return Self {
+                expected,
+                allows_unexercised,
+                ..Self::default()
+            };
+        };
+        let failed = report
+            .transactions
+            .iter()
+            .filter(|row| row.outcome == Outcome::Failed || report.is_harmed(row));
         let (caught, others): (Vec<_>, Vec<_>) = failed.partition(
             |row| matches!(&expected, Some(ExpectedFailures::Exactly(hashes)) if hashes.contains(&row.hash)),
         );
-        let unjudged =
-            report.transactions.iter().find(|row| matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed));
+        let unjudged = report
+            .transactions
+            .iter()
+            .find(|row| matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed));
         // Among listed failures, another is news wherever it stands.
         let is_news = |row: &&Row| row.starts_episode || row.is_changed() || !caught.is_empty();
         let with_episodes = |row: &Row| {
-            let episodes = report.episodes.iter().filter(|episode| episode.first_hash == row.hash);
-            let lines = episodes
-                .fold(line(row), |lines, episode| format!("{lines}  `{}` {episode}\n", printable(&episode.check)));
+            let episodes = report
+                .episodes
+                .iter()
+                .filter(|episode| episode.first_hash == row.hash);
+            let lines = episodes.fold(line(row), |lines, episode| {
+                format!("{lines}  `{}` {episode}\n", printable(&episode.check))
+            });
             format!("{lines}  repro: {}\n", repro_command(row.hash))
         };
-        let unstopped = report.must_stop.iter().filter(|own| !own.stopped && report.is_complete());
-        let unstopped = unstopped.map(|own| format!("{} must revert, but {}", own.hash, own.reason));
-        let objections =
-            Vec::from_iter(report.collisions.iter().cloned().chain(unstopped).map(|own| printable(&own).into_owned()));
+        let unstopped = report
+            .must_stop
+            .iter()
+            .filter(|own| !own.stopped && report.is_complete());
+        let unstopped =
+            unstopped.map(|own| format!("{} must revert, but {}", own.hash, own.reason));
+        let objections = Vec::from_iter(
+            report
+                .collisions
+                .iter()
+                .cloned()
+                .chain(unstopped)
+                .map(|own| printable(&own).into_owned()),
+        );
         Self {
             chain_id: report.coverage.chain_id,
             transactions: report.counters.total_transactions,
@@ -92,13 +137,25 @@ impl Tally {
             objection: (!objections.is_empty()).then(|| objections.join("\n")),
             caught: caught.iter().map(|row| row.hash).collect(),
             others: others.len(),
-            lines: others.into_iter().filter(is_news).take(MAX_ROWS_IN_A_MESSAGE).map(with_episodes).collect(),
+            lines: others
+                .into_iter()
+                .filter(is_news)
+                .take(MAX_ROWS_IN_A_MESSAGE)
+                .map(with_episodes)
+                .collect(),
             unchanged: report
                 .transactions
                 .iter()
-                .find(|row| report.changed_transactions.is_some() && row.is_finding() && !row.is_changed())
+                .find(|row| {
+                    report.changed_transactions.is_some() && row.is_finding() && !row.is_changed()
+                })
                 .map(line),
-            incomplete: report.coverage.gaps.first().map(ToString::to_string).or(unjudged.map(line)),
+            incomplete: report
+                .coverage
+                .gaps
+                .first()
+                .map(ToString::to_string)
+                .or(unjudged.map(line)),
             expected,
             checks: report.checks.clone(),
             upgrade: report.upgrades.first().map(ToString::to_string),
@@ -109,12 +166,23 @@ impl Tally {
 
     /// With that of the blocks that follow.
     pub(crate) fn and(mut self, later: Self) -> Self {
-        let chains = self.chain_id.zip(later.chain_id).filter(|(own, other)| own != other);
-        let confusion = chains.map(|(own, other)| format!("one job ran on chain {own}, and another on chain {other}"));
+        let chains = self
+            .chain_id
+            .zip(later.chain_id)
+            .filter(|(own, other)| own != other);
+        let confusion = chains.map(|(own, other)| {
+            format!("one job ran on chain {own}, and another on chain {other}")
+        });
         self.caught.extend(later.caught);
-        self.lines = self.lines.into_iter().chain(later.lines).take(MAX_ROWS_IN_A_MESSAGE).collect();
+        self.lines = self
+            .lines
+            .into_iter()
+            .chain(later.lines)
+            .take(MAX_ROWS_IN_A_MESSAGE)
+            .collect();
         Runs::add_all(&mut self.checks, &later.checks);
-        self.untried.retain(|contract| later.untried.contains(contract));
+        self.untried
+            .retain(|contract| later.untried.contains(contract));
         Self {
             chain_id: self.chain_id.or(later.chain_id),
             transactions: self.transactions.saturating_add(later.transactions),
@@ -139,11 +207,20 @@ impl Tally {
             (CheckKind::Property, "a property failed on"),
             (CheckKind::Assertion, "the assertion failed on"),
         ];
-        if self.others > if let Some(ExpectedFailures::Count(allowed)) = self.expected { allowed } else { 0 } {
+        if self.others
+            > if let Some(ExpectedFailures::Count(allowed)) = self.expected {
+                allowed
+            } else {
+                0
+            }
+        {
             let rows = self.lines.concat();
             return Err(TestError::Failed(format!(
                 "{} {}\n{}",
-                subjects.into_iter().find(|(kind, _)| has(*kind)).map_or("the new code changes", |(_, words)| words),
+                subjects
+                    .into_iter()
+                    .find(|(kind, _)| has(*kind))
+                    .map_or("the new code changes", |(_, words)| words),
                 count(self.others, "transaction"),
                 rows.trim_end()
             )));
@@ -154,32 +231,51 @@ impl Tally {
                 row.trim_end()
             )));
         }
-        self.incomplete.as_ref().map_or(Ok(()), |reason| Err(TestError::incomplete(reason.trim_end())))
+        self.incomplete.as_ref().map_or(Ok(()), |reason| {
+            Err(TestError::incomplete(reason.trim_end()))
+        })
     }
 
     /// The verdict on the whole range.
     pub(crate) fn judge(&self) -> Result<(), TestError> {
         self.judge_part()?;
         let missing = match &self.expected {
-            Some(ExpectedFailures::Count(expected)) if self.others < *expected => {
-                Some(format!("{expected} transactions should fail, but only {} did", self.others))
-            }
-            Some(ExpectedFailures::Exactly(hashes)) => {
-                hashes.difference(&self.caught).next().map(|hash| format!("{hash} should fail, but was not caught"))
-            }
+            Some(ExpectedFailures::Count(expected)) if self.others < *expected => Some(format!(
+                "{expected} transactions should fail, but only {} did",
+                self.others
+            )),
+            Some(ExpectedFailures::Exactly(hashes)) => hashes
+                .difference(&self.caught)
+                .next()
+                .map(|hash| format!("{hash} should fail, but was not caught")),
             _ => None,
         };
         let has_failures = self.others > 0 || !self.caught.is_empty();
         let is_idle = !has_failures && self.passed == 0;
-        let untried = self.untried.first().map(|contract| format!("the new code of {contract:#x} never ran"));
-        let unexercised = self.never_ran().filter(|_| Runs::any_unexercised(&self.checks)).or(untried);
-        let unexercised =
-            unexercised.or(self.upgrade.as_ref().map(|upgrade| format!("the new code stops running, as {upgrade}")));
-        match (unexercised.filter(|_| is_idle || !self.allows_unexercised), missing) {
+        let untried = self
+            .untried
+            .first()
+            .map(|contract| format!("the new code of {contract:#x} never ran"));
+        let unexercised = self
+            .never_ran()
+            .filter(|_| Runs::any_unexercised(&self.checks))
+            .or(untried);
+        let unexercised = unexercised.or(self
+            .upgrade
+            .as_ref()
+            .map(|upgrade| format!("the new code stops running, as {upgrade}")));
+        match (
+            unexercised.filter(|_| is_idle || !self.allows_unexercised),
+            missing,
+        ) {
             (None, Some(missing)) => Err(TestError::Failed(missing)),
-            (Some(unexercised), Some(missing)) => Err(TestError::Failed(format!("{missing}. {unexercised}"))),
+            (Some(unexercised), Some(missing)) => {
+                Err(TestError::Failed(format!("{missing}. {unexercised}")))
+            }
             (unexercised, None) if is_idle => Err(TestError::NothingChecked(
-                format!("nothing was checked. {}", unexercised.unwrap_or_default()).trim_end().into(),
+                format!("nothing was checked. {}", unexercised.unwrap_or_default())
+                    .trim_end()
+                    .into(),
             )),
             (Some(unexercised), None) => Err(TestError::NothingChecked(unexercised)),
             (None, None) => Ok(()),

@@ -37,14 +37,19 @@ impl Upstream {
             ))
         };
         let invalid = |error| TestError::Input(format!("the upstream: {error}"));
-        let public = self.provider.and_then(|(provider, chain)| provider.default_url(chain));
-        let mut endpoint: Endpoint =
-            expand(self.url.as_deref().or(public).unwrap_or("${RPC_URL}")).map_err(unset)?.parse().map_err(invalid)?;
+        let public = self
+            .provider
+            .and_then(|(provider, chain)| provider.default_url(chain));
+        let mut endpoint: Endpoint = expand(self.url.as_deref().or(public).unwrap_or("${RPC_URL}"))
+            .map_err(unset)?
+            .parse()
+            .map_err(invalid)?;
         if let Some((provider, _)) = self.provider {
             endpoint = provider.root_of(endpoint);
         }
-        if let Some((provider, variable)) =
-            self.provider.and_then(|(provider, chain)| Some((provider, provider.key_variable(chain)?)))
+        if let Some((provider, variable)) = self
+            .provider
+            .and_then(|(provider, chain)| Some((provider, provider.key_variable(chain)?)))
         {
             let key = self
                 .key
@@ -56,12 +61,16 @@ impl Upstream {
                 .filter(|key| !key.is_empty());
             match key {
                 Some(key) => endpoint = provider.with_key(endpoint, key.trim()).map_err(invalid)?,
-                None if self.url.is_none() && provider != Provider::Rpc => return Err(unset(variable.into())),
+                None if self.url.is_none() && provider != Provider::Rpc => {
+                    return Err(unset(variable.into()));
+                }
                 None => {}
             }
         }
         for (name, value) in &self.headers {
-            endpoint = endpoint.with_header(&format!("{name}: {}", expand(value).map_err(unset)?)).map_err(invalid)?;
+            endpoint = endpoint
+                .with_header(&format!("{name}: {}", expand(value).map_err(unset)?))
+                .map_err(invalid)?;
         }
         Ok(endpoint)
     }
@@ -69,7 +78,9 @@ impl Upstream {
 
 impl fmt::Debug for Upstream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Upstream").field("provider", &self.provider).finish_non_exhaustive()
+        f.debug_struct("Upstream")
+            .field("provider", &self.provider)
+            .finish_non_exhaustive()
     }
 }
 
@@ -83,7 +94,10 @@ pub struct Upstreams {
 impl Upstreams {
     /// Transports with these options.
     pub fn new(options: LiveOptions) -> Self {
-        Self { options, open: Arc::default() }
+        Self {
+            options,
+            open: Arc::default(),
+        }
     }
 
     /// The transport to a service.
@@ -94,10 +108,15 @@ impl Upstreams {
             return Ok(transport.clone());
         }
         let options = LiveOptions {
-            requests_per_second: self.options.requests_per_second.or(upstream.requests_per_second),
+            requests_per_second: self
+                .options
+                .requests_per_second
+                .or(upstream.requests_per_second),
             ..self.options.clone()
         };
-        let transport = Arc::new(LiveTransport::new(endpoint.clone(), &options).map_err(TestError::incomplete)?);
+        let transport = Arc::new(
+            LiveTransport::new(endpoint.clone(), &options).map_err(TestError::incomplete)?,
+        );
         open.insert(endpoint, transport.clone());
         Ok(transport)
     }
@@ -105,7 +124,10 @@ impl Upstreams {
     /// The keys of every service that has been connected to.
     pub fn secrets(&self) -> Secrets {
         let mut secrets = Secrets::default();
-        self.open.lock().keys().for_each(|endpoint| secrets.extend(&endpoint.secrets()));
+        self.open
+            .lock()
+            .keys()
+            .for_each(|endpoint| secrets.extend(&endpoint.secrets()));
         secrets
     }
 }

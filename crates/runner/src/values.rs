@@ -31,7 +31,16 @@ impl TryFrom<String> for Pattern {
 
     fn try_from(pattern: String) -> Result<Self, String> {
         // The last line has the cause; the others draw the pattern.
-        let cause = |error: regex::Error| error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
-        Regex::new(&pattern).map(Self).map_err(|error| format!("not a regular expression: {}", cause(error)))
+        let cause = |error: regex::Error| {
+            error
+                .to_string()
+                .lines()
+                .last()
+                .unwrap_or_default()
+                .replace("error: ", "")
+        };
+        Regex::new(&pattern)
+            .map(Self)
+            .map_err(|error| format!("not a regular expression: {}", cause(error)))
     }
 }

@@ -23,6 +23,8 @@ pub(crate) fn expand(text: &str) -> Result<String, String> {
 /// `text` with the variables that `value_of` knows. Others stay as they are, for a shell to expand.
 pub(crate) fn substitute(text: &str, value_of: impl Fn(&str) -> Option<String>) -> String {
     VARIABLE
-        .replace_all(text, |found: &Captures<'_>| value_of(&found[1]).unwrap_or_else(|| found[0].to_owned()))
+        .replace_all(text, |found: &Captures<'_>| {
+            value_of(&found[1]).unwrap_or_else(|| found[0].to_owned())
+        })
         .into_owned()
 }

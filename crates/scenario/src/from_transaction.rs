@@ -10,7 +10,8 @@ use chaintape_contracts::{Decoder, describe_revert};
 use chaintape_core::Span;
 use chaintape_document::Source;
 use chaintape_evm::{
-    Executed, Execution, Hardfork, LocalTransaction, Overlay, ReplayOptions, Replayer, TxInspector, token_balance,
+    Executed, Execution, Hardfork, LocalTransaction, Overlay, ReplayOptions, Replayer, TxInspector,
+    token_balance,
 };
 use chaintape_history::{History, Transaction, Transfer};
 use futures::StreamExt;
@@ -80,7 +81,9 @@ pub async fn from_failure(
     hardfork: Option<Hardfork>,
     path: &Path,
 ) -> Result<Option<String>, String> {
-    let text = Facts::of(history.clone(), hash, hardfork).await?.failing_scenario(broken, hardfork);
+    let text = Facts::of(history.clone(), hash, hardfork)
+        .await?
+        .failing_scenario(broken, hardfork);
     match report_on(path, &text, &history).await? {
         report if report.outcome == Outcome::Failed => Ok(Some(text)),
         report if matches!(report.outcome, Outcome::Passed | Outcome::NothingChecked) => Ok(None),
@@ -89,9 +92,17 @@ pub async fn from_failure(
 }
 
 async fn report_on(path: &Path, text: &str, history: &History) -> Result<Report, String> {
-    let scenarios = Library::default().read(&Source::new(path, text.into())).map_err(|error| error.to_string())?;
-    let options = RunOptions { history: Some(history.clone()), ..RunOptions::default() };
-    run(&scenarios, &options).await.pop().ok_or_else(|| "it was stopped".into())
+    let scenarios = Library::default()
+        .read(&Source::new(path, text.into()))
+        .map_err(|error| error.to_string())?;
+    let options = RunOptions {
+        history: Some(history.clone()),
+        ..RunOptions::default()
+    };
+    run(&scenarios, &options)
+        .await
+        .pop()
+        .ok_or_else(|| "it was stopped".into())
 }
 
 struct Reproducer;
@@ -104,9 +115,23 @@ impl TxInspector for Reproducer {
     }
 }
 
-fn facts_of(&Executed { rules, transaction: tx, execution, before, .. }: &Executed<'_>) -> Facts {
-    let local = LocalTransaction { from: tx.from, to: tx.to, data: tx.input.clone(), value: tx.value, gas: tx.gas }
-        .run(rules, before, false);
+fn facts_of(
+    &Executed {
+        rules,
+        transaction: tx,
+        execution,
+        before,
+        ..
+    }: &Executed<'_>,
+) -> Facts {
+    let local = LocalTransaction {
+        from: tx.from,
+        to: tx.to,
+        data: tx.input.clone(),
+        value: tx.value,
+        gas: tx.gas,
+    }
+    .run(rules, before, false);
     let is_plain = local.is_ok_and(|local| {
         let outcome = |run: &Execution| (run.result.is_success(), run.gas_used());
         outcome(&local) == outcome(execution)
@@ -116,28 +141,53 @@ fn facts_of(&Executed { rules, transaction: tx, execution, before, .. }: &Execut
     let mut changes = Overlay::default();
     changes.commit(&execution.changes, rules.spec());
     let transfers = execution.logs().iter().filter_map(Transfer::of);
-    let holdings: BTreeSet<_> =
-        transfers.flat_map(|moved| [(moved.token, moved.from), (moved.token, moved.to)]).collect();
+    let holdings: BTreeSet<_> = transfers
+        .flat_map(|moved| [(moved.token, moved.from), (moved.token, moved.to)])
+        .collect();
     let change = |(token, holder)| {
-        let [old, new] = [before, &changes.over(before)]
-            .map(|state| token_balance(rules, state, token, holder).ok().map(Value::from));
+        let [old, new] = [before, &changes.over(before)].map(|state| {
+            token_balance(rules, state, token, holder)
+                .ok()
+                .map(Value::from)
+        });
         Some((token, holder, (new?.number() - old?.number()).to_string()))
     };
-    let balances =
-        holdings.into_iter().filter(|(_, holder)| !holder.is_zero()).take(MAX_BALANCES).filter_map(change).collect();
-    Facts { tx: tx.clone(), execution: execution.clone(), is_plain, balances }
+    let balances = holdings
+        .into_iter()
+        .filter(|(_, holder)| !holder.is_zero())
+        .take(MAX_BALANCES)
+        .filter_map(change)
+        .collect();
+    Facts {
+        tx: tx.clone(),
+        execution: execution.clone(),
+        is_plain,
+        balances,
+    }
 }
 
 impl Facts {
     async fn of(history: History, hash: B256, hardfork: Option<Hardfork>) -> Result<Self, String> {
-        let options = ReplayOptions { hardfork, ..ReplayOptions::default() };
+        let options = ReplayOptions {
+            hardfork,
+            ..ReplayOptions::default()
+        };
         let replayer = Replayer::plan(history, &Span::Transaction(hash), &options).await;
-        let replayer =
-            replayer.map_err(|coverage| coverage.gaps.iter().map(ToString::to_string).collect::<String>())?;
+        let replayer = replayer.map_err(|coverage| {
+            coverage
+                .gaps
+                .iter()
+                .map(ToString::to_string)
+                .collect::<String>()
+        })?;
         let mut blocks = replayer.stream(Arc::new(Reproducer));
         let mut facts = None;
         while let Some(block) = blocks.next().await {
-            facts = block.map_err(|unverified| unverified.gap.to_string())?.into_findings().1.pop();
+            facts = block
+                .map_err(|unverified| unverified.gap.to_string())?
+                .into_findings()
+                .1
+                .pop();
         }
         facts.ok_or_else(|| "it is not in its block".into())
     }
@@ -149,16 +199,35 @@ impl Facts {
             tx.hash
         );
         let mut line = |line: String| _ = writeln!(text, "{line}");
-        hardfork.into_iter().for_each(|fork| line(format!("  hardfork: {fork}")));
+        hardfork
+            .into_iter()
+            .for_each(|fork| line(format!("  hardfork: {fork}")));
         line("  contracts:".into());
-        let target = broken.target.map(|target| ("target".to_owned(), target.to_string(), broken.abis.clone()));
+        let target = broken
+            .target
+            .map(|target| ("target".to_owned(), target.to_string(), broken.abis.clone()));
         for (name, address, abis) in target.iter().chain(&broken.contracts) {
-            let abi = if abis.is_empty() { String::new() } else { format!(", abi: {}", json!(abis)) };
-            line(format!("    {}: {{ address: {}{abi} }}", json!(name), json!(address)));
+            let abi = if abis.is_empty() {
+                String::new()
+            } else {
+                format!(", abi: {}", json!(abis))
+            };
+            line(format!(
+                "    {}: {{ address: {}{abi} }}",
+                json!(name),
+                json!(address)
+            ));
         }
-        let on_target = if broken.target.is_some() { ", target: target" } else { "" };
-        let checks =
-            broken.checks.iter().map(|check| ("check", check)).chain(broken.files.iter().map(|file| ("file", file)));
+        let on_target = if broken.target.is_some() {
+            ", target: target"
+        } else {
+            ""
+        };
+        let checks = broken
+            .checks
+            .iter()
+            .map(|check| ("check", check))
+            .chain(broken.files.iter().map(|file| ("file", file)));
         for (index, (key, value)) in checks.enumerate() {
             line(format!(
                 "{}    - {{ {key}: {}{on_target} }}",
@@ -189,35 +258,63 @@ impl Facts {
 
     /// The function's signature and the call, if the input is exactly that.
     fn decoded(&self, abis: &[JsonAbi]) -> Option<(String, String)> {
-        let (selector, data) =
-            self.tx.input.split_first_chunk::<4>().filter(|_| self.is_plain && self.tx.to.is_some())?;
-        let function = abis.iter().flat_map(JsonAbi::functions).find(|function| function.selector() == *selector)?;
-        let values = function
-            .abi_decode_input(data)
-            .ok()
-            .filter(|values| function.abi_encode_input(values).is_ok_and(|input| input == self.tx.input[..]))?;
-        let arguments = values.iter().map(|value| Value::from(value).to_string()).collect::<Vec<_>>().join(", ");
-        (!arguments.contains('\\'))
-            .then(|| (function.full_signature(), format!("target.{}({arguments})", function.name)))
+        let (selector, data) = self
+            .tx
+            .input
+            .split_first_chunk::<4>()
+            .filter(|_| self.is_plain && self.tx.to.is_some())?;
+        let function = abis
+            .iter()
+            .flat_map(JsonAbi::functions)
+            .find(|function| function.selector() == *selector)?;
+        let values = function.abi_decode_input(data).ok().filter(|values| {
+            function
+                .abi_encode_input(values)
+                .is_ok_and(|input| input == self.tx.input[..])
+        })?;
+        let arguments = values
+            .iter()
+            .map(|value| Value::from(value).to_string())
+            .collect::<Vec<_>>()
+            .join(", ");
+        (!arguments.contains('\\')).then(|| {
+            (
+                function.full_signature(),
+                format!("target.{}({arguments})", function.name),
+            )
+        })
     }
 
     fn scenario(&self, abis: &[JsonAbi], hardfork: Option<Hardfork>) -> String {
         let tx = &self.tx;
         let decoded = self.decoded(abis);
         let mut names = Decoder::default();
-        let mut text =
-            format!("description: Transaction {0}\nbindings:\n  fork: {{ transaction: \"{0}\" }}\n", tx.hash);
+        let mut text = format!(
+            "description: Transaction {0}\nbindings:\n  fork: {{ transaction: \"{0}\" }}\n",
+            tx.hash
+        );
         let mut line = |line: String| _ = writeln!(text, "{line}");
-        hardfork.into_iter().for_each(|fork| line(format!("  hardfork: {fork}")));
-        line(format!("  actors:\n    sender: {{ address: \"{}\" }}\n  contracts:", tx.from));
+        hardfork
+            .into_iter()
+            .for_each(|fork| line(format!("  hardfork: {fork}")));
+        line(format!(
+            "  actors:\n    sender: {{ address: \"{}\" }}\n  contracts:",
+            tx.from
+        ));
         let tokens: BTreeSet<_> = self.balances.iter().map(|(token, ..)| *token).collect();
         for (index, token) in tokens.into_iter().enumerate() {
-            line(format!("    token{}: {{ address: \"{token}\" }}", index + 1));
+            line(format!(
+                "    token{}: {{ address: \"{token}\" }}",
+                index + 1
+            ));
             names.label(token, format!("token{}", index + 1));
         }
         names.label(tx.from, "sender");
         if let Some(((signature, _), to)) = decoded.as_ref().zip(tx.to) {
-            line(format!("    target:\n      address: \"{to}\"\n      abi: [{}]", json!(signature)));
+            line(format!(
+                "    target:\n      address: \"{to}\"\n      abi: [{}]",
+                json!(signature)
+            ));
         }
         line("actions:".into());
         match (decoded, tx.to) {
@@ -235,16 +332,34 @@ impl Facts {
         line("    # What happened on chain. Change it to what should have happened.".into());
         if let Some(reason) = self.execution.failure(|data| describe_revert(data, None)) {
             // Such a message would be read as something else.
-            let is_taken = ["true", "false", "caller"].iter().any(|word| reason.eq_ignore_ascii_case(word));
+            let is_taken = ["true", "false", "caller"]
+                .iter()
+                .any(|word| reason.eq_ignore_ascii_case(word));
             let is_data = is_taken || reason.starts_with("reverted with 0x");
-            let reason =
-                if is_data { self.execution.result.output().cloned().unwrap_or_default().to_string() } else { reason };
+            let reason = if is_data {
+                self.execution
+                    .result
+                    .output()
+                    .cloned()
+                    .unwrap_or_default()
+                    .to_string()
+            } else {
+                reason
+            };
             line(format!("    expectRevert: {}", json!(reason)));
         }
-        line(format!("    expect:\n      tx.gasUsed: {}", self.execution.gas_used()));
-        self.balances.first().into_iter().for_each(|_| line("    expectChange:".into()));
+        line(format!(
+            "    expect:\n      tx.gasUsed: {}",
+            self.execution.gas_used()
+        ));
+        self.balances
+            .first()
+            .into_iter()
+            .for_each(|_| line("    expectChange:".into()));
         for (token, holder, change) in &self.balances {
-            line(names.with_labels(&format!("      {token:#x}.balanceOf({holder:#x}): {change}")));
+            line(names.with_labels(&format!(
+                "      {token:#x}.balanceOf({holder:#x}): {change}"
+            )));
         }
         text
     }

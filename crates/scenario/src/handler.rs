@@ -25,8 +25,15 @@ impl Handler {
         parameters: &[(&str, &str)],
         work: impl Fn(&mut Session<'_>, &[Value]) -> Result<(), Stop> + Send + Sync + 'static,
     ) -> Self {
-        let parameters = parameters.iter().map(|&(name, kind)| (name.into(), kind.into())).collect();
-        Self { name: name.into(), parameters, work: Arc::new(work) }
+        let parameters = parameters
+            .iter()
+            .map(|&(name, kind)| (name.into(), kind.into()))
+            .collect();
+        Self {
+            name: name.into(),
+            parameters,
+            work: Arc::new(work),
+        }
     }
 }
 
@@ -63,7 +70,15 @@ impl Session<'_> {
     }
 
     /// Sends a whole transaction, and returns its output. A revert is an error, which the step may expect.
-    pub fn send(&mut self, to: Address, data: impl Into<Bytes>, value: U256) -> Result<Bytes, Stop> {
-        self.host.transact(&LocalTransaction { value, ..LocalTransaction::call(self.caller, to, data) })
+    pub fn send(
+        &mut self,
+        to: Address,
+        data: impl Into<Bytes>,
+        value: U256,
+    ) -> Result<Bytes, Stop> {
+        self.host.transact(&LocalTransaction {
+            value,
+            ..LocalTransaction::call(self.caller, to, data)
+        })
     }
 }

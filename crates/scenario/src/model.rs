@@ -61,7 +61,11 @@ pub(crate) enum ForkPoint {
 #[derive(Debug)]
 pub(crate) enum Contract {
     At(Box<Operand>),
-    Deployed { creation: Creation, from: Option<Box<Operand>>, value: Option<Box<Operand>> },
+    Deployed {
+        creation: Creation,
+        from: Option<Box<Operand>>,
+        value: Option<Box<Operand>>,
+    },
 }
 
 #[derive(Debug)]
@@ -179,17 +183,24 @@ impl Step {
     }
 
     pub(crate) fn action(&self) -> Option<&Action> {
-        if let Operation::Action(action, _) = &self.operation { Some(action) } else { None }
+        if let Operation::Action(action, _) = &self.operation {
+            Some(action)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn lacks_caller(&self) -> bool {
-        let acts =
-            matches!(self.operation, Operation::Send(..)) || self.action().is_some_and(|action| action.needs_caller);
+        let acts = matches!(self.operation, Operation::Send(..))
+            || self.action().is_some_and(|action| action.needs_caller);
         self.names_outer_caller || (acts && self.caller.is_none())
     }
 
     fn expects(&self) -> bool {
-        !(self.expectations.is_empty() && self.checks.is_empty() && self.events.is_empty() && self.revert.is_none())
+        !(self.expectations.is_empty()
+            && self.checks.is_empty()
+            && self.events.is_empty()
+            && self.revert.is_none())
             || self.action().is_some_and(Action::expects)
     }
 }

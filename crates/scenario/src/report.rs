@@ -90,18 +90,43 @@ impl Found {
 
 impl Mismatch {
     fn lines(&self) -> impl Iterator<Item = String> {
-        let place = self.place.as_ref().map(|place| format!(" ({place})")).unwrap_or_default();
-        let values = [("expected", &self.expected), ("actual", &self.actual), ("difference", &self.difference)];
-        let values = values.into_iter().filter_map(|(name, value)| Some(format!("{name:<12}{}", value.as_ref()?)));
-        let below = values.chain(self.details.iter().cloned()).map(|line| format!("    {line}"));
-        [format!("  {}{place}", self.message)].into_iter().chain(below)
+        let place = self
+            .place
+            .as_ref()
+            .map(|place| format!(" ({place})"))
+            .unwrap_or_default();
+        let values = [
+            ("expected", &self.expected),
+            ("actual", &self.actual),
+            ("difference", &self.difference),
+        ];
+        let values = values
+            .into_iter()
+            .filter_map(|(name, value)| Some(format!("{name:<12}{}", value.as_ref()?)));
+        let below = values
+            .chain(self.details.iter().cloned())
+            .map(|line| format!("    {line}"));
+        [format!("  {}{place}", self.message)]
+            .into_iter()
+            .chain(below)
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut lines: Vec<_> = self.reason.iter().flat_map(|reason| reason.lines()).map(String::from).collect();
-        if let Some(Failure { step, place, mismatches, trace }) = &self.failure {
+        let mut lines: Vec<_> = self
+            .reason
+            .iter()
+            .flat_map(|reason| reason.lines())
+            .map(String::from)
+            .collect();
+        if let Some(Failure {
+            step,
+            place,
+            mismatches,
+            trace,
+        }) = &self.failure
+        {
             lines.push(format!("{step} ({place})"));
             lines.extend(mismatches.iter().flat_map(Mismatch::lines));
             lines.extend(trace.first().map(|_| "  Calls:".into()));
@@ -111,6 +136,12 @@ impl fmt::Display for Report {
             lines.push(format!("As a scenario, {}:", path.display()));
             lines.extend(text.lines().map(|line| format!("    {line}")));
         }
-        f.write_str(&lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n"))
+        f.write_str(
+            &lines
+                .iter()
+                .map(|line| printable(line))
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )
     }
 }

@@ -26,7 +26,11 @@ pub(crate) enum Cause {
 
 impl Stop {
     pub(crate) fn at(node: &Node, message: String) -> Self {
-        Self(Cause::Mismatches(vec![Mismatch { message, place: Some(node.place()), ..Mismatch::default() }]))
+        Self(Cause::Mismatches(vec![Mismatch {
+            message,
+            place: Some(node.place()),
+            ..Mismatch::default()
+        }]))
     }
 
     pub(crate) fn incomplete(reason: impl ToString) -> Self {
@@ -35,10 +39,14 @@ impl Stop {
 
     pub(crate) fn reason(&self) -> String {
         match &self.0 {
-            Cause::Reverted(reason, _) | Cause::Unaffordable(reason) | Cause::Incomplete(reason) => reason.clone(),
-            Cause::Mismatches(mismatches) => {
-                mismatches.iter().map(|mismatch| &*mismatch.message).collect::<Vec<_>>().join("; ")
-            }
+            Cause::Reverted(reason, _)
+            | Cause::Unaffordable(reason)
+            | Cause::Incomplete(reason) => reason.clone(),
+            Cause::Mismatches(mismatches) => mismatches
+                .iter()
+                .map(|mismatch| &*mismatch.message)
+                .collect::<Vec<_>>()
+                .join("; "),
             Cause::Failed(failure) => failure.step.clone(),
             Cause::Invalid(error) => error.to_string(),
         }
@@ -46,7 +54,11 @@ impl Stop {
 
     pub(crate) fn fill(&self, report: &mut Report) {
         (report.outcome, report.failure, report.reason) = match &self.0 {
-            Cause::Failed(failure) => (Outcome::Failed, Some((**failure).clone()), report.reason.take()),
+            Cause::Failed(failure) => (
+                Outcome::Failed,
+                Some((**failure).clone()),
+                report.reason.take(),
+            ),
             Cause::Reverted(..) | Cause::Unaffordable(_) | Cause::Mismatches(_) => {
                 (Outcome::Failed, None, Some(self.reason()))
             }
@@ -58,7 +70,10 @@ impl Stop {
 
 impl From<String> for Stop {
     fn from(message: String) -> Self {
-        Self(Cause::Mismatches(vec![Mismatch { message, ..Mismatch::default() }]))
+        Self(Cause::Mismatches(vec![Mismatch {
+            message,
+            ..Mismatch::default()
+        }]))
     }
 }
 
@@ -71,7 +86,9 @@ impl From<StateError> for Stop {
 impl From<ExecError> for Stop {
     fn from(error: ExecError) -> Self {
         match error {
-            ExecError::Invalid(reason) => format!("the transaction cannot be sent: {reason}").into(),
+            ExecError::Invalid(reason) => {
+                format!("the transaction cannot be sent: {reason}").into()
+            }
             error => Self::incomplete(error),
         }
     }

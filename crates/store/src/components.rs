@@ -30,12 +30,21 @@ impl Store {
     pub async fn load_index(&self, index: &str) -> Result<StoredIndex, StoreError> {
         let index = index.to_owned();
         let (before, rows, after) = on_either!(self, |connection| {
-            let checkpoint = indexes::table.find(&index).select((indexes::block, indexes::hash));
+            let checkpoint = indexes::table
+                .find(&index)
+                .select((indexes::block, indexes::hash));
             let rows = indexed::table
                 .filter(indexed::index_name.eq(&index))
-                .select(((indexed::kind, indexed::owner, indexed::name), indexed::value));
+                .select((
+                    (indexed::kind, indexed::owner, indexed::name),
+                    indexed::value,
+                ));
             let before: Option<IndexPosition> = checkpoint.first(connection).optional()?;
-            Ok((before, rows.load::<(IndexedKey, Vec<u8>)>(connection)?, checkpoint.first(connection).optional()?))
+            Ok((
+                before,
+                rows.load::<(IndexedKey, Vec<u8>)>(connection)?,
+                checkpoint.first(connection).optional()?,
+            ))
         })?;
         Ok(match before {
             _ if before != after => StoredIndex::Moving,
@@ -62,9 +71,11 @@ impl Store {
                     .values((indexes::name.eq(&index), position))
                     .on_conflict_do_nothing()
                     .execute(connection)?,
-                Some(from) => diesel::update(indexes::table.find(&index).filter(indexes::hash.eq(from)))
-                    .set(position)
-                    .execute(connection)?,
+                Some(from) => {
+                    diesel::update(indexes::table.find(&index).filter(indexes::hash.eq(from)))
+                        .set(position)
+                        .execute(connection)?
+                }
             };
             for ((kind, owner, name), value) in changes.iter().filter(|_| moved == 1) {
                 let key = (
@@ -74,7 +85,8 @@ impl Store {
                     indexed::name.eq(name),
                 );
                 match value {
-                    None => diesel::delete(indexed::table.find((&index, kind, owner, name))).execute(connection)?,
+                    None => diesel::delete(indexed::table.find((&index, kind, owner, name)))
+                        .execute(connection)?,
                     Some(value) => diesel::insert_into(indexed::table)
                         .values((key, indexed::value.eq(value)))
                         .on_conflict(indexed::table.primary_key())

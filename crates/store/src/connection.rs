@@ -10,7 +10,9 @@ use std::{
 };
 
 use chaintape_core::{Secrets, fs::folder_of};
-use diesel::{backend::Backend, connection::SimpleConnection, migration::MigrationSource, prelude::*};
+use diesel::{
+    backend::Backend, connection::SimpleConnection, migration::MigrationSource, prelude::*,
+};
 use diesel_async::{AsyncPgConnection, async_connection_wrapper::AsyncConnectionWrapper};
 use diesel_migrations::{EmbeddedMigrations, MigrationHarness, embed_migrations};
 use tokio::{sync::Mutex, task::spawn_blocking, time::timeout};
@@ -68,28 +70,47 @@ enum Location {
 impl Location {
     /// With the name that messages give it.
     fn parse(text: &str) -> Result<(String, Self), StoreError> {
-        let malformed = |cause: String| StoreError { name: "at that URL".into(), cause };
+        let malformed = |cause: String| StoreError {
+            name: "at that URL".into(),
+            cause,
+        };
         match text.split_once("://").map(|(scheme, _)| scheme) {
             // As a file's name, it would put its password on the disk.
             None if text.starts_with("postgres:")
                 || text.starts_with("postgresql:")
-                || ["host=", "dbname=", "password="].iter().any(|key| text.contains(key)) =>
+                || ["host=", "dbname=", "password="]
+                    .iter()
+                    .any(|key| text.contains(key)) =>
             {
-                Err(malformed("write it as postgres://user@host/database".into()))
+                Err(malformed(
+                    "write it as postgres://user@host/database".into(),
+                ))
             }
-            Some("sqlite") if text.contains('?') => Err(malformed("an SQLite file takes no parameters".into())),
+            Some("sqlite") if text.contains('?') => {
+                Err(malformed("an SQLite file takes no parameters".into()))
+            }
             None | Some("sqlite") => {
-                let path = text.strip_prefix("sqlite://").or(text.strip_prefix("sqlite:")).unwrap_or(text);
+                let path = text
+                    .strip_prefix("sqlite://")
+                    .or(text.strip_prefix("sqlite:"))
+                    .unwrap_or(text);
                 Ok((path.into(), Self::File(path.into())))
             }
             Some("postgres" | "postgresql") => {
                 let url = Url::parse(text).map_err(|_| malformed("the URL is malformed".into()))?;
                 let mut secrets = Secrets::default();
                 secrets.add(url.password().unwrap_or_default());
-                url.query_pairs().filter(|(key, _)| key == "password").for_each(|(_, password)| secrets.add(&password));
-                let server = Server::parse(&url).map_err(|error| malformed(with_causes(&error, &secrets)))?;
-                let name =
-                    format!("{}:{}{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(5432), url.path());
+                url.query_pairs()
+                    .filter(|(key, _)| key == "password")
+                    .for_each(|(_, password)| secrets.add(&password));
+                let server = Server::parse(&url)
+                    .map_err(|error| malformed(with_causes(&error, &secrets)))?;
+                let name = format!(
+                    "{}:{}{}",
+                    url.host_str().unwrap_or_default(),
+                    url.port().unwrap_or(5432),
+                    url.path()
+                );
                 Ok((name, Self::Postgres(Box::new(server), secrets)))
             }
             Some(_) => Err(malformed("give a file, or a postgres:// URL".into())),
@@ -107,16 +128,28 @@ impl Store {
     pub async fn open(location: &str) -> Result<Self, StoreError> {
         let (name, location) = Location::parse(location)?;
         let (database, server) = match location {
-            Location::File(path) => {
-                (blocking(move || open_sqlite(&path)).await.map_err(|error| error.to_string()), None)
-            }
+            Location::File(path) => (
+                blocking(move || open_sqlite(&path))
+                    .await
+                    .map_err(|error| error.to_string()),
+                None,
+            ),
             Location::Postgres(server, secrets) => (
-                open_postgres(&server).await.map_err(|error| with_causes(&error, &secrets)),
+                open_postgres(&server)
+                    .await
+                    .map_err(|error| with_causes(&error, &secrets)),
                 Some(Arc::new((server, secrets))),
             ),
         };
-        let database = database.map_err(|cause| StoreError { name: name.clone(), cause })?;
-        Ok(Self { database: Arc::new(Mutex::new((database, Instant::now()))), server, name: name.into() })
+        let database = database.map_err(|cause| StoreError {
+            name: name.clone(),
+            cause,
+        })?;
+        Ok(Self {
+            database: Arc::new(Mutex::new((database, Instant::now()))),
+            server,
+            name: name.into(),
+        })
     }
 
     /// The file, or the server and database. It holds no password.
@@ -130,9 +163,16 @@ impl Store {
     ) -> Result<T, StoreError> {
         // Waiting here, and not on a thread, keeps many callers from taking a thread each.
         let mut database = self.database.clone().lock_owned().await;
-        let failed = |cause| StoreError { name: self.name.to_string(), cause };
+        let failed = |cause| StoreError {
+            name: self.name.to_string(),
+            cause,
+        };
         // A server or a proxy may have closed the connection during a long test.
-        if let Some((server, secrets)) = self.server.as_deref().filter(|_| database.1.elapsed() > LONG_IDLE) {
+        if let Some((server, secrets)) = self
+            .server
+            .as_deref()
+            .filter(|_| database.1.elapsed() > LONG_IDLE)
+        {
             let ping = move || {
                 let is_alive = match &mut database.0 {
                     Database::Postgres(connection) => connection.batch_execute("SELECT 1").is_ok(),
@@ -141,9 +181,13 @@ impl Store {
                 Ok((is_alive, database))
             };
             let is_alive;
-            (is_alive, database) = blocking(ping).await.map_err(|cause| failed(cause.to_string()))?;
+            (is_alive, database) = blocking(ping)
+                .await
+                .map_err(|cause| failed(cause.to_string()))?;
             if !is_alive {
-                database.0 = open_postgres(server).await.map_err(|error| failed(with_causes(&error, secrets)))?;
+                database.0 = open_postgres(server)
+                    .await
+                    .map_err(|error| failed(with_causes(&error, secrets)))?;
             }
         }
         let work = move || {
@@ -151,7 +195,9 @@ impl Store {
             database.1 = Instant::now();
             Ok(outcome?)
         };
-        blocking(work).await.map_err(|cause| failed(cause.to_string()))
+        blocking(work)
+            .await
+            .map_err(|cause| failed(cause.to_string()))
     }
 }
 
@@ -161,7 +207,9 @@ impl fmt::Debug for Store {
     }
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Failure> + Send + 'static) -> Result<T, Failure> {
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
     spawn_blocking(work).await?
 }
 
@@ -194,12 +242,21 @@ async fn open_postgres(server: &Server) -> Result<Database, Failure> {
 
 fn with_causes(error: &Failure, secrets: &Secrets) -> String {
     let causes = std::iter::successors(Some(&**error as &dyn Error), |&error| error.source());
-    secrets.scrub_message(&causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+    secrets.scrub_message(
+        &causes
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join(": "),
+    )
 }
 
 fn migrate<DB: Backend>(connection: &mut impl MigrationHarness<DB>) -> Result<(), Failure> {
     let known = MigrationSource::<DB>::migrations(&MIGRATIONS)?;
-    let is_known = |version: &_| known.iter().any(|migration| migration.name().version() == *version);
+    let is_known = |version: &_| {
+        known
+            .iter()
+            .any(|migration| migration.name().version() == *version)
+    };
     if !connection.applied_migrations()?.iter().all(is_known) {
         return Err("a newer chaintape, or another program, has written it; upgrade, or use another database".into());
     }

@@ -34,8 +34,14 @@ pub struct CacheSize {
 
 impl Store {
     /// The height and key of each cached block from `first` to `last`, of whichever chain.
-    pub async fn cached_blocks(&self, first: i64, last: i64) -> Result<Vec<(Option<i64>, String)>, StoreError> {
-        let query = history::table.filter(history::block.between(first, last)).select((history::block, history::key));
+    pub async fn cached_blocks(
+        &self,
+        first: i64,
+        last: i64,
+    ) -> Result<Vec<(Option<i64>, String)>, StoreError> {
+        let query = history::table
+            .filter(history::block.between(first, last))
+            .select((history::block, history::key));
         on_either!(self, |connection| query.load(connection))
     }
 
@@ -45,7 +51,9 @@ impl Store {
             let mut rows = Vec::new();
             for keys in keys.chunks(KEYS_AT_ONCE) {
                 let chosen = || history::table.filter(history::key.eq_any(keys));
-                diesel::update(chosen()).set(history::used_at.eq(now)).execute(connection)?;
+                diesel::update(chosen())
+                    .set(history::used_at.eq(now))
+                    .execute(connection)?;
                 rows.extend(chosen().load::<CacheRow>(connection)?);
             }
             Ok(rows)
@@ -58,8 +66,11 @@ impl Store {
         rows.sort_by(|a, b| a.key.cmp(&b.key));
         on_either!(self, |connection| connection.transaction(|connection| {
             rows.iter().try_for_each(|row| {
-                let values =
-                    (history::used_at.eq(row.used_at), history::size.eq(row.size), history::data.eq(&row.data));
+                let values = (
+                    history::used_at.eq(row.used_at),
+                    history::size.eq(row.size),
+                    history::data.eq(&row.data),
+                );
                 diesel::insert_into(history::table)
                     .values(row)
                     .on_conflict(history::key)
@@ -73,8 +84,13 @@ impl Store {
 
     /// What the cache holds.
     pub async fn cache_size(&self) -> Result<CacheSize, StoreError> {
-        let totals = (diesel::dsl::count(history::block), sql::<BigInt>("CAST(COALESCE(SUM(size), 0) AS BIGINT)"));
-        let (blocks, bytes) = on_either!(self, |connection| history::table.select(totals).get_result(connection))?;
+        let totals = (
+            diesel::dsl::count(history::block),
+            sql::<BigInt>("CAST(COALESCE(SUM(size), 0) AS BIGINT)"),
+        );
+        let (blocks, bytes) = on_either!(self, |connection| history::table
+            .select(totals)
+            .get_result(connection))?;
         Ok(CacheSize { blocks, bytes })
     }
 
@@ -93,7 +109,10 @@ impl Store {
                     excess + size > 0
                 });
                 let keys = oldest.into_iter().map(|(key, _)| key);
-                if diesel::delete(history::table.filter(history::key.eq_any(keys))).execute(connection)? == 0 {
+                if diesel::delete(history::table.filter(history::key.eq_any(keys)))
+                    .execute(connection)?
+                    == 0
+                {
                     break;
                 }
             }

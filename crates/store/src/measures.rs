@@ -32,8 +32,12 @@ impl Store {
     /// Adds points, all or none.
     pub async fn add_measures(&self, rows: Vec<MeasureRow>) -> Result<(), StoreError> {
         on_either!(self, |connection| connection.transaction(|connection| {
-            rows.iter()
-                .try_for_each(|row| diesel::insert_into(measures::table).values(row).execute(connection).map(drop))
+            rows.iter().try_for_each(|row| {
+                diesel::insert_into(measures::table)
+                    .values(row)
+                    .execute(connection)
+                    .map(drop)
+            })
         }))
     }
 
@@ -44,7 +48,13 @@ impl Store {
         standings: &'static [&str],
         limit: i64,
     ) -> Result<Vec<MeasureRow>, StoreError> {
-        let MeasureRow { project, test, name, series, .. } = like.clone();
+        let MeasureRow {
+            project,
+            test,
+            name,
+            series,
+            ..
+        } = like.clone();
         let own = measures::project
             .eq(project)
             .and(measures::test.eq(test))
@@ -59,17 +69,33 @@ impl Store {
 
     /// When an alert on this topic was last delivered.
     pub async fn last_alert(&self, project: &str, topic: &str) -> Result<Option<i64>, StoreError> {
-        let query = alerts::table.find((project.to_owned(), topic.to_owned())).select(alerts::sent_at);
+        let query = alerts::table
+            .find((project.to_owned(), topic.to_owned()))
+            .select(alerts::sent_at);
         on_either!(self, |connection| query.first(connection).optional())
     }
 
     /// Notes that one was delivered.
-    pub async fn note_alert(&self, project: &str, topic: &str, sent_at: i64) -> Result<(), StoreError> {
-        let row =
-            (alerts::project.eq(project.to_owned()), alerts::topic.eq(topic.to_owned()), alerts::sent_at.eq(sent_at));
+    pub async fn note_alert(
+        &self,
+        project: &str,
+        topic: &str,
+        sent_at: i64,
+    ) -> Result<(), StoreError> {
+        let row = (
+            alerts::project.eq(project.to_owned()),
+            alerts::topic.eq(topic.to_owned()),
+            alerts::sent_at.eq(sent_at),
+        );
         on_either!(self, |connection| {
-            let insertion = diesel::insert_into(alerts::table).values(row).on_conflict(alerts::table.primary_key());
-            insertion.do_update().set(alerts::sent_at.eq(sent_at)).execute(connection).map(drop)
+            let insertion = diesel::insert_into(alerts::table)
+                .values(row)
+                .on_conflict(alerts::table.primary_key());
+            insertion
+                .do_update()
+                .set(alerts::sent_at.eq(sent_at))
+                .execute(connection)
+                .map(drop)
         })
     }
 }

@@ -29,7 +29,12 @@ enum Trust {
 impl Server {
     /// Reads `sslmode` and `sslrootcert` as libpq does, except that `verify-ca` checks the host's name too.
     pub(crate) fn parse(url: &Url) -> Result<Self, Failure> {
-        let parameter = |name| url.query_pairs().filter(|(key, _)| key == name).last().map(|(_, value)| value);
+        let parameter = |name| {
+            url.query_pairs()
+                .filter(|(key, _)| key == name)
+                .last()
+                .map(|(_, value)| value)
+        };
         let roots = parameter("sslrootcert").map(|file| match &*file {
             "system" => Trust::SystemRoots,
             file => Trust::RootsIn(file.into()),
@@ -41,11 +46,21 @@ impl Server {
             (None | Some("allow" | "prefer" | "require" | "verify-ca" | "verify-full"), roots) => {
                 (SslMode::Require, roots.unwrap_or(Trust::SystemRoots))
             }
-            (Some(_), _) => return Err("sslmode must be disable, prefer, require, verify-ca or verify-full".into()),
+            (Some(_), _) => {
+                return Err(
+                    "sslmode must be disable, prefer, require, verify-ca or verify-full".into(),
+                );
+            }
         };
         // The driver refuses what it does not know.
-        let is_ours = |pair: &&str| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert=");
-        let others: Vec<_> = url.query().unwrap_or_default().split('&').filter(|pair| !is_ours(pair)).collect();
+        let is_ours =
+            |pair: &&str| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert=");
+        let others: Vec<_> = url
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .filter(|pair| !is_ours(pair))
+            .collect();
         let mut plain = url.clone();
         plain.set_query(Some(&others.join("&")));
         let mut config: Config = plain.as_str().parse()?;
@@ -55,20 +70,31 @@ impl Server {
                 config.host(address.to_string());
             }
         }
-        let is_local_socket = config.get_hosts().iter().all(|host| matches!(host, Host::Unix(_)));
-        config.ssl_mode(if is_local_socket { SslMode::Disable } else { mode });
+        let is_local_socket = config
+            .get_hosts()
+            .iter()
+            .all(|host| matches!(host, Host::Unix(_)));
+        config.ssl_mode(if is_local_socket {
+            SslMode::Disable
+        } else {
+            mode
+        });
         Ok(Self { config, trust })
     }
 
     pub(crate) async fn connect(&self) -> Result<AsyncPgConnection, Failure> {
         if self.config.get_ssl_mode() == SslMode::Disable {
             let (client, connection) = self.config.connect(NoTls).await?;
-            return Ok(AsyncPgConnection::try_from_client_and_connection(client, connection).await?);
+            return Ok(
+                AsyncPgConnection::try_from_client_and_connection(client, connection).await?,
+            );
         }
         let tls = match &self.trust {
             Trust::Anyone => config_no_verify(),
             Trust::SystemRoots => config_platform_verifier()?,
-            Trust::RootsIn(file) => config_from_ca_cert(file).map_err(|error| format!("{file}: {error}"))?,
+            Trust::RootsIn(file) => {
+                config_from_ca_cert(file).map_err(|error| format!("{file}: {error}"))?
+            }
         };
         let (client, connection) = self.config.connect(MakeRustlsConnect::new(tls)).await?;
         Ok(AsyncPgConnection::try_from_client_and_connection(client, connection).await?)

@@ -79,16 +79,27 @@ pub struct Timing {
 impl Store {
     /// Adds a run.
     pub async fn begin_run(&self, run: RunRow) -> Result<(), StoreError> {
-        on_either!(self, |connection| diesel::insert_into(runs::table).values(&run).execute(connection).map(drop))
+        on_either!(self, |connection| diesel::insert_into(runs::table)
+            .values(&run)
+            .execute(connection)
+            .map(drop))
     }
 
     /// Adds a result, which from then on survives a kill.
     pub async fn add_result(&self, result: ResultRow) -> Result<(), StoreError> {
-        on_either!(self, |connection| diesel::insert_into(results::table).values(&result).execute(connection).map(drop))
+        on_either!(self, |connection| diesel::insert_into(results::table)
+            .values(&result)
+            .execute(connection)
+            .map(drop))
     }
 
     /// Marks a run as finished, and replaces its summary.
-    pub async fn finish_run(&self, id: &str, finished_at: i64, summary: String) -> Result<(), StoreError> {
+    pub async fn finish_run(
+        &self,
+        id: &str,
+        finished_at: i64,
+        summary: String,
+    ) -> Result<(), StoreError> {
         let update = diesel::update(runs::table.find(id.to_owned()))
             .set((runs::finished_at.eq(finished_at), runs::summary.eq(summary)));
         on_either!(self, |connection| update.execute(connection).map(drop))
@@ -96,19 +107,34 @@ impl Store {
 
     /// The project's latest runs, newest first.
     pub async fn recent_runs(&self, project: &str, limit: i64) -> Result<Vec<RunRow>, StoreError> {
-        let query =
-            runs::table.filter(runs::project.eq(project.to_owned())).order(runs::started_at.desc()).limit(limit);
+        let query = runs::table
+            .filter(runs::project.eq(project.to_owned()))
+            .order(runs::started_at.desc())
+            .limit(limit);
         on_either!(self, |connection| query.load(connection))
     }
 
     /// The latest run of each job of a batch, which is by default that of the project's latest run.
-    pub async fn latest_jobs(&self, project: &str, batch: Option<&str>) -> Result<Vec<RunRow>, StoreError> {
+    pub async fn latest_jobs(
+        &self,
+        project: &str,
+        batch: Option<&str>,
+    ) -> Result<Vec<RunRow>, StoreError> {
         let project = project.to_owned();
         let batch = batch.map(String::from);
         on_either!(self, |connection| {
-            let own = || runs::table.filter(runs::project.eq(&project)).order(runs::started_at.desc());
+            let own = || {
+                runs::table
+                    .filter(runs::project.eq(&project))
+                    .order(runs::started_at.desc())
+            };
             let Some(batch) = batch.map_or_else(
-                || own().select(runs::batch).first::<String>(connection).optional(),
+                || {
+                    own()
+                        .select(runs::batch)
+                        .first::<String>(connection)
+                        .optional()
+                },
                 |batch| Ok(Some(batch)),
             )?
             else {
@@ -120,29 +146,55 @@ impl Store {
                 .limit(RUNS_IN_A_BATCH)
                 .load::<(String, String)>(connection)?;
             // A batch is there for its jobs, so a run of it that is no job does not hide them.
-            let newest = runs.iter().find(|(_, job)| batch.is_empty() || !job.is_empty()).or(runs.first());
+            let newest = runs
+                .iter()
+                .find(|(_, job)| batch.is_empty() || !job.is_empty())
+                .or(runs.first());
             let count = |job: &str| job.split_once('/').map(|(_, count)| count.to_owned());
-            let alike =
-                runs.iter().rev().filter(|(_, job)| newest.is_some_and(|(_, newest)| count(newest) == count(job)));
+            let alike = runs
+                .iter()
+                .rev()
+                .filter(|(_, job)| newest.is_some_and(|(_, newest)| count(newest) == count(job)));
             let latest: BTreeMap<_, _> = alike.map(|(id, job)| (job, id)).collect();
-            latest.into_values().map(|id| runs::table.find(id).first(connection)).collect()
+            latest
+                .into_values()
+                .map(|id| runs::table.find(id).first(connection))
+                .collect()
         })
     }
 
     /// Every run of a batch, oldest first.
-    pub async fn runs_of_batch(&self, project: &str, batch: &str) -> Result<Vec<RunRow>, StoreError> {
-        let own = runs::project.eq(project.to_owned()).and(runs::batch.eq(batch.to_owned()));
-        let query = runs::table.filter(own).order(runs::started_at).limit(RUNS_IN_A_BATCH);
+    pub async fn runs_of_batch(
+        &self,
+        project: &str,
+        batch: &str,
+    ) -> Result<Vec<RunRow>, StoreError> {
+        let own = runs::project
+            .eq(project.to_owned())
+            .and(runs::batch.eq(batch.to_owned()));
+        let query = runs::table
+            .filter(own)
+            .order(runs::started_at)
+            .limit(RUNS_IN_A_BATCH);
         on_either!(self, |connection| query.load(connection))
     }
 
     /// The series of the latest run of this origin, and all results of that series, oldest first.
-    pub async fn latest_series(&self, origin: &str) -> Result<Option<(String, Vec<ResultRow>)>, StoreError> {
-        let latest =
-            runs::table.filter(runs::origin.eq(origin.to_owned())).order(runs::started_at.desc()).select(runs::series);
+    pub async fn latest_series(
+        &self,
+        origin: &str,
+    ) -> Result<Option<(String, Vec<ResultRow>)>, StoreError> {
+        let latest = runs::table
+            .filter(runs::origin.eq(origin.to_owned()))
+            .order(runs::started_at.desc())
+            .select(runs::series);
         on_either!(self, |connection| {
-            let Some(series) = latest.first::<String>(connection).optional()? else { return Ok(None) };
-            let of_series = results::table.inner_join(runs::table).filter(runs::series.eq(&series));
+            let Some(series) = latest.first::<String>(connection).optional()? else {
+                return Ok(None);
+            };
+            let of_series = results::table
+                .inner_join(runs::table)
+                .filter(runs::series.eq(&series));
             let results = of_series
                 .order((runs::started_at, results::iteration))
                 .select(results::all_columns)
@@ -162,12 +214,17 @@ impl Store {
             .order(runs::started_at.desc())
             .limit(RUNS_SEARCHED);
         let passes = results::table
-            .filter(results::run_id.eq_any(recent.select(runs::id)).and(results::outcome.eq("passed")))
+            .filter(
+                results::run_id
+                    .eq_any(recent.select(runs::id))
+                    .and(results::outcome.eq("passed")),
+            )
             .order(results::finished_at.desc())
             .select((results::test, results::milliseconds, results::peak_memory));
         let mut latest = BTreeMap::<String, Vec<_>>::new();
         for (test, milliseconds, peak_memory) in
-            on_either!(self, |connection| passes.load::<(String, i64, i64)>(connection))?
+            on_either!(self, |connection| passes
+                .load::<(String, i64, i64)>(connection))?
         {
             let passes = latest.entry(test).or_default();
             passes.extend((passes.len() < limit).then_some((milliseconds, peak_memory)));
@@ -178,11 +235,17 @@ impl Store {
     /// What each of the project's tests has taken lately.
     pub async fn timings(&self, project: &str) -> Result<BTreeMap<String, Timing>, StoreError> {
         let timing = |passes: Vec<(i64, i64)>| Timing {
-            milliseconds: passes.iter().fold(0, |sum, pass| pass.0.saturating_add(sum)) / passes.len() as i64,
+            milliseconds: passes
+                .iter()
+                .fold(0, |sum, pass| pass.0.saturating_add(sum))
+                / passes.len() as i64,
             peak_memory: passes.iter().map(|pass| pass.1).max().unwrap_or_default(),
             passes: passes.len() as i64,
         };
         let latest = self.latest_passes(project, PASSES_IN_A_TIMING).await?;
-        Ok(latest.into_iter().map(|(test, passes)| (test, timing(passes))).collect())
+        Ok(latest
+            .into_iter()
+            .map(|(test, passes)| (test, timing(passes)))
+            .collect())
     }
 }

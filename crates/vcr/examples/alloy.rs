@@ -12,9 +12,18 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
 
     let provider = ProviderBuilder::new().connect_client(vcr.alloy_client());
-    let block = provider.get_block_by_number(1.into()).await?.ok_or("the chain has no block 1")?;
-    let balance = provider.get_balance(block.header.beneficiary).number(1).await?;
-    println!("block 1 is {}, and its miner has {balance} wei", block.header.hash);
+    let block = provider
+        .get_block_by_number(1.into())
+        .await?
+        .ok_or("the chain has no block 1")?;
+    let balance = provider
+        .get_balance(block.header.beneficiary)
+        .number(1)
+        .await?;
+    println!(
+        "block 1 is {}, and its miner has {balance} wei",
+        block.header.hash
+    );
 
     Ok(vcr.finish()?)
 }

@@ -12,9 +12,17 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
 
     let provider = Provider::new(vcr.clone());
-    let block = provider.get_block(1).await?.ok_or("the chain has no block 1")?;
-    let balance = provider.get_balance(block.author.unwrap_or_default(), Some(1.into())).await?;
-    println!("block 1 is {:?}, and its miner has {balance} wei", block.hash.unwrap_or_default());
+    let block = provider
+        .get_block(1)
+        .await?
+        .ok_or("the chain has no block 1")?;
+    let balance = provider
+        .get_balance(block.author.unwrap_or_default(), Some(1.into()))
+        .await?;
+    println!(
+        "block 1 is {:?}, and its miner has {balance} wei",
+        block.hash.unwrap_or_default()
+    );
 
     Ok(vcr.finish()?)
 }

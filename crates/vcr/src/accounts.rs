@@ -11,12 +11,25 @@ use serde_json::{Map, Value};
 use crate::{Cassette, Request, Response, cassette::Sendable};
 
 pub(crate) const INFO: &str = "eth_getAccountInfo";
-const PARTS: [(&str, &str); 3] =
-    [("balance", "eth_getBalance"), ("nonce", "eth_getTransactionCount"), ("code", "eth_getCode")];
+const PARTS: [(&str, &str); 3] = [
+    ("balance", "eth_getBalance"),
+    ("nonce", "eth_getTransactionCount"),
+    ("code", "eth_getCode"),
+];
 
 /// The result of a call for an account, or for a part of one, from the results of the other way to ask.
-pub fn derive_account(call: &RpcCall, recorded: &dyn Fn(&RpcCall) -> Option<RawJson>) -> Option<RawJson> {
-    let ask = |method: &str| recorded(&RpcCall { method: method.into(), ..call.clone() })?.decode::<Value>().ok();
+pub fn derive_account(
+    call: &RpcCall,
+    recorded: &dyn Fn(&RpcCall) -> Option<RawJson>,
+) -> Option<RawJson> {
+    let ask = |method: &str| {
+        recorded(&RpcCall {
+            method: method.into(),
+            ..call.clone()
+        })?
+        .decode::<Value>()
+        .ok()
+    };
     if call.method == INFO {
         let info = PARTS
             .iter()
@@ -30,10 +43,15 @@ pub fn derive_account(call: &RpcCall, recorded: &dyn Fn(&RpcCall) -> Option<RawJ
 
 /// Puts the three calls in place of each `eth_getAccountInfo` that says no more, so that it does not matter who won.
 pub(crate) fn split_infos(cassette: &mut Cassette) -> io::Result<()> {
-    let infos: Vec<_> = cassette.readable_requests().filter(|request| request.rpc_method() == Some(INFO)).collect();
+    let infos: Vec<_> = cassette
+        .readable_requests()
+        .filter(|request| request.rpc_method() == Some(INFO))
+        .collect();
     let mut redundant = std::collections::HashSet::new();
     for info in infos {
-        let (Sendable::Rpc(call), Some(at)) = (info.to_sendable()?, cassette.recorded_at(&info).next()) else {
+        let (Sendable::Rpc(call), Some(at)) =
+            (info.to_sendable()?, cassette.recorded_at(&info).next())
+        else {
             continue;
         };
         let answers: Vec<_> = (0..cassette.answer_count(&info)?)
@@ -41,20 +59,33 @@ pub(crate) fn split_infos(cassette: &mut Cassette) -> io::Result<()> {
             .collect::<Result<_, _>>()?;
         let fields = match &answers[0] {
             _ if answers.iter().any(|answer| *answer != answers[0]) => continue,
-            Some(Response::Rpc(RpcReply::Result(result))) => result.decode::<Map<_, _>>().unwrap_or_default(),
+            Some(Response::Rpc(RpcReply::Result(result))) => {
+                result.decode::<Map<_, _>>().unwrap_or_default()
+            }
             _ => Map::new(),
         };
         let mut is_whole = fields.len() <= PARTS.len();
         for (field, method) in PARTS {
-            let part = Request::of_call(&RpcCall { method: method.into(), ..call.clone() })?
-                .after(info.state().unwrap_or_default());
+            let part = Request::of_call(&RpcCall {
+                method: method.into(),
+                ..call.clone()
+            })?
+            .after(info.state().unwrap_or_default());
             match fields.get(field) {
                 _ if cassette.answer_count(&part)? > 0 => {}
-                Some(value) => cassette.push(part, &Response::Rpc(RpcReply::Result(value.clone().into())), at)?,
+                Some(value) => cassette.push(
+                    part,
+                    &Response::Rpc(RpcReply::Result(value.clone().into())),
+                    at,
+                )?,
                 None => is_whole = false,
             }
         }
         redundant.extend(is_whole.then_some(info));
     }
-    if redundant.is_empty() { Ok(()) } else { cassette.retain(|request| !redundant.contains(request)) }
+    if redundant.is_empty() {
+        Ok(())
+    } else {
+        cassette.retain(|request| !redundant.contains(request))
+    }
 }

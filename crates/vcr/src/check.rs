@@ -1,6 +1,8 @@
 //! Asking a live service again, to find what a cassette no longer tells truly.
 
-use chaintape_core::{ErrorClass, HttpRequest, REDACTED, RawJson, RpcCall, RpcReply, Transport, TransportError};
+use chaintape_core::{
+    ErrorClass, HttpRequest, REDACTED, RawJson, RpcCall, RpcReply, Transport, TransportError,
+};
 use futures::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -76,34 +78,54 @@ pub struct Unanswered {
 /// Compares the last answer of each request with the one that `live` gives now. Nothing with an effect is sent.
 ///
 /// The error is a service that can answer nothing, or is another chain.
-pub async fn check(cassette: &Cassette, live: &dyn Transport) -> Result<CheckReport, TransportError> {
-    let all: Vec<_> =
-        cassette.requests().and_then(Iterator::collect).map_err(|error| TransportError::Cassette(error.to_string()))?;
+pub async fn check(
+    cassette: &Cassette,
+    live: &dyn Transport,
+) -> Result<CheckReport, TransportError> {
+    let all: Vec<_> = cassette
+        .requests()
+        .and_then(Iterator::collect)
+        .map_err(|error| TransportError::Cassette(error.to_string()))?;
     let mut requests: Vec<_> = all.iter().collect();
-    let names_the_chain =
-        |request: &Request| matches!(request.rpc_method(), Some("eth_chainId" | "net_version" | "getGenesisHash"));
+    let names_the_chain = |request: &Request| {
+        matches!(
+            request.rpc_method(),
+            Some("eth_chainId" | "net_version" | "getGenesisHash")
+        )
+    };
     requests.sort_unstable_by_key(|request| (!names_the_chain(request), *request));
     let mut report = CheckReport::default();
-    let mut answers =
-        stream::iter(requests.chunks(100)).map(|requests| ask(requests, live)).buffered(16).flat_map(stream::iter);
+    let mut answers = stream::iter(requests.chunks(100))
+        .map(|requests| ask(requests, live))
+        .buffered(16)
+        .flat_map(stream::iter);
     while let Some((request, answer)) = answers.next().await {
-        let recorded =
-            cassette.answer(request, usize::MAX).map_err(|error| TransportError::Cassette(error.to_string()))?;
-        let mut unanswered =
-            |reason: String| report.unanswered.push(Unanswered { request: request.to_string(), reason });
+        let recorded = cassette
+            .answer(request, usize::MAX)
+            .map_err(|error| TransportError::Cassette(error.to_string()))?;
+        let mut unanswered = |reason: String| {
+            report.unanswered.push(Unanswered {
+                request: request.to_string(),
+                reason,
+            })
+        };
         match (recorded, answer) {
             (None, _) | (_, None) => report.ignored += 1,
             (_, Some(Err(error))) if error.is_fatal() => return Err(error),
             (_, Some(Err(error))) => unanswered(error.to_string()),
-            (Some(Response::Rpc(RpcReply::Error(error))), _) | (_, Some(Ok(Response::Rpc(RpcReply::Error(error)))))
+            (Some(Response::Rpc(RpcReply::Error(error))), _)
+            | (_, Some(Ok(Response::Rpc(RpcReply::Error(error)))))
                 if error.class() == ErrorClass::MethodMissing =>
             {
                 report.ignored += 1;
             }
-            (Some(Response::Rpc(RpcReply::Result(_))), Some(Ok(Response::Rpc(RpcReply::Error(error)))))
-                if error.class() == ErrorClass::StateMissing =>
-            {
-                unanswered(format!("{error}; the node has pruned this history, so use an archive node"));
+            (
+                Some(Response::Rpc(RpcReply::Result(_))),
+                Some(Ok(Response::Rpc(RpcReply::Error(error)))),
+            ) if error.class() == ErrorClass::StateMissing => {
+                unanswered(format!(
+                    "{error}; the node has pruned this history, so use an archive node"
+                ));
             }
             (Some(Response::Rpc(RpcReply::Result(_))), Some(Ok(Response::Rpc(now))))
                 if !is_worth_keeping(request.rpc_method().unwrap_or_default(), &now) =>
@@ -120,7 +142,10 @@ pub async fn check(cassette: &Cassette, live: &dyn Transport) -> Result<CheckRep
                         "the cassette is of chain {recorded}, but the upstream is on chain {now}"
                     )));
                 }
-                Some(difference) => report.stale.push(Stale { request: request.to_string(), difference }),
+                Some(difference) => report.stale.push(Stale {
+                    request: request.to_string(),
+                    difference,
+                }),
             },
         }
     }
@@ -134,7 +159,11 @@ async fn ask<'a>(requests: &[&'a Request], live: &dyn Transport) -> Vec<Asked<'a
     let mut calls = Vec::new();
     let mut callers = Vec::new();
     for &request in requests {
-        match request.to_sendable().ok().filter(|_| !request.as_str().contains(REDACTED) && request.state().is_none()) {
+        match request
+            .to_sendable()
+            .ok()
+            .filter(|_| !request.as_str().contains(REDACTED) && request.state().is_none())
+        {
             Some(Sendable::Rpc(call)) if is_settled_call(&call) => {
                 calls.push(call);
                 callers.push(request);
@@ -145,7 +174,11 @@ async fn ask<'a>(requests: &[&'a Request], live: &dyn Transport) -> Vec<Asked<'a
             _ => asked.push((request, None)),
         }
     }
-    let results = live.batch(&calls).await.into_iter().map(|result| Some(result.map(Response::Rpc)));
+    let results = live
+        .batch(&calls)
+        .await
+        .into_iter()
+        .map(|result| Some(result.map(Response::Rpc)));
     callers.into_iter().zip(results).chain(asked).collect()
 }
 
@@ -155,27 +188,38 @@ fn is_settled_call(call: &RpcCall) -> bool {
     let params = call.params.decode::<Value>().unwrap_or_default();
     let length = params.as_array().map_or(0, Vec::len);
     let is_open_ended = match method {
-        "eth_getLogs" | "trace_filter" => params[0]["toBlock"].is_null() && params[0]["blockHash"].is_null(),
+        "eth_getLogs" | "trace_filter" => {
+            params[0]["toBlock"].is_null() && params[0]["blockHash"].is_null()
+        }
         "getSignaturesForAddress" => params[1]["before"].is_null(),
-        _ => PINNED_BY.iter().any(|&(name, pinned)| name == method && length < pinned),
+        _ => PINNED_BY
+            .iter()
+            .any(|&(name, pinned)| name == method && length < pinned),
     };
     // Solana has a `finalized` too, but there it is a level of commitment.
     let names_a_tag = method.contains('_')
         && ["latest", "pending", "safe", "finalized"]
             .iter()
             .any(|tag| call.params.as_str().contains(&format!("\"{tag}\"")));
-    only_reads(method) && !(is_open_ended || names_a_tag || MOVING_METHODS.split(' ').any(|moving| moving == method))
+    only_reads(method)
+        && !(is_open_ended
+            || names_a_tag
+            || MOVING_METHODS.split(' ').any(|moving| moving == method))
 }
 
 fn is_settled_request(request: &HttpRequest) -> bool {
     let path = request.path.to_lowercase();
     let body = String::from_utf8_lossy(&request.body);
     let lists_the_newest = (path.contains("sort=desc") && !path.contains("endblock="))
-        || (path.split('?').next().is_some_and(|path| path.contains("/v1/") && path.contains("/transactions"))
+        || (path
+            .split('?')
+            .next()
+            .is_some_and(|path| path.contains("/v1/") && path.contains("/transactions"))
             && !path.contains("fingerprint="))
         || (body.contains("last:") && !body.contains("\"before\":\""));
-    let tells_the_present =
-        ["tag=latest", "eth_blocknumber", "getnowblock", "gasoracle"].iter().any(|word| path.contains(word));
+    let tells_the_present = ["tag=latest", "eth_blocknumber", "getnowblock", "gasoracle"]
+        .iter()
+        .any(|word| path.contains(word));
     request_only_reads(request) && !(lists_the_newest || tells_the_present)
 }
 
@@ -190,13 +234,17 @@ fn difference(recorded: &Response, now: &Response) -> Option<Difference> {
     };
     // Nodes word one error in many ways, but a revert's reason is the contract's.
     let reason = |response: &Response| match response {
-        Response::Rpc(RpcReply::Error(error)) => {
-            error.message.split_once("reverted: ").map(|(_, reason)| reason.to_owned())
-        }
+        Response::Rpc(RpcReply::Error(error)) => error
+            .message
+            .split_once("reverted: ")
+            .map(|(_, reason)| reason.to_owned()),
         _ => None,
     };
-    let is_same_reason = reason(recorded).zip(reason(now)).is_none_or(|(recorded, now)| recorded == now);
+    let is_same_reason = reason(recorded)
+        .zip(reason(now))
+        .is_none_or(|(recorded, now)| recorded == now);
     Difference::first(&comparable(recorded), &comparable(now), &|place| {
-        MOVING_PLACES.iter().any(|end| place.ends_with(end)) || (is_same_reason && place.ends_with("error.message"))
+        MOVING_PLACES.iter().any(|end| place.ends_with(end))
+            || (is_same_reason && place.ends_with("error.message"))
     })
 }

@@ -34,10 +34,11 @@ mod for_alloy {
             let vcr = self.clone();
             Box::pin(async move {
                 let body = serde_json::to_vec(&packet).map_err(TransportError::ser_err)?;
-                let message =
-                    Message::parse(&body).ok_or_else(|| TransportErrorKind::custom_str("the batch is empty"))?;
+                let message = Message::parse(&body)
+                    .ok_or_else(|| TransportErrorKind::custom_str("the batch is empty"))?;
                 let reply = message.answer(&vcr, "", &Headers::default()).await;
-                serde_json::from_str(&reply).map_err(|error| TransportError::deser_err(error, reply))
+                serde_json::from_str(&reply)
+                    .map_err(|error| TransportError::deser_err(error, reply))
             })
         }
     }
@@ -70,11 +71,19 @@ mod for_ethers {
 
     impl RpcError for EthersError {
         fn as_error_response(&self) -> Option<&JsonRpcError> {
-            if let Self::Rpc(error) = self { Some(error) } else { None }
+            if let Self::Rpc(error) = self {
+                Some(error)
+            } else {
+                None
+            }
         }
 
         fn as_serde_error(&self) -> Option<&serde_json::Error> {
-            if let Self::Json(error) = self { Some(error) } else { None }
+            if let Self::Json(error) = self {
+                Some(error)
+            } else {
+                None
+            }
         }
     }
 
@@ -94,7 +103,13 @@ mod for_ethers {
             R: DeserializeOwned + Send,
         {
             let params = Some(RawJson::encode(&params)?).filter(|params| !params.is_null());
-            match self.call(RpcCall::new(method, params.unwrap_or_else(|| serde_json::json!([]).into()))).await? {
+            match self
+                .call(RpcCall::new(
+                    method,
+                    params.unwrap_or_else(|| serde_json::json!([]).into()),
+                ))
+                .await?
+            {
                 RpcReply::Result(result) => Ok(result.decode()?),
                 RpcReply::Error(error) => Err(EthersError::Rpc(error.raw.decode()?)),
             }

@@ -34,30 +34,51 @@ pub struct CassetteLock {
 impl CassetteLock {
     /// Takes the lock on the cassette at `path`, which need not exist yet.
     pub fn take(path: &Path) -> Result<Self, CassetteError> {
-        Ok(Self { journal: Journal::lock(path)?, cassette: path.to_owned() })
+        Ok(Self {
+            journal: Journal::lock(path)?,
+            cassette: path.to_owned(),
+        })
     }
 }
 
 impl Journal {
     /// Takes the lock on `cassette`. The system frees it if the process dies.
     pub(crate) fn lock(cassette: &Path) -> Result<Self, CassetteError> {
-        let mut path = fs::canonicalize(cassette).unwrap_or_else(|_| cassette.to_owned()).into_os_string();
+        let mut path = fs::canonicalize(cassette)
+            .unwrap_or_else(|_| cassette.to_owned())
+            .into_os_string();
         path.push(".partial");
         let path = PathBuf::from(path);
         let error = FileError::on("write", &path);
         fs::create_dir_all(folder_of(&path)).map_err(&error)?;
         loop {
-            let file =
-                File::options().read(true).write(true).create(true).truncate(false).open(&path).map_err(&error)?;
+            let file = File::options()
+                .read(true)
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .open(&path)
+                .map_err(&error)?;
             match file.try_lock() {
                 Ok(()) => {}
-                Err(TryLockError::WouldBlock) => return Err(CassetteError::Locked(cassette.to_owned())),
+                Err(TryLockError::WouldBlock) => {
+                    return Err(CassetteError::Locked(cassette.to_owned()));
+                }
                 Err(TryLockError::Error(cause)) => return Err(error(cause).into()),
             }
             // The last holder may have removed the file between our opening and locking it.
-            let locked = file.try_clone().and_then(Handle::from_file).map_err(&error)?;
+            let locked = file
+                .try_clone()
+                .and_then(Handle::from_file)
+                .map_err(&error)?;
             if Handle::from_path(&path).is_ok_and(|named| named == locked) {
-                return Ok(Self { path, file, lines: LineWriter::default(), pending: Vec::new(), is_stale: false });
+                return Ok(Self {
+                    path,
+                    file,
+                    lines: LineWriter::default(),
+                    pending: Vec::new(),
+                    is_stale: false,
+                });
             }
         }
     }
@@ -103,13 +124,23 @@ impl Journal {
         Ok(())
     }
 
-    pub(crate) fn add(&mut self, request: &Request, response: &str, recorded_at: Timestamp) -> io::Result<()> {
+    pub(crate) fn add(
+        &mut self,
+        request: &Request,
+        response: &str,
+        recorded_at: Timestamp,
+    ) -> io::Result<()> {
         if std::mem::take(&mut self.is_stale) {
             self.cut(0)?;
         }
-        self.lines.write(&mut self.pending, request, response, recorded_at)?;
+        self.lines
+            .write(&mut self.pending, request, response, recorded_at)?;
         self.pending.push(b'\n');
-        if self.pending.len() > 1 << 16 { self.flush() } else { Ok(()) }
+        if self.pending.len() > 1 << 16 {
+            self.flush()
+        } else {
+            Ok(())
+        }
     }
 
     pub(crate) fn flush(&mut self) -> io::Result<()> {
@@ -129,7 +160,11 @@ impl Journal {
 impl Drop for Journal {
     fn drop(&mut self) {
         let _ = self.flush();
-        if self.file.metadata().is_ok_and(|metadata| metadata.len() == 0) {
+        if self
+            .file
+            .metadata()
+            .is_ok_and(|metadata| metadata.len() == 0)
+        {
             let _ = fs::remove_file(&self.path);
         }
     }

@@ -30,8 +30,11 @@ pub(crate) struct Message {
 impl Message {
     /// `None` if the body is something other than JSON-RPC.
     pub(crate) fn parse(body: &[u8]) -> Option<Self> {
-        let call =
-            |json: &[u8]| json.starts_with(b"{").then(|| serde_json::from_slice::<Incoming>(json).ok()).flatten();
+        let call = |json: &[u8]| {
+            json.starts_with(b"{")
+                .then(|| serde_json::from_slice::<Incoming>(json).ok())
+                .flatten()
+        };
         let body = body.trim_ascii();
         let is_batch = body.starts_with(b"[");
         let calls: Vec<_> = match is_batch {
@@ -50,27 +53,46 @@ impl Message {
     }
 
     /// The reply, with the client's own ids. It is empty if the message held only notifications.
-    pub(crate) async fn answer(self, transport: &dyn Transport, path: &str, headers: &Headers) -> String {
-        let refusal = |reason: &str| reply("null", &RpcReply::Error(RpcError::new(INVALID_REQUEST, reason)));
+    pub(crate) async fn answer(
+        self,
+        transport: &dyn Transport,
+        path: &str,
+        headers: &Headers,
+    ) -> String {
+        let refusal = |reason: &str| {
+            reply(
+                "null",
+                &RpcReply::Error(RpcError::new(INVALID_REQUEST, reason)),
+            )
+        };
         if self.calls.len() > MAX_CALLS {
             return refusal(&format!("batch too large: the limit is {MAX_CALLS}"));
         }
         let outgoing = |call: &Incoming| RpcCall {
             path: path.to_owned(),
             headers: headers.clone(),
-            ..RpcCall::new(&call.method, call.params.clone().unwrap_or_else(|| json!([]).into()))
+            ..RpcCall::new(
+                &call.method,
+                call.params.clone().unwrap_or_else(|| json!([]).into()),
+            )
         };
         let calls: Vec<_> = self.calls.iter().flatten().map(outgoing).collect();
         let mut results = transport.batch(&calls).await.into_iter();
         let replies = self.calls.iter().filter_map(|call| {
-            let Some(call) = call else { return Some(refusal("invalid request")) };
-            let outcome = results
-                .next()?
-                .unwrap_or_else(|error| RpcReply::Error(RpcError::new(OUR_ERROR, format!("chaintape: {error}"))));
+            let Some(call) = call else {
+                return Some(refusal("invalid request"));
+            };
+            let outcome = results.next()?.unwrap_or_else(|error| {
+                RpcReply::Error(RpcError::new(OUR_ERROR, format!("chaintape: {error}")))
+            });
             Some(reply(call.id.as_ref()?.as_str(), &outcome))
         });
         let replies = replies.collect::<Vec<_>>().join(",");
-        if self.is_batch && !replies.is_empty() { format!("[{replies}]") } else { replies }
+        if self.is_batch && !replies.is_empty() {
+            format!("[{replies}]")
+        } else {
+            replies
+        }
     }
 }
 

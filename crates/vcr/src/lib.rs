@@ -32,7 +32,9 @@ mod vcr;
 mod websocket;
 
 pub use accounts::derive_account;
-pub use cassette::{Cassette, CassetteError, Difference, FORMAT_VERSION, Request, Response, split_endpoint};
+pub use cassette::{
+    Cassette, CassetteError, Difference, FORMAT_VERSION, Request, Response, split_endpoint,
+};
 pub use check::{CheckReport, Stale, Unanswered, check};
 #[cfg(feature = "ethers")]
 pub use clients::EthersError;

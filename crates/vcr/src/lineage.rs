@@ -55,10 +55,13 @@ pub(crate) struct Lineages {
 
 impl Lineages {
     fn place_of(&mut self, path: &str) -> usize {
-        *self.places.entry(split_endpoint(path).0.into()).or_insert_with(|| {
-            self.all.push(Lineage::default());
-            self.all.len() - 1
-        })
+        *self
+            .places
+            .entry(split_endpoint(path).0.into())
+            .or_insert_with(|| {
+                self.all.push(Lineage::default());
+                self.all.len() - 1
+            })
     }
 
     pub(crate) fn at(&mut self, path: &str) -> &mut Lineage {
@@ -85,7 +88,10 @@ pub(crate) fn endpoint_of(path: &str) -> &str {
 
 /// The call that says which chain the endpoint of `path` is on.
 pub(crate) fn chain_id_call(path: &str) -> RpcCall {
-    RpcCall { path: endpoint_of(path).into(), ..RpcCall::new("eth_chainId", json!([])) }
+    RpcCall {
+        path: endpoint_of(path).into(),
+        ..RpcCall::new("eth_chainId", json!([]))
+    }
 }
 
 impl Request {
@@ -104,7 +110,9 @@ fn or_first(state: &str) -> &str {
 }
 
 fn snapshot_id(id: &Value) -> Option<u128> {
-    id.as_u64().map(Into::into).or_else(|| u128::from_str_radix(id.as_str()?.trim_start_matches("0x"), 16).ok())
+    id.as_u64()
+        .map(Into::into)
+        .or_else(|| u128::from_str_radix(id.as_str()?.trim_start_matches("0x"), 16).ok())
 }
 
 impl Lineage {
@@ -115,7 +123,10 @@ impl Lineage {
 
     /// The state after so many changes.
     pub(crate) fn state_after(&self, changes: usize) -> &str {
-        changes.checked_sub(1).and_then(|place| self.later_states.get(place)).map_or("", String::as_str)
+        changes
+            .checked_sub(1)
+            .and_then(|place| self.later_states.get(place))
+            .map_or("", String::as_str)
     }
 
     pub(crate) fn state(&self) -> &str {
@@ -127,14 +138,26 @@ impl Lineage {
         let method = request.rpc_method().unwrap_or_default();
         if !request.is_write() {
             let renames = |write: &Request| {
-                write.rpc_method().is_some_and(|own| own.ends_with("_reset") || own.ends_with("ChainId"))
+                write
+                    .rpc_method()
+                    .is_some_and(|own| own.ends_with("_reset") || own.ends_with("ChainId"))
             };
-            let is_constant = ["eth_chainId", "net_version", "web3_clientVersion"].contains(&method);
-            return request.after(if is_constant && !self.settings.iter().any(renames) { "" } else { self.state() });
+            let is_constant =
+                ["eth_chainId", "net_version", "web3_clientVersion"].contains(&method);
+            return request.after(if is_constant && !self.settings.iter().any(renames) {
+                ""
+            } else {
+                self.state()
+            });
         }
         // The other endpoint may be another node with the same chain id, whose revert would not take this write back.
-        self.snapshots.retain(|snapshot| snapshot.endpoint == split_endpoint(path).0);
-        if let Some(key) = method.ends_with("_revert").then(|| self.revert(request)).flatten() {
+        self.snapshots
+            .retain(|snapshot| snapshot.endpoint == split_endpoint(path).0);
+        if let Some(key) = method
+            .ends_with("_revert")
+            .then(|| self.revert(request))
+            .flatten()
+        {
             return key;
         }
         let mut state = or_first(self.state()).to_owned();
@@ -143,19 +166,36 @@ impl Lineage {
         if *times > 1 {
             state = format!("{state}.{times}");
         }
-        self.settings.extend((!is_revertible(method)).then(|| request.clone()));
+        self.settings
+            .extend((!is_revertible(method)).then(|| request.clone()));
         self.later_states.push(successor(&state, request));
         request.after(&state)
     }
 
     /// Goes back to a snapshot, if it is one. Its id depends on how many came before it, so the key names its state.
     fn revert(&mut self, request: &Request) -> Option<Request> {
-        let Sendable::Rpc(call) = request.to_sendable().ok()? else { return None };
+        let Sendable::Rpc(call) = request.to_sendable().ok()? else {
+            return None;
+        };
         let id = snapshot_id(&call.params.decode::<Value>().ok()?[0])?;
-        let place = self.snapshots.iter().rposition(|snapshot| snapshot.id == Some(id))?;
-        let Snapshot { state, settings, .. } = self.snapshots.drain(place..).next()?;
-        let key = Request::of_call(&RpcCall { params: json!([]).into(), ..call }).ok()?.after(or_first(&state));
-        self.later_states.push(self.settings[settings..].iter().fold(state, |state, write| successor(&state, write)));
+        let place = self
+            .snapshots
+            .iter()
+            .rposition(|snapshot| snapshot.id == Some(id))?;
+        let Snapshot {
+            state, settings, ..
+        } = self.snapshots.drain(place..).next()?;
+        let key = Request::of_call(&RpcCall {
+            params: json!([]).into(),
+            ..call
+        })
+        .ok()?
+        .after(or_first(&state));
+        self.later_states.push(
+            self.settings[settings..]
+                .iter()
+                .fold(state, |state, write| successor(&state, write)),
+        );
         Some(key)
     }
 
@@ -164,7 +204,12 @@ impl Lineage {
         if let (true, RpcReply::Result(id)) = (call.method.ends_with("_snapshot"), reply) {
             let id = id.decode().ok().as_ref().and_then(snapshot_id);
             let endpoint = split_endpoint(&call.path).0.into();
-            self.snapshots.push(Snapshot { id, state: self.state().into(), settings: self.settings.len(), endpoint });
+            self.snapshots.push(Snapshot {
+                id,
+                state: self.state().into(),
+                settings: self.settings.len(),
+                endpoint,
+            });
         }
     }
 }

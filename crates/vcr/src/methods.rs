@@ -17,7 +17,12 @@ pub(crate) fn changes_state(method: &str) -> bool {
         "eth_new",
         "eth_uninstall",
     ];
-    const READS: [&str; 4] = ["anvil_nodeInfo", "anvil_metadata", "hardhat_metadata", "anvil_getAutomine"];
+    const READS: [&str; 4] = [
+        "anvil_nodeInfo",
+        "anvil_metadata",
+        "hardhat_metadata",
+        "anvil_getAutomine",
+    ];
     (PREFIXES.iter().any(|prefix| method.starts_with(prefix)) && !READS.contains(&method))
         || has_verb(method, &["send", "submit", "executeTransaction", "cancel"])
         || ["eth_getFilterChanges", "requestAirdrop"].contains(&method)
@@ -25,14 +30,18 @@ pub(crate) fn changes_state(method: &str) -> bool {
 
 /// Whether the call changes what a node answers to others. Filters and snapshots are effects that do not.
 pub fn is_write(method: &str) -> bool {
-    changes_state(method) && !method.contains("Filter") && !has_verb(method, &["get", "snapshot", "dumpState"])
+    changes_state(method)
+        && !method.contains("Filter")
+        && !has_verb(method, &["get", "snapshot", "dumpState"])
 }
 
 /// The same for a request that is not JSON-RPC.
 pub(crate) fn request_is_write(request: &HttpRequest) -> bool {
     let path = request.path.to_lowercase();
     ["PUT", "PATCH", "DELETE"].contains(&&*request.method)
-        || ["/broadcast", "sendrawtransaction"].iter().any(|word| path.contains(word))
+        || ["/broadcast", "sendrawtransaction"]
+            .iter()
+            .any(|word| path.contains(word))
         || String::from_utf8_lossy(&request.body).contains("\"mutation")
 }
 
@@ -67,8 +76,22 @@ pub(crate) fn unsubscribes(method: &str) -> bool {
 pub(crate) fn only_reads(method: &str) -> bool {
     let namespace = method.split('_').next().unwrap_or_default();
     let is_a_question = ["eth", "net", "web3", "trace", "ots"].contains(&namespace)
-        || has_verb(method, &["get", "is", "multiGet", "query", "trace", "storageRange", "dryRun", "devInspect"]);
-    is_a_question && !changes_state(method) && !has_verb(method, &["sign", "subscri", "unsubscribe"])
+        || has_verb(
+            method,
+            &[
+                "get",
+                "is",
+                "multiGet",
+                "query",
+                "trace",
+                "storageRange",
+                "dryRun",
+                "devInspect",
+            ],
+        );
+    is_a_question
+        && !changes_state(method)
+        && !has_verb(method, &["sign", "subscri", "unsubscribe"])
 }
 
 /// The same for a request that is not JSON-RPC.
@@ -77,7 +100,9 @@ pub(crate) fn request_only_reads(request: &HttpRequest) -> bool {
     let body = String::from_utf8_lossy(&request.body);
     match request.method.as_str() {
         "GET" | "HEAD" => !path.contains("sendrawtransaction"),
-        "POST" => path.contains("/get") || (body.contains("\"query\"") && !body.contains("mutation")),
+        "POST" => {
+            path.contains("/get") || (body.contains("\"query\"") && !body.contains("mutation"))
+        }
         _ => false,
     }
 }
@@ -96,19 +121,34 @@ pub(crate) fn may_repeat(method: &str) -> bool {
 /// Whether the call goes in a request of its own. Traces are slow, and some providers refuse them in batches. Large
 /// calls together might pass a limit on a request or on its answer.
 pub(crate) fn travels_alone(call: &RpcCall) -> bool {
-    call.method.starts_with("debug_") || call.method.starts_with("trace_") || call.params.as_str().len() > 16 << 10
+    call.method.starts_with("debug_")
+        || call.method.starts_with("trace_")
+        || call.params.as_str().len() > 16 << 10
 }
 
 /// Whether the call is a query over more than one block, which a node may refuse for its width.
 pub(crate) fn spans_blocks(call: &RpcCall) -> bool {
     ["eth_getLogs", "trace_filter"].contains(&&*call.method)
-        && call.params.decode::<Value>().is_ok_and(|params| params[0]["fromBlock"] != params[0]["toBlock"])
+        && call
+            .params
+            .decode::<Value>()
+            .is_ok_and(|params| params[0]["fromBlock"] != params[0]["toBlock"])
 }
 
 /// Whether the call asks for a value that every account has at every block, so that no answer is a fault of the node.
 fn reads_state(method: &str) -> bool {
-    let names = ["Balance", "Code", "TransactionCount", "StorageAt", "StorageValues", "AccountInfo", "Proof"];
-    method.strip_prefix("eth_get").is_some_and(|name| names.contains(&name))
+    let names = [
+        "Balance",
+        "Code",
+        "TransactionCount",
+        "StorageAt",
+        "StorageValues",
+        "AccountInfo",
+        "Proof",
+    ];
+    method
+        .strip_prefix("eth_get")
+        .is_some_and(|name| names.contains(&name))
 }
 
 /// Whether a reply says something about the chain, and not only about the node that gave it, at that moment.
@@ -120,7 +160,10 @@ pub(crate) fn is_worth_keeping(method: &str, reply: &RpcReply) -> bool {
             changes_state(method)
                 || !matches!(
                     error.class(),
-                    ErrorClass::Passing | ErrorClass::OverLimit | ErrorClass::Lagging | ErrorClass::StateMissing
+                    ErrorClass::Passing
+                        | ErrorClass::OverLimit
+                        | ErrorClass::Lagging
+                        | ErrorClass::StateMissing
                 )
         }
     }
@@ -128,5 +171,7 @@ pub(crate) fn is_worth_keeping(method: &str, reply: &RpcReply) -> bool {
 
 /// Whether a healthy node may refuse the call in words of its own, as it may a transaction or a wide query.
 fn may_be_refused(method: &str) -> bool {
-    !(reads_state(method) || method.starts_with("eth_getBlock") || method.starts_with("eth_getTransaction"))
+    !(reads_state(method)
+        || method.starts_with("eth_getBlock")
+        || method.starts_with("eth_getTransaction"))
 }

@@ -18,7 +18,10 @@ impl Notification {
     /// The call whose answers are the notifications of a subscription.
     pub(crate) fn call(path: &str, subscription: &RawJson) -> Option<Request> {
         let params: RawJson = format!("[{subscription}]").parse().ok()?;
-        Request::of_call(&RpcCall { path: endpoint_of(path).into(), ..RpcCall::new("chaintape_notifications", params) })
-            .ok()
+        Request::of_call(&RpcCall {
+            path: endpoint_of(path).into(),
+            ..RpcCall::new("chaintape_notifications", params)
+        })
+        .ok()
     }
 }

@@ -74,15 +74,35 @@ impl VcrProxy {
 
     /// Serves `vcr` on this port, or on a free one if it is 0.
     pub async fn serve(vcr: Vcr, port: u16) -> Result<Self, VcrError> {
-        let listener =
-            TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(|error| VcrError::Listen(port, error))?;
-        let url = format!("http://{}", listener.local_addr().map_err(|error| VcrError::Listen(port, error))?);
-        let served = Served { vcr, gate: Arc::default() };
-        let router = Router::new().fallback(handle).layer(RequestDecompressionLayer::new()).with_state(served.clone());
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+            .await
+            .map_err(|error| VcrError::Listen(port, error))?;
+        let url = format!(
+            "http://{}",
+            listener
+                .local_addr()
+                .map_err(|error| VcrError::Listen(port, error))?
+        );
+        let served = Served {
+            vcr,
+            gate: Arc::default(),
+        };
+        let router = Router::new()
+            .fallback(handle)
+            .layer(RequestDecompressionLayer::new())
+            .with_state(served.clone());
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let (stop, stopped) = oneshot::channel();
-        tokio::spawn(axum::serve(listener, router).with_graceful_shutdown(async { drop(stopped.await) }).into_future());
-        Ok(Self { url, served, stop: Some(stop) })
+        tokio::spawn(
+            axum::serve(listener, router)
+                .with_graceful_shutdown(async { drop(stopped.await) })
+                .into_future(),
+        );
+        Ok(Self {
+            url,
+            served,
+            stop: Some(stop),
+        })
     }
 
     /// Its URL, such as `http://127.0.0.1:41234`.
@@ -114,13 +134,20 @@ impl Drop for VcrProxy {
         if self.stop.is_some() {
             self.served.vcr.abandon();
             let lapses = self.served.vcr.lapses();
-            assert!(lapses.is_empty() || std::thread::panicking(), "{}", VcrError::Unanswered(lapses));
+            assert!(
+                lapses.is_empty() || std::thread::panicking(),
+                "{}",
+                VcrError::Unanswered(lapses)
+            );
         }
     }
 }
 
 fn refuse(status: StatusCode, reason: impl std::fmt::Display) -> Response {
-    as_json(status, json!({ "error": format!("chaintape: {reason}") }).to_string())
+    as_json(
+        status,
+        json!({ "error": format!("chaintape: {reason}") }).to_string(),
+    )
 }
 
 fn as_json(status: StatusCode, body: String) -> Response {
@@ -132,7 +159,9 @@ fn is_from_a_browser(headers: &HeaderMap) -> bool {
     let is_loopback = |host: &HeaderValue| {
         let authority = Authority::try_from(host.as_bytes());
         authority.is_ok_and(|authority| {
-            ["127.0.0.1", "localhost", "[::1]"].iter().any(|name| authority.host().eq_ignore_ascii_case(name))
+            ["127.0.0.1", "localhost", "[::1]"]
+                .iter()
+                .any(|name| authority.host().eq_ignore_ascii_case(name))
         })
     };
     headers.contains_key(header::ORIGIN)
@@ -148,27 +177,43 @@ async fn handle(State(Served { vcr, gate }): State<Served>, request: Request) ->
             "the proxy serves programs on this machine, under its loopback address, and no web page",
         );
     }
-    let upgrade = WebSocketUpgrade::from_request_parts(&mut parts, &()).await.ok();
+    let upgrade = WebSocketUpgrade::from_request_parts(&mut parts, &())
+        .await
+        .ok();
     if parts.method == Method::CONNECT
-        || parts.headers.get(header::UPGRADE).is_some_and(|to| to != "h2c" && upgrade.is_none())
+        || parts
+            .headers
+            .get(header::UPGRADE)
+            .is_some_and(|to| to != "h2c" && upgrade.is_none())
     {
         let reason = "only HTTP and WebSockets are recorded, not tunnels";
-        let request = HttpRequest { method: "UPGRADE".into(), ..HttpRequest::get("") };
-        vcr.note(|| Some(crate::Request::of_http(&request)), Some(&TransportError::Invalid(reason.into())));
+        let request = HttpRequest {
+            method: "UPGRADE".into(),
+            ..HttpRequest::get("")
+        };
+        vcr.note(
+            || Some(crate::Request::of_http(&request)),
+            Some(&TransportError::Invalid(reason.into())),
+        );
         return refuse(StatusCode::NOT_IMPLEMENTED, reason);
     }
     let Ok(body) = to_bytes(body, MAX_BODY_BYTES).await else {
         return refuse(
             StatusCode::BAD_REQUEST,
-            format_args!("the body is damaged, or larger than {} MiB", MAX_BODY_BYTES >> 20),
+            format_args!(
+                "the body is damaged, or larger than {} MiB",
+                MAX_BODY_BYTES >> 20
+            ),
         );
     };
-    let forwarded = parts
-        .headers
-        .iter()
-        .filter(|(name, _)| !NOT_FORWARDED.contains(&name.as_str()) && !name.as_str().starts_with("sec-websocket"));
-    let headers =
-        Headers(forwarded.filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.into()))).collect());
+    let forwarded = parts.headers.iter().filter(|(name, _)| {
+        !NOT_FORWARDED.contains(&name.as_str()) && !name.as_str().starts_with("sec-websocket")
+    });
+    let headers = Headers(
+        forwarded
+            .filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.into())))
+            .collect(),
+    );
     let path = parts.uri.path_and_query().map_or("", |path| path.as_str());
     let request = HttpRequest {
         method: parts.method.to_string(),
@@ -178,8 +223,12 @@ async fn handle(State(Served { vcr, gate }): State<Served>, request: Request) ->
     };
 
     if let Some(upgrade) = upgrade {
-        let upgrade = upgrade.max_message_size(MAX_BODY_BYTES).max_frame_size(MAX_BODY_BYTES);
-        return upgrade.on_upgrade(|socket| async move { websocket::converse(socket, &vcr, &gate, &request).await });
+        let upgrade = upgrade
+            .max_message_size(MAX_BODY_BYTES)
+            .max_frame_size(MAX_BODY_BYTES);
+        return upgrade.on_upgrade(|socket| async move {
+            websocket::converse(socket, &vcr, &gate, &request).await
+        });
     }
     let open = gate.read_owned().await;
     if *open {
@@ -190,13 +239,18 @@ async fn handle(State(Served { vcr, gate }): State<Served>, request: Request) ->
     }
     // In a task of its own, so that a call is recorded even if its client hangs up.
     let answering = tokio::spawn(async move { (answer(&vcr, request).await, open).0 });
-    answering.await.unwrap_or_else(|error| refuse(StatusCode::INTERNAL_SERVER_ERROR, error))
+    answering
+        .await
+        .unwrap_or_else(|error| refuse(StatusCode::INTERNAL_SERVER_ERROR, error))
 }
 
 async fn answer(vcr: &Vcr, mut request: HttpRequest) -> Response {
     if let Some(message) = Message::parse(&request.body).filter(|_| request.method == "POST") {
         request.headers.0.retain(|(name, _)| name != "content-type");
-        return as_json(StatusCode::OK, message.answer(vcr, &request.path, &request.headers).await);
+        return as_json(
+            StatusCode::OK,
+            message.answer(vcr, &request.path, &request.headers).await,
+        );
     }
     match vcr.http(&request).await {
         Ok(response) => as_recorded(response),
@@ -206,12 +260,25 @@ async fn answer(vcr: &Vcr, mut request: HttpRequest) -> Response {
     }
 }
 
-fn as_recorded(HttpResponse { status, headers, body }: HttpResponse) -> Response {
+fn as_recorded(
+    HttpResponse {
+        status,
+        headers,
+        body,
+    }: HttpResponse,
+) -> Response {
     let mut response = Response::new(Body::from(body));
     *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
-    let described = headers.0.iter().filter(|(name, _)| !NOT_FORWARDED.contains(&name.as_str()));
-    let parsed = described
-        .filter_map(|(name, value)| Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?)));
+    let described = headers
+        .0
+        .iter()
+        .filter(|(name, _)| !NOT_FORWARDED.contains(&name.as_str()));
+    let parsed = described.filter_map(|(name, value)| {
+        Some((
+            HeaderName::try_from(name).ok()?,
+            HeaderValue::try_from(value).ok()?,
+        ))
+    });
     response.headers_mut().extend(parsed);
     response
 }

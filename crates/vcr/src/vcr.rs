@@ -12,15 +12,17 @@ use std::{
 
 use async_trait::async_trait;
 use chaintape_core::{
-    Endpoint, EndpointError, ErrorClass, HttpRequest, HttpResponse, Notifications, RpcCall, RpcReply, RpcResult,
-    Transport, TransportError,
+    Endpoint, EndpointError, ErrorClass, HttpRequest, HttpResponse, Notifications, RpcCall,
+    RpcReply, RpcResult, Transport, TransportError,
     text::{count, printable},
 };
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use crate::{CassetteError, Difference, LiveOptions, LiveTransport, Player, RecordMode, Recorder, Request};
+use crate::{
+    CassetteError, Difference, LiveOptions, LiveTransport, Player, RecordMode, Recorder, Request,
+};
 
 /// Looking for the nearest request reads the whole cassette, so only this many misses get one.
 const MAX_EXPLAINED: usize = 20;
@@ -95,12 +97,24 @@ fn describe(lapses: &[Lapse]) -> String {
     let mut text = format!("{amount} not in the cassette");
     for lapse in lapses.iter().take(MAX_EXPLAINED) {
         text += &format!("\n  asked    {}", printable(&lapse.request));
-        text.extend(lapse.nearest.iter().map(|nearest| format!("\n  nearest  {}", printable(nearest))));
         text.extend(
-            lapse.difference.iter().map(|difference| format!("\n           {}", printable(&difference.to_string()))),
+            lapse
+                .nearest
+                .iter()
+                .map(|nearest| format!("\n  nearest  {}", printable(nearest))),
+        );
+        text.extend(
+            lapse
+                .difference
+                .iter()
+                .map(|difference| format!("\n           {}", printable(&difference.to_string()))),
         );
     }
-    if lapses.len() > MAX_EXPLAINED { format!("{text}\n  and {} more", lapses.len() - MAX_EXPLAINED) } else { text }
+    if lapses.len() > MAX_EXPLAINED {
+        format!("{text}\n  and {} more", lapses.len() - MAX_EXPLAINED)
+    } else {
+        text
+    }
 }
 
 impl Vcr {
@@ -112,7 +126,9 @@ impl Vcr {
     /// Records the service at the URL `upstream`, to replace the cassette at `path`.
     pub async fn record(upstream: &str, path: impl AsRef<Path>) -> Result<Self, VcrError> {
         let live = LiveTransport::new(upstream.parse::<Endpoint>()?, &LiveOptions::default())?;
-        Ok(Recorder::start(Arc::new(live), path, RecordMode::Replace).await?.into())
+        Ok(Recorder::start(Arc::new(live), path, RecordMode::Replace)
+            .await?
+            .into())
     }
 
     /// Passes requests to any transport, and records nothing itself.
@@ -131,12 +147,20 @@ impl Vcr {
 
     /// The player, if this is a replay.
     pub fn player(&self) -> Option<&Player> {
-        if let Deck::Playing(player) = &self.0.deck { Some(player) } else { None }
+        if let Deck::Playing(player) = &self.0.deck {
+            Some(player)
+        } else {
+            None
+        }
     }
 
     /// The recorder, if this is a recording.
     pub fn recorder(&self) -> Option<&Recorder> {
-        if let Deck::Recording(recorder) = &self.0.deck { Some(recorder) } else { None }
+        if let Deck::Recording(recorder) = &self.0.deck {
+            Some(recorder)
+        } else {
+            None
+        }
     }
 
     /// The transport below, for a caller that reports its own failures.
@@ -162,11 +186,19 @@ impl Vcr {
                 .filter(|_| is_miss && index < MAX_EXPLAINED)
                 .and_then(|player| player.cassette().nearest(request));
             let in_other_state = |(nearest, difference): (Request, Option<Difference>)| {
-                let writes = |difference: Difference| Difference { place: "the writes before it".into(), ..difference };
+                let writes = |difference: Difference| Difference {
+                    place: "the writes before it".into(),
+                    ..difference
+                };
                 (
                     nearest,
-                    difference
-                        .map(|difference| if difference.place == "after" { writes(difference) } else { difference }),
+                    difference.map(|difference| {
+                        if difference.place == "after" {
+                            writes(difference)
+                        } else {
+                            difference
+                        }
+                    }),
                 )
             };
             let nearest = nearest.map(in_other_state);
@@ -185,19 +217,32 @@ impl Vcr {
             nearest: None,
             difference: None,
         });
-        self.0.lapses.lock().iter().enumerate().map(lapse).chain(unsent).collect()
+        self.0
+            .lapses
+            .lock()
+            .iter()
+            .enumerate()
+            .map(lapse)
+            .chain(unsent)
+            .collect()
     }
 
     /// Fails if any request has no answer so far.
     pub fn check(&self) -> Result<(), VcrError> {
         let lapses = self.lapses();
-        if lapses.is_empty() { Ok(()) } else { Err(VcrError::Unanswered(lapses)) }
+        if lapses.is_empty() {
+            Ok(())
+        } else {
+            Err(VcrError::Unanswered(lapses))
+        }
     }
 
     /// Ends the run. If every request was answered, a recording is written.
     pub fn finish(&self) -> Result<(), VcrError> {
         self.check().inspect_err(|_| self.abandon())?;
-        Ok(self.recorder().map_or(Ok(()), |recorder| recorder.finish().map(drop))?)
+        Ok(self
+            .recorder()
+            .map_or(Ok(()), |recorder| recorder.finish().map(drop))?)
     }
 
     /// Ends a failed run. The cassette stays as it was.
@@ -206,13 +251,19 @@ impl Vcr {
     }
 
     /// A request that the client asked again, and then got, has not lapsed, unless it was a miss.
-    pub(crate) fn note(&self, request: impl FnOnce() -> Option<Request>, error: Option<&TransportError>) {
+    pub(crate) fn note(
+        &self,
+        request: impl FnOnce() -> Option<Request>,
+        error: Option<&TransportError>,
+    ) {
         self.0.was_asked.store(true, Ordering::Relaxed);
         let mut lapses = self.0.lapses.lock();
         if (error.is_some() || (!lapses.is_empty() && self.player().is_none()))
             && let Some(request) = request()
         {
-            let request = self.recorder().map_or(request.clone(), |recorder| recorder.without_keys(request));
+            let request = self
+                .recorder()
+                .map_or(request.clone(), |recorder| recorder.without_keys(request));
             match error {
                 Some(error) => lapses.insert(request, error.clone()),
                 None => lapses.remove(&request),
@@ -241,9 +292,19 @@ impl Transport for Vcr {
             // A call too deep to have a key is still a lapse of its method.
             let shallow = || Request::of_call(&RpcCall::new(&call.method, serde_json::json!([])));
             let state = |request: Request| {
-                self.player().map_or(request.clone(), |player| player.in_its_state(&call.path, &request))
+                self.player().map_or(request.clone(), |player| {
+                    player.in_its_state(&call.path, &request)
+                })
             };
-            self.note(|| Request::of_call(call).or_else(|_| shallow()).ok().map(state), result.as_ref().err());
+            self.note(
+                || {
+                    Request::of_call(call)
+                        .or_else(|_| shallow())
+                        .ok()
+                        .map(state)
+                },
+                result.as_ref().err(),
+            );
             if let Ok(RpcReply::Error(error)) = result
                 && self.player().is_none()
                 && error.class() == ErrorClass::StateMissing
@@ -266,7 +327,10 @@ impl Transport for Vcr {
         result
     }
 
-    async fn subscribe<'a>(&'a self, call: RpcCall) -> Result<(RpcReply, Notifications<'a>), TransportError> {
+    async fn subscribe<'a>(
+        &'a self,
+        call: RpcCall,
+    ) -> Result<(RpcReply, Notifications<'a>), TransportError> {
         let transport: &dyn Transport = match &self.0.deck {
             Deck::Playing(player) => &**player,
             Deck::Recording(recorder) => &**recorder,
@@ -277,7 +341,10 @@ impl Transport for Vcr {
         self.note(|| request.clone(), result.as_ref().err());
         // Subscribing again does not bring back what was lost meanwhile.
         let lost = move |error: &TransportError| {
-            self.note(|| request.as_ref().map(|request| request.after("lost")), Some(error))
+            self.note(
+                || request.as_ref().map(|request| request.after("lost")),
+                Some(error),
+            )
         };
         result.map(|(reply, notifications)| (reply, notifications.inspect_err(lost).boxed()))
     }

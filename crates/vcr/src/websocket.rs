@@ -5,7 +5,8 @@ use std::{collections::HashMap, fmt};
 use async_trait::async_trait;
 use axum::extract::ws::{self, WebSocket};
 use chaintape_core::{
-    HttpRequest, HttpResponse, Notifications, RawJson, RpcCall, RpcReply, RpcResult, Transport, TransportError,
+    HttpRequest, HttpResponse, Notifications, RawJson, RpcCall, RpcReply, RpcResult, Transport,
+    TransportError,
 };
 use futures::{
     StreamExt,
@@ -75,15 +76,28 @@ impl Transport for Exchange<'_> {
 }
 
 /// Serves the socket until the client closes it, or the proxy has stopped, which the value in `gate` says.
-pub(crate) async fn converse(mut socket: WebSocket, vcr: &Vcr, gate: &RwLock<bool>, handshake: &HttpRequest) {
+pub(crate) async fn converse(
+    mut socket: WebSocket,
+    vcr: &Vcr,
+    gate: &RwLock<bool>,
+    handshake: &HttpRequest,
+) {
     let subscriptions = &Mutex::default();
     let answer = |message: Message| async move {
         let has_stopped = gate.read().await;
-        let exchange = Exchange { vcr, subscriptions, opened: Mutex::default() };
+        let exchange = Exchange {
+            vcr,
+            subscriptions,
+            opened: Mutex::default(),
+        };
         let reply = if *has_stopped {
             None
         } else {
-            Some(message.answer(&exchange, &handshake.path, &handshake.headers).await)
+            Some(
+                message
+                    .answer(&exchange, &handshake.path, &handshake.headers)
+                    .await,
+            )
         };
         Some((reply?, exchange.opened.into_inner()))
     };

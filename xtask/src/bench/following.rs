@@ -22,21 +22,34 @@ pub(super) fn bench() -> Result<()> {
     let vault = anvil.deploy("Vault")?;
     let thief = anvil.deploy("Thief")?;
     let check = "--check this.balance-totalDeposits()>=old(this.balance-totalDeposits())";
-    let mut command =
-        chaintape(&format!("backtest --target {vault} {check} --follow --no-cache --rpc-url {}", anvil.url));
-    let mut follower =
-        command.arg("--abi").arg(solidity::artifact("Vault")).current_dir(&folder).stdout(Stdio::piped()).spawn()?;
+    let mut command = chaintape(&format!(
+        "backtest --target {vault} {check} --follow --no-cache --rpc-url {}",
+        anvil.url
+    ));
+    let mut follower = command
+        .arg("--abi")
+        .arg(solidity::artifact("Vault"))
+        .current_dir(&folder)
+        .stdout(Stdio::piped())
+        .spawn()?;
     let mut lines = BufReader::new(follower.stdout.take().context("no stdout")?).lines();
     let status = format!("/proc/{}/status", follower.id());
-    let mut awaits =
-        |event: &str| lines.by_ref().map_while(Result::ok).find(|line| line.contains(event)).context("it has ended");
+    let mut awaits = |event: &str| {
+        lines
+            .by_ref()
+            .map_while(Result::ok)
+            .find(|line| line.contains(event))
+            .context("it has ended")
+    };
     let mut measure = || {
         let mut delays = Vec::new();
         let mut memory = Vec::new();
         awaits("rangeFinished")?;
         for theft in 0..THEFTS {
             for _ in 0..BLOCKS_BETWEEN {
-                anvil.mine(&[Tx::call(1, &vault, "deposit(address)", &[&vault])?.paying(10_u128.pow(18))])?;
+                anvil.mine(&[
+                    Tx::call(1, &vault, "deposit(address)", &[&vault])?.paying(10_u128.pow(18))
+                ])?;
             }
             // The theft comes at another point between two polls each time.
             sleep(Duration::from_millis(1000 + u64::from(theft) * 25));

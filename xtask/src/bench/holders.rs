@@ -21,8 +21,14 @@ pub(super) fn bench(shared: &Shared) -> Result<()> {
     let holder = |number: u64| format!("0x{:040x}", 0x10000 + number);
     let drops = Vec::from_iter((0..HOLDERS).step_by(HOLDERS_IN_A_DROP as usize));
     for firsts in drops.chunks(40) {
-        let drop =
-            |&first| Tx::call(0, &token, "drop(uint160,uint160)", &[&holder(first), &HOLDERS_IN_A_DROP.to_string()]);
+        let drop = |&first| {
+            Tx::call(
+                0,
+                &token,
+                "drop(uint160,uint160)",
+                &[&holder(first), &HOLDERS_IN_A_DROP.to_string()],
+            )
+        };
         anvil.mine(&firsts.iter().map(drop).collect::<Result<Vec<_>>>()?)?;
     }
     for block in 0..BLOCKS {
@@ -38,13 +44,25 @@ pub(super) fn bench(shared: &Shared) -> Result<()> {
                 &[&holder(number * 97), &holder(number * 113), "3"],
             ),
         };
-        anvil.mine(&(0..TRANSACTIONS_PER_BLOCK).map(pay).collect::<Result<Vec<_>>>()?)?;
+        anvil.mine(
+            &(0..TRANSACTIONS_PER_BLOCK)
+                .map(pay)
+                .collect::<Result<Vec<_>>>()?,
+        )?;
     }
     let node = shared.provider(&anvil.url, &["--deny", "eth_getProof"])?;
     let backtest = |source: &str| {
         let check = "--check sum(holders,balanceOf(holder))==totalSupply()";
-        let mut command = chaintape(&format!("backtest --target {token} --last {BLOCKS} {check} {source}"));
-        let (cost, report) = measure(command.arg("--cassette").arg(folder.path().join("holders.tape")), &node, 1)?;
+        let mut command = chaintape(&format!(
+            "backtest --target {token} --last {BLOCKS} {check} {source}"
+        ));
+        let (cost, report) = measure(
+            command
+                .arg("--cassette")
+                .arg(folder.path().join("holders.tape")),
+            &node,
+            1,
+        )?;
         let counts = &serde_json::from_str::<Value>(&report)?["checks"][0];
         ensure!(
             json!([counts["ran"], counts["failed"]]) == json!([BLOCKS * TRANSACTIONS_PER_BLOCK, 1]),
@@ -52,8 +70,19 @@ pub(super) fn bench(shared: &Shared) -> Result<()> {
         );
         Ok(cost)
     };
-    println!("{HOLDERS} holders and {} transactions", BLOCKS * TRANSACTIONS_PER_BLOCK);
-    println!("  {:<22}{}", "recording", backtest(&format!("--mode record --rpc-url {}", node.url))?);
-    println!("  {:<22}{}", "from the cassette", median(|| backtest("--mode fixture"))?);
+    println!(
+        "{HOLDERS} holders and {} transactions",
+        BLOCKS * TRANSACTIONS_PER_BLOCK
+    );
+    println!(
+        "  {:<22}{}",
+        "recording",
+        backtest(&format!("--mode record --rpc-url {}", node.url))?
+    );
+    println!(
+        "  {:<22}{}",
+        "from the cassette",
+        median(|| backtest("--mode fixture"))?
+    );
     Ok(())
 }

@@ -33,7 +33,14 @@ impl Cost {
 
 impl fmt::Display for Cost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { seconds, requests, calls, units, megabytes, peak_megabytes } = self;
+        let Self {
+            seconds,
+            requests,
+            calls,
+            units,
+            megabytes,
+            peak_megabytes,
+        } = self;
         write!(
             f,
             "{seconds:6.2} s {requests:6} requests {calls:6} calls {units:7} units {megabytes:5.1} MB sent {peak_megabytes:4.0} MB peak"
@@ -44,9 +51,20 @@ impl fmt::Display for Cost {
 /// The first of these counters that there is. One that is kept by method is added up.
 pub(super) fn number(counters: &Value, names: &[&str]) -> f64 {
     let total = |counter: &Value| {
-        counter.as_f64().or_else(|| Some(counter.as_object()?.values().filter_map(Value::as_f64).sum()))
+        counter.as_f64().or_else(|| {
+            Some(
+                counter
+                    .as_object()?
+                    .values()
+                    .filter_map(Value::as_f64)
+                    .sum(),
+            )
+        })
     };
-    names.iter().find_map(|name| total(&counters[name])).unwrap_or_default()
+    names
+        .iter()
+        .find_map(|name| total(&counters[name]))
+        .unwrap_or_default()
 }
 
 /// Runs a command that must end with this status, and returns its output. Memory is read from Linux's `/proc`.
@@ -63,8 +81,13 @@ pub(super) fn measure(command: &mut Command, node: &Server, status: i32) -> Resu
             // Little work for the long runs.
             thread::sleep((started.elapsed() / 50).max(Duration::from_millis(4)));
             let memory = fs::read_to_string(&status_file).unwrap_or_default();
-            let peak =
-                memory.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok());
+            let peak = memory.lines().find_map(|line| {
+                line.strip_prefix("VmHWM:")?
+                    .trim()
+                    .strip_suffix(" kB")?
+                    .parse()
+                    .ok()
+            });
             kilobytes = peak.unwrap_or(kilobytes);
         }
         kilobytes / 1024.0
@@ -78,14 +101,24 @@ pub(super) fn measure(command: &mut Command, node: &Server, status: i32) -> Resu
     });
     let ended = ended?;
     let after = node.stats()?;
-    ensure!(ended.code() == Some(status), "{command:?} ended with {ended}");
+    ensure!(
+        ended.code() == Some(status),
+        "{command:?} ended with {ended}"
+    );
     let spent = |names: &[&str]| number(&after, names) - number(&before, names);
     let requests = spent(&["http_requests", "httpRequests"]);
     let calls = spent(&["calls"]);
     let megabytes = spent(&["bytes_out"]) / 1e6;
     output.rewind()?;
     Ok((
-        Cost { seconds, requests, calls, units: spent(&["units"]), megabytes, peak_megabytes },
+        Cost {
+            seconds,
+            requests,
+            calls,
+            units: spent(&["units"]),
+            megabytes,
+            peak_megabytes,
+        },
         std::io::read_to_string(output)?,
     ))
 }

@@ -28,14 +28,20 @@ struct Work {
 
 impl Work {
     fn measure(shared: &Shared, name: String, node: Server, blocks: &[Value]) -> Result<Self> {
-        let receipts: Vec<Vec<Value>> =
-            blocks.iter().map(|block| serde_json::from_value(block["receipts"].clone())).collect::<Result<_, _>>()?;
-        let [first, last] = [blocks.first(), blocks.last()]
-            .map(|block| block.and_then(|block| block["block"]["number"].as_str()).unwrap_or_default());
+        let receipts: Vec<Vec<Value>> = blocks
+            .iter()
+            .map(|block| serde_json::from_value(block["receipts"].clone()))
+            .collect::<Result<_, _>>()?;
+        let [first, last] = [blocks.first(), blocks.last()].map(|block| {
+            block
+                .and_then(|block| block["block"]["number"].as_str())
+                .unwrap_or_default()
+        });
         let mut providers = Vec::new();
         let mut ours = Vec::new();
         for kind in NodeKind::ALL {
-            let provider = shared.provider(&node.url, &[&LATENCY[..], &METERED, kind.denied()].concat())?;
+            let provider =
+                shared.provider(&node.url, &[&LATENCY[..], &METERED, kind.denied()].concat())?;
             let mut replay = chaintape(&format!(
                 "replay --from-block {first} --to-block {last} --rpc-url {} --no-cache",
                 provider.url
@@ -45,18 +51,28 @@ impl Work {
             thread::sleep(Duration::from_millis(1300));
             let (cost, report) = measure(&mut replay, &provider, 0)?;
             let report: Value = serde_json::from_str(&report)?;
-            let verified =
-                report["transactions"].as_array().into_iter().flatten().filter(|row| row["outcome"] == "verified");
+            let verified = report["transactions"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter(|row| row["outcome"] == "verified");
             ensure!(
-                verified
-                    .map(|row| &row["hash"])
-                    .eq(receipts.iter().flatten().map(|receipt| &receipt["transactionHash"])),
+                verified.map(|row| &row["hash"]).eq(receipts
+                    .iter()
+                    .flatten()
+                    .map(|receipt| &receipt["transactionHash"])),
                 "a wrong verdict on {name}"
             );
             providers.push(provider);
             ours.push(cost);
         }
-        Ok(Self { name, receipts, providers, ours, _node: node })
+        Ok(Self {
+            name,
+            receipts,
+            providers,
+            ours,
+            _node: node,
+        })
     }
 
     /// `cast run` on the last transaction of each block, which replays all before it.
@@ -76,7 +92,10 @@ impl Work {
                 "--disable-labels",
             ]);
             let (cost, output) = measure(
-                command.env("HOME", home.path()).env("FOUNDRY_OFFLINE", "true").current_dir(&home),
+                command
+                    .env("HOME", home.path())
+                    .env("FOUNDRY_OFFLINE", "true")
+                    .current_dir(&home),
                 provider,
                 0,
             )?;
@@ -96,7 +115,10 @@ fn casts(works: &[Work], kind: NodeKind, at_once: usize) -> Result<Vec<Cost>> {
     let mut costs = Vec::new();
     for works in works.chunks(at_once) {
         let ended: Vec<_> = thread::scope(|scope| {
-            let running: Vec<_> = works.iter().map(|work| scope.spawn(move || work.cast(kind))).collect();
+            let running: Vec<_> = works
+                .iter()
+                .map(|work| scope.spawn(move || work.cast(kind)))
+                .collect();
             running.into_iter().map(|thread| thread.join()).collect()
         });
         for cost in ended {
@@ -116,13 +138,15 @@ fn print(title: &str, works: &[Work], with_cast: bool) -> Result<()> {
     for kind in NodeKind::ALL {
         // Cast makes no use of `eth_call`, so it costs the same with single reads only.
         if with_cast && kind != NodeKind::Call {
-            theirs = casts(works, kind, works.len()).and_then(|_| casts(works, kind, CASTS_AT_ONCE))?;
+            theirs =
+                casts(works, kind, works.len()).and_then(|_| casts(works, kind, CASTS_AT_ONCE))?;
         }
         println!("{title}, metered, {}", kind.name());
         let ours = || works.iter().map(|work| work.ours[kind as usize]);
         for (index, (work, cost)) in works.iter().zip(ours()).enumerate() {
-            let rival =
-                theirs.get(index).map(|cast| format!("; cast run: {:.1} s, {} units", cast.seconds, cast.units));
+            let rival = theirs
+                .get(index)
+                .map(|cast| format!("; cast run: {:.1} s, {} units", cast.seconds, cast.units));
             println!("  {:<22}{cost}{}", work.name, rival.unwrap_or_default());
         }
         let seconds = geometric_mean(ours().map(|cost| cost.seconds));
@@ -131,7 +155,10 @@ fn print(title: &str, works: &[Work], with_cast: bool) -> Result<()> {
         if with_cast {
             let cast_seconds = geometric_mean(theirs.iter().map(|cost| cost.seconds));
             let cast_units = geometric_mean(theirs.iter().map(|cost| cost.units));
-            let worst = ours().zip(&theirs).map(|(ours, cast)| cast.units / ours.units).fold(f64::INFINITY, f64::min);
+            let worst = ours()
+                .zip(&theirs)
+                .map(|(ours, cast)| cast.units / ours.units)
+                .fold(f64::INFINITY, f64::min);
             println!("  cast run: {cast_seconds:.1} s, {cast_units:.0} units");
             println!(
                 "  {:.1} times as fast, {:.2} times fewer units, and {worst:.2} at the worst",
@@ -161,14 +188,28 @@ pub(super) fn bench(shared: &Shared, with_rivals: bool) -> Result<()> {
 pub(super) fn bench_runs(shared: &Shared, with_rivals: bool) -> Result<()> {
     let work = |name: &str, network| {
         let folder = shared.path(&format!("data/ethereum/runs/{name}/blocks"));
-        let blocks =
-            block_files(&folder, network)?.iter().map(|(_, file)| read_block(file)).collect::<Result<Vec<_>>>()?;
-        Work::measure(shared, name.into(), shared.full_archive_node(&folder, &["--network", network])?, &blocks)
+        let blocks = block_files(&folder, network)?
+            .iter()
+            .map(|(_, file)| read_block(file))
+            .collect::<Result<Vec<_>>>()?;
+        Work::measure(
+            shared,
+            name.into(),
+            shared.full_archive_node(&folder, &["--network", network])?,
+            &blocks,
+        )
     };
     print(
         "runs of mainnet blocks",
-        &[work("mainnet-into-cancun", "mainnet")?, work("mainnet-osaka", "mainnet")?],
+        &[
+            work("mainnet-into-cancun", "mainnet")?,
+            work("mainnet-osaka", "mainnet")?,
+        ],
         with_rivals,
     )?;
-    print("a run of OP Mainnet blocks", &[work("optimism", "optimism")?], false)
+    print(
+        "a run of OP Mainnet blocks",
+        &[work("optimism", "optimism")?],
+        false,
+    )
 }

@@ -41,8 +41,19 @@ pub(crate) enum Part {
 }
 
 pub(crate) fn bench(shared: &Shared, only: Option<Part>, with_rivals: bool) -> Result<()> {
-    run(cargo().args(["build", "--release", "--locked", "--package", "chaintape", "--package", "bench-tools"]))?;
-    for part in Part::value_variants().iter().filter(|&&part| only.is_none_or(|only| only == part)) {
+    run(cargo().args([
+        "build",
+        "--release",
+        "--locked",
+        "--package",
+        "chaintape",
+        "--package",
+        "bench-tools",
+    ]))?;
+    for part in Part::value_variants()
+        .iter()
+        .filter(|&&part| only.is_none_or(|only| only == part))
+    {
         match part {
             Part::Dex => dex::bench(shared, with_rivals)?,
             Part::Mainnet => mainnet::bench(shared)?,
@@ -64,6 +75,10 @@ pub(crate) fn bench(shared: &Shared, only: Option<Part>, with_rivals: bool) -> R
 
 fn chaintape(words: &str) -> Command {
     let mut command = Command::new(target_dir().join("release/chaintape"));
-    command.current_dir(root()).args(words.split(' ')).args(["--json", "--quiet"]).env_remove("CHAINTAPE_CACHE_MB");
+    command
+        .current_dir(root())
+        .args(words.split(' '))
+        .args(["--json", "--quiet"])
+        .env_remove("CHAINTAPE_CACHE_MB");
     command
 }

@@ -22,14 +22,31 @@ pub(super) fn bench(shared: &Shared) -> Result<()> {
     let file = folder.path().join("pair.hex");
     fs::write(&file, format!("{}00", code.as_str().context("no code")?))?;
     let patch = format!("--override {pair}={}", file.display());
-    let properties = format!("--properties {} --args {pair}", artifact("PairProperties").display());
+    let properties = format!(
+        "--properties {} --args {pair}",
+        artifact("PairProperties").display()
+    );
     println!("dex-chain, 100 blocks");
-    for (name, job) in [("isolated", format!("{patch} --isolated")), ("carried", patch), ("properties", properties)] {
+    for (name, job) in [
+        ("isolated", format!("{patch} --isolated")),
+        ("carried", patch),
+        ("properties", properties),
+    ] {
         let run = |source: &str| {
             let mut command = chaintape(&format!("backtest {job} --from-block {first} {source}"));
-            let (cost, report) = measure(command.arg("--cassette").arg(folder.path().join(name)), &node, 0)?;
+            let (cost, report) = measure(
+                command.arg("--cassette").arg(folder.path().join(name)),
+                &node,
+                0,
+            )?;
             let found = serde_json::from_str::<Value>(&report)?["totalTransactions"].as_u64();
-            ensure!(found == chain.manifest["touching"].as_array().map(|all| all.len() as u64), "a wrong verdict");
+            ensure!(
+                found
+                    == chain.manifest["touching"]
+                        .as_array()
+                        .map(|all| all.len() as u64),
+                "a wrong verdict"
+            );
             Ok(cost)
         };
         println!(
@@ -37,7 +54,11 @@ pub(super) fn bench(shared: &Shared) -> Result<()> {
             "recording",
             median(|| run(&format!("--mode record --rpc-url {}", node.url)))?
         );
-        println!("  {name:<11}{:<11}{}", "cassette", median(|| run("--mode fixture"))?);
+        println!(
+            "  {name:<11}{:<11}{}",
+            "cassette",
+            median(|| run("--mode fixture"))?
+        );
     }
     Ok(())
 }

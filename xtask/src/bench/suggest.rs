@@ -18,13 +18,28 @@ pub(super) fn bench(shared: &Shared) -> Result<()> {
     let node = shared.provider(&story.anvil.url, &["--deny", "eth_getProof"])?;
     println!("A vault with over {TRANSACTIONS} transactions, from a cassette");
     let mut seconds = Vec::new();
-    for (name, job) in [("backtest", "backtest --check totalSupply()>=0"), ("suggest", "suggest")] {
+    for (name, job) in [
+        ("backtest", "backtest --check totalSupply()>=0"),
+        ("suggest", "suggest"),
+    ] {
         let run = |source: &str| {
-            let mut command = chaintape(&format!("{job} --target {} --from-block 7 {source}", story.target));
-            let (cost, report) = measure(command.arg("--cassette").arg(folder.path().join(name)), &node, 0)?;
+            let mut command = chaintape(&format!(
+                "{job} --target {} --from-block 7 {source}",
+                story.target
+            ));
+            let (cost, report) = measure(
+                command.arg("--cassette").arg(folder.path().join(name)),
+                &node,
+                0,
+            )?;
             let report: Value = serde_json::from_str(&report)?;
-            let seen = report["transactions"].as_u64().or(report["totalTransactions"].as_u64());
-            ensure!(seen >= Some(TRANSACTIONS as u64), "only {seen:?} transactions");
+            let seen = report["transactions"]
+                .as_u64()
+                .or(report["totalTransactions"].as_u64());
+            ensure!(
+                seen >= Some(TRANSACTIONS as u64),
+                "only {seen:?} transactions"
+            );
             Ok(cost)
         };
         run(&format!("--mode record --rpc-url {}", node.url))?;

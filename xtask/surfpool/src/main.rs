@@ -27,7 +27,11 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
     // A random payer would be looked up upstream, and be missing from every cassette.
     let builder = Surfnet::builder().payer(Keypair::new_from_array([7; 32]));
-    let node = upstream.into_iter().fold(builder, |builder, url| builder.remote_rpc_url(url)).start().await?;
+    let node = upstream
+        .into_iter()
+        .fold(builder, |builder, url| builder.remote_rpc_url(url))
+        .start()
+        .await?;
     // The node picks its own port, so the one that was asked for is forwarded to it.
     let inner = node.rpc_url().trim_start_matches("http://").to_owned();
     let listener = TcpListener::bind(format!("{host}:{port}")).await?;

@@ -7,7 +7,11 @@ use crate::{Episode, Row};
 
 /// One step of a follower's story.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[serde(tag = "event", rename_all = "camelCase", rename_all_fields = "camelCase")]
+#[serde(
+    tag = "event",
+    rename_all = "camelCase",
+    rename_all_fields = "camelCase"
+)]
 #[allow(missing_docs, reason = "each variant says what its fields are")]
 pub enum FollowEvent {
     /// A transaction has had its outcome.
@@ -36,7 +40,11 @@ pub enum FollowEvent {
         is_new: bool,
     },
     /// These blocks are done. The last has this hash.
-    Checked { from_block: u64, to_block: u64, hash: B256 },
+    Checked {
+        from_block: u64,
+        to_block: u64,
+        hash: B256,
+    },
     /// The range is done, with these episodes still open.
     RangeFinished { to_block: u64, open: Vec<Episode> },
     /// The chain has changed, so all from this block on is checked again.
@@ -46,7 +54,10 @@ pub enum FollowEvent {
     /// What was told is no longer so.
     Withdrawn(Told),
     /// After a reorg, a check stands otherwise than the last word on it says: broken by this episode, or else holding.
-    Standing { check: String, open: Option<Episode> },
+    Standing {
+        check: String,
+        open: Option<Episode>,
+    },
 }
 
 /// A finding that a reorg may undo.
@@ -78,16 +89,37 @@ pub enum FindingKind {
 impl FollowEvent {
     pub(super) fn told(&self) -> Option<Told> {
         let (finding, check, hash, block) = match self {
-            Self::Transaction(row) if row.is_finding() => (FindingKind::Failure, None, row.hash, row.block),
-            Self::EpisodeStarted { episode, .. } => {
-                (FindingKind::EpisodeStarted, Some(&episode.check), episode.first_hash, episode.first_block)
+            Self::Transaction(row) if row.is_finding() => {
+                (FindingKind::Failure, None, row.hash, row.block)
             }
-            Self::EpisodeEnded { episode: Episode { check, restored: Some(restored), .. }, .. } => {
-                (FindingKind::EpisodeEnded, Some(check), restored.hash, restored.block)
-            }
+            Self::EpisodeStarted { episode, .. } => (
+                FindingKind::EpisodeStarted,
+                Some(&episode.check),
+                episode.first_hash,
+                episode.first_block,
+            ),
+            Self::EpisodeEnded {
+                episode:
+                    Episode {
+                        check,
+                        restored: Some(restored),
+                        ..
+                    },
+                ..
+            } => (
+                FindingKind::EpisodeEnded,
+                Some(check),
+                restored.hash,
+                restored.block,
+            ),
             _ => return None,
         };
-        Some(Told { finding, check: check.cloned(), hash, block })
+        Some(Told {
+            finding,
+            check: check.cloned(),
+            hash,
+            block,
+        })
     }
 }
 

@@ -63,7 +63,12 @@ pub struct Follower {
 impl Follower {
     /// A follower that goes on from `state`. The span of `config` is not used.
     pub fn new(history: History, config: BacktestConfig, state: FollowState) -> Self {
-        Self { history, config, state, headcount: None }
+        Self {
+            history,
+            config,
+            state,
+            headcount: None,
+        }
     }
 
     /// How far it has come.
@@ -73,37 +78,76 @@ impl Follower {
 
     /// Checks some or all of the blocks that are new. If it fails or is dropped, the state stays as it was.
     pub async fn step(&mut self, on_progress: OnProgress<'_>) -> Result<FollowStep, FollowError> {
-        let source =
-            self.history.source().ok_or_else(|| FollowError::Stalled("a cassette has no new blocks".into()))?;
+        let source = self
+            .history
+            .source()
+            .ok_or_else(|| FollowError::Stalled("a cassette has no new blocks".into()))?;
         let began = Instant::now();
         let head = source.latest().await?;
-        if self.state.checkpoints.back().map_or(head.number < self.state.from_block, |last| last.hash == head.hash) {
-            return Ok(FollowStep { events: Vec::new(), head: head.number, began });
+        if self
+            .state
+            .checkpoints
+            .back()
+            .map_or(head.number < self.state.from_block, |last| {
+                last.hash == head.hash
+            })
+        {
+            return Ok(FollowStep {
+                events: Vec::new(),
+                head: head.number,
+                began,
+            });
         }
         let mut state = self.state.clone();
         state.find_common_block(source, &head).await?;
         let first = state.next_block();
-        let mut events =
-            Vec::from_iter((first < self.state.next_block()).then_some(FollowEvent::Reorg { from_block: first }));
+        let mut events = Vec::from_iter(
+            (first < self.state.next_block()).then_some(FollowEvent::Reorg { from_block: first }),
+        );
         state.rewind();
-        let end = state.range_end.map_or(head.number, |end| end.min(head.number)).max(first);
+        let end = state
+            .range_end
+            .map_or(head.number, |end| end.min(head.number))
+            .max(first);
         // The blocks that a reorg can reach get a checkpoint before them.
-        let end = if end - first > DEEPEST_REORG { end - DEEPEST_REORG } else { end };
+        let end = if end - first > DEEPEST_REORG {
+            end - DEEPEST_REORG
+        } else {
+            end
+        };
         let last = end.min(first.saturating_add(BLOCKS_AT_ONCE - 1));
-        let hash = if last == head.number { head.hash } else { source.header(last).await?.hash };
+        let hash = if last == head.number {
+            head.hash
+        } else {
+            source.header(last).await?.hash
+        };
 
         self.config.span = Span::Blocks(first..=last);
         let failed_reads = self.history.failed_reads();
-        let (partial, anchor) =
-            run(self.history.clone(), &self.config, &mut self.headcount, None, on_progress, &|_| {}).await?;
+        let (partial, anchor) = run(
+            self.history.clone(),
+            &self.config,
+            &mut self.headcount,
+            None,
+            on_progress,
+            &|_| {},
+        )
+        .await?;
         let is_passing = |cause| !matches!(cause, GapCause::Diverged | GapCause::Unsupported);
         let report = &partial.report;
-        if let Some(gap) = report.coverage.gaps.iter().find(|gap| is_passing(gap.cause) || anchor.is_none()) {
+        if let Some(gap) = report
+            .coverage
+            .gaps
+            .iter()
+            .find(|gap| is_passing(gap.cause) || anchor.is_none())
+        {
             return Err(FollowError::Stalled(gap.to_string()));
         } else if anchor != Some(hash) {
             return Err(HistoryError::Replaced(last).into());
-        } else if let Some(row) =
-            report.transactions.iter().find(|row| row.outcome == Outcome::Error || !row.errors.is_empty())
+        } else if let Some(row) = report
+            .transactions
+            .iter()
+            .find(|row| row.outcome == Outcome::Error || !row.errors.is_empty())
             && self.history.failed_reads() > failed_reads
         {
             return Err(FollowError::Stalled(format!(
@@ -114,20 +158,35 @@ impl Follower {
         }
         // Only the head's hash vouches for the checkpoint, so that is asked for again if other blocks were taken.
         if let Some(before) = state.checkpoints.back().filter(|_| last < head.number) {
-            self.history.confirm(BlockId { number: before.block, hash: before.hash }).await?;
+            self.history
+                .confirm(BlockId {
+                    number: before.block,
+                    hash: before.hash,
+                })
+                .await?;
         }
         let was_live = state.is_live();
         events.extend(state.advance(partial, (last, hash), head.number));
-        if let Some(last) = state.checkpoints.back().filter(|_| state.is_live() && !was_live) {
+        if let Some(last) = state
+            .checkpoints
+            .back()
+            .filter(|_| state.is_live() && !was_live)
+        {
             last.totals.mistake().map_or(Ok(()), Err)?;
         }
         self.state = state;
-        Ok(FollowStep { events, head: head.number, began })
+        Ok(FollowStep {
+            events,
+            head: head.number,
+            began,
+        })
     }
 }
 
 impl std::fmt::Debug for Follower {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Follower").field("next_block", &self.state.next_block()).finish_non_exhaustive()
+        f.debug_struct("Follower")
+            .field("next_block", &self.state.next_block())
+            .finish_non_exhaustive()
     }
 }

@@ -51,17 +51,28 @@ pub(super) struct Checkpoint {
 impl FollowState {
     /// That of a follower which is to start with these blocks. If that start depends on the head, a reorg may move it back.
     pub fn new(from_block: u64, to_block: u64, starts_by_the_head: bool) -> Self {
-        Self { from_block, starts_by_the_head, range_end: Some(to_block), ..Self::default() }
+        Self {
+            from_block,
+            starts_by_the_head,
+            range_end: Some(to_block),
+            ..Self::default()
+        }
     }
 
     /// That of a follower with other checks, to which all is news that this one has not come to.
     pub fn successor(&self) -> Self {
-        Self { from_block: self.next_block(), starts_by_the_head: true, ..Self::default() }
+        Self {
+            from_block: self.next_block(),
+            starts_by_the_head: true,
+            ..Self::default()
+        }
     }
 
     /// The first block that is not checked yet.
     pub fn next_block(&self) -> u64 {
-        self.checkpoints.back().map_or(self.from_block, |last| last.block.saturating_add(1))
+        self.checkpoints
+            .back()
+            .map_or(self.from_block, |last| last.block.saturating_add(1))
     }
 
     /// Whether the range that it began with is finished.
@@ -72,7 +83,9 @@ impl FollowState {
     /// The totals so far, with the latest episodes and no rows.
     pub fn report(&self, config: &BacktestConfig) -> BacktestReport {
         let last = self.checkpoints.back().map(|last| last.totals.clone());
-        let mut report = last.unwrap_or_else(|| Partial::empty(config, Coverage::default())).report;
+        let mut report = last
+            .unwrap_or_else(|| Partial::empty(config, Coverage::default()))
+            .report;
         report.episodes.splice(..0, self.closed.iter().cloned());
         report.episodes.sort_by_key(|episode| episode.first_block);
         report
@@ -112,9 +125,17 @@ impl FollowState {
         }
         self.checkpoints.clear();
         self.news_from = self.news_from.max(next.saturating_sub(2 * DEEPEST_REORG));
-        while let Some(before) = self.from_block.checked_sub(1).filter(|_| self.starts_by_the_head) {
+        while let Some(before) = self
+            .from_block
+            .checked_sub(1)
+            .filter(|_| self.starts_by_the_head)
+        {
             let parent = source.header(before).await?.hash;
-            if self.parent.replace(parent).is_none_or(|known| known == parent) {
+            if self
+                .parent
+                .replace(parent)
+                .is_none_or(|known| known == parent)
+            {
                 break;
             }
             // How far down the chain has changed cannot be told, as those hashes are not known.
@@ -126,12 +147,22 @@ impl FollowState {
     /// Forgets all after the newest checkpoint.
     pub(super) fn rewind(&mut self) {
         let next = self.next_block();
-        self.doubted.extend(self.told.extract_if(.., |told| told.block >= next));
-        self.closed.retain(|episode| episode.restored.is_some_and(|restored| restored.block < next));
+        self.doubted
+            .extend(self.told.extract_if(.., |told| told.block >= next));
+        self.closed.retain(|episode| {
+            episode
+                .restored
+                .is_some_and(|restored| restored.block < next)
+        });
     }
 
     /// Adds the blocks up to the one with this hash, and returns what there is to tell of them.
-    pub(super) fn advance(&mut self, later: Partial, (block, hash): (u64, B256), head: u64) -> Vec<FollowEvent> {
+    pub(super) fn advance(
+        &mut self,
+        later: Partial,
+        (block, hash): (u64, B256),
+        head: u64,
+    ) -> Vec<FollowEvent> {
         let from_block = self.next_block();
         let gaps = later.report.coverage.gaps.clone();
         let mut totals = match self.checkpoints.back() {
@@ -143,58 +174,113 @@ impl FollowState {
         let rows = std::mem::take(&mut totals.report.transactions);
         let mut undecided = Vec::new();
         for gap in gaps.into_iter().take(MAX_GAPS) {
-            let blocks = (gap.from_block.unwrap_or(from_block), gap.to_block.unwrap_or(block));
+            let blocks = (
+                gap.from_block.unwrap_or(from_block),
+                gap.to_block.unwrap_or(block),
+            );
             undecided.extend(self.note_troubles(blocks, "", std::slice::from_ref(&gap.reason)));
         }
         let has_gaps = !undecided.is_empty();
-        for row in rows.iter().filter(|row| row.outcome != Outcome::Skipped && !has_gaps) {
-            let event =
-                self.note_troubles((row.block, row.block), &format!("transaction {}: ", row.hash), troubles_of(row));
+        for row in rows
+            .iter()
+            .filter(|row| row.outcome != Outcome::Skipped && !has_gaps)
+        {
+            let event = self.note_troubles(
+                (row.block, row.block),
+                &format!("transaction {}: ", row.hash),
+                troubles_of(row),
+            );
             let is_news = |event: &_| matches!(event, FollowEvent::NoVerdict { is_new: true, .. });
-            undecided
-                .extend(event.filter(|event| undecided.is_empty() || (is_news(event) && undecided.len() < MAX_GAPS)));
+            undecided.extend(event.filter(|event| {
+                undecided.is_empty() || (is_news(event) && undecided.len() < MAX_GAPS)
+            }));
         }
 
         let mut starts = HashMap::<_, Vec<_>>::new();
         let mut ends = HashMap::<_, Vec<_>>::new();
         for episode in &totals.report.episodes {
             starts.entry(episode.first_hash).or_default().push(episode);
-            episode.restored.iter().for_each(|restored| ends.entry(restored.hash).or_default().push(episode));
+            episode
+                .restored
+                .iter()
+                .for_each(|restored| ends.entry(restored.hash).or_default().push(episode));
         }
         let mut events = Vec::new();
         for row in rows {
             let is_live = self.is_live() && row.block >= self.news_from;
-            let started = starts.remove(&row.hash).into_iter().flatten().map(|episode| {
-                let failure = row.failures.iter().find(|failure| failure.check == episode.check);
-                FollowEvent::EpisodeStarted {
-                    episode: episode.clone(),
-                    reason: failure.map(|failure| failure.lines().join("\n")).unwrap_or_default(),
-                    is_live,
-                }
-            });
+            let started = starts
+                .remove(&row.hash)
+                .into_iter()
+                .flatten()
+                .map(|episode| {
+                    let failure = row
+                        .failures
+                        .iter()
+                        .find(|failure| failure.check == episode.check);
+                    FollowEvent::EpisodeStarted {
+                        episode: episode.clone(),
+                        reason: failure
+                            .map(|failure| failure.lines().join("\n"))
+                            .unwrap_or_default(),
+                        is_live,
+                    }
+                });
             let ended = ends.remove(&row.hash).into_iter().flatten();
-            let ended = ended.map(|episode| FollowEvent::EpisodeEnded { episode: episode.clone(), is_live });
+            let ended = ended.map(|episode| FollowEvent::EpisodeEnded {
+                episode: episode.clone(),
+                is_live,
+            });
             let episodes: Vec<_> = ended.chain(started).collect();
-            events.extend([FollowEvent::Transaction(Box::new(row))].into_iter().chain(episodes));
+            events.extend(
+                [FollowEvent::Transaction(Box::new(row))]
+                    .into_iter()
+                    .chain(episodes),
+            );
         }
         let mut events = self.settle_doubts(events, block == head);
         events.extend(undecided);
-        events.push(FollowEvent::Checked { from_block, to_block: block, hash });
+        events.push(FollowEvent::Checked {
+            from_block,
+            to_block: block,
+            hash,
+        });
 
-        self.closed.extend(totals.report.episodes.extract_if(.., |episode| episode.restored.is_some()));
-        self.closed.drain(..self.closed.len().saturating_sub(MAX_CLOSED_EPISODES));
-        if self.range_end.take_if(|end| block >= (*end).min(head)).is_some() {
-            events.push(FollowEvent::RangeFinished { to_block: block, open: totals.report.episodes.clone() });
+        self.closed.extend(
+            totals
+                .report
+                .episodes
+                .extract_if(.., |episode| episode.restored.is_some()),
+        );
+        self.closed
+            .drain(..self.closed.len().saturating_sub(MAX_CLOSED_EPISODES));
+        if self
+            .range_end
+            .take_if(|end| block >= (*end).min(head))
+            .is_some()
+        {
+            events.push(FollowEvent::RangeFinished {
+                to_block: block,
+                open: totals.report.episodes.clone(),
+            });
         }
         self.note_last_words(&events);
         if block == head && self.is_live() {
             events.extend(self.corrections(&totals.report.episodes));
         }
-        self.checkpoints.push_back(Checkpoint { block, hash, totals });
-        while self.checkpoints.get(1).is_some_and(|second| second.block + DEEPEST_REORG <= block) {
+        self.checkpoints.push_back(Checkpoint {
+            block,
+            hash,
+            totals,
+        });
+        while self
+            .checkpoints
+            .get(1)
+            .is_some_and(|second| second.block + DEEPEST_REORG <= block)
+        {
             self.checkpoints.pop_front();
         }
-        self.told.retain(|told| told.block + 2 * DEEPEST_REORG > head);
+        self.told
+            .retain(|told| told.block + 2 * DEEPEST_REORG > head);
         events
     }
 
@@ -206,28 +292,49 @@ impl FollowState {
         reasons: &[String],
     ) -> Option<FollowEvent> {
         let without_numbers = |cause: &str| {
-            cause.split(' ').filter(|word| !word.starts_with(|first: char| first.is_ascii_digit())).collect()
+            cause
+                .split(' ')
+                .filter(|word| !word.starts_with(|first: char| first.is_ascii_digit()))
+                .collect()
         };
-        let causes = reasons.iter().flat_map(|reason| reason.split("; ")).map(without_numbers).collect();
+        let causes = reasons
+            .iter()
+            .flat_map(|reason| reason.split("; "))
+            .map(without_numbers)
+            .collect();
         let before = std::mem::replace(&mut self.troubles, causes);
         let reason = format!("{start}{}", reasons.join("; "));
         let is_new = !self.troubles.is_subset(&before);
-        (!reasons.is_empty()).then_some(FollowEvent::NoVerdict { from_block, to_block, reason, is_new })
+        (!reasons.is_empty()).then_some(FollowEvent::NoVerdict {
+            from_block,
+            to_block,
+            reason,
+            is_new,
+        })
     }
 
     fn note_last_words(&mut self, events: &[FollowEvent]) {
         for event in events {
             match event {
-                FollowEvent::EpisodeStarted { episode, is_live: true, .. } => {
-                    _ = self.said_broken.insert(episode.check.clone())
+                FollowEvent::EpisodeStarted {
+                    episode,
+                    is_live: true,
+                    ..
+                } => _ = self.said_broken.insert(episode.check.clone()),
+                FollowEvent::EpisodeEnded {
+                    episode: Episode { check, .. },
+                    is_live: true,
                 }
-                FollowEvent::EpisodeEnded { episode: Episode { check, .. }, is_live: true }
-                | FollowEvent::Withdrawn(Told { finding: FindingKind::EpisodeStarted, check: Some(check), .. }) => {
+                | FollowEvent::Withdrawn(Told {
+                    finding: FindingKind::EpisodeStarted,
+                    check: Some(check),
+                    ..
+                }) => {
                     self.said_broken.remove(check);
                 }
-                FollowEvent::RangeFinished { open, .. } => {
-                    self.said_broken.extend(open.iter().map(|own| own.check.clone()))
-                }
+                FollowEvent::RangeFinished { open, .. } => self
+                    .said_broken
+                    .extend(open.iter().map(|own| own.check.clone())),
                 _ => {}
             }
         }
@@ -235,12 +342,17 @@ impl FollowState {
 
     /// Says how each check stands whose last word a reorg has made untrue.
     fn corrections(&mut self, open: &[Episode]) -> Vec<FollowEvent> {
-        let said = std::mem::replace(&mut self.said_broken, open.iter().map(|episode| episode.check.clone()).collect());
+        let said = std::mem::replace(
+            &mut self.said_broken,
+            open.iter().map(|episode| episode.check.clone()).collect(),
+        );
         let standing = |check: &String| FollowEvent::Standing {
             check: check.clone(),
             open: open.iter().find(|episode| episode.check == *check).cloned(),
         };
-        said.symmetric_difference(&self.said_broken).map(standing).collect()
+        said.symmetric_difference(&self.said_broken)
+            .map(standing)
+            .collect()
     }
 
     /// Confirms what is found again. Once the new chain is checked `to_its_head`, the rest is withdrawn.
@@ -248,17 +360,34 @@ impl FollowState {
         let mut events = Vec::new();
         for event in found {
             let told = event.told();
-            let place = told.as_ref().and_then(|told| self.doubted.iter().position(|doubted| doubted.is_like(told)));
-            let confirmed = place.map(|place| self.doubted.remove(place)).and(told.clone());
+            let place = told.as_ref().and_then(|told| {
+                self.doubted
+                    .iter()
+                    .position(|doubted| doubted.is_like(told))
+            });
+            let confirmed = place
+                .map(|place| self.doubted.remove(place))
+                .and(told.clone());
             self.told.extend(told);
-            events.extend((confirmed.is_none() || matches!(event, FollowEvent::Transaction(_))).then_some(event));
+            events.extend(
+                (confirmed.is_none() || matches!(event, FollowEvent::Transaction(_)))
+                    .then_some(event),
+            );
             events.extend(confirmed.map(FollowEvent::Confirmed));
         }
-        let withdrawn = self.doubted.extract_if(.., |_| to_its_head).map(FollowEvent::Withdrawn).collect::<Vec<_>>();
+        let withdrawn = self
+            .doubted
+            .extract_if(.., |_| to_its_head)
+            .map(FollowEvent::Withdrawn)
+            .collect::<Vec<_>>();
         withdrawn.into_iter().rev().chain(events).collect()
     }
 }
 
 fn troubles_of(row: &Row) -> &[String] {
-    if matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed) { row.reason.as_slice() } else { &row.errors }
+    if matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed) {
+        row.reason.as_slice()
+    } else {
+        &row.errors
+    }
 }

@@ -46,10 +46,17 @@ pub(super) fn differences(
     };
     let has_succeeded = patched.is_ok_and(|run| run.result.is_success());
     if original.result.is_success() != has_succeeded {
-        found.extend(Divergence::of("status", status(Ok(original)), status(patched)));
+        found.extend(Divergence::of(
+            "status",
+            status(Ok(original)),
+            status(patched),
+        ));
     }
     // All that a broken transaction did is gone, which needs no list.
-    if let Some(patched) = patched.ok().filter(|_| has_succeeded || !original.result.is_success()) {
+    if let Some(patched) = patched
+        .ok()
+        .filter(|_| has_succeeded || !original.result.is_success())
+    {
         let output = |run: &Execution| run.result.output().cloned().unwrap_or_default();
         found.extend(payments(original, patched));
         // That a transaction fails for another reason changes nothing.
@@ -57,20 +64,45 @@ pub(super) fn differences(
             Divergence::of("returnData", output(original), output(patched))
                 .filter(|_| has_succeeded && original.result.is_success()),
         );
-        found.extend(Divergence::of("logs.length", original.logs().len(), patched.logs().len()));
-        found.extend(original.logs().iter().zip(patched.logs()).enumerate().filter_map(Divergence::between_logs));
+        found.extend(Divergence::of(
+            "logs.length",
+            original.logs().len(),
+            patched.logs().len(),
+        ));
+        found.extend(
+            original
+                .logs()
+                .iter()
+                .zip(patched.logs())
+                .enumerate()
+                .filter_map(Divergence::between_logs),
+        );
         found.extend(writes(tx, patched, is_new)?);
         let [was, is] = [original, patched].map(|run| {
-            let created =
-                run.changes.iter().filter(|(_, account)| account.is_created() && !account.is_selfdestructed());
-            created.map(|(&address, account)| (address, account.info.code_hash.to_string())).collect()
+            let created = run
+                .changes
+                .iter()
+                .filter(|(_, account)| account.is_created() && !account.is_selfdestructed());
+            created
+                .map(|(&address, account)| (address, account.info.code_hash.to_string()))
+                .collect()
         });
-        found.extend(between_maps(&was, &is, |address| format!("code hash of {address:#x}")));
-        found.extend(Divergence::of("gasUsed", original.gas_used(), patched.gas_used()));
+        found.extend(between_maps(&was, &is, |address| {
+            format!("code hash of {address:#x}")
+        }));
+        found.extend(Divergence::of(
+            "gasUsed",
+            original.gas_used(),
+            patched.gas_used(),
+        ));
     }
     Ok(found
         .into_iter()
-        .map(|own| Difference { field: own.field, original: own.expected, changed: own.actual })
+        .map(|own| Difference {
+            field: own.field,
+            original: own.expected,
+            changed: own.actual,
+        })
         .collect())
 }
 
@@ -79,17 +111,28 @@ fn between_maps<K: Ord>(
     is: &BTreeMap<K, String>,
     field: impl Fn(&K) -> String,
 ) -> Vec<Divergence> {
-    let value = |map: &BTreeMap<K, String>, key| map.get(key).cloned().unwrap_or_else(|| "unchanged".into());
+    let value = |map: &BTreeMap<K, String>, key| {
+        map.get(key).cloned().unwrap_or_else(|| "unchanged".into())
+    };
     let keys = BTreeSet::from_iter(was.keys().chain(is.keys()));
-    keys.into_iter().filter_map(|key| Divergence::of(&field(key), value(was, key), value(is, key))).collect()
+    keys.into_iter()
+        .filter_map(|key| Divergence::of(&field(key), value(was, key), value(is, key)))
+        .collect()
 }
 
 fn payments(original: &Execution, patched: &Execution) -> Vec<Divergence> {
     let amount = |((token, account), gain): ((Option<Address>, Address), I256)| {
-        ((token, account), format!("{gain:+}{}", if token.is_none() { " wei" } else { "" }))
+        (
+            (token, account),
+            format!("{gain:+}{}", if token.is_none() { " wei" } else { "" }),
+        )
     };
-    let [was, is] =
-        [original, patched].map(|run| gains(run.logs(), run.calls.frames()).into_iter().map(amount).collect());
+    let [was, is] = [original, patched].map(|run| {
+        gains(run.logs(), run.calls.frames())
+            .into_iter()
+            .map(amount)
+            .collect()
+    });
     between_maps(&was, &is, |(token, account)| match token {
         Some(token) => format!("balance of {account:#x} in the token {token:#x}"),
         None => format!("balance of {account:#x}"),
@@ -97,10 +140,16 @@ fn payments(original: &Execution, patched: &Execution) -> Vec<Divergence> {
 }
 
 /// The slots that change otherwise. One that already differed counts only if it changes by another amount.
-fn writes(tx: &Executed<'_>, patched: &Execution, is_new: IsNew<'_>) -> Result<Vec<Divergence>, StateError> {
+fn writes(
+    tx: &Executed<'_>,
+    patched: &Execution,
+    is_new: IsNew<'_>,
+) -> Result<Vec<Divergence>, StateError> {
     let [was, is] = [tx.execution, patched].map(|run| {
         BTreeMap::from_iter(
-            run.storage_changes().into_iter().map(|own| ((own.address, own.slot), [own.before, own.after])),
+            run.storage_changes()
+                .into_iter()
+                .map(|own| ((own.address, own.slot), [own.before, own.after])),
         )
     });
     let mut found = Vec::new();
@@ -114,13 +163,24 @@ fn writes(tx: &Executed<'_>, patched: &Execution, is_new: IsNew<'_>) -> Result<V
                 .and_then(|own| own.storage.get(&slot))
                 .is_some_and(|own| own.present_value == after),
             (None, Some(&[before, after])) => {
-                tx.before.storage(address, slot)? == after || is_new(&StorageChange { address, slot, before, after })?
+                tx.before.storage(address, slot)? == after
+                    || is_new(&StorageChange {
+                        address,
+                        slot,
+                        before,
+                        after,
+                    })?
             }
             (None, None) => true,
         };
-        let value = |own: Option<&[U256; 2]>| own.map_or("unchanged".into(), |[_, after]| format!("{after:#x}"));
+        let value = |own: Option<&[U256; 2]>| {
+            own.map_or("unchanged".into(), |[_, after]| format!("{after:#x}"))
+        };
         let field = format!("slot {slot:#x} of {address:#x}");
-        found.extend(Divergence::of(&field, value(was.get(place)), value(is.get(place))).filter(|_| !is_alike));
+        found.extend(
+            Divergence::of(&field, value(was.get(place)), value(is.get(place)))
+                .filter(|_| !is_alike),
+        );
     }
     Ok(found)
 }
@@ -136,11 +196,24 @@ pub enum Suspicion {
 }
 
 /// `payers` are the accounts on whose storage new code has run.
-pub(super) fn suspicion(original: &Execution, patched: &Execution, payers: &BTreeSet<Address>) -> Option<Suspicion> {
+pub(super) fn suspicion(
+    original: &Execution,
+    patched: &Execution,
+    payers: &BTreeSet<Address>,
+) -> Option<Suspicion> {
     let [was, is] = [original, patched].map(|run| gains(run.logs(), run.calls.frames()));
-    let is_payment = |((_, account), gain): &(&(_, Address), &I256)| payers.contains(account) && gain.is_negative();
-    let is_recorded = patched.storage_changes().iter().any(|change| payers.contains(&change.address));
-    if was.iter().filter(is_payment).any(|(key, paid)| is.get(key).is_none_or(|now| now > paid)) {
+    let is_payment = |((_, account), gain): &(&(_, Address), &I256)| {
+        payers.contains(account) && gain.is_negative()
+    };
+    let is_recorded = patched
+        .storage_changes()
+        .iter()
+        .any(|change| payers.contains(&change.address));
+    if was
+        .iter()
+        .filter(is_payment)
+        .any(|(key, paid)| is.get(key).is_none_or(|now| now > paid))
+    {
         Some(Suspicion::PaysLess)
     } else {
         let is_revived = !original.result.is_success() && is.iter().any(|own| is_payment(&own));

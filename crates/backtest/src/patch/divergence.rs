@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use alloy_primitives::{Address, B256, I256, U256};
 use chaintape_evm::{
-    Executed, Execution, Position, State, StateError, Timeline, TxJournal, real_nonce, revm::state::AccountInfo,
+    Executed, Execution, Position, State, StateError, Timeline, TxJournal, real_nonce,
+    revm::state::AccountInfo,
 };
 use chaintape_history::StateKey;
 use parking_lot::RwLock;
@@ -70,11 +71,20 @@ pub(super) struct World<'a> {
 
 impl<'a> World<'a> {
     pub(super) fn new(divergence: &'a Divergence, position: Position, real: &'a dyn State) -> Self {
-        Self { divergence, position, real, changes: Changes::default(), hides_taint: false }
+        Self {
+            divergence,
+            position,
+            real,
+            changes: Changes::default(),
+            hides_taint: false,
+        }
     }
 
     pub(super) fn without_taint(&self) -> Self {
-        Self { hides_taint: true, ..self.clone() }
+        Self {
+            hides_taint: true,
+            ..self.clone()
+        }
     }
 
     pub(super) fn into_changes(self) -> Changes {
@@ -89,21 +99,33 @@ impl<'a> World<'a> {
             .cloned()
             .unwrap_or_else(|| self.divergence.0.read().get(&key, self.position).cloned());
         match entry {
-            Some(Entry { taint: Some(own), .. }) if self.hides_taint => {
-                (!own.is_zero()).then_some(Entry { value: Value::More(own), taint: None })
-            }
+            Some(Entry {
+                taint: Some(own), ..
+            }) if self.hides_taint => (!own.is_zero()).then_some(Entry {
+                value: Value::More(own),
+                taint: None,
+            }),
             entry => entry,
         }
     }
 
     fn more(&self, key: Key) -> I256 {
-        if let Some(Entry { value: Value::More(more), .. }) = self.get(key) { more } else { I256::ZERO }
+        if let Some(Entry {
+            value: Value::More(more),
+            ..
+        }) = self.get(key)
+        {
+            more
+        } else {
+            I256::ZERO
+        }
     }
 
     /// `own` is how much of the difference is the patch's own doing, should the value be tainted.
     fn set_with(&mut self, key: Key, value: Option<Value>, is_tainted: bool, own: I256) {
         let known = self.get(key);
-        let taint = (is_tainted || known.as_ref().is_some_and(|entry| entry.taint.is_some())).then_some(own);
+        let taint = (is_tainted || known.as_ref().is_some_and(|entry| entry.taint.is_some()))
+            .then_some(own);
         let entry = value.map(|value| Entry { value, taint });
         if known != entry {
             self.changes.0.insert(key, entry);
@@ -111,7 +133,10 @@ impl<'a> World<'a> {
     }
 
     fn set(&mut self, key: Key, value: Option<Value>, is_tainted: bool) {
-        let own = self.get(key).and_then(|entry| entry.taint).unwrap_or_else(|| self.more(key));
+        let own = self
+            .get(key)
+            .and_then(|entry| entry.taint)
+            .unwrap_or_else(|| self.more(key));
         self.set_with(key, value, is_tainted, own);
     }
 
@@ -126,8 +151,15 @@ impl<'a> World<'a> {
 
     fn loaded_by(&self, execution: &'a Execution) -> impl Iterator<Item = Entry> {
         let keys = execution.changes.iter().flat_map(|(&address, account)| {
-            let slots = account.storage.keys().map(move |&slot| Key::Slot(address, slot));
-            slots.chain([Key::Balance(address), Key::Nonce(address), Key::Code(address)])
+            let slots = account
+                .storage
+                .keys()
+                .map(move |&slot| Key::Slot(address, slot));
+            slots.chain([
+                Key::Balance(address),
+                Key::Nonce(address),
+                Key::Code(address),
+            ])
         });
         keys.filter_map(|key| self.get(key))
     }
@@ -153,7 +185,12 @@ impl<'a> World<'a> {
         is_broken: bool,
         reads_taint: bool,
     ) -> Result<(), StateError> {
-        self.add([Some(tx.execution), patched], tx.transaction.from, is_broken, reads_taint)
+        self.add(
+            [Some(tx.execution), patched],
+            tx.transaction.from,
+            is_broken,
+            reads_taint,
+        )
     }
 
     fn add(
@@ -165,11 +202,18 @@ impl<'a> World<'a> {
     ) -> Result<(), StateError> {
         let written = runs.map(|run| {
             let changes = run.map(Execution::storage_changes).unwrap_or_default();
-            BTreeMap::from_iter(changes.into_iter().map(|change| ((change.address, change.slot), change.after)))
+            BTreeMap::from_iter(
+                changes
+                    .into_iter()
+                    .map(|change| ((change.address, change.slot), change.after)),
+            )
         });
-        for place @ &(address, slot) in BTreeSet::from_iter(written.iter().flat_map(BTreeMap::keys)) {
+        for place @ &(address, slot) in BTreeSet::from_iter(written.iter().flat_map(BTreeMap::keys))
+        {
             let after = |run: usize, state: &dyn State| {
-                written[run].get(place).map_or_else(|| state.storage(address, slot), |word| Ok(*word))
+                written[run]
+                    .get(place)
+                    .map_or_else(|| state.storage(address, slot), |word| Ok(*word))
             };
             let was = after(0, self.real)?;
             let is = after(1, self)?;
@@ -178,33 +222,59 @@ impl<'a> World<'a> {
             let key = Key::Slot(address, slot);
             let before = self.storage(address, slot)?;
             let so_far = match self.get(key) {
-                Some(Entry { taint: Some(own), .. }) => own.into_raw(),
+                Some(Entry {
+                    taint: Some(own), ..
+                }) => own.into_raw(),
                 _ => before.wrapping_sub(self.real.storage(address, slot)?),
             };
-            let own = so_far.wrapping_add(if is_tainted { U256::ZERO } else { is.wrapping_sub(before) });
-            self.set_with(key, (was != is).then_some(Value::Word(is)), is_tainted, I256::from_raw(own));
+            let own = so_far.wrapping_add(if is_tainted {
+                U256::ZERO
+            } else {
+                is.wrapping_sub(before)
+            });
+            self.set_with(
+                key,
+                (was != is).then_some(Value::Word(is)),
+                is_tainted,
+                I256::from_raw(own),
+            );
         }
         let mut more = BTreeMap::<Key, I256>::new();
         for (run, sign) in [(real, I256::MINUS_ONE), (patched, I256::ONE)] {
             let journal = run.and_then(|run| run.journal.as_ref());
-            let moved =
-                journal.into_iter().flat_map(TxJournal::ether_moved).map(|(address, wei)| (Key::Balance(address), wei));
-            let bumps = journal.into_iter().flat_map(TxJournal::nonce_bumps).filter(|&address| address != sender);
-            for (key, amount) in moved.chain(bumps.map(|address| (Key::Nonce(address), I256::ONE))) {
+            let moved = journal
+                .into_iter()
+                .flat_map(TxJournal::ether_moved)
+                .map(|(address, wei)| (Key::Balance(address), wei));
+            let bumps = journal
+                .into_iter()
+                .flat_map(TxJournal::nonce_bumps)
+                .filter(|&address| address != sender);
+            for (key, amount) in moved.chain(bumps.map(|address| (Key::Nonce(address), I256::ONE)))
+            {
                 let total = more.entry(key).or_insert_with(|| self.more(key));
                 *total = total.wrapping_add(amount.wrapping_mul(sign));
             }
         }
         for (key, total) in more {
-            self.set(key, (!total.is_zero()).then_some(Value::More(total)), is_broken || reads_taint);
+            self.set(
+                key,
+                (!total.is_zero()).then_some(Value::More(total)),
+                is_broken || reads_taint,
+            );
         }
         let is_new = |(_, account): &(_, &chaintape_evm::revm::state::Account)| {
             account.is_created() || account.is_selfdestructed()
         };
         for address in BTreeSet::from_iter(
-            runs.into_iter().flatten().flat_map(|run| &run.changes).filter(is_new).map(|(address, _)| *address),
+            runs.into_iter()
+                .flatten()
+                .flat_map(|run| &run.changes)
+                .filter(is_new)
+                .map(|(address, _)| *address),
         ) {
-            let after = |run: Option<&Execution>, state: &dyn State| match run.and_then(|run| run.changes.get(&address))
+            let after = |run: Option<&Execution>, state: &dyn State| match run
+                .and_then(|run| run.changes.get(&address))
             {
                 Some(account) if account.is_selfdestructed() => Ok(AccountInfo::default()),
                 Some(account) if account.is_created() => Ok(account.info.clone()),
@@ -220,11 +290,16 @@ impl<'a> World<'a> {
             // A new contract starts with a nonce of one, and a taken address cannot be deployed to.
             let born = |run: Option<&Execution>| {
                 I256::from_raw(U256::from(
-                    run.and_then(|run| run.changes.get(&address)).is_some_and(|own| own.is_created()),
+                    run.and_then(|run| run.changes.get(&address))
+                        .is_some_and(|own| own.is_created()),
                 ))
             };
             let total = self.more(Key::Nonce(address)) + born(patched) - born(real);
-            self.set(Key::Nonce(address), (!total.is_zero()).then_some(Value::More(total)), is_broken || reads_taint);
+            self.set(
+                Key::Nonce(address),
+                (!total.is_zero()).then_some(Value::More(total)),
+                is_broken || reads_taint,
+            );
         }
         Ok(())
     }
@@ -249,9 +324,17 @@ impl State for World<'_> {
         let mut account = real.unwrap_or_default();
         account.balance = plus(account.balance, wei);
         if !nonces.is_zero() {
-            account.nonce = plus(U256::from(real_nonce(self.real, address, account.nonce)?), nonces).saturating_to();
+            account.nonce = plus(
+                U256::from(real_nonce(self.real, address, account.nonce)?),
+                nonces,
+            )
+            .saturating_to();
         }
-        if let Some(Entry { value: Value::Code(code), .. }) = code {
+        if let Some(Entry {
+            value: Value::Code(code),
+            ..
+        }) = code
+        {
             account = code.of_account(account.balance, account.nonce);
         }
         Ok(Some(account).filter(|account| !account.is_empty()))
@@ -263,10 +346,17 @@ impl State for World<'_> {
 
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
         match self.get(Key::Slot(address, slot)) {
-            Some(Entry { value: Value::Word(word), .. }) => Ok(word),
-            Some(Entry { value: Value::More(own), .. }) => {
-                Ok(self.real.storage(address, slot)?.wrapping_add(own.into_raw()))
-            }
+            Some(Entry {
+                value: Value::Word(word),
+                ..
+            }) => Ok(word),
+            Some(Entry {
+                value: Value::More(own),
+                ..
+            }) => Ok(self
+                .real
+                .storage(address, slot)?
+                .wrapping_add(own.into_raw())),
             _ => self.real.storage(address, slot),
         }
     }

@@ -19,7 +19,8 @@ use chaintape_checks::{Invocation, Moment, activity::entries};
 use chaintape_contracts::{Decoder, describe_revert};
 use chaintape_core::text::shorten;
 use chaintape_evm::{
-    ExecError, Executed, Execution, Frame, LocalTransaction, OUT_OF_GAS, Rules, State, StateError, view,
+    ExecError, Executed, Execution, Frame, LocalTransaction, OUT_OF_GAS, Rules, State, StateError,
+    view,
 };
 use chaintape_evm::{StorageChange, revm::context::Cfg};
 use chaintape_history::Transaction;
@@ -87,13 +88,21 @@ fn run(tx: &Executed<'_>, state: &dyn State) -> Result<Result<Execution, String>
 
 /// Each account on whose storage new code has run, with the contract that has that code.
 fn new_code_on(run: &Execution, world: &World<'_>) -> impl Iterator<Item = (Address, Address)> {
-    let all = run.calls.frames().iter().map(|frame| (frame.storage_address, frame.delegate.unwrap_or(frame.to)));
+    let all = run
+        .calls
+        .frames()
+        .iter()
+        .map(|frame| (frame.storage_address, frame.delegate.unwrap_or(frame.to)));
     all.filter(|(_, contract)| world.is_installed(*contract))
 }
 
 /// Whether it goes through with all the gas that a transaction can have.
 fn needs_only_gas(tx: &Executed<'_>, world: &World<'_>) -> Result<bool, ExecError> {
-    let most = tx.rules.block.gas_limit.min(tx.rules.cfg.tx_gas_limit_cap());
+    let most = tx
+        .rules
+        .block
+        .gas_limit
+        .min(tx.rules.cfg.tx_gas_limit_cap());
     // It is free, as its sender may have had ether for no more.
     let free = Some(Default::default());
     let transaction = &Transaction {
@@ -104,7 +113,15 @@ fn needs_only_gas(tx: &Executed<'_>, world: &World<'_>) -> Result<bool, ExecErro
         ..tx.transaction.clone()
     };
     let rules = &LocalTransaction::rules(tx.rules);
-    Ok(run(&Executed { transaction, rules, ..*tx }, world)?.is_ok_and(|own| own.result.is_success()))
+    Ok(run(
+        &Executed {
+            transaction,
+            rules,
+            ..*tx
+        },
+        world,
+    )?
+    .is_ok_and(|own| own.result.is_success()))
 }
 
 impl Overrides {
@@ -138,28 +155,47 @@ impl Overrides {
         let mut has_installed = false;
         for (address, new) in self.codes() {
             // Code would make its deployment fail.
-            if !world.is_installed(address) && world.account(address)?.is_some_and(|old| !old.is_empty_code_hash()) {
+            if !world.is_installed(address)
+                && world
+                    .account(address)?
+                    .is_some_and(|old| !old.is_empty_code_hash())
+            {
                 world.install(address, new.at(address, rules, world)?);
                 has_installed = true;
             }
         }
         let is_due = has_installed && self.addresses().all(|address| world.is_installed(address));
-        let Some(initializer) = self.initializer.as_ref().filter(|_| is_due) else { return Ok(()) };
+        let Some(initializer) = self.initializer.as_ref().filter(|_| is_due) else {
+            return Ok(());
+        };
         let (to, data) = initializer
             .encode(&Moment::still(rules, world))
             .map_err(|cause| UpgradeError::Initializer(Address::ZERO, cause))?;
         let from = match self.initializer_from {
             Some(from) => from,
             None => {
-                let owner = view(rules, world, to, alloy_primitives::keccak256("owner()")[..4].to_vec().into())?.result;
-                let word =
-                    owner.output().filter(|_| owner.is_success()).and_then(|output| B256::try_from(&output[..]).ok());
+                let owner = view(
+                    rules,
+                    world,
+                    to,
+                    alloy_primitives::keccak256("owner()")[..4].to_vec().into(),
+                )?
+                .result;
+                let word = owner
+                    .output()
+                    .filter(|_| owner.is_success())
+                    .and_then(|output| B256::try_from(&output[..]).ok());
                 word.map(Address::from_word).unwrap_or_default()
             }
         };
         let call = LocalTransaction::call(from, to, data).run(rules, world, true)?;
-        let has_no_code = world.account(to)?.is_none_or(|account| account.is_empty_code_hash());
-        match call.failure(|data| self.decoder().revert(data)).or(has_no_code.then(|| format!("{to:#x} has no code"))) {
+        let has_no_code = world
+            .account(to)?
+            .is_none_or(|account| account.is_empty_code_hash());
+        match call
+            .failure(|data| self.decoder().revert(data))
+            .or(has_no_code.then(|| format!("{to:#x} has no code")))
+        {
             Some(reason) => Err(UpgradeError::Initializer(from, reason)),
             None => Ok(world.add_call(&call, from)?),
         }
@@ -167,34 +203,67 @@ impl Overrides {
 
     fn decoder(&self) -> Decoder {
         let mut decoder = Decoder::default();
-        self.codes().for_each(|(address, new)| decoder.add(Some(address), &new.interface.abi));
+        self.codes()
+            .for_each(|(address, new)| decoder.add(Some(address), &new.interface.abi));
         decoder.fill_in(chaintape_contracts::well_known());
         decoder
     }
 
     fn breakage(&self, patched: &Result<Execution, String>, tx: &Executed<'_>) -> Breakage {
         let decoder = self.decoder();
-        let frames = patched.as_ref().map_or(tx.execution.calls.frames(), |own| own.calls.frames());
-        let is_new =
-            |frame: &&Frame| frame.error.is_some() && self.codes.contains_key(&frame.delegate.unwrap_or(frame.to));
+        let frames = patched
+            .as_ref()
+            .map_or(tx.execution.calls.frames(), |own| own.calls.frames());
+        let is_new = |frame: &&Frame| {
+            frame.error.is_some() && self.codes.contains_key(&frame.delegate.unwrap_or(frame.to))
+        };
         let in_new_code = frames.iter().rfind(is_new);
-        let entered = || self.addresses().find_map(|own| Some(&frames[*entries(frames, own).first()?]));
-        let function =
-            in_new_code.or_else(entered).or(frames.first()).map(|frame| decoder.function_name(frame.to, &frame.input));
-        let starved =
-            |frames: &[Frame]| frames.iter().filter(|frame| frame.error.as_deref() == Some(OUT_OF_GAS)).count();
-        let reason = match (patched, in_new_code.filter(|frame| !frame.output.is_empty())) {
+        let entered = || {
+            self.addresses()
+                .find_map(|own| Some(&frames[*entries(frames, own).first()?]))
+        };
+        let function = in_new_code
+            .or_else(entered)
+            .or(frames.first())
+            .map(|frame| decoder.function_name(frame.to, &frame.input));
+        let starved = |frames: &[Frame]| {
+            frames
+                .iter()
+                .filter(|frame| frame.error.as_deref() == Some(OUT_OF_GAS))
+                .count()
+        };
+        let reason = match (
+            patched,
+            in_new_code.filter(|frame| !frame.output.is_empty()),
+        ) {
             (Err(refusal), _) => refusal.clone(),
             _ if starved(frames) > starved(tx.execution.calls.frames()) => OUT_OF_GAS.into(),
             (_, Some(frame)) => decoder.revert(&frame.output),
-            (Ok(run), None) => run.failure(|data| describe_revert(data, None)).unwrap_or_default(),
+            (Ok(run), None) => run
+                .failure(|data| describe_revert(data, None))
+                .unwrap_or_default(),
         };
-        Breakage { function: function.unwrap_or_default(), reason: shorten(&reason, 200).into_owned() }
+        Breakage {
+            function: function.unwrap_or_default(),
+            reason: shorten(&reason, 200).into_owned(),
+        }
     }
 
-    fn new_code_in(&self, execution: &Execution, world: &World<'_>) -> Result<Vec<(Address, B256)>, StateError> {
-        let run = self.addresses().filter(|&address| execution.calls.runs(address) && world.is_installed(address));
-        run.map(|address| Ok((address, world.account(address)?.unwrap_or_default().code_hash))).collect()
+    fn new_code_in(
+        &self,
+        execution: &Execution,
+        world: &World<'_>,
+    ) -> Result<Vec<(Address, B256)>, StateError> {
+        let run = self
+            .addresses()
+            .filter(|&address| execution.calls.runs(address) && world.is_installed(address));
+        run.map(|address| {
+            Ok((
+                address,
+                world.account(address)?.unwrap_or_default().code_hash,
+            ))
+        })
+        .collect()
     }
 
     /// Shows `examine` a verified transaction as it goes after those that have left `divergence`, with whether it differs.
@@ -208,46 +277,67 @@ impl Overrides {
         examine: impl FnOnce(&Executed<'_>, &Effect) -> T,
     ) -> Result<(Effect, Option<T>), UpgradeError> {
         let mut world = World::new(divergence, tx.position(), tx.before);
-        for (code, proxy) in self.addresses().filter_map(|code| Some((code, proxy_of(&tx.execution.calls, code)?))) {
-            if self
-                .initializer
-                .as_ref()
-                .is_some_and(|call| call.encode(&Moment::still(tx.rules, &world)).is_ok_and(|(to, _)| to == code))
-            {
+        for (code, proxy) in self
+            .addresses()
+            .filter_map(|code| Some((code, proxy_of(&tx.execution.calls, code)?)))
+        {
+            if self.initializer.as_ref().is_some_and(|call| {
+                call.encode(&Moment::still(tx.rules, &world))
+                    .is_ok_and(|(to, _)| to == code)
+            }) {
                 return Err(UpgradeError::InitializerOfImplementation(code, proxy));
             }
         }
         // Until a transaction loads one of the contracts, only a migration can make a difference.
-        let matters = |address| world.is_installed(address) || tx.execution.changes.contains_key(&address);
+        let matters =
+            |address| world.is_installed(address) || tx.execution.changes.contains_key(&address);
         if (self.initializer.is_some() && !self.is_isolated) || self.addresses().any(matters) {
             self.install(&mut world, tx.rules)?;
         }
         if !world.differs_in(tx.execution) {
-            let seen = examine(&Executed { before: &world, ..*tx }, &Effect::default());
-            return Ok((Effect { changes: world.into_changes(), ..Effect::default() }, Some(seen)));
+            let seen = examine(
+                &Executed {
+                    before: &world,
+                    ..*tx
+                },
+                &Effect::default(),
+            );
+            return Ok((
+                Effect {
+                    changes: world.into_changes(),
+                    ..Effect::default()
+                },
+                Some(seen),
+            ));
         }
         let patched = run(tx, &world)?;
         let is_broken = |patched: &Result<Execution, String>| {
-            tx.execution.result.is_success() && !patched.as_ref().is_ok_and(|own| own.result.is_success())
+            tx.execution.result.is_success()
+                && !patched.as_ref().is_ok_and(|own| own.result.is_success())
         };
         let compare = |patched: &Result<Execution, String>, world: &World<'_>| {
             let writes = Writes::new(&self.old_variables, tx, world);
             let patched = patched.as_ref().map_err(String::as_str);
             let is_new = |change: &StorageChange| {
-                let code = patched
-                    .ok()
-                    .and_then(|run| new_code_on(run, world).find(|(account, _)| *account == change.address));
+                let code = patched.ok().and_then(|run| {
+                    new_code_on(run, world).find(|(account, _)| *account == change.address)
+                });
                 code.map_or(Ok(false), |(_, contract)| writes.is_new(contract, change))
             };
             differences(tx, patched, &is_new, &|data| self.decoder().revert(data))
         };
         let mut effect = Effect {
-            tried: patched.as_ref().map_or(Ok(Vec::new()), |own| self.new_code_in(own, &world))?,
+            tried: patched
+                .as_ref()
+                .map_or(Ok(Vec::new()), |own| self.new_code_in(own, &world))?,
             differences: compare(&patched, &world)?,
             breakage: is_broken(&patched).then(|| self.breakage(&patched, tx)),
             ..Effect::default()
         };
-        if let Some(breakage) = effect.breakage.as_mut().filter(|_| self.must_stop.contains(&tx.transaction.hash))
+        if let Some(breakage) = effect
+            .breakage
+            .as_mut()
+            .filter(|_| self.must_stop.contains(&tx.transaction.hash))
             && patched.is_ok()
             && needs_only_gas(tx, &world)?
         {
@@ -259,16 +349,39 @@ impl Overrides {
             let alone = run(tx, &clean)?;
             effect.is_knock_on = match effect.breakage {
                 Some(_) => !is_broken(&alone),
-                None => !compare(&alone, &clean)?.iter().any(Difference::is_behaviour),
+                None => !compare(&alone, &clean)?
+                    .iter()
+                    .any(Difference::is_behaviour),
             };
-            let payers = |run| new_code_on(run, &world).map(|(account, _)| account).collect();
-            let goes_through = patched.as_ref().ok().filter(|_| effect.is_knock_on && effect.breakage.is_none());
-            effect.suspicion = goes_through.and_then(|run| suspicion(tx.execution, run, &payers(run)));
+            let payers = |run| {
+                new_code_on(run, &world)
+                    .map(|(account, _)| account)
+                    .collect()
+            };
+            let goes_through = patched
+                .as_ref()
+                .ok()
+                .filter(|_| effect.is_knock_on && effect.breakage.is_none());
+            effect.suspicion =
+                goes_through.and_then(|run| suspicion(tx.execution, run, &payers(run)));
         }
-        let seen =
-            patched.as_ref().ok().map(|execution| examine(&Executed { execution, before: &world, ..*tx }, &effect));
+        let seen = patched.as_ref().ok().map(|execution| {
+            examine(
+                &Executed {
+                    execution,
+                    before: &world,
+                    ..*tx
+                },
+                &effect,
+            )
+        });
         if !self.is_isolated {
-            world.add_transaction(tx, patched.as_ref().ok(), effect.breakage.is_some(), reads_taint)?;
+            world.add_transaction(
+                tx,
+                patched.as_ref().ok(),
+                effect.breakage.is_some(),
+                reads_taint,
+            )?;
             effect.changes = world.into_changes();
         }
         Ok((effect, seen))

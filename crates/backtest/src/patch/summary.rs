@@ -47,11 +47,15 @@ impl BacktestReport {
     /// Sums up its rows. First causes come before knock-on effects.
     pub(crate) fn sum_up_the_patch(&mut self, must_stop: &[B256]) {
         let mut groups = BTreeMap::<_, BrokenGroup>::new();
-        let broken = self.transactions.iter().filter_map(|row| Some((row, row.broken.as_ref()?)));
+        let broken = self
+            .transactions
+            .iter()
+            .filter_map(|row| Some((row, row.broken.as_ref()?)));
         self.broken_transactions = Some(broken.clone().count() as u64);
         for (row, breakage) in broken.filter(|(row, _)| !must_stop.contains(&row.hash)) {
-            let group =
-                groups.entry((row.is_knock_on, &breakage.function, &breakage.reason)).or_insert_with(|| BrokenGroup {
+            let group = groups
+                .entry((row.is_knock_on, &breakage.function, &breakage.reason))
+                .or_insert_with(|| BrokenGroup {
                     breakage: breakage.clone(),
                     is_knock_on: row.is_knock_on,
                     transactions: 0,
@@ -63,21 +67,35 @@ impl BacktestReport {
             *group.senders.entry(row.from).or_default() += 1;
         }
         self.broken = groups.into_values().collect();
-        self.broken.sort_by_key(|group| (group.is_knock_on, group.first_block));
+        self.broken
+            .sort_by_key(|group| (group.is_knock_on, group.first_block));
         let judge = |&hash| {
             let row = self.transactions.iter().find(|row| row.hash == hash);
             let (stopped, reason) = match row {
-                Some(Row { broken: Some(own), .. }) if own.reason == OUT_OF_GAS => {
+                Some(Row {
+                    broken: Some(own), ..
+                }) if own.reason == OUT_OF_GAS => {
                     (false, "it only needs more gas, which its sender can give")
                 }
-                Some(Row { broken: Some(own), .. }) => (true, &*own.reason),
-                Some(Row { outcome: Outcome::Passed | Outcome::Failed, .. }) => {
-                    (false, "it goes through with the new code")
-                }
+                Some(Row {
+                    broken: Some(own), ..
+                }) => (true, &*own.reason),
+                Some(Row {
+                    outcome: Outcome::Passed | Outcome::Failed,
+                    ..
+                }) => (false, "it goes through with the new code"),
                 Some(row) => (false, row.reason.as_deref().unwrap_or_default()),
-                None => (false, "it is not among the transactions of these contracts in this range"),
+                None => (
+                    false,
+                    "it is not among the transactions of these contracts in this range",
+                ),
             };
-            MustStop { hash, stopped, from: row.map(|row| row.from), reason: reason.into() }
+            MustStop {
+                hash,
+                stopped,
+                from: row.map(|row| row.from),
+                reason: reason.into(),
+            }
         };
         self.must_stop = must_stop.iter().map(judge).collect();
     }
@@ -85,7 +103,12 @@ impl BacktestReport {
     /// Whether the patch does to a transaction what it should not. If it is to stop some, what follows from that is meant,
     /// unless it breaks another, costs someone else, or opens another way out.
     pub fn is_harmed(&self, row: &Row) -> bool {
-        if !row.is_changed() || self.must_stop.iter().any(|own| own.hash == row.hash && own.stopped) {
+        if !row.is_changed()
+            || self
+                .must_stop
+                .iter()
+                .any(|own| own.hash == row.hash && own.stopped)
+        {
             return false;
         } else if self.must_stop.is_empty() || !row.is_knock_on || row.broken.is_some() {
             return true;

@@ -38,21 +38,35 @@ pub(super) struct Writes<'a> {
 
 impl<'a> Writes<'a> {
     pub(super) fn new(old: &'a OldVariables, tx: &'a Executed<'a>, world: &'a dyn State) -> Self {
-        Self { old, tx, world, preimages: OnceCell::new() }
+        Self {
+            old,
+            tx,
+            world,
+            preimages: OnceCell::new(),
+        }
     }
 
     /// The outermost mapping that a slot is an entry of.
     fn mapping_of(&self, slot: U256, compiler: Compiler) -> Option<U256> {
         let preimages = self.preimages.get_or_init(|| {
             let mut hashes = Hashes::default();
-            drop(self.tx.profile.execute(self.tx.rules, self.world, self.tx.transaction, &mut hashes));
+            drop(self.tx.profile.execute(
+                self.tx.rules,
+                self.world,
+                self.tx.transaction,
+                &mut hashes,
+            ));
             hashes.0
         });
         preimages.mappings_of(slot, compiler).pop()
     }
 
     /// Whether a change by the new code of `contract` is in bytes that are really empty, and that its old code has no use for.
-    pub(super) fn is_new(&self, contract: Address, change: &StorageChange) -> Result<bool, StateError> {
+    pub(super) fn is_new(
+        &self,
+        contract: Address,
+        change: &StorageChange,
+    ) -> Result<bool, StateError> {
         let real = self.tx.before.storage(change.address, change.slot)?;
         let changed = change.before ^ change.after;
         let bytes = changed.trailing_zeros() / 8..changed.byte_len();
@@ -61,7 +75,11 @@ impl<'a> Writes<'a> {
         }
         let old = self.tx.before.account(contract)?.unwrap_or_default();
         let code = old.code.unwrap_or_default().original_bytes();
-        let compiler = if is_solc(&code) { Compiler::Solc } else { Compiler::Vyper };
+        let compiler = if is_solc(&code) {
+            Compiler::Solc
+        } else {
+            Compiler::Vyper
+        };
         let variables = self
             .old
             .0
@@ -70,7 +88,12 @@ impl<'a> Writes<'a> {
             .or_insert_with(|| Bytecode::new(vec![code]).variables().into())
             .clone();
         let is_hash = change.slot.bit_len() > 64;
-        let root = is_hash.then(|| self.mapping_of(change.slot, compiler)).flatten().unwrap_or(change.slot);
-        Ok(!variables.iter().any(|(slot, taken)| *slot == root && taken.start < bytes.end && bytes.start < taken.end))
+        let root = is_hash
+            .then(|| self.mapping_of(change.slot, compiler))
+            .flatten()
+            .unwrap_or(change.slot);
+        Ok(!variables.iter().any(|(slot, taken)| {
+            *slot == root && taken.start < bytes.end && bytes.start < taken.end
+        }))
     }
 }

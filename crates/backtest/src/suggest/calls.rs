@@ -40,7 +40,9 @@ const FOR_EVERYONE: [&str; 14] = [
 ];
 
 fn is_for_everyone(selector: Selector) -> bool {
-    FOR_EVERYONE.iter().any(|signature| keccak256(signature).starts_with(&selector[..]))
+    FOR_EVERYONE
+        .iter()
+        .any(|signature| keccak256(signature).starts_with(&selector[..]))
 }
 
 type Selectors = BTreeSet<Selector>;
@@ -58,14 +60,19 @@ pub(super) fn propose(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
     for call in trial.learnt.iter().flat_map(Sample::actions) {
         let own = uses.entry(call.selector).or_default();
         own.calls += 1;
-        own.senders.extend((own.senders.len() <= MAX_CALLERS).then_some(call.sender));
+        own.senders
+            .extend((own.senders.len() <= MAX_CALLERS).then_some(call.sender));
     }
     let restricted = callers(trial, vocabulary, &uses);
     reentry(trial, vocabulary);
     combinations(trial, vocabulary);
 
     let lacks = |sample: &Sample, selectors: &Selectors| {
-        sample.actions().next().map(|_| sample.actions().all(|call| !selectors.contains(&call.selector)))
+        sample.actions().next().map(|_| {
+            sample
+                .actions()
+                .all(|call| !selectors.contains(&call.selector))
+        })
     };
     let never = |selectors: &Selectors| {
         (
@@ -78,30 +85,64 @@ pub(super) fn propose(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
         let alone = Selectors::from([selector]);
         !uses.contains_key(&selector)
             && !is_for_everyone(selector)
-            && trial.passes(0, |sample| lacks(sample, &alone), || never(&alone)).is_some()
+            && trial
+                .passes(0, |sample| lacks(sample, &alone), || never(&alone))
+                .is_some()
     });
     if !unused.is_empty() {
-        trial.propose((Kind::NeverCalled, MIN_TRANSACTIONS), |sample| lacks(sample, &unused), || never(&unused));
+        trial.propose(
+            (Kind::NeverCalled, MIN_TRANSACTIONS),
+            |sample| lacks(sample, &unused),
+            || never(&unused),
+        );
     }
 
-    let is_direct =
-        |sample: &Sample, selectors: &Selectors| all_calls(sample, selectors, |sender| sender == sample.origin);
-    let direct = |selectors: &Selectors| {
-        let name = format!("no contract calls {}", vocabulary.functions(selectors, "or"));
-        (name, format!("{} msg.sender == tx.origin", vocabulary.trigger(selectors)))
+    let is_direct = |sample: &Sample, selectors: &Selectors| {
+        all_calls(sample, selectors, |sender| sender == sample.origin)
     };
-    let mut by_accounts = Selectors::from_iter(uses.into_keys().filter(|selector| !restricted.contains(selector)));
+    let direct = |selectors: &Selectors| {
+        let name = format!(
+            "no contract calls {}",
+            vocabulary.functions(selectors, "or")
+        );
+        (
+            name,
+            format!("{} msg.sender == tx.origin", vocabulary.trigger(selectors)),
+        )
+    };
+    let mut by_accounts = Selectors::from_iter(
+        uses.into_keys()
+            .filter(|selector| !restricted.contains(selector)),
+    );
     by_accounts.retain(|&selector| {
         let alone = Selectors::from([selector]);
-        trial.passes(10 * MIN_TRANSACTIONS, |sample| is_direct(sample, &alone), || direct(&alone)).is_some()
+        trial
+            .passes(
+                10 * MIN_TRANSACTIONS,
+                |sample| is_direct(sample, &alone),
+                || direct(&alone),
+            )
+            .is_some()
     });
-    trial.propose((Kind::Direct, 1), |sample| is_direct(sample, &by_accounts), || direct(&by_accounts));
+    trial.propose(
+        (Kind::Direct, 1),
+        |sample| is_direct(sample, &by_accounts),
+        || direct(&by_accounts),
+    );
 }
 
 /// Whether each sender of these functions is one that may be. `None` if none of them is called.
-fn all_calls(sample: &Sample, selectors: &Selectors, may: impl Fn(Address) -> bool) -> Option<bool> {
-    let calls = sample.actions().filter(|call| selectors.contains(&call.selector));
-    calls.map(|call| may(call.sender)).reduce(|all, next| all && next)
+fn all_calls(
+    sample: &Sample,
+    selectors: &Selectors,
+    may: impl Fn(Address) -> bool,
+) -> Option<bool> {
+    let calls = sample
+        .actions()
+        .filter(|call| selectors.contains(&call.selector));
+    calls
+        .map(|call| may(call.sender))
+        .reduce(|all, next| all && next)
 }
 
 /// Who may call a function.
@@ -115,7 +156,9 @@ enum Callers {
 impl Callers {
     fn have(&self, sample: &Sample, selectors: &Selectors) -> Option<bool> {
         all_calls(sample, selectors, |sender| match self {
-            Self::Named(quantity) => sample.before[*quantity] == Some(U256::from_be_slice(&sender[..])),
+            Self::Named(quantity) => {
+                sample.before[*quantity] == Some(U256::from_be_slice(&sender[..]))
+            }
             Self::Listed(senders) => senders.contains(&sender),
         })
     }
@@ -124,12 +167,18 @@ impl Callers {
         let (who, test) = match self {
             Self::Named(place) => {
                 let quantity = &vocabulary.quantities[*place];
-                (quantity.name().to_owned(), format!("msg.sender == old({})", quantity.text()))
+                (
+                    quantity.name().to_owned(),
+                    format!("msg.sender == old({})", quantity.text()),
+                )
             }
             Self::Listed(senders) => {
                 let short = senders.iter().map(|sender| format!("{sender:#}"));
                 let all: Vec<_> = senders.iter().map(Address::to_string).collect();
-                (listed(short, "or"), format!("msg.sender in [{}]", all.join(", ")))
+                (
+                    listed(short, "or"),
+                    format!("msg.sender in [{}]", all.join(", ")),
+                )
             }
         };
         (
@@ -140,27 +189,57 @@ impl Callers {
 }
 
 /// Returns the functions that have got a rule.
-fn callers(trial: &mut Trial<'_>, vocabulary: &Vocabulary, uses: &BTreeMap<Selector, Use>) -> Selectors {
-    let is_public = |selector| uses.get(&selector).is_some_and(|own| own.senders.len() > MAX_CALLERS);
+fn callers(
+    trial: &mut Trial<'_>,
+    vocabulary: &Vocabulary,
+    uses: &BTreeMap<Selector, Use>,
+) -> Selectors {
+    let is_public = |selector| {
+        uses.get(&selector)
+            .is_some_and(|own| own.senders.len() > MAX_CALLERS)
+    };
     let users = BTreeSet::from_iter(
-        trial.learnt.iter().flat_map(Sample::actions).filter(|call| is_public(call.selector)).map(|call| call.sender),
+        trial
+            .learnt
+            .iter()
+            .flat_map(Sample::actions)
+            .filter(|call| is_public(call.selector))
+            .map(|call| call.sender),
     );
     let may_name = |place: &usize| {
         let own = &vocabulary.quantities[*place];
-        (*own.expression.of_type() == Type::Address || (!own.is_amount && own.text().starts_with("call(")))
+        (*own.expression.of_type() == Type::Address
+            || (!own.is_amount && own.text().starts_with("call(")))
             && trial.is_always_there(*place)
     };
     let names: Vec<_> = (0..vocabulary.quantities.len()).filter(may_name).collect();
     let mut groups = BTreeMap::<_, Selectors>::new();
-    for (&selector, Use { calls, senders }) in uses.iter().filter(|(selector, _)| !is_for_everyone(**selector)) {
+    for (&selector, Use { calls, senders }) in uses
+        .iter()
+        .filter(|(selector, _)| !is_for_everyone(**selector))
+    {
         let alone = Selectors::from([selector]);
-        let is_always = |who: &Callers| trial.learnt.iter().all(|sample| who.have(sample, &alone) != Some(false));
+        let is_always = |who: &Callers| {
+            trial
+                .learnt
+                .iter()
+                .all(|sample| who.have(sample, &alone) != Some(false))
+        };
         // Staff use nothing that the public does, so even their rare calls say whose a function is.
         let is_restricted = senders.len() <= MAX_CALLERS
             && (*calls >= CALLS_FOR_EACH_CALLER * senders.len() || senders.is_disjoint(&users));
-        let who = names.iter().map(|&place| Callers::Named(place)).find(is_always);
+        let who = names
+            .iter()
+            .map(|&place| Callers::Named(place))
+            .find(is_always);
         if let Some(who) = who.or_else(|| is_restricted.then(|| Callers::Listed(senders.clone())))
-            && trial.passes(1, |sample| who.have(sample, &alone), || who.wording(&alone, vocabulary)).is_some()
+            && trial
+                .passes(
+                    1,
+                    |sample| who.have(sample, &alone),
+                    || who.wording(&alone, vocabulary),
+                )
+                .is_some()
         {
             groups.entry(who).or_default().insert(selector);
         }
@@ -176,7 +255,11 @@ fn callers(trial: &mut Trial<'_>, vocabulary: &Vocabulary, uses: &BTreeMap<Selec
 }
 
 fn reentry(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
-    let nested = trial.learnt.iter().flat_map(|sample| &sample.calls).filter(|call| call.is_reentrant);
+    let nested = trial
+        .learnt
+        .iter()
+        .flat_map(|sample| &sample.calls)
+        .filter(|call| call.is_reentrant);
     let seen = Selectors::from_iter(nested.map(|call| call.selector));
     trial.propose(
         (Kind::Reentry, MIN_TRANSACTIONS),
@@ -188,9 +271,15 @@ fn reentry(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
                 .reduce(|all, next| all && next)
         },
         || match seen.is_empty() {
-            true => ("it is never re-entered, not even to be read".into(), "during: !msg.reentrant".into()),
+            true => (
+                "it is never re-entered, not even to be read".into(),
+                "during: !msg.reentrant".into(),
+            ),
             false => (
-                format!("it is re-entered only by {}", vocabulary.functions(&seen, "or")),
+                format!(
+                    "it is re-entered only by {}",
+                    vocabulary.functions(&seen, "or")
+                ),
                 format!("during: !msg.reentrant || {}", vocabulary.is_one_of(&seen)),
             ),
         },
@@ -201,14 +290,20 @@ fn combinations(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
     let set_of = |sample: &Sample| Selectors::from_iter(sample.actions().map(|call| call.selector));
     let count = |sample: &Sample| Some(sample.actions().count()).filter(|&calls| calls > 0);
     let mut seen = Vec::<Selectors>::new();
-    for set in trial.learnt.iter().filter(|sample| count(sample) > Some(1)).map(set_of) {
+    for set in trial
+        .learnt
+        .iter()
+        .filter(|sample| count(sample) > Some(1))
+        .map(set_of)
+    {
         if seen.len() <= 4 * MAX_COMBINATIONS && !seen.iter().any(|known| set.is_subset(known)) {
             seen.retain(|known| !known.is_subset(&set));
             seen.push(set);
         }
     }
     let is_familiar = |sample: &Sample| {
-        count(sample).map(|calls| calls == 1 || seen.iter().any(|known| set_of(sample).is_subset(known)))
+        count(sample)
+            .map(|calls| calls == 1 || seen.iter().any(|known| set_of(sample).is_subset(known)))
     };
     let wording = || {
         let name = if seen.is_empty() {
@@ -216,21 +311,38 @@ fn combinations(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
         } else {
             "a transaction combines only functions that have been combined before"
         };
-        let ways = seen.iter().map(|set| format!(" || all(calls, {})", vocabulary.is_one_of(set)));
-        (name.into(), format!("count(calls) <= 1{}", String::from_iter(ways)))
+        let ways = seen
+            .iter()
+            .map(|set| format!(" || all(calls, {})", vocabulary.is_one_of(set)));
+        (
+            name.into(),
+            format!("count(calls) <= 1{}", String::from_iter(ways)),
+        )
     };
     let is_rare = |set: &&Selectors| {
-        trial.learnt.iter().filter(|sample| count(sample) > Some(1) && set_of(sample) == **set).take(2).count() == 1
+        trial
+            .learnt
+            .iter()
+            .filter(|sample| count(sample) > Some(1) && set_of(sample) == **set)
+            .take(2)
+            .count()
+            == 1
     };
     let is_settled = seen.len() <= MAX_COMBINATIONS
         && seen.iter().filter(is_rare).count() * TRANSACTIONS_FOR_EACH_RARITY <= trial.learnt.len();
-    let is_kept = is_settled && trial.propose((Kind::Combination, MIN_TRANSACTIONS), is_familiar, wording);
+    let is_kept =
+        is_settled && trial.propose((Kind::Combination, MIN_TRANSACTIONS), is_familiar, wording);
     if !is_kept || !seen.is_empty() {
         let most = 3 * trial.learnt.iter().filter_map(count).max().unwrap_or(1);
         trial.propose(
             (Kind::CallCount, MIN_TRANSACTIONS),
             |sample| count(sample).map(|calls| calls <= most),
-            || (format!("a transaction calls it at most {most} times"), format!("count(calls) <= {most}")),
+            || {
+                (
+                    format!("a transaction calls it at most {most} times"),
+                    format!("count(calls) <= {most}"),
+                )
+            },
         );
     }
 }

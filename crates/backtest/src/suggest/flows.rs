@@ -24,10 +24,24 @@ const WORTH_ITS_OWN_CAP: f64 = 5.0;
 /// The assets that move most often.
 pub(super) fn busiest(trial: &Trial<'_>) -> Vec<Asset> {
     let mut counts = BTreeMap::<_, usize>::new();
-    trial.learnt.iter().flat_map(|sample| &sample.flows).for_each(|flow| *counts.entry(flow.asset).or_default() += 1);
-    let mut assets = Vec::from_iter(counts.into_iter().filter(|(_, count)| *count >= MIN_AMOUNTS));
-    assets.sort_by_key(|&(asset, count)| (matches!(asset, Asset::Minted(_)), std::cmp::Reverse(count)));
-    assets.into_iter().take(MAX_ASSETS).map(|(asset, _)| asset).collect()
+    trial
+        .learnt
+        .iter()
+        .flat_map(|sample| &sample.flows)
+        .for_each(|flow| *counts.entry(flow.asset).or_default() += 1);
+    let mut assets = Vec::from_iter(
+        counts
+            .into_iter()
+            .filter(|(_, count)| *count >= MIN_AMOUNTS),
+    );
+    assets.sort_by_key(|&(asset, count)| {
+        (matches!(asset, Asset::Minted(_)), std::cmp::Reverse(count))
+    });
+    assets
+        .into_iter()
+        .take(MAX_ASSETS)
+        .map(|(asset, _)| asset)
+        .collect()
 }
 
 /// How one asset is spoken of.
@@ -41,7 +55,9 @@ struct Words {
 
 impl Words {
     fn new(asset: Asset, token: Option<Deployment>) -> Self {
-        let (symbol, decimals) = token.map_or((Some("ether".into()), Some(18)), |token| (token.symbol, token.decimals));
+        let (symbol, decimals) = token.map_or((Some("ether".into()), Some(18)), |token| {
+            (token.symbol, token.decimals)
+        });
         let (subject, verb) = match asset {
             Asset::Ether => ("ether".into(), "leaves"),
             Asset::Token(token) => (token.to_string(), "leaves"),
@@ -64,15 +80,27 @@ impl Words {
     fn at_most(&self, amount: U256) -> String {
         format!(
             "at most {} {}",
-            Token { symbol: self.symbol.clone(), decimals: self.decimals }.amount(amount),
+            Token {
+                symbol: self.symbol.clone(),
+                decimals: self.decimals
+            }
+            .amount(amount),
             self.verb
         )
     }
 }
 
-pub(super) fn propose(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Asset, token: Option<Deployment>) {
+pub(super) fn propose(
+    trial: &mut Trial<'_>,
+    vocabulary: &Vocabulary,
+    asset: Asset,
+    token: Option<Deployment>,
+) {
     let words = Words::new(asset, token);
-    let is_watched = vocabulary.quantities.iter().any(|quantity| quantity.balance_of == Some(asset));
+    let is_watched = vocabulary
+        .quantities
+        .iter()
+        .any(|quantity| quantity.balance_of == Some(asset));
     // Unless its balance is noted, the pass does not see what moves without a call, so its rules say nothing of that.
     trial.needs_a_call = !is_watched && !matches!(asset, Asset::Minted(_));
     rules(trial, vocabulary, asset, &words);
@@ -81,41 +109,81 @@ pub(super) fn propose(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Ass
         let Words { symbol, inflow, .. } = &words;
         trial.propose(
             (Kind::Donation, MIN_AMOUNTS),
-            |sample| sample.flow(asset).filter(|flow| flow.goes_in).map(|_| sample.actions().next().is_some()),
-            || (format!("{symbol} never comes in without a call"), format!("{inflow} == 0 || count(calls) > 0")),
+            |sample| {
+                sample
+                    .flow(asset)
+                    .filter(|flow| flow.goes_in)
+                    .map(|_| sample.actions().next().is_some())
+            },
+            || {
+                (
+                    format!("{symbol} never comes in without a call"),
+                    format!("{inflow} == 0 || count(calls) > 0"),
+                )
+            },
         );
     }
 }
 
 fn rules(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Asset, words: &Words) {
     caps(trial, vocabulary, asset, words);
-    let Words { symbol, verb, inflow, outflow, .. } = words;
+    let Words {
+        symbol,
+        verb,
+        inflow,
+        outflow,
+        ..
+    } = words;
     let goes_out = |sample: &Sample| sample.flow(asset).is_some_and(|flow| flow.goes_out);
 
     // Each function that has been there when nothing else could have paid.
     let mut payers = BTreeSet::<Selector>::new();
     for sample in trial.learnt.iter().filter(|sample| goes_out(sample)) {
-        let paying = sample.actions().filter(|call| call.losses.iter().any(|(own, _)| *own == asset));
+        let paying = sample
+            .actions()
+            .filter(|call| call.losses.iter().any(|(own, _)| *own == asset));
         payers.extend(paying.map(|call| call.selector));
-        if sample.actions().all(|call| !payers.contains(&call.selector)) {
+        if sample
+            .actions()
+            .all(|call| !payers.contains(&call.selector))
+        {
             payers.extend(sample.actions().map(|call| call.selector));
         }
     }
     trial.propose(
         (Kind::Payers, MIN_AMOUNTS),
-        |sample| goes_out(sample).then(|| sample.actions().any(|call| payers.contains(&call.selector))),
+        |sample| {
+            goes_out(sample).then(|| sample.actions().any(|call| payers.contains(&call.selector)))
+        },
         || {
-            let name = format!("{symbol} {verb} only by {}", vocabulary.functions(&payers, "or"));
-            (name, format!("{outflow} == 0 || any(calls, {})", vocabulary.is_one_of(&payers)))
+            let name = format!(
+                "{symbol} {verb} only by {}",
+                vocabulary.functions(&payers, "or")
+            );
+            (
+                name,
+                format!(
+                    "{outflow} == 0 || any(calls, {})",
+                    vocabulary.is_one_of(&payers)
+                ),
+            )
         },
     );
     if matches!(asset, Asset::Minted(_)) {
         return;
     }
 
-    let comes_in = trial.learnt.iter().filter_map(|sample| sample.flow(asset)).filter(|flow| flow.goes_in).count();
+    let comes_in = trial
+        .learnt
+        .iter()
+        .filter_map(|sample| sample.flow(asset))
+        .filter(|flow| flow.goes_in)
+        .count();
     let is_one_way = |sample: &Sample, in_a_block: bool| {
-        sample.flow(asset).filter(|flow| flow.goes_out).map(|flow| !(flow.goes_in || in_a_block && flow.has_entered))
+        sample
+            .flow(asset)
+            .filter(|flow| flow.goes_out)
+            .map(|flow| !(flow.goes_in || in_a_block && flow.has_entered))
     };
     let never_both = |span| format!("nobody pays {symbol} in and takes it out in one {span}");
     // Only logs are known of earlier transactions, and ether has none.
@@ -124,58 +192,115 @@ fn rules(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Asset, words: &W
         && trial.propose(
             (Kind::RoundTrip, MIN_AMOUNTS),
             |sample| is_one_way(sample, true),
-            || (never_both("block"), format!("{outflow} == 0 || {inflow} + earlier({inflow}) == 0")),
+            || {
+                (
+                    never_both("block"),
+                    format!("{outflow} == 0 || {inflow} + earlier({inflow}) == 0"),
+                )
+            },
         );
     if !in_a_block && comes_in > 0 {
         trial.propose(
             (Kind::RoundTrip, MIN_AMOUNTS),
             |sample| is_one_way(sample, false),
-            || (never_both("transaction"), format!("{outflow} == 0 || {inflow} == 0")),
+            || {
+                (
+                    never_both("transaction"),
+                    format!("{outflow} == 0 || {inflow} == 0"),
+                )
+            },
         );
     }
 }
 
 fn caps(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Asset, words: &Words) {
-    let loss = |sample: &Sample| sample.flow(asset).map(|flow| flow.loss).filter(|&loss| loss > 0.0);
+    let loss = |sample: &Sample| {
+        sample
+            .flow(asset)
+            .map(|flow| flow.loss)
+            .filter(|&loss| loss > 0.0)
+    };
     let (cap, text) = rounded_up(MARGIN * trial.learnt.iter().filter_map(loss).fold(0.0, f64::max));
     let has_cap = trial.propose(
         (Kind::Cap, MIN_AMOUNTS),
         |sample| loss(sample).map(|loss| loss <= cap.into()),
-        || (format!("{} in one transaction", words.at_most(cap)), format!("{} <= {text}", words.loss())),
+        || {
+            (
+                format!("{} in one transaction", words.at_most(cap)),
+                format!("{} <= {text}", words.loss()),
+            )
+        },
     );
 
-    let share = |sample: &Sample| Some(100.0 * loss(sample)? / sample.flow(asset)?.balance.unwrap_or(0.0));
+    let share =
+        |sample: &Sample| Some(100.0 * loss(sample)? / sample.flow(asset)?.balance.unwrap_or(0.0));
     // The first to leave a young contract take much of it, so this margin is smaller.
     let percent = (2.0 * trial.learnt.iter().filter_map(share).fold(0.0, f64::max)).ceil();
     if percent <= LARGEST_SHARE_PERCENT {
-        let balance = asset.token().map_or("address(this).balance".into(), |token| format!("{token}.balanceOf(this)"));
+        let balance = asset
+            .token()
+            .map_or("address(this).balance".into(), |token| {
+                format!("{token}.balanceOf(this)")
+            });
         trial.propose(
             (Kind::Share, MIN_AMOUNTS),
             |sample| share(sample).map(|share| share <= percent),
             || {
-                let name = format!("at most {percent}% of its {} leaves in one transaction", words.symbol);
-                (name, format!("100 * ({}) <= {percent} * old({balance})", words.loss()))
+                let name = format!(
+                    "at most {percent}% of its {} leaves in one transaction",
+                    words.symbol
+                );
+                (
+                    name,
+                    format!("100 * ({}) <= {percent} * old({balance})", words.loss()),
+                )
             },
         );
     }
 
     let loss_in = |sample: &Sample, selector| {
-        let losses = sample.actions().filter(|call| call.selector == selector).flat_map(|call| &call.losses);
-        losses.filter(|(own, _)| *own == asset).map(|(_, loss)| *loss).reduce(f64::max)
+        let losses = sample
+            .actions()
+            .filter(|call| call.selector == selector)
+            .flat_map(|call| &call.losses);
+        losses
+            .filter(|(own, _)| *own == asset)
+            .map(|(_, loss)| *loss)
+            .reduce(f64::max)
     };
     let selectors = BTreeSet::from_iter(
-        trial.learnt.iter().flat_map(Sample::actions).filter(|call| !call.losses.is_empty()).map(|call| call.selector),
+        trial
+            .learnt
+            .iter()
+            .flat_map(Sample::actions)
+            .filter(|call| !call.losses.is_empty())
+            .map(|call| call.selector),
     );
     for selector in selectors {
-        let most = trial.learnt.iter().filter_map(|sample| loss_in(sample, selector)).fold(0.0, f64::max);
+        let most = trial
+            .learnt
+            .iter()
+            .filter_map(|sample| loss_in(sample, selector))
+            .fold(0.0, f64::max);
         let (own_cap, text) = rounded_up(MARGIN * most);
         if !has_cap || WORTH_ITS_OWN_CAP * f64::from(own_cap) <= cap.into() {
             trial.propose(
                 (Kind::FunctionCap, MIN_AMOUNTS),
                 |sample| loss_in(sample, selector).map(|loss| loss <= own_cap.into()),
                 || {
-                    let name = format!("{} in one call of {}", words.at_most(own_cap), vocabulary.function(selector));
-                    (name, format!("{} {} <= {text}", vocabulary.trigger([&selector]), words.loss()))
+                    let name = format!(
+                        "{} in one call of {}",
+                        words.at_most(own_cap),
+                        vocabulary.function(selector)
+                    );
+                    (
+                        name,
+                        format!(
+                            "{} {} <= {text}",
+                            vocabulary.trigger([&selector]),
+                            words.loss()
+                        ),
+                    )
                 },
             );
         }

@@ -23,8 +23,8 @@ use serde::Serialize;
 pub(crate) use self::sample::{Sample, Sampler};
 use self::{trial::Trial, vocabulary::Vocabulary};
 use crate::{
-    BacktestConfig, BacktestError, Conclusion, InspectError, Inspected, OnProgress, Outcome, Recognised, Viewpoint,
-    backtest::run,
+    BacktestConfig, BacktestError, Conclusion, InspectError, Inspected, OnProgress, Outcome,
+    Recognised, Viewpoint, backtest::run,
 };
 
 /// With fewer, a bound says next to nothing of the next transaction.
@@ -104,21 +104,49 @@ impl Miner {
         interface: Interface,
     ) -> Result<Self, InspectError> {
         let vocabulary = Vocabulary::of(inspected, interface).await?;
-        let watches = vocabulary.quantities.iter().map(|quantity| quantity.expression.clone()).collect();
+        let watches = vocabulary
+            .quantities
+            .iter()
+            .map(|quantity| quantity.expression.clone())
+            .collect();
         let contract = inspected.recognised();
         let viewpoint = inspected.viewpoint.clone();
-        Ok(Self { config: BacktestConfig { watches, ..config }, vocabulary, contract, viewpoint })
+        Ok(Self {
+            config: BacktestConfig { watches, ..config },
+            vocabulary,
+            contract,
+            viewpoint,
+        })
     }
 
     /// Makes its pass, and says what has always been true.
-    pub async fn suggest(&self, history: History, on_progress: OnProgress<'_>) -> Result<Suggestions, BacktestError> {
+    pub async fn suggest(
+        &self,
+        history: History,
+        on_progress: OnProgress<'_>,
+    ) -> Result<Suggestions, BacktestError> {
         let sampler = self.vocabulary.sampler();
         let mut samples = Vec::new();
-        let (partial, _) =
-            run(history, &self.config, &mut None, Some((sampler, &mut samples)), on_progress, &|_| {}).await?;
+        let (partial, _) = run(
+            history,
+            &self.config,
+            &mut None,
+            Some((sampler, &mut samples)),
+            on_progress,
+            &|_| {},
+        )
+        .await?;
         let rows = partial.report.transactions;
-        let undecided = rows.into_iter().find(|row| matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed));
-        let undecided = undecided.map(|row| format!("transaction {}: {}", row.hash, row.reason.unwrap_or_default()));
+        let undecided = rows
+            .into_iter()
+            .find(|row| matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed));
+        let undecided = undecided.map(|row| {
+            format!(
+                "transaction {}: {}",
+                row.hash,
+                row.reason.unwrap_or_default()
+            )
+        });
         samples.sort_by_key(|sample| sample.place);
         let mut found = Suggestions {
             target: self.config.target,
@@ -130,7 +158,13 @@ impl Miner {
             tokens: BTreeMap::new(),
             checks: Vec::new(),
             left_out: Vec::new(),
-            trouble: partial.report.coverage.gaps.first().map(ToString::to_string).or(undecided),
+            trouble: partial
+                .report
+                .coverage
+                .gaps
+                .first()
+                .map(ToString::to_string)
+                .or(undecided),
             coverage: partial.report.coverage,
         };
         if found.trouble.is_some() || samples.len() < MIN_TRANSACTIONS {
@@ -139,20 +173,36 @@ impl Miner {
         let mut trial = Trial::new(&samples, found.held_out_transactions);
         for asset in flows::busiest(&trial) {
             let named = move |rules: &_, state: &dyn chaintape_evm::State| {
-                asset.token().map(|token| Deployment::named(rules, state, token))
+                asset
+                    .token()
+                    .map(|token| Deployment::named(rules, state, token))
             };
             match self.viewpoint.run(named).await {
                 Ok(token) => {
-                    found.tokens.extend(asset.token().zip(token.as_ref().and_then(|token| token.symbol.clone())));
+                    found.tokens.extend(
+                        asset
+                            .token()
+                            .zip(token.as_ref().and_then(|token| token.symbol.clone())),
+                    );
                     flows::propose(&mut trial, &self.vocabulary, asset, token);
                 }
-                Err(error) => return Ok(Suggestions { trouble: Some(error.to_string()), ..found }),
+                Err(error) => {
+                    return Ok(Suggestions {
+                        trouble: Some(error.to_string()),
+                        ..found
+                    });
+                }
             }
         }
         calls::propose(&mut trial, &self.vocabulary);
         relations::propose(&mut trial, &self.vocabulary);
         (found.checks, found.left_out) = trial.finish();
-        found.tokens.retain(|token, _| found.checks.iter().any(|check| check.expression.contains(&token.to_string())));
+        found.tokens.retain(|token, _| {
+            found
+                .checks
+                .iter()
+                .any(|check| check.expression.contains(&token.to_string()))
+        });
         found.needs_layout = self.vocabulary.needs_layout(&found.checks);
         found.abi = self.vocabulary.signatures_in(&found.checks);
         Ok(found)

@@ -96,19 +96,32 @@ pub(crate) struct Sampler {
 
 impl Sampler {
     fn values(&self, readings: &Readings) -> Values {
-        let word = |value: &Value| value.word().ok().filter(|word| !word.bit(255) || value.number() >= 0.into());
-        (0..self.quantities).map(|place| readings.value(place).and_then(word)).collect()
+        let word = |value: &Value| {
+            value
+                .word()
+                .ok()
+                .filter(|word| !word.bit(255) || value.number() >= 0.into())
+        };
+        (0..self.quantities)
+            .map(|place| readings.value(place).and_then(word))
+            .collect()
     }
 
     fn account_of(&self, asset: Asset) -> Address {
-        if matches!(asset, Asset::Minted(_)) { Address::ZERO } else { self.contract }
+        if matches!(asset, Asset::Minted(_)) {
+            Address::ZERO
+        } else {
+            self.contract
+        }
     }
 
     fn assets_in(&self, tx: &Executed<'_>) -> Vec<Asset> {
         let mut assets = vec![Asset::Ether];
         for log in tx.execution.logs() {
             let parties = Transfer::parties(log).filter(|_| !Transfer::is_wrapping(log));
-            let is_ours = parties.map_or(Transfer::is_wrapping(log), |parties| parties.contains(&self.contract));
+            let is_ours = parties.map_or(Transfer::is_wrapping(log), |parties| {
+                parties.contains(&self.contract)
+            });
             assets.extend(is_ours.then_some(Asset::Token(log.address)));
             assets.extend((log.address == self.contract).then_some(Asset::Minted(log.address)));
         }
@@ -119,25 +132,48 @@ impl Sampler {
 
     /// `None` before the contract exists. A transaction that has reverted has no calls, as checks are not put to those.
     pub(crate) fn take(&self, tx: &Executed<'_>, readings: &Around) -> Option<Sample> {
-        let is_creation = tx.execution.changes.get(&self.contract).is_some_and(|account| account.is_created());
-        if !is_creation && tx.before.account(self.contract).ok()?.is_none_or(|account| account.is_empty_code_hash()) {
+        let is_creation = tx
+            .execution
+            .changes
+            .get(&self.contract)
+            .is_some_and(|account| account.is_created());
+        if !is_creation
+            && tx
+                .before
+                .account(self.contract)
+                .ok()?
+                .is_none_or(|account| account.is_empty_code_hash())
+        {
             return None;
         }
         let frames = tx.execution.calls.frames();
         let logs = tx.execution.logs();
         let before = self.values(&readings.before);
         let is_same = Arc::ptr_eq(&readings.before, &readings.after);
-        let after = if is_same { before.clone() } else { self.values(&readings.after) };
-        let moved =
-            |asset: Asset, logs, frames: &[Frame]| flow(asset.token(), self.account_of(asset), logs, frames.iter());
+        let after = if is_same {
+            before.clone()
+        } else {
+            self.values(&readings.after)
+        };
+        let moved = |asset: Asset, logs, frames: &[Frame]| {
+            flow(asset.token(), self.account_of(asset), logs, frames.iter())
+        };
         let flow_of = |asset: Asset| {
             let [outward, inward] = moved(asset, logs, frames);
-            let balance = || match (self.balances.iter().find(|(known, _)| *known == asset), asset) {
+            let balance = || match (
+                self.balances.iter().find(|(known, _)| *known == asset),
+                asset,
+            ) {
                 (Some(&(_, place)), _) => before[place],
-                (None, Asset::Token(token)) => balance_of(tx.rules, tx.before, token, self.contract).ok()?,
+                (None, Asset::Token(token)) => {
+                    balance_of(tx.rules, tx.before, token, self.contract).ok()?
+                }
                 _ => None,
             };
-            let mut earlier = tx.earlier.iter().filter(|(own, _)| own.from == tx.transaction.from);
+            let mut earlier = tx
+                .earlier
+                .iter()
+                .filter(|(own, _)| own.from == tx.transaction.from);
             (!outward.is_zero() || !inward.is_zero()).then(|| Flow {
                 asset,
                 goes_in: !inward.is_zero(),
@@ -152,7 +188,9 @@ impl Sampler {
         let call = |place: usize| {
             let frame = &frames[place];
             let loss = |flow: &Flow| {
-                let own_logs = logs.get(frame.start.logs..frame.end.logs).unwrap_or_default();
+                let own_logs = logs
+                    .get(frame.start.logs..frame.end.logs)
+                    .unwrap_or_default();
                 let [outward, inward] = moved(flow.asset, own_logs, subtree(frames, place));
                 (outward > inward).then(|| (flow.asset, (outward - inward).into()))
             };
@@ -161,11 +199,16 @@ impl Sampler {
                 sender: frame.caller,
                 is_action: is_action(frame),
                 is_reentrant: is_reentrant(frames, place),
-                losses: flows.iter().filter(|flow| flow.goes_out && is_action(frame)).filter_map(loss).collect(),
+                losses: flows
+                    .iter()
+                    .filter(|flow| flow.goes_out && is_action(frame))
+                    .filter_map(loss)
+                    .collect(),
             }
         };
         let places = entries(frames, self.contract).into_iter();
-        let places = places.filter(|&place| tx.execution.result.is_success() && is_from_outside(&frames[place]));
+        let places = places
+            .filter(|&place| tx.execution.result.is_success() && is_from_outside(&frames[place]));
         Some(Sample {
             place: tx.position(),
             origin: tx.transaction.from,

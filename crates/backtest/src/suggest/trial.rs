@@ -48,13 +48,22 @@ pub(super) struct Trial<'a> {
 impl<'a> Trial<'a> {
     pub(super) fn new(samples: &'a [Sample], held_out: usize) -> Self {
         let (learnt, held_out) = samples.split_at(samples.len() - held_out);
-        Self { learnt, held_out, needs_a_call: false, kept: Vec::new(), left_out: Vec::new() }
+        Self {
+            learnt,
+            held_out,
+            needs_a_call: false,
+            kept: Vec::new(),
+            left_out: Vec::new(),
+        }
     }
 
     /// Whether a quantity can be read whenever a check of it would run.
     pub(super) fn is_always_there(&self, quantity: usize) -> bool {
         let mut all = self.learnt.iter().chain(self.held_out);
-        all.all(|sample| sample.after[quantity].is_some() && (sample.is_creation || sample.before[quantity].is_some()))
+        all.all(|sample| {
+            sample.after[quantity].is_some()
+                && (sample.is_creation || sample.before[quantity].is_some())
+        })
     }
 
     /// The rule, if it has at `least` so many samples and is true of all. `test` gives `None` where it says nothing.
@@ -64,16 +73,34 @@ impl<'a> Trial<'a> {
         test: impl Fn(&Sample) -> Option<bool>,
         wording: impl FnOnce() -> Wording,
     ) -> Option<Suggestion> {
-        let test = |sample: &Sample| test(sample).filter(|_| !self.needs_a_call || sample.actions().next().is_some());
-        let samples = self.learnt.iter().filter_map(&test).try_fold(0, |samples, holds| holds.then_some(samples + 1));
+        let test = |sample: &Sample| {
+            test(sample).filter(|_| !self.needs_a_call || sample.actions().next().is_some())
+        };
+        let samples = self
+            .learnt
+            .iter()
+            .filter_map(&test)
+            .try_fold(0, |samples, holds| holds.then_some(samples + 1));
         let samples = samples.filter(|&samples| samples >= least)?;
         let (name, expression) = wording();
         let (name, expression) = match self.needs_a_call && !expression.starts_with("on ") {
-            true => (format!("when it is called, {name}"), format!("count(calls) == 0 || {expression}")),
+            true => (
+                format!("when it is called, {name}"),
+                format!("count(calls) == 0 || {expression}"),
+            ),
             false => (name, expression),
         };
-        let held_out_failures = self.held_out.iter().filter(|sample| test(sample) == Some(false)).count();
-        let rule = Suggestion { name, expression, samples, held_out_failures };
+        let held_out_failures = self
+            .held_out
+            .iter()
+            .filter(|sample| test(sample) == Some(false))
+            .count();
+        let rule = Suggestion {
+            name,
+            expression,
+            samples,
+            held_out_failures,
+        };
         if held_out_failures > 0 {
             self.left_out.push(rule);
             return None;
@@ -88,9 +115,12 @@ impl<'a> Trial<'a> {
         test: impl Fn(&Sample) -> Option<bool>,
         wording: impl FnOnce() -> Wording,
     ) -> bool {
-        let Some(rule) = self.passes(least, test, wording) else { return false };
+        let Some(rule) = self.passes(least, test, wording) else {
+            return false;
+        };
         let earlier = self.kept.iter().filter(|(_, own, _)| *own == kind).count();
-        self.kept.push((kind as usize + earlier * STEP_WITHIN_A_KIND, kind, rule));
+        self.kept
+            .push((kind as usize + earlier * STEP_WITHIN_A_KIND, kind, rule));
         true
     }
 
@@ -113,10 +143,18 @@ impl<'a> Trial<'a> {
 pub(super) fn rounded_up(least: f64) -> (U256, String) {
     let zeros = (least.max(1.0).log10() as usize).saturating_sub(1);
     let digits = (least / 10_f64.powi(zeros as i32)).ceil() as u64;
-    let number = U256::from(digits).saturating_mul(U256::from(10).saturating_pow(U256::from(zeros)));
+    let number =
+        U256::from(digits).saturating_mul(U256::from(10).saturating_pow(U256::from(zeros)));
     let text = number.to_string();
     let start = text.trim_end_matches('0');
-    (number, if text.len() - start.len() > 4 { format!("{start}e{}", text.len() - start.len()) } else { text })
+    (
+        number,
+        if text.len() - start.len() > 4 {
+            format!("{start}e{}", text.len() - start.len())
+        } else {
+            text
+        },
+    )
 }
 
 /// Such as `a, b or c`.
@@ -127,5 +165,9 @@ pub(super) fn listed(words: impl IntoIterator<Item = String>, conjunction: &str)
         words.splice(4.., [more]);
     }
     let last = words.pop().unwrap_or_default();
-    if words.is_empty() { last } else { format!("{} {conjunction} {last}", words.join(", ")) }
+    if words.is_empty() {
+        last
+    } else {
+        format!("{} {conjunction} {last}", words.join(", "))
+    }
 }

@@ -63,29 +63,53 @@ pub(super) struct Vocabulary {
 /// An explorer's ABI may hold anything.
 fn is_identifier(name: &str) -> bool {
     name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_$".contains(c))
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_$".contains(c))
 }
 
 fn words_in(checks: &[Suggestion]) -> BTreeSet<&str> {
     checks
         .iter()
-        .flat_map(|check| check.expression.split(|c: char| !c.is_ascii_alphanumeric() && !"_$".contains(c)))
+        .flat_map(|check| {
+            check
+                .expression
+                .split(|c: char| !c.is_ascii_alphanumeric() && !"_$".contains(c))
+        })
         .collect()
 }
 
 fn is_view(function: &Function) -> bool {
-    matches!(function.state_mutability, StateMutability::View | StateMutability::Pure)
+    matches!(
+        function.state_mutability,
+        StateMutability::View | StateMutability::Pure
+    )
 }
 
 impl Vocabulary {
-    pub(super) async fn of(inspected: &Inspected, interface: Interface) -> Result<Self, InspectError> {
+    pub(super) async fn of(
+        inspected: &Inspected,
+        interface: Interface,
+    ) -> Result<Self, InspectError> {
         let [getters, mut actions] = inspected.code.getters_and_actions();
-        actions.retain(|&selector| interface.abi.functions().all(|own| own.selector() != selector || !is_view(own)));
-        let mut own = Self { contract: inspected.deployment.address(), interface, actions, quantities: Vec::new() };
+        actions.retain(|&selector| {
+            interface
+                .abi
+                .functions()
+                .all(|own| own.selector() != selector || !is_view(own))
+        });
+        let mut own = Self {
+            contract: inspected.deployment.address(),
+            interface,
+            actions,
+            quantities: Vec::new(),
+        };
         let scope = own.scope();
         let candidates = own.candidates(&getters, inspected.deployment.proxy);
         let constants = inspected.deployment.constants();
-        let pick = move |rules: &Rules, state: &dyn State| readable(&candidates, &constants, &scope, rules, state);
+        let pick = move |rules: &Rules, state: &dyn State| {
+            readable(&candidates, &constants, &scope, rules, state)
+        };
         own.quantities = inspected.viewpoint.run(pick).await?;
         Ok(own)
     }
@@ -99,68 +123,146 @@ impl Vocabulary {
     }
 
     fn variables(&self) -> impl Iterator<Item = &chaintape_contracts::Variable> {
-        self.interface.layouts().flatten().flat_map(|layout| &layout.variables)
+        self.interface
+            .layouts()
+            .flatten()
+            .flat_map(|layout| &layout.variables)
     }
 
     /// Expressions that may be worth noting, each with its name.
-    fn candidates(&self, getters: &BTreeSet<Selector>, proxy: Option<ProxyKind>) -> Vec<(String, String)> {
+    fn candidates(
+        &self,
+        getters: &BTreeSet<Selector>,
+        proxy: Option<ProxyKind>,
+    ) -> Vec<(String, String)> {
         let abi = &self.interface.abi;
         let mut all = Vec::new();
         let pointer = proxy.and_then(|kind| {
-            [(ProxyKind::Eip1967, "implementation"), (ProxyKind::Beacon, "beacon")]
-                .into_iter()
-                .find(|own| own.0 == kind)
+            [
+                (ProxyKind::Eip1967, "implementation"),
+                (ProxyKind::Beacon, "beacon"),
+            ]
+            .into_iter()
+            .find(|own| own.0 == kind)
         });
         all.extend(pointer.map(|(_, name)| {
-            (format!("storage(uint256(keccak256('eip1967.proxy.{name}')) - 1)"), format!("the {name}"))
+            (
+                format!("storage(uint256(keccak256('eip1967.proxy.{name}')) - 1)"),
+                format!("the {name}"),
+            )
         }));
-        for view in abi.functions().filter(|own| is_view(own) && own.inputs.is_empty() && is_identifier(&own.name)) {
-            let parts = (0..view.outputs.len().min(4)).map(|place| format!("{}()[{place}]", view.name));
-            let texts = if view.outputs.len() == 1 { vec![format!("{}()", view.name)] } else { parts.collect() };
+        for view in abi
+            .functions()
+            .filter(|own| is_view(own) && own.inputs.is_empty() && is_identifier(&own.name))
+        {
+            let parts =
+                (0..view.outputs.len().min(4)).map(|place| format!("{}()[{place}]", view.name));
+            let texts = if view.outputs.len() == 1 {
+                vec![format!("{}()", view.name)]
+            } else {
+                parts.collect()
+            };
             all.extend(texts.into_iter().map(|text| (text.clone(), text)));
         }
-        for variable in self.variables().filter(|own| abi.function(own.name.trim_start_matches('_')).is_none()) {
+        for variable in self
+            .variables()
+            .filter(|own| abi.function(own.name.trim_start_matches('_')).is_none())
+        {
             let is_word = matches!(&*variable.kind, StorageType::Word { kind, .. } if *kind != DynSolType::Function);
             all.extend(
-                (is_word && is_identifier(&variable.name)).then(|| (variable.name.clone(), variable.name.clone())),
+                (is_word && is_identifier(&variable.name))
+                    .then(|| (variable.name.clone(), variable.name.clone())),
             );
         }
-        let unnamed = getters.iter().filter(|&&selector| abi.functions().all(|own| own.selector() != selector));
-        all.extend(unnamed.map(|selector| (format!("call(this, {selector})"), format!("the view {selector}"))));
+        let unnamed = getters
+            .iter()
+            .filter(|&&selector| abi.functions().all(|own| own.selector() != selector));
+        all.extend(unnamed.map(|selector| {
+            (
+                format!("call(this, {selector})"),
+                format!("the view {selector}"),
+            )
+        }));
         all
     }
 
     pub(super) fn sampler(&self) -> Sampler {
-        let balances = self.quantities.iter().enumerate().filter_map(|(place, own)| Some((own.balance_of?, place)));
-        Sampler { contract: self.contract, quantities: self.quantities.len(), balances: balances.collect() }
+        let balances = self
+            .quantities
+            .iter()
+            .enumerate()
+            .filter_map(|(place, own)| Some((own.balance_of?, place)));
+        Sampler {
+            contract: self.contract,
+            quantities: self.quantities.len(),
+            balances: balances.collect(),
+        }
     }
 
     /// The name of a function, if that means it alone.
     fn name_of(&self, selector: Selector) -> Option<&str> {
-        let name = &self.interface.abi.functions().find(|own| own.selector() == selector)?.name;
+        let name = &self
+            .interface
+            .abi
+            .functions()
+            .find(|own| own.selector() == selector)?
+            .name;
         let is_taken = self.variables().any(|own| own.name == *name)
             || ["receive", "this", "tx", "msg", "block", "abi"].contains(&&**name);
-        (self.interface.abi.function(name)?.len() == 1 && is_identifier(name) && !is_taken).then_some(name)
+        (self.interface.abi.function(name)?.len() == 1 && is_identifier(name) && !is_taken)
+            .then_some(name)
     }
 
     /// A function as `on` names it.
     pub(super) fn function(&self, selector: Selector) -> String {
-        let unnamed = || if selector.is_zero() { "receive".into() } else { selector.to_string() };
+        let unnamed = || {
+            if selector.is_zero() {
+                "receive".into()
+            } else {
+                selector.to_string()
+            }
+        };
         self.name_of(selector).map_or_else(unnamed, String::from)
     }
 
-    pub(super) fn functions<'a>(&self, selectors: impl IntoIterator<Item = &'a Selector>, conjunction: &str) -> String {
-        listed(selectors.into_iter().map(|&selector| self.function(selector)), conjunction)
+    pub(super) fn functions<'a>(
+        &self,
+        selectors: impl IntoIterator<Item = &'a Selector>,
+        conjunction: &str,
+    ) -> String {
+        listed(
+            selectors
+                .into_iter()
+                .map(|&selector| self.function(selector)),
+            conjunction,
+        )
     }
 
     pub(super) fn trigger<'a>(&self, selectors: impl IntoIterator<Item = &'a Selector>) -> String {
-        format!("on {}:", Vec::from_iter(selectors.into_iter().map(|&selector| self.function(selector))).join(", "))
+        format!(
+            "on {}:",
+            Vec::from_iter(
+                selectors
+                    .into_iter()
+                    .map(|&selector| self.function(selector))
+            )
+            .join(", ")
+        )
     }
 
     /// That the call at hand is of one of these functions.
-    pub(super) fn is_one_of<'a>(&self, selectors: impl IntoIterator<Item = &'a Selector>) -> String {
-        let spell = |&selector| self.name_of(selector).map_or(selector.to_string(), |name| format!("{name}.selector"));
-        format!("msg.sig in [{}]", Vec::from_iter(selectors.into_iter().map(spell)).join(", "))
+    pub(super) fn is_one_of<'a>(
+        &self,
+        selectors: impl IntoIterator<Item = &'a Selector>,
+    ) -> String {
+        let spell = |&selector| {
+            self.name_of(selector)
+                .map_or(selector.to_string(), |name| format!("{name}.selector"))
+        };
+        format!(
+            "msg.sig in [{}]",
+            Vec::from_iter(selectors.into_iter().map(spell)).join(", ")
+        )
     }
 
     /// Whether these name a state variable.
@@ -170,13 +272,23 @@ impl Vocabulary {
     }
 
     pub(super) fn signatures_in(&self, checks: &[Suggestion]) -> Vec<String> {
-        let functions = words_in(checks).into_iter().filter_map(|word| self.interface.abi.function(word)).flatten();
+        let functions = words_in(checks)
+            .into_iter()
+            .filter_map(|word| self.interface.abi.function(word))
+            .flatten();
         let signature = |function: &Function| match is_view(function) {
-            true => format!("function {}", function.signature_with_outputs().replacen(")(", ") view returns (", 1)),
+            true => format!(
+                "function {}",
+                function
+                    .signature_with_outputs()
+                    .replacen(")(", ") view returns (", 1)
+            ),
             false => format!("function {}", function.signature()),
         };
         functions
-            .filter(|own| !is_view(own) || own.inputs.iter().all(|input| input.components.is_empty()))
+            .filter(|own| {
+                !is_view(own) || own.inputs.iter().all(|input| input.components.is_empty())
+            })
             .map(signature)
             .collect()
     }
@@ -191,13 +303,20 @@ fn tokens_among(
 ) -> Vec<Address> {
     let stored = (0..FIRST_SLOTS).filter_map(|slot| state.storage(contract, U256::from(slot)).ok());
     // An address may share its slot, but then it mostly comes first. A mask is no address.
-    let addresses = words.chain(stored.map(|word| word % (U256::ONE << 160))).filter(|word| {
-        (BITS_OF_AMOUNTS + 1..=160).contains(&word.bit_len()) && (32..=128).contains(&word.count_ones())
-    });
+    let addresses = words
+        .chain(stored.map(|word| word % (U256::ONE << 160)))
+        .filter(|word| {
+            (BITS_OF_AMOUNTS + 1..=160).contains(&word.bit_len())
+                && (32..=128).contains(&word.count_ones())
+        });
     let mut seen = BTreeSet::new();
-    let addresses = addresses.map(|word| Address::from_word(word.into())).take(MAX_ADDRESSES).chain([contract]);
-    let is_token =
-        |&token: &Address| seen.insert(token) && matches!(balance_of(rules, state, token, contract), Ok(Some(_)));
+    let addresses = addresses
+        .map(|word| Address::from_word(word.into()))
+        .take(MAX_ADDRESSES)
+        .chain([contract]);
+    let is_token = |&token: &Address| {
+        seen.insert(token) && matches!(balance_of(rules, state, token, contract), Ok(Some(_)))
+    };
     addresses.filter(is_token).take(MAX_TOKENS).collect()
 }
 
@@ -209,22 +328,42 @@ fn readable(
     rules: &Rules,
     state: &dyn State,
 ) -> Vec<Quantity> {
-    let parse = |text: &str, name: &str| Expression::parse(text, "", scope).ok().map(|own| own.named(name.into()));
+    let parse = |text: &str, name: &str| {
+        Expression::parse(text, "", scope)
+            .ok()
+            .map(|own| own.named(name.into()))
+    };
     let mut words = Vec::new();
     let mut quantities = Vec::new();
-    for expression in candidates.iter().filter_map(|(text, name)| parse(text, name)) {
-        let is_word = matches!(expression.of_type(), Type::Int | Type::Address | Type::Bool | Type::FixedBytes(_));
-        let value = is_word.then(|| expression.evaluate(&Moment::still(rules, state)).ok()?.word().ok()).flatten();
+    for expression in candidates
+        .iter()
+        .filter_map(|(text, name)| parse(text, name))
+    {
+        let is_word = matches!(
+            expression.of_type(),
+            Type::Int | Type::Address | Type::Bool | Type::FixedBytes(_)
+        );
+        let value = is_word
+            .then(|| {
+                expression
+                    .evaluate(&Moment::still(rules, state))
+                    .ok()?
+                    .word()
+                    .ok()
+            })
+            .flatten();
         let Some(word) = value else { continue };
         words.push(word);
         let is_pointer = expression.text().starts_with("storage(")
             || (expression.text().starts_with("call(") && word > U256::ONE << BITS_OF_AMOUNTS);
         let is_amount = *expression.of_type() == Type::Int && !is_pointer;
-        quantities.extend((!is_constant(&expression, rules, state)).then_some(Quantity {
-            expression,
-            is_amount,
-            balance_of: None,
-        }));
+        quantities.extend(
+            (!is_constant(&expression, rules, state)).then_some(Quantity {
+                expression,
+                is_amount,
+                balance_of: None,
+            }),
+        );
     }
     let tokens = tokens_among(
         words.into_iter().chain(constants.iter().copied()),
@@ -233,13 +372,30 @@ fn readable(
         state,
     );
     let token_balance = |token: Address| {
-        let name = Deployment::named(rules, state, token).symbol.unwrap_or(token.to_string());
-        (format!("{token}.balanceOf(this)"), format!("its {name}"), Asset::Token(token))
+        let name = Deployment::named(rules, state, token)
+            .symbol
+            .unwrap_or(token.to_string());
+        (
+            format!("{token}.balanceOf(this)"),
+            format!("its {name}"),
+            Asset::Token(token),
+        )
     };
-    let ether = ("address(this).balance".into(), "its ether".into(), Asset::Ether);
+    let ether = (
+        "address(this).balance".into(),
+        "its ether".into(),
+        Asset::Ether,
+    );
     let balance = |(text, name, asset): (String, String, _)| {
-        Some(Quantity { expression: parse(&text, &name)?, is_amount: true, balance_of: Some(asset) })
+        Some(Quantity {
+            expression: parse(&text, &name)?,
+            is_amount: true,
+            balance_of: Some(asset),
+        })
     };
-    let balances = [ether].into_iter().chain(tokens.into_iter().map(token_balance)).filter_map(balance);
+    let balances = [ether]
+        .into_iter()
+        .chain(tokens.into_iter().map(token_balance))
+        .filter_map(balance);
     balances.chain(quantities).take(MAX_QUANTITIES).collect()
 }

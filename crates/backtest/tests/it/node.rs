@@ -9,7 +9,8 @@ use chaintape_backtest::{BacktestConfig, BacktestReport, Outcome, backtest};
 use chaintape_checks::AssertionConfig;
 use chaintape_contracts::Artifact;
 use chaintape_core::{
-    HttpRequest, HttpResponse, RpcCall, RpcError, RpcReply, RpcResult, Span, Transport, TransportError,
+    HttpRequest, HttpResponse, RpcCall, RpcError, RpcReply, RpcResult, Span, Transport,
+    TransportError,
 };
 use chaintape_history::History;
 use chaintape_vcr::Cassette;
@@ -26,7 +27,9 @@ pub(crate) struct Node {
 }
 
 fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CHAINTAPE_CHECKOUT")).join("fixtures").join(name)
+    Path::new(env!("CHAINTAPE_CHECKOUT"))
+        .join("fixtures")
+        .join(name)
 }
 
 pub(crate) fn block_of(quantity: &Value) -> Option<u64> {
@@ -34,7 +37,11 @@ pub(crate) fn block_of(quantity: &Value) -> Option<u64> {
 }
 
 pub(crate) fn outcomes(report: &BacktestReport) -> Vec<(u64, usize, Outcome)> {
-    report.transactions.iter().map(|row| (row.block, row.index, row.outcome)).collect()
+    report
+        .transactions
+        .iter()
+        .map(|row| (row.block, row.index, row.outcome))
+        .collect()
 }
 
 impl Node {
@@ -49,12 +56,20 @@ impl Node {
     }
 
     pub(crate) fn recorded(&self, method: &str, params: &Value) -> Option<Value> {
-        self.cassette.result_of(&RpcCall::new(method, params.clone()))?.decode().ok()
+        self.cassette
+            .result_of(&RpcCall::new(method, params.clone()))?
+            .decode()
+            .ok()
     }
 
     pub(crate) fn receipts(&self) -> Vec<Value> {
-        let of_block = |block: u64| self.recorded("eth_getBlockReceipts", &json!([format!("{block:#x}")])).unwrap();
-        (4..=12).flat_map(|block| serde_json::from_value::<Vec<Value>>(of_block(block)).unwrap()).collect()
+        let of_block = |block: u64| {
+            self.recorded("eth_getBlockReceipts", &json!([format!("{block:#x}")]))
+                .unwrap()
+        };
+        (4..=12)
+            .flat_map(|block| serde_json::from_value::<Vec<Value>>(of_block(block)).unwrap())
+            .collect()
     }
 
     pub(crate) fn blocks_fetched(&self) -> Vec<u64> {
@@ -64,13 +79,27 @@ impl Node {
     }
 
     pub(crate) async fn backtest(&self, span: Span) -> BacktestReport {
-        let assertion =
-            AssertionConfig::new(&Artifact::load(&fixture("artifacts/VaultSolvency.json")).unwrap(), &[]).unwrap();
-        let config =
-            BacktestConfig::new("0x5fbdb2315678afecb367f032d93f642f64180aa3".parse().unwrap(), span, assertion);
-        backtest(History::live(Arc::new(chaintape_history::Node::new(Arc::new(self.clone())))), &config, &|_| {})
-            .await
-            .unwrap()
+        let assertion = AssertionConfig::new(
+            &Artifact::load(&fixture("artifacts/VaultSolvency.json")).unwrap(),
+            &[],
+        )
+        .unwrap();
+        let config = BacktestConfig::new(
+            "0x5fbdb2315678afecb367f032d93f642f64180aa3"
+                .parse()
+                .unwrap(),
+            span,
+            assertion,
+        );
+        backtest(
+            History::live(Arc::new(chaintape_history::Node::new(Arc::new(
+                self.clone(),
+            )))),
+            &config,
+            &|_| {},
+        )
+        .await
+        .unwrap()
     }
 
     fn answer(&self, method: &str, params: &Value) -> Result<Value, RpcError> {
@@ -79,11 +108,17 @@ impl Node {
         }
         // The cassette knows blocks by their numbers.
         let mut params = params.clone();
-        if let Some(block) =
-            params.as_array_mut().and_then(|params| params.last_mut()).filter(|block| block["blockHash"].is_string())
+        if let Some(block) = params
+            .as_array_mut()
+            .and_then(|params| params.last_mut())
+            .filter(|block| block["blockHash"].is_string())
         {
             let is_child = |number: &u64| {
-                self.recorded("eth_getBlockByNumber", &json!([format!("{number:#x}"), true])).unwrap()["parentHash"]
+                self.recorded(
+                    "eth_getBlockByNumber",
+                    &json!([format!("{number:#x}"), true]),
+                )
+                .unwrap()["parentHash"]
                     == block["blockHash"]
             };
             *block = json!(format!("{:#x}", (4..=12).find(is_child).unwrap() - 1));
@@ -93,7 +128,9 @@ impl Node {
             "eth_blockNumber" => Ok(json!("0xc")),
             "eth_getBlockByNumber" => Ok(self.recorded(method, &json!([params[0], true])).into()),
             "trace_filter" => Err(RpcError::new(-32601, "method not found")),
-            _ => self.recorded(method, params).ok_or_else(|| RpcError::new(-32000, "missing trie node")),
+            _ => self
+                .recorded(method, params)
+                .ok_or_else(|| RpcError::new(-32000, "missing trie node")),
         })
     }
 }
@@ -104,7 +141,10 @@ impl Transport for Node {
         let reply = |call: &RpcCall| self.answer(&call.method, &call.params.decode().unwrap());
         calls
             .iter()
-            .map(|call| Ok(reply(call).map_or_else(RpcReply::Error, |result| RpcReply::Result(result.into()))))
+            .map(|call| {
+                Ok(reply(call)
+                    .map_or_else(RpcReply::Error, |result| RpcReply::Result(result.into())))
+            })
             .collect()
     }
 

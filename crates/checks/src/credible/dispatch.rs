@@ -8,34 +8,58 @@ use revm::state::EvmState;
 const ARGUMENTS: [u8; 512] = [0; 512];
 
 /// Whether any code that ran on the contract's storage holds the selector. `None` if none ran.
-fn ran_code_with(calls: &CallTree, loaded: &EvmState, contract: Address, selector: Selector) -> Option<bool> {
+fn ran_code_with(
+    calls: &CallTree,
+    loaded: &EvmState,
+    contract: Address,
+    selector: Selector,
+) -> Option<bool> {
     // A dispatcher pushes it without its leading zeros.
     let bytes = &selector[selector.iter().position(|&byte| byte != 0)?..];
-    let own = calls.frames().iter().filter(|frame| frame.kind.is_call() && frame.storage_address == contract);
-    let mut addresses: Vec<_> = own.map(|frame| frame.delegate.unwrap_or(frame.to)).collect();
+    let own = calls
+        .frames()
+        .iter()
+        .filter(|frame| frame.kind.is_call() && frame.storage_address == contract);
+    let mut addresses: Vec<_> = own
+        .map(|frame| frame.delegate.unwrap_or(frame.to))
+        .collect();
     addresses.sort_unstable();
     addresses.dedup();
-    let codes = addresses.into_iter().filter_map(|address| loaded.get(&address)?.info.code.as_ref());
-    codes.map(|code| memchr::memmem::find(code.original_byte_slice(), bytes).is_some()).reduce(|a, b| a || b)
+    let codes = addresses
+        .into_iter()
+        .filter_map(|address| loaded.get(&address)?.info.code.as_ref());
+    codes
+        .map(|code| memchr::memmem::find(code.original_byte_slice(), bytes).is_some())
+        .reduce(|a, b| a || b)
 }
 
 /// Whether the contract is known to have no function with this selector after the transaction.
 pub(super) fn lacks(tx: &Executed<'_>, contract: Address, selector: Selector) -> bool {
     let calls = &tx.execution.calls;
     let seen = ran_code_with(calls, &tx.execution.changes, contract, selector);
-    let delegates =
-        calls.frames().iter().any(|frame| frame.kind == FrameKind::DelegateCall && frame.storage_address == contract);
+    let delegates = calls
+        .frames()
+        .iter()
+        .any(|frame| frame.kind == FrameKind::DelegateCall && frame.storage_address == contract);
     // Only a call shows where a proxy sends this very selector.
     let probe = |state: &dyn State| {
-        let call = view(tx.rules, state, contract, [&selector[..], &ARGUMENTS].concat().into()).ok()?;
+        let call = view(
+            tx.rules,
+            state,
+            contract,
+            [&selector[..], &ARGUMENTS].concat().into(),
+        )
+        .ok()?;
         ran_code_with(&call.calls, &call.changes, contract, selector)
     };
     let may_be_a_proxy = delegates
-        || tx
-            .execution
-            .changes
-            .get(&contract)
-            .is_some_and(|account| account.info.code.as_ref().is_some_and(|code| code.len() < 4096));
+        || tx.execution.changes.get(&contract).is_some_and(|account| {
+            account
+                .info
+                .code
+                .as_ref()
+                .is_some_and(|code| code.len() < 4096)
+        });
     match seen {
         Some(false) if !may_be_a_proxy => true,
         Some(true) => false,

@@ -21,7 +21,8 @@ use super::interface::CALLER;
 pub(crate) fn assertion_rules(checked: &Rules) -> Rules {
     let spec = checked.spec().max(SpecId::CANCUN);
     // Amsterdam's repricing would make one gas limit mean two things within a range.
-    let mut cfg = CfgEnv::new_with_spec(spec.min(SpecId::OSAKA)).with_chain_id(checked.cfg.chain_id);
+    let mut cfg =
+        CfgEnv::new_with_spec(spec.min(SpecId::OSAKA)).with_chain_id(checked.cfg.chain_id);
     cfg.spec = spec;
     cfg.amsterdam_eip7708_disabled = true;
     cfg.disable_block_gas_limit = true;
@@ -31,8 +32,17 @@ pub(crate) fn assertion_rules(checked: &Rules) -> Rules {
     let mut block = checked.block.clone();
     // Before the Merge the same opcode gave the difficulty.
     block.prevrandao.get_or_insert(B256::from(block.difficulty));
-    block.blob_excess_gas_and_price.get_or_insert(BlobExcessGasAndPrice { excess_blob_gas: 0, blob_gasprice: 1 });
-    Rules { cfg, block, ..checked.clone() }
+    block
+        .blob_excess_gas_and_price
+        .get_or_insert(BlobExcessGasAndPrice {
+            excess_blob_gas: 0,
+            blob_gasprice: 1,
+        });
+    Rules {
+        cfg,
+        block,
+        ..checked.clone()
+    }
 }
 
 /// Nothing that an assertion writes is kept, so a write costs what a read does.
@@ -46,13 +56,31 @@ pub(crate) fn price_writes_as_reads(params: &mut GasParams) {
     ];
     params.override_gas(extras.map(|id| (id, 0)));
     // A cold write pays this on top of the warm price, and a cold read only the difference.
-    params.override_gas([(GasId::cold_storage_cost(), params.cold_storage_additional_cost())]);
+    params.override_gas([(
+        GasId::cold_storage_cost(),
+        params.cold_storage_additional_cost(),
+    )]);
 }
 
-pub(crate) fn from_caller(rules: &Rules, kind: TxKind, data: Bytes, nonce: u64, gas_limit: u64) -> TxEnv {
+pub(crate) fn from_caller(
+    rules: &Rules,
+    kind: TxKind,
+    data: Bytes,
+    nonce: u64,
+    gas_limit: u64,
+) -> TxEnv {
     let gas_price = rules.block.basefee.into();
     let chain_id = Some(rules.cfg.chain_id);
-    TxEnv { caller: CALLER, kind, data, nonce, gas_limit, gas_price, chain_id, ..TxEnv::default() }
+    TxEnv {
+        caller: CALLER,
+        kind,
+        data,
+        nonce,
+        gas_limit,
+        gas_price,
+        chain_id,
+        ..TxEnv::default()
+    }
 }
 
 pub(crate) fn rich_account(nonce: u64, code: Bytecode) -> AccountInfo {
@@ -72,14 +100,18 @@ pub(crate) enum Answer {
 }
 
 impl Answer {
-    pub(crate) const DONE: Self = Self::Return { output: Vec::new(), gas: 0 };
+    pub(crate) const DONE: Self = Self::Return {
+        output: Vec::new(),
+        gas: 0,
+    };
 
     pub(crate) fn into_outcome(self, call: &CallInputs) -> CallOutcome {
         let mut gas = Gas::new(call.gas_limit);
         let (result, output) = match self {
-            Self::Return { output, gas: charge }
-                if charge == 0 || (charge < call.gas_limit && gas.record_regular_cost(charge)) =>
-            {
+            Self::Return {
+                output,
+                gas: charge,
+            } if charge == 0 || (charge < call.gas_limit && gas.record_regular_cost(charge)) => {
                 (InstructionResult::Return, output)
             }
             Self::Revert(reason) => (InstructionResult::Revert, Revert::from(reason).abi_encode()),
@@ -88,11 +120,18 @@ impl Answer {
                 (InstructionResult::OutOfGas, Vec::new())
             }
         };
-        CallOutcome::new(InterpreterResult::new(result, output.into(), gas), call.return_memory_offset.clone())
+        CallOutcome::new(
+            InterpreterResult::new(result, output.into(), gas),
+            call.return_memory_offset.clone(),
+        )
     }
 }
 
 /// The calldata, if a hook at `service` answers this call. A `DELEGATECALL` runs the placeholder code instead.
-pub(crate) fn input_for(service: Address, context: &Context<'_>, call: &CallInputs) -> Option<Bytes> {
+pub(crate) fn input_for(
+    service: Address,
+    context: &Context<'_>,
+    call: &CallInputs,
+) -> Option<Bytes> {
     (call.target_address == service).then(|| call.input.bytes(context))
 }

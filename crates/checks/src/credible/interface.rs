@@ -118,8 +118,14 @@ sol! {
 
 /// The name of a function that is not run here, and why not.
 pub(super) fn why_unsupported(selector: Selector) -> String {
-    let anomalies = ["watchAnomaly(address,bytes4,uint8)", "watchAnomaly(address,bytes4)"];
-    if anomalies.iter().any(|signature| keccak256(signature)[..4] == selector[..]) {
+    let anomalies = [
+        "watchAnomaly(address,bytes4,uint8)",
+        "watchAnomaly(address,bytes4)",
+    ];
+    if anomalies
+        .iter()
+        .any(|signature| keccak256(signature)[..4] == selector[..])
+    {
         "watchAnomaly, which needs the scores of a private model".into()
     } else {
         format!("{selector}, which is not part of the interface that chaintape knows")
@@ -142,15 +148,14 @@ impl Spec {
     pub(super) fn allows(self, call: &PhEvm::PhEvmCalls) -> bool {
         use PhEvm::PhEvmCalls::*;
         match call {
-            getTxObject(_) | loadStateAt_0(_) | loadStateAt_1(_) | staticcallAt(_) | getLogsQuery(_) => {
-                self != Self::Legacy
-            }
+            getTxObject(_) | loadStateAt_0(_) | loadStateAt_1(_) | staticcallAt(_)
+            | getLogsQuery(_) => self != Self::Legacy,
             getErc20Transfers(_)
             | getErc20TransfersForTokens(_)
             | changedErc20BalanceDeltas(_)
             | reduceErc20BalanceDeltas(_) => self != Self::Legacy,
-            forkPreTx(_) | forkPostTx(_) | forkPreCall(_) | forkPostCall(_) | load(_) | getLogs(_) | outflowRate(_)
-            | inflowRate(_) => self != Self::Reshiram,
+            forkPreTx(_) | forkPostTx(_) | forkPreCall(_) | forkPostCall(_) | load(_)
+            | getLogs(_) | outflowRate(_) | inflowRate(_) => self != Self::Reshiram,
             _ => true,
         }
     }

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::{Address, B256, Selector, TxKind, U256, keccak256};
 use alloy_sol_types::{SolCall, SolInterface};
-use chaintape_evm::{Context, EmptyState, ForkChoice, Machine, Observer, Overlay, Rules, State, StateError};
+use chaintape_evm::{
+    Context, EmptyState, ForkChoice, Machine, Observer, Overlay, Rules, State, StateError,
+};
 use revm::{
     bytecode::Bytecode,
     context::{BlockEnv, CfgEnv, TxEnv},
@@ -18,8 +20,9 @@ use super::{
     Assertion, AssertionConfig,
     environment::{Answer, assertion_rules, from_caller, input_for, rich_account, service_account},
     interface::{
-        ASSERTION, CALLER, SPEC_RECORDER, Spec, TRIGGER_RECORDER, TriggerRecorder::TriggerRecorderCalls,
-        registerAssertionSpecCall, selector_of, triggersCall, why_unsupported,
+        ASSERTION, CALLER, SPEC_RECORDER, Spec, TRIGGER_RECORDER,
+        TriggerRecorder::TriggerRecorderCalls, registerAssertionSpecCall, selector_of,
+        triggersCall, why_unsupported,
     },
     run::describe_failure,
     triggers::Trigger,
@@ -33,9 +36,13 @@ const LOAD_GAS: u64 = 1 << 24;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say what each field is")]
 pub enum LoadError {
-    #[error("the assertion's constructor failed: {0}; it runs on an empty chain, with the arguments that you gave")]
+    #[error(
+        "the assertion's constructor failed: {0}; it runs on an empty chain, with the arguments that you gave"
+    )]
     Constructor(String),
-    #[error("the assertion's constructor left no code; give its creation bytecode, not the deployed bytecode")]
+    #[error(
+        "the assertion's constructor left no code; give its creation bytecode, not the deployed bytecode"
+    )]
     NoCode,
     #[error("the assertion's triggers() failed: {0}; every assertion contract needs that function")]
     Triggers(String),
@@ -46,7 +53,10 @@ pub enum LoadError {
     #[error("the assertion registers the function {0}, which it does not have")]
     AbsentFunction(Selector),
     #[error("the assertion registers no function `{wanted}`; it has {}", registered.join(", "))]
-    NoSuchFunction { wanted: String, registered: Vec<String> },
+    NoSuchFunction {
+        wanted: String,
+        registered: Vec<String>,
+    },
 }
 
 impl Assertion {
@@ -63,17 +73,36 @@ impl Assertion {
         let abi = config.abi.as_ref();
 
         let mut spec_recorder = SpecRecorder(None);
-        let create = from_caller(&rules, TxKind::Create, config.creation_code.clone(), 0, LOAD_GAS);
-        let (gas_used, deployed) =
-            step(&rules, &Services, &mut spec_recorder, create, abi).map_err(LoadError::Constructor)?;
-        let account =
-            deployed.get(&ASSERTION).filter(|account| !account.is_selfdestructed()).ok_or(LoadError::NoCode)?;
-        let code = account.info.code.clone().filter(|code| !code.is_empty()).ok_or(LoadError::NoCode)?;
+        let create = from_caller(
+            &rules,
+            TxKind::Create,
+            config.creation_code.clone(),
+            0,
+            LOAD_GAS,
+        );
+        let (gas_used, deployed) = step(&rules, &Services, &mut spec_recorder, create, abi)
+            .map_err(LoadError::Constructor)?;
+        let account = deployed
+            .get(&ASSERTION)
+            .filter(|account| !account.is_selfdestructed())
+            .ok_or(LoadError::NoCode)?;
+        let code = account
+            .info
+            .code
+            .clone()
+            .filter(|code| !code.is_empty())
+            .ok_or(LoadError::NoCode)?;
 
         let mut overlay = Overlay::default();
         let mut recorder = TriggerRecorder::default();
         overlay.commit(&deployed, rules.spec());
-        let call = from_caller(&rules, ASSERTION.into(), triggersCall::SELECTOR.into(), 1, LOAD_GAS - gas_used);
+        let call = from_caller(
+            &rules,
+            ASSERTION.into(),
+            triggersCall::SELECTOR.into(),
+            1,
+            LOAD_GAS - gas_used,
+        );
         let outcome = step(&rules, &overlay.over(&Services), &mut recorder, call, abi);
         // Even if the assertion caught the revert: its function would never run.
         if let Some(selector) = recorder.unsupported {
@@ -84,10 +113,16 @@ impl Assertion {
             return Err(LoadError::NoTriggers);
         }
 
-        let children = deployed.iter().filter(|(address, account)| account.is_created() && **address != ASSERTION);
+        let children = deployed
+            .iter()
+            .filter(|(address, account)| account.is_created() && **address != ASSERTION);
         let mut assertion = Self {
             code,
-            storage: account.storage.iter().map(|(&slot, value)| (slot, value.present_value)).collect(),
+            storage: account
+                .storage
+                .iter()
+                .map(|(&slot, value)| (slot, value.present_value))
+                .collect(),
             adopters: config.adopters.clone(),
             children: children.map(|(&address, _)| address).collect(),
             spec: spec_recorder.0.unwrap_or(Spec::Legacy),
@@ -101,18 +136,30 @@ impl Assertion {
             abi.is_some_and(|abi| {
                 abi.fallback.is_none()
                     && abi.functions().next().is_some()
-                    && abi.functions().all(|function| function.selector() != *selector)
+                    && abi
+                        .functions()
+                        .all(|function| function.selector() != *selector)
             })
         };
-        if let Some(absent) = assertion.triggers.iter().map(|(function, _)| *function).find(is_absent) {
+        if let Some(absent) = assertion
+            .triggers
+            .iter()
+            .map(|(function, _)| *function)
+            .find(is_absent)
+        {
             return Err(LoadError::AbsentFunction(absent));
         }
         if let Some(wanted) = &config.selector {
             let registered = assertion.functions();
             let selector = selector_named(wanted);
-            assertion.triggers.retain(|(function, _)| *function == selector);
+            assertion
+                .triggers
+                .retain(|(function, _)| *function == selector);
             if assertion.triggers.is_empty() {
-                return Err(LoadError::NoSuchFunction { wanted: wanted.clone(), registered });
+                return Err(LoadError::NoSuchFunction {
+                    wanted: wanted.clone(),
+                    registered,
+                });
             }
         }
         Ok(assertion)
@@ -122,7 +169,10 @@ impl Assertion {
 /// `0x12345678`, `name` or `name()`. Assertion functions take no arguments.
 fn selector_named(text: &str) -> Selector {
     let by_name = || selector_of(&keccak256(format!("{}()", text.trim_end_matches("()")))[..]);
-    text.parse().ok().filter(|_| text.starts_with(|c: char| c.is_ascii_digit())).unwrap_or_else(by_name)
+    text.parse()
+        .ok()
+        .filter(|_| text.starts_with(|c: char| c.is_ascii_digit()))
+        .unwrap_or_else(by_name)
 }
 
 fn step(
@@ -166,11 +216,20 @@ struct SpecRecorder(Option<Spec>);
 
 impl Observer for SpecRecorder {
     fn call(&mut self, context: &mut Context<'_>, call: &mut CallInputs) -> Option<CallOutcome> {
-        let registration = registerAssertionSpecCall::abi_decode_validate(&input_for(SPEC_RECORDER, context, call)?);
+        let registration = registerAssertionSpecCall::abi_decode_validate(&input_for(
+            SPEC_RECORDER,
+            context,
+            call,
+        )?);
         let specs = [Spec::Legacy, Spec::Reshiram, Spec::Experimental];
-        let answer = match registration.ok().and_then(|registration| specs.get(usize::from(registration.spec))) {
+        let answer = match registration
+            .ok()
+            .and_then(|registration| specs.get(usize::from(registration.spec)))
+        {
             None => Answer::Revert("there is no such assertion spec".into()),
-            Some(_) if self.0.is_some() => Answer::Revert("an assertion spec is registered already".into()),
+            Some(_) if self.0.is_some() => {
+                Answer::Revert("an assertion spec is registered already".into())
+            }
             Some(&spec) => {
                 self.0 = Some(spec);
                 Answer::DONE

@@ -73,12 +73,23 @@ impl AssertionConfig {
 
     /// Gives a decoder the names that the calls of this assertion need.
     pub fn teach(&self, decoder: &mut Decoder) {
-        let functions: Vec<_> =
-            PhEvmCalls::SIGNATURES.iter().map(|signature| format!("function {signature}")).collect();
-        decoder.add(Some(PH_EVM), &JsonAbi::parse(functions.iter().map(String::as_str)).unwrap_or_default());
-        self.abi.iter().for_each(|abi| decoder.add(Some(ASSERTION), abi));
-        for (address, name) in [(PH_EVM, "ph"), (ASSERTION, "assertion"), (CALLER, "runner"), (DEV_CONSOLE, "console")]
-        {
+        let functions: Vec<_> = PhEvmCalls::SIGNATURES
+            .iter()
+            .map(|signature| format!("function {signature}"))
+            .collect();
+        decoder.add(
+            Some(PH_EVM),
+            &JsonAbi::parse(functions.iter().map(String::as_str)).unwrap_or_default(),
+        );
+        self.abi
+            .iter()
+            .for_each(|abi| decoder.add(Some(ASSERTION), abi));
+        for (address, name) in [
+            (PH_EVM, "ph"),
+            (ASSERTION, "assertion"),
+            (CALLER, "runner"),
+            (DEV_CONSOLE, "console"),
+        ] {
             decoder.label(address, name);
         }
     }
@@ -113,7 +124,12 @@ impl Assertion {
     /// Runs each function that the transaction triggers, with `adopter` as the protected contract.
     ///
     /// The execution must have its journal, and the context the adopter's transfers of the [`tokens`](Self::tokens).
-    pub fn judge(&self, adopter: Address, tx: &Executed<'_>, context: &mut CheckContext<'_>) -> Verdict {
+    pub fn judge(
+        &self,
+        adopter: Address,
+        tx: &Executed<'_>,
+        context: &mut CheckContext<'_>,
+    ) -> Verdict {
         let Some(journal) = &tx.execution.journal else {
             return Verdict::Error("the transaction's journal was not kept".into());
         };
@@ -122,12 +138,15 @@ impl Assertion {
             let mut verdict = Verdict::NotTriggered;
             let mut ran_on_the_whole = false;
             for &(selector, trigger) in triggers {
-                let causes = trigger.causes(adopter, tx, journal, context.flows).unwrap_or_else(|reason| {
-                    verdict = verdict.clone().and(Verdict::Error(reason));
-                    Vec::new()
-                });
-                let absent =
-                    trigger.selector().filter(|&called| causes.is_empty() && dispatch::lacks(tx, adopter, called));
+                let causes = trigger
+                    .causes(adopter, tx, journal, context.flows)
+                    .unwrap_or_else(|reason| {
+                        verdict = verdict.clone().and(Verdict::Error(reason));
+                        Vec::new()
+                    });
+                let absent = trigger
+                    .selector()
+                    .filter(|&called| causes.is_empty() && dispatch::lacks(tx, adopter, called));
                 context.run.refusals.extend(absent.map(|called| {
                     let function = self.name_of(selector);
                     format!(
@@ -136,8 +155,15 @@ impl Assertion {
                 }));
                 for cause in causes {
                     // However many of its triggers fire, a function sees the whole transaction once.
-                    if !matches!(cause, Cause::Transaction) || !std::mem::replace(&mut ran_on_the_whole, true) {
-                        let run = Run { assertion: self, selector, adopter, cause };
+                    if !matches!(cause, Cause::Transaction)
+                        || !std::mem::replace(&mut ran_on_the_whole, true)
+                    {
+                        let run = Run {
+                            assertion: self,
+                            selector,
+                            adopter,
+                            cause,
+                        };
                         verdict = verdict.and(run.on(tx, journal, context.traces.as_deref_mut()));
                     }
                 }
@@ -151,7 +177,10 @@ impl Assertion {
 
     /// What a report calls it.
     pub fn name(&self) -> &str {
-        self.label.as_deref().or(self.name.as_deref()).unwrap_or("bytecode")
+        self.label
+            .as_deref()
+            .or(self.name.as_deref())
+            .unwrap_or("bytecode")
     }
 
     pub(crate) fn name_on(&self, adopter: Address) -> String {
@@ -160,18 +189,28 @@ impl Assertion {
 
     /// Each token that a trigger watches, and for how many seconds before a transaction it needs the transfers.
     pub fn tokens(&self) -> impl Iterator<Item = (Address, u64)> {
-        self.triggers.iter().filter_map(|(_, trigger)| trigger.token())
+        self.triggers
+            .iter()
+            .filter_map(|(_, trigger)| trigger.token())
     }
 
     /// The registered functions.
     pub fn functions(&self) -> Vec<String> {
-        let mut names: Vec<_> = self.triggers.iter().map(|(function, _)| self.name_of(*function)).collect();
+        let mut names: Vec<_> = self
+            .triggers
+            .iter()
+            .map(|(function, _)| self.name_of(*function))
+            .collect();
         names.dedup();
         names
     }
 
     fn name_of(&self, selector: Selector) -> String {
-        let function = self.abi.iter().flat_map(JsonAbi::functions).find(|function| function.selector() == selector);
+        let function = self
+            .abi
+            .iter()
+            .flat_map(JsonAbi::functions)
+            .find(|function| function.selector() == selector);
         function.map_or_else(|| selector.to_string(), |function| function.signature())
     }
 }

@@ -29,12 +29,21 @@ pub(super) struct Run<'a> {
 
 impl Run<'_> {
     fn name(&self) -> String {
-        let label = self.assertion.label.as_ref().map(|label| format!("{label}.")).unwrap_or_default();
+        let label = self
+            .assertion
+            .label
+            .as_ref()
+            .map(|label| format!("{label}."))
+            .unwrap_or_default();
         let occasion = match &self.cause {
             Cause::Transaction => String::new(),
             Cause::Call(id) => format!(" on call {id}"),
             Cause::Flow(breach) => {
-                let FlowContext { token, currentBps: bps, .. } = breach.context();
+                let FlowContext {
+                    token,
+                    currentBps: bps,
+                    ..
+                } = breach.context();
                 format!(" on a net flow of {bps} bps of {token:#x}")
             }
         };
@@ -47,13 +56,29 @@ impl Run<'_> {
         journal: &TxJournal,
         traces: Option<&mut Vec<AssertionTrace>>,
     ) -> Verdict {
-        let check =
-            Runs::name_of_function(&self.assertion.name_of(self.selector), &self.assertion.name_on(self.adopter));
+        let check = Runs::name_of_function(
+            &self.assertion.name_of(self.selector),
+            &self.assertion.name_on(self.adopter),
+        );
         let function = self.name();
-        let Self { assertion, selector, adopter, cause } = self;
-        let calls =
-            tx.execution.calls.frames().iter().enumerate().filter(|(_, frame)| frame.survived && frame.kind.is_call());
-        let place = if let Cause::Call(id) = cause { calls.map(|(place, _)| place).nth(id) } else { None };
+        let Self {
+            assertion,
+            selector,
+            adopter,
+            cause,
+        } = self;
+        let calls = tx
+            .execution
+            .calls
+            .frames()
+            .iter()
+            .enumerate()
+            .filter(|(_, frame)| frame.survived && frame.kind.is_call());
+        let place = if let Cause::Call(id) = cause {
+            calls.map(|(place, _)| place).nth(id)
+        } else {
+            None
+        };
         let plain_rules = assertion_rules(tx.rules);
         let mut rules = plain_rules.clone();
         price_writes_as_reads(&mut rules.cfg.gas_params);
@@ -62,13 +87,25 @@ impl Run<'_> {
         hook.trace = traces.is_some().then(Default::default);
         let limit = assertion.gas_limit;
         let given = assertion.gas_limit.max(RUN_GAS);
-        let call = from_caller(&rules, ASSERTION.into(), selector.into(), CALLER_NONCE, given);
+        let call = from_caller(
+            &rules,
+            ASSERTION.into(),
+            selector.into(),
+            CALLER_NONCE,
+            given,
+        );
         let result = Machine::new(&rules, &views, &mut hook).transact(call);
         // The function's own first creation has the address of the constructor's.
-        let missed_child = views.missed_child.get().filter(|child| !hook.created.contains(child));
+        let missed_child = views
+            .missed_child
+            .get()
+            .filter(|child| !hook.created.contains(child));
 
         if let Some((traces, calls)) = traces.zip(hook.trace) {
-            traces.push(AssertionTrace { function: function.clone(), calls });
+            traces.push(AssertionTrace {
+                function: function.clone(),
+                calls,
+            });
         }
         let result = match (hook.trouble, result) {
             (Some(trouble), _) => return Verdict::Error(format!("{function}: {trouble}")),
@@ -77,8 +114,11 @@ impl Run<'_> {
         };
         let used = result.tx_gas_used();
         let over_limit = || format!("used {used} gas, more than the gas limit of {limit}");
-        let failure = describe_failure(&result, assertion.abi.as_ref())
-            .or_else(|| assertion.has_returned_false(selector, &result).then(|| "returned false".into()));
+        let failure = describe_failure(&result, assertion.abi.as_ref()).or_else(|| {
+            assertion
+                .has_returned_false(selector, &result)
+                .then(|| "returned false".into())
+        });
         let reason = match (failure, hook.refusal, missed_child) {
             (None, ..) if used <= limit => return Verdict::Passed,
             (None, ..) => over_limit(),
@@ -89,12 +129,17 @@ impl Run<'_> {
                     "{function}: it uses {child:#x}, which its constructor deployed; only the assertion contract itself is kept"
                 ));
             }
-            (Some(reason), ..) if used > limit && result.output().is_none_or(|output| output.is_empty()) => {
+            (Some(reason), ..)
+                if used > limit && result.output().is_none_or(|output| output.is_empty()) =>
+            {
                 format!("{reason}; it {}", over_limit())
             }
             (Some(reason), ..) => reason,
         };
-        let is_deployment = journal.accounts().get(&adopter).is_some_and(|account| account.is_created());
+        let is_deployment = journal
+            .accounts()
+            .get(&adopter)
+            .is_some_and(|account| account.is_created());
         let reason = if is_deployment {
             format!(
                 "{reason} (this transaction creates the target, which has no code before it; start the range after it)"
@@ -119,10 +164,15 @@ impl Run<'_> {
 impl Assertion {
     /// With no ABI, one word of zero can only be `false`: a number would mean nothing to whoever runs the function.
     fn has_returned_false(&self, selector: Selector, result: &ExecutionResult) -> bool {
-        let function = self.abi.iter().flat_map(JsonAbi::functions).find(|function| function.selector() == selector);
+        let function = self
+            .abi
+            .iter()
+            .flat_map(JsonAbi::functions)
+            .find(|function| function.selector() == selector);
         let output = result.output().map_or(&[][..], |output| output);
-        let is_bool =
-            function.map_or(output.len() == 32, |own| own.outputs.first().is_some_and(|first| first.ty == "bool"));
+        let is_bool = function.map_or(output.len() == 32, |own| {
+            own.outputs.first().is_some_and(|first| first.ty == "bool")
+        });
         is_bool && output.first_chunk() == Some(&[0; 32])
     }
 }
@@ -132,7 +182,10 @@ pub(crate) fn describe_failure(result: &ExecutionResult, abi: Option<&JsonAbi>) 
     match result {
         ExecutionResult::Success { .. } => None,
         ExecutionResult::Revert { output, .. } => Some(describe_revert(output, abi)),
-        ExecutionResult::Halt { reason: HaltReason::OutOfGas(_), .. } => Some("ran out of gas".into()),
+        ExecutionResult::Halt {
+            reason: HaltReason::OutOfGas(_),
+            ..
+        } => Some("ran out of gas".into()),
         ExecutionResult::Halt { reason, .. } => Some(format!("halted: {reason}")),
     }
 }

@@ -38,15 +38,27 @@ struct Parked {
 }
 
 fn carry(from: &mut EvmState, to: &mut EvmState) {
-    to.extend(CARRIED.iter().filter_map(|address| from.remove_entry(address)));
+    to.extend(
+        CARRIED
+            .iter()
+            .filter_map(|address| from.remove_entry(address)),
+    );
 }
 
 impl Switcher {
-    pub(super) fn switch(&mut self, context: &mut Context<'_>, views: &Views<'_>, to: View) -> Result<(), StateError> {
+    pub(super) fn switch(
+        &mut self,
+        context: &mut Context<'_>,
+        views: &Views<'_>,
+        to: View,
+    ) -> Result<(), StateError> {
         let from = views.current.replace(to);
         let journal = &mut context.journaled_state.inner;
         for entry in journal.journal.iter_mut().skip(self.set_aside.len()) {
-            self.set_aside.push((from, mem::replace(entry, JournalEntry::AccountTouched { address: PH_EVM })));
+            self.set_aside.push((
+                from,
+                mem::replace(entry, JournalEntry::AccountTouched { address: PH_EVM }),
+            ));
         }
         let mut other = self.parked.remove(&to).unwrap_or_default();
         carry(&mut journal.state, &mut other.state);
@@ -59,7 +71,12 @@ impl Switcher {
         let mut first_error = Ok(());
         for &address in &self.open {
             if let Err(error) = context.journaled_state.load_account(address) {
-                context.journaled_state.inner.state.entry(address).or_default();
+                context
+                    .journaled_state
+                    .inner
+                    .state
+                    .entry(address)
+                    .or_default();
                 first_error = first_error.and(Err(error));
             }
         }
@@ -77,7 +94,11 @@ impl Switcher {
         let kept = journal.journal.len().min(self.set_aside.len());
         for (view, entry) in self.set_aside.drain(kept..).rev() {
             match self.parked.get_mut(&view) {
-                None => entry.revert(&mut journal.state, Some(&mut journal.transient_storage), true),
+                None => entry.revert(
+                    &mut journal.state,
+                    Some(&mut journal.transient_storage),
+                    true,
+                ),
                 Some(parked) => {
                     carry(&mut journal.state, &mut parked.state);
                     entry.revert(&mut parked.state, Some(&mut parked.transient), true);

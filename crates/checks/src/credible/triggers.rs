@@ -36,35 +36,58 @@ pub(super) enum Cause<'a> {
 
 impl Trigger {
     /// The function that a registration is for, and its trigger. The error is the reason to revert with.
-    pub(super) fn registered_by(registration: Registration) -> Result<(Selector, Self), &'static str> {
+    pub(super) fn registered_by(
+        registration: Registration,
+    ) -> Result<(Selector, Self), &'static str> {
         let watcher = |direction, token, threshold_bps, seconds: U256| {
-            let seconds = u64::try_from(seconds).ok().filter(|&seconds| seconds >= BUCKET);
+            let seconds = u64::try_from(seconds)
+                .ok()
+                .filter(|&seconds| seconds >= BUCKET);
             let seconds = seconds.ok_or("a flow window is from 10 to 2^64-1 seconds")?;
-            Ok::<_, &str>(Self::Flow(Watcher { direction, token, threshold_bps, seconds }))
+            Ok::<_, &str>(Self::Flow(Watcher {
+                direction,
+                token,
+                threshold_bps,
+                seconds,
+            }))
         };
         Ok(match registration {
             Registration::registerCallTrigger_0(call) => (call.check, Self::Call(None)),
-            Registration::registerCallTrigger_1(call) => (call.check, Self::Call(Some(call.selector))),
-            Registration::registerStorageChangeTrigger_0(call) => (call.check, Self::StorageChange(None)),
+            Registration::registerCallTrigger_1(call) => {
+                (call.check, Self::Call(Some(call.selector)))
+            }
+            Registration::registerStorageChangeTrigger_0(call) => {
+                (call.check, Self::StorageChange(None))
+            }
             Registration::registerStorageChangeTrigger_1(call) => {
                 (call.check, Self::StorageChange(Some(call.slot.into())))
             }
             Registration::registerBalanceChangeTrigger(call) => (call.check, Self::BalanceChange),
-            Registration::registerFnCallTrigger(call) => (call.check, Self::EachCall(call.selector)),
+            Registration::registerFnCallTrigger(call) => {
+                (call.check, Self::EachCall(call.selector))
+            }
             Registration::registerTxEndTrigger(call) => (call.check, Self::TxEnd),
-            Registration::registerErc20ChangeTrigger(call) => (call.check, Self::TokenChange(call.token)),
-            Registration::watchCumulativeOutflow(call) => {
-                (call.check, watcher(Direction::Out, call.token, call.bps, call.seconds)?)
+            Registration::registerErc20ChangeTrigger(call) => {
+                (call.check, Self::TokenChange(call.token))
             }
-            Registration::watchCumulativeInflow(call) => {
-                (call.check, watcher(Direction::In, call.token, call.bps, call.seconds)?)
-            }
+            Registration::watchCumulativeOutflow(call) => (
+                call.check,
+                watcher(Direction::Out, call.token, call.bps, call.seconds)?,
+            ),
+            Registration::watchCumulativeInflow(call) => (
+                call.check,
+                watcher(Direction::In, call.token, call.bps, call.seconds)?,
+            ),
         })
     }
 
     /// The selector of the calls that it waits for.
     pub(super) fn selector(self) -> Option<Selector> {
-        if let Self::Call(Some(selector)) | Self::EachCall(selector) = self { Some(selector) } else { None }
+        if let Self::Call(Some(selector)) | Self::EachCall(selector) = self {
+            Some(selector)
+        } else {
+            None
+        }
     }
 
     /// The token that it watches, and how many seconds before a transaction it looks back.
@@ -84,18 +107,34 @@ impl Trigger {
         journal: &TxJournal,
         flows: &'a Flows,
     ) -> Result<Vec<Cause<'a>>, String> {
-        let calls = tx.execution.calls.frames().iter().filter(|frame| frame.survived && frame.kind.is_call());
+        let calls = tx
+            .execution
+            .calls
+            .frames()
+            .iter()
+            .filter(|frame| frame.survived && frame.kind.is_call());
         let calls_with = |selector: Option<Selector>| {
             calls.clone().enumerate().filter(move |(_, frame)| {
-                frame.storage_address == adopter && selector.is_none_or(|selector| selector == frame.selector())
+                frame.storage_address == adopter
+                    && selector.is_none_or(|selector| selector == frame.selector())
             })
         };
         let mut entries = journal.entries().iter();
         let fires = match self {
-            Self::EachCall(selector) => return Ok(calls_with(Some(selector)).map(|(id, _)| Cause::Call(id)).collect()),
-            Self::Flow(watcher) => return Ok(Vec::from_iter(watcher.breach(adopter, tx, flows)?.map(Cause::Flow))),
+            Self::EachCall(selector) => {
+                return Ok(calls_with(Some(selector))
+                    .map(|(id, _)| Cause::Call(id))
+                    .collect());
+            }
+            Self::Flow(watcher) => {
+                return Ok(Vec::from_iter(
+                    watcher.breach(adopter, tx, flows)?.map(Cause::Flow),
+                ));
+            }
             Self::Call(selector) => calls_with(selector).next().is_some(),
-            Self::TxEnd => calls_with(None).next().is_some() || journal.ether_moved().contains_key(&adopter),
+            Self::TxEnd => {
+                calls_with(None).next().is_some() || journal.ether_moved().contains_key(&adopter)
+            }
             Self::TokenChange(token) => {
                 let transfers = tx.execution.logs().iter().filter_map(Transfer::of);
                 Flow::of_all(transfers, token, adopter) != Flow::default()

@@ -42,11 +42,29 @@ pub(super) struct Views<'a> {
 }
 
 impl<'a> Views<'a> {
-    pub(super) fn new(assertion: &'a Assertion, tx: &'a Executed<'a>, journal: &'a TxJournal) -> Self {
-        let calls = tx.execution.calls.frames().iter().filter(|frame| frame.survived && frame.kind.is_call()).collect();
+    pub(super) fn new(
+        assertion: &'a Assertion,
+        tx: &'a Executed<'a>,
+        journal: &'a TxJournal,
+    ) -> Self {
+        let calls = tx
+            .execution
+            .calls
+            .frames()
+            .iter()
+            .filter(|frame| frame.survived && frame.kind.is_call())
+            .collect();
         let current = Cell::new(View::PostTx);
         let snapshots = RefCell::default();
-        Self { assertion, tx, journal, calls, current, snapshots, missed_child: Cell::new(None) }
+        Self {
+            assertion,
+            tx,
+            journal,
+            calls,
+            current,
+            snapshots,
+            missed_child: Cell::new(None),
+        }
     }
 
     pub(super) fn call_id(&self, id: U256) -> Result<usize, String> {
@@ -69,7 +87,10 @@ impl<'a> Views<'a> {
     pub(super) fn mark(&self, view: View) -> Mark {
         match view {
             View::PreTx => Mark::default(),
-            View::PostTx => Mark { journal: self.journal.entries().len(), logs: self.tx.execution.logs().len() },
+            View::PostTx => Mark {
+                journal: self.journal.entries().len(),
+                logs: self.tx.execution.logs().len(),
+            },
             View::PreCall(id) => self.calls[id].start,
             View::PostCall(id) => self.calls[id].end,
         }
@@ -83,19 +104,31 @@ impl<'a> Views<'a> {
 
     /// The logs of a call and of those below it.
     pub(super) fn logs_within(&self, id: usize) -> &'a [Log] {
-        self.logs(View::PostCall(id)).get(self.calls[id].start.logs..).unwrap_or_default()
+        self.logs(View::PostCall(id))
+            .get(self.calls[id].start.logs..)
+            .unwrap_or_default()
     }
 
     /// The bytes that a copy of the state at that moment is charged for.
     pub(super) fn size(&self, view: View) -> usize {
-        let touched = self.journal.entries().iter().take(self.mark(view).journal).filter_map(|entry| match entry {
-            JournalEntry::AccountTouched { address } => Some(*address),
-            _ => None,
-        });
-        let accounts =
-            touched.collect::<AddressSet>().into_iter().filter_map(|address| self.journal.accounts().get(&address));
+        let touched = self
+            .journal
+            .entries()
+            .iter()
+            .take(self.mark(view).journal)
+            .filter_map(|entry| match entry {
+                JournalEntry::AccountTouched { address } => Some(*address),
+                _ => None,
+            });
+        let accounts = touched
+            .collect::<AddressSet>()
+            .into_iter()
+            .filter_map(|address| self.journal.accounts().get(&address));
         accounts
-            .map(|account| 92 + account.info.code.as_ref().map_or(0, Bytecode::len) + 32 * account.storage.len())
+            .map(|account| {
+                92 + account.info.code.as_ref().map_or(0, Bytecode::len)
+                    + 32 * account.storage.len()
+            })
             .sum()
     }
 
@@ -110,7 +143,10 @@ impl<'a> Views<'a> {
             }
             snapshots.entry(length).or_insert_with(make).clone()
         });
-        Pristine { views: self, snapshot }
+        Pristine {
+            views: self,
+            snapshot,
+        }
     }
 }
 
@@ -121,7 +157,9 @@ pub(super) struct Pristine<'v, 'a> {
 
 impl Pristine<'_, '_> {
     fn chain(&self) -> &dyn State {
-        self.snapshot.as_deref().map_or(self.views.tx.before, |snapshot| snapshot)
+        self.snapshot
+            .as_deref()
+            .map_or(self.views.tx.before, |snapshot| snapshot)
     }
 }
 
@@ -147,7 +185,13 @@ impl State for Pristine<'_, '_> {
 
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
         match address {
-            ASSERTION => Ok(self.views.assertion.storage.get(&slot).copied().unwrap_or_default()),
+            ASSERTION => Ok(self
+                .views
+                .assertion
+                .storage
+                .get(&slot)
+                .copied()
+                .unwrap_or_default()),
             CALLER | PH_EVM => Ok(U256::ZERO),
             _ => self.chain().storage(address, slot),
         }

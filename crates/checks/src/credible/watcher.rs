@@ -21,7 +21,11 @@ pub(super) enum Direction {
 impl Direction {
     /// The flow this way, and the flow against it.
     fn split(self, flow: Flow) -> (U256, U256) {
-        if self == Self::In { (flow.inward, flow.outward) } else { (flow.outward, flow.inward) }
+        if self == Self::In {
+            (flow.inward, flow.outward)
+        } else {
+            (flow.outward, flow.inward)
+        }
     }
 
     fn net(self, flow: Flow) -> U256 {
@@ -58,17 +62,26 @@ impl Watcher {
         tx: &Executed<'_>,
         flows: &'a Flows,
     ) -> Result<Option<Breach<'a>>, String> {
-        let Self { direction, token, .. } = self;
+        let Self {
+            direction, token, ..
+        } = self;
         let own = Flow::in_logs(tx.execution.logs(), token, adopter);
         let changes = tx.execution.changes.get(&token);
         flows.doubt(token, adopter).cloned().map_or(Ok(()), Err)?;
-        if own == Flow::default() && changes.is_none_or(|token| token.changed_storage_slots().next().is_none()) {
+        if own == Flow::default()
+            && changes.is_none_or(|token| token.changed_storage_slots().next().is_none())
+        {
             return Ok(None);
         }
         let balance_in = |state: &dyn State| {
-            token_balance(tx.rules, state, token, adopter).map_err(|cause| format!("the watched token: {cause}"))
+            token_balance(tx.rules, state, token, adopter)
+                .map_err(|cause| format!("the watched token: {cause}"))
         };
-        let before = if changes.is_some_and(|token| token.is_created()) { U256::ZERO } else { balance_in(tx.before)? };
+        let before = if changes.is_some_and(|token| token.is_created()) {
+            U256::ZERO
+        } else {
+            balance_in(tx.before)?
+        };
         let balance = tx.after(balance_in)?;
         if before.wrapping_add(own.inward).wrapping_sub(own.outward) != balance {
             return Err(format!(
@@ -83,9 +96,19 @@ impl Watcher {
         let start = now.saturating_sub(self.seconds) / BUCKET * BUCKET;
         let earlier = flows.before(tx, token, adopter, start);
         let total = earlier.sum().plus(own);
-        let base = balance.saturating_add(Direction::Out.net(total)).saturating_sub(Direction::In.net(total));
+        let base = balance
+            .saturating_add(Direction::Out.net(total))
+            .saturating_sub(Direction::In.net(total));
 
-        let breach = Breach { direction, token, earlier, own, base, start, now };
+        let breach = Breach {
+            direction,
+            token,
+            earlier,
+            own,
+            base,
+            start,
+            now,
+        };
         Ok((breach.bps(total, 1) > self.threshold_bps).then_some(breach))
     }
 }
@@ -94,7 +117,11 @@ impl Breach<'_> {
     /// Zero if the base is: the first deposit into an empty contract is no surge.
     fn bps(&self, flow: Flow, per_seconds: u64) -> U256 {
         let bps = mul_div(self.direction.net(flow), BPS, self.base, false).unwrap_or(U256::MAX);
-        if self.base.is_zero() { U256::ZERO } else { bps / U256::from(per_seconds) }
+        if self.base.is_zero() {
+            U256::ZERO
+        } else {
+            bps / U256::from(per_seconds)
+        }
     }
 
     pub(super) fn context(&self) -> FlowContext {
@@ -113,13 +140,23 @@ impl Breach<'_> {
     pub(super) fn rates(&self) -> FlowRateContext {
         let mut buckets = self.earlier.by_bucket();
         let newest = self.now / BUCKET;
-        let last = *buckets.entry(newest).and_modify(|flow| *flow = flow.plus(self.own)).or_insert(self.own);
+        let last = *buckets
+            .entry(newest)
+            .and_modify(|flow| *flow = flow.plus(self.own))
+            .or_insert(self.own);
         let oldest = buckets.keys().next().map_or(newest, |&oldest| oldest);
         FlowRateContext {
             token: self.token,
-            peakRateBps: buckets.values().map(|&flow| self.bps(flow, BUCKET)).max().unwrap_or_default(),
+            peakRateBps: buckets
+                .values()
+                .map(|&flow| self.bps(flow, BUCKET))
+                .max()
+                .unwrap_or_default(),
             lastRateBps: self.bps(last, BUCKET),
-            meanRateBps: self.bps(self.earlier.sum().plus(self.own), (newest - oldest + 1) * BUCKET),
+            meanRateBps: self.bps(
+                self.earlier.sum().plus(self.own),
+                (newest - oldest + 1) * BUCKET,
+            ),
             tvlSnapshot: self.base,
             windowStart: U256::from(self.start),
             windowEnd: U256::from(self.now),

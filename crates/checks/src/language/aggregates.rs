@@ -18,7 +18,11 @@ const CALLS: &str = "calls";
 
 impl Parser<'_> {
     /// What follows the opening bracket, up to the closing one. `keyword` is the place of the aggregate's name.
-    pub(super) fn aggregate(&mut self, fold: Fold, keyword: Range<usize>) -> Result<(Type, Kind), Mistake> {
+    pub(super) fn aggregate(
+        &mut self,
+        fold: Fold,
+        keyword: Range<usize>,
+    ) -> Result<(Type, Kind), Mistake> {
         let contract = self.subject()?;
         let outer = self.bound.len();
         let (name, place) = self.name()?;
@@ -26,14 +30,18 @@ impl Parser<'_> {
             if !matches!(contract.kind, Kind::Constant(_) | Kind::Named(_)) {
                 return Err((
                     contract.span,
-                    "`holders` are those of the target, or of a contract by its name or address".into(),
+                    "`holders` are those of the target, or of a contract by its name or address"
+                        .into(),
                 ));
             }
-            self.bound.push(("holder".into(), Type::Address, DynSolType::Address));
+            self.bound
+                .push(("holder".into(), Type::Address, DynSolType::Address));
             Over::Holders
         } else if self.is_in_old {
-            let message =
-                format!("`{}` has no meaning before the transaction, within `old`", &self.text[keyword.clone()]);
+            let message = format!(
+                "`{}` has no meaning before the transaction, within `old`",
+                &self.text[keyword.clone()]
+            );
             return Err((keyword, message));
         } else if let Some(selectors) = self.calls_named(&contract, name) {
             Over::Calls(selectors)
@@ -45,10 +53,25 @@ impl Parser<'_> {
         let mut summed = None;
         if fold == Fold::Sum && matches!(over, Over::Events(_)) && self.eat(".") {
             let (name, place) = self.name()?;
-            let numbers = || self.bound[outer..].iter().filter(|(_, of, _)| *of == Type::Int).map(|(name, ..)| name);
-            let unknown = || (place.clone(), format!("the event has no number `{name}`{}", suggest(name, numbers())));
-            let (of, kind) =
-                self.declared(name).filter(|_| numbers().any(|known| known == name)).ok_or_else(unknown)?;
+            let numbers = || {
+                self.bound[outer..]
+                    .iter()
+                    .filter(|(_, of, _)| *of == Type::Int)
+                    .map(|(name, ..)| name)
+            };
+            let unknown = || {
+                (
+                    place.clone(),
+                    format!(
+                        "the event has no number `{name}`{}",
+                        suggest(name, numbers())
+                    ),
+                )
+            };
+            let (of, kind) = self
+                .declared(name)
+                .filter(|_| numbers().any(|known| known == name))
+                .ok_or_else(unknown)?;
             summed = Some(self.node(place.start, of, kind)?);
         } else if fold == Fold::Sum {
             self.expect(",")?;
@@ -56,14 +79,38 @@ impl Parser<'_> {
         } else if fold == Fold::All && self.peek(0) != Token::Sign(",") {
             return Err(self.expected("`,` and what must hold for each"));
         }
-        let condition = self.eat(",").then(|| self.expression_of(&Type::Bool)).transpose()?;
+        let condition = self
+            .eat(",")
+            .then(|| self.expression_of(&Type::Bool))
+            .transpose()?;
         self.is_in_call = was_in_call;
-        let names = self.bound.split_off(outer).into_iter().map(|(name, ..)| name).collect();
-        let aggregate = Aggregate { fold, contract, over, outer, names, condition, summed };
-        if aggregate.is_over_holders() && aggregate.terms().any(|term| !term.over_holders().is_empty()) {
+        let names = self
+            .bound
+            .split_off(outer)
+            .into_iter()
+            .map(|(name, ..)| name)
+            .collect();
+        let aggregate = Aggregate {
+            fold,
+            contract,
+            over,
+            outer,
+            names,
+            condition,
+            summed,
+        };
+        if aggregate.is_over_holders()
+            && aggregate
+                .terms()
+                .any(|term| !term.over_holders().is_empty())
+        {
             return Err((place, "`holders` cannot be within `holders`".into()));
         }
-        let of = if matches!(fold, Fold::Count | Fold::Sum) { Type::Int } else { Type::Bool };
+        let of = if matches!(fold, Fold::Count | Fold::Sum) {
+            Type::Int
+        } else {
+            Type::Bool
+        };
         Ok((of, Kind::Aggregate(Arc::new(aggregate))))
     }
 
@@ -84,19 +131,28 @@ impl Parser<'_> {
 
     fn starts_an_address(&self, name: &str) -> bool {
         let is_stored = |this: Node| {
-            self.abis_of(&this).iter().all(|abi| abi.event(name).is_none())
+            self.abis_of(&this)
+                .iter()
+                .all(|abi| abi.event(name).is_none())
                 && matches!(self.peek(1), Token::Sign("." | "["))
                 && !matches!(self.variable_of(&this, name, &self.place()), Ok(None))
         };
-        ["this", "tx", "msg"].contains(&name) || self.declared(name).is_some() || self.this(0).is_ok_and(is_stored)
+        ["this", "tx", "msg"].contains(&name)
+            || self.declared(name).is_some()
+            || self.this(0).is_ok_and(is_stored)
     }
 
     /// The selectors of the function with this name, unless an event has it. `calls` has none.
     fn calls_named(&self, contract: &Node, name: &str) -> Option<Vec<Selector>> {
         let abis = self.abis_of(contract);
-        let selectors: Vec<_> =
-            abis.iter().filter_map(|abi| abi.function(name)).flatten().map(|own| own.selector()).collect();
-        let is_meant = name == CALLS || (!selectors.is_empty() && abis.iter().all(|abi| abi.event(name).is_none()));
+        let selectors: Vec<_> = abis
+            .iter()
+            .filter_map(|abi| abi.function(name))
+            .flatten()
+            .map(|own| own.selector())
+            .collect();
+        let is_meant = name == CALLS
+            || (!selectors.is_empty() && abis.iter().all(|abi| abi.event(name).is_none()));
         is_meant.then(|| if name == CALLS { Vec::new() } else { selectors })
     }
 
@@ -109,31 +165,55 @@ impl Parser<'_> {
         is_counted: bool,
     ) -> Result<Event, Mistake> {
         let abis = self.abis_of(emitter);
-        let (event, overloads) = match abis.iter().find_map(|abi| abi.event(name)).map(Vec::as_slice) {
+        let (event, overloads) = match abis
+            .iter()
+            .find_map(|abi| abi.event(name))
+            .map(Vec::as_slice)
+        {
             Some([event, others @ ..])
-                if !event.anonymous && (others.is_empty() || (is_counted && self.peek(0) == Token::Sign(")"))) =>
+                if !event.anonymous
+                    && (others.is_empty() || (is_counted && self.peek(0) == Token::Sign(")"))) =>
             {
                 (event, others.iter().map(|other| other.selector()).collect())
             }
             Some(_) => {
                 let help = "give an ABI with only the one that you mean";
-                return Err((place, format!("`{name}` is overloaded or anonymous; {help}")));
+                return Err((
+                    place,
+                    format!("`{name}` is overloaded or anonymous; {help}"),
+                ));
             }
             None => {
                 self.note_unknown(emitter);
-                let known = abis.iter().flat_map(|abi| abi.events.keys()).map(String::as_str).chain([HOLDERS, CALLS]);
-                return Err((place, format!("unknown event `{name}`{}", suggest(name, known))));
+                let known = abis
+                    .iter()
+                    .flat_map(|abi| abi.events.keys())
+                    .map(String::as_str)
+                    .chain([HOLDERS, CALLS]);
+                return Err((
+                    place,
+                    format!("unknown event `{name}`{}", suggest(name, known)),
+                ));
             }
         };
         let unresolved = |error: alloy_dyn_abi::Error| (place.clone(), error.to_string());
         for input in &event.inputs {
             let kind = input.resolve().map_err(unresolved)?;
-            let is_hashed =
-                input.indexed && (kind.is_dynamic() || kind.as_tuple().is_some() || input.ty.ends_with(']'));
-            let kind = if is_hashed { DynSolType::FixedBytes(32) } else { kind };
-            self.bound.push((input.name.clone(), Type::of(&kind, &input.components), kind));
+            let is_hashed = input.indexed
+                && (kind.is_dynamic() || kind.as_tuple().is_some() || input.ty.ends_with(']'));
+            let kind = if is_hashed {
+                DynSolType::FixedBytes(32)
+            } else {
+                kind
+            };
+            self.bound
+                .push((input.name.clone(), Type::of(&kind, &input.components), kind));
         }
         let indexed = event.inputs.iter().map(|input| input.indexed).collect();
-        Ok(Event { shape: event.resolve().map_err(unresolved)?, indexed, overloads })
+        Ok(Event {
+            shape: event.resolve().map_err(unresolved)?,
+            indexed,
+            overloads,
+        })
     }
 }

@@ -26,47 +26,109 @@ fn int(number: u64) -> Value {
 }
 
 static FACTS: [Fact; 19] = [
-    ("tx.from", Type::Address, |at| Some(Value::Address(at.transaction?.0.from))),
-    ("tx.origin", Type::Address, |at| Some(Value::Address(at.transaction?.0.from))),
-    ("tx.to", Type::Address, |at| Some(Value::Address(at.transaction?.0.to.unwrap_or_default()))),
-    ("tx.value", Type::Int, |at| Some(at.transaction?.0.value.into())),
+    ("tx.from", Type::Address, |at| {
+        Some(Value::Address(at.transaction?.0.from))
+    }),
+    ("tx.origin", Type::Address, |at| {
+        Some(Value::Address(at.transaction?.0.from))
+    }),
+    ("tx.to", Type::Address, |at| {
+        Some(Value::Address(at.transaction?.0.to.unwrap_or_default()))
+    }),
+    ("tx.value", Type::Int, |at| {
+        Some(at.transaction?.0.value.into())
+    }),
     ("tx.gas", Type::Int, |at| Some(int(at.transaction?.0.gas))),
-    ("tx.gasUsed", Type::Int, |at| Some(int(at.transaction?.1.gas_used()))),
-    ("tx.hash", Type::FixedBytes(32), |at| Some(at.transaction?.0.hash.into())),
-    ("tx.data", Type::Bytes, |at| Some(Value::Bytes(at.transaction?.0.input.clone()))),
-    ("tx.selector", Type::FixedBytes(4), |at| Some(Value::Bytes(at.transaction?.0.input.iter().take(4).collect()))),
-    ("msg.sender", Type::Address, |at| Some(Value::Address(at.frame?.caller))),
+    ("tx.gasUsed", Type::Int, |at| {
+        Some(int(at.transaction?.1.gas_used()))
+    }),
+    ("tx.hash", Type::FixedBytes(32), |at| {
+        Some(at.transaction?.0.hash.into())
+    }),
+    ("tx.data", Type::Bytes, |at| {
+        Some(Value::Bytes(at.transaction?.0.input.clone()))
+    }),
+    ("tx.selector", Type::FixedBytes(4), |at| {
+        Some(Value::Bytes(
+            at.transaction?.0.input.iter().take(4).collect(),
+        ))
+    }),
+    ("msg.sender", Type::Address, |at| {
+        Some(Value::Address(at.frame?.caller))
+    }),
     ("msg.value", Type::Int, |at| Some(at.frame?.value.into())),
-    ("msg.data", Type::Bytes, |at| Some(Value::Bytes(at.frame?.input.clone()))),
-    ("msg.sig", Type::FixedBytes(4), |at| Some(Value::Bytes(at.frame?.selector().into()))),
+    ("msg.data", Type::Bytes, |at| {
+        Some(Value::Bytes(at.frame?.input.clone()))
+    }),
+    ("msg.sig", Type::FixedBytes(4), |at| {
+        Some(Value::Bytes(at.frame?.selector().into()))
+    }),
     ("msg.reentrant", Type::Bool, |at| {
         let frames = at.transaction?.1.calls.frames();
-        Some(Value::Bool(is_reentrant(frames, frames.element_offset(at.frame?)?)))
+        Some(Value::Bool(is_reentrant(
+            frames,
+            frames.element_offset(at.frame?)?,
+        )))
     }),
-    ("block.number", Type::Int, |at| Some(at.rules.number_seen().into())),
-    ("block.timestamp", Type::Int, |at| Some(at.rules.block.timestamp.into())),
-    ("block.basefee", Type::Int, |at| Some(int(at.rules.block.basefee))),
-    ("block.coinbase", Type::Address, |at| Some(Value::Address(at.rules.block.beneficiary))),
-    ("block.chainid", Type::Int, |at| Some(int(at.rules.cfg.chain_id))),
+    ("block.number", Type::Int, |at| {
+        Some(at.rules.number_seen().into())
+    }),
+    ("block.timestamp", Type::Int, |at| {
+        Some(at.rules.block.timestamp.into())
+    }),
+    ("block.basefee", Type::Int, |at| {
+        Some(int(at.rules.block.basefee))
+    }),
+    ("block.coinbase", Type::Address, |at| {
+        Some(Value::Address(at.rules.block.beneficiary))
+    }),
+    ("block.chainid", Type::Int, |at| {
+        Some(int(at.rules.cfg.chain_id))
+    }),
 ];
 
 /// Each with the types of its arguments, where `None` is anything that fits a word, and of its result.
 static FUNCTIONS: [(&str, &[Option<Type>], Type, Pure); 8] = [
-    ("abs", &[Some(Type::Int)], Type::Int, |values| Ok(Value::Int(values[0].number().magnitude().clone().into()))),
-    ("min", &[Some(Type::Int), Some(Type::Int)], Type::Int, |values| {
-        Ok(Value::Int(values[0].number().min(values[1].number())))
+    ("abs", &[Some(Type::Int)], Type::Int, |values| {
+        Ok(Value::Int(values[0].number().magnitude().clone().into()))
     }),
-    ("max", &[Some(Type::Int), Some(Type::Int)], Type::Int, |values| {
-        Ok(Value::Int(values[0].number().max(values[1].number())))
+    (
+        "min",
+        &[Some(Type::Int), Some(Type::Int)],
+        Type::Int,
+        |values| Ok(Value::Int(values[0].number().min(values[1].number()))),
+    ),
+    (
+        "max",
+        &[Some(Type::Int), Some(Type::Int)],
+        Type::Int,
+        |values| Ok(Value::Int(values[0].number().max(values[1].number()))),
+    ),
+    ("bytes32", &[None], Type::FixedBytes(32), |values| {
+        Ok(values[0].padded()?.into())
     }),
-    ("bytes32", &[None], Type::FixedBytes(32), |values| Ok(values[0].padded()?.into())),
-    ("bytes4", &[None], Type::FixedBytes(4), |values| match &values[0] {
-        Value::Bytes(_) => Ok(Value::Bytes(values[0].bytes().iter().copied().chain([0; 4]).take(4).collect())),
-        number => u32::try_from(number.word()?)
-            .map(|own| Value::Bytes(own.to_be_bytes().into()))
-            .map_err(|_| format!("{number} does not fit bytes4")),
+    (
+        "bytes4",
+        &[None],
+        Type::FixedBytes(4),
+        |values| match &values[0] {
+            Value::Bytes(_) => Ok(Value::Bytes(
+                values[0]
+                    .bytes()
+                    .iter()
+                    .copied()
+                    .chain([0; 4])
+                    .take(4)
+                    .collect(),
+            )),
+            number => u32::try_from(number.word()?)
+                .map(|own| Value::Bytes(own.to_be_bytes().into()))
+                .map_err(|_| format!("{number} does not fit bytes4")),
+        },
+    ),
+    ("address", &[None], Type::Address, |values| {
+        Ok(Value::Address(Address::from_word(values[0].word()?.into())))
     }),
-    ("address", &[None], Type::Address, |values| Ok(Value::Address(Address::from_word(values[0].word()?.into())))),
     ("erc7201", &[Some(Type::Text)], Type::Int, |values| {
         Ok(erc7201_slot(&String::from_utf8_lossy(&values[0].bytes())).into())
     }),
@@ -105,7 +167,12 @@ pub(super) const FUNCTION_NAMES: [&str; 24] = [
 
 impl Parser<'_> {
     pub(super) fn this(&self, start: usize) -> Parsed {
-        let unnamed = || (start..start + 1, "name the contract here, as in `token.totalSupply()`".into());
+        let unnamed = || {
+            (
+                start..start + 1,
+                "name the contract here, as in `token.totalSupply()`".into(),
+            )
+        };
         self.node(start, Type::Address, self.this.clone().ok_or_else(unnamed)?)
     }
 
@@ -126,9 +193,11 @@ impl Parser<'_> {
             }
             // A contract's own function of such a name comes first.
             if ["sign", "permit", "eip712"].contains(&name)
-                && !self
-                    .this(start)
-                    .is_ok_and(|this| self.abis_of(&this).iter().any(|abi| abi.function(name).is_some()))
+                && !self.this(start).is_ok_and(|this| {
+                    self.abis_of(&this)
+                        .iter()
+                        .any(|abi| abi.function(name).is_some())
+                })
             {
                 return self.signing(name, start);
             }
@@ -142,19 +211,31 @@ impl Parser<'_> {
             return self.node(start, of, kind);
         }
         if let Some((of, kind)) = self.declared(name) {
-            let is_spelled_out = self.peek(0) == Token::Sign(".") || self.text[..start].ends_with("address(");
+            let is_spelled_out =
+                self.peek(0) == Token::Sign(".") || self.text[..start].ends_with("address(");
             if matches!(kind, Kind::Constant(_) | Kind::Named(_))
                 && !is_spelled_out
-                && self.this(start).is_ok_and(|this| matches!(self.variable_of(&this, name, &place), Ok(Some(_))))
+                && self
+                    .this(start)
+                    .is_ok_and(|this| matches!(self.variable_of(&this, name, &place), Ok(Some(_))))
             {
-                let help = format!("write `address({name})` for the first, or `this.{name}` for the second");
-                return Err((place, format!("`{name}` is a name for an address, and a state variable too; {help}")));
+                let help = format!(
+                    "write `address({name})` for the first, or `this.{name}` for the second"
+                );
+                return Err((
+                    place,
+                    format!("`{name}` is a name for an address, and a state variable too; {help}"),
+                ));
             }
             return self.node(start, of, kind);
         }
         match name {
             "this" => self.this(start),
-            "true" | "false" => self.node(start, Type::Bool, Kind::Constant(Value::Bool(name == "true"))),
+            "true" | "false" => self.node(
+                start,
+                Type::Bool,
+                Kind::Constant(Value::Bool(name == "true")),
+            ),
             "tx" | "block" | "msg" => {
                 self.expect(".")?;
                 let (field, end) = self.name()?;
@@ -162,15 +243,25 @@ impl Parser<'_> {
                 let unknown = || {
                     (
                         start..end.end,
-                        format!("unknown field `{name}`{}", suggest(&name, FACTS.iter().map(|fact| fact.0))),
+                        format!(
+                            "unknown field `{name}`{}",
+                            suggest(&name, FACTS.iter().map(|fact| fact.0))
+                        ),
                     )
                 };
-                let (_, of, read) = FACTS.iter().find(|fact| fact.0 == name).ok_or_else(unknown)?;
+                let (_, of, read) = FACTS
+                    .iter()
+                    .find(|fact| fact.0 == name)
+                    .ok_or_else(unknown)?;
                 if name.starts_with("msg.") && !self.is_in_call {
                     let help = "start the check with `on FUNCTION:` or `during:`, or write `tx.from` or `tx.value`";
                     return Err((start..end.end, format!("`{name}` is of one call; {help}")));
                 }
-                let kind = if name.starts_with("block.") { Kind::BlockFact(*read) } else { Kind::Fact(*read) };
+                let kind = if name.starts_with("block.") {
+                    Kind::BlockFact(*read)
+                } else {
+                    Kind::Fact(*read)
+                };
                 self.node(start, of.clone(), kind)
             }
             "abi" if self.eat(".") => self.encoding(start),
@@ -181,22 +272,36 @@ impl Parser<'_> {
                 {
                     return self.stored(start, this.clone(), variable);
                 }
-                if let Some(selector) = this.as_ref().and_then(|this| self.selector_of(this, name)) {
-                    return self.node(start, Type::FixedBytes(4), Kind::Constant(Value::Bytes(selector.0.into())));
+                if let Some(selector) = this.as_ref().and_then(|this| self.selector_of(this, name))
+                {
+                    return self.node(
+                        start,
+                        Type::FixedBytes(4),
+                        Kind::Constant(Value::Bytes(selector.0.into())),
+                    );
                 }
-                self.enum_member(name, start)?.ok_or_else(|| (place, self.why_unknown(name, this.as_ref())))
+                self.enum_member(name, start)?
+                    .ok_or_else(|| (place, self.why_unknown(name, this.as_ref())))
             }
         }
     }
 
     /// Takes `.selector`, if that follows the name of one function.
     fn selector_of(&mut self, contract: &Node, name: &str) -> Option<Selector> {
-        let selectors =
-            self.abis_of(contract).into_iter().filter_map(|abi| abi.function(name)).flatten().map(Function::selector);
+        let selectors = self
+            .abis_of(contract)
+            .into_iter()
+            .filter_map(|abi| abi.function(name))
+            .flatten()
+            .map(Function::selector);
         let selectors = BTreeSet::from_iter(selectors);
-        let is_meant =
-            selectors.len() == 1 && [self.peek(0), self.peek(1)] == [Token::Sign("."), Token::Name("selector")];
-        selectors.first().copied().filter(|_| is_meant).inspect(|_| self.next += 2)
+        let is_meant = selectors.len() == 1
+            && [self.peek(0), self.peek(1)] == [Token::Sign("."), Token::Name("selector")];
+        selectors
+            .first()
+            .copied()
+            .filter(|_| is_meant)
+            .inspect(|_| self.next += 2)
     }
 
     fn why_unknown(&self, name: &str, this: Option<&Node>) -> String {
@@ -207,14 +312,30 @@ impl Parser<'_> {
         }
         this.into_iter().for_each(|this| self.note_unknown(this));
         let own = this.into_iter().flat_map(|this| self.abis_of(this));
-        let functions = own.flat_map(|abi| abi.functions.keys()).map(|name| format!("{name}()"));
+        let functions = own
+            .flat_map(|abi| abi.functions.keys())
+            .map(|name| format!("{name}()"));
         let stored = this.into_iter().flat_map(|this| self.variable_names(this));
-        let bound = self.bound.iter().map(|(name, ..)| name).chain(self.variables.iter().map(|(name, _)| name));
-        let known = functions.chain(stored).chain(bound.chain(self.scope.names()).cloned());
-        let help = suggest(name, known.chain(this.into_iter().flat_map(|_| ["this".into(), "this.balance".into()])));
+        let bound = self
+            .bound
+            .iter()
+            .map(|(name, ..)| name)
+            .chain(self.variables.iter().map(|(name, _)| name));
+        let known = functions
+            .chain(stored)
+            .chain(bound.chain(self.scope.names()).cloned());
+        let help = suggest(
+            name,
+            known.chain(
+                this.into_iter()
+                    .flat_map(|_| ["this".into(), "this.balance".into()]),
+            ),
+        );
         let advice = this.and_then(|this| self.layout_advice(this));
         match advice {
-            Some(advice) if help.contains("did you mean") => format!("unknown name `{name}`{help} Else, {advice}"),
+            Some(advice) if help.contains("did you mean") => {
+                format!("unknown name `{name}`{help} Else, {advice}")
+            }
             Some(advice) => format!("unknown name `{name}`; {advice}"),
             None => format!("unknown name `{name}`{help}"),
         }
@@ -225,15 +346,37 @@ impl Parser<'_> {
         let bound = self.bound.iter().rposition(|(known, ..)| known == name);
         let variable = || self.variables.iter().rposition(|(known, _)| known == name);
         let constant = || self.scope.constants.iter().find(|(known, _)| known == name);
-        let address = || self.scope.addresses.iter().position(|(known, _)| known == name);
-        let definition = || self.scope.definitions.iter().find(|(known, _)| known == name);
+        let address = || {
+            self.scope
+                .addresses
+                .iter()
+                .position(|(known, _)| known == name)
+        };
+        let definition = || {
+            self.scope
+                .definitions
+                .iter()
+                .find(|(known, _)| known == name)
+        };
         bound
-            .map(|index| (self.bound[index].1.clone(), Kind::Bound(index, self.bound[index].2.clone())))
-            .or_else(|| variable().map(|index| (self.variables[index].1.clone(), Kind::Variable(index))))
+            .map(|index| {
+                (
+                    self.bound[index].1.clone(),
+                    Kind::Bound(index, self.bound[index].2.clone()),
+                )
+            })
+            .or_else(|| {
+                variable().map(|index| (self.variables[index].1.clone(), Kind::Variable(index)))
+            })
             .or_else(|| Some((Type::Address, Kind::Constant(Value::Address(constant()?.1)))))
             .or_else(|| Some((Type::Address, Kind::Named(address()?))))
             .or_else(|| {
-                definition().map(|(_, value)| (value.root.of.clone(), Kind::Defined(value.clone(), Vec::new())))
+                definition().map(|(_, value)| {
+                    (
+                        value.root.of.clone(),
+                        Kind::Defined(value.clone(), Vec::new()),
+                    )
+                })
             })
     }
 
@@ -243,14 +386,26 @@ impl Parser<'_> {
             ("encode", _) => false,
             ("encodePacked", _) => true,
             ("encodeCall", _) => return self.calldata(start),
-            (_, place) => return Err((place, "expected `encode`, `encodePacked` or `encodeCall`".into())),
+            (_, place) => {
+                return Err((
+                    place,
+                    "expected `encode`, `encodePacked` or `encodeCall`".into(),
+                ));
+            }
         };
         self.expect("(")?;
         let values = self.list_until(")")?;
-        for value in values.iter().filter(|value| value.declared_type().is_none()) {
+        for value in values
+            .iter()
+            .filter(|value| value.declared_type().is_none())
+        {
             let help = match value.of {
-                Type::Int if is_packed => "a packed number needs its size, as in `uint8(1)` or `bytes32(0x01)`",
-                Type::Record(_) if is_packed => "a list cannot be packed; give its values one by one",
+                Type::Int if is_packed => {
+                    "a packed number needs its size, as in `uint8(1)` or `bytes32(0x01)`"
+                }
+                Type::Record(_) if is_packed => {
+                    "a list cannot be packed; give its values one by one"
+                }
                 _ => continue,
             };
             return Err((value.span.clone(), help.into()));
@@ -265,17 +420,25 @@ impl Parser<'_> {
             self.this(start)?
         } else {
             let contract = self.primary()?;
-            self.expect(".").and_then(|()| self.typed(contract, &Type::Address))?
+            self.expect(".")
+                .and_then(|()| self.typed(contract, &Type::Address))?
         };
         let (name, place) = self.name()?;
         self.expect(",")?;
-        let arguments = if self.eat("(") { self.list_until(")")? } else { vec![self.expression()?] };
+        let arguments = if self.eat("(") {
+            self.list_until(")")?
+        } else {
+            vec![self.expression()?]
+        };
         self.expect(")")?;
         let outside = mem::replace(&mut self.allows_void, true);
         let call = self.overload(start, contract, name, place, arguments);
         self.allows_void = outside;
         match call? {
-            Node { kind: Kind::Call(function, mut nodes), .. } => {
+            Node {
+                kind: Kind::Call(function, mut nodes),
+                ..
+            } => {
                 // The contract only lends its ABI, and may not be deployed yet.
                 nodes[0].kind = Kind::Constant(Value::Address(Address::ZERO));
                 self.node(start, Type::Bytes, Kind::Calldata(function, nodes))
@@ -287,20 +450,41 @@ impl Parser<'_> {
     /// The token or `ether`, and perhaps whose flow is meant.
     fn flow(&mut self, is_inward: bool, start: usize) -> Result<(Type, Kind), Mistake> {
         let is_ether = self.peek(0) == Token::Name("ether");
-        let token = if is_ether { None } else { Some(self.expression_of(&Type::Address)?) };
+        let token = if is_ether {
+            None
+        } else {
+            Some(self.expression_of(&Type::Address)?)
+        };
         self.next += usize::from(is_ether);
-        let account = if self.eat(",") { self.expression_of(&Type::Address)? } else { self.this(start)? };
+        let account = if self.eat(",") {
+            self.expression_of(&Type::Address)?
+        } else {
+            self.this(start)?
+        };
         let kind = match token.zip(ERC20.function("balanceOf")) {
-            Some((token, balance_of)) => self.call(token, &balance_of[0], vec![account], start..start)?.1,
+            Some((token, balance_of)) => {
+                self.call(token, &balance_of[0], vec![account], start..start)?
+                    .1
+            }
             None => Kind::Account(AccountField::Balance, Box::new(account)),
         };
-        Ok((Type::Int, Kind::Flow { is_inward, balance: Box::new(self.node(start, Type::Int, kind)?) }))
+        Ok((
+            Type::Int,
+            Kind::Flow {
+                is_inward,
+                balance: Box::new(self.node(start, Type::Int, kind)?),
+            },
+        ))
     }
 
     /// A string's bytes, or bytes.
     fn bytes(&mut self) -> Parsed {
         let node = self.expression()?;
-        if node.of == Type::Text { Ok(node) } else { self.typed(node, &Type::Bytes) }
+        if node.of == Type::Text {
+            Ok(node)
+        } else {
+            self.typed(node, &Type::Bytes)
+        }
     }
 
     /// `type(uint256).max`, from its opening bracket on.
@@ -309,7 +493,10 @@ impl Parser<'_> {
         let (name, place) = self.name()?;
         let (min, above) = match name.parse() {
             Ok(DynSolType::Uint(bits)) => (BigInt::ZERO, BigInt::from(1) << bits),
-            Ok(DynSolType::Int(bits)) => (BigInt::from(-1) << (bits - 1), BigInt::from(1) << (bits - 1)),
+            Ok(DynSolType::Int(bits)) => (
+                BigInt::from(-1) << (bits - 1),
+                BigInt::from(1) << (bits - 1),
+            ),
             _ => return Err((place, "expected an integer type, such as `uint256`".into())),
         };
         self.expect(")").and_then(|()| self.expect("."))?;
@@ -323,16 +510,19 @@ impl Parser<'_> {
 
     fn word(&mut self) -> Parsed {
         match self.expression()? {
-            node @ Node { of: Type::Int | Type::Address | Type::Bytes | Type::FixedBytes(_) | Type::Bool, .. } => {
-                Ok(node)
-            }
+            node @ Node {
+                of: Type::Int | Type::Address | Type::Bytes | Type::FixedBytes(_) | Type::Bool,
+                ..
+            } => Ok(node),
             node => self.typed(node, &Type::Int),
         }
     }
 
     /// What follows the opening bracket, up to the closing one.
     fn builtin(&mut self, name: &str, start: usize) -> Result<(Type, Kind), Mistake> {
-        if let Some((_, parameters, result, work)) = FUNCTIONS.iter().find(|function| function.0 == name) {
+        if let Some((_, parameters, result, work)) =
+            FUNCTIONS.iter().find(|function| function.0 == name)
+        {
             let mut arguments = Vec::new();
             for wanted in *parameters {
                 if !arguments.is_empty() {
@@ -343,7 +533,10 @@ impl Parser<'_> {
                     None => self.word()?,
                 });
             }
-            if let Some(key) = arguments.iter().find(|key| name == "mapping" && key.of == Type::Bytes) {
+            if let Some(key) = arguments
+                .iter()
+                .find(|key| name == "mapping" && key.of == Type::Bytes)
+            {
                 return Err((
                     key.span.clone(),
                     "a key of any length is not supported; call the mapping's getter".into(),
@@ -425,17 +618,28 @@ impl Parser<'_> {
             }
             None => self.expression_of(&Type::Int)?,
         };
-        Ok((Type::Bool, Kind::Approx(Box::new([value, expected, tolerance]), whole.map(|_| PARTS))))
+        Ok((
+            Type::Bool,
+            Kind::Approx(Box::new([value, expected, tolerance]), whole.map(|_| PARTS)),
+        ))
     }
 
     fn inline_call(&mut self) -> Result<(Type, Kind), Mistake> {
         let contract = self.expression_of(&Type::Address)?;
         self.expect(",")?;
         if let Some(selector) = self.selector() {
-            return Ok((Type::Int, Kind::Call(View::guessed(selector, Vec::new()), vec![contract])));
+            return Ok((
+                Type::Int,
+                Kind::Call(View::guessed(selector, Vec::new()), vec![contract]),
+            ));
         }
-        let function = if let Token::Text(signature) = self.peek(0) { Function::parse(signature).ok() } else { None };
-        let function = function.ok_or_else(|| self.expected("a signature, such as \"balanceOf(address)(uint256)\""))?;
+        let function = if let Token::Text(signature) = self.peek(0) {
+            Function::parse(signature).ok()
+        } else {
+            None
+        };
+        let function = function
+            .ok_or_else(|| self.expected("a signature, such as \"balanceOf(address)(uint256)\""))?;
         let place = self.advance();
         let mut arguments = Vec::new();
         while self.eat(",") {

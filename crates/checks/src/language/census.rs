@@ -15,7 +15,9 @@ use alloy_primitives::{
     Address, Log, U256,
     map::{AddressMap, AddressSet},
 };
-use chaintape_evm::{Executed, Footprint, Location, Recorder, Rules, State, StateError, revm::JournalEntry};
+use chaintape_evm::{
+    Executed, Footprint, Location, Recorder, Rules, State, StateError, revm::JournalEntry,
+};
 use chaintape_history::Transfer;
 use num_bigint::BigInt;
 
@@ -80,11 +82,16 @@ pub(super) struct Tally<'a> {
 impl Node {
     /// The operator, if this compares the holder, which is bound at `holder`, with an address of the transaction.
     fn compares_holder(&self, holder: usize) -> Option<&str> {
-        let Kind::Binary(operator, operands) = &self.kind else { return None };
+        let Kind::Binary(operator, operands) = &self.kind else {
+            return None;
+        };
         let is_holder = |node: &Self| matches!(node.kind, Kind::Bound(index, _) if index == holder);
-        let is_party = |node: &Self| node.of == Type::Address && matches!(node.kind, Kind::Bound(..) | Kind::Fact(_));
+        let is_party = |node: &Self| {
+            node.of == Type::Address && matches!(node.kind, Kind::Bound(..) | Kind::Fact(_))
+        };
         let [left, right] = &**operands;
-        (is_party(left) && is_party(right) && is_holder(left) != is_holder(right)).then_some(operator.sign)
+        (is_party(left) && is_party(right) && is_holder(left) != is_holder(right))
+            .then_some(operator.sign)
     }
 
     /// Whether it is such a comparison by `sign`, or joins one to others by `joint`.
@@ -97,12 +104,23 @@ impl Node {
     fn is_quiet(&self, holder: usize) -> bool {
         match &self.kind {
             _ if self.compares_holder(holder).is_some() => true,
-            Kind::Fact(_) | Kind::BlockFact(_) | Kind::Flow { .. } | Kind::Earlier(_) | Kind::Defined(..) => false,
+            Kind::Fact(_)
+            | Kind::BlockFact(_)
+            | Kind::Flow { .. }
+            | Kind::Earlier(_)
+            | Kind::Defined(..) => false,
             Kind::Bound(index, _) => *index == holder,
             Kind::Aggregate(events) => {
-                let signs = if events.fold == Fold::All { ["!=", "||"] } else { ["==", "&&"] };
+                let signs = if events.fold == Fold::All {
+                    ["!=", "||"]
+                } else {
+                    ["==", "&&"]
+                };
                 events.contract.is_quiet(holder)
-                    && events.condition.iter().any(|own| own.hinges_on_holder(holder, signs))
+                    && events
+                        .condition
+                        .iter()
+                        .any(|own| own.hinges_on_holder(holder, signs))
             }
             _ => self.children().iter().all(|child| child.is_quiet(holder)),
         }
@@ -119,9 +137,20 @@ impl Census {
     /// If the checks `see_new_code`, no term is what it was on the chain, so only the lists of holders are of use.
     pub fn of<'a>(expressions: impl Iterator<Item = &'a Expression>, see_new_code: bool) -> Self {
         let running = |aggregate: &Arc<Aggregate>| {
-            let (holders, numbers, terms, sum, faulty, counted, readers, contracts, accounts, entries) =
-                Default::default();
-            let is_usable = !see_new_code && aggregate.terms().all(|term| term.is_quiet(aggregate.outer));
+            let (
+                holders,
+                numbers,
+                terms,
+                sum,
+                faulty,
+                counted,
+                readers,
+                contracts,
+                accounts,
+                entries,
+            ) = Default::default();
+            let is_usable =
+                !see_new_code && aggregate.terms().all(|term| term.is_quiet(aggregate.outer));
             let (aggregate, token) = (aggregate.clone(), aggregate.contract.address(&[])?);
             Some(Running {
                 aggregate,
@@ -139,7 +168,13 @@ impl Census {
                 entries,
             })
         };
-        Self(expressions.flat_map(Expression::roots).flat_map(Node::over_holders).filter_map(running).collect())
+        Self(
+            expressions
+                .flat_map(Expression::roots)
+                .flat_map(Node::over_holders)
+                .filter_map(running)
+                .collect(),
+        )
     }
 
     /// The tokens whose holders it counts.
@@ -160,7 +195,10 @@ impl Census {
 
     /// The blocks in which a term may have changed.
     pub fn blocks(&self) -> impl Iterator<Item = u64> {
-        self.0.iter().flat_map(|running| &running.entries).filter_map(|entry| Some(entry.place?.0))
+        self.0
+            .iter()
+            .flat_map(|running| &running.entries)
+            .filter_map(|entry| Some(entry.place?.0))
     }
 
     /// Counts those who have held `token` before the range, on the state before it.
@@ -172,7 +210,10 @@ impl Census {
         on_state: OnState<'_>,
     ) -> Result<(), StateError> {
         for running in self.0.iter_mut().filter(|running| running.token == token) {
-            let due = holders.iter().filter_map(|&holder| running.enrol(holder)).collect();
+            let due = holders
+                .iter()
+                .filter_map(|&holder| running.enrol(holder))
+                .collect();
             running.count(None, due, rules, on_state)?;
         }
         Ok(())
@@ -189,10 +230,18 @@ impl Census {
         for running in &mut self.0 {
             let mut due = running.readers_of(changed.iter().copied());
             let token = running.token;
-            let named = logs.iter().filter(|log| log.address == token).filter_map(Transfer::parties);
+            let named = logs
+                .iter()
+                .filter(|log| log.address == token)
+                .filter_map(Transfer::parties);
             due.extend(named.flatten().filter_map(|holder| running.enrol(holder)));
             if !due.is_empty() {
-                running.count(Some((rules.block.number.saturating_to(), index)), due, rules, on_state)?;
+                running.count(
+                    Some((rules.block.number.saturating_to(), index)),
+                    due,
+                    rules,
+                    on_state,
+                )?;
             }
         }
         Ok(())
@@ -201,23 +250,48 @@ impl Census {
     /// Forgets all totals but the latest, once no earlier transaction will be checked.
     pub fn forget_the_past(&mut self) {
         for running in &mut self.0 {
-            running.entries = Vec::from_iter(running.entries.pop().map(|last| Entry { place: None, ..last }));
+            running.entries = Vec::from_iter(running.entries.pop().map(|last| Entry {
+                place: None,
+                ..last
+            }));
         }
     }
 
     /// Whether the transaction changes something that one of the expression's terms reads, or brings a new holder.
     pub fn is_changed(&self, expression: &Expression, tx: &Executed<'_>) -> bool {
-        let mut aggregates = expression.standing_root().into_iter().flat_map(Node::over_holders);
-        aggregates.any(|aggregate| self.tally(aggregate, tx).is_ok_and(|tally| tally.entry(true).place == place_of(tx)))
+        let mut aggregates = expression
+            .standing_root()
+            .into_iter()
+            .flat_map(Node::over_holders);
+        aggregates.any(|aggregate| {
+            self.tally(aggregate, tx)
+                .is_ok_and(|tally| tally.entry(true).place == place_of(tx))
+        })
     }
 
-    pub(super) fn tally(&self, aggregate: &Arc<Aggregate>, tx: &Executed<'_>) -> Result<Tally<'_>, &'static str> {
+    pub(super) fn tally(
+        &self,
+        aggregate: &Arc<Aggregate>,
+        tx: &Executed<'_>,
+    ) -> Result<Tally<'_>, &'static str> {
         let find = || {
-            let running = self.0.iter().find(|running| Arc::ptr_eq(&running.aggregate, aggregate))?;
-            let next = running.entries.partition_point(|entry| entry.place < place_of(tx));
+            let running = self
+                .0
+                .iter()
+                .find(|running| Arc::ptr_eq(&running.aggregate, aggregate))?;
+            let next = running
+                .entries
+                .partition_point(|entry| entry.place < place_of(tx));
             let before = running.entries.get(next.checked_sub(1)?)?;
-            let after = running.entries.get(next).filter(|entry| entry.place == place_of(tx)).unwrap_or(before);
-            Some(Tally { running, entries: [before, after] })
+            let after = running
+                .entries
+                .get(next)
+                .filter(|entry| entry.place == place_of(tx))
+                .unwrap_or(before);
+            Some(Tally {
+                running,
+                entries: [before, after],
+            })
         };
         find().ok_or("its holders were not counted")
     }
@@ -237,10 +311,15 @@ impl Running {
     fn readers_of(&self, changed: impl Iterator<Item = Location>) -> BTreeSet<u32> {
         let mut readers = BTreeSet::new();
         for location in changed {
-            readers.extend(self.readers.range((location, 0)..=(location, u32::MAX)).map(|(_, holder)| holder));
+            readers.extend(
+                self.readers
+                    .range((location, 0)..=(location, u32::MAX))
+                    .map(|(_, holder)| holder),
+            );
             // New code comes with new storage.
             if let Location::Code(contract) = location {
-                let slots = (Location::Slot(contract, U256::ZERO), 0)..=(Location::Slot(contract, U256::MAX), u32::MAX);
+                let slots = (Location::Slot(contract, U256::ZERO), 0)
+                    ..=(Location::Slot(contract, U256::MAX), u32::MAX);
                 readers.extend(self.readers.range(slots).map(|(_, holder)| holder));
             }
         }
@@ -260,8 +339,16 @@ impl Running {
                 let evaluate = |&number: &u32| {
                     let recorder = Recorder::new(state);
                     let holder = self.holders[number as usize];
-                    let term = self.aggregate.resting_term(holder, &Moment::still(rules, &recorder), Some(&recorder));
-                    (term.ok(), recorder.has_read_the_block(), recorder.finish().0)
+                    let term = self.aggregate.resting_term(
+                        holder,
+                        &Moment::still(rules, &recorder),
+                        Some(&recorder),
+                    );
+                    (
+                        term.ok(),
+                        recorder.has_read_the_block(),
+                        recorder.finish().0,
+                    )
                 };
                 results = numbers.iter().map(evaluate).collect();
             })?;
@@ -300,8 +387,12 @@ impl Running {
     }
 
     fn set(&mut self, number: u32, term: Option<BigInt>) {
-        let is_counted = self.aggregate.fold != Fold::Sum && term.as_ref().is_some_and(|term| *term != BigInt::ZERO);
-        for (set, is_in) in [(&mut self.faulty, term.is_none()), (&mut self.counted, is_counted)] {
+        let is_counted = self.aggregate.fold != Fold::Sum
+            && term.as_ref().is_some_and(|term| *term != BigInt::ZERO);
+        for (set, is_in) in [
+            (&mut self.faulty, term.is_none()),
+            (&mut self.counted, is_counted),
+        ] {
             if is_in {
                 set.insert(number)
             } else {
@@ -333,31 +424,57 @@ impl Tally<'_> {
         let aggregate = &self.running.aggregate;
         let is_more = |kind: &Kind| match kind {
             Kind::Bound(index, _) => *index != aggregate.outer,
-            _ => matches!(kind, Kind::Old(_) | Kind::Final(_) | Kind::Fact(_) | Kind::Aggregate(_)),
+            _ => matches!(
+                kind,
+                Kind::Old(_) | Kind::Final(_) | Kind::Fact(_) | Kind::Aggregate(_)
+            ),
         };
         !aggregate.terms().any(|term| term.has(&is_more))
     }
 
     /// The earlier holders whom a transaction names anywhere, or whose terms read what it changes at any time.
     pub(super) fn affected(&self, tx: &Executed<'_>) -> Vec<Address> {
-        let Running { holders, numbers, .. } = self.running;
-        let written =
-            tx.execution.journal.iter().flat_map(|journal| journal.entries()).filter_map(|entry| match *entry {
-                JournalEntry::StorageChanged { address, key, .. } => Some(Location::Slot(address, key)),
+        let Running {
+            holders, numbers, ..
+        } = self.running;
+        let written = tx
+            .execution
+            .journal
+            .iter()
+            .flat_map(|journal| journal.entries())
+            .filter_map(|entry| match *entry {
+                JournalEntry::StorageChanged { address, key, .. } => {
+                    Some(Location::Slot(address, key))
+                }
                 _ => None,
             });
-        let mut affected = self.running.readers_of(tx.execution.changed_locations().into_iter().chain(written));
+        let mut affected = self
+            .running
+            .readers_of(tx.execution.changed_locations().into_iter().chain(written));
         let frames = tx.execution.calls.frames();
         let logs = tx.execution.logs();
-        let data = frames.iter().flat_map(|frame| [frame.input.get(4..).unwrap_or_default(), &frame.output]);
-        let words = data.chain(logs.iter().map(|log| &log.data.data[..])).flat_map(|data| data.as_chunks::<32>().0);
-        let words = words.chain(logs.iter().flat_map(|log| log.topics()).map(|topic| &topic.0));
+        let data = frames
+            .iter()
+            .flat_map(|frame| [frame.input.get(4..).unwrap_or_default(), &frame.output]);
+        let words = data
+            .chain(logs.iter().map(|log| &log.data.data[..]))
+            .flat_map(|data| data.as_chunks::<32>().0);
+        let words = words.chain(
+            logs.iter()
+                .flat_map(|log| log.topics())
+                .map(|topic| &topic.0),
+        );
         let parties = frames
             .iter()
             .flat_map(|frame| [frame.caller, frame.to])
             .chain([tx.transaction.from, tx.transaction.to.unwrap_or_default()]);
-        let named = words.map(|word| Address::from_word(word.into())).chain(parties);
+        let named = words
+            .map(|word| Address::from_word(word.into()))
+            .chain(parties);
         affected.extend(named.filter_map(|address| numbers.get(&address)));
-        affected.range(..self.entries[0].holders as u32).map(|&number| holders[number as usize]).collect()
+        affected
+            .range(..self.entries[0].holders as u32)
+            .map(|&number| holders[number as usize])
+            .collect()
     }
 }

@@ -38,7 +38,10 @@ impl fmt::Display for Fault {
         match self {
             Self::Unborn => f.write_str("not yet deployed"),
             Self::NoCode(_, address) => write!(f, "{address:#x} has no code"),
-            Self::Vacuous(_, address) => write!(f, "{address:#x} has no code, and so neither events nor storage"),
+            Self::Vacuous(_, address) => write!(
+                f,
+                "{address:#x} has no code, and so neither events nor storage"
+            ),
             Self::Refused(_, cause) | Self::At(_, cause) => f.write_str(cause),
         }
     }
@@ -62,33 +65,59 @@ pub(super) struct Evaluator<'a> {
 
 impl<'a> Evaluator<'a> {
     pub(super) fn new(moment: &Moment<'a>) -> Self {
-        Self { at: *moment, bound: &[], is_before: false, is_anonymous: false, recorder: None }
+        Self {
+            at: *moment,
+            bound: &[],
+            is_before: false,
+            is_anonymous: false,
+            recorder: None,
+        }
     }
 
     pub(super) fn recording(self, recorder: &'a Recorder<'a>) -> Self {
-        Self { recorder: Some(recorder), ..self }
+        Self {
+            recorder: Some(recorder),
+            ..self
+        }
     }
 
     fn note(self, location: Location) {
-        self.recorder.into_iter().for_each(|recorder| recorder.note(location));
+        self.recorder
+            .into_iter()
+            .for_each(|recorder| recorder.note(location));
     }
 
     fn is_created(self, contract: Address) -> bool {
-        let account = self.at.transaction.and_then(|(_, execution)| execution.changes.get(&contract));
+        let account = self
+            .at
+            .transaction
+            .and_then(|(_, execution)| execution.changes.get(&contract));
         account.is_some_and(|account| account.is_created())
     }
 
     /// Refuses an address that has no code before, during or after the transaction.
     pub(super) fn need_contract(self, node: &Node, address: Address) -> Result<(), Fault> {
-        let has_code = |state: &dyn State| Location::Code(address).word_in(state).map(|hash| !hash.is_zero());
+        let has_code = |state: &dyn State| {
+            Location::Code(address)
+                .word_in(state)
+                .map(|hash| !hash.is_zero())
+        };
         let is_contract = self.is_created(address)
             || has_code(self.at.state).map_err(fault(node))?
             || has_code(self.at.earlier.1).map_err(fault(node))?;
-        if is_contract { Ok(()) } else { Err(Fault::Vacuous(node.span.clone(), address)) }
+        if is_contract {
+            Ok(())
+        } else {
+            Err(Fault::Vacuous(node.span.clone(), address))
+        }
     }
 
     pub(super) fn before(self) -> Self {
-        Self { at: self.at.rewound(), is_before: true, ..self }
+        Self {
+            at: self.at.rewound(),
+            is_before: true,
+            ..self
+        }
     }
 
     fn values(self, nodes: &[Node]) -> Result<Vec<Value>, Fault> {
@@ -115,30 +144,56 @@ impl<'a> Evaluator<'a> {
                 Some((tx, state)) => {
                     let logs = tx.execution.logs();
                     let calls = &[tx.execution.calls.frames()];
-                    let at = Moment { state, logs, calls, earlier_logs: &[], ..self.at };
-                    Evaluator { at, is_before: false, ..self }.value(inner)
+                    let at = Moment {
+                        state,
+                        logs,
+                        calls,
+                        earlier_logs: &[],
+                        ..self.at
+                    };
+                    Evaluator {
+                        at,
+                        is_before: false,
+                        ..self
+                    }
+                    .value(inner)
                 }
                 None => self.value(inner),
             },
             Kind::Earlier(inner) => {
-                let earlier = self
-                    .at
-                    .whole
-                    .iter()
-                    .flat_map(|(tx, _)| tx.earlier.iter().filter(|(own, _)| own.from == tx.transaction.from));
+                let earlier = self.at.whole.iter().flat_map(|(tx, _)| {
+                    tx.earlier
+                        .iter()
+                        .filter(|(own, _)| own.from == tx.transaction.from)
+                });
                 let term = |(_, receipt): &(_, Receipt)| {
-                    Evaluator { at: Moment { logs: &receipt.logs, calls: &[], ..self.at }, ..self }.value(inner)
+                    Evaluator {
+                        at: Moment {
+                            logs: &receipt.logs,
+                            calls: &[],
+                            ..self.at
+                        },
+                        ..self
+                    }
+                    .value(inner)
                 };
-                earlier.map(|own| term(own).map(|term| term.number())).sum::<Result<_, _>>().map(Value::Int)
+                earlier
+                    .map(|own| term(own).map(|term| term.number()))
+                    .sum::<Result<_, _>>()
+                    .map(Value::Int)
             }
             Kind::Reverts(inner) => match self.value(inner) {
                 Ok(_) => Ok(Value::Bool(false)),
-                Err(Fault::Refused(..) | Fault::NoCode(..) | Fault::Unborn) => Ok(Value::Bool(true)),
+                Err(Fault::Refused(..) | Fault::NoCode(..) | Fault::Unborn) => {
+                    Ok(Value::Bool(true))
+                }
                 Err(other) => Err(other),
             },
             Kind::Binary(operator, operands) => match self.value(&operands[0])? {
                 left if operator.is_settled_by(&left) => Ok(left),
-                left => operator.apply(left, self.value(&operands[1])?).map_err(fault(node)),
+                left => operator
+                    .apply(left, self.value(&operands[1])?)
+                    .map_err(fault(node)),
             },
             Kind::Choice(nodes) => self.value(&nodes[if self.holds(&nodes[0])? { 1 } else { 2 }]),
             Kind::Function(work, arguments) => work(&self.values(arguments)?).map_err(fault(node)),
@@ -149,7 +204,9 @@ impl<'a> Evaluator<'a> {
                 let tolerance = number(2)?;
                 let gap = BigInt::from((value - &expected).magnitude().clone());
                 Ok(Value::Bool(match parts {
-                    Some(parts) => gap * parts <= tolerance * BigInt::from(expected.magnitude().clone()),
+                    Some(parts) => {
+                        gap * parts <= tolerance * BigInt::from(expected.magnitude().clone())
+                    }
                     None => gap <= tolerance,
                 }))
             }
@@ -173,14 +230,24 @@ impl<'a> Evaluator<'a> {
                     AccountField::Nonce => {
                         self.note(Location::Nonce(address));
                         let nonce = account.map_or(0, |account| account.nonce);
-                        Value::Int(real_nonce(self.at.state, address, nonce).map_err(fault(node))?.into())
+                        Value::Int(
+                            real_nonce(self.at.state, address, nonce)
+                                .map_err(fault(node))?
+                                .into(),
+                        )
                     }
-                    AccountField::CodeHash => account.map_or(B256::ZERO, |account| account.code_hash).into(),
+                    AccountField::CodeHash => account
+                        .map_or(B256::ZERO, |account| account.code_hash)
+                        .into(),
                 })
             }
             Kind::Storage(nodes) => {
                 let contract = self.address(&nodes[0])?;
-                let word = self.at.state.storage(contract, self.word(&nodes[1])?).map_err(fault(node))?;
+                let word = self
+                    .at
+                    .state
+                    .storage(contract, self.word(&nodes[1])?)
+                    .map_err(fault(node))?;
                 if word.is_zero() {
                     self.need_contract(node, contract)?;
                 }
@@ -191,10 +258,12 @@ impl<'a> Evaluator<'a> {
                 let number = Value::Int(self.value(inner)?.number());
                 number.to_abi(kind).map(|_| number).map_err(fault(node))
             }
-            Kind::Fact(_) if self.is_anonymous && node.of == Type::Address => Ok(Value::Address(NOBODY)),
-            Kind::Fact(read) | Kind::BlockFact(read) => {
-                read(&self.at).ok_or("no transaction was sent").map_err(fault(node))
+            Kind::Fact(_) if self.is_anonymous && node.of == Type::Address => {
+                Ok(Value::Address(NOBODY))
             }
+            Kind::Fact(read) | Kind::BlockFact(read) => read(&self.at)
+                .ok_or("no transaction was sent")
+                .map_err(fault(node)),
             Kind::Named(index) => self
                 .at
                 .addresses
@@ -202,24 +271,45 @@ impl<'a> Evaluator<'a> {
                 .map(|&address| Value::Address(address))
                 .ok_or("it has no address yet")
                 .map_err(fault(node)),
-            Kind::Variable(index) => {
-                self.at.variables.get(*index).cloned().ok_or("it has no value").map_err(fault(node))
-            }
+            Kind::Variable(index) => self
+                .at
+                .variables
+                .get(*index)
+                .cloned()
+                .ok_or("it has no value")
+                .map_err(fault(node)),
             Kind::Defined(definition, arguments) => {
-                let at = Moment { variables: &self.values(arguments)?, ..self.at };
-                let value = Evaluator { at, bound: &[], ..self }.value(&definition.root);
+                let at = Moment {
+                    variables: &self.values(arguments)?,
+                    ..self.at
+                };
+                let value = Evaluator {
+                    at,
+                    bound: &[],
+                    ..self
+                }
+                .value(&definition.root);
                 value.map_err(|cause| fault(node)(definition.describe(&cause)))
             }
-            Kind::Calldata(function, nodes) => Ok(Value::Bytes(self.encode(node, function, nodes)?.1)),
+            Kind::Calldata(function, nodes) => {
+                Ok(Value::Bytes(self.encode(node, function, nodes)?.1))
+            }
             Kind::Sign(keys, nodes) => {
                 let signer = self.address(&nodes[0])?;
                 let key = keys.iter().find(|key| key.address() == signer);
-                let key = key.ok_or_else(|| fault(&nodes[0])(format!("{signer:#x} has no key; {HOW_TO_GET_A_KEY}")))?;
+                let key = key.ok_or_else(|| {
+                    fault(&nodes[0])(format!("{signer:#x} has no key; {HOW_TO_GET_A_KEY}"))
+                })?;
                 Ok(key.sign(self.word(&nodes[1])?.into()))
             }
             Kind::List(items) => self.values(items).map(Value::Items),
             Kind::Aggregate(aggregate) => self.aggregate(node, aggregate),
-            Kind::Bound(index, _) => self.bound.get(*index).cloned().ok_or("it has no value here").map_err(fault(node)),
+            Kind::Bound(index, _) => self
+                .bound
+                .get(*index)
+                .cloned()
+                .ok_or("it has no value here")
+                .map_err(fault(node)),
             Kind::Stored(path, nodes) => self.stored(node, path, nodes),
             Kind::Flow { is_inward, balance } => self.flow(*is_inward, balance),
             Kind::Encode { is_packed, values } => {
@@ -231,7 +321,8 @@ impl<'a> Evaluator<'a> {
                 };
                 let values = values.iter().map(encoded).collect::<Result<Vec<_>, _>>()?;
                 // solc pads an array's items as it does in calls, which alloy does not.
-                let packed = |value: &DynSolValue| match value.as_array().or(value.as_fixed_array()) {
+                let packed = |value: &DynSolValue| match value.as_array().or(value.as_fixed_array())
+                {
                     Some(items) => items.iter().flat_map(DynSolValue::abi_encode).collect(),
                     None => value.abi_encode_packed(),
                 };
@@ -245,11 +336,22 @@ impl<'a> Evaluator<'a> {
 
     fn stored(self, node: &Node, path: &Path, nodes: &[Node]) -> Result<Value, Fault> {
         let (contract, position) = self.locate(node, path, nodes)?;
-        let slots = |slot| self.at.state.storage(contract, slot).map_err(|error| error.to_string());
+        let slots = |slot| {
+            self.at
+                .state
+                .storage(contract, slot)
+                .map_err(|error| error.to_string())
+        };
         if path.is_length {
-            path.kind.length(position, &slots).map(Value::from).map_err(fault(node))
+            path.kind
+                .length(position, &slots)
+                .map(Value::from)
+                .map_err(fault(node))
         } else {
-            path.kind.read(position, &slots).map(|value| (&value).into()).map_err(fault(node))
+            path.kind
+                .read(position, &slots)
+                .map(|value| (&value).into())
+                .map_err(fault(node))
         }
     }
 
@@ -258,33 +360,63 @@ impl<'a> Evaluator<'a> {
             Kind::Storage(nodes) => {
                 let contract = self.address(&nodes[0])?;
                 self.need_contract(node, contract)?;
-                Ok((contract, self.word(&nodes[1])?, value.word().map_err(fault(node))?))
+                Ok((
+                    contract,
+                    self.word(&nodes[1])?,
+                    value.word().map_err(fault(node))?,
+                ))
             }
             Kind::Stored(path, nodes) if let StorageType::Word { kind, bytes } = &*path.kind => {
                 let (contract, Position { slot, offset }) = self.locate(node, path, nodes)?;
-                let word = value.to_abi(kind).map_err(fault(node))?.as_word().unwrap_or_default();
+                let word = value
+                    .to_abi(kind)
+                    .map_err(fault(node))?
+                    .as_word()
+                    .unwrap_or_default();
                 // Bytes of a fixed size are at the high end of their word, and all else at the low end.
                 let spare = 256_usize.saturating_sub(8 * bytes);
-                let bits =
-                    U256::from_be_bytes(word.0) >> if matches!(kind, DynSolType::FixedBytes(_)) { spare } else { 0 };
+                let bits = U256::from_be_bytes(word.0)
+                    >> if matches!(kind, DynSolType::FixedBytes(_)) {
+                        spare
+                    } else {
+                        0
+                    };
                 let mask = U256::MAX >> spare << (8 * offset);
                 let old = self.at.state.storage(contract, slot).map_err(fault(node))?;
-                Ok((contract, slot, (old & !mask) | ((bits << (8 * offset)) & mask)))
+                Ok((
+                    contract,
+                    slot,
+                    (old & !mask) | ((bits << (8 * offset)) & mask),
+                ))
             }
             _ => Err(fault(node)("it cannot be written")),
         }
     }
 
-    fn locate(self, node: &Node, path: &Path, nodes: &[Node]) -> Result<(Address, Position), Fault> {
+    fn locate(
+        self,
+        node: &Node,
+        path: &Path,
+        nodes: &[Node],
+    ) -> Result<(Address, Position), Fault> {
         let contract = self.address(&nodes[0])?;
         let subscripts = self.values(&nodes[1..])?;
-        if Location::Code(contract).word_in(self.at.state).map_err(fault(node))?.is_zero() {
+        if Location::Code(contract)
+            .word_in(self.at.state)
+            .map_err(fault(node))?
+            .is_zero()
+        {
             if self.is_before && self.is_created(contract) {
                 return Err(Fault::Unborn);
             }
             self.need_contract(node, contract)?;
         }
-        let slots = |slot| self.at.state.storage(contract, slot).map_err(|error| error.to_string());
+        let slots = |slot| {
+            self.at
+                .state
+                .storage(contract, slot)
+                .map_err(|error| error.to_string())
+        };
         let walk = || {
             let mut position = path.variable.position;
             let mut subscripts = subscripts.iter();
@@ -292,7 +424,9 @@ impl<'a> Evaluator<'a> {
             for step in &path.steps {
                 position = match step {
                     Step::Member(member) => position.member(member),
-                    Step::Key(kind, compiler) => position.entry(&subscript()?.to_abi(kind)?, *compiler),
+                    Step::Key(kind, compiler) => {
+                        position.entry(&subscript()?.to_abi(kind)?, *compiler)
+                    }
                     Step::Index(array) => array.item(position, subscript()?.word()?, &slots)?,
                 };
             }
@@ -303,26 +437,54 @@ impl<'a> Evaluator<'a> {
 
     /// `balance` is an account's ether, or a token's `balanceOf`.
     fn flow(self, is_inward: bool, balance: &Node) -> Result<Value, Fault> {
-        let operands = balance.children().into_iter().map(|node| self.address(node)).collect::<Result<Vec<_>, _>>()?;
+        let operands = balance
+            .children()
+            .into_iter()
+            .map(|node| self.address(node))
+            .collect::<Result<Vec<_>, _>>()?;
         let token = operands.get(1).map(|_| operands[0]);
         let account = operands[operands.len() - 1];
         // Anything but a token would have no flows, whatever happens.
-        if let Some(token) = token.filter(|&token| self.at.logs.iter().all(|log| log.address != token)) {
+        if let Some(token) =
+            token.filter(|&token| self.at.logs.iter().all(|log| log.address != token))
+        {
             self.need_contract(balance, token)?;
             if !balance.is_about_nobody() {
                 self.value(balance)?;
             }
         }
-        let total = flow(token, account, self.at.logs, self.at.calls.iter().copied().flatten())[usize::from(is_inward)];
-        Ok(Value::Int(BigInt::from_bytes_be(Sign::Plus, &total.to_be_bytes::<64>())))
+        let total = flow(
+            token,
+            account,
+            self.at.logs,
+            self.at.calls.iter().copied().flatten(),
+        )[usize::from(is_inward)];
+        Ok(Value::Int(BigInt::from_bytes_be(
+            Sign::Plus,
+            &total.to_be_bytes::<64>(),
+        )))
     }
 
-    pub(super) fn encode(self, node: &Node, function: &View, nodes: &[Node]) -> Result<(Address, Bytes), Fault> {
+    pub(super) fn encode(
+        self,
+        node: &Node,
+        function: &View,
+        nodes: &[Node],
+    ) -> Result<(Address, Bytes), Fault> {
         let contract = self.address(&nodes[0])?;
         let arguments = self.values(&nodes[1..])?;
-        let arguments = arguments.iter().zip(&function.inputs).map(|(value, kind)| value.to_abi(kind));
-        let arguments = DynSolValue::Tuple(arguments.collect::<Result<_, _>>().map_err(fault(node))?);
-        Ok((contract, [&function.selector[..], &arguments.abi_encode_params()].concat().into()))
+        let arguments = arguments
+            .iter()
+            .zip(&function.inputs)
+            .map(|(value, kind)| value.to_abi(kind));
+        let arguments =
+            DynSolValue::Tuple(arguments.collect::<Result<_, _>>().map_err(fault(node))?);
+        Ok((
+            contract,
+            [&function.selector[..], &arguments.abi_encode_params()]
+                .concat()
+                .into(),
+        ))
     }
 
     fn call(self, node: &Node, function: &View, nodes: &[Node]) -> Result<Value, Fault> {
@@ -336,15 +498,33 @@ impl<'a> Evaluator<'a> {
         let result = result.map_err(fault(node))?;
         let output = result.output().cloned().unwrap_or_default();
         if !result.is_success() {
-            let reason = if result.is_halt() { "it halted".into() } else { describe_revert(&output, None) };
-            return Err(Fault::Refused(node.span.clone(), format!("the call failed: {reason}")));
+            let reason = if result.is_halt() {
+                "it halted".into()
+            } else {
+                describe_revert(&output, None)
+            };
+            return Err(Fault::Refused(
+                node.span.clone(),
+                format!("the call failed: {reason}"),
+            ));
         }
-        if self.at.state.account(contract).map_err(fault(node))?.is_none_or(|account| account.is_empty_code_hash())
+        if self
+            .at
+            .state
+            .account(contract)
+            .map_err(fault(node))?
+            .is_none_or(|account| account.is_empty_code_hash())
             && output.is_empty()
         {
             let is_unborn = self.is_before && self.is_created(contract);
-            return Err(if is_unborn { Fault::Unborn } else { Fault::NoCode(node.span.clone(), contract) });
+            return Err(if is_unborn {
+                Fault::Unborn
+            } else {
+                Fault::NoCode(node.span.clone(), contract)
+            });
         }
-        function.decode(&output).map_err(|cause| Fault::Refused(node.span.clone(), cause))
+        function
+            .decode(&output)
+            .map_err(|cause| Fault::Refused(node.span.clone(), cause))
     }
 }

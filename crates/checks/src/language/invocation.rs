@@ -20,10 +20,22 @@ pub struct Invocation {
 impl Invocation {
     /// Parses a call of a function, which need not return anything.
     pub fn parse(text: &str, scope: &Scope, variables: &[(String, Type)]) -> Result<Self, Mistake> {
-        let whole = Expression::of(text, Parser::new(text, scope, variables)?.allowing_void().whole(None)?)?;
+        let whole = Expression::of(
+            text,
+            Parser::new(text, scope, variables)?
+                .allowing_void()
+                .whole(None)?,
+        )?;
         match whole.root.kind.clone() {
-            Kind::Call(function, operands) => Ok(Self { whole, function, operands }),
-            _ => Err((0..text.len(), "expected a call, such as `token.approve(pool, 5 ether)`".into())),
+            Kind::Call(function, operands) => Ok(Self {
+                whole,
+                function,
+                operands,
+            }),
+            _ => Err((
+                0..text.len(),
+                "expected a call, such as `token.approve(pool, 5 ether)`".into(),
+            )),
         }
     }
 
@@ -34,7 +46,8 @@ impl Invocation {
 
     /// The contract and the calldata.
     pub fn encode(&self, moment: &Moment<'_>) -> Result<(Address, Bytes), String> {
-        let encoded = Evaluator::new(moment).encode(&self.whole.root, &self.function, &self.operands);
+        let encoded =
+            Evaluator::new(moment).encode(&self.whole.root, &self.function, &self.operands);
         encoded.map_err(|fault| self.whole.describe(&fault))
     }
 

@@ -18,10 +18,19 @@ use crate::{
 
 impl Expression {
     fn still<'a>(&'a self, rules: &'a Rules, state: &'a dyn State) -> Moment<'a> {
-        Moment { addresses: &self.addresses, variables: &self.variables, ..Moment::still(rules, state) }
+        Moment {
+            addresses: &self.addresses,
+            variables: &self.variables,
+            ..Moment::still(rules, state)
+        }
     }
 
-    fn after<T>(&self, tx: &Executed<'_>, holders: Holders<'_>, work: impl FnOnce(&Moment<'_>) -> T) -> T {
+    fn after<T>(
+        &self,
+        tx: &Executed<'_>,
+        holders: Holders<'_>,
+        work: impl FnOnce(&Moment<'_>) -> T,
+    ) -> T {
         let logs = tx.execution.logs();
         let calls = &[tx.execution.calls.frames()];
         let transaction = Some((tx.transaction, tx.execution));
@@ -44,12 +53,18 @@ impl Expression {
         self.value_with(tx, Holders::Unknown)
     }
 
-    pub(crate) fn value_with(&self, tx: &Executed<'_>, holders: Holders<'_>) -> Result<Option<String>, String> {
-        self.after(tx, holders, |moment| match Evaluator::new(moment).value(&self.root) {
-            Ok(Value::Text(text)) => Ok(Some(printable(&text).into_owned())),
-            Ok(value) => Ok(Some(value.to_string())),
-            Err(Fault::Unborn) => Ok(None),
-            Err(fault) => Err(self.describe(&fault)),
+    pub(crate) fn value_with(
+        &self,
+        tx: &Executed<'_>,
+        holders: Holders<'_>,
+    ) -> Result<Option<String>, String> {
+        self.after(tx, holders, |moment| {
+            match Evaluator::new(moment).value(&self.root) {
+                Ok(Value::Text(text)) => Ok(Some(printable(&text).into_owned())),
+                Ok(value) => Ok(Some(value.to_string())),
+                Err(Fault::Unborn) => Ok(None),
+                Err(fault) => Err(self.describe(&fault)),
+            }
         })
     }
 
@@ -61,29 +76,39 @@ impl Expression {
     pub(crate) fn run(&self, tx: &Executed<'_>, context: &mut CheckContext<'_>) -> Verdict {
         let holders = context.holders(tx);
         let (verdict, is_vacuous) = match self.trigger {
-            Trigger::Transaction => {
-                self.after(tx, holders, |moment| self.decide(&self.root, Evaluator::new(moment), &String::new))
-            }
+            Trigger::Transaction => self.after(tx, holders, |moment| {
+                self.decide(&self.root, Evaluator::new(moment), &String::new)
+            }),
             _ => tx.after(|end| self.within(tx, end, holders)),
         };
         context.run.has_failed = verdict.has_failed().filter(|_| !is_vacuous);
         match verdict {
             Verdict::Error(_)
-                if self.excuse.as_ref().is_some_and(|excuse| excuse.value(tx) == Ok(Some("true".into()))) =>
+                if self
+                    .excuse
+                    .as_ref()
+                    .is_some_and(|excuse| excuse.value(tx) == Ok(Some("true".into()))) =>
             {
                 Verdict::NotTriggered
             }
-            Verdict::Error(reason) if !self.looks_inside() => self.without_value(reason, tx, context),
+            Verdict::Error(reason) if !self.looks_inside() => {
+                self.without_value(reason, tx, context)
+            }
             verdict => verdict,
         }
     }
 
     /// The verdict at one moment, and whether it is a pass only since `all` had nothing to go over.
-    fn decide(&self, root: &Node, evaluator: Evaluator<'_>, occasion: &dyn Fn() -> String) -> (Verdict, bool) {
+    fn decide(
+        &self,
+        root: &Node,
+        evaluator: Evaluator<'_>,
+        occasion: &dyn Fn() -> String,
+    ) -> (Verdict, bool) {
         let truth = match &root.kind {
-            Kind::Aggregate(aggregate) if aggregate.fold == Fold::All => {
-                evaluator.total(root, aggregate).map(|total| (total.is_zero(), total.is_empty))
-            }
+            Kind::Aggregate(aggregate) if aggregate.fold == Fold::All => evaluator
+                .total(root, aggregate)
+                .map(|total| (total.is_zero(), total.is_empty)),
             _ => evaluator.holds(root).map(|holds| (holds, false)),
         };
         match truth {
@@ -94,10 +119,9 @@ impl Expression {
                     check: self.name().into(),
                     description: self.description.clone(),
                     // A file may have it on several lines.
-                    function: self
-                        .name
-                        .as_ref()
-                        .map_or(self.text.clone(), |_| Vec::from_iter(self.text.split_whitespace()).join(" ")),
+                    function: self.name.as_ref().map_or(self.text.clone(), |_| {
+                        Vec::from_iter(self.text.split_whitespace()).join(" ")
+                    }),
                     reason: format!("is false{}", occasion()),
                     console: Vec::new(),
                     call: evaluator
@@ -110,7 +134,10 @@ impl Expression {
                 (failure.into(), false)
             }
             Err(Fault::Unborn) => (Verdict::NotTriggered, true),
-            Err(fault) => (Verdict::Error(format!("{}{}", self.describe(&fault), occasion())), false),
+            Err(fault) => (
+                Verdict::Error(format!("{}{}", self.describe(&fault), occasion())),
+                false,
+            ),
         }
     }
 
@@ -120,7 +147,10 @@ impl Expression {
         let logs = tx.execution.logs();
         let mut whole = Verdict::NotTriggered;
         let mut is_all_vacuous = true;
-        let places = self.contract().filter(|_| tx.execution.result.is_success()).map(|own| entries(frames, own));
+        let places = self
+            .contract()
+            .filter(|_| tx.execution.result.is_success())
+            .map(|own| entries(frames, own));
         for place in places.unwrap_or_default() {
             let frame = &frames[place];
             let clause = match &self.trigger {
@@ -131,8 +161,16 @@ impl Expression {
                 _ if !is_from_outside(frame) => continue,
                 _ => None,
             };
-            let Some(journal) = tx.execution.journal.as_ref().filter(|_| !tx.execution.calls.is_truncated()) else {
-                return (Verdict::Error("the transaction's calls were not kept whole".into()), false);
+            let Some(journal) = tx
+                .execution
+                .journal
+                .as_ref()
+                .filter(|_| !tx.execution.calls.is_truncated())
+            else {
+                return (
+                    Verdict::Error("the transaction's calls were not kept whole".into()),
+                    false,
+                );
             };
             let at_entry = journal.snapshot(frame.start.journal, tx.before);
             let entering = Moment {
@@ -145,21 +183,33 @@ impl Expression {
                 holders,
                 ..self.still(tx.rules, tx.before)
             };
-            let occasion =
-                |words: &str| format!(" {words} call {place}, from {:#x} at depth {}", frame.caller, frame.depth);
+            let occasion = |words: &str| {
+                format!(
+                    " {words} call {place}, from {:#x} at depth {}",
+                    frame.caller, frame.depth
+                )
+            };
             let (verdict, is_vacuous) = match clause.map(|clause| (clause, clause.bind(frame))) {
-                None => self.decide(&self.root, Evaluator::new(&entering), &|| occasion("on entering")),
+                None => self.decide(&self.root, Evaluator::new(&entering), &|| {
+                    occasion("on entering")
+                }),
                 Some((_, Err(reason))) => (Verdict::Error(reason), false),
                 Some((clause, Ok(bound))) => {
                     let returning = Moment {
                         state: &journal.snapshot(frame.end.journal, tx.before),
                         earlier: (tx.rules, &at_entry),
-                        logs: logs.get(frame.start.logs..frame.end.logs).unwrap_or_default(),
+                        logs: logs
+                            .get(frame.start.logs..frame.end.logs)
+                            .unwrap_or_default(),
                         earlier_logs: entering.logs,
                         calls: &[subtree(frames, place)],
                         ..entering
                     };
-                    self.decide(&clause.root, Evaluator::new(&returning).new_within(&bound), &|| occasion("after"))
+                    self.decide(
+                        &clause.root,
+                        Evaluator::new(&returning).new_within(&bound),
+                        &|| occasion("after"),
+                    )
                 }
             };
             (whole, is_all_vacuous) = (whole.and(verdict), is_all_vacuous && is_vacuous);
@@ -178,34 +228,63 @@ impl Expression {
         let mut ends: Vec<_> = (0..frames.len())
             .filter(|&place| frames[place].survived && frames[place].kind != FrameKind::StaticCall)
             .collect();
-        ends.sort_by_key(|&place| (place + subtree(frames, place).len(), std::cmp::Reverse(place)));
+        ends.sort_by_key(|&place| {
+            (
+                place + subtree(frames, place).len(),
+                std::cmp::Reverse(place),
+            )
+        });
         let is_false_after = |place: &usize| {
             let end = frames[*place].end;
             let calls = &[&frames[..place + subtree(frames, *place).len()]];
             let state = &journal.snapshot(end.journal, tx.before);
             let logs = tx.execution.logs().get(..end.logs).unwrap_or_default();
             let transaction = Some((tx.transaction, tx.execution));
-            let moment = Moment { state, logs, calls, transaction, ..self.still(tx.rules, tx.before) };
+            let moment = Moment {
+                state,
+                logs,
+                calls,
+                transaction,
+                ..self.still(tx.rules, tx.before)
+            };
             matches!(Evaluator::new(&moment).holds(&self.root), Ok(false))
         };
-        ends.into_iter().rev().take(MAX_CALLS_TRIED).take_while(is_false_after).last()
+        ends.into_iter()
+            .rev()
+            .take(MAX_CALLS_TRIED)
+            .take_while(is_false_after)
+            .last()
     }
 
     /// What its value counts in, if that is ether or a token.
     pub fn unit(&self, tx: &Executed<'_>) -> Option<Token> {
         self.after(tx, Holders::Unknown, |moment| match self.root.asset()? {
             None => Some(Token::ether()),
-            Some(token) => Token::at(tx.rules, moment.state, Evaluator::new(moment).address(token).ok()?),
+            Some(token) => Token::at(
+                tx.rules,
+                moment.state,
+                Evaluator::new(moment).address(token).ok()?,
+            ),
         })
     }
 
     /// The verdict of a run that had no value, with what that means to the run as a whole.
-    pub(crate) fn without_value(&self, reason: String, tx: &Executed<'_>, context: &mut CheckContext<'_>) -> Verdict {
+    pub(crate) fn without_value(
+        &self,
+        reason: String,
+        tx: &Executed<'_>,
+        context: &mut CheckContext<'_>,
+    ) -> Verdict {
         let [before, after] = self.after(tx, context.holders(tx), |moment| {
-            [Evaluator::new(moment).before(), Evaluator::new(moment)].map(|evaluator| evaluator.value(&self.root).err())
+            [Evaluator::new(moment).before(), Evaluator::new(moment)]
+                .map(|evaluator| evaluator.value(&self.root).err())
         });
-        let is_absent =
-            |fault: &Option<Fault>| matches!(fault, Some(Fault::NoCode(..) | Fault::Vacuous(..) | Fault::Unborn));
+        let is_absent = |fault: &Option<Fault>| {
+            matches!(
+                fault,
+                Some(Fault::NoCode(..) | Fault::Vacuous(..) | Fault::Unborn)
+            )
+        };
         // Others may change what it reads before all its contracts are deployed.
         if context.is_indirect && is_absent(&before) && is_absent(&after) {
             return Verdict::NotTriggered;
@@ -216,22 +295,30 @@ impl Expression {
     }
 
     fn is_own(&self, contract: &Node) -> bool {
-        self.contract().is_some_and(|own| contract.address(&self.addresses) == Some(own))
+        self.contract()
+            .is_some_and(|own| contract.address(&self.addresses) == Some(own))
     }
 
     fn movements(&self) -> Vec<&Node> {
-        self.standing_root().map(|root| root.movements(&|emitter| self.is_own(emitter))).unwrap_or_default()
+        self.standing_root()
+            .map(|root| root.movements(&|emitter| self.is_own(emitter)))
+            .unwrap_or_default()
     }
 
     /// Whether it reads something of the state that does not depend on the transaction.
     pub fn has_standing_readings(&self) -> bool {
-        self.standing_root().is_some_and(|root| !root.standing_readings().is_empty() || !root.over_holders().is_empty())
+        self.standing_root().is_some_and(|root| {
+            !root.standing_readings().is_empty() || !root.over_holders().is_empty()
+        })
     }
 
     /// Whether it reads the events of another contract than its own, or what passes through another account.
     pub fn reads_foreign_events(&self) -> bool {
         self.movements().iter().any(|node| match &node.kind {
-            Kind::Flow { balance, .. } => !balance.children().into_iter().any(|party| self.is_own(party)),
+            Kind::Flow { balance, .. } => !balance
+                .children()
+                .into_iter()
+                .any(|party| self.is_own(party)),
             _ => true,
         })
     }
@@ -243,38 +330,67 @@ impl Expression {
             Kind::Aggregate(aggregate) if aggregate.outer > 0 => evaluator
                 .address(&aggregate.contract)
                 .is_ok_and(|emitter| tx.execution.logs().iter().all(|log| log.address != emitter)),
-            Kind::Aggregate(aggregate) => evaluator
-                .total(node, aggregate)
-                .is_ok_and(|total| if aggregate.fold == Fold::All { total.is_empty } else { total.is_zero() }),
+            Kind::Aggregate(aggregate) => evaluator.total(node, aggregate).is_ok_and(|total| {
+                if aggregate.fold == Fold::All {
+                    total.is_empty
+                } else {
+                    total.is_zero()
+                }
+            }),
             _ => evaluator.value(node).ok() == Some(Value::Int(0.into())),
         };
         let may_move = |node: &&Node| {
             let topic = match &node.kind {
-                Kind::Aggregate(aggregate) if let Over::Events(event) = &aggregate.over => event.shape.topic_0(),
+                Kind::Aggregate(aggregate) if let Over::Events(event) = &aggregate.over => {
+                    event.shape.topic_0()
+                }
                 Kind::Aggregate(_) => return true,
                 Kind::Flow { balance, .. } if matches!(balance.kind, Kind::Account(..)) => {
-                    return tx.execution.calls.frames().iter().any(|frame| !frame.value.is_zero());
+                    return tx
+                        .execution
+                        .calls
+                        .frames()
+                        .iter()
+                        .any(|frame| !frame.value.is_zero());
                 }
                 _ => Some(chaintape_history::Transfer::TOPIC),
             };
-            tx.execution.logs().iter().any(|log| log.topics().first() == topic.as_ref())
+            tx.execution
+                .logs()
+                .iter()
+                .any(|log| log.topics().first() == topic.as_ref())
         };
         let mut moving = self.movements().into_iter().filter(may_move);
-        moving.any(|node| !self.after(tx, Holders::Unknown, |moment| is_still(node, Evaluator::new(moment))))
+        moving.any(|node| {
+            !self.after(tx, Holders::Unknown, |moment| {
+                is_still(node, Evaluator::new(moment))
+            })
+        })
     }
 
     /// Whether its standing readings may differ from block to block by what it passes them.
     pub(crate) fn names_the_block(&self) -> bool {
-        self.root.has(&|kind| matches!(kind, Kind::BlockFact(_) | Kind::Defined(..)))
+        self.root
+            .has(&|kind| matches!(kind, Kind::BlockFact(_) | Kind::Defined(..)))
     }
 
     /// The value of each of its standing readings, if it has one.
-    pub(crate) fn standing_values(&self, rules: &Rules, state: &Recorder<'_>) -> Vec<Option<Value>> {
-        let mut readings = self.standing_root().map(Node::standing_readings).unwrap_or_default();
+    pub(crate) fn standing_values(
+        &self,
+        rules: &Rules,
+        state: &Recorder<'_>,
+    ) -> Vec<Option<Value>> {
+        let mut readings = self
+            .standing_root()
+            .map(Node::standing_readings)
+            .unwrap_or_default();
         readings.sort_by_key(|node| &self.text[node.span.clone()]);
         readings.dedup_by_key(|node| &self.text[node.span.clone()]);
         let evaluator = Evaluator::new(&self.still(rules, state)).recording(state);
-        readings.into_iter().map(|node| evaluator.value(node).ok()).collect()
+        readings
+            .into_iter()
+            .map(|node| evaluator.value(node).ok())
+            .collect()
     }
 
     /// The values that it is made of, each before and after.
@@ -295,20 +411,38 @@ impl Expression {
             let after = evaluator.new_within(&bound);
             let is_shown = match node.kind {
                 Kind::Constant(_) | Kind::Old(_) => false,
-                Kind::Function(_, ref operands) if operands.iter().all(|own| matches!(own.kind, Kind::Constant(_))) => {
+                Kind::Function(_, ref operands)
+                    if operands
+                        .iter()
+                        .all(|own| matches!(own.kind, Kind::Constant(_))) =>
+                {
                     false
                 }
-                Kind::Aggregate(_) if std::ptr::eq(node, root) && node.of == super::Type::Bool => false,
+                Kind::Aggregate(_) if std::ptr::eq(node, root) && node.of == super::Type::Bool => {
+                    false
+                }
                 _ => is_compared || node.is_reading(),
             };
             if is_shown && parts.iter().all(|part| part.expression != expression) {
-                let before = (!node.is_of_the_transaction()).then(|| show(after.before().value(node)));
-                parts.push(Part { expression: expression.into(), before, after: show(after.value(node)) });
+                let before =
+                    (!node.is_of_the_transaction()).then(|| show(after.before().value(node)));
+                parts.push(Part {
+                    expression: expression.into(),
+                    before,
+                    after: show(after.value(node)),
+                });
             }
-            let compares = node.is_comparison() || (is_compared && matches!(node.kind, Kind::Old(_)));
+            let compares =
+                node.is_comparison() || (is_compared && matches!(node.kind, Kind::Old(_)));
             if let Kind::Aggregate(aggregate) = &node.kind
-                && let Some(condition) = aggregate.condition.as_ref().filter(|_| node.of == super::Type::Bool)
-                && let Some(values) = after.total(node, aggregate).ok().and_then(|total| total.example)
+                && let Some(condition) = aggregate
+                    .condition
+                    .as_ref()
+                    .filter(|_| node.of == super::Type::Bool)
+                && let Some(values) = after
+                    .total(node, aggregate)
+                    .ok()
+                    .and_then(|total| total.example)
             {
                 if matches!(aggregate.over, Over::Calls(_)) {
                     let named = ["msg.sender", "msg.sig"].into_iter().zip(values);
@@ -319,15 +453,33 @@ impl Expression {
                     }));
                     continue;
                 }
-                let named = aggregate.names.iter().zip(&values).filter(|(name, _)| !name.is_empty());
+                let named = aggregate
+                    .names
+                    .iter()
+                    .zip(&values)
+                    .filter(|(name, _)| !name.is_empty());
                 parts.extend(named.map(|(name, value)| Part {
                     expression: name.clone(),
                     before: None,
                     after: show(Ok(value.clone())),
                 }));
-                pending.push((condition, false, bound.iter().take(aggregate.outer).chain(&values).cloned().collect()));
+                pending.push((
+                    condition,
+                    false,
+                    bound
+                        .iter()
+                        .take(aggregate.outer)
+                        .chain(&values)
+                        .cloned()
+                        .collect(),
+                ));
             } else if !node.is_reading() {
-                pending.extend(node.children().into_iter().rev().map(|child| (child, compares, bound.clone())));
+                pending.extend(
+                    node.children()
+                        .into_iter()
+                        .rev()
+                        .map(|child| (child, compares, bound.clone())),
+                );
             }
         }
         parts

@@ -28,26 +28,46 @@ impl<'a> Parser<'a> {
     pub(super) fn interfaces_of(&self, contract: &Node) -> Vec<(bool, &'a Interface)> {
         match contract.kind {
             Kind::Constant(Value::Address(address)) => self.scope.interfaces_of(address).collect(),
-            Kind::Named(index) => self.scope.addresses[index].1.iter().map(|own| (true, own)).collect(),
+            Kind::Named(index) => self.scope.addresses[index]
+                .1
+                .iter()
+                .map(|own| (true, own))
+                .collect(),
             _ => Vec::new(),
         }
     }
 
     /// Notes that knowing more of this contract might mend a mistake.
     pub(super) fn note_unknown(&self, contract: &Node) {
-        self.scope.unknown.lock().push(Expression::new(self.text.into(), contract.clone()));
+        self.scope
+            .unknown
+            .lock()
+            .push(Expression::new(self.text.into(), contract.clone()));
     }
 
     /// The ABIs to try for a contract, best first. One that has its own is held to it.
     pub(super) fn abis_of(&self, contract: &Node) -> Vec<&'a JsonAbi> {
-        let own = self.interfaces_of(contract).into_iter().map(|(_, interface)| &interface.abi);
+        let own = self
+            .interfaces_of(contract)
+            .into_iter()
+            .map(|(_, interface)| &interface.abi);
         let own: Vec<_> = own.filter(|abi| !abi.is_empty()).collect();
-        let is_this = self.this(0).is_ok_and(|this| match (&this.kind, &contract.kind) {
-            (Kind::Named(this), Kind::Named(own)) => this == own,
-            _ => this.address(&[]).is_some_and(|this| contract.address(&[]) == Some(this)),
-        });
+        let is_this = self
+            .this(0)
+            .is_ok_and(|this| match (&this.kind, &contract.kind) {
+                (Kind::Named(this), Kind::Named(own)) => this == own,
+                _ => this
+                    .address(&[])
+                    .is_some_and(|this| contract.address(&[]) == Some(this)),
+            });
         let declared = self.scope.signatures.iter().filter(|_| is_this);
-        declared.chain(if own.is_empty() { self.scope.all_abis().collect() } else { own }).collect()
+        declared
+            .chain(if own.is_empty() {
+                self.scope.all_abis().collect()
+            } else {
+                own
+            })
+            .collect()
     }
 
     /// With `until_event`, it stops at the first name after an address that is not called.
@@ -76,10 +96,22 @@ impl<'a> Parser<'a> {
         let of = match (&whole.of, &index.kind) {
             (Type::List(item), _) => (**item).clone(),
             (Type::Record(fields), kind) => {
-                let position =
-                    if let Kind::Constant(value) = kind { usize::try_from(value.number()).ok() } else { None };
-                let unknown = || (index.span.clone(), format!("pick with a plain number below {}", fields.len()));
-                position.and_then(|position| fields.get(position)).ok_or_else(unknown)?.1.clone()
+                let position = if let Kind::Constant(value) = kind {
+                    usize::try_from(value.number()).ok()
+                } else {
+                    None
+                };
+                let unknown = || {
+                    (
+                        index.span.clone(),
+                        format!("pick with a plain number below {}", fields.len()),
+                    )
+                };
+                position
+                    .and_then(|position| fields.get(position))
+                    .ok_or_else(unknown)?
+                    .1
+                    .clone()
             }
             (other, _) => return Err((whole.span, format!("this is {other}, which has no items"))),
         };
@@ -87,18 +119,36 @@ impl<'a> Parser<'a> {
     }
 
     fn field(&mut self, start: usize, whole: Node, name: &str, place: Range<usize>) -> Parsed {
-        let unknown = |known: Vec<&str>| (place.clone(), format!("unknown field `{name}`{}", suggest(name, known)));
+        let unknown = |known: Vec<&str>| {
+            (
+                place.clone(),
+                format!("unknown field `{name}`{}", suggest(name, known)),
+            )
+        };
         match &whole.of {
-            Type::Address if let Some((_, value)) = self.scope.properties.iter().find(|(known, _)| known == name) => {
-                self.node(start, value.root.of.clone(), Kind::Defined(value.clone(), vec![whole]))
+            Type::Address
+                if let Some((_, value)) = self
+                    .scope
+                    .properties
+                    .iter()
+                    .find(|(known, _)| known == name) =>
+            {
+                self.node(
+                    start,
+                    value.root.of.clone(),
+                    Kind::Defined(value.clone(), vec![whole]),
+                )
             }
             Type::Address => match ACCOUNT_FIELDS.iter().find(|field| field.0 == name) {
                 Some((_, field, of)) => match self.variable_of(&whole, name, &place) {
-                    Ok(Some(variable)) if self.peek(0) == Token::Sign("[") => self.stored(start, whole, variable),
+                    Ok(Some(variable)) if self.peek(0) == Token::Sign("[") => {
+                        self.stored(start, whole, variable)
+                    }
                     Ok(Some(_)) => {
                         let account = format!("address({}).{name}", &self.text[whole.span]);
-                        let help =
-                            format!("write `{name}` in a check of that contract, or `{account}` for the account's");
+                        let help = format!(
+                            "write `{name}` in a check of that contract, or `{account}` for the account's"
+                        );
                         Err((place, format!("`{name}` is a state variable too; {help}")))
                     }
                     _ => self.node(start, of.clone(), Kind::Account(*field, Box::new(whole))),
@@ -107,23 +157,42 @@ impl<'a> Parser<'a> {
                     self.stored(start, whole, variable)
                 }
                 None if !self.scope.properties.is_empty() && self.abis_of(&whole).len() > 1 => {
-                    let known = self.scope.properties.iter().map(|(known, _)| known.as_str()).chain(["balance"]);
-                    Err((place, format!("an actor has no `{name}`{}", suggest(name, known))))
+                    let known = self
+                        .scope
+                        .properties
+                        .iter()
+                        .map(|(known, _)| known.as_str())
+                        .chain(["balance"]);
+                    Err((
+                        place,
+                        format!("an actor has no `{name}`{}", suggest(name, known)),
+                    ))
                 }
                 None => {
                     self.note_unknown(&whole);
-                    let near =
-                        Some(suggest(name, self.variable_names(&whole))).filter(|help| help.contains("did you mean"));
-                    let advice =
-                        near.or_else(|| Some(format!("; {}", self.layout_advice(&whole)?))).unwrap_or_default();
+                    let near = Some(suggest(name, self.variable_names(&whole)))
+                        .filter(|help| help.contains("did you mean"));
+                    let advice = near
+                        .or_else(|| Some(format!("; {}", self.layout_advice(&whole)?)))
+                        .unwrap_or_default();
                     let usual = "an address has `balance`, `nonce` and `codehash`";
-                    Err((place, format!("{usual}; to call it, write `{name}()`{advice}")))
+                    Err((
+                        place,
+                        format!("{usual}; to call it, write `{name}()`{advice}"),
+                    ))
                 }
             },
             Type::Record(fields) => {
                 let names = fields.iter().map(|(name, _)| name.as_str());
-                let index = names.clone().position(|known| known == name).ok_or_else(|| unknown(names.collect()))?;
-                let index = self.node(place.start, Type::Int, Kind::Constant(Value::Int(index.into())))?;
+                let index = names
+                    .clone()
+                    .position(|known| known == name)
+                    .ok_or_else(|| unknown(names.collect()))?;
+                let index = self.node(
+                    place.start,
+                    Type::Int,
+                    Kind::Constant(Value::Int(index.into())),
+                )?;
                 self.item(start, whole, index)
             }
             Type::List(_) | Type::Bytes | Type::FixedBytes(_) if name == "length" => {
@@ -139,7 +208,13 @@ impl<'a> Parser<'a> {
     }
 
     /// A call by name, from its opening bracket on. Of overloads, the one with the arguments' own types is meant.
-    pub(super) fn method(&mut self, start: usize, contract: Node, name: &str, place: Range<usize>) -> Parsed {
+    pub(super) fn method(
+        &mut self,
+        start: usize,
+        contract: Node,
+        name: &str,
+        place: Range<usize>,
+    ) -> Parsed {
         self.expect("(")?;
         let arguments = self.list_until(")")?;
         self.overload(start, contract, name, place, arguments)
@@ -155,18 +230,33 @@ impl<'a> Parser<'a> {
     ) -> Parsed {
         let abis = self.abis_of(&contract);
         let overloads = abis.iter().filter_map(|abi| abi.function(name)).flatten();
-        let call = |function| self.call(contract.clone(), function, arguments.clone(), place.clone());
+        let call =
+            |function| self.call(contract.clone(), function, arguments.clone(), place.clone());
         let mut fitting = Vec::<&Function>::new();
         for function in overloads.clone().filter(|function| call(function).is_ok()) {
-            fitting.extend(fitting.iter().all(|known| known.selector() != function.selector()).then_some(function));
+            fitting.extend(
+                fitting
+                    .iter()
+                    .all(|known| known.selector() != function.selector())
+                    .then_some(function),
+            );
         }
         let is_exact = |function: &&Function| {
-            function.inputs.iter().zip(&arguments).all(|(input, argument)| {
-                input.resolve().is_ok_and(|kind| match argument.declared_type() {
-                    Some(declared) => declared == kind,
-                    None => matches!(argument.kind, Kind::List(_)) || argument.of == Type::of(&kind, &input.components),
+            function
+                .inputs
+                .iter()
+                .zip(&arguments)
+                .all(|(input, argument)| {
+                    input
+                        .resolve()
+                        .is_ok_and(|kind| match argument.declared_type() {
+                            Some(declared) => declared == kind,
+                            None => {
+                                matches!(argument.kind, Kind::List(_))
+                                    || argument.of == Type::of(&kind, &input.components)
+                            }
+                        })
                 })
-            })
         };
         if fitting.iter().any(is_exact) {
             fitting.retain(is_exact);
@@ -176,22 +266,42 @@ impl<'a> Parser<'a> {
             let second = second.signature();
             return Err((
                 place,
-                format!("this may be {first} or {second}; give its arguments their types, as in `uint8(1)`"),
+                format!(
+                    "this may be {first} or {second}; give its arguments their types, as in `uint8(1)`"
+                ),
             ));
         }
-        if let Some(view) =
-            overloads.clone().next().is_none().then(|| self.guess(&contract, name, &arguments)).flatten()
+        if let Some(view) = overloads
+            .clone()
+            .next()
+            .is_none()
+            .then(|| self.guess(&contract, name, &arguments))
+            .flatten()
         {
-            return self.node(start, Type::Int, Kind::Call(view, [vec![contract], arguments].concat()));
+            return self.node(
+                start,
+                Type::Int,
+                Kind::Call(view, [vec![contract], arguments].concat()),
+            );
         }
-        let (of, kind) = fitting.into_iter().chain(overloads).next().map(call).unwrap_or_else(|| {
-            self.note_unknown(&contract);
-            let known = abis.iter().flat_map(|abi| abi.functions.keys()).map(String::as_str).chain(FUNCTION_NAMES);
-            let help = Some(suggest(name, known)).filter(|help| help.contains("did you mean"));
-            let help = help
-                .unwrap_or_else(|| format!("; give the contract's ABI, or write call(this, \"{name}()(uint256)\")"));
-            Err((place.clone(), format!("unknown function `{name}`{help}")))
-        })?;
+        let (of, kind) = fitting
+            .into_iter()
+            .chain(overloads)
+            .next()
+            .map(call)
+            .unwrap_or_else(|| {
+                self.note_unknown(&contract);
+                let known = abis
+                    .iter()
+                    .flat_map(|abi| abi.functions.keys())
+                    .map(String::as_str)
+                    .chain(FUNCTION_NAMES);
+                let help = Some(suggest(name, known)).filter(|help| help.contains("did you mean"));
+                let help = help.unwrap_or_else(|| {
+                    format!("; give the contract's ABI, or write call(this, \"{name}()(uint256)\")")
+                });
+                Err((place.clone(), format!("unknown function `{name}`{help}")))
+            })?;
         self.node(start, of, kind)
     }
 
@@ -204,13 +314,27 @@ impl<'a> Parser<'a> {
             Type::FixedBytes(size) => Some(DynSolType::FixedBytes(size)),
             _ => None,
         };
-        let inputs =
-            arguments.iter().map(|node| node.declared_type().or_else(|| widest(node))).collect::<Option<Vec<_>>>()?;
+        let inputs = arguments
+            .iter()
+            .map(|node| node.declared_type().or_else(|| widest(node)))
+            .collect::<Option<Vec<_>>>()?;
         let types: Vec<_> = inputs.iter().map(DynSolType::to_string).collect();
-        let selector = Selector::from_slice(&keccak256(format!("{name}({})", types.join(",")))[..4]);
-        let own: Vec<_> = self.interfaces_of(contract).into_iter().map(|(_, interface)| interface).collect();
-        let known = if own.is_empty() { self.scope.interfaces().collect() } else { own };
-        known.iter().any(|interface| interface.selectors.contains(&selector)).then(|| View::guessed(selector, inputs))
+        let selector =
+            Selector::from_slice(&keccak256(format!("{name}({})", types.join(",")))[..4]);
+        let own: Vec<_> = self
+            .interfaces_of(contract)
+            .into_iter()
+            .map(|(_, interface)| interface)
+            .collect();
+        let known = if own.is_empty() {
+            self.scope.interfaces().collect()
+        } else {
+            own
+        };
+        known
+            .iter()
+            .any(|interface| interface.selectors.contains(&selector))
+            .then(|| View::guessed(selector, inputs))
     }
 
     pub(super) fn call(
@@ -235,7 +359,14 @@ impl<'a> Parser<'a> {
         };
         let arguments = self.with_signature_spread(arguments, &function.inputs)?;
         if arguments.len() != view.inputs.len() {
-            return Err((place, format!("{} takes {}", function.signature(), count(view.inputs.len(), "argument"))));
+            return Err((
+                place,
+                format!(
+                    "{} takes {}",
+                    function.signature(),
+                    count(view.inputs.len(), "argument")
+                ),
+            ));
         }
         let of = match (&view.outputs[..], &function.outputs[..]) {
             ([], _) if self.allows_void => Type::Record(Vec::new()),
@@ -252,10 +383,16 @@ impl<'a> Parser<'a> {
             (kinds, outputs) => Type::of(&DynSolType::Tuple(kinds.to_vec()), outputs),
         };
         let mut nodes = vec![contract];
-        for ((argument, kind), input) in arguments.into_iter().zip(&view.inputs).zip(&function.inputs) {
+        for ((argument, kind), input) in arguments
+            .into_iter()
+            .zip(&view.inputs)
+            .zip(&function.inputs)
+        {
             let argument = self.typed(argument, &Type::of(kind, &input.components))?;
             if let Kind::Constant(value) = &argument.kind {
-                value.to_abi(kind).map_err(|cause| (argument.span.clone(), cause))?;
+                value
+                    .to_abi(kind)
+                    .map_err(|cause| (argument.span.clone(), cause))?;
             }
             nodes.push(argument);
         }

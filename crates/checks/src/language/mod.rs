@@ -78,7 +78,10 @@ impl Expression {
         wanted: Option<&Type>,
     ) -> Result<Self, Mistake> {
         let mut parser = Parser::new(text, scope, variables)?;
-        Ok(Self { this: parser.this(0).ok(), ..Self::of(text, parser.whole(wanted)?)? })
+        Ok(Self {
+            this: parser.this(0).ok(),
+            ..Self::of(text, parser.whole(wanted)?)?
+        })
     }
 
     /// Parses an expression that is true or false, and that may start with `on FUNCTION:` or `during:`.
@@ -88,43 +91,83 @@ impl Expression {
     }
 
     /// The same with variables.
-    pub fn parse_check_with(text: &str, scope: &Scope, variables: &[(String, Type)]) -> Result<Self, Mistake> {
+    pub fn parse_check_with(
+        text: &str,
+        scope: &Scope,
+        variables: &[(String, Type)],
+    ) -> Result<Self, Mistake> {
         let mut parser = Parser::new(text, scope, variables)?;
         let (trigger, root) = parser.check()?;
-        Ok(Self { trigger, this: parser.this(0).ok(), ..Self::of(text, root)? })
+        Ok(Self {
+            trigger,
+            this: parser.this(0).ok(),
+            ..Self::of(text, root)?
+        })
     }
 
     fn new(text: String, root: Node) -> Self {
-        let (this, name, description, is_optional, excuse, addresses, variables) = Default::default();
+        let (this, name, description, is_optional, excuse, addresses, variables) =
+            Default::default();
         let operations = root.operations();
         let trigger = Trigger::Transaction;
-        Self { text, root, operations, trigger, this, name, description, is_optional, excuse, addresses, variables }
+        Self {
+            text,
+            root,
+            operations,
+            trigger,
+            this,
+            name,
+            description,
+            is_optional,
+            excuse,
+            addresses,
+            variables,
+        }
     }
 
     fn of(text: &str, root: Node) -> Result<Self, Mistake> {
         match Self::new(text.into(), root) {
             own if own.operations <= MAX_OPERATIONS => Ok(own),
-            own => {
-                Err((own.root.span, format!("with all that it names, this has more than {MAX_OPERATIONS} operations")))
-            }
+            own => Err((
+                own.root.span,
+                format!("with all that it names, this has more than {MAX_OPERATIONS} operations"),
+            )),
         }
     }
 
     /// An expression that is just this value.
     pub fn constant(value: Value, of: Type) -> Self {
         let text = value.to_string();
-        let root = Node { kind: Kind::Constant(value), of, span: 0..text.len(), height: 1 };
+        let root = Node {
+            kind: Kind::Constant(value),
+            of,
+            span: 0..text.len(),
+            height: 1,
+        };
         Self::new(text, root)
     }
 
     /// The same under another name than its text.
     pub fn named(self, name: String) -> Self {
-        Self { name: Some(name), ..self }
+        Self {
+            name: Some(name),
+            ..self
+        }
     }
 
     /// The same with what a file says of it.
-    pub(crate) fn described(self, description: Option<String>, is_optional: bool, excuse: Option<Self>) -> Self {
-        Self { description, is_optional, excuse: excuse.map(Box::new), ..self }
+    pub(crate) fn described(
+        self,
+        description: Option<String>,
+        is_optional: bool,
+        excuse: Option<Self>,
+    ) -> Self {
+        Self {
+            description,
+            is_optional,
+            excuse: excuse.map(Box::new),
+            ..self
+        }
     }
 
     pub(crate) fn is_optional(&self) -> bool {
@@ -133,8 +176,15 @@ impl Expression {
 
     /// The same with the values of its scope's addresses and of its variables, for judging transactions.
     pub fn given(self, addresses: Vec<Address>, variables: Vec<Value>) -> Self {
-        let excuse = self.excuse.map(|excuse| Box::new(excuse.given(addresses.clone(), variables.clone())));
-        Self { addresses, variables, excuse, ..self }
+        let excuse = self
+            .excuse
+            .map(|excuse| Box::new(excuse.given(addresses.clone(), variables.clone())));
+        Self {
+            addresses,
+            variables,
+            excuse,
+            ..self
+        }
     }
 
     /// The expression as it was written.
@@ -184,7 +234,8 @@ impl Expression {
 
     /// Whether it names a variable at one of these places among the variables.
     pub fn uses_variable(&self, is_meant: impl Fn(usize) -> bool) -> bool {
-        self.root.has(&|kind| matches!(kind, Kind::Variable(index) if is_meant(*index)))
+        self.root
+            .has(&|kind| matches!(kind, Kind::Variable(index) if is_meant(*index)))
     }
 
     /// Whether it has `old`, events or a flow, itself or through a definition.
@@ -194,27 +245,39 @@ impl Expression {
 
     /// Its value at a moment. The error says which part has none, and why.
     pub fn evaluate(&self, moment: &Moment<'_>) -> Result<Value, String> {
-        Evaluator::new(moment).value(&self.root).map_err(|fault| self.describe(&fault))
+        Evaluator::new(moment)
+            .value(&self.root)
+            .map_err(|fault| self.describe(&fault))
     }
 
     /// Whether it is a slot, or a state variable of at most one word, so that it can be [assigned](Self::assign).
     pub fn is_assignable(&self) -> bool {
         match &self.root.kind {
             Kind::Stored(path, _) => {
-                !path.is_length && matches!(*path.kind, chaintape_contracts::StorageType::Word { .. })
+                !path.is_length
+                    && matches!(*path.kind, chaintape_contracts::StorageType::Word { .. })
             }
             kind => matches!(kind, Kind::Storage(_)),
         }
     }
 
     /// The contract, the slot and the word there that give it this value. What shares its slot stays as it is.
-    pub fn assign(&self, moment: &Moment<'_>, value: &Value) -> Result<(Address, U256, U256), String> {
-        Evaluator::new(moment).assign(&self.root, value).map_err(|fault| self.describe(&fault))
+    pub fn assign(
+        &self,
+        moment: &Moment<'_>,
+        value: &Value,
+    ) -> Result<(Address, U256, U256), String> {
+        Evaluator::new(moment)
+            .assign(&self.root, value)
+            .map_err(|fault| self.describe(&fault))
     }
 
     fn describe(&self, fault: &Fault) -> String {
         match fault {
-            Fault::At(span, _) | Fault::Refused(span, _) | Fault::NoCode(span, _) | Fault::Vacuous(span, _) => {
+            Fault::At(span, _)
+            | Fault::Refused(span, _)
+            | Fault::NoCode(span, _)
+            | Fault::Vacuous(span, _) => {
                 format!("`{}`: {fault}", &self.text[span.clone()])
             }
             Fault::Unborn => fault.to_string(),

@@ -70,6 +70,12 @@ impl<'a> Moment<'a> {
 
     /// The same moment as it was at `old`.
     pub fn rewound(&self) -> Self {
-        Self { rules: self.earlier.0, state: self.earlier.1, logs: &[], calls: &[], ..*self }
+        Self {
+            rules: self.earlier.0,
+            state: self.earlier.1,
+            logs: &[],
+            calls: &[],
+            ..*self
+        }
     }
 }

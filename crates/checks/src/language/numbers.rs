@@ -8,23 +8,37 @@ use super::{
     tokens::{Mistake, Token},
 };
 
-const TIME_UNITS: [(&str, u32); 6] =
-    [("second", 1), ("minute", 60), ("hour", 3600), ("day", 86_400), ("week", 604_800), ("year", 365 * 86_400)];
+const TIME_UNITS: [(&str, u32); 6] = [
+    ("second", 1),
+    ("minute", 60),
+    ("hour", 3600),
+    ("day", 86_400),
+    ("week", 604_800),
+    ("year", 365 * 86_400),
+];
 
 impl Parser<'_> {
     /// What the unit after a number multiplies it by, if one follows.
     fn unit(&mut self) -> Result<Option<BigInt>, Mistake> {
-        let Token::Name(name) = self.peek(0) else { return Ok(None) };
-        let time = TIME_UNITS.iter().find(|(unit, _)| name.strip_suffix('s').unwrap_or(name) == *unit);
+        let Token::Name(name) = self.peek(0) else {
+            return Ok(None);
+        };
+        let time = TIME_UNITS
+            .iter()
+            .find(|(unit, _)| name.strip_suffix('s').unwrap_or(name) == *unit);
         let factor = match (self.scope.decimals_of(name), time) {
             (Some(decimals), _) => BigInt::from(10).pow(decimals.into()),
             (_, Some(&(_, seconds))) => seconds.into(),
             _ if name == "bps" || name == "in" => return Ok(None),
             _ => {
                 let own = self.scope.units.iter().map(|(unit, _)| unit.as_str());
-                let known =
-                    own.chain(["wei", "gwei", "ether", "seconds", "minutes", "hours", "days", "weeks", "years"]);
-                return Err((self.place(), format!("unknown unit `{name}`{}", suggest(name, known))));
+                let known = own.chain([
+                    "wei", "gwei", "ether", "seconds", "minutes", "hours", "days", "weeks", "years",
+                ]);
+                return Err((
+                    self.place(),
+                    format!("unknown unit `{name}`{}", suggest(name, known)),
+                ));
             }
         };
         self.advance();
@@ -36,10 +50,17 @@ impl Parser<'_> {
         let place = self.advance();
         let unit = self.unit()?;
         if matches!(self.text[place.clone()].as_bytes(), [b'0', b'0'..=b'9', ..]) {
-            return Err((place, "a number starts with no zero, and has no comma or space inside".into()));
+            return Err((
+                place,
+                "a number starts with no zero, and has no comma or space inside".into(),
+            ));
         }
-        let Some((numerator, denominator)) = fraction(&self.text[place.clone()].replace('_', "")) else {
-            return Err((place, "this is not a number; write it like 15, 1.5 ether, 15e17 or 0x0f".into()));
+        let Some((numerator, denominator)) = fraction(&self.text[place.clone()].replace('_', ""))
+        else {
+            return Err((
+                place,
+                "this is not a number; write it like 15, 1.5 ether, 15e17 or 0x0f".into(),
+            ));
         };
         let problem = match unit {
             Some(_) => "this has more decimals than its unit",
@@ -63,7 +84,11 @@ fn fraction(text: &str) -> Option<(BigInt, BigInt)> {
     let (whole, decimals) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let power = |exponent: u32| BigInt::from(10).pow(exponent);
     let digits: BigInt = format!("{whole}{decimals}").parse().ok()?;
-    let exponent = Some(exponent.parse::<i32>().ok()?).filter(|exponent| (-255..=255).contains(exponent))?;
+    let exponent =
+        Some(exponent.parse::<i32>().ok()?).filter(|exponent| (-255..=255).contains(exponent))?;
     let shift = exponent.checked_sub(decimals.len().try_into().ok()?)?;
-    Some((digits * power(shift.max(0).unsigned_abs()), power(shift.min(0).unsigned_abs())))
+    Some((
+        digits * power(shift.max(0).unsigned_abs()),
+        power(shift.min(0).unsigned_abs()),
+    ))
 }

@@ -27,7 +27,11 @@ pub(super) enum Work {
 const TOO_LARGE: &str = "the result has more than 8192 bits";
 
 fn divisor(number: BigInt) -> Result<BigInt, &'static str> {
-    if number == BigInt::ZERO { Err("division by zero") } else { Ok(number) }
+    if number == BigInt::ZERO {
+        Err("division by zero")
+    } else {
+        Ok(number)
+    }
 }
 
 fn small(number: &BigInt) -> Result<u16, &'static str> {
@@ -37,11 +41,19 @@ fn small(number: &BigInt) -> Result<u16, &'static str> {
 fn power(base: BigInt, exponent: BigInt) -> Result<BigInt, &'static str> {
     let exponent = small(&exponent)?;
     let is_too_large = base.bits().saturating_sub(1) * u64::from(exponent) > MAX_BITS;
-    if is_too_large { Err(TOO_LARGE) } else { Ok(base.pow(exponent.into())) }
+    if is_too_large {
+        Err(TOO_LARGE)
+    } else {
+        Ok(base.pow(exponent.into()))
+    }
 }
 
 const fn operator(sign: &'static str, precedence: u8, work: Work) -> Operator {
-    Operator { sign, precedence, work }
+    Operator {
+        sign,
+        precedence,
+        work,
+    }
 }
 
 pub(super) static OPERATORS: [Operator; 19] = [

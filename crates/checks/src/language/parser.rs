@@ -43,11 +43,17 @@ pub(super) struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    pub(super) fn new(text: &'a str, scope: &'a Scope, variables: &'a [(String, Type)]) -> Result<Self, Mistake> {
+    pub(super) fn new(
+        text: &'a str,
+        scope: &'a Scope,
+        variables: &'a [(String, Type)],
+    ) -> Result<Self, Mistake> {
         if text.len() > MAX_BYTES {
             return Err((0..0, format!("an expression has at most {MAX_BYTES} bytes")));
         }
-        let this = scope.target.map(|target| Kind::Constant(Value::Address(target)));
+        let this = scope
+            .target
+            .map(|target| Kind::Constant(Value::Address(target)));
         Ok(Self {
             text,
             scope,
@@ -64,22 +70,30 @@ impl<'a> Parser<'a> {
     }
 
     pub(super) fn allowing_void(self) -> Self {
-        Self { allows_void: true, ..self }
+        Self {
+            allows_void: true,
+            ..self
+        }
     }
 
     pub(super) fn whole(&mut self, wanted: Option<&Type>) -> Parsed {
         let root = self.expression()?;
         match (self.peek(0), self.peek(1)) {
-            (Token::End, _) => wanted.into_iter().try_fold(root, |root, wanted| self.typed(root, wanted)),
-            (Token::Sign(","), Token::Number(_)) => {
-                Err((self.place(), "a number has no comma; write `1.5` for decimals, and `1_000` for thousands".into()))
-            }
+            (Token::End, _) => wanted
+                .into_iter()
+                .try_fold(root, |root, wanted| self.typed(root, wanted)),
+            (Token::Sign(","), Token::Number(_)) => Err((
+                self.place(),
+                "a number has no comma; write `1.5` for decimals, and `1_000` for thousands".into(),
+            )),
             _ => Err(self.expected("an operator")),
         }
     }
 
     pub(super) fn peek(&self, ahead: usize) -> Token<'a> {
-        self.tokens.get(self.next + ahead).map_or(Token::End, |(token, _)| *token)
+        self.tokens
+            .get(self.next + ahead)
+            .map_or(Token::End, |(token, _)| *token)
     }
 
     /// The place of the next token.
@@ -95,8 +109,11 @@ impl<'a> Parser<'a> {
     }
 
     pub(super) fn expected(&self, what: &str) -> Mistake {
-        let found =
-            if self.peek(0) == Token::End { "the end".into() } else { format!("`{}`", &self.text[self.place()]) };
+        let found = if self.peek(0) == Token::End {
+            "the end".into()
+        } else {
+            format!("`{}`", &self.text[self.place()])
+        };
         (self.place(), format!("expected {what}, but found {found}"))
     }
 
@@ -107,23 +124,45 @@ impl<'a> Parser<'a> {
     }
 
     pub(super) fn expect(&mut self, sign: &str) -> Result<(), Mistake> {
-        if self.eat(sign) { Ok(()) } else { Err(self.expected(&format!("`{sign}`"))) }
+        if self.eat(sign) {
+            Ok(())
+        } else {
+            Err(self.expected(&format!("`{sign}`")))
+        }
     }
 
     pub(super) fn name(&mut self) -> Result<(&'a str, Range<usize>), Mistake> {
-        let Token::Name(name) = self.peek(0) else { return Err(self.expected("a name")) };
+        let Token::Name(name) = self.peek(0) else {
+            return Err(self.expected("a name"));
+        };
         Ok((name, self.advance()))
     }
 
     /// A node that reaches from `start` to the last token read.
     pub(super) fn node(&self, start: usize, of: Type, kind: Kind) -> Parsed {
         let span = start..self.tokens[self.next.saturating_sub(1)].1.end.max(start);
-        let defined = if let Kind::Defined(definition, _) = &kind { definition.root.height } else { 0 };
-        let height = 1 + kind.children().iter().map(|child| child.height).fold(defined, usize::max);
+        let defined = if let Kind::Defined(definition, _) = &kind {
+            definition.root.height
+        } else {
+            0
+        };
+        let height = 1 + kind
+            .children()
+            .iter()
+            .map(|child| child.height)
+            .fold(defined, usize::max);
         if height > MAX_HEIGHT {
-            return Err((span, format!("more than {MAX_HEIGHT} operations are chained here")));
+            return Err((
+                span,
+                format!("more than {MAX_HEIGHT} operations are chained here"),
+            ));
         }
-        Ok(Node { kind, of, span, height })
+        Ok(Node {
+            kind,
+            of,
+            span,
+            height,
+        })
     }
 
     /// The node, if it has this type. A hex number may also stand for bytes, and a list for a struct.
@@ -134,38 +173,86 @@ impl<'a> Parser<'a> {
             return Ok(fitted);
         }
         if let Kind::List(items) = &node.kind {
-            let items = if text.starts_with('{') { &in_order(&node, items, wanted)? } else { items };
+            let items = if text.starts_with('{') {
+                &in_order(&node, items, wanted)?
+            } else {
+                items
+            };
             let types = match wanted {
                 Type::List(item) => vec![&**item; items.len()],
-                Type::Record(fields) if fields.len() == items.len() => fields.iter().map(|(_, of)| of).collect(),
+                Type::Record(fields) if fields.len() == items.len() => {
+                    fields.iter().map(|(_, of)| of).collect()
+                }
                 Type::Record(fields) => {
-                    return Err((node.span, format!("expected a list of {}", count(fields.len(), "value"))));
+                    return Err((
+                        node.span,
+                        format!("expected a list of {}", count(fields.len(), "value")),
+                    ));
                 }
                 _ => return Err((node.span, format!("expected {wanted}, but this is a list"))),
             };
-            let items = items.iter().zip(types).map(|(item, of)| self.typed(item.clone(), of));
-            return Ok(Node { kind: Kind::List(items.collect::<Result<_, _>>()?), of: wanted.clone(), ..node });
+            let items = items
+                .iter()
+                .zip(types)
+                .map(|(item, of)| self.typed(item.clone(), of));
+            return Ok(Node {
+                kind: Kind::List(items.collect::<Result<_, _>>()?),
+                of: wanted.clone(),
+                ..node
+            });
         }
         match hex::decode(text) {
             _ if node.of == *wanted => Ok(node),
             // The selector of a plain transfer.
             _ if *wanted == Type::FixedBytes(4) && text == "0x" => Ok(node),
             // They could never be equal.
-            Ok(bytes) if matches!(*wanted, Type::FixedBytes(size) if size != bytes.len()) && text.starts_with("0x") => {
-                let help = if *wanted == Type::FixedBytes(32) { "; for zero, write `bytes32(0)`" } else { "" };
-                Err((node.span, format!("expected {wanted}, but this has {}{help}", count(bytes.len(), "byte"))))
+            Ok(bytes)
+                if matches!(*wanted, Type::FixedBytes(size) if size != bytes.len())
+                    && text.starts_with("0x") =>
+            {
+                let help = if *wanted == Type::FixedBytes(32) {
+                    "; for zero, write `bytes32(0)`"
+                } else {
+                    ""
+                };
+                Err((
+                    node.span,
+                    format!(
+                        "expected {wanted}, but this has {}{help}",
+                        count(bytes.len(), "byte")
+                    ),
+                ))
             }
-            Ok(bytes) if wanted.is_bytes() && text.starts_with("0x") => {
-                Ok(Node { kind: Kind::Constant(Value::Bytes(bytes.into())), of: wanted.clone(), ..node })
+            Ok(bytes) if wanted.is_bytes() && text.starts_with("0x") => Ok(Node {
+                kind: Kind::Constant(Value::Bytes(bytes.into())),
+                of: wanted.clone(),
+                ..node
+            }),
+            _ if wanted.is_bytes()
+                && node.of.is_bytes()
+                && [wanted, &node.of].contains(&&Type::Bytes) =>
+            {
+                Ok(node)
             }
-            _ if wanted.is_bytes() && node.of.is_bytes() && [wanted, &node.of].contains(&&Type::Bytes) => Ok(node),
             _ if *wanted == Type::Address && node.of == Type::Int && text.starts_with("0x") => {
-                Err((node.span, format!("an address has 40 digits after `0x`, but this has {}", text.len() - 2)))
+                Err((
+                    node.span,
+                    format!(
+                        "an address has 40 digits after `0x`, but this has {}",
+                        text.len() - 2
+                    ),
+                ))
             }
             _ => {
-                let help =
-                    if matches!(node.of, Type::Record(_) | Type::List(_)) { "; pick one, as with `[0]`" } else { "" };
-                Err((node.span, format!("expected {wanted}, but this is {}{help}", node.of)))
+                let help = if matches!(node.of, Type::Record(_) | Type::List(_)) {
+                    "; pick one, as with `[0]`"
+                } else {
+                    ""
+                };
+                Err((
+                    node.span,
+                    format!("expected {wanted}, but this is {}{help}", node.of),
+                ))
             }
         }
     }
@@ -192,7 +279,10 @@ impl<'a> Parser<'a> {
     fn nested(&mut self, parse: impl FnOnce(&mut Self) -> Parsed) -> Parsed {
         self.nesting += 1;
         let node = if self.nesting > MAX_NESTING {
-            Err((self.place(), format!("this is nested more than {MAX_NESTING} deep")))
+            Err((
+                self.place(),
+                format!("this is nested more than {MAX_NESTING} deep"),
+            ))
         } else {
             parse(self)
         };
@@ -212,7 +302,11 @@ impl<'a> Parser<'a> {
             parser.expect(":")?;
             let otherwise = parser.expression()?;
             let [then, otherwise] = parser.alike(then, otherwise)?;
-            parser.node(start, then.of.clone(), Kind::Choice(Box::new([condition, then, otherwise])))
+            parser.node(
+                start,
+                then.of.clone(),
+                Kind::Choice(Box::new([condition, then, otherwise])),
+            )
         })
     }
 
@@ -223,19 +317,33 @@ impl<'a> Parser<'a> {
         if self.peek(0) == Token::Name("in") {
             self.advance();
             self.expect("[")?;
-            let items = self.list_until("]")?.into_iter().map(|item| self.typed(item, &left.of));
-            let operands = [Ok(left.clone())].into_iter().chain(items).collect::<Result<_, _>>()?;
+            let items = self
+                .list_until("]")?
+                .into_iter()
+                .map(|item| self.typed(item, &left.of));
+            let operands = [Ok(left.clone())]
+                .into_iter()
+                .chain(items)
+                .collect::<Result<_, _>>()?;
             left = self.node(
                 start,
                 Type::Bool,
-                Kind::Function(|values| Ok(Value::Bool(values[1..].contains(&values[0]))), operands),
+                Kind::Function(
+                    |values| Ok(Value::Bool(values[1..].contains(&values[0]))),
+                    operands,
+                ),
             )?;
         }
-        while let Some(operator) = OPERATORS.iter().find(|operator| self.peek(0) == Token::Sign(operator.sign))
+        while let Some(operator) = OPERATORS
+            .iter()
+            .find(|operator| self.peek(0) == Token::Sign(operator.sign))
             && operator.precedence > weakest
         {
-            let is_decimal = |token| matches!(token, Token::Number(digits) if !digits.starts_with("0x"));
-            if operator.sign == "^" && (is_decimal(self.tokens[self.next - 1].0) || is_decimal(self.peek(1))) {
+            let is_decimal =
+                |token| matches!(token, Token::Number(digits) if !digits.starts_with("0x"));
+            if operator.sign == "^"
+                && (is_decimal(self.tokens[self.next - 1].0) || is_decimal(self.peek(1)))
+            {
                 let message = "`^` is exclusive or; for a power write `**`, and for a mask write its number in hex";
                 return Err((self.place(), message.into()));
             }
@@ -245,9 +353,9 @@ impl<'a> Parser<'a> {
                 _ => self.binary(operator.precedence)?,
             };
             if operator.sign == "*" {
-                [&left, &right]
-                    .into_iter()
-                    .try_for_each(|factor| refuse_fraction(factor, |quotient| quotient.bits() < 20))?;
+                [&left, &right].into_iter().try_for_each(|factor| {
+                    refuse_fraction(factor, |quotient| quotient.bits() < 20)
+                })?;
             }
             let (operands, result) = operator.types();
             let operands = match operands {
@@ -263,7 +371,9 @@ impl<'a> Parser<'a> {
     fn unary(&mut self) -> Parsed {
         let start = self.place().start;
         let (of, work): (_, Pure) = if self.eat("!") {
-            (Type::Bool, |values| Ok(Value::Bool(values[0] == Value::Bool(false))))
+            (Type::Bool, |values| {
+                Ok(Value::Bool(values[0] == Value::Bool(false)))
+            })
         } else if self.eat("-") {
             (Type::Int, |values| Ok(Value::Int(-values[0].number())))
         } else {
@@ -271,7 +381,11 @@ impl<'a> Parser<'a> {
             return self.members(start, first, false);
         };
         let operand = self.nested(Self::unary)?;
-        self.node(start, of.clone(), Kind::Function(work, vec![self.typed(operand, &of)?]))
+        self.node(
+            start,
+            of.clone(),
+            Kind::Function(work, vec![self.typed(operand, &of)?]),
+        )
     }
 
     pub(super) fn primary(&mut self) -> Parsed {
@@ -280,11 +394,19 @@ impl<'a> Parser<'a> {
             Token::Number(digits) if digits.starts_with("0x") && digits.len() == 42 => {
                 let place = self.advance();
                 let address = parse_address(digits).map_err(|cause| (place, cause))?;
-                self.node(start, Type::Address, Kind::Constant(Value::Address(address)))
+                self.node(
+                    start,
+                    Type::Address,
+                    Kind::Constant(Value::Address(address)),
+                )
             }
             Token::Number("0x") => {
                 self.advance();
-                self.node(start, Type::Bytes, Kind::Constant(Value::Bytes(Bytes::new())))
+                self.node(
+                    start,
+                    Type::Bytes,
+                    Kind::Constant(Value::Bytes(Bytes::new())),
+                )
             }
             Token::Number(_) => {
                 let number = self.number(1)?;
@@ -303,7 +425,12 @@ impl<'a> Parser<'a> {
             }
             _ if self.eat("[") => {
                 let items = self.list_until("]")?;
-                let of = Type::Record(items.iter().map(|item| (String::new(), item.of.clone())).collect());
+                let of = Type::Record(
+                    items
+                        .iter()
+                        .map(|item| (String::new(), item.of.clone()))
+                        .collect(),
+                );
                 self.node(start, of, Kind::List(items))
             }
             _ if self.eat("{") => {
@@ -342,13 +469,25 @@ impl<'a> Parser<'a> {
 /// The values of a struct that is written by its fields' names, in the order that `wanted` has them.
 fn in_order(node: &Node, items: &[Node], wanted: &Type) -> Result<Vec<Node>, Mistake> {
     let (Type::Record(given), Type::Record(fields)) = (&node.of, wanted) else {
-        return Err((node.span.clone(), format!("expected {wanted}, but this is a struct")));
+        return Err((
+            node.span.clone(),
+            format!("expected {wanted}, but this is a struct"),
+        ));
     };
     let names = || fields.iter().map(|(name, _)| name);
     if names().any(String::is_empty) {
-        return Err((node.span.clone(), "these fields have no known names; give their values as a list".into()));
-    } else if let Some((name, _)) = given.iter().find(|(name, _)| names().all(|known| known != name)) {
-        return Err((node.span.clone(), format!("unknown field `{name}`{}", suggest(name, names()))));
+        return Err((
+            node.span.clone(),
+            "these fields have no known names; give their values as a list".into(),
+        ));
+    } else if let Some((name, _)) = given
+        .iter()
+        .find(|(name, _)| names().all(|known| known != name))
+    {
+        return Err((
+            node.span.clone(),
+            format!("unknown field `{name}`{}", suggest(name, names())),
+        ));
     }
     let value = |name: &String| {
         let place = given.iter().position(|(own, _)| own == name);
@@ -362,14 +501,19 @@ fn in_order(node: &Node, items: &[Node], wanted: &Type) -> Result<Vec<Node>, Mis
 /// `99 / 100` is 0, which nobody who writes it means.
 fn refuse_fraction(node: &Node, is_misleading: fn(&BigInt) -> bool) -> Result<(), Mistake> {
     if let Kind::Binary(operator, operands) = &node.kind
-        && let [Kind::Constant(Value::Int(above)), Kind::Constant(Value::Int(below))] =
-            operands.each_ref().map(|node| &node.kind)
+        && let [
+            Kind::Constant(Value::Int(above)),
+            Kind::Constant(Value::Int(below)),
+        ] = operands.each_ref().map(|node| &node.kind)
         && operator.sign == "/"
         && *below != BigInt::ZERO
         && above % below != BigInt::ZERO
         && is_misleading(&(above / below))
     {
-        let message = format!("numbers are whole, so this is {}; multiply first, as in `a * 99 / 100`", above / below);
+        let message = format!(
+            "numbers are whole, so this is {}; multiply first, as in `a * 99 / 100`",
+            above / below
+        );
         return Err((node.span.clone(), message));
     }
     Ok(())

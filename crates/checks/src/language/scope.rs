@@ -61,31 +61,50 @@ impl Scope {
     pub fn names(&self) -> impl Iterator<Item = &String> {
         let constants = self.constants.iter().map(|(name, _)| name);
         let addresses = self.addresses.iter().map(|(name, _)| name);
-        constants.chain(addresses).chain(self.definitions.iter().map(|(name, _)| name))
+        constants
+            .chain(addresses)
+            .chain(self.definitions.iter().map(|(name, _)| name))
     }
 
     /// The decimals of a unit of money.
     pub fn decimals_of(&self, unit: &str) -> Option<u8> {
-        let own = self.units.iter().map(|(name, decimals)| (name.as_str(), *decimals));
+        let own = self
+            .units
+            .iter()
+            .map(|(name, decimals)| (name.as_str(), *decimals));
         own.chain([("wei", 0), ("gwei", 9), ("ether", 18)])
             .find(|(name, _)| *name == unit)
             .map(|(_, decimals)| decimals)
     }
 
     pub(super) fn interfaces(&self) -> impl Iterator<Item = &Interface> {
-        let named = self.addresses.iter().filter_map(|(_, interface)| interface.as_ref());
-        self.abis.iter().map(|(_, interface)| interface).chain(named)
+        let named = self
+            .addresses
+            .iter()
+            .filter_map(|(_, interface)| interface.as_ref());
+        self.abis
+            .iter()
+            .map(|(_, interface)| interface)
+            .chain(named)
     }
 
     /// ERC-20's, and then every one that it has.
     pub fn all_abis(&self) -> impl Iterator<Item = &JsonAbi> {
-        [&*ERC20].into_iter().chain(self.interfaces().map(|interface| &interface.abi))
+        [&*ERC20]
+            .into_iter()
+            .chain(self.interfaces().map(|interface| &interface.abi))
     }
 
     /// What was given for a contract, each with whether its address was named.
-    pub(super) fn interfaces_of(&self, contract: Address) -> impl Iterator<Item = (bool, &Interface)> {
+    pub(super) fn interfaces_of(
+        &self,
+        contract: Address,
+    ) -> impl Iterator<Item = (bool, &Interface)> {
         let target = self.target.filter(|_| !self.is_other_target);
-        let own = self.abis.iter().filter(move |(address, _)| address.or(target) == Some(contract));
+        let own = self
+            .abis
+            .iter()
+            .filter(move |(address, _)| address.or(target) == Some(contract));
         own.map(|(address, interface)| (address.is_some(), interface))
     }
 }

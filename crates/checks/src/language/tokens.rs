@@ -6,8 +6,8 @@ use regex::Regex;
 
 /// Longest first.
 const SIGNS: [&str; 31] = [
-    "&&", "||", "==", "!=", "<=", ">=", "<<", ">>", "**", "<", ">", "+", "-", "*", "/", "%", "!", "&", "|", "^", "(",
-    ")", "[", "]", ",", ".", "?", ":", "=", "{", "}",
+    "&&", "||", "==", "!=", "<=", ">=", "<<", ">>", "**", "<", ">", "+", "-", "*", "/", "%", "!",
+    "&", "|", "^", "(", ")", "[", "]", ",", ".", "?", ":", "=", "{", "}",
 ];
 
 /// As arithmetic it would give some small number.
@@ -35,19 +35,34 @@ pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, Range<usize>)>, Mista
     let mut rest = text.trim_start();
     while let Some(first) = rest.chars().next() {
         let start = text.len() - rest.len();
-        let word_end = |from: usize| rest[from..].find(|c| !is_word(c)).map_or(rest.len(), |length| from + length);
+        let word_end = |from: usize| {
+            rest[from..]
+                .find(|c| !is_word(c))
+                .map_or(rest.len(), |length| from + length)
+        };
         let (token, length) = if first.is_ascii_digit() {
             if let Some(date) = DATE.captures(rest) {
                 let message = "a date is for `time`, and written like 2030-12-31; here, write its Unix time in seconds";
                 return Err((start..start + date[1].len(), message.into()));
             }
             let is_fraction = |at: usize| {
-                rest[at..].strip_prefix('.').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+                rest[at..]
+                    .strip_prefix('.')
+                    .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
             };
-            let end = if is_fraction(word_end(0)) { word_end(word_end(0) + 1) } else { word_end(0) };
-            let has_signed_exponent =
-                !rest.starts_with("0x") && rest[..end].ends_with(['e', 'E']) && rest[end..].starts_with(['+', '-']);
-            let end = if has_signed_exponent { word_end(end + 1) } else { end };
+            let end = if is_fraction(word_end(0)) {
+                word_end(word_end(0) + 1)
+            } else {
+                word_end(0)
+            };
+            let has_signed_exponent = !rest.starts_with("0x")
+                && rest[..end].ends_with(['e', 'E'])
+                && rest[end..].starts_with(['+', '-']);
+            let end = if has_signed_exponent {
+                word_end(end + 1)
+            } else {
+                end
+            };
             (Token::Number(&rest[..end]), end)
         } else if is_word(first) {
             (Token::Name(&rest[..word_end(0)]), word_end(0))
@@ -58,8 +73,9 @@ pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, Range<usize>)>, Mista
                 is_escaped = c == '\\' && !was_escaped;
                 c == first && !was_escaped
             };
-            let length =
-                rest[1..].find(closes).ok_or_else(|| (start..start + 1, "this quote is never closed".into()))?;
+            let length = rest[1..]
+                .find(closes)
+                .ok_or_else(|| (start..start + 1, "this quote is never closed".into()))?;
             (Token::Text(&rest[1..=length]), length + 2)
         } else {
             let place = start..start + first.len_utf8();
@@ -85,7 +101,13 @@ pub(super) fn unescaped(text: &str) -> Option<String> {
             'n' => ('\n', 1),
             'r' => ('\r', 1),
             't' => ('\t', 1),
-            'x' => (u8::from_str_radix(escape.get(1..3)?, 16).ok().filter(u8::is_ascii)?.into(), 3),
+            'x' => (
+                u8::from_str_radix(escape.get(1..3)?, 16)
+                    .ok()
+                    .filter(u8::is_ascii)?
+                    .into(),
+                3,
+            ),
             own @ ('\\' | '\'' | '"') => (own, 1),
             _ => return None,
         };

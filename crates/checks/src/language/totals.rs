@@ -48,8 +48,14 @@ impl Aggregate {
         recorder: Option<&Recorder<'_>>,
     ) -> Result<BigInt, Fault> {
         let outer = vec![Value::Address(NOBODY); self.outer];
-        let evaluator = Evaluator { bound: &outer, is_anonymous: true, ..Evaluator::new(at) };
-        recorder.map_or(evaluator, |recorder| evaluator.recording(recorder)).holder_term(self, holder)
+        let evaluator = Evaluator {
+            bound: &outer,
+            is_anonymous: true,
+            ..Evaluator::new(at)
+        };
+        recorder
+            .map_or(evaluator, |recorder| evaluator.recording(recorder))
+            .holder_term(self, holder)
     }
 }
 
@@ -82,19 +88,44 @@ impl Evaluator<'_> {
         }
     }
 
-    fn total_of_calls(self, aggregate: &Aggregate, selectors: &[Selector], contract: Address) -> Result<Total, Fault> {
-        let mut total = Total { is_empty: true, ..Total::default() };
-        let calls =
-            self.at.calls.iter().flat_map(|frames| entries(frames, contract).into_iter().map(|place| &frames[place]));
+    fn total_of_calls(
+        self,
+        aggregate: &Aggregate,
+        selectors: &[Selector],
+        contract: Address,
+    ) -> Result<Total, Fault> {
+        let mut total = Total {
+            is_empty: true,
+            ..Total::default()
+        };
+        let calls = self.at.calls.iter().flat_map(|frames| {
+            entries(frames, contract)
+                .into_iter()
+                .map(|place| &frames[place])
+        });
         let is_meant = |frame: &&Frame| match selectors {
             [] => is_action(frame),
-            _ => frame.survived && selectors.iter().any(|selector| frame.input.starts_with(&selector[..])),
+            _ => {
+                frame.survived
+                    && selectors
+                        .iter()
+                        .any(|selector| frame.input.starts_with(&selector[..]))
+            }
         };
         for frame in calls.filter(is_meant) {
-            let within = Evaluator { at: Moment { frame: Some(frame), ..self.at }, ..self };
+            let within = Evaluator {
+                at: Moment {
+                    frame: Some(frame),
+                    ..self.at
+                },
+                ..self
+            };
             total.add(
                 within.term(aggregate, &[])?,
-                &[Value::Address(frame.caller), Value::Bytes(frame.selector().into())],
+                &[
+                    Value::Address(frame.caller),
+                    Value::Bytes(frame.selector().into()),
+                ],
             );
             total.is_empty = false;
         }
@@ -103,10 +134,18 @@ impl Evaluator<'_> {
 
     /// `all` counts those for which its condition is false, and the others those for which it is true.
     fn term(self, aggregate: &Aggregate, values: &[Value]) -> Result<BigInt, Fault> {
-        let bound =
-            [self.bound.get(..aggregate.outer).unwrap_or(&vec![Value::Bool(false); aggregate.outer]), values].concat();
+        let bound = [
+            self.bound
+                .get(..aggregate.outer)
+                .unwrap_or(&vec![Value::Bool(false); aggregate.outer]),
+            values,
+        ]
+        .concat();
         let within = self.new_within(&bound);
-        let holds = aggregate.condition.as_ref().map_or(Ok(true), |condition| within.holds(condition))?;
+        let holds = aggregate
+            .condition
+            .as_ref()
+            .map_or(Ok(true), |condition| within.holds(condition))?;
         match &aggregate.summed {
             Some(summed) if holds => Ok(within.value(summed)?.number()),
             _ => Ok((holds != (aggregate.fold == Fold::All)).into()),
@@ -116,16 +155,29 @@ impl Evaluator<'_> {
     fn holder_term(self, aggregate: &Aggregate, holder: Address) -> Result<BigInt, Fault> {
         // The zero address stands for mints and burns, unless it really has a balance, as in Uniswap's pairs.
         if holder.is_zero() {
-            let balance = balance_of(self.at.rules, self.at.state, self.address(&aggregate.contract)?, holder);
-            if balance.map_err(fault(&aggregate.contract))?.is_none_or(|balance| balance.is_zero()) {
+            let balance = balance_of(
+                self.at.rules,
+                self.at.state,
+                self.address(&aggregate.contract)?,
+                holder,
+            );
+            if balance
+                .map_err(fault(&aggregate.contract))?
+                .is_none_or(|balance| balance.is_zero())
+            {
                 return Ok(BigInt::ZERO);
             }
         }
-        self.term(aggregate, &[Value::Address(holder)]).map_err(|cause| match cause {
-            Fault::At(span, cause) => Fault::At(span, format!("{cause}, for the holder {holder:#x}")),
-            Fault::Refused(span, cause) => Fault::Refused(span, format!("{cause}, for the holder {holder:#x}")),
-            other => other,
-        })
+        self.term(aggregate, &[Value::Address(holder)])
+            .map_err(|cause| match cause {
+                Fault::At(span, cause) => {
+                    Fault::At(span, format!("{cause}, for the holder {holder:#x}"))
+                }
+                Fault::Refused(span, cause) => {
+                    Fault::Refused(span, format!("{cause}, for the holder {holder:#x}"))
+                }
+                other => other,
+            })
     }
 
     fn total_of_events(
@@ -135,11 +187,18 @@ impl Evaluator<'_> {
         event: &Event,
         emitter: Address,
     ) -> Result<Total, Fault> {
-        let mut total = Total { is_empty: true, ..Total::default() };
+        let mut total = Total {
+            is_empty: true,
+            ..Total::default()
+        };
         let logs = self.at.logs.iter().filter(|log| log.address == emitter);
         total.sum = logs
             .clone()
-            .filter(|log| log.topics().first().is_some_and(|topic| event.overloads.contains(topic)))
+            .filter(|log| {
+                log.topics()
+                    .first()
+                    .is_some_and(|topic| event.overloads.contains(topic))
+            })
             .count()
             .into();
         for log in logs.filter(|log| log.topics().first().copied() == event.shape.topic_0()) {
@@ -149,12 +208,15 @@ impl Evaluator<'_> {
                 continue;
             }
             let decoded = event.shape.decode_log_data(&log.data);
-            let decoded =
-                decoded.map_err(|error| fault(node)(format!("a log does not fit the event's ABI: {error}")))?;
+            let decoded = decoded.map_err(|error| {
+                fault(node)(format!("a log does not fit the event's ABI: {error}"))
+            })?;
             let mut topics = decoded.indexed.iter();
             let mut body = decoded.body.iter();
-            let fields =
-                event.indexed.iter().filter_map(|&is_topic| if is_topic { topics.next() } else { body.next() });
+            let fields = event
+                .indexed
+                .iter()
+                .filter_map(|&is_topic| if is_topic { topics.next() } else { body.next() });
             let fields: Vec<Value> = fields.map(Value::from).collect();
             total.add(self.term(aggregate, &fields)?, &fields);
             total.is_empty = false;
@@ -162,57 +224,92 @@ impl Evaluator<'_> {
         Ok(total)
     }
 
-    fn total_of_holders(self, node: &Node, aggregate: &Arc<Aggregate>, token: Address) -> Result<Total, Fault> {
-        let logs = self.at.earlier_logs.iter().chain(self.at.logs).filter(|log| log.address == token);
+    fn total_of_holders(
+        self,
+        node: &Node,
+        aggregate: &Arc<Aggregate>,
+        token: Address,
+    ) -> Result<Total, Fault> {
+        let logs = self
+            .at
+            .earlier_logs
+            .iter()
+            .chain(self.at.logs)
+            .filter(|log| log.address == token);
         let mut total = Total::default();
         // Those whose terms are to be added to what a census already has.
         let mut due = match self.at.holders {
-            Holders::Unknown => return Err(fault(node)("its holders are not known here".to_owned())),
+            Holders::Unknown => {
+                return Err(fault(node)("its holders are not known here".to_owned()));
+            }
             Holders::Listed(list) => list(token).map_err(fault(node))?,
-            Holders::Counted(census, tx) => match census.tally(aggregate, tx).map_err(fault(node))? {
-                tally if !tally.is_usable() => tally.holders().into(),
-                tally if tally.is_of_the_state_alone() && self.at.frame.is_none() => {
-                    let entry = tally.entry(!self.is_before);
-                    entry.faulty.into_iter().try_for_each(|holder| self.holder_term(aggregate, holder).map(drop))?;
-                    if entry.faults > 0 {
-                        return Err(fault(node)("it has no value for some of its holders".to_owned()));
-                    }
-                    let example = entry.example.map(|holder| vec![Value::Address(holder)]);
-                    return Ok(Total { sum: entry.sum.clone(), is_empty: entry.holders == 0, example });
-                }
-                tally => {
-                    let entry = tally.entry(false);
-                    let affected = tally.affected(tx);
-                    let still = Moment::still(tx.rules, tx.before);
-                    let mut faults = entry.faults;
-                    total.sum.clone_from(&entry.sum);
-                    for &holder in &affected {
-                        match aggregate.resting_term(holder, &still, None) {
-                            Ok(term) => total.sum -= term,
-                            Err(_) => faults -= 1,
-                        }
-                    }
-                    if faults != 0 {
+            Holders::Counted(census, tx) => {
+                match census.tally(aggregate, tx).map_err(fault(node))? {
+                    tally if !tally.is_usable() => tally.holders().into(),
+                    tally if tally.is_of_the_state_alone() && self.at.frame.is_none() => {
+                        let entry = tally.entry(!self.is_before);
                         entry
                             .faulty
                             .into_iter()
                             .try_for_each(|holder| self.holder_term(aggregate, holder).map(drop))?;
-                        return Err(fault(node)("it has no value for some of its holders".to_owned()));
+                        if entry.faults > 0 {
+                            return Err(fault(node)(
+                                "it has no value for some of its holders".to_owned(),
+                            ));
+                        }
+                        let example = entry.example.map(|holder| vec![Value::Address(holder)]);
+                        return Ok(Total {
+                            sum: entry.sum.clone(),
+                            is_empty: entry.holders == 0,
+                            example,
+                        });
                     }
-                    let unaffected = entry.example.filter(|holder| !affected.contains(holder));
-                    total.example = unaffected.map(|holder| vec![Value::Address(holder)]);
-                    affected
+                    tally => {
+                        let entry = tally.entry(false);
+                        let affected = tally.affected(tx);
+                        let still = Moment::still(tx.rules, tx.before);
+                        let mut faults = entry.faults;
+                        total.sum.clone_from(&entry.sum);
+                        for &holder in &affected {
+                            match aggregate.resting_term(holder, &still, None) {
+                                Ok(term) => total.sum -= term,
+                                Err(_) => faults -= 1,
+                            }
+                        }
+                        if faults != 0 {
+                            entry.faulty.into_iter().try_for_each(|holder| {
+                                self.holder_term(aggregate, holder).map(drop)
+                            })?;
+                            return Err(fault(node)(
+                                "it has no value for some of its holders".to_owned(),
+                            ));
+                        }
+                        let unaffected = entry.example.filter(|holder| !affected.contains(holder));
+                        total.example = unaffected.map(|holder| vec![Value::Address(holder)]);
+                        affected
+                    }
                 }
-            },
+            }
         };
         let mut seen = AddressSet::from_iter(due.iter().copied());
-        due.extend(logs.filter_map(Transfer::parties).flatten().filter(|&holder| seen.insert(holder)));
+        due.extend(
+            logs.filter_map(Transfer::parties)
+                .flatten()
+                .filter(|&holder| seen.insert(holder)),
+        );
         let unaffected = total.example.take();
         for &holder in &due {
-            total.add(self.holder_term(aggregate, holder)?, &[Value::Address(holder)]);
+            total.add(
+                self.holder_term(aggregate, holder)?,
+                &[Value::Address(holder)],
+            );
         }
         let has_others = matches!(self.at.holders, Holders::Counted(census, tx)
             if census.tally(aggregate, tx).is_ok_and(|tally| !tally.holders().is_empty()));
-        Ok(Total { is_empty: due.is_empty() && !has_others, example: total.example.or(unaffected), ..total })
+        Ok(Total {
+            is_empty: due.is_empty() && !has_others,
+            example: total.example.or(unaffected),
+            ..total
+        })
     }
 }

@@ -111,16 +111,31 @@ pub(super) struct View {
 
 impl View {
     pub(super) fn guessed(selector: Selector, inputs: Vec<DynSolType>) -> Self {
-        Self { selector, inputs, outputs: vec![DynSolType::Uint(256)], is_guessed: true }
+        Self {
+            selector,
+            inputs,
+            outputs: vec![DynSolType::Uint(256)],
+            is_guessed: true,
+        }
     }
 
     pub(super) fn decode(&self, output: &[u8]) -> Result<Value, String> {
         // It might have a sign, or be the offset of something longer.
-        if self.is_guessed && (output.len() != 32 || (self.outputs == [DynSolType::Uint(256)] && output[0] >= 0x80)) {
+        if self.is_guessed
+            && (output.len() != 32
+                || (self.outputs == [DynSolType::Uint(256)] && output[0] >= 0x80))
+        {
             return Err("its answer is no plain number; give the contract's ABI".into());
         }
-        let misfit = || format!("its answer of {} bytes does not fit the declared types", output.len());
-        Value::decode(&self.outputs, output).map(Value::one_or_all).ok_or_else(misfit)
+        let misfit = || {
+            format!(
+                "its answer of {} bytes does not fit the declared types",
+                output.len()
+            )
+        };
+        Value::decode(&self.outputs, output)
+            .map(Value::one_or_all)
+            .ok_or_else(misfit)
     }
 }
 
@@ -211,9 +226,10 @@ impl Kind {
             | Self::Flow { balance: node, .. } => {
                 vec![node]
             }
-            Self::Binary(_, nodes) | Self::Item(nodes) | Self::Storage(nodes) | Self::Sign(_, nodes) => {
-                nodes.iter().collect()
-            }
+            Self::Binary(_, nodes)
+            | Self::Item(nodes)
+            | Self::Storage(nodes)
+            | Self::Sign(_, nodes) => nodes.iter().collect(),
             Self::Choice(nodes) | Self::Approx(nodes, _) => nodes.iter().collect(),
             Self::Function(_, nodes)
             | Self::Call(_, nodes)
@@ -222,7 +238,10 @@ impl Kind {
             | Self::List(nodes)
             | Self::Stored(_, nodes)
             | Self::Encode { values: nodes, .. } => nodes.iter().collect(),
-            Self::Aggregate(aggregate) => [&aggregate.contract].into_iter().chain(aggregate.terms()).collect(),
+            Self::Aggregate(aggregate) => [&aggregate.contract]
+                .into_iter()
+                .chain(aggregate.terms())
+                .collect(),
         }
     }
 }
@@ -233,8 +252,15 @@ impl Node {
     }
 
     pub(super) fn operations(&self) -> usize {
-        let own = if let Kind::Defined(definition, _) = &self.kind { definition.operations } else { 1 };
-        self.children().into_iter().map(Self::operations).fold(own, usize::saturating_add)
+        let own = if let Kind::Defined(definition, _) = &self.kind {
+            definition.operations
+        } else {
+            1
+        };
+        self.children()
+            .into_iter()
+            .map(Self::operations)
+            .fold(own, usize::saturating_add)
     }
 
     /// Whether this holds of it, or of any node below it.
@@ -257,7 +283,9 @@ impl Node {
             Kind::Flow { balance, .. } => matches!(balance.kind, Kind::Call(..)),
             Kind::Aggregate(aggregate) => {
                 matches!(aggregate.over, Over::Events(_))
-                    && !aggregate.terms().any(|term| term.has(&Kind::may_read_state))
+                    && !aggregate
+                        .terms()
+                        .any(|term| term.has(&Kind::may_read_state))
             }
             _ => false,
         }
@@ -272,13 +300,22 @@ impl Node {
             _ => return None,
         };
         let kind = match &self.kind {
-            Kind::Call(view, nodes) if view.is_guessed => {
-                Kind::Call(View { outputs: vec![output], ..view.clone() }, nodes.clone())
-            }
+            Kind::Call(view, nodes) if view.is_guessed => Kind::Call(
+                View {
+                    outputs: vec![output],
+                    ..view.clone()
+                },
+                nodes.clone(),
+            ),
             Kind::Old(inner) => Kind::Old(Box::new(inner.guessed_as(wanted)?)),
             _ => return None,
         };
-        Some(Self { kind, of: wanted.clone(), span: self.span.clone(), height: self.height })
+        Some(Self {
+            kind,
+            of: wanted.clone(),
+            span: self.span.clone(),
+            height: self.height,
+        })
     }
 
     /// The address that it is, if that is known before any run.
@@ -320,7 +357,12 @@ impl Node {
     }
 
     fn needs_a_transaction(&self) -> bool {
-        self.has(&|kind| matches!(kind, Kind::Fact(_) | Kind::Aggregate(_) | Kind::Bound(..) | Kind::Flow { .. }))
+        self.has(&|kind| {
+            matches!(
+                kind,
+                Kind::Fact(_) | Kind::Aggregate(_) | Kind::Bound(..) | Kind::Flow { .. }
+            )
+        })
     }
 
     /// The largest parts that are read from the state, and mean the same whichever transaction has run.
@@ -329,7 +371,11 @@ impl Node {
             Kind::BlockFact(_) => Vec::new(),
             Kind::Flow { ref balance, .. } if balance.is_about_nobody() => Vec::new(),
             _ if self.is_reading() && !self.needs_a_transaction() => vec![self],
-            _ => self.children().into_iter().flat_map(Self::standing_readings).collect(),
+            _ => self
+                .children()
+                .into_iter()
+                .flat_map(Self::standing_readings)
+                .collect(),
         }
     }
 
@@ -340,16 +386,23 @@ impl Node {
             Kind::Aggregate(aggregate) if !aggregate.is_over_holders() => {
                 Vec::from_iter((!is_own(&aggregate.contract)).then_some(self))
             }
-            Kind::Flow { balance, .. } => {
-                Vec::from_iter((!balance.has(&|kind| matches!(kind, Kind::Fact(_)))).then_some(self))
-            }
-            _ => self.children().into_iter().flat_map(|child| child.movements(is_own)).collect(),
+            Kind::Flow { balance, .. } => Vec::from_iter(
+                (!balance.has(&|kind| matches!(kind, Kind::Fact(_)))).then_some(self),
+            ),
+            _ => self
+                .children()
+                .into_iter()
+                .flat_map(|child| child.movements(is_own))
+                .collect(),
         }
     }
 
     /// The addresses that are written in it, or that its names stand for.
     pub(super) fn addresses(&self) -> Vec<Address> {
-        self.address(&[]).into_iter().chain(self.children().into_iter().flat_map(Self::addresses)).collect()
+        self.address(&[])
+            .into_iter()
+            .chain(self.children().into_iter().flat_map(Self::addresses))
+            .collect()
     }
 
     /// If it is an amount: the token that it is of, or `None` for ether.
@@ -357,7 +410,11 @@ impl Node {
         let is_an_amount = |view: &View| {
             ["balanceOf", "totalSupply", "allowance"]
                 .iter()
-                .any(|name| ERC20.function(name).is_some_and(|own| own[0].selector() == view.selector))
+                .any(|name| {
+                    ERC20
+                        .function(name)
+                        .is_some_and(|own| own[0].selector() == view.selector)
+                })
         };
         match &self.kind {
             Kind::Account(AccountField::Balance, _) => Some(None),
@@ -374,7 +431,11 @@ impl Node {
     pub(super) fn over_holders(&self) -> Vec<&Arc<Aggregate>> {
         match &self.kind {
             Kind::Aggregate(aggregate) if aggregate.is_over_holders() => vec![aggregate],
-            _ => self.children().into_iter().flat_map(Self::over_holders).collect(),
+            _ => self
+                .children()
+                .into_iter()
+                .flat_map(Self::over_holders)
+                .collect(),
         }
     }
 
@@ -391,7 +452,10 @@ impl Node {
             },
             Kind::Item(nodes) => match (nodes[0].declared_type()?, &nodes[1].kind) {
                 (DynSolType::Array(item) | DynSolType::FixedArray(item, _), _) => Some(*item),
-                (kind, Kind::Constant(index)) => kind.as_tuple()?.get(usize::try_from(index.number()).ok()?).cloned(),
+                (kind, Kind::Constant(index)) => kind
+                    .as_tuple()?
+                    .get(usize::try_from(index.number()).ok()?)
+                    .cloned(),
                 _ => None,
             },
             Kind::Fact(_) | Kind::BlockFact(_) | Kind::Account(..) if self.of == Type::Int => {
@@ -420,6 +484,9 @@ impl Node {
                 | Kind::Bound(..)
                 | Kind::Flow { .. }
         ) || matches!(&self.kind, Kind::Aggregate(_) if self.looks_back())
-            || self.children().iter().any(|child| child.is_of_the_transaction() && !self.is_reading())
+            || self
+                .children()
+                .iter()
+                .any(|child| child.is_of_the_transaction() && !self.is_reading())
     }
 }

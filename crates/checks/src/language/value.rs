@@ -34,12 +34,20 @@ impl Type {
             DynSolType::Array(item) | DynSolType::FixedArray(item, _) => {
                 Self::List(Box::new(Self::of(item, components)))
             }
-            DynSolType::CustomStruct { prop_names, tuple, .. } => {
-                Self::Record(prop_names.iter().cloned().zip(tuple.iter().map(|kind| Self::of(kind, &[]))).collect())
-            }
+            DynSolType::CustomStruct {
+                prop_names, tuple, ..
+            } => Self::Record(
+                prop_names
+                    .iter()
+                    .cloned()
+                    .zip(tuple.iter().map(|kind| Self::of(kind, &[])))
+                    .collect(),
+            ),
             _ => kind.as_tuple().map_or(Self::Bytes, |kinds| {
                 let field = |(index, kind)| match components.get(index) {
-                    Some(Param { name, components, .. }) => (name.clone(), Self::of(kind, components)),
+                    Some(Param {
+                        name, components, ..
+                    }) => (name.clone(), Self::of(kind, components)),
                     None => (String::new(), Self::of(kind, &[])),
                 };
                 Self::Record(kinds.iter().enumerate().map(field).collect())
@@ -54,9 +62,12 @@ impl Type {
             StorageType::Array { item, .. } | StorageType::FixedArray { item, .. } => {
                 Self::List(Box::new(Self::stored(item)))
             }
-            StorageType::Struct { members, .. } => {
-                Self::Record(members.iter().map(|member| (member.name.clone(), Self::stored(&member.kind))).collect())
-            }
+            StorageType::Struct { members, .. } => Self::Record(
+                members
+                    .iter()
+                    .map(|member| (member.name.clone(), Self::stored(&member.kind)))
+                    .collect(),
+            ),
             StorageType::Mapping { .. } | StorageType::Unknown(_) => Self::Record(Vec::new()),
         }
     }
@@ -95,7 +106,10 @@ pub enum Value {
 
 impl From<U256> for Value {
     fn from(number: U256) -> Self {
-        Self::Int(BigInt::from_bytes_be(Sign::Plus, &number.to_be_bytes::<32>()))
+        Self::Int(BigInt::from_bytes_be(
+            Sign::Plus,
+            &number.to_be_bytes::<32>(),
+        ))
     }
 }
 
@@ -109,7 +123,9 @@ impl From<&DynSolValue> for Value {
     fn from(value: &DynSolValue) -> Self {
         match value {
             DynSolValue::Uint(number, _) => (*number).into(),
-            DynSolValue::Int(number, _) => Self::Int(BigInt::from_signed_bytes_be(&number.to_be_bytes::<32>())),
+            DynSolValue::Int(number, _) => {
+                Self::Int(BigInt::from_signed_bytes_be(&number.to_be_bytes::<32>()))
+            }
             DynSolValue::Bool(truth) => Self::Bool(*truth),
             DynSolValue::Address(address) => Self::Address(*address),
             DynSolValue::String(text) => Self::Text(text.clone()),
@@ -117,7 +133,13 @@ impl From<&DynSolValue> for Value {
                 Self::Bytes(value.abi_encode_packed().into())
             }
             _ => Self::Items(
-                value.as_array().or(value.as_fixed_seq()).unwrap_or_default().iter().map(Self::from).collect(),
+                value
+                    .as_array()
+                    .or(value.as_fixed_seq())
+                    .unwrap_or_default()
+                    .iter()
+                    .map(Self::from)
+                    .collect(),
             ),
         }
     }
@@ -126,7 +148,10 @@ impl From<&DynSolValue> for Value {
 impl Value {
     /// The values in ABI-encoded data, if it fits these types.
     pub(super) fn decode(kinds: &[DynSolType], data: &[u8]) -> Option<Vec<Self>> {
-        let values = DynSolType::Tuple(kinds.into()).abi_decode_params(data).ok().filter(is_in_range)?;
+        let values = DynSolType::Tuple(kinds.into())
+            .abi_decode_params(data)
+            .ok()
+            .filter(is_in_range)?;
         Some(values.as_fixed_seq()?.iter().map(Self::from).collect())
     }
 
@@ -147,19 +172,27 @@ impl Value {
     /// As a value of the widest ABI type that its own stands for.
     pub(super) fn to_widest(&self, of: &Type) -> Result<DynSolValue, String> {
         let all = |items: &[Self], types: &mut dyn Iterator<Item = &Type>| {
-            items.iter().zip(types).map(|(item, of)| item.to_widest(of)).collect::<Result<_, _>>()
+            items
+                .iter()
+                .zip(types)
+                .map(|(item, of)| item.to_widest(of))
+                .collect::<Result<_, _>>()
         };
         Ok(match (self, of) {
             (Self::Int(_), _) => DynSolValue::Uint(self.word()?, 256),
             (Self::Bool(truth), _) => DynSolValue::Bool(*truth),
             (Self::Address(address), _) => DynSolValue::Address(*address),
             (Self::Text(text), _) => DynSolValue::String(text.clone()),
-            (Self::Bytes(_), Type::FixedBytes(size)) => DynSolValue::FixedBytes(self.padded()?, *size),
+            (Self::Bytes(_), Type::FixedBytes(size)) => {
+                DynSolValue::FixedBytes(self.padded()?, *size)
+            }
             (Self::Bytes(bytes), _) => DynSolValue::Bytes(bytes.to_vec()),
             (Self::Items(items), Type::Record(fields)) => {
                 DynSolValue::Tuple(all(items, &mut fields.iter().map(|own| &own.1))?)
             }
-            (Self::Items(items), Type::List(item)) => DynSolValue::Array(all(items, &mut std::iter::repeat(&**item))?),
+            (Self::Items(items), Type::List(item)) => {
+                DynSolValue::Array(all(items, &mut std::iter::repeat(&**item))?)
+            }
             (Self::Items(_), _) => return Err(format!("{self} is not {of}")),
         })
     }
@@ -178,9 +211,16 @@ impl Value {
     /// As one word of the EVM, a negative number in two's complement.
     pub fn word(&self) -> Result<U256, String> {
         let (sign, digits) = self.number().to_bytes_be();
-        let word = U256::try_from_be_slice(&digits).filter(|&size| sign != Sign::Minus || size <= I256::MIN.into_raw());
-        word.map(|size| if sign == Sign::Minus { size.wrapping_neg() } else { size })
-            .ok_or_else(|| format!("{self} does not fit in 256 bits"))
+        let word = U256::try_from_be_slice(&digits)
+            .filter(|&size| sign != Sign::Minus || size <= I256::MIN.into_raw());
+        word.map(|size| {
+            if sign == Sign::Minus {
+                size.wrapping_neg()
+            } else {
+                size
+            }
+        })
+        .ok_or_else(|| format!("{self} does not fit in 256 bits"))
     }
 
     /// As a `bytes32` or a mapping's key, where bytes have their zeros behind them.
@@ -194,12 +234,21 @@ impl Value {
     /// As a value of this ABI type, if it fits.
     pub fn to_abi(&self, kind: &DynSolType) -> Result<DynSolValue, String> {
         let misfit = || format!("{self} is not a {kind}");
-        let all = |items: &[Self], kind| items.iter().map(|item| item.to_abi(kind)).collect::<Result<Vec<_>, _>>();
+        let all = |items: &[Self], kind| {
+            items
+                .iter()
+                .map(|item| item.to_abi(kind))
+                .collect::<Result<Vec<_>, _>>()
+        };
         match (self, kind) {
             (Self::Text(text), _) => Ok(DynSolValue::String(text.clone())),
             (Self::Address(address), DynSolType::Address) => Ok(DynSolValue::Address(*address)),
-            (Self::Bytes(bytes), DynSolType::FixedBytes(size)) if bytes.len() != *size => Err(misfit()),
-            (Self::Items(items), DynSolType::Array(item)) => all(items, item).map(DynSolValue::Array),
+            (Self::Bytes(bytes), DynSolType::FixedBytes(size)) if bytes.len() != *size => {
+                Err(misfit())
+            }
+            (Self::Items(items), DynSolType::Array(item)) => {
+                all(items, item).map(DynSolValue::Array)
+            }
             (Self::Items(items), DynSolType::FixedArray(item, size)) if items.len() == *size => {
                 all(items, item).map(DynSolValue::FixedArray)
             }
@@ -209,9 +258,24 @@ impl Value {
                 .map(|(item, kind)| item.to_abi(kind))
                 .collect::<Result<_, _>>()
                 .map(DynSolValue::Tuple),
-            (Self::Items(items), DynSolType::CustomStruct { name, prop_names, tuple }) => {
-                let tuple = items.iter().zip(tuple).map(|(item, kind)| item.to_abi(kind)).collect::<Result<_, _>>()?;
-                Ok(DynSolValue::CustomStruct { name: name.clone(), prop_names: prop_names.clone(), tuple })
+            (
+                Self::Items(items),
+                DynSolType::CustomStruct {
+                    name,
+                    prop_names,
+                    tuple,
+                },
+            ) => {
+                let tuple = items
+                    .iter()
+                    .zip(tuple)
+                    .map(|(item, kind)| item.to_abi(kind))
+                    .collect::<Result<_, _>>()?;
+                Ok(DynSolValue::CustomStruct {
+                    name: name.clone(),
+                    prop_names: prop_names.clone(),
+                    tuple,
+                })
             }
             _ => kind.coerce_str(&self.to_string()).map_err(|_| misfit()),
         }
@@ -226,7 +290,15 @@ impl fmt::Display for Value {
             Self::Address(address) => write!(f, "{address:#x}"),
             Self::Bytes(bytes) => write!(f, "{bytes}"),
             Self::Text(text) => write!(f, "{text:?}"),
-            Self::Items(items) => write!(f, "[{}]", items.iter().map(Self::to_string).collect::<Vec<_>>().join(", ")),
+            Self::Items(items) => write!(
+                f,
+                "[{}]",
+                items
+                    .iter()
+                    .map(Self::to_string)
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            ),
         }
     }
 }
@@ -235,7 +307,14 @@ impl fmt::Display for Value {
 fn is_in_range(value: &DynSolValue) -> bool {
     match value {
         DynSolValue::Uint(number, bits) => number.bit_len() <= *bits,
-        DynSolValue::Int(number, bits) => [I256::ZERO, I256::MINUS_ONE].contains(&number.asr(bits.saturating_sub(1))),
-        _ => value.as_array().or(value.as_fixed_seq()).unwrap_or_default().iter().all(is_in_range),
+        DynSolValue::Int(number, bits) => {
+            [I256::ZERO, I256::MINUS_ONE].contains(&number.asr(bits.saturating_sub(1)))
+        }
+        _ => value
+            .as_array()
+            .or(value.as_fixed_seq())
+            .unwrap_or_default()
+            .iter()
+            .all(is_in_range),
     }
 }

@@ -7,19 +7,29 @@ use num_bigint::BigInt;
 use crate::Value;
 
 const NUMBERS: [&str; 2] = ["uint256", "int256"];
-const PLAIN_TYPES: [&str; 7] = ["bool", "uint256", "int256", "address", "bytes32", "string", "bytes"];
+const PLAIN_TYPES: [&str; 7] = [
+    "bool", "uint256", "int256", "address", "bytes32", "string", "bytes",
+];
 
 /// The name and the parameters of each.
 pub(super) fn signatures() -> Vec<(String, String)> {
     let mut all = Vec::from(["True", "False"].map(|name| (name.to_owned(), "bool".to_owned())));
-    for kind in PLAIN_TYPES.into_iter().flat_map(|kind| [kind.to_owned(), format!("{kind}[]")]) {
+    for kind in PLAIN_TYPES
+        .into_iter()
+        .flat_map(|kind| [kind.to_owned(), format!("{kind}[]")])
+    {
         all.extend(["Eq", "NotEq"].map(|name| (name.into(), format!("{kind},{kind}"))));
     }
     for kind in NUMBERS {
-        let orders = ["Eq", "NotEq", "Gt", "Ge", "Lt", "Le"].map(|name| (name, format!("{kind},{kind}")));
-        let near = ["ApproxEqAbs", "ApproxEqRel"].map(|name| (name, format!("{kind},{kind},uint256")));
+        let orders =
+            ["Eq", "NotEq", "Gt", "Ge", "Lt", "Le"].map(|name| (name, format!("{kind},{kind}")));
+        let near =
+            ["ApproxEqAbs", "ApproxEqRel"].map(|name| (name, format!("{kind},{kind},uint256")));
         for (name, parameters) in orders.into_iter().chain(near) {
-            all.extend([(format!("{name}Decimal"), format!("{parameters},uint256")), (name.into(), parameters)]);
+            all.extend([
+                (format!("{name}Decimal"), format!("{parameters},uint256")),
+                (name.into(), parameters),
+            ]);
         }
     }
     let with_message = |(name, parameters): (String, String)| {
@@ -30,7 +40,9 @@ pub(super) fn signatures() -> Vec<(String, String)> {
 
 /// Why it fails, if it does.
 pub(super) fn failure(name: &str, arguments: &[DynSolValue]) -> Option<String> {
-    let (name, has_decimals) = name.strip_suffix("Decimal").map_or((name, false), |name| (name, true));
+    let (name, has_decimals) = name
+        .strip_suffix("Decimal")
+        .map_or((name, false), |name| (name, true));
     let number = |place: usize| Value::from(&arguments[place]).number();
     let gap = || BigInt::from((number(0) - number(1)).magnitude().clone());
     let (holds, sign, operands) = match name.strip_prefix("assert")? {
@@ -45,13 +57,29 @@ pub(super) fn failure(name: &str, arguments: &[DynSolValue]) -> Option<String> {
         "ApproxEqAbs" => (gap() <= number(2), "!~=", 3),
         // The bound is a share of the second number, in which 1e18 is all of it.
         _ if number(1) == BigInt::ZERO => (number(0) == BigInt::ZERO, "!~=", 3),
-        _ => (gap() * 10_u64.pow(18) / BigInt::from(number(1).magnitude().clone()) <= number(2), "!~=", 3),
+        _ => (
+            gap() * 10_u64.pow(18) / BigInt::from(number(1).magnitude().clone()) <= number(2),
+            "!~=",
+            3,
+        ),
     };
-    let message =
-        arguments.get(operands + usize::from(has_decimals)).and_then(DynSolValue::as_str).unwrap_or("assertion failed");
+    let message = arguments
+        .get(operands + usize::from(has_decimals))
+        .and_then(DynSolValue::as_str)
+        .unwrap_or("assertion failed");
     (!holds).then(|| match operands {
         1 => message.into(),
-        2 => format!("{message}: {} {sign} {}", format_value(&arguments[0]), format_value(&arguments[1])),
-        _ => format!("{message}: {} {sign} {} (max delta: {}, real delta: {})", number(0), number(1), number(2), gap()),
+        2 => format!(
+            "{message}: {} {sign} {}",
+            format_value(&arguments[0]),
+            format_value(&arguments[1])
+        ),
+        _ => format!(
+            "{message}: {} {sign} {} (max delta: {}, real delta: {})",
+            number(0),
+            number(1),
+            number(2),
+            gap()
+        ),
     })
 }

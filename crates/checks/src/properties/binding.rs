@@ -17,21 +17,35 @@ const NO_LAYOUT: &str = "make it public, or build with `forge build --extra-outp
 type Bound<T> = Result<Result<T, String>, String>;
 
 fn word_at(session: &Session<'_>, slot: U256) -> U256 {
-    session.memory.slots.get(&(session.suite, slot)).copied().unwrap_or_default()
+    session
+        .memory
+        .slots
+        .get(&(session.suite, slot))
+        .copied()
+        .unwrap_or_default()
 }
 
 fn write(session: &mut Session<'_>, at: Position, bytes: usize, value: &DynSolValue) {
     let mask = U256::MAX >> (256 - 8 * bytes);
     let shift = 8 * at.offset;
     let word = U256::from_be_bytes(value.as_word().unwrap_or_default().0);
-    let word = if matches!(value, DynSolValue::FixedBytes(..)) { word >> (256 - 8 * bytes) } else { word & mask };
+    let word = if matches!(value, DynSolValue::FixedBytes(..)) {
+        word >> (256 - 8 * bytes)
+    } else {
+        word & mask
+    };
     let rest = word_at(session, at.slot) & !(mask << shift);
-    session.memory.slots.insert((session.suite, at.slot), rest | (word << shift));
+    session
+        .memory
+        .slots
+        .insert((session.suite, at.slot), rest | (word << shift));
 }
 
 fn replace(bytes: &mut [u8], fresh: Address, real: Address) -> bool {
     let places = Vec::from_iter(memchr::memmem::find_iter(bytes, &fresh[..]));
-    places.iter().for_each(|&place| bytes[place..place + 20].copy_from_slice(&real[..]));
+    places
+        .iter()
+        .for_each(|&place| bytes[place..place + 20].copy_from_slice(&real[..]));
     !places.is_empty()
 }
 
@@ -43,7 +57,12 @@ fn replace_everywhere(session: &mut Session<'_>, fresh: Address, real: Address) 
     }
     // An immutable is in the code.
     for account in session.memory.accounts.values_mut() {
-        let mut code = account.code.clone().unwrap_or_default().original_bytes().to_vec();
+        let mut code = account
+            .code
+            .clone()
+            .unwrap_or_default()
+            .original_bytes()
+            .to_vec();
         if replace(&mut code, fresh, real) {
             account.set_code(bytecode(code.into()));
         }
@@ -58,10 +77,21 @@ fn address_from(
     contract: Address,
     getter: Selector,
 ) -> Result<Option<Address>, String> {
-    let result =
-        view(&session.rules, &session.over(chain), contract, getter.into()).map_err(|error| error.to_string())?.result;
-    let word = result.output().filter(|_| result.is_success()).and_then(|output| B256::try_from(&output[..]).ok());
-    Ok(word.filter(|word| word[..12] == [0; 12] && !word.is_zero()).map(Address::from_word))
+    let result = view(
+        &session.rules,
+        &session.over(chain),
+        contract,
+        getter.into(),
+    )
+    .map_err(|error| error.to_string())?
+    .result;
+    let word = result
+        .output()
+        .filter(|_| result.is_success())
+        .and_then(|output| B256::try_from(&output[..]).ok());
+    Ok(word
+        .filter(|word| word[..12] == [0; 12] && !word.is_zero())
+        .map(Address::from_word))
 }
 
 /// Where a replaced contract names another that the suite has made, as a vault does its asset, the real one names the real one.
@@ -69,12 +99,16 @@ pub(super) fn bind_neighbours(session: &mut Session<'_>, chain: &dyn State) -> R
     let mut next = 0;
     while let Some(&(fresh, real)) = session.replaced.get(next) {
         next += 1;
-        let found =
-            Deployment::locate(&session.rules, &session.over(chain), fresh).map_err(|error| error.to_string())?;
-        let [getters, _] = found.map(|own| own.bytecode().getters_and_actions()).unwrap_or_default();
+        let found = Deployment::locate(&session.rules, &session.over(chain), fresh)
+            .map_err(|error| error.to_string())?;
+        let [getters, _] = found
+            .map(|own| own.bytecode().getters_and_actions())
+            .unwrap_or_default();
         for getter in getters {
             let is_left = |own: &Address| {
-                session.is_own(*own) && *own != session.suite && session.replaced.iter().all(|(done, _)| done != own)
+                session.is_own(*own)
+                    && *own != session.suite
+                    && session.replaced.iter().all(|(done, _)| done != own)
             };
             if let Some(own) = address_from(session, chain, fresh, getter)?.filter(is_left)
                 && let Some(its) = address_from(session, chain, real, getter)?
@@ -93,7 +127,11 @@ fn behind_getter(
     interface: &Interface,
     name: &str,
 ) -> Option<(Position, StorageType)> {
-    let getter = interface.abi.function(name)?.iter().find(|own| own.inputs.is_empty() && own.outputs.len() == 1)?;
+    let getter = interface
+        .abi
+        .function(name)?
+        .iter()
+        .find(|own| own.inputs.is_empty() && own.outputs.len() == 1)?;
     let kind: DynSolType = getter.outputs[0].ty.parse().ok()?;
     let bytes = match kind {
         DynSolType::Address => 20,
@@ -102,9 +140,22 @@ fn behind_getter(
         _ => return None,
     };
     let ask = |session: &Session<'_>| {
-        view(&session.rules, &session.over(chain), session.suite, getter.selector().into()).ok()
+        view(
+            &session.rules,
+            &session.over(chain),
+            session.suite,
+            getter.selector().into(),
+        )
+        .ok()
     };
-    let slots = Vec::from_iter(ask(session)?.changes.get(&session.suite)?.storage.keys().copied());
+    let slots = Vec::from_iter(
+        ask(session)?
+            .changes
+            .get(&session.suite)?
+            .storage
+            .keys()
+            .copied(),
+    );
     let [slot] = slots[..] else { return None };
     let key = (session.suite, slot);
     let original = word_at(session, slot);
@@ -115,15 +166,26 @@ fn behind_getter(
             .is_some_and(|output| output[..] == B256::with_last_byte(1))
     });
     session.memory.slots.insert(key, original);
-    Some((Position { slot, offset: offset? }, StorageType::Word { kind, bytes }))
+    Some((
+        Position {
+            slot,
+            offset: offset?,
+        },
+        StorageType::Word { kind, bytes },
+    ))
 }
 
 /// With no name to go by: the one contract that the suite has made and holds, whose functions are like the real one's.
 fn lookalike(session: &Session<'_>, chain: &dyn State, real: Address) -> Bound<Address> {
     let state = session.over(chain);
     let selectors = |address| {
-        let found = Deployment::locate(&session.rules, &state, address).map_err(|error| error.to_string())?;
-        Ok::<_, String>(found.map(|own| own.bytecode().selectors().clone()).unwrap_or_default())
+        let found = Deployment::locate(&session.rules, &state, address)
+            .map_err(|error| error.to_string())?;
+        Ok::<_, String>(
+            found
+                .map(|own| own.bytecode().selectors().clone())
+                .unwrap_or_default(),
+        )
     };
     let words = session
         .memory
@@ -134,16 +196,22 @@ fn lookalike(session: &Session<'_>, chain: &dyn State, real: Address) -> Bound<A
     let held = words.flat_map(|word| Vec::from_iter(word.windows(20).map(Address::from_slice)));
     let wanted = selectors(real)?;
     let mut best = Vec::new();
-    for fresh in std::collections::BTreeSet::from_iter(held.filter(|&own| session.is_own(own) && own != session.suite))
-    {
+    for fresh in std::collections::BTreeSet::from_iter(
+        held.filter(|&own| session.is_own(own) && own != session.suite),
+    ) {
         let own = selectors(fresh)?;
-        let percent = (100 * own.intersection(&wanted).count()).checked_div(own.union(&wanted).count());
+        let percent =
+            (100 * own.intersection(&wanted).count()).checked_div(own.union(&wanted).count());
         best.extend((percent >= Some(50)).then_some(fresh));
     }
     Ok(match best[..] {
-        [] => Err(format!("the suite holds no contract of its own like the one at {real:#x}; {NO_LAYOUT}")),
+        [] => Err(format!(
+            "the suite holds no contract of its own like the one at {real:#x}; {NO_LAYOUT}"
+        )),
         [fresh] => Ok(fresh),
-        _ => Err(format!("the suite holds several contracts like the one at {real:#x}; {NO_LAYOUT}")),
+        _ => Err(format!(
+            "the suite holds several contracts like the one at {real:#x}; {NO_LAYOUT}"
+        )),
     })
 }
 
@@ -155,23 +223,42 @@ pub(super) fn bind(
     text: &str,
 ) -> Bound<()> {
     let variables = Vec::from_iter(
-        interface.layouts().flatten().filter(|layout| layout.has_storage).flat_map(|layout| &layout.variables),
+        interface
+            .layouts()
+            .flatten()
+            .filter(|layout| layout.has_storage)
+            .flat_map(|layout| &layout.variables),
     );
-    let declared = variables.iter().rfind(|own| own.name == name).map(|own| (own.position, (*own.kind).clone()));
+    let declared = variables
+        .iter()
+        .rfind(|own| own.name == name)
+        .map(|own| (own.position, (*own.kind).clone()));
     let literal = |kind: &DynSolType| {
-        check_addresses(text).and_then(|()| kind.coerce_str(text).map_err(|_| format!("`{text}` is not a {kind}")))
+        check_addresses(text).and_then(|()| {
+            kind.coerce_str(text)
+                .map_err(|_| format!("`{text}` is not a {kind}"))
+        })
     };
-    let Some((position, kind)) = declared.or_else(|| behind_getter(session, chain, interface, name)) else {
-        let real = literal(&DynSolType::Address).ok().and_then(|value| value.as_address());
-        if let Some((getter, real)) = interface.abi.function(name).and_then(|all| all.first()).zip(real)
-            && let Some(fresh) =
-                address_from(session, chain, session.suite, getter.selector())?.filter(|&own| session.is_own(own))
+    let Some((position, kind)) =
+        declared.or_else(|| behind_getter(session, chain, interface, name))
+    else {
+        let real = literal(&DynSolType::Address)
+            .ok()
+            .and_then(|value| value.as_address());
+        if let Some((getter, real)) = interface
+            .abi
+            .function(name)
+            .and_then(|all| all.first())
+            .zip(real)
+            && let Some(fresh) = address_from(session, chain, session.suite, getter.selector())?
+                .filter(|&own| session.is_own(own))
         {
             replace_everywhere(session, fresh, real);
             return Ok(Ok(()));
         }
         return match real.filter(|_| variables.is_empty()) {
-            Some(real) => Ok(lookalike(session, chain, real)?.map(|fresh| replace_everywhere(session, fresh, real))),
+            Some(real) => Ok(lookalike(session, chain, real)?
+                .map(|fresh| replace_everywhere(session, fresh, real))),
             None if variables.is_empty() => Ok(Err(format!("its place is unknown; {NO_LAYOUT}"))),
             None => Ok(Err(format!(
                 "the suite has no such variable in storage{}",
@@ -195,13 +282,24 @@ pub(super) fn bind(
                 .for_each(|(fresh, real)| replace_everywhere(session, fresh, real));
             write(session, position, *bytes, &value);
         }
-        (StorageType::Array { item, .. }, Some(items)) if let StorageType::Word { bytes, .. } = **item => {
+        (StorageType::Array { item, .. }, Some(items))
+            if let StorageType::Word { bytes, .. } = **item =>
+        {
             write(session, position, 32, &U256::from(items.len()).into());
             for (index, item) in items.iter().enumerate() {
-                write(session, kind.item(position, U256::from(index), &|_| Ok(U256::MAX))?, bytes, item);
+                write(
+                    session,
+                    kind.item(position, U256::from(index), &|_| Ok(U256::MAX))?,
+                    bytes,
+                    item,
+                );
             }
         }
-        _ => return Ok(Err("only an address, a number, a flag, or a list of those can be".into())),
+        _ => {
+            return Ok(Err(
+                "only an address, a number, a flag, or a list of those can be".into(),
+            ));
+        }
     }
     Ok(Ok(()))
 }

@@ -46,23 +46,39 @@ const UNSUPPORTED: &str = "ffi(string[]) tryFfi(string[]) expectRevert() expectR
     pauseGasMetering() resumeGasMetering() readCallers() assumeNoRevert() envExists(string) prank(address,bool) cool(address)";
 
 /// By selector: the name, and the parameters if it is supported.
-static CHEATCODES: LazyLock<HashMap<Selector, (String, Option<DynSolType>)>> = LazyLock::new(|| {
-    let split = |list: &'static str| {
-        list.split_whitespace()
-            .filter_map(|own| own.strip_suffix(')')?.split_once('('))
-            .map(|(name, own)| (name.to_owned(), own.to_owned()))
-    };
-    let typed = VALUE_TYPES
-        .into_iter()
-        .flat_map(|kind| [("envOr".into(), format!("string,{kind}")), ("toString".into(), kind.into())]);
-    let supported = split(SUPPORTED).chain(typed).chain(assertions::signatures()).map(|own| (own, true));
-    let entry = |((name, parameters), is_supported): ((String, String), bool)| {
-        let kind =
-            format!("({parameters})").parse().ok().or(Some(DynSolType::Tuple(Vec::new()))).filter(|_| is_supported);
-        (selector_of(&keccak256(format!("{name}({parameters})"))[..]), (name, kind))
-    };
-    supported.chain(split(UNSUPPORTED).map(|own| (own, false))).map(entry).collect()
-});
+static CHEATCODES: LazyLock<HashMap<Selector, (String, Option<DynSolType>)>> =
+    LazyLock::new(|| {
+        let split = |list: &'static str| {
+            list.split_whitespace()
+                .filter_map(|own| own.strip_suffix(')')?.split_once('('))
+                .map(|(name, own)| (name.to_owned(), own.to_owned()))
+        };
+        let typed = VALUE_TYPES.into_iter().flat_map(|kind| {
+            [
+                ("envOr".into(), format!("string,{kind}")),
+                ("toString".into(), kind.into()),
+            ]
+        });
+        let supported = split(SUPPORTED)
+            .chain(typed)
+            .chain(assertions::signatures())
+            .map(|own| (own, true));
+        let entry = |((name, parameters), is_supported): ((String, String), bool)| {
+            let kind = format!("({parameters})")
+                .parse()
+                .ok()
+                .or(Some(DynSolType::Tuple(Vec::new())))
+                .filter(|_| is_supported);
+            (
+                selector_of(&keccak256(format!("{name}({parameters})"))[..]),
+                (name, kind),
+            )
+        };
+        supported
+            .chain(split(UNSUPPORTED).map(|own| (own, false)))
+            .map(entry)
+            .collect()
+    });
 
 struct Prank {
     /// The contract whose calls it changes.
@@ -103,11 +119,17 @@ fn variable(name: &str) -> Option<String> {
 
 impl<'a> Cheatcodes<'a> {
     pub(super) fn new(targets: &'a [Address], is_judging: bool) -> Self {
-        Self { targets, is_judging, ..Self::default() }
+        Self {
+            targets,
+            is_judging,
+            ..Self::default()
+        }
     }
 
     fn log(&mut self, line: &str) {
-        self.console.extend((self.console.len() < MAX_CONSOLE_LINES).then(|| shorten(line, 1000).into_owned()));
+        self.console.extend(
+            (self.console.len() < MAX_CONSOLE_LINES).then(|| shorten(line, 1000).into_owned()),
+        );
     }
 
     fn refuse(&mut self, reason: String) -> Answer {
@@ -116,7 +138,12 @@ impl<'a> Cheatcodes<'a> {
 
     /// Who makes the next call or creation of `caller` in its place.
     fn pranker(&mut self, context: &mut Context<'_>, caller: Address) -> Option<Address> {
-        let Some(&Prank { sender, origin, is_lasting, .. }) = self.prank.as_ref().filter(|prank| prank.of == caller)
+        let Some(&Prank {
+            sender,
+            origin,
+            is_lasting,
+            ..
+        }) = self.prank.as_ref().filter(|prank| prank.of == caller)
         else {
             context.tx.caller = self
                 .true_origin
@@ -126,10 +153,15 @@ impl<'a> Cheatcodes<'a> {
         };
         self.prank.take_if(|_| !is_lasting);
         if let Some(origin) = origin {
-            self.true_origin.get_or_insert(std::mem::replace(&mut context.tx.caller, origin));
+            self.true_origin
+                .get_or_insert(std::mem::replace(&mut context.tx.caller, origin));
         }
-        self.missing =
-            context.journaled_state.load_account(sender).err().map(|error| error.to_string()).or(self.missing.take());
+        self.missing = context
+            .journaled_state
+            .load_account(sender)
+            .err()
+            .map(|error| error.to_string())
+            .or(self.missing.take());
         Some(sender)
     }
 
@@ -143,34 +175,60 @@ impl<'a> Cheatcodes<'a> {
         arguments: &[DynSolValue],
     ) -> Result<Vec<DynSolValue>, String> {
         let journal = &mut context.journaled_state;
-        let mut account = journal.load_account_with_code_mut(address).map_err(|error| error.to_string())?.data;
+        let mut account = journal
+            .load_account_with_code_mut(address)
+            .map_err(|error| error.to_string())?
+            .data;
         match name {
             "deal" => account.set_balance(words[0]),
             "setNonce" => account.set_nonce(words[0].saturating_to()),
             "etch" => {
-                self.etched.extend(account.account().info.is_empty_code_hash().then_some(address));
-                account.set_code_and_hash_slow(bytecode(arguments[1].as_bytes().unwrap_or_default().to_vec().into()));
+                self.etched.extend(
+                    account
+                        .account()
+                        .info
+                        .is_empty_code_hash()
+                        .then_some(address),
+                );
+                account.set_code_and_hash_slow(bytecode(
+                    arguments[1].as_bytes().unwrap_or_default().to_vec().into(),
+                ));
             }
             // All that it has loaded stands for what it has read since `record`, and forge-std tries each.
             "accesses" => {
                 let mut slots = Vec::from_iter(account.account().storage.keys().copied());
                 slots.sort_unstable();
                 return Ok(vec![
-                    DynSolValue::Array(slots.into_iter().map(|slot| B256::from(slot).into()).collect()),
+                    DynSolValue::Array(
+                        slots
+                            .into_iter()
+                            .map(|slot| B256::from(slot).into())
+                            .collect(),
+                    ),
                     DynSolValue::Array(Vec::new()),
                 ]);
             }
             "load" => {
                 self.reads_a_target |= self.targets.contains(&address);
-                return Ok(vec![journal.sload(address, words[0]).map_err(|error| error.to_string())?.data.into()]);
+                return Ok(vec![
+                    journal
+                        .sload(address, words[0])
+                        .map_err(|error| error.to_string())?
+                        .data
+                        .into(),
+                ]);
             }
             // This is how DSTest fails without a revert.
             _ if address == FOUNDRY_VM && !words[1].is_zero() => {
-                _ = self.failure.get_or_insert_with(|| "an assertion has failed".into())
+                _ = self
+                    .failure
+                    .get_or_insert_with(|| "an assertion has failed".into())
             }
             _ => {
                 account.touch();
-                journal.sstore(address, words[0], words[1]).map_err(|error| error.to_string())?;
+                journal
+                    .sstore(address, words[0], words[1])
+                    .map_err(|error| error.to_string())?;
             }
         }
         Ok(Vec::new())
@@ -180,17 +238,27 @@ impl<'a> Cheatcodes<'a> {
         let (name, kind) = match CHEATCODES.get(&selector_of(input)) {
             Some((name, Some(kind))) => (&**name, kind),
             known => {
-                let name =
-                    known.map_or_else(|| hex::encode_prefixed(selector_of(input)), |(name, _)| format!("vm.{name}"));
+                let name = known.map_or_else(
+                    || hex::encode_prefixed(selector_of(input)),
+                    |(name, _)| format!("vm.{name}"),
+                );
                 return self.refuse(format!("the cheatcode {name} is not supported"));
             }
         };
         let Some(arguments) = fields(kind, &input[4..]) else {
             return Answer::Revert(format!("the arguments of vm.{name} cannot be decoded"));
         };
-        let word = |place: usize| arguments.get(place).and_then(DynSolValue::as_word).map_or(U256::ZERO, Into::into);
+        let word = |place: usize| {
+            arguments
+                .get(place)
+                .and_then(DynSolValue::as_word)
+                .map_or(U256::ZERO, Into::into)
+        };
         let address = Address::from_word(word(0).into());
-        let text = arguments.first().and_then(DynSolValue::as_str).unwrap_or_default();
+        let text = arguments
+            .first()
+            .and_then(DynSolValue::as_str)
+            .unwrap_or_default();
         let results = match name {
             _ if name.starts_with("assert") => {
                 return assertions::failure(name, &arguments).map_or(Answer::DONE, Answer::Revert);
@@ -209,7 +277,11 @@ impl<'a> Cheatcodes<'a> {
                 Vec::new()
             }
             "roll" => {
-                context.block.number = context.block.number.wrapping_sub(number_seen(context)).wrapping_add(word(0));
+                context.block.number = context
+                    .block
+                    .number
+                    .wrapping_sub(number_seen(context))
+                    .wrapping_add(word(0));
                 Vec::new()
             }
             "getBlockTimestamp" => vec![context.block.timestamp.into()],
@@ -231,10 +303,17 @@ impl<'a> Cheatcodes<'a> {
             "deal" | "setNonce" | "etch" | "accesses" | "load" | "store" => {
                 match self.on_account(context, name, address, [word(1), word(2)], &arguments) {
                     Ok(results) => results,
-                    Err(missing) => return Answer::Revert(self.missing.get_or_insert(missing).clone()),
+                    Err(missing) => {
+                        return Answer::Revert(self.missing.get_or_insert(missing).clone());
+                    }
                 }
             }
-            "toString" => vec![arguments[0].as_str().map_or_else(|| format_value(&arguments[0]), String::from).into()],
+            "toString" => vec![
+                arguments[0]
+                    .as_str()
+                    .map_or_else(|| format_value(&arguments[0]), String::from)
+                    .into(),
+            ],
             "envOr" => vec![
                 variable(text)
                     .and_then(|value| arguments[1].as_type()?.coerce_str(&value).ok())
@@ -244,18 +323,27 @@ impl<'a> Cheatcodes<'a> {
             "envString" | "rpcUrl" => vec![variable(text).unwrap_or(REDACTED.into()).into()],
             "createFork" | "createSelectFork" => vec![U256::ZERO.into()],
             _ if let Some(kind) = name.strip_prefix("env") => {
-                match variable(text)
-                    .and_then(|value| kind.to_lowercase().parse::<DynSolType>().ok()?.coerce_str(&value).ok())
-                {
+                match variable(text).and_then(|value| {
+                    kind.to_lowercase()
+                        .parse::<DynSolType>()
+                        .ok()?
+                        .coerce_str(&value)
+                        .ok()
+                }) {
                     Some(value) => vec![value],
                     None => {
-                        return Answer::Revert(format!("vm.{name}: {text} is not set to such a value, or holds a key"));
+                        return Answer::Revert(format!(
+                            "vm.{name}: {text} is not set to such a value, or holds a key"
+                        ));
                     }
                 }
             }
             _ => Vec::new(),
         };
-        Answer::Return { output: DynSolValue::Tuple(results).abi_encode_params(), gas: 0 }
+        Answer::Return {
+            output: DynSolValue::Tuple(results).abi_encode_params(),
+            gas: 0,
+        }
     }
 
     /// DSTest and Chimera write their messages as events, and Echidna takes one for a failure.
@@ -272,14 +360,21 @@ impl<'a> Cheatcodes<'a> {
             ("AssertionFailed", ""),
         ] {
             if log.topics().first() == Some(&keccak256(format!("{name}({parameters})"))) {
-                let fields =
-                    format!("({parameters})").parse::<DynSolType>().ok().and_then(|kind| fields(&kind, &log.data.data));
+                let fields = format!("({parameters})")
+                    .parse::<DynSolType>()
+                    .ok()
+                    .and_then(|kind| fields(&kind, &log.data.data));
                 let line = Vec::from_iter(
-                    fields.iter().flatten().map(|own| own.as_str().map_or_else(|| format_value(own), String::from)),
+                    fields
+                        .iter()
+                        .flatten()
+                        .map(|own| own.as_str().map_or_else(|| format_value(own), String::from)),
                 )
                 .join(": ");
                 if name == "AssertionFailed" {
-                    _ = self.failure.get_or_insert(format!("AssertionFailed({line})"))
+                    _ = self
+                        .failure
+                        .get_or_insert(format!("AssertionFailed({line})"))
                 } else {
                     self.log(&line)
                 }
@@ -297,12 +392,21 @@ impl Observer for Cheatcodes<'_> {
         if let Some(input) = input_for(FOUNDRY_VM, context, call) {
             return Some(self.answer(context, call.caller, &input).into_outcome(call));
         } else if let Some(input) = input_for(DEV_CONSOLE, context, call) {
-            console::line(&input).into_iter().for_each(|line| self.log(&line));
+            console::line(&input)
+                .into_iter()
+                .for_each(|line| self.log(&line));
             return Some(Answer::DONE.into_outcome(call));
         }
-        let is_named = |target: &Address| memchr::memmem::find(&call.input.as_bytes(context), &target[..]).is_some();
+        let is_named = |target: &Address| {
+            memchr::memmem::find(&call.input.as_bytes(context), &target[..]).is_some()
+        };
         self.reads_a_target |= self.targets.contains(&call.target_address);
-        self.asked_about_a_target.extend(self.targets.iter().any(is_named).then_some(call.target_address));
+        self.asked_about_a_target.extend(
+            self.targets
+                .iter()
+                .any(is_named)
+                .then_some(call.target_address),
+        );
         if call.scheme != CallScheme::DelegateCall {
             call.caller = self.pranker(context, call.caller).unwrap_or(call.caller);
         }
@@ -314,7 +418,12 @@ impl Observer for Cheatcodes<'_> {
     }
 
     fn logged(&mut self, context: &Context<'_>) {
-        context.journaled_state.logs.last().into_iter().for_each(|log| self.read_event(log));
+        context
+            .journaled_state
+            .logs
+            .last()
+            .into_iter()
+            .for_each(|log| self.read_event(log));
     }
 
     fn sees_opcodes(&self) -> bool {

@@ -54,7 +54,11 @@ impl PropertiesConfig {
     }
 
     fn functions(&self) -> impl Iterator<Item = &Function> {
-        self.abi().functions().filter(|function| PREFIXES.iter().any(|prefix| function.name.starts_with(prefix)))
+        self.abi().functions().filter(|function| {
+            PREFIXES
+                .iter()
+                .any(|prefix| function.name.starts_with(prefix))
+        })
     }
 
     fn hook(&self) -> Option<&Function> {
@@ -64,12 +68,27 @@ impl PropertiesConfig {
     /// Fails unless it has properties, all of which can be called.
     pub fn validate(&self) -> Result<(), String> {
         let name = &self.name;
-        let hooks = [format!("{HOOK}()"), format!("{HOOK}(address,address,uint256,bytes)")];
+        let hooks = [
+            format!("{HOOK}()"),
+            format!("{HOOK}(address,address,uint256,bytes)"),
+        ];
         if self.functions().next().is_none() {
-            Err(format!("{name} has no function whose name begins with {}", PREFIXES.join(", ")))
-        } else if let Some(function) = self.functions().find(|function| !function.inputs.is_empty()) {
-            Err(format!("{} of {name} takes arguments, which history cannot give it", function.signature()))
-        } else if self.hook().is_some_and(|hook| !hooks.contains(&hook.signature())) {
+            Err(format!(
+                "{name} has no function whose name begins with {}",
+                PREFIXES.join(", ")
+            ))
+        } else if let Some(function) = self
+            .functions()
+            .find(|function| !function.inputs.is_empty())
+        {
+            Err(format!(
+                "{} of {name} takes arguments, which history cannot give it",
+                function.signature()
+            ))
+        } else if self
+            .hook()
+            .is_some_and(|hook| !hooks.contains(&hook.signature()))
+        {
             Err(format!("the hook of {name} is {}", hooks.join(" or ")))
         } else {
             Ok(())
@@ -85,31 +104,67 @@ pub struct Properties {
     products: Products,
 }
 
-fn call(session: &mut Session<'_>, chain: &dyn State, function: &Function) -> Result<Ending, String> {
-    let caller = if function.name.starts_with("echidna_") { ECHIDNA_CALLER } else { FOUNDRY_SENDER };
-    session.call(chain, caller, Some(session.suite), function.selector().into())
+fn call(
+    session: &mut Session<'_>,
+    chain: &dyn State,
+    function: &Function,
+) -> Result<Ending, String> {
+    let caller = if function.name.starts_with("echidna_") {
+        ECHIDNA_CALLER
+    } else {
+        FOUNDRY_SENDER
+    };
+    session.call(
+        chain,
+        caller,
+        Some(session.suite),
+        function.selector().into(),
+    )
 }
 
 fn footprint(recorder: Recorder<'_>, session: &Session<'_>) -> Footprint {
-    Arc::new(recorder.finish().0.0.into_iter().map(|(location, _)| location).chain(session.balances_read()).collect())
+    Arc::new(
+        recorder
+            .finish()
+            .0
+            .0
+            .into_iter()
+            .map(|(location, _)| location)
+            .chain(session.balances_read())
+            .collect(),
+    )
 }
 
 fn changes(tx: &Executed<'_>, read: &Footprint) -> bool {
-    tx.execution.changed_locations().iter().any(|location| read.contains(location))
+    tx.execution
+        .changed_locations()
+        .iter()
+        .any(|location| read.contains(location))
 }
 
 impl Properties {
     /// One that is set up when its first transaction comes.
     pub fn new(config: PropertiesConfig) -> Self {
-        Self { config, store: RwLock::default(), products: Products::default() }
+        Self {
+            config,
+            store: RwLock::default(),
+            products: Products::default(),
+        }
     }
 
     fn has_its_targets(&self, state: &dyn State) -> bool {
-        self.config.targets.iter().all(|&own| Location::Code(own).word_in(state) != Ok(U256::ZERO))
+        self.config
+            .targets
+            .iter()
+            .all(|&own| Location::Code(own).word_in(state) != Ok(U256::ZERO))
     }
 
     fn deployer(&self) -> Address {
-        if self.config.functions().all(|own| own.name.starts_with("echidna_")) {
+        if self
+            .config
+            .functions()
+            .all(|own| own.name.starts_with("echidna_"))
+        {
             ECHIDNA_DEPLOYER
         } else {
             FOUNDRY_SENDER
@@ -117,20 +172,36 @@ impl Properties {
     }
 
     /// The inner error is a mistake of the suite's, and the outer is missing state.
-    fn set_up(&self, session: &mut Session<'_>, chain: &dyn State) -> Result<Result<(), String>, String> {
-        let set_up =
-            self.config.abi().functions().find(|own| own.name.eq_ignore_ascii_case("setUp") && own.inputs.is_empty());
+    fn set_up(
+        &self,
+        session: &mut Session<'_>,
+        chain: &dyn State,
+    ) -> Result<Result<(), String>, String> {
+        let set_up = self
+            .config
+            .abi()
+            .functions()
+            .find(|own| own.name.eq_ignore_ascii_case("setUp") && own.inputs.is_empty());
         let steps = [("its constructor", None, self.config.creation_code.clone())].into_iter();
-        for (what, to, data) in steps.chain(set_up.map(|own| ("setUp()", Some(session.suite), own.selector().into()))) {
-            if let Ending { failure: Some(reason), .. } | Ending { refusal: Some(reason), .. } =
-                session.call(chain, self.deployer(), to, data)?
+        for (what, to, data) in
+            steps.chain(set_up.map(|own| ("setUp()", Some(session.suite), own.selector().into())))
+        {
+            if let Ending {
+                failure: Some(reason),
+                ..
+            }
+            | Ending {
+                refusal: Some(reason),
+                ..
+            } = session.call(chain, self.deployer(), to, data)?
             {
                 return Ok(Err(format!("{what} fails: {reason}")));
             }
         }
         session.is_set_up = true;
         for (name, value) in &self.config.bindings {
-            if let Err(cause) = binding::bind(session, chain, &self.config.interface, name, value)? {
+            if let Err(cause) = binding::bind(session, chain, &self.config.interface, name, value)?
+            {
                 return Ok(Err(format!("`{name}` cannot be bound: {cause}")));
             }
         }
@@ -138,12 +209,19 @@ impl Properties {
     }
 
     /// Runs every property once with no verdict, so that ghost variables start from the chain. Returns what the suite reads.
-    fn prime(&self, session: &mut Session<'_>, tx: &Executed<'_>, chain: &dyn State) -> Result<Footprint, String> {
+    fn prime(
+        &self,
+        session: &mut Session<'_>,
+        tx: &Executed<'_>,
+        chain: &dyn State,
+    ) -> Result<Footprint, String> {
         let recorder = Recorder::new(chain);
         let untouched = session.memory.clone();
         self.call_the_hook(session, tx, &recorder).transpose()?;
         session.memory = untouched;
-        self.config.functions().try_for_each(|function| call(session, &recorder, function).map(drop))?;
+        self.config
+            .functions()
+            .try_for_each(|function| call(session, &recorder, function).map(drop))?;
         Ok(footprint(recorder, session))
     }
 
@@ -161,14 +239,18 @@ impl Properties {
             DynSolValue::from(own.value),
             DynSolValue::Bytes(own.input.to_vec()),
         ];
-        let data = hook.abi_encode_input(&arguments[..hook.inputs.len()]).unwrap_or_default();
+        let data = hook
+            .abi_encode_input(&arguments[..hook.inputs.len()])
+            .unwrap_or_default();
         Some(session.call(chain, self.deployer(), Some(session.suite), data.into()))
     }
 
     /// What shows that the suite is bound only in part.
     fn unbound(&self, ending: &Ending) -> Option<String> {
         let name = |(account, is_asked): &(_, bool)| {
-            let product = self.products.name_of(account, &self.config.project, &self.config.interface);
+            let product =
+                self.products
+                    .name_of(account, &self.config.project, &self.config.interface);
             product
                 .map(|name| format!("its own deployment of {name}"))
                 .or(is_asked.then(|| "what a contract of its own has of a target".into()))
@@ -187,16 +269,25 @@ impl Properties {
         let name = function.signature();
         let suite = &self.config.name;
         let ending = match call(session, chain, function) {
-            Ok(Ending { refusal: Some(reason), .. }) | Err(reason) => {
+            Ok(Ending {
+                refusal: Some(reason),
+                ..
+            })
+            | Err(reason) => {
                 return Verdict::Error(format!("{name}: {reason}"));
             }
             Ok(ending) => ending,
         };
         if let Some(fresh) = self.unbound(&ending) {
-            let mistake = format!("{name} of {suite} reads {fresh}, which says nothing of the chain; {HOW_TO_BIND}");
+            let mistake = format!(
+                "{name} of {suite} reads {fresh}, which says nothing of the chain; {HOW_TO_BIND}"
+            );
             return Verdict::Error(context.mistake.insert(mistake).clone());
         }
-        let is_false = function.outputs.first().is_some_and(|first| first.ty == "bool")
+        let is_false = function
+            .outputs
+            .first()
+            .is_some_and(|first| first.ty == "bool")
             && ending.output.first_chunk() == Some(&[0; 32]);
         let reason = match ending.failure {
             failure if function.name.starts_with("echidna_revert_") => {
@@ -235,7 +326,19 @@ impl Properties {
         context: &mut CheckContext<'_>,
     ) -> Verdict {
         let is_fed = match self.call_the_hook(session, tx, chain) {
-            Some(Ok(Ending { failure: Some(reason), .. } | Ending { refusal: Some(reason), .. }) | Err(reason)) => {
+            Some(
+                Ok(
+                    Ending {
+                        failure: Some(reason),
+                        ..
+                    }
+                    | Ending {
+                        refusal: Some(reason),
+                        ..
+                    },
+                )
+                | Err(reason),
+            ) => {
                 return Verdict::Error(format!("{HOOK}: {reason}"));
             }
             Some(Ok(ending)) => ending.reads_a_target,
@@ -247,7 +350,13 @@ impl Properties {
             context.run.functions.push(verdict.has_failed());
             whole = whole.and(verdict);
         }
-        context.run.has_failed = context.run.functions.iter().flatten().copied().reduce(|any, next| any || next);
+        context.run.has_failed = context
+            .run
+            .functions
+            .iter()
+            .flatten()
+            .copied()
+            .reduce(|any, next| any || next);
         whole
     }
 }
@@ -271,14 +380,16 @@ impl Check for Properties {
 
     fn is_moved_by(&self, tx: &Executed<'_>) -> bool {
         // Until it has run once, nobody knows what it reads.
-        self.store
-            .read()
-            .footprint(tx.position())
-            .map_or_else(|| self.has_its_targets(tx.before), |read| changes(tx, &read))
+        self.store.read().footprint(tx.position()).map_or_else(
+            || self.has_its_targets(tx.before),
+            |read| changes(tx, &read),
+        )
     }
 
     fn settle(&self, position: Position, memory: Option<Memory>) {
-        self.store.write().settle(position, memory.unwrap_or_default());
+        self.store
+            .write()
+            .settle(position, memory.unwrap_or_default());
     }
 
     fn run(&self, tx: &Executed<'_>, context: &mut CheckContext<'_>) -> Verdict {
@@ -287,13 +398,18 @@ impl Check for Properties {
         tx.after(|after| {
             if !session.is_set_up {
                 // A ghost variable starts from what was there before the first transaction that it is held against.
-                let Some(chain) = [tx.before, after].into_iter().find(|&state| self.has_its_targets(state)) else {
+                let Some(chain) = [tx.before, after]
+                    .into_iter()
+                    .find(|&state| self.has_its_targets(state))
+                else {
                     return Verdict::NotTriggered;
                 };
-                let primed = self.set_up(&mut session, chain).and_then(|done| match done {
-                    Ok(()) => self.prime(&mut session, tx, chain).map(Ok),
-                    Err(mistake) => Ok(Err(mistake)),
-                });
+                let primed = self
+                    .set_up(&mut session, chain)
+                    .and_then(|done| match done {
+                        Ok(()) => self.prime(&mut session, tx, chain).map(Ok),
+                        Err(mistake) => Ok(Err(mistake)),
+                    });
                 match primed {
                     Ok(Ok(read)) if context.is_indirect && !changes(tx, &read) => {
                         context.memory = Some(session.into_memory(read));
@@ -302,10 +418,18 @@ impl Check for Properties {
                     Ok(Ok(_)) => {}
                     Ok(Err(mistake)) => {
                         return Verdict::Error(
-                            context.mistake.insert(format!("{}: {mistake}", self.config.name)).clone(),
+                            context
+                                .mistake
+                                .insert(format!("{}: {mistake}", self.config.name))
+                                .clone(),
                         );
                     }
-                    Err(missing) => return Verdict::Error(format!("{} cannot be set up: {missing}", self.config.name)),
+                    Err(missing) => {
+                        return Verdict::Error(format!(
+                            "{} cannot be set up: {missing}",
+                            self.config.name
+                        ));
+                    }
                 }
             }
             let recorder = Recorder::new(after);

@@ -8,7 +8,17 @@ use parking_lot::Mutex;
 use revm::state::AccountInfo;
 
 /// A path with one of these in it is of a test's helper.
-const HELPERS: [&str; 9] = ["test", ".t.sol", "handler", "invariant", "fuzz", "echidna", "medusa", "crytic", "propert"];
+const HELPERS: [&str; 9] = [
+    "test",
+    ".t.sol",
+    "handler",
+    "invariant",
+    "fuzz",
+    "echidna",
+    "medusa",
+    "crytic",
+    "propert",
+];
 
 /// Where a suite's project keeps its artifacts.
 #[derive(Debug, Clone, Default)]
@@ -24,17 +34,33 @@ pub(super) struct Products(Mutex<HashMap<B256, Option<String>>>);
 
 impl Products {
     /// The name of the project's contract that has this code, unless it is a helper of the `suite`.
-    pub(super) fn name_of(&self, account: &AccountInfo, project: &Project, suite: &Interface) -> Option<String> {
+    pub(super) fn name_of(
+        &self,
+        account: &AccountInfo,
+        project: &Project,
+        suite: &Interface,
+    ) -> Option<String> {
         let look_up = || {
             let code = account.code.as_ref()?.original_bytes();
-            let own =
-                Interface::load(&artifacts_of(&[code], &project.folder, project.artifacts.as_deref()).ok()?.pop()??)
-                    .ok()?;
+            let own = Interface::load(
+                &artifacts_of(&[code], &project.folder, project.artifacts.as_deref())
+                    .ok()?
+                    .pop()??,
+            )
+            .ok()?;
             let is_helper = |path: &String| {
-                HELPERS.iter().any(|word| path.to_lowercase().contains(word)) || suite.source.as_ref() == Some(path)
+                HELPERS
+                    .iter()
+                    .any(|word| path.to_lowercase().contains(word))
+                    || suite.source.as_ref() == Some(path)
             };
-            own.name.filter(|_| own.source.is_some_and(|path| !is_helper(&path)))
+            own.name
+                .filter(|_| own.source.is_some_and(|path| !is_helper(&path)))
         };
-        self.0.lock().entry(account.code_hash).or_insert_with(look_up).clone()
+        self.0
+            .lock()
+            .entry(account.code_hash)
+            .or_insert_with(look_up)
+            .clone()
     }
 }

@@ -6,7 +6,9 @@ use std::{
 };
 
 use alloy_primitives::{Address, B256, Bytes, TxKind, U256};
-use chaintape_evm::{Executed, LocalTransaction, Location, Machine, Position, Rules, State, StateError, Timeline};
+use chaintape_evm::{
+    Executed, LocalTransaction, Location, Machine, Position, Rules, State, StateError, Timeline,
+};
 use revm::{
     context::TxEnv,
     state::{Account, AccountInfo},
@@ -43,10 +45,25 @@ pub(super) struct Store {
 }
 
 impl Store {
-    pub(super) fn settle(&mut self, position: Position, Memory { accounts, slots, footprint }: Memory) {
-        self.accounts.settle(position, accounts.into_iter().map(|(key, value)| (key, Some(value))));
-        self.slots.settle(position, slots.into_iter().map(|(key, value)| (key, Some(value))));
-        self.footprint.settle(position, footprint.map(|own| ((), Some(own))));
+    pub(super) fn settle(
+        &mut self,
+        position: Position,
+        Memory {
+            accounts,
+            slots,
+            footprint,
+        }: Memory,
+    ) {
+        self.accounts.settle(
+            position,
+            accounts.into_iter().map(|(key, value)| (key, Some(value))),
+        );
+        self.slots.settle(
+            position,
+            slots.into_iter().map(|(key, value)| (key, Some(value))),
+        );
+        self.footprint
+            .settle(position, footprint.map(|own| ((), Some(own))));
     }
 
     /// What the suite has read of the chain when it last ran.
@@ -84,18 +101,39 @@ pub(super) struct Session<'a> {
 pub(super) struct WithSuite<'a>(&'a Session<'a>, &'a dyn State, Option<Address>);
 
 impl<'a> Session<'a> {
-    pub(super) fn new(store: &'a Store, tx: &Executed<'_>, suite: Address, config: &'a PropertiesConfig) -> Self {
+    pub(super) fn new(
+        store: &'a Store,
+        tx: &Executed<'_>,
+        suite: Address,
+        config: &'a PropertiesConfig,
+    ) -> Self {
         let position = tx.position();
         let mut rules = LocalTransaction::rules(&assertion_rules(tx.rules));
-        (rules.cfg.limit_contract_initcode_size, rules.cfg.disable_eip3607) = (Some(usize::MAX), true);
+        (
+            rules.cfg.limit_contract_initcode_size,
+            rules.cfg.disable_eip3607,
+        ) = (Some(usize::MAX), true);
         let is_set_up = store.footprint(position).is_some();
         let memory = Memory::default();
         let balances_read = HashSet::new();
-        Self { store, position, config, rules, suite, memory, is_set_up, replaced: Vec::new(), balances_read }
+        Self {
+            store,
+            position,
+            config,
+            rules,
+            suite,
+            memory,
+            is_set_up,
+            replaced: Vec::new(),
+            balances_read,
+        }
     }
 
     fn own_account(&self, address: Address) -> Option<&AccountInfo> {
-        self.memory.accounts.get(&address).or_else(|| self.store.accounts.get(&address, self.position))
+        self.memory
+            .accounts
+            .get(&address)
+            .or_else(|| self.store.accounts.get(&address, self.position))
     }
 
     pub(super) fn is_own(&self, address: Address) -> bool {
@@ -111,7 +149,10 @@ impl<'a> Session<'a> {
     }
 
     pub(super) fn into_memory(self, footprint: Footprint) -> Memory {
-        Memory { footprint: Some(footprint), ..self.memory }
+        Memory {
+            footprint: Some(footprint),
+            ..self.memory
+        }
     }
 
     /// Makes a call or a creation, and keeps what that changes of the suite's own accounts. The error is missing state.
@@ -127,18 +168,27 @@ impl<'a> Session<'a> {
         let kind = to.map_or(TxKind::Create, TxKind::Call);
         let chain_id = Some(self.rules.cfg.chain_id);
         let mut machine = Machine::new(&self.rules, &state, &mut cheatcodes);
-        let result =
-            machine.transact(TxEnv { tx_type: 0, caller, kind, data, gas_limit: GAS, chain_id, ..TxEnv::default() });
+        let result = machine.transact(TxEnv {
+            tx_type: 0,
+            caller,
+            kind,
+            data,
+            gas_limit: GAS,
+            chain_id,
+            ..TxEnv::default()
+        });
         let result = result.map_err(|error| error.to_string())?;
         let changes = machine.finish();
         cheatcodes.missing.take().map_or(Ok(()), Err)?;
         let is_read = |(address, account): &(&Address, &Account)| {
             self.is_own(**address) && **address != self.suite && !account.storage.is_empty()
         };
-        let own_reads = changes
-            .iter()
-            .filter(is_read)
-            .map(|(address, account)| (account.info.clone(), cheatcodes.asked_about_a_target.contains(address)));
+        let own_reads = changes.iter().filter(is_read).map(|(address, account)| {
+            (
+                account.info.clone(),
+                cheatcodes.asked_about_a_target.contains(address),
+            )
+        });
         let own_reads = own_reads.collect();
         for (address, account) in changes.into_iter().filter(|_| result.is_success()) {
             if account.is_created()
@@ -146,19 +196,41 @@ impl<'a> Session<'a> {
                 || (self.is_own(address) && account.is_touched())
             {
                 self.memory.slots.extend(
-                    account.changed_storage_slots().map(|(&slot, value)| ((address, slot), value.present_value)),
+                    account
+                        .changed_storage_slots()
+                        .map(|(&slot, value)| ((address, slot), value.present_value)),
                 );
-                let balance = if to.is_none() && address == self.suite { BALANCE } else { account.info.balance };
-                self.memory.accounts.insert(address, AccountInfo { balance, ..account.info });
+                let balance = if to.is_none() && address == self.suite {
+                    BALANCE
+                } else {
+                    account.info.balance
+                };
+                self.memory.accounts.insert(
+                    address,
+                    AccountInfo {
+                        balance,
+                        ..account.info
+                    },
+                );
             }
         }
         self.balances_read.extend(&cheatcodes.balances_read);
         let failure = describe_failure(&result, Some(self.config.abi())).or(cheatcodes.failure);
         let output = result.into_output().unwrap_or_default();
         let refusal = cheatcodes.refusal;
-        let reads_a_target =
-            cheatcodes.reads_a_target || cheatcodes.asked_about_a_target.iter().any(|&callee| !self.is_own(callee));
-        Ok(Ending { failure, refusal, output, console: cheatcodes.console, reads_a_target, own_reads })
+        let reads_a_target = cheatcodes.reads_a_target
+            || cheatcodes
+                .asked_about_a_target
+                .iter()
+                .any(|&callee| !self.is_own(callee));
+        Ok(Ending {
+            failure,
+            refusal,
+            output,
+            console: cheatcodes.console,
+            reads_a_target,
+            own_reads,
+        })
     }
 }
 
@@ -167,9 +239,11 @@ impl State for WithSuite<'_> {
         match self.0.own_account(address) {
             Some(own) => Ok(Some(own.clone())),
             None if [FOUNDRY_VM, DEV_CONSOLE].contains(&address) => Ok(Some(service_account(&[0]))),
-            None if Some(address) == self.2 => {
-                Ok(Some(AccountInfo { balance: BALANCE, nonce: 1, ..AccountInfo::default() }))
-            }
+            None if Some(address) == self.2 => Ok(Some(AccountInfo {
+                balance: BALANCE,
+                nonce: 1,
+                ..AccountInfo::default()
+            })),
             // Someone may have sent ether to the address of every Foundry test, but nobody has deployed there.
             None if address == self.0.suite => Ok(None),
             None => self.1.account(address),
@@ -181,7 +255,12 @@ impl State for WithSuite<'_> {
     }
 
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
-        let Session { memory, store, position, .. } = self.0;
+        let Session {
+            memory,
+            store,
+            position,
+            ..
+        } = self.0;
         match self.0.is_own(address) || address == FOUNDRY_VM {
             true => Ok(memory
                 .slots

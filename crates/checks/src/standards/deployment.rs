@@ -20,7 +20,11 @@ use super::TokenKind;
 const MAX_HOPS: usize = 4;
 const MAX_FACETS: usize = 256;
 /// How EIP-1167's code begins, and the shorter one that uses `PUSH0`.
-const MINIMAL_STARTS: [&[u8]; 3] = [b"\x36\x3d\x3d\x37", b"\x3d\x3d\x3d\x3d\x36", b"\x5f\x5f\x36\x5f"];
+const MINIMAL_STARTS: [&[u8]; 3] = [
+    b"\x36\x3d\x3d\x37",
+    b"\x3d\x3d\x3d\x3d\x36",
+    b"\x5f\x5f\x36\x5f",
+];
 
 /// How an address comes by the code that it runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,12 +80,19 @@ struct Hops {
 
 impl Observer for Hops {
     fn call(&mut self, context: &mut Context<'_>, inputs: &mut CallInputs) -> Option<CallOutcome> {
-        if inputs.scheme != CallScheme::DelegateCall || !inputs.input.as_bytes(context).starts_with(&self.input) {
+        if inputs.scheme != CallScheme::DelegateCall
+            || !inputs.input.as_bytes(context).starts_with(&self.input)
+        {
             return None;
         }
         self.found.push(inputs.bytecode_address);
-        let stop = InterpreterResult::new(InstructionResult::Stop, Bytes::new(), Gas::new(inputs.gas_limit));
-        (self.found.len() >= self.most).then(|| CallOutcome::new(stop, inputs.return_memory_offset.clone()))
+        let stop = InterpreterResult::new(
+            InstructionResult::Stop,
+            Bytes::new(),
+            Gas::new(inputs.gas_limit),
+        );
+        (self.found.len() >= self.most)
+            .then(|| CallOutcome::new(stop, inputs.return_memory_offset.clone()))
     }
 }
 
@@ -90,42 +101,79 @@ fn may_delegate(code: &[u8]) -> bool {
 }
 
 /// What a function with no arguments answers, if it does.
-pub(super) fn ask(rules: &Rules, state: &dyn State, contract: Address, signature: &str) -> Option<Bytes> {
+pub(super) fn ask(
+    rules: &Rules,
+    state: &dyn State,
+    contract: Address,
+    signature: &str,
+) -> Option<Bytes> {
     let call = (contract, Bytes::copy_from_slice(&keccak256(signature)[..4]));
-    observed_view(rules, state, call, &mut ()).ok().filter(|result| result.is_success())?.into_output()
+    observed_view(rules, state, call, &mut ())
+        .ok()
+        .filter(|result| result.is_success())?
+        .into_output()
 }
 
 impl Deployment {
     /// Finds the code that runs for `address`. `None` if it has none.
     ///
     /// A proxy shows its implementation by passing on a call that it does not know, wherever it keeps the address.
-    pub fn locate(rules: &Rules, state: &dyn State, address: Address) -> Result<Option<Self>, StateError> {
-        let code_of = |address| Ok(state.account(address)?.and_then(|account| account.code).unwrap_or_default());
+    pub fn locate(
+        rules: &Rules,
+        state: &dyn State,
+        address: Address,
+    ) -> Result<Option<Self>, StateError> {
+        let code_of = |address| {
+            Ok(state
+                .account(address)?
+                .and_then(|account| account.code)
+                .unwrap_or_default())
+        };
         let own = code_of(address)?;
-        let mut deployment = Self { codes: vec![(address, own.original_bytes())], ..Self::default() };
+        let mut deployment = Self {
+            codes: vec![(address, own.original_bytes())],
+            ..Self::default()
+        };
         if own.original_bytes().is_empty() {
             return Ok(None);
         } else if let Some(delegate) = own.eip7702_address() {
-            deployment.codes.push((delegate, code_of(delegate)?.original_bytes()));
+            deployment
+                .codes
+                .push((delegate, code_of(delegate)?.original_bytes()));
             deployment.proxy = Some(ProxyKind::Eip7702);
         }
         let known = deployment.codes.len();
         for most in 1..=MAX_HOPS {
             let input = Bytes::copy_from_slice(&keccak256("chaintape()")[..4]);
-            let mut hops = Hops { input: input.clone(), found: Vec::new(), most };
-            if deployment.codes.last().is_some_and(|(_, code)| may_delegate(code)) {
+            let mut hops = Hops {
+                input: input.clone(),
+                found: Vec::new(),
+                most,
+            };
+            if deployment
+                .codes
+                .last()
+                .is_some_and(|(_, code)| may_delegate(code))
+            {
                 drop(observed_view(rules, state, (address, input), &mut hops));
             }
-            let Some(&next) = hops.found.get(most - 1) else { break };
-            deployment.codes.push((next, code_of(next)?.original_bytes()));
+            let Some(&next) = hops.found.get(most - 1) else {
+                break;
+            };
+            deployment
+                .codes
+                .push((next, code_of(next)?.original_bytes()));
         }
         if deployment.codes.len() > known && deployment.proxy.is_none() {
             let is_set = |name| {
-                let slot = U256::from_be_bytes(keccak256(format!("eip1967.proxy.{name}")).0) - U256::ONE;
+                let slot =
+                    U256::from_be_bytes(keccak256(format!("eip1967.proxy.{name}")).0) - U256::ONE;
                 state.storage(address, slot).map(|word| !word.is_zero())
             };
             deployment.proxy = Some(match own.original_byte_slice() {
-                code if MINIMAL_STARTS.iter().any(|start| code.starts_with(start)) && code.len() < 64 => {
+                code if MINIMAL_STARTS.iter().any(|start| code.starts_with(start))
+                    && code.len() < 64 =>
+                {
                     ProxyKind::Minimal
                 }
                 _ if is_set("implementation")? => ProxyKind::Eip1967,
@@ -134,7 +182,11 @@ impl Deployment {
             });
         } else if may_delegate(own.original_byte_slice()) {
             let list = ask(rules, state, address, "facetAddresses()");
-            let list = list.and_then(|list| DynSolType::Array(Box::new(DynSolType::Address)).abi_decode(&list).ok());
+            let list = list.and_then(|list| {
+                DynSolType::Array(Box::new(DynSolType::Address))
+                    .abi_decode(&list)
+                    .ok()
+            });
             for facet in list
                 .iter()
                 .filter_map(DynSolValue::as_array)
@@ -142,7 +194,9 @@ impl Deployment {
                 .filter_map(DynSolValue::as_address)
                 .take(MAX_FACETS)
             {
-                deployment.codes.push((facet, code_of(facet)?.original_bytes()));
+                deployment
+                    .codes
+                    .push((facet, code_of(facet)?.original_bytes()));
                 deployment.proxy = Some(ProxyKind::Diamond);
             }
         }
@@ -151,13 +205,22 @@ impl Deployment {
 
     /// Its address.
     pub fn address(&self) -> Address {
-        self.codes.first().map(|(address, _)| *address).unwrap_or_default()
+        self.codes
+            .first()
+            .map(|(address, _)| *address)
+            .unwrap_or_default()
     }
 
     /// The numbers in its code that are long enough to be addresses.
     pub fn constants(&self) -> BTreeSet<U256> {
-        let pushed = self.codes.iter().flat_map(|(_, code)| instructions(code)).filter(|(_, bytes)| bytes.len() >= 19);
-        pushed.map(|(_, bytes)| U256::from_be_slice(bytes)).collect()
+        let pushed = self
+            .codes
+            .iter()
+            .flat_map(|(_, code)| instructions(code))
+            .filter(|(_, bytes)| bytes.len() >= 19);
+        pushed
+            .map(|(_, bytes)| U256::from_be_slice(bytes))
+            .collect()
     }
 
     /// All of its code.
@@ -166,28 +229,46 @@ impl Deployment {
     }
 
     /// What a trial shows of it as a token.
-    pub fn token_kind(&self, code: &Bytecode, rules: &Rules, state: &dyn State) -> Option<TokenKind> {
-        let is_opaque = self.codes.last().is_some_and(|(_, code)| may_delegate(code));
+    pub fn token_kind(
+        &self,
+        code: &Bytecode,
+        rules: &Rules,
+        state: &dyn State,
+    ) -> Option<TokenKind> {
+        let is_opaque = self
+            .codes
+            .last()
+            .is_some_and(|(_, code)| may_delegate(code));
         TokenKind::of(code, rules, state, self.address(), is_opaque)
     }
 
     /// Only what a contract calls itself, and its decimals.
     pub fn named(rules: &Rules, state: &dyn State, address: Address) -> Self {
-        let answer = |signature| ask(rules, state, address, signature).filter(|answer| !answer.is_empty());
+        let answer =
+            |signature| ask(rules, state, address, signature).filter(|answer| !answer.is_empty());
         let text = |answer: Bytes| {
             // Early tokens give a `bytes32`.
-            let short = || String::from_utf8_lossy(&answer).trim_end_matches('\0').to_owned();
+            let short = || {
+                String::from_utf8_lossy(&answer)
+                    .trim_end_matches('\0')
+                    .to_owned()
+            };
             let text = if answer.len() == 32 {
                 short()
             } else {
-                DynSolType::String.abi_decode(&answer).ok()?.as_str()?.into()
+                DynSolType::String
+                    .abi_decode(&answer)
+                    .ok()?
+                    .as_str()?
+                    .into()
             };
             Some(printable(&shorten(text.trim(), 60)).into_owned()).filter(|text| !text.is_empty())
         };
         Self {
             name: answer("name()").and_then(text),
             symbol: answer("symbol()").and_then(text),
-            decimals: answer("decimals()").and_then(|word| U256::try_from_be_slice(&word)?.try_into().ok()),
+            decimals: answer("decimals()")
+                .and_then(|word| U256::try_from_be_slice(&word)?.try_into().ok()),
             ..Self::default()
         }
     }

@@ -41,30 +41,63 @@ macro_rules! standard {
 impl Standard {
     /// Every one.
     pub const ALL: &[Self] = &[
-        standard!("erc20", "an ERC-20 token", &[], |own, _| own.token == Some(TokenKind::Plain)),
-        standard!("erc20-early", "an ERC-20 token with its own events for mints", &[], |own, _| own.token
-            == Some(TokenKind::Early)),
-        standard!("erc20-fee", "an ERC-20 token that may take a fee", &[], |own, _| own.token
-            == Some(TokenKind::FeeTaking)),
-        standard!("erc20-rebasing", "an ERC-20 token that may rebase", &[], |own, _| own.token
-            == Some(TokenKind::Rebasing)),
+        standard!("erc20", "an ERC-20 token", &[], |own, _| own.token
+            == Some(TokenKind::Plain)),
+        standard!(
+            "erc20-early",
+            "an ERC-20 token with its own events for mints",
+            &[],
+            |own, _| own.token == Some(TokenKind::Early)
+        ),
+        standard!(
+            "erc20-fee",
+            "an ERC-20 token that may take a fee",
+            &[],
+            |own, _| own.token == Some(TokenKind::FeeTaking)
+        ),
+        standard!(
+            "erc20-rebasing",
+            "an ERC-20 token that may rebase",
+            &[],
+            |own, _| own.token == Some(TokenKind::Rebasing)
+        ),
         standard!(
             "erc721",
             "an ERC-721 token",
-            &["ownerOf(uint256)", "getApproved(uint256)", "isApprovedForAll(address,address)", "balanceOf(address)"],
+            &[
+                "ownerOf(uint256)",
+                "getApproved(uint256)",
+                "isApprovedForAll(address,address)",
+                "balanceOf(address)"
+            ],
             |_, code| { !code.has_function("allowance(address,address)") }
         ),
         standard!(
             "erc4626",
             "an ERC-4626 vault",
-            &["asset()", "totalAssets()", "totalSupply()", "convertToAssets(uint256)", "convertToShares(uint256)"],
+            &[
+                "asset()",
+                "totalAssets()",
+                "totalSupply()",
+                "convertToAssets(uint256)",
+                "convertToShares(uint256)"
+            ],
             |_, _| true
         ),
-        standard!("ownable", "Ownable", &["owner()", "OwnershipTransferred(address,address)"], |_, _| true),
+        standard!(
+            "ownable",
+            "Ownable",
+            &["owner()", "OwnershipTransferred(address,address)"],
+            |_, _| true
+        ),
         standard!(
             "access-control",
             "AccessControl",
-            &["hasRole(bytes32,address)", "getRoleAdmin(bytes32)", "RoleGranted(bytes32,address,address)"],
+            &[
+                "hasRole(bytes32,address)",
+                "getRoleAdmin(bytes32)",
+                "RoleGranted(bytes32,address,address)"
+            ],
             |_, _| true
         ),
         standard!("proxy", "upgradeable", &[], |own, code| match own.proxy {
@@ -74,7 +107,14 @@ impl Standard {
         standard!(
             "uniswap-v2",
             "a Uniswap V2 pair",
-            &["getReserves()", "token0()", "token1()", "kLast()", "sync()", "Sync(uint112,uint112)"],
+            &[
+                "getReserves()",
+                "token0()",
+                "token1()",
+                "kLast()",
+                "sync()",
+                "Sync(uint112,uint112)"
+            ],
             |_, _| true
         ),
         standard!(
@@ -110,7 +150,10 @@ impl Standard {
                 code.has_function(signature)
             }
         };
-        Self::ALL.iter().filter(|own| own.signatures.iter().all(has) && (own.fits)(deployment, code)).collect()
+        Self::ALL
+            .iter()
+            .filter(|own| own.signatures.iter().all(has) && (own.fits)(deployment, code))
+            .collect()
     }
 
     /// Its checks.

@@ -6,7 +6,8 @@ use alloy_primitives::{Address, B256, U256, U512};
 use alloy_sol_types::{SolCall, sol};
 use chaintape_contracts::Bytecode;
 use chaintape_evm::{
-    LocalTransaction, Rules, State, StateError, balance_of, give_tokens, raise_balance, token_balance,
+    LocalTransaction, Rules, State, StateError, balance_of, give_tokens, raise_balance,
+    token_balance,
 };
 
 use revm::state::AccountInfo;
@@ -22,7 +23,10 @@ sol! {
 const AMOUNT: U256 = U256::from_limbs([1_000_000_000_000_000_007, 0, 0, 0]);
 const MAX_SLOTS: usize = 48;
 const TRIAL_GAS: u64 = 500_000;
-const PARTIES: [Address; 2] = [Address::new(*b"chaintape: a sender."), Address::new(*b"chaintape: receiver.")];
+const PARTIES: [Address; 2] = [
+    Address::new(*b"chaintape: a sender."),
+    Address::new(*b"chaintape: receiver."),
+];
 
 /// A token may rebase although a share is worth exactly one just now.
 const OF_REBASING: [&str; 7] = [
@@ -75,7 +79,11 @@ impl State for Rationed<'_> {
         if read.len() < MAX_SLOTS {
             read.insert((address, slot));
         }
-        if read.contains(&(address, slot)) { self.0.storage(address, slot) } else { Err(StateError::Abandoned) }
+        if read.contains(&(address, slot)) {
+            self.0.storage(address, slot)
+        } else {
+            Err(StateError::Abandoned)
+        }
     }
 
     fn block_hash(&self, number: u64) -> Result<B256, StateError> {
@@ -93,15 +101,23 @@ impl TokenKind {
         is_opaque: bool,
     ) -> Option<Self> {
         let state = &Rationed(state, RefCell::default());
-        let has_any = |signatures: &[&str]| signatures.iter().any(|signature| code.has_function(signature));
+        let has_any = |signatures: &[&str]| {
+            signatures
+                .iter()
+                .any(|signature| code.has_function(signature))
+        };
         let answers = || matches!(balance_of(rules, state, token, PARTIES[0]), Ok(Some(_)));
         // A staking contract has balances too, but nothing that moves them. Some proxies hide all their functions.
         let is_token = match code.has_function("balanceOf(address)") {
             true => {
-                code.has_function("transfer(address,uint256)") || code.has_event("Transfer(address,address,uint256)")
+                code.has_function("transfer(address,uint256)")
+                    || code.has_event("Transfer(address,address,uint256)")
             }
             false => {
-                is_opaque && answers() && ask(rules, state, token, "chaintape()").is_none_or(|answer| answer.is_empty())
+                is_opaque
+                    && answers()
+                    && ask(rules, state, token, "chaintape()")
+                        .is_none_or(|answer| answer.is_empty())
             }
         };
         if !is_token || code.has_function("ownerOf(uint256)") {
@@ -120,19 +136,39 @@ impl TokenKind {
         };
         // A token may limit a transfer's size.
         let value = AMOUNT / U256::from(1_000_000_000);
-        let sending = LocalTransaction::call(PARTIES[0], token, transferCall { to: PARTIES[1], value }.abi_encode());
-        let sending = LocalTransaction { gas: TRIAL_GAS, ..sending };
+        let sending = LocalTransaction::call(
+            PARTIES[0],
+            token,
+            transferCall {
+                to: PARTIES[1],
+                value,
+            }
+            .abi_encode(),
+        );
+        let sending = LocalTransaction {
+            gas: TRIAL_GAS,
+            ..sending
+        };
         let mut hides_a_fee = false;
-        if let Some(sent) = sending.run(rules, &changes.over(state), false).ok().filter(|sent| sent.result.is_success())
+        if let Some(sent) = sending
+            .run(rules, &changes.over(state), false)
+            .ok()
+            .filter(|sent| sent.result.is_success())
         {
             changes.commit(&sent.changes, rules.spec());
-            let [left, arrived] =
-                PARTIES.map(|party| token_balance(rules, &changes.over(state), token, party).map(U512::from));
+            let [left, arrived] = PARTIES.map(|party| {
+                token_balance(rules, &changes.over(state), token, party).map(U512::from)
+            });
             let [[paid, _], [_, received]] =
                 PARTIES.map(|party| flow(Some(token), party, sent.logs(), std::iter::empty()));
-            hides_a_fee = left.is_ok_and(|left| left + paid < U512::from(AMOUNT) && !paid.is_zero())
+            hides_a_fee = left
+                .is_ok_and(|left| left + paid < U512::from(AMOUNT) && !paid.is_zero())
                 || arrived.is_ok_and(|arrived| arrived < received);
         }
-        Some(if hides_a_fee || has_any(&OF_FEES) { Self::FeeTaking } else { Self::Plain })
+        Some(if hides_a_fee || has_any(&OF_FEES) {
+            Self::FeeTaking
+        } else {
+            Self::Plain
+        })
     }
 }

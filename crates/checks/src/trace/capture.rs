@@ -32,9 +32,12 @@ impl Capture {
     }
 
     fn end(&mut self, has_succeeded: bool) {
-        self.details
-            .branches
-            .extend(self.open.pop().filter(|_| !has_succeeded).map(|(place, branches)| (place, branches.into())));
+        self.details.branches.extend(
+            self.open
+                .pop()
+                .filter(|_| !has_succeeded)
+                .map(|(place, branches)| (place, branches.into())),
+        );
     }
 }
 
@@ -62,7 +65,9 @@ impl Observer for Capture {
 
     fn logged(&mut self, context: &Context<'_>) {
         let log = self.open.last().zip(context.journaled_state.logs.last());
-        self.details.logs.extend(log.map(|((place, _), log)| (*place, self.frames, log.clone())));
+        self.details
+            .logs
+            .extend(log.map(|((place, _), log)| (*place, self.frames, log.clone())));
     }
 
     fn sees_opcodes(&self) -> bool {
@@ -88,14 +93,18 @@ fn culprit(check: &dyn Check, tx: &Executed<'_>) -> Option<usize> {
     let mut own = entries(frames, check.contract())
         .into_iter()
         .filter(|&place| frames[place].survived && frames[place].kind != FrameKind::StaticCall);
-    let journaled = || Execution::of(tx.profile, tx.rules, tx.before, tx.transaction, &|_| true).ok();
-    let turning = check
-        .expression()
-        .and_then(|expression| expression.breaking_call(&Executed { execution: &journaled()?, ..*tx }));
+    let journaled =
+        || Execution::of(tx.profile, tx.rules, tx.before, tx.transaction, &|_| true).ok();
+    let turning = check.expression().and_then(|expression| {
+        expression.breaking_call(&Executed {
+            execution: &journaled()?,
+            ..*tx
+        })
+    });
     match turning {
-        Some(inner) => {
-            own.rfind(|&place| (place..place + subtree(frames, place).len()).contains(&inner)).or(Some(inner))
-        }
+        Some(inner) => own
+            .rfind(|&place| (place..place + subtree(frames, place).len()).contains(&inner))
+            .or(Some(inner)),
         None => own.next().filter(|_| own.next().is_none()).or(Some(0)),
     }
 }
@@ -106,27 +115,52 @@ impl Trace {
         let mut capture = Capture::default();
         let frames = tx.execution.calls.frames();
         let logs = tx.execution.logs();
-        drop(tx.profile.execute(tx.rules, tx.before, tx.transaction, &mut capture));
-        let called = frames.iter().filter(|frame| is_about_amounts(&frame.input)).map(|frame| frame.storage_address);
+        drop(
+            tx.profile
+                .execute(tx.rules, tx.before, tx.transaction, &mut capture),
+        );
+        let called = frames
+            .iter()
+            .filter(|frame| is_about_amounts(&frame.input))
+            .map(|frame| frame.storage_address);
         let logging = capture
             .details
             .logs
             .iter()
             .map(|(.., log)| log)
             .filter(|log| Transfer::of(log).is_some() || Transfer::is_wrapping(log));
-        let tokens = BTreeSet::from_iter(logging.map(|log| log.address).chain(called)).into_iter().take(MAX_TOKENS);
-        let tokens =
-            tx.after(|state| tokens.filter_map(|token| Some((token, Token::at(tx.rules, state, token)?))).collect());
+        let tokens = BTreeSet::from_iter(logging.map(|log| log.address).chain(called))
+            .into_iter()
+            .take(MAX_TOKENS);
+        let tokens = tx.after(|state| {
+            tokens
+                .filter_map(|token| Some((token, Token::at(tx.rules, state, token)?)))
+                .collect()
+        });
         let is_placed = |check: &&&dyn Check| {
-            failures.iter().any(|own| own.call.is_some() && check.runs().names().contains(&own.check))
+            failures
+                .iter()
+                .any(|own| own.call.is_some() && check.runs().names().contains(&own.check))
         };
-        let culprits = failing.iter().filter(|check| !is_placed(check)).filter_map(|check| culprit(*check, tx));
-        let marks = failures.iter().filter_map(|failure| failure.call).chain(culprits).collect();
+        let culprits = failing
+            .iter()
+            .filter(|check| !is_placed(check))
+            .filter_map(|check| culprit(*check, tx));
+        let marks = failures
+            .iter()
+            .filter_map(|failure| failure.call)
+            .chain(culprits)
+            .collect();
         Self {
             calls: tx.execution.calls.clone(),
             storage: tx.execution.storage_changes(),
             assertions: Vec::new(),
-            details: Details { tokens, gains: gains(logs, frames), marks, ..capture.details },
+            details: Details {
+                tokens,
+                gains: gains(logs, frames),
+                marks,
+                ..capture.details
+            },
         }
     }
 }

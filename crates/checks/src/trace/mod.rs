@@ -24,12 +24,20 @@ pub struct Token {
 
 impl Token {
     pub(crate) fn ether() -> Self {
-        Self { symbol: "ether".into(), decimals: 18 }
+        Self {
+            symbol: "ether".into(),
+            decimals: 18,
+        }
     }
 
     pub(crate) fn at(rules: &Rules, state: &dyn State, address: Address) -> Option<Self> {
-        let Deployment { symbol, decimals, .. } = Deployment::named(rules, state, address);
-        Some(Self { symbol: symbol?, decimals: decimals? })
+        let Deployment {
+            symbol, decimals, ..
+        } = Deployment::named(rules, state, address);
+        Some(Self {
+            symbol: symbol?,
+            decimals: decimals?,
+        })
     }
 
     /// Such as `1.5 USDC`.
@@ -37,7 +45,11 @@ impl Token {
         match format_units(raw, self.decimals) {
             Ok(units) => format!(
                 "{} {}",
-                if units.contains('.') { units.trim_end_matches('0').trim_end_matches('.') } else { &units },
+                if units.contains('.') {
+                    units.trim_end_matches('0').trim_end_matches('.')
+                } else {
+                    &units
+                },
                 self.symbol
             ),
             Err(_) => format!("{raw}e-{} {}", self.decimals, self.symbol),

@@ -17,7 +17,14 @@ use crate::activity::subtree;
 const DEEPEST_INDENT: usize = 40;
 const LONGEST_VALUE: usize = 500;
 /// Of a token, every number in these is an amount of it.
-const ABOUT_AMOUNTS: [&str; 6] = ["transfer", "transferFrom", "approve", "allowance", "balanceOf", "totalSupply"];
+const ABOUT_AMOUNTS: [&str; 6] = [
+    "transfer",
+    "transferFrom",
+    "approve",
+    "allowance",
+    "balanceOf",
+    "totalSupply",
+];
 const PRECOMPILES: [&str; 10] = [
     "ecrecover",
     "sha256",
@@ -33,7 +40,10 @@ const PRECOMPILES: [&str; 10] = [
 const MARK: &str = "◀ the check fails here";
 
 pub(super) fn is_about_amounts(input: &[u8]) -> bool {
-    let mut functions = ABOUT_AMOUNTS.iter().filter_map(|name| well_known().function(name)).flatten();
+    let mut functions = ABOUT_AMOUNTS
+        .iter()
+        .filter_map(|name| well_known().function(name))
+        .flatten();
     functions.any(|function| input.starts_with(&function.selector()[..]))
 }
 
@@ -71,7 +81,9 @@ fn amount(raw: U256, token: Option<&Token>) -> String {
 fn hop_of(frames: &[Frame], place: usize) -> Option<usize> {
     let frame = &frames[place];
     let below = subtree(frames, place);
-    let last = below.iter().rposition(|inner| inner.depth == frame.depth + 1)?;
+    let last = below
+        .iter()
+        .rposition(|inner| inner.depth == frame.depth + 1)?;
     let hop = &below[last];
     let is_same = frame.input.starts_with(&hop.input) || hop.input.starts_with(&frame.input);
     (frame.kind.is_call()
@@ -97,7 +109,9 @@ impl Narrator<'_> {
 
     fn data(&self, bytes: &[u8]) -> String {
         match bytes.get(..36) {
-            _ if bytes.len() == 32 && bytes[..16] == [0; 16] => U256::from_be_slice(bytes).to_string(),
+            _ if bytes.len() == 32 && bytes[..16] == [0; 16] => {
+                U256::from_be_slice(bytes).to_string()
+            }
             Some(start) if !self.in_full && bytes.len() > 36 => {
                 format!("{}… ({} bytes)", hex::encode_prefixed(start), bytes.len())
             }
@@ -108,10 +122,16 @@ impl Narrator<'_> {
     /// The line of the source at which the frame at this place has failed.
     fn source_line(&self, place: usize) -> Option<String> {
         let code = &self.trace.calls.frames()[place].code;
-        let map = self.decoder.code(code)?.source_map().filter(|map| map.fits(code))?;
+        let map = self
+            .decoder
+            .code(code)?
+            .source_map()
+            .filter(|map| map.fits(code))?;
         // With via-IR, the helpers that revert are mapped to the whole contract.
         let is_statement = |(.., line): &(_, _, &str)| {
-            !["contract ", "abstract contract ", "library "].iter().any(|word| line.starts_with(word))
+            !["contract ", "abstract contract ", "library "]
+                .iter()
+                .any(|word| line.starts_with(word))
         };
         let (file, number, line) = self
             .trace
@@ -130,12 +150,24 @@ impl Narrator<'_> {
         let frames = self.trace.calls.frames();
         let frame = &frames[hops[0]];
         let last = &frames[hops[hops.len() - 1]];
-        let token = self.trace.details.tokens.get(&frame.storage_address).filter(|_| is_about_amounts(&frame.input));
-        let code = frame.kind.is_call().then(|| last.delegate.unwrap_or(last.to));
+        let token = self
+            .trace
+            .details
+            .tokens
+            .get(&frame.storage_address)
+            .filter(|_| is_about_amounts(&frame.input));
+        let code = frame
+            .kind
+            .is_call()
+            .then(|| last.delegate.unwrap_or(last.to));
         let show = &|value: &_| self.value(value, token);
         let mut line = format!("{} {:#x} → {:#x}", frame.kind, frame.from(), frame.to);
         line.extend(
-            hops[1..].iter().map(|&hop| frames[hop].to).chain(last.delegate).map(|code| format!(" via {code:#x}")),
+            hops[1..]
+                .iter()
+                .map(|&hop| frames[hop].to)
+                .chain(last.delegate)
+                .map(|code| format!(" via {code:#x}")),
         );
         if !frame.value.is_zero() {
             line += &format!(" value {}", amount(frame.value, Some(&Token::ether())));
@@ -147,14 +179,20 @@ impl Narrator<'_> {
                     .unwrap_or_else(|| self.data(&frame.input))
             );
         }
-        let output = || code.and_then(|code| self.decoder.output(code, &frame.input, &frame.output, show));
+        let output =
+            || code.and_then(|code| self.decoder.output(code, &frame.input, &frame.output, show));
         let ending = match (&frame.error, frame.output.is_empty()) {
             (None, true) => String::new(),
-            (None, false) => format!(" ⇒ {}", output().unwrap_or_else(|| self.data(&frame.output))),
+            (None, false) => format!(
+                " ⇒ {}",
+                output().unwrap_or_else(|| self.data(&frame.output))
+            ),
             (Some(error), true) => format!(" ✗ {error}"),
             (Some(_), false) => format!(" ✗ {}", self.decoder.revert(&frame.output)),
         };
-        let is_marked = hops.iter().any(|hop| self.trace.details.marks.contains(hop));
+        let is_marked = hops
+            .iter()
+            .any(|hop| self.trace.details.marks.contains(hop));
         format!(
             "{} {}",
             self.words(&format!("{line} [{} gas]{ending}", frame.gas_used)),
@@ -167,10 +205,24 @@ impl Narrator<'_> {
     fn event(&self, frame: &Frame, log: &Log) -> String {
         let is_amount = Transfer::of(log).is_some()
             || Transfer::is_wrapping(log)
-            || well_known().event("Approval").is_some_and(|own| log.topics().first() == Some(&own[0].selector()));
-        let token = self.trace.details.tokens.get(&log.address).filter(|_| is_amount);
-        let event = self.decoder.event(frame.delegate.unwrap_or(frame.to), log, &|value| self.value(value, token));
-        self.words(&format!("emit {event}{}", if frame.survived { "" } else { " (reverted)" }))
+            || well_known()
+                .event("Approval")
+                .is_some_and(|own| log.topics().first() == Some(&own[0].selector()));
+        let token = self
+            .trace
+            .details
+            .tokens
+            .get(&log.address)
+            .filter(|_| is_amount);
+        let event = self
+            .decoder
+            .event(frame.delegate.unwrap_or(frame.to), log, &|value| {
+                self.value(value, token)
+            });
+        self.words(&format!(
+            "emit {event}{}",
+            if frame.survived { "" } else { " (reverted)" }
+        ))
     }
 
     fn calls(&self) -> Vec<(usize, String)> {
@@ -182,28 +234,46 @@ impl Narrator<'_> {
         let mut open = Vec::<(usize, usize)>::new();
         let mut sources = BTreeMap::new();
         for place in 0..=frames.len() {
-            let mut end_up_to = |open: &mut Vec<(usize, usize)>, depth: usize, lines: &mut Vec<_>| {
-                let ended = open.split_off(depth.min(open.len()));
-                lines.extend(ended.into_iter().rev().filter_map(|(own, drawn)| Some((drawn, sources.remove(&own)?))));
-            };
+            let mut end_up_to =
+                |open: &mut Vec<(usize, usize)>, depth: usize, lines: &mut Vec<_>| {
+                    let ended = open.split_off(depth.min(open.len()));
+                    lines.extend(
+                        ended
+                            .into_iter()
+                            .rev()
+                            .filter_map(|(own, drawn)| Some((drawn, sources.remove(&own)?))),
+                    );
+                };
             while let Some((emitter, _, log)) = logs.next_if(|(_, begun, _)| *begun <= place) {
-                let Some((frame, depth)) = frames.get(*emitter).zip(depths.get(emitter)) else { continue };
+                let Some((frame, depth)) = frames.get(*emitter).zip(depths.get(emitter)) else {
+                    continue;
+                };
                 end_up_to(&mut open, frame.depth + 1, &mut lines);
                 lines.push((*depth, self.event(frame, log)));
             }
-            end_up_to(&mut open, frames.get(place).map_or(0, |frame| frame.depth), &mut lines);
-            let Some(frame) = frames.get(place) else { break };
+            end_up_to(
+                &mut open,
+                frames.get(place).map_or(0, |frame| frame.depth),
+                &mut lines,
+            );
+            let Some(frame) = frames.get(place) else {
+                break;
+            };
             if !depths.contains_key(&place) {
-                let hops = Vec::from_iter(std::iter::successors(Some(place), |&own| hop_of(frames, own)));
+                let hops = Vec::from_iter(std::iter::successors(Some(place), |&own| {
+                    hop_of(frames, own)
+                }));
                 let depth = open.last().map_or(0, |own| own.1);
                 lines.push((depth, self.call(&hops)));
                 depths.extend(hops.iter().map(|&hop| (hop, depth + 1)));
             }
             // A frame that only passes on another's failure is not where that began.
             let is_passed_on = || {
-                subtree(frames, place)[1..]
-                    .iter()
-                    .any(|inner| inner.error.is_some() && inner.output == frame.output && !inner.output.is_empty())
+                subtree(frames, place)[1..].iter().any(|inner| {
+                    inner.error.is_some()
+                        && inner.output == frame.output
+                        && !inner.output.is_empty()
+                })
             };
             sources.extend(
                 frame
@@ -219,9 +289,13 @@ impl Narrator<'_> {
 
     fn gains(&self) -> Vec<String> {
         let line = |(&(token, account), gain): (&(Option<Address>, Address), &I256)| {
-            let unit = token.map_or(Some(Token::ether()), |token| self.trace.details.tokens.get(&token).cloned());
+            let unit = token.map_or(Some(Token::ether()), |token| {
+                self.trace.details.tokens.get(&token).cloned()
+            });
             let raw = gain.unsigned_abs();
-            let of = token.map(|token| format!(" of {token:#x}")).unwrap_or_default();
+            let of = token
+                .map(|token| format!(" of {token:#x}"))
+                .unwrap_or_default();
             self.words(&format!(
                 "{account:#x} {} {}{of}",
                 if gain.is_negative() { "loses" } else { "gains" },
@@ -241,7 +315,8 @@ impl Narrator<'_> {
             .iter()
             .rev()
             .filter(|frame| frame.storage_address == account && seen.insert(frame.to));
-        own.filter_map(|frame| self.decoder.code(&frame.code)).collect()
+        own.filter_map(|frame| self.decoder.code(&frame.code))
+            .collect()
     }
 
     fn storage(&self) -> Vec<String> {
@@ -249,17 +324,36 @@ impl Narrator<'_> {
         for changes in self.trace.storage.chunk_by(|a, b| a.address == b.address) {
             let address = changes[0].address;
             let interfaces = self.interfaces_on(changes[0].address);
-            for change @ &StorageChange { slot, before, after, .. } in changes {
-                let layouts = interfaces.iter().flat_map(|interface| interface.layouts().flatten());
+            for change @ &StorageChange {
+                slot,
+                before,
+                after,
+                ..
+            } in changes
+            {
+                let layouts = interfaces
+                    .iter()
+                    .flat_map(|interface| interface.layouts().flatten());
                 let named = layouts
-                    .map(|layout| layout.changes_in(slot, [before, after], &self.trace.details.preimages))
+                    .map(|layout| {
+                        layout.changes_in(slot, [before, after], &self.trace.details.preimages)
+                    })
                     .find(|named| !named.is_empty());
                 lines.extend(named.is_none().then(|| self.words(&change.to_string())));
                 for (name, values) in named.into_iter().flatten() {
-                    let is_amount =
-                        ["balance", "supply", "allowance"].iter().any(|word| name.to_lowercase().contains(word));
-                    let [before, after] = values
-                        .map(|value| self.value(&value, self.trace.details.tokens.get(&address).filter(|_| is_amount)));
+                    let is_amount = ["balance", "supply", "allowance"]
+                        .iter()
+                        .any(|word| name.to_lowercase().contains(word));
+                    let [before, after] = values.map(|value| {
+                        self.value(
+                            &value,
+                            self.trace
+                                .details
+                                .tokens
+                                .get(&address)
+                                .filter(|_| is_amount),
+                        )
+                    });
                     lines.push(self.words(&format!("{address:#x} {name}: {before} → {after}")));
                 }
             }
@@ -271,31 +365,69 @@ impl Narrator<'_> {
 impl Trace {
     /// It in words. Data that is not decoded is cut short unless `in_full`.
     pub fn narrative(&self, decoder: &Decoder, in_full: bool) -> Narrative {
-        let mut narrator = Narrator { trace: self, decoder, names: Decoder::default(), in_full };
+        let mut narrator = Narrator {
+            trace: self,
+            decoder,
+            names: Decoder::default(),
+            in_full,
+        };
         let mut contracts = Vec::new();
-        let frames = self.calls.frames().iter().filter(|frame| frame.kind.is_call());
-        let codes: BTreeMap<_, _> = frames.map(|frame| (frame.delegate.unwrap_or(frame.to), &frame.code)).collect();
-        for (address, code) in codes.into_iter().filter(|(address, _)| !decoder.is_labelled(*address)) {
-            let precompile = (1..=PRECOMPILES.len())
-                .find(|&number| address == Address::with_last_byte(number as u8) && code.is_empty());
+        let frames = self
+            .calls
+            .frames()
+            .iter()
+            .filter(|frame| frame.kind.is_call());
+        let codes: BTreeMap<_, _> = frames
+            .map(|frame| (frame.delegate.unwrap_or(frame.to), &frame.code))
+            .collect();
+        for (address, code) in codes
+            .into_iter()
+            .filter(|(address, _)| !decoder.is_labelled(*address))
+        {
+            let precompile = (1..=PRECOMPILES.len()).find(|&number| {
+                address == Address::with_last_byte(number as u8) && code.is_empty()
+            });
             // What a proxy is tells less than what it stands for.
             let all = self.calls.frames();
-            let behind = all.iter().position(|frame| frame.to == address).and_then(|place| hop_of(all, place));
+            let behind = all
+                .iter()
+                .position(|frame| frame.to == address)
+                .and_then(|place| hop_of(all, place));
             let names = behind
                 .map(|hop| &all[hop].code)
                 .into_iter()
                 .chain([code])
                 .filter_map(|code| decoder.code(code)?.name.clone());
-            let name =
-                self.details.tokens.get(&address).map(|token| token.symbol.clone()).into_iter().chain(names).next();
+            let name = self
+                .details
+                .tokens
+                .get(&address)
+                .map(|token| token.symbol.clone())
+                .into_iter()
+                .chain(names)
+                .next();
             // Anyone can take a name, so a part of the address stays beside it.
-            let name = name.map(|name| format!("{}[{:.6}]", printable(&shorten(&name, 40)), format!("{address:#x}")));
-            if let Some(name) = precompile.map(|number| PRECOMPILES[number - 1].to_owned()).or(name) {
+            let name = name.map(|name| {
+                format!(
+                    "{}[{:.6}]",
+                    printable(&shorten(&name, 40)),
+                    format!("{address:#x}")
+                )
+            });
+            if let Some(name) = precompile
+                .map(|number| PRECOMPILES[number - 1].to_owned())
+                .or(name)
+            {
                 contracts.push(format!("{name} is {address:#x}"));
                 narrator.names.label(address, name);
             }
         }
-        Narrative { calls: narrator.calls(), gains: narrator.gains(), storage: narrator.storage(), contracts }
+        Narrative {
+            calls: narrator.calls(),
+            gains: narrator.gains(),
+            storage: narrator.storage(),
+            contracts,
+        }
     }
 }
 
@@ -311,8 +443,12 @@ pub fn draw_tree(lines: &[(usize, String)]) -> Vec<String> {
     let mut rails = Vec::new();
     let line = |((depth, text), has_sibling): (&(usize, String), bool)| {
         rails.truncate(*depth);
-        let indent: String =
-            rails.iter().skip(1).take(DEEPEST_INDENT).map(|&goes_on| if goes_on { "│  " } else { "   " }).collect();
+        let indent: String = rails
+            .iter()
+            .skip(1)
+            .take(DEEPEST_INDENT)
+            .map(|&goes_on| if goes_on { "│  " } else { "   " })
+            .collect();
         let branch = match (*depth, has_sibling) {
             (0, _) => String::new(),
             (depth, _) if depth > DEEPEST_INDENT => format!("[{depth}] "),
@@ -327,5 +463,12 @@ pub fn draw_tree(lines: &[(usize, String)]) -> Vec<String> {
 
 /// Calls of which nothing more is known, as a tree.
 pub fn trace_lines(calls: &CallTree, decoder: &Decoder, in_full: bool) -> Vec<String> {
-    draw_tree(&Trace { calls: calls.clone(), ..Trace::default() }.narrative(decoder, in_full).calls)
+    draw_tree(
+        &Trace {
+            calls: calls.clone(),
+            ..Trace::default()
+        }
+        .narrative(decoder, in_full)
+        .calls,
+    )
 }

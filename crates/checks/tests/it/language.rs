@@ -15,9 +15,14 @@ fn scope(stage: &Stage) -> Scope {
 }
 
 fn judge(stage: &Stage, text: &str) -> Verdict {
-    let text = text.replace("TOKEN", &stage.token.to_string()).replace("SENDER", &SENDER.to_string());
-    let check = Expression::parse_check(&text, "check", &scope(stage)).unwrap_or_else(|error| panic!("{error}"));
-    stage.world.examine(stage.scene(false), |tx| check.judge(tx))
+    let text = text
+        .replace("TOKEN", &stage.token.to_string())
+        .replace("SENDER", &SENDER.to_string());
+    let check = Expression::parse_check(&text, "check", &scope(stage))
+        .unwrap_or_else(|error| panic!("{error}"));
+    stage
+        .world
+        .examine(stage.scene(false), |tx| check.judge(tx))
 }
 
 #[test]
@@ -54,21 +59,35 @@ fn what_is_true_of_the_scene_passes_and_its_opposite_fails() {
         "(value() > 9 ? abs(-2) : 1 / 0) == min(2, max(1, 5)) && (true || 1 / 0 == 0) && uint256(-1) == 2**256 - 1",
     ] {
         assert_eq!(judge(&stage, text), Verdict::Passed, "{text}");
-        assert!(matches!(judge(&stage, &format!("!({text})")), Verdict::Failed { .. }), "{text}");
+        assert!(
+            matches!(judge(&stage, &format!("!({text})")), Verdict::Failed { .. }),
+            "{text}"
+        );
     }
 }
 
 #[test]
 fn a_failure_shows_each_part_before_and_after() {
-    let Verdict::Failed { failures, .. } = judge(&Stage::new(), "value() * 2 <= old(value() * 2) + count(Set)") else {
+    let Verdict::Failed { failures, .. } = judge(
+        &Stage::new(),
+        "value() * 2 <= old(value() * 2) + count(Set)",
+    ) else {
         panic!()
     };
-    let parts: Vec<_> =
-        failures[0].parts.iter().map(|part| (&*part.expression, part.before.as_deref(), &*part.after)).collect();
+    let parts: Vec<_> = failures[0]
+        .parts
+        .iter()
+        .map(|part| (&*part.expression, part.before.as_deref(), &*part.after))
+        .collect();
     let sum = ("old(value() * 2) + count(Set)", None, "17");
     assert_eq!(
         parts,
-        [("value() * 2", Some("14"), "20"), ("value()", Some("7"), "10"), sum, ("count(Set)", None, "3")]
+        [
+            ("value() * 2", Some("14"), "20"),
+            ("value()", Some("7"), "10"),
+            sum,
+            ("count(Set)", None, "3")
+        ]
     );
 }
 
@@ -79,13 +98,19 @@ fn what_has_no_value_is_an_error_and_never_a_pass() {
         ("1 / other() == 0", "`1 / other()`: division by zero"),
         ("SENDER.totalSupply() == 0", "has no code"),
         ("call(this, 'absent()(bool)')", "the call failed"),
-        ("call(this, 'value()(uint256,uint256)')[1] == 0", "does not fit"),
+        (
+            "call(this, 'value()(uint256,uint256)')[1] == 0",
+            "does not fit",
+        ),
         ("call(TOKEN, 'totalSupply()(uint8)') > 0", "does not fit"),
         ("next(-value()) == 0", "-10 is not a uint256"),
         ("value() ** 9999 > 0", "more than 8192 bits"),
         ("address(0xdead).balance == 0", "cannot load"),
     ] {
-        assert!(matches!(judge(&stage, text), Verdict::Error(reason) if reason.contains(cause)), "{text}");
+        assert!(
+            matches!(judge(&stage, text), Verdict::Error(reason) if reason.contains(cause)),
+            "{text}"
+        );
     }
 }
 
@@ -95,38 +120,76 @@ fn a_mistake_is_found_before_the_run_and_pointed_at() {
     let deep = "(".repeat(500);
     let long = "1 + ".repeat(200) + "1 > 0";
     for (text, message) in [
-        ("1 < valeu()", "1:5: unknown function `valeu`; did you mean `value`?"),
-        ("value > 0", "1:1: unknown name `value`; did you mean `value()`?"),
+        (
+            "1 < valeu()",
+            "1:5: unknown function `valeu`; did you mean `value`?",
+        ),
+        (
+            "value > 0",
+            "1:1: unknown name `value`; did you mean `value()`?",
+        ),
         ("value() = 1", "1:9: `=` assigns"),
         ("value()", "1:1: a check is true or false"),
-        ("who() > 1", "1:1: expected a number, but this is several values"),
+        (
+            "who() > 1",
+            "1:1: expected a number, but this is several values",
+        ),
         ("who()[2] == this", "1:7: pick with a plain number below 2"),
         ("next() > 0", "1:1: next(uint256) takes 1 argument"),
         ("value() > 0.5", "1:11: numbers are whole"),
-        ("this.codehash != 0x00", "1:18: expected a bytes32, but this has 1 byte"),
-        ("0x60fe47b100 != tx.selector", "1:1: expected a bytes4, but this has 5 bytes"),
-        ("tx.selector != tx.hash", "1:16: expected a bytes4, but this is a bytes32"),
+        (
+            "this.codehash != 0x00",
+            "1:18: expected a bytes32, but this has 1 byte",
+        ),
+        (
+            "0x60fe47b100 != tx.selector",
+            "1:1: expected a bytes4, but this has 5 bytes",
+        ),
+        (
+            "tx.selector != tx.hash",
+            "1:16: expected a bytes4, but this is a bytes32",
+        ),
         ("mapping(0, tx.data) > 0", "1:12: a key of any length"),
-        ("value() >= 1/2 ether", "1:12: numbers are whole, so this is 0"),
-        ("value() >= 3 / 2 * old(value())", "1:12: numbers are whole, so this is 1"),
+        (
+            "value() >= 1/2 ether",
+            "1:12: numbers are whole, so this is 0",
+        ),
+        (
+            "value() >= 3 / 2 * old(value())",
+            "1:12: numbers are whole, so this is 1",
+        ),
         ("block.timestamp > 2030-12-31", "1:19: a date is for"),
         ("block.timestamp > 31/12/2030", "1:19: a date is for"),
         ("1 < 2 < 3", "1:1: expected a number"),
         ("old(count(Set)) == 0", "1:5: `count` has no meaning before"),
-        ("sum(Set.amount) == 0", "1:9: the event has no number `amount`"),
+        (
+            "sum(Set.amount) == 0",
+            "1:9: the event has no number `amount`",
+        ),
         ("msg.sender == this", "1:1: `msg.sender` is of one call"),
-        ("on sett: true", "1:4: unknown function `sett`; did you mean `set`?"),
+        (
+            "on sett: true",
+            "1:4: unknown function `sett`; did you mean `set`?",
+        ),
         ("on set: result", "1:9: unknown name `result`"),
         ("during: value()", "1:9: a check is true or false"),
         ("feeBps <= 1000", "--extra-output storageLayout"),
         ("all(Set)", "1:8: expected `,` and what must hold for each"),
-        ("all(holders, count(holders) > 0)", "1:5: `holders` cannot be within"),
-        ("abi.encodePacked(1) == 0x01", "1:18: a packed number needs its size"),
+        (
+            "all(holders, count(holders) > 0)",
+            "1:5: `holders` cannot be within",
+        ),
+        (
+            "abi.encodePacked(1) == 0x01",
+            "1:18: a packed number needs its size",
+        ),
         ("(true", "1:6: expected `)`, but found the end"),
         (&deep, "nested more than 32 deep"),
         (&long, "more than 100 operations"),
     ] {
-        let error = Expression::parse_check(text, "check", &scope).unwrap_err().to_string();
+        let error = Expression::parse_check(text, "check", &scope)
+            .unwrap_err()
+            .to_string();
         assert!(error.contains(message), "{error}");
     }
 }
@@ -136,8 +199,15 @@ fn any_words_give_a_value_or_a_message_and_arithmetic_is_rusts() {
     let stage = Stage::new();
     let scope = scope(&stage);
     let words = "( ) ( ) [ ] . , , ? : + - ** % << == && ! 1 0.5 0x 1e300 'é' \" old value who next count sum Set this tx ether approx call storage balance all any holders holder inflow abi encode keccak256 on during set msg";
-    let soup = prop::collection::vec(prop::sample::select(words.split(' ').collect::<Vec<_>>()), 0..9);
-    let config = ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(6), ..ProptestConfig::default() };
+    let soup = prop::collection::vec(
+        prop::sample::select(words.split(' ').collect::<Vec<_>>()),
+        0..9,
+    );
+    let config = ProptestConfig {
+        cases: 2000,
+        rng_seed: RngSeed::Fixed(6),
+        ..ProptestConfig::default()
+    };
     stage.world.examine(stage.scene(false), |tx| {
         proptest!(config, |(soup in soup, a: i32, b: i32, c in 1..i32::MAX)| {
             match Expression::parse(&soup.join(" "), "watch", &scope) {
@@ -169,9 +239,21 @@ fn a_trigger_puts_a_check_to_each_call_with_the_state_of_that_moment() {
     ] {
         assert_eq!(judge(&stage, text), Verdict::Passed, "{text}");
         let (trigger, body) = text.split_once(": ").unwrap();
-        assert!(matches!(judge(&stage, &format!("{trigger}: !({body})")), Verdict::Failed { .. }), "{text}");
+        assert!(
+            matches!(
+                judge(&stage, &format!("{trigger}: !({body})")),
+                Verdict::Failed { .. }
+            ),
+            "{text}"
+        );
     }
-    assert!(matches!(judge(&stage, "on set: args[0] < 10"), Verdict::Failed { .. }));
-    assert!(matches!(judge(&stage, "during: value() != 9"), Verdict::Failed { .. }));
+    assert!(matches!(
+        judge(&stage, "on set: args[0] < 10"),
+        Verdict::Failed { .. }
+    ));
+    assert!(matches!(
+        judge(&stage, "during: value() != 9"),
+        Verdict::Failed { .. }
+    ));
     assert_eq!(judge(&stage, "on setOther: false"), Verdict::NotTriggered);
 }

@@ -4,7 +4,9 @@ use alloy_primitives::{Address, B256, U64, U128, U256};
 use alloy_sol_types::{SolCall, sol};
 use chaintape_checks::{Assertion, AssertionConfig, CheckContext, Flows, LoadError, Verdict};
 use chaintape_contracts::Artifact;
-use chaintape_evm::{ChainProfile, Ethereum, Executed, Execution, Overlay, Rules, State, StateError, account_info};
+use chaintape_evm::{
+    ChainProfile, Ethereum, Executed, Execution, Overlay, Rules, State, StateError, account_info,
+};
 use chaintape_history::{Header, HistoryError, StateKey, Transaction};
 use revm::state::AccountInfo;
 
@@ -14,9 +16,15 @@ pub(crate) const SENDER: Address = Address::repeat_byte(0xaa);
 struct Genesis;
 
 fn unless_lost<T>(address: Address, value: T) -> Result<T, StateError> {
-    let lost =
-        StateError::Unavailable { key: StateKey::Account(address), cause: Box::new(HistoryError::NoSuchBlock(0)) };
-    if address == Address::left_padding_from(&[0xde, 0xad]) { Err(lost) } else { Ok(value) }
+    let lost = StateError::Unavailable {
+        key: StateKey::Account(address),
+        cause: Box::new(HistoryError::NoSuchBlock(0)),
+    };
+    if address == Address::left_padding_from(&[0xde, 0xad]) {
+        Err(lost)
+    } else {
+        Ok(value)
+    }
 }
 
 impl State for Genesis {
@@ -25,7 +33,11 @@ impl State for Genesis {
     }
 
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
-        let balance = if address == SENDER { U256::from(u128::MAX) } else { U256::ZERO };
+        let balance = if address == SENDER {
+            U256::from(u128::MAX)
+        } else {
+            U256::ZERO
+        };
         unless_lost(address, account_info(balance, 0, Default::default()))
     }
 
@@ -48,7 +60,10 @@ pub(crate) fn load(config: &AssertionConfig) -> Result<Assertion, LoadError> {
 }
 
 pub(crate) fn artifact(name: &str) -> Artifact {
-    Artifact::load(&Path::new(env!("CHAINTAPE_CHECKOUT")).join(format!("fixtures/artifacts/{name}.json"))).unwrap()
+    Artifact::load(
+        &Path::new(env!("CHAINTAPE_CHECKOUT")).join(format!("fixtures/artifacts/{name}.json")),
+    )
+    .unwrap()
 }
 
 /// Two `Probe`s and a `Driver`. The first probe is the adopter.
@@ -82,7 +97,14 @@ impl World {
         };
         let rules = Ethereum::new(31_337, None).rules(&header).unwrap();
         let [probe, second, driver] = [0, 1, 2].map(|nonce| SENDER.create(nonce));
-        let mut world = Self { rules, state: Overlay::default(), nonce: 0, probe, second, driver };
+        let mut world = Self {
+            rules,
+            state: Overlay::default(),
+            nonce: 0,
+            probe,
+            second,
+            driver,
+        };
         for name in ["Probe", "Probe", "Driver"] {
             world.deploy(name);
         }
@@ -102,9 +124,12 @@ impl World {
             ..Transaction::default()
         };
         let env = Ethereum::tx_env(&tx).unwrap();
-        let execution = Execution::run(&self.rules, &self.state.over(&Genesis), &|_| true, &|machine| {
-            machine.transact(env.clone())
-        });
+        let execution = Execution::run(
+            &self.rules,
+            &self.state.over(&Genesis),
+            &|_| true,
+            &|machine| machine.transact(env.clone()),
+        );
         let execution = execution.unwrap();
         assert!(execution.result.is_success(), "{:?}", execution.result);
         (tx, execution)
@@ -140,7 +165,11 @@ impl World {
     }
 
     pub(crate) fn judge(&self, config: &AssertionConfig, call: Call) -> Verdict {
-        self.examine(call, |tx| load(config).unwrap().judge(self.probe, tx, &mut CheckContext::new(&Flows::default())))
+        self.examine(call, |tx| {
+            load(config)
+                .unwrap()
+                .judge(self.probe, tx, &mut CheckContext::new(&Flows::default()))
+        })
     }
 }
 
@@ -161,14 +190,35 @@ impl Stage {
         let mut world = World::new();
         let token = world.deploy("Token");
         let scene = world.deploy("Scene");
-        world.keep(Some(token), mintCall { to: world.probe, value: U256::from(1000) }.abi_encode());
-        Self { world, token, scene }
+        world.keep(
+            Some(token),
+            mintCall {
+                to: world.probe,
+                value: U256::from(1000),
+            }
+            .abi_encode(),
+        );
+        Self {
+            world,
+            token,
+            scene,
+        }
     }
 
     pub(crate) fn scene(&self, is_hostile: bool) -> Call {
         let probe = self.world.probe;
         let second = self.world.second;
         let token = self.token;
-        Call { to: self.scene, input: playCall { probe, second, token, isHostile: is_hostile }.abi_encode(), value: 0 }
+        Call {
+            to: self.scene,
+            input: playCall {
+                probe,
+                second,
+                token,
+                isHostile: is_hostile,
+            }
+            .abi_encode(),
+            value: 0,
+        }
     }
 }

@@ -9,7 +9,11 @@ pub(crate) use source::{HOW_TO_RECORD, SourceArgs, UpstreamArgs};
 
 /// A file. A URL in its place would be printed, key and all, by every message about the file.
 pub(crate) fn file(text: &str) -> Result<PathBuf, String> {
-    if text.contains("://") { Err("expected a file, not a URL".into()) } else { Ok(text.into()) }
+    if text.contains("://") {
+        Err("expected a file, not a URL".into())
+    } else {
+        Ok(text.into())
+    }
 }
 
 pub(crate) fn positive(text: &str) -> Result<f64, String> {

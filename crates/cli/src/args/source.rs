@@ -24,11 +24,24 @@ use crate::{common::Common, exit::Problem, terminal::shell_line};
 
 /// The service at the URL `text`, or the one that it names in the nearest foundry.toml.
 fn resolve_alias(text: &str) -> Result<Upstream, Problem> {
-    let at = |url: &str| Upstream { url: Some(url.into()), ..Upstream::default() };
-    let is_name = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-    let project = if is_name { FoundryProject::find(Path::new("")).map_err(Problem::usage)? } else { None };
-    let Some(FoundryProject { endpoints, authorizations, .. }) =
-        project.filter(|project| !project.endpoints.is_empty())
+    let at = |url: &str| Upstream {
+        url: Some(url.into()),
+        ..Upstream::default()
+    };
+    let is_name = !text.is_empty()
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    let project = if is_name {
+        FoundryProject::find(Path::new("")).map_err(Problem::usage)?
+    } else {
+        None
+    };
+    let Some(FoundryProject {
+        endpoints,
+        authorizations,
+        ..
+    }) = project.filter(|project| !project.endpoints.is_empty())
     else {
         return Ok(at(text));
     };
@@ -39,8 +52,15 @@ fn resolve_alias(text: &str) -> Result<Upstream, Problem> {
             suggest(text, endpoints.keys())
         ))
     };
-    let headers = authorizations.get(text).map(|auth| ("authorization".into(), auth.clone())).into_iter().collect();
-    Ok(Upstream { headers, ..at(endpoints.get(text).ok_or_else(unknown)?) })
+    let headers = authorizations
+        .get(text)
+        .map(|auth| ("authorization".into(), auth.clone()))
+        .into_iter()
+        .collect();
+    Ok(Upstream {
+        headers,
+        ..at(endpoints.get(text).ok_or_else(unknown)?)
+    })
 }
 
 #[derive(Args)]
@@ -53,19 +73,30 @@ pub(crate) struct ProviderArgs {
     #[arg(long, value_name = "SECONDS", value_parser = positive, default_value = "30")]
     request_timeout: f64,
     /// A header for each request to a node or an upstream, but not to an explorer, as 'Name: value'; repeatable
-    #[arg(long, value_name = "HEADER", env = "RPC_HEADER", hide_env_values = true)]
+    #[arg(
+        long,
+        value_name = "HEADER",
+        env = "RPC_HEADER",
+        hide_env_values = true
+    )]
     header: Vec<String>,
 }
 
 impl ProviderArgs {
     pub(crate) fn live_options(&self) -> LiveOptions {
         let timeout = Duration::from_secs_f64(self.request_timeout);
-        LiveOptions { requests_per_second: self.rps, timeout, ..LiveOptions::default() }
+        LiveOptions {
+            requests_per_second: self.rps,
+            timeout,
+            ..LiveOptions::default()
+        }
     }
 
     fn with_headers(&self, mut endpoint: Endpoint) -> Result<Endpoint, Problem> {
         for header in self.header.iter().filter(|header| !header.is_empty()) {
-            endpoint = endpoint.with_header(header).map_err(|error| Problem::usage(format!("--header: {error}")))?;
+            endpoint = endpoint
+                .with_header(header)
+                .map_err(|error| Problem::usage(format!("--header: {error}")))?;
         }
         Ok(endpoint)
     }
@@ -88,19 +119,42 @@ pub(crate) struct UpstreamArgs {
 
 impl UpstreamArgs {
     /// The routes of a command here, and the transports to them. URLs are not parsed by clap, whose errors would quote them.
-    pub(crate) fn connect(&self, command: &[String], direct: &[String]) -> Result<(Routes, Nodes), Problem> {
-        let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
-        let from_variable = env::var("RPC_URL").ok().filter(|url| !url.is_empty() && !self.provider.header.is_empty());
+    pub(crate) fn connect(
+        &self,
+        command: &[String],
+        direct: &[String],
+    ) -> Result<(Routes, Nodes), Problem> {
+        let is_name = |name: &str| {
+            name.chars()
+                .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+        };
+        let from_variable = env::var("RPC_URL")
+            .ok()
+            .filter(|url| !url.is_empty() && !self.provider.header.is_empty());
         let mut given = BTreeMap::new();
-        for text in self.upstream.iter().chain(from_variable.iter().filter(|_| self.upstream.is_empty())) {
-            let (name, url) = text.split_once('=').filter(|(name, _)| is_name(name)).unwrap_or(("", text));
+        for text in self
+            .upstream
+            .iter()
+            .chain(from_variable.iter().filter(|_| self.upstream.is_empty()))
+        {
+            let (name, url) = text
+                .split_once('=')
+                .filter(|(name, _)| is_name(name))
+                .unwrap_or(("", text));
             let mut upstream = resolve_alias(url)?;
-            let endpoint = upstream.endpoint().map_err(|error| Problem::usage(format!("--upstream: {error}")))?;
-            upstream.headers = self.provider.with_headers(endpoint)?.expose_headers().iter().cloned().collect();
+            let endpoint = upstream
+                .endpoint()
+                .map_err(|error| Problem::usage(format!("--upstream: {error}")))?;
+            upstream.headers = self
+                .provider
+                .with_headers(endpoint)?
+                .expose_headers()
+                .iter()
+                .cloned()
+                .collect();
             if given.insert(name.to_owned(), upstream).is_some() {
-                return Err(
-                    Problem::usage("two upstreams have the same name, or none").with_help("write each as NAME=URL")
-                );
+                return Err(Problem::usage("two upstreams have the same name, or none")
+                    .with_help("write each as NAME=URL"));
             }
         }
         let routes = Routes::find(Path::new(""), command, given, direct).map_err(Problem::usage)?;
@@ -108,7 +162,8 @@ impl UpstreamArgs {
         Ok((
             routes,
             nodes.map_err(|error| {
-                Problem::usage(format!("no node to ask: {error}")).with_help("or give --upstream URL")
+                Problem::usage(format!("no node to ask: {error}"))
+                    .with_help("or give --upstream URL")
             })?,
         ))
     }
@@ -117,7 +172,10 @@ impl UpstreamArgs {
 /// The modes that need no test around them.
 fn modes() -> impl TypedValueParser<Value = Mode> {
     let modes = [
-        ("fixture", "Answer from the cassette, and open no connection"),
+        (
+            "fixture",
+            "Answer from the cassette, and open no connection",
+        ),
         ("record", "Ask the node, and write the cassette"),
         ("live", "Ask the node"),
     ];
@@ -144,7 +202,12 @@ pub(crate) struct SourceArgs {
     #[arg(long, conflicts_with = "append")]
     no_cache: bool,
     /// The most that the cache of live history holds; 0 is the same as --no-cache
-    #[arg(long, value_name = "MB", env = "CHAINTAPE_CACHE_MB", default_value_t = 4000)]
+    #[arg(
+        long,
+        value_name = "MB",
+        env = "CHAINTAPE_CACHE_MB",
+        default_value_t = 4000
+    )]
     cache_size: u32,
     /// The chain's forks and consensus, as geth's genesis file or its `config`; a recording keeps them
     #[arg(long, value_name = "FILE", value_parser = file)]
@@ -180,7 +243,11 @@ impl SourceArgs {
     }
 
     fn mode(&self) -> Mode {
-        self.mode.unwrap_or(if self.cassette.is_some() { Mode::Fixture } else { Mode::Live })
+        self.mode.unwrap_or(if self.cassette.is_some() {
+            Mode::Fixture
+        } else {
+            Mode::Live
+        })
     }
 
     /// Whether a run may use what earlier ones kept. A recording would then lack it.
@@ -189,15 +256,29 @@ impl SourceArgs {
     }
 
     pub(crate) fn source_from(&self, upstream: &Upstream) -> Result<Source, Problem> {
-        self.source_over(|| self.provider.connect_to(upstream.endpoint().map_err(Problem::usage)?))
+        self.source_over(|| {
+            self.provider
+                .connect_to(upstream.endpoint().map_err(Problem::usage)?)
+        })
     }
 
     /// The source of a command that asks only this provider.
-    pub(crate) fn source_at(&self, provider: Provider, chain: Chain, api_url: Option<&str>) -> Result<Source, Problem> {
+    pub(crate) fn source_at(
+        &self,
+        provider: Provider,
+        chain: Chain,
+        api_url: Option<&str>,
+    ) -> Result<Source, Problem> {
         let is_explorer = matches!(provider, Provider::Etherscan | Provider::Blockscout);
-        if is_explorer && api_url.is_none() && self.has_url() && self.rpc_url == env::var("RPC_URL").ok() {
-            return Err(Problem::usage("RPC_URL is a node, which must not get an explorer's key")
-                .with_help("leave out --rpc-url, or give the explorer's URL as --api-url"));
+        if is_explorer
+            && api_url.is_none()
+            && self.has_url()
+            && self.rpc_url == env::var("RPC_URL").ok()
+        {
+            return Err(
+                Problem::usage("RPC_URL is a node, which must not get an explorer's key")
+                    .with_help("leave out --rpc-url, or give the explorer's URL as --api-url"),
+            );
         }
         self.source_over(|| self.connect_to(provider, chain, api_url.or(self.flagged_url())))
     }
@@ -208,44 +289,83 @@ impl SourceArgs {
         chain: Chain,
         url: Option<&str>,
     ) -> Result<Arc<LiveTransport>, Problem> {
-        let node = self.rpc_url.clone().or(env::var("RPC_URL").ok()).filter(|url| !url.is_empty());
+        let node = self
+            .rpc_url
+            .clone()
+            .or(env::var("RPC_URL").ok())
+            .filter(|url| !url.is_empty());
         let url = url.or(node.as_deref().filter(|_| provider == Provider::Rpc));
         if url.is_none() && provider.default_url(chain).is_none() {
             return Err(Problem::usage("no node to ask")
                 .with_help("give --rpc-url URL or set RPC_URL, or replay a --cassette FILE"));
         }
         let upstream = url.map(resolve_alias).transpose()?.unwrap_or_default();
-        let upstream = Upstream { provider: Some((provider, chain)), ..upstream };
+        let upstream = Upstream {
+            provider: Some((provider, chain)),
+            ..upstream
+        };
         let endpoint = upstream.endpoint().map_err(Problem::usage)?;
         match provider {
             Provider::Rpc => self.provider.connect_to(endpoint),
-            _ => LiveTransport::new(endpoint, &self.provider.live_options()).map(Arc::new).map_err(Problem::incomplete),
+            _ => LiveTransport::new(endpoint, &self.provider.live_options())
+                .map(Arc::new)
+                .map_err(Problem::incomplete),
         }
     }
 
-    fn source_over(&self, upstream: impl Fn() -> Result<Arc<LiveTransport>, Problem>) -> Result<Source, Problem> {
+    fn source_over(
+        &self,
+        upstream: impl Fn() -> Result<Arc<LiveTransport>, Problem>,
+    ) -> Result<Source, Problem> {
         let mode = self.mode();
         if self.append && mode != Mode::Record {
             return Err(Problem::usage("--append needs --mode record"));
         }
-        let cassette = || self.cassette.clone().ok_or_else(|| Problem::usage("this mode needs --cassette FILE"));
+        let cassette = || {
+            self.cassette
+                .clone()
+                .ok_or_else(|| Problem::usage("this mode needs --cassette FILE"))
+        };
         Ok(match mode {
-            Mode::Fixture => Source::Fixture { cassette: cassette()? },
+            Mode::Fixture => Source::Fixture {
+                cassette: cassette()?,
+            },
             Mode::Live | Mode::Fork | Mode::Mock => {
-                self.cassette
-                    .iter()
-                    .for_each(|cassette| tracing::warn!("--mode live neither reads nor writes {}", cassette.display()));
-                Source::Live { upstream: upstream()?, explorer: None, cache: None }
+                self.cassette.iter().for_each(|cassette| {
+                    tracing::warn!(
+                        "--mode live neither reads nor writes {}",
+                        cassette.display()
+                    )
+                });
+                Source::Live {
+                    upstream: upstream()?,
+                    explorer: None,
+                    cache: None,
+                }
             }
             Mode::Record => {
-                let mode = if self.append { RecordMode::Append } else { RecordMode::Replace };
-                Source::Record { cassette: cassette()?, upstream: upstream()?, explorer: None, mode }
+                let mode = if self.append {
+                    RecordMode::Append
+                } else {
+                    RecordMode::Replace
+                };
+                Source::Record {
+                    cassette: cassette()?,
+                    upstream: upstream()?,
+                    explorer: None,
+                    mode,
+                }
             }
         })
     }
 
     pub(crate) async fn open(&self, source: &Source) -> Result<Connection, Problem> {
-        let genesis = self.genesis.as_deref().map(Genesis::load).transpose().map_err(Problem::usage)?;
+        let genesis = self
+            .genesis
+            .as_deref()
+            .map(Genesis::load)
+            .transpose()
+            .map_err(Problem::usage)?;
         let connection = source.open().await.map_err(|error| match error {
             CassetteError::Missing(_) => Problem::usage(error).with_help(HOW_TO_RECORD),
             error => error.into(),
@@ -267,7 +387,10 @@ impl SourceArgs {
             Source::Live { upstream, .. } => node(upstream),
         };
         match &self.genesis {
-            Some(genesis) => format!("{} {origin}", shell_line(&["--genesis", &genesis.to_string_lossy()])),
+            Some(genesis) => format!(
+                "{} {origin}",
+                shell_line(&["--genesis", &genesis.to_string_lossy()])
+            ),
             None => origin,
         }
     }

@@ -23,7 +23,9 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     }
     let size = store.cache_size().await.map_err(Problem::incomplete)?;
     if common.json {
-        output_json(&json!({ "version": 1, "store": store.name(), "blocks": size.blocks, "bytes": size.bytes }))?;
+        output_json(
+            &json!({ "version": 1, "store": store.name(), "blocks": size.blocks, "bytes": size.bytes }),
+        )?;
     } else {
         output(|out| {
             writeln!(

@@ -17,9 +17,17 @@ use crate::{
 /// From this many blocks on, a sample is a small part of a run.
 const LONG_RUN_BLOCKS: u64 = 1000;
 
-fn describe(Estimate { calls, blocks, seconds }: Estimate) -> String {
-    let time =
-        HumanDuration(Duration::try_from_secs_f64(seconds.max(1.0)).unwrap_or(Duration::from_secs(u32::MAX.into())));
+fn describe(
+    Estimate {
+        calls,
+        blocks,
+        seconds,
+    }: Estimate,
+) -> String {
+    let time = HumanDuration(
+        Duration::try_from_secs_f64(seconds.max(1.0))
+            .unwrap_or(Duration::from_secs(u32::MAX.into())),
+    );
     let blocks = count(blocks as usize, "block");
     let calls = count(calls as usize, "call");
     format!("About {blocks} to replay, {calls} and {time}, if nothing of it is cached.")
@@ -29,15 +37,26 @@ fn describe(Estimate { calls, blocks, seconds }: Estimate) -> String {
 pub(super) fn source_for(is_estimate: bool, source: Source) -> Result<Source, Problem> {
     match source {
         _ if !is_estimate => Ok(source),
-        Source::Live { upstream, explorer, .. } | Source::Record { upstream, explorer, .. } => {
-            Ok(Source::Live { upstream, explorer, cache: None })
+        Source::Live {
+            upstream, explorer, ..
         }
+        | Source::Record {
+            upstream, explorer, ..
+        } => Ok(Source::Live {
+            upstream,
+            explorer,
+            cache: None,
+        }),
         Source::Fixture { .. } => Err(Problem::usage(EstimateError::Offline)),
     }
 }
 
 /// Prints an estimate in place of the run.
-pub(super) async fn only_estimate(history: &History, job: Job<'_>, common: &Common) -> Result<Exit, Problem> {
+pub(super) async fn only_estimate(
+    history: &History,
+    job: Job<'_>,
+    common: &Common,
+) -> Result<Exit, Problem> {
     let estimate = estimate(history, job).await.map_err(|error| match error {
         EstimateError::Incomplete(_) => Problem::incomplete(error),
         _ => Problem::usage(error),
@@ -65,6 +84,9 @@ pub(super) async fn announce(history: &History, job: Job<'_>, common: &Common) {
 /// This goes to stderr, since a report is the same wherever its history came from.
 pub(super) fn note_calls(history: &History, common: &Common) {
     if let Some(source) = history.source().filter(|_| !common.quiet) {
-        note(format_args!("Made {} to the node.", count(source.calls_made() as usize, "call")));
+        note(format_args!(
+            "Made {} to the node.",
+            count(source.calls_made() as usize, "call")
+        ));
     }
 }

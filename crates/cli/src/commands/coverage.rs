@@ -26,48 +26,84 @@ pub(super) struct Document<'a, R> {
 
 impl<'a, R> Document<'a, R> {
     pub(super) fn new(conclusion: Conclusion, report: &'a R) -> Self {
-        Self { version: 1, conclusion, report }
+        Self {
+            version: 1,
+            conclusion,
+            report,
+        }
     }
 }
 
 pub(super) fn write_gaps(out: &mut dyn Write, coverage: &Coverage) -> io::Result<()> {
-    coverage
-        .gaps
-        .iter()
-        .try_for_each(|gap| writeln!(out, "{} {}", style("INCOMPLETE").yellow().bold(), printable(&gap.to_string())))
+    coverage.gaps.iter().try_for_each(|gap| {
+        writeln!(
+            out,
+            "{} {}",
+            style("INCOMPLETE").yellow().bold(),
+            printable(&gap.to_string())
+        )
+    })
 }
 
 /// Says on stderr what was assumed and proven, what became of the recording, and what to do next.
-pub(super) fn advise(coverage: &Coverage, has_missed: bool, recording: Option<&Recording>, common: &Common) {
+pub(super) fn advise(
+    coverage: &Coverage,
+    has_missed: bool,
+    recording: Option<&Recording>,
+    common: &Common,
+) {
     if common.json {
-        coverage.gaps.iter().for_each(|gap| note(format_args!("incomplete: {}", printable(&gap.to_string()))));
+        coverage
+            .gaps
+            .iter()
+            .for_each(|gap| note(format_args!("incomplete: {}", printable(&gap.to_string()))));
     }
-    for fork in coverage.hardforks.iter().filter(|fork| fork.choice == ForkChoice::Inferred && !common.quiet) {
+    for fork in coverage
+        .hardforks
+        .iter()
+        .filter(|fork| fork.choice == ForkChoice::Inferred && !common.quiet)
+    {
         note(format_args!(
             "note: no schedule gives this chain's fork, so it ran as {}, the newest that its headers allow; --hardfork NAME or --genesis FILE overrides that",
             fork.name
         ));
     }
-    describe_proof(coverage).filter(|_| !common.quiet && !common.json).into_iter().for_each(note);
+    describe_proof(coverage)
+        .filter(|_| !common.quiet && !common.json)
+        .into_iter()
+        .for_each(note);
     note_miss(has_missed);
     note_recording(recording, common);
 }
 
 pub(super) fn note_miss(has_missed: bool) {
     if has_missed {
-        note(format_args!("help: the cassette lacks something; {HOW_TO_RECORD}"));
+        note(format_args!(
+            "help: the cassette lacks something; {HOW_TO_RECORD}"
+        ));
     }
 }
 
 pub(super) fn note_recording(recording: Option<&Recording>, common: &Common) {
     match recording {
-        Some(Recording::Written { cassette, blocks, requests }) if !common.quiet => {
+        Some(Recording::Written {
+            cassette,
+            blocks,
+            requests,
+        }) if !common.quiet => {
             let contents = match (*blocks, *requests) {
                 (0, requests) => count(requests, "request"),
                 (blocks, 0) => count(blocks, "block"),
-                (blocks, requests) => format!("{} and {}", count(blocks, "block"), count(requests, "request")),
+                (blocks, requests) => format!(
+                    "{} and {}",
+                    count(blocks, "block"),
+                    count(requests, "request")
+                ),
             };
-            note(format_args!("recorded {contents} to {}", cassette.display()));
+            note(format_args!(
+                "recorded {contents} to {}",
+                cassette.display()
+            ));
         }
         Some(Recording::Abandoned { cassette }) => {
             note(format_args!(

@@ -53,14 +53,30 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
-    let provider =
-        if args.abi_of.is_some() && args.provider == Provider::Rpc { Provider::Etherscan } else { args.provider };
+    let provider = if args.abi_of.is_some() && args.provider == Provider::Rpc {
+        Provider::Etherscan
+    } else {
+        args.provider
+    };
     provider.check(args.chain).map_err(Problem::usage)?;
-    let connection = args.source.open(&args.source.source_at(provider, args.chain, args.api_url.as_deref())?).await?;
+    let connection = args
+        .source
+        .open(
+            &args
+                .source
+                .source_at(provider, args.chain, args.api_url.as_deref())?,
+        )
+        .await?;
     if let Some(address) = args.abi_of {
-        let abi = provider.explorer(connection.transport(), args.chain_id.unwrap_or(1)).abi(address).await;
+        let abi = provider
+            .explorer(connection.transport(), args.chain_id.unwrap_or(1))
+            .abi(address)
+            .await;
         note_recording(
-            connection.close(Completeness::whole_if(abi.is_ok())).map_err(Problem::incomplete)?.as_ref(),
+            connection
+                .close(Completeness::whole_if(abi.is_ok()))
+                .map_err(Problem::incomplete)?
+                .as_ref(),
             common,
         );
         let Some(abi) = abi.map_err(problem)? else {
@@ -68,26 +84,46 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
             return Ok(Exit::NothingChecked);
         };
         return output_json(
-            &abi.parse::<chaintape_core::RawJson>().map_err(|error| problem(FetchError::malformed(error)))?,
+            &abi.parse::<chaintape_core::RawJson>()
+                .map_err(|error| problem(FetchError::malformed(error)))?,
         )
         .map(|()| Exit::Success);
     }
 
     let fetcher = provider.fetcher(args.chain, args.chain_id, connection.transport());
     let fetched = match &args.address {
-        Some(address) if args.diverse => latest_diverse(&*fetcher, address, args.limit.into()).await,
+        Some(address) if args.diverse => {
+            latest_diverse(&*fetcher, address, args.limit.into()).await
+        }
         Some(address) => fetcher.latest(address, args.limit.into()).await,
-        None => futures::future::try_join_all(args.tx.iter().map(|id| fetcher.transaction(id))).await,
+        None => {
+            futures::future::try_join_all(args.tx.iter().map(|id| fetcher.transaction(id))).await
+        }
     };
     let is_empty = fetched.as_ref().is_ok_and(Vec::is_empty);
-    let completeness = if is_empty { Completeness::Partial } else { Completeness::whole_if(fetched.is_ok()) };
-    let recording = connection.close(completeness).map_err(Problem::incomplete)?;
+    let completeness = if is_empty {
+        Completeness::Partial
+    } else {
+        Completeness::whole_if(fetched.is_ok())
+    };
+    let recording = connection
+        .close(completeness)
+        .map_err(Problem::incomplete)?;
     let transactions = fetched.as_deref().unwrap_or_default();
     if common.json {
-        let error = fetched.as_ref().err().map(|error| json!({ "kind": error.kind(), "message": error.to_string() }));
-        output_json(&json!({ "version": 1, "chain": args.chain, "transactions": transactions, "error": error }))?;
+        let error = fetched
+            .as_ref()
+            .err()
+            .map(|error| json!({ "kind": error.kind(), "message": error.to_string() }));
+        output_json(
+            &json!({ "version": 1, "chain": args.chain, "transactions": transactions, "error": error }),
+        )?;
     } else {
-        output(|out| transactions.iter().try_for_each(|tx| write_transaction(out, tx)))?;
+        output(|out| {
+            transactions
+                .iter()
+                .try_for_each(|tx| write_transaction(out, tx))
+        })?;
     }
     note_recording(recording.as_ref(), common);
     if fetched.map_err(problem)?.is_empty() {
@@ -122,5 +158,11 @@ fn write_transaction(out: &mut dyn Write, tx: &FetchedTransaction) -> io::Result
         json!(tx.status).as_str().unwrap_or_default(),
         [&[tx.version.clone()][..], &tx.calls].concat().join(" ")
     );
-    writeln!(out, "{}\n    {}\n    {}", printable(&tx.id), printable(&line), tx.raw_text())
+    writeln!(
+        out,
+        "{}\n    {}\n    {}",
+        printable(&tx.id),
+        printable(&line),
+        tx.raw_text()
+    )
 }

@@ -50,7 +50,9 @@ fn funding(text: &str) -> Result<(String, U256), String> {
         .into_iter()
         .find_map(|(unit, decimals)| Some((amount.strip_suffix(unit)?.trim(), decimals)))
         .unwrap_or_default();
-    let is_exact = digits.split_once('.').is_none_or(|(_, fraction)| fraction.len() <= decimals.into())
+    let is_exact = digits
+        .split_once('.')
+        .is_none_or(|(_, fraction)| fraction.len() <= decimals.into())
         && digits.starts_with(|c: char| c.is_ascii_digit());
     let amount = parse_units(digits, decimals)
         .ok()
@@ -60,9 +62,16 @@ fn funding(text: &str) -> Result<(String, U256), String> {
 }
 
 pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
-    let configured = if has_configuration(common) { load_suite(common)?.forks.remove(&args.chain) } else { None };
+    let configured = if has_configuration(common) {
+        load_suite(common)?.forks.remove(&args.chain)
+    } else {
+        None
+    };
     let (mut settings, upstream): (ForkSettings, _) = configured.unwrap_or_default();
-    (settings.block, settings.port) = (args.block.or(settings.block), args.port.filter(|&port| port != 0));
+    (settings.block, settings.port) = (
+        args.block.or(settings.block),
+        args.port.filter(|&port| port != 0),
+    );
     if let Some(program) = &args.program {
         settings.program = Some(if program.components().count() > 1 {
             std::path::absolute(program).map_err(Problem::usage)?
@@ -76,10 +85,16 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     };
     let connection = args.source.open(&source).await?;
     let mut signals = Signals::catch()?;
-    let proxy = VcrProxy::serve(connection.watched(), 0).await.map_err(Problem::incomplete)?;
+    let proxy = VcrProxy::serve(connection.watched(), 0)
+        .await
+        .map_err(Problem::incomplete)?;
 
     let problem = |error: ForkError| {
-        if let ForkError::Unsupported(_) = error { Problem::usage(error) } else { Problem::incomplete(error) }
+        if let ForkError::Unsupported(_) = error {
+            Problem::usage(error)
+        } else {
+            Problem::incomplete(error)
+        }
     };
     let served = async {
         let mut fork = tokio::select! {
@@ -100,15 +115,26 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let vcr = proxy.stop().await;
     let unanswered = vcr.check().err().map(|error| {
         let problem = Problem::incomplete(error);
-        if vcr.player().is_some() { problem.with_help(HOW_TO_RECORD) } else { problem }.report()
+        if vcr.player().is_some() {
+            problem.with_help(HOW_TO_RECORD)
+        } else {
+            problem
+        }
+        .report()
     });
     let has_succeeded = matches!(served, Ok(None | Some(0))) && unanswered.is_none();
-    let recording = connection.close(Completeness::whole_if(has_succeeded)).map_err(Problem::incomplete)?;
+    let recording = connection
+        .close(Completeness::whole_if(has_succeeded))
+        .map_err(Problem::incomplete)?;
     note_recording(recording.as_ref(), common);
     Served {
         command_exit_code: served.as_ref().ok().copied().flatten(),
         unanswered: vcr.lapses(),
-        requests_written: if let Some(Recording::Written { requests, .. }) = recording { Some(requests) } else { None },
+        requests_written: if let Some(Recording::Written { requests, .. }) = recording {
+            Some(requests)
+        } else {
+            None
+        },
     }
     .print(common)?;
     Ok(match served? {

@@ -20,13 +20,34 @@ use crate::{
 
 const CONFIGURATION: &str = "chaintape.toml";
 const EXAMPLE: [(&str, &str); 7] = [
-    ("chaintape-example/vault.vcr.json", include_str!("../../starter/vault.vcr.json")),
-    ("chaintape-example/deposit.yaml", include_str!("../../starter/deposit.yaml")),
-    ("chaintape-example/Vault.json", include_str!("../../starter/Vault.json")),
-    ("chaintape-example/VaultSolvency.json", include_str!("../../starter/VaultSolvency.json")),
-    ("chaintape-example/Credible.sol", include_str!("../../starter/Credible.sol")),
-    ("chaintape-example/src/Vault.sol", include_str!("../../starter/src/Vault.sol")),
-    ("chaintape-example/src/VaultSolvency.sol", include_str!("../../starter/src/VaultSolvency.sol")),
+    (
+        "chaintape-example/vault.vcr.json",
+        include_str!("../../starter/vault.vcr.json"),
+    ),
+    (
+        "chaintape-example/deposit.yaml",
+        include_str!("../../starter/deposit.yaml"),
+    ),
+    (
+        "chaintape-example/Vault.json",
+        include_str!("../../starter/Vault.json"),
+    ),
+    (
+        "chaintape-example/VaultSolvency.json",
+        include_str!("../../starter/VaultSolvency.json"),
+    ),
+    (
+        "chaintape-example/Credible.sol",
+        include_str!("../../starter/Credible.sol"),
+    ),
+    (
+        "chaintape-example/src/Vault.sol",
+        include_str!("../../starter/src/Vault.sol"),
+    ),
+    (
+        "chaintape-example/src/VaultSolvency.sol",
+        include_str!("../../starter/src/VaultSolvency.sol"),
+    ),
 ];
 const FORGE_TEST: &str = r#"
 # Your fork tests, with no node in CI. They must fork at a fixed block.
@@ -55,7 +76,9 @@ static KEYLESS: LazyLock<Regex> = LazyLock::new(|| {
 
 /// Write a commented configuration, and an example that passes offline
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  chaintape init && chaintape test\n  chaintape init --assertion MyAssertion")]
+#[command(
+    after_help = "Examples:\n  chaintape init && chaintape test\n  chaintape init --assertion MyAssertion"
+)]
 pub(crate) struct Args {
     /// The project's folder
     #[arg(value_name = "DIR", default_value = ".")]
@@ -67,8 +90,13 @@ pub(crate) struct Args {
 
 /// Foundry's endpoints. The first is the one to use: mainnet's, if there is one.
 fn ranked(foundry: Option<&FoundryProject>) -> Vec<(&String, &String)> {
-    let mut all: Vec<_> = foundry.iter().flat_map(|project| &project.endpoints).collect();
-    all.sort_by_key(|(name, _)| !["mainnet", "ethereum", "eth"].contains(&name.to_lowercase().as_str()));
+    let mut all: Vec<_> = foundry
+        .iter()
+        .flat_map(|project| &project.endpoints)
+        .collect();
+    all.sort_by_key(|(name, _)| {
+        !["mainnet", "ethereum", "eth"].contains(&name.to_lowercase().as_str())
+    });
     all
 }
 
@@ -84,15 +112,23 @@ fn endpoints(foundry: Option<&FoundryProject>) -> String {
             ),
         }
     });
-    if all.is_empty() { r#"rpc_url = "${RPC_URL}""#.into() } else { lines.collect::<Vec<_>>().join("\n") }
+    if all.is_empty() {
+        r#"rpc_url = "${RPC_URL}""#.into()
+    } else {
+        lines.collect::<Vec<_>>().join("\n")
+    }
 }
 
 fn configuration(args: &Args) -> Result<String, Problem> {
     let foundry = FoundryProject::find(&args.folder).map_err(Problem::usage)?;
     let mut checks = Vec::from_iter(foundry.as_ref().map(|project| {
         let folder = args.folder.canonicalize().unwrap_or_default();
-        let above: PathBuf =
-            folder.strip_prefix(&project.root).iter().flat_map(|below| below.iter()).map(|_| "..").collect();
+        let above: PathBuf = folder
+            .strip_prefix(&project.root)
+            .iter()
+            .flat_map(|below| below.iter())
+            .map(|_| "..")
+            .collect();
         format!(
             "# Where contracts are found by name.\nartifacts = {}",
             json!(above.join(&project.out).to_string_lossy())
@@ -119,24 +155,33 @@ pub(crate) fn run(args: &Args, common: &Common) -> Result<Exit, Problem> {
             .with_help("move it away, or give a new folder: `chaintape init DIR`")
     };
     if common.config.is_some() {
-        return Err(Problem::usage("init writes chaintape.toml").with_help("give its folder in place of --config"));
-    } else if let Some(path) =
-        [CONFIGURATION, "config/tests.toml"].iter().map(|name| args.folder.join(name)).find(|path| path.exists())
+        return Err(Problem::usage("init writes chaintape.toml")
+            .with_help("give its folder in place of --config"));
+    } else if let Some(path) = [CONFIGURATION, "config/tests.toml"]
+        .iter()
+        .map(|name| args.folder.join(name))
+        .find(|path| path.exists())
     {
         return Err(exists(&path));
     }
-    fs::create_dir_all(&args.folder).map_err(FileError::on("make", &args.folder)).map_err(Problem::usage)?;
+    fs::create_dir_all(&args.folder)
+        .map_err(FileError::on("make", &args.folder))
+        .map_err(Problem::usage)?;
     let configuration = configuration(args)?;
     // The configuration comes last, so that a run that was cut short can be repeated.
     let files = [&EXAMPLE[..], &[(CONFIGURATION, &configuration)]].concat();
-    let files: Vec<_> = files.into_iter().map(|(name, text)| (args.folder.join(name), text)).collect();
-    if let Some((path, _)) =
-        files.iter().find(|(path, text)| path.exists() && !fs::read(path).is_ok_and(|old| old == text.as_bytes()))
-    {
+    let files: Vec<_> = files
+        .into_iter()
+        .map(|(name, text)| (args.folder.join(name), text))
+        .collect();
+    if let Some((path, _)) = files.iter().find(|(path, text)| {
+        path.exists() && !fs::read(path).is_ok_and(|old| old == text.as_bytes())
+    }) {
         return Err(exists(path));
     }
     for (path, text) in &files {
-        write_atomically(path, |out| out.write_all(text.as_bytes())).map_err(Problem::incomplete)?;
+        write_atomically(path, |out| out.write_all(text.as_bytes()))
+            .map_err(Problem::incomplete)?;
     }
     if common.json {
         output_json(

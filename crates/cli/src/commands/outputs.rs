@@ -11,8 +11,8 @@ use chaintape_core::{
     text::{count, printable},
 };
 use chaintape_report::{
-    Backtest, Trends, push_measures, send_alerts, write_backtest_html, write_backtest_markdown, write_junit,
-    write_suite_html, write_suite_markdown,
+    Backtest, Trends, push_measures, send_alerts, write_backtest_html, write_backtest_markdown,
+    write_junit, write_suite_html, write_suite_markdown,
 };
 use chaintape_runner::{RunReport, Suite};
 use chaintape_store::Store;
@@ -66,7 +66,10 @@ impl Kind {
         let start = String::from_utf8_lossy(&start);
         match start.trim().is_empty() || self.0.iter().any(|words| start.contains(words)) {
             true => Ok(()),
-            false => Err(format!("{} is a file of another kind; give a new name", path.display())),
+            false => Err(format!(
+                "{} is a file of another kind; give a new name",
+                path.display()
+            )),
         }
     }
 
@@ -82,16 +85,24 @@ impl Kind {
         write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> Option<Exit> {
         let path = path?;
-        let written = self.check(path).and_then(|()| write_atomically(path, write).map_err(|error| error.to_string()));
-        written.err().map(|error| Problem::incomplete(error).report())
+        let written = self
+            .check(path)
+            .and_then(|()| write_atomically(path, write).map_err(|error| error.to_string()));
+        written
+            .err()
+            .map(|error| Problem::incomplete(error).report())
     }
 }
 
 impl PageArgs {
     /// Writes each file that it can. The exit is that of one that it could not.
     pub(super) fn write(&self, backtest: &Backtest<'_>) -> Option<Exit> {
-        let html = HTML.write(self.html.as_deref(), |out| write_backtest_html(backtest, out));
-        html.or(MARKDOWN.write(self.markdown.as_deref(), |out| write_backtest_markdown(backtest, out)))
+        let html = HTML.write(self.html.as_deref(), |out| {
+            write_backtest_html(backtest, out)
+        });
+        html.or(MARKDOWN.write(self.markdown.as_deref(), |out| {
+            write_backtest_markdown(backtest, out)
+        }))
     }
 }
 
@@ -102,33 +113,57 @@ impl OutputArgs {
     }
 
     /// Writes each file that it can. The exit is that of one that it could not.
-    pub(super) async fn write(&self, report: &RunReport, project: &str, store: Option<&Store>) -> Option<Exit> {
+    pub(super) async fn write(
+        &self,
+        report: &RunReport,
+        project: &str,
+        store: Option<&Store>,
+    ) -> Option<Exit> {
         let trends = match store.filter(|_| self.pages.html.is_some()) {
             Some(store) => Trends::load(report, store, project).await,
             None => Ok(Trends::default()),
         };
-        let trends =
-            trends.inspect_err(|error| tracing::warn!("the page shows no history: {error}")).unwrap_or_default();
+        let trends = trends
+            .inspect_err(|error| tracing::warn!("the page shows no history: {error}"))
+            .unwrap_or_default();
         JUNIT
             .write(self.junit.as_deref(), |out| write_junit(report, out))
-            .or(HTML.write(self.pages.html.as_deref(), |out| write_suite_html(report, &trends, out)))
-            .or(MARKDOWN.write(self.pages.markdown.as_deref(), |out| write_suite_markdown(report, out)))
+            .or(HTML.write(self.pages.html.as_deref(), |out| {
+                write_suite_html(report, &trends, out)
+            }))
+            .or(MARKDOWN.write(self.pages.markdown.as_deref(), |out| {
+                write_suite_markdown(report, out)
+            }))
     }
 }
 
 /// Pushes measures and sends alerts, as the configuration says. Returns whether all arrived.
-pub(super) async fn tell(report: &RunReport, suite: &Suite, store: Option<&Store>, common: &Common) -> bool {
+pub(super) async fn tell(
+    report: &RunReport,
+    suite: &Suite,
+    store: Option<&Store>,
+    common: &Common,
+) -> bool {
     let mut alerted = send_alerts(report, suite, store).await;
     if let Some(influx) = &suite.influxdb
         && let Err(cause) = push_measures(report, &suite.project, influx).await
     {
-        alerted.problems.push(format!("the measures were not pushed: {cause}"));
+        alerted
+            .problems
+            .push(format!("the measures were not pushed: {cause}"));
     }
     if alerted.sent + alerted.held_back > 0 && !common.quiet {
-        note(format_args!("sent {}, and held back {}", count(alerted.sent, "alert"), alerted.held_back));
+        note(format_args!(
+            "sent {}, and held back {}",
+            count(alerted.sent, "alert"),
+            alerted.held_back
+        ));
     }
     alerted.problems.iter().for_each(|problem| {
-        note(format_args!("warning: {}; `chaintape report --push` tries again", printable(problem)))
+        note(format_args!(
+            "warning: {}; `chaintape report --push` tries again",
+            printable(problem)
+        ))
     });
     alerted.problems.is_empty()
 }

@@ -34,7 +34,9 @@ pub(crate) enum Command {
         run: RunArgs,
     },
     /// Index the protocol's whole history, and then try every component; run it again to resume
-    #[command(after_help = "Example:\n  chaintape protocol full integration_test.tycho.yaml --stop-block 20000000")]
+    #[command(
+        after_help = "Example:\n  chaintape protocol full integration_test.tycho.yaml --stop-block 20000000"
+    )]
     Full {
         #[command(flatten)]
         place: Place,
@@ -67,7 +69,12 @@ pub(crate) struct Tests {
     #[command(flatten)]
     place: Place,
     /// Only the tests whose name holds this text
-    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    #[arg(
+        long,
+        value_name = "TEXT",
+        default_value = "",
+        hide_default_value = true
+    )]
     match_test: String,
 }
 
@@ -107,8 +114,11 @@ pub(crate) struct RunArgs {
 impl Place {
     fn load(&self) -> Result<TestFile, Problem> {
         let absent = || {
-            Problem::usage(format!("there is no such package in {}", self.file.display()))
-                .with_help("give the folder of packages, or a test file without --package")
+            Problem::usage(format!(
+                "there is no such package in {}",
+                self.file.display()
+            ))
+            .with_help("give the folder of packages, or a test file without --package")
         };
         load(&TestFile::locate(&self.file, self.package.as_deref()).ok_or_else(absent)?)
     }
@@ -116,13 +126,19 @@ impl Place {
 
 fn load(path: &Path) -> Result<TestFile, Problem> {
     let file = TestFile::load(path).map_err(Problem::usage)?;
-    file.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+    file.warnings
+        .iter()
+        .for_each(|warning| note(format_args!("warning: {warning}")));
     Ok(file)
 }
 
 impl Tests {
     fn among(&self, file: &TestFile) -> Vec<Test> {
-        file.tests.iter().filter(|test| test.name.contains(&self.match_test)).cloned().collect()
+        file.tests
+            .iter()
+            .filter(|test| test.name.contains(&self.match_test))
+            .cloned()
+            .collect()
     }
 
     fn load(&self) -> Result<(TestFile, Vec<Test>), Problem> {
@@ -142,9 +158,15 @@ pub(crate) async fn run(command: Command, common: &Common) -> Result<Exit, Probl
             let (file, tests) = tests.load()?;
             run.all(&file, tests, common).await
         }
-        Command::Full { place, initial_block, stop_block, run } => {
+        Command::Full {
+            place,
+            initial_block,
+            stop_block,
+            run,
+        } => {
             let file = place.load()?;
-            run.all(&file, vec![file.full(initial_block, stop_block)], common).await
+            run.all(&file, vec![file.full(initial_block, stop_block)], common)
+                .await
         }
     }
 }
@@ -163,11 +185,18 @@ fn describe(file: &TestFile, tests: &[Test]) -> Value {
 }
 
 fn quoted_by(file: &TestFile) -> Option<&'static str> {
-    if file.needs_adapter(&Models::default()) { file.adapter.as_ref().map(|_| "its adapter") } else { Some("a model") }
+    if file.needs_adapter(&Models::default()) {
+        file.adapter.as_ref().map(|_| "its adapter")
+    } else {
+        Some("a model")
+    }
 }
 
 fn list(tests: &Tests, common: &Common) -> Result<Exit, Problem> {
-    let Place { file: place, package } = &tests.place;
+    let Place {
+        file: place,
+        package,
+    } = &tests.place;
     let is_tree = package.is_none() && place.is_dir();
     let mut packages = Vec::new();
     let mut exit = None;
@@ -189,52 +218,105 @@ fn list(tests: &Tests, common: &Common) -> Result<Exit, Problem> {
     }
     if common.json {
         let own = TestFile::locate(place, package.as_deref());
-        let own = packages.iter().find(|(_, file)| Some(&file.path) == own.as_ref());
+        let own = packages
+            .iter()
+            .find(|(_, file)| Some(&file.path) == own.as_ref());
         let mut document = own.map_or(json!({}), |(tests, file)| describe(file, tests));
         document["version"] = 1.into();
-        document["packages"] = packages.iter().map(|(tests, file)| describe(file, tests)).collect();
+        document["packages"] = packages
+            .iter()
+            .map(|(tests, file)| describe(file, tests))
+            .collect();
         output_json(&document)?;
     } else {
         output(|out| {
             for (tests, file) in &packages {
                 if is_tree {
-                    let quotes =
-                        quoted_by(file).map_or("no model and no adapter".into(), |by| format!("quoted by {by}"));
-                    writeln!(out, "{}", printable(&format!("{}: {}, {quotes}", file.path.display(), file.system)))?;
+                    let quotes = quoted_by(file).map_or("no model and no adapter".into(), |by| {
+                        format!("quoted by {by}")
+                    });
+                    writeln!(
+                        out,
+                        "{}",
+                        printable(&format!(
+                            "{}: {}, {quotes}",
+                            file.path.display(),
+                            file.system
+                        ))
+                    )?;
                 }
-                for Test { name, start_block, stop_block, expected, .. } in tests {
+                for Test {
+                    name,
+                    start_block,
+                    stop_block,
+                    expected,
+                    ..
+                } in tests
+                {
                     let first = start_block.unwrap_or_default();
                     let last = stop_block.unwrap_or_default();
                     let indent = if is_tree { "    " } else { "" };
                     let components = count(expected.len(), "component");
-                    writeln!(out, "{indent}{}  blocks {first} to {last}, {components}", printable(name))?;
+                    writeln!(
+                        out,
+                        "{indent}{}  blocks {first} to {last}, {components}",
+                        printable(name)
+                    )?;
                 }
             }
             Ok(())
         })?;
     }
     let has_tests = packages.iter().any(|(tests, _)| !tests.is_empty());
-    Ok(exit.unwrap_or(if has_tests { Exit::Success } else { Exit::NothingChecked }))
+    Ok(exit.unwrap_or(if has_tests {
+        Exit::Success
+    } else {
+        Exit::NothingChecked
+    }))
 }
 
 impl RunArgs {
-    async fn all(&self, file: &TestFile, tests: Vec<Test>, common: &Common) -> Result<Exit, Problem> {
+    async fn all(
+        &self,
+        file: &TestFile,
+        tests: Vec<Test>,
+        common: &Common,
+    ) -> Result<Exit, Problem> {
         let mut mishap = Ok(());
-        let reports =
-            if tests.is_empty() { Vec::new() } else { self.run_each(file, tests, common, &mut mishap).await? };
-        let amount = |outcome| reports.iter().filter(|report| report.outcome == outcome).count();
+        let reports = if tests.is_empty() {
+            Vec::new()
+        } else {
+            self.run_each(file, tests, common, &mut mishap).await?
+        };
+        let amount = |outcome| {
+            reports
+                .iter()
+                .filter(|report| report.outcome == outcome)
+                .count()
+        };
         let printed = if common.json {
             output_json(&json!({ "version": 1, "tests": reports }))
         } else {
             let others = [
-                (amount(Outcome::Error) + amount(Outcome::Invalid), "with an error"),
+                (
+                    amount(Outcome::Error) + amount(Outcome::Invalid),
+                    "with an error",
+                ),
                 (amount(Outcome::NothingChecked), "not checked in full"),
             ];
             let others = others.iter().filter(|(amount, _)| *amount > 0);
-            let others: String = others.map(|(amount, name)| format!(", {amount} {name}")).collect();
+            let others: String = others
+                .map(|(amount, name)| format!(", {amount} {name}"))
+                .collect();
             let passed = amount(Outcome::Passed);
             let failed = amount(Outcome::Failed);
-            output(|out| writeln!(out, "{}: {passed} passed, {failed} failed{others}", count(reports.len(), "test")))
+            output(|out| {
+                writeln!(
+                    out,
+                    "{}: {passed} passed, {failed} failed{others}",
+                    count(reports.len(), "test")
+                )
+            })
         };
         Ok(Exit::of(reports.iter().map(|report| report.outcome)).after_all([mishap.and(printed)]))
     }
@@ -253,11 +335,15 @@ impl RunArgs {
         let resumes = tests.iter().any(|test| test.is_full) && self.source.may_cache();
         let mut place = common.cache(0);
         if !resumes {
-            place.db_url.get_or_insert_with(|| scratch.path().join("index.db").to_string_lossy().into());
+            place
+                .db_url
+                .get_or_insert_with(|| scratch.path().join("index.db").to_string_lossy().into());
         }
         let store = place.open().await;
-        let defaults =
-            Options::new(connection.history(), Arc::new(StoredComponents(store.map_err(Problem::incomplete)?)));
+        let defaults = Options::new(
+            connection.history(),
+            Arc::new(StoredComponents(store.map_err(Problem::incomplete)?)),
+        );
         let mut options = Options {
             resumes,
             last_stage: self.stages.iter().copied().max().unwrap_or(Stage::Execute),
@@ -273,20 +359,31 @@ impl RunArgs {
             let mut indexer = file.indexer().map_err(Problem::usage)?;
             let bar = Arc::new(BlockBar::new(common));
             (indexer.fuel, test.logs_only) = (self.fuel, test.logs_only || self.logs_only);
-            (test.tolerance.bps, test.tolerance.wei) =
-                (self.tolerance_bps.unwrap_or(test.tolerance.bps), self.tolerance_wei.unwrap_or(test.tolerance.wei));
+            (test.tolerance.bps, test.tolerance.wei) = (
+                self.tolerance_bps.unwrap_or(test.tolerance.bps),
+                self.tolerance_wei.unwrap_or(test.tolerance.wei),
+            );
             let shown = Arc::downgrade(&bar);
             options.on_progress = Arc::new(move |blocks_done, blocks| {
-                shown.upgrade().iter().for_each(|bar| bar.show(Progress { blocks_done, blocks }))
+                shown.upgrade().iter().for_each(|bar| {
+                    bar.show(Progress {
+                        blocks_done,
+                        blocks,
+                    })
+                })
             });
-            let report = reports.push_mut(chaintape_protocol::run(file, &test, Box::new(indexer), &options).await);
+            let report = reports
+                .push_mut(chaintape_protocol::run(file, &test, Box::new(indexer), &options).await);
             drop(bar);
             if !common.json && (!common.quiet || report.outcome != Outcome::Passed) {
-                output(|out| write_report(out, report, common)).unwrap_or_else(|problem| *mishap = Err(problem));
+                output(|out| write_report(out, report, common))
+                    .unwrap_or_else(|problem| *mishap = Err(problem));
             }
         }
         let outcomes = || reports.iter().map(|report: &Report| report.outcome);
-        note_miss(connection.miss().is_some() && outcomes().any(|outcome| outcome == Outcome::Error));
+        note_miss(
+            connection.miss().is_some() && outcomes().any(|outcome| outcome == Outcome::Error),
+        );
         match connection.close(Completeness::of_outcomes(outcomes())) {
             Ok(recording) => note_recording(recording.as_ref(), common),
             Err(error) => *mishap = Err(Problem::incomplete(error)),
@@ -297,18 +394,29 @@ impl RunArgs {
 
 fn write_report(out: &mut dyn io::Write, report: &Report, common: &Common) -> io::Result<()> {
     writeln!(out, "{} {}", label(report.outcome), printable(&report.name))?;
-    let swaps = report.swaps.iter().filter(|_| common.verbose > 0).map(|swap| {
-        format!(
-            "{}: {} of {:#x} is quoted {}, executed {}\n",
-            swap.component,
-            swap.amount,
-            swap.sell,
-            swap.quoted,
-            swap.executed.as_deref().unwrap_or("never")
-        )
-    });
-    let tokens = report.tokens.iter().filter(|_| common.verbose > 0).map(|token| format!("{token}\n"));
-    printable_lines(&format!("{}{report}", tokens.chain(swaps).collect::<String>()))
-        .lines()
-        .try_for_each(|line| writeln!(out, "    {line}"))
+    let swaps = report
+        .swaps
+        .iter()
+        .filter(|_| common.verbose > 0)
+        .map(|swap| {
+            format!(
+                "{}: {} of {:#x} is quoted {}, executed {}\n",
+                swap.component,
+                swap.amount,
+                swap.sell,
+                swap.quoted,
+                swap.executed.as_deref().unwrap_or("never")
+            )
+        });
+    let tokens = report
+        .tokens
+        .iter()
+        .filter(|_| common.verbose > 0)
+        .map(|token| format!("{token}\n"));
+    printable_lines(&format!(
+        "{}{report}",
+        tokens.chain(swaps).collect::<String>()
+    ))
+    .lines()
+    .try_for_each(|line| writeln!(out, "    {line}"))
 }

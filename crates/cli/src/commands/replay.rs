@@ -23,7 +23,9 @@ use crate::{
 
 /// Re-execute transactions and verify each against its receipt
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  chaintape replay --from-block 19932148 --to-block 19932150 --rpc-url \"$RPC_URL\"")]
+#[command(
+    after_help = "Example:\n  chaintape replay --from-block 19932148 --to-block 19932150 --rpc-url \"$RPC_URL\""
+)]
 pub(crate) struct Args {
     /// Print each transaction's calls, events, payments and storage changes; with -v, its data in full
     #[arg(long)]
@@ -40,13 +42,25 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(
-    Args { trace, estimate, settings, explorer, source }: Args,
+    Args {
+        trace,
+        estimate,
+        settings,
+        explorer,
+        source,
+    }: Args,
     common: &Common,
 ) -> Result<Exit, Problem> {
     let range = settings.range().map_err(Problem::usage)?;
-    let abis = load_abis(&settings.abi, Path::new(""), settings.artifacts.as_deref()).map_err(Problem::usage)?;
-    let options = ReplayOptions { threads: common.jobs, ..settings.options() };
-    let connection = source.open(&source_for(estimate, explorer.source(&source, common)?)?).await?;
+    let abis = load_abis(&settings.abi, Path::new(""), settings.artifacts.as_deref())
+        .map_err(Problem::usage)?;
+    let options = ReplayOptions {
+        threads: common.jobs,
+        ..settings.options()
+    };
+    let connection = source
+        .open(&source_for(estimate, explorer.source(&source, common)?)?)
+        .await?;
     let history = connection.history();
     let span = range.resolve(&history, &[], options.chain_id).await?.span;
     if estimate {
@@ -55,9 +69,15 @@ pub(crate) async fn run(
     announce(&history, Job::Replay(&span, &options), common).await;
     let report = {
         let bar = BlockBar::new(common);
-        replay(history.clone(), &span, &options, trace, &|progress| bar.show(progress)).await
+        replay(history.clone(), &span, &options, trace, &|progress| {
+            bar.show(progress)
+        })
+        .await
     };
-    let traces = report.transactions.iter().filter_map(|row| Some(&row.trace.as_ref()?.calls));
+    let traces = report
+        .transactions
+        .iter()
+        .filter_map(|row| Some(&row.trace.as_ref()?.calls));
     let decoder = explorer
         .decoder(
             (&abis, settings.artifacts.as_deref()),
@@ -79,11 +99,21 @@ pub(crate) async fn run(
         output(|out| write_report(out, &report, &decoder, common))?;
     }
     note_calls(&history, common);
-    advise(&report.coverage, has_missed, recording.map_err(Problem::incomplete)?.as_ref(), common);
+    advise(
+        &report.coverage,
+        has_missed,
+        recording.map_err(Problem::incomplete)?.as_ref(),
+        common,
+    );
     Ok(report.conclusion().into())
 }
 
-fn write_report(out: &mut dyn Write, report: &ReplayReport, decoder: &Decoder, common: &Common) -> io::Result<()> {
+fn write_report(
+    out: &mut dyn Write,
+    report: &ReplayReport,
+    decoder: &Decoder,
+    common: &Common,
+) -> io::Result<()> {
     for row in &report.transactions {
         let label = match row.outcome {
             ReplayOutcome::Diverged => style("DIVERGED").red().bold(),
@@ -92,7 +122,11 @@ fn write_report(out: &mut dyn Write, report: &ReplayReport, decoder: &Decoder, c
             ReplayOutcome::Verified => style("verified").green(),
             ReplayOutcome::Error => style("ERROR").yellow().bold(),
         };
-        writeln!(out, "{label} block {}, transaction {}: {} ({} gas)", row.block, row.index, row.hash, row.gas_used)?;
+        writeln!(
+            out,
+            "{label} block {}, transaction {}: {} ({} gas)",
+            row.block, row.index, row.hash, row.gas_used
+        )?;
         if let Some(reason) = &row.reason {
             writeln!(out, "    {}", printable(reason))?;
         }
@@ -103,8 +137,12 @@ fn write_report(out: &mut dyn Write, report: &ReplayReport, decoder: &Decoder, c
         }
     }
     write_gaps(out, &report.coverage)?;
-    let [verified, diverged, errors] =
-        [ReplayOutcome::Verified, ReplayOutcome::Diverged, ReplayOutcome::Error].map(|outcome| report.count(outcome));
+    let [verified, diverged, errors] = [
+        ReplayOutcome::Verified,
+        ReplayOutcome::Diverged,
+        ReplayOutcome::Error,
+    ]
+    .map(|outcome| report.count(outcome));
     let ending = match report.conclusion() {
         Conclusion::Holds => style("All match their receipts.").green(),
         Conclusion::NothingChecked => style("Nothing was checked.").yellow(),

@@ -36,9 +36,12 @@ impl ExplorerArgs {
             (self.explorer, &mut source)
         {
             if matches!(provider, Provider::Rpc | Provider::Helius) {
-                return Err(Problem::usage("--explorer is sourcify, etherscan or blockscout"));
+                return Err(Problem::usage(
+                    "--explorer is sourcify, etherscan or blockscout",
+                ));
             }
-            *explorer = Some(args.connect_to(provider, Chain::Ethereum, self.api_url.as_deref())?);
+            *explorer =
+                Some(args.connect_to(provider, Chain::Ethereum, self.api_url.as_deref())?);
         }
         Ok(source)
     }
@@ -51,14 +54,22 @@ impl ExplorerArgs {
     pub(crate) fn lookup(&self, connection: &Connection) -> Lookup {
         Lookup {
             history: connection.history(),
-            explorer: self.explorer.map(|provider| connection.abi_service(provider)),
+            explorer: self
+                .explorer
+                .map(|provider| connection.abi_service(provider)),
         }
     }
 
     /// The flags that ask the same explorer again. Its URL may hold a key.
     pub(crate) fn flags(&self, is_live: bool) -> String {
-        let url = if self.api_url.is_some() && is_live { r#" --api-url "${API_URL:?}""# } else { "" };
-        self.explorer.map(|provider| format!(" --explorer {provider}{url}")).unwrap_or_default()
+        let url = if self.api_url.is_some() && is_live {
+            r#" --api-url "${API_URL:?}""#
+        } else {
+            ""
+        };
+        self.explorer
+            .map(|provider| format!(" --explorer {provider}{url}"))
+            .unwrap_or_default()
     }
 
     /// A decoder with `abis` and the `patch`, and with what the project's `artifacts` or else the explorer have of the code in
@@ -71,17 +82,32 @@ impl ExplorerArgs {
         chain_id: Option<u64>,
         traces: impl Iterator<Item = &'a CallTree>,
     ) -> Result<Decoder, Problem> {
-        let called = traces.flat_map(CallTree::frames).filter(|frame| frame.kind.is_call() && !frame.code.is_empty());
-        let called = BTreeSet::from_iter(
-            called.map(|frame| (frame.delegate.unwrap_or(frame.to), &frame.code, frame.storage_address)),
-        );
-        let codes = Vec::from_iter(BTreeSet::from_iter(called.iter().map(|&(address, code, _)| (address, code))));
+        let called = traces
+            .flat_map(CallTree::frames)
+            .filter(|frame| frame.kind.is_call() && !frame.code.is_empty());
+        let called = BTreeSet::from_iter(called.map(|frame| {
+            (
+                frame.delegate.unwrap_or(frame.to),
+                &frame.code,
+                frame.storage_address,
+            )
+        }));
+        let codes = Vec::from_iter(BTreeSet::from_iter(
+            called.iter().map(|&(address, code, _)| (address, code)),
+        ));
         let mut decoder = Decoder::default();
         let mut unknown = Vec::new();
         let bytes = Vec::from_iter(codes.iter().map(|(_, code)| (*code).clone()));
-        let found = if codes.is_empty() { Ok(Vec::new()) } else { artifacts_of(&bytes, Path::new(""), artifacts) };
+        let found = if codes.is_empty() {
+            Ok(Vec::new())
+        } else {
+            artifacts_of(&bytes, Path::new(""), artifacts)
+        };
         for (&(address, code), path) in codes.iter().zip(found.map_err(Problem::usage)?) {
-            let new = patch.codes().find(|(own, _)| *own == address).map(|(_, new)| new.interface.clone());
+            let new = patch
+                .codes()
+                .find(|(own, _)| *own == address)
+                .map(|(_, new)| new.interface.clone());
             match new.or_else(|| Interface::load(&path?).ok()) {
                 Some(own) => decoder.add_code(address, code, own),
                 None => unknown.push((address, code)),
@@ -96,9 +122,17 @@ impl ExplorerArgs {
             }
             let explorer = connection.abi_service(provider);
             let fetch = |&(address, _): &(Address, _)| explorer.interface(chain_id, address);
-            let fetched = stream::iter(&unknown).map(fetch).buffered(3).try_collect::<Vec<_>>().await;
-            for (&(address, code), interface) in unknown.iter().zip(fetched.map_err(Problem::incomplete)?) {
-                interface.into_iter().for_each(|own| decoder.add_code(address, code, own));
+            let fetched = stream::iter(&unknown)
+                .map(fetch)
+                .buffered(3)
+                .try_collect::<Vec<_>>()
+                .await;
+            for (&(address, code), interface) in
+                unknown.iter().zip(fetched.map_err(Problem::incomplete)?)
+            {
+                interface
+                    .into_iter()
+                    .for_each(|own| decoder.add_code(address, code, own));
             }
         }
         for (owner, own) in abis {
@@ -111,25 +145,47 @@ impl ExplorerArgs {
                     [address, storage].contains(&&owner)
                 }) && functions().all(|function| code.selectors().contains(&function.selector()))
             };
-            for (address, code, _) in
-                Vec::from_iter(called.iter().filter(|(_, code, _)| decoder.code(code).is_none()).filter(is_its_own))
-            {
+            for (address, code, _) in Vec::from_iter(
+                called
+                    .iter()
+                    .filter(|(_, code, _)| decoder.code(code).is_none())
+                    .filter(is_its_own),
+            ) {
                 decoder.add_code(*address, code, own.clone());
             }
         }
         // ERC-721's events have ERC-20's topics, and only the code tells them apart.
-        unknown.iter().for_each(|(_, code)| decoder.fill_in(&Bytecode::new(vec![(*code).clone()]).abi()));
+        unknown
+            .iter()
+            .for_each(|(_, code)| decoder.fill_in(&Bytecode::new(vec![(*code).clone()]).abi()));
         decoder.fill_in(well_known());
         Ok(decoder)
     }
 }
 
 /// A trace's lines, under their headings.
-pub(crate) fn narrative_lines(Narrative { calls, gains, storage, contracts }: Narrative) -> Vec<String> {
-    let sections =
-        [("Calls:", draw_tree(&calls)), ("Gains and losses:", gains), ("Storage:", storage), ("Contracts:", contracts)];
+pub(crate) fn narrative_lines(
+    Narrative {
+        calls,
+        gains,
+        storage,
+        contracts,
+    }: Narrative,
+) -> Vec<String> {
+    let sections = [
+        ("Calls:", draw_tree(&calls)),
+        ("Gains and losses:", gains),
+        ("Storage:", storage),
+        ("Contracts:", contracts),
+    ];
     let section = |(heading, lines): (&str, Vec<String>)| {
-        [heading.to_owned()].into_iter().chain(lines.into_iter().map(|line| format!("  {line}")))
+        [heading.to_owned()]
+            .into_iter()
+            .chain(lines.into_iter().map(|line| format!("  {line}")))
     };
-    sections.into_iter().filter(|(_, lines)| !lines.is_empty()).flat_map(section).collect()
+    sections
+        .into_iter()
+        .filter(|(_, lines)| !lines.is_empty())
+        .flat_map(section)
+        .collect()
 }

@@ -15,7 +15,10 @@ pub(crate) struct Run {
 /// The binary in the checkout's root, without the variables that it reads or the user's cache.
 pub(crate) fn command<S: AsRef<OsStr>>(arguments: impl IntoIterator<Item = S>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_chaintape"));
-    command.args(arguments).current_dir(xtask::root()).env("CHAINTAPE_CACHE_MB", "0");
+    command
+        .args(arguments)
+        .current_dir(xtask::root())
+        .env("CHAINTAPE_CACHE_MB", "0");
     for name in [
         "RPC_URL",
         "RPC_HEADER",
@@ -45,7 +48,11 @@ pub(crate) fn line(words: &str) -> Command {
 pub(crate) fn run(command: &mut Command) -> Run {
     let output = command.output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    let run = Run { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) };
+    let run = Run {
+        code: output.status.code().unwrap(),
+        stdout: text(output.stdout),
+        stderr: text(output.stderr),
+    };
     assert!(!run.stderr.contains("panicked"), "{}", run.stderr);
     run
 }
@@ -56,13 +63,21 @@ pub(crate) fn chaintape(words: &str) -> Run {
 
 /// A path as one word.
 pub(crate) fn word(path: impl AsRef<Path>) -> String {
-    shlex::try_quote(path.as_ref().to_str().unwrap()).unwrap().into_owned()
+    shlex::try_quote(path.as_ref().to_str().unwrap())
+        .unwrap()
+        .into_owned()
 }
 
 impl Run {
     #[track_caller]
     pub(crate) fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, code, "{}\n{}", self.stderr, chaintape_core::text::shorten(&self.stdout, 4000));
+        assert_eq!(
+            self.code,
+            code,
+            "{}\n{}",
+            self.stderr,
+            chaintape_core::text::shorten(&self.stdout, 4000)
+        );
         self
     }
 
@@ -96,7 +111,11 @@ impl Run {
 
 /// One member of each item of a list.
 pub(crate) fn column(list: &Value, name: &str) -> Vec<Value> {
-    list.as_array().unwrap().iter().map(|item| item[name].clone()).collect()
+    list.as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item[name].clone())
+        .collect()
 }
 
 /// A project in a temporary folder.
@@ -108,7 +127,10 @@ impl Project {
         let project = Self(tempfile::tempdir().unwrap());
         project.write(
             "chaintape.toml",
-            &configuration.replace("{fixtures}", xtask::root().join("fixtures").to_str().unwrap()),
+            &configuration.replace(
+                "{fixtures}",
+                xtask::root().join("fixtures").to_str().unwrap(),
+            ),
         );
         project
     }
@@ -146,7 +168,9 @@ pub(crate) fn script_test(name: &str, script: &str, more: &str) -> String {
 /// A run's tests, without what they took.
 pub(crate) fn verdicts(report: &Value) -> Vec<Value> {
     let mut tests = report["tests"].as_array().unwrap().clone();
-    tests.iter_mut().for_each(|test| (test["milliseconds"], test["peakMemory"]) = (Value::Null, Value::Null));
+    tests
+        .iter_mut()
+        .for_each(|test| (test["milliseconds"], test["peakMemory"]) = (Value::Null, Value::Null));
     tests
 }
 
@@ -159,6 +183,9 @@ pub(crate) async fn node(answer: impl Fn(&Value) -> Value + Send + Sync + 'stati
             call => answer(&call),
         })
     };
-    Mock::given(any()).respond_with(respond).mount(&server).await;
+    Mock::given(any())
+        .respond_with(respond)
+        .mount(&server)
+        .await;
     server
 }

@@ -18,20 +18,46 @@ const WITH_STYLUS: [u64; 3] = [249_795_377, 484_139_815, 485_279_792];
 /// The files have only a part of each header, and their own names for some fields. This gives each the form of a node's
 /// reply, with roots and a hash that are computed here.
 fn completed(mut file: BlockFile) -> BlockFile {
-    let storage = file.0["expectedState"].as_array().unwrap().iter().filter(|own| own["address"] == ARBOS);
-    let upgraded = storage.flat_map(|own| own["storage"].as_array()).flatten().find(|own| own["slot"] == VERSION_SLOT);
-    let version: U256 =
-        typed(upgraded.map_or(&file.0["preState"][ARBOS]["storage"][VERSION_SLOT], |own| &own["value"]));
-    let gas_used: U64 = column(&file.0["receipts"], "gasUsed").iter().map(typed::<U64>).sum();
+    let storage = file.0["expectedState"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|own| own["address"] == ARBOS);
+    let upgraded = storage
+        .flat_map(|own| own["storage"].as_array())
+        .flatten()
+        .find(|own| own["slot"] == VERSION_SLOT);
+    let version: U256 = typed(
+        upgraded.map_or(&file.0["preState"][ARBOS]["storage"][VERSION_SLOT], |own| {
+            &own["value"]
+        }),
+    );
+    let gas_used: U64 = column(&file.0["receipts"], "gasUsed")
+        .iter()
+        .map(typed::<U64>)
+        .sum();
     let block = &mut file.0["block"];
-    block["mixHash"] = json!(B256::from((typed::<U256>(&block["l1BlockNumber"]) << 128) | (version << 64)));
+    block["mixHash"] = json!(B256::from(
+        (typed::<U256>(&block["l1BlockNumber"]) << 128) | (version << 64)
+    ));
     block["gasUsed"] = json!(gas_used);
-    for tx in block["transactions"].as_array_mut().unwrap().iter_mut().flat_map(Value::as_object_mut) {
-        for (theirs, name) in [("gasFeeCap", "maxFeePerGas"), ("gasLimit", "gas"), ("feeRefundAddress", "refundTo")] {
+    for tx in block["transactions"]
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .flat_map(Value::as_object_mut)
+    {
+        for (theirs, name) in [
+            ("gasFeeCap", "maxFeePerGas"),
+            ("gasLimit", "gas"),
+            ("feeRefundAddress", "refundTo"),
+        ] {
             let value = tx.remove(theirs);
             tx.extend(value.map(|value| (name.into(), value)));
         }
-        ["gas", "value"].into_iter().for_each(|name| _ = tx.entry(name).or_insert(json!("0x0")));
+        ["gas", "value"]
+            .into_iter()
+            .for_each(|name| _ = tx.entry(name).or_insert(json!("0x0")));
     }
     let profile = profile_of(42_161, None, None).unwrap();
     let mut block = file.block();
@@ -42,14 +68,21 @@ fn completed(mut file: BlockFile) -> BlockFile {
     for (name, value) in json!(block.header).as_object().unwrap() {
         file.0["block"][name] = value.clone();
     }
-    for (receipt, (tx, _)) in file.0["receipts"].as_array_mut().unwrap().iter_mut().zip(&block.transactions) {
+    for (receipt, (tx, _)) in file.0["receipts"]
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .zip(&block.transactions)
+    {
         (receipt["blockHash"], receipt["from"]) = (json!(block.header.hash), json!(tx.from));
     }
     file
 }
 
 fn files() -> impl Iterator<Item = BlockFile> {
-    BlockFile::all_in("data/ethereum/arbitrum").into_iter().map(completed)
+    BlockFile::all_in("data/ethereum/arbitrum")
+        .into_iter()
+        .map(completed)
 }
 
 #[test]
@@ -60,7 +93,10 @@ fn every_block_without_stylus_matches_its_receipts_and_leaves_the_expected_state
         let number = file.block().header.number;
         let (changes, errors) = file.execute(&*profile);
         if WITH_STYLUS.contains(&number) {
-            assert!(matches!(&errors[..], [only] if only.to_string().contains("Stylus")), "{number}: {errors:?}");
+            assert!(
+                matches!(&errors[..], [only] if only.to_string().contains("Stylus")),
+                "{number}: {errors:?}"
+            );
             continue;
         }
         assert_eq!(errors, [], "{number}");
@@ -69,20 +105,36 @@ fn every_block_without_stylus_matches_its_receipts_and_leaves_the_expected_state
             let address: Address = typed(&expected["address"]);
             let account = left.account(address).unwrap().unwrap_or_default();
             let mut pairs = vec![
-                (json!("balance"), expected["balance"].clone(), account.balance),
-                (json!("nonce"), expected["nonce"].clone(), U256::from(account.nonce)),
-                (json!("code"), expected["code_hash"].clone(), account.code_hash.into()),
+                (
+                    json!("balance"),
+                    expected["balance"].clone(),
+                    account.balance,
+                ),
+                (
+                    json!("nonce"),
+                    expected["nonce"].clone(),
+                    U256::from(account.nonce),
+                ),
+                (
+                    json!("code"),
+                    expected["code_hash"].clone(),
+                    account.code_hash.into(),
+                ),
             ];
             let slots = expected["storage"].as_array().into_iter().flatten();
             pairs.extend(slots.map(|own| {
-                (own["slot"].clone(), own["value"].clone(), left.storage(address, typed(&own["slot"])).unwrap())
+                (
+                    own["slot"].clone(),
+                    own["value"].clone(),
+                    left.storage(address, typed(&own["slot"])).unwrap(),
+                )
             }));
-            pairs.retain(|(_, expected, own)| !expected.is_null() && typed::<U256>(expected) != *own);
-            wrong.extend(
-                pairs
-                    .iter()
-                    .map(|(what, expected, own)| format!("{number} {address} {what}: {expected}, not {own:#x}")),
-            );
+            pairs.retain(|(_, expected, own)| {
+                !expected.is_null() && typed::<U256>(expected) != *own
+            });
+            wrong.extend(pairs.iter().map(|(what, expected, own)| {
+                format!("{number} {address} {what}: {expected}, not {own:#x}")
+            }));
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
@@ -94,10 +146,25 @@ fn the_binary_verifies_them_and_names_stylus_as_a_gap() {
     for file in files() {
         let number = file.block().header.number;
         let saved = file.save();
-        let node = shared().archive_node(saved.path(), &["--network", "arbitrum", "--unknown-state", "zero"]).unwrap();
-        let run = chaintape(&format!("replay --from-block {number} --to-block {number} --rpc-url {} --json", node.url));
-        let run = if WITH_STYLUS.contains(&number) { run.exits(4).says("Stylus") } else { run.exits(0) };
-        verified += column(&run.json()["transactions"], "outcome").iter().filter(|own| *own == "verified").count();
+        let node = shared()
+            .archive_node(
+                saved.path(),
+                &["--network", "arbitrum", "--unknown-state", "zero"],
+            )
+            .unwrap();
+        let run = chaintape(&format!(
+            "replay --from-block {number} --to-block {number} --rpc-url {} --json",
+            node.url
+        ));
+        let run = if WITH_STYLUS.contains(&number) {
+            run.exits(4).says("Stylus")
+        } else {
+            run.exits(0)
+        };
+        verified += column(&run.json()["transactions"], "outcome")
+            .iter()
+            .filter(|own| *own == "verified")
+            .count();
     }
     assert_eq!(verified, 147);
 }
@@ -114,7 +181,9 @@ fn a_long_range_is_searched_without_traces_and_without_a_call_for_each_block() {
         hashes.push(anvil.mine(&[tx]).unwrap()[0]["transactionHash"].clone());
         anvil.rpc("anvil_mine", json!([400])).unwrap();
     }
-    let node = shared().provider(&anvil.url, &["--deny=trace_", "--deny=debug_"]).unwrap();
+    let node = shared()
+        .provider(&anvil.url, &["--deny=trace_", "--deny=debug_"])
+        .unwrap();
     let project = Project::new("");
     let abi = xtask::solidity::artifact("LendingPool");
     let backtest = format!(
@@ -123,10 +192,19 @@ fn a_long_range_is_searched_without_traces_and_without_a_call_for_each_block() {
         crate::common::word(abi)
     );
     anvil.rpc("anvil_mine", json!([320])).unwrap();
-    let live = project.run(&format!("{backtest} --rpc-url {} --mode record", node.url)).exits(1);
+    let live = project
+        .run(&format!("{backtest} --rpc-url {} --mode record", node.url))
+        .exits(1);
     assert_eq!(column(&live.json()["transactions"], "hash"), hashes[1..]);
     assert_eq!(live.json()["sampledEvery"], 256);
-    let calls = live.stderr.split("Made ").nth(1).unwrap().split(' ').next().unwrap();
+    let calls = live
+        .stderr
+        .split("Made ")
+        .nth(1)
+        .unwrap()
+        .split(' ')
+        .next()
+        .unwrap();
     assert!(calls.parse::<u32>().unwrap() < 250, "{calls}");
     assert_eq!(project.run(&backtest).exits(1).stdout, live.stdout);
 }

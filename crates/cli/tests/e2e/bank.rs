@@ -14,15 +14,23 @@ pub(crate) struct Bank {
 }
 
 pub(crate) fn forge(project: &Project, words: &str) -> Run {
-    run(Command::new(tools::foundry("forge")).args(shlex::split(words).unwrap()).current_dir(&project.0))
+    run(Command::new(tools::foundry("forge"))
+        .args(shlex::split(words).unwrap())
+        .current_dir(&project.0))
 }
 
 /// A Foundry project with these sources, which needs no network.
 pub(crate) fn foundry_project(sources: &[(&str, &str)]) -> Project {
     let project = Project(tempfile::tempdir_in(tools::folder()).unwrap());
-    sources.iter().for_each(|(name, text)| project.write(name, text));
+    sources
+        .iter()
+        .for_each(|(name, text)| project.write(name, text));
     for name in ["foundry.toml", "solc.cjs"] {
-        fs::copy(root().join("crates/cli/tests/e2e/clients").join(name), project.path(name)).unwrap();
+        fs::copy(
+            root().join("crates/cli/tests/e2e/clients").join(name),
+            project.path(name),
+        )
+        .unwrap();
     }
     project
 }
@@ -35,23 +43,35 @@ impl Bank {
             ("src/Suites.sol", include_str!("bank/Suites.sol")),
         ]);
         forge(&project, "build --quiet --extra-output storageLayout").exits(0);
-        let mut bank = Self { project, anvil: Anvil::start(&[]).unwrap(), address: String::new() };
+        let mut bank = Self {
+            project,
+            anvil: Anvil::start(&[]).unwrap(),
+            address: String::new(),
+        };
         bank.address = bank.deploy_on(&bank.anvil);
         bank
     }
 
     pub(crate) fn code(&self, name: &str, key: &str) -> String {
-        let artifact: Value = serde_json::from_str(&self.project.read(&format!("out/Bank.sol/{name}.json"))).unwrap();
+        let artifact: Value =
+            serde_json::from_str(&self.project.read(&format!("out/Bank.sol/{name}.json"))).unwrap();
         artifact[key]["object"].as_str().unwrap().into()
     }
 
     pub(crate) fn deploy_on(&self, anvil: &Anvil) -> String {
-        let receipts = anvil.mine(&[Tx { data: self.code("Bank", "bytecode"), ..Tx::default() }]).unwrap();
+        let receipts = anvil
+            .mine(&[Tx {
+                data: self.code("Bank", "bytecode"),
+                ..Tx::default()
+            }])
+            .unwrap();
         receipts[0]["contractAddress"].as_str().unwrap().into()
     }
 
     pub(crate) fn deposit(&self, who: usize, wei: u128) -> Tx {
-        Tx::call(who, &self.address, "deposit()", &[]).unwrap().paying(wei)
+        Tx::call(who, &self.address, "deposit()", &[])
+            .unwrap()
+            .paying(wei)
     }
 
     pub(crate) fn withdraw(&self, who: usize, wei: u128) -> Tx {
@@ -64,7 +84,12 @@ impl Bank {
 
     /// Mines each in a block of its own, and returns their hashes.
     pub(crate) fn mine<const N: usize>(&self, transactions: [Tx; N]) -> [String; N] {
-        transactions.map(|tx| self.anvil.mine(&[tx]).unwrap()[0]["transactionHash"].as_str().unwrap().into())
+        transactions.map(|tx| {
+            self.anvil.mine(&[tx]).unwrap()[0]["transactionHash"]
+                .as_str()
+                .unwrap()
+                .into()
+        })
     }
 
     /// A backtest of all that follows its deployment, in which `BANK` is its address.

@@ -3,7 +3,9 @@
 use std::{fs::File, io, path::Path};
 
 use alloy_primitives::{Address, B256, U64, U256};
-use chaintape_evm::{ChainProfile, ExecError, Overlay, State, StateError, account_info, revm::state::AccountInfo};
+use chaintape_evm::{
+    ChainProfile, ExecError, Overlay, State, StateError, account_info, revm::state::AccountInfo,
+};
 use chaintape_history::Block;
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde::de::DeserializeOwned;
@@ -19,19 +21,29 @@ pub(crate) fn typed<T: DeserializeOwned>(value: &Value) -> T {
 
 impl BlockFile {
     pub(crate) fn read(path: &Path) -> Self {
-        Self(serde_json::from_str(&io::read_to_string(GzDecoder::new(File::open(path).unwrap())).unwrap()).unwrap())
+        Self(
+            serde_json::from_str(
+                &io::read_to_string(GzDecoder::new(File::open(path).unwrap())).unwrap(),
+            )
+            .unwrap(),
+        )
     }
 
     /// Those of a folder, in chain order.
     pub(crate) fn all_in(folder: &str) -> Vec<Self> {
         let entries = std::fs::read_dir(shared().path(folder)).unwrap();
-        let mut files: Vec<_> = entries.map(|entry| Self::read(&entry.unwrap().path())).collect();
+        let mut files: Vec<_> = entries
+            .map(|entry| Self::read(&entry.unwrap().path()))
+            .collect();
         files.sort_by_key(|file| typed::<U64>(&file.0["block"]["number"]));
         files
     }
 
     pub(crate) fn save(&self) -> tempfile::NamedTempFile {
-        let file = tempfile::Builder::new().suffix(".json.gz").tempfile().unwrap();
+        let file = tempfile::Builder::new()
+            .suffix(".json.gz")
+            .tempfile()
+            .unwrap();
         let mut encoder = GzEncoder::new(&file, Compression::fast());
         io::Write::write_all(&mut encoder, self.0.to_string().as_bytes()).unwrap();
         encoder.finish().unwrap();
@@ -39,9 +51,14 @@ impl BlockFile {
     }
 
     pub(crate) fn block(&self) -> Block {
-        let (transactions, receipts): (Vec<_>, Vec<_>) =
-            (typed(&self.0["block"]["transactions"]), typed(&self.0["receipts"]));
-        Block { header: typed(&self.0["block"]), transactions: transactions.into_iter().zip(receipts).collect() }
+        let (transactions, receipts): (Vec<_>, Vec<_>) = (
+            typed(&self.0["block"]["transactions"]),
+            typed(&self.0["receipts"]),
+        );
+        Block {
+            header: typed(&self.0["block"]),
+            transactions: transactions.into_iter().zip(receipts).collect(),
+        }
     }
 
     /// What the block changes, and why any transaction cannot run. Each that can must match its receipt.
@@ -50,12 +67,24 @@ impl BlockFile {
         let mut changes = Overlay::default();
         let mut errors = Vec::new();
         let rules = profile.rules_of(&block).unwrap();
-        changes.commit(&profile.begin_block(&block.header, &rules, self).unwrap(), rules.spec());
+        changes.commit(
+            &profile.begin_block(&block.header, &rules, self).unwrap(),
+            rules.spec(),
+        );
         for (index, pair) in block.transactions.iter().enumerate() {
             let before = changes.over(self);
-            let outcome = profile.execute(&rules, &before, &pair.0, &mut ()).map_err(|error| errors.push(error));
-            let Ok((result, changed)) = outcome else { continue };
-            assert_eq!(profile.compare(&rules, pair, &result, &before), Ok(None), "{} {index}", block.header.number);
+            let outcome = profile
+                .execute(&rules, &before, &pair.0, &mut ())
+                .map_err(|error| errors.push(error));
+            let Ok((result, changed)) = outcome else {
+                continue;
+            };
+            assert_eq!(
+                profile.compare(&rules, pair, &result, &before),
+                Ok(None),
+                "{} {index}",
+                block.header.number
+            );
             changes.commit(&changed, rules.spec());
         }
         (changes, errors)
@@ -71,7 +100,11 @@ impl State for BlockFile {
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
         let listed = Some(self.listed(address)).filter(|account| !account.is_null());
         Ok(listed.and_then(|own| {
-            account_info(typed(&own["balance"]), typed::<U64>(&own["nonce"]).to(), typed(&own["code"]))
+            account_info(
+                typed(&own["balance"]),
+                typed::<U64>(&own["nonce"]).to(),
+                typed(&own["code"]),
+            )
         }))
     }
 
@@ -80,7 +113,10 @@ impl State for BlockFile {
     }
 
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
-        Ok(typed::<Option<U256>>(&self.listed(address)["storage"][B256::from(slot).to_string()]).unwrap_or_default())
+        Ok(
+            typed::<Option<U256>>(&self.listed(address)["storage"][B256::from(slot).to_string()])
+                .unwrap_or_default(),
+        )
     }
 
     fn block_hash(&self, number: u64) -> Result<B256, StateError> {

@@ -13,7 +13,10 @@ fn impersonate_and_mine_in_bulk(node: &Server, prefix: &str) -> serde_json::Valu
     let project = Project::new("");
     let rpc = |method: &str, params| node.rpc(method, params).unwrap();
     rpc(&format!("{prefix}_impersonateAccount"), json!([sender]));
-    rpc(&format!("{prefix}_setBalance"), json!([sender, "0x56bc75e2d63100000"]));
+    rpc(
+        &format!("{prefix}_setBalance"),
+        json!([sender, "0x56bc75e2d63100000"]),
+    );
     let send = |mut tx: serde_json::Value| {
         tx["from"] = json!(sender);
         let hash = rpc("eth_sendTransaction", json!([tx]));
@@ -23,7 +26,9 @@ fn impersonate_and_mine_in_bulk(node: &Server, prefix: &str) -> serde_json::Valu
     };
     let deployed = send(json!({ "data": solidity::creation_code("Dial").unwrap() }));
     let dial = deployed["contractAddress"].as_str().unwrap();
-    let turn = |to| alloy_primitives::hex::encode_prefixed(xtask::calldata("turn(uint256)", &[to]).unwrap());
+    let turn = |to| {
+        alloy_primitives::hex::encode_prefixed(xtask::calldata("turn(uint256)", &[to]).unwrap())
+    };
     send(json!({ "to": dial, "data": turn("1"), "gasPrice": "0x2540be400" }));
     rpc(&format!("{prefix}_mine"), json!(["0x50"]));
     let last = send(json!({ "to": dial, "data": turn("2") }));
@@ -31,11 +36,22 @@ fn impersonate_and_mine_in_bulk(node: &Server, prefix: &str) -> serde_json::Valu
     let first = &deployed["blockNumber"];
     let last = &last["blockNumber"];
     let abi = word(solidity::artifact("Dial"));
-    let backtest =
-        format!("backtest --target {dial} --from-block {first} --to-block {last} --abi {abi} --watch reading() --json");
-    let live =
-        project.run(&format!("{backtest} --exhaustive --rpc-url {} --mode record --cassette c", node.url)).exits(0);
-    assert_eq!(project.run(&format!("{backtest} --cassette c")).exits(0).stdout, live.stdout);
+    let backtest = format!(
+        "backtest --target {dial} --from-block {first} --to-block {last} --abi {abi} --watch reading() --json"
+    );
+    let live = project
+        .run(&format!(
+            "{backtest} --exhaustive --rpc-url {} --mode record --cassette c",
+            node.url
+        ))
+        .exits(0);
+    assert_eq!(
+        project
+            .run(&format!("{backtest} --cassette c"))
+            .exits(0)
+            .stdout,
+        live.stdout
+    );
     let report = live.json();
     assert_eq!(
         crate::common::column(&report["transactions"], "values"),
@@ -46,11 +62,22 @@ fn impersonate_and_mine_in_bulk(node: &Server, prefix: &str) -> serde_json::Valu
 
 #[test]
 fn anvil_and_its_fork_prove_everything() {
-    let anvil =
-        |more: &[&str]| Server::start(Command::new(tools::foundry("anvil")).args(["--port", "0"]).args(more)).unwrap();
+    let anvil = |more: &[&str]| {
+        Server::start(
+            Command::new(tools::foundry("anvil"))
+                .args(["--port", "0"])
+                .args(more),
+        )
+        .unwrap()
+    };
     let upstream = anvil(&[]);
-    let is_all_proven =
-        |node| impersonate_and_mine_in_bulk(node, "anvil").as_object().unwrap().values().all(|it| *it == true);
+    let is_all_proven = |node| {
+        impersonate_and_mine_in_bulk(node, "anvil")
+            .as_object()
+            .unwrap()
+            .values()
+            .all(|it| *it == true)
+    };
     assert!(is_all_proven(&upstream));
     let fork = anvil(&["--fork-url", &upstream.url, "--no-storage-caching"]);
     assert!(is_all_proven(&fork));
@@ -59,10 +86,17 @@ fn anvil_and_its_fork_prove_everything() {
 #[test]
 fn hardhat_proves_all_but_the_parents_of_blocks_that_it_mines_in_bulk() {
     let folder = tempfile::tempdir_in(tools::folder()).unwrap();
-    std::fs::write(folder.path().join("hardhat.config.cjs"), "module.exports = {};").unwrap();
+    std::fs::write(
+        folder.path().join("hardhat.config.cjs"),
+        "module.exports = {};",
+    )
+    .unwrap();
     let mut command = Command::new(tools::npm_bin("hardhat"));
     let node = Server::start(
-        command.args(["node", "--hostname", "127.0.0.1", "--port", "0"]).env("CI", "true").current_dir(&folder),
+        command
+            .args(["node", "--hostname", "127.0.0.1", "--port", "0"])
+            .env("CI", "true")
+            .current_dir(&folder),
     );
     let proven = impersonate_and_mine_in_bulk(&node.unwrap(), "hardhat");
     let expected = json!({ "headerHash": true, "parentHash": false, "transactionsRoot": true, "receiptsRoot": true, "stateByHash": true });

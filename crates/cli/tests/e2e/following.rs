@@ -31,7 +31,9 @@ impl Follower {
         let (sender, receiver) = channel();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
         thread::spawn(move || {
-            lines.map_while(Result::ok).try_for_each(|line| sender.send(serde_json::from_str(&line).unwrap()))
+            lines
+                .map_while(Result::ok)
+                .try_for_each(|line| sender.send(serde_json::from_str(&line).unwrap()))
         });
         Self(child, receiver)
     }
@@ -41,7 +43,13 @@ impl Follower {
     fn awaits(&self, kind: &str, members: Value) -> Value {
         loop {
             let event = self.1.recv_timeout(PATIENCE).unwrap();
-            if event["event"] == kind && members.as_object().unwrap().iter().all(|(key, value)| event[key] == *value) {
+            if event["event"] == kind
+                && members
+                    .as_object()
+                    .unwrap()
+                    .iter()
+                    .all(|(key, value)| event[key] == *value)
+            {
                 return event;
             }
         }
@@ -72,22 +80,36 @@ async fn it_ends_with_what_a_backtest_finds_and_alerts_once_for_each_turn() {
         }
     });
     let webhook = node(move |alert| {
-        received
-            .lock()
-            .unwrap()
-            .push(alert["text"].as_str().unwrap().lines().nth(1).unwrap().split([' ', '`']).next().unwrap().to_owned());
+        received.lock().unwrap().push(
+            alert["text"]
+                .as_str()
+                .unwrap()
+                .lines()
+                .nth(1)
+                .unwrap()
+                .split([' ', '`'])
+                .next()
+                .unwrap()
+                .to_owned(),
+        );
         json!({})
     });
     let flaky = flaky.await;
     let webhook = webhook.await;
-    let project = Project::new(&format!("[alerts.slack]\ndefault = '{}/hook/CANARY-0123456789'\n", webhook.uri()));
+    let project = Project::new(&format!(
+        "[alerts.slack]\ndefault = '{}/hook/CANARY-0123456789'\n",
+        webhook.uri()
+    ));
     let alerted = |expected: &[&str]| {
-        let has_all =
-            |_| alerts.lock().unwrap().len() >= expected.len() || (thread::sleep(Duration::from_millis(50)), false).1;
+        let has_all = |_| {
+            alerts.lock().unwrap().len() >= expected.len()
+                || (thread::sleep(Duration::from_millis(50)), false).1
+        };
         assert!((0..2400).any(has_all));
         assert_eq!(std::mem::take(&mut *alerts.lock().unwrap()), expected);
     };
-    let checks = "--check 'sum(holders, balanceOf(holder)) == totalSupply()' --check '1 / (feeBps - 7) < 2'";
+    let checks =
+        "--check 'sum(holders, balanceOf(holder)) == totalSupply()' --check '1 / (feeBps - 7) < 2'";
     let abi = word(xtask::solidity::artifact("AuditedVault"));
     let backtest = format!(
         "backtest --target {} --abi {abi} {checks} --from-block 7 --rpc-url {} --json",
@@ -95,8 +117,20 @@ async fn it_ends_with_what_a_backtest_finds_and_alerts_once_for_each_turn() {
         flaky.uri()
     );
     let follow = format!("{backtest} --follow --poll 0.05 --max-lag 6");
-    let balance = |value| audit.call(0, "correct(address,uint256)", &[&audit.anvil.accounts[3], value]);
-    let honest = || audit.mine(audit.call(1, "transfer(address,uint256)", &[&audit.anvil.accounts[2], "1"]));
+    let balance = |value| {
+        audit.call(
+            0,
+            "correct(address,uint256)",
+            &[&audit.anvil.accounts[3], value],
+        )
+    };
+    let honest = || {
+        audit.mine(audit.call(
+            1,
+            "transfer(address,uint256)",
+            &[&audit.anvil.accounts[2], "1"],
+        ))
+    };
     let rpc = |method, params| audit.anvil.rpc(method, params).unwrap();
 
     // An episode that is over before it starts is told, and not alerted.
@@ -105,22 +139,34 @@ async fn it_ends_with_what_a_backtest_finds_and_alerts_once_for_each_turn() {
     let follower = Follower::start(&mut project.line(&follow));
     follower.awaits("episodeEnded", json!({ "live": false }));
     follower.awaits("rangeFinished", json!({ "toBlock": 8 }));
-    project.run(&follow).exits(2).says("another chaintape is following");
+    project
+        .run(&follow)
+        .exits(2)
+        .says("another chaintape is following");
 
     // The theft moves to another block, and then leaves the chain.
     let snapshot = rpc("evm_snapshot", json!([]));
     let theft = audit.mine(balance("5000"));
-    follower.awaits("episodeStarted", json!({ "firstHash": theft, "firstBlock": 9, "live": true }));
+    follower.awaits(
+        "episodeStarted",
+        json!({ "firstHash": theft, "firstBlock": 9, "live": true }),
+    );
     alerted(&["BROKEN"]);
     let raw = rpc("eth_getRawTransactionByHash", json!([theft]));
     rpc("evm_revert", json!([snapshot]));
     let snapshot = rpc("evm_snapshot", json!([]));
     rpc("eth_sendRawTransaction", json!([raw]));
     rpc("evm_mine", json!([1_750_009_000]));
-    follower.awaits("confirmed", json!({ "finding": "episodeStarted", "hash": theft }));
+    follower.awaits(
+        "confirmed",
+        json!({ "finding": "episodeStarted", "hash": theft }),
+    );
     rpc("evm_revert", json!([snapshot]));
     honest();
-    follower.awaits("withdrawn", json!({ "finding": "episodeStarted", "hash": theft }));
+    follower.awaits(
+        "withdrawn",
+        json!({ "finding": "episodeStarted", "hash": theft }),
+    );
     alerted(&["WITHDRAWN"]);
 
     is_down.store(true, Ordering::Relaxed);
@@ -151,7 +197,12 @@ async fn it_ends_with_what_a_backtest_finds_and_alerts_once_for_each_turn() {
     let summary = follower.awaits("stopped", json!({}));
     let report = project.run(&backtest).exits(1).json();
     assert_eq!(follower.0.wait().unwrap().code(), Some(1));
-    for (key, value) in report.as_object().unwrap().iter().filter(|(key, _)| *key != "transactions") {
+    for (key, value) in report
+        .as_object()
+        .unwrap()
+        .iter()
+        .filter(|(key, _)| *key != "transactions")
+    {
         assert_eq!(summary[key], *value, "{key}");
     }
     assert!(alerts.lock().unwrap().is_empty());
@@ -169,11 +220,20 @@ fn no_block_is_skipped_below_its_start_or_when_its_checks_change() {
         "backtest --rpc-url {} --json --follow --poll 0.05 --check 'this.balance >= old(this.balance)'",
         audit.anvil.url
     );
-    project.run(&format!("{follow} --target 0x{:040x}", 0xbad)).exits(2).says("has no code");
+    project
+        .run(&format!("{follow} --target 0x{:040x}", 0xbad))
+        .exits(2)
+        .says("has no code");
     let follow = format!("{follow} --target {}", audit.vault);
     let rpc = |method, params| audit.anvil.rpc(method, params).unwrap();
     let steal = || audit.mine(audit.call(0, "refund(uint256)", &["1"]));
-    let honest = || audit.mine(audit.call(1, "transfer(address,uint256)", &[&audit.anvil.accounts[2], "1"]));
+    let honest = || {
+        audit.mine(audit.call(
+            1,
+            "transfer(address,uint256)",
+            &[&audit.anvil.accounts[2], "1"],
+        ))
+    };
 
     let snapshot = rpc("evm_snapshot", json!([]));
     honest();
@@ -182,12 +242,19 @@ fn no_block_is_skipped_below_its_start_or_when_its_checks_change() {
     follower.awaits("rangeFinished", json!({ "toBlock": 8 }));
     rpc("evm_revert", json!([snapshot]));
     let theft = (steal(), honest(), honest()).0;
-    follower.awaits("episodeStarted", json!({ "firstHash": theft, "firstBlock": 7, "live": true }));
+    follower.awaits(
+        "episodeStarted",
+        json!({ "firstHash": theft, "firstBlock": 7, "live": true }),
+    );
     honest();
     follower.awaits("checked", json!({ "toBlock": 10 }));
     drop(follower);
 
     let theft = (steal(), honest(), honest()).0;
-    let follower = Follower::start(&mut project.line(&format!("{follow} --check 'totalSupply() > 0'")));
-    follower.awaits("episodeStarted", json!({ "firstHash": theft, "live": true }));
+    let follower =
+        Follower::start(&mut project.line(&format!("{follow} --check 'totalSupply() > 0'")));
+    follower.awaits(
+        "episodeStarted",
+        json!({ "firstHash": theft, "live": true }),
+    );
 }

@@ -48,12 +48,29 @@ def fill():
     self.grid[2][1] = 0x12345678
 "#;
 
-fn holds_after_filling(project: &Project, anvil: &Anvil, contract: &str, abi: &str, checks: &[&str]) {
-    let hash = anvil.mine(&[Tx::call(1, contract, "fill()", &[]).unwrap()]).unwrap()[0]["transactionHash"].clone();
-    let backtest = format!("backtest --target {contract} --tx {hash} --rpc-url {} {abi}", anvil.url);
+fn holds_after_filling(
+    project: &Project,
+    anvil: &Anvil,
+    contract: &str,
+    abi: &str,
+    checks: &[&str],
+) {
+    let hash = anvil
+        .mine(&[Tx::call(1, contract, "fill()", &[]).unwrap()])
+        .unwrap()[0]["transactionHash"]
+        .clone();
+    let backtest = format!(
+        "backtest --target {contract} --tx {hash} --rpc-url {} {abi}",
+        anvil.url
+    );
     for check in checks {
         crate::common::run(project.line(&backtest).args(["--check", check])).exits(0);
-        crate::common::run(project.line(&backtest).args(["--check", &format!("!({check})")])).exits(1);
+        crate::common::run(
+            project
+                .line(&backtest)
+                .args(["--check", &format!("!({check})")]),
+        )
+        .exits(1);
     }
 }
 
@@ -61,11 +78,22 @@ fn holds_after_filling(project: &Project, anvil: &Anvil, contract: &str, abi: &s
 fn forge_and_hardhat_give_variables_namespaces_and_user_defined_types() {
     let project = built_project();
     let anvil = Anvil::start(&[]).unwrap();
-    holds_after_filling(&project, &anvil, &anvil.deploy("Shapes").unwrap(), "--abi Shapes", &OF_SHAPES);
+    holds_after_filling(
+        &project,
+        &anvil,
+        &anvil.deploy("Shapes").unwrap(),
+        "--abi Shapes",
+        &OF_SHAPES,
+    );
     // With no setting for it, Hardhat has no layout, so all of it comes from the syntax tree.
     project.write("hardhat.config.cjs", HARDHAT_CONFIG);
     project.write("package.json", "{}");
-    xtask::run(Command::new(tools::npm_bin("hardhat")).args(["compile", "--quiet"]).current_dir(&project.0)).unwrap();
+    xtask::run(
+        Command::new(tools::npm_bin("hardhat"))
+            .args(["compile", "--quiet"])
+            .current_dir(&project.0),
+    )
+    .unwrap();
     holds_after_filling(
         &project,
         &anvil,
@@ -79,9 +107,21 @@ fn forge_and_hardhat_give_variables_namespaces_and_user_defined_types() {
 fn a_namespace_that_the_code_keeps_elsewhere_is_refused() {
     let project = built_project();
     let file = "out/Guarded.sol/Guarded.json";
-    project.write(file, &project.read(file).replace("erc7201:chaintape.test.Guard", "erc7201:chaintape.test.Other"));
-    let backtest = format!("backtest --target 0x{:040} --abi Shapes --last 1 --check 'delay == 0'", 1);
-    project.run(&backtest).exits(2).says("never uses the slot of `erc7201:chaintape.test.Other`");
+    project.write(
+        file,
+        &project.read(file).replace(
+            "erc7201:chaintape.test.Guard",
+            "erc7201:chaintape.test.Other",
+        ),
+    );
+    let backtest = format!(
+        "backtest --target 0x{:040} --abi Shapes --last 1 --check 'delay == 0'",
+        1
+    );
+    project
+        .run(&backtest)
+        .exits(2)
+        .says("never uses the slot of `erc7201:chaintape.test.Other`");
 }
 
 #[test]
@@ -89,26 +129,60 @@ fn vyper_gives_variables_structs_and_flags() {
     let project = Project::new("");
     let anvil = Anvil::start(&[]).unwrap();
     project.write("Book.vy", BOOK);
-    project.write("loans.vy", "struct Position:\n    collateral: uint256\n    debt: uint256\n");
+    project.write(
+        "loans.vy",
+        "struct Position:\n    collateral: uint256\n    debt: uint256\n",
+    );
     let vyper = |formats| {
-        let program = tools::python("vyper", &["vyper==0.4.3"]).unwrap().join("vyper");
+        let program = tools::python("vyper", &["vyper==0.4.3"])
+            .unwrap()
+            .join("vyper");
         String::from_utf8(
-            Command::new(program).args(["-f", formats, "Book.vy"]).current_dir(&project.0).output().unwrap().stdout,
+            Command::new(program)
+                .args(["-f", formats, "Book.vy"])
+                .current_dir(&project.0)
+                .output()
+                .unwrap()
+                .stdout,
         )
         .unwrap()
     };
-    for (file, formats) in
-        [("Book.json", "abi,layout,ast"), ("abi.json", "abi"), ("layout.json", "layout"), ("all.json", "combined_json")]
-    {
+    for (file, formats) in [
+        ("Book.json", "abi,layout,ast"),
+        ("abi.json", "abi"),
+        ("layout.json", "layout"),
+        ("all.json", "combined_json"),
+    ] {
         project.write(file, &vyper(formats));
     }
-    let receipts: Vec<Value> = anvil.mine(&[Tx { data: vyper("bytecode").trim().into(), ..Tx::default() }]).unwrap();
+    let receipts: Vec<Value> = anvil
+        .mine(&[Tx {
+            data: vyper("bytecode").trim().into(),
+            ..Tx::default()
+        }])
+        .unwrap();
     let book = receipts[0]["contractAddress"].as_str().unwrap();
     let plain = "fee == fee() && fee == -3 && name == name() && grid[2][1] == grid(2, 1) && list.length == 2 && uint256(roles) == 2";
     let with_types = "book['a key'][tx.from].tags[1] == book('a key', tx.from).tags[1] && list[1].who == this && roles == Roles.MINTER";
-    holds_after_filling(&project, &anvil, book, "--abi Book.json", &[plain, with_types]);
-    holds_after_filling(&project, &anvil, book, "--abi abi.json --layout layout.json", &[plain]);
+    holds_after_filling(
+        &project,
+        &anvil,
+        book,
+        "--abi Book.json",
+        &[plain, with_types],
+    );
+    holds_after_filling(
+        &project,
+        &anvil,
+        book,
+        "--abi abi.json --layout layout.json",
+        &[plain],
+    );
     holds_after_filling(&project, &anvil, book, "--abi all.json", &[plain]);
-    let of_a_module = format!("backtest --target {book} --abi Book.json --last 1 --check 'loan.debt == 0'");
-    project.run(&of_a_module).exits(2).says("does not explain `Position`");
+    let of_a_module =
+        format!("backtest --target {book} --abi Book.json --last 1 --check 'loan.debt == 0'");
+    project
+        .run(&of_a_module)
+        .exits(2)
+        .says("does not explain `Position`");
 }

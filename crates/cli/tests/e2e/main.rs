@@ -60,6 +60,9 @@ fn shared() -> Shared {
 fn the_committed_artifacts_are_those_of_the_committed_sources() {
     for (name, text) in xtask::solidity::compile().unwrap() {
         let committed = std::fs::read_to_string(xtask::solidity::artifact(&name)).unwrap();
-        assert!(committed == text, "{name} is out of date: run `cargo xtask fixtures`");
+        assert!(
+            committed == text,
+            "{name} is out of date: run `cargo xtask fixtures`"
+        );
     }
 }

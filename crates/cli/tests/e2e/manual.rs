@@ -18,8 +18,11 @@ contract VaultTest {
 }"#;
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let docs = fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let paths = docs.chain(["README.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(|name| root().join(name)));
+    let docs = fs::read_dir(root().join("docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let paths =
+        docs.chain(["README.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(|name| root().join(name)));
     paths
         .filter(|path| path.extension().unwrap() == "md")
         .map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
@@ -38,7 +41,11 @@ fn project() -> Project {
         tools::copy_folder(&root().join(from), &project.path(to)).unwrap();
     }
     for name in ["foundry.toml", "solc.cjs"] {
-        fs::copy(root().join("crates/cli/tests/e2e/clients").join(name), project.path(name)).unwrap();
+        fs::copy(
+            root().join("crates/cli/tests/e2e/clients").join(name),
+            project.path(name),
+        )
+        .unwrap();
     }
     project.write("test/Vault.t.sol", FORK_TEST);
     project
@@ -48,7 +55,10 @@ fn project() -> Project {
 fn every_command_exits_as_the_manual_says() {
     let (vault_node, vault) = robbed_vault().unwrap();
     let exchange = Exchange::start(false).unwrap();
-    let theft = vault_node.rpc("eth_getBlockByNumber", json!(["0x9", false])).unwrap()["transactions"][1].clone();
+    let theft = vault_node
+        .rpc("eth_getBlockByNumber", json!(["0x9", false]))
+        .unwrap()["transactions"][1]
+        .clone();
     let programs = [
         env!("CARGO_BIN_EXE_chaintape").into(),
         tools::foundry("forge"),
@@ -57,15 +67,30 @@ fn every_command_exits_as_the_manual_says() {
     ];
     let usual = env::var_os("PATH").unwrap();
     let path = env::join_paths(
-        programs.iter().map(|program| program.parent().unwrap().into()).chain(env::split_paths(&usual)),
+        programs
+            .iter()
+            .map(|program| program.parent().unwrap().into())
+            .chain(env::split_paths(&usual)),
     )
     .unwrap();
     let mut ran = 0;
-    for (page, text) in pages().into_iter().filter(|(_, text)| text.contains("```sh")) {
+    for (page, text) in pages()
+        .into_iter()
+        .filter(|(_, text)| text.contains("```sh"))
+    {
         let project = project();
-        let node = if page.ends_with("from-tycho.md") { &exchange.anvil } else { &vault_node };
-        let blocks = text.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap().replace("\\\n", ""));
-        let script = blocks.collect::<String>().replace("cargo run --release --", "chaintape");
+        let node = if page.ends_with("from-tycho.md") {
+            &exchange.anvil
+        } else {
+            &vault_node
+        };
+        let blocks = text
+            .split("```sh\n")
+            .skip(1)
+            .map(|block| block.split("```").next().unwrap().replace("\\\n", ""));
+        let script = blocks
+            .collect::<String>()
+            .replace("cargo run --release --", "chaintape");
         // `.ci/run` itself tests and installs with cargo.
         for line in script.lines().filter(|line| !line.starts_with("cargo ")) {
             if line == "chaintape init" {
@@ -82,8 +107,17 @@ fn every_command_exits_as_the_manual_says() {
                 .envs(["RPC_URL", "DEMO_RPC_URL"].map(|name| (name, &node.url)))
                 .env("VAULT", &vault)
                 .env("HASH", theft.as_str().unwrap()));
-            let expected = line.split_once("# exits with ").map_or(0, |(_, code)| code.parse().unwrap());
-            assert_eq!(ended.code, expected, "{}: {line}\n{}\n{}", page.display(), ended.stdout, ended.stderr);
+            let expected = line
+                .split_once("# exits with ")
+                .map_or(0, |(_, code)| code.parse().unwrap());
+            assert_eq!(
+                ended.code,
+                expected,
+                "{}: {line}\n{}\n{}",
+                page.display(),
+                ended.stdout,
+                ended.stderr
+            );
             ran += 1;
         }
     }
@@ -99,15 +133,29 @@ fn every_link_leads_to_a_file_and_a_heading() {
             .replace(|c: char| !c.is_alphanumeric() && c != '-', "")
     };
     for (page, text) in pages() {
-        for link in
-            text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()).filter(|link| !link.contains("://"))
+        for link in text
+            .split("](")
+            .skip(1)
+            .map(|rest| rest.split(')').next().unwrap())
+            .filter(|link| !link.contains("://"))
         {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
-            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
-            let has_heading = || {
-                fs::read_to_string(&target).unwrap().lines().any(|line| line.starts_with('#') && slug(line) == heading)
+            let target = if file.is_empty() {
+                page.clone()
+            } else {
+                page.with_file_name(file)
             };
-            assert!(target.exists() && (heading.is_empty() || has_heading()), "{}: {link}", page.display());
+            let has_heading = || {
+                fs::read_to_string(&target)
+                    .unwrap()
+                    .lines()
+                    .any(|line| line.starts_with('#') && slug(line) == heading)
+            };
+            assert!(
+                target.exists() && (heading.is_empty() || has_heading()),
+                "{}: {link}",
+                page.display()
+            );
         }
     }
 }

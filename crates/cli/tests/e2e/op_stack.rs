@@ -9,8 +9,13 @@ use crate::{
 };
 
 fn replay(file: &std::path::Path, network: &str, number: u64) -> Run {
-    let node = shared().archive_node(file, &["--network", network]).unwrap();
-    chaintape(&format!("replay --from-block {number} --to-block {number} --rpc-url {} --json", node.url))
+    let node = shared()
+        .archive_node(file, &["--network", network])
+        .unwrap();
+    chaintape(&format!(
+        "replay --from-block {number} --to-block {number} --rpc-url {} --json",
+        node.url
+    ))
 }
 
 #[test]
@@ -24,12 +29,17 @@ fn every_transaction_is_verified_with_its_l1_fee() {
         let file = shared().path(&format!("data/ethereum/blocks/{network}-{number}.json.gz"));
         let report = replay(&file, network, number).exits(0).json();
         assert_eq!(report["hardforks"][0]["name"], fork);
-        verified += column(&report["transactions"], "outcome").iter().filter(|outcome| *outcome == "verified").count();
+        verified += column(&report["transactions"], "outcome")
+            .iter()
+            .filter(|outcome| *outcome == "verified")
+            .count();
 
         let mut data = BlockFile::read(&file);
         data.0["receipts"][5]["l1Fee"] = json!("0x1");
         let altered = data.save();
-        replay(altered.path(), network, number).exits(4).says("l1Fee: the receipt has 1, the replay has");
+        replay(altered.path(), network, number)
+            .exits(4)
+            .says("l1Fee: the receipt has 1, the replay has");
     }
     assert_eq!(verified, 103);
 }

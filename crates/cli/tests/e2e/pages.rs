@@ -22,7 +22,11 @@ fn browse(page: &Path, steps: &Value) -> Vec<Value> {
     folder.write("browser.mjs", include_str!("clients/browser.mjs"));
     folder.write("steps.json", &steps.to_string());
     let mut node = Command::new("sh");
-    node.args(["-c", r#"node browser.mjs "$(command -v chromium)" "$0" < steps.json"#]).arg(page);
+    node.args([
+        "-c",
+        r#"node browser.mjs "$(command -v chromium)" "$0" < steps.json"#,
+    ])
+    .arg(page);
     let seen = run(node.current_dir(&folder.0)).exits(0).json();
     assert_eq!(seen["incidents"], json!([]));
     seen["found"].as_array().unwrap().clone()
@@ -30,7 +34,10 @@ fn browse(page: &Path, steps: &Value) -> Vec<Value> {
 
 #[track_caller]
 fn holds(found: &Value, text: &str) {
-    assert!(found.as_str().unwrap().contains(text), "no {text:?} in {found}");
+    assert!(
+        found.as_str().unwrap().contains(text),
+        "no {text:?} in {found}"
+    );
 }
 
 #[test]
@@ -69,10 +76,22 @@ fn a_backtests_page_shows_the_theft_with_its_calls_and_filters() {
 fn no_value_is_drawn_over_blocks_that_were_not_searched() {
     let folder = Project::new("");
     let page = folder.path("report.html");
-    let watch = "--from-block 11 --to-block 14 --cassette fixtures/vault.vcr.json --watch this.balance";
-    chaintape(&format!("backtest --target {VAULT} {watch} --html {}", word(&page))).exits(4);
+    let watch =
+        "--from-block 11 --to-block 14 --cassette fixtures/vault.vcr.json --watch this.balance";
+    chaintape(&format!(
+        "backtest --target {VAULT} {watch} --html {}",
+        word(&page)
+    ))
+    .exits(4);
     // Two of the four blocks are half of the chart's width.
-    let found = browse(&page, &json!([["count", ".gap"], ["count", ".line[d$='H550']"], ["text", "h1"]]));
+    let found = browse(
+        &page,
+        &json!([
+            ["count", ".gap"],
+            ["count", ".line[d$='H550']"],
+            ["text", "h1"]
+        ]),
+    );
     assert_eq!(found[..2], [4, 1]);
     holds(&found[2], "Incomplete");
 }
@@ -82,9 +101,16 @@ fn a_tokens_name_stays_text() {
     let anvil = Anvil::start(&[]).unwrap();
     let folder = Project::new("");
     let name = hex::encode(&calldata("f(bytes)", &[&hex::encode_prefixed(HOSTILE)]).unwrap()[4..]);
-    let made = anvil.mine(&[Tx { data: solidity::creation_code("Coin").unwrap() + &name, ..Tx::default() }]).unwrap();
+    let made = anvil
+        .mine(&[Tx {
+            data: solidity::creation_code("Coin").unwrap() + &name,
+            ..Tx::default()
+        }])
+        .unwrap();
     let coin = made[0]["contractAddress"].as_str().unwrap();
-    anvil.mine(&[Tx::call(0, coin, "transfer(address,uint256)", &[VAULT, "1"]).unwrap()]).unwrap();
+    anvil
+        .mine(&[Tx::call(0, coin, "transfer(address,uint256)", &[VAULT, "1"]).unwrap()])
+        .unwrap();
     let abi = word(solidity::artifact("Coin"));
     let url = &anvil.url;
     let checks = r#"--check 'symbol() == "USD"' --watch 'symbol()' --html r.html --markdown r.md"#;
@@ -92,7 +118,10 @@ fn a_tokens_name_stays_text() {
         .run(&format!("backtest --target {coin} --from-block 2 --to-block 2 --rpc-url {url} --abi {abi} {checks}"))
         .exits(1)
         .never_says("\x1b");
-    let found = browse(&folder.path("r.html"), &json!([["text", "article"], ["count", "img"]]));
+    let found = browse(
+        &folder.path("r.html"),
+        &json!([["text", "article"], ["count", "img"]]),
+    );
     holds(&found[0], "<img src=x onerror=alert(1)>");
     assert_eq!(found[1], 0);
     assert!(!(folder.read("r.html") + &folder.read("r.md")).contains('\x1b'));
@@ -100,24 +129,48 @@ fn a_tokens_name_stays_text() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_hundred_thousand_transactions_are_drawn_a_page_at_a_time() {
-    let history =
-        Source::Fixture { cassette: xtask::root().join("fixtures/vault.vcr.json") }.open().await.unwrap().history();
+    let history = Source::Fixture {
+        cassette: xtask::root().join("fixtures/vault.vcr.json"),
+    }
+    .open()
+    .await
+    .unwrap()
+    .history();
     let config = BacktestConfig::empty(VAULT.parse().unwrap(), Span::Blocks(4..=4));
     let mut report = backtest(history, &config, &|_| {}).await.unwrap();
     let row = |n: u64| Row {
         hash: U256::from(n).into(),
         block: 4 + n / 2,
-        outcome: if n % 1000 == 7 { Outcome::Failed } else { Outcome::Passed },
+        outcome: if n % 1000 == 7 {
+            Outcome::Failed
+        } else {
+            Outcome::Passed
+        },
         reason: (n % 1000 == 7).then(|| HOSTILE.into()),
         starts_episode: n % 1000 == 7,
         values: vec![Some(n.to_string())],
         ..report.transactions[0].clone()
     };
-    (report.transactions, report.watches, report.coverage.to_block) =
-        ((0..100_000).map(row).collect(), vec!["n".into()], Some(50_003));
+    (
+        report.transactions,
+        report.watches,
+        report.coverage.to_block,
+    ) = (
+        (0..100_000).map(row).collect(),
+        vec!["n".into()],
+        Some(50_003),
+    );
     let folder = Project::new("");
-    let backtest = Backtest { report: &report, evidence: &|_| None, commands: &|_| Default::default() };
-    write_backtest_html(&backtest, &mut fs::File::create(folder.path("r.html")).unwrap()).unwrap();
+    let backtest = Backtest {
+        report: &report,
+        evidence: &|_| None,
+        commands: &|_| Default::default(),
+    };
+    write_backtest_html(
+        &backtest,
+        &mut fs::File::create(folder.path("r.html")).unwrap(),
+    )
+    .unwrap();
     let steps = json!([
         ["count", "body *"],
         ["click", "#later"],
@@ -136,7 +189,9 @@ async fn a_hundred_thousand_transactions_are_drawn_a_page_at_a_time() {
 #[test]
 fn a_suites_page_shows_owners_diffs_and_history() {
     let printer = script_test("printer", "cat text", "snapshot = true\ntags = ['print']");
-    let project = Project::new(&(printer + &script_test("meter", "echo gas 7", "measures.gas.pattern = 'gas (\\d+)'")));
+    let project = Project::new(
+        &(printer + &script_test("meter", "echo gas 7", "measures.gas.pattern = 'gas (\\d+)'")),
+    );
     project.write("TESTOWNERS.json", r#"{"press": {"tags": ["print"]}}"#);
     project.write("text", "before\n");
     project.run("test --update-snapshots").exits(0);

@@ -29,28 +29,51 @@ impl Protocol {
     fn new() -> Self {
         let anvil = Anvil::start(&[]).unwrap();
         let [token, code, vault, oracle, pool] =
-            ["Token", "SharesVault", "Proxy", "Oracle", "LendingPool"].map(|name| anvil.deploy(name).unwrap());
+            ["Token", "SharesVault", "Proxy", "Oracle", "LendingPool"]
+                .map(|name| anvil.deploy(name).unwrap());
         let set_up = [
             call(&vault, "upgradeTo(address)", &[&code]),
             call(&vault, "initialize(address)", &[&token]),
-            call(&token, "mint(address,uint256)", &[&anvil.accounts[1], "1000000"]),
+            call(
+                &token,
+                "mint(address,uint256)",
+                &[&anvil.accounts[1], "1000000"],
+            ),
             call(&oracle, "publish(uint256)", &["1000"]),
             call(&pool, "follow(address)", &[&oracle]),
         ];
         anvil.mine(&set_up).unwrap();
-        Self { anvil, token, code, vault, oracle, pool }
+        Self {
+            anvil,
+            token,
+            code,
+            vault,
+            oracle,
+            pool,
+        }
     }
 
     /// Mines these between two that concern nothing, and an idle block after them. Returns the first one's hash.
     fn mine(&self, transactions: &[Tx]) -> Value {
-        let noise = [call(&self.token, "mint(address,uint256)", &[&self.anvil.accounts[5], "1"])];
-        let receipts = self.anvil.mine(&[&noise, transactions, &noise].concat()).unwrap();
+        let noise = [call(
+            &self.token,
+            "mint(address,uint256)",
+            &[&self.anvil.accounts[5], "1"],
+        )];
+        let receipts = self
+            .anvil
+            .mine(&[&noise, transactions, &noise].concat())
+            .unwrap();
         self.anvil.mine(&noise).unwrap();
         receipts[1]["transactionHash"].clone()
     }
 
     fn deposit(&self) -> Value {
-        self.mine(&[call(&self.vault, "deposit(uint256,address)", &["1000", &self.anvil.accounts[1]])])
+        self.mine(&[call(
+            &self.vault,
+            "deposit(uint256,address)",
+            &["1000", &self.anvil.accounts[1]],
+        )])
     }
 
     /// Ends the history, far enough from the head for traces to count.
@@ -74,15 +97,28 @@ impl Protocol {
 }
 
 fn failures(run: Run) -> Vec<Value> {
-    let rows = run.exits(1).json()["transactions"].as_array().unwrap().clone();
-    rows.iter().filter(|row| row["outcome"] == "failed").map(|row| row["hash"].clone()).collect()
+    let rows = run.exits(1).json()["transactions"]
+        .as_array()
+        .unwrap()
+        .clone();
+    rows.iter()
+        .filter(|row| row["outcome"] == "failed")
+        .map(|row| row["hash"].clone())
+        .collect()
 }
 
 #[test]
 fn a_crash_and_a_donation_are_blamed_on_their_own_transactions_with_and_without_traces() {
     let protocol = Protocol::new();
     let project = Project::new("");
-    let Protocol { token, vault, oracle, pool, anvil, .. } = &protocol;
+    let Protocol {
+        token,
+        vault,
+        oracle,
+        pool,
+        anvil,
+        ..
+    } = &protocol;
     let borrow = call(pool, "borrow(uint256)", &["1"]);
     let publish = |price| call(oracle, "publish(uint256)", &[price]);
     protocol.deposit();
@@ -92,23 +128,41 @@ fn a_crash_and_a_donation_are_blamed_on_their_own_transactions_with_and_without_
     protocol.mine(&[publish("550")]);
     let flash = protocol.mine(&[publish("5000"), borrow.clone()]);
     let crash = protocol.mine(&[publish("500")]);
-    let donation = protocol.mine(&[call(token, "move(address,address,uint256)", &[&anvil.accounts[1], vault, "1000"])]);
+    let donation = protocol.mine(&[call(
+        token,
+        "move(address,address,uint256)",
+        &[&anvil.accounts[1], vault, "1000"],
+    )]);
     protocol.deposit();
     protocol.mine(&[borrow]);
     let last = protocol.mine(&[publish("1")]);
     let on_the_pool = protocol.pool_check();
     let share_price = "convertToAssets(1e18) == old(convertToAssets(1e18))";
-    let on_the_vault =
-        format!("backtest --target {vault} --abi SharesVault --check '{share_price}' {}", protocol.range());
-    let untraced = shared().provider(&anvil.url, &["--deny=trace_", "--deny=debug_"]).unwrap();
-    for (backtest, blamed) in [(on_the_pool, vec![slip, flash, crash, last]), (on_the_vault, vec![donation])] {
+    let on_the_vault = format!(
+        "backtest --target {vault} --abi SharesVault --check '{share_price}' {}",
+        protocol.range()
+    );
+    let untraced = shared()
+        .provider(&anvil.url, &["--deny=trace_", "--deny=debug_"])
+        .unwrap();
+    for (backtest, blamed) in [
+        (on_the_pool, vec![slip, flash, crash, last]),
+        (on_the_vault, vec![donation]),
+    ] {
         let run = |more: &str| project.run(&format!("{backtest} --json {more}"));
         let report = run(&format!("--rpc-url {}", untraced.url)).stdout;
         let record = format!("--rpc-url {} --cassette c --mode record", anvil.url);
-        assert_eq!(run(&format!("{record} --calls-only")).exits(0).json()["checks"][0]["ran"], 2);
+        assert_eq!(
+            run(&format!("{record} --calls-only")).exits(0).json()["checks"][0]["ran"],
+            2
+        );
         run("--cassette c").says("cassetteMiss").says("--append");
-        for source in [format!("--rpc-url {}", anvil.url), format!("{record} --append"), record, "--cassette c".into()]
-        {
+        for source in [
+            format!("--rpc-url {}", anvil.url),
+            format!("{record} --append"),
+            record,
+            "--cassette c".into(),
+        ] {
             let run = run(&source);
             assert_eq!(run.stdout, report, "{source}");
             assert_eq!(failures(run), blamed);
@@ -123,17 +177,35 @@ fn a_change_is_found_where_nothing_calls_the_target_and_an_idle_block_takes_one_
     let crash = protocol.mine(&[call(&protocol.oracle, "publish(uint256)", &["100"])]);
     let backtest = protocol.pool_check();
     let node = shared().provider(&protocol.anvil.url, &[]).unwrap();
-    assert_eq!(failures(chaintape(&format!("{backtest} --json --rpc-url {}", node.url))), std::slice::from_ref(&crash));
-    let alone = format!("{} --tx {}", backtest.split(" --from-block").next().unwrap(), crash.as_str().unwrap());
-    chaintape(&format!("{alone} --artifacts fixtures/artifacts --rpc-url {}", node.url))
-        .exits(1)
-        .says("does not call the target");
+    assert_eq!(
+        failures(chaintape(&format!(
+            "{backtest} --json --rpc-url {}",
+            node.url
+        ))),
+        std::slice::from_ref(&crash)
+    );
+    let alone = format!(
+        "{} --tx {}",
+        backtest.split(" --from-block").next().unwrap(),
+        crash.as_str().unwrap()
+    );
+    chaintape(&format!(
+        "{alone} --artifacts fixtures/artifacts --rpc-url {}",
+        node.url
+    ))
+    .exits(1)
+    .says("does not call the target");
 
     protocol.mine(&[call(&protocol.pool, "borrow(uint256)", &["1"])]);
     protocol.anvil.rpc("anvil_mine", json!(["0xc8"])).unwrap();
     let backtest = protocol.pool_check();
     let before = node.stats().unwrap()["calls"].as_u64().unwrap();
-    chaintape(&format!("{} --rpc-url {}", backtest.replace("--from-block 7", "--from-block 209"), node.url)).exits(0);
+    chaintape(&format!(
+        "{} --rpc-url {}",
+        backtest.replace("--from-block 7", "--from-block 209"),
+        node.url
+    ))
+    .exits(0);
     let calls = node.stats().unwrap()["calls"].as_u64().unwrap() - before;
     assert!(calls < 218 + 80, "{calls} calls for 218 blocks");
 }
@@ -145,20 +217,31 @@ async fn a_call_that_the_traces_omit_shows_in_the_state() {
         let [vault, thief] = ["Vault", "Thief"].map(|name| anvil.deploy(name).unwrap());
         let deposit = [call(&vault, "deposit(address)", &[&thief]).paying(1000)];
         anvil.mine(&deposit).unwrap();
-        let theft = anvil.mine(&[call(&thief, "steal(address)", &[&vault])]).unwrap()[0]["transactionHash"].clone();
+        let theft = anvil
+            .mine(&[call(&thief, "steal(address)", &[&vault])])
+            .unwrap()[0]["transactionHash"]
+            .clone();
         anvil.mine(if is_last { &[] } else { &deposit }).unwrap();
         anvil.rpc("anvil_mine", json!(["0x10"])).unwrap();
         let url = anvil.url.clone();
         let shallow = node(move |call| {
             let mut reply = forward(&url, call);
             if call["method"] == "trace_filter" {
-                reply["result"].as_array_mut().unwrap().retain(|trace| trace["traceAddress"] == json!([]));
+                reply["result"]
+                    .as_array_mut()
+                    .unwrap()
+                    .retain(|trace| trace["traceAddress"] == json!([]));
             }
             reply
         })
         .await;
-        let backtest = format!("backtest --target {vault} --assertion fixtures/artifacts/VaultSolvency.json --json");
-        let run = chaintape(&format!("{backtest} --from-block 3 --to-block 8 --rpc-url {}", shallow.uri()));
+        let backtest = format!(
+            "backtest --target {vault} --assertion fixtures/artifacts/VaultSolvency.json --json"
+        );
+        let run = chaintape(&format!(
+            "{backtest} --from-block 3 --to-block 8 --rpc-url {}",
+            shallow.uri()
+        ));
         assert_eq!(failures(run.says("left out a call"))[0], theft);
     }
 }
@@ -166,17 +249,22 @@ async fn a_call_that_the_traces_omit_shows_in_the_state() {
 #[test]
 fn an_implementation_is_refused_as_a_target_and_a_patch_counts_only_until_its_upgrade() {
     let protocol = Protocol::new();
-    let Protocol { vault, code, anvil, .. } = &protocol;
+    let Protocol {
+        vault, code, anvil, ..
+    } = &protocol;
     protocol.deposit();
     protocol.deposit();
     let next = anvil.deploy("SharesVault").unwrap();
     let upgrade = protocol.mine(&[call(vault, "upgradeTo(address)", &[&next])]);
     protocol.deposit();
     let range = protocol.range();
-    let backtest = |words: &str| chaintape(&format!("backtest {words} {range} --rpc-url {}", anvil.url));
-    backtest(&format!("--target {code} --abi SharesVault --check 'asset() == old(asset())'"))
-        .exits(2)
-        .says(&format!("behind the proxy {vault}"));
+    let backtest =
+        |words: &str| chaintape(&format!("backtest {words} {range} --rpc-url {}", anvil.url));
+    backtest(&format!(
+        "--target {code} --abi SharesVault --check 'asset() == old(asset())'"
+    ))
+    .exits(2)
+    .says(&format!("behind the proxy {vault}"));
     for target in [format!("--target {vault}"), String::new()] {
         let patch = format!("{target} --override {code}=SharesVault");
         backtest(&patch)
@@ -187,36 +275,63 @@ fn an_implementation_is_refused_as_a_target_and_a_patch_counts_only_until_its_up
         backtest(&format!("{patch} --allow-unexercised")).exits(0);
     }
     let selector = &alloy_primitives::keccak256("initialize(address)").to_string()[..10];
-    backtest(&format!("--target {vault} --assertion Selective --args {selector}"))
-        .exits(0)
-        .says("Never ran: `seldom()`");
-    backtest(&format!("--target {vault} --assertion Selective --args 0xdeadbeef")).exits(2).says("does not have");
+    backtest(&format!(
+        "--target {vault} --assertion Selective --args {selector}"
+    ))
+    .exits(0)
+    .says("Never ran: `seldom()`");
+    backtest(&format!(
+        "--target {vault} --assertion Selective --args 0xdeadbeef"
+    ))
+    .exits(2)
+    .says("does not have");
     let nobody = format!("0x{}", "12".repeat(20));
-    backtest(&format!("--target {vault} --check 'count({nobody}.Transfer) == 0'")).exits(2).says("has no code");
+    backtest(&format!(
+        "--target {vault} --check 'count({nobody}.Transfer) == 0'"
+    ))
+    .exits(2)
+    .says("has no code");
 }
 
 #[test]
 fn a_watcher_counts_what_is_unwrapped_and_has_no_verdict_where_logs_do_not_explain_a_balance() {
     let anvil = Anvil::start(&[]).unwrap();
     let [token, pool] = ["Wrapped", "Probe"].map(|name| anvil.deploy(name).unwrap());
-    let change = |name: &str, value| call(&token, &format!("{name}(address,uint256)"), &[&pool, value]);
+    let change =
+        |name: &str, value| call(&token, &format!("{name}(address,uint256)"), &[&pool, value]);
     anvil.mine(&[change("wrap", "1000")]).unwrap();
     anvil.rpc("anvil_mine", json!(["0x20"])).unwrap();
     for _ in 36..=37 {
         anvil.mine(&[change("unwrap", "60")]).unwrap();
     }
-    anvil.mine(&[change("rebase", "100"), call(&pool, "set(uint256)", &["1"])]).unwrap();
+    anvil
+        .mine(&[change("rebase", "100"), call(&pool, "set(uint256)", &["1"])])
+        .unwrap();
     let project = Project::new("");
     let backtest = format!(
         "backtest --target {pool} --assertion {} --args {token} --json",
         word(xtask::solidity::artifact("Breaker"))
     );
-    for source in [format!("--rpc-url {} --mode record --cassette c", anvil.url), "--cassette c".into()] {
-        let report = project.run(&format!("{backtest} --from-block 36 --to-block 37 {source}")).exits(1).json();
-        assert_eq!(column(&report["transactions"], "outcome"), ["skipped", "failed"]);
+    for source in [
+        format!("--rpc-url {} --mode record --cassette c", anvil.url),
+        "--cassette c".into(),
+    ] {
+        let report = project
+            .run(&format!(
+                "{backtest} --from-block 36 --to-block 37 {source}"
+            ))
+            .exits(1)
+            .json();
+        assert_eq!(
+            column(&report["transactions"], "outcome"),
+            ["skipped", "failed"]
+        );
     }
     project
-        .run(&format!("{backtest} --from-block 38 --to-block 38 --rpc-url {}", anvil.url))
+        .run(&format!(
+            "{backtest} --from-block 38 --to-block 38 --rpc-url {}",
+            anvil.url
+        ))
         .exits(4)
         .says("do not explain the balance");
 }
@@ -224,7 +339,14 @@ fn a_watcher_counts_what_is_unwrapped_and_has_no_verdict_where_logs_do_not_expla
 #[test]
 fn events_an_oracle_with_no_code_and_a_reading_that_moves_with_time_are_followed_too() {
     let protocol = Protocol::new();
-    let Protocol { token, vault, oracle, pool, anvil, .. } = &protocol;
+    let Protocol {
+        token,
+        vault,
+        oracle,
+        pool,
+        anvil,
+        ..
+    } = &protocol;
     let second_epoch = format!("0x{:040x}", 1);
     let mint = |to| call(token, "mint(address,uint256)", &[to, "500"]);
     let gift = protocol.mine(&[mint(vault)]);
@@ -240,9 +362,21 @@ fn events_an_oracle_with_no_code_and_a_reading_that_moves_with_time_are_followed
             anvil.url
         ))
     };
-    assert_eq!(failures(run(format!("sum({token}.Transfer.value, to == this) != 500"))), [gift]);
-    assert_eq!(failures(run(format!("{token}.balanceOf(address(block.number / 100)) == 0"))), [late]);
-    run(format!("{pool}.oracle().price() > 0")).exits(4).says("has no code");
+    assert_eq!(
+        failures(run(format!(
+            "sum({token}.Transfer.value, to == this) != 500"
+        ))),
+        [gift]
+    );
+    assert_eq!(
+        failures(run(format!(
+            "{token}.balanceOf(address(block.number / 100)) == 0"
+        ))),
+        [late]
+    );
+    run(format!("{pool}.oracle().price() > 0"))
+        .exits(4)
+        .says("has no code");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -250,20 +384,31 @@ async fn two_calls_that_the_traces_omit_are_found_although_they_cancel_out() {
     let protocol = Protocol::new();
     let Protocol { oracle, anvil, .. } = &protocol;
     protocol.mine(&[call(oracle, "publish(uint256)", &["900"])]);
-    let hidden = ["1", "900"].map(|price| protocol.mine(&[call(oracle, "correct(uint256)", &[price])]));
+    let hidden =
+        ["1", "900"].map(|price| protocol.mine(&[call(oracle, "correct(uint256)", &[price])]));
     let range = protocol.range();
     let url = anvil.url.clone();
     let dip = hidden[0].clone();
     let forgetful = node(move |call| {
         let mut reply = forward(&url, call);
         if call["method"] == "trace_filter" {
-            reply["result"].as_array_mut().unwrap().retain(|trace| !hidden.contains(&trace["transactionHash"]));
+            reply["result"]
+                .as_array_mut()
+                .unwrap()
+                .retain(|trace| !hidden.contains(&trace["transactionHash"]));
         }
         reply
     })
     .await;
-    let backtest = format!("backtest --target {oracle} --abi Oracle --check 'price() > 100' {range} --json");
-    assert_eq!(failures(chaintape(&format!("{backtest} --rpc-url {}", forgetful.uri()))), [dip]);
+    let backtest =
+        format!("backtest --target {oracle} --abi Oracle --check 'price() > 100' {range} --json");
+    assert_eq!(
+        failures(chaintape(&format!(
+            "{backtest} --rpc-url {}",
+            forgetful.uri()
+        ))),
+        [dip]
+    );
 }
 
 #[test]
@@ -275,12 +420,23 @@ fn a_check_on_both_balances_of_a_real_pool_takes_under_800_calls() {
         let reserves = format!(r#"call(this, "getReserves()(uint112,uint112,uint32)")[{side}]"#);
         format!(r#"call(this, "token{side}()(address)").balanceOf(this) >= {reserves}"#)
     };
-    let range = format!("--from-block {} --to-block {}", manifest["fromBlock"], manifest["toBlock"]);
-    let backtest = format!("backtest --target {} {range} --check '{} && {}'", manifest["target"], holds(0), holds(1));
+    let range = format!(
+        "--from-block {} --to-block {}",
+        manifest["fromBlock"], manifest["toBlock"]
+    );
+    let backtest = format!(
+        "backtest --target {} {range} --check '{} && {}'",
+        manifest["target"],
+        holds(0),
+        holds(1)
+    );
     let report = chaintape(&format!("{backtest} --json --rpc-url {}", node.url)).json();
     let found = column(&report["transactions"], "hash");
     assert!(
-        report["gaps"] == json!([]) && column(&manifest["touching"], "hash").iter().all(|hash| found.contains(hash))
+        report["gaps"] == json!([])
+            && column(&manifest["touching"], "hash")
+                .iter()
+                .all(|hash| found.contains(hash))
     );
     let calls = node.stats().unwrap()["calls"].as_u64().unwrap();
     assert!(calls < 800, "{calls} calls");

@@ -11,13 +11,26 @@ const DEPOSIT: &str = "- {action: deposit, caller: alice, params: {amount: 100 U
 
 fn vault_project() -> Project {
     let project = Project::new("");
-    tools::copy_folder(&shared().path("cases/scenarios/unsayable"), &project.path("")).unwrap();
-    project.write("bindings.yaml", &format!("enums: {{Status: [Open, Paused]}}\n{}", project.read("bindings.yaml")));
+    tools::copy_folder(
+        &shared().path("cases/scenarios/unsayable"),
+        &project.path(""),
+    )
+    .unwrap();
+    project.write(
+        "bindings.yaml",
+        &format!(
+            "enums: {{Status: [Open, Paused]}}\n{}",
+            project.read("bindings.yaml")
+        ),
+    );
     project
 }
 
 fn cast(words: &[&str]) -> String {
-    let output = Command::new(tools::foundry("cast")).args(words).output().unwrap();
+    let output = Command::new(tools::foundry("cast"))
+        .args(words)
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap().trim().into()
 }
@@ -72,14 +85,42 @@ fn each_can_be_said_and_fails_one_unit_off() {
             "Call,Caller,alice.cash,Notes\nvault.accrue(),alice,,\"open\nvault.accrue(),alice,9 USD,\"x\"",
             "runs on",
         ),
-        ("t.csv", "Action,Caller,check (USD)\naccrue,alice,alice.cash > 5000", "no one unit"),
-        ("t.csv", "Action;Caller;give\naccrue;alice;usd: 1.500 USD", "ambiguous"),
-        ("t.csv", "vault.accrue(),alice\nCall,Caller\nvault.accrue(),alice", "above the header"),
+        (
+            "t.csv",
+            "Action,Caller,check (USD)\naccrue,alice,alice.cash > 5000",
+            "no one unit",
+        ),
+        (
+            "t.csv",
+            "Action;Caller;give\naccrue;alice;usd: 1.500 USD",
+            "ambiguous",
+        ),
+        (
+            "t.csv",
+            "vault.accrue(),alice\nCall,Caller\nvault.accrue(),alice",
+            "above the header",
+        ),
         ("s.yaml", "actions: [{store: {vault: {}}}]", "has no value"),
-        ("t.csv", "Action,Caller,Amuont (USD)\ndeposit,alice,1", "did you mean `amount`?"),
-        ("t.csv", "Action,Caller,Amount,alice.worth (ether)\ndeposit,alice,1,1", "but the value is in USD"),
-        ("s.yaml", "actions: [{caller: bob, call: 'usd.permit(permit(usd, bob, alice, 3))'}]", "has no key"),
-        ("s.yaml", "actions: [{caller: bob, call: 'vault.configure({cap: 1})'}]", "`rateBps` is missing"),
+        (
+            "t.csv",
+            "Action,Caller,Amuont (USD)\ndeposit,alice,1",
+            "did you mean `amount`?",
+        ),
+        (
+            "t.csv",
+            "Action,Caller,Amount,alice.worth (ether)\ndeposit,alice,1,1",
+            "but the value is in USD",
+        ),
+        (
+            "s.yaml",
+            "actions: [{caller: bob, call: 'usd.permit(permit(usd, bob, alice, 3))'}]",
+            "has no key",
+        ),
+        (
+            "s.yaml",
+            "actions: [{caller: bob, call: 'vault.configure({cap: 1})'}]",
+            "`rateBps` is missing",
+        ),
     ] {
         project.write(name, text);
         let run = project.run(&format!("scenario {name}")).says(message);
@@ -108,21 +149,42 @@ fn a_permit_deposit_through_a_proxy_leaves_what_it_leaves_on_anvil() {
         contract Closed is Safe { error Shut(); function deposit(uint256, uint256, uint8, bytes32, bytes32) external pure override { revert Shut(); } }"#;
     fs::write(folder.path().join("Safe.sol"), source).unwrap();
     let artifacts = xtask::solidity::compile_folder(folder.path()).unwrap();
-    artifacts.iter().for_each(|(name, text)| project.write(&format!("out/{name}.sol/{name}.json"), text));
+    artifacts
+        .iter()
+        .for_each(|(name, text)| project.write(&format!("out/{name}.sol/{name}.json"), text));
     project.write("foundry.toml", "");
     let deploy = |name: &str, arguments: &[u8]| {
-        let code = serde_json::from_str::<serde_json::Value>(&artifacts[name]).unwrap()["bytecode"]["object"].take();
-        let data = format!("{}{}", code.as_str().unwrap(), alloy_primitives::hex::encode(arguments));
-        anvil.mine(&[Tx { data, ..Tx::default() }]).unwrap()[0]["contractAddress"].as_str().unwrap().to_owned()
+        let code = serde_json::from_str::<serde_json::Value>(&artifacts[name]).unwrap()["bytecode"]
+            ["object"]
+            .take();
+        let data = format!(
+            "{}{}",
+            code.as_str().unwrap(),
+            alloy_primitives::hex::encode(arguments)
+        );
+        anvil
+            .mine(&[Tx {
+                data,
+                ..Tx::default()
+            }])
+            .unwrap()[0]["contractAddress"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     };
     let alice = &anvil.accounts[0];
     let token = deploy("Dollar", &[]);
     let logic = deploy("Safe", &[]);
     let initialize = cast(&["calldata", "initialize(address)", &token]);
-    let proxy = deploy("ERC1967Proxy", &calldata("f(address,bytes)", &[&logic, &initialize]).unwrap()[4..]);
+    let proxy = deploy(
+        "ERC1967Proxy",
+        &calldata("f(address,bytes)", &[&logic, &initialize]).unwrap()[4..],
+    );
     let fields = |list: &str| {
         json!(Vec::from_iter(
-            list.split(',').map(|own| own.split_once(' ').map(|(kind, name)| json!({ "type": kind, "name": name })))
+            list.split(',').map(|own| own
+                .split_once(' ')
+                .map(|(kind, name)| json!({ "type": kind, "name": name })))
         ))
     };
     let permit = "address owner,address spender,uint256 value,uint256 nonce,uint256 deadline";
@@ -132,22 +194,36 @@ fn a_permit_deposit_through_a_proxy_leaves_what_it_leaves_on_anvil() {
         "domain": { "name": "Dollar", "version": "1", "chainId": 31337, "verifyingContract": token },
         "message": { "owner": alice, "spender": proxy, "value": 400, "nonce": 0, "deadline": 2_000_000_000 },
     });
-    let signature = anvil.rpc("eth_signTypedData_v4", json!([alice, data])).unwrap();
+    let signature = anvil
+        .rpc("eth_signTypedData_v4", json!([alice, data]))
+        .unwrap();
     let signature = signature.as_str().unwrap();
     let r = &signature[..66];
     let s = format!("0x{}", &signature[66..130]);
     let v = format!("0x{}", &signature[130..]);
-    let deposit =
-        Tx::call(0, &proxy, "deposit(uint256,uint256,uint8,bytes32,bytes32)", &["400", "2000000000", &v, r, &s]);
+    let deposit = Tx::call(
+        0,
+        &proxy,
+        "deposit(uint256,uint256,uint8,bytes32,bytes32)",
+        &["400", "2000000000", &v, r, &s],
+    );
     assert_eq!(anvil.mine(&[deposit.unwrap()]).unwrap()[0]["status"], "0x1");
     let read = |to: &str, function: &str, who: &str| {
-        cast(&["call", to, &format!("{function}(address)"), who, "--rpc-url", &anvil.url])
+        cast(&[
+            "call",
+            to,
+            &format!("{function}(address)"),
+            who,
+            "--rpc-url",
+            &anvil.url,
+        ])
     };
     let held = read(&proxy, "held", alice);
     let nonce = read(&token, "nonces", alice);
     let balance = read(&token, "balanceOf", &proxy);
-    let message =
-        format!("\"Permit({permit})\", {{owner: caller, spender: safe, value: 400, nonce: 0, deadline: 2e9}}");
+    let message = format!(
+        "\"Permit({permit})\", {{owner: caller, spender: safe, value: 400, nonce: 0, deadline: 2e9}}"
+    );
     let scenario = format!(
         r#"bindings:
   actors: {{ deployer: {{ address: "{alice}" }} }}
@@ -169,12 +245,31 @@ actions:
   - expect: {{ safe.held(deployer): 400 }}
 "#
     );
-    project.write("permit.yaml", &scenario.replace("      - bytes(", "      - >-\n        bytes("));
+    project.write(
+        "permit.yaml",
+        &scenario.replace("      - bytes(", "      - >-\n        bytes("),
+    );
     project.run("scenario permit.yaml").exits(0);
-    project.run("scenario permit.yaml --override logic=Closed").exits(2).says("would undo --override");
-    project.write("permit.yaml", project.read("permit.yaml").split("  - upgrade").next().unwrap());
+    project
+        .run("scenario permit.yaml --override logic=Closed")
+        .exits(2)
+        .says("would undo --override");
+    project.write(
+        "permit.yaml",
+        project
+            .read("permit.yaml")
+            .split("  - upgrade")
+            .next()
+            .unwrap(),
+    );
     for target in ["logic", &logic] {
-        project.run(&format!("scenario permit.yaml --override {target}=Closed")).exits(1).says("Shut()");
+        project
+            .run(&format!("scenario permit.yaml --override {target}=Closed"))
+            .exits(1)
+            .says("Shut()");
     }
-    project.run("scenario permit.yaml --override logik=Closed").exits(2).says("did you mean `logic`?");
+    project
+        .run("scenario permit.yaml --override logik=Closed")
+        .exits(2)
+        .says("did you mean `logic`?");
 }

@@ -25,14 +25,21 @@ fn a_swap_on_a_fork_gets_what_anvil_gets_and_passes_again_offline() {
         &["0", &format!("[{weth},{usd},{gov}]"), trader, "9999999999"],
     )
     .unwrap();
-    let sent =
-        json!([{ "from": trader, "to": router, "data": swap.data, "value": "0x14d1120d7b160000", "gas": "0x100000" }]);
+    let sent = json!([{ "from": trader, "to": router, "data": swap.data, "value": "0x14d1120d7b160000", "gas": "0x100000" }]);
     let hash = chain.node.rpc("eth_sendTransaction", sent).unwrap();
     chain.node.rpc("evm_mine", json!([])).unwrap();
-    let receipt = chain.node.rpc("eth_getTransactionReceipt", json!([hash])).unwrap();
-    let paid = receipt["logs"].as_array().unwrap().iter().rfind(|log| log["address"] == gov).unwrap();
-    let [amount, gas] =
-        [&paid["data"], &receipt["gasUsed"]].map(|number| number.as_str().unwrap().parse::<U256>().unwrap());
+    let receipt = chain
+        .node
+        .rpc("eth_getTransactionReceipt", json!([hash]))
+        .unwrap();
+    let paid = receipt["logs"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .rfind(|log| log["address"] == gov)
+        .unwrap();
+    let [amount, gas] = [&paid["data"], &receipt["gasUsed"]]
+        .map(|number| number.as_str().unwrap().parse::<U256>().unwrap());
     let scenario = |amount: U256| {
         format!(
             "bindings:
@@ -60,7 +67,12 @@ actions:
         )
     };
     project.write("swap.yaml", &scenario(amount));
-    project.run(&format!("scenario swap.yaml --mode record --cassette c.json --rpc-url {}", chain.node.url)).exits(0);
+    project
+        .run(&format!(
+            "scenario swap.yaml --mode record --cassette c.json --rpc-url {}",
+            chain.node.url
+        ))
+        .exits(0);
     let planted = chain.manifest["planted"][1].as_str().unwrap();
     project
         .run(&format!(
@@ -69,7 +81,10 @@ actions:
         ))
         .exits(0);
     drop(chain.node);
-    project.run("scenario swap.yaml bug.yaml --cassette c.json -v").exits(0).says("gov.Transfer(from: 0x");
+    project
+        .run("scenario swap.yaml bug.yaml --cassette c.json -v")
+        .exits(0)
+        .says("gov.Transfer(from: 0x");
     project.write("swap.yaml", &scenario(amount + U256::from(1)));
     project
         .run("scenario swap.yaml --cassette c.json")
@@ -82,8 +97,10 @@ actions:
 fn mainnet_transactions_of_every_type_become_scenarios() {
     let project = Project::new("");
     let mut seen = Vec::new();
-    let mut files: Vec<_> =
-        fs::read_dir(shared().path("data/ethereum/blocks")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut files: Vec<_> = fs::read_dir(shared().path("data/ethereum/blocks"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
     files.sort();
     for file in files.iter().rev() {
         let Some(number) = file
@@ -100,14 +117,25 @@ fn mainnet_transactions_of_every_type_become_scenarios() {
             continue;
         }
         let node = shared().archive_node(file, &[]).unwrap();
-        for receipt in node.rpc("eth_getBlockReceipts", json!([format!("{number:#x}")])).unwrap().as_array().unwrap() {
+        for receipt in node
+            .rpc("eth_getBlockReceipts", json!([format!("{number:#x}")]))
+            .unwrap()
+            .as_array()
+            .unwrap()
+        {
             // The node has only the state that the block read, which a balance of a token may go beyond.
             let kind = (receipt["type"].clone(), receipt["status"].clone());
             if receipt["logs"] == json!([]) && !seen.contains(&kind) {
                 seen.push(kind);
-                let gas = receipt["gasUsed"].as_str().unwrap().parse::<U256>().unwrap();
-                let run =
-                    project.run(&format!("scenario --from-tx {} --rpc-url {}", receipt["transactionHash"], node.url));
+                let gas = receipt["gasUsed"]
+                    .as_str()
+                    .unwrap()
+                    .parse::<U256>()
+                    .unwrap();
+                let run = project.run(&format!(
+                    "scenario --from-tx {} --rpc-url {}",
+                    receipt["transactionHash"], node.url
+                ));
                 run.exits(0).says(&format!("tx.gasUsed: {gas}\n"));
             }
         }
@@ -119,13 +147,19 @@ fn mainnet_transactions_of_every_type_become_scenarios() {
 fn the_published_example_of_the_format_runs_exactly_as_written() {
     let project = Project::new("");
     let article = fs::read_to_string(shared().path("seeds/002_065700a39260d3f2.txt")).unwrap();
-    let bindings = crate::common::word(xtask::root().join("fixtures/scenarios/lending/bindings.yaml"));
-    let files: Vec<_> =
-        article.split("\n{\n").skip(1).map(|rest| format!("{{\n{}\n}}", rest.split_once("\n}").unwrap().0)).collect();
+    let bindings =
+        crate::common::word(xtask::root().join("fixtures/scenarios/lending/bindings.yaml"));
+    let files: Vec<_> = article
+        .split("\n{\n")
+        .skip(1)
+        .map(|rest| format!("{{\n{}\n}}", rest.split_once("\n}").unwrap().0))
+        .collect();
     assert_eq!(files.len(), 3);
     // The last has only comments where its steps would be.
     for (file, code) in files.iter().zip([0, 0, 3]) {
         project.write("s.json", file);
-        project.run(&format!("scenario s.json --bindings {bindings}")).exits(code);
+        project
+            .run(&format!("scenario s.json --bindings {bindings}"))
+            .exits(code);
     }
 }

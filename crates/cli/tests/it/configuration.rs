@@ -6,8 +6,16 @@ use crate::common::{Project, chaintape, column, run, script_test};
 fn the_projects_own_suite_passes_offline() {
     let store = tempfile::tempdir().unwrap();
     let store = crate::common::word(store.path().join("db"));
-    let report = chaintape(&format!("test --json --db-url {store} --unowned-snapshots fail")).exits(0).json();
-    assert!(column(&report["tests"], "outcome").iter().all(|outcome| outcome == "passed"));
+    let report = chaintape(&format!(
+        "test --json --db-url {store} --unowned-snapshots fail"
+    ))
+    .exits(0)
+    .json();
+    assert!(
+        column(&report["tests"], "outcome")
+            .iter()
+            .all(|outcome| outcome == "passed")
+    );
 }
 
 #[test]
@@ -17,31 +25,62 @@ fn a_mistake_has_its_file_line_and_a_suggestion_but_no_key() {
             "[general]\n\ndefualt_mode = 'live'",
             "chaintape.toml:3:1: unknown key `defualt_mode`; did you mean `default_mode`?",
         ),
-        ("[general]\ndefault_mode = 'fixtures'", "did you mean `fixture`?"),
-        ("[general]\ndefault_filter = 'a &&'", "chaintape.toml:2:18: in default_filter: expected a tag"),
+        (
+            "[general]\ndefault_mode = 'fixtures'",
+            "did you mean `fixture`?",
+        ),
+        (
+            "[general]\ndefault_filter = 'a &&'",
+            "chaintape.toml:2:18: in default_filter: expected a tag",
+        ),
         ("[general]\ninclude = ['none/*.toml']", "no file matches"),
         ("[etherium]", "did you mean `ethereum`?"),
-        ("[ethereum]\nrpc_ulr = 'https://node.example/CANARY'", "did you mean `rpc_url`?"),
-        ("[ethereum]\nrps = 'https://node.example/CANARY'", "chaintape.toml:2:7"),
-        ("[[tests]]\nname = 'a'", "needs exactly one of"),
-        ("[[tests]]\nname = 'a'\ncommand = 'true'", "chaintape.toml:3:11"),
-        ("[[tests]]\nname = 'a'\ncommand = ['true']\ntags = ['two words']", "one word"),
-        (&script_test("a", "true", "").repeat(2), "has a test named `a` already"),
         (
-            &(script_test("a b", "true", "snapshot = true") + &script_test("A:B", "true", "snapshot = true")),
+            "[ethereum]\nrpc_ulr = 'https://node.example/CANARY'",
+            "did you mean `rpc_url`?",
+        ),
+        (
+            "[ethereum]\nrps = 'https://node.example/CANARY'",
+            "chaintape.toml:2:7",
+        ),
+        ("[[tests]]\nname = 'a'", "needs exactly one of"),
+        (
+            "[[tests]]\nname = 'a'\ncommand = 'true'",
+            "chaintape.toml:3:11",
+        ),
+        (
+            "[[tests]]\nname = 'a'\ncommand = ['true']\ntags = ['two words']",
+            "one word",
+        ),
+        (
+            &script_test("a", "true", "").repeat(2),
+            "has a test named `a` already",
+        ),
+        (
+            &(script_test("a b", "true", "snapshot = true")
+                + &script_test("A:B", "true", "snapshot = true")),
             "would share the snapshot",
         ),
     ] {
-        Project::new(text).run("test --list").exits(2).says(expected).never_says("CANARY");
+        Project::new(text)
+            .run("test --list")
+            .exits(2)
+            .says(expected)
+            .never_says("CANARY");
     }
 }
 
 #[test]
 fn files_read_the_same_however_they_were_saved() {
-    let configuration =
-        script_test("dépôt à vue", "echo one\necho two", "tags = ['prêt']\nstdout_matches = '^one\\ntwo'");
+    let configuration = script_test(
+        "dépôt à vue",
+        "echo one\necho two",
+        "tags = ['prêt']\nstdout_matches = '^one\\ntwo'",
+    );
     let owners = "{\n  \"équipe\": { \"tags\": [\"prêt\"] }\n}\n";
-    for save in [str::to_owned, |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"))] {
+    for save in [str::to_owned, |text: &str| {
+        format!("\u{feff}{}", text.replace('\n', "\r\n"))
+    }] {
         let project = Project::new(&save(&configuration));
         project.write("TESTOWNERS.json", &save(owners));
         let test = &project.run("test prêt --json").exits(0).json()["tests"][0];
@@ -55,11 +94,19 @@ fn files_read_the_same_however_they_were_saved() {
 #[test]
 fn the_nearest_configuration_is_found_and_paths_start_at_its_root() {
     let project = Project::new("");
-    project.write("sub/config/tests.toml", &script_test("here", "test -f config/tests.toml", ""));
+    project.write(
+        "sub/config/tests.toml",
+        &script_test("here", "test -f config/tests.toml", ""),
+    );
     project.write("sub/deep/file", "");
-    run(project.line("test").current_dir(project.path("sub/deep"))).exits(0).says("1 passed");
+    run(project.line("test").current_dir(project.path("sub/deep")))
+        .exits(0)
+        .says("1 passed");
     project.run("test --config sub/config/tests.toml").exits(0);
-    assert_eq!(project.run("test --json").exits(3).json()["tests"], json!([]));
+    assert_eq!(
+        project.run("test --json").exits(3).json()["tests"],
+        json!([])
+    );
 }
 
 #[test]
@@ -69,10 +116,18 @@ fn owners_go_by_tag_or_file_and_are_named_on_failure() {
         script_test("a", "false", "tags = ['x']"),
         script_test("b", "true", "")
     ));
-    project.write("suites/lending.toml", &script_test("c", "true", "tags = ['x']"));
-    project
-        .write("TESTOWNERS.json", r#"{ "core": { "tags": ["x"] }, "lending": { "path_patterns": ["^suites/lend"] } }"#);
-    assert_eq!(project.run("owners lending").exits(0).stdout, "lending\tsuites/lending.toml\tc\tcommand x\n");
+    project.write(
+        "suites/lending.toml",
+        &script_test("c", "true", "tags = ['x']"),
+    );
+    project.write(
+        "TESTOWNERS.json",
+        r#"{ "core": { "tags": ["x"] }, "lending": { "path_patterns": ["^suites/lend"] } }"#,
+    );
+    assert_eq!(
+        project.run("owners lending").exits(0).stdout,
+        "lending\tsuites/lending.toml\tc\tcommand x\n"
+    );
     let owners: Vec<_> = project
         .run("owners --reverse 'title <> a'")
         .stdout
@@ -80,16 +135,35 @@ fn owners_go_by_tag_or_file_and_are_named_on_failure() {
         .map(|line| line.split('\t').next().unwrap().to_owned())
         .collect();
     assert_eq!(owners, ["default", "core", "lending"]);
-    project.run("owners lendign").exits(2).says("did you mean `lending`?");
-    project.run("test --not-file lending.toml --match ^A$").exits(1).says("owner: core").says("1 test in");
+    project
+        .run("owners lendign")
+        .exits(2)
+        .says("did you mean `lending`?");
+    project
+        .run("test --not-file lending.toml --match ^A$")
+        .exits(1)
+        .says("owner: core")
+        .says("1 test in");
 }
 
 #[test]
 fn jobs_split_by_the_exported_records_and_never_by_the_store() {
-    let tests = [("a", "true"), ("b", "true"), ("c", "true"), ("d", "sleep 1")]
-        .map(|(name, script)| script_test(name, script, ""));
+    let tests = [
+        ("a", "true"),
+        ("b", "true"),
+        ("c", "true"),
+        ("d", "sleep 1"),
+    ]
+    .map(|(name, script)| script_test(name, script, ""));
     let project = Project::new(&tests.concat());
-    let share = |job: &str| column(&project.run(&format!("test --list --json --job {job}")).json()["tests"], "name");
+    let share = |job: &str| {
+        column(
+            &project
+                .run(&format!("test --list --json --job {job}"))
+                .json()["tests"],
+            "name",
+        )
+    };
     project.run("records --export").exits(3);
     project.run("test").exits(0);
     assert_eq!([share("1/2"), share("2/2")], [["a", "c"], ["b", "d"]]);
@@ -106,9 +180,20 @@ fn jobs_split_by_the_exported_records_and_never_by_the_store() {
 
 #[test]
 fn a_file_may_be_included_twice_but_an_owner_not_named_twice() {
-    let project = Project::new("[general]\ninclude = ['suites/*.toml', 'suites/a.toml']\ndefault_filter = '/manaul'");
-    project.write("suites/a.toml", "[[tests]]\nname = 'a'\ntags = ['manual']\ncommand = ['true']");
-    project.run("test --list").exits(0).says("did you mean `manual`?");
-    project.write("TESTOWNERS.json", r#"{"lending": {"tags": ["manual"]}, "lending": {}}"#);
+    let project = Project::new(
+        "[general]\ninclude = ['suites/*.toml', 'suites/a.toml']\ndefault_filter = '/manaul'",
+    );
+    project.write(
+        "suites/a.toml",
+        "[[tests]]\nname = 'a'\ntags = ['manual']\ncommand = ['true']",
+    );
+    project
+        .run("test --list")
+        .exits(0)
+        .says("did you mean `manual`?");
+    project.write(
+        "TESTOWNERS.json",
+        r#"{"lending": {"tags": ["manual"]}, "lending": {}}"#,
+    );
     project.run("test --list").exits(2).says("duplicate key");
 }

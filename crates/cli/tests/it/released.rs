@@ -14,7 +14,9 @@ fn released(name: &str) -> std::path::PathBuf {
 
 fn project_with(names: &[&str]) -> Project {
     let project = Project::new("");
-    names.iter().for_each(|name| fs::write(project.path(name), fs::read(released(name)).unwrap()).unwrap());
+    names
+        .iter()
+        .for_each(|name| fs::write(project.path(name), fs::read(released(name)).unwrap()).unwrap());
     project
 }
 
@@ -27,7 +29,8 @@ fn backtest() -> String {
 
 #[track_caller]
 fn assert_is_the_released_report(report: &Value) {
-    let released: Value = serde_json::from_slice(&fs::read(released("backtest.json")).unwrap()).unwrap();
+    let released: Value =
+        serde_json::from_slice(&fs::read(released("backtest.json")).unwrap()).unwrap();
     assert_contains(report, &released);
 }
 
@@ -35,9 +38,14 @@ fn assert_is_the_released_report(report: &Value) {
 #[track_caller]
 fn assert_contains(found: &Value, released: &Value) {
     match (found, released) {
-        (_, Value::Object(keys)) => keys.iter().for_each(|(key, value)| assert_contains(&found[key], value)),
+        (_, Value::Object(keys)) => keys
+            .iter()
+            .for_each(|(key, value)| assert_contains(&found[key], value)),
         (Value::Array(found), Value::Array(items)) if found.len() == items.len() => {
-            found.iter().zip(items).for_each(|(found, item)| assert_contains(found, item));
+            found
+                .iter()
+                .zip(items)
+                .for_each(|(found, item)| assert_contains(found, item));
         }
         _ => assert_eq!(found, released),
     }
@@ -82,15 +90,33 @@ async fn a_cassette_of_version_1_replays_and_is_appended_to_without_losing_a_req
     let node = recorded_node(true).await;
     let cassette = "--cassette traced.vcr.json.zst";
     let requests = project.run(&format!("vcr show {cassette} --json")).json()["requests"].clone();
-    assert_is_the_released_report(&project.run(&format!("{} {cassette}", backtest())).exits(1).json());
+    assert_is_the_released_report(
+        &project
+            .run(&format!("{} {cassette}", backtest()))
+            .exits(1)
+            .json(),
+    );
     let empty_block = format!("replay --from-block 10 --to-block 10 {cassette}");
     project.run(&empty_block).exits(4).says("lacks block 10");
 
-    project.run(&format!("{empty_block} --mode record --append --rpc-url {}", node.uri())).exits(3);
+    project
+        .run(&format!(
+            "{empty_block} --mode record --append --rpc-url {}",
+            node.uri()
+        ))
+        .exits(3);
     project.run(&empty_block).exits(3);
-    assert_is_the_released_report(&project.run(&format!("{} {cassette}", backtest())).exits(1).json());
+    assert_is_the_released_report(
+        &project
+            .run(&format!("{} {cassette}", backtest()))
+            .exits(1)
+            .json(),
+    );
     let shown = project.run(&format!("vcr show {cassette} --json")).json();
-    assert_eq!((&shown["requests"], &shown["history"]["records"]["block"]), (&requests, &json!(8)));
+    assert_eq!(
+        (&shown["requests"], &shown["history"]["records"]["block"]),
+        (&requests, &json!(8))
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -100,17 +126,34 @@ async fn the_cache_serves_every_block_and_the_node_confirms_its_values() {
     project.run("cache --db-url store.db").says("9 blocks");
     for _ in 0..2 {
         let cached = format!("--cache-size 10 --db-url store.db --rpc-url {}", node.uri());
-        assert_is_the_released_report(&project.run(&format!("{} --exhaustive {cached}", backtest())).exits(1).json());
+        assert_is_the_released_report(
+            &project
+                .run(&format!("{} --exhaustive {cached}", backtest()))
+                .exits(1)
+                .json(),
+        );
     }
 }
 
 #[test]
 fn a_run_is_reported_from_its_json_and_from_the_store_and_its_records_split_a_suite() {
     let project = project_with(&["store.db", "run.json", "records.json"]);
-    let names = column(&serde_json::from_str::<Value>(&project.read("run.json")).unwrap()["tests"], "name");
+    let names = column(
+        &serde_json::from_str::<Value>(&project.read("run.json")).unwrap()["tests"],
+        "name",
+    );
     assert_eq!(names.len(), 6);
     for source in ["run.json", "--db-url store.db --run-id released"] {
-        assert_eq!(column(&project.run(&format!("report {source} --json")).exits(4).json()["tests"], "name"), names);
+        assert_eq!(
+            column(
+                &project
+                    .run(&format!("report {source} --json"))
+                    .exits(4)
+                    .json()["tests"],
+                "name"
+            ),
+            names
+        );
     }
     let records = chaintape_runner::Records::load(&project.path("records.json")).unwrap();
     assert_eq!(records.tests.len(), 5);

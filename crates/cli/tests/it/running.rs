@@ -38,30 +38,66 @@ fn every_test_runs_unless_told_to_stop_and_a_failure_shows_its_output_and_rerun(
         .says(r"out\u{1b}[2J")
         .says("err")
         .never_says("quiet");
-    let rerun = all.stdout.lines().find_map(|line| line.trim().strip_prefix("rerun: chaintape ")).unwrap();
-    assert_eq!(outcomes(&project.run(&format!("{rerun} --json")).exits(1).json()), ["failed"]);
+    let rerun = all
+        .stdout
+        .lines()
+        .find_map(|line| line.trim().strip_prefix("rerun: chaintape "))
+        .unwrap();
+    assert_eq!(
+        outcomes(&project.run(&format!("{rerun} --json")).exits(1).json()),
+        ["failed"]
+    );
     let junit = project.read("junit.xml");
-    assert!(junit.contains(r#"tests="2""#) && junit.contains(r#"failures="1""#) && !junit.contains('\x1b'), "{junit}");
-    assert_eq!(outcomes(&project.run("test -j 1 --fail-fast --json").exits(1).json()), ["failed", "skipped"]);
+    assert!(
+        junit.contains(r#"tests="2""#)
+            && junit.contains(r#"failures="1""#)
+            && !junit.contains('\x1b'),
+        "{junit}"
+    );
+    assert_eq!(
+        outcomes(&project.run("test -j 1 --fail-fast --json").exits(1).json()),
+        ["failed", "skipped"]
+    );
 }
 
 #[test]
 fn tests_run_at_the_same_time() {
     let meeting = |own: &str, other: &str| {
-        script_test(own, &format!("touch {own}; until [ -f {other} ]; do sleep 0.01; done"), "")
+        script_test(
+            own,
+            &format!("touch {own}; until [ -f {other} ]; do sleep 0.01; done"),
+            "",
+        )
     };
-    Project::new(&[meeting("a", "b"), meeting("b", "a")].concat()).run("test -j 2 --timeout 60").exits(0);
+    Project::new(&[meeting("a", "b"), meeting("b", "a")].concat())
+        .run("test -j 2 --timeout 60")
+        .exits(0);
 }
 
 #[test]
 fn a_pass_on_retry_is_flaky_and_a_loop_repeats() {
-    let project =
-        Project::new(&script_test("t", "echo >> runs; test $(wc -l < runs) -gt 2 -a $(wc -l < runs) -lt 9", ""));
-    assert_eq!(outcomes(&project.run("test --retry 5 --json").exits(0).json()), ["flaky"]);
-    assert_eq!(project.run("test --loop-count 3 --json").exits(0).json()["tests"][0]["attempts"], 3);
-    assert_eq!(project.run("test --loop --json").exits(1).json()["tests"][0]["attempts"], 3);
+    let project = Project::new(&script_test(
+        "t",
+        "echo >> runs; test $(wc -l < runs) -gt 2 -a $(wc -l < runs) -lt 9",
+        "",
+    ));
+    assert_eq!(
+        outcomes(&project.run("test --retry 5 --json").exits(0).json()),
+        ["flaky"]
+    );
+    assert_eq!(
+        project.run("test --loop-count 3 --json").exits(0).json()["tests"][0]["attempts"],
+        3
+    );
+    assert_eq!(
+        project.run("test --loop --json").exits(1).json()["tests"][0]["attempts"],
+        3
+    );
     project.write("runs", "");
-    project.run("test --retry 5 --fail-on-flaky").exits(1).says("The run fails: t is flaky");
+    project
+        .run("test --retry 5 --fail-on-flaky")
+        .exits(1)
+        .says("The run fails: t is flaky");
     project.run("test --retry 5 --fail-on-flaky").exits(0);
 }
 
@@ -71,24 +107,48 @@ fn a_timeout_fails_with_the_output_so_far_and_a_missing_program_is_an_error() {
         &(script_test("slow", "echo began; sleep 600", "timeout = 1")
             + "[[tests]]\nname = 'gone'\ncommand = ['no-such-program']"),
     );
-    project.run("test --title slow").exits(1).says("timed out after 1s").says("began");
-    project.run("test --title gone").exits(4).says("cannot run no-such-program");
-    project.run("test --title slow --timeout 600 --global-timeout 0.2").exits(4).says("global timeout");
+    project
+        .run("test --title slow")
+        .exits(1)
+        .says("timed out after 1s")
+        .says("began");
+    project
+        .run("test --title gone")
+        .exits(4)
+        .says("cannot run no-such-program");
+    project
+        .run("test --title slow --timeout 600 --global-timeout 0.2")
+        .exits(4)
+        .says("global timeout");
 }
 
 #[test]
 fn background_processes_are_waited_for_and_watched() {
     let background = |script: &str, more: &str| {
-        format!("[[tests.background]]\nname = 'server'\ncommand = ['sh', '-c', '''{script}''']\n{more}")
+        format!(
+            "[[tests.background]]\nname = 'server'\ncommand = ['sh', '-c', '''{script}''']\n{more}"
+        )
     };
     let serving = r#"echo '{"up":true,"port":4000}'; until [ -f asked ]; do sleep 0.01; done; echo served; sleep 600"#;
     let waits = "ready = { event = { up = true }, capture = { PORT = '/port' } }\nuntil = { line = '^served' }";
     let tests = [
-        script_test("served", "test ${PORT} = 4000 -a $PORT = 4000 && touch asked", &background(serving, waits)),
-        script_test("never ready", "true", &background("echo bad flag; exit 2", "ready = { line = 'ready' }")),
+        script_test(
+            "served",
+            "test ${PORT} = 4000 -a $PORT = 4000 && touch asked",
+            &background(serving, waits),
+        ),
+        script_test(
+            "never ready",
+            "true",
+            &background("echo bad flag; exit 2", "ready = { line = 'ready' }"),
+        ),
         script_test("crashes", "sleep 600", &background("exit 7", "")),
     ];
-    let report = Project::new(&tests.concat()).run("test --json").exits(1).says("bad flag").json();
+    let report = Project::new(&tests.concat())
+        .run("test --json")
+        .exits(1)
+        .says("bad flag")
+        .json();
     let reasons = [
         Value::Null,
         "server exited with 2 before a line with /ready/".into(),
@@ -101,8 +161,12 @@ fn background_processes_are_waited_for_and_watched() {
 fn hanging_run() -> (Project, Child) {
     let hang = "echo >> second; test -f pids && exit; sleep 600 & echo $$ $! > pids.new; mv pids.new pids; wait";
     let project = Project::new(
-        &[script_test("first", "echo >> first", ""), script_test("second", hang, ""), script_test("third", "true", "")]
-            .concat(),
+        &[
+            script_test("first", "echo >> first", ""),
+            script_test("second", hang, ""),
+            script_test("third", "true", ""),
+        ]
+        .concat(),
     );
     let runner = project
         .line("test -j 1 --json --junit junit.xml")
@@ -116,7 +180,10 @@ fn hanging_run() -> (Project, Child) {
 
 pub(crate) fn assert_no_child_is_left(project: &Project) {
     for pid in project.read("pids").split_whitespace() {
-        eventually(|| fs::read_to_string(format!("/proc/{pid}/stat")).map_or(true, |stat| stat.contains(") Z ")));
+        eventually(|| {
+            fs::read_to_string(format!("/proc/{pid}/stat"))
+                .map_or(true, |stat| stat.contains(") Z "))
+        });
     }
 }
 
@@ -126,7 +193,10 @@ fn an_interrupt_stops_cleanly_and_still_writes_reports() {
     run(Command::new("sh").args(["-c", &format!("kill -s INT {}", runner.id())])).exits(0);
     let output = runner.wait_with_output().unwrap();
     assert_eq!(output.status.code(), Some(4));
-    assert_eq!(outcomes(&serde_json::from_slice(&output.stdout).unwrap()), ["passed", "skipped", "skipped"]);
+    assert_eq!(
+        outcomes(&serde_json::from_slice(&output.stdout).unwrap()),
+        ["passed", "skipped", "skipped"]
+    );
     assert!(project.read("junit.xml").contains("third"));
     assert_no_child_is_left(&project);
 }
@@ -138,10 +208,19 @@ fn a_kill_leaves_no_child_and_resume_runs_only_the_rest() {
     runner.wait().unwrap();
     assert_no_child_is_left(&project);
 
-    assert_eq!(outcomes(&project.run("test --resume --json").exits(0).json()), ["skipped", "passed", "passed"]);
+    assert_eq!(
+        outcomes(&project.run("test --resume --json").exits(0).json()),
+        ["skipped", "passed", "passed"]
+    );
     project.run("test --title third").exits(0);
-    project.run("test --resume").exits(0).says("3 passed earlier");
-    assert_eq!([project.read("first"), project.read("second")], ["\n", "\n\n"]);
+    project
+        .run("test --resume")
+        .exits(0)
+        .says("3 passed earlier");
+    assert_eq!(
+        [project.read("first"), project.read("second")],
+        ["\n", "\n\n"]
+    );
     project.write("chaintape.toml", &script_test("first", "false", ""));
     project.run("test --resume").exits(1);
 }
@@ -161,16 +240,20 @@ fn a_command_records_through_a_proxy_never_sees_the_key_and_replays_without_it()
         );
         project.write(
             "asks.json",
-            &format!(r#"{{"format":"chaintape-cassette","version":1,"interactions":[{interaction}]}}"#),
+            &format!(
+                r#"{{"format":"chaintape-cassette","version":1,"interactions":[{interaction}]}}"#
+            ),
         );
     };
     asks("eth_chainId");
     project.run("test").exits(4).says("--mode record");
     project.run("test --mode record").exits(2).says("THE_KEY");
-    run(project.line("test --mode record -v").env("THE_KEY", "CANARY-key"))
-        .exits(0)
-        .says("[redacted]")
-        .never_says("CANARY");
+    run(project
+        .line("test --mode record -v")
+        .env("THE_KEY", "CANARY-key"))
+    .exits(0)
+    .says("[redacted]")
+    .never_says("CANARY");
     drop(node);
     assert!(project.read("fixtures/t.json").contains("0x7a69"));
     project.run("test ethereum").exits(0);
@@ -193,22 +276,35 @@ fn a_backtest_must_catch_what_it_is_expected_to_and_nothing_else() {
         backtest("missed", 8, "expect_failures = 1"),
         backtest("caught but incomplete", 13, "expect_failures = 1"),
     ];
-    let report = Project::new(&tests.concat()).run("test 'backtest && ethereum' --json").exits(1).json();
+    let report = Project::new(&tests.concat())
+        .run("test 'backtest && ethereum' --json")
+        .exits(1)
+        .json();
     assert_eq!(outcomes(&report), ["passed", "failed", "failed", "error"]);
 }
 
 #[test]
 fn another_test_argument_or_scenario_text_is_run_again_on_resume() {
-    let project =
-        Project::new(&(script_test("net", "test $NET = op", "") + "[[tests]]\nname = 's'\nscenario = 's.yaml'"));
+    let project = Project::new(
+        &(script_test("net", "test $NET = op", "") + "[[tests]]\nname = 's'\nscenario = 's.yaml'"),
+    );
     let scenario = |number: u8| {
-        project.write("s.yaml", &format!("bindings: {{}}\nexpectedFinalState: {{block.number: {number}}}"))
+        project.write(
+            "s.yaml",
+            &format!("bindings: {{}}\nexpectedFinalState: {{block.number: {number}}}"),
+        )
     };
     scenario(1);
     project.run("test -a NET=op").exits(0);
-    project.run("test -a NET=op --resume").exits(0).says("2 passed earlier");
+    project
+        .run("test -a NET=op --resume")
+        .exits(0)
+        .says("2 passed earlier");
     scenario(2);
-    project.run("test -a NET=op --resume").exits(1).says("1 passed earlier");
+    project
+        .run("test -a NET=op --resume")
+        .exits(1)
+        .says("1 passed earlier");
     scenario(1);
     project
         .run("test -a NET=base -a MY_API_KEY=CANARY-key --resume")
@@ -221,7 +317,10 @@ fn another_test_argument_or_scenario_text_is_run_again_on_resume() {
 fn a_background_process_that_crashes_while_another_is_awaited_fails_the_test() {
     let background = "[[tests.background]]\ncommand = ['sh', '-c', 'until test -f done; do sleep 0.01; done; sleep 0.1; exit 101']\n\
         [[tests.background]]\ncommand = ['sleep', '600']\nuntil = { line = 'never' }";
-    Project::new(&script_test("t", "touch done", background)).run("test").exits(1).says("exited with 101");
+    Project::new(&script_test("t", "touch done", background))
+        .run("test")
+        .exits(1)
+        .says("exited with 101");
 }
 
 #[test]
@@ -233,13 +332,23 @@ fn a_patch_that_changes_nothing_or_never_runs_is_not_what_a_test_expects() {
              artifacts = '{{fixtures}}/artifacts'\nassertion = 'VaultSolvency'\noverride = ['{address}={code}']\n{more}"
         ))
     };
-    project(vault, "PatchedVault", "expect_failures = 1").run("test").exits(0);
+    project(vault, "PatchedVault", "expect_failures = 1")
+        .run("test")
+        .exits(0);
     project(vault, "Vault", "expect_failures = 1")
         .run("test")
         .exits(1)
         .says("does not change a transaction that fails");
-    project(&vault.to_lowercase().replace("aa3", "aa4"), "PatchedVault", "expect_failures = 1").run("test").exits(1);
-    project(vault, "PatchedVault", "expect_failures = 2\nsplit = true").run("test --job 1/1").exits(1);
+    project(
+        &vault.to_lowercase().replace("aa3", "aa4"),
+        "PatchedVault",
+        "expect_failures = 1",
+    )
+    .run("test")
+    .exits(1);
+    project(vault, "PatchedVault", "expect_failures = 2\nsplit = true")
+        .run("test --job 1/1")
+        .exits(1);
 }
 
 #[test]
@@ -249,9 +358,17 @@ fn a_test_that_checks_nothing_exits_with_3_as_it_does_alone() {
         "[[tests]]\nname = 'idle'\ncassette = './vault.tape'\n\
          backtest = {{ target = '{nobody}', from_block = 9, to_block = 9, check = ['this.balance >= 0'] }}\n"
     ));
-    fs::copy(xtask::root().join("fixtures/vault.tape"), project.path("vault.tape")).unwrap();
-    assert_eq!(outcomes(&project.run("test --json").exits(3).json()), ["nothingChecked"]);
-    let alone =
-        format!("backtest --target {nobody} --from-block 9 --to-block 9 --check this.balance>=0 --cassette vault.tape");
+    fs::copy(
+        xtask::root().join("fixtures/vault.tape"),
+        project.path("vault.tape"),
+    )
+    .unwrap();
+    assert_eq!(
+        outcomes(&project.run("test --json").exits(3).json()),
+        ["nothingChecked"]
+    );
+    let alone = format!(
+        "backtest --target {nobody} --from-block 9 --to-block 9 --check this.balance>=0 --cassette vault.tape"
+    );
     project.run(&alone).exits(3);
 }

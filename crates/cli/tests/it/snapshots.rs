@@ -45,8 +45,13 @@ fn nothing_is_written_in_ci_or_by_a_failing_test() {
 fn files_that_no_test_owns_are_reported() {
     let project = project();
     project.write("snapshots/old.snap", "");
-    project.run("test --update-snapshots").exits(0).says("no test owns snapshots/old.snap");
+    project
+        .run("test --update-snapshots")
+        .exits(0)
+        .says("no test owns snapshots/old.snap");
     project.run("test --unowned-snapshots fail").exits(1);
-    project.run("test --unowned-snapshots delete false").exits(3);
+    project
+        .run("test --unowned-snapshots delete false")
+        .exits(3);
     assert!(project.path(SNAPSHOT).exists() && !project.path("snapshots/old.snap").exists());
 }

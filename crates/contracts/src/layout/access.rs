@@ -28,7 +28,10 @@ impl Position {
 
     /// Where a member is, if its struct starts here.
     pub fn member(self, member: &Variable) -> Self {
-        Self { offset: member.position.offset, ..self.after(member.position.slot) }
+        Self {
+            offset: member.position.offset,
+            ..self.after(member.position.slot)
+        }
     }
 
     /// Where the value for a key is, if a mapping starts here.
@@ -37,7 +40,11 @@ impl Position {
         let input = match (compiler, key.as_word()) {
             (Compiler::Solc, Some(word)) => [word, slot].concat(),
             (Compiler::Solc, None) => [&key.abi_encode_packed()[..], &slot[..]].concat(),
-            (Compiler::Vyper, word) => [slot, word.unwrap_or_else(|| keccak256(key.abi_encode_packed()))].concat(),
+            (Compiler::Vyper, word) => [
+                slot,
+                word.unwrap_or_else(|| keccak256(key.abi_encode_packed())),
+            ]
+            .concat(),
         };
         Self::at(keccak256(input).into())
     }
@@ -55,24 +62,45 @@ impl StorageType {
         let mut next = Position::default();
         let mut placed = Vec::new();
         for (name, kind) in members {
-            let Some(slots) = kind.slots() else { return (*kind).clone() };
-            let bytes = if let Self::Word { bytes, .. } = *kind { Some(bytes) } else { None };
+            let Some(slots) = kind.slots() else {
+                return (*kind).clone();
+            };
+            let bytes = if let Self::Word { bytes, .. } = *kind {
+                Some(bytes)
+            } else {
+                None
+            };
             if next.offset > 0 && bytes.is_none_or(|bytes| next.offset + bytes > 32) {
                 next = next.after(U256::ONE);
             }
-            placed.push(Variable { name, position: next, kind });
-            next = bytes.map_or(next.after(slots), |bytes| Position { offset: next.offset + bytes, ..next });
+            placed.push(Variable {
+                name,
+                position: next,
+                kind,
+            });
+            next = bytes.map_or(next.after(slots), |bytes| Position {
+                offset: next.offset + bytes,
+                ..next
+            });
         }
-        Self::Struct { members: placed, slots: next.slot.wrapping_add(U256::from(next.offset.min(1))) }
+        Self::Struct {
+            members: placed,
+            slots: next.slot.wrapping_add(U256::from(next.offset.min(1))),
+        }
     }
 
     /// How many slots it takes, if that is known.
     pub(super) fn slots(&self) -> Option<U256> {
         match self {
-            Self::Word { .. } | Self::Mapping { .. } | Self::Array { capacity: None, .. } => Some(U256::ONE),
+            Self::Word { .. } | Self::Mapping { .. } | Self::Array { capacity: None, .. } => {
+                Some(U256::ONE)
+            }
             Self::Bytes { slots, .. } | Self::Struct { slots, .. } => Some(*slots),
             Self::FixedArray { item, length } => item.slots_of(*length),
-            Self::Array { item, capacity: Some(capacity) } => item.slots_of(*capacity)?.checked_add(U256::ONE),
+            Self::Array {
+                item,
+                capacity: Some(capacity),
+            } => item.slots_of(*capacity)?.checked_add(U256::ONE),
             Self::Unknown(_) => None,
         }
     }
@@ -86,27 +114,40 @@ impl StorageType {
 
     /// The length of the array that starts at `start`.
     pub fn length(&self, start: Position, slots: Slots<'_>) -> Result<U256, String> {
-        if let Self::FixedArray { length, .. } = self { Ok(*length) } else { slots(start.slot) }
+        if let Self::FixedArray { length, .. } = self {
+            Ok(*length)
+        } else {
+            slots(start.slot)
+        }
     }
 
     /// Where one of its items is. An index past the end is an error.
     pub fn item(&self, start: Position, index: U256, slots: Slots<'_>) -> Result<Position, String> {
         let (item, first) = match self {
             Self::FixedArray { item, .. } => (item, start),
-            Self::Array { item, capacity: None } => (item, start.hashed()),
+            Self::Array {
+                item,
+                capacity: None,
+            } => (item, start.hashed()),
             Self::Array { item, .. } => (item, start.after(U256::ONE)),
             _ => return Err("it is no array".into()),
         };
         let length = self.length(start, slots)?;
         if index >= length {
-            return Err(format!("there is no item {index}, as the length is {length}"));
+            return Err(format!(
+                "there is no item {index}, as the length is {length}"
+            ));
         }
         Ok(match **item {
             Self::Word { bytes, .. } => {
                 let (slot, place) = index.div_rem(U256::from(32 / bytes));
-                Position { offset: place.to::<usize>() * bytes, ..first.after(slot) }
+                Position {
+                    offset: place.to::<usize>() * bytes,
+                    ..first.after(slot)
+                }
             }
-            _ => first.after(index.wrapping_mul(item.slots().ok_or("the size of its items is unknown")?)),
+            _ => first
+                .after(index.wrapping_mul(item.slots().ok_or("the size of its items is unknown")?)),
         })
     }
 
@@ -119,15 +160,21 @@ impl StorageType {
         spend(budget, 1)?;
         Ok(match self {
             Self::Word { kind, .. } | Self::Bytes { kind, .. } => kind.clone(),
-            Self::FixedArray { item, length } => {
-                DynSolType::FixedArray(Box::new(item.abi_type_within(budget)?), length.saturating_to())
-            }
+            Self::FixedArray { item, length } => DynSolType::FixedArray(
+                Box::new(item.abi_type_within(budget)?),
+                length.saturating_to(),
+            ),
             Self::Array { item, .. } => DynSolType::Array(Box::new(item.abi_type_within(budget)?)),
             Self::Struct { members, .. } => DynSolType::Tuple(
-                members.iter().map(|member| member.kind.abi_type_within(budget)).collect::<Result<_, _>>()?,
+                members
+                    .iter()
+                    .map(|member| member.kind.abi_type_within(budget))
+                    .collect::<Result<_, _>>()?,
             ),
             Self::Mapping { .. } => {
-                return Err("a mapping has no value as a whole; give it a key, as in `[tx.from]`".into());
+                return Err(
+                    "a mapping has no value as a whole; give it a key, as in `[tx.from]`".into(),
+                );
             }
             Self::Unknown(reason) => return Err(reason.clone()),
         })
@@ -138,25 +185,42 @@ impl StorageType {
         self.read_within(start, slots, &mut { MAX_PARTS })
     }
 
-    fn read_within(&self, start: Position, slots: Slots<'_>, budget: &mut usize) -> Result<DynSolValue, String> {
+    fn read_within(
+        &self,
+        start: Position,
+        slots: Slots<'_>,
+        budget: &mut usize,
+    ) -> Result<DynSolValue, String> {
         spend(budget, 1)?;
         Ok(match self {
-            Self::Word { kind, bytes } => word_of(kind, slots(start.slot)? >> (8 * start.offset), *bytes),
-            Self::Bytes { kind, compiler, .. } => match bytes_at(start, *compiler, slots, budget)? {
-                bytes if *kind == DynSolType::String => DynSolValue::String(String::from_utf8_lossy(&bytes).into()),
-                bytes => DynSolValue::Bytes(bytes),
-            },
+            Self::Word { kind, bytes } => {
+                word_of(kind, slots(start.slot)? >> (8 * start.offset), *bytes)
+            }
+            Self::Bytes { kind, compiler, .. } => {
+                match bytes_at(start, *compiler, slots, budget)? {
+                    bytes if *kind == DynSolType::String => {
+                        DynSolValue::String(String::from_utf8_lossy(&bytes).into())
+                    }
+                    bytes => DynSolValue::Bytes(bytes),
+                }
+            }
             Self::FixedArray { item, .. } | Self::Array { item, .. } => {
                 let length: usize = self.length(start, slots)?.saturating_to();
                 spend(&mut { *budget }, length)?;
-                let read = |index| item.read_within(self.item(start, U256::from(index), slots)?, slots, budget);
+                let read = |index| {
+                    item.read_within(self.item(start, U256::from(index), slots)?, slots, budget)
+                };
                 DynSolValue::Array((0..length).map(read).collect::<Result<_, _>>()?)
             }
             Self::Struct { members, .. } => {
-                let read = |member: &Variable| member.kind.read_within(start.member(member), slots, budget);
+                let read = |member: &Variable| {
+                    member.kind.read_within(start.member(member), slots, budget)
+                };
                 DynSolValue::Tuple(members.iter().map(read).collect::<Result<_, _>>()?)
             }
-            Self::Mapping { .. } | Self::Unknown(_) => return Err(self.abi_type().err().unwrap_or_default()),
+            Self::Mapping { .. } | Self::Unknown(_) => {
+                return Err(self.abi_type().err().unwrap_or_default());
+            }
         })
     }
 }
@@ -176,7 +240,12 @@ fn word_of(kind: &DynSolType, word: U256, bytes: usize) -> DynSolValue {
     }
 }
 
-fn bytes_at(start: Position, compiler: Compiler, slots: Slots<'_>, budget: &mut usize) -> Result<Vec<u8>, String> {
+fn bytes_at(
+    start: Position,
+    compiler: Compiler,
+    slots: Slots<'_>,
+    budget: &mut usize,
+) -> Result<Vec<u8>, String> {
     let head = slots(start.slot)?;
     let (length, first) = match compiler {
         Compiler::Vyper => (head.saturating_to::<usize>(), start.after(U256::ONE)),
@@ -185,7 +254,8 @@ fn bytes_at(start: Position, compiler: Compiler, slots: Slots<'_>, budget: &mut 
         Compiler::Solc => ((head >> 1_usize).saturating_to(), start.hashed()),
     };
     spend(budget, length / 32)?;
-    let words = (0..length.div_ceil(32)).map(|place| slots(first.after(U256::from(place)).slot).map(B256::from));
+    let words = (0..length.div_ceil(32))
+        .map(|place| slots(first.after(U256::from(place)).slot).map(B256::from));
     let mut bytes = words.collect::<Result<Vec<_>, _>>()?.concat();
     bytes.truncate(length);
     Ok(bytes)

@@ -8,7 +8,11 @@ use super::{Layout, MAX_NESTING, Position, StorageType, Variable};
 /// A part that is no struct, with its whole name.
 type Leaf<'a> = (String, Position, &'a StorageType);
 
-fn leaves<'a>(variables: &'a [Variable], (prefix, start): (&str, Position), depth: usize) -> Vec<Leaf<'a>> {
+fn leaves<'a>(
+    variables: &'a [Variable],
+    (prefix, start): (&str, Position),
+    depth: usize,
+) -> Vec<Leaf<'a>> {
     let of = |own: &'a Variable| match (&*own.kind, format!("{prefix}{}", own.name)) {
         (StorageType::Struct { members, .. }, name) if depth < MAX_NESTING => {
             leaves(members, (&format!("{name}."), start.member(own)), depth + 1)
@@ -16,15 +20,26 @@ fn leaves<'a>(variables: &'a [Variable], (prefix, start): (&str, Position), dept
         (kind, name) => vec![(name, start.member(own), kind)],
     };
     // By convention a gap holds nothing, and is there to be taken.
-    variables.iter().filter(|own| !own.name.contains("_gap")).flat_map(of).collect()
+    variables
+        .iter()
+        .filter(|own| !own.name.contains("_gap"))
+        .flat_map(of)
+        .collect()
 }
 
 fn overlap((_, first, kind): &Leaf<'_>, (_, second, other): &Leaf<'_>) -> bool {
     let end = |start: &Position, kind: &StorageType| match kind {
         StorageType::Word { bytes, .. } => (start.slot, start.offset + bytes),
-        kind => (start.slot.saturating_add(kind.slots().unwrap_or(U256::ONE)).saturating_sub(U256::ONE), 32),
+        kind => (
+            start
+                .slot
+                .saturating_add(kind.slots().unwrap_or(U256::ONE))
+                .saturating_sub(U256::ONE),
+            32,
+        ),
     };
-    (first.slot, first.offset) < end(second, other) && (second.slot, second.offset) < end(first, kind)
+    (first.slot, first.offset) < end(second, other)
+        && (second.slot, second.offset) < end(first, kind)
 }
 
 /// Whether a value of the old type reads the same as one of the new.
@@ -33,17 +48,29 @@ fn fits(old: &StorageType, new: &StorageType, depth: usize) -> bool {
         (StorageType::Unknown(_), _) | (_, StorageType::Unknown(_)) => true,
         _ if depth > MAX_NESTING => true,
         (
-            StorageType::Word { kind: DynSolType::Uint(old), .. },
-            StorageType::Word { kind: DynSolType::Uint(new), .. },
+            StorageType::Word {
+                kind: DynSolType::Uint(old),
+                ..
+            },
+            StorageType::Word {
+                kind: DynSolType::Uint(new),
+                ..
+            },
         ) => old <= new,
         (StorageType::Word { kind: old, .. }, StorageType::Word { kind: new, .. }) => old == new,
         (StorageType::Bytes { .. }, StorageType::Bytes { .. }) => true,
-        (StorageType::Mapping { key, value, .. }, StorageType::Mapping { key: new_key, value: new, .. }) => {
-            key == new_key && fits(value, new, depth + 1)
-        }
+        (
+            StorageType::Mapping { key, value, .. },
+            StorageType::Mapping {
+                key: new_key,
+                value: new,
+                ..
+            },
+        ) => key == new_key && fits(value, new, depth + 1),
         (StorageType::Array { item, .. }, StorageType::Array { item: new, .. })
         | (StorageType::FixedArray { item, .. }, StorageType::FixedArray { item: new, .. }) => {
-            item.slots_of(U256::from(32)) == new.slots_of(U256::from(32)) && fits(item, new, depth + 1)
+            item.slots_of(U256::from(32)) == new.slots_of(U256::from(32))
+                && fits(item, new, depth + 1)
         }
         (StorageType::Struct { members, .. }, StorageType::Struct { members: new, .. }) => {
             collisions(members, new, depth + 1).is_empty()
@@ -53,20 +80,43 @@ fn fits(old: &StorageType, new: &StorageType, depth: usize) -> bool {
 }
 
 fn collisions(old: &[Variable], new: &[Variable], depth: usize) -> Vec<String> {
-    let [old, new] = [old, new].map(|variables| leaves(variables, ("", Position::default()), depth));
+    let [old, new] =
+        [old, new].map(|variables| leaves(variables, ("", Position::default()), depth));
     let place = |at: &Position| {
-        format!("slot {:#x}{}", at.slot, if at.offset > 0 { format!(" at byte {}", at.offset) } else { String::new() })
+        format!(
+            "slot {:#x}{}",
+            at.slot,
+            if at.offset > 0 {
+                format!(" at byte {}", at.offset)
+            } else {
+                String::new()
+            }
+        )
     };
     let collision = |own @ (name, position, kind): &Leaf<'_>| {
         let namesakes = || new.iter().filter(|other| other.0 == *name);
-        if let Some((_, moved, _)) = namesakes().next().filter(|_| namesakes().all(|other| other.1 != *position)) {
-            return Some(format!("`{name}` moves from {} to {}", place(position), place(moved)));
+        if let Some((_, moved, _)) = namesakes()
+            .next()
+            .filter(|_| namesakes().all(|other| other.1 != *position))
+        {
+            return Some(format!(
+                "`{name}` moves from {} to {}",
+                place(position),
+                place(moved)
+            ));
         }
-        let (other, ..) =
-            new.iter().find(|other| overlap(own, other) && (other.1 != *position || !fits(kind, other.2, depth)))?;
+        let (other, ..) = new.iter().find(|other| {
+            overlap(own, other) && (other.1 != *position || !fits(kind, other.2, depth))
+        })?;
         Some(match other == name {
-            true => format!("`{name}` in {} gets a type that reads its value otherwise", place(position)),
-            false => format!("`{other}` takes the place of `{name}` in {}", place(position)),
+            true => format!(
+                "`{name}` in {} gets a type that reads its value otherwise",
+                place(position)
+            ),
+            false => format!(
+                "`{other}` takes the place of `{name}` in {}",
+                place(position)
+            ),
         })
     };
     old.iter().filter_map(collision).collect()
@@ -76,14 +126,19 @@ impl Layout {
     /// Each way in which code with the `new` layout would misread what this one has stored, in a sentence.
     pub fn collisions_with(&self, new: &Self) -> Vec<String> {
         let renumbered = self.enums.iter().filter_map(|old| {
-            let members =
-                &new.enums.iter().find(|own| own.name.rsplit('.').next() == old.name.rsplit('.').next())?.members;
-            let (name, _) = old
-                .members
+            let members = &new
+                .enums
                 .iter()
-                .find(|(name, number)| members.iter().any(|own| own.0 == *name && own.1 != *number))?;
+                .find(|own| own.name.rsplit('.').next() == old.name.rsplit('.').next())?
+                .members;
+            let (name, _) = old.members.iter().find(|(name, number)| {
+                members.iter().any(|own| own.0 == *name && own.1 != *number)
+            })?;
             Some(format!("`{}.{name}` gets another number", old.name))
         });
-        collisions(&self.variables, &new.variables, 0).into_iter().chain(renumbered).collect()
+        collisions(&self.variables, &new.variables, 0)
+            .into_iter()
+            .chain(renumbered)
+            .collect()
     }
 }

@@ -81,13 +81,24 @@ pub enum StorageType {
     /// A value that takes so many bytes of one slot.
     Word { kind: DynSolType, bytes: usize },
     /// `bytes` or a `string`, for which so many slots are set aside.
-    Bytes { kind: DynSolType, slots: U256, compiler: Compiler },
+    Bytes {
+        kind: DynSolType,
+        slots: U256,
+        compiler: Compiler,
+    },
     /// A mapping.
-    Mapping { key: DynSolType, value: Arc<Self>, compiler: Compiler },
+    Mapping {
+        key: DynSolType,
+        value: Arc<Self>,
+        compiler: Compiler,
+    },
     /// An array of a fixed length.
     FixedArray { item: Arc<Self>, length: U256 },
     /// An array whose length is stored. Vyper's has a capacity, and its items follow the length.
-    Array { item: Arc<Self>, capacity: Option<U256> },
+    Array {
+        item: Arc<Self>,
+        capacity: Option<U256>,
+    },
     /// A struct that takes so many slots.
     Struct { members: Vec<Variable>, slots: U256 },
     /// It cannot be read, for this reason.
@@ -102,7 +113,8 @@ pub fn erc7201_slot(id: &str) -> U256 {
 
 /// A number that a compiler wrote as one, or as a string.
 fn number(json: &Value) -> Option<U256> {
-    json.as_str().map_or_else(|| json.as_u64().map(U256::from), |text| text.parse().ok())
+    json.as_str()
+        .map_or_else(|| json.as_u64().map(U256::from), |text| text.parse().ok())
 }
 
 fn list(json: &Value) -> &[Value] {
@@ -116,7 +128,9 @@ fn text(json: &Value) -> &str {
 /// Whether the JSON is a layout or a syntax tree, with no artifact around it.
 pub(crate) fn is_bare(json: &Value) -> bool {
     json["abi"].is_null()
-        && (json["storage"].is_array() || json["storage_layout"].is_object() || json["ast"].is_object())
+        && (json["storage"].is_array()
+            || json["storage_layout"].is_object()
+            || json["ast"].is_object())
 }
 
 impl Layout {
@@ -127,31 +141,55 @@ impl Layout {
         for mut document in documents.into_iter().filter(Value::is_object) {
             sources.take_from(&mut document);
             if !is_bare(&document) {
-                document = contract_in(document, path).map_err(|error| error.to_string())?.into_json();
+                document = contract_in(document, path)
+                    .map_err(|error| error.to_string())?
+                    .into_json();
             }
-            contract.extend(if let Value::Object(parts) = document { parts } else { Default::default() });
+            contract.extend(if let Value::Object(parts) = document {
+                parts
+            } else {
+                Default::default()
+            });
         }
         let mut contract = Value::Object(contract);
-        let of_vyper = ["/storage_layout", "/layout/storage_layout", "/storageLayout/storage_layout"];
+        let of_vyper = [
+            "/storage_layout",
+            "/layout/storage_layout",
+            "/storageLayout/storage_layout",
+        ];
         // Sourcify leaves out the outer key.
-        let is_flat =
-            |layout: &&Value| layout.as_object().is_some_and(|own| own.values().any(|entry| entry["slot"].is_number()));
-        if let Some(layout) =
-            of_vyper.iter().find_map(|place| contract.pointer(place)).or(contract.get("storageLayout").filter(is_flat))
+        let is_flat = |layout: &&Value| {
+            layout
+                .as_object()
+                .is_some_and(|own| own.values().any(|entry| entry["slot"].is_number()))
+        };
+        if let Some(layout) = of_vyper
+            .iter()
+            .find_map(|place| contract.pointer(place))
+            .or(contract.get("storageLayout").filter(is_flat))
         {
             return vyper::read(layout, &contract["ast"]);
         }
         sources.complete(&mut contract, path)?;
         let declarations = Declarations::of(&sources, &contract, path);
-        let listed = [&contract["storageLayout"], &contract].into_iter().find(|layout| layout["storage"].is_array());
+        let listed = [&contract["storageLayout"], &contract]
+            .into_iter()
+            .find(|layout| layout["storage"].is_array());
         let ordinary = match listed {
             Some(layout) => Some(solc::read(layout, &declarations)?),
-            None => sources.is_of_one_build().then(|| declarations.state_variables()).flatten(),
+            None => sources
+                .is_of_one_build()
+                .then(|| declarations.state_variables())
+                .flatten(),
         };
         Ok(Self {
             has_storage: ordinary.is_some(),
             has_syntax_tree: declarations.has_contract(),
-            variables: ordinary.into_iter().flatten().chain(declarations.namespaces(&contract)).collect(),
+            variables: ordinary
+                .into_iter()
+                .flatten()
+                .chain(declarations.namespaces(&contract))
+                .collect(),
             enums: declarations.enums(),
         })
     }

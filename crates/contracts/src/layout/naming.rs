@@ -18,15 +18,25 @@ pub struct Preimages(HashMap<B256, Vec<(Compiler, Bytes, U256)>>);
 impl Preimages {
     /// Takes the input of one hash. solc puts the slot after the key, and Vyper before it.
     pub fn note(&mut self, input: &[u8]) {
-        let of_solc = input.split_last_chunk::<32>().map(|(key, slot)| (Compiler::Solc, key, slot));
+        let of_solc = input
+            .split_last_chunk::<32>()
+            .map(|(key, slot)| (Compiler::Solc, key, slot));
         let of_vyper = input
             .split_first_chunk::<32>()
             .filter(|(_, key)| key.len() == 32)
             .map(|(slot, key)| (Compiler::Vyper, key, slot));
-        for (compiler, key, slot) in of_solc.into_iter().chain(of_vyper).filter(|_| input.len() <= 1024) {
+        for (compiler, key, slot) in of_solc
+            .into_iter()
+            .chain(of_vyper)
+            .filter(|_| input.len() <= 1024)
+        {
             let keys = self.0.entry(slot.into()).or_default();
             let entry = keccak256(input).into();
-            if keys.iter().all(|known| (known.0, known.2) != (compiler, entry)) && keys.len() < 1000 {
+            if keys
+                .iter()
+                .all(|known| (known.0, known.2) != (compiler, entry))
+                && keys.len() < 1000
+            {
                 keys.push((compiler, Bytes::copy_from_slice(key), entry));
             }
         }
@@ -38,9 +48,14 @@ impl Preimages {
             let has_it = |(_, keys): &(_, &Vec<(Compiler, Bytes, U256)>)| {
                 keys.iter().any(|own| (own.0, own.2) == (compiler, *entry))
             };
-            self.0.iter().find(has_it).map(|(mapping, _)| U256::from_be_bytes(mapping.0))
+            self.0
+                .iter()
+                .find(has_it)
+                .map(|(mapping, _)| U256::from_be_bytes(mapping.0))
         };
-        std::iter::successors(mapping_of(&slot), mapping_of).take(MAX_NESTING).collect()
+        std::iter::successors(mapping_of(&slot), mapping_of)
+            .take(MAX_NESTING)
+            .collect()
     }
 }
 
@@ -54,7 +69,16 @@ struct Search<'a> {
 impl Search<'_> {
     /// Notes a part that lies in the slot alone, if it has changed.
     fn note(&mut self, name: String, kind: &StorageType, start: Position) {
-        let read = |word| kind.read(start, &|slot| if slot == self.slot { Ok(word) } else { Err(String::new()) }).ok();
+        let read = |word| {
+            kind.read(start, &|slot| {
+                if slot == self.slot {
+                    Ok(word)
+                } else {
+                    Err(String::new())
+                }
+            })
+            .ok()
+        };
         if let [Some(before), Some(after)] = self.words.map(read)
             && before != after
         {
@@ -70,12 +94,26 @@ impl Search<'_> {
             }
             StorageType::Struct { members, .. } => {
                 members.iter().for_each(|own| {
-                    self.within(&format!("{name}.{}", own.name), &own.kind, start.member(own), depth + 1)
+                    self.within(
+                        &format!("{name}.{}", own.name),
+                        &own.kind,
+                        start.member(own),
+                        depth + 1,
+                    )
                 });
             }
-            StorageType::Mapping { key, value, compiler } => {
-                for (_, bytes, entry) in
-                    self.preimages.0.get(&B256::from(start.slot)).into_iter().flatten().filter(|own| own.0 == *compiler)
+            StorageType::Mapping {
+                key,
+                value,
+                compiler,
+            } => {
+                for (_, bytes, entry) in self
+                    .preimages
+                    .0
+                    .get(&B256::from(start.slot))
+                    .into_iter()
+                    .flatten()
+                    .filter(|own| own.0 == *compiler)
                 {
                     let key = match key {
                         DynSolType::String if *compiler == Compiler::Solc => {
@@ -84,29 +122,44 @@ impl Search<'_> {
                         key => key.abi_decode(bytes).ok().filter(|_| !key.is_dynamic()),
                     };
                     let key = key.map_or_else(|| bytes.to_string(), |key| format_value(&key));
-                    self.within(&format!("{name}[{key}]"), value, Position::at(*entry), depth + 1);
+                    self.within(
+                        &format!("{name}[{key}]"),
+                        value,
+                        Position::at(*entry),
+                        depth + 1,
+                    );
                 }
             }
             StorageType::Array { .. } if start.slot == self.slot => {
                 self.note(
                     format!("{name}.length"),
-                    &StorageType::Word { kind: DynSolType::Uint(256), bytes: 32 },
+                    &StorageType::Word {
+                        kind: DynSolType::Uint(256),
+                        bytes: 32,
+                    },
                     start,
                 );
             }
             StorageType::Array { item, .. } | StorageType::FixedArray { item, .. } => {
                 let place = |index| kind.item(start, index, &|_| Ok(U256::MAX)).ok();
-                let Some((first, size)) = place(U256::ZERO).zip(item.slots()) else { return };
+                let Some((first, size)) = place(U256::ZERO).zip(item.slots()) else {
+                    return;
+                };
                 let distance = self.slot.wrapping_sub(first.slot);
-                let in_a_slot = if let StorageType::Word { bytes, .. } = **item { 32 / bytes } else { 1 };
-                let index = distance.checked_div(size).filter(|_| distance < U256::from(MAX_SLOTS_OF_AN_ARRAY));
-                for index in index
-                    .into_iter()
-                    .flat_map(|index| (0..in_a_slot).map(move |more| index * U256::from(in_a_slot) + U256::from(more)))
-                {
-                    place(index)
-                        .into_iter()
-                        .for_each(|place| self.within(&format!("{name}[{index}]"), item, place, depth + 1));
+                let in_a_slot = if let StorageType::Word { bytes, .. } = **item {
+                    32 / bytes
+                } else {
+                    1
+                };
+                let index = distance
+                    .checked_div(size)
+                    .filter(|_| distance < U256::from(MAX_SLOTS_OF_AN_ARRAY));
+                for index in index.into_iter().flat_map(|index| {
+                    (0..in_a_slot).map(move |more| index * U256::from(in_a_slot) + U256::from(more))
+                }) {
+                    place(index).into_iter().for_each(|place| {
+                        self.within(&format!("{name}[{index}]"), item, place, depth + 1)
+                    });
                 }
             }
             _ => {}
@@ -116,12 +169,30 @@ impl Search<'_> {
 
 impl Layout {
     /// The variables that change if a slot goes from one word to another, each with its values.
-    pub fn changes_in(&self, slot: U256, words: [U256; 2], preimages: &Preimages) -> Vec<(String, [DynSolValue; 2])> {
-        let mut search = Search { slot, words, preimages, found: Vec::new() };
-        self.variables.iter().for_each(|own| search.within(&own.name, &own.kind, own.position, 0));
+    pub fn changes_in(
+        &self,
+        slot: U256,
+        words: [U256; 2],
+        preimages: &Preimages,
+    ) -> Vec<(String, [DynSolValue; 2])> {
+        let mut search = Search {
+            slot,
+            words,
+            preimages,
+            found: Vec::new(),
+        };
+        self.variables
+            .iter()
+            .for_each(|own| search.within(&own.name, &own.kind, own.position, 0));
         // A namespace's members are there twice, and the short name will do.
-        let names: Vec<_> = search.found.iter().map(|(name, _)| format!(".{name}")).collect();
-        search.found.retain(|(name, _)| !names.iter().any(|short| name.ends_with(short)));
+        let names: Vec<_> = search
+            .found
+            .iter()
+            .map(|(name, _)| format!(".{name}"))
+            .collect();
+        search
+            .found
+            .retain(|(name, _)| !names.iter().any(|short| name.ends_with(short)));
         search.found
     }
 }

@@ -19,8 +19,16 @@ struct Reader<'a> {
 }
 
 /// The variables that a `storageLayout` lists. The error is a sentence.
-pub(super) fn read<'a>(layout: &'a Value, declarations: &'a Declarations<'a>) -> Result<Vec<Variable>, String> {
-    Reader { types: &layout["types"], declarations, known: HashMap::new() }.variables(&layout["storage"], 0)
+pub(super) fn read<'a>(
+    layout: &'a Value,
+    declarations: &'a Declarations<'a>,
+) -> Result<Vec<Variable>, String> {
+    Reader {
+        types: &layout["types"],
+        declarations,
+        known: HashMap::new(),
+    }
+    .variables(&layout["storage"], 0)
 }
 
 impl<'a> Reader<'a> {
@@ -28,11 +36,24 @@ impl<'a> Reader<'a> {
         let variable = |entry: &'a Value| {
             let name = text(&entry["label"]);
             let kind = self.kind(text(&entry["type"]), depth + 1)?;
-            let bytes = if let StorageType::Word { bytes, .. } = *kind { bytes } else { 32 };
-            let offset = number(&entry["offset"]).map(|offset| offset.saturating_to()).filter(|&at| at <= 32 - bytes);
-            let position = number(&entry["slot"]).zip(offset).map(|(slot, offset)| Position { slot, offset });
-            let position = position.ok_or_else(|| format!("`{name}` has no valid slot and offset"))?;
-            Ok(Variable { name: name.into(), position, kind })
+            let bytes = if let StorageType::Word { bytes, .. } = *kind {
+                bytes
+            } else {
+                32
+            };
+            let offset = number(&entry["offset"])
+                .map(|offset| offset.saturating_to())
+                .filter(|&at| at <= 32 - bytes);
+            let position = number(&entry["slot"])
+                .zip(offset)
+                .map(|(slot, offset)| Position { slot, offset });
+            let position =
+                position.ok_or_else(|| format!("`{name}` has no valid slot and offset"))?;
+            Ok(Variable {
+                name: name.into(),
+                position,
+                kind,
+            })
         };
         list(entries).iter().map(variable).collect()
     }
@@ -42,7 +63,9 @@ impl<'a> Reader<'a> {
             return Ok(known.clone());
         }
         // This is what a type finds that contains itself.
-        let too_deep = Arc::new(StorageType::Unknown("its type contains itself, or is nested too deeply".into()));
+        let too_deep = Arc::new(StorageType::Unknown(
+            "its type contains itself, or is nested too deeply".into(),
+        ));
         if depth > MAX_NESTING {
             return Ok(too_deep);
         }
@@ -56,27 +79,45 @@ impl<'a> Reader<'a> {
         let entry = &self.types[id];
         let label = text(&entry["label"]);
         let invalid = || format!("the type `{id}` is missing or invalid");
-        let bytes = number(&entry["numberOfBytes"]).filter(|bytes| !bytes.is_zero()).ok_or_else(invalid)?;
+        let bytes = number(&entry["numberOfBytes"])
+            .filter(|bytes| !bytes.is_zero())
+            .ok_or_else(invalid)?;
         let key = text(&entry["key"]);
         let base = text(&entry["base"]);
         let is_user_defined = |id: &str| id.starts_with("t_userDefinedValueType");
         Ok(match text(&entry["encoding"]) {
             "mapping" => match &*self.kind(key, depth + 1)? {
                 _ if is_user_defined(key)
-                    && self.declarations.underlying(text(&self.types[key]["label"])).is_none() =>
+                    && self
+                        .declarations
+                        .underlying(text(&self.types[key]["label"]))
+                        .is_none() =>
                 {
-                    StorageType::Unknown("its key has a user-defined type, which only the syntax tree explains".into())
+                    StorageType::Unknown(
+                        "its key has a user-defined type, which only the syntax tree explains"
+                            .into(),
+                    )
                 }
                 StorageType::Word { kind, .. } | StorageType::Bytes { kind, .. } => {
                     let value = self.kind(text(&entry["value"]), depth + 1)?;
-                    StorageType::Mapping { key: kind.clone(), value, compiler: Compiler::Solc }
+                    StorageType::Mapping {
+                        key: kind.clone(),
+                        value,
+                        compiler: Compiler::Solc,
+                    }
                 }
                 _ => return Err(invalid()),
             },
-            "dynamic_array" => StorageType::Array { item: self.kind(base, depth + 1)?, capacity: None },
+            "dynamic_array" => StorageType::Array {
+                item: self.kind(base, depth + 1)?,
+                capacity: None,
+            },
             _ if !base.is_empty() => {
                 let length = length_in(label).ok_or_else(invalid)?;
-                StorageType::FixedArray { item: self.kind(base, depth + 1)?, length }
+                StorageType::FixedArray {
+                    item: self.kind(base, depth + 1)?,
+                    length,
+                }
             }
             _ if entry["members"].is_array() => StorageType::Struct {
                 members: self.variables(&entry["members"], depth)?,
@@ -84,9 +125,16 @@ impl<'a> Reader<'a> {
             },
             _ if bytes > U256::from(32) => return Err(invalid()),
             _ => {
-                let known = if is_user_defined(id) { self.declarations.underlying(label) } else { elementary(label) };
+                let known = if is_user_defined(id) {
+                    self.declarations.underlying(label)
+                } else {
+                    elementary(label)
+                };
                 // Whether it has a sign is then unknown, so it is no number until a check converts it.
-                known.unwrap_or(StorageType::Word { kind: DynSolType::FixedBytes(bytes.to()), bytes: bytes.to() })
+                known.unwrap_or(StorageType::Word {
+                    kind: DynSolType::FixedBytes(bytes.to()),
+                    bytes: bytes.to(),
+                })
             }
         })
     }

@@ -9,7 +9,10 @@ use alloy_dyn_abi::DynSolType;
 use alloy_primitives::{U256, hex, keccak256};
 use serde_json::Value;
 
-use super::{Compiler, Enum, MAX_NESTING, Position, StorageType, Variable, erc7201_slot, list, sources::Sources, text};
+use super::{
+    Compiler, Enum, MAX_NESTING, Position, StorageType, Variable, erc7201_slot, list,
+    sources::Sources, text,
+};
 use crate::output::runtime_code_in;
 
 const NAMESPACE_TAG: &str = "@custom:storage-location";
@@ -22,7 +25,11 @@ pub(super) fn elementary(name: &str) -> Option<StorageType> {
         "function" => return None,
         name => match name.parse().ok()? {
             kind @ (DynSolType::Bytes | DynSolType::String) => {
-                return Some(StorageType::Bytes { kind, slots: U256::ONE, compiler: Compiler::Solc });
+                return Some(StorageType::Bytes {
+                    kind,
+                    slots: U256::ONE,
+                    compiler: Compiler::Solc,
+                });
             }
             kind @ (DynSolType::Int(bits) | DynSolType::Uint(bits)) => (kind, bits / 8),
             kind @ DynSolType::FixedBytes(size) => (kind, size),
@@ -35,7 +42,13 @@ pub(super) fn elementary(name: &str) -> Option<StorageType> {
 
 /// The length of an array, from the name of its type.
 pub(super) fn length_in(name: &str) -> Option<U256> {
-    name.rsplit_once('[')?.1.split_once(']').filter(|(digits, _)| !digits.is_empty())?.0.parse().ok()
+    name.rsplit_once('[')?
+        .1
+        .split_once(']')
+        .filter(|(digits, _)| !digits.is_empty())?
+        .0
+        .parse()
+        .ok()
 }
 
 fn type_name(node: &Value) -> &str {
@@ -43,7 +56,9 @@ fn type_name(node: &Value) -> &str {
 }
 
 fn has(node: &Value, is_meant: &dyn Fn(&Value) -> bool) -> bool {
-    let mut below = list(node).iter().chain(node.as_object().into_iter().flat_map(|keys| keys.values()));
+    let mut below = list(node)
+        .iter()
+        .chain(node.as_object().into_iter().flat_map(|keys| keys.values()));
     is_meant(node) || below.any(|inner| has(inner, is_meant))
 }
 
@@ -68,24 +83,48 @@ pub(super) struct Declarations<'a> {
 impl<'a> Declarations<'a> {
     pub(super) fn of(sources: &'a Sources, artifact: &Value, path: Option<&Path>) -> Self {
         let compiled = artifact["metadata"]["settings"]["compilationTarget"].as_object();
-        let name = compiled.and_then(|target| target.values().next()?.as_str()).or(artifact["contractName"].as_str());
-        let name = name.or_else(|| path?.file_prefix()?.to_str()).unwrap_or_default();
-        let is_it = |node: &&Value| node["nodeType"] == "ContractDefinition" && node["name"] == name;
-        let own = sources.own(artifact, |unit| list(&unit["nodes"]).iter().any(|node| is_it(&node)));
+        let name = compiled
+            .and_then(|target| target.values().next()?.as_str())
+            .or(artifact["contractName"].as_str());
+        let name = name
+            .or_else(|| path?.file_prefix()?.to_str())
+            .unwrap_or_default();
+        let is_it =
+            |node: &&Value| node["nodeType"] == "ContractDefinition" && node["name"] == name;
+        let own = sources.own(artifact, |unit| {
+            list(&unit["nodes"]).iter().any(|node| is_it(&node))
+        });
         let mut all = Vec::new();
         let mut by_name = HashMap::<_, Vec<_>>::new();
-        for node in own.into_iter().flat_map(|own| sources.with_imports(own)).flat_map(|unit| list(&unit["nodes"])) {
+        for node in own
+            .into_iter()
+            .flat_map(|own| sources.with_imports(own))
+            .flat_map(|unit| list(&unit["nodes"]))
+        {
             all.push((node, None));
             all.extend(list(&node["nodes"]).iter().map(|inner| (inner, Some(node))));
         }
         all.retain(|(node, _)| {
-            text(&node["nodeType"]).ends_with("Definition") && node["nodeType"] != "FunctionDefinition"
+            text(&node["nodeType"]).ends_with("Definition")
+                && node["nodeType"] != "FunctionDefinition"
         });
         for &(node, _) in &all {
-            by_name.entry(node["canonicalName"].as_str().unwrap_or(text(&node["name"]))).or_default().push(node);
+            by_name
+                .entry(
+                    node["canonicalName"]
+                        .as_str()
+                        .unwrap_or(text(&node["name"])),
+                )
+                .or_default()
+                .push(node);
         }
         let contract = own.and_then(|unit| list(&unit["nodes"]).iter().find(is_it));
-        Self { contract, all, by_name, structs: RefCell::default() }
+        Self {
+            contract,
+            all,
+            by_name,
+            structs: RefCell::default(),
+        }
     }
 
     pub(super) fn has_contract(&self) -> bool {
@@ -107,10 +146,18 @@ impl<'a> Declarations<'a> {
     pub(super) fn enums(&self) -> Vec<Enum> {
         let read = |(node, _): &(&Value, _)| {
             let members = list(&node["members"]).iter().enumerate();
-            let members = members.map(|(number, member)| (text(&member["name"]).into(), U256::from(number)));
-            Enum { name: text(&node["canonicalName"]).into(), members: members.collect() }
+            let members =
+                members.map(|(number, member)| (text(&member["name"]).into(), U256::from(number)));
+            Enum {
+                name: text(&node["canonicalName"]).into(),
+                members: members.collect(),
+            }
         };
-        self.all.iter().filter(|(node, _)| node["nodeType"] == "EnumDefinition").map(read).collect()
+        self.all
+            .iter()
+            .filter(|(node, _)| node["nodeType"] == "EnumDefinition")
+            .map(read)
+            .collect()
     }
 
     fn kind(&self, node: &Value, depth: usize) -> Arc<StorageType> {
@@ -120,30 +167,55 @@ impl<'a> Declarations<'a> {
             "Mapping" => match &*self.kind(&node["keyType"], depth + 1) {
                 StorageType::Word { kind, .. } | StorageType::Bytes { kind, .. } => {
                     let value = self.kind(&node["valueType"], depth + 1);
-                    Some(StorageType::Mapping { key: kind.clone(), value, compiler: Compiler::Solc })
+                    Some(StorageType::Mapping {
+                        key: kind.clone(),
+                        value,
+                        compiler: Compiler::Solc,
+                    })
                 }
                 _ => None,
             },
-            "ArrayTypeName" => Some(match (self.kind(&node["baseType"], depth + 1), length_in(name)) {
-                (item, Some(length)) => StorageType::FixedArray { item, length },
-                (item, None) => StorageType::Array { item, capacity: None },
-            }),
+            "ArrayTypeName" => Some(
+                match (self.kind(&node["baseType"], depth + 1), length_in(name)) {
+                    (item, Some(length)) => StorageType::FixedArray { item, length },
+                    (item, None) => StorageType::Array {
+                        item,
+                        capacity: None,
+                    },
+                },
+            ),
             "FunctionTypeName" => {
-                let bytes = if node["visibility"] == "external" { 24 } else { 8 };
-                Some(StorageType::Word { kind: DynSolType::FixedBytes(bytes), bytes })
+                let bytes = if node["visibility"] == "external" {
+                    24
+                } else {
+                    8
+                };
+                Some(StorageType::Word {
+                    kind: DynSolType::FixedBytes(bytes),
+                    bytes,
+                })
             }
             _ => match name.split(' ').collect::<Vec<_>>()[..] {
-                ["struct", name, ..] if let Some(definition) = self.find(name, &node["referencedDeclaration"]) => {
+                ["struct", name, ..]
+                    if let Some(definition) = self.find(name, &node["referencedDeclaration"]) =>
+                {
                     return self.structure(definition, depth);
                 }
                 _ => elementary(name).or_else(|| self.underlying(name)),
             },
         };
-        Arc::new(kind.unwrap_or_else(|| StorageType::Unknown(format!("the syntax tree does not explain `{name}`"))))
+        Arc::new(kind.unwrap_or_else(|| {
+            StorageType::Unknown(format!("the syntax tree does not explain `{name}`"))
+        }))
     }
 
     fn packed<'b>(&self, variables: impl Iterator<Item = &'b Value>, depth: usize) -> StorageType {
-        let member = |node: &Value| (text(&node["name"]).into(), self.kind(&node["typeName"], depth + 1));
+        let member = |node: &Value| {
+            (
+                text(&node["name"]).into(),
+                self.kind(&node["typeName"], depth + 1),
+            )
+        };
         StorageType::packed(variables.map(member).collect())
     }
 
@@ -152,7 +224,10 @@ impl<'a> Declarations<'a> {
         if let Some(known) = self.structs.borrow().get(&key) {
             return known.clone();
         }
-        self.structs.borrow_mut().insert(key, Arc::new(StorageType::Unknown("its type contains itself".into())));
+        self.structs.borrow_mut().insert(
+            key,
+            Arc::new(StorageType::Unknown("its type contains itself".into())),
+        );
         let kind = Arc::new(self.packed(list(&definition["members"]).iter(), depth));
         self.structs.borrow_mut().insert(key, kind.clone());
         kind
@@ -161,16 +236,33 @@ impl<'a> Declarations<'a> {
     /// The ordinary variables. All ids must be of one build.
     pub(super) fn state_variables(&self) -> Option<Vec<Variable>> {
         // `layout at` moves them all, by an expression.
-        let contract = self.contract.filter(|contract| contract["storageLayout"].is_null())?;
-        let base = |id: &Value| self.all.iter().map(|(node, _)| *node).find(|node| node["id"] == *id);
-        let bases = list(&contract["linearizedBaseContracts"]).iter().rev().map(base).collect::<Option<Vec<_>>>()?;
+        let contract = self
+            .contract
+            .filter(|contract| contract["storageLayout"].is_null())?;
+        let base = |id: &Value| {
+            self.all
+                .iter()
+                .map(|(node, _)| *node)
+                .find(|node| node["id"] == *id)
+        };
+        let bases = list(&contract["linearizedBaseContracts"])
+            .iter()
+            .rev()
+            .map(base)
+            .collect::<Option<Vec<_>>>()?;
         let is_stored = |node: &&Value| {
             node["stateVariable"] == true
                 && node["constant"] != true
                 && node["mutability"] != "immutable"
                 && node["storageLocation"] != "transient"
         };
-        match self.packed(bases.into_iter().flat_map(|base| list(&base["nodes"])).filter(is_stored), 0) {
+        match self.packed(
+            bases
+                .into_iter()
+                .flat_map(|base| list(&base["nodes"]))
+                .filter(is_stored),
+            0,
+        ) {
             StorageType::Struct { members, .. } => Some(members),
             _ => None,
         }
@@ -180,9 +272,14 @@ impl<'a> Declarations<'a> {
         let mut bases = Vec::from_iter(self.contract);
         let mut next = 0;
         while let Some(contract) = bases.get(next).copied() {
-            for name in list(&contract["baseContracts"]).iter().map(|base| &base["baseName"]) {
+            for name in list(&contract["baseContracts"])
+                .iter()
+                .map(|base| &base["baseName"])
+            {
                 let base = self.find(text(&name["name"]), &name["referencedDeclaration"]);
-                bases.extend(base.filter(|base| !bases.iter().any(|known| std::ptr::eq(*known, *base))));
+                bases.extend(
+                    base.filter(|base| !bases.iter().any(|known| std::ptr::eq(*known, *base))),
+                );
             }
             next += 1;
         }
@@ -192,31 +289,62 @@ impl<'a> Declarations<'a> {
     /// Each namespace of the contract, and then each of its members.
     pub(super) fn namespaces(&self, artifact: &Value) -> Vec<Variable> {
         let bases = self.bases();
-        let code = runtime_code_in(artifact).unwrap_or_default().to_ascii_lowercase();
+        let code = runtime_code_in(artifact)
+            .unwrap_or_default()
+            .to_ascii_lowercase();
         let mut variables = Vec::new();
-        for &(node, owner) in self.all.iter().filter(|(node, _)| node["nodeType"] == "StructDefinition") {
+        for &(node, owner) in self
+            .all
+            .iter()
+            .filter(|(node, _)| node["nodeType"] == "StructDefinition")
+        {
             let tagged = text(&node["documentation"]["text"]).split_once(NAMESPACE_TAG);
-            let id = tagged.and_then(|(_, rest)| rest.split_whitespace().next()?.strip_prefix("erc7201:"));
+            let id = tagged
+                .and_then(|(_, rest)| rest.split_whitespace().next()?.strip_prefix("erc7201:"));
             let Some(id) = id else { continue };
             let start = Position::at(erc7201_slot(id));
             // The tag is only a comment. If the code keeps the struct elsewhere, it would read as zeros for ever.
             let inner = U256::from_be_bytes(keccak256(id).0) >> 8_usize;
-            let is_named = [format!("{inner:x}"), hex::encode(&id.as_bytes()[..id.len().min(32)])]
-                .iter()
-                .any(|sign| code.contains(sign));
+            let is_named = [
+                format!("{inner:x}"),
+                hex::encode(&id.as_bytes()[..id.len().min(32)]),
+            ]
+            .iter()
+            .any(|sign| code.contains(sign));
             let is_used = code.contains(&format!("{:x}", start.slot >> 8_usize))
-                || (is_named && owner.iter().chain(&bases).any(|contract| has(contract, &is_erc7201_formula)));
-            let is_inherited = owner.is_some_and(|owner| bases.iter().any(|base| std::ptr::eq(*base, owner)));
+                || (is_named
+                    && owner
+                        .iter()
+                        .chain(&bases)
+                        .any(|contract| has(contract, &is_erc7201_formula)));
+            let is_inherited =
+                owner.is_some_and(|owner| bases.iter().any(|base| std::ptr::eq(*base, owner)));
             if !is_used && !is_inherited {
                 continue;
             }
             let refusal = (!is_used && code.len() > 2).then(|| {
-                Arc::new(StorageType::Unknown(format!("the contract's code never uses the slot of `erc7201:{id}`")))
+                Arc::new(StorageType::Unknown(format!(
+                    "the contract's code never uses the slot of `erc7201:{id}`"
+                )))
             });
-            let whole = Variable { name: text(&node["name"]).into(), position: start, kind: self.structure(node, 0) };
-            let members = if let StorageType::Struct { members, .. } = &*whole.kind { &members[..] } else { &[] };
-            let members = members.iter().map(|member| Variable { position: start.member(member), ..member.clone() });
-            let checked = |own: Variable| Variable { kind: refusal.clone().unwrap_or(own.kind.clone()), ..own };
+            let whole = Variable {
+                name: text(&node["name"]).into(),
+                position: start,
+                kind: self.structure(node, 0),
+            };
+            let members = if let StorageType::Struct { members, .. } = &*whole.kind {
+                &members[..]
+            } else {
+                &[]
+            };
+            let members = members.iter().map(|member| Variable {
+                position: start.member(member),
+                ..member.clone()
+            });
+            let checked = |own: Variable| Variable {
+                kind: refusal.clone().unwrap_or(own.kind.clone()),
+                ..own
+            };
             variables.extend([whole.clone()].into_iter().chain(members).map(checked));
         }
         variables

@@ -33,23 +33,46 @@ proptest! {
 
 #[test]
 fn data_that_only_resembles_a_key_is_left_alone() {
-    let endpoint: Endpoint = "https://node.example/ethereum-mainnet/uniswap-v3/abc/608060405".parse().unwrap();
-    let secrets = endpoint.with_header("Accept: application/json").unwrap().secrets();
+    let endpoint: Endpoint = "https://node.example/ethereum-mainnet/uniswap-v3/abc/608060405"
+        .parse()
+        .unwrap();
+    let secrets = endpoint
+        .with_header("Accept: application/json")
+        .unwrap()
+        .secrets();
     let data = br#"{"network":"ethereum-mainnet","name":"abc","dex":"uniswap-v3","type":"application/json","code":"0x6080604052"}"#;
     assert_eq!(&*secrets.scrub_data(data), data);
-    assert_eq!(secrets.scrub_message("keys abc, 608060405 in abcd"), "keys [redacted], [redacted] in abcd");
+    assert_eq!(
+        secrets.scrub_message("keys abc, 608060405 in abcd"),
+        "keys [redacted], [redacted] in abcd"
+    );
 }
 
 #[test]
 fn basic_authentication_is_hidden_as_it_is_sent() {
-    let secrets = "https://Aladdin:open%20sesame@node.example".parse::<Endpoint>().unwrap().secrets();
-    assert_eq!(secrets.scrub_message("Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ=="), "Basic [redacted]==");
+    let secrets = "https://Aladdin:open%20sesame@node.example"
+        .parse::<Endpoint>()
+        .unwrap()
+        .secrets();
+    assert_eq!(
+        secrets.scrub_message("Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ=="),
+        "Basic [redacted]=="
+    );
 }
 
 #[test]
 fn a_bad_url_is_not_repeated() {
-    for url in ["ftp://node.example/SECRET", "node.example/SECRET", "https://node.example:99999/SECRET"] {
-        assert!(!url.parse::<Endpoint>().unwrap_err().to_string().contains("SECRET"));
+    for url in [
+        "ftp://node.example/SECRET",
+        "node.example/SECRET",
+        "https://node.example:99999/SECRET",
+    ] {
+        assert!(
+            !url.parse::<Endpoint>()
+                .unwrap_err()
+                .to_string()
+                .contains("SECRET")
+        );
     }
 }
 
@@ -57,14 +80,38 @@ fn a_bad_url_is_not_repeated() {
 fn a_variable_gives_up_its_key_and_nothing_else() {
     let address = "0xA0b86991c6218b36c1d19D4a2e9Eb0cE3606eB48";
     for (name, value, shown) in [
-        ("WS_RPC_URL", "wss://node.example/v2/CANARY-1", "wss://node.example/v2/[redacted]"),
-        ("ALCHEMY_URL", "https://node.example/v2/Zq81x0CANARYx81Lm0pQ", "https://node.example/v2/[redacted]"),
-        ("DATABASE_URL", "postgres://ci:CANARY%2F1@db/tests", "postgres://ci:[redacted]@db/tests"),
-        ("DOCS_URL", "https://docs.example/Getting-Started", "https://docs.example/Getting-Started"),
+        (
+            "WS_RPC_URL",
+            "wss://node.example/v2/CANARY-1",
+            "wss://node.example/v2/[redacted]",
+        ),
+        (
+            "ALCHEMY_URL",
+            "https://node.example/v2/Zq81x0CANARYx81Lm0pQ",
+            "https://node.example/v2/[redacted]",
+        ),
+        (
+            "DATABASE_URL",
+            "postgres://ci:CANARY%2F1@db/tests",
+            "postgres://ci:[redacted]@db/tests",
+        ),
+        (
+            "DOCS_URL",
+            "https://docs.example/Getting-Started",
+            "https://docs.example/Getting-Started",
+        ),
         ("GITHUB_TOKEN", "ghp_CANARY1", "[redacted]"),
-        ("PRIVATE_KEY", &format!("0x{}", "a1".repeat(32)), "[redacted]"),
+        (
+            "PRIVATE_KEY",
+            &format!("0x{}", "a1".repeat(32)),
+            "[redacted]",
+        ),
         ("INFLUX_TOKEN", "correct-horse-battery", "[redacted]"),
-        ("RPC_URL", "https://node.example/?token=correct-horse", "https://node.example/?token=[redacted]"),
+        (
+            "RPC_URL",
+            "https://node.example/?token=correct-horse",
+            "https://node.example/?token=[redacted]",
+        ),
         ("SELL_TOKEN", "0x2::sui::SUI", "0x2::sui::SUI"),
         ("POOL_KEY", "usdc-weth-500", "usdc-weth-500"),
         ("USDC_TOKEN", address, address),
@@ -72,7 +119,11 @@ fn a_variable_gives_up_its_key_and_nothing_else() {
     ] {
         let mut secrets = chaintape_core::Secrets::default();
         secrets.add_variable(name, value);
-        assert_eq!(String::from_utf8_lossy(&secrets.scrub_data(value.as_bytes())), shown, "{name}");
+        assert_eq!(
+            String::from_utf8_lossy(&secrets.scrub_data(value.as_bytes())),
+            shown,
+            "{name}"
+        );
     }
 }
 
@@ -87,21 +138,54 @@ fn a_wallets_secret_is_hidden_under_any_usual_name_and_in_any_form() {
         add(&mut secrets);
         secrets.scrub_message(&output)
     };
-    let has_no_key = |text: String| !text.to_lowercase().contains(key) && !text.contains(&number.to_string());
-    for name in ["PRIVATE_KEY", "PK", "deployer_pk", "PRIVATE_KEY_2", "PRIVKEY", "DEPLOYER", "ACCOUNTS", "ETH_SECRET"] {
-        for value in [key.into(), format!("0x{key}"), format!("0x{:064},0x{key}", 1)] {
-            assert!(has_no_key(scrubbed(&|secrets| secrets.add_variable(name, &value))), "{name}={value}");
+    let has_no_key =
+        |text: String| !text.to_lowercase().contains(key) && !text.contains(&number.to_string());
+    for name in [
+        "PRIVATE_KEY",
+        "PK",
+        "deployer_pk",
+        "PRIVATE_KEY_2",
+        "PRIVKEY",
+        "DEPLOYER",
+        "ACCOUNTS",
+        "ETH_SECRET",
+    ] {
+        for value in [
+            key.into(),
+            format!("0x{key}"),
+            format!("0x{:064},0x{key}", 1),
+        ] {
+            assert!(
+                has_no_key(scrubbed(&|secrets| secrets.add_variable(name, &value))),
+                "{name}={value}"
+            );
         }
     }
     for name in ["MNEMONIC", "SEED_PHRASE", "WORDS"] {
-        assert!(!scrubbed(&|secrets| secrets.add_variable(name, words)).contains("sausage"), "{name}");
+        assert!(
+            !scrubbed(&|secrets| secrets.add_variable(name, words)).contains("sausage"),
+            "{name}"
+        );
     }
     for name in ["TX_HASH", "ADMIN_ROLE", "FOUNDRY_FUZZ_SEED"] {
-        assert_eq!(scrubbed(&|secrets| secrets.add_variable(name, &format!("0x{key}"))), output);
+        assert_eq!(
+            scrubbed(&|secrets| secrets.add_variable(name, &format!("0x{key}"))),
+            output
+        );
     }
     for command in [
-        vec!["cast".into(), "--private-key".into(), key.into(), "--mnemonic".into(), words.into()],
-        vec!["sh".into(), "-c".into(), format!("MNEMONIC='{words}' cast send --private-key=0x{key}")],
+        vec![
+            "cast".into(),
+            "--private-key".into(),
+            key.into(),
+            "--mnemonic".into(),
+            words.into(),
+        ],
+        vec![
+            "sh".into(),
+            "-c".into(),
+            format!("MNEMONIC='{words}' cast send --private-key=0x{key}"),
+        ],
     ] {
         let text = scrubbed(&|secrets| secrets.add_command(&command));
         assert!(!text.contains("sausage") && has_no_key(text), "{command:?}");
@@ -122,14 +206,22 @@ fn any_key_of_a_private_file_or_after_a_short_flag_is_hidden_and_what_is_named_a
         ("DB_PASS", "hunter2hunter2", "hunter2hunter2", true),
         ("EXPLOIT_TX", &key, &key, false),
         ("PK_COUNT", "10000000", "10000000", false),
-        ("NETWORK_NAME", "arbitrumSepoliaTestnet1", "arbitrumSepoliaTestnet1", false),
+        (
+            "NETWORK_NAME",
+            "arbitrumSepoliaTestnet1",
+            "arbitrumSepoliaTestnet1",
+            false,
+        ),
     ] {
         let mut secrets = chaintape_core::Secrets::default();
         secrets.add_private_variable(name, value);
         assert_eq!(secrets.scrub_message(shown) != shown, is_hidden, "{name}");
     }
     for (command, hidden) in [
-        (format!("forge script --private-keys {key} {other}"), &*other),
+        (
+            format!("forge script --private-keys {key} {other}"),
+            &*other,
+        ),
         (format!("cast wallet address {key}"), &key),
         (format!("cast call -r {url}"), nodes),
         (format!("cast source -e {explorers}"), explorers),

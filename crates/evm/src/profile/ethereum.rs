@@ -1,12 +1,15 @@
 //! Ethereum, its testnets, and every chain that follows its rules.
 
 use alloy_eips::{
-    eip2935::HISTORY_STORAGE_ADDRESS, eip4788::BEACON_ROOTS_ADDRESS, eip7002::WITHDRAWAL_REQUEST_PREDEPLOY_ADDRESS,
+    eip2935::HISTORY_STORAGE_ADDRESS, eip4788::BEACON_ROOTS_ADDRESS,
+    eip7002::WITHDRAWAL_REQUEST_PREDEPLOY_ADDRESS,
     eip7251::CONSOLIDATION_REQUEST_PREDEPLOY_ADDRESS,
 };
 use alloy_hardforks::{EthereumChainHardforks, mainnet::MAINNET_DAO_BLOCK};
 use alloy_primitives::{Address, B256, U256, utils::Unit};
-use chaintape_history::{Block, Consensus, Encoding, EthereumEncoding, Genesis, Header, Transaction};
+use chaintape_history::{
+    Block, Consensus, Encoding, EthereumEncoding, Genesis, Header, Transaction,
+};
 use revm::{
     context::{TxEnv, result::ExecutionResult},
     context_interface::block::BlobExcessGasAndPrice,
@@ -16,7 +19,9 @@ use revm::{
 };
 
 use super::{ChainProfile, Hardfork, Provenance, schedule::Schedule};
-use crate::{ExecError, ForkChoice, Machine, Observer, Rules, RulesError, State, machine::signer_of};
+use crate::{
+    ExecError, ForkChoice, Machine, Observer, Rules, RulesError, State, machine::signer_of,
+};
 
 /// The blob fee grows as e^(excess / fraction), so it passes 2^128 wei before this exponent.
 const LARGEST_BLOB_FEE_EXPONENT: u128 = 90;
@@ -48,9 +53,16 @@ impl Ethereum {
         };
         Self {
             chain_id,
-            provenance: if forks.is_some() { Provenance::Known } else { Provenance::Assumed },
+            provenance: if forks.is_some() {
+                Provenance::Known
+            } else {
+                Provenance::Assumed
+            },
             schedule: forks.map(|forks| Schedule::new(forks, Some(Consensus::Ethash))),
-            request_contracts: [WITHDRAWAL_REQUEST_PREDEPLOY_ADDRESS, CONSOLIDATION_REQUEST_PREDEPLOY_ADDRESS],
+            request_contracts: [
+                WITHDRAWAL_REQUEST_PREDEPLOY_ADDRESS,
+                CONSOLIDATION_REQUEST_PREDEPLOY_ADDRESS,
+            ],
             forced,
             is_provable: true,
             sampling_interval: None,
@@ -58,31 +70,52 @@ impl Ethereum {
     }
 
     pub(super) fn with_schedule(self, schedule: Schedule, request_contracts: [Address; 2]) -> Self {
-        Self { schedule: Some(schedule), request_contracts, provenance: Provenance::Known, ..self }
+        Self {
+            schedule: Some(schedule),
+            request_contracts,
+            provenance: Provenance::Known,
+            ..self
+        }
     }
 
     pub(super) fn of_genesis(genesis: &Genesis, forced: Option<Hardfork>) -> Self {
         let plain = Self::new(genesis.chain_id, forced);
-        let request_contracts =
-            [0, 1].map(|which| genesis.request_contracts[which].unwrap_or(plain.request_contracts[which]));
+        let request_contracts = [0, 1].map(|which| {
+            genesis.request_contracts[which].unwrap_or(plain.request_contracts[which])
+        });
         let scheduled = plain.with_schedule(Schedule::of_genesis(genesis), request_contracts);
-        Self { provenance: Provenance::Genesis, ..scheduled }
+        Self {
+            provenance: Provenance::Genesis,
+            ..scheduled
+        }
     }
 
     /// The same rules for a chain that hashes its blocks in a way of its own.
     pub fn without_proofs(self) -> Self {
-        Self { is_provable: false, ..self }
+        Self {
+            is_provable: false,
+            ..self
+        }
     }
 
     /// The same in place of a chain's own rules, as a dev node's fork of it has them.
     pub(super) fn standing_in_for(self, chain: Option<&dyn ChainProfile>) -> Self {
-        Self { sampling_interval: chain.and_then(ChainProfile::sampling_interval), ..self.without_proofs() }
+        Self {
+            sampling_interval: chain.and_then(ChainProfile::sampling_interval),
+            ..self.without_proofs()
+        }
     }
 
     fn fork_of(&self, header: &Header) -> (Hardfork, ForkChoice) {
-        let scheduled = self.schedule.as_ref().map(|schedule| schedule.fork_of(header));
+        let scheduled = self
+            .schedule
+            .as_ref()
+            .map(|schedule| schedule.fork_of(header));
         // The header outranks the schedule: this is a dev node with a borrowed id, or a fork scheduled since.
-        match (self.forced, scheduled.filter(|fork| !fork.is_older_than(header))) {
+        match (
+            self.forced,
+            scheduled.filter(|fork| !fork.is_older_than(header)),
+        ) {
             (Some(fork), _) => (fork, ForkChoice::Forced),
             (None, Some(fork)) => (fork, ForkChoice::Scheduled),
             (None, None) => (Hardfork::inferred(header), ForkChoice::Inferred),
@@ -91,12 +124,29 @@ impl Ethereum {
 
     /// Who has sealed a block of Clique, and so gets its fees. There `miner` is only the subject of a vote.
     fn sealer(&self, header: &Header) -> Option<Address> {
-        let is_mined = self.schedule.as_ref().is_some_and(|schedule| schedule.consensus == Some(Consensus::Ethash));
-        let (rest, seal) = header.extra_data.as_ref().filter(|_| !is_mined)?.split_last_chunk::<65>()?;
-        header.difficulty.filter(|turn| (U256::ONE..=U256::from(2)).contains(turn) && rest.len() >= 32)?;
-        let unsealed = Header { extra_data: Some(rest.to_vec().into()), ..header.clone() };
+        let is_mined = self
+            .schedule
+            .as_ref()
+            .is_some_and(|schedule| schedule.consensus == Some(Consensus::Ethash));
+        let (rest, seal) = header
+            .extra_data
+            .as_ref()
+            .filter(|_| !is_mined)?
+            .split_last_chunk::<65>()?;
+        header
+            .difficulty
+            .filter(|turn| (U256::ONE..=U256::from(2)).contains(turn) && rest.len() >= 32)?;
+        let unsealed = Header {
+            extra_data: Some(rest.to_vec().into()),
+            ..header.clone()
+        };
         let [r, s] = [&seal[..32], &seal[32..64]].map(U256::from_be_slice);
-        signer_of(&EthereumEncoding.header_hash(&unsealed), seal[64] == 1, r, s)
+        signer_of(
+            &EthereumEncoding.header_hash(&unsealed),
+            seal[64] == 1,
+            r,
+            s,
+        )
     }
 
     /// Whether the block ends with rewards, also for uncles, whose miners it does not name.
@@ -104,16 +154,29 @@ impl Ethereum {
         rules.spec() < SpecId::MERGE && self.sealer(header).is_none()
     }
 
-    fn blob_price(&self, fork: Hardfork, header: &Header) -> Result<Option<BlobExcessGasAndPrice>, RulesError> {
-        let Some((excess, mut params)) = header.excess_blob_gas.zip(fork.blob_params()) else { return Ok(None) };
-        if let Some(fraction) = self.schedule.as_ref().and_then(|schedule| schedule.blob_fraction(header.timestamp)) {
+    fn blob_price(
+        &self,
+        fork: Hardfork,
+        header: &Header,
+    ) -> Result<Option<BlobExcessGasAndPrice>, RulesError> {
+        let Some((excess, mut params)) = header.excess_blob_gas.zip(fork.blob_params()) else {
+            return Ok(None);
+        };
+        if let Some(fraction) = self
+            .schedule
+            .as_ref()
+            .and_then(|schedule| schedule.blob_fraction(header.timestamp))
+        {
             params.update_fraction = fraction.max(1).into();
         }
         let excess_blob_gas = excess.to::<u64>();
         if u128::from(excess_blob_gas) / params.update_fraction > LARGEST_BLOB_FEE_EXPONENT {
             return Err(RulesError::OutOfRange("excessBlobGas"));
         }
-        Ok(Some(BlobExcessGasAndPrice { excess_blob_gas, blob_gasprice: params.calc_blob_fee(excess_blob_gas) }))
+        Ok(Some(BlobExcessGasAndPrice {
+            excess_blob_gas,
+            blob_gasprice: params.calc_blob_fee(excess_blob_gas),
+        }))
     }
 }
 
@@ -131,22 +194,53 @@ impl ChainProfile for Ethereum {
     }
 
     fn rules(&self, header: &Header) -> Result<Rules, RulesError> {
-        self.schedule.iter().filter(|_| self.forced.is_none()).try_for_each(|schedule| schedule.check(header))?;
+        self.schedule
+            .iter()
+            .filter(|_| self.forced.is_none())
+            .try_for_each(|schedule| schedule.check(header))?;
         let (fork, choice) = self.fork_of(header);
         let is_merged = fork.spec() >= SpecId::MERGE;
         let needed = [
-            (SpecId::CANCUN, "parentBeaconBlockRoot", header.parent_beacon_block_root.is_some()),
-            (SpecId::CANCUN, "excessBlobGas", header.excess_blob_gas.is_some()),
+            (
+                SpecId::CANCUN,
+                "parentBeaconBlockRoot",
+                header.parent_beacon_block_root.is_some(),
+            ),
+            (
+                SpecId::CANCUN,
+                "excessBlobGas",
+                header.excess_blob_gas.is_some(),
+            ),
             (SpecId::MERGE, "mixHash", header.mix_hash.is_some()),
-            (SpecId::FRONTIER, "difficulty", header.difficulty.is_some() || is_merged),
-            (SpecId::LONDON, "baseFeePerGas", header.base_fee_per_gas.is_some()),
-            (SpecId::AMSTERDAM, "slotNumber", header.slot_number.is_some()),
+            (
+                SpecId::FRONTIER,
+                "difficulty",
+                header.difficulty.is_some() || is_merged,
+            ),
+            (
+                SpecId::LONDON,
+                "baseFeePerGas",
+                header.base_fee_per_gas.is_some(),
+            ),
+            (
+                SpecId::AMSTERDAM,
+                "slotNumber",
+                header.slot_number.is_some(),
+            ),
         ];
-        if let Some((_, field, _)) = needed.into_iter().find(|(since, _, is_there)| fork.spec() >= *since && !is_there)
+        if let Some((_, field, _)) = needed
+            .into_iter()
+            .find(|(since, _, is_there)| fork.spec() >= *since && !is_there)
         {
-            return Err(RulesError::MissingField { field, fork: fork.to_string() });
+            return Err(RulesError::MissingField {
+                field,
+                fork: fork.to_string(),
+            });
         }
-        let mut rules = Rules { choice, ..Rules::new(fork, fork.spec(), self.chain_id, header) };
+        let mut rules = Rules {
+            choice,
+            ..Rules::new(fork, fork.spec(), self.chain_id, header)
+        };
         rules.block.beneficiary = self.sealer(header).unwrap_or(header.miner);
         rules.block.blob_excess_gas_and_price = self.blob_price(fork, header)?;
         Ok(rules)
@@ -154,7 +248,10 @@ impl ChainProfile for Ethereum {
 
     fn rules_of(&self, block: &Block) -> Result<Rules, RulesError> {
         // A fork under another chain id serves the blocks of the chain that it came from, which were signed for that.
-        let signed_for = block.transactions.iter().find_map(|(tx, _)| tx.chain_id.filter(|id| !id.is_zero()));
+        let signed_for = block
+            .transactions
+            .iter()
+            .find_map(|(tx, _)| tx.chain_id.filter(|id| !id.is_zero()));
         match signed_for.map(|id| id.to()) {
             Some(id) if id != self.chain_id => Self::new(id, self.forced).rules(&block.header),
             _ => self.rules(&block.header),
@@ -162,24 +259,45 @@ impl ChainProfile for Ethereum {
     }
 
     fn other_rules(&self, header: &Header, rules: &Rules) -> Vec<Rules> {
-        let forks = Hardfork::all().into_iter().filter(|fork| !fork.is_older_than(header));
+        let forks = Hardfork::all()
+            .into_iter()
+            .filter(|fork| !fork.is_older_than(header));
         let others = forks.filter_map(|fork| {
-            Self { chain_id: rules.cfg.chain_id, forced: Some(fork), ..self.clone() }.rules(header).ok()
+            Self {
+                chain_id: rules.cfg.chain_id,
+                forced: Some(fork),
+                ..self.clone()
+            }
+            .rules(header)
+            .ok()
         });
         let mut others: Vec<_> = others.filter(|other| other.fork != rules.fork).collect();
         others.sort_by_key(|other| (other.spec() as u8).abs_diff(rules.spec() as u8));
         others
     }
 
-    fn begin_block(&self, header: &Header, rules: &Rules, state: &dyn State) -> Result<EvmState, ExecError> {
+    fn begin_block(
+        &self,
+        header: &Header,
+        rules: &Rules,
+        state: &dyn State,
+    ) -> Result<EvmState, ExecError> {
         let mut changes = EvmState::default();
         if (self.chain_id, header.number) == (1, MAINNET_DAO_BLOCK) {
             changes.extend(drain_the_dao(state)?);
         }
         if rules.spec() >= SpecId::PRAGUE {
-            changes.extend(system_call(rules, state, HISTORY_STORAGE_ADDRESS, header.parent_hash)?);
+            changes.extend(system_call(
+                rules,
+                state,
+                HISTORY_STORAGE_ADDRESS,
+                header.parent_hash,
+            )?);
         }
-        if let Some(root) = header.parent_beacon_block_root.filter(|_| rules.spec() >= SpecId::CANCUN) {
+        if let Some(root) = header
+            .parent_beacon_block_root
+            .filter(|_| rules.spec() >= SpecId::CANCUN)
+        {
             changes.extend(system_call(rules, state, BEACON_ROOTS_ADDRESS, root)?);
         }
         Ok(changes)
@@ -189,8 +307,17 @@ impl ChainProfile for Ethereum {
         if self.has_rewards(header, rules) || rules.spec() > SpecId::OSAKA {
             return None;
         }
-        let withdrawals = header.withdrawals.as_deref().or(header.withdrawals_root.is_none().then_some(&[]))?;
-        Some(withdrawals.iter().map(|withdrawal| withdrawal.address).chain(self.request_contracts).collect())
+        let withdrawals = header
+            .withdrawals
+            .as_deref()
+            .or(header.withdrawals_root.is_none().then_some(&[]))?;
+        Some(
+            withdrawals
+                .iter()
+                .map(|withdrawal| withdrawal.address)
+                .chain(self.request_contracts)
+                .collect(),
+        )
     }
 
     fn may_end_with(
@@ -200,10 +327,18 @@ impl ChainProfile for Ethereum {
         account: Address,
         [left, end]: [U256; 2],
     ) -> bool {
-        let withdrawals = header.withdrawals.iter().flatten().filter(|withdrawal| withdrawal.address == account);
-        let left = withdrawals.fold(left, |sum, withdrawal| sum.saturating_add(withdrawal.amount_wei()));
-        let is_reward = |more: U256| (more % (Unit::ETHER.wei() / U256::from(REWARD_PARTS))).is_zero();
-        left == end || (self.has_rewards(header, rules) && end.checked_sub(left).is_some_and(is_reward))
+        let withdrawals = header
+            .withdrawals
+            .iter()
+            .flatten()
+            .filter(|withdrawal| withdrawal.address == account);
+        let left = withdrawals.fold(left, |sum, withdrawal| {
+            sum.saturating_add(withdrawal.amount_wei())
+        });
+        let is_reward =
+            |more: U256| (more % (Unit::ETHER.wei() / U256::from(REWARD_PARTS))).is_zero();
+        left == end
+            || (self.has_rewards(header, rules) && end.checked_sub(left).is_some_and(is_reward))
     }
 
     fn execute(
@@ -233,13 +368,19 @@ pub(super) fn system_call(
 
 /// The irregular change of 2016: the DAO's ether moves to a refund contract before the block's first transaction.
 fn drain_the_dao(state: &dyn State) -> Result<EvmState, ExecError> {
-    let load =
-        |address| Ok::<_, ExecError>(Account::from(state.account(address)?.unwrap_or_default()).with_touched_mark());
+    let load = |address| {
+        Ok::<_, ExecError>(
+            Account::from(state.account(address)?.unwrap_or_default()).with_touched_mark(),
+        )
+    };
     let mut refund = load(super::dao::REFUND_CONTRACT)?;
     let mut changes = EvmState::default();
     for address in super::dao::DRAINED_ACCOUNTS {
         let mut account = load(address)?;
-        refund.info.balance = refund.info.balance.saturating_add(std::mem::take(&mut account.info.balance));
+        refund.info.balance = refund
+            .info
+            .balance
+            .saturating_add(std::mem::take(&mut account.info.balance));
         changes.insert(address, account);
     }
     changes.insert(super::dao::REFUND_CONTRACT, refund);

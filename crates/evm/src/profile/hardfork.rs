@@ -17,7 +17,11 @@ const FORKS: [(Fork, SpecId, &[&str]); 17] = [
     (Fork::Petersburg, SpecId::PETERSBURG, &["constantinople"]),
     (Fork::Istanbul, SpecId::ISTANBUL, &["muirglacier"]),
     (Fork::Berlin, SpecId::BERLIN, &[]),
-    (Fork::London, SpecId::LONDON, &["arrowglacier", "grayglacier"]),
+    (
+        Fork::London,
+        SpecId::LONDON,
+        &["arrowglacier", "grayglacier"],
+    ),
     (Fork::Paris, SpecId::MERGE, &["merge"]),
     (Fork::Shanghai, SpecId::SHANGHAI, &["shapella"]),
     (Fork::Cancun, SpecId::CANCUN, &["dencun"]),
@@ -37,7 +41,10 @@ pub struct Hardfork {
 
 impl Hardfork {
     fn newest(is_active: impl Fn(Fork) -> bool) -> Self {
-        let (fork, spec, _) = FORKS.into_iter().rfind(|(fork, ..)| is_active(*fork)).unwrap_or(FORKS[0]);
+        let (fork, spec, _) = FORKS
+            .into_iter()
+            .rfind(|(fork, ..)| is_active(*fork))
+            .unwrap_or(FORKS[0]);
         Self { fork, spec }
     }
 
@@ -48,12 +55,19 @@ impl Hardfork {
 
     /// The first fork with this version of the EVM.
     pub(crate) fn of(spec: SpecId) -> Self {
-        let (fork, spec, _) = FORKS.into_iter().find(|(_, known, _)| *known >= spec).unwrap_or(FORKS[0]);
+        let (fork, spec, _) = FORKS
+            .into_iter()
+            .find(|(_, known, _)| *known >= spec)
+            .unwrap_or(FORKS[0]);
         Self { fork, spec }
     }
 
     /// The fork that a schedule gives the block.
-    pub(super) fn scheduled(schedule: &EthereumChainHardforks, header: &Header, is_merged: bool) -> Self {
+    pub(super) fn scheduled(
+        schedule: &EthereumChainHardforks,
+        header: &Header,
+        is_merged: bool,
+    ) -> Self {
         Self::newest(|fork| {
             (is_merged && fork == Fork::Paris)
                 || schedule
@@ -69,12 +83,30 @@ impl Hardfork {
     /// The newest fork that the header's fields allow.
     pub(super) fn inferred(header: &Header) -> Self {
         let newest = match header {
-            Header { slot_number: Some(_), .. } => Fork::Amsterdam,
-            Header { requests_hash: Some(_), .. } => Fork::Osaka,
-            Header { excess_blob_gas: Some(_), .. } => Fork::Cancun,
-            Header { withdrawals_root: Some(_), .. } => Fork::Shanghai,
-            Header { base_fee_per_gas: None, .. } => Fork::Berlin,
-            Header { difficulty: Some(difficulty), .. } if !difficulty.is_zero() => Fork::London,
+            Header {
+                slot_number: Some(_),
+                ..
+            } => Fork::Amsterdam,
+            Header {
+                requests_hash: Some(_),
+                ..
+            } => Fork::Osaka,
+            Header {
+                excess_blob_gas: Some(_),
+                ..
+            } => Fork::Cancun,
+            Header {
+                withdrawals_root: Some(_),
+                ..
+            } => Fork::Shanghai,
+            Header {
+                base_fee_per_gas: None,
+                ..
+            } => Fork::Berlin,
+            Header {
+                difficulty: Some(difficulty),
+                ..
+            } if !difficulty.is_zero() => Fork::London,
             Header { .. } => Fork::Paris,
         };
         Self::newest(|fork| fork == newest)
@@ -89,7 +121,9 @@ impl Hardfork {
             (header.requests_hash.is_some(), SpecId::PRAGUE),
             (header.slot_number.is_some(), SpecId::AMSTERDAM),
         ];
-        introduced.into_iter().any(|(is_present, since)| is_present && self.spec < since)
+        introduced
+            .into_iter()
+            .any(|(is_present, since)| is_present && self.spec < since)
     }
 
     /// The EVM version.
@@ -114,12 +148,19 @@ impl FromStr for Hardfork {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let name = text.to_ascii_lowercase().replace(['-', '_', ' '], "");
-        let found = FORKS
-            .into_iter()
-            .find(|(fork, _, others)| fork.name().eq_ignore_ascii_case(&name) || others.contains(&&*name));
-        found.map(|(fork, spec, _)| Self { fork, spec }).ok_or_else(|| {
-            format!("unknown hard fork; use one of {}", FORKS.map(|(fork, ..)| fork.name().to_lowercase()).join(", "))
-        })
+        let found = FORKS.into_iter().find(|(fork, _, others)| {
+            fork.name().eq_ignore_ascii_case(&name) || others.contains(&&*name)
+        });
+        found
+            .map(|(fork, spec, _)| Self { fork, spec })
+            .ok_or_else(|| {
+                format!(
+                    "unknown hard fork; use one of {}",
+                    FORKS
+                        .map(|(fork, ..)| fork.name().to_lowercase())
+                        .join(", ")
+                )
+            })
     }
 }
 

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use chaintape_history::Genesis;
 
-use super::{ChainProfile, Ethereum, Hardfork, arbitrum::Arbitrum, linea, op::OpStack, scroll::Scroll};
+use super::{
+    ChainProfile, Ethereum, Hardfork, arbitrum::Arbitrum, linea, op::OpStack, scroll::Scroll,
+};
 use crate::RulesError;
 
 /// Chains whose fees, system transactions or opcodes are not Ethereum's, with their testnets.
@@ -45,21 +47,28 @@ pub fn profile_of(
     forced: Option<Hardfork>,
 ) -> Result<Arc<dyn ChainProfile>, RulesError> {
     match genesis {
-        Some(genesis) if genesis.is_op_stack => return OpStack::of_genesis(genesis, forced).map(shared),
+        Some(genesis) if genesis.is_op_stack => {
+            return OpStack::of_genesis(genesis, forced).map(shared);
+        }
         Some(genesis) => return Ok(shared(Ethereum::of_genesis(genesis, forced))),
         None => {}
     }
-    let like_ethereum =
-        OpStack::new(chain_id, forced).map(shared).or_else(|| linea::profile(chain_id, forced).map(shared));
-    let unlike_ethereum = || Scroll::new(chain_id).map(shared).or_else(|| Arbitrum::new(chain_id).map(shared));
+    let like_ethereum = OpStack::new(chain_id, forced)
+        .map(shared)
+        .or_else(|| linea::profile(chain_id, forced).map(shared));
+    let unlike_ethereum = || {
+        Scroll::new(chain_id)
+            .map(shared)
+            .or_else(|| Arbitrum::new(chain_id).map(shared))
+    };
     let unmodelled = UNMODELLED.iter().find(|(_, ids)| ids.contains(&chain_id));
     match (like_ethereum, unlike_ethereum(), unmodelled) {
         (Some(profile), ..) => Ok(profile),
         (None, None, None) => Ok(shared(Ethereum::new(chain_id, forced))),
         // A dev node's fork of such a chain runs Ethereum's rules.
-        (None, own, _) if forced.is_some() => {
-            Ok(shared(Ethereum::new(chain_id, forced).standing_in_for(own.as_deref())))
-        }
+        (None, own, _) if forced.is_some() => Ok(shared(
+            Ethereum::new(chain_id, forced).standing_in_for(own.as_deref()),
+        )),
         (None, Some(profile), _) => Ok(profile),
         (None, None, Some((name, _))) => Err(RulesError::Unmodelled(name.to_string())),
     }

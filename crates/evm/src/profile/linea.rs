@@ -28,8 +28,9 @@ pub(super) fn profile(chain_id: u64, forced: Option<Hardfork>) -> Option<Ethereu
         ),
         _ => return None,
     };
-    let later =
-        [Fork::Shanghai, Fork::Cancun, Fork::Prague, Fork::Osaka].into_iter().zip(times.map(ForkCondition::Timestamp));
+    let later = [Fork::Shanghai, Fork::Cancun, Fork::Prague, Fork::Osaka]
+        .into_iter()
+        .zip(times.map(ForkCondition::Timestamp));
     let forks = EthereumChainHardforks::new(later.chain([(Fork::London, ForkCondition::Block(0))]));
     let mut schedule = Schedule::new(forks, Some(Consensus::Clique));
     schedule.merges_by_difficulty = true;

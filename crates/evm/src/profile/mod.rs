@@ -71,7 +71,12 @@ pub trait ChainProfile: fmt::Debug + Send + Sync {
     }
 
     /// What changes before the block's first transaction.
-    fn begin_block(&self, header: &Header, rules: &Rules, state: &dyn State) -> Result<EvmState, ExecError>;
+    fn begin_block(
+        &self,
+        header: &Header,
+        rules: &Rules,
+        state: &dyn State,
+    ) -> Result<EvmState, ExecError>;
 
     /// Runs a transaction, fees included, and returns its result with everything that it read or changed.
     fn execute(
@@ -94,7 +99,13 @@ pub trait ChainProfile: fmt::Debug + Send + Sync {
     }
 
     /// Whether an account that the block's transactions leave with one balance can have the other at the block's end.
-    fn may_end_with(&self, _block: &Block, _rules: &Rules, _account: Address, [left, end]: [U256; 2]) -> bool {
+    fn may_end_with(
+        &self,
+        _block: &Block,
+        _rules: &Rules,
+        _account: Address,
+        [left, end]: [U256; 2],
+    ) -> bool {
         left == end
     }
 
@@ -111,7 +122,10 @@ pub trait ChainProfile: fmt::Debug + Send + Sync {
 
     /// Whether the transaction's signature is another's than that of its `from`, which no root commits to.
     fn is_forged(&self, tx: &Transaction) -> bool {
-        let Some(((hash, parity), (r, s))) = tx.signing_hash().zip(tx.r.zip(tx.s)).filter(|_| !tx.is_impersonated())
+        let Some(((hash, parity), (r, s))) = tx
+            .signing_hash()
+            .zip(tx.r.zip(tx.s))
+            .filter(|_| !tx.is_impersonated())
         else {
             return false;
         };
@@ -123,7 +137,11 @@ pub trait ChainProfile: fmt::Debug + Send + Sync {
 fn compare_l1_fee(receipt: &Receipt, fee: U256) -> Option<Divergence> {
     let show = |fee: Option<U256>| fee.map_or_else(|| "none".into(), |fee| fee.to_string());
     let stated = receipt.other.get("l1Fee").ok().flatten();
-    Divergence::of("l1Fee", show(stated.or(fee.is_zero().then_some(fee))), show(Some(fee)))
+    Divergence::of(
+        "l1Fee",
+        show(stated.or(fee.is_zero().then_some(fee))),
+        show(Some(fee)),
+    )
 }
 
 /// The error of a transaction that needs something which is not modelled.

@@ -7,8 +7,16 @@ use super::Hardfork;
 use crate::RulesError;
 
 /// Keys of a genesis that change nothing in how a transaction runs, or that are read on their own.
-const WITHOUT_EFFECT: [&str; 8] =
-    ["daofork", "eip155", "muirglacier", "arrowglacier", "grayglacier", "mergenetsplit", "mergefork", "eip160"];
+const WITHOUT_EFFECT: [&str; 8] = [
+    "daofork",
+    "eip155",
+    "muirglacier",
+    "arrowglacier",
+    "grayglacier",
+    "mergenetsplit",
+    "mergefork",
+    "eip160",
+];
 
 #[derive(Debug, Clone)]
 pub(super) struct Schedule {
@@ -24,20 +32,39 @@ pub(super) struct Schedule {
 
 impl Schedule {
     pub(super) fn new(forks: EthereumChainHardforks, consensus: Option<Consensus>) -> Self {
-        Self { forks, unknown_forks: Vec::new(), merges_by_difficulty: false, consensus, blob_fractions: Vec::new() }
+        Self {
+            forks,
+            unknown_forks: Vec::new(),
+            merges_by_difficulty: false,
+            consensus,
+            blob_fractions: Vec::new(),
+        }
     }
 
     pub(super) fn of_genesis(genesis: &Genesis) -> Self {
-        let by_block = genesis.blocks.iter().map(|(name, &block)| (name, ForkCondition::Block(block)));
-        let by_time = genesis.times.iter().map(|(name, &time)| (name, ForkCondition::Timestamp(time)));
+        let by_block = genesis
+            .blocks
+            .iter()
+            .map(|(name, &block)| (name, ForkCondition::Block(block)));
+        let by_time = genesis
+            .times
+            .iter()
+            .map(|(name, &time)| (name, ForkCondition::Timestamp(time)));
         let mut forks = Vec::new();
         let mut unknown_forks = Vec::new();
-        for (name, condition) in by_block.chain(by_time).filter(|(name, _)| !WITHOUT_EFFECT.contains(&name.as_str())) {
+        for (name, condition) in by_block
+            .chain(by_time)
+            .filter(|(name, _)| !WITHOUT_EFFECT.contains(&name.as_str()))
+        {
             let fork = match name.as_str() {
                 "eip150" => EthereumHardfork::Tangerine,
                 "eip158" => EthereumHardfork::SpuriousDragon,
                 // Petersburg is Constantinople without a price that never ran on mainnet, and begins with it unless named.
-                "constantinoplefix" | "petersburg" if genesis.blocks.contains_key("constantinople") => continue,
+                "constantinoplefix" | "petersburg"
+                    if genesis.blocks.contains_key("constantinople") =>
+                {
+                    continue;
+                }
                 "constantinoplefix" => EthereumHardfork::Petersburg,
                 // These only change the blob fee.
                 name if name.starts_with("bpo") && name.parse::<Hardfork>().is_err() => continue,
@@ -49,35 +76,60 @@ impl Schedule {
             };
             forks.push((fork, condition));
         }
-        let fraction = |(name, &fraction): (&String, &u64)| Some((*genesis.times.get(name)?, name.clone(), fraction));
+        let fraction = |(name, &fraction): (&String, &u64)| {
+            Some((*genesis.times.get(name)?, name.clone(), fraction))
+        };
         let mut fractions = Vec::from_iter(genesis.blob_fractions.iter().filter_map(fraction));
         // Of two forks at one time, the later one counts.
         fractions.sort_by_key(|(time, name, _)| {
-            (*time, ["cancun", "prague", "osaka"].iter().position(|own| own == name).unwrap_or(usize::MAX))
+            (
+                *time,
+                ["cancun", "prague", "osaka"]
+                    .iter()
+                    .position(|own| own == name)
+                    .unwrap_or(usize::MAX),
+            )
         });
         Self {
             unknown_forks,
             merges_by_difficulty: genesis.has_merge,
-            blob_fractions: fractions.into_iter().map(|(time, _, fraction)| (time, fraction)).collect(),
+            blob_fractions: fractions
+                .into_iter()
+                .map(|(time, _, fraction)| (time, fraction))
+                .collect(),
             ..Self::new(EthereumChainHardforks::new(forks), genesis.consensus)
         }
     }
 
     /// Fails if a fork that is not modelled has begun by this block.
     pub(super) fn check(&self, header: &Header) -> Result<(), RulesError> {
-        let has_begun = |since: &ForkCondition| since.active_at_timestamp_or_number(header.timestamp, header.number);
-        match self.unknown_forks.iter().find(|(_, since)| has_begun(since)) {
-            Some((name, _)) => Err(RulesError::Unmodelled(format!("the fork `{name}` in the genesis"))),
+        let has_begun = |since: &ForkCondition| {
+            since.active_at_timestamp_or_number(header.timestamp, header.number)
+        };
+        match self
+            .unknown_forks
+            .iter()
+            .find(|(_, since)| has_begun(since))
+        {
+            Some((name, _)) => Err(RulesError::Unmodelled(format!(
+                "the fork `{name}` in the genesis"
+            ))),
             None => Ok(()),
         }
     }
 
     pub(super) fn fork_of(&self, header: &Header) -> Hardfork {
-        let is_merged = self.merges_by_difficulty && header.difficulty.is_none_or(|difficulty| difficulty.is_zero());
+        let is_merged = self.merges_by_difficulty
+            && header
+                .difficulty
+                .is_none_or(|difficulty| difficulty.is_zero());
         Hardfork::scheduled(&self.forks, header, is_merged)
     }
 
     pub(super) fn blob_fraction(&self, timestamp: u64) -> Option<u64> {
-        self.blob_fractions.iter().rfind(|(since, _)| *since <= timestamp).map(|(_, fraction)| *fraction)
+        self.blob_fractions
+            .iter()
+            .rfind(|(since, _)| *since <= timestamp)
+            .map(|(_, fraction)| *fraction)
     }
 }

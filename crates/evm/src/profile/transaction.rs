@@ -11,13 +11,17 @@ impl Ethereum {
     /// The transaction exactly as it was sent.
     pub fn tx_env(tx: &Transaction) -> Result<TxEnv, ExecError> {
         fn required<T: Clone>(field: &str, value: &Option<T>) -> Result<T, ExecError> {
-            value
-                .clone()
-                .ok_or_else(|| ExecError::Unsupported(format!("the node sent the transaction without its `{field}`")))
+            value.clone().ok_or_else(|| {
+                ExecError::Unsupported(format!(
+                    "the node sent the transaction without its `{field}`"
+                ))
+            })
         }
         let tx_type = tx.type_id();
         if tx_type > 4 {
-            return Err(ExecError::Unsupported(format!("transaction type {tx_type:#x} is not one of Ethereum's")));
+            return Err(ExecError::Unsupported(format!(
+                "transaction type {tx_type:#x} is not one of Ethereum's"
+            )));
         }
         let mut env = TxEnv {
             tx_type,
@@ -36,7 +40,8 @@ impl Ethereum {
         }
         if tx_type >= 2 {
             env.gas_price = required("maxFeePerGas", &tx.max_fee_per_gas)?.to();
-            env.gas_priority_fee = Some(required("maxPriorityFeePerGas", &tx.max_priority_fee_per_gas)?.to());
+            env.gas_priority_fee =
+                Some(required("maxPriorityFeePerGas", &tx.max_priority_fee_per_gas)?.to());
         } else {
             env.gas_price = required("gasPrice", &tx.gas_price)?.to();
         }
@@ -45,8 +50,10 @@ impl Ethereum {
             env.blob_hashes = required("blobVersionedHashes", &tx.blob_versioned_hashes)?;
         }
         if tx_type == 4 {
-            env.authorization_list =
-                required("authorizationList", &tx.authorization_list)?.into_iter().map(Either::Left).collect();
+            env.authorization_list = required("authorizationList", &tx.authorization_list)?
+                .into_iter()
+                .map(Either::Left)
+                .collect();
         }
         Ok(env)
     }

@@ -39,7 +39,12 @@ pub(super) enum Imbalance {
         "block {block} matches its receipts, but leaves {account:#x} with {left} wei where the node has {end}; so this \
          chain has fees or rewards that are not modelled, or the node is wrong, and no replay can be trusted"
     )]
-    Differs { block: u64, account: Address, left: U256, end: U256 },
+    Differs {
+        block: u64,
+        account: Address,
+        left: U256,
+        end: U256,
+    },
     #[error(
         "this chain's rules are not known, and the balances that its blocks leave cannot be compared with the node's: \
          {0}; give --genesis FILE"
@@ -53,15 +58,27 @@ impl Balances {
         self.senders.push(sender);
         self.last_paid.clear();
         for (&address, account) in changes.iter().filter(|(_, account)| account.is_touched()) {
-            self.left.insert(address, if account.is_selfdestructed() { U256::ZERO } else { account.info.balance });
-            self.last_paid.extend((account.info.balance != account.original_info().balance).then_some(address));
+            self.left.insert(
+                address,
+                if account.is_selfdestructed() {
+                    U256::ZERO
+                } else {
+                    account.info.balance
+                },
+            );
+            self.last_paid.extend(
+                (account.info.balance != account.original_info().balance).then_some(address),
+            );
         }
     }
 
     /// The fee recipient's, and then those of others who pay or are paid fees.
     fn of_note(mut self, rules: &Rules) -> impl Iterator<Item = (Address, U256)> + use<> {
         self.last_paid.sort_unstable();
-        let accounts = [rules.block.beneficiary].into_iter().chain(self.last_paid).chain(self.senders);
+        let accounts = [rules.block.beneficiary]
+            .into_iter()
+            .chain(self.last_paid)
+            .chain(self.senders);
         accounts.filter_map(move |account| self.left.remove_entry(&account))
     }
 }
@@ -76,32 +93,57 @@ impl Engine {
         if is_whole(replay) {
             return Ok(replay.balances.clone());
         }
-        let block = SegmentBlock { block: replay.block.clone(), witness: replay.witness.clone(), is_new: false };
+        let block = SegmentBlock {
+            block: replay.block.clone(),
+            witness: replay.witness.clone(),
+            is_new: false,
+        };
         let mut ready = self.prepare(block).map_err(|error| error.to_string())?;
         ready.examined = 0..ready.block.transactions.len();
         let mut rounds = self.driver.execute(vec![ready], &Arc::new(())).await;
-        match rounds.finals[0].iter().take_while(|replayed| matches!(replayed, Replayed::Verified(_))).count() {
+        match rounds.finals[0]
+            .iter()
+            .take_while(|replayed| matches!(replayed, Replayed::Verified(_)))
+            .count()
+        {
             all if all == replay.block.transactions.len() => Ok(rounds.blocks.remove(0).balances),
-            index => Err(format!("transaction {index} of block {} does not verify", replay.block.header.number)),
+            index => Err(format!(
+                "transaction {index} of block {} does not verify",
+                replay.block.header.number
+            )),
         }
     }
 
     /// Fails if the node has other balances after these blocks, or if it must be asked and cannot say.
-    pub(super) async fn compare_balances<F>(&self, replays: Vec<&BlockReplay<F>>) -> Result<(), ReplayError> {
-        let is_of_use = |replay: &&BlockReplay<F>| !replay.block.transactions.is_empty() && replay.matches_receipts();
-        let mut replays: Vec<_> =
-            replays.into_iter().filter(is_of_use).filter_map(|replay| Some((replay, replay.rules.as_ref()?))).collect();
-        let Some((source, (_, rules))) = self.history.source().zip(replays.first()) else { return Ok(()) };
-        let is_once = self.profile.provenance() == Provenance::Known || is_dev_node(source, rules).await;
+    pub(super) async fn compare_balances<F>(
+        &self,
+        replays: Vec<&BlockReplay<F>>,
+    ) -> Result<(), ReplayError> {
+        let is_of_use = |replay: &&BlockReplay<F>| {
+            !replay.block.transactions.is_empty() && replay.matches_receipts()
+        };
+        let mut replays: Vec<_> = replays
+            .into_iter()
+            .filter(is_of_use)
+            .filter_map(|replay| Some((replay, replay.rules.as_ref()?)))
+            .collect();
+        let Some((source, (_, rules))) = self.history.source().zip(replays.first()) else {
+            return Ok(());
+        };
+        let is_once =
+            self.profile.provenance() == Provenance::Known || is_dev_node(source, rules).await;
         let most = if is_once { MAX_ACCOUNTS } else { usize::MAX };
         if is_once {
             let has_paid = |replay: &BlockReplay<F>| {
                 let value = |vault| replay.witness.values.get(&StateKey::Account(vault));
-                let is_deployed =
-                    |vault| matches!(value(vault), Some(StateValue::Account(Some(own))) if !own.code.is_empty());
+                let is_deployed = |vault| matches!(value(vault), Some(StateValue::Account(Some(own))) if !own.code.is_empty());
                 self.profile.fee_vault().is_none_or(is_deployed)
             };
-            replays = Vec::from_iter(replays.into_iter().find(|(replay, _)| is_whole(replay) && has_paid(replay)));
+            replays = Vec::from_iter(
+                replays
+                    .into_iter()
+                    .find(|(replay, _)| is_whole(replay) && has_paid(replay)),
+            );
             if replays.is_empty() || self.has_compared_balances.swap(true, Ordering::Relaxed) {
                 return Ok(());
             }
@@ -110,8 +152,15 @@ impl Engine {
         let mut reads = Vec::new();
         let mut obstacle = None;
         for (replay, rules) in replays {
-            let balances = self.balances_after(replay).await.map_err(|cause| obstacle = Some(cause));
-            for (account, left) in balances.into_iter().flat_map(|balances| balances.of_note(rules)).take(most) {
+            let balances = self
+                .balances_after(replay)
+                .await
+                .map_err(|cause| obstacle = Some(cause));
+            for (account, left) in balances
+                .into_iter()
+                .flat_map(|balances| balances.of_note(rules))
+                .take(most)
+            {
                 reads.push(Read {
                     after: replay.block.header.id(),
                     key: StateKey::Account(account),
@@ -122,12 +171,24 @@ impl Engine {
         }
         let values = match reads.first().filter(|_| is_once) {
             Some(first) => {
-                match source.spot_balances(first.after, &Vec::from_iter(claims.iter().map(|claim| claim.2))).await {
+                match source
+                    .spot_balances(
+                        first.after,
+                        &Vec::from_iter(claims.iter().map(|claim| claim.2)),
+                    )
+                    .await
+                {
                     Ok(balances) => balances.into_iter().map(Ok).collect(),
                     Err(error) => vec![Err(error)],
                 }
             }
-            None => Vec::from_iter(self.history.read(&reads).await.into_iter().map(|value| Ok(value?.balance()))),
+            None => Vec::from_iter(
+                self.history
+                    .read(&reads)
+                    .await
+                    .into_iter()
+                    .map(|value| Ok(value?.balance())),
+            ),
         };
         let mut is_compared = BTreeMap::new();
         for ((block, rules, account, left), value) in claims.into_iter().zip(values) {
@@ -140,15 +201,25 @@ impl Engine {
                 }
                 Err(error) => return Err(error.into()),
             };
-            if !self.profile.may_end_with(block, rules, account, [left, end])
+            if !self
+                .profile
+                .may_end_with(block, rules, account, [left, end])
                 && (account == rules.block.beneficiary || !is_dev_node(source, rules).await)
             {
-                return Err(Imbalance::Differs { block: block.header.number, account, left, end }.into());
+                return Err(Imbalance::Differs {
+                    block: block.header.number,
+                    account,
+                    left,
+                    end,
+                }
+                .into());
             }
         }
         match obstacle.filter(|_| !is_compared.into_values().any(|is_whole| is_whole)) {
             Some(_) if is_once => self.has_compared_balances.store(false, Ordering::Relaxed),
-            Some(cause) if self.profile.provenance() == Provenance::Assumed => Err(Imbalance::Unknown(cause))?,
+            Some(cause) if self.profile.provenance() == Provenance::Assumed => {
+                Err(Imbalance::Unknown(cause))?
+            }
             _ => {}
         }
         Ok(())

@@ -69,19 +69,44 @@ impl<F> VerifiedBlock<F> {
 
     /// The block, and the finding of each transaction that was examined.
     pub fn into_findings(self) -> (Arc<Block>, Vec<F>) {
-        let finding = |replayed| if let Replayed::Verified(finding) = replayed { finding } else { None };
-        (self.0.block, self.0.transactions.into_iter().filter_map(finding).collect())
+        let finding = |replayed| {
+            if let Replayed::Verified(finding) = replayed {
+                finding
+            } else {
+                None
+            }
+        };
+        (
+            self.0.block,
+            self.0
+                .transactions
+                .into_iter()
+                .filter_map(finding)
+                .collect(),
+        )
     }
 }
 
 impl<F> UnverifiedBlock<F> {
     pub(super) fn of(gap: Gap) -> Box<Self> {
-        Box::new(Self { gap, replay: None, is_fatal: false })
+        Box::new(Self {
+            gap,
+            replay: None,
+            is_fatal: false,
+        })
     }
 
     fn for_lack(number: u64, cause: Option<&HistoryError>, reason: String) -> Self {
-        let gap = Gap::new(number..=number, cause.map_or(GapCause::Unsupported, GapCause::from), reason);
-        Self { gap, replay: None, is_fatal: cause.is_some_and(HistoryError::is_fatal) }
+        let gap = Gap::new(
+            number..=number,
+            cause.map_or(GapCause::Unsupported, GapCause::from),
+            reason,
+        );
+        Self {
+            gap,
+            replay: None,
+            is_fatal: cause.is_some_and(HistoryError::is_fatal),
+        }
     }
 }
 
@@ -111,7 +136,10 @@ fn history_error(error: &ExecError) -> Option<&HistoryError> {
 impl<F> BlockReplay<F> {
     /// The first transaction that does not match its receipt, with its index.
     fn stop(&self) -> Option<(usize, &Replayed<F>)> {
-        self.transactions.iter().enumerate().find(|(_, replayed)| !matches!(replayed, Replayed::Verified(_)))
+        self.transactions
+            .iter()
+            .enumerate()
+            .find(|(_, replayed)| !matches!(replayed, Replayed::Verified(_)))
     }
 
     pub(super) fn matches_receipts(&self) -> bool {
@@ -120,7 +148,10 @@ impl<F> BlockReplay<F> {
 }
 
 /// Whether a block that has been proven and confirmed is verified, and else why not.
-pub(super) fn conclude<F>(number: u64, outcome: Result<BlockReplay<F>, ReplayError>) -> BlockResult<F> {
+pub(super) fn conclude<F>(
+    number: u64,
+    outcome: Result<BlockReplay<F>, ReplayError>,
+) -> BlockResult<F> {
     let replay = outcome.map_err(|error| {
         let cause = match &error {
             ReplayError::History(cause) => Some(cause),
@@ -128,13 +159,24 @@ pub(super) fn conclude<F>(number: u64, outcome: Result<BlockReplay<F>, ReplayErr
             ReplayError::Rules(_) | ReplayError::Balance(_) => None,
         };
         let unverified = UnverifiedBlock::for_lack(number, cause, error.to_string());
-        let is_fatal = unverified.is_fatal || matches!(error, ReplayError::Balance(Imbalance::Differs { .. }));
-        UnverifiedBlock { is_fatal, ..unverified }
+        let is_fatal =
+            unverified.is_fatal || matches!(error, ReplayError::Balance(Imbalance::Differs { .. }));
+        UnverifiedBlock {
+            is_fatal,
+            ..unverified
+        }
     })?;
-    let Some((index, stop)) = replay.stop() else { return Ok(VerifiedBlock(replay)) };
-    let subject = format!("transaction {index} ({})", replay.block.transactions[index].0.hash);
+    let Some((index, stop)) = replay.stop() else {
+        return Ok(VerifiedBlock(replay));
+    };
+    let subject = format!(
+        "transaction {index} ({})",
+        replay.block.transactions[index].0.hash
+    );
     let unverified = match stop {
-        Replayed::Diverged { divergence, cause, .. } => {
+        Replayed::Diverged {
+            divergence, cause, ..
+        } => {
             let reason = format!("{subject} diverged. {divergence}. {cause}");
             *UnverifiedBlock::of(Gap::new(number..=number, GapCause::Diverged, reason))
         }
@@ -145,5 +187,8 @@ pub(super) fn conclude<F>(number: u64, outcome: Result<BlockReplay<F>, ReplayErr
             UnverifiedBlock::for_lack(number, None, format!("{subject} was not replayed"))
         }
     };
-    Err(Box::new(UnverifiedBlock { replay: Some(replay), ..unverified }))
+    Err(Box::new(UnverifiedBlock {
+        replay: Some(replay),
+        ..unverified
+    }))
 }

@@ -41,8 +41,17 @@ impl Codes {
         if by_hash.len() >= MAX_KEPT {
             by_hash.clear();
         }
-        let code = || new.push_mut(Arc::new(Code { raw: account.code.clone(), analysed: OnceLock::new() })).clone();
-        by_hash.entry(account.code_hash).or_insert_with(code).clone()
+        let code = || {
+            new.push_mut(Arc::new(Code {
+                raw: account.code.clone(),
+                analysed: OnceLock::new(),
+            }))
+            .clone()
+        };
+        by_hash
+            .entry(account.code_hash)
+            .or_insert_with(code)
+            .clone()
     }
 
     /// Starts to analyse the code that has come since the last time.

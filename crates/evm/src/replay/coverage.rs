@@ -95,7 +95,9 @@ pub enum GapCause {
 impl From<&HistoryError> for GapCause {
     fn from(error: &HistoryError) -> Self {
         match error {
-            HistoryError::UnknownTransaction { .. } | HistoryError::TooManyHolders(_) => Self::Unsupported,
+            HistoryError::UnknownTransaction { .. } | HistoryError::TooManyHolders(_) => {
+                Self::Unsupported
+            }
             _ if error.is_miss() => Self::CassetteMiss,
             _ => Self::Unavailable,
         }
@@ -105,7 +107,9 @@ impl From<&HistoryError> for GapCause {
 impl From<&StateError> for GapCause {
     fn from(error: &StateError) -> Self {
         match error {
-            StateError::Unavailable { cause, .. } | StateError::Holders { cause, .. } => (&**cause).into(),
+            StateError::Unavailable { cause, .. } | StateError::Holders { cause, .. } => {
+                (&**cause).into()
+            }
             StateError::Abandoned => Self::Unavailable,
         }
     }
@@ -118,27 +122,48 @@ impl Coverage {
     }
 
     pub(super) fn note_block(&mut self, rules: Option<&Rules>, proven: Proven) {
-        let used = rules.map(|rules| ForkUse { name: rules.fork.clone(), choice: rules.choice });
-        self.hardforks.extend(used.filter(|used| !self.hardforks.contains(used)));
+        let used = rules.map(|rules| ForkUse {
+            name: rules.fork.clone(),
+            choice: rules.choice,
+        });
+        self.hardforks
+            .extend(used.filter(|used| !self.hardforks.contains(used)));
         self.proven = Some(self.proven.map_or(proven, |earlier| earlier.and(proven)));
     }
 
     /// Adds the blocks that come next.
     pub fn extend(&mut self, later: Self) {
         self.chain_id = self.chain_id.or(later.chain_id);
-        (self.from_block, self.to_block) = (self.from_block.or(later.from_block), later.to_block.or(self.to_block));
-        let forks: Vec<_> = later.hardforks.into_iter().filter(|fork| !self.hardforks.contains(fork)).collect();
+        (self.from_block, self.to_block) = (
+            self.from_block.or(later.from_block),
+            later.to_block.or(self.to_block),
+        );
+        let forks: Vec<_> = later
+            .hardforks
+            .into_iter()
+            .filter(|fork| !self.hardforks.contains(fork))
+            .collect();
         self.hardforks.extend(forks);
-        self.proven = self.proven.into_iter().chain(later.proven).reduce(Proven::and);
+        self.proven = self
+            .proven
+            .into_iter()
+            .chain(later.proven)
+            .reduce(Proven::and);
         later.gaps.into_iter().for_each(|gap| self.note_gap(gap));
     }
 
     /// Adds a gap in its place. Neighbours that failed for lack of data become one; each divergence stays its own.
     pub fn note_gap(&mut self, gap: Gap) {
-        let place = self.gaps.partition_point(|other| other.from_block <= gap.from_block);
+        let place = self
+            .gaps
+            .partition_point(|other| other.from_block <= gap.from_block);
         let before = gap.from_block.and_then(|first| first.checked_sub(1));
         match self.gaps[..place].last_mut() {
-            Some(last) if last.cause == gap.cause && gap.cause != GapCause::Diverged && last.to_block == before => {
+            Some(last)
+                if last.cause == gap.cause
+                    && gap.cause != GapCause::Diverged
+                    && last.to_block == before =>
+            {
                 last.to_block = gap.to_block
             }
             _ => self.gaps.insert(place, gap),
@@ -148,12 +173,22 @@ impl Coverage {
 
 impl Gap {
     pub(super) fn unknown() -> Self {
-        Self { from_block: None, to_block: None, cause: GapCause::Unavailable, reason: "it was not replayed".into() }
+        Self {
+            from_block: None,
+            to_block: None,
+            cause: GapCause::Unavailable,
+            reason: "it was not replayed".into(),
+        }
     }
 
     /// These blocks, with why they were not searched.
     pub fn new(blocks: RangeInclusive<u64>, cause: GapCause, reason: impl ToString) -> Self {
-        Self { from_block: Some(*blocks.start()), to_block: Some(*blocks.end()), cause, reason: reason.to_string() }
+        Self {
+            from_block: Some(*blocks.start()),
+            to_block: Some(*blocks.end()),
+            cause,
+            reason: reason.to_string(),
+        }
     }
 }
 

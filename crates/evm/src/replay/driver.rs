@@ -23,7 +23,10 @@ const TRACES_IN_FLIGHT: usize = 8;
 
 /// Runs work that takes long or waits, such as that on a [`Fork`](crate::Fork), on a thread that may block.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+    match tokio::task::spawn_blocking(work)
+        .await
+        .map_err(tokio::task::JoinError::try_into_panic)
+    {
         Ok(outcome) => outcome,
         Err(Ok(panic)) => resume_unwind(panic),
         // The runtime is shutting down, and will drop this task too.
@@ -41,23 +44,38 @@ pub(super) struct Driver {
 
 impl Driver {
     pub(super) fn new(history: History, profile: Arc<dyn ChainProfile>, threads: usize) -> Self {
-        Self { history, profile, codes: Arc::default(), threads: Semaphore::new(threads) }
+        Self {
+            history,
+            profile,
+            codes: Arc::default(),
+            threads: Semaphore::new(threads),
+        }
     }
 
     /// Runs `work` on one of the threads that execute.
-    pub(super) async fn on_thread<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+    pub(super) async fn on_thread<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
         let _thread = self.threads.acquire().await;
         blocking(work).await
     }
 
     /// The reads that the node's traces name for the blocks at these places.
     async fn traced<E: TxInspector>(&self, rounds: &Rounds<E>, places: &[usize]) -> Vec<Read> {
-        let Some(source) = self.history.source() else { return Vec::new() };
+        let Some(source) = self.history.source() else {
+            return Vec::new();
+        };
         let trace = |&place: &usize| async move {
-            let Ready { block, examined, .. } = &rounds.blocks[place];
+            let Ready {
+                block, examined, ..
+            } = &rounds.blocks[place];
             rounds.guesses(place, source.likely_reads(block, examined.end).await)
         };
-        stream::iter(places.iter().map(trace).collect::<Vec<_>>()).buffered(TRACES_IN_FLIGHT).concat().await
+        stream::iter(places.iter().map(trace).collect::<Vec<_>>())
+            .buffered(TRACES_IN_FLIGHT)
+            .concat()
+            .await
     }
 
     async fn advance<E: TxInspector>(
@@ -74,16 +92,38 @@ impl Driver {
     }
 
     /// Runs the blocks until every step is final.
-    pub(super) async fn execute<E: TxInspector>(&self, blocks: Vec<Ready>, inspector: &Arc<E>) -> Rounds<E> {
-        let rounds =
-            Rounds::new(self.history.clone(), self.profile.clone(), self.codes.clone(), blocks, inspector.clone());
+    pub(super) async fn execute<E: TxInspector>(
+        &self,
+        blocks: Vec<Ready>,
+        inspector: &Arc<E>,
+    ) -> Rounds<E> {
+        let rounds = Rounds::new(
+            self.history.clone(),
+            self.profile.clone(),
+            self.codes.clone(),
+            blocks,
+            inspector.clone(),
+        );
         let mut accounts = Vec::new();
         let mut slots = Vec::new();
         let mut heavy = Vec::new();
         let mut named = AddressSet::default();
-        for (place, Ready { block, rules, examined, witness, .. }) in rounds.blocks.iter().enumerate() {
+        for (
+            place,
+            Ready {
+                block,
+                rules,
+                examined,
+                witness,
+                ..
+            },
+        ) in rounds.blocks.iter().enumerate()
+        {
             if witness.values.is_empty() {
-                accounts.extend(rounds.guesses(place, named_accounts(block, rules.block.beneficiary, examined.end)));
+                accounts.extend(rounds.guesses(
+                    place,
+                    named_accounts(block, rules.block.beneficiary, examined.end),
+                ));
                 slots.extend(rounds.guesses(place, named_slots(block, examined.end)));
                 heavy.extend(is_worth_a_trace(block, examined.end, &mut named).then_some(place));
             }
@@ -92,7 +132,8 @@ impl Driver {
         if wanted.is_empty() {
             return rounds;
         }
-        let (fetched, traced) = join(fetch(&self.history, wanted), self.traced(&rounds, &heavy)).await;
+        let (fetched, traced) =
+            join(fetch(&self.history, wanted), self.traced(&rounds, &heavy)).await;
         let (rounds, mut wanted) = self.advance(rounds, fetched, traced).await;
         if wanted.is_empty() {
             return rounds;
@@ -112,7 +153,10 @@ impl Driver {
         let rounds = fetch_rounds(&self.history, rounds, wanted, advance).await;
         let blocks = count(rounds.blocks.len(), "block");
         let first = rounds.blocks[0].block.header.number;
-        tracing::debug!("{blocks} from block {first}: {} rounds", rounds.round_trips());
+        tracing::debug!(
+            "{blocks} from block {first}: {} rounds",
+            rounds.round_trips()
+        );
         rounds
     }
 }

@@ -9,7 +9,9 @@ use std::{
 
 use alloy_primitives::{Address, B256, Log, map::AddressSet};
 use chaintape_core::Span;
-use chaintape_history::{Block, BlockId, Header, History, HistoryError, Need, StateKey, Transfer, Witness};
+use chaintape_history::{
+    Block, BlockId, Header, History, HistoryError, Need, StateKey, Transfer, Witness,
+};
 use futures::StreamExt;
 use tokio::{runtime::Handle, task::block_in_place};
 
@@ -63,9 +65,15 @@ impl Fork {
             .await
             .map_err(|coverage| coverage.first_gap())?;
         let header = history.header(number, replayer.profile().encoding()).await;
-        let is_replaced = |header: &Header| replayer.last_hash().is_some_and(|hash| hash != header.hash);
-        let header = header
-            .and_then(|header| if is_replaced(&header) { Err(HistoryError::Replaced(number)) } else { Ok(header) });
+        let is_replaced =
+            |header: &Header| replayer.last_hash().is_some_and(|hash| hash != header.hash);
+        let header = header.and_then(|header| {
+            if is_replaced(&header) {
+                Err(HistoryError::Replaced(number))
+            } else {
+                Ok(header)
+            }
+        });
         let header = header.map_err(|error| Gap::new(number..=number, (&error).into(), error))?;
         Ok((replayer.profile().clone(), header))
     }
@@ -74,7 +82,16 @@ impl Fork {
     pub fn after(history: History, block: BlockId) -> Self {
         let (has_recalled, kept, changes, logs) = Default::default();
         let loaded = RefCell::new(Loaded::new(history.clone(), Arc::default(), block));
-        Self { history, after: block.number, loaded, has_recalled, kept, changes, logs, runtime: Handle::current() }
+        Self {
+            history,
+            after: block.number,
+            loaded,
+            has_recalled,
+            kept,
+            changes,
+            logs,
+            runtime: Handle::current(),
+        }
     }
 
     /// The state just before a transaction. Its block is verified up to there.
@@ -83,22 +100,47 @@ impl Fork {
         transaction: B256,
         options: &ReplayOptions,
     ) -> Result<(Self, NextTransaction), Gap> {
-        let planned =
-            Replayer::plan_to(Extent::Before(transaction), history.clone(), &Span::Transaction(transaction), options)
-                .await;
+        let planned = Replayer::plan_to(
+            Extent::Before(transaction),
+            history.clone(),
+            &Span::Transaction(transaction),
+            options,
+        )
+        .await;
         let replayer = planned.map_err(|coverage| coverage.first_gap())?;
         let results: Vec<_> = replayer.stream(Arc::new(())).collect().await;
-        let mut verified = results.into_iter().collect::<Result<Vec<_>, _>>().map_err(|unverified| unverified.gap)?;
+        let mut verified = results
+            .into_iter()
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(|unverified| unverified.gap)?;
         let mut replay = verified.pop().ok_or_else(Gap::unknown)?.into_replay();
-        let earlier = replay.block.transactions.iter().take(replay.transactions.len());
-        let logs = earlier.flat_map(|(_, receipt)| receipt.logs.clone()).collect();
-        let fork = Self { changes: replay.changes, logs, ..Self::after(history, replay.block.header.parent()) };
+        let earlier = replay
+            .block
+            .transactions
+            .iter()
+            .take(replay.transactions.len());
+        let logs = earlier
+            .flat_map(|(_, receipt)| receipt.logs.clone())
+            .collect();
+        let fork = Self {
+            changes: replay.changes,
+            logs,
+            ..Self::after(history, replay.block.header.parent())
+        };
         replay.witness.drop_carried();
         fork.loaded.borrow_mut().recall(fork.after, &replay.witness);
         fork.has_recalled.set(true);
         let profile = replayer.profile().clone();
         let rules = replay.rules.ok_or_else(Gap::unknown)?;
-        Ok((fork, NextTransaction { profile, rules, block: replay.block, index: replay.transactions.len() }))
+        Ok((
+            fork,
+            NextTransaction {
+                profile,
+                rules,
+                block: replay.block,
+                index: replay.transactions.len(),
+            },
+        ))
     }
 
     /// Takes what a cassette has of this state. No receipt vouches for what is read here, so carried values are left.
@@ -119,7 +161,11 @@ impl Fork {
         self.run_on(&self.changes, work)
     }
 
-    fn run_on<T>(&self, changes: &Overlay, work: impl FnMut(&dyn State) -> T) -> Result<T, StateError> {
+    fn run_on<T>(
+        &self,
+        changes: &Overlay,
+        work: impl FnMut(&dyn State) -> T,
+    ) -> Result<T, StateError> {
         let work = RefCell::new(work);
         let attempt = |fetched: Vec<_>| {
             if !fetched.is_empty() {
@@ -141,8 +187,10 @@ impl Fork {
             }
             (Some(Ok((outcome, witness))), Vec::new())
         };
-        let unavailable =
-            |cause| StateError::Unavailable { key: StateKey::BlockHash(self.after), cause: Box::new(cause) };
+        let unavailable = |cause| StateError::Unavailable {
+            key: StateKey::BlockHash(self.after),
+            cause: Box::new(cause),
+        };
         self.recall().map_err(unavailable)?;
         let (outcome, wanted) = attempt(Vec::new());
         let (outcome, witness) = outcome.unwrap_or_else(|| {
@@ -159,41 +207,82 @@ impl Fork {
     pub fn holders(&self, rules: &Rules, token: Address) -> Result<Vec<Address>, StateError> {
         let history = &self.history;
         let next = self.after.saturating_add(1);
-        let unknown = |cause| StateError::Holders { token, cause: Box::new(cause) };
-        let recorded = history.recorded_holders(token, next).map_err(unknown)?.filter(|list| list.before_block == next);
+        let unknown = |cause| StateError::Holders {
+            token,
+            cause: Box::new(cause),
+        };
+        let recorded = history
+            .recorded_holders(token, next)
+            .map_err(unknown)?
+            .filter(|list| list.before_block == next);
         let mut holders = match recorded {
             Some(list) => list.holders,
             None => {
-                let logged = self.runtime.block_on(history.logged_holders(token, next)).map_err(unknown)?;
+                let logged = self
+                    .runtime
+                    .block_on(history.logged_holders(token, next))
+                    .map_err(unknown)?;
                 let mut balances = Vec::new();
                 for holders in logged.list.holders.chunks(BALANCES_AT_ONCE) {
                     let of = |state: &dyn State| {
-                        Vec::from_iter(holders.iter().map(|&own| balance_of(rules, state, token, own).ok()?))
+                        Vec::from_iter(
+                            holders
+                                .iter()
+                                .map(|&own| balance_of(rules, state, token, own).ok()?),
+                        )
                     };
                     balances.extend(self.run_on(&Overlay::default(), of)?);
                 }
-                self.runtime.block_on(history.confirm_holders(token, logged, &balances)).map_err(unknown)?.holders
+                self.runtime
+                    .block_on(history.confirm_holders(token, logged, &balances))
+                    .map_err(unknown)?
+                    .holders
             }
         };
         let mut seen = AddressSet::from_iter(holders.iter().copied());
-        let named = self.logs.iter().filter(|log| log.address == token).filter_map(Transfer::parties).flatten();
+        let named = self
+            .logs
+            .iter()
+            .filter(|log| log.address == token)
+            .filter_map(Transfer::parties)
+            .flatten();
         holders.extend(named.filter(|&holder| seen.insert(holder)));
         Ok(holders)
     }
 
     fn keep(&self, mut witness: Witness) -> Result<(), StateError> {
-        witness.values.retain(|key, _| !self.kept.borrow().values.contains_key(key));
-        let Some((&key, _)) = witness.values.first_key_value() else { return Ok(()) };
-        let claim =
-            |(&key, value): (_, &_)| (self.loaded.borrow().read(self.after, key, Need::Needed), Clone::clone(value));
+        witness
+            .values
+            .retain(|key, _| !self.kept.borrow().values.contains_key(key));
+        let Some((&key, _)) = witness.values.first_key_value() else {
+            return Ok(());
+        };
+        let claim = |(&key, value): (_, &_)| {
+            (
+                self.loaded.borrow().read(self.after, key, Need::Needed),
+                Clone::clone(value),
+            )
+        };
         let claims: Vec<_> = witness.values.iter().map(claim).collect();
-        self.runtime.block_on(self.history.confirm_values(&claims)).map_err(|cause| {
-            let key = if let HistoryError::Unconfirmed { key, .. } = cause { key } else { key };
-            StateError::Unavailable { key, cause: Box::new(cause) }
-        })?;
+        self.runtime
+            .block_on(self.history.confirm_values(&claims))
+            .map_err(|cause| {
+                let key = if let HistoryError::Unconfirmed { key, .. } = cause {
+                    key
+                } else {
+                    key
+                };
+                StateError::Unavailable {
+                    key,
+                    cause: Box::new(cause),
+                }
+            })?;
         self.kept.borrow_mut().values.extend(witness.values.clone());
         witness.confirmed.extend(witness.values.keys());
-        witness.by_number = self.history.source().is_some_and(|source| source.reads_by_number());
+        witness.by_number = self
+            .history
+            .source()
+            .is_some_and(|source| source.reads_by_number());
         self.history.keep_state(self.after, witness);
         Ok(())
     }
@@ -201,6 +290,8 @@ impl Fork {
 
 impl fmt::Debug for Fork {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Fork").field("after", &self.after).finish_non_exhaustive()
+        f.debug_struct("Fork")
+            .field("after", &self.after)
+            .finish_non_exhaustive()
     }
 }

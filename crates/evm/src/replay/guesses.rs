@@ -13,16 +13,31 @@ pub(super) fn named_accounts(block: &Block, beneficiary: Address, count: usize) 
         let recipient = tx.to.or_else(|| Some(tx.from.create(tx.nonce?.to())));
         accounts.extend([beneficiary, tx.from].into_iter().chain(recipient));
         accounts.extend(receipt.logs.iter().map(|log| log.address));
-        accounts.extend(tx.access_list.iter().flat_map(|list| list.iter()).map(|item| item.address));
+        accounts.extend(
+            tx.access_list
+                .iter()
+                .flat_map(|list| list.iter())
+                .map(|item| item.address),
+        );
     }
     accounts.into_iter().map(StateKey::Account).collect()
 }
 
 /// The slots in their access lists.
 pub(super) fn named_slots(block: &Block, count: usize) -> Vec<StateKey> {
-    let lists = block.transactions.iter().take(count).filter_map(|(tx, _)| tx.access_list.as_ref());
+    let lists = block
+        .transactions
+        .iter()
+        .take(count)
+        .filter_map(|(tx, _)| tx.access_list.as_ref());
     let items = lists.flat_map(|list| list.iter());
-    items.flat_map(|item| item.storage_keys.iter().map(|&slot| StateKey::Slot(item.address, slot.into()))).collect()
+    items
+        .flat_map(|item| {
+            item.storage_keys
+                .iter()
+                .map(|&slot| StateKey::Slot(item.address, slot.into()))
+        })
+        .collect()
 }
 
 /// Whether the rounds of a block's first `count` transactions are likely to cost more than its trace. `named` has the
@@ -30,7 +45,13 @@ pub(super) fn named_slots(block: &Block, count: usize) -> Vec<StateKey> {
 pub(super) fn is_worth_a_trace(block: &Block, count: usize, named: &mut AddressSet) -> bool {
     let before = named.len();
     for (tx, receipt) in block.transactions.iter().take(count) {
-        named.extend(receipt.logs.iter().map(|log| log.address).chain(tx.to.filter(|_| !tx.input.is_empty())));
+        named.extend(
+            receipt
+                .logs
+                .iter()
+                .map(|log| log.address)
+                .chain(tx.to.filter(|_| !tx.input.is_empty())),
+        );
     }
     named.len() - before >= CONTRACTS_WORTH_A_TRACE
 }

@@ -5,7 +5,9 @@ use std::ops::Range;
 use alloy_primitives::Log;
 use chaintape_history::{Block, Receipt, Transaction};
 
-use crate::{CallTree, ChainProfile, Divergence, ExecError, Execution, Overlay, Position, Rules, State};
+use crate::{
+    CallTree, ChainProfile, Divergence, ExecError, Execution, Overlay, Position, Rules, State,
+};
 
 /// Draws a finding from each verified transaction.
 ///

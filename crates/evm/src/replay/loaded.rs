@@ -16,7 +16,8 @@ use alloy_primitives::{
     map::{AddressMap, HashMap, HashSet},
 };
 use chaintape_history::{
-    Account, BlockId, Claim, History, HistoryError, Need, Read, StateKey, StateValue, Witness, spare_slots,
+    Account, BlockId, Claim, History, HistoryError, Need, Read, StateKey, StateValue, Witness,
+    spare_slots,
 };
 use revm::state::AccountInfo;
 
@@ -37,7 +38,11 @@ type Place = (u64, StateKey);
 pub(super) type Fetched = Vec<(Read, Result<StateValue, HistoryError>)>;
 
 pub(super) async fn fetch(history: &History, wanted: Vec<Read>) -> Fetched {
-    let results = if wanted.is_empty() { Vec::new() } else { history.read(&wanted).await };
+    let results = if wanted.is_empty() {
+        Vec::new()
+    } else {
+        history.read(&wanted).await
+    };
     wanted.into_iter().zip(results).collect()
 }
 
@@ -68,8 +73,15 @@ enum Value {
 impl From<Value> for StateValue {
     fn from(value: Value) -> Self {
         let account = |info: AccountInfo| {
-            let code = info.code.map(|code| code.original_bytes()).unwrap_or_default();
-            Account { balance: info.balance, code_hash: info.code_hash, code }
+            let code = info
+                .code
+                .map(|code| code.original_bytes())
+                .unwrap_or_default();
+            Account {
+                balance: info.balance,
+                code_hash: info.code_hash,
+                code,
+            }
         };
         match value {
             Value::Word(word) => Self::Word(word),
@@ -80,7 +92,11 @@ impl From<Value> for StateValue {
 
 /// A value as it waits to be read.
 enum Held {
-    Account { balance: U256, code_hash: B256, code: Arc<Code> },
+    Account {
+        balance: U256,
+        code_hash: B256,
+        code: Arc<Code>,
+    },
     NoAccount,
     Word(U256),
 }
@@ -88,9 +104,16 @@ enum Held {
 impl From<&Held> for Value {
     fn from(held: &Held) -> Self {
         match *held {
-            Held::Account { balance, code_hash, ref code } => {
-                Self::Account(Some(AccountInfo::new(balance, UNFETCHED_NONCE, code_hash, code.analysed().clone())))
-            }
+            Held::Account {
+                balance,
+                code_hash,
+                ref code,
+            } => Self::Account(Some(AccountInfo::new(
+                balance,
+                UNFETCHED_NONCE,
+                code_hash,
+                code.analysed().clone(),
+            ))),
             Held::NoAccount => Self::Account(None),
             Held::Word(word) => Self::Word(word),
         }
@@ -138,14 +161,22 @@ impl Loaded {
     /// Goes on past a block, at whose end these accounts change.
     pub(super) fn follow(&mut self, block: BlockId, renewed: &[Address]) {
         self.hashes.insert(block.number, block.hash);
-        renewed.iter().for_each(|&address| self.renewals.entry(address).or_default().push(block.number));
+        renewed
+            .iter()
+            .for_each(|&address| self.renewals.entry(address).or_default().push(block.number));
     }
 
     fn value(&self, value: &StateValue) -> Held {
         match *value {
-            StateValue::Account(Some(ref account @ Account { balance, code_hash, .. })) => {
-                Held::Account { balance, code_hash, code: self.codes.of(account) }
-            }
+            StateValue::Account(Some(
+                ref account @ Account {
+                    balance, code_hash, ..
+                },
+            )) => Held::Account {
+                balance,
+                code_hash,
+                code: self.codes.of(account),
+            },
             StateValue::Account(None) => Held::NoAccount,
             StateValue::Word(word) => Held::Word(word),
         }
@@ -155,7 +186,8 @@ impl Loaded {
     pub(super) fn recall(&mut self, after: u64, witness: &Witness) {
         self.entries.reserve(witness.values.len());
         for (&key, value) in &witness.values {
-            self.entries.insert((after, key), Entry::Stored(self.value(value)));
+            self.entries
+                .insert((after, key), Entry::Stored(self.value(value)));
         }
         self.codes.analyse_ahead();
     }
@@ -179,7 +211,10 @@ impl Loaded {
         match key {
             StateKey::Account(address) | StateKey::Slot(address, _) => {
                 let renewals = self.renewals.get(&address).into_iter().flatten();
-                renewals.copied().rfind(|&after| after <= parent).unwrap_or(self.base)
+                renewals
+                    .copied()
+                    .rfind(|&after| after <= parent)
+                    .unwrap_or(self.base)
             }
             StateKey::Nonce(_) => parent,
             StateKey::BlockHash(_) => self.base,
@@ -188,22 +223,34 @@ impl Loaded {
 
     /// The read of a key at the end of one of the segment's blocks.
     pub(super) fn read(&self, after: u64, key: StateKey, need: Need) -> Read {
-        Read { after: BlockId { number: after, hash: self.hashes.get(&after).copied().unwrap_or_default() }, key, need }
+        Read {
+            after: BlockId {
+                number: after,
+                hash: self.hashes.get(&after).copied().unwrap_or_default(),
+            },
+            key,
+            need,
+        }
     }
 
     /// The value of a key as it was loaded for the state after `parent`, before any earlier block changed it.
     pub(super) fn origin(&self, parent: u64, key: StateKey) -> Option<Claim> {
-        [parent, self.source(parent, key)].into_iter().find_map(|after| match self.entries.get(&(after, key))? {
-            Entry::Stored(held) | Entry::Fetched(held) => {
-                Some((self.read(after, key, Need::Needed), Value::from(held).into()))
-            }
-            Entry::Refused | Entry::Failed(_) => None,
-        })
+        [parent, self.source(parent, key)]
+            .into_iter()
+            .find_map(|after| match self.entries.get(&(after, key))? {
+                Entry::Stored(held) | Entry::Fetched(held) => Some((
+                    self.read(after, key, Need::Needed),
+                    Value::from(held).into(),
+                )),
+                Entry::Refused | Entry::Failed(_) => None,
+            })
     }
 
     /// Whether a wrong guess costs next to nothing.
     fn is_in_bulk(&self) -> bool {
-        self.history.source().is_some_and(|source| source.reads_in_bulk())
+        self.history
+            .source()
+            .is_some_and(|source| source.reads_in_bulk())
     }
 
     /// Those of the reads that have not been asked for yet, and any that is now needed.
@@ -223,8 +270,16 @@ impl Loaded {
         let mut contracts = HashSet::<(u64, Address)>::default();
         for read in reads.iter().filter(|_| self.is_in_bulk()) {
             if let StateKey::Slot(address, slot) = read.key {
-                let keys = spare_slots(address, slot, contracts.insert((read.after.number, address)));
-                spares.extend(keys.map(|key| Read { key, need: Need::Spare, ..*read }));
+                let keys = spare_slots(
+                    address,
+                    slot,
+                    contracts.insert((read.after.number, address)),
+                );
+                spares.extend(keys.map(|key| Read {
+                    key,
+                    need: Need::Spare,
+                    ..*read
+                }));
             }
         }
         reads.extend(spares);
@@ -233,12 +288,28 @@ impl Loaded {
 
     /// A reader of the state after `parent` for one run, where `carried` is what the segment has changed by then. If
     /// `is_exact`, everything above it is verified, so its first miss is a needed read.
-    pub(super) fn attempt<'a>(&'a self, parent: u64, carried: &'a Overlay, is_exact: bool) -> Attempt<'a> {
+    pub(super) fn attempt<'a>(
+        &'a self,
+        parent: u64,
+        carried: &'a Overlay,
+        is_exact: bool,
+    ) -> Attempt<'a> {
         let (misses, hits, failure, finds) = Default::default();
         // Each of the two placeholders gets past code that the other does not.
         let is_in_bulk = self.is_in_bulk();
         let is_bold = self.rounds % 2 == 1;
-        Attempt { loaded: self, parent, carried, is_exact, is_in_bulk, is_bold, misses, finds, hits, failure }
+        Attempt {
+            loaded: self,
+            parent,
+            carried,
+            is_exact,
+            is_in_bulk,
+            is_bold,
+            misses,
+            finds,
+            hits,
+            failure,
+        }
     }
 }
 
@@ -270,9 +341,20 @@ impl Attempt<'_> {
 
     /// What to fetch before the next run.
     pub(super) fn wanted(self) -> Vec<Read> {
-        let need = |index| if self.is_exact && index == 0 { Need::Needed } else { Need::Guess };
+        let need = |index| {
+            if self.is_exact && index == 0 {
+                Need::Needed
+            } else {
+                Need::Guess
+            }
+        };
         let read = |(index, (after, key))| self.loaded.read(after, key, need(index));
-        self.misses.take().into_iter().enumerate().map(read).collect()
+        self.misses
+            .take()
+            .into_iter()
+            .enumerate()
+            .map(read)
+            .collect()
     }
 
     /// Adds what this run read to its block's witness, and returns whether any of it was new there.
@@ -292,17 +374,30 @@ impl Attempt<'_> {
         match key {
             StateKey::Account(address) => {
                 // A block reads the same, and so asks for the same nonces, with and without the blocks before it.
-                let fresh = |info: &AccountInfo| AccountInfo { nonce: UNFETCHED_NONCE, ..info.clone() };
-                Some(Value::Account(self.carried.account(&address)?.as_ref().map(fresh)))
+                let fresh = |info: &AccountInfo| AccountInfo {
+                    nonce: UNFETCHED_NONCE,
+                    ..info.clone()
+                };
+                Some(Value::Account(
+                    self.carried.account(&address)?.as_ref().map(fresh),
+                ))
             }
             StateKey::Slot(address, slot) => self.carried.slot(&address, &slot).map(Value::Word),
-            StateKey::BlockHash(number) => self.loaded.hashes.get(&number).map(|&hash| Value::Word(hash.into())),
+            StateKey::BlockHash(number) => self
+                .loaded
+                .hashes
+                .get(&number)
+                .map(|&hash| Value::Word(hash.into())),
             StateKey::Nonce(_) => None,
         }
     }
 
     fn most_misses(&self) -> usize {
-        if self.is_in_bulk { MAX_MISSES } else { MAX_MISSES.min(FREE_MISSES + self.finds.get() / FINDS_FOR_A_MISS) }
+        if self.is_in_bulk {
+            MAX_MISSES
+        } else {
+            MAX_MISSES.min(FREE_MISSES + self.finds.get() / FINDS_FOR_A_MISS)
+        }
     }
 
     fn read(&self, key: StateKey) -> Result<Option<Value>, StateError> {
@@ -316,7 +411,11 @@ impl Attempt<'_> {
         let hit = |value: Value, is_carried: bool| {
             self.finds.update(|finds| finds + 1);
             if is_needed {
-                self.hits.borrow_mut().push((key, value.clone(), is_carried && !matches!(key, StateKey::BlockHash(_))));
+                self.hits.borrow_mut().push((
+                    key,
+                    value.clone(),
+                    is_carried && !matches!(key, StateKey::BlockHash(_)),
+                ));
             }
             Ok(Some(value))
         };
@@ -324,11 +423,22 @@ impl Attempt<'_> {
             return hit(value, true);
         }
         let source = self.loaded.source(self.parent, key);
-        match if source == self.parent { own } else { entries.get(&(source, key)) } {
-            Some(Entry::Stored(value) | Entry::Fetched(value)) => hit(value.into(), source != self.parent),
+        match if source == self.parent {
+            own
+        } else {
+            entries.get(&(source, key))
+        } {
+            Some(Entry::Stored(value) | Entry::Fetched(value)) => {
+                hit(value.into(), source != self.parent)
+            }
             Some(Entry::Failed(cause)) if is_needed => {
-                let error = StateError::Unavailable { key, cause: cause.clone() };
-                self.failure.borrow_mut().get_or_insert_with(|| error.clone());
+                let error = StateError::Unavailable {
+                    key,
+                    cause: cause.clone(),
+                };
+                self.failure
+                    .borrow_mut()
+                    .get_or_insert_with(|| error.clone());
                 Err(error)
             }
             Some(_) if !is_needed => Ok(None),
@@ -345,7 +455,9 @@ impl Attempt<'_> {
     fn word(&self, key: StateKey) -> Result<U256, StateError> {
         Ok(match self.read(key)? {
             Some(Value::Word(word)) => word,
-            _ if self.is_in_bulk && self.is_bold && matches!(key, StateKey::Slot(..)) => LARGE_PLACEHOLDER,
+            _ if self.is_in_bulk && self.is_bold && matches!(key, StateKey::Slot(..)) => {
+                LARGE_PLACEHOLDER
+            }
             _ => U256::ZERO,
         })
     }
@@ -353,11 +465,18 @@ impl Attempt<'_> {
 
 impl State for Attempt<'_> {
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
-        Ok(if let Some(Value::Account(info)) = self.read(StateKey::Account(address))? { info } else { None })
+        Ok(
+            if let Some(Value::Account(info)) = self.read(StateKey::Account(address))? {
+                info
+            } else {
+                None
+            },
+        )
     }
 
     fn base_nonce(&self, address: Address) -> Result<u64, StateError> {
-        self.word(StateKey::Nonce(address)).map(|nonce| nonce.saturating_to())
+        self.word(StateKey::Nonce(address))
+            .map(|nonce| nonce.saturating_to())
     }
 
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
@@ -365,7 +484,12 @@ impl State for Attempt<'_> {
     }
 
     fn block_hash(&self, number: u64) -> Result<B256, StateError> {
-        match self.loaded.hashes.get(&number).filter(|_| number == self.parent) {
+        match self
+            .loaded
+            .hashes
+            .get(&number)
+            .filter(|_| number == self.parent)
+        {
             Some(&parent) => Ok(parent),
             None => self.word(StateKey::BlockHash(number)).map(Into::into),
         }

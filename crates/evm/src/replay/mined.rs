@@ -24,23 +24,41 @@ impl Compared {
         match self {
             Self::Same(_) => false,
             Self::Different(divergence, None) => divergence.actual.contains("size limit"),
-            Self::Different(_, Some(execution)) => execution
-                .calls
-                .frames()
-                .iter()
-                .any(|frame| frame.error.as_ref().is_some_and(|error| error.ends_with("SizeLimit"))),
+            Self::Different(_, Some(execution)) => execution.calls.frames().iter().any(|frame| {
+                frame
+                    .error
+                    .as_ref()
+                    .is_some_and(|error| error.ends_with("SizeLimit"))
+            }),
         }
     }
 }
 
 impl Mined<'_> {
-    fn under(self, rules: &Rules, wants_journal: &dyn Fn(&CallTree) -> bool) -> Result<Compared, ExecError> {
-        match Execution::of(self.profile, rules, self.before, &self.pair.0, wants_journal) {
-            Ok(execution) => Ok(match self.profile.compare(rules, self.pair, &execution.result, self.before)? {
-                None => Compared::Same(execution),
-                Some(divergence) => Compared::Different(divergence, Some(execution)),
-            }),
-            Err(ExecError::Invalid(reason)) => Ok(Compared::Different(Divergence::refused(&reason), None)),
+    fn under(
+        self,
+        rules: &Rules,
+        wants_journal: &dyn Fn(&CallTree) -> bool,
+    ) -> Result<Compared, ExecError> {
+        match Execution::of(
+            self.profile,
+            rules,
+            self.before,
+            &self.pair.0,
+            wants_journal,
+        ) {
+            Ok(execution) => Ok(
+                match self
+                    .profile
+                    .compare(rules, self.pair, &execution.result, self.before)?
+                {
+                    None => Compared::Same(execution),
+                    Some(divergence) => Compared::Different(divergence, Some(execution)),
+                },
+            ),
+            Err(ExecError::Invalid(reason)) => {
+                Ok(Compared::Different(Divergence::refused(&reason), None))
+            }
             Err(error) => Err(error),
         }
     }
@@ -64,10 +82,19 @@ impl Mined<'_> {
 
     /// Why it differs from its receipt. Another fork is blamed only if the transaction matches under that one.
     pub(super) fn cause(self, header: &Header, rules: &Rules, divergence: &Divergence) -> String {
-        let matches = |other: &Rules| matches!(self.replay(other, &|_| false), Ok((Compared::Same(_), _)));
-        if let Some(other) = self.profile.other_rules(header, rules).into_iter().find(matches) {
+        let matches =
+            |other: &Rules| matches!(self.replay(other, &|_| false), Ok((Compared::Same(_), _)));
+        if let Some(other) = self
+            .profile
+            .other_rules(header, rules)
+            .into_iter()
+            .find(matches)
+        {
             let name = other.fork.to_lowercase();
-            return format!("It ran as {}, and matches under {}: give --hardfork {name}", rules.fork, other.fork);
+            return format!(
+                "It ran as {}, and matches under {}: give --hardfork {name}",
+                rules.fork, other.fork
+            );
         }
         let cause = match &*divergence.field {
             "gasUsed" if self.pair.0.authorization_list.is_some() => {

@@ -93,19 +93,32 @@ impl<E: TxInspector> Rounds<E> {
         inspector: Arc<E>,
     ) -> Self {
         let mut loaded = Loaded::new(history, codes, blocks[0].block.header.parent());
-        for Ready { block, renewed, witness, .. } in &blocks {
+        for Ready {
+            block,
+            renewed,
+            witness,
+            ..
+        } in &blocks
+        {
             loaded.recall(block.header.parent().number, witness);
             loaded.follow(block.header.id(), renewed.as_deref().unwrap_or_default());
         }
         let lenient = |ready: &Ready| {
             let mut rules = ready.rules.clone();
             // Earlier trials may have got the sender's nonce or funds wrong.
-            (rules.cfg.disable_nonce_check, rules.cfg.disable_balance_check) = (true, true);
+            (
+                rules.cfg.disable_nonce_check,
+                rules.cfg.disable_balance_check,
+            ) = (true, true);
             rules
         };
         let steps_of = |(place, ready): (usize, &Ready)| {
-            let prelude = (!ready.block.transactions.is_empty() || blocks.len() > 1).then_some(None);
-            prelude.into_iter().chain((0..ready.examined.end).map(Some)).map(move |index| (place, index))
+            let prelude =
+                (!ready.block.transactions.is_empty() || blocks.len() > 1).then_some(None);
+            prelude
+                .into_iter()
+                .chain((0..ready.examined.end).map(Some))
+                .map(move |index| (place, index))
         };
         let steps: Vec<_> = blocks.iter().enumerate().flat_map(steps_of).collect();
         Self {
@@ -128,8 +141,14 @@ impl<E: TxInspector> Rounds<E> {
     pub(super) fn guesses(&self, place: usize, keys: Vec<StateKey>) -> Vec<Read> {
         let Ready { block, witness, .. } = &self.blocks[place];
         let parent = block.header.parent().number;
-        let keys = keys.into_iter().filter(|key| !witness.values.contains_key(key));
-        keys.map(|key| self.loaded.read(self.loaded.source(parent, key), key, Need::Guess)).collect()
+        let keys = keys
+            .into_iter()
+            .filter(|key| !witness.values.contains_key(key));
+        keys.map(|key| {
+            self.loaded
+                .read(self.loaded.source(parent, key), key, Need::Guess)
+        })
+        .collect()
     }
 
     pub(super) fn unasked(&self, reads: Vec<Read>) -> Vec<Read> {
@@ -147,15 +166,26 @@ impl<E: TxInspector> Rounds<E> {
         while let Some(&step @ (place, _)) = self.steps.get(self.next) {
             let Ready { block, rules, .. } = &self.blocks[place];
             let spec = rules.spec();
-            let attempt = self.loaded.attempt(block.header.parent().number, &self.carried, true);
+            let attempt = self
+                .loaded
+                .attempt(block.header.parent().number, &self.carried, true);
             let before = self.verified.over(&attempt);
             let mut run = self.run(step, rules, &before);
             // On carried state a block that differs runs again by itself.
-            if let (Ok(Some(Replayed::Diverged { divergence, cause, .. })), Some(index)) = (&mut run.outcome, step.1)
+            if let (
+                Ok(Some(Replayed::Diverged {
+                    divergence, cause, ..
+                })),
+                Some(index),
+            ) = (&mut run.outcome, step.1)
                 && self.blocks.len() == 1
                 && !attempt.has_missed()
             {
-                let mined = Mined { profile: &*self.profile, pair: &block.transactions[index], before: &before };
+                let mined = Mined {
+                    profile: &*self.profile,
+                    pair: &block.transactions[index],
+                    before: &before,
+                };
                 *cause = mined.cause(&block.header, rules, divergence);
             }
             if attempt.has_missed() {
@@ -181,12 +211,18 @@ impl<E: TxInspector> Rounds<E> {
             }
             ready.rests_on.extend(run.rests_on);
             if let Some(index) = step.1 {
-                ready.balances.note(ready.block.transactions[index].0.from, &run.changes);
+                ready
+                    .balances
+                    .note(ready.block.transactions[index].0.from, &run.changes);
             }
             self.verified.commit(&run.changes, spec);
             self.trials[self.next] = None;
             // Nobody knows what a transaction that differs has really changed.
-            self.next = if is_verified { self.next + 1 } else { self.steps.len() };
+            self.next = if is_verified {
+                self.next + 1
+            } else {
+                self.steps.len()
+            };
             if self.steps.get(self.next).is_none_or(|step| step.0 != place) {
                 self.end_block(place);
             }
@@ -197,7 +233,11 @@ impl<E: TxInspector> Rounds<E> {
     fn end_block(&mut self, place: usize) {
         if self.blocks.len() > 1 {
             self.carried.extend(&mem::take(&mut self.verified));
-            self.blocks[place].renewed.iter().flatten().for_each(|address| self.carried.forget(address));
+            self.blocks[place]
+                .renewed
+                .iter()
+                .flatten()
+                .for_each(|address| self.carried.forget(address));
         }
     }
 
@@ -216,25 +256,39 @@ impl<E: TxInspector> Rounds<E> {
                 break;
             }
             // In a later block, even a trial that differs from its receipt has shown most of what it reads.
-            if let Some(trial) = self.trials[position].as_ref().filter(|trial| trial.is_verified || !is_near) {
+            if let Some(trial) = self.trials[position]
+                .as_ref()
+                .filter(|trial| trial.is_verified || !is_near)
+            {
                 doubtful.extend(&trial.changes);
                 continue;
             }
-            let mut attempt = self.loaded.attempt(block.header.parent().number, &self.carried, false);
+            let mut attempt =
+                self.loaded
+                    .attempt(block.header.parent().number, &self.carried, false);
             attempt.is_bold |= !is_near;
             let run = self.run(step, rules, &doubtful.over(&self.verified.over(&attempt)));
             let mut changes = Overlay::default();
             changes.commit(&run.changes, rules.spec());
             doubtful.extend(&changes);
-            self.trials[position] = (!attempt.has_missed()).then(|| Trial { changes, is_verified: run.is_verified() });
+            self.trials[position] = (!attempt.has_missed()).then(|| Trial {
+                changes,
+                is_verified: run.is_verified(),
+            });
             wanted.extend(attempt.wanted());
         }
         wanted
     }
 
     fn run(&self, (place, index): Step, rules: &Rules, before: &dyn State) -> Run<E::Finding> {
-        let Ready { block, examined, .. } = &self.blocks[place];
-        let ended = |outcome, changes| Run { outcome, changes, rests_on: Vec::new() };
+        let Ready {
+            block, examined, ..
+        } = &self.blocks[place];
+        let ended = |outcome, changes| Run {
+            outcome,
+            changes,
+            rests_on: Vec::new(),
+        };
         let Some(index) = index else {
             return match self.profile.begin_block(&block.header, rules, before) {
                 Ok(changes) => ended(Ok(None), changes),
@@ -244,18 +298,36 @@ impl<E: TxInspector> Rounds<E> {
         let profile = &*self.profile;
         let pair @ (transaction, receipt) = &block.transactions[index];
         let is_examined = examined.contains(&index);
-        let wants_journal = |calls: &CallTree| is_examined && self.inspector.wants_journal(calls, &receipt.logs);
-        let (execution, bent) = match (Mined { profile, pair, before }).replay(rules, &wants_journal) {
+        let wants_journal =
+            |calls: &CallTree| is_examined && self.inspector.wants_journal(calls, &receipt.logs);
+        let (execution, bent) = match (Mined {
+            profile,
+            pair,
+            before,
+        })
+        .replay(rules, &wants_journal)
+        {
             Ok((Compared::Same(execution), bent)) => (execution, bent),
             Ok((Compared::Different(divergence, execution), _)) => {
-                let (calls, changes) =
-                    execution.map(|execution| (execution.calls, execution.changes)).unwrap_or_default();
-                return ended(Ok(Some(Replayed::Diverged { divergence, cause: String::new(), calls })), changes);
+                let (calls, changes) = execution
+                    .map(|execution| (execution.calls, execution.changes))
+                    .unwrap_or_default();
+                return ended(
+                    Ok(Some(Replayed::Diverged {
+                        divergence,
+                        cause: String::new(),
+                        calls,
+                    })),
+                    changes,
+                );
             }
             Err(error) => return ended(Ok(Some(Replayed::Failed(error))), EvmState::default()),
         };
         let rules = bent.as_ref().unwrap_or(rules);
-        let before = Noting { state: before, keys: RefCell::default() };
+        let before = Noting {
+            state: before,
+            keys: RefCell::default(),
+        };
         let tx = Executed {
             rules,
             profile,
@@ -266,8 +338,16 @@ impl<E: TxInspector> Rounds<E> {
             before: &before,
         };
         let finding = is_examined.then(|| self.inspector.examine(&tx));
-        let rests_on = if finding.as_ref().is_some_and(E::rests_on_state) { before.keys.take() } else { Vec::new() };
-        Run { outcome: Ok(Some(Replayed::Verified(finding))), changes: execution.changes, rests_on }
+        let rests_on = if finding.as_ref().is_some_and(E::rests_on_state) {
+            before.keys.take()
+        } else {
+            Vec::new()
+        };
+        Run {
+            outcome: Ok(Some(Replayed::Verified(finding))),
+            changes: execution.changes,
+            rests_on,
+        }
     }
 }
 

@@ -1,6 +1,8 @@
 //! Going through a span in chain order, with several segments in flight.
 
-use std::{num::NonZeroUsize, ops::RangeInclusive, pin::Pin, sync::Arc, thread::available_parallelism};
+use std::{
+    num::NonZeroUsize, ops::RangeInclusive, pin::Pin, sync::Arc, thread::available_parallelism,
+};
 
 use alloy_primitives::B256;
 use chaintape_core::Span;
@@ -62,7 +64,11 @@ pub struct Replayer {
 
 impl Replayer {
     /// Finds out which chain and blocks are meant. The error is the coverage of a run that cannot start.
-    pub async fn plan(history: History, span: &Span, options: &ReplayOptions) -> Result<Self, Box<Coverage>> {
+    pub async fn plan(
+        history: History,
+        span: &Span,
+        options: &ReplayOptions,
+    ) -> Result<Self, Box<Coverage>> {
         let extent = match *span {
             _ if options.receipts_only => Extent::Nothing,
             Span::Blocks(_) => Extent::Whole,
@@ -80,7 +86,9 @@ impl Replayer {
         let find = async {
             let blocks = match span {
                 Span::Blocks(blocks) => blocks.clone(),
-                Span::Transaction(hash) => history.locate(*hash).await.map(|number| number..=number)?,
+                Span::Transaction(hash) => {
+                    history.locate(*hash).await.map(|number| number..=number)?
+                }
             };
             Ok::<_, HistoryError>((history.anchor(*blocks.end()).await, blocks))
         };
@@ -93,41 +101,77 @@ impl Replayer {
                 other => (other, None),
             },
         };
-        let mut coverage = Coverage { chain_id: chain_id.as_ref().ok().copied(), ..Coverage::default() };
+        let mut coverage = Coverage {
+            chain_id: chain_id.as_ref().ok().copied(),
+            ..Coverage::default()
+        };
         (coverage.from_block, coverage.to_block) = match (span, &rest) {
-            (Span::Blocks(blocks), _) | (_, Some((_, Ok((_, blocks))))) => Some(blocks.clone().into_inner()).unzip(),
+            (Span::Blocks(blocks), _) | (_, Some((_, Ok((_, blocks))))) => {
+                Some(blocks.clone().into_inner()).unzip()
+            }
             _ => (None, None),
         };
         let fail = |cause, reason| {
-            let gap = Gap { from_block: coverage.from_block, to_block: coverage.to_block, cause, reason };
-            Box::new(Coverage { gaps: vec![gap], ..coverage.clone() })
+            let gap = Gap {
+                from_block: coverage.from_block,
+                to_block: coverage.to_block,
+                cause,
+                reason,
+            };
+            Box::new(Coverage {
+                gaps: vec![gap],
+                ..coverage.clone()
+            })
         };
         let unavailable = |error: HistoryError| fail((&error).into(), error.to_string());
         let chain_id = chain_id.map_err(unavailable)?;
         let Some((head, found)) = rest else {
             let expected = options.chain_id.unwrap_or_default();
-            return Err(unavailable(HistoryError::OtherChain { found: chain_id, expected }));
+            return Err(unavailable(HistoryError::OtherChain {
+                found: chain_id,
+                expected,
+            }));
         };
         let genesis = history.genesis().map_err(unavailable)?;
-        if let Some(expected) = genesis.as_ref().map(|genesis| genesis.chain_id).filter(|&id| id != chain_id) {
-            let reason = format!("the history is of chain {chain_id}, and the genesis of chain {expected}");
+        if let Some(expected) = genesis
+            .as_ref()
+            .map(|genesis| genesis.chain_id)
+            .filter(|&id| id != chain_id)
+        {
+            let reason =
+                format!("the history is of chain {chain_id}, and the genesis of chain {expected}");
             return Err(fail(GapCause::Unavailable, reason));
         }
         let under = |hardfork| profile_of(chain_id, genesis.as_ref(), hardfork);
-        let profile = match options.profile.clone().map_or_else(|| under(options.hardfork), Ok) {
+        let profile = match options
+            .profile
+            .clone()
+            .map_or_else(|| under(options.hardfork), Ok)
+        {
             // What is not executed needs no rules, so any fork will do.
             Err(_) if options.receipts_only => under(Some(Hardfork::of(SpecId::OSAKA))),
             profile => profile,
         };
-        let hint =
-            if genesis.is_none() { "; on a dev node's fork, --hardfork runs them under Ethereum's rules" } else { "" };
-        let profile = profile.map_err(|error| fail(GapCause::Unsupported, format!("{error}{hint}")))?;
+        let hint = if genesis.is_none() {
+            "; on a dev node's fork, --hardfork runs them under Ethereum's rules"
+        } else {
+            ""
+        };
+        let profile =
+            profile.map_err(|error| fail(GapCause::Unsupported, format!("{error}{hint}")))?;
         let (mut anchor, blocks) = found.map_err(unavailable)?;
         let head = head.map_err(unavailable)?;
         let (mut first, wanted_last) = blocks.into_inner();
-        if let Some((modelled, era)) = profile.first_block().filter(|(modelled, _)| first < *modelled) {
+        if let Some((modelled, era)) = profile
+            .first_block()
+            .filter(|(modelled, _)| first < *modelled)
+        {
             let earlier = first..=wanted_last.min(modelled - 1);
-            coverage.note_gap(Gap::new(earlier, GapCause::Unsupported, RulesError::Unmodelled(era)));
+            coverage.note_gap(Gap::new(
+                earlier,
+                GapCause::Unsupported,
+                RulesError::Unmodelled(era),
+            ));
             if wanted_last < modelled {
                 return Err(Box::new(coverage));
             }
@@ -135,16 +179,33 @@ impl Replayer {
         }
         let last = head.map_or(wanted_last, |head| head.min(wanted_last));
         if last < wanted_last {
-            let reason = format!("the node's newest block is {last}; check the range and the chain");
-            coverage.note_gap(Gap::new(first.max(last + 1)..=wanted_last, GapCause::Unavailable, reason));
+            let reason =
+                format!("the node's newest block is {last}; check the range and the chain");
+            coverage.note_gap(Gap::new(
+                first.max(last + 1)..=wanted_last,
+                GapCause::Unavailable,
+                reason,
+            ));
             if last < first {
                 return Err(Box::new(coverage));
             }
             anchor = history.anchor(last).await;
         }
-        let threads = options.threads.or_else(|| available_parallelism().ok()).map_or(1, NonZeroUsize::get).min(256);
+        let threads = options
+            .threads
+            .or_else(|| available_parallelism().ok())
+            .map_or(1, NonZeroUsize::get)
+            .min(256);
         let engine = Arc::new(Engine::new(history.clone(), profile, threads, extent));
-        Ok(Self { engine, threads, anchor, chain_id, blocks: first..=last, head, coverage })
+        Ok(Self {
+            engine,
+            threads,
+            anchor,
+            chain_id,
+            blocks: first..=last,
+            head,
+            coverage,
+        })
     }
 
     /// The chain's way of executing blocks.
@@ -163,7 +224,10 @@ impl Replayer {
     }
 
     /// Every block of the span, in order.
-    pub fn stream<E: TxInspector>(&self, inspector: Arc<E>) -> BoxStream<'_, BlockResult<E::Finding>> {
+    pub fn stream<E: TxInspector>(
+        &self,
+        inspector: Arc<E>,
+    ) -> BoxStream<'_, BlockResult<E::Finding>> {
         self.stream_of(stream::iter(self.blocks.clone()), inspector)
     }
 
@@ -176,39 +240,63 @@ impl Replayer {
         numbers: impl Stream<Item = u64> + Send + 'a,
         inspector: Arc<E>,
     ) -> BoxStream<'a, BlockResult<E::Finding>> {
-        let room =
-            self.threads.clamp(*SEGMENTS_IN_FLIGHT.start(), *SEGMENTS_IN_FLIGHT.end()) * MAX_SEGMENT_BLOCKS as usize;
+        let room = self
+            .threads
+            .clamp(*SEGMENTS_IN_FLIGHT.start(), *SEGMENTS_IN_FLIGHT.end())
+            * MAX_SEGMENT_BLOCKS as usize;
         let free = Arc::new(Semaphore::new(room));
-        let least_weight = if inspector.is_ordered() { room as u64 } else { MIN_WEIGHT };
+        let least_weight = if inspector.is_ordered() {
+            room as u64
+        } else {
+            MIN_WEIGHT
+        };
         let admit = move |numbers: RangeInclusive<u64>| {
             let weight = (numbers.end() - numbers.start() + 1).max(least_weight);
-            free.clone().acquire_many_owned(weight as u32).map(|permit| (numbers, permit))
+            free.clone()
+                .acquire_many_owned(weight as u32)
+                .map(|permit| (numbers, permit))
         };
         let spawn = move |(numbers, permit)| {
             let engine = self.engine.clone();
             let inspector = inspector.clone();
             // Dropping the handle cancels the task. The room is free again once the results are taken.
-            let (task, handle) = async move { (engine.segment(numbers, &inspector).await, permit) }.remote_handle();
+            let (task, handle) =
+                async move { (engine.segment(numbers, &inspector).await, permit) }.remote_handle();
             tokio::spawn(task);
             handle
         };
-        let segments = segments(numbers.boxed(), &self.engine.history).then(admit).map(spawn).buffered(room);
-        let results = segments.flat_map(|(results, _)| stream::iter(results)).boxed();
-        let walk =
-            Walk { replayer: self, results, previous: None, failures_in_a_row: 0, has_gaps: false, last_word: None };
+        let segments = segments(numbers.boxed(), &self.engine.history)
+            .then(admit)
+            .map(spawn)
+            .buffered(room);
+        let results = segments
+            .flat_map(|(results, _)| stream::iter(results))
+            .boxed();
+        let walk = Walk {
+            replayer: self,
+            results,
+            previous: None,
+            failures_in_a_row: 0,
+            has_gaps: false,
+            last_word: None,
+        };
         stream::unfold(Some(walk), |walk| async move { walk?.next().await }).boxed()
     }
 }
 
 /// Joins consecutive blocks that must be fetched, up to a multiple of the longest segment. The same range is thus
 /// always cut in the same places.
-fn segments<'a>(numbers: BoxStream<'a, u64>, history: &'a History) -> BoxStream<'a, RangeInclusive<u64>> {
+fn segments<'a>(
+    numbers: BoxStream<'a, u64>,
+    history: &'a History,
+) -> BoxStream<'a, RangeInclusive<u64>> {
     let cut = move |mut numbers: stream::Peekable<BoxStream<'a, u64>>| async move {
         let first = numbers.next().await?;
         let mut last = first;
         while !history.is_at_hand(first)
-            && let Some(next) =
-                last.checked_add(1).filter(|&next| next % MAX_SEGMENT_BLOCKS > 0 && !history.is_at_hand(next))
+            && let Some(next) = last
+                .checked_add(1)
+                .filter(|&next| next % MAX_SEGMENT_BLOCKS > 0 && !history.is_at_hand(next))
             && Pin::new(&mut numbers).next_if_eq(&next).await.is_some()
         {
             last = next;
@@ -237,16 +325,26 @@ impl<F> Walk<'_, F> {
             return Some((Err(UnverifiedBlock::of(gap)), None));
         }
         let Some(mut result) = self.results.next().await else {
-            return self.reorg().await.map(|gap| (Err(UnverifiedBlock::of(gap)), None));
+            return self
+                .reorg()
+                .await
+                .map(|gap| (Err(UnverifiedBlock::of(gap)), None));
         };
-        let replay = result.as_ref().map_or_else(|unverified| unverified.replay.as_ref(), |verified| Some(&verified.0));
+        let replay = result.as_ref().map_or_else(
+            |unverified| unverified.replay.as_ref(),
+            |verified| Some(&verified.0),
+        );
         if let Some(header) = replay.map(|replay| &replay.block.header)
             && let Some(before) = self.previous.replace(header.id())
             && before.number + 1 == header.number
             && !follows(header, before.hash)
         {
             let reason = "it does not follow the block before it, so they are of two histories, as after a reorg";
-            result = Err(UnverifiedBlock::of(Gap::new(header.number..=header.number, GapCause::Unavailable, reason)));
+            result = Err(UnverifiedBlock::of(Gap::new(
+                header.number..=header.number,
+                GapCause::Unavailable,
+                reason,
+            )));
         }
         match &result {
             Ok(_) => self.failures_in_a_row = 0,
@@ -255,28 +353,60 @@ impl<F> Walk<'_, F> {
         Some((result, Some(self)))
     }
 
-    fn note_failure(&mut self, UnverifiedBlock { gap, is_fatal, replay }: &UnverifiedBlock<F>) {
+    fn note_failure(
+        &mut self,
+        UnverifiedBlock {
+            gap,
+            is_fatal,
+            replay,
+        }: &UnverifiedBlock<F>,
+    ) {
         self.has_gaps = true;
         let is_about_one_transaction =
             replay.is_some() && matches!(gap.cause, GapCause::Diverged | GapCause::Unsupported);
-        self.failures_in_a_row = if is_about_one_transaction { 0 } else { self.failures_in_a_row + 1 };
+        self.failures_in_a_row = if is_about_one_transaction {
+            0
+        } else {
+            self.failures_in_a_row + 1
+        };
         let last = *self.replayer.blocks.end();
         if let Some(number) = gap.to_block.filter(|&number| number < last)
             && (*is_fatal || self.failures_in_a_row >= MAX_FAILURES_IN_A_ROW)
         {
-            let cause = if *is_fatal { gap.cause } else { GapCause::NotAttempted };
-            let reason = format!("not tried, after {MAX_FAILURES_IN_A_ROW} blocks in a row had failed");
+            let cause = if *is_fatal {
+                gap.cause
+            } else {
+                GapCause::NotAttempted
+            };
+            let reason =
+                format!("not tried, after {MAX_FAILURES_IN_A_ROW} blocks in a row had failed");
             self.last_word = Some(Gap::new(number + 1..=last, cause, reason));
         }
     }
 
     /// A gap over the whole span, unless its last block is still the one that it was before the run.
     async fn reorg(self) -> Option<Gap> {
-        let Self { replayer: Replayer { engine, anchor, blocks, .. }, previous, has_gaps, .. } = self;
+        let Self {
+            replayer:
+                Replayer {
+                    engine,
+                    anchor,
+                    blocks,
+                    ..
+                },
+            previous,
+            has_gaps,
+            ..
+        } = self;
         let last = *blocks.end();
-        let confirmed = match (anchor.clone().transpose()?, previous.filter(|block| block.number == last)) {
+        let confirmed = match (
+            anchor.clone().transpose()?,
+            previous.filter(|block| block.number == last),
+        ) {
             // Its segment has confirmed it already.
-            (Ok(hash), Some(replayed)) => (replayed.hash == hash).then_some(()).ok_or(HistoryError::Replaced(last)),
+            (Ok(hash), Some(replayed)) => (replayed.hash == hash)
+                .then_some(())
+                .ok_or(HistoryError::Replaced(last)),
             (Ok(hash), None) => engine.history.confirm(BlockId { number: last, hash }).await,
             (Err(error), _) => Err(error),
         };

@@ -17,18 +17,30 @@ pub struct Timeline<K, V> {
 
 impl<K, V> Default for Timeline<K, V> {
     fn default() -> Self {
-        Self { versions: HashMap::new(), latest: None, len: 0 }
+        Self {
+            versions: HashMap::new(),
+            latest: None,
+            len: 0,
+        }
     }
 }
 
 fn is_set<V>(versions: &[(Position, Option<V>)]) -> usize {
-    versions.last().is_some_and(|(_, value)| value.is_some()).into()
+    versions
+        .last()
+        .is_some_and(|(_, value)| value.is_some())
+        .into()
 }
 
 impl<K: Hash + Eq, V> Timeline<K, V> {
     /// The value that the transactions before this one have left.
     pub fn get(&self, key: &K, before: Position) -> Option<&V> {
-        self.versions.get(key)?.iter().rfind(|(position, _)| *position < before)?.1.as_ref()
+        self.versions
+            .get(key)?
+            .iter()
+            .rfind(|(position, _)| *position < before)?
+            .1
+            .as_ref()
     }
 
     /// How many keys have a value after the latest transaction.
@@ -37,16 +49,27 @@ impl<K: Hash + Eq, V> Timeline<K, V> {
     }
 
     /// Takes what a transaction sets and clears. If it has been here before, all from it on is forgotten first.
-    pub fn settle(&mut self, position: Position, changes: impl IntoIterator<Item = (K, Option<V>)>) {
+    pub fn settle(
+        &mut self,
+        position: Position,
+        changes: impl IntoIterator<Item = (K, Option<V>)>,
+    ) {
         if self.latest.replace(position) >= Some(position) {
-            self.versions.values_mut().for_each(|versions| versions.retain(|(own, _)| *own < position));
-            self.len = self.versions.values().map(|versions| is_set(versions)).sum();
+            self.versions
+                .values_mut()
+                .for_each(|versions| versions.retain(|(own, _)| *own < position));
+            self.len = self
+                .versions
+                .values()
+                .map(|versions| is_set(versions))
+                .sum();
         }
         for (key, value) in changes {
             let versions = self.versions.entry(key).or_default();
             self.len = self.len + usize::from(value.is_some()) - is_set(versions);
-            let over =
-                versions.partition_point(|((block, _), _)| block.saturating_add(MAX_SEGMENT_BLOCKS) < position.0);
+            let over = versions.partition_point(|((block, _), _)| {
+                block.saturating_add(MAX_SEGMENT_BLOCKS) < position.0
+            });
             versions.drain(..over.saturating_sub(1));
             versions.push((position, value));
         }

@@ -8,10 +8,13 @@ use std::{
 use alloy_primitives::{Address, B256, U64, U256};
 use async_trait::async_trait;
 use chaintape_history::{
-    Block, Header, HistoryError, HistorySource, KnownCode, Read, StateKey, StateValue, TransferList, Withdrawal,
+    Block, Header, HistoryError, HistorySource, KnownCode, Read, StateKey, StateValue,
+    TransferList, Withdrawal,
 };
 
-use crate::chain::{CONTRACT, Chain, RETURN_GAS, SENDER, cancun_header, mainnet, outputs, replay, returning};
+use crate::chain::{
+    CONTRACT, Chain, RETURN_GAS, SENDER, cancun_header, mainnet, outputs, replay, returning,
+};
 
 const PAID: Address = Address::with_last_byte(0x77);
 const GAS: u64 = 21_000 + 3 + 2_600 + RETURN_GAS;
@@ -39,8 +42,12 @@ impl HistorySource for Paying {
 
     async fn block(&self, number: u64) -> Result<Block, HistoryError> {
         let hash = |number: u64| U256::from(number).into();
-        let mut chain =
-            Chain::new(Header { number, hash: hash(number), parent_hash: hash(number - 1), ..self.first.clone() });
+        let mut chain = Chain::new(Header {
+            number,
+            hash: hash(number),
+            parent_hash: hash(number - 1),
+            ..self.first.clone()
+        });
         chain.call(CONTRACT, GAS).0.nonce = Some(U64::from(number - self.first.number));
         chain.block.header.gas_used = GAS;
         Ok(chain.block)
@@ -83,17 +90,38 @@ impl HistorySource for Paying {
 /// The balances that four blocks saw, and how often the sender was fetched, beside the one comparison of balances.
 async fn seen(first: Header) -> (Vec<U256>, u32) {
     let number = first.number;
-    let history = Arc::new(Paying { first, sender_reads: Mutex::new(0) });
+    let history = Arc::new(Paying {
+        first,
+        sender_reads: Mutex::new(0),
+    });
     let replays = replay(history.clone(), number..=number + 3, mainnet()).await;
-    let balances = replays.into_iter().flat_map(|replay| outputs(&replay.transactions)).collect();
+    let balances = replays
+        .into_iter()
+        .flat_map(|replay| outputs(&replay.transactions))
+        .collect();
     (balances, *history.sender_reads.lock().unwrap() - 1)
 }
 
 #[tokio::test]
 async fn withdrawals_and_rewards_are_seen_and_the_rest_is_fetched_once() {
     let balances = [0, 10, 20, 30].map(U256::from).to_vec();
-    let withdrawals = Some(vec![Withdrawal { address: PAID, ..Withdrawal::default() }]);
-    assert_eq!(seen(Header { withdrawals, ..cancun_header() }).await, (balances.clone(), 1));
-    let mined = Header { number: 12_500_000, gas_limit: 15_000_000, difficulty: Some(U256::ONE), ..Header::default() };
+    let withdrawals = Some(vec![Withdrawal {
+        address: PAID,
+        ..Withdrawal::default()
+    }]);
+    assert_eq!(
+        seen(Header {
+            withdrawals,
+            ..cancun_header()
+        })
+        .await,
+        (balances.clone(), 1)
+    );
+    let mined = Header {
+        number: 12_500_000,
+        gas_limit: 15_000_000,
+        difficulty: Some(U256::ONE),
+        ..Header::default()
+    };
     assert_eq!(seen(mined).await, (balances, 4));
 }

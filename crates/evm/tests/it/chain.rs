@@ -11,12 +11,12 @@ use alloy_primitives::{Address, B256, Bytes, U8, U64, U128, U256};
 use async_trait::async_trait;
 use chaintape_core::{RpcError, Span};
 use chaintape_evm::{
-    BlockReplay, BlockResult, ChainProfile, Ethereum, Executed, ReplayOptions, Replayed, Replayer, TxInspector,
-    VerifiedBlock,
+    BlockReplay, BlockResult, ChainProfile, Ethereum, Executed, ReplayOptions, Replayed, Replayer,
+    TxInspector, VerifiedBlock,
 };
 use chaintape_history::{
-    Block, Header, History, HistoryError, HistorySource, KnownCode, Read, Receipt, StateKey, StateValue, Transaction,
-    TransferList,
+    Block, Header, History, HistoryError, HistorySource, KnownCode, Read, Receipt, StateKey,
+    StateValue, Transaction, TransferList,
 };
 use futures::StreamExt;
 
@@ -48,13 +48,18 @@ pub(crate) fn cancun_header() -> Header {
 impl Chain {
     pub(crate) fn new(header: Header) -> Self {
         let mut chain = Self {
-            block: Block { header, transactions: Vec::new() },
+            block: Block {
+                header,
+                transactions: Vec::new(),
+            },
             state: HashMap::new(),
             rounds: AtomicU32::new(0),
         };
-        for address in
-            [Address::ZERO, alloy_eips::eip4788::BEACON_ROOTS_ADDRESS, alloy_eips::eip2935::HISTORY_STORAGE_ADDRESS]
-        {
+        for address in [
+            Address::ZERO,
+            alloy_eips::eip4788::BEACON_ROOTS_ADDRESS,
+            alloy_eips::eip2935::HISTORY_STORAGE_ADDRESS,
+        ] {
             chain.account(address, 0, &[]);
         }
         chain.account(SENDER, 1_000_000_000, &[]);
@@ -70,11 +75,17 @@ impl Chain {
 
     /// Without this, the node refuses the account's nonce.
     pub(crate) fn nonce(&mut self, address: Address, nonce: u64) {
-        self.state.insert(StateKey::Nonce(address), StateValue::Word(U256::from(nonce)));
+        self.state.insert(
+            StateKey::Nonce(address),
+            StateValue::Word(U256::from(nonce)),
+        );
     }
 
     pub(crate) fn slot(&mut self, address: Address, slot: u64, value: u64) {
-        self.state.insert(StateKey::Slot(address, U256::from(slot)), StateValue::Word(U256::from(value)));
+        self.state.insert(
+            StateKey::Slot(address, U256::from(slot)),
+            StateValue::Word(U256::from(value)),
+        );
     }
 
     /// Adds a successful call of `to`, whose receipt shows this much gas.
@@ -89,10 +100,20 @@ impl Chain {
             gas_price: Some(U128::from(1)),
             ..Transaction::default()
         };
-        self.block.transactions.push_mut((tx, Receipt { status: Some(U8::from(1)), gas_used, ..Receipt::default() }))
+        self.block.transactions.push_mut((
+            tx,
+            Receipt {
+                status: Some(U8::from(1)),
+                gas_used,
+                ..Receipt::default()
+            },
+        ))
     }
 
-    pub(crate) async fn replay_as(self: Arc<Self>, profile: impl ChainProfile + 'static) -> BlockReplay<Bytes> {
+    pub(crate) async fn replay_as(
+        self: Arc<Self>,
+        profile: impl ChainProfile + 'static,
+    ) -> BlockReplay<Bytes> {
         let number = self.block.header.number;
         replay(self, number..=number, profile).await.remove(0)
     }
@@ -112,12 +133,24 @@ pub(crate) async fn replay(
     blocks: RangeInclusive<u64>,
     profile: impl ChainProfile + 'static,
 ) -> Vec<BlockReplay<Bytes>> {
-    let options = ReplayOptions { profile: Some(Arc::new(profile)), ..ReplayOptions::default() };
-    let replayer = Replayer::plan(History::live(source), &Span::Blocks(blocks), &options).await.unwrap();
-    let replay = |result: BlockResult<_>| {
-        result.map_or_else(|failed| failed.replay.expect(&failed.gap.reason), VerifiedBlock::into_replay)
+    let options = ReplayOptions {
+        profile: Some(Arc::new(profile)),
+        ..ReplayOptions::default()
     };
-    replayer.stream(Arc::new(Output)).map(replay).collect().await
+    let replayer = Replayer::plan(History::live(source), &Span::Blocks(blocks), &options)
+        .await
+        .unwrap();
+    let replay = |result: BlockResult<_>| {
+        result.map_or_else(
+            |failed| failed.replay.expect(&failed.gap.reason),
+            VerifiedBlock::into_replay,
+        )
+    };
+    replayer
+        .stream(Arc::new(Output))
+        .map(replay)
+        .collect()
+        .await
 }
 
 pub(crate) struct Output;
@@ -161,8 +194,19 @@ impl HistorySource for Chain {
     }
 
     async fn block(&self, _: u64) -> Result<Block, HistoryError> {
-        let gas_used = self.block.transactions.iter().map(|(_, receipt)| receipt.gas_used).sum();
-        Ok(Block { header: Header { gas_used, ..self.block.header.clone() }, ..self.block.clone() })
+        let gas_used = self
+            .block
+            .transactions
+            .iter()
+            .map(|(_, receipt)| receipt.gas_used)
+            .sum();
+        Ok(Block {
+            header: Header {
+                gas_used,
+                ..self.block.header.clone()
+            },
+            ..self.block.clone()
+        })
     }
 
     async fn transfers(
@@ -181,13 +225,25 @@ impl HistorySource for Chain {
     }
 
     async fn read(&self, reads: &[Read], _: &KnownCode) -> Vec<Result<StateValue, HistoryError>> {
-        let pruned =
-            || HistoryError::Refused { method: "a read".into(), error: RpcError::new(-32000, "missing trie node") };
-        if reads.iter().all(|read| read.after == self.block.header.id()) {
+        let pruned = || HistoryError::Refused {
+            method: "a read".into(),
+            error: RpcError::new(-32000, "missing trie node"),
+        };
+        if reads
+            .iter()
+            .all(|read| read.after == self.block.header.id())
+        {
             return reads.iter().map(|_| Err(pruned())).collect();
         }
-        assert!(reads.iter().all(|read| read.after == self.block.header.parent()));
+        assert!(
+            reads
+                .iter()
+                .all(|read| read.after == self.block.header.parent())
+        );
         self.rounds.fetch_add(1, Ordering::SeqCst);
-        reads.iter().map(|read| self.state.get(&read.key).cloned().ok_or_else(pruned)).collect()
+        reads
+            .iter()
+            .map(|read| self.state.get(&read.key).cloned().ok_or_else(pruned))
+            .collect()
     }
 }

@@ -7,8 +7,8 @@ use alloy_eips::{
 use alloy_evm::eth::dao_fork::{DAO_HARDFORK_ACCOUNTS, DAO_HARDFORK_BENEFICIARY};
 use alloy_primitives::{Address, B256, U8, U64, U256};
 use chaintape_evm::{
-    ChainProfile, Context, Ethereum, ExecError, Fees, ForkChoice, Machine, Observer, Replayed, Rules, RulesError,
-    State,
+    ChainProfile, Context, Ethereum, ExecError, Fees, ForkChoice, Machine, Observer, Replayed,
+    Rules, RulesError, State,
     revm::{context::result::ExecutionResult, interpreter::Gas, state::EvmState},
 };
 use chaintape_history::{Encoding, Header, Transaction};
@@ -16,7 +16,12 @@ use chaintape_history::{Encoding, Header, Transaction};
 use crate::chain::{CONTRACT, Chain, RETURN_GAS, cancun_header, mainnet, outputs, returning};
 
 fn prague_header(timestamp: u64) -> Header {
-    Header { timestamp, number: 23_000_000, requests_hash: Some(B256::ZERO), ..cancun_header() }
+    Header {
+        timestamp,
+        number: 23_000_000,
+        requests_hash: Some(B256::ZERO),
+        ..cancun_header()
+    }
 }
 
 fn old_header(number: u64) -> Header {
@@ -36,7 +41,10 @@ fn fork(chain_id: u64, header: &Header) -> (String, ForkChoice) {
 
 #[test]
 fn the_schedule_gives_the_fork_by_height_and_then_by_time() {
-    let amsterdam = |timestamp| Header { slot_number: Some(U64::ZERO), ..prague_header(timestamp) };
+    let amsterdam = |timestamp| Header {
+        slot_number: Some(U64::ZERO),
+        ..prague_header(timestamp)
+    };
     for (chain_id, header, name) in [
         (1, old_header(1_149_999), "Frontier"),
         (1, old_header(1_150_000), "Homestead"),
@@ -49,27 +57,76 @@ fn the_schedule_gives_the_fork_by_height_and_then_by_time() {
         (11_155_111, prague_header(1_791_294_815), "Bpo2"),
         (11_155_111, amsterdam(1_791_294_816), "Amsterdam"),
     ] {
-        assert_eq!(fork(chain_id, &header), (name.into(), ForkChoice::Scheduled));
+        assert_eq!(
+            fork(chain_id, &header),
+            (name.into(), ForkChoice::Scheduled)
+        );
     }
 }
 
 #[test]
 fn without_a_schedule_the_headers_fields_decide() {
-    assert_eq!(fork(31_337, &old_header(1)), ("Berlin".into(), ForkChoice::Inferred));
-    assert_eq!(fork(31_337, &cancun_header()), ("Cancun".into(), ForkChoice::Inferred));
-    assert_eq!(fork(31_337, &prague_header(1)), ("Osaka".into(), ForkChoice::Inferred));
+    assert_eq!(
+        fork(31_337, &old_header(1)),
+        ("Berlin".into(), ForkChoice::Inferred)
+    );
+    assert_eq!(
+        fork(31_337, &cancun_header()),
+        ("Cancun".into(), ForkChoice::Inferred)
+    );
+    assert_eq!(
+        fork(31_337, &prague_header(1)),
+        ("Osaka".into(), ForkChoice::Inferred)
+    );
     // A dev node that borrows mainnet's id.
-    assert_eq!(fork(1, &Header { number: 3, ..prague_header(1) }), ("Osaka".into(), ForkChoice::Inferred));
-    let forced = Ethereum::new(31_337, Some("PRAGUE".parse().unwrap())).rules(&prague_header(1)).unwrap();
-    assert_eq!((&*forced.fork, forced.choice), ("Prague", ForkChoice::Forced));
+    assert_eq!(
+        fork(
+            1,
+            &Header {
+                number: 3,
+                ..prague_header(1)
+            }
+        ),
+        ("Osaka".into(), ForkChoice::Inferred)
+    );
+    let forced = Ethereum::new(31_337, Some("PRAGUE".parse().unwrap()))
+        .rules(&prague_header(1))
+        .unwrap();
+    assert_eq!(
+        (&*forced.fork, forced.choice),
+        ("Prague", ForkChoice::Forced)
+    );
 }
 
 #[test]
 fn a_missing_or_absurd_header_field_is_an_error() {
-    let rules = |header| Ethereum::new(1, None).rules(&header).unwrap_err().to_string();
-    assert!(rules(Header { parent_beacon_block_root: None, ..cancun_header() }).contains("parentBeaconBlockRoot"));
-    assert!(rules(Header { mix_hash: None, ..cancun_header() }).contains("mixHash"));
-    assert!(rules(Header { excess_blob_gas: Some(U64::MAX), ..cancun_header() }).contains("out of range"));
+    let rules = |header| {
+        Ethereum::new(1, None)
+            .rules(&header)
+            .unwrap_err()
+            .to_string()
+    };
+    assert!(
+        rules(Header {
+            parent_beacon_block_root: None,
+            ..cancun_header()
+        })
+        .contains("parentBeaconBlockRoot")
+    );
+    assert!(
+        rules(Header {
+            mix_hash: None,
+            ..cancun_header()
+        })
+        .contains("mixHash")
+    );
+    assert!(
+        rules(Header {
+            excess_blob_gas: Some(U64::MAX),
+            ..cancun_header()
+        })
+        .contains("out of range")
+    );
 }
 
 async fn value_of(header: Header, opcode: u8) -> U256 {
@@ -81,33 +138,76 @@ async fn value_of(header: Header, opcode: u8) -> U256 {
 
 #[tokio::test]
 async fn the_environment_is_the_blocks_own() {
-    assert_eq!(value_of(cancun_header(), 0x43).await, U256::from(20_000_000));
+    assert_eq!(
+        value_of(cancun_header(), 0x43).await,
+        U256::from(20_000_000)
+    );
     let excess_blob_gas = Some(U64::from(0x24_0000));
-    assert_eq!(value_of(Header { excess_blob_gas, ..cancun_header() }, 0x4a).await, U256::from(2));
-    assert_eq!(value_of(Header { excess_blob_gas, ..prague_header(1_750_000_000) }, 0x4a).await, U256::from(1));
+    assert_eq!(
+        value_of(
+            Header {
+                excess_blob_gas,
+                ..cancun_header()
+            },
+            0x4a
+        )
+        .await,
+        U256::from(2)
+    );
+    assert_eq!(
+        value_of(
+            Header {
+                excess_blob_gas,
+                ..prague_header(1_750_000_000)
+            },
+            0x4a
+        )
+        .await,
+        U256::from(1)
+    );
     // e to the power of 30,000,000 over each blob-only fork's update fraction: 8,346,193 and 11,684,671.
     for (timestamp, fee) in [(1_765_290_071, 36), (1_767_747_671, 13)] {
-        let header = Header { excess_blob_gas: Some(U64::from(30_000_000)), ..prague_header(timestamp) };
+        let header = Header {
+            excess_blob_gas: Some(U64::from(30_000_000)),
+            ..prague_header(timestamp)
+        };
         assert_eq!(value_of(header, 0x4a).await, U256::from(fee));
     }
 }
 
 #[tokio::test]
 async fn the_parents_hash_is_in_the_history_contract_before_the_first_transaction() {
-    let header = Header { parent_hash: B256::repeat_byte(0xaa), ..prague_header(1_750_000_000) };
+    let header = Header {
+        parent_hash: B256::repeat_byte(0xaa),
+        ..prague_header(1_750_000_000)
+    };
     let mut chain = Chain::new(header.clone());
     let parent = header.number - 1;
     chain.account(HISTORY_STORAGE_ADDRESS, 0, &HISTORY_STORAGE_CODE);
     chain.slot(HISTORY_STORAGE_ADDRESS, parent % 8191, 1);
     let gas = 21_000 + (28 * 4 + 4 * 16) + 2_100 + 125;
     chain.call(HISTORY_STORAGE_ADDRESS, gas).0.input = U256::from(parent).to_be_bytes_vec().into();
-    assert_eq!(outputs(&chain.replay().await), [header.parent_hash.into()] as [U256; 1]);
+    assert_eq!(
+        outputs(&chain.replay().await),
+        [header.parent_hash.into()] as [U256; 1]
+    );
 }
 
 #[test]
 fn chains_with_system_transactions_of_their_own_are_refused_by_name() {
-    for (id, name) in [(56, "BNB"), (137, "Polygon"), (999, "HyperEVM"), (42_170, "Arbitrum Nova"), (324, "zkSync")] {
-        assert!(chaintape_evm::profile_of(id, None, None).unwrap_err().to_string().contains(name));
+    for (id, name) in [
+        (56, "BNB"),
+        (137, "Polygon"),
+        (999, "HyperEVM"),
+        (42_170, "Arbitrum Nova"),
+        (324, "zkSync"),
+    ] {
+        assert!(
+            chaintape_evm::profile_of(id, None, None)
+                .unwrap_err()
+                .to_string()
+                .contains(name)
+        );
     }
 }
 
@@ -121,7 +221,10 @@ async fn the_blocks_own_beacon_root_is_there_before_its_first_transaction() {
     // Both slots are cold: the system call warms nothing.
     let gas = 21_000 + (28 * 4 + 4 * 16) + 2 * 2_100 + 120;
     chain.call(BEACON_ROOTS_ADDRESS, gas).0.input = U256::from(timestamp).to_be_bytes_vec().into();
-    assert_eq!(outputs(&chain.replay().await), [B256::repeat_byte(0xbe).into()] as [U256; 1]);
+    assert_eq!(
+        outputs(&chain.replay().await),
+        [B256::repeat_byte(0xbe).into()] as [U256; 1]
+    );
 }
 
 #[tokio::test]
@@ -131,7 +234,11 @@ async fn an_account_of_zeros_does_not_exist() {
     for (balance, new_account_gas) in [(0, 25_000), (1, 0)] {
         let mut chain = Chain::new(old_header(2_000_000));
         chain.account(stranger, balance, &[]);
-        chain.account(CONTRACT, 0, &returning(&[0x60, 0, 0x80, 0x80, 0x80, 0x80, 0x60, 0x77, 0x60, 0, 0xf1]));
+        chain.account(
+            CONTRACT,
+            0,
+            &returning(&[0x60, 0, 0x80, 0x80, 0x80, 0x80, 0x60, 0x77, 0x60, 0, 0xf1]),
+        );
         chain.call(CONTRACT, 21_000 + 7 * 3 + 40 + new_account_gas + RETURN_GAS);
         assert_eq!(outputs(&chain.replay().await), [U256::from(1)]);
     }
@@ -162,7 +269,9 @@ async fn an_authority_that_was_never_used_earns_no_refund() {
 #[tokio::test]
 async fn the_dao_is_drained_before_the_first_transaction_of_its_fork_block() {
     let mut chain = Chain::new(old_header(1_920_000));
-    DAO_HARDFORK_ACCOUNTS.iter().for_each(|&address| chain.account(address, 10, &[]));
+    DAO_HARDFORK_ACCOUNTS
+        .iter()
+        .for_each(|&address| chain.account(address, 10, &[]));
     chain.account(DAO_HARDFORK_BENEFICIARY, 1, &returning(&[0x30, 0x31]));
     chain.call(DAO_HARDFORK_BENEFICIARY, 21_000 + 2 + 20 + RETURN_GAS);
     assert_eq!(outputs(&chain.replay().await), [U256::from(116 * 10 + 1)]);
@@ -187,7 +296,12 @@ impl ChainProfile for Burning {
         self.0.rules(header)
     }
 
-    fn begin_block(&self, header: &Header, rules: &Rules, state: &dyn State) -> Result<EvmState, ExecError> {
+    fn begin_block(
+        &self,
+        header: &Header,
+        rules: &Rules,
+        state: &dyn State,
+    ) -> Result<EvmState, ExecError> {
         self.0.begin_block(header, rules, state)
     }
 
@@ -202,7 +316,10 @@ impl ChainProfile for Burning {
             return self.0.execute(rules, state, tx, observer);
         }
         let mut machine = Machine::new(rules, state, observer);
-        let tx = Ethereum::tx_env(&Transaction { tx_type: None, ..tx.clone() })?;
+        let tx = Ethereum::tx_env(&Transaction {
+            tx_type: None,
+            ..tx.clone()
+        })?;
         Ok((machine.transact_with(tx, self)?, machine.finish()))
     }
 }
@@ -217,8 +334,16 @@ async fn a_profile_can_bring_its_own_transaction_type_and_fees() {
     chain.call(CONTRACT, gas);
     let chain = Arc::new(chain);
 
-    let miners_balances = outputs(&chain.clone().replay_as(Burning(mainnet())).await.transactions);
+    let miners_balances = outputs(
+        &chain
+            .clone()
+            .replay_as(Burning(mainnet()))
+            .await
+            .transactions,
+    );
     assert_eq!(miners_balances, [0, 0, gas].map(U256::from));
     let on_ethereum = chain.replay_as(mainnet()).await.transactions;
-    assert!(matches!(&on_ethereum[0], Replayed::Failed(ExecError::Unsupported(reason)) if reason.contains("0x55")));
+    assert!(
+        matches!(&on_ethereum[0], Replayed::Failed(ExecError::Unsupported(reason)) if reason.contains("0x55"))
+    );
 }

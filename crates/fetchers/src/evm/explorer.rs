@@ -46,28 +46,45 @@ enum Question<'a> {
 impl Explorer {
     /// Etherscan, for this chain, over a transport to its API.
     pub fn new(transport: Arc<dyn Transport>, chain_id: u64) -> Self {
-        Self { transport, chain_id, is_blockscout: false, is_instance: AtomicBool::new(false) }
+        Self {
+            transport,
+            chain_id,
+            is_blockscout: false,
+            is_instance: AtomicBool::new(false),
+        }
     }
 
     /// Blockscout, over a transport to its host: the hosted API, or the explorer of one chain.
     pub fn blockscout(transport: Arc<dyn Transport>, chain_id: u64) -> Self {
-        Self { is_blockscout: true, ..Self::new(transport, chain_id) }
+        Self {
+            is_blockscout: true,
+            ..Self::new(transport, chain_id)
+        }
     }
 
     fn request(&self, question: Question<'_>, is_instance: bool) -> HttpRequest {
         let chain = self.chain_id;
         match (question, self.is_blockscout) {
             (Question::List(query), false) => HttpRequest::get(format!("?chainid={chain}&{query}")),
-            (Question::Call(method, query, _), false) => {
-                HttpRequest::get(format!("?chainid={chain}&module=proxy&action={method}{query}"))
+            (Question::Call(method, query, _), false) => HttpRequest::get(format!(
+                "?chainid={chain}&module=proxy&action={method}{query}"
+            )),
+            (Question::List(query), true) if is_instance => {
+                HttpRequest::get(format!("/api?{query}"))
             }
-            (Question::List(query), true) if is_instance => HttpRequest::get(format!("/api?{query}")),
-            (Question::List(query), true) => HttpRequest::get(format!("/v2/api?chain_id={chain}&{query}")),
+            (Question::List(query), true) => {
+                HttpRequest::get(format!("/v2/api?chain_id={chain}&{query}"))
+            }
             (Question::Call(method, _, params), true) => {
-                let path = if is_instance { "/api/eth-rpc".into() } else { format!("/{chain}/json-rpc") };
+                let path = if is_instance {
+                    "/api/eth-rpc".into()
+                } else {
+                    format!("/{chain}/json-rpc")
+                };
                 HttpRequest::post_json(
                     path,
-                    json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }).to_string(),
+                    json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params })
+                        .to_string(),
                 )
             }
         }
@@ -75,9 +92,15 @@ impl Explorer {
 
     async fn reply(&self, question: Question<'_>) -> Result<Value, FetchError> {
         let is_instance = self.is_instance.load(Ordering::Relaxed);
-        let response = self.transport.http(&self.request(question, is_instance)).await?;
+        let response = self
+            .transport
+            .http(&self.request(question, is_instance))
+            .await?;
         let is_page = response.status < 300 && response.body.trim_ascii_start().starts_with(b"<");
-        if self.is_blockscout && !is_instance && (is_page || matches!(response.status, 300..400 | 404 | 405)) {
+        if self.is_blockscout
+            && !is_instance
+            && (is_page || matches!(response.status, 300..400 | 404 | 405))
+        {
             self.is_instance.store(true, Ordering::Relaxed);
             return ask::json(&*self.transport, &self.request(question, true)).await;
         }
@@ -85,12 +108,22 @@ impl Explorer {
     }
 
     async fn by_hash(&self, method: &str, hash: B256) -> Result<Value, FetchError> {
-        self.ask(Question::Call(method, &format!("&txhash={hash}"), &json!([hash]))).await
+        self.ask(Question::Call(
+            method,
+            &format!("&txhash={hash}"),
+            &json!([hash]),
+        ))
+        .await
     }
 
     /// A contract's ABI as JSON, or `None` if it is not verified.
     pub async fn abi(&self, address: Address) -> Result<Option<String>, FetchError> {
-        match self.ask(Question::List(&format!("module=contract&action=getabi&address={address:#x}"))).await {
+        match self
+            .ask(Question::List(&format!(
+                "module=contract&action=getabi&address={address:#x}"
+            )))
+            .await
+        {
             Ok(result) => Ok(result.as_str().map(String::from)),
             Err(FetchError::Refused(message)) if message.contains("not verified") => Ok(None),
             Err(error) => Err(error),
@@ -100,14 +133,28 @@ impl Explorer {
     /// The `result`, which is null or empty if the explorer has nothing.
     async fn ask(&self, question: Question<'_>) -> Result<Value, FetchError> {
         let reply = self.reply(question).await?;
-        let words = [&reply["message"], &reply["result"], &reply["error"], &reply["error"]["message"]]
-            .into_iter()
-            .filter_map(Value::as_str);
-        let is_nothing =
-            reply["message"].as_str().is_some_and(|message| message.starts_with("No ") && message.ends_with(" found"));
+        let words = [
+            &reply["message"],
+            &reply["result"],
+            &reply["error"],
+            &reply["error"]["message"],
+        ]
+        .into_iter()
+        .filter_map(Value::as_str);
+        let is_nothing = reply["message"]
+            .as_str()
+            .is_some_and(|message| message.starts_with("No ") && message.ends_with(" found"));
         // Blockscout's "2" comes with rows that are not all indexed yet.
-        if (reply["status"] == "0" && !is_nothing) || reply["status"] == "2" || !reply["error"].is_null() {
-            return Err(FetchError::Refused(words.filter(|words| *words != "NOTOK").collect::<Vec<_>>().join(": ")));
+        if (reply["status"] == "0" && !is_nothing)
+            || reply["status"] == "2"
+            || !reply["error"].is_null()
+        {
+            return Err(FetchError::Refused(
+                words
+                    .filter(|words| *words != "NOTOK")
+                    .collect::<Vec<_>>()
+                    .join(": "),
+            ));
         }
         reply
             .get("result")
@@ -117,8 +164,8 @@ impl Explorer {
     }
 
     async fn rows(&self, query: &str) -> Result<Vec<Value>, FetchError> {
-        let rows: Option<_> =
-            serde_json::from_value(self.ask(Question::List(query)).await?).map_err(FetchError::malformed)?;
+        let rows: Option<_> = serde_json::from_value(self.ask(Question::List(query)).await?)
+            .map_err(FetchError::malformed)?;
         Ok(rows.unwrap_or_default())
     }
 
@@ -130,7 +177,11 @@ impl Explorer {
                 json["type"]
             ))
         };
-        if is_foreign(&json) { Err(foreign()) } else { Ok(json) }
+        if is_foreign(&json) {
+            Err(foreign())
+        } else {
+            Ok(json)
+        }
     }
 
     /// The newest transactions that were sent from or to the address.
@@ -147,10 +198,16 @@ impl Explorer {
                 .await?;
             let had = leads.len();
             for row in &rows {
-                let status = row["isError"].as_str().map(|is_error| is_error == "0" && row["txreceipt_status"] != "0");
-                leads.extend(Lead::of(row).map(|lead| (lead, (number(&row["timeStamp"]), status.into()))));
+                let status = row["isError"]
+                    .as_str()
+                    .map(|is_error| is_error == "0" && row["txreceipt_status"] != "0");
+                leads.extend(
+                    Lead::of(row).map(|lead| (lead, (number(&row["timeStamp"]), status.into()))),
+                );
             }
-            let Some(oldest) = leads.keys().next().filter(|_| rows.len() >= size) else { break };
+            let Some(oldest) = leads.keys().next().filter(|_| rows.len() >= size) else {
+                break;
+            };
             // Page numbers stop at 10,000 rows, so the bound moves instead, unless one block fills the page.
             let next_bound = format!("&endblock={}", oldest.block);
             if page > 1 && leads.len() == had {
@@ -161,7 +218,13 @@ impl Explorer {
         Ok(leads)
     }
 
-    async fn log_page(&self, address: Address, first: u64, last: &str, page: usize) -> Result<Vec<Value>, FetchError> {
+    async fn log_page(
+        &self,
+        address: Address,
+        first: u64,
+        last: &str,
+        page: usize,
+    ) -> Result<Vec<Value>, FetchError> {
         let query = format!(
             "module=logs&action=getLogs&address={address:#x}&fromBlock={first}&toBlock={last}&page={page}&offset={PAGE}"
         );
@@ -169,7 +232,12 @@ impl Explorer {
     }
 
     /// The transactions with logs of the address in these blocks, unless they are too many for one answer.
-    async fn logged_in(&self, address: Address, first: u64, last: &str) -> Result<Option<Leads>, FetchError> {
+    async fn logged_in(
+        &self,
+        address: Address,
+        first: u64,
+        last: &str,
+    ) -> Result<Option<Leads>, FetchError> {
         match self.log_page(address, first, last, 1).await {
             Err(FetchError::Refused(message)) if message.contains("Query Timeout") => Ok(None),
             rows => rows.map(|rows| (rows.len() < PAGE).then(|| leads_of_logs(&rows))),
@@ -180,23 +248,36 @@ impl Explorer {
     async fn logged_at(&self, address: Address, block: u64) -> Result<Leads, FetchError> {
         let mut leads = Leads::new();
         for page in 1..=MAX_PAGES {
-            let rows = self.log_page(address, block, &block.to_string(), page).await?;
+            let rows = self
+                .log_page(address, block, &block.to_string(), page)
+                .await?;
             leads.extend(leads_of_logs(&rows));
             if rows.len() < PAGE {
                 return Ok(leads);
             }
         }
-        Err(FetchError::Refused(format!("block {block} has more logs than an explorer lists; ask a node")))
+        Err(FetchError::Refused(format!(
+            "block {block} has more logs than an explorer lists; ask a node"
+        )))
     }
 
     /// The newest transactions from `floor` on that reach the address through another contract, as its logs show.
     /// Logs come oldest first, so a busy contract's are read in windows back from the head.
-    async fn logged(&self, address: Address, floor: u64, limit: usize) -> Result<Leads, FetchError> {
+    async fn logged(
+        &self,
+        address: Address,
+        floor: u64,
+        limit: usize,
+    ) -> Result<Leads, FetchError> {
         if let Some(leads) = self.logged_in(address, floor, "latest").await? {
             return Ok(leads);
         }
-        let head = number(&self.ask(Question::Call("eth_blockNumber", "", &json!([]))).await?)
-            .ok_or_else(|| FetchError::malformed("it has no block number"))?;
+        let head = number(
+            &self
+                .ask(Question::Call("eth_blockNumber", "", &json!([])))
+                .await?,
+        )
+        .ok_or_else(|| FetchError::malformed("it has no block number"))?;
         let mut leads = Leads::new();
         let mut next = Some(head);
         let mut width = 64u64;
@@ -219,7 +300,9 @@ impl Explorer {
 }
 
 fn leads_of_logs(rows: &[Value]) -> Leads {
-    rows.iter().filter_map(|row| Some((Lead::of(row)?, (number(&row["timeStamp"]), Status::Success)))).collect()
+    rows.iter()
+        .filter_map(|row| Some((Lead::of(row)?, (number(&row["timeStamp"]), Status::Success))))
+        .collect()
 }
 
 #[async_trait]
@@ -232,21 +315,44 @@ impl Fetcher for Explorer {
             let receipt = self.by_hash("eth_getTransactionReceipt", hash).await?;
             let query = format!("&boolean=false&tag={}", quantity(block));
             let params = json!([quantity(block), false]);
-            let header = self.ask(Question::Call("eth_getBlockByNumber", &query, &params)).await?;
-            (tx.status, tx.time) = (status_of(&receipt), number(&header["timestamp"]).map(u64::cast_signed));
+            let header = self
+                .ask(Question::Call("eth_getBlockByNumber", &query, &params))
+                .await?;
+            (tx.status, tx.time) = (
+                status_of(&receipt),
+                number(&header["timestamp"]).map(u64::cast_signed),
+            );
         }
         Ok(tx)
     }
 
-    async fn latest(&self, address: &str, limit: usize) -> Result<Vec<FetchedTransaction>, FetchError> {
+    async fn latest(
+        &self,
+        address: &str,
+        limit: usize,
+    ) -> Result<Vec<FetchedTransaction>, FetchError> {
         let address = parse_address(address)?;
         let sent = self.sent(address, limit).await?;
-        let floor = sent.keys().rev().nth(limit.saturating_sub(1)).map_or(0, |lead| lead.block);
+        let floor = sent
+            .keys()
+            .rev()
+            .nth(limit.saturating_sub(1))
+            .map_or(0, |lead| lead.block);
         let mut leads = self.logged(address, floor, limit).await?;
         leads.extend(sent);
         let fetch = async |(lead, (time, status)): (Lead, _)| {
-            proven(lead.hash, &self.json_of(lead.hash).await?, None, time, status)
+            proven(
+                lead.hash,
+                &self.json_of(lead.hash).await?,
+                None,
+                time,
+                status,
+            )
         };
-        stream::iter(leads.into_iter().rev().take(limit)).map(fetch).buffered(3).try_collect().await
+        stream::iter(leads.into_iter().rev().take(limit))
+            .map(fetch)
+            .buffered(3)
+            .try_collect()
+            .await
     }
 }

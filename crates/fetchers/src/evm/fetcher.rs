@@ -4,7 +4,9 @@ use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
 
 use alloy_primitives::{Address, B256, U64};
 use async_trait::async_trait;
-use chaintape_core::{FetchError, FetchedTransaction, Fetcher, RangeError, RangeQuery, RpcCall, Transport};
+use chaintape_core::{
+    FetchError, FetchedTransaction, Fetcher, RangeError, RangeQuery, RpcCall, Transport,
+};
 use serde_json::{Value, json};
 
 use super::transaction::{Lead, is_foreign, parse_address, parse_hash, proven, status_of};
@@ -34,7 +36,10 @@ fn fetch_error(error: RangeError) -> FetchError {
 impl EvmFetcher {
     /// A fetcher over a transport to a node.
     pub fn new(transport: Arc<dyn Transport>) -> Self {
-        Self { transport, chain_id: None }
+        Self {
+            transport,
+            chain_id: None,
+        }
     }
 
     /// Refuses a node of any other chain.
@@ -43,8 +48,13 @@ impl EvmFetcher {
     }
 
     async fn check_chain(&self) -> Result<(), FetchError> {
-        let Some(wanted) = self.chain_id else { return Ok(()) };
-        match ask::call::<U64>(&*self.transport, RpcCall::new("eth_chainId", json!([]))).await?.to::<u64>() {
+        let Some(wanted) = self.chain_id else {
+            return Ok(());
+        };
+        match ask::call::<U64>(&*self.transport, RpcCall::new("eth_chainId", json!([])))
+            .await?
+            .to::<u64>()
+        {
             own if own == wanted => Ok(()),
             own => Err(FetchError::Refused(format!(
                 "it is a node of chain {own}, not {wanted}; check the URL or the cassette"
@@ -52,33 +62,64 @@ impl EvmFetcher {
         }
     }
 
-    async fn fetch_all(&self, hashes: &[B256], must_exist: bool) -> Result<Vec<FetchedTransaction>, FetchError> {
+    async fn fetch_all(
+        &self,
+        hashes: &[B256],
+        must_exist: bool,
+    ) -> Result<Vec<FetchedTransaction>, FetchError> {
         let transport = &*self.transport;
-        let by_hash =
-            |method: &str, hash: &B256, must_exist| RpcCall { must_exist, ..RpcCall::new(method, json!([hash])) };
-        let jsons: Vec<Value> =
-            ask::batch(transport, hashes.iter().map(|hash| by_hash("eth_getTransactionByHash", hash, must_exist)))
-                .await?;
-        let mined: Vec<_> =
-            hashes.iter().zip(&jsons).filter_map(|(hash, json)| Some((hash, number(&json["blockNumber"])?))).collect();
+        let by_hash = |method: &str, hash: &B256, must_exist| RpcCall {
+            must_exist,
+            ..RpcCall::new(method, json!([hash]))
+        };
+        let jsons: Vec<Value> = ask::batch(
+            transport,
+            hashes
+                .iter()
+                .map(|hash| by_hash("eth_getTransactionByHash", hash, must_exist)),
+        )
+        .await?;
+        let mined: Vec<_> = hashes
+            .iter()
+            .zip(&jsons)
+            .filter_map(|(hash, json)| Some((hash, number(&json["blockNumber"])?)))
+            .collect();
         let context = mined.iter().flat_map(|&(hash, block)| {
             [
                 by_hash("eth_getTransactionReceipt", hash, true),
                 RpcCall::new("eth_getBlockByNumber", json!([quantity(block), false])).must_exist(),
             ]
         });
-        let mut context = ask::batch::<Value>(transport, context.collect::<Vec<_>>()).await?.into_iter();
+        let mut context = ask::batch::<Value>(transport, context.collect::<Vec<_>>())
+            .await?
+            .into_iter();
         let mut fetched = Vec::new();
         for (hash, json) in hashes.iter().zip(&jsons) {
-            let mut next = || number(&json["blockNumber"]).and_then(|_| context.next()).unwrap_or_default();
+            let mut next = || {
+                number(&json["blockNumber"])
+                    .and_then(|_| context.next())
+                    .unwrap_or_default()
+            };
             let receipt = next();
             let header = next();
             let raw = if is_foreign(json) {
-                Some(ask::call(transport, by_hash("eth_getRawTransactionByHash", hash, true)).await?)
+                Some(
+                    ask::call(
+                        transport,
+                        by_hash("eth_getRawTransactionByHash", hash, true),
+                    )
+                    .await?,
+                )
             } else {
                 None
             };
-            fetched.push(proven(*hash, json, raw, number(&header["timestamp"]), status_of(&receipt))?);
+            fetched.push(proven(
+                *hash,
+                json,
+                raw,
+                number(&header["timestamp"]),
+                status_of(&receipt),
+            )?);
         }
         Ok(fetched)
     }
@@ -92,13 +133,17 @@ impl EvmFetcher {
     ) -> Result<Vec<Value>, FetchError> {
         let call = |first, last| {
             let mut filter = filter.clone();
-            (filter["fromBlock"], filter["toBlock"]) = (json!(quantity(first)), json!(quantity(last)));
+            (filter["fromBlock"], filter["toBlock"]) =
+                (json!(quantity(first)), json!(quantity(last)));
             RpcCall::new(method, json!([filter]))
         };
         // Some nodes cut a long list of logs short without a word, and it is the newest that are lost.
         let block_of = (method == "eth_getLogs")
             .then_some::<fn(&Value) -> u64>(|row| number(&row["blockNumber"]).unwrap_or_default());
-        query.confirmed_rows(&*self.transport, blocks, call, block_of).await.map_err(fetch_error)
+        query
+            .confirmed_rows(&*self.transport, blocks, call, block_of)
+            .await
+            .map_err(fetch_error)
     }
 
     /// The calls from or to the address, or `None` if the node will not trace.
@@ -110,7 +155,15 @@ impl EvmFetcher {
     ) -> Result<Option<Vec<Value>>, FetchError> {
         let mut rows = Vec::new();
         for side in ["toAddress", "fromAddress"] {
-            match self.rows(query, "trace_filter", json!({ side: [address] }), blocks.clone()).await {
+            match self
+                .rows(
+                    query,
+                    "trace_filter",
+                    json!({ side: [address] }),
+                    blocks.clone(),
+                )
+                .await
+            {
                 Ok(found) => rows.extend(found),
                 Err(FetchError::Refused(_)) => return Ok(None),
                 Err(error) => return Err(error),
@@ -119,17 +172,30 @@ impl EvmFetcher {
         Ok(Some(rows))
     }
 
-    async fn sent_directly(&self, address: Address, blocks: RangeInclusive<u64>) -> Result<Vec<Value>, FetchError> {
+    async fn sent_directly(
+        &self,
+        address: Address,
+        blocks: RangeInclusive<u64>,
+    ) -> Result<Vec<Value>, FetchError> {
         let is_party = |tx: &&Value| {
-            ["from", "to"].iter().any(|side| tx[side].as_str().and_then(|text| text.parse().ok()) == Some(address))
+            ["from", "to"]
+                .iter()
+                .any(|side| tx[side].as_str().and_then(|text| text.parse().ok()) == Some(address))
         };
         let mut rows = Vec::new();
         for numbers in blocks.collect::<Vec<_>>().chunks(16) {
-            let calls = numbers
-                .iter()
-                .map(|&number| RpcCall::new("eth_getBlockByNumber", json!([quantity(number), true])).must_exist());
+            let calls = numbers.iter().map(|&number| {
+                RpcCall::new("eth_getBlockByNumber", json!([quantity(number), true])).must_exist()
+            });
             for block in ask::batch::<Value>(&*self.transport, calls.collect::<Vec<_>>()).await? {
-                rows.extend(block["transactions"].as_array().into_iter().flatten().filter(is_party).cloned());
+                rows.extend(
+                    block["transactions"]
+                        .as_array()
+                        .into_iter()
+                        .flatten()
+                        .filter(is_party)
+                        .cloned(),
+                );
             }
         }
         Ok(rows)
@@ -140,13 +206,23 @@ impl EvmFetcher {
 impl Fetcher for EvmFetcher {
     async fn transaction(&self, id: &str) -> Result<FetchedTransaction, FetchError> {
         self.check_chain().await?;
-        self.fetch_all(&[parse_hash(id)?], false).await?.pop().ok_or_else(|| FetchError::UnknownId(id.into()))
+        self.fetch_all(&[parse_hash(id)?], false)
+            .await?
+            .pop()
+            .ok_or_else(|| FetchError::UnknownId(id.into()))
     }
 
-    async fn latest(&self, address: &str, limit: usize) -> Result<Vec<FetchedTransaction>, FetchError> {
+    async fn latest(
+        &self,
+        address: &str,
+        limit: usize,
+    ) -> Result<Vec<FetchedTransaction>, FetchError> {
         let address = parse_address(address)?;
         self.check_chain().await?;
-        let head: u64 = ask::call::<U64>(&*self.transport, RpcCall::new("eth_blockNumber", json!([]))).await?.to();
+        let head: u64 =
+            ask::call::<U64>(&*self.transport, RpcCall::new("eth_blockNumber", json!([])))
+                .await?
+                .to();
         let logs = RangeQuery::default();
         let traces = RangeQuery::default();
         let mut leads = BTreeSet::new();
@@ -162,8 +238,19 @@ impl Fetcher for EvmFetcher {
                 break;
             }
             let blocks = last.saturating_sub(width - 1)..=last;
-            let mut rows = self.rows(&logs, "eth_getLogs", json!({ "address": address }), blocks.clone()).await?;
-            let traced = if has_traces { self.traced(&traces, address, blocks.clone()).await? } else { None };
+            let mut rows = self
+                .rows(
+                    &logs,
+                    "eth_getLogs",
+                    json!({ "address": address }),
+                    blocks.clone(),
+                )
+                .await?;
+            let traced = if has_traces {
+                self.traced(&traces, address, blocks.clone()).await?
+            } else {
+                None
+            };
             has_traces = traced.is_some();
             rows.extend(match traced {
                 Some(rows) => rows,
@@ -179,7 +266,12 @@ impl Fetcher for EvmFetcher {
             next = blocks.start().checked_sub(1);
             width = (width * 4).min(WIDEST_WINDOW);
         }
-        let newest: Vec<_> = leads.iter().rev().take(limit).map(|lead| lead.hash).collect();
+        let newest: Vec<_> = leads
+            .iter()
+            .rev()
+            .take(limit)
+            .map(|lead| lead.hash)
+            .collect();
         self.fetch_all(&newest, true).await
     }
 }

@@ -13,15 +13,22 @@ const TYPE_NAMES: [&str; 5] = ["legacy", "eip2930", "eip1559", "eip4844", "eip77
 
 /// The signed bytes of one of Ethereum's five transaction types, from its JSON-RPC form.
 pub fn raw_transaction(json: &Value) -> Result<Vec<u8>, FetchError> {
-    TxEnvelope::deserialize(json).map(|tx| tx.encoded_2718()).map_err(FetchError::malformed)
+    TxEnvelope::deserialize(json)
+        .map(|tx| tx.encoded_2718())
+        .map_err(FetchError::malformed)
 }
 
 pub(super) fn parse_hash(text: &str) -> Result<B256, FetchError> {
-    text.trim().parse().map_err(|_| invalid(text, "a transaction hash"))
+    text.trim()
+        .parse()
+        .map_err(|_| invalid(text, "a transaction hash"))
 }
 
 pub(super) fn parse_address(text: &str) -> Result<Address, FetchError> {
-    let address = text.trim().parse().map_err(|_| invalid(text, "an Ethereum address"))?;
+    let address = text
+        .trim()
+        .parse()
+        .map_err(|_| invalid(text, "an Ethereum address"))?;
     chaintape_core::parse_address(text)
         .and(Ok(address))
         .map_err(|_| invalid(text, "an address with the right checksum"))
@@ -39,7 +46,9 @@ fn is_impersonated(json: &Value) -> bool {
 
 /// The hash that Anvil gives an impersonated transaction, which takes in the sender since no signature names one.
 fn anvils_hash(json: &Value) -> Option<B256> {
-    let (tx, sender) = TxEnvelope::deserialize(json).ok().zip(Address::deserialize(&json["from"]).ok())?;
+    let (tx, sender) = TxEnvelope::deserialize(json)
+        .ok()
+        .zip(Address::deserialize(&json["from"]).ok())?;
     let mut bytes = Vec::new();
     tx.network_encode(&mut bytes);
     Some(keccak256([&bytes[..], &sender[..]].concat()))
@@ -65,8 +74,13 @@ pub(super) fn proven(
         prove(&hash.to_string(), &keccak256(&raw).to_string())?;
     }
     let type_id = number(&json["type"]).unwrap_or(0);
-    let selector = json["input"].as_str().and_then(|input| input.get(..10)).map(str::to_lowercase);
-    let value = U256::deserialize(&json["value"]).ok().map(|value| value.to_string());
+    let selector = json["input"]
+        .as_str()
+        .and_then(|input| input.get(..10))
+        .map(str::to_lowercase);
+    let value = U256::deserialize(&json["value"])
+        .ok()
+        .map(|value| value.to_string());
     Ok(FetchedTransaction {
         chain: Chain::Ethereum,
         id: hash.to_string(),
@@ -75,8 +89,14 @@ pub(super) fn proven(
         index: number(&json["transactionIndex"]),
         time: time.map(u64::cast_signed),
         status,
-        version: TYPE_NAMES.get(type_id as usize).map_or_else(|| format!("type {type_id:#x}"), ToString::to_string),
-        calls: if json["to"].is_null() { vec!["create".into()] } else { selector.into_iter().collect() },
+        version: TYPE_NAMES
+            .get(type_id as usize)
+            .map_or_else(|| format!("type {type_id:#x}"), ToString::to_string),
+        calls: if json["to"].is_null() {
+            vec!["create".into()]
+        } else {
+            selector.into_iter().collect()
+        },
         details: [
             ("from".into(), json["from"].clone()),
             ("to".into(), json["to"].clone()),
@@ -99,11 +119,19 @@ pub(super) struct Lead {
 impl Lead {
     /// From a log, a trace, a transaction or an explorer's row.
     pub(super) fn of(row: &Value) -> Option<Self> {
-        let either = |names: [&str; 2]| names.into_iter().map(|name| &row[name]).find(|value| !value.is_null());
+        let either = |names: [&str; 2]| {
+            names
+                .into_iter()
+                .map(|name| &row[name])
+                .find(|value| !value.is_null())
+        };
         Some(Self {
             block: number(&row["blockNumber"])?,
             index: number(either(["transactionIndex", "transactionPosition"])?)?,
-            hash: either(["transactionHash", "hash"])?.as_str()?.parse().ok()?,
+            hash: either(["transactionHash", "hash"])?
+                .as_str()?
+                .parse()
+                .ok()?,
         })
     }
 }

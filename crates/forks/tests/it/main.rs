@@ -10,13 +10,16 @@ fn shell(script: &str) -> Process {
 }
 
 async fn ends(pid: &str) {
-    let is_alive = || fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "));
+    let is_alive =
+        || fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "));
     let gone = async {
         while is_alive() {
             tokio::task::yield_now().await;
         }
     };
-    tokio::time::timeout(Duration::from_secs(60), gone).await.unwrap();
+    tokio::time::timeout(Duration::from_secs(60), gone)
+        .await
+        .unwrap();
 }
 
 #[tokio::test]
@@ -33,15 +36,27 @@ async fn an_event_that_came_before_the_wait_still_counts() {
 #[tokio::test]
 async fn only_a_whole_line_is_matched() {
     let process = shell("printf 'port 40'; sleep 0.1; echo 00; exec sleep 600");
-    assert_eq!(process.wait_for(&Cue::line(r"port (?<P>\d+)").unwrap()).await.unwrap()["P"], "4000");
+    assert_eq!(
+        process
+            .wait_for(&Cue::line(r"port (?<P>\d+)").unwrap())
+            .await
+            .unwrap()["P"],
+        "4000"
+    );
     assert_eq!(process.stop().await, Ending::Signal(15));
 }
 
 #[tokio::test]
 async fn a_wait_fails_at_once_when_the_process_dies() {
     let process = shell("echo no such flag >&2; exit 3");
-    let error = process.wait_for(&Cue::line("ready").unwrap()).await.unwrap_err();
-    assert_eq!(error.to_string(), "sh exited with 3 before a line with /ready/");
+    let error = process
+        .wait_for(&Cue::line("ready").unwrap())
+        .await
+        .unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "sh exited with 3 before a line with /ready/"
+    );
     assert_eq!(process.output().tail(), "no such flag");
 }
 
@@ -49,8 +64,13 @@ async fn a_wait_fails_at_once_when_the_process_dies() {
 #[tokio::test]
 async fn grandchildren_end_with_the_child_or_the_handle_even_outside_the_group() {
     for (ending, holds_on) in [("true", true), ("wait", false)] {
-        let process = shell(&format!("sleep 600 & a=$!; setsid sleep 600 & echo $a $!; {ending}"));
-        let pids = process.wait_for(&Cue::line(r"(?<a>\d+) (?<b>\d+)").unwrap()).await.unwrap();
+        let process = shell(&format!(
+            "sleep 600 & a=$!; setsid sleep 600 & echo $a $!; {ending}"
+        ));
+        let pids = process
+            .wait_for(&Cue::line(r"(?<a>\d+) (?<b>\d+)").unwrap())
+            .await
+            .unwrap();
         let _held = holds_on.then_some(process);
         for pid in pids.values() {
             ends(pid).await;
@@ -64,8 +84,13 @@ async fn a_grandchild_ends_even_while_it_changes_its_program() {
     // It counts down, so that one which escapes ends by itself, though only after the wait has failed.
     let again = r#"[ "$1" -gt 0 ] && exec sh -c "$0" "$0" $(($1 - 1)); exec sleep 90"#;
     for _ in 0..40 {
-        let process = shell(&format!("setsid sh -c 'echo $$; {again}' '{again}' 2000 & wait"));
-        let pids = process.wait_for(&Cue::line(r"(?<pid>\d+)").unwrap()).await.unwrap();
+        let process = shell(&format!(
+            "setsid sh -c 'echo $$; {again}' '{again}' 2000 & wait"
+        ));
+        let pids = process
+            .wait_for(&Cue::line(r"(?<pid>\d+)").unwrap())
+            .await
+            .unwrap();
         drop(process);
         ends(&pids["pid"]).await;
     }
@@ -74,8 +99,14 @@ async fn a_grandchild_ends_even_while_it_changes_its_program() {
 #[tokio::test]
 async fn input_and_output_of_any_size_pass_without_blocking() {
     let stdin = [vec![b'a'; MAX_OUTPUT_BYTES], b"end".to_vec()].concat();
-    let process = Process::spawn(&ProcessSpec { stdin, ..ProcessSpec::new(["cat"]) }).unwrap();
+    let process = Process::spawn(&ProcessSpec {
+        stdin,
+        ..ProcessSpec::new(["cat"])
+    })
+    .unwrap();
     process.wait().await;
     let output = process.output();
-    assert!(output.is_cut && output.stdout.len() == MAX_OUTPUT_BYTES && output.stdout.ends_with(b"end"));
+    assert!(
+        output.is_cut && output.stdout.len() == MAX_OUTPUT_BYTES && output.stdout.ends_with(b"end")
+    );
 }

@@ -31,24 +31,45 @@ pub(super) struct StateCall {
 
 impl StateCall {
     pub(super) fn new(after: BlockId, method: &'static str, params: impl Into<Vec<Value>>) -> Self {
-        Self { after, method, params: params.into(), overrides: None, intent: Intent::Needed }
+        Self {
+            after,
+            method,
+            params: params.into(),
+            overrides: None,
+            intent: Intent::Needed,
+        }
     }
 
     fn at(&self, block: &Value) -> RpcCall {
-        let params: Vec<_> = self.params.iter().chain([block]).chain(&self.overrides).collect();
+        let params: Vec<_> = self
+            .params
+            .iter()
+            .chain([block])
+            .chain(&self.overrides)
+            .collect();
         RpcCall::new(self.method, json!(params)).with_intent(self.intent)
     }
 }
 
 /// Whether this is a node's way to say that it does not understand a hash, and not that it lacks the block.
 fn refuses_hashes(error: &HistoryError) -> bool {
-    let HistoryError::Refused { error, .. } = error else { return false };
+    let HistoryError::Refused { error, .. } = error else {
+        return false;
+    };
     let message = error.message.to_lowercase();
     let says = |words: &[&str]| words.iter().any(|word| message.contains(word));
     (matches!(error.code, -32700 | -32600 | -32602)
-        || says(&["unmarshal", "invalid argument", "invalid param", "not supported"]))
+        || says(&[
+            "unmarshal",
+            "invalid argument",
+            "invalid param",
+            "not supported",
+        ]))
         && error.code != -32601
-        && matches!(error.class(), ErrorClass::Lasting | ErrorClass::MethodMissing)
+        && matches!(
+            error.class(),
+            ErrorClass::Lasting | ErrorClass::MethodMissing
+        )
         && !says(&["not found", "unknown", "canonical", "could not find"])
 }
 
@@ -57,7 +78,9 @@ pub(super) fn hash_in(number: u64, header: &RawJson) -> Result<B256, HistoryErro
     struct Hashed {
         hash: B256,
     }
-    Ok(decode::<Option<Hashed>>("eth_getBlockByNumber", header)?.ok_or(HistoryError::NoSuchBlock(number))?.hash)
+    Ok(decode::<Option<Hashed>>("eth_getBlockByNumber", header)?
+        .ok_or(HistoryError::NoSuchBlock(number))?
+        .hash)
 }
 
 #[derive(Debug, Default)]
@@ -74,21 +97,31 @@ impl Anchor {
     /// Asks by hash, unless the node turns out not to take one.
     pub(super) async fn ask(&self, client: &Client, calls: &[StateCall]) -> Replies {
         if calls.iter().all(|call| call.after.hash.is_zero()) {
-            let by_number: Vec<_> = calls.iter().map(|call| call.at(&json!(quantity(call.after.number)))).collect();
+            let by_number: Vec<_> = calls
+                .iter()
+                .map(|call| call.at(&json!(quantity(call.after.number))))
+                .collect();
             return valued(calls, client.batch(&by_number).await);
         } else if self.is_by_number() {
             return ask_by_number(client, calls).await;
         }
-        let by_hash: Vec<_> = calls.iter().map(|call| call.at(&json!({ "blockHash": call.after.hash }))).collect();
+        let by_hash: Vec<_> = calls
+            .iter()
+            .map(|call| call.at(&json!({ "blockHash": call.after.hash })))
+            .collect();
         let replies = valued(calls, client.batch(&by_hash).await);
         if replies.iter().any(Result::is_ok) {
             self.takes_hashes.get_or_init(|| true);
         } else if self.takes_hashes.get() != Some(&true)
-            && replies.iter().any(|reply| reply.as_ref().is_err_and(refuses_hashes))
+            && replies
+                .iter()
+                .any(|reply| reply.as_ref().is_err_and(refuses_hashes))
         {
             let by_number = ask_by_number(client, calls).await;
             if by_number.iter().any(Result::is_ok) && !*self.takes_hashes.get_or_init(|| false) {
-                tracing::info!("the node does not take a block's hash, so state is asked for by number");
+                tracing::info!(
+                    "the node does not take a block's hash, so state is asked for by number"
+                );
                 return by_number;
             }
         }
@@ -111,13 +144,36 @@ fn valued(calls: &[StateCall], replies: Replies) -> Replies {
 async fn ask_by_number(client: &Client, calls: &[StateCall]) -> Replies {
     let blocks: BTreeSet<_> = calls.iter().map(|call| call.after).collect();
     let headers = blocks.iter().map(|after| header_call(after.number));
-    let batch: Vec<_> = headers.chain(calls.iter().map(|call| call.at(&json!(quantity(call.after.number))))).collect();
+    let batch: Vec<_> = headers
+        .chain(
+            calls
+                .iter()
+                .map(|call| call.at(&json!(quantity(call.after.number)))),
+        )
+        .collect();
     let mut replies = client.batch(&batch).await.into_iter();
     let guard = |(after, header): (BlockId, Result<RawJson, HistoryError>)| {
         let hash = header.and_then(|header| hash_in(after.number, &header));
-        let is_same = |hash| if hash == after.hash { Ok(()) } else { Err(HistoryError::Replaced(after.number)) };
+        let is_same = |hash| {
+            if hash == after.hash {
+                Ok(())
+            } else {
+                Err(HistoryError::Replaced(after.number))
+            }
+        };
         (after, hash.and_then(is_same))
     };
-    let guards: BTreeMap<_, _> = blocks.into_iter().zip(replies.by_ref()).map(guard).collect();
-    valued(calls, calls.iter().zip(replies).map(|(call, reply)| guards[&call.after].clone().and(reply)).collect())
+    let guards: BTreeMap<_, _> = blocks
+        .into_iter()
+        .zip(replies.by_ref())
+        .map(guard)
+        .collect();
+    valued(
+        calls,
+        calls
+            .iter()
+            .zip(replies)
+            .map(|(call, reply)| guards[&call.after].clone().and(reply))
+            .collect(),
+    )
 }

@@ -31,11 +31,21 @@ pub(super) struct Listed<'a> {
 
 impl Listed<'_> {
     fn gain_up_to(&self, block: u64) -> U256 {
-        let value = |transfer: &Transfer, party| if party == self.holder { transfer.value } else { U256::ZERO };
-        self.transfers.iter().take_while(|past| past.block <= block).fold(U256::ZERO, |gain, past| {
-            let transfer = &past.transfer;
-            gain.wrapping_add(value(transfer, transfer.to)).wrapping_sub(value(transfer, transfer.from))
-        })
+        let value = |transfer: &Transfer, party| {
+            if party == self.holder {
+                transfer.value
+            } else {
+                U256::ZERO
+            }
+        };
+        self.transfers
+            .iter()
+            .take_while(|past| past.block <= block)
+            .fold(U256::ZERO, |gain, past| {
+                let transfer = &past.transfer;
+                gain.wrapping_add(value(transfer, transfer.to))
+                    .wrapping_sub(value(transfer, transfer.from))
+            })
     }
 
     fn concerns(&self, transfer: &Transfer) -> bool {
@@ -54,8 +64,10 @@ impl Line<'_> {
     ) -> Result<Audit, HistoryError> {
         let before = blocks.start().saturating_sub(1);
         let last = *blocks.end();
-        let (Some(at_start), Some(at_end)) =
-            futures::try_join!(self.unexplained(listed, before, None), self.unexplained(listed, last, last_hash))?
+        let (Some(at_start), Some(at_end)) = futures::try_join!(
+            self.unexplained(listed, before, None),
+            self.unexplained(listed, last, last_hash)
+        )?
         else {
             return Ok(Audit::Untold);
         };
@@ -69,7 +81,9 @@ impl Line<'_> {
                 found.push(end.0);
             } else {
                 let middle = start.0.midpoint(end.0);
-                let Some(amount) = self.unexplained(listed, middle, None).await? else { continue };
+                let Some(amount) = self.unexplained(listed, middle, None).await? else {
+                    continue;
+                };
                 spans.extend([(start, (middle, amount)), ((middle, amount), end)]);
             }
         }
@@ -93,15 +107,23 @@ impl Line<'_> {
         Ok(match self.audit(listed, blocks, last_hash).await? {
             Audit::Explained => None,
             Audit::Untold => {
-                let cause = format!("its balanceOf has no answer at some block from {before} to {last}");
-                Some(format!("the logs of {token:#x} cannot be held against a balance: {cause}"))
+                let cause =
+                    format!("its balanceOf has no answer at some block from {before} to {last}");
+                Some(format!(
+                    "the logs of {token:#x} cannot be held against a balance: {cause}"
+                ))
             }
             Audit::Unlogged(found) => {
                 for &number in &found {
                     self.compare_with_receipts(listed, number).await?;
                 }
-                let place = found.last().map(|end| format!("from block {} to {end}", end - 1)).unwrap_or_default();
-                Some(format!("the logs of {token:#x} do not explain the balance of {holder:#x} {place}"))
+                let place = found
+                    .last()
+                    .map(|end| format!("from block {} to {end}", end - 1))
+                    .unwrap_or_default();
+                Some(format!(
+                    "the logs of {token:#x} do not explain the balance of {holder:#x} {place}"
+                ))
             }
         })
     }
@@ -117,8 +139,22 @@ impl Line<'_> {
         let is_supply = listed.holder.is_zero();
         let call = json!({ "to": listed.token, "data": if is_supply { "0x18160ddd" } else { &balance_of } });
         let answer = match hash {
-            Some(hash) => self.ask(&[StateCall::new(BlockId { number: block, hash }, "eth_call", [call])]).await,
-            None => self.client.batch(&[RpcCall::new("eth_call", json!([call, quantity(block)]))]).await,
+            Some(hash) => {
+                self.ask(&[StateCall::new(
+                    BlockId {
+                        number: block,
+                        hash,
+                    },
+                    "eth_call",
+                    [call],
+                )])
+                .await
+            }
+            None => {
+                self.client
+                    .batch(&[RpcCall::new("eth_call", json!([call, quantity(block)]))])
+                    .await
+            }
         };
         let answer = match answer.into_iter().next().transpose() {
             Err(HistoryError::Refused { .. }) => None,
@@ -126,22 +162,49 @@ impl Line<'_> {
         };
         let answer = answer.and_then(|answer| answer.decode::<Bytes>().ok());
         if hash.is_some() && answer.as_ref().is_some_and(|answer| answer.is_empty()) {
-            return Err(HistoryError::NoToken { token: listed.token, block });
+            return Err(HistoryError::NoToken {
+                token: listed.token,
+                block,
+            });
         }
         // A token that is not deployed yet answers with nothing, which is zero.
         let balance = answer.and_then(|answer| U256::try_from_be_slice(&answer));
-        let balance = balance.map(|balance| if is_supply { balance.wrapping_neg() } else { balance });
+        let balance = balance.map(|balance| {
+            if is_supply {
+                balance.wrapping_neg()
+            } else {
+                balance
+            }
+        });
         Ok(balance.map(|balance| balance.wrapping_sub(listed.gain_up_to(block))))
     }
 
-    async fn compare_with_receipts(&self, listed: &Listed<'_>, number: u64) -> Result<(), HistoryError> {
+    async fn compare_with_receipts(
+        &self,
+        listed: &Listed<'_>,
+        number: u64,
+    ) -> Result<(), HistoryError> {
         let block = self.client.block(number).await?;
-        let moves = block.transactions.iter().flat_map(|(_, receipt)| Transfer::moves(receipt.logs.iter()));
+        let moves = block
+            .transactions
+            .iter()
+            .flat_map(|(_, receipt)| Transfer::moves(receipt.logs.iter()));
         let logged = moves.filter(|transfer| listed.concerns(transfer));
-        if logged.eq(listed.transfers.iter().filter(|past| past.block == number).map(|past| past.transfer)) {
+        if logged.eq(listed
+            .transfers
+            .iter()
+            .filter(|past| past.block == number)
+            .map(|past| past.transfer))
+        {
             return Ok(());
         }
-        let cause = format!("its eth_getLogs disagrees with the receipts about the transfers of {:#x}", listed.token);
-        Err(HistoryError::Inconsistent { block: number, cause })
+        let cause = format!(
+            "its eth_getLogs disagrees with the receipts about the transfers of {:#x}",
+            listed.token
+        );
+        Err(HistoryError::Inconsistent {
+            block: number,
+            cause,
+        })
     }
 }

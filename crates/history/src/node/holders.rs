@@ -27,8 +27,17 @@ const LOGS_IN_A_WINDOW: usize = 50_000;
 /// A token that is not fungible moves one at a time.
 fn transfer_in(log: &alloy_primitives::Log) -> Option<Transfer> {
     let [from, to] = Transfer::parties(log)?;
-    let value = log.data.data.last_chunk().map_or(U256::ONE, |word| U256::from_be_bytes::<32>(*word));
-    Some(Transfer { token: log.address, from, to, value })
+    let value = log
+        .data
+        .data
+        .last_chunk()
+        .map_or(U256::ONE, |word| U256::from_be_bytes::<32>(*word));
+    Some(Transfer {
+        token: log.address,
+        from,
+        to,
+        value,
+    })
 }
 
 pub(super) async fn fetch(
@@ -45,10 +54,21 @@ pub(super) async fn fetch(
     let mut width = FIRST_WINDOW;
     while first <= end {
         let last = end.min(first.saturating_add(width - 1));
-        let rows = logs(client, &query, token, json!([Transfer::TOPIC]), first..=last).await?;
-        width = (width as f64 * (LOGS_IN_A_WINDOW as f64 / rows.len() as f64).min(4.0)).max(1.0) as u64;
+        let rows = logs(
+            client,
+            &query,
+            token,
+            json!([Transfer::TOPIC]),
+            first..=last,
+        )
+        .await?;
+        width =
+            (width as f64 * (LOGS_IN_A_WINDOW as f64 / rows.len() as f64).min(4.0)).max(1.0) as u64;
         for transfer in in_order(rows).filter_map(|(_, log)| transfer_in(&log)) {
-            for (holder, change) in [(transfer.from, transfer.value.wrapping_neg()), (transfer.to, transfer.value)] {
+            for (holder, change) in [
+                (transfer.from, transfer.value.wrapping_neg()),
+                (transfer.to, transfer.value),
+            ] {
                 let place = *places.entry(holder).or_insert_with(|| {
                     holders.push(holder);
                     balances.push(U256::ZERO);
@@ -63,7 +83,14 @@ pub(super) async fn fetch(
         tracing::info!("{token:#x} has {} holders by block {last}", holders.len());
         first = last + 1;
     }
-    Ok(LoggedHolders { list: HolderList { before_block: end + 1, holders }, from_block: Some(from_block), balances })
+    Ok(LoggedHolders {
+        list: HolderList {
+            before_block: end + 1,
+            holders,
+        },
+        from_block: Some(from_block),
+        balances,
+    })
 }
 
 /// Fails unless everyone who has dealt with `holder` is `known`, as far as the node can show.
@@ -75,33 +102,61 @@ pub(super) async fn audit(
 ) -> Result<(), HistoryError> {
     let rows: Vec<LogRow> = logs_of(line.client, token, holder, blocks.clone()).await?;
     let past = |((block, transaction), log): ((u64, usize), _)| {
-        Some(PastTransfer { block, transaction, timestamp: 0, transfer: transfer_in(&log)? })
+        Some(PastTransfer {
+            block,
+            transaction,
+            timestamp: 0,
+            transfer: transfer_in(&log)?,
+        })
     };
     let transfers: Vec<_> = in_order(rows).filter_map(past).collect();
-    if let Some(past) =
-        transfers.iter().find(|past| !known.contains(&past.transfer.from) || !known.contains(&past.transfer.to))
+    if let Some(past) = transfers
+        .iter()
+        .find(|past| !known.contains(&past.transfer.from) || !known.contains(&past.transfer.to))
     {
-        let cause = format!("its eth_getLogs gives a transfer of {token:#x} that it left out before");
-        return Err(HistoryError::Inconsistent { block: past.block, cause });
+        let cause =
+            format!("its eth_getLogs gives a transfer of {token:#x} that it left out before");
+        return Err(HistoryError::Inconsistent {
+            block: past.block,
+            cause,
+        });
     }
-    let listed = Listed { token, holder, transfers: &transfers };
+    let listed = Listed {
+        token,
+        holder,
+        transfers: &transfers,
+    };
     match line.audit(&listed, blocks.clone(), None).await? {
         // Not every token has a supply.
         Audit::Untold if !holder.is_zero() => {
             let cause = format!(
                 "the logs of {token:#x} do not explain the balance of {holder:#x}, and it has no older balance to show why"
             );
-            Err(HistoryError::Inconsistent { block: *blocks.end(), cause })
+            Err(HistoryError::Inconsistent {
+                block: *blocks.end(),
+                cause,
+            })
         }
         Audit::Unlogged(blocks) => {
             for number in blocks {
                 let block = line.client.block(number).await?;
-                let logs =
-                    block.transactions.iter().flat_map(|(_, receipt)| &receipt.logs).filter(|log| log.address == token);
-                if let Some(missing) = logs.filter_map(Transfer::parties).flatten().find(|party| !known.contains(party))
+                let logs = block
+                    .transactions
+                    .iter()
+                    .flat_map(|(_, receipt)| &receipt.logs)
+                    .filter(|log| log.address == token);
+                if let Some(missing) = logs
+                    .filter_map(Transfer::parties)
+                    .flatten()
+                    .find(|party| !known.contains(party))
                 {
-                    let cause = format!("its eth_getLogs leaves out a transfer of {token:#x} that names {missing:#x}");
-                    return Err(HistoryError::Inconsistent { block: number, cause });
+                    let cause = format!(
+                        "its eth_getLogs leaves out a transfer of {token:#x} that names {missing:#x}"
+                    );
+                    return Err(HistoryError::Inconsistent {
+                        block: number,
+                        cause,
+                    });
                 }
             }
             Ok(())

@@ -26,7 +26,10 @@ pub(super) struct KeyFinder {
 
 impl Default for KeyFinder {
     fn default() -> Self {
-        Self { prestate: Offer::new("prestateTracer"), access_list: Offer::new("eth_getBlockAccessList") }
+        Self {
+            prestate: Offer::new("prestateTracer"),
+            access_list: Offer::new("eth_getBlockAccessList"),
+        }
     }
 }
 
@@ -58,7 +61,9 @@ struct Changed {
 }
 
 fn keys_of(address: Address, slots: impl Iterator<Item = U256>) -> impl Iterator<Item = StateKey> {
-    slots.map(move |slot| StateKey::Slot(address, slot)).chain([StateKey::Account(address)])
+    slots
+        .map(move |slot| StateKey::Slot(address, slot))
+        .chain([StateKey::Account(address)])
 }
 
 async fn ask<T: DeserializeOwned>(offer: &Offer, client: &Client, call: RpcCall) -> Option<Vec<T>> {
@@ -73,13 +78,28 @@ async fn ask<T: DeserializeOwned>(offer: &Offer, client: &Client, call: RpcCall)
 
 impl KeyFinder {
     /// The keys that the first `count` transactions of a block read.
-    pub(super) async fn keys(&self, client: &Client, block: u64, count: usize, is_whole: bool) -> Vec<StateKey> {
-        let options = json!({ "tracer": "prestateTracer", "tracerConfig": { "disableCode": true } });
-        let trace = RpcCall::new("debug_traceBlockByNumber", json!([quantity(block), options]));
+    pub(super) async fn keys(
+        &self,
+        client: &Client,
+        block: u64,
+        count: usize,
+        is_whole: bool,
+    ) -> Vec<StateKey> {
+        let options =
+            json!({ "tracer": "prestateTracer", "tracerConfig": { "disableCode": true } });
+        let trace = RpcCall::new(
+            "debug_traceBlockByNumber",
+            json!([quantity(block), options]),
+        );
         if let Some(traces) = ask::<Prestate>(&self.prestate, client, trace).await {
-            let touched = traces.into_iter().take(count).flat_map(|trace| trace.result);
+            let touched = traces
+                .into_iter()
+                .take(count)
+                .flat_map(|trace| trace.result);
             return touched
-                .flat_map(|(address, touched)| keys_of(address, touched.storage.into_keys().map(Into::into)))
+                .flat_map(|(address, touched)| {
+                    keys_of(address, touched.storage.into_keys().map(Into::into))
+                })
                 .collect();
         }
         // The list does not say which transaction reads what.
@@ -87,9 +107,24 @@ impl KeyFinder {
             return Vec::new();
         }
         let list = RpcCall::new("eth_getBlockAccessList", json!([quantity(block)]));
-        let keys = |Access { address, storage_changes, storage_reads }| {
-            keys_of(address, storage_changes.into_iter().map(|changed| changed.key).chain(storage_reads))
+        let keys = |Access {
+                        address,
+                        storage_changes,
+                        storage_reads,
+                    }| {
+            keys_of(
+                address,
+                storage_changes
+                    .into_iter()
+                    .map(|changed| changed.key)
+                    .chain(storage_reads),
+            )
         };
-        ask::<Access>(&self.access_list, client, list).await.into_iter().flatten().flat_map(keys).collect()
+        ask::<Access>(&self.access_list, client, list)
+            .await
+            .into_iter()
+            .flatten()
+            .flat_map(keys)
+            .collect()
     }
 }

@@ -26,8 +26,8 @@ use serde_json::json;
 
 use self::{client::Client, keys::KeyFinder, state::StateReader, survey::Surveyor};
 use crate::{
-    Block, BlockId, Claim, Header, HistoryError, HistorySource, KnownCode, LoggedHolders, Read, StateKey, StateValue,
-    Survey, TransferList,
+    Block, BlockId, Claim, Header, HistoryError, HistorySource, KnownCode, LoggedHolders, Read,
+    StateKey, StateValue, Survey, TransferList,
 };
 
 /// How dev nodes name themselves.
@@ -50,7 +50,13 @@ impl Node {
     /// The node that `transport` leads to.
     pub fn new(transport: Arc<dyn Transport>) -> Self {
         let (state, keys, surveyor, is_dev_node) = Default::default();
-        Self { client: Client::new(transport), state, keys, surveyor, is_dev_node }
+        Self {
+            client: Client::new(transport),
+            state,
+            keys,
+            surveyor,
+            is_dev_node,
+        }
     }
 }
 
@@ -69,13 +75,23 @@ impl HistorySource for Node {
     }
 
     async fn tagged(&self, tag: &str) -> Result<Option<Header>, HistoryError> {
-        match self.client.ask(RpcCall::new("eth_getBlockByNumber", json!([tag, false]))).await {
-            Err(error @ HistoryError::Refused { .. }) if tag != "latest" && !error.is_fatal() => Ok(None),
+        match self
+            .client
+            .ask(RpcCall::new("eth_getBlockByNumber", json!([tag, false])))
+            .await
+        {
+            Err(error @ HistoryError::Refused { .. }) if tag != "latest" && !error.is_fatal() => {
+                Ok(None)
+            }
             answer => answer,
         }
     }
 
-    async fn holders(&self, token: Address, blocks: RangeInclusive<u64>) -> Result<LoggedHolders, HistoryError> {
+    async fn holders(
+        &self,
+        token: Address,
+        blocks: RangeInclusive<u64>,
+    ) -> Result<LoggedHolders, HistoryError> {
         holders::fetch(&self.client, token, blocks).await
     }
 
@@ -86,7 +102,13 @@ impl HistorySource for Node {
         blocks: RangeInclusive<u64>,
         known: &AddressSet,
     ) -> Result<(), HistoryError> {
-        holders::audit(self.state.line(&self.client), (token, holder), blocks, known).await
+        holders::audit(
+            self.state.line(&self.client),
+            (token, holder),
+            blocks,
+            known,
+        )
+        .await
     }
 
     async fn block(&self, number: u64) -> Result<Block, HistoryError> {
@@ -97,7 +119,11 @@ impl HistorySource for Node {
         self.client.locate(transaction).await
     }
 
-    async fn read(&self, reads: &[Read], known: &KnownCode) -> Vec<Result<StateValue, HistoryError>> {
+    async fn read(
+        &self,
+        reads: &[Read],
+        known: &KnownCode,
+    ) -> Vec<Result<StateValue, HistoryError>> {
         self.state.read(&self.client, reads, known).await
     }
 
@@ -110,7 +136,11 @@ impl HistorySource for Node {
         if known.is_none() {
             let call = RpcCall::new("web3_clientVersion", json!([])).with_intent(Intent::Guess);
             *known = match self.client.ask::<String>(call).await {
-                Ok(version) => Some(DEV_NODES.iter().any(|name| version.to_lowercase().contains(name))),
+                Ok(version) => Some(
+                    DEV_NODES
+                        .iter()
+                        .any(|name| version.to_lowercase().contains(name)),
+                ),
                 Err(HistoryError::Transport(_)) => None,
                 Err(_) => Some(false),
             };
@@ -122,7 +152,11 @@ impl HistorySource for Node {
         self.state.reads_by_number()
     }
 
-    async fn spot_balances(&self, after: BlockId, accounts: &[Address]) -> Result<Vec<U256>, HistoryError> {
+    async fn spot_balances(
+        &self,
+        after: BlockId,
+        accounts: &[Address],
+    ) -> Result<Vec<U256>, HistoryError> {
         singles::read_balances(self.state.line(&self.client), after, accounts).await
     }
 
@@ -135,11 +169,25 @@ impl HistorySource for Node {
     }
 
     async fn likely_reads(&self, block: &Block, count: usize) -> Vec<StateKey> {
-        self.keys.keys(&self.client, block.header.number, count, count == block.transactions.len()).await
+        self.keys
+            .keys(
+                &self.client,
+                block.header.number,
+                count,
+                count == block.transactions.len(),
+            )
+            .await
     }
 
-    async fn survey(&self, target: Address, blocks: RangeInclusive<u64>, interval: Option<u64>) -> Survey {
-        self.surveyor.survey(&self.client, target, blocks, interval).await
+    async fn survey(
+        &self,
+        target: Address,
+        blocks: RangeInclusive<u64>,
+        interval: Option<u64>,
+    ) -> Survey {
+        self.surveyor
+            .survey(&self.client, target, blocks, interval)
+            .await
     }
 
     async fn transfers(
@@ -150,6 +198,14 @@ impl HistorySource for Node {
         last_hash: Option<B256>,
         seconds_before: u64,
     ) -> Result<TransferList, HistoryError> {
-        transfers::fetch(self.state.line(&self.client), token, holder, blocks, last_hash, seconds_before).await
+        transfers::fetch(
+            self.state.line(&self.client),
+            token,
+            holder,
+            blocks,
+            last_hash,
+            seconds_before,
+        )
+        .await
     }
 }

@@ -40,7 +40,11 @@ impl Turn<'_> {
 
 impl Offer {
     pub(super) fn new(name: &'static str) -> Self {
-        Self { name, standing: Mutex::default(), probe: Gate::new(()) }
+        Self {
+            name,
+            standing: Mutex::default(),
+            probe: Gate::new(()),
+        }
     }
 
     pub(super) fn works(&self) -> bool {
@@ -49,7 +53,11 @@ impl Offer {
 
     /// `None` while the way is set aside.
     pub(super) async fn turn(&self) -> Option<Turn<'_>> {
-        let probe = if self.works() { None } else { Some(self.probe.lock().await) };
+        let probe = if self.works() {
+            None
+        } else {
+            Some(self.probe.lock().await)
+        };
         let mut standing = self.standing.lock();
         match standing.rounds_to_wait.checked_sub(1) {
             None => Some(Turn(probe.filter(|_| standing.credit == 0))),
@@ -61,7 +69,10 @@ impl Offer {
     }
 
     pub(super) fn worked(&self) {
-        let standing = Standing { credit: CREDIT, ..Standing::default() };
+        let standing = Standing {
+            credit: CREDIT,
+            ..Standing::default()
+        };
         if std::mem::replace(&mut *self.standing.lock(), standing).credit == 0 {
             tracing::info!("using {}", self.name);
         }
@@ -78,12 +89,20 @@ impl Offer {
     pub(super) fn gave_nothing(&self, error: &HistoryError) {
         let mut standing = self.standing.lock();
         let is_missing = error.class() == Some(ErrorClass::MethodMissing);
-        standing.credit = if is_missing { 0 } else { standing.credit.saturating_sub(1) };
+        standing.credit = if is_missing {
+            0
+        } else {
+            standing.credit.saturating_sub(1)
+        };
         if standing.credit == 0 && standing.rounds_to_wait == 0 {
             if standing.pause == 0 {
                 tracing::info!("doing without {}: {error}", self.name);
             }
-            standing.pause = if is_missing { u64::MAX } else { standing.pause.saturating_mul(2).max(FIRST_PAUSE) };
+            standing.pause = if is_missing {
+                u64::MAX
+            } else {
+                standing.pause.saturating_mul(2).max(FIRST_PAUSE)
+            };
             standing.rounds_to_wait = standing.pause;
         }
     }

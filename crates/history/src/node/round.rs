@@ -15,7 +15,10 @@ pub(super) struct Pending {
 }
 
 /// Those of the reads that have no result yet and that `takes` accepts.
-pub(super) fn open<'a>(reads: &'a mut [&mut Pending], takes: impl Fn(&Read) -> bool) -> Vec<&'a mut Pending> {
+pub(super) fn open<'a>(
+    reads: &'a mut [&mut Pending],
+    takes: impl Fn(&Read) -> bool,
+) -> Vec<&'a mut Pending> {
     reads
         .iter_mut()
         .map(|pending| &mut **pending)

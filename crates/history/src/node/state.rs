@@ -62,7 +62,10 @@ fn is_slot(read: &Read) -> bool {
 
 impl StateReader {
     pub(super) fn line<'a>(&'a self, client: &'a Client) -> Line<'a> {
-        Line { client, anchor: &self.anchor }
+        Line {
+            client,
+            anchor: &self.anchor,
+        }
     }
 
     pub(super) fn reads_by_number(&self) -> bool {
@@ -80,18 +83,29 @@ impl StateReader {
         known: &KnownCode,
     ) -> Vec<Result<StateValue, HistoryError>> {
         let line = self.line(client);
-        let mut pending: Vec<_> = reads.iter().map(|&read| Pending { read, result: None }).collect();
-        let (hashes, state) =
-            pending.iter_mut().partition(|pending| matches!(pending.read.key, StateKey::BlockHash(_)));
-        let hashes: Vec<_> = Vec::into_iter(hashes).map(|pending| singles::read_hash(client, pending)).collect();
+        let mut pending: Vec<_> = reads
+            .iter()
+            .map(|&read| Pending { read, result: None })
+            .collect();
+        let (hashes, state) = pending
+            .iter_mut()
+            .partition(|pending| matches!(pending.read.key, StateKey::BlockHash(_)));
+        let hashes: Vec<_> = Vec::into_iter(hashes)
+            .map(|pending| singles::read_hash(client, pending))
+            .collect();
         join(join_all(hashes), self.read_state(line, state, known)).await;
-        pending.into_iter().map(|pending| pending.result.unwrap_or(Err(HistoryError::NotWorthACall))).collect()
+        pending
+            .into_iter()
+            .map(|pending| pending.result.unwrap_or(Err(HistoryError::NotWorthACall)))
+            .collect()
     }
 
     /// The way that gave a value.
     pub(super) fn way_of(&self, read: &Read) -> Way {
         let ways = self.ways.lock();
-        ways.iter().find_map(|ways| ways.get(&(read.after.number, read.key)).copied()).unwrap_or(Way::Reader)
+        ways.iter()
+            .find_map(|ways| ways.get(&(read.after.number, read.key)).copied())
+            .unwrap_or(Way::Reader)
     }
 
     fn note_ways(&self, reads: &[&mut Pending], way_of: impl Fn(&Pending) -> Way) {
@@ -99,26 +113,45 @@ impl StateReader {
         if latest.len() >= MAX_WAYS_REMEMBERED {
             *earlier = std::mem::take(latest);
         }
-        latest.extend(reads.iter().map(|pending| ((pending.read.after.number, pending.read.key), way_of(pending))));
+        latest.extend(reads.iter().map(|pending| {
+            (
+                (pending.read.after.number, pending.read.key),
+                way_of(pending),
+            )
+        }));
     }
 
     async fn read_state(&self, line: Line<'_>, mut reads: Vec<&mut Pending>, known: &KnownCode) {
-        self.reader.read(line, open(&mut reads, |_| true), known).await;
-        if reads.iter().all(|pending| pending.result.is_some() || pending.read.need == Need::Spare) {
+        self.reader
+            .read(line, open(&mut reads, |_| true), known)
+            .await;
+        if reads
+            .iter()
+            .all(|pending| pending.result.is_some() || pending.read.need == Need::Spare)
+        {
             return;
         }
-        let (mut slots, mut accounts): (Vec<_>, Vec<_>) =
-            open(&mut reads, |_| true).into_iter().partition(|pending| is_slot(&pending.read));
+        let (mut slots, mut accounts): (Vec<_>, Vec<_>) = open(&mut reads, |_| true)
+            .into_iter()
+            .partition(|pending| is_slot(&pending.read));
         join(
             self.storage_values.read(line, open(&mut slots, |_| true)),
             singles::read_account_infos(
                 &self.account_info,
                 line,
-                open(&mut accounts, |read| matches!(read.key, StateKey::Account(_)) && read.need != Need::Spare),
+                open(&mut accounts, |read| {
+                    matches!(read.key, StateKey::Account(_)) && read.need != Need::Spare
+                }),
             ),
         )
         .await;
-        self.note_ways(&slots, |pending| if pending.result.is_some() { Way::StorageValues } else { Way::Singles });
+        self.note_ways(&slots, |pending| {
+            if pending.result.is_some() {
+                Way::StorageValues
+            } else {
+                Way::Singles
+            }
+        });
         self.note_ways(&accounts, |_| Way::Singles);
         let rest = open(&mut reads, |read| read.need != Need::Spare);
         if !rest.is_empty() {

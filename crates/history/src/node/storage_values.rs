@@ -29,7 +29,10 @@ pub(super) struct StorageValues {
 
 impl Default for StorageValues {
     fn default() -> Self {
-        Self { offer: Offer::new(METHOD), refuses_guesses: AtomicBool::new(false) }
+        Self {
+            offer: Offer::new(METHOD),
+            refuses_guesses: AtomicBool::new(false),
+        }
     }
 }
 
@@ -50,7 +53,10 @@ fn values_in(part: &[&mut Pending], reply: &RawJson) -> Result<Vec<U256>, Histor
         Vec::from_iter(slots.iter().map(|(&address, slots)| (address, slots.len())))
     };
     if shape(&values) != shape(&slots_of(part)) {
-        return Err(HistoryError::Malformed { method: METHOD.into(), cause: "it lacks a value for some slot".into() });
+        return Err(HistoryError::Malformed {
+            method: METHOD.into(),
+            cause: "it lacks a value for some slot".into(),
+        });
     }
     Ok(values.into_values().flatten().map(Into::into).collect())
 }
@@ -66,23 +72,30 @@ impl StorageValues {
         reads.retain(|pending| pending.read.need != Need::Spare || self.takes_guesses());
         reads.sort_unstable_by_key(|pending| (pending.read.after, pending.read.key));
         let of_one_block = reads.chunk_by_mut(|a, b| a.read.after == b.read.after);
-        let mut parts: Vec<_> = of_one_block.flat_map(|reads| reads.chunks_mut(MAX_SLOTS)).collect();
+        let mut parts: Vec<_> = of_one_block
+            .flat_map(|reads| reads.chunks_mut(MAX_SLOTS))
+            .collect();
         while !parts.is_empty()
             && let Some(turn) = self.offer.turn().await
         {
-            let asked: Vec<_> = parts.drain(..if turn.is_probe() { 1 } else { parts.len() }).collect();
-            let calls: Vec<_> =
-                asked.iter().map(|part| StateCall::new(part[0].read.after, METHOD, [json!(slots_of(part))])).collect();
+            let asked: Vec<_> = parts
+                .drain(..if turn.is_probe() { 1 } else { parts.len() })
+                .collect();
+            let calls: Vec<_> = asked
+                .iter()
+                .map(|part| StateCall::new(part[0].read.after, METHOD, [json!(slots_of(part))]))
+                .collect();
             for (part, reply) in asked.into_iter().zip(line.ask(&calls).await) {
                 match reply.and_then(|reply| values_in(part, &reply)) {
                     Ok(values) => {
                         self.offer.worked();
-                        part.iter_mut()
-                            .zip(values)
-                            .for_each(|(pending, value)| pending.result = Some(Ok(StateValue::Word(value))));
+                        part.iter_mut().zip(values).for_each(|(pending, value)| {
+                            pending.result = Some(Ok(StateValue::Word(value)))
+                        });
                     }
                     Err(error) => {
-                        self.refuses_guesses.fetch_or(error.is_about_the_block(), Ordering::Relaxed);
+                        self.refuses_guesses
+                            .fetch_or(error.is_about_the_block(), Ordering::Relaxed);
                         self.offer.failed(&error);
                     }
                 }

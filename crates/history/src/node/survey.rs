@@ -54,7 +54,10 @@ struct Sighting {
 
 impl Sighting {
     fn place(&self) -> (u64, B256) {
-        (self.block_number.to(), self.transaction_hash.unwrap_or_default())
+        (
+            self.block_number.to(),
+            self.transaction_hash.unwrap_or_default(),
+        )
     }
 }
 
@@ -90,7 +93,8 @@ impl Surveyor {
                 .await
                 .map_err(|error| {
                     tracing::debug!("trace_filter rules out none of blocks {blocks:?}: {error}");
-                    self.plan.lock().lacks_traces = error.class() == Some(ErrorClass::MethodMissing);
+                    self.plan.lock().lacks_traces =
+                        error.class() == Some(ErrorClass::MethodMissing);
                 })
                 .ok();
         }
@@ -110,11 +114,19 @@ impl Surveyor {
         let mut plan = self.plan.lock();
         let survey = survey.unwrap_or_else(|| unsurveyed(blocks.clone()));
         if survey.idle.len() * 8 >= blocks.count() {
-            *plan =
-                Plan { useful_in_a_row: plan.useful_in_a_row.saturating_add(1).min(8), useless_in_a_row: 0, ..*plan };
+            *plan = Plan {
+                useful_in_a_row: plan.useful_in_a_row.saturating_add(1).min(8),
+                useless_in_a_row: 0,
+                ..*plan
+            };
         } else {
             let useless_in_a_row = (plan.useless_in_a_row + 1).min(8);
-            *plan = Plan { useless_in_a_row, useful_in_a_row: 0, pass_over_next: true, ..*plan };
+            *plan = Plan {
+                useless_in_a_row,
+                useful_in_a_row: 0,
+                pass_over_next: true,
+                ..*plan
+            };
         }
         survey
     }
@@ -132,22 +144,46 @@ impl Surveyor {
             let filter = json!({ "fromBlock": quantity(first), "toBlock": quantity(last), "toAddress": [target] });
             RpcCall::new("trace_filter", json!([filter])).with_intent(Intent::Guess)
         };
-        let traces: Vec<Sighting> = self.traces.rows(transport, blocks.clone(), calls_to).await?;
+        let traces: Vec<Sighting> = self
+            .traces
+            .rows(transport, blocks.clone(), calls_to)
+            .await?;
         let busy: HashSet<u64> = traces.iter().map(|trace| trace.block_number.to()).collect();
         let callers: BTreeSet<_> = traces.iter().map(Sighting::place).collect();
-        let idle: HashSet<u64> = blocks.clone().filter(|block| !busy.contains(block)).collect();
-        let distrust = |cause: &str| HistoryError::Inconsistent { block: *blocks.start(), cause: cause.into() };
+        let idle: HashSet<u64> = blocks
+            .clone()
+            .filter(|block| !busy.contains(block))
+            .collect();
+        let distrust = |cause: &str| HistoryError::Inconsistent {
+            block: *blocks.start(),
+            cause: cause.into(),
+        };
         if !idle.is_empty() {
-            let logs = self.logs_by(client, json!({ "address": target }), blocks.clone()).await?;
-            if logs.iter().any(|log| log.transaction_hash.is_none() || !callers.contains(&log.place())) {
-                return Err(distrust("the target has logs that its traces do not explain"));
+            let logs = self
+                .logs_by(client, json!({ "address": target }), blocks.clone())
+                .await?;
+            if logs
+                .iter()
+                .any(|log| log.transaction_hash.is_none() || !callers.contains(&log.place()))
+            {
+                return Err(distrust(
+                    "the target has logs that its traces do not explain",
+                ));
             }
             if traces.is_empty() && !client.traces_block(*blocks.start()).await? {
                 return Err(distrust("the block has transactions but no traces"));
             }
         }
-        let hashes = traces.iter().filter_map(|trace| Some((trace.block_number.to(), trace.block_hash?))).collect();
-        Ok(Survey { last: *blocks.end(), idle, callers: Some(callers), hashes })
+        let hashes = traces
+            .iter()
+            .filter_map(|trace| Some((trace.block_number.to(), trace.block_hash?)))
+            .collect();
+        Ok(Survey {
+            last: *blocks.end(),
+            idle,
+            callers: Some(callers),
+            hashes,
+        })
     }
 
     async fn logs_by(
@@ -158,7 +194,8 @@ impl Surveyor {
     ) -> Result<Vec<Sighting>, HistoryError> {
         let call = |first, last| {
             let mut filter = filter.clone();
-            (filter["fromBlock"], filter["toBlock"]) = (json!(quantity(first)), json!(quantity(last)));
+            (filter["fromBlock"], filter["toBlock"]) =
+                (json!(quantity(first)), json!(quantity(last)));
             RpcCall::new("eth_getLogs", json!([filter])).with_intent(Intent::Guess)
         };
         Ok(self.logs.rows(&*client.transport, blocks, call).await?)
@@ -174,17 +211,38 @@ impl Surveyor {
         interval: u64,
     ) -> Result<Survey, HistoryError> {
         let word = target.into_word();
-        let named = [json!([null, word]), json!([null, null, word]), json!([null, null, null, word])];
-        let filters = named.into_iter().map(|topics| json!({ "topics": topics })).chain([json!({ "address": target })]);
-        let logs = try_join_all(filters.map(|filter| self.logs_by(client, filter, blocks.clone()))).await?;
-        let hashes = logs.iter().flatten().filter_map(|log| Some((log.block_number.to(), log.block_hash?))).collect();
-        let mut busy: BTreeSet<u64> =
-            logs.iter().flatten().map(|log| log.block_number.to()).filter(|number| blocks.contains(number)).collect();
+        let named = [
+            json!([null, word]),
+            json!([null, null, word]),
+            json!([null, null, null, word]),
+        ];
+        let filters = named
+            .into_iter()
+            .map(|topics| json!({ "topics": topics }))
+            .chain([json!({ "address": target })]);
+        let logs = try_join_all(filters.map(|filter| self.logs_by(client, filter, blocks.clone())))
+            .await?;
+        let hashes = logs
+            .iter()
+            .flatten()
+            .filter_map(|log| Some((log.block_number.to(), log.block_hash?)))
+            .collect();
+        let mut busy: BTreeSet<u64> = logs
+            .iter()
+            .flatten()
+            .map(|log| log.block_number.to())
+            .filter(|number| blocks.contains(number))
+            .collect();
         let quiet = between(*blocks.start(), *blocks.end(), busy.iter().copied());
         if let Some(&(first, _)) = quiet.first() {
             proofs::check_past(client, target, first).await?;
         }
-        busy.extend(changed_blocks(&quiet, interval, |blocks| proofs::accounts(client, target, blocks)).await?);
+        busy.extend(
+            changed_blocks(&quiet, interval, |blocks| {
+                proofs::accounts(client, target, blocks)
+            })
+            .await?,
+        );
         Ok(Survey {
             last: *blocks.end(),
             idle: blocks.filter(|block| !busy.contains(block)).collect(),
@@ -202,8 +260,18 @@ impl Client {
             transactions: Vec<IgnoredAny>,
         }
         let block = quantity(number);
-        let any_trace = RpcCall::new("trace_filter", json!([{ "fromBlock": block, "toBlock": block, "count": 1 }]));
-        Ok(!self.ask::<Vec<IgnoredAny>>(any_trace.with_intent(Intent::Guess)).await?.is_empty()
-            || self.ask::<Body>(header_call(number).with_intent(Intent::Guess)).await?.transactions.is_empty())
+        let any_trace = RpcCall::new(
+            "trace_filter",
+            json!([{ "fromBlock": block, "toBlock": block, "count": 1 }]),
+        );
+        Ok(!self
+            .ask::<Vec<IgnoredAny>>(any_trace.with_intent(Intent::Guess))
+            .await?
+            .is_empty()
+            || self
+                .ask::<Body>(header_call(number).with_intent(Intent::Guess))
+                .await?
+                .transactions
+                .is_empty())
     }
 }

@@ -26,7 +26,11 @@ pub(super) async fn fetch(
     seconds_before: u64,
 ) -> Result<TransferList, HistoryError> {
     let client = line.client;
-    let mut list = TransferList { from_block: *blocks.start(), to_block: *blocks.end(), ..TransferList::default() };
+    let mut list = TransferList {
+        from_block: *blocks.start(),
+        to_block: *blocks.end(),
+        ..TransferList::default()
+    };
     if seconds_before > 0 {
         let time = client.header(list.from_block).await?.timestamp;
         list.window_end = Some((list.from_block, time));
@@ -36,11 +40,25 @@ pub(super) async fn fetch(
     let blocks = list.from_block..=list.to_block;
     let mut rows = logs_of(client, token, holder, blocks.clone()).await?;
     let undated = rows.chunk_by_mut(|a, b| a.block_number == b.block_number);
-    let dating =
-        undated.filter(|rows| rows.iter().any(|row| row.block_timestamp.is_none())).map(|rows| date(client, rows));
-    stream::iter(dating.collect::<Vec<_>>()).buffer_unordered(32).try_collect::<()>().await?;
+    let dating = undated
+        .filter(|rows| rows.iter().any(|row| row.block_timestamp.is_none()))
+        .map(|rows| date(client, rows));
+    stream::iter(dating.collect::<Vec<_>>())
+        .buffer_unordered(32)
+        .try_collect::<()>()
+        .await?;
     list.transfers = transfers_of(rows);
-    list.doubt = line.doubt(&Listed { token, holder, transfers: &list.transfers }, blocks, last_hash).await?;
+    list.doubt = line
+        .doubt(
+            &Listed {
+                token,
+                holder,
+                transfers: &list.transfers,
+            },
+            blocks,
+            last_hash,
+        )
+        .await?;
     Ok(list)
 }
 
@@ -52,12 +70,13 @@ pub(super) async fn logs(
     blocks: RangeInclusive<u64>,
 ) -> Result<Vec<LogRow>, HistoryError> {
     let call = |first, last| {
-        let filter =
-            json!({ "address": token, "topics": topics, "fromBlock": quantity(first), "toBlock": quantity(last) });
+        let filter = json!({ "address": token, "topics": topics, "fromBlock": quantity(first), "toBlock": quantity(last) });
         RpcCall::new("eth_getLogs", json!([filter]))
     };
     let block_of: fn(&LogRow) -> u64 = |row| row.block_number.to();
-    Ok(query.confirmed_rows(&*client.transport, blocks, call, Some(block_of)).await?)
+    Ok(query
+        .confirmed_rows(&*client.transport, blocks, call, Some(block_of))
+        .await?)
 }
 
 /// The logs that move `token` from or to `holder`, by block.
@@ -73,7 +92,16 @@ pub(super) async fn logs_of(
         json!([[Transfer::TOPIC, deposit, withdrawal], holder.into_word()]),
         json!([Transfer::TOPIC, null, holder.into_word()]),
     ] {
-        rows.extend(logs(client, &RangeQuery::default(), token, topics, blocks.clone()).await?);
+        rows.extend(
+            logs(
+                client,
+                &RangeQuery::default(),
+                token,
+                topics,
+                blocks.clone(),
+            )
+            .await?,
+        );
     }
     rows.sort_by_key(|row| row.block_number);
     Ok(rows)
@@ -81,13 +109,21 @@ pub(super) async fn logs_of(
 
 async fn date(client: &Client, rows: &mut [LogRow]) -> Result<(), HistoryError> {
     let time = client.header(rows[0].block_number.to()).await?.timestamp;
-    rows.iter_mut().for_each(|row| row.block_timestamp = Some(U64::from(time)));
+    rows.iter_mut()
+        .for_each(|row| row.block_timestamp = Some(U64::from(time)));
     Ok(())
 }
 
 /// A block that is older than `time`, at most twice as far back from `later` as the newest such, and its time.
-async fn block_before(client: &Client, time: u64, later: u64) -> Result<(u64, Option<u64>), HistoryError> {
-    for number in (0..64).map(|step| later.saturating_sub(1 << step)).take_while(|&number| number > 0) {
+async fn block_before(
+    client: &Client,
+    time: u64,
+    later: u64,
+) -> Result<(u64, Option<u64>), HistoryError> {
+    for number in (0..64)
+        .map(|step| later.saturating_sub(1 << step))
+        .take_while(|&number| number > 0)
+    {
         let timestamp = client.header(number).await?.timestamp;
         if timestamp < time {
             return Ok((number, Some(timestamp)));

@@ -64,12 +64,17 @@ const WORDS: [(&str, BlockRef); 5] = [
 /// A decimal or `0x` number, with `_` wherever it helps.
 pub fn parse_number(text: &str) -> Result<u64, String> {
     let digits = text.replace('_', "");
-    let parsed = digits.strip_prefix("0x").map_or_else(|| digits.parse(), |hex| u64::from_str_radix(hex, 16));
+    let parsed = digits
+        .strip_prefix("0x")
+        .map_or_else(|| digits.parse(), |hex| u64::from_str_radix(hex, 16));
     parsed.map_err(|_| "expected a whole number below 2^64".into())
 }
 
 fn is_number(text: &str) -> bool {
-    text.starts_with("0x") || text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'_')
+    text.starts_with("0x")
+        || text
+            .bytes()
+            .all(|byte| byte.is_ascii_digit() || byte == b'_')
 }
 
 fn parse_date(text: &str) -> Result<BlockRef, String> {
@@ -112,7 +117,10 @@ impl FromStr for BlockRef {
             Some((_, block)) => Ok(*block),
             None if is_number(&text) => parse_number(&text).map(Self::Number),
             None if text.starts_with(|first: char| first.is_ascii_digit()) => parse_date(&text),
-            None => Err(format!("this is no number and no date{}", suggest(&text, WORDS.map(|(word, _)| word)))),
+            None => Err(format!(
+                "this is no number and no date{}",
+                suggest(&text, WORDS.map(|(word, _)| word))
+            )),
         }
     }
 }
@@ -123,7 +131,12 @@ impl fmt::Display for BlockRef {
             Self::Number(number) => number.fmt(f),
             Self::Day(day) => day.fmt(f),
             Self::Time(time) => time.fmt(f),
-            _ => f.write_str(WORDS.iter().find(|(_, block)| block == self).map_or("", |(word, _)| word)),
+            _ => f.write_str(
+                WORDS
+                    .iter()
+                    .find(|(_, block)| block == self)
+                    .map_or("", |(word, _)| word),
+            ),
         }
     }
 }
@@ -136,12 +149,20 @@ impl FromStr for Lookback {
         let blocks = text.trim_end_matches("blocks").trim_end();
         if is_number(blocks) {
             return parse_number(blocks).map(Self::Blocks);
-        } else if text.strip_suffix(['m', 'M']).is_some_and(|amount| is_number(amount.trim_end())) {
+        } else if text
+            .strip_suffix(['m', 'M'])
+            .is_some_and(|amount| is_number(amount.trim_end()))
+        {
             return Err("this may be minutes or months; write `min` or `mo`".into());
         }
-        let time = text.to_ascii_lowercase().parse().ok().filter(|time: &jiff::Span| time.is_positive());
-        time.map(Self::Time)
-            .ok_or_else(|| "expected a number of blocks, or a time such as 90min, 24h, 7d, 2w, 3mo or 1y".into())
+        let time = text
+            .to_ascii_lowercase()
+            .parse()
+            .ok()
+            .filter(|time: &jiff::Span| time.is_positive());
+        time.map(Self::Time).ok_or_else(|| {
+            "expected a number of blocks, or a time such as 90min, 24h, 7d, 2w, 3mo or 1y".into()
+        })
     }
 }
 

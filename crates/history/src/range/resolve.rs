@@ -57,13 +57,20 @@ fn past_the_head(what: impl std::fmt::Display, head: Point) -> UnresolvedRange {
 }
 
 fn point_of(header: crate::Header) -> Point {
-    (header.number, header.timestamp.try_into().unwrap_or(i64::MAX))
+    (
+        header.number,
+        header.timestamp.try_into().unwrap_or(i64::MAX),
+    )
 }
 
 /// The first block whose time is at least `time`, which `latest`'s is.
 ///
 /// Each guess draws a line through the last two blocks seen. On a chain with a steady pace, that takes three or four calls.
-async fn first_at(source: &dyn HistorySource, time: i64, latest: Point) -> Result<u64, HistoryError> {
+async fn first_at(
+    source: &dyn HistorySource,
+    time: i64,
+    latest: Point,
+) -> Result<u64, HistoryError> {
     let mut low = 0;
     let mut high = latest.0;
     let mut last = latest;
@@ -74,7 +81,11 @@ async fn first_at(source: &dyn HistorySource, time: i64, latest: Point) -> Resul
         }
         let by_pace = last.0 as f64 + ((time as f64 - 0.5) - last.1 as f64) / pace;
         let is_halving = guesses >= FREE_GUESSES && guesses % 2 == 0;
-        let guess = if is_halving { low.midpoint(high) } else { (by_pace.ceil() as u64).clamp(low, high - 1) };
+        let guess = if is_halving {
+            low.midpoint(high)
+        } else {
+            (by_pace.ceil() as u64).clamp(low, high - 1)
+        };
         let point = point_of(source.header(guess).await?);
         if point.1 >= time {
             high = guess
@@ -106,9 +117,20 @@ impl History {
 
     /// Whether `contract` has code after this block.
     pub async fn has_code(&self, contract: Address, number: u64) -> Result<bool, HistoryError> {
-        let read =
-            Read { after: BlockId { number, hash: B256::ZERO }, key: StateKey::Account(contract), need: Need::Needed };
-        Ok(self.read(&[read]).await.pop().transpose()?.is_some_and(|value| value.contract().is_some()))
+        let read = Read {
+            after: BlockId {
+                number,
+                hash: B256::ZERO,
+            },
+            key: StateKey::Account(contract),
+            need: Need::Needed,
+        };
+        Ok(self
+            .read(&[read])
+            .await
+            .pop()
+            .transpose()?
+            .is_some_and(|value| value.contract().is_some()))
     }
 
     /// The first block after which `contract` has code, among these, if it has some after the last. It takes a call for each halving.
@@ -125,7 +147,11 @@ impl History {
         let mut high = last;
         while low < high {
             let middle = low.midpoint(high);
-            if self.has_code(contract, middle).await? { high = middle } else { low = middle + 1 }
+            if self.has_code(contract, middle).await? {
+                high = middle
+            } else {
+                low = middle + 1
+            }
         }
         Ok(Some(high))
     }
@@ -150,11 +176,15 @@ impl<'a> Resolver<'a> {
         // What is added to a cassette later must not move an earlier command's range.
         let own_name = format!("{name} in {}", self.range);
         let recalled = self.history.landmark(&own_name, Missing::Landmark);
-        if let Some(block) = recalled.or_else(|_| self.history.landmark(&name, Missing::Landmark))? {
+        if let Some(block) =
+            recalled.or_else(|_| self.history.landmark(&name, Missing::Landmark))?
+        {
             return Ok(block);
         }
         let block = find(self.history.source_for(Missing::Landmark)?).await?;
-        [own_name, name].into_iter().for_each(|name| self.history.keep_landmark(name, block));
+        [own_name, name]
+            .into_iter()
+            .for_each(|name| self.history.keep_landmark(name, block));
         Ok(block)
     }
 
@@ -170,16 +200,25 @@ impl<'a> Resolver<'a> {
         let (start, length) = match block {
             BlockRef::Number(number) => return self.mined(number).await,
             BlockRef::Latest => {
-                return self.landmark(block.to_string(), |source| async move { Ok(self.head(source).await?.0) }).await;
+                return self
+                    .landmark(block.to_string(), |source| async move {
+                        Ok(self.head(source).await?.0)
+                    })
+                    .await;
             }
             BlockRef::Safe | BlockRef::Finalized => {
-                return self.landmark(block.to_string(), |source| self.tagged(source, block)).await;
+                return self
+                    .landmark(block.to_string(), |source| self.tagged(source, block))
+                    .await;
             }
             BlockRef::Deployment => {
-                return Err(UnresolvedRange::Absent("`deployment` is only for a range's start".into()));
+                return Err(UnresolvedRange::Absent(
+                    "`deployment` is only for a range's start".into(),
+                ));
             }
             BlockRef::Day(day) => (
-                day.to_zoned_datetime(TimeZone::UTC).map_or(i64::MAX, |day| day.timestamp().as_second()),
+                day.to_zoned_datetime(TimeZone::UTC)
+                    .map_or(i64::MAX, |day| day.timestamp().as_second()),
                 SECONDS_IN_A_DAY,
             ),
             BlockRef::Time(time) => (time.as_second(), 1),
@@ -200,7 +239,14 @@ impl<'a> Resolver<'a> {
                 },
             }
         };
-        self.landmark(format!("the {} block of {block}", if is_last { "last" } else { "first" }), find).await
+        self.landmark(
+            format!(
+                "the {} block of {block}",
+                if is_last { "last" } else { "first" }
+            ),
+            find,
+        )
+        .await
     }
 
     /// A number, unless the node says that it has no such block. One that says nothing is left to the run to report.
@@ -214,12 +260,18 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    async fn tagged(&self, source: &dyn HistorySource, tag: BlockRef) -> Result<u64, UnresolvedRange> {
+    async fn tagged(
+        &self,
+        source: &dyn HistorySource,
+        tag: BlockRef,
+    ) -> Result<u64, UnresolvedRange> {
         match source.tagged(&tag.to_string()).await? {
             Some(header) => Ok(header.number),
             None => {
                 let head = describe(self.head(source).await?);
-                Err(UnresolvedRange::Absent(format!("the node has no `{tag}` block; its newest is {head}")))
+                Err(UnresolvedRange::Absent(format!(
+                    "the node has no `{tag}` block; its newest is {head}"
+                )))
             }
         }
     }
@@ -228,11 +280,17 @@ impl<'a> Resolver<'a> {
         let mut first = None;
         for &contract in contracts {
             let find = |_| async move {
-                let absent =
-                    format!("{contract:#x} has no code after block {last}; check the address, the range and the chain");
-                self.history.deployment(contract, 0..=last).await?.ok_or(UnresolvedRange::Absent(absent))
+                let absent = format!(
+                    "{contract:#x} has no code after block {last}; check the address, the range and the chain"
+                );
+                self.history
+                    .deployment(contract, 0..=last)
+                    .await?
+                    .ok_or(UnresolvedRange::Absent(absent))
             };
-            let block = self.landmark(format!("the deployment of {contract:#x}"), find).await?;
+            let block = self
+                .landmark(format!("the deployment of {contract:#x}"), find)
+                .await?;
             first = Some(block.min(first.unwrap_or(block)));
         }
         first.ok_or_else(|| UnresolvedRange::Absent("`deployment` needs a target".into()))
@@ -244,11 +302,17 @@ impl<'a> Resolver<'a> {
                 head if head.0 == last => head,
                 _ => point_of(source.header(last).await?),
             };
-            let start =
-                Timestamp::from_second(end.1).and_then(|end| end.to_zoned_datetime(TimeZone::UTC).checked_sub(time));
-            Ok(first_at(source, start.map_or(0, |start| start.timestamp().as_second()), end).await?)
+            let start = Timestamp::from_second(end.1)
+                .and_then(|end| end.to_zoned_datetime(TimeZone::UTC).checked_sub(time));
+            Ok(first_at(
+                source,
+                start.map_or(0, |start| start.timestamp().as_second()),
+                end,
+            )
+            .await?)
         };
-        self.landmark(format!("{time:#} before block {last}"), find).await
+        self.landmark(format!("{time:#} before block {last}"), find)
+            .await
     }
 }
 
@@ -256,8 +320,12 @@ impl BlockRange {
     /// The same in numbers, if it takes no history to tell.
     pub fn fixed(&self) -> Option<Result<Span, SpanError>> {
         match *self {
-            Self::Between(BlockRef::Number(first), BlockRef::Number(last)) => Some(Span::between(first, last)),
-            Self::Last(Lookback::Blocks(count), BlockRef::Number(last)) => Some(Span::ending_at(last, count)),
+            Self::Between(BlockRef::Number(first), BlockRef::Number(last)) => {
+                Some(Span::between(first, last))
+            }
+            Self::Last(Lookback::Blocks(count), BlockRef::Number(last)) => {
+                Some(Span::ending_at(last, count))
+            }
             Self::Transaction(hash) => Some(Ok(Span::Transaction(hash))),
             _ => None,
         }
@@ -266,7 +334,9 @@ impl BlockRange {
     /// The same, or its last block alone if its first would take a search.
     pub fn without_search(self) -> Self {
         match self {
-            Self::Between(BlockRef::Number(_), _) | Self::Last(Lookback::Blocks(_), _) | Self::Transaction(_) => self,
+            Self::Between(BlockRef::Number(_), _)
+            | Self::Last(Lookback::Blocks(_), _)
+            | Self::Transaction(_) => self,
             Self::Between(_, end) | Self::Last(_, end) => Self::Last(Lookback::Blocks(1), end),
         }
     }
@@ -286,33 +356,73 @@ impl BlockRange {
         {
             // With numbers, the run itself has a report of that.
             return match self.fixed() {
-                Some(span) => Ok(Resolved { span: span?, is_moving: false }),
-                None => Err(HistoryError::OtherChain { found: found?, expected }.into()),
+                Some(span) => Ok(Resolved {
+                    span: span?,
+                    is_moving: false,
+                }),
+                None => Err(HistoryError::OtherChain {
+                    found: found?,
+                    expected,
+                }
+                .into()),
             };
         }
-        let resolver = Resolver { history, range: self, head: Mutex::default() };
+        let resolver = Resolver {
+            history,
+            range: self,
+            head: Mutex::default(),
+        };
         let end = match *self {
-            Self::Transaction(hash) => return Ok(Resolved { span: Span::Transaction(hash), is_moving: false }),
+            Self::Transaction(hash) => {
+                return Ok(Resolved {
+                    span: Span::Transaction(hash),
+                    is_moving: false,
+                });
+            }
             Self::Between(_, end) | Self::Last(_, end) => end,
         };
         let last = resolver.block(end, true).await?;
         let span = match *self {
             Self::Last(Lookback::Blocks(count), _) => Span::ending_at(last, count),
-            Self::Last(Lookback::Time(time), _) => Span::between(resolver.back_from(last, time).await?, last),
-            Self::Between(BlockRef::Deployment, _) => Span::between(resolver.deployment(contracts, last).await?, last),
-            Self::Between(BlockRef::Number(first), _) if first <= last => Span::between(first, last),
+            Self::Last(Lookback::Time(time), _) => {
+                Span::between(resolver.back_from(last, time).await?, last)
+            }
+            Self::Between(BlockRef::Deployment, _) => {
+                Span::between(resolver.deployment(contracts, last).await?, last)
+            }
+            Self::Between(BlockRef::Number(first), _) if first <= last => {
+                Span::between(first, last)
+            }
             Self::Between(start, _) => match resolver.block(start, false).await? {
                 first if first > last => {
-                    let blocks = format!("it begins with block {first}, and `{end}` ends it with block {last}");
-                    return Err(UnresolvedRange::Absent(format!("the range has no block: {blocks}")));
+                    let blocks = format!(
+                        "it begins with block {first}, and `{end}` ends it with block {last}"
+                    );
+                    return Err(UnresolvedRange::Absent(format!(
+                        "the range has no block: {blocks}"
+                    )));
                 }
                 first => Span::between(first, last),
             },
             Self::Transaction(hash) => Ok(Span::Transaction(hash)),
         };
-        let is_tag = |block| matches!(block, BlockRef::Latest | BlockRef::Safe | BlockRef::Finalized);
-        let is_today = matches!(end, BlockRef::Day(_)) && resolver.head.lock().await.is_some_and(|head| head.0 == last);
-        let is_moving = is_tag(end) || is_today || matches!(*self, Self::Between(start, _) if is_tag(start));
-        Ok(Resolved { span: span?, is_moving: is_moving && history.source().is_some() })
+        let is_tag = |block| {
+            matches!(
+                block,
+                BlockRef::Latest | BlockRef::Safe | BlockRef::Finalized
+            )
+        };
+        let is_today = matches!(end, BlockRef::Day(_))
+            && resolver
+                .head
+                .lock()
+                .await
+                .is_some_and(|head| head.0 == last);
+        let is_moving =
+            is_tag(end) || is_today || matches!(*self, Self::Between(start, _) if is_tag(start));
+        Ok(Resolved {
+            span: span?,
+            is_moving: is_moving && history.source().is_some(),
+        })
     }
 }

@@ -22,7 +22,8 @@ use serde::Deserialize;
 
 use super::record::{Record, Stored, pack, unpack};
 use crate::{
-    Account, Block, BlockId, Encoding, Header, HistorySource, Receipt, StateKey, StateValue, Transaction, Witness,
+    Account, Block, BlockId, Encoding, Header, HistorySource, Receipt, StateKey, StateValue,
+    Transaction, Witness,
 };
 
 /// Why a [`CacheStore`] failed. It holds no password.
@@ -83,7 +84,10 @@ pub(crate) struct Cache {
 
 impl Cache {
     pub(crate) fn new(store: Arc<dyn CacheStore>) -> Self {
-        Self { store, has_failed: AtomicBool::new(false) }
+        Self {
+            store,
+            has_failed: AtomicBool::new(false),
+        }
     }
 
     /// The node has everything that the cache has, so a fault costs only time.
@@ -107,36 +111,66 @@ impl Cache {
         for (number, key) in self.or_nothing(self.store.blocks(numbers).await) {
             listed.entry(number).or_default().push(key);
         }
-        let is_linked =
-            |number: u64| listed.get(&number).is_some_and(|keys| keys.iter().all(|key| key.starts_with("2/")));
+        let is_linked = |number: u64| {
+            listed
+                .get(&number)
+                .is_some_and(|keys| keys.iter().all(|key| key.starts_with("2/")))
+        };
         let has_child = |number: u64| number.checked_add(1).is_some_and(is_linked);
         let has_new_key = |number: u64| listed[&number].iter().any(|key| key.starts_with("2/"));
-        let tops = listed.keys().filter(|&&number| !(has_new_key(number) && has_child(number)));
+        let tops = listed
+            .keys()
+            .filter(|&&number| !(has_new_key(number) && has_child(number)));
         let headers = join_all(tops.map(|&number| source.header(number))).await;
-        let mut headers: HashMap<u64, Header> =
-            headers.into_iter().flatten().map(|header| (header.number, header)).collect();
+        let mut headers: HashMap<u64, Header> = headers
+            .into_iter()
+            .flatten()
+            .map(|header| (header.number, header))
+            .collect();
 
         let mut found = Vec::new();
         let mut parent = None;
         for (&number, keys) in listed.iter().rev() {
-            let named = parent.take().filter(|&(child, _)| child - 1 == number).map(|(_, hash)| hash);
-            let Some(hash) = headers.get(&number).map(|header| header.hash).or(named) else { continue };
-            let key = keys.iter().find(|key| key.starts_with(&format!("2/block/{hash}/")));
+            let named = parent
+                .take()
+                .filter(|&(child, _)| child - 1 == number)
+                .map(|(_, hash)| hash);
+            let Some(hash) = headers.get(&number).map(|header| header.hash).or(named) else {
+                continue;
+            };
+            let key = keys
+                .iter()
+                .find(|key| key.starts_with(&format!("2/block/{hash}/")));
             parent = key.and_then(|key| Some((number, key.rsplit('/').next()?.parse().ok()?)));
-            found.push((number, hash, key.cloned().unwrap_or_else(|| released_key(hash))));
+            found.push((
+                number,
+                hash,
+                key.cloned().unwrap_or_else(|| released_key(hash)),
+            ));
         }
         if found.is_empty() {
             return HashMap::new();
         }
-        let keys = found.iter().flat_map(|(_, hash, key)| [key.clone(), state_key(*hash)]);
+        let keys = found
+            .iter()
+            .flat_map(|(_, hash, key)| [key.clone(), state_key(*hash)]);
         let items = self.or_nothing(self.store.get(keys.collect()).await);
 
         let stored = |(number, hash, key): (u64, B256, String)| {
-            let record = |key: &str| self.or_nothing(items.get(key).map(|frame| unpack::<Record>(frame)).transpose());
+            let record = |key: &str| {
+                self.or_nothing(
+                    items
+                        .get(key)
+                        .map(|frame| unpack::<Record>(frame))
+                        .transpose(),
+                )
+            };
             let mut stored = Stored::default();
             if key == released_key(hash) {
                 let released = items.get(&key).zip(headers.remove(&number));
-                stored = self.or_nothing(released.map_or(Ok(stored), |(data, header)| upgrade(data, header, encoding)));
+                stored = self.or_nothing(
+                    released.map_or(Ok(stored), |(data, header)| upgrade(data, header, encoding)),
+                );
             } else if let Some(Record::Block(block)) = record(&key) {
                 stored.block = Some(block).filter(|block| block.header.hash == hash);
             }
@@ -154,9 +188,18 @@ impl Cache {
     pub(crate) async fn state_after(&self, block: BlockId) -> Witness {
         let next = block.number.saturating_add(1);
         let children = self.or_nothing(self.store.blocks(next..=next).await);
-        let child =
-            |(_, key): &(u64, String)| key.strip_suffix(&format!("/{}", block.hash))?.rsplit('/').next()?.parse().ok();
-        let items = self.or_nothing(self.store.get(children.iter().filter_map(child).map(state_key).collect()).await);
+        let child = |(_, key): &(u64, String)| {
+            key.strip_suffix(&format!("/{}", block.hash))?
+                .rsplit('/')
+                .next()?
+                .parse()
+                .ok()
+        };
+        let items = self.or_nothing(
+            self.store
+                .get(children.iter().filter_map(child).map(state_key).collect())
+                .await,
+        );
         match items.values().next().map(|frame| unpack(frame)) {
             Some(Ok(Record::State { witness, .. })) => witness,
             _ => Witness::default(),
@@ -168,8 +211,18 @@ impl Cache {
         if hashes.is_empty() {
             return Vec::new();
         }
-        let items = self.or_nothing(self.store.get(hashes.iter().copied().map(code_key).collect()).await);
-        items.into_values().map(|code| Record::Code { hash: keccak256(&code), code: code.into() }).collect()
+        let items = self.or_nothing(
+            self.store
+                .get(hashes.iter().copied().map(code_key).collect())
+                .await,
+        );
+        items
+            .into_values()
+            .map(|code| Record::Code {
+                hash: keccak256(&code),
+                code: code.into(),
+            })
+            .collect()
     }
 
     /// The code that those of the accounts had which an earlier run has seen.
@@ -177,8 +230,17 @@ impl Cache {
         if accounts.is_empty() {
             return Vec::new();
         }
-        let items = self.or_nothing(self.store.get(accounts.iter().copied().map(contract_key).collect()).await);
-        let hash_of = |address| Some((address, B256::try_from(&items.get(&contract_key(address))?[..]).ok()?));
+        let items = self.or_nothing(
+            self.store
+                .get(accounts.iter().copied().map(contract_key).collect())
+                .await,
+        );
+        let hash_of = |address| {
+            Some((
+                address,
+                B256::try_from(&items.get(&contract_key(address))?[..]).ok()?,
+            ))
+        };
         accounts.into_iter().filter_map(hash_of).collect()
     }
 
@@ -186,23 +248,42 @@ impl Cache {
         let mut items = Vec::new();
         let mut blobs = BTreeMap::new();
         // Anvil's forks compute no state root, so one hash can stand for two states there.
-        for (block, witness) in
-            blocks.into_iter().filter(|(block, _)| block.header.state_root.is_some_and(|root| !root.is_zero()))
+        for (block, witness) in blocks
+            .into_iter()
+            .filter(|(block, _)| block.header.state_root.is_some_and(|root| !root.is_zero()))
         {
             for (key, value) in &witness.values {
                 if let Some((address, account)) = key.address().zip(value.contract()) {
-                    blobs.entry(code_key(account.code_hash)).or_insert_with(|| account.code.to_vec());
+                    blobs
+                        .entry(code_key(account.code_hash))
+                        .or_insert_with(|| account.code.to_vec());
                     blobs.insert(contract_key(address), account.code_hash.to_vec());
                 }
             }
             let id = block.header.id();
             let parent = block.header.parent();
-            let item =
-                |key, block, record| self.or_nothing(pack(&record).map(|data| Some(CacheItem { key, block, data })));
-            items.extend(item(state_key(id.hash), None, Record::State { after: parent.number, witness }));
-            items.extend(item(block_key(id.hash, parent.hash), Some(id.number), Record::Block(block)));
+            let item = |key, block, record| {
+                self.or_nothing(pack(&record).map(|data| Some(CacheItem { key, block, data })))
+            };
+            items.extend(item(
+                state_key(id.hash),
+                None,
+                Record::State {
+                    after: parent.number,
+                    witness,
+                },
+            ));
+            items.extend(item(
+                block_key(id.hash, parent.hash),
+                Some(id.number),
+                Record::Block(block),
+            ));
         }
-        items.extend(blobs.into_iter().map(|(key, data)| CacheItem { key, block: None, data }));
+        items.extend(blobs.into_iter().map(|(key, data)| CacheItem {
+            key,
+            block: None,
+            data,
+        }));
         if !items.is_empty() {
             self.or_nothing(self.store.put(items).await);
         }
@@ -211,7 +292,11 @@ impl Cache {
 
 /// Reads an item of release 0.1. Its header lacks fields, so the node's takes its place. Its receipts lack those of
 /// some forks and chains, and such a block is fetched again.
-fn upgrade(data: &[u8], header: Header, encoding: Option<&dyn Encoding>) -> Result<Stored, CacheError> {
+fn upgrade(
+    data: &[u8],
+    header: Header,
+    encoding: Option<&dyn Encoding>,
+) -> Result<Stored, CacheError> {
     #[derive(Deserialize)]
     struct Released {
         transactions: Vec<(Transaction, Receipt)>,
@@ -223,9 +308,19 @@ fn upgrade(data: &[u8], header: Header, encoding: Option<&dyn Encoding>) -> Resu
     let mut values = BTreeMap::new();
     for (address, balance, nonce, code_hash) in released.accounts {
         let exists = !balance.is_zero() || nonce != 0 || code_hash.is_some();
-        let account = Account { balance, code_hash: code_hash.unwrap_or(KECCAK256_EMPTY), code: Bytes::new() };
-        values.insert(StateKey::Account(address), StateValue::Account(exists.then_some(account)));
-        values.insert(StateKey::Nonce(address), StateValue::Word(U256::from(nonce)));
+        let account = Account {
+            balance,
+            code_hash: code_hash.unwrap_or(KECCAK256_EMPTY),
+            code: Bytes::new(),
+        };
+        values.insert(
+            StateKey::Account(address),
+            StateValue::Account(exists.then_some(account)),
+        );
+        values.insert(
+            StateKey::Nonce(address),
+            StateValue::Word(U256::from(nonce)),
+        );
     }
     values.extend(
         released
@@ -234,11 +329,21 @@ fn upgrade(data: &[u8], header: Header, encoding: Option<&dyn Encoding>) -> Resu
             .map(|(address, slot, value)| (StateKey::Slot(address, slot), StateValue::Word(value))),
     );
     values.extend(
-        released.hashes.into_iter().map(|(number, hash)| (StateKey::BlockHash(number), StateValue::Word(hash.into()))),
+        released
+            .hashes
+            .into_iter()
+            .map(|(number, hash)| (StateKey::BlockHash(number), StateValue::Word(hash.into()))),
     );
-    let block = Some(Arc::new(Block { header, transactions: released.transactions }));
+    let block = Some(Arc::new(Block {
+        header,
+        transactions: released.transactions,
+    }));
     Ok(Stored {
         block: block.filter(|block| block.prove(encoding).is_ok()),
-        witness: Witness { by_number: true, values, ..Witness::default() },
+        witness: Witness {
+            by_number: true,
+            values,
+            ..Witness::default()
+        },
     })
 }

@@ -77,7 +77,10 @@ impl Anchors {
 }
 
 fn ends_with(path: &Path, ending: &str) -> bool {
-    path.as_os_str().as_encoded_bytes().to_ascii_lowercase().ends_with(ending.as_bytes())
+    path.as_os_str()
+        .as_encoded_bytes()
+        .to_ascii_lowercase()
+        .ends_with(ending.as_bytes())
 }
 
 fn start_of(source: impl Read) -> Vec<u8> {
@@ -125,7 +128,11 @@ impl Cassette {
         }
         let text = || -> io::Result<Box<dyn Read>> {
             (&file).rewind()?;
-            Ok(if ends_with(path, ".zst") { Box::new(zstd::Decoder::new(&file)?) } else { Box::new(&file) })
+            Ok(if ends_with(path, ".zst") {
+                Box::new(zstd::Decoder::new(&file)?)
+            } else {
+                Box::new(&file)
+            })
         };
         if !json::has_records(&start_of(text()?)) {
             return Ok(None);
@@ -134,7 +141,11 @@ impl Cassette {
             match record.key() {
                 _ if is_intact => {}
                 Key::Block(number) | Key::Header(number) => _ = cassette.altered.insert(number),
-                _ => return Err(io::Error::other(format!("the record of {record} does not match its checksum"))),
+                _ => {
+                    return Err(io::Error::other(format!(
+                        "the record of {record} does not match its checksum"
+                    )));
+                }
             }
             cassette.load(&record)
         })?;
@@ -149,7 +160,9 @@ impl Cassette {
     /// goes on from what that file has. The caller must keep other recordings off the cassette.
     pub fn record(self, resume: bool) -> Result<Self, CassetteError> {
         self.check_checksums()?;
-        let mut partial = fs::canonicalize(&self.path).unwrap_or_else(|_| self.path.clone()).into_os_string();
+        let mut partial = fs::canonicalize(&self.path)
+            .unwrap_or_else(|_| self.path.clone())
+            .into_os_string();
         partial.push(".history.partial");
         let partial = PathBuf::from(partial);
         let added = if resume {
@@ -157,14 +170,25 @@ impl Cassette {
         } else {
             Spool::new(Some(partial))
         };
-        Ok(Self { added: Mutex::new(added), ..self })
+        Ok(Self {
+            added: Mutex::new(added),
+            ..self
+        })
     }
 
     /// Holds the whole file against its checksums. Otherwise a large file is checked only as far as it is read.
     pub fn check_checksums(&self) -> Result<(), CassetteError> {
-        self.packed.iter().try_for_each(Packed::check).map_err(CassetteError::invalid(&self.path))?;
-        let altered = self.altered.first().map(|number| format!("block {number} does not match its checksum"));
-        altered.map_or(Ok(()), Err).map_err(CassetteError::invalid(&self.path))
+        self.packed
+            .iter()
+            .try_for_each(Packed::check)
+            .map_err(CassetteError::invalid(&self.path))?;
+        let altered = self
+            .altered
+            .first()
+            .map(|number| format!("block {number} does not match its checksum"));
+        altered
+            .map_or(Ok(()), Err)
+            .map_err(CassetteError::invalid(&self.path))
     }
 
     /// The file.
@@ -178,11 +202,18 @@ impl Cassette {
     }
 
     fn damaged(&self, cause: impl ToString) -> HistoryError {
-        HistoryError::Damaged { cassette: self.path.clone(), cause: cause.to_string() }
+        HistoryError::Damaged {
+            cassette: self.path.clone(),
+            cause: cause.to_string(),
+        }
     }
 
     fn frames(&self, key: Key) -> io::Result<Vec<Vec<u8>>> {
-        let mut frames = Vec::from_iter(self.packed.as_ref().map_or(Ok(None), |packed| packed.frame(key))?);
+        let mut frames = Vec::from_iter(
+            self.packed
+                .as_ref()
+                .map_or(Ok(None), |packed| packed.frame(key))?,
+        );
         for spool in [&self.loaded, &self.added] {
             frames.extend(spool.lock().frames(key)?);
         }
@@ -190,7 +221,11 @@ impl Cassette {
     }
 
     fn merged(&self, key: Key) -> io::Result<Option<Record>> {
-        let parts = self.frames(key)?.iter().map(|frame| unpack(frame)).collect::<io::Result<Vec<Record>>>()?;
+        let parts = self
+            .frames(key)?
+            .iter()
+            .map(|frame| unpack(frame))
+            .collect::<io::Result<Vec<Record>>>()?;
         if parts.iter().any(|part| part.key() != key) {
             return Err(io::Error::other("its index leads to the wrong record"));
         }
@@ -203,8 +238,12 @@ impl Cassette {
 
     pub(crate) fn has(&self, key: Key) -> bool {
         // An index that cannot be read may have it, and getting the record then reports the damage.
-        self.packed.as_ref().is_some_and(|packed| !matches!(packed.find(key), Ok(None)))
-            || [&self.loaded, &self.added].iter().any(|spool| spool.lock().has(key))
+        self.packed
+            .as_ref()
+            .is_some_and(|packed| !matches!(packed.find(key), Ok(None)))
+            || [&self.loaded, &self.added]
+                .iter()
+                .any(|spool| spool.lock().has(key))
     }
 
     /// Adds a record, unless it tells nothing new. A failure to write shows in [`save`](Self::save).
@@ -213,13 +252,21 @@ impl Cassette {
         let add = || {
             let is_known = match key {
                 Key::Header(number) => self.has(key) || self.has(Key::Block(number)),
-                Key::Idle(_) | Key::Steady(_) | Key::Holders(_) | Key::Landmark(_) | Key::Genesis => {
-                    self.merged(key)?.is_some_and(|known| known.clone().and(record.clone()) == known)
-                }
+                Key::Idle(_)
+                | Key::Steady(_)
+                | Key::Holders(_)
+                | Key::Landmark(_)
+                | Key::Genesis => self
+                    .merged(key)?
+                    .is_some_and(|known| known.clone().and(record.clone()) == known),
                 Key::State(_) | Key::Transfers(..) => false,
                 _ => self.has(key),
             };
-            if is_known { Ok(()) } else { pack(record).and_then(|frame| self.added.lock().push(key, &frame)) }
+            if is_known {
+                Ok(())
+            } else {
+                pack(record).and_then(|frame| self.added.lock().push(key, &frame))
+            }
         };
         if let Err(error) = add() {
             self.failure.lock().get_or_insert(error);
@@ -227,7 +274,11 @@ impl Cassette {
     }
 
     /// The result of a block's `proof`, unless the block does not match its checksum.
-    pub(crate) fn check_unaltered(&self, number: u64, proof: Result<(), HistoryError>) -> Result<(), HistoryError> {
+    pub(crate) fn check_unaltered(
+        &self,
+        number: u64,
+        proof: Result<(), HistoryError>,
+    ) -> Result<(), HistoryError> {
         match proof {
             _ if !self.altered.contains(&number) => proof,
             Ok(()) => Err(self.damaged(format!("block {number} does not match its checksum"))),
@@ -239,7 +290,13 @@ impl Cassette {
         if let Some(Record::Block(block)) = self.get(Key::Block(number))? {
             return Ok(Some(block.header.clone()));
         }
-        Ok(if let Some(Record::Header(header)) = self.get(Key::Header(number))? { Some(*header) } else { None })
+        Ok(
+            if let Some(Record::Header(header)) = self.get(Key::Header(number))? {
+                Some(*header)
+            } else {
+                None
+            },
+        )
     }
 
     pub(crate) fn stored(&self, number: u64) -> Result<Stored, HistoryError> {
@@ -249,17 +306,31 @@ impl Cassette {
             (_, Some(defect)) => return Err(defect.clone()),
             _ => {}
         }
-        if let Some(Record::State { witness, .. }) = self.get(Key::State(number.saturating_sub(1)))? {
+        if let Some(Record::State { witness, .. }) =
+            self.get(Key::State(number.saturating_sub(1)))?
+        {
             stored.witness = witness;
         }
         Ok(stored)
     }
 
     pub(crate) fn locate(&self, hash: B256) -> Result<Option<u64>, HistoryError> {
-        let packed = self.packed.as_ref().map_or(Ok(Vec::new()), |packed| packed.blocks_like(hash));
-        let mut keys: Vec<_> = packed.map_err(|error| self.damaged(error))?.into_iter().map(Key::Block).collect();
+        let packed = self
+            .packed
+            .as_ref()
+            .map_or(Ok(Vec::new()), |packed| packed.blocks_like(hash));
+        let mut keys: Vec<_> = packed
+            .map_err(|error| self.damaged(error))?
+            .into_iter()
+            .map(Key::Block)
+            .collect();
         for spool in [&self.loaded, &self.added] {
-            keys.extend(spool.lock().keys().filter(|key| matches!(key, Key::Block(_))));
+            keys.extend(
+                spool
+                    .lock()
+                    .keys()
+                    .filter(|key| matches!(key, Key::Block(_))),
+            );
         }
         for key in keys {
             if let Some(Record::Block(block)) = self.get(key)?
@@ -274,8 +345,11 @@ impl Cassette {
 
     /// The keys of its history, in order. A block makes a record of its header alone needless.
     fn keys(&self) -> io::Result<Vec<Key>> {
-        let mut keys = BTreeSet::from_iter(self.packed.as_ref().map_or(Ok(Vec::new()), Packed::keys)?);
-        [&self.loaded, &self.added].iter().for_each(|spool| keys.extend(spool.lock().keys()));
+        let mut keys =
+            BTreeSet::from_iter(self.packed.as_ref().map_or(Ok(Vec::new()), Packed::keys)?);
+        [&self.loaded, &self.added]
+            .iter()
+            .for_each(|spool| keys.extend(spool.lock().keys()));
         let is_wanted = |key: &Key| match *key {
             Key::Header(number) => !keys.contains(&Key::Block(number)),
             key => !matches!(key, Key::Traffic(_)),
@@ -284,16 +358,26 @@ impl Cassette {
     }
 
     /// Every record of its history, in the order of the file.
-    pub fn records(&self) -> Result<impl Iterator<Item = Result<Record, HistoryError>>, HistoryError> {
-        Ok(self.keys().map_err(|error| self.damaged(error))?.into_iter().filter_map(|key| self.get(key).transpose()))
+    pub fn records(
+        &self,
+    ) -> Result<impl Iterator<Item = Result<Record, HistoryError>>, HistoryError> {
+        Ok(self
+            .keys()
+            .map_err(|error| self.damaged(error))?
+            .into_iter()
+            .filter_map(|key| self.get(key).transpose()))
     }
 
     /// The interactions that it holds beside its history, in order.
     pub fn traffic(&self) -> impl Iterator<Item = Result<RawJson, HistoryError>> {
-        (0..).map_while(|part| self.get(Key::Traffic(part)).transpose()).flat_map(|part| match part {
-            Ok(Record::Traffic { interactions, .. }) => interactions.into_iter().map(Ok).collect(),
-            other => Vec::from_iter(other.err().map(Err)),
-        })
+        (0..)
+            .map_while(|part| self.get(Key::Traffic(part)).transpose())
+            .flat_map(|part| match part {
+                Ok(Record::Traffic { interactions, .. }) => {
+                    interactions.into_iter().map(Ok).collect()
+                }
+                other => Vec::from_iter(other.err().map(Err)),
+            })
     }
 
     /// What ties the file to one history: its chain's id, and its newest block, whose hash vouches for all the others.
@@ -301,12 +385,24 @@ impl Cassette {
         let of_file = || {
             let mut keys = self.packed.as_ref().map_or(Ok(Vec::new()), Packed::keys)?;
             keys.extend(self.loaded.lock().keys());
-            let height =
-                |key: &Key| if let Key::Header(number) | Key::Block(number) = *key { Some(number) } else { None };
-            let newest = keys.iter().filter(|key| height(key).is_some()).max_by_key(|key| height(key));
+            let height = |key: &Key| {
+                if let Key::Header(number) | Key::Block(number) = *key {
+                    Some(number)
+                } else {
+                    None
+                }
+            };
+            let newest = keys
+                .iter()
+                .filter(|key| height(key).is_some())
+                .max_by_key(|key| height(key));
             let mut frames = Vec::new();
             for &key in newest.into_iter().chain([&Key::ChainId]) {
-                frames.extend(self.packed.as_ref().map_or(Ok(None), |packed| packed.frame(key))?);
+                frames.extend(
+                    self.packed
+                        .as_ref()
+                        .map_or(Ok(None), |packed| packed.frame(key))?,
+                );
                 frames.extend(self.loaded.lock().frames(key)?);
             }
             Anchors::of(frames.into_iter().map(Ok))
@@ -318,8 +414,10 @@ impl Cassette {
     /// only a block that names another vouches for it.
     pub fn unfinished_anchors(&self) -> Result<Anchors, HistoryError> {
         let mut added = self.added.lock();
-        let keys: Vec<_> =
-            added.keys().filter(|key| matches!(key, Key::ChainId | Key::Header(_) | Key::Block(_))).collect();
+        let keys: Vec<_> = added
+            .keys()
+            .filter(|key| matches!(key, Key::ChainId | Key::Header(_) | Key::Block(_)))
+            .collect();
         let frames = keys.into_iter().flat_map(|key| match added.frames(key) {
             Ok(frames) => frames.into_iter().map(Ok).collect(),
             Err(error) => vec![Err(error)],
@@ -334,7 +432,10 @@ impl Cassette {
 
     /// Replaces the file, atomically, with all its history and this traffic. It is JSON if its name ends in `.json` or
     /// `.json.zst`, and else packed. Returns the number of blocks in it.
-    pub fn save(&self, traffic: impl Iterator<Item = io::Result<RawJson>>) -> Result<usize, CassetteError> {
+    pub fn save(
+        &self,
+        traffic: impl Iterator<Item = io::Result<RawJson>>,
+    ) -> Result<usize, CassetteError> {
         let error = FileError::on("write", &self.path);
         if let Some(failure) = self.failure.lock().take() {
             return Err(error(failure).into());
@@ -344,7 +445,10 @@ impl Cassette {
         let mut parts = 0..;
         let traffic = std::iter::from_fn(move || {
             let part = traffic.peek().and(parts.next())?;
-            let interactions = traffic.by_ref().take(INTERACTIONS_IN_A_PART).collect::<io::Result<_>>();
+            let interactions = traffic
+                .by_ref()
+                .take(INTERACTIONS_IN_A_PART)
+                .collect::<io::Result<_>>();
             Some(interactions.map(|interactions| Record::Traffic { part, interactions }))
         });
         let records = keys.iter().filter_map(|&key| self.merged(key).transpose());
@@ -356,27 +460,44 @@ impl Cassette {
                 encoder.include_checksum(true)?;
                 let mut buffered = BufWriter::with_capacity(1 << 16, encoder);
                 json::write(&mut buffered, records.chain(traffic))?;
-                buffered.into_inner().map_err(io::IntoInnerError::into_error)?.finish().map(drop)
+                buffered
+                    .into_inner()
+                    .map_err(io::IntoInnerError::into_error)?
+                    .finish()
+                    .map(drop)
             } else {
                 let history = keys.iter().map(|&key| Ok((key, self.single_frame(key)?)));
                 packed::write(
                     out,
-                    history.chain(traffic.map(|part| part.and_then(|part| Ok((part.key(), pack(&part)?))))),
+                    history.chain(
+                        traffic.map(|part| part.and_then(|part| Ok((part.key(), pack(&part)?)))),
+                    ),
                 )
             }
         })?;
-        Ok(keys.iter().filter(|key| matches!(key, Key::Block(_))).count())
+        Ok(keys
+            .iter()
+            .filter(|key| matches!(key, Key::Block(_)))
+            .count())
     }
 
     fn single_frame(&self, key: Key) -> io::Result<Vec<u8>> {
         match <[_; 1]>::try_from(self.frames(key)?) {
             Ok([frame]) => Ok(frame),
-            Err(_) => pack(&self.merged(key)?.ok_or_else(|| io::Error::other("a record is gone"))?),
+            Err(_) => pack(
+                &self
+                    .merged(key)?
+                    .ok_or_else(|| io::Error::other("a record is gone"))?,
+            ),
         }
     }
 
     /// Ends a recording, and leaves nothing of it to continue.
     pub fn discard(&self) -> Result<(), CassetteError> {
-        Ok(self.added.lock().discard().map_err(FileError::on("write", &self.path))?)
+        Ok(self
+            .added
+            .lock()
+            .discard()
+            .map_err(FileError::on("write", &self.path))?)
     }
 }

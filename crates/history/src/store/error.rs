@@ -18,6 +18,9 @@ pub enum CassetteError {
 impl CassetteError {
     /// Makes errors about the content of this file, for `map_err`.
     pub(super) fn invalid<E: fmt::Display>(path: &Path) -> impl Fn(E) -> Self {
-        move |cause| Self::Invalid { path: path.to_owned(), cause: cause.to_string() }
+        move |cause| Self::Invalid {
+            path: path.to_owned(),
+            cause: cause.to_string(),
+        }
     }
 }

@@ -16,17 +16,31 @@ use super::record::{FORMAT_NAME, FORMAT_VERSION, Record, check_version};
 /// It is of the record's content, so the layout of the JSON does not matter. Traffic is kept as text, and has none.
 fn checksum(record: &Record) -> io::Result<String> {
     let is_text = matches!(record, Record::Traffic { .. });
-    Ok(if is_text { String::new() } else { format!("{:08x}", crc32fast::hash(&borsh::to_vec(record)?)) })
+    Ok(if is_text {
+        String::new()
+    } else {
+        format!("{:08x}", crc32fast::hash(&borsh::to_vec(record)?))
+    })
 }
 
 /// Whether a file that starts like this is a cassette of history, and not one of traffic alone.
 pub(super) fn has_records(start: &[u8]) -> bool {
     let start = String::from_utf8_lossy(start);
-    start.find("\"records\"").is_some_and(|at| start.find("\"interactions\"").is_none_or(|other| at < other))
+    start.find("\"records\"").is_some_and(|at| {
+        start
+            .find("\"interactions\"")
+            .is_none_or(|other| at < other)
+    })
 }
 
-pub(super) fn write(out: &mut dyn Write, records: impl Iterator<Item = io::Result<Record>>) -> io::Result<()> {
-    write!(out, r#"{{"format":"{FORMAT_NAME}","version":{FORMAT_VERSION},"records":["#)?;
+pub(super) fn write(
+    out: &mut dyn Write,
+    records: impl Iterator<Item = io::Result<Record>>,
+) -> io::Result<()> {
+    write!(
+        out,
+        r#"{{"format":"{FORMAT_NAME}","version":{FORMAT_VERSION},"records":["#
+    )?;
     for (index, record) in records.enumerate() {
         let record = record?;
         out.write_all(if index == 0 { b"\n" } else { b",\n" })?;
@@ -42,7 +56,11 @@ pub(super) fn read(source: &mut dyn Read, on_record: OnRecord<'_>) -> io::Result
     let budget = ItemBudget::default();
     let parsed = read_large_json(source, 0, &budget, Document(on_record, &budget));
     parsed.map_err(|error| {
-        io::Error::other(if error.is_eof() { format!("it ends early ({error})") } else { error.to_string() })
+        io::Error::other(if error.is_eof() {
+            format!("it ends early ({error})")
+        } else {
+            error.to_string()
+        })
     })
 }
 
@@ -62,13 +80,17 @@ impl<'de> Visitor<'de> for Document<'_> {
             missing.retain(|name| *name != key);
             match key.as_str() {
                 "format" if map.next_value::<String>()? == FORMAT_NAME => {}
-                "format" => return Err(Error::custom(format!("`format` is not \"{FORMAT_NAME}\""))),
+                "format" => {
+                    return Err(Error::custom(format!("`format` is not \"{FORMAT_NAME}\"")));
+                }
                 "version" => check_version(map.next_value()?).map_err(Error::custom)?,
                 "records" => map.next_value_seed(Document(self.0, self.1))?,
                 _ => map.next_value::<IgnoredAny>().map(drop)?,
             }
         }
-        missing.first().map_or(Ok(()), |name| Err(Error::missing_field(name)))
+        missing
+            .first()
+            .map_or(Ok(()), |name| Err(Error::missing_field(name)))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {

@@ -18,7 +18,9 @@ use alloy_primitives::B256;
 use borsh::{BorshDeserialize, BorshSerialize};
 use parking_lot::Mutex;
 
-use super::record::{FORMAT_NAME, FORMAT_VERSION, Key, MAX_RECORD_BYTES, Record, check_version, pack, unpack};
+use super::record::{
+    FORMAT_NAME, FORMAT_VERSION, Key, MAX_RECORD_BYTES, Record, check_version, pack, unpack,
+};
 
 const KEYS_IN_A_PAGE: usize = 1024;
 const MAX_PAGES_IN_MEMORY: usize = 128;
@@ -64,7 +66,9 @@ fn heading() -> String {
 
 /// Whether a file that starts like this is packed.
 pub(super) fn is_packed(start: &[u8]) -> bool {
-    start.strip_prefix(FORMAT_NAME.as_bytes()).is_some_and(|rest| rest.starts_with(b" "))
+    start
+        .strip_prefix(FORMAT_NAME.as_bytes())
+        .is_some_and(|rest| rest.starts_with(b" "))
 }
 
 fn start_of(hash: &B256) -> [u8; 8] {
@@ -83,20 +87,35 @@ pub(super) struct Packed {
 impl Packed {
     /// `start` is the first bytes of the file.
     pub(super) fn open(mut file: File, start: &[u8]) -> io::Result<Self> {
-        let line = start.split(|&byte| byte == b'\n').next().and_then(|line| str::from_utf8(line).ok());
+        let line = start
+            .split(|&byte| byte == b'\n')
+            .next()
+            .and_then(|line| str::from_utf8(line).ok());
         let version = line.and_then(|line| line.split_once(' ')?.1.parse().ok());
-        check_version(
-            version.ok_or_else(|| io::Error::other("its first line is changed, as when git converts line endings"))?,
-        )?;
+        check_version(version.ok_or_else(|| {
+            io::Error::other("its first line is changed, as when git converts line endings")
+        })?)?;
         let size = file.metadata()?.len();
-        let footer = Place { offset: size.saturating_sub(FOOTER_BYTES), length: FOOTER_BYTES as u32 }.read(&mut file);
+        let footer = Place {
+            offset: size.saturating_sub(FOOTER_BYTES),
+            length: FOOTER_BYTES as u32,
+        }
+        .read(&mut file);
         let Ok((directory, checksum, END)) =
             footer.and_then(|footer| borsh::from_slice::<(Place, u32, [u8; 8])>(&footer))
         else {
-            return Err(io::Error::other("it ends early, or has something after its end"));
+            return Err(io::Error::other(
+                "it ends early, or has something after its end",
+            ));
         };
         let directory = unpack(&directory.read(&mut file)?)?;
-        let packed = Self { file: Mutex::new(file), size, checksum, directory, pages: Mutex::default() };
+        let packed = Self {
+            file: Mutex::new(file),
+            size,
+            checksum,
+            directory,
+            pages: Mutex::default(),
+        };
         if size <= CHECKED_AT_ONCE {
             packed.check()?;
         }
@@ -109,7 +128,10 @@ impl Packed {
         file.rewind()?;
         let mut summed = Summed::new(io::sink());
         let content = (&mut *file).take(self.size - FOOTER_BYTES);
-        io::copy(&mut io::BufReader::with_capacity(1 << 16, content), &mut summed)?;
+        io::copy(
+            &mut io::BufReader::with_capacity(1 << 16, content),
+            &mut summed,
+        )?;
         if summed.hasher.finalize() == self.checksum {
             Ok(())
         } else {
@@ -135,11 +157,19 @@ impl Packed {
     }
 
     pub(super) fn find(&self, key: Key) -> io::Result<Option<Place>> {
-        let Some(number) = self.directory.pages.partition_point(|(first, _)| *first <= key).checked_sub(1) else {
+        let Some(number) = self
+            .directory
+            .pages
+            .partition_point(|(first, _)| *first <= key)
+            .checked_sub(1)
+        else {
             return Ok(None);
         };
         let page = self.page(number)?;
-        Ok(page.binary_search_by_key(&key, |(key, _)| *key).ok().map(|index| page[index].1))
+        Ok(page
+            .binary_search_by_key(&key, |(key, _)| *key)
+            .ok()
+            .map(|index| page[index].1))
     }
 
     pub(super) fn frame(&self, key: Key) -> io::Result<Option<Vec<u8>>> {
@@ -156,14 +186,23 @@ impl Packed {
 
     /// The blocks that have a transaction whose hash starts like this one.
     pub(super) fn blocks_like(&self, hash: B256) -> io::Result<Vec<u64>> {
-        let Some(&place) = self.directory.locators.get(&hash[0]) else { return Ok(Vec::new()) };
+        let Some(&place) = self.directory.locators.get(&hash[0]) else {
+            return Ok(Vec::new());
+        };
         let locator: Locator = unpack(&self.read(place)?)?;
-        Ok(locator.into_iter().filter(|(start, _)| *start == start_of(&hash)).map(|(_, number)| number).collect())
+        Ok(locator
+            .into_iter()
+            .filter(|(start, _)| *start == start_of(&hash))
+            .map(|(_, number)| number)
+            .collect())
     }
 }
 
 /// Writes a file of these frames, which are in the order of their keys.
-pub(super) fn write(out: &mut dyn Write, frames: impl Iterator<Item = io::Result<(Key, Vec<u8>)>>) -> io::Result<()> {
+pub(super) fn write(
+    out: &mut dyn Write,
+    frames: impl Iterator<Item = io::Result<(Key, Vec<u8>)>>,
+) -> io::Result<()> {
     let mut out = Summed::new(out);
     out.write_all(heading().as_bytes())?;
     let mut index = Page::new();
@@ -173,7 +212,10 @@ pub(super) fn write(out: &mut dyn Write, frames: impl Iterator<Item = io::Result
         // Every frame is unpacked, so that damage in an earlier file is not copied under a new checksum.
         if let Record::Block(block) = unpack(&frame)? {
             for (tx, _) in &block.transactions {
-                locators.entry(tx.hash[0]).or_default().push((start_of(&tx.hash), block.header.number));
+                locators
+                    .entry(tx.hash[0])
+                    .or_default()
+                    .push((start_of(&tx.hash), block.header.number));
             }
         }
         index.push((key, out.put(&frame)?));
@@ -198,11 +240,18 @@ struct Summed<W> {
 
 impl<W: Write> Summed<W> {
     fn new(out: W) -> Self {
-        Self { out, length: 0, hasher: crc32fast::Hasher::new() }
+        Self {
+            out,
+            length: 0,
+            hasher: crc32fast::Hasher::new(),
+        }
     }
 
     fn put(&mut self, frame: &[u8]) -> io::Result<Place> {
-        let place = Place { offset: self.length, length: frame.len().try_into().map_err(io::Error::other)? };
+        let place = Place {
+            offset: self.length,
+            length: frame.len().try_into().map_err(io::Error::other)?,
+        };
         self.write_all(frame).map(|()| place)
     }
 }

@@ -19,9 +19,14 @@ const COMPRESSION_LEVEL: i32 = -1;
 
 /// Refuses a file of any other version.
 pub(super) fn check_version(version: u32) -> io::Result<()> {
-    let refusal =
-        format!("this chaintape reads format versions up to {FORMAT_VERSION}; upgrade it to read version {version}");
-    if version == FORMAT_VERSION { Ok(()) } else { Err(io::Error::other(refusal)) }
+    let refusal = format!(
+        "this chaintape reads format versions up to {FORMAT_VERSION}; upgrade it to read version {version}"
+    );
+    if version == FORMAT_VERSION {
+        Ok(())
+    } else {
+        Err(io::Error::other(refusal))
+    }
 }
 
 /// One item of stored history. The order of the variants and their fields is part of the packed format.
@@ -40,11 +45,21 @@ pub enum Record {
     /// A contract's code.
     Code { hash: B256, code: Bytes },
     /// The ranges of blocks that were left out because the node's traces show no call to `target` in them.
-    Idle { target: Address, blocks: Vec<(u64, u64)> },
+    Idle {
+        target: Address,
+        blocks: Vec<(u64, u64)>,
+    },
     /// The transfers of a token from or to a holder.
-    Transfers { token: Address, holder: Address, lists: Vec<TransferList> },
+    Transfers {
+        token: Address,
+        holder: Address,
+        lists: Vec<TransferList>,
+    },
     /// The ranges of blocks that leave a value as it was, which a check reads.
-    Steady { key: StateKey, blocks: Vec<(u64, u64)> },
+    Steady {
+        key: StateKey,
+        blocks: Vec<(u64, u64)>,
+    },
     /// Some of the requests that the same run sent to an explorer or through a proxy, as `chaintape-vcr` writes them.
     Traffic {
         part: u32,
@@ -52,7 +67,10 @@ pub enum Record {
         interactions: Vec<RawJson>,
     },
     /// A token's holders at the start of each recorded range.
-    Holders { token: Address, lists: Vec<HolderList> },
+    Holders {
+        token: Address,
+        lists: Vec<HolderList>,
+    },
     /// The block that words such as `latest` meant when it was recorded.
     Landmark { name: String, block: u64 },
     /// The chain's rules, as the user gave them.
@@ -68,15 +86,23 @@ fn unpack_shared(reader: &mut impl io::Read) -> io::Result<Arc<Block>> {
 }
 
 fn pack_json(items: &[RawJson], writer: &mut impl io::Write) -> io::Result<()> {
-    BorshSerialize::serialize(&items.iter().map(RawJson::as_str).collect::<Vec<_>>(), writer)
+    BorshSerialize::serialize(
+        &items.iter().map(RawJson::as_str).collect::<Vec<_>>(),
+        writer,
+    )
 }
 
 fn unpack_json(reader: &mut impl io::Read) -> io::Result<Vec<RawJson>> {
-    Vec::<String>::deserialize_reader(reader)?.iter().map(|text| Ok(text.parse()?)).collect()
+    Vec::<String>::deserialize_reader(reader)?
+        .iter()
+        .map(|text| Ok(text.parse()?))
+        .collect()
 }
 
 /// What a cassette finds a record by. A file is in the order of these.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, BorshSerialize, BorshDeserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, BorshSerialize, BorshDeserialize,
+)]
 pub(crate) enum Key {
     ChainId,
     Header(u64),
@@ -138,7 +164,9 @@ impl Record {
     /// This record together with a later one of the same key.
     pub(super) fn and(mut self, later: Self) -> Self {
         match (&mut self, later) {
-            (Self::State { witness, .. }, Self::State { witness: more, .. }) => witness.extend(more),
+            (Self::State { witness, .. }, Self::State { witness: more, .. }) => {
+                witness.extend(more)
+            }
             (Self::Idle { blocks, .. }, Self::Idle { blocks: more, .. })
             | (Self::Steady { blocks, .. }, Self::Steady { blocks: more, .. }) => {
                 blocks.extend(more);
@@ -169,7 +197,9 @@ impl fmt::Display for Record {
             Key::State(number) => write!(f, "the state after block {number}"),
             Key::Code(hash) => write!(f, "the code with the hash {hash}"),
             Key::Idle(target) => write!(f, "the blocks that do not call {target:#x}"),
-            Key::Transfers(token, holder) => write!(f, "the transfers of {token:#x} from and to {holder:#x}"),
+            Key::Transfers(token, holder) => {
+                write!(f, "the transfers of {token:#x} from and to {holder:#x}")
+            }
             Key::Steady(key) => write!(f, "the blocks that do not change {key}"),
             Key::Traffic(part) => write!(f, "part {part} of the traffic"),
             Key::Holders(token) => write!(f, "the holders of {token:#x}"),
@@ -194,7 +224,9 @@ pub(crate) fn joined(mut ranges: Vec<(u64, u64)>) -> Vec<(u64, u64)> {
 
 /// Whether one of these [`joined`] ranges has the block.
 pub(crate) fn covers(ranges: &[(u64, u64)], number: u64) -> bool {
-    ranges.get(ranges.partition_point(|&(_, last)| last < number)).is_some_and(|&(first, _)| first <= number)
+    ranges
+        .get(ranges.partition_point(|&(_, last)| last < number))
+        .is_some_and(|&(first, _)| first <= number)
 }
 
 thread_local! {
@@ -214,8 +246,14 @@ pub(super) fn pack(value: &impl BorshSerialize) -> io::Result<Vec<u8>> {
 
 /// The value in a frame. It fails if any byte of it has changed.
 pub(super) fn unpack<T: BorshDeserialize>(frame: &[u8]) -> io::Result<T> {
-    let size = zstd::zstd_safe::get_frame_content_size(frame).ok().flatten();
-    let size = size.and_then(|size| usize::try_from(size).ok()).filter(|&size| size <= MAX_RECORD_BYTES);
+    let size = zstd::zstd_safe::get_frame_content_size(frame)
+        .ok()
+        .flatten();
+    let size = size
+        .and_then(|size| usize::try_from(size).ok())
+        .filter(|&size| size <= MAX_RECORD_BYTES);
     let size = size.ok_or_else(|| io::Error::other("a record has no valid frame"))?;
-    borsh::from_slice(&DECOMPRESSOR.with_borrow_mut(|decompressor| decompressor.decompress(frame, size))?)
+    borsh::from_slice(
+        &DECOMPRESSOR.with_borrow_mut(|decompressor| decompressor.decompress(frame, size))?,
+    )
 }

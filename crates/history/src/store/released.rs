@@ -61,7 +61,10 @@ impl TryFrom<String> for Height {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let digits = text.strip_prefix("0x").filter(|digits| digits.len() <= 16);
-        digits.and_then(|digits| u64::from_str_radix(digits, 16).ok()).map(Self).ok_or("not a height")
+        digits
+            .and_then(|digits| u64::from_str_radix(digits, 16).ok())
+            .map(Self)
+            .ok_or("not a height")
     }
 }
 
@@ -69,24 +72,49 @@ impl Version1 {
     /// Starts on the cassette at `path`.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         let (times, states, accounts, codes, idle, logs) = Default::default();
-        Self { cassette: Cassette::empty(path), times, states, accounts, codes, idle, logs }
+        Self {
+            cassette: Cassette::empty(path),
+            times,
+            states,
+            accounts,
+            codes,
+            idle,
+            logs,
+        }
     }
 
     /// Takes one of the cassette's calls. `answer` gives the first result that it has for any call.
-    pub fn add(&mut self, call: &RpcCall, answer: &dyn Fn(&RpcCall) -> Option<RawJson>) -> Result<(), CassetteError> {
-        let record = if call.path.is_empty() { self.take(call, answer) } else { None };
+    pub fn add(
+        &mut self,
+        call: &RpcCall,
+        answer: &dyn Fn(&RpcCall) -> Option<RawJson>,
+    ) -> Result<(), CassetteError> {
+        let record = if call.path.is_empty() {
+            self.take(call, answer)
+        } else {
+            None
+        };
         record.map_or(Ok(()), |record| self.load(&record))
     }
 
     fn load(&mut self, record: &Record) -> Result<(), CassetteError> {
-        Ok(self.cassette.load(record).map_err(FileError::on("unpack", self.cassette.path()))?)
+        Ok(self
+            .cassette
+            .load(record)
+            .map_err(FileError::on("unpack", self.cassette.path()))?)
     }
 
     /// The record that a call makes by itself. What needs other calls too is put aside.
-    fn take(&mut self, call: &RpcCall, answer: &dyn Fn(&RpcCall) -> Option<RawJson>) -> Option<Record> {
+    fn take(
+        &mut self,
+        call: &RpcCall,
+        answer: &dyn Fn(&RpcCall) -> Option<RawJson>,
+    ) -> Option<Record> {
         let method = call.method.as_str();
         match method {
-            "eth_chainId" => return Some(Record::ChainId(answer(call)?.decode::<U64>().ok()?.to())),
+            "eth_chainId" => {
+                return Some(Record::ChainId(answer(call)?.decode::<U64>().ok()?.to()));
+            }
             "eth_getBlockByNumber" => return self.block(call, answer),
             "eth_getBalance" | "eth_getTransactionCount" | "eth_getCode" => {
                 let (address, Height(after)) = call.params.decode().ok()?;
@@ -94,7 +122,9 @@ impl Version1 {
                 let (balance, nonce, code) = self.accounts.entry((after, address)).or_default();
                 match method {
                     "eth_getBalance" => *balance = hex_number(method, &result).ok(),
-                    "eth_getTransactionCount" => *nonce = hex_number(method, &result).ok()?.try_into().ok(),
+                    "eth_getTransactionCount" => {
+                        *nonce = hex_number(method, &result).ok()?.try_into().ok()
+                    }
                     _ => {
                         let bytes: Bytes = result.decode().ok()?;
                         *code = Some(self.codes.get(&bytes).cloned().unwrap_or(bytes));
@@ -105,13 +135,22 @@ impl Version1 {
             "eth_getStorageAt" => {
                 let (address, slot, Height(after)) = call.params.decode().ok()?;
                 let value = StateValue::Word(hex_number(method, &answer(call)?).ok()?);
-                self.states.entry(after).or_default().values.insert(StateKey::Slot(address, slot), value);
+                self.states
+                    .entry(after)
+                    .or_default()
+                    .values
+                    .insert(StateKey::Slot(address, slot), value);
             }
             "trace_filter" => {
                 let [filter] = call.params.decode::<[Filter; 1]>().ok()?;
-                let [target] = filter.to_address.filter(|_| filter.from_block.0 == filter.to_block.0)?;
+                let [target] = filter
+                    .to_address
+                    .filter(|_| filter.from_block.0 == filter.to_block.0)?;
                 answer(call)?.decode::<[IgnoredAny; 0]>().ok()?;
-                self.idle.entry(target).or_default().push((filter.from_block.0, filter.to_block.0));
+                self.idle
+                    .entry(target)
+                    .or_default()
+                    .push((filter.from_block.0, filter.to_block.0));
             }
             "eth_getLogs" => {
                 let [filter] = call.params.decode::<[Filter; 1]>().ok()?;
@@ -120,28 +159,48 @@ impl Version1 {
                     [Some(Transfer::TOPIC), None, Some(holder)] => (1, holder),
                     _ => return None,
                 };
-                let key = (filter.address?, Address::from_word(holder), filter.from_block.0, filter.to_block.0);
+                let key = (
+                    filter.address?,
+                    Address::from_word(holder),
+                    filter.from_block.0,
+                    filter.to_block.0,
+                );
                 let rows: Vec<LogRow> = answer(call)?.decode().ok()?;
-                self.logs.entry(key).or_default()[side] =
-                    rows.iter().all(|row| row.block_timestamp.is_some()).then_some(rows);
+                self.logs.entry(key).or_default()[side] = rows
+                    .iter()
+                    .all(|row| row.block_timestamp.is_some())
+                    .then_some(rows);
             }
             _ => {}
         }
         None
     }
 
-    fn block(&mut self, call: &RpcCall, answer: &dyn Fn(&RpcCall) -> Option<RawJson>) -> Option<Record> {
+    fn block(
+        &mut self,
+        call: &RpcCall,
+        answer: &dyn Fn(&RpcCall) -> Option<RawJson>,
+    ) -> Option<Record> {
         let (Height(number), is_full): (_, bool) = call.params.decode().ok()?;
         let block = answer(call)?;
         let header = block.decode::<Header>().ok();
-        self.times.extend(header.as_ref().map(|header| (number, header.timestamp)));
-        let receipts = RpcCall::new("eth_getBlockReceipts", serde_json::json!([format!("{number:#x}")]));
-        match answer(&receipts).filter(|_| is_full).map(|receipts| parse_block(number, &block, &receipts)) {
+        self.times
+            .extend(header.as_ref().map(|header| (number, header.timestamp)));
+        let receipts = RpcCall::new(
+            "eth_getBlockReceipts",
+            serde_json::json!([format!("{number:#x}")]),
+        );
+        match answer(&receipts)
+            .filter(|_| is_full)
+            .map(|receipts| parse_block(number, &block, &receipts))
+        {
             Some(Ok(block)) => return Some(Record::Block(Arc::new(block))),
             Some(Err(defect)) => _ = self.cassette.defects.insert(number, defect),
             None => {}
         }
-        header.filter(|header| header.number == number).map(|header| Record::Header(Box::new(header)))
+        header
+            .filter(|header| header.number == number)
+            .map(|header| Record::Header(Box::new(header)))
     }
 
     /// The history of all the calls.
@@ -149,27 +208,62 @@ impl Version1 {
         let mut records = Vec::new();
         let mut codes = BTreeMap::new();
         for ((after, address), parts) in std::mem::take(&mut self.accounts) {
-            let (Some(balance), Some(nonce), Some(code)) = parts else { continue };
+            let (Some(balance), Some(nonce), Some(code)) = parts else {
+                continue;
+            };
             let account = StateValue::account(balance, nonce, code);
-            codes.extend(account.contract().map(|contract| (contract.code_hash, contract.code.clone())));
+            codes.extend(
+                account
+                    .contract()
+                    .map(|contract| (contract.code_hash, contract.code.clone())),
+            );
             let values = &mut self.states.entry(after).or_default().values;
-            values.insert(StateKey::Nonce(address), StateValue::Word(U256::from(nonce)));
+            values.insert(
+                StateKey::Nonce(address),
+                StateValue::Word(U256::from(nonce)),
+            );
             values.insert(StateKey::Account(address), account);
         }
-        records.extend(codes.into_iter().map(|(hash, code)| Record::Code { hash, code }));
+        records.extend(
+            codes
+                .into_iter()
+                .map(|(hash, code)| Record::Code { hash, code }),
+        );
         for (after, witness) in std::mem::take(&mut self.states) {
-            self.load(&Record::State { after, witness: Witness { is_whole: true, by_number: true, ..witness } })?;
+            self.load(&Record::State {
+                after,
+                witness: Witness {
+                    is_whole: true,
+                    by_number: true,
+                    ..witness
+                },
+            })?;
         }
         for (target, blocks) in std::mem::take(&mut self.idle) {
-            records.push(Record::Idle { target, blocks: joined(blocks) });
+            records.push(Record::Idle {
+                target,
+                blocks: joined(blocks),
+            });
         }
         for ((token, holder, from_block, to_block), sides) in std::mem::take(&mut self.logs) {
-            let [Some(sent), Some(received)] = sides else { continue };
+            let [Some(sent), Some(received)] = sides else {
+                continue;
+            };
             let from_time = self.times.get(&from_block).copied();
             let transfers = transfers_of(sent.into_iter().chain(received).collect());
-            let lists =
-                vec![TransferList { from_block, to_block, from_time, window_end: None, transfers, doubt: None }];
-            records.push(Record::Transfers { token, holder, lists });
+            let lists = vec![TransferList {
+                from_block,
+                to_block,
+                from_time,
+                window_end: None,
+                transfers,
+                doubt: None,
+            }];
+            records.push(Record::Transfers {
+                token,
+                holder,
+                lists,
+            });
         }
         records.iter().try_for_each(|record| self.load(record))?;
         Ok(self.cassette)

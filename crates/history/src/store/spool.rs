@@ -37,7 +37,12 @@ fn heading() -> String {
 impl Spool {
     /// An empty spool, at `path` if it is to survive a kill.
     pub(super) fn new(path: Option<PathBuf>) -> Self {
-        Self { path, medium: None, length: 0, index: BTreeMap::new() }
+        Self {
+            path,
+            medium: None,
+            length: 0,
+            index: BTreeMap::new(),
+        }
     }
 
     /// What an unfinished recording left at `path`. New frames go after the last whole one.
@@ -62,7 +67,10 @@ impl Spool {
     }
 
     fn note(&mut self, key: Key, length: u32) {
-        self.index.entry(key).or_default().push(Place { offset: self.length + 4, length });
+        self.index.entry(key).or_default().push(Place {
+            offset: self.length + 4,
+            length,
+        });
         self.length += 4 + u64::from(length);
     }
 
@@ -71,9 +79,14 @@ impl Spool {
             Some(medium) => medium,
             None => {
                 let mut medium: Box<dyn Medium> = match &self.path {
-                    Some(path) => {
-                        Box::new(File::options().read(true).write(true).create(true).truncate(true).open(path)?)
-                    }
+                    Some(path) => Box::new(
+                        File::options()
+                            .read(true)
+                            .write(true)
+                            .create(true)
+                            .truncate(true)
+                            .open(path)?,
+                    ),
                     None => Box::new(tempfile::spooled_tempfile(MAX_BYTES_IN_MEMORY)),
                 };
                 medium.write_all(heading().as_bytes())?;
@@ -97,7 +110,9 @@ impl Spool {
     }
 
     pub(super) fn frames(&mut self, key: Key) -> io::Result<Vec<Vec<u8>>> {
-        let Some((places, medium)) = self.index.get(&key).zip(self.medium.as_mut()) else { return Ok(Vec::new()) };
+        let Some((places, medium)) = self.index.get(&key).zip(self.medium.as_mut()) else {
+            return Ok(Vec::new());
+        };
         places.iter().map(|place| place.read(medium)).collect()
     }
 
@@ -121,6 +136,8 @@ fn next_frame(reader: &mut impl Read) -> io::Result<(Key, u32)> {
     reader.read_exact(&mut length)?;
     let length = u32::from_le_bytes(length);
     let mut frame = Vec::new();
-    reader.take(u64::from(length).min(MAX_RECORD_BYTES as u64)).read_to_end(&mut frame)?;
+    reader
+        .take(u64::from(length).min(MAX_RECORD_BYTES as u64))
+        .read_to_end(&mut frame)?;
     Ok((unpack::<Record>(&frame)?.key(), length))
 }

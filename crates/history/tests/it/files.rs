@@ -23,27 +23,40 @@ impl Transport for Unused {
 
 fn recording(path: &Path, resume: bool) -> (Arc<Cassette>, History) {
     let cassette = Arc::new(Cassette::empty(path).record(resume).unwrap());
-    (cassette.clone(), History::recording(Arc::new(Node::new(Arc::new(Unused))), cassette))
+    (
+        cassette.clone(),
+        History::recording(Arc::new(Node::new(Arc::new(Unused))), cassette),
+    )
 }
 
 fn witness(values: &[(StateKey, StateValue)]) -> Witness {
-    Witness { values: values.iter().cloned().collect(), ..Witness::default() }
+    Witness {
+        values: values.iter().cloned().collect(),
+        ..Witness::default()
+    }
 }
 
 fn values() -> impl Strategy<Value = Vec<(StateKey, StateValue)>> {
     let word = || any::<[u64; 4]>().prop_map(U256::from_limbs);
     let address = || any::<[u8; 20]>().prop_map(Address::from);
     let account = (word(), 0..2u64, prop::collection::vec(any::<u8>(), 0..3));
-    let account =
-        account.prop_map(|(balance, nonce, code)| StateValue::account(balance >> (256 * nonce), 0, code.into()));
+    let account = account.prop_map(|(balance, nonce, code)| {
+        StateValue::account(balance >> (256 * nonce), 0, code.into())
+    });
     let value = prop_oneof![
         (address().prop_map(StateKey::Account), account),
-        (address().prop_map(StateKey::Nonce), word().prop_map(StateValue::Word)),
+        (
+            address().prop_map(StateKey::Nonce),
+            word().prop_map(StateValue::Word)
+        ),
         (
             (address(), word()).prop_map(|(address, slot)| StateKey::Slot(address, slot)),
             word().prop_map(StateValue::Word)
         ),
-        (any::<u64>().prop_map(StateKey::BlockHash), word().prop_map(StateValue::Word)),
+        (
+            any::<u64>().prop_map(StateKey::BlockHash),
+            word().prop_map(StateValue::Word)
+        ),
     ];
     prop::collection::vec(value, 1..20)
 }
@@ -83,7 +96,11 @@ proptest! {
 /// The vault's cassette, written again under this name.
 fn rewritten(path: &Path) {
     fs::copy(vault_tape(), path).unwrap();
-    Cassette::open(path).unwrap().unwrap().save(iter::empty()).unwrap();
+    Cassette::open(path)
+        .unwrap()
+        .unwrap()
+        .save(iter::empty())
+        .unwrap();
 }
 
 #[tokio::test]
@@ -103,7 +120,10 @@ async fn both_forms_hold_the_same_records_and_find_every_transaction() {
         }
         assert!(history.locate(B256::ZERO).await.unwrap_err().is_miss());
     }
-    assert_eq!(fs::read(folder.path().join("a.tape")).unwrap(), fs::read(vault_tape()).unwrap());
+    assert_eq!(
+        fs::read(folder.path().join("a.tape")).unwrap(),
+        fs::read(vault_tape()).unwrap()
+    );
 }
 
 #[tokio::test]
@@ -113,25 +133,64 @@ async fn json_reads_in_any_layout_but_not_with_another_value() {
     rewritten(&path);
     let records = records_of(&Cassette::open(&path).unwrap().unwrap());
     let text = fs::read_to_string(&path).unwrap();
-    let open = |text: String| fs::write(&path, text).map(|()| Cassette::open(&path)).unwrap();
-    let pretty = serde_json::to_string_pretty(&serde_json::from_str::<serde_json::Value>(&text).unwrap()).unwrap();
-    assert_eq!(records_of(&open(format!("\u{feff}{}", pretty.replace('\n', "\r\n"))).unwrap().unwrap()), records);
+    let open = |text: String| {
+        fs::write(&path, text)
+            .map(|()| Cassette::open(&path))
+            .unwrap()
+    };
+    let pretty =
+        serde_json::to_string_pretty(&serde_json::from_str::<serde_json::Value>(&text).unwrap())
+            .unwrap();
+    assert_eq!(
+        records_of(
+            &open(format!("\u{feff}{}", pretty.replace('\n', "\r\n")))
+                .unwrap()
+                .unwrap()
+        ),
+        records
+    );
 
     let refusal = |text| open(text).unwrap_err().to_string();
-    assert!(refusal(text.replacen(r#""balance":"0x"#, r#""balance":"0x1"#, 1)).contains("does not match its checksum"));
-    assert!(refusal(text[..text.len() / 2].into()).contains("a.json is not a valid cassette: it ends early"));
-    assert!(refusal(text.replacen(r#""version":2"#, r#""version":3"#, 1)).contains("upgrade it to read version 3"));
+    assert!(
+        refusal(text.replacen(r#""balance":"0x"#, r#""balance":"0x1"#, 1))
+            .contains("does not match its checksum")
+    );
+    assert!(
+        refusal(text[..text.len() / 2].into())
+            .contains("a.json is not a valid cassette: it ends early")
+    );
+    assert!(
+        refusal(text.replacen(r#""version":2"#, r#""version":3"#, 1))
+            .contains("upgrade it to read version 3")
+    );
     // No root commits to a sender, so only the checksum can tell.
-    let sender = format!(r#""from":"{:#x}""#, vault_blocks()[0].transactions[0].0.from);
-    let forged = open(text.replacen(&sender, &format!(r#""from":"{:#x}""#, Address::ZERO), 1)).unwrap().unwrap();
-    assert!(History::offline(Arc::new(forged)).block(4).await.unwrap_err().to_string().contains("a.json is damaged"));
+    let sender = format!(
+        r#""from":"{:#x}""#,
+        vault_blocks()[0].transactions[0].0.from
+    );
+    let forged = open(text.replacen(&sender, &format!(r#""from":"{:#x}""#, Address::ZERO), 1))
+        .unwrap()
+        .unwrap();
+    assert!(
+        History::offline(Arc::new(forged))
+            .block(4)
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("a.json is damaged")
+    );
 }
 
 #[tokio::test]
 async fn an_index_of_many_pages_finds_each_record_and_a_cut_recording_is_continued() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("a.tape");
-    let state = |after: u64| witness(&[(StateKey::BlockHash(after), StateValue::Word(U256::from(after)))]);
+    let state = |after: u64| {
+        witness(&[(
+            StateKey::BlockHash(after),
+            StateValue::Word(U256::from(after)),
+        )])
+    };
     let (_, history) = recording(&path, false);
     (0..3000).for_each(|after| history.keep_state(2 * after, state(after)));
     let partial = folder.path().join("a.tape.history.partial");
@@ -141,13 +200,26 @@ async fn an_index_of_many_pages_finds_each_record_and_a_cut_recording_is_continu
     let (cassette, history) = recording(&path, true);
     history.keep_idle(Address::ZERO, &[(5, 6), (9, 9)]);
     history.keep_idle(Address::ZERO, &[(7, 7)]);
-    cassette.save(iter::empty()).and_then(|_| cassette.discard()).unwrap();
+    cassette
+        .save(iter::empty())
+        .and_then(|_| cassette.discard())
+        .unwrap();
     assert!(!partial.exists());
     let cassette = Cassette::open(&path).unwrap().unwrap();
-    assert_eq!(records_of(&cassette).pop(), Some(Record::Idle { target: Address::ZERO, blocks: vec![(5, 7), (9, 9)] }));
+    assert_eq!(
+        records_of(&cassette).pop(),
+        Some(Record::Idle {
+            target: Address::ZERO,
+            blocks: vec![(5, 7), (9, 9)]
+        })
+    );
     let history = History::offline(Arc::new(cassette));
     for after in 0..6000 {
-        let expected = if after % 2 == 0 && after < 5998 { state(after / 2) } else { Witness::default() };
+        let expected = if after % 2 == 0 && after < 5998 {
+            state(after / 2)
+        } else {
+            Witness::default()
+        };
         assert_eq!(history.witness(after).await.unwrap(), expected);
     }
 }

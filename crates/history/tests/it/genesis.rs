@@ -6,10 +6,22 @@ use serde_json::json;
 fn a_mistake_is_named() {
     for (text, cause) in [
         (r#"{"alloc": {}}"#, "no `chainId`"),
-        (r#"{"chainId": 1, "londonBlock": -1}"#, "`londonBlock` must be a whole number"),
-        (r#"{"chainId": 1, "londonBlock": 1, "LondonBlock": 2}"#, "are the same key"),
-        (r#"{"config": {"chainId": 56, "parlia": {}}}"#, "`parlia` has rules that are not modelled"),
-        (r#"{"chainId": 1, "blobSchedule": {"cancun": {"max": 6}}}"#, "`blobSchedule.cancun` has no"),
+        (
+            r#"{"chainId": 1, "londonBlock": -1}"#,
+            "`londonBlock` must be a whole number",
+        ),
+        (
+            r#"{"chainId": 1, "londonBlock": 1, "LondonBlock": 2}"#,
+            "are the same key",
+        ),
+        (
+            r#"{"config": {"chainId": 56, "parlia": {}}}"#,
+            "`parlia` has rules that are not modelled",
+        ),
+        (
+            r#"{"chainId": 1, "blobSchedule": {"cancun": {"max": 6}}}"#,
+            "`blobSchedule.cancun` has no",
+        ),
         ("{\n\"chainId\": 1,\n}", "line 3"),
     ] {
         let error = Genesis::parse(text).unwrap_err();

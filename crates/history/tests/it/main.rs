@@ -21,6 +21,12 @@ fn vault_blocks() -> Vec<Arc<Block>> {
     let records = records_of(&Cassette::open(vault_tape()).unwrap().unwrap());
     records
         .into_iter()
-        .filter_map(|record| if let Record::Block(block) = record { Some(block) } else { None })
+        .filter_map(|record| {
+            if let Record::Block(block) = record {
+                Some(block)
+            } else {
+                None
+            }
+        })
         .collect()
 }

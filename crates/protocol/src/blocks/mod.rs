@@ -15,16 +15,23 @@ pub(crate) fn build(
     result: BlockResult<Result<Traced, String>>,
     has_calls: bool,
 ) -> Result<(Header, pb::Block), String> {
-    let (block, traces) = result.map_err(|unverified| unverified.gap.to_string())?.into_findings();
+    let (block, traces) = result
+        .map_err(|unverified| unverified.gap.to_string())?
+        .into_findings();
     let traces = traces
         .into_iter()
         .collect::<Result<_, _>>()
         .map_err(|cause| format!("block {}: {cause}", block.header.number))?;
-    Ok((block.header.clone(), assemble(&block, has_calls.then_some(traces))))
+    Ok((
+        block.header.clone(),
+        assemble(&block, has_calls.then_some(traces)),
+    ))
 }
 
 fn big(number: U256) -> Option<pb::BigInt> {
-    (!number.is_zero()).then(|| pb::BigInt { bytes: number.to_be_bytes_trimmed_vec() })
+    (!number.is_zero()).then(|| pb::BigInt {
+        bytes: number.to_be_bytes_trimmed_vec(),
+    })
 }
 
 fn log_of(log: &Log, index: usize, ordinal: u64) -> pb::Log {
@@ -39,7 +46,13 @@ fn log_of(log: &Log, index: usize, ordinal: u64) -> pb::Log {
     }
 }
 
-fn assemble(Block { header, transactions }: &Block, traces: Option<Vec<Traced>>) -> pb::Block {
+fn assemble(
+    Block {
+        header,
+        transactions,
+    }: &Block,
+    traces: Option<Vec<Traced>>,
+) -> pb::Block {
     // Or a package that reads storage would see no changes, and say nothing.
     let detail_level = if traces.is_some() { 0 } else { pb::BASE };
     let mut traces = traces.into_iter().flatten();
@@ -53,8 +66,14 @@ fn assemble(Block { header, transactions }: &Block, traces: Option<Vec<Traced>>)
             log_ordinals: (1..=receipt.logs.len() as u64).collect(),
             ordinals: receipt.logs.len() as u64,
         };
-        let Traced { mut calls, log_ordinals, ordinals } = traces.next().unwrap_or_else(plain);
-        calls.iter_mut().for_each(|call| place(call, begin_ordinal, earlier_logs));
+        let Traced {
+            mut calls,
+            log_ordinals,
+            ordinals,
+        } = traces.next().unwrap_or_else(plain);
+        calls
+            .iter_mut()
+            .for_each(|call| place(call, begin_ordinal, earlier_logs));
         let logs = receipt.logs.iter().zip(log_ordinals).enumerate();
         let logs = logs.map(|(index, (log, own))| pb::Log {
             block_index: earlier_logs + index as u32,
@@ -62,10 +81,17 @@ fn assemble(Block { header, transactions }: &Block, traces: Option<Vec<Traced>>)
         });
         let logs = logs.collect::<Vec<_>>();
         let root = calls.first();
-        (ordinal, earlier_logs) = (begin_ordinal + ordinals + 1, earlier_logs + logs.len() as u32);
+        (ordinal, earlier_logs) = (
+            begin_ordinal + ordinals + 1,
+            earlier_logs + logs.len() as u32,
+        );
         cumulative_gas_used = cumulative_gas_used.saturating_add(receipt.gas_used);
         let nonce = tx.nonce.unwrap_or_default().to();
-        let has_failed = receipt.status.map_or(root.is_some_and(|call| call.status_failed), |status| status.is_zero());
+        let has_failed = receipt
+            .status
+            .map_or(root.is_some_and(|call| call.status_failed), |status| {
+                status.is_zero()
+            });
         pb::TransactionTrace {
             to: tx.to.unwrap_or_else(|| tx.from.create(nonce)).to_vec(),
             nonce,
@@ -78,11 +104,20 @@ fn assemble(Block { header, transactions }: &Block, traces: Option<Vec<Traced>>)
             index,
             hash: tx.hash.to_vec(),
             from: tx.from.to_vec(),
-            return_data: root.map(|call| call.return_data.clone()).unwrap_or_default(),
+            return_data: root
+                .map(|call| call.return_data.clone())
+                .unwrap_or_default(),
             begin_ordinal,
             end_ordinal: ordinal,
-            status: if has_failed { 2 + i32::from(root.is_some_and(|call| call.status_reverted)) } else { 1 },
-            receipt: Some(pb::TransactionReceipt { cumulative_gas_used, logs }),
+            status: if has_failed {
+                2 + i32::from(root.is_some_and(|call| call.status_reverted))
+            } else {
+                1
+            },
+            receipt: Some(pb::TransactionReceipt {
+                cumulative_gas_used,
+                logs,
+            }),
             calls,
         }
     });
@@ -95,22 +130,49 @@ fn assemble(Block { header, transactions }: &Block, traces: Option<Vec<Traced>>)
         number,
         gas_limit: header.gas_limit,
         gas_used: header.gas_used,
-        timestamp: Some(pb::Timestamp { seconds: header.timestamp.cast_signed() }),
+        timestamp: Some(pb::Timestamp {
+            seconds: header.timestamp.cast_signed(),
+        }),
         hash: hash.clone(),
         base_fee_per_gas: header.base_fee_per_gas.and_then(|fee| big(U256::from(fee))),
     };
-    pb::Block { ver: 4, hash, number, header: Some(own), transaction_traces, detail_level }
+    pb::Block {
+        ver: 4,
+        hash,
+        number,
+        header: Some(own),
+        transaction_traces,
+        detail_level,
+    }
 }
 
 /// Moves a call's ordinals and logs from their places in the transaction to those in the block.
 fn place(call: &mut pb::Call, earlier_ordinals: u64, earlier_logs: u32) {
-    call.logs.iter_mut().for_each(|log| log.block_index = earlier_logs + log.index);
+    call.logs
+        .iter_mut()
+        .for_each(|log| log.block_index = earlier_logs + log.index);
     [&mut call.begin_ordinal, &mut call.end_ordinal]
         .into_iter()
         .chain(call.logs.iter_mut().map(|log| &mut log.ordinal))
-        .chain(call.storage_changes.iter_mut().map(|change| &mut change.ordinal))
-        .chain(call.balance_changes.iter_mut().map(|change| &mut change.ordinal))
-        .chain(call.code_changes.iter_mut().map(|change| &mut change.ordinal))
-        .chain(call.account_creations.iter_mut().map(|creation| &mut creation.ordinal))
+        .chain(
+            call.storage_changes
+                .iter_mut()
+                .map(|change| &mut change.ordinal),
+        )
+        .chain(
+            call.balance_changes
+                .iter_mut()
+                .map(|change| &mut change.ordinal),
+        )
+        .chain(
+            call.code_changes
+                .iter_mut()
+                .map(|change| &mut change.ordinal),
+        )
+        .chain(
+            call.account_creations
+                .iter_mut()
+                .map(|creation| &mut creation.ordinal),
+        )
         .for_each(|ordinal| *ordinal += earlier_ordinals);
 }

@@ -38,7 +38,9 @@ impl TxInspector for Tracer {
 
     fn examine(&self, tx: &Executed<'_>) -> Self::Finding {
         let mut watcher = Watcher::default();
-        tx.profile.execute(tx.rules, tx.before, tx.transaction, &mut watcher).map_err(|error| error.to_string())?;
+        tx.profile
+            .execute(tx.rules, tx.before, tx.transaction, &mut watcher)
+            .map_err(|error| error.to_string())?;
         if tx.execution.calls.is_truncated() {
             return Err("a transaction passes more than 128 MiB between its calls".into());
         }
@@ -77,35 +79,59 @@ impl Watcher {
         let mut balances = HashMap::new();
         let mut changes = Vec::new();
         let mut undo = |address: Address, earlier: &dyn Fn(U256) -> U256| {
-            let now = *balances
-                .entry(address)
-                .or_insert_with(|| journal.state.get(&address).map_or(U256::ZERO, |account| account.info.balance));
+            let now = *balances.entry(address).or_insert_with(|| {
+                journal
+                    .state
+                    .get(&address)
+                    .map_or(U256::ZERO, |account| account.info.balance)
+            });
             balances.insert(address, earlier(now));
             (address, None, earlier(now), now)
         };
         for entry in journal.journal.iter().skip(self.seen).rev() {
             match *entry {
-                JournalEntry::StorageChanged { address, key, had_value } => {
-                    let present =
-                        journal.state.get(&address).and_then(|account| Some(account.storage.get(&key)?.present_value));
+                JournalEntry::StorageChanged {
+                    address,
+                    key,
+                    had_value,
+                } => {
+                    let present = journal
+                        .state
+                        .get(&address)
+                        .and_then(|account| Some(account.storage.get(&key)?.present_value));
                     changes.push((
                         address,
                         Some(key),
                         had_value,
-                        slots.insert((address, key), had_value).or(present).unwrap_or_default(),
+                        slots
+                            .insert((address, key), had_value)
+                            .or(present)
+                            .unwrap_or_default(),
                     ));
                 }
-                JournalEntry::BalanceChange { address, old_balance } => changes.push(undo(address, &|_| old_balance)),
+                JournalEntry::BalanceChange {
+                    address,
+                    old_balance,
+                } => changes.push(undo(address, &|_| old_balance)),
                 JournalEntry::BalanceTransfer { from, to, balance }
-                | JournalEntry::AccountDestroyed { address: from, target: to, had_balance: balance, .. } => {
-                    changes.extend((from != to).then(|| undo(to, &|now| now.wrapping_sub(balance))));
+                | JournalEntry::AccountDestroyed {
+                    address: from,
+                    target: to,
+                    had_balance: balance,
+                    ..
+                } => {
+                    changes
+                        .extend((from != to).then(|| undo(to, &|now| now.wrapping_sub(balance))));
                     changes.push(undo(from, &|now| now.wrapping_add(balance)));
                 }
                 _ => {}
             }
         }
         self.seen = journal.journal.len();
-        changes.into_iter().rev().for_each(|(address, slot, old, new)| self.note(address, slot, old, new, reason));
+        changes
+            .into_iter()
+            .rev()
+            .for_each(|(address, slot, old, new)| self.note(address, slot, old, new, reason));
     }
 
     /// With no slot, a change of the balance.
@@ -143,7 +169,9 @@ impl Watcher {
             new_code: new_code.into(),
             ordinal,
         };
-        self.current().into_iter().for_each(|call| call.code_changes.push(change.clone()));
+        self.current()
+            .into_iter()
+            .for_each(|call| call.code_changes.push(change.clone()));
     }
 
     fn enter(&mut self, context: &Context<'_>) {
@@ -164,7 +192,8 @@ impl Watcher {
         if let Some(index) = self.open.pop() {
             self.calls[index].end_ordinal = self.next();
         }
-        self.log_ordinals.truncate(context.journaled_state.logs.len());
+        self.log_ordinals
+            .truncate(context.journaled_state.logs.len());
         if self.open.is_empty() {
             self.unsettled = context
                 .journaled_state
@@ -178,16 +207,37 @@ impl Watcher {
     /// Adds what the frames say, and what changed outside them: fees and delegations.
     fn finish(mut self, tx: &Executed<'_>) -> Result<Traced, String> {
         describe(&mut self.calls, &tx.execution.calls);
-        let code = |account: &AccountInfo| account.code.as_ref().map(|code| code.original_bytes()).unwrap_or_default();
-        for (&address, account) in
-            tx.execution.changes.iter().filter(|(_, account)| account.is_touched()).collect::<BTreeMap<_, _>>()
+        let code = |account: &AccountInfo| {
+            account
+                .code
+                .as_ref()
+                .map(|code| code.original_bytes())
+                .unwrap_or_default()
+        };
+        for (&address, account) in tx
+            .execution
+            .changes
+            .iter()
+            .filter(|(_, account)| account.is_touched())
+            .collect::<BTreeMap<_, _>>()
         {
-            let before = tx.before.account(address).map_err(|error| error.to_string())?.unwrap_or_default();
-            let reason = if address == tx.transaction.from { GAS_REFUND } else { TRANSACTION_FEE };
+            let before = tx
+                .before
+                .account(address)
+                .map_err(|error| error.to_string())?
+                .unwrap_or_default();
+            let reason = if address == tx.transaction.from {
+                GAS_REFUND
+            } else {
+                TRANSACTION_FEE
+            };
             self.note(
                 address,
                 None,
-                self.unsettled.get(&address).copied().unwrap_or(before.balance),
+                self.unsettled
+                    .get(&address)
+                    .copied()
+                    .unwrap_or(before.balance),
                 account.info.balance,
                 reason,
             );
@@ -196,7 +246,11 @@ impl Watcher {
             }
         }
         let has_every_log = self.log_ordinals.len() == tx.execution.logs().len();
-        let traced = Traced { calls: self.calls, log_ordinals: self.log_ordinals, ordinals: self.ordinal };
+        let traced = Traced {
+            calls: self.calls,
+            log_ordinals: self.log_ordinals,
+            ordinals: self.ordinal,
+        };
         if has_every_log {
             Ok(traced)
         } else {
@@ -206,9 +260,11 @@ impl Watcher {
 }
 
 fn describe(calls: &mut [pb::Call], tree: &CallTree) {
-    for (call, frame) in
-        calls.iter_mut().zip(tree.frames().iter().filter(|frame| frame.kind != FrameKind::SelfDestruct))
-    {
+    for (call, frame) in calls.iter_mut().zip(
+        tree.frames()
+            .iter()
+            .filter(|frame| frame.kind != FrameKind::SelfDestruct),
+    ) {
         call.call_type = match frame.kind {
             FrameKind::Call => 1,
             FrameKind::CallCode => 2,
@@ -216,13 +272,24 @@ fn describe(calls: &mut [pb::Call], tree: &CallTree) {
             FrameKind::StaticCall => 4,
             _ => 5,
         };
-        (call.depth, call.caller, call.address) = (frame.depth as u32, frame.from().to_vec(), frame.to.to_vec());
-        (call.value, call.gas_limit, call.gas_consumed) = (big(frame.value), frame.gas, frame.gas_used);
-        (call.input, call.return_data) =
-            (frame.input.to_vec(), if frame.kind.is_call() { frame.output.to_vec() } else { Vec::new() });
-        (call.status_failed, call.status_reverted) =
-            (frame.error.is_some(), frame.error.as_deref() == Some("reverted"));
-        (call.failure_reason, call.state_reverted) = (frame.error.clone().unwrap_or_default(), !frame.survived);
+        (call.depth, call.caller, call.address) =
+            (frame.depth as u32, frame.from().to_vec(), frame.to.to_vec());
+        (call.value, call.gas_limit, call.gas_consumed) =
+            (big(frame.value), frame.gas, frame.gas_used);
+        (call.input, call.return_data) = (
+            frame.input.to_vec(),
+            if frame.kind.is_call() {
+                frame.output.to_vec()
+            } else {
+                Vec::new()
+            },
+        );
+        (call.status_failed, call.status_reverted) = (
+            frame.error.is_some(),
+            frame.error.as_deref() == Some("reverted"),
+        );
+        (call.failure_reason, call.state_reverted) =
+            (frame.error.clone().unwrap_or_default(), !frame.survived);
     }
 }
 
@@ -245,15 +312,19 @@ impl Observer for Watcher {
             self.catch_up(context, TRANSFER);
             self.note_code(address, &[], &outcome.result.output);
             if let Some(call) = self.current() {
-                call.account_creations
-                    .push(pb::AccountCreation { account: address.to_vec(), ordinal: call.begin_ordinal });
+                call.account_creations.push(pb::AccountCreation {
+                    account: address.to_vec(),
+                    ordinal: call.begin_ordinal,
+                });
             }
         }
         self.leave(context);
     }
 
     fn selfdestruct(&mut self, _: Address, _: Address, _: U256) {
-        self.current().into_iter().for_each(|call| call.suicide = true);
+        self.current()
+            .into_iter()
+            .for_each(|call| call.suicide = true);
     }
 
     fn logged(&mut self, context: &Context<'_>) {
@@ -272,7 +343,8 @@ impl Observer for Watcher {
 
     fn hashed(&mut self, input: &[u8]) {
         if let Some(call) = self.current().filter(|_| input.len() <= LONGEST_PREIMAGE) {
-            call.keccak_preimages.insert(hex::encode(keccak256(input)), hex::encode(input));
+            call.keccak_preimages
+                .insert(hex::encode(keccak256(input)), hex::encode(input));
         }
     }
 }

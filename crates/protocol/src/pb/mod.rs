@@ -1,6 +1,9 @@
 //! The protobuf messages that go into and come out of a package. `cargo xtask protobuf` generates them from `proto/`.
 
-#![allow(missing_docs, reason = "the fields are named as in the published schemas")]
+#![allow(
+    missing_docs,
+    reason = "the fields are named as in the published schemas"
+)]
 
 /// `sf.ethereum.type.v2`.
 pub mod ethereum {

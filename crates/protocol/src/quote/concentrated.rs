@@ -35,16 +35,28 @@ pub(super) struct Pool {
 
 impl Pool {
     /// `fee` is in millionths.
-    pub(super) fn of(component: &Component, sell: Address, buy: Address, fee: i32) -> Result<Self, String> {
+    pub(super) fn of(
+        component: &Component,
+        sell: Address,
+        buy: Address,
+        fee: i32,
+    ) -> Result<Self, String> {
         let mut ticks = BTreeMap::new();
-        for (name, index) in component
-            .attributes
-            .keys()
-            .filter_map(|name| Some((name, name.strip_prefix("ticks/")?.strip_suffix("/net-liquidity")?)))
-        {
-            let index = index.parse().ok().filter(|index| (-MAX_TICK..=MAX_TICK).contains(index));
+        for (name, index) in component.attributes.keys().filter_map(|name| {
+            Some((
+                name,
+                name.strip_prefix("ticks/")?
+                    .strip_suffix("/net-liquidity")?,
+            ))
+        }) {
+            let index = index
+                .parse()
+                .ok()
+                .filter(|index| (-MAX_TICK..=MAX_TICK).contains(index));
             ticks.insert(
-                index.ok_or_else(|| format!("its state cannot be decoded: `{name}` names no tick"))?,
+                index.ok_or_else(|| {
+                    format!("its state cannot be decoded: `{name}` names no tick")
+                })?,
                 component.signed(name)?,
             );
         }
@@ -60,11 +72,23 @@ impl Pool {
         };
         let price = or_zero("sqrt_price_x96")?;
         let liquidity = or_zero("liquidity")?;
-        let tick = if price == BigInt::ZERO { 0 } else { within(component, "tick", -MAX_TICK..=MAX_TICK)? };
+        let tick = if price == BigInt::ZERO {
+            0
+        } else {
+            within(component, "tick", -MAX_TICK..=MAX_TICK)?
+        };
         for &tick in component.initialized_ticks.range(-MAX_TICK..=MAX_TICK) {
             ticks.entry(tick).or_default();
         }
-        Ok(Self { sells_first: sell < buy, fee, spacing, tick, price, liquidity, ticks })
+        Ok(Self {
+            sells_first: sell < buy,
+            fee,
+            spacing,
+            tick,
+            price,
+            liquidity,
+            ticks,
+        })
     }
 
     fn next_with_liquidity(&self) -> Option<i32> {
@@ -73,7 +97,8 @@ impl Pool {
         } else {
             self.ticks.range(self.tick + 1..).next()
         };
-        next.map(|(tick, _)| *tick).filter(|_| self.price != BigInt::ZERO)
+        next.map(|(tick, _)| *tick)
+            .filter(|_| self.price != BigInt::ZERO)
     }
 
     /// The pool also stops, and so rounds, at the end of each word of its bitmap.
@@ -102,8 +127,15 @@ impl Pool {
         let mut total = BigInt::ZERO;
         self.ticks.retain(|_, net| *net != BigInt::ZERO);
         for _ in 0..MAX_CROSSINGS {
-            let Some(tick) = self.next_with_liquidity() else { break };
-            total += amount(self.sells_first, [&self.price, &price_at(tick)], &self.liquidity, true);
+            let Some(tick) = self.next_with_liquidity() else {
+                break;
+            };
+            total += amount(
+                self.sells_first,
+                [&self.price, &price_at(tick)],
+                &self.liquidity,
+                true,
+            );
             self.cross(tick, price_at(tick))?;
         }
         word(&total)
@@ -116,13 +148,23 @@ impl Pool {
             let tick = self.next_stop().ok_or("it has too little liquidity")?;
             let target = price_at(tick);
             let usable = &left * (MILLION - self.fee) / MILLION;
-            let needed = amount(self.sells_first, [&self.price, &target], &self.liquidity, true);
+            let needed = amount(
+                self.sells_first,
+                [&self.price, &target],
+                &self.liquidity,
+                true,
+            );
             let price = if usable >= needed {
                 target.clone()
             } else {
                 price_after(self.sells_first, &self.price, &self.liquidity, &usable)
             };
-            bought += amount(!self.sells_first, [&self.price, &price], &self.liquidity, false);
+            bought += amount(
+                !self.sells_first,
+                [&self.price, &price],
+                &self.liquidity,
+                false,
+            );
             if price != target {
                 break;
             }
@@ -148,7 +190,12 @@ impl Model for ConcentratedLiquidity {
 
     fn route(&self, component: &Component, swap: &Swap) -> Result<Route, String> {
         Ok(Route::through_the_pool(
-            sellToPoolCall { pool: pool_of(component)?, token: swap.sell, amount: swap.amount }.abi_encode(),
+            sellToPoolCall {
+                pool: pool_of(component)?,
+                token: swap.sell,
+                amount: swap.amount,
+            }
+            .abi_encode(),
         ))
     }
 }

@@ -15,23 +15,39 @@ pub struct ConstantProduct {
 }
 
 /// Of the sold token, and of the bought one.
-pub(super) fn reserves(component: &Component, sell: Address, buy: Address) -> Result<(BigInt, BigInt), String> {
+pub(super) fn reserves(
+    component: &Component,
+    sell: Address,
+    buy: Address,
+) -> Result<(BigInt, BigInt), String> {
     let first = component.unsigned("reserve0")?;
     let second = component.unsigned("reserve1")?;
-    Ok(if sell < buy { (first, second) } else { (second, first) })
+    Ok(if sell < buy {
+        (first, second)
+    } else {
+        (second, first)
+    })
 }
 
 impl Model for ConstantProduct {
     fn limit(&self, component: &Component, sell: Address, buy: Address) -> Result<U256, String> {
         // That much brings the price down to a tenth.
         let (sold, bought) = reserves(component, sell, buy)?;
-        if bought == BigInt::ZERO { Ok(U256::ZERO) } else { word(&(sold * 2162 / 1000)) }
+        if bought == BigInt::ZERO {
+            Ok(U256::ZERO)
+        } else {
+            word(&(sold * 2162 / 1000))
+        }
     }
 
     fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, String> {
         let (sold, bought) = reserves(component, swap.sell, swap.buy)?;
         let counted = big(swap.amount) * 10_000_u16.saturating_sub(self.fee_bps);
-        word(&(&counted * bought).checked_div(&(sold * 10_000 + &counted)).ok_or("it is empty")?)
+        word(
+            &(&counted * bought)
+                .checked_div(&(sold * 10_000 + &counted))
+                .ok_or("it is empty")?,
+        )
     }
 
     fn route(&self, component: &Component, swap: &Swap) -> Result<Route, String> {

@@ -27,15 +27,16 @@ pub(crate) use self::{
     vault::Vault,
 };
 pub use self::{
-    concentrated::ConcentratedLiquidity, constant_product::ConstantProduct, rocket_pool::RocketPool,
-    slipstream::Slipstream, solidly::Solidly, uniswap_v4::UniswapV4,
+    concentrated::ConcentratedLiquidity, constant_product::ConstantProduct,
+    rocket_pool::RocketPool, slipstream::Slipstream, solidly::Solidly, uniswap_v4::UniswapV4,
 };
 use crate::Component;
 
 /// Who sells, in quotes and in executions.
 pub(crate) const TRADER: Address = address!("f847a638E44186F3287ee9F8cAF73FF4d4B80784");
 
-static POOL_SWAPPER: LazyLock<Bytes> = LazyLock::new(|| runtime_code(include_str!("../../contracts/PoolSwapper.json")));
+static POOL_SWAPPER: LazyLock<Bytes> =
+    LazyLock::new(|| runtime_code(include_str!("../../contracts/PoolSwapper.json")));
 
 fn runtime_code(artifact: &str) -> Bytes {
     let artifact: serde_json::Value = serde_json::from_str(artifact).unwrap_or_default();
@@ -67,7 +68,11 @@ pub struct Route {
 
 impl Route {
     fn through_the_pool(data: Vec<u8>) -> Self {
-        Self { address: Address::repeat_byte(0x5a), code: POOL_SWAPPER.clone(), data: data.into() }
+        Self {
+            address: Address::repeat_byte(0x5a),
+            code: POOL_SWAPPER.clone(),
+            data: data.into(),
+        }
     }
 }
 
@@ -117,7 +122,11 @@ impl Models {
 impl Default for Models {
     fn default() -> Self {
         let mut models = Self(BTreeMap::new());
-        for (system, fee_bps) in [("uniswap_v2", 30), ("sushiswap_v2", 30), ("pancakeswap_v2", 25)] {
+        for (system, fee_bps) in [
+            ("uniswap_v2", 30),
+            ("sushiswap_v2", 30),
+            ("pancakeswap_v2", 25),
+        ] {
             models.insert(system, ConstantProduct { fee_bps });
         }
         for system in ["uniswap_v3", "pancakeswap_v3"] {
@@ -129,7 +138,13 @@ impl Default for Models {
         for system in ["aerodrome_slipstreams", "velodrome_slipstreams"] {
             models.insert(system, Slipstream);
         }
-        models.insert("aerodrome_v1", Solidly { volatile_fee_bps: 30, stable_fee_bps: 5 });
+        models.insert(
+            "aerodrome_v1",
+            Solidly {
+                volatile_fee_bps: 30,
+                stable_fee_bps: 5,
+            },
+        );
         models.insert("rocketpool", RocketPool);
         models
     }
@@ -147,20 +162,30 @@ fn word(number: &BigInt) -> Result<U256, String> {
 }
 
 fn pool_of(component: &Component) -> Result<Address, String> {
-    component.address().ok_or_else(|| "its id is not the address of its pool".into())
+    component
+        .address()
+        .ok_or_else(|| "its id is not the address of its pool".into())
 }
 
 /// An attribute that must lie within a range.
 fn within(component: &Component, name: &str, range: RangeInclusive<i32>) -> Result<i32, String> {
-    let number = i32::try_from(component.signed(name)?).ok().filter(|number| range.contains(number));
+    let number = i32::try_from(component.signed(name)?)
+        .ok()
+        .filter(|number| range.contains(number));
     number.ok_or_else(|| format!("its state cannot be decoded: `{name}` is out of range"))
 }
 
 /// A fee as Aerodrome's and Velodrome's factories keep it: 0 is the default, and 420 is none.
 fn custom_fee(component: &Component, name: &str, most: i32) -> Result<Option<i32>, String> {
-    Ok(match component.attribute(name).map(|_| within(component, name, 0..=most)).transpose()? {
-        None | Some(0) => None,
-        Some(420) => Some(0),
-        fee => fee,
-    })
+    Ok(
+        match component
+            .attribute(name)
+            .map(|_| within(component, name, 0..=most))
+            .transpose()?
+        {
+            None | Some(0) => None,
+            Some(420) => Some(0),
+            fee => fee,
+        },
+    )
 }

@@ -24,8 +24,14 @@ fn convert(component: &Component, amount: BigInt, is_ether: bool) -> Result<BigI
     if supply == BigInt::ZERO {
         return Ok(amount);
     }
-    let (to, from) = if is_ether { (supply, ether) } else { (ether, supply) };
-    (amount * to).checked_div(&from).ok_or_else(|| "its rETH is backed by no ether".into())
+    let (to, from) = if is_ether {
+        (supply, ether)
+    } else {
+        (ether, supply)
+    };
+    (amount * to)
+        .checked_div(&from)
+        .ok_or_else(|| "its rETH is backed by no ether".into())
 }
 
 impl Model for RocketPool {
@@ -34,12 +40,21 @@ impl Model for RocketPool {
         let held = component.unsigned("deposit_contract_balance")?;
         let queued = component.unsigned("megapool_queue_requested_total")?;
         if !is_native(sell) {
-            let collateral = component.unsigned("reth_contract_liquidity")? + (held - queued).max(BigInt::ZERO);
+            let collateral =
+                component.unsigned("reth_contract_liquidity")? + (held - queued).max(BigInt::ZERO);
             return word(&convert(component, collateral, true)?);
         }
-        let assignable = if is_set("deposit_assigning_enabled")? { queued } else { BigInt::ZERO };
+        let assignable = if is_set("deposit_assigning_enabled")? {
+            queued
+        } else {
+            BigInt::ZERO
+        };
         let room = component.unsigned("max_deposit_pool_size")? + assignable - held;
-        if is_set("deposits_enabled")? { word(&room.max(BigInt::ZERO)) } else { Ok(U256::ZERO) }
+        if is_set("deposits_enabled")? {
+            word(&room.max(BigInt::ZERO))
+        } else {
+            Ok(U256::ZERO)
+        }
     }
 
     fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, String> {
@@ -54,10 +69,19 @@ impl Model for RocketPool {
         word(&convert(component, amount - fee, true)?)
     }
 
-    fn route(&self, component: &Component, &Swap { sell, amount, .. }: &Swap) -> Result<Route, String> {
+    fn route(
+        &self,
+        component: &Component,
+        &Swap { sell, amount, .. }: &Swap,
+    ) -> Result<Route, String> {
         let token = pool_of(component)?;
         Ok(Route::through_the_pool(if is_native(sell) {
-            stakeWithRocketPoolCall { registry: REGISTRY, token, amount }.abi_encode()
+            stakeWithRocketPoolCall {
+                registry: REGISTRY,
+                token,
+                amount,
+            }
+            .abi_encode()
         } else {
             burnWithRocketPoolCall { token, amount }.abi_encode()
         }))

@@ -25,11 +25,18 @@ pub struct Slipstream;
 /// The oracle's times with the sum of the tick over all seconds before each, oldest first.
 fn observations(component: &Component) -> Result<Vec<(i64, i64)>, String> {
     let mut all = Vec::new();
-    for name in component.attributes.keys().filter(|name| name.starts_with("observations/")) {
+    for name in component
+        .attributes
+        .keys()
+        .filter(|name| name.starts_with("observations/"))
+    {
         let slot = word(&component.unsigned(name)?)?;
         // From the low end: 32 bits of time, a signed sum of 56, and in the top byte whether it has been written.
         if slot.byte(31) != 0 {
-            all.push((slot.wrapping_to::<u32>().into(), (slot >> 24_u8).wrapping_to::<u64>().cast_signed() >> 8));
+            all.push((
+                slot.wrapping_to::<u32>().into(),
+                (slot >> 24_u8).wrapping_to::<u64>().cast_signed() >> 8,
+            ));
         }
     }
     all.sort_unstable();
@@ -41,7 +48,9 @@ fn average_tick(observations: &[(i64, i64)], tick: i64, now: i64) -> Option<i64>
     let sum_at = |time: i64| {
         let place = observations.partition_point(|(own, _)| *own <= time);
         let (since, sum) = observations[..place].last()?;
-        let rate = observations.get(place).map_or(tick, |(until, later)| (later - sum) / (until - since));
+        let rate = observations
+            .get(place)
+            .map_or(tick, |(until, later)| (later - sum) / (until - since));
         sum.checked_add(rate.checked_mul(time - since)?)
     };
     Some(sum_at(now)?.checked_sub(sum_at(now - WINDOW_SECONDS)?)? / WINDOW_SECONDS)
@@ -62,9 +71,12 @@ fn fee(component: &Component) -> Result<i32, String> {
         return Ok(base.min(DEFAULT_CAP));
     }
     let tick = within(component, "tick", -MAX_TICK..=MAX_TICK)?.into();
-    let has_history = within(component, "observationCardinality", 0..=u16::MAX.into())? >= MIN_OBSERVATIONS;
+    let has_history =
+        within(component, "observationCardinality", 0..=u16::MAX.into())? >= MIN_OBSERVATIONS;
     let now = (component.timestamp as u32).into();
-    let average = average_tick(&observations(component)?, tick, now).filter(|_| has_history).unwrap_or(tick);
+    let average = average_tick(&observations(component)?, tick, now)
+        .filter(|_| has_history)
+        .unwrap_or(tick);
     let total: BigInt = factor * tick.abs_diff(average) / MILLION + base;
     let cap = within(component, "dfc_feeCap", 0..=MILLION - 1)?;
     Ok(i32::try_from(total).map_or(cap, |total| total.min(cap)))

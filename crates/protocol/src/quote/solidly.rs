@@ -4,7 +4,9 @@ use alloy_primitives::{Address, U256};
 use alloy_sol_types::{SolCall, sol};
 use num_bigint::BigInt;
 
-use super::{ConstantProduct, Model, Route, Swap, big, constant_product::reserves, custom_fee, pool_of, word};
+use super::{
+    ConstantProduct, Model, Route, Swap, big, constant_product::reserves, custom_fee, pool_of, word,
+};
 use crate::Component;
 
 sol!(function sellToSolidly(address pool, address token, uint256 amount););
@@ -28,7 +30,12 @@ fn invariant(x: &BigInt, y: &BigInt) -> BigInt {
 
 /// The `y` that restores `wanted` beside `x`, by Newton's method and with the pool's rounding. Where a step rounds to
 /// nothing, `is_above` says whether one more unit passes the curve.
-fn solve(x: &BigInt, mut y: BigInt, wanted: &BigInt, is_above: impl Fn(&BigInt) -> bool) -> Option<BigInt> {
+fn solve(
+    x: &BigInt,
+    mut y: BigInt,
+    wanted: &BigInt,
+    is_above: impl Fn(&BigInt) -> bool,
+) -> Option<BigInt> {
     for _ in 0..MAX_ITERATIONS {
         let excess = invariant(x, &y) - wanted;
         let slope: BigInt = x * 3 * (&y * &y / ONE) / ONE + x * x / ONE * x / ONE;
@@ -56,15 +63,26 @@ impl Model for Solidly {
 
     fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, String> {
         let is_stable = component.unsigned("is_stable")? != BigInt::ZERO;
-        let default = if is_stable { self.stable_fee_bps } else { self.volatile_fee_bps };
+        let default = if is_stable {
+            self.stable_fee_bps
+        } else {
+            self.volatile_fee_bps
+        };
         let fee = custom_fee(component, "fee", 10_000)?.unwrap_or(default.into());
         let paid: BigInt = big(swap.amount) - big(swap.amount) * fee / 10_000;
         let (sold, bought) = reserves(component, swap.sell, swap.buy)?;
         if !is_stable {
-            return word(&(&paid * bought).checked_div(&(sold + paid)).ok_or("it is empty")?);
+            return word(
+                &(&paid * bought)
+                    .checked_div(&(sold + paid))
+                    .ok_or("it is empty")?,
+            );
         }
         let unit = |token: Address| {
-            let decimals = component.decimals.get(&token).ok_or_else(|| format!("{token:#x} has no decimals"))?;
+            let decimals = component
+                .decimals
+                .get(&token)
+                .ok_or_else(|| format!("{token:#x} has no decimals"))?;
             Ok::<_, String>(BigInt::from(10).pow((*decimals).into()))
         };
         let sold_unit = unit(swap.sell)?;
@@ -77,12 +95,17 @@ impl Model for Solidly {
         let first = unit(swap.sell.min(swap.buy))?;
         let second = unit(swap.sell.max(swap.buy))?;
         let is_above = |y: &BigInt| invariant(&(&x * ONE / &first), &(y * ONE / &second)) > wanted;
-        let left = solve(&x, y.clone(), &wanted, is_above).ok_or("its curve has no solution for this amount")?;
+        let left = solve(&x, y.clone(), &wanted, is_above)
+            .ok_or("its curve has no solution for this amount")?;
         word(&((y - left) * bought_unit / ONE))
     }
 
     fn route(&self, component: &Component, swap: &Swap) -> Result<Route, String> {
-        let call = sellToSolidlyCall { pool: pool_of(component)?, token: swap.sell, amount: swap.amount };
+        let call = sellToSolidlyCall {
+            pool: pool_of(component)?,
+            token: swap.sell,
+            amount: swap.amount,
+        };
         Ok(Route::through_the_pool(call.abi_encode()))
     }
 

@@ -29,18 +29,38 @@ const FACTORS: [u128; 20] = [
 ];
 
 pub(super) fn divide(numerator: BigInt, denominator: &BigInt, rounds_up: bool) -> BigInt {
-    (numerator + if rounds_up { denominator - 1 } else { BigInt::ZERO }) / denominator
+    (numerator
+        + if rounds_up {
+            denominator - 1
+        } else {
+            BigInt::ZERO
+        })
+        / denominator
 }
 
 pub(super) fn price_at(tick: i32) -> BigInt {
-    let set = FACTORS.iter().enumerate().filter(|(bit, _)| tick.unsigned_abs() >> bit & 1 == 1);
-    let ratio: BigInt = set.fold(BigInt::from(1) << 128, |ratio, (_, factor)| (ratio * factor) >> 128);
-    let ratio = if tick > 0 { ((BigInt::from(1) << 256) - 1) / ratio } else { ratio };
+    let set = FACTORS
+        .iter()
+        .enumerate()
+        .filter(|(bit, _)| tick.unsigned_abs() >> bit & 1 == 1);
+    let ratio: BigInt = set.fold(BigInt::from(1) << 128, |ratio, (_, factor)| {
+        (ratio * factor) >> 128
+    });
+    let ratio = if tick > 0 {
+        ((BigInt::from(1) << 256) - 1) / ratio
+    } else {
+        ratio
+    };
     divide(ratio, &(1_u64 << 32).into(), true)
 }
 
 /// How much of the first or the second token lies between two prices.
-pub(super) fn amount(of_first: bool, prices: [&BigInt; 2], liquidity: &BigInt, rounds_up: bool) -> BigInt {
+pub(super) fn amount(
+    of_first: bool,
+    prices: [&BigInt; 2],
+    liquidity: &BigInt,
+    rounds_up: bool,
+) -> BigInt {
     let low = prices[0].min(prices[1]);
     let high = prices[0].max(prices[1]);
     let product = liquidity * (high - low);
@@ -52,7 +72,12 @@ pub(super) fn amount(of_first: bool, prices: [&BigInt; 2], liquidity: &BigInt, r
 }
 
 /// The price once `paid` has gone in. The liquidity is not zero.
-pub(super) fn price_after(of_first: bool, price: &BigInt, liquidity: &BigInt, paid: &BigInt) -> BigInt {
+pub(super) fn price_after(
+    of_first: bool,
+    price: &BigInt,
+    liquidity: &BigInt,
+    paid: &BigInt,
+) -> BigInt {
     if !of_first {
         return price + (paid << 96) / liquidity;
     }
@@ -69,6 +94,10 @@ fn the_ends_of_the_range_have_the_published_prices() {
     let prices = [-MAX_TICK, 0, MAX_TICK].map(|tick| price_at(tick).to_string());
     assert_eq!(
         prices,
-        ["4295128739", "79228162514264337593543950336", "1461446703485210103287273052203988822378723970342"]
+        [
+            "4295128739",
+            "79228162514264337593543950336",
+            "1461446703485210103287273052203988822378723970342"
+        ]
     );
 }

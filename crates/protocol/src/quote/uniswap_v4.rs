@@ -27,16 +27,27 @@ const RETURNS_A_DELTA: u8 = 0b1100;
 pub struct UniswapV4;
 
 fn hooks_of(component: &Component) -> Result<Address, String> {
-    let hooks = component.attribute("hooks").and_then(|bytes| bytes[..].try_into().ok());
+    let hooks = component
+        .attribute("hooks")
+        .and_then(|bytes| bytes[..].try_into().ok());
     hooks.ok_or_else(|| "its state cannot be decoded: it has no address `hooks`".into())
 }
 
 fn pool(component: &Component, sell: Address, buy: Address) -> Result<Pool, String> {
     let of_providers = within(component, "key_lp_fee", 0..=MILLION - 1)?;
-    let name = if sell < buy { "protocol_fees/zero2one" } else { "protocol_fees/one2zero" };
+    let name = if sell < buy {
+        "protocol_fees/zero2one"
+    } else {
+        "protocol_fees/one2zero"
+    };
     let of_protocol = within(component, name, 0..=1000)?;
     // The providers' fee is taken of what the protocol leaves.
-    Pool::of(component, sell, buy, of_protocol + of_providers - of_protocol * of_providers / MILLION)
+    Pool::of(
+        component,
+        sell,
+        buy,
+        of_protocol + of_providers - of_protocol * of_providers / MILLION,
+    )
 }
 
 impl Model for UniswapV4 {
@@ -53,17 +64,30 @@ impl Model for UniswapV4 {
             currency0: swap.sell.min(swap.buy),
             currency1: swap.sell.max(swap.buy),
             fee: U24::from(within(component, "key_lp_fee", 0..=MILLION)?),
-            tickSpacing: I24::unchecked_from(within(component, "tick_spacing", 1..=i16::MAX.into())?),
+            tickSpacing: I24::unchecked_from(within(
+                component,
+                "tick_spacing",
+                1..=i16::MAX.into(),
+            )?),
             hooks: hooks_of(component)?,
         };
-        let manager = component.balance_owner().ok_or("it has no `balance_owner`, which must be the pool manager")?;
-        let call = sellToManagerCall { manager, key, zeroForOne: swap.sell < swap.buy, amount: swap.amount };
+        let manager = component
+            .balance_owner()
+            .ok_or("it has no `balance_owner`, which must be the pool manager")?;
+        let call = sellToManagerCall {
+            manager,
+            key,
+            zeroForOne: swap.sell < swap.buy,
+            amount: swap.amount,
+        };
         Ok(Route::through_the_pool(call.abi_encode()))
     }
 
     fn unsupported(&self, component: &Component) -> Option<String> {
         let hooks = hooks_of(component).ok()?;
-        let sets_the_fee = component.unsigned("key_lp_fee").is_ok_and(|fee| fee == DYNAMIC_FEE.into());
+        let sets_the_fee = component
+            .unsigned("key_lp_fee")
+            .is_ok_and(|fee| fee == DYNAMIC_FEE.into());
         (sets_the_fee || hooks[19] & RETURNS_A_DELTA != 0).then(|| {
             format!("its hook {hooks:#x} sets the fee or the amounts of a swap, which only an adapter can quote")
         })

@@ -31,7 +31,9 @@ impl<'a> Vault<'a> {
     pub(crate) fn new(component: &Component, off_chain: &'a OffChain<'a>) -> Result<Self, Fault> {
         let address = pool_of(component).map_err(Fault::failed)?;
         if component.tokens.len() != 2 || !component.tokens.contains(&address) {
-            return Err(Fault::failed("its tokens must be its asset and the vault itself"));
+            return Err(Fault::failed(
+                "its tokens must be its asset and the vault itself",
+            ));
         }
         Ok(Self { address, off_chain })
     }
@@ -39,12 +41,22 @@ impl<'a> Vault<'a> {
     fn ask<C: SolCall<Return = U256>>(&self, call: C) -> Result<U256, Fault> {
         let call = LocalTransaction::call(TRADER, self.address, call.abi_encode());
         let rules = &self.off_chain.last.rules;
-        let run = self.off_chain.settle(|state| call.run(rules, state, false))?.map_err(Fault::failed)?;
-        self.off_chain.refuse_strangers(&run, &[TRADER, rules.block.beneficiary].into())?;
+        let run = self
+            .off_chain
+            .settle(|state| call.run(rules, state, false))?
+            .map_err(Fault::failed)?;
+        self.off_chain
+            .refuse_strangers(&run, &[TRADER, rules.block.beneficiary].into())?;
         if let Some(reason) = run.failure(|data| Decoder::default().revert(data)) {
-            return Err(Fault::failed(format!("{} reverted: {reason}", C::SIGNATURE)));
+            return Err(Fault::failed(format!(
+                "{} reverted: {reason}",
+                C::SIGNATURE
+            )));
         }
-        let answer = run.result.output().and_then(|output| C::abi_decode_returns(output).ok());
+        let answer = run
+            .result
+            .output()
+            .and_then(|output| C::abi_decode_returns(output).ok());
         answer.ok_or_else(|| Fault::failed(format!("{} gives no number", C::SIGNATURE)))
     }
 
@@ -54,14 +66,22 @@ impl<'a> Vault<'a> {
         if sell == self.address {
             return Ok(shares);
         }
-        Ok(self.ask(convertToAssetsCall { shares })?.min(self.ask(maxDepositCall { receiver: TRADER })?))
+        Ok(self
+            .ask(convertToAssetsCall { shares })?
+            .min(self.ask(maxDepositCall { receiver: TRADER })?))
     }
 
     pub(crate) fn is_empty_on_chain(&self) -> Result<bool, Fault> {
         let call = LocalTransaction::call(TRADER, self.address, totalSupplyCall {}.abi_encode());
         let last = self.off_chain.last;
-        let run = last.settle(|state: &dyn State| call.run(&last.rules, state, false))?.map_err(Fault::failed)?;
-        Ok(run.result.is_success() && run.result.output().is_some_and(|output| output[..] == [0; 32]))
+        let run = last
+            .settle(|state: &dyn State| call.run(&last.rules, state, false))?
+            .map_err(Fault::failed)?;
+        Ok(run.result.is_success()
+            && run
+                .result
+                .output()
+                .is_some_and(|output| output[..] == [0; 32]))
     }
 
     pub(crate) fn quote(&self, &Swap { sell, amount, .. }: &Swap) -> Result<(U256, Route), Fault> {
@@ -72,7 +92,14 @@ impl<'a> Vault<'a> {
         };
         Ok((
             bought?,
-            Route::through_the_pool(sellToVaultCall { vault: self.address, token: sell, amount }.abi_encode()),
+            Route::through_the_pool(
+                sellToVaultCall {
+                    vault: self.address,
+                    token: sell,
+                    amount,
+                }
+                .abi_encode(),
+            ),
         ))
     }
 }

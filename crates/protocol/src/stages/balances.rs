@@ -29,29 +29,61 @@ fn claims_of(
     holdings: &[(Address, Address, U256)],
     in_vaults: &BTreeMap<(Address, Address), U256>,
 ) -> Vec<Claim> {
-    let claim = |holder, subject, amount| Claim { holder, token, subject, amount, is_shared: false };
-    let of_contract = |contract: Address, amount| claim(contract, format!("the contract {contract:#x}"), amount);
+    let claim = |holder, subject, amount| Claim {
+        holder,
+        token,
+        subject,
+        amount,
+        is_shared: false,
+    };
+    let of_contract =
+        |contract: Address, amount| claim(contract, format!("the contract {contract:#x}"), amount);
     let contracts: BTreeSet<_> = holdings.iter().map(|(contract, ..)| *contract).collect();
-    let held: Vec<_> = holdings.iter().filter(|holding| holding.1 == token).collect();
-    let mut claims: Vec<_> = held.iter().map(|&&(contract, _, amount)| of_contract(contract, amount)).collect();
+    let held: Vec<_> = holdings
+        .iter()
+        .filter(|holding| holding.1 == token)
+        .collect();
+    let mut claims: Vec<_> = held
+        .iter()
+        .map(|&&(contract, _, amount)| of_contract(contract, amount))
+        .collect();
     let own = component.address();
     let is_elsewhere = held.iter().any(|holding| Some(holding.0) != own);
-    match (component.balance_owner().filter(|vault| Some(*vault) != own), own) {
+    match (
+        component
+            .balance_owner()
+            .filter(|vault| Some(*vault) != own),
+        own,
+    ) {
         (Some(vault), _) => {
             let sum = in_vaults.get(&(vault, token)).copied().unwrap_or_default();
             claims.push(Claim {
                 is_shared: true,
-                ..claim(vault, format!("the components in the vault {vault:#x}"), sum)
+                ..claim(
+                    vault,
+                    format!("the components in the vault {vault:#x}"),
+                    sum,
+                )
             });
         }
-        (None, Some(pool)) if contracts.is_empty() || (contracts.contains(&pool) && !is_elsewhere) => {
-            let amount = component.balances.get(&token).copied().or(held.is_empty().then_some(U256::ZERO));
+        (None, Some(pool))
+            if contracts.is_empty() || (contracts.contains(&pool) && !is_elsewhere) =>
+        {
+            let amount = component
+                .balances
+                .get(&token)
+                .copied()
+                .or(held.is_empty().then_some(U256::ZERO));
             // What its contract's balance says already need not be said twice.
             let news = amount.filter(|amount| held.iter().all(|holding| holding.2 != *amount));
             claims.extend(news.map(|amount| claim(pool, component.id.clone(), amount)));
         }
         // A balance that was never indexed is one of zero.
-        _ if held.is_empty() => claims.extend(contracts.iter().map(|&contract| of_contract(contract, U256::ZERO))),
+        _ if held.is_empty() => claims.extend(
+            contracts
+                .iter()
+                .map(|&contract| of_contract(contract, U256::ZERO)),
+        ),
         _ => {}
     }
     claims
@@ -68,9 +100,15 @@ pub(super) fn check(
 ) -> Result<(), Fault> {
     let mut claims = BTreeSet::new();
     let mut in_vaults = BTreeMap::<_, U256>::new();
-    for (vault, component) in all.iter().filter_map(|component| Some((component.balance_owner()?, component))) {
+    for (vault, component) in all
+        .iter()
+        .filter_map(|component| Some((component.balance_owner()?, component)))
+    {
         for (&token, &amount) in &component.balances {
-            in_vaults.entry((vault, token)).and_modify(|sum| *sum = sum.saturating_add(amount)).or_insert(amount);
+            in_vaults
+                .entry((vault, token))
+                .and_modify(|sum| *sum = sum.saturating_add(amount))
+                .or_insert(amount);
         }
     }
     for component in chosen {
@@ -79,17 +117,38 @@ pub(super) fn check(
         if holdings.is_empty() && component.address().or(component.balance_owner()).is_none() {
             report.problems.push(format!("{id}: its id is no address, so its balances cannot be found; index a `balance_owner`, or set skip_balance_check"));
         }
-        claims.extend(component.tokens.iter().flat_map(|&token| claims_of(component, token, &holdings, &in_vaults)));
+        claims.extend(
+            component
+                .tokens
+                .iter()
+                .flat_map(|&token| claims_of(component, token, &holdings, &in_vaults)),
+        );
     }
     let on_chain = last.settle(|state| {
-        claims.iter().map(|claim| balance(&last.rules, state, claim.token, claim.holder)).collect::<Vec<_>>()
+        claims
+            .iter()
+            .map(|claim| balance(&last.rules, state, claim.token, claim.holder))
+            .collect::<Vec<_>>()
     })?;
-    for (Claim { holder, token, subject, amount, is_shared }, held) in claims.into_iter().zip(on_chain) {
-        let Some(held) = report.note(&subject, held.map_err(Fault::failed))? else { continue };
+    for (
+        Claim {
+            holder,
+            token,
+            subject,
+            amount,
+            is_shared,
+        },
+        held,
+    ) in claims.into_iter().zip(on_chain)
+    {
+        let Some(held) = report.note(&subject, held.map_err(Fault::failed))? else {
+            continue;
+        };
         report.balances += 1;
         let held_before = || {
             Ok::<_, Fault>(
-                (is_native(token) || !before.code(token)?.is_empty()) && !before.balance(token, holder)?.is_zero(),
+                (is_native(token) || !before.code(token)?.is_empty())
+                    && !before.balance(token, holder)?.is_zero(),
             )
         };
         if amount < held && is_shared && held_before()? {
@@ -110,24 +169,44 @@ mod tests {
     #[test]
     fn each_token_is_claimed_of_whoever_should_hold_it() {
         let [pool, other, token, second] = [1, 2, 3, 4].map(Address::with_last_byte);
-        let claimed = |balance: Option<u64>, holdings: &[(Address, Address, u64)], vault: Option<Address>| {
-            let component = Component {
-                id: format!("{pool:#x}"),
-                balances: balance.map(|amount| (token, U256::from(amount))).into_iter().collect(),
-                attributes: vault.map(|vault| ("balance_owner".into(), vault.to_vec().into())).into_iter().collect(),
-                ..Component::default()
+        let claimed =
+            |balance: Option<u64>, holdings: &[(Address, Address, u64)], vault: Option<Address>| {
+                let component = Component {
+                    id: format!("{pool:#x}"),
+                    balances: balance
+                        .map(|amount| (token, U256::from(amount)))
+                        .into_iter()
+                        .collect(),
+                    attributes: vault
+                        .map(|vault| ("balance_owner".into(), vault.to_vec().into()))
+                        .into_iter()
+                        .collect(),
+                    ..Component::default()
+                };
+                let holdings: Vec<_> = holdings
+                    .iter()
+                    .map(|&(holder, token, amount)| (holder, token, U256::from(amount)))
+                    .collect();
+                let claims = claims_of(
+                    &component,
+                    token,
+                    &holdings,
+                    &[((other, token), U256::from(9))].into(),
+                );
+                claims
+                    .iter()
+                    .map(|claim| (claim.holder, claim.amount.to::<u64>()))
+                    .collect::<Vec<_>>()
             };
-            let holdings: Vec<_> =
-                holdings.iter().map(|&(holder, token, amount)| (holder, token, U256::from(amount))).collect();
-            let claims = claims_of(&component, token, &holdings, &[((other, token), U256::from(9))].into());
-            claims.iter().map(|claim| (claim.holder, claim.amount.to::<u64>())).collect::<Vec<_>>()
-        };
         assert_eq!(claimed(Some(5), &[], None), [(pool, 5)]);
         assert_eq!(claimed(None, &[], None), [(pool, 0)]);
         assert_eq!(claimed(Some(5), &[], Some(pool)), [(pool, 5)]);
         assert_eq!(claimed(Some(5), &[], Some(other)), [(other, 9)]);
         assert_eq!(claimed(Some(5), &[(pool, token, 5)], None), [(pool, 5)]);
-        assert_eq!(claimed(Some(5), &[(pool, token, 6)], None), [(pool, 6), (pool, 5)]);
+        assert_eq!(
+            claimed(Some(5), &[(pool, token, 6)], None),
+            [(pool, 6), (pool, 5)]
+        );
         assert_eq!(claimed(Some(5), &[(other, token, 6)], None), [(other, 6)]);
         assert_eq!(claimed(None, &[(other, second, 6)], None), [(other, 0)]);
     }

@@ -25,7 +25,9 @@ impl Run {
             let subject = describe(quote.component, &quote.swap);
             let quoted = quote.bought;
             if self.options.execution_traces {
-                report.traces.extend([format!("executing {subject}")].into_iter().chain(trace));
+                report
+                    .traces
+                    .extend([format!("executing {subject}")].into_iter().chain(trace));
             }
             report.swaps[quote.row].executed = executed.as_ref().ok().map(U256::to_string);
             let problem = match executed {
@@ -37,10 +39,16 @@ impl Run {
                 ),
                 Err(cause) => cause,
             };
-            let traded =
-                report.tokens.iter().filter(|token| [quote.swap.sell, quote.swap.buy].contains(&token.address));
-            let oddities: String = traded.filter_map(|token| Some(format!("; {}", token.oddity.as_ref()?))).collect();
-            report.problems.push(format!("{subject}: {problem}{oddities}"));
+            let traded = report
+                .tokens
+                .iter()
+                .filter(|token| [quote.swap.sell, quote.swap.buy].contains(&token.address));
+            let oddities: String = traded
+                .filter_map(|token| Some(format!("; {}", token.oddity.as_ref()?)))
+                .collect();
+            report
+                .problems
+                .push(format!("{subject}: {problem}{oddities}"));
         }
         Ok(())
     }

@@ -37,19 +37,23 @@ impl Run {
         let history = &self.options.history;
         let store = &self.options.store;
         let head = wait(self.options.history.head())?;
-        let first = self.test.start_block.unwrap_or_else(|| indexer.initial_block());
-        let last = self
+        let first = self
             .test
-            .stop_block
-            .or(head)
-            .ok_or_else(|| Fault::invalid("a cassette has no newest block; give --stop-block"))?;
+            .start_block
+            .unwrap_or_else(|| indexer.initial_block());
+        let last =
+            self.test.stop_block.or(head).ok_or_else(|| {
+                Fault::invalid("a cassette has no newest block; give --stop-block")
+            })?;
         if let Some(head) = head.filter(|head| *head < last.max(first)) {
             return Err(Fault::incomplete(format!(
                 "the node's newest block is {head}, not yet {}; check the blocks and the chain",
                 last.max(first)
             )));
         } else if last < first {
-            return Err(Fault::invalid(format!("the first block ({first}) is after the last ({last})")));
+            return Err(Fault::invalid(format!(
+                "the first block ({first}) is after the last ({last})"
+            )));
         }
         report.blocks = Some([first, last]);
         let options = ReplayOptions {
@@ -59,25 +63,47 @@ impl Run {
             ..ReplayOptions::default()
         };
         let replayer = wait(
-            Replayer::plan(history.clone(), &Span::Blocks(first..=last), &options)
-                .map_err(|coverage| coverage.gaps.iter().map(ToString::to_string).collect::<String>()),
+            Replayer::plan(history.clone(), &Span::Blocks(first..=last), &options).map_err(
+                |coverage| {
+                    coverage
+                        .gaps
+                        .iter()
+                        .map(ToString::to_string)
+                        .collect::<String>()
+                },
+            ),
         )?;
         let first_header = self.header(&replayer, first)?;
         let kept = if self.test.is_full && self.options.resumes {
-            let inputs = (indexer.fingerprint(), self.test.start_block, self.test.logs_only, &self.file.type_names);
+            let inputs = (
+                indexer.fingerprint(),
+                self.test.start_block,
+                self.test.logs_only,
+                &self.file.type_names,
+            );
             // The first block tells apart chains that share an id. The 1 is the version of what an index holds.
-            let name = format!("1/{:x}", keccak256(format!("{inputs:?} {chain_id} {}", first_header.hash)));
+            let name = format!(
+                "1/{:x}",
+                keccak256(format!("{inputs:?} {chain_id} {}", first_header.hash))
+            );
             // An index that is further on may have taken hours, and stays for the next run.
-            let is_ahead = wait(store.load(&name))?
-                .is_some_and(|(at, _)| at.number > last && head.is_some_and(|head| at.number <= head));
+            let is_ahead = wait(store.load(&name))?.is_some_and(|(at, _)| {
+                at.number > last && head.is_some_and(|head| at.number <= head)
+            });
             (!is_ahead).then_some(name)
         } else {
             None
         };
         let is_kept = kept.is_some();
-        let name =
-            kept.unwrap_or_else(|| format!("temporary/{:032x}", fastrand::u128(..) ^ u128::from(std::process::id())));
-        let filled = self.fill(&name, &replayer, indexer, report).and_then(|()| wait(store.load(&name)));
+        let name = kept.unwrap_or_else(|| {
+            format!(
+                "temporary/{:032x}",
+                fastrand::u128(..) ^ u128::from(std::process::id())
+            )
+        });
+        let filled = self
+            .fill(&name, &replayer, indexer, report)
+            .and_then(|()| wait(store.load(&name)));
         if !is_kept {
             wait(store.clear(&name))?;
         }
@@ -85,18 +111,30 @@ impl Run {
         let header = self.header(&replayer, last)?;
         let stored = stored.filter(|(checkpoint, _)| checkpoint.hash == header.hash);
         let (_, values) = stored.ok_or_else(|| {
-            Fault::incomplete(format!("the index is not at block {last}, after a reorg or another run; run again"))
+            Fault::incomplete(format!(
+                "the index is not at block {last}, after a reorg or another run; run again"
+            ))
         })?;
         Ok((first_header, header, Indexed(values)))
     }
 
     fn header(&self, replayer: &Replayer, number: u64) -> Result<Header, Fault> {
-        wait(self.options.history.header(number, replayer.profile().encoding()))
+        wait(
+            self.options
+                .history
+                .header(number, replayer.profile().encoding()),
+        )
     }
 
     /// What the store has, if the run can go on from there.
-    fn resume(&self, name: &str, replayer: &Replayer) -> Result<Option<(Checkpoint, IndexValues)>, Fault> {
-        let Some((checkpoint, values)) = wait(self.options.store.load(name))? else { return Ok(None) };
+    fn resume(
+        &self,
+        name: &str,
+        replayer: &Replayer,
+    ) -> Result<Option<(Checkpoint, IndexValues)>, Fault> {
+        let Some((checkpoint, values)) = wait(self.options.store.load(name))? else {
+            return Ok(None);
+        };
         if checkpoint.number <= *replayer.blocks.end()
             && self.header(replayer, checkpoint.number)?.hash == checkpoint.hash
         {
@@ -120,22 +158,37 @@ impl Run {
         let mut pending = Pending::after(&saved);
         drop(saved);
         report.resumed_after = stored.map(|checkpoint| checkpoint.number);
-        let next = report.resumed_after.map_or(first, |number| number.saturating_add(1));
+        let next = report
+            .resumed_after
+            .map_or(first, |number| number.saturating_add(1));
         let mut blocks = replayer.stream_of(stream::iter(next..=last), Arc::new(blocks::Tracer));
         let mut previous = stored;
         let mut committed_at = Instant::now();
         while let Some(result) = Handle::current().block_on(blocks.next()) {
-            let (header, block) =
-                self.go_on().and(blocks::build(result, !self.test.logs_only).map_err(Fault::incomplete))?;
-            let (number, here) = (header.number, Checkpoint { number: header.number, hash: header.hash });
-            if previous.replace(here).is_some_and(|previous| previous.hash != header.parent_hash) {
+            let (header, block) = self
+                .go_on()
+                .and(blocks::build(result, !self.test.logs_only).map_err(Fault::incomplete))?;
+            let (number, here) = (
+                header.number,
+                Checkpoint {
+                    number: header.number,
+                    hash: header.hash,
+                },
+            );
+            if previous
+                .replace(here)
+                .is_some_and(|previous| previous.hash != header.parent_hash)
+            {
                 return Err(Fault::incomplete(format!(
                     "block {number} does not follow the one before it (a reorg); run again"
                 )));
             }
-            let changes =
-                indexer.index(&block, self.eth_call(replayer.chain_id, &header)?).map_err(|error| match error {
-                    IndexError::Failed(cause) => Fault::failed(format!("in block {number} {cause}")),
+            let changes = indexer
+                .index(&block, self.eth_call(replayer.chain_id, &header)?)
+                .map_err(|error| match error {
+                    IndexError::Failed(cause) => {
+                        Fault::failed(format!("in block {number} {cause}"))
+                    }
                     IndexError::Unavailable(cause) => {
                         Fault::incomplete(format!("an eth_call in block {number}: {cause}"))
                     }
@@ -145,7 +198,12 @@ impl Run {
                 .map_err(|cause| Fault::failed(format!("the output of block {number}: {cause}")))?;
             if number == last || committed_at.elapsed() >= COMMIT_EVERY {
                 pending.changes.extend(indexer.take_memory());
-                wait(options.store.commit(name, stored.replace(here), here, mem::take(&mut pending.changes)))?;
+                wait(options.store.commit(
+                    name,
+                    stored.replace(here),
+                    here,
+                    mem::take(&mut pending.changes),
+                ))?;
                 committed_at = Instant::now();
             }
             (options.on_progress)(number - first + 1, (last - first).saturating_add(1));
@@ -157,11 +215,16 @@ impl Run {
         let chain = Chain::new(self.options.history.clone(), chain_id, header.id(), header)?;
         Ok(Rc::new(move |calls| {
             let runs = chain.settle(|state| {
-                calls.iter().map(|(to, data)| view(&chain.rules, state, *to, data.clone())).collect::<Vec<_>>()
+                calls
+                    .iter()
+                    .map(|(to, data)| view(&chain.rules, state, *to, data.clone()))
+                    .collect::<Vec<_>>()
             });
             let answers = runs.map_err(|fault| fault.1)?.into_iter().map(|run| {
                 let result = run.map_err(|error| error.to_string())?.result;
-                Ok(if result.is_success() { Ok } else { Err }(result.output().cloned().unwrap_or_default()))
+                Ok(if result.is_success() { Ok } else { Err }(
+                    result.output().cloned().unwrap_or_default(),
+                ))
             });
             answers.collect()
         }))

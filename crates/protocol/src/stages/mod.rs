@@ -18,8 +18,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::quotes::Quotes;
 use crate::{
-    Component, ComponentStore, Indexer, Models, Outcome, Report, Skip, Stage, Test, TestFile, chain::Chain,
-    report::Fault,
+    Component, ComponentStore, Indexer, Models, Outcome, Report, Skip, Stage, Test, TestFile,
+    chain::Chain, report::Fault,
 };
 
 /// What tests run on, and how.
@@ -53,7 +53,8 @@ pub struct Options {
 impl Options {
     /// With the built-in models, and no resuming.
     pub fn new(history: History, store: Arc<dyn ComponentStore>) -> Self {
-        let (resumes, models, artifacts, hardfork, simulation_traces, execution_traces) = Default::default();
+        let (resumes, models, artifacts, hardfork, simulation_traces, execution_traces) =
+            Default::default();
         let threads = std::thread::available_parallelism().map_or(1, Into::into);
         let on_progress = Arc::new(|_, _| {});
         Self {
@@ -74,7 +75,9 @@ impl Options {
 
 impl fmt::Debug for Options {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Options").field("store", &self.store).finish_non_exhaustive()
+        f.debug_struct("Options")
+            .field("store", &self.store)
+            .finish_non_exhaustive()
     }
 }
 
@@ -87,22 +90,41 @@ struct Run {
 }
 
 /// Runs one of a file's tests, or its [full](TestFile::full) one.
-pub async fn run(file: &TestFile, test: &Test, mut indexer: Box<dyn Indexer>, options: &Options) -> Report {
-    let run =
-        Run { file: file.clone(), test: test.clone(), options: options.clone(), cancel: CancellationToken::new() };
+pub async fn run(
+    file: &TestFile,
+    test: &Test,
+    mut indexer: Box<dyn Indexer>,
+    options: &Options,
+) -> Report {
+    let run = Run {
+        file: file.clone(),
+        test: test.clone(),
+        options: options.clone(),
+        cancel: CancellationToken::new(),
+    };
     let _stops_the_thread_if_dropped = run.cancel.clone().drop_guard();
     let work = move || {
-        let mut report = Report { name: run.test.name.clone(), ..Report::default() };
+        let mut report = Report {
+            name: run.test.name.clone(),
+            ..Report::default()
+        };
         let (outcome, cause) = match run.stages(&mut *indexer, &mut report) {
             Ok(outcome) => (outcome, None),
             Err(Fault(outcome, cause)) => (outcome, Some(cause)),
         };
         // A failure outranks what could not be completed after it.
-        report.outcome = if report.problems.is_empty() { outcome } else { Outcome::Failed };
+        report.outcome = if report.problems.is_empty() {
+            outcome
+        } else {
+            Outcome::Failed
+        };
         report.problems.extend(cause);
         report
     };
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+    match tokio::task::spawn_blocking(work)
+        .await
+        .map_err(tokio::task::JoinError::try_into_panic)
+    {
         Ok(report) => report,
         Err(Ok(panic)) => resume_unwind(panic),
         Err(Err(error)) => Report {
@@ -115,16 +137,26 @@ pub async fn run(file: &TestFile, test: &Test, mut indexer: Box<dyn Indexer>, op
 }
 
 fn wait<T, E: ToString>(future: impl Future<Output = Result<T, E>>) -> Result<T, Fault> {
-    Handle::current().block_on(future).map_err(Fault::incomplete)
+    Handle::current()
+        .block_on(future)
+        .map_err(Fault::incomplete)
 }
 
 impl Run {
     fn go_on(&self) -> Result<(), Fault> {
-        if self.cancel.is_cancelled() { Err(Fault::incomplete("it was stopped")) } else { Ok(()) }
+        if self.cancel.is_cancelled() {
+            Err(Fault::incomplete("it was stopped"))
+        } else {
+            Ok(())
+        }
     }
 
     fn stages(&self, indexer: &mut dyn Indexer, report: &mut Report) -> Result<Outcome, Fault> {
-        let artifact = if self.options.last_stage >= Stage::Quote { self.adapter_artifact() } else { Ok(None) };
+        let artifact = if self.options.last_stage >= Stage::Quote {
+            self.adapter_artifact()
+        } else {
+            Ok(None)
+        };
         if let Err(Fault(_, cause)) = &artifact {
             // Now, and not only after hours of indexing.
             tracing::warn!("the quote stage cannot run: {}", printable(cause));
@@ -135,12 +167,22 @@ impl Run {
         let chain_after = |block| Chain::new(history.clone(), chain_id, block, &header);
         let last = chain_after(header.id())?;
         let mut components = indexed.components(header.timestamp);
-        if self.options.models.0.get(&self.file.system).is_some_and(|model| model.needs_decimals())
+        if self
+            .options
+            .models
+            .0
+            .get(&self.file.system)
+            .is_some_and(|model| model.needs_decimals())
             && matches!(artifact, Ok(None))
         {
-            for component in components.iter_mut().filter(|component| self.is_wanted(component)) {
+            for component in components
+                .iter_mut()
+                .filter(|component| self.is_wanted(component))
+            {
                 for &token in &component.tokens {
-                    component.decimals.extend(last.decimals(token)?.map(|decimals| (token, decimals)));
+                    component
+                        .decimals
+                        .extend(last.decimals(token)?.map(|decimals| (token, decimals)));
                 }
             }
         }
@@ -150,10 +192,19 @@ impl Run {
         }
         let chosen = self.choose(&components, report)?;
         match &self.file.skip_balance_check {
-            Some(reason) => {
-                report.skips.push(Skip { what: "skip_balance_check", component: None, reason: reason.clone() })
-            }
-            None => balances::check(&chosen, &components, &indexed, &chain_after(first.parent())?, &last, report)?,
+            Some(reason) => report.skips.push(Skip {
+                what: "skip_balance_check",
+                component: None,
+                reason: reason.clone(),
+            }),
+            None => balances::check(
+                &chosen,
+                &components,
+                &indexed,
+                &chain_after(first.parent())?,
+                &last,
+                report,
+            )?,
         }
         let mut outcome = Outcome::Passed;
         let mut quotes = Quotes::default();
@@ -161,7 +212,14 @@ impl Run {
             _ if !report.problems.is_empty() || self.options.last_stage < Stage::Quote => {}
             Ok(artifact) => {
                 report.stage = Stage::Quote;
-                quotes = self.quote_all(&chosen, artifact, &indexed, &chain_after(first.id())?, &last, report)?;
+                quotes = self.quote_all(
+                    &chosen,
+                    artifact,
+                    &indexed,
+                    &chain_after(first.id())?,
+                    &last,
+                    report,
+                )?;
             }
             Err(Fault(own, cause)) => {
                 outcome = own;
@@ -175,8 +233,15 @@ impl Run {
                 self.execute_all(&quotes, &last, report)?;
             }
         }
-        for stage in [Stage::Quote, Stage::Execute].into_iter().filter(|stage| *stage > self.options.last_stage) {
-            report.skips.push(Skip { what: "stages", component: None, reason: format!("{stage} was not asked for") });
+        for stage in [Stage::Quote, Stage::Execute]
+            .into_iter()
+            .filter(|stage| *stage > self.options.last_stage)
+        {
+            report.skips.push(Skip {
+                what: "stages",
+                component: None,
+                reason: format!("{stage} was not asked for"),
+            });
         }
         // What was found of blocks that are no longer the chain's says nothing.
         wait(history.confirm(header.id())).inspect_err(|_| report.problems.clear())?;
@@ -189,17 +254,31 @@ impl Run {
                 "nothing was checked: everything is skipped or excluded".into(),
             ));
         }
-        Ok(if report.not_run.is_empty() { outcome } else { outcome.max(Outcome::NothingChecked) })
+        Ok(if report.not_run.is_empty() {
+            outcome
+        } else {
+            outcome.max(Outcome::NothingChecked)
+        })
     }
 
     fn is_wanted(&self, component: &Component) -> bool {
-        let Test { expected, is_full, .. } = &self.test;
-        *is_full || expected.is_empty() || expected.iter().any(|expected| expected.id == component.id)
+        let Test {
+            expected, is_full, ..
+        } = &self.test;
+        *is_full
+            || expected.is_empty()
+            || expected.iter().any(|expected| expected.id == component.id)
     }
 
     /// The components to try.
-    fn choose<'a>(&self, components: &'a [Component], report: &mut Report) -> Result<Vec<&'a Component>, Fault> {
-        let wanted = components.iter().filter(|component| self.is_wanted(component));
+    fn choose<'a>(
+        &self,
+        components: &'a [Component],
+        report: &mut Report,
+    ) -> Result<Vec<&'a Component>, Fault> {
+        let wanted = components
+            .iter()
+            .filter(|component| self.is_wanted(component));
         let (left_out, chosen): (Vec<_>, Vec<_>) =
             wanted.partition(|component| self.test.excluded.contains(&component.id));
         let skip = |component: &Component| Skip {

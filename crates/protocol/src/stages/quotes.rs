@@ -6,7 +6,8 @@ use chaintape_core::text::suggest;
 
 use super::{Run, trial::try_swap};
 use crate::{
-    Component, ExpectedComponent, Model, Outcome, Report, Route, Skip, Stage, Swap, SwapResult, Test,
+    Component, ExpectedComponent, Model, Outcome, Report, Route, Skip, Stage, Swap, SwapResult,
+    Test,
     chain::Chain,
     indexed::Indexed,
     quote::{Adapter, OffChain, Simulation, Vault},
@@ -60,42 +61,65 @@ impl Quoter<'_> {
     ) -> Result<bool, Fault> {
         let model = match self {
             Self::Adapter(simulation) => {
-                return Ok(simulation.limit_on_chain(sell, buy)?.is_some_and(|limit| limit < DUST));
+                return Ok(simulation
+                    .limit_on_chain(sell, buy)?
+                    .is_some_and(|limit| limit < DUST));
             }
             Self::Vault(vault) => return vault.is_empty_on_chain(),
             Self::Native(model) => model,
         };
-        if component.address().map_or(Ok(false), |pool| last.code(pool).map(|code| code.is_empty()))? {
+        if component.address().map_or(Ok(false), |pool| {
+            last.code(pool).map(|code| code.is_empty())
+        })? {
             return Err(Fault::failed("there is no contract at this address"));
         }
-        let swap = Swap { sell, buy, amount: U256::from(10_u64.pow(18)) };
-        let has_dust = || {
-            component
-                .address()
-                .map_or(Ok(false), |pool| last.balance(sell, pool).map(|held| !held.is_zero() && held < DUST))
+        let swap = Swap {
+            sell,
+            buy,
+            amount: U256::from(10_u64.pow(18)),
         };
-        Ok(try_swap(last, &swap, &model.route(component, &swap).map_err(Fault::failed)?)?
-            .is_none_or(|bought| bought < DUST)
+        let has_dust = || {
+            component.address().map_or(Ok(false), |pool| {
+                last.balance(sell, pool)
+                    .map(|held| !held.is_zero() && held < DUST)
+            })
+        };
+        Ok(try_swap(
+            last,
+            &swap,
+            &model.route(component, &swap).map_err(Fault::failed)?,
+        )?
+        .is_none_or(|bought| bought < DUST)
             || has_dust()?)
     }
 
-    fn quote(&self, component: &Component, swap: &Swap, limit: U256) -> Result<(U256, Route), Fault> {
+    fn quote(
+        &self,
+        component: &Component,
+        swap: &Swap,
+        limit: U256,
+    ) -> Result<(U256, Route), Fault> {
         match self {
-            _ if swap.amount.is_zero() => {
-                Err(Fault::failed(format!("its limit is {limit}, which leaves nothing to sell")))
-            }
+            _ if swap.amount.is_zero() => Err(Fault::failed(format!(
+                "its limit is {limit}, which leaves nothing to sell"
+            ))),
             Self::Native(model) => model
                 .quote(component, swap)
                 .and_then(|bought| Ok((bought, model.route(component, swap)?)))
                 .map_err(Fault::failed),
-            Self::Adapter(simulation) => Ok((simulation.quote(swap, limit)?, simulation.route(swap))),
+            Self::Adapter(simulation) => {
+                Ok((simulation.quote(swap, limit)?, simulation.route(swap)))
+            }
             Self::Vault(vault) => vault.quote(swap),
         }
     }
 }
 
 pub(super) fn describe(component: &Component, swap: &Swap) -> String {
-    format!("{}: selling {} of {:#x} for {:#x}", component.id, swap.amount, swap.sell, swap.buy)
+    format!(
+        "{}: selling {} of {:#x} for {:#x}",
+        component.id, swap.amount, swap.sell, swap.buy
+    )
 }
 
 impl Run {
@@ -107,7 +131,12 @@ impl Run {
         reason: fn(&ExpectedComponent) -> Option<&String>,
         report: &mut Report,
     ) -> bool {
-        let reason = self.test.expected.iter().filter(|expected| expected.id == component.id).find_map(reason);
+        let reason = self
+            .test
+            .expected
+            .iter()
+            .filter(|expected| expected.id == component.id)
+            .find_map(reason);
         report.skips.extend(reason.map(|reason| Skip {
             what,
             component: Some(component.id.clone()),
@@ -119,11 +148,16 @@ impl Run {
     /// The adapter's artifact with its arguments, if the test is going to need one. The error says why the quote stage
     /// cannot run.
     pub(super) fn adapter_artifact(&self) -> Result<Option<Artifact>, Fault> {
-        let Test { expected, is_full, .. } = &self.test;
+        let Test {
+            expected, is_full, ..
+        } = &self.test;
         let file = &self.file;
         let system = &self.file.system;
-        let skips_all =
-            !is_full && !expected.is_empty() && expected.iter().all(|expected| expected.skip_simulation.is_some());
+        let skips_all = !is_full
+            && !expected.is_empty()
+            && expected
+                .iter()
+                .all(|expected| expected.skip_simulation.is_some());
         if skips_all || !file.needs_adapter(&self.options.models) {
             return Ok(None);
         }
@@ -140,12 +174,17 @@ impl Run {
                 "there is no out/{name}.sol/{name}.json; run `forge build`, or give --artifacts DIR"
             ))
         };
-        let path = file.adapter_artifact(name, self.options.artifacts.as_deref()).ok_or_else(absent)?;
+        let path = file
+            .adapter_artifact(name, self.options.artifacts.as_deref())
+            .ok_or_else(absent)?;
         let artifact = Artifact::load(&path).map_err(Fault::invalid)?;
         let bytecode = artifact
             .creation_code(arguments)
             .map_err(|error| Fault::invalid(format!("adapter_build_args: {error}")))?;
-        Ok(Some(Artifact { bytecode, ..artifact }))
+        Ok(Some(Artifact {
+            bytecode,
+            ..artifact
+        }))
     }
 
     pub(super) fn quote_all<'a>(
@@ -159,31 +198,54 @@ impl Run {
     ) -> Result<Quotes<'a>, Fault> {
         let mut chosen = chosen.to_vec();
         chosen.retain(|component| {
-            !self.skips(component, "skip_simulation", |expected| expected.skip_simulation.as_ref(), report)
+            !self.skips(
+                component,
+                "skip_simulation",
+                |expected| expected.skip_simulation.as_ref(),
+                report,
+            )
         });
         let model = self.options.models.0.get(&self.file.system);
-        let adapter = artifact.map(|artifact| Adapter::build(&artifact, &self.file.system, last)).transpose()?;
+        let adapter = artifact
+            .map(|artifact| Adapter::build(&artifact, &self.file.system, last))
+            .transpose()?;
         let runs_contracts = adapter.is_some() || (model.is_none() && !chosen.is_empty());
-        let off_chain =
-            runs_contracts.then(|| OffChain::new(indexed, first, last, &self.test.initialized_accounts)).transpose()?;
-        for &listed in self.test.initialized_accounts.iter().filter(|_| runs_contracts) {
-            if indexed.code(listed).is_none() && first.code(listed)?.is_empty() && !last.code(listed)?.is_empty() {
-                report.notes.push(format!("the initialized account {listed:#x} does not exist yet at the first block"));
+        let off_chain = runs_contracts
+            .then(|| OffChain::new(indexed, first, last, &self.test.initialized_accounts))
+            .transpose()?;
+        for &listed in self
+            .test
+            .initialized_accounts
+            .iter()
+            .filter(|_| runs_contracts)
+        {
+            if indexed.code(listed).is_none()
+                && first.code(listed)?.is_empty()
+                && !last.code(listed)?.is_empty()
+            {
+                report.notes.push(format!(
+                    "the initialized account {listed:#x} does not exist yet at the first block"
+                ));
             }
         }
         let mut quotes = Quotes {
-            decoder: adapter.as_ref().map(|adapter| adapter.decoder.clone()).unwrap_or_default(),
+            decoder: adapter
+                .as_ref()
+                .map(|adapter| adapter.decoder.clone())
+                .unwrap_or_default(),
             list: Vec::new(),
         };
         for component in chosen {
             self.go_on()?;
             let quoter = match (&adapter, model, &off_chain) {
                 _ if component.tokens.len() > MAX_TOKENS || component.pairs().next().is_none() => {
-                    Err(Fault::failed(format!("it must have 2 to {MAX_TOKENS} different tokens")))
+                    Err(Fault::failed(format!(
+                        "it must have 2 to {MAX_TOKENS} different tokens"
+                    )))
                 }
-                (Some(adapter), _, Some(off_chain)) => {
-                    adapter.simulate(component, off_chain).map(|simulation| Quoter::Adapter(Box::new(simulation)))
-                }
+                (Some(adapter), _, Some(off_chain)) => adapter
+                    .simulate(component, off_chain)
+                    .map(|simulation| Quoter::Adapter(Box::new(simulation))),
                 (_, Some(model), _) => match model.unsupported(component) {
                     Some(reason) => {
                         report.cannot_run(Stage::Quote, format!("{}: {reason}", component.id));
@@ -194,18 +256,29 @@ impl Run {
                 (_, None, Some(off_chain)) => Vault::new(component, off_chain).map(Quoter::Vault),
                 (_, None, None) => Err(Fault::invalid("there is no model")),
             };
-            let Some(quoter) = report.note(&component.id, quoter)? else { continue };
+            let Some(quoter) = report.note(&component.id, quoter)? else {
+                continue;
+            };
             let own = component
                 .pairs()
                 .map(|pair| self.quote_pair(&quoter, component, pair, last, report))
                 .collect::<Result<Vec<_>, _>>()?;
-            if !self.skips(component, "skip_execution", |expected| expected.skip_execution.as_ref(), report) {
+            if !self.skips(
+                component,
+                "skip_execution",
+                |expected| expected.skip_execution.as_ref(),
+                report,
+            ) {
                 quotes.list.extend(own.into_iter().flatten());
             }
         }
-        if report.swaps.is_empty() && report.problems.is_empty() && report.skips.iter().any(|skip| skip.what == "empty")
+        if report.swaps.is_empty()
+            && report.problems.is_empty()
+            && report.skips.iter().any(|skip| skip.what == "empty")
         {
-            return Err(Fault::failed("nothing was quoted: every component is empty"));
+            return Err(Fault::failed(
+                "nothing was quoted: every component is empty",
+            ));
         }
         Ok(quotes)
     }
@@ -219,9 +292,13 @@ impl Run {
         report: &mut Report,
     ) -> Result<Vec<Quote<'a>>, Fault> {
         let limit = quoter.limit(component, sell, buy);
-        if let (Quoter::Adapter(simulation), true) = (quoter, self.options.simulation_traces && limit.is_err()) {
+        if let (Quoter::Adapter(simulation), true) =
+            (quoter, self.options.simulation_traces && limit.is_err())
+        {
             report.traces.extend(
-                [format!("asking for the limits of {}", component.id)].into_iter().chain(simulation.trace.take()),
+                [format!("asking for the limits of {}", component.id)]
+                    .into_iter()
+                    .chain(simulation.trace.take()),
             );
         }
         let Some(limit) = report.note(&component.id, limit)? else {
@@ -230,27 +307,51 @@ impl Run {
         // Among all of a protocol's pools some are empty, but only the chain can say so.
         if self.test.is_full
             && limit < DUST
-            && report.note(&component.id, quoter.is_empty_on_chain(component, sell, buy, last))? == Some(true)
+            && report.note(
+                &component.id,
+                quoter.is_empty_on_chain(component, sell, buy, last),
+            )? == Some(true)
         {
             let reason = format!("its limit for selling {sell:#x} is {limit}");
-            report.skips.push(Skip { what: "empty", component: Some(component.id.clone()), reason });
+            report.skips.push(Skip {
+                what: "empty",
+                component: Some(component.id.clone()),
+                reason,
+            });
             return Ok(Vec::new());
         }
         let mut quotes = Vec::new();
         for size in SIZES.map(U256::from) {
             let (thousandth, rest) = limit.div_rem(U256::from(1000));
-            let swap = Swap { sell, buy, amount: thousandth * size + rest * size / U256::from(1000) };
+            let swap = Swap {
+                sell,
+                buy,
+                amount: thousandth * size + rest * size / U256::from(1000),
+            };
             let quoted = quoter.quote(component, &swap, limit);
             if let (Quoter::Adapter(simulation), true) = (quoter, self.options.simulation_traces) {
                 report.traces.extend(
-                    [format!("quoting {}", describe(component, &swap))].into_iter().chain(simulation.trace.take()),
+                    [format!("quoting {}", describe(component, &swap))]
+                        .into_iter()
+                        .chain(simulation.trace.take()),
                 );
             }
-            let Some((bought, route)) = report.note(describe(component, &swap), quoted)? else { break };
+            let Some((bought, route)) = report.note(describe(component, &swap), quoted)? else {
+                break;
+            };
             if bought.is_zero() && size == U256::from(SIZES[2]) {
-                report.problems.push(format!("{}: a tenth of its limit buys nothing", describe(component, &swap)));
+                report.problems.push(format!(
+                    "{}: a tenth of its limit buys nothing",
+                    describe(component, &swap)
+                ));
             }
-            quotes.push(Quote { component, swap, bought, route, row: report.swaps.len() });
+            quotes.push(Quote {
+                component,
+                swap,
+                bought,
+                route,
+                row: report.swaps.len(),
+            });
             let amount = swap.amount.to_string();
             let quoted = bought.to_string();
             report.swaps.push(SwapResult {

@@ -24,31 +24,62 @@ impl Run {
         report: &mut Report,
     ) -> Result<(), Fault> {
         // A token is tried at the size of its first quote, or else at a hundredth of what its first pool holds.
-        let quoted = quotes.list.iter().map(|quote| (quote.swap.sell, quote.component, Some(quote.swap.amount)));
-        let others =
-            chosen.iter().flat_map(|&component| component.tokens.iter().map(move |&token| (token, component, None)));
+        let quoted = quotes
+            .list
+            .iter()
+            .map(|quote| (quote.swap.sell, quote.component, Some(quote.swap.amount)));
+        let others = chosen.iter().flat_map(|&component| {
+            component
+                .tokens
+                .iter()
+                .map(move |&token| (token, component, None))
+        });
         let mut tokens = BTreeMap::new();
-        for (token, component, amount) in quoted.chain(others).filter(|(token, ..)| !is_native(*token)) {
-            let pool = component.balance_owner().or(component.address()).filter(|pool| *pool != token);
-            tokens.entry(token).or_insert((pool.unwrap_or(Address::repeat_byte(0x5b)), amount));
+        for (token, component, amount) in quoted
+            .chain(others)
+            .filter(|(token, ..)| !is_native(*token))
+        {
+            let pool = component
+                .balance_owner()
+                .or(component.address())
+                .filter(|pool| *pool != token);
+            tokens
+                .entry(token)
+                .or_insert((pool.unwrap_or(Address::repeat_byte(0x5b)), amount));
         }
         for (token, (pool, amount)) in tokens {
             self.go_on()?;
             let found = last.settle(|state| {
                 let held = || balance(&last.rules, state, token, pool).unwrap_or_default();
                 let amount = amount.unwrap_or_else(|| (held() / U256::from(100)).max(MIN_AMOUNT));
-                (amount, trial(last, state, &Decoder::default()).transfers(token, pool, amount))
+                (
+                    amount,
+                    trial(last, state, &Decoder::default()).transfers(token, pool, amount),
+                )
             });
-            let mut analysis = TokenAnalysis { address: token, ..TokenAnalysis::default() };
+            let mut analysis = TokenAnalysis {
+                address: token,
+                ..TokenAnalysis::default()
+            };
             match found {
                 Ok((sent, Ok(Some(transfers)))) => {
-                    let arrived = transfers.iter().map(|(arrived, _)| *arrived).find(|arrived| *arrived < sent);
-                    let lost = sent - transfers.iter().fold(sent, |least, (arrived, _)| least.min(*arrived));
+                    let arrived = transfers
+                        .iter()
+                        .map(|(arrived, _)| *arrived)
+                        .find(|arrived| *arrived < sent);
+                    let lost = sent
+                        - transfers
+                            .iter()
+                            .fold(sent, |least, (arrived, _)| least.min(*arrived));
                     analysis.is_transferable = Some(lost < sent);
-                    analysis.fee_bps = Some((lost.saturating_mul(U256::from(10_000)) / sent).saturating_to());
+                    analysis.fee_bps =
+                        Some((lost.saturating_mul(U256::from(10_000)) / sent).saturating_to());
                     analysis.gas = transfers.iter().map(|(_, gas)| *gas).max();
-                    analysis.oddity = arrived
-                        .map(|arrived| format!("{token:#x} takes a fee on transfer: of {sent} sent, {arrived} arrive"));
+                    analysis.oddity = arrived.map(|arrived| {
+                        format!(
+                            "{token:#x} takes a fee on transfer: of {sent} sent, {arrived} arrive"
+                        )
+                    });
                 }
                 Ok((_, Err(cause))) => {
                     analysis.is_transferable = Some(false);

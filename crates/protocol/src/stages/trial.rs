@@ -39,20 +39,34 @@ impl Trial<'_> {
         self.gas = run.result.tx_gas_used();
         self.trace = trace_lines(&run.calls, self.decoder, false);
         run.failure(|data| self.decoder.revert(data))
-            .map_or(Ok(()), |reason| Err(format!("it reverted on chain: {reason}")))
+            .map_or(Ok(()), |reason| {
+                Err(format!("it reverted on chain: {reason}"))
+            })
     }
 
     fn give(&mut self, token: Address, amount: U256) -> Result<(), String> {
-        let raised = raise_balance(self.rules, &self.changes.over(self.state), token, TRADER, amount)?;
+        let raised = raise_balance(
+            self.rules,
+            &self.changes.over(self.state),
+            token,
+            TRADER,
+            amount,
+        )?;
         self.changes.extend(&raised);
         Ok(())
     }
 
     /// How much more of `token` the holders have after a call.
-    fn gain(&mut self, token: Address, holders: &[Address], call: (Address, Address, Vec<u8>)) -> Result<U256, String> {
+    fn gain(
+        &mut self,
+        token: Address,
+        holders: &[Address],
+        call: (Address, Address, Vec<u8>),
+    ) -> Result<U256, String> {
         let held = |trial: &Self| {
-            let each =
-                holders.iter().map(|&holder| balance(trial.rules, &trial.changes.over(trial.state), token, holder));
+            let each = holders.iter().map(|&holder| {
+                balance(trial.rules, &trial.changes.over(trial.state), token, holder)
+            });
             each.sum::<Result<U256, _>>()
         };
         let before = held(self)?;
@@ -60,21 +74,48 @@ impl Trial<'_> {
         Ok(held(self)?.saturating_sub(before))
     }
 
-    pub(super) fn swap(&mut self, Swap { sell, buy, amount }: &Swap, route: &Route) -> Result<U256, String> {
+    pub(super) fn swap(
+        &mut self,
+        Swap { sell, buy, amount }: &Swap,
+        route: &Route,
+    ) -> Result<U256, String> {
         self.changes.set_code(route.address, route.code.clone());
         if is_native(*sell) {
-            self.changes.give_ether(self.state, route.address, *amount).map_err(|error| error.to_string())?;
+            self.changes
+                .give_ether(self.state, route.address, *amount)
+                .map_err(|error| error.to_string())?;
         } else {
             self.give(*sell, *amount)?;
-            self.send(TRADER, *sell, approveCall { spender: route.address, amount: *amount }.abi_encode())?;
+            self.send(
+                TRADER,
+                *sell,
+                approveCall {
+                    spender: route.address,
+                    amount: *amount,
+                }
+                .abi_encode(),
+            )?;
         }
         // An adapter is given the ether that it sells, and may keep what it buys.
-        let holders = if is_native(*buy) { &[TRADER, route.address][..] } else { &[TRADER] };
-        let payer = if is_native(*sell) { route.address } else { TRADER };
-        let funds = |trial: &Self| balance(trial.rules, &trial.changes.over(trial.state), *sell, payer);
+        let holders = if is_native(*buy) {
+            &[TRADER, route.address][..]
+        } else {
+            &[TRADER]
+        };
+        let payer = if is_native(*sell) {
+            route.address
+        } else {
+            TRADER
+        };
+        let funds =
+            |trial: &Self| balance(trial.rules, &trial.changes.over(trial.state), *sell, payer);
         let had = funds(self)?;
         let bought = self.gain(*buy, holders, (TRADER, route.address, route.data.to_vec()))?;
-        if funds(self)? < had { Ok(bought) } else { Err("the swap took none of the tokens that it sells".into()) }
+        if funds(self)? < had {
+            Ok(bought)
+        } else {
+            Err("the swap took none of the tokens that it sells".into())
+        }
     }
 
     /// What arrives of a transfer to the pool and of one back, and the gas of each. `None` if nobody has any to send.
@@ -84,7 +125,9 @@ impl Trial<'_> {
         pool: Address,
         amount: U256,
     ) -> Result<Option<Vec<(U256, u64)>>, String> {
-        let held = |trial: &Self, holder| balance(trial.rules, &trial.changes.over(trial.state), token, holder);
+        let held = |trial: &Self, holder| {
+            balance(trial.rules, &trial.changes.over(trial.state), token, holder)
+        };
         let mut parties = [(TRADER, pool), (pool, TRADER)];
         // No balance of a rebasing token can be made up, so the pool sends first.
         if self.give(token, amount).is_err() {
@@ -93,7 +136,11 @@ impl Trial<'_> {
         let mut transfers = Vec::new();
         for (from, to) in parties {
             if held(self, from)? >= amount {
-                let arrived = self.gain(token, &[to], (from, token, transferCall { to, amount }.abi_encode()))?;
+                let arrived = self.gain(
+                    token,
+                    &[to],
+                    (from, token, transferCall { to, amount }.abi_encode()),
+                )?;
                 transfers.push((arrived, self.gas));
             }
         }
@@ -102,10 +149,21 @@ impl Trial<'_> {
 }
 
 pub(super) fn trial<'a>(last: &'a Chain, state: &'a dyn State, decoder: &'a Decoder) -> Trial<'a> {
-    Trial { rules: &last.rules, state, decoder, changes: Overlay::default(), trace: Vec::new(), gas: 0 }
+    Trial {
+        rules: &last.rules,
+        state,
+        decoder,
+        changes: Overlay::default(),
+        trace: Vec::new(),
+        gas: 0,
+    }
 }
 
 /// What a swap buys on chain, if it goes through.
 pub(super) fn try_swap(last: &Chain, swap: &Swap, route: &Route) -> Result<Option<U256>, Fault> {
-    last.settle(|state| trial(last, state, &Decoder::default()).swap(swap, route).ok())
+    last.settle(|state| {
+        trial(last, state, &Decoder::default())
+            .swap(swap, route)
+            .ok()
+    })
 }

@@ -40,7 +40,9 @@ fn tokens(mut text: &str) -> Result<Vec<Token>, String> {
             _ if text.starts_with("&&") => (Token::And, 2),
             _ if text.starts_with("||") => (Token::Or, 2),
             _ => {
-                let length = text.find(|c: char| c.is_whitespace() || "()\"'".contains(c)).unwrap_or(text.len());
+                let length = text
+                    .find(|c: char| c.is_whitespace() || "()\"'".contains(c))
+                    .unwrap_or(text.len());
                 (Token::Key(text[..length].into()), length)
             }
         };
@@ -55,7 +57,9 @@ fn alternatives(tokens: &mut Peekable<IntoIter<Token>>, depth: usize) -> Result<
     loop {
         all.push(match tokens.next() {
             Some(Token::Key(key)) => Query::Key(key),
-            Some(Token::Open) if depth >= MAX_DEPTH => return Err(format!("it nests more than {MAX_DEPTH} deep")),
+            Some(Token::Open) if depth >= MAX_DEPTH => {
+                return Err(format!("it nests more than {MAX_DEPTH} deep"));
+            }
             Some(Token::Open) => {
                 let inner = alternatives(tokens, depth + 1)?;
                 tokens.next().map(|_| inner).ok_or("a `(` is not closed")?
@@ -63,7 +67,9 @@ fn alternatives(tokens: &mut Peekable<IntoIter<Token>>, depth: usize) -> Result<
             _ => return Err("a key is missing".into()),
         });
         let is_last = matches!(tokens.peek(), None | Some(Token::Close));
-        if is_last || tokens.next_if(|token| matches!(token, Token::And | Token::Or)) == Some(Token::Or) {
+        if is_last
+            || tokens.next_if(|token| matches!(token, Token::And | Token::Or)) == Some(Token::Or)
+        {
             any.push(Query::All(std::mem::take(&mut all)));
         }
         if is_last {
@@ -76,7 +82,9 @@ impl Query {
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         let mut tokens = tokens(text)?.into_iter().peekable();
         let query = alternatives(&mut tokens, 0)?;
-        tokens.next().map_or(Ok(query), |_| Err("a `)` closes nothing".into()))
+        tokens
+            .next()
+            .map_or(Ok(query), |_| Err("a `)` closes nothing".into()))
     }
 
     pub(super) fn matches(&self, keys: &HashSet<String>) -> bool {
@@ -120,7 +128,16 @@ mod tests {
 
     #[test]
     fn what_is_incomplete_is_refused() {
-        for text in ["", "a &&", "|| a", "(a", "a)", "-a", "'a", &"(".repeat(100_000)] {
+        for text in [
+            "",
+            "a &&",
+            "|| a",
+            "(a",
+            "a)",
+            "-a",
+            "'a",
+            &"(".repeat(100_000),
+        ] {
             assert!(Query::parse(text).is_err());
         }
     }

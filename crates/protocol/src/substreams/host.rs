@@ -6,8 +6,8 @@ use alloy_primitives::{Address, Bytes};
 use chaintape_core::text::shorten;
 use prost::Message;
 use wasmi::{
-    AsContextMut, Caller, CompilationMode, Config, Engine, Error, Extern, ExternType, Linker, Memory, Module,
-    StoreLimits, StoreLimitsBuilder, TrapCode, TypedFunc, Val,
+    AsContextMut, Caller, CompilationMode, Config, Engine, Error, Extern, ExternType, Linker,
+    Memory, Module, StoreLimits, StoreLimitsBuilder, TrapCode, TypedFunc, Val,
 };
 
 use super::store::{Store, When, Write};
@@ -55,7 +55,8 @@ impl Host {
             .table_elements(1 << 20)
             .trap_on_grow_failure(true)
             .build();
-        let (output, skips_empty_output, writes, written_bytes, calls, log, cause, guest) = Default::default();
+        let (output, skips_empty_output, writes, written_bytes, calls, log, cause, guest) =
+            Default::default();
         Self {
             stores,
             output,
@@ -80,21 +81,39 @@ pub(super) struct Binary {
 
 impl Binary {
     pub(super) fn compile(wasm: &[u8]) -> Result<Self, Error> {
-        let engine = Engine::new(Config::default().consume_fuel(true).compilation_mode(CompilationMode::Eager));
+        let engine = Engine::new(
+            Config::default()
+                .consume_fuel(true)
+                .compilation_mode(CompilationMode::Eager),
+        );
         let module = Module::new(&engine, wasm)?;
         let mut linker = Linker::new(&engine);
         for import in module.imports() {
-            let (ExternType::Func(signature), namespace, name) =
-                (import.ty(), import.module().to_owned(), import.name().to_owned())
-            else {
+            let (ExternType::Func(signature), namespace, name) = (
+                import.ty(),
+                import.module().to_owned(),
+                import.name().to_owned(),
+            ) else {
                 continue;
             };
-            let answer = move |mut caller: Caller<'_, Host>, parameters: &[Val], results: &mut [Val]| {
-                let answer = Import { caller: &mut caller, parameters }.answer(&namespace, &name)?;
-                results.iter_mut().for_each(|result| *result = Val::I32(answer.into()));
-                Ok(())
-            };
-            linker.allow_shadowing(true).func_new(import.module(), import.name(), signature.clone(), answer)?;
+            let answer =
+                move |mut caller: Caller<'_, Host>, parameters: &[Val], results: &mut [Val]| {
+                    let answer = Import {
+                        caller: &mut caller,
+                        parameters,
+                    }
+                    .answer(&namespace, &name)?;
+                    results
+                        .iter_mut()
+                        .for_each(|result| *result = Val::I32(answer.into()));
+                    Ok(())
+                };
+            linker.allow_shadowing(true).func_new(
+                import.module(),
+                import.name(),
+                signature.clone(),
+                answer,
+            )?;
         }
         Ok(Self { module, linker })
     }
@@ -111,7 +130,9 @@ impl Binary {
         store.limiter(|host| &mut host.limits);
         let mut run = || {
             store.set_fuel(fuel)?;
-            let instance = self.linker.instantiate_and_start(&mut store, &self.module)?;
+            let instance = self
+                .linker
+                .instantiate_and_start(&mut store, &self.module)?;
             let memory = instance
                 .get_export(&store, "memory")
                 .and_then(Extern::into_memory)
@@ -120,36 +141,59 @@ impl Binary {
             let mut parameters = Vec::new();
             for argument in arguments {
                 match argument {
-                    Argument::Bytes(bytes) => parameters.extend(give(&mut store, bytes)?.map(Val::I32)),
+                    Argument::Bytes(bytes) => {
+                        parameters.extend(give(&mut store, bytes)?.map(Val::I32))
+                    }
                     Argument::Store(rank) => parameters.push(Val::I32(*rank as i32)),
                 }
             }
-            let function =
-                instance.get_func(&store, function).ok_or_else(|| Error::new("the wasm has no such function"))?;
+            let function = instance
+                .get_func(&store, function)
+                .ok_or_else(|| Error::new("the wasm has no such function"))?;
             if function.ty(&store).params().len() != parameters.len() {
-                return Err(Error::new("its function does not take the inputs that the manifest lists"));
+                return Err(Error::new(
+                    "its function does not take the inputs that the manifest lists",
+                ));
             }
             function.call(&mut store, &parameters, &mut [])
         };
         let outcome = run();
         let mut host = store.into_data();
-        let log: String = host.log.iter().map(|line| format!("\n  log: {line}")).collect();
-        let outcome = match (host.cause.take(), outcome.as_ref().map_err(|error| (error.as_trap_code(), error))) {
+        let log: String = host
+            .log
+            .iter()
+            .map(|line| format!("\n  log: {line}"))
+            .collect();
+        let outcome = match (
+            host.cause.take(),
+            outcome
+                .as_ref()
+                .map_err(|error| (error.as_trap_code(), error)),
+        ) {
             (Some(IndexError::Failed(cause)), _) => Err(cause),
             (Some(unavailable), _) => return (host, Err(unavailable)),
             (None, Ok(())) => Ok(()),
-            (None, Err((Some(TrapCode::OutOfFuel), _))) => {
-                Err(format!("did not return within {fuel} units of fuel; if it has no endless loop, raise --fuel"))
+            (None, Err((Some(TrapCode::OutOfFuel), _))) => Err(format!(
+                "did not return within {fuel} units of fuel; if it has no endless loop, raise --fuel"
+            )),
+            (None, Err((Some(TrapCode::GrowthOperationLimited), _))) => {
+                Err("wants more than 1 GiB of memory".into())
             }
-            (None, Err((Some(TrapCode::GrowthOperationLimited), _))) => Err("wants more than 1 GiB of memory".into()),
             (None, Err((_, error))) => Err(format!("failed: {error}")),
         };
-        (host, outcome.map_err(|cause| IndexError::Failed(cause + &log)))
+        (
+            host,
+            outcome.map_err(|cause| IndexError::Failed(cause + &log)),
+        )
     }
 }
 
 fn guest(context: &impl AsContextMut<Data = Host>) -> Result<(Memory, TypedFunc<i32, i32>), Error> {
-    context.as_context().data().guest.ok_or_else(|| Error::new("it calls the host before it has started"))
+    context
+        .as_context()
+        .data()
+        .guest
+        .ok_or_else(|| Error::new("it calls the host before it has started"))
 }
 
 /// Copies bytes into the guest, and returns their pointer and length.
@@ -169,7 +213,11 @@ struct Import<'a, 'c> {
 
 impl Import<'_, '_> {
     fn charge(&mut self, fuel: u64) -> Result<(), Error> {
-        let left = self.caller.get_fuel()?.checked_sub(fuel).ok_or(TrapCode::OutOfFuel)?;
+        let left = self
+            .caller
+            .get_fuel()?
+            .checked_sub(fuel)
+            .ok_or(TrapCode::OutOfFuel)?;
         self.caller.set_fuel(left)
     }
 
@@ -177,7 +225,9 @@ impl Import<'_, '_> {
         match self.parameters.split_off_first() {
             Some(Val::I32(number)) => Ok(number.cast_unsigned().into()),
             Some(Val::I64(number)) => Ok(number.cast_unsigned()),
-            _ => Err(Error::new("it imports a function with other parameters than Substreams has")),
+            _ => Err(Error::new(
+                "it imports a function with other parameters than Substreams has",
+            )),
         }
     }
 
@@ -185,7 +235,10 @@ impl Import<'_, '_> {
         let start = self.number()? as usize;
         let length = self.number()? as usize;
         self.charge(length as u64)?;
-        let bytes = guest(self.caller)?.0.data(&*self.caller).get(start..start.saturating_add(length));
+        let bytes = guest(self.caller)?
+            .0
+            .data(&*self.caller)
+            .get(start..start.saturating_add(length));
         Ok(bytes.ok_or(TrapCode::MemoryOutOfBounds)?.to_vec())
     }
 
@@ -198,7 +251,11 @@ impl Import<'_, '_> {
         self.charge(bytes.len() as u64)?;
         let out = self.number()? as usize;
         let place = give(&mut *self.caller, bytes)?;
-        Ok(guest(self.caller)?.0.write(&mut *self.caller, out, place.map(i32::to_le_bytes).as_flattened())?)
+        Ok(guest(self.caller)?.0.write(
+            &mut *self.caller,
+            out,
+            place.map(i32::to_le_bytes).as_flattened(),
+        )?)
     }
 
     fn answer(&mut self, namespace: &str, name: &str) -> Result<bool, Error> {
@@ -210,7 +267,11 @@ impl Import<'_, '_> {
                 let message = self.text()?;
                 let file = self.text()?;
                 let line = self.number()?;
-                let cause = format!("panicked at {}:{line}: {}", shorten(&file, 500), shorten(&message, 2000));
+                let cause = format!(
+                    "panicked at {}:{line}: {}",
+                    shorten(&file, 500),
+                    shorten(&message, 2000)
+                );
                 self.caller.data_mut().cause = Some(IndexError::Failed(cause));
             }
             ("logger", "println") => {
@@ -225,7 +286,11 @@ impl Import<'_, '_> {
                 return self.read(verb == "get", when);
             }
             ("state", _) if !name.starts_with("foundational") => self.write(name)?,
-            _ => return Err(Error::new(format!("it calls {namespace}.{name}, which is not supported"))),
+            _ => {
+                return Err(Error::new(format!(
+                    "it calls {namespace}.{name}, which is not supported"
+                )));
+            }
         }
         Ok(false)
     }
@@ -239,10 +304,17 @@ impl Import<'_, '_> {
         };
         let key = self.text()?;
         let host = self.caller.data();
-        let store = &host.stores
-            [*host.readable.get(rank).ok_or_else(|| Error::new("it reads a store that is not among its inputs"))?];
-        let Some(value) = store.get(when, &key) else { return Ok(false) };
-        wants_value.then(|| value.to_vec()).map_or(Ok(()), |value| self.hand_back(&value)).map(|()| true)
+        let store = &host.stores[*host
+            .readable
+            .get(rank)
+            .ok_or_else(|| Error::new("it reads a store that is not among its inputs"))?];
+        let Some(value) = store.get(when, &key) else {
+            return Ok(false);
+        };
+        wants_value
+            .then(|| value.to_vec())
+            .map_or(Ok(()), |value| self.hand_back(&value))
+            .map(|()| true)
     }
 
     fn write(&mut self, function: &str) -> Result<(), Error> {
@@ -256,7 +328,12 @@ impl Import<'_, '_> {
         };
         let host = self.caller.data_mut();
         host.written_bytes += size_of::<Write>() + key.len() + value.len();
-        host.writes.push(Write { function: function.into(), ordinal, key, value });
+        host.writes.push(Write {
+            function: function.into(),
+            ordinal,
+            key,
+            value,
+        });
         if host.written_bytes > MAX_WRITTEN_BYTES {
             Err(Error::new("it writes more than 256 MiB in one block"))
         } else {
@@ -265,15 +342,24 @@ impl Import<'_, '_> {
     }
 
     fn eth_call(&mut self) -> Result<(), Error> {
-        let calls = RpcCalls::decode(&self.bytes()?[..]).map_err(|cause| Error::new(cause.to_string()))?.calls;
-        let calls =
-            calls.into_iter().map(|call| Some((Address::try_from(&call.to_addr[..]).ok()?, Bytes::from(call.data))));
-        let calls =
-            calls.collect::<Option<Vec<_>>>().ok_or_else(|| Error::new("it makes an eth_call to no address"))?;
+        let calls = RpcCalls::decode(&self.bytes()?[..])
+            .map_err(|cause| Error::new(cause.to_string()))?
+            .calls;
+        let calls = calls.into_iter().map(|call| {
+            Some((
+                Address::try_from(&call.to_addr[..]).ok()?,
+                Bytes::from(call.data),
+            ))
+        });
+        let calls = calls
+            .collect::<Option<Vec<_>>>()
+            .ok_or_else(|| Error::new("it makes an eth_call to no address"))?;
         let host = self.caller.data_mut();
         host.calls += calls.len();
         if host.calls > MAX_CALLS {
-            return Err(Error::new(format!("it makes more than {MAX_CALLS} eth_calls in one block")));
+            return Err(Error::new(format!(
+                "it makes more than {MAX_CALLS} eth_calls in one block"
+            )));
         }
         let answers = (host.eth_call)(&calls).map_err(|cause| {
             host.cause = Some(IndexError::Unavailable(cause.clone()));
@@ -281,7 +367,10 @@ impl Import<'_, '_> {
         })?;
         let responses = answers
             .into_iter()
-            .map(|answer| RpcResponse { failed: answer.is_err(), raw: answer.unwrap_or_default().into() })
+            .map(|answer| RpcResponse {
+                failed: answer.is_err(),
+                raw: answer.unwrap_or_default().into(),
+            })
             .collect();
         self.hand_back(&RpcResponses { responses }.encode_to_vec())
     }

@@ -71,14 +71,29 @@ fn read_bounded(path: &Path) -> Result<Vec<u8>, String> {
 }
 
 /// Adds a module after all that it needs, and returns its place.
-fn order(name: &str, all: &[Module], ordered: &mut Vec<Node>, open: &mut Vec<String>) -> Result<usize, String> {
+fn order(
+    name: &str,
+    all: &[Module],
+    ordered: &mut Vec<Node>,
+    open: &mut Vec<String>,
+) -> Result<usize, String> {
     if let Some(place) = ordered.iter().position(|node| node.module.name == name) {
         return Ok(place);
     }
-    let unknown = || format!("it has no module `{name}`{}", suggest(name, all.iter().map(|module| &module.name)));
-    let module = all.iter().find(|module| module.name == name).ok_or_else(unknown)?;
+    let unknown = || {
+        format!(
+            "it has no module `{name}`{}",
+            suggest(name, all.iter().map(|module| &module.name))
+        )
+    };
+    let module = all
+        .iter()
+        .find(|module| module.name == name)
+        .ok_or_else(unknown)?;
     if open.iter().any(|outer| outer == name) || all.len() > MAX_MODULES {
-        return Err(format!("`{name}` is among its own inputs, or there are more than {MAX_MODULES} modules"));
+        return Err(format!(
+            "`{name}` is among its own inputs, or there are more than {MAX_MODULES} modules"
+        ));
     }
     open.push(name.into());
     let mut of_kind = |name: &str, is_store: bool| {
@@ -87,20 +102,41 @@ fn order(name: &str, all: &[Module], ordered: &mut Vec<Node>, open: &mut Vec<Str
             format!(
                 "`{}` reads `{name}` as a {}",
                 module.name,
-                if is_store { "store, but it is a map" } else { "map, but it is a store" }
+                if is_store {
+                    "store, but it is a map"
+                } else {
+                    "map, but it is a store"
+                }
             )
         };
-        (ordered[place].module.kind_store.is_some() == is_store).then_some(place).ok_or_else(misfit)
+        (ordered[place].module.kind_store.is_some() == is_store)
+            .then_some(place)
+            .ok_or_else(misfit)
     };
     let inputs = module.inputs.iter().map(|input| match input {
-        Input { params: Some(given), .. } => Ok(Source::Parameters(given.value.clone())),
-        Input { source: Some(source), .. } if source.value == BLOCK => Ok(Source::Block),
-        Input { source: Some(source), .. } if source.value == CLOCK => Ok(Source::Clock),
+        Input {
+            params: Some(given),
+            ..
+        } => Ok(Source::Parameters(given.value.clone())),
+        Input {
+            source: Some(source),
+            ..
+        } if source.value == BLOCK => Ok(Source::Block),
+        Input {
+            source: Some(source),
+            ..
+        } if source.value == CLOCK => Ok(Source::Clock),
         Input { map: Some(map), .. } => of_kind(&map.value, false).map(Source::Map),
-        Input { store: Some(store), .. } => {
-            of_kind(&store.module_name, true).map(if store.mode == 2 { Source::Deltas } else { Source::Store })
-        }
-        _ => Err(format!("`{name}` has an input that is not supported; a source is {BLOCK} or {CLOCK}")),
+        Input {
+            store: Some(store), ..
+        } => of_kind(&store.module_name, true).map(if store.mode == 2 {
+            Source::Deltas
+        } else {
+            Source::Store
+        }),
+        _ => Err(format!(
+            "`{name}` has an input that is not supported; a source is {BLOCK} or {CLOCK}"
+        )),
     });
     let inputs = inputs.collect::<Result<_, _>>()?;
     let mut filter = None;
@@ -108,33 +144,56 @@ fn order(name: &str, all: &[Module], ordered: &mut Vec<Node>, open: &mut Vec<Str
         let about = |cause: String| format!("the blockFilter of `{name}`: {cause}");
         let place = order(&own.module, all, ordered, open)?;
         if ordered[place].module.kind_block_index.is_none() {
-            return Err(about(format!("`{}` is not of the kind blockIndex", own.module)));
+            return Err(about(format!(
+                "`{}` is not of the kind blockIndex",
+                own.module
+            )));
         }
-        let parameters =
-            own.query_from_params.as_ref().and(module.inputs.iter().find_map(|input| input.params.as_ref()));
+        let parameters = own
+            .query_from_params
+            .as_ref()
+            .and(module.inputs.iter().find_map(|input| input.params.as_ref()));
         let text = parameters.map_or(&own.query_string, |parameters| &parameters.value);
         filter = Some((place, Query::parse(text).map_err(about)?));
     }
     open.pop();
-    ordered.push(Node { module: module.clone(), inputs, filter });
+    ordered.push(Node {
+        module: module.clone(),
+        inputs,
+        filter,
+    });
     Ok(ordered.len() - 1)
 }
 
 /// A packed package's modules, with the settings of the network that is asked for, or else of its own.
-fn on_network(Package { modules, network, networks }: Package, wanted: Option<&str>) -> Result<Modules, String> {
+fn on_network(
+    Package {
+        modules,
+        network,
+        networks,
+    }: Package,
+    wanted: Option<&str>,
+) -> Result<Modules, String> {
     let mut modules = modules.unwrap_or_default();
     let Some(settings) = networks.get(wanted.unwrap_or(&network)) else {
         return match wanted.filter(|wanted| *wanted != network && !networks.is_empty()) {
-            Some(wanted) => {
-                Err(format!("it has no network `{wanted}`{}", chaintape_core::text::suggest(wanted, networks.keys())))
-            }
+            Some(wanted) => Err(format!(
+                "it has no network `{wanted}`{}",
+                chaintape_core::text::suggest(wanted, networks.keys())
+            )),
             None => Ok(modules),
         };
     };
     for module in &mut modules.modules {
-        module.initial_block = settings.initial_blocks.get(&module.name).copied().unwrap_or(module.initial_block);
-        for (own, given) in
-            module.inputs.iter_mut().filter_map(|input| input.params.as_mut().zip(settings.params.get(&module.name)))
+        module.initial_block = settings
+            .initial_blocks
+            .get(&module.name)
+            .copied()
+            .unwrap_or(module.initial_block);
+        for (own, given) in module
+            .inputs
+            .iter_mut()
+            .filter_map(|input| input.params.as_mut().zip(settings.params.get(&module.name)))
         {
             own.value.clone_from(given);
         }
@@ -146,7 +205,10 @@ impl Substreams {
     /// Reads a manifest or an `.spkg`, and compiles what the module `output` needs.
     pub fn load(path: &Path, output: &str, network: Option<&str>) -> Result<Self, Diagnostic> {
         let error = |cause: String| Diagnostic::new(path.display(), cause);
-        let package = if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("spkg")) {
+        let package = if path
+            .extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case("spkg"))
+        {
             let package = Package::decode(&read_bounded(path).map_err(error)?[..]);
             let package = package.map_err(|cause| error(format!("it is no package: {cause}")))?;
             on_network(package, network).map_err(error)?
@@ -159,7 +221,9 @@ impl Substreams {
         order(output, &package.modules, &mut modules, &mut Vec::new()).map_err(error)?;
         for Node { module, .. } in &modules {
             hasher.update(module.encode_length_delimited_to_vec());
-            if let std::collections::hash_map::Entry::Vacant(place) = binaries.entry(module.binary_index) {
+            if let std::collections::hash_map::Entry::Vacant(place) =
+                binaries.entry(module.binary_index)
+            {
                 let wasm = package
                     .binaries
                     .get(module.binary_index as usize)
@@ -173,9 +237,22 @@ impl Substreams {
         }
         let stores = modules
             .iter()
-            .map(|node| Store::new(node.module.kind_store.as_ref().map_or(0, |kind| kind.update_policy)))
+            .map(|node| {
+                Store::new(
+                    node.module
+                        .kind_store
+                        .as_ref()
+                        .map_or(0, |kind| kind.update_policy),
+                )
+            })
             .collect();
-        Ok(Self { modules, stores, binaries, fingerprint: hasher.finalize(), fuel: DEFAULT_FUEL })
+        Ok(Self {
+            modules,
+            stores,
+            binaries,
+            fingerprint: hasher.finalize(),
+            fuel: DEFAULT_FUEL,
+        })
     }
 
     /// A module's output, or `None` if it is skipped. That of a store is its deltas.
@@ -186,20 +263,31 @@ impl Substreams {
         outputs: &[Option<Vec<u8>>],
         eth_call: &EthCall,
     ) -> Result<Option<Vec<u8>>, IndexError> {
-        let Node { module, inputs, filter } = &self.modules[place];
+        let Node {
+            module,
+            inputs,
+            filter,
+        } = &self.modules[place];
         let mut readable = Vec::new();
         if let Some((index, query)) = filter {
             let keys = Keys::decode(outputs[*index].as_deref().unwrap_or_default());
-            let keys =
-                keys.map_err(|cause| IndexError::Failed(format!("has an index that gives no keys ({cause})")))?;
+            let keys = keys.map_err(|cause| {
+                IndexError::Failed(format!("has an index that gives no keys ({cause})"))
+            })?;
             if !query.matches(&keys.keys.into_iter().collect()) {
                 return Ok(None);
             }
         }
         let data = |input: &Source| {
-            if let Source::Map(from) | Source::Deltas(from) = input { Some(outputs[*from].as_deref()) } else { None }
+            if let Source::Map(from) | Source::Deltas(from) = input {
+                Some(outputs[*from].as_deref())
+            } else {
+                None
+            }
         };
-        let has_data = inputs.iter().any(|input| matches!(input, Source::Block) || data(input).flatten().is_some());
+        let has_data = inputs
+            .iter()
+            .any(|input| matches!(input, Source::Block) || data(input).flatten().is_some());
         let runs_on_any_block = matches!(inputs[..], [Source::Parameters(_)])
             || (inputs.iter().any(|input| matches!(input, Source::Clock))
                 && inputs.iter().all(|input| data(input).is_none()));
@@ -210,7 +298,9 @@ impl Substreams {
             Source::Parameters(text) => Argument::Bytes(text.as_bytes()),
             Source::Block => Argument::Bytes(sources[0]),
             Source::Clock => Argument::Bytes(sources[1]),
-            Source::Map(_) | Source::Deltas(_) => Argument::Bytes(data(input).flatten().unwrap_or_default()),
+            Source::Map(_) | Source::Deltas(_) => {
+                Argument::Bytes(data(input).flatten().unwrap_or_default())
+            }
             Source::Store(from) => {
                 readable.push(*from);
                 Argument::Store(readable.len() - 1)
@@ -218,15 +308,28 @@ impl Substreams {
         });
         let arguments: Vec<_> = arguments.collect();
         let host = Host::new(mem::take(&mut self.stores), readable, eth_call.clone());
-        let (host, outcome) =
-            self.binaries[&module.binary_index].call(&module.binary_entrypoint, &arguments, host, self.fuel);
+        let (host, outcome) = self.binaries[&module.binary_index].call(
+            &module.binary_entrypoint,
+            &arguments,
+            host,
+            self.fuel,
+        );
         self.stores = host.stores;
         outcome?;
         if module.kind_store.is_none() {
-            return Ok(Some(host.output).filter(|output| !(output.is_empty() && host.skips_empty_output)));
+            return Ok(
+                Some(host.output).filter(|output| !(output.is_empty() && host.skips_empty_output))
+            );
         }
-        self.stores[place].apply(host.writes).map_err(IndexError::Failed)?;
-        Ok(Some(StoreDeltas { store_deltas: self.stores[place].deltas().to_vec() }.encode_to_vec()))
+        self.stores[place]
+            .apply(host.writes)
+            .map_err(IndexError::Failed)?;
+        Ok(Some(
+            StoreDeltas {
+                store_deltas: self.stores[place].deltas().to_vec(),
+            }
+            .encode_to_vec(),
+        ))
     }
 }
 
@@ -237,14 +340,23 @@ impl Indexer for Substreams {
 
     fn initial_block(&self) -> u64 {
         // A module that names none begins with its inputs.
-        self.modules.iter().map(|node| node.module.initial_block).filter(|&block| block > 0).min().unwrap_or(0)
+        self.modules
+            .iter()
+            .map(|node| node.module.initial_block)
+            .filter(|&block| block > 0)
+            .min()
+            .unwrap_or(0)
     }
 
     fn begin(&mut self, start_block: Option<u64>, saved: &IndexValues) {
         for (Node { module, .. }, store) in self.modules.iter_mut().zip(&mut self.stores) {
             module.initial_block = start_block.unwrap_or(module.initial_block);
-            let own = saved.iter().filter(|(key, _)| key.kind == "store" && key.owner == module.name);
-            store.restore(own.map(|(key, value)| (String::from_utf8_lossy(&key.name).into(), value.clone())));
+            let own = saved
+                .iter()
+                .filter(|(key, _)| key.kind == "store" && key.owner == module.name);
+            store.restore(
+                own.map(|(key, value)| (String::from_utf8_lossy(&key.name).into(), value.clone())),
+            );
         }
     }
 
@@ -252,7 +364,11 @@ impl Indexer for Substreams {
         let clock = Clock {
             id: hex::encode(&block.hash),
             number: block.number,
-            timestamp: block.header.as_ref().and_then(|header| Some(Timestamp { seconds: header.timestamp?.seconds })),
+            timestamp: block.header.as_ref().and_then(|header| {
+                Some(Timestamp {
+                    seconds: header.timestamp?.seconds,
+                })
+            }),
         };
         let encoded = block.encode_to_vec();
         let clock = clock.encode_to_vec();
@@ -260,16 +376,23 @@ impl Indexer for Substreams {
         self.stores.iter_mut().for_each(Store::begin_block);
         for place in 0..self.modules.len() {
             let has_begun = self.modules[place].module.initial_block <= block.number;
-            let output = if has_begun { self.run(place, [&encoded, &clock], &outputs, &eth_call) } else { Ok(None) };
+            let output = if has_begun {
+                self.run(place, [&encoded, &clock], &outputs, &eth_call)
+            } else {
+                Ok(None)
+            };
             outputs.push(output.map_err(|error| match error {
-                IndexError::Failed(cause) => {
-                    IndexError::Failed(format!("the module `{}` {cause}", self.modules[place].module.name))
-                }
+                IndexError::Failed(cause) => IndexError::Failed(format!(
+                    "the module `{}` {cause}",
+                    self.modules[place].module.name
+                )),
                 other => other,
             })?);
         }
         BlockChanges::decode(&outputs.pop().flatten().unwrap_or_default()[..]).map_err(|cause| {
-            IndexError::Failed(format!("the output is not tycho.evm.v1.BlockChanges; check `module_name` ({cause})"))
+            IndexError::Failed(format!(
+                "the output is not tycho.evm.v1.BlockChanges; check `module_name` ({cause})"
+            ))
         })
     }
 
@@ -281,7 +404,12 @@ impl Indexer for Substreams {
             name: key.into(),
         };
         stores
-            .flat_map(|(node, store)| store.take_unsaved().into_iter().map(move |(key, value)| (of(node, key), value)))
+            .flat_map(|(node, store)| {
+                store
+                    .take_unsaved()
+                    .into_iter()
+                    .map(move |(key, value)| (of(node, key), value))
+            })
             .collect()
     }
 }

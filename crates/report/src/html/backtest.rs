@@ -63,14 +63,24 @@ fn entry(backtest: &Backtest<'_>, row: &Row) -> Entry {
     let evidence = (row.is_finding() || row.trace.is_some()).then(|| {
         let mut trace = (backtest.evidence)(row).unwrap_or_default();
         let Commands { rerun, repro } = (backtest.commands)(row);
-        trace.calls.iter_mut().for_each(|(_, text)| *text = line(&text));
+        trace
+            .calls
+            .iter_mut()
+            .for_each(|(_, text)| *text = line(&text));
         Box::new(Details {
             trace,
-            commands: Commands { rerun: printable(&rerun).into_owned(), repro: printable(&repro).into_owned() },
+            commands: Commands {
+                rerun: printable(&rerun).into_owned(),
+                repro: printable(&repro).into_owned(),
+            },
         })
     });
     let why = explain_row(row).iter().map(line).collect();
-    let values = row.values.iter().map(|value| value.as_ref().map(line)).collect();
+    let values = row
+        .values
+        .iter()
+        .map(|value| value.as_ref().map(line))
+        .collect();
     Entry {
         hash: row.hash.to_string(),
         block: row.block,
@@ -89,15 +99,33 @@ pub fn write_backtest_html(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::
     let data = Data {
         first: report.coverage.from_block.unwrap_or_default(),
         last: report.coverage.to_block.unwrap_or_default(),
-        gaps: report.coverage.gaps.iter().filter_map(|gap| gap.from_block.zip(gap.to_block)).collect(),
+        gaps: report
+            .coverage
+            .gaps
+            .iter()
+            .filter_map(|gap| gap.from_block.zip(gap.to_block))
+            .collect(),
         watches: report.watches.iter().map(line).collect(),
         units: report.watch_units.clone(),
-        news: backtest.news().iter().map(|row| row.hash.to_string()).collect(),
-        rows: report.transactions.iter().map(|row| entry(backtest, row)).collect(),
+        news: backtest
+            .news()
+            .iter()
+            .map(|row| row.hash.to_string())
+            .collect(),
+        rows: report
+            .transactions
+            .iter()
+            .map(|row| entry(backtest, row))
+            .collect(),
     };
-    let colours = ["", "", "passed", "", "failed", "error", "error", "broken", "changed"];
-    let outcomes = ["failed", "broken", "stopped", "changed", "knock-on", "diverged", "error", "passed", "skipped"]
-        .map(String::from);
+    let colours = [
+        "", "", "passed", "", "failed", "error", "error", "broken", "changed",
+    ];
+    let outcomes = [
+        "failed", "broken", "stopped", "changed", "knock-on", "diverged", "error", "passed",
+        "skipped",
+    ]
+    .map(String::from);
     let body = html! {
         @for (label, text) in backtest.effects_of_the_patch() {
             p.caveat.(if label == "STOPPED" { "stopped" } else { "broken" }) { b { (label) } " " (line(text)) }
@@ -140,5 +168,12 @@ pub fn write_backtest_html(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::
     };
     let title = &backtest.title();
     let verdict = &backtest.verdict();
-    Page { title, heading: backtest.heading(), verdict, body, script: include_str!("backtest.js") }.write(out)
+    Page {
+        title,
+        heading: backtest.heading(),
+        verdict,
+        body,
+        script: include_str!("backtest.js"),
+    }
+    .write(out)
 }

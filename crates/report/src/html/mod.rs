@@ -24,7 +24,8 @@ impl Page<'_> {
     fn write(self, out: &mut dyn Write) -> io::Result<()> {
         // Should some text ever get through as markup, it could still neither run nor fetch anything.
         let script = BASE64_STANDARD.encode(Sha256::digest(self.script));
-        let policy = format!("default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{script}'");
+        let policy =
+            format!("default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{script}'");
         let (heading, colour) = self.heading;
         let page = html! {
             (DOCTYPE)

@@ -28,16 +28,31 @@ pub struct Trends {
 
 impl Trends {
     /// Reads those of the tests in `report`.
-    pub async fn load(report: &RunReport, store: &Store, project: &str) -> Result<Self, StoreError> {
+    pub async fn load(
+        report: &RunReport,
+        store: &Store,
+        project: &str,
+    ) -> Result<Self, StoreError> {
         let mut trends = Self::default();
-        for (test, passes) in store.latest_passes(project, POINTS_IN_A_TREND.into()).await? {
-            let seconds = passes.iter().rev().map(|&(milliseconds, _)| (milliseconds as f64 / 1000.0, false));
+        for (test, passes) in store
+            .latest_passes(project, POINTS_IN_A_TREND.into())
+            .await?
+        {
+            let seconds = passes
+                .iter()
+                .rev()
+                .map(|&(milliseconds, _)| (milliseconds as f64 / 1000.0, false));
             trends.durations.insert(test, seconds.collect());
         }
         for test in &report.tests {
             for measure in &test.measures {
-                let points = measure.history(store, project, &test.name, POINTS_IN_A_TREND.into()).await?;
-                trends.measures.insert([&test.name, &measure.name, &measure.series].map(String::clone), points);
+                let points = measure
+                    .history(store, project, &test.name, POINTS_IN_A_TREND.into())
+                    .await?;
+                trends.measures.insert(
+                    [&test.name, &measure.name, &measure.series].map(String::clone),
+                    points,
+                );
             }
         }
         Ok(trends)
@@ -45,14 +60,24 @@ impl Trends {
 }
 
 fn sparkline(points: Option<&Points>, what: &str) -> Markup {
-    let Some(points) = points.filter(|points| points.len() > 1) else { return html! { span.trend {} } };
+    let Some(points) = points.filter(|points| points.len() > 1) else {
+        return html! { span.trend {} };
+    };
     // From 0, so that noise looks small.
-    let (least, most) =
-        points.iter().fold((0f64, 0f64), |(least, most), (value, _)| (least.min(*value), most.max(*value)));
+    let (least, most) = points
+        .iter()
+        .fold((0f64, 0f64), |(least, most), (value, _)| {
+            (least.min(*value), most.max(*value))
+        });
     let x = |place: usize| 3 + place * 114 / (points.len() - 1);
-    let y = |value: f64| (21.0 - 18.0 * (value - least) / (most - least).max(f64::MIN_POSITIVE)).round();
-    let path: Vec<_> =
-        points.iter().enumerate().map(|(place, (value, _))| format!("{},{}", x(place), y(*value))).collect();
+    let y = |value: f64| {
+        (21.0 - 18.0 * (value - least) / (most - least).max(f64::MIN_POSITIVE)).round()
+    };
+    let path: Vec<_> = points
+        .iter()
+        .enumerate()
+        .map(|(place, (value, _))| format!("{},{}", x(place), y(*value)))
+        .collect();
     let values: Vec<_> = points.iter().map(|(value, _)| value.to_string()).collect();
     html! {
         svg.trend viewBox="0 0 120 24" role="img" {
@@ -69,7 +94,11 @@ fn sparkline(points: Option<&Points>, what: &str) -> Markup {
 fn reason(text: &str) -> Markup {
     let text = printable_lines(text);
     let (start, diff) = text.split_at(text.find("\n--- snapshot\n").unwrap_or(text.len()));
-    let class = |line: &str| [('+', "added"), ('-', "removed")].into_iter().find(|(sign, _)| line.starts_with(*sign));
+    let class = |line: &str| {
+        [('+', "added"), ('-', "removed")]
+            .into_iter()
+            .find(|(sign, _)| line.starts_with(*sign))
+    };
     html! { pre { (start) @for line in diff.lines() { span class=[class(line).map(|(_, class)| class)] { (line) } "\n" } } }
 }
 
@@ -99,7 +128,11 @@ fn result(test: &TestResult, trends: &Trends) -> Markup {
 }
 
 /// Writes the verdict, and each owner's results with their diffs, durations and measures.
-pub fn write_suite_html(report: &RunReport, trends: &Trends, out: &mut dyn Write) -> io::Result<()> {
+pub fn write_suite_html(
+    report: &RunReport,
+    trends: &Trends,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let outcomes = OUTCOMES.map(|outcome| outcome.to_string());
     let body = html! {
         @if let Some(reason) = &report.interruption { p.caveat { b { "INCOMPLETE" } " " (printable(reason)) } }
@@ -113,7 +146,11 @@ pub fn write_suite_html(report: &RunReport, trends: &Trends, out: &mut dyn Write
             }
         }
     };
-    let title = &format!("Tests of {}, in {:.1} s", printable(&report.started_at), report.milliseconds as f64 / 1000.0);
+    let title = &format!(
+        "Tests of {}, in {:.1} s",
+        printable(&report.started_at),
+        report.milliseconds as f64 / 1000.0
+    );
     Page {
         title,
         heading: heading(report.conclusion()),

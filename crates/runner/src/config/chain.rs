@@ -62,7 +62,10 @@ impl ChainSection {
         let base = if provider == Provider::Rpc {
             self.node()
         } else {
-            Upstream { requests_per_second: self.rps, ..Upstream::default() }
+            Upstream {
+                requests_per_second: self.rps,
+                ..Upstream::default()
+            }
         };
         Upstream {
             url: self.api_url.clone().or(base.url.clone()),
@@ -123,7 +126,11 @@ pub(super) struct TransactionsEntry {
 }
 
 impl TransactionsEntry {
-    pub(super) fn split(self, chain: Chain, section: &ChainSection) -> Result<(Entry, Arc<dyn TestKind>), String> {
+    pub(super) fn split(
+        self,
+        chain: Chain,
+        section: &ChainSection,
+    ) -> Result<(Entry, Arc<dyn TestKind>), String> {
         let provider = section.api_provider.unwrap_or(Provider::Rpc);
         let limit = self.limit.unwrap_or(10);
         provider.check(chain)?;
@@ -132,10 +139,16 @@ impl TransactionsEntry {
                 return Err("it needs an `address` (or `contract`, `program_id`, `package`), or `transactions`".into());
             }
             (address, None, None) => address,
-            (Some(package), Some(module), function) if chain == Chain::Sui => {
-                Some([package, module].into_iter().chain(function).collect::<Vec<_>>().join("::"))
+            (Some(package), Some(module), function) if chain == Chain::Sui => Some(
+                [package, module]
+                    .into_iter()
+                    .chain(function)
+                    .collect::<Vec<_>>()
+                    .join("::"),
+            ),
+            _ => {
+                return Err("`module` and `function` narrow a Sui `package`, in that order".into());
             }
-            _ => return Err("`module` and `function` narrow a Sui `package`, in that order".into()),
         };
         if !(1..=MAX_TRANSACTIONS).contains(&limit) {
             return Err(format!("its `limit` must be from 1 to {MAX_TRANSACTIONS}"));
@@ -150,14 +163,23 @@ impl TransactionsEntry {
             diverse: self.diverse,
             parser: self.parser.unwrap_or_else(|| section.parser.clone()),
             encoding: self.encoding.or(section.encoding),
-            min_success_rate: self.min_success_rate.or(section.min_success_rate).map_or(0.95, |rate| rate.0),
+            min_success_rate: self
+                .min_success_rate
+                .or(section.min_success_rate)
+                .map_or(0.95, |rate| rate.0),
         };
-        let by_name = || crate::snapshot::file_name(self.name.get_ref()).replace(".snap", ".vcr.json").into();
+        let by_name = || {
+            crate::snapshot::file_name(self.name.get_ref())
+                .replace(".snap", ".vcr.json")
+                .into()
+        };
         let entry = Entry {
             tags: self.tags,
             skip: self.skip,
             mode: self.mode,
-            cassette: self.cassette.or_else(|| self.stubs.is_empty().then(by_name)),
+            cassette: self
+                .cassette
+                .or_else(|| self.stubs.is_empty().then(by_name)),
             stubs: self.stubs,
             timeout: self.timeout,
             retry: self.retry,

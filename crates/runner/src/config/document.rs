@@ -30,7 +30,16 @@ pub(super) struct Document {
 
 impl Document {
     pub(super) fn take_chains(&mut self) -> BTreeMap<Chain, ChainSection> {
-        let sections = [&mut self.ethereum, &mut self.solana, &mut self.sui, &mut self.tron];
-        Chain::ALL.into_iter().zip(sections).filter_map(|(chain, section)| Some((chain, section.take()?))).collect()
+        let sections = [
+            &mut self.ethereum,
+            &mut self.solana,
+            &mut self.sui,
+            &mut self.tron,
+        ];
+        Chain::ALL
+            .into_iter()
+            .zip(sections)
+            .filter_map(|(chain, section)| Some((chain, section.take()?)))
+            .collect()
     }
 }

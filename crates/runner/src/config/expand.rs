@@ -14,13 +14,20 @@ use crate::{
 };
 
 /// A test for each scenario of each file that the entry names.
-pub(super) fn scenarios(file: &ConfigFile, root: &Path, entry: &mut Entry) -> Result<Option<Vec<Variant>>, Diagnostic> {
-    let Some(pattern) = entry.scenario.take() else { return Ok(None) };
+pub(super) fn scenarios(
+    file: &ConfigFile,
+    root: &Path,
+    entry: &mut Entry,
+) -> Result<Option<Vec<Variant>>, Diagnostic> {
+    let Some(pattern) = entry.scenario.take() else {
+        return Ok(None);
+    };
     let bindings = entry.bindings.take().map(|path| root.join(path));
     let mut variants = Vec::<Variant>::new();
     let overrides = entry.overrides.take().unwrap_or_default();
     let paths = file.glob(root, &pattern)?.into_iter();
-    for path in paths.filter(|path| !Library::is_bindings(path) && Some(path) != bindings.as_ref()) {
+    for path in paths.filter(|path| !Library::is_bindings(path) && Some(path) != bindings.as_ref())
+    {
         let digest = keccak256(&Source::read(&path)?.text);
         for (case, name) in case_names(&path)?.into_iter().enumerate() {
             variants.push((
@@ -35,21 +42,46 @@ pub(super) fn scenarios(file: &ConfigFile, root: &Path, entry: &mut Entry) -> Re
             ));
         }
     }
-    if variants.is_empty() { Err(file.error(pattern.span(), "no scenario matches this")) } else { Ok(Some(variants)) }
+    if variants.is_empty() {
+        Err(file.error(pattern.span(), "no scenario matches this"))
+    } else {
+        Ok(Some(variants))
+    }
 }
 
 /// A test for each range test of each file that the entry names.
-pub(super) fn protocols(file: &ConfigFile, root: &Path, entry: &mut Entry) -> Result<Option<Vec<Variant>>, Diagnostic> {
-    let Some(pattern) = entry.protocol.take() else { return Ok(None) };
+pub(super) fn protocols(
+    file: &ConfigFile,
+    root: &Path,
+    entry: &mut Entry,
+) -> Result<Option<Vec<Variant>>, Diagnostic> {
+    let Some(pattern) = entry.protocol.take() else {
+        return Ok(None);
+    };
     let artifacts = entry.artifacts.take().map(|path| root.join(path));
     let mut variants = Vec::<Variant>::new();
-    let last_stage = entry.stages.take().and_then(|stages| stages.into_iter().max()).unwrap_or(Stage::Execute);
+    let last_stage = entry
+        .stages
+        .take()
+        .and_then(|stages| stages.into_iter().max())
+        .unwrap_or(Stage::Execute);
     for path in file.glob(root, &pattern)? {
-        let own = Arc::new(TestFile::load(&TestFile::locate(&path, None).unwrap_or(path))?);
+        let own = Arc::new(TestFile::load(
+            &TestFile::locate(&path, None).unwrap_or(path),
+        )?);
         for test in &own.tests {
-            let kind = ProtocolTest { file: own.clone(), test: test.clone(), artifacts: artifacts.clone(), last_stage };
+            let kind = ProtocolTest {
+                file: own.clone(),
+                test: test.clone(),
+                artifacts: artifacts.clone(),
+                last_stage,
+            };
             variants.push((format!(": {} {}", own.system, test.name), Arc::new(kind)));
         }
     }
-    if variants.is_empty() { Err(file.error(pattern.span(), "this has no tests")) } else { Ok(Some(variants)) }
+    if variants.is_empty() {
+        Err(file.error(pattern.span(), "this has no tests"))
+    } else {
+        Ok(Some(variants))
+    }
 }

@@ -94,8 +94,14 @@ impl Default for Name {
 
 impl Entry {
     /// Its chain, and what its tests do. `expanded` are those that its files gave.
-    pub(super) fn take_kind(&mut self, expanded: Vec<Vec<Variant>>) -> Result<(Option<Chain>, Vec<Variant>), String> {
-        let mut kinds: Vec<_> = expanded.into_iter().map(|variants| (Some(Chain::Ethereum), variants)).collect();
+    pub(super) fn take_kind(
+        &mut self,
+        expanded: Vec<Vec<Variant>>,
+    ) -> Result<(Option<Chain>, Vec<Variant>), String> {
+        let mut kinds: Vec<_> = expanded
+            .into_iter()
+            .map(|variants| (Some(Chain::Ethereum), variants))
+            .collect();
         if let Some(command) = self.command.take() {
             if command.is_empty() {
                 return Err("its `command` is empty".into());
@@ -134,12 +140,24 @@ impl Entry {
             ("upstreams", self.upstreams.is_some()),
             ("direct", self.direct.is_some()),
         ];
-        match (kinds.pop().filter(|_| kinds.is_empty()), for_commands.into_iter().find(|(_, is_given)| *is_given)) {
-            (None, _) => Err("a test needs exactly one of `command`, `backtest`, `scenario` and `protocol`".into()),
-            _ if self.bindings.is_some() => Err("`bindings` is for a test with a `scenario`".into()),
-            _ if self.overrides.is_some() => Err("`override` is for a `scenario`, or goes under `backtest`".into()),
+        match (
+            kinds.pop().filter(|_| kinds.is_empty()),
+            for_commands.into_iter().find(|(_, is_given)| *is_given),
+        ) {
+            (None, _) => Err(
+                "a test needs exactly one of `command`, `backtest`, `scenario` and `protocol`"
+                    .into(),
+            ),
+            _ if self.bindings.is_some() => {
+                Err("`bindings` is for a test with a `scenario`".into())
+            }
+            _ if self.overrides.is_some() => {
+                Err("`override` is for a `scenario`, or goes under `backtest`".into())
+            }
             _ if self.stages.is_some() => Err("`stages` is for a test with a `protocol`".into()),
-            _ if self.artifacts.is_some() => Err("`artifacts` is for a `protocol`, or goes under `backtest`".into()),
+            _ if self.artifacts.is_some() => {
+                Err("`artifacts` is for a `protocol`, or goes under `backtest`".into())
+            }
             (_, Some((key, _))) => Err(format!("`{key}` is for a test with a `command`")),
             (Some((chain, _)), _) if self.chain.is_some() && self.chain != chain => {
                 Err("this kind of test runs on `ethereum` only".into())
@@ -157,7 +175,8 @@ impl TryFrom<String> for Tag {
     type Error = &'static str;
 
     fn try_from(tag: String) -> Result<Self, Self::Error> {
-        let is_word = !tag.is_empty() && !tag.contains(|c: char| c.is_whitespace() || c.is_control() || c == ',');
+        let is_word = !tag.is_empty()
+            && !tag.contains(|c: char| c.is_whitespace() || c.is_control() || c == ',');
         (is_word && tag != "true" && tag != "false")
             .then_some(Self(tag))
             .ok_or("a tag is one word, and not `true` or `false`")

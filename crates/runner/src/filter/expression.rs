@@ -41,7 +41,12 @@ impl Expression {
     }
 
     /// Whether it would, if the test lacked these tags.
-    pub(crate) fn holds_without(&self, test: &TestSpec, records: &Records, tags: &BTreeSet<&str>) -> bool {
+    pub(crate) fn holds_without(
+        &self,
+        test: &TestSpec,
+        records: &Records,
+        tags: &BTreeSet<&str>,
+    ) -> bool {
         self.0.holds(test, records, tags)
     }
 
@@ -59,8 +64,9 @@ impl Expression {
     /// Whether it asks for a title or a file.
     pub(crate) fn compares(&self) -> bool {
         let mut found = false;
-        self.0
-            .visit(true, &mut |node, is_wanted| found |= is_wanted && matches!(node, Node::Is(..) | Node::Matches(..)));
+        self.0.visit(true, &mut |node, is_wanted| {
+            found |= is_wanted && matches!(node, Node::Is(..) | Node::Matches(..))
+        });
         found
     }
 }
@@ -98,7 +104,9 @@ impl Node {
     fn visit<'a>(&'a self, is_wanted: bool, visitor: &mut dyn FnMut(&'a Self, bool)) {
         match self {
             Self::Not(inner) => inner.visit(!is_wanted, visitor),
-            Self::All(parts) | Self::Any(parts) => parts.iter().for_each(|part| part.visit(is_wanted, visitor)),
+            Self::All(parts) | Self::Any(parts) => {
+                parts.iter().for_each(|part| part.visit(is_wanted, visitor))
+            }
             leaf => visitor(leaf, is_wanted),
         }
     }
@@ -109,22 +117,35 @@ fn quoted(text: &str) -> String {
         && !text.starts_with('/')
         && text.chars().all(is_word_character)
         && !["not", "true", "false"].contains(&text);
-    if is_bare { text.into() } else { format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")) }
+    if is_bare {
+        text.into()
+    } else {
+        format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+    }
 }
 
 impl fmt::Display for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = |variable: &dyn fmt::Debug| format!("{variable:?}").to_lowercase();
         let operand = |node: &Self| {
-            if matches!(node, Self::All(_) | Self::Any(_)) { format!("({node})") } else { node.to_string() }
+            if matches!(node, Self::All(_) | Self::Any(_)) {
+                format!("({node})")
+            } else {
+                node.to_string()
+            }
         };
-        let list = |parts: &[Self], operator| parts.iter().map(operand).collect::<Vec<_>>().join(operator);
+        let list =
+            |parts: &[Self], operator| parts.iter().map(operand).collect::<Vec<_>>().join(operator);
         match self {
             Self::Constant(value) => write!(f, "{value}"),
             Self::Tag(tag) => f.write_str(&quoted(tag)),
             Self::Is(which, text) => write!(f, "{} = {}", name(which), quoted(text)),
-            Self::Matches(which, pattern) => write!(f, "{} =~ {}", name(which), quoted(pattern.as_str())),
-            Self::Compare(quantity, operator, limit) => write!(f, "{} {operator} {limit}", name(quantity)),
+            Self::Matches(which, pattern) => {
+                write!(f, "{} =~ {}", name(which), quoted(pattern.as_str()))
+            }
+            Self::Compare(quantity, operator, limit) => {
+                write!(f, "{} {operator} {limit}", name(quantity))
+            }
             Self::Not(inner) => write!(f, "not {}", operand(inner)),
             Self::All(parts) => f.write_str(&list(parts, " && ")),
             Self::Any(parts) => f.write_str(&list(parts, " || ")),

@@ -10,14 +10,24 @@ use crate::values::Pattern;
 
 const MAX_DEPTH: usize = 100;
 /// Longest first.
-const COMPARISONS: [&str; 11] = ["=~!", "=~", "!~", "<>", "!=", "<=", ">=", "==", "=", "<", ">"];
+const COMPARISONS: [&str; 11] = [
+    "=~!", "=~", "!~", "<>", "!=", "<=", ">=", "==", "=", "<", ">",
+];
 
 impl Expression {
     /// Reads an expression. The error points at the place.
     pub fn parse(text: &str) -> Result<Self, Diagnostic> {
-        let mut parser = Parser { text, at: 0, depth: 0 };
+        let mut parser = Parser {
+            text,
+            at: 0,
+            depth: 0,
+        };
         let node = parser.any()?;
-        if parser.rest().is_empty() { Ok(Self(node)) } else { Err(parser.error_here("expected `&&`, `||` or the end")) }
+        if parser.rest().is_empty() {
+            Ok(Self(node))
+        } else {
+            Err(parser.error_here("expected `&&`, `||` or the end"))
+        }
     }
 }
 
@@ -59,17 +69,28 @@ impl<'a> Parser<'a> {
         while self.eat(operator) {
             parts.push(part(self)?);
         }
-        Ok(if parts.len() == 1 { parts.remove(0) } else { join(parts) })
+        Ok(if parts.len() == 1 {
+            parts.remove(0)
+        } else {
+            join(parts)
+        })
     }
 
     fn any(&mut self) -> Result<Node, Diagnostic> {
-        self.list("||", |parser| parser.list("&&", Self::nested, Node::All), Node::Any)
+        self.list(
+            "||",
+            |parser| parser.list("&&", Self::nested, Node::All),
+            Node::Any,
+        )
     }
 
     fn nested(&mut self) -> Result<Node, Diagnostic> {
         self.depth += 1;
-        let node =
-            if self.depth > MAX_DEPTH { Err(self.error_here("it is nested more than 100 deep")) } else { self.unary() };
+        let node = if self.depth > MAX_DEPTH {
+            Err(self.error_here("it is nested more than 100 deep"))
+        } else {
+            self.unary()
+        };
         self.depth -= 1;
         node
     }
@@ -115,8 +136,12 @@ impl<'a> Parser<'a> {
             .into_iter()
             .find(|(alias, _)| *alias == operator)
             .map_or(operator, |(_, plain)| plain);
-        let misfit =
-            || self.error(operator_span.clone(), format_args!("`{variable}` cannot be compared with `{operator}`"));
+        let misfit = || {
+            self.error(
+                operator_span.clone(),
+                format_args!("`{variable}` cannot be compared with `{operator}`"),
+            )
+        };
         let text = |which| {
             let pattern = || {
                 Pattern::try_from(value.clone())
@@ -131,7 +156,11 @@ impl<'a> Parser<'a> {
                 _ => Err(misfit()),
             }
         };
-        let quantity = |which| match value.parse::<f64>().ok().filter(|number| number.is_finite()) {
+        let quantity = |which| match value
+            .parse::<f64>()
+            .ok()
+            .filter(|number| number.is_finite())
+        {
             _ if operator.contains('~') => Err(misfit()),
             Some(number) => Ok(Node::Compare(which, operator, number)),
             None => Err(self.error(span.clone(), "expected a number")),
@@ -172,9 +201,11 @@ impl<'a> Parser<'a> {
                     self.at += offset + 2;
                     return Ok((text, start..self.at));
                 }
-                '\\' => {
-                    text.push(characters.next_if(|(_, next)| "\"\\".contains(*next)).map_or('\\', |(_, next)| next))
-                }
+                '\\' => text.push(
+                    characters
+                        .next_if(|(_, next)| "\"\\".contains(*next))
+                        .map_or('\\', |(_, next)| next),
+                ),
                 other => text.push(other),
             }
         }

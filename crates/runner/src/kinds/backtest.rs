@@ -28,27 +28,55 @@ impl TestKind for BacktestSettings {
             Ok(environment) => environment.history(),
             Err(error) => return Err(draft.into_mistake().map_or(error, TestError::from)),
         };
-        let loaded = draft.complete(&Lookup { history: history.clone(), explorer: None }).await?;
-        let mut config = loaded.resolve(&history, job.is_some()).await.map_err(SetupError::from)?;
+        let loaded = draft
+            .complete(&Lookup {
+                history: history.clone(),
+                explorer: None,
+            })
+            .await?;
+        let mut config = loaded
+            .resolve(&history, job.is_some())
+            .await
+            .map_err(SetupError::from)?;
         config.allow_unexercised |= context.allows_unexercised();
         if let (Some(job), Span::Blocks(blocks)) = (job, &config.span) {
             let Some(own) = job.blocks(blocks) else {
                 context.keep_part(Tally::of(&config, None, self.expect_failures.clone()));
-                return Ok(Pass { note: Some("this job has none of its blocks".into()), ..Pass::default() });
+                return Ok(Pass {
+                    note: Some("this job has none of its blocks".into()),
+                    ..Pass::default()
+                });
             };
             config.span = Span::Blocks(own);
         }
-        let report = backtest(history, &config, &|_| {}).await.map_err(TestError::input)?;
+        let report = backtest(history, &config, &|_| {})
+            .await
+            .map_err(TestError::input)?;
         let tally = Tally::of(&config, Some(&report), self.expect_failures.clone());
         context.count_runs(&report.checks);
         if let (Some(_), Span::Blocks(own)) = (job, config.span) {
             context.keep_part(tally.clone());
-            let note = format!("only blocks {} to {}; `chaintape report` judges the whole", own.start(), own.end());
-            return tally.judge_part().map(|()| Pass { note: Some(note), ..Pass::default() });
+            let note = format!(
+                "only blocks {} to {}; `chaintape report` judges the whole",
+                own.start(),
+                own.end()
+            );
+            return tally.judge_part().map(|()| Pass {
+                note: Some(note),
+                ..Pass::default()
+            });
         }
         tally.judge()?;
         let mut output: String = report.transactions.iter().map(line).collect();
-        let _ = write!(output, "{}", count(report.transactions.len(), "transaction"));
-        Ok(Pass { output: Some(output), note: tally.never_ran(), ..Pass::default() })
+        let _ = write!(
+            output,
+            "{}",
+            count(report.transactions.len(), "transaction")
+        );
+        Ok(Pass {
+            output: Some(output),
+            note: tally.never_ran(),
+            ..Pass::default()
+        })
     }
 }

@@ -78,10 +78,16 @@ impl TryFrom<WaitFields> for Wait {
     fn try_from(fields: WaitFields) -> Result<Self, Self::Error> {
         let cue = match (fields.line, fields.event, fields.capture) {
             (Some(line), None, None) => Cue::Line(line.0),
-            (None, Some(fields), capture) => Cue::Event { fields, capture: capture.unwrap_or_default() },
+            (None, Some(fields), capture) => Cue::Event {
+                fields,
+                capture: capture.unwrap_or_default(),
+            },
             _ => return Err("wait for either a `line`, or an `event` with its `capture`"),
         };
-        Ok(Self { cue, timeout: fields.timeout.map_or(DEFAULT_WAIT, |seconds| seconds.0) })
+        Ok(Self {
+            cue,
+            timeout: fields.timeout.map_or(DEFAULT_WAIT, |seconds| seconds.0),
+        })
     }
 }
 
@@ -89,17 +95,25 @@ impl Wait {
     async fn on(&self, name: &str, process: &Process) -> Result<Variables, TestError> {
         match timeout(self.timeout, process.wait_for(&self.cue)).await {
             Ok(Ok(captures)) => Ok(captures),
-            Ok(Err(_)) => {
-                Err(blame(process.wait().await, format!("{name} {} before {}", process.wait().await, self.cue)))
-            }
-            Err(_) => Err(TestError::Failed(format!("{name} did not print {} within {:?}", self.cue, self.timeout))),
+            Ok(Err(_)) => Err(blame(
+                process.wait().await,
+                format!("{name} {} before {}", process.wait().await, self.cue),
+            )),
+            Err(_) => Err(TestError::Failed(format!(
+                "{name} did not print {} within {:?}",
+                self.cue, self.timeout
+            ))),
         }
     }
 }
 
 /// A host that was lost says nothing about what the test checks.
 fn blame(ending: Ending, message: String) -> TestError {
-    if ending == Ending::Lost { TestError::Incomplete(message) } else { TestError::Failed(message) }
+    if ending == Ending::Lost {
+        TestError::Incomplete(message)
+    } else {
+        TestError::Failed(message)
+    }
 }
 
 /// Lines of the form `chaintape-measure NAME=VALUE`, and what the test's patterns find.
@@ -108,14 +122,19 @@ fn take_measures(context: &TestContext, stdout: &str) -> Result<(), TestError> {
         .lines()
         .filter_map(|line| line.trim().strip_prefix(MEASURE_MARK))
         .map(|rest| rest.split_once('=').unwrap_or((rest, "")));
-    let patterns =
-        context.test().measures.iter().filter_map(|(name, rule)| Some((name.as_str(), &rule.pattern.as_ref()?.0)));
+    let patterns = context
+        .test()
+        .measures
+        .iter()
+        .filter_map(|(name, rule)| Some((name.as_str(), &rule.pattern.as_ref()?.0)));
     let matched = patterns.flat_map(|(name, pattern)| {
-        pattern.captures_iter(stdout).filter_map(move |found| Some((name, found.get(1)?.as_str())))
+        pattern
+            .captures_iter(stdout)
+            .filter_map(move |found| Some((name, found.get(1)?.as_str())))
     });
-    marked
-        .chain(matched)
-        .try_for_each(|(name, value)| context.measure(name.trim(), value.trim().parse().unwrap_or(f64::NAN)))
+    marked.chain(matched).try_for_each(|(name, value)| {
+        context.measure(name.trim(), value.trim().parse().unwrap_or(f64::NAN))
+    })
 }
 
 /// What the test has learnt so far goes into the environment, and in place of `${NAME}` in arguments.
@@ -131,25 +150,46 @@ fn spec(
     if let Some(remote) = &mut remote {
         learnt.remove("CHAINTAPE_TEMP");
         // The test's proxy is on this machine's loopback, so a tunnel leads to it from that one's.
-        if let Some(here) =
-            learnt.get("RPC_URL").and_then(|url| url.split_once("://127.0.0.1:")?.1.trim_end_matches('/').parse().ok())
-        {
+        if let Some(here) = learnt.get("RPC_URL").and_then(|url| {
+            url.split_once("://127.0.0.1:")?
+                .1
+                .trim_end_matches('/')
+                .parse()
+                .ok()
+        }) {
             let (there, _) = *remote.tunnel.insert((fastrand::u16(10_000..20_000), here));
             let [here, there] = [here, there].map(|port| format!("127.0.0.1:{port}"));
-            learnt.values_mut().for_each(|value| *value = value.replace(&here, &there));
+            learnt
+                .values_mut()
+                .for_each(|value| *value = value.replace(&here, &there));
         }
     }
     let fill = |text: &str| substitute(text, |name| learnt.get(name).cloned());
     let mut words: Vec<_> = command.iter().map(|word| fill(word)).collect();
     context.hide_keys_of(&words, cwd.map(PathBuf::as_path));
-    words.extend(client_argument(&words).filter(|_| learnt.contains_key("RPC_URL")).map(String::from));
+    words.extend(
+        client_argument(&words)
+            .filter(|_| learnt.contains_key("RPC_URL"))
+            .map(String::from),
+    );
     let mut spec = match remote {
-        Some(_) => ProcessSpec { folder: cwd.cloned(), remote, ..ProcessSpec::new(words) },
+        Some(_) => ProcessSpec {
+            folder: cwd.cloned(),
+            remote,
+            ..ProcessSpec::new(words)
+        },
         None => context.process(words, cwd.map(PathBuf::as_path)),
     };
-    spec.env.extend(learnt.iter().map(|(name, value)| (name.clone(), Some(value.into()))));
+    spec.env.extend(
+        learnt
+            .iter()
+            .map(|(name, value)| (name.clone(), Some(value.into()))),
+    );
     for (name, value) in own {
-        spec.env.push((name.clone(), Some(context.expand(name, &fill(value))?.into())));
+        spec.env.push((
+            name.clone(),
+            Some(context.expand(name, &fill(value))?.into()),
+        ));
     }
     Ok(spec)
 }
@@ -166,17 +206,35 @@ async fn first_crash(running: &[(String, Process)]) -> TestError {
             }
         })
     };
-    if running.is_empty() { pending().await } else { select_all(running.iter().map(crash)).await.0 }
+    if running.is_empty() {
+        pending().await
+    } else {
+        select_all(running.iter().map(crash)).await.0
+    }
 }
 
 impl CommandTest {
     fn routes(&self, context: &TestContext) -> Result<Routes, TestError> {
-        let at = |url: &String| Upstream { url: Some(url.clone()), ..Upstream::default() };
-        let named = self.upstreams.iter().map(|(name, url)| (name.clone(), at(url)));
-        let root =
-            Some((String::new(), context.test().upstream.clone())).filter(|(_, own)| *own != Upstream::default());
-        let folder = context.root().join(self.cwd.as_deref().filter(|_| self.host.is_none()).unwrap_or(Path::new("")));
-        let settings = self.env.iter().map(|(name, value)| format!("{name}={value}"));
+        let at = |url: &String| Upstream {
+            url: Some(url.clone()),
+            ..Upstream::default()
+        };
+        let named = self
+            .upstreams
+            .iter()
+            .map(|(name, url)| (name.clone(), at(url)));
+        let root = Some((String::new(), context.test().upstream.clone()))
+            .filter(|(_, own)| *own != Upstream::default());
+        let folder = context.root().join(
+            self.cwd
+                .as_deref()
+                .filter(|_| self.host.is_none())
+                .unwrap_or(Path::new("")),
+        );
+        let settings = self
+            .env
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"));
         let command: Vec<_> = self.command.iter().cloned().chain(settings).collect();
         Routes::find(&folder, &command, named.chain(root).collect(), &self.direct)
     }
@@ -189,10 +247,16 @@ impl TestKind for CommandTest {
     }
 
     fn outside_inputs(&self) -> Option<Vec<PathBuf>> {
-        let background = self.background.iter().map(|background| (&background.cwd, &background.command));
+        let background = self
+            .background
+            .iter()
+            .map(|background| (&background.cwd, &background.command));
         let commands = [(&self.cwd, &self.command)].into_iter().chain(background);
         let paths = commands.flat_map(|(cwd, words)| {
-            words.iter().flat_map(|word| word.split([' ', '='])).map(|word| cwd.clone().unwrap_or_default().join(word))
+            words
+                .iter()
+                .flat_map(|word| word.split([' ', '=']))
+                .map(|word| cwd.clone().unwrap_or_default().join(word))
         });
         Some(paths.collect())
     }
@@ -201,14 +265,31 @@ impl TestKind for CommandTest {
         let mut learnt = context.variables();
         let is_forked = context.mode() == Mode::Fork && context.test().chain.is_some();
         if is_forked {
-            learnt.extend(context.fork(None).await?.variables(&Routes::default()).await?);
+            learnt.extend(
+                context
+                    .fork(None)
+                    .await?
+                    .variables(&Routes::default())
+                    .await?,
+            );
         } else if context.names_a_service() || !self.upstreams.is_empty() {
             let routes = self.routes(context)?;
-            learnt.extend(context.environment_with(Some(routes.clone())).await?.variables(&routes).await?);
+            learnt.extend(
+                context
+                    .environment_with(Some(routes.clone()))
+                    .await?
+                    .variables(&routes)
+                    .await?,
+            );
         }
         let mut running = Vec::new();
         for background in &self.background {
-            let name = background.name.as_ref().or(background.command.first()).cloned().unwrap_or_default();
+            let name = background
+                .name
+                .as_ref()
+                .or(background.command.first())
+                .cloned()
+                .unwrap_or_default();
             let process = context.spawn(
                 &name,
                 &spec(
@@ -227,7 +308,13 @@ impl TestKind for CommandTest {
 
         let main = ProcessSpec {
             stdin: self.stdin.clone().into(),
-            ..spec(context, &self.command, &self.env, (self.cwd.as_ref(), self.host.as_ref()), &learnt)?
+            ..spec(
+                context,
+                &self.command,
+                &self.env,
+                (self.cwd.as_ref(), self.host.as_ref()),
+                &learnt,
+            )?
         };
         let process = context.spawn("", &main)?;
         let ending = tokio::select! {
@@ -236,13 +323,25 @@ impl TestKind for CommandTest {
             ending = process.wait() => ending,
         };
         if ending != Ending::Code(self.exit_code) {
-            let expected = if self.exit_code == 0 { String::new() } else { format!(", not with {}", self.exit_code) };
-            return Err(blame(ending, format!("{} {ending}{expected}", self.command[0])));
+            let expected = if self.exit_code == 0 {
+                String::new()
+            } else {
+                format!(", not with {}", self.exit_code)
+            };
+            return Err(blame(
+                ending,
+                format!("{} {ending}{expected}", self.command[0]),
+            ));
         }
         let output = process.output();
         let stdout = String::from_utf8_lossy(&output.stdout);
         if output.is_cut
-            && (stdout.contains(MEASURE_MARK) || context.test().measures.keys().any(|name| name != "duration"))
+            && (stdout.contains(MEASURE_MARK)
+                || context
+                    .test()
+                    .measures
+                    .keys()
+                    .any(|name| name != "duration"))
         {
             return Err(TestError::Incomplete(format!(
                 "measures are read from at most {} MiB of output",
@@ -250,13 +349,17 @@ impl TestKind for CommandTest {
             )));
         }
         take_measures(context, &stdout)?;
-        for (stream, pattern, bytes) in
-            [("stdout", &self.stdout_matches, &output.stdout), ("stderr", &self.stderr_matches, &output.stderr)]
-        {
-            if let Some(Pattern(pattern)) =
-                pattern.as_ref().filter(|pattern| !pattern.0.is_match(&String::from_utf8_lossy(bytes)))
+        for (stream, pattern, bytes) in [
+            ("stdout", &self.stdout_matches, &output.stdout),
+            ("stderr", &self.stderr_matches, &output.stderr),
+        ] {
+            if let Some(Pattern(pattern)) = pattern
+                .as_ref()
+                .filter(|pattern| !pattern.0.is_match(&String::from_utf8_lossy(bytes)))
             {
-                return Err(TestError::Failed(format!("its {stream} does not match /{pattern}/")));
+                return Err(TestError::Failed(format!(
+                    "its {stream} does not match /{pattern}/"
+                )));
             }
         }
         for (background, (name, process)) in self.background.iter().zip(&running) {
@@ -270,10 +373,14 @@ impl TestKind for CommandTest {
         }
         match (context.test().snapshot, output.is_cut) {
             (false, _) => Ok(Pass::default()),
-            (true, false) => Ok(Pass { output: Some(exact_text(&output.stdout)), ..Pass::default() }),
-            (true, true) => {
-                Err(TestError::Incomplete(format!("a snapshot holds at most {} MiB", MAX_OUTPUT_BYTES >> 20)))
-            }
+            (true, false) => Ok(Pass {
+                output: Some(exact_text(&output.stdout)),
+                ..Pass::default()
+            }),
+            (true, true) => Err(TestError::Incomplete(format!(
+                "a snapshot holds at most {} MiB",
+                MAX_OUTPUT_BYTES >> 20
+            ))),
         }
     }
 }

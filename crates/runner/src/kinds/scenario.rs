@@ -30,18 +30,34 @@ impl TestKind for ScenarioTest {
         // Places are shown from the root, as the configuration's are.
         let short = |text: String| text.replace(&format!("{}/", context.root().display()), "");
         let library = Library::default().with_bindings(self.bindings.clone());
-        let library =
-            self.overrides.iter().try_fold(library, |library, text| library.with_override(text, context.root()));
+        let library = self.overrides.iter().try_fold(library, |library, text| {
+            library.with_override(text, context.root())
+        });
         let scenarios = library.and_then(|mut library| library.load(&self.file));
         let scenarios = scenarios.map_err(|error| TestError::Input(short(error.to_string())))?;
         let changed = || TestError::input("the file has changed during the run");
         let scenario = scenarios.get(self.case..=self.case).ok_or_else(changed)?;
-        let history = if scenario[0].is_forked() { Some(context.environment().await?.history()) } else { None };
+        let history = if scenario[0].is_forked() {
+            Some(context.environment().await?.history())
+        } else {
+            None
+        };
         let transcripts = context.test().snapshot;
         let allow_unexercised = context.allows_unexercised();
-        let options = RunOptions { history, transcripts, allow_unexercised, ..RunOptions::default() };
-        let mut report = run_part(scenario, &options).await.pop().ok_or_else(changed)?;
-        report.checks.iter_mut().for_each(|runs| runs.count.name = short(runs.count.name.clone()));
+        let options = RunOptions {
+            history,
+            transcripts,
+            allow_unexercised,
+            ..RunOptions::default()
+        };
+        let mut report = run_part(scenario, &options)
+            .await
+            .pop()
+            .ok_or_else(changed)?;
+        report
+            .checks
+            .iter_mut()
+            .for_each(|runs| runs.count.name = short(runs.count.name.clone()));
         context.count_runs(&report.checks);
         if let Some(Err(error)) = report.found.as_ref().map(|found| found.save()) {
             context.log(error);
@@ -50,6 +66,10 @@ impl TestKind for ScenarioTest {
             context.measure("gas", report.gas_used as f64)?;
         }
         TestError::unless_passed(report.outcome, short(report.to_string()))?;
-        Ok(Pass { output: report.transcript, note: report.reason, ..Pass::default() })
+        Ok(Pass {
+            output: report.transcript,
+            note: report.reason,
+            ..Pass::default()
+        })
     }
 }

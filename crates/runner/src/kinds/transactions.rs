@@ -38,7 +38,11 @@ pub(crate) enum Encoding {
 
 impl TransactionsTest {
     /// What the parser prints, or else what is wrong.
-    async fn parse(&self, context: &TestContext, tx: &FetchedTransaction) -> Result<Result<String, String>, TestError> {
+    async fn parse(
+        &self,
+        context: &TestContext,
+        tx: &FetchedTransaction,
+    ) -> Result<Result<String, String>, TestError> {
         if self.parser.is_empty() {
             return Ok(Ok(summary(tx)));
         }
@@ -48,7 +52,10 @@ impl TransactionsTest {
             Some(Encoding::Hex) if self.chain != Chain::Ethereum => hex::encode(&tx.raw),
             _ => tx.raw_text(),
         };
-        let bytes = if self.encoding.is_none_or(|encoding| encoding == Encoding::Binary) {
+        let bytes = if self
+            .encoding
+            .is_none_or(|encoding| encoding == Encoding::Binary)
+        {
             tx.raw.to_vec()
         } else {
             text.clone().into()
@@ -58,13 +65,29 @@ impl TransactionsTest {
             fs::write(&file, &bytes).map_err(TestError::incomplete)?;
         }
         let command = self.parser.iter().map(|word| {
-            word.replace("{file}", &file.to_string_lossy()).replace("{id}", &tx.id).replace("{raw}", &text)
+            word.replace("{file}", &file.to_string_lossy())
+                .replace("{id}", &tx.id)
+                .replace("{raw}", &text)
         });
-        let stdin = if uses("{file}") || uses("{raw}") { Vec::new() } else { bytes };
-        let mut spec = ProcessSpec { stdin, ..context.process(command, None) };
-        spec.env.extend(context.variables().into_iter().map(|(name, value)| (name, Some(value.into()))));
+        let stdin = if uses("{file}") || uses("{raw}") {
+            Vec::new()
+        } else {
+            bytes
+        };
+        let mut spec = ProcessSpec {
+            stdin,
+            ..context.process(command, None)
+        };
+        spec.env.extend(
+            context
+                .variables()
+                .into_iter()
+                .map(|(name, value)| (name, Some(value.into()))),
+        );
         let process = Process::spawn(&spec).map_err(|error| match error {
-            ProcessError::Spawn { cause, .. } if cause.kind() == io::ErrorKind::ArgumentListTooLong => {
+            ProcessError::Spawn { cause, .. }
+                if cause.kind() == io::ErrorKind::ArgumentListTooLong =>
+            {
                 TestError::Input(format!(
                     "{} is too large for `{{raw}}`; let the parser read `{{file}}` or stdin",
                     tx.id
@@ -75,7 +98,9 @@ impl TransactionsTest {
         let ending = process.wait().await;
         let output = process.output();
         Ok(match ending {
-            Ending::Code(0) if output.is_cut => Err("the parser printed more than a snapshot holds".into()),
+            Ending::Code(0) if output.is_cut => {
+                Err("the parser printed more than a snapshot holds".into())
+            }
             Ending::Code(0) => Ok(exact_text(&output.stdout)),
             ending => Err(format!("the parser {ending}\n{}", output.tail())),
         })
@@ -91,7 +116,13 @@ fn summary(tx: &FetchedTransaction) -> String {
         tx.calls.join(", ")
     );
     for (name, value) in tx.details.iter().filter(|(name, _)| *name != "signatures") {
-        let _ = writeln!(text, "{name}: {}", value.as_str().map_or_else(|| value.to_string(), String::from));
+        let _ = writeln!(
+            text,
+            "{name}: {}",
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), String::from)
+        );
     }
     text
 }
@@ -110,7 +141,9 @@ impl TestKind for TransactionsTest {
         let fetcher = self.provider.fetcher(self.chain, self.chain_id, client);
         let fetching = async {
             let mut transactions = match &self.address {
-                Some(address) if self.diverse => latest_diverse(&*fetcher, address, self.limit).await?,
+                Some(address) if self.diverse => {
+                    latest_diverse(&*fetcher, address, self.limit).await?
+                }
                 Some(address) => fetcher.latest(address, self.limit).await?,
                 None => Vec::new(),
             };
@@ -130,7 +163,9 @@ impl TestKind for TransactionsTest {
             _ => TestError::incomplete(error),
         })?;
         if transactions.is_empty() {
-            return Err(TestError::Failed("nothing was checked: no transactions of the address were found".into()));
+            return Err(TestError::Failed(
+                "nothing was checked: no transactions of the address were found".into(),
+            ));
         }
 
         let mut output = String::new();
@@ -148,8 +183,11 @@ impl TestKind for TransactionsTest {
         let is_new = source == Mode::Live;
         let parsed = transactions.len() - failures.len();
         let share = parsed as f64 / transactions.len() as f64;
-        let mut note =
-            format!("{parsed} of {} parsed ({:.1}%)", count(transactions.len(), "transaction"), share * 100.0);
+        let mut note = format!(
+            "{parsed} of {} parsed ({:.1}%)",
+            count(transactions.len(), "transaction"),
+            share * 100.0
+        );
         match failures.first() {
             Some(_) if is_new && share < self.min_success_rate => {
                 return Err(TestError::Failed(format!(
@@ -157,19 +195,34 @@ impl TestKind for TransactionsTest {
                     self.min_success_rate * 100.0
                 )));
             }
-            _ if let Some(named) =
-                transactions.iter().rev().take(self.ids.len()).find(|tx| is_new && failures.contains(&&tx.id)) =>
+            _ if let Some(named) = transactions
+                .iter()
+                .rev()
+                .take(self.ids.len())
+                .find(|tx| is_new && failures.contains(&&tx.id)) =>
             {
-                return Err(TestError::Failed(format!("{note}; {} did not, and the test names it", named.id)));
+                return Err(TestError::Failed(format!(
+                    "{note}; {} did not, and the test names it",
+                    named.id
+                )));
             }
             Some(first) if !is_new => {
-                return Err(TestError::Failed(format!("{note}; the first that did not is {first}")));
+                return Err(TestError::Failed(format!(
+                    "{note}; the first that did not is {first}"
+                )));
             }
             _ => {}
         }
         if context.mode() == Mode::Fork {
-            note = format!("{note}; {}", simulate_all(context, self.chain, &transactions).await?);
+            note = format!(
+                "{note}; {}",
+                simulate_all(context, self.chain, &transactions).await?
+            );
         }
-        Ok(Pass { output: (!is_new).then_some(output), note: Some(note), is_new_recording: source == Mode::Record })
+        Ok(Pass {
+            output: (!is_new).then_some(output),
+            note: Some(note),
+            is_new_recording: source == Mode::Record,
+        })
     }
 }

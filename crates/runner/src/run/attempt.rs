@@ -1,6 +1,8 @@
 //! One test: its attempts, their deadline, and its snapshot.
 
-use std::{collections::BTreeMap, future::poll_fn, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap, future::poll_fn, panic::AssertUnwindSafe, sync::Arc, time::Duration,
+};
 
 use chaintape_core::fs::files_read_by;
 use futures::FutureExt;
@@ -18,15 +20,20 @@ use crate::{
 const SLOW: Duration = Duration::from_secs(60);
 
 pub(super) async fn execute(run: Arc<Run>, test: &Test) -> TestResult {
-    let mut result = TestResult::skipped(&run.suite, test, test.skip.as_deref().unwrap_or_default());
+    let mut result =
+        TestResult::skipped(&run.suite, test, test.skip.as_deref().unwrap_or_default());
     if test.skip.is_some() {
         return result;
     }
     // One recorder at a time for each cassette.
-    let shared = test.cassette.as_ref().and_then(|cassette| run.shared.shared_cassettes.get(cassette));
-    let _turn = match shared
-        .filter(|_| test.mode.unwrap_or(run.shared.options.mode) == Mode::Record || run.shared.options.record_forks)
-    {
+    let shared = test
+        .cassette
+        .as_ref()
+        .and_then(|cassette| run.shared.shared_cassettes.get(cassette));
+    let _turn = match shared.filter(|_| {
+        test.mode.unwrap_or(run.shared.options.mode) == Mode::Record
+            || run.shared.options.record_forks
+    }) {
         Some(turn) => Some(turn.lock().await),
         None => None,
     };
@@ -35,11 +42,18 @@ pub(super) async fn execute(run: Arc<Run>, test: &Test) -> TestResult {
     let mut points = BTreeMap::new();
     let mut update = None;
     result.reason = None;
-    result.inputs = Some(Inputs { definition: digest(definition(test, &run.suite.root)), ..Inputs::default() });
+    result.inputs = Some(Inputs {
+        definition: digest(definition(test, &run.suite.root)),
+        ..Inputs::default()
+    });
     loop {
         result.attempts += 1;
         let Err(error) = attempt(&run, test, &mut result, &mut points, &mut update).await else {
-            result.outcome = if result.attempts > 1 { Outcome::Flaky } else { Outcome::Passed };
+            result.outcome = if result.attempts > 1 {
+                Outcome::Flaky
+            } else {
+                Outcome::Passed
+            };
             break;
         };
         let outcome = error.outcome();
@@ -49,7 +63,10 @@ pub(super) async fn execute(run: Arc<Run>, test: &Test) -> TestResult {
         }
         (result.outcome, result.reason) = (outcome, Some(error.to_string()));
         result.is_input_error = matches!(error, TestError::Input(_));
-        if outcome == Outcome::Skipped || result.is_input_error || result.attempts > retries || run.stop.is_cancelled()
+        if outcome == Outcome::Skipped
+            || result.is_input_error
+            || result.attempts > retries
+            || run.stop.is_cancelled()
         {
             break;
         }
@@ -62,13 +79,25 @@ pub(super) async fn execute(run: Arc<Run>, test: &Test) -> TestResult {
         .filter(|_| result.outcome.is_pass())
         .map(|output| snapshot::check(&run.suite, test, &output, SnapshotMode::Update))
     {
-        Some(Err(error)) => (result.outcome, result.reason) = (error.outcome(), Some(error.to_string())),
+        Some(Err(error)) => {
+            (result.outcome, result.reason) = (error.outcome(), Some(error.to_string()))
+        }
         updated => result.snapshot_updated = updated == Some(Ok(true)),
     }
-    let outside = test.kind.outside_inputs().into_iter().flatten().filter(|path| path.is_relative());
-    let snapshot = test.snapshot.then(|| run.suite.snapshots.join(snapshot::file_name(&test.name)));
+    let outside = test
+        .kind
+        .outside_inputs()
+        .into_iter()
+        .flatten()
+        .filter(|path| path.is_relative());
+    let snapshot = test
+        .snapshot
+        .then(|| run.suite.snapshots.join(snapshot::file_name(&test.name)));
     // A recording is what a test leaves, and other tests may add to it.
-    let cassette = test.cassette.clone().filter(|_| test.mode.unwrap_or(run.shared.options.mode) == Mode::Fixture);
+    let cassette = test
+        .cassette
+        .clone()
+        .filter(|_| test.mode.unwrap_or(run.shared.options.mode) == Mode::Fixture);
     let files = outside
         .chain(snapshot)
         .chain(cassette)
@@ -100,7 +129,11 @@ async fn attempt(
     // Each digest is taken at once, since a long test may outlast its files.
     let running = poll_fn(move |task| {
         let (poll, paths) = files_read_by(|| running.poll_unpin(task));
-        inputs.files.extend(paths.iter().filter_map(|path| run.shared.files.entry(&std::path::absolute(path).ok()?)));
+        inputs.files.extend(
+            paths
+                .iter()
+                .filter_map(|path| run.shared.files.entry(&std::path::absolute(path).ok()?)),
+        );
         poll
     });
     let outcome = tokio::select! {
@@ -121,11 +154,20 @@ async fn attempt(
         && !matches!(outcome, Err(TestError::Skipped(_)))
         && !run.stop.is_cancelled()
     {
-        points.entry("duration".into()).or_insert_with(|| vec![started.elapsed().as_secs_f64()]);
+        points
+            .entry("duration".into())
+            .or_insert_with(|| vec![started.elapsed().as_secs_f64()]);
     }
-    let absent = test.measures.keys().find(|name| !points.contains_key(*name));
+    let absent = test
+        .measures
+        .keys()
+        .find(|name| !points.contains_key(*name));
     let outcome = outcome.and_then(|pass| {
-        absent.map_or(Ok(pass), |name| Err(TestError::Failed(format!("it did not emit the measure `{name}`"))))
+        absent.map_or(Ok(pass), |name| {
+            Err(TestError::Failed(format!(
+                "it did not emit the measure `{name}`"
+            )))
+        })
     });
     let outcome = match outcome {
         Err(TestError::Incomplete(reason)) if context.has_missed_history().await => {
@@ -135,25 +177,43 @@ async fn attempt(
     };
     let outcome = match (context.clean_up(outcome.is_ok()).await, outcome) {
         // A failure after a missing answer says nothing about what the test checks.
-        (Err(unanswered), Ok(_) | Err(TestError::Failed(_) | TestError::NothingChecked(_))) => Err(unanswered),
+        (Err(unanswered), Ok(_) | Err(TestError::Failed(_) | TestError::NothingChecked(_))) => {
+            Err(unanswered)
+        }
         (_, outcome) => outcome,
     };
-    let outcome = outcome.and_then(|Pass { output, note, is_new_recording }| {
-        result.note = note.map(|note| context.scrub(&note));
-        let Some(output) = output.filter(|_| test.snapshot) else { return Ok(()) };
-        let folders = [(context.temp_dir(), "[temp]"), (context.root(), "[root]")];
-        let output = redacted(&context.scrub(&output), &test.redactions, &folders);
-        let is_first = is_new_recording && !run.suite.snapshots.join(snapshot::file_name(&test.name)).exists();
-        match run.shared.options.snapshots {
-            SnapshotMode::Propose if is_first => *update = Some(output),
-            SnapshotMode::Update => *update = Some(output),
-            mode => return snapshot::check(&run.suite, test, &output, mode).map(drop),
-        }
-        Ok(())
-    });
+    let outcome = outcome.and_then(
+        |Pass {
+             output,
+             note,
+             is_new_recording,
+         }| {
+            result.note = note.map(|note| context.scrub(&note));
+            let Some(output) = output.filter(|_| test.snapshot) else {
+                return Ok(());
+            };
+            let folders = [(context.temp_dir(), "[temp]"), (context.root(), "[root]")];
+            let output = redacted(&context.scrub(&output), &test.redactions, &folders);
+            let is_first = is_new_recording
+                && !run
+                    .suite
+                    .snapshots
+                    .join(snapshot::file_name(&test.name))
+                    .exists();
+            match run.shared.options.snapshots {
+                SnapshotMode::Propose if is_first => *update = Some(output),
+                SnapshotMode::Update => *update = Some(output),
+                mode => return snapshot::check(&run.suite, test, &output, mode).map(drop),
+            }
+            Ok(())
+        },
+    );
     result.peak_memory = result.peak_memory.max(context.peak_memory());
     if run.shared.options.keep_temp {
-        context.log(format_args!("its temporary folder is {}", context.temp_dir().display()));
+        context.log(format_args!(
+            "its temporary folder is {}",
+            context.temp_dir().display()
+        ));
     }
     if outcome.is_err() || (run.shared.options.keep_output && result.attempts == 1) {
         result.output = context.output();

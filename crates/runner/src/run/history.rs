@@ -33,14 +33,24 @@ pub(super) struct History {
 /// A digest that also tells apart runs with other test arguments.
 pub(super) fn with_arguments(own: &str, options: &RunOptions) -> String {
     let arguments: BTreeMap<_, _> = options.test_arguments.iter().cloned().collect();
-    if arguments.is_empty() { own.into() } else { digest(format!("{own} {arguments:?}")) }
+    if arguments.is_empty() {
+        own.into()
+    } else {
+        digest(format!("{own} {arguments:?}"))
+    }
 }
 
 impl History {
     fn fingerprint(&self, test: &Test) -> String {
         let definition = substitute(&definition(test, &self.root), |name| env::var(name).ok());
-        let changes = test.kind.outside_inputs().and(self.checkout.changes.as_ref());
-        digest(format!("{definition} {} {:?} {changes:?}", self.arguments, self.checkout.commit))
+        let changes = test
+            .kind
+            .outside_inputs()
+            .and(self.checkout.changes.as_ref());
+        digest(format!(
+            "{definition} {} {:?} {changes:?}",
+            self.arguments, self.checkout.commit
+        ))
     }
 
     pub(super) async fn begin(
@@ -51,26 +61,53 @@ impl History {
         report: &RunReport,
     ) -> Result<Self, StoreError> {
         let started_at = Timestamp::now().as_microsecond();
-        let run_id = format!("{started_at:x}-{:016x}", fastrand::u64(..) ^ u64::from(std::process::id()));
-        let origin = digest(format!("{} {} {:?}", suite.root.display(), options.mode, report.job));
-        let earlier =
-            if options.resume || tests.len() <= MAX_RERUN_TESTS { store.latest_series(&origin).await? } else { None };
+        let run_id = format!(
+            "{started_at:x}-{:016x}",
+            fastrand::u64(..) ^ u64::from(std::process::id())
+        );
+        let origin = digest(format!(
+            "{} {} {:?}",
+            suite.root.display(),
+            options.mode,
+            report.job
+        ));
+        let earlier = if options.resume || tests.len() <= MAX_RERUN_TESTS {
+            store.latest_series(&origin).await?
+        } else {
+            None
+        };
         // Rerunning a few tests of the last run does not make it forget the others.
-        let has_others =
-            |results: &[ResultRow]| results.iter().any(|row| tests.iter().all(|test| test.name != row.test));
+        let has_others = |results: &[ResultRow]| {
+            results
+                .iter()
+                .any(|row| tests.iter().all(|test| test.name != row.test))
+        };
         let earlier = earlier.filter(|(_, results)| options.resume || has_others(results));
         let is_rerun = earlier.is_some() && !options.resume;
         let (series, results) = earlier.unwrap_or_else(|| (run_id.clone(), Vec::new()));
 
         let mut passes = HashMap::<String, (String, u64, Option<TestResult>)>::new();
         for row in results.into_iter().filter(|_| options.resume) {
-            let has_passed = [Outcome::Passed, Outcome::Flaky].iter().any(|outcome| outcome.to_string() == row.outcome);
+            let has_passed = [Outcome::Passed, Outcome::Flaky]
+                .iter()
+                .any(|outcome| outcome.to_string() == row.outcome);
             let result = serde_json::from_str::<TestResult>(&row.detail).ok();
             let inputs = |result: &Option<TestResult>| result.as_ref()?.inputs.clone();
-            let is_alike =
-                |(then, _, earlier): &&(String, u64, _)| *then == row.fingerprint && inputs(earlier) == inputs(&result);
-            let so_far = passes.get(&row.test).filter(is_alike).map_or(0, |(_, count, _)| *count);
-            passes.insert(row.test, (row.fingerprint, if has_passed { so_far + 1 } else { 0 }, result));
+            let is_alike = |(then, _, earlier): &&(String, u64, _)| {
+                *then == row.fingerprint && inputs(earlier) == inputs(&result)
+            };
+            let so_far = passes
+                .get(&row.test)
+                .filter(is_alike)
+                .map_or(0, |(_, count, _)| *count);
+            passes.insert(
+                row.test,
+                (
+                    row.fingerprint,
+                    if has_passed { so_far + 1 } else { 0 },
+                    result,
+                ),
+            );
         }
         let summary = json!(report).to_string();
         store
@@ -89,26 +126,48 @@ impl History {
         let history = Self {
             store,
             run_id,
-            arguments: format!("{} {}", with_arguments("", options), options.allow_unexercised),
+            arguments: format!(
+                "{} {}",
+                with_arguments("", options),
+                options.allow_unexercised
+            ),
             root: suite.root.clone(),
             checkout: report.checkout.clone(),
             passes,
         };
         for test in tests.iter().filter(|_| is_rerun) {
-            history.add(test, 0, &TestResult::skipped(suite, test, "it is being run again")).await?;
+            history
+                .add(
+                    test,
+                    0,
+                    &TestResult::skipped(suite, test, "it is being run again"),
+                )
+                .await?;
         }
         Ok(history)
     }
 
     /// The result by which this iteration has passed already, if nothing that it rests on has changed.
-    pub(super) fn pass_of(&self, test: &Test, iteration: u64, files: &Files) -> Option<&TestResult> {
+    pub(super) fn pass_of(
+        &self,
+        test: &Test,
+        iteration: u64,
+        files: &Files,
+    ) -> Option<&TestResult> {
         let (then, count, result) = self.passes.get(&test.name)?;
         let inputs = result.as_ref()?.inputs.as_ref()?;
-        let holds = *count >= iteration && *then == self.fingerprint(test) && files.changed(inputs, true).is_none();
+        let holds = *count >= iteration
+            && *then == self.fingerprint(test)
+            && files.changed(inputs, true).is_none();
         result.as_ref().filter(|_| holds)
     }
 
-    pub(super) async fn add(&self, test: &Test, iteration: u64, result: &TestResult) -> Result<(), StoreError> {
+    pub(super) async fn add(
+        &self,
+        test: &Test,
+        iteration: u64,
+        result: &TestResult,
+    ) -> Result<(), StoreError> {
         self.store
             .add_result(ResultRow {
                 run_id: self.run_id.clone(),
@@ -125,6 +184,12 @@ impl History {
     }
 
     pub(super) async fn finish(&self, report: &RunReport) -> Result<(), StoreError> {
-        self.store.finish_run(&self.run_id, Timestamp::now().as_microsecond(), json!(report).to_string()).await
+        self.store
+            .finish_run(
+                &self.run_id,
+                Timestamp::now().as_microsecond(),
+                json!(report).to_string(),
+            )
+            .await
     }
 }

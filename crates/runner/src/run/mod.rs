@@ -19,8 +19,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::history::History;
 use crate::{
-    Checkout, Mode, RunOptions, Selected, SnapshotMode, Suite, Test, context::Surroundings, inputs::Files,
-    keys::ambient_secrets, unowned_snapshots,
+    Checkout, Mode, RunOptions, Selected, SnapshotMode, Suite, Test, context::Surroundings,
+    inputs::Files, keys::ambient_secrets, unowned_snapshots,
 };
 
 pub use self::result::{RunReport, TestResult};
@@ -70,10 +70,23 @@ pub async fn run(
     on_event: impl Fn(Event<'_>) + Send + Sync + 'static,
 ) -> Result<RunReport, StoreError> {
     let started = Instant::now();
-    let has_commands = selected.tests.iter().any(|test| test.kind.outside_inputs().is_some());
+    let has_commands = selected
+        .tests
+        .iter()
+        .any(|test| test.kind.outside_inputs().is_some());
     let is_kept = options.store.is_some() || selected.job.is_some();
-    let checkout = || if is_kept { Checkout::of(&suite.root, has_commands) } else { Checkout::default() };
-    let unowned = if options.fail_on_unowned_snapshots { unowned_snapshots(&suite) } else { Vec::new() };
+    let checkout = || {
+        if is_kept {
+            Checkout::of(&suite.root, has_commands)
+        } else {
+            Checkout::default()
+        }
+    };
+    let unowned = if options.fail_on_unowned_snapshots {
+        unowned_snapshots(&suite)
+    } else {
+        Vec::new()
+    };
     let mut report = RunReport {
         version: 1,
         mode: options.mode,
@@ -89,14 +102,23 @@ pub async fn run(
         allows_unexercised: options.allow_unexercised,
         allows_empty: options.allow_empty,
         fails_on_flaky: options.fail_on_flaky,
-        unowned_snapshots: unowned.iter().map(|path| suite.relative(path).display().to_string()).collect(),
+        unowned_snapshots: unowned
+            .iter()
+            .map(|path| suite.relative(path).display().to_string())
+            .collect(),
         tests: Vec::new(),
     };
     let history = match options.store.clone() {
-        Some(store) => Some(History::begin(store, &suite, &selected.tests, &options, &report).await?),
+        Some(store) => {
+            Some(History::begin(store, &suite, &selected.tests, &options, &report).await?)
+        }
         None => None,
     };
-    let results = selected.tests.iter().map(|test| TestResult::skipped(&suite, test, STOPPED)).collect();
+    let results = selected
+        .tests
+        .iter()
+        .map(|test| TestResult::skipped(&suite, test, STOPPED))
+        .collect();
     let stop = options.interrupt.child_token();
     let shared_cassettes = shared_cassettes(&suite);
     let ambient_secrets = ambient_secrets(&suite, &options.test_arguments);
@@ -105,9 +127,29 @@ pub async fn run(
     let forks = suite.forks.clone();
     let job = selected.job;
     let files = Files::new(&root);
-    let shared = Arc::new(Surroundings { root, hosts, forks, options, job, shared_cassettes, ambient_secrets, files });
-    let run = Arc::new(Run { suite: suite.clone(), shared, stop, on_event: Box::new(on_event) });
-    let mut scheduler = Scheduler { run: run.clone(), tests: &selected.tests, results, history, has_failed: false };
+    let shared = Arc::new(Surroundings {
+        root,
+        hosts,
+        forks,
+        options,
+        job,
+        shared_cassettes,
+        ambient_secrets,
+        files,
+    });
+    let run = Arc::new(Run {
+        suite: suite.clone(),
+        shared,
+        stop,
+        on_event: Box::new(on_event),
+    });
+    let mut scheduler = Scheduler {
+        run: run.clone(),
+        tests: &selected.tests,
+        results,
+        history,
+        has_failed: false,
+    };
 
     let deadline = async {
         sleep(run.shared.options.global_timeout.unwrap_or(Duration::MAX)).await;
@@ -118,24 +160,46 @@ pub async fn run(
         () = scheduler.run_all() => {}
         () = deadline => {}
     }
-    let cause = if run.has_timed_out() { "it reached its global timeout" } else { "it was interrupted" };
+    let cause = if run.has_timed_out() {
+        "it reached its global timeout"
+    } else {
+        "it was interrupted"
+    };
     report.interruption = run.stop.is_cancelled().then(|| cause.into());
     (report.milliseconds, report.tests) = (started.elapsed().as_millis() as u64, scheduler.results);
-    for (result, test) in report.tests.iter_mut().zip(&selected.tests).filter(|_| run.has_timed_out()) {
+    for (result, test) in report
+        .tests
+        .iter_mut()
+        .zip(&selected.tests)
+        .filter(|_| run.has_timed_out())
+    {
         if result.reason.as_deref() == Some(STOPPED) && test.skip.is_none() {
-            (result.outcome, result.reason) = (Outcome::Error, Some("the global timeout came before it began".into()));
+            (result.outcome, result.reason) = (
+                Outcome::Error,
+                Some("the global timeout came before it began".into()),
+            );
         }
     }
     if report.job.is_none() {
         report.judge_shared_assertions();
     }
     // The run itself may have written snapshots and cassettes.
-    if run.shared.options.snapshots == SnapshotMode::Update || run.shared.options.mode == Mode::Record {
+    if run.shared.options.snapshots == SnapshotMode::Update
+        || run.shared.options.mode == Mode::Record
+    {
         report.checkout = checkout();
     }
-    let positions: HashMap<_, _> =
-        run.suite.tests.iter().enumerate().map(|(position, test)| (&test.name, position)).collect();
-    report.tests.iter_mut().for_each(|test| test.position = positions.get(&test.name).copied().unwrap_or_default());
+    let positions: HashMap<_, _> = run
+        .suite
+        .tests
+        .iter()
+        .enumerate()
+        .map(|(position, test)| (&test.name, position))
+        .collect();
+    report
+        .tests
+        .iter_mut()
+        .for_each(|test| test.position = positions.get(&test.name).copied().unwrap_or_default());
     if let Some(history) = scheduler.history
         && let Err(error) = history.finish(&report).await
     {
@@ -171,11 +235,21 @@ impl Scheduler<'_> {
                 has_work |= test.skip.is_none();
                 // A merge needs what a part has found, and not only that it passed.
                 let is_part = self.run.shared.job.is_some() && test.kind.splits();
-                let earlier =
-                    self.history.as_ref().and_then(|history| history.pass_of(test, iteration, &self.run.shared.files));
-                if let Some(TestResult { checks, inputs, .. }) = earlier.filter(|_| !is_part).cloned() {
-                    let skipped = TestResult::skipped(&self.run.suite, test, "it passed before --resume");
-                    self.results[index].absorb(TestResult { passed_earlier: true, checks, inputs, ..skipped });
+                let earlier = self
+                    .history
+                    .as_ref()
+                    .and_then(|history| history.pass_of(test, iteration, &self.run.shared.files));
+                if let Some(TestResult { checks, inputs, .. }) =
+                    earlier.filter(|_| !is_part).cloned()
+                {
+                    let skipped =
+                        TestResult::skipped(&self.run.suite, test, "it passed before --resume");
+                    self.results[index].absorb(TestResult {
+                        passed_earlier: true,
+                        checks,
+                        inputs,
+                        ..skipped
+                    });
                     continue;
                 }
                 let run = self.run.clone();
@@ -197,7 +271,10 @@ impl Scheduler<'_> {
             Some(Err(error)) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
             _ => return,
         };
-        if let Some(history) = self.history.as_ref().filter(|_| result.outcome != Outcome::Skipped)
+        if let Some(history) = self
+            .history
+            .as_ref()
+            .filter(|_| result.outcome != Outcome::Skipped)
             && let Err(error) = history.add(self.tests[index], iteration, &result).await
         {
             (self.run.on_event)(Event::StoreFailed(&error));
@@ -216,5 +293,9 @@ fn shared_cassettes(suite: &Suite) -> HashMap<PathBuf, Mutex<()>> {
         .iter()
         .filter_map(|test| test.cassette.as_ref())
         .for_each(|cassette| *users.entry(cassette).or_default() += 1);
-    users.into_iter().filter(|(_, users)| *users > 1).map(|(cassette, _)| (cassette.clone(), Mutex::new(()))).collect()
+    users
+        .into_iter()
+        .filter(|(_, users)| *users > 1)
+        .map(|(cassette, _)| (cassette.clone(), Mutex::new(())))
+        .collect()
 }

@@ -89,7 +89,12 @@ impl TestResult {
         }
         self.attempts = self.attempts.saturating_add(other.attempts);
         self.milliseconds = self.milliseconds.saturating_add(other.milliseconds);
-        self.measures.extend(other.measures.into_iter().take(MAX_MEASURES.saturating_sub(self.measures.len())));
+        self.measures.extend(
+            other
+                .measures
+                .into_iter()
+                .take(MAX_MEASURES.saturating_sub(self.measures.len())),
+        );
         Runs::add_all(&mut self.checks, &other.checks);
         self.peak_memory = self.peak_memory.max(other.peak_memory);
         self.snapshot_updated |= other.snapshot_updated;
@@ -149,7 +154,10 @@ impl RunReport {
         } else if self.count(Outcome::Error) > 0 || self.interruption.is_some() {
             Conclusion::Incomplete
         } else if self.count(Outcome::NothingChecked) == 0
-            && (self.tests.iter().any(|test| test.outcome.is_pass() || test.passed_earlier)
+            && (self
+                .tests
+                .iter()
+                .any(|test| test.outcome.is_pass() || test.passed_earlier)
                 || (self.allows_empty && self.tests.is_empty()))
         {
             Conclusion::Holds
@@ -160,9 +168,12 @@ impl RunReport {
 
     /// Why the run fails whatever its tests did, if it does.
     pub fn objection(&self) -> Option<String> {
-        let flaky = self.tests.iter().filter(|test| self.fails_on_flaky && test.outcome == Outcome::Flaky);
-        let unowned =
-            (!self.unowned_snapshots.is_empty()).then(|| format!("no test owns {}", self.unowned_snapshots.join(", ")));
+        let flaky = self
+            .tests
+            .iter()
+            .filter(|test| self.fails_on_flaky && test.outcome == Outcome::Flaky);
+        let unowned = (!self.unowned_snapshots.is_empty())
+            .then(|| format!("no test owns {}", self.unowned_snapshots.join(", ")));
         flaky
             .map(|test| format!("{} is flaky", test.name))
             .chain(unowned)
@@ -173,23 +184,36 @@ impl RunReport {
     pub(crate) fn judge_shared_assertions(&mut self) {
         let is_scenario = |test: &TestResult| test.tags.iter().any(|tag| tag == "scenario");
         let mut all = Vec::new();
-        self.tests.iter().filter(|test| is_scenario(test)).for_each(|test| Runs::add_all(&mut all, &test.checks));
-        for test in
-            self.tests.iter_mut().filter(|test| is_scenario(test) && (test.outcome.is_pass() || test.passed_earlier))
+        self.tests
+            .iter()
+            .filter(|test| is_scenario(test))
+            .for_each(|test| Runs::add_all(&mut all, &test.checks));
+        for test in self
+            .tests
+            .iter_mut()
+            .filter(|test| is_scenario(test) && (test.outcome.is_pass() || test.passed_earlier))
         {
             let own = Runs::among(&all, &test.checks);
             let never_ran = Runs::never_ran(&own, &str::to_owned);
             if Runs::any_unexercised(&own) && !self.allows_unexercised {
-                (test.outcome, test.reason, test.passed_earlier) = (Outcome::NothingChecked, never_ran, false);
+                (test.outcome, test.reason, test.passed_earlier) =
+                    (Outcome::NothingChecked, never_ran, false);
             } else {
-                test.note =
-                    test.note.take().into_iter().chain(never_ran).reduce(|first, next| format!("{first}. {next}"));
+                test.note = test
+                    .note
+                    .take()
+                    .into_iter()
+                    .chain(never_ran)
+                    .reduce(|first, next| format!("{first}. {next}"));
             }
         }
     }
 
     /// How many tests had this outcome.
     pub fn count(&self, outcome: Outcome) -> usize {
-        self.tests.iter().filter(|test| test.outcome == outcome).count()
+        self.tests
+            .iter()
+            .filter(|test| test.outcome == outcome)
+            .count()
     }
 }

@@ -34,7 +34,9 @@ pub enum SetupError {
     #[error("cannot ask {0} about {1:#x}: {2}")]
     Explorer(Provider, Address, String),
     /// There is no contract.
-    #[error("nothing to check: {0:#x} has no code at the end of the range; check the address, the range and the chain")]
+    #[error(
+        "nothing to check: {0:#x} has no code at the end of the range; check the address, the range and the chain"
+    )]
     NoCode(Address),
     /// No standard check fits a contract.
     #[error(
@@ -68,12 +70,20 @@ pub struct AbiService {
 
 impl AbiService {
     /// What it has of a contract. One that is verified without a readable ABI counts as unknown.
-    pub async fn interface(&self, chain_id: u64, address: Address) -> Result<Option<Interface>, SetupError> {
+    pub async fn interface(
+        &self,
+        chain_id: u64,
+        address: Address,
+    ) -> Result<Option<Interface>, SetupError> {
         if let Some(known) = self.answers.lock().get(&address) {
             return Ok(known.clone());
         }
-        let text = self.provider.contract(self.transport.clone(), chain_id, address).await;
-        let text = text.map_err(|error| SetupError::Explorer(self.provider, address, error.to_string()))?;
+        let text = self
+            .provider
+            .contract(self.transport.clone(), chain_id, address)
+            .await;
+        let text =
+            text.map_err(|error| SetupError::Explorer(self.provider, address, error.to_string()))?;
         let interface = text.and_then(|text| Interface::parse(&text).ok());
         self.answers.lock().insert(address, interface.clone());
         Ok(interface)
@@ -95,10 +105,14 @@ impl Known {
     /// All that is published, and what the bytecode adds if that is not all of it.
     pub(super) fn interface(&self) -> Interface {
         let is_whole = self.published.len() == self.inspected.deployment.codes.len();
-        let mut all = self.published.iter().cloned().fold(Interface::default(), |mut all, own| {
-            all.extend(own);
-            all
-        });
+        let mut all = self
+            .published
+            .iter()
+            .cloned()
+            .fold(Interface::default(), |mut all, own| {
+                all.extend(own);
+                all
+            });
         if !is_whole {
             all.fill_in((&self.inspected.code).into());
         }
@@ -121,13 +135,26 @@ impl<'a> Discovery<'a> {
         (folder, artifacts): (&'a Path, Option<&'a Path>),
     ) -> Result<Self, SetupError> {
         let inspector = Inspector::new(lookup.history.clone(), span, options).await?;
-        Ok(Self { lookup, inspector, folder, artifacts, known: KnownContracts::new() })
+        Ok(Self {
+            lookup,
+            inspector,
+            folder,
+            artifacts,
+            known: KnownContracts::new(),
+        })
     }
 
-    async fn published(&self, address: Address, artifact: Option<PathBuf>) -> Result<Option<Interface>, SetupError> {
+    async fn published(
+        &self,
+        address: Address,
+        artifact: Option<PathBuf>,
+    ) -> Result<Option<Interface>, SetupError> {
         match (artifact, &self.lookup.explorer) {
             (None, Some(explorer)) => explorer.interface(self.inspector.chain_id, address).await,
-            (artifact, _) => artifact.map(|path| Interface::load(&path)).transpose().map_err(SetupError::input),
+            (artifact, _) => artifact
+                .map(|path| Interface::load(&path))
+                .transpose()
+                .map_err(SetupError::input),
         }
     }
 
@@ -136,11 +163,23 @@ impl<'a> Discovery<'a> {
         if self.known.contains_key(&address) {
             return Ok(false);
         }
-        let mut known =
-            self.inspector.inspect(address).await?.map(|inspected| Known { inspected, published: Vec::new() });
-        if let Some(Known { inspected, published }) = &mut known {
-            let (addresses, codes): (Vec<_>, Vec<_>) = inspected.deployment.codes.iter().cloned().unzip();
-            let artifacts = artifacts_of(&codes, self.folder, self.artifacts).map_err(SetupError::input)?;
+        let mut known = self
+            .inspector
+            .inspect(address)
+            .await?
+            .map(|inspected| Known {
+                inspected,
+                published: Vec::new(),
+            });
+        if let Some(Known {
+            inspected,
+            published,
+        }) = &mut known
+        {
+            let (addresses, codes): (Vec<_>, Vec<_>) =
+                inspected.deployment.codes.iter().cloned().unzip();
+            let artifacts =
+                artifacts_of(&codes, self.folder, self.artifacts).map_err(SetupError::input)?;
             for (address, artifact) in addresses.into_iter().zip(artifacts) {
                 published.extend(self.published(address, artifact).await?);
             }
@@ -152,20 +191,35 @@ impl<'a> Discovery<'a> {
     pub(super) async fn learn_throughout(&mut self, address: Address) -> Result<(), SetupError> {
         self.learn(address).await?;
         if let Some(Some(known)) = self.known.get_mut(&address) {
-            known.inspected = self.inspector.with_its_start(known.inspected.clone()).await?;
+            known.inspected = self
+                .inspector
+                .with_its_start(known.inspected.clone())
+                .await?;
         }
         Ok(())
     }
 
     /// Looks up the contract that an expression such as `oracle()` gives.
-    pub(super) async fn learn_of(&mut self, contract: Expression, targets: &[Address]) -> Result<bool, SetupError> {
+    pub(super) async fn learn_of(
+        &mut self,
+        contract: Expression,
+        targets: &[Address],
+    ) -> Result<bool, SetupError> {
         if let Some(address) = contract.address() {
             return self.learn(address).await;
         }
-        let Some(&first) = contract.meaning().2.first().or(targets.first()) else { return Ok(false) };
+        let Some(&first) = contract.meaning().2.first().or(targets.first()) else {
+            return Ok(false);
+        };
         let is_new = self.learn(first).await?;
-        let Some(Some(known)) = self.known.get(&first) else { return Ok(is_new) };
-        match known.inspected.viewpoint.run(move |rules, state| contract.evaluate(&Moment::still(rules, state))).await?
+        let Some(Some(known)) = self.known.get(&first) else {
+            return Ok(is_new);
+        };
+        match known
+            .inspected
+            .viewpoint
+            .run(move |rules, state| contract.evaluate(&Moment::still(rules, state)))
+            .await?
         {
             Ok(Value::Address(address)) => Ok(self.learn(address).await? || is_new),
             _ => Ok(is_new),

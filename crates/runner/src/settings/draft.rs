@@ -25,7 +25,11 @@ impl BacktestSettings {
     /// Reads the files, relative to `folder`, and checks the expressions. It fails unless the chain may mend the mistake.
     pub fn draft<'a>(&'a self, folder: &'a Path) -> Result<Draft<'a>, SetupError> {
         match self.draft_with(folder, None) {
-            Draft { loaded: Err(mistake), unknown, .. } if unknown.is_empty() => Err(mistake),
+            Draft {
+                loaded: Err(mistake),
+                unknown,
+                ..
+            } if unknown.is_empty() => Err(mistake),
             draft => Ok(draft),
         }
     }
@@ -34,7 +38,12 @@ impl BacktestSettings {
         let scope = Scope::default();
         let loaded = self.load(folder, known, &scope);
         let unknown = std::mem::take(&mut *scope.unknown.lock());
-        Draft { settings: self, folder, loaded, unknown }
+        Draft {
+            settings: self,
+            folder,
+            loaded,
+            unknown,
+        }
     }
 }
 
@@ -46,11 +55,19 @@ impl Draft<'_> {
 
     /// Looks up the contracts that have to be known, and no others.
     pub async fn complete(self, lookup: &Lookup) -> Result<LoadedBacktest, SetupError> {
-        let Self { settings, folder, loaded, unknown } = self;
+        let Self {
+            settings,
+            folder,
+            loaded,
+            unknown,
+        } = self;
         let mistake = match loaded {
             Ok(Some(loaded)) if loaded.worth_looking_up(settings).is_empty() => return Ok(loaded),
             Ok(Some(loaded)) => {
-                return match settings.discover(folder, lookup, unknown, loaded.worth_looking_up(settings)).await {
+                return match settings
+                    .discover(folder, lookup, unknown, loaded.worth_looking_up(settings))
+                    .await
+                {
                     Err(SetupError::Inspect(cause)) if cause.is_miss => {
                         tracing::warn!(
                             "the cassette does not tell what the contracts are, so only --abi gives their layouts: {cause}"
@@ -63,7 +80,10 @@ impl Draft<'_> {
             Ok(None) => None,
             Err(mistake) => Some(mistake),
         };
-        match (settings.discover(folder, lookup, unknown, Vec::new()).await, mistake) {
+        match (
+            settings.discover(folder, lookup, unknown, Vec::new()).await,
+            mistake,
+        ) {
             (Err(SetupError::Inspect(cause)), Some(mistake)) if cause.is_miss => Err(mistake),
             (Err(cause @ (SetupError::Inspect(_) | SetupError::Range(_))), Some(mistake)) => {
                 Err(SetupError::Unresolved(mistake.into(), cause.into()))
@@ -83,11 +103,25 @@ impl BacktestSettings {
     ) -> Result<LoadedBacktest, SetupError> {
         let range = self.range().map_err(SetupError::input)?;
         let options = self.options();
-        let targets = if self.runs_standards() { &self.target[..] } else { &[] };
-        let range = if targets.is_empty() { range.without_search() } else { range };
-        let resolved = range.resolve(&lookup.history, targets, options.chain_id).await?;
-        let mut discovery =
-            Discovery::start(lookup, (&resolved.span, &options), (folder, self.artifacts.as_deref())).await?;
+        let targets = if self.runs_standards() {
+            &self.target[..]
+        } else {
+            &[]
+        };
+        let range = if targets.is_empty() {
+            range.without_search()
+        } else {
+            range
+        };
+        let resolved = range
+            .resolve(&lookup.history, targets, options.chain_id)
+            .await?;
+        let mut discovery = Discovery::start(
+            lookup,
+            (&resolved.span, &options),
+            (folder, self.artifacts.as_deref()),
+        )
+        .await?;
         for &target in targets {
             discovery.learn_throughout(target).await?;
         }
@@ -108,7 +142,10 @@ impl BacktestSettings {
                 Ok(loaded) => {
                     let loaded = loaded.ok_or_else(|| SetupError::input("nothing to check"))?;
                     wanted = loaded.worth_looking_up(self);
-                    if wanted.iter().all(|contract| discovery.known.contains_key(contract)) {
+                    if wanted
+                        .iter()
+                        .all(|contract| discovery.known.contains_key(contract))
+                    {
                         return Ok(loaded.with_range(resolved, targets));
                     }
                     (None, Vec::new())

@@ -212,23 +212,33 @@ with_replay_options! {
     }
 }
 
-fn one_or_many<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<Vec<T>, D::Error> {
+fn one_or_many<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
     let items = match toml::Value::deserialize(deserializer)? {
         toml::Value::Array(items) => items,
         one => vec![one],
     };
     items
         .into_iter()
-        .map(|item| item.try_into().map_err(|error: toml::de::Error| Error::custom(error.message())))
+        .map(|item| {
+            item.try_into()
+                .map_err(|error: toml::de::Error| Error::custom(error.message()))
+        })
         .collect()
 }
 
 fn as_addresses<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Address>, D::Error> {
-    Ok(one_or_many(deserializer)?.into_iter().map(|TypedAddress(address)| address).collect())
+    Ok(one_or_many(deserializer)?
+        .into_iter()
+        .map(|TypedAddress(address)| address)
+        .collect())
 }
 
 /// A string, or one of TOML's own numbers or dates, read as its flag would be.
-fn as_typed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(deserializer: D) -> Result<Option<T>, D::Error> {
+fn as_typed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
     let text = match toml::Value::deserialize(deserializer)? {
         toml::Value::String(text) => text,
         toml::Value::Integer(number) => number.to_string(),
@@ -249,7 +259,10 @@ fn as_literals<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>
 
 /// The transactions on which a test's checks should fail.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(untagged, expecting = "expected a number, or a list of transaction hashes")]
+#[serde(
+    untagged,
+    expecting = "expected a number, or a list of transaction hashes"
+)]
 pub enum ExpectedFailures {
     /// This many.
     Count(usize),
@@ -259,8 +272,17 @@ pub enum ExpectedFailures {
 
 impl BacktestSettings {
     fn runs_standards(&self) -> bool {
-        let lists = [&self.assertion, &self.check, &self.watch, &self.overrides, &self.properties];
-        self.standard || (lists.iter().all(|list| list.is_empty()) && self.checks.is_empty() && self.credible.is_none())
+        let lists = [
+            &self.assertion,
+            &self.check,
+            &self.watch,
+            &self.overrides,
+            &self.properties,
+        ];
+        self.standard
+            || (lists.iter().all(|list| list.is_empty())
+                && self.checks.is_empty()
+                && self.credible.is_none())
     }
 
     /// Whether a transaction's verdict depends on the ones before it.
@@ -270,22 +292,37 @@ impl BacktestSettings {
 
     /// The flags that put the same checks to this span.
     pub fn flags_for(&self, span: &Span) -> Vec<String> {
-        let tx = if let Span::Transaction(hash) = span { Some(*hash) } else { None };
-        let alone =
-            Self { tx, chain_id: None, watch: Vec::new(), must_stop: Vec::new(), exhaustive: false, ..self.clone() };
+        let tx = if let Span::Transaction(hash) = span {
+            Some(*hash)
+        } else {
+            None
+        };
+        let alone = Self {
+            tx,
+            chain_id: None,
+            watch: Vec::new(),
+            must_stop: Vec::new(),
+            exhaustive: false,
+            ..self.clone()
+        };
         let mut values = serde_json::to_value(alone).unwrap_or_default();
         if let Span::Blocks(blocks) = span {
-            (values["from_block"], values["to_block"]) = ((*blocks.start()).into(), (*blocks.end()).into());
+            (values["from_block"], values["to_block"]) =
+                ((*blocks.start()).into(), (*blocks.end()).into());
         }
         let mut words = Vec::new();
         let command = Self::augment_args(Command::new(""));
         let mut arguments: Vec<_> = command.get_arguments().collect();
-        arguments
-            .sort_by_key(|argument| !["target", "tx", "from_block", "to_block"].contains(&argument.get_id().as_str()));
+        arguments.sort_by_key(|argument| {
+            !["target", "tx", "from_block", "to_block"].contains(&argument.get_id().as_str())
+        });
         for argument in arguments {
             let flag = format!("--{}", argument.get_long().unwrap_or_default());
             let value = &values[argument.get_id().as_str()];
-            for value in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+            for value in value
+                .as_array()
+                .map_or(std::slice::from_ref(value), Vec::as_slice)
+            {
                 match value {
                     Value::Bool(true) => words.push(flag.clone()),
                     Value::String(text) => words.extend([flag.clone(), text.clone()]),

@@ -12,7 +12,12 @@ use super::{BacktestSettings, discovery::KnownContracts, load::Error};
 impl BacktestSettings {
     /// The addresses that its suites are given. With no target, the contracts among them are the targets.
     pub(super) fn bound_addresses(&self) -> Vec<Address> {
-        let texts = self.bind.iter().chain(&self.args).chain(&self.properties).filter(|_| !self.properties.is_empty());
+        let texts = self
+            .bind
+            .iter()
+            .chain(&self.args)
+            .chain(&self.properties)
+            .filter(|_| !self.properties.is_empty());
         let words = texts
             .flat_map(|text| text.split(|c: char| !c.is_ascii_alphanumeric()))
             .filter(|word| word.starts_with("0x"));
@@ -31,13 +36,27 @@ impl BacktestSettings {
     ) -> Result<Vec<PropertiesConfig>, Error> {
         let binding = |text: &String| match text.split_once('=') {
             Some((name, value)) => Ok((name.trim().to_owned(), value.trim().to_owned())),
-            None => Err(format!("a binding is NAME=VALUE, such as vault=0x…, not `{text}`")),
+            None => Err(format!(
+                "a binding is NAME=VALUE, such as vault=0x…, not `{text}`"
+            )),
         };
-        let bindings = self.bind.iter().map(binding).collect::<Result<Vec<_>, _>>()?;
+        let bindings = self
+            .bind
+            .iter()
+            .map(binding)
+            .collect::<Result<Vec<_>, _>>()?;
         let mut targets = self.target.clone();
         if targets.is_empty() {
-            let is_actor = |address: &Address| known.and_then(|known| known.get(address)).is_some_and(Option::is_none);
-            targets.extend(self.bound_addresses().into_iter().filter(|address| !is_actor(address)));
+            let is_actor = |address: &Address| {
+                known
+                    .and_then(|known| known.get(address))
+                    .is_some_and(Option::is_none)
+            };
+            targets.extend(
+                self.bound_addresses()
+                    .into_iter()
+                    .filter(|address| !is_actor(address)),
+            );
         }
         if self.properties.is_empty() && !bindings.is_empty() {
             return Err("`bind` needs a suite of `properties`".into());
@@ -48,9 +67,14 @@ impl BacktestSettings {
             let path = locate_artifact(source, folder, self.artifacts.as_deref())?;
             let artifact = Artifact::load_linked(&path, libraries)?;
             let interface = Interface::load(&path)?;
-            let name = format!("{}{}", interface.name.as_deref().unwrap_or(source), arguments.unwrap_or_default());
+            let name = format!(
+                "{}{}",
+                interface.name.as_deref().unwrap_or(source),
+                arguments.unwrap_or_default()
+            );
             if targets.is_empty() {
-                let help = "point its variables at the real contracts with --bind NAME=0x… or --args 0x…";
+                let help =
+                    "point its variables at the real contracts with --bind NAME=0x… or --args 0x…";
                 return Err(format!(
                     "{name} is tied to no contract of the chain, so it would say nothing of it; {help}"
                 )
@@ -65,7 +89,10 @@ impl BacktestSettings {
                 interface,
                 bindings: bindings.clone(),
                 targets: targets.clone(),
-                project: Project { folder: folder.into(), artifacts: self.artifacts.clone() },
+                project: Project {
+                    folder: folder.into(),
+                    artifacts: self.artifacts.clone(),
+                },
             };
             suite.validate()?;
             suites.push(suite);

@@ -20,17 +20,34 @@ fn suite() -> Suite {
         test("d", "tests/bake.toml", &["bake", "slow"]),
         test("e", "tests/bake.toml", &["slow", "manual"]),
     ];
-    Suite { tests, ..Suite::new(".") }
+    Suite {
+        tests,
+        ..Suite::new(".")
+    }
 }
 
 fn names(suite: &Suite, selection: &Selection) -> String {
     let mut records = Records::default();
-    records.tests.insert("d".into(), Record { milliseconds: 90_000, peak_memory: 5 });
-    selection.apply(suite, &records).tests.iter().map(|test| &*test.name).collect()
+    records.tests.insert(
+        "d".into(),
+        Record {
+            milliseconds: 90_000,
+            peak_memory: 5,
+        },
+    );
+    selection
+        .apply(suite, &records)
+        .tests
+        .iter()
+        .map(|test| &*test.name)
+        .collect()
 }
 
 fn asking(text: &str) -> Selection {
-    Selection { expressions: vec![Expression::parse(text).unwrap()], ..Selection::default() }
+    Selection {
+        expressions: vec![Expression::parse(text).unwrap()],
+        ..Selection::default()
+    }
 }
 
 #[test]
@@ -72,15 +89,32 @@ fn an_error_points_at_its_place() {
 
 #[test]
 fn the_default_filter_holds_back_only_what_is_not_asked_for() {
-    let suite = Suite { default_filter: Some(Expression::parse("/manual && /slow").unwrap()), ..suite() };
+    let suite = Suite {
+        default_filter: Some(Expression::parse("/manual && /slow").unwrap()),
+        ..suite()
+    };
     for (selection, expected) in [
         (Selection::default(), "abc"),
         (asking("bake"), "bc"),
         (asking("/rpc"), "b"),
         (asking("slow"), "d"),
         (asking("manual"), "e"),
-        (Selection { titles: vec!["a".into(), "e".into()], ..Selection::default() }, "ae"),
-        (Selection { ignore_default_filter: true, skip: 1, only: Some(3), ..Selection::default() }, "bcd"),
+        (
+            Selection {
+                titles: vec!["a".into(), "e".into()],
+                ..Selection::default()
+            },
+            "ae",
+        ),
+        (
+            Selection {
+                ignore_default_filter: true,
+                skip: 1,
+                only: Some(3),
+                ..Selection::default()
+            },
+            "bcd",
+        ),
     ] {
         assert_eq!(names(&suite, &selection), expected, "{selection:?}");
     }
@@ -103,13 +137,19 @@ fn any_expression() -> impl Strategy<Value = (String, bool)> {
         ("file !~ .", false),
         ("duration >= 1.5", false),
     ];
-    let leaf = prop::sample::select([&leaves[..], &more].concat()).prop_map(|(text, value)| (text.to_owned(), value));
+    let leaf = prop::sample::select([&leaves[..], &more].concat())
+        .prop_map(|(text, value)| (text.to_owned(), value));
     leaf.prop_recursive(5, 40, 3, |inner| {
         prop_oneof![
-            inner.clone().prop_map(|(text, value)| (format!("not({text})"), !value)),
-            (inner.clone(), inner.clone()).prop_map(|(a, b)| (format!("({} || {})", a.0, b.0), a.1 || b.1)),
-            (inner.clone(), inner.clone(), inner)
-                .prop_map(|(a, b, c)| (format!("( {}||{} && {})", a.0, b.0, c.0), a.1 || (b.1 && c.1))),
+            inner
+                .clone()
+                .prop_map(|(text, value)| (format!("not({text})"), !value)),
+            (inner.clone(), inner.clone())
+                .prop_map(|(a, b)| (format!("({} || {})", a.0, b.0), a.1 || b.1)),
+            (inner.clone(), inner.clone(), inner).prop_map(|(a, b, c)| (
+                format!("( {}||{} && {})", a.0, b.0, c.0),
+                a.1 || (b.1 && c.1)
+            )),
         ]
     })
 }

@@ -7,7 +7,8 @@ use std::{
 
 use alloy_primitives::{Address, B256, U64, U256, map::AddressMap};
 use chaintape_evm::{
-    ChainProfile, EmptyState, Fork, NextTransaction, ReplayOptions, Rules, State, StateError, revm::state::AccountInfo,
+    ChainProfile, EmptyState, Fork, NextTransaction, ReplayOptions, Rules, State, StateError,
+    revm::state::AccountInfo,
 };
 use chaintape_history::{Header, History, Receipt, Transaction, TransferList};
 use tokio::runtime::Handle;
@@ -50,18 +51,31 @@ impl Backend {
         history: Option<History>,
         cancel: CancellationToken,
     ) -> Result<Self, Stop> {
-        let Some(point) = fork else { return Self::fresh(bindings, cancel) };
-        let history = history.ok_or_else(|| Stop::incomplete("a fork needs a node or a cassette"))?;
-        let options =
-            ReplayOptions { hardfork: bindings.hardfork, chain_id: bindings.chain_id, ..ReplayOptions::default() };
+        let Some(point) = fork else {
+            return Self::fresh(bindings, cancel);
+        };
+        let history =
+            history.ok_or_else(|| Stop::incomplete("a fork needs a node or a cassette"))?;
+        let options = ReplayOptions {
+            hardfork: bindings.hardfork,
+            chain_id: bindings.chain_id,
+            ..ReplayOptions::default()
+        };
         match point {
             ForkPoint::After(number) => {
-                let (profile, header) =
-                    Handle::current().block_on(Fork::point(&history, number, &options)).map_err(Stop::incomplete)?;
+                let (profile, header) = Handle::current()
+                    .block_on(Fork::point(&history, number, &options))
+                    .map_err(Stop::incomplete)?;
                 let fork = Some(Fork::after(history.clone(), header.id()));
-                let timestamp = bindings.time.unwrap_or(header.timestamp.saturating_add(BLOCK_SECONDS));
+                let timestamp = bindings
+                    .time
+                    .unwrap_or(header.timestamp.saturating_add(BLOCK_SECONDS));
                 let rules = profile
-                    .rules(&Header { number: number.saturating_add(1), timestamp, ..header })
+                    .rules(&Header {
+                        number: number.saturating_add(1),
+                        timestamp,
+                        ..header
+                    })
                     .map_err(Stop::incomplete)?;
                 Ok(Self {
                     profile,
@@ -74,9 +88,19 @@ impl Backend {
                 })
             }
             ForkPoint::Before(hash) => {
-                let forked = Handle::current().block_on(Fork::before(history.clone(), hash, &options));
-                let (fork, NextTransaction { profile, rules, block, index }) =
-                    forked.map_err(|gap| Stop::incomplete(format!("the state before {hash} is unknown: {gap}")))?;
+                let forked =
+                    Handle::current().block_on(Fork::before(history.clone(), hash, &options));
+                let (
+                    fork,
+                    NextTransaction {
+                        profile,
+                        rules,
+                        block,
+                        index,
+                    },
+                ) = forked.map_err(|gap| {
+                    Stop::incomplete(format!("the state before {hash} is unknown: {gap}"))
+                })?;
                 let original = block.transactions.get(index).cloned();
                 let start = Some((history, (block.header.number, index), block.header.hash));
                 Ok(Self {
@@ -107,7 +131,10 @@ impl Backend {
             ..Header::default()
         };
         let hardfork = bindings.hardfork.or("osaka".parse().ok());
-        let profile = Arc::new(chaintape_evm::Ethereum::new(bindings.chain_id.unwrap_or(FRESH_CHAIN_ID), hardfork));
+        let profile = Arc::new(chaintape_evm::Ethereum::new(
+            bindings.chain_id.unwrap_or(FRESH_CHAIN_ID),
+            hardfork,
+        ));
         Ok(Self {
             rules: profile.rules(&header).map_err(Stop::incomplete)?,
             profile,
@@ -120,36 +147,67 @@ impl Backend {
     }
 
     /// The real transfers of `token` from or to `holder` in the last `seconds`, all placed before any step's.
-    pub(super) fn transfers(&self, token: Address, holder: Address, seconds: u64) -> Result<TransferList, Stop> {
+    pub(super) fn transfers(
+        &self,
+        token: Address,
+        holder: Address,
+        seconds: u64,
+    ) -> Result<TransferList, Stop> {
         let Some((history, start, hash)) = self.start.as_ref().filter(|_| seconds > 0) else {
             return Ok(TransferList::default());
         };
         // A token that the bindings deploy has no past.
-        if self.settle(|state| state.account(token))??.is_none_or(|account| account.is_empty_code_hash()) {
+        if self
+            .settle(|state| state.account(token))??
+            .is_none_or(|account| account.is_empty_code_hash())
+        {
             return Ok(TransferList::default());
         }
         let fetch = history.transfers(token, holder, start.0..=start.0, Some(*hash), seconds);
-        let mut list = Handle::current().block_on(fetch).map_err(Stop::incomplete)?;
+        let mut list = Handle::current()
+            .block_on(fetch)
+            .map_err(Stop::incomplete)?;
         let now: u64 = self.rules.block.timestamp.saturating_to();
-        list.transfers.retain(|past| (past.block, past.transaction) < *start && past.timestamp <= now);
-        list.transfers.iter_mut().for_each(|past| (past.block, past.transaction) = (0, 0));
+        list.transfers
+            .retain(|past| (past.block, past.transaction) < *start && past.timestamp <= now);
+        list.transfers
+            .iter_mut()
+            .for_each(|past| (past.block, past.transaction) = (0, 0));
         Ok(list)
     }
 
     /// What `work` gives on the true state. On a fork it may first run on placeholders.
     pub(crate) fn settle<T>(&self, mut work: impl FnMut(&dyn State) -> T) -> Result<T, StateError> {
-        let Some(fork) = &self.fork else { return Ok(work(&EmptyState)) };
+        let Some(fork) = &self.fork else {
+            return Ok(work(&EmptyState));
+        };
         loop {
-            let outcome = fork.run(|past| work(&Forked { past, first_block: self.rules.block.number.saturating_to() }));
-            let Some(token) = self.past_holders.wanted.take() else { return outcome };
-            self.past_holders.known.borrow_mut().insert(token, fork.holders(&self.rules, token)?);
+            let outcome = fork.run(|past| {
+                work(&Forked {
+                    past,
+                    first_block: self.rules.block.number.saturating_to(),
+                })
+            });
+            let Some(token) = self.past_holders.wanted.take() else {
+                return outcome;
+            };
+            self.past_holders
+                .known
+                .borrow_mut()
+                .insert(token, fork.holders(&self.rules, token)?);
         }
     }
 
     /// Who has held `token` before the first step. If they are not listed yet, [`settle`](Self::settle) lists them and
     /// runs its work again.
     pub(super) fn holders(&self, token: Address) -> Result<Vec<Address>, String> {
-        let known = self.past_holders.known.borrow().get(&token).cloned().or(self.fork.is_none().then(Vec::new));
+        let known = self
+            .past_holders
+            .known
+            .borrow()
+            .get(&token)
+            .cloned()
+            .or(self.fork.is_none().then(Vec::new));
         known.ok_or_else(|| {
             self.past_holders.wanted.set(Some(token));
             "its holders are not listed yet".into()
@@ -177,6 +235,10 @@ impl State for Forked<'_> {
     }
 
     fn block_hash(&self, number: u64) -> Result<B256, StateError> {
-        if number < self.first_block { self.past.block_hash(number) } else { EmptyState.block_hash(number) }
+        if number < self.first_block {
+            self.past.block_hash(number)
+        } else {
+            EmptyState.block_hash(number)
+        }
     }
 }

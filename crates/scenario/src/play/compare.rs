@@ -11,7 +11,9 @@ use num_bigint::BigInt;
 use super::{World, words::amount, world::Checkpoint};
 use crate::{
     Mismatch, Stop,
-    model::{Comparison, Expectation, ExpectedEvent, ExpectedRevert, Field, Operand, Step, Tolerance},
+    model::{
+        Comparison, Expectation, ExpectedEvent, ExpectedRevert, Field, Operand, Step, Tolerance,
+    },
     stop::Cause,
 };
 
@@ -19,7 +21,11 @@ use crate::{
 type Checked<T = ()> = Result<T, Box<Mismatch>>;
 
 fn mismatch(message: String, node: &chaintape_document::Node) -> Box<Mismatch> {
-    Box::new(Mismatch { message, place: Some(node.place()), ..Mismatch::default() })
+    Box::new(Mismatch {
+        message,
+        place: Some(node.place()),
+        ..Mismatch::default()
+    })
 }
 
 fn evaluate(operand: &Operand, moment: &Moment<'_>) -> Checked<Value> {
@@ -36,27 +42,43 @@ impl Comparison {
         let gap = matches!(actual, Value::Int(_)).then(|| actual.number() - expected.number());
         let size = |number: &BigInt| BigInt::from(number.magnitude().clone());
         let (holds, leeway) = match (&gap, &self.style.tolerance) {
-            (None, _) => {
-                ((self.relation.holds)(if *actual == expected { Ordering::Equal } else { Ordering::Less }), None)
-            }
+            (None, _) => (
+                (self.relation.holds)(if *actual == expected {
+                    Ordering::Equal
+                } else {
+                    Ordering::Less
+                }),
+                None,
+            ),
             (Some(gap), None) => ((self.relation.holds)(gap.cmp(&BigInt::ZERO)), None),
             (Some(gap), Some(Tolerance::Absolute(most))) => {
                 let most = evaluate(most, moment)?;
                 (size(gap) <= most.number(), Some(show(&most)))
             }
-            (Some(gap), Some(Tolerance::Share(share, text))) => {
-                (size(gap) * 10u64.pow(18) <= share * size(&expected.number()), Some(text.clone()))
-            }
+            (Some(gap), Some(Tolerance::Share(share, text))) => (
+                size(gap) * 10u64.pow(18) <= share * size(&expected.number()),
+                Some(text.clone()),
+            ),
         };
         if holds {
             return Ok(());
         }
-        let leeway = leeway.map(|leeway| format!(", give or take {leeway}")).unwrap_or_default();
+        let leeway = leeway
+            .map(|leeway| format!(", give or take {leeway}"))
+            .unwrap_or_default();
         let difference = gap.filter(|gap| *gap != BigInt::ZERO).map(|gap| {
-            format!("{} too {}", show(&Value::Int(size(&gap))), if gap > BigInt::ZERO { "high" } else { "low" })
+            format!(
+                "{} too {}",
+                show(&Value::Int(size(&gap))),
+                if gap > BigInt::ZERO { "high" } else { "low" }
+            )
         });
         Err(Box::new(Mismatch {
-            expected: Some(format!("{}{}{leeway}", self.relation.words, show(&expected))),
+            expected: Some(format!(
+                "{}{}{leeway}",
+                self.relation.words,
+                show(&expected)
+            )),
             actual: Some(show(actual)),
             difference,
             ..*mismatch(format!("{subject} is not as expected"), &self.expected.node)
@@ -72,7 +94,11 @@ impl Expectation {
             return self.comparison.check(text, &now, moment);
         }
         let before = evaluate(&self.subject, &moment.rewound())?;
-        self.comparison.check(&format!("the change of {text}"), &Value::Int(now.number() - before.number()), moment)
+        self.comparison.check(
+            &format!("the change of {text}"),
+            &Value::Int(now.number() - before.number()),
+            moment,
+        )
     }
 }
 
@@ -80,14 +106,22 @@ impl Field {
     /// `whole` names the event or the error that has these values.
     fn check(&self, whole: &str, values: &[Value], moment: &Moment<'_>) -> Checked {
         let all = Value::Items(values.into());
-        let actual = self
-            .path
-            .iter()
-            .try_fold(&all, |value, place| if let Value::Items(items) = value { items.get(*place) } else { None });
+        let actual = self.path.iter().try_fold(&all, |value, place| {
+            if let Value::Items(items) = value {
+                items.get(*place)
+            } else {
+                None
+            }
+        });
         let subject = format!("`{}` of {whole}", self.name);
         self.comparison.check(
             &subject,
-            actual.ok_or_else(|| mismatch(format!("there is no {subject}"), &self.comparison.expected.node))?,
+            actual.ok_or_else(|| {
+                mismatch(
+                    format!("there is no {subject}"),
+                    &self.comparison.expected.node,
+                )
+            })?,
             moment,
         )
     }
@@ -95,7 +129,11 @@ impl Field {
 
 impl ExpectedEvent {
     /// Takes logs up to the first that fits.
-    fn check<'a>(&self, logs: &mut impl Iterator<Item = &'a Log>, moment: &Moment<'_>) -> Result<(), Vec<Mismatch>> {
+    fn check<'a>(
+        &self,
+        logs: &mut impl Iterator<Item = &'a Log>,
+        moment: &Moment<'_>,
+    ) -> Result<(), Vec<Mismatch>> {
         let emitter = self
             .emitter
             .as_ref()
@@ -104,19 +142,46 @@ impl ExpectedEvent {
             .map_err(|mismatch| vec![*mismatch])?;
         let name = self.node.text().unwrap_or_default();
         let mut nearest = None::<Vec<Mismatch>>;
-        for log in logs.filter(|log| emitter.as_ref().is_none_or(|emitter| *emitter == Value::Address(log.address))) {
-            let mut readings =
-                self.shapes.iter().filter_map(|shape| Some((shape, shape.event.decode_log_data(&log.data).ok()?)));
-            let Some((shape, decoded)) = readings.next() else { continue };
-            let values: Vec<Value> = decoded.indexed.iter().chain(&decoded.body).map(Value::from).collect();
-            let checks = shape.fields.iter().map(|field| field.check(name, &values, moment));
-            match checks.filter_map(|checked| Some(*checked.err()?)).collect::<Vec<_>>() {
+        for log in logs.filter(|log| {
+            emitter
+                .as_ref()
+                .is_none_or(|emitter| *emitter == Value::Address(log.address))
+        }) {
+            let mut readings = self
+                .shapes
+                .iter()
+                .filter_map(|shape| Some((shape, shape.event.decode_log_data(&log.data).ok()?)));
+            let Some((shape, decoded)) = readings.next() else {
+                continue;
+            };
+            let values: Vec<Value> = decoded
+                .indexed
+                .iter()
+                .chain(&decoded.body)
+                .map(Value::from)
+                .collect();
+            let checks = shape
+                .fields
+                .iter()
+                .map(|field| field.check(name, &values, moment));
+            match checks
+                .filter_map(|checked| Some(*checked.err()?))
+                .collect::<Vec<_>>()
+            {
                 wrong if wrong.is_empty() => return Ok(()),
-                wrong => nearest = nearest.filter(|nearest| nearest.len() <= wrong.len()).or(Some(wrong)),
+                wrong => {
+                    nearest = nearest
+                        .filter(|nearest| nearest.len() <= wrong.len())
+                        .or(Some(wrong))
+                }
             }
         }
-        Err(nearest
-            .unwrap_or_else(|| vec![*mismatch(format!("the event {name} is missing, or out of order"), &self.node)]))
+        Err(nearest.unwrap_or_else(|| {
+            vec![*mismatch(
+                format!("the event {name} is missing, or out of order"),
+                &self.node,
+            )]
+        }))
     }
 }
 
@@ -124,11 +189,22 @@ fn check_truth(message: impl Fn() -> String, check: &Operand, moment: &Moment<'_
     if evaluate(check, moment)? == Value::Bool(true) {
         return Ok(());
     }
-    let details = check.expression.parts(moment).into_iter().map(|Part { expression, before, after }| match before {
-        Some(before) if before != after => format!("{expression}: {before} before, {after} after"),
-        _ => format!("{expression}: {after}"),
-    });
-    Err(Box::new(Mismatch { details: details.collect(), ..*mismatch(message(), &check.node) }))
+    let details = check.expression.parts(moment).into_iter().map(
+        |Part {
+             expression,
+             before,
+             after,
+         }| match before {
+            Some(before) if before != after => {
+                format!("{expression}: {before} before, {after} after")
+            }
+            _ => format!("{expression}: {after}"),
+        },
+    );
+    Err(Box::new(Mismatch {
+        details: details.collect(),
+        ..*mismatch(message(), &check.node)
+    }))
 }
 
 impl World {
@@ -157,23 +233,46 @@ impl World {
                     logs = start;
                 }
             }
-            let expectations = step.expectations.iter().map(|expectation| expectation.check(moment));
-            let checks = step
-                .checks
+            let expectations = step
+                .expectations
                 .iter()
-                .map(|check| check_truth(|| format!("`{}` is false", check.expression.text()), check, moment));
+                .map(|expectation| expectation.check(moment));
+            let checks = step.checks.iter().map(|check| {
+                check_truth(
+                    || format!("`{}` is false", check.expression.text()),
+                    check,
+                    moment,
+                )
+            });
             // The set-up's variables come first in the frame of a scenario, but not in that of a random step.
-            let shared = Moment { variables: &self.shared, ..*moment };
+            let shared = Moment {
+                variables: &self.shared,
+                ..*moment
+            };
             let invariants = self.bindings.invariants.iter().filter(|_| with_invariants);
-            let invariants = invariants
-                .map(|(name, check)| check_truth(|| format!("the invariant \"{name}\" is broken"), check, &shared));
-            found.extend(expectations.chain(checks).chain(invariants).filter_map(|checked| Some(*checked.err()?)));
+            let invariants = invariants.map(|(name, check)| {
+                check_truth(
+                    || format!("the invariant \"{name}\" is broken"),
+                    check,
+                    &shared,
+                )
+            });
+            found.extend(
+                expectations
+                    .chain(checks)
+                    .chain(invariants)
+                    .filter_map(|checked| Some(*checked.err()?)),
+            );
             found
         })?;
         if with_invariants {
             mismatches.extend(mem::take(&mut self.objections));
         }
-        if mismatches.is_empty() { Ok(()) } else { Err(Stop(Cause::Mismatches(mismatches))) }
+        if mismatches.is_empty() {
+            Ok(())
+        } else {
+            Err(Stop(Cause::Mismatches(mismatches)))
+        }
     }
 
     /// `actual` is the reason and the data of the revert, if there was one.
@@ -185,38 +284,83 @@ impl World {
     ) -> Result<(), Stop> {
         let wanted = expected.reason.as_ref();
         // A proxy passes it on as a revert with no data.
-        let frames = self.sent.last().map_or(&[][..], |sent| sent.1.calls.frames());
+        let frames = self
+            .sent
+            .last()
+            .map_or(&[][..], |sent| sent.1.calls.frames());
         // Too little gas says nothing of what a contract refuses, so it is expected only by name.
-        let is_out_of_gas = frames.iter().any(|frame| frame.error.as_deref() == Some(OUT_OF_GAS))
-            && actual.as_ref().is_some_and(|(_, data)| data.as_ref().is_none_or(|data| data.is_empty()));
-        let actual = actual.map(|(reason, data)| (if is_out_of_gas { OUT_OF_GAS.into() } else { reason }, data));
+        let is_out_of_gas = frames
+            .iter()
+            .any(|frame| frame.error.as_deref() == Some(OUT_OF_GAS))
+            && actual
+                .as_ref()
+                .is_some_and(|(_, data)| data.as_ref().is_none_or(|data| data.is_empty()));
+        let actual = actual.map(|(reason, data)| {
+            (
+                if is_out_of_gas {
+                    OUT_OF_GAS.into()
+                } else {
+                    reason
+                },
+                data,
+            )
+        });
         let mut is_right = actual.as_ref().is_some_and(|(reason, data)| {
             wanted.map_or(!is_out_of_gas, |wanted| {
-                wanted == reason || data.as_ref().is_some_and(|data| wanted.eq_ignore_ascii_case(&data.to_string()))
+                wanted == reason
+                    || data
+                        .as_ref()
+                        .is_some_and(|data| wanted.eq_ignore_ascii_case(&data.to_string()))
             })
         });
         let mut details = Vec::new();
         if let Some((_, Some(data))) = &actual {
-            for (error, fields) in expected.errors.iter().filter(|(error, _)| data.starts_with(&error.selector()[..])) {
-                let values: Vec<_> =
-                    error.decode_error(data).iter().flat_map(|own| &own.body).map(Value::from).collect();
+            for (error, fields) in expected
+                .errors
+                .iter()
+                .filter(|(error, _)| data.starts_with(&error.selector()[..]))
+            {
+                let values: Vec<_> = error
+                    .decode_error(data)
+                    .iter()
+                    .flat_map(|own| &own.body)
+                    .map(Value::from)
+                    .collect();
                 let wrong = self.look(None, frame, |moment| {
-                    Vec::from_iter(fields.iter().filter_map(|field| field.check(&error.name, &values, moment).err()))
+                    Vec::from_iter(
+                        fields
+                            .iter()
+                            .filter_map(|field| field.check(&error.name, &values, moment).err()),
+                    )
                 })?;
                 is_right |= wrong.is_empty();
                 details = wrong
                     .into_iter()
-                    .map(|own| [Some(own.message), own.difference].into_iter().flatten().collect::<Vec<_>>().join(": "))
+                    .map(|own| {
+                        [Some(own.message), own.difference]
+                            .into_iter()
+                            .flatten()
+                            .collect::<Vec<_>>()
+                            .join(": ")
+                    })
                     .collect();
             }
         }
-        let message = if actual.is_some() { "it reverted for another reason" } else { "it should have reverted" };
+        let message = if actual.is_some() {
+            "it reverted for another reason"
+        } else {
+            "it should have reverted"
+        };
         let wrong = Mismatch {
             expected: Some(wanted.map_or("a revert".into(), String::clone)),
             actual: Some(actual.map_or("it succeeded".into(), |(reason, _)| reason)),
             details,
             ..*mismatch(message.into(), &expected.node)
         };
-        if is_right { Ok(()) } else { Err(Stop(Cause::Mismatches(vec![wrong]))) }
+        if is_right {
+            Ok(())
+        } else {
+            Err(Stop(Cause::Mismatches(vec![wrong])))
+        }
     }
 }

@@ -16,7 +16,12 @@ use crate::{
 
 impl World {
     /// Takes an outermost step. What it captures is added to `frame`.
-    pub(super) fn take(&mut self, step: &Step, frame: &mut Vec<Value>, with_invariants: bool) -> Result<(), Stop> {
+    pub(super) fn take(
+        &mut self,
+        step: &Step,
+        frame: &mut Vec<Value>,
+        with_invariants: bool,
+    ) -> Result<(), Stop> {
         if self.backend.cancel.is_cancelled() {
             return Err(Stop::incomplete("it was stopped"));
         }
@@ -50,7 +55,10 @@ impl World {
         inherited: Option<Address>,
         with_invariants: bool,
     ) -> Result<(Option<Value>, Vec<Value>), Stop> {
-        let caller = match (&step.caller, step.action().and_then(|action| action.caller.as_ref())) {
+        let caller = match (
+            &step.caller,
+            step.action().and_then(|action| action.caller.as_ref()),
+        ) {
             (Some(caller), _) => self.address(caller, frame)?,
             (None, Some(usual)) => self.address(usual, &[])?,
             (None, None) => inherited.unwrap_or(self.addresses[0]),
@@ -58,22 +66,46 @@ impl World {
         frame.push(Value::Address(caller));
         let mut result = self.round(step, caller, frame)?;
         for _ in 1..step.rounds {
-            self.verify(&Step::new(step.node.clone(), None, Operation::Nothing), mark, frame, with_invariants)?;
+            self.verify(
+                &Step::new(step.node.clone(), None, Operation::Nothing),
+                mark,
+                frame,
+                with_invariants,
+            )?;
             result = self.round(step, caller, frame)?;
         }
         frame.extend(result.clone());
         self.verify(step, mark, frame, with_invariants)?;
         let capture = |operand: &Operand| {
-            self.look(Some(mark), frame, |moment| operand.expression.evaluate(moment))?
-                .map_err(|cause| Stop::at(&operand.node, cause))
+            self.look(Some(mark), frame, |moment| {
+                operand.expression.evaluate(moment)
+            })?
+            .map_err(|cause| Stop::at(&operand.node, cause))
         };
-        Ok((result, step.captures.iter().map(capture).collect::<Result<_, _>>()?))
+        Ok((
+            result,
+            step.captures
+                .iter()
+                .map(capture)
+                .collect::<Result<_, _>>()?,
+        ))
     }
 
-    fn round(&mut self, step: &Step, caller: Address, frame: &[Value]) -> Result<Option<Value>, Stop> {
-        step.clock.iter().try_for_each(|(clock, amount)| self.move_clock(*clock, amount, frame))?;
-        step.deals.iter().try_for_each(|deal| self.give(deal, frame))?;
-        step.stores.iter().try_for_each(|(place, value)| self.store(place, value, frame))?;
+    fn round(
+        &mut self,
+        step: &Step,
+        caller: Address,
+        frame: &[Value],
+    ) -> Result<Option<Value>, Stop> {
+        step.clock
+            .iter()
+            .try_for_each(|(clock, amount)| self.move_clock(*clock, amount, frame))?;
+        step.deals
+            .iter()
+            .try_for_each(|deal| self.give(deal, frame))?;
+        step.stores
+            .iter()
+            .try_for_each(|(place, value)| self.store(place, value, frame))?;
         match (self.operation(&step.operation, caller, frame), &step.revert) {
             (Ok(result), None) => Ok(result),
             (Ok(_), Some(expected)) if expected.is_optional => Ok(None),
@@ -82,7 +114,8 @@ impl World {
                 if expected.is_optional {
                     self.note_stop(&reason, data.as_ref().is_none_or(|data| data.is_empty()))?;
                 }
-                self.compare_revert(expected, Some((reason, data)), frame).map(|()| None)
+                self.compare_revert(expected, Some((reason, data)), frame)
+                    .map(|()| None)
             }
             (Err(stop), _) => Err(stop),
         }
@@ -98,20 +131,36 @@ impl World {
             .into());
         }
         let is_reached = |contract| {
-            self.sent.last().is_some_and(|sent| sent.1.calls.frames().iter().any(|frame| frame.to == contract))
+            self.sent.last().is_some_and(|sent| {
+                sent.1
+                    .calls
+                    .frames()
+                    .iter()
+                    .any(|frame| frame.to == contract)
+            })
         };
-        let reached = self.assertions.iter().enumerate().filter(|(_, check)| is_reached(check.contract()));
-        self.stopped.extend(Vec::from_iter(reached.map(|(place, _)| (place, reason.into()))));
+        let reached = self
+            .assertions
+            .iter()
+            .enumerate()
+            .filter(|(_, check)| is_reached(check.contract()));
+        self.stopped.extend(Vec::from_iter(
+            reached.map(|(place, _)| (place, reason.into())),
+        ));
         Ok(())
     }
 
     fn store(&mut self, place: &Operand, value: &Operand, frame: &[Value]) -> Result<(), Stop> {
         let value = self.value(value, frame)?;
-        let write = self.look(None, frame, |moment| place.expression.assign(moment, &value))?;
+        let write = self.look(None, frame, |moment| {
+            place.expression.assign(moment, &value)
+        })?;
         let (contract, slot, word) = write.map_err(|cause| Stop::at(&place.node, cause))?;
         let changes = self.read(|state| {
             let mut changes = Overlay::default();
-            changes.set_storage(state, contract, slot, word).map(|()| changes)
+            changes
+                .set_storage(state, contract, slot, word)
+                .map(|()| changes)
         })??;
         self.apply(&changes);
         Ok(())
@@ -128,9 +177,12 @@ impl World {
         let now = *field;
         let then = then.unwrap_or(field.saturating_add(amount));
         let is_ahead = (now..=U256::from(u64::MAX)).contains(&then);
-        *field = is_ahead
-            .then_some(then)
-            .ok_or_else(|| Stop::at(&operand.node, format!("it is {now} now, and cannot become {then}")))?;
+        *field = is_ahead.then_some(then).ok_or_else(|| {
+            Stop::at(
+                &operand.node,
+                format!("it is {now} now, and cannot become {then}"),
+            )
+        })?;
         Ok(())
     }
 
@@ -140,7 +192,11 @@ impl World {
         let changes = match &deal.token {
             Some(operand) => {
                 let token = self.address(operand, frame)?;
-                self.named.push(Holding { token, holder, is_logged: false });
+                self.named.push(Holding {
+                    token,
+                    holder,
+                    is_logged: false,
+                });
                 self.read(|state| give_tokens(&self.rules, state, token, holder, amount))?
                     .map_err(|cause| Stop::at(&operand.node, cause))?
             }
@@ -153,7 +209,12 @@ impl World {
         Ok(())
     }
 
-    fn operation(&mut self, operation: &Operation, caller: Address, frame: &[Value]) -> Result<Option<Value>, Stop> {
+    fn operation(
+        &mut self,
+        operation: &Operation,
+        caller: Address,
+        frame: &[Value],
+    ) -> Result<Option<Value>, Stop> {
         match operation {
             Operation::Nothing => Ok(None),
             Operation::Deploy(contracts) => {
@@ -161,7 +222,8 @@ impl World {
                     let address = self.place(contract, caller, frame)?;
                     self.addresses.push(address);
                     self.deployed.push(name.text().unwrap_or_default().into());
-                    self.new_abis.extend(interface.iter().map(|own| (address, own.abi.clone())));
+                    self.new_abis
+                        .extend(interface.iter().map(|own| (address, own.abi.clone())));
                 }
                 Ok(None)
             }
@@ -169,7 +231,8 @@ impl World {
                 for (target, interface, creation) in contracts {
                     let code = NewCode::constructed(self.creation_code(creation, frame)?);
                     let address = self.replace_code(target, &code, frame)?;
-                    self.new_abis.extend(interface.iter().map(|own| (address, own.abi.clone())));
+                    self.new_abis
+                        .extend(interface.iter().map(|own| (address, own.abi.clone())));
                 }
                 Ok(None)
             }
@@ -195,7 +258,14 @@ impl World {
                     Data::Hex(bytes) => bytes.clone(),
                     Data::Computed(operand) => self.value(operand, frame)?.bytes(),
                 };
-                self.send(&LocalTransaction { from, to, data, value, gas }).map(|_| None)
+                self.send(&LocalTransaction {
+                    from,
+                    to,
+                    data,
+                    value,
+                    gas,
+                })
+                .map(|_| None)
             }
             Payload::Call(node, invocation) => {
                 let (to, data) = self
@@ -203,12 +273,25 @@ impl World {
                     .map_err(|cause| Stop::at(node, cause))?;
                 // The EVM would let such a call succeed.
                 if !self.has_code(to)? {
-                    return Err(Stop::at(node, format!("{to:#x} is no contract, so it cannot be called")));
+                    return Err(Stop::at(
+                        node,
+                        format!("{to:#x} is no contract, so it cannot be called"),
+                    ));
                 }
-                let output = self.send(&LocalTransaction { from, to: Some(to), data, value, gas })?;
+                let output = self.send(&LocalTransaction {
+                    from,
+                    to: Some(to),
+                    data,
+                    value,
+                    gas,
+                })?;
                 invocation
                     .returns()
-                    .map(|_| invocation.decode(&output).map_err(|cause| Stop::at(node, cause)))
+                    .map(|_| {
+                        invocation
+                            .decode(&output)
+                            .map_err(|cause| Stop::at(node, cause))
+                    })
                     .transpose()
             }
         }
@@ -225,19 +308,28 @@ impl World {
         for (parameter, argument) in action.parameters.iter().zip(arguments) {
             let given = argument.as_ref().map(|argument| (argument, outer));
             let (operand, variables) = given
-                .or(parameter.default.as_ref().map(|default| (default, &frame[..])))
+                .or(parameter
+                    .default
+                    .as_ref()
+                    .map(|default| (default, &frame[..])))
                 .ok_or_else(|| format!("`{}` has no value", parameter.name))?;
             let value = self.value(operand, variables)?;
-            value
-                .to_abi(&parameter.kind)
-                .map_err(|cause| Stop::at(&operand.node, format!("`{}`: {cause}", parameter.name)))?;
+            value.to_abi(&parameter.kind).map_err(|cause| {
+                Stop::at(&operand.node, format!("`{}`: {cause}", parameter.name))
+            })?;
             frame.push(value);
         }
         match &action.body {
-            Body::Code(handler) => (handler.work)(&mut Session { host: self, caller }, &frame[1..]).map(|()| None),
+            Body::Code(handler) => {
+                (handler.work)(&mut Session { host: self, caller }, &frame[1..]).map(|()| None)
+            }
             Body::Steps(steps) => steps.iter().try_fold(None, |earlier, step| {
                 let result = self.perform(step, &mut frame, Some(caller), false)?;
-                Ok(if matches!(step.operation, Operation::Nothing) { earlier } else { result })
+                Ok(if matches!(step.operation, Operation::Nothing) {
+                    earlier
+                } else {
+                    result
+                })
             }),
         }
     }

@@ -25,7 +25,11 @@ const USUAL_MOST: u128 = 10u128.pow(24);
 
 impl World {
     /// The numbers that a parameter may be drawn from. `frame` has the caller and the arguments before it.
-    fn range(&self, parameter: &Parameter, frame: &[Value]) -> Result<RangeInclusive<BigInt>, Stop> {
+    fn range(
+        &self,
+        parameter: &Parameter,
+        frame: &[Value],
+    ) -> Result<RangeInclusive<BigInt>, Stop> {
         let usual = |bits: usize| ((BigInt::from(1) << bits) - 1u8).min(USUAL_MOST.into());
         let (least, most) = match parameter.kind {
             DynSolType::Int(bits) => (-usual(bits - 1), usual(bits - 1)),
@@ -33,19 +37,28 @@ impl World {
             _ => (BigInt::ZERO, BigInt::ZERO),
         };
         let bound = |operand: &Option<Operand>, usual| {
-            operand.as_ref().map_or(Ok(usual), |bound| self.value(bound, frame).map(|value| value.number()))
+            operand.as_ref().map_or(Ok(usual), |bound| {
+                self.value(bound, frame).map(|value| value.number())
+            })
         };
         Ok(bound(&parameter.min, least)?..=bound(&parameter.max, most)?)
     }
 
     /// `None` if a parameter's range is empty now.
     fn draw(&self, random: &Random, rng: &mut Rng) -> Result<Option<Move>, Stop> {
-        let actor = |rng: &mut Rng| self.addresses[random.callers[rng.usize(..random.callers.len())]];
+        let actor =
+            |rng: &mut Rng| self.addresses[random.callers[rng.usize(..random.callers.len())]];
         let action = random.actions[rng.usize(..random.actions.len())].clone();
-        let caller = action.caller.as_ref().map_or_else(|| Ok(actor(rng)), |usual| self.address(usual, &[]))?;
+        let caller = action
+            .caller
+            .as_ref()
+            .map_or_else(|| Ok(actor(rng)), |usual| self.address(usual, &[]))?;
         let mut frame = vec![Value::Address(caller)];
         for parameter in &action.parameters {
-            let value = match (rng.choice(&parameter.choices).or(parameter.fixed()), &parameter.kind) {
+            let value = match (
+                rng.choice(&parameter.choices).or(parameter.fixed()),
+                &parameter.kind,
+            ) {
                 (Some(operand), _) => self.value(operand, &frame)?,
                 (None, DynSolType::Address) => Value::Address(actor(rng)),
                 (None, DynSolType::Bool) => Value::Bool(rng.bool()),
@@ -56,14 +69,25 @@ impl World {
             };
             frame.push(value);
         }
-        self.fit(Move { action, caller, arguments: frame.split_off(1), maximal: Vec::new() })
+        self.fit(Move {
+            action,
+            caller,
+            arguments: frame.split_off(1),
+            maximal: Vec::new(),
+        })
     }
 
     /// The nearest move that could have been drawn now, if there is one.
     pub(super) fn fit(&self, chosen: Move) -> Result<Option<Move>, Stop> {
         let mut frame = vec![Value::Address(chosen.caller)];
         let mut maximal = Vec::new();
-        for (place, (parameter, mut value)) in chosen.action.parameters.iter().zip(chosen.arguments).enumerate() {
+        for (place, (parameter, mut value)) in chosen
+            .action
+            .parameters
+            .iter()
+            .zip(chosen.arguments)
+            .enumerate()
+        {
             if let (Value::Int(number), true) = (&mut value, parameter.is_ranged()) {
                 let (least, most) = self.range(parameter, &frame)?.into_inner();
                 if least > most {
@@ -71,34 +95,56 @@ impl World {
                 }
                 let is_maximal = *number >= most || chosen.maximal.contains(&place);
                 maximal.extend(is_maximal.then_some(place));
-                *number = if is_maximal { most } else { least.max(number.clone()) };
+                *number = if is_maximal {
+                    most
+                } else {
+                    least.max(number.clone())
+                };
             }
             frame.push(value);
         }
-        Ok(Some(Move { arguments: frame.split_off(1), maximal, ..chosen }))
+        Ok(Some(Move {
+            arguments: frame.split_off(1),
+            maximal,
+            ..chosen
+        }))
     }
 
     pub(super) fn make(&mut self, chosen: &Move, at: &Node) -> Result<Effect, Stop> {
-        let operand =
-            |value: &Value, of| Operand { node: at.clone(), expression: Expression::constant(value.clone(), of) };
+        let operand = |value: &Value, of| Operand {
+            node: at.clone(),
+            expression: Expression::constant(value.clone(), of),
+        };
         let arguments = chosen
             .arguments
             .iter()
             .zip(&chosen.action.parameters)
             .map(|(value, parameter)| Some(operand(value, Type::of(&parameter.kind, &[]))));
         let caller = Some(operand(&Value::Address(chosen.caller), Type::Address));
-        let mut step = Step::new(at.clone(), caller, Operation::Action(chosen.action.clone(), arguments.collect()));
+        let mut step = Step::new(
+            at.clone(),
+            caller,
+            Operation::Action(chosen.action.clone(), arguments.collect()),
+        );
         let before = self.clone();
         match self.take(&step, &mut Vec::new(), true) {
             Ok(()) => Ok(Effect::Held),
             // An earlier call of the action may have failed an assertion.
-            Err(Stop(Cause::Reverted(..) | Cause::Unaffordable(_))) if self.objections.is_empty() => {
+            Err(Stop(Cause::Reverted(..) | Cause::Unaffordable(_)))
+                if self.objections.is_empty() =>
+            {
                 *self = before;
                 Ok(Effect::Dropped)
             }
-            Err(stop @ Stop(Cause::Mismatches(_) | Cause::Reverted(..) | Cause::Unaffordable(_))) => {
+            Err(
+                stop @ Stop(Cause::Mismatches(_) | Cause::Reverted(..) | Cause::Unaffordable(_)),
+            ) => {
                 step.node = self.written(chosen, at);
-                Ok(Effect::Broke(self.explain(stop, &step, "The last random step")))
+                Ok(Effect::Broke(self.explain(
+                    stop,
+                    &step,
+                    "The last random step",
+                )))
             }
             Err(stop) => Err(stop),
         }
@@ -129,7 +175,9 @@ impl World {
 impl Parameter {
     /// Its default, unless it has a range to be drawn from.
     fn fixed(&self) -> Option<&Operand> {
-        self.default.as_ref().filter(|_| self.min.is_none() && self.max.is_none())
+        self.default
+            .as_ref()
+            .filter(|_| self.min.is_none() && self.max.is_none())
     }
 
     pub(super) fn is_ranged(&self) -> bool {
@@ -162,17 +210,29 @@ pub(super) fn explore(
     let mut rng = Rng::with_seed(seed);
     let mut start = start.clone();
     start.freeze();
-    let mut held: BTreeMap<_, u64> = random.actions.iter().map(|action| (action.name.as_str(), 0)).collect();
-    start.runs = start.assertions.iter().map(|assertion| assertion.runs()).collect();
+    let mut held: BTreeMap<_, u64> = random
+        .actions
+        .iter()
+        .map(|action| (action.name.as_str(), 0))
+        .collect();
+    start.runs = start
+        .assertions
+        .iter()
+        .map(|assertion| assertion.runs())
+        .collect();
     for run in 1..=random.runs {
         let mut world = start.clone();
         let mut moves = Vec::new();
         for _ in 0..random.steps {
-            let Some(chosen) = world.draw(random, &mut rng)? else { continue };
+            let Some(chosen) = world.draw(random, &mut rng)? else {
+                continue;
+            };
             match world.make(&chosen, &random.node)? {
                 Effect::Dropped => {}
                 Effect::Held => {
-                    held.get_mut(&*chosen.action.name).into_iter().for_each(|times| *times += 1);
+                    held.get_mut(&*chosen.action.name)
+                        .into_iter()
+                        .for_each(|times| *times += 1);
                     moves.push(chosen);
                 }
                 Effect::Broke(stop) => {
@@ -192,15 +252,37 @@ pub(super) fn explore(
         Runs::add_all(&mut report.checks, &world.runs);
         start.refusals = world.refusals;
     }
-    let (total, idle): (u64, Vec<_>) =
-        (held.values().sum(), held.iter().filter(|(_, times)| **times == 0).map(|(name, _)| *name).collect());
-    let idle = if idle.is_empty() { String::new() } else { format!("; these never succeeded: {}", idle.join(", ")) };
+    let (total, idle): (u64, Vec<_>) = (
+        held.values().sum(),
+        held.iter()
+            .filter(|(_, times)| **times == 0)
+            .map(|(name, _)| *name)
+            .collect(),
+    );
+    let idle = if idle.is_empty() {
+        String::new()
+    } else {
+        format!("; these never succeeded: {}", idle.join(", "))
+    };
     let steps = count(random.runs * random.steps, "random step");
     let has_checked = !start.bindings.invariants.is_empty()
         || report.checks.iter().any(|runs| runs.count.ran > 0)
-        || random.actions.iter().any(|action| action.expects() && held[action.name.as_str()] > 0);
-    let unchecked = if has_checked { "" } else { "; there is no invariant, and no assertion was triggered" };
-    report.reason = Some(format!("{total} of {steps} succeeded, with seed {seed}{idle}{unchecked}"));
-    report.outcome = if total > 0 && has_checked { Outcome::Passed } else { Outcome::NothingChecked };
+        || random
+            .actions
+            .iter()
+            .any(|action| action.expects() && held[action.name.as_str()] > 0);
+    let unchecked = if has_checked {
+        ""
+    } else {
+        "; there is no invariant, and no assertion was triggered"
+    };
+    report.reason = Some(format!(
+        "{total} of {steps} succeeded, with seed {seed}{idle}{unchecked}"
+    ));
+    report.outcome = if total > 0 && has_checked {
+        Outcome::Passed
+    } else {
+        Outcome::NothingChecked
+    };
     start.refuse_absent_selectors(options)
 }

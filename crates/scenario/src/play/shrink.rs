@@ -40,7 +40,9 @@ impl Shrinker<'_> {
         let mut kept = Vec::new();
         for chosen in candidate.into_iter().take(self.steps_left) {
             self.steps_left -= 1;
-            let Some(chosen) = world.fit(chosen)? else { continue };
+            let Some(chosen) = world.fit(chosen)? else {
+                continue;
+            };
             match world.make(&chosen, self.at)? {
                 Effect::Dropped => {}
                 Effect::Held => kept.push(chosen),
@@ -56,12 +58,18 @@ impl Shrinker<'_> {
     }
 
     fn remove_steps(&mut self) -> Result<(), Stop> {
-        let halves = std::iter::successors(Some(self.moves.len()), |length| (*length > 1).then(|| length.div_ceil(2)));
+        let halves = std::iter::successors(Some(self.moves.len()), |length| {
+            (*length > 1).then(|| length.div_ceil(2))
+        });
         for length in halves {
             let mut from = 0;
             while from + length < self.moves.len() {
                 let rest = [&self.moves[..from], &self.moves[from + length..]].concat();
-                from += if self.attempt(rest)? { 0 } else { length.div_ceil(2) };
+                from += if self.attempt(rest)? {
+                    0
+                } else {
+                    length.div_ceil(2)
+                };
             }
         }
         Ok(())
@@ -72,10 +80,18 @@ impl Shrinker<'_> {
         let mut step = 0;
         while let Some(chosen) = self.moves.get(step).cloned() {
             for (place, parameter) in chosen.action.parameters.iter().enumerate() {
-                let (Value::Int(number), true) = (&chosen.arguments[place], parameter.is_ranged()) else { continue };
-                for other in others(number).into_iter().take_while(|other| other != number) {
+                let (Value::Int(number), true) = (&chosen.arguments[place], parameter.is_ranged())
+                else {
+                    continue;
+                };
+                for other in others(number)
+                    .into_iter()
+                    .take_while(|other| other != number)
+                {
                     let mut candidate = self.moves.clone();
-                    let same = candidate.get_mut(step).filter(|current| current.action.name == chosen.action.name);
+                    let same = candidate
+                        .get_mut(step)
+                        .filter(|current| current.action.name == chosen.action.name);
                     let Some(current) = same else { break };
                     current.arguments[place] = Value::Int(other);
                     current.maximal.retain(|maximal| *maximal != place);
@@ -100,13 +116,25 @@ fn rounded(number: &BigInt) -> Vec<BigInt> {
     (0..digits.min(4)).flat_map(at).collect()
 }
 
-pub(super) fn shrink(start: &World, moves: Vec<Move>, stop: Stop, at: &Node) -> Result<(Vec<Move>, Stop), Stop> {
-    let mut shrinker = Shrinker { start, at, moves, stop, steps_left: MAX_STEPS };
+pub(super) fn shrink(
+    start: &World,
+    moves: Vec<Move>,
+    stop: Stop,
+    at: &Node,
+) -> Result<(Vec<Move>, Stop), Stop> {
+    let mut shrinker = Shrinker {
+        start,
+        at,
+        moves,
+        stop,
+        steps_left: MAX_STEPS,
+    };
     loop {
         let length = shrinker.moves.len();
         shrinker.remove_steps()?;
         // A smaller amount often needs fewer steps to prepare it.
-        shrinker.replace_numbers(|number| [0, 1, 2, 3].map(|quarters| number * quarters / 4).into())?;
+        shrinker
+            .replace_numbers(|number| [0, 1, 2, 3].map(|quarters| number * quarters / 4).into())?;
         shrinker.remove_steps()?;
         if shrinker.moves.len() == length {
             shrinker.replace_numbers(rounded)?;
@@ -128,23 +156,53 @@ pub(super) fn shortest(value: &Value) -> String {
 /// The scenario's own steps, and then the moves.
 pub(super) fn write_out(world: &World, scenario: &Scenario, moves: &[Move], at: &Node) -> Found {
     let root = &scenario.script.root;
-    let mut text = format!("description: {}\n", at.with(Content::Text(format!("Found by {}", scenario.name).into())));
-    for (key, value) in ["bindings", "fork"].into_iter().filter_map(|key| Some((key, root.get(key)?))) {
+    let mut text = format!(
+        "description: {}\n",
+        at.with(Content::Text(format!("Found by {}", scenario.name).into()))
+    );
+    for (key, value) in ["bindings", "fork"]
+        .into_iter()
+        .filter_map(|key| Some((key, root.get(key)?)))
+    {
         let _ = writeln!(text, "{key}: {value}");
     }
     if !scenario.case.is_empty() {
-        let row = scenario.case.iter().map(|(name, value)| (name.clone(), value.node.clone()));
+        let row = scenario
+            .case
+            .iter()
+            .map(|(name, value)| (name.clone(), value.node.clone()));
         let _ = writeln!(text, "matrix: [{}]", at.with(Content::Map(row.collect())));
     }
-    let own = root
-        .items_of("actions")
-        .iter()
-        .map(|step| if step.text().is_ok() { format!("{{include: {step}}}") } else { step.to_string() });
-    let steps: Vec<_> = own.chain(moves.iter().map(|chosen| world.written(chosen, at).to_string())).collect();
+    let own = root.items_of("actions").iter().map(|step| {
+        if step.text().is_ok() {
+            format!("{{include: {step}}}")
+        } else {
+            step.to_string()
+        }
+    });
+    let steps: Vec<_> = own
+        .chain(
+            moves
+                .iter()
+                .map(|chosen| world.written(chosen, at).to_string()),
+        )
+        .collect();
     let _ = writeln!(text, "actions:\n  - {}", steps.join("\n  - "));
-    let stem = root.source.path.file_stem().unwrap_or_default().to_string_lossy();
+    let stem = root
+        .source
+        .path
+        .file_stem()
+        .unwrap_or_default()
+        .to_string_lossy();
     let mark = &format!("{:x}", keccak256(&text))[..8];
     // Each finding needs a name of its own, to stand beside the others in a suite.
     let text = text.replacen("Found by", &format!("Finding {mark} of"), 1);
-    Found { steps: moves.len(), path: root.source.path.with_file_name(format!("{stem}.found-{mark}.yaml")), text }
+    Found {
+        steps: moves.len(),
+        path: root
+            .source
+            .path
+            .with_file_name(format!("{stem}.found-{mark}.yaml")),
+        text,
+    }
 }

@@ -5,11 +5,13 @@ use std::{borrow::Cow, collections::BTreeMap, mem, rc::Rc, sync::Arc};
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::{Address, Bytes, Log, U256, map::AddressSet};
 use chaintape_checks::{
-    Check, CheckContext, CheckKind, Expression, Flows, Holders, Moment, Run, Runs, Tracker, Value, Verdict,
-    token_windows,
+    Check, CheckContext, CheckKind, Expression, Flows, Holders, Moment, Run, Runs, Tracker, Value,
+    Verdict, token_windows,
 };
 use chaintape_core::text::suggest;
-use chaintape_evm::{ChainProfile, Ethereum, ExecError, Executed, Execution, LocalTransaction, Overlay, Rules, State};
+use chaintape_evm::{
+    ChainProfile, Ethereum, ExecError, Executed, Execution, LocalTransaction, Overlay, Rules, State,
+};
 use chaintape_history::{PastTransfer, Transaction, Transfer};
 
 use super::Backend;
@@ -112,7 +114,9 @@ impl World {
     /// Makes the changes so far cheap to clone.
     pub(super) fn freeze(&mut self) {
         let changes = mem::replace(&mut self.layers, vec![Overlay::default()]);
-        changes.iter().for_each(|layer| Rc::make_mut(&mut self.base).extend(layer));
+        changes
+            .iter()
+            .for_each(|layer| Rc::make_mut(&mut self.base).extend(layer));
         (self.logs, self.sent) = Default::default();
     }
 
@@ -134,12 +138,17 @@ impl World {
     }
 
     pub(super) fn apply(&mut self, changes: &Overlay) {
-        self.layers.last_mut().into_iter().for_each(|top| top.extend(changes));
+        self.layers
+            .last_mut()
+            .into_iter()
+            .for_each(|top| top.extend(changes));
     }
 
     /// What `work` gives on the state now. It must have no other effect.
     pub(super) fn read<T>(&self, work: impl Fn(&dyn State) -> T) -> Result<T, Stop> {
-        Ok(self.backend.settle(|state| stacked(&self.layers, &self.base.over(state), &work))?)
+        Ok(self
+            .backend
+            .settle(|state| stacked(&self.layers, &self.base.over(state), &work))?)
     }
 
     /// The same for expressions, with `old` meaning the time of `since`.
@@ -149,11 +158,16 @@ impl World {
         variables: &[Value],
         work: impl Fn(&Moment<'_>) -> T,
     ) -> Result<T, Stop> {
-        let (earlier, later) = self.layers.split_at(since.map_or(self.layers.len(), |mark| mark.layers));
+        let (earlier, later) = self
+            .layers
+            .split_at(since.map_or(self.layers.len(), |mark| mark.layers));
         let last = since.and_then(|mark| self.sent.get(mark.sent..)?.last());
-        let sent = since.and_then(|mark| self.sent.get(mark.sent..)).unwrap_or_default();
+        let sent = since
+            .and_then(|mark| self.sent.get(mark.sent..))
+            .unwrap_or_default();
         let calls: Vec<_> = sent.iter().map(|sent| sent.1.calls.frames()).collect();
-        let holders = |token| self.holders(token, since.map_or(self.named.len(), |mark| mark.named));
+        let holders =
+            |token| self.holders(token, since.map_or(self.named.len(), |mark| mark.named));
         let look = |before: &dyn State| {
             stacked(later, before, |state| {
                 work(&Moment {
@@ -172,7 +186,9 @@ impl World {
                 })
             })
         };
-        Ok(self.backend.settle(|state| stacked(earlier, &self.base.over(state), look))?)
+        Ok(self
+            .backend
+            .settle(|state| stacked(earlier, &self.base.over(state), look))?)
     }
 
     /// Everyone who has held `token`, without those whom only the logs `from` this place on name.
@@ -184,55 +200,100 @@ impl World {
             .iter()
             .enumerate()
             .filter(|(place, own)| own.token == token && (*place < from || !own.is_logged));
-        holders.extend(own.map(|(_, own)| own.holder).filter(|&holder| seen.insert(holder)));
+        holders.extend(
+            own.map(|(_, own)| own.holder)
+                .filter(|&holder| seen.insert(holder)),
+        );
         Ok(holders)
     }
 
     pub(super) fn value(&self, operand: &Operand, variables: &[Value]) -> Result<Value, Stop> {
-        self.look(None, variables, |moment| operand.expression.evaluate(moment))?
-            .map_err(|cause| Stop::at(&operand.node, cause))
+        self.look(None, variables, |moment| {
+            operand.expression.evaluate(moment)
+        })?
+        .map_err(|cause| Stop::at(&operand.node, cause))
     }
 
     pub(super) fn address(&self, operand: &Operand, variables: &[Value]) -> Result<Address, Stop> {
-        Ok(Address::from_word(self.value(operand, variables)?.word()?.into()))
+        Ok(Address::from_word(
+            self.value(operand, variables)?.word()?.into(),
+        ))
     }
 
     /// With no operand, zero.
-    pub(super) fn amount(&self, operand: Option<&Operand>, variables: &[Value]) -> Result<U256, Stop> {
-        let Some(operand) = operand else { return Ok(U256::ZERO) };
+    pub(super) fn amount(
+        &self,
+        operand: Option<&Operand>,
+        variables: &[Value],
+    ) -> Result<U256, Stop> {
+        let Some(operand) = operand else {
+            return Ok(U256::ZERO);
+        };
         let value = self.value(operand, variables)?;
         let amount = value.word().ok().filter(|&word| Value::from(word) == value);
-        amount.ok_or_else(|| Stop::at(&operand.node, format!("this is {value}, but must be from 0 to 2^256 - 1")))
+        amount.ok_or_else(|| {
+            Stop::at(
+                &operand.node,
+                format!("this is {value}, but must be from 0 to 2^256 - 1"),
+            )
+        })
     }
 
     pub(super) fn has_code(&self, address: Address) -> Result<bool, Stop> {
-        Ok(self.read(|state| state.account(address))??.is_some_and(|account| !account.is_empty_code_hash()))
+        Ok(self
+            .read(|state| state.account(address))??
+            .is_some_and(|account| !account.is_empty_code_hash()))
     }
 
     pub(crate) fn send(&mut self, local: &LocalTransaction) -> Result<Bytes, Stop> {
-        let LocalTransaction { from, to, data, value, gas } = local.clone();
+        let LocalTransaction {
+            from,
+            to,
+            data,
+            value,
+            gas,
+        } = local.clone();
         let rules = self.rules.clone();
         let with_journal = !self.assertions.is_empty();
         if !value.is_zero()
-            && let has = self.read(|state| state.account(from))??.unwrap_or_default().balance
+            && let has = self
+                .read(|state| state.account(from))??
+                .unwrap_or_default()
+                .balance
             && has < value
         {
-            let reason = format!("{from:#x} has {has} wei, which is too little to send {value}; give it ether");
+            let reason = format!(
+                "{from:#x} has {has} wei, which is too little to send {value}; give it ether"
+            );
             return Err(Stop(Cause::Unaffordable(reason)));
         }
         // An assertion may run it again, as Ethereum's profile runs one that pays nothing.
         let nonce = Some(Default::default());
         let gas_price = Some(Default::default());
-        let transaction = Transaction { from, to, input: data, value, gas, nonce, gas_price, ..Transaction::default() };
+        let transaction = Transaction {
+            from,
+            to,
+            input: data,
+            value,
+            gas,
+            nonce,
+            gas_price,
+            ..Transaction::default()
+        };
         let profile = Ethereum::new(rules.cfg.chain_id, None);
         let free = LocalTransaction::rules(&rules);
-        self.execute(transaction, (&profile, &free), |state| local.run(&rules, state, with_journal))
+        self.execute(transaction, (&profile, &free), |state| {
+            local.run(&rules, state, with_journal)
+        })
     }
 
     pub(super) fn send_original(&mut self) -> Result<Bytes, Stop> {
         let backend = self.backend.clone();
         let rules = self.rules.clone();
-        let (tx, _) = backend.original.as_ref().ok_or_else(|| String::from("the fork stops before no transaction"))?;
+        let (tx, _) = backend
+            .original
+            .as_ref()
+            .ok_or_else(|| String::from("the fork stops before no transaction"))?;
         self.execute(tx.clone(), (&*backend.profile, &rules), |state| {
             Execution::of(&*backend.profile, &rules, state, tx, &|_| true)
         })
@@ -260,31 +321,52 @@ impl World {
             self.runs[*place].note(run);
             run.narrow(&mut self.refusals[*place]);
         }
-        self.layers.last_mut().into_iter().for_each(|top| top.commit(&execution.changes, self.rules.spec()));
+        self.layers
+            .last_mut()
+            .into_iter()
+            .for_each(|top| top.commit(&execution.changes, self.rules.spec()));
         self.note_logs(execution.logs());
         let reason = |data: &[u8]| {
             let mut decoder = Cow::Borrowed(&self.bindings.decoder);
-            self.new_abis.iter().for_each(|(_, abi)| decoder.to_mut().fill_in(abi));
+            self.new_abis
+                .iter()
+                .for_each(|(_, abi)| decoder.to_mut().fill_in(abi));
             decoder.revert(data)
         };
         let failure = execution.failure(reason);
         let output = execution.result.output().cloned();
         self.sent.push(Rc::new((transaction, execution)));
-        match verdicts.into_iter().map(|(_, verdict, _)| verdict).fold(Verdict::NotTriggered, Verdict::and) {
+        match verdicts
+            .into_iter()
+            .map(|(_, verdict, _)| verdict)
+            .fold(Verdict::NotTriggered, Verdict::and)
+        {
             Verdict::Error(reason) => {
-                return Err(Stop::incomplete(format!("an assertion or a check has no verdict: {reason}")));
+                return Err(Stop::incomplete(format!(
+                    "an assertion or a check has no verdict: {reason}"
+                )));
             }
             Verdict::Failed { failures, errors } => {
                 let failures = failures.into_iter().map(|failure| match failure.kind {
-                    CheckKind::Check => (format!("the check `{}` fails", failure.check), failure.lines()),
+                    CheckKind::Check => (
+                        format!("the check `{}` fails", failure.check),
+                        failure.lines(),
+                    ),
                     _ => (
                         format!("the assertion {} fails", failure.function),
                         [vec![failure.reason], failure.console].concat(),
                     ),
                 });
-                let errors = errors.into_iter().map(|reason| ("another assertion has no verdict".into(), vec![reason]));
-                let objection = |(message, details)| Mismatch { message, details, ..Mismatch::default() };
-                self.objections.extend(failures.chain(errors).map(objection));
+                let errors = errors
+                    .into_iter()
+                    .map(|reason| ("another assertion has no verdict".into(), vec![reason]));
+                let objection = |(message, details)| Mismatch {
+                    message,
+                    details,
+                    ..Mismatch::default()
+                };
+                self.objections
+                    .extend(failures.chain(errors).map(objection));
             }
             Verdict::Passed | Verdict::NotTriggered => {}
         }
@@ -300,24 +382,46 @@ impl World {
         let is_concerned = |adopter: Address| {
             tx.execution.result.is_success()
                 && (tx.execution.calls.reaches(adopter)
-                    || moves.iter().any(|moved| [moved.from, moved.to].contains(&adopter)))
+                    || moves
+                        .iter()
+                        .any(|moved| [moved.from, moved.to].contains(&adopter)))
         };
-        let has_checks = self.assertions.iter().any(|check| check.expression().is_some());
+        let has_checks = self
+            .assertions
+            .iter()
+            .any(|check| check.expression().is_some());
         // State that is missing fails the whole step.
-        let readings = has_checks.then(|| self.tracker.around(&self.assertions, None, tx).ok()).flatten();
+        let readings = has_checks
+            .then(|| self.tracker.around(&self.assertions, None, tx).ok())
+            .flatten();
         let holders = |token| self.holders(token, self.named.len());
-        let judged = self.assertions.iter().enumerate().filter_map(|(place, check)| {
-            let is_direct = match check.expression() {
-                Some(_) => tx.execution.result.is_success() && tx.execution.calls.reaches(check.contract()),
-                None => is_concerned(check.contract()),
-            };
-            (is_direct || readings.as_ref().is_some_and(|readings| readings.changes(place))).then(|| {
-                let is_indirect = !is_direct;
-                let holders = Holders::Listed(&holders);
-                let mut context = CheckContext { is_indirect, holders, ..CheckContext::new(&self.flows) };
-                (place, check.run(tx, &mut context), context.run)
-            })
-        });
+        let judged = self
+            .assertions
+            .iter()
+            .enumerate()
+            .filter_map(|(place, check)| {
+                let is_direct = match check.expression() {
+                    Some(_) => {
+                        tx.execution.result.is_success()
+                            && tx.execution.calls.reaches(check.contract())
+                    }
+                    None => is_concerned(check.contract()),
+                };
+                (is_direct
+                    || readings
+                        .as_ref()
+                        .is_some_and(|readings| readings.changes(place)))
+                .then(|| {
+                    let is_indirect = !is_direct;
+                    let holders = Holders::Listed(&holders);
+                    let mut context = CheckContext {
+                        is_indirect,
+                        holders,
+                        ..CheckContext::new(&self.flows)
+                    };
+                    (place, check.run(tx, &mut context), context.run)
+                })
+            });
         judged.collect()
     }
 
@@ -325,14 +429,27 @@ impl World {
         let block = self.rules.block.number.saturating_to();
         let timestamp = self.rules.block.timestamp.saturating_to();
         for (token, adopter) in token_windows(&self.assertions).into_keys() {
-            let transfers = Transfer::moves(logs.iter().filter(|log| log.address == token)).into_iter();
+            let transfers =
+                Transfer::moves(logs.iter().filter(|log| log.address == token)).into_iter();
             let past: Vec<_> = transfers
-                .map(|transfer| PastTransfer { block, transaction: self.transactions, timestamp, transfer })
+                .map(|transfer| PastTransfer {
+                    block,
+                    transaction: self.transactions,
+                    timestamp,
+                    transfer,
+                })
                 .collect();
             self.flows.extend(token, adopter, &past);
         }
-        for (token, parties) in logs.iter().filter_map(|log| Some((log.address, Transfer::parties(log)?))) {
-            self.named.extend(parties.map(|holder| Holding { token, holder, is_logged: true }));
+        for (token, parties) in logs
+            .iter()
+            .filter_map(|log| Some((log.address, Transfer::parties(log)?)))
+        {
+            self.named.extend(parties.map(|holder| Holding {
+                token,
+                holder,
+                is_logged: true,
+            }));
         }
         self.logs.extend_from_slice(logs);
         self.transactions += 1;
@@ -342,12 +459,17 @@ impl World {
 impl Host for World {
     fn address_of(&self, name: &str) -> Result<Address, Stop> {
         let names = self.bindings.scope.addresses.iter().map(|(name, _)| name);
-        let place = names.clone().position(|known| known == name).and_then(|place| self.addresses.get(place));
-        Ok(*place.ok_or_else(|| format!("unknown actor or contract `{name}`{}", suggest(name, names)))?)
+        let place = names
+            .clone()
+            .position(|known| known == name)
+            .and_then(|place| self.addresses.get(place));
+        Ok(*place
+            .ok_or_else(|| format!("unknown actor or contract `{name}`{}", suggest(name, names)))?)
     }
 
     fn evaluate(&self, text: &str) -> Result<Value, Stop> {
-        let expression = Expression::parse(text, "handler", &self.bindings.scope).map_err(|error| error.to_string())?;
+        let expression = Expression::parse(text, "handler", &self.bindings.scope)
+            .map_err(|error| error.to_string())?;
         Ok(self.look(None, &[], |moment| expression.evaluate(moment))??)
     }
 

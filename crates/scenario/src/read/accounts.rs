@@ -25,13 +25,26 @@ pub(super) fn derived_address(name: &str) -> Address {
 }
 
 /// `key` is `true` for one that comes from the name, or the key itself.
-pub(super) fn account_of(name: &str, actor: &Node, key: Option<&Node>) -> Result<(Address, Option<Key>), Diagnostic> {
-    let address =
-        actor.get("address").map(|node| parse_address(node.text()?).map_err(|cause| node.error(cause))).transpose()?;
-    let known =
-        || DEVELOPMENT_KEYS.iter().filter_map(|key| Key::new((*key).into())).find(|key| Some(key.address()) == address);
+pub(super) fn account_of(
+    name: &str,
+    actor: &Node,
+    key: Option<&Node>,
+) -> Result<(Address, Option<Key>), Diagnostic> {
+    let address = actor
+        .get("address")
+        .map(|node| parse_address(node.text()?).map_err(|cause| node.error(cause)))
+        .transpose()?;
+    let known = || {
+        DEVELOPMENT_KEYS
+            .iter()
+            .filter_map(|key| Key::new((*key).into()))
+            .find(|key| Some(key.address()) == address)
+    };
     let Some(node) = key.filter(|node| node.truth() != Ok(false)) else {
-        return Ok((address.unwrap_or_else(|| derived_address(name)), address.and_then(|_| known())));
+        return Ok((
+            address.unwrap_or_else(|| derived_address(name)),
+            address.and_then(|_| known()),
+        ));
     };
     // The line is not shown, as it may hold a real key.
     let error = |cause: &str| Diagnostic::new(node.place(), cause);
@@ -41,7 +54,9 @@ pub(super) fn account_of(name: &str, actor: &Node, key: Option<&Node>) -> Result
     };
     let key = key.ok_or_else(|| error("a key is `true`, or a number that secp256k1 takes"))?;
     if address.is_some_and(|address| address != key.address()) {
-        return Err(error("this key is not that of the actor's `address`; leave that out"));
+        return Err(error(
+            "this key is not that of the actor's `address`; leave that out",
+        ));
     }
     Ok((key.address(), Some(key)))
 }

@@ -5,7 +5,9 @@ use chaintape_document::{Content, Diagnostic, Node, Source};
 use super::{expectations::is_bare, table::amount};
 use crate::model::Bindings;
 
-const BUILT_IN_UNITS: [&str; 9] = ["wei", "gwei", "ether", "seconds", "minutes", "hours", "days", "weeks", "years"];
+const BUILT_IN_UNITS: [&str; 9] = [
+    "wei", "gwei", "ether", "seconds", "minutes", "hours", "days", "weeks", "years",
+];
 
 fn text(like: &Node, text: &str) -> Node {
     like.with(Content::Text(text.trim().into()))
@@ -14,13 +16,23 @@ fn text(like: &Node, text: &str) -> Node {
 /// `Amount (USD)` or `Amount [USD]` as its unit and the rest.
 pub(super) fn without_unit<'a>(header: &Node, bindings: &'a Bindings) -> (Option<&'a str>, Node) {
     let split = || {
-        let (name, written) = header.text().ok()?.strip_suffix([')', ']'])?.rsplit_once(['(', '['])?;
+        let (name, written) = header
+            .text()
+            .ok()?
+            .strip_suffix([')', ']'])?
+            .rsplit_once(['(', '['])?;
         let own = bindings.scope.units.iter().map(|(unit, _)| unit.as_str());
-        let alike: Vec<_> =
-            own.chain(BUILT_IN_UNITS).filter(|unit| unit.eq_ignore_ascii_case(written.trim())).collect();
-        let unit = alike.iter().find(|unit| **unit == written.trim()).or(alike.first().filter(|_| alike.len() == 1))?;
+        let alike: Vec<_> = own
+            .chain(BUILT_IN_UNITS)
+            .filter(|unit| unit.eq_ignore_ascii_case(written.trim()))
+            .collect();
+        let unit = alike
+            .iter()
+            .find(|unit| **unit == written.trim())
+            .or(alike.first().filter(|_| alike.len() == 1))?;
         // In `expect f(USD)` it is an argument.
-        (name.ends_with(' ') || !name.contains([' ', ':', '_'])).then(|| (Some(*unit), text(header, name)))
+        (name.ends_with(' ') || !name.contains([' ', ':', '_']))
+            .then(|| (Some(*unit), text(header, name)))
     };
     split().unwrap_or_else(|| (None, header.clone()))
 }
@@ -29,26 +41,46 @@ pub(super) fn without_unit<'a>(header: &Node, bindings: &'a Bindings) -> (Option
 pub(super) fn in_unit(cell: Node, unit: Option<&str>) -> Result<Node, Diagnostic> {
     let Some(unit) = unit else { return Ok(cell) };
     let with_unit = |part: &str| {
-        let digits = part.trim_start_matches(|c| "<>!=+- ".contains(c)).trim_end();
-        if !digits.is_empty() && digits.chars().all(|c| c.is_ascii_digit() || "._".contains(c)) {
+        let digits = part
+            .trim_start_matches(|c| "<>!=+- ".contains(c))
+            .trim_end();
+        if !digits.is_empty()
+            && digits
+                .chars()
+                .all(|c| c.is_ascii_digit() || "._".contains(c))
+        {
             Ok(format!("{} {unit}", part.trim()))
         } else if is_bare(digits) || digits.split(['+', '-']).any(is_bare) {
-            Err(cell
-                .error(format_args!("only a plain number gets its column's unit; write `{unit}` where it is meant")))
+            Err(cell.error(format_args!(
+                "only a plain number gets its column's unit; write `{unit}` where it is meant"
+            )))
         } else {
             Ok(part.trim().to_owned())
         }
     };
-    Ok(text(&cell, &cell.text()?.split("+/-").map(with_unit).collect::<Result<Vec<_>, _>>()?.join(" +/- ")))
+    Ok(text(
+        &cell,
+        &cell
+            .text()?
+            .split("+/-")
+            .map(with_unit)
+            .collect::<Result<Vec<_>, _>>()?
+            .join(" +/- "),
+    ))
 }
 
 /// A node of another source, with every part of it placed at `cell`.
 fn placed(node: &Node, cell: &Node) -> Node {
     cell.with(match &node.content {
-        Content::List(items) => Content::List(items.iter().map(|item| placed(item, cell)).collect()),
-        Content::Map(entries) => {
-            Content::Map(entries.iter().map(|(key, value)| (placed(key, cell), placed(value, cell))).collect())
+        Content::List(items) => {
+            Content::List(items.iter().map(|item| placed(item, cell)).collect())
         }
+        Content::Map(entries) => Content::Map(
+            entries
+                .iter()
+                .map(|(key, value)| (placed(key, cell), placed(value, cell)))
+                .collect(),
+        ),
         content => content.clone(),
     })
 }
@@ -63,11 +95,21 @@ fn yaml(cell: &Node, text: &str) -> Result<Node, Diagnostic> {
 /// One item for each line. An event may have a map of fields, and a check goes on while it ends or begins in an operator.
 pub(super) fn lines_of(cell: &Node, are_events: bool, separator: u8) -> Result<Node, Diagnostic> {
     let mut lines = Vec::<String>::new();
-    for line in cell.text()?.lines().map(str::trim).filter(|line| !line.is_empty()) {
+    for line in cell
+        .text()?
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+    {
         let is_operator = |c| "&|<>=+-*/%?:,.".contains(c);
-        let is_open = |own: &str| own.matches(['(', '[', '{']).count() > own.matches([')', ']', '}']).count();
+        let is_open =
+            |own: &str| own.matches(['(', '[', '{']).count() > own.matches([')', ']', '}']).count();
         match lines.last_mut() {
-            Some(last) if is_open(last) || last.ends_with(is_operator) || line.starts_with(is_operator) => {
+            Some(last)
+                if is_open(last)
+                    || last.ends_with(is_operator)
+                    || line.starts_with(is_operator) =>
+            {
                 *last = format!("{last} {line}")
             }
             _ => lines.push(line.into()),
@@ -82,8 +124,15 @@ pub(super) fn lines_of(cell: &Node, are_events: bool, separator: u8) -> Result<N
             continue;
         }
         for event in chaintape_core::text::split_list(line) {
-            let has_map = event.split('(').next().is_some_and(|start| start.contains(':'));
-            items.push(if has_map { yaml(cell, event)? } else { text(cell, event) });
+            let has_map = event
+                .split('(')
+                .next()
+                .is_some_and(|start| start.contains(':'));
+            items.push(if has_map {
+                yaml(cell, event)?
+            } else {
+                text(cell, event)
+            });
         }
     }
     Ok(cell.with(Content::List(items.into())))
@@ -98,18 +147,25 @@ pub(super) fn by_holder(deals: Vec<(Node, Node)>) -> Result<Vec<(Node, Node)>, D
             (_, Some((holder, token))) => (holder, vec![(text(&key, token), amount)]),
             (_, None) => ("caller", vec![(key.clone(), amount)]),
         };
-        match holders.iter_mut().find(|(known, _)| known.text() == Ok(holder)) {
+        match holders
+            .iter_mut()
+            .find(|(known, _)| known.text() == Ok(holder))
+        {
             Some((_, own)) => own.extend(funds),
             None => holders.push((text(&key, holder), funds)),
         }
     }
-    holders.into_iter().map(|(holder, funds)| Ok((holder.clone(), holder.with(Content::map(funds)?)))).collect()
+    holders
+        .into_iter()
+        .map(|(holder, funds)| Ok((holder.clone(), holder.with(Content::map(funds)?))))
+        .collect()
 }
 
 /// `usd: 5 USD` for the caller, or `alice: { usd: 5 USD }`, on one line or on several.
 pub(super) fn deals(cell: &Node) -> Result<Node, Diagnostic> {
     let given = yaml(cell, cell.text()?)?;
-    let entries =
-        given.entries().map_err(|_| cell.error("name the token, as in `usd: 5 USD` or `alice: { usd: 5 USD }`"))?;
+    let entries = given
+        .entries()
+        .map_err(|_| cell.error("name the token, as in `usd: 5 USD` or `alice: { usd: 5 USD }`"))?;
     Ok(cell.with(Content::map(by_holder(entries.to_vec())?)?))
 }

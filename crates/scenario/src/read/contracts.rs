@@ -16,12 +16,19 @@ use crate::model::{AssertionBinding, Bindings, Contract, Creation, ForkPoint, Op
 const MAX_GAS: u64 = 10_000_000_000;
 
 pub(super) fn gas(map: &Node, key: &str, default: u64) -> Result<u64, Diagnostic> {
-    let Some(node) = map.get(key) else { return Ok(default) };
-    Some(node.number()?).filter(|&gas| gas <= MAX_GAS).ok_or_else(|| node.error(format_args!("the most is {MAX_GAS}")))
+    let Some(node) = map.get(key) else {
+        return Ok(default);
+    };
+    Some(node.number()?)
+        .filter(|&gas| gas <= MAX_GAS)
+        .ok_or_else(|| node.error(format_args!("the most is {MAX_GAS}")))
 }
 
 pub(super) fn fork_point(node: &Node) -> Result<ForkPoint, Diagnostic> {
-    match (node.only(&["block", "transaction"])?.get("block"), node.get("transaction")) {
+    match (
+        node.only(&["block", "transaction"])?.get("block"),
+        node.get("transaction"),
+    ) {
         (Some(block), None) => block.number().map(ForkPoint::After),
         (None, Some(hash)) => hash.parse("a transaction's hash").map(ForkPoint::Before),
         _ => Err(node.error("a fork has either a `block` or a `transaction`")),
@@ -33,13 +40,17 @@ fn interface_of(nodes: &[Node]) -> Result<Interface, Diagnostic> {
     let mut whole = Interface::default();
     for node in nodes {
         let text = node.text()?;
-        let has_keyword = ["function ", "event ", "error "].iter().any(|keyword| text.starts_with(keyword));
+        let has_keyword = ["function ", "event ", "error "]
+            .iter()
+            .any(|keyword| text.starts_with(keyword));
         let abi = match (text.contains('('), has_keyword) {
             (false, _) => Interface::load(&artifact_path(node)?).map_err(|error| error.to_string()),
-            (true, true) => {
-                JsonAbi::parse([text]).map(Interface::from).map_err(|_| "this is not a Solidity signature".into())
-            }
-            (true, false) => Err("a signature starts with `function`, `event` or `error`, and goes in quotes".into()),
+            (true, true) => JsonAbi::parse([text])
+                .map(Interface::from)
+                .map_err(|_| "this is not a Solidity signature".into()),
+            (true, false) => Err(
+                "a signature starts with `function`, `event` or `error`, and goes in quotes".into(),
+            ),
         };
         whole.extend(abi.map_err(|cause| node.error(cause))?);
     }
@@ -57,7 +68,12 @@ fn artifact_path(node: &Node) -> Result<PathBuf, Diagnostic> {
 }
 
 /// `patch` is the artifact that overrides the contract's own, if it is deployed here.
-pub(super) fn add(bindings: &mut Bindings, key: &Node, node: &Node, patch: Option<&Path>) -> Result<(), Diagnostic> {
+pub(super) fn add(
+    bindings: &mut Bindings,
+    key: &Node,
+    node: &Node,
+    patch: Option<&Path>,
+) -> Result<(), Diagnostic> {
     let reader = Reader::new(bindings);
     let name = reader.new_name(key)?;
     let (abi, contract) = reader.contract(node, patch)?;
@@ -67,41 +83,89 @@ pub(super) fn add(bindings: &mut Bindings, key: &Node, node: &Node, patch: Optio
 }
 
 impl Reader<'_> {
-    fn contract(&self, node: &Node, patch: Option<&Path>) -> Result<(Option<Interface>, Contract), Diagnostic> {
-        let mut abi = node.get("abi").map(|abi| interface_of(abi.items())).transpose()?;
+    fn contract(
+        &self,
+        node: &Node,
+        patch: Option<&Path>,
+    ) -> Result<(Option<Interface>, Contract), Diagnostic> {
+        let mut abi = node
+            .get("abi")
+            .map(|abi| interface_of(abi.items()))
+            .transpose()?;
         if let Some(address) = node.get("address") {
             if let Some(artifact) = node.only(&["address", "abi", "artifact"])?.get("artifact") {
-                abi = abi.or(Some(Interface::load(&artifact_path(artifact)?).map_err(|error| artifact.error(error))?));
+                abi = abi.or(Some(
+                    Interface::load(&artifact_path(artifact)?)
+                        .map_err(|error| artifact.error(error))?,
+                ));
             }
-            return Ok((abi, Contract::At(Box::new(self.typed(address, &Type::Address)?))));
+            return Ok((
+                abi,
+                Contract::At(Box::new(self.typed(address, &Type::Address)?)),
+            ));
         }
-        let (own, creation) =
-            self.compiled(node.only(&["artifact", "abi", "args", "libraries", "from", "value", "address"])?, patch)?;
+        let (own, creation) = self.compiled(
+            node.only(&[
+                "artifact",
+                "abi",
+                "args",
+                "libraries",
+                "from",
+                "value",
+                "address",
+            ])?,
+            patch,
+        )?;
         let from = self.optional(node, "from", &Type::Address)?;
         let value = self.optional(node, "value", &Type::Int)?;
-        Ok((abi.or(own), Contract::Deployed { creation, from: from.map(Box::new), value: value.map(Box::new) }))
+        Ok((
+            abi.or(own),
+            Contract::Deployed {
+                creation,
+                from: from.map(Box::new),
+                value: value.map(Box::new),
+            },
+        ))
     }
 
-    fn compiled(&self, node: &Node, patch: Option<&Path>) -> Result<(Option<Interface>, Creation), Diagnostic> {
+    fn compiled(
+        &self,
+        node: &Node,
+        patch: Option<&Path>,
+    ) -> Result<(Option<Interface>, Creation), Diagnostic> {
         let written = node.need("artifact")?;
         let path = patch.map_or_else(|| artifact_path(written), |patch| Ok(patch.into()))?;
-        let (artifact, links) = Artifact::load_unlinked(&path).map_err(|error| written.error(error))?;
-        let abi =
-            artifact.abi.as_ref().map(|_| Interface::load(&path)).transpose().map_err(|error| written.error(error))?;
-        Ok((abi, Creation { libraries: self.libraries(node, links)?, ..self.creation(node, artifact)? }))
+        let (artifact, links) =
+            Artifact::load_unlinked(&path).map_err(|error| written.error(error))?;
+        let abi = artifact
+            .abi
+            .as_ref()
+            .map(|_| Interface::load(&path))
+            .transpose()
+            .map_err(|error| written.error(error))?;
+        Ok((
+            abi,
+            Creation {
+                libraries: self.libraries(node, links)?,
+                ..self.creation(node, artifact)?
+            },
+        ))
     }
 
     /// Contracts as the bindings have them.
     pub(super) fn deployment(&mut self, contracts: &Node) -> Result<Operation, Diagnostic> {
         if !self.may_deploy {
-            return Err(contracts.error("only a scenario's own steps deploy; here, list it under `contracts`"));
+            return Err(contracts
+                .error("only a scenario's own steps deploy; here, list it under `contracts`"));
         }
         let mut all = Vec::new();
         for (key, node) in contracts.entries()? {
             let name = self.new_name(key)?;
             let (abi, contract) = self.contract(node, None)?;
             if self.variables.iter().any(|(known, _)| *known == name) {
-                return Err(key.error(format_args!("`{name}` is a variable already; pick another name")));
+                return Err(key.error(format_args!(
+                    "`{name}` is a variable already; pick another name"
+                )));
             }
             self.scope.to_mut().addresses.push((name, abi.clone()));
             all.push((key.clone(), abi, contract));
@@ -113,18 +177,29 @@ impl Reader<'_> {
     pub(super) fn upgrade(&mut self, contracts: &Node) -> Result<Operation, Diagnostic> {
         let mut all = Vec::new();
         for (key, node) in contracts.entries()? {
-            if self.bindings.patched.iter().any(|name| key.text().is_ok_and(|key| key.eq_ignore_ascii_case(name))) {
+            if self
+                .bindings
+                .patched
+                .iter()
+                .any(|name| key.text().is_ok_and(|key| key.eq_ignore_ascii_case(name)))
+            {
                 return Err(key.error("this would undo --override; name the patch here instead"));
             }
             let whole = match node.content {
-                Content::Text(_) => {
-                    node.with(Content::map(vec![(node.with(Content::Text("artifact".into())), node.clone())])?)
-                }
+                Content::Text(_) => node.with(Content::map(vec![(
+                    node.with(Content::Text("artifact".into())),
+                    node.clone(),
+                )])?),
                 _ => node.only(&["artifact", "args", "libraries"])?.clone(),
             };
             let target = self.typed(key, &Type::Address)?;
             let (abi, creation) = self.compiled(&whole, None)?;
-            if let Some((_, known)) = self.scope.to_mut().addresses.iter_mut().find(|(name, _)| key.text() == Ok(name))
+            if let Some((_, known)) = self
+                .scope
+                .to_mut()
+                .addresses
+                .iter_mut()
+                .find(|(name, _)| key.text() == Ok(name))
             {
                 *known = abi.clone().or(known.take());
             }
@@ -135,7 +210,11 @@ impl Reader<'_> {
 
     /// The address for each link. A library goes by its name, or by `file:name` if another has the same.
     fn libraries(&self, node: &Node, links: Vec<Link>) -> Result<Vec<(Link, Operand)>, Diagnostic> {
-        let name_of = |link: &Link| match links.iter().filter(|other| other.library == link.library).count() {
+        let name_of = |link: &Link| match links
+            .iter()
+            .filter(|other| other.library == link.library)
+            .count()
+        {
             1 => link.library.clone(),
             _ => format!("{}:{}", link.file, link.library),
         };
@@ -149,21 +228,39 @@ impl Reader<'_> {
         }
         let artifact = node.need("artifact")?;
         let address = |(link, name): (Link, &String)| {
-            let remedy = format!("list that among the contracts above, and add `libraries: {{ {name}: ITS_NAME }}`");
+            let remedy = format!(
+                "list that among the contracts above, and add `libraries: {{ {name}: ITS_NAME }}`"
+            );
             let absent = || artifact.error(format_args!("it calls the library {name}; {remedy}"));
-            Ok((link, self.typed(given.and_then(|given| given.get(name)).ok_or_else(absent)?, &Type::Address)?))
+            Ok((
+                link,
+                self.typed(
+                    given.and_then(|given| given.get(name)).ok_or_else(absent)?,
+                    &Type::Address,
+                )?,
+            ))
         };
         links.into_iter().zip(&names).map(address).collect()
     }
 
     fn creation(&self, node: &Node, artifact: Artifact) -> Result<Creation, Diagnostic> {
         let path = node.need("artifact")?;
-        let constructor = artifact.abi.as_ref().and_then(|abi| abi.constructor.as_ref());
+        let constructor = artifact
+            .abi
+            .as_ref()
+            .and_then(|abi| abi.constructor.as_ref());
         let inputs = constructor.map_or(&[][..], |constructor| &constructor.inputs);
         let given = node.items_of("args");
         if inputs.len() != given.len() {
-            let listed: Vec<_> = inputs.iter().map(|input| format!("{} {}", input.ty, input.name)).collect();
-            let takes = format!("constructor({}) takes {}", listed.join(", "), count(inputs.len(), "argument"));
+            let listed: Vec<_> = inputs
+                .iter()
+                .map(|input| format!("{} {}", input.ty, input.name))
+                .collect();
+            let takes = format!(
+                "constructor({}) takes {}",
+                listed.join(", "),
+                count(inputs.len(), "argument")
+            );
             return Err(node
                 .get("args")
                 .unwrap_or(path)
@@ -173,13 +270,22 @@ impl Reader<'_> {
             let kind = input.resolve().map_err(|error| path.error(error))?;
             Ok((self.typed(node, &Type::of(&kind, &input.components))?, kind))
         });
-        Ok(Creation { arguments: arguments.collect::<Result<_, Diagnostic>>()?, libraries: Vec::new(), artifact })
+        Ok(Creation {
+            arguments: arguments.collect::<Result<_, Diagnostic>>()?,
+            libraries: Vec::new(),
+            artifact,
+        })
     }
 
     pub(super) fn assertion(&self, node: &Node) -> Result<AssertionBinding, Diagnostic> {
-        let path = node.only(&["artifact", "args", "adopter", "gasLimit"])?.need("artifact")?;
+        let path = node
+            .only(&["artifact", "args", "adopter", "gasLimit"])?
+            .need("artifact")?;
         Ok(AssertionBinding {
-            creation: self.creation(node, Artifact::load(&artifact_path(path)?).map_err(|error| path.error(error))?)?,
+            creation: self.creation(
+                node,
+                Artifact::load(&artifact_path(path)?).map_err(|error| path.error(error))?,
+            )?,
             adopter: self.typed(node.need("adopter")?, &Type::Address)?,
             gas_limit: gas(node, "gasLimit", DEFAULT_GAS_LIMIT)?,
             node: node.clone(),

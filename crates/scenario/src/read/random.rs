@@ -8,8 +8,10 @@ use super::operands::Reader;
 use crate::model::{Parameter, Random};
 
 fn can_be_drawn(parameter: &Parameter) -> bool {
-    matches!(parameter.kind, DynSolType::Uint(_) | DynSolType::Int(_) | DynSolType::Address | DynSolType::Bool)
-        || parameter.default.is_some()
+    matches!(
+        parameter.kind,
+        DynSolType::Uint(_) | DynSolType::Int(_) | DynSolType::Address | DynSolType::Bool
+    ) || parameter.default.is_some()
         || !parameter.choices.is_empty()
 }
 
@@ -24,9 +26,11 @@ impl Reader<'_> {
             given => given.map_or(Ok(default), Node::number),
         };
         let actions: Vec<_> = match node.get("actions") {
-            Some(names) => {
-                names.items().iter().map(|name| self.action_named(name).cloned()).collect::<Result<_, _>>()?
-            }
+            Some(names) => names
+                .items()
+                .iter()
+                .map(|name| self.action_named(name).cloned())
+                .collect::<Result<_, _>>()?,
             None => bindings.actions.clone(),
         };
         if bindings.invariants.is_empty()
@@ -34,22 +38,36 @@ impl Reader<'_> {
             && bindings.checks.is_empty()
             && !actions.iter().any(|action| action.expects())
         {
-            return Err(node.error("random steps would check nothing; give the bindings `invariants` or `assertions`"));
+            return Err(node.error(
+                "random steps would check nothing; give the bindings `invariants` or `assertions`",
+            ));
         }
         for action in &actions {
-            if let Some(parameter) = action.parameters.iter().find(|parameter| !can_be_drawn(parameter)) {
+            if let Some(parameter) = action
+                .parameters
+                .iter()
+                .find(|parameter| !can_be_drawn(parameter))
+            {
                 let name = &parameter.name;
                 let action = &action.name;
-                return Err(node
-                    .error(format_args!("`{name}` of `{action}` cannot be made up; give it a `default` or `oneOf`")));
+                return Err(node.error(format_args!(
+                    "`{name}` of `{action}` cannot be made up; give it a `default` or `oneOf`"
+                )));
             }
         }
-        let actors = || bindings.scope.addresses[..bindings.actors.len()].iter().map(|(name, _)| name);
+        let actors = || {
+            bindings.scope.addresses[..bindings.actors.len()]
+                .iter()
+                .map(|(name, _)| name)
+        };
         let actor = |node: &Node| {
             let name = node.text()?;
-            actors()
-                .position(|known| known == name)
-                .ok_or_else(|| node.error(format_args!("unknown actor `{name}`{}", suggest(name, actors()))))
+            actors().position(|known| known == name).ok_or_else(|| {
+                node.error(format_args!(
+                    "unknown actor `{name}`{}",
+                    suggest(name, actors())
+                ))
+            })
         };
         let callers: Vec<_> = match node.get("callers") {
             Some(names) => names.items().iter().map(actor).collect::<Result<_, _>>()?,

@@ -11,7 +11,8 @@ use jiff::{Timestamp, tz::Offset};
 
 use super::{contracts::gas, operands::Reader, table};
 use crate::model::{
-    Action, Clock, Data, Deal, Expectation, ExpectedRevert, Operand, Operation, Payload, Payment, Step,
+    Action, Clock, Data, Deal, Expectation, ExpectedRevert, Operand, Operation, Payload, Payment,
+    Step,
 };
 
 pub(super) const KEYS: [&str; 25] = [
@@ -42,7 +43,8 @@ pub(super) const KEYS: [&str; 25] = [
     "capture",
 ];
 const OPERATIONS: [&str; 6] = ["action", "call", "send", "original", "deploy", "upgrade"];
-const ONE_OPERATION: &str = "a step has only one of `action`, `call`, `send`, `original`, `deploy` and `upgrade`";
+const ONE_OPERATION: &str =
+    "a step has only one of `action`, `call`, `send`, `original`, `deploy` and `upgrade`";
 const MAX_STEPS: usize = 100_000;
 const MAX_ROUNDS: u64 = 10_000;
 const MAX_INCLUDES: usize = 10_000;
@@ -72,8 +74,18 @@ fn says_nothing(key: &str, value: &Node) -> bool {
 
 impl Reader<'_> {
     /// A list of steps, or the name of a file of them.
-    pub(super) fn steps(&mut self, list: Option<&Node>, includes: &mut Includes) -> Result<Vec<Step>, Diagnostic> {
-        if let Some(file @ Node { content: Content::Text(_), .. }) = list {
+    pub(super) fn steps(
+        &mut self,
+        list: Option<&Node>,
+        includes: &mut Includes,
+    ) -> Result<Vec<Step>, Diagnostic> {
+        if let Some(
+            file @ Node {
+                content: Content::Text(_),
+                ..
+            },
+        ) = list
+        {
             return self.include(file, includes);
         }
         let mut steps = Vec::new();
@@ -96,28 +108,52 @@ impl Reader<'_> {
 
     fn include(&mut self, file: &Node, includes: &mut Includes) -> Result<Vec<Step>, Diagnostic> {
         let path = file.path()?;
-        let identity =
-            path.canonicalize().map_err(|error| file.error(format_args!("cannot read {}: {error}", path.display())))?;
+        let identity = path
+            .canonicalize()
+            .map_err(|error| file.error(format_args!("cannot read {}: {error}", path.display())))?;
         includes.files += 1;
         if includes.open.contains(&identity) {
             return Err(file.error("this file is being included already, so that would never end"));
         } else if includes.open.len() >= MAX_DEPTH || includes.files > MAX_INCLUDES {
-            return Err(
-                file.error(format_args!("at most {MAX_INCLUDES} files are included, and at most {MAX_DEPTH} deep"))
-            );
+            return Err(file.error(format_args!(
+                "at most {MAX_INCLUDES} files are included, and at most {MAX_DEPTH} deep"
+            )));
         }
         includes.open.push(identity);
         let source = Source::read(&path)?;
-        let root = if table::is_table(&source) { table::steps(&source, self.bindings)? } else { source.parse()? };
+        let root = if table::is_table(&source) {
+            table::steps(&source, self.bindings)?
+        } else {
+            source.parse()?
+        };
         let steps = if let Content::Map(_) = root.content {
-            let root =
-                root.only(&["$schema", "version", "description", "bindings", "actions", "expectedFinalState"])?;
-            if let Some(own @ Node { content: Content::Map(_), .. }) = root.get("bindings") {
-                return Err(own.error("an included file runs under the bindings of its scenario; put these in a file"));
+            let root = root.only(&[
+                "$schema",
+                "version",
+                "description",
+                "bindings",
+                "actions",
+                "expectedFinalState",
+            ])?;
+            if let Some(
+                own @ Node {
+                    content: Content::Map(_),
+                    ..
+                },
+            ) = root.get("bindings")
+            {
+                return Err(own.error(
+                    "an included file runs under the bindings of its scenario; put these in a file",
+                ));
             }
             let mut steps = self.steps(root.get("actions"), includes)?;
             let ending = self.ending(root)?;
-            for Expectation { subject, comparison, .. } in ending.iter().flat_map(|ending| &ending.expectations) {
+            for Expectation {
+                subject,
+                comparison,
+                ..
+            } in ending.iter().flat_map(|ending| &ending.expectations)
+            {
                 if subject.expression.looks_back() || comparison.expected.expression.looks_back() {
                     return Err(subject
                         .node
@@ -135,34 +171,46 @@ impl Reader<'_> {
 
     /// `expectedFinalState`, as a step that only checks.
     pub(super) fn ending(&mut self, root: &Node) -> Result<Option<Step>, Diagnostic> {
-        let Some(node) = root.entry("expectedFinalState") else { return Ok(None) };
+        let Some(node) = root.entry("expectedFinalState") else {
+            return Ok(None);
+        };
         // It has no caller to name, but its place among the variables is taken all the same.
         self.variables.push((String::new(), Type::Address));
         let expectations = self.expectations(node, false)?;
         self.variables.pop();
         if expectations.is_empty() {
             // A template with no steps either has checked nothing, which its run says.
-            if root
-                .get("actions")
-                .is_none_or(|steps| matches!(&steps.content, Content::List(steps) if steps.is_empty()))
-            {
+            if root.get("actions").is_none_or(
+                |steps| matches!(&steps.content, Content::List(steps) if steps.is_empty()),
+            ) {
                 return Ok(None);
             }
-            return Err(node.error("`expectedFinalState` expects nothing; name a state key under it, or leave it out"));
+            return Err(node.error(
+                "`expectedFinalState` expects nothing; name a state key under it, or leave it out",
+            ));
         }
-        Ok(Some(Step { expectations, ..Step::new(node.with(Content::Null), None, Operation::Nothing) }))
+        Ok(Some(Step {
+            expectations,
+            ..Step::new(node.with(Content::Null), None, Operation::Nothing)
+        }))
     }
 
     fn step(&mut self, node: &Node) -> Result<Step, Diagnostic> {
         let entries = node.entries()?;
-        if let Some((key, _)) = entries.iter().find(|(key, value)| key.text().is_ok_and(|key| says_nothing(key, value)))
+        if let Some((key, _)) = entries
+            .iter()
+            .find(|(key, value)| key.text().is_ok_and(|key| says_nothing(key, value)))
         {
             return Err(key.error("this has no value; give it one, or leave it out"));
-        } else if entries
-            .iter()
-            .all(|(key, _)| matches!(key.text(), Ok("description" | "caller" | "repeat" | "mayRevert")))
-        {
-            return Err(node.error("this step does nothing and expects nothing; give it an `action`, or leave it out"));
+        } else if entries.iter().all(|(key, _)| {
+            matches!(
+                key.text(),
+                Ok("description" | "caller" | "repeat" | "mayRevert")
+            )
+        }) {
+            return Err(node.error(
+                "this step does nothing and expects nothing; give it an `action`, or leave it out",
+            ));
         }
         self.saw_caller.set(false);
         let caller = self.optional(node, "caller", &Type::Address)?;
@@ -170,11 +218,21 @@ impl Reader<'_> {
         let passes_caller_on = self.saw_caller.take();
         self.variables.push(("caller".into(), Type::Address));
         let mut step = Step::new(node.clone(), caller, self.operation(node)?);
-        for (key, clock) in [("time", Clock::Time), ("wait", Clock::Wait), ("mine", Clock::Mine)] {
-            step.clock.extend(node.get(key).map(|node| self.time(node, key)).transpose()?.map(|time| (clock, time)));
+        for (key, clock) in [
+            ("time", Clock::Time),
+            ("wait", Clock::Wait),
+            ("mine", Clock::Mine),
+        ] {
+            step.clock.extend(
+                node.get(key)
+                    .map(|node| self.time(node, key))
+                    .transpose()?
+                    .map(|time| (clock, time)),
+            );
         }
         for (holder, funds) in node.entries_of("give")? {
-            step.deals.extend(self.deals_to(holder, funds.entries()?.iter())?);
+            step.deals
+                .extend(self.deals_to(holder, funds.entries()?.iter())?);
         }
         for (contract, values) in node.entries_of("store")? {
             for (place, value) in values.entries()? {
@@ -183,48 +241,71 @@ impl Reader<'_> {
         }
         if let Some(repeat) = node.get("repeat") {
             let size = step.action().map_or(1, |action| action.size as u64);
-            let rounds = Some(repeat.number()?)
-                .filter(|rounds| (1..=MAX_ROUNDS).contains(rounds) && rounds * size <= MAX_STEPS as u64);
-            let limit = format_args!("a step is done 1 to {MAX_ROUNDS} times, and makes at most {MAX_STEPS} steps");
+            let rounds = Some(repeat.number()?).filter(|rounds| {
+                (1..=MAX_ROUNDS).contains(rounds) && rounds * size <= MAX_STEPS as u64
+            });
+            let limit = format_args!(
+                "a step is done 1 to {MAX_ROUNDS} times, and makes at most {MAX_STEPS} steps"
+            );
             step.rounds = rounds.ok_or_else(|| repeat.error(limit))? as usize;
             if matches!(step.operation, Operation::Deploy(_)) {
                 return Err(repeat.error("a name is deployed once"));
             }
         }
-        step.revert = node.get("expectRevert").map(|node| self.expected_revert(node)).transpose()?.flatten();
+        step.revert = node
+            .get("expectRevert")
+            .map(|node| self.expected_revert(node))
+            .transpose()?
+            .flatten();
         if let Some(may) = node.get("mayRevert")
             && may.truth()?
             && step
                 .revert
-                .replace(ExpectedRevert { node: may.clone(), reason: None, errors: Vec::new(), is_optional: true })
+                .replace(ExpectedRevert {
+                    node: may.clone(),
+                    reason: None,
+                    errors: Vec::new(),
+                    is_optional: true,
+                })
                 .is_some()
         {
             return Err(may.error("a step has either `expectRevert` or `mayRevert`"));
         }
-        if let Some(revert) = step
-            .revert
-            .as_ref()
-            .filter(|_| matches!(step.operation, Operation::Nothing | Operation::Deploy(_) | Operation::Upgrade(_)))
-        {
-            return Err(revert
-                .node
-                .error("nothing can revert here; put this in the step that has the `action` or `call`"));
+        if let Some(revert) = step.revert.as_ref().filter(|_| {
+            matches!(
+                step.operation,
+                Operation::Nothing | Operation::Deploy(_) | Operation::Upgrade(_)
+            )
+        }) {
+            return Err(revert.node.error(
+                "nothing can revert here; put this in the step that has the `action` or `call`",
+            ));
         }
-        self.variables.extend(step.returns().map(|of| ("result".into(), of.clone())));
+        self.variables
+            .extend(step.returns().map(|of| ("result".into(), of.clone())));
         step.events = self.expected_events(node.items_of("expectEvents"))?;
         for (key, is_change) in [("expect", false), ("expectChange", true)] {
-            step.expectations
-                .extend(node.get(key).map(|map| self.expectations(map, is_change)).transpose()?.into_iter().flatten());
+            step.expectations.extend(
+                node.get(key)
+                    .map(|map| self.expectations(map, is_change))
+                    .transpose()?
+                    .into_iter()
+                    .flatten(),
+            );
         }
-        step.checks =
-            node.items_of("check").iter().map(|check| self.typed(check, &Type::Bool)).collect::<Result<_, _>>()?;
+        step.checks = node
+            .items_of("check")
+            .iter()
+            .map(|check| self.typed(check, &Type::Bool))
+            .collect::<Result<_, _>>()?;
         let mut captured = Vec::new();
         for (name, value) in node.entries_of("capture")? {
             let value = self.any(value)?;
             captured.push((self.new_name(name)?, value.expression.of_type().clone()));
             step.captures.push(value);
         }
-        let has_caller = step.caller.is_some() || step.action().is_some_and(|action| action.caller.is_some());
+        let has_caller =
+            step.caller.is_some() || step.action().is_some_and(|action| action.caller.is_some());
         step.names_outer_caller = passes_caller_on || (self.saw_caller.take() && !has_caller);
         self.variables.truncate(outside);
         self.variables.extend(captured);
@@ -233,30 +314,51 @@ impl Reader<'_> {
 
     /// The first word of `node` that is a unit of money, with its decimals.
     fn money_in<'n>(&self, node: &'n Node) -> Option<(&'n str, u8)> {
-        node.text().ok()?.split_whitespace().find_map(|word| Some((word, self.scope.decimals_of(word)?)))
+        node.text()
+            .ok()?
+            .split_whitespace()
+            .find_map(|word| Some((word, self.scope.decimals_of(word)?)))
     }
 
     fn time(&self, node: &Node, key: &str) -> Result<Operand, Diagnostic> {
         if let Some((unit, _)) = self.money_in(node) {
-            return Err(node.error(format_args!("`{unit}` makes this an amount of money, which `{key}` cannot be")));
+            return Err(node.error(format_args!(
+                "`{unit}` makes this an amount of money, which `{key}` cannot be"
+            )));
         }
         let text = node.text()?.trim();
-        if !matches!(text.as_bytes(), [b'0'..=b'9', _, _, _, b'-', b'0'..=b'9', ..]) {
+        if !matches!(
+            text.as_bytes(),
+            [b'0'..=b'9', _, _, _, b'-', b'0'..=b'9', ..]
+        ) {
             return self.typed(node, &Type::Int);
         }
         let in_utc = || Offset::UTC.to_timestamp(text.parse().ok()?).ok();
-        let moment = text.parse::<Timestamp>().ok().or_else(in_utc).filter(|_| key == "time");
-        let moment = moment
-            .ok_or_else(|| node.error("a date is for `time`, and written like 2030-12-31 or 2030-12-31T12:00Z"))?;
+        let moment = text
+            .parse::<Timestamp>()
+            .ok()
+            .or_else(in_utc)
+            .filter(|_| key == "time");
+        let moment = moment.ok_or_else(|| {
+            node.error("a date is for `time`, and written like 2030-12-31 or 2030-12-31T12:00Z")
+        })?;
         self.expression(node, &moment.as_second().to_string(), Some(&Type::Int))
     }
 
     /// A state variable by its name, or a slot by its number.
-    fn store(&self, contract: &Node, place: &Node, value: &Node) -> Result<(Operand, Operand), Diagnostic> {
+    fn store(
+        &self,
+        contract: &Node,
+        place: &Node,
+        value: &Node,
+    ) -> Result<(Operand, Operand), Diagnostic> {
         let contract = self.typed(contract, &Type::Address)?.node;
         let text = place.text()?;
         let is_slot = text.starts_with(|c: char| c.is_ascii_digit())
-            || text.split('[').next().is_some_and(|start| start.contains('('));
+            || text
+                .split('[')
+                .next()
+                .is_some_and(|start| start.contains('('));
         let text = if is_slot {
             format!("storage({}, {text})", contract.text()?)
         } else {
@@ -268,9 +370,18 @@ impl Reader<'_> {
                 .node
                 .error("only a slot, or a state variable or a part of one that fits a word, can be written"));
         }
-        let value = if is_slot { self.any(value) } else { self.typed(value, place.expression.of_type()) }?;
-        if matches!(value.expression.of_type(), Type::Text | Type::List(_) | Type::Record(_)) {
-            return Err(value.node.error("a slot holds one word, such as a number or an address"));
+        let value = if is_slot {
+            self.any(value)
+        } else {
+            self.typed(value, place.expression.of_type())
+        }?;
+        if matches!(
+            value.expression.of_type(),
+            Type::Text | Type::List(_) | Type::Record(_)
+        ) {
+            return Err(value
+                .node
+                .error("a slot holds one word, such as a number or an address"));
         }
         Ok((place, value))
     }
@@ -279,7 +390,9 @@ impl Reader<'_> {
         let operation = match OPERATIONS.map(|key| node.get(key)) {
             [None, None, None, None, Some(contracts), None] => self.deployment(contracts)?,
             [None, None, None, None, None, Some(contracts)] => self.upgrade(contracts)?,
-            [action, call, send, original, None, None] => self.transaction(node, [action, call, send, original])?,
+            [action, call, send, original, None, None] => {
+                self.transaction(node, [action, call, send, original])?
+            }
             _ => return Err(node.error(ONE_OPERATION)),
         };
         let sends = matches!(operation, Operation::Send(..));
@@ -308,22 +421,34 @@ impl Reader<'_> {
             [Some(name), None, None, None] => self.use_of(name, node)?,
             [None, Some(call), None, None] => {
                 let invocation = Invocation::parse(call.text()?, &self.scope, &self.variables);
-                let invocation = invocation.map_err(|(span, message)| call.error_within(span, message))?;
-                Operation::Send(Payload::Call(call.clone(), Box::new(invocation)), payment()?)
+                let invocation =
+                    invocation.map_err(|(span, message)| call.error_within(span, message))?;
+                Operation::Send(
+                    Payload::Call(call.clone(), Box::new(invocation)),
+                    payment()?,
+                )
             }
             [None, None, Some(send), None] => {
                 let to = self.optional(send.only(&["to", "data"])?, "to", &Type::Address)?;
-                let data = if to.is_some() { send.get("data") } else { Some(send.need("data")?) };
+                let data = if to.is_some() {
+                    send.get("data")
+                } else {
+                    Some(send.need("data")?)
+                };
                 // Hex may be longer than any expression.
                 let data = match data {
                     Some(data) if data.text()?.contains('(') => {
                         Data::Computed(Box::new(self.typed(data, &Type::Bytes)?))
                     }
-                    data => Data::Hex(data.map_or(Ok(Bytes::new()), |data| data.parse("bytes in hex"))?),
+                    data => {
+                        Data::Hex(data.map_or(Ok(Bytes::new()), |data| data.parse("bytes in hex"))?)
+                    }
                 };
                 Operation::Send(Payload::Raw(to.map(Box::new), data), payment()?)
             }
-            [None, None, None, Some(original)] if original.truth()? && node.get("caller").is_none() => {
+            [None, None, None, Some(original)]
+                if original.truth()? && node.get("caller").is_none() =>
+            {
                 Operation::Original
             }
             [None, None, None, Some(original)] => {
@@ -342,7 +467,10 @@ impl Reader<'_> {
                 suggest(name, actions.iter().map(|action| &action.name))
             ))
         };
-        actions.iter().find(|action| action.name == name).ok_or_else(unknown)
+        actions
+            .iter()
+            .find(|action| action.name == name)
+            .ok_or_else(unknown)
     }
 
     fn use_of(&self, name: &Node, step: &Node) -> Result<Operation, Diagnostic> {
@@ -359,13 +487,22 @@ impl Reader<'_> {
             }
         }
         let arguments = action.parameters.iter().map(|parameter| {
-            match step.get("params").and_then(|params| params.entry(&parameter.name)) {
+            match step
+                .get("params")
+                .and_then(|params| params.entry(&parameter.name))
+            {
                 Some(value) => self.typed(value, &Type::of(&parameter.kind, &[])).map(Some),
                 None if parameter.default.is_some() => Ok(None),
-                None => Err(name.error(format_args!("`{}` needs the parameter `{}`", action.name, parameter.name))),
+                None => Err(name.error(format_args!(
+                    "`{}` needs the parameter `{}`",
+                    action.name, parameter.name
+                ))),
             }
         });
-        Ok(Operation::Action(action.clone(), arguments.collect::<Result<_, _>>()?))
+        Ok(Operation::Action(
+            action.clone(),
+            arguments.collect::<Result<_, _>>()?,
+        ))
     }
 
     /// `ether` or a token, each with an amount.
@@ -375,13 +512,22 @@ impl Reader<'_> {
         funds: impl Iterator<Item = &'n (Node, Node)>,
     ) -> Result<Vec<Deal>, Diagnostic> {
         let deal = |(token, amount): &(Node, Node)| {
-            let foreign = |&(unit, decimals): &(&str, u8)| decimals != 18 && !["wei", "gwei"].contains(&unit);
-            if let Some((unit, _)) = self.money_in(amount).filter(foreign).filter(|_| token.text() == Ok("ether")) {
-                return Err(amount.error(format_args!("`{unit}` is no unit of ether; write `ether`, `gwei` or `wei`")));
+            let foreign =
+                |&(unit, decimals): &(&str, u8)| decimals != 18 && !["wei", "gwei"].contains(&unit);
+            if let Some((unit, _)) = self
+                .money_in(amount)
+                .filter(foreign)
+                .filter(|_| token.text() == Ok("ether"))
+            {
+                return Err(amount.error(format_args!(
+                    "`{unit}` is no unit of ether; write `ether`, `gwei` or `wei`"
+                )));
             }
             Ok(Deal {
                 holder: self.typed(holder, &Type::Address)?,
-                token: (token.text()? != "ether").then(|| self.typed(token, &Type::Address)).transpose()?,
+                token: (token.text()? != "ether")
+                    .then(|| self.typed(token, &Type::Address))
+                    .transpose()?,
                 amount: self.typed(amount, &Type::Int)?,
             })
         };

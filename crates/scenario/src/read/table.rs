@@ -40,9 +40,11 @@ static AMOUNT: LazyLock<Regex> = LazyLock::new(|| {
 static DOTTED: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\b[1-9]\d{0,2}\.\d{3}\b").expect("the pattern is valid"));
 
-static BRACKETED: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\([^()]*\)|\{[^{}]*\}|\[[^\[\]]*\]").expect("the pattern is valid"));
-static CALL: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^\w+\.\w+\(.*\)$").expect("the pattern is valid"));
+static BRACKETED: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\([^()]*\)|\{[^{}]*\}|\[[^\[\]]*\]").expect("the pattern is valid")
+});
+static CALL: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^\w+\.\w+\(.*\)$").expect("the pattern is valid"));
 
 pub(super) fn is_table(source: &Source) -> bool {
     source.has_extension("csv") || source.has_extension("tsv")
@@ -50,7 +52,10 @@ pub(super) fn is_table(source: &Source) -> bool {
 
 /// A header as people vary it.
 fn folded(text: &str) -> String {
-    text.chars().filter(|c| !c.is_whitespace() && !"_-".contains(*c)).flat_map(char::to_lowercase).collect()
+    text.chars()
+        .filter(|c| !c.is_whitespace() && !"_-".contains(*c))
+        .flat_map(char::to_lowercase)
+        .collect()
 }
 
 fn rows(source: &Arc<Source>, separator: u8) -> impl Iterator<Item = Vec<Node>> {
@@ -60,15 +65,27 @@ fn rows(source: &Arc<Source>, separator: u8) -> impl Iterator<Item = Vec<Node>> 
         .flexible(true)
         .from_reader(source.text.as_bytes());
     reader.into_records().map_while(Result::ok).map(|record| {
-        let mut at = record.position().map_or(0, |position| position.byte() as usize);
+        let mut at = record
+            .position()
+            .map_or(0, |position| position.byte() as usize);
         at += source.text[at..].len() - source.text[at..].trim_start_matches(['\n', '\r']).len();
         let cell = |text: &str| {
             let text = text.trim();
-            let near =
-                &source.text[at..source.text.ceil_char_boundary(at + record.as_slice().len() + 4 * record.len())];
-            let span = near.find(text).map_or(at..at, |offset| at + offset..at + offset + text.len());
+            let near = &source.text[at..source
+                .text
+                .ceil_char_boundary(at + record.as_slice().len() + 4 * record.len())];
+            let span = near
+                .find(text)
+                .map_or(at..at, |offset| at + offset..at + offset + text.len());
             at = span.end;
-            source.node(span, if text.is_empty() { Content::Null } else { Content::Text(text.into()) })
+            source.node(
+                span,
+                if text.is_empty() {
+                    Content::Null
+                } else {
+                    Content::Text(text.into())
+                },
+            )
         };
         record.iter().map(cell).collect()
     })
@@ -77,15 +94,28 @@ fn rows(source: &Arc<Source>, separator: u8) -> impl Iterator<Item = Vec<Node>> 
 /// The rows below the header, as a list of steps.
 pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, Diagnostic> {
     let is_header = |row: &Vec<Node>| {
-        row.iter().filter_map(|cell| cell.text().ok()).any(|text| ["action", "call"].contains(&&*folded(text)))
+        row.iter()
+            .filter_map(|cell| cell.text().ok())
+            .any(|text| ["action", "call"].contains(&&*folded(text)))
     };
-    let found = [b',', b';', b'\t']
-        .into_iter()
-        .find_map(|separator| Some((separator, rows(source, separator).take(20).position(|row| is_header(&row))?)));
-    let (separator, titles) =
-        found.ok_or_else(|| source.error(0..0, "a table needs a header with an `action` or a `call` column"))?;
+    let found = [b',', b';', b'\t'].into_iter().find_map(|separator| {
+        Some((
+            separator,
+            rows(source, separator)
+                .take(20)
+                .position(|row| is_header(&row))?,
+        ))
+    });
+    let (separator, titles) = found.ok_or_else(|| {
+        source.error(
+            0..0,
+            "a table needs a header with an `action` or a `call` column",
+        )
+    })?;
     let is_action = |cell: &&Node| {
-        cell.text().is_ok_and(|text| CALL.is_match(text) || bindings.actions.iter().any(|action| action.name == text))
+        cell.text().is_ok_and(|text| {
+            CALL.is_match(text) || bindings.actions.iter().any(|action| action.name == text)
+        })
     };
     for title in rows(source, separator).take(titles) {
         let mut cells = title.iter().filter(|cell| cell.text().is_ok());
@@ -95,7 +125,10 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
     }
     let mut rows = rows(source, separator).skip(titles);
     let header = rows.next().unwrap_or_default();
-    let (units, names): (Vec<_>, Vec<_>) = header.iter().map(|cell| without_unit(cell, bindings)).unzip();
+    let (units, names): (Vec<_>, Vec<_>) = header
+        .iter()
+        .map(|cell| without_unit(cell, bindings))
+        .unzip();
     let columns = names
         .iter()
         .map(|cell| cell.text().ok().map(|_| column(cell, bindings)).transpose())
@@ -104,14 +137,17 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
         if let (Some(unit), Some((None, name))) = (unit, column)
             && ["check", "expectEvents", "expectRevert", "give", "call"].contains(&&**name)
         {
-            return Err(cell.error(format_args!("this column has no one unit; write `{unit}` in its cells")));
+            return Err(cell.error(format_args!(
+                "this column has no one unit; write `{unit}` in its cells"
+            )));
         }
     }
     let is_quote_open = source.text.matches('"').count() % 2 == 1;
     let mut steps = Vec::new();
     for row in rows {
-        if let Some(pair) =
-            row.windows(2).find(|pair| separator == b',' && row.len() > header.len() && is_cut_number(pair))
+        if let Some(pair) = row
+            .windows(2)
+            .find(|pair| separator == b',' && row.len() > header.len() && is_cut_number(pair))
         {
             return Err(
                 pair[0].error("this row has more cells than the header; if a number has a comma in it, leave that out")
@@ -119,17 +155,33 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
         }
         let mut entries = Vec::new();
         let mut sections = Vec::<(&str, Vec<_>)>::new();
-        for (place, cell) in row.iter().enumerate().filter(|(_, cell)| cell.text().is_ok()) {
-            let stray =
-                || cell.error("this cell is under no header; if a value has a separator in it, put it in quotes");
-            let (section, name) = columns.get(place).and_then(Option::as_ref).ok_or_else(stray)?;
+        for (place, cell) in row
+            .iter()
+            .enumerate()
+            .filter(|(_, cell)| cell.text().is_ok())
+        {
+            let stray = || {
+                cell.error("this cell is under no header; if a value has a separator in it, put it in quotes")
+            };
+            let (section, name) = columns
+                .get(place)
+                .and_then(Option::as_ref)
+                .ok_or_else(stray)?;
             let is_a_row = |line: &str| {
                 let line = BRACKETED.replace_all(line, "");
                 let cells: Vec<_> = line.split(char::from(separator)).collect();
                 // In prose, a space follows a comma.
-                let tight = cells.iter().skip(1).filter(|own| !own.starts_with(' ')).count();
-                let names_an_action =
-                    cells.iter().any(|own| bindings.actions.iter().any(|action| action.name == own.trim()));
+                let tight = cells
+                    .iter()
+                    .skip(1)
+                    .filter(|own| !own.starts_with(' '))
+                    .count();
+                let names_an_action = cells.iter().any(|own| {
+                    bindings
+                        .actions
+                        .iter()
+                        .any(|action| action.name == own.trim())
+                });
                 is_quote_open
                     || tight >= header.len().clamp(2, 3) - 1
                     || (cells.len() > 1 && names_an_action)
@@ -149,7 +201,9 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
             let entry = (
                 cell.with(Content::Text(name.as_str().into())),
                 match (section, &**name) {
-                    (None, "expectEvents" | "check") => lines_of(cell, name == "expectEvents", separator)?,
+                    (None, "expectEvents" | "check") => {
+                        lines_of(cell, name == "expectEvents", separator)?
+                    }
                     (None, "give") => amount(cell, separator).and_then(|_| deals(cell))?,
                     _ if is_prose => cell.clone(),
                     _ => in_unit(amount(cell, separator)?, units[place])?,
@@ -163,7 +217,10 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
             };
             match section {
                 None => entries.push(entry),
-                Some(section) if let Some((_, own)) = sections.iter_mut().find(|(name, _)| name == section) => {
+                Some(section)
+                    if let Some((_, own)) =
+                        sections.iter_mut().find(|(name, _)| name == section) =>
+                {
                     own.push(entry)
                 }
                 Some(section) => sections.push((section, vec![entry])),
@@ -173,7 +230,10 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
             if section == "give" {
                 own = by_holder(own)?;
             }
-            entries.push((row[0].with(Content::Text(section.into())), row[0].with(Content::map(own)?)));
+            entries.push((
+                row[0].with(Content::Text(section.into())),
+                row[0].with(Content::map(own)?),
+            ));
         }
         if !entries.is_empty() {
             steps.push(row[0].with(Content::map(entries)?));
@@ -191,10 +251,19 @@ fn is_cut_number(pair: &[Node]) -> bool {
 
 /// Whether a parameter or a state key of this name is a string.
 fn holds_text(name: &str, bindings: &Bindings) -> bool {
-    let mut parameters = bindings.actions.iter().flat_map(|action| &action.parameters);
-    let mut keys = bindings.scope.definitions.iter().chain(&bindings.scope.properties);
+    let mut parameters = bindings
+        .actions
+        .iter()
+        .flat_map(|action| &action.parameters);
+    let mut keys = bindings
+        .scope
+        .definitions
+        .iter()
+        .chain(&bindings.scope.properties);
     parameters.any(|parameter| parameter.name == name && parameter.kind == DynSolType::String)
-        || keys.any(|(key, value)| name.rsplit('.').next() == Some(key) && *value.of_type() == Type::Text)
+        || keys.any(|(key, value)| {
+            name.rsplit('.').next() == Some(key) && *value.of_type() == Type::Text
+        })
 }
 
 /// The key that a column gives, and the map of the step that it is in.
@@ -206,20 +275,31 @@ fn column(cell: &Node, bindings: &Bindings) -> Result<(Option<&'static str>, Str
         alike.sort_by_key(|name| (name != text, name.clone()));
         alike.dedup();
         match &alike[..] {
-            [first, second, ..] if first != text => {
-                Err(cell.error(format_args!("this could be `{first}` or `{second}`; spell it exactly")))
-            }
+            [first, second, ..] if first != text => Err(cell.error(format_args!(
+                "this could be `{first}` or `{second}`; spell it exactly"
+            ))),
             alike => Ok(alike.first().cloned()),
         }
     };
-    let parameters =
-        || bindings.actions.iter().flat_map(|action| &action.parameters).map(|parameter| parameter.name.clone());
-    let state_keys = || {
-        let per_actor = scope
-            .addresses
+    let parameters = || {
+        bindings
+            .actions
             .iter()
-            .flat_map(|(actor, _)| scope.properties.iter().map(move |(name, _)| format!("{actor}.{name}")));
-        scope.definitions.iter().map(|(name, _)| name.clone()).chain(per_actor)
+            .flat_map(|action| &action.parameters)
+            .map(|parameter| parameter.name.clone())
+    };
+    let state_keys = || {
+        let per_actor = scope.addresses.iter().flat_map(|(actor, _)| {
+            scope
+                .properties
+                .iter()
+                .map(move |(name, _)| format!("{actor}.{name}"))
+        });
+        scope
+            .definitions
+            .iter()
+            .map(|(name, _)| name.clone())
+            .chain(per_actor)
     };
     if let Some(name) = pick(text, &mut STEP_COLUMNS.into_iter().map(String::from))? {
         return Ok((None, name));
@@ -230,24 +310,50 @@ fn column(cell: &Node, bindings: &Bindings) -> Result<(Option<&'static str>, Str
     } else if let Some(name) = pick(text, &mut YIELDING_COLUMNS.into_iter().map(String::from))? {
         return Ok((None, name));
     }
-    let (word, rest) = text.split_once([' ', '_', ':']).map_or((text, ""), |(word, rest)| (word, rest.trim()));
+    let (word, rest) = text
+        .split_once([' ', '_', ':'])
+        .map_or((text, ""), |(word, rest)| (word, rest.trim()));
     match &*folded(word) {
         _ if rest.is_empty() => {}
-        "param" => return Ok((Some("params"), pick(rest, &mut parameters())?.unwrap_or(rest.into()))),
-        "expect" => return Ok((Some("expect"), pick(rest, &mut state_keys())?.unwrap_or(rest.into()))),
-        "change" => return Ok((Some("expectChange"), pick(rest, &mut state_keys())?.unwrap_or(rest.into()))),
+        "param" => {
+            return Ok((
+                Some("params"),
+                pick(rest, &mut parameters())?.unwrap_or(rest.into()),
+            ));
+        }
+        "expect" => {
+            return Ok((
+                Some("expect"),
+                pick(rest, &mut state_keys())?.unwrap_or(rest.into()),
+            ));
+        }
+        "change" => {
+            return Ok((
+                Some("expectChange"),
+                pick(rest, &mut state_keys())?.unwrap_or(rest.into()),
+            ));
+        }
         "give" => return Ok((Some("give"), rest.into())),
         "capture" => return Ok((Some("capture"), rest.into())),
         _ => {}
     }
-    let known =
-        || STEP_COLUMNS.into_iter().chain(YIELDING_COLUMNS).map(String::from).chain(parameters()).chain(state_keys());
+    let known = || {
+        STEP_COLUMNS
+            .into_iter()
+            .chain(YIELDING_COLUMNS)
+            .map(String::from)
+            .chain(parameters())
+            .chain(state_keys())
+    };
     // `Notes` beside a parameter `votes` may be that one, mistyped.
     let is_a_slip = || known().any(|name| strsim::osa_distance(&folded(&name), &folded(text)) <= 1);
     if NOTE_COLUMNS.contains(&&*folded(text)) && (text == "#" || !is_a_slip()) {
         return Ok((Some("notes"), text.into()));
     }
-    Err(cell.error(format_args!("unknown column `{text}`{}", suggest(text, known()))))
+    Err(cell.error(format_args!(
+        "unknown column `{text}`{}",
+        suggest(text, known())
+    )))
 }
 
 /// The cell with a number in it spelt as an expression spells it. What could mean two numbers is refused.
@@ -257,23 +363,40 @@ pub(super) fn amount(cell: &Node, separator: u8) -> Result<Node, Diagnostic> {
         return number(cell, separator);
     };
     let part = |text: &str| number(&cell.with(Content::Text(text.trim().into())), separator);
-    let (tolerance, sign) = tolerance.trim().strip_suffix('%').map_or((tolerance, ""), |share| (share, "%"));
-    Ok(cell.with(Content::Text(format!("{} +/- {}{sign}", part(value)?.text()?, part(tolerance)?.text()?).into())))
+    let (tolerance, sign) = tolerance
+        .trim()
+        .strip_suffix('%')
+        .map_or((tolerance, ""), |share| (share, "%"));
+    Ok(cell.with(Content::Text(
+        format!(
+            "{} +/- {}{sign}",
+            part(value)?.text()?,
+            part(tolerance)?.text()?
+        )
+        .into(),
+    )))
 }
 
 fn number(cell: &Node, separator: u8) -> Result<Node, Diagnostic> {
     let text = cell.text()?;
     let is_dotted = |found: &regex::Match<'_>| separator != b',' && found.start() > 0;
-    if let Some(found) =
-        DOTTED.find_iter(text).find(is_dotted).filter(|_| !AMOUNT.is_match(text) || !text.contains(','))
+    if let Some(found) = DOTTED
+        .find_iter(text)
+        .find(is_dotted)
+        .filter(|_| !AMOUNT.is_match(text) || !text.contains(','))
     {
         return Err(cell.error(format_args!(
             "`{}` is ambiguous; leave out the dot for thousands, or add a 0 for decimals",
             found.as_str()
         )));
     }
-    let Some(parts) = AMOUNT.captures(text) else { return Ok(cell.clone()) };
-    let digits: String = parts[2].chars().filter(|c| c.is_ascii_digit() || ".,".contains(*c)).collect();
+    let Some(parts) = AMOUNT.captures(text) else {
+        return Ok(cell.clone());
+    };
+    let digits: String = parts[2]
+        .chars()
+        .filter(|c| c.is_ascii_digit() || ".,".contains(*c))
+        .collect();
     if parts.get(3).is_some() {
         return Err(cell.error(
             "a spreadsheet wrote this number, and may have rounded it; use a unit, or format the cell as text",
@@ -282,7 +405,9 @@ fn number(cell: &Node, separator: u8) -> Result<Node, Diagnostic> {
     let marks: Vec<_> = digits.matches(['.', ',']).collect();
     let groups: Vec<_> = digits.split(['.', ',']).collect();
     let is_grouped = |groups: &[&str]| {
-        groups[0].len() <= 3 && !groups[0].starts_with('0') && groups[1..].iter().all(|group| group.len() == 3)
+        groups[0].len() <= 3
+            && !groups[0].starts_with('0')
+            && groups[1..].iter().all(|group| group.len() == 3)
     };
     let plain = match marks[..] {
         [] => digits.clone(),
@@ -292,7 +417,9 @@ fn number(cell: &Node, separator: u8) -> Result<Node, Diagnostic> {
             return Err(cell.error(format_args!("`{digits}` is ambiguous; write `{whole}{decimals}` for thousands, or `{whole}.{decimals}0` for decimals")));
         }
         [_] => groups.join("."),
-        [first, ..] if marks.iter().all(|mark| *mark == first) && is_grouped(&groups) => groups.concat(),
+        [first, ..] if marks.iter().all(|mark| *mark == first) && is_grouped(&groups) => {
+            groups.concat()
+        }
         [first, .., last]
             if let Some((decimals, whole)) = groups.split_last()
                 && first != last
@@ -303,5 +430,7 @@ fn number(cell: &Node, separator: u8) -> Result<Node, Diagnostic> {
         }
         _ => return Err(cell.error("this is not a number")),
     };
-    Ok(cell.with(Content::Text(format!("{}{plain}{}", &parts[1], &parts[4]).into())))
+    Ok(cell.with(Content::Text(
+        format!("{}{plain}{}", &parts[1], &parts[4]).into(),
+    )))
 }

@@ -39,14 +39,22 @@ fn each_check_fails_on_its_own_flaw() {
     folder.ends(Outcome::Passed, "honest.yaml", honest);
     let forward = |signature: &str, arguments: &str| {
         let selector = alloy_primitives::hex::encode(&alloy_primitives::keccak256(signature)[..4]);
-        format!("visitor.forward(vault, abi.encodePacked(uint32(0x{selector}), abi.encode({arguments})))")
+        format!(
+            "visitor.forward(vault, abi.encodePacked(uint32(0x{selector}), abi.encode({arguments})))"
+        )
     };
     for (call, name) in [
         ("vault.setFee(1001)".into(), "vault.feeBps <= 1000"),
         (forward("setFee(uint16)", "5"), "on vault.setFee"),
         ("vault.correct(alice, 1)".into(), "balances add up"),
-        ("token.move(vault, alice, 1)".into(), "assets leave only by withdrawal"),
-        (forward("flashLoan(uint256,bool)", "900, false"), "the share price never dips"),
+        (
+            "token.move(vault, alice, 1)".into(),
+            "assets leave only by withdrawal",
+        ),
+        (
+            forward("flashLoan(uint256,bool)", "900, false"),
+            "the share price never dips",
+        ),
     ] {
         says(
             folder.ends(
@@ -58,7 +66,11 @@ fn each_check_fails_on_its_own_flaw() {
         );
     }
     says(
-        folder.ends(Outcome::NothingChecked, "idle.yaml", "actions: { caller: alice, call: vault.redeem(10) }"),
+        folder.ends(
+            Outcome::NothingChecked,
+            "idle.yaml",
+            "actions: { caller: alice, call: vault.redeem(10) }",
+        ),
         &["on vault.setFee"],
     );
 }
@@ -66,16 +78,36 @@ fn each_check_fails_on_its_own_flaw() {
 #[test]
 fn a_variable_is_written_by_its_name_and_its_neighbours_stay() {
     let folder = Folder::with(|_| {
-        BINDINGS.split("checks:").next().unwrap().replace("  - on vault.setFee: msg.sender == owner", "")
+        BINDINGS
+            .split("checks:")
+            .next()
+            .unwrap()
+            .replace("  - on vault.setFee: msg.sender == owner", "")
     });
     let store = |values: &str| {
-        format!("actions:\n  - store: {{ vault: {{ {values} }} }}\n    check: vault.owner == deployer\n")
+        format!(
+            "actions:\n  - store: {{ vault: {{ {values} }} }}\n    check: vault.owner == deployer\n"
+        )
     };
-    folder.ends(Outcome::Passed, "a.yaml", &(store("feeBps: 1000") + "    expect: { vault.feeBps: 1000 }"));
-    says(folder.ends(Outcome::Failed, "a.yaml", &store("feeBps: 1001")), &["vault.feeBps <= 1000"]);
-    says(folder.ends(Outcome::Failed, "a.yaml", &store("feeBps: 65536")), &["65536 is not a uint16"]);
-    says(folder.play("a.yaml", &store("feeBsp: 1")).unwrap_err(), &["did you mean `feeBps`?"]);
+    folder.ends(
+        Outcome::Passed,
+        "a.yaml",
+        &(store("feeBps: 1000") + "    expect: { vault.feeBps: 1000 }"),
+    );
+    says(
+        folder.ends(Outcome::Failed, "a.yaml", &store("feeBps: 1001")),
+        &["vault.feeBps <= 1000"],
+    );
+    says(
+        folder.ends(Outcome::Failed, "a.yaml", &store("feeBps: 65536")),
+        &["65536 is not a uint16"],
+    );
+    says(
+        folder.play("a.yaml", &store("feeBsp: 1")).unwrap_err(),
+        &["did you mean `feeBps`?"],
+    );
     // The invariant is broken in the third round, although the last would mend it.
-    let rounds = "actions: [{ repeat: 4, store: { vault: { feeBps: '(vault.feeBps + 400) % 1600' } } }]";
+    let rounds =
+        "actions: [{ repeat: 4, store: { vault: { feeBps: '(vault.feeBps + 400) % 1600' } } }]";
     folder.ends(Outcome::Failed, "a.yaml", rounds);
 }

@@ -33,20 +33,36 @@ fn libraries_are_linked_in_each_kind_of_artifact() {
     let foundry = as_foundry_writes_it();
     let abi = &foundry["abi"];
     let code = &foundry["bytecode"];
-    let hardhat = json!({ "abi": abi, "bytecode": code["object"], "linkReferences": code["linkReferences"] });
-    for artifact in [&foundry, &hardhat, &json!({ "abi": abi, "evm": { "bytecode": code } })] {
+    let hardhat =
+        json!({ "abi": abi, "bytecode": code["object"], "linkReferences": code["linkReferences"] });
+    for artifact in [
+        &foundry,
+        &hardhat,
+        &json!({ "abi": abi, "evm": { "bytecode": code } }),
+    ] {
         project(artifact, BOTH).ends(Outcome::Passed, "a.yaml", SCENARIO);
     }
 }
 
 #[test]
 fn a_library_that_is_missing_misspelt_or_misplaced_is_named() {
-    let error = |artifact: &Value, libraries| project(artifact, libraries).play("a.yaml", SCENARIO).unwrap_err();
+    let error = |artifact: &Value, libraries| {
+        project(artifact, libraries)
+            .play("a.yaml", SCENARIO)
+            .unwrap_err()
+    };
     let mut artifact = as_foundry_writes_it();
-    says(error(&artifact, "{ Doubling: doubling }"), &["bindings.yaml:4", "it calls the library Squaring"]);
-    says(error(&artifact, "{ Doubling: doubling, Squarng: squaring }"), &["did you mean `Squaring`"]);
+    says(
+        error(&artifact, "{ Doubling: doubling }"),
+        &["bindings.yaml:4", "it calls the library Squaring"],
+    );
+    says(
+        error(&artifact, "{ Doubling: doubling, Squarng: squaring }"),
+        &["did you mean `Squaring`"],
+    );
     for start in [0, u64::MAX] {
-        artifact["bytecode"]["linkReferences"]["test/Linked.sol"]["Squaring"][0]["start"] = start.into();
+        artifact["bytecode"]["linkReferences"]["test/Linked.sol"]["Squaring"][0]["start"] =
+            start.into();
         says(error(&artifact, BOTH), &["placeholders for libraries"]);
     }
 }

@@ -40,14 +40,33 @@ impl Folder {
     fn write(&self, name: &str, text: &str) -> PathBuf {
         let path = self.0.path().join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(&path, text.replace("../../artifacts", fixtures().join("artifacts").to_str().unwrap())).unwrap();
+        fs::write(
+            &path,
+            text.replace(
+                "../../artifacts",
+                fixtures().join("artifacts").to_str().unwrap(),
+            ),
+        )
+        .unwrap();
         path
     }
 
-    fn play_with(&self, mut library: Library, name: &str, text: &str) -> Result<Vec<Report>, String> {
-        let scenarios = library.load(&self.write(name, text)).map_err(|error| error.to_string())?;
-        let options = RunOptions { transcripts: true, ..RunOptions::default() };
-        Ok(tokio::runtime::Runtime::new().unwrap().block_on(run(&scenarios, &options)))
+    fn play_with(
+        &self,
+        mut library: Library,
+        name: &str,
+        text: &str,
+    ) -> Result<Vec<Report>, String> {
+        let scenarios = library
+            .load(&self.write(name, text))
+            .map_err(|error| error.to_string())?;
+        let options = RunOptions {
+            transcripts: true,
+            ..RunOptions::default()
+        };
+        Ok(tokio::runtime::Runtime::new()
+            .unwrap()
+            .block_on(run(&scenarios, &options)))
     }
 
     fn play(&self, name: &str, text: &str) -> Result<Vec<Report>, String> {
@@ -56,7 +75,10 @@ impl Folder {
 
     #[track_caller]
     fn ends(&self, outcome: Outcome, name: &str, text: &str) -> Report {
-        let report = self.play(name, text).unwrap_or_else(|error| panic!("{error}")).remove(0);
+        let report = self
+            .play(name, text)
+            .unwrap_or_else(|error| panic!("{error}"))
+            .remove(0);
         assert_eq!(report.outcome, outcome, "{report}\n{text}");
         report
     }
@@ -65,5 +87,7 @@ impl Folder {
 #[track_caller]
 fn says(text: impl ToString, parts: &[&str]) {
     let text = text.to_string();
-    parts.iter().for_each(|part| assert!(text.contains(part), "no {part:?} in\n{text}"));
+    parts
+        .iter()
+        .for_each(|part| assert!(text.contains(part), "no {part:?} in\n{text}"));
 }

@@ -27,7 +27,8 @@ fn run(project: &str, id: &str, series: &str, started_at: i64) -> RunRow {
 }
 
 fn result(run_id: &str, test: &str, iteration: i64, outcome: &str, milliseconds: i64) -> ResultRow {
-    let [run_id, test, fingerprint, outcome, detail] = [run_id, test, "f", outcome, "{}"].map(String::from);
+    let [run_id, test, fingerprint, outcome, detail] =
+        [run_id, test, "f", outcome, "{}"].map(String::from);
     ResultRow {
         run_id,
         test,
@@ -48,39 +49,91 @@ async fn writers_that_start_together_lose_nothing(location: &str) {
         let id = format!("writer {writer}");
         writers.spawn(async move {
             let store = Store::open(&location).await.unwrap();
-            store.begin_run(run("crowd", &id, "crowd", writer)).await.unwrap();
+            store
+                .begin_run(run("crowd", &id, "crowd", writer))
+                .await
+                .unwrap();
             for test in 0..25 {
-                store.add_result(result(&id, &test.to_string(), 1, "passed", 1)).await.unwrap();
+                store
+                    .add_result(result(&id, &test.to_string(), 1, "passed", 1))
+                    .await
+                    .unwrap();
             }
         });
     }
     writers.join_all().await;
-    assert_eq!(Store::open(location).await.unwrap().latest_series("crowd").await.unwrap().unwrap().1.len(), 200);
+    assert_eq!(
+        Store::open(location)
+            .await
+            .unwrap()
+            .latest_series("crowd")
+            .await
+            .unwrap()
+            .unwrap()
+            .1
+            .len(),
+        200
+    );
 }
 
 async fn a_series_has_the_results_of_its_runs(store: &Store) {
     assert_eq!(store.latest_series("series").await.unwrap(), None);
     let name = "é'); DROP TABLE runs; --";
-    for (started_at, id, series) in [(1, "old", "old"), (2, "first", "first"), (3, "resumed", "first")] {
-        store.begin_run(run("series", id, series, started_at)).await.unwrap();
-        store.add_result(result(id, name, 1, "failed", 5)).await.unwrap();
+    for (started_at, id, series) in [
+        (1, "old", "old"),
+        (2, "first", "first"),
+        (3, "resumed", "first"),
+    ] {
+        store
+            .begin_run(run("series", id, series, started_at))
+            .await
+            .unwrap();
+        store
+            .add_result(result(id, name, 1, "failed", 5))
+            .await
+            .unwrap();
     }
-    let expected = ["first", "resumed"].map(|id| result(id, name, 1, "failed", 5)).to_vec();
-    assert_eq!(store.latest_series("series").await.unwrap(), Some(("first".into(), expected)));
+    let expected = ["first", "resumed"]
+        .map(|id| result(id, name, 1, "failed", 5))
+        .to_vec();
+    assert_eq!(
+        store.latest_series("series").await.unwrap(),
+        Some(("first".into(), expected))
+    );
 
     store.finish_run("resumed", 9, "[]".into()).await.unwrap();
-    let newest = RunRow { finished_at: Some(9), summary: "[]".into(), ..run("series", "resumed", "first", 3) };
+    let newest = RunRow {
+        finished_at: Some(9),
+        summary: "[]".into(),
+        ..run("series", "resumed", "first", 3)
+    };
     assert_eq!(store.recent_runs("series", 1).await.unwrap(), [newest]);
 }
 
 async fn a_timing_is_the_mean_of_the_last_ten_passes(store: &Store) {
-    store.begin_run(run("timed", "timed", "timed", 1)).await.unwrap();
+    store
+        .begin_run(run("timed", "timed", "timed", 1))
+        .await
+        .unwrap();
     for iteration in 1..=12 {
-        store.add_result(result("timed", "t", iteration, "passed", iteration * 100)).await.unwrap();
+        store
+            .add_result(result("timed", "t", iteration, "passed", iteration * 100))
+            .await
+            .unwrap();
     }
-    store.add_result(result("timed", "t", 13, "failed", 1)).await.unwrap();
-    let expected = Timing { milliseconds: 750, peak_memory: 12, passes: 10 };
-    assert_eq!(store.timings("timed").await.unwrap(), [("t".to_owned(), expected)].into());
+    store
+        .add_result(result("timed", "t", 13, "failed", 1))
+        .await
+        .unwrap();
+    let expected = Timing {
+        milliseconds: 750,
+        peak_memory: 12,
+        passes: 10,
+    };
+    assert_eq!(
+        store.timings("timed").await.unwrap(),
+        [("t".to_owned(), expected)].into()
+    );
 }
 
 async fn the_cache_drops_what_was_used_least_lately(store: &Store) {
@@ -94,12 +147,28 @@ async fn the_cache_drops_what_was_used_least_lately(store: &Store) {
     let keys = || (0..1200).map(|number| number.to_string()).collect();
     store.cache((0..1200).map(row).collect()).await.unwrap();
     store.cache(vec![row(1)]).await.unwrap();
-    assert_eq!(store.cached(vec!["0".into(), "none".into()], 5000).await.unwrap()[0].data, [0, 255]);
+    assert_eq!(
+        store
+            .cached(vec!["0".into(), "none".into()], 5000)
+            .await
+            .unwrap()[0]
+            .data,
+        [0, 255]
+    );
     store.trim_cache(5).await.unwrap();
-    let mut left: Vec<_> = store.cached(keys(), 5001).await.unwrap().into_iter().map(|row| row.key).collect();
+    let mut left: Vec<_> = store
+        .cached(keys(), 5001)
+        .await
+        .unwrap()
+        .into_iter()
+        .map(|row| row.key)
+        .collect();
     left.sort();
     assert_eq!(left, ["0", "1199"]);
-    assert_eq!(store.cached_blocks(1, 1199).await.unwrap(), [(Some(1199), "1199".into())]);
+    assert_eq!(
+        store.cached_blocks(1, 1199).await.unwrap(),
+        [(Some(1199), "1199".into())]
+    );
     store.clear_cache().await.unwrap();
     assert_eq!(store.cache_size().await.unwrap().bytes, 0);
 }

@@ -47,7 +47,11 @@ impl Body {
         if text.len() < SHARED_FROM {
             return Self::Small(text.into());
         }
-        Self::Shared(Sha256::digest(text)[..16].iter().fold(0, |digest, &byte| digest << 8 | Digest::from(byte)))
+        Self::Shared(
+            Sha256::digest(text)[..16]
+                .iter()
+                .fold(0, |digest, &byte| digest << 8 | Digest::from(byte)),
+        )
     }
 }
 
@@ -75,7 +79,10 @@ impl Bodies {
         };
         let offset = spool.seek(SeekFrom::End(0))?;
         spool.write_all(text.as_bytes())?;
-        Ok(Place::Disk { offset, length: text.len() })
+        Ok(Place::Disk {
+            offset,
+            length: text.len(),
+        })
     }
 
     pub(super) fn get(&self, body: &Body) -> io::Result<Response> {

@@ -22,7 +22,10 @@ fn write(json: &str, depth: usize, out: &mut String) -> serde_json::Result<()> {
     match json.as_bytes().first() {
         Some(b'[') => {
             out.push('[');
-            for (index, item) in serde_json::from_str::<Vec<&RawValue>>(json)?.into_iter().enumerate() {
+            for (index, item) in serde_json::from_str::<Vec<&RawValue>>(json)?
+                .into_iter()
+                .enumerate()
+            {
                 out.push_str(if index > 0 { "," } else { "" });
                 write(item.get(), depth + 1, out)?;
             }
@@ -30,7 +33,10 @@ fn write(json: &str, depth: usize, out: &mut String) -> serde_json::Result<()> {
         }
         Some(b'{') => {
             let members = serde_json::from_str::<BTreeMap<String, &RawValue>>(json)?;
-            let members: BTreeMap<_, _> = members.into_iter().map(|(key, value)| (fold_hex(key), value)).collect();
+            let members: BTreeMap<_, _> = members
+                .into_iter()
+                .map(|(key, value)| (fold_hex(key), value))
+                .collect();
             out.push('{');
             for (index, (key, value)) in members.into_iter().enumerate() {
                 out.push_str(if index > 0 { "," } else { "" });
@@ -42,7 +48,9 @@ fn write(json: &str, depth: usize, out: &mut String) -> serde_json::Result<()> {
         }
         // Most strings are hex that is canonical already.
         Some(b'"') if is_lower_hex(json) => out.push_str(json),
-        Some(b'"') => out.push_str(&serde_json::to_string(&fold_hex(serde_json::from_str(json)?))?),
+        Some(b'"') => out.push_str(&serde_json::to_string(&fold_hex(serde_json::from_str(
+            json,
+        )?))?),
         _ => out.push_str(serde_json::from_str::<&RawValue>(json)?.get()),
     }
     Ok(())
@@ -55,7 +63,8 @@ fn is_lower_hex(json: &str) -> bool {
 
 /// Lower case for `0x` and hex digits. Base58 has no `0`, so it is never touched.
 pub(super) fn fold_hex(mut text: String) -> String {
-    if matches!(text.as_bytes(), [b'0', b'x' | b'X', digits @ ..] if digits.iter().all(u8::is_ascii_hexdigit)) {
+    if matches!(text.as_bytes(), [b'0', b'x' | b'X', digits @ ..] if digits.iter().all(u8::is_ascii_hexdigit))
+    {
         text.make_ascii_lowercase();
     }
     text

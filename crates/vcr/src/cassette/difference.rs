@@ -41,29 +41,49 @@ fn find(
     }
     if let Some((recorded, now)) = recorded.zip(now).filter(|_| depth < MAX_DEPTH) {
         let inside = |a: Option<&&RawValue>, b: Option<&&RawValue>, place| {
-            find(a.map(|a| a.get()), b.map(|b| b.get()), place, depth + 1, ignore)
+            find(
+                a.map(|a| a.get()),
+                b.map(|b| b.get()),
+                place,
+                depth + 1,
+                ignore,
+            )
         };
         let members = |json| serde_json::from_str::<BTreeMap<String, &RawValue>>(json).ok();
         let items = |json| serde_json::from_str::<Vec<&RawValue>>(json).ok();
         if let Some((a, b)) = members(recorded).zip(members(now)) {
             let dot = if place.is_empty() { "" } else { "." };
             let mut keys = a.keys().chain(b.keys().filter(|key| !a.contains_key(*key)));
-            return keys.find_map(|key| inside(a.get(key), b.get(key), format!("{place}{dot}{key}")));
+            return keys
+                .find_map(|key| inside(a.get(key), b.get(key), format!("{place}{dot}{key}")));
         }
         if let Some((a, b)) = items(recorded).zip(items(now)) {
             return (0..a.len().max(b.len()))
                 .find_map(|index| inside(a.get(index), b.get(index), format!("{place}[{index}]")));
         }
-        if canonical(recorded).is_ok_and(|recorded| canonical(now).is_ok_and(|now| now == recorded)) {
+        if canonical(recorded).is_ok_and(|recorded| canonical(now).is_ok_and(|now| now == recorded))
+        {
             return None;
         }
     }
-    let show = |json: Option<&str>| json.map_or("nothing".into(), |json| shorten(&minified(json), 200).into_owned());
-    Some(Difference { place, recorded: show(recorded), now: show(now) })
+    let show = |json: Option<&str>| {
+        json.map_or("nothing".into(), |json| {
+            shorten(&minified(json), 200).into_owned()
+        })
+    };
+    Some(Difference {
+        place,
+        recorded: show(recorded),
+        now: show(now),
+    })
 }
 
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: recorded {}, now {}", self.place, self.recorded, self.now)
+        write!(
+            f,
+            "{}: recorded {}, now {}",
+            self.place, self.recorded, self.now
+        )
     }
 }

@@ -36,7 +36,12 @@ struct Spilled {
 
 impl Default for Index {
     fn default() -> Self {
-        Self { recent: HashMap::new(), spilled: None, most_in_memory: MAX_IN_MEMORY, len: 0 }
+        Self {
+            recent: HashMap::new(),
+            spilled: None,
+            most_in_memory: MAX_IN_MEMORY,
+            len: 0,
+        }
     }
 }
 
@@ -46,7 +51,11 @@ impl Index {
     }
 
     /// Shows `look` the request's answers, which may be none.
-    pub(super) fn with<T>(&self, request: &Request, look: impl FnOnce(&[Answer]) -> T) -> io::Result<T> {
+    pub(super) fn with<T>(
+        &self,
+        request: &Request,
+        look: impl FnOnce(&[Answer]) -> T,
+    ) -> io::Result<T> {
         Ok(match self.recent.get(request) {
             Some(answers) => look(answers),
             None => look(&self.in_file(request)?),
@@ -54,9 +63,17 @@ impl Index {
     }
 
     fn in_file(&self, request: &Request) -> io::Result<Vec<Answer>> {
-        let Some(spilled) = &self.spilled else { return Ok(Vec::new()) };
-        let found = spilled.table.get(request.as_str()).map_err(io::Error::other)?;
-        Ok(found.map(|answers| serde_json::from_slice(answers.value())).transpose()?.unwrap_or_default())
+        let Some(spilled) = &self.spilled else {
+            return Ok(Vec::new());
+        };
+        let found = spilled
+            .table
+            .get(request.as_str())
+            .map_err(io::Error::other)?;
+        Ok(found
+            .map(|answers| serde_json::from_slice(answers.value()))
+            .transpose()?
+            .unwrap_or_default())
     }
 
     pub(super) fn push(&mut self, request: Request, answer: Answer) -> io::Result<()> {
@@ -69,15 +86,26 @@ impl Index {
         answers.reserve_exact(1);
         answers.push(answer);
         self.recent.insert(request, answers);
-        if self.recent.len() >= self.most_in_memory { self.spill().map_err(io::Error::other) } else { Ok(()) }
+        if self.recent.len() >= self.most_in_memory {
+            self.spill().map_err(io::Error::other)
+        } else {
+            Ok(())
+        }
     }
 
     fn spill(&mut self) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
         let fresh = match self.spilled {
             Some(_) => None,
-            None => Some(Database::builder().set_cache_size(PAGE_CACHE_BYTES).create_file(tempfile::tempfile()?)?),
+            None => Some(
+                Database::builder()
+                    .set_cache_size(PAGE_CACHE_BYTES)
+                    .create_file(tempfile::tempfile()?)?,
+            ),
         };
-        let database = fresh.as_ref().or(self.spilled.as_ref().map(|spilled| &spilled.database)).ok_or("no file")?;
+        let database = fresh
+            .as_ref()
+            .or(self.spilled.as_ref().map(|spilled| &spilled.database))
+            .ok_or("no file")?;
         let transaction = database.begin_write()?;
         {
             let mut table = transaction.open_table(TABLE)?;
@@ -109,17 +137,25 @@ impl Index {
             .map_err(io::Error::other)?;
         let older = rows.into_iter().flatten().map(|row| {
             let (request, answers) = row.map_err(io::Error::other)?;
-            Ok((Request::of_canonical(request.value()), serde_json::from_slice(answers.value())?))
+            Ok((
+                Request::of_canonical(request.value()),
+                serde_json::from_slice(answers.value())?,
+            ))
         });
-        let is_current =
-            |entry: &io::Result<Entry>| !entry.as_ref().is_ok_and(|(request, _)| self.recent.contains_key(request));
+        let is_current = |entry: &io::Result<Entry>| {
+            !entry
+                .as_ref()
+                .is_ok_and(|(request, _)| self.recent.contains_key(request))
+        };
         let mut older = older.filter(is_current).peekable();
         let mut recent = self.recent_in_order().into_iter().peekable();
         Ok(iter::from_fn(move || {
             let is_next = |entry: &io::Result<Entry>| !matches!((entry, recent.peek()), (Ok((old, _)), Some((new, _))) if *new < old);
-            older
-                .next_if(is_next)
-                .or_else(|| recent.next().map(|(request, answers)| Ok((request.clone(), answers.clone()))))
+            older.next_if(is_next).or_else(|| {
+                recent
+                    .next()
+                    .map(|(request, answers)| Ok((request.clone(), answers.clone())))
+            })
         }))
     }
 
@@ -128,11 +164,16 @@ impl Index {
         &mut self,
         mut change: impl FnMut(&Request, &mut Vec<Answer>) -> io::Result<()>,
     ) -> io::Result<()> {
-        let mut rewritten = Self { most_in_memory: self.most_in_memory, ..Self::default() };
+        let mut rewritten = Self {
+            most_in_memory: self.most_in_memory,
+            ..Self::default()
+        };
         for entry in self.entries()? {
             let (request, mut answers) = entry?;
             change(&request, &mut answers)?;
-            answers.into_iter().try_for_each(|answer| rewritten.push(request.clone(), answer))?;
+            answers
+                .into_iter()
+                .try_for_each(|answer| rewritten.push(request.clone(), answer))?;
         }
         *self = rewritten;
         Ok(())

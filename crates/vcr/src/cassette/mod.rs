@@ -57,7 +57,11 @@ pub enum CassetteError {
     #[error("another process is recording {}; wait for it, or record to another file", .0.display())]
     Locked(PathBuf),
     #[error("{} was recorded on chain {recorded}, but the node is on chain {live}", path.display())]
-    WrongChain { path: PathBuf, recorded: String, live: String },
+    WrongChain {
+        path: PathBuf,
+        recorded: String,
+        live: String,
+    },
     #[error("block {block} in {} is not the node's, as after a reorg or a restart; record it afresh, without appending", path.display())]
     OtherHistory { path: PathBuf, block: u64 },
     #[error("cannot tell whether the node has the chain of {}, so nothing is added: {cause}", path.display())]
@@ -101,7 +105,9 @@ impl Cassette {
                 None
             }
         };
-        Ok(self.requests()?.filter_map(move |request| request.map(call).transpose()))
+        Ok(self
+            .requests()?
+            .filter_map(move |request| request.map(call).transpose()))
     }
 
     /// The first answer to a JSON-RPC call, if that is a result.
@@ -124,17 +130,30 @@ impl Cassette {
 
     /// When each answer to `request` was first seen.
     pub fn recorded_at(&self, request: &Request) -> impl Iterator<Item = Timestamp> {
-        self.answers.with(request, <[_]>::to_vec).into_iter().flatten().map(|answer| answer.recorded_at)
+        self.answers
+            .with(request, <[_]>::to_vec)
+            .into_iter()
+            .flatten()
+            .map(|answer| answer.recorded_at)
     }
 
     /// What `request` is answered with when it has been asked `earlier` times before. The last answer repeats.
     pub fn answer(&self, request: &Request, earlier: usize) -> io::Result<Option<Response>> {
-        let answer = self.answers.with(request, |answers| answers.get(earlier).or(answers.last()).cloned())?;
-        answer.map(|answer| self.bodies.get(&answer.body)).transpose()
+        let answer = self.answers.with(request, |answers| {
+            answers.get(earlier).or(answers.last()).cloned()
+        })?;
+        answer
+            .map(|answer| self.bodies.get(&answer.body))
+            .transpose()
     }
 
     /// Adds an answer after those that `request` has.
-    pub fn push(&mut self, request: Request, response: &Response, recorded_at: Timestamp) -> io::Result<()> {
+    pub fn push(
+        &mut self,
+        request: Request,
+        response: &Response,
+        recorded_at: Timestamp,
+    ) -> io::Result<()> {
         let body = self.bodies.put(response, &response.to_json())?;
         self.answers.push(request, Answer { body, recorded_at })
     }
@@ -145,10 +164,17 @@ impl Cassette {
         let likeness = |recorded: &Request| {
             let text = recorded.as_str().as_bytes();
             let start = asked.iter().zip(text).take_while(|(a, b)| a == b).count();
-            let end = asked[start..].iter().rev().zip(text[start..].iter().rev()).take_while(|(a, b)| a == b).count();
+            let end = asked[start..]
+                .iter()
+                .rev()
+                .zip(text[start..].iter().rev())
+                .take_while(|(a, b)| a == b)
+                .count();
             (recorded.rpc_method() == request.rpc_method(), start + end)
         };
-        let nearest = self.readable_requests().max_by(|a, b| likeness(a).cmp(&likeness(b)).then_with(|| b.cmp(a)))?;
+        let nearest = self
+            .readable_requests()
+            .max_by(|a, b| likeness(a).cmp(&likeness(b)).then_with(|| b.cmp(a)))?;
         let difference = Difference::first(nearest.as_str(), request.as_str(), &|_| false);
         Some((nearest, difference))
     }
@@ -167,7 +193,11 @@ impl Cassette {
             let (request, answers) = entry?;
             if self.answers.with(&request, <[_]>::is_empty)? {
                 for answer in answers {
-                    self.push(request.clone(), &older.bodies.get(&answer.body)?, answer.recorded_at)?;
+                    self.push(
+                        request.clone(),
+                        &older.bodies.get(&answer.body)?,
+                        answer.recorded_at,
+                    )?;
                 }
             }
         }
@@ -181,7 +211,11 @@ impl Cassette {
         }
         self.answers.rewrite(|request, answers| {
             older.answers.with(request, |older| {
-                for (answer, old) in answers.iter_mut().zip(older).filter(|(answer, old)| answer.body == old.body) {
+                for (answer, old) in answers
+                    .iter_mut()
+                    .zip(older)
+                    .filter(|(answer, old)| answer.body == old.body)
+                {
                     answer.recorded_at = old.recorded_at;
                 }
             })
@@ -196,5 +230,6 @@ impl fmt::Debug for Cassette {
 }
 
 fn is_compressed(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("zst"))
+    path.extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("zst"))
 }

@@ -17,8 +17,8 @@ use serde::{
 use serde_json::value::RawValue;
 
 use super::{
-    Answer, Cassette, CassetteError, FORMAT_NAME, FORMAT_VERSION, Request, Response, bodies::Body, canonical::minified,
-    is_compressed,
+    Answer, Cassette, CassetteError, FORMAT_NAME, FORMAT_VERSION, Request, Response, bodies::Body,
+    canonical::minified, is_compressed,
 };
 
 /// The version of cassettes that hold a chain's history, and traffic only beside that.
@@ -36,14 +36,21 @@ impl Cassette {
         })?;
         let size = file.metadata().map_or(0, |metadata| metadata.len());
         let result = match is_compressed(path) {
-            true => {
-                zstd::Decoder::new(file).map_err(serde_json::Error::io).and_then(|mut reader| read(&mut reader, size))
-            }
+            true => zstd::Decoder::new(file)
+                .map_err(serde_json::Error::io)
+                .and_then(|mut reader| read(&mut reader, size)),
             false => read(&mut &file, size),
         };
         result.map_err(|error| {
-            let cause = if error.is_eof() { format!("it ends early ({error})") } else { error.to_string() };
-            CassetteError::Invalid { path: path.to_owned(), cause }
+            let cause = if error.is_eof() {
+                format!("it ends early ({error})")
+            } else {
+                error.to_string()
+            };
+            CassetteError::Invalid {
+                path: path.to_owned(),
+                cause,
+            }
         })
     }
 
@@ -54,9 +61,13 @@ impl Cassette {
     ) -> Result<Self, CassetteError> {
         let mut lines = LineReader::default();
         for interaction in interactions {
-            let read =
-                interaction.map_err(|error| error.to_string()).and_then(|json| lines.read(json.as_str().as_bytes()));
-            read.map_err(|cause| CassetteError::Invalid { path: path.to_owned(), cause })?;
+            let read = interaction
+                .map_err(|error| error.to_string())
+                .and_then(|json| lines.read(json.as_str().as_bytes()));
+            read.map_err(|cause| CassetteError::Invalid {
+                path: path.to_owned(),
+                cause,
+            })?;
         }
         Ok(lines.cassette)
     }
@@ -74,7 +85,10 @@ fn read(source: &mut dyn Read, likely_size: u64) -> serde_json::Result<Cassette>
         &mut start[..length].chain(source),
         likely_size,
         &budget,
-        Document { lines: &mut lines, budget: &budget },
+        Document {
+            lines: &mut lines,
+            budget: &budget,
+        },
     )?;
     Ok(lines.cassette)
 }
@@ -101,20 +115,34 @@ impl LineReader {
 
     fn add(&mut self, line: Line) -> Result<(), String> {
         // These errors have a position of their own, inside the value, which would only confuse.
-        let cause =
-            |error: serde_json::Error| error.to_string().split(" at line ").next().unwrap_or_default().to_owned();
+        let cause = |error: serde_json::Error| {
+            error
+                .to_string()
+                .split(" at line ")
+                .next()
+                .unwrap_or_default()
+                .to_owned()
+        };
         let request = Request::parse(line.request.get()).map_err(cause)?;
         let response = minified(line.response.get());
-        let body = match response.strip_prefix(r#"{"same_as":""#).and_then(|rest| rest.strip_suffix(r#""}"#)) {
-            Some(label) => {
-                self.labels.get(label).cloned().ok_or_else(|| format!("no earlier response has the label {label}"))?
-            }
+        let body = match response
+            .strip_prefix(r#"{"same_as":""#)
+            .and_then(|rest| rest.strip_suffix(r#""}"#))
+        {
+            Some(label) => self
+                .labels
+                .get(label)
+                .cloned()
+                .ok_or_else(|| format!("no earlier response has the label {label}"))?,
             None => {
                 let parsed = Response::parse(&response).map_err(cause)?;
                 if matches!(parsed, Response::Rpc(_)) != request.rpc_method().is_some() {
                     return Err("a JSON-RPC request needs `result` or `error`, and any other needs `status`".into());
                 }
-                self.cassette.bodies.put(&parsed, &response).map_err(|error| error.to_string())?
+                self.cassette
+                    .bodies
+                    .put(&parsed, &response)
+                    .map_err(|error| error.to_string())?
             }
         };
         if let Some(label) = line.label {
@@ -122,7 +150,13 @@ impl LineReader {
         }
         self.cassette
             .answers
-            .push(request, Answer { body, recorded_at: line.recorded_at })
+            .push(
+                request,
+                Answer {
+                    body,
+                    recorded_at: line.recorded_at,
+                },
+            )
             .map_err(|error| error.to_string())
     }
 }
@@ -157,11 +191,16 @@ impl<'de> Visitor<'de> for Document<'_> {
                         )));
                     }
                 },
-                "interactions" => map.next_value_seed(Interactions { lines: self.lines, budget: self.budget })?,
+                "interactions" => map.next_value_seed(Interactions {
+                    lines: self.lines,
+                    budget: self.budget,
+                })?,
                 _ => map.next_value::<IgnoredAny>().map(drop)?,
             }
         }
-        missing.first().map_or(Ok(()), |name| Err(Error::missing_field(name)))
+        missing
+            .first()
+            .map_or(Ok(()), |name| Err(Error::missing_field(name)))
     }
 }
 

@@ -5,8 +5,8 @@ use std::{fmt, sync::Arc};
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use bytes::Bytes;
 use chaintape_core::{
-    Headers, HttpRequest, REDACTED, RawJson, RpcCall, Secrets, is_clients_credential, is_credential, names_a_network,
-    text::shorten,
+    Headers, HttpRequest, REDACTED, RawJson, RpcCall, Secrets, is_clients_credential,
+    is_credential, names_a_network, text::shorten,
 };
 use serde::{Deserialize, de::Error};
 use serde_json::json;
@@ -44,7 +44,11 @@ const AFTER: &str = r#","after":""#;
 impl Request {
     /// The request of a JSON-RPC call.
     pub fn of_call(call: &RpcCall) -> serde_json::Result<Self> {
-        let mut params = if call.params.is_null() { "[]".to_owned() } else { canonical(call.params.as_str())? };
+        let mut params = if call.params.is_null() {
+            "[]".to_owned()
+        } else {
+            canonical(call.params.as_str())?
+        };
         if call.method == "eth_getStorageAt" {
             params = with_whole_slot(&params).unwrap_or(params);
         }
@@ -52,12 +56,21 @@ impl Request {
             path if path.is_empty() => path,
             path => format!(r#","path":{}"#, json!(path)),
         };
-        Ok(Self(format!(r#"{{"method":{},"params":{params}{path}}}"#, json!(call.method)).into()))
+        Ok(Self(
+            format!(
+                r#"{{"method":{},"params":{params}{path}}}"#,
+                json!(call.method)
+            )
+            .into(),
+        ))
     }
 
     /// The request of anything else.
     pub fn of_http(request: &HttpRequest) -> Self {
-        let is_form = request.headers.get("content-type").is_some_and(|kind| kind.contains("x-www-form-urlencoded"));
+        let is_form = request
+            .headers
+            .get("content-type")
+            .is_some_and(|kind| kind.contains("x-www-form-urlencoded"));
         let body = match str::from_utf8(&request.body) {
             Ok("") => String::new(),
             Ok(text) => match canonical(text) {
@@ -81,7 +94,10 @@ impl Request {
     pub(crate) fn parse(json: &str) -> serde_json::Result<Self> {
         let mut fields: Fields = serde_json::from_str(json)?;
         let state = fields.after.take().unwrap_or_default();
-        if !state.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'.') {
+        if !state
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'.')
+        {
             return Err(Error::custom("`after` holds only letters, digits and dots"));
         }
         Ok(match fields.sendable()? {
@@ -124,7 +140,12 @@ impl Request {
                 format!(
                     "{} /{}",
                     request.method,
-                    request.path.split('?').next().unwrap_or_default().trim_start_matches('/')
+                    request
+                        .path
+                        .split('?')
+                        .next()
+                        .unwrap_or_default()
+                        .trim_start_matches('/')
                 )
             }
             (method, _) => method.unwrap_or_default().to_owned(),
@@ -147,14 +168,18 @@ impl Fields {
         match (self.method, self.http) {
             (Some(method), None) => {
                 let call = RpcCall::new(method, self.params.unwrap_or_else(|| json!([]).into()));
-                Ok(Sendable::Rpc(RpcCall { path: self.path, ..call }))
+                Ok(Sendable::Rpc(RpcCall {
+                    path: self.path,
+                    ..call
+                }))
             }
             (None, Some(method)) => {
                 let request = match (self.json, self.text, self.base64) {
                     (Some(json), ..) => HttpRequest::post_json(self.path, json.to_string()),
-                    (_, text, base64) => {
-                        HttpRequest { body: decode_body(text, base64)?, ..HttpRequest::get(self.path) }
-                    }
+                    (_, text, base64) => HttpRequest {
+                        body: decode_body(text, base64)?,
+                        ..HttpRequest::get(self.path)
+                    },
                 };
                 Ok(Sendable::Http(HttpRequest { method, ..request }))
             }
@@ -166,12 +191,20 @@ impl Fields {
 /// The name of the endpoint that a path leads to, and the path below it. `/@base/x` is `/x` of `base`, and any other
 /// path is of the endpoint with no name.
 pub fn split_endpoint(path: &str) -> (&str, &str) {
-    path.strip_prefix("/@").map_or(("", path), |named| named.split_at(named.find(['/', '?']).unwrap_or(named.len())))
+    path.strip_prefix("/@").map_or(("", path), |named| {
+        named.split_at(named.find(['/', '?']).unwrap_or(named.len()))
+    })
 }
 
-pub(super) fn decode_body(text: Option<String>, base64: Option<String>) -> serde_json::Result<Bytes> {
+pub(super) fn decode_body(
+    text: Option<String>,
+    base64: Option<String>,
+) -> serde_json::Result<Bytes> {
     match base64 {
-        Some(base64) => BASE64.decode(base64).map(Bytes::from).map_err(Error::custom),
+        Some(base64) => BASE64
+            .decode(base64)
+            .map(Bytes::from)
+            .map_err(Error::custom),
         None => Ok(text.unwrap_or_default().into()),
     }
 }
@@ -196,10 +229,20 @@ fn is_key_segment(previous: &str, segment: &str) -> bool {
 fn canonical_path(path: &str, is_rpc: bool) -> String {
     let (path, query) = path.split_once('?').unwrap_or((path, ""));
     // Some clients end a URL with a slash.
-    let path = path.strip_suffix('/').filter(|_| split_endpoint(path).1 == "/").unwrap_or(path);
-    let segments = path.split('/').zip([""].into_iter().chain(path.split('/'))).map(|(segment, previous)| {
-        if is_rpc && is_key_segment(previous, segment) { REDACTED.to_owned() } else { fold_hex(segment.to_owned()) }
-    });
+    let path = path
+        .strip_suffix('/')
+        .filter(|_| split_endpoint(path).1 == "/")
+        .unwrap_or(path);
+    let segments = path
+        .split('/')
+        .zip([""].into_iter().chain(path.split('/')))
+        .map(|(segment, previous)| {
+            if is_rpc && is_key_segment(previous, segment) {
+                REDACTED.to_owned()
+            } else {
+                fold_hex(segment.to_owned())
+            }
+        });
     let path = segments.collect::<Vec<_>>().join("/");
     match canonical_query(query) {
         query if query.is_empty() => path,
@@ -214,19 +257,25 @@ fn canonical_query(query: &str) -> String {
         .collect();
     // By name alone: the order of a repeated parameter can matter.
     pairs.sort_by(|a, b| a.0.cmp(&b.0));
-    form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
+    form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(pairs)
+        .finish()
 }
 
 /// The path as it is stored, and the parts that it loses which only look like keys. `None` if it loses none.
 pub(crate) fn doubtful_keys(path: &str, is_rpc: bool) -> Option<(String, Vec<String>)> {
     let (folders, query) = path.split_once('?').unwrap_or((path, ""));
     let segments = folders.split('/').zip(folders.split('/').skip(1));
-    let segments = segments.filter(|(previous, segment)| is_rpc && is_key_segment(previous, segment));
+    let segments =
+        segments.filter(|(previous, segment)| is_rpc && is_key_segment(previous, segment));
     let pairs = form_urlencoded::parse(query.as_bytes());
-    let values =
-        pairs.filter(|(name, value)| ["token", "key"].contains(&&**name) && is_clients_credential(name, value));
-    let lost: Vec<_> =
-        segments.map(|(_, segment)| segment.into()).chain(values.map(|(_, value)| value.into())).collect();
+    let values = pairs.filter(|(name, value)| {
+        ["token", "key"].contains(&&**name) && is_clients_credential(name, value)
+    });
+    let lost: Vec<_> = segments
+        .map(|(_, segment)| segment.into())
+        .chain(values.map(|(_, value)| value.into()))
+        .collect();
     (!lost.is_empty()).then(|| (canonical_path(path, is_rpc), lost))
 }
 
@@ -234,12 +283,16 @@ pub(crate) fn doubtful_keys(path: &str, is_rpc: bool) -> Option<(String, Vec<Str
 pub(crate) fn request_secrets(path: &str, headers: &Headers) -> Secrets {
     let mut secrets = Secrets::default();
     let query = path.split_once('?').map_or("", |(_, query)| query);
-    for (_, value) in
-        form_urlencoded::parse(query.as_bytes()).filter(|(name, value)| is_clients_credential(name, value))
+    for (_, value) in form_urlencoded::parse(query.as_bytes())
+        .filter(|(name, value)| is_clients_credential(name, value))
     {
         secrets.add(&value);
     }
-    for (name, value) in headers.0.iter().filter(|(name, value)| is_credential(name, value)) {
+    for (name, value) in headers
+        .0
+        .iter()
+        .filter(|(name, value)| is_credential(name, value))
+    {
         secrets.add_header(name, value);
     }
     secrets
@@ -250,14 +303,20 @@ impl fmt::Display for Request {
         match self.to_sendable() {
             Ok(Sendable::Rpc(call)) if call.path.is_empty() => write!(f, "{call}"),
             Ok(Sendable::Rpc(call)) => write!(f, "{call} at {}", call.path),
-            Ok(Sendable::Http(HttpRequest { method, path, body, .. })) => {
+            Ok(Sendable::Http(HttpRequest {
+                method, path, body, ..
+            })) => {
                 let slash = if path.starts_with('/') { "" } else { "/" };
-                let line = format!("{method} {slash}{path} {}", shorten(&String::from_utf8_lossy(&body), 240));
+                let line = format!(
+                    "{method} {slash}{path} {}",
+                    shorten(&String::from_utf8_lossy(&body), 240)
+                );
                 f.write_str(line.trim_end())
             }
             Err(_) => f.write_str(&self.0),
         }?;
-        self.state().map_or(Ok(()), |state| write!(f, " in state {state}"))
+        self.state()
+            .map_or(Ok(()), |state| write!(f, " in state {state}"))
     }
 }
 

@@ -41,21 +41,35 @@ impl Response {
             Self::Rpc(RpcReply::Error(error)) => error.raw.as_str().as_bytes(),
             Self::Http(response) => &response.body,
         };
-        let Cow::Owned(clean) = secrets.scrub_data(data) else { return Cow::Borrowed(self) };
-        let json = || serde_json::from_slice(&clean).unwrap_or_else(|_| RawJson::from(json!(REDACTED)));
+        let Cow::Owned(clean) = secrets.scrub_data(data) else {
+            return Cow::Borrowed(self);
+        };
+        let json =
+            || serde_json::from_slice(&clean).unwrap_or_else(|_| RawJson::from(json!(REDACTED)));
         Cow::Owned(match self {
             Self::Rpc(RpcReply::Result(_)) => Self::Rpc(RpcReply::Result(json())),
             Self::Rpc(RpcReply::Error(_)) => Self::Rpc(RpcReply::Error(json().into())),
-            Self::Http(response) => Self::Http(HttpResponse { body: clean.into(), ..response.clone() }),
+            Self::Http(response) => Self::Http(HttpResponse {
+                body: clean.into(),
+                ..response.clone()
+            }),
         })
     }
 
     /// The JSON that a cassette holds, on one line.
     pub fn to_json(&self) -> String {
         match self {
-            Self::Rpc(RpcReply::Result(result)) => format!(r#"{{"result":{}}}"#, minified(result.as_str())),
-            Self::Rpc(RpcReply::Error(error)) => format!(r#"{{"error":{}}}"#, minified(error.raw.as_str())),
-            Self::Http(HttpResponse { status, headers, body }) => {
+            Self::Rpc(RpcReply::Result(result)) => {
+                format!(r#"{{"result":{}}}"#, minified(result.as_str()))
+            }
+            Self::Rpc(RpcReply::Error(error)) => {
+                format!(r#"{{"error":{}}}"#, minified(error.raw.as_str()))
+            }
+            Self::Http(HttpResponse {
+                status,
+                headers,
+                body,
+            }) => {
                 let body = match str::from_utf8(body) {
                     // Only where that keeps every byte.
                     Ok(text) if text.parse::<RawJson>().is_ok() && minified(text) == text => {
@@ -65,7 +79,10 @@ impl Response {
                     Err(_) => format!(r#""base64":"{}""#, BASE64.encode(body)),
                 };
                 let headers: BTreeMap<_, _> = headers.0.iter().cloned().collect();
-                format!(r#"{{"status":{status},"headers":{},{body}}}"#, json!(headers))
+                format!(
+                    r#"{{"status":{status},"headers":{},{body}}}"#,
+                    json!(headers)
+                )
             }
         }
     }
@@ -80,14 +97,22 @@ impl Response {
                     Some(json) => json.to_string().into(),
                     None => decode_body(fields.text, fields.base64)?,
                 };
-                Ok(Self::Http(HttpResponse { status, headers: Headers(fields.headers.into_iter().collect()), body }))
+                Ok(Self::Http(HttpResponse {
+                    status,
+                    headers: Headers(fields.headers.into_iter().collect()),
+                    body,
+                }))
             }
-            _ => Err(Error::custom("a response needs one of `result`, `error` and an HTTP `status`")),
+            _ => Err(Error::custom(
+                "a response needs one of `result`, `error` and an HTTP `status`",
+            )),
         }
     }
 }
 
 /// Tells `"result": null` from no result.
-pub(crate) fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<RawJson>, D::Error> {
+pub(crate) fn present<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<RawJson>, D::Error> {
     RawJson::deserialize(deserializer).map(Some)
 }

@@ -27,14 +27,27 @@ impl Cassette {
             encoder.include_checksum(true)?;
             let mut buffered = BufWriter::with_capacity(1 << 16, encoder);
             self.write(&mut buffered)?;
-            buffered.into_inner().map_err(io::IntoInnerError::into_error)?.finish().map(drop)
+            buffered
+                .into_inner()
+                .map_err(io::IntoInnerError::into_error)?
+                .finish()
+                .map(drop)
         })?)
     }
 
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let version =
-            if self.readable_requests().any(|request| request.state().is_some()) { FORMAT_VERSION } else { 1 };
-        write!(out, r#"{{"format":"{FORMAT_NAME}","version":{version},"interactions":["#)?;
+        let version = if self
+            .readable_requests()
+            .any(|request| request.state().is_some())
+        {
+            FORMAT_VERSION
+        } else {
+            1
+        };
+        write!(
+            out,
+            r#"{{"format":"{FORMAT_NAME}","version":{version},"interactions":["#
+        )?;
         for (index, line) in self.interactions()?.enumerate() {
             write!(out, "{}\n{}", if index == 0 { "" } else { "," }, line?)?;
         }
@@ -58,11 +71,20 @@ impl Cassette {
                 _ => None,
             };
             let mut text = Vec::new();
-            lines.write_labelled(&mut text, request, &self.bodies.get(body)?.to_json(), label, *recorded_at)?;
+            lines.write_labelled(
+                &mut text,
+                request,
+                &self.bodies.get(body)?.to_json(),
+                label,
+                *recorded_at,
+            )?;
             String::from_utf8(text).map_err(io::Error::other)
         };
         Ok(self.answers.entries()?.flat_map(move |entry| match entry {
-            Ok((request, answers)) => without_echo(&answers).iter().map(|answer| line(&request, answer)).collect(),
+            Ok((request, answers)) => without_echo(&answers)
+                .iter()
+                .map(|answer| line(&request, answer))
+                .collect(),
             Err(error) => vec![Err(error)],
         }))
     }
@@ -108,7 +130,9 @@ impl LineWriter {
     ) -> io::Result<()> {
         write!(out, r#"{{"request":{},"response":"#, request.as_str())?;
         match label {
-            Some(label) if self.written.insert(label) => write!(out, r#"{response},"label":"{label:032x}""#)?,
+            Some(label) if self.written.insert(label) => {
+                write!(out, r#"{response},"label":"{label:032x}""#)?
+            }
             Some(label) => write!(out, r#"{{"same_as":"{label:032x}"}}"#)?,
             None => out.write_all(response.as_bytes())?,
         }

@@ -30,7 +30,10 @@ impl LiveTransport {
         let mut groups = HashMap::<_, Vec<Numbered<'_>>>::new();
         for (index, &call) in calls.iter().enumerate() {
             let alone = travels_alone(call).then_some(index);
-            groups.entry((&call.path, &call.headers, alone)).or_default().push((index, call));
+            groups
+                .entry((&call.path, &call.headers, alone))
+                .or_default()
+                .push((index, call));
         }
         let settled = join_all(groups.into_values().map(|group| self.settle(group))).await;
         let mut results: Vec<_> = settled.into_iter().flatten().collect();
@@ -39,7 +42,10 @@ impl LiveTransport {
     }
 
     /// Asks until each call is answered or given up on. The calls share a path and headers.
-    fn settle<'a>(&'a self, mut pending: Vec<Numbered<'a>>) -> BoxFuture<'a, Vec<(usize, RpcResult)>> {
+    fn settle<'a>(
+        &'a self,
+        mut pending: Vec<Numbered<'a>>,
+    ) -> BoxFuture<'a, Vec<(usize, RpcResult)>> {
         async move {
             let mut settled = Vec::with_capacity(pending.len());
             let mut retry = Retry::new(self);
@@ -54,7 +60,11 @@ impl LiveTransport {
                     break;
                 }
                 if let Err(error) = retry.check_outage() {
-                    settled.extend(pending.iter().map(|(index, _)| (*index, Err(error.clone()))));
+                    settled.extend(
+                        pending
+                            .iter()
+                            .map(|(index, _)| (*index, Err(error.clone()))),
+                    );
                     break;
                 }
                 let started = self.limiter.turn().await;
@@ -65,20 +75,24 @@ impl LiveTransport {
                 let mut fault = None;
                 for ((index, call), fate) in std::mem::take(&mut pending).into_iter().zip(fates) {
                     match fate {
-                        Fate::Answered(reply) => match self.doubt(call, &reply, retry.faults()).await {
-                            None => {
-                                settled.push((index, Ok(reply)));
-                                continue;
+                        Fate::Answered(reply) => {
+                            match self.doubt(call, &reply, retry.faults()).await {
+                                None => {
+                                    settled.push((index, Ok(reply)));
+                                    continue;
+                                }
+                                Some(doubt) => fault = fault.or(Some(doubt)),
                             }
-                            Some(doubt) => fault = fault.or(Some(doubt)),
-                        },
+                        }
                         Fate::BatchRefused(message) => self.shrink_batches(sent, &message),
                         Fate::Failed(failure) => fault = Some(failure),
                     }
                     pending.push((index, call));
                 }
                 if let Some(fault) = fault {
-                    own_limit = self.wait(&mut retry, fault, started, &mut pending, &mut settled).await;
+                    own_limit = self
+                        .wait(&mut retry, fault, started, &mut pending, &mut settled)
+                        .await;
                 }
             }
             settled
@@ -102,29 +116,57 @@ impl LiveTransport {
         retry.is_guess = pending.iter().all(|(_, call)| call.intent == Intent::Guess);
         retry.may_repeat = pending.iter().all(|(_, call)| may_repeat(&call.method));
         if let Err(error) = retry.after(fault, started).await {
-            settled.extend(pending.drain(..).map(|(index, _)| (index, Err(error.clone()))));
+            settled.extend(
+                pending
+                    .drain(..)
+                    .map(|(index, _)| (index, Err(error.clone()))),
+            );
         }
         // A service that counts calls may never admit a batch larger than its burst.
-        if retry.throttles() >= 6 && pending.len() > 1 && self.health.answered_lately() { half } else { usize::MAX }
+        if retry.throttles() >= 6 && pending.len() > 1 && self.health.answered_lately() {
+            half
+        } else {
+            usize::MAX
+        }
     }
 
     async fn post(&self, calls: &[&RpcCall]) -> Result<Received, Fault> {
         let entries = calls.iter().enumerate().map(|(id, call)| {
-            format!(r#"{{"jsonrpc":"2.0","id":{id},"method":{},"params":{}}}"#, json!(call.method), call.params)
+            format!(
+                r#"{{"jsonrpc":"2.0","id":{id},"method":{},"params":{}}}"#,
+                json!(call.method),
+                call.params
+            )
         });
         let entries = entries.collect::<Vec<_>>().join(",");
-        let mut request =
-            HttpRequest::post_json(&calls[0].path, if calls.len() > 1 { format!("[{entries}]") } else { entries });
+        let mut request = HttpRequest::post_json(
+            &calls[0].path,
+            if calls.len() > 1 {
+                format!("[{entries}]")
+            } else {
+                entries
+            },
+        );
         request.headers.0.extend(calls[0].headers.0.iter().cloned());
         self.wire.send(&request).await
     }
 
     /// With a listener, the calls go over a WebSocket even if the URL is of HTTP, as most nodes have both at one URL.
-    pub(super) async fn attempt(&self, calls: &[Numbered<'_>], listener: Option<Listener>) -> Vec<Fate> {
+    pub(super) async fn attempt(
+        &self,
+        calls: &[Numbered<'_>],
+        listener: Option<Listener>,
+    ) -> Vec<Fate> {
         let calls: Vec<_> = calls.iter().map(|(_, call)| *call).collect();
         let first = calls[0];
-        tracing::trace!("{}: {} calls, first {}", self.endpoint(), calls.len(), first.method);
-        self.calls_made.fetch_add(calls.len() as u64, Ordering::Relaxed);
+        tracing::trace!(
+            "{}: {} calls, first {}",
+            self.endpoint(),
+            calls.len(),
+            first.method
+        );
+        self.calls_made
+            .fetch_add(calls.len() as u64, Ordering::Relaxed);
         let received = match listener.is_some() || self.endpoint().is_websocket() {
             true => self.wire.send_on_socket(&calls, listener).await,
             false => self.post(&calls).await,
@@ -132,7 +174,12 @@ impl LiveTransport {
         let fates = match received {
             Ok(received) => {
                 let is_wide: Vec<_> = calls.iter().map(|call| spans_blocks(call)).collect();
-                fates(&received, &is_wide, self.endpoint(), &self.wire.secrets_for(&first.path, &first.headers))
+                fates(
+                    &received,
+                    &is_wide,
+                    self.endpoint(),
+                    &self.wire.secrets_for(&first.path, &first.headers),
+                )
             }
             Err(fault) => vec![Fate::Failed(fault); calls.len()],
         };
@@ -144,10 +191,19 @@ impl LiveTransport {
     }
 
     fn shrink_batches(&self, refused: usize, message: &str) {
-        let numbers = message.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse::<usize>().ok());
-        let limit = numbers.filter(|&limit| limit < refused).max().unwrap_or(refused / 2).max(1);
+        let numbers = message
+            .split(|c: char| !c.is_ascii_digit())
+            .filter_map(|digits| digits.parse::<usize>().ok());
+        let limit = numbers
+            .filter(|&limit| limit < refused)
+            .max()
+            .unwrap_or(refused / 2)
+            .max(1);
         if self.batch_size.fetch_min(limit, Ordering::Relaxed) > limit {
-            tracing::info!("{} refused a batch of {refused}; sending at most {limit}", self.endpoint());
+            tracing::info!(
+                "{} refused a batch of {refused}; sending at most {limit}",
+                self.endpoint()
+            );
         }
     }
 
@@ -162,7 +218,9 @@ impl LiveTransport {
             RpcReply::Result(result) if !result.is_null() => false,
             RpcReply::Result(_) if call.must_exist => true,
             RpcReply::Result(_) => match call.method.as_str() {
-                "eth_getBlockByNumber" | "eth_getBlockReceipts" => faults < 2 * DOUBTS && self.is_mined(call).await,
+                "eth_getBlockByNumber" | "eth_getBlockReceipts" => {
+                    faults < 2 * DOUBTS && self.is_mined(call).await
+                }
                 "eth_getBlockByHash" | "eth_getTransactionByHash" => faults < DOUBTS - 1,
                 _ => false,
             },
@@ -175,12 +233,20 @@ impl LiveTransport {
         let number = |hex: &str| u64::from_str_radix(hex.strip_prefix("0x")?, 16).ok();
         let params: Value = call.params.decode().unwrap_or_default();
         let block = params[0].as_str().unwrap_or_default();
-        let Some(block) = number(block).filter(|_| block.len() <= 18) else { return block == "latest" };
-        let ask_head = RpcCall { method: "eth_blockNumber".into(), params: json!([]).into(), ..call.clone() };
+        let Some(block) = number(block).filter(|_| block.len() <= 18) else {
+            return block == "latest";
+        };
+        let ask_head = RpcCall {
+            method: "eth_blockNumber".into(),
+            params: json!([]).into(),
+            ..call.clone()
+        };
         match self.settle(vec![(0, &ask_head)]).await.pop() {
-            Some((_, Ok(RpcReply::Result(head)))) => {
-                head.decode().ok().and_then(number).is_some_and(|head| block <= head)
-            }
+            Some((_, Ok(RpcReply::Result(head)))) => head
+                .decode()
+                .ok()
+                .and_then(number)
+                .is_some_and(|head| block <= head),
             _ => false,
         }
     }

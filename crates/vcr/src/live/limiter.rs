@@ -28,14 +28,25 @@ struct Pace {
 impl Limiter {
     pub(super) fn new(concurrency: usize, ceiling: Option<f64>) -> Self {
         let ceiling = ceiling.map_or(f64::INFINITY, |rate| rate.max(0.001));
-        let pace =
-            Pace { rate: ceiling, next_start: Instant::now(), slowed_at: None, accepted_lately: VecDeque::new() };
-        Self { slots: Semaphore::new(concurrency.clamp(1, 1024)), ceiling, pace: Mutex::new(pace) }
+        let pace = Pace {
+            rate: ceiling,
+            next_start: Instant::now(),
+            slowed_at: None,
+            accepted_lately: VecDeque::new(),
+        };
+        Self {
+            slots: Semaphore::new(concurrency.clamp(1, 1024)),
+            ceiling,
+            pace: Mutex::new(pace),
+        }
     }
 
     /// Waits until fewer requests than the limit are in flight.
     pub(super) async fn slot(&self) -> SemaphorePermit<'_> {
-        self.slots.acquire().await.expect("the semaphore is never closed")
+        self.slots
+            .acquire()
+            .await
+            .expect("the semaphore is never closed")
     }
 
     /// Waits until the pace allows a request, and returns that moment.
@@ -58,11 +69,19 @@ impl Limiter {
         let mut pace = self.pace.lock();
         let now = Instant::now();
         pace.accepted_lately.push_back(now);
-        while pace.accepted_lately.front().is_some_and(|&at| now - at > SECOND) {
+        while pace
+            .accepted_lately
+            .front()
+            .is_some_and(|&at| now - at > SECOND)
+        {
             pace.accepted_lately.pop_front();
         }
         // Five percent a second near the limit, and faster once that limit seems to be gone.
-        let step = if pace.slowed_at.is_some_and(|at| now - at < 10 * SECOND) { 0.05 } else { 0.25 };
+        let step = if pace.slowed_at.is_some_and(|at| now - at < 10 * SECOND) {
+            0.05
+        } else {
+            0.25
+        };
         pace.rate = (pace.rate + step).min(self.ceiling);
     }
 
@@ -73,9 +92,14 @@ impl Limiter {
         pace.next_start = pace.next_start.max(now + wait);
         if pace.slowed_at.is_none_or(|at| started > at) {
             let observed = (pace.accepted_lately.len() as f64).max(10.0);
-            pace.rate = (pace.rate.min(observed) * 0.8).max(SLOWEST_RATE).min(self.ceiling);
+            pace.rate = (pace.rate.min(observed) * 0.8)
+                .max(SLOWEST_RATE)
+                .min(self.ceiling);
             pace.slowed_at = Some(now);
-            tracing::info!("the service is throttling; slowing to {:.1} requests a second", pace.rate);
+            tracing::info!(
+                "the service is throttling; slowing to {:.1} requests a second",
+                pace.rate
+            );
         }
     }
 }

@@ -17,8 +17,8 @@ use std::{
 
 use async_trait::async_trait;
 use chaintape_core::{
-    Endpoint, Headers, HttpRequest, HttpResponse, Notifications, RpcCall, RpcReply, RpcResult, Transport,
-    TransportError,
+    Endpoint, Headers, HttpRequest, HttpResponse, Notifications, RpcCall, RpcReply, RpcResult,
+    Transport, TransportError,
 };
 use futures::{
     FutureExt, StreamExt,
@@ -51,7 +51,12 @@ pub struct LiveOptions {
 
 impl Default for LiveOptions {
     fn default() -> Self {
-        Self { requests_per_second: None, concurrency: 16, batch_size: 100, timeout: Duration::from_secs(30) }
+        Self {
+            requests_per_second: None,
+            concurrency: 16,
+            batch_size: 100,
+            timeout: Duration::from_secs(30),
+        }
     }
 }
 
@@ -89,15 +94,28 @@ impl LiveTransport {
 
     /// Asks only those calls that nobody is asking already, and shares the answers.
     async fn merged(&self, calls: &[RpcCall]) -> Vec<RpcResult> {
-        let mut claim = Claim { transport: self, keys: Vec::new() };
+        let mut claim = Claim {
+            transport: self,
+            keys: Vec::new(),
+        };
         let mut own = Vec::new();
         let mut senders = Vec::new();
         let mut answers = Vec::new();
         {
             let mut in_flight = self.in_flight.lock();
             for call in calls {
-                let RpcCall { method, params, path, headers, intent, must_exist } = call;
-                let key = (format!("{method} {params} {path} {intent:?} {must_exist}"), headers.clone());
+                let RpcCall {
+                    method,
+                    params,
+                    path,
+                    headers,
+                    intent,
+                    must_exist,
+                } = call;
+                let key = (
+                    format!("{method} {params} {path} {intent:?} {must_exist}"),
+                    headers.clone(),
+                );
                 answers.push(match in_flight.entry(key) {
                     Entry::Occupied(entry) => entry.get().clone(),
                     Entry::Vacant(entry) => {
@@ -162,7 +180,10 @@ impl Transport for LiveTransport {
         self.send_rest(request).await
     }
 
-    async fn subscribe<'a>(&'a self, call: RpcCall) -> Result<(RpcReply, Notifications<'a>), TransportError> {
+    async fn subscribe<'a>(
+        &'a self,
+        call: RpcCall,
+    ) -> Result<(RpcReply, Notifications<'a>), TransportError> {
         let mut retry = Retry::new(self);
         let (reply, messages) = loop {
             let (listener, messages) = mpsc::unbounded();
@@ -170,7 +191,11 @@ impl Transport for LiveTransport {
             match self.attempt(&[(0, &call)], Some(listener)).await.pop() {
                 Some(Fate::Answered(reply)) => break (reply, messages),
                 Some(Fate::Failed(fault)) => retry.after(fault, started).await?,
-                _ => retry.after(Fault::Broken("not an answer".into()), started).await?,
+                _ => {
+                    retry
+                        .after(Fault::Broken("not an answer".into()), started)
+                        .await?
+                }
             }
         };
         let secrets = self.wire.secrets_for(&call.path, &call.headers);
@@ -179,8 +204,18 @@ impl Transport for LiveTransport {
             message.map_err(|_| TransportError::Invalid("a notification holds a key".into()))
         };
         let cause = "it closed the WebSocket, so notifications may be lost".into();
-        let lost = TransportError::Exhausted { endpoint: self.endpoint().to_string(), attempts: 1, cause };
-        Ok((reply, messages.map(scrubbed).chain(stream::iter([Err(lost)])).boxed()))
+        let lost = TransportError::Exhausted {
+            endpoint: self.endpoint().to_string(),
+            attempts: 1,
+            cause,
+        };
+        Ok((
+            reply,
+            messages
+                .map(scrubbed)
+                .chain(stream::iter([Err(lost)]))
+                .boxed(),
+        ))
     }
 
     fn calls_made(&self) -> u64 {
@@ -190,6 +225,8 @@ impl Transport for LiveTransport {
 
 impl fmt::Debug for LiveTransport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("LiveTransport").field(self.endpoint()).finish()
+        f.debug_tuple("LiveTransport")
+            .field(self.endpoint())
+            .finish()
     }
 }

@@ -49,7 +49,9 @@ impl Health {
     }
 
     pub(super) fn answered_lately(&self) -> bool {
-        self.last_answer.lock().is_some_and(|at| at.elapsed() < Duration::from_secs(30))
+        self.last_answer
+            .lock()
+            .is_some_and(|at| at.elapsed() < Duration::from_secs(30))
     }
 }
 
@@ -74,7 +76,15 @@ impl<'a> Retry<'a> {
             .with_jitter()
             .without_max_times()
             .build();
-        Self { transport, began: Instant::now(), delays, faults: 0, throttles: 0, is_guess: false, may_repeat: true }
+        Self {
+            transport,
+            began: Instant::now(),
+            delays,
+            faults: 0,
+            throttles: 0,
+            is_guess: false,
+            may_repeat: true,
+        }
     }
 
     pub(super) fn faults(&self) -> u32 {
@@ -95,7 +105,11 @@ impl<'a> Retry<'a> {
     }
 
     /// Waits before the next attempt, or gives up. The failed attempt began at `started`.
-    pub(super) async fn after(&mut self, fault: Fault, started: Instant) -> Result<(), TransportError> {
+    pub(super) async fn after(
+        &mut self,
+        fault: Fault,
+        started: Instant,
+    ) -> Result<(), TransportError> {
         let health = &self.transport.health;
         let endpoint = self.transport.endpoint().to_string();
         let delay = self.delays.next().unwrap_or_default();
@@ -103,33 +117,69 @@ impl<'a> Retry<'a> {
         tracing::debug!("{endpoint}: {fault:?}");
         let (attempts, cause) = match &fault {
             Fault::Fatal(error) => return Err(error.clone()),
-            Fault::Unauthorized(text) => return Err(TransportError::Unauthorized { endpoint, message: brief(text) }),
-            Fault::QuotaSpent(text) => return Err(TransportError::QuotaSpent { endpoint, message: brief(text) }),
-            Fault::Throttled { message, retry_after: Some(pause) } if *pause > LONGEST_PAUSE => {
+            Fault::Unauthorized(text) => {
+                return Err(TransportError::Unauthorized {
+                    endpoint,
+                    message: brief(text),
+                });
+            }
+            Fault::QuotaSpent(text) => {
+                return Err(TransportError::QuotaSpent {
+                    endpoint,
+                    message: brief(text),
+                });
+            }
+            Fault::Throttled {
+                message,
+                retry_after: Some(pause),
+            } if *pause > LONGEST_PAUSE => {
                 let message = format!("{} (retry after {} s)", brief(message), pause.as_secs());
                 return Err(TransportError::QuotaSpent { endpoint, message });
             }
-            Fault::Throttled { message, retry_after } => {
+            Fault::Throttled {
+                message,
+                retry_after,
+            } => {
                 self.throttles += 1;
                 if self.throttles >= THROTTLED_ATTEMPTS {
-                    return Err(TransportError::RateLimited { endpoint, message: brief(message) });
+                    return Err(TransportError::RateLimited {
+                        endpoint,
+                        message: brief(message),
+                    });
                 }
-                self.transport.limiter.throttled(started, retry_after.unwrap_or(delay));
+                self.transport
+                    .limiter
+                    .throttled(started, retry_after.unwrap_or(delay));
                 return Ok(());
             }
-            Fault::TooLarge => (1, format!("its answer is larger than {} MiB", MAX_BODY_BYTES >> 20)),
+            Fault::TooLarge => (
+                1,
+                format!("its answer is larger than {} MiB", MAX_BODY_BYTES >> 20),
+            ),
             // A node that never answered is more likely a wrong URL than a bad moment.
-            Fault::Unreachable(cause) if health.last_answer.lock().is_none() => (FEW_ATTEMPTS, cause.clone()),
+            Fault::Unreachable(cause) if health.last_answer.lock().is_none() => {
+                (FEW_ATTEMPTS, cause.clone())
+            }
             Fault::TimedOut(limit) => {
-                let attempts = if self.is_guess || !self.may_repeat { 1 } else { FEW_ATTEMPTS };
+                let attempts = if self.is_guess || !self.may_repeat {
+                    1
+                } else {
+                    FEW_ATTEMPTS
+                };
                 (attempts, format!("no answer within {limit:?}"))
             }
-            Fault::Broken(cause) | Fault::Passing(cause) if !self.may_repeat => {
-                (1, format!("{}; the call may have taken effect", brief(cause)))
-            }
-            Fault::Unreachable(cause) | Fault::Broken(cause) | Fault::Passing(cause) => {
-                (if self.is_guess { FEW_ATTEMPTS } else { ATTEMPTS }, brief(cause))
-            }
+            Fault::Broken(cause) | Fault::Passing(cause) if !self.may_repeat => (
+                1,
+                format!("{}; the call may have taken effect", brief(cause)),
+            ),
+            Fault::Unreachable(cause) | Fault::Broken(cause) | Fault::Passing(cause) => (
+                if self.is_guess {
+                    FEW_ATTEMPTS
+                } else {
+                    ATTEMPTS
+                },
+                brief(cause),
+            ),
         };
         self.faults += 1;
         if self.faults < attempts {
@@ -138,7 +188,11 @@ impl<'a> Retry<'a> {
         }
         let error = match fault {
             Fault::Unreachable(_) => TransportError::Unreachable { endpoint, cause },
-            _ => TransportError::Exhausted { endpoint, attempts: self.faults, cause },
+            _ => TransportError::Exhausted {
+                endpoint,
+                attempts: self.faults,
+                cause,
+            },
         };
         let silent_throughout = health.last_answer.lock().is_none_or(|at| at < self.began);
         if self.faults >= FEW_ATTEMPTS && silent_throughout && matches!(fault, Fault::TimedOut(_)) {

@@ -49,10 +49,14 @@ struct Params {
 
 impl Socket {
     pub(super) async fn over(connection: Upgraded) -> Self {
-        let limits =
-            WebSocketConfig::default().max_message_size(Some(MAX_BODY_BYTES)).max_frame_size(Some(MAX_BODY_BYTES));
+        let limits = WebSocketConfig::default()
+            .max_message_size(Some(MAX_BODY_BYTES))
+            .max_frame_size(Some(MAX_BODY_BYTES));
         let (sender, asked) = mpsc::unbounded();
-        tokio::spawn(serve(WebSocketStream::from_raw_socket(connection, Role::Client, Some(limits)).await, asked));
+        tokio::spawn(serve(
+            WebSocketStream::from_raw_socket(connection, Role::Client, Some(limits)).await,
+            asked,
+        ));
         Self(sender)
     }
 
@@ -63,16 +67,29 @@ impl Socket {
     /// The `result` or `error` member of the reply, as text. `None` if the socket is lost first.
     pub(super) async fn ask(&self, call: &RpcCall, listener: Option<Listener>) -> Option<String> {
         let (reply, replied) = oneshot::channel();
-        self.0.unbounded_send(Asked { call: call.clone(), listener, reply }).ok()?;
+        self.0
+            .unbounded_send(Asked {
+                call: call.clone(),
+                listener,
+                reply,
+            })
+            .ok()?;
         replied.await.ok()
     }
 }
 
 fn text_of(id: u64, method: &str, params: impl std::fmt::Display) -> Message {
-    format!(r#"{{"jsonrpc":"2.0","id":{id},"method":{},"params":{params}}}"#, json!(method)).into()
+    format!(
+        r#"{{"jsonrpc":"2.0","id":{id},"method":{},"params":{params}}}"#,
+        json!(method)
+    )
+    .into()
 }
 
-async fn serve(mut socket: WebSocketStream<Upgraded>, mut asked: mpsc::UnboundedReceiver<Asked>) -> Option<()> {
+async fn serve(
+    mut socket: WebSocketStream<Upgraded>,
+    mut asked: mpsc::UnboundedReceiver<Asked>,
+) -> Option<()> {
     let mut last_id = 0;
     let mut waiting = HashMap::new();
     // By its id, each subscription's listener and the method that ends it.
@@ -87,24 +104,41 @@ async fn serve(mut socket: WebSocketStream<Upgraded>, mut asked: mpsc::Unbounded
             }
             received = socket.next() => received?.ok()?,
         };
-        let Some((text, incoming)) =
-            received.to_text().ok().and_then(|text| Some((text, serde_json::from_str::<Incoming>(text).ok()?)))
+        let Some((text, incoming)) = received
+            .to_text()
+            .ok()
+            .and_then(|text| Some((text, serde_json::from_str::<Incoming>(text).ok()?)))
         else {
             continue;
         };
-        if let Some(Asked { call, listener, reply }) = incoming.id.and_then(|id| waiting.remove(&id)) {
+        if let Some(Asked {
+            call,
+            listener,
+            reply,
+        }) = incoming.id.and_then(|id| waiting.remove(&id))
+        {
             if let Some((id, listener)) = incoming.result.as_ref().zip(listener) {
-                let ending = call.method.replace("_subscribe", "_unsubscribe").replace("Subscribe", "Unsubscribe");
+                let ending = call
+                    .method
+                    .replace("_subscribe", "_unsubscribe")
+                    .replace("Subscribe", "Unsubscribe");
                 subscriptions.insert(id.to_string(), (listener, ending));
             }
             let error = incoming.error.map(|error| format!(r#""error":{error}"#));
-            let member = error.or(incoming.result.map(|result| format!(r#""result":{result}"#)));
+            let member = error.or(incoming
+                .result
+                .map(|result| format!(r#""result":{result}"#)));
             drop(member.map(|member| reply.send(member)));
         } else if let Some(Params { subscription: id }) = incoming.params
-            && subscriptions.get(id.as_str()).is_some_and(|(listener, _)| listener.unbounded_send(text.into()).is_err())
+            && subscriptions
+                .get(id.as_str())
+                .is_some_and(|(listener, _)| listener.unbounded_send(text.into()).is_err())
         {
             let (_, ending) = subscriptions.remove(id.as_str())?;
-            socket.send(text_of(0, &ending, format!("[{id}]"))).await.ok()?;
+            socket
+                .send(text_of(0, &ending, format!("[{id}]")))
+                .await
+                .ok()?;
         }
     }
 }

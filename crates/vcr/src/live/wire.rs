@@ -3,7 +3,9 @@
 use std::{borrow::Cow, collections::HashMap, error::Error, time::Duration};
 
 use bytes::Bytes;
-use chaintape_core::{Endpoint, Headers, HttpRequest, HttpResponse, RpcCall, Secrets, TransportError, is_credential};
+use chaintape_core::{
+    Endpoint, Headers, HttpRequest, HttpResponse, RpcCall, Secrets, TransportError, is_credential,
+};
 use futures::{future::join_all, lock::Mutex};
 use jiff::Timestamp;
 use reqwest::{
@@ -36,7 +38,11 @@ pub(super) struct Received {
     pub(super) retry_after: Option<Duration>,
 }
 
-fn client_for(endpoint: &Endpoint, timeout: Duration, mut builder: ClientBuilder) -> Result<Client, TransportError> {
+fn client_for(
+    endpoint: &Endpoint,
+    timeout: Duration,
+    mut builder: ClientBuilder,
+) -> Result<Client, TransportError> {
     builder = builder
         .user_agent(concat!("chaintape/", env!("CARGO_PKG_VERSION")))
         .redirect(Policy::none())
@@ -49,13 +55,21 @@ fn client_for(endpoint: &Endpoint, timeout: Duration, mut builder: ClientBuilder
         // Loading the system's certificates takes time, and fails where there are none.
         builder = builder.tls_certs_only([]);
     }
-    builder.build().map_err(|error| TransportError::Invalid(format!("cannot set up HTTP: {}", root_cause(&error))))
+    builder.build().map_err(|error| {
+        TransportError::Invalid(format!("cannot set up HTTP: {}", root_cause(&error)))
+    })
 }
 
 impl Wire {
     pub(super) fn new(endpoint: Endpoint, timeout: Duration) -> Result<Self, TransportError> {
         let client = client_for(&endpoint, timeout, Client::builder())?;
-        Ok(Self { client, secrets: endpoint.secrets(), endpoint, timeout, sockets: Mutex::default() })
+        Ok(Self {
+            client,
+            secrets: endpoint.secrets(),
+            endpoint,
+            timeout,
+            sockets: Mutex::default(),
+        })
     }
 
     pub(super) fn endpoint(&self) -> &Endpoint {
@@ -64,7 +78,12 @@ impl Wire {
 
     /// The endpoint's keys, and those that this request brings.
     pub(super) fn secrets_for(&self, path: &str, headers: &Headers) -> Cow<'_, Secrets> {
-        if path.is_empty() && !headers.0.iter().any(|(name, value)| is_credential(name, value)) {
+        if path.is_empty()
+            && !headers
+                .0
+                .iter()
+                .any(|(name, value)| is_credential(name, value))
+        {
             return Cow::Borrowed(&self.secrets);
         }
         let mut secrets = request_secrets(path, headers);
@@ -73,17 +92,35 @@ impl Wire {
     }
 
     fn prepare(&self, client: &Client, request: &HttpRequest) -> Result<RequestBuilder, Fault> {
-        let invalid = |what: &str| Fault::Fatal(TransportError::Invalid(format!("the request has an invalid {what}")));
-        let method = Method::from_bytes(request.method.as_bytes()).map_err(|_| invalid("method"))?;
-        let mut url = join(self.endpoint.expose_url(), &request.path).ok_or_else(|| invalid("path"))?;
-        url.set_scheme(&url.scheme().replace("ws", "http")).map_err(|()| invalid("scheme"))?;
+        let invalid = |what: &str| {
+            Fault::Fatal(TransportError::Invalid(format!(
+                "the request has an invalid {what}"
+            )))
+        };
+        let method =
+            Method::from_bytes(request.method.as_bytes()).map_err(|_| invalid("method"))?;
+        let mut url =
+            join(self.endpoint.expose_url(), &request.path).ok_or_else(|| invalid("path"))?;
+        url.set_scheme(&url.scheme().replace("ws", "http"))
+            .map_err(|()| invalid("scheme"))?;
         let mut headers = HeaderMap::new();
-        for (name, value) in request.headers.0.iter().chain(self.endpoint.expose_headers()) {
+        for (name, value) in request
+            .headers
+            .0
+            .iter()
+            .chain(self.endpoint.expose_headers())
+        {
             let mut value = HeaderValue::from_str(value).map_err(|_| invalid("header"))?;
             value.set_sensitive(true);
-            headers.insert(HeaderName::from_bytes(name.as_bytes()).map_err(|_| invalid("header"))?, value);
+            headers.insert(
+                HeaderName::from_bytes(name.as_bytes()).map_err(|_| invalid("header"))?,
+                value,
+            );
         }
-        Ok(client.request(method, url).headers(headers).body(request.body.clone()))
+        Ok(client
+            .request(method, url)
+            .headers(headers)
+            .body(request.body.clone()))
     }
 
     fn fault(&self, error: reqwest::Error, secrets: &Secrets) -> Fault {
@@ -100,7 +137,11 @@ impl Wire {
     pub(super) async fn send(&self, request: &HttpRequest) -> Result<Received, Fault> {
         let secrets = self.secrets_for(&request.path, &request.headers);
         let response = self.prepare(&self.client, request)?.send().await;
-        self.receive(response.map_err(|error| self.fault(error, &secrets))?, &secrets).await
+        self.receive(
+            response.map_err(|error| self.fault(error, &secrets))?,
+            &secrets,
+        )
+        .await
     }
 
     /// Asks over the WebSocket of the first call's path, and gives the replies as those of a batch with the ids 0, 1, ...
@@ -116,14 +157,24 @@ impl Wire {
             Some(socket) => socket.clone(),
             None => {
                 let client =
-                    client_for(&self.endpoint, self.timeout, Client::builder().http1_only()).map_err(Fault::Fatal)?;
+                    client_for(&self.endpoint, self.timeout, Client::builder().http1_only())
+                        .map_err(Fault::Fatal)?;
                 let handshake = self
-                    .prepare(&client, &HttpRequest { headers: headers.clone(), ..HttpRequest::get(path) })?
+                    .prepare(
+                        &client,
+                        &HttpRequest {
+                            headers: headers.clone(),
+                            ..HttpRequest::get(path)
+                        },
+                    )?
                     .header("connection", "Upgrade")
                     .header("upgrade", "websocket")
                     .header("sec-websocket-version", "13")
                     .header("sec-websocket-key", generate_key());
-                let response = handshake.send().await.map_err(|error| self.fault(error, &secrets))?;
+                let response = handshake
+                    .send()
+                    .await
+                    .map_err(|error| self.fault(error, &secrets))?;
                 match response.status() {
                     StatusCode::SWITCHING_PROTOCOLS => {}
                     status if matches!(status.as_u16(), 401..=403 | 429 | 502..) => {
@@ -137,23 +188,52 @@ impl Wire {
                         }));
                     }
                 }
-                let socket = Socket::over(response.upgrade().await.map_err(|error| self.fault(error, &secrets))?).await;
-                sockets.entry(path.clone()).insert_entry(socket).get().clone()
+                let socket = Socket::over(
+                    response
+                        .upgrade()
+                        .await
+                        .map_err(|error| self.fault(error, &secrets))?,
+                )
+                .await;
+                sockets
+                    .entry(path.clone())
+                    .insert_entry(socket)
+                    .get()
+                    .clone()
             }
         };
         drop(sockets);
         let asking = join_all(calls.iter().map(|call| socket.ask(call, listener.clone())));
-        let replies = tokio::time::timeout(self.timeout, asking).await.map_err(|_| Fault::TimedOut(self.timeout))?;
-        let reply = |(id, member): (usize, Option<String>)| Some(format!(r#"{{"id":{id},{}}}"#, member?));
+        let replies = tokio::time::timeout(self.timeout, asking)
+            .await
+            .map_err(|_| Fault::TimedOut(self.timeout))?;
+        let reply =
+            |(id, member): (usize, Option<String>)| Some(format!(r#"{{"id":{id},{}}}"#, member?));
         let replies: Option<Vec<_>> = replies.into_iter().enumerate().map(reply).collect();
-        let body = format!("[{}]", replies.ok_or_else(|| Fault::Broken("the WebSocket was closed".into()))?.join(","));
+        let body = format!(
+            "[{}]",
+            replies
+                .ok_or_else(|| Fault::Broken("the WebSocket was closed".into()))?
+                .join(",")
+        );
         let body = Bytes::from(secrets.scrub_data(body.as_bytes()).into_owned());
-        Ok(Received { response: HttpResponse { status: 200, headers: Headers::default(), body }, retry_after: None })
+        Ok(Received {
+            response: HttpResponse {
+                status: 200,
+                headers: Headers::default(),
+                body,
+            },
+            retry_after: None,
+        })
     }
 
     async fn receive(&self, mut response: Response, secrets: &Secrets) -> Result<Received, Fault> {
         let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.fault(error, secrets))? {
+        while let Some(chunk) = response
+            .chunk()
+            .await
+            .map_err(|error| self.fault(error, secrets))?
+        {
             if body.len() + chunk.len() > MAX_BODY_BYTES {
                 return Err(Fault::TooLarge);
             }
@@ -167,8 +247,15 @@ impl Wire {
                 Cow::Borrowed(_) => body,
             },
         };
-        let header = |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok());
-        let kept = CONTENT_HEADERS.iter().filter_map(|&name| Some((name.into(), secrets.scrub_message(header(name)?))));
+        let header = |name: &str| {
+            response
+                .headers()
+                .get(name)
+                .and_then(|value| value.to_str().ok())
+        };
+        let kept = CONTENT_HEADERS
+            .iter()
+            .filter_map(|&name| Some((name.into(), secrets.scrub_message(header(name)?))));
         Ok(Received {
             retry_after: header(RETRY_AFTER.as_str()).and_then(parse_retry_after),
             response: HttpResponse {
@@ -186,15 +273,25 @@ fn join(base: &Url, path: &str) -> Option<Url> {
     let mut url = base.clone();
     if !path.is_empty() && path != "/" {
         let prefix = format!("{}/", base.path().trim_end_matches('/'));
-        url.set_path(&format!("{prefix}{}", path.strip_prefix('/').unwrap_or(path)));
+        url.set_path(&format!(
+            "{prefix}{}",
+            path.strip_prefix('/').unwrap_or(path)
+        ));
         if !url.path().starts_with(&prefix) {
             return None;
         }
     }
     if !query.is_empty() {
         // The endpoint's own parameters win, so a client may send a dummy key.
-        let is_own = |pair: &&str| base.query_pairs().any(|(name, _)| Some(&*name) == pair.split('=').next());
-        let pairs: Vec<_> = query.split('&').filter(|pair| !is_own(pair)).chain(base.query()).collect();
+        let is_own = |pair: &&str| {
+            base.query_pairs()
+                .any(|(name, _)| Some(&*name) == pair.split('=').next())
+        };
+        let pairs: Vec<_> = query
+            .split('&')
+            .filter(|pair| !is_own(pair))
+            .chain(base.query())
+            .collect();
         url.set_query(Some(&pairs.join("&")));
     }
     Some(url)
@@ -204,10 +301,15 @@ fn parse_retry_after(value: &str) -> Option<Duration> {
     if let Ok(seconds) = value.trim().parse() {
         return Duration::try_from_secs_f64(seconds).ok();
     }
-    let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(value).ok()?;
+    let date = jiff::fmt::rfc2822::DateTimeParser::new()
+        .parse_timestamp(value)
+        .ok()?;
     date.duration_since(Timestamp::now()).try_into().ok()
 }
 
 fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+    std::iter::successors(Some(error), |&error| error.source())
+        .last()
+        .unwrap_or(error)
+        .to_string()
 }

@@ -61,7 +61,9 @@ impl Drop for Subscription<'_> {
     fn drop(&mut self) {
         let mut queue = self.0.events.queue.lock();
         queue.open.remove(&self.1);
-        queue.due.retain(|(_, subscription), _| *subscription != self.1);
+        queue
+            .due
+            .retain(|(_, subscription), _| *subscription != self.1);
         self.0.events.wake();
     }
 }
@@ -88,37 +90,63 @@ impl Player {
     }
 
     /// What a filter has to tell. `None` if it has nothing, and was not asked in this state.
-    pub(super) fn filter_changes(&self, path: &str, request: &Request) -> Option<Result<Response, TransportError>> {
+    pub(super) fn filter_changes(
+        &self,
+        path: &str,
+        request: &Request,
+    ) -> Option<Result<Response, TransportError>> {
         let nothing = Ok(Response::Rpc(RpcReply::Result(json!([]).into())));
         let mut filters = self.events.filters.lock();
         let changes = filters.entry(request.clone()).or_default();
-        std::iter::from_fn(|| self.next_event(path, request, changes)).find(|answer| *answer != nothing).or_else(|| {
-            let key = request.after(self.lineages.lock().at(path).state());
-            (self.cassette.answer_count(&key).ok()? > 0).then_some(nothing)
-        })
+        std::iter::from_fn(|| self.next_event(path, request, changes))
+            .find(|answer| *answer != nothing)
+            .or_else(|| {
+                let key = request.after(self.lineages.lock().at(path).state());
+                (self.cassette.answer_count(&key).ok()? > 0).then_some(nothing)
+            })
     }
 
     /// The next notification, if it is this subscription's and may be sent.
-    fn take_notification(&self, subscription: &Request, is_impatient: bool) -> Option<Result<RawJson, TransportError>> {
-        let Queue { open, due, passing_answer, held_until } = &mut *self.events.queue.lock();
+    fn take_notification(
+        &self,
+        subscription: &Request,
+        is_impatient: bool,
+    ) -> Option<Result<RawJson, TransportError>> {
+        let Queue {
+            open,
+            due,
+            passing_answer,
+            held_until,
+        } = &mut *self.events.queue.lock();
         for (request, (path, changes)) in open.iter_mut() {
             while let Some(answer) = self.next_event(path, request, changes) {
-                let Ok(Response::Rpc(RpcReply::Result(stored))) = answer else { return answer.err().map(Err) };
+                let Ok(Response::Rpc(RpcReply::Result(stored))) = answer else {
+                    return answer.err().map(Err);
+                };
                 match stored.decode::<Notification>() {
                     Ok(next) => drop(due.insert((next.number, request.clone()), (next, *changes))),
                     Err(error) => {
-                        return Some(Err(TransportError::Cassette(format!("a notification is damaged: {error}"))));
+                        return Some(Err(TransportError::Cassette(format!(
+                            "a notification is damaged: {error}"
+                        ))));
                     }
                 }
             }
         }
-        let first = due.first_entry().filter(|first| first.key().1 == *subscription)?;
+        let first = due
+            .first_entry()
+            .filter(|first| first.key().1 == *subscription)?;
         let (Notification { follows, .. }, changes) = first.get();
         let has_come = |(request, times): &(RawJson, usize)| {
-            Request::parse(request.as_str()).is_ok_and(|request| self.times_asked.lock().get(&request) >= Some(times))
+            Request::parse(request.as_str())
+                .is_ok_and(|request| self.times_asked.lock().get(&request) >= Some(times))
         };
         let is_past = open.get(subscription).is_some_and(|(_, now)| changes < now);
-        if !(is_impatient || is_past || held_until.is_some() || follows.as_ref().is_none_or(has_come)) {
+        if !(is_impatient
+            || is_past
+            || held_until.is_some()
+            || follows.as_ref().is_none_or(has_come))
+        {
             return None;
         }
         *held_until = held_until.or(passing_answer.take().map(|given| given + CLIENT_CACHE));
@@ -130,10 +158,18 @@ impl Player {
     }
 
     pub(super) fn notifications<'a>(&'a self, path: String, reply: &RpcReply) -> Notifications<'a> {
-        let RpcReply::Result(id) = reply else { return stream::empty().boxed() };
-        let Some(request) = Notification::call(&path, id) else { return stream::empty().boxed() };
+        let RpcReply::Result(id) = reply else {
+            return stream::empty().boxed();
+        };
+        let Some(request) = Notification::call(&path, id) else {
+            return stream::empty().boxed();
+        };
         let changes = self.lineages.lock().at(&path).changes();
-        self.events.queue.lock().open.insert(request.clone(), (path, changes));
+        self.events
+            .queue
+            .lock()
+            .open
+            .insert(request.clone(), (path, changes));
         let next = move |subscription: Subscription<'a>| async move {
             let mut is_impatient = false;
             loop {
@@ -141,8 +177,15 @@ impl Player {
                 match self.take_notification(&subscription.1, is_impatient) {
                     Some(notification) => return Some((notification, subscription)),
                     None => {
-                        let held_until = self.events.queue.lock().held_until.filter(|time| *time > Instant::now());
-                        let waited = timeout_at(held_until.unwrap_or(Instant::now() + PATIENCE), progress).await;
+                        let held_until = self
+                            .events
+                            .queue
+                            .lock()
+                            .held_until
+                            .filter(|time| *time > Instant::now());
+                        let waited =
+                            timeout_at(held_until.unwrap_or(Instant::now() + PATIENCE), progress)
+                                .await;
                         is_impatient = waited.is_err() && held_until.is_none();
                     }
                 }

@@ -11,8 +11,8 @@ use std::{
 
 use async_trait::async_trait;
 use chaintape_core::{
-    ErrorClass, HttpRequest, HttpResponse, Notifications, REDACTED, RpcCall, RpcReply, RpcResult, Transport,
-    TransportError, fs::FileError,
+    ErrorClass, HttpRequest, HttpResponse, Notifications, REDACTED, RpcCall, RpcReply, RpcResult,
+    Transport, TransportError, fs::FileError,
 };
 use parking_lot::Mutex;
 
@@ -51,8 +51,15 @@ impl Player {
 
     /// Plays a cassette that was loaded from the file at `path`.
     pub fn new(path: impl Into<PathBuf>, cassette: Cassette) -> Self {
-        let (times_asked, key_segments, info_refusal, lineages, events, stateless_writes, has_counted_repeats) =
-            Default::default();
+        let (
+            times_asked,
+            key_segments,
+            info_refusal,
+            lineages,
+            events,
+            stateless_writes,
+            has_counted_repeats,
+        ) = Default::default();
         Self {
             path: path.into(),
             cassette,
@@ -87,7 +94,9 @@ impl Player {
             Some("eth_chainId") if has_write => true,
             _ => used.contains_key(request),
         };
-        let kept = cassette.fill_from(&self.cassette).and_then(|()| cassette.retain(is_kept));
+        let kept = cassette
+            .fill_from(&self.cassette)
+            .and_then(|()| cassette.retain(is_kept));
         kept.map_err(FileError::on("read", &self.path))?;
         Ok(cassette)
     }
@@ -96,7 +105,11 @@ impl Player {
     fn play(&self, request: &Request) -> Option<Result<Response, TransportError>> {
         match self.cassette.answer_count(request) {
             Ok(0) => return None,
-            Ok(count) => _ = self.has_counted_repeats.fetch_or(count > 1, Ordering::Relaxed),
+            Ok(count) => {
+                _ = self
+                    .has_counted_repeats
+                    .fetch_or(count > 1, Ordering::Relaxed)
+            }
             Err(error) => return Some(Err(TransportError::Cassette(error.to_string()))),
         }
         let earlier = {
@@ -111,45 +124,72 @@ impl Player {
         match self.cassette.answer(request, earlier) {
             Ok(Some(response)) => Ok(response),
             Ok(None) => Err(self.miss(request)),
-            Err(error) => Err(TransportError::Cassette(format!("cannot read {}: {error}", self.path.display()))),
+            Err(error) => Err(TransportError::Cassette(format!(
+                "cannot read {}: {error}",
+                self.path.display()
+            ))),
         }
     }
 
     fn miss(&self, request: &Request) -> TransportError {
-        TransportError::Miss { cassette: self.path.clone(), request: request.to_string() }
+        TransportError::Miss {
+            cassette: self.path.clone(),
+            request: request.to_string(),
+        }
     }
 
     fn stateless_writes(&self) -> &[Request] {
         let is_one = |request: &Request| request.state().is_none() && request.is_write();
-        self.stateless_writes.get_or_init(|| self.cassette.readable_requests().filter(is_one).collect())
+        self.stateless_writes
+            .get_or_init(|| self.cassette.readable_requests().filter(is_one).collect())
     }
 
     /// A write of a file from release 0.1 that was not sent, although an answer that was given may rest on it.
     pub(crate) fn unsent_write(&self) -> Option<&Request> {
-        let writes = self.has_counted_repeats.load(Ordering::Relaxed).then(|| self.stateless_writes())?;
-        writes.iter().find(|write| !self.times_asked.lock().contains_key(write))
+        let writes = self
+            .has_counted_repeats
+            .load(Ordering::Relaxed)
+            .then(|| self.stateless_writes())?;
+        writes
+            .iter()
+            .find(|write| !self.times_asked.lock().contains_key(write))
     }
 
     /// The next answer to a request in the state of `key`.
-    fn play_as(&self, request: &Request, key: &Request) -> Option<Result<Response, TransportError>> {
+    fn play_as(
+        &self,
+        request: &Request,
+        key: &Request,
+    ) -> Option<Result<Response, TransportError>> {
         let may_ignore_state = || key.state().is_some() && !self.stateless_writes().is_empty();
         self.play(&request.after(key.state().unwrap_or_default()))
             .or_else(|| may_ignore_state().then(|| self.play(request))?)
     }
 
     /// The request with the path that it was recorded under, which may have had a key.
-    fn recorded_form(&self, path: &str, request: Request, at: impl Fn(String) -> Option<Request>) -> Request {
+    fn recorded_form(
+        &self,
+        path: &str,
+        request: Request,
+        at: impl Fn(String) -> Option<Request>,
+    ) -> Request {
         if path.is_empty() {
             return request;
         }
         let state = self.lineages.lock().at(path).state().to_owned();
         let is_recorded = |request: &Request| {
-            ["", &state, FIRST_STATE]
-                .iter()
-                .any(|state| self.cassette.answer_count(&request.after(state)).is_ok_and(|count| count > 0))
+            ["", &state, FIRST_STATE].iter().any(|state| {
+                self.cassette
+                    .answer_count(&request.after(state))
+                    .is_ok_and(|count| count > 0)
+            })
         };
         let keyless = || self.without_key(path).filter_map(at).find(is_recorded);
-        if is_recorded(&request) { request } else { keyless().unwrap_or(request) }
+        if is_recorded(&request) {
+            request
+        } else {
+            keyless().unwrap_or(request)
+        }
     }
 
     fn play_call(&self, call: &RpcCall) -> RpcResult {
@@ -160,22 +200,44 @@ impl Player {
             lineages.join(&call.path, &chain_id);
         }
         drop(lineages);
-        let request =
-            self.recorded_form(&call.path, key_of(call)?, |path| key_of(&RpcCall { path, ..call.clone() }).ok());
-        let key = self.lineages.lock().at(&call.path).key(&call.path, &request);
+        let request = self.recorded_form(&call.path, key_of(call)?, |path| {
+            key_of(&RpcCall {
+                path,
+                ..call.clone()
+            })
+            .ok()
+        });
+        let key = self
+            .lineages
+            .lock()
+            .at(&call.path)
+            .key(&call.path, &request);
         // Two of these with one id would take each other's events.
         let is_unique = subscribes(&call.method) || call.method.starts_with("eth_new");
         let is_spent = is_unique && self.stateless_writes().is_empty() && self.is_spent(&key);
-        let counterpart =
-            |call: &RpcCall| rpc_reply(self.play_as(&key_of(call).ok()?, &key)?.ok()?).ok()?.into_result().ok();
-        let response = (call.method == "eth_getFilterChanges" && self.stateless_writes().is_empty())
-            .then(|| self.filter_changes(&call.path, &request))
-            .flatten();
+        let counterpart = |call: &RpcCall| {
+            rpc_reply(self.play_as(&key_of(call).ok()?, &key)?.ok()?)
+                .ok()?
+                .into_result()
+                .ok()
+        };
+        let response = (call.method == "eth_getFilterChanges"
+            && self.stateless_writes().is_empty())
+        .then(|| self.filter_changes(&call.path, &request))
+        .flatten();
         let reply = response
-            .or_else(|| (!is_spent).then(|| self.play(&key).or_else(|| self.play_as(&request, &key)))?)
+            .or_else(|| {
+                (!is_spent).then(|| self.play(&key).or_else(|| self.play_as(&request, &key)))?
+            })
             .map(|response| rpc_reply(response?))
-            .or_else(|| accounts::derive_account(call, &counterpart).map(|result| Ok(RpcReply::Result(result))))
-            .or_else(|| self.play(self.refusal_of(call)?).map(|response| rpc_reply(response?)))
+            .or_else(|| {
+                accounts::derive_account(call, &counterpart)
+                    .map(|result| Ok(RpcReply::Result(result)))
+            })
+            .or_else(|| {
+                self.play(self.refusal_of(call)?)
+                    .map(|response| rpc_reply(response?))
+            })
             .unwrap_or_else(|| Err(self.miss(&key)))?;
         self.lineages.lock().at(&call.path).note(call, &reply);
         if !self.is_spent(&key) {
@@ -189,22 +251,34 @@ impl Player {
     pub(crate) fn in_its_state(&self, path: &str, request: &Request) -> Request {
         let mut lineages = self.lineages.lock();
         let lineage = lineages.at(path);
-        request.after(lineage.state_after(lineage.changes().saturating_sub(request.is_write().into())))
+        request
+            .after(lineage.state_after(lineage.changes().saturating_sub(request.is_write().into())))
     }
 
     /// Whether each of the request's answers has been given.
     fn is_spent(&self, request: &Request) -> bool {
-        self.times_asked.lock().get(request).copied().unwrap_or(0) >= self.cassette.answer_count(request).unwrap_or(0)
+        self.times_asked.lock().get(request).copied().unwrap_or(0)
+            >= self.cassette.answer_count(request).unwrap_or(0)
     }
 
     /// `path` with its key taken out, for each place where the recording had one.
     fn without_key<'a>(&'a self, path: &'a str) -> impl Iterator<Item = String> + 'a {
         let places = self.key_segments.get_or_init(|| {
-            let redacted = self.cassette.readable_requests().filter(|request| request.as_str().contains(REDACTED));
+            let redacted = self
+                .cassette
+                .readable_requests()
+                .filter(|request| request.as_str().contains(REDACTED));
             let paths = redacted.filter_map(|request| match request.to_sendable().ok()? {
-                Sendable::Rpc(RpcCall { path, .. }) | Sendable::Http(HttpRequest { path, .. }) => Some(path),
+                Sendable::Rpc(RpcCall { path, .. }) | Sendable::Http(HttpRequest { path, .. }) => {
+                    Some(path)
+                }
             });
-            paths.filter_map(|path| path.split(['/', '?']).position(|segment| segment == REDACTED)).collect()
+            paths
+                .filter_map(|path| {
+                    path.split(['/', '?'])
+                        .position(|segment| segment == REDACTED)
+                })
+                .collect()
         });
         let (path, query) = path.split_once('?').unwrap_or((path, ""));
         places.iter().filter_map(move |&place| {
@@ -220,27 +294,34 @@ impl Player {
             request.rpc_method() == Some(accounts::INFO)
                 && matches!(self.answer(request, 0), Ok(Response::Rpc(RpcReply::Error(error))) if error.class() == ErrorClass::MethodMissing)
         };
-        let refusal = self.info_refusal.get_or_init(|| self.cassette.readable_requests().find(is_refusal));
+        let refusal = self
+            .info_refusal
+            .get_or_init(|| self.cassette.readable_requests().find(is_refusal));
         refusal.as_ref().filter(|_| call.method == accounts::INFO)
     }
 }
 
 pub(crate) fn key_of(call: &RpcCall) -> Result<Request, TransportError> {
-    Request::of_call(call)
-        .map_err(|error| TransportError::Invalid(format!("the params of {} are {error}", call.method)))
+    Request::of_call(call).map_err(|error| {
+        TransportError::Invalid(format!("the params of {} are {error}", call.method))
+    })
 }
 
 pub(crate) fn rpc_reply(response: Response) -> RpcResult {
     match response {
         Response::Rpc(reply) => Ok(reply),
-        Response::Http(_) => Err(TransportError::Cassette("a JSON-RPC call has a plain HTTP response".into())),
+        Response::Http(_) => Err(TransportError::Cassette(
+            "a JSON-RPC call has a plain HTTP response".into(),
+        )),
     }
 }
 
 pub(crate) fn http_response(response: Response) -> Result<HttpResponse, TransportError> {
     match response {
         Response::Http(response) => Ok(response),
-        Response::Rpc(_) => Err(TransportError::Cassette("a plain HTTP request has a JSON-RPC response".into())),
+        Response::Rpc(_) => Err(TransportError::Cassette(
+            "a plain HTTP request has a JSON-RPC response".into(),
+        )),
     }
 }
 
@@ -251,13 +332,28 @@ impl Transport for Player {
     }
 
     async fn http(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError> {
-        let at = |path| Some(Request::of_http(&HttpRequest { path, ..request.clone() }));
+        let at = |path| {
+            Some(Request::of_http(&HttpRequest {
+                path,
+                ..request.clone()
+            }))
+        };
         let recorded = self.recorded_form(&request.path, Request::of_http(request), at);
-        let key = self.lineages.lock().at(&request.path).key(&request.path, &recorded);
-        http_response(self.play_as(&recorded, &key).unwrap_or_else(|| Err(self.miss(&key)))?)
+        let key = self
+            .lineages
+            .lock()
+            .at(&request.path)
+            .key(&request.path, &recorded);
+        http_response(
+            self.play_as(&recorded, &key)
+                .unwrap_or_else(|| Err(self.miss(&key)))?,
+        )
     }
 
-    async fn subscribe<'a>(&'a self, call: RpcCall) -> Result<(RpcReply, Notifications<'a>), TransportError> {
+    async fn subscribe<'a>(
+        &'a self,
+        call: RpcCall,
+    ) -> Result<(RpcReply, Notifications<'a>), TransportError> {
         let reply = self.play_call(&call)?;
         let notifications = self.notifications(call.path, &reply);
         Ok((reply, notifications))

@@ -41,7 +41,9 @@ impl RecordMode {
     pub fn earlier(self, path: &Path) -> Result<Cassette, CassetteError> {
         match Cassette::load(path) {
             Err(CassetteError::Missing(_)) => Ok(Cassette::default()),
-            Err(CassetteError::Invalid { .. }) if may_replace(path, self) => Ok(Cassette::default()),
+            Err(CassetteError::Invalid { .. }) if may_replace(path, self) => {
+                Ok(Cassette::default())
+            }
             loaded => loaded,
         }
     }
@@ -105,7 +107,14 @@ impl Recorder {
     ) -> Result<Self, CassetteError> {
         let secrets = live.endpoint().secrets();
         let lock = CassetteLock::take(path.as_ref())?;
-        Self::start_over(live, secrets, lock, mode.earlier(path.as_ref())?.into(), mode).await
+        Self::start_over(
+            live,
+            secrets,
+            lock,
+            mode.earlier(path.as_ref())?.into(),
+            mode,
+        )
+        .await
     }
 
     /// The same over any transport, such as one that leads to several services. `secrets` are their keys, and `earlier`
@@ -117,17 +126,35 @@ impl Recorder {
         earlier: Arc<Cassette>,
         mode: RecordMode,
     ) -> Result<Self, CassetteError> {
-        let CassetteLock { mut journal, cassette: path } = lock;
+        let CassetteLock {
+            mut journal,
+            cassette: path,
+        } = lock;
         let resumed = match mode {
-            RecordMode::Append => journal.resume().map_err(FileError::on("write", journal.path()))?,
+            RecordMode::Append => journal
+                .resume()
+                .map_err(FileError::on("write", journal.path()))?,
             RecordMode::Replace => {
                 journal.restart();
                 Cassette::default()
             }
         };
-        let tape = Mutex::new(Tape { journal: Some(journal), ..Tape::default() });
+        let tape = Mutex::new(Tape {
+            journal: Some(journal),
+            ..Tape::default()
+        });
         let (turn, endpoints) = Default::default();
-        let recorder = Self { live, secrets, path, mode, earlier, resumed, tape, turn, endpoints };
+        let recorder = Self {
+            live,
+            secrets,
+            path,
+            mode,
+            earlier,
+            resumed,
+            tape,
+            turn,
+            endpoints,
+        };
         recorder.check_upstreams().await?;
         Ok(recorder)
     }
@@ -174,7 +201,10 @@ impl Recorder {
     ) -> Result<usize, CassetteError> {
         let mut tape = self.tape.lock();
         let error = FileError::on("write", &self.path);
-        let journal = tape.journal.take().ok_or_else(|| error(io::Error::other("the recording has ended")))?;
+        let journal = tape
+            .journal
+            .take()
+            .ok_or_else(|| error(io::Error::other("the recording has ended")))?;
         if let Some(failure) = tape.failure.take() {
             return Err(error(failure).into());
         }
@@ -182,7 +212,11 @@ impl Recorder {
         let mut complete = || {
             if let Some(environment) = tape.environment.take() {
                 let request = Request::of_call(&RpcCall::new(ENVIRONMENT, json!([])))?;
-                cassette.push(request, &Response::Rpc(RpcReply::Result(environment)), now())?;
+                cassette.push(
+                    request,
+                    &Response::Rpc(RpcReply::Result(environment)),
+                    now(),
+                )?;
             }
             split_infos(&mut cassette)?;
             if self.mode == RecordMode::Append {
@@ -206,24 +240,43 @@ impl Recorder {
     /// The same, leaving nothing to continue.
     pub fn discard(&self) -> Result<(), CassetteError> {
         let journal = self.tape.lock().journal.take();
-        Ok(journal.map_or(Ok(()), Journal::discard).map_err(FileError::on("write", &self.path))?)
+        Ok(journal
+            .map_or(Ok(()), Journal::discard)
+            .map_err(FileError::on("write", &self.path))?)
     }
 
     /// The answer that an append gives without asking, so that what replayed before still does.
     fn known(&self, request: &Request, counts: bool) -> Option<Response> {
         let mut tape = self.tape.lock();
         // Effects must reach the service, and after one, what it said before may no longer hold.
-        tape.has_changed_state |= request.rpc_method().map_or_else(|| request.is_write(), changes_state);
-        let is_recorded_anew = || counts && tape.fresh.answer_count(request).is_ok_and(|count| count > 0);
-        let source = self.source_of(request).filter(|_| !tape.has_changed_state && !is_recorded_anew())?;
-        let earlier = tape.times_served.get(request).copied().filter(|_| counts).unwrap_or(0);
+        tape.has_changed_state |= request
+            .rpc_method()
+            .map_or_else(|| request.is_write(), changes_state);
+        let is_recorded_anew = || {
+            counts
+                && tape
+                    .fresh
+                    .answer_count(request)
+                    .is_ok_and(|count| count > 0)
+        };
+        let source = self
+            .source_of(request)
+            .filter(|_| !tape.has_changed_state && !is_recorded_anew())?;
+        let earlier = tape
+            .times_served
+            .get(request)
+            .copied()
+            .filter(|_| counts)
+            .unwrap_or(0);
         let response = source.answer(request, earlier).ok()??;
         let is_last = earlier + 1 >= source.answer_count(request).ok()?;
         // "Not yet" and "not on this node" are worth asking again.
         let is_open = match &response {
             Response::Rpc(RpcReply::Result(result)) => result.is_null() && is_last,
             Response::Rpc(RpcReply::Error(error)) if error.is_unexplained() => is_last,
-            Response::Rpc(reply) => is_last && !is_worth_keeping(request.rpc_method().unwrap_or_default(), reply),
+            Response::Rpc(reply) => {
+                is_last && !is_worth_keeping(request.rpc_method().unwrap_or_default(), reply)
+            }
             Response::Http(_) => false,
         };
         if counts && !is_open {
@@ -234,15 +287,28 @@ impl Recorder {
     }
 
     fn source_of(&self, request: &Request) -> Option<&Cassette> {
-        let sources = [&self.resumed, &*self.earlier].into_iter().filter(|_| self.mode == RecordMode::Append);
+        let sources = [&self.resumed, &*self.earlier]
+            .into_iter()
+            .filter(|_| self.mode == RecordMode::Append);
         // What cannot be read is asked for again.
-        sources.into_iter().find(|source| source.answer_count(request).is_ok_and(|count| count > 0))
+        sources
+            .into_iter()
+            .find(|source| source.answer_count(request).is_ok_and(|count| count > 0))
     }
 
     fn record(&self, request: Request, response: &Response) {
         let now = now();
         let mut guard = self.tape.lock();
-        let Tape { fresh, journal: Some(journal), failure, times_served, .. } = &mut *guard else { return };
+        let Tape {
+            fresh,
+            journal: Some(journal),
+            failure,
+            times_served,
+            ..
+        } = &mut *guard
+        else {
+            return;
+        };
         let mut add = |response: &Response| {
             journal.add(&request, &response.to_json(), now)?;
             fresh.push(request.clone(), response, now)
@@ -251,7 +317,10 @@ impl Recorder {
             // What this client was told from the cassette comes before the new answer.
             for earlier in 0..times_served.remove(&request).unwrap_or(0) {
                 let source = self.source_of(&request);
-                source.map_or(Ok(None), |source| source.answer(&request, earlier))?.iter().try_for_each(&mut add)?;
+                source
+                    .map_or(Ok(None), |source| source.answer(&request, earlier))?
+                    .iter()
+                    .try_for_each(&mut add)?;
             }
             // One endpoint may tell another's URL, as a fork does in `anvil_nodeInfo`.
             add(&response.scrubbed(&self.secrets))
@@ -272,7 +341,12 @@ impl Recorder {
     fn scrubbed(&self, request: Request, path: &str, headers: &Headers) -> Request {
         if let Some((stored, lost)) = doubtful_keys(path, request.rpc_method().is_some()) {
             let mut tape = self.tape.lock();
-            if *tape.doubtful_keys.entry(stored.clone()).or_insert_with(|| lost.clone()) != lost {
+            if *tape
+                .doubtful_keys
+                .entry(stored.clone())
+                .or_insert_with(|| lost.clone())
+                != lost
+            {
                 let stored = self.secrets.scrub_message(&stored);
                 let clash = format!(
                     "two paths differ only in what looks like a key, and would both be {stored}; record them to two cassettes"
@@ -297,19 +371,30 @@ fn now() -> Timestamp {
 fn may_replace(path: &Path, mode: RecordMode) -> bool {
     let mut start = Vec::new();
     let mut unpacked = Vec::new();
-    if File::open(path).and_then(|file| file.take(1 << 18).read_to_end(&mut start)).is_err() {
+    if File::open(path)
+        .and_then(|file| file.take(1 << 18).read_to_end(&mut start))
+        .is_err()
+    {
         return false;
     }
     // Of a compressed file that is cut short, little or nothing can be unpacked.
     let is_compressed = path.extension().is_some_and(|ending| ending == "zst")
         && start.starts_with(&zstd::zstd_safe::MAGICNUMBER.to_le_bytes());
     drop(zstd::Decoder::new(&start[..]).and_then(|text| text.take(256).read_to_end(&mut unpacked)));
-    let text = String::from_utf8_lossy(if is_compressed { &unpacked } else { &start[..start.len().min(256)] });
-    start.is_empty() || (mode == RecordMode::Replace && (text.is_empty() || text.contains(FORMAT_NAME)))
+    let text = String::from_utf8_lossy(if is_compressed {
+        &unpacked
+    } else {
+        &start[..start.len().min(256)]
+    });
+    start.is_empty()
+        || (mode == RecordMode::Replace && (text.is_empty() || text.contains(FORMAT_NAME)))
 }
 
 impl fmt::Debug for Recorder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Recorder").field("path", &self.path).field("live", &self.live).finish_non_exhaustive()
+        f.debug_struct("Recorder")
+            .field("path", &self.path)
+            .field("live", &self.live)
+            .finish_non_exhaustive()
     }
 }

@@ -16,11 +16,20 @@ const BLOCK: &str = "eth_getBlockByNumber";
 
 impl Recorder {
     /// The calls of these methods that a cassette has for an endpoint itself, from before any write.
-    fn calls_in(&self, source: &Cassette, methods: &[&str]) -> Result<Vec<(Request, RpcCall)>, CassetteError> {
+    fn calls_in(
+        &self,
+        source: &Cassette,
+        methods: &[&str],
+    ) -> Result<Vec<(Request, RpcCall)>, CassetteError> {
         let mut calls = Vec::new();
-        for request in source.requests().map_err(FileError::on("read", &self.path))? {
+        for request in source
+            .requests()
+            .map_err(FileError::on("read", &self.path))?
+        {
             let request = request.map_err(FileError::on("read", &self.path))?;
-            if request.rpc_method().is_some_and(|method| methods.contains(&method))
+            if request
+                .rpc_method()
+                .is_some_and(|method| methods.contains(&method))
                 && let (Ok(Sendable::Rpc(call)), None) = (request.to_sendable(), request.state())
                 && split_endpoint(&call.path).1.is_empty()
             {
@@ -32,13 +41,19 @@ impl Recorder {
 
     /// Refuses to add to a cassette unless each endpoint shows the chain and the newest block that it has of that one.
     pub(super) async fn check_upstreams(&self) -> Result<(), CassetteError> {
-        for source in [&self.resumed, &*self.earlier].into_iter().filter(|_| self.mode == RecordMode::Append) {
+        for source in [&self.resumed, &*self.earlier]
+            .into_iter()
+            .filter(|_| self.mode == RecordMode::Append)
+        {
             let calls = self.calls_in(source, &[&NAMES[..], &[BLOCK]].concat())?;
             for path in BTreeSet::from_iter(calls.iter().map(|(_, call)| &call.path)) {
                 self.check_chain(path).await?;
                 self.check_history(
                     source,
-                    calls.iter().filter(|(_, call)| call.path == *path && call.method == BLOCK).collect(),
+                    calls
+                        .iter()
+                        .filter(|(_, call)| call.path == *path && call.method == BLOCK)
+                        .collect(),
                 )
                 .await?;
             }
@@ -48,47 +63,93 @@ impl Recorder {
 
     async fn check_chain(&self, path: &str) -> Result<(), CassetteError> {
         for method in NAMES {
-            let call = RpcCall { path: path.into(), ..RpcCall::new(method, json!([])) };
-            let known = Request::of_call(&call).ok().and_then(|request| self.known(&request, false));
-            let Some(Response::Rpc(RpcReply::Result(recorded))) = known else { continue };
+            let call = RpcCall {
+                path: path.into(),
+                ..RpcCall::new(method, json!([]))
+            };
+            let known = Request::of_call(&call)
+                .ok()
+                .and_then(|request| self.known(&request, false));
+            let Some(Response::Rpc(RpcReply::Result(recorded))) = known else {
+                continue;
+            };
             let live = self.confirm(call).await?;
             if live.as_str().eq_ignore_ascii_case(recorded.as_str()) {
                 break;
             }
             let recorded = recorded.to_string();
             let live = live.to_string();
-            return Err(CassetteError::WrongChain { path: self.path.clone(), recorded, live });
+            return Err(CassetteError::WrongChain {
+                path: self.path.clone(),
+                recorded,
+                live,
+            });
         }
         Ok(())
     }
 
     /// The node's answer to a check. One that it does not answer has not passed.
     async fn confirm(&self, call: RpcCall) -> Result<RawJson, CassetteError> {
-        let unconfirmed = |cause: String| CassetteError::Unconfirmed { path: self.path.clone(), cause };
+        let unconfirmed = |cause: String| CassetteError::Unconfirmed {
+            path: self.path.clone(),
+            cause,
+        };
         let method = call.method.clone();
-        let reply = self.live.call(call).await.map_err(|error| unconfirmed(error.to_string()))?;
-        reply.into_result().map_err(|error| unconfirmed(format!("{method}: {error}")))
+        let reply = self
+            .live
+            .call(call)
+            .await
+            .map_err(|error| unconfirmed(error.to_string()))?;
+        reply
+            .into_result()
+            .map_err(|error| unconfirmed(format!("{method}: {error}")))
     }
 
     /// A block's hash vouches for all before it.
-    async fn check_history(&self, source: &Cassette, blocks: Vec<&(Request, RpcCall)>) -> Result<(), CassetteError> {
+    async fn check_history(
+        &self,
+        source: &Cassette,
+        blocks: Vec<&(Request, RpcCall)>,
+    ) -> Result<(), CassetteError> {
         let hash = |block: &RawJson| {
-            block.decode::<Value>().ok().and_then(|block| Some(block["hash"].as_str()?.to_lowercase()))
+            block
+                .decode::<Value>()
+                .ok()
+                .and_then(|block| Some(block["hash"].as_str()?.to_lowercase()))
         };
         let number = |call: &RpcCall| {
-            u64::from_str_radix(call.params.decode::<Value>().ok()?[0].as_str()?.strip_prefix("0x")?, 16).ok()
+            u64::from_str_radix(
+                call.params.decode::<Value>().ok()?[0]
+                    .as_str()?
+                    .strip_prefix("0x")?,
+                16,
+            )
+            .ok()
         };
-        let mut blocks: Vec<_> =
-            blocks.into_iter().filter_map(|(request, call)| Some((number(call)?, request, call))).collect();
+        let mut blocks: Vec<_> = blocks
+            .into_iter()
+            .filter_map(|(request, call)| Some((number(call)?, request, call)))
+            .collect();
         blocks.sort_unstable_by_key(|(number, ..)| *number);
-        let newest =
-            blocks.into_iter().rev().find_map(|(number, request, call)| match source.answer(request, usize::MAX) {
-                Ok(Some(Response::Rpc(RpcReply::Result(block)))) => Some((number, hash(&block)?, call)),
-                _ => None,
-            });
+        let newest = blocks
+            .into_iter()
+            .rev()
+            .find_map(
+                |(number, request, call)| match source.answer(request, usize::MAX) {
+                    Ok(Some(Response::Rpc(RpcReply::Result(block)))) => {
+                        Some((number, hash(&block)?, call))
+                    }
+                    _ => None,
+                },
+            );
         match newest {
-            Some((block, recorded, call)) if hash(&self.confirm(call.clone()).await?).as_ref() != Some(&recorded) => {
-                Err(CassetteError::OtherHistory { path: self.path.clone(), block })
+            Some((block, recorded, call))
+                if hash(&self.confirm(call.clone()).await?).as_ref() != Some(&recorded) =>
+            {
+                Err(CassetteError::OtherHistory {
+                    path: self.path.clone(),
+                    block,
+                })
             }
             _ => Ok(()),
         }

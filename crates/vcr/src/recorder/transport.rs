@@ -4,7 +4,8 @@ use std::{pin::pin, time::Duration};
 
 use async_trait::async_trait;
 use chaintape_core::{
-    HttpRequest, HttpResponse, Notifications, RawJson, RpcCall, RpcReply, RpcResult, Transport, TransportError,
+    HttpRequest, HttpResponse, Notifications, RawJson, RpcCall, RpcReply, RpcResult, Transport,
+    TransportError,
 };
 use futures::{StreamExt, TryStreamExt};
 use serde_json::json;
@@ -49,10 +50,15 @@ impl Recorder {
             && let Some(path) = endpoints.used.get(endpoints.identified)
         {
             let question = chain_id_call(path);
-            if let (Ok(key), Ok(RpcReply::Result(id))) = (key_of(&question), self.live.call(question).await) {
+            if let (Ok(key), Ok(RpcReply::Result(id))) =
+                (key_of(&question), self.live.call(question).await)
+            {
                 let mut tape = self.tape.lock();
                 tape.lineages.join(path, &id);
-                if let Err(error) = tape.spare.push(key, &Response::Rpc(RpcReply::Result(id)), now()) {
+                if let Err(error) =
+                    tape.spare
+                        .push(key, &Response::Rpc(RpcReply::Result(id)), now())
+                {
                     tape.failure.get_or_insert(error);
                 }
             }
@@ -98,9 +104,14 @@ impl Recorder {
 
     /// A client that polls by the clock may ask for the head in other states on replay, so each state gets an answer.
     async fn note_head(&self, write: &RpcCall) {
-        let call = RpcCall { method: HEAD.into(), params: json!([]).into(), ..write.clone() };
+        let call = RpcCall {
+            method: HEAD.into(),
+            params: json!([]).into(),
+            ..write.clone()
+        };
         if self.tape.lock().polled.contains(&call.path)
-            && let (Ok(key), Ok(head @ RpcReply::Result(_))) = (self.key(&call), self.live.call(call).await)
+            && let (Ok(key), Ok(head @ RpcReply::Result(_))) =
+                (self.key(&call), self.live.call(call).await)
             && let spare = &mut self.tape.lock().spare
             && spare.answer_count(&key).is_ok_and(|count| count == 0)
         {
@@ -113,9 +124,15 @@ impl Recorder {
         let (key, notification) = {
             let mut tape = self.tape.lock();
             tape.notifications += 1;
-            let follows =
-                tape.latest.as_ref().and_then(|(request, times)| Some((request.as_str().parse().ok()?, *times)));
-            let notification = Notification { number: tape.notifications, follows, message: message.clone() };
+            let follows = tape
+                .latest
+                .as_ref()
+                .and_then(|(request, times)| Some((request.as_str().parse().ok()?, *times)));
+            let notification = Notification {
+                number: tape.notifications,
+                follows,
+                message: message.clone(),
+            };
             (call.after(tape.lineages.at(path).state()), notification)
         };
         if let Ok(stored) = RawJson::encode(&notification) {
@@ -127,7 +144,8 @@ impl Recorder {
 #[async_trait]
 impl Transport for Recorder {
     async fn batch(&self, calls: &[RpcCall]) -> Vec<RpcResult> {
-        let stands_alone = |call: &RpcCall| is_write(&call.method) || call.method.ends_with("_snapshot");
+        let stands_alone =
+            |call: &RpcCall| is_write(&call.method) || call.method.ends_with("_snapshot");
         let mut results = Vec::with_capacity(calls.len());
         for calls in calls.chunk_by(|a, b| !stands_alone(a) && !stands_alone(b)) {
             for calls in calls.chunk_by(|a, b| a.path == b.path) {
@@ -155,9 +173,18 @@ impl Transport for Recorder {
     }
 
     async fn http(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError> {
-        let _turn = if request_is_write(request) { Ok(self.turn.write().await) } else { Err(self.turn.read().await) };
+        let _turn = if request_is_write(request) {
+            Ok(self.turn.write().await)
+        } else {
+            Err(self.turn.read().await)
+        };
         let key = self.scrubbed(Request::of_http(request), &request.path, &request.headers);
-        let key = self.tape.lock().lineages.at(&request.path).key(&request.path, &key);
+        let key = self
+            .tape
+            .lock()
+            .lineages
+            .at(&request.path)
+            .key(&request.path, &key);
         if let Some(response) = self.known(&key, true) {
             return http_response(response);
         }
@@ -167,15 +194,24 @@ impl Transport for Recorder {
         Ok(response)
     }
 
-    async fn subscribe<'a>(&'a self, call: RpcCall) -> Result<(RpcReply, Notifications<'a>), TransportError> {
+    async fn subscribe<'a>(
+        &'a self,
+        call: RpcCall,
+    ) -> Result<(RpcReply, Notifications<'a>), TransportError> {
         self.identify_chains(&call).await;
         let _among_reads = self.turn.read().await;
         let key = self.key(&call)?;
         let (reply, notifications) = self.live.subscribe(call.clone()).await?;
         self.record_reply(&call, key, &reply);
-        let stored = reply.clone().into_result().ok().and_then(|id| Notification::call(&call.path, &id));
+        let stored = reply
+            .clone()
+            .into_result()
+            .ok()
+            .and_then(|id| Notification::call(&call.path, &id));
         let record = move |message: &RawJson| {
-            stored.iter().for_each(|stored| self.record_notification(&call.path, stored, message))
+            stored
+                .iter()
+                .for_each(|stored| self.record_notification(&call.path, stored, message))
         };
         Ok((reply, notifications.inspect_ok(record).boxed()))
     }

@@ -15,7 +15,9 @@ pub(crate) async fn scripted(
     let server = MockServer::builder().start().await;
     let count = AtomicUsize::new(0);
     Mock::given(any())
-        .respond_with(move |request: &Request| script(count.fetch_add(1, Ordering::SeqCst), request))
+        .respond_with(move |request: &Request| {
+            script(count.fetch_add(1, Ordering::SeqCst), request)
+        })
         .mount(&server)
         .await;
     server

@@ -33,16 +33,38 @@ fn main() -> Result<(), Box<dyn Error>> {
     let data: Data = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
     let rules = Ethereum::new(1, None).rules(&Header::deserialize(&data.block)?)?;
     let transactions = Vec::<Transaction>::deserialize(&data.block["transactions"])?;
-    let transactions = transactions.iter().map(Ethereum::tx_env).collect::<Result<Vec<_>, _>>()?;
+    let transactions = transactions
+        .iter()
+        .map(Ethereum::tx_env)
+        .collect::<Result<Vec<_>, _>>()?;
     let mut db = InMemoryDB::default();
-    for (address, Account { balance, nonce, code, storage }) in data.pre_state {
+    for (
+        address,
+        Account {
+            balance,
+            nonce,
+            code,
+            storage,
+        },
+    ) in data.pre_state
+    {
         if let Some(info) = account_info(balance, nonce.to(), code) {
             db.insert_account_info(address, info);
-            storage.into_iter().try_for_each(|(slot, value)| db.insert_account_storage(address, slot, value))?;
+            storage
+                .into_iter()
+                .try_for_each(|(slot, value)| db.insert_account_storage(address, slot, value))?;
         }
     }
-    db.cache.block_hashes.extend(data.block_hashes.into_iter().map(|(number, hash)| (U256::from(number), hash)));
-    let mut evm = Context::mainnet().with_db(db).with_cfg(rules.cfg).with_block(rules.block).build_mainnet();
+    db.cache.block_hashes.extend(
+        data.block_hashes
+            .into_iter()
+            .map(|(number, hash)| (U256::from(number), hash)),
+    );
+    let mut evm = Context::mainnet()
+        .with_db(db)
+        .with_cfg(rules.cfg)
+        .with_block(rules.block)
+        .build_mainnet();
 
     let started = Instant::now();
     for (index, (tx, receipt)) in transactions.into_iter().zip(data.receipts).enumerate() {

@@ -23,12 +23,21 @@ impl<'a> PhEvmHook<'a> {
     /// The Credible Layer keeps calldata only for adopters, and a backtest must not see more than production.
     fn input_of(&self, frame: &Frame, skipped: usize) -> Bytes {
         let callee = frame.storage_address;
-        let is_kept =
-            (callee == self.adopter || self.views.assertion.adopters.contains(&callee)) && frame.input.len() > skipped;
-        if is_kept { frame.input.slice(skipped..) } else { Bytes::new() }
+        let is_kept = (callee == self.adopter || self.views.assertion.adopters.contains(&callee))
+            && frame.input.len() > skipped;
+        if is_kept {
+            frame.input.slice(skipped..)
+        } else {
+            Bytes::new()
+        }
     }
 
-    pub(super) fn call_inputs(&mut self, target: Address, selector: Selector, kind: Option<FrameKind>) -> Answered {
+    pub(super) fn call_inputs(
+        &mut self,
+        target: Address,
+        selector: Selector,
+        kind: Option<FrameKind>,
+    ) -> Answered {
         let matching = self.whole_calls()?.iter().enumerate().filter(|(_, frame)| {
             frame.storage_address == target
                 && frame.selector() == selector.0
@@ -45,8 +54,13 @@ impl<'a> PhEvmHook<'a> {
                 id: U256::from(id),
             })
             .collect();
-        let gas = BASE_GAS + 20 * calls.len() as u64 + 3 * words(calls.iter().map(|call| call.input.len()).sum());
-        Ok(Answer::Return { output: calls.abi_encode(), gas })
+        let gas = BASE_GAS
+            + 20 * calls.len() as u64
+            + 3 * words(calls.iter().map(|call| call.input.len()).sum());
+        Ok(Answer::Return {
+            output: calls.abi_encode(),
+            gas,
+        })
     }
 
     pub(super) fn call_input(&mut self, id: U256) -> Answered {
@@ -55,7 +69,10 @@ impl<'a> PhEvmHook<'a> {
     }
 
     pub(super) fn call_output(&mut self, id: U256) -> Answered {
-        Ok(returning(&self.whole_calls()?[self.views.call_id(id)?].output, 0))
+        Ok(returning(
+            &self.whole_calls()?[self.views.call_id(id)?].output,
+            0,
+        ))
     }
 
     pub(super) fn matching_calls(&mut self, query: &matchingCallsCall) -> Answered {
@@ -65,7 +82,15 @@ impl<'a> PhEvmHook<'a> {
         let mut parents: Vec<(usize, Option<usize>)> = Vec::new();
         let mut ids = 0..;
         self.whole_calls()?;
-        for frame in self.views.tx.execution.calls.frames().iter().filter(|frame| frame.survived) {
+        for frame in self
+            .views
+            .tx
+            .execution
+            .calls
+            .frames()
+            .iter()
+            .filter(|frame| frame.survived)
+        {
             parents.truncate(parents.partition_point(|(depth, _)| *depth < frame.depth));
             if !frame.kind.is_call() {
                 continue;
@@ -106,7 +131,11 @@ impl<'a> PhEvmHook<'a> {
 
     pub(super) fn tx_object(&self) -> Answer {
         let tx = self.views.tx.transaction;
-        let gas_price = if tx.type_id() >= 2 { tx.max_fee_per_gas } else { tx.gas_price };
+        let gas_price = if tx.type_id() >= 2 {
+            tx.max_fee_per_gas
+        } else {
+            tx.gas_price
+        };
         let object = TxObject {
             from: tx.from,
             to: tx.to.unwrap_or_default(),
@@ -116,6 +145,9 @@ impl<'a> PhEvmHook<'a> {
             gasPrice: gas_price.unwrap_or_default().to(),
             input: tx.input.clone(),
         };
-        Answer::Return { output: object.abi_encode(), gas: 27 + 3 * words(tx.input.len()) }
+        Answer::Return {
+            output: object.abi_encode(),
+            gas: 27 + 3 * words(tx.input.len()),
+        }
     }
 }

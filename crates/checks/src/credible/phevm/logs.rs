@@ -15,13 +15,23 @@ use super::{
 };
 
 fn encodable(log: &Log) -> interface::Log {
-    interface::Log { topics: log.topics().to_vec(), data: log.data.data.clone(), emitter: log.address }
+    interface::Log {
+        topics: log.topics().to_vec(),
+        data: log.data.data.clone(),
+        emitter: log.address,
+    }
 }
 
 pub(super) fn all(logs: &[Log]) -> Answer {
-    let size = logs.iter().map(|log| 20 + 32 * log.topics().len() + log.data.data.len()).sum();
+    let size = logs
+        .iter()
+        .map(|log| 20 + 32 * log.topics().len() + log.data.data.len())
+        .sum();
     let output = logs.iter().map(encodable).collect::<Vec<_>>().abi_encode();
-    Answer::Return { gas: 30 + 8 * words(size) + 6 * words(output.len()), output }
+    Answer::Return {
+        gas: 30 + 8 * words(size) + 6 * words(output.len()),
+        output,
+    }
 }
 
 pub(super) fn query(logs: &[Log], query: &LogQuery) -> Answer {
@@ -29,12 +39,32 @@ pub(super) fn query(logs: &[Log], query: &LogQuery) -> Answer {
         (query.emitter.is_zero() || log.address == query.emitter)
             && (query.signature.is_zero() || log.topics().first() == Some(&query.signature))
     });
-    returning(&matching.map(encodable).collect::<Vec<_>>(), logs.len() as u64)
+    returning(
+        &matching.map(encodable).collect::<Vec<_>>(),
+        logs.len() as u64,
+    )
 }
 
 fn transfers_of(logs: &[Log], tokens: &[Address]) -> Vec<Erc20TransferData> {
-    let transfers = logs.iter().filter(|log| tokens.contains(&log.address)).filter_map(Transfer::of);
-    transfers.map(|Transfer { token, from, to, value }| Erc20TransferData { token, from, to, value }).collect()
+    let transfers = logs
+        .iter()
+        .filter(|log| tokens.contains(&log.address))
+        .filter_map(Transfer::of);
+    transfers
+        .map(
+            |Transfer {
+                 token,
+                 from,
+                 to,
+                 value,
+             }| Erc20TransferData {
+                token,
+                from,
+                to,
+                value,
+            },
+        )
+        .collect()
 }
 
 /// `passes` is how often the logs are charged for.
@@ -50,10 +80,15 @@ pub(super) fn summed_transfers(logs: &[Log], token: Address) -> Answered {
     let mut sums = Vec::<Erc20TransferData>::new();
     let mut places = HashMap::new();
     for transfer in found {
-        let place = *places.entry((transfer.from, transfer.to)).or_insert(sums.len());
+        let place = *places
+            .entry((transfer.from, transfer.to))
+            .or_insert(sums.len());
         match sums.get_mut(place) {
             Some(sum) => {
-                sum.value = sum.value.checked_add(transfer.value).ok_or("the sum of the transfers overflows")?
+                sum.value = sum
+                    .value
+                    .checked_add(transfer.value)
+                    .ok_or("the sum of the transfers overflows")?
             }
             None => sums.push(transfer),
         }

@@ -17,7 +17,8 @@ use super::{
     arithmetic::{mul_div, normalize_decimals, ratio_ge},
     environment::{Answer, input_for},
     interface::{
-        DEV_CONSOLE, FOUNDRY_VM, PH_EVM, PhEvm, PhEvm::PhEvmCalls, Spec, TriggerContext, selector_of, why_unsupported,
+        DEV_CONSOLE, FOUNDRY_VM, PH_EVM, PhEvm, PhEvm::PhEvmCalls, Spec, TriggerContext,
+        selector_of, why_unsupported,
     },
     switch::Switcher,
     triggers::Cause,
@@ -36,7 +37,10 @@ fn words(bytes: usize) -> u64 {
 /// An answer that costs the base, its own size, and `work`.
 fn returning(value: &impl SolValue, work: u64) -> Answer {
     let output = value.abi_encode();
-    Answer::Return { gas: BASE_GAS + work + 3 * words(output.len()), output }
+    Answer::Return {
+        gas: BASE_GAS + work + 3 * words(output.len()),
+        output,
+    }
 }
 
 pub(super) struct PhEvmHook<'a> {
@@ -64,8 +68,15 @@ pub(super) struct PhEvmHook<'a> {
 type Answered = Result<Answer, String>;
 
 impl<'a> PhEvmHook<'a> {
-    pub(super) fn new(views: &'a Views<'a>, rules: &'a Rules, spec: Spec, adopter: Address, cause: Cause<'a>) -> Self {
-        let (switcher, paid_views, mapping_keys, trouble, refusal, console, created, trace) = Default::default();
+    pub(super) fn new(
+        views: &'a Views<'a>,
+        rules: &'a Rules,
+        spec: Spec,
+        adopter: Address,
+        cause: Cause<'a>,
+    ) -> Self {
+        let (switcher, paid_views, mapping_keys, trouble, refusal, console, created, trace) =
+            Default::default();
         Self {
             views,
             rules,
@@ -84,7 +95,9 @@ impl<'a> PhEvmHook<'a> {
     }
 
     fn give_up(&mut self, trouble: impl ToString) -> String {
-        self.trouble.get_or_insert_with(|| trouble.to_string()).clone()
+        self.trouble
+            .get_or_insert_with(|| trouble.to_string())
+            .clone()
     }
 
     fn decode(&mut self, input: &[u8]) -> Result<PhEvmCalls, String> {
@@ -93,9 +106,13 @@ impl<'a> PhEvmHook<'a> {
             self.give_up(format!("it calls {}", why_unsupported(selector)));
             return Err(format!("Precompile selector not found: {selector}"));
         };
-        let call = PhEvmCalls::abi_decode(input).map_err(|_| format!("the arguments of {name} are malformed"))?;
+        let call = PhEvmCalls::abi_decode(input)
+            .map_err(|_| format!("the arguments of {name} are malformed"))?;
         if !self.spec.allows(&call) {
-            let refusal = format!("{name} is not allowed under the {:?} assertion spec", self.spec);
+            let refusal = format!(
+                "{name} is not allowed under the {:?} assertion spec",
+                self.spec
+            );
             return Err(self.refusal.insert(refusal).clone());
         }
         Ok(call)
@@ -126,10 +143,18 @@ impl<'a> PhEvmHook<'a> {
             mappingValueDiff(call) => self.mapping_value_diff(call),
 
             getAllCallInputs(call) => self.call_inputs(call.target, call.selector, None),
-            getCallInputs(call) => self.call_inputs(call.target, call.selector, Some(FrameKind::Call)),
-            getStaticCallInputs(call) => self.call_inputs(call.target, call.selector, Some(FrameKind::StaticCall)),
-            getDelegateCallInputs(call) => self.call_inputs(call.target, call.selector, Some(FrameKind::DelegateCall)),
-            getCallCodeInputs(call) => self.call_inputs(call.target, call.selector, Some(FrameKind::CallCode)),
+            getCallInputs(call) => {
+                self.call_inputs(call.target, call.selector, Some(FrameKind::Call))
+            }
+            getStaticCallInputs(call) => {
+                self.call_inputs(call.target, call.selector, Some(FrameKind::StaticCall))
+            }
+            getDelegateCallInputs(call) => {
+                self.call_inputs(call.target, call.selector, Some(FrameKind::DelegateCall))
+            }
+            getCallCodeInputs(call) => {
+                self.call_inputs(call.target, call.selector, Some(FrameKind::CallCode))
+            }
             callinputAt(call) => self.call_input(call.id),
             callOutputAt(call) => self.call_output(call.id),
             matchingCalls(call) => self.matching_calls(call),
@@ -137,40 +162,73 @@ impl<'a> PhEvmHook<'a> {
 
             getLogs(_) => Ok(logs::all(views.logs(View::PostTx))),
             getLogsQuery(call) => Ok(logs::query(logs_at(&call.fork)?, &call.query)),
-            getLogsForCall(call) => Ok(logs::query(views.logs_within(views.call_id(call.id)?), &call.query)),
+            getLogsForCall(call) => Ok(logs::query(
+                views.logs_within(views.call_id(call.id)?),
+                &call.query,
+            )),
             getErc20Transfers(call) => Ok(logs::transfers(logs_at(&call.fork)?, &[call.token], 1)),
-            changedErc20BalanceDeltas(call) => Ok(logs::transfers(logs_at(&call.fork)?, &[call.token], 1)),
-            getErc20TransfersForTokens(call) => {
-                Ok(logs::transfers(logs_at(&call.fork)?, &call.tokens, 1 + call.tokens.len()))
+            changedErc20BalanceDeltas(call) => {
+                Ok(logs::transfers(logs_at(&call.fork)?, &[call.token], 1))
             }
-            reduceErc20BalanceDeltas(call) => logs::summed_transfers(logs_at(&call.fork)?, call.token),
+            getErc20TransfersForTokens(call) => Ok(logs::transfers(
+                logs_at(&call.fork)?,
+                &call.tokens,
+                1 + call.tokens.len(),
+            )),
+            reduceErc20BalanceDeltas(call) => {
+                logs::summed_transfers(logs_at(&call.fork)?, call.token)
+            }
 
             staticcallAt(call) => self.staticcall_at(call, views.named(&call.fork)?, gas),
-            conserveBalance(call) => {
-                self.conserves_balance(call.token, call.account, &both(&call.first, &call.second)?, gas)
+            conserveBalance(call) => self.conserves_balance(
+                call.token,
+                call.account,
+                &both(&call.first, &call.second)?,
+                gas,
+            ),
+            assetsMatchSharePriceAt(call) => self.share_price_is_steady(
+                call.vault,
+                call.bps,
+                &both(&call.first, &call.second)?,
+                gas,
+            ),
+            assetsMatchSharePrice(call) => {
+                self.share_price_is_steady(call.vault, call.bps, &self.all_views(), gas)
             }
-            assetsMatchSharePriceAt(call) => {
-                self.share_price_is_steady(call.vault, call.bps, &both(&call.first, &call.second)?, gas)
+            oracleSanityAt(call) => self.answer_is_steady(
+                call.target,
+                &call.data,
+                call.bps,
+                &both(&call.first, &call.second)?,
+                gas,
+            ),
+            oracleSanity(call) => {
+                self.answer_is_steady(call.target, &call.data, call.bps, &self.all_views(), gas)
             }
-            assetsMatchSharePrice(call) => self.share_price_is_steady(call.vault, call.bps, &self.all_views(), gas),
-            oracleSanityAt(call) => {
-                self.answer_is_steady(call.target, &call.data, call.bps, &both(&call.first, &call.second)?, gas)
-            }
-            oracleSanity(call) => self.answer_is_steady(call.target, &call.data, call.bps, &self.all_views(), gas),
 
             mulDivDown(call) => Ok(returning(&mul_div(call.x, call.y, call.divisor, false)?, 0)),
             mulDivUp(call) => Ok(returning(&mul_div(call.x, call.y, call.divisor, true)?, 0)),
-            normalizeDecimals(call) => Ok(returning(&normalize_decimals(call.amount, call.from, call.to)?, 0)),
-            ratioGe(call) => Ok(returning(&ratio_ge((call.n1, call.d1), (call.n2, call.d2), call.bps), 0)),
+            normalizeDecimals(call) => Ok(returning(
+                &normalize_decimals(call.amount, call.from, call.to)?,
+                0,
+            )),
+            ratioGe(call) => Ok(returning(
+                &ratio_ge((call.n1, call.d1), (call.n2, call.d2), call.bps),
+                0,
+            )),
 
-            getAssertionAdopter(_) => Ok(Answer::Return { output: self.adopter.abi_encode(), gas: 24 }),
+            getAssertionAdopter(_) => Ok(Answer::Return {
+                output: self.adopter.abi_encode(),
+                gas: 24,
+            }),
             context(_) => self.triggering_call(),
             outflowContext(_) => Ok(self.of_breach(Direction::Out, Breach::context)),
             inflowContext(_) => Ok(self.of_breach(Direction::In, Breach::context)),
             outflowRate(_) => Ok(self.of_breach(Direction::Out, Breach::rates)),
             inflowRate(_) => Ok(self.of_breach(Direction::In, Breach::rates)),
             anomalyContext(_) => {
-                Err(self.give_up("it calls anomalyContext, which needs the scores of a private model"))
+                Err(self
+                    .give_up("it calls anomalyContext, which needs the scores of a private model"))
             }
             log(call) => {
                 self.write(&call.message);
@@ -186,14 +244,27 @@ impl<'a> PhEvmHook<'a> {
     }
 
     fn triggering_call(&self) -> Answered {
-        let Cause::Call(id) = self.cause else { return Err("context() needs a per-call trigger".into()) };
+        let Cause::Call(id) = self.cause else {
+            return Err("context() needs a per-call trigger".into());
+        };
         let selector = self.views.calls[id].selector().into();
         let id = U256::from(id);
-        Ok(returning(&TriggerContext { selector, callStart: id, callEnd: id }, 0))
+        Ok(returning(
+            &TriggerContext {
+                selector,
+                callStart: id,
+                callEnd: id,
+            },
+            0,
+        ))
     }
 
     /// All zeros unless a watcher of this direction caused the run.
-    fn of_breach<T: SolValue + Default>(&self, direction: Direction, describe: fn(&Breach<'a>) -> T) -> Answer {
+    fn of_breach<T: SolValue + Default>(
+        &self,
+        direction: Direction,
+        describe: fn(&Breach<'a>) -> T,
+    ) -> Answer {
         match &self.cause {
             Cause::Flow(breach) if breach.direction == direction => returning(&describe(breach), 0),
             _ => returning(&T::default(), 0),
@@ -202,53 +273,87 @@ impl<'a> PhEvmHook<'a> {
 
     /// The charge for a copy of the state around a call, due at its first use.
     fn snapshot_gas(&mut self, view: View) -> u64 {
-        let is_due = matches!(view, View::PreCall(_) | View::PostCall(_)) && self.paid_views.insert(view);
-        if is_due { 3 * words(self.views.size(view)) } else { 0 }
+        let is_due =
+            matches!(view, View::PreCall(_) | View::PostCall(_)) && self.paid_views.insert(view);
+        if is_due {
+            3 * words(self.views.size(view))
+        } else {
+            0
+        }
     }
 
     fn fork(&mut self, context: &mut Context<'_>, view: View, available: u64) -> Answered {
         let is_there = self.views.current.get() == view;
-        let gas = if is_there { BASE_GAS } else { 55 + self.snapshot_gas(view) };
+        let gas = if is_there {
+            BASE_GAS
+        } else {
+            55 + self.snapshot_gas(view)
+        };
         if gas >= available {
             return Err("out of gas while switching forks".into());
         }
         if !is_there {
-            self.switcher.switch(context, self.views, view).map_err(|error| self.give_up(error))?;
+            self.switcher
+                .switch(context, self.views, view)
+                .map_err(|error| self.give_up(error))?;
         }
-        Ok(Answer::Return { output: Vec::new(), gas })
+        Ok(Answer::Return {
+            output: Vec::new(),
+            gas,
+        })
     }
 }
 
 impl Observer for PhEvmHook<'_> {
     fn call(&mut self, context: &mut Context<'_>, call: &mut CallInputs) -> Option<CallOutcome> {
-        self.trace.iter_mut().for_each(|trace| drop(trace.call(context, call)));
+        self.trace
+            .iter_mut()
+            .for_each(|trace| drop(trace.call(context, call)));
         self.switcher.frame_began(call.target_address);
-        if let Some(line) = input_for(DEV_CONSOLE, context, call).and_then(|input| crate::console::line(&input)) {
+        if let Some(line) =
+            input_for(DEV_CONSOLE, context, call).and_then(|input| crate::console::line(&input))
+        {
             self.write(&line);
         }
         if let Some(input) = input_for(FOUNDRY_VM, context, call) {
             let selector = selector_of(&input);
-            let reason = self.give_up(format!("it calls the Foundry cheatcode {selector}, which no assertion can use"));
+            let reason = self.give_up(format!(
+                "it calls the Foundry cheatcode {selector}, which no assertion can use"
+            ));
             return Some(Answer::Revert(reason).into_outcome(call));
         }
         let input = input_for(PH_EVM, context, call)?;
-        Some(self.answer(context, &input, call.gas_limit).unwrap_or_else(Answer::Revert).into_outcome(call))
+        Some(
+            self.answer(context, &input, call.gas_limit)
+                .unwrap_or_else(Answer::Revert)
+                .into_outcome(call),
+        )
     }
 
     fn call_end(&mut self, context: &mut Context<'_>, outcome: &CallOutcome) {
-        self.trace.iter_mut().for_each(|trace| trace.call_end(context, outcome));
+        self.trace
+            .iter_mut()
+            .for_each(|trace| trace.call_end(context, outcome));
         self.switcher.frame_ended(context);
     }
 
     fn create(&mut self, context: &mut Context<'_>, creation: &CreateInputs) {
-        self.trace.iter_mut().for_each(|trace| trace.create(context, creation));
-        let nonce = context.journaled_state.state.get(&creation.caller()).map_or(0, |creator| creator.info.nonce);
+        self.trace
+            .iter_mut()
+            .for_each(|trace| trace.create(context, creation));
+        let nonce = context
+            .journaled_state
+            .state
+            .get(&creation.caller())
+            .map_or(0, |creator| creator.info.nonce);
         let address = *self.created.push_mut(creation.created_address(nonce));
         self.switcher.frame_began(address);
     }
 
     fn create_end(&mut self, context: &mut Context<'_>, outcome: &CreateOutcome) {
-        self.trace.iter_mut().for_each(|trace| trace.create_end(context, outcome));
+        self.trace
+            .iter_mut()
+            .for_each(|trace| trace.create_end(context, outcome));
         self.switcher.frame_ended(context);
     }
 }

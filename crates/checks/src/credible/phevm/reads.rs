@@ -12,7 +12,10 @@ use super::{
     super::{
         arithmetic::{Ratio, is_near},
         environment::{Answer, from_caller},
-        interface::{PhEvm::staticcallAtCall, StaticCallResult, balanceOfCall, totalAssetsCall, totalSupplyCall},
+        interface::{
+            PhEvm::staticcallAtCall, StaticCallResult, balanceOfCall, totalAssetsCall,
+            totalSupplyCall,
+        },
         views::View,
     },
     Answered, BASE_GAS, PhEvmHook, returning, words,
@@ -28,14 +31,27 @@ pub(super) struct Budget {
 }
 
 impl PhEvmHook<'_> {
-    fn static_call(&mut self, target: Address, data: Bytes, gas: u64, view: View) -> Result<ExecutionResult, String> {
+    fn static_call(
+        &mut self,
+        target: Address,
+        data: Bytes,
+        gas: u64,
+        view: View,
+    ) -> Result<ExecutionResult, String> {
         let state = self.views.at(view);
         let mut as_adopter = StaticFrom(Some(self.adopter));
         let tx = from_caller(self.rules, target.into(), data, 0, gas);
-        Machine::new(self.rules, &state, &mut as_adopter).system_call(tx).map_err(|error| self.give_up(error))
+        Machine::new(self.rules, &state, &mut as_adopter)
+            .system_call(tx)
+            .map_err(|error| self.give_up(error))
     }
 
-    pub(super) fn staticcall_at(&mut self, call: &staticcallAtCall, view: View, available: u64) -> Answered {
+    pub(super) fn staticcall_at(
+        &mut self,
+        call: &staticcallAtCall,
+        view: View,
+        available: u64,
+    ) -> Answered {
         let overhead = BASE_GAS + self.snapshot_gas(view);
         if call.gas.saturating_add(overhead) >= available {
             return Ok(Answer::OutOfGas);
@@ -43,23 +59,41 @@ impl PhEvmHook<'_> {
         let result = self.static_call(call.target, call.data.clone(), call.gas, view)?;
         let data = result.output().cloned().unwrap_or_default();
         let gas = overhead + result.gas().total_gas_spent() + 3 * words(data.len());
-        Ok(Answer::Return { output: StaticCallResult { ok: result.is_success(), data }.abi_encode(), gas })
+        Ok(Answer::Return {
+            output: StaticCallResult {
+                ok: result.is_success(),
+                data,
+            }
+            .abi_encode(),
+            gas,
+        })
     }
 
     /// The first word of the answer.
-    fn read(&mut self, target: Address, data: &[u8], view: View, budget: &mut Budget) -> Result<U256, String> {
+    fn read(
+        &mut self,
+        target: Address,
+        data: &[u8],
+        view: View,
+        budget: &mut Budget,
+    ) -> Result<U256, String> {
         if budget.used >= budget.available {
             return Err("out of gas while reading the snapshots".into());
         }
         let result = self.static_call(target, Bytes::copy_from_slice(data), READ_LIMIT, view)?;
         budget.used += result.gas().total_gas_spent();
-        let word = result.output().filter(|_| result.is_success()).and_then(|output| output.first_chunk::<32>());
-        word.map(|word| U256::from_be_bytes(*word)).ok_or_else(|| format!("the read of {target:#x} at {view:?} failed"))
+        let word = result
+            .output()
+            .filter(|_| result.is_success())
+            .and_then(|output| output.first_chunk::<32>());
+        word.map(|word| U256::from_be_bytes(*word))
+            .ok_or_else(|| format!("the read of {target:#x} at {view:?} failed"))
     }
 
     /// Before and after the transaction and each of its calls, but each state only once.
     pub(super) fn all_views(&self) -> Vec<View> {
-        let calls = (0..self.views.calls.len()).flat_map(|id| [View::PreCall(id), View::PostCall(id)]);
+        let calls =
+            (0..self.views.calls.len()).flat_map(|id| [View::PreCall(id), View::PostCall(id)]);
         let mut views: Vec<_> = calls.chain([View::PostTx]).collect();
         views.sort_by_key(|&view| self.views.mark(view).journal);
         views.dedup_by_key(|view| self.views.mark(*view).journal);
@@ -100,14 +134,33 @@ impl PhEvmHook<'_> {
         })
     }
 
-    pub(super) fn conserves_balance(&mut self, token: Address, account: Address, views: &[View], gas: u64) -> Answered {
-        self.answer_is_steady(token, &balanceOfCall(account).abi_encode(), U256::ZERO, views, gas)
+    pub(super) fn conserves_balance(
+        &mut self,
+        token: Address,
+        account: Address,
+        views: &[View],
+        gas: u64,
+    ) -> Answered {
+        self.answer_is_steady(
+            token,
+            &balanceOfCall(account).abi_encode(),
+            U256::ZERO,
+            views,
+            gas,
+        )
     }
 
-    pub(super) fn share_price_is_steady(&mut self, vault: Address, bps: U256, views: &[View], gas: u64) -> Answered {
+    pub(super) fn share_price_is_steady(
+        &mut self,
+        vault: Address,
+        bps: U256,
+        views: &[View],
+        gas: u64,
+    ) -> Answered {
         self.is_steady(views, bps, gas, |hook, view, budget| {
             let supply = hook.read(vault, &totalSupplyCall::SELECTOR, view, budget)?;
-            let assets = (!supply.is_zero()).then(|| hook.read(vault, &totalAssetsCall::SELECTOR, view, budget));
+            let assets = (!supply.is_zero())
+                .then(|| hook.read(vault, &totalAssetsCall::SELECTOR, view, budget));
             Ok(assets.transpose()?.map(|assets| (assets, supply)))
         })
     }
@@ -119,7 +172,11 @@ struct StaticFrom(Option<Address>);
 impl Observer for StaticFrom {
     fn call(&mut self, _: &mut Context<'_>, call: &mut CallInputs) -> Option<CallOutcome> {
         call.caller = self.0.take()?;
-        (call.scheme, call.is_static, call.value) = (CallScheme::StaticCall, true, CallValue::Apparent(U256::ZERO));
+        (call.scheme, call.is_static, call.value) = (
+            CallScheme::StaticCall,
+            true,
+            CallValue::Apparent(U256::ZERO),
+        );
         None
     }
 }

@@ -22,36 +22,60 @@ const LONGEST_KEY: usize = 1024;
 impl PhEvmHook<'_> {
     pub(super) fn load(&mut self, context: &Context<'_>, target: Address, slot: U256) -> Answered {
         let account = context.journaled_state.state.get(&target);
-        let value = match account.map(|account| (account.storage.get(&slot), account.is_created())) {
+        let value = match account.map(|account| (account.storage.get(&slot), account.is_created()))
+        {
             Some((Some(own), _)) => own.present_value,
             Some((None, true)) => U256::ZERO,
-            _ => self.views.storage(target, slot).map_err(|error| self.give_up(error))?,
+            _ => self
+                .views
+                .storage(target, slot)
+                .map_err(|error| self.give_up(error))?,
         };
-        Ok(Answer::Return { output: value.abi_encode(), gas: READ_GAS })
+        Ok(Answer::Return {
+            output: value.abi_encode(),
+            gas: READ_GAS,
+        })
     }
 
     fn slot_at(&mut self, target: Address, slot: U256, view: View) -> Result<U256, String> {
-        self.views.at(view).storage(target, slot).map_err(|error| self.give_up(error))
+        self.views
+            .at(view)
+            .storage(target, slot)
+            .map_err(|error| self.give_up(error))
     }
 
     pub(super) fn load_at(&mut self, target: Address, slot: B256, view: View) -> Answered {
         let value = self.slot_at(target, slot.into(), view)?;
-        Ok(Answer::Return { output: value.abi_encode(), gas: READ_GAS + self.snapshot_gas(view) })
+        Ok(Answer::Return {
+            output: value.abi_encode(),
+            gas: READ_GAS + self.snapshot_gas(view),
+        })
     }
 
     pub(super) fn state_changes(&self, target: Address, slot: U256) -> Answer {
         let journal = self.views.journal;
         let values = journal.history_of(target, slot);
-        let per_change = if values.is_empty() { 0 } else { 3 * (values.len() as u64 - 1) + 6 };
-        Answer::Return { output: values.abi_encode(), gas: BASE_GAS + 16 * journal.entries().len() as u64 + per_change }
+        let per_change = if values.is_empty() {
+            0
+        } else {
+            3 * (values.len() as u64 - 1) + 6
+        };
+        Answer::Return {
+            output: values.abi_encode(),
+            gas: BASE_GAS + 16 * journal.entries().len() as u64 + per_change,
+        }
     }
 
     /// The slots of `target` that changed, in order and with repeats.
     fn written(&self, target: Address) -> impl Iterator<Item = U256> {
-        self.views.journal.entries().iter().filter_map(move |entry| match *entry {
-            JournalEntry::StorageChanged { address, key, .. } if address == target => Some(key),
-            _ => None,
-        })
+        self.views
+            .journal
+            .entries()
+            .iter()
+            .filter_map(move |entry| match *entry {
+                JournalEntry::StorageChanged { address, key, .. } if address == target => Some(key),
+                _ => None,
+            })
     }
 
     /// The journal has no write of the value that a slot holds, so the transaction runs once more if there may be one.
@@ -59,22 +83,37 @@ impl PhEvmHook<'_> {
         let tx = self.views.tx;
         let slots = HashSet::<U256>::from_iter(slots.iter().map(|&slot| slot.into()));
         let loaded = self.views.journal.accounts().get(&self.adopter);
-        let mut is_unwritten = self.written(self.adopter).all(|slot| !slots.contains(&slot));
-        if is_unwritten && loaded.is_some_and(|adopter| slots.iter().any(|slot| adopter.storage.contains_key(slot))) {
+        let mut is_unwritten = self
+            .written(self.adopter)
+            .all(|slot| !slots.contains(&slot));
+        if is_unwritten
+            && loaded
+                .is_some_and(|adopter| slots.iter().any(|slot| adopter.storage.contains_key(slot)))
+        {
             let mut writes = Writes::default();
             tx.profile
                 .execute(tx.rules, tx.before, tx.transaction, &mut writes)
                 .map_err(|error| self.give_up(error))?;
-            is_unwritten = !writes.surviving.iter().any(|(owner, slot)| *owner == self.adopter && slots.contains(slot));
+            is_unwritten = !writes
+                .surviving
+                .iter()
+                .any(|(owner, slot)| *owner == self.adopter && slots.contains(slot));
         }
-        Ok(returning(&is_unwritten, self.views.journal.entries().len() as u64))
+        Ok(returning(
+            &is_unwritten,
+            self.views.journal.entries().len() as u64,
+        ))
     }
 
     pub(super) fn mapping_value_diff(&mut self, call: &mappingValueDiffCall) -> Answered {
-        let slot = U256::from_be_bytes(keccak256([&call.key[..], &call.base[..]].concat()).0).wrapping_add(call.offset);
+        let slot = U256::from_be_bytes(keccak256([&call.key[..], &call.base[..]].concat()).0)
+            .wrapping_add(call.offset);
         let before = self.slot_at(call.target, slot, View::PreTx)?;
         let after = self.slot_at(call.target, slot, View::PostTx)?;
-        Ok(returning(&(before, after, before != after), 2 * (READ_GAS - BASE_GAS)))
+        Ok(returning(
+            &(before, after, before != after),
+            2 * (READ_GAS - BASE_GAS),
+        ))
     }
 
     /// Watching hashes is slow and seldom needed, so the transaction runs once more for it.
@@ -83,13 +122,21 @@ impl PhEvmHook<'_> {
         let keys = match self.mapping_keys.remove(&base) {
             Some(keys) => keys,
             None => {
-                let mut keys = MappingKeys { base, by_slot: BTreeMap::new() };
-                let result = tx.profile.execute(tx.rules, tx.before, tx.transaction, &mut keys);
+                let mut keys = MappingKeys {
+                    base,
+                    by_slot: BTreeMap::new(),
+                };
+                let result = tx
+                    .profile
+                    .execute(tx.rules, tx.before, tx.transaction, &mut keys);
                 result.map_err(|error| self.give_up(error))?;
                 keys.by_slot
             }
         };
-        let key_of = |slot: U256| keys.range(slot.saturating_sub(U256::from(LARGEST_STRUCT - 1))..=slot).next_back();
+        let key_of = |slot: U256| {
+            keys.range(slot.saturating_sub(U256::from(LARGEST_STRUCT - 1))..=slot)
+                .next_back()
+        };
         let mut seen = HashSet::new();
         let changed: Vec<Bytes> = self
             .written(target)
@@ -98,7 +145,10 @@ impl PhEvmHook<'_> {
             .map(|(_, key)| key.clone())
             .collect();
         self.mapping_keys.insert(base, keys);
-        Ok(returning(&changed, self.views.journal.entries().len() as u64))
+        Ok(returning(
+            &changed,
+            self.views.journal.entries().len() as u64,
+        ))
     }
 }
 
@@ -111,7 +161,11 @@ struct Writes {
 
 impl Writes {
     fn end_frame(&mut self, has_succeeded: bool) {
-        self.starts.pop().filter(|_| !has_succeeded).into_iter().for_each(|start| self.surviving.truncate(start));
+        self.starts
+            .pop()
+            .filter(|_| !has_succeeded)
+            .into_iter()
+            .for_each(|start| self.surviving.truncate(start));
     }
 }
 
@@ -153,8 +207,12 @@ impl Observer for MappingKeys {
     }
 
     fn hashed(&mut self, input: &[u8]) {
-        if let Some(key) = input.strip_suffix(&self.base[..]).filter(|key| key.len() <= LONGEST_KEY) {
-            self.by_slot.insert(keccak256(input).into(), Bytes::copy_from_slice(key));
+        if let Some(key) = input
+            .strip_suffix(&self.base[..])
+            .filter(|key| key.len() <= LONGEST_KEY)
+        {
+            self.by_slot
+                .insert(keccak256(input).into(), Bytes::copy_from_slice(key));
         }
     }
 }

@@ -38,7 +38,14 @@ pub(super) struct Display<'a> {
 
 impl<'a> Display<'a> {
     pub(super) fn new(common: &'a Common, watches: Vec<String>) -> Self {
-        Self { common, watches, decoder: None, errors: 0, episodes: HashMap::new(), shown: HashSet::new() }
+        Self {
+            common,
+            watches,
+            decoder: None,
+            errors: 0,
+            episodes: HashMap::new(),
+            shown: HashSet::new(),
+        }
     }
 
     /// Whether to write a row. Only a failure may be asked about twice, as it may turn out to start an episode.
@@ -49,7 +56,8 @@ impl<'a> Display<'a> {
         match row.outcome {
             _ if self.shown.contains(&row.hash) => false,
             Outcome::Failed => {
-                (is_wanted || (row.starts_episode && self.has_room_for(row))) && self.shown.insert(row.hash)
+                (is_wanted || (row.starts_episode && self.has_room_for(row)))
+                    && self.shown.insert(row.hash)
             }
             Outcome::Passed | Outcome::Skipped | Outcome::Broken => is_wanted,
             _ if self.common.verbose > 0 => true,
@@ -61,7 +69,13 @@ impl<'a> Display<'a> {
     }
 
     fn has_room_for(&mut self, row: &Row) -> bool {
-        let count = |check: &String| *self.episodes.entry(check.clone()).and_modify(|seen| *seen += 1).or_insert(1);
+        let count = |check: &String| {
+            *self
+                .episodes
+                .entry(check.clone())
+                .and_modify(|seen| *seen += 1)
+                .or_insert(1)
+        };
         row.failures
             .iter()
             .map(|failure| &failure.check)
@@ -78,11 +92,19 @@ impl<'a> Display<'a> {
         has_streamed: bool,
     ) -> io::Result<()> {
         for (label, text) in backtest.effects_of_the_patch() {
-            let label = if label == "STOPPED" { style(label).green() } else { style(label).red() };
+            let label = if label == "STOPPED" {
+                style(label).green()
+            } else {
+                style(label).red()
+            };
             writeln!(out, "{} {}", label.bold(), printable(&text))?;
         }
         let mut changes = backtest.news();
-        let most = if self.common.verbose > 0 { usize::MAX } else { MAX_CHANGES_SHOWN };
+        let most = if self.common.verbose > 0 {
+            usize::MAX
+        } else {
+            MAX_CHANGES_SHOWN
+        };
         changes.retain(|row| row.is_changed());
         changes.first().map_or(Ok(()), |_| writeln!(out))?;
         for row in changes.iter().take(most) {
@@ -90,9 +112,17 @@ impl<'a> Display<'a> {
             self.write_row(out, row, backtest.label_of(row), &(backtest.commands)(row))?;
         }
         if let hidden @ 1.. = changes.len().saturating_sub(most) {
-            writeln!(out, "... and {hidden} more that the new code changes; -v lists them")?;
+            writeln!(
+                out,
+                "... and {hidden} more that the new code changes; -v lists them"
+            )?;
         }
-        for row in backtest.report.transactions.iter().filter(|row| !has_streamed || row.starts_episode) {
+        for row in backtest
+            .report
+            .transactions
+            .iter()
+            .filter(|row| !has_streamed || row.starts_episode)
+        {
             if self.shows(row) {
                 self.write_row(out, row, backtest.label_of(row), &(backtest.commands)(row))?;
             }
@@ -118,21 +148,48 @@ impl<'a> Display<'a> {
             Outcome::ReplayFailed => style("REPLAY FAILED").yellow().bold(),
             _ => style("ERROR").yellow().bold(),
         };
-        writeln!(out, "{label} block {}, transaction {}: {}", row.block, row.index, row.hash)?;
-        self.details(row).iter().try_for_each(|line| writeln!(out, "    {}", printable(line)))?;
+        writeln!(
+            out,
+            "{label} block {}, transaction {}: {}",
+            row.block, row.index, row.hash
+        )?;
+        self.details(row)
+            .iter()
+            .try_for_each(|line| writeln!(out, "    {}", printable(line)))?;
         if row.is_finding() {
-            writeln!(out, "    {} {}", style("rerun:").dim(), printable(&commands.rerun))?;
-            writeln!(out, "    {} {}\n", style("repro:").dim(), printable(&commands.repro))?;
+            writeln!(
+                out,
+                "    {} {}",
+                style("rerun:").dim(),
+                printable(&commands.rerun)
+            )?;
+            writeln!(
+                out,
+                "    {} {}\n",
+                style("repro:").dim(),
+                printable(&commands.repro)
+            )?;
         }
         Ok(())
     }
 
-    pub(super) fn write_summary(&self, out: &mut dyn Write, backtest: &Backtest<'_>) -> io::Result<()> {
+    pub(super) fn write_summary(
+        &self,
+        out: &mut dyn Write,
+        backtest: &Backtest<'_>,
+    ) -> io::Result<()> {
         if let hidden @ 1.. = self.errors.saturating_sub(MAX_ERRORS_SHOWN) {
-            writeln!(out, "... and {hidden} more without a verdict; -v lists them")?;
+            writeln!(
+                out,
+                "... and {hidden} more without a verdict; -v lists them"
+            )?;
         }
         let quote = |name: &str| format!("`{}`", printable(name));
-        let most = if self.common.verbose > 0 { usize::MAX } else { MAX_EPISODES_SHOWN };
+        let most = if self.common.verbose > 0 {
+            usize::MAX
+        } else {
+            MAX_EPISODES_SHOWN
+        };
         backtest
             .episodes(most, &quote)
             .iter()
@@ -141,7 +198,10 @@ impl<'a> Display<'a> {
             writeln!(out, "{} {}", style(label).yellow().bold(), printable(&text))?;
         }
         writeln!(out, "{}", backtest.title())?;
-        backtest.counters().iter().try_for_each(|(name, value)| writeln!(out, "  {name:<20}{value:>7}"))?;
+        backtest
+            .counters()
+            .iter()
+            .try_for_each(|(name, value)| writeln!(out, "  {name:<20}{value:>7}"))?;
         let runs = describe_runs(&backtest.report.checks, &quote);
         runs.iter().try_for_each(|line| writeln!(out, "  {line}"))?;
         let verdict = style(backtest.verdict()).bold();
@@ -156,18 +216,33 @@ impl<'a> Display<'a> {
     fn details(&self, row: &Row) -> Vec<String> {
         let mut lines = explain_row(row);
         let values = self.watches.iter().zip(&row.values);
-        lines.extend(values.map(|(watch, value)| format!("{watch} = {}", value.as_deref().unwrap_or("(none)"))));
-        lines.extend(row.trace.iter().zip(self.decoder).flat_map(|(trace, decoder)| self.trace(trace, decoder)));
+        lines.extend(
+            values.map(|(watch, value)| {
+                format!("{watch} = {}", value.as_deref().unwrap_or("(none)"))
+            }),
+        );
+        lines.extend(
+            row.trace
+                .iter()
+                .zip(self.decoder)
+                .flat_map(|(trace, decoder)| self.trace(trace, decoder)),
+        );
         lines
     }
 
     fn trace(&self, trace: &Trace, decoder: &Decoder) -> Vec<String> {
         let tree = |calls: &CallTree| {
-            trace_lines(calls, decoder, self.common.verbose > 0).into_iter().map(|line| format!("  {line}"))
+            trace_lines(calls, decoder, self.common.verbose > 0)
+                .into_iter()
+                .map(|line| format!("  {line}"))
         };
         let mut lines = narrative_lines(trace.narrative(decoder, self.common.verbose > 0));
         for run in &trace.assertions {
-            lines.extend([format!("Calls of {}:", run.function)].into_iter().chain(tree(&run.calls)));
+            lines.extend(
+                [format!("Calls of {}:", run.function)]
+                    .into_iter()
+                    .chain(tree(&run.calls)),
+            );
         }
         lines
     }

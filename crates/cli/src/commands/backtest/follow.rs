@@ -8,7 +8,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use chaintape_backtest::{BacktestConfig, FollowError, FollowEvent, FollowState, Follower, Outcome};
+use chaintape_backtest::{
+    BacktestConfig, FollowError, FollowEvent, FollowState, Follower, Outcome,
+};
 use chaintape_core::{Span, text::printable};
 use chaintape_history::BlockRef;
 use chaintape_report::{Backtest, alerts_for, describe_event, send_alert};
@@ -101,26 +103,41 @@ impl Watch<'_> {
                 let has_values = !row.values.is_empty() && row.outcome != Outcome::Error;
                 match row.starts_episode || has_values || self.common.verbose > 0 {
                     true => {
-                        let commands =
-                            self.args.commands(&Span::Transaction(row.hash), (row.hash, false), self.source, false);
+                        let commands = self.args.commands(
+                            &Span::Transaction(row.hash),
+                            (row.hash, false),
+                            self.source,
+                            false,
+                        );
                         output(|out| self.display.write_row(out, row, "failed", &commands))
                     }
                     false => Ok(()),
                 }
             }
-            FollowEvent::RangeFinished { to_block, .. } => {
-                self.print_line("FOLLOWING", &format!("all is checked up to block {to_block}"))
-            }
+            FollowEvent::RangeFinished { to_block, .. } => self.print_line(
+                "FOLLOWING",
+                &format!("all is checked up to block {to_block}"),
+            ),
             FollowEvent::NoVerdict { is_new: false, .. } if self.common.verbose == 0 => Ok(()),
-            _ => describe_event(event).map_or(Ok(()), |(label, text)| self.print_line(label, &text)),
+            _ => {
+                describe_event(event).map_or(Ok(()), |(label, text)| self.print_line(label, &text))
+            }
         }
     }
 
     /// Saves the state together with the alerts that it has led to, so that a kill loses none.
-    fn save(&self, state: Option<&FollowState>, alerts: impl IntoIterator<Item = String>) -> Result<(), Problem> {
+    fn save(
+        &self,
+        state: Option<&FollowState>,
+        alerts: impl IntoIterator<Item = String>,
+    ) -> Result<(), Problem> {
         let mut following = self.following.borrow_mut();
-        state.into_iter().for_each(|state| following.state.clone_from(state));
-        following.alerts.extend(alerts.into_iter().filter(|_| self.reporter.is_some()));
+        state
+            .into_iter()
+            .for_each(|state| following.state.clone_from(state));
+        following
+            .alerts
+            .extend(alerts.into_iter().filter(|_| self.reporter.is_some()));
         if following.alerts.len() > MAX_WAITING_ALERTS {
             following.alerts.truncate(MAX_WAITING_ALERTS - 1);
             following.alerts.push_back(
@@ -136,7 +153,10 @@ impl Watch<'_> {
         let has_progressed = &self.has_progressed;
         loop {
             let is_live = follower.state().is_live();
-            match follower.step(&|_| has_progressed.store(!is_live, Ordering::Relaxed)).await {
+            match follower
+                .step(&|_| has_progressed.store(!is_live, Ordering::Relaxed))
+                .await
+            {
                 Err(FollowError::Backtest(mistake)) => return Err(Problem::usage(mistake)),
                 Err(FollowError::Stalled(reason)) => {
                     if self.trouble.replace(Some(reason.clone())).is_none() {
@@ -150,7 +170,10 @@ impl Watch<'_> {
                     step.events.iter().try_for_each(|event| self.print(event))?;
                     if !step.events.is_empty() {
                         self.moved_at.set(Instant::now());
-                        self.save(Some(follower.state()), step.events.iter().flat_map(alerts_for))?;
+                        self.save(
+                            Some(follower.state()),
+                            step.events.iter().flat_map(alerts_for),
+                        )?;
                     }
                     if follower.state().next_block() > step.head {
                         // The head that it has reached was the newest when the step began.
@@ -169,14 +192,16 @@ impl Watch<'_> {
         loop {
             sleep(GLANCE * 4).await;
             if self.has_progressed.swap(false, Ordering::Relaxed) {
-                [&self.abreast_at, &self.moved_at].into_iter().for_each(|time| time.set(Instant::now()));
+                [&self.abreast_at, &self.moved_at]
+                    .into_iter()
+                    .for_each(|time| time.set(Instant::now()));
             }
             let lag = self.abreast_at.get().elapsed();
             let quiet = self.moved_at.get().elapsed();
             let reason = match self.trouble.borrow().clone() {
-                trouble if lag > most => {
-                    Some(trouble.unwrap_or_else(|| "the node is slow or silent, or the blocks come too fast".into()))
-                }
+                trouble if lag > most => Some(trouble.unwrap_or_else(|| {
+                    "the node is slow or silent, or the blocks come too fast".into()
+                })),
                 _ => (quiet > most * LAGS_WITHOUT_A_BLOCK)
                     .then(|| format!("the node has had no new block for {} s", quiet.as_secs())),
             };
@@ -185,11 +210,20 @@ impl Watch<'_> {
             }
             let next = self.following.borrow().state.next_block();
             let (event, label, text) = match &reason {
-                Some(reason) => ("behind", "BEHIND", format!("nothing is checked from block {next} on: {reason}")),
-                None => ("caughtUp", "CAUGHT UP", format!("all is checked before block {next}")),
+                Some(reason) => (
+                    "behind",
+                    "BEHIND",
+                    format!("nothing is checked from block {next} on: {reason}"),
+                ),
+                None => (
+                    "caughtUp",
+                    "CAUGHT UP",
+                    format!("all is checked before block {next}"),
+                ),
             };
             match self.common.json {
-                true => self.print_json(&json!({ "event": event, "nextBlock": next, "reason": reason }))?,
+                true => self
+                    .print_json(&json!({ "event": event, "nextBlock": next, "reason": reason }))?,
                 false => self.print_line(label, &text)?,
             }
             self.save(None, [format!("{label} {text}")])?;
@@ -199,9 +233,13 @@ impl Watch<'_> {
     /// Sends the waiting alerts in order, each until it has arrived.
     async fn deliver(&self) -> Result<(), Problem> {
         let oldest = || self.following.borrow().alerts.front().cloned();
-        while let Some(((webhook, project, subject), alert)) = self.reporter.as_ref().zip(oldest()) {
+        while let Some(((webhook, project, subject), alert)) = self.reporter.as_ref().zip(oldest())
+        {
             if let Err(cause) = send_alert(webhook, project, subject, &alert).await {
-                tracing::warn!("an alert was not delivered, and will be sent again: {}", printable(&cause));
+                tracing::warn!(
+                    "an alert was not delivered, and will be sent again: {}",
+                    printable(&cause)
+                );
                 sleep(LONGEST_PAUSE).await;
             } else {
                 self.following.borrow_mut().alerts.pop_front();
@@ -224,14 +262,17 @@ impl Watch<'_> {
 
     fn conclude(&self, config: &BacktestConfig) -> Result<Exit, Problem> {
         let report = self.following.borrow().state.report(config);
-        let backtest = Backtest { report: &report, evidence: &|_| None, commands: &|_| Default::default() };
+        let backtest = Backtest {
+            report: &report,
+            evidence: &|_| None,
+            commands: &|_| Default::default(),
+        };
         if self.common.json {
             let mut summary = json!(Document::new(report.conclusion(), &report));
             summary["event"] = "stopped".into();
-            summary
-                .as_object_mut()
-                .into_iter()
-                .for_each(|keys| keys.retain(|key, _| !["version", "transactions"].contains(&&**key)));
+            summary.as_object_mut().into_iter().for_each(|keys| {
+                keys.retain(|key, _| !["version", "transactions"].contains(&&**key))
+            });
             self.print_json(&summary)?;
         } else {
             output(|out| self.display.write_summary(out, &backtest))?;
@@ -246,24 +287,40 @@ impl Watch<'_> {
 
 pub(super) async fn run(mut args: Args, common: &Common) -> Result<Exit, Problem> {
     let mut signals = Signals::catch()?;
-    if args.settings.to_block.is_some_and(|last| last != BlockRef::Latest) {
-        return Err(Problem::usage("--follow goes on to the newest block, so it takes no --to-block"));
+    if args
+        .settings
+        .to_block
+        .is_some_and(|last| last != BlockRef::Latest)
+    {
+        return Err(Problem::usage(
+            "--follow goes on to the newest block, so it takes no --to-block",
+        ));
     } else if args.settings.last.is_none() {
         args.settings.from_block.get_or_insert(BlockRef::Latest);
     }
     let draft = args.settings.draft(Path::new(""))?;
     let suite = suite_if_any(common)?;
-    let webhook = suite.alerts.webhooks().find(|(owner, _)| *owner == Owners::DEFAULT).map(|(_, webhook)| webhook);
+    let webhook = suite
+        .alerts
+        .webhooks()
+        .find(|(owner, _)| *owner == Owners::DEFAULT)
+        .map(|(_, webhook)| webhook);
     match &webhook {
         Some(webhook) => drop(webhook.endpoint().map_err(Problem::usage)?),
-        None => note("note: no alerts are sent, as no chaintape.toml here has a `default` under [alerts.slack]"),
+        None => note(
+            "note: no alerts are sent, as no chaintape.toml here has a `default` under [alerts.slack]",
+        ),
     }
     let source = args
         .explorer
         .source(&args.source, common)
         .map_err(|problem| draft.into_mistake().map_or(problem, Problem::from))?;
     let lookup = args.explorer.lookup(&args.source.open(&source).await?);
-    let Start { loaded, file, following } = tokio::select! {
+    let Start {
+        loaded,
+        file,
+        following,
+    } = tokio::select! {
         started = Start::in_spite_of_outages(&args, &suite, &lookup, webhook.as_ref()) => started?,
         _ = signals.next() => return Err(Problem::incomplete("it was stopped before it had begun")),
     };
@@ -273,7 +330,11 @@ pub(super) async fn run(mut args: Args, common: &Common) -> Result<Exit, Problem
     if !common.quiet {
         note(format_args!(
             "{} block {next}. The place is kept in {}; delete that to start again.",
-            if following.state.is_live() { "Going on with" } else { "Starting with" },
+            if following.state.is_live() {
+                "Going on with"
+            } else {
+                "Starting with"
+            },
             file.path().display()
         ));
     }
@@ -285,7 +346,13 @@ pub(super) async fn run(mut args: Args, common: &Common) -> Result<Exit, Problem
         display: args.display(&config, common),
         file,
         following: RefCell::new(following),
-        reporter: webhook.map(|webhook| (webhook, suite.project.clone(), format!("following {:#x}", config.target))),
+        reporter: webhook.map(|webhook| {
+            (
+                webhook,
+                suite.project.clone(),
+                format!("following {:#x}", config.target),
+            )
+        }),
         abreast_at: Cell::new(Instant::now()),
         moved_at: Cell::new(Instant::now()),
         trouble: RefCell::default(),
@@ -301,7 +368,13 @@ pub(super) async fn run(mut args: Args, common: &Common) -> Result<Exit, Problem
         _ = signals.next() => Ok(()),
     };
     if let Err(problem) = &stopped {
-        drop(watch.save(None, [format!("STOPPED nothing is checked any more: {}", problem.message)]));
+        drop(watch.save(
+            None,
+            [format!(
+                "STOPPED nothing is checked any more: {}",
+                problem.message
+            )],
+        ));
     }
     is_stopping.set(true);
     if !matches!(timeout(Duration::from_secs(3), delivery).await, Ok(Ok(()))) {

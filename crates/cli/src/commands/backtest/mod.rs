@@ -62,12 +62,26 @@ pub(crate) struct Args {
 
 impl Args {
     /// What checks `span` again and keeps the transaction with this hash, with the patch if that `is_changed` by it.
-    fn commands(&self, span: &Span, (hash, is_changed): (B256, bool), source: &Source, was_recorded: bool) -> Commands {
+    fn commands(
+        &self,
+        span: &Span,
+        (hash, is_changed): (B256, bool),
+        source: &Source,
+        was_recorded: bool,
+    ) -> Commands {
         let settings = &self.settings;
         let from = self.source.flags(source, was_recorded);
-        let explorer = self.explorer.flags(!was_recorded && !matches!(source, Source::Fixture { .. }));
-        let trace = if matches!(span, Span::Blocks(_)) { " --trace" } else { "" };
-        let of_the_patch = ["--override", "--artifacts", "--libraries"].iter().filter(|_| is_changed);
+        let explorer = self
+            .explorer
+            .flags(!was_recorded && !matches!(source, Source::Fixture { .. }));
+        let trace = if matches!(span, Span::Blocks(_)) {
+            " --trace"
+        } else {
+            ""
+        };
+        let of_the_patch = ["--override", "--artifacts", "--libraries"]
+            .iter()
+            .filter(|_| is_changed);
         let flags = settings.flags_for(span);
         let shared = Vec::from_iter(of_the_patch.chain(&["--hardfork"]).copied());
         let shared = flags
@@ -75,18 +89,38 @@ impl Args {
             .filter(|[flag, _]| shared.contains(&&**flag))
             .map(|pair| format!(" {}", shell_line(pair)));
         Commands {
-            rerun: format!("chaintape backtest {}{trace}{explorer} {from}", shell_line(&flags)),
-            repro: format!("{}{} {from}", repro_command(hash), String::from_iter(shared)),
+            rerun: format!(
+                "chaintape backtest {}{trace}{explorer} {from}",
+                shell_line(&flags)
+            ),
+            repro: format!(
+                "{}{} {from}",
+                repro_command(hash),
+                String::from_iter(shared)
+            ),
         }
     }
 
     /// Where a verdict depends on earlier transactions, those run again too.
-    fn commands_for(&self, row: &Row, config: &BacktestConfig, source: &Source, was_recorded: bool) -> Commands {
+    fn commands_for(
+        &self,
+        row: &Row,
+        config: &BacktestConfig,
+        source: &Source,
+        was_recorded: bool,
+    ) -> Commands {
         let span = match &config.span {
-            Span::Blocks(blocks) if config.is_ordered() => Span::Blocks(*blocks.start()..=row.block),
+            Span::Blocks(blocks) if config.is_ordered() => {
+                Span::Blocks(*blocks.start()..=row.block)
+            }
             _ => Span::Transaction(row.hash),
         };
-        self.commands(&span, (row.hash, row.is_changed() && !row.is_knock_on), source, was_recorded)
+        self.commands(
+            &span,
+            (row.hash, row.is_changed() && !row.is_knock_on),
+            source,
+            was_recorded,
+        )
     }
 
     fn display<'a>(&self, config: &BacktestConfig, common: &'a Common) -> Display<'a> {
@@ -103,8 +137,13 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let draft = args.settings.draft(Path::new(""))?;
     let opened = async {
         let source = source_for(args.estimate, args.explorer.source(&args.source, common)?)?;
-        args.watch_out.as_deref().map_or(Ok(()), |path| watched::check_place(path, &source))?;
-        args.source.open(&source).await.map(|connection| (connection, source))
+        args.watch_out
+            .as_deref()
+            .map_or(Ok(()), |path| watched::check_place(path, &source))?;
+        args.source
+            .open(&source)
+            .await
+            .map(|connection| (connection, source))
     };
     let (connection, source) = match opened.await {
         Ok(opened) => opened,
@@ -117,7 +156,8 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let shows_traces = args.trace || args.settings.tx.is_some();
     config.trace = args.trace && args.settings.tx.is_some();
     // A recording gets the names of the tokens that a trace will want.
-    config.trace_findings = shows_traces || is_recording || args.pages.html.is_some() || job.is_some();
+    config.trace_findings =
+        shows_traces || is_recording || args.pages.html.is_some() || job.is_some();
     config.options.threads = common.jobs;
     let share = parts::Work::of(job, &mut config, &history).await;
     if args.estimate {
@@ -137,21 +177,39 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
                 // The summary goes the same way, and reports a failure to write.
                 bar.suspend(|| {
                     drop(output(|out| {
-                        display.write_row(out, row, "failed", &args.commands_for(row, &config, &source, false))
+                        display.write_row(
+                            out,
+                            row,
+                            "failed",
+                            &args.commands_for(row, &config, &source, false),
+                        )
                     }))
                 });
             }
         };
-        backtest_part(history.clone(), &config, &|progress| bar.show(progress), &show).await.map_err(Problem::usage)?
+        backtest_part(
+            history.clone(),
+            &config,
+            &|progress| bar.show(progress),
+            &show,
+        )
+        .await
+        .map_err(Problem::usage)?
     };
     if let Some(mistake) = partial.mistake().filter(|_| share.is_none()) {
         return Err(Problem::usage(mistake));
     }
     let report = &partial.report;
-    let conclusion = share.as_ref().map_or(report.conclusion(), |_| parts::conclusion_of(report));
-    let traces = report.transactions.iter().filter_map(|row| Some(&row.trace.as_ref()?.calls));
-    let traces =
-        traces.filter(|_| shows_traces || args.pages.html.is_some() || job.is_some() || args.explorer.is_named());
+    let conclusion = share
+        .as_ref()
+        .map_or(report.conclusion(), |_| parts::conclusion_of(report));
+    let traces = report
+        .transactions
+        .iter()
+        .filter_map(|row| Some(&row.trace.as_ref()?.calls));
+    let traces = traces.filter(|_| {
+        shows_traces || args.pages.html.is_some() || job.is_some() || args.explorer.is_named()
+    });
     let mut decoder = match args
         .explorer
         .decoder(
@@ -166,40 +224,74 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         Ok(decoder) => decoder,
         Err(problem) => return Ok(Exit::from(conclusion).after_all([Err(problem)])),
     };
-    config.assertions.iter().for_each(|(_, assertion)| assertion.teach(&mut decoder));
+    config
+        .assertions
+        .iter()
+        .for_each(|(_, assertion)| assertion.teach(&mut decoder));
     let has_missed = connection.miss().is_some() && !report.is_complete();
-    let recording = connection.close(Completeness::of_replay(&report.coverage, report.is_complete(), conclusion));
+    let recording = connection.close(Completeness::of_replay(
+        &report.coverage,
+        report.is_complete(),
+        conclusion,
+    ));
     let was_recorded = matches!(recording, Ok(Some(Recording::Written { .. })));
     let evidence = &|row: &Row| Some(row.trace.as_ref()?.narrative(&decoder, false));
-    let backtest =
-        Backtest { report, evidence, commands: &|row| args.commands_for(row, &config, &source, was_recorded) };
+    let backtest = Backtest {
+        report,
+        evidence,
+        commands: &|row| args.commands_for(row, &config, &source, was_recorded),
+    };
     let unwritten = args.pages.write(&backtest);
     let mut display = display.into_inner();
     display.decoder = shows_traces.then_some(&decoder);
-    let mut printed = if common.json { Ok(()) } else { output(|out| display.write_report(out, &backtest, streams)) };
+    let mut printed = if common.json {
+        Ok(())
+    } else {
+        output(|out| display.write_report(out, &backtest, streams))
+    };
     let watched = args.watch_out.as_ref().map_or(Ok(()), |path| {
         if !report.is_complete() {
-            tracing::warn!("{} is not written, since the run is incomplete", path.display());
+            tracing::warn!(
+                "{} is not written, since the run is incomplete",
+                path.display()
+            );
             return Ok(());
         }
         watched::write(path, report).map_err(Problem::incomplete)
     });
     note_calls(&history, common);
-    advise(&report.coverage, has_missed, recording.as_ref().ok().and_then(Option::as_ref), common);
+    advise(
+        &report.coverage,
+        has_missed,
+        recording.as_ref().ok().and_then(Option::as_ref),
+        common,
+    );
     let share = share.map(|work| {
         work.share(
             &loaded,
             &backtest,
-            args.commands(&Span::Transaction(B256::ZERO), (B256::ZERO, false), &source, was_recorded),
+            args.commands(
+                &Span::Transaction(B256::ZERO),
+                (B256::ZERO, false),
+                &source,
+                was_recorded,
+            ),
         )
     });
     // The document is the same with and without a page.
-    partial.report.transactions.iter_mut().filter(|_| !args.trace).for_each(|row| row.trace = None);
+    partial
+        .report
+        .transactions
+        .iter_mut()
+        .filter(|_| !args.trace)
+        .for_each(|row| row.trace = None);
     if let Some(share) = share {
         printed = printed.and(args.job.hand_in(share, partial, common).await);
     } else if common.json {
         printed = output_json(&Document::new(conclusion, &partial.report));
     }
     let recorded = recording.map(drop).map_err(Problem::incomplete);
-    Ok(Exit::from(conclusion).after(unwritten).after_all([printed, watched, recorded]))
+    Ok(Exit::from(conclusion)
+        .after(unwritten)
+        .after_all([printed, watched, recorded]))
 }

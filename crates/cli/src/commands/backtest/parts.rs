@@ -38,8 +38,14 @@ impl JobArgs {
     /// The job, unless the backtest is one that cannot be split.
     pub(super) fn job(&self, args: &Args) -> Result<Option<Job>, Problem> {
         let obstacles = [
-            (args.settings.tx.is_some(), "--tx cannot be split, as it is one transaction"),
-            (args.follow.is_on(), "--follow cannot be split, as its range has no end"),
+            (
+                args.settings.tx.is_some(),
+                "--tx cannot be split, as it is one transaction",
+            ),
+            (
+                args.follow.is_on(),
+                "--follow cannot be split, as its range has no end",
+            ),
             (
                 !args.settings.overrides.is_empty(),
                 "--override cannot be split, as its code and the upgrades that replace it are followed through the whole range",
@@ -48,18 +54,34 @@ impl JobArgs {
                 !args.settings.properties.is_empty(),
                 "--properties cannot be split, as a suite remembers earlier transactions",
             ),
-            (args.watch_out.is_some(), "--watch-out cannot be split; the merged JSON has the values"),
+            (
+                args.watch_out.is_some(),
+                "--watch-out cannot be split; the merged JSON has the values",
+            ),
         ];
-        let obstacle = obstacles.into_iter().find(|(is_there, _)| *is_there && self.job.is_some());
-        obstacle.map_or(Ok(self.job), |(_, reason)| Err(Problem::usage(reason).with_help("run it without --job")))
+        let obstacle = obstacles
+            .into_iter()
+            .find(|(is_there, _)| *is_there && self.job.is_some());
+        obstacle.map_or(Ok(self.job), |(_, reason)| {
+            Err(Problem::usage(reason).with_help("run it without --job"))
+        })
     }
 
     /// Prints a part with `--json`, and keeps it in the store that `--db-url` names.
-    pub(super) async fn hand_in(&self, part: Share, partial: Partial, common: &Common) -> Result<(), Problem> {
+    pub(super) async fn hand_in(
+        &self,
+        part: Share,
+        partial: Partial,
+        common: &Common,
+    ) -> Result<(), Problem> {
         let job = part.job;
         let part = BacktestPart { part, partial };
         let document = Document::new(part.partial.report.conclusion(), &part);
-        let printed = if common.json { output_json(&document) } else { Ok(()) };
+        let printed = if common.json {
+            output_json(&document)
+        } else {
+            Ok(())
+        };
         if common.db_url().is_some() {
             let suite = suite_if_any(common)?;
             let now = jiff::Timestamp::now();
@@ -75,10 +97,20 @@ impl JobArgs {
                 job: job.to_string(),
                 id,
             };
-            open_store(&suite, common).await?.begin_run(row).await.map_err(Problem::incomplete)?;
+            open_store(&suite, common)
+                .await?
+                .begin_run(row)
+                .await
+                .map_err(Problem::incomplete)?;
         }
-        let help = if common.json || common.db_url().is_some() { "" } else { ", from their --json or their --db-url" };
-        note(format_args!("This is job {job}. Only `chaintape report` judges the whole{help}."));
+        let help = if common.json || common.db_url().is_some() {
+            ""
+        } else {
+            ", from their --json or their --db-url"
+        };
+        note(format_args!(
+            "This is job {job}. Only `chaintape report` judges the whole{help}."
+        ));
         printed
     }
 }
@@ -92,10 +124,20 @@ pub(super) struct Work {
 
 impl Work {
     /// Narrows `config` to the job's own blocks.
-    pub(super) async fn of(job: Option<Job>, config: &mut BacktestConfig, history: &History) -> Option<Self> {
-        let (Some(job), Span::Blocks(whole)) = (job, config.span.clone()) else { return None };
+    pub(super) async fn of(
+        job: Option<Job>,
+        config: &mut BacktestConfig,
+        history: &History,
+    ) -> Option<Self> {
+        let (Some(job), Span::Blocks(whole)) = (job, config.span.clone()) else {
+            return None;
+        };
         config.span = Span::Blocks(job.blocks(&whole).unwrap_or(whole.clone()));
-        Some(Self { job, last_hash: history.anchor(*whole.end()).await.ok().flatten(), whole })
+        Some(Self {
+            job,
+            last_hash: history.anchor(*whole.end()).await.ok().flatten(),
+            whole,
+        })
     }
 
     /// Whether there are too few blocks for it to get one.
@@ -117,14 +159,21 @@ impl Work {
             last_hash: self.last_hash,
             rerun,
             repro,
-            evidence: backtest.report.transactions.iter().filter_map(evidence).collect(),
+            evidence: backtest
+                .report
+                .transactions
+                .iter()
+                .filter_map(evidence)
+                .collect(),
         }
     }
 }
 
 /// Only the whole range shows whether anything was checked.
 pub(super) fn conclusion_of(part: &BacktestReport) -> Conclusion {
-    Some(part.conclusion()).filter(|own| *own != Conclusion::NothingChecked).unwrap_or(Conclusion::Holds)
+    Some(part.conclusion())
+        .filter(|own| *own != Conclusion::NothingChecked)
+        .unwrap_or(Conclusion::Holds)
 }
 
 /// The part in what a job has printed, if that is one.
@@ -148,16 +197,28 @@ pub(crate) async fn stored_parts(
     run_id: Option<&str>,
 ) -> Result<Vec<BacktestPart>, Problem> {
     let project = project_of(suite);
-    let mut rows = store.latest_jobs(&project, run_id).await.map_err(Problem::incomplete)?;
+    let mut rows = store
+        .latest_jobs(&project, run_id)
+        .await
+        .map_err(Problem::incomplete)?;
     // Another backtest under the same id must not hide this one.
-    if let Some(batch) = rows.first().map(|row| row.batch.clone()).filter(|batch| !batch.is_empty()) {
-        rows = store.runs_of_batch(&project, &batch).await.map_err(Problem::incomplete)?;
+    if let Some(batch) = rows
+        .first()
+        .map(|row| row.batch.clone())
+        .filter(|batch| !batch.is_empty())
+    {
+        rows = store
+            .runs_of_batch(&project, &batch)
+            .await
+            .map_err(Problem::incomplete)?;
     }
     let mut latest = BTreeMap::new();
     for row in rows {
         let part = part_in(&row.summary).and_then(Result::ok);
         let part = part.ok_or_else(|| {
-            Problem::incomplete("a stored part cannot be read; upgrade chaintape, or use a new --run-id")
+            Problem::incomplete(
+                "a stored part cannot be read; upgrade chaintape, or use a new --run-id",
+            )
         })?;
         latest.insert((row.job, part.part.checks.clone(), part.part.range), part);
     }
@@ -165,18 +226,29 @@ pub(crate) async fn stored_parts(
 }
 
 /// Prints and writes what one run of the whole range would.
-pub(crate) fn report(parts: Vec<BacktestPart>, pages: &PageArgs, common: &Common) -> Result<Exit, Problem> {
+pub(crate) fn report(
+    parts: Vec<BacktestPart>,
+    pages: &PageArgs,
+    common: &Common,
+) -> Result<Exit, Problem> {
     let merged = MergedBacktest::of(parts).map_err(|error| match error {
-        MergeError::Incomplete(_) => {
-            Problem::incomplete(error).with_help("give each job's part once; each backtest needs a --run-id of its own")
-        }
+        MergeError::Incomplete(_) => Problem::incomplete(error)
+            .with_help("give each job's part once; each backtest needs a --run-id of its own"),
         MergeError::Backtest(_) => Problem::usage(error),
     })?;
     let report = &merged.report;
-    let backtest = Backtest { report, evidence: &|row| merged.evidence(row), commands: &|row| merged.commands(row) };
+    let backtest = Backtest {
+        report,
+        evidence: &|row| merged.evidence(row),
+        commands: &|row| merged.commands(row),
+    };
     let printed = match common.json {
         true => output_json(&Document::new(report.conclusion(), report)),
-        false => output(|out| Display::new(common, report.watches.clone()).write_report(out, &backtest, false)),
+        false => output(|out| {
+            Display::new(common, report.watches.clone()).write_report(out, &backtest, false)
+        }),
     };
-    Ok(Exit::from(report.conclusion()).after(pages.write(&backtest)).after_all([printed]))
+    Ok(Exit::from(report.conclusion())
+        .after(pages.write(&backtest))
+        .after_all([printed]))
 }

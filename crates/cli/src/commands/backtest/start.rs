@@ -9,7 +9,9 @@ use chaintape_backtest::FollowState;
 use chaintape_core::{Span, text::printable};
 use chaintape_history::{BlockRange, BlockRef, History};
 use chaintape_report::send_alert;
-use chaintape_runner::{FollowFile, Following, LoadedBacktest, Lookup, SetupError, Suite, Upstream};
+use chaintape_runner::{
+    FollowFile, Following, LoadedBacktest, Lookup, SetupError, Suite, Upstream,
+};
 
 use super::Args;
 use crate::exit::{Exit, Problem};
@@ -40,37 +42,68 @@ impl Start {
             if std::mem::take(&mut is_first) {
                 tracing::warn!("{}; trying again", printable(&reason));
             }
-            if let Some(own) = webhook.filter(|_| began.elapsed().as_secs_f64() > args.follow.max_lag) {
+            if let Some(own) =
+                webhook.filter(|_| began.elapsed().as_secs_f64() > args.follow.max_lag)
+            {
                 let alert = format!("BEHIND nothing is checked, as it cannot start: {reason}");
-                webhook = send_alert(own, &suite.project, "following", &alert).await.err().and(webhook);
+                webhook = send_alert(own, &suite.project, "following", &alert)
+                    .await
+                    .err()
+                    .and(webhook);
             }
             tokio::time::sleep(PAUSE).await;
         }
     }
 
     async fn new(args: &Args, suite: &Suite, lookup: &Lookup) -> Result<Self, Problem> {
-        let loaded = args.settings.draft(Path::new(""))?.complete(lookup).await.map_err(|error| match error {
-            SetupError::Unresolved(_, cause) => Problem::from(*cause),
-            error => error.into(),
-        })?;
-        let identity = FollowFile::identity(&loaded, &lookup.history).await.map_err(Problem::incomplete)?;
-        let (file, saved) =
-            FollowFile::open(args.follow.state.as_deref(), &suite.root, identity).map_err(Problem::usage)?;
+        let loaded = args
+            .settings
+            .draft(Path::new(""))?
+            .complete(lookup)
+            .await
+            .map_err(|error| match error {
+                SetupError::Unresolved(_, cause) => Problem::from(*cause),
+                error => error.into(),
+            })?;
+        let identity = FollowFile::identity(&loaded, &lookup.history)
+            .await
+            .map_err(Problem::incomplete)?;
+        let (file, saved) = FollowFile::open(args.follow.state.as_deref(), &suite.root, identity)
+            .map_err(Problem::usage)?;
         let following = match saved {
             Some(saved) => saved,
-            None => {
-                Following { state: first_state(&loaded, &file, &lookup.history).await?, alerts: Default::default() }
-            }
+            None => Following {
+                state: first_state(&loaded, &file, &lookup.history).await?,
+                alerts: Default::default(),
+            },
         };
-        Ok(Self { loaded, file, following })
+        Ok(Self {
+            loaded,
+            file,
+            following,
+        })
     }
 }
 
-async fn first_state(loaded: &LoadedBacktest, file: &FollowFile, history: &History) -> Result<FollowState, Problem> {
+async fn first_state(
+    loaded: &LoadedBacktest,
+    file: &FollowFile,
+    history: &History,
+) -> Result<FollowState, Problem> {
     let config = loaded.resolve(history, false).await?;
-    let Span::Blocks(blocks) = &config.span else { return Err(Problem::usage("--follow needs blocks")) };
-    for contract in config.contracts().into_iter().filter(|_| !config.allow_unexercised) {
-        if !history.has_code(contract, *blocks.end()).await.map_err(Problem::incomplete)? {
+    let Span::Blocks(blocks) = &config.span else {
+        return Err(Problem::usage("--follow needs blocks"));
+    };
+    for contract in config
+        .contracts()
+        .into_iter()
+        .filter(|_| !config.allow_unexercised)
+    {
+        if !history
+            .has_code(contract, *blocks.end())
+            .await
+            .map_err(Problem::incomplete)?
+        {
             return Err(Problem::usage(format!("{contract:#x} has no code")).with_help(
                 "check the address and the chain, or give --allow-unexercised if it is yet to be deployed",
             ));
@@ -78,8 +111,15 @@ async fn first_state(loaded: &LoadedBacktest, file: &FollowFile, history: &Histo
     }
     // A change of the checks must not skip the blocks that are mined during the restart.
     let has_no_range = matches!(loaded.range, BlockRange::Between(BlockRef::Latest, _));
-    let earlier = file.predecessor().filter(|earlier| has_no_range && earlier.next_block() <= *blocks.start());
-    let is_fixed = matches!(loaded.range, BlockRange::Between(BlockRef::Number(_) | BlockRef::Deployment, _));
-    Ok(earlier
-        .map_or_else(|| FollowState::new(*blocks.start(), *blocks.end(), !is_fixed), |earlier| earlier.successor()))
+    let earlier = file
+        .predecessor()
+        .filter(|earlier| has_no_range && earlier.next_block() <= *blocks.start());
+    let is_fixed = matches!(
+        loaded.range,
+        BlockRange::Between(BlockRef::Number(_) | BlockRef::Deployment, _)
+    );
+    Ok(earlier.map_or_else(
+        || FollowState::new(*blocks.start(), *blocks.end(), !is_fixed),
+        |earlier| earlier.successor(),
+    ))
 }

@@ -14,38 +14,71 @@ use crate::{commands::outputs::Kind, exit::Problem};
 
 /// A spreadsheet would run a cell that begins like a formula, and a token's name can.
 fn inert(cell: &str) -> String {
-    let is_number = cell.strip_prefix('-').is_some_and(|digits| digits.bytes().all(|digit| digit.is_ascii_digit()));
-    if cell.starts_with(['=', '+', '-', '@', '\t', '\r']) && !is_number { format!("'{cell}") } else { cell.into() }
+    let is_number = cell
+        .strip_prefix('-')
+        .is_some_and(|digits| digits.bytes().all(|digit| digit.is_ascii_digit()));
+    if cell.starts_with(['=', '+', '-', '@', '\t', '\r']) && !is_number {
+        format!("'{cell}")
+    } else {
+        cell.into()
+    }
 }
 
 /// Refuses to take the place of the cassette, or of any file that is not an earlier one of these.
 pub(super) fn check_place(path: &Path, source: &Source) -> Result<(), Problem> {
-    if matches!(source, Source::Record { cassette, .. } if absolute(cassette).ok() == absolute(path).ok()) {
-        return Err(Problem::usage("--watch-out names the cassette, a file of another kind; give a new name"));
+    if matches!(source, Source::Record { cassette, .. } if absolute(cassette).ok() == absolute(path).ok())
+    {
+        return Err(Problem::usage(
+            "--watch-out names the cassette, a file of another kind; give a new name",
+        ));
     }
-    Kind(&["block,index,hash", r#""chaintape-watch""#]).check(path).map_err(Problem::usage)
+    Kind(&["block,index,hash", r#""chaintape-watch""#])
+        .check(path)
+        .map_err(Problem::usage)
 }
 
 /// CSV if the name ends in `.csv`, and JSON otherwise.
 pub(super) fn write(path: &Path, report: &BacktestReport) -> Result<(), FileError> {
-    let rows = report.transactions.iter().filter(|row| !row.values.is_empty());
+    let rows = report
+        .transactions
+        .iter()
+        .filter(|row| !row.values.is_empty());
     write_atomically(path, |out| {
-        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv")) {
+        if path
+            .extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case("csv"))
+        {
             let mut csv = csv::Writer::from_writer(out);
             csv.write_record(
-                ["block", "index", "hash"].into_iter().chain(report.watches.iter().map(String::as_str)).map(inert),
+                ["block", "index", "hash"]
+                    .into_iter()
+                    .chain(report.watches.iter().map(String::as_str))
+                    .map(inert),
             )?;
             for row in rows {
-                let values = row.values.iter().map(|value| inert(value.as_deref().unwrap_or_default()));
+                let values = row
+                    .values
+                    .iter()
+                    .map(|value| inert(value.as_deref().unwrap_or_default()));
                 csv.write_record(
-                    [row.block.to_string(), row.index.to_string(), row.hash.to_string()].into_iter().chain(values),
+                    [
+                        row.block.to_string(),
+                        row.index.to_string(),
+                        row.hash.to_string(),
+                    ]
+                    .into_iter()
+                    .chain(values),
                 )?;
             }
             return csv.flush();
         }
         let rows = rows.map(|row| {
-            let values: Map<_, _> =
-                report.watches.iter().cloned().zip(row.values.iter().map(|value| json!(value))).collect();
+            let values: Map<_, _> = report
+                .watches
+                .iter()
+                .cloned()
+                .zip(row.values.iter().map(|value| json!(value)))
+                .collect();
             json!({ "block": row.block, "index": row.index, "hash": row.hash, "values": values })
         });
         serde_json::to_writer_pretty(

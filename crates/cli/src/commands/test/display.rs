@@ -30,20 +30,39 @@ fn label(outcome: Outcome) -> StyledObject<&'static str> {
 }
 
 fn first_line(result: &TestResult) -> String {
-    printable(result.reason.as_deref().and_then(|reason| reason.lines().next()).unwrap_or_default()).into_owned()
+    printable(
+        result
+            .reason
+            .as_deref()
+            .and_then(|reason| reason.lines().next())
+            .unwrap_or_default(),
+    )
+    .into_owned()
 }
 
 impl Ticker {
     pub(super) fn show(&self, event: Event<'_>) {
         match event {
-            Event::StoreFailed(error) => note(format_args!("warning: {error}; the run goes on without it")),
+            Event::StoreFailed(error) => {
+                note(format_args!("warning: {error}; the run goes on without it"))
+            }
             _ if self.quiet => {}
             Event::Slow(test) => note(format_args!(" SLOW {}", printable(&test.name))),
-            Event::Retrying(result) => note(format_args!("RETRY {}: {}", printable(&result.name), first_line(result))),
+            Event::Retrying(result) => note(format_args!(
+                "RETRY {}: {}",
+                printable(&result.name),
+                first_line(result)
+            )),
             Event::Finished(result) => {
                 let number = self.finished.fetch_add(1, Ordering::Relaxed) + 1;
-                let place = self.total.map_or(number.to_string(), |total| format!("{number}/{total}"));
-                let updated = if result.snapshot_updated { " (snapshot updated)" } else { "" };
+                let place = self
+                    .total
+                    .map_or(number.to_string(), |total| format!("{number}/{total}"));
+                let updated = if result.snapshot_updated {
+                    " (snapshot updated)"
+                } else {
+                    ""
+                };
                 let seconds = result.milliseconds as f64 / 1000.0;
                 note(format_args!(
                     "{} [{seconds:>7.2}s] ({place}) {}{updated}",
@@ -57,25 +76,54 @@ impl Ticker {
 }
 
 /// `rerun` is the command that runs the same suite in the same way, but for its selection.
-pub(crate) fn write_report(out: &mut dyn Write, report: &RunReport, rerun: &[String]) -> io::Result<()> {
+pub(crate) fn write_report(
+    out: &mut dyn Write,
+    report: &RunReport,
+    rerun: &[String],
+) -> io::Result<()> {
     let indented = |out: &mut dyn Write, text: &str| {
-        printable_lines(text).lines().try_for_each(|line| writeln!(out, "    {line}"))
+        printable_lines(text)
+            .lines()
+            .try_for_each(|line| writeln!(out, "    {line}"))
     };
     for test in &report.tests {
         match test.outcome {
             Outcome::Passed if test.output.is_empty() => {
                 test.note.iter().try_for_each(|note| {
-                    writeln!(out, "{} {}: {}", label(test.outcome), printable(&test.name), printable(note))
+                    writeln!(
+                        out,
+                        "{} {}: {}",
+                        label(test.outcome),
+                        printable(&test.name),
+                        printable(note)
+                    )
                 })?;
             }
             // Those that never began have nothing to say.
-            Outcome::Skipped if test.passed_earlier || test.reason.as_deref() == Some("the run was stopped") => {}
-            Outcome::Skipped | Outcome::Flaky => {
-                writeln!(out, "{} {}: {}", label(test.outcome), printable(&test.name), first_line(test))?
+            Outcome::Skipped
+                if test.passed_earlier || test.reason.as_deref() == Some("the run was stopped") => {
             }
+            Outcome::Skipped | Outcome::Flaky => writeln!(
+                out,
+                "{} {}: {}",
+                label(test.outcome),
+                printable(&test.name),
+                first_line(test)
+            )?,
             _ => {
-                writeln!(out, "\n{} {}", label(test.outcome), style(printable(&test.name)).bold())?;
-                indented(out, test.reason.as_deref().or(test.note.as_deref()).unwrap_or_default())?;
+                writeln!(
+                    out,
+                    "\n{} {}",
+                    label(test.outcome),
+                    style(printable(&test.name)).bold()
+                )?;
+                indented(
+                    out,
+                    test.reason
+                        .as_deref()
+                        .or(test.note.as_deref())
+                        .unwrap_or_default(),
+                )?;
                 indented(out, &test.output)?;
                 if test.outcome != Outcome::Passed {
                     if !test.owners.is_empty() {
@@ -83,13 +131,20 @@ pub(crate) fn write_report(out: &mut dyn Write, report: &RunReport, rerun: &[Str
                     }
                     indented(
                         out,
-                        &format!("rerun: {}", shell_line(&[rerun, &["--title".into(), test.name.clone()]].concat())),
+                        &format!(
+                            "rerun: {}",
+                            shell_line(&[rerun, &["--title".into(), test.name.clone()]].concat())
+                        ),
                     )?;
                 }
             }
         }
     }
-    let earlier = report.tests.iter().filter(|test| test.passed_earlier).count();
+    let earlier = report
+        .tests
+        .iter()
+        .filter(|test| test.passed_earlier)
+        .count();
     let counts = [
         (report.count(Outcome::Flaky), "flaky"),
         (report.count(Outcome::Error), "with an error"),
@@ -97,9 +152,15 @@ pub(crate) fn write_report(out: &mut dyn Write, report: &RunReport, rerun: &[Str
         (report.count(Outcome::Skipped) - earlier, "skipped"),
         (earlier, "passed earlier"),
     ];
-    let others: String =
-        counts.iter().filter(|(amount, _)| *amount > 0).map(|(amount, name)| format!(", {amount} {name}")).collect();
-    let job = report.job.map(|job| format!(" (job {job} of selection {})", report.selection)).unwrap_or_default();
+    let others: String = counts
+        .iter()
+        .filter(|(amount, _)| *amount > 0)
+        .map(|(amount, name)| format!(", {amount} {name}"))
+        .collect();
+    let job = report
+        .job
+        .map(|job| format!(" (job {job} of selection {})", report.selection))
+        .unwrap_or_default();
     let passed = report.count(Outcome::Passed);
     let failed = report.count(Outcome::Failed);
     let seconds = report.milliseconds as f64 / 1000.0;
@@ -108,6 +169,12 @@ pub(crate) fn write_report(out: &mut dyn Write, report: &RunReport, rerun: &[Str
         "\n{} in {seconds:.2}s{job}: {passed} passed, {failed} failed{others}",
         count(report.tests.len(), "test")
     )?;
-    report.objection().iter().try_for_each(|cause| writeln!(out, "The run fails: {}.", printable(cause)))?;
-    report.interruption.iter().try_for_each(|cause| writeln!(out, "The run is incomplete: {}.", printable(cause)))
+    report
+        .objection()
+        .iter()
+        .try_for_each(|cause| writeln!(out, "The run fails: {}.", printable(cause)))?;
+    report
+        .interruption
+        .iter()
+        .try_for_each(|cause| writeln!(out, "The run is incomplete: {}.", printable(cause)))
 }

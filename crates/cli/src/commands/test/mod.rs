@@ -8,7 +8,9 @@ use std::{
 };
 
 use chaintape_core::text::{count, printable};
-use chaintape_runner::{Mode, RunOptions, RunReport, SnapshotMode, Suite, Upstreams, unowned_snapshots};
+use chaintape_runner::{
+    Mode, RunOptions, RunReport, SnapshotMode, Suite, Upstreams, unowned_snapshots,
+};
 use chaintape_store::Store;
 use chaintape_vcr::LiveOptions;
 use clap::ValueEnum;
@@ -31,7 +33,9 @@ const SAME_SIGNAL_WITHIN: Duration = Duration::from_millis(300);
 
 /// Run the tests that the configuration declares
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  chaintape test 'backtest && /slow' --retry 2 --junit junit.xml")]
+#[command(
+    after_help = "Example:\n  chaintape test 'backtest && /slow' --retry 2 --junit junit.xml"
+)]
 pub(crate) struct Args {
     /// List the selected tests, and run none
     #[arg(short, long)]
@@ -118,21 +122,35 @@ enum Unowned {
 pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let selection = args.select.selection()?;
     let suite = Arc::new(load_suite(common)?);
-    let selected = selection.apply(&suite, &load_records(&suite, args.select.records.as_deref())?);
-    selected.warnings.iter().for_each(|warning| note(format_args!("warning: {}", printable(warning))));
+    let selected = selection.apply(
+        &suite,
+        &load_records(&suite, args.select.records.as_deref())?,
+    );
+    selected
+        .warnings
+        .iter()
+        .for_each(|warning| note(format_args!("warning: {}", printable(warning))));
     if selected.held_back > 0 && !common.quiet {
         note(format_args!(
             "note: the default_filter holds back {}; ask for them by tag, or give --all",
             count(selected.held_back, "test")
         ));
     }
-    let when_empty = if args.allow_empty { Exit::Success } else { Exit::NothingChecked };
+    let when_empty = if args.allow_empty {
+        Exit::Success
+    } else {
+        Exit::NothingChecked
+    };
     if selected.tests.is_empty() {
         note("no test is selected; `chaintape test --list --all` shows them all");
     }
     if args.list || args.list_tsv {
         list(&suite, &selected.tests, args.list_tsv, common)?;
-        return Ok(if selected.tests.is_empty() { when_empty } else { Exit::Success });
+        return Ok(if selected.tests.is_empty() {
+            when_empty
+        } else {
+            Exit::Success
+        });
     }
 
     let mut options = args.options(&suite, common)?;
@@ -142,8 +160,10 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         && common.db_url().is_some()
         && env::var_os("JOB_COMPLETION_INDEX").is_some()
     {
-        return Err(Problem::usage("an earlier Job's results could stand in for this one's")
-            .with_help("set CHAINTAPE_RUN_ID, such as to the Job's uid"));
+        return Err(
+            Problem::usage("an earlier Job's results could stand in for this one's")
+                .with_help("set CHAINTAPE_RUN_ID, such as to the Job's uid"),
+        );
     }
     let store = options.store.clone();
     args.handle_unowned(&suite)?;
@@ -164,13 +184,26 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         .ok()
         .and_then(|loops| loops.checked_mul(selected.tests.len()))
         .filter(|_| !args.forever && !args.resume);
-    let ticker = Ticker { total, quiet: common.quiet, finished: 0.into() };
+    let ticker = Ticker {
+        total,
+        quiet: common.quiet,
+        finished: 0.into(),
+    };
     let rerun = args.rerun(common, &options, &suite);
-    let report = chaintape_runner::run(suite.clone(), &selected, options, move |event| ticker.show(event))
-        .await
-        .map_err(Problem::incomplete)?;
-    let unwritten = args.outputs.write(&report, &suite.project, store.as_ref()).await;
-    let printed = if common.json { output_json(&report) } else { output(|out| write_report(out, &report, &rerun)) };
+    let report = chaintape_runner::run(suite.clone(), &selected, options, move |event| {
+        ticker.show(event)
+    })
+    .await
+    .map_err(Problem::incomplete)?;
+    let unwritten = args
+        .outputs
+        .write(&report, &suite.project, store.as_ref())
+        .await;
+    let printed = if common.json {
+        output_json(&report)
+    } else {
+        output(|out| write_report(out, &report, &rerun))
+    };
     tell(&report, &suite, store.as_ref(), common).await;
     Ok(exit_of(&report).after(unwritten).after_all([printed]))
 }
@@ -184,17 +217,22 @@ pub(crate) fn exit_of(report: &RunReport) -> Exit {
 
 impl Args {
     fn options(&self, suite: &Suite, common: &Common) -> Result<RunOptions, Problem> {
-        let mode = self.mode.or(Mode::from_env().map_err(Problem::usage)?).unwrap_or(suite.default_mode);
+        let mode = self
+            .mode
+            .or(Mode::from_env().map_err(Problem::usage)?)
+            .unwrap_or(suite.default_mode);
         let defaults = RunOptions::new(mode);
         if defaults.snapshots == SnapshotMode::Compare
             && (self.update_snapshots || self.unowned_snapshots == Unowned::Delete)
         {
-            return Err(
-                Problem::usage("snapshots are not changed in CI").with_help("do this on your own machine, or unset CI")
-            );
+            return Err(Problem::usage("snapshots are not changed in CI")
+                .with_help("do this on your own machine, or unset CI"));
         }
         let pair = |text: &String| {
-            text.split_once('=').map_or((text.clone(), "true".into()), |(name, value)| (name.into(), value.into()))
+            text.split_once('=')
+                .map_or((text.clone(), "true".into()), |(name, value)| {
+                    (name.into(), value.into())
+                })
         };
         Ok(RunOptions {
             jobs: common.jobs.unwrap_or(defaults.jobs),
@@ -202,7 +240,11 @@ impl Args {
             retry: self.retry,
             timeout: self.timeout.map(Duration::from_secs_f64),
             global_timeout: self.global_timeout.map(Duration::from_secs_f64),
-            loop_count: if self.forever { u64::MAX } else { self.loop_count },
+            loop_count: if self.forever {
+                u64::MAX
+            } else {
+                self.loop_count
+            },
             resume: self.resume,
             run_id: self.run_id.get(),
             allow_unexercised: self.allow_unexercised,
@@ -213,13 +255,22 @@ impl Args {
             append: self.append,
             record_forks: self.record_forks,
             require_forks: self.require_forks,
-            snapshots: if self.update_snapshots { SnapshotMode::Update } else { defaults.snapshots },
+            snapshots: if self.update_snapshots {
+                SnapshotMode::Update
+            } else {
+                defaults.snapshots
+            },
             test_arguments: self.test_arg.iter().map(pair).collect(),
             // So that a test can run this very chaintape.
-            path_prefix: env::current_exe().ok().and_then(|program| Some(program.parent()?.to_owned())),
+            path_prefix: env::current_exe()
+                .ok()
+                .and_then(|program| Some(program.parent()?.to_owned())),
             keep_temp: self.keep_temp,
             keep_output: common.verbose > 0 || self.keep_temp,
-            upstreams: Upstreams::new(LiveOptions { requests_per_second: self.rps, ..LiveOptions::default() }),
+            upstreams: Upstreams::new(LiveOptions {
+                requests_per_second: self.rps,
+                ..LiveOptions::default()
+            }),
             ..defaults
         })
     }
@@ -237,14 +288,22 @@ impl Args {
     }
 
     fn handle_unowned(&self, suite: &Suite) -> Result<(), Problem> {
-        let paths = if self.unowned_snapshots == Unowned::Ignore { Vec::new() } else { unowned_snapshots(suite) };
+        let paths = if self.unowned_snapshots == Unowned::Ignore {
+            Vec::new()
+        } else {
+            unowned_snapshots(suite)
+        };
         for path in &paths {
             let name = printable(&suite.relative(path).to_string_lossy()).into_owned();
             if self.unowned_snapshots == Unowned::Delete {
-                fs::remove_file(path).map_err(|error| Problem::incomplete(format!("cannot delete {name}: {error}")))?;
+                fs::remove_file(path).map_err(|error| {
+                    Problem::incomplete(format!("cannot delete {name}: {error}"))
+                })?;
                 note(format_args!("deleted {name}"));
             } else {
-                note(format_args!("warning: no test owns {name}; `--unowned-snapshots delete` removes it"));
+                note(format_args!(
+                    "warning: no test owns {name}; `--unowned-snapshots delete` removes it"
+                ));
             }
         }
         Ok(())
@@ -252,13 +311,27 @@ impl Args {
 
     fn rerun(&self, common: &Common, options: &RunOptions, suite: &Suite) -> Vec<String> {
         let mut words = vec!["chaintape".to_owned(), "test".into()];
-        words.extend(common.config.iter().flat_map(|path| ["--config".into(), path.display().to_string()]));
+        words.extend(
+            common
+                .config
+                .iter()
+                .flat_map(|path| ["--config".into(), path.display().to_string()]),
+        );
         if options.mode != suite.default_mode {
             words.extend(["--mode".into(), options.mode.to_string()]);
         }
         // Any value may be a key.
-        words.extend(options.test_arguments.iter().flat_map(|(name, _)| ["--test-arg".into(), format!("{name}=...")]));
-        words.extend(self.timeout.iter().flat_map(|seconds| ["--timeout".into(), seconds.to_string()]));
+        words.extend(
+            options
+                .test_arguments
+                .iter()
+                .flat_map(|(name, _)| ["--test-arg".into(), format!("{name}=...")]),
+        );
+        words.extend(
+            self.timeout
+                .iter()
+                .flat_map(|seconds| ["--timeout".into(), seconds.to_string()]),
+        );
         words
     }
 }

@@ -26,10 +26,21 @@ pub(super) struct SelectArgs {
     #[arg(long, value_name = "PATH")]
     not_file: Vec<String>,
     /// The test with this name
-    #[arg(short, long, value_name = "NAME", alias = "test", allow_hyphen_values = true)]
+    #[arg(
+        short,
+        long,
+        value_name = "NAME",
+        alias = "test",
+        allow_hyphen_values = true
+    )]
     title: Vec<String>,
     /// Not that one
-    #[arg(long, value_name = "NAME", alias = "not-test", allow_hyphen_values = true)]
+    #[arg(
+        long,
+        value_name = "NAME",
+        alias = "not-test",
+        allow_hyphen_values = true
+    )]
     not_title: Vec<String>,
     /// Tests whose name or file matches this regular expression, in any letter case
     #[arg(short, long = "match", value_name = "REGEX", value_parser = any_case)]
@@ -69,7 +80,11 @@ impl RunId {
 
     pub(crate) fn get(&self) -> Option<String> {
         let from_ci = ["GITHUB_RUN_ID", "CI_PIPELINE_ID"].map(|name| std::env::var(name).ok());
-        [self.run_id.clone()].into_iter().chain(from_ci).flatten().find(|id| !id.is_empty())
+        [self.run_id.clone()]
+            .into_iter()
+            .chain(from_ci)
+            .flatten()
+            .find(|id| !id.is_empty())
     }
 }
 
@@ -78,7 +93,10 @@ fn any_case(pattern: &str) -> Result<Regex, regex::Error> {
 }
 
 pub(crate) fn expressions(texts: &[String]) -> Result<Vec<Expression>, Problem> {
-    texts.iter().map(|text| Expression::parse(text).map_err(Problem::usage)).collect()
+    texts
+        .iter()
+        .map(|text| Expression::parse(text).map_err(Problem::usage))
+        .collect()
 }
 
 impl SelectArgs {
@@ -114,11 +132,21 @@ pub(crate) fn tsv_row(test: &Test) -> String {
     )
 }
 
-pub(super) fn list(suite: &Suite, tests: &[&Test], as_tsv: bool, common: &Common) -> Result<(), Problem> {
+pub(super) fn list(
+    suite: &Suite,
+    tests: &[&Test],
+    as_tsv: bool,
+    common: &Common,
+) -> Result<(), Problem> {
     if common.json {
         return list_json(suite, tests);
     }
-    let width = tests.iter().map(|test| test.name.chars().count()).max().unwrap_or(0).min(60);
+    let width = tests
+        .iter()
+        .map(|test| test.name.chars().count())
+        .max()
+        .unwrap_or(0)
+        .min(60);
     output(|out| {
         for test in tests {
             match as_tsv {
@@ -131,6 +159,10 @@ pub(super) fn list(suite: &Suite, tests: &[&Test], as_tsv: bool, common: &Common
                 )?,
             }
         }
-        if as_tsv || common.quiet { Ok(()) } else { writeln!(out, "{}", count(tests.len(), "test")) }
+        if as_tsv || common.quiet {
+            Ok(())
+        } else {
+            writeln!(out, "{}", count(tests.len(), "test"))
+        }
     })
 }

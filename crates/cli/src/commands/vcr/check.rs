@@ -14,7 +14,9 @@ use crate::{
 
 /// Ask a live service again, and report what in a cassette went stale
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  chaintape vcr check --upstream \"$RPC_URL\" --cassette fork.vcr.json")]
+#[command(
+    after_help = "Example:\n  chaintape vcr check --upstream \"$RPC_URL\" --cassette fork.vcr.json"
+)]
 pub(crate) struct Args {
     /// The cassette
     #[arg(long, value_name = "FILE", value_parser = crate::args::file)]
@@ -26,10 +28,16 @@ pub(crate) struct Args {
 pub(super) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let cassette = CassetteFile::open_checked(&args.cassette)?;
     let (_, nodes) = args.upstream.connect(&[], &[])?;
-    let report = cassette.check(Arc::new(nodes)).await.unwrap_or_else(|error| CheckReport {
-        unanswered: vec![Unanswered { request: "all".into(), reason: error.to_string() }],
-        ..CheckReport::default()
-    });
+    let report = cassette
+        .check(Arc::new(nodes))
+        .await
+        .unwrap_or_else(|error| CheckReport {
+            unanswered: vec![Unanswered {
+                request: "all".into(),
+                reason: error.to_string(),
+            }],
+            ..CheckReport::default()
+        });
     if common.json {
         output_versioned(&report)?;
     } else {
@@ -44,8 +52,10 @@ pub(super) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
                 )?;
             }
             // They tend to share their cause.
-            for Unanswered { request, reason } in
-                report.unanswered.iter().take(if common.verbose > 0 { usize::MAX } else { 1 })
+            for Unanswered { request, reason } in report
+                .unanswered
+                .iter()
+                .take(if common.verbose > 0 { usize::MAX } else { 1 })
             {
                 writeln!(
                     out,
@@ -60,16 +70,21 @@ pub(super) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
             writeln!(
                 out,
                 "{}: {} fresh, {stale} stale, {unanswered} unanswered, {} ignored",
-                count(report.fresh + stale + unanswered + report.ignored, "request"),
+                count(
+                    report.fresh + stale + unanswered + report.ignored,
+                    "request"
+                ),
                 report.fresh,
                 report.ignored
             )
         })?;
     }
-    Ok(match (report.stale.len(), report.unanswered.len(), report.fresh) {
-        (1.., ..) => Exit::Failed,
-        (_, 1.., _) => Exit::Incomplete,
-        (.., 0) => Exit::NothingChecked,
-        _ => Exit::Success,
-    })
+    Ok(
+        match (report.stale.len(), report.unanswered.len(), report.fresh) {
+            (1.., ..) => Exit::Failed,
+            (_, 1.., _) => Exit::Incomplete,
+            (.., 0) => Exit::NothingChecked,
+            _ => Exit::Success,
+        },
+    )
 }

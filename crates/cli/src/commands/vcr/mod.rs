@@ -13,13 +13,19 @@ use crate::{
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Record what passes between a client and a service
-    #[command(after_help = "Example:\n  chaintape vcr record --cassette fork.vcr.json -- forge test")]
+    #[command(
+        after_help = "Example:\n  chaintape vcr record --cassette fork.vcr.json -- forge test"
+    )]
     Record(serve::RecordArgs),
     /// Answer a client from a cassette, with no connection
-    #[command(after_help = "Example:\n  chaintape vcr replay --cassette fork.vcr.json -- forge test")]
+    #[command(
+        after_help = "Example:\n  chaintape vcr replay --cassette fork.vcr.json -- forge test"
+    )]
     Replay(serve::ServeArgs),
     /// Replay, then drop from the cassette what the client did not use
-    #[command(after_help = "Example:\n  chaintape vcr prune --cassette fork.vcr.json -- forge test")]
+    #[command(
+        after_help = "Example:\n  chaintape vcr prune --cassette fork.vcr.json -- forge test"
+    )]
     Prune(serve::ServeArgs),
     Show(show::Args),
     Check(check::Args),

@@ -42,7 +42,13 @@ pub(crate) struct RecordArgs {
     #[arg(long, conflicts_with = "append")]
     no_cache: bool,
     /// The size of the cache of live history; with 0 it is not read
-    #[arg(long, value_name = "MB", env = "CHAINTAPE_CACHE_MB", default_value_t = 4000, hide = true)]
+    #[arg(
+        long,
+        value_name = "MB",
+        env = "CHAINTAPE_CACHE_MB",
+        default_value_t = 4000,
+        hide = true
+    )]
     cache_size: u32,
     #[command(flatten)]
     serve: ServeArgs,
@@ -59,46 +65,89 @@ impl ServeArgs {
         signals: &mut Signals,
         common: &Common,
     ) -> Result<(Served, Option<Exit>), Problem> {
-        let proxy = VcrProxy::serve(vcr.clone(), self.port).await.map_err(Problem::usage)?;
-        let lead =
-            |word: &OsString| word.to_str().map_or_else(|| word.clone(), |text| routes.lead(text, proxy.url()).into());
+        let proxy = VcrProxy::serve(vcr.clone(), self.port)
+            .await
+            .map_err(Problem::usage)?;
+        let lead = |word: &OsString| {
+            word.to_str().map_or_else(
+                || word.clone(),
+                |text| routes.lead(text, proxy.url()).into(),
+            )
+        };
         let command: Vec<_> = self.command.iter().map(lead).collect();
-        let code = serve(proxy.url(), routes.environment(vcr, proxy.url()), &command, signals, common).await;
+        let code = serve(
+            proxy.url(),
+            routes.environment(vcr, proxy.url()),
+            &command,
+            signals,
+            common,
+        )
+        .await;
         tokio::select! {
             _ = proxy.stop() => {}
             _ = signals.next() => return Err(Problem::incomplete("interrupted while requests were under way")),
         }
-        let served = Served { command_exit_code: code?, unanswered: vcr.lapses(), requests_written: None };
-        let mut exit = served.command_exit_code.filter(|&code| code != 0).map(Exit::Passed);
+        let served = Served {
+            command_exit_code: code?,
+            unanswered: vcr.lapses(),
+            requests_written: None,
+        };
+        let mut exit = served
+            .command_exit_code
+            .filter(|&code| code != 0)
+            .map(Exit::Passed);
         if !served.unanswered.is_empty() {
             let problem = Problem::incomplete(VcrError::Unanswered(served.unanswered.clone()));
-            let reported =
-                if vcr.player().is_some() { problem.with_help(self.how_to_record()) } else { problem }.report();
+            let reported = if vcr.player().is_some() {
+                problem.with_help(self.how_to_record())
+            } else {
+                problem
+            }
+            .report();
             // A failure after a missing answer says nothing about what the command checks.
             exit = Some(reported);
         } else if exit.is_none() && !self.command.is_empty() && !vcr.was_asked() {
-            exit = Some(Problem { exit: Exit::NothingChecked, ..Problem::usage(BYPASSED) }.report());
+            exit = Some(
+                Problem {
+                    exit: Exit::NothingChecked,
+                    ..Problem::usage(BYPASSED)
+                }
+                .report(),
+            );
         }
         Ok((served, exit))
     }
 
     fn words(&self) -> Vec<String> {
-        self.command.iter().map(|word| word.to_string_lossy().into()).collect()
+        self.command
+            .iter()
+            .map(|word| word.to_string_lossy().into())
+            .collect()
     }
 
     /// The routes of a replay, which needs no URL.
     fn routes(&self) -> Result<Routes, Problem> {
-        Routes::find(Path::new(""), &self.words(), BTreeMap::new(), &self.direct).map_err(Problem::usage)
+        Routes::find(Path::new(""), &self.words(), BTreeMap::new(), &self.direct)
+            .map_err(Problem::usage)
     }
 
     fn how_to_record(&self) -> String {
-        let command = if self.command.is_empty() { "" } else { " -- COMMAND" };
+        let command = if self.command.is_empty() {
+            ""
+        } else {
+            " -- COMMAND"
+        };
         let cassette = shell_line(&[self.cassette.to_string_lossy()]);
         format!("record it with `chaintape vcr record --append --cassette {cassette}{command}`")
     }
 
     async fn play(&self) -> Result<Connection, Problem> {
-        Source::Fixture { cassette: self.cassette.clone() }.open().await.map_err(|error| match error {
+        Source::Fixture {
+            cassette: self.cassette.clone(),
+        }
+        .open()
+        .await
+        .map_err(|error| match error {
             CassetteError::Missing(_) => Problem::usage(error).with_help(self.how_to_record()),
             error => error.into(),
         })
@@ -106,51 +155,96 @@ impl ServeArgs {
 }
 
 pub(super) async fn replay(args: ServeArgs, common: &Common) -> Result<Exit, Problem> {
-    let (served, failure) =
-        args.run(&args.play().await?.watched(), &args.routes()?, &mut Signals::catch()?, common).await?;
-    served.print(common).map(|()| failure.unwrap_or(Exit::Success))
+    let (served, failure) = args
+        .run(
+            &args.play().await?.watched(),
+            &args.routes()?,
+            &mut Signals::catch()?,
+            common,
+        )
+        .await?;
+    served
+        .print(common)
+        .map(|()| failure.unwrap_or(Exit::Success))
 }
 
 pub(super) async fn record(args: RecordArgs, common: &Common) -> Result<Exit, Problem> {
-    let mode = if args.append { RecordMode::Append } else { RecordMode::Replace };
-    let (routes, mut nodes) = args.upstream.connect(&args.serve.words(), &args.serve.direct)?;
+    let mode = if args.append {
+        RecordMode::Append
+    } else {
+        RecordMode::Replace
+    };
+    let (routes, mut nodes) = args
+        .upstream
+        .connect(&args.serve.words(), &args.serve.direct)?;
     nodes.asks_for_everything = args.no_cache;
     nodes.cache = (!args.no_cache && args.cache_size > 0).then(|| common.cache(args.cache_size));
     let connection = Connection::record(nodes, &args.serve.cassette, mode).await?;
     let vcr = connection.watched();
-    let (mut served, failure) = args.serve.run(&vcr, &routes, &mut Signals::catch()?, common).await?;
+    let (mut served, failure) = args
+        .serve
+        .run(&vcr, &routes, &mut Signals::catch()?, common)
+        .await?;
     let is_idle = !vcr.was_asked();
     let completeness = Completeness::whole_if(failure.is_none() && !is_idle);
     let name = args.serve.cassette.display();
-    match connection.close(completeness).map_err(Problem::incomplete)? {
+    match connection
+        .close(completeness)
+        .map_err(Problem::incomplete)?
+    {
         recording @ Some(Recording::Written { requests, .. }) => {
             served.requests_written = Some(requests);
             note_recording(recording.as_ref(), common);
         }
         _ if is_idle => note(format_args!("{name} is as it was")),
-        _ => note(format_args!("{name} was not written, as the run failed; --append continues from what was fetched")),
+        _ => note(format_args!(
+            "{name} was not written, as the run failed; --append continues from what was fetched"
+        )),
     }
-    served.print(common).map(|()| failure.unwrap_or(Exit::Success))
+    served
+        .print(common)
+        .map(|()| failure.unwrap_or(Exit::Success))
 }
 
 pub(super) async fn prune(args: ServeArgs, common: &Common) -> Result<Exit, Problem> {
-    let lock = args.cassette.exists().then(|| CassetteLock::take(&args.cassette)).transpose()?;
+    let lock = args
+        .cassette
+        .exists()
+        .then(|| CassetteLock::take(&args.cassette))
+        .transpose()?;
     let connection = args.play().await?;
     let vcr = connection.watched();
     let mut signals = Signals::catch()?;
-    let (served, failure) = args.run(&vcr, &args.routes()?, &mut signals, common).await?;
+    let (served, failure) = args
+        .run(&vcr, &args.routes()?, &mut signals, common)
+        .await?;
     // A command may end well on a signal, without having asked for all that it needs.
-    let failure = (signals.has_caught_one && !args.command.is_empty()).then_some(Exit::Incomplete).or(failure);
-    let Some((player, lock)) = vcr.player().zip(lock) else { return Ok(Exit::Incomplete) };
+    let failure = (signals.has_caught_one && !args.command.is_empty())
+        .then_some(Exit::Incomplete)
+        .or(failure);
+    let Some((player, lock)) = vcr.player().zip(lock) else {
+        return Ok(Exit::Incomplete);
+    };
     let name = args.cassette.display();
     let used = player.used();
     if let Some(exit) = failure.or((used == 0).then_some(Exit::NothingChecked)) {
-        note(format_args!("{name} was not pruned, as the run failed, was interrupted or used nothing of it"));
+        note(format_args!(
+            "{name} was not pruned, as the run failed, was interrupted or used nothing of it"
+        ));
         return served.print(common).map(|()| exit);
     }
     connection.prune(lock).map_err(Problem::incomplete)?;
     if !common.quiet {
-        note(format_args!("kept {} in {name}, and dropped {}", count(used, "request"), player.cassette().len() - used));
+        note(format_args!(
+            "kept {} in {name}, and dropped {}",
+            count(used, "request"),
+            player.cassette().len() - used
+        ));
     }
-    Served { requests_written: Some(used), ..served }.print(common).map(|()| Exit::Success)
+    Served {
+        requests_written: Some(used),
+        ..served
+    }
+    .print(common)
+    .map(|()| Exit::Success)
 }

@@ -27,7 +27,12 @@ use crate::{
 )]
 pub(crate) struct Args {
     /// The cassette
-    #[arg(long, value_name = "FILE", required_unless_present = "file", conflicts_with = "file")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        required_unless_present = "file",
+        conflicts_with = "file"
+    )]
     cassette: Option<PathBuf>,
     /// The same as --cassette
     #[arg(value_name = "FILE")]
@@ -89,19 +94,29 @@ impl HistorySummary {
                 _ => {}
             }
             if let Some(matches) = matches
-                && args.method.as_ref().is_none_or(|kind| kind.eq_ignore_ascii_case(record.kind()))
+                && args
+                    .method
+                    .as_ref()
+                    .is_none_or(|kind| kind.eq_ignore_ascii_case(record.kind()))
                 && let response = RawJson::encode(&record)?
                 && response.as_str().to_lowercase().contains(&wanted)
             {
                 let in_words = record.to_string();
-                matches.push(Match { request: RawJson::encode(&in_words)?, response, in_words });
+                matches.push(Match {
+                    request: RawJson::encode(&in_words)?,
+                    response,
+                    in_words,
+                });
             }
         }
         Ok(summary)
     }
 
     fn write(&self, out: &mut dyn io::Write, path: &Path) -> io::Result<()> {
-        let chain = self.chain_id.map(|id| format!(" of chain {id}")).unwrap_or_default();
+        let chain = self
+            .chain_id
+            .map(|id| format!(" of chain {id}"))
+            .unwrap_or_default();
         let range = self
             .from_block
             .zip(self.to_block)
@@ -109,8 +124,14 @@ impl HistorySummary {
             .unwrap_or_default();
         let transactions = count(self.transactions, "transaction");
         let values = count(self.values, "state value");
-        writeln!(out, "{}: history{chain}{range}: {transactions}, {values}", path.display())?;
-        self.records.iter().try_for_each(|(kind, amount)| writeln!(out, "{amount:>9}  {kind}"))
+        writeln!(
+            out,
+            "{}: history{chain}{range}: {transactions}, {values}",
+            path.display()
+        )?;
+        self.records
+            .iter()
+            .try_for_each(|(kind, amount)| writeln!(out, "{amount:>9}  {kind}"))
     }
 }
 
@@ -123,17 +144,37 @@ struct Match {
 }
 
 pub(super) fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
-    let path = args.cassette.as_ref().or(args.file.as_ref()).ok_or_else(|| Problem::usage("give a cassette"))?;
-    let CassetteFile { traffic: cassette, history } = CassetteFile::open_checked(path)?;
-    let requests: Vec<Request> = cassette.requests().and_then(Iterator::collect).map_err(Problem::incomplete)?;
-    let dates = || requests.iter().flat_map(|request| cassette.recorded_at(request));
+    let path = args
+        .cassette
+        .as_ref()
+        .or(args.file.as_ref())
+        .ok_or_else(|| Problem::usage("give a cassette"))?;
+    let CassetteFile {
+        traffic: cassette,
+        history,
+    } = CassetteFile::open_checked(path)?;
+    let requests: Vec<Request> = cassette
+        .requests()
+        .and_then(Iterator::collect)
+        .map_err(Problem::incomplete)?;
+    let dates = || {
+        requests
+            .iter()
+            .flat_map(|request| cassette.recorded_at(request))
+    };
     let mut methods = BTreeMap::new();
-    requests.iter().for_each(|request| *methods.entry(request.kind()).or_default() += 1);
+    requests
+        .iter()
+        .for_each(|request| *methods.entry(request.kind()).or_default() += 1);
     let is_search = args.search.is_some() || args.method.is_some();
-    let mut matches =
-        is_search.then(|| search(&cassette, &requests, &args)).transpose().map_err(Problem::incomplete)?;
-    let history =
-        history.map(|history| HistorySummary::of(&history, &args, &mut matches)).transpose().map_err(Problem::usage)?;
+    let mut matches = is_search
+        .then(|| search(&cassette, &requests, &args))
+        .transpose()
+        .map_err(Problem::incomplete)?;
+    let history = history
+        .map(|history| HistorySummary::of(&history, &args, &mut matches))
+        .transpose()
+        .map_err(Problem::usage)?;
     let summary = Summary {
         requests: requests.len(),
         interactions: dates().count(),
@@ -148,15 +189,30 @@ pub(super) fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         output_versioned(&summary)?;
     } else if let Some(matches) = &summary.matches {
         output(|out| {
-            for Match { request, response, in_words } in matches {
-                let (request, limit) =
-                    if common.verbose > 0 { (request.as_str(), usize::MAX) } else { (in_words.as_str(), 200) };
-                writeln!(out, "{}\n    {}", printable(request), printable(&shorten(response.as_str(), limit)))?;
+            for Match {
+                request,
+                response,
+                in_words,
+            } in matches
+            {
+                let (request, limit) = if common.verbose > 0 {
+                    (request.as_str(), usize::MAX)
+                } else {
+                    (in_words.as_str(), 200)
+                };
+                writeln!(
+                    out,
+                    "{}\n    {}",
+                    printable(request),
+                    printable(&shorten(response.as_str(), limit))
+                )?;
             }
-            let records = summary
-                .history
-                .as_ref()
-                .map(|history| format!(" and {}", count(history.records.values().sum::<usize>(), "record")));
+            let records = summary.history.as_ref().map(|history| {
+                format!(
+                    " and {}",
+                    count(history.records.values().sum::<usize>(), "record")
+                )
+            });
             writeln!(
                 out,
                 "{} of {}{} match",
@@ -180,24 +236,45 @@ pub(super) fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
                 count(summary.requests, "request"),
                 count(summary.interactions, "answer")
             )?;
-            if let Some((first, last)) = summary.first_recorded_at.as_ref().zip(summary.last_recorded_at.as_ref()) {
+            if let Some((first, last)) = summary
+                .first_recorded_at
+                .as_ref()
+                .zip(summary.last_recorded_at.as_ref())
+            {
                 writeln!(out, "recorded from {first} to {last}")?;
             }
-            summary.methods.iter().try_for_each(|(method, amount)| writeln!(out, "{amount:>9}  {}", printable(method)))
+            summary.methods.iter().try_for_each(|(method, amount)| {
+                writeln!(out, "{amount:>9}  {}", printable(method))
+            })
         })?;
     }
-    Ok(if summary.matches.is_some_and(|matches| matches.is_empty()) { Exit::NothingChecked } else { Exit::Success })
+    Ok(
+        if summary.matches.is_some_and(|matches| matches.is_empty()) {
+            Exit::NothingChecked
+        } else {
+            Exit::Success
+        },
+    )
 }
 
 fn search(cassette: &Cassette, requests: &[Request], args: &Args) -> std::io::Result<Vec<Match>> {
     let wanted = args.search.as_deref().unwrap_or_default().to_lowercase();
-    let is_of_method =
-        |request: &&Request| args.method.as_ref().is_none_or(|method| request.kind().eq_ignore_ascii_case(method));
+    let is_of_method = |request: &&Request| {
+        args.method
+            .as_ref()
+            .is_none_or(|method| request.kind().eq_ignore_ascii_case(method))
+    };
     let mut matches = Vec::new();
     for request in requests.iter().filter(is_of_method) {
         for index in 0..cassette.answer_count(request)? {
-            let response = cassette.answer(request, index)?.map(|response| response.to_json()).unwrap_or_default();
-            if [request.as_str(), &response].iter().any(|text| text.to_lowercase().contains(&wanted)) {
+            let response = cassette
+                .answer(request, index)?
+                .map(|response| response.to_json())
+                .unwrap_or_default();
+            if [request.as_str(), &response]
+                .iter()
+                .any(|text| text.to_lowercase().contains(&wanted))
+            {
                 matches.push(Match {
                     request: request.as_str().parse()?,
                     response: response.parse()?,

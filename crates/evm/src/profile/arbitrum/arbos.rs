@@ -92,7 +92,11 @@ pub(super) struct ArbOs<'c, 'a> {
 
 impl<'c, 'a> ArbOs<'c, 'a> {
     pub(super) fn open(context: &'c mut Context<'a>, version: u64) -> Self {
-        Self { context, version, gas_used: 0 }
+        Self {
+            context,
+            version,
+            gas_used: 0,
+        }
     }
 
     pub(super) fn now(&self) -> u64 {
@@ -122,7 +126,11 @@ impl<'c, 'a> ArbOs<'c, 'a> {
     }
 
     pub(super) fn set(&mut self, Slot(slot): Slot, value: U256) -> Result<(), ExecError> {
-        self.charge(if value.is_zero() { CLEAR_GAS } else { WRITE_GAS });
+        self.charge(if value.is_zero() {
+            CLEAR_GAS
+        } else {
+            WRITE_GAS
+        });
         self.context.journaled_state.load_account(ARBOS)?;
         self.context.journaled_state.sstore(ARBOS, slot, value)?;
         Ok(())
@@ -151,15 +159,28 @@ impl<'c, 'a> ArbOs<'c, 'a> {
 
     pub(super) fn emit(&mut self, address: Address, event: &impl SolEvent) {
         self.charge(event_gas(event));
-        self.context.journaled_state.log(Log { address, data: event.encode_log_data() });
+        self.context.journaled_state.log(Log {
+            address,
+            data: event.encode_log_data(),
+        });
     }
 
     pub(super) fn balance(&mut self, account: Address) -> Result<U256, ExecError> {
-        Ok(self.context.journaled_state.load_account(account)?.info.balance)
+        Ok(self
+            .context
+            .journaled_state
+            .load_account(account)?
+            .info
+            .balance)
     }
 
     /// Moves ether, and returns whether the sender had that much.
-    pub(super) fn transfer(&mut self, from: Address, to: Address, wei: U256) -> Result<bool, ExecError> {
+    pub(super) fn transfer(
+        &mut self,
+        from: Address,
+        to: Address,
+        wei: U256,
+    ) -> Result<bool, ExecError> {
         let is_paid = burn(self.context, from, wei)?;
         mint(self.context, to, if is_paid { wei } else { U256::ZERO }).map(|()| is_paid)
     }

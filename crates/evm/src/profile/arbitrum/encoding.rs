@@ -19,7 +19,9 @@ pub(super) const SUBMIT_RETRYABLE: u8 = 0x69;
 pub(super) const INTERNAL: u8 = 0x6a;
 
 fn lacks(name: &str) -> ExecError {
-    ExecError::Unsupported(format!("the node sent the transaction without a valid `{name}`"))
+    ExecError::Unsupported(format!(
+        "the node sent the transaction without a valid `{name}`"
+    ))
 }
 
 fn field<T: DeserializeOwned>(tx: &Transaction, name: &str) -> Result<T, ExecError> {
@@ -27,7 +29,10 @@ fn field<T: DeserializeOwned>(tx: &Transaction, name: &str) -> Result<T, ExecErr
 }
 
 fn fee_cap(tx: &Transaction) -> Result<U256, ExecError> {
-    tx.max_fee_per_gas.or(tx.gas_price).map(U256::from).ok_or_else(|| lacks("maxFeePerGas"))
+    tx.max_fee_per_gas
+        .or(tx.gas_price)
+        .map(U256::from)
+        .ok_or_else(|| lacks("maxFeePerGas"))
 }
 
 fn recipient(to: &Option<Address>) -> &[u8] {
@@ -60,7 +65,12 @@ pub(super) struct Retry {
 impl Retry {
     pub(super) fn of(tx: &Transaction) -> Result<Self, ExecError> {
         Ok(Self {
-            call: Call { from: tx.from, to: tx.to, value: tx.value, data: tx.input.clone() },
+            call: Call {
+                from: tx.from,
+                to: tx.to,
+                value: tx.value,
+                data: tx.input.clone(),
+            },
             ticket: field(tx, "ticketId")?,
             nonce: tx.nonce.ok_or_else(|| lacks("nonce"))?.to(),
             gas: tx.gas,
@@ -73,7 +83,13 @@ impl Retry {
 
     fn encoded(&self) -> Vec<u8> {
         let Self {
-            call: Call { from, to, value, data },
+            call:
+                Call {
+                    from,
+                    to,
+                    value,
+                    data,
+                },
             ticket,
             nonce,
             gas,
@@ -85,7 +101,20 @@ impl Retry {
         let to = &recipient(to);
         envelope(
             RETRY,
-            &[&ARBITRUM_ONE, nonce, from, fee_cap, gas, to, value, data, ticket, refund_to, max_refund, submission_fee],
+            &[
+                &ARBITRUM_ONE,
+                nonce,
+                from,
+                fee_cap,
+                gas,
+                to,
+                value,
+                data,
+                ticket,
+                refund_to,
+                max_refund,
+                submission_fee,
+            ],
         )
     }
 
@@ -112,7 +141,12 @@ impl Submission {
         let to = field(tx, "retryTo").ok();
         let data = field(tx, "retryData").unwrap_or_default();
         Ok(Self {
-            call: Call { from: tx.from, to, value: field(tx, "retryValue")?, data },
+            call: Call {
+                from: tx.from,
+                to,
+                value: field(tx, "retryValue")?,
+                data,
+            },
             request: field(tx, "requestId")?,
             l1_base_fee: field(tx, "l1BaseFee")?,
             deposit: field(tx, "depositValue")?,
@@ -125,9 +159,28 @@ impl Submission {
     }
 
     fn encoded(&self) -> Vec<u8> {
-        let Self { call: Call { from, to, value, data }, request, l1_base_fee, deposit, gas, fee_cap, .. } = self;
+        let Self {
+            call:
+                Call {
+                    from,
+                    to,
+                    value,
+                    data,
+                },
+            request,
+            l1_base_fee,
+            deposit,
+            gas,
+            fee_cap,
+            ..
+        } = self;
         let to = &recipient(to);
-        let Self { beneficiary, max_submission_fee, refund_to, .. } = self;
+        let Self {
+            beneficiary,
+            max_submission_fee,
+            refund_to,
+            ..
+        } = self;
         envelope(
             SUBMIT_RETRYABLE,
             &[
@@ -161,11 +214,41 @@ impl Encoding for ArbitrumEncoding {
         let chain = &ARBITRUM_ONE;
         let to = &recipient(&tx.to);
         let request = || field::<B256>(tx, "requestId").ok();
-        let Transaction { from, gas, value, input, .. } = tx;
+        let Transaction {
+            from,
+            gas,
+            value,
+            input,
+            ..
+        } = tx;
         Some(match tx.type_id() {
             DEPOSIT => envelope(DEPOSIT, &[chain, &request()?, from, to, value]),
-            UNSIGNED => envelope(UNSIGNED, &[chain, from, &tx.nonce?, &fee_cap(tx).ok()?, gas, to, value, input]),
-            CONTRACT => envelope(CONTRACT, &[chain, &request()?, from, &fee_cap(tx).ok()?, gas, to, value, input]),
+            UNSIGNED => envelope(
+                UNSIGNED,
+                &[
+                    chain,
+                    from,
+                    &tx.nonce?,
+                    &fee_cap(tx).ok()?,
+                    gas,
+                    to,
+                    value,
+                    input,
+                ],
+            ),
+            CONTRACT => envelope(
+                CONTRACT,
+                &[
+                    chain,
+                    &request()?,
+                    from,
+                    &fee_cap(tx).ok()?,
+                    gas,
+                    to,
+                    value,
+                    input,
+                ],
+            ),
             RETRY => Retry::of(tx).ok()?.encoded(),
             SUBMIT_RETRYABLE => Submission::of(tx).ok()?.encoded(),
             INTERNAL => envelope(INTERNAL, &[chain, input]),

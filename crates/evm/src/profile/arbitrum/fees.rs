@@ -40,7 +40,12 @@ fn environment(tx: &Transaction) -> Result<TxEnv, ExecError> {
     }
     let gas_price = tx.max_fee_per_gas.or(tx.gas_price);
     let nonce = tx.nonce.or(Some(Default::default()));
-    Ethereum::tx_env(&Transaction { tx_type: None, gas_price, nonce, ..tx.clone() })
+    Ethereum::tx_env(&Transaction {
+        tx_type: None,
+        gas_price,
+        nonce,
+        ..tx.clone()
+    })
 }
 
 pub(super) fn run(
@@ -58,15 +63,30 @@ pub(super) fn run(
         env.gas_price = env.gas_price.min(base_fee);
         env.gas_priority_fee = env.gas_priority_fee.map(|_| 0);
     }
-    let mut fees = ArbitrumFees { version: evm.version, l1_gas: 0, gas_limit: u64::MAX, retry: None };
+    let mut fees = ArbitrumFees {
+        version: evm.version,
+        l1_gas: 0,
+        gas_limit: u64::MAX,
+        retry: None,
+    };
     if is_posted {
-        let signed = tx.signed_bytes().ok_or_else(|| ExecError::Unsupported("it lacks a field of its type".into()))?;
+        let signed = tx
+            .signed_bytes()
+            .ok_or_else(|| ExecError::Unsupported("it lacks a field of its type".into()))?;
         let price = U256::from(env.effective_gas_price(base_fee));
-        fees.l1_gas = arbos.post(&signed)?.checked_div(price).unwrap_or_default().saturating_to();
+        fees.l1_gas = arbos
+            .post(&signed)?
+            .checked_div(price)
+            .unwrap_or_default()
+            .saturating_to();
         evm.l1_fee = price * U256::from(fees.l1_gas);
     }
     if tx.gas > GAS_BELOW_ANY_LIMIT {
-        fees.gas_limit = arbos.number(l2(if evm.version >= 50 { TRANSACTION_GAS_LIMIT } else { BLOCK_GAS_LIMIT }))?;
+        fees.gas_limit = arbos.number(l2(if evm.version >= 50 {
+            TRANSACTION_GAS_LIMIT
+        } else {
+            BLOCK_GAS_LIMIT
+        }))?;
     }
     if tx.type_id() == RETRY {
         let retry = fees.retry.insert(Retry::of(tx)?);
@@ -84,10 +104,16 @@ impl Fees for ArbitrumFees {
     }
 
     fn execution_gas_cap(&self, intrinsic: u64) -> u64 {
-        self.gas_limit.saturating_sub(if self.version >= 50 { intrinsic } else { 0 })
+        self.gas_limit
+            .saturating_sub(if self.version >= 50 { intrinsic } else { 0 })
     }
 
-    fn settle(&self, context: &mut Context<'_>, gas: &Gas, has_succeeded: bool) -> Result<(), ExecError> {
+    fn settle(
+        &self,
+        context: &mut Context<'_>,
+        gas: &Gas,
+        has_succeeded: bool,
+    ) -> Result<(), ExecError> {
         let price = gas_price(context);
         let computed = gas.used().saturating_sub(self.l1_gas);
         let mut arbos = ArbOs::open(context, self.version);

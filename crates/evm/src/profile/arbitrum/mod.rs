@@ -73,7 +73,9 @@ impl ChainProfile for Arbitrum {
         let fork = format!("ArbOS {}", evm.version);
         let spec = match evm.version {
             _ if header.difficulty != Some(U256::ONE) => {
-                return Err(RulesError::Unmodelled("a dev node's fork of Arbitrum, without --hardfork,".into()));
+                return Err(RulesError::Unmodelled(
+                    "a dev node's fork of Arbitrum, without --hardfork,".into(),
+                ));
             }
             version if !VERSIONS.contains(&version) => return Err(RulesError::Unmodelled(fork)),
             ..11 => SpecId::MERGE,
@@ -93,26 +95,53 @@ impl ChainProfile for Arbitrum {
     }
 
     fn rules_of(&self, block: &Block) -> Result<Rules, RulesError> {
-        if block.transactions.iter().rev().skip(1).any(|(tx, _)| system::is_batch_report(tx)) {
-            return Err(RulesError::Unmodelled("a transaction after a batch posting report".into()));
+        if block
+            .transactions
+            .iter()
+            .rev()
+            .skip(1)
+            .any(|(tx, _)| system::is_batch_report(tx))
+        {
+            return Err(RulesError::Unmodelled(
+                "a transaction after a batch posting report".into(),
+            ));
         }
         self.rules(&block.header)
     }
 
-    fn begin_block(&self, header: &Header, rules: &Rules, state: &dyn State) -> Result<EvmState, ExecError> {
+    fn begin_block(
+        &self,
+        header: &Header,
+        rules: &Rules,
+        state: &dyn State,
+    ) -> Result<EvmState, ExecError> {
         if rules.spec() < SpecId::PRAGUE {
             return Ok(EvmState::default());
         }
-        Ok(system_call(rules, state, HISTORY_STORAGE_ADDRESS, header.parent_hash)?.into_iter().collect())
+        Ok(
+            system_call(rules, state, HISTORY_STORAGE_ADDRESS, header.parent_hash)?
+                .into_iter()
+                .collect(),
+        )
     }
 
     /// A batch posting report pays the poster and moves the price of L1 data. That is not modelled but read from the node,
     /// which is exact since the report ends its block.
     fn changed_at_end(&self, block: &Block, _: &Rules) -> Option<Vec<Address>> {
-        block.transactions.iter().all(|(tx, _)| !system::is_batch_report(tx)).then(Vec::new)
+        block
+            .transactions
+            .iter()
+            .all(|(tx, _)| !system::is_batch_report(tx))
+            .then(Vec::new)
     }
 
-    fn may_end_with(&self, block: &Block, rules: &Rules, _: Address, [left, end]: [U256; 2]) -> bool {
+    fn may_end_with(
+        &self,
+        block: &Block,
+        rules: &Rules,
+        _: Address,
+        [left, end]: [U256; 2],
+    ) -> bool {
         left == end || self.changed_at_end(block, rules).is_none()
     }
 

@@ -72,19 +72,31 @@ fn compressed_size(bytes: &[u8], level: u64) -> usize {
 
 /// The first five terms of e^x, all in basis points.
 fn exponential(x: u128) -> u128 {
-    (1..=4).rev().fold(BASIS_POINTS, |sum, term| BASIS_POINTS + sum.saturating_mul(x) / (term * BASIS_POINTS))
+    (1..=4).rev().fold(BASIS_POINTS, |sum, term| {
+        BASIS_POINTS + sum.saturating_mul(x) / (term * BASIS_POINTS)
+    })
 }
 
 impl ArbOs<'_, '_> {
     fn constraints(&mut self) -> Result<Vec<Space>, ExecError> {
         let list = Space::of(L2_PRICING).below(&[0]);
-        let count = if self.version >= 50 { self.number(list.at(0))?.min(MAX_CONSTRAINTS) } else { 0 };
-        Ok((0..count).map(|index| list.below(&index.to_be_bytes())).collect())
+        let count = if self.version >= 50 {
+            self.number(list.at(0))?.min(MAX_CONSTRAINTS)
+        } else {
+            0
+        };
+        Ok((0..count)
+            .map(|index| list.below(&index.to_be_bytes()))
+            .collect())
     }
 
     /// Gives each backlog the value that `change` makes of it.
     pub(super) fn change_backlogs(&mut self, change: impl Fn(u64) -> u64) -> Result<(), ExecError> {
-        let mut slots = Vec::from_iter(self.constraints()?.iter().map(|constraint| constraint.at(CONSTRAINT_BACKLOG)));
+        let mut slots = Vec::from_iter(
+            self.constraints()?
+                .iter()
+                .map(|constraint| constraint.at(CONSTRAINT_BACKLOG)),
+        );
         slots.extend(slots.is_empty().then(|| l2(BACKLOG)));
         for slot in slots {
             let backlog = self.number(slot)?;
@@ -104,20 +116,29 @@ impl ArbOs<'_, '_> {
         let mut exponent = 0;
         for constraint in &constraints {
             let target = self.number(constraint.at(CONSTRAINT_TARGET))?;
-            let backlog = self.pay_off(constraint.at(CONSTRAINT_BACKLOG), target.saturating_mul(seconds))?;
+            let backlog = self.pay_off(
+                constraint.at(CONSTRAINT_BACKLOG),
+                target.saturating_mul(seconds),
+            )?;
             if backlog > 0 {
                 let window = self.number(constraint.at(CONSTRAINT_WINDOW))?;
-                exponent += backlog * BASIS_POINTS / u128::from(target.saturating_mul(window).max(1));
+                exponent +=
+                    backlog * BASIS_POINTS / u128::from(target.saturating_mul(window).max(1));
             }
         }
         if constraints.is_empty() {
             let speed = self.number(l2(SPEED_LIMIT))?;
             let backlog = self.pay_off(l2(BACKLOG), speed.saturating_mul(seconds))?;
-            let excess = backlog.saturating_sub(self.number(l2(TOLERANCE))?.saturating_mul(speed).into());
-            exponent = excess * BASIS_POINTS / u128::from(self.number(l2(INERTIA))?.saturating_mul(speed).max(1));
+            let excess =
+                backlog.saturating_sub(self.number(l2(TOLERANCE))?.saturating_mul(speed).into());
+            exponent = excess * BASIS_POINTS
+                / u128::from(self.number(l2(INERTIA))?.saturating_mul(speed).max(1));
         }
         let least = self.get(l2(MIN_BASE_FEE))?;
-        self.set(l2(BASE_FEE), least.saturating_mul(U256::from(exponential(exponent))) / U256::from(BASIS_POINTS))
+        self.set(
+            l2(BASE_FEE),
+            least.saturating_mul(U256::from(exponential(exponent))) / U256::from(BASIS_POINTS),
+        )
     }
 
     /// Counts a transaction's data, and returns what it costs to post on L1.
@@ -137,9 +158,17 @@ impl ArbOs<'_, '_> {
     }
 
     /// The account that is paid for running the chain, and its share of `total`: the least base fee for this much gas.
-    pub(super) fn infrastructure_share(&mut self, gas: u64, total: U256) -> Result<(Address, U256), ExecError> {
+    pub(super) fn infrastructure_share(
+        &mut self,
+        gas: u64,
+        total: U256,
+    ) -> Result<(Address, U256), ExecError> {
         let account = self.address(Space::ROOT.at(INFRA_FEE_ACCOUNT))?;
-        let price = if account.is_zero() { U256::ZERO } else { self.get(l2(MIN_BASE_FEE))?.min(self.base_fee()) };
+        let price = if account.is_zero() {
+            U256::ZERO
+        } else {
+            self.get(l2(MIN_BASE_FEE))?.min(self.base_fee())
+        };
         Ok((account, total.min(price * U256::from(gas))))
     }
 }

@@ -6,7 +6,10 @@ use alloy_primitives::{Address, B256, U256, address, keccak256};
 use alloy_sol_types::sol;
 
 use super::{
-    arbos::{ArbOs, NETWORK_FEE_ACCOUNT, READ_GAS, RETRYABLES, Slot, Space, WRITE_GAS, event_gas, word, words},
+    arbos::{
+        ArbOs, NETWORK_FEE_ACCOUNT, READ_GAS, RETRYABLES, Slot, Space, WRITE_GAS, event_gas, word,
+        words,
+    },
     encoding::{Call, Retry, Submission},
 };
 use crate::{
@@ -71,8 +74,24 @@ fn take(funds: &mut U256, wanted: U256) -> U256 {
 
 impl Retry {
     fn event(&self) -> RedeemScheduled {
-        let Self { ticket, nonce, gas, refund_to, max_refund, submission_fee, .. } = *self;
-        RedeemScheduled { ticket, retry: self.hash(), nonce, gas, donor: refund_to, max_refund, submission_fee }
+        let Self {
+            ticket,
+            nonce,
+            gas,
+            refund_to,
+            max_refund,
+            submission_fee,
+            ..
+        } = *self;
+        RedeemScheduled {
+            ticket,
+            retry: self.hash(),
+            nonce,
+            gas,
+            donor: refund_to,
+            max_refund,
+            submission_fee,
+        }
     }
 }
 
@@ -82,8 +101,12 @@ impl ArbOs<'_, '_> {
     }
 
     pub(super) fn timeout(&mut self, id: B256) -> Result<u64, ExecError> {
-        let extended = self.number(ticket(id).at(EXTENSIONS))?.saturating_mul(LIFETIME);
-        Ok(self.number(ticket(id).at(TIMEOUT))?.saturating_add(extended))
+        let extended = self
+            .number(ticket(id).at(EXTENSIONS))?
+            .saturating_mul(LIFETIME);
+        Ok(self
+            .number(ticket(id).at(TIMEOUT))?
+            .saturating_add(extended))
     }
 
     pub(super) fn beneficiary(&mut self, id: B256) -> Result<Address, ExecError> {
@@ -92,7 +115,11 @@ impl ArbOs<'_, '_> {
 
     /// How many words a live ticket is charged for.
     pub(super) fn size(&mut self, id: B256) -> Result<Option<u64>, ExecError> {
-        Ok(if self.is_live(id)? { Some(7 + self.number(calldata(id).at(0))?.div_ceil(32)) } else { None })
+        Ok(if self.is_live(id)? {
+            Some(7 + self.number(calldata(id).at(0))?.div_ceil(32))
+        } else {
+            None
+        })
     }
 
     fn enqueue(&mut self, id: B256) -> Result<(), ExecError> {
@@ -103,7 +130,12 @@ impl ArbOs<'_, '_> {
     fn create(
         &mut self,
         id: B256,
-        Call { from, to, value, data }: &Call,
+        Call {
+            from,
+            to,
+            value,
+            data,
+        }: &Call,
         beneficiary: Address,
     ) -> Result<(), ExecError> {
         let timeout = U256::from(self.now().saturating_add(LIFETIME));
@@ -134,7 +166,12 @@ impl ArbOs<'_, '_> {
             let bytes = self.get(calldata(id).at(index + 1))?.to_be_bytes::<32>();
             data.extend_from_slice(&bytes[32 - (length - 32 * index).min(32) as usize..]);
         }
-        Ok(Call { from, to: (to != NOBODY).then(|| Address::from_word(to.into())), value, data: data.into() })
+        Ok(Call {
+            from,
+            to: (to != NOBODY).then(|| Address::from_word(to.into())),
+            value,
+            data: data.into(),
+        })
     }
 
     /// Removes a ticket, and gives its beneficiary what is in escrow.
@@ -174,7 +211,10 @@ impl ArbOs<'_, '_> {
 
     /// Adds a week to a live ticket, and returns its new timeout unless it has more than a week left.
     pub(super) fn keep_alive(&mut self, id: B256, size: u64) -> Result<Option<u64>, ExecError> {
-        self.charge(size.saturating_mul(WRITE_GAS / 100).saturating_add(READ_GAS));
+        self.charge(
+            size.saturating_mul(WRITE_GAS / 100)
+                .saturating_add(READ_GAS),
+        );
         let timeout = self.timeout(id)?;
         if timeout > self.now().saturating_add(LIFETIME) {
             return Ok(None);
@@ -183,12 +223,23 @@ impl ArbOs<'_, '_> {
         self.increment(ticket(id).at(EXTENSIONS))?;
         self.charge(REAPING_GAS);
         let timeout = timeout.saturating_add(LIFETIME);
-        self.emit(ARB_RETRYABLE_TX, &LifetimeExtended { ticket: id, timeout: U256::from(timeout) });
+        self.emit(
+            ARB_RETRYABLE_TX,
+            &LifetimeExtended {
+                ticket: id,
+                timeout: U256::from(timeout),
+            },
+        );
         Ok(Some(timeout))
     }
 
     /// Schedules a try at a live ticket with the rest of the call's gas, and returns its hash unless that is too little.
-    pub(super) fn redeem(&mut self, id: B256, donor: Address, gas_limit: u64) -> Result<Option<B256>, ExecError> {
+    pub(super) fn redeem(
+        &mut self,
+        id: B256,
+        donor: Address,
+        gas_limit: u64,
+    ) -> Result<Option<B256>, ExecError> {
         if self.version >= 50 {
             return Err(unmodelled("a ticket's redemption by hand from ArbOS 50 on"));
         }
@@ -197,8 +248,16 @@ impl ArbOs<'_, '_> {
         let fee_cap = self.base_fee();
         let max_refund = U256::MAX;
         let submission_fee = U256::ZERO;
-        let mut retry =
-            Retry { call, ticket: id, nonce, gas: 0, fee_cap, refund_to: donor, max_refund, submission_fee };
+        let mut retry = Retry {
+            call,
+            ticket: id,
+            nonce,
+            gas: 0,
+            fee_cap,
+            refund_to: donor,
+            max_refund,
+            submission_fee,
+        };
         let still_to_pay = event_gas(&retry.event()) + READ_GAS + WRITE_GAS + 3 * words(32);
         let Some(gas) = gas_limit.checked_sub(self.gas_used.saturating_add(still_to_pay)) else {
             self.charge(still_to_pay);
@@ -219,15 +278,26 @@ impl ArbOs<'_, '_> {
     fn shares(&mut self, gas: u64, price: U256) -> Result<[(Address, U256); 2], ExecError> {
         let network = self.address(Space::ROOT.at(NETWORK_FEE_ACCOUNT))?;
         let total = price * U256::from(gas);
-        let infrastructure =
-            if self.version >= 11 { self.infrastructure_share(gas, total)? } else { (network, U256::ZERO) };
+        let infrastructure = if self.version >= 11 {
+            self.infrastructure_share(gas, total)?
+        } else {
+            (network, U256::ZERO)
+        };
         Ok([infrastructure, (network, total - infrastructure.1)])
     }
 
     /// Makes a ticket and schedules its first try. Returns the gas that is bought for that, or `None` if it fails.
     pub(super) fn submit(&mut self, submission: &Submission) -> Result<Option<u64>, ExecError> {
-        let Submission { ref call, l1_base_fee, deposit, gas, fee_cap, max_submission_fee, refund_to, .. } =
-            *submission;
+        let Submission {
+            ref call,
+            l1_base_fee,
+            deposit,
+            gas,
+            fee_cap,
+            max_submission_fee,
+            refund_to,
+            ..
+        } = *submission;
         let id = submission.hash();
         let from = call.from;
         let base_fee = self.base_fee();
@@ -241,7 +311,11 @@ impl ArbOs<'_, '_> {
         let mut refundable = deposit.saturating_sub(call.value);
         self.transfer(from, network, fee)?;
         let mut withheld = take(&mut refundable, fee);
-        self.transfer(from, refund_to, take(&mut refundable, max_submission_fee - fee))?;
+        self.transfer(
+            from,
+            refund_to,
+            take(&mut refundable, max_submission_fee - fee),
+        )?;
         if !self.transfer(from, escrow(id), call.value)? {
             self.transfer(network, from, fee)?;
             return self.transfer(from, refund_to, withheld).map(|_| None);
@@ -251,7 +325,9 @@ impl ArbOs<'_, '_> {
 
         let most = fee_cap.saturating_mul(U256::from(gas));
         if self.balance(from)? < most || gas < MIN_GAS || fee_cap < base_fee {
-            return self.transfer(from, refund_to, take(&mut refundable, most)).map(|_| Some(0));
+            return self
+                .transfer(from, refund_to, take(&mut refundable, most))
+                .map(|_| Some(0));
         }
         for (account, share) in self.shares(gas, base_fee)? {
             self.transfer(from, account, share)?;
@@ -278,7 +354,9 @@ impl ArbOs<'_, '_> {
     /// Gives the sender the call's value, and the money for gas that has been paid for already.
     pub(super) fn begin_retry(
         &mut self,
-        Retry { call, ticket, gas, .. }: &Retry,
+        Retry {
+            call, ticket, gas, ..
+        }: &Retry,
         price: U256,
     ) -> Result<(), ExecError> {
         if !self.is_live(*ticket)? || !self.transfer(escrow(*ticket), call.from, call.value)? {
@@ -295,7 +373,15 @@ impl ArbOs<'_, '_> {
         used: u64,
         has_succeeded: bool,
     ) -> Result<(), ExecError> {
-        let Retry { ref call, ticket, gas, refund_to, mut max_refund, submission_fee, .. } = *retry;
+        let Retry {
+            ref call,
+            ticket,
+            gas,
+            refund_to,
+            mut max_refund,
+            submission_fee,
+            ..
+        } = *retry;
         let unused = gas.saturating_sub(used);
         burn(self.context, call.from, price * U256::from(unused))?;
         let [infrastructure, network] = self.shares(unused, price)?;
@@ -303,12 +389,19 @@ impl ArbOs<'_, '_> {
         let to_donor = take(&mut max_refund, submission_fee);
         refunds.extend(has_succeeded.then_some((network.0, submission_fee, to_donor)));
         take(&mut max_refund, price * U256::from(used));
-        refunds.extend([infrastructure, network].map(|(payer, wei)| (payer, wei, take(&mut max_refund, wei))));
+        refunds.extend(
+            [infrastructure, network].map(|(payer, wei)| (payer, wei, take(&mut max_refund, wei))),
+        );
         for (payer, wei, to_donor) in refunds {
             // A payer that has too little pays nothing.
             self.transfer(payer, refund_to, to_donor)?;
             self.transfer(payer, call.from, wei - to_donor)?;
         }
-        if has_succeeded { self.delete(ticket) } else { self.transfer(call.from, escrow(ticket), call.value).map(drop) }
+        if has_succeeded {
+            self.delete(ticket)
+        } else {
+            self.transfer(call.from, escrow(ticket), call.value)
+                .map(drop)
+        }
     }
 }

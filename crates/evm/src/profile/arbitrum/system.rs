@@ -36,8 +36,14 @@ pub(super) fn l1_hash(number: u64) -> Slot {
 }
 
 pub(super) fn is_batch_report(tx: &Transaction) -> bool {
-    let reports = [batchPostingReportCall::SELECTOR, batchPostingReportV2Call::SELECTOR];
-    tx.type_id() == super::INTERNAL && reports.iter().any(|selector| tx.input.starts_with(selector))
+    let reports = [
+        batchPostingReportCall::SELECTOR,
+        batchPostingReportV2Call::SELECTOR,
+    ];
+    tx.type_id() == super::INTERNAL
+        && reports
+            .iter()
+            .any(|selector| tx.input.starts_with(selector))
 }
 
 impl ArbOs<'_, '_> {
@@ -49,10 +55,23 @@ impl ArbOs<'_, '_> {
         if l1_block <= known {
             return Ok(());
         }
-        let parent = self.context.block.number.saturating_to::<u64>().saturating_sub(1);
-        let parent: B256 = self.context.journaled_state.database.state.block_hash(parent)?;
+        let parent = self
+            .context
+            .block
+            .number
+            .saturating_to::<u64>()
+            .saturating_sub(1);
+        let parent: B256 = self
+            .context
+            .journaled_state
+            .database
+            .state
+            .block_hash(parent)?;
         for number in known.max(last.saturating_sub(L1_HASHES)) + 1..last {
-            self.set(l1_hash(number), keccak256([&parent[..], &number.to_le_bytes()].concat()).into())?;
+            self.set(
+                l1_hash(number),
+                keccak256([&parent[..], &number.to_le_bytes()].concat()).into(),
+            )?;
         }
         self.set(l1_hash(last), parent.into())?;
         self.set_number(current, l1_block)
@@ -60,12 +79,19 @@ impl ArbOs<'_, '_> {
 
     fn upgrade(&mut self, to: u64) -> Result<(), ExecError> {
         if (self.version, to) != (40, 51) {
-            return Err(unmodelled(format_args!("the upgrade from ArbOS {} to {to}", self.version)));
+            return Err(unmodelled(format_args!(
+                "the upgrade from ArbOS {} to {to}",
+                self.version
+            )));
         }
         // The code of a new precompile is one invalid opcode, so that Solidity takes it for a contract.
         let native_token_manager = Address::with_last_byte(0x73);
-        self.context.journaled_state.load_account(native_token_manager)?;
-        self.context.journaled_state.set_code(native_token_manager, bytecode(bytes!("fe")));
+        self.context
+            .journaled_state
+            .load_account(native_token_manager)?;
+        self.context
+            .journaled_state
+            .set_code(native_token_manager, bytecode(bytes!("fe")));
         // The stack of Stylus is capped at 22,000, in the sixth to ninth bytes of its parameters.
         let parameters = Space::of(STYLUS).below(&[0]).at(0);
         let mut packed = self.get(parameters)?.to_be_bytes::<32>();
@@ -77,14 +103,18 @@ impl ArbOs<'_, '_> {
     }
 
     fn start_block(&mut self, input: &[u8]) -> Result<(), ExecError> {
-        let start =
-            startBlockCall::abi_decode(input).map_err(|_| unmodelled("an internal transaction of a new kind"))?;
+        let start = startBlockCall::abi_decode(input)
+            .map_err(|_| unmodelled("an internal transaction of a new kind"))?;
         let stored = self.number(Space::ROOT.at(VERSION))?;
         let of_header = std::mem::replace(&mut self.version, stored);
         self.reach(start.l1_block)?;
         (0..TICKETS_REAPED_IN_A_BLOCK).try_for_each(|_| self.reap())?;
         self.update_base_fee(start.seconds)?;
-        if stored == of_header { Ok(()) } else { self.upgrade(of_header) }
+        if stored == of_header {
+            Ok(())
+        } else {
+            self.upgrade(of_header)
+        }
     }
 }
 
@@ -102,13 +132,27 @@ pub(super) fn run(
         _ => arbos.start_block(&tx.input).map(|()| Some(0))?,
     };
     // One frame, which runs no code, shows the transaction to checks and moves a deposit's ether.
-    evm.outcome = Some(if gas_used.is_some() { InstructionResult::Stop } else { InstructionResult::Revert });
+    evm.outcome = Some(if gas_used.is_some() {
+        InstructionResult::Stop
+    } else {
+        InstructionResult::Revert
+    });
     context.chain = Some(Arc::new(evm));
-    let value = if tx.type_id() == DEPOSIT { tx.value } else { U256::ZERO };
+    let value = if tx.type_id() == DEPOSIT {
+        tx.value
+    } else {
+        U256::ZERO
+    };
     let kind = tx.to.unwrap_or(tx.from).into();
     let data = tx.input.clone();
-    let mut result =
-        machine.system_call(TxEnv { caller: tx.from, kind, value, data, gas_limit: 0, ..TxEnv::default() })?;
+    let mut result = machine.system_call(TxEnv {
+        caller: tx.from,
+        kind,
+        value,
+        data,
+        gas_limit: 0,
+        ..TxEnv::default()
+    })?;
     if let ExecutionResult::Success { gas, .. } = &mut result {
         *gas = ResultGas::default().with_total_gas_spent(gas_used.unwrap_or_default());
     }

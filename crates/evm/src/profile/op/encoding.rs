@@ -20,7 +20,12 @@ impl Encoding for OpEncoding {
         let to = tx.to.as_ref().map_or(&[][..], |to| &to[..]);
         let mint: U256 = tx.other.get("mint").ok()?.unwrap_or_default();
         let is_system: bool = tx.other.get("isSystemTx").ok()?.unwrap_or_default();
-        Some(envelope(DEPOSIT, &[&source, &tx.from, &to, &mint, &tx.value, &tx.gas, &is_system, &tx.input]))
+        Some(envelope(
+            DEPOSIT,
+            &[
+                &source, &tx.from, &to, &mint, &tx.value, &tx.gas, &is_system, &tx.input,
+            ],
+        ))
     }
 
     /// Before Canyon a receipt has no version, and the root leaves out its nonce.

@@ -12,8 +12,12 @@ fn literal_size(length: usize) -> usize {
 pub(super) fn compressed_size(input: &[u8]) -> usize {
     let triple = |at: usize| u32::from_le_bytes([input[at], input[at + 1], input[at + 2], 0]);
     let mut last_seen = vec![0; WINDOW];
-    let mut visit =
-        |at: usize| std::mem::replace(&mut last_seen[(triple(at).wrapping_mul(2_654_435_769) >> 19) as usize], at);
+    let mut visit = |at: usize| {
+        std::mem::replace(
+            &mut last_seen[(triple(at).wrapping_mul(2_654_435_769) >> 19) as usize],
+            at,
+        )
+    };
     let mut size = 0;
     let mut written = 0;
     let mut at = 2;
@@ -24,9 +28,14 @@ pub(super) fn compressed_size(input: &[u8]) -> usize {
             continue;
         }
         let rest = &input[at + 3..input.len() - 4];
-        let length =
-            rest.iter().zip(&input[earlier + 3..]).position(|(a, b)| a != b).map_or(rest.len(), |same| same + 1);
-        size += literal_size(at - written) + 3 * ((length - 1) / 262) + if (length - 1) % 262 < 6 { 2 } else { 3 };
+        let length = rest
+            .iter()
+            .zip(&input[earlier + 3..])
+            .position(|(a, b)| a != b)
+            .map_or(rest.len(), |same| same + 1);
+        size += literal_size(at - written)
+            + 3 * ((length - 1) / 262)
+            + if (length - 1) % 262 < 6 { 2 } else { 3 };
         visit(at + length);
         visit(at + length + 1);
         at += length + 2;

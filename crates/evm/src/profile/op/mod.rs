@@ -22,11 +22,14 @@ use self::{
     schedule::{Fork, Schedule},
 };
 use super::{ChainProfile, Ethereum, Hardfork, Provenance, compare_l1_fee, unmodelled};
-use crate::{Divergence, EvmExtension, ExecError, ForkChoice, Machine, Observer, Rules, RulesError, State};
+use crate::{
+    Divergence, EvmExtension, ExecError, ForkChoice, Machine, Observer, Rules, RulesError, State,
+};
 
 /// The proxy to which the first block of Denim gives its code, and EIP-1967's slot for that.
 const BASE_TIME: Address = address!("4200000000000000000000000000000000000030");
-const IMPLEMENTATION: U256 = uint!(0x360894a13ba1a3210667c828492db98dca3e2076cc3735a920a3ca505d382bbc_U256);
+const IMPLEMENTATION: U256 =
+    uint!(0x360894a13ba1a3210667c828492db98dca3e2076cc3735a920a3ca505d382bbc_U256);
 
 #[derive(Debug, Clone)]
 pub(super) struct OpStack {
@@ -45,17 +48,33 @@ impl EvmExtension for Unextended {}
 
 impl OpStack {
     pub(super) fn new(chain_id: u64, forced: Option<Hardfork>) -> Option<Self> {
-        Some(Self { chain_id, schedule: Schedule::of(chain_id)?, provenance: Provenance::Known, forced })
+        Some(Self {
+            chain_id,
+            schedule: Schedule::of(chain_id)?,
+            provenance: Provenance::Known,
+            forced,
+        })
     }
 
-    pub(super) fn of_genesis(genesis: &Genesis, forced: Option<Hardfork>) -> Result<Self, RulesError> {
+    pub(super) fn of_genesis(
+        genesis: &Genesis,
+        forced: Option<Hardfork>,
+    ) -> Result<Self, RulesError> {
         let schedule = Schedule::of_genesis(genesis)?;
-        Ok(Self { chain_id: genesis.chain_id, schedule, provenance: Provenance::Genesis, forced })
+        Ok(Self {
+            chain_id: genesis.chain_id,
+            schedule,
+            provenance: Provenance::Genesis,
+            forced,
+        })
     }
 
     /// `None` for the rules of a block that a dev node has mined, which are Ethereum's.
     fn fork_of(&self, rules: &Rules) -> Option<Fork> {
-        rules.extension.as_ref().map(|_| self.schedule.at(rules.block.timestamp.saturating_to()))
+        rules
+            .extension
+            .as_ref()
+            .map(|_| self.schedule.at(rules.block.timestamp.saturating_to()))
     }
 
     fn ethereum(&self) -> Ethereum {
@@ -73,12 +92,20 @@ impl ChainProfile for OpStack {
     }
 
     fn first_block(&self) -> Option<(u64, String)> {
-        self.forced.is_none().then(|| (self.schedule.first_block, format!("{} before Bedrock", self.schedule.name)))
+        self.forced.is_none().then(|| {
+            (
+                self.schedule.first_block,
+                format!("{} before Bedrock", self.schedule.name),
+            )
+        })
     }
 
     fn rules(&self, header: &Header) -> Result<Rules, RulesError> {
         if self.forced.is_some() {
-            return Ok(Rules { extension: Some(Arc::new(Unextended)), ..self.ethereum().rules(header)? });
+            return Ok(Rules {
+                extension: Some(Arc::new(Unextended)),
+                ..self.ethereum().rules(header)?
+            });
         }
         let fork = self.schedule.at(header.timestamp);
         // A chain may have forked without telling the registry.
@@ -89,22 +116,38 @@ impl ChainProfile for OpStack {
             )));
         }
         let rules = Ethereum::new(self.chain_id, Some(Hardfork::of(fork.spec()))).rules(header)?;
-        Ok(Rules { fork: format!("{fork:?}"), choice: ForkChoice::Scheduled, extension: Some(Arc::new(fork)), ..rules })
+        Ok(Rules {
+            fork: format!("{fork:?}"),
+            choice: ForkChoice::Scheduled,
+            extension: Some(Arc::new(fork)),
+            ..rules
+        })
     }
 
     fn rules_of(&self, block: &Block) -> Result<Rules, RulesError> {
         // Each of the chain's own blocks begins with a deposit.
         match block.transactions.first() {
-            Some((tx, receipt)) if tx.type_id() == DEPOSIT || receipt.other.0.contains_key("l1Fee") => {
+            Some((tx, receipt))
+                if tx.type_id() == DEPOSIT || receipt.other.0.contains_key("l1Fee") =>
+            {
                 self.rules(&block.header)
             }
             _ => self.ethereum().rules_of(block),
         }
     }
 
-    fn begin_block(&self, header: &Header, rules: &Rules, state: &dyn State) -> Result<EvmState, ExecError> {
-        if self.fork_of(rules) == Some(Fork::Denim) && state.storage(BASE_TIME, IMPLEMENTATION)?.is_zero() {
-            return Err(unmodelled("the contract that the first block of Base's Denim fork installs"));
+    fn begin_block(
+        &self,
+        header: &Header,
+        rules: &Rules,
+        state: &dyn State,
+    ) -> Result<EvmState, ExecError> {
+        if self.fork_of(rules) == Some(Fork::Denim)
+            && state.storage(BASE_TIME, IMPLEMENTATION)?.is_zero()
+        {
+            return Err(unmodelled(
+                "the contract that the first block of Base's Denim fork installs",
+            ));
         }
         self.ethereum().begin_block(header, rules, state)
     }
@@ -120,14 +163,21 @@ impl ChainProfile for OpStack {
         tx: &Transaction,
         observer: &mut dyn Observer,
     ) -> Result<(ExecutionResult, EvmState), ExecError> {
-        let Some(fork) = self.fork_of(rules) else { return self.ethereum().execute(rules, state, tx, observer) };
+        let Some(fork) = self.fork_of(rules) else {
+            return self.ethereum().execute(rules, state, tx, observer);
+        };
         let mut machine = Machine::new(rules, state, observer);
         let result = match tx.type_id() {
             DEPOSIT => deposit::run(&mut machine, tx)?,
             POST_EXECUTION => {
                 let gas = ResultGas::default();
                 let output = Output::Call(Default::default());
-                ExecutionResult::Success { reason: SuccessReason::Stop, gas, logs: Vec::new(), output }
+                ExecutionResult::Success {
+                    reason: SuccessReason::Stop,
+                    gas,
+                    logs: Vec::new(),
+                    output,
+                }
             }
             // The fees are read past the journal, so that their slots stay cold for the transaction.
             _ => machine.transact_with(Ethereum::tx_env(tx)?, &OpFees::of(fork, tx, state)?)?,
@@ -142,8 +192,14 @@ impl ChainProfile for OpStack {
         result: &ExecutionResult,
         before: &dyn State,
     ) -> Result<Option<Divergence>, ExecError> {
-        if receipt.other.get::<U256>("opGasRefund").is_ok_and(|refund| refund.is_some_and(|gas| !gas.is_zero())) {
-            return Err(unmodelled("a gas refund by the sequencer, of the Lagoon fork"));
+        if receipt
+            .other
+            .get::<U256>("opGasRefund")
+            .is_ok_and(|refund| refund.is_some_and(|gas| !gas.is_zero()))
+        {
+            return Err(unmodelled(
+                "a gas refund by the sequencer, of the Lagoon fork",
+            ));
         }
         match (Divergence::between(receipt, result), self.fork_of(rules)) {
             (None, Some(fork)) if ![DEPOSIT, POST_EXECUTION].contains(&tx.type_id()) => {

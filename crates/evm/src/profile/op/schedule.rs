@@ -30,13 +30,15 @@ impl Fork {
     pub(super) const ALL: [Self; 14] = {
         use Fork::*;
         [
-            Regolith, Canyon, Ecotone, Fjord, Granite, Holocene, Isthmus, Jovian, Azul, Beryl, Cobalt, Denim, Karst,
-            Lagoon,
+            Regolith, Canyon, Ecotone, Fjord, Granite, Holocene, Isthmus, Jovian, Azul, Beryl,
+            Cobalt, Denim, Karst, Lagoon,
         ]
     };
 
     fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|fork| format!("{fork:?}").eq_ignore_ascii_case(name))
+        Self::ALL
+            .into_iter()
+            .find(|fork| format!("{fork:?}").eq_ignore_ascii_case(name))
     }
 
     pub(super) fn spec(self) -> SpecId {
@@ -60,31 +62,56 @@ pub(super) struct Schedule {
 
 impl Schedule {
     fn parse(row: &'static str) -> Option<(u64, Self)> {
-        let [id, name, first_block, forks] = Vec::from_iter(row.trim_end().split(',')).try_into().ok()?;
-        let fork =
-            |entry: &str| entry.split_once('=').and_then(|(name, time)| Fork::named(name).zip(time.parse().ok()));
+        let [id, name, first_block, forks] =
+            Vec::from_iter(row.trim_end().split(',')).try_into().ok()?;
+        let fork = |entry: &str| {
+            entry
+                .split_once('=')
+                .and_then(|(name, time)| Fork::named(name).zip(time.parse().ok()))
+        };
         let forks = forks.split(' ').map(fork).collect::<Option<_>>()?;
-        Some((id.parse().ok()?, Self { name, first_block: first_block.parse().ok()?, forks }))
+        Some((
+            id.parse().ok()?,
+            Self {
+                name,
+                first_block: first_block.parse().ok()?,
+                forks,
+            },
+        ))
     }
 
     pub(super) fn of(chain_id: u64) -> Option<Self> {
-        CHAINS.lines().filter_map(Self::parse).find(|(id, _)| *id == chain_id).map(|(_, schedule)| schedule)
+        CHAINS
+            .lines()
+            .filter_map(Self::parse)
+            .find(|(id, _)| *id == chain_id)
+            .map(|(_, schedule)| schedule)
     }
 
     pub(super) fn of_genesis(genesis: &Genesis) -> Result<Self, RulesError> {
         // Ethereum's forks follow from the stack's, and Delta only changes how batches are posted.
-        let own = genesis.times.iter().filter(|(name, _)| name.parse::<Hardfork>().is_err() && *name != "delta");
+        let own = genesis
+            .times
+            .iter()
+            .filter(|(name, _)| name.parse::<Hardfork>().is_err() && *name != "delta");
         let fork = |(name, &time): (&String, &u64)| {
             let unknown = || RulesError::Unmodelled(format!("the fork `{name}` in the genesis"));
             Ok((Fork::named(name).ok_or_else(unknown)?, time))
         };
         let first_block = genesis.blocks.get("bedrock").copied().unwrap_or_default();
-        Ok(Self { name: "this chain", first_block, forks: own.map(fork).collect::<Result<_, _>>()? })
+        Ok(Self {
+            name: "this chain",
+            first_block,
+            forks: own.map(fork).collect::<Result<_, _>>()?,
+        })
     }
 
     pub(super) fn at(&self, timestamp: u64) -> Fork {
         let active = self.forks.iter().filter(|(_, since)| *since <= timestamp);
-        active.map(|(fork, _)| *fork).max().unwrap_or(Fork::Regolith)
+        active
+            .map(|(fork, _)| *fork)
+            .max()
+            .unwrap_or(Fork::Regolith)
     }
 }
 

@@ -7,8 +7,8 @@ use alloy_primitives::{B256, U256, keccak256, map::B256Map};
 use revm::{
     bytecode::opcode::{BASEFEE, BLOBBASEFEE, BLOBHASH, SELFDESTRUCT},
     precompile::{
-        Precompile, PrecompileFn, PrecompileHalt, PrecompileOutput, PrecompileResult, Precompiles, blake2, bn254, hash,
-        modexp, secp256r1, utilities::right_pad,
+        Precompile, PrecompileFn, PrecompileHalt, PrecompileOutput, PrecompileResult, Precompiles,
+        blake2, bn254, hash, modexp, secp256r1, utilities::right_pad,
     },
 };
 
@@ -25,11 +25,17 @@ pub(super) struct ScrollEvm {
 }
 
 fn refuse(_: &[u8], _: u64, reservoir: u64) -> PrecompileResult {
-    Ok(PrecompileOutput::halt(PrecompileHalt::other("Scroll does not support this"), reservoir))
+    Ok(PrecompileOutput::halt(
+        PrecompileHalt::other("Scroll does not support this"),
+        reservoir,
+    ))
 }
 
 fn short_modexp(input: &[u8], gas: u64, reservoir: u64) -> PrecompileResult {
-    if right_pad::<96>(input).chunks(32).any(|length| U256::from_be_slice(length) > U256::from(32)) {
+    if right_pad::<96>(input)
+        .chunks(32)
+        .any(|length| U256::from_be_slice(length) > U256::from(32))
+    {
         return refuse(input, gas, reservoir);
     }
     modexp::BERLIN.execute(input, gas, reservoir)
@@ -43,9 +49,14 @@ fn short_pairing(input: &[u8], gas: u64, reservoir: u64) -> PrecompileResult {
 }
 
 fn precompiles(fork: Fork) -> Precompiles {
-    let replaced = |plain: Precompile, run: PrecompileFn| Precompile::new(plain.id().clone(), *plain.address(), run);
+    let replaced = |plain: Precompile, run: PrecompileFn| {
+        Precompile::new(plain.id().clone(), *plain.address(), run)
+    };
     let mut set = Precompiles::berlin().clone();
-    set.extend([replaced(hash::RIPEMD160, refuse), replaced(blake2::FUN, refuse)]);
+    set.extend([
+        replaced(hash::RIPEMD160, refuse),
+        replaced(blake2::FUN, refuse),
+    ]);
     set.extend((fork < Fork::Bernoulli).then(|| replaced(hash::SHA256, refuse)));
     set.extend((fork < Fork::Feynman).then(|| replaced(bn254::pair::ISTANBUL, short_pairing)));
     if fork >= Fork::Galileo {
@@ -63,7 +74,8 @@ impl EvmExtension for ScrollEvm {
     }
 
     fn precompiles(&self) -> Option<&'static Precompiles> {
-        static SETS: [OnceLock<Precompiles>; Fork::GalileoV2 as usize + 1] = [const { OnceLock::new() }; _];
+        static SETS: [OnceLock<Precompiles>; Fork::GalileoV2 as usize + 1] =
+            [const { OnceLock::new() }; _];
         Some(SETS[self.fork as usize].get_or_init(|| precompiles(self.fork)))
     }
 
@@ -77,8 +89,13 @@ impl EvmExtension for ScrollEvm {
 
     fn block_hash(&self, state: &dyn State, number: u64) -> Result<U256, StateError> {
         if self.fork < Fork::Feynman {
-            return Ok(keccak256([self.chain_id, number].map(u64::to_be_bytes).as_flattened()).into());
+            return Ok(
+                keccak256([self.chain_id, number].map(u64::to_be_bytes).as_flattened()).into(),
+            );
         }
-        state.storage(HISTORY_STORAGE_ADDRESS, U256::from(number % HISTORY_SERVE_WINDOW as u64))
+        state.storage(
+            HISTORY_STORAGE_ADDRESS,
+            U256::from(number % HISTORY_SERVE_WINDOW as u64),
+        )
     }
 }

@@ -45,30 +45,57 @@ fn compressed_size(bytes: &[u8]) -> io::Result<usize> {
 }
 
 impl L1Fee {
-    pub(super) fn of(fork: Fork, rules: &Rules, tx: &Transaction, state: &dyn State) -> Result<Self, ExecError> {
-        let stated = rules.extension.as_ref().and_then(|chain| chain.stated_fee(tx.hash));
+    pub(super) fn of(
+        fork: Fork,
+        rules: &Rules,
+        tx: &Transaction,
+        state: &dyn State,
+    ) -> Result<Self, ExecError> {
+        let stated = rules
+            .extension
+            .as_ref()
+            .and_then(|chain| chain.stated_fee(tx.hash));
         match (Self::computed(fork, tx, state), stated) {
             (Err(ExecError::State(error)), Some(fee)) if error.is_absent() => Ok(Self(fee)),
-            (Ok(_), Some(fee)) if state.storage(ORACLE, U256::from(L1_BASE_FEE))?.is_zero() => Ok(Self(fee)),
+            (Ok(_), Some(fee)) if state.storage(ORACLE, U256::from(L1_BASE_FEE))?.is_zero() => {
+                Ok(Self(fee))
+            }
             (computed, _) => computed,
         }
     }
 
     fn computed(fork: Fork, tx: &Transaction, state: &dyn State) -> Result<Self, ExecError> {
-        let unknown =
-            |cause: &dyn ToString| ExecError::Unsupported(format!("its L1 fee is unknown: {}", cause.to_string()));
-        let signed = tx.signed_bytes().ok_or_else(|| unknown(&"it lacks a field of its type"))?;
-        let compressed = |bytes| compressed_size(bytes).map(U256::from).map_err(|error| unknown(&error));
+        let unknown = |cause: &dyn ToString| {
+            ExecError::Unsupported(format!("its L1 fee is unknown: {}", cause.to_string()))
+        };
+        let signed = tx
+            .signed_bytes()
+            .ok_or_else(|| unknown(&"it lacks a field of its type"))?;
+        let compressed = |bytes| {
+            compressed_size(bytes)
+                .map(U256::from)
+                .map_err(|error| unknown(&error))
+        };
         let slot = |number: u8| state.storage(ORACLE, U256::from(number));
         let product = |a, b| Ok::<_, ExecError>(slot(a)?.saturating_mul(slot(b)?));
-        let prices =
-            || Ok::<_, ExecError>((product(COMMIT_SCALAR, L1_BASE_FEE)?, product(BLOB_SCALAR, L1_BLOB_BASE_FEE)?));
+        let prices = || {
+            Ok::<_, ExecError>((
+                product(COMMIT_SCALAR, L1_BASE_FEE)?,
+                product(BLOB_SCALAR, L1_BLOB_BASE_FEE)?,
+            ))
+        };
         let size = U256::from(signed.len());
         let scaled = match fork {
             Fork::Archimedes | Fork::Bernoulli => {
                 // Four more bytes give the transaction's length in its batch.
-                let gas = signed.iter().chain(&[1; 4]).map(|&byte| if byte == 0 { 4 } else { 16 }).sum::<u64>();
-                U256::from(gas).saturating_add(slot(OVERHEAD)?).saturating_mul(product(SCALAR, L1_BASE_FEE)?)
+                let gas = signed
+                    .iter()
+                    .chain(&[1; 4])
+                    .map(|&byte| if byte == 0 { 4 } else { 16 })
+                    .sum::<u64>();
+                U256::from(gas)
+                    .saturating_add(slot(OVERHEAD)?)
+                    .saturating_mul(product(SCALAR, L1_BASE_FEE)?)
             }
             Fork::Curie | Fork::EuclidV2 => {
                 let (commit, per_byte) = prices()?;
@@ -77,15 +104,26 @@ impl L1Fee {
             Fork::Feynman => {
                 let (commit, blob) = prices()?;
                 let is_penalised = !tx.input.is_empty()
-                    && U256::from(tx.input.len()) * PRECISION / compressed(&tx.input)? < slot(PENALTY_THRESHOLD)?;
-                let penalty = if is_penalised { slot(PENALTY_FACTOR)? } else { PRECISION };
-                commit.saturating_add(blob).saturating_mul(size).saturating_mul(penalty) / PRECISION
+                    && U256::from(tx.input.len()) * PRECISION / compressed(&tx.input)?
+                        < slot(PENALTY_THRESHOLD)?;
+                let penalty = if is_penalised {
+                    slot(PENALTY_FACTOR)?
+                } else {
+                    PRECISION
+                };
+                commit
+                    .saturating_add(blob)
+                    .saturating_mul(size)
+                    .saturating_mul(penalty)
+                    / PRECISION
             }
             Fork::Galileo | Fork::GalileoV2 => {
                 let (commit, blob) = prices()?;
                 let size = compressed(&signed)?;
                 let base = commit.saturating_add(blob).saturating_mul(size);
-                base.saturating_add(base.saturating_mul(size) / slot(PENALTY_FACTOR)?.max(U256::ONE))
+                base.saturating_add(
+                    base.saturating_mul(size) / slot(PENALTY_FACTOR)?.max(U256::ONE),
+                )
             }
         };
         Ok(Self((scaled / PRECISION).min(U256::from(u64::MAX))))
@@ -100,7 +138,11 @@ impl Fees for L1Fee {
     fn settle(&self, context: &mut Context<'_>, gas: &Gas, _: bool) -> Result<(), ExecError> {
         match context.journaled_state.database.state.account(FEE_VAULT) {
             Err(error) if error.is_absent() => Ok(()),
-            _ => mint(context, FEE_VAULT, gas_price(context) * U256::from(gas.used()) + self.0),
+            _ => mint(
+                context,
+                FEE_VAULT,
+                gas_price(context) * U256::from(gas.used()) + self.0,
+            ),
         }
     }
 }

@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use alloy_eips::eip2935::HISTORY_STORAGE_ADDRESS;
 use alloy_primitives::{Address, B256, Bytes, U64};
-use chaintape_history::{Block, Encoding, EthereumEncoding, Header, Receipt, Transaction, envelope};
+use chaintape_history::{
+    Block, Encoding, EthereumEncoding, Header, Receipt, Transaction, envelope,
+};
 use revm::{
     context::{TxEnv, result::ExecutionResult},
     primitives::hardfork::SpecId,
@@ -48,17 +50,37 @@ pub(super) struct Scroll {
 impl Scroll {
     pub(super) fn new(chain_id: u64) -> Option<Self> {
         let (blocks, times) = match chain_id {
-            534_352 => ([5_220_340, 7_096_836], [1_745_305_200, 1_755_576_000, 1_765_868_400, 1_766_041_200]),
-            534_351 => ([3_747_132, 4_740_239], [1_741_852_800, 1_753_167_600, 1_764_054_000, 1_764_831_600]),
+            534_352 => (
+                [5_220_340, 7_096_836],
+                [1_745_305_200, 1_755_576_000, 1_765_868_400, 1_766_041_200],
+            ),
+            534_351 => (
+                [3_747_132, 4_740_239],
+                [1_741_852_800, 1_753_167_600, 1_764_054_000, 1_764_831_600],
+            ),
             _ => return None,
         };
-        Some(Self { chain_id, blocks, times })
+        Some(Self {
+            chain_id,
+            blocks,
+            times,
+        })
     }
 
     fn fork_at(&self, number: u64, timestamp: u64) -> Fork {
-        let has_begun =
-            self.blocks.iter().map(|first| *first <= number).chain(self.times.map(|first| first <= timestamp));
-        let forks = [Fork::Bernoulli, Fork::Curie, Fork::EuclidV2, Fork::Feynman, Fork::Galileo, Fork::GalileoV2];
+        let has_begun = self
+            .blocks
+            .iter()
+            .map(|first| *first <= number)
+            .chain(self.times.map(|first| first <= timestamp));
+        let forks = [
+            Fork::Bernoulli,
+            Fork::Curie,
+            Fork::EuclidV2,
+            Fork::Feynman,
+            Fork::Galileo,
+            Fork::GalileoV2,
+        ];
         forks
             .into_iter()
             .zip(has_begun)
@@ -68,7 +90,10 @@ impl Scroll {
     }
 
     fn fork_of(&self, rules: &Rules) -> Fork {
-        self.fork_at(rules.block.number.saturating_to(), rules.block.timestamp.saturating_to())
+        self.fork_at(
+            rules.block.number.saturating_to(),
+            rules.block.timestamp.saturating_to(),
+        )
     }
 }
 
@@ -78,7 +103,10 @@ impl Encoding for Scroll {
         if self.fork_at(header.number, header.timestamp) < Fork::EuclidV2 {
             return EthereumEncoding.header_hash(header);
         }
-        EthereumEncoding.header_hash(&Header { extra_data: Some(Bytes::new()), ..header.clone() })
+        EthereumEncoding.header_hash(&Header {
+            extra_data: Some(Bytes::new()),
+            ..header.clone()
+        })
     }
 
     fn transaction(&self, tx: &Transaction) -> Option<Vec<u8>> {
@@ -86,7 +114,10 @@ impl Encoding for Scroll {
             return tx.signed_bytes();
         }
         let index: U64 = tx.other.get("queueIndex").ok()??;
-        Some(envelope(L1_MESSAGE, &[&index, &tx.gas, &tx.to?, &tx.value, &tx.input, &tx.from]))
+        Some(envelope(
+            L1_MESSAGE,
+            &[&index, &tx.gas, &tx.to?, &tx.value, &tx.input, &tx.from],
+        ))
     }
 }
 
@@ -108,26 +139,50 @@ impl ChainProfile for Scroll {
         rules.cfg.disable_eip7623 = fork < Fork::Feynman;
         rules.block.beneficiary = FEE_VAULT;
         rules.block.prevrandao = Some(B256::ZERO);
-        rules.extension = Some(Arc::new(ScrollEvm { fork, chain_id: self.chain_id, stated_fees: Default::default() }));
+        rules.extension = Some(Arc::new(ScrollEvm {
+            fork,
+            chain_id: self.chain_id,
+            stated_fees: Default::default(),
+        }));
         Ok(rules)
     }
 
     fn rules_of(&self, block: &Block) -> Result<Rules, RulesError> {
         let rules = self.rules(&block.header)?;
-        let stated = |(tx, receipt): &(Transaction, Receipt)| Some((tx.hash, receipt.other.get("l1Fee").ok()??));
+        let stated = |(tx, receipt): &(Transaction, Receipt)| {
+            Some((tx.hash, receipt.other.get("l1Fee").ok()??))
+        };
         let stated_fees = block.transactions.iter().filter_map(stated).collect();
-        let evm = ScrollEvm { fork: self.fork_of(&rules), chain_id: self.chain_id, stated_fees };
-        Ok(Rules { extension: Some(Arc::new(evm)), ..rules })
+        let evm = ScrollEvm {
+            fork: self.fork_of(&rules),
+            chain_id: self.chain_id,
+            stated_fees,
+        };
+        Ok(Rules {
+            extension: Some(Arc::new(evm)),
+            ..rules
+        })
     }
 
-    fn begin_block(&self, header: &Header, rules: &Rules, state: &dyn State) -> Result<EvmState, ExecError> {
+    fn begin_block(
+        &self,
+        header: &Header,
+        rules: &Rules,
+        state: &dyn State,
+    ) -> Result<EvmState, ExecError> {
         if header.number == self.blocks[1] {
-            return Err(unmodelled("the new gas oracle that the first block of Scroll's Curie fork installs"));
+            return Err(unmodelled(
+                "the new gas oracle that the first block of Scroll's Curie fork installs",
+            ));
         }
         if self.fork_of(rules) < Fork::Feynman {
             return Ok(EvmState::default());
         }
-        Ok(system_call(rules, state, HISTORY_STORAGE_ADDRESS, header.parent_hash)?.into_iter().collect())
+        Ok(
+            system_call(rules, state, HISTORY_STORAGE_ADDRESS, header.parent_hash)?
+                .into_iter()
+                .collect(),
+        )
     }
 
     fn changed_at_end(&self, _: &Block, _: &Rules) -> Option<Vec<Address>> {
@@ -148,18 +203,40 @@ impl ChainProfile for Scroll {
         let mut machine = Machine::new(rules, state, observer);
         let result = if tx.type_id() == L1_MESSAGE {
             let cfg = &mut machine.context().cfg;
-            (cfg.disable_base_fee, cfg.disable_nonce_check, cfg.disable_eip7623) = (true, true, true);
+            (
+                cfg.disable_base_fee,
+                cfg.disable_nonce_check,
+                cfg.disable_eip7623,
+            ) = (true, true, true);
             let caller = tx.from;
             let gas_limit = tx.gas;
             let value = tx.value;
             let data = tx.input.clone();
-            let env = TxEnv { caller, gas_limit, kind: tx.to.into(), value, data, chain_id: None, ..TxEnv::default() };
-            match machine.transact_with(env, &Prepaid { gives_refunds: false }) {
-                Err(ExecError::Invalid(reason)) => Err(unmodelled(format_args!("an invalid L1 message ({reason})"))),
+            let env = TxEnv {
+                caller,
+                gas_limit,
+                kind: tx.to.into(),
+                value,
+                data,
+                chain_id: None,
+                ..TxEnv::default()
+            };
+            match machine.transact_with(
+                env,
+                &Prepaid {
+                    gives_refunds: false,
+                },
+            ) {
+                Err(ExecError::Invalid(reason)) => {
+                    Err(unmodelled(format_args!("an invalid L1 message ({reason})")))
+                }
                 result => result,
             }
         } else {
-            machine.transact_with(Ethereum::tx_env(tx)?, &L1Fee::of(self.fork_of(rules), rules, tx, state)?)
+            machine.transact_with(
+                Ethereum::tx_env(tx)?,
+                &L1Fee::of(self.fork_of(rules), rules, tx, state)?,
+            )
         };
         Ok((result?, machine.finish()))
     }
@@ -172,9 +249,10 @@ impl ChainProfile for Scroll {
         before: &dyn State,
     ) -> Result<Option<Divergence>, ExecError> {
         match Divergence::between(receipt, result) {
-            None if tx.type_id() != L1_MESSAGE => {
-                Ok(compare_l1_fee(receipt, L1Fee::of(self.fork_of(rules), rules, tx, before)?.0))
-            }
+            None if tx.type_id() != L1_MESSAGE => Ok(compare_l1_fee(
+                receipt,
+                L1Fee::of(self.fork_of(rules), rules, tx, before)?.0,
+            )),
             divergence => Ok(divergence),
         }
     }

@@ -58,22 +58,34 @@ pub(super) fn assemble(source: &str) -> Bytes {
     let mut labels = Vec::new();
     let mut jumps = Vec::new();
     let mut access = |code: &mut Vec<u8>, name, opcode| {
-        let index = variables.iter().position(|known| *known == name).unwrap_or_else(|| {
-            variables.push(name);
-            variables.len() - 1
-        });
+        let index = variables
+            .iter()
+            .position(|known| *known == name)
+            .unwrap_or_else(|| {
+                variables.push(name);
+                variables.len() - 1
+            });
         push(code, U256::from(32 * index));
         code.push(opcode);
     };
-    for line in source.lines().filter_map(|line| line.split(';').next()).map(str::trim) {
+    for line in source
+        .lines()
+        .filter_map(|line| line.split(';').next())
+        .map(str::trim)
+    {
         if let Some(label) = line.strip_suffix(':') {
             labels.push((label, code.len() as u16));
             code.push(JUMPDEST);
             continue;
         }
-        let (variable, expression) = line.split_once(" = ").map_or((None, line), |(name, rest)| (Some(name), rest));
+        let (variable, expression) = line
+            .split_once(" = ")
+            .map_or((None, line), |(name, rest)| (Some(name), rest));
         // An opcode takes its first argument from the top of the stack, so a line read backwards is its code.
-        for word in expression.rsplit(['(', ')', ',', ' ']).filter(|word| !word.is_empty()) {
+        for word in expression
+            .rsplit(['(', ')', ',', ' '])
+            .filter(|word| !word.is_empty())
+        {
             if let Some(label) = word.strip_prefix('@') {
                 jumps.push((label, code.len() + 1));
                 code.extend([PUSH1 + 1, 0, 0]);
@@ -106,6 +118,9 @@ mod tests {
     #[test]
     fn arguments_are_pushed_last_first_and_labels_point_at_their_jumpdest() {
         let code = assemble("top:\n left = sub(0x100, 0) ; a comment\n jumpi(@top, left)");
-        assert_eq!(code[..], hex!("5b 6000 610100 03 6000 52 6000 51 610000 57"));
+        assert_eq!(
+            code[..],
+            hex!("5b 6000 610100 03 6000 52 6000 51 610000 57")
+        );
     }
 }

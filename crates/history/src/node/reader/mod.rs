@@ -24,7 +24,9 @@ use super::{
     offer::Offer,
     round::{Line, Pending},
 };
-use crate::{Account, BlockId, HistoryError, KnownCode, Need, StateKey, StateValue, replies::decode};
+use crate::{
+    Account, BlockId, HistoryError, KnownCode, Need, StateKey, StateValue, replies::decode,
+};
 
 /// A nonce is searched for up to here, which takes about a millisecond.
 const MAX_NONCE: u64 = 4096;
@@ -74,10 +76,20 @@ fn suits(key: StateKey) -> bool {
     }
 }
 
-fn reply_to(request: &Request, result: Result<RawJson, HistoryError>) -> Result<Reply, HistoryError> {
+fn reply_to(
+    request: &Request,
+    result: Result<RawJson, HistoryError>,
+) -> Result<Reply, HistoryError> {
     let output: Bytes = decode("eth_call", &result?)?;
-    let cause = || "it is not the reader's whole answer, so the node ignores overrides or cuts replies".into();
-    request.reply(&output).ok_or_else(|| HistoryError::Malformed { method: "eth_call".into(), cause: cause() })
+    let cause = || {
+        "it is not the reader's whole answer, so the node ignores overrides or cuts replies".into()
+    };
+    request
+        .reply(&output)
+        .ok_or_else(|| HistoryError::Malformed {
+            method: "eth_call".into(),
+            cause: cause(),
+        })
 }
 
 impl Job {
@@ -90,7 +102,9 @@ impl Job {
     fn give_up(&mut self, request: &Request) {
         self.open.retain(|key| match key {
             StateKey::Account(address) => !request.accounts.contains(address),
-            _ => key.address().is_none_or(|address| !request.groups.contains_key(&address)),
+            _ => key
+                .address()
+                .is_none_or(|address| !request.groups.contains_key(&address)),
         });
     }
 
@@ -100,7 +114,12 @@ impl Job {
             match found {
                 Found::Absent => self.settle(key, Some(StateValue::Account(None))),
                 Found::Empty => self.settle(key, None),
-                Found::Present { balance, size, hash, code } => {
+                Found::Present {
+                    balance,
+                    size,
+                    hash,
+                    code,
+                } => {
                     code.into_iter().for_each(|code| known.insert(hash, code));
                     self.balances.insert(address, balance);
                     self.unsent.insert(address, (hash, size));
@@ -109,8 +128,17 @@ impl Job {
         }
         for (address, (code_hash, _)) in &self.unsent {
             let key = StateKey::Account(*address);
-            if let Some(code) = self.open.contains(&key).then(|| known.get(code_hash)).flatten() {
-                let account = Account { balance: self.balances[address], code_hash: *code_hash, code };
+            if let Some(code) = self
+                .open
+                .contains(&key)
+                .then(|| known.get(code_hash))
+                .flatten()
+            {
+                let account = Account {
+                    balance: self.balances[address],
+                    code_hash: *code_hash,
+                    code,
+                };
                 self.open.remove(&key);
                 self.values.insert(key, StateValue::Account(Some(account)));
             }
@@ -121,41 +149,71 @@ impl Job {
 impl Reader {
     pub(super) fn works(&self) -> bool {
         self.offer.works()
-            && (self.keeps_accounts.load(Ordering::Relaxed) || !self.has_given_zeros.load(Ordering::Relaxed))
+            && (self.keeps_accounts.load(Ordering::Relaxed)
+                || !self.has_given_zeros.load(Ordering::Relaxed))
     }
 
     /// Answers what it can of these reads.
     pub(super) async fn read(&self, line: Line<'_>, reads: Vec<&mut Pending>, known: &KnownCode) {
         let mut jobs = BTreeMap::<BlockId, Job>::new();
-        let suited = || reads.iter().map(|pending| pending.read).filter(|read| suits(read.key));
+        let suited = || {
+            reads
+                .iter()
+                .map(|pending| pending.read)
+                .filter(|read| suits(read.key))
+        };
         for read in suited().filter(|read| read.need != Need::Spare) {
             jobs.entry(read.after).or_default().open.insert(read.key);
         }
         for read in suited().filter(|read| read.need == Need::Spare) {
-            jobs.get_mut(&read.after).map(|job| job.open.insert(read.key));
+            jobs.get_mut(&read.after)
+                .map(|job| job.open.insert(read.key));
         }
-        while jobs.values().any(|job| !job.open.is_empty()) && self.advance(line, &mut jobs, known).await {}
+        while jobs.values().any(|job| !job.open.is_empty())
+            && self.advance(line, &mut jobs, known).await
+        {}
         for pending in reads {
-            pending.result =
-                jobs.get(&pending.read.after).and_then(|job| job.values.get(&pending.read.key)).cloned().map(Ok);
+            pending.result = jobs
+                .get(&pending.read.after)
+                .and_then(|job| job.values.get(&pending.read.key))
+                .cloned()
+                .map(Ok);
         }
     }
 
     /// Makes one round trip, and returns whether another would get further.
-    async fn advance(&self, line: Line<'_>, jobs: &mut BTreeMap<BlockId, Job>, known: &KnownCode) -> bool {
-        let Some(turn) = self.offer.turn().await else { return false };
+    async fn advance(
+        &self,
+        line: Line<'_>,
+        jobs: &mut BTreeMap<BlockId, Job>,
+        known: &KnownCode,
+    ) -> bool {
+        let Some(turn) = self.offer.turn().await else {
+            return false;
+        };
         if self.trips.fetch_add(1, Ordering::Relaxed) % TRIPS_AT_ONE_SIZE == TRIPS_AT_ONE_SIZE - 1 {
-            self.size.store(self.size.load(Ordering::Relaxed).saturating_sub(1), Ordering::Relaxed);
+            self.size.store(
+                self.size.load(Ordering::Relaxed).saturating_sub(1),
+                Ordering::Relaxed,
+            );
         }
-        let progress =
-            |jobs: &BTreeMap<BlockId, Job>| Vec::from_iter(jobs.values().map(|job| (job.open.len(), job.unsent.len())));
+        let progress = |jobs: &BTreeMap<BlockId, Job>| {
+            Vec::from_iter(jobs.values().map(|job| (job.open.len(), job.unsent.len())))
+        };
         let size = self.size.load(Ordering::Relaxed);
         let before = progress(jobs);
         let plans = jobs.iter().flat_map(|(&after, job)| {
-            plan(&job.open, SIZES[size], known, &job.unsent).into_iter().map(move |planned| (after, planned))
+            plan(&job.open, SIZES[size], known, &job.unsent)
+                .into_iter()
+                .map(move |planned| (after, planned))
         });
-        let asked: Vec<(BlockId, Planned)> = plans.take(if turn.is_probe() { 2 } else { usize::MAX }).collect();
-        let calls: Vec<_> = asked.iter().map(|(after, planned)| planned.request.call(*after)).collect();
+        let asked: Vec<(BlockId, Planned)> = plans
+            .take(if turn.is_probe() { 2 } else { usize::MAX })
+            .collect();
+        let calls: Vec<_> = asked
+            .iter()
+            .map(|(after, planned)| planned.request.call(*after))
+            .collect();
         let replies: Vec<_> = asked
             .iter()
             .zip(line.ask(&calls).await)
@@ -166,11 +224,14 @@ impl Reader {
             .flatten()
             .flat_map(|reply| reply.groups.iter().flatten())
             .flat_map(|storage| &storage.values);
-        self.keeps_accounts.fetch_or(values.any(|value| !value.is_zero()), Ordering::Relaxed);
+        self.keeps_accounts
+            .fetch_or(values.any(|value| !value.is_zero()), Ordering::Relaxed);
 
         let mut failures = Vec::new();
         for ((after, planned), reply) in asked.into_iter().zip(replies) {
-            let Some(job) = jobs.get_mut(&after) else { continue };
+            let Some(job) = jobs.get_mut(&after) else {
+                continue;
+            };
             match reply.map(|reply| self.take(job, &planned.request, reply, known)) {
                 Ok(true) => {}
                 Ok(false) => failures.push((after, planned, None)),
@@ -179,11 +240,15 @@ impl Reader {
         }
         let mut is_too_large = None;
         for (after, planned, error) in failures {
-            let may_be_too_large = SIZES.get(size + 1).is_some_and(|smaller| !planned.is_within(*smaller));
+            let may_be_too_large = SIZES
+                .get(size + 1)
+                .is_some_and(|smaller| !planned.is_within(*smaller));
             let goes_again = match &error {
                 None => may_be_too_large,
                 Some(error) if error.is_about_the_block() => false,
-                Some(error) if error.class() == Some(ErrorClass::MethodMissing) || !may_be_too_large => {
+                Some(error)
+                    if error.class() == Some(ErrorClass::MethodMissing) || !may_be_too_large =>
+                {
                     self.offer.failed(error);
                     false
                 }
@@ -207,25 +272,47 @@ impl Reader {
     async fn runs_at_all(&self, line: Line<'_>, after: BlockId) -> bool {
         let empty = Request::default();
         let result = line.ask(&[empty.call(after)]).await.pop();
-        result.is_some_and(|result| reply_to(&empty, result).inspect_err(|error| self.offer.failed(error)).is_ok())
+        result.is_some_and(|result| {
+            reply_to(&empty, result)
+                .inspect_err(|error| self.offer.failed(error))
+                .is_ok()
+        })
     }
 
     /// Takes a reply's values, and returns whether it had any. A storage reader that did not run is asked for again.
-    fn take(&self, job: &mut Job, request: &Request, Reply { accounts, groups }: Reply, known: &KnownCode) -> bool {
+    fn take(
+        &self,
+        job: &mut Job,
+        request: &Request,
+        Reply { accounts, groups }: Reply,
+        known: &KnownCode,
+    ) -> bool {
         self.offer.worked();
         job.take_accounts(&request.accounts, accounts, known);
         let is_trusted = self.keeps_accounts.load(Ordering::Relaxed);
-        self.has_given_zeros
-            .fetch_or(groups.iter().flatten().any(|storage| !storage.values.is_empty()), Ordering::Relaxed);
+        self.has_given_zeros.fetch_or(
+            groups
+                .iter()
+                .flatten()
+                .any(|storage| !storage.values.is_empty()),
+            Ordering::Relaxed,
+        );
         let has_values = !request.accounts.is_empty() || groups.iter().any(Option::is_some);
         for ((&address, group), storage) in request.groups.iter().zip(groups) {
             let Some(storage) = storage else { continue };
             for (&slot, value) in group.slots.iter().zip(storage.values) {
-                job.settle(StateKey::Slot(address, slot), is_trusted.then_some(StateValue::Word(value)));
+                job.settle(
+                    StateKey::Slot(address, slot),
+                    is_trusted.then_some(StateValue::Word(value)),
+                );
             }
             if group.wants_nonce {
-                let nonce = (0..MAX_NONCE).find(|&nonce| is_trusted && address.create(nonce) == storage.created);
-                job.settle(StateKey::Nonce(address), nonce.map(|nonce| StateValue::Word(U256::from(nonce))));
+                let nonce = (0..MAX_NONCE)
+                    .find(|&nonce| is_trusted && address.create(nonce) == storage.created);
+                job.settle(
+                    StateKey::Nonce(address),
+                    nonce.map(|nonce| StateValue::Word(U256::from(nonce))),
+                );
             }
         }
         has_values

@@ -176,9 +176,19 @@ fn account(bytes: &mut &[u8]) -> Option<Found> {
     let code = bytes.split_off(..sent)?;
     match (size, sent) {
         (0, 0) if balance.is_zero() && hash.is_zero() => Some(Found::Absent),
-        (0, 0) if hash == KECCAK256_EMPTY => Some(Found::Present { balance, size, hash, code: Some(Bytes::new()) }),
+        (0, 0) if hash == KECCAK256_EMPTY => Some(Found::Present {
+            balance,
+            size,
+            hash,
+            code: Some(Bytes::new()),
+        }),
         (0, 0) => Some(Found::Empty),
-        (_, 0) => Some(Found::Present { balance, size, hash, code: None }),
+        (_, 0) => Some(Found::Present {
+            balance,
+            size,
+            hash,
+            code: None,
+        }),
         _ => (keccak256(code) == hash).then(|| Found::Present {
             balance,
             size,
@@ -192,13 +202,26 @@ impl Request {
     fn input(&self) -> Bytes {
         let number = |value: usize| U256::from(value).to_be_bytes::<32>();
         let prefixes_end = 96 + 8 * self.known.len();
-        let mut input = [self.room, prefixes_end, prefixes_end + 32 * self.accounts.len()].map(number).concat();
+        let mut input = [
+            self.room,
+            prefixes_end,
+            prefixes_end + 32 * self.accounts.len(),
+        ]
+        .map(number)
+        .concat();
         input.extend(self.known.iter().flat_map(|hash| &hash[..8]));
         input.extend(self.accounts.iter().flat_map(Address::into_word));
         for (address, Group { slots, wants_nonce }) in &self.groups {
             // Before EIP-150 a call fails if it asks for more gas than is left, and one that fails uses all it was given.
             let gas = GROUP_GAS + SLOT_GAS * slots.len() + CREATE_GAS * usize::from(*wants_nonce);
-            input.extend([address.into_word().0, number(gas), number(32 * slots.len() + GROUP_BYTES)].as_flattened());
+            input.extend(
+                [
+                    address.into_word().0,
+                    number(gas),
+                    number(32 * slots.len() + GROUP_BYTES),
+                ]
+                .as_flattened(),
+            );
             input.extend(slots.iter().flat_map(U256::to_be_bytes::<32>));
             input.extend([usize::from(*wants_nonce), 0].map(number).as_flattened());
         }
@@ -206,23 +229,41 @@ impl Request {
     }
 
     pub(super) fn call(&self, after: BlockId) -> StateCall {
-        let readers = self.groups.keys().map(|address| (address, &*STORAGE_READER_CODE));
+        let readers = self
+            .groups
+            .keys()
+            .map(|address| (address, &*STORAGE_READER_CODE));
         let programs = readers.chain([(&DISPATCHER, &*DISPATCHER_CODE), (&HASHER, &*HASHER_CODE)]);
-        let overrides: Value =
-            programs.map(|(address, code)| (format!("{address:#x}"), json!({ "code": code }))).collect();
+        let overrides: Value = programs
+            .map(|(address, code)| (format!("{address:#x}"), json!({ "code": code })))
+            .collect();
         let call = json!({ "from": SENDER, "to": DISPATCHER, "data": self.input() });
-        StateCall { overrides: Some(overrides), ..StateCall::new(after, "eth_call", [call]) }
+        StateCall {
+            overrides: Some(overrides),
+            ..StateCall::new(after, "eth_call", [call])
+        }
     }
 
     /// `None` unless the output is, to its last byte, an answer of the dispatcher to this request.
     pub(super) fn reply(&self, mut output: &[u8]) -> Option<Reply> {
         let bytes = &mut output;
-        let accounts = self.accounts.iter().map(|_| account(bytes)).collect::<Option<_>>()?;
+        let accounts = self
+            .accounts
+            .iter()
+            .map(|_| account(bytes))
+            .collect::<Option<_>>()?;
         let storage = |(address, group): (&Address, &Group)| {
-            let values = group.slots.iter().map(|_| word(bytes)).collect::<Option<_>>()?;
+            let values = group
+                .slots
+                .iter()
+                .map(|_| word(bytes))
+                .collect::<Option<_>>()?;
             let created = Address::from_word(word(bytes)?.into());
             let marker = word(bytes)?;
-            Some((marker == MARKER ^ U256::from_be_slice(&address[..])).then_some(Storage { values, created }))
+            Some(
+                (marker == MARKER ^ U256::from_be_slice(&address[..]))
+                    .then_some(Storage { values, created }),
+            )
         };
         let groups = self.groups.iter().map(storage).collect::<Option<_>>()?;
         (word(bytes)? == MARKER && bytes.is_empty()).then_some(Reply { accounts, groups })

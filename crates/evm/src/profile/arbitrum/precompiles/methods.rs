@@ -14,12 +14,12 @@ use crate::{
     profile::{
         arbitrum::{
             arbos::{
-                ADDRESS_TABLE, ArbOs, INFRA_FEE_ACCOUNT, NATIVE_TOKEN_OWNERS, NETWORK_FEE_ACCOUNT, OUTBOX, OWNERS,
-                Slot, Space, WRITE_GAS, word,
+                ADDRESS_TABLE, ArbOs, INFRA_FEE_ACCOUNT, NATIVE_TOKEN_OWNERS, NETWORK_FEE_ACCOUNT,
+                OUTBOX, OWNERS, Slot, Space, WRITE_GAS, word,
             },
             pricing::{
-                BACKLOG, BLOCK_GAS_LIMIT, INERTIA, L1_FEES_AVAILABLE, MIN_BASE_FEE, PRICE_PER_UNIT, SPEED_LIMIT,
-                TOLERANCE, UNITS_PER_BYTE, l1, l2,
+                BACKLOG, BLOCK_GAS_LIMIT, INERTIA, L1_FEES_AVAILABLE, MIN_BASE_FEE, PRICE_PER_UNIT,
+                SPEED_LIMIT, TOLERANCE, UNITS_PER_BYTE, l1, l2,
             },
             retryables::LIFETIME,
         },
@@ -88,7 +88,11 @@ impl Method {
     }
 
     pub(super) fn arity(&self) -> usize {
-        if self.signature.ends_with("()") { 0 } else { self.signature.split(',').count() }
+        if self.signature.ends_with("()") {
+            0
+        } else {
+            self.signature.split(',').count()
+        }
     }
 }
 
@@ -100,32 +104,67 @@ pub(super) static METHODS: LazyLock<Vec<Method>> = LazyLock::new(|| {
     use Access::{Payable, Pure, View, Write};
     let method = |precompile, signature: &'static str, access, run| {
         let selector = FixedBytes::from_slice(&keccak256(signature)[..4]).0;
-        Method { precompile: Address::with_last_byte(precompile), signature, selector, access, run }
+        Method {
+            precompile: Address::with_last_byte(precompile),
+            signature,
+            selector,
+            access,
+            run,
+        }
     };
     vec![
-        method(SYS, "arbBlockNumber()", View, |call| give(call.arbos.context.block.number)),
+        method(SYS, "arbBlockNumber()", View, |call| {
+            give(call.arbos.context.block.number)
+        }),
         method(SYS, "arbBlockHash(uint256)", View, |call| call.block_hash()),
-        method(SYS, "arbChainID()", View, |call| give(call.arbos.context.cfg.chain_id)),
-        method(SYS, "arbOSVersion()", View, |call| give(55 + call.arbos.version)),
+        method(SYS, "arbChainID()", View, |call| {
+            give(call.arbos.context.cfg.chain_id)
+        }),
+        method(SYS, "arbOSVersion()", View, |call| {
+            give(55 + call.arbos.version)
+        }),
         method(SYS, "getStorageGasAvailable()", View, |_| give(U256::ZERO)),
-        method(SYS, "isTopLevelCall()", View, |call| give(call.depth() <= 2)),
+        method(SYS, "isTopLevelCall()", View, |call| {
+            give(call.depth() <= 2)
+        }),
         method(SYS, "wasMyCallersAddressAliased()", View, |call| {
             give(call.evm.is_from_l1 && call.origin().map(|_| true)?)
         }),
         method(SYS, "myCallersAddressWithoutAliasing()", View, |call| {
-            let offset = if call.evm.is_from_l1 { ALIAS_OFFSET } else { U160::ZERO };
+            let offset = if call.evm.is_from_l1 {
+                ALIAS_OFFSET
+            } else {
+                U160::ZERO
+            };
             give(Address::from(call.origin()?.wrapping_sub(offset)))
         }),
-        method(SYS, "mapL1SenderContractAddressToL2Alias(address,address)", Pure, |call| {
-            give(Address::from(U160::from_be_bytes(call.address().0.0).wrapping_add(ALIAS_OFFSET)))
+        method(
+            SYS,
+            "mapL1SenderContractAddressToL2Alias(address,address)",
+            Pure,
+            |call| {
+                give(Address::from(
+                    U160::from_be_bytes(call.address().0.0).wrapping_add(ALIAS_OFFSET),
+                ))
+            },
+        ),
+        method(SYS, "withdrawEth(address)", Payable, |call| {
+            call.send_to_l1(Bytes::new())
         }),
-        method(SYS, "withdrawEth(address)", Payable, |call| call.send_to_l1(Bytes::new())),
         method(SYS, "sendTxToL1(address,bytes)", Payable, |call| {
             let arguments = <(Address, Bytes)>::abi_decode_params(&call.input[4..]);
-            call.send_to_l1(arguments.map_err(|_| unmodelled("a malformed call to ArbSys"))?.1)
+            call.send_to_l1(
+                arguments
+                    .map_err(|_| unmodelled("a malformed call to ArbSys"))?
+                    .1,
+            )
         }),
-        method(TABLE, "size()", View, |call| call.read(&[Space::of(ADDRESS_TABLE).at(0)])),
-        method(TABLE, "addressExists(address)", View, |call| give(call.place_in_table()? > 0)),
+        method(TABLE, "size()", View, |call| {
+            call.read(&[Space::of(ADDRESS_TABLE).at(0)])
+        }),
+        method(TABLE, "addressExists(address)", View, |call| {
+            give(call.place_in_table()? > 0)
+        }),
         method(TABLE, "lookup(address)", View, |call| {
             give(call.place_in_table()?.checked_sub(1).ok_or(Revert::Plain)?)
         }),
@@ -139,36 +178,63 @@ pub(super) static METHODS: LazyLock<Vec<Method>> = LazyLock::new(|| {
             }
         }),
         method(TABLE, "register(address)", Write, |call| call.register()),
-        method(OWNER_PUBLIC, "isChainOwner(address)", View, |call| give(call.arbos.is_owner(call.address())?)),
-        method(OWNER_PUBLIC, "getNetworkFeeAccount()", View, |call| call.read(&[Space::ROOT.at(NETWORK_FEE_ACCOUNT)])),
-        method(OWNER_PUBLIC, "getInfraFeeAccount()", View, |call| call.read(&[Space::ROOT.at(INFRA_FEE_ACCOUNT)])),
-        method(GAS_INFO, "getPricesInWei()", View, |call| call.prices_in_wei()),
+        method(OWNER_PUBLIC, "isChainOwner(address)", View, |call| {
+            give(call.arbos.is_owner(call.address())?)
+        }),
+        method(OWNER_PUBLIC, "getNetworkFeeAccount()", View, |call| {
+            call.read(&[Space::ROOT.at(NETWORK_FEE_ACCOUNT)])
+        }),
+        method(OWNER_PUBLIC, "getInfraFeeAccount()", View, |call| {
+            call.read(&[Space::ROOT.at(INFRA_FEE_ACCOUNT)])
+        }),
+        method(GAS_INFO, "getPricesInWei()", View, |call| {
+            call.prices_in_wei()
+        }),
         method(GAS_INFO, "getPricesInArbGas()", View, |call| {
             let data = call.data_prices()?;
             let base_fee = call.arbos.base_fee();
             let [transaction, byte] = data.map(|wei| wei.checked_div(base_fee).unwrap_or_default());
             give([transaction, byte, U256::from(WRITE_GAS)])
         }),
-        method(GAS_INFO, "getCurrentTxL1GasFees()", View, |call| give(call.evm.l1_fee)),
-        method(GAS_INFO, "getL1BaseFeeEstimate()", View, |call| call.read(&[l1(PRICE_PER_UNIT)])),
-        method(GAS_INFO, "getL1GasPriceEstimate()", View, |call| call.read(&[l1(PRICE_PER_UNIT)])),
-        method(GAS_INFO, "getL1FeesAvailable()", View, |call| call.read(&[l1(L1_FEES_AVAILABLE)])),
-        method(GAS_INFO, "getMinimumGasPrice()", View, |call| call.read(&[l2(MIN_BASE_FEE)])),
-        method(GAS_INFO, "getGasBacklog()", View, |call| call.read(&[l2(BACKLOG)])),
-        method(GAS_INFO, "getPricingInertia()", View, |call| call.read(&[l2(INERTIA)])),
-        method(GAS_INFO, "getGasBacklogTolerance()", View, |call| call.read(&[l2(TOLERANCE)])),
+        method(GAS_INFO, "getCurrentTxL1GasFees()", View, |call| {
+            give(call.evm.l1_fee)
+        }),
+        method(GAS_INFO, "getL1BaseFeeEstimate()", View, |call| {
+            call.read(&[l1(PRICE_PER_UNIT)])
+        }),
+        method(GAS_INFO, "getL1GasPriceEstimate()", View, |call| {
+            call.read(&[l1(PRICE_PER_UNIT)])
+        }),
+        method(GAS_INFO, "getL1FeesAvailable()", View, |call| {
+            call.read(&[l1(L1_FEES_AVAILABLE)])
+        }),
+        method(GAS_INFO, "getMinimumGasPrice()", View, |call| {
+            call.read(&[l2(MIN_BASE_FEE)])
+        }),
+        method(GAS_INFO, "getGasBacklog()", View, |call| {
+            call.read(&[l2(BACKLOG)])
+        }),
+        method(GAS_INFO, "getPricingInertia()", View, |call| {
+            call.read(&[l2(INERTIA)])
+        }),
+        method(GAS_INFO, "getGasBacklogTolerance()", View, |call| {
+            call.read(&[l2(TOLERANCE)])
+        }),
         method(GAS_INFO, "getGasAccountingParams()", View, |call| {
             let speed = call.arbos.get(l2(SPEED_LIMIT))?;
             let limit = call.arbos.get(l2(BLOCK_GAS_LIMIT))?;
             give([speed, limit, limit])
         }),
         method(RETRYABLE, "getLifetime()", View, |_| give(LIFETIME)),
-        method(RETRYABLE, "getCurrentRedeemer()", View, |call| give(call.evm.retry.unwrap_or_default().1)),
+        method(RETRYABLE, "getCurrentRedeemer()", View, |call| {
+            give(call.evm.retry.unwrap_or_default().1)
+        }),
         method(RETRYABLE, "getTimeout(bytes32)", View, |call| {
             call.ticket().and_then(|id| give(call.arbos.timeout(id)?))
         }),
         method(RETRYABLE, "getBeneficiary(bytes32)", View, |call| {
-            call.ticket().and_then(|id| give(call.arbos.beneficiary(id)?))
+            call.ticket()
+                .and_then(|id| give(call.arbos.beneficiary(id)?))
         }),
         method(RETRYABLE, "keepalive(bytes32)", Write, |call| {
             let id = call.argument().into();
@@ -176,8 +242,12 @@ pub(super) static METHODS: LazyLock<Vec<Method>> = LazyLock::new(|| {
             give(call.arbos.keep_alive(id, size)?.ok_or(Revert::Plain)?)
         }),
         method(RETRYABLE, "redeem(bytes32)", Write, |call| call.redeem()),
-        method(OWNER, "addChainOwner(address)", Write, |call| call.change_owners(true)),
-        method(OWNER, "removeChainOwner(address)", Write, |call| call.change_owners(false)),
+        method(OWNER, "addChainOwner(address)", Write, |call| {
+            call.change_owners(true)
+        }),
+        method(OWNER, "removeChainOwner(address)", Write, |call| {
+            call.change_owners(false)
+        }),
     ]
 });
 
@@ -232,22 +302,32 @@ impl Invocation<'_, '_> {
 
     /// The transaction's sender, if that is who has called this method's caller.
     fn origin(&self) -> Result<U160, ExecError> {
-        let origin = (self.depth() == 1).then(|| U160::from_be_bytes(self.arbos.context.tx.caller.0.0));
+        let origin =
+            (self.depth() == 1).then(|| U160::from_be_bytes(self.arbos.context.tx.caller.0.0));
         origin.ok_or_else(|| unmodelled("ArbSys to name the caller of a nested call"))
     }
 
     fn read(&mut self, slots: &[Slot]) -> Answer {
-        slots.iter().try_fold(Vec::new(), |output, &slot| Ok([output, self.arbos.get(slot)?.abi_encode()].concat()))
+        slots.iter().try_fold(Vec::new(), |output, &slot| {
+            Ok([output, self.arbos.get(slot)?.abi_encode()].concat())
+        })
     }
 
     fn block_hash(&mut self) -> Answer {
         let requested = self.argument();
         let current = self.arbos.context.block.number;
-        if (U256::ONE..=U256::from(BLOCK_HASH_HISTORY)).contains(&current.saturating_sub(requested)) {
+        if (U256::ONE..=U256::from(BLOCK_HASH_HISTORY)).contains(&current.saturating_sub(requested))
+        {
             let state = self.arbos.context.journaled_state.database.state;
-            give(state.block_hash(requested.saturating_to()).map_err(ExecError::from)?)
+            give(
+                state
+                    .block_hash(requested.saturating_to())
+                    .map_err(ExecError::from)?,
+            )
         } else if self.arbos.version >= 11 {
-            Err(Revert::With(InvalidBlockNumber { requested, current }.abi_encode()))
+            Err(Revert::With(
+                InvalidBlockNumber { requested, current }.abi_encode(),
+            ))
         } else {
             Err(Revert::Plain)
         }
@@ -262,7 +342,10 @@ impl Invocation<'_, '_> {
         let arbos = &mut self.arbos;
         let outbox = Space::of(OUTBOX);
         let sys = Address::with_last_byte(SYS);
-        if arbos.version >= 41 && !value.is_zero() && arbos.number(Space::of(NATIVE_TOKEN_OWNERS).at(0))? > 0 {
+        if arbos.version >= 41
+            && !value.is_zero()
+            && arbos.number(Space::of(NATIVE_TOKEN_OWNERS).at(0))? > 0
+        {
             return Err(Revert::Plain);
         }
         let l2_block = arbos.context.block.number;
@@ -281,13 +364,33 @@ impl Invocation<'_, '_> {
             arbos.set(outbox.at(2 + level), U256::ZERO)?;
             level += 1;
             let position = (U256::from(level) << 192) + U256::from(leaf);
-            arbos.emit(sys, &SendMerkleUpdate { reserved: U256::ZERO, hash: root, position });
+            arbos.emit(
+                sys,
+                &SendMerkleUpdate {
+                    reserved: U256::ZERO,
+                    hash: root,
+                    position,
+                },
+            );
         }
         arbos.set(outbox.at(2 + level), root.into())?;
         burn(arbos.context, sys, value)?;
         let hash = hash.into();
         let position = arbos.get(outbox.at(0))? - U256::ONE;
-        arbos.emit(sys, &L2ToL1Tx { caller, destination, hash, position, l2_block, l1_block, timestamp, value, data });
+        arbos.emit(
+            sys,
+            &L2ToL1Tx {
+                caller,
+                destination,
+                hash,
+                position,
+                l2_block,
+                l1_block,
+                timestamp,
+                value,
+                data,
+            },
+        );
         give(position)
     }
 
@@ -298,22 +401,39 @@ impl Invocation<'_, '_> {
     fn register(&mut self) -> Answer {
         let address = self.address();
         match self.place_in_table()? {
-            0 => give(self.arbos.append(Space::of(ADDRESS_TABLE), place_of_entry(address), address)? - 1),
+            0 => give(
+                self.arbos
+                    .append(Space::of(ADDRESS_TABLE), place_of_entry(address), address)?
+                    - 1,
+            ),
             place => give(place - 1),
         }
     }
 
     /// What the L1 data of a plain transaction costs, and what a byte does.
     fn data_prices(&mut self) -> Result<[U256; 2], ExecError> {
-        let byte = self.arbos.get(l1(PRICE_PER_UNIT))?.saturating_mul(U256::from(UNITS_PER_BYTE));
-        Ok([byte.saturating_mul(U256::from(PLAIN_TRANSACTION_BYTES)), byte])
+        let byte = self
+            .arbos
+            .get(l1(PRICE_PER_UNIT))?
+            .saturating_mul(U256::from(UNITS_PER_BYTE));
+        Ok([
+            byte.saturating_mul(U256::from(PLAIN_TRANSACTION_BYTES)),
+            byte,
+        ])
     }
 
     fn prices_in_wei(&mut self) -> Answer {
         let [transaction, byte] = self.data_prices()?;
         let base_fee = self.arbos.base_fee();
         let least = self.arbos.get(l2(MIN_BASE_FEE))?.min(base_fee);
-        give([transaction, byte, base_fee * U256::from(WRITE_GAS), least, base_fee - least, base_fee])
+        give([
+            transaction,
+            byte,
+            base_fee * U256::from(WRITE_GAS),
+            least,
+            base_fee - least,
+            base_fee,
+        ])
     }
 
     /// The live ticket that the argument names.
@@ -330,7 +450,11 @@ impl Invocation<'_, '_> {
         let size = self.arbos.size(id)?.unwrap_or_default();
         self.arbos.charge(size.saturating_mul(50));
         self.ticket()?;
-        give(self.arbos.redeem(id, self.inputs.caller, self.inputs.gas_limit)?.ok_or(Revert::Plain)?)
+        give(
+            self.arbos
+                .redeem(id, self.inputs.caller, self.inputs.gas_limit)?
+                .ok_or(Revert::Plain)?,
+        )
     }
 
     fn change_owners(&mut self, is_to_be_one: bool) -> Answer {
@@ -360,7 +484,14 @@ impl Invocation<'_, '_> {
             }
         }
         let method = FixedBytes::from_slice(&self.input[..4]);
-        arbos.emit(ARB_OWNER, &OwnerActs { method, owner: self.inputs.caller, data: self.input.clone() });
+        arbos.emit(
+            ARB_OWNER,
+            &OwnerActs {
+                method,
+                owner: self.inputs.caller,
+                data: self.input.clone(),
+            },
+        );
         Ok(Vec::new())
     }
 }

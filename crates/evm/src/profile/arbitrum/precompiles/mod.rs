@@ -61,12 +61,20 @@ pub(super) struct ArbitrumEvm {
 
 impl ArbitrumEvm {
     pub(super) fn new(version: u64, number_offset: U256) -> Self {
-        Self { version, number_offset, ..Self::default() }
+        Self {
+            version,
+            number_offset,
+            ..Self::default()
+        }
     }
 
     fn named(&self) -> impl Iterator<Item = (Address, &'static str)> {
-        let active = PRECOMPILES.into_iter().filter(|(.., since)| *since <= self.version);
-        active.map(|(last, name, _)| (Address::with_last_byte(last), name)).chain([(ARBOS_ACTS, "ArbosActs")])
+        let active = PRECOMPILES
+            .into_iter()
+            .filter(|(.., since)| *since <= self.version);
+        active
+            .map(|(last, name, _)| (Address::with_last_byte(last), name))
+            .chain([(ARBOS_ACTS, "ArbosActs")])
     }
 
     /// What a precompile returns, with the gas that it has used.
@@ -80,7 +88,9 @@ impl ArbitrumEvm {
         let input = inputs.input.bytes(context);
         let mut arbos = ArbOs::open(context, self.version);
         let refusal = Ok((Err(Revert::Plain), u64::MAX));
-        let Some((selector, arguments)) = input.split_first_chunk::<4>() else { return refusal };
+        let Some((selector, arguments)) = input.split_first_chunk::<4>() else {
+            return refusal;
+        };
         if address == ARB_OWNER && !arbos.is_owner(inputs.caller)? {
             return refusal;
         }
@@ -96,8 +106,20 @@ impl ArbitrumEvm {
         if !is_allowed || arguments.len() < 32 * method.arity() {
             return refusal;
         }
-        arbos.charge(3 * words(arguments.len()) + if method.access == Access::Pure { 0 } else { READ_GAS });
-        let mut invocation = Invocation { arbos, evm: self, inputs, input: &input };
+        arbos.charge(
+            3 * words(arguments.len())
+                + if method.access == Access::Pure {
+                    0
+                } else {
+                    READ_GAS
+                },
+        );
+        let mut invocation = Invocation {
+            arbos,
+            evm: self,
+            inputs,
+            input: &input,
+        };
         let result = match (method.run)(&mut invocation) {
             Err(Revert::Abort(error)) => return Err(error),
             Err(Revert::Plain) if self.version < 11 => return refusal,
@@ -107,7 +129,14 @@ impl ArbitrumEvm {
             invocation.arbos.charge(3 * words(output.len()));
         }
         // The owner pays nothing.
-        Ok((result, if address == ARB_OWNER { 0 } else { invocation.arbos.gas_used }))
+        Ok((
+            result,
+            if address == ARB_OWNER {
+                0
+            } else {
+                invocation.arbos.gas_used
+            },
+        ))
     }
 }
 
@@ -126,17 +155,30 @@ impl EvmExtension for ArbitrumEvm {
         }
     }
 
-    fn call(&self, context: &mut Context<'_>, inputs: &CallInputs) -> Result<Option<InterpreterResult>, ExecError> {
+    fn call(
+        &self,
+        context: &mut Context<'_>,
+        inputs: &CallInputs,
+    ) -> Result<Option<InterpreterResult>, ExecError> {
         let called = inputs.bytecode_address;
         let mut gas = Gas::new(inputs.gas_limit);
         if let Some(outcome) = self.outcome {
             return Ok(Some(InterpreterResult::new(outcome, Bytes::new(), gas)));
         }
-        if inputs.known_bytecode.1.original_byte_slice().starts_with(&STYLUS_PREFIX) {
+        if inputs
+            .known_bytecode
+            .1
+            .original_byte_slice()
+            .starts_with(&STYLUS_PREFIX)
+        {
             return Err(unmodelled(format_args!("the Stylus program {called:#x}")));
         }
-        let found = called.starts_with(&[0; 17]).then(|| self.named().find(|(address, _)| *address == called));
-        let Some((_, name)) = found.flatten() else { return Ok(None) };
+        let found = called
+            .starts_with(&[0; 17])
+            .then(|| self.named().find(|(address, _)| *address == called));
+        let Some((_, name)) = found.flatten() else {
+            return Ok(None);
+        };
         let (result, gas_used) = self.answer(context, inputs, name)?;
         let (status, output) = match result {
             _ if !gas.record_regular_cost(gas_used) => {
