@@ -9,7 +9,7 @@ use chaintape_evm::{Gap, GapCause, Replayer};
 use chaintape_history::{History, HistoryError};
 
 use crate::{
-    BacktestConfig, BacktestReport, OnProgress, OnRow, Partial,
+    BacktestConfig, BacktestReport, OnProgress, OnRow, PartialReport,
     headcount::{Headcount, count},
     judge::Judge,
     rows::Rows,
@@ -64,7 +64,7 @@ pub async fn backtest_part(
     config: &BacktestConfig,
     on_progress: OnProgress<'_>,
     on_row: OnRow<'_>,
-) -> Result<Partial, BacktestError> {
+) -> Result<PartialReport, BacktestError> {
     run(history, config, &mut None, None, on_progress, on_row)
         .await
         .map(|(partial, _)| partial)
@@ -79,7 +79,7 @@ pub(crate) async fn run(
     sampling: Option<(Sampler, &mut Vec<Sample>)>,
     on_progress: OnProgress<'_>,
     on_row: OnRow<'_>,
-) -> Result<(Partial, Option<B256>), BacktestError> {
+) -> Result<(PartialReport, Option<B256>), BacktestError> {
     let history = if config.census().tokens().is_empty() {
         history
     } else {
@@ -87,12 +87,12 @@ pub(crate) async fn run(
     };
     let replayer = match Replayer::plan(history.clone(), &config.span, &config.options).await {
         Ok(replayer) => replayer,
-        Err(coverage) => return Ok((Partial::empty(config, *coverage), None)),
+        Err(coverage) => return Ok((PartialReport::empty(config, *coverage), None)),
     };
     let stopped_by = |gap| {
         let mut coverage = replayer.coverage.clone();
         coverage.note_gap(gap);
-        Ok((Partial::empty(config, coverage), replayer.last_hash()))
+        Ok((PartialReport::empty(config, coverage), replayer.last_hash()))
     };
     let checks = load_checks(config, replayer.chain_id)?;
     let flows = match flows_for(&checks, &history, &replayer).await {

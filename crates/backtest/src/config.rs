@@ -1,7 +1,7 @@
 //! What to backtest.
 
 use alloy_primitives::Address;
-use chaintape_checks::{AssertionConfig, Census, Expression, PropertiesConfig};
+use chaintape_checks::{AssertionConfig, Expression, HolderTotals, PropertiesConfig};
 use chaintape_core::Span;
 use chaintape_evm::ReplayOptions;
 
@@ -101,8 +101,8 @@ impl BacktestConfig {
     }
 
     /// A census of what the checks and watches ask about holders, with nobody counted yet.
-    pub(crate) fn census(&self) -> Census {
-        Census::of(
+    pub(crate) fn census(&self) -> HolderTotals {
+        HolderTotals::of(
             self.checks.iter().chain(&self.watches),
             self.overrides.addresses().next().is_some(),
         )

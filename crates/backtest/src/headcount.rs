@@ -1,4 +1,4 @@
-//! Taking a [`Census`] of holders through a range, before any check is put to its transactions.
+//! Taking a [`HolderTotals`] of holders through a range, before any check is put to its transactions.
 //!
 //! It lists who held each token before the range, and then replays the blocks that may change a term, in order. What the
 //! terms read is kept in a [`Mirror`], so a transaction that changes a few holders costs a few evaluations and no call.
@@ -9,7 +9,7 @@ use std::{
 };
 
 use alloy_primitives::Address;
-use chaintape_checks::Census;
+use chaintape_checks::HolderTotals;
 use chaintape_core::Span;
 use chaintape_evm::{
     BlockReplay, Executed, Fork, Gap, GapCause, Location, Overlay, Replayed, Replayer, StateError,
@@ -29,7 +29,7 @@ const MAX_CONTRACTS_SURVEYED: usize = 16;
 
 /// A census, as far as it has come.
 pub(crate) struct Headcount {
-    pub(crate) census: Arc<Census>,
+    pub(crate) census: Arc<HolderTotals>,
     mirror: Mirror,
     next_block: u64,
     /// Whether the node's traces have ruled out any of its blocks.
@@ -139,7 +139,7 @@ async fn pass(
         None => begin(config, run).await?,
     };
     census.forget_the_past();
-    let wider = |census: &Census, known: &BTreeSet<Address>| {
+    let wider = |census: &HolderTotals, known: &BTreeSet<Address>| {
         let wider = census.contracts().map(|needed| &needed | known);
         wider.filter(|wider| wider.len() <= MAX_CONTRACTS_SURVEYED)
     };
@@ -202,7 +202,10 @@ async fn pass(
 }
 
 /// Counts those from before the range. A cassette has them as of its own first block, so the census may start earlier.
-async fn begin(config: &BacktestConfig, run: &Replayer) -> Result<(Census, Mirror, u64), Setback> {
+async fn begin(
+    config: &BacktestConfig,
+    run: &Replayer,
+) -> Result<(HolderTotals, Mirror, u64), Setback> {
     let history = run.history();
     let mut census = config.census();
     let mut first = *run.blocks.start();
@@ -234,7 +237,7 @@ async fn begin(config: &BacktestConfig, run: &Replayer) -> Result<(Census, Mirro
 }
 
 fn advance(
-    census: &mut Census,
+    census: &mut HolderTotals,
     mirror: &mut Mirror,
     replay: BlockReplay<Changes>,
     fork: &Fork,

@@ -54,7 +54,7 @@ pub struct Inspected {
     /// What that code tells.
     pub code: Bytecode,
     /// The state that it was seen in.
-    pub viewpoint: Viewpoint,
+    pub viewpoint: StateView,
     /// The same contract at the start of the range, if it ran other code there.
     pub earlier: Option<Box<Self>>,
 }
@@ -130,7 +130,7 @@ impl Inspected {
 
 /// The state at one block's start or end, as seen for one contract.
 #[derive(Debug, Clone)]
-pub struct Viewpoint {
+pub struct StateView {
     history: History,
     contract: Address,
     rules: Arc<Rules>,
@@ -180,7 +180,7 @@ impl State for Sparse<'_> {
 }
 
 /// A viewpoint's state, on a thread that may block.
-struct Looker<'a>(&'a Viewpoint, Fork, HashMap<StateKey, StateError>);
+struct Looker<'a>(&'a StateView, Fork, HashMap<StateKey, StateError>);
 
 impl Looker<'_> {
     /// What `work` gives. It may first run on placeholders.
@@ -212,7 +212,7 @@ impl Looker<'_> {
     }
 }
 
-impl Viewpoint {
+impl StateView {
     async fn look<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Looker<'_>) -> Result<T, StateError> + Send + 'static,
@@ -286,7 +286,7 @@ impl Viewpoint {
 
 /// Looks at contracts as they are at the end of some blocks.
 #[derive(Debug)]
-pub struct Inspector {
+pub struct ContractInspector {
     history: History,
     profile: Arc<dyn ChainProfile>,
     blocks: RangeInclusive<u64>,
@@ -294,7 +294,7 @@ pub struct Inspector {
     pub chain_id: u64,
 }
 
-impl Inspector {
+impl ContractInspector {
     /// An inspector for this span.
     pub async fn new(
         history: History,
@@ -404,7 +404,7 @@ impl Inspector {
             } else {
                 header.parent()
             };
-            match (Viewpoint {
+            match (StateView {
                 history: self.history.clone(),
                 contract,
                 rules,

@@ -7,7 +7,8 @@ use std::sync::{
 
 use alloy_primitives::{Address, Log};
 use chaintape_checks::{
-    Around, Census, Check, CheckContext, Flows, Memory, Run, Token, Trace, Tracker, Verdict,
+    Check, CheckContext, Flows, HolderTotals, Memory, ReadingsAround, Run, Token, Trace, Tracker,
+    Verdict,
 };
 use chaintape_evm::{CallTree, Executed, Location, Position, Recorder, StateError, TxInspector};
 
@@ -27,7 +28,7 @@ pub(crate) struct Judge {
     pub(crate) contracts: Vec<Address>,
     pub(crate) checks: Vec<Box<dyn Check>>,
     pub(crate) flows: Flows,
-    pub(crate) census: Option<Arc<Census>>,
+    pub(crate) census: Option<Arc<HolderTotals>>,
     /// `None` if checks run only on the transactions of their contracts.
     pub(crate) tracker: Option<Tracker>,
     /// Whether the node's traces are to be held against the state.
@@ -44,7 +45,7 @@ pub(crate) struct Seen {
     position: Position,
     /// `None` if it concerns none of the contracts, and changes nothing that a check reads.
     pub(crate) finding: Option<Box<Finding>>,
-    pub(crate) readings: Option<Result<Around, StateError>>,
+    pub(crate) readings: Option<Result<ReadingsAround, StateError>>,
     pub(crate) sightings: Vec<Sighting>,
     /// The contracts that it makes or destroys.
     pub(crate) wiped: Vec<Address>,
@@ -119,13 +120,18 @@ impl Judge {
         self.reached(calls).next().is_some() || self.flows.holders_moved(logs).next().is_some()
     }
 
-    fn is_moved(&self, place: usize, tx: &Executed<'_>, readings: Option<&Around>) -> bool {
+    fn is_moved(&self, place: usize, tx: &Executed<'_>, readings: Option<&ReadingsAround>) -> bool {
         readings.is_some_and(|readings| readings.changes(place))
             || (!self.config.calls_only && self.checks[place].is_moved_by(tx))
     }
 
     /// `tx` is how the transaction goes with the patch, if there is one, and `effect` what that changes.
-    fn check(&self, tx: &Executed<'_>, effect: &Effect, readings: Option<&Around>) -> Finding {
+    fn check(
+        &self,
+        tx: &Executed<'_>,
+        effect: &Effect,
+        readings: Option<&ReadingsAround>,
+    ) -> Finding {
         let config = &self.config;
         let calls = &tx.execution.calls;
         let has_changed = (0..self.checks.len()).any(|place| self.is_moved(place, tx, readings));

@@ -60,9 +60,11 @@ pub use conclusion::Conclusion;
 pub use config::BacktestConfig;
 pub use episodes::{Episode, Restored};
 pub use estimate::{Estimate, EstimateError, Job, estimate};
-pub use follow::{FindingKind, FollowError, FollowEvent, FollowState, FollowStep, Follower, Told};
-pub use inspect::{InspectError, Inspected, Inspector, Recognised, Viewpoint};
-pub use partial::Partial;
+pub use follow::{
+    FindingKind, FollowError, FollowEvent, FollowState, FollowStep, Follower, UnconfirmedFinding,
+};
+pub use inspect::{ContractInspector, InspectError, Inspected, Recognised, StateView};
+pub use partial::PartialReport;
 pub use patch::{
     Breakage, BrokenGroup, Difference, MustStop, NewCode, Overrides, Suspicion, UpgradeError,
 };

@@ -9,7 +9,7 @@ use crate::{
 
 /// A report that is yet to be joined to others, or concluded.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Partial {
+pub struct PartialReport {
     /// What it has found.
     #[serde(flatten)]
     pub report: BacktestReport,
@@ -25,7 +25,7 @@ pub(crate) struct Unsettled {
     pub(crate) first_passes: FirstPasses,
 }
 
-impl Partial {
+impl PartialReport {
     /// That of a run which has looked at no transaction.
     pub fn empty(config: &BacktestConfig, coverage: Coverage) -> Self {
         Self {

@@ -9,7 +9,7 @@ use chaintape_evm::{BlockReplay, Coverage, Replayed};
 use chaintape_history::Transfer;
 
 use crate::{
-    BacktestConfig, BacktestReport, Partial, Row,
+    BacktestConfig, BacktestReport, PartialReport, Row,
     episodes::Episodes,
     judge::{Finding, Judge, Seen},
     ledger::Ledger,
@@ -112,7 +112,7 @@ impl<'a> Rows<'a> {
     }
 
     /// The result, with the rows in chain order.
-    pub(crate) fn finish(mut self, config: &BacktestConfig, coverage: Coverage) -> Partial {
+    pub(crate) fn finish(mut self, config: &BacktestConfig, coverage: Coverage) -> PartialReport {
         self.rows.sort_by_key(|(row, _)| (row.block, row.index));
         let mut episodes = Episodes::new(&self.names);
         let note = |(row, verdicts): (Row, Vec<_>)| Row {
@@ -131,7 +131,7 @@ impl<'a> Rows<'a> {
             patched_transactions: report.patched_transactions.and(Some(self.patched)),
             ..report
         };
-        Partial {
+        PartialReport {
             report,
             unsettled: Unsettled {
                 refusals: self.refusals,

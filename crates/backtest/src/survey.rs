@@ -12,7 +12,7 @@ use std::{
 use alloy_primitives::{Address, B256};
 use chaintape_core::Span;
 use chaintape_evm::{Replayer, revm::primitives::hardfork::SpecId};
-use chaintape_history::{Block, History, Receipt, Survey, Transaction, UNSETTLED_BLOCKS};
+use chaintape_history::{Block, History, Receipt, TraceSearch, Transaction, UNSETTLED_BLOCKS};
 use futures::{Stream, StreamExt, stream};
 
 use crate::BacktestConfig;
@@ -81,7 +81,7 @@ pub(crate) struct Step {
     was_ruled_out: bool,
     /// So many of its transactions have been examined already.
     examined: usize,
-    surveys: Arc<HashMap<Address, Survey>>,
+    surveys: Arc<HashMap<Address, TraceSearch>>,
 }
 
 impl Step {

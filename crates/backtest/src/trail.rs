@@ -6,7 +6,7 @@ use std::{
 };
 
 use alloy_primitives::Address;
-use chaintape_checks::{Around, Readings};
+use chaintape_checks::{Readings, ReadingsAround};
 use chaintape_evm::{Gap, Location, StateError};
 use chaintape_history::StateKey;
 
@@ -68,9 +68,9 @@ impl Trail {
     }
 
     /// Takes the readings around the next transaction of a block.
-    pub(crate) fn note(&mut self, block: u64, readings: Result<Around, StateError>) {
+    pub(crate) fn note(&mut self, block: u64, readings: Result<ReadingsAround, StateError>) {
         match readings {
-            Ok(Around { before, after, .. }) => {
+            Ok(ReadingsAround { before, after, .. }) => {
                 let before = self.keys_of(before);
                 let after = self.keys_of(after);
                 self.points

@@ -6,8 +6,8 @@ use alloy_primitives::Address;
 use chaintape_evm::{Executed, Position};
 
 use crate::{
-    Assertion, AssertionTrace, Census, CheckKind, Expression, Flows, Holders, Memory, Run, Runs,
-    Verdict,
+    Assertion, AssertionTrace, CheckKind, Expression, Flows, HolderTotals, Holders, Memory, Run,
+    Runs, Verdict,
 };
 
 /// Something that is put to each successful transaction which concerns one contract.
@@ -63,7 +63,7 @@ pub struct CheckContext<'a> {
     /// The transfers that [`token_windows`] asks for.
     pub flows: &'a Flows,
     /// The totals over holders, if they were counted.
-    pub census: Option<&'a Census>,
+    pub census: Option<&'a HolderTotals>,
     /// Or else everyone who has held a token before the transaction.
     pub holders: Holders<'a>,
     /// Takes the calls of each assertion function, if they are wanted.

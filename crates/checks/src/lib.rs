@@ -38,12 +38,13 @@ pub use credible::{
 pub use file::{ChecksFile, NamedContract, WrittenCheck};
 pub use flows::Flows;
 pub use language::{
-    Census, Expression, Holders, Invocation, Key, Mistake, Moment, OnState, Scope, Type, Value,
+    EvalContext, Expression, HolderTotals, Holders, Invocation, Key, Mistake, OnState, Scope, Type,
+    Value,
 };
 pub use new_code::{Code, NewCode, UpgradeError, is_solc};
 pub use properties::{Memory, Project, Properties, PropertiesConfig};
-pub use readings::{Around, Readings, Tracker, is_constant};
+pub use readings::{Readings, ReadingsAround, Tracker, is_constant};
 pub use runs::{CheckKind, Count, Run, Runs, flat_runs};
 pub use standards::{Deployment, ProxyKind, Standard, TokenKind};
-pub use trace::{Narrative, Token, Trace, draw_tree, trace_lines};
+pub use trace::{Token, Trace, TraceText, draw_tree, trace_lines};
 pub use verdict::{Failure, Part, Verdict};

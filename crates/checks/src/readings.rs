@@ -6,7 +6,7 @@ use alloy_primitives::{Address, U256};
 use chaintape_evm::{Executed, Footprint, Location, Recorder, Rules, State, StateError};
 use parking_lot::Mutex;
 
-use crate::{Census, Check, Expression, Value};
+use crate::{Check, Expression, HolderTotals, Value};
 
 /// More than are ever in flight.
 const MAX_BLOCKS_REMEMBERED: usize = 1024;
@@ -113,14 +113,14 @@ impl Readings {
 /// The readings before a transaction and after it.
 #[derive(Debug, Clone)]
 #[allow(missing_docs, reason = "the names say it")]
-pub struct Around {
+pub struct ReadingsAround {
     pub before: Arc<Readings>,
     pub after: Arc<Readings>,
     /// The places of the checks whose flows, holders or other contracts' events it has.
     moved: Vec<usize>,
 }
 
-impl Around {
+impl ReadingsAround {
     /// Whether the transaction changes a value that the check at this place reads.
     pub fn changes(&self, check: usize) -> bool {
         self.before.0[check].values != self.after.0[check].values || self.moved.contains(&check)
@@ -137,9 +137,9 @@ impl Tracker {
     pub fn around(
         &self,
         checks: &[Box<dyn Check>],
-        census: Option<&Census>,
+        census: Option<&HolderTotals>,
         tx: &Executed<'_>,
-    ) -> Result<Around, StateError> {
+    ) -> Result<ReadingsAround, StateError> {
         let block = tx.rules.block.number.saturating_to::<u64>();
         let known = {
             let latest = self.0.lock();
@@ -171,7 +171,7 @@ impl Tracker {
                 own.is_moved_by(tx) || census.is_some_and(|census| census.is_changed(own, tx))
             })
         };
-        Ok(Around {
+        Ok(ReadingsAround {
             before,
             after,
             moved: (0..checks.len())

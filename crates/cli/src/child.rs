@@ -7,7 +7,7 @@ use std::{
 };
 
 use chaintape_forks::{Guard, exempt_loopback};
-use chaintape_vcr::Lapse;
+use chaintape_vcr::FailedRequest;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::Serialize;
 use tokio::{
@@ -26,7 +26,7 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Served {
     pub(crate) command_exit_code: Option<u8>,
-    pub(crate) unanswered: Vec<Lapse>,
+    pub(crate) unanswered: Vec<FailedRequest>,
     /// If the cassette was written.
     pub(crate) requests_written: Option<usize>,
 }

@@ -51,7 +51,7 @@ impl fmt::Display for FrameKind {
 
 /// A moment within a transaction.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Mark {
+pub struct TracePosition {
     /// How many entries the journal had.
     pub journal: usize,
     /// How many logs had been emitted.
@@ -90,9 +90,9 @@ pub struct Frame {
     /// Neither it nor any frame above it failed.
     pub survived: bool,
     /// Just before it began. Meaningful only if it survived.
-    pub start: Mark,
+    pub start: TracePosition,
     /// Just after it ended. Meaningful only if it survived.
-    pub end: Mark,
+    pub end: TracePosition,
 }
 
 impl Frame {
@@ -177,8 +177,8 @@ impl CallTree {
             gas_used: 0,
             error: None,
             survived: true,
-            start: Mark::default(),
-            end: Mark::default(),
+            start: TracePosition::default(),
+            end: TracePosition::default(),
         })
     }
 
@@ -208,8 +208,8 @@ impl CallTree {
     }
 }
 
-fn mark(context: &Context<'_>) -> Mark {
-    Mark {
+fn mark(context: &Context<'_>) -> TracePosition {
+    TracePosition {
         journal: context.journaled_state.journal.len(),
         logs: context.journaled_state.logs.len(),
     }

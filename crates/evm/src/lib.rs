@@ -52,7 +52,7 @@ mod rules;
 mod state;
 mod verify;
 
-pub use calls::{CallTree, Frame, FrameKind, Mark, OUT_OF_GAS};
+pub use calls::{CallTree, Frame, FrameKind, OUT_OF_GAS, TracePosition};
 pub use db::{Db, UNFETCHED_NONCE, real_nonce};
 pub use erc20::{balance_of, give_tokens, raise_balance, token_balance};
 pub use execution::{Execution, StorageChange};

@@ -15,7 +15,7 @@ use rayon::prelude::*;
 
 use crate::{
     Block, BlockId, CacheStore, Cassette, Claim, Encoding, Genesis, Header, HistoryError,
-    HistorySource, KnownCode, Missing, Need, Read, StateKey, StateValue, Survey, TransferList,
+    HistorySource, KnownCode, Missing, Need, Read, StateKey, StateValue, TraceSearch, TransferList,
     Witness,
     store::{Cache, Key, Record, Stored, covers},
 };
@@ -578,7 +578,7 @@ impl History {
         target: Address,
         blocks: RangeInclusive<u64>,
         interval: Option<u64>,
-    ) -> Survey {
+    ) -> TraceSearch {
         let (first, end) = blocks.into_inner();
         // A record that cannot be read rules nothing out, and the blocks that it stood for are then missed.
         let ranges = match self.recall(Key::Idle(target)) {
@@ -593,12 +593,12 @@ impl History {
                 .last(),
             self.source(),
         ) {
-            (Some(last), _) => Survey {
+            (Some(last), _) => TraceSearch {
                 idle: (first..=last).filter(is_idle).collect(),
-                ..Survey::blind(last)
+                ..TraceSearch::blind(last)
             },
             (None, Some(source)) => source.survey(target, first..=end, interval).await,
-            (None, None) => Survey::blind(end),
+            (None, None) => TraceSearch::blind(end),
         }
     }
 

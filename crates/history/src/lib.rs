@@ -51,7 +51,7 @@ pub use history::{History, MAX_SEGMENT_BLOCKS, SegmentBlock};
 pub use holders::{HolderList, LoggedHolders, MAX_HOLDERS};
 pub use node::Node;
 pub use range::{BlockRange, BlockRef, Lookback, Resolved, UnresolvedRange, parse_number};
-pub use source::{HistorySource, Survey, UNSETTLED_BLOCKS};
+pub use source::{HistorySource, TraceSearch, UNSETTLED_BLOCKS};
 pub use spares::spare_slots;
 pub use state::{Account, Claim, Need, Read, StateKey, StateValue, Witness};
 pub use store::{

@@ -20,7 +20,7 @@ pub const UNSETTLED_BLOCKS: u64 = 8;
 
 /// What a node's traces say about where a contract is called.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Survey {
+pub struct TraceSearch {
     /// The last block covered. A survey may stop before the end of the range that was asked for.
     pub last: u64,
     /// The covered blocks in which no call reaches the contract.
@@ -32,7 +32,7 @@ pub struct Survey {
     pub hashes: HashMap<u64, B256>,
 }
 
-impl Survey {
+impl TraceSearch {
     /// The survey that rules out none of the blocks up to `last`.
     pub fn blind(last: u64) -> Self {
         Self {
@@ -164,8 +164,8 @@ pub trait HistorySource: fmt::Debug + Send + Sync {
         _target: Address,
         blocks: RangeInclusive<u64>,
         _interval: Option<u64>,
-    ) -> Survey {
-        Survey::blind(*blocks.end())
+    ) -> TraceSearch {
+        TraceSearch::blind(*blocks.end())
     }
 
     /// The transfers of `token` from or to `holder`: at least those in `blocks` and in the `seconds_before` the first of

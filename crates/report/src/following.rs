@@ -1,14 +1,14 @@
 //! What a follower says, in a terminal and in its alerts.
 
-use chaintape_backtest::{FindingKind, FollowEvent, Told};
+use chaintape_backtest::{FindingKind, FollowEvent, UnconfirmedFinding};
 
 fn describe_told(
-    Told {
+    UnconfirmedFinding {
         finding,
         check,
         hash,
         block,
-    }: &Told,
+    }: &UnconfirmedFinding,
 ) -> String {
     let check = check.as_deref().unwrap_or_default();
     let deed = if *finding == FindingKind::EpisodeEnded {

@@ -28,7 +28,7 @@ pub use html::{Trends, write_backtest_html, write_suite_html};
 pub use influx::{grafana_dashboard, push_measures};
 pub use junit::write_junit;
 pub use markdown::{write_backtest_markdown, write_suite_markdown};
-pub use parts::{BacktestPart, MergeError, MergedBacktest, Share};
+pub use parts::{BacktestPart, MergeError, MergedBacktest, Partition};
 pub use seal::is_unedited;
 pub use suggestions::suggestions_file;
 pub use wording::{

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use alloy_primitives::B256;
-use chaintape_backtest::{BacktestError, BacktestReport, Partial, Row};
-use chaintape_checks::Narrative;
+use chaintape_backtest::{BacktestError, BacktestReport, PartialReport, Row};
+use chaintape_checks::TraceText;
 use chaintape_runner::Job;
 use serde::{Deserialize, Serialize};
 
@@ -14,16 +14,16 @@ use crate::Commands;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BacktestPart {
     /// Its place in the whole.
-    pub part: Share,
+    pub part: Partition,
     /// Its result.
     #[serde(flatten)]
-    pub partial: Partial,
+    pub partial: PartialReport,
 }
 
 /// Which part of which backtest a result is.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Share {
+pub struct Partition {
     /// Its job.
     pub job: Job,
     /// A digest of the checks.
@@ -38,7 +38,7 @@ pub struct Share {
     #[serde(default)]
     pub repro: String,
     /// For each finding, what a page shows of it.
-    pub evidence: BTreeMap<B256, Narrative>,
+    pub evidence: BTreeMap<B256, TraceText>,
 }
 
 /// The parts of a backtest, put together.
@@ -46,7 +46,7 @@ pub struct Share {
 pub struct MergedBacktest {
     /// The report that one run would have given.
     pub report: BacktestReport,
-    shares: Vec<Share>,
+    shares: Vec<Partition>,
 }
 
 /// Why parts make no report.
@@ -145,7 +145,7 @@ impl MergedBacktest {
         }
         let (shares, partials): (Vec<_>, Vec<_>) =
             parts.into_iter().map(|own| (own.part, own.partial)).unzip();
-        match partials.into_iter().reduce(Partial::and) {
+        match partials.into_iter().reduce(PartialReport::and) {
             Some(whole) => Ok(Self {
                 report: whole.conclude()?,
                 shares,
@@ -154,7 +154,7 @@ impl MergedBacktest {
         }
     }
 
-    fn share_of(&self, row: &Row) -> Option<&Share> {
+    fn share_of(&self, row: &Row) -> Option<&Partition> {
         self.shares.iter().find(|own| {
             own.job
                 .blocks(&(own.range.0..=own.range.1))
@@ -163,7 +163,7 @@ impl MergedBacktest {
     }
 
     /// What its job has kept of a finding's trace.
-    pub fn evidence(&self, row: &Row) -> Option<Narrative> {
+    pub fn evidence(&self, row: &Row) -> Option<TraceText> {
         self.share_of(row)?.evidence.get(&row.hash).cloned()
     }
 

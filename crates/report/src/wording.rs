@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use chaintape_backtest::{
     BacktestReport, Conclusion, Coverage, Difference, Outcome, Recognised, Row, Suspicion,
 };
-use chaintape_checks::{CheckKind, Count, Failure, Narrative, Runs, Standard};
+use chaintape_checks::{CheckKind, Count, Failure, Runs, Standard, TraceText};
 use chaintape_core::text::{count, printable};
 
 /// What a reader of a failure can run next.
@@ -23,7 +23,7 @@ pub struct Backtest<'a> {
     /// What was found.
     pub report: &'a BacktestReport,
     /// The calls and the changes of one transaction, if they were kept.
-    pub evidence: &'a dyn Fn(&Row) -> Option<Narrative>,
+    pub evidence: &'a dyn Fn(&Row) -> Option<TraceText>,
     /// The commands for one transaction.
     pub commands: &'a dyn Fn(&Row) -> Commands,
 }

@@ -18,8 +18,9 @@ use tempfile::TempDir;
 use tokio::sync::{self, MappedMutexGuard, MutexGuard};
 
 use crate::{
-    ForkSettings, Host, Job, Mode, Routes, RunOptions, Setup, Tally, TestEnvironment, TestError,
-    TestSpec, Upstream, inputs::Files, keys::project_secrets, measure::is_name, variables::expand,
+    ForkSettings, Host, Job, Mode, PartResult, Routes, RunOptions, Setup, TestEnvironment,
+    TestError, TestSpec, Upstream, inputs::Files, keys::project_secrets, measure::is_name,
+    variables::expand,
 };
 
 /// How much of each stream a result keeps.
@@ -56,7 +57,7 @@ pub struct TestContext {
     log: Mutex<String>,
     secrets: Mutex<Secrets>,
     points: Mutex<BTreeMap<String, Vec<f64>>>,
-    part: Mutex<Option<Tally>>,
+    part: Mutex<Option<PartResult>>,
     runs: Mutex<Vec<Runs>>,
 }
 
@@ -132,7 +133,7 @@ impl TestContext {
         })
     }
 
-    pub(crate) fn keep_part(&self, part: Tally) {
+    pub(crate) fn keep_part(&self, part: PartResult) {
         *self.part.lock() = Some(part);
     }
 
@@ -144,7 +145,9 @@ impl TestContext {
         Runs::add_all(&mut self.runs.lock(), runs);
     }
 
-    pub(crate) fn take_findings(&self) -> (BTreeMap<String, Vec<f64>>, Option<Tally>, Vec<Runs>) {
+    pub(crate) fn take_findings(
+        &self,
+    ) -> (BTreeMap<String, Vec<f64>>, Option<PartResult>, Vec<Runs>) {
         (
             std::mem::take(&mut self.points.lock()),
             self.part.lock().take(),

@@ -101,5 +101,5 @@ pub use snapshot::unowned_snapshots;
 pub use source::{Completeness, Connection, Recording, Source};
 pub use spec::TestSpec;
 pub use suite::{Suite, Test};
-pub use tally::{Tally, repro_command};
+pub use tally::{PartResult, repro_command};
 pub use upstream::{Upstream, Upstreams};

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, error::Error};
 
 use chaintape_store::{RunRow, Store};
 
-use crate::{Job, Outcome, RunReport, Tally, TestResult};
+use crate::{Job, Outcome, PartResult, RunReport, TestResult};
 
 const MAX_PROBLEMS_NAMED: usize = 20;
 
@@ -249,7 +249,7 @@ fn join(mut parts: Vec<TestResult>, jobs: usize) -> Option<TestResult> {
         whole.absorb(part);
         whole
     })?;
-    let Some(tally) = tallies.into_iter().reduce(Tally::and) else {
+    let Some(tally) = tallies.into_iter().reduce(PartResult::and) else {
         return Some(whole);
     };
     let lacking = || crate::TestError::incomplete("some of its blocks have no result");

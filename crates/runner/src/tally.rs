@@ -15,7 +15,7 @@ const MAX_ROWS_IN_A_MESSAGE: usize = 20;
 /// What one job found in its part of a split backtest.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Tally {
+pub struct PartResult {
     expected: Option<ExpectedFailures>,
     chain_id: Option<u64>,
     transactions: u64,
@@ -77,7 +77,7 @@ pub fn repro_command(hash: B256) -> String {
     format!("chaintape repro --tx {hash} --out test/repro")
 }
 
-impl Tally {
+impl PartResult {
     /// With no report, that of no blocks.
     pub(crate) fn of(
         config: &BacktestConfig,

@@ -37,7 +37,7 @@ pub use handler::{Handler, Session};
 pub use model::Scenario;
 pub use play::{RunOptions, run, run_part};
 pub use read::{Library, case_names};
-pub use report::{Failure, Found, Mismatch, Report};
+pub use report::{Counterexample, Failure, Mismatch, Report};
 pub use stop::Stop;
 
 /// The JSON Schema of scenarios. That of bindings is its `#/definitions/bindings`.

@@ -25,7 +25,7 @@ pub struct Report {
     /// What does not hold.
     pub failure: Option<Failure>,
     /// The shortest random sequence that was found to fail.
-    pub found: Option<Found>,
+    pub found: Option<Counterexample>,
     /// The gas of its own steps.
     pub gas_used: u64,
     /// How often each assertion ran.
@@ -68,7 +68,7 @@ pub struct Mismatch {
 
 /// A random sequence that fails, as an ordinary scenario.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Found {
+pub struct Counterexample {
     /// How many random steps it has.
     pub steps: usize,
     /// A name beside the scenario, which only this content gets.
@@ -77,7 +77,7 @@ pub struct Found {
     pub text: String,
 }
 
-impl Found {
+impl Counterexample {
     /// Writes the file, unless it is there: someone may have edited it since.
     pub fn save(&self) -> Result<(), FileError> {
         if self.path.exists() {
@@ -132,7 +132,7 @@ impl fmt::Display for Report {
             lines.extend(trace.first().map(|_| "  Calls:".into()));
             lines.extend(trace.iter().map(|line| format!("    {line}")));
         }
-        if let Some(Found { path, text, .. }) = &self.found {
+        if let Some(Counterexample { path, text, .. }) = &self.found {
             lines.push(format!("As a scenario, {}:", path.display()));
             lines.extend(text.lines().map(|line| format!("    {line}")));
         }

@@ -44,4 +44,4 @@ pub use methods::is_write;
 pub use player::Player;
 pub use proxy::VcrProxy;
 pub use recorder::{RecordMode, Recorder};
-pub use vcr::{Lapse, Vcr, VcrError};
+pub use vcr::{FailedRequest, Vcr, VcrError};

@@ -133,11 +133,11 @@ impl Drop for VcrProxy {
     fn drop(&mut self) {
         if self.stop.is_some() {
             self.served.vcr.abandon();
-            let lapses = self.served.vcr.lapses();
+            let failed_requests = self.served.vcr.failed_requests();
             assert!(
-                lapses.is_empty() || std::thread::panicking(),
+                failed_requests.is_empty() || std::thread::panicking(),
                 "{}",
-                VcrError::Unanswered(lapses)
+                VcrError::Unanswered(failed_requests)
             );
         }
     }

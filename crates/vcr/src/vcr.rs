@@ -36,7 +36,7 @@ pub struct Vcr(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     deck: Deck,
-    lapses: Mutex<BTreeMap<Request, TransportError>>,
+    failed_requests: Mutex<BTreeMap<Request, TransportError>>,
     pruned_warning: Once,
     was_asked: AtomicBool,
 }
@@ -50,7 +50,7 @@ enum Deck {
 
 /// A request that got no answer.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Lapse {
+pub struct FailedRequest {
     /// The request.
     pub request: String,
     /// Why. `None` for a miss.
@@ -79,7 +79,7 @@ pub enum VcrError {
     Listen(u16, io::Error),
     /// Requests were missing from the cassette, or the upstream did not answer them.
     #[error("{}", describe(.0))]
-    Unanswered(Vec<Lapse>),
+    Unanswered(Vec<FailedRequest>),
 }
 
 /// Tests unwrap it, so it reads as it displays.
@@ -89,29 +89,35 @@ impl fmt::Debug for VcrError {
     }
 }
 
-fn describe(lapses: &[Lapse]) -> String {
-    let amount = count(lapses.len(), "request");
-    if let Some(error) = lapses.iter().find_map(|lapse| lapse.error.as_ref()) {
+fn describe(failed_requests: &[FailedRequest]) -> String {
+    let amount = count(failed_requests.len(), "request");
+    if let Some(error) = failed_requests
+        .iter()
+        .find_map(|failed| failed.error.as_ref())
+    {
         return format!("{amount} got no answer: {}", printable(error));
     }
     let mut text = format!("{amount} not in the cassette");
-    for lapse in lapses.iter().take(MAX_EXPLAINED) {
-        text += &format!("\n  asked    {}", printable(&lapse.request));
+    for failed in failed_requests.iter().take(MAX_EXPLAINED) {
+        text += &format!("\n  asked    {}", printable(&failed.request));
         text.extend(
-            lapse
+            failed
                 .nearest
                 .iter()
                 .map(|nearest| format!("\n  nearest  {}", printable(nearest))),
         );
         text.extend(
-            lapse
+            failed
                 .difference
                 .iter()
                 .map(|difference| format!("\n           {}", printable(&difference.to_string()))),
         );
     }
-    if lapses.len() > MAX_EXPLAINED {
-        format!("{text}\n  and {} more", lapses.len() - MAX_EXPLAINED)
+    if failed_requests.len() > MAX_EXPLAINED {
+        format!(
+            "{text}\n  and {} more",
+            failed_requests.len() - MAX_EXPLAINED
+        )
     } else {
         text
     }
@@ -139,7 +145,7 @@ impl Vcr {
     fn of(deck: Deck) -> Self {
         Self(Arc::new(Shared {
             deck,
-            lapses: Mutex::default(),
+            failed_requests: Mutex::default(),
             pruned_warning: Once::new(),
             was_asked: AtomicBool::new(false),
         }))
@@ -178,8 +184,8 @@ impl Vcr {
     }
 
     /// The requests that have no answer so far.
-    pub fn lapses(&self) -> Vec<Lapse> {
-        let lapse = |(index, (request, error)): (usize, (&Request, &TransportError))| {
+    pub fn failed_requests(&self) -> Vec<FailedRequest> {
+        let failed = |(index, (request, error)): (usize, (&Request, &TransportError))| {
             let is_miss = matches!(error, TransportError::Miss { .. });
             let nearest = self
                 .player()
@@ -202,14 +208,14 @@ impl Vcr {
                 )
             };
             let nearest = nearest.map(in_other_state);
-            Lapse {
+            FailedRequest {
                 request: request.to_string(),
                 error: (!is_miss).then(|| error.to_string()),
                 nearest: nearest.as_ref().map(|(nearest, _)| nearest.to_string()),
                 difference: nearest.and_then(|(_, difference)| difference),
             }
         };
-        let unsent = self.player().and_then(Player::unsent_write).map(|write| Lapse {
+        let unsent = self.player().and_then(Player::unsent_write).map(|write| FailedRequest {
             request: write.to_string(),
             error: Some(format!(
                 "{write} was not sent, and this cassette is too old to tell which answers rest on it; record it again"
@@ -218,22 +224,22 @@ impl Vcr {
             difference: None,
         });
         self.0
-            .lapses
+            .failed_requests
             .lock()
             .iter()
             .enumerate()
-            .map(lapse)
+            .map(failed)
             .chain(unsent)
             .collect()
     }
 
     /// Fails if any request has no answer so far.
     pub fn check(&self) -> Result<(), VcrError> {
-        let lapses = self.lapses();
-        if lapses.is_empty() {
+        let failed_requests = self.failed_requests();
+        if failed_requests.is_empty() {
             Ok(())
         } else {
-            Err(VcrError::Unanswered(lapses))
+            Err(VcrError::Unanswered(failed_requests))
         }
     }
 
@@ -250,23 +256,23 @@ impl Vcr {
         self.recorder().into_iter().for_each(Recorder::abandon);
     }
 
-    /// A request that the client asked again, and then got, has not lapsed, unless it was a miss.
+    /// A request that the client asked again, and then got, has not failed, unless it was a miss.
     pub(crate) fn note(
         &self,
         request: impl FnOnce() -> Option<Request>,
         error: Option<&TransportError>,
     ) {
         self.0.was_asked.store(true, Ordering::Relaxed);
-        let mut lapses = self.0.lapses.lock();
-        if (error.is_some() || (!lapses.is_empty() && self.player().is_none()))
+        let mut failed_requests = self.0.failed_requests.lock();
+        if (error.is_some() || (!failed_requests.is_empty() && self.player().is_none()))
             && let Some(request) = request()
         {
             let request = self
                 .recorder()
                 .map_or(request.clone(), |recorder| recorder.without_keys(request));
             match error {
-                Some(error) => lapses.insert(request, error.clone()),
-                None => lapses.remove(&request),
+                Some(error) => failed_requests.insert(request, error.clone()),
+                None => failed_requests.remove(&request),
             };
         }
     }
@@ -289,7 +295,7 @@ impl Transport for Vcr {
     async fn batch(&self, calls: &[RpcCall]) -> Vec<RpcResult> {
         let results = self.transport().batch(calls).await;
         for (call, result) in calls.iter().zip(&results) {
-            // A call too deep to have a key is still a lapse of its method.
+            // A call too deep to have a key is still a failed request of its method.
             let shallow = || Request::of_call(&RpcCall::new(&call.method, serde_json::json!([])));
             let state = |request: Request| {
                 self.player().map_or(request.clone(), |player| {

@@ -50,9 +50,9 @@ pub enum FollowEvent {
     /// The chain has changed, so all from this block on is checked again.
     Reorg { from_block: u64 },
     /// What was told is still so after a reorg, in the block that it now names.
-    Confirmed(Told),
+    Confirmed(UnconfirmedFinding),
     /// What was told is no longer so.
-    Withdrawn(Told),
+    Withdrawn(UnconfirmedFinding),
     /// After a reorg, a check stands otherwise than the last word on it says: broken by this episode, or else holding.
     Standing {
         check: String,
@@ -62,7 +62,7 @@ pub enum FollowEvent {
 
 /// A finding that a reorg may undo.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Told {
+pub struct UnconfirmedFinding {
     /// What it is.
     pub finding: FindingKind,
     /// The check, if it is about an episode.
@@ -87,7 +87,7 @@ pub enum FindingKind {
 }
 
 impl FollowEvent {
-    pub(super) fn told(&self) -> Option<Told> {
+    pub(super) fn told(&self) -> Option<UnconfirmedFinding> {
         let (finding, check, hash, block) = match self {
             Self::Transaction(row) if row.is_finding() => {
                 (FindingKind::Failure, None, row.hash, row.block)
@@ -114,7 +114,7 @@ impl FollowEvent {
             ),
             _ => return None,
         };
-        Some(Told {
+        Some(UnconfirmedFinding {
             finding,
             check: check.cloned(),
             hash,
@@ -123,7 +123,7 @@ impl FollowEvent {
     }
 }
 
-impl Told {
+impl UnconfirmedFinding {
     pub(super) fn is_like(&self, other: &Self) -> bool {
         (self.finding, &self.check, self.hash) == (other.finding, &other.check, other.hash)
     }

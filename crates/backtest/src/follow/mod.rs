@@ -16,7 +16,7 @@ use chaintape_history::{BlockId, History, HistoryError};
 
 use self::state::DEEPEST_REORG;
 pub use self::{
-    events::{FindingKind, FollowEvent, Told},
+    events::{FindingKind, FollowEvent, UnconfirmedFinding},
     state::FollowState,
 };
 use crate::{BacktestConfig, BacktestError, OnProgress, backtest::run, headcount::Headcount};

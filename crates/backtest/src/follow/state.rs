@@ -7,8 +7,8 @@ use chaintape_core::Outcome;
 use chaintape_history::{Header, HistorySource};
 use serde::{Deserialize, Serialize};
 
-use super::{FindingKind, FollowError, FollowEvent, Told};
-use crate::{BacktestConfig, BacktestReport, Coverage, Episode, Partial, Row};
+use super::{FindingKind, FollowError, FollowEvent, UnconfirmedFinding};
+use crate::{BacktestConfig, BacktestReport, Coverage, Episode, PartialReport, Row};
 
 /// After a deeper reorg, the whole range starts again.
 pub(super) const DEEPEST_REORG: u64 = 128;
@@ -30,8 +30,8 @@ pub struct FollowState {
     pub(super) range_end: Option<u64>,
     pub(super) checkpoints: VecDeque<Checkpoint>,
     /// The findings of the latest blocks, and those that a reorg has put in doubt.
-    told: Vec<Told>,
-    doubted: Vec<Told>,
+    told: Vec<UnconfirmedFinding>,
+    doubted: Vec<UnconfirmedFinding>,
     /// The latest episodes that are over.
     closed: VecDeque<Episode>,
     /// The checks that are broken according to the last word on each.
@@ -45,7 +45,7 @@ pub(super) struct Checkpoint {
     pub(super) block: u64,
     pub(super) hash: B256,
     /// With no rows, and only the episodes that are open.
-    pub(super) totals: Partial,
+    pub(super) totals: PartialReport,
 }
 
 impl FollowState {
@@ -84,7 +84,7 @@ impl FollowState {
     pub fn report(&self, config: &BacktestConfig) -> BacktestReport {
         let last = self.checkpoints.back().map(|last| last.totals.clone());
         let mut report = last
-            .unwrap_or_else(|| Partial::empty(config, Coverage::default()))
+            .unwrap_or_else(|| PartialReport::empty(config, Coverage::default()))
             .report;
         report.episodes.splice(..0, self.closed.iter().cloned());
         report.episodes.sort_by_key(|episode| episode.first_block);
@@ -159,7 +159,7 @@ impl FollowState {
     /// Adds the blocks up to the one with this hash, and returns what there is to tell of them.
     pub(super) fn advance(
         &mut self,
-        later: Partial,
+        later: PartialReport,
         (block, hash): (u64, B256),
         head: u64,
     ) -> Vec<FollowEvent> {
@@ -325,7 +325,7 @@ impl FollowState {
                     episode: Episode { check, .. },
                     is_live: true,
                 }
-                | FollowEvent::Withdrawn(Told {
+                | FollowEvent::Withdrawn(UnconfirmedFinding {
                     finding: FindingKind::EpisodeStarted,
                     check: Some(check),
                     ..

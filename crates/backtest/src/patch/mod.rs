@@ -15,7 +15,7 @@ mod variables;
 use std::collections::BTreeMap;
 
 use alloy_primitives::{Address, B256};
-use chaintape_checks::{Invocation, Moment, activity::entries};
+use chaintape_checks::{EvalContext, Invocation, activity::entries};
 use chaintape_contracts::{Decoder, describe_revert};
 use chaintape_core::text::shorten;
 use chaintape_evm::{
@@ -169,7 +169,7 @@ impl Overrides {
             return Ok(());
         };
         let (to, data) = initializer
-            .encode(&Moment::still(rules, world))
+            .encode(&EvalContext::still(rules, world))
             .map_err(|cause| UpgradeError::Initializer(Address::ZERO, cause))?;
         let from = match self.initializer_from {
             Some(from) => from,
@@ -282,7 +282,7 @@ impl Overrides {
             .filter_map(|code| Some((code, proxy_of(&tx.execution.calls, code)?)))
         {
             if self.initializer.as_ref().is_some_and(|call| {
-                call.encode(&Moment::still(tx.rules, &world))
+                call.encode(&EvalContext::still(tx.rules, &world))
                     .is_ok_and(|(to, _)| to == code)
             }) {
                 return Err(UpgradeError::InitializerOfImplementation(code, proxy));

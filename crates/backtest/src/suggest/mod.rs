@@ -24,7 +24,7 @@ pub(crate) use self::sample::{Sample, Sampler};
 use self::{trial::Trial, vocabulary::Vocabulary};
 use crate::{
     BacktestConfig, BacktestError, Conclusion, InspectError, Inspected, OnProgress, Outcome,
-    Recognised, Viewpoint, backtest::run,
+    Recognised, StateView, backtest::run,
 };
 
 /// With fewer, a bound says next to nothing of the next transaction.
@@ -93,7 +93,7 @@ pub struct Miner {
     pub config: BacktestConfig,
     vocabulary: Vocabulary,
     contract: Recognised,
-    viewpoint: Viewpoint,
+    viewpoint: StateView,
 }
 
 impl Miner {

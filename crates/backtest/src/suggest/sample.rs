@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use alloy_primitives::{Address, Selector, U256};
 use chaintape_checks::{
-    Around, Readings, Value,
+    Readings, ReadingsAround, Value,
     activity::{entries, flow, is_action, is_from_outside, is_reentrant, subtree},
 };
 use chaintape_evm::{Executed, Frame, balance_of};
@@ -131,7 +131,7 @@ impl Sampler {
     }
 
     /// `None` before the contract exists. A transaction that has reverted has no calls, as checks are not put to those.
-    pub(crate) fn take(&self, tx: &Executed<'_>, readings: &Around) -> Option<Sample> {
+    pub(crate) fn take(&self, tx: &Executed<'_>, readings: &ReadingsAround) -> Option<Sample> {
         let is_creation = tx
             .execution
             .changes

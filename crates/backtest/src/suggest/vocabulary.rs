@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use alloy_dyn_abi::DynSolType;
 use alloy_json_abi::{Function, StateMutability};
 use alloy_primitives::{Address, Selector, U256};
-use chaintape_checks::{Deployment, Expression, Moment, ProxyKind, Scope, Type, is_constant};
+use chaintape_checks::{Deployment, EvalContext, Expression, ProxyKind, Scope, Type, is_constant};
 use chaintape_contracts::{Interface, StorageType};
 use chaintape_evm::{Rules, State, balance_of};
 
@@ -346,7 +346,7 @@ fn readable(
         let value = is_word
             .then(|| {
                 expression
-                    .evaluate(&Moment::still(rules, state))
+                    .evaluate(&EvalContext::still(rules, state))
                     .ok()?
                     .word()
                     .ok()

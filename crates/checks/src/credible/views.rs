@@ -7,7 +7,7 @@ use std::{
 };
 
 use alloy_primitives::{Address, B256, Log, U256, map::AddressSet};
-use chaintape_evm::{Executed, Frame, Mark, Snapshot, State, StateError, TxJournal};
+use chaintape_evm::{Executed, Frame, Snapshot, State, StateError, TracePosition, TxJournal};
 use revm::{JournalEntry, bytecode::Bytecode, state::AccountInfo};
 
 use super::{
@@ -84,10 +84,10 @@ impl<'a> Views<'a> {
         }
     }
 
-    pub(super) fn mark(&self, view: View) -> Mark {
+    pub(super) fn mark(&self, view: View) -> TracePosition {
         match view {
-            View::PreTx => Mark::default(),
-            View::PostTx => Mark {
+            View::PreTx => TracePosition::default(),
+            View::PostTx => TracePosition {
                 journal: self.journal.entries().len(),
                 logs: self.tx.execution.logs().len(),
             },

@@ -10,7 +10,7 @@ use chaintape_core::text::suggest;
 use num_bigint::BigInt;
 
 use super::{
-    Moment,
+    EvalContext,
     parser::{Parsed, Parser},
     scope::ERC20,
     tokens::{Mistake, Token},
@@ -19,7 +19,7 @@ use super::{
 };
 use crate::activity::is_reentrant;
 
-type Fact = (&'static str, Type, fn(&Moment<'_>) -> Option<Value>);
+type Fact = (&'static str, Type, fn(&EvalContext<'_>) -> Option<Value>);
 
 fn int(number: u64) -> Value {
     Value::Int(number.into())

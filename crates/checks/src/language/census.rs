@@ -22,7 +22,7 @@ use chaintape_history::Transfer;
 use num_bigint::BigInt;
 
 use super::{
-    Expression, Moment,
+    EvalContext, Expression,
     tree::{Aggregate, Fold, Kind, Node},
     value::Type,
 };
@@ -38,7 +38,7 @@ pub type OnState<'a> = &'a mut dyn FnMut(&mut dyn FnMut(&dyn State)) -> Result<(
 
 /// The totals of a run's aggregates over holders, after each transaction.
 #[derive(Debug)]
-pub struct Census(Vec<Running>);
+pub struct HolderTotals(Vec<Running>);
 
 #[derive(Debug)]
 struct Running {
@@ -131,7 +131,7 @@ fn place_of(tx: &Executed<'_>) -> Place {
     Some((tx.rules.block.number.saturating_to(), tx.index))
 }
 
-impl Census {
+impl HolderTotals {
     /// A census of these expressions' aggregates, with nobody counted yet.
     ///
     /// If the checks `see_new_code`, no term is what it was on the chain, so only the lists of holders are of use.
@@ -341,7 +341,7 @@ impl Running {
                     let holder = self.holders[number as usize];
                     let term = self.aggregate.resting_term(
                         holder,
-                        &Moment::still(rules, &recorder),
+                        &EvalContext::still(rules, &recorder),
                         Some(&recorder),
                     );
                     (

@@ -10,7 +10,7 @@ use chaintape_history::Receipt;
 use num_bigint::{BigInt, Sign};
 
 use super::{
-    Moment,
+    EvalContext,
     signatures::HOW_TO_GET_A_KEY,
     tree::{AccountField, Kind, Node, Path, Step, View},
     value::{Type, Value},
@@ -53,7 +53,7 @@ pub(super) fn fault<E: ToString>(node: &Node) -> impl Fn(E) -> Fault {
 
 #[derive(Clone, Copy)]
 pub(super) struct Evaluator<'a> {
-    pub(super) at: Moment<'a>,
+    pub(super) at: EvalContext<'a>,
     /// The values of the names that are bound here.
     pub(super) bound: &'a [Value],
     pub(super) is_before: bool,
@@ -64,7 +64,7 @@ pub(super) struct Evaluator<'a> {
 }
 
 impl<'a> Evaluator<'a> {
-    pub(super) fn new(moment: &Moment<'a>) -> Self {
+    pub(super) fn new(moment: &EvalContext<'a>) -> Self {
         Self {
             at: *moment,
             bound: &[],
@@ -144,7 +144,7 @@ impl<'a> Evaluator<'a> {
                 Some((tx, state)) => {
                     let logs = tx.execution.logs();
                     let calls = &[tx.execution.calls.frames()];
-                    let at = Moment {
+                    let at = EvalContext {
                         state,
                         logs,
                         calls,
@@ -168,7 +168,7 @@ impl<'a> Evaluator<'a> {
                 });
                 let term = |(_, receipt): &(_, Receipt)| {
                     Evaluator {
-                        at: Moment {
+                        at: EvalContext {
                             logs: &receipt.logs,
                             calls: &[],
                             ..self.at
@@ -279,7 +279,7 @@ impl<'a> Evaluator<'a> {
                 .ok_or("it has no value")
                 .map_err(fault(node)),
             Kind::Defined(definition, arguments) => {
-                let at = Moment {
+                let at = EvalContext {
                     variables: &self.values(arguments)?,
                     ..self.at
                 };
@@ -489,7 +489,7 @@ impl<'a> Evaluator<'a> {
 
     fn call(self, node: &Node, function: &View, nodes: &[Node]) -> Result<Value, Fault> {
         let call = self.encode(node, function, nodes)?;
-        let Moment { rules, state, .. } = self.at;
+        let EvalContext { rules, state, .. } = self.at;
         let contract = call.0;
         let result = match self.recorder {
             Some(mut recorder) => observed_view(rules, state, call, &mut recorder),

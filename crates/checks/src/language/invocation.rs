@@ -3,7 +3,7 @@
 use alloy_primitives::{Address, Bytes};
 
 use super::{
-    Expression, Mistake, Moment, Scope, Type, Value,
+    EvalContext, Expression, Mistake, Scope, Type, Value,
     evaluate::Evaluator,
     parser::Parser,
     tree::{Kind, Node, View},
@@ -45,7 +45,7 @@ impl Invocation {
     }
 
     /// The contract and the calldata.
-    pub fn encode(&self, moment: &Moment<'_>) -> Result<(Address, Bytes), String> {
+    pub fn encode(&self, moment: &EvalContext<'_>) -> Result<(Address, Bytes), String> {
         let encoded =
             Evaluator::new(moment).encode(&self.whole.root, &self.function, &self.operands);
         encoded.map_err(|fault| self.whole.describe(&fault))

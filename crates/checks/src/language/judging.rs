@@ -6,7 +6,7 @@ use chaintape_core::text::{printable, shorten};
 use chaintape_evm::{Executed, FrameKind, Recorder, Rules, State};
 
 use super::{
-    Expression, Holders, Moment, Value,
+    EvalContext, Expression, Holders, Value,
     evaluate::{Evaluator, Fault},
     tree::{Fold, Kind, Node, Over},
     trigger::Trigger,
@@ -17,11 +17,11 @@ use crate::{
 };
 
 impl Expression {
-    fn still<'a>(&'a self, rules: &'a Rules, state: &'a dyn State) -> Moment<'a> {
-        Moment {
+    fn still<'a>(&'a self, rules: &'a Rules, state: &'a dyn State) -> EvalContext<'a> {
+        EvalContext {
             addresses: &self.addresses,
             variables: &self.variables,
-            ..Moment::still(rules, state)
+            ..EvalContext::still(rules, state)
         }
     }
 
@@ -29,13 +29,13 @@ impl Expression {
         &self,
         tx: &Executed<'_>,
         holders: Holders<'_>,
-        work: impl FnOnce(&Moment<'_>) -> T,
+        work: impl FnOnce(&EvalContext<'_>) -> T,
     ) -> T {
         let logs = tx.execution.logs();
         let calls = &[tx.execution.calls.frames()];
         let transaction = Some((tx.transaction, tx.execution));
         tx.after(|state| {
-            work(&Moment {
+            work(&EvalContext {
                 state,
                 whole: Some((tx, state)),
                 logs,
@@ -173,7 +173,7 @@ impl Expression {
                 );
             };
             let at_entry = journal.snapshot(frame.start.journal, tx.before);
-            let entering = Moment {
+            let entering = EvalContext {
                 state: &at_entry,
                 logs: logs.get(..frame.start.logs).unwrap_or_default(),
                 calls: &[&frames[..place]],
@@ -195,7 +195,7 @@ impl Expression {
                 }),
                 Some((_, Err(reason))) => (Verdict::Error(reason), false),
                 Some((clause, Ok(bound))) => {
-                    let returning = Moment {
+                    let returning = EvalContext {
                         state: &journal.snapshot(frame.end.journal, tx.before),
                         earlier: (tx.rules, &at_entry),
                         logs: logs
@@ -240,7 +240,7 @@ impl Expression {
             let state = &journal.snapshot(end.journal, tx.before);
             let logs = tx.execution.logs().get(..end.logs).unwrap_or_default();
             let transaction = Some((tx.transaction, tx.execution));
-            let moment = Moment {
+            let moment = EvalContext {
                 state,
                 logs,
                 calls,
@@ -394,7 +394,7 @@ impl Expression {
     }
 
     /// The values that it is made of, each before and after.
-    pub fn parts(&self, moment: &Moment<'_>) -> Vec<Part> {
+    pub fn parts(&self, moment: &EvalContext<'_>) -> Vec<Part> {
         self.parts_of(&self.root, Evaluator::new(moment))
     }
 

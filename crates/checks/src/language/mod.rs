@@ -31,9 +31,9 @@ use self::{
 };
 
 pub use self::{
-    census::{Census, OnState},
+    census::{HolderTotals, OnState},
     invocation::Invocation,
-    moment::{Holders, Moment},
+    moment::{EvalContext, Holders},
     scope::Scope,
     signatures::Key,
     tokens::Mistake,
@@ -58,7 +58,7 @@ pub struct Expression {
     is_optional: bool,
     /// Where it has no value and this is true, it is skipped.
     excuse: Option<Box<Self>>,
-    /// What it is judged with, where no [`Moment`] brings them.
+    /// What it is judged with, where no [`EvalContext`] brings them.
     addresses: Vec<Address>,
     variables: Vec<Value>,
 }
@@ -244,7 +244,7 @@ impl Expression {
     }
 
     /// Its value at a moment. The error says which part has none, and why.
-    pub fn evaluate(&self, moment: &Moment<'_>) -> Result<Value, String> {
+    pub fn evaluate(&self, moment: &EvalContext<'_>) -> Result<Value, String> {
         Evaluator::new(moment)
             .value(&self.root)
             .map_err(|fault| self.describe(&fault))
@@ -264,7 +264,7 @@ impl Expression {
     /// The contract, the slot and the word there that give it this value. What shares its slot stays as it is.
     pub fn assign(
         &self,
-        moment: &Moment<'_>,
+        moment: &EvalContext<'_>,
         value: &Value,
     ) -> Result<(Address, U256, U256), String> {
         Evaluator::new(moment)

@@ -4,12 +4,12 @@ use alloy_primitives::{Address, Log};
 use chaintape_evm::{Executed, Execution, Frame, Rules, State};
 use chaintape_history::Transaction;
 
-use super::{Census, Value};
+use super::{HolderTotals, Value};
 
 /// The chain after something has happened, and before it.
 #[derive(Clone, Copy)]
 #[allow(missing_debug_implementations)]
-pub struct Moment<'a> {
+pub struct EvalContext<'a> {
     /// The block.
     pub rules: &'a Rules,
     /// The state.
@@ -46,10 +46,10 @@ pub enum Holders<'a> {
     /// Everyone whom a token's logs have named, or why they are unknown. Each is evaluated each time.
     Listed(&'a dyn Fn(Address) -> Result<Vec<Address>, String>),
     /// A census that covers this transaction.
-    Counted(&'a Census, &'a Executed<'a>),
+    Counted(&'a HolderTotals, &'a Executed<'a>),
 }
 
-impl<'a> Moment<'a> {
+impl<'a> EvalContext<'a> {
     /// A state in which nothing has happened.
     pub fn still(rules: &'a Rules, state: &'a dyn State) -> Self {
         Self {

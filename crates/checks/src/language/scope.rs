@@ -40,7 +40,7 @@ pub struct Scope {
     pub signatures: Option<JsonAbi>,
     /// Names for addresses that are known already.
     pub constants: Vec<(String, Address)>,
-    /// Accounts whose addresses come with each [`Moment`](super::Moment), each with its own ABI if it has one.
+    /// Accounts whose addresses come with each [`EvalContext`](super::Moment), each with its own ABI if it has one.
     pub addresses: Vec<(String, Option<Interface>)>,
     /// Names for expressions.
     pub definitions: Vec<(String, Arc<Expression>)>,

@@ -8,7 +8,7 @@ use chaintape_history::Transfer;
 use num_bigint::BigInt;
 
 use super::{
-    Holders, Moment,
+    EvalContext, Holders,
     evaluate::{Evaluator, Fault, NOBODY, fault},
     tree::{Aggregate, Event, Fold, Node, Over},
     value::Value,
@@ -44,7 +44,7 @@ impl Aggregate {
     pub(super) fn resting_term(
         &self,
         holder: Address,
-        at: &Moment<'_>,
+        at: &EvalContext<'_>,
         recorder: Option<&Recorder<'_>>,
     ) -> Result<BigInt, Fault> {
         let outer = vec![Value::Address(NOBODY); self.outer];
@@ -114,7 +114,7 @@ impl Evaluator<'_> {
         };
         for frame in calls.filter(is_meant) {
             let within = Evaluator {
-                at: Moment {
+                at: EvalContext {
                     frame: Some(frame),
                     ..self.at
                 },
@@ -267,7 +267,7 @@ impl Evaluator<'_> {
                     tally => {
                         let entry = tally.entry(false);
                         let affected = tally.affected(tx);
-                        let still = Moment::still(tx.rules, tx.before);
+                        let still = EvalContext::still(tx.rules, tx.before);
                         let mut faults = entry.faults;
                         total.sum.clone_from(&entry.sum);
                         for &holder in &affected {

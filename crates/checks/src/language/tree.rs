@@ -7,7 +7,7 @@ use alloy_primitives::{Address, B256, Selector, U256};
 use chaintape_contracts::{Compiler, StorageType, Variable};
 
 use super::{
-    Expression, Key, Moment,
+    EvalContext, Expression, Key,
     operators::Operator,
     scope::ERC20,
     value::{Type, Value},
@@ -54,9 +54,9 @@ pub(super) enum Kind {
     /// A number that must fit an integer type, which then picks among overloads.
     Cast(DynSolType, Box<Node>),
     /// A field of the transaction.
-    Fact(fn(&Moment<'_>) -> Option<Value>),
+    Fact(fn(&EvalContext<'_>) -> Option<Value>),
     /// A field of its block.
-    BlockFact(fn(&Moment<'_>) -> Option<Value>),
+    BlockFact(fn(&EvalContext<'_>) -> Option<Value>),
     /// One of the scope's addresses.
     Named(usize),
     Variable(usize),

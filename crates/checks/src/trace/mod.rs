@@ -10,7 +10,7 @@ use chaintape_contracts::Preimages;
 use chaintape_evm::{CallTree, Rules, State, StorageChange};
 use serde::Serialize;
 
-pub use self::text::{Narrative, draw_tree, trace_lines};
+pub use self::text::{TraceText, draw_tree, trace_lines};
 use crate::{AssertionTrace, Deployment};
 
 /// What amounts are counted in.

@@ -50,7 +50,7 @@ pub(super) fn is_about_amounts(input: &[u8]) -> bool {
 /// A trace in words.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Narrative {
+pub struct TraceText {
     /// Each call and event, after its depth.
     pub calls: Vec<(usize, String)>,
     /// Who has gained and lost what, fees aside.
@@ -364,7 +364,7 @@ impl Narrator<'_> {
 
 impl Trace {
     /// It in words. Data that is not decoded is cut short unless `in_full`.
-    pub fn narrative(&self, decoder: &Decoder, in_full: bool) -> Narrative {
+    pub fn narrative(&self, decoder: &Decoder, in_full: bool) -> TraceText {
         let mut narrator = Narrator {
             trace: self,
             decoder,
@@ -422,7 +422,7 @@ impl Trace {
                 narrator.names.label(address, name);
             }
         }
-        Narrative {
+        TraceText {
             calls: narrator.calls(),
             gains: narrator.gains(),
             storage: narrator.storage(),

@@ -129,7 +129,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     note_recording(recording.as_ref(), common);
     Served {
         command_exit_code: served.as_ref().ok().copied().flatten(),
-        unanswered: vcr.lapses(),
+        unanswered: vcr.failed_requests(),
         requests_written: if let Some(Recording::Written { requests, .. }) = recording {
             Some(requests)
         } else {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::Path};
 
 use alloy_primitives::{Address, Bytes};
 use chaintape_backtest::Overrides;
-use chaintape_checks::{Narrative, draw_tree};
+use chaintape_checks::{TraceText, draw_tree};
 use chaintape_contracts::{Bytecode, Decoder, Interface, artifacts_of, well_known};
 use chaintape_core::Chain;
 use chaintape_evm::CallTree;
@@ -165,12 +165,12 @@ impl ExplorerArgs {
 
 /// A trace's lines, under their headings.
 pub(crate) fn narrative_lines(
-    Narrative {
+    TraceText {
         calls,
         gains,
         storage,
         contracts,
-    }: Narrative,
+    }: TraceText,
 ) -> Vec<String> {
     let sections = [
         ("Calls:", draw_tree(&calls)),

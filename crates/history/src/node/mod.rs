@@ -27,7 +27,7 @@ use serde_json::json;
 use self::{client::Client, keys::KeyFinder, state::StateReader, survey::Surveyor};
 use crate::{
     Block, BlockId, Claim, Header, HistoryError, HistorySource, KnownCode, LoggedHolders, Read,
-    StateKey, StateValue, Survey, TransferList,
+    StateKey, StateValue, TraceSearch, TransferList,
 };
 
 /// How dev nodes name themselves.
@@ -184,7 +184,7 @@ impl HistorySource for Node {
         target: Address,
         blocks: RangeInclusive<u64>,
         interval: Option<u64>,
-    ) -> Survey {
+    ) -> TraceSearch {
         self.surveyor
             .survey(&self.client, target, blocks, interval)
             .await

@@ -17,7 +17,7 @@ use super::{
     proofs,
 };
 use crate::{
-    HistoryError, Survey,
+    HistoryError, TraceSearch,
     bisect::{between, changed_blocks},
 };
 
@@ -68,10 +68,10 @@ impl Surveyor {
         target: Address,
         blocks: RangeInclusive<u64>,
         interval: Option<u64>,
-    ) -> Survey {
+    ) -> TraceSearch {
         let (first, end) = blocks.into_inner();
         let window = |width: u64| first..=first.saturating_add(width - 1).min(end);
-        let unsurveyed = |blocks: RangeInclusive<u64>| Survey::blind(*blocks.end());
+        let unsurveyed = |blocks: RangeInclusive<u64>| TraceSearch::blind(*blocks.end());
         let plan = *self.plan.lock();
         // Traces leave out calls to precompiles.
         let may_be_precompile = target[..18] == [0; 18];
@@ -138,7 +138,7 @@ impl Surveyor {
         client: &Client,
         target: Address,
         blocks: RangeInclusive<u64>,
-    ) -> Result<Survey, HistoryError> {
+    ) -> Result<TraceSearch, HistoryError> {
         let transport = &*client.transport;
         let calls_to = |first, last| {
             let filter = json!({ "fromBlock": quantity(first), "toBlock": quantity(last), "toAddress": [target] });
@@ -178,7 +178,7 @@ impl Surveyor {
             .iter()
             .filter_map(|trace| Some((trace.block_number.to(), trace.block_hash?)))
             .collect();
-        Ok(Survey {
+        Ok(TraceSearch {
             last: *blocks.end(),
             idle,
             callers: Some(callers),
@@ -209,7 +209,7 @@ impl Surveyor {
         target: Address,
         blocks: RangeInclusive<u64>,
         interval: u64,
-    ) -> Result<Survey, HistoryError> {
+    ) -> Result<TraceSearch, HistoryError> {
         let word = target.into_word();
         let named = [
             json!([null, word]),
@@ -243,7 +243,7 @@ impl Surveyor {
             })
             .await?,
         );
-        Ok(Survey {
+        Ok(TraceSearch {
             last: *blocks.end(),
             idle: blocks.filter(|block| !busy.contains(block)).collect(),
             callers: None,

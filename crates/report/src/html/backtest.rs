@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use chaintape_backtest::{Outcome, Row};
-use chaintape_checks::{Narrative, Token};
+use chaintape_checks::{Token, TraceText};
 use chaintape_core::text::{printable, shorten};
 use maud::{PreEscaped, html};
 use serde::Serialize;
@@ -43,7 +43,7 @@ struct Entry {
 #[derive(Serialize)]
 struct Details {
     #[serde(flatten)]
-    trace: Narrative,
+    trace: TraceText,
     #[serde(flatten)]
     commands: Commands,
 }

@@ -8,7 +8,7 @@ use chaintape_core::{Span, text::count};
 
 use crate::{
     BacktestSettings, Lookup, Pass, SetupError, TestContext, TestError, TestKind,
-    tally::{Tally, line},
+    tally::{PartResult, line},
 };
 
 #[async_trait]
@@ -41,7 +41,7 @@ impl TestKind for BacktestSettings {
         config.allow_unexercised |= context.allows_unexercised();
         if let (Some(job), Span::Blocks(blocks)) = (job, &config.span) {
             let Some(own) = job.blocks(blocks) else {
-                context.keep_part(Tally::of(&config, None, self.expect_failures.clone()));
+                context.keep_part(PartResult::of(&config, None, self.expect_failures.clone()));
                 return Ok(Pass {
                     note: Some("this job has none of its blocks".into()),
                     ..Pass::default()
@@ -52,7 +52,7 @@ impl TestKind for BacktestSettings {
         let report = backtest(history, &config, &|_| {})
             .await
             .map_err(TestError::input)?;
-        let tally = Tally::of(&config, Some(&report), self.expect_failures.clone());
+        let tally = PartResult::of(&config, Some(&report), self.expect_failures.clone());
         context.count_runs(&report.checks);
         if let (Some(_), Span::Blocks(own)) = (job, config.span) {
             context.keep_part(tally.clone());

@@ -5,7 +5,7 @@ use chaintape_checks::Runs;
 use chaintape_core::Outcome;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attempt, Checkout, Inputs, Job, Measure, Mode, Suite, Tally, Test};
+use crate::{Attempt, Checkout, Inputs, Job, Measure, Mode, PartResult, Suite, Test};
 
 /// Of a test that runs in a loop.
 const MAX_MEASURES: usize = 10_000;
@@ -48,7 +48,7 @@ pub struct TestResult {
     pub measures: Vec<Measure>,
     /// What this job found, if the test is split.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub part: Option<Tally>,
+    pub part: Option<PartResult>,
     /// How often each of its checks and assertions ran.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<Runs>,

@@ -7,8 +7,8 @@ use std::{
 };
 
 use alloy_primitives::{Address, map::AddressMap};
-use chaintape_backtest::{InspectError, Inspected, Inspector, ReplayOptions};
-use chaintape_checks::{Expression, Moment, Value};
+use chaintape_backtest::{ContractInspector, InspectError, Inspected, ReplayOptions};
+use chaintape_checks::{EvalContext, Expression, Value};
 use chaintape_contracts::{Interface, artifacts_of};
 use chaintape_core::{Span, Transport};
 use chaintape_fetchers::Provider;
@@ -122,7 +122,7 @@ impl Known {
 
 pub(super) struct Discovery<'a> {
     lookup: &'a Lookup,
-    inspector: Inspector,
+    inspector: ContractInspector,
     folder: &'a Path,
     artifacts: Option<&'a Path>,
     pub(super) known: KnownContracts,
@@ -134,7 +134,7 @@ impl<'a> Discovery<'a> {
         (span, options): (&Span, &ReplayOptions),
         (folder, artifacts): (&'a Path, Option<&'a Path>),
     ) -> Result<Self, SetupError> {
-        let inspector = Inspector::new(lookup.history.clone(), span, options).await?;
+        let inspector = ContractInspector::new(lookup.history.clone(), span, options).await?;
         Ok(Self {
             lookup,
             inspector,
@@ -218,7 +218,7 @@ impl<'a> Discovery<'a> {
         match known
             .inspected
             .viewpoint
-            .run(move |rules, state| contract.evaluate(&Moment::still(rules, state)))
+            .run(move |rules, state| contract.evaluate(&EvalContext::still(rules, state)))
             .await?
         {
             Ok(Value::Address(address)) => Ok(self.learn(address).await? || is_new),

@@ -4,7 +4,7 @@ use std::{cmp::Ordering, mem};
 
 use alloy_dyn_abi::ErrorExt;
 use alloy_primitives::{Bytes, Log};
-use chaintape_checks::{Moment, Part, Value};
+use chaintape_checks::{EvalContext, Part, Value};
 use chaintape_evm::OUT_OF_GAS;
 use num_bigint::BigInt;
 
@@ -28,7 +28,7 @@ fn mismatch(message: String, node: &chaintape_document::Node) -> Box<Mismatch> {
     })
 }
 
-fn evaluate(operand: &Operand, moment: &Moment<'_>) -> Checked<Value> {
+fn evaluate(operand: &Operand, moment: &EvalContext<'_>) -> Checked<Value> {
     operand
         .expression
         .evaluate(moment)
@@ -36,7 +36,7 @@ fn evaluate(operand: &Operand, moment: &Moment<'_>) -> Checked<Value> {
 }
 
 impl Comparison {
-    fn check(&self, subject: &str, actual: &Value, moment: &Moment<'_>) -> Checked {
+    fn check(&self, subject: &str, actual: &Value, moment: &EvalContext<'_>) -> Checked {
         let expected = evaluate(&self.expected, moment)?;
         let show = |value: &Value| amount(value, self.style.unit.as_ref());
         let gap = matches!(actual, Value::Int(_)).then(|| actual.number() - expected.number());
@@ -87,7 +87,7 @@ impl Comparison {
 }
 
 impl Expectation {
-    fn check(&self, moment: &Moment<'_>) -> Checked {
+    fn check(&self, moment: &EvalContext<'_>) -> Checked {
         let text = self.subject.expression.text();
         let now = evaluate(&self.subject, moment)?;
         if !self.is_change {
@@ -104,7 +104,7 @@ impl Expectation {
 
 impl Field {
     /// `whole` names the event or the error that has these values.
-    fn check(&self, whole: &str, values: &[Value], moment: &Moment<'_>) -> Checked {
+    fn check(&self, whole: &str, values: &[Value], moment: &EvalContext<'_>) -> Checked {
         let all = Value::Items(values.into());
         let actual = self.path.iter().try_fold(&all, |value, place| {
             if let Value::Items(items) = value {
@@ -132,7 +132,7 @@ impl ExpectedEvent {
     fn check<'a>(
         &self,
         logs: &mut impl Iterator<Item = &'a Log>,
-        moment: &Moment<'_>,
+        moment: &EvalContext<'_>,
     ) -> Result<(), Vec<Mismatch>> {
         let emitter = self
             .emitter
@@ -185,7 +185,7 @@ impl ExpectedEvent {
     }
 }
 
-fn check_truth(message: impl Fn() -> String, check: &Operand, moment: &Moment<'_>) -> Checked {
+fn check_truth(message: impl Fn() -> String, check: &Operand, moment: &EvalContext<'_>) -> Checked {
     if evaluate(check, moment)? == Value::Bool(true) {
         return Ok(());
     }
@@ -245,7 +245,7 @@ impl World {
                 )
             });
             // The set-up's variables come first in the frame of a scenario, but not in that of a random step.
-            let shared = Moment {
+            let shared = EvalContext {
                 variables: &self.shared,
                 ..*moment
             };

@@ -11,7 +11,7 @@ use super::{
     World,
     moves::{Effect, Move},
 };
-use crate::{Found, Scenario, Stop, stop::Cause};
+use crate::{Counterexample, Scenario, Stop, stop::Cause};
 
 /// Shrinking stops after it has taken this many steps.
 const MAX_STEPS: usize = 200_000;
@@ -154,7 +154,12 @@ pub(super) fn shortest(value: &Value) -> String {
 }
 
 /// The scenario's own steps, and then the moves.
-pub(super) fn write_out(world: &World, scenario: &Scenario, moves: &[Move], at: &Node) -> Found {
+pub(super) fn write_out(
+    world: &World,
+    scenario: &Scenario,
+    moves: &[Move],
+    at: &Node,
+) -> Counterexample {
     let root = &scenario.script.root;
     let mut text = format!(
         "description: {}\n",
@@ -197,7 +202,7 @@ pub(super) fn write_out(world: &World, scenario: &Scenario, moves: &[Move], at: 
     let mark = &format!("{:x}", keccak256(&text))[..8];
     // Each finding needs a name of its own, to stand beside the others in a suite.
     let text = text.replacen("Found by", &format!("Finding {mark} of"), 1);
-    Found {
+    Counterexample {
         steps: moves.len(),
         path: root
             .source

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use alloy_primitives::Log;
-use chaintape_checks::{Moment, Value, trace_lines};
+use chaintape_checks::{EvalContext, Value, trace_lines};
 use chaintape_contracts::{Decoder, format_value};
 use chaintape_core::text::shorten;
 use chaintape_document::Node;
@@ -216,7 +216,7 @@ impl World {
                         .styles
                         .get(name)
                         .and_then(|style| style.unit.as_ref());
-                    let value = expression.evaluate(&Moment {
+                    let value = expression.evaluate(&EvalContext {
                         variables: &variables,
                         ..*moment
                     });

@@ -5,8 +5,8 @@ use std::{borrow::Cow, collections::BTreeMap, mem, rc::Rc, sync::Arc};
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::{Address, Bytes, Log, U256, map::AddressSet};
 use chaintape_checks::{
-    Check, CheckContext, CheckKind, Expression, Flows, Holders, Moment, Run, Runs, Tracker, Value,
-    Verdict, token_windows,
+    Check, CheckContext, CheckKind, EvalContext, Expression, Flows, Holders, Run, Runs, Tracker,
+    Value, Verdict, token_windows,
 };
 use chaintape_core::text::suggest;
 use chaintape_evm::{
@@ -156,7 +156,7 @@ impl World {
         &self,
         since: Option<&Checkpoint>,
         variables: &[Value],
-        work: impl Fn(&Moment<'_>) -> T,
+        work: impl Fn(&EvalContext<'_>) -> T,
     ) -> Result<T, Stop> {
         let (earlier, later) = self
             .layers
@@ -170,7 +170,7 @@ impl World {
             |token| self.holders(token, since.map_or(self.named.len(), |mark| mark.named));
         let look = |before: &dyn State| {
             stacked(later, before, |state| {
-                work(&Moment {
+                work(&EvalContext {
                     rules: &self.rules,
                     state,
                     earlier: (since.map_or(&self.rules, |mark| &mark.rules), before),

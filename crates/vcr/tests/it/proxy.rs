@@ -303,7 +303,9 @@ async fn an_account_is_answered_whichever_way_it_was_recorded() {
         "0x03"
     );
     rpc(&proxy, "eth_getCode", json!(["0xbb", "0x6"])).await;
-    assert!(matches!(proxy.finish().await, Err(VcrError::Unanswered(lapses)) if lapses.len() == 1));
+    assert!(
+        matches!(proxy.finish().await, Err(VcrError::Unanswered(failed_requests)) if failed_requests.len() == 1)
+    );
 }
 
 #[tokio::test]

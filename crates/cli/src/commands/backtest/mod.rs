@@ -7,7 +7,7 @@ mod watched;
 use std::path::{Path, PathBuf};
 
 use alloy_primitives::B256;
-use chaintape_backtest::{BacktestConfig, Job, Partial, Row, backtest_part};
+use chaintape_backtest::{BacktestConfig, Job, PartialReport, Row, backtest_part};
 use chaintape_core::Span;
 use chaintape_report::{Backtest, Commands};
 use chaintape_runner::{BacktestSettings, Completeness, Recording, Source, repro_command};
@@ -167,7 +167,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let streams = !common.json && !shows_traces && !is_recording && config.overrides.is_empty();
     let display = Mutex::new(args.display(&config, common));
     let mut partial = if share.as_ref().is_some_and(parts::Work::is_empty) {
-        Partial::empty(&config, Default::default())
+        PartialReport::empty(&config, Default::default())
     } else {
         announce(&history, Job::Backtest(&config), common).await;
         let bar = BlockBar::new(common);

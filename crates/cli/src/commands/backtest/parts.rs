@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use alloy_primitives::B256;
-use chaintape_backtest::{BacktestConfig, BacktestReport, Conclusion, Partial, Row};
+use chaintape_backtest::{BacktestConfig, BacktestReport, Conclusion, PartialReport, Row};
 use chaintape_core::Span;
 use chaintape_history::History;
-use chaintape_report::{Backtest, BacktestPart, Commands, MergeError, MergedBacktest, Share};
+use chaintape_report::{Backtest, BacktestPart, Commands, MergeError, MergedBacktest, Partition};
 use chaintape_runner::{Job, LoadedBacktest, Suite};
 use chaintape_store::{RunRow, Store};
 
@@ -70,8 +70,8 @@ impl JobArgs {
     /// Prints a part with `--json`, and keeps it in the store that `--db-url` names.
     pub(super) async fn hand_in(
         &self,
-        part: Share,
-        partial: Partial,
+        part: Partition,
+        partial: PartialReport,
         common: &Common,
     ) -> Result<(), Problem> {
         let job = part.job;
@@ -150,9 +150,9 @@ impl Work {
         loaded: &LoadedBacktest,
         backtest: &Backtest<'_>,
         Commands { rerun, repro }: Commands,
-    ) -> Share {
+    ) -> Partition {
         let evidence = |row: &Row| Some((row.hash, (backtest.evidence)(row)?));
-        Share {
+        Partition {
             job: self.job,
             checks: loaded.digest(),
             range: self.whole.into_inner(),

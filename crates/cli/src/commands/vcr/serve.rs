@@ -89,7 +89,7 @@ impl ServeArgs {
         }
         let served = Served {
             command_exit_code: code?,
-            unanswered: vcr.lapses(),
+            unanswered: vcr.failed_requests(),
             requests_written: None,
         };
         let mut exit = served
