@@ -3,6 +3,7 @@
 use std::{fs, process::Command};
 
 use anyhow::{Result, ensure};
+use clap::ValueEnum;
 use xtask::{cargo, root, run, solana::Surfpool, solidity, target_dir};
 
 pub(crate) fn compile() -> Result<()> {
@@ -22,27 +23,19 @@ pub(crate) fn compile() -> Result<()> {
     Ok(())
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Part {
     Vault,
     VaultTransactions,
     Solana,
     Exchange,
+    Dollar,
 }
 
 pub(crate) fn record(only: Option<Part>) -> Result<()> {
     run(cargo().args(["test", "--no-run", "--workspace", "--all-features"]))?;
-    for part in only.map_or_else(
-        || {
-            vec![
-                Part::Vault,
-                Part::VaultTransactions,
-                Part::Solana,
-                Part::Exchange,
-            ]
-        },
-        |part| vec![part],
-    ) {
+    let parts = Part::value_variants().iter().copied();
+    for part in parts.filter(|&part| only.is_none_or(|only| only == part)) {
         match part {
             Part::Vault => record_vault()?,
             Part::VaultTransactions => {
@@ -50,6 +43,7 @@ pub(crate) fn record(only: Option<Part>) -> Result<()> {
             }
             Part::Solana => record_solana()?,
             Part::Exchange => record_exchange()?,
+            Part::Dollar => record_dollar()?,
         }
     }
     run(chaintape().args([
@@ -108,6 +102,52 @@ fn record_vault() -> Result<()> {
         "the patch did not change the theft"
     );
     Ok(())
+}
+
+/// Records all that `docs/tutorial.md` reads. Each run adds to what the earlier ones recorded.
+fn record_dollar() -> Result<()> {
+    let dollar = xtask::Dollar::start()?;
+    let cassette = root().join("fixtures/dollar.tape");
+    let folder = tempfile::tempdir()?;
+    let recording = folder.path().join("dollar.tape");
+    let target = format!("--target {} --from-block deployment", dollar.proxy);
+    let patched = format!(
+        "backtest --checks checks.yaml --from-block 3 --override {}",
+        dollar.implementation
+    );
+    let runs = [
+        (format!("backtest {target}"), 0),
+        (
+            format!("suggest {target} --to-block 30 --out checks.yaml"),
+            0,
+        ),
+        (
+            "backtest --checks checks.yaml --from-block 3 --trace".into(),
+            1,
+        ),
+        (format!("{patched}=HastyDollar"), 1),
+        (format!("{patched}=PatchedDollar --trace"), 1),
+    ];
+    for (words, code) in runs {
+        let status = chaintape()
+            .current_dir(&folder)
+            .args(words.split(' '))
+            .args([
+                "--mode",
+                "record",
+                "--quiet",
+                "--rpc-url",
+                &dollar.anvil.url,
+            ])
+            .args(recording.exists().then_some("--append"))
+            .arg("--cassette")
+            .arg(&recording)
+            .arg("--artifacts")
+            .arg(root().join("fixtures/artifacts"))
+            .status()?;
+        ensure!(status.code() == Some(code), "`{words}` ended with {status}");
+    }
+    Ok(fs::write(cassette, fs::read(recording)?)?)
 }
 
 fn record_exchange() -> Result<()> {

@@ -8,7 +8,9 @@
 
 mod anvil;
 mod corpus;
+mod dollar;
 mod exchange;
+pub mod manual;
 pub mod package;
 mod postgres;
 mod server;
@@ -31,6 +33,7 @@ use anyhow::{Context, Result, ensure};
 pub use crate::{
     anvil::{Anvil, Tx, calldata},
     corpus::{Corpus, Story},
+    dollar::Dollar,
     exchange::Exchange,
     postgres::Postgres,
     server::Server,

@@ -13,7 +13,13 @@ use serde_json::{Value, json};
 
 use crate::{root, tools};
 
-const WITH_LAYOUT: [&str; 2] = ["AuditedVault", "Shapes"];
+const WITH_LAYOUT: [&str; 5] = [
+    "AuditedVault",
+    "Dollar",
+    "HastyDollar",
+    "PatchedDollar",
+    "Shapes",
+];
 
 /// The committed artifact of a contract.
 pub fn artifact(name: &str) -> PathBuf {

@@ -19,34 +19,65 @@ use crate::{
 };
 
 const CONFIGURATION: &str = "chaintape.toml";
-const EXAMPLE: [(&str, &str); 7] = [
+const EXAMPLE: [(&str, &[u8]); 7] = [
     (
         "chaintape-example/vault.vcr.json",
-        include_str!("../../starter/vault.vcr.json"),
+        include_bytes!("../../starter/vault.vcr.json"),
     ),
     (
         "chaintape-example/deposit.yaml",
-        include_str!("../../starter/deposit.yaml"),
+        include_bytes!("../../starter/deposit.yaml"),
     ),
     (
         "chaintape-example/Vault.json",
-        include_str!("../../starter/Vault.json"),
+        include_bytes!("../../starter/Vault.json"),
     ),
     (
         "chaintape-example/VaultSolvency.json",
-        include_str!("../../starter/VaultSolvency.json"),
+        include_bytes!("../../starter/VaultSolvency.json"),
     ),
     (
         "chaintape-example/Credible.sol",
-        include_str!("../../starter/Credible.sol"),
+        include_bytes!("../../starter/Credible.sol"),
     ),
     (
         "chaintape-example/src/Vault.sol",
-        include_str!("../../starter/src/Vault.sol"),
+        include_bytes!("../../starter/src/Vault.sol"),
     ),
     (
         "chaintape-example/src/VaultSolvency.sol",
-        include_str!("../../starter/src/VaultSolvency.sol"),
+        include_bytes!("../../starter/src/VaultSolvency.sol"),
+    ),
+];
+/// The files that `docs/tutorial.md` starts from.
+const TUTORIAL: [(&str, &[u8]); 7] = [
+    (
+        "dollar.tape",
+        include_bytes!("../../starter/tutorial/dollar.tape"),
+    ),
+    (
+        "artifacts/Dollar.json",
+        include_bytes!("../../starter/tutorial/Dollar.json"),
+    ),
+    (
+        "artifacts/HastyDollar.json",
+        include_bytes!("../../starter/tutorial/HastyDollar.json"),
+    ),
+    (
+        "artifacts/PatchedDollar.json",
+        include_bytes!("../../starter/tutorial/PatchedDollar.json"),
+    ),
+    (
+        "src/Dollar.sol",
+        include_bytes!("../../starter/tutorial/Dollar.sol"),
+    ),
+    (
+        "src/DollarPatches.sol",
+        include_bytes!("../../starter/tutorial/DollarPatches.sol"),
+    ),
+    (
+        "src/DollarProxy.sol",
+        include_bytes!("../../starter/tutorial/DollarProxy.sol"),
     ),
 ];
 const FORGE_TEST: &str = r#"
@@ -64,6 +95,9 @@ See what a backtest finds:
   chaintape backtest --target 0x5FbDB2315678afecb367f032d93F642f64180aa3 --from-block 4 --to-block 12 \
     --cassette chaintape-example/vault.vcr.json --abi chaintape-example/Vault.json \
     --check 'this.balance >= totalDeposits()' --html report.html"#;
+const TUTORIAL_NEXT: &str = r"Backtest the token, offline:
+  chaintape backtest --target 0xe7f1725E7734CE288F8367e1Bb143E90bb3F0512 \
+    --from-block deployment --cassette dollar.tape";
 
 /// A URL in which nothing but a variable could be a key.
 static KEYLESS: LazyLock<Regex> = LazyLock::new(|| {
@@ -77,7 +111,7 @@ static KEYLESS: LazyLock<Regex> = LazyLock::new(|| {
 /// Write a commented configuration, and an example that passes offline
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  chaintape init && chaintape test\n  chaintape init --assertion MyAssertion"
+    after_help = "Examples:\n  chaintape init && chaintape test\n  chaintape init --assertion MyAssertion\n  chaintape init --tutorial"
 )]
 pub(crate) struct Args {
     /// The project's folder
@@ -86,6 +120,9 @@ pub(crate) struct Args {
     /// The assertion of your first backtest: a contract's name, or its artifact
     #[arg(long, value_name = "ARTIFACT")]
     assertion: Option<String>,
+    /// Write the tutorial's files instead: a token with a bug, its recorded history, and two patches
+    #[arg(long, conflicts_with = "assertion")]
+    tutorial: bool,
 }
 
 /// Foundry's endpoints. The first is the one to use: mainnet's, if there is one.
@@ -167,21 +204,31 @@ pub(crate) fn run(args: &Args, common: &Common) -> Result<Exit, Problem> {
     fs::create_dir_all(&args.folder)
         .map_err(FileError::on("make", &args.folder))
         .map_err(Problem::usage)?;
-    let configuration = configuration(args)?;
-    // The configuration comes last, so that a run that was cut short can be repeated.
-    let files = [&EXAMPLE[..], &[(CONFIGURATION, &configuration)]].concat();
+    let settings;
+    let (files, written, next) = if args.tutorial {
+        (
+            TUTORIAL.to_vec(),
+            "dollar.tape, artifacts/ and src/",
+            TUTORIAL_NEXT,
+        )
+    } else {
+        settings = configuration(args)?;
+        // The configuration comes last, so that a run that was cut short can be repeated.
+        let files = [&EXAMPLE[..], &[(CONFIGURATION, settings.as_bytes())]].concat();
+        (files, "chaintape.toml and chaintape-example/", NEXT)
+    };
     let files: Vec<_> = files
         .into_iter()
-        .map(|(name, text)| (args.folder.join(name), text))
+        .map(|(name, bytes)| (args.folder.join(name), bytes))
         .collect();
-    if let Some((path, _)) = files.iter().find(|(path, text)| {
-        path.exists() && !fs::read(path).is_ok_and(|old| old == text.as_bytes())
-    }) {
+    if let Some((path, _)) = files
+        .iter()
+        .find(|(path, bytes)| path.exists() && !fs::read(path).is_ok_and(|old| old == *bytes))
+    {
         return Err(exists(path));
     }
-    for (path, text) in &files {
-        write_atomically(path, |out| out.write_all(text.as_bytes()))
-            .map_err(Problem::incomplete)?;
+    for (path, bytes) in &files {
+        write_atomically(path, |out| out.write_all(bytes)).map_err(Problem::incomplete)?;
     }
     if common.json {
         output_json(
@@ -194,7 +241,7 @@ pub(crate) fn run(args: &Args, common: &Common) -> Result<Exit, Problem> {
         output(|out| {
             writeln!(
                 out,
-                "Wrote {CONFIGURATION} and chaintape-example/{}.\n\n{NEXT}",
+                "Wrote {written}{}.\n\n{next}",
                 printable(&place.unwrap_or_default())
             )
         })?;

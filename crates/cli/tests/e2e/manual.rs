@@ -1,11 +1,18 @@
 //! The commands and links of the manual.
 
-use std::{env, fs, path::PathBuf, process::Command};
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
 
 use serde_json::json;
-use xtask::{Exchange, robbed_vault, root, tools};
+use xtask::{
+    Exchange,
+    manual::{Terminal, follow_tutorial},
+    robbed_vault, root, tools,
+};
 
-use crate::common::{Project, run};
+use crate::{common::Project, mainnet::archive_node};
 
 const FORK_TEST: &str = r#"pragma solidity 0.8.28;
 interface Vm { function envString(string calldata) external returns (string memory); function createSelectFork(string calldata, uint256) external; }
@@ -52,9 +59,15 @@ fn project() -> Project {
 }
 
 #[test]
-fn every_command_exits_as_the_manual_says() {
+fn the_tutorial_runs_as_it_is_written() {
+    follow_tutorial(Path::new(env!("CARGO_BIN_EXE_chaintape"))).unwrap();
+}
+
+#[test]
+fn every_command_prints_and_exits_as_the_manual_says() {
     let (vault_node, vault) = robbed_vault().unwrap();
     let exchange = Exchange::start(false).unwrap();
+    let mainnet = archive_node();
     let theft = vault_node
         .rpc("eth_getBlockByNumber", json!(["0x9", false]))
         .unwrap()["transactions"][1]
@@ -66,62 +79,39 @@ fn every_command_exits_as_the_manual_says() {
         tools::foundry("anvil"),
     ];
     let usual = env::var_os("PATH").unwrap();
-    let path = env::join_paths(
+    let path = Vec::from_iter(
         programs
             .iter()
             .map(|program| program.parent().unwrap().into())
             .chain(env::split_paths(&usual)),
-    )
-    .unwrap();
-    let mut ran = 0;
-    for (page, text) in pages()
-        .into_iter()
-        .filter(|(_, text)| text.contains("```sh"))
-    {
-        let project = project();
-        let node = if page.ends_with("from-tycho.md") {
-            &exchange.anvil
-        } else {
-            &vault_node
+    );
+    let mut commands = 0;
+    let mut faults = Vec::new();
+    for (page, _) in pages() {
+        let node = match page.file_name().unwrap().to_str().unwrap() {
+            "tutorial.md" => continue,
+            "README.md" | "standards.md" => &mainnet.url,
+            "protocol.md" => &exchange.anvil.url,
+            _ => &vault_node.url,
         };
-        let blocks = text
-            .split("```sh\n")
-            .skip(1)
-            .map(|block| block.split("```").next().unwrap().replace("\\\n", ""));
-        let script = blocks
-            .collect::<String>()
-            .replace("cargo run --release --", "chaintape");
-        // `.ci/run` itself tests and installs with cargo.
-        for line in script.lines().filter(|line| !line.starts_with("cargo ")) {
-            if line == "chaintape init" {
-                fs::remove_dir_all(project.path("config")).unwrap();
-            }
-            let mut shell = Command::new("sh");
-            shell
-                .args(["-c", line])
-                .current_dir(&project.0)
-                .env_clear()
-                .env("PATH", &path)
-                .env("HOME", project.0.path());
-            let ended = run(shell
-                .envs(["RPC_URL", "DEMO_RPC_URL"].map(|name| (name, &node.url)))
-                .env("VAULT", &vault)
-                .env("HASH", theft.as_str().unwrap()));
-            let expected = line
-                .split_once("# exits with ")
-                .map_or(0, |(_, code)| code.parse().unwrap());
-            assert_eq!(
-                ended.code,
-                expected,
-                "{}: {line}\n{}\n{}",
-                page.display(),
-                ended.stdout,
-                ended.stderr
-            );
-            ran += 1;
+        let project = project();
+        let terminal = Terminal {
+            folder: project.0.path().into(),
+            path: path.clone(),
+            variables: vec![
+                ("RPC_URL", node.clone()),
+                ("DEMO_RPC_URL", node.clone()),
+                ("VAULT", vault.clone()),
+                ("HASH", theft.as_str().unwrap().into()),
+            ],
+        };
+        match terminal.follow(&page) {
+            Ok(count) => commands += count,
+            Err(error) => faults.push(format!("{error:#}")),
         }
     }
-    assert!(ran > 30, "only {ran} commands were found");
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    assert!(commands > 30, "only {commands} commands were found");
 }
 
 #[test]

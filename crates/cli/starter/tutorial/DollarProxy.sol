@@ -1,0 +1,1 @@
+../../../../fixtures/contracts/demo/DollarProxy.sol
