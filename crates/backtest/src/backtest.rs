@@ -9,7 +9,7 @@ use chaintape_evm::{Gap, GapCause, Replayer};
 use chaintape_history::{History, HistoryError};
 
 use crate::{
-    BacktestConfig, BacktestReport, OnProgress, OnRow, PartialReport,
+    BacktestConfig, BacktestReport, Conclusion, OnProgress, OnRow, PartialReport,
     headcount::{Headcount, count},
     judge::Judge,
     rows::Rows,
@@ -18,7 +18,7 @@ use crate::{
     walk::Walk,
 };
 
-/// A mistake in what a backtest was asked, which no verdict may hide.
+/// Why a backtest has no verdict on its whole span.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say what each field is")]
@@ -35,9 +35,16 @@ pub enum BacktestError {
     /// A check names a contract or a function that is not there.
     #[error("{0}")]
     Absent(String),
+    /// Some blocks or transactions could not be fetched, replayed or judged. The report has what was found in the others.
+    #[error("the backtest is incomplete: {}", .0.first_problem().unwrap_or_default())]
+    Incomplete(Box<BacktestReport>),
+    /// Nothing failed, but a check ran on no transaction.
+    #[error("the backtest proves nothing, as a check or an override ran on no transaction")]
+    NothingChecked(Box<BacktestReport>),
 }
 
-/// Runs a backtest. What could not be fetched or replayed is in the report.
+/// Runs a backtest. An `Ok` report covers the whole span, and its conclusion is [`Conclusion::Holds`] or
+/// [`Conclusion::Failed`].
 pub async fn backtest(
     history: History,
     config: &BacktestConfig,
@@ -53,12 +60,19 @@ pub async fn backtest_streaming(
     on_progress: OnProgress<'_>,
     on_row: OnRow<'_>,
 ) -> Result<BacktestReport, BacktestError> {
-    backtest_part(history, config, on_progress, on_row)
+    let report = backtest_part(history, config, on_progress, on_row)
         .await?
-        .conclude()
+        .conclude()?;
+    if !report.is_complete() {
+        Err(BacktestError::Incomplete(Box::new(report)))
+    } else if report.conclusion() == Conclusion::NothingChecked {
+        Err(BacktestError::NothingChecked(Box::new(report)))
+    } else {
+        Ok(report)
+    }
 }
 
-/// The same for a part of a longer range.
+/// Backtests a part of a longer range. Its gaps are in the report, to be judged with those of the other parts.
 pub async fn backtest_part(
     history: History,
     config: &BacktestConfig,

@@ -1,8 +1,11 @@
 //! What to backtest.
 
 use alloy_primitives::Address;
+use chaintape_checks::Scope;
 use chaintape_checks::{AssertionConfig, Expression, HolderTotals, PropertiesConfig};
+use chaintape_contracts::Interface;
 use chaintape_core::Span;
+use chaintape_document::Diagnostic;
 use chaintape_evm::ReplayOptions;
 
 use crate::{Overrides, Recognised};
@@ -68,6 +71,18 @@ impl BacktestConfig {
             allow_unexercised: false,
             options,
         }
+    }
+
+    /// Adds a check of the target, such as `this.balance >= totalDeposits()`. `interface` gives its names their types.
+    pub fn with_check(mut self, check: &str, interface: &Interface) -> Result<Self, Diagnostic> {
+        let scope = Scope {
+            target: Some(self.target),
+            abis: vec![(None, interface.clone())],
+            ..Scope::default()
+        };
+        self.checks
+            .push(Expression::parse_check(check, "the check", &scope)?);
+        Ok(self)
     }
 
     /// Whether a transaction's verdict depends on the ones before it.

@@ -10,10 +10,10 @@ use chaintape_core::Span;
 use chaintape_evm::{Gap, ReplayOptions, Replayer};
 use chaintape_history::{History, MAX_SEGMENT_BLOCKS};
 use futures::StreamExt;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    BacktestConfig, BacktestError, backtest, replay,
+    BacktestConfig, BacktestError, backtest_part, replay,
     survey::{Interest, sampling_interval, surveyed},
 };
 
@@ -27,7 +27,7 @@ const CALLS_PER_BLOCK: f64 = 2.0;
 const CALLS_PER_RUN: f64 = 3.0;
 
 /// About what a run will take, if nothing of it is in the cache.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Estimate {
     /// The calls to the node.
     pub calls: u64,
@@ -112,6 +112,7 @@ impl Job<'_> {
                 Self::Replay(_, options) => Ok((
                     replay(history.clone(), &span, options, false, &|_| {})
                         .await
+                        .unwrap_or_else(|incomplete| *incomplete.0)
                         .coverage,
                     false,
                 )),
@@ -126,8 +127,9 @@ impl Job<'_> {
                     [&mut config.checks, &mut config.watches]
                         .into_iter()
                         .for_each(|all| all.retain(|own| !own.counts_holders()));
-                    backtest(history.clone(), &config, &|_| {})
+                    backtest_part(history.clone(), &config, &|_| {}, &|_| {})
                         .await
+                        .and_then(crate::PartialReport::conclude)
                         .map(|report| (report.coverage, report.reads_elsewhere))
                 }
             }

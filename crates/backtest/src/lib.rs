@@ -52,10 +52,13 @@ mod survey;
 mod trail;
 mod walk;
 
+pub use alloy_primitives::{Address, B256, address};
 pub use backtest::{BacktestError, backtest, backtest_part, backtest_streaming};
-pub use chaintape_checks::Trace;
-pub use chaintape_core::Outcome;
+pub use chaintape_checks::{AssertionConfig, Expression, Scope, Trace};
+pub use chaintape_contracts::{Artifact, Interface};
+pub use chaintape_core::{Outcome, Span};
 pub use chaintape_evm::{Coverage, ForkUse, Gap, GapCause, Proven, ReplayOptions};
+pub use chaintape_history::History;
 pub use conclusion::Conclusion;
 pub use config::BacktestConfig;
 pub use episodes::{Episode, Restored};
@@ -69,7 +72,7 @@ pub use patch::{
     Breakage, BrokenGroup, Difference, MustStop, NewCode, Overrides, Suspicion, UpgradeError,
 };
 pub use proxies::Upgrade;
-pub use replay::{ReplayOutcome, ReplayReport, ReplayRow, replay};
+pub use replay::{IncompleteReplay, ReplayOutcome, ReplayReport, ReplayRow, replay};
 pub use report::{BacktestReport, Counters, Row};
 pub use repro::{Repro, ReproError, SavedAccount, repro};
 pub use rows::OnRow;

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use alloy_primitives::{Address, B256};
 use chaintape_core::Span;
+use chaintape_core::text::printable;
 use chaintape_evm::{
     BlockReplay, Coverage, Divergence, Executed, ReplayOptions, Replayed, Replayer, TxInspector,
 };
 use chaintape_history::History;
 use futures::stream;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Conclusion, OnProgress, Trace,
@@ -18,7 +19,7 @@ use crate::{
 };
 
 /// The result of a [`replay`].
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReplayReport {
     /// The chain and blocks, and what could not be replayed.
     #[serde(flatten)]
@@ -28,7 +29,7 @@ pub struct ReplayReport {
 }
 
 /// One replayed transaction.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ReplayRow {
     /// Its hash.
@@ -47,7 +48,11 @@ pub struct ReplayRow {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub divergence: Option<Divergence>,
     /// What it did, if that was asked for and it ran. The JSON has its calls.
-    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "only_calls")]
+    #[serde(
+        skip_deserializing,
+        skip_serializing_if = "Option::is_none",
+        serialize_with = "only_calls"
+    )]
     pub trace: Option<Box<Trace>>,
 }
 
@@ -62,7 +67,7 @@ fn only_calls<S: serde::Serializer>(
 }
 
 /// What came of one replay.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum ReplayOutcome {
     /// Status, gas and logs match the receipt.
@@ -92,6 +97,11 @@ impl ReplayReport {
     }
 }
 
+/// A replay has gaps: blocks that could not be fetched or verified. The report has them, and all the rest.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("the replay is incomplete: {}", .0.coverage.gaps.first().map(|gap| printable(&gap.reason)).unwrap_or_default())]
+pub struct IncompleteReplay(pub Box<ReplayReport>);
+
 /// Re-executes every transaction of the span and compares it with its receipt.
 pub async fn replay(
     history: History,
@@ -99,7 +109,7 @@ pub async fn replay(
     options: &ReplayOptions,
     with_traces: bool,
     on_progress: OnProgress<'_>,
-) -> ReplayReport {
+) -> Result<ReplayReport, IncompleteReplay> {
     let only = if let Span::Transaction(hash) = span {
         Some(*hash)
     } else {
@@ -129,9 +139,13 @@ pub async fn replay(
         }
         Err(coverage) => *coverage,
     };
-    ReplayReport {
+    let report = ReplayReport {
         coverage,
         transactions: rows.rows,
+    };
+    match report.conclusion() {
+        Conclusion::Incomplete => Err(IncompleteReplay(Box::new(report))),
+        _ => Ok(report),
     }
 }
 

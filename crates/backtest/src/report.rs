@@ -263,6 +263,22 @@ impl BacktestReport {
             && self.counters.unknown_errors == 0
     }
 
+    /// The reason for the first gap, or else for the first transaction without a verdict.
+    pub(crate) fn first_problem(&self) -> Option<String> {
+        let is_unjudged =
+            |row: &&Row| matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed);
+        let reason = match self.coverage.gaps.first() {
+            Some(gap) => &gap.reason,
+            None => self
+                .transactions
+                .iter()
+                .find(is_unjudged)?
+                .reason
+                .as_ref()?,
+        };
+        Some(chaintape_core::text::printable(reason).into_owned())
+    }
+
     /// What the run comes to.
     pub fn conclusion(&self) -> Conclusion {
         match self.counters {

@@ -269,24 +269,22 @@ impl WrittenCheck {
         });
         let scope = declared.as_ref().unwrap_or(scope);
         let parse_excuse = |node: &Node| {
-            Expression::parse_with(node.text()?, scope, variables, Some(&Type::Bool))
-                .map_err(|(span, message)| node.error_within(span, message))
+            Expression::parse_with(node.text()?, scope, variables, Some(&Type::Bool)).map_err(
+                |crate::ExpressionError { span, message }| node.error_within(span, message),
+            )
         };
         let text = format!(
             "{start}{}",
             self.body.text()?.trim_end().replace(['\r', '\n'], " ")
         );
-        let check =
-            Expression::parse_check_with(&text, scope, variables).map_err(|(span, message)| {
-                match &self.trigger {
-                    Some(trigger) if span.start < start.len() => {
-                        trigger.error_within(span, message)
-                    }
-                    _ => self
-                        .body
-                        .error_within(span.start - start.len()..span.end - start.len(), message),
-                }
-            })?;
+        let check = Expression::parse_check_with(&text, scope, variables).map_err(
+            |crate::ExpressionError { span, message }| match &self.trigger {
+                Some(trigger) if span.start < start.len() => trigger.error_within(span, message),
+                _ => self
+                    .body
+                    .error_within(span.start - start.len()..span.end - start.len(), message),
+            },
+        )?;
         let name = self
             .name
             .clone()

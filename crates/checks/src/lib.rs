@@ -38,11 +38,11 @@ pub use credible::{
 pub use file::{ChecksFile, NamedContract, WrittenCheck};
 pub use flows::Flows;
 pub use language::{
-    EvalContext, Expression, HolderTotals, Holders, Invocation, Key, Mistake, OnState, Scope, Type,
-    Value,
+    EvalContext, EvalError, Expression, ExpressionError, HolderTotals, Holders, Invocation, Key,
+    OnState, Scope, Type, Value,
 };
 pub use new_code::{Code, NewCode, UpgradeError, is_solc};
-pub use properties::{Memory, Project, Properties, PropertiesConfig};
+pub use properties::{Environment, Memory, Project, Properties, PropertiesConfig, SuiteError};
 pub use readings::{Readings, ReadingsAround, Tracker, is_constant};
 pub use runs::{CheckKind, Count, Run, Runs, flat_runs};
 pub use standards::{Deployment, ProxyKind, Standard, TokenKind};

@@ -52,7 +52,7 @@ pub enum ArtifactError {
     #[error("it holds several contracts ({}); name the file after the one that you mean", .0.join(", "))]
     Several(Vec<String>),
     #[error("{0}")]
-    Address(String),
+    Address(chaintape_core::ParseError),
     #[error("not a valid artifact: {}; compile it again", shorten(&.0.to_string(), 500))]
     Json(#[from] serde_json::Error),
     #[error(
@@ -115,7 +115,8 @@ fn is_json(text: &str) -> bool {
 
 impl Artifact {
     /// Reads a JSON artifact or a file of hex.
-    pub fn load(path: &Path) -> Result<Self, ArtifactError> {
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, ArtifactError> {
+        let path = path.as_ref();
         Self::load_linked(path, &[])
     }
 

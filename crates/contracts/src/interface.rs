@@ -53,7 +53,8 @@ impl From<&Bytecode> for Interface {
 
 impl Interface {
     /// Reads an ABI, an artifact or a storage layout, or several of them in a row, as Vyper prints them.
-    pub fn load(path: &Path) -> Result<Self, ArtifactError> {
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, ArtifactError> {
+        let path = path.as_ref();
         Self::read(&read_text(path)?, Some(path.into())).map_err(ArtifactError::in_file(path))
     }
 

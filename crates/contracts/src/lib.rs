@@ -35,7 +35,7 @@ pub use foundry::FoundryProject;
 pub use hardhat::HardhatNetwork;
 pub use interface::Interface;
 pub use layout::{
-    Compiler, Enum, Layout, Position, Preimages, StorageType, Variable, erc7201_slot,
+    Compiler, Enum, Layout, LayoutError, Position, Preimages, StorageType, Variable, erc7201_slot,
 };
 pub use linking::{Library, Link};
 pub use project::{artifacts_of, load_abis, locate_artifact, split_address};

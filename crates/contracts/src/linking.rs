@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, path::Path, str::FromStr};
 
 use alloy_primitives::{Address, hex, keccak256};
+use chaintape_core::ParseError;
 use chaintape_core::{fs::read_text, parse_address};
 use serde::Deserialize;
 use serde_json::Value;
@@ -18,9 +19,9 @@ pub struct Library {
 }
 
 impl FromStr for Library {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let (rest, address) = text
             .rsplit_once([':', '='])
             .ok_or_else(|| format!("a library is FILE:NAME:ADDRESS, not `{text}`"))?;

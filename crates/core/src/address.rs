@@ -1,10 +1,11 @@
 //! EVM addresses as users type them.
 
+use crate::ParseError;
 use alloy_primitives::Address;
 use serde::{Deserialize, Deserializer, de::Error};
 
 /// The address in `text`. One in mixed case must have the checksum of EIP-55.
-pub fn parse_address(text: &str) -> Result<Address, String> {
+pub fn parse_address(text: &str) -> Result<Address, ParseError> {
     let text = text.trim();
     let address: Address = text
         .parse()
@@ -14,13 +15,14 @@ pub fn parse_address(text: &str) -> Result<Address, String> {
     if is_mixed && address.to_checksum(None)[2..] != *digits {
         return Err(format!(
             "{text} has a wrong checksum, so a digit is mistyped; copy the address again"
-        ));
+        )
+        .into());
     }
     Ok(address)
 }
 
 /// Refuses a text in which any address has a wrong checksum.
-pub fn check_addresses(text: &str) -> Result<(), String> {
+pub fn check_addresses(text: &str) -> Result<(), ParseError> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric());
     words
         .filter(|word| word.parse::<Address>().is_ok())

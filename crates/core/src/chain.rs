@@ -1,5 +1,6 @@
 use std::{fmt, str::FromStr};
 
+use crate::ParseError;
 use serde::{Deserialize, Serialize};
 
 /// A family of chains that share a protocol. `Ethereum` stands for every EVM chain.
@@ -29,17 +30,17 @@ impl Chain {
 }
 
 impl FromStr for Chain {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         crate::text::choose("chain", text, &Self::ALL.map(|chain| (chain.name(), chain)))
     }
 }
 
 impl TryFrom<String> for Chain {
-    type Error = String;
+    type Error = ParseError;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, ParseError> {
         text.parse()
     }
 }

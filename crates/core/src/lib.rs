@@ -14,7 +14,10 @@
 
 mod address;
 mod chain;
+mod credential;
+#[cfg(feature = "endpoint")]
 mod endpoint;
+mod error;
 mod error_class;
 mod fetcher;
 mod fork;
@@ -25,7 +28,9 @@ mod large_json;
 mod outcome;
 mod ranges;
 mod rpc;
+#[cfg(feature = "endpoint")]
 mod secret_names;
+#[cfg(feature = "endpoint")]
 mod secrets;
 mod span;
 pub mod text;
@@ -33,7 +38,10 @@ mod transport;
 
 pub use address::{TypedAddress, check_addresses, parse_address};
 pub use chain::Chain;
+pub use credential::{REDACTED, is_credential};
+#[cfg(feature = "endpoint")]
 pub use endpoint::{Endpoint, EndpointError};
+pub use error::ParseError;
 pub use error_class::ErrorClass;
 pub use fetcher::{FetchError, FetchedTransaction, Fetcher, Status};
 pub use fork::{ForkError, LocalForkManager, Simulation};
@@ -43,7 +51,8 @@ pub use large_json::{ItemBudget, read_large_json};
 pub use outcome::Outcome;
 pub use ranges::{RangeError, RangeQuery};
 pub use rpc::{Intent, RpcCall, RpcError, RpcReply};
-pub use secrets::{REDACTED, Secrets, is_clients_credential, is_credential, names_a_network};
+#[cfg(feature = "endpoint")]
+pub use secrets::{Secrets, is_clients_credential, names_a_network};
 pub use span::{Span, SpanError};
 pub use transport::{
     HttpRequest, HttpResponse, Notifications, RpcResult, Transport, TransportError,

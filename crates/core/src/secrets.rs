@@ -5,10 +5,8 @@ use base64::{Engine, engine::general_purpose as b64};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use crate::credential::{REDACTED, is_address, is_credential};
 use crate::secret_names::{is_mnemonic, is_random, is_wallets, key_digits, names_a_public_value};
-
-/// What stands in a key's place.
-pub const REDACTED: &str = "[redacted]";
 
 /// A shorter part of a URL could be honest data too, so it is taken out of messages only.
 const SHORTEST_KEY_IN_DATA: usize = 8;
@@ -18,25 +16,7 @@ const URL_WORDS: &str = "v0 v1 v2 v3 api rpc json jsonrpc graphql ogrpc http htt
     wallet walletsolidity eth ethereum mainnet testnet devnet beta sepolia hoodi holesky op optimism base arbitrum \
     one polygon avalanche bsc gnosis solana sui tron true false";
 
-/// Whether this query parameter or header carries a credential.
-pub fn is_credential(name: &str, value: &str) -> bool {
-    let name = name.to_ascii_lowercase().replace(['-', '_'], "");
-    let suffixes = [
-        "apikey",
-        "apitoken",
-        "accesskey",
-        "accesstoken",
-        "authtoken",
-        "secret",
-        "password",
-        "authorization",
-    ];
-    suffixes.iter().any(|suffix| name.ends_with(suffix))
-        || ["dkey", "auth", "cookie", "xtoken", "xkey", "projectid"].contains(&name.as_str())
-        || (["token", "key"].contains(&name.as_str()) && value.len() > 5 && !is_address(value))
-}
-
-/// The same for a request of a client, where a plain `token` or `key` may as well be the symbol or name that is asked
+/// Like [`is_credential`], for a request of a client, where a plain `token` or `key` may as well be the symbol or name that is asked
 /// about. To leave that out would make two requests one.
 pub fn is_clients_credential(name: &str, value: &str) -> bool {
     let is_symbol = value.len() <= 8
@@ -46,15 +26,6 @@ pub fn is_clients_credential(name: &str, value: &str) -> bool {
         .iter()
         .any(|plain| name.eq_ignore_ascii_case(plain));
     is_credential(name, value) && !(is_plain && (is_symbol || is_plain_words(value)))
-}
-
-fn is_address(value: &str) -> bool {
-    let is_base58 = |b: u8| b.is_ascii_alphanumeric() && !b"0OIl".contains(&b);
-    let is_trons = value.len() == 34
-        && value.starts_with('T')
-        && value.contains(|c: char| c.is_ascii_lowercase());
-    value.starts_with("0x")
-        || ((is_trons || matches!(value.len(), 43 | 44)) && value.bytes().all(is_base58))
 }
 
 fn words(part: &str) -> impl Iterator<Item = &str> {

@@ -1,5 +1,6 @@
 //! Making text from a chain, a service or a user fit to show.
 
+use crate::ParseError;
 use std::borrow::Cow;
 
 /// `text` with every character that a terminal would act on written as an escape.
@@ -110,14 +111,17 @@ pub fn split_list(list: &str) -> Vec<&str> {
 }
 
 /// The option with this name, in any letter case. The error says what was meant to be named, and suggests one.
-pub fn choose<T: Clone>(what: &str, name: &str, options: &[(&str, T)]) -> Result<T, String> {
+pub fn choose<T: Clone>(what: &str, name: &str, options: &[(&str, T)]) -> Result<T, ParseError> {
     let found = options
         .iter()
         .find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));
-    found.map(|(_, option)| option.clone()).ok_or_else(|| {
-        format!(
-            "unknown {what} `{name}`{}",
-            suggest(name, options.iter().map(|(name, _)| name))
-        )
-    })
+    found
+        .map(|(_, option)| option.clone())
+        .ok_or_else(|| {
+            format!(
+                "unknown {what} `{name}`{}",
+                suggest(name, options.iter().map(|(name, _)| name))
+            )
+        })
+        .map_err(Into::into)
 }

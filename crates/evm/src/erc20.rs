@@ -10,6 +10,22 @@ sol! {
     function totalSupply() returns (uint256);
 }
 
+/// Why a token's balance cannot be read or dealt.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say what each is")]
+pub enum TokenError {
+    #[error(transparent)]
+    Execution(#[from] ExecError),
+    #[error("{0:#x} does not answer balanceOf, so it is no ERC-20 token")]
+    NotAToken(Address),
+    #[error(
+        "no slot of {0:#x} holds a plain balance, as with a rebasing token, so none can be made up"
+    )]
+    NoBalanceSlot(Address),
+    #[error("the supply of {token} cannot grow by {amount}; give less")]
+    SupplyOverflow { token: Address, amount: U256 },
+}
+
 fn number(execution: &Execution) -> Option<U256> {
     let output = execution
         .result
@@ -33,15 +49,14 @@ pub fn balance_of(
     )?))
 }
 
-/// The same of a contract that must answer. The error is a sentence.
+/// The balance of `holder` in a token that must answer.
 pub fn token_balance(
     rules: &Rules,
     state: &dyn State,
     token: Address,
     holder: Address,
-) -> Result<U256, String> {
-    let balance = balance_of(rules, state, token, holder).map_err(|error| error.to_string())?;
-    balance.ok_or_else(|| format!("{token:#x} does not answer balanceOf, so it is no ERC-20 token"))
+) -> Result<U256, TokenError> {
+    balance_of(rules, state, token, holder)?.ok_or(TokenError::NotAToken(token))
 }
 
 /// The changes that give `holder` so much more of `token`, and change nothing else.
@@ -51,12 +66,17 @@ pub fn raise_balance(
     token: Address,
     holder: Address,
     amount: U256,
-) -> Result<Overlay, String> {
+) -> Result<Overlay, TokenError> {
     token_balance(rules, state, token, holder)?;
     // The first slots hold no mapping's values, and raising one might lengthen a list that the call goes through.
-    raise(rules, state, (token, balanceOfCall { holder }.abi_encode().into()), amount, U256::from(u32::MAX)).ok_or_else(
-        || format!("no slot of {token:#x} holds a plain balance, as with a rebasing token, so none can be made up"),
+    raise(
+        rules,
+        state,
+        (token, balanceOfCall { holder }.abi_encode().into()),
+        amount,
+        U256::from(u32::MAX),
     )
+    .ok_or(TokenError::NoBalanceSlot(token))
 }
 
 /// The same, but the total supply rises too, if one slot holds it.
@@ -66,7 +86,7 @@ pub fn give_tokens(
     token: Address,
     holder: Address,
     amount: U256,
-) -> Result<Overlay, String> {
+) -> Result<Overlay, TokenError> {
     let mut changes = raise_balance(rules, state, token, holder, amount)?;
     let raise_supply = |amount| {
         raise(
@@ -79,9 +99,7 @@ pub fn give_tokens(
     };
     let supply = raise_supply(amount);
     if supply.is_none() && raise_supply(U256::ONE).is_some() {
-        return Err(format!(
-            "the supply of {token} cannot grow by {amount}; give less"
-        ));
+        return Err(TokenError::SupplyOverflow { token, amount });
     }
     changes.extend(&supply.unwrap_or_default());
     Ok(changes)

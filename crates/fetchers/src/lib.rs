@@ -20,13 +20,18 @@ mod ask;
 mod diverse;
 mod evm;
 mod provider;
+#[cfg(feature = "solana")]
 mod solana;
+#[cfg(feature = "sui")]
 mod sui;
 mod tron;
 
+pub use chaintape_core::{Chain, FetchError, FetchedTransaction, Fetcher, Status};
 pub use diverse::latest_diverse;
 pub use evm::{EvmFetcher, Explorer, raw_transaction};
-pub use provider::Provider;
+pub use provider::{Provider, UnsupportedChain};
+#[cfg(feature = "solana")]
 pub use solana::SolanaFetcher;
+#[cfg(feature = "sui")]
 pub use sui::SuiFetcher;
 pub use tron::TronFetcher;

@@ -1,13 +1,14 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
 use alloy_primitives::Address;
+use chaintape_core::ParseError;
 use chaintape_core::{
     Chain, Endpoint, EndpointError, FetchError, Fetcher, HttpRequest, Transport, text::choose,
 };
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{EvmFetcher, Explorer, SolanaFetcher, SuiFetcher, TronFetcher, ask};
+use crate::{EvmFetcher, Explorer, TronFetcher, ask};
 
 /// A kind of service that has a chain's transactions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -103,13 +104,17 @@ impl Provider {
         }
     }
 
-    /// Fails unless it serves this chain.
-    pub fn check(self, chain: Chain) -> Result<(), String> {
+    /// Fails unless the service has this chain, and this build can fetch from it.
+    pub fn check(self, chain: Chain) -> Result<(), UnsupportedChain> {
         match (self, chain) {
+            (_, Chain::Solana) if !cfg!(feature = "solana") => {
+                Err(UnsupportedChain::NotBuilt(chain))
+            }
+            (_, Chain::Sui) if !cfg!(feature = "sui") => Err(UnsupportedChain::NotBuilt(chain)),
             (Self::Rpc, _)
             | (Self::Etherscan | Self::Blockscout, Chain::Ethereum)
             | (Self::Helius, Chain::Solana) => Ok(()),
-            _ => Err(format!("{self} does not serve {chain}")),
+            _ => Err(UnsupportedChain::NotServed(self, chain)),
         }
     }
 
@@ -119,23 +124,39 @@ impl Provider {
         chain: Chain,
         chain_id: Option<u64>,
         transport: Arc<dyn Transport>,
-    ) -> Box<dyn Fetcher> {
-        match (chain, self) {
+    ) -> Result<Box<dyn Fetcher>, UnsupportedChain> {
+        self.check(chain)?;
+        Ok(match (chain, self) {
             (Chain::Ethereum, Self::Etherscan | Self::Blockscout) => {
                 Box::new(self.explorer(transport, chain_id.unwrap_or(1)))
             }
             (Chain::Ethereum, _) => Box::new(EvmFetcher::new(transport).on_chain(chain_id)),
-            (Chain::Solana, _) => Box::new(SolanaFetcher::new(transport)),
-            (Chain::Sui, _) => Box::new(SuiFetcher::new(transport)),
+            #[cfg(feature = "solana")]
+            (Chain::Solana, _) => Box::new(crate::SolanaFetcher::new(transport)),
+            #[cfg(feature = "sui")]
+            (Chain::Sui, _) => Box::new(crate::SuiFetcher::new(transport)),
             (Chain::Tron, _) => Box::new(TronFetcher::new(transport)),
-        }
+            #[cfg(not(all(feature = "solana", feature = "sui")))]
+            _ => return Err(UnsupportedChain::NotBuilt(chain)),
+        })
     }
 }
 
-impl FromStr for Provider {
-    type Err = String;
+/// Why a [`Provider`] has no fetcher for a chain.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum UnsupportedChain {
+    /// The service does not have the chain.
+    #[error("{0} does not serve {1}")]
+    NotServed(Provider, Chain),
+    /// The chain's cargo feature is off.
+    #[error("this build cannot fetch from {0}; turn on the cargo feature `{0}`")]
+    NotBuilt(Chain),
+}
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl FromStr for Provider {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let named = [
             ("etherscan", Self::Etherscan),
             ("blockscout", Self::Blockscout),
@@ -155,9 +176,9 @@ impl FromStr for Provider {
 }
 
 impl TryFrom<String> for Provider {
-    type Error = String;
+    type Error = ParseError;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, ParseError> {
         text.parse()
     }
 }

@@ -32,7 +32,7 @@ pub(crate) fn balance(
             .unwrap_or_default()
             .balance);
     }
-    token_balance(rules, state, token, holder)
+    token_balance(rules, state, token, holder).map_err(|error| error.to_string())
 }
 
 impl Chain {

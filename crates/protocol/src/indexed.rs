@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::ModelError;
 use alloy_primitives::{Address, B256, Bytes, U256, keccak256};
 use chaintape_core::text::shorten;
 use num_bigint::BigInt;
@@ -52,15 +53,16 @@ impl Component {
     }
 
     /// An attribute as a big-endian number in two's complement. The error says that it is missing.
-    pub fn signed(&self, name: &str) -> Result<BigInt, String> {
+    pub fn signed(&self, name: &str) -> Result<BigInt, ModelError> {
         let bytes = self.attribute(name).filter(|bytes| bytes.len() <= 33);
         bytes
             .map(|bytes| BigInt::from_signed_bytes_be(bytes))
             .ok_or_else(|| format!("its state cannot be decoded: it has no number `{name}`"))
+            .map_err(Into::into)
     }
 
     /// The same, with no sign.
-    pub fn unsigned(&self, name: &str) -> Result<BigInt, String> {
+    pub fn unsigned(&self, name: &str) -> Result<BigInt, ModelError> {
         self.signed(name).map(|_| {
             BigInt::from_bytes_be(
                 num_bigint::Sign::Plus,

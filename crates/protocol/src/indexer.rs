@@ -11,15 +11,17 @@ use crate::{
 
 /// Makes calls at the end of the block that is being indexed. Each gives its output, or its revert data.
 ///
-/// The outer error is state that could not be had.
-pub type EthCall = Rc<dyn Fn(&[(Address, Bytes)]) -> Result<Vec<Result<Bytes, Bytes>>, String>>;
+/// The outer error is [`IndexError::Unavailable`].
+pub type EthCall = Rc<dyn Fn(&[(Address, Bytes)]) -> Result<Vec<Result<Bytes, Bytes>>, IndexError>>;
 
 /// Why a block was not indexed.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum IndexError {
     /// The indexer is at fault.
+    #[error("{0}")]
     Failed(String),
     /// An [`EthCall`] failed.
+    #[error("{0}")]
     Unavailable(String),
 }
 

@@ -41,8 +41,8 @@ pub use file::{ExpectedComponent, Test, TestFile, Tolerance};
 pub use indexed::Component;
 pub use indexer::{EthCall, IndexError, Indexer};
 pub use quote::{
-    ConcentratedLiquidity, ConstantProduct, Model, Models, RocketPool, Route, Slipstream, Solidly,
-    Swap, UniswapV4,
+    ConcentratedLiquidity, ConstantProduct, Model, ModelError, Models, RocketPool, Route,
+    Slipstream, Solidly, Swap, UniswapV4,
 };
 pub use report::{NotRun, Report, Skip, Stage, SwapResult, TokenAnalysis};
 pub use stages::{Options, run};

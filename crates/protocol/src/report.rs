@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use alloy_primitives::Address;
+use chaintape_core::ParseError;
 use chaintape_core::{
     Outcome,
     text::{choose, count, printable_lines},
@@ -10,7 +11,7 @@ use chaintape_core::{
 use serde::{Deserialize, Serialize};
 
 /// One test's result. It displays as lines for a terminal.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     /// The test's name.
@@ -74,15 +75,15 @@ impl fmt::Display for Stage {
 }
 
 impl FromStr for Stage {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(name: &str) -> Result<Self, String> {
+    fn from_str(name: &str) -> Result<Self, ParseError> {
         choose("stage", name.trim(), &STAGES)
     }
 }
 
 /// A stage that could not run.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NotRun {
     /// Those after it did not run either.
     pub stage: Stage,
@@ -91,7 +92,7 @@ pub struct NotRun {
 }
 
 /// How a token behaves in a transfer to its pool and back, at the last block. What could not be tried is `None`.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TokenAnalysis {
     /// The token.
@@ -121,7 +122,7 @@ impl fmt::Display for TokenAnalysis {
 }
 
 /// One sale. Amounts are decimal.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the names say it")]
 pub struct SwapResult {
     pub component: String,
@@ -133,10 +134,10 @@ pub struct SwapResult {
 }
 
 /// Something that was not checked.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Skip {
     /// Such as `skip_execution`.
-    pub what: &'static str,
+    pub what: String,
     /// With none, all.
     pub component: Option<String>,
     /// Why.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::DeliveryError;
 use chaintape_core::{
     HttpRequest,
     text::{printable_lines, shorten},
@@ -66,13 +67,13 @@ fn message(project: &str, test: &str, news: &str) -> String {
     json!({ "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"), "mrkdwn": false }).to_string()
 }
 
-/// Sends one alert about a subject. The error holds no key.
+/// Sends one alert about a subject.
 pub async fn send_alert(
     webhook: &Upstream,
     project: &str,
     subject: &str,
     news: &str,
-) -> Result<(), String> {
+) -> Result<(), DeliveryError> {
     post(
         webhook,
         HttpRequest::post_json("", message(project, subject, news)),

@@ -8,8 +8,12 @@ use chaintape_runner::{Upstream, Upstreams};
 /// With its retries.
 const DEADLINE: Duration = Duration::from_secs(20);
 
-/// The error holds no key.
-pub(crate) async fn post(service: &Upstream, request: HttpRequest) -> Result<(), String> {
+chaintape_core::message_error! {
+    /// An alert or a measure did not reach its service. The message holds no key.
+    DeliveryError
+}
+
+pub(crate) async fn post(service: &Upstream, request: HttpRequest) -> Result<(), DeliveryError> {
     let transport = Upstreams::default()
         .connect(service)
         .map_err(|error| error.to_string())?;
@@ -28,7 +32,8 @@ pub(crate) async fn post(service: &Upstream, request: HttpRequest) -> Result<(),
                 "{endpoint} answered {}: {}",
                 response.status,
                 shorten(body.trim(), 200)
-            ))
+            )
+            .into())
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::DeliveryError;
 use chaintape_core::{Headers, HttpRequest};
 use chaintape_runner::{InfluxSettings, RunReport};
 use serde_json::{Value, json};
@@ -22,16 +23,16 @@ fn escaped(name: &str, special: &str) -> String {
         .collect()
 }
 
-/// Pushes every point, and returns how many there are. Pushing a run again changes nothing. The error holds no key.
+/// Pushes every point, and returns how many there are. Pushing a run again changes nothing.
 pub async fn push_measures(
     report: &RunReport,
     project: &str,
     settings: &InfluxSettings,
-) -> Result<usize, String> {
+) -> Result<usize, DeliveryError> {
     if report.tests.iter().all(|test| test.measures.is_empty()) {
         return Ok(0);
     }
-    let settings = settings.expanded()?;
+    let settings = settings.expanded().map_err(|error| error.to_string())?;
     let mut lines = Vec::new();
     for (test, measure) in report
         .tests

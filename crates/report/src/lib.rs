@@ -22,8 +22,9 @@ mod verdict;
 mod wording;
 
 pub use alerts::{Alerted, send_alert, send_alerts};
+pub use delivery::DeliveryError;
 pub use following::{alerts_for, describe_event};
-pub use foundry::FoundryTest;
+pub use foundry::{FoundryTest, FoundryTestError};
 pub use html::{Trends, write_backtest_html, write_suite_html};
 pub use influx::{grafana_dashboard, push_measures};
 pub use junit::write_junit;

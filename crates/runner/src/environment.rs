@@ -52,7 +52,7 @@ impl Setup {
         Ok(Self::in_mode(
             chain,
             Mode::from_env()
-                .map_err(TestError::Input)?
+                .map_err(TestError::input)?
                 .unwrap_or(Mode::Fixture),
         ))
     }

@@ -1,9 +1,6 @@
 use std::fmt;
 
 use chaintape_core::Outcome;
-use chaintape_history::UnresolvedRange;
-
-use crate::SetupError;
 
 /// Why an attempt did not pass.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -55,21 +52,5 @@ impl TestError {
     /// An [`Incomplete`](Self::Incomplete) error, for `map_err`.
     pub fn incomplete(error: impl fmt::Display) -> Self {
         Self::Incomplete(error.to_string())
-    }
-}
-
-impl From<SetupError> for TestError {
-    fn from(error: SetupError) -> Self {
-        match error {
-            SetupError::NoCode(_) | SetupError::NothingFits(_) => {
-                Self::NothingChecked(error.to_string())
-            }
-            SetupError::Range(UnresolvedRange::History(_))
-            | SetupError::Inspect(_)
-            | SetupError::Explorer(..) => Self::incomplete(error),
-            SetupError::Input(_) | SetupError::Unresolved(..) | SetupError::Range(_) => {
-                Self::input(error)
-            }
-        }
     }
 }

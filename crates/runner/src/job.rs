@@ -2,6 +2,7 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap, env, fmt, ops::RangeInclusive, str::FromStr};
 
+use chaintape_core::ParseError;
 use serde::{Deserialize, Serialize};
 
 /// One of several shares of a selection, written `I/N`.
@@ -43,7 +44,7 @@ impl Attempt {
 
 impl Job {
     /// `I/N`; `gitlab` for a job of GitLab's `parallel`; or `kubernetes/N` for a pod of an Indexed Job of N.
-    pub fn resolve(text: &str) -> Result<Self, String> {
+    pub fn resolve(text: &str) -> Result<Self, ParseError> {
         let number = |name: &str, platform: &str| {
             let value = env::var(name)
                 .ok()
@@ -68,9 +69,12 @@ impl Job {
             ),
             _ => text.into(),
         };
-        written.parse().map_err(|cause| {
-            format!("{cause}, or `gitlab`, or `kubernetes/N`, but this is {written}")
-        })
+        written
+            .parse()
+            .map_err(|cause| {
+                format!("{cause}, or `gitlab`, or `kubernetes/N`, but this is {written}")
+            })
+            .map_err(Into::into)
     }
 
     /// Its part of these blocks, if there are enough to go round.
@@ -107,7 +111,7 @@ impl Job {
 }
 
 impl FromStr for Job {
-    type Err = &'static str;
+    type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let job = text.split_once('/').and_then(|(index, count)| {
@@ -117,7 +121,7 @@ impl FromStr for Job {
             })
         });
         job.filter(|job| (1..=job.count).contains(&job.index))
-            .ok_or("expected I/N with I from 1 to N, such as 2/5")
+            .ok_or_else(|| "expected I/N with I from 1 to N, such as 2/5".into())
     }
 }
 

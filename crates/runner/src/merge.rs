@@ -1,30 +1,37 @@
 //! The results of several jobs, as those of one run.
 
-use std::{collections::BTreeMap, error::Error};
+use std::collections::BTreeMap;
 
-use chaintape_store::{RunRow, Store};
+use chaintape_store::{RunRow, Store, StoreError};
 
 use crate::{Job, Outcome, PartResult, RunReport, TestResult};
 
 const MAX_PROBLEMS_NAMED: usize = 20;
+
+/// Why the reports of a run cannot be taken from the store.
+#[derive(Debug, thiserror::Error)]
+pub enum StoredRunError {
+    /// The database failed.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// A report is not of a format that this release knows.
+    #[error("a stored run cannot be read: {0}; upgrade chaintape, or use a new --run-id")]
+    Unreadable(#[from] serde_json::Error),
+}
 
 /// The reports of a run that a merge needs, or those of the project's latest run. One that never finished says so.
 pub async fn stored_reports(
     store: &Store,
     project: &str,
     run_id: Option<&str>,
-) -> Result<Vec<RunReport>, Box<dyn Error + Send + Sync>> {
+) -> Result<Vec<RunReport>, StoredRunError> {
     let read = |row: RunRow| {
-        let report: RunReport = serde_json::from_str(&row.summary).map_err(|error| {
-            format!(
-                "a stored run cannot be read: {error}; upgrade chaintape, or use a new --run-id"
-            )
-        })?;
+        let report: RunReport = serde_json::from_str(&row.summary)?;
         let interruption = report.interruption.or(row
             .finished_at
             .is_none()
             .then(|| "it never finished".into()));
-        Ok::<_, String>(RunReport {
+        Ok::<_, StoredRunError>(RunReport {
             interruption,
             ..report
         })

@@ -1,5 +1,6 @@
 use std::{env, fmt, str::FromStr};
 
+use chaintape_core::ParseError;
 use chaintape_core::text::choose;
 use serde::{Deserialize, Serialize};
 
@@ -29,7 +30,7 @@ impl Mode {
     ];
 
     /// The mode that `CHAINTAPE_MODE` names, or fork mode if `FORK_MODE` is `true`.
-    pub fn from_env() -> Result<Option<Self>, String> {
+    pub fn from_env() -> Result<Option<Self>, ParseError> {
         let name = env::var("CHAINTAPE_MODE")
             .ok()
             .filter(|name| !name.is_empty());
@@ -41,21 +42,22 @@ impl Mode {
                 .map_err(|error| format!("CHAINTAPE_MODE: {error}"))
         })
         .transpose()
+        .map_err(Into::into)
     }
 }
 
 impl FromStr for Mode {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         choose("mode", text, &Self::NAMES)
     }
 }
 
 impl TryFrom<String> for Mode {
-    type Error = String;
+    type Error = ParseError;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, ParseError> {
         text.parse()
     }
 }

@@ -68,11 +68,16 @@ fn usual_prefix() -> String {
     "chaintape_".into()
 }
 
+/// A setting names an environment variable that has no value.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("the variable {0} is not set")]
+pub struct UnsetVariable(pub String);
+
 impl InfluxSettings {
-    /// The same with the variables of its database and tags expanded. The error says which is not set.
-    pub fn expanded(&self) -> Result<Self, String> {
+    /// The same with the variables of its database and tags expanded.
+    pub fn expanded(&self) -> Result<Self, UnsetVariable> {
         let expand = |text: &String| {
-            crate::variables::expand(text).map_err(|name| format!("the variable {name} is not set"))
+            crate::variables::expand(text).map_err(|name| UnsetVariable(name.into()))
         };
         let tags = self
             .tags
@@ -80,7 +85,7 @@ impl InfluxSettings {
             .map(|(name, value)| Ok((name.clone(), expand(value)?)));
         Ok(Self {
             database: expand(&self.database)?,
-            tags: tags.collect::<Result<_, String>>()?,
+            tags: tags.collect::<Result<_, UnsetVariable>>()?,
             ..self.clone()
         })
     }

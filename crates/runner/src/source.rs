@@ -6,10 +6,10 @@ use std::{
 };
 
 use alloy_primitives::map::AddressMap;
+#[cfg(feature = "suite")]
 use chaintape_backtest::{Conclusion, Coverage, GapCause};
 use chaintape_contracts::Interface;
 use chaintape_core::{Outcome, Transport};
-use chaintape_fetchers::Provider;
 use chaintape_history::{self as history, Genesis, History, HistoryError, Node};
 use chaintape_vcr::{
     CassetteError, CassetteLock, LiveTransport, Player, RecordMode, Recorder, Vcr,
@@ -17,7 +17,7 @@ use chaintape_vcr::{
 use parking_lot::Mutex;
 
 use crate::{
-    AbiService, CacheSettings, CassetteFile, Nodes,
+    CacheSettings, CassetteFile, Nodes,
     cassette::{HistoryRecording, file_error, history_in, save},
 };
 
@@ -87,6 +87,7 @@ impl Completeness {
     }
 
     /// That of a replay or a backtest.
+    #[cfg(feature = "suite")]
     pub fn of_replay(coverage: &Coverage, is_complete: bool, conclusion: Conclusion) -> Self {
         if is_complete && conclusion != Conclusion::NothingChecked {
             Self::Whole
@@ -236,8 +237,9 @@ impl Connection {
     }
 
     /// The explorer behind it, as a source of ABIs.
-    pub fn abi_service(&self, provider: Provider) -> AbiService {
-        AbiService {
+    #[cfg(feature = "suite")]
+    pub fn abi_service(&self, provider: chaintape_fetchers::Provider) -> crate::AbiService {
+        crate::AbiService {
             provider,
             transport: self.transport(),
             answers: self.abis.clone(),

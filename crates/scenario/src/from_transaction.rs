@@ -21,6 +21,11 @@ use crate::{Library, Outcome, Report, RunOptions, run};
 
 const MAX_BALANCES: usize = 20;
 
+chaintape_core::message_error! {
+    /// A transaction cannot be replayed, or no scenario does what it did.
+    ReproduceError
+}
+
 /// What a transaction did, verified against its receipt.
 struct Facts {
     tx: Transaction,
@@ -40,7 +45,7 @@ pub async fn from_transaction(
     hash: B256,
     abis: &[JsonAbi],
     hardfork: Option<Hardfork>,
-) -> Result<String, String> {
+) -> Result<String, ReproduceError> {
     let facts = Facts::of(history.clone(), hash, hardfork).await?;
     let mut problem = String::new();
     for abis in [abis, &[]] {
@@ -51,7 +56,7 @@ pub async fn from_transaction(
             Err(error) => error,
         };
     }
-    Err(format!("its scenario does not pass: {problem}"))
+    Err(format!("its scenario does not pass: {problem}").into())
 }
 
 /// The checks that a transaction has broken. Paths are as the scenario is to name them.
@@ -80,14 +85,14 @@ pub async fn from_failure(
     broken: &BrokenChecks,
     hardfork: Option<Hardfork>,
     path: &Path,
-) -> Result<Option<String>, String> {
+) -> Result<Option<String>, ReproduceError> {
     let text = Facts::of(history.clone(), hash, hardfork)
         .await?
         .failing_scenario(broken, hardfork);
     match report_on(path, &text, &history).await? {
         report if report.outcome == Outcome::Failed => Ok(Some(text)),
         report if matches!(report.outcome, Outcome::Passed | Outcome::NothingChecked) => Ok(None),
-        report => Err(report.to_string()),
+        report => Err(report.to_string().into()),
     }
 }
 

@@ -32,7 +32,8 @@ mod stop;
 
 pub use chaintape_checks::Value;
 pub use chaintape_core::Outcome;
-pub use from_transaction::{BrokenChecks, from_failure, from_transaction};
+pub use chaintape_history::History;
+pub use from_transaction::{BrokenChecks, ReproduceError, from_failure, from_transaction};
 pub use handler::{Handler, Session};
 pub use model::Scenario;
 pub use play::{RunOptions, run, run_part};

@@ -8,10 +8,10 @@ use chaintape_core::{
     fs::{FileError, write_atomically},
     text::printable,
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// One scenario's result. It displays as what went wrong, fit for a terminal.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     /// The scenario's name.
@@ -29,7 +29,7 @@ pub struct Report {
     /// The gas of its own steps.
     pub gas_used: u64,
     /// How often each assertion ran.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<Runs>,
     /// Its steps with their events, and then every state key, if that was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -37,7 +37,7 @@ pub struct Report {
 }
 
 /// A step after which something does not hold.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
     /// Its number, and what it does.
     pub step: String,
@@ -50,7 +50,7 @@ pub struct Failure {
 }
 
 /// One thing that does not hold. Its texts may quote a contract, and so hold anything.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mismatch {
     /// What is wrong.
     pub message: String,
@@ -67,7 +67,7 @@ pub struct Mismatch {
 }
 
 /// A random sequence that fails, as an ordinary scenario.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counterexample {
     /// How many random steps it has.
     pub steps: usize,

@@ -1,8 +1,10 @@
 //! Why a step went no further.
 
 use alloy_primitives::Bytes;
+use chaintape_checks::EvalError;
 use chaintape_core::Outcome;
 use chaintape_document::{Diagnostic, Node};
+use chaintape_evm::TokenError;
 use chaintape_evm::{ExecError, StateError};
 
 use crate::{Failure, Mismatch, Report};
@@ -74,6 +76,21 @@ impl From<String> for Stop {
             message,
             ..Mismatch::default()
         }]))
+    }
+}
+
+impl From<EvalError> for Stop {
+    fn from(error: EvalError) -> Self {
+        error.to_string().into()
+    }
+}
+
+impl From<TokenError> for Stop {
+    fn from(error: TokenError) -> Self {
+        match error {
+            TokenError::Execution(error) => error.into(),
+            error => error.to_string().into(),
+        }
     }
 }
 

@@ -6,27 +6,27 @@ use std::{
     fs::{self, File},
     path::Path,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
-use chaintape_core::{Secrets, fs::folder_of};
+use chaintape_core::fs::folder_of;
 use diesel::{
     backend::Backend, connection::SimpleConnection, migration::MigrationSource, prelude::*,
 };
-use diesel_async::{AsyncPgConnection, async_connection_wrapper::AsyncConnectionWrapper};
 use diesel_migrations::{EmbeddedMigrations, MigrationHarness, embed_migrations};
-use tokio::{sync::Mutex, task::spawn_blocking, time::timeout};
-use url::Url;
+use tokio::{sync::Mutex, task::spawn_blocking};
 
-use crate::postgres::{Failure, Server};
+#[cfg(feature = "postgres")]
+use crate::postgres::{self, Server};
+
+pub(crate) type Failure = Box<dyn Error + Send + Sync>;
 
 const MIGRATIONS: EmbeddedMigrations = embed_migrations!();
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-const LONG_IDLE: Duration = Duration::from_millis(500);
 
 pub(crate) enum Database {
     Sqlite(SqliteConnection),
-    Postgres(Box<AsyncConnectionWrapper<AsyncPgConnection>>),
+    #[cfg(feature = "postgres")]
+    Postgres(Box<postgres::Connection>),
 }
 
 /// Runs the same diesel code on whichever database is open.
@@ -35,6 +35,7 @@ macro_rules! on_either {
         $store
             .with(move |database| match database {
                 $crate::connection::Database::Sqlite($connection) => $body,
+                #[cfg(feature = "postgres")]
                 $crate::connection::Database::Postgres(boxed) => {
                     let $connection = &mut **boxed;
                     $body
@@ -50,7 +51,7 @@ pub(crate) use on_either;
 pub struct Store {
     /// With when it was last used.
     database: Arc<Mutex<(Database, Instant)>>,
-    server: Option<Arc<(Box<Server>, Secrets)>>,
+    location: Arc<Location>,
     name: Arc<str>,
 }
 
@@ -64,7 +65,8 @@ pub struct StoreError {
 
 enum Location {
     File(String),
-    Postgres(Box<Server>, Secrets),
+    #[cfg(feature = "postgres")]
+    Postgres(Box<Server>),
 }
 
 impl Location {
@@ -96,23 +98,15 @@ impl Location {
                     .unwrap_or(text);
                 Ok((path.into(), Self::File(path.into())))
             }
+            #[cfg(feature = "postgres")]
             Some("postgres" | "postgresql") => {
-                let url = Url::parse(text).map_err(|_| malformed("the URL is malformed".into()))?;
-                let mut secrets = Secrets::default();
-                secrets.add(url.password().unwrap_or_default());
-                url.query_pairs()
-                    .filter(|(key, _)| key == "password")
-                    .for_each(|(_, password)| secrets.add(&password));
-                let server = Server::parse(&url)
-                    .map_err(|error| malformed(with_causes(&error, &secrets)))?;
-                let name = format!(
-                    "{}:{}{}",
-                    url.host_str().unwrap_or_default(),
-                    url.port().unwrap_or(5432),
-                    url.path()
-                );
-                Ok((name, Self::Postgres(Box::new(server), secrets)))
+                let server = Server::parse(text).map_err(malformed)?;
+                Ok((server.name.clone(), Self::Postgres(Box::new(server))))
             }
+            #[cfg(not(feature = "postgres"))]
+            Some("postgres" | "postgresql") => Err(malformed(
+                "this build has no PostgreSQL; turn on the cargo feature `postgres`".into(),
+            )),
             Some(_) => Err(malformed("give a file, or a postgres:// URL".into())),
         }
     }
@@ -127,19 +121,15 @@ impl Store {
     /// Opens a `postgres://` URL, or else the SQLite file at this path or `sqlite:` URL, which is made if need be.
     pub async fn open(location: &str) -> Result<Self, StoreError> {
         let (name, location) = Location::parse(location)?;
-        let (database, server) = match location {
-            Location::File(path) => (
+        let database = match &location {
+            Location::File(path) => {
+                let path = path.clone();
                 blocking(move || open_sqlite(&path))
                     .await
-                    .map_err(|error| error.to_string()),
-                None,
-            ),
-            Location::Postgres(server, secrets) => (
-                open_postgres(&server)
-                    .await
-                    .map_err(|error| with_causes(&error, &secrets)),
-                Some(Arc::new((server, secrets))),
-            ),
+                    .map_err(|error| error.to_string())
+            }
+            #[cfg(feature = "postgres")]
+            Location::Postgres(server) => server.open().await,
         };
         let database = database.map_err(|cause| StoreError {
             name: name.clone(),
@@ -147,7 +137,7 @@ impl Store {
         })?;
         Ok(Self {
             database: Arc::new(Mutex::new((database, Instant::now()))),
-            server,
+            location: Arc::new(location),
             name: name.into(),
         })
     }
@@ -167,27 +157,11 @@ impl Store {
             name: self.name.to_string(),
             cause,
         };
-        // A server or a proxy may have closed the connection during a long test.
-        if let Some((server, secrets)) = self
-            .server
-            .as_deref()
-            .filter(|_| database.1.elapsed() > LONG_IDLE)
-        {
-            let ping = move || {
-                let is_alive = match &mut database.0 {
-                    Database::Postgres(connection) => connection.batch_execute("SELECT 1").is_ok(),
-                    Database::Sqlite(_) => true,
-                };
-                Ok((is_alive, database))
-            };
-            let is_alive;
-            (is_alive, database) = blocking(ping)
-                .await
-                .map_err(|cause| failed(cause.to_string()))?;
-            if !is_alive {
-                database.0 = open_postgres(server)
-                    .await
-                    .map_err(|error| failed(with_causes(&error, secrets)))?;
+        match &*self.location {
+            Location::File(_) => {}
+            #[cfg(feature = "postgres")]
+            Location::Postgres(server) => {
+                database = server.revive(database).await.map_err(failed)?
             }
         }
         let work = move || {
@@ -207,7 +181,7 @@ impl fmt::Debug for Store {
     }
 }
 
-async fn blocking<T: Send + 'static>(
+pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
 ) -> Result<T, Failure> {
     spawn_blocking(work).await?
@@ -226,31 +200,9 @@ fn open_sqlite(path: &str) -> Result<Database, Failure> {
     Ok(Database::Sqlite(connection))
 }
 
-async fn open_postgres(server: &Server) -> Result<Database, Failure> {
-    let connection = timeout(CONNECT_TIMEOUT, server.connect()).await??;
-    blocking(move || {
-        let mut connection = AsyncConnectionWrapper::<AsyncPgConnection>::from(connection);
-        connection.batch_execute(
-            "SET statement_timeout = '60s'; SET client_min_messages = warning; SELECT pg_advisory_lock(7413)",
-        )?;
-        migrate(&mut connection)?;
-        connection.batch_execute("SELECT pg_advisory_unlock(7413)")?;
-        Ok(Database::Postgres(Box::new(connection)))
-    })
-    .await
-}
-
-fn with_causes(error: &Failure, secrets: &Secrets) -> String {
-    let causes = std::iter::successors(Some(&**error as &dyn Error), |&error| error.source());
-    secrets.scrub_message(
-        &causes
-            .map(ToString::to_string)
-            .collect::<Vec<_>>()
-            .join(": "),
-    )
-}
-
-fn migrate<DB: Backend>(connection: &mut impl MigrationHarness<DB>) -> Result<(), Failure> {
+pub(crate) fn migrate<DB: Backend>(
+    connection: &mut impl MigrationHarness<DB>,
+) -> Result<(), Failure> {
     let known = MigrationSource::<DB>::migrations(&MIGRATIONS)?;
     let is_known = |version: &_| {
         known

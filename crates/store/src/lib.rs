@@ -16,6 +16,7 @@ mod components;
 mod connection;
 mod history;
 mod measures;
+#[cfg(feature = "postgres")]
 mod postgres;
 mod runs;
 mod schema;

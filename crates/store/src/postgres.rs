@@ -1,8 +1,13 @@
 //! Connecting to PostgreSQL, with the TLS that its URL asks for.
 
-use std::error::Error;
+use std::{
+    error::Error,
+    time::{Duration, Instant},
+};
 
-use diesel_async::AsyncPgConnection;
+use chaintape_core::Secrets;
+use diesel::connection::SimpleConnection;
+use diesel_async::{AsyncPgConnection, async_connection_wrapper::AsyncConnectionWrapper};
 use rustls_tokio_postgres::{
     MakeRustlsConnect, config_from_ca_cert, config_no_verify, config_platform_verifier,
     tokio_postgres::{
@@ -10,12 +15,100 @@ use rustls_tokio_postgres::{
         config::{Host, SslMode},
     },
 };
+use tokio::{sync::OwnedMutexGuard, time::timeout};
 use url::Url;
 
-pub(crate) type Failure = Box<dyn Error + Send + Sync>;
+use crate::connection::{Database, Failure, blocking, migrate};
 
-/// A server, and how far to trust it.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+const LONG_IDLE: Duration = Duration::from_millis(500);
+
+pub(crate) type Connection = AsyncConnectionWrapper<AsyncPgConnection>;
+
+/// A database that is locked for a query, with the time of its last one.
+type Locked = OwnedMutexGuard<(Database, Instant)>;
+
+/// A PostgreSQL server. Its errors are messages that hold no password.
 pub(crate) struct Server {
+    /// The host, the port and the database.
+    pub(crate) name: String,
+    settings: Settings,
+    secrets: Secrets,
+}
+
+impl Server {
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        let url = Url::parse(text).map_err(|_| "the URL is malformed")?;
+        let mut secrets = Secrets::default();
+        secrets.add(url.password().unwrap_or_default());
+        url.query_pairs()
+            .filter(|(key, _)| key == "password")
+            .for_each(|(_, password)| secrets.add(&password));
+        let settings = Settings::parse(&url).map_err(|error| with_causes(&error, &secrets))?;
+        let name = format!(
+            "{}:{}{}",
+            url.host_str().unwrap_or_default(),
+            url.port().unwrap_or(5432),
+            url.path()
+        );
+        Ok(Self {
+            name,
+            settings,
+            secrets,
+        })
+    }
+
+    /// Connects, and brings the database up to date under a lock that other processes wait for.
+    pub(crate) async fn open(&self) -> Result<Database, String> {
+        let open = async {
+            let connection = timeout(CONNECT_TIMEOUT, self.settings.connect()).await??;
+            blocking(move || {
+                let mut connection = Connection::from(connection);
+                connection.batch_execute(
+                    "SET statement_timeout = '60s'; SET client_min_messages = warning; SELECT pg_advisory_lock(7413)",
+                )?;
+                migrate(&mut connection)?;
+                connection.batch_execute("SELECT pg_advisory_unlock(7413)")?;
+                Ok(Database::Postgres(Box::new(connection)))
+            })
+            .await
+        };
+        open.await
+            .map_err(|error| with_causes(&error, &self.secrets))
+    }
+
+    /// Connects again if the server or a proxy has closed the connection during a long test.
+    pub(crate) async fn revive(&self, mut database: Locked) -> Result<Locked, String> {
+        if database.1.elapsed() <= LONG_IDLE {
+            return Ok(database);
+        }
+        let ping = move || {
+            let is_alive = match &mut database.0 {
+                Database::Postgres(connection) => connection.batch_execute("SELECT 1").is_ok(),
+                Database::Sqlite(_) => true,
+            };
+            Ok((is_alive, database))
+        };
+        let (is_alive, mut database) = blocking(ping).await.map_err(|cause| cause.to_string())?;
+        if !is_alive {
+            database.0 = self.open().await?;
+        }
+        Ok(database)
+    }
+}
+
+fn with_causes(error: &Failure, secrets: &Secrets) -> String {
+    let causes = std::iter::successors(Some(&**error as &dyn Error), |&error| error.source());
+    secrets.scrub_message(
+        &causes
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join(": "),
+    )
+}
+
+/// How to reach a server, and how far to trust it.
+struct Settings {
     config: Config,
     trust: Trust,
 }
@@ -26,9 +119,9 @@ enum Trust {
     RootsIn(String),
 }
 
-impl Server {
+impl Settings {
     /// Reads `sslmode` and `sslrootcert` as libpq does, except that `verify-ca` checks the host's name too.
-    pub(crate) fn parse(url: &Url) -> Result<Self, Failure> {
+    fn parse(url: &Url) -> Result<Self, Failure> {
         let parameter = |name| {
             url.query_pairs()
                 .filter(|(key, _)| key == name)
@@ -82,7 +175,7 @@ impl Server {
         Ok(Self { config, trust })
     }
 
-    pub(crate) async fn connect(&self) -> Result<AsyncPgConnection, Failure> {
+    async fn connect(&self) -> Result<AsyncPgConnection, Failure> {
         if self.config.get_ssl_mode() == SslMode::Disable {
             let (client, connection) = self.config.connect(NoTls).await?;
             return Ok(

@@ -170,7 +170,7 @@ impl Overrides {
         };
         let (to, data) = initializer
             .encode(&EvalContext::still(rules, world))
-            .map_err(|cause| UpgradeError::Initializer(Address::ZERO, cause))?;
+            .map_err(|cause| UpgradeError::Initializer(Address::ZERO, cause.into()))?;
         let from = match self.initializer_from {
             Some(from) => from,
             None => {

@@ -18,7 +18,7 @@ use chaintape_checks::Deployment;
 use chaintape_contracts::Interface;
 use chaintape_evm::Coverage;
 use chaintape_history::History;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub(crate) use self::sample::{Sample, Sampler};
 use self::{trial::Trial, vocabulary::Vocabulary};
@@ -32,7 +32,7 @@ const MIN_TRANSACTIONS: usize = 30;
 const HELD_OUT_PERCENT: usize = 30;
 
 /// A check that history bears out.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Suggestion {
     /// What it says, in plain words. It may quote a contract, and so hold anything.
@@ -46,7 +46,7 @@ pub struct Suggestion {
 }
 
 /// What a contract's history suggests.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Suggestions {
     /// The contract.

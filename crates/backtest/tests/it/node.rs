@@ -5,7 +5,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use chaintape_backtest::{BacktestConfig, BacktestReport, Outcome, backtest};
+use chaintape_backtest::{BacktestConfig, BacktestError, BacktestReport, Outcome, backtest};
 use chaintape_checks::AssertionConfig;
 use chaintape_contracts::Artifact;
 use chaintape_core::{
@@ -78,7 +78,21 @@ impl Node {
         blocks
     }
 
+    /// The report, whether or not it is complete.
     pub(crate) async fn backtest(&self, span: Span) -> BacktestReport {
+        match self.try_backtest(span).await {
+            Ok(report) => {
+                assert!(report.is_complete());
+                report
+            }
+            Err(BacktestError::Incomplete(report) | BacktestError::NothingChecked(report)) => {
+                *report
+            }
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    pub(crate) async fn try_backtest(&self, span: Span) -> Result<BacktestReport, BacktestError> {
         let assertion = AssertionConfig::new(
             &Artifact::load(&fixture("artifacts/VaultSolvency.json")).unwrap(),
             &[],
@@ -99,7 +113,6 @@ impl Node {
             &|_| {},
         )
         .await
-        .unwrap()
     }
 
     fn answer(&self, method: &str, params: &Value) -> Result<Value, RpcError> {

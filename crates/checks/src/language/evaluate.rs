@@ -316,7 +316,10 @@ impl<'a> Evaluator<'a> {
                 let encoded = |own: &Node| {
                     let value = self.value(own)?;
                     own.declared_type()
-                        .map_or_else(|| value.to_widest(&own.of), |kind| value.to_abi(&kind))
+                        .map_or_else(
+                            || value.to_widest(&own.of),
+                            |kind| value.to_abi(&kind).map_err(Into::into),
+                        )
                         .map_err(fault(own))
                 };
                 let values = values.iter().map(encoded).collect::<Result<Vec<_>, _>>()?;
@@ -340,7 +343,7 @@ impl<'a> Evaluator<'a> {
             self.at
                 .state
                 .storage(contract, slot)
-                .map_err(|error| error.to_string())
+                .map_err(|error| error.to_string().into())
         };
         if path.is_length {
             path.kind
@@ -415,7 +418,7 @@ impl<'a> Evaluator<'a> {
             self.at
                 .state
                 .storage(contract, slot)
-                .map_err(|error| error.to_string())
+                .map_err(|error| error.to_string().into())
         };
         let walk = || {
             let mut position = path.variable.position;

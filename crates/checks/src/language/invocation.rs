@@ -1,9 +1,10 @@
 //! A call that is written as an expression, but is to be sent.
 
+use super::{EvalError, ExpressionError};
 use alloy_primitives::{Address, Bytes};
 
 use super::{
-    EvalContext, Expression, Mistake, Scope, Type, Value,
+    EvalContext, Expression, Scope, Type, Value,
     evaluate::Evaluator,
     parser::Parser,
     tree::{Kind, Node, View},
@@ -19,7 +20,11 @@ pub struct Invocation {
 
 impl Invocation {
     /// Parses a call of a function, which need not return anything.
-    pub fn parse(text: &str, scope: &Scope, variables: &[(String, Type)]) -> Result<Self, Mistake> {
+    pub fn parse(
+        text: &str,
+        scope: &Scope,
+        variables: &[(String, Type)],
+    ) -> Result<Self, ExpressionError> {
         let whole = Expression::of(
             text,
             Parser::new(text, scope, variables)?
@@ -35,7 +40,8 @@ impl Invocation {
             _ => Err((
                 0..text.len(),
                 "expected a call, such as `token.approve(pool, 5 ether)`".into(),
-            )),
+            )
+                .into()),
         }
     }
 
@@ -45,14 +51,16 @@ impl Invocation {
     }
 
     /// The contract and the calldata.
-    pub fn encode(&self, moment: &EvalContext<'_>) -> Result<(Address, Bytes), String> {
+    pub fn encode(&self, moment: &EvalContext<'_>) -> Result<(Address, Bytes), EvalError> {
         let encoded =
             Evaluator::new(moment).encode(&self.whole.root, &self.function, &self.operands);
-        encoded.map_err(|fault| self.whole.describe(&fault))
+        encoded
+            .map_err(|fault| self.whole.describe(&fault))
+            .map_err(Into::into)
     }
 
     /// The value in what the function returned.
-    pub fn decode(&self, output: &[u8]) -> Result<Value, String> {
-        self.function.decode(output)
+    pub fn decode(&self, output: &[u8]) -> Result<Value, EvalError> {
+        self.function.decode(output).map_err(Into::into)
     }
 }

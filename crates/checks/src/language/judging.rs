@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::EvalError;
 use chaintape_core::text::{printable, shorten};
 use chaintape_evm::{Executed, FrameKind, Recorder, Rules, State};
 
@@ -49,8 +50,8 @@ impl Expression {
 
     /// Its value after the transaction, as text. `None` if it asks a contract that this transaction creates about
     /// the time before.
-    pub fn value(&self, tx: &Executed<'_>) -> Result<Option<String>, String> {
-        self.value_with(tx, Holders::Unknown)
+    pub fn value(&self, tx: &Executed<'_>) -> Result<Option<String>, EvalError> {
+        self.value_with(tx, Holders::Unknown).map_err(Into::into)
     }
 
     pub(crate) fn value_with(

@@ -392,7 +392,7 @@ impl<'a> Parser<'a> {
             if let Kind::Constant(value) = &argument.kind {
                 value
                     .to_abi(kind)
-                    .map_err(|cause| (argument.span.clone(), cause))?;
+                    .map_err(|cause| (argument.span.clone(), cause.to_string()))?;
             }
             nodes.push(argument);
         }

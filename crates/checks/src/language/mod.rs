@@ -3,6 +3,7 @@
 mod aggregates;
 mod builtins;
 mod census;
+mod error;
 mod evaluate;
 mod invocation;
 mod judging;
@@ -26,17 +27,18 @@ use chaintape_document::Diagnostic;
 use self::{
     evaluate::{Evaluator, Fault},
     parser::Parser,
+    tokens::Mistake,
     tree::{Kind, Node},
     trigger::Trigger,
 };
 
 pub use self::{
     census::{HolderTotals, OnState},
+    error::{EvalError, ExpressionError},
     invocation::Invocation,
     moment::{EvalContext, Holders},
     scope::Scope,
     signatures::Key,
-    tokens::Mistake,
     value::{Type, Value},
 };
 
@@ -66,8 +68,7 @@ pub struct Expression {
 impl Expression {
     /// Parses an expression of any type. `origin` says in an error where the text is from.
     pub fn parse(text: &str, origin: &str, scope: &Scope) -> Result<Self, Diagnostic> {
-        Self::parse_with(text, scope, &[], None)
-            .map_err(|(span, message)| Diagnostic::new(origin, message).at(text, span))
+        Self::parse_with(text, scope, &[], None).map_err(|error| error.in_text(text, origin))
     }
 
     /// Parses an expression that may use these variables, of which a later one hides an earlier one of its name.
@@ -76,7 +77,7 @@ impl Expression {
         scope: &Scope,
         variables: &[(String, Type)],
         wanted: Option<&Type>,
-    ) -> Result<Self, Mistake> {
+    ) -> Result<Self, ExpressionError> {
         let mut parser = Parser::new(text, scope, variables)?;
         Ok(Self {
             this: parser.this(0).ok(),
@@ -86,8 +87,7 @@ impl Expression {
 
     /// Parses an expression that is true or false, and that may start with `on FUNCTION:` or `during:`.
     pub fn parse_check(text: &str, origin: &str, scope: &Scope) -> Result<Self, Diagnostic> {
-        Self::parse_check_with(text, scope, &[])
-            .map_err(|(span, message)| Diagnostic::new(origin, message).at(text, span))
+        Self::parse_check_with(text, scope, &[]).map_err(|error| error.in_text(text, origin))
     }
 
     /// The same with variables.
@@ -95,7 +95,7 @@ impl Expression {
         text: &str,
         scope: &Scope,
         variables: &[(String, Type)],
-    ) -> Result<Self, Mistake> {
+    ) -> Result<Self, ExpressionError> {
         let mut parser = Parser::new(text, scope, variables)?;
         let (trigger, root) = parser.check()?;
         Ok(Self {
@@ -244,10 +244,11 @@ impl Expression {
     }
 
     /// Its value at a moment. The error says which part has none, and why.
-    pub fn evaluate(&self, moment: &EvalContext<'_>) -> Result<Value, String> {
+    pub fn evaluate(&self, moment: &EvalContext<'_>) -> Result<Value, EvalError> {
         Evaluator::new(moment)
             .value(&self.root)
             .map_err(|fault| self.describe(&fault))
+            .map_err(Into::into)
     }
 
     /// Whether it is a slot, or a state variable of at most one word, so that it can be [assigned](Self::assign).
@@ -266,10 +267,10 @@ impl Expression {
         &self,
         moment: &EvalContext<'_>,
         value: &Value,
-    ) -> Result<(Address, U256, U256), String> {
+    ) -> Result<(Address, U256, U256), EvalError> {
         Evaluator::new(moment)
             .assign(&self.root, value)
-            .map_err(|fault| self.describe(&fault))
+            .map_err(|fault| self.describe(&fault).into())
     }
 
     fn describe(&self, fault: &Fault) -> String {

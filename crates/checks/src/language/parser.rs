@@ -393,7 +393,7 @@ impl<'a> Parser<'a> {
         match self.peek(0) {
             Token::Number(digits) if digits.starts_with("0x") && digits.len() == 42 => {
                 let place = self.advance();
-                let address = parse_address(digits).map_err(|cause| (place, cause))?;
+                let address = parse_address(digits).map_err(|cause| (place, cause.to_string()))?;
                 self.node(
                     start,
                     Type::Address,

@@ -118,4 +118,4 @@ pub(super) fn unescaped(text: &str) -> Option<String> {
 }
 
 /// The place, and what is wrong there.
-pub type Mistake = (Range<usize>, String);
+pub(crate) type Mistake = (Range<usize>, String);

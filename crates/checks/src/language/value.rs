@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::EvalError;
 use alloy_dyn_abi::{DynSolType, DynSolValue};
 use alloy_json_abi::Param;
 use alloy_primitives::{Address, B256, Bytes, I256, U256};
@@ -209,7 +210,7 @@ impl Value {
     }
 
     /// As one word of the EVM, a negative number in two's complement.
-    pub fn word(&self) -> Result<U256, String> {
+    pub fn word(&self) -> Result<U256, EvalError> {
         let (sign, digits) = self.number().to_bytes_be();
         let word = U256::try_from_be_slice(&digits)
             .filter(|&size| sign != Sign::Minus || size <= I256::MIN.into_raw());
@@ -221,18 +222,19 @@ impl Value {
             }
         })
         .ok_or_else(|| format!("{self} does not fit in 256 bits"))
+        .map_err(Into::into)
     }
 
     /// As a `bytes32` or a mapping's key, where bytes have their zeros behind them.
     pub(super) fn padded(&self) -> Result<B256, String> {
         match self {
             Self::Bytes(bytes) if bytes.len() <= 32 => Ok(B256::right_padding_from(bytes)),
-            _ => self.word().map(B256::from),
+            _ => self.word().map(B256::from).map_err(Into::into),
         }
     }
 
     /// As a value of this ABI type, if it fits.
-    pub fn to_abi(&self, kind: &DynSolType) -> Result<DynSolValue, String> {
+    pub fn to_abi(&self, kind: &DynSolType) -> Result<DynSolValue, EvalError> {
         let misfit = || format!("{self} is not a {kind}");
         let all = |items: &[Self], kind| {
             items
@@ -244,7 +246,7 @@ impl Value {
             (Self::Text(text), _) => Ok(DynSolValue::String(text.clone())),
             (Self::Address(address), DynSolType::Address) => Ok(DynSolValue::Address(*address)),
             (Self::Bytes(bytes), DynSolType::FixedBytes(size)) if bytes.len() != *size => {
-                Err(misfit())
+                Err(misfit().into())
             }
             (Self::Items(items), DynSolType::Array(item)) => {
                 all(items, item).map(DynSolValue::Array)
@@ -277,7 +279,10 @@ impl Value {
                     tuple,
                 })
             }
-            _ => kind.coerce_str(&self.to_string()).map_err(|_| misfit()),
+            _ => kind
+                .coerce_str(&self.to_string())
+                .map_err(|_| misfit())
+                .map_err(Into::into),
         }
     }
 }

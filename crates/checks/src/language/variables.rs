@@ -152,7 +152,7 @@ impl<'a> Parser<'a> {
         } else {
             kind.abi_type().map(|_| Type::stored(&kind))
         };
-        let of = of.map_err(|cause| (node.span, cause))?;
+        let of = of.map_err(|cause| (node.span, cause.to_string()))?;
         self.node(
             start,
             of,

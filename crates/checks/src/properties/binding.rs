@@ -237,6 +237,7 @@ pub(super) fn bind(
         check_addresses(text).and_then(|()| {
             kind.coerce_str(text)
                 .map_err(|_| format!("`{text}` is not a {kind}"))
+                .map_err(Into::into)
         })
     };
     let Some((position, kind)) =
@@ -266,9 +267,13 @@ pub(super) fn bind(
             ))),
         };
     };
-    let value = match kind.abi_type().and_then(|kind| literal(&kind)) {
+    let value = match kind
+        .abi_type()
+        .map_err(String::from)
+        .and_then(|kind| literal(&kind).map_err(String::from))
+    {
         Ok(value) => value,
-        Err(mistake) => return Ok(Err(mistake)),
+        Err(mistake) => return Ok(Err(mistake.into())),
     };
     match (&kind, value.as_array()) {
         (StorageType::Word { bytes, .. }, _) => {

@@ -2,14 +2,14 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    env,
     sync::LazyLock,
 };
 
+use super::{Environment, PropertiesConfig};
 use alloy_dyn_abi::{DynSolType, DynSolValue};
 use alloy_primitives::{Address, B256, Log, Selector, U256, hex, keccak256};
 use chaintape_contracts::format_value;
-use chaintape_core::{REDACTED, Secrets, text::shorten};
+use chaintape_core::{REDACTED, text::shorten};
 use chaintape_evm::{Context, Observer, bytecode, number_seen};
 use revm::{
     context_interface::{JournalTr, journaled_state::account::JournaledAccountTr},
@@ -91,6 +91,7 @@ struct Prank {
 #[derive(Default)]
 pub(super) struct Cheatcodes<'a> {
     targets: &'a [Address],
+    environment: Environment,
     /// Whether the set-up is over, so that time must not go back.
     is_judging: bool,
     prank: Option<Prank>,
@@ -109,18 +110,11 @@ pub(super) struct Cheatcodes<'a> {
     pub(super) missing: Option<String>,
 }
 
-/// A variable of the environment, unless it holds a key.
-fn variable(name: &str) -> Option<String> {
-    let value = env::var(name).ok()?;
-    let mut secrets = Secrets::default();
-    secrets.add_variable(name, &value);
-    (secrets.is_empty() && !value.contains("://")).then_some(value)
-}
-
 impl<'a> Cheatcodes<'a> {
-    pub(super) fn new(targets: &'a [Address], is_judging: bool) -> Self {
+    pub(super) fn new(config: &'a PropertiesConfig, is_judging: bool) -> Self {
         Self {
-            targets,
+            targets: &config.targets,
+            environment: config.environment,
             is_judging,
             ..Self::default()
         }
@@ -315,15 +309,17 @@ impl<'a> Cheatcodes<'a> {
                     .into(),
             ],
             "envOr" => vec![
-                variable(text)
+                (self.environment.0)(text)
                     .and_then(|value| arguments[1].as_type()?.coerce_str(&value).ok())
                     .unwrap_or(arguments[1].clone()),
             ],
             // These are mostly for a fork's URL, and the suite is on the chain already.
-            "envString" | "rpcUrl" => vec![variable(text).unwrap_or(REDACTED.into()).into()],
+            "envString" | "rpcUrl" => {
+                vec![(self.environment.0)(text).unwrap_or(REDACTED.into()).into()]
+            }
             "createFork" | "createSelectFork" => vec![U256::ZERO.into()],
             _ if let Some(kind) = name.strip_prefix("env") => {
-                match variable(text).and_then(|value| {
+                match (self.environment.0)(text).and_then(|value| {
                     kind.to_lowercase()
                         .parse::<DynSolType>()
                         .ok()?

@@ -46,6 +46,32 @@ pub struct PropertiesConfig {
     pub targets: Vec<Address>,
     /// Where the contracts that it deploys are compiled.
     pub project: Project,
+    /// What `vm.envOr` and the like read.
+    pub environment: Environment,
+}
+
+/// Looks up the environment variables that a suite may read. By default there are none.
+///
+/// A value may end up in a report, so the function must withhold keys.
+#[derive(Clone, Copy)]
+pub struct Environment(pub fn(&str) -> Option<String>);
+
+impl Default for Environment {
+    fn default() -> Self {
+        Self(|_| None)
+    }
+}
+
+impl std::fmt::Debug for Environment {
+    // A configuration's `Debug` form identifies it across runs, and a function's address would differ.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Environment")
+    }
+}
+
+chaintape_core::message_error! {
+    /// A contract is not a suite of properties that history can call.
+    SuiteError
 }
 
 impl PropertiesConfig {
@@ -66,7 +92,7 @@ impl PropertiesConfig {
     }
 
     /// Fails unless it has properties, all of which can be called.
-    pub fn validate(&self) -> Result<(), String> {
+    pub fn validate(&self) -> Result<(), SuiteError> {
         let name = &self.name;
         let hooks = [
             format!("{HOOK}()"),
@@ -76,7 +102,8 @@ impl PropertiesConfig {
             Err(format!(
                 "{name} has no function whose name begins with {}",
                 PREFIXES.join(", ")
-            ))
+            )
+            .into())
         } else if let Some(function) = self
             .functions()
             .find(|function| !function.inputs.is_empty())
@@ -84,12 +111,13 @@ impl PropertiesConfig {
             Err(format!(
                 "{} of {name} takes arguments, which history cannot give it",
                 function.signature()
-            ))
+            )
+            .into())
         } else if self
             .hook()
             .is_some_and(|hook| !hooks.contains(&hook.signature()))
         {
-            Err(format!("the hook of {name} is {}", hooks.join(" or ")))
+            Err(format!("the hook of {name} is {}", hooks.join(" or ")).into())
         } else {
             Ok(())
         }

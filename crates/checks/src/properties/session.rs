@@ -164,7 +164,7 @@ impl<'a> Session<'a> {
         data: Bytes,
     ) -> Result<Ending, String> {
         let state = WithSuite(self, chain, Some(caller));
-        let mut cheatcodes = Cheatcodes::new(&self.config.targets, self.is_set_up);
+        let mut cheatcodes = Cheatcodes::new(self.config, self.is_set_up);
         let kind = to.map_or(TxKind::Create, TxKind::Call);
         let chain_id = Some(self.rules.cfg.chain_id);
         let mut machine = Machine::new(&self.rules, &state, &mut cheatcodes);

@@ -119,6 +119,6 @@ fn a_slip_of_the_pen_is_refused_or_has_no_value() {
         ),
     ] {
         let error = value_of(text).unwrap_err();
-        assert!(error.contains(expected), "{text}: {error}");
+        assert!(error.to_string().contains(expected), "{text}: {error}");
     }
 }

@@ -90,7 +90,9 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         .map(|()| Exit::Success);
     }
 
-    let fetcher = provider.fetcher(args.chain, args.chain_id, connection.transport());
+    let fetcher = provider
+        .fetcher(args.chain, args.chain_id, connection.transport())
+        .map_err(Problem::usage)?;
     let fetched = match &args.address {
         Some(address) if args.diverse => {
             latest_diverse(&*fetcher, address, args.limit.into()).await

@@ -73,6 +73,7 @@ pub(crate) async fn run(
             bar.show(progress)
         })
         .await
+        .unwrap_or_else(|incomplete| *incomplete.0)
     };
     let traces = report
         .transactions

@@ -10,8 +10,13 @@ use super::{Compiler, Position, StorageType, Variable};
 /// A value with more parts or words than this is read only in parts.
 const MAX_PARTS: usize = 10_000;
 
-/// Gives the word in a slot, or a sentence.
-type Slots<'a> = &'a dyn Fn(U256) -> Result<U256, String>;
+chaintape_core::message_error! {
+    /// A value cannot be read from storage by its layout.
+    LayoutError
+}
+
+/// Reads the word in a slot.
+type Slots<'a> = &'a dyn Fn(U256) -> Result<U256, LayoutError>;
 
 impl Position {
     pub(super) fn at(slot: U256) -> Self {
@@ -50,7 +55,7 @@ impl Position {
     }
 }
 
-fn spend(budget: &mut usize, parts: usize) -> Result<(), String> {
+fn spend(budget: &mut usize, parts: usize) -> Result<(), LayoutError> {
     let too_many = || format!("it has more than {MAX_PARTS} parts; pick one");
     *budget = budget.checked_sub(parts).ok_or_else(too_many)?;
     Ok(())
@@ -113,7 +118,7 @@ impl StorageType {
     }
 
     /// The length of the array that starts at `start`.
-    pub fn length(&self, start: Position, slots: Slots<'_>) -> Result<U256, String> {
+    pub fn length(&self, start: Position, slots: Slots<'_>) -> Result<U256, LayoutError> {
         if let Self::FixedArray { length, .. } = self {
             Ok(*length)
         } else {
@@ -122,7 +127,12 @@ impl StorageType {
     }
 
     /// Where one of its items is. An index past the end is an error.
-    pub fn item(&self, start: Position, index: U256, slots: Slots<'_>) -> Result<Position, String> {
+    pub fn item(
+        &self,
+        start: Position,
+        index: U256,
+        slots: Slots<'_>,
+    ) -> Result<Position, LayoutError> {
         let (item, first) = match self {
             Self::FixedArray { item, .. } => (item, start),
             Self::Array {
@@ -134,9 +144,7 @@ impl StorageType {
         };
         let length = self.length(start, slots)?;
         if index >= length {
-            return Err(format!(
-                "there is no item {index}, as the length is {length}"
-            ));
+            return Err(format!("there is no item {index}, as the length is {length}").into());
         }
         Ok(match **item {
             Self::Word { bytes, .. } => {
@@ -152,11 +160,11 @@ impl StorageType {
     }
 
     /// The ABI type of its whole value, or why it cannot be read whole.
-    pub fn abi_type(&self) -> Result<DynSolType, String> {
+    pub fn abi_type(&self) -> Result<DynSolType, LayoutError> {
         self.abi_type_within(&mut { MAX_PARTS })
     }
 
-    fn abi_type_within(&self, budget: &mut usize) -> Result<DynSolType, String> {
+    fn abi_type_within(&self, budget: &mut usize) -> Result<DynSolType, LayoutError> {
         spend(budget, 1)?;
         Ok(match self {
             Self::Word { kind, .. } | Self::Bytes { kind, .. } => kind.clone(),
@@ -176,12 +184,12 @@ impl StorageType {
                     "a mapping has no value as a whole; give it a key, as in `[tx.from]`".into(),
                 );
             }
-            Self::Unknown(reason) => return Err(reason.clone()),
+            Self::Unknown(reason) => return Err(reason.clone().into()),
         })
     }
 
     /// The value that starts at `start`.
-    pub fn read(&self, start: Position, slots: Slots<'_>) -> Result<DynSolValue, String> {
+    pub fn read(&self, start: Position, slots: Slots<'_>) -> Result<DynSolValue, LayoutError> {
         self.read_within(start, slots, &mut { MAX_PARTS })
     }
 
@@ -190,7 +198,7 @@ impl StorageType {
         start: Position,
         slots: Slots<'_>,
         budget: &mut usize,
-    ) -> Result<DynSolValue, String> {
+    ) -> Result<DynSolValue, LayoutError> {
         spend(budget, 1)?;
         Ok(match self {
             Self::Word { kind, bytes } => {
@@ -219,7 +227,8 @@ impl StorageType {
                 DynSolValue::Tuple(members.iter().map(read).collect::<Result<_, _>>()?)
             }
             Self::Mapping { .. } | Self::Unknown(_) => {
-                return Err(self.abi_type().err().unwrap_or_default());
+                self.abi_type()?;
+                return Err("it cannot be read whole".into());
             }
         })
     }
@@ -245,7 +254,7 @@ fn bytes_at(
     compiler: Compiler,
     slots: Slots<'_>,
     budget: &mut usize,
-) -> Result<Vec<u8>, String> {
+) -> Result<Vec<u8>, LayoutError> {
     let head = slots(start.slot)?;
     let (length, first) = match compiler {
         Compiler::Vyper => (head.saturating_to::<usize>(), start.after(U256::ONE)),

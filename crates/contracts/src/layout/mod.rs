@@ -13,6 +13,7 @@ mod vyper;
 
 use std::{path::Path, sync::Arc};
 
+pub use self::access::LayoutError;
 use alloy_dyn_abi::DynSolType;
 use alloy_primitives::{U256, keccak256};
 use serde_json::Value;

@@ -74,7 +74,7 @@ impl Search<'_> {
                 if slot == self.slot {
                     Ok(word)
                 } else {
-                    Err(String::new())
+                    Err(String::new().into())
                 }
             })
             .ok()

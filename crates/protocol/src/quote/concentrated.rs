@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use crate::ModelError;
 use alloy_primitives::{Address, U256};
 use alloy_sol_types::{SolCall, sol};
 use num_bigint::BigInt;
@@ -40,7 +41,7 @@ impl Pool {
         sell: Address,
         buy: Address,
         fee: i32,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, ModelError> {
         let mut ticks = BTreeMap::new();
         for (name, index) in component.attributes.keys().filter_map(|name| {
             Some((
@@ -112,18 +113,18 @@ impl Pool {
         })
     }
 
-    fn cross(&mut self, tick: i32, price: BigInt) -> Result<(), String> {
+    fn cross(&mut self, tick: i32, price: BigInt) -> Result<(), ModelError> {
         let net = self.ticks.get(&tick).cloned().unwrap_or_default();
         self.liquidity += if self.sells_first { -net } else { net };
         (self.price, self.tick) = (price, tick - i32::from(self.sells_first));
         if self.liquidity < BigInt::ZERO {
-            Err(format!("its liquidity falls below zero at tick {tick}"))
+            Err(format!("its liquidity falls below zero at tick {tick}").into())
         } else {
             Ok(())
         }
     }
 
-    pub(super) fn limit(mut self) -> Result<U256, String> {
+    pub(super) fn limit(mut self) -> Result<U256, ModelError> {
         let mut total = BigInt::ZERO;
         self.ticks.retain(|_, net| *net != BigInt::ZERO);
         for _ in 0..MAX_CROSSINGS {
@@ -141,7 +142,7 @@ impl Pool {
         word(&total)
     }
 
-    pub(super) fn sell(mut self, sold: U256) -> Result<U256, String> {
+    pub(super) fn sell(mut self, sold: U256) -> Result<U256, ModelError> {
         let mut left = big(sold);
         let mut bought = BigInt::ZERO;
         while left > BigInt::ZERO {
@@ -175,20 +176,25 @@ impl Pool {
     }
 }
 
-fn fee_of(component: &Component) -> Result<i32, String> {
+fn fee_of(component: &Component) -> Result<i32, ModelError> {
     within(component, "fee", 0..=MILLION - 1)
 }
 
 impl Model for ConcentratedLiquidity {
-    fn limit(&self, component: &Component, sell: Address, buy: Address) -> Result<U256, String> {
+    fn limit(
+        &self,
+        component: &Component,
+        sell: Address,
+        buy: Address,
+    ) -> Result<U256, ModelError> {
         Pool::of(component, sell, buy, fee_of(component)?)?.limit()
     }
 
-    fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, String> {
+    fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, ModelError> {
         Pool::of(component, swap.sell, swap.buy, fee_of(component)?)?.sell(swap.amount)
     }
 
-    fn route(&self, component: &Component, swap: &Swap) -> Result<Route, String> {
+    fn route(&self, component: &Component, swap: &Swap) -> Result<Route, ModelError> {
         Ok(Route::through_the_pool(
             sellToPoolCall {
                 pool: pool_of(component)?,

@@ -1,3 +1,4 @@
+use crate::ModelError;
 use alloy_primitives::{Address, U256};
 use alloy_sol_types::{SolCall, sol};
 use num_bigint::BigInt;
@@ -19,7 +20,7 @@ pub(super) fn reserves(
     component: &Component,
     sell: Address,
     buy: Address,
-) -> Result<(BigInt, BigInt), String> {
+) -> Result<(BigInt, BigInt), ModelError> {
     let first = component.unsigned("reserve0")?;
     let second = component.unsigned("reserve1")?;
     Ok(if sell < buy {
@@ -30,7 +31,12 @@ pub(super) fn reserves(
 }
 
 impl Model for ConstantProduct {
-    fn limit(&self, component: &Component, sell: Address, buy: Address) -> Result<U256, String> {
+    fn limit(
+        &self,
+        component: &Component,
+        sell: Address,
+        buy: Address,
+    ) -> Result<U256, ModelError> {
         // That much brings the price down to a tenth.
         let (sold, bought) = reserves(component, sell, buy)?;
         if bought == BigInt::ZERO {
@@ -40,7 +46,7 @@ impl Model for ConstantProduct {
         }
     }
 
-    fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, String> {
+    fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, ModelError> {
         let (sold, bought) = reserves(component, swap.sell, swap.buy)?;
         let counted = big(swap.amount) * 10_000_u16.saturating_sub(self.fee_bps);
         word(
@@ -50,7 +56,7 @@ impl Model for ConstantProduct {
         )
     }
 
-    fn route(&self, component: &Component, swap: &Swap) -> Result<Route, String> {
+    fn route(&self, component: &Component, swap: &Swap) -> Result<Route, ModelError> {
         let call = sellToPairCall {
             pair: pool_of(component)?,
             token: swap.sell,

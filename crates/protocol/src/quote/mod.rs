@@ -76,16 +76,22 @@ impl Route {
     }
 }
 
+chaintape_core::message_error! {
+    /// A model has no answer for a component. Make one from a message with `into`.
+    ModelError
+}
+
 /// A protocol's maths. An error says why the component has no answer.
 pub trait Model: fmt::Debug + Send + Sync {
     /// The most of `sell` that the component takes.
-    fn limit(&self, component: &Component, sell: Address, buy: Address) -> Result<U256, String>;
+    fn limit(&self, component: &Component, sell: Address, buy: Address)
+    -> Result<U256, ModelError>;
 
     /// What the swap gives.
-    fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, String>;
+    fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, ModelError>;
 
     /// How to make it on chain.
-    fn route(&self, component: &Component, swap: &Swap) -> Result<Route, String>;
+    fn route(&self, component: &Component, swap: &Swap) -> Result<Route, ModelError>;
 
     /// Why this component is beyond its maths, if it is. That is no fault of the package, and no pass either.
     fn unsupported(&self, _component: &Component) -> Option<String> {
@@ -154,29 +160,36 @@ fn big(number: U256) -> BigInt {
     BigInt::from_bytes_be(Sign::Plus, &number.to_be_bytes::<32>())
 }
 
-fn word(number: &BigInt) -> Result<U256, String> {
+fn word(number: &BigInt) -> Result<U256, ModelError> {
     let (sign, digits) = number.to_bytes_be();
     U256::try_from_be_slice(&digits)
         .filter(|_| sign != Sign::Minus)
         .ok_or_else(|| format!("its state gives the amount {number}"))
+        .map_err(Into::into)
 }
 
-fn pool_of(component: &Component) -> Result<Address, String> {
+fn pool_of(component: &Component) -> Result<Address, ModelError> {
     component
         .address()
         .ok_or_else(|| "its id is not the address of its pool".into())
 }
 
 /// An attribute that must lie within a range.
-fn within(component: &Component, name: &str, range: RangeInclusive<i32>) -> Result<i32, String> {
+fn within(
+    component: &Component,
+    name: &str,
+    range: RangeInclusive<i32>,
+) -> Result<i32, ModelError> {
     let number = i32::try_from(component.signed(name)?)
         .ok()
         .filter(|number| range.contains(number));
-    number.ok_or_else(|| format!("its state cannot be decoded: `{name}` is out of range"))
+    number
+        .ok_or_else(|| format!("its state cannot be decoded: `{name}` is out of range"))
+        .map_err(Into::into)
 }
 
 /// A fee as Aerodrome's and Velodrome's factories keep it: 0 is the default, and 420 is none.
-fn custom_fee(component: &Component, name: &str, most: i32) -> Result<Option<i32>, String> {
+fn custom_fee(component: &Component, name: &str, most: i32) -> Result<Option<i32>, ModelError> {
     Ok(
         match component
             .attribute(name)

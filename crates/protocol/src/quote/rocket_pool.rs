@@ -1,3 +1,4 @@
+use crate::ModelError;
 use alloy_primitives::{Address, U256, address};
 use alloy_sol_types::{SolCall, sol};
 use num_bigint::BigInt;
@@ -18,7 +19,7 @@ const REGISTRY: Address = address!("1d8f8f00cfa6758d7bE78336684788Fb0ee0Fa46");
 pub struct RocketPool;
 
 /// An amount of ether in rETH, or the other way.
-fn convert(component: &Component, amount: BigInt, is_ether: bool) -> Result<BigInt, String> {
+fn convert(component: &Component, amount: BigInt, is_ether: bool) -> Result<BigInt, ModelError> {
     let ether = component.unsigned("total_eth")?;
     let supply = component.unsigned("reth_supply")?;
     if supply == BigInt::ZERO {
@@ -35,7 +36,12 @@ fn convert(component: &Component, amount: BigInt, is_ether: bool) -> Result<BigI
 }
 
 impl Model for RocketPool {
-    fn limit(&self, component: &Component, sell: Address, _buy: Address) -> Result<U256, String> {
+    fn limit(
+        &self,
+        component: &Component,
+        sell: Address,
+        _buy: Address,
+    ) -> Result<U256, ModelError> {
         let is_set = |name| component.unsigned(name).map(|flag| flag != BigInt::ZERO);
         let held = component.unsigned("deposit_contract_balance")?;
         let queued = component.unsigned("megapool_queue_requested_total")?;
@@ -57,7 +63,7 @@ impl Model for RocketPool {
         }
     }
 
-    fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, String> {
+    fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, ModelError> {
         let amount = big(swap.amount);
         if !is_native(swap.sell) {
             return word(&convert(component, amount, false)?);
@@ -73,7 +79,7 @@ impl Model for RocketPool {
         &self,
         component: &Component,
         &Swap { sell, amount, .. }: &Swap,
-    ) -> Result<Route, String> {
+    ) -> Result<Route, ModelError> {
         let token = pool_of(component)?;
         Ok(Route::through_the_pool(if is_native(sell) {
             stakeWithRocketPoolCall {

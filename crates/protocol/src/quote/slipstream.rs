@@ -1,5 +1,6 @@
 //! Concentrated liquidity whose fee rises with the distance of the tick from its ten-minute average.
 
+use crate::ModelError;
 use alloy_primitives::{Address, U256};
 use num_bigint::BigInt;
 
@@ -23,7 +24,7 @@ const DEFAULT_CAP: i32 = 10_000;
 pub struct Slipstream;
 
 /// The oracle's times with the sum of the tick over all seconds before each, oldest first.
-fn observations(component: &Component) -> Result<Vec<(i64, i64)>, String> {
+fn observations(component: &Component) -> Result<Vec<(i64, i64)>, ModelError> {
     let mut all = Vec::new();
     for name in component
         .attributes
@@ -56,7 +57,7 @@ fn average_tick(observations: &[(i64, i64)], tick: i64, now: i64) -> Option<i64>
     Some(sum_at(now)?.checked_sub(sum_at(now - WINDOW_SECONDS)?)? / WINDOW_SECONDS)
 }
 
-fn fee(component: &Component) -> Result<i32, String> {
+fn fee(component: &Component) -> Result<i32, ModelError> {
     let custom = |name| custom_fee(component, name, MILLION - 1);
     let default = || within(component, "default_fee", 0..=MILLION - 1);
     if component.attribute("dfc_baseFee").is_none() {
@@ -83,15 +84,20 @@ fn fee(component: &Component) -> Result<i32, String> {
 }
 
 impl Model for Slipstream {
-    fn limit(&self, component: &Component, sell: Address, buy: Address) -> Result<U256, String> {
+    fn limit(
+        &self,
+        component: &Component,
+        sell: Address,
+        buy: Address,
+    ) -> Result<U256, ModelError> {
         Pool::of(component, sell, buy, 0)?.limit()
     }
 
-    fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, String> {
+    fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, ModelError> {
         Pool::of(component, swap.sell, swap.buy, fee(component)?)?.sell(swap.amount)
     }
 
-    fn route(&self, component: &Component, swap: &Swap) -> Result<Route, String> {
+    fn route(&self, component: &Component, swap: &Swap) -> Result<Route, ModelError> {
         ConcentratedLiquidity.route(component, swap)
     }
 

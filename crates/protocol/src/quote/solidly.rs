@@ -1,5 +1,6 @@
 //! Pools that are either volatile, with `xy = k`, or stable, with `x³y + xy³ = k`.
 
+use crate::ModelError;
 use alloy_primitives::{Address, U256};
 use alloy_sol_types::{SolCall, sol};
 use num_bigint::BigInt;
@@ -57,11 +58,16 @@ fn solve(
 }
 
 impl Model for Solidly {
-    fn limit(&self, component: &Component, sell: Address, buy: Address) -> Result<U256, String> {
+    fn limit(
+        &self,
+        component: &Component,
+        sell: Address,
+        buy: Address,
+    ) -> Result<U256, ModelError> {
         ConstantProduct { fee_bps: 0 }.limit(component, sell, buy)
     }
 
-    fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, String> {
+    fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, ModelError> {
         let is_stable = component.unsigned("is_stable")? != BigInt::ZERO;
         let default = if is_stable {
             self.stable_fee_bps
@@ -100,7 +106,7 @@ impl Model for Solidly {
         word(&((y - left) * bought_unit / ONE))
     }
 
-    fn route(&self, component: &Component, swap: &Swap) -> Result<Route, String> {
+    fn route(&self, component: &Component, swap: &Swap) -> Result<Route, ModelError> {
         let call = sellToSolidlyCall {
             pool: pool_of(component)?,
             token: swap.sell,

@@ -1,3 +1,4 @@
+use crate::ModelError;
 use alloy_primitives::{
     Address, U256,
     aliases::{I24, U24},
@@ -26,14 +27,14 @@ const RETURNS_A_DELTA: u8 = 0b1100;
 #[derive(Debug, Clone, Copy)]
 pub struct UniswapV4;
 
-fn hooks_of(component: &Component) -> Result<Address, String> {
+fn hooks_of(component: &Component) -> Result<Address, ModelError> {
     let hooks = component
         .attribute("hooks")
         .and_then(|bytes| bytes[..].try_into().ok());
     hooks.ok_or_else(|| "its state cannot be decoded: it has no address `hooks`".into())
 }
 
-fn pool(component: &Component, sell: Address, buy: Address) -> Result<Pool, String> {
+fn pool(component: &Component, sell: Address, buy: Address) -> Result<Pool, ModelError> {
     let of_providers = within(component, "key_lp_fee", 0..=MILLION - 1)?;
     let name = if sell < buy {
         "protocol_fees/zero2one"
@@ -51,15 +52,20 @@ fn pool(component: &Component, sell: Address, buy: Address) -> Result<Pool, Stri
 }
 
 impl Model for UniswapV4 {
-    fn limit(&self, component: &Component, sell: Address, buy: Address) -> Result<U256, String> {
+    fn limit(
+        &self,
+        component: &Component,
+        sell: Address,
+        buy: Address,
+    ) -> Result<U256, ModelError> {
         pool(component, sell, buy)?.limit()
     }
 
-    fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, String> {
+    fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, ModelError> {
         pool(component, swap.sell, swap.buy)?.sell(swap.amount)
     }
 
-    fn route(&self, component: &Component, swap: &Swap) -> Result<Route, String> {
+    fn route(&self, component: &Component, swap: &Swap) -> Result<Route, ModelError> {
         let key = PoolKey {
             currency0: swap.sell.min(swap.buy),
             currency1: swap.sell.max(swap.buy),

@@ -220,12 +220,17 @@ impl Run {
                     .map(|(to, data)| view(&chain.rules, state, *to, data.clone()))
                     .collect::<Vec<_>>()
             });
-            let answers = runs.map_err(|fault| fault.1)?.into_iter().map(|run| {
-                let result = run.map_err(|error| error.to_string())?.result;
-                Ok(if result.is_success() { Ok } else { Err }(
-                    result.output().cloned().unwrap_or_default(),
-                ))
-            });
+            let answers = runs
+                .map_err(|fault| IndexError::Unavailable(fault.1))?
+                .into_iter()
+                .map(|run| {
+                    let result = run
+                        .map_err(|error| IndexError::Unavailable(error.to_string()))?
+                        .result;
+                    Ok(if result.is_success() { Ok } else { Err }(
+                        result.output().cloned().unwrap_or_default(),
+                    ))
+                });
             answers.collect()
         }))
     }

@@ -193,7 +193,7 @@ impl Run {
         let chosen = self.choose(&components, report)?;
         match &self.file.skip_balance_check {
             Some(reason) => report.skips.push(Skip {
-                what: "skip_balance_check",
+                what: "skip_balance_check".into(),
                 component: None,
                 reason: reason.clone(),
             }),
@@ -238,7 +238,7 @@ impl Run {
             .filter(|stage| *stage > self.options.last_stage)
         {
             report.skips.push(Skip {
-                what: "stages",
+                what: "stages".into(),
                 component: None,
                 reason: format!("{stage} was not asked for"),
             });
@@ -282,7 +282,7 @@ impl Run {
         let (left_out, chosen): (Vec<_>, Vec<_>) =
             wanted.partition(|component| self.test.excluded.contains(&component.id));
         let skip = |component: &Component| Skip {
-            what: "excluded_components",
+            what: "excluded_components".into(),
             component: Some(component.id.clone()),
             reason: "the test leaves it out".into(),
         };

@@ -138,7 +138,7 @@ impl Run {
             .filter(|expected| expected.id == component.id)
             .find_map(reason);
         report.skips.extend(reason.map(|reason| Skip {
-            what,
+            what: what.into(),
             component: Some(component.id.clone()),
             reason: reason.clone(),
         }));
@@ -314,7 +314,7 @@ impl Run {
         {
             let reason = format!("its limit for selling {sell:#x} is {limit}");
             report.skips.push(Skip {
-                what: "empty",
+                what: "empty".into(),
                 component: Some(component.id.clone()),
                 reason,
             });

@@ -51,7 +51,8 @@ impl Trial<'_> {
             token,
             TRADER,
             amount,
-        )?;
+        )
+        .map_err(|error| error.to_string())?;
         self.changes.extend(&raised);
         Ok(())
     }

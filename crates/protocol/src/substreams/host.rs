@@ -362,8 +362,8 @@ impl Import<'_, '_> {
             )));
         }
         let answers = (host.eth_call)(&calls).map_err(|cause| {
-            host.cause = Some(IndexError::Unavailable(cause.clone()));
-            Error::new(cause)
+            host.cause = Some(cause.clone());
+            Error::new(cause.to_string())
         })?;
         let responses = answers
             .into_iter()

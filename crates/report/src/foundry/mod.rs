@@ -159,9 +159,14 @@ fn write_state(
     writeln!(out, "    }}\n}}")
 }
 
+chaintape_core::message_error! {
+    /// A patch cannot be named in a Foundry test.
+    FoundryTestError
+}
+
 impl FoundryTest {
     /// The test that `repro` reverts with the project's current build of the `patch`.
-    pub fn new(repro: &Repro, patch: &Overrides) -> Result<Self, String> {
+    pub fn new(repro: &Repro, patch: &Overrides) -> Result<Self, FoundryTestError> {
         let tx = &repro.transaction;
         let rules = &repro.rules;
         let name = format!("Tx{}", hex::encode(&tx.hash[..4]));

@@ -133,7 +133,7 @@ impl TransactionsEntry {
     ) -> Result<(Entry, Arc<dyn TestKind>), String> {
         let provider = section.api_provider.unwrap_or(Provider::Rpc);
         let limit = self.limit.unwrap_or(10);
-        provider.check(chain)?;
+        provider.check(chain).map_err(|error| error.to_string())?;
         let address = match (self.address, self.module, self.function) {
             (None, None, None) if self.transactions.is_empty() => {
                 return Err("it needs an `address` (or `contract`, `program_id`, `package`), or `transactions`".into());

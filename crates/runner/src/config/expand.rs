@@ -4,14 +4,10 @@ use std::{path::Path, sync::Arc};
 
 use alloy_primitives::keccak256;
 use chaintape_document::{Diagnostic, Source};
-use chaintape_protocol::{Stage, TestFile};
 use chaintape_scenario::{Library, case_names};
 
 use super::schema::{Entry, Variant};
-use crate::{
-    config_file::ConfigFile,
-    kinds::{ProtocolTest, ScenarioTest},
-};
+use crate::{config_file::ConfigFile, kinds::ScenarioTest};
 
 /// A test for each scenario of each file that the entry names.
 pub(super) fn scenarios(
@@ -50,11 +46,16 @@ pub(super) fn scenarios(
 }
 
 /// A test for each range test of each file that the entry names.
+#[cfg(feature = "protocol")]
 pub(super) fn protocols(
     file: &ConfigFile,
     root: &Path,
     entry: &mut Entry,
 ) -> Result<Option<Vec<Variant>>, Diagnostic> {
+    use chaintape_protocol::{Stage, TestFile};
+
+    use crate::kinds::ProtocolTest;
+
     let Some(pattern) = entry.protocol.take() else {
         return Ok(None);
     };
@@ -83,5 +84,21 @@ pub(super) fn protocols(
         Err(file.error(pattern.span(), "this has no tests"))
     } else {
         Ok(Some(variants))
+    }
+}
+
+/// Refuses a protocol test, which must not vanish from a suite in silence.
+#[cfg(not(feature = "protocol"))]
+pub(super) fn protocols(
+    file: &ConfigFile,
+    _root: &Path,
+    entry: &mut Entry,
+) -> Result<Option<Vec<Variant>>, Diagnostic> {
+    match &entry.protocol {
+        Some(pattern) => Err(file.error(
+            pattern.span(),
+            "this build has no protocol tests; turn on the cargo feature `protocol`",
+        )),
+        None => Ok(None),
     }
 }

@@ -79,7 +79,10 @@ pub(super) struct Entry {
     pub(super) overrides: Option<Vec<String>>,
     pub(super) protocol: Option<Spanned<String>>,
     pub(super) artifacts: Option<PathBuf>,
+    #[cfg(feature = "protocol")]
     pub(super) stages: Option<Vec<chaintape_protocol::Stage>>,
+    #[cfg(not(feature = "protocol"))]
+    pub(super) stages: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use async_trait::async_trait;
-use chaintape_backtest::backtest;
+use chaintape_backtest::{PartialReport, backtest_part};
 use chaintape_core::{Span, text::count};
 
 use crate::{
@@ -49,8 +49,9 @@ impl TestKind for BacktestSettings {
             };
             config.span = Span::Blocks(own);
         }
-        let report = backtest(history, &config, &|_| {})
+        let report = backtest_part(history, &config, &|_| {}, &|_| {})
             .await
+            .and_then(PartialReport::conclude)
             .map_err(TestError::input)?;
         let tally = PartResult::of(&config, Some(&report), self.expect_failures.clone());
         context.count_runs(&report.checks);

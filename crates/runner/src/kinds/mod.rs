@@ -2,6 +2,7 @@
 
 mod backtest;
 mod command;
+#[cfg(feature = "protocol")]
 mod protocol;
 mod scenario;
 mod simulation;
@@ -13,9 +14,10 @@ use async_trait::async_trait;
 
 use crate::{TestContext, TestError};
 
+#[cfg(feature = "protocol")]
+pub(crate) use self::protocol::ProtocolTest;
 pub(crate) use self::{
     command::{Background, CommandTest},
-    protocol::ProtocolTest,
     scenario::ScenarioTest,
     transactions::{Encoding, TransactionsTest},
 };

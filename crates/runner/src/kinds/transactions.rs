@@ -138,7 +138,10 @@ impl TestKind for TransactionsTest {
             let environment = context.environment().await?;
             (environment.client(), environment.mode)
         };
-        let fetcher = self.provider.fetcher(self.chain, self.chain_id, client);
+        let fetcher = self
+            .provider
+            .fetcher(self.chain, self.chain_id, client)
+            .map_err(TestError::input)?;
         let fetching = async {
             let mut transactions = match &self.address {
                 Some(address) if self.diverse => {

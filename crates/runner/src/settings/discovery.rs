@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use crate::TestError;
 use alloy_primitives::{Address, map::AddressMap};
 use chaintape_backtest::{ContractInspector, InspectError, Inspected, ReplayOptions};
 use chaintape_checks::{EvalContext, Expression, Value};
@@ -223,6 +224,22 @@ impl<'a> Discovery<'a> {
         {
             Ok(Value::Address(address)) => Ok(self.learn(address).await? || is_new),
             _ => Ok(is_new),
+        }
+    }
+}
+
+impl From<SetupError> for TestError {
+    fn from(error: SetupError) -> Self {
+        match error {
+            SetupError::NoCode(_) | SetupError::NothingFits(_) => {
+                Self::NothingChecked(error.to_string())
+            }
+            SetupError::Range(UnresolvedRange::History(_))
+            | SetupError::Inspect(_)
+            | SetupError::Explorer(..) => Self::incomplete(error),
+            SetupError::Input(_) | SetupError::Unresolved(..) | SetupError::Range(_) => {
+                Self::input(error)
+            }
         }
     }
 }

@@ -12,6 +12,7 @@ use std::{collections::BTreeSet, fmt::Display, path::PathBuf, str::FromStr};
 
 use alloy_primitives::{Address, B256};
 use chaintape_checks::literals;
+use chaintape_core::ParseError;
 use chaintape_core::{Span, TypedAddress, parse_address};
 use chaintape_evm::{Hardfork, ReplayOptions};
 use chaintape_history::{BlockRange, BlockRef, Lookback, parse_number};
@@ -83,7 +84,7 @@ macro_rules! with_replay_options {
 
         impl $name {
             /// The blocks or the transaction that it names.
-            pub fn range(&self) -> Result<BlockRange, String> {
+            pub fn range(&self) -> Result<BlockRange, ParseError> {
                 let end = self.to_block.unwrap_or(BlockRef::Latest);
                 let range = match (self.from_block, self.last, self.end_block, self.block_range, self.tx) {
                     (Some(first), None, None, None, None) => BlockRange::Between(first, end),
@@ -93,7 +94,7 @@ macro_rules! with_replay_options {
                     (None, None, None, None, Some(hash)) => BlockRange::Transaction(hash),
                     _ => return Err(NO_RANGE.into()),
                 };
-                range.fixed().transpose().map(|_| range).map_err(|error| error.to_string())
+                range.fixed().transpose().map(|_| range).map_err(|error| error.to_string().into())
             }
 
             /// How its blocks are executed.

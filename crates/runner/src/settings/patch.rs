@@ -6,7 +6,6 @@ use alloy_primitives::Address;
 use chaintape_backtest::{NewCode, Overrides};
 use chaintape_checks::{Invocation, Scope};
 use chaintape_contracts::{Interface, Layout, Library, locate_artifact, split_address};
-use chaintape_document::Diagnostic;
 
 use super::{BacktestSettings, load::Error};
 
@@ -85,9 +84,7 @@ impl BacktestSettings {
                 ..scope.clone()
             };
             let call = Invocation::parse(text, &scope, &[]);
-            patch.initializer = Some(call.map_err(|(span, message)| {
-                Diagnostic::new("initializer", message).at(text, span)
-            })?);
+            patch.initializer = Some(call.map_err(|error| error.in_text(text, "initializer"))?);
         }
         patch.collisions = patch
             .codes()

@@ -3,8 +3,10 @@
 use std::path::Path;
 
 use alloy_primitives::Address;
+use chaintape_checks::Environment;
 use chaintape_checks::{Project, PropertiesConfig};
 use chaintape_contracts::{Artifact, Interface, Library, locate_artifact};
+use chaintape_core::Secrets;
 use chaintape_core::parse_address;
 
 use super::{BacktestSettings, discovery::KnownContracts, load::Error};
@@ -89,6 +91,7 @@ impl BacktestSettings {
                 interface,
                 bindings: bindings.clone(),
                 targets: targets.clone(),
+                environment: Environment(public_variable),
                 project: Project {
                     folder: folder.into(),
                     artifacts: self.artifacts.clone(),
@@ -99,4 +102,12 @@ impl BacktestSettings {
         }
         Ok(suites)
     }
+}
+
+/// A variable of the environment, unless it holds a key.
+fn public_variable(name: &str) -> Option<String> {
+    let value = std::env::var(name).ok()?;
+    let mut secrets = Secrets::default();
+    secrets.add_variable(name, &value);
+    (secrets.is_empty() && !value.contains("://")).then_some(value)
 }

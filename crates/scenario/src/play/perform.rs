@@ -80,7 +80,7 @@ impl World {
             self.look(Some(mark), frame, |moment| {
                 operand.expression.evaluate(moment)
             })?
-            .map_err(|cause| Stop::at(&operand.node, cause))
+            .map_err(|cause| Stop::at(&operand.node, cause.into()))
         };
         Ok((
             result,
@@ -155,7 +155,7 @@ impl World {
         let write = self.look(None, frame, |moment| {
             place.expression.assign(moment, &value)
         })?;
-        let (contract, slot, word) = write.map_err(|cause| Stop::at(&place.node, cause))?;
+        let (contract, slot, word) = write.map_err(|cause| Stop::at(&place.node, cause.into()))?;
         let changes = self.read(|state| {
             let mut changes = Overlay::default();
             changes
@@ -198,7 +198,7 @@ impl World {
                     is_logged: false,
                 });
                 self.read(|state| give_tokens(&self.rules, state, token, holder, amount))?
-                    .map_err(|cause| Stop::at(&operand.node, cause))?
+                    .map_err(|cause| Stop::at(&operand.node, cause.to_string()))?
             }
             None => self.read(|state| {
                 let mut changes = Overlay::default();
@@ -270,7 +270,7 @@ impl World {
             Payload::Call(node, invocation) => {
                 let (to, data) = self
                     .look(None, frame, |moment| invocation.encode(moment))?
-                    .map_err(|cause| Stop::at(node, cause))?;
+                    .map_err(|cause| Stop::at(node, cause.into()))?;
                 // The EVM would let such a call succeed.
                 if !self.has_code(to)? {
                     return Err(Stop::at(
@@ -290,7 +290,7 @@ impl World {
                     .map(|_| {
                         invocation
                             .decode(&output)
-                            .map_err(|cause| Stop::at(node, cause))
+                            .map_err(|cause| Stop::at(node, cause.into()))
                     })
                     .transpose()
             }

@@ -211,7 +211,7 @@ impl World {
         self.look(None, variables, |moment| {
             operand.expression.evaluate(moment)
         })?
-        .map_err(|cause| Stop::at(&operand.node, cause))
+        .map_err(|cause| Stop::at(&operand.node, cause.into()))
     }
 
     pub(super) fn address(&self, operand: &Operand, variables: &[Value]) -> Result<Address, Stop> {

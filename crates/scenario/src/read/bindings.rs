@@ -67,7 +67,7 @@ pub(super) fn read(
     let hardfork = |node: &Node| {
         node.text()?
             .parse()
-            .map_err(|message: String| node.error(message))
+            .map_err(|error: chaintape_core::ParseError| node.error(error))
     };
     let mut bindings = Bindings {
         fork: root.get("fork").map(contracts::fork_point).transpose()?,

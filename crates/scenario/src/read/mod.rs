@@ -89,7 +89,8 @@ impl Library {
     }
 
     /// Reads a JSON, YAML or CSV file. There is one scenario for each row of its matrix.
-    pub fn load(&mut self, path: &Path) -> Result<Vec<Scenario>, Diagnostic> {
+    pub fn load(&mut self, path: impl AsRef<Path>) -> Result<Vec<Scenario>, Diagnostic> {
+        let path = path.as_ref();
         self.read(&Source::read(path)?)
     }
 

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, cell::Cell};
 
+use chaintape_checks::ExpressionError;
 use chaintape_checks::{Expression, Scope, Type, Value};
 use chaintape_document::{Content, Diagnostic, Node};
 
@@ -119,7 +120,7 @@ impl<'a> Reader<'a> {
             Err(_) if wanted == Some(&Type::Text) => {
                 Expression::constant(Value::Text(text.into()), Type::Text)
             }
-            Err((span, message)) => {
+            Err(ExpressionError { span, message }) => {
                 let start = node.text().ok().and_then(|whole| whole.find(text));
                 return Err(match start {
                     Some(start) => node.error_within(start + span.start..start + span.end, message),

@@ -422,7 +422,9 @@ impl Reader<'_> {
             [None, Some(call), None, None] => {
                 let invocation = Invocation::parse(call.text()?, &self.scope, &self.variables);
                 let invocation =
-                    invocation.map_err(|(span, message)| call.error_within(span, message))?;
+                    invocation.map_err(|chaintape_checks::ExpressionError { span, message }| {
+                        call.error_within(span, message)
+                    })?;
                 Operation::Send(
                     Payload::Call(call.clone(), Box::new(invocation)),
                     payment()?,

@@ -238,7 +238,7 @@ impl Watch<'_> {
             if let Err(cause) = send_alert(webhook, project, subject, &alert).await {
                 tracing::warn!(
                     "an alert was not delivered, and will be sent again: {}",
-                    printable(&cause)
+                    printable(&cause.to_string())
                 );
                 sleep(LONGEST_PAUSE).await;
             } else {
