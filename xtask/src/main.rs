@@ -2,6 +2,7 @@
 
 mod bench;
 mod fixtures;
+mod library_uses;
 mod lint;
 mod packages;
 mod protobuf;

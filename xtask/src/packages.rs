@@ -18,7 +18,7 @@ const LAYERS: [&str; 2] = [
     "cli > report > runner > vcr fetchers forks store > core",
 ];
 
-fn stdout(command: &mut Command) -> Result<String> {
+pub(crate) fn stdout(command: &mut Command) -> Result<String> {
     let output = command.stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "{command:?} failed");
     Ok(String::from_utf8(output.stdout)?)
@@ -60,24 +60,29 @@ fn published_crates() -> Result<Vec<String>> {
         {
             ensure!(allowed.contains(used), "{own} may not depend on {used}");
         }
+        let map = fs::read_to_string(root().join("docs/architecture.md"))?;
+        ensure!(
+            map.contains(&format!("| `{own}` |")),
+            "docs/architecture.md lacks {own}"
+        );
         names.push(name.to_owned());
     }
     Ok(names)
 }
 
 /// The packages, unpacked outside the checkout.
-struct Unpacked {
+pub(crate) struct Unpacked {
     folder: tempfile::TempDir,
     names: Vec<String>,
 }
 
 impl Unpacked {
-    fn path(&self, name: &str) -> PathBuf {
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(format!("{name}-{VERSION}"))
     }
 
     /// A cargo for which these stand in for the registry's, and which reuses what is built.
-    fn cargo(&self, subcommand: &str) -> Command {
+    pub(crate) fn cargo(&self, subcommand: &str) -> Command {
         let mut cargo = cargo();
         cargo
             .current_dir(&self.folder)
@@ -91,34 +96,25 @@ impl Unpacked {
         cargo
     }
 
-    fn use_alone(&self, name: &str, item: &str) -> Result<()> {
-        let user = self.path(&format!("user-of-{name}"));
-        fs::create_dir_all(user.join("src"))?;
-        fs::write(
-            user.join("Cargo.toml"),
-            format!(
-                "package = {{ name = 'user', edition = '2024' }}\ndependencies.{name} = '{VERSION}'"
-            ),
-        )?;
-        fs::write(
-            user.join("src/lib.rs"),
-            format!("pub use {}::{item};", name.replace('-', "_")),
-        )?;
-        fs::copy(root().join("Cargo.lock"), user.join("Cargo.lock"))?;
-        run(self.cargo("check").arg("--quiet").current_dir(&user))?;
-        let tree = stdout(
-            self.cargo("tree")
-                .args(["--quiet", "--prefix", "none"])
-                .current_dir(&user),
-        )?;
-        let heavy = tree
-            .lines()
-            .find(|line| line.starts_with("revm") || line.starts_with("diesel"));
-        ensure!(heavy.is_none(), "{name} brings {heavy:?}");
-        Ok(())
+    /// An install from the packages. They have no profile, and with the checkout's the dependencies are built already.
+    fn install_quickly(&self) -> Result<Command> {
+        let manifest = fs::read_to_string(root().join("Cargo.toml"))?;
+        let start = manifest
+            .find("[profile.")
+            .context("the workspace has no profile")?;
+        let profiles = self.folder.path().join("profiles.toml");
+        fs::write(&profiles, &manifest[start..])?;
+        let mut install = self.cargo("install");
+        install.arg("--config").arg(profiles);
+        for name in &self.names {
+            install
+                .arg("--config")
+                .arg(format!("profile.release.package.{name}.opt-level=0"));
+        }
+        Ok(install)
     }
 
-    /// Installs the binary, and takes a new user's first steps with it in an empty folder.
+    /// Installs the binary, and takes a new user's first steps and the tutorial with it, each in an empty folder.
     fn install(&self, mut cargo_install: Command) -> Result<()> {
         let home = tempfile::tempdir()?;
         let project = tempfile::tempdir()?;
@@ -131,7 +127,9 @@ impl Unpacked {
                 .env_clear()
                 .current_dir(&project))
         };
-        chaintape("init").and_then(|()| chaintape("test"))
+        chaintape("init")?;
+        chaintape("test")?;
+        xtask::manual::follow_tutorial(&home.path().join("bin/chaintape"))
     }
 }
 
@@ -152,7 +150,8 @@ fn unpack(names: Vec<String>, from: &Path) -> Result<Unpacked> {
     Ok(Unpacked { folder, names })
 }
 
-/// With `thorough`, cargo also builds each package by itself, and the last commit is installed from a git URL.
+/// With `thorough`, cargo also builds each package by itself, the install is optimised, and the last commit is installed
+/// from a git URL.
 pub(crate) fn check(thorough: bool) -> Result<()> {
     let names = published_crates()?;
     // In a folder that it has verified in before, cargo builds against the siblings that it saw then.
@@ -166,11 +165,32 @@ pub(crate) fn check(thorough: bool) -> Result<()> {
         .args(["package", "--quiet", "--locked", "--allow-dirty"])
         .args((!thorough).then_some("--no-verify"));
     run(package.args(names.iter().flat_map(|name| ["--package", name])))?;
+    if thorough {
+        // Each feature of the runner by itself, since only the defaults are verified.
+        for feature in ["", "suite", "protocol", "postgres", "solana", "sui"] {
+            run(cargo()
+                .args([
+                    "clippy",
+                    "--quiet",
+                    "--locked",
+                    "--package=chaintape-runner",
+                ])
+                .args([
+                    "--no-default-features",
+                    "--features",
+                    feature,
+                    "--",
+                    "-Dwarnings",
+                ]))?;
+        }
+    }
     let unpacked = unpack(names, &target.join("package"))?;
-    unpacked.use_alone("chaintape-vcr", "Cassette")?;
-    unpacked.use_alone("chaintape-fetchers", "EvmFetcher")?;
-    unpacked.use_alone("chaintape-history", "History")?;
-    let mut from_packages = unpacked.cargo("install");
+    crate::library_uses::check(&unpacked)?;
+    let mut from_packages = if thorough {
+        unpacked.cargo("install")
+    } else {
+        unpacked.install_quickly()?
+    };
     from_packages.arg("--path").arg(unpacked.path("chaintape"));
     unpacked.install(from_packages)?;
     if thorough {
