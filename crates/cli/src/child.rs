@@ -1,4 +1,4 @@
-//! Serving a URL to a user's command, or to whoever comes until a signal.
+//! Serves a URL to the user's command, or to any client until a signal arrives.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -27,7 +27,7 @@ use crate::{
 pub(crate) struct Served {
     pub(crate) command_exit_code: Option<u8>,
     pub(crate) unanswered: Vec<FailedRequest>,
-    /// If the cassette was written.
+    /// The number of requests in the cassette, if it was written.
     pub(crate) requests_written: Option<usize>,
 }
 
@@ -41,7 +41,7 @@ impl Served {
     }
 }
 
-/// SIGINT and SIGTERM, caught from the moment that this exists.
+/// A handler of SIGINT and SIGTERM, which catches them from its creation on.
 pub(crate) struct Signals {
     interrupt: unix::Signal,
     terminate: unix::Signal,

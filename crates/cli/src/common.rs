@@ -39,7 +39,7 @@ impl Common {
         self.db_url.as_deref().filter(|url| !url.is_empty())
     }
 
-    /// The cache in the store that these flags name, of up to this many megabytes.
+    /// Returns the settings of a cache of this size, in the store that these flags name.
     pub(crate) fn cache(&self, megabytes: u32) -> CacheSettings {
         CacheSettings {
             db_url: self.db_url().map(String::from),

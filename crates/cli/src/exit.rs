@@ -1,4 +1,4 @@
-//! How a command ends.
+//! Exit codes, and the errors that lead to them.
 
 use std::{fmt::Display, process::ExitCode};
 
@@ -29,7 +29,7 @@ pub(crate) enum Exit {
 }
 
 impl Exit {
-    /// That of the worst of these outcomes.
+    /// Returns the exit code for the worst of these outcomes.
     pub(crate) fn of(outcomes: impl IntoIterator<Item = Outcome>) -> Self {
         match outcomes.into_iter().max() {
             None | Some(Outcome::Skipped | Outcome::NothingChecked) => Self::NothingChecked,
@@ -40,12 +40,13 @@ impl Exit {
         }
     }
 
-    /// This, or the exit of what went wrong afterwards. A failure outranks that.
+    /// Combines this code with that of a later error. A failed check outranks the later error.
     pub(crate) fn after(self, mishap: Option<Self>) -> Self {
         mishap.filter(|_| self != Self::Failed).unwrap_or(self)
     }
 
-    /// The same after what a command does once it has its result, such as writing it.
+    /// Reports the errors of a command's last steps, such as writing its result, and combines their
+    /// codes as [`after`](Self::after) does.
     pub(crate) fn after_all(self, results: impl IntoIterator<Item = Result<(), Problem>>) -> Self {
         results.into_iter().fold(self, |exit, result| {
             exit.after(result.err().map(Problem::report))

@@ -81,7 +81,7 @@ fn main() -> ExitCode {
         .build();
     let outcome = runtime.map_err(Problem::incomplete).and_then(|runtime| {
         let outcome = runtime.block_on(run(cli));
-        // Ending its threads one by one would be a twentieth of a short run.
+        // Shutting the threads down would take a twentieth of a short run.
         std::mem::forget(runtime);
         outcome
     });
@@ -117,7 +117,8 @@ async fn run(Cli { command, common }: Cli) -> Result<Exit, Problem> {
     }
 }
 
-/// clap quotes what it cannot place, and that may be a URL with a key.
+/// Prints a usage error. clap quotes unexpected arguments, so URLs are scrubbed of their API keys
+/// first.
 fn report_usage(error: &clap::Error) -> Exit {
     let text = error.to_string();
     let arguments = env::args_os().filter_map(|argument| argument.into_string().ok());
@@ -134,7 +135,7 @@ fn report_usage(error: &clap::Error) -> Exit {
         Err(_) if url.contains("://") => text.replace(&url, "[a URL]"),
         Err(_) => text,
     });
-    // The value of a header whose quotes were forgotten.
+    // After `--header`, a stray word is probably the secret value of an unquoted header.
     let stray = error
         .get(ContextKind::InvalidArg)
         .map(ToString::to_string)

@@ -51,12 +51,12 @@ pub(crate) fn start_logging(common: &Common) {
     tracing_subscriber::registry().with(layer).init();
 }
 
-/// One line to stderr.
+/// Prints one line to stderr.
 pub(crate) fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
-/// Writes a result. A reader that has left, such as `head`, changes no exit code.
+/// Writes a result to stdout. A closed pipe, as after `head`, is not an error.
 pub(crate) fn output(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Problem> {
     let mut out = BufWriter::new(io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
@@ -69,7 +69,7 @@ pub(crate) fn output(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Re
 
 static HAS_PRINTED_JSON: AtomicBool = AtomicBool::new(false);
 
-/// The document of a run that stopped before it had one of its own.
+/// Prints the JSON document of a run that stopped before it had printed one.
 fn output_json_error(message: &str) -> Result<(), Problem> {
     if HAS_PRINTED_JSON.load(Ordering::Relaxed) {
         return Ok(());
@@ -85,7 +85,7 @@ pub(crate) fn output_json(document: &impl Serialize) -> Result<(), Problem> {
     })
 }
 
-/// A bar of blocks, on a terminal only. It is gone when dropped.
+/// A progress bar of blocks, shown only on a terminal and cleared on drop.
 pub(crate) struct BlockBar(ProgressBar);
 
 impl BlockBar {
@@ -102,7 +102,7 @@ impl BlockBar {
         Self(bar)
     }
 
-    /// Takes the bar away while `write` writes.
+    /// Hides the bar while `write` runs.
     pub(crate) fn suspend(&self, write: impl FnOnce()) {
         self.0.suspend(write);
     }
@@ -119,7 +119,7 @@ impl Drop for BlockBar {
     }
 }
 
-/// A command as it can be pasted into a shell.
+/// Quotes a command, so that it can be pasted into a shell.
 pub(crate) fn shell_line<S: AsRef<str>>(words: &[S]) -> String {
     let quoted = words.iter().map(|word| {
         shlex::try_quote(word.as_ref())
@@ -129,7 +129,7 @@ pub(crate) fn shell_line<S: AsRef<str>>(words: &[S]) -> String {
     quoted.collect::<Vec<_>>().join(" ")
 }
 
-/// A JSON document that has no version of its own, as version 1.
+/// Prints a JSON document, with `"version": 1` added.
 pub(crate) fn output_versioned(body: &impl Serialize) -> Result<(), Problem> {
     #[derive(Serialize)]
     struct Versioned<'a, T> {

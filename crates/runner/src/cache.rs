@@ -1,4 +1,4 @@
-//! The store as the place where history is cached from one run to the next.
+//! Caches live history in the store, from one run to the next.
 
 use std::{
     collections::HashMap,
@@ -17,9 +17,9 @@ use chaintape_store::{CacheRow, Store};
 /// Where live history is cached, and how much of it.
 #[derive(Clone, Default)]
 pub struct CacheSettings {
-    /// A store's URL or file. With none, one for all of the user's projects.
+    /// The URL or file of the store. `None` is the user's own cache, which all projects share.
     pub db_url: Option<String>,
-    /// About the most that it holds.
+    /// The approximate size limit of the cache.
     pub max_bytes: i64,
 }
 
@@ -32,7 +32,7 @@ impl std::fmt::Debug for CacheSettings {
 }
 
 impl CacheSettings {
-    /// The history of a node with the cache in front, or without if that cannot be opened.
+    /// Returns the node's history behind the cache, or uncached if the cache cannot be opened.
     pub(crate) async fn history(&self, node: Arc<Node>) -> History {
         match self.open().await {
             Ok(store) => History::cached(node, Arc::new(StoredCache::new(store, self.max_bytes))),
@@ -43,7 +43,7 @@ impl CacheSettings {
         }
     }
 
-    /// Opens the store.
+    /// Opens the store that holds the cache.
     pub async fn open(&self) -> Result<Store, CacheError> {
         let folder = env::var_os("XDG_CACHE_HOME")
             .filter(|folder| !folder.is_empty())
@@ -62,12 +62,12 @@ impl CacheSettings {
     }
 }
 
-/// Items in a [`Store`], of which those that were used least lately go first.
+/// A cache in a [`Store`] that evicts the least recently used items.
 #[derive(Debug)]
 pub(crate) struct StoredCache {
     store: Store,
     max_bytes: i64,
-    /// What may be written before the size is looked at again.
+    /// The bytes that may be written before the cache is trimmed again.
     allowance: AtomicI64,
 }
 

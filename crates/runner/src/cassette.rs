@@ -1,6 +1,8 @@
-//! A cassette file as a whole: the traffic that `chaintape-vcr` keeps, and the history that `chaintape-history` does.
+//! Opens and saves a cassette file, which holds both the traffic of `chaintape-vcr` and the typed
+//! history of `chaintape-history`.
 //!
-//! A file with traffic alone is of version 1. One with history is of version 2, and holds its traffic among its records.
+//! A file with traffic alone has version 1. A file with history has version 2, and keeps its
+//! traffic among its records.
 
 use std::{
     io,
@@ -16,7 +18,7 @@ use futures::future::join_all;
 /// What a cassette file holds.
 #[derive(Debug)]
 pub struct CassetteFile {
-    /// Requests with their answers.
+    /// The recorded requests, with their responses.
     pub traffic: Cassette,
     /// Typed history, if the file is of version 2.
     pub history: Option<Arc<history::Cassette>>,
@@ -53,7 +55,7 @@ impl CassetteFile {
         })
     }
 
-    /// The same, and holds all of a large file against its checksums.
+    /// Opens a file as [`open`](Self::open) does, and verifies all of its checksums at once.
     pub fn open_checked(path: &Path) -> Result<Self, CassetteError> {
         let file = Self::open(path)?;
         file.history
@@ -64,7 +66,7 @@ impl CassetteFile {
     }
 }
 
-/// The history that the calls of a file of version 1 tell.
+/// Builds typed history from the JSON-RPC calls in a version 1 file.
 pub(crate) fn history_in(
     path: &Path,
     traffic: &Cassette,
@@ -105,7 +107,8 @@ pub(crate) struct HistoryRecording {
 }
 
 impl HistoryRecording {
-    /// Starts on the file at `path`, which the caller has locked. Returns the traffic that it has.
+    /// Starts recording to `path`, which the caller has locked. Also returns the file's existing
+    /// traffic.
     pub(crate) fn start(path: &Path, mode: RecordMode) -> Result<(Self, Cassette), CassetteError> {
         let appends = mode == RecordMode::Append;
         let (history, traffic) = match open_with_history(path) {
@@ -133,7 +136,8 @@ impl HistoryRecording {
         (self.keeps_history || self.cassette.has_additions()).then_some(&self.cassette)
     }
 
-    /// Refuses to add one history to another. What an unfinished recording has of another is dropped.
+    /// Fails if the cassette's blocks are not on the node's chain. An unfinished recording of
+    /// another chain is dropped instead.
     pub(crate) async fn check_node(&self, node: &dyn HistorySource) -> Result<(), CassetteError> {
         self.check(node, self.cassette.anchors()).await?;
         match self.check(node, self.cassette.unfinished_anchors()).await {

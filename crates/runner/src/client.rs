@@ -1,4 +1,4 @@
-//! What points another program at a proxy.
+//! The variables and arguments that point another program at a proxy.
 
 use std::{ffi::OsStr, path::Path};
 
@@ -12,8 +12,10 @@ pub fn client_environment(url: &str) -> [(&'static str, &str); 3] {
     ]
 }
 
-/// What a client's command needs besides. What Anvil takes from its own cache would be missing from the cassette, and no
-/// variable turns that off.
+/// Returns the extra argument that a client's command needs, if any.
+///
+/// State that Anvil takes from its own cache would be missing from the cassette, and only a flag
+/// turns that cache off.
 pub fn client_argument(command: &[impl AsRef<OsStr>]) -> Option<&'static str> {
     const NO_CACHE: &str = "--no-storage-caching";
     let (program, arguments) = command.split_first()?;

@@ -1,4 +1,4 @@
-//! A protocol's index, kept in the store.
+//! Keeps a protocol's index in the store.
 
 use async_trait::async_trait;
 use chaintape_protocol::{

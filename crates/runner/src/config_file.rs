@@ -1,4 +1,4 @@
-//! A file that a user typed, kept so that errors can point into it.
+//! A file that a user wrote, kept in memory so that errors can point into it.
 
 use std::{
     fmt::Display,
@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use toml::Spanned;
 
 pub(crate) struct ConfigFile {
-    /// Its path from the project's root.
+    /// The file's path, relative to the project's root.
     pub(crate) name: Arc<str>,
     text: String,
 }
@@ -48,7 +48,7 @@ impl ConfigFile {
         Diagnostic::new(&self.name, message).at(&self.text, span)
     }
 
-    /// The files that a pattern in this file names, in order. None is a mistake.
+    /// Returns the files that match a glob in this file, in order. No match is an error.
     pub(crate) fn glob(
         &self,
         root: &Path,

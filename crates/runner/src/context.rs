@@ -28,7 +28,7 @@ const KEPT_OUTPUT_BYTES: usize = 64 << 10;
 const MAX_MEASURES: usize = 1000;
 const MAX_POINTS: usize = 10_000;
 
-/// What the attempts of one run have in common.
+/// The state that all attempts of one run share.
 #[derive(Debug)]
 pub(crate) struct Surroundings {
     pub(crate) root: PathBuf,
@@ -36,7 +36,7 @@ pub(crate) struct Surroundings {
     pub(crate) forks: HashMap<Chain, (ForkSettings, Upstream)>,
     pub(crate) options: RunOptions,
     pub(crate) job: Option<Job>,
-    /// The cassettes that several tests name.
+    /// A lock for each cassette that several tests name.
     pub(crate) shared_cassettes: HashMap<PathBuf, sync::Mutex<()>>,
     pub(crate) ambient_secrets: Secrets,
     pub(crate) files: Files,
@@ -95,7 +95,7 @@ impl TestContext {
         })
     }
 
-    /// The test.
+    /// The settings of the test.
     pub fn test(&self) -> &TestSpec {
         &self.test
     }
@@ -110,7 +110,7 @@ impl TestContext {
         &self.run.root
     }
 
-    /// The job that the run is, if it is one of several.
+    /// The job that this run is, if the suite is split over several.
     pub fn job(&self) -> Option<Job> {
         self.run.job
     }
@@ -155,7 +155,7 @@ impl TestContext {
         )
     }
 
-    /// One of the configuration's hosts, for a [`ProcessSpec`].
+    /// Returns the configured host with this name, for a [`ProcessSpec`].
     pub fn host(&self, name: &str) -> Result<Remote, TestError> {
         let host = self
             .run
@@ -171,7 +171,8 @@ impl TestContext {
         self.temp.path()
     }
 
-    /// What every process of the test is told: the run's test arguments, the mode and the temporary folder.
+    /// The variables that every process of the test gets: the run's test arguments, the mode and
+    /// the temporary folder.
     pub fn variables(&self) -> BTreeMap<String, String> {
         let own = [
             ("CHAINTAPE_TEST_MODE", self.mode.to_string()),
@@ -186,7 +187,7 @@ impl TestContext {
             .collect()
     }
 
-    /// Whether the test has something to talk to in this mode.
+    /// Whether the test has a cassette, stubs or an upstream to use in this mode.
     pub(crate) fn names_a_service(&self) -> bool {
         let TestSpec {
             cassette,
@@ -261,7 +262,8 @@ impl TestContext {
         Ok(MutexGuard::map(slot, |slot| slot.insert(environment)))
     }
 
-    /// A fresh fork of the test's chain, at this block or else at the configured one. Its cassette lies beside the test's.
+    /// Starts a fresh fork of the test's chain, at `block` or else at the configured one. The fork
+    /// has a cassette of its own, next to the test's.
     pub async fn fork(
         &self,
         block: Option<u64>,
@@ -307,7 +309,8 @@ impl TestContext {
             .map_err(|_| TestError::incomplete("the fork is gone"))
     }
 
-    /// The value of the variable `name`, from a text with `${VARIABLES}`. What looks like a key is kept out of reports.
+    /// Expands the `${VARIABLES}` in `text`, which is the value of the variable `name`. Anything
+    /// that looks like an API key is kept out of reports.
     pub fn expand(&self, name: &str, text: &str) -> Result<String, TestError> {
         let expanded = expand(text)
             .map_err(|name| TestError::Input(format!("the variable {name} is not set")))?;
@@ -318,11 +321,11 @@ impl TestContext {
         Ok(expanded)
     }
 
-    /// Keeps out of reports the keys in a command, and those that it finds in its folder.
+    /// Keeps out of reports the API keys in a command, and in the project files that it may read.
     pub(crate) fn hide_keys_of(&self, command: &[String], cwd: Option<&Path>) {
         let mut secrets = self.secrets.lock();
         secrets.add_command(command);
-        // Forge may be told of another project than that of its folder.
+        // Any argument may name another project for Forge, as `--root` does.
         let named = command
             .iter()
             .flat_map(|word| word.split([' ', '=', ';']))
@@ -336,7 +339,7 @@ impl TestContext {
             .for_each(|folder| secrets.extend(&project_secrets(&folder)));
     }
 
-    /// A command to run in `cwd`, relative to the root.
+    /// Describes a process that runs `command` in `cwd`, which is relative to the root.
     pub fn process(
         &self,
         command: impl IntoIterator<Item = impl Into<OsString>>,
@@ -379,7 +382,7 @@ impl TestContext {
         self.log.lock().push_str(&format!("{line}\n"));
     }
 
-    /// `text` without any key that the run knows of.
+    /// Returns `text` without any secret that the run knows of.
     pub(crate) fn scrub(&self, text: &str) -> String {
         let mut secrets = self.run.options.upstreams.secrets();
         secrets.extend(&self.run.ambient_secrets);
@@ -395,7 +398,8 @@ impl TestContext {
             .is_some_and(TestEnvironment::has_missed_history)
     }
 
-    /// Stops the processes, and then ends the environment, which may turn out to have lacked something.
+    /// Stops the processes and ends the environments. It fails if one of those left a request
+    /// unanswered.
     pub(crate) async fn clean_up(&self, has_passed: bool) -> Result<(), TestError> {
         let processes = self.processes.lock().clone();
         join_all(processes.iter().map(|(_, process)| process.stop())).await;
@@ -418,7 +422,7 @@ impl TestContext {
             .unwrap_or(0)
     }
 
-    /// The end of all that the attempt printed.
+    /// Returns the attempt's log, and the tail of each process's output.
     pub(crate) fn output(&self) -> String {
         let mut text = self.scrub(&self.log.lock());
         for (label, process) in self.processes.lock().iter() {

@@ -1,4 +1,4 @@
-//! `.env` files, as Foundry reads them.
+//! Reads `.env` files as Foundry does.
 
 use std::{
     collections::BTreeMap,
@@ -9,7 +9,8 @@ use std::{
 /// A folder with one of these is a project's root.
 const MARKERS: [&str; 4] = ["foundry.toml", "chaintape.toml", "package.json", ".git"];
 
-/// The variables in the `.env` of the project's root and of the folder itself, in that order of rank.
+/// Returns the variables in the `.env` of the project's root and in that of `folder`. The root's
+/// take precedence.
 pub(crate) fn variables_for(folder: &Path) -> BTreeMap<String, String> {
     let folder = folder.join(".").canonicalize().unwrap_or_default();
     let root = MARKERS.iter().find_map(|marker| {
@@ -38,7 +39,8 @@ pub(crate) fn variables_for(folder: &Path) -> BTreeMap<String, String> {
         if is_for_node {
             pairs.reverse();
         }
-        // Foundry stops at an open quote. Node goes on, and a URL that it then finds must not stay unseen.
+        // Foundry stops at an unclosed quote, but Node reads on, so URLs after it must be found
+        // too.
         pairs.extend(
             text.lines()
                 .flat_map(parse)

@@ -13,41 +13,42 @@ use crate::{
 };
 
 pub(crate) const HOW_TO_RECORD: &str = "record it with `--mode record`";
-/// Why a run that has sent nothing through its proxy is no pass.
+/// The message for a run that sent no request through its proxy, and so cannot pass.
 pub const BYPASSED: &str = "no request reached the proxy, so the client used no node, or a live one; it must take its URL from \
     RPC_URL, from another variable of the project, or from foundry.toml";
 
 /// How to start a [`TestEnvironment`].
 #[derive(Debug, Clone)]
 pub struct Setup {
-    /// The chain.
+    /// The chain that the test talks to.
     pub chain: Chain,
-    /// The mode.
+    /// Where the answers come from.
     pub mode: Mode,
-    /// For fixture and record mode. A fork starts from it if it exists.
+    /// The cassette to replay or record. In fork mode, the fork starts from it if it exists.
     pub cassette: Option<PathBuf>,
     /// Whether a recording adds to the cassette or replaces it.
     pub record_mode: RecordMode,
-    /// Whether other tests record to the cassette too. It is then always added to, and takes no call with an effect.
+    /// Whether other tests record to the cassette too. A shared cassette is always appended to, and
+    /// refuses calls that change state.
     pub shares_cassette: bool,
-    /// For record and live mode.
+    /// The service to ask in record and live mode.
     pub upstream: Upstream,
     /// The genesis file of a chain whose rules are not built in.
     pub genesis: Option<PathBuf>,
     /// The endpoints of a command, which take the place of the upstream.
     pub routes: Option<Routes>,
-    /// For mock mode.
+    /// The answers in mock mode.
     pub stubs: Vec<Stub>,
-    /// For fork mode.
+    /// How to start the node in fork mode.
     pub fork: ForkSettings,
-    /// In fork mode, write the cassette from what the fork asks its upstream.
+    /// Whether fork mode records the fork's requests to the cassette.
     pub records_fork: bool,
-    /// The transports to share.
+    /// The pool of live transports, which tests may share.
     pub upstreams: Upstreams,
 }
 
 impl Setup {
-    /// In the mode that `CHAINTAPE_MODE` names, or else in fixture mode.
+    /// Creates a setup in the mode that `CHAINTAPE_MODE` names, or else in fixture mode.
     pub fn new(chain: Chain) -> Result<Self, TestError> {
         Ok(Self::in_mode(
             chain,
@@ -57,7 +58,7 @@ impl Setup {
         ))
     }
 
-    /// In this mode.
+    /// Creates a setup in this mode, whatever the environment says.
     pub fn in_mode(chain: Chain, mode: Mode) -> Self {
         let (record_mode, upstream, stubs, fork, upstreams) = Default::default();
         Self {
@@ -100,12 +101,12 @@ impl Setup {
 /// A chain for one test to talk to. End it with [`finish`](Self::finish), or nothing is recorded.
 #[derive(Debug)]
 pub struct TestEnvironment {
-    /// The chain.
+    /// The chain that the test talks to.
     pub chain: Chain,
-    /// The mode.
+    /// Where the answers come from.
     pub mode: Mode,
     connection: Connection,
-    /// How the test asked to record, if it shares its cassette.
+    /// The record mode that the test asked for, if it shares its cassette.
     sharing: Option<RecordMode>,
     proxy: Option<VcrProxy>,
     mock: Option<MockService>,
@@ -182,7 +183,7 @@ impl TestEnvironment {
         if setup.mode == Mode::Fork
             && let Err(error) = environment.start_fork(&setup.fork).await
         {
-            // What the node lacked explains more than how it died.
+            // A request that went unanswered explains the failure better than the node's exit does.
             return Err(environment.end(false).await.err().unwrap_or(error));
         }
         Ok(environment)
@@ -210,7 +211,7 @@ impl TestEnvironment {
         }
     }
 
-    /// The fork, in fork mode.
+    /// Returns the running fork. In any other mode the error skips the test.
     pub fn fork_manager(&self) -> Result<&dyn LocalForkManager, TestError> {
         self.fork
             .as_ref()
@@ -218,19 +219,21 @@ impl TestEnvironment {
             .ok_or_else(|| TestError::Skipped("it needs fork mode".into()))
     }
 
-    /// The client: of the fork if there is one, and else of the [upstream](Self::upstream).
+    /// Returns a transport to the fork if there is one, and else to the [upstream](Self::upstream).
     pub fn client(&self) -> Arc<dyn Transport> {
         self.fork
             .as_ref()
             .map_or_else(|| self.upstream(), |(_, client)| client.clone())
     }
 
-    /// The cassette, service or stubs. A request that they cannot answer makes [`finish`](Self::finish) fail.
+    /// Returns a transport to the cassette, service or stubs. A request that they cannot answer
+    /// makes [`finish`](Self::finish) fail.
     pub fn upstream(&self) -> Arc<dyn Transport> {
         Arc::new(self.connection.watched())
     }
 
-    /// The upstream's EVM history. It reports its own failures.
+    /// Returns the upstream's EVM history. Its failures go to its caller, not to
+    /// [`finish`](Self::finish).
     pub fn history(&self) -> History {
         self.connection.history()
     }
@@ -240,7 +243,8 @@ impl TestEnvironment {
         self.connection.miss().is_some()
     }
 
-    /// A URL on loopback that leads to the client, for another library or program. It holds no key.
+    /// Returns a loopback URL that serves the [client](Self::client), for another library or
+    /// program. The URL holds no API key.
     pub async fn rpc_url(&mut self) -> Result<String, TestError> {
         if let Some((manager, _)) = &self.fork {
             return Ok(manager.rpc_url().into());
@@ -258,7 +262,7 @@ impl TestEnvironment {
         Ok(self.proxy.insert(proxy).url().to_owned())
     }
 
-    /// The variables that lead a command with these routes to the client.
+    /// Returns the variables that point a command with these routes at the client.
     pub(crate) async fn variables(
         &mut self,
         routes: &Routes,
@@ -272,7 +276,7 @@ impl TestEnvironment {
         })
     }
 
-    /// In mock mode, the server, on which more mocks can be mounted.
+    /// Returns the server of mock mode, on which more mocks can be mounted.
     pub fn mock_server(&self) -> Option<&MockServer> {
         self.mock.as_ref()?.server.as_ref()
     }
@@ -293,7 +297,7 @@ impl TestEnvironment {
         let clash = shared.is_some_and(Recorder::has_changed_state).then(|| {
             "it sends a call with an effect, so its answers would replace another test's; give it a cassette of its own".into()
         });
-        // Or the next recording would fail on the same answers again.
+        // Otherwise the next recording would continue from these answers, and fail again.
         if shared.is_some()
             && (clash.is_some() || (!has_passed && self.sharing == Some(RecordMode::Replace)))
         {

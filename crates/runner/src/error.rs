@@ -1,3 +1,5 @@
+//! The ways in which an attempt of a test can end without passing.
+
 use std::fmt;
 
 use chaintape_core::Outcome;
@@ -5,19 +7,19 @@ use chaintape_core::Outcome;
 /// Why an attempt did not pass.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum TestError {
-    /// What it checks does not hold.
+    /// What the test checks does not hold.
     #[error("{0}")]
     Failed(String),
-    /// Its definition, or a file that it names, is wrong.
+    /// The test's definition, or a file that it names, is wrong.
     #[error("{0}")]
     Input(String),
-    /// It could not be completed.
+    /// The test could not be completed.
     #[error("{0}")]
     Incomplete(String),
-    /// It ran to its end, but checked nothing.
+    /// The test ran to its end, but checked nothing.
     #[error("{0}")]
     NothingChecked(String),
-    /// It does not apply here.
+    /// The test does not apply in this mode or on this machine.
     #[error("{0}")]
     Skipped(String),
 }

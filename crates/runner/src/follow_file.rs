@@ -1,4 +1,4 @@
-//! Where a follower keeps its state, so that the same command goes on after a kill.
+//! The state file of `backtest --follow`, from which the same command resumes after it is killed.
 
 use std::{
     collections::VecDeque,
@@ -17,10 +17,10 @@ use crate::{LoadedBacktest, inputs::digest};
 const FORMAT: &str = "chaintape-follow";
 const VERSION: u32 = 1;
 
-/// What a follower must not forget.
+/// The state of a follower that must survive a restart.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Following {
-    /// What it has checked and told.
+    /// The blocks that it has checked, and the findings that it has reported.
     pub state: FollowState,
     /// The alerts that are not delivered yet, oldest first.
     pub alerts: VecDeque<String>,
@@ -34,7 +34,7 @@ struct Content<T> {
     following: T,
 }
 
-/// A follower's file. No other process can take it while this exists.
+/// A follower's state file, which is locked for as long as this value lives.
 #[derive(Debug)]
 pub struct FollowFile {
     path: PathBuf,
@@ -43,8 +43,10 @@ pub struct FollowFile {
 }
 
 impl FollowFile {
-    /// The same for the same checks from the same start on the same chain. Its first half names the target and the chain
-    /// alone. Dev chains differ by their first block.
+    /// Returns an id that is equal for the same checks, range and chain.
+    ///
+    /// Its first half covers only the target and the chain. Dev chains often share a chain id, so
+    /// the hash of the first block is included.
     pub async fn identity(
         backtest: &LoadedBacktest,
         history: &History,
@@ -64,7 +66,8 @@ impl FollowFile {
         ))
     }
 
-    /// The furthest that a stopped follower of the same target and chain has come, in a file beside this one.
+    /// Returns the most advanced state among the stopped followers of the same target and chain,
+    /// whose files are in the same folder.
     pub fn predecessor(&self) -> Option<FollowState> {
         let start = format!("follow-{}-", self.identity.split('-').next()?);
         let read = |path: PathBuf| {
@@ -87,7 +90,8 @@ impl FollowFile {
             .max_by_key(FollowState::next_block)
     }
 
-    /// Takes the file at `path`, or else one in the `.chaintape` of `root`, and reads it if it is there.
+    /// Locks the file at `path`, or else one in the `.chaintape` folder of `root`, and reads it if
+    /// it exists.
     pub fn open(
         path: Option<&Path>,
         root: &Path,
@@ -143,12 +147,12 @@ impl FollowFile {
         ))
     }
 
-    /// Where it is.
+    /// The path of the file.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Replaces it, atomically.
+    /// Replaces the file, atomically.
     pub fn save(&self, following: &Following) -> Result<(), FileError> {
         let content = Content {
             format: FORMAT.into(),

@@ -1,4 +1,4 @@
-//! A local fork, behind a proxy to its upstream.
+//! Chooses and starts the node of a local fork.
 
 use std::{
     path::{Path, PathBuf},
@@ -24,11 +24,11 @@ pub struct ForkSettings {
     /// The port to listen on.
     #[serde(skip)]
     pub port: Option<u16>,
-    /// Anvil or Surfpool, if it is not on `PATH`.
+    /// The path of Anvil or Surfpool, if it is not on `PATH`.
     pub program: Option<PathBuf>,
-    /// Further arguments for it.
+    /// Further arguments for that program.
     pub args: Vec<String>,
-    /// Any other node, in place of those.
+    /// The command of any other node, which replaces Anvil or Surfpool.
     pub command: Vec<String>,
     ready: Option<Ready>,
     start_timeout: Option<Seconds>,

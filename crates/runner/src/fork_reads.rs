@@ -1,9 +1,17 @@
-//! Answering a fork, which asks for one value at a time, with as few calls as will do.
+//! Answers the state reads of a fork that is being recorded, with as few upstream calls as
+//! possible.
 //!
-//! A fork first asks for its block, and then for state at that block. If the last cassette has the same hash for it, its
-//! answers still hold, and so do the cache's. A dev node's state can be set by hand under one hash, so there they are
-//! read again, in bulk. Other slots are read together with those that wait and with their neighbours, and an account's
-//! three parts in one call. Whatever fails here is sent on as it came, and after a write everything is.
+//! Anvil and Forge first ask for the fork's block, and then for its state, one value at a time.
+//! Once the block's hash is known, each read takes the first of these ways:
+//!
+//! 1. The previous cassette, if it has a block with the same hash, or the history cache. A dev
+//!    node's state can be changed under one hash, so there the recorded keys are read again, in
+//!    bulk.
+//! 2. For a slot, one bulk read that also covers the other waiting slots and their neighbours.
+//! 3. For a balance, nonce or code, one `eth_getAccountInfo` that covers all three.
+//!
+//! A call that none of these answers is forwarded unchanged. After a call that changes state, every
+//! call is.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -31,14 +39,15 @@ use tokio::sync::{OnceCell, Semaphore};
 
 use crate::CacheSettings;
 
-/// Reads that come while so many are under way are merged.
+/// The most concurrent bulk reads. Slots that are asked for meanwhile are merged into one.
 const READS_IN_FLIGHT: usize = 4;
-/// A client may go through any number of blocks, and fork at none of them.
+/// The most blocks that are remembered, since a client may fetch any number without forking.
 const MAX_BLOCKS: usize = 256;
 const BLOCK: &str = "eth_getBlockByNumber";
 const INFO: &str = "eth_getAccountInfo";
 const PARTS: [&str; 3] = ["eth_getBalance", "eth_getTransactionCount", "eth_getCode"];
 
+/// A transport in front of one upstream, which answers state reads as the module describes.
 pub(crate) struct ForkReads {
     live: Arc<dyn Transport>,
     node: Arc<Node>,
@@ -48,7 +57,7 @@ pub(crate) struct ForkReads {
     earlier: Arc<Cassette>,
     cache: Option<CacheSettings>,
     blocks: Mutex<Vec<Arc<Block>>>,
-    /// What Foundry asks again for each fork.
+    /// The replies to calls that Foundry repeats for each fork.
     constants: Mutex<HashMap<String, RpcReply>>,
     turns: Semaphore,
     has_written: AtomicBool,
@@ -59,18 +68,18 @@ pub(crate) struct ForkReads {
 /// A block that the client has asked for.
 struct Block {
     id: BlockId,
-    /// Whether the last cassette has the same one.
+    /// Whether the previous cassette has a block with the same hash.
     is_recorded: bool,
-    /// Whether that cassette's answers hold without a look.
+    /// Whether that cassette's answers can be used without asking the node.
     is_trusted: OnceCell<bool>,
     values: Mutex<HashMap<StateKey, StateValue>>,
     infos: Mutex<HashMap<Address, Arc<OnceCell<Option<RawJson>>>>>,
     contracts: Mutex<HashSet<Address>>,
-    /// The slots that wait for a turn, and what is set once they are read.
+    /// The slots that wait for the next bulk read, and the cell that is set when it is done.
     waiting: Mutex<(Vec<StateKey>, Arc<OnceCell<()>>)>,
 }
 
-/// What a call reads, and its parameter for the block.
+/// Returns the state key that a call reads, and its block parameter.
 fn state_read(call: &RpcCall) -> Option<(StateKey, Value)> {
     let is_of_account = call.method == INFO || PARTS.contains(&&*call.method);
     match &*call.method {
@@ -163,6 +172,7 @@ impl ForkReads {
         result(call).or_else(|| derive_account(call, &result))
     }
 
+    /// Remembers a block, or a reply that Foundry will ask for again.
     fn note(&self, call: &RpcCall, reply: &RpcReply) {
         let RpcReply::Result(result) = reply else {
             return;
@@ -215,7 +225,8 @@ impl ForkReads {
         );
     }
 
-    /// Loads what is known of a block's state, and returns whether the last cassette's answers hold without a look.
+    /// Loads what is known of a block's state. Returns whether the previous cassette's answers can
+    /// be used without asking the node.
     async fn prepare(&self, block: &Block) -> bool {
         let cached = match &self.cache {
             Some(cache) => {
@@ -306,7 +317,8 @@ impl ForkReads {
         }
     }
 
-    /// The gas price of the last recording, if that was of a fork at a fixed block. Today's says no more about that block.
+    /// Returns the gas price of the previous recording, if that was of a fork at a fixed block. The
+    /// current price fits that block no better, and would change the cassette each time.
     fn pinned_gas_price(&self, call: &RpcCall) -> Option<RpcReply> {
         let calls = || {
             self.earlier
@@ -328,7 +340,7 @@ impl ForkReads {
         self.recorded(call).filter(is_pinned).map(RpcReply::Result)
     }
 
-    /// The result of a call, unless it is to be sent on.
+    /// Returns the reply to a call, or `None` if the call must be forwarded.
     async fn answer(&self, call: &RpcCall) -> Option<RpcReply> {
         if call.method == "eth_gasPrice" {
             return self.pinned_gas_price(call);

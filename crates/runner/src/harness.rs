@@ -20,7 +20,7 @@ pub fn harness(configuration: impl AsRef<Path>) -> ExitCode {
     harness_with(configuration, |_| {})
 }
 
-/// The same as [`harness`], with other options than the default ones.
+/// Does what [`harness`] does, and lets `adjust` change the run's options first.
 pub fn harness_with(
     configuration: impl AsRef<Path>,
     adjust: impl FnOnce(&mut RunOptions),

@@ -1,4 +1,4 @@
-//! `[hosts.NAME]`.
+//! The `[hosts.NAME]` sections, which name machines that are reached over SSH.
 
 use std::path::{Path, PathBuf};
 
@@ -20,7 +20,7 @@ pub struct Host {
 }
 
 impl Host {
-    /// The error is the name of a variable that is not set.
+    /// Expands the host's settings. The error is the name of a variable that is not set.
     pub(crate) fn remote(&self, root: &Path) -> Result<Remote, String> {
         // ssh itself expands a leading `~`.
         let key = |path: String| {

@@ -1,4 +1,5 @@
-//! What a result rests on, so that a later command can tell whether it still holds.
+//! Digests of the inputs of a test, so that `--resume` and `report` can tell whether a result is
+//! stale.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -17,10 +18,12 @@ use walkdir::{DirEntry, WalkDir};
 
 use crate::{RunReport, Suite, Test, TestSpec};
 
-/// Of a larger file only so much is hashed at each end. A packed cassette ends in a checksum of all of it.
+/// The bytes that are hashed at each end of a large file. A packed cassette ends in a checksum of
+/// all its content.
 const HASHED_BYTES: u64 = 32 << 20;
 
-/// Of files that git does not track, only programs count, since the others are mostly what runs have written.
+/// The extensions of the untracked files that count as changes. Other untracked files are mostly
+/// the output of runs.
 const SOURCES: [&str; 14] = [
     "sol", "vy", "yul", "huff", "move", "cairo", "sh", "js", "cjs", "mjs", "ts", "py", "rs", "go",
 ];
@@ -31,16 +34,16 @@ pub(crate) fn digest(bytes: impl AsRef<[u8]>) -> String {
     format!("{:x}", Sha256::digest(bytes))[..16].to_owned()
 }
 
-/// What one test's result rests on.
+/// The inputs on which one test's result depends.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Inputs {
-    /// A digest of its entry in the configuration.
+    /// A digest of the test's entry in the configuration.
     pub definition: String,
-    /// A digest of each file that it read, by its path from the root.
+    /// A digest of each file that the test read, by its path from the root.
     pub files: BTreeMap<PathBuf, String>,
 }
 
-/// The digests of a project's files. Each is read once while it stays the same.
+/// The digests of a project's files, cached by size and modification time.
 #[derive(Debug)]
 pub(crate) struct Files {
     root: PathBuf,
@@ -86,7 +89,7 @@ impl Files {
         ))
     }
 
-    /// A file that is not as it was. One that is gone counts only if `must_exist`.
+    /// Returns an input file that has changed. A missing file counts only if `must_exist`.
     pub(crate) fn changed<'a>(&self, inputs: &'a Inputs, must_exist: bool) -> Option<&'a Path> {
         let differs = |(path, then): &(&PathBuf, &String)| {
             self.entry(path)
@@ -96,7 +99,7 @@ impl Files {
     }
 }
 
-/// A test's entry, as text that is the same wherever the project lies.
+/// Returns a test's definition, as text that does not depend on the project's location.
 pub(crate) fn definition(test: &Test, root: &Path) -> String {
     let TestSpec {
         cassette,
@@ -131,9 +134,9 @@ pub(crate) fn definition(test: &Test, root: &Path) -> String {
 /// The state of a project's checkout.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkout {
-    /// Its commit, if git or the CI tells.
+    /// The commit, if git or the CI's variables give one.
     pub commit: Option<String>,
-    /// A digest of what is changed since, if a test runs a program that may read any file.
+    /// A digest of the uncommitted changes, if a test runs a program that may read any file.
     pub changes: Option<String>,
 }
 
@@ -209,9 +212,10 @@ fn files_in(root: &Path) -> Vec<PathBuf> {
 }
 
 impl RunReport {
-    /// Why it says nothing of the project as that is now, if it does not.
+    /// Returns why this report does not describe the project's current state, or `None` if it does.
     ///
-    /// Unless it `is_local`, its files may never have been built here, and its jobs may have changed their checkouts.
+    /// Unless the run `is_local`, missing files and uncommitted changes are ignored: its artifacts
+    /// may never have been built here, and its jobs may have changed their checkouts.
     pub fn why_stale(&self, suite: &Suite, is_local: bool) -> Option<String> {
         let then = &self.checkout;
         let files = Files::new(&suite.root);

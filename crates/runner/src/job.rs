@@ -5,26 +5,27 @@ use std::{cmp::Reverse, collections::BinaryHeap, env, fmt, ops::RangeInclusive, 
 use chaintape_core::ParseError;
 use serde::{Deserialize, Serialize};
 
-/// One of several shares of a selection, written `I/N`.
+/// One of several CI jobs that share the work of a run, written `I/N`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Job {
-    /// From 1.
+    /// The number of this job, from 1.
     pub index: usize,
-    /// How many there are.
+    /// The number of jobs.
     pub count: usize,
 }
 
-/// Which try of which leg of a pipeline a run is. Only a later try of the same leg replaces a failure.
+/// The place of a run in a CI pipeline: its leg, and its try. Only a later try of the same leg
+/// replaces a failure.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attempt {
     /// The leg, such as one row of a matrix, as far as the CI tells them apart.
     pub leg: String,
-    /// It is higher for a later try.
+    /// The number of the try, which is higher for a later one.
     pub number: u64,
 }
 
 impl Attempt {
-    /// From `CHAINTAPE_LEG` and `CHAINTAPE_RUN_ATTEMPT`, or else from GitHub's or GitLab's variables.
+    /// Reads `CHAINTAPE_LEG` and `CHAINTAPE_RUN_ATTEMPT`, or else GitHub's or GitLab's variables.
     pub fn from_env() -> Self {
         let first = |names: [&str; 3]| {
             names
@@ -43,7 +44,8 @@ impl Attempt {
 }
 
 impl Job {
-    /// `I/N`; `gitlab` for a job of GitLab's `parallel`; or `kubernetes/N` for a pod of an Indexed Job of N.
+    /// Parses `I/N`, `gitlab` for a job of GitLab's `parallel`, or `kubernetes/N` for a pod of an
+    /// Indexed Job of N.
     pub fn resolve(text: &str) -> Result<Self, ParseError> {
         let number = |name: &str, platform: &str| {
             let value = env::var(name)
@@ -77,7 +79,7 @@ impl Job {
             .map_err(Into::into)
     }
 
-    /// Its part of these blocks, if there are enough to go round.
+    /// Returns this job's part of a range, or `None` if there are too few blocks for it to get one.
     pub fn blocks(self, all: &RangeInclusive<u64>) -> Option<RangeInclusive<u64>> {
         let first = u128::from(*all.start());
         let length = u128::from(all.end().checked_sub(*all.start())?) + 1;
@@ -89,9 +91,10 @@ impl Job {
             .filter(|own| !own.is_empty())
     }
 
-    /// For each name and weight, whether it is this job's: heaviest first, each goes to the job that has least.
+    /// Returns, for each name and weight, whether the test belongs to this job.
     ///
-    /// Only integers are used, and ties go by name, so every machine gets the same split.
+    /// The tests are dealt out heaviest first, each to the job with the least load. Only integers
+    /// are used, and ties go by name, so every machine computes the same split.
     pub fn share(self, tests: &[(&str, u64)]) -> Vec<bool> {
         let mut order: Vec<_> = (0..tests.len()).collect();
         order.sort_unstable_by_key(|&index| (Reverse(tests[index].1), tests[index].0));

@@ -1,4 +1,5 @@
-//! The keys that a test may come to print: of the environment, the configuration and the project's files.
+//! Collects the secrets that a test might print, from the environment, the configuration and the
+//! project's files, so that reports can be scrubbed of them.
 
 use std::{collections::BTreeMap, env, fs, path::Path};
 
@@ -9,7 +10,7 @@ use crate::{
     variables::{expand, substitute},
 };
 
-/// The keys that every test of a suite inherits.
+/// Returns the secrets that every test of a suite inherits.
 pub(crate) fn ambient_secrets(suite: &Suite, test_arguments: &[(String, String)]) -> Secrets {
     let mut secrets = project_secrets(&suite.root);
     let mut upstreams: Vec<_> = suite
@@ -24,7 +25,7 @@ pub(crate) fn ambient_secrets(suite: &Suite, test_arguments: &[(String, String)]
         .map(|(_, webhook)| webhook)
         .chain(suite.influxdb.iter().map(|influx| influx.upstream()))
         .collect();
-    // One that is no URL has no parts to tell apart.
+    // A value that does not parse as a URL cannot be taken apart, so all of it is secret.
     let mistyped = reporters.iter().filter(|outlet| outlet.endpoint().is_err());
     mistyped
         .filter_map(|outlet| expand(outlet.url.as_ref()?).ok())
@@ -43,7 +44,7 @@ pub(crate) fn ambient_secrets(suite: &Suite, test_arguments: &[(String, String)]
     secrets
 }
 
-/// The keys that a program finds from this folder, in `.env` files and `foundry.toml`, there and above.
+/// Returns the secrets in the `.env` files and `foundry.toml` of this folder and its ancestors.
 pub(crate) fn project_secrets(folder: &Path) -> Secrets {
     let folder = folder.join(".").canonicalize().unwrap_or_default();
     let mut variables = Vec::new();
@@ -56,7 +57,8 @@ pub(crate) fn project_secrets(folder: &Path) -> Secrets {
     {
         let name = entry.file_name().to_string_lossy().into_owned();
         let is_dotenv = name.starts_with(".env") || name.ends_with(".env");
-        // A file that Foundry would refuse still shows its lines in the refusal, so nothing here needs it to parse.
+        // Foundry quotes the lines of a file that it cannot parse, so this must work on invalid
+        // files too.
         if (is_dotenv || name == "foundry.toml") && entry.path().is_file() {
             let text = fs::read(entry.path()).unwrap_or_default();
             let text = String::from_utf8_lossy(&text);
@@ -86,7 +88,7 @@ pub(crate) fn project_secrets(folder: &Path) -> Secrets {
     };
     for (name, value) in variables.iter().chain(&settings) {
         secrets.add_private_variable(name, &filled(value));
-        // Where the environment has a variable of the same name, that of the file is a key all the same.
+        // The file's value is secret even where the environment overrides it.
         secrets.add_private_variable(name, &substitute(value, |name| known.get(name).cloned()));
     }
     secrets
@@ -107,7 +109,8 @@ fn variable(line: &str) -> Option<(String, String)> {
     Some((name.into(), value.trim().into()))
 }
 
-/// The strings of a `foundry.toml` that may hold keys, each under a name that says how.
+/// Returns the strings of a `foundry.toml` that may hold secrets, each under a variable name that
+/// tells [`Secrets`] what kind it is.
 fn strings(text: &str) -> Vec<(String, String)> {
     let mut found = Vec::new();
     let mut table = "";

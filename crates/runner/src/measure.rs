@@ -1,4 +1,8 @@
-//! Numbers that a test emits, and the rule by which they are compared with their history.
+//! Numbers that a test emits, and how a regression is found in them.
+//!
+//! Each point is stored with a status. The baseline is the mean or median of the latest points,
+//! back to the last accepted one at most. Points of regressions and of failed tests are left out. A
+//! run has regressed if it is worse than the baseline by more than the margin.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -8,9 +12,10 @@ use serde::{Deserialize, Serialize};
 use crate::values::Pattern;
 
 const USUAL: &str = "usual";
-/// The baseline starts afresh here.
+/// The status of the point from which the baseline starts afresh.
 const ACCEPTED: &str = "accepted";
-/// Left out of the baseline, which would otherwise creep up to them.
+/// The status of a regression's points. They are left out of the baseline, which would otherwise
+/// creep up to them.
 const REGRESSED: &str = "regressed";
 const FAILED: &str = "failed";
 
@@ -69,23 +74,24 @@ impl Default for Rule {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Measure {
-    /// Its name.
+    /// The name of the measure.
     pub name: String,
     /// The mode, and the job if the test is split. Only points of one series are compared.
     pub series: String,
-    /// When its first point was stored, in microseconds since 1970. Each further one is a microsecond later.
+    /// The time of the first point, in microseconds since 1970. Each further point is stored a
+    /// microsecond later.
     pub taken_at: i64,
-    /// All that was emitted under this name.
+    /// All values that the test emitted under this name.
     pub points: Vec<f64>,
-    /// Their mean or median.
+    /// The mean or median of the points.
     pub value: f64,
-    /// The same of earlier points, if there are enough.
+    /// The same statistic of earlier points, if there are enough.
     pub baseline: Option<f64>,
-    /// How many those are.
+    /// The number of those earlier points.
     pub baseline_points: usize,
-    /// By what share of the baseline it may be worse.
+    /// The fraction of the baseline by which the value may be worse.
     pub margin: f64,
-    /// Whether it is worse than that.
+    /// Whether the value is worse than the margin allows.
     pub is_regression: bool,
 }
 
@@ -156,7 +162,7 @@ impl Rule {
         self.on_regression == Consequence::Fail
     }
 
-    /// There is at least one point.
+    /// Returns the mean or median of `points`, which must not be empty.
     fn statistic(&self, points: &[f64]) -> f64 {
         let mut sorted = points.to_vec();
         sorted.sort_by(f64::total_cmp);
@@ -165,7 +171,7 @@ impl Rule {
         } else {
             &sorted
         };
-        // From the least, so that equal points have exactly their own mean.
+        // Summing offsets from the least point keeps the mean of equal points exact.
         counted[0]
             + counted
                 .iter()
@@ -204,12 +210,12 @@ impl Rule {
     }
 }
 
-/// What becomes of a run's points.
+/// How a run's points relate to the baseline.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Keeping {
     Compared,
     Accepted,
-    /// The test failed, so they may be of half its work.
+    /// The test failed, so its points may cover only part of its work, and never count.
     Aside,
 }
 
@@ -231,7 +237,8 @@ impl Measure {
         }
     }
 
-    /// Up to so many of its points in the store, oldest first, each with whether it was a regression.
+    /// Returns up to `limit` of the latest stored points, oldest first, each with whether it was a
+    /// regression.
     pub async fn history(
         &self,
         store: &Store,
@@ -253,7 +260,7 @@ impl Measure {
             .collect())
     }
 
-    /// Compares it with its history, and then adds it to that.
+    /// Compares the measure with its baseline, and then stores its points.
     pub(crate) async fn keep(
         &mut self,
         rule: &Rule,
@@ -263,7 +270,7 @@ impl Measure {
         test: &str,
     ) -> Result<(), StoreError> {
         if keeping == Keeping::Compared {
-            // Whole runs, since the end of one need not be like the rest of it.
+            // Take whole runs, since the last points of a run need not be typical of it.
             let wanted =
                 usize::from(rule.previous_count).next_multiple_of(self.points.len().max(1));
             let rows = store

@@ -1,4 +1,10 @@
-//! The results of several jobs, as those of one run.
+//! Merges the reports of several CI jobs into the report of one run.
+//!
+//! Reports are grouped by their identity: the number of jobs, the selection, the mode, the run id
+//! and the commit. The group with the most jobs is the run, and a report of any other group makes
+//! it incomplete. Of two reports for one job the later counts, unless the earlier has a failure
+//! that no retry of the same leg has run again. The parts of a split backtest are added up, and
+//! judged as a whole.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +25,8 @@ pub enum StoredRunError {
     Unreadable(#[from] serde_json::Error),
 }
 
-/// The reports of a run that a merge needs, or those of the project's latest run. One that never finished says so.
+/// Loads the reports of the run `run_id`, or else of the project's latest run. A job that never
+/// finished is marked as interrupted.
 pub async fn stored_reports(
     store: &Store,
     project: &str,
@@ -42,7 +49,8 @@ pub async fn stored_reports(
         .filter(|row| !row.batch.is_empty())
         .map(|row| row.batch.clone());
     let mut reports: Vec<_> = latest.into_iter().map(read).collect::<Result<_, _>>()?;
-    // A whole group of other jobs under the same id was no mistake that has been mended since, and must not be hidden.
+    // A complete group of other jobs under the same id is a run of its own, not a mistake that was
+    // corrected, so it must not be hidden.
     let mut groups = BTreeMap::<_, BTreeMap<_, _>>::new();
     let has_jobs = reports.iter().any(|report| report.job.is_some());
     let rows = if let Some(batch) = &batch {
@@ -68,7 +76,8 @@ pub async fn stored_reports(
         .into_iter()
         .filter(|((count, ..), jobs)| jobs.len() == *count);
     reports.extend(whole.flat_map(|(_, jobs)| jobs.into_values()));
-    // Plain runs under one id are the steps or the legs of a pipeline. An earlier one matters if its failure would be lost.
+    // Runs without jobs that share an id are steps or legs of one pipeline. Keep an earlier one if
+    // its failure would be lost.
     let is_lost = |report: &&RunReport| {
         let is_kin = !has_jobs || reports.iter().any(|own| identity(own) == identity(report));
         is_kin && !reports.contains(report) && is_standing_failure(report, &all)
@@ -91,7 +100,8 @@ fn is_standing_failure(report: &RunReport, all: &[RunReport]) -> bool {
             .filter(|other| other.attempt.number == number)
             .count()
     };
-    // Where the CI does not tell legs apart, a later try stands for this one only if it has as many of them.
+    // Where the CI does not tell legs apart, a later try replaces this one only if it has as many
+    // reports.
     let replaces = |later: &RunReport| {
         let then = report.attempt.number;
         let now = later.attempt.number;
@@ -109,7 +119,7 @@ fn job_of(report: &RunReport) -> Job {
     report.job.unwrap_or(Job { index: 1, count: 1 })
 }
 
-/// What the jobs of one run have in common.
+/// Returns the values that all jobs of one run have in common.
 fn identity(report: &RunReport) -> (usize, String, String, Option<String>, Option<String>) {
     let RunReport {
         selection,
@@ -127,9 +137,11 @@ fn identity(report: &RunReport) -> (usize, String, String, Option<String>, Optio
     )
 }
 
-/// One report from those of a run's jobs. Of two for one job the later counts, but it hides no failure of another leg.
+/// Merges the reports of a run's jobs. Of two for one job the later counts, but it hides no failure
+/// of another leg.
 ///
-/// A job that is missing, was cut short, or does not belong with the others is named in its `interruption`.
+/// A job that is missing, was cut short, or does not belong with the others is named in the
+/// result's `interruption`.
 pub fn merge(mut reports: Vec<RunReport>) -> Option<RunReport> {
     reports.sort_by(|a, b| a.started_at.cmp(&b.started_at));
     let mut latest = BTreeMap::new();
@@ -228,7 +240,7 @@ pub fn merge(mut reports: Vec<RunReport>) -> Option<RunReport> {
             .collect(),
         ..first.clone()
     };
-    // Another group's failure is a failure still.
+    // A failure in another group still fails the run.
     let failures = strangers
         .iter()
         .filter(|report| is_standing_failure(report, &reports))
@@ -244,7 +256,8 @@ pub fn merge(mut reports: Vec<RunReport>) -> Option<RunReport> {
     Some(whole)
 }
 
-/// The parts of a split test, in the order of their jobs. Any other test has only one.
+/// Joins the results of one test, which come in the order of their jobs. Only a split test has
+/// several.
 fn join(mut parts: Vec<TestResult>, jobs: usize) -> Option<TestResult> {
     let tallies: Vec<_> = parts
         .iter_mut()

@@ -13,18 +13,18 @@ use wiremock::{Mock, MockServer, ResponseTemplate, matchers::any};
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(try_from = "Fields")]
 pub enum Stub {
-    /// For a JSON-RPC call.
+    /// The answer to a JSON-RPC call.
     Rpc {
-        /// Its method.
+        /// The method to match.
         method: String,
-        /// Its parameters; with none, any.
+        /// The parameters to match. `None` matches any.
         params: Option<Value>,
-        /// Its `result`, or else its `error` object.
+        /// The `result` to answer with, or else the `error` object.
         reply: Result<Value, Value>,
     },
-    /// For any other request.
+    /// The answer to any other request.
     Http {
-        /// Its path, and its query if that must match too.
+        /// The path to match, with a query if that must match too.
         path: String,
         /// The status to answer with.
         status: u16,
@@ -131,7 +131,7 @@ impl Stub {
 
 #[derive(Debug)]
 pub(crate) struct MockService {
-    /// `None` only while it is dropped.
+    /// The server, which is `None` only during `drop`.
     pub(crate) server: Option<MockServer>,
     unstubbed: Arc<Mutex<Vec<String>>>,
 }
@@ -173,7 +173,7 @@ impl MockService {
                     }),
             }
         };
-        // Last, so that mocks mounted from Rust come first.
+        // The lowest priority, so that mocks mounted from Rust come first.
         Mock::given(any())
             .respond_with(respond)
             .with_priority(u8::MAX)
@@ -193,7 +193,8 @@ impl MockService {
 
 impl Drop for MockService {
     fn drop(&mut self) {
-        // wiremock blocks on a lock of tokio's here, and would spin for ever in a task that has used up its budget.
+        // wiremock blocks on a tokio lock when it is dropped, and would spin for ever in a task
+        // that has used up its cooperative budget.
         let server = self.server.take();
         futures::FutureExt::now_or_never(tokio::task::unconstrained(async { drop(server) }));
     }

@@ -1,3 +1,5 @@
+//! The five modes in which a test can run.
+
 use std::{env, fmt, str::FromStr};
 
 use chaintape_core::ParseError;
@@ -8,15 +10,15 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase", try_from = "String")]
 pub enum Mode {
-    /// Its cassette, with no connection.
+    /// The cassette answers, and no connection is opened.
     Fixture,
-    /// The service, and the cassette is written.
+    /// The service answers, and the cassette is written.
     Record,
-    /// The service.
+    /// The service answers.
     Live,
-    /// A local fork of the service, or of its cassette.
+    /// A local fork of the service, or of the cassette, answers.
     Fork,
-    /// Its stubs.
+    /// The test's stubs answer.
     Mock,
 }
 

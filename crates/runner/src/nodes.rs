@@ -15,14 +15,14 @@ use crate::{CacheSettings, fork_reads::ForkReads};
 /// Services by name. A request whose path starts with `/@NAME` goes to that one, and any other to the one with no name.
 #[derive(Debug, Default)]
 pub struct Nodes {
-    /// Each, or why it cannot be asked.
+    /// The transport to each service, or why there is none.
     pub(crate) named: BTreeMap<String, Result<Arc<dyn Transport>, String>>,
     pub(crate) secrets: Secrets,
-    /// It takes the requests with no name that are not JSON-RPC.
+    /// The explorer, which takes the requests that are not JSON-RPC.
     explorer: Option<Arc<LiveTransport>>,
-    /// Where history that was replayed is kept, from which a fork may be answered.
+    /// The history cache, from which a fork's reads may be answered.
     pub cache: Option<CacheSettings>,
-    /// Whether to ask again for what the last cassette has of the same block.
+    /// Whether to ask the node again for state that the previous cassette has of the same block.
     pub asks_for_everything: bool,
 }
 
@@ -45,7 +45,7 @@ impl Nodes {
         self.named.insert(name.into(), node.map(|node| node as _));
     }
 
-    /// The same, answering forks with as few calls as they can.
+    /// Wraps each service in [`ForkReads`], which may answer from the `earlier` cassette.
     pub(crate) fn for_forks(&self, earlier: &Arc<Cassette>) -> Self {
         let earlier = if self.asks_for_everything {
             Arc::default()
@@ -71,7 +71,7 @@ impl Nodes {
         }
     }
 
-    /// The service that a path leads to, and the path below that.
+    /// Returns the service that a path names, and the rest of the path.
     fn route(&self, path: &str) -> Result<(&dyn Transport, String), TransportError> {
         let (name, below) = split_endpoint(path);
         match self.named.get(name) {

@@ -1,4 +1,4 @@
-//! How to run tests.
+//! The options of a run.
 
 use std::{num::NonZeroUsize, path::PathBuf, thread::available_parallelism, time::Duration};
 
@@ -19,7 +19,7 @@ pub enum SnapshotMode {
 }
 
 impl SnapshotMode {
-    /// `Compare` in CI, and `Propose` elsewhere.
+    /// Returns `Compare` in CI, and `Propose` elsewhere.
     pub fn from_env() -> Self {
         let is_ci = std::env::var("CI")
             .is_ok_and(|value| !["", "0", "false"].contains(&value.to_lowercase().as_str()));
@@ -36,19 +36,19 @@ pub struct RunOptions {
     pub jobs: NonZeroUsize,
     /// Start no more tests after one has not passed.
     pub fail_fast: bool,
-    /// In place of each test's own.
+    /// The number of retries, which overrides each test's own.
     pub retry: Option<u32>,
-    /// In place of each test's own.
+    /// The time limit of an attempt, which overrides each test's own.
     pub timeout: Option<Duration>,
-    /// The limit of the whole run.
+    /// The time limit of the whole run.
     pub global_timeout: Option<Duration>,
     /// How often the selection is run.
     pub loop_count: u64,
     /// Leave out what passed in the last run, and in the runs that it resumed.
     pub resume: bool,
-    /// The same for all jobs of one run.
+    /// The id that all jobs of one run share.
     pub run_id: Option<String>,
-    /// Which try of which leg this is.
+    /// The leg and try of the CI pipeline that this run is.
     pub attempt: Attempt,
     /// Accept a check or an assertion that ran on nothing.
     pub allow_unexercised: bool,
@@ -76,16 +76,16 @@ pub struct RunOptions {
     pub keep_temp: bool,
     /// Keep the output of tests that pass, too.
     pub keep_output: bool,
-    /// The live transports.
+    /// The pool of live transports.
     pub upstreams: Upstreams,
     /// Where results are kept.
     pub store: Option<Store>,
-    /// Cancel it to stop the run cleanly.
+    /// A token that stops the run cleanly when it is cancelled.
     pub interrupt: CancellationToken,
 }
 
 impl RunOptions {
-    /// Every test once, one for each core, with no store.
+    /// Creates options that run every test once, one on each core, with no store.
     pub fn new(mode: Mode) -> Self {
         Self {
             mode,

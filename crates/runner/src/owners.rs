@@ -1,4 +1,4 @@
-//! `TESTOWNERS.json`.
+//! `TESTOWNERS.json`, which assigns tests to products.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -37,12 +37,12 @@ impl Owners {
         })
     }
 
-    /// The products.
+    /// The names of the products.
     pub fn products(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
     }
 
-    /// Each product and tag of it that no test has.
+    /// Returns each product and tag that the file pairs, where no test has that tag.
     pub(crate) fn idle_tags<'a>(
         &'a self,
         in_use: &'a BTreeSet<&str>,
@@ -54,7 +54,7 @@ impl Owners {
         tags.filter(|(_, tag)| !in_use.contains(tag.as_str()))
     }
 
-    /// Each product that has one of the test's tags, or a pattern that matches its file.
+    /// Returns each product that has one of the test's tags, or a pattern that matches its file.
     pub fn of(&self, test: &TestSpec) -> Vec<String> {
         let owns = |product: &Product| {
             product.tags.iter().any(|tag| test.tags.contains(tag))

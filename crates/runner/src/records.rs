@@ -1,4 +1,4 @@
-//! The committed file of durations, by which every machine splits a suite alike.
+//! The committed file of test durations, by which every machine splits a suite in the same way.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -10,22 +10,22 @@ use crate::config_file::ConfigFile;
 
 const VERSION: u32 = 1;
 
-/// What each test took, by name.
+/// The recorded duration and memory of each test.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Records {
     version: u32,
-    /// The tests.
+    /// The records, by the test's name.
     pub tests: BTreeMap<String, Record>,
 }
 
-/// What one test took.
+/// The recorded duration and memory of one test.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Record {
     /// The mean duration.
     pub milliseconds: u64,
-    /// In bytes; 0 if unknown.
+    /// The peak memory in bytes, or 0 if it is unknown.
     #[serde(default)]
     pub peak_memory: u64,
 }
@@ -64,7 +64,7 @@ impl Records {
         })
     }
 
-    /// A test's record. One that has none counts as a second.
+    /// Returns a test's record. A test without one is taken to last a second.
     pub fn of(&self, name: &str) -> Record {
         self.tests.get(name).copied().unwrap_or(Record {
             milliseconds: 1000,

@@ -1,4 +1,4 @@
-//! Taking what varies out of an output, before it is compared with a snapshot.
+//! Removes what varies between runs from an output, before it is compared with a snapshot.
 
 use std::{path::Path, sync::LazyLock};
 
@@ -21,7 +21,7 @@ pub struct Redaction {
 }
 
 impl Redaction {
-    /// Replaces each match. `$1` in the replacement is the first group.
+    /// Creates a redaction of each match of `pattern`. `$1` in the replacement is the first group.
     pub fn new(pattern: Regex, replacement: impl Into<String>) -> Self {
         Self {
             pattern: Pattern(pattern),
@@ -30,7 +30,7 @@ impl Redaction {
     }
 }
 
-/// `output` without what varies: the user's redactions, these folders, and loopback ports.
+/// Applies the user's redactions to `output`, and replaces these folders and all loopback ports.
 pub(crate) fn redacted(
     output: &str,
     redactions: &[Redaction],
@@ -56,13 +56,13 @@ pub(crate) fn redacted(
     LOOPBACK_PORT.replace_all(&text, "$1:[port]").into_owned()
 }
 
-/// A root of `/src` is not in `contracts/src`, nor in `/srcs`.
+/// Replaces `folder` where it is a whole path: `/src` matches neither `contracts/src` nor `/srcs`.
 fn without_folder(text: &str, folder: &str, name: &str) -> String {
     let is_in_a_name = |c: char| c.is_alphanumeric() || "_-".contains(c);
     let mut replaced = String::new();
     let mut copied = 0;
     for (start, _) in text.match_indices(folder) {
-        // Only a root of one name is likely to be the end of another path.
+        // Only a folder of one component is likely to be the end of another path.
         let is_within = (folder.matches('/').count() == 1 && text[..start].ends_with(is_in_a_name))
             || text[start + folder.len()..].starts_with(is_in_a_name);
         if !is_within {

@@ -1,4 +1,4 @@
-//! `[alerts]` and `[influxdb]`: where measures and regressions are told.
+//! The `[alerts]` and `[influxdb]` sections, which say where regressions and measures are sent.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -10,13 +10,13 @@ use crate::Upstream;
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AlertSettings {
-    /// By owner, with `default` for the rest.
+    /// The webhook of each owner, with `default` for all others.
     slack: BTreeMap<String, String>,
     /// For how many seconds one alert on a topic silences the next.
     pub period: u32,
     /// The most alerts of one run.
     pub max_total: usize,
-    /// The most on one test, to each webhook.
+    /// The most alerts about one test, for each webhook.
     pub max_by_test: usize,
 }
 
@@ -52,15 +52,15 @@ impl AlertSettings {
 pub struct InfluxSettings {
     url: String,
     token: Option<String>,
-    /// Its name.
+    /// The name of the database.
     pub database: String,
-    /// What goes before each measure's name.
+    /// The prefix of each measure's name.
     #[serde(default = "usual_prefix")]
     pub prefix: String,
-    /// For every point.
+    /// The tags that every point gets.
     #[serde(default)]
     pub tags: BTreeMap<String, String>,
-    /// Its name in Grafana, if it is not the default data source.
+    /// The name of the data source in Grafana, if it is not the default one.
     pub data_source: Option<String>,
 }
 
@@ -74,7 +74,7 @@ fn usual_prefix() -> String {
 pub struct UnsetVariable(pub String);
 
 impl InfluxSettings {
-    /// The same with the variables of its database and tags expanded.
+    /// Returns these settings with the variables in the database and the tags expanded.
     pub fn expanded(&self) -> Result<Self, UnsetVariable> {
         let expand = |text: &String| {
             crate::variables::expand(text).map_err(|name| UnsetVariable(name.into()))
@@ -90,7 +90,7 @@ impl InfluxSettings {
         })
     }
 
-    /// The server.
+    /// Returns the server, with its token as a header.
     pub fn upstream(&self) -> Upstream {
         let headers = self
             .token

@@ -1,7 +1,9 @@
-//! Leading every endpoint that a project names to one proxy, without a change to its files.
+//! Routes every endpoint that a project names through one proxy, without changing its files.
 //!
-//! Each endpoint gets a path of its own on the proxy. A client is pointed there by its environment: by the variable
-//! that has the URL, or else by Foundry's variables that outrank `foundry.toml`.
+//! Each endpoint gets a path of its own on the proxy, `/@NAME`. [`discovery`] finds the endpoints
+//! in `.env`, `foundry.toml`, Hardhat's configuration and the command's arguments. [`redirect`]
+//! points the command at those paths: by the variable that holds the URL, or else by the Foundry
+//! variables that override `foundry.toml`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -26,12 +28,12 @@ const ROOT_VARIABLES: [&str; 2] = ["RPC_URL", "ETH_RPC_URL"];
 /// A variable with one of these words in its name, and a URL for its value, names a node.
 const NODE_WORDS: [&str; 7] = ["RPC", "WS", "WSS", "NODE", "PROVIDER", "FORK", "ARCHIVE"];
 const SEED: &str = "FOUNDRY_FUZZ_SEED";
-/// Forge's fuzzer draws other inputs on another number of threads.
+/// The variable for Forge's thread count, on which the fuzzer's inputs depend.
 const THREADS: &str = "RAYON_NUM_THREADS";
-/// Any seed does, and a fixed one gives the same cassette each time.
+/// The fuzz seed of a recording. Any would do, but a fixed one gives the same cassette each time.
 const DEFAULT_SEED: &str = "0xc4a1";
 
-/// A flag that names a node, and its URL.
+/// Matches a flag that names a node, and captures its URL.
 static URL_ARGUMENT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(
         r#"(?:(?:--fork-url|--rpc-url)|(?:forge|cast|anvil)[^;&|]*?\s-[fr])[\s=]+["']?((?:http|ws)s?://[^\s"';]+)"#,
@@ -44,35 +46,36 @@ static URL: LazyLock<Regex> =
 /// The endpoints that a command may use, and how it is told where they are.
 #[derive(Debug, Clone, Default)]
 pub struct Routes {
-    /// By name. The one with none is the upstream in `RPC_URL`.
+    /// The endpoints by name. The empty name is the upstream in `RPC_URL`.
     upstreams: BTreeMap<String, Upstream>,
-    /// The endpoint of each variable.
+    /// The endpoint that each variable points to.
     variables: BTreeMap<String, String>,
-    /// Foundry's `rpc_endpoints`, each with the variable that is all there is to it.
+    /// Foundry's `rpc_endpoints`, each with its variable if its value is just `${VARIABLE}`.
     aliases: BTreeMap<String, Option<String>>,
     /// The endpoint of each URL among the command's arguments.
     arguments: BTreeMap<String, String>,
-    /// The names that were given, and that the project does not have.
+    /// The names that the user gave, and that the project does not have.
     new_aliases: BTreeSet<String>,
-    /// The names that are left alone.
+    /// The endpoints and variables that are not routed through the proxy.
     direct: Vec<String>,
-    /// The fuzzer's variables that the user has set, or that a file has a setting in place of.
+    /// The fuzzer's variables that the user has set. The value is `None` where `foundry.toml` has
+    /// the setting.
     fuzzer: BTreeMap<&'static str, Option<String>>,
     is_foundry: bool,
 }
 
-/// What a cassette keeps, so that a replay needs no `.env`.
+/// The routes as a cassette keeps them, so that a replay needs no `.env`.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Recorded {
     variables: BTreeMap<String, String>,
-    /// Those that the project does not have.
+    /// The aliases that the project does not have.
     aliases: BTreeSet<String>,
     web_sockets: BTreeSet<String>,
     fuzzer: BTreeMap<String, String>,
 }
 
-/// The variable that is all of this text.
+/// Returns `NAME` if the whole text is `${NAME}`.
 fn variable_in(text: &str) -> Option<&str> {
     text.trim()
         .strip_prefix("${")?
@@ -80,12 +83,12 @@ fn variable_in(text: &str) -> Option<&str> {
         .filter(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'))
 }
 
-/// A name as a segment of a path.
+/// Encodes a name as one segment of a URL's path.
 fn encoded(name: &str) -> String {
     url::form_urlencoded::byte_serialize(name.as_bytes()).collect()
 }
 
-/// The word after a flag, or what follows its `=`.
+/// Returns the value of a flag: the next word, or what follows its `=`.
 fn value_of<'a>(command: &'a [String], flag: &str) -> Option<&'a str> {
     let mut words = command.iter().flat_map(|word| word.split([' ', '=']));
     words.find(|word| *word == flag).and(words.next())
@@ -101,8 +104,10 @@ fn may_be_a_script(command: &[String], programs: &[&str]) -> bool {
 }
 
 impl Routes {
-    /// Those of a command that runs in `folder`. The `given` upstreams outrank the project's, and one with no name is that
-    /// of `RPC_URL`. The `direct` endpoints and variables are left alone.
+    /// Finds the routes of a command that runs in `folder`.
+    ///
+    /// The `given` upstreams override the project's, and the one with an empty name is that of
+    /// `RPC_URL`. The `direct` endpoints and variables are left alone.
     pub fn find(
         folder: &Path,
         command: &[String],
@@ -205,7 +210,7 @@ impl Routes {
                 self.direct.extend(variable.map(String::from));
                 continue;
             }
-            // A variable that is not set stays so, as a test may be skipped for that.
+            // An unset variable stays unset, since a test may skip itself for that reason.
             self.add(
                 alias,
                 variable.filter(|name| {
@@ -215,7 +220,8 @@ impl Routes {
             );
             let headers = &mut self.upstreams.entry(encoded(alias)).or_default().headers;
             headers.extend(auth.map(|auth| ("authorization".into(), auth.clone())));
-            // Each is set, since a script may choose another profile, or read `.env` again.
+            // Every alias is overridden, since a script may choose another profile, or read `.env`
+            // again.
             self.aliases.insert(
                 alias.clone(),
                 variable.filter(|_| auth.is_none()).map(String::from),
@@ -234,7 +240,8 @@ impl Routes {
         }
     }
 
-    /// A script may choose any profile, and no variable replaces the `eth_rpc_url` of only that one.
+    /// Routes the `eth_rpc_url` of other profiles, any of which a script may choose. A literal URL
+    /// there is an error, as no variable overrides it for one profile alone.
     fn add_other_profiles(
         &mut self,
         project: &FoundryProject,
@@ -291,7 +298,8 @@ impl Routes {
         }
     }
 
-    /// One of the command's arguments, with the URL of a node replaced by its place on the proxy at `url`.
+    /// Returns one of the command's arguments, with each node's URL replaced by its path on the
+    /// proxy at `url`.
     pub fn lead(&self, argument: &str, url: &str) -> String {
         let replacement = |found: &Captures<'_>| {
             let own = &found[0];
@@ -356,7 +364,8 @@ impl Routes {
         Ok(())
     }
 
-    /// Gives the endpoint of an alias, a network or a variable this upstream. Any other name becomes all of a new one's.
+    /// Sets the upstream of an alias, a Hardhat network or a variable. An unknown name becomes a
+    /// new alias, with the variable `NAME_RPC_URL`.
     fn replace(
         &mut self,
         name: &str,
@@ -398,7 +407,8 @@ impl Routes {
         );
     }
 
-    /// The transports to them. An endpoint that lacks a variable fails only if it is asked, unless all do.
+    /// Connects to the endpoints. One whose variable is unset fails only when it is asked, unless
+    /// all of them are unusable.
     pub fn nodes(&self, upstreams: &Upstreams) -> Result<Nodes, TestError> {
         let mut nodes = Nodes::default();
         for (name, upstream) in &self.upstreams {
@@ -422,7 +432,7 @@ impl Routes {
         }
     }
 
-    /// What the cassette keeps of them, or has kept.
+    /// Merges these routes with those that the cassette has kept.
     fn recorded(&self, vcr: &Vcr) -> Recorded {
         let cassette = vcr
             .player()
@@ -431,7 +441,8 @@ impl Routes {
         let mut earlier: Recorded = cassette
             .and_then(|cassette| cassette.environment()?.decode().ok())
             .unwrap_or_default();
-        // A cassette may come from anywhere, and sets variables only to the proxy's URLs and to a number.
+        // A cassette is untrusted, so it may set variables only to the proxy's URLs and to plain
+        // values.
         earlier.variables.retain(|name, to| {
             !name.contains(['=', '\0'])
                 && to
@@ -493,7 +504,8 @@ impl Routes {
         recorded
     }
 
-    /// The variables that lead a command to the proxy at `url`, which serves `vcr`. A recording keeps what a replay needs.
+    /// Returns the variables that point a command at the proxy at `url`, which serves `vcr`. A
+    /// recording also keeps the routes, for its replay.
     pub fn environment(&self, vcr: &Vcr, url: &str) -> BTreeMap<String, String> {
         let recorded = self.recorded(vcr);
         if let (Some(recorder), Ok(kept)) = (

@@ -13,25 +13,25 @@ use crate::{Expression, Job, Records, Suite, Test};
 pub struct Selection {
     /// Expressions of the selection language.
     pub expressions: Vec<Expression>,
-    /// The test's file ends with one of these paths.
+    /// Keeps the tests whose file ends with one of these paths.
     pub files: Vec<String>,
-    /// With none of these.
+    /// Drops the tests whose file ends with one of these paths.
     pub not_files: Vec<String>,
-    /// The test's name is one of these.
+    /// Keeps the tests with one of these names.
     pub titles: Vec<String>,
-    /// None of these.
+    /// Drops the tests with one of these names.
     pub not_titles: Vec<String>,
-    /// Its name or file matches one of these.
+    /// Keeps the tests whose name or file matches one of these patterns.
     pub matches: Vec<Regex>,
-    /// None of these.
+    /// Drops the tests whose name or file matches one of these patterns.
     pub not_matches: Vec<Regex>,
-    /// Leave the suite's `default_filter` out of it.
+    /// Whether to ignore the suite's `default_filter`.
     pub ignore_default_filter: bool,
-    /// Of all that, this share.
+    /// Keeps only this job's share of the tests that pass the filters.
     pub job: Option<Job>,
-    /// Then without the first so many.
+    /// The number of tests to drop from the start of that share.
     pub skip: usize,
-    /// Then at most so many.
+    /// The most tests to keep after that.
     pub only: Option<usize>,
 }
 
@@ -40,18 +40,18 @@ pub struct Selection {
 pub struct Selected<'a> {
     /// The tests, in the order that they are declared.
     pub tests: Vec<&'a Test>,
-    /// How many matched, but were left out by the `default_filter`.
+    /// The number of tests that matched, but were left out by the `default_filter`.
     pub held_back: usize,
-    /// The job that this is.
+    /// The job whose share this is.
     pub job: Option<Job>,
-    /// The same on every machine that splits the same tests by the same records.
+    /// A digest that is equal on every machine that splits the same tests by the same records.
     pub digest: String,
-    /// Tags, titles and files that no test has.
+    /// A warning for each tag, title and file that no test has.
     pub warnings: Vec<String>,
 }
 
 impl Selection {
-    /// Applies it.
+    /// Selects tests of the suite. `records` balance the jobs.
     pub fn apply<'a>(&self, suite: &'a Suite, records: &Records) -> Selected<'a> {
         let matching: Vec<_> = suite
             .tests
@@ -162,7 +162,8 @@ impl Selection {
             .chain(&self.not_files)
             .filter(|file| !suite.tests.iter().any(|test| is_in(test, file)));
         let idle_tags = suite.owners.idle_tags(&tags);
-        // A default filter may well name a tag that no test has yet, so only a near miss is told.
+        // A default filter may name a tag that no test has yet, so only a likely typo gets a
+        // warning.
         let mistyped = suite
             .default_filter
             .iter()

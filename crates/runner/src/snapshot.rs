@@ -16,7 +16,7 @@ use crate::{SnapshotMode, Suite, Test, TestError};
 const MAX_DIFF_LINES: usize = 200;
 
 pub(crate) fn file_name(test: &str) -> String {
-    // Or the rows `x=1` and `x=-1` of a matrix would share a file.
+    // Otherwise the rows `x=1` and `x=-1` of a matrix would share a file.
     let test = test.replace("=-", "=minus ");
     let words: Vec<_> = test
         .split(|c: char| !c.is_alphanumeric() && c != '_')
@@ -33,7 +33,7 @@ pub(crate) fn file_name(test: &str) -> String {
     )
 }
 
-/// As insta compares.
+/// Trims a text as insta does before it compares.
 fn trimmed(text: &str) -> &str {
     text.trim_start_matches('\n').trim_end()
 }

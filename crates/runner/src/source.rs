@@ -24,29 +24,29 @@ use crate::{
 /// Where a run's answers come from.
 #[derive(Debug, Clone)]
 pub enum Source {
-    /// A cassette, with no connection.
+    /// A cassette answers, and no connection is opened.
     Fixture {
-        /// The file.
+        /// The cassette to replay.
         cassette: PathBuf,
     },
-    /// A service, recorded to a cassette.
+    /// A service answers, and is recorded to a cassette.
     Record {
-        /// The service.
+        /// The service to ask.
         upstream: Arc<LiveTransport>,
         /// Another service, for the requests that are not JSON-RPC.
         explorer: Option<Arc<LiveTransport>>,
-        /// The file.
+        /// The cassette to write.
         cassette: PathBuf,
-        /// Whether to add to it or replace it.
+        /// Whether to add to the cassette or replace it.
         mode: RecordMode,
     },
-    /// A service.
+    /// A service answers.
     Live {
-        /// The service.
+        /// The service to ask.
         upstream: Arc<LiveTransport>,
         /// Another service, for the requests that are not JSON-RPC.
         explorer: Option<Arc<LiveTransport>>,
-        /// Where its history is kept from one run to the next.
+        /// The cache that keeps history from one run to the next.
         cache: Option<CacheSettings>,
     },
 }
@@ -56,7 +56,7 @@ pub enum Source {
 pub struct Connection {
     abis: Arc<Mutex<AddressMap<Option<Interface>>>>,
     vcr: Vcr,
-    /// A cassette of version 1 is turned into history only if a run asks for that.
+    /// The history. A version 1 cassette is converted only when a run asks for it.
     history: OnceLock<History>,
     cassette: Option<PathBuf>,
     /// The history of a file that is replayed.
@@ -64,20 +64,20 @@ pub struct Connection {
     recording: Option<HistoryRecording>,
 }
 
-/// How much of what a run needs it has asked for and got. This decides what becomes of its recording.
+/// Whether a run got all the answers that it needs. This decides what becomes of its recording.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Completeness {
-    /// All of it, so the cassette is written. A check that failed changes nothing about that.
+    /// The run got every answer, so the cassette is written, even if a check failed.
     Whole,
-    /// The service answered, but the run stopped early or checked nothing. That is worth keeping to look into, so the
-    /// cassette is written unless it would replace a file.
+    /// The service answered, but the run stopped early or checked nothing. The cassette helps to
+    /// find out why, so it is written unless it would replace a file.
     Partial,
     /// An answer is missing, so the cassette stays as it was.
     Broken,
 }
 
 impl Completeness {
-    /// That of a run which is whole if it succeeded, and broken if not.
+    /// Returns `Whole` for a run that succeeded, and `Broken` for any other.
     pub fn whole_if(has_succeeded: bool) -> Self {
         if has_succeeded {
             Self::Whole
@@ -86,7 +86,7 @@ impl Completeness {
         }
     }
 
-    /// That of a replay or a backtest.
+    /// Returns the completeness of a replay or a backtest.
     #[cfg(feature = "suite")]
     pub fn of_replay(coverage: &Coverage, is_complete: bool, conclusion: Conclusion) -> Self {
         if is_complete && conclusion != Conclusion::NothingChecked {
@@ -102,7 +102,8 @@ impl Completeness {
         }
     }
 
-    /// That of scenarios or protocol tests, each of which stops at its first failure.
+    /// Returns the completeness of scenarios or protocol tests, each of which stops at its first
+    /// failure.
     pub fn of_outcomes(outcomes: impl IntoIterator<Item = Outcome>) -> Self {
         let of = |outcome| match outcome {
             Outcome::Passed | Outcome::Flaky => Self::Whole,
@@ -122,16 +123,16 @@ impl Completeness {
 pub enum Recording {
     /// The cassette was written.
     Written {
-        /// The file.
+        /// The path of the cassette.
         cassette: PathBuf,
-        /// The blocks of history in it.
+        /// The number of blocks in it.
         blocks: usize,
-        /// The requests in it.
+        /// The number of requests in it.
         requests: usize,
     },
     /// The cassette is as it was. What was fetched can be continued.
     Abandoned {
-        /// The file.
+        /// The path of the cassette.
         cassette: PathBuf,
     },
 }
@@ -178,7 +179,8 @@ impl Source {
 }
 
 impl Connection {
-    /// Starts recording these services to a cassette. The history is that of the one with no name.
+    /// Starts recording these services to a cassette. History comes from the service with the empty
+    /// name.
     pub async fn record(
         nodes: Nodes,
         cassette: &Path,
@@ -203,7 +205,7 @@ impl Connection {
         })
     }
 
-    /// The same with no cassette.
+    /// Connects to these services, with no cassette.
     pub(crate) fn live(nodes: Nodes) -> Self {
         let nodes = Arc::new(nodes);
         Self::new(
@@ -223,7 +225,7 @@ impl Connection {
         }
     }
 
-    /// The same, for a chain with these rules. They outrank those in a cassette, and a recording keeps them.
+    /// Sets the chain's rules. They override those in a cassette, and a recording keeps them.
     pub fn with_genesis(self, genesis: Option<Genesis>) -> Self {
         if genesis.is_some() {
             self.history().with_genesis(genesis);
@@ -236,7 +238,7 @@ impl Connection {
         self.vcr.transport()
     }
 
-    /// The explorer behind it, as a source of ABIs.
+    /// Returns the connection's explorer as a source of ABIs.
     #[cfg(feature = "suite")]
     pub fn abi_service(&self, provider: chaintape_fetchers::Provider) -> crate::AbiService {
         crate::AbiService {
@@ -246,12 +248,12 @@ impl Connection {
         }
     }
 
-    /// The same transport, remembering what it could not answer.
+    /// Returns the transport in a form that remembers the requests that it could not answer.
     pub fn watched(&self) -> Vcr {
         self.vcr.clone()
     }
 
-    /// The EVM history behind it.
+    /// Returns the connection's EVM history.
     pub fn history(&self) -> History {
         let from_traffic = || {
             let path = self.cassette.as_deref().unwrap_or(Path::new(""));
@@ -282,8 +284,8 @@ impl Connection {
                 .is_some_and(|history| !history.cassette.has_additions())
     }
 
-    /// Writes a replayed cassette again with its history, and with only the requests that have given an answer. The
-    /// caller has held the lock on it since before it was opened.
+    /// Rewrites a replayed cassette with its history, and with only the requests that were used.
+    /// The caller must have locked the file before it was opened.
     pub fn prune(&self, _lock: CassetteLock) -> Result<(), CassetteError> {
         let Some((player, path)) = self.vcr.player().zip(self.cassette.as_ref()) else {
             return Ok(());

@@ -14,38 +14,38 @@ use crate::{Mode, Redaction, Rule, Stub, Upstream};
 /// How long a test may take, unless something says otherwise.
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// All of a test but what it does.
+/// The settings of a test, apart from those of its kind.
 #[derive(Debug, Clone)]
 pub struct TestSpec {
-    /// Unique in its suite.
+    /// The name, which is unique in the suite.
     pub name: String,
-    /// The file that declares it, relative to the root.
+    /// The file that declares the test, relative to the root.
     pub file: Arc<str>,
-    /// Its own tags, its kind and its chain.
+    /// The test's own tags, and the names of its kind and its chain.
     pub tags: BTreeSet<String>,
-    /// The chain that it talks to.
+    /// The chain that the test talks to.
     pub chain: Option<Chain>,
-    /// Why it never runs, if it does not.
+    /// The reason to skip the test, if it never runs.
     pub skip: Option<String>,
-    /// The mode that it always runs in, whatever the run's.
+    /// The mode that overrides the run's for this test.
     pub mode: Option<Mode>,
-    /// Its cassette.
+    /// The cassette to replay or record.
     pub cassette: Option<PathBuf>,
-    /// What it is recorded from.
+    /// The service to ask in record and live mode.
     pub upstream: Upstream,
-    /// The genesis file of its chain.
+    /// The genesis file of the chain.
     pub genesis: Option<PathBuf>,
-    /// Its answers in mock mode.
+    /// The answers in mock mode.
     pub stubs: Vec<Stub>,
-    /// The limit of each attempt.
+    /// The time limit of each attempt.
     pub timeout: Duration,
-    /// How often it is tried again after a failure.
+    /// The number of retries after a failure.
     pub retry: u32,
-    /// Whether its output is compared with a snapshot.
+    /// Whether the output is compared with a snapshot.
     pub snapshot: bool,
     /// What to replace in that output first.
     pub redactions: Vec<Redaction>,
-    /// The measures that it must emit, with their rules. `duration` is its own.
+    /// The measures that the test must emit, with their rules. The runner itself emits `duration`.
     pub measures: BTreeMap<String, Rule>,
 }
 

@@ -1,4 +1,4 @@
-//! Asking a live service again, to find what a cassette no longer tells truly.
+//! Finds the stale answers in a cassette, by asking a live service again.
 
 use std::sync::Arc;
 
@@ -15,9 +15,9 @@ use crate::CassetteFile;
 const RECORDS_IN_FLIGHT: usize = 16;
 
 impl CassetteFile {
-    /// Compares its answers, the hashes of its blocks and its state with what `live` gives now.
+    /// Compares the cassette's answers, block hashes and state with what `live` gives now.
     ///
-    /// The error is a service that can answer nothing, or is another chain.
+    /// It fails if the service can answer nothing, or is on another chain.
     pub async fn check(&self, live: Arc<dyn Transport>) -> Result<CheckReport, HistoryError> {
         let mut report = check(&self.traffic, &*live).await?;
         let Some(cassette) = &self.history else {

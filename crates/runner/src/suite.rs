@@ -21,7 +21,7 @@ use crate::{
 pub struct Suite {
     /// The folder that paths are relative to.
     pub root: PathBuf,
-    /// Tells apart the projects that share a database.
+    /// The project's name, which tells apart the projects that share a database.
     pub project: String,
     /// The mode of a run that names none.
     pub default_mode: Mode,
@@ -33,11 +33,11 @@ pub struct Suite {
     pub records: PathBuf,
     /// Who owns which tests.
     pub owners: Owners,
-    /// For each chain that has a section, how to fork it and what.
+    /// The fork settings and the upstream of each chain that has a section.
     pub forks: HashMap<Chain, (ForkSettings, Upstream)>,
     /// The other machines that processes may run on, by name.
     pub hosts: BTreeMap<String, Host>,
-    /// Who is told of regressions.
+    /// Where alerts about regressions are sent.
     pub alerts: AlertSettings,
     /// Where measures are pushed.
     pub influxdb: Option<InfluxSettings>,
@@ -48,9 +48,9 @@ pub struct Suite {
 /// One test of any kind. It dereferences to its settings.
 #[derive(Debug, Clone)]
 pub struct Test {
-    /// Its settings.
+    /// The settings that every test has.
     pub spec: TestSpec,
-    /// What it does.
+    /// What the test does.
     pub kind: Arc<dyn TestKind>,
 }
 

@@ -1,4 +1,7 @@
-//! As much of a backtest as its verdict needs. Those of neighbouring ranges add up.
+//! Reduces a backtest's report to what a test's verdict needs.
+//!
+//! The results of neighbouring ranges add up, so a backtest that is split over jobs is judged as if
+//! it had run in one piece.
 
 use std::collections::BTreeSet;
 
@@ -20,13 +23,15 @@ pub struct PartResult {
     chain_id: Option<u64>,
     transactions: u64,
     passed: u64,
-    /// The failures that are listed as expected, and how many others there are, with the first few.
+    /// The failures that are listed as expected. `others` counts the rest, and `lines` describes
+    /// the first few of those.
     caught: BTreeSet<B256>,
     others: usize,
     lines: Vec<String>,
-    /// The first failure that new code leaves as it was. That is never what a test of new code expects.
+    /// The first failing transaction that the patch leaves unchanged, which never counts as an
+    /// expected failure.
     unchanged: Option<String>,
-    /// What is wrong with a patch, whatever it does to other transactions.
+    /// The patch's storage collisions, and the `must_stop` transactions that it does not stop.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     objection: Option<String>,
     incomplete: Option<String>,
@@ -42,6 +47,7 @@ pub struct PartResult {
     untried: Vec<Address>,
 }
 
+/// Formats a transaction as one line of a message or a snapshot.
 pub(crate) fn line(row: &Row) -> String {
     let reason = row
         .reason
@@ -78,7 +84,7 @@ pub fn repro_command(hash: B256) -> String {
 }
 
 impl PartResult {
-    /// With no report, that of no blocks.
+    /// Summarises a report. Without one, it returns the result of an empty range.
     pub(crate) fn of(
         config: &BacktestConfig,
         report: Option<&BacktestReport>,
@@ -103,7 +109,8 @@ impl PartResult {
             .transactions
             .iter()
             .find(|row| matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed));
-        // Among listed failures, another is news wherever it stands.
+        // Once listed failures were caught, any other is worth showing, even in the middle of an
+        // episode.
         let is_news = |row: &&Row| row.starts_episode || row.is_changed() || !caught.is_empty();
         let with_episodes = |row: &Row| {
             let episodes = report
@@ -164,7 +171,7 @@ impl PartResult {
         }
     }
 
-    /// With that of the blocks that follow.
+    /// Adds the result of the blocks that follow.
     pub(crate) fn and(mut self, later: Self) -> Self {
         let chains = self
             .chain_id
@@ -196,7 +203,7 @@ impl PartResult {
         }
     }
 
-    /// What is wrong whatever the other parts find.
+    /// Returns the failures that stand whatever the other parts find.
     pub(crate) fn judge_part(&self) -> Result<(), TestError> {
         if let Some(objection) = &self.objection {
             return Err(TestError::Failed(objection.clone()));

@@ -16,11 +16,11 @@ use crate::{TestError, variables::expand};
 /// A service. Its `${VARIABLES}` are expanded only when it is connected to.
 #[derive(Clone, Default, PartialEq)]
 pub struct Upstream {
-    /// Its URL. With none, its provider's own, or else `${RPC_URL}`.
+    /// The URL. `None` is the provider's public one, or else `${RPC_URL}`.
     pub url: Option<String>,
-    /// What kind of service it is, if its key goes in a place of its own.
+    /// The provider and chain, if the service takes its API key in a way of its own.
     pub provider: Option<(Provider, Chain)>,
-    /// That key. With none, the provider's usual variable has it.
+    /// The API key. `None` takes it from the provider's usual variable.
     pub key: Option<String>,
     /// Headers for each request.
     pub headers: BTreeMap<String, String>,
@@ -29,7 +29,7 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    /// Its URL, with its key and headers.
+    /// Expands the variables, and returns the URL with its API key and headers.
     pub fn endpoint(&self) -> Result<Endpoint, TestError> {
         let unset = |name| {
             TestError::Input(format!(
@@ -92,7 +92,7 @@ pub struct Upstreams {
 }
 
 impl Upstreams {
-    /// Transports with these options.
+    /// Creates a pool whose transports have these options.
     pub fn new(options: LiveOptions) -> Self {
         Self {
             options,
@@ -100,7 +100,7 @@ impl Upstreams {
         }
     }
 
-    /// The transport to a service.
+    /// Returns the transport to a service, and opens it on first use.
     pub fn connect(&self, upstream: &Upstream) -> Result<Arc<LiveTransport>, TestError> {
         let endpoint = upstream.endpoint()?;
         let mut open = self.open.lock();
@@ -121,7 +121,7 @@ impl Upstreams {
         Ok(transport)
     }
 
-    /// The keys of every service that has been connected to.
+    /// Returns the secrets of every service that has been connected to.
     pub fn secrets(&self) -> Secrets {
         let mut secrets = Secrets::default();
         self.open

@@ -1,4 +1,4 @@
-//! `${NAME}` and `${NAME:-default}`.
+//! Expands `${NAME}` and `${NAME:-default}` in the texts of a configuration.
 
 use std::{env, sync::LazyLock};
 
@@ -7,7 +7,7 @@ use regex::{Captures, Regex};
 static VARIABLE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\$\{(\w+)(?::-([^}]*))?\}").expect("the pattern is valid"));
 
-/// `text` with variables from the environment. The error is the name of one that is unset or empty.
+/// Expands variables from the environment. The error is the name of one that is unset or empty.
 pub(crate) fn expand(text: &str) -> Result<String, String> {
     let mut missing = None;
     let expanded = VARIABLE.replace_all(text, |found: &Captures<'_>| {
@@ -20,7 +20,7 @@ pub(crate) fn expand(text: &str) -> Result<String, String> {
     missing.map_or(Ok(expanded.into_owned()), Err)
 }
 
-/// `text` with the variables that `value_of` knows. Others stay as they are, for a shell to expand.
+/// Expands the variables that `value_of` knows. Others stay as they are, for a shell to expand.
 pub(crate) fn substitute(text: &str, value_of: impl Fn(&str) -> Option<String>) -> String {
     VARIABLE
         .replace_all(text, |found: &Captures<'_>| {

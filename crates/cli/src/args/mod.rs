@@ -7,7 +7,7 @@ use std::path::PathBuf;
 pub(crate) use chaintape_history::parse_number as number;
 pub(crate) use source::{HOW_TO_RECORD, SourceArgs, UpstreamArgs};
 
-/// A file. A URL in its place would be printed, key and all, by every message about the file.
+/// Parses a path. A URL is refused, since every message about the file would print its API key.
 pub(crate) fn file(text: &str) -> Result<PathBuf, String> {
     if text.contains("://") {
         Err("expected a file, not a URL".into())

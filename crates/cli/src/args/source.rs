@@ -22,7 +22,7 @@ use clap::{
 use super::{file, positive};
 use crate::{common::Common, exit::Problem, terminal::shell_line};
 
-/// The service at the URL `text`, or the one that it names in the nearest foundry.toml.
+/// Returns the service at the URL `text`, or the one with that name in the nearest foundry.toml.
 fn resolve_alias(text: &str) -> Result<Upstream, Problem> {
     let at = |url: &str| Upstream {
         url: Some(url.into()),
@@ -118,7 +118,8 @@ pub(crate) struct UpstreamArgs {
 }
 
 impl UpstreamArgs {
-    /// The routes of a command here, and the transports to them. URLs are not parsed by clap, whose errors would quote them.
+    /// Finds the routes of a command in the current folder, and connects to them. URLs are parsed
+    /// here, since clap's errors would quote them.
     pub(crate) fn connect(
         &self,
         command: &[String],
@@ -169,7 +170,7 @@ impl UpstreamArgs {
     }
 }
 
-/// The modes that need no test around them.
+/// Parses the modes that need no configured test: all but fork and mock.
 fn modes() -> impl TypedValueParser<Value = Mode> {
     let modes = [
         (
@@ -233,7 +234,7 @@ impl SourceArgs {
         self.source_over(|| self.connect_to(Provider::Rpc, Chain::Ethereum, None))
     }
 
-    /// The same, with the cache in front if it is live.
+    /// Returns the source, with the history cache in front if it is live.
     pub(crate) fn cached_source(&self, common: &Common) -> Result<Source, Problem> {
         let mut source = self.source()?;
         if let Source::Live { cache, .. } = &mut source {
@@ -250,7 +251,7 @@ impl SourceArgs {
         })
     }
 
-    /// Whether a run may use what earlier ones kept. A recording would then lack it.
+    /// Whether the run may use the cache. A recording may not, since it would lack what was cached.
     pub(crate) fn may_cache(&self) -> bool {
         !self.no_cache && self.cache_size > 0 && self.mode() == Mode::Live
     }
@@ -373,7 +374,8 @@ impl SourceArgs {
         Ok(connection.with_genesis(genesis))
     }
 
-    /// The flags that lead to the same answers again, for a shell. They never hold a key.
+    /// Returns the flags that select the same source again, quoted for a shell. They never hold an
+    /// API key.
     pub(crate) fn flags(&self, source: &Source, was_recorded: bool) -> String {
         let node = |upstream: &LiveTransport| match upstream.endpoint() {
             endpoint if endpoint.is_bare() => shell_line(&["--rpc-url", &endpoint.to_string()]),

@@ -1,3 +1,5 @@
+//! `chaintape cache`, which shows or clears the history cache.
+
 use chaintape_core::text::count;
 use serde_json::json;
 

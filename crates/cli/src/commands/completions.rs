@@ -1,3 +1,5 @@
+//! `chaintape completions`, which prints a shell's completion script.
+
 use clap_complete::Shell;
 
 use crate::{

@@ -1,4 +1,4 @@
-//! What a live run will take, and what it has taken.
+//! Estimates the RPC calls and the time of a live run, and reports the calls that it made.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::{
     terminal::{note, output, output_versioned},
 };
 
-/// From this many blocks on, a sample is a small part of a run.
+/// The length of range from which a run is estimated first, since the sample then costs little.
 const LONG_RUN_BLOCKS: u64 = 1000;
 
 fn describe(
@@ -33,7 +33,7 @@ fn describe(
     format!("About {blocks} to replay, {calls} and {time}, if nothing of it is cached.")
 }
 
-/// The source of a run, or for its estimate the same node with no cassette and no cache.
+/// Returns the source to use. An estimate asks the same node, with no cassette and no cache.
 pub(super) fn source_for(is_estimate: bool, source: Source) -> Result<Source, Problem> {
     match source {
         _ if !is_estimate => Ok(source),
@@ -81,7 +81,8 @@ pub(super) async fn announce(history: &History, job: Job<'_>, common: &Common) {
     }
 }
 
-/// This goes to stderr, since a report is the same wherever its history came from.
+/// Prints the number of RPC calls to stderr, since stdout must not depend on where history came
+/// from.
 pub(super) fn note_calls(history: &History, common: &Common) {
     if let Some(source) = history.source().filter(|_| !common.quiet) {
         note(format_args!(

@@ -115,7 +115,7 @@ pub(super) fn note_recording(recording: Option<&Recording>, common: &Common) {
     }
 }
 
-/// What came of a scenario or a protocol test, for a terminal.
+/// Returns the coloured label of a scenario's or a protocol test's outcome.
 pub(super) fn label(outcome: Outcome) -> StyledObject<&'static str> {
     match outcome {
         Outcome::Passed => style("passed").green(),

@@ -1,3 +1,5 @@
+//! `chaintape fetch`, which fetches raw transactions, or a contract's ABI.
+
 use std::io::{self, Write};
 
 use chaintape_core::{Chain, FetchError, FetchedTransaction, text::printable};

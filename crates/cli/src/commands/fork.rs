@@ -1,3 +1,5 @@
+//! `chaintape fork`, which runs a local fork behind a proxy that can record it.
+
 use std::{ffi::OsString, path::PathBuf};
 
 use alloy_primitives::{U256, utils::parse_units};

@@ -1,3 +1,5 @@
+//! One module for each command, with its flags and its `run`, and the helpers that commands share.
+
 pub(crate) mod backtest;
 pub(crate) mod cache;
 pub(crate) mod completions;

@@ -45,7 +45,7 @@ pub(crate) struct OutputArgs {
     pages: PageArgs,
 }
 
-/// A kind of output, known by words near the start of its files.
+/// A kind of output file, recognised by one of these strings near its start.
 #[derive(Clone, Copy)]
 pub(super) struct Kind(pub(super) &'static [&'static str]);
 
@@ -55,7 +55,8 @@ const JUNIT: Kind = Kind(&["<testsuites"]);
 pub(super) const DASHBOARD: Kind = Kind(&[r#""panels":"#, r#""uid": "chaintape"#]);
 
 impl Kind {
-    /// Refuses a file that holds something else: a slip would cost a cassette or a README.
+    /// Refuses a file that holds something else, so that a typo cannot overwrite a cassette or a
+    /// README.
     pub(super) fn check(self, path: &Path) -> Result<(), String> {
         let mut start = Vec::new();
         if path.is_file() {
@@ -73,12 +74,12 @@ impl Kind {
         }
     }
 
-    /// For clap, so that the refusal comes before a long run.
+    /// Returns a value parser for clap, so that the refusal comes before a long run.
     pub(super) fn parser(self) -> impl Fn(&str) -> Result<PathBuf, String> + Clone {
         move |text| file(text).and_then(|path| self.check(&path).map(|()| path))
     }
 
-    /// The exit is that of a file that could not be written.
+    /// Writes the file, if there is a path. A failure is reported, and its exit code is returned.
     pub(super) fn write(
         self,
         path: Option<&Path>,
@@ -95,7 +96,7 @@ impl Kind {
 }
 
 impl PageArgs {
-    /// Writes each file that it can. The exit is that of one that it could not.
+    /// Writes each file that it can. Returns an exit code if one could not be written.
     pub(super) fn write(&self, backtest: &Backtest<'_>) -> Option<Exit> {
         let html = HTML.write(self.html.as_deref(), |out| {
             write_backtest_html(backtest, out)
@@ -107,12 +108,12 @@ impl PageArgs {
 }
 
 impl OutputArgs {
-    /// Its pages, if it asks for nothing that only tests have.
+    /// Returns the flags for pages, unless `--junit` is given, which only tests support.
     pub(super) fn only_pages(&self) -> Option<&PageArgs> {
         self.junit.is_none().then_some(&self.pages)
     }
 
-    /// Writes each file that it can. The exit is that of one that it could not.
+    /// Writes each file that it can. Returns an exit code if one could not be written.
     pub(super) async fn write(
         &self,
         report: &RunReport,

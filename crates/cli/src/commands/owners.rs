@@ -1,3 +1,5 @@
+//! `chaintape owners`, which maps products to tests and back.
+
 use chaintape_core::text::{printable, suggest};
 use chaintape_runner::{Owners, Selection, Test};
 

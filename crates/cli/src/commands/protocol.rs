@@ -1,3 +1,5 @@
+//! `chaintape protocol`, which lists and runs the tests of a DEX integration.
+
 use std::{
     io,
     path::{Path, PathBuf},
@@ -321,7 +323,8 @@ impl RunArgs {
         Ok(Exit::of(reports.iter().map(|report| report.outcome)).after_all([mishap.and(printed)]))
     }
 
-    /// What cannot be written goes to `mishap`, as it must not hide a failure.
+    /// Runs the tests. An error in writing goes to `mishap`, so that it cannot hide a test's
+    /// failure.
     async fn run_each(
         &self,
         file: &TestFile,

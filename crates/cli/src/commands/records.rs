@@ -1,3 +1,5 @@
+//! `chaintape records`, which shows or exports the durations of tests.
+
 use std::path::PathBuf;
 
 use chaintape_core::text::{count, printable};

@@ -1,3 +1,5 @@
+//! `chaintape replay`, which re-executes transactions and verifies them against their receipts.
+
 use std::{
     io::{self, Write},
     path::Path,
@@ -118,7 +120,7 @@ fn write_report(
     for row in &report.transactions {
         let label = match row.outcome {
             ReplayOutcome::Diverged => style("DIVERGED").red().bold(),
-            // The gap of its block has the reason.
+            // The reason is printed once, with the gap of its block.
             _ if common.verbose == 0 && row.trace.is_none() => continue,
             ReplayOutcome::Verified => style("verified").green(),
             ReplayOutcome::Error => style("ERROR").yellow().bold(),

@@ -1,3 +1,5 @@
+//! `chaintape report`, which merges the jobs of a test run or a backtest.
+
 use std::{
     fs::File,
     io,
@@ -51,7 +53,7 @@ enum Printed {
     Backtest(Box<BacktestPart>),
 }
 
-/// `None` for what a job leaves that was killed before or while it wrote.
+/// Reads a job's output. Returns `None` if the job ended before it had written a result.
 fn read(path: &Path) -> Result<Option<Printed>, Problem> {
     let file =
         File::open(path).map_err(|error| Problem::usage(FileError::on("read", path)(error)))?;

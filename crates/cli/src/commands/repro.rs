@@ -1,3 +1,5 @@
+//! `chaintape repro`, which writes a past transaction as a Foundry test.
+
 use std::path::{Path, PathBuf};
 
 use alloy_primitives::B256;
@@ -49,7 +51,7 @@ pub(crate) struct Args {
     source: SourceArgs,
 }
 
-/// Writes the files, and returns their paths. What a person has written stays.
+/// Writes the files, and returns their paths. A file that the user has edited is kept.
 fn write_files(
     folder: &Path,
     FoundryTest { test, support, .. }: &FoundryTest,

@@ -1,3 +1,5 @@
+//! `chaintape scenario`, which runs scenario files, or writes one from a transaction.
+
 use std::{
     io::{self, Write},
     path::{Path, PathBuf},
@@ -180,7 +182,7 @@ fn write_reports(out: &mut dyn Write, reports: &[Report], common: &Common) -> io
 }
 
 impl Args {
-    /// A file as the new scenario names it.
+    /// Returns `path` relative to the folder of the new scenario.
     fn as_named(&self, path: &Path) -> Result<String, Problem> {
         let whole = |path: &Path| {
             path.canonicalize()

@@ -1,3 +1,5 @@
+//! `chaintape standards`, which lists and prints the files of standard checks.
+
 use chaintape_checks::Standard;
 use chaintape_core::text::choose;
 use serde_json::json;

@@ -1,3 +1,5 @@
+//! `chaintape suggest`, which learns checks from a contract's history.
+
 use std::path::{Path, PathBuf};
 
 use chaintape_backtest::{Conclusion, Job, Suggestions};

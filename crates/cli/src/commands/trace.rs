@@ -1,4 +1,4 @@
-//! The flags that give contracts and traces their names, and a trace in a terminal.
+//! The explorer's flags, the decoder that names contracts in traces, and a trace's text.
 
 use std::{collections::BTreeSet, path::Path};
 
@@ -14,7 +14,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::{args::SourceArgs, common::Common, exit::Problem};
 
-/// An explorer's free plan answers three a second.
+/// The most ABIs that one run fetches. An explorer's free plan answers three requests a second.
 const MAX_ABIS: usize = 300;
 
 #[derive(clap::Args)]
@@ -60,7 +60,8 @@ impl ExplorerArgs {
         }
     }
 
-    /// The flags that ask the same explorer again. Its URL may hold a key.
+    /// Returns the flags that select the same explorer again. Its URL is left out, as it may hold
+    /// an API key.
     pub(crate) fn flags(&self, is_live: bool) -> String {
         let url = if self.api_url.is_some() && is_live {
             r#" --api-url "${API_URL:?}""#
@@ -72,8 +73,8 @@ impl ExplorerArgs {
             .unwrap_or_default()
     }
 
-    /// A decoder with `abis` and the `patch`, and with what the project's `artifacts` or else the explorer have of the code in
-    /// `traces`.
+    /// Builds the decoder for `traces`, from `abis`, the `patch`, the project's `artifacts` and the
+    /// explorer.
     pub(crate) async fn decoder<'a>(
         &self,
         (abis, artifacts): (&[(Option<Address>, Interface)], Option<&Path>),
@@ -137,7 +138,8 @@ impl ExplorerArgs {
         }
         for (owner, own) in abis {
             decoder.add(*owner, &own.abi);
-            // Its layout and its name are for code that has its functions, and that nothing else has explained.
+            // A given ABI's layout and name apply to code that has all its functions, and that
+            // nothing else has identified.
             let is_its_own = |(address, code, storage): &&(Address, &Bytes, Address)| {
                 let code = Bytecode::new(vec![(*code).clone()]);
                 let functions = || own.abi.functions();

@@ -1,4 +1,4 @@
-//! A chain's section, and its transaction tests.
+//! A chain's section of the configuration, such as `[ethereum]`, with its transaction tests.
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
@@ -55,7 +55,7 @@ impl ChainSection {
         self.at(self.fork_rpc.as_ref().or(self.rpc_url.as_ref()))
     }
 
-    /// Where its transactions are fetched from.
+    /// Returns the service from which this chain's transactions are fetched.
     pub(super) fn api(&self, chain: Chain) -> Upstream {
         let provider = self.api_provider.unwrap_or(Provider::Rpc);
         // The node's headers are not for an explorer.
@@ -76,7 +76,7 @@ impl ChainSection {
     }
 }
 
-/// A share, written as `0.95` or `95`.
+/// A fraction, written as `0.95` or as the percentage `95`.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "f64")]
 struct Rate(f64);
@@ -126,6 +126,7 @@ pub(super) struct TransactionsEntry {
 }
 
 impl TransactionsEntry {
+    /// Splits the entry into the settings that every test has, and its kind.
     pub(super) fn split(
         self,
         chain: Chain,

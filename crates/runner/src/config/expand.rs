@@ -1,4 +1,4 @@
-//! Entries that stand for several tests, whose names are in files of their own.
+//! Expands an entry into several tests, whose names come from the files that it points to.
 
 use std::{path::Path, sync::Arc};
 

@@ -141,6 +141,7 @@ impl Suite {
     }
 }
 
+/// Turns the entries of configuration files into tests, and keeps their names unique.
 struct Loader<'a> {
     root: &'a Path,
     general: &'a General,
@@ -276,6 +277,7 @@ impl Loader<'_> {
         Ok(())
     }
 
+    /// Reserves a test's name and its snapshot's file name, or fails if either is taken.
     fn claim(
         &mut self,
         file: &ConfigFile,

@@ -35,9 +35,10 @@ pub(super) struct General {
     pub(super) redactions: Vec<Redaction>,
 }
 
-/// What a test does, and what is added to its entry's name.
+/// One test of an entry: the suffix for the entry's name, and what the test does.
 pub(super) type Variant = (String, Arc<dyn TestKind>);
 
+/// One `[[tests]]` entry, with the keys of every kind of test.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Entry {
@@ -96,7 +97,8 @@ impl Default for Name {
 }
 
 impl Entry {
-    /// Its chain, and what its tests do. `expanded` are those that its files gave.
+    /// Takes the entry's chain and tests, and fails if its keys mix several kinds. `expanded` holds
+    /// the tests that came from scenario or protocol files.
     pub(super) fn take_kind(
         &mut self,
         expanded: Vec<Vec<Variant>>,

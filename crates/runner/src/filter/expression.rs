@@ -1,4 +1,4 @@
-//! The selection language: its meaning, and its written form.
+//! Evaluates and prints expressions of the selection language.
 
 use std::{cmp::Ordering, collections::BTreeSet, fmt};
 
@@ -35,12 +35,12 @@ pub(super) enum Quantity {
 }
 
 impl Expression {
-    /// Whether it selects the test.
+    /// Whether the expression selects the test.
     pub fn holds(&self, test: &TestSpec, records: &Records) -> bool {
         self.holds_without(test, records, &BTreeSet::new())
     }
 
-    /// Whether it would, if the test lacked these tags.
+    /// Whether the expression would select the test if that lacked these tags.
     pub(crate) fn holds_without(
         &self,
         test: &TestSpec,
@@ -50,7 +50,7 @@ impl Expression {
         self.0.holds(test, records, tags)
     }
 
-    /// Each tag that it names, and whether it asks for that tag or against it.
+    /// Returns each tag that the expression names, with `false` if it is negated.
     pub(crate) fn tags(&self) -> Vec<(&str, bool)> {
         let mut tags = Vec::new();
         self.0.visit(true, &mut |node, is_wanted| {
@@ -61,7 +61,7 @@ impl Expression {
         tags
     }
 
-    /// Whether it asks for a title or a file.
+    /// Whether the expression asks for a title or a file.
     pub(crate) fn compares(&self) -> bool {
         let mut found = false;
         self.0.visit(true, &mut |node, is_wanted| {

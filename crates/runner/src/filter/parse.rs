@@ -9,7 +9,7 @@ use super::expression::{Expression, Node, Quantity, Text, is_word_character};
 use crate::values::Pattern;
 
 const MAX_DEPTH: usize = 100;
-/// Longest first.
+/// The comparison operators, longest first, so that none is mistaken for its prefix.
 const COMPARISONS: [&str; 11] = [
     "=~!", "=~", "!~", "<>", "!=", "<=", ">=", "==", "=", "<", ">",
 ];
@@ -38,7 +38,7 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    /// What is left, after any white space.
+    /// Skips white space, and returns the remaining text.
     fn rest(&mut self) -> &'a str {
         let rest = self.text[self.at..].trim_start();
         self.at = self.text.len() - rest.len();
@@ -180,7 +180,8 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// A bare word, or text in double quotes. An unknown escape stays as it is, for a regular expression to read.
+    /// Reads a bare word, or text in double quotes. An unknown escape is kept, for a regular
+    /// expression to read.
     fn string(&mut self, expected: &str) -> Result<(String, Range<usize>), Diagnostic> {
         let rest = self.rest();
         let start = self.at;

@@ -1,4 +1,4 @@
-//! A backtest, which may be expected to catch something.
+//! The `backtest` kind of test, which may expect failures.
 
 use std::fmt::Write;
 

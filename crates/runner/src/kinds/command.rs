@@ -1,4 +1,4 @@
-//! A command, with any processes that it needs in the background.
+//! The `command` kind of test: a program, with any processes that it needs in the background.
 
 use std::{
     collections::BTreeMap,
@@ -36,7 +36,7 @@ pub(crate) struct CommandTest {
     pub(crate) stderr_matches: Option<Pattern>,
     pub(crate) background: Vec<Background>,
     pub(crate) host: Option<String>,
-    /// URLs by name, beside those of the project in its folder.
+    /// URLs by name, in addition to the endpoints of the command's project.
     pub(crate) upstreams: Variables,
     pub(crate) direct: Vec<String>,
 }
@@ -50,9 +50,9 @@ pub(crate) struct Background {
     env: Variables,
     cwd: Option<PathBuf>,
     pub(crate) host: Option<String>,
-    /// Before anything after it starts.
+    /// The output to wait for before the next process starts.
     ready: Option<Wait>,
-    /// After the test's command has passed.
+    /// The output to wait for after the test's command has passed.
     until: Option<Wait>,
 }
 
@@ -107,7 +107,8 @@ impl Wait {
     }
 }
 
-/// A host that was lost says nothing about what the test checks.
+/// Returns the error for a process that ended badly. A lost host leaves the test incomplete, not
+/// failed.
 fn blame(ending: Ending, message: String) -> TestError {
     if ending == Ending::Lost {
         TestError::Incomplete(message)
@@ -116,7 +117,8 @@ fn blame(ending: Ending, message: String) -> TestError {
     }
 }
 
-/// Lines of the form `chaintape-measure NAME=VALUE`, and what the test's patterns find.
+/// Emits the measures in `stdout`: lines of the form `chaintape-measure NAME=VALUE`, and the
+/// matches of the test's patterns.
 fn take_measures(context: &TestContext, stdout: &str) -> Result<(), TestError> {
     let marked = stdout
         .lines()
@@ -137,7 +139,8 @@ fn take_measures(context: &TestContext, stdout: &str) -> Result<(), TestError> {
     })
 }
 
-/// What the test has learnt so far goes into the environment, and in place of `${NAME}` in arguments.
+/// Describes one process of the test. The `learnt` variables go into its environment, and replace
+/// `${NAME}` in its arguments.
 fn spec(
     context: &TestContext,
     command: &[String],
@@ -149,7 +152,8 @@ fn spec(
     let mut remote = host.map(|host| context.host(host)).transpose()?;
     if let Some(remote) = &mut remote {
         learnt.remove("CHAINTAPE_TEMP");
-        // The test's proxy is on this machine's loopback, so a tunnel leads to it from that one's.
+        // The proxy listens on this machine's loopback, so the remote host reaches it through a
+        // tunnel.
         if let Some(here) = learnt.get("RPC_URL").and_then(|url| {
             url.split_once("://127.0.0.1:")?
                 .1
@@ -385,7 +389,8 @@ impl TestKind for CommandTest {
     }
 }
 
-/// Bytes that are not UTF-8 become escapes, so that a change among them is still a change.
+/// Converts output to text. Invalid UTF-8 is escaped, so that a snapshot still notices a change in
+/// it.
 pub(super) fn exact_text(bytes: &[u8]) -> String {
     bytes.utf8_chunks().fold(String::new(), |mut text, chunk| {
         let _ = write!(text, "{}{}", chunk.valid(), chunk.invalid().escape_ascii());

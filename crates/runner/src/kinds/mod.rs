@@ -28,13 +28,17 @@ pub trait TestKind: fmt::Debug + Send + Sync {
     /// The tag that all tests of this kind have.
     fn name(&self) -> &'static str;
 
-    /// Whether every job runs a part of it, in place of one job running it all.
+    /// Whether every job runs a part of the test, rather than one job running all of it.
     fn splits(&self) -> bool {
         false
     }
 
-    /// The files that it may depend on without reading them itself, relative to the root. With `None` it reads all its
-    /// inputs through [`read_text`](chaintape_core::fs::read_text); otherwise any file of the checkout may matter too.
+    /// Returns the files that the test may depend on without reading them itself, relative to the
+    /// root.
+    ///
+    /// `None` means that it reads all its inputs through
+    /// [`read_text`](chaintape_core::fs::read_text). Otherwise any file of the checkout may matter
+    /// too.
     fn outside_inputs(&self) -> Option<Vec<PathBuf>> {
         None
     }
@@ -43,13 +47,13 @@ pub trait TestKind: fmt::Debug + Send + Sync {
     async fn run(&self, context: &TestContext) -> Result<Pass, TestError>;
 }
 
-/// An attempt that passed, but for its snapshot.
+/// The result of an attempt that passed, before its snapshot is compared.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Pass {
-    /// What the snapshot holds, if the test has one. With none, there is nothing to compare this time.
+    /// The text to compare with the snapshot, if the test has one. `None` skips the comparison.
     pub output: Option<String>,
-    /// Something to tell, although it passed.
+    /// A remark to show although the test passed.
     pub note: Option<String>,
-    /// The output comes from a fresh recording, so a snapshot that does not exist yet is written.
+    /// Whether the output comes from a fresh recording, so that a missing snapshot is written.
     pub is_new_recording: bool,
 }

@@ -1,4 +1,4 @@
-//! One range test of a protocol's file.
+//! The `protocol` kind of test: one range test of a protocol's test file.
 
 use std::{fmt::Write, path::PathBuf, sync::Arc};
 

@@ -1,4 +1,4 @@
-//! One scenario of a file.
+//! The `scenario` kind of test: one scenario of a file.
 
 use std::path::PathBuf;
 
@@ -13,10 +13,10 @@ pub(crate) struct ScenarioTest {
     pub(crate) file: PathBuf,
     pub(crate) bindings: Option<PathBuf>,
     pub(crate) overrides: Vec<String>,
-    /// Of the file's text, which is part of its definition.
+    /// The hash of the file's text, which is part of the test's definition.
     #[expect(dead_code, reason = "it is read through `Debug`")]
     pub(crate) digest: B256,
-    /// Its row of the file's matrix.
+    /// The index of the scenario among the rows of the file's matrix.
     pub(crate) case: usize,
 }
 
@@ -27,7 +27,7 @@ impl TestKind for ScenarioTest {
     }
 
     async fn run(&self, context: &TestContext) -> Result<Pass, TestError> {
-        // Places are shown from the root, as the configuration's are.
+        // Paths are shown relative to the root, as those of the configuration are.
         let short = |text: String| text.replace(&format!("{}/", context.root().display()), "");
         let library = Library::default().with_bindings(self.bindings.clone());
         let library = self.overrides.iter().try_fold(library, |library, text| {

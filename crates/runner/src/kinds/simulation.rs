@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{TestContext, TestError};
 
-/// Simulates each transaction, and says how that went.
+/// Simulates each transaction, and returns a summary for the test's note.
 pub(super) async fn simulate_all(
     context: &TestContext,
     chain: Chain,

@@ -1,4 +1,4 @@
-//! Real transactions, fed to a parser.
+//! The `transactions` kind of test, which feeds real transactions to a parser.
 
 use std::{fmt::Write, fs, io};
 
@@ -24,7 +24,7 @@ pub(crate) struct TransactionsTest {
     pub(crate) diverse: bool,
     pub(crate) parser: Vec<String>,
     pub(crate) encoding: Option<Encoding>,
-    /// From 0 to 1.
+    /// The fraction of live transactions that must parse, from 0 to 1.
     pub(crate) min_success_rate: f64,
 }
 
@@ -37,7 +37,7 @@ pub(crate) enum Encoding {
 }
 
 impl TransactionsTest {
-    /// What the parser prints, or else what is wrong.
+    /// Runs the parser on one transaction. The inner result is its output, or why it failed.
     async fn parse(
         &self,
         context: &TestContext,

@@ -1,4 +1,4 @@
-//! One test: its attempts, their deadline, and its snapshot.
+//! Runs one test: its attempts, their time limit, and its snapshot.
 
 use std::{
     collections::BTreeMap, future::poll_fn, panic::AssertUnwindSafe, sync::Arc, time::Duration,
@@ -19,6 +19,7 @@ use crate::{
 
 const SLOW: Duration = Duration::from_secs(60);
 
+/// Runs a test until it passes or has no retries left.
 pub(super) async fn execute(run: Arc<Run>, test: &Test) -> TestResult {
     let mut result =
         TestResult::skipped(&run.suite, test, test.skip.as_deref().unwrap_or_default());
@@ -74,7 +75,7 @@ pub(super) async fn execute(run: Arc<Run>, test: &Test) -> TestResult {
     }
     result.milliseconds = started.elapsed().as_millis() as u64;
     measuring::judge(&run, test, points, &mut result).await;
-    // Only now, as a regression may have failed it.
+    // The snapshot is updated last, since a regression may still have failed the test.
     match update
         .filter(|_| result.outcome.is_pass())
         .map(|output| snapshot::check(&run.suite, test, &output, SnapshotMode::Update))
@@ -93,7 +94,8 @@ pub(super) async fn execute(run: Arc<Run>, test: &Test) -> TestResult {
     let snapshot = test
         .snapshot
         .then(|| run.suite.snapshots.join(snapshot::file_name(&test.name)));
-    // A recording is what a test leaves, and other tests may add to it.
+    // A cassette is an input only in fixture mode. A recording is an output, to which other tests
+    // may add.
     let cassette = test
         .cassette
         .clone()
@@ -107,7 +109,7 @@ pub(super) async fn execute(run: Arc<Run>, test: &Test) -> TestResult {
     result
 }
 
-/// `update` gets the output that is to replace the snapshot.
+/// Makes one attempt. Output that should replace the snapshot is left in `update`.
 async fn attempt(
     run: &Arc<Run>,
     test: &Test,

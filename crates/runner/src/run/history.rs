@@ -1,4 +1,4 @@
-//! A run's rows in the store, and what an earlier run lets it leave out.
+//! Stores a run and its results, and finds the tests that `--resume` may skip.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -26,11 +26,12 @@ pub(super) struct History {
     arguments: String,
     root: PathBuf,
     checkout: Checkout,
-    /// For each test, its fingerprint then, how often it has passed since it last did not, and its last result.
+    /// For each test: its stored fingerprint, its number of consecutive passes, and its last
+    /// result.
     passes: HashMap<String, (String, u64, Option<TestResult>)>,
 }
 
-/// A digest that also tells apart runs with other test arguments.
+/// Mixes the run's test arguments into the digest `own`.
 pub(super) fn with_arguments(own: &str, options: &RunOptions) -> String {
     let arguments: BTreeMap<_, _> = options.test_arguments.iter().cloned().collect();
     if arguments.is_empty() {
@@ -76,7 +77,8 @@ impl History {
         } else {
             None
         };
-        // Rerunning a few tests of the last run does not make it forget the others.
+        // A rerun of a few tests continues the last series, so that the results of the others are
+        // not forgotten.
         let has_others = |results: &[ResultRow]| {
             results
                 .iter()
@@ -147,7 +149,8 @@ impl History {
         Ok(history)
     }
 
-    /// The result by which this iteration has passed already, if nothing that it rests on has changed.
+    /// Returns the earlier result by which this iteration has passed, if none of its inputs has
+    /// changed.
     pub(super) fn pass_of(
         &self,
         test: &Test,

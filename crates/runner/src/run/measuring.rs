@@ -1,11 +1,11 @@
-//! A test's measures, once its attempts are over.
+//! Judges a test's measures, once its attempts are over.
 
 use std::collections::BTreeMap;
 
 use super::{Event, Outcome, Run, TestResult};
 use crate::{Rule, Test, measure::Keeping};
 
-/// Stores them, and lets a regression fail the test if its rule says so.
+/// Stores the measures, and fails the test on a regression if the rule says so.
 pub(super) async fn judge(
     run: &Run,
     test: &Test,

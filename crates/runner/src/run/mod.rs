@@ -1,4 +1,4 @@
-//! The scheduler.
+//! The scheduler, which runs the selected tests concurrently and collects their results.
 
 mod attempt;
 mod history;
@@ -25,7 +25,7 @@ use crate::{
 
 pub use self::result::{RunReport, TestResult};
 
-/// Why a test has no result of its own.
+/// The reason of a test that was skipped because the run stopped.
 const STOPPED: &str = "the run was stopped";
 
 /// Something that happened during a run.
@@ -233,7 +233,7 @@ impl Scheduler<'_> {
                     break;
                 }
                 has_work |= test.skip.is_none();
-                // A merge needs what a part has found, and not only that it passed.
+                // A merge needs the findings of a split test's part, so that is never skipped.
                 let is_part = self.run.shared.job.is_some() && test.kind.splits();
                 let earlier = self
                     .history

@@ -1,4 +1,4 @@
-//! What a run found.
+//! The results of tests, and the report of a run.
 
 use chaintape_backtest::Conclusion;
 use chaintape_checks::Runs;
@@ -7,52 +7,52 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Attempt, Checkout, Inputs, Job, Measure, Mode, PartResult, Suite, Test};
 
-/// Of a test that runs in a loop.
+/// The most measures that are kept of a test that runs in a loop.
 const MAX_MEASURES: usize = 10_000;
 
-/// One test's result. Its texts hold no key, but may hold anything else.
+/// One test's result. Its texts are scrubbed of secrets, but are otherwise untrusted.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TestResult {
     /// The test's name.
     pub name: String,
-    /// The file that declares it.
+    /// The file that declares the test.
     pub file: String,
-    /// Its tags.
+    /// The test's tags.
     pub tags: Vec<String>,
-    /// The products that own it.
+    /// The products that own the test.
     pub owners: Vec<String>,
     /// The worst outcome of its executions.
     pub outcome: Outcome,
-    /// Why, unless it passed. For a flaky test, why its last failed attempt did.
+    /// Why the test did not pass. For a flaky test, why its last failed attempt did not.
     pub reason: Option<String>,
-    /// Something that it has to tell, although it passed.
+    /// A remark to show although the test passed.
     pub note: Option<String>,
-    /// The end of what that attempt printed.
+    /// The tail of what that attempt printed.
     pub output: String,
-    /// Whether it is an error because its definition or a file is wrong.
+    /// Whether the outcome is an error because the test's definition or a file is wrong.
     pub is_input_error: bool,
-    /// Whether it was skipped because it had passed before `--resume`.
+    /// Whether the test was skipped because it had passed before `--resume`.
     pub passed_earlier: bool,
-    /// Whether its snapshot was replaced.
+    /// Whether the test's snapshot was replaced.
     pub snapshot_updated: bool,
-    /// How often it was started, over all retries and loops.
+    /// The number of attempts, over all retries and loops.
     pub attempts: u32,
-    /// The time of all those.
+    /// The total duration of the attempts.
     pub milliseconds: u64,
-    /// In bytes; 0 if unknown.
+    /// The peak memory in bytes, or 0 if it is unknown.
     pub peak_memory: u64,
-    /// Its place among the suite's tests.
+    /// The test's index in the suite.
     pub position: usize,
-    /// What it measured.
+    /// The measures that the test emitted.
     pub measures: Vec<Measure>,
     /// What this job found, if the test is split.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub part: Option<PartResult>,
-    /// How often each of its checks and assertions ran.
+    /// How often each of the test's checks and assertions ran.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<Runs>,
-    /// What it rests on, if it ran.
+    /// The digests of the test's inputs, if it ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inputs: Option<Inputs>,
 }
@@ -105,35 +105,36 @@ impl TestResult {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RunReport {
-    /// Of this document.
+    /// The version of this document's format.
     pub version: u32,
     /// The run's mode.
     pub mode: Mode,
-    /// The job that it was.
+    /// The job that the run was, if the suite was split.
     pub job: Option<Job>,
-    /// What its jobs have in common, if that is known.
+    /// The id that the run's jobs share, if it is known.
     pub run_id: Option<String>,
-    /// The same for all jobs that split the same tests by the same records, with the same test arguments.
+    /// A digest that is equal for all jobs that split the same tests by the same records, with the
+    /// same test arguments.
     pub selection: String,
-    /// When it began, in RFC 3339.
+    /// The start of the run, in RFC 3339.
     pub started_at: String,
-    /// How long it took.
+    /// The duration of the run.
     pub milliseconds: u64,
-    /// Why it did not get to its end, if it was cut short from outside.
+    /// Why the run did not reach its end, if it was cut short from outside.
     pub interruption: Option<String>,
-    /// The state of the project that it ran on.
+    /// The state of the checkout that was tested.
     #[serde(default)]
     pub checkout: Checkout,
-    /// Which try of which leg it was.
+    /// The leg and try of the CI pipeline that the run was.
     #[serde(default)]
     pub attempt: Attempt,
-    /// Whether it went on from the run before it.
+    /// Whether the run resumed the one before it.
     #[serde(default)]
     pub is_resumed: bool,
     /// Whether an assertion may have run on nothing.
     #[serde(default)]
     pub allows_unexercised: bool,
-    /// Whether it may have selected no test.
+    /// Whether a selection of no tests counts as a pass.
     #[serde(default)]
     pub allows_empty: bool,
     /// Whether a flaky test fails the run.
@@ -147,7 +148,8 @@ pub struct RunReport {
 }
 
 impl RunReport {
-    /// What the run comes to. One in which no test passed, or some test checked nothing, is no pass.
+    /// Returns the verdict on the run. It does not hold if no test passed, or if some test checked
+    /// nothing.
     pub fn conclusion(&self) -> Conclusion {
         if self.count(Outcome::Failed) > 0 || self.objection().is_some() {
             Conclusion::Failed
@@ -166,7 +168,8 @@ impl RunReport {
         }
     }
 
-    /// Why the run fails whatever its tests did, if it does.
+    /// Returns why the run fails apart from its tests' outcomes: a flaky test, or an unowned
+    /// snapshot.
     pub fn objection(&self) -> Option<String> {
         let flaky = self
             .tests
@@ -180,7 +183,8 @@ impl RunReport {
             .reduce(|first, next| format!("{first}; {next}"))
     }
 
-    /// Scenarios share their assertions, so only the whole run shows one that none of them triggers.
+    /// Marks the scenarios with an assertion that never ran. Scenarios share assertions, so only
+    /// the whole run can show that.
     pub(crate) fn judge_shared_assertions(&mut self) {
         let is_scenario = |test: &TestResult| test.tags.iter().any(|tag| tag == "scenario");
         let mut all = Vec::new();

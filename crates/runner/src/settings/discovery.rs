@@ -1,4 +1,4 @@
-//! Finding out what a run's contracts are, so that users need name no ABI and no check.
+//! Finds the ABIs and standards of a run's contracts, so that users need name no ABI and no check.
 
 use std::{
     collections::BTreeMap,
@@ -22,19 +22,19 @@ pub enum SetupError {
     /// A setting, or a file that one names, is wrong.
     #[error("{0}")]
     Input(Box<dyn std::error::Error + Send + Sync>),
-    /// A check names what no ABI has, and the node has not told more.
+    /// A check uses a name that no ABI has, and looking the contract up failed.
     #[error("{0}\nThe contract could not be looked up either: {1}")]
     Unresolved(Box<dyn std::error::Error + Send + Sync>, Box<Self>),
-    /// The range has no numbers.
+    /// The range cannot be resolved to block numbers.
     #[error(transparent)]
     Range(#[from] UnresolvedRange),
-    /// The node or the cassette has not shown a contract.
+    /// The node or the cassette did not answer what identifies a contract.
     #[error("cannot tell what the contract is: {0}")]
     Inspect(#[from] InspectError),
     /// The explorer has failed.
     #[error("cannot ask {0} about {1:#x}: {2}")]
     Explorer(Provider, Address, String),
-    /// There is no contract.
+    /// The target has no code.
     #[error(
         "nothing to check: {0:#x} has no code at the end of the range; check the address, the range and the chain"
     )]
@@ -55,9 +55,9 @@ impl SetupError {
 /// Where contracts are looked up.
 #[derive(Debug, Clone)]
 pub struct Lookup {
-    /// The chain.
+    /// The history of the chain.
     pub history: History,
-    /// A service that the user has named.
+    /// The explorer, if the user has named one.
     pub explorer: Option<AbiService>,
 }
 
@@ -70,7 +70,8 @@ pub struct AbiService {
 }
 
 impl AbiService {
-    /// What it has of a contract. One that is verified without a readable ABI counts as unknown.
+    /// Fetches a contract's interface. A contract that is verified without a readable ABI counts as
+    /// unknown.
     pub async fn interface(
         &self,
         chain_id: u64,
@@ -91,11 +92,11 @@ impl AbiService {
     }
 }
 
-/// A contract with all that was found of it.
+/// Everything that was found out about one contract.
 #[derive(Debug)]
 pub(super) struct Known {
     pub(super) inspected: Inspected,
-    /// Of each code that an artifact or the explorer has.
+    /// The interface of each of its codes that an artifact or the explorer has.
     pub(super) published: Vec<Interface>,
 }
 
@@ -103,7 +104,7 @@ pub(super) struct Known {
 pub(super) type KnownContracts = BTreeMap<Address, Option<Known>>;
 
 impl Known {
-    /// All that is published, and what the bytecode adds if that is not all of it.
+    /// Merges the published interfaces. If a code has none, what the bytecode shows fills the gaps.
     pub(super) fn interface(&self) -> Interface {
         let is_whole = self.published.len() == self.inspected.deployment.codes.len();
         let mut all = self
@@ -121,6 +122,7 @@ impl Known {
     }
 }
 
+/// Looks up contracts on the chain, among the project's artifacts and at the explorer.
 pub(super) struct Discovery<'a> {
     lookup: &'a Lookup,
     inspector: ContractInspector,
@@ -188,7 +190,7 @@ impl<'a> Discovery<'a> {
         Ok(self.known.entry(address).or_insert(known).is_some())
     }
 
-    /// The same at both ends of the range.
+    /// Looks up a contract at both ends of the range.
     pub(super) async fn learn_throughout(&mut self, address: Address) -> Result<(), SetupError> {
         self.learn(address).await?;
         if let Some(Some(known)) = self.known.get_mut(&address) {

@@ -1,4 +1,8 @@
-//! A backtest between its settings and its first block: what the files tell, and then what the chain adds.
+//! Completes a backtest's settings with what only the chain can tell.
+//!
+//! A check may call a function that no given ABI has. Parsing then fails, and notes the contracts
+//! that it did not know. Those are looked up, and the settings are loaded again. This repeats until
+//! they load, or until a round finds no new contract, and the parse error stands.
 
 use std::path::Path;
 
@@ -15,14 +19,15 @@ use super::{
 pub struct Draft<'a> {
     settings: &'a BacktestSettings,
     folder: &'a Path,
-    /// `None` if the standard checks are still to be found.
+    /// The result of loading. It is `Ok(None)` if the standard checks are still to be found.
     loaded: Result<Option<LoadedBacktest>, SetupError>,
-    /// The contracts of which a check names something that is not known.
+    /// The contracts on which a check uses an unknown name.
     unknown: Vec<Expression>,
 }
 
 impl BacktestSettings {
-    /// Reads the files, relative to `folder`, and checks the expressions. It fails unless the chain may mend the mistake.
+    /// Reads the files, relative to `folder`, and parses the expressions. A mistake that a lookup
+    /// may still resolve does not fail yet.
     pub fn draft<'a>(&'a self, folder: &'a Path) -> Result<Draft<'a>, SetupError> {
         match self.draft_with(folder, None) {
             Draft {
@@ -48,7 +53,7 @@ impl BacktestSettings {
 }
 
 impl Draft<'_> {
-    /// What is wrong with it unless the chain tells more.
+    /// Returns the error that stands if the contracts cannot be looked up.
     pub fn into_mistake(self) -> Option<SetupError> {
         self.loaded.err()
     }

@@ -1,4 +1,4 @@
-//! From a backtest's settings to its configuration: reading the files that they name, and parsing the checks.
+//! Turns a backtest's settings into its configuration, by reading the files that they name.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -26,28 +26,29 @@ use crate::inputs::digest;
 
 pub(super) type Error = Box<dyn std::error::Error + Send + Sync>;
 
-/// Gas is all that bounds an assertion's time and memory.
+/// The highest gas limit that a user may set, since only gas bounds an assertion's time and memory.
 const MAX_GAS_LIMIT: u64 = 10_000_000_000;
 
 /// A backtest that lacks only the numbers of its blocks.
 #[derive(Debug, Clone)]
 pub struct LoadedBacktest {
     config: BacktestConfig,
-    /// Its range, as it was written.
+    /// The range, as it was written.
     pub range: BlockRange,
-    /// The same in numbers, if those were needed to find its checks.
+    /// The range in block numbers, if those were needed to find the checks.
     resolved: Option<Resolved>,
-    /// Every ABI that it was given.
+    /// Every ABI that the backtest was given.
     pub abis: Vec<(Option<Address>, Interface)>,
 }
 
 impl LoadedBacktest {
-    /// Its first contract.
+    /// The first target.
     pub fn target(&self) -> Address {
         self.config.target
     }
 
-    /// The contracts that it can do without knowing, but should know.
+    /// Returns the contracts that need not be known, but whose lookup improves the run: overridden
+    /// ones for their old layout, and bound addresses that may have no code.
     pub(super) fn worth_looking_up(&self, settings: &BacktestSettings) -> Vec<Address> {
         let bound = settings.bound_addresses();
         let may_be_actors = settings.target.is_empty() && bound.len() > 1;
@@ -56,7 +57,8 @@ impl LoadedBacktest {
             .collect()
     }
 
-    /// Takes its range as that was resolved for these contracts, unless it has others, which may be older.
+    /// Keeps the range that was resolved for `contracts`, unless the backtest has others, which may
+    /// have been deployed earlier.
     pub(super) fn with_range(self, resolved: Resolved, contracts: &[Address]) -> Self {
         let is_its_own = self
             .config
@@ -69,7 +71,7 @@ impl LoadedBacktest {
         }
     }
 
-    /// Its configuration for these blocks.
+    /// Returns the configuration for this span.
     pub fn over(&self, span: Span) -> BacktestConfig {
         BacktestConfig {
             span,
@@ -77,7 +79,8 @@ impl LoadedBacktest {
         }
     }
 
-    /// Its configuration for its own range. If that `is_split` over jobs, it must mean the same blocks to each.
+    /// Resolves the range, and returns the configuration for it. A range that `is_split` over jobs
+    /// must not move with the chain's head.
     pub async fn resolve(
         &self,
         history: &History,
@@ -107,7 +110,7 @@ impl LoadedBacktest {
         }
     }
 
-    /// The same for two backtests that ask the same of a transaction.
+    /// Returns a digest that is equal for two backtests that check the same things.
     pub fn digest(&self) -> String {
         let BacktestConfig {
             target,
@@ -146,7 +149,8 @@ impl LoadedBacktest {
     }
 }
 
-/// An expression for each of the targets, each with its target in its name if there are several.
+/// Parses an expression once for each target. If there are several, each has its target in its
+/// name.
 fn for_each_target(
     targets: &[Address],
     scope: &Scope,
@@ -160,7 +164,7 @@ fn for_each_target(
     for &target in targets {
         scope.target = Some(target);
         let parsed = parse(&mut scope)?;
-        // Its trigger may name its contract.
+        // A trigger may name its own contract, so that all targets give the same expression.
         all.extend(
             all.iter()
                 .all(|known| known.contract() != parsed.contract())
@@ -177,7 +181,7 @@ fn for_each_target(
     Ok(all.into_iter().map(name).collect())
 }
 
-/// The contracts that something is put to.
+/// Returns the contracts that have an assertion, a check, a watch, a suite or an override.
 fn used_by(config: &BacktestConfig) -> Vec<Address> {
     let checked = config
         .checks
@@ -200,8 +204,8 @@ fn used_by(config: &BacktestConfig) -> Vec<Address> {
 }
 
 impl BacktestSettings {
-    /// Reads the files, relative to `folder`, and parses the expressions within `scope`. `None` if the standard checks are
-    /// due, and no contract is `known` yet.
+    /// Reads the files, relative to `folder`, and parses the expressions within `scope`. Returns
+    /// `None` if the standard checks should run, but no contract is `known` yet.
     pub(super) fn load(
         &self,
         folder: &Path,
@@ -269,7 +273,7 @@ impl BacktestSettings {
         }
     }
 
-    /// It fails if a target has nothing to do.
+    /// Returns the backtest's main target. It fails if nothing is checked on one of the targets.
     fn first_target(&self, config: &BacktestConfig) -> Result<Address, String> {
         let used = used_by(config);
         let nothing =
@@ -278,7 +282,7 @@ impl BacktestSettings {
             .first()
             .map(|first| self.target.first().unwrap_or(first))
             .ok_or(nothing)?;
-        // A proxy is a target for the sake of its implementation's new code.
+        // A proxy may be a target only because its implementation is overridden.
         let is_idle = |own: &&Address| {
             !used.contains(own)
                 && !self.runs_standards()
@@ -289,6 +293,7 @@ impl BacktestSettings {
         })
     }
 
+    /// Loads everything that the user gave, without the standard checks.
     fn load_given(
         &self,
         folder: &Path,
@@ -363,7 +368,7 @@ impl BacktestSettings {
         })
     }
 
-    /// The checks of a file, and the scope with its contracts.
+    /// Returns the checks of a file, and the scope with the file's contracts added.
     fn load_checks(
         &self,
         path: &Path,
@@ -383,7 +388,8 @@ impl BacktestSettings {
                 .constants
                 .push((contract.name.text()?.into(), address));
             for abi in &contract.abis {
-                // A path is from the file, and a contract's name is looked for as that of `--abi` is.
+                // A path is relative to the file, but a contract's name is searched for as with
+                // `--abi`.
                 let found = locate_artifact(abi.text()?, folder_of(path), artifacts.as_deref())
                     .or_else(|_| {
                         locate_artifact(
@@ -443,6 +449,7 @@ impl BacktestSettings {
         Ok((checks, scope))
     }
 
+    /// Loads the assertions of `credible.toml` and of `--assertion`, each with its adopter.
     fn assertions(
         &self,
         folder: &Path,
@@ -544,7 +551,8 @@ impl BacktestSettings {
         })
     }
 
-    /// With the `arguments` that follow its name, or else with `args`.
+    /// Returns the creation code with the `arguments` that follow the contract's name, or else with
+    /// `args`.
     pub(super) fn creation_code(
         &self,
         artifact: &Artifact,
@@ -558,7 +566,8 @@ impl BacktestSettings {
     }
 }
 
-/// A check that is given twice counts once. Two others of one name could not be told apart.
+/// Drops repeated checks. Two different checks with one name are an error, since a report could not
+/// tell them apart.
 fn without_repeats(checks: Vec<Expression>) -> Result<Vec<Expression>, String> {
     let mut seen = HashSet::new();
     let mut names = HashSet::new();

@@ -83,7 +83,7 @@ macro_rules! with_replay_options {
         }
 
         impl $name {
-            /// The blocks or the transaction that it names.
+            /// Returns the blocks or the transaction that the options name.
             pub fn range(&self) -> Result<BlockRange, ParseError> {
                 let end = self.to_block.unwrap_or(BlockRef::Latest);
                 let range = match (self.from_block, self.last, self.end_block, self.block_range, self.tx) {
@@ -97,7 +97,7 @@ macro_rules! with_replay_options {
                 range.fixed().transpose().map(|_| range).map_err(|error| error.to_string().into())
             }
 
-            /// How its blocks are executed.
+            /// Returns the options with which the blocks are executed.
             pub fn options(&self) -> ReplayOptions {
                 ReplayOptions { hardfork: self.hardfork, chain_id: self.chain_id, ..ReplayOptions::default() }
             }
@@ -236,7 +236,7 @@ fn as_addresses<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Addres
         .collect())
 }
 
-/// A string, or one of TOML's own numbers or dates, read as its flag would be.
+/// Reads a string, or a TOML number or date, as the flag of the same name would be parsed.
 fn as_typed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
@@ -265,9 +265,9 @@ fn as_literals<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>
     expecting = "expected a number, or a list of transaction hashes"
 )]
 pub enum ExpectedFailures {
-    /// This many.
+    /// This many transactions should fail.
     Count(usize),
-    /// These.
+    /// Exactly these transactions should fail.
     Exactly(BTreeSet<B256>),
 }
 
@@ -291,7 +291,7 @@ impl BacktestSettings {
         !self.properties.is_empty() || !(self.overrides.is_empty() || self.isolated)
     }
 
-    /// The flags that put the same checks to this span.
+    /// Returns the flags of `chaintape backtest` that run the same checks on `span`.
     pub fn flags_for(&self, span: &Span) -> Vec<String> {
         let tx = if let Span::Transaction(hash) = span {
             Some(*hash)

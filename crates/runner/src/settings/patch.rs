@@ -1,4 +1,4 @@
-//! From a backtest's settings to its patch.
+//! Loads a backtest's patch: its overrides, their initializer, and their storage collisions.
 
 use std::path::Path;
 
@@ -44,7 +44,7 @@ pub(super) fn with_layouts(patch: &Overrides) -> impl Iterator<Item = Address> {
         .map(|(address, _)| address)
 }
 
-/// Whether most of the old variables are still there, by their names.
+/// Whether `new` is a later version of `old`: it has most of the old variables, by name.
 fn is_version_of(new: &Layout, old: &Layout) -> bool {
     2 * old
         .variables

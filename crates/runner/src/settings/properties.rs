@@ -1,4 +1,4 @@
-//! From a backtest's settings to its suites of properties.
+//! Loads a backtest's suites of properties.
 
 use std::path::Path;
 
@@ -12,7 +12,8 @@ use chaintape_core::parse_address;
 use super::{BacktestSettings, discovery::KnownContracts, load::Error};
 
 impl BacktestSettings {
-    /// The addresses that its suites are given. With no target, the contracts among them are the targets.
+    /// Returns the addresses that the suites are given. Without a target, the contracts among them
+    /// are the targets.
     pub(super) fn bound_addresses(&self) -> Vec<Address> {
         let texts = self
             .bind
@@ -104,7 +105,7 @@ impl BacktestSettings {
     }
 }
 
-/// A variable of the environment, unless it holds a key.
+/// Returns an environment variable, unless it holds a secret or a URL.
 fn public_variable(name: &str) -> Option<String> {
     let value = std::env::var(name).ok()?;
     let mut secrets = Secrets::default();

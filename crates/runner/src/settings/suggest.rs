@@ -1,4 +1,4 @@
-//! From the settings of `suggest` to what the miner needs.
+//! Turns the settings of `suggest` into a [`Miner`].
 
 use std::path::Path;
 
@@ -11,7 +11,8 @@ use super::{
 };
 
 impl SuggestSettings {
-    /// Looks up the target, and picks what to note of each of its transactions. Files are relative to `folder`.
+    /// Looks up the target, and chooses the values to sample in each of its transactions. Files are
+    /// relative to `folder`.
     pub async fn miner(&self, folder: &Path, lookup: &Lookup) -> Result<Miner, SetupError> {
         let range = self.range().map_err(SetupError::input)?;
         let options = self.options();

@@ -1,4 +1,4 @@
-//! A backtest's report for a terminal.
+//! Prints a backtest's report to a terminal.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -16,22 +16,23 @@ use console::style;
 
 use crate::{commands::trace::narrative_lines, common::Common};
 
-/// Without `-v`, only this many transactions without a verdict are listed: they tend to have one cause.
+/// The most transactions without a verdict that are listed without `-v`. They tend to have one
+/// cause.
 const MAX_ERRORS_SHOWN: usize = 10;
-/// And of one check's episodes, only this many.
+/// The most episodes of one check that are listed without `-v`.
 const MAX_EPISODES_SHOWN: usize = 10;
-/// And of the transactions that a patch changes, these.
+/// The most transactions changed by a patch that are listed without `-v`.
 const MAX_CHANGES_SHOWN: usize = 10;
 
 pub(super) struct Display<'a> {
     common: &'a Common,
-    /// The watches whose values it shows.
+    /// The names of the watches whose values are shown.
     watches: Vec<String>,
-    /// What decodes the traces, if it shows them.
+    /// The decoder of traces, if they are shown.
     pub(super) decoder: Option<&'a Decoder>,
-    /// The transactions without a verdict so far.
+    /// The number of transactions without a verdict so far.
     errors: usize,
-    /// The episodes of each check so far, and the failures that it has shown.
+    /// The number of episodes of each check so far.
     episodes: HashMap<String, usize>,
     shown: HashSet<B256>,
 }
@@ -84,7 +85,7 @@ impl<'a> Display<'a> {
             .is_some_and(|seen| seen <= MAX_EPISODES_SHOWN)
     }
 
-    /// The rows that are not written yet, and the summary.
+    /// Writes the rows that were not streamed, and the summary.
     pub(super) fn write_report(
         &mut self,
         out: &mut dyn Write,
@@ -130,7 +131,7 @@ impl<'a> Display<'a> {
         self.write_summary(out, backtest)
     }
 
-    /// `finding` is what to call it if it is one.
+    /// Writes one transaction. `finding` is its label if it is a finding.
     pub(super) fn write_row(
         &self,
         out: &mut dyn Write,

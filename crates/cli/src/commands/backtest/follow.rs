@@ -1,4 +1,8 @@
-//! `--follow`: checking new blocks, noticing when that falls behind, and delivering alerts, all three side by side.
+//! `backtest --follow`, which checks each new block until a signal arrives.
+//!
+//! Three loops run concurrently on one task: one checks blocks, one raises an alert when that falls
+//! behind, and one delivers alerts. Alerts are queued in the state file, so that neither a failing
+//! webhook nor a kill loses one.
 
 use std::{
     cell::{Cell, RefCell},
@@ -61,6 +65,7 @@ impl FollowArgs {
     }
 }
 
+/// The state that the three loops share.
 struct Watch<'a> {
     args: &'a Args,
     common: &'a Common,
@@ -70,11 +75,12 @@ struct Watch<'a> {
     following: RefCell<Following>,
     /// The webhook, the project and the subject of its alerts.
     reporter: Option<(Upstream, String, String)>,
-    /// When it last had nothing left to check, and when it last saw a new block.
+    /// When the follower last had nothing left to check. `moved_at` is when it last saw a new
+    /// block.
     abreast_at: Cell<Instant>,
     moved_at: Cell<Instant>,
     trouble: RefCell<Option<String>>,
-    /// Whether a block of the range has been done since this was last taken.
+    /// Whether a block of the initial range was finished since the lag was last looked at.
     has_progressed: AtomicBool,
 }
 
@@ -185,7 +191,7 @@ impl Watch<'_> {
         }
     }
 
-    /// Tells once when the checks stop guarding the head, and once when they do again.
+    /// Alerts once when the checks fall behind the head, and once when they catch up.
     async fn mind_the_lag(&self) -> Result<Infallible, Problem> {
         let most = Duration::from_secs_f64(self.args.follow.max_lag);
         let mut is_behind = false;

@@ -1,3 +1,5 @@
+//! `chaintape backtest`, which runs checks or a patch over a range of history.
+
 mod display;
 mod follow;
 pub(super) mod parts;
@@ -61,7 +63,8 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    /// What checks `span` again and keeps the transaction with this hash, with the patch if that `is_changed` by it.
+    /// Returns the commands that rerun `span` and that reproduce the transaction `hash`. The latter
+    /// includes the patch if the transaction `is_changed` by it.
     fn commands(
         &self,
         span: &Span,
@@ -101,7 +104,8 @@ impl Args {
         }
     }
 
-    /// Where a verdict depends on earlier transactions, those run again too.
+    /// Returns the commands for one row. If its verdict depends on earlier transactions, the rerun
+    /// includes them.
     fn commands_for(
         &self,
         row: &Row,
@@ -155,7 +159,8 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     let is_recording = matches!(source, Source::Record { .. });
     let shows_traces = args.trace || args.settings.tx.is_some();
     config.trace = args.trace && args.settings.tx.is_some();
-    // A recording gets the names of the tokens that a trace will want.
+    // A recording traces its findings, so that the cassette has the token names that a later
+    // `--trace` needs.
     config.trace_findings =
         shows_traces || is_recording || args.pages.html.is_some() || job.is_some();
     config.options.threads = common.jobs;
@@ -163,7 +168,8 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     if args.estimate {
         return only_estimate(&history, Job::Backtest(&config), common).await;
     }
-    // A trace waits for its ABIs, a command to run again for its cassette, and a patch's changes for what it breaks.
+    // Rows cannot be printed early if a trace needs its ABIs, a rerun command its cassette, or a
+    // patch's changes their order.
     let streams = !common.json && !shows_traces && !is_recording && config.overrides.is_empty();
     let display = Mutex::new(args.display(&config, common));
     let mut partial = if share.as_ref().is_some_and(parts::Work::is_empty) {
@@ -174,7 +180,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         let show = |row: &Row| {
             let mut display = display.lock();
             if streams && display.shows(row) {
-                // The summary goes the same way, and reports a failure to write.
+                // A write error is dropped here, since writing the summary will meet and report it.
                 bar.suspend(|| {
                     drop(output(|out| {
                         display.write_row(
@@ -278,7 +284,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
             ),
         )
     });
-    // The document is the same with and without a page.
+    // Traces that were taken only for a page must not change the JSON document.
     partial
         .report
         .transactions

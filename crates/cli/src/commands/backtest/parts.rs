@@ -1,4 +1,4 @@
-//! One job's part of a backtest, and the parts as one report.
+//! `backtest --job`: one job's part of a range, and the merging of the parts into one report.
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
@@ -29,13 +29,13 @@ pub(super) struct JobArgs {
     run_id: RunId,
 }
 
-/// Where a store keeps the parts of a project's backtests, apart from its tests.
+/// Returns the project name under which backtest parts are stored, apart from the project's tests.
 fn project_of(suite: &Suite) -> String {
     format!("backtests of {}", suite.project)
 }
 
 impl JobArgs {
-    /// The job, unless the backtest is one that cannot be split.
+    /// Returns the job that `--job` names. It fails if the backtest cannot be split.
     pub(super) fn job(&self, args: &Args) -> Result<Option<Job>, Problem> {
         let obstacles = [
             (
@@ -140,7 +140,7 @@ impl Work {
         })
     }
 
-    /// Whether there are too few blocks for it to get one.
+    /// Whether the range has too few blocks for this job to get one.
     pub(super) fn is_empty(&self) -> bool {
         self.job.blocks(&self.whole).is_none()
     }
@@ -169,14 +169,15 @@ impl Work {
     }
 }
 
-/// Only the whole range shows whether anything was checked.
+/// Returns the conclusion of one part. A part that checked nothing holds, since only the whole
+/// range can be judged on that.
 pub(super) fn conclusion_of(part: &BacktestReport) -> Conclusion {
     Some(part.conclusion())
         .filter(|own| *own != Conclusion::NothingChecked)
         .unwrap_or(Conclusion::Holds)
 }
 
-/// The part in what a job has printed, if that is one.
+/// Parses a job's JSON output, or returns `None` if it is not a part of a backtest.
 pub(crate) fn part_in(json: &str) -> Option<Result<BacktestPart, String>> {
     #[derive(serde::Deserialize)]
     struct Heading {
@@ -225,7 +226,7 @@ pub(crate) async fn stored_parts(
     Ok(latest.into_values().collect())
 }
 
-/// Prints and writes what one run of the whole range would.
+/// Merges the parts, and prints and writes what one run of the whole range would.
 pub(crate) fn report(
     parts: Vec<BacktestPart>,
     pages: &PageArgs,

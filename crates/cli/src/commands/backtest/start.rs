@@ -1,4 +1,4 @@
-//! How a follower begins: where it had stopped, or where its range does.
+//! Starts a follower where it had stopped, or else at the start of its range.
 
 use std::{
     path::Path,

@@ -1,4 +1,4 @@
-//! The watched values as a file of their own.
+//! `backtest --watch-out`, which writes the watched values to a file.
 
 use std::{
     io,
@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{commands::outputs::Kind, exit::Problem};
 
-/// A spreadsheet would run a cell that begins like a formula, and a token's name can.
+/// Escapes a cell that a spreadsheet would run as a formula. A token's name can look like one.
 fn inert(cell: &str) -> String {
     let is_number = cell
         .strip_prefix('-')
@@ -24,7 +24,7 @@ fn inert(cell: &str) -> String {
     }
 }
 
-/// Refuses to take the place of the cassette, or of any file that is not an earlier one of these.
+/// Refuses to overwrite the cassette, or any file that `--watch-out` did not write.
 pub(super) fn check_place(path: &Path, source: &Source) -> Result<(), Problem> {
     if matches!(source, Source::Record { cassette, .. } if absolute(cassette).ok() == absolute(path).ok())
     {
@@ -37,7 +37,7 @@ pub(super) fn check_place(path: &Path, source: &Source) -> Result<(), Problem> {
         .map_err(Problem::usage)
 }
 
-/// CSV if the name ends in `.csv`, and JSON otherwise.
+/// Writes CSV if the name ends in `.csv`, and JSON otherwise.
 pub(super) fn write(path: &Path, report: &BacktestReport) -> Result<(), FileError> {
     let rows = report
         .transactions

@@ -1,4 +1,4 @@
-//! A run as people read it.
+//! Prints a run's progress and its report to a terminal.
 
 use std::{
     io::{self, Write},
@@ -11,7 +11,7 @@ use console::{StyledObject, style};
 
 use crate::terminal::{note, shell_line};
 
-/// One line on stderr for each thing that happens.
+/// Prints one line to stderr for each event of a run.
 pub(super) struct Ticker {
     pub(super) total: Option<usize>,
     pub(super) quiet: bool,
@@ -75,7 +75,8 @@ impl Ticker {
     }
 }
 
-/// `rerun` is the command that runs the same suite in the same way, but for its selection.
+/// Writes the report. `rerun` is the command that runs the same suite in the same way, without a
+/// selection.
 pub(crate) fn write_report(
     out: &mut dyn Write,
     report: &RunReport,

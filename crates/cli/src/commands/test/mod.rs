@@ -1,3 +1,5 @@
+//! `chaintape test`, which runs the tests of the configuration.
+
 pub(super) mod display;
 pub(super) mod select;
 
@@ -275,7 +277,8 @@ impl Args {
         })
     }
 
-    /// A checkout that cannot be written to can still be tested.
+    /// Opens the store. Unless one is required, a failure only warns, so that a read-only checkout
+    /// can be tested.
     async fn store(&self, suite: &Suite, common: &Common) -> Result<Option<Store>, Problem> {
         if self.resume || common.db_url().is_some() {
             return open_store(suite, common).await.map(Some);
@@ -320,7 +323,7 @@ impl Args {
         if options.mode != suite.default_mode {
             words.extend(["--mode".into(), options.mode.to_string()]);
         }
-        // Any value may be a key.
+        // The values are left out, since any may be a secret.
         words.extend(
             options
                 .test_arguments

@@ -73,11 +73,12 @@ pub(crate) struct RunId {
 }
 
 impl RunId {
-    /// The one that the user named, if any.
+    /// Returns the id that the user gave, if any.
     pub(crate) fn given(&self) -> Option<&str> {
         self.run_id.as_deref().filter(|id| !id.is_empty())
     }
 
+    /// Returns the user's id, or else the CI's.
     pub(crate) fn get(&self) -> Option<String> {
         let from_ci = ["GITHUB_RUN_ID", "CI_PIPELINE_ID"].map(|name| std::env::var(name).ok());
         [self.run_id.clone()]

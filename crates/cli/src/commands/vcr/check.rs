@@ -1,3 +1,5 @@
+//! `chaintape vcr check`, which finds the stale answers in a cassette.
+
 use std::{path::PathBuf, sync::Arc};
 
 use chaintape_core::text::{count, printable};
@@ -51,7 +53,7 @@ pub(super) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
                     printable(&stale.difference.to_string())
                 )?;
             }
-            // They tend to share their cause.
+            // Unanswered requests tend to share one cause, so only the first is shown.
             for Unanswered { request, reason } in report
                 .unanswered
                 .iter()

@@ -1,3 +1,5 @@
+//! `chaintape vcr`, whose subcommands record, replay and inspect cassettes.
+
 mod check;
 mod serve;
 mod show;

@@ -1,3 +1,5 @@
+//! `chaintape vcr record`, `replay` and `prune`, which serve a client through the proxy.
+
 use std::{
     collections::BTreeMap,
     ffi::OsString,
@@ -57,7 +59,8 @@ pub(crate) struct RecordArgs {
 }
 
 impl ServeArgs {
-    /// Serves until the client is done. The exit is that of a run that failed, which has been explained.
+    /// Serves until the client is done. If the run failed, that is reported and its exit code is
+    /// returned.
     async fn run(
         &self,
         vcr: &Vcr,

@@ -1,3 +1,5 @@
+//! `chaintape vcr show`, which summarises or searches a cassette.
+
 use std::{
     collections::BTreeMap,
     error::Error,
@@ -67,7 +69,7 @@ struct HistorySummary {
     to_block: Option<u64>,
     transactions: usize,
     values: usize,
-    /// How many there are of each kind.
+    /// The number of records of each kind.
     records: BTreeMap<&'static str, usize>,
 }
 
