@@ -17,10 +17,11 @@ use crate::{Context, Observer};
 /// The error of a frame that has used up its gas.
 pub const OUT_OF_GAS: &str = "out of gas";
 
-/// A call costs the same whatever the size of its input, so one transaction can pass gigabytes around.
+/// The most call data and return data that one tree keeps. A call costs the same whatever the size
+/// of its input, so one transaction can pass gigabytes around.
 const MAX_DATA_BYTES: usize = 128 << 20;
 
-/// How a frame was entered.
+/// The opcode that started a frame.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[allow(missing_docs, reason = "named after the opcodes")]
 pub enum FrameKind {
@@ -34,7 +35,7 @@ pub enum FrameKind {
 }
 
 impl FrameKind {
-    /// Whether it is one of the four kinds of call.
+    /// Whether the frame is a `CALL`, `STATICCALL`, `DELEGATECALL` or `CALLCODE`.
     pub fn is_call(self) -> bool {
         matches!(
             self,
@@ -49,54 +50,55 @@ impl fmt::Display for FrameKind {
     }
 }
 
-/// A moment within a transaction.
+/// A point within a transaction, given by the lengths of revm's journal and of its logs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct TracePosition {
-    /// How many entries the journal had.
+    /// The number of journal entries at this point.
     pub journal: usize,
-    /// How many logs had been emitted.
+    /// The number of logs emitted by this point.
     pub logs: usize,
 }
 
 /// One call, creation or self-destruction.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Frame {
-    /// How it was entered.
+    /// The opcode that started this frame.
     pub kind: FrameKind,
-    /// 0 for the transaction's own frame.
+    /// The call depth, which is 0 for the transaction's own frame.
     pub depth: usize,
-    /// `msg.sender`, which a `DELEGATECALL` inherits.
+    /// The frame's `msg.sender`, which a `DELEGATECALL` inherits.
     pub caller: Address,
-    /// Whose storage it runs on.
+    /// The account whose storage this frame runs on.
     pub storage_address: Address,
-    /// Whose code it runs; the new contract of a creation; the heir of a self-destruction.
+    /// The account whose code a call runs, the new contract of a creation, or the beneficiary of a
+    /// `SELFDESTRUCT`.
     pub to: Address,
     /// The contract that `to` has delegated its code to, by EIP-7702.
     pub delegate: Option<Address>,
     /// The code that a call runs.
     pub code: Bytes,
-    /// `msg.value`, which a `DELEGATECALL` inherits.
+    /// The frame's `msg.value`, which a `DELEGATECALL` inherits.
     pub value: U256,
-    /// Calldata or creation code.
+    /// The calldata of a call, or the init code of a creation.
     pub input: Bytes,
-    /// Return data, revert data or deployed code.
+    /// The return data, the revert data or the deployed code.
     pub output: Bytes,
-    /// The gas that it was given.
+    /// The frame's gas limit.
     pub gas: u64,
-    /// The gas that it used. Intrinsic gas and refunds are in no frame.
+    /// The gas that the frame used. Intrinsic gas and refunds belong to no frame.
     pub gas_used: u64,
-    /// Why it failed, if it did.
+    /// The reason why the frame failed, if it did.
     pub error: Option<String>,
-    /// Neither it nor any frame above it failed.
+    /// Whether the frame's effects lasted: neither it nor any of its ancestors failed.
     pub survived: bool,
-    /// Just before it began. Meaningful only if it survived.
+    /// The point just before the frame began. It is meaningful only if the frame `survived`.
     pub start: TracePosition,
-    /// Just after it ended. Meaningful only if it survived.
+    /// The point just after the frame ended. It is meaningful only if the frame `survived`.
     pub end: TracePosition,
 }
 
 impl Frame {
-    /// The account that entered it, as a node's `callTracer` says.
+    /// The account that started this frame, as a node's `callTracer` reports it.
     pub fn from(&self) -> Address {
         if self.kind == FrameKind::DelegateCall {
             self.storage_address
@@ -122,12 +124,13 @@ pub struct CallTree {
 }
 
 impl CallTree {
-    /// The frames.
+    /// The frames, in the order in which they began.
     pub fn frames(&self) -> &[Frame] {
         &self.frames
     }
 
-    /// Whether any frame, failed or not, calls `address`, creates it or leaves ether to it.
+    /// Whether any frame calls `address`, even without success, or successfully creates it or
+    /// self-destructs to it.
     pub fn reaches(&self, address: Address) -> bool {
         let counts = |frame: &&Frame| frame.kind.is_call() || frame.error.is_none();
         self.frames
@@ -136,14 +139,16 @@ impl CallTree {
             .any(|frame| frame.to == address)
     }
 
-    /// Whether any frame calls the code at `address`, there or through an account that delegates to it.
+    /// Whether any frame calls the code at `address`, there or through an account that delegates to
+    /// it.
     pub fn runs(&self, address: Address) -> bool {
         self.frames.iter().any(|frame| {
             frame.kind.is_call() && (frame.to == address || frame.delegate == Some(address))
         })
     }
 
-    /// Whether inputs and outputs were cut to their first four bytes, because together they passed 128 MiB.
+    /// Whether inputs and outputs were cut to their first four bytes, because together they passed
+    /// 128 MiB.
     pub fn is_truncated(&self) -> bool {
         self.data_bytes > MAX_DATA_BYTES
     }
@@ -246,8 +251,10 @@ impl Observer for CallTree {
             inputs.bytecode_address,
             inputs.call_value(),
         );
-        (frame.storage_address, frame.input) = (inputs.target_address, input);
-        (frame.gas, frame.start) = (inputs.gas_limit, mark(context));
+        frame.storage_address = inputs.target_address;
+        frame.input = input;
+        frame.gas = inputs.gas_limit;
+        frame.start = mark(context);
         frame.code = inputs.known_bytecode.1.original_bytes();
         let callee = context.journaled_state.state.get(&inputs.bytecode_address);
         frame.delegate = callee.and_then(|callee| callee.info.code.as_ref()?.eip7702_address());
@@ -267,7 +274,9 @@ impl Observer for CallTree {
         };
         let input = self.keep(inputs.init_code());
         let frame = self.push(kind, inputs.caller(), Address::ZERO, inputs.value());
-        (frame.input, frame.gas, frame.start) = (input, inputs.gas_limit(), mark(context));
+        frame.input = input;
+        frame.gas = inputs.gas_limit();
+        frame.start = mark(context);
         self.open.push(self.frames.len() - 1);
     }
 
@@ -275,12 +284,13 @@ impl Observer for CallTree {
         if let (Some(frame), Some(address)) =
             (self.close(context, &outcome.result), outcome.address)
         {
-            (frame.to, frame.storage_address) = (address, address);
+            frame.to = address;
+            frame.storage_address = address;
         }
     }
 
-    fn selfdestruct(&mut self, contract: Address, heir: Address, value: U256) {
-        self.push(FrameKind::SelfDestruct, contract, heir, value);
+    fn selfdestruct(&mut self, contract: Address, beneficiary: Address, value: U256) {
+        self.push(FrameKind::SelfDestruct, contract, beneficiary, value);
     }
 }
 

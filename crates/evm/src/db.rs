@@ -1,9 +1,11 @@
-//! Any state as revm's database, and nonces that are fetched only when execution depends on them.
+//! revm's `Database` over any [`State`], with nonces that are fetched only when execution depends
+//! on them.
 //!
-//! No opcode reads a nonce, and a node cannot give many in one call. So an account of past state comes with
-//! [`UNFETCHED_NONCE`], which revm counts up from like any other. A sender's real nonce is in its transaction. The real
-//! one of any other account is asked for only when it decides something: a creation's address, whether that address is
-//! taken, or whether an EIP-7702 authorization is valid.
+//! No opcode reads a nonce, and a node cannot return many in one call. So a historical account is
+//! loaded with [`UNFETCHED_NONCE`], which revm increments like any other nonce. A sender's real
+//! nonce is taken from its transaction. That of any other account is fetched only when it decides
+//! something: a creation's address, whether that address is taken, or whether an EIP-7702
+//! authorization is valid.
 
 use std::fmt;
 
@@ -12,33 +14,37 @@ use revm::{Database, bytecode::Bytecode, state::AccountInfo};
 
 use crate::{State, StateError};
 
-/// The nonce of an account whose own has not been fetched. No chain counts this far.
+/// The placeholder nonce of an account whose real nonce has not been fetched. No real nonce is this
+/// large.
 pub const UNFETCHED_NONCE: u64 = 0x6e6f_6e63_0000_0000;
 
-/// How far a nonce has been counted up since it was [`UNFETCHED_NONCE`], if it was.
+/// The number of increments since [`UNFETCHED_NONCE`], or `None` if `nonce` is a real one.
 fn increments(nonce: u64) -> Option<u64> {
     nonce
         .checked_sub(UNFETCHED_NONCE)
         .filter(|&increments| increments <= u32::MAX.into())
 }
 
-/// The true value of the `nonce` that an account has in `state`.
+/// Resolves the `nonce` of an account in `state` to its real value, if it counts from
+/// [`UNFETCHED_NONCE`].
 pub fn real_nonce(state: &dyn State, address: Address, nonce: u64) -> Result<u64, StateError> {
     increments(nonce).map_or(Ok(nonce), |increments| {
         Ok(state.base_nonce(address)?.saturating_add(increments))
     })
 }
 
-/// Any [`State`] as revm's database. There is only this one, so revm is compiled once.
+/// Adapts any [`State`] to revm's `Database`. It is the only database type, so revm is compiled
+/// once.
 pub struct Db<'a> {
-    /// The state.
+    /// The state that revm reads.
     pub state: &'a dyn State,
-    /// The sender, and the nonce that its transaction says it has.
+    /// The transaction's sender, and the nonce in its transaction.
     pub(crate) sender: Option<(Address, u64)>,
-    /// The accounts whose real nonces are needed once they are loaded.
-    pub(crate) exact: Vec<Address>,
-    /// Amsterdam's `CREATE` works out its address before any hook sees it, so every contract needs its real nonce.
-    pub(crate) contracts_are_exact: bool,
+    /// The accounts whose real nonces are fetched as soon as they are loaded.
+    pub(crate) resolve_nonces_of: Vec<Address>,
+    /// Whether every contract is loaded with its real nonce. Amsterdam's `CREATE` computes its
+    /// address before any inspector hook runs.
+    pub(crate) resolves_contract_nonces: bool,
 }
 
 impl Database for Db<'_> {
@@ -52,8 +58,8 @@ impl Database for Db<'_> {
         {
             if let Some((_, nonce)) = self.sender.filter(|(sender, _)| *sender == address) {
                 info.nonce = nonce;
-            } else if self.exact.contains(&address)
-                || (self.contracts_are_exact && !info.is_empty_code_hash())
+            } else if self.resolve_nonces_of.contains(&address)
+                || (self.resolves_contract_nonces && !info.is_empty_code_hash())
             {
                 info.nonce = real_nonce(self.state, address, info.nonce)?;
             }
@@ -62,7 +68,7 @@ impl Database for Db<'_> {
     }
 
     fn code_by_hash(&mut self, _: B256) -> Result<Bytecode, StateError> {
-        // Never asked for real code: every account comes with its own.
+        // revm never asks for real code by hash, since every account is loaded with its code.
         Ok(Bytecode::default())
     }
 

@@ -1,4 +1,7 @@
-//! Reading and making up the balances of any ERC-20 token.
+//! Reading the balances of any ERC-20 token, and dealing tokens as Foundry's `deal` does.
+//!
+//! To find a balance's slot, `balanceOf` is run to see which slots it reads. The amount is added to
+//! each in turn, at each byte offset, until `balanceOf` returns exactly that much more.
 
 use alloy_primitives::{Address, Bytes, U256};
 use alloy_sol_types::{SolCall, sol};
@@ -34,7 +37,7 @@ fn number(execution: &Execution) -> Option<U256> {
     output.first_chunk().copied().map(U256::from_be_bytes::<32>)
 }
 
-/// What `token` says that `holder` has. `None` if it does not answer.
+/// Calls `balanceOf(holder)` on `token`. Returns `None` if the call fails or returns no word.
 pub fn balance_of(
     rules: &Rules,
     state: &dyn State,
@@ -49,7 +52,7 @@ pub fn balance_of(
     )?))
 }
 
-/// The balance of `holder` in a token that must answer.
+/// Calls `balanceOf(holder)` on `token`, and fails if it returns no balance.
 pub fn token_balance(
     rules: &Rules,
     state: &dyn State,
@@ -59,7 +62,7 @@ pub fn token_balance(
     balance_of(rules, state, token, holder)?.ok_or(TokenError::NotAToken(token))
 }
 
-/// The changes that give `holder` so much more of `token`, and change nothing else.
+/// The changes that add `amount` to the balance of `holder`, and leave the total supply alone.
 pub fn raise_balance(
     rules: &Rules,
     state: &dyn State,
@@ -68,7 +71,8 @@ pub fn raise_balance(
     amount: U256,
 ) -> Result<Overlay, TokenError> {
     token_balance(rules, state, token, holder)?;
-    // The first slots hold no mapping's values, and raising one might lengthen a list that the call goes through.
+    // Low slots are skipped: they hold no mapping's values, and raising one might lengthen an array
+    // that the call loops over.
     raise(
         rules,
         state,
@@ -79,7 +83,8 @@ pub fn raise_balance(
     .ok_or(TokenError::NoBalanceSlot(token))
 }
 
-/// The same, but the total supply rises too, if one slot holds it.
+/// The changes that add `amount` to the balance of `holder`, and to the total supply if one slot
+/// holds it.
 pub fn give_tokens(
     rules: &Rules,
     state: &dyn State,
@@ -105,7 +110,8 @@ pub fn give_tokens(
     Ok(changes)
 }
 
-/// Tries each slot that the call reads from `first_slot` on, and each place within it, until the call answers `amount` more.
+/// Finds the write that makes the call return `amount` more. Slots below `first_slot` are not
+/// tried.
 fn raise(
     rules: &Rules,
     state: &dyn State,
@@ -125,7 +131,8 @@ fn raise(
         );
     }
     slots.retain(|&(_, _, slot)| slot >= first_slot);
-    // A balance is likely to be smaller than a proxy's pointer, which a trial would send astray.
+    // Small values go first: a balance is likely to be smaller than a proxy's implementation
+    // address, and changing that would break the call.
     slots.sort_unstable();
     let places = (0..256)
         .step_by(8)

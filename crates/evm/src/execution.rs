@@ -13,23 +13,24 @@ use crate::{
     TxJournal,
 };
 
-/// What one transaction did.
+/// The result, call tree and state changes of one transaction.
 #[derive(Debug, Clone)]
 pub struct Execution {
-    /// Success, revert or halt, with gas and output.
+    /// The outcome (success, revert or halt), with gas and output.
     pub result: ExecutionResult,
-    /// Its frames.
+    /// The transaction's call tree.
     pub calls: CallTree,
-    /// Its changes in order, if they were asked for.
+    /// The transaction's changes in order, if they were asked for.
     pub journal: Option<TxJournal>,
-    /// Everything that it read or changed, fees included.
+    /// Every account and slot that the transaction read or changed, fees included.
     pub changes: EvmState,
-    /// The account in whose storage the chain counts gas and fees, if it has one.
+    /// The account in whose storage the chain does its gas and fee accounting, if it has one.
     pub fee_ledger: Option<Address>,
 }
 
 impl Execution {
-    /// Runs the transaction that `transact` starts. The journal is kept if `wants_journal` says so of its calls.
+    /// Runs the transaction that `transact` starts. The journal is kept if `wants_journal` returns
+    /// true for its call tree.
     pub fn run(
         rules: &Rules,
         state: &dyn State,
@@ -42,7 +43,8 @@ impl Execution {
         })
     }
 
-    /// The same for a transaction of the chain with this profile.
+    /// Runs a mined transaction as the chain's `profile` does. The journal is kept if
+    /// `wants_journal` returns true for its call tree.
     pub fn of(
         profile: &dyn ChainProfile,
         rules: &Rules,
@@ -79,17 +81,17 @@ impl Execution {
         })
     }
 
-    /// The gas that a receipt shows.
+    /// The gas used, as a receipt would state it.
     pub fn gas_used(&self) -> u64 {
         self.result.tx_gas_used()
     }
 
-    /// The logs that a receipt shows.
+    /// The logs, as a receipt would list them.
     pub fn logs(&self) -> &[Log] {
         self.result.logs()
     }
 
-    /// Why it failed, if it did. `describe` puts revert data into words.
+    /// The reason why the transaction failed, if it did. `describe` decodes revert data.
     pub fn failure(&self, describe: impl FnOnce(&[u8]) -> String) -> Option<String> {
         match &self.result {
             ExecutionResult::Success { .. } => None,
@@ -104,7 +106,7 @@ impl Execution {
         }
     }
 
-    /// The words that it may have left with another value.
+    /// The balances, code, nonces and slots that the transaction may have changed.
     pub fn changed_locations(&self) -> Vec<Location> {
         let mut locations = Vec::new();
         for (&address, account) in self
@@ -131,7 +133,8 @@ impl Execution {
         locations
     }
 
-    /// The slots that it left with another value, by address and slot, without those of the fee ledger.
+    /// The slots that the transaction changed, sorted by address and slot, without those of the
+    /// [`fee_ledger`](Self::fee_ledger).
     pub fn storage_changes(&self) -> Vec<StorageChange> {
         let mut changes = Vec::new();
         for (&address, account) in self
@@ -210,7 +213,7 @@ impl Observer for Tracer<'_> {
         self.frame_ended(context);
     }
 
-    fn selfdestruct(&mut self, contract: Address, heir: Address, value: U256) {
-        self.calls.selfdestruct(contract, heir, value);
+    fn selfdestruct(&mut self, contract: Address, beneficiary: Address, value: U256) {
+        self.calls.selfdestruct(contract, beneficiary, value);
     }
 }

@@ -1,7 +1,7 @@
 //! How a chain's EVM differs from Ethereum's.
 //!
-//! These differences hold for everything that runs on the chain's state: a mined transaction, a check's call, or a step
-//! of a scenario.
+//! These differences hold for everything that runs on the chain's state: a mined transaction, a
+//! check's call, or a step of a scenario.
 
 use std::fmt;
 
@@ -23,13 +23,13 @@ use crate::{Context, ExecError, Rules, State, StateError};
 /// A chain's own opcodes and precompiles. The defaults are Ethereum's.
 #[allow(unused_variables)]
 pub trait EvmExtension: fmt::Debug + Send + Sync {
-    /// The precompiles that read no state, in place of Ethereum's.
+    /// The stateless precompiles, in place of Ethereum's.
     fn precompiles(&self) -> Option<&'static Precompiles> {
         None
     }
 
-    /// Answers a call in place of its target, as a precompile with state does. [`ExecError::Unsupported`] makes a gap
-    /// of the transaction.
+    /// Handles a call in place of its target, as a stateful precompile does. Returning
+    /// [`ExecError::Unsupported`] reports the transaction as a [`Gap`](crate::Gap).
     fn call(
         &self,
         context: &mut Context<'_>,
@@ -38,7 +38,7 @@ pub trait EvmExtension: fmt::Debug + Send + Sync {
         Ok(None)
     }
 
-    /// Other addresses that are warm from the start.
+    /// The addresses that are warm from the start, besides the stateless precompiles.
     fn warm_addresses(&self) -> Vec<Address> {
         Vec::new()
     }
@@ -48,22 +48,23 @@ pub trait EvmExtension: fmt::Debug + Send + Sync {
         &[]
     }
 
-    /// How far `NUMBER` is behind the block's own number.
+    /// The amount by which `NUMBER` is lower than the block's own number.
     fn number_offset(&self) -> U256 {
         U256::ZERO
     }
 
-    /// What `BLOCKHASH` gives for one of the last 256 numbers.
+    /// The result of `BLOCKHASH` for one of the last 256 block numbers.
     fn block_hash(&self, state: &dyn State, number: u64) -> Result<U256, StateError> {
         state.block_hash(number).map(Into::into)
     }
 
-    /// The fee for its data that the receipt of one of the block's transactions states.
+    /// The L1 data fee that the receipt states for one of the block's transactions.
     fn stated_fee(&self, transaction: B256) -> Option<U256> {
         None
     }
 
-    /// An account in whose storage the chain counts gas and fees. Its changes are not a transaction's own.
+    /// An account in whose storage the chain does its gas and fee accounting. Its changes do not
+    /// count as a transaction's own.
     fn fee_ledger(&self) -> Option<Address> {
         None
     }
@@ -71,7 +72,7 @@ pub trait EvmExtension: fmt::Debug + Send + Sync {
 
 type Step<'s, 'a> = InstructionContext<'s, Context<'a>, EthInterpreter>;
 
-/// What `NUMBER` gives.
+/// The value of the `NUMBER` opcode in this context.
 pub fn number_seen(context: &Context<'_>) -> U256 {
     context.block.number.wrapping_sub(
         context
@@ -107,7 +108,7 @@ fn block_hash(Step { interpreter, host }: Step<'_, '_>) -> Result<(), Instructio
         .ok_or(InstructionResult::StackOverflow)
 }
 
-/// The opcodes under these rules.
+/// Builds the instruction table for these rules.
 pub(crate) fn instructions<'a>(rules: &Rules) -> EthInstructions<EthInterpreter, Context<'a>> {
     let mut instructions = EthInstructions::new_mainnet_with_spec(rules.spec());
     if let Some(extension) = &rules.extension {
@@ -121,7 +122,7 @@ pub(crate) fn instructions<'a>(rules: &Rules) -> EthInstructions<EthInterpreter,
     instructions
 }
 
-/// Ends the whole transaction with an error. The result is for the frame that has met it.
+/// Aborts the whole transaction with an error, and returns the result for the current frame.
 pub(crate) fn abort(context: &mut Context<'_>, error: ExecError) -> InterpreterResult {
     context.error = Err(match error {
         ExecError::State(error) => ContextError::Db(error),
@@ -134,10 +135,10 @@ pub(crate) fn abort(context: &mut Context<'_>, error: ExecError) -> InterpreterR
     )
 }
 
-/// A chain's precompiles as revm takes them.
+/// A chain's precompiles as revm's `PrecompileProvider`.
 pub(crate) struct ChainPrecompiles {
     stateless: EthPrecompiles,
-    /// `None` if only those are warm.
+    /// All warm addresses, or `None` if only the stateless precompiles are warm.
     warm: Option<AddressSet>,
 }
 

@@ -1,4 +1,4 @@
-//! Who pays whom, around an execution that is Ethereum's.
+//! A chain's fee rules, as a revm handler around an execution that is otherwise Ethereum's.
 
 use std::{cell::Cell, marker::PhantomData};
 
@@ -14,22 +14,24 @@ use revm::{
     interpreter::{Gas, GasTracker, InitialAndFloorGas, interpreter::EthInterpreter},
 };
 
-use crate::{Context, ExecError, machine::Evm, plain_steps::PlainSteps};
+use crate::{Context, ExecError, fast_steps::FastSteps, machine::Evm};
 
-/// What a chain charges for one transaction beside its gas, and who gets it all. The defaults are Ethereum's.
+/// What a chain charges for one transaction besides its gas, and who receives the fees. The
+/// defaults are Ethereum's.
 #[allow(unused_variables)]
 pub trait Fees {
-    /// What the sender pays before it buys its gas.
+    /// The wei that the sender pays before it buys its gas, such as an L1 data fee.
     fn upfront(&self) -> U256 {
         U256::ZERO
     }
 
-    /// Gas that is used before execution, and that earns no refund.
+    /// The gas that is charged before execution and earns no refund.
     fn data_gas(&self) -> u64 {
         0
     }
 
-    /// The most gas that execution gets after this much intrinsic gas. The rest is held back, and then returned.
+    /// The most gas that execution may use, given the intrinsic gas. The excess is withheld during
+    /// execution and returned afterwards.
     fn execution_gas_cap(&self, intrinsic: u64) -> u64 {
         u64::MAX
     }
@@ -39,7 +41,7 @@ pub trait Fees {
         true
     }
 
-    /// Pays out, once the sender has got its unused gas back.
+    /// Pays the fee recipients, after the sender has been reimbursed for unused gas.
     fn settle(
         &self,
         context: &mut Context<'_>,
@@ -53,7 +55,7 @@ pub trait Fees {
 /// Ethereum's fees.
 impl Fees for () {}
 
-/// The fees of a transaction that has paid on another chain.
+/// The fees of a transaction that has already paid on L1: nobody is paid.
 pub(crate) struct Prepaid {
     pub(crate) gives_refunds: bool,
 }
@@ -73,7 +75,7 @@ pub(crate) fn gas_price(context: &Context<'_>) -> U256 {
     U256::from(context.tx.effective_gas_price(context.block.basefee.into()))
 }
 
-/// Gives an account ether that comes from no other. Nothing is read for an amount of zero.
+/// Credits an account without debiting another. For an amount of zero the account is not loaded.
 pub(crate) fn mint(
     context: &mut Context<'_>,
     account: Address,
@@ -116,7 +118,7 @@ impl<'m> FeeHandler<'m, '_> {
 }
 
 impl<'m, 'a: 'm> Handler for FeeHandler<'m, 'a> {
-    type Evm = PlainSteps<'m, Evm<'a>>;
+    type Evm = FastSteps<'m, Evm<'a>>;
     type Error = ExecError;
     type HaltReason = HaltReason;
 
@@ -166,7 +168,8 @@ impl<'m, 'a: 'm> Handler for FeeHandler<'m, 'a> {
     ) -> Result<(), ExecError> {
         let gas = result.gas_mut();
         let prices = &evm.evm.ctx.cfg.gas_params;
-        // The refund is capped at a share of the gas that was spent, which leaves out the data's.
+        // revm caps the refund at a share of the gas spent, and data gas must not count towards
+        // that.
         gas.erase_cost(self.held_gas.get() + self.fees.data_gas());
         post_execution::refund(prices, gas, for_delegations);
         gas.set_remaining(gas.remaining() - self.fees.data_gas());

@@ -1,4 +1,4 @@
-//! What a piece of work has read of the state, and so what its result depends on.
+//! Read sets: the state that an execution has read, on which its result therefore depends.
 
 use std::cell::{Cell, RefCell};
 
@@ -8,13 +8,13 @@ use revm::state::AccountInfo;
 
 use crate::{Observer, State, StateError, real_nonce};
 
-/// The place of one word of state. Nearly every account that is loaded is loaded for its code, so its balance is a place
-/// of its own.
+/// The location of one word of state. An account's balance is separate from its code, since nearly
+/// every account is loaded only for its code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[allow(missing_docs, reason = "the names say it")]
 pub enum Location {
     Balance(Address),
-    /// The hash of the code, or zero if there is none.
+    /// The account's code hash, or zero if it has no code.
     Code(Address),
     Nonce(Address),
     Slot(Address, U256),
@@ -30,7 +30,7 @@ fn code_word(hash: B256) -> U256 {
 }
 
 impl Location {
-    /// What is fetched for it.
+    /// The key that must be fetched to read this location.
     pub fn key(self) -> StateKey {
         match self {
             Self::Balance(address) | Self::Code(address) => StateKey::Account(address),
@@ -40,7 +40,7 @@ impl Location {
         }
     }
 
-    /// Its word, from the value of its [`key`](Self::key).
+    /// Extracts this location's word from the value of its [`key`](Self::key).
     pub fn word_of(self, value: &StateValue) -> U256 {
         match (self, value) {
             (_, StateValue::Word(word)) => *word,
@@ -50,7 +50,7 @@ impl Location {
         }
     }
 
-    /// Its word in a state.
+    /// Reads this location's word from `state`.
     pub fn word_in(self, state: &dyn State) -> Result<U256, StateError> {
         Ok(match self {
             Self::Balance(address) => state
@@ -70,13 +70,13 @@ impl Location {
     }
 }
 
-/// Words of state, in the order in which they were first read.
+/// The read set of an execution: each location with its value, in the order of first access.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Footprint(pub Vec<(Location, U256)>);
 
 impl Footprint {
-    /// Whether the same work would read the same here. It stops at the first difference, so it reads nothing that the
-    /// work would not.
+    /// Whether `state` has the same value at every location. The comparison stops at the first
+    /// difference, so it reads nothing that the execution would not.
     pub fn holds_in(&self, state: &dyn State) -> Result<bool, StateError> {
         for &(location, word) in &self.0 {
             if location.word_in(state)? != word {
@@ -87,7 +87,8 @@ impl Footprint {
     }
 }
 
-/// A state that takes the [`Footprint`] of what reads it. As an [`Observer`], it also notes the balances that code reads.
+/// A state that records the [`Footprint`] of everything read through it. As an [`Observer`], it
+/// also records the balances that opcodes read.
 #[allow(missing_debug_implementations)]
 pub struct Recorder<'a> {
     state: &'a dyn State,
@@ -107,7 +108,7 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    fn noting<T>(
+    fn track<T>(
         &self,
         at: Location,
         read: Result<T, StateError>,
@@ -128,17 +129,19 @@ impl<'a> Recorder<'a> {
         read
     }
 
-    /// Notes a balance or a nonce, which come with an account whether they are wanted or not.
+    /// Adds a balance or a nonce to the footprint. Loading an account does not, since it brings
+    /// both whether they are used or not.
     pub fn note(&self, location: Location) {
-        drop(self.noting(location, location.word_in(self.state), U256::clone));
+        drop(self.track(location, location.word_in(self.state), U256::clone));
     }
 
-    /// Whether code has read something of its block, and so may give another result on the same state.
+    /// Whether code has read the block environment, and so may give another result on the same
+    /// state.
     pub fn has_read_the_block(&self) -> bool {
         self.has_read_the_block.get()
     }
 
-    /// What was read, and the first read that failed.
+    /// Returns the footprint, and the first read that failed.
     pub fn finish(self) -> (Footprint, Option<StateError>) {
         (self.noted.into_inner().0, self.failure.into_inner())
     }
@@ -151,8 +154,9 @@ impl State for Recorder<'_> {
                 .as_ref()
                 .map_or(U256::ZERO, |info| code_word(info.code_hash))
         };
-        let account = self.noting(Location::Code(address), self.state.account(address), word)?;
-        // Unlike other code, a delegation by EIP-7702 may change at any time, so the whole account is followed.
+        let account = self.track(Location::Code(address), self.state.account(address), word)?;
+        // Unlike other code, an EIP-7702 delegation may change at any time, so the balance is
+        // recorded too.
         if account
             .iter()
             .flat_map(|info| &info.code)
@@ -168,7 +172,7 @@ impl State for Recorder<'_> {
     }
 
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
-        self.noting(
+        self.track(
             Location::Slot(address, slot),
             self.state.storage(address, slot),
             U256::clone,
@@ -176,7 +180,7 @@ impl State for Recorder<'_> {
     }
 
     fn block_hash(&self, number: u64) -> Result<B256, StateError> {
-        self.noting(
+        self.track(
             Location::BlockHash(number),
             self.state.block_hash(number),
             |&hash| hash.into(),

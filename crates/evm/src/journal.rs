@@ -1,4 +1,5 @@
-//! Every change of a transaction in order, from which the state at any moment of it follows.
+//! A transaction's revm journal, from which the state at any point within the transaction can be
+//! rebuilt.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -12,7 +13,8 @@ use revm::{
 
 use crate::{Context, State, StateError};
 
-/// A transaction's journal when its outermost frame ended: gas is paid for, but not yet refunded or credited.
+/// A transaction's journal when its outermost frame ended: gas is paid for, but not yet refunded or
+/// credited.
 #[derive(Debug, Clone)]
 pub struct TxJournal {
     state: EvmState,
@@ -30,12 +32,12 @@ impl TxJournal {
         }
     }
 
-    /// The changes that survived, oldest first.
+    /// The journal entries that were not reverted, oldest first.
     pub fn entries(&self) -> &[JournalEntry] {
         &self.entries
     }
 
-    /// Every account that the transaction loaded, as it left it.
+    /// Every account that the transaction loaded, in its final state.
     pub fn accounts(&self) -> &EvmState {
         &self.state
     }
@@ -76,7 +78,7 @@ impl TxJournal {
         moved
     }
 
-    /// Each account whose nonce has risen, once for each time.
+    /// The account of each nonce increment, in order.
     pub fn nonce_bumps(&self) -> impl Iterator<Item = Address> {
         self.entries.iter().filter_map(|entry| {
             if let JournalEntry::NonceBump { address } = *entry {
@@ -87,7 +89,8 @@ impl TxJournal {
         })
     }
 
-    /// The values that a slot went through, from the one before the transaction on. Empty if it never changed.
+    /// The successive values of a slot, starting with its value before the transaction. The list is
+    /// empty if the slot never changed.
     pub fn history_of(&self, account: Address, slot: U256) -> Vec<U256> {
         let replaced = self.entries.iter().filter_map(|entry| match *entry {
             JournalEntry::StorageChanged {

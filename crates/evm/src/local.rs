@@ -5,7 +5,7 @@ use revm::context::{TxEnv, result::ExecutionResult};
 
 use crate::{ExecError, Execution, Machine, Observer, Rules, State};
 
-/// The gas of a made-up call.
+/// The gas limit of a call or transaction that was never on a chain.
 pub const LOCAL_GAS: u64 = 30_000_000;
 
 /// Calls `to` from the zero address, as `eth_call` does.
@@ -16,11 +16,11 @@ pub fn view(
     data: Bytes,
 ) -> Result<Execution, ExecError> {
     Execution::run(rules, state, &|_| false, &|machine| {
-        machine.system_call(viewing(to, data.clone()))
+        machine.system_call(view_tx(to, data.clone()))
     })
 }
 
-/// The same with no call tree, shown to an observer.
+/// Calls `to` as [`view`] does, but reports to `observer` and builds no call tree.
 pub fn observed_view(
     rules: &Rules,
     state: &dyn State,
@@ -30,10 +30,10 @@ pub fn observed_view(
     let mut machine = Machine::new(rules, state, observer);
     machine.context().journaled_state.transient_storage =
         state.transient_storage().cloned().unwrap_or_default();
-    machine.system_call(viewing(to, data))
+    machine.system_call(view_tx(to, data))
 }
 
-fn viewing(to: Address, data: Bytes) -> TxEnv {
+fn view_tx(to: Address, data: Bytes) -> TxEnv {
     TxEnv {
         kind: to.into(),
         data,
@@ -54,7 +54,7 @@ pub struct LocalTransaction {
 }
 
 impl LocalTransaction {
-    /// A call with no ether.
+    /// A call of `to` with no value and [`LOCAL_GAS`].
     pub fn call(from: Address, to: Address, data: impl Into<Bytes>) -> Self {
         Self {
             from,
@@ -65,14 +65,16 @@ impl LocalTransaction {
         }
     }
 
-    /// The rules that it runs under. The block's base fee is what contracts see, but is not charged.
+    /// The rules that a local transaction runs under. Contracts see the block's base fee, but it is
+    /// not charged.
     pub fn rules(block: &Rules) -> Rules {
         let mut rules = block.clone();
-        (rules.cfg.disable_base_fee, rules.cfg.disable_nonce_check) = (true, true);
+        rules.cfg.disable_base_fee = true;
+        rules.cfg.disable_nonce_check = true;
         rules
     }
 
-    /// Runs it.
+    /// Executes the transaction on `state`, without committing its changes.
     pub fn run(
         &self,
         rules: &Rules,

@@ -26,8 +26,8 @@ use revm::{
 use crate::{
     Db, EvmExtension, Fees, Rules, State, StateError,
     extension::{ChainPrecompiles, abort, instructions},
+    fast_steps::FastSteps,
     fees::FeeHandler,
-    plain_steps::PlainSteps,
     real_nonce,
 };
 
@@ -37,58 +37,60 @@ pub type Context<'a> =
 
 pub(crate) type Evm<'a> = revm::context::Evm<
     Context<'a>,
-    Hooks<'a>,
+    InspectorAdapter<'a>,
     EthInstructions<EthInterpreter, Context<'a>>,
     ChainPrecompiles,
     EthFrame,
 >;
 
-/// Sees the frames of a transaction, and may answer a call in place of its target.
+/// An object-safe counterpart of revm's `Inspector`. It sees the frames of a transaction, and may
+/// answer a call in place of its target.
 #[allow(unused_variables)]
 pub trait Observer {
-    /// A call begins. An outcome returned here replaces its execution.
+    /// Called when a call begins. An outcome returned here replaces its execution.
     fn call(&mut self, context: &mut Context<'_>, inputs: &mut CallInputs) -> Option<CallOutcome> {
         None
     }
 
-    /// A call has ended.
+    /// Called when a call has ended.
     fn call_end(&mut self, context: &mut Context<'_>, outcome: &CallOutcome) {}
 
-    /// A creation is about to begin. An account returned here, which must be loaded, makes it in place of its `caller`.
+    /// Called before a creation. An account returned here becomes the creator in place of `caller`,
+    /// and must be loaded already.
     fn creator(&mut self, context: &mut Context<'_>, caller: Address) -> Option<Address> {
         None
     }
 
-    /// A creation begins.
+    /// Called when a creation begins.
     fn create(&mut self, context: &mut Context<'_>, inputs: &CreateInputs) {}
 
-    /// A creation has ended.
+    /// Called when a creation has ended.
     fn create_end(&mut self, context: &mut Context<'_>, outcome: &CreateOutcome) {}
 
-    /// The running contract has sent its balance away with `SELFDESTRUCT`.
-    fn selfdestruct(&mut self, contract: Address, heir: Address, value: U256) {}
+    /// Called when a contract has sent its balance away with `SELFDESTRUCT`.
+    fn selfdestruct(&mut self, contract: Address, beneficiary: Address, value: U256) {}
 
-    /// The running contract has emitted the newest of the context's logs.
+    /// Called after a log is emitted. It is the last of the context's logs.
     fn logged(&mut self, context: &Context<'_>) {}
 
-    /// Whether those that follow are to be called, which slows execution.
+    /// Whether to call the opcode hooks, from [`hashed`](Self::hashed) on. They slow execution.
     fn sees_opcodes(&self) -> bool {
         false
     }
 
-    /// `KECCAK256` is about to hash these bytes.
+    /// Called before `KECCAK256` hashes these bytes.
     fn hashed(&mut self, input: &[u8]) {}
 
-    /// The `JUMPI` at this offset of the running code is about to decide.
+    /// Called before the `JUMPI` at this offset of the running code.
     fn branched(&mut self, offset: usize) {}
 
-    /// `SSTORE` is about to write this slot, even if with the value that it has.
+    /// Called before `SSTORE` writes this slot, even if the value stays the same.
     fn stored(&mut self, contract: Address, slot: U256) {}
 
-    /// `BALANCE` or `SELFBALANCE` is about to read this account's.
+    /// Called before `BALANCE` or `SELFBALANCE` reads this account's balance.
     fn read_balance(&mut self, account: Address) {}
 
-    /// An opcode is about to read something that differs from block to block, such as the time.
+    /// Called before an opcode reads the block environment, as `TIMESTAMP` does.
     fn read_block(&mut self) {}
 }
 
@@ -97,13 +99,13 @@ impl Observer for () {}
 /// Why a transaction did not run to an end. A revert is a result, not an error.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ExecError {
-    /// The rules do not admit it on this state.
+    /// The transaction is invalid on this state.
     #[error("{0}")]
     Invalid(String),
-    /// The chain's profile cannot run it.
+    /// The chain's profile cannot run the transaction.
     #[error("{0}")]
     Unsupported(String),
-    /// State was missing.
+    /// State could not be loaded.
     #[error(transparent)]
     State(#[from] StateError),
 }
@@ -135,7 +137,8 @@ impl FromStringError for ExecError {
     }
 }
 
-/// An EVM for one transaction. Its changes go nowhere until they are committed to an [`Overlay`](crate::Overlay).
+/// An EVM for one transaction. Its changes go nowhere until they are committed to an
+/// [`Overlay`](crate::Overlay).
 pub struct Machine<'a> {
     evm: Evm<'a>,
 }
@@ -146,29 +149,29 @@ impl<'a> Machine<'a> {
         let db = Db {
             state,
             sender: None,
-            exact: Vec::new(),
-            contracts_are_exact: rules.spec() >= SpecId::AMSTERDAM,
+            resolve_nonces_of: Vec::new(),
+            resolves_contract_nonces: rules.spec() >= SpecId::AMSTERDAM,
         };
         let context = revm::Context::mainnet()
             .with_db(db)
             .with_cfg(rules.cfg.clone())
             .with_block(rules.block.clone());
         let context = context.with_chain(rules.extension.clone());
-        let hooks = Hooks {
+        let inspector = InspectorAdapter {
             sees_opcodes: observer.sees_opcodes(),
             observer,
         };
         Self {
             evm: Evm::new_with_inspector(
                 context,
-                hooks,
+                inspector,
                 instructions(rules),
                 ChainPrecompiles::of(rules),
             ),
         }
     }
 
-    /// Its context, for what a chain changes around a transaction.
+    /// revm's context, for the changes that a chain makes around a transaction.
     pub fn context(&mut self) -> &mut Context<'a> {
         &mut self.evm.ctx
     }
@@ -191,7 +194,7 @@ impl<'a> Machine<'a> {
                         signature.s(),
                     )
                 });
-                db.exact.extend(authority);
+                db.resolve_nonces_of.extend(authority);
                 let authority =
                     authority.map_or(RecoveredAuthority::Invalid, RecoveredAuthority::Valid);
                 *authorization = Either::Right(RecoveredAuthorization::new_unchecked(
@@ -203,9 +206,9 @@ impl<'a> Machine<'a> {
         context.tx = tx;
     }
 
-    fn plain_steps(&mut self) -> PlainSteps<'_, Evm<'a>> {
-        PlainSteps {
-            is_off: self.evm.inspector.sees_opcodes,
+    fn fast_steps(&mut self) -> FastSteps<'_, Evm<'a>> {
+        FastSteps {
+            inspects_opcodes: self.evm.inspector.sees_opcodes,
             evm: &mut self.evm,
         }
     }
@@ -215,23 +218,23 @@ impl<'a> Machine<'a> {
         self.transact_with(tx, &())
     }
 
-    /// The same with a chain's own.
+    /// Runs a whole transaction with a chain's own fees.
     pub fn transact_with(
         &mut self,
         tx: TxEnv,
         fees: &dyn Fees,
     ) -> Result<ExecutionResult, ExecError> {
         self.set_transaction(tx);
-        FeeHandler::new(fees).inspect_run(&mut self.plain_steps())
+        FeeHandler::new(fees).inspect_run(&mut self.fast_steps())
     }
 
     /// Runs only the call: no validation, nonce, intrinsic gas or fee.
     pub fn system_call(&mut self, tx: TxEnv) -> Result<ExecutionResult, ExecError> {
         self.evm.ctx.tx = tx;
-        FeeHandler::new(&()).inspect_run_system_call(&mut self.plain_steps())
+        FeeHandler::new(&()).inspect_run_system_call(&mut self.fast_steps())
     }
 
-    /// Everything that was read or changed.
+    /// Returns every account and slot that was read or changed.
     pub fn finish(mut self) -> EvmState {
         self.evm.ctx.journaled_state.finalize()
     }
@@ -243,7 +246,7 @@ impl fmt::Debug for Machine<'_> {
     }
 }
 
-/// The account that has signed `hash` with this signature, if it is a valid one.
+/// Recovers the signer of `hash`, if the signature is valid.
 pub(crate) fn signer_of(hash: &B256, parity: bool, r: U256, s: U256) -> Option<Address> {
     let signature = B512::from_slice(&[r.to_be_bytes::<32>(), s.to_be_bytes()].concat());
     ecrecover(&signature, parity.into(), hash)
@@ -258,7 +261,7 @@ fn resolve_nonces(context: &mut Context<'_>, inputs: &CreateInputs) -> Result<()
         Some(account) => real_nonce(journal.database.state, address, account.info.nonce)
             .inspect(|&nonce| account.info.nonce = nonce),
         None => {
-            journal.database.exact.push(address);
+            journal.database.resolve_nonces_of.push(address);
             let account = journal.database.basic(address)?;
             Ok(account.map_or(0, |info| info.nonce))
         }
@@ -271,20 +274,20 @@ fn resolve_nonces(context: &mut Context<'_>, inputs: &CreateInputs) -> Result<()
     resolve(inputs.created_address(nonce)).map(drop)
 }
 
-/// An [`Observer`] as revm's inspector.
-pub(crate) struct Hooks<'a> {
+/// Adapts an [`Observer`] to revm's `Inspector`.
+pub(crate) struct InspectorAdapter<'a> {
     observer: &'a mut dyn Observer,
     sees_opcodes: bool,
 }
 
-impl Hooks<'_> {
+impl InspectorAdapter<'_> {
     #[cold]
     fn show_opcode(&mut self, interpreter: &Interpreter) {
         let contract = interpreter.input.target_address;
         match (interpreter.bytecode.opcode(), &interpreter.stack.data()[..]) {
             (opcode::KECCAK256, [.., length, offset]) => {
-                let (offset, length): (usize, usize) =
-                    (offset.saturating_to(), length.saturating_to());
+                let offset: usize = offset.saturating_to();
+                let length: usize = length.saturating_to();
                 if let Some(input) = interpreter
                     .memory
                     .context_memory()
@@ -313,7 +316,7 @@ impl Hooks<'_> {
     }
 }
 
-impl<'a> Inspector<Context<'a>> for Hooks<'_> {
+impl<'a> Inspector<Context<'a>> for InspectorAdapter<'_> {
     #[inline]
     fn step(&mut self, interpreter: &mut Interpreter, _: &mut Context<'a>) {
         if self.sees_opcodes {
@@ -358,7 +361,7 @@ impl<'a> Inspector<Context<'a>> for Hooks<'_> {
         self.observer.logged(context);
     }
 
-    fn selfdestruct(&mut self, contract: Address, heir: Address, value: U256) {
-        self.observer.selfdestruct(contract, heir, value);
+    fn selfdestruct(&mut self, contract: Address, beneficiary: Address, value: U256) {
+        self.observer.selfdestruct(contract, beneficiary, value);
     }
 }

@@ -18,21 +18,23 @@ use crate::EvmExtension;
 pub struct Rules {
     /// The hard fork's name.
     pub fork: String,
-    /// Why that fork.
+    /// How the fork was chosen.
     pub choice: ForkChoice,
     /// revm's configuration.
     pub cfg: CfgEnv,
-    /// What the block's opcodes see.
+    /// The block environment that opcodes see.
     pub block: BlockEnv,
     /// How the chain's EVM differs from Ethereum's.
     pub extension: Option<Arc<dyn EvmExtension>>,
 }
 
 impl Rules {
-    /// The rules of a scheduled fork of this EVM version, with what the header has and no blobs.
+    /// Builds the rules of a scheduled fork from its `SpecId` and a header. The blob fee is left at
+    /// its minimum.
     pub fn new(fork: impl ToString, spec: SpecId, chain_id: u64, header: &Header) -> Self {
         let mut cfg = CfgEnv::new_with_spec(spec).with_chain_id(chain_id);
-        // Dev nodes mine what these checks refuse, and a mined transaction has passed its chain's own.
+        // Dev nodes mine transactions that these checks refuse, and a mined transaction has passed
+        // its own chain's checks already.
         cfg.disable_eip3607 = true;
         cfg.disable_block_gas_limit = true;
         if spec == SpecId::OSAKA {
@@ -66,7 +68,8 @@ impl Rules {
         }
     }
 
-    /// The block's number as its contracts see it. On Arbitrum that is the number of a block of Ethereum.
+    /// The block's number as its contracts see it. On Arbitrum that is the number of a block of
+    /// Ethereum.
     pub fn number_seen(&self) -> U256 {
         self.block.number.wrapping_sub(
             self.extension
@@ -85,11 +88,11 @@ impl Rules {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, serde::Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum ForkChoice {
-    /// From the chain's schedule.
+    /// The fork is from the chain's schedule.
     Scheduled,
-    /// As the newest that the header's fields allow.
+    /// The fork is the newest that the header's fields allow.
     Inferred,
-    /// By the user.
+    /// The user named the fork.
     Forced,
 }
 

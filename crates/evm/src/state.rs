@@ -16,21 +16,22 @@ use revm::{
 
 /// Read access to the state at one moment.
 pub trait State {
-    /// The account, with its code; `None` if it does not exist. Its nonce may be a stand-in, which
-    /// [`real_nonce`](crate::real_nonce) resolves.
+    /// The account with its code, or `None` if it does not exist. Its nonce may be a placeholder,
+    /// which [`real_nonce`](crate::real_nonce) resolves.
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError>;
 
-    /// The nonce that [`UNFETCHED_NONCE`](crate::UNFETCHED_NONCE) stands for in this account. A layer passes the
-    /// question down.
+    /// The real nonce that [`UNFETCHED_NONCE`](crate::UNFETCHED_NONCE) stands for in this account.
+    /// A layer forwards this to the state below it.
     fn base_nonce(&self, address: Address) -> Result<u64, StateError>;
 
-    /// One storage slot.
+    /// The value of one storage slot.
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError>;
 
     /// The hash of one of the last 256 blocks.
     fn block_hash(&self, number: u64) -> Result<B256, StateError>;
 
-    /// Notes that a layer above has answered for this key, with a value that may derive from the one here.
+    /// Called when a layer above has answered a read of this key. Its value may derive from this
+    /// state's, so a state that tracks reads counts it as one.
     fn shadowed(&self, _key: StateKey) {}
 
     /// The transient storage, if this is a moment within a transaction.
@@ -39,7 +40,7 @@ pub trait State {
     }
 }
 
-/// A chain on which nothing has happened.
+/// The state with no accounts.
 #[derive(Debug, Clone, Copy)]
 pub struct EmptyState;
 
@@ -64,12 +65,12 @@ impl State for EmptyState {
 /// Why a read has no value. It is never taken for zero.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum StateError {
-    /// The history could not give it.
+    /// The history could not supply the value.
     #[error("cannot load {key}: {cause}")]
     Unavailable {
-        /// What was read.
+        /// The key that was read.
         key: StateKey,
-        /// What the history said.
+        /// The history's error.
         cause: Box<HistoryError>,
     },
     /// The history could not tell who has held a token.
@@ -77,16 +78,16 @@ pub enum StateError {
     Holders {
         /// The token.
         token: Address,
-        /// What the history said.
+        /// The history's error.
         cause: Box<HistoryError>,
     },
-    /// A trial run has gone too far on placeholders. Its result is thrown away.
+    /// A trial run missed too many values, and was stopped. Its result is discarded.
     #[error("the trial run was abandoned")]
     Abandoned,
 }
 
 impl StateError {
-    /// Whether the history does not have the value, as opposed to failing just now.
+    /// Whether the history lacks the value, as opposed to having a transient error.
     pub(crate) fn is_absent(&self) -> bool {
         matches!(self, Self::Unavailable { cause, .. } if cause.is_absent_state())
     }
@@ -94,7 +95,8 @@ impl StateError {
 
 impl DBErrorMarker for StateError {}
 
-/// An account as revm wants it. JSON-RPC reports a missing account as zeros, and gas depends on the difference.
+/// Builds revm's `AccountInfo`, or `None` for an empty account. JSON-RPC reports a missing account
+/// as zeros, and gas depends on the difference.
 pub fn account_info(balance: U256, nonce: u64, code: Bytes) -> Option<AccountInfo> {
     if balance.is_zero() && nonce == 0 && code.is_empty() {
         return None;
@@ -103,13 +105,14 @@ pub fn account_info(balance: U256, nonce: u64, code: Bytes) -> Option<AccountInf
     Some(AccountInfo::new(balance, nonce, code.hash_slow(), code))
 }
 
-/// Deployed code or an EIP-7702 delegation, as revm wants it.
+/// Builds revm's `Bytecode` from deployed code or an EIP-7702 delegation.
 pub fn bytecode(code: Bytes) -> Bytecode {
     // A few old contracts begin like a delegation without being one.
     Bytecode::new_raw_checked(code.clone()).unwrap_or_else(|_| Bytecode::new_legacy(code))
 }
 
-/// The changes of some transactions.
+/// Committed changes, which can be laid [`over`](Self::over) any [`State`], much like revm's
+/// `CacheDB`.
 #[derive(Debug, Clone, Default)]
 pub struct Overlay {
     accounts: AddressMap<Changed>,
@@ -118,7 +121,7 @@ pub struct Overlay {
 #[derive(Debug, Clone, Default)]
 struct Changed {
     info: Option<AccountInfo>,
-    /// The account was made or destroyed, so no storage shows through from below.
+    /// Whether the account was created or destroyed, so that none of its storage below is visible.
     wiped: bool,
     storage: U256Map<U256>,
 }
@@ -196,7 +199,7 @@ impl Overlay {
         Ok(())
     }
 
-    /// Lets an account show through from below again.
+    /// Drops an account's changes, so that it is read from the state below again.
     pub(crate) fn forget(&mut self, address: &Address) {
         self.accounts.remove(address);
     }
@@ -216,7 +219,7 @@ impl Overlay {
             .or(changed.wiped.then_some(U256::ZERO))
     }
 
-    /// This overlay on top of `below`.
+    /// The state that results from laying this overlay on `below`.
     pub fn over<'a>(&'a self, below: &'a dyn State) -> Layered<'a> {
         Layered {
             overlay: self,

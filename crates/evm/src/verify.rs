@@ -4,17 +4,17 @@ use alloy_primitives::Log;
 use chaintape_core::text::shorten;
 use chaintape_history::Receipt;
 use revm::context::result::ExecutionResult;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// The first way in which a replay differs from the receipt.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{field}: the receipt has {expected}, the replay has {actual}")]
 pub struct Divergence {
-    /// Such as `status`, `gasUsed` or `logs[2].data`.
+    /// The field that differs, such as `status`, `gasUsed` or `logs[2].data`.
     pub field: String,
-    /// What the receipt says.
+    /// The value in the receipt.
     pub expected: String,
-    /// What the replay gave.
+    /// The value from the replay.
     pub actual: String,
 }
 
@@ -29,7 +29,7 @@ impl Divergence {
         })
     }
 
-    /// The chain mined a transaction that the replay refuses.
+    /// The divergence of a mined transaction that the replay rejects as invalid.
     pub(crate) fn refused(reason: &str) -> Self {
         Self {
             field: "validity".into(),

@@ -1,3 +1,5 @@
+//! Forks of EVM chains on Anvil.
+
 use alloy_primitives::{U64, U256, hex};
 use async_trait::async_trait;
 use chaintape_core::{ForkError, LocalForkManager, Simulation};
@@ -5,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Cue, ForkConfig, ProcessSpec,
-    node::{self, HasNode, Node, failed},
+    node::{self, HasNode, Node, check_funded, failed},
 };
 
 const INSTALL: &str = "install it with `npm install -g @foundry-rs/anvil`, or with foundryup";
@@ -68,7 +70,8 @@ impl LocalForkManager for AnvilManager {
         } = &self.config;
         let mut spec = ProcessSpec::new([program.clone().unwrap_or_else(|| "anvil".into())]);
         let port = port.unwrap_or(0).to_string();
-        // The proxy does the pacing and the recording.
+        // The proxy does the rate limiting and the recording, so Anvil's own limiter and cache are
+        // off.
         let fixed = [
             "--host",
             "127.0.0.1",
@@ -82,7 +85,7 @@ impl LocalForkManager for AnvilManager {
         let pinned = block
             .iter()
             .flat_map(|block| ["--fork-block-number".into(), block.to_string()]);
-        // Transactions are mined as they were sent, and not by their fees.
+        // Transactions must be mined in the order in which they were sent, and not by their fees.
         let order = ["--order", "fifo"]
             .into_iter()
             .filter(|_| !arguments.iter().any(|own| own.starts_with("--order")));
@@ -117,9 +120,7 @@ impl LocalForkManager for AnvilManager {
     }
 
     async fn wait_ready(&self) -> Result<(), ForkError> {
-        let node = self.node()?;
-        node.probe(|| async { node.ask("eth_chainId", json!([])).await.is_ok() })
-            .await
+        self.node()?.wait_for_method("eth_chainId").await
     }
 
     async fn fund_account(&self, address: &str, amount: U256) -> Result<(), ForkError> {
@@ -131,18 +132,13 @@ impl LocalForkManager for AnvilManager {
         self.node()?
             .ask("anvil_setBalance", json!([address, wanted]))
             .await?;
-        match self.balance(address).await? {
-            balance if balance == wanted => Ok(()),
-            balance => Err(failed(
-                "funding",
-                format_args!("the balance is {balance}, not {wanted}"),
-            )),
-        }
+        check_funded(self.balance(address).await?, wanted)
     }
 
     async fn simulate(&self, raw: &[u8]) -> Result<Simulation, ForkError> {
         let node = self.node()?;
-        // So that it is in the one block that is mined here, or in none.
+        // Automine is turned off, so that the transaction is in the one block that is mined here,
+        // or in none.
         let was_mining = node.ask("anvil_getAutomine", json!([])).await?;
         node.ask("evm_setAutomine", json!([false])).await?;
         let snapshot = node.ask("evm_snapshot", json!([])).await?;

@@ -1,9 +1,10 @@
+//! Forks on any program that the user names.
+
 use std::path::PathBuf;
 
 use alloy_primitives::U256;
 use async_trait::async_trait;
 use chaintape_core::{ForkError, HttpRequest, LocalForkManager, Simulation};
-use serde_json::json;
 use tokio::net::TcpStream;
 
 use crate::{
@@ -15,9 +16,9 @@ use crate::{
 /// How to tell that a node is ready.
 #[derive(Debug, Clone)]
 pub enum Readiness {
-    /// Its port takes a connection.
+    /// The node's port accepts a connection.
     Port,
-    /// It prints this.
+    /// The node prints this ready line.
     Output(Cue),
     /// A `GET` of this path succeeds.
     Path(String),
@@ -43,7 +44,8 @@ impl HasNode for CommandManager {
 }
 
 impl CommandManager {
-    /// A manager of `command`, which runs in `folder` with `{port}`, `{upstream}` and `{block}` replaced.
+    /// A manager of `command`, which runs in `folder` with `{port}`, `{upstream}` and `{block}`
+    /// replaced.
     pub fn new(
         config: ForkConfig,
         command: Vec<String>,
@@ -109,10 +111,7 @@ impl LocalForkManager for CommandManager {
                 node.probe(|| async { TcpStream::connect(address).await.is_ok() })
                     .await
             }
-            Readiness::Method(method) => {
-                node.probe(|| async { node.ask(method, json!([])).await.is_ok() })
-                    .await
-            }
+            Readiness::Method(method) => node.wait_for_method(method).await,
             Readiness::Path(path) => {
                 node.probe(|| async {
                     transport

@@ -1,4 +1,4 @@
-//! Something to wait for in a process's output.
+//! Ready lines: output by which a process shows that it has started.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -8,14 +8,15 @@ use serde_json::Value;
 /// Named values from the line or event that was waited for.
 pub type Captures = BTreeMap<String, String>;
 
-/// A line of output to wait for.
+/// A ready line: a line of a process's output to wait for, matched as text or as a JSON event.
 #[derive(Debug, Clone)]
+#[doc(alias("ready line", "ReadyLine"))]
 pub enum Cue {
     /// A line in which the pattern is found. Its named groups are captured.
     Line(Regex),
-    /// A line of JSON that has all that `fields` has.
+    /// A line of JSON that contains everything in `fields`.
     Event {
-        /// The members that it must have, at any depth.
+        /// The members that the event must have. Nested objects are matched in the same way.
         fields: Value,
         /// For each name to capture, a JSON pointer such as `/node/port`.
         capture: BTreeMap<String, String>,

@@ -1,4 +1,4 @@
-//! Keeping a child's requests to this machine away from a company's proxy.
+//! Keeping a child's loopback requests away from an HTTP proxy that the environment names.
 
 use std::env;
 
@@ -6,7 +6,8 @@ use tokio::process::Command;
 
 const LOOPBACK: &str = "127.0.0.1,localhost,::1";
 
-/// Adds loopback to the command's `NO_PROXY`, if it has a proxy. Call it once its own variables are set.
+/// Adds loopback to the command's `NO_PROXY`, if it has a proxy. Call this after setting the
+/// command's other variables.
 pub fn exempt_loopback(command: &mut Command) {
     let value_of = |name: &str| {
         let own = command
@@ -29,7 +30,7 @@ pub fn exempt_loopback(command: &mut Command) {
     ];
     let names = ["NO_PROXY", "no_proxy"];
     let exempt: Vec<String> = names.into_iter().filter_map(value_of).collect();
-    // A star counts only where it stands alone.
+    // A `*` exempts everything only if it is the whole list, so nothing may be added to it.
     if proxies.into_iter().any(|name| value_of(name).is_some())
         && exempt.iter().all(|list| list != "*")
     {

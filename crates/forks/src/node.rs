@@ -3,7 +3,7 @@
 use std::{env, fmt, io, path::PathBuf, sync::Arc, time::Duration};
 
 use chaintape_core::{ForkError, RpcCall, Secrets, Transport, TransportError};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
@@ -15,19 +15,20 @@ pub type Connect = Arc<dyn Fn(&str) -> Result<Arc<dyn Transport>, TransportError
 /// What to fork, and with which program.
 #[derive(Clone)]
 pub struct ForkConfig {
-    /// The URL to fork. It goes on the node's command line, so it must hold no key: give that of a proxy.
+    /// The URL to fork. It goes on the node's command line, so it must hold no API key: give a
+    /// proxy's URL.
     pub upstream: String,
-    /// The block to fork at, where the node can. With none, the newest.
+    /// The block to fork at, where the node supports that. The default is the newest.
     pub block: Option<u64>,
-    /// The port to listen on. With none, a free one.
+    /// The port to listen on. The default is a free one.
     pub port: Option<u16>,
     /// The node's program, in place of its usual name on `PATH`.
     pub program: Option<PathBuf>,
-    /// Further arguments for it.
+    /// Further arguments for the program.
     pub arguments: Vec<String>,
-    /// How long it may take to get ready.
+    /// The time that the node may take to get ready.
     pub start_timeout: Duration,
-    /// How to talk to the node.
+    /// The function that makes a transport to the node.
     pub connect: Connect,
 }
 
@@ -58,8 +59,8 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    /// Starts a program. Unless the spec names a folder it gets an empty one, which is also its home, so that no
-    /// cache, wallet or project of the user's changes what it does.
+    /// Starts a program. Unless the spec names a folder it gets an empty one, which is also its
+    /// home, so that no cache, wallet or project of the user's changes what it does.
     pub(crate) fn spawn(
         mut spec: ProcessSpec,
         install: &str,
@@ -128,7 +129,7 @@ impl Node {
         self.stopped(self.process.wait().await)
     }
 
-    /// Waits for a step of the start, but no longer than the node lives.
+    /// Waits for a step of the node's start. Fails if the node exits, or its start timeout passes.
     pub(crate) async fn starting<T>(
         &self,
         step: impl Future<Output = Option<T>>,
@@ -144,7 +145,7 @@ impl Node {
         }
     }
 
-    /// Asks until the probe says yes.
+    /// Polls `is_ready` until it returns true.
     pub(crate) async fn probe<F: Future<Output = bool>>(
         &self,
         is_ready: impl Fn() -> F,
@@ -158,11 +159,17 @@ impl Node {
         .await
     }
 
+    /// Polls a JSON-RPC method without parameters until the node returns a result.
+    pub(crate) async fn wait_for_method(&self, method: &str) -> Result<(), ForkError> {
+        self.probe(|| async { self.ask(method, json!([])).await.is_ok() })
+            .await
+    }
+
     pub(crate) fn transport(&self) -> Result<&dyn Transport, ForkError> {
         self.transport.as_deref().ok_or_else(not_started)
     }
 
-    /// The node's result, or its own error message.
+    /// Calls a method. The inner error is the node's own message.
     pub(crate) async fn try_ask(
         &self,
         method: &str,
@@ -187,6 +194,20 @@ impl Node {
             .await?
             .map_err(|message| failed(method, message))
     }
+}
+
+/// Fails unless the balance that was read back after funding is the one that was set.
+pub(crate) fn check_funded<T: PartialEq + fmt::Display>(
+    balance: T,
+    wanted: T,
+) -> Result<(), ForkError> {
+    if balance == wanted {
+        return Ok(());
+    }
+    Err(failed(
+        "funding",
+        format_args!("the balance is {balance}, not {wanted}"),
+    ))
 }
 
 pub(crate) fn not_started() -> ForkError {

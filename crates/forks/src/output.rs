@@ -2,17 +2,17 @@
 
 use std::collections::VecDeque;
 
-/// How much of each stream is kept. Beyond it, the oldest bytes go.
+/// The most bytes that are kept of each stream. Beyond that, the oldest are dropped.
 pub const MAX_OUTPUT_BYTES: usize = 16 << 20;
 
 /// A process's output so far.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Output {
-    /// Its standard output.
+    /// The process's standard output.
     pub stdout: Vec<u8>,
-    /// Its standard error.
+    /// The process's standard error.
     pub stderr: Vec<u8>,
-    /// Whether the start of `stdout` is gone.
+    /// Whether the start of `stdout` has been dropped.
     pub is_cut: bool,
 }
 
@@ -49,7 +49,8 @@ impl Stream {
         self.dropped > 0
     }
 
-    /// What came after the first `cursor` bytes of all time. The cursor moves to the end.
+    /// The bytes after position `cursor`, which counts dropped bytes too. The cursor is moved to
+    /// the end.
     pub(crate) fn since(&self, cursor: &mut usize) -> Vec<u8> {
         let start = cursor.saturating_sub(self.dropped);
         *cursor = self.dropped + self.bytes.len();

@@ -21,9 +21,10 @@ const FIELDS: [&str; 13] = [
     "maxPriorityFeePerGas",
 ];
 
-/// What the transaction at `index` of `block`, in JSON-RPC's form, does after those before it.
+/// Simulates the transaction at `index` of a JSON-RPC `block`, after the transactions before it.
 ///
-/// `fork` is an [`AnvilManager`](crate::AnvilManager)'s node, and of no further use afterwards.
+/// `fork` is the node of an [`AnvilManager`](crate::AnvilManager) that has forked the parent block.
+/// Its state may be changed, so it cannot be reused.
 pub async fn simulate_in_block(
     fork: &dyn Transport,
     block: &Value,
@@ -62,7 +63,7 @@ fn request(tx: &Value) -> Value {
     Value::Object(fields.collect())
 }
 
-/// The receipts of a block of these transactions.
+/// Mines these transactions in one block, and returns their receipts.
 async fn mine(
     fork: &dyn Transport,
     block: &Value,

@@ -10,10 +10,12 @@ use chaintape_core::ForkError;
 
 use crate::node::failed;
 
-/// Below the range that systems give to whoever binds port 0, so that none of those takes it in the meantime.
+/// The ports to choose from. They are below the ephemeral range, so that no program which binds
+/// port 0 takes one in the meantime.
 const PORTS: std::ops::Range<u16> = 20_000..32_000;
 
-/// A free port, which no other chaintape picks while this exists.
+/// A free port. A file lock keeps other chaintape processes from picking it while this value
+/// exists.
 #[derive(Debug)]
 pub(crate) struct Port {
     pub(crate) number: u16,

@@ -1,3 +1,9 @@
+//! Running a child process under a [`Guard`], with its output kept.
+//!
+//! One task supervises each child. It copies both output streams, samples the memory, and on
+//! request sends SIGTERM and later SIGKILL. The child counts as ended only once the guard has
+//! killed its descendants and the output is complete.
+
 use std::{
     ffi::OsString, fmt, fs, io, os::unix::process::ExitStatusExt, path::PathBuf, process::Stdio,
     sync::Arc, time::Duration,
@@ -18,7 +24,7 @@ use crate::{
     remote::{self, OWN_255, SSH_FAILED},
 };
 
-/// From SIGTERM to SIGKILL.
+/// The time between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(5);
 
 /// What to run. It is never passed through a shell. `Debug` shows only the program.
@@ -28,11 +34,11 @@ pub struct ProcessSpec {
     pub command: Vec<OsString>,
     /// Variables to set, or with `None` to remove.
     pub env: Vec<(String, Option<OsString>)>,
-    /// Where it runs.
+    /// The working directory.
     pub folder: Option<PathBuf>,
-    /// Its standard input.
+    /// The bytes for standard input.
     pub stdin: Vec<u8>,
-    /// The host that it runs on, if not this one. The folder and the program are then that host's.
+    /// The host to run on, if not this one. The folder and the program are then that host's.
     pub remote: Option<Remote>,
 }
 
@@ -62,11 +68,12 @@ impl fmt::Debug for ProcessSpec {
 /// How a process ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
-    /// With this exit code.
+    /// The process exited with this code.
     Code(i32),
-    /// By this signal.
+    /// The process was killed by this signal.
     Signal(i32),
-    /// Its host was not reached, could not start it, or was lost.
+    /// The remote host could not be reached or could not start the process, or the connection was
+    /// lost.
     Lost,
 }
 
@@ -98,13 +105,14 @@ pub enum ProcessError {
 struct State {
     streams: [Stream; 2],
     peak_memory: u64,
-    /// Set once the whole family is gone and the output is complete.
+    /// How the process ended. It is set once all descendants are gone and the output is complete.
     ending: Option<Ending>,
 }
 
 /// A running child, in a process group of its own. Clones share it.
 ///
-/// When it ends, or the last clone is dropped, or this program dies in any way, everything that it started is killed.
+/// When it ends, or the last clone is dropped, or this program dies in any way, everything that it
+/// started is killed.
 #[derive(Debug, Clone)]
 pub struct Process {
     program: Arc<str>,
@@ -113,7 +121,7 @@ pub struct Process {
 }
 
 impl Process {
-    /// Starts it. This needs a Tokio runtime.
+    /// Starts the process. This needs a Tokio runtime.
     pub fn spawn(spec: &ProcessSpec) -> Result<Self, ProcessError> {
         let Some(host) = &spec.remote else {
             return Self::start(spec, spec.program(), false);
@@ -178,13 +186,13 @@ impl Process {
         guard.adopt(&mut command);
         let mut child = command.spawn().map_err(error)?;
 
-        let (leash, pulled) = oneshot::channel();
+        let (remote_stop, remote_stop_requested) = oneshot::channel();
         if let Some(mut stdin) = child.stdin.take() {
             let input = spec.stdin.clone();
-            // A child need not read all of it.
+            // Write errors are ignored, since a child need not read all its input.
             tokio::spawn(async move {
                 stdin.write_all(&input).await?;
-                if pulled.await.is_ok() {
+                if remote_stop_requested.await.is_ok() {
                     stdin.write_all(b"\n").await
                 } else {
                     Ok(())
@@ -196,7 +204,7 @@ impl Process {
         tokio::spawn(supervise(
             child,
             guard,
-            is_remote.then_some(leash),
+            is_remote.then_some(remote_stop),
             sender,
             stop_requests,
         ));
@@ -207,7 +215,7 @@ impl Process {
         })
     }
 
-    /// Waits for its end.
+    /// Waits for the process to end.
     pub async fn wait(&self) -> Ending {
         let mut state = self.state.clone();
         let ended = state.wait_for(|state| state.ending.is_some()).await;
@@ -217,32 +225,33 @@ impl Process {
             .unwrap_or(Ending::Signal(Signal::KILL.as_raw()))
     }
 
-    /// Asks it to end, and kills it if it has not after five seconds.
+    /// Sends SIGTERM, and kills the process if it has not ended after five seconds.
     pub async fn stop(&self) -> Ending {
         let _ = self.stops.send(());
         self.wait().await
     }
 
-    /// Waits for a line on either stream, which may have come already. Fails at once if the process ends without it.
+    /// Waits for a ready line on either stream, which may have been printed already. Fails at once
+    /// if the process ends without it.
     pub async fn wait_for(&self, cue: &Cue) -> Result<Captures, ProcessError> {
         let mut state = self.state.clone();
         let mut cursors = [0; 2];
         let mut unfinished = [Vec::new(), Vec::new()];
         loop {
-            let (news, ending) = {
+            let (new_bytes, ending) = {
                 let state = state.borrow_and_update();
                 (
                     [0, 1].map(|index| state.streams[index].since(&mut cursors[index])),
                     state.ending,
                 )
             };
-            for (text, news) in unfinished.iter_mut().zip(news) {
-                // Only whole lines, or a port could be read before its last digit.
-                let whole = news
+            for (text, new_bytes) in unfinished.iter_mut().zip(new_bytes) {
+                // Only whole lines are matched, or a port could be read before its last digit.
+                let whole = new_bytes
                     .iter()
                     .rposition(|&byte| byte == b'\n')
                     .map_or(0, |newline| text.len() + newline + 1);
-                text.extend(news);
+                text.extend(new_bytes);
                 let whole = if ending.is_some() || text.len() > MAX_OUTPUT_BYTES {
                     text.len()
                 } else {
@@ -266,7 +275,7 @@ impl Process {
         }
     }
 
-    /// What it has written so far.
+    /// The process's output so far.
     pub fn output(&self) -> Output {
         let [stdout, stderr] = &self.state.borrow().streams;
         Output {
@@ -276,17 +285,19 @@ impl Process {
         }
     }
 
-    /// The most memory that it was seen to have, in bytes, without its children's. 0 where the system does not tell.
+    /// The peak resident memory that was sampled, in bytes, without the children's. It is 0 where
+    /// the system does not report it.
     pub fn peak_memory(&self) -> u64 {
         self.state.borrow().peak_memory
     }
 }
 
-/// A remote process has a `leash`, which asks it to stop.
+/// Runs until the child has ended. A remote process is stopped through `remote_stop`, and not with
+/// a signal.
 async fn supervise(
     mut child: Child,
     mut guard: Guard,
-    mut leash: Option<oneshot::Sender<()>>,
+    mut remote_stop: Option<oneshot::Sender<()>>,
     state: watch::Sender<State>,
     mut stops: mpsc::UnboundedReceiver<()>,
 ) {
@@ -296,13 +307,13 @@ async fn supervise(
     let pid = pid_of(&child);
     let mut samples = interval(Duration::from_millis(200));
     let mut deadline = None;
-    let is_remote = leash.is_some();
+    let is_remote = remote_stop.is_some();
     let status = loop {
         tokio::select! {
             status = child.wait() => break status.ok(),
             request = stops.recv(), if deadline.is_none() => {
-                if let Some(leash) = leash.take() {
-                    let _ = leash.send(());
+                if let Some(remote_stop) = remote_stop.take() {
+                    let _ = remote_stop.send(());
                 } else {
                     guard.signal(Signal::TERM).await;
                     if let Some(pid) = pid.filter(|&pid| !guard.leads(pid)) {

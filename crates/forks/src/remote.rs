@@ -1,7 +1,8 @@
-//! A process on another host, through the system's `ssh`.
+//! Running a process on another host, through the system's `ssh`.
 //!
-//! What to run goes over the connection's input, so no variable is ever among a process's arguments. That input then
-//! stays open: a line on it asks for a clean stop, and its end kills whatever is left.
+//! The script to run is sent over the connection's standard input, so no environment variable
+//! appears among a process's arguments. That input then stays open: a line on it asks for a clean
+//! stop, and its end kills whatever is left.
 
 use std::{
     ffi::OsString,
@@ -11,11 +12,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// ssh's own code for any failure. A command that ends with it says so.
+/// ssh's exit code for its own failures. If the remote command exits with it, the script prints
+/// [`OWN_255`].
 pub(crate) const SSH_FAILED: i32 = 255;
 pub(crate) const OWN_255: &str = "chaintape: the command itself exited with 255\n";
 
-/// Any login shell can run this. `read` takes one line, and leaves the rest of the input alone.
+/// The remote command, which reads the script and runs it. Any login shell can run this, and `read`
+/// leaves the rest of the input alone.
 const BOOTSTRAP: &str = r#"exec sh -c 'IFS= read -r script && eval "$(printf %b "$script")"'"#;
 
 /// A host that `ssh` can log in to without asking anything.
@@ -23,22 +26,22 @@ const BOOTSTRAP: &str = r#"exec sh -c 'IFS= read -r script && eval "$(printf %b 
 pub struct Remote {
     /// A name, an address, or an alias of the user's ssh configuration.
     pub address: String,
-    /// Who logs in.
+    /// The user to log in as.
     pub user: Option<String>,
-    /// Its port.
+    /// The port of the ssh server.
     pub port: Option<u16>,
-    /// The private key.
+    /// The file of the private key.
     pub identity: Option<PathBuf>,
-    /// Each as `ssh -o` takes it.
+    /// Further options, each as `ssh -o` takes it.
     pub options: Vec<String>,
-    /// A port on its loopback, and the port on this machine's that it leads to.
+    /// A reverse tunnel: a port on the host's loopback, and the local port that it leads to.
     pub tunnel: Option<(u16, u16)>,
 }
 
 impl Remote {
     pub(crate) fn command(&self) -> Vec<OsString> {
         let mut words: Vec<OsString> = vec!["ssh".into(), "-T".into()];
-        // Of an option that is given twice the first counts, so the user's come first.
+        // ssh uses the first value of a repeated option, so the user's come first.
         let own = [
             "BatchMode=yes",
             "ConnectTimeout=20",
@@ -72,7 +75,7 @@ impl Remote {
     }
 }
 
-/// As `printf %b` reads it, on one line.
+/// Escapes bytes onto one line, for `printf %b`.
 fn escaped(bytes: &[u8]) -> String {
     bytes.iter().fold(String::new(), |mut text, &byte| {
         let _ = if byte.is_ascii_alphanumeric() {
@@ -84,8 +87,9 @@ fn escaped(bytes: &[u8]) -> String {
     })
 }
 
-/// The line that runs the command there. sshd has made the shell the leader of a session and of a process group. `timeout` and
-/// the like leave the group, so the whole session is signalled where `pkill` can.
+/// Builds the one-line script that runs the command on the host. sshd has made the shell the leader
+/// of a session and of a process group. Programs such as `timeout` leave the group, so the whole
+/// session is signalled where `pkill` can.
 pub(crate) fn script(
     command: &[OsString],
     env: &[(String, Option<OsString>)],

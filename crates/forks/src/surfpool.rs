@@ -1,3 +1,5 @@
+//! Forks of Solana on Surfpool.
+
 use alloy_primitives::U256;
 use async_trait::async_trait;
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
@@ -6,7 +8,7 @@ use serde_json::json;
 
 use crate::{
     ForkConfig, ProcessSpec,
-    node::{self, HasNode, Node, failed},
+    node::{self, HasNode, Node, check_funded, failed},
     port::Port,
 };
 
@@ -96,9 +98,7 @@ impl LocalForkManager for SurfpoolManager {
     }
 
     async fn wait_ready(&self) -> Result<(), ForkError> {
-        let node = self.node()?;
-        node.probe(|| async { node.ask("getVersion", json!([])).await.is_ok() })
-            .await
+        self.node()?.wait_for_method("getVersion").await
     }
 
     async fn fund_account(&self, address: &str, amount: U256) -> Result<(), ForkError> {
@@ -114,17 +114,11 @@ impl LocalForkManager for SurfpoolManager {
                 json!([address, { "lamports": wanted }]),
             )
             .await?;
-        match self.balance(address).await? {
-            balance if balance == wanted => Ok(()),
-            balance => Err(failed(
-                "funding",
-                format_args!("the balance is {balance}, not {wanted}"),
-            )),
-        }
+        check_funded(self.balance(address).await?, wanted)
     }
 
     async fn simulate(&self, raw: &[u8]) -> Result<Simulation, ForkError> {
-        // A past transaction's blockhash has expired, and replacing it undoes its signatures.
+        // A past transaction's blockhash has expired, and replacing it invalidates the signatures.
         let options =
             json!({ "encoding": "base64", "sigVerify": false, "replaceRecentBlockhash": true });
         Ok(

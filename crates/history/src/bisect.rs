@@ -1,21 +1,28 @@
-//! Finding the blocks that change a value, by reading it now and then and bisecting where it differs.
+//! Finding the blocks that change a value, by sampling and bisection.
+//!
+//! The value is read at both ends of each interval. An interval with equal ends is taken to have no
+//! change. Any other is halved, until it is one block long. All intervals are halved in step, so
+//! each level of the search is one batch of reads.
+//!
+//! A change that is undone within one interval can be missed. With an interval of one block, none
+//! is.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::HistoryError;
 
-/// The blocks of the `stretches` after which the value is not as it was before them, in order. `read` gives the values
-/// after some blocks. A change that is undone before the next of the reads, which are `interval` blocks apart, is missed.
+/// The blocks in the inclusive `ranges` that change the value, in order. `read` returns the value
+/// after each of the given blocks, and the first samples are `interval` blocks apart.
 pub(crate) async fn changed_blocks<
     V: PartialEq,
     F: Future<Output = Result<Vec<V>, HistoryError>>,
 >(
-    stretches: &[(u64, u64)],
+    ranges: &[(u64, u64)],
     interval: u64,
     read: impl Fn(Vec<u64>) -> F,
 ) -> Result<Vec<u64>, HistoryError> {
     let mut spans = Vec::new();
-    for &(first, last) in stretches {
+    for &(first, last) in ranges {
         let starts = (first.saturating_sub(1)..last).step_by(interval.max(1) as usize);
         spans.extend(starts.map(|start| [start, last.min(start.saturating_add(interval.max(1)))]));
     }
@@ -46,19 +53,19 @@ pub(crate) async fn changed_blocks<
     Ok(changes)
 }
 
-/// The stretches from `first` to `last` that are left without these blocks, which are in order.
-pub(crate) fn between(
+/// The inclusive ranges that remain of `first..=last` without `blocks`, which must be sorted.
+pub(crate) fn ranges_without(
     first: u64,
     last: u64,
     blocks: impl IntoIterator<Item = u64>,
 ) -> Vec<(u64, u64)> {
     let mut next = first;
-    let mut stretches = Vec::new();
+    let mut ranges = Vec::new();
     for number in blocks.into_iter().chain([last.saturating_add(1)]) {
-        stretches.extend((next < number).then(|| (next, number - 1)));
+        ranges.extend((next < number).then(|| (next, number - 1)));
         next = number.saturating_add(1);
     }
-    stretches
+    ranges
 }
 
 #[cfg(test)]
@@ -76,7 +83,7 @@ mod tests {
         #[test]
         fn every_step_of_a_counter_is_found(steps in btree_set(10_u64..=500, 0..20), interval in 1_u64..300) {
             let counter = |blocks: Vec<u64>| ready(Ok(blocks.iter().map(|&block| steps.range(..=block).count()).collect()));
-            let found = changed_blocks(&between(10, 500, [99]), interval, counter).now_or_never();
+            let found = changed_blocks(&ranges_without(10, 500, [99]), interval, counter).now_or_never();
             prop_assert_eq!(found, Some(Ok(steps.iter().copied().filter(|&step| step != 99).collect())));
         }
     }

@@ -1,7 +1,7 @@
 //! Blocks, with every field that their hashes and roots commit to.
 //!
-//! These types read a node's JSON, and are also what the store holds. Their fields and the order of those are part of
-//! the packed format, so a change to either needs a new version of it.
+//! These types deserialise from a node's JSON, and are also what the store holds. Their fields and
+//! field order are part of the packed format, so changing either needs a new format version.
 
 use std::{collections::BTreeMap, fmt, io};
 
@@ -15,12 +15,12 @@ use serde::{
 use serde_json::Value;
 use serde_with::skip_serializing_none;
 
-/// One block of one history.
+/// A block's number and hash.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct BlockId {
-    /// Its height.
+    /// The block's number.
     pub number: u64,
-    /// Its hash.
+    /// The block's hash.
     pub hash: B256,
 }
 
@@ -69,12 +69,12 @@ pub struct Header {
     pub requests_hash: Option<B256>,
     pub block_access_list_hash: Option<B256>,
     pub slot_number: Option<U64>,
-    /// These are of the block's body, but a node sends them with every header.
+    /// The block's withdrawals. They belong to its body, but a node sends them with every header.
     pub withdrawals: Option<Vec<Withdrawal>>,
 }
 
 impl Header {
-    /// This block.
+    /// This block's number and hash.
     pub fn id(&self) -> BlockId {
         BlockId {
             number: self.number,
@@ -82,7 +82,7 @@ impl Header {
         }
     }
 
-    /// The block whose state this one runs on.
+    /// The number and hash of the parent, on whose state this block runs.
     pub fn parent(&self) -> BlockId {
         BlockId {
             number: self.number.saturating_sub(1),
@@ -132,7 +132,7 @@ impl Transaction {
     }
 }
 
-/// What the chain says that a transaction did.
+/// A transaction's receipt.
 #[skip_serializing_none]
 #[derive(
     Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize,
@@ -142,7 +142,7 @@ impl Transaction {
 pub struct Receipt {
     #[serde(rename = "type")]
     pub tx_type: Option<U8>,
-    /// Absent before Byzantium.
+    /// The status, which is 1 for success. It is absent before Byzantium.
     pub status: Option<U8>,
     /// The state root after the transaction, which receipts held before Byzantium.
     pub root: Option<Bytes>,
@@ -161,7 +161,8 @@ pub struct Receipt {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct OtherFields(pub BTreeMap<String, Value>);
 
-/// These only repeat what the block says, and nodes differ in which of them they send.
+/// The fields that are dropped. They only repeat what the block says, and nodes differ in which
+/// they send.
 const DERIVED_FIELDS: [&str; 11] = [
     "blobGasPrice",
     "blockHash",
@@ -177,7 +178,7 @@ const DERIVED_FIELDS: [&str; 11] = [
 ];
 
 impl OtherFields {
-    /// The field with this name. It is an error if it is there and is no `T`.
+    /// The field with this name. It is an error if the field is present but is not a `T`.
     pub fn get<T: DeserializeOwned>(&self, name: &str) -> serde_json::Result<Option<T>> {
         self.0.get(name).map(T::deserialize).transpose()
     }
@@ -239,7 +240,8 @@ mod logs {
     use borsh::{BorshDeserialize, BorshSerialize};
     use serde::{Deserialize, Deserializer};
 
-    /// alloy's own form reads every field of a log into a buffer first, which takes twice as long.
+    /// A log with its fields side by side. alloy's `Log` buffers every field while it deserialises,
+    /// which takes twice as long.
     #[derive(Deserialize, BorshDeserialize)]
     struct Flat {
         address: Address,

@@ -1,4 +1,5 @@
-//! Finding the blocks that change some values, with reads in bulk and no replay.
+//! Finding the blocks that change given state values, by [bisection](crate::bisect) and without
+//! replay.
 
 use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
 
@@ -8,8 +9,8 @@ use parking_lot::Mutex;
 
 use crate::{
     BlockId, History, HistoryError, Missing, Need, Read, StateKey, StateValue,
-    bisect::{between, changed_blocks},
-    store::{Key, Record, covers, joined},
+    bisect::{changed_blocks, ranges_without},
+    store::{Key, Record, covers, merge_ranges},
 };
 
 const READS_IN_A_ROUND: u64 = 99;
@@ -17,19 +18,21 @@ const ROUNDS_IN_FLIGHT: usize = 4;
 
 type Ranges = Vec<(u64, u64)>;
 
-/// A search of one history for changes. Its blocks must be settled, since they are asked for by number.
+/// A search for the blocks that change given state values. The blocks are requested by number, so
+/// they must be past the reach of a reorg.
 #[derive(Debug)]
 pub struct ChangeSearch {
     history: History,
     interval: u64,
-    /// The blocks that leave each value as it was: as the cassette has them, and as the node has shown since.
+    /// The cassette's ranges of blocks that leave each value unchanged. `found` has those that the
+    /// node has shown since.
     recorded: Mutex<BTreeMap<StateKey, Arc<Ranges>>>,
     found: Mutex<BTreeMap<StateKey, Ranges>>,
 }
 
 impl ChangeSearch {
-    /// A search that reads after every block, or with an `interval` that far apart. It then misses a change that is undone
-    /// between two reads.
+    /// A search that reads after every block, or after every `interval` blocks. With an interval it
+    /// misses a change that is undone between two reads.
     pub fn new(history: History, interval: Option<u64>) -> Self {
         Self {
             history,
@@ -40,14 +43,15 @@ impl ChangeSearch {
     }
 
     fn recorded(&self, key: StateKey) -> Arc<Ranges> {
-        let load = || match self.history.recall(Key::Steady(key)) {
+        let load = || match self.history.stored_record(Key::Steady(key)) {
             Ok(Some(Record::Steady { blocks, .. })) => Arc::new(blocks),
             _ => Arc::default(),
         };
         self.recorded.lock().entry(key).or_insert_with(load).clone()
     }
 
-    /// The blocks after which any of the values is not as it was before them, or is not known to be.
+    /// The blocks that change any of the values. Offline, the result also has the recorded blocks
+    /// for which the cassette does not say.
     pub async fn changes(
         &self,
         keys: &[StateKey],
@@ -76,8 +80,8 @@ impl ChangeSearch {
         let (start, end) = blocks.clone().into_inner();
         let width = READS_IN_A_ROUND * self.interval;
         let part = |first: u64| async move {
-            let stretch = (first, end.min(first.saturating_add(width - 1)));
-            changed_blocks(&[stretch], self.interval, |blocks| self.read(keys, blocks)).await
+            let range = (first, end.min(first.saturating_add(width - 1)));
+            changed_blocks(&[range], self.interval, |blocks| self.read(keys, blocks)).await
         };
         let mut parts = stream::iter(blocks.step_by(width as usize))
             .map(part)
@@ -87,7 +91,7 @@ impl ChangeSearch {
             changes.extend(part?);
         }
         if self.history.is_recording() {
-            let steady = between(start, end, changes.iter().copied());
+            let steady = ranges_without(start, end, changes.iter().copied());
             keys.iter()
                 .for_each(|&key| self.found.lock().entry(key).or_default().extend(&steady));
         }
@@ -121,12 +125,13 @@ impl ChangeSearch {
         Ok(values.chunks(keys.len()).map(<[_]>::to_vec).collect())
     }
 
-    /// Records what the node has shown, for a run on the cassette to go by.
+    /// Records the unchanged ranges that the node has shown, so that the search can be repeated
+    /// offline.
     pub fn keep(self) {
         for (key, blocks) in self.found.into_inner() {
             self.history.record(|| Record::Steady {
                 key,
-                blocks: joined(blocks),
+                blocks: merge_ranges(blocks),
             });
         }
     }

@@ -1,4 +1,7 @@
-//! Code by its hash, in memory, so that a run fetches and unpacks each contract once.
+//! An in-memory cache of code by hash, so that a run fetches and unpacks each contract once.
+//!
+//! The cache has two generations. When the young one is full, it becomes the old one, and the
+//! previous old one is dropped. Code that is read from the old generation moves to the young one.
 
 use std::collections::BTreeSet;
 
@@ -8,27 +11,29 @@ use alloy_primitives::{
 };
 use parking_lot::Mutex;
 
-/// Each of the two generations holds this much. The code of a busy mainnet block is about 3 MB.
+/// The capacity of each generation. The code of a busy mainnet block is about 3 MB.
 const MAX_BYTES: usize = 16 << 20;
-/// What the note of an account's code counts as.
+/// The size that one entry from an account to its code hash counts as.
 const ACCOUNT_BYTES: usize = 128;
-/// Naming a hash to a node costs bytes too, so it is not done for shorter code, nor for more than so many.
-const SHORTEST_NAMED: usize = 128;
-const MAX_NAMED: usize = 2048;
+/// The shortest code whose hash is sent to the node as already known. Sending a hash costs bytes
+/// too.
+const MIN_ADVERTISED_BYTES: usize = 128;
+const MAX_ADVERTISED: usize = 2048;
 
-/// The code that a run has at hand, which a node need not send again. What was not used for a while is dropped.
+/// The code that a run has in memory, which a node need not send again. Code that has not been used
+/// for a while is dropped.
 #[derive(Debug, Default)]
 pub struct KnownCode(Mutex<[Generation; 2]>);
 
 #[derive(Debug, Default)]
 struct Generation {
     codes: B256Map<Bytes>,
-    /// The code that each account had when it was last seen.
+    /// The code hash that each account had when it was last seen.
     accounts: AddressMap<B256>,
     bytes: usize,
 }
 
-/// The younger generation, once it has room for so many more bytes.
+/// Makes room for `bytes` in the young generation, and returns it.
 fn young([young, old]: &mut [Generation; 2], bytes: usize) -> &mut Generation {
     if young.bytes > MAX_BYTES {
         *old = std::mem::take(young);
@@ -61,7 +66,8 @@ impl KnownCode {
         }
     }
 
-    /// The hash of the code that an account had when it was last seen. It may have other code at another block.
+    /// The hash of the code that an account had when it was last seen. It may have other code at
+    /// another block.
     pub(crate) fn last_seen(&self, address: &Address) -> Option<B256> {
         self.0
             .lock()
@@ -78,13 +84,13 @@ impl KnownCode {
         }
     }
 
-    /// The hashes of the code at hand that these accounts may well have, in order.
+    /// The sorted hashes of the cached code that these accounts are likely to have.
     pub(crate) fn likely_hashes(&self, accounts: &[Address]) -> Vec<B256> {
         let seen: Vec<_> = accounts
             .iter()
             .map(|address| self.last_seen(address))
             .collect();
-        let is_worth_naming = |code: &Bytes| code.len() >= SHORTEST_NAMED;
+        let is_worth_naming = |code: &Bytes| code.len() >= MIN_ADVERTISED_BYTES;
         let mut hashes: BTreeSet<_> = seen
             .iter()
             .flatten()
@@ -98,7 +104,7 @@ impl KnownCode {
                 codes
                     .filter(|(_, code)| is_worth_naming(code))
                     .map(|(hash, _)| *hash)
-                    .take(MAX_NAMED),
+                    .take(MAX_ADVERTISED),
             );
         }
         hashes.into_iter().collect()

@@ -1,4 +1,4 @@
-//! The bytes that a chain hashes: of a header, a transaction and a receipt.
+//! The RLP encodings of headers, transactions and receipts, which a block's hash commits to.
 
 use alloy_primitives::{
     B256, Bloom, Log, U256, keccak256,
@@ -8,9 +8,10 @@ use alloy_rlp::Encodable;
 
 use crate::{Header, Receipt, Transaction};
 
-/// How a chain turns the parts of a block into the bytes that its header commits to. The defaults are Ethereum's.
+/// How a chain turns the parts of a block into the bytes that its header commits to. The defaults
+/// are Ethereum's.
 pub trait Encoding: Send + Sync {
-    /// The hash that a header's fields give.
+    /// Computes the block hash from the header's fields.
     fn header_hash(&self, header: &Header) -> B256 {
         let small = |value: Option<alloy_primitives::U64>| value.map(|value| value.to::<u64>());
         alloy_consensus::Header {
@@ -41,12 +42,13 @@ pub trait Encoding: Send + Sync {
         .hash_slow()
     }
 
-    /// A transaction as it was sent. `None` if its type is unknown, or it lacks a field of that type.
+    /// The transaction's EIP-2718 encoding, or `None` if its type is unknown or it lacks a field of
+    /// that type.
     fn transaction(&self, tx: &Transaction) -> Option<Vec<u8>> {
         tx.signed_bytes()
     }
 
-    /// What a receipt holds after Ethereum's four fields, as RLP.
+    /// The RLP of any receipt fields that follow Ethereum's four.
     fn receipt_suffix(&self, _header: &Header, _receipt: &Receipt) -> Vec<u8> {
         Vec::new()
     }
@@ -63,7 +65,7 @@ pub struct EthereumEncoding;
 
 impl Encoding for EthereumEncoding {}
 
-/// The EIP-2718 envelope of this type around a list of fields.
+/// Encodes `fields` as an RLP list in an EIP-2718 envelope of this type.
 pub fn envelope(type_id: u8, fields: &[&dyn Encodable]) -> Vec<u8> {
     let mut encoded = Vec::new();
     fields.iter().for_each(|field| field.encode(&mut encoded));
@@ -129,7 +131,8 @@ impl Transaction {
         )
     }
 
-    /// The transaction as it was sent, if it is one of Ethereum's five types and has all the fields of its type.
+    /// The transaction as it was sent, if it is one of Ethereum's five types and has all the fields
+    /// of its type.
     pub fn signed_bytes(&self) -> Option<Vec<u8>> {
         let mut fields = self.unsigned_fields()?;
         [self.encoded_v()?, self.r?, self.s?]
@@ -155,14 +158,15 @@ impl Transaction {
         ))
     }
 
-    /// Whether a dev node has sent it in another's name. Anvil then writes zero for `r`, and Hardhat the sender.
+    /// Whether a dev node sent the transaction from an impersonated account. Anvil then writes zero
+    /// for `r`, and Hardhat the sender's address.
     pub fn is_impersonated(&self) -> bool {
         self.r.is_some_and(|r| r.bit_len() <= 160)
     }
 }
 
 impl Receipt {
-    /// The receipt as its trie holds it, given the gas that its block has used by its end.
+    /// Encodes the receipt as a leaf of the receipts trie.
     pub(crate) fn encoded(
         &self,
         type_id: u8,
@@ -189,7 +193,8 @@ impl Receipt {
     }
 }
 
-/// Makes blooms, and hashes each address and topic once, since a block's logs repeat them.
+/// Computes log blooms. It caches the hash of each address and topic, since a block's logs repeat
+/// them.
 #[derive(Default)]
 pub(crate) struct Blooms {
     addresses: AddressMap<B256>,

@@ -1,3 +1,5 @@
+//! The errors of loading history.
+
 use std::{fmt, path::PathBuf};
 
 use alloy_primitives::B256;
@@ -5,7 +7,7 @@ use chaintape_core::{ErrorClass, RangeError, RpcError, TransportError};
 
 use crate::{MAX_HOLDERS, StateKey};
 
-/// Why a part of history could not be had.
+/// Why a part of history could not be loaded.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say what each field is")]
@@ -135,7 +137,7 @@ impl HistoryError {
         }
     }
 
-    /// What kind of refusal it is, if it is a node's.
+    /// The class of the node's error, if the node refused a call.
     pub(crate) fn class(&self) -> Option<ErrorClass> {
         if let Self::Refused { error, .. } = self {
             Some(error.class())
@@ -144,8 +146,9 @@ impl HistoryError {
         }
     }
 
-    /// Whether the node or its state is at fault, and not the way in which it was asked.
-    pub(crate) fn is_about_the_block(&self) -> bool {
+    /// Whether the error is about the node or the block's state, so that another method would fail
+    /// too.
+    pub(crate) fn is_block_error(&self) -> bool {
         matches!(
             self.class(),
             Some(ErrorClass::StateMissing | ErrorClass::Lagging)
@@ -153,7 +156,7 @@ impl HistoryError {
             || self.is_fatal()
     }
 
-    /// Whether the node or the cassette does not have this state, as opposed to failing just now.
+    /// Whether the node or the cassette lacks this state, as opposed to having a transient error.
     pub fn is_absent_state(&self) -> bool {
         self.is_miss() || self.class() == Some(ErrorClass::StateMissing)
     }

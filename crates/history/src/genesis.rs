@@ -7,6 +7,7 @@ use std::{
 
 use alloy_primitives::Address;
 use borsh::{BorshDeserialize, BorshSerialize};
+use chaintape_core::ParseError;
 use chaintape_core::{
     fs::{FileError, read_text},
     text::printable,
@@ -28,7 +29,7 @@ const FOREIGN_SECTIONS: [&str; 11] = [
     "scroll",
     "taiko",
 ];
-/// These end as a fork's key does, and are none.
+/// Keys that look like a fork's activation, but are not one.
 const NOT_FORKS: [&str; 2] = ["terminalblocknumber", "blocktime"];
 
 /// How blocks were sealed before a chain's Merge.
@@ -42,7 +43,8 @@ pub enum Consensus {
     Clique,
 }
 
-/// What a genesis file says of a chain's rules. Forks are named in lower case, as in `london` for `londonBlock`.
+/// What a genesis file says of a chain's rules. Forks are named in lower case, as in `london` for
+/// `londonBlock`.
 #[derive(
     Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize,
 )]
@@ -56,11 +58,11 @@ pub struct Genesis {
     pub times: BTreeMap<String, u64>,
     /// The `baseFeeUpdateFraction` of each fork that has one.
     pub blob_fractions: BTreeMap<String, u64>,
-    /// Whether it has a terminal total difficulty.
+    /// Whether the file has a terminal total difficulty.
     pub has_merge: bool,
-    /// `None` if it names neither of the two.
+    /// The consensus engine before the Merge, if the file names Ethash or Clique.
     pub consensus: Option<Consensus>,
-    /// Whether it is of the OP stack.
+    /// Whether the chain is of the OP stack.
     pub is_op_stack: bool,
     /// The contracts of EIP-7002 and EIP-7251, where they are not at Ethereum's addresses.
     pub request_contracts: [Option<Address>; 2],
@@ -69,15 +71,15 @@ pub struct Genesis {
 /// Why a genesis file cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum GenesisError {
-    /// It cannot be read.
+    /// The file cannot be read.
     #[error(transparent)]
     File(#[from] FileError),
-    /// It is no genesis, or not one whose rules are modelled.
+    /// The file is not a genesis, or its chain's rules are not modelled.
     #[error("{}: {}", .0.display(), printable(.1))]
     Invalid(PathBuf, String),
 }
 
-/// geth takes keys in any letter case, and so does Besu.
+/// Indexes entries by their lower-cased keys, since geth and Besu accept any letter case.
 fn lower_case<V>(
     entries: impl IntoIterator<Item = (String, V)>,
 ) -> Result<BTreeMap<String, (String, V)>, String> {
@@ -109,11 +111,12 @@ fn section(key: &str, value: &Value) -> Result<BTreeMap<String, (String, Value)>
 impl Genesis {
     /// Reads a genesis file, or a file with only its `config`.
     pub fn load(path: &Path) -> Result<Self, GenesisError> {
-        Self::parse(&read_text(path)?).map_err(|cause| GenesisError::Invalid(path.into(), cause))
+        Self::parse(&read_text(path)?)
+            .map_err(|cause| GenesisError::Invalid(path.into(), cause.into()))
     }
 
-    /// The same for its text.
-    pub fn parse(text: &str) -> Result<Self, String> {
+    /// Parses the text of a genesis file, or of its `config` alone.
+    pub fn parse(text: &str) -> Result<Self, ParseError> {
         let in_json = |error: serde_json::Error| error.to_string();
         serde_json::from_str::<IgnoredAny>(text).map_err(in_json)?;
         // Only the configuration is parsed, since the accounts beside it can be many.
@@ -126,9 +129,7 @@ impl Genesis {
         let mut config = section("config", &config)?;
         config.retain(|_, (_, value)| !value.is_null());
         if let Some((key, _)) = FOREIGN_SECTIONS.iter().find_map(|name| config.get(*name)) {
-            return Err(format!(
-                "a chain with `{key}` has rules that are not modelled"
-            ));
+            return Err(format!("a chain with `{key}` has rules that are not modelled").into());
         }
         let id = config
             .get("chainid")

@@ -1,4 +1,4 @@
-//! Everyone whom a token's logs have ever named.
+//! Listing a token's holders: every address that its `Transfer` logs have named.
 
 use alloy_primitives::{Address, U256, map::AddressSet};
 use borsh::{BorshDeserialize, BorshSerialize};
@@ -9,9 +9,10 @@ use crate::{
     store::{Key, Record},
 };
 
-/// A token with more is refused, since a run keeps some hundred bytes for each.
+/// The most holders that a token may have, since a run keeps a few hundred bytes for each.
 pub const MAX_HOLDERS: usize = 2_000_000;
-/// The balances of a token that rebases all differ from its logs, so only so many are looked into.
+/// The most holders whose balance is audited. For a rebasing token, every balance differs from the
+/// logs.
 const MAX_HOLDERS_AUDITED: usize = 4;
 
 /// A token's holders before one block.
@@ -20,31 +21,33 @@ const MAX_HOLDERS_AUDITED: usize = 4;
 )]
 #[serde(rename_all = "camelCase")]
 pub struct HolderList {
-    /// The first block that it does not cover.
+    /// The first block that the list does not cover.
     pub before_block: u64,
-    /// In the order in which they were first named.
+    /// The holders, in the order of their first appearance.
     pub holders: Vec<Address>,
 }
 
-/// A list as a node's logs give it. It may lack someone until it has passed [`History::confirm_holders`].
+/// The holders according to a node's logs. The list may be incomplete until it has passed
+/// [`History::confirm_holders`].
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct LoggedHolders {
-    /// The list.
+    /// The list of holders.
     pub list: HolderList,
-    /// The first block whose logs were read. `None` if the token is not deployed yet.
+    /// The first block whose logs were read, or `None` if the token is not deployed yet.
     pub from_block: Option<u64>,
-    /// What the logs leave each holder with.
+    /// Each holder's balance according to the logs.
     pub balances: Vec<U256>,
 }
 
 impl History {
-    /// The list that a cassette has for the time before `block`. Offline, an earlier one will do.
+    /// The cassette's list of holders before `block`. Offline, the latest earlier list is returned
+    /// if there is none for that block.
     pub fn recorded_holders(
         &self,
         token: Address,
         block: u64,
     ) -> Result<Option<HolderList>, HistoryError> {
-        let Some(Record::Holders { lists, .. }) = self.recall(Key::Holders(token))? else {
+        let Some(Record::Holders { lists, .. }) = self.stored_record(Key::Holders(token))? else {
             return Ok(None);
         };
         let serves = |list: &HolderList| {
@@ -53,7 +56,7 @@ impl History {
         Ok(lists.into_iter().rfind(serves))
     }
 
-    /// Reads the token's logs from its deployment up to `block`, without that.
+    /// Reads the token's logs from its deployment up to `block`, exclusive.
     pub async fn logged_holders(
         &self,
         token: Address,
@@ -78,8 +81,9 @@ impl History {
 
     /// Looks for logs that the node has left out, and then records the list.
     ///
-    /// `balances` are the token's own, where it tells them. One that differs from the logs leads to the blocks that
-    /// changed it, and their receipts show whether the token or the node is at fault. So does the supply.
+    /// `balances` has the result of `balanceOf` for each holder, where there is one. For a balance
+    /// that differs from the logs, bisection finds the blocks that changed it, and their receipts
+    /// show whether the token or the node is at fault. The total supply is checked in the same way.
     pub async fn confirm_holders(
         &self,
         token: Address,

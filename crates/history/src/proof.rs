@@ -1,8 +1,8 @@
-//! Holding a block against its own hash.
+//! Proving a block against its own hash.
 //!
-//! The hash commits to the header, and the header's roots to every transaction, receipt and log. So a block that passes
-//! here is the block of that hash, whoever served it. That the hash is of the right history is for the caller to show,
-//! by the chain of parent hashes.
+//! The hash commits to the header, and the header's roots to every transaction, receipt and log. So
+//! a block that passes is the block with that hash, whoever served it. The caller must still show
+//! that the hash belongs to the right history, by the chain of parent hashes.
 
 use alloy_consensus::proofs::{calculate_withdrawals_root, ordered_trie_root_with_encoder};
 use alloy_primitives::{B256, KECCAK256_EMPTY, keccak256};
@@ -16,7 +16,7 @@ fn root_of(items: &[Vec<u8>]) -> B256 {
 }
 
 impl Header {
-    /// Checks that its fields give its hash.
+    /// Checks that the header's fields hash to its `hash`.
     pub fn prove(&self, encoding: &dyn Encoding) -> Result<(), HistoryError> {
         match encoding.header_hash(self) {
             hash if hash == self.hash => Ok(()),
@@ -25,9 +25,9 @@ impl Header {
         }
     }
 
-    /// Whether it only stands in for a block of which a node knows just the number and the hash. Such a header names no
-    /// state and no work, so there is nothing to replay in it.
-    pub(crate) fn is_stand_in(&self) -> bool {
+    /// Whether this is a placeholder for a block of which the node knows only the number and hash.
+    /// It has no state root and used no gas, so there is nothing to replay.
+    pub(crate) fn is_placeholder(&self) -> bool {
         self.state_root.is_none_or(|root| root.is_zero())
             && self.gas_used == 0
             && self.parent_hash.is_zero()
@@ -42,7 +42,8 @@ impl Header {
 }
 
 impl Block {
-    /// The root that its transactions give. The error names one that cannot be encoded, or that has another's hash.
+    /// Computes the transactions root. Fails on a transaction that cannot be encoded, or whose
+    /// fields do not give its hash.
     pub fn transactions_root(&self, encoding: &dyn Encoding) -> Result<B256, HistoryError> {
         let mut encoded = Vec::with_capacity(self.transactions.len());
         for (index, (tx, _)) in self.transactions.iter().enumerate() {
@@ -52,7 +53,8 @@ impl Block {
                 type_id: tx.type_id(),
             };
             let bytes = encoded.push_mut(encoding.transaction(tx).ok_or(unknown)?);
-            // Anvil mixes the sender into such a hash, which then only names the transaction.
+            // Anvil mixes the sender into the hash of an impersonated transaction, so its fields
+            // cannot give that.
             if keccak256(bytes) != tx.hash && !tx.is_impersonated() {
                 let cause = format!(
                     "the fields of transaction {index} ({}) do not give its hash, so one of them was changed",
@@ -64,7 +66,7 @@ impl Block {
         Ok(root_of(&encoded))
     }
 
-    /// The root that its receipts give. The error names one whose gas does not fit the running total.
+    /// Computes the receipts root. Fails on a receipt whose gas does not fit the cumulative total.
     pub fn receipts_root(&self, encoding: &dyn Encoding) -> Result<B256, HistoryError> {
         let mut encoded = Vec::with_capacity(self.transactions.len());
         let mut gas = 0_u64;
@@ -91,8 +93,9 @@ impl Block {
         Ok(root_of(&encoded))
     }
 
-    /// Checks that its header gives its hash, and that its transactions, receipts and withdrawals give the header's
-    /// roots. For a chain whose encoding is not known, only checks that the receipts add up to the header's gas.
+    /// Checks the header against the block hash, and the transactions, receipts and withdrawals
+    /// against the header's roots. Without an `encoding`, it only checks that the receipts add up
+    /// to the header's gas.
     pub fn prove(&self, encoding: Option<&dyn Encoding>) -> Result<(), HistoryError> {
         let header = &self.header;
         let Some(encoding) = encoding else {
@@ -109,7 +112,8 @@ impl Block {
                 || self.receipts_root(encoding),
             ),
         };
-        // Hardhat gives the empty blocks that it mines in bulk the hash of no bytes, for the root of no transactions.
+        // For the empty blocks that it mines in bulk, Hardhat gives the hash of no bytes as the
+        // transactions root.
         let is_said_to_be_empty =
             self.transactions.is_empty() && header.transactions_root == Some(KECCAK256_EMPTY);
         if Some(transactions_root?) != header.transactions_root && !is_said_to_be_empty {
@@ -137,7 +141,7 @@ impl Block {
             sum.saturating_add(receipt.gas_used)
         });
         let stated = self.header.gas_used;
-        // Amsterdam's header counts gas otherwise.
+        // From Amsterdam on, the header's gas is not the sum of the receipts'.
         if listed == stated || self.header.slot_number.is_some() {
             return Ok(());
         }

@@ -18,7 +18,8 @@ pub(crate) fn decode<'a, T: Deserialize<'a>>(
     })
 }
 
-/// A hex quantity. An empty string is not zero: it is a node that failed without saying so.
+/// Decodes a hex quantity. An empty one is an error and not zero, since it comes from a node that
+/// failed silently.
 pub(crate) fn hex_number(method: &str, result: &RawJson) -> Result<U256, HistoryError> {
     let digits = decode::<&str>(method, result)?.strip_prefix("0x");
     // Some nodes write an empty slot as `0x`.
@@ -39,10 +40,10 @@ pub(crate) struct FullBlock {
     header: Header,
 }
 
-/// Which transaction a receipt is of.
+/// The transaction, block and sender that a receipt names.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Placement {
+struct ReceiptOrigin {
     transaction_hash: B256,
     block_hash: B256,
     from: Option<Address>,
@@ -77,8 +78,8 @@ impl FullBlock {
                 header.number
             )));
         }
-        let placements: Vec<Placement> = decode("eth_getBlockReceipts", receipts)?;
-        let receipts = placements
+        let origins: Vec<ReceiptOrigin> = decode("eth_getBlockReceipts", receipts)?;
+        let receipts = origins
             .into_iter()
             .zip(decode::<Vec<Receipt>>("eth_getBlockReceipts", receipts)?);
         let mut receipts: HashMap<_, _> = receipts
@@ -136,7 +137,8 @@ pub(crate) struct LogRow {
     log_index: U64,
 }
 
-/// The logs in chain order, each after its block and its transaction's index. A row that is there twice counts once.
+/// The logs in chain order, each with its block number and transaction index. Duplicate rows count
+/// once.
 pub(crate) fn in_order(rows: Vec<LogRow>) -> impl Iterator<Item = ((u64, usize), Log)> {
     let rows: BTreeMap<_, _> = rows
         .into_iter()

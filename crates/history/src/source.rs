@@ -15,26 +15,26 @@ use crate::{
     StateValue, TransferList,
 };
 
-/// A node behind a load balancer may be on a sibling fork for so many of the newest blocks.
+/// The number of newest blocks for which a node behind a load balancer may be on a sibling fork.
 pub const UNSETTLED_BLOCKS: u64 = 8;
 
 /// What a node's traces say about where a contract is called.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct TraceSearch {
-    /// The last block covered. A survey may stop before the end of the range that was asked for.
+    /// The last block covered. A search may stop before the end of the range that was asked for.
     pub last: u64,
     /// The covered blocks in which no call reaches the contract.
     pub idle: HashSet<u64>,
-    /// The block and hash of each transaction said to reach it, if the node named them. Replay checks the claim. The
-    /// hash is zero where a trace has none.
+    /// The block and hash of each transaction that reaches the contract, if the node named them.
+    /// The replay checks this list. The hash is zero where a trace has none.
     pub callers: Option<BTreeSet<(u64, B256)>>,
-    /// The hash of each block that has such a transaction, where the traces name it.
+    /// The hash of each block with such a transaction, where the node gave it.
     pub hashes: HashMap<u64, B256>,
 }
 
 impl TraceSearch {
-    /// The survey that rules out none of the blocks up to `last`.
-    pub fn blind(last: u64) -> Self {
+    /// The result that rules out none of the blocks up to `last`.
+    pub fn inconclusive(last: u64) -> Self {
         Self {
             last,
             ..Self::default()
@@ -42,7 +42,7 @@ impl TraceSearch {
     }
 }
 
-/// The past of one EVM chain, as a node tells it. Nothing that it gives is proven yet.
+/// The history of one EVM chain, as a node reports it. Nothing that it returns is proven yet.
 #[async_trait]
 pub trait HistorySource: fmt::Debug + Send + Sync {
     /// The chain's id.
@@ -51,7 +51,7 @@ pub trait HistorySource: fmt::Debug + Send + Sync {
     /// The newest block's number.
     async fn head(&self) -> Result<u64, HistoryError>;
 
-    /// The header that this height has right now.
+    /// The header that is currently at this height.
     async fn header(&self, number: u64) -> Result<Header, HistoryError>;
 
     /// The header that is `latest`, `safe` or `finalized` right now, if there is one.
@@ -67,19 +67,17 @@ pub trait HistorySource: fmt::Debug + Send + Sync {
         }
     }
 
-    /// Everyone whom the `Transfer` logs of `token` name in these blocks.
+    /// Every address that the `Transfer` logs of `token` name in these blocks.
     async fn holders(
         &self,
         _token: Address,
         _blocks: RangeInclusive<u64>,
     ) -> Result<LoggedHolders, HistoryError> {
-        Err(HistoryError::Refused {
-            method: "eth_getLogs".into(),
-            error: RpcError::new(-32601, "this source has no logs"),
-        })
+        Err(no_logs())
     }
 
-    /// Fails if it can show that someone who has dealt with `holder` is not `known`. A source that cannot err has no need to.
+    /// Fails if the source can show a counterparty of `holder` that is not `known`. The default
+    /// suits a source whose logs are always complete.
     async fn audit_holder(
         &self,
         _token: Address,
@@ -96,14 +94,15 @@ pub trait HistorySource: fmt::Debug + Send + Sync {
     /// The number of the block that holds a transaction.
     async fn locate(&self, transaction: B256) -> Result<u64, HistoryError>;
 
-    /// Reads all the values in one round. There is one result for each, in order. The `known` code need not be fetched.
+    /// Reads all the values in one round. There is one result for each, in order. The `known` code
+    /// need not be fetched.
     async fn read(
         &self,
         reads: &[Read],
         known: &KnownCode,
     ) -> Vec<Result<StateValue, HistoryError>>;
 
-    /// The ether of a few accounts after a block, where it does no harm if that cannot be had.
+    /// The balances of a few accounts after a block, for a caller that can do without them.
     async fn spot_balances(
         &self,
         after: BlockId,
@@ -126,56 +125,69 @@ pub trait HistorySource: fmt::Debug + Send + Sync {
             .collect()
     }
 
-    /// Checks values that it gave, by a proof or by asking in another way. A source that cannot err has no need to.
+    /// Confirms values that the source returned, by a proof or with another method. The default
+    /// suits a source that is never wrong.
     async fn confirm(&self, _claims: &[Claim], _known: &KnownCode) -> Result<(), HistoryError> {
         Ok(())
     }
 
-    /// Whether it is a dev node, whose state may be set by hand between blocks.
+    /// Whether the source is a dev node, whose state may be set by hand between blocks.
     async fn is_dev_node(&self) -> bool {
         false
     }
 
-    /// Whether it has turned out to read state only by a block's number, and not by its hash.
+    /// Whether the source has turned out to read state only by block number, and not by hash.
     fn reads_by_number(&self) -> bool {
         false
     }
 
-    /// Whether it has turned out to read many values in one call, so that a wrong guess costs next to nothing.
+    /// Whether the source has turned out to read many values in one call, so that a wrong guess
+    /// costs next to nothing.
     fn reads_in_bulk(&self) -> bool {
         false
     }
 
-    /// How many calls it has sent so far.
+    /// The number of calls that the source has sent so far.
     fn calls_made(&self) -> u64 {
         0
     }
 
-    /// The keys that a block's first `count` transactions are likely to read, if the node can tell. The list may be wrong
-    /// in any way.
+    /// The keys that a block's first `count` transactions are likely to read, if the node can tell.
+    /// The list may be wrong in any way.
     async fn likely_reads(&self, _block: &Block, _count: usize) -> Vec<StateKey> {
         Vec::new()
     }
 
-    /// Looks for blocks at the start of the range that never call `target`. With an `interval`, a node that has no
-    /// traces is asked for logs, and for the account after blocks that far apart. That misses calls which leave no mark.
-    async fn survey(
+    /// Looks for blocks at the start of the range that never call `target`. With an `interval`, a
+    /// node that has no traces is asked for logs, and for the account every `interval` blocks. That
+    /// misses calls which emit no log and change nothing.
+    async fn search_traces(
         &self,
         _target: Address,
         blocks: RangeInclusive<u64>,
         _interval: Option<u64>,
     ) -> TraceSearch {
-        TraceSearch::blind(*blocks.end())
+        TraceSearch::inconclusive(*blocks.end())
     }
 
-    /// The transfers of `token` from or to `holder`: at least those in `blocks` and in the `seconds_before` the first of
-    /// them. `last_hash` is that of the last of `blocks`, if it is known.
+    /// The transfers of `token` from or to `holder`: at least those in `blocks` and in the
+    /// `seconds_before` the first of them. `last_hash` is that of the last of `blocks`, if it is
+    /// known.
     async fn transfers(
         &self,
-        token: Address,
-        holder: Address,
-        blocks: RangeInclusive<u64>,
-        last_hash: Option<B256>,
-        seconds_before: u64,
-    ) -> Result<TransferList, HistoryError>;
+        _token: Address,
+        _holder: Address,
+        _blocks: RangeInclusive<u64>,
+        _last_hash: Option<B256>,
+        _seconds_before: u64,
+    ) -> Result<TransferList, HistoryError> {
+        Err(no_logs())
+    }
+}
+
+fn no_logs() -> HistoryError {
+    HistoryError::Refused {
+        method: "eth_getLogs".into(),
+        error: RpcError::new(-32601, "this source has no logs"),
+    }
 }

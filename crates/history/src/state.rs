@@ -18,7 +18,8 @@ use crate::BlockId;
 pub enum StateKey {
     /// An account's balance and code.
     Account(Address),
-    /// An account's nonce. It has a key of its own, since no opcode reads it and it costs a call to fetch.
+    /// An account's nonce. It has a key of its own, since no opcode reads it and it costs a call to
+    /// fetch.
     Nonce(Address),
     /// One storage slot.
     Slot(Address, U256),
@@ -27,7 +28,7 @@ pub enum StateKey {
 }
 
 impl StateKey {
-    /// The account that it belongs to. A block's hash has none.
+    /// The account that the key belongs to. A block hash has none.
     pub fn address(self) -> Option<Address> {
         match self {
             Self::Account(address) | Self::Nonce(address) | Self::Slot(address, _) => Some(address),
@@ -90,7 +91,7 @@ pub enum StateValue {
 }
 
 impl StateValue {
-    /// The ether of an account, or else zero.
+    /// The balance if this is an account, and otherwise zero.
     pub fn balance(&self) -> U256 {
         if let Self::Account(Some(account)) = self {
             account.balance
@@ -99,7 +100,8 @@ impl StateValue {
         }
     }
 
-    /// The account with these three, as JSON-RPC gives them.
+    /// Builds an account from what JSON-RPC returns. One with no balance, nonce or code does not
+    /// exist.
     pub fn account(balance: U256, nonce: u64, code: Bytes) -> Self {
         let exists = !balance.is_zero() || nonce != 0 || !code.is_empty();
         Self::Account(exists.then(|| Account {
@@ -122,7 +124,7 @@ impl StateValue {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Account {
-    /// In wei.
+    /// The balance in wei.
     pub balance: U256,
     /// The hash of `code`.
     pub code_hash: B256,
@@ -135,44 +137,47 @@ pub struct Account {
 /// Whether a result depends on a read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Need {
-    /// Execution cannot go on without it.
+    /// Execution cannot go on without the value.
     Needed,
-    /// It may be wrong or fail, and changes no result.
+    /// The read is speculative. It may be unnecessary or fail, and changes no result.
     Guess,
-    /// A guess that is read only where it costs no call.
+    /// The read is a guess that is made only where it costs no extra call.
     Spare,
 }
 
 /// One value to fetch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Read {
-    /// The block at whose end it is read. With a hash of zero it goes by its number, which suits only a settled block.
+    /// The block at whose end the value is read. With a zero hash the block is requested by number,
+    /// which is safe only past the reach of a reorg.
     pub after: BlockId,
-    /// What is read.
+    /// The key to read.
     pub key: StateKey,
-    /// Whether a result depends on it.
+    /// Whether a result depends on the value.
     pub need: Need,
 }
 
-/// A value that a verdict is to rest on.
+/// A read with the value that it returned, to be confirmed before a verdict depends on it.
 pub type Claim = (Read, StateValue);
 
-/// The state at the end of a block, as far as the next block and its checks have read it. With this, that block replays
-/// by itself.
+/// The state at the end of a block, as far as the next block and its checks have read it. It is
+/// enough to replay that block by itself.
 #[derive(
     Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize,
 )]
 #[serde(rename_all = "camelCase")]
 pub struct Witness {
-    /// Whether it holds all that the next block's transactions read.
+    /// Whether the witness holds everything that the next block's transactions read.
     pub is_whole: bool,
     /// Whether some value was asked for by the block's number, and so is not tied to its hash.
     pub by_number: bool,
-    /// The keys whose values come from replaying earlier blocks, and were not confirmed by the node.
+    /// The keys whose values come from replaying earlier blocks, and were not confirmed by the
+    /// node.
     pub carried: BTreeSet<StateKey>,
-    /// The keys whose values a proof or a second read has confirmed, as a verdict rests on them.
+    /// The keys whose values a proof or a second read has confirmed, because a verdict depends on
+    /// them.
     pub confirmed: BTreeSet<StateKey>,
-    /// The values.
+    /// The value of each key.
     pub values: BTreeMap<StateKey, StateValue>,
 }
 
@@ -197,7 +202,7 @@ impl Witness {
         self.confirmed.extend(later.confirmed);
     }
 
-    /// Drops the values that the node has not confirmed.
+    /// Drops the values that were carried from earlier blocks and not returned by the node.
     pub fn drop_carried(&mut self) {
         for key in std::mem::take(&mut self.carried) {
             self.values.remove(&key);

@@ -1,4 +1,4 @@
-//! ERC-20 transfers, as logs tell them.
+//! ERC-20 transfers, as decoded from logs.
 
 use std::ops::RangeInclusive;
 
@@ -36,7 +36,8 @@ impl Transfer {
             .is_some_and(|topic| Self::WRAPPING.contains(topic))
     }
 
-    /// All that the logs of one transaction move: its transfers, and as mints and burns, WETH's deposits and withdrawals.
+    /// All token movements in one transaction's logs: its transfers, plus WETH's deposits and
+    /// withdrawals as mints and burns.
     pub fn moves<'a>(logs: impl Iterator<Item = &'a Log> + Clone) -> Vec<Self> {
         let transfers = logs.clone().filter_map(Self::of);
         let wrapping = |log: &Log| {
@@ -48,7 +49,7 @@ impl Transfer {
             ];
             let (from, to) = sides[Self::WRAPPING.iter().position(|known| *known == topic)?];
             let value = B256::try_from(&log.data.data[..]).ok()?.into();
-            // Many wrappers log a mint or a burn as well.
+            // Many wrappers log a mint or a burn as well, which must not count twice.
             let is_logged = transfers
                 .clone()
                 .any(|other| (other.token, other.from, other.to) == (token, from, to));
@@ -63,7 +64,8 @@ impl Transfer {
             .collect()
     }
 
-    /// The sender and the recipient in a `Transfer` log of an ERC-20 or an ERC-721 token. Early tokens index neither.
+    /// The sender and the recipient in a `Transfer` log of an ERC-20 or an ERC-721 token. Early
+    /// tokens index neither.
     pub fn parties(log: &Log) -> Option<[Address; 2]> {
         let (Self::TOPIC, indexed) = log
             .topics()
@@ -77,7 +79,7 @@ impl Transfer {
         Some([words.next()?, words.next()?])
     }
 
-    /// The transfer in a log. An ERC-721 one has no data, and is none.
+    /// Decodes an ERC-20 `Transfer` log. An ERC-721 log has no data, and gives `None`.
     pub fn of(log: &Log) -> Option<Self> {
         let [Self::TOPIC, from, to, ..] = *log.topics() else {
             return None;
@@ -92,18 +94,18 @@ impl Transfer {
     }
 }
 
-/// A transfer and its place in history.
+/// A transfer and its position in history.
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize,
 )]
 pub struct PastTransfer {
-    /// Its block.
+    /// The number of the transfer's block.
     pub block: u64,
-    /// Its transaction's place in the block.
+    /// The index of the transfer's transaction in the block.
     pub transaction: usize,
-    /// The block's time.
+    /// The block's timestamp.
     pub timestamp: u64,
-    /// What moved.
+    /// The token, parties and amount.
     pub transfer: Transfer,
 }
 
@@ -117,25 +119,26 @@ pub struct TransferList {
     pub from_block: u64,
     /// The last block.
     pub to_block: u64,
-    /// The time of the first block, if a window was to reach back to it.
+    /// The timestamp of the first block, if the list was extended back to cover a time window.
     pub from_time: Option<u64>,
-    /// The number and time of the block that the window was counted back from.
+    /// The number and timestamp of the block from which that window was counted back.
     pub window_end: Option<(u64, u64)>,
     /// The transfers, in chain order.
     pub transfers: Vec<PastTransfer>,
-    /// Why they may not be all that changed the holder's balance.
+    /// The reason why the transfers may not account for every change of the holder's balance.
     pub doubt: Option<String>,
 }
 
 impl TransferList {
-    /// Whether it has the transfers of `blocks`, and of the `seconds` before the first of them, whose time may be known.
+    /// Whether the list covers `blocks` and the `seconds` before the first of them. `time` is that
+    /// block's timestamp, if it is known.
     pub(crate) fn covers(
         &self,
         blocks: &RangeInclusive<u64>,
         time: Option<u64>,
         seconds: u64,
     ) -> bool {
-        // An earlier block's time asks for more than is needed, and so is safe.
+        // Counting back from an earlier block's time demands more than is needed, and so is safe.
         let earlier = self
             .window_end
             .filter(|(number, _)| number <= blocks.start())

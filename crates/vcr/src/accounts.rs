@@ -1,7 +1,8 @@
-//! An account in one call or in three.
+//! Treating `eth_getAccountInfo` and the three standard account calls as equivalent.
 //!
-//! Foundry asks both ways at once, and drops the slower. So which calls reach a recording varies from run to run, and
-//! a replay answers each way from the other. A cassette keeps the three, which every node has.
+//! Foundry sends both forms at once, and drops the slower. So which calls reach a recording varies
+//! from run to run, and a replay answers each form from the other. A cassette stores the three
+//! standard calls, which every node has.
 
 use std::io;
 
@@ -17,7 +18,8 @@ const PARTS: [(&str, &str); 3] = [
     ("code", "eth_getCode"),
 ];
 
-/// The result of a call for an account, or for a part of one, from the results of the other way to ask.
+/// Derives the result of `eth_getAccountInfo` from the three standard calls, or that of one of them
+/// from `eth_getAccountInfo`.
 pub fn derive_account(
     call: &RpcCall,
     recorded: &dyn Fn(&RpcCall) -> Option<RawJson>,
@@ -41,7 +43,8 @@ pub fn derive_account(
     ask(INFO)?.get(field).cloned().map(Into::into)
 }
 
-/// Puts the three calls in place of each `eth_getAccountInfo` that says no more, so that it does not matter who won.
+/// Replaces each `eth_getAccountInfo` that has no further fields with the three standard calls, so
+/// that the cassette is the same whichever form won the race.
 pub(crate) fn split_infos(cassette: &mut Cassette) -> io::Result<()> {
     let infos: Vec<_> = cassette
         .readable_requests()

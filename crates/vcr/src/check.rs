@@ -1,4 +1,4 @@
-//! Asking a live service again, to find what a cassette no longer tells truly.
+//! Finding stale answers in a cassette, by sending its requests to a live service again.
 
 use chaintape_core::{
     ErrorClass, HttpRequest, REDACTED, RawJson, RpcCall, RpcReply, Transport, TransportError,
@@ -10,17 +10,17 @@ use serde_json::{Value, json};
 use crate::{
     Cassette, Difference, Request, Response,
     cassette::Sendable,
-    methods::{is_worth_keeping, only_reads, request_only_reads},
+    methods::{is_recordable, only_reads, request_only_reads},
 };
 
-/// Methods that tell of the present.
-const MOVING_METHODS: &str = "eth_blockNumber eth_gasPrice eth_maxPriorityFeePerGas eth_blobBaseFee eth_syncing eth_accounts \
+/// The methods whose answers change with the chain's head or the node's condition.
+const VOLATILE_METHODS: &str = "eth_blockNumber eth_gasPrice eth_maxPriorityFeePerGas eth_blobBaseFee eth_syncing eth_accounts \
     eth_getFilterLogs net_peerCount web3_clientVersion anvil_nodeInfo anvil_metadata hardhat_metadata txpool_content txpool_status \
     getSlot getSlotLeader getBlockHeight getEpochInfo getLatestBlockhash getRecentBlockhash isBlockhashValid getHealth getVersion \
     getIdentity getSupply getTransactionCount getFirstAvailableBlock minimumLedgerSlot getRecentPrioritizationFees \
     getRecentPerformanceSamples getClusterNodes getVoteAccounts getFeeForMessage simulateTransaction";
 
-/// Methods that mean the newest block unless they have this many parameters.
+/// The methods that default to the newest block unless they have this many parameters.
 const PINNED_BY: [(&str, usize); 8] = [
     ("eth_getBalance", 2),
     ("eth_getCode", 2),
@@ -32,8 +32,8 @@ const PINNED_BY: [(&str, usize); 8] = [
     ("eth_getProof", 3),
 ];
 
-/// The ends of the places in an answer that change while the answer does not.
-const MOVING_PLACES: [&str; 8] = [
+/// The endings of the JSON paths whose values change without making an answer stale.
+const VOLATILE_FIELDS: [&str; 8] = [
     ".confirmations",
     ".confirmationStatus",
     ".context.slot",
@@ -47,9 +47,10 @@ const MOVING_PLACES: [&str; 8] = [
 /// What [`check`] found.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct CheckReport {
-    /// Requests that get the same answer as they did.
+    /// The number of requests whose answer is unchanged.
     pub fresh: usize,
-    /// Requests that were not compared: they always move, may have an effect, or need a method that this service lacks.
+    /// The number of requests that were not compared: their answer always changes, they may have an
+    /// effect, or the service lacks their method.
     pub ignored: usize,
     /// Requests whose answer has changed.
     pub stale: Vec<Stale>,
@@ -71,13 +72,14 @@ pub struct Stale {
 pub struct Unanswered {
     /// The request.
     pub request: String,
-    /// Why.
+    /// The reason why the request got no answer.
     pub reason: String,
 }
 
-/// Compares the last answer of each request with the one that `live` gives now. Nothing with an effect is sent.
+/// Compares the last answer of each request with the one that `live` gives now. Nothing with an
+/// effect is sent.
 ///
-/// The error is a service that can answer nothing, or is another chain.
+/// Fails if the service can answer nothing, or is on another chain.
 pub async fn check(
     cassette: &Cassette,
     live: &dyn Transport,
@@ -128,7 +130,7 @@ pub async fn check(
                 ));
             }
             (Some(Response::Rpc(RpcReply::Result(_))), Some(Ok(Response::Rpc(now))))
-                if !is_worth_keeping(request.rpc_method().unwrap_or_default(), &now) =>
+                if !is_recordable(request.rpc_method().unwrap_or_default(), &now) =>
             {
                 unanswered(now.into_result().map_or_else(
                     |error| error.to_string(),
@@ -204,7 +206,7 @@ fn is_settled_call(call: &RpcCall) -> bool {
     only_reads(method)
         && !(is_open_ended
             || names_a_tag
-            || MOVING_METHODS.split(' ').any(|moving| moving == method))
+            || VOLATILE_METHODS.split(' ').any(|moving| moving == method))
 }
 
 fn is_settled_request(request: &HttpRequest) -> bool {
@@ -244,7 +246,7 @@ fn difference(recorded: &Response, now: &Response) -> Option<Difference> {
         .zip(reason(now))
         .is_none_or(|(recorded, now)| recorded == now);
     Difference::first(&comparable(recorded), &comparable(now), &|place| {
-        MOVING_PLACES.iter().any(|end| place.ends_with(end))
+        VOLATILE_FIELDS.iter().any(|end| place.ends_with(end))
             || (is_same_reason && place.ends_with("error.message"))
     })
 }

@@ -1,4 +1,7 @@
-//! The file beside a cassette that a recording writes as it goes. It is also the recording's lock.
+//! The journal, `FILE.partial`, to which a recording appends each answer as it arrives.
+//!
+//! It lets a recording be resumed after a failure or a kill. An advisory lock on it keeps other
+//! recordings off the cassette.
 
 use std::{
     fs::{self, File, TryLockError},
@@ -18,7 +21,8 @@ pub(crate) struct Journal {
     file: File,
     lines: LineWriter,
     pending: Vec<u8>,
-    /// Whether the file still has an earlier recording's lines, which go once there is a new one.
+    /// Whether the file still has an earlier recording's lines. They are dropped when the first new
+    /// one is added.
     is_stale: bool,
 }
 
@@ -66,7 +70,7 @@ impl Journal {
                 }
                 Err(TryLockError::Error(cause)) => return Err(error(cause).into()),
             }
-            // The last holder may have removed the file between our opening and locking it.
+            // The previous holder may have removed the file between the open and the lock.
             let locked = file
                 .try_clone()
                 .and_then(Handle::from_file)
@@ -87,7 +91,7 @@ impl Journal {
         &self.path
     }
 
-    /// What an unfinished recording left. New lines go after the last whole one.
+    /// Reads what an unfinished recording left. New lines go after the last complete one.
     pub(crate) fn resume(&mut self) -> io::Result<Cassette> {
         let mut lines = LineReader::default();
         let mut line = Vec::new();
@@ -109,7 +113,8 @@ impl Journal {
         Ok(lines.cassette)
     }
 
-    /// Starts afresh. A recording that gets no answer at all leaves the earlier one to be continued.
+    /// Starts afresh. A recording that gets no answer at all leaves the earlier one to be
+    /// continued.
     pub(crate) fn restart(&mut self) {
         self.is_stale = true;
     }
@@ -150,7 +155,7 @@ impl Journal {
         Ok(())
     }
 
-    /// Ends the recording and leaves nothing to continue.
+    /// Ends the recording, and leaves nothing to resume.
     pub(crate) fn discard(mut self) -> io::Result<()> {
         self.pending.clear();
         self.file.set_len(0)

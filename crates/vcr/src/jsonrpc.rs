@@ -6,8 +6,9 @@ use serde_json::{json, value::RawValue};
 
 use crate::cassette::present;
 
-/// The code of every error that chaintape itself answers with. No client takes it for a revert or a rate limit.
-pub(crate) const OUR_ERROR: i64 = -32099;
+/// The code of every error that chaintape itself answers with. No client takes it for a revert or a
+/// rate limit.
+pub(crate) const CHAINTAPE_ERROR: i64 = -32099;
 const INVALID_REQUEST: i64 = -32600;
 const MAX_CALLS: usize = 100_000;
 
@@ -23,12 +24,12 @@ struct Incoming {
 /// One call or a batch, as a client sent it.
 pub(crate) struct Message {
     is_batch: bool,
-    /// `None` for a member of a batch that is not a call.
+    /// The calls, with `None` for a member of a batch that is not a valid call.
     calls: Vec<Option<Incoming>>,
 }
 
 impl Message {
-    /// `None` if the body is something other than JSON-RPC.
+    /// Parses a request body. Returns `None` if it is not JSON-RPC.
     pub(crate) fn parse(body: &[u8]) -> Option<Self> {
         let call = |json: &[u8]| {
             json.starts_with(b"{")
@@ -52,7 +53,8 @@ impl Message {
             .then_some(Self { is_batch, calls })
     }
 
-    /// The reply, with the client's own ids. It is empty if the message held only notifications.
+    /// Sends the calls to `transport`, and returns the reply with the client's own ids. It is empty
+    /// if the message held only notifications.
     pub(crate) async fn answer(
         self,
         transport: &dyn Transport,
@@ -83,7 +85,10 @@ impl Message {
                 return Some(refusal("invalid request"));
             };
             let outcome = results.next()?.unwrap_or_else(|error| {
-                RpcReply::Error(RpcError::new(OUR_ERROR, format!("chaintape: {error}")))
+                RpcReply::Error(RpcError::new(
+                    CHAINTAPE_ERROR,
+                    format!("chaintape: {error}"),
+                ))
             });
             Some(reply(call.id.as_ref()?.as_str(), &outcome))
         });

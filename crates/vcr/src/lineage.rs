@@ -1,13 +1,19 @@
 //! Naming a node's state by the writes that have led to it.
 //!
-//! A request is recorded and matched together with that name, so an answer is only ever given after the same writes in
-//! the same order. Each write turns the name into a hash of itself and the old name. `evm_revert` goes back to the name
-//! that its snapshot had, which lets tests that revert between them replay alone and in any order.
+//! On a dev node, the same request has different answers before and after a write, such as a
+//! transaction or `evm_mine`. So the recorder and the player both keep a name for the current
+//! state, and a request is stored and matched together with it. An answer is thus only ever
+//! replayed after the same writes in the same order.
 //!
-//! The same write, sent from the same state a second time, leads to a state of its own, since its block has another
-//! time and hash.
-//!
-//! Endpoints with one chain id may be one node, such as its HTTP and its WebSocket URL, and so share their states.
+//! - The initial state's name is empty. A write replaces the name with a hash of the write and the
+//!   old name.
+//! - `evm_revert` restores the name that its snapshot had, and applies again the writes that a
+//!   revert does not undo. So tests that revert between them can be replayed alone and in any
+//!   order.
+//! - The same write, sent from the same state a second time, leads to a new state, since its block
+//!   has another timestamp and hash.
+//! - Endpoints with one chain id share their states, since they may be one node's HTTP and
+//!   WebSocket URLs.
 
 use std::collections::HashMap;
 
@@ -21,17 +27,18 @@ use crate::{
     methods::{is_revertible, is_write, request_is_write},
 };
 
-/// A write always names its state, which tells it from one that release 0.1 has recorded.
+/// The name of the initial state in a write's key. Release 0.1 recorded writes without a state, so
+/// this tells the two apart.
 pub(crate) const FIRST_STATE: &str = "start";
 
-/// The states of one chain.
+/// The sequence of states of one chain.
 #[derive(Debug, Default)]
 pub(crate) struct Lineage {
-    /// Every state since the first, in order.
+    /// The name of every state after the initial one, in order.
     later_states: Vec<String>,
     times_sent: HashMap<Request, u32>,
     snapshots: Vec<Snapshot>,
-    /// The writes that no revert takes back.
+    /// The writes that no revert undoes, such as impersonation.
     settings: Vec<Request>,
 }
 
@@ -43,12 +50,12 @@ struct Snapshot {
     endpoint: String,
 }
 
-/// Those of every endpoint.
+/// The lineages of all endpoints.
 #[derive(Debug, Default)]
 pub(crate) struct Lineages {
-    /// Each endpoint's place in `all`, by its name.
+    /// The index in `all` for each endpoint's name.
     places: HashMap<String, usize>,
-    /// The same by the chain's id.
+    /// The index in `all` for each chain id.
     chains: HashMap<String, usize>,
     all: Vec<Lineage>,
 }
@@ -81,7 +88,7 @@ impl Lineages {
     }
 }
 
-/// The start of a path that names its endpoint.
+/// The prefix of a path that names its endpoint.
 pub(crate) fn endpoint_of(path: &str) -> &str {
     &path[..path.len() - split_endpoint(path).1.len()]
 }
@@ -116,12 +123,12 @@ fn snapshot_id(id: &Value) -> Option<u128> {
 }
 
 impl Lineage {
-    /// How often the state has changed.
+    /// The number of state changes so far.
     pub(crate) fn changes(&self) -> usize {
         self.later_states.len()
     }
 
-    /// The state after so many changes.
+    /// The name of the state after this many changes.
     pub(crate) fn state_after(&self, changes: usize) -> &str {
         changes
             .checked_sub(1)
@@ -133,7 +140,8 @@ impl Lineage {
         self.state_after(self.changes())
     }
 
-    /// What a request is stored under if it is sent now. A write moves on to the next state.
+    /// The key under which a request is stored if it is sent now. A write also advances to the next
+    /// state.
     pub(crate) fn key(&mut self, path: &str, request: &Request) -> Request {
         let method = request.rpc_method().unwrap_or_default();
         if !request.is_write() {
@@ -150,7 +158,8 @@ impl Lineage {
                 self.state()
             });
         }
-        // The other endpoint may be another node with the same chain id, whose revert would not take this write back.
+        // Another endpoint may be another node with the same chain id, so reverting to its
+        // snapshots would not undo this write.
         self.snapshots
             .retain(|snapshot| snapshot.endpoint == split_endpoint(path).0);
         if let Some(key) = method
@@ -172,7 +181,8 @@ impl Lineage {
         request.after(&state)
     }
 
-    /// Goes back to a snapshot, if it is one. Its id depends on how many came before it, so the key names its state.
+    /// Returns to the snapshot that the request names, if it is known. A snapshot's id depends on
+    /// how many came before it, so the returned key names the snapshot's state instead.
     fn revert(&mut self, request: &Request) -> Option<Request> {
         let Sendable::Rpc(call) = request.to_sendable().ok()? else {
             return None;
@@ -199,7 +209,7 @@ impl Lineage {
         Some(key)
     }
 
-    /// Takes the answer to a call.
+    /// Remembers the snapshot that a call has taken, if it took one.
     pub(crate) fn note(&mut self, call: &RpcCall, reply: &RpcReply) {
         if let (true, RpcReply::Result(id)) = (call.method.ends_with("_snapshot"), reply) {
             let id = id.decode().ok().as_ref().and_then(snapshot_id);

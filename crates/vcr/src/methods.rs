@@ -1,4 +1,4 @@
-//! What methods and paths tell about how a request may be sent.
+//! Classifying requests by method and path: whether they have effects, and how they may be sent.
 
 use chaintape_core::{ErrorClass, HttpRequest, RpcCall, RpcReply};
 use serde_json::Value;
@@ -28,14 +28,15 @@ pub(crate) fn changes_state(method: &str) -> bool {
         || ["eth_getFilterChanges", "requestAirdrop"].contains(&method)
 }
 
-/// Whether the call changes what a node answers to others. Filters and snapshots are effects that do not.
+/// Whether the call changes what a node answers to others. Filters and snapshots are effects that
+/// do not.
 pub fn is_write(method: &str) -> bool {
     changes_state(method)
         && !method.contains("Filter")
         && !has_verb(method, &["get", "snapshot", "dumpState"])
 }
 
-/// The same for a request that is not JSON-RPC.
+/// Whether a request that is not JSON-RPC changes what the service answers to others.
 pub(crate) fn request_is_write(request: &HttpRequest) -> bool {
     let path = request.path.to_lowercase();
     ["PUT", "PATCH", "DELETE"].contains(&&*request.method)
@@ -45,7 +46,8 @@ pub(crate) fn request_is_write(request: &HttpRequest) -> bool {
         || String::from_utf8_lossy(&request.body).contains("\"mutation")
 }
 
-/// Whether `evm_revert` takes the write back. It leaves a dev node's settings, such as whom it impersonates.
+/// Whether `evm_revert` undoes the write. It does not undo a dev node's settings, such as
+/// impersonation.
 pub(crate) fn is_revertible(method: &str) -> bool {
     const OF_THE_CHAIN: [&str; 11] = [
         "send",
@@ -94,7 +96,7 @@ pub(crate) fn only_reads(method: &str) -> bool {
         && !has_verb(method, &["sign", "subscri", "unsubscribe"])
 }
 
-/// The same for a request that is not JSON-RPC.
+/// Whether a request that is not JSON-RPC is known to have no effect.
 pub(crate) fn request_only_reads(request: &HttpRequest) -> bool {
     let path = request.path.to_lowercase();
     let body = String::from_utf8_lossy(&request.body);
@@ -118,9 +120,9 @@ pub(crate) fn may_repeat(method: &str) -> bool {
     !changes_state(method) || ["eth_sendRawTransaction", "sendTransaction"].contains(&method)
 }
 
-/// Whether the call goes in a request of its own. Traces are slow, and some providers refuse them in batches. Large
-/// calls together might pass a limit on a request or on its answer.
-pub(crate) fn travels_alone(call: &RpcCall) -> bool {
+/// Whether the call goes in a request of its own. Traces are slow, and some providers refuse them
+/// in batches. Large calls together might pass a limit on a request or on its answer.
+pub(crate) fn must_not_batch(call: &RpcCall) -> bool {
     call.method.starts_with("debug_")
         || call.method.starts_with("trace_")
         || call.params.as_str().len() > 16 << 10
@@ -135,7 +137,8 @@ pub(crate) fn spans_blocks(call: &RpcCall) -> bool {
             .is_ok_and(|params| params[0]["fromBlock"] != params[0]["toBlock"])
 }
 
-/// Whether the call asks for a value that every account has at every block, so that no answer is a fault of the node.
+/// Whether the call reads a value that every account has at every block, so that a missing answer
+/// is the node's fault.
 fn reads_state(method: &str) -> bool {
     let names = [
         "Balance",
@@ -151,8 +154,8 @@ fn reads_state(method: &str) -> bool {
         .is_some_and(|name| names.contains(&name))
 }
 
-/// Whether a reply says something about the chain, and not only about the node that gave it, at that moment.
-pub(crate) fn is_worth_keeping(method: &str, reply: &RpcReply) -> bool {
+/// Whether a reply describes the chain, and not just the condition of the node at that moment.
+pub(crate) fn is_recordable(method: &str, reply: &RpcReply) -> bool {
     match reply {
         RpcReply::Result(result) => !(result.is_null() && reads_state(method)),
         RpcReply::Error(error) if error.is_unexplained() => may_be_refused(method),
@@ -169,7 +172,8 @@ pub(crate) fn is_worth_keeping(method: &str, reply: &RpcReply) -> bool {
     }
 }
 
-/// Whether a healthy node may refuse the call in words of its own, as it may a transaction or a wide query.
+/// Whether a healthy node may refuse the call with an error of its own wording, as it may a
+/// transaction or a wide query.
 fn may_be_refused(method: &str) -> bool {
     !(reads_state(method)
         || method.starts_with("eth_getBlock")

@@ -1,4 +1,4 @@
-//! A subscription's notification as a cassette stores it: as one answer to a call that nobody sends.
+//! A subscription's notifications, which a cassette stores as the answers to a pseudo-call.
 
 use chaintape_core::{RawJson, RpcCall};
 use serde::{Deserialize, Serialize};
@@ -7,9 +7,10 @@ use crate::{Request, lineage::endpoint_of};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Notification {
-    /// Its place among those of all subscriptions.
+    /// The notification's sequence number across all subscriptions.
     pub(crate) number: u64,
-    /// The last request that was answered before it since the last write, and how often that had been by then.
+    /// The last request that was answered before the notification and after the last write, and how
+    /// many times it had been answered.
     pub(crate) follows: Option<(RawJson, usize)>,
     pub(crate) message: RawJson,
 }

@@ -20,7 +20,8 @@ use tower_http::decompression::RequestDecompressionLayer;
 
 use crate::{Vcr, VcrError, cassette::MAX_BODY_BYTES, jsonrpc::Message, websocket};
 
-/// Request headers that describe the hop to the proxy, or that would make the answer depend on the client's cache.
+/// Request headers that describe the hop to the proxy, or that would make the answer depend on the
+/// client's cache.
 const NOT_FORWARDED: [&str; 16] = [
     "accept-encoding",
     "connection",
@@ -40,24 +41,27 @@ const NOT_FORWARDED: [&str; 16] = [
     "upgrade",
 ];
 
-/// A server on loopback that records or replays whatever is sent to it: JSON-RPC over HTTP or a WebSocket, REST or GraphQL.
+/// A server on loopback that records or replays whatever is sent to it: JSON-RPC over HTTP or a
+/// WebSocket, REST or GraphQL.
 ///
 /// End it with [`finish`](Self::finish). Dropping it discards a recording.
 ///
 /// # Panics
 ///
-/// If it is dropped unfinished after a request went unanswered, so that a test cannot pass over a miss.
+/// If it is dropped unfinished after a request went unanswered, so that a test cannot pass over a
+/// miss.
 #[derive(Debug)]
 pub struct VcrProxy {
     url: String,
-    served: Served,
+    served: ProxyState,
     stop: Option<oneshot::Sender<()>>,
 }
 
 #[derive(Debug, Clone)]
-struct Served {
+struct ProxyState {
     vcr: Vcr,
-    /// Each request holds it for reading. The value says whether the proxy has stopped.
+    /// Whether the proxy has stopped. Each request holds the read lock, so that stopping waits for
+    /// it.
     gate: Arc<RwLock<bool>>,
 }
 
@@ -83,7 +87,7 @@ impl VcrProxy {
                 .local_addr()
                 .map_err(|error| VcrError::Listen(port, error))?
         );
-        let served = Served {
+        let served = ProxyState {
             vcr,
             gate: Arc::default(),
         };
@@ -105,12 +109,13 @@ impl VcrProxy {
         })
     }
 
-    /// Its URL, such as `http://127.0.0.1:41234`.
+    /// The proxy's URL, such as `http://127.0.0.1:41234`.
     pub fn url(&self) -> &str {
         &self.url
     }
 
-    /// Stops serving, waits for the requests under way, and hands back the recording or replay unfinished.
+    /// Stops serving, waits for the requests under way, and hands back the recording or replay
+    /// unfinished.
     pub async fn stop(mut self) -> Vcr {
         self.stop = None;
         *self.served.gate.write().await = true;
@@ -154,7 +159,8 @@ fn as_json(status: StatusCode, body: String) -> Response {
     (status, [(header::CONTENT_TYPE, "application/json")], body).into_response()
 }
 
-/// A page can reach loopback directly, which its browser marks, or through a name that it rebinds to loopback.
+/// Whether a web page may have sent the request. A page can reach loopback directly, which its
+/// browser marks with headers, or by DNS rebinding, which shows in the host.
 fn is_from_a_browser(headers: &HeaderMap) -> bool {
     let is_loopback = |host: &HeaderValue| {
         let authority = Authority::try_from(host.as_bytes());
@@ -169,7 +175,7 @@ fn is_from_a_browser(headers: &HeaderMap) -> bool {
         || !headers.get(header::HOST).is_none_or(is_loopback)
 }
 
-async fn handle(State(Served { vcr, gate }): State<Served>, request: Request) -> Response {
+async fn handle(State(ProxyState { vcr, gate }): State<ProxyState>, request: Request) -> Response {
     let (mut parts, body) = request.into_parts();
     if is_from_a_browser(&parts.headers) {
         return refuse(
@@ -227,7 +233,7 @@ async fn handle(State(Served { vcr, gate }): State<Served>, request: Request) ->
             .max_message_size(MAX_BODY_BYTES)
             .max_frame_size(MAX_BODY_BYTES);
         return upgrade.on_upgrade(|socket| async move {
-            websocket::converse(socket, &vcr, &gate, &request).await
+            websocket::serve(socket, &vcr, &gate, &request).await
         });
     }
     let open = gate.read_owned().await;
@@ -237,7 +243,7 @@ async fn handle(State(Served { vcr, gate }): State<Served>, request: Request) ->
     if vcr.player().is_some() {
         return answer(&vcr, request).await;
     }
-    // In a task of its own, so that a call is recorded even if its client hangs up.
+    // The answer runs in its own task, so that a call is recorded even if its client hangs up.
     let answering = tokio::spawn(async move { (answer(&vcr, request).await, open).0 });
     answering
         .await
@@ -254,7 +260,7 @@ async fn answer(vcr: &Vcr, mut request: HttpRequest) -> Response {
     }
     match vcr.http(&request).await {
         Ok(response) => as_recorded(response),
-        // Not 404 or 5xx, which a client takes for an answer or retries.
+        // A client would take 404 for an answer, and would retry a 5xx.
         Err(error @ TransportError::Miss { .. }) => refuse(StatusCode::FAILED_DEPENDENCY, error),
         Err(error) => refuse(StatusCode::BAD_GATEWAY, error),
     }

@@ -24,28 +24,30 @@ use crate::{
     CassetteError, Difference, LiveOptions, LiveTransport, Player, RecordMode, Recorder, Request,
 };
 
-/// Looking for the nearest request reads the whole cassette, so only this many misses get one.
+/// The most misses that are shown with their nearest recorded request. Finding one reads the whole
+/// cassette.
 const MAX_EXPLAINED: usize = 20;
 
 /// A recording or replay for a client that cannot be trusted to report errors.
 ///
-/// Whatever it fails to answer makes [`finish`](Self::finish) fail, even if the client carried on. Clones share it.
+/// Whatever it fails to answer makes [`finish`](Self::finish) fail, even if the client carried on.
+/// Clones share it.
 #[derive(Debug, Clone)]
 pub struct Vcr(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    deck: Deck,
+    mode: Mode,
     failed_requests: Mutex<BTreeMap<Request, TransportError>>,
     pruned_warning: Once,
     was_asked: AtomicBool,
 }
 
 #[derive(Debug)]
-enum Deck {
-    Playing(Arc<Player>),
-    Recording(Arc<Recorder>),
-    Passing(Arc<dyn Transport>),
+enum Mode {
+    Replay(Arc<Player>),
+    Record(Arc<Recorder>),
+    PassThrough(Arc<dyn Transport>),
 }
 
 /// A request that got no answer.
@@ -53,11 +55,11 @@ enum Deck {
 pub struct FailedRequest {
     /// The request.
     pub request: String,
-    /// Why. `None` for a miss.
+    /// The transport's error, or `None` for a cassette miss.
     pub error: Option<String>,
     /// For a miss, the recorded request that is most like it.
     pub nearest: Option<String>,
-    /// Where the two differ.
+    /// The first difference between the request and the nearest one.
     pub difference: Option<Difference>,
 }
 
@@ -68,13 +70,13 @@ pub enum VcrError {
     /// The cassette cannot be used.
     #[error(transparent)]
     Cassette(#[from] CassetteError),
-    /// The upstream's URL is not one.
+    /// The upstream's URL is invalid.
     #[error("the upstream is {0}")]
     Endpoint(#[from] EndpointError),
     /// The upstream cannot be used.
     #[error(transparent)]
     Transport(#[from] TransportError),
-    /// The port cannot be had.
+    /// The port cannot be bound.
     #[error("cannot listen on 127.0.0.1:{0}: {1}")]
     Listen(u16, io::Error),
     /// Requests were missing from the cassette, or the upstream did not answer them.
@@ -82,7 +84,7 @@ pub enum VcrError {
     Unanswered(Vec<FailedRequest>),
 }
 
-/// Tests unwrap it, so it reads as it displays.
+/// Prints the `Display` form, since tests usually unwrap this error.
 impl fmt::Debug for VcrError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
@@ -139,12 +141,12 @@ impl Vcr {
 
     /// Passes requests to any transport, and records nothing itself.
     pub fn over(transport: Arc<dyn Transport>) -> Self {
-        Self::of(Deck::Passing(transport))
+        Self::of(Mode::PassThrough(transport))
     }
 
-    fn of(deck: Deck) -> Self {
+    fn of(mode: Mode) -> Self {
         Self(Arc::new(Shared {
-            deck,
+            mode,
             failed_requests: Mutex::default(),
             pruned_warning: Once::new(),
             was_asked: AtomicBool::new(false),
@@ -153,7 +155,7 @@ impl Vcr {
 
     /// The player, if this is a replay.
     pub fn player(&self) -> Option<&Player> {
-        if let Deck::Playing(player) = &self.0.deck {
+        if let Mode::Replay(player) = &self.0.mode {
             Some(player)
         } else {
             None
@@ -162,23 +164,23 @@ impl Vcr {
 
     /// The recorder, if this is a recording.
     pub fn recorder(&self) -> Option<&Recorder> {
-        if let Deck::Recording(recorder) = &self.0.deck {
+        if let Mode::Record(recorder) = &self.0.mode {
             Some(recorder)
         } else {
             None
         }
     }
 
-    /// The transport below, for a caller that reports its own failures.
+    /// The underlying transport, for a caller that reports its own failures.
     pub fn transport(&self) -> Arc<dyn Transport> {
-        match &self.0.deck {
-            Deck::Playing(player) => player.clone(),
-            Deck::Recording(recorder) => recorder.clone(),
-            Deck::Passing(transport) => transport.clone(),
+        match &self.0.mode {
+            Mode::Replay(player) => player.clone(),
+            Mode::Record(recorder) => recorder.clone(),
+            Mode::PassThrough(transport) => transport.clone(),
         }
     }
 
-    /// Whether any request has come.
+    /// Whether any request has been received.
     pub fn was_asked(&self) -> bool {
         self.0.was_asked.load(Ordering::Relaxed)
     }
@@ -256,7 +258,8 @@ impl Vcr {
         self.recorder().into_iter().for_each(Recorder::abandon);
     }
 
-    /// A request that the client asked again, and then got, has not failed, unless it was a miss.
+    /// Notes a request's outcome. A later success clears an earlier failure of the same request,
+    /// except on replay.
     pub(crate) fn note(
         &self,
         request: impl FnOnce() -> Option<Request>,
@@ -280,13 +283,13 @@ impl Vcr {
 
 impl From<Player> for Vcr {
     fn from(player: Player) -> Self {
-        Self::of(Deck::Playing(Arc::new(player)))
+        Self::of(Mode::Replay(Arc::new(player)))
     }
 }
 
 impl From<Recorder> for Vcr {
     fn from(recorder: Recorder) -> Self {
-        Self::of(Deck::Recording(Arc::new(recorder)))
+        Self::of(Mode::Record(Arc::new(recorder)))
     }
 }
 
@@ -295,7 +298,8 @@ impl Transport for Vcr {
     async fn batch(&self, calls: &[RpcCall]) -> Vec<RpcResult> {
         let results = self.transport().batch(calls).await;
         for (call, result) in calls.iter().zip(&results) {
-            // A call too deep to have a key is still a failed request of its method.
+            // A call that is nested too deeply to have a key is still reported, by its method
+            // alone.
             let shallow = || Request::of_call(&RpcCall::new(&call.method, serde_json::json!([])));
             let state = |request: Request| {
                 self.player().map_or(request.clone(), |player| {
@@ -337,10 +341,10 @@ impl Transport for Vcr {
         &'a self,
         call: RpcCall,
     ) -> Result<(RpcReply, Notifications<'a>), TransportError> {
-        let transport: &dyn Transport = match &self.0.deck {
-            Deck::Playing(player) => &**player,
-            Deck::Recording(recorder) => &**recorder,
-            Deck::Passing(transport) => &**transport,
+        let transport: &dyn Transport = match &self.0.mode {
+            Mode::Replay(player) => &**player,
+            Mode::Record(recorder) => &**recorder,
+            Mode::PassThrough(transport) => &**transport,
         };
         let request = Request::of_call(&call).ok();
         let result = transport.subscribe(call).await;

@@ -22,10 +22,11 @@ use crate::{
     methods::{subscribes, unsubscribes},
 };
 
-/// Answers one message. What it subscribes to is held back until the client has been told the id.
+/// The transport that answers one message. Its new subscriptions are held back until the client has
+/// been sent their ids.
 struct Exchange<'a> {
     vcr: &'a Vcr,
-    /// What ends each of the connection's subscriptions, by its id.
+    /// The abort handle of each of the connection's subscriptions, by id.
     subscriptions: &'a Mutex<HashMap<String, AbortHandle>>,
     opened: Mutex<Vec<Notifications<'a>>>,
 }
@@ -47,7 +48,7 @@ impl Exchange<'_> {
         Ok(reply)
     }
 
-    /// A client may end before it has sent this, so it is not recorded.
+    /// Unsubscribes. This is not recorded, since a client may exit before it sends the call.
     fn close(&self, call: &RpcCall) -> RpcReply {
         let id = call.params.decode::<(RawJson,)>().ok();
         let handle = id.and_then(|(id,)| self.subscriptions.lock().remove(id.as_str()));
@@ -75,8 +76,8 @@ impl Transport for Exchange<'_> {
     }
 }
 
-/// Serves the socket until the client closes it, or the proxy has stopped, which the value in `gate` says.
-pub(crate) async fn converse(
+/// Serves the socket until the client closes it, or `gate` says that the proxy has stopped.
+pub(crate) async fn serve(
     mut socket: WebSocket,
     vcr: &Vcr,
     gate: &RwLock<bool>,
@@ -104,7 +105,8 @@ pub(crate) async fn converse(
     let mut answers = FuturesUnordered::new();
     let mut notifications = SelectAll::<Notifications<'_>>::new();
     loop {
-        // In this order a replay sends all that followed a call before it reads the next.
+        // The branches are biased, so that a replay sends everything that followed a call before it
+        // reads the next one.
         let text = tokio::select! {
             biased;
             Some(answered) = answers.next() => {

@@ -2,7 +2,7 @@
 
 use alloy_primitives::{Address, address};
 
-/// The contract that gets their ether.
+/// The contract that receives the drained ether.
 pub(super) const REFUND_CONTRACT: Address = address!("0xbf4ed7b27f1d666546e30d74d50d173d20bca754");
 
 pub(super) const DRAINED_ACCOUNTS: [Address; 116] = [

@@ -24,8 +24,8 @@ use crate::{
 };
 
 /// The blob fee grows as e^(excess / fraction), so it passes 2^128 wei before this exponent.
-const LARGEST_BLOB_FEE_EXPONENT: u128 = 90;
-/// Every reward for a block or an uncle is a multiple of this part of an ether.
+const MAX_BLOB_FEE_EXPONENT: u128 = 90;
+/// Every block or uncle reward is a multiple of one ether divided by this.
 const REWARD_PARTS: u64 = 32;
 
 /// The profile of Ethereum. It knows the schedules of mainnet, Sepolia, Hoodi and Holesky.
@@ -90,7 +90,8 @@ impl Ethereum {
         }
     }
 
-    /// The same rules for a chain that hashes its blocks in a way of its own.
+    /// Turns off the proof of blocks against their hashes, for a chain that hashes them
+    /// differently.
     pub fn without_proofs(self) -> Self {
         Self {
             is_provable: false,
@@ -98,8 +99,9 @@ impl Ethereum {
         }
     }
 
-    /// The same in place of a chain's own rules, as a dev node's fork of it has them.
-    pub(super) fn standing_in_for(self, chain: Option<&dyn ChainProfile>) -> Self {
+    /// Adapts the profile to a dev node's fork of `chain`, which runs Ethereum's rules in place of
+    /// that chain's.
+    pub(super) fn for_dev_fork_of(self, chain: Option<&dyn ChainProfile>) -> Self {
         Self {
             sampling_interval: chain.and_then(ChainProfile::sampling_interval),
             ..self.without_proofs()
@@ -111,7 +113,8 @@ impl Ethereum {
             .schedule
             .as_ref()
             .map(|schedule| schedule.fork_of(header));
-        // The header outranks the schedule: this is a dev node with a borrowed id, or a fork scheduled since.
+        // A header with newer fields overrides the schedule: it is from a dev node with a borrowed
+        // chain id, or from a fork that the schedule does not know yet.
         match (
             self.forced,
             scheduled.filter(|fork| !fork.is_older_than(header)),
@@ -122,8 +125,9 @@ impl Ethereum {
         }
     }
 
-    /// Who has sealed a block of Clique, and so gets its fees. There `miner` is only the subject of a vote.
-    fn sealer(&self, header: &Header) -> Option<Address> {
+    /// The signer of a Clique block, who receives its fees. Under Clique, `miner` only names the
+    /// subject of a vote.
+    fn clique_signer(&self, header: &Header) -> Option<Address> {
         let is_mined = self
             .schedule
             .as_ref()
@@ -149,9 +153,10 @@ impl Ethereum {
         )
     }
 
-    /// Whether the block ends with rewards, also for uncles, whose miners it does not name.
+    /// Whether the block pays mining rewards. They include uncle rewards, whose recipients the
+    /// header does not name.
     fn has_rewards(&self, header: &Header, rules: &Rules) -> bool {
-        rules.spec() < SpecId::MERGE && self.sealer(header).is_none()
+        rules.spec() < SpecId::MERGE && self.clique_signer(header).is_none()
     }
 
     fn blob_price(
@@ -170,7 +175,7 @@ impl Ethereum {
             params.update_fraction = fraction.max(1).into();
         }
         let excess_blob_gas = excess.to::<u64>();
-        if u128::from(excess_blob_gas) / params.update_fraction > LARGEST_BLOB_FEE_EXPONENT {
+        if u128::from(excess_blob_gas) / params.update_fraction > MAX_BLOB_FEE_EXPONENT {
             return Err(RulesError::OutOfRange("excessBlobGas"));
         }
         Ok(Some(BlobExcessGasAndPrice {
@@ -241,13 +246,14 @@ impl ChainProfile for Ethereum {
             choice,
             ..Rules::new(fork, fork.spec(), self.chain_id, header)
         };
-        rules.block.beneficiary = self.sealer(header).unwrap_or(header.miner);
+        rules.block.beneficiary = self.clique_signer(header).unwrap_or(header.miner);
         rules.block.blob_excess_gas_and_price = self.blob_price(fork, header)?;
         Ok(rules)
     }
 
     fn rules_of(&self, block: &Block) -> Result<Rules, RulesError> {
-        // A fork under another chain id serves the blocks of the chain that it came from, which were signed for that.
+        // A fork under another chain id still serves the original chain's blocks, whose
+        // transactions were signed for the original id.
         let signed_for = block
             .transactions
             .iter()
@@ -287,12 +293,7 @@ impl ChainProfile for Ethereum {
             changes.extend(drain_the_dao(state)?);
         }
         if rules.spec() >= SpecId::PRAGUE {
-            changes.extend(system_call(
-                rules,
-                state,
-                HISTORY_STORAGE_ADDRESS,
-                header.parent_hash,
-            )?);
+            changes.extend(store_parent_hash(header, rules, state)?);
         }
         if let Some(root) = header
             .parent_beacon_block_root
@@ -353,8 +354,18 @@ impl ChainProfile for Ethereum {
     }
 }
 
+/// Writes the parent's hash to the EIP-2935 history contract, and returns the changes.
+pub(super) fn store_parent_hash(
+    header: &Header,
+    rules: &Rules,
+    state: &dyn State,
+) -> Result<EvmState, ExecError> {
+    let contract = system_call(rules, state, HISTORY_STORAGE_ADDRESS, header.parent_hash)?;
+    Ok(contract.into_iter().collect())
+}
+
 /// Calls a system contract, and keeps only its own changes. It warms nothing and pays nobody.
-pub(super) fn system_call(
+fn system_call(
     rules: &Rules,
     state: &dyn State,
     contract: Address,
@@ -366,7 +377,8 @@ pub(super) fn system_call(
     Ok(machine.finish().remove_entry(&contract))
 }
 
-/// The irregular change of 2016: the DAO's ether moves to a refund contract before the block's first transaction.
+/// Applies the DAO fork's irregular state change: the DAO's ether moves to a refund contract before
+/// the block's first transaction.
 fn drain_the_dao(state: &dyn State) -> Result<EvmState, ExecError> {
     let load = |address| {
         Ok::<_, ExecError>(

@@ -4,6 +4,7 @@ use std::{fmt, str::FromStr};
 
 use alloy_eips::eip7840::BlobParams;
 use alloy_hardforks::{EthereumChainHardforks, EthereumHardfork as Fork, EthereumHardforks};
+use chaintape_core::ParseError;
 use chaintape_history::Header;
 use revm::primitives::hardfork::SpecId;
 
@@ -32,7 +33,8 @@ const FORKS: [(Fork, SpecId, &[&str]); 17] = [
     (Fork::Amsterdam, SpecId::AMSTERDAM, &["glamsterdam"]),
 ];
 
-/// An Ethereum hard fork that this release can execute. It parses from its name, in any letter case.
+/// An Ethereum hard fork that this release can execute. It parses from its name, in any letter
+/// case.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Hardfork {
     fork: Fork,
@@ -144,9 +146,9 @@ impl Hardfork {
 }
 
 impl FromStr for Hardfork {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let name = text.to_ascii_lowercase().replace(['-', '_', ' '], "");
         let found = FORKS.into_iter().find(|(fork, _, others)| {
             fork.name().eq_ignore_ascii_case(&name) || others.contains(&&*name)
@@ -161,6 +163,7 @@ impl FromStr for Hardfork {
                         .join(", ")
                 )
             })
+            .map_err(Into::into)
     }
 }
 

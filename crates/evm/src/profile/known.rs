@@ -1,4 +1,4 @@
-//! Which profile a chain gets. A new chain is a module beside this one, and a line here.
+//! Choosing the profile of a chain. The [parent module](super) says how to add one.
 
 use std::sync::Arc;
 
@@ -39,8 +39,8 @@ fn shared(profile: impl ChainProfile + 'static) -> Arc<dyn ChainProfile> {
     Arc::new(profile)
 }
 
-/// The profile of a chain, by its genesis or else by its id. A chain that is known to have rules which are not modelled
-/// is refused by name, unless a fork is `forced`.
+/// The profile of a chain, by its genesis or else by its id. A chain that is known to have rules
+/// which are not modelled is refused by name, unless a fork is `forced`.
 pub fn profile_of(
     chain_id: u64,
     genesis: Option<&Genesis>,
@@ -67,7 +67,7 @@ pub fn profile_of(
         (None, None, None) => Ok(shared(Ethereum::new(chain_id, forced))),
         // A dev node's fork of such a chain runs Ethereum's rules.
         (None, own, _) if forced.is_some() => Ok(shared(
-            Ethereum::new(chain_id, forced).standing_in_for(own.as_deref()),
+            Ethereum::new(chain_id, forced).for_dev_fork_of(own.as_deref()),
         )),
         (None, Some(profile), _) => Ok(profile),
         (None, None, Some((name, _))) => Err(RulesError::Unmodelled(name.to_string())),

@@ -6,7 +6,7 @@ use chaintape_history::Consensus;
 
 use super::{Ethereum, Hardfork, schedule::Schedule};
 
-/// It has no blobs, and keeps Cancun's price for them.
+/// Linea has no blobs, and keeps Cancun's update fraction for the blob fee.
 const BLOB_FRACTION: u64 = 3_338_477;
 
 /// The profile of Linea or Linea Sepolia.

@@ -1,4 +1,11 @@
-//! What differs from chain to chain.
+//! Chain profiles: everything that differs from chain to chain.
+//!
+//! Adding a chain that is like Ethereum takes three files:
+//!
+//! 1. A module beside this one. If only the fork schedule differs, [`linea`] is the model. With
+//!    fees, opcodes or transaction types of its own, [`scroll`] is.
+//! 2. Its `mod` line in this file.
+//! 3. Its entry in [`profile_of`], in `known.rs`, which also lists the chains that are refused.
 
 mod arbitrum;
 mod dao;
@@ -21,38 +28,43 @@ use crate::{Divergence, ExecError, Observer, Rules, RulesError, State, machine::
 
 pub use self::{ethereum::Ethereum, hardfork::Hardfork, known::profile_of};
 
-/// Where a chain's rules come from. No receipt shows where fees go, so the balances that a replay leaves are compared
-/// with the node's.
+/// Where a chain's rules come from. No receipt shows where fees go, so the balances after a replay
+/// are compared with the node's, as often as this calls for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Provenance {
-    /// They are built in. One block of a run is compared.
+    /// The rules are built in. One block of a run is compared.
     Known,
-    /// A genesis file gives them. Every block is compared after which the node has the state.
+    /// The rules come from a genesis file. Every block is compared for which the node has the
+    /// state.
     Genesis,
-    /// They are assumed to be Ethereum's. Every block is compared, and without that there is no verdict.
+    /// The rules are assumed to be Ethereum's. Every block is compared, and there is no verdict if
+    /// none can be.
     Assumed,
 }
 
 /// A chain's rules, fees and transaction types.
 ///
-/// Nothing else in a replay knows which EVM runs a transaction. A chain that is like Ethereum runs a
-/// [`Machine`](crate::Machine), with its own [`Fees`](crate::Fees) and [`EvmExtension`](crate::EvmExtension). Any other
-/// builds the EVM that it needs.
+/// Nothing else in a replay knows which EVM runs a transaction. A chain that is like Ethereum runs
+/// a [`Machine`](crate::Machine), with its own [`Fees`](crate::Fees) and
+/// [`EvmExtension`](crate::EvmExtension). Any other builds the EVM that it needs.
 pub trait ChainProfile: fmt::Debug + Send + Sync {
-    /// How its blocks are hashed. With `None` they cannot be proven, and the report says so.
+    /// The encoding by which the chain hashes its blocks. With `None` they cannot be proven, and
+    /// the report says so.
     fn encoding(&self) -> Option<&dyn Encoding>;
 
-    /// How far its fees are taken on trust.
+    /// The source of the chain's rules, which decides how often balances are compared with the
+    /// node's.
     fn provenance(&self) -> Provenance {
         Provenance::Known
     }
 
-    /// The first block that it models, and a name for what came before.
+    /// The first block that this profile models, and a name for the era before it.
     fn first_block(&self) -> Option<(u64, String)> {
         None
     }
 
-    /// If its blocks are too many to ask about each, how far apart its state is sampled in a search.
+    /// The number of blocks between two samples of state in a search, for a chain with too many
+    /// blocks to read after each.
     fn sampling_interval(&self) -> Option<u64> {
         None
     }
@@ -60,7 +72,7 @@ pub trait ChainProfile: fmt::Debug + Send + Sync {
     /// The rules and environment of the block with this header.
     fn rules(&self, header: &Header) -> Result<Rules, RulesError>;
 
-    /// The same for a block whose transactions may say more than its header.
+    /// The rules of a whole block, for chains on which its transactions say more than its header.
     fn rules_of(&self, block: &Block) -> Result<Rules, RulesError> {
         self.rules(&block.header)
     }
@@ -70,7 +82,7 @@ pub trait ChainProfile: fmt::Debug + Send + Sync {
         Vec::new()
     }
 
-    /// What changes before the block's first transaction.
+    /// Returns the state changes that precede the block's first transaction, such as system calls.
     fn begin_block(
         &self,
         header: &Header,
@@ -78,7 +90,8 @@ pub trait ChainProfile: fmt::Debug + Send + Sync {
         state: &dyn State,
     ) -> Result<EvmState, ExecError>;
 
-    /// Runs a transaction, fees included, and returns its result with everything that it read or changed.
+    /// Runs a transaction, fees included, and returns its result with everything that it read or
+    /// changed.
     fn execute(
         &self,
         rules: &Rules,
@@ -87,18 +100,20 @@ pub trait ChainProfile: fmt::Debug + Send + Sync {
         observer: &mut dyn Observer,
     ) -> Result<(ExecutionResult, EvmState), ExecError>;
 
-    /// The accounts that change after the block's last transaction. With `None` they are unknown, and no state is
-    /// carried into the next block.
+    /// The accounts that change after the block's last transaction. With `None` they are unknown,
+    /// and no state is carried into the next block.
     fn changed_at_end(&self, _block: &Block, _rules: &Rules) -> Option<Vec<Address>> {
         None
     }
 
-    /// A contract that gets all fees. A node that lacks it has only what the EVM reads, and so no balances to compare.
+    /// A contract that receives all fees. A node that lacks it serves only the state that the EVM
+    /// reads, so its balances are not compared.
     fn fee_vault(&self) -> Option<Address> {
         None
     }
 
-    /// Whether an account that the block's transactions leave with one balance can have the other at the block's end.
+    /// Whether post-block changes, such as withdrawals and rewards, can take an account's balance
+    /// from `left` after the last transaction to `end`.
     fn may_end_with(
         &self,
         _block: &Block,
@@ -109,7 +124,8 @@ pub trait ChainProfile: fmt::Debug + Send + Sync {
         left == end
     }
 
-    /// The first way in which a result differs from the receipt. `before` is the state that the transaction ran on.
+    /// The first way in which a result differs from the receipt. `before` is the state that the
+    /// transaction ran on.
     fn compare(
         &self,
         _rules: &Rules,
@@ -120,7 +136,8 @@ pub trait ChainProfile: fmt::Debug + Send + Sync {
         Ok(Divergence::between(receipt, result))
     }
 
-    /// Whether the transaction's signature is another's than that of its `from`, which no root commits to.
+    /// Whether the transaction's signature recovers to another account than its `from`. No root
+    /// commits to that field.
     fn is_forged(&self, tx: &Transaction) -> bool {
         let Some(((hash, parity), (r, s))) = tx
             .signing_hash()

@@ -21,12 +21,13 @@ const WITHOUT_EFFECT: [&str; 8] = [
 #[derive(Debug, Clone)]
 pub(super) struct Schedule {
     forks: EthereumChainHardforks,
-    /// Those of a genesis that are not modelled.
+    /// The forks in a genesis file that are not modelled.
     unknown_forks: Vec<(String, ForkCondition)>,
-    /// The Merge comes with the first block of no difficulty.
+    /// Whether the Merge activates at the first block with zero difficulty.
     pub(super) merges_by_difficulty: bool,
     pub(super) consensus: Option<Consensus>,
-    /// Each time from which the blob fee grows by another fraction, in order. Empty for Ethereum's own.
+    /// Each activation timestamp with its blob fee update fraction, in order. It is empty if the
+    /// fractions are Ethereum's.
     pub(super) blob_fractions: Vec<(u64, u64)>,
 }
 
@@ -59,14 +60,15 @@ impl Schedule {
             let fork = match name.as_str() {
                 "eip150" => EthereumHardfork::Tangerine,
                 "eip158" => EthereumHardfork::SpuriousDragon,
-                // Petersburg is Constantinople without a price that never ran on mainnet, and begins with it unless named.
+                // Petersburg is Constantinople without a gas price that never ran on mainnet, so
+                // the two activate together.
                 "constantinoplefix" | "petersburg"
                     if genesis.blocks.contains_key("constantinople") =>
                 {
                     continue;
                 }
                 "constantinoplefix" => EthereumHardfork::Petersburg,
-                // These only change the blob fee.
+                // Blob-parameter-only forks change nothing but the blob fee.
                 name if name.starts_with("bpo") && name.parse::<Hardfork>().is_err() => continue,
                 name if let Ok(fork) = name.parse::<Hardfork>() => fork.fork(),
                 name => {
@@ -80,7 +82,7 @@ impl Schedule {
             Some((*genesis.times.get(name)?, name.clone(), fraction))
         };
         let mut fractions = Vec::from_iter(genesis.blob_fractions.iter().filter_map(fraction));
-        // Of two forks at one time, the later one counts.
+        // If two forks activate at the same time, the newer one must sort last to take effect.
         fractions.sort_by_key(|(time, name, _)| {
             (
                 *time,

@@ -1,4 +1,4 @@
-//! Ethereum's five transaction types as revm takes them.
+//! Converting transactions to revm's `TxEnv`.
 
 use alloy_primitives::TxKind;
 use chaintape_history::Transaction;
@@ -8,7 +8,7 @@ use super::Ethereum;
 use crate::ExecError;
 
 impl Ethereum {
-    /// The transaction exactly as it was sent.
+    /// Converts a transaction of one of Ethereum's five types, exactly as it was sent.
     pub fn tx_env(tx: &Transaction) -> Result<TxEnv, ExecError> {
         fn required<T: Clone>(field: &str, value: &Option<T>) -> Result<T, ExecError> {
             value.clone().ok_or_else(|| {
@@ -56,5 +56,18 @@ impl Ethereum {
                 .collect();
         }
         Ok(env)
+    }
+}
+
+/// Converts a rollup transaction that was sent on L1, and so has no gas price, nonce or chain id.
+pub(super) fn l1_tx_env(tx: &Transaction) -> TxEnv {
+    TxEnv {
+        caller: tx.from,
+        gas_limit: tx.gas,
+        kind: tx.to.into(),
+        value: tx.value,
+        data: tx.input.clone(),
+        chain_id: None,
+        ..TxEnv::default()
     }
 }

@@ -1,8 +1,13 @@
-//! Checking with the node the state that no receipt vouches for.
+//! Checking with the node the state that no receipt verifies.
 //!
-//! What a finding rests on is confirmed once, where it was loaded. What was carried into a later block is asked for
-//! again at that block: on a chain with a published schedule as far as findings rest on it, and on any other all of it,
-//! since a dev node's state can be set by hand between blocks. For that reason stored values are asked for again there too.
+//! A wrong value shows in a receipt only if it changes the status, the gas or a log. So before a
+//! segment's blocks are given out, two more checks are made:
+//!
+//! - Each value that the inspector read is confirmed once, at the block where it was loaded.
+//! - A value that was carried into a later block is fetched again at that block, and compared. On a
+//!   chain with a published fork schedule, this covers the values that the inspector read. On any
+//!   other it covers them all, since a dev node's state can be set by hand between blocks. For the
+//!   same reason, a dev node is also asked again for stored values that the inspector read.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +16,7 @@ use futures::future::join;
 
 use super::{
     inspector::TxInspector,
-    rounds::{Ready, Rounds},
+    rounds::{PreparedBlock, Rounds},
 };
 use crate::{ForkChoice, Rules};
 
@@ -21,41 +26,48 @@ pub(super) async fn is_dev_node(source: &dyn HistorySource, rules: &Rules) -> bo
     DEV_CHAIN_IDS.contains(&rules.cfg.chain_id) || source.is_dev_node().await
 }
 
-/// No bulk read gives a precompile's account, and nobody sets it by hand.
+/// Whether the key belongs to a precompile. No bulk read returns those, and nobody sets them by
+/// hand.
 fn is_precompile(key: &StateKey) -> bool {
     key.address()
         .is_some_and(|address| !address.is_zero() && address[..18] == [0; 18])
 }
 
-/// The keys of a block that the node must give as the block has them.
-async fn to_ask_again(
+/// The keys in a block's witness that are to be fetched again and compared.
+async fn keys_to_recheck(
     source: &dyn HistorySource,
-    ready: &Ready,
+    prepared: &PreparedBlock,
     is_from_the_store: bool,
 ) -> Vec<StateKey> {
-    let Ready {
+    let PreparedBlock {
         block,
         rules,
         witness,
-        rests_on,
+        inspector_reads,
         ..
-    } = ready;
+    } = prepared;
     if block.transactions.is_empty()
-        || (witness.carried.is_empty() && (!is_from_the_store || rests_on.is_empty()))
+        || (witness.carried.is_empty() && (!is_from_the_store || inspector_reads.is_empty()))
     {
         return Vec::new();
     }
     let is_unscheduled = rules.choice != ForkChoice::Scheduled;
     let is_dev = (is_from_the_store || !is_unscheduled) && is_dev_node(source, rules).await;
-    let is_doubtful = |key: &StateKey| match (witness.carried.contains(key), rests_on.contains(key))
-    {
-        (true, false) => (is_dev || is_unscheduled) && !is_precompile(key),
-        (is_carried, is_read) => is_read && (is_carried || (is_dev && is_from_the_store)),
-    };
-    witness.values.keys().copied().filter(is_doubtful).collect()
+    let needs_recheck =
+        |key: &StateKey| match (witness.carried.contains(key), inspector_reads.contains(key)) {
+            (true, false) => (is_dev || is_unscheduled) && !is_precompile(key),
+            (is_carried, is_read) => is_read && (is_carried || (is_dev && is_from_the_store)),
+        };
+    witness
+        .values
+        .keys()
+        .copied()
+        .filter(needs_recheck)
+        .collect()
 }
 
-/// Whether the node gives the values that were carried or stored. The error is a value that it does not confirm.
+/// Returns whether the node agrees with the carried and stored values. Fails if it does not confirm
+/// a value that the inspector read.
 pub(super) async fn audit<E: TxInspector>(
     history: &History,
     rounds: &mut Rounds<E>,
@@ -65,47 +77,45 @@ pub(super) async fn audit<E: TxInspector>(
         return Ok(true);
     };
     let mut asked = Vec::new();
-    let mut doubts = BTreeMap::<_, Claim>::new();
-    for (place, ready) in rounds.blocks.iter().enumerate() {
-        let parent = ready.block.header.parent().number;
-        let again = to_ask_again(source, ready, is_from_the_store).await;
+    let mut claims = BTreeMap::<_, Claim>::new();
+    for (block_index, prepared) in rounds.blocks.iter().enumerate() {
+        let parent = prepared.block.header.parent().number;
+        let again = keys_to_recheck(source, prepared, is_from_the_store).await;
         asked.extend(
             again
                 .into_iter()
-                .map(|key| (place, rounds.loaded.read(parent, key, Need::Needed))),
+                .map(|key| (block_index, rounds.loaded.read(parent, key, Need::Needed))),
         );
-        let unconfirmed = ready
-            .rests_on
+        let unconfirmed = prepared
+            .inspector_reads
             .iter()
-            .filter(|key| !ready.witness.confirmed.contains(key));
+            .filter(|key| !prepared.witness.confirmed.contains(key));
         let origins = unconfirmed.filter_map(|&key| rounds.loaded.origin(parent, key));
-        doubts.extend(origins.map(|claim| ((claim.0.after, claim.0.key), claim)));
+        claims.extend(origins.map(|claim| ((claim.0.after, claim.0.key), claim)));
     }
-    let (reads, doubts): (Vec<_>, Vec<_>) = (
-        asked.iter().map(|(_, read)| *read).collect(),
-        doubts.into_values().collect(),
-    );
-    let (values, confirmed) = join(history.read(&reads), history.confirm_values(&doubts)).await;
+    let reads: Vec<_> = asked.iter().map(|(_, read)| *read).collect();
+    let claims: Vec<_> = claims.into_values().collect();
+    let (values, confirmed) = join(history.read(&reads), history.confirm_values(&claims)).await;
     confirmed?;
-    for ((place, read), value) in asked.into_iter().zip(values) {
-        let ready = &mut rounds.blocks[place];
-        if ready.witness.values.get(&read.key) != value.as_ref().ok() {
+    for ((block_index, read), value) in asked.into_iter().zip(values) {
+        let prepared = &mut rounds.blocks[block_index];
+        if prepared.witness.values.get(&read.key) != value.as_ref().ok() {
             return Ok(false);
         }
-        ready.has_news |= ready.witness.carried.remove(&read.key);
+        prepared.has_new_state |= prepared.witness.carried.remove(&read.key);
     }
-    for Ready {
+    for PreparedBlock {
         witness,
-        rests_on,
-        has_news,
+        inspector_reads,
+        has_new_state,
         ..
     } in &mut rounds.blocks
     {
-        for key in rests_on
+        for key in inspector_reads
             .iter()
             .filter(|key| witness.values.contains_key(key))
         {
-            *has_news |= witness.confirmed.insert(*key);
+            *has_new_state |= witness.confirmed.insert(*key);
         }
     }
     Ok(true)

@@ -1,7 +1,13 @@
-//! Holding the balances that a block leaves against the node's, since no receipt shows where fees go.
+//! The balance audit: comparing the balances after a replayed block with the node's.
 //!
-//! On a chain whose rules are built in, one block of a run is compared. On any other, each block is. A dev node runs
-//! Ethereum's rules, and its senders are often funded by hand between blocks, so there only the fee recipient counts.
+//! No receipt shows where fees go, so a chain with unknown fee rules could match every receipt and
+//! still leave wrong state. The audit therefore reads from the node the balances of the fee
+//! recipient, of the accounts whose balance the last transaction changed, and of the senders. The
+//! profile decides whether withdrawals or rewards explain a difference.
+//!
+//! On a chain with built-in rules, and on a dev node, a few accounts of one block are compared per
+//! run. On any other chain every block is. A dev node's senders are often funded by hand between
+//! blocks, so there only a difference for the fee recipient counts.
 
 use std::{
     collections::BTreeMap,
@@ -20,21 +26,22 @@ use super::{
 };
 use crate::{Provenance, Rules};
 
-/// The most accounts that are compared on a known chain. Each is a call.
+/// The most accounts that are compared when only one block is. Each costs a call.
 const MAX_ACCOUNTS: usize = 4;
 
-/// The balances that a block's transactions have left.
+/// The balances after a block's transactions.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Balances {
     left: AddressMap<U256>,
     senders: Vec<Address>,
-    /// Those whose balance the last transaction has changed. Whoever gets the chain's fees is among them.
+    /// The accounts whose balance the last transaction changed. They include whoever receives the
+    /// chain's fees.
     last_paid: Vec<Address>,
 }
 
-/// Why a replay's fees are not believed.
+/// Why a replay's fee accounting cannot be trusted.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Imbalance {
+pub(super) enum BalanceError {
     #[error(
         "block {block} matches its receipts, but leaves {account:#x} with {left} wei where the node has {end}; so this \
          chain has fees or rewards that are not modelled, or the node is wrong, and no replay can be trusted"
@@ -53,7 +60,7 @@ pub(super) enum Imbalance {
 }
 
 impl Balances {
-    /// Takes the next transaction's changes.
+    /// Adds the next transaction's changes.
     pub(super) fn note(&mut self, sender: Address, changes: &EvmState) {
         self.senders.push(sender);
         self.last_paid.clear();
@@ -72,8 +79,9 @@ impl Balances {
         }
     }
 
-    /// The fee recipient's, and then those of others who pay or are paid fees.
-    fn of_note(mut self, rules: &Rules) -> impl Iterator<Item = (Address, U256)> + use<> {
+    /// The balances to compare: the fee recipient's first, then those of others who pay or receive
+    /// fees.
+    fn fee_related(mut self, rules: &Rules) -> impl Iterator<Item = (Address, U256)> + use<> {
         self.last_paid.sort_unstable();
         let accounts = [rules.block.beneficiary]
             .into_iter()
@@ -88,7 +96,8 @@ fn is_whole<F>(replay: &BlockReplay<F>) -> bool {
 }
 
 impl Engine {
-    /// The balances after all of a block, whose end is run now if the replay has left it out.
+    /// The balances after the whole block. If the replay left out its last transactions, the block
+    /// is run again in full.
     async fn balances_after<F>(&self, replay: &BlockReplay<F>) -> Result<Balances, String> {
         if is_whole(replay) {
             return Ok(replay.balances.clone());
@@ -98,10 +107,10 @@ impl Engine {
             witness: replay.witness.clone(),
             is_new: false,
         };
-        let mut ready = self.prepare(block).map_err(|error| error.to_string())?;
-        ready.examined = 0..ready.block.transactions.len();
-        let mut rounds = self.driver.execute(vec![ready], &Arc::new(())).await;
-        match rounds.finals[0]
+        let mut prepared = self.prepare(block).map_err(|error| error.to_string())?;
+        prepared.examined = 0..prepared.block.transactions.len();
+        let mut rounds = self.driver.execute(vec![prepared], &Arc::new(())).await;
+        match rounds.results[0]
             .iter()
             .take_while(|replayed| matches!(replayed, Replayed::Verified(_)))
             .count()
@@ -114,17 +123,18 @@ impl Engine {
         }
     }
 
-    /// Fails if the node has other balances after these blocks, or if it must be asked and cannot say.
+    /// Fails if the node has other balances after these blocks, or if the chain's rules are only
+    /// assumed and no block could be compared.
     pub(super) async fn compare_balances<F>(
         &self,
         replays: Vec<&BlockReplay<F>>,
     ) -> Result<(), ReplayError> {
-        let is_of_use = |replay: &&BlockReplay<F>| {
+        let is_comparable = |replay: &&BlockReplay<F>| {
             !replay.block.transactions.is_empty() && replay.matches_receipts()
         };
         let mut replays: Vec<_> = replays
             .into_iter()
-            .filter(is_of_use)
+            .filter(is_comparable)
             .filter_map(|replay| Some((replay, replay.rules.as_ref()?)))
             .collect();
         let Some((source, (_, rules))) = self.history.source().zip(replays.first()) else {
@@ -132,7 +142,7 @@ impl Engine {
         };
         let is_once =
             self.profile.provenance() == Provenance::Known || is_dev_node(source, rules).await;
-        let most = if is_once { MAX_ACCOUNTS } else { usize::MAX };
+        let max_accounts = if is_once { MAX_ACCOUNTS } else { usize::MAX };
         if is_once {
             let has_paid = |replay: &BlockReplay<F>| {
                 let value = |vault| replay.witness.values.get(&StateKey::Account(vault));
@@ -150,16 +160,16 @@ impl Engine {
         }
         let mut claims = Vec::new();
         let mut reads = Vec::new();
-        let mut obstacle = None;
+        let mut last_error = None;
         for (replay, rules) in replays {
             let balances = self
                 .balances_after(replay)
                 .await
-                .map_err(|cause| obstacle = Some(cause));
+                .map_err(|cause| last_error = Some(cause));
             for (account, left) in balances
                 .into_iter()
-                .flat_map(|balances| balances.of_note(rules))
-                .take(most)
+                .flat_map(|balances| balances.fee_related(rules))
+                .take(max_accounts)
             {
                 reads.push(Read {
                     after: replay.block.header.id(),
@@ -196,7 +206,7 @@ impl Engine {
             let end = match value {
                 Ok(balance) => balance,
                 Err(error) if is_once || error.is_absent_state() => {
-                    obstacle = Some(error.to_string());
+                    last_error = Some(error.to_string());
                     continue;
                 }
                 Err(error) => return Err(error.into()),
@@ -206,7 +216,7 @@ impl Engine {
                 .may_end_with(block, rules, account, [left, end])
                 && (account == rules.block.beneficiary || !is_dev_node(source, rules).await)
             {
-                return Err(Imbalance::Differs {
+                return Err(BalanceError::Differs {
                     block: block.header.number,
                     account,
                     left,
@@ -215,10 +225,10 @@ impl Engine {
                 .into());
             }
         }
-        match obstacle.filter(|_| !is_compared.into_values().any(|is_whole| is_whole)) {
+        match last_error.filter(|_| !is_compared.into_values().any(|is_whole| is_whole)) {
             Some(_) if is_once => self.has_compared_balances.store(false, Ordering::Relaxed),
             Some(cause) if self.profile.provenance() == Provenance::Assumed => {
-                Err(Imbalance::Unknown(cause))?
+                Err(BalanceError::Unknown(cause))?
             }
             _ => {}
         }

@@ -1,11 +1,12 @@
-//! What came of one block, and the one place that says whether it is verified.
+//! The outcome of replaying one block, and [`conclude`], which alone decides whether it is
+//! verified.
 
 use std::sync::Arc;
 
 use chaintape_history::{Block, HistoryError, Witness};
 
 use super::{
-    balances::{Balances, Imbalance},
+    balances::{BalanceError, Balances},
     coverage::{Coverage, Gap, GapCause, Proven},
     inspector::Replayed,
 };
@@ -14,38 +15,39 @@ use crate::{ExecError, Overlay, Rules, RulesError, StateError};
 /// A block as far as it was replayed.
 #[derive(Debug)]
 pub struct BlockReplay<F> {
-    /// The block.
+    /// The block with its receipts.
     pub block: Arc<Block>,
-    /// Its rules, unless it was proven and not executed.
+    /// The block's rules, or `None` if it was proven but not executed.
     pub rules: Option<Rules>,
-    /// What it has proven of itself.
+    /// The proofs that the block has passed.
     pub proven: Proven,
-    /// One for each of its transactions, up to the last that was asked for.
+    /// The outcome of each transaction, up to the last that was asked for.
     pub transactions: Vec<Replayed<F>>,
-    /// The state that it read, until the history has kept it.
+    /// The state that the block read, until it is handed to the history's store.
     pub(super) witness: Witness,
-    /// What it changed, if it was replayed only in part.
+    /// The block's changes so far, if it was replayed only in part.
     pub(super) changes: Overlay,
     pub(super) balances: Balances,
 }
 
-/// A block whose header, transactions and receipts are proven against its hash, whose hash is that of the node's
-/// history, and of which every transaction that was replayed matches its receipt.
+/// A block whose header, transactions and receipts are proven against its hash, whose hash is that
+/// of the node's history, and of which every transaction that was replayed matches its receipt.
 #[derive(Debug)]
 pub struct VerifiedBlock<F>(pub(super) BlockReplay<F>);
 
 /// Blocks that are not verified.
 #[derive(Debug)]
 pub struct UnverifiedBlock<F> {
-    /// Which, and why.
+    /// The blocks concerned, and the reason.
     pub gap: Gap,
-    /// The replay up to the transaction that stopped it, if it began. Those before that one match their receipts.
+    /// The replay up to the transaction that stopped it, if it began. Earlier transactions match
+    /// their receipts.
     pub replay: Option<BlockReplay<F>>,
     /// Whether every later block would fail in the same way.
     pub(super) is_fatal: bool,
 }
 
-/// One item of the stream.
+/// One item of a [`Replayer`](crate::Replayer)'s stream.
 pub type BlockResult<F> = Result<VerifiedBlock<F>, Box<UnverifiedBlock<F>>>;
 
 /// Why a block could not be replayed at all.
@@ -56,9 +58,9 @@ pub(super) enum ReplayError {
     #[error(transparent)]
     Rules(#[from] RulesError),
     #[error("before the first transaction: {0}")]
-    Prelude(ExecError),
+    PreBlock(ExecError),
     #[error(transparent)]
-    Balance(#[from] Imbalance),
+    Balance(#[from] BalanceError),
 }
 
 impl<F> VerifiedBlock<F> {
@@ -96,7 +98,7 @@ impl<F> UnverifiedBlock<F> {
         })
     }
 
-    fn for_lack(number: u64, cause: Option<&HistoryError>, reason: String) -> Self {
+    fn from_error(number: u64, cause: Option<&HistoryError>, reason: String) -> Self {
         let gap = Gap::new(
             number..=number,
             cause.map_or(GapCause::Unsupported, GapCause::from),
@@ -111,7 +113,7 @@ impl<F> UnverifiedBlock<F> {
 }
 
 impl Coverage {
-    /// Adds one item of the stream.
+    /// Adds one item of a [`Replayer`](crate::Replayer)'s stream to the coverage.
     pub fn note<F>(&mut self, result: &BlockResult<F>) {
         let replay = match result {
             Ok(verified) => Some(&verified.0),
@@ -147,7 +149,8 @@ impl<F> BlockReplay<F> {
     }
 }
 
-/// Whether a block that has been proven and confirmed is verified, and else why not.
+/// Turns the replay of a proven and confirmed block into a [`VerifiedBlock`], or into the reason
+/// why it is not one.
 pub(super) fn conclude<F>(
     number: u64,
     outcome: Result<BlockReplay<F>, ReplayError>,
@@ -155,12 +158,12 @@ pub(super) fn conclude<F>(
     let replay = outcome.map_err(|error| {
         let cause = match &error {
             ReplayError::History(cause) => Some(cause),
-            ReplayError::Prelude(cause) => history_error(cause),
+            ReplayError::PreBlock(cause) => history_error(cause),
             ReplayError::Rules(_) | ReplayError::Balance(_) => None,
         };
-        let unverified = UnverifiedBlock::for_lack(number, cause, error.to_string());
-        let is_fatal =
-            unverified.is_fatal || matches!(error, ReplayError::Balance(Imbalance::Differs { .. }));
+        let unverified = UnverifiedBlock::from_error(number, cause, error.to_string());
+        let is_fatal = unverified.is_fatal
+            || matches!(error, ReplayError::Balance(BalanceError::Differs { .. }));
         UnverifiedBlock {
             is_fatal,
             ..unverified
@@ -181,10 +184,10 @@ pub(super) fn conclude<F>(
             *UnverifiedBlock::of(Gap::new(number..=number, GapCause::Diverged, reason))
         }
         Replayed::Failed(error) => {
-            UnverifiedBlock::for_lack(number, history_error(error), format!("{subject}: {error}"))
+            UnverifiedBlock::from_error(number, history_error(error), format!("{subject}: {error}"))
         }
         Replayed::Verified(_) | Replayed::Unreached => {
-            UnverifiedBlock::for_lack(number, None, format!("{subject} was not replayed"))
+            UnverifiedBlock::from_error(number, None, format!("{subject} was not replayed"))
         }
     };
     Err(Box::new(UnverifiedBlock {

@@ -1,4 +1,4 @@
-//! Bytecode that is analysed once, however many blocks run it, and on other cores while the first of them runs.
+//! A cache of analysed bytecode. Each contract is analysed once, on a spare core if possible.
 
 use std::sync::{Arc, OnceLock};
 
@@ -9,40 +9,40 @@ use revm::bytecode::Bytecode;
 
 use crate::bytecode;
 
-/// At most 24 KiB each.
-const MAX_KEPT: usize = 2048;
+/// The most contracts in the cache. Each has at most 24 KiB of code.
+const MAX_CACHED_CODES: usize = 2048;
 const CODES_WORTH_A_THREAD: usize = 16;
 
-/// Code that is analysed by whoever needs it first.
+/// Bytecode whose jump table is built by the first thread that needs it.
 #[derive(Debug)]
-pub(super) struct Code {
+pub(super) struct LazyBytecode {
     raw: Bytes,
     analysed: OnceLock<Bytecode>,
 }
 
-impl Code {
+impl LazyBytecode {
     pub(super) fn analysed(&self) -> &Bytecode {
         self.analysed.get_or_init(|| bytecode(self.raw.clone()))
     }
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Codes(Mutex<Kept>);
+pub(super) struct CodeCache(Mutex<CodeMap>);
 
 #[derive(Debug, Default)]
-struct Kept {
-    by_hash: B256Map<Arc<Code>>,
-    new: Vec<Arc<Code>>,
+struct CodeMap {
+    by_hash: B256Map<Arc<LazyBytecode>>,
+    new: Vec<Arc<LazyBytecode>>,
 }
 
-impl Codes {
-    pub(super) fn of(&self, account: &Account) -> Arc<Code> {
-        let Kept { by_hash, new } = &mut *self.0.lock();
-        if by_hash.len() >= MAX_KEPT {
+impl CodeCache {
+    pub(super) fn of(&self, account: &Account) -> Arc<LazyBytecode> {
+        let CodeMap { by_hash, new } = &mut *self.0.lock();
+        if by_hash.len() >= MAX_CACHED_CODES {
             by_hash.clear();
         }
         let code = || {
-            new.push_mut(Arc::new(Code {
+            new.push_mut(Arc::new(LazyBytecode {
                 raw: account.code.clone(),
                 analysed: OnceLock::new(),
             }))
@@ -54,7 +54,7 @@ impl Codes {
             .clone()
     }
 
-    /// Starts to analyse the code that has come since the last time.
+    /// Starts to analyse, in the background, the code that was added since the last call.
     pub(super) fn analyse_ahead(&self) {
         let new = std::mem::take(&mut self.0.lock().new);
         if new.len() >= CODES_WORTH_A_THREAD {

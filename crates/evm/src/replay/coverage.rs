@@ -11,33 +11,34 @@ use crate::{ForkChoice, Rules, StateError};
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Coverage {
-    /// `None` if the node never answered.
+    /// The chain id, or `None` if the node never answered.
     pub chain_id: Option<u64>,
-    /// The first block. `None` if the transaction was not found.
+    /// The first block, or `None` if the transaction was not found.
     pub from_block: Option<u64>,
     /// The last block.
     pub to_block: Option<u64>,
-    /// The rules that were used.
+    /// The hard forks that blocks were replayed under.
     pub hardforks: Vec<ForkUse>,
-    /// What was proven of every block that was replayed. `None` if none was.
+    /// The proofs that every replayed block passed, or `None` if no block was replayed.
     pub proven: Option<Proven>,
     /// The parts that could not be searched, in chain order.
     pub gaps: Vec<Gap>,
 }
 
-/// What history has proven of itself.
+/// The proofs that blocks have passed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Proven {
-    /// The header's fields give its hash.
+    /// Whether the header's fields hash to the block hash.
     pub header_hash: bool,
-    /// The block names its parent, which is the block before it if that was replayed too.
+    /// Whether the block names its parent, which must be the previous block if that was replayed
+    /// too.
     pub parent_hash: bool,
-    /// The transactions give the header's root.
+    /// Whether the transactions give the header's `transactionsRoot`.
     pub transactions_root: bool,
-    /// The receipts and their logs give the header's root.
+    /// Whether the receipts and their logs give the header's `receiptsRoot`.
     pub receipts_root: bool,
-    /// The state was asked for by a block's hash, and not by its number.
+    /// Whether state was requested by block hash, and not by number.
     pub state_by_hash: bool,
 }
 
@@ -56,9 +57,9 @@ impl Proven {
 /// A hard fork that blocks were replayed under.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ForkUse {
-    /// Its name.
+    /// The fork's name.
     pub name: String,
-    /// Why that one.
+    /// How the fork was chosen.
     pub choice: ForkChoice,
 }
 
@@ -66,13 +67,13 @@ pub struct ForkUse {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Gap {
-    /// The first of them. `None` if the transaction was not found.
+    /// The gap's first block, or `None` if the transaction was not found.
     pub from_block: Option<u64>,
-    /// The last of them.
+    /// The gap's last block.
     pub to_block: Option<u64>,
     /// The kind of reason.
     pub cause: GapCause,
-    /// The reason, for the first block.
+    /// The reason in words, for the first block.
     pub reason: String,
 }
 
@@ -88,7 +89,7 @@ pub enum GapCause {
     Diverged,
     /// The block cannot be executed under the rules that are known.
     Unsupported,
-    /// The run stopped before it got there.
+    /// The run stopped before it reached these blocks.
     NotAttempted,
 }
 
@@ -116,7 +117,7 @@ impl From<&StateError> for GapCause {
 }
 
 impl Coverage {
-    /// Why a run could not start.
+    /// The first gap, which for a run that could not start gives the reason.
     pub fn first_gap(&self) -> Gap {
         self.gaps.first().cloned().unwrap_or_else(Gap::unknown)
     }
@@ -131,13 +132,11 @@ impl Coverage {
         self.proven = Some(self.proven.map_or(proven, |earlier| earlier.and(proven)));
     }
 
-    /// Adds the blocks that come next.
+    /// Appends the coverage of the range that follows this one.
     pub fn extend(&mut self, later: Self) {
         self.chain_id = self.chain_id.or(later.chain_id);
-        (self.from_block, self.to_block) = (
-            self.from_block.or(later.from_block),
-            later.to_block.or(self.to_block),
-        );
+        self.from_block = self.from_block.or(later.from_block);
+        self.to_block = later.to_block.or(self.to_block);
         let forks: Vec<_> = later
             .hardforks
             .into_iter()
@@ -152,13 +151,14 @@ impl Coverage {
         later.gaps.into_iter().for_each(|gap| self.note_gap(gap));
     }
 
-    /// Adds a gap in its place. Neighbours that failed for lack of data become one; each divergence stays its own.
+    /// Inserts a gap in chain order. It extends an adjacent earlier gap with the same cause, except
+    /// that divergences stay separate.
     pub fn note_gap(&mut self, gap: Gap) {
-        let place = self
+        let index = self
             .gaps
             .partition_point(|other| other.from_block <= gap.from_block);
         let before = gap.from_block.and_then(|first| first.checked_sub(1));
-        match self.gaps[..place].last_mut() {
+        match self.gaps[..index].last_mut() {
             Some(last)
                 if last.cause == gap.cause
                     && gap.cause != GapCause::Diverged
@@ -166,7 +166,7 @@ impl Coverage {
             {
                 last.to_block = gap.to_block
             }
-            _ => self.gaps.insert(place, gap),
+            _ => self.gaps.insert(index, gap),
         }
     }
 }
@@ -181,7 +181,7 @@ impl Gap {
         }
     }
 
-    /// These blocks, with why they were not searched.
+    /// A gap over `blocks`, with the reason why they were not searched.
     pub fn new(blocks: RangeInclusive<u64>, cause: GapCause, reason: impl ToString) -> Self {
         Self {
             from_block: Some(*blocks.start()),

@@ -1,4 +1,5 @@
-//! Taking consecutive blocks through their rounds: fetching on the runtime, and executing on threads of their own.
+//! Driving consecutive blocks through their [rounds](super::rounds). Fetching runs on the async
+//! runtime, and execution on blocking threads.
 
 use std::{panic::resume_unwind, sync::Arc};
 
@@ -9,19 +10,21 @@ use futures::{StreamExt, future::join, stream};
 use tokio::sync::Semaphore;
 
 use super::{
-    codes::Codes,
-    guesses::{is_worth_a_trace, named_accounts, named_slots},
+    codes::CodeCache,
     inspector::TxInspector,
     loaded::{Fetched, fetch, fetch_rounds},
-    rounds::{Ready, Rounds},
+    prefetch::{is_worth_a_trace, named_accounts, named_slots},
+    rounds::{PreparedBlock, Rounds},
 };
 use crate::ChainProfile;
 
-/// After this many rounds, one trace of a block is likely to cost less than the rounds still to come.
+/// After this many rounds, one trace of a block is likely to cost less than the rounds still to
+/// come.
 const ROUNDS_BEFORE_TRACING: u32 = 16;
 const TRACES_IN_FLIGHT: usize = 8;
 
-/// Runs work that takes long or waits, such as that on a [`Fork`](crate::Fork), on a thread that may block.
+/// Runs long or blocking work, such as [`Fork::run`](crate::Fork::run), on Tokio's blocking pool. A
+/// panic in it is passed on.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work)
         .await
@@ -38,7 +41,7 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
 pub(super) struct Driver {
     history: History,
     profile: Arc<dyn ChainProfile>,
-    codes: Arc<Codes>,
+    codes: Arc<CodeCache>,
     threads: Semaphore,
 }
 
@@ -52,7 +55,7 @@ impl Driver {
         }
     }
 
-    /// Runs `work` on one of the threads that execute.
+    /// Runs `work` on a blocking thread, within the limit on threads that execute.
     pub(super) async fn on_thread<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
@@ -61,18 +64,22 @@ impl Driver {
         blocking(work).await
     }
 
-    /// The reads that the node's traces name for the blocks at these places.
-    async fn traced<E: TxInspector>(&self, rounds: &Rounds<E>, places: &[usize]) -> Vec<Read> {
+    /// The reads that the node's traces predict for the blocks at these indices.
+    async fn traced<E: TxInspector>(
+        &self,
+        rounds: &Rounds<E>,
+        block_indices: &[usize],
+    ) -> Vec<Read> {
         let Some(source) = self.history.source() else {
             return Vec::new();
         };
-        let trace = |&place: &usize| async move {
-            let Ready {
+        let trace = |&block_index: &usize| async move {
+            let PreparedBlock {
                 block, examined, ..
-            } = &rounds.blocks[place];
-            rounds.guesses(place, source.likely_reads(block, examined.end).await)
+            } = &rounds.blocks[block_index];
+            rounds.guesses(block_index, source.likely_reads(block, examined.end).await)
         };
-        stream::iter(places.iter().map(trace).collect::<Vec<_>>())
+        stream::iter(block_indices.iter().map(trace).collect::<Vec<_>>())
             .buffered(TRACES_IN_FLIGHT)
             .concat()
             .await
@@ -82,10 +89,10 @@ impl Driver {
         &self,
         mut rounds: Rounds<E>,
         fetched: Fetched,
-        foreseen: Vec<Read>,
+        prefetch: Vec<Read>,
     ) -> (Rounds<E>, Vec<Read>) {
         self.on_thread(move || {
-            let wanted = rounds.advance(fetched, foreseen);
+            let wanted = rounds.advance(fetched, prefetch);
             (rounds, wanted)
         })
         .await
@@ -94,7 +101,7 @@ impl Driver {
     /// Runs the blocks until every step is final.
     pub(super) async fn execute<E: TxInspector>(
         &self,
-        blocks: Vec<Ready>,
+        blocks: Vec<PreparedBlock>,
         inspector: &Arc<E>,
     ) -> Rounds<E> {
         let rounds = Rounds::new(
@@ -109,8 +116,8 @@ impl Driver {
         let mut heavy = Vec::new();
         let mut named = AddressSet::default();
         for (
-            place,
-            Ready {
+            block_index,
+            PreparedBlock {
                 block,
                 rules,
                 examined,
@@ -121,11 +128,13 @@ impl Driver {
         {
             if witness.values.is_empty() {
                 accounts.extend(rounds.guesses(
-                    place,
+                    block_index,
                     named_accounts(block, rules.block.beneficiary, examined.end),
                 ));
-                slots.extend(rounds.guesses(place, named_slots(block, examined.end)));
-                heavy.extend(is_worth_a_trace(block, examined.end, &mut named).then_some(place));
+                slots.extend(rounds.guesses(block_index, named_slots(block, examined.end)));
+                heavy.extend(
+                    is_worth_a_trace(block, examined.end, &mut named).then_some(block_index),
+                );
             }
         }
         let (rounds, wanted) = self.advance(rounds, Vec::new(), accounts).await;
@@ -138,15 +147,16 @@ impl Driver {
         if wanted.is_empty() {
             return rounds;
         }
-        // They have waited a round, since one call cannot read both an account and its slots.
+        // Access-list slots wait for the second round, since one bulk read cannot return both an
+        // account and its slots.
         wanted.extend(slots);
-        let wanted = rounds.unasked(wanted);
+        let wanted = rounds.not_yet_requested(wanted);
         let advance = |rounds, fetched| async {
             let (rounds, mut wanted) = self.advance(rounds, fetched, Vec::new()).await;
             let is_slow = rounds.round_trips() == ROUNDS_BEFORE_TRACING && !wanted.is_empty();
             if is_slow && rounds.blocks.len() == 1 && heavy.is_empty() {
                 wanted.extend(self.traced(&rounds, &[0]).await);
-                wanted = rounds.unasked(wanted);
+                wanted = rounds.not_yet_requested(wanted);
             }
             (rounds, wanted)
         };

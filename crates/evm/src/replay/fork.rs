@@ -1,4 +1,4 @@
-//! The state at one moment of history, for code that runs things of its own on it.
+//! An in-process fork: historical state on which callers run their own transactions.
 
 use std::{
     cell::{Cell, RefCell},
@@ -17,23 +17,24 @@ use tokio::{runtime::Handle, task::block_in_place};
 
 use super::{
     coverage::Gap,
-    loaded::{Loaded, fetch_rounds},
+    loaded::{LoadedState, fetch_rounds},
     segment::Extent,
     stream::{ReplayOptions, Replayer},
 };
 use crate::{ChainProfile, Overlay, Rules, State, StateError, balance_of};
 
-/// Past state that is loaded in batched rounds as it turns out to be needed.
+/// The state at one point of history, loaded lazily in batches.
 ///
-/// [`run`](Self::run) waits for the network, so use it on a thread that may block, such as `spawn_blocking` gives.
+/// [`run`](Self::run) waits for the network, so call it on a thread that may block, as with
+/// [`blocking`](crate::blocking).
 pub struct Fork {
     history: History,
     after: u64,
-    loaded: RefCell<Loaded>,
-    has_recalled: Cell<bool>,
-    /// What it has confirmed, and given the history to keep.
-    kept: RefCell<Witness>,
-    /// What the next block has changed and emitted by the moment of the fork.
+    loaded: RefCell<LoadedState>,
+    has_loaded_witness: Cell<bool>,
+    /// The values that have been confirmed and handed to the history's store.
+    confirmed: RefCell<Witness>,
+    /// The changes of the next block's transactions before the fork point. `logs` has their logs.
     changes: Overlay,
     logs: Vec<Log>,
     runtime: Handle,
@@ -42,13 +43,13 @@ pub struct Fork {
 /// The transaction that a fork stops before.
 #[derive(Debug, Clone)]
 pub struct NextTransaction {
-    /// The chain's way of executing it.
+    /// The profile that executes the transaction.
     pub profile: Arc<dyn ChainProfile>,
-    /// The rules of its block.
+    /// The rules of the transaction's block.
     pub rules: Rules,
-    /// Its block.
+    /// The transaction's block.
     pub block: Arc<Block>,
-    /// Its place in the block.
+    /// The transaction's index in its block.
     pub index: usize,
 }
 
@@ -78,23 +79,23 @@ impl Fork {
         Ok((replayer.profile().clone(), header))
     }
 
-    /// The state at the end of a block. This needs a Tokio runtime.
+    /// Forks the state at the end of a block. This needs a Tokio runtime.
     pub fn after(history: History, block: BlockId) -> Self {
-        let (has_recalled, kept, changes, logs) = Default::default();
-        let loaded = RefCell::new(Loaded::new(history.clone(), Arc::default(), block));
+        let loaded = RefCell::new(LoadedState::new(history.clone(), Arc::default(), block));
         Self {
             history,
             after: block.number,
             loaded,
-            has_recalled,
-            kept,
-            changes,
-            logs,
+            has_loaded_witness: Default::default(),
+            confirmed: Default::default(),
+            changes: Default::default(),
+            logs: Default::default(),
             runtime: Handle::current(),
         }
     }
 
-    /// The state just before a transaction. Its block is verified up to there.
+    /// Forks the state just before a transaction. The earlier transactions of its block are
+    /// replayed and verified.
     pub async fn before(
         history: History,
         transaction: B256,
@@ -128,8 +129,10 @@ impl Fork {
             ..Self::after(history, replay.block.header.parent())
         };
         replay.witness.drop_carried();
-        fork.loaded.borrow_mut().recall(fork.after, &replay.witness);
-        fork.has_recalled.set(true);
+        fork.loaded
+            .borrow_mut()
+            .load_witness(fork.after, &replay.witness);
+        fork.has_loaded_witness.set(true);
         let profile = replayer.profile().clone();
         let rules = replay.rules.ok_or_else(Gap::unknown)?;
         Ok((
@@ -143,20 +146,23 @@ impl Fork {
         ))
     }
 
-    /// Takes what a cassette has of this state. No receipt vouches for what is read here, so carried values are left.
-    fn recall(&self) -> Result<(), HistoryError> {
-        if !self.has_recalled.get() {
+    /// Loads what a cassette has of this state. Carried values are dropped, since no receipt
+    /// verifies what runs on a fork.
+    fn load_witness(&self) -> Result<(), HistoryError> {
+        if !self.has_loaded_witness.get() {
             let mut witness = self.runtime.block_on(self.history.witness(self.after))?;
             witness.drop_carried();
-            self.loaded.borrow_mut().recall(self.after, &witness);
-            self.has_recalled.set(true);
+            self.loaded.borrow_mut().load_witness(self.after, &witness);
+            self.has_loaded_witness.set(true);
         }
         Ok(())
     }
 
-    /// What `work` gives on the true state. It may first run on placeholders, so it must have no other effect.
+    /// Returns the result of `work` on the true state. It may first run on placeholders, so it must
+    /// have no side effects.
     ///
-    /// A read that fails is an error, even if `work` ignores it, and so is one that the node does not confirm.
+    /// A read that fails is an error, even if `work` ignores it, and so is one that the node does
+    /// not confirm.
     pub fn run<T>(&self, work: impl FnMut(&dyn State) -> T) -> Result<T, StateError> {
         self.run_on(&self.changes, work)
     }
@@ -169,7 +175,7 @@ impl Fork {
         let work = RefCell::new(work);
         let attempt = |fetched: Vec<_>| {
             if !fetched.is_empty() {
-                self.loaded.borrow_mut().learn(fetched);
+                self.loaded.borrow_mut().insert_fetched(fetched);
             }
             let loaded = self.loaded.borrow();
             let nothing_carried = Overlay::default();
@@ -183,7 +189,7 @@ impl Fork {
             }
             let mut witness = Witness::default();
             if self.history.source().is_some() {
-                attempt.testify(&mut witness);
+                attempt.add_to_witness(&mut witness);
             }
             (Some(Ok((outcome, witness))), Vec::new())
         };
@@ -191,19 +197,21 @@ impl Fork {
             key: StateKey::BlockHash(self.after),
             cause: Box::new(cause),
         };
-        self.recall().map_err(unavailable)?;
+        self.load_witness().map_err(unavailable)?;
         let (outcome, wanted) = attempt(Vec::new());
         let (outcome, witness) = outcome.unwrap_or_else(|| {
-            // This thread leaves the runtime's context while `work` runs, since that may wait for another fork.
+            // This thread leaves the runtime's context while `work` runs, since that may wait for
+            // another fork.
             let advance = |_, fetched| ready(block_in_place(|| attempt(fetched)));
             self.runtime
                 .block_on(fetch_rounds(&self.history, None, wanted, advance))
                 .unwrap_or(Err(StateError::Abandoned))
         })?;
-        self.keep(witness).map(|()| outcome)
+        self.confirm_and_store(witness).map(|()| outcome)
     }
 
-    /// Everyone whom the logs of `token` have named by the moment of the fork. It waits for the network.
+    /// Every address that the `Transfer` logs of `token` have named by the fork point. This waits
+    /// for the network.
     pub fn holders(&self, rules: &Rules, token: Address) -> Result<Vec<Address>, StateError> {
         let history = &self.history;
         let next = self.after.saturating_add(1);
@@ -250,10 +258,10 @@ impl Fork {
         Ok(holders)
     }
 
-    fn keep(&self, mut witness: Witness) -> Result<(), StateError> {
+    fn confirm_and_store(&self, mut witness: Witness) -> Result<(), StateError> {
         witness
             .values
-            .retain(|key, _| !self.kept.borrow().values.contains_key(key));
+            .retain(|key, _| !self.confirmed.borrow().values.contains_key(key));
         let Some((&key, _)) = witness.values.first_key_value() else {
             return Ok(());
         };
@@ -277,7 +285,10 @@ impl Fork {
                     cause: Box::new(cause),
                 }
             })?;
-        self.kept.borrow_mut().values.extend(witness.values.clone());
+        self.confirmed
+            .borrow_mut()
+            .values
+            .extend(witness.values.clone());
         witness.confirmed.extend(witness.values.keys());
         witness.by_number = self
             .history

@@ -1,4 +1,4 @@
-//! What a replay shows of each transaction, and to whom.
+//! The hook through which callers see each replayed transaction.
 
 use std::ops::Range;
 
@@ -9,26 +9,28 @@ use crate::{
     CallTree, ChainProfile, Divergence, ExecError, Execution, Overlay, Position, Rules, State,
 };
 
-/// Draws a finding from each verified transaction.
+/// Computes a finding from each verified transaction.
 ///
-/// It may be shown a transaction several times, on placeholder state, to learn what it reads. Only the finding from
-/// true state is kept, so it must have no other effect.
+/// A transaction may be shown to it several times, on placeholder state, to learn what it reads.
+/// Only the finding on true state is kept, so [`examine`](Self::examine) must have no side effects.
 pub trait TxInspector: Send + Sync + 'static {
-    /// What it finds.
+    /// The result of examining one transaction.
     type Finding: Send + Sync + 'static;
 
-    /// The transactions of a block that it wants to see. Those before them run too. Those after them are left out,
-    /// unless the next block runs on their changes or a cassette is to have all of the block.
+    /// The indices of the block's transactions to examine. Earlier ones are executed too. Later
+    /// ones are skipped, unless the next block runs on their changes or a cassette is being
+    /// recorded.
     fn part_of(&self, block: &Block) -> Range<usize> {
         0..block.transactions.len()
     }
 
-    /// Whether it needs the journal of a transaction with these calls and logs.
+    /// Whether the inspector needs the journal of a transaction with these calls and logs.
     fn wants_journal(&self, _calls: &CallTree, _logs: &[Log]) -> bool {
         false
     }
 
-    /// Whether a finding says more than the receipt does. If so, the state that was read for it is confirmed.
+    /// Whether a finding depends on state that the receipt does not verify. If so, what was read
+    /// for it is confirmed with the node.
     fn rests_on_state(_finding: &Self::Finding) -> bool {
         true
     }
@@ -38,10 +40,11 @@ pub trait TxInspector: Send + Sync + 'static {
         false
     }
 
-    /// Takes a finding from true state, before the next is made. A segment that runs again starts over with its first.
+    /// Accepts a finding on true state, before the next is computed. A segment that is run again
+    /// starts over from its first transaction.
     fn settle(&self, _finding: &mut Self::Finding) {}
 
-    /// Looks at one transaction.
+    /// Computes the finding of one transaction.
     fn examine(&self, tx: &Executed<'_>) -> Self::Finding;
 }
 
@@ -62,27 +65,27 @@ impl TxInspector for () {
 pub struct Executed<'a> {
     /// The block's rules.
     pub rules: &'a Rules,
-    /// The chain's way of executing it.
+    /// The profile that executed the transaction.
     pub profile: &'a dyn ChainProfile,
     /// The transaction.
     pub transaction: &'a Transaction,
-    /// Its place in the block.
+    /// The transaction's index in its block.
     pub index: usize,
-    /// Those before it in the block.
+    /// The block's earlier transactions, with their receipts.
     pub earlier: &'a [(Transaction, Receipt)],
-    /// What it did.
+    /// The transaction's result, calls and changes.
     pub execution: &'a Execution,
-    /// The state just before it.
+    /// The state just before the transaction.
     pub before: &'a dyn State,
 }
 
 impl Executed<'_> {
-    /// Its block, and its place in that.
+    /// The transaction's block number and index.
     pub fn position(&self) -> Position {
         (self.rules.block.number.saturating_to(), self.index)
     }
 
-    /// What `work` gives on the state just after it.
+    /// Runs `work` on the state just after the transaction.
     pub fn after<T>(&self, work: impl FnOnce(&dyn State) -> T) -> T {
         let mut changes = Overlay::default();
         changes.commit(&self.execution.changes, self.rules.spec());
@@ -90,22 +93,23 @@ impl Executed<'_> {
     }
 }
 
-/// What became of one transaction.
+/// The outcome of replaying one transaction.
 #[derive(Debug)]
 pub enum Replayed<F> {
-    /// It matches its receipt. There is a finding unless it only led up to the one that was asked for.
+    /// The transaction matches its receipt. It has no finding if it was executed only to reach a
+    /// later one.
     Verified(Option<F>),
-    /// It differs from its receipt.
+    /// The transaction differs from its receipt.
     Diverged {
-        /// How.
+        /// The first difference.
         divergence: Divergence,
-        /// What is likely to have caused it, as a sentence.
+        /// The likely cause, as a sentence.
         cause: String,
-        /// What the replay did, if it ran at all.
+        /// The call tree of the replay, which is empty if the transaction was refused.
         calls: CallTree,
     },
-    /// It could not be run.
+    /// The transaction could not be executed.
     Failed(ExecError),
-    /// It was not run, because the state before it is unknown.
+    /// The transaction was not executed, because the state before it is unknown.
     Unreached,
 }

@@ -1,10 +1,16 @@
-//! The state that a segment starts from, as far as it has been fetched, and the one loop that fetches more.
+//! Lazily loaded state, and the loop that fetches more of it.
 //!
-//! Execution never waits for the network. A value that is not loaded reads as a placeholder and is noted as a miss. The
-//! misses are fetched together, and the work runs again, until it misses nothing. Only such a run counts.
+//! Execution never waits for the network. A value that is not loaded reads as a *placeholder*, and
+//! is noted as a *miss*. The misses are fetched together in one *round*, and the work runs again,
+//! until a run misses nothing. Only that run counts.
 //!
-//! What a run reads after its first miss is a guess. Where the node reads in bulk, rounds are the cost, so guesses are
-//! many and bold. Where each value is a call, a run is stopped after a few.
+//! The first miss of a run on verified state is *needed*, and failing to fetch it is an error.
+//! Whatever the run reads afterwards may be an artefact of the placeholder, so it is only a
+//! *guess*.
+//!
+//! Where the node reads in bulk, round trips are the cost. A run may then miss many values,
+//! adjacent slots are fetched with them, and the placeholder for a slot alternates between zero and
+//! a large number. Where each value costs a call, a run is stopped after a few misses.
 
 use std::{
     cell::{Cell, RefCell},
@@ -21,20 +27,23 @@ use chaintape_history::{
 };
 use revm::state::AccountInfo;
 
-use super::codes::{Code, Codes};
+use super::codes::{CodeCache, LazyBytecode};
 use crate::{Overlay, State, StateError, UNFETCHED_NONCE};
 
-/// A run that has missed this much is lost in placeholders, and what else it reads is noise.
+/// The most misses in one run. Beyond it, the run is driven by placeholders and its reads are
+/// noise.
 const MAX_MISSES: usize = 1024;
-/// Where each miss is a call, a run may have this many, and one more for every few values that it found. So a long list
-/// takes few rounds, and a loop that runs away on placeholders is stopped early.
+/// The misses that a run may always have where each costs a call. It gets one more for every
+/// [`HITS_PER_MISS`] values that it finds. So a long list loads in few rounds, and a loop that runs
+/// away on placeholders is stopped early.
 const FREE_MISSES: usize = 8;
-const FINDS_FOR_A_MISS: usize = 4;
-/// On a zero, code tends to revert for want of funds or to divide by it, and shows no more of what it reads.
+const HITS_PER_MISS: usize = 4;
+/// The other placeholder for a slot. On zero, code tends to revert for lack of funds or divide by
+/// zero, and so hides its later reads.
 const LARGE_PLACEHOLDER: U256 = U256::ONE.wrapping_shl(100);
 
 /// A key, and the number of the block after which it is read.
-type Place = (u64, StateKey);
+type KeyAtBlock = (u64, StateKey);
 pub(super) type Fetched = Vec<(Read, Result<StateValue, HistoryError>)>;
 
 pub(super) async fn fetch(history: &History, wanted: Vec<Read>) -> Fetched {
@@ -46,7 +55,7 @@ pub(super) async fn fetch(history: &History, wanted: Vec<Read>) -> Fetched {
     wanted.into_iter().zip(results).collect()
 }
 
-/// Fetches what `work` wants and lets it `advance`, until it wants nothing.
+/// Fetches the `wanted` reads and passes them to `advance`, until that wants no more.
 pub(super) async fn fetch_rounds<W, F>(
     history: &History,
     mut work: W,
@@ -90,21 +99,21 @@ impl From<Value> for StateValue {
     }
 }
 
-/// A value as it waits to be read.
-enum Held {
+/// A loaded value, whose bytecode may not be analysed yet.
+enum LoadedValue {
     Account {
         balance: U256,
         code_hash: B256,
-        code: Arc<Code>,
+        code: Arc<LazyBytecode>,
     },
     NoAccount,
     Word(U256),
 }
 
-impl From<&Held> for Value {
-    fn from(held: &Held) -> Self {
-        match *held {
-            Held::Account {
+impl From<&LoadedValue> for Value {
+    fn from(loaded: &LoadedValue) -> Self {
+        match *loaded {
+            LoadedValue::Account {
                 balance,
                 code_hash,
                 ref code,
@@ -114,76 +123,81 @@ impl From<&Held> for Value {
                 code_hash,
                 code.analysed().clone(),
             ))),
-            Held::NoAccount => Self::Account(None),
-            Held::Word(word) => Self::Word(word),
+            LoadedValue::NoAccount => Self::Account(None),
+            LoadedValue::Word(word) => Self::Word(word),
         }
     }
 }
 
 enum Entry {
-    /// It is from the store, and so is in its block's witness already.
-    Stored(Held),
-    Fetched(Held),
-    /// It was guessed and the node refused. That means nothing unless it turns out to be needed.
+    /// A value from the store, which is therefore in its block's witness already.
+    Stored(LoadedValue),
+    Fetched(LoadedValue),
+    /// A guess that the node refused. That matters only if the value turns out to be needed.
     Refused,
     Failed(Box<HistoryError>),
 }
 
-pub(super) struct Loaded {
+/// The state that has been loaded for a run of consecutive blocks.
+pub(super) struct LoadedState {
     history: History,
-    codes: Arc<Codes>,
-    /// The block before the first.
+    codes: Arc<CodeCache>,
+    /// The number of the first block's parent.
     base: u64,
-    /// The hash of the block before each of the segment's.
+    /// The hashes of the base block and of the segment's blocks, by number.
     hashes: HashMap<u64, B256>,
-    /// The blocks after which an account is read afresh, since more than their transactions changed it.
-    renewals: AddressMap<Vec<u64>>,
-    entries: HashMap<Place, Entry>,
-    /// The round trips so far.
+    /// For each account, the blocks after which it is fetched again, because something other than a
+    /// transaction changed it.
+    refetch_after: AddressMap<Vec<u64>>,
+    entries: HashMap<KeyAtBlock, Entry>,
+    /// The number of round trips so far.
     pub(super) rounds: u32,
 }
 
-impl Loaded {
-    /// Nothing yet, of the state after `base`.
-    pub(super) fn new(history: History, codes: Arc<Codes>, base: BlockId) -> Self {
+impl LoadedState {
+    /// Starts with nothing loaded of the state after `base`.
+    pub(super) fn new(history: History, codes: Arc<CodeCache>, base: BlockId) -> Self {
         let hashes = HashMap::from_iter([(base.number, base.hash)]);
         Self {
             history,
             codes,
             base: base.number,
             hashes,
-            renewals: AddressMap::default(),
+            refetch_after: AddressMap::default(),
             entries: HashMap::default(),
             rounds: 0,
         }
     }
 
-    /// Goes on past a block, at whose end these accounts change.
-    pub(super) fn follow(&mut self, block: BlockId, renewed: &[Address]) {
+    /// Registers the next block, and the accounts that change after its last transaction.
+    pub(super) fn push_block(&mut self, block: BlockId, changed_at_end: &[Address]) {
         self.hashes.insert(block.number, block.hash);
-        renewed
-            .iter()
-            .for_each(|&address| self.renewals.entry(address).or_default().push(block.number));
+        changed_at_end.iter().for_each(|&address| {
+            self.refetch_after
+                .entry(address)
+                .or_default()
+                .push(block.number)
+        });
     }
 
-    fn value(&self, value: &StateValue) -> Held {
+    fn value(&self, value: &StateValue) -> LoadedValue {
         match *value {
             StateValue::Account(Some(
                 ref account @ Account {
                     balance, code_hash, ..
                 },
-            )) => Held::Account {
+            )) => LoadedValue::Account {
                 balance,
                 code_hash,
                 code: self.codes.of(account),
             },
-            StateValue::Account(None) => Held::NoAccount,
-            StateValue::Word(word) => Held::Word(word),
+            StateValue::Account(None) => LoadedValue::NoAccount,
+            StateValue::Word(word) => LoadedValue::Word(word),
         }
     }
 
-    /// Takes what the store has of the state after a block.
-    pub(super) fn recall(&mut self, after: u64, witness: &Witness) {
+    /// Adds what the store has of the state after a block.
+    pub(super) fn load_witness(&mut self, after: u64, witness: &Witness) {
         self.entries.reserve(witness.values.len());
         for (&key, value) in &witness.values {
             self.entries
@@ -192,7 +206,7 @@ impl Loaded {
         self.codes.analyse_ahead();
     }
 
-    pub(super) fn learn(&mut self, fetched: Fetched) {
+    pub(super) fn insert_fetched(&mut self, fetched: Fetched) {
         self.rounds += u32::from(!fetched.is_empty());
         for (read, result) in fetched {
             let entry = match (result, read.need) {
@@ -206,12 +220,13 @@ impl Loaded {
         self.codes.analyse_ahead();
     }
 
-    /// The block after which a key is fetched for the state after `parent`, unless a transaction has changed it since.
+    /// The block at which to fetch `key` for the state after `parent`, assuming that no transaction
+    /// has changed it since.
     pub(super) fn source(&self, parent: u64, key: StateKey) -> u64 {
         match key {
             StateKey::Account(address) | StateKey::Slot(address, _) => {
-                let renewals = self.renewals.get(&address).into_iter().flatten();
-                renewals
+                let refetch_after = self.refetch_after.get(&address).into_iter().flatten();
+                refetch_after
                     .copied()
                     .rfind(|&after| after <= parent)
                     .unwrap_or(self.base)
@@ -233,40 +248,43 @@ impl Loaded {
         }
     }
 
-    /// The value of a key as it was loaded for the state after `parent`, before any earlier block changed it.
+    /// The value of a key as it was loaded for the state after `parent`, before any earlier block
+    /// changed it.
     pub(super) fn origin(&self, parent: u64, key: StateKey) -> Option<Claim> {
         [parent, self.source(parent, key)]
             .into_iter()
             .find_map(|after| match self.entries.get(&(after, key))? {
-                Entry::Stored(held) | Entry::Fetched(held) => Some((
+                Entry::Stored(loaded) | Entry::Fetched(loaded) => Some((
                     self.read(after, key, Need::Needed),
-                    Value::from(held).into(),
+                    Value::from(loaded).into(),
                 )),
                 Entry::Refused | Entry::Failed(_) => None,
             })
     }
 
-    /// Whether a wrong guess costs next to nothing.
+    /// Whether the node reads in bulk, so that a wrong guess costs next to nothing.
     fn is_in_bulk(&self) -> bool {
         self.history
             .source()
             .is_some_and(|source| source.reads_in_bulk())
     }
 
-    /// Those of the reads that have not been asked for yet, and any that is now needed.
-    pub(super) fn unasked(&self, mut reads: Vec<Read>) -> Vec<Read> {
-        let mut seen = HashSet::<Place>::default();
+    /// Keeps the reads that are needed or have not been requested yet, without duplicates.
+    pub(super) fn not_yet_requested(&self, mut reads: Vec<Read>) -> Vec<Read> {
+        let mut seen = HashSet::<KeyAtBlock>::default();
         reads.retain(|read| {
-            let place = (read.after.number, read.key);
-            (read.need == Need::Needed || !self.entries.contains_key(&place)) && seen.insert(place)
+            let key_at_block = (read.after.number, read.key);
+            (read.need == Need::Needed || !self.entries.contains_key(&key_at_block))
+                && seen.insert(key_at_block)
         });
         reads
     }
 
-    /// The same for what runs have missed, with the slots that may save a round where they ride along for free.
+    /// The reads of the next round: the new misses and, where the node reads in bulk, their
+    /// adjacent slots.
     pub(super) fn next_round(&self, missed: Vec<Read>) -> Vec<Read> {
-        let mut reads = self.unasked(missed);
-        let mut spares = Vec::new();
+        let mut reads = self.not_yet_requested(missed);
+        let mut adjacent = Vec::new();
         let mut contracts = HashSet::<(u64, Address)>::default();
         for read in reads.iter().filter(|_| self.is_in_bulk()) {
             if let StateKey::Slot(address, slot) = read.key {
@@ -275,56 +293,57 @@ impl Loaded {
                     slot,
                     contracts.insert((read.after.number, address)),
                 );
-                spares.extend(keys.map(|key| Read {
+                adjacent.extend(keys.map(|key| Read {
                     key,
                     need: Need::Spare,
                     ..*read
                 }));
             }
         }
-        reads.extend(spares);
-        self.unasked(reads)
+        reads.extend(adjacent);
+        self.not_yet_requested(reads)
     }
 
-    /// A reader of the state after `parent` for one run, where `carried` is what the segment has changed by then. If
-    /// `is_exact`, everything above it is verified, so its first miss is a needed read.
+    /// Starts one run on the state after `parent`. `carried` has the changes of the segment's
+    /// earlier blocks. `is_exact` says that every change on top of those is verified, so that the
+    /// run's first miss is a needed read.
     pub(super) fn attempt<'a>(
         &'a self,
         parent: u64,
         carried: &'a Overlay,
         is_exact: bool,
     ) -> Attempt<'a> {
-        let (misses, hits, failure, finds) = Default::default();
-        // Each of the two placeholders gets past code that the other does not.
+        // The placeholders alternate, since each gets past code that the other does not.
         let is_in_bulk = self.is_in_bulk();
-        let is_bold = self.rounds % 2 == 1;
+        let uses_large_placeholder = self.rounds % 2 == 1;
         Attempt {
             loaded: self,
             parent,
             carried,
             is_exact,
             is_in_bulk,
-            is_bold,
-            misses,
-            finds,
-            hits,
-            failure,
+            uses_large_placeholder,
+            misses: Default::default(),
+            found_count: Default::default(),
+            hits: Default::default(),
+            failure: Default::default(),
         }
     }
 }
 
-/// One run's view of the state before its block.
+/// The state before a block as one run sees it. It returns placeholders for what is not loaded, and
+/// collects the misses.
 pub(super) struct Attempt<'a> {
-    loaded: &'a Loaded,
+    loaded: &'a LoadedState,
     parent: u64,
     carried: &'a Overlay,
     is_exact: bool,
     is_in_bulk: bool,
-    /// Whether a slot that is not loaded reads as a large number, where guesses are free.
-    pub(super) is_bold: bool,
-    misses: RefCell<Vec<Place>>,
-    finds: Cell<usize>,
-    /// What it has read and the store lacks, and whether each value was carried.
+    /// Whether a missing slot reads as [`LARGE_PLACEHOLDER`], where the node reads in bulk.
+    pub(super) uses_large_placeholder: bool,
+    misses: RefCell<Vec<KeyAtBlock>>,
+    found_count: Cell<usize>,
+    /// The values read that the store lacks, each with whether it was carried.
     hits: RefCell<Vec<(StateKey, Value, bool)>>,
     failure: RefCell<Option<StateError>>,
 }
@@ -339,7 +358,7 @@ impl Attempt<'_> {
         self.failure.borrow().clone()
     }
 
-    /// What to fetch before the next run.
+    /// The reads to fetch before the next run.
     pub(super) fn wanted(self) -> Vec<Read> {
         let need = |index| {
             if self.is_exact && index == 0 {
@@ -358,7 +377,7 @@ impl Attempt<'_> {
     }
 
     /// Adds what this run read to its block's witness, and returns whether any of it was new there.
-    pub(super) fn testify(self, witness: &mut Witness) -> bool {
+    pub(super) fn add_to_witness(self, witness: &mut Witness) -> bool {
         let known = witness.values.len();
         for (key, value, is_carried) in self.hits.into_inner() {
             witness.values.entry(key).or_insert_with(|| {
@@ -373,7 +392,8 @@ impl Attempt<'_> {
     fn left_by_earlier_blocks(&self, key: StateKey) -> Option<Value> {
         match key {
             StateKey::Account(address) => {
-                // A block reads the same, and so asks for the same nonces, with and without the blocks before it.
+                // The nonce is reset, so that a block requests the same nonces with and without
+                // carried state.
                 let fresh = |info: &AccountInfo| AccountInfo {
                     nonce: UNFETCHED_NONCE,
                     ..info.clone()
@@ -392,16 +412,16 @@ impl Attempt<'_> {
         }
     }
 
-    fn most_misses(&self) -> usize {
+    fn miss_limit(&self) -> usize {
         if self.is_in_bulk {
             MAX_MISSES
         } else {
-            MAX_MISSES.min(FREE_MISSES + self.finds.get() / FINDS_FOR_A_MISS)
+            MAX_MISSES.min(FREE_MISSES + self.found_count.get() / HITS_PER_MISS)
         }
     }
 
     fn read(&self, key: StateKey) -> Result<Option<Value>, StateError> {
-        let Loaded { entries, .. } = self.loaded;
+        let LoadedState { entries, .. } = self.loaded;
         let own = entries.get(&(self.parent, key));
         if let Some(Entry::Stored(value)) = own {
             return Ok(Some(value.into()));
@@ -409,7 +429,7 @@ impl Attempt<'_> {
         let mut misses = self.misses.borrow_mut();
         let is_needed = self.is_exact && misses.is_empty();
         let hit = |value: Value, is_carried: bool| {
-            self.finds.update(|finds| finds + 1);
+            self.found_count.update(|found_count| found_count + 1);
             if is_needed {
                 self.hits.borrow_mut().push((
                     key,
@@ -442,7 +462,7 @@ impl Attempt<'_> {
                 Err(error)
             }
             Some(_) if !is_needed => Ok(None),
-            _ if misses.len() >= self.most_misses() => Err(StateError::Abandoned),
+            _ if misses.len() >= self.miss_limit() => Err(StateError::Abandoned),
             _ => {
                 if !misses.contains(&(source, key)) {
                     misses.push((source, key));
@@ -455,7 +475,10 @@ impl Attempt<'_> {
     fn word(&self, key: StateKey) -> Result<U256, StateError> {
         Ok(match self.read(key)? {
             Some(Value::Word(word)) => word,
-            _ if self.is_in_bulk && self.is_bold && matches!(key, StateKey::Slot(..)) => {
+            _ if self.is_in_bulk
+                && self.uses_large_placeholder
+                && matches!(key, StateKey::Slot(..)) =>
+            {
                 LARGE_PLACEHOLDER
             }
             _ => U256::ZERO,

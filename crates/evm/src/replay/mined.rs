@@ -1,25 +1,25 @@
-//! One transaction against its receipt: under the rules that a dev node may have bent, and with the cause if it differs.
+//! Comparing one mined transaction with its receipt, and diagnosing a difference.
 
 use chaintape_history::{Header, Receipt, Transaction};
 use revm::primitives::hardfork::SpecId;
 
 use crate::{CallTree, ChainProfile, Divergence, ExecError, Execution, Rules, State};
 
-/// How a replay came out.
-pub(super) enum Compared {
+/// Whether a replay matches its receipt.
+pub(super) enum Comparison {
     Same(Execution),
-    /// With the execution, unless the transaction was refused.
+    /// The first difference, with the execution unless the transaction was refused.
     Different(Divergence, Option<Execution>),
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Mined<'a> {
+pub(super) struct MinedTransaction<'a> {
     pub(super) profile: &'a dyn ChainProfile,
     pub(super) pair: &'a (Transaction, Receipt),
     pub(super) before: &'a dyn State,
 }
 
-impl Compared {
+impl Comparison {
     fn has_met_a_size_limit(&self) -> bool {
         match self {
             Self::Same(_) => false,
@@ -34,12 +34,12 @@ impl Compared {
     }
 }
 
-impl Mined<'_> {
+impl MinedTransaction<'_> {
     fn under(
         self,
         rules: &Rules,
         wants_journal: &dyn Fn(&CallTree) -> bool,
-    ) -> Result<Compared, ExecError> {
+    ) -> Result<Comparison, ExecError> {
         match Execution::of(
             self.profile,
             rules,
@@ -52,24 +52,25 @@ impl Mined<'_> {
                     .profile
                     .compare(rules, self.pair, &execution.result, self.before)?
                 {
-                    None => Compared::Same(execution),
-                    Some(divergence) => Compared::Different(divergence, Some(execution)),
+                    None => Comparison::Same(execution),
+                    Some(divergence) => Comparison::Different(divergence, Some(execution)),
                 },
             ),
             Err(ExecError::Invalid(reason)) => {
-                Ok(Compared::Different(Divergence::refused(&reason), None))
+                Ok(Comparison::Different(Divergence::refused(&reason), None))
             }
             Err(error) => Err(error),
         }
     }
 
-    /// Runs it, and returns the rules too if it matches its receipt only under others. A dev node may have no limit on
-    /// the size of code, and no header says so.
+    /// Executes the transaction and compares it with its receipt. If it hits a code size limit, it
+    /// runs again without one, and those relaxed rules are returned too: a dev node may have no
+    /// limit, and no header says so.
     pub(super) fn replay(
         self,
         rules: &Rules,
         wants_journal: &dyn Fn(&CallTree) -> bool,
-    ) -> Result<(Compared, Option<Rules>), ExecError> {
+    ) -> Result<(Comparison, Option<Rules>), ExecError> {
         let compared = self.under(rules, wants_journal)?;
         if compared.has_met_a_size_limit() {
             let mut unlimited = rules.clone();
@@ -80,10 +81,11 @@ impl Mined<'_> {
         Ok((compared, None))
     }
 
-    /// Why it differs from its receipt. Another fork is blamed only if the transaction matches under that one.
+    /// The likely cause of a divergence. Another hard fork is suggested only if the transaction
+    /// matches its receipt under that fork.
     pub(super) fn cause(self, header: &Header, rules: &Rules, divergence: &Divergence) -> String {
         let matches =
-            |other: &Rules| matches!(self.replay(other, &|_| false), Ok((Compared::Same(_), _)));
+            |other: &Rules| matches!(self.replay(other, &|_| false), Ok((Comparison::Same(_), _)));
         if let Some(other) = self
             .profile
             .other_rules(header, rules)

@@ -1,7 +1,13 @@
-//! The one stream of verified blocks.
+//! Replaying history as one stream of verified blocks.
 //!
-//! [`stream`] cuts a range into segments and puts their blocks back in order. [`segment`] takes one segment from the
-//! history to its verdicts, [`rounds`] executes it between round trips, and [`loaded`] holds the state that has arrived.
+//! From the outside in:
+//!
+//! - [`stream`] cuts a range into segments, runs several at once, and puts their blocks in order.
+//! - [`segment`] loads one segment, decides which blocks carry state, and stores what they read.
+//! - [`driver`] alternates between fetching and executing, with guesses from [`prefetch`].
+//! - [`rounds`] executes as far as the loaded state allows.
+//! - [`loaded`] holds that state, and turns missing values into placeholders.
+//! - [`audit`] and [`balances`] check with the node what no receipt verifies.
 
 mod audit;
 mod balances;
@@ -10,10 +16,10 @@ mod codes;
 mod coverage;
 mod driver;
 mod fork;
-mod guesses;
 mod inspector;
 mod loaded;
 mod mined;
+mod prefetch;
 mod rounds;
 mod segment;
 mod stream;

@@ -1,4 +1,18 @@
-//! One segment, from the history to its verdicts and back into the store.
+//! Replaying one segment: up to 64 consecutive blocks that are fetched, executed and stored
+//! together.
+//!
+//! The segment is first split into *chains*, in which each block names the previous one as its
+//! parent. One request for the last block's hash then confirms that the whole chain is the node's
+//! history.
+//!
+//! Within a chain, consecutive blocks under the same hard fork run on *carried state*: each reads
+//! the changes of the earlier ones, and nothing is fetched twice. Carried and stored state is never
+//! trusted. If any transaction differs from its receipt, or the [audit](mod@super::audit) finds
+//! that the node disagrees, each block is run again on state that is loaded for it alone. Carrying
+//! then stays off for the rest of the run.
+//!
+//! What a block read is its *witness*. It goes to the store with the block, and lets the block
+//! replay by itself later.
 
 use std::{
     ops::RangeInclusive,
@@ -18,7 +32,7 @@ use super::{
     coverage::Proven,
     driver::Driver,
     inspector::{Replayed, TxInspector},
-    rounds::{Ready, Rounds},
+    rounds::{PreparedBlock, Rounds},
 };
 use crate::{ChainProfile, ExecError, Overlay};
 
@@ -37,9 +51,9 @@ fn in_flight(inspector: &impl TxInspector) -> usize {
 pub(super) enum Extent {
     Nothing,
     Whole,
-    /// Up to this transaction, without it.
+    /// Up to this transaction, exclusive.
     Before(B256),
-    /// Up to this transaction, and only that one is examined.
+    /// Up to this transaction, inclusive. Only that one is examined.
     Through(B256),
 }
 
@@ -53,14 +67,14 @@ pub(super) struct Engine {
     pub(super) profile: Arc<dyn ChainProfile>,
     pub(super) extent: Extent,
     pub(super) driver: Driver,
-    /// The balances that a block leaves have been held against the node's.
+    /// Whether the run's one balance audit has been made.
     pub(super) has_compared_balances: AtomicBool,
-    /// Carried state has turned out wrong on this chain.
-    distrusts_carrying: AtomicBool,
+    /// Whether carried state has turned out wrong on this chain.
+    is_carrying_disabled: AtomicBool,
 }
 
-/// Whether `header` may come after the block with this hash. Of the empty blocks that Hardhat mines in bulk, most name
-/// no parent.
+/// Whether `header` may follow the block with the hash `before`. Most of the empty blocks that
+/// Hardhat mines in bulk name no parent.
 pub(super) fn follows(header: &Header, before: B256) -> bool {
     header.parent_hash == before || (header.parent_hash.is_zero() && header.gas_used == 0)
 }
@@ -73,18 +87,17 @@ impl Engine {
         extent: Extent,
     ) -> Self {
         let driver = Driver::new(history.clone(), profile.clone(), threads);
-        let (has_compared_balances, distrusts_carrying) = Default::default();
         Self {
             history,
             profile,
             extent,
             driver,
-            has_compared_balances,
-            distrusts_carrying,
+            has_compared_balances: Default::default(),
+            is_carrying_disabled: Default::default(),
         }
     }
 
-    /// One result for each block, in order.
+    /// Replays a segment, and returns one result for each block, in order.
     pub(super) async fn segment<E: TxInspector>(
         &self,
         numbers: RangeInclusive<u64>,
@@ -128,7 +141,8 @@ impl Engine {
             .collect()
     }
 
-    /// Replays blocks of which each names the one before it, so that the last one's hash vouches for all.
+    /// Replays blocks that are linked by their parent hashes, so that confirming the last confirms
+    /// them all.
     async fn chain<E: TxInspector>(
         &self,
         blocks: Vec<SegmentBlock>,
@@ -143,11 +157,15 @@ impl Engine {
         let last = blocks[blocks.len() - 1].block.header.id();
         let (mut outcomes, senders) =
             join(self.execute_all(blocks, inspector), self.check_senders(new)).await;
-        let has_news =
-            is_new.contains(&true) || outcomes.iter().flatten().any(|(_, has_news)| *has_news);
-        // The node may have changed its history since it gave the blocks, or given them from a fork that it has left.
+        let has_new_state = is_new.contains(&true)
+            || outcomes
+                .iter()
+                .flatten()
+                .any(|(_, has_new_state)| *has_new_state);
+        // The node may have reorged since it returned the blocks, or served them from a fork that
+        // it has left.
         let confirmed = async {
-            if has_news && senders.is_ok() {
+            if has_new_state && senders.is_ok() {
                 self.history.confirm(last).await
             } else {
                 senders
@@ -168,7 +186,7 @@ impl Engine {
         let mut verified = Vec::new();
         let mut unverified = Vec::new();
         for (outcome, is_new) in outcomes.iter_mut().zip(is_new) {
-            let Ok((replay, has_news)) = outcome else {
+            let Ok((replay, has_new_state)) = outcome else {
                 continue;
             };
             let witness = if self.extent == Extent::Whole {
@@ -176,16 +194,16 @@ impl Engine {
             } else {
                 replay.witness.clone()
             };
-            if self.history.keeps() && (is_new || *has_news) {
-                let kept = SegmentBlock {
+            if self.history.keeps() && (is_new || *has_new_state) {
+                let stored = SegmentBlock {
                     block: replay.block.clone(),
                     witness,
                     is_new,
                 };
                 if replay.matches_receipts() {
-                    verified.push(kept)
+                    verified.push(stored)
                 } else {
-                    unverified.push(kept)
+                    unverified.push(stored)
                 }
             }
         }
@@ -197,7 +215,7 @@ impl Engine {
             .collect()
     }
 
-    /// No root commits to a transaction's `from`, so it is held against the signature when it comes from the node.
+    /// Checks each transaction's `from` against its signature, since no root commits to that field.
     async fn check_senders(&self, blocks: Vec<Arc<Block>>) -> Result<(), HistoryError> {
         for block in blocks
             .into_iter()
@@ -240,7 +258,7 @@ impl Engine {
     pub(super) fn prepare(
         &self,
         SegmentBlock { block, witness, .. }: SegmentBlock,
-    ) -> Result<Ready, ReplayError> {
+    ) -> Result<PreparedBlock, ReplayError> {
         let rules = self.profile.rules_of(&block)?;
         let index_of = |hash| {
             block
@@ -254,31 +272,32 @@ impl Engine {
             Extent::Before(hash) => index_of(hash).map(|index| index..index)?,
             Extent::Through(hash) => index_of(hash).map(|index| index..index + 1)?,
         };
-        let renewed = self.profile.changed_at_end(&block, &rules);
-        Ok(Ready {
+        let changed_at_end = self.profile.changed_at_end(&block, &rules);
+        Ok(PreparedBlock {
             block,
             rules,
-            renewed,
+            changed_at_end,
             examined,
             witness,
-            has_news: false,
-            rests_on: Default::default(),
+            has_new_state: false,
+            inspector_reads: Default::default(),
             balances: Default::default(),
         })
     }
 
-    /// Whether `next` runs on the state that `last` leaves. A block whose state is all stored has no need to.
-    fn carries(&self, last: &Ready, next: &Ready) -> bool {
-        let may_carry = |ready: &Ready| {
-            ready.renewed.is_some()
-                && !ready.witness.is_whole
-                && !ready.block.header.parent_hash.is_zero()
+    /// Whether `next` runs on the state that `last` leaves. A block whose whole witness is stored
+    /// has no need to.
+    fn carries(&self, last: &PreparedBlock, next: &PreparedBlock) -> bool {
+        let may_carry = |prepared: &PreparedBlock| {
+            prepared.changed_at_end.is_some()
+                && !prepared.witness.is_whole
+                && !prepared.block.header.parent_hash.is_zero()
         };
-        // A fork may bring an irregular change.
+        // A hard fork may bring an irregular state change, so nothing is carried across one.
         may_carry(last)
             && may_carry(next)
             && last.rules.fork == next.rules.fork
-            && !self.distrusts_carrying.load(Ordering::Relaxed)
+            && !self.is_carrying_disabled.load(Ordering::Relaxed)
     }
 
     async fn execute_all<E: TxInspector>(
@@ -288,7 +307,7 @@ impl Engine {
     ) -> Vec<Outcome<E::Finding>> {
         if self.extent == Extent::Nothing {
             let unexecuted = |SegmentBlock { block, .. }| {
-                let (witness, changes, balances) = Default::default();
+                let witness = Witness::default();
                 let proven = self.proven(&block.header, &witness);
                 Ok((
                     BlockReplay {
@@ -297,15 +316,15 @@ impl Engine {
                         proven,
                         transactions: Vec::new(),
                         witness,
-                        changes,
-                        balances,
+                        changes: Default::default(),
+                        balances: Default::default(),
                     },
                     false,
                 ))
             };
             return blocks.into_iter().map(unexecuted).collect();
         }
-        let mut runs = Vec::<Result<Vec<Ready>, ReplayError>>::new();
+        let mut runs = Vec::<Result<Vec<PreparedBlock>, ReplayError>>::new();
         for block in blocks {
             match (self.prepare(block), runs.last_mut()) {
                 (Ok(next), Some(Ok(run)))
@@ -316,7 +335,7 @@ impl Engine {
                 (next, _) => runs.push(next.map(|next| vec![next])),
             }
         }
-        let execute = |run: Result<Vec<Ready>, ReplayError>| async {
+        let execute = |run: Result<Vec<PreparedBlock>, ReplayError>| async {
             match run {
                 Ok(run) => {
                     self.execute_or_split(self.narrowed(run, &**inspector), inspector)
@@ -332,49 +351,57 @@ impl Engine {
             .await
     }
 
-    /// The same blocks, of which only those transactions run that what the inspector wants can depend on.
-    fn narrowed(&self, mut run: Vec<Ready>, inspector: &impl TxInspector) -> Vec<Ready> {
+    /// Limits the blocks to the transactions that the inspector wants, and those that they depend
+    /// on.
+    fn narrowed(
+        &self,
+        mut run: Vec<PreparedBlock>,
+        inspector: &impl TxInspector,
+    ) -> Vec<PreparedBlock> {
         let last = run.len() - 1;
-        for (place, ready) in run
+        for (block_index, prepared) in run
             .iter_mut()
             .enumerate()
             .filter(|_| self.extent == Extent::Whole)
         {
-            let part = inspector.part_of(&ready.block);
-            if place == last && !self.history.is_recording() {
-                ready.examined.end = part.end.min(ready.examined.end);
+            let part = inspector.part_of(&prepared.block);
+            if block_index == last && !self.history.is_recording() {
+                prepared.examined.end = part.end.min(prepared.examined.end);
             }
-            ready.examined.start = part.start.min(ready.examined.end);
+            prepared.examined.start = part.start.min(prepared.examined.end);
         }
         run
     }
 
-    /// Runs the blocks on carried and stored state. Unless all agrees with the receipts and the node, each then loads
-    /// its own.
+    /// Runs the blocks on carried and stored state. Unless everything agrees with the receipts and
+    /// the node, each block is run again on freshly loaded state.
     async fn execute_or_split<E: TxInspector>(
         &self,
-        mut run: Vec<Ready>,
+        mut run: Vec<PreparedBlock>,
         inspector: &Arc<E>,
     ) -> Vec<Outcome<E::Finding>> {
         let carries = run.len() > 1 || !run[0].witness.carried.is_empty();
         let is_from_the_store = self.history.source().is_some()
-            && run.iter().any(|ready| !ready.witness.values.is_empty());
+            && run
+                .iter()
+                .any(|prepared| !prepared.witness.values.is_empty());
         if carries || is_from_the_store {
             let mut rounds = self.driver.execute(run.clone(), inspector).await;
-            // What is not modelled says nothing against the state, so the blocks after it start a run of their own.
+            // An unsupported transaction is no evidence against the state, so the blocks after it
+            // just start a new run.
             let is_unsupported =
                 |replayed: &_| matches!(replayed, &Replayed::Failed(ExecError::Unsupported(_)));
             let stop = rounds
-                .finals
+                .results
                 .iter()
-                .position(|finals| finals.iter().any(is_unsupported));
-            let taken = stop.map_or(run.len(), |place| place + 1);
+                .position(|results| results.iter().any(is_unsupported));
+            let taken = stop.map_or(run.len(), |block_index| block_index + 1);
             rounds.blocks.truncate(taken);
             let is_sound = |replayed: &_| {
                 matches!(replayed, &Replayed::Verified(_)) || is_unsupported(replayed)
             };
             if rounds.failure.is_none()
-                && rounds.finals.iter().flatten().all(is_sound)
+                && rounds.results.iter().flatten().all(is_sound)
                 && audit(&self.history, &mut rounds, is_from_the_store).await == Ok(true)
             {
                 let mut outcomes = self.outcomes(rounds);
@@ -389,18 +416,18 @@ impl Engine {
                 tracing::info!(
                     "carried state does not hold on this chain; each block now loads its own"
                 );
-                self.distrusts_carrying.store(true, Ordering::Relaxed);
+                self.is_carrying_disabled.store(true, Ordering::Relaxed);
             }
-            for ready in &mut run {
+            for prepared in &mut run {
                 if is_from_the_store {
-                    ready.witness = Witness::default()
+                    prepared.witness = Witness::default()
                 } else {
-                    ready.witness.drop_carried()
+                    prepared.witness.drop_carried()
                 }
             }
         }
-        let alone = |ready| async {
-            let mut rounds = self.driver.execute(vec![ready], inspector).await;
+        let alone = |prepared| async {
+            let mut rounds = self.driver.execute(vec![prepared], inspector).await;
             audit(&self.history, &mut rounds, false)
                 .await
                 .map_or_else(|error| vec![Err(error.into())], |_| self.outcomes(rounds))
@@ -413,27 +440,31 @@ impl Engine {
 
     fn outcomes<E: TxInspector>(&self, mut rounds: Rounds<E>) -> Vec<Outcome<E::Finding>> {
         if let Some(error) = rounds.failure {
-            return vec![Err(ReplayError::Prelude(error))];
+            return vec![Err(ReplayError::PreBlock(error))];
         }
-        let by_number = rounds.blocks.iter().any(|ready| ready.witness.by_number)
+        let by_number = rounds
+            .blocks
+            .iter()
+            .any(|prepared| prepared.witness.by_number)
             || (rounds.round_trips() > 0
                 && self
                     .history
                     .source()
                     .is_some_and(|source| source.reads_by_number()));
-        let outcome = |(ready, mut transactions): (Ready, Vec<_>)| {
-            let Ready {
+        let outcome = |(prepared, mut transactions): (PreparedBlock, Vec<_>)| {
+            let PreparedBlock {
                 block,
                 rules,
                 examined,
                 mut witness,
-                mut has_news,
+                mut has_new_state,
                 balances,
                 ..
-            } = ready;
+            } = prepared;
             transactions.resize_with(examined.end, || Replayed::Unreached);
             if block.transactions.is_empty() {
-                // By itself it runs nothing, so a recording is the same whether or not state was carried through it.
+                // Replayed alone, an empty block reads nothing. Its witness is cleared so that a
+                // recording is the same with and without carried state.
                 witness = Witness {
                     is_whole: witness.is_whole,
                     ..Witness::default()
@@ -460,15 +491,15 @@ impl Engine {
                 && examined.end == replay.block.transactions.len()
                 && replay.matches_receipts()
             {
-                has_news |= !std::mem::replace(&mut replay.witness.is_whole, true)
+                has_new_state |= !std::mem::replace(&mut replay.witness.is_whole, true)
                     && !replay.block.transactions.is_empty();
             }
-            Ok((replay, has_news))
+            Ok((replay, has_new_state))
         };
         rounds
             .blocks
             .into_iter()
-            .zip(rounds.finals)
+            .zip(rounds.results)
             .map(outcome)
             .collect()
     }

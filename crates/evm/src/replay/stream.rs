@@ -1,4 +1,8 @@
-//! Going through a span in chain order, with several segments in flight.
+//! Streaming the blocks of a span in chain order, with several segments in flight.
+//!
+//! Each segment is a task of its own. A semaphore counts the blocks in flight, which bounds memory.
+//! The results are put back in order, and [`OrderedBlocks`] makes the checks that span segments:
+//! that each block follows the one before it, and that the node has not reorged during the run.
 
 use std::{
     num::NonZeroUsize, ops::RangeInclusive, pin::Pin, sync::Arc, thread::available_parallelism,
@@ -23,25 +27,26 @@ use super::{
 };
 use crate::{ChainProfile, Hardfork, RulesError, profile_of};
 
-/// Each thread has a full segment in flight, within these bounds.
+/// The bounds on the number of full segments in flight, which is otherwise one per thread.
 const SEGMENTS_IN_FLIGHT: RangeInclusive<usize> = 2..=4;
-/// A shorter segment takes as much room as one of this many blocks.
+/// The least number of blocks that a segment counts as, against the limit on blocks in flight.
 const MIN_WEIGHT: u64 = 4;
-/// After this many failed blocks in a row the rest would fail too, only slowly.
+/// The number of consecutive failed blocks after which a run gives up. The rest would fail too,
+/// only slowly.
 const MAX_FAILURES_IN_A_ROW: u32 = 8;
 
-/// How blocks are executed. None of it changes a verdict on the right rules.
+/// Options for executing blocks. Given the right rules, none of them changes a verdict.
 #[derive(Debug, Clone, Default)]
 pub struct ReplayOptions {
-    /// The fork for every block, in place of the chain's schedule.
+    /// The hard fork for every block, in place of the chain's schedule.
     pub hardfork: Option<Hardfork>,
-    /// The chain's way of executing blocks, in place of the one for its id.
+    /// The profile to execute with, in place of the one for the chain's id.
     pub profile: Option<Arc<dyn ChainProfile>>,
-    /// The threads that execute. With none, one for each core.
+    /// The number of threads that execute. The default is one for each core.
     pub threads: Option<NonZeroUsize>,
-    /// The chain that the history must be of.
+    /// The chain id that the history must have.
     pub chain_id: Option<u64>,
-    /// Prove each block and execute none, for a reader of receipts alone.
+    /// Whether to prove each block without executing it, for a caller that reads only receipts.
     pub receipts_only: bool,
 }
 
@@ -63,7 +68,8 @@ pub struct Replayer {
 }
 
 impl Replayer {
-    /// Finds out which chain and blocks are meant. The error is the coverage of a run that cannot start.
+    /// Resolves the chain, its profile and the blocks of `span`. The error is the coverage of a run
+    /// that cannot start, with the reason as its gap.
     pub async fn plan(
         history: History,
         span: &Span,
@@ -148,7 +154,7 @@ impl Replayer {
             .clone()
             .map_or_else(|| under(options.hardfork), Ok)
         {
-            // What is not executed needs no rules, so any fork will do.
+            // Blocks that are not executed need no rules, so any fork will do.
             Err(_) if options.receipts_only => under(Some(Hardfork::of(SpecId::OSAKA))),
             profile => profile,
         };
@@ -208,12 +214,12 @@ impl Replayer {
         })
     }
 
-    /// The chain's way of executing blocks.
+    /// The profile that executes the chain's blocks.
     pub fn profile(&self) -> &Arc<dyn ChainProfile> {
         &self.engine.profile
     }
 
-    /// The history that it replays.
+    /// The history that is replayed.
     pub fn history(&self) -> &History {
         &self.engine.history
     }
@@ -223,7 +229,7 @@ impl Replayer {
         self.anchor.clone().ok().flatten()
     }
 
-    /// Every block of the span, in order.
+    /// Replays every block of the span, in order.
     pub fn stream<E: TxInspector>(
         &self,
         inspector: Arc<E>,
@@ -231,10 +237,11 @@ impl Replayer {
         self.stream_of(stream::iter(self.blocks.clone()), inspector)
     }
 
-    /// These blocks of the span, which are in ascending order.
+    /// Replays these blocks of the span, which must be in ascending order.
     ///
-    /// Each comes verified, or with why it is not. The last item may be about many: those that were not tried after
-    /// others had failed, or the whole span if the node has changed its history meanwhile.
+    /// Each comes verified, or with the reason why it is not. The last item may be a gap over many
+    /// blocks: those that were not tried after repeated failures, or the whole span if the node
+    /// reorged meanwhile.
     pub fn stream_of<'a, E: TxInspector>(
         &'a self,
         numbers: impl Stream<Item = u64> + Send + 'a,
@@ -245,13 +252,13 @@ impl Replayer {
             .clamp(*SEGMENTS_IN_FLIGHT.start(), *SEGMENTS_IN_FLIGHT.end())
             * MAX_SEGMENT_BLOCKS as usize;
         let free = Arc::new(Semaphore::new(room));
-        let least_weight = if inspector.is_ordered() {
+        let min_weight = if inspector.is_ordered() {
             room as u64
         } else {
             MIN_WEIGHT
         };
         let admit = move |numbers: RangeInclusive<u64>| {
-            let weight = (numbers.end() - numbers.start() + 1).max(least_weight);
+            let weight = (numbers.end() - numbers.start() + 1).max(min_weight);
             free.clone()
                 .acquire_many_owned(weight as u32)
                 .map(|permit| (numbers, permit))
@@ -259,7 +266,8 @@ impl Replayer {
         let spawn = move |(numbers, permit)| {
             let engine = self.engine.clone();
             let inspector = inspector.clone();
-            // Dropping the handle cancels the task. The room is free again once the results are taken.
+            // Dropping the handle cancels the task. The permit travels with the results, so that it
+            // is released only once they are taken.
             let (task, handle) =
                 async move { (engine.segment(numbers, &inspector).await, permit) }.remote_handle();
             tokio::spawn(task);
@@ -272,20 +280,24 @@ impl Replayer {
         let results = segments
             .flat_map(|(results, _)| stream::iter(results))
             .boxed();
-        let walk = Walk {
+        let ordered = OrderedBlocks {
             replayer: self,
             results,
             previous: None,
             failures_in_a_row: 0,
             has_gaps: false,
-            last_word: None,
+            final_gap: None,
         };
-        stream::unfold(Some(walk), |walk| async move { walk?.next().await }).boxed()
+        stream::unfold(
+            Some(ordered),
+            |ordered| async move { ordered?.next().await },
+        )
+        .boxed()
     }
 }
 
-/// Joins consecutive blocks that must be fetched, up to a multiple of the longest segment. The same range is thus
-/// always cut in the same places.
+/// Groups consecutive blocks that must be fetched into segments. A segment ends before each
+/// multiple of [`MAX_SEGMENT_BLOCKS`], so the same range is always cut in the same places.
 fn segments<'a>(
     numbers: BoxStream<'a, u64>,
     history: &'a History,
@@ -293,10 +305,10 @@ fn segments<'a>(
     let cut = move |mut numbers: stream::Peekable<BoxStream<'a, u64>>| async move {
         let first = numbers.next().await?;
         let mut last = first;
-        while !history.is_at_hand(first)
+        while !history.needs_no_fetch(first)
             && let Some(next) = last
                 .checked_add(1)
-                .filter(|&next| next % MAX_SEGMENT_BLOCKS > 0 && !history.is_at_hand(next))
+                .filter(|&next| next % MAX_SEGMENT_BLOCKS > 0 && !history.needs_no_fetch(next))
             && Pin::new(&mut numbers).next_if_eq(&next).await.is_some()
         {
             last = next;
@@ -306,22 +318,22 @@ fn segments<'a>(
     stream::unfold(numbers.peekable(), cut).boxed()
 }
 
-/// What can be known of blocks only once they are in order.
-struct Walk<'a, F> {
+/// The results in chain order, with the checks that need that order.
+struct OrderedBlocks<'a, F> {
     replayer: &'a Replayer,
     results: BoxStream<'a, BlockResult<F>>,
     /// The newest block so far that passed its proof.
     previous: Option<BlockId>,
     failures_in_a_row: u32,
     has_gaps: bool,
-    /// The blocks that are given up on.
-    last_word: Option<Gap>,
+    /// The gap over the blocks that were given up on, which ends the stream.
+    final_gap: Option<Gap>,
 }
 
-impl<F> Walk<'_, F> {
-    /// The next item, and the walk unless that was its last.
+impl<F> OrderedBlocks<'_, F> {
+    /// Returns the next item, and `self` unless the stream ends with it.
     async fn next(mut self) -> Option<(BlockResult<F>, Option<Self>)> {
-        if let Some(gap) = self.last_word.take() {
+        if let Some(gap) = self.final_gap.take() {
             return Some((Err(UnverifiedBlock::of(gap)), None));
         }
         let Some(mut result) = self.results.next().await else {
@@ -380,11 +392,12 @@ impl<F> Walk<'_, F> {
             };
             let reason =
                 format!("not tried, after {MAX_FAILURES_IN_A_ROW} blocks in a row had failed");
-            self.last_word = Some(Gap::new(number + 1..=last, cause, reason));
+            self.final_gap = Some(Gap::new(number + 1..=last, cause, reason));
         }
     }
 
-    /// A gap over the whole span, unless its last block is still the one that it was before the run.
+    /// A gap over the whole span, unless its last block is still the one that it was before the
+    /// run.
     async fn reorg(self) -> Option<Gap> {
         let Self {
             replayer:
@@ -403,7 +416,7 @@ impl<F> Walk<'_, F> {
             anchor.clone().transpose()?,
             previous.filter(|block| block.number == last),
         ) {
-            // Its segment has confirmed it already.
+            // The last block's segment has confirmed it with the node already.
             (Ok(hash), Some(replayed)) => (replayed.hash == hash)
                 .then_some(())
                 .ok_or(HistoryError::Replaced(last)),

@@ -1,13 +1,15 @@
-//! Values that an [ordered](crate::TxInspector::is_ordered) inspector carries from one transaction to the next.
+//! Values that an [ordered](crate::TxInspector::is_ordered) inspector carries from one transaction
+//! to the next.
 
 use std::{collections::HashMap, hash::Hash};
 
 use chaintape_history::MAX_SEGMENT_BLOCKS;
 
-/// A transaction's block, and its place in that.
+/// A transaction's block number and its index in that block.
 pub type Position = (u64, usize);
 
-/// A map as it is before each transaction. A segment may run a second time, so its older values are kept until it is over.
+/// A versioned map, which can be read as it was before any recent transaction. A segment may run a
+/// second time, so older values are kept for the length of a segment.
 #[derive(Debug)]
 pub struct Timeline<K, V> {
     versions: HashMap<K, Vec<(Position, Option<V>)>>,
@@ -33,7 +35,7 @@ fn is_set<V>(versions: &[(Position, Option<V>)]) -> usize {
 }
 
 impl<K: Hash + Eq, V> Timeline<K, V> {
-    /// The value that the transactions before this one have left.
+    /// The value of `key` before the transaction at this position.
     pub fn get(&self, key: &K, before: Position) -> Option<&V> {
         self.versions
             .get(key)?
@@ -48,7 +50,8 @@ impl<K: Hash + Eq, V> Timeline<K, V> {
         self.len
     }
 
-    /// Takes what a transaction sets and clears. If it has been here before, all from it on is forgotten first.
+    /// Records what the transaction at `position` sets and clears. If the timeline has reached that
+    /// position before, it is first rolled back to it.
     pub fn settle(
         &mut self,
         position: Position,

@@ -1,15 +1,11 @@
 //! State that is carried from block to block, against a node whose state is worked out by hand.
 
-use std::{
-    ops::RangeInclusive,
-    sync::{Arc, Mutex},
-};
+use std::sync::{Arc, Mutex};
 
 use alloy_primitives::{Address, B256, U64, U256};
 use async_trait::async_trait;
 use chaintape_history::{
-    Block, Header, HistoryError, HistorySource, KnownCode, Read, StateKey, StateValue,
-    TransferList, Withdrawal,
+    Block, Header, HistoryError, HistorySource, KnownCode, Read, StateKey, StateValue, Withdrawal,
 };
 
 use crate::chain::{
@@ -57,17 +53,6 @@ impl HistorySource for Paying {
         Err(HistoryError::NoSuchTransaction(hash))
     }
 
-    async fn transfers(
-        &self,
-        _: Address,
-        _: Address,
-        _: RangeInclusive<u64>,
-        _: Option<B256>,
-        _: u64,
-    ) -> Result<TransferList, HistoryError> {
-        Ok(TransferList::default())
-    }
-
     async fn read(&self, reads: &[Read], _: &KnownCode) -> Vec<Result<StateValue, HistoryError>> {
         let value = |&Read { after, key, .. }: &Read| {
             let blocks = after.number + 1 - self.first.number;
@@ -87,7 +72,8 @@ impl HistorySource for Paying {
     }
 }
 
-/// The balances that four blocks saw, and how often the sender was fetched, beside the one comparison of balances.
+/// The balances that four blocks saw, and how often the sender was fetched, beside the one
+/// comparison of balances.
 async fn seen(first: Header) -> (Vec<U256>, u32) {
     let number = first.number;
     let history = Arc::new(Paying {

@@ -16,7 +16,7 @@ use chaintape_evm::{
 };
 use chaintape_history::{
     Block, Header, History, HistoryError, HistorySource, KnownCode, Read, Receipt, StateKey,
-    StateValue, Transaction, TransferList,
+    StateValue, Transaction,
 };
 use futures::StreamExt;
 
@@ -207,17 +207,6 @@ impl HistorySource for Chain {
             },
             ..self.block.clone()
         })
-    }
-
-    async fn transfers(
-        &self,
-        _: Address,
-        _: Address,
-        _: RangeInclusive<u64>,
-        _: Option<B256>,
-        _: u64,
-    ) -> Result<TransferList, HistoryError> {
-        Ok(TransferList::default())
     }
 
     async fn locate(&self, _: B256) -> Result<u64, HistoryError> {

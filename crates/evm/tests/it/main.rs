@@ -1,4 +1,5 @@
-//! Tests of replay on small hand-assembled chains. Expected gas and values are worked out from the EIPs.
+//! Tests of replay on small hand-assembled chains. Expected gas and values are worked out from the
+//! EIPs.
 
 mod carrying;
 mod chain;

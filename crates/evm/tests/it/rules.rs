@@ -165,7 +165,8 @@ async fn the_environment_is_the_blocks_own() {
         .await,
         U256::from(1)
     );
-    // e to the power of 30,000,000 over each blob-only fork's update fraction: 8,346,193 and 11,684,671.
+    // e to the power of 30,000,000 over each blob-only fork's update fraction: 8,346,193 and
+    // 11,684,671.
     for (timestamp, fee) in [(1_765_290_071, 36), (1_767_747_671, 13)] {
         let header = Header {
             excess_blob_gas: Some(U64::from(30_000_000)),
@@ -259,8 +260,10 @@ async fn an_authority_that_was_never_used_earns_no_refund() {
         chain.account(authority, balance, &[]);
         chain.nonce(authority, 0);
         let (tx, _) = chain.call(Address::ZERO, 21_000 + 25_000 - refund);
-        (tx.tx_type, tx.chain_id) = (Some(U8::from(4)), Some(U64::from(1)));
-        (tx.max_fee_per_gas, tx.max_priority_fee_per_gas) = (tx.gas_price, tx.gas_price);
+        tx.tx_type = Some(U8::from(4));
+        tx.chain_id = Some(U64::from(1));
+        tx.max_fee_per_gas = tx.gas_price;
+        tx.max_priority_fee_per_gas = tx.gas_price;
         tx.authorization_list = Some(vec![serde_json::from_value(authorization.clone()).unwrap()]);
         assert_eq!(outputs(&chain.replay().await), [U256::ZERO]);
     }

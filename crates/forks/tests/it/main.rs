@@ -81,7 +81,8 @@ async fn grandchildren_end_with_the_child_or_the_handle_even_outside_the_group()
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_grandchild_ends_even_while_it_changes_its_program() {
-    // It counts down, so that one which escapes ends by itself, though only after the wait has failed.
+    // It counts down, so that one which escapes ends by itself, though only after the wait has
+    // failed.
     let again = r#"[ "$1" -gt 0 ] && exec sh -c "$0" "$0" $(($1 - 1)); exec sleep 90"#;
     for _ in 0..40 {
         let process = shell(&format!(

@@ -1,4 +1,11 @@
-//! Holding a node's list of transfers against the holder's balance, which shows what the list leaves out.
+//! Auditing a node's list of transfers against the holder's balance, since `eth_getLogs` may
+//! silently leave some out.
+//!
+//! The balance minus the listed transfers so far is the *unexplained* amount. If the list is
+//! complete, that amount is the same at both ends of the range, so two calls settle it for a plain
+//! token. Otherwise bisection finds blocks in which it changes. Their receipts then show whether
+//! the node dropped a log, which is an error, or the token moved a balance without one, as a
+//! rebasing token does.
 
 use std::ops::RangeInclusive;
 
@@ -6,30 +13,31 @@ use alloy_primitives::{Address, B256, Bytes, U256, hex};
 use chaintape_core::RpcCall;
 use serde_json::json;
 
-use super::{anchor::StateCall, client::quantity, round::Line};
+use super::{client::quantity, pinning::StateCall, round::StateRpc};
 use crate::{BlockId, HistoryError, PastTransfer, Transfer};
 
-/// A token that rebases changes a balance without a log in any number of blocks.
+/// The most blocks that bisection looks for. A rebasing token changes a balance without a log in
+/// any number of them.
 const MAX_BLOCKS_EXAMINED: usize = 8;
 
-/// Whether a list explains a balance.
+/// Whether a list of transfers explains a balance.
 pub(super) enum Audit {
     Explained,
-    /// The token or the node does not tell the balance.
-    Untold,
-    /// The balance has moved otherwise than listed, in these blocks among others.
+    /// The token or the node does not report the balance.
+    Unavailable,
+    /// The balance changed by other amounts than listed, in these blocks and perhaps others.
     Unlogged(Vec<u64>),
 }
 
-/// What a node says that one holder sent and received of one token, in chain order. The zero address has the
-/// supply with a minus sign.
-pub(super) struct Listed<'a> {
+/// The transfers of one token from and to one holder, in chain order, as the node lists them. The
+/// zero address is treated as holding minus the total supply.
+pub(super) struct HolderTransfers<'a> {
     pub(super) token: Address,
     pub(super) holder: Address,
     pub(super) transfers: &'a [PastTransfer],
 }
 
-impl Listed<'_> {
+impl HolderTransfers<'_> {
     fn gain_up_to(&self, block: u64) -> U256 {
         let value = |transfer: &Transfer, party| {
             if party == self.holder {
@@ -53,12 +61,11 @@ impl Listed<'_> {
     }
 }
 
-impl Line<'_> {
-    /// Looks for blocks in which the balance moved otherwise than listed. Two calls settle it for a plain token, where
-    /// the headers' blooms would take one for each block.
+impl StateRpc<'_> {
+    /// Looks for blocks in which the balance changed by another amount than listed.
     pub(super) async fn audit(
         &self,
-        listed: &Listed<'_>,
+        listed: &HolderTransfers<'_>,
         blocks: RangeInclusive<u64>,
         last_hash: Option<B256>,
     ) -> Result<Audit, HistoryError> {
@@ -69,7 +76,7 @@ impl Line<'_> {
             self.unexplained(listed, last, last_hash)
         )?
         else {
-            return Ok(Audit::Untold);
+            return Ok(Audit::Unavailable);
         };
         let mut spans = vec![((before, at_start), (last, at_end))];
         let mut found = Vec::new();
@@ -89,24 +96,25 @@ impl Line<'_> {
         }
         Ok(match at_start == at_end {
             true => Audit::Explained,
-            false if found.is_empty() => Audit::Untold,
+            false if found.is_empty() => Audit::Unavailable,
             false => Audit::Unlogged(found),
         })
     }
 
-    /// Why the list does not explain the balance, unless it does. The receipts judge whether the node is at fault.
-    pub(super) async fn doubt(
+    /// Describes how the list fails to explain the balance, if it does. Fails if the receipts show
+    /// that the node is at fault.
+    pub(super) async fn discrepancy(
         &self,
-        listed: &Listed<'_>,
+        listed: &HolderTransfers<'_>,
         blocks: RangeInclusive<u64>,
         last_hash: Option<B256>,
     ) -> Result<Option<String>, HistoryError> {
-        let Listed { token, holder, .. } = listed;
+        let HolderTransfers { token, holder, .. } = listed;
         let before = blocks.start().saturating_sub(1);
         let last = *blocks.end();
         Ok(match self.audit(listed, blocks, last_hash).await? {
             Audit::Explained => None,
-            Audit::Untold => {
+            Audit::Unavailable => {
                 let cause =
                     format!("its balanceOf has no answer at some block from {before} to {last}");
                 Some(format!(
@@ -128,10 +136,11 @@ impl Line<'_> {
         })
     }
 
-    /// The balance after a block, less what the list has added by then. `None` if the token or the node does not tell.
+    /// The balance after a block, minus the net amount listed up to there. It is `None` if the
+    /// token or the node does not report the balance.
     async fn unexplained(
         &self,
-        listed: &Listed<'_>,
+        listed: &HolderTransfers<'_>,
         block: u64,
         hash: Option<B256>,
     ) -> Result<Option<U256>, HistoryError> {
@@ -167,7 +176,7 @@ impl Line<'_> {
                 block,
             });
         }
-        // A token that is not deployed yet answers with nothing, which is zero.
+        // A token that is not deployed yet returns no data, which counts as zero.
         let balance = answer.and_then(|answer| U256::try_from_be_slice(&answer));
         let balance = balance.map(|balance| {
             if is_supply {
@@ -181,7 +190,7 @@ impl Line<'_> {
 
     async fn compare_with_receipts(
         &self,
-        listed: &Listed<'_>,
+        listed: &HolderTransfers<'_>,
         number: u64,
     ) -> Result<(), HistoryError> {
         let block = self.client.block(number).await?;

@@ -16,7 +16,7 @@ use crate::{
     replies::{FullBlock, decode},
 };
 
-/// The transport sends so many in one request.
+/// The number of calls that the transport sends in one request.
 const CALLS_IN_A_BATCH: usize = 100;
 
 pub(super) fn quantity(number: u64) -> String {
@@ -40,8 +40,8 @@ fn result_of(call: &RpcCall, outcome: RpcResult) -> Result<RawJson, HistoryError
 pub(super) struct Client {
     pub(super) transport: Arc<dyn Transport>,
     lacks_block_receipts: AtomicBool,
-    /// Once a block has shown that the node is a fork of Anvil's, it gets one request at a time. Several that read its
-    /// past state at once can deadlock it.
+    /// A lock that limits the node to one request at a time. It is set once a block shows that the
+    /// node is an Anvil fork, which concurrent reads of past state can deadlock.
     one_at_a_time: OnceLock<Mutex<()>>,
 }
 
@@ -56,9 +56,9 @@ impl Client {
 
     /// The result of each call, or why it has none.
     pub(super) async fn batch(&self, calls: &[RpcCall]) -> Vec<Result<RawJson, HistoryError>> {
-        let turn = OptionFuture::from(self.one_at_a_time.get().map(Mutex::lock)).await;
+        let permit = OptionFuture::from(self.one_at_a_time.get().map(Mutex::lock)).await;
         let mut outcomes = Vec::new();
-        for calls in calls.chunks(if turn.is_some() {
+        for calls in calls.chunks(if permit.is_some() {
             CALLS_IN_A_BATCH
         } else {
             usize::MAX
@@ -73,7 +73,7 @@ impl Client {
     }
 
     pub(super) async fn ask<T: DeserializeOwned>(&self, call: RpcCall) -> Result<T, HistoryError> {
-        let _turn = OptionFuture::from(self.one_at_a_time.get().map(Mutex::lock)).await;
+        let _permit = OptionFuture::from(self.one_at_a_time.get().map(Mutex::lock)).await;
         decode(
             &call.method,
             &result_of(&call, self.transport.call(call.clone()).await)?,
@@ -160,10 +160,10 @@ impl Client {
     pub(super) async fn locate(&self, hash: B256) -> Result<u64, HistoryError> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
-        struct Placed {
+        struct MinedTransaction {
             block_number: Option<U64>,
         }
-        let placed: Option<Placed> = self
+        let placed: Option<MinedTransaction> = self
             .ask(RpcCall::new("eth_getTransactionByHash", json!([hash])))
             .await?;
         placed

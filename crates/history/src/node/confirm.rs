@@ -1,19 +1,20 @@
-//! Confirming values before a verdict rests on them.
+//! Confirming values before a verdict depends on them.
 //!
-//! A receipt shows a wrong value only if it changes the status, the gas or a log. So what a check reads is proven
-//! against the state root, or else read again in another way than it first was.
+//! A receipt reveals a wrong value only if it changes the status, the gas or a log. So what a check
+//! reads is proven against the state root with `eth_getProof`, or else read again with another
+//! method than the first time.
 
 use alloy_primitives::{Bytes, KECCAK256_EMPTY, U256, keccak256};
 use futures::future::join_all;
 use serde_json::json;
 
 use super::{
-    anchor::StateCall,
     client::Client,
+    pinning::StateCall,
     proofs,
-    round::{Line, Pending, open},
+    round::{Pending, StateRpc, unanswered},
     singles,
-    state::{StateReader, Way},
+    state::{ReadMethod, StateReader},
 };
 use crate::{
     Account, Claim, HistoryError, KnownCode, Read, StateKey, StateValue,
@@ -47,8 +48,9 @@ fn describe(value: &StateValue) -> String {
     }
 }
 
-/// Reads with the plainest calls. Code that was found is not asked for again, as no node errs by making some up.
-async fn read_singly(line: Line<'_>, mut open: Vec<(&mut Pending, &StateValue)>) {
+/// Reads each value with its own plain calls. Code that was found is not requested again, since no
+/// node errs by making code up.
+async fn read_singly(rpc: StateRpc<'_>, mut unanswered: Vec<(&mut Pending, &StateValue)>) {
     let calls_for = |(pending, claimed): &(&mut Pending, &StateValue)| match pending.read.key {
         StateKey::Account(address) if claimed.contract().is_some() => {
             vec![StateCall::new(
@@ -59,16 +61,16 @@ async fn read_singly(line: Line<'_>, mut open: Vec<(&mut Pending, &StateValue)>)
         }
         _ => singles::calls_for(&pending.read),
     };
-    let calls: Vec<_> = open.iter().map(calls_for).collect();
+    let calls: Vec<_> = unanswered.iter().map(calls_for).collect();
     let methods: Vec<Vec<_>> = calls
         .iter()
         .map(|calls| calls.iter().map(|call| call.method).collect())
         .collect();
-    let mut replies = line
+    let mut replies = rpc
         .ask(&Vec::from_iter(calls.into_iter().flatten()))
         .await
         .into_iter();
-    for ((pending, claimed), methods) in open.iter_mut().zip(methods) {
+    for ((pending, claimed), methods) in unanswered.iter_mut().zip(methods) {
         let own: Vec<_> = replies.by_ref().take(methods.len()).collect();
         let value = own
             .into_iter()
@@ -104,7 +106,7 @@ impl StateReader {
         claims: &[Claim],
         known: &KnownCode,
     ) -> Result<(), HistoryError> {
-        let line = self.line(client);
+        let rpc = self.rpc(client);
         let claims: Vec<_> = claims
             .iter()
             .filter(|(read, _)| read.key.address().is_some())
@@ -118,20 +120,22 @@ impl StateReader {
         let blocks = reads.chunk_by_mut(|a, b| a.read.after == b.read.after);
         join_all(
             blocks
-                .map(|reads| proofs::read(&self.proofs, line, reads))
+                .map(|reads| proofs::read(&self.proofs, rpc, reads))
                 .collect::<Vec<_>>(),
         )
         .await;
 
         let is_slot = |read: &Read| matches!(read.key, StateKey::Slot(..));
-        let others = open(&mut reads, |read| {
-            is_slot(read) && self.way_of(read) != Way::StorageValues
+        let others = unanswered(&mut reads, |read| {
+            is_slot(read) && self.method_of(read) != ReadMethod::StorageValues
         });
-        self.storage_values.read(line, others).await;
+        self.storage_values.read(rpc, others).await;
         self.reader
             .read(
-                line,
-                open(&mut reads, |read| self.way_of(read) != Way::Reader),
+                rpc,
+                unanswered(&mut reads, |read| {
+                    self.method_of(read) != ReadMethod::BulkReader
+                }),
                 known,
             )
             .await;
@@ -140,7 +144,7 @@ impl StateReader {
             .zip(&claims)
             .filter(|(pending, _)| pending.result.is_none());
         read_singly(
-            line,
+            rpc,
             rest.map(|(pending, (_, claimed))| (pending, claimed))
                 .collect(),
         )

@@ -10,9 +10,9 @@ use chaintape_core::RangeQuery;
 use serde_json::json;
 
 use super::{
-    balances::{Audit, Listed},
+    balances::{Audit, HolderTransfers},
     client::Client,
-    round::Line,
+    round::StateRpc,
     transfers::{logs, logs_of},
 };
 use crate::{
@@ -20,11 +20,12 @@ use crate::{
     replies::{LogRow, in_order},
 };
 
-/// The blocks of the first query. Each later one is sized to have about so many logs, which bounds the memory.
+/// The number of blocks in the first query. Later queries are sized to return about
+/// [`LOGS_IN_A_WINDOW`] logs, which bounds the memory.
 const FIRST_WINDOW: u64 = 10_000;
 const LOGS_IN_A_WINDOW: usize = 50_000;
 
-/// A token that is not fungible moves one at a time.
+/// The transfer in an ERC-20 or ERC-721 log. An ERC-721 transfer has a value of one.
 fn transfer_in(log: &alloy_primitives::Log) -> Option<Transfer> {
     let [from, to] = Transfer::parties(log)?;
     let value = log
@@ -48,7 +49,7 @@ pub(super) async fn fetch(
     let (from_block, end) = blocks.into_inner();
     let mut holders = Vec::new();
     let mut balances = Vec::<U256>::new();
-    let mut places = AddressMap::<usize>::default();
+    let mut indices = AddressMap::<usize>::default();
     let query = RangeQuery::default();
     let mut first = from_block;
     let mut width = FIRST_WINDOW;
@@ -69,12 +70,12 @@ pub(super) async fn fetch(
                 (transfer.from, transfer.value.wrapping_neg()),
                 (transfer.to, transfer.value),
             ] {
-                let place = *places.entry(holder).or_insert_with(|| {
+                let index = *indices.entry(holder).or_insert_with(|| {
                     holders.push(holder);
                     balances.push(U256::ZERO);
                     holders.len() - 1
                 });
-                balances[place] = balances[place].wrapping_add(change);
+                balances[index] = balances[index].wrapping_add(change);
             }
         }
         if holders.len() > MAX_HOLDERS {
@@ -93,14 +94,14 @@ pub(super) async fn fetch(
     })
 }
 
-/// Fails unless everyone who has dealt with `holder` is `known`, as far as the node can show.
+/// Fails if the node's logs or receipts show a counterparty of `holder` that is not `known`.
 pub(super) async fn audit(
-    line: Line<'_>,
+    rpc: StateRpc<'_>,
     (token, holder): (Address, Address),
     blocks: RangeInclusive<u64>,
     known: &AddressSet,
 ) -> Result<(), HistoryError> {
-    let rows: Vec<LogRow> = logs_of(line.client, token, holder, blocks.clone()).await?;
+    let rows: Vec<LogRow> = logs_of(rpc.client, token, holder, blocks.clone()).await?;
     let past = |((block, transaction), log): ((u64, usize), _)| {
         Some(PastTransfer {
             block,
@@ -121,14 +122,14 @@ pub(super) async fn audit(
             cause,
         });
     }
-    let listed = Listed {
+    let listed = HolderTransfers {
         token,
         holder,
         transfers: &transfers,
     };
-    match line.audit(&listed, blocks.clone(), None).await? {
-        // Not every token has a supply.
-        Audit::Untold if !holder.is_zero() => {
+    match rpc.audit(&listed, blocks.clone(), None).await? {
+        // The zero address stands for the supply, and not every token has `totalSupply`.
+        Audit::Unavailable if !holder.is_zero() => {
             let cause = format!(
                 "the logs of {token:#x} do not explain the balance of {holder:#x}, and it has no older balance to show why"
             );
@@ -139,7 +140,7 @@ pub(super) async fn audit(
         }
         Audit::Unlogged(blocks) => {
             for number in blocks {
-                let block = line.client.block(number).await?;
+                let block = rpc.client.block(number).await?;
                 let logs = block
                     .transactions
                     .iter()
@@ -161,6 +162,6 @@ pub(super) async fn audit(
             }
             Ok(())
         }
-        Audit::Explained | Audit::Untold => Ok(()),
+        Audit::Explained | Audit::Unavailable => Ok(()),
     }
 }

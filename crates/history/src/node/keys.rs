@@ -1,6 +1,7 @@
 //! Asking a node which keys a block reads, so that one round fetches them all.
 //!
-//! Only the keys are used. Clients differ in what their traces leave out, and have had bugs in the values.
+//! Only the keys are used. Clients differ in what their traces leave out, and have had bugs in the
+//! values.
 
 use std::collections::BTreeMap;
 
@@ -13,22 +14,22 @@ use serde::{
 use serde_json::json;
 
 use super::{
+    capability::Capability,
     client::{Client, quantity},
-    offer::Offer,
 };
 use crate::StateKey;
 
 #[derive(Debug)]
 pub(super) struct KeyFinder {
-    prestate: Offer,
-    access_list: Offer,
+    prestate: Capability,
+    access_list: Capability,
 }
 
 impl Default for KeyFinder {
     fn default() -> Self {
         Self {
-            prestate: Offer::new("prestateTracer"),
-            access_list: Offer::new("eth_getBlockAccessList"),
+            prestate: Capability::new("prestateTracer"),
+            access_list: Capability::new("eth_getBlockAccessList"),
         }
     }
 }
@@ -66,13 +67,17 @@ fn keys_of(address: Address, slots: impl Iterator<Item = U256>) -> impl Iterator
         .chain([StateKey::Account(address)])
 }
 
-async fn ask<T: DeserializeOwned>(offer: &Offer, client: &Client, call: RpcCall) -> Option<Vec<T>> {
-    let _turn = offer.turn().await?;
+async fn ask<T: DeserializeOwned>(
+    capability: &Capability,
+    client: &Client,
+    call: RpcCall,
+) -> Option<Vec<T>> {
+    let _permit = capability.permit().await?;
     client
         .ask(call.with_intent(Intent::Guess))
         .await
-        .inspect(|_| offer.worked())
-        .inspect_err(|error| offer.gave_nothing(error))
+        .inspect(|_| capability.note_success())
+        .inspect_err(|error| capability.note_any_failure(error))
         .ok()
 }
 
@@ -102,7 +107,8 @@ impl KeyFinder {
                 })
                 .collect();
         }
-        // The list does not say which transaction reads what.
+        // A block access list does not say which transaction reads what, so it suits only a whole
+        // block.
         if !is_whole {
             return Vec::new();
         }

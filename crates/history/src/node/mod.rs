@@ -1,19 +1,19 @@
 //! History from a node's JSON-RPC.
 
-mod anchor;
 mod balances;
+mod capability;
 mod client;
 mod confirm;
 mod holders;
 mod keys;
-mod offer;
+mod pinning;
 mod proofs;
 mod reader;
 mod round;
 mod singles;
 mod state;
 mod storage_values;
-mod survey;
+mod trace_search;
 mod transfers;
 
 use std::{ops::RangeInclusive, sync::Arc};
@@ -24,38 +24,38 @@ use chaintape_core::{Intent, RpcCall, Transport};
 use futures::lock::Mutex;
 use serde_json::json;
 
-use self::{client::Client, keys::KeyFinder, state::StateReader, survey::Surveyor};
+use self::{client::Client, keys::KeyFinder, state::StateReader, trace_search::TraceSearcher};
 use crate::{
     Block, BlockId, Claim, Header, HistoryError, HistorySource, KnownCode, LoggedHolders, Read,
     StateKey, StateValue, TraceSearch, TransferList,
 };
 
-/// How dev nodes name themselves.
+/// Parts of the `web3_clientVersion` of dev nodes.
 const DEV_NODES: [&str; 6] = ["anvil", "hardhat", "edr/", "ganache", "testrpc", "tenderly"];
 
 /// An archive node as a source of history.
 ///
-/// It needs only the plainest `eth_` methods. It finds out by itself which cheaper ways of reading state the node has,
-/// and whether it traces. Retries, rate limits and keys are the transport's business.
+/// It needs only the standard `eth_` methods. It detects which cheaper ways of reading state the
+/// node supports, and whether it has traces. Retries, rate limits and API keys are left to the
+/// transport.
 #[derive(Debug)]
 pub struct Node {
     client: Client,
     state: StateReader,
     keys: KeyFinder,
-    surveyor: Surveyor,
+    trace_searcher: TraceSearcher,
     is_dev_node: Mutex<Option<bool>>,
 }
 
 impl Node {
     /// The node that `transport` leads to.
     pub fn new(transport: Arc<dyn Transport>) -> Self {
-        let (state, keys, surveyor, is_dev_node) = Default::default();
         Self {
             client: Client::new(transport),
-            state,
-            keys,
-            surveyor,
-            is_dev_node,
+            state: Default::default(),
+            keys: Default::default(),
+            trace_searcher: Default::default(),
+            is_dev_node: Default::default(),
         }
     }
 }
@@ -102,13 +102,7 @@ impl HistorySource for Node {
         blocks: RangeInclusive<u64>,
         known: &AddressSet,
     ) -> Result<(), HistoryError> {
-        holders::audit(
-            self.state.line(&self.client),
-            (token, holder),
-            blocks,
-            known,
-        )
-        .await
+        holders::audit(self.state.rpc(&self.client), (token, holder), blocks, known).await
     }
 
     async fn block(&self, number: u64) -> Result<Block, HistoryError> {
@@ -157,7 +151,7 @@ impl HistorySource for Node {
         after: BlockId,
         accounts: &[Address],
     ) -> Result<Vec<U256>, HistoryError> {
-        singles::read_balances(self.state.line(&self.client), after, accounts).await
+        singles::read_balances(self.state.rpc(&self.client), after, accounts).await
     }
 
     fn reads_in_bulk(&self) -> bool {
@@ -179,14 +173,14 @@ impl HistorySource for Node {
             .await
     }
 
-    async fn survey(
+    async fn search_traces(
         &self,
         target: Address,
         blocks: RangeInclusive<u64>,
         interval: Option<u64>,
     ) -> TraceSearch {
-        self.surveyor
-            .survey(&self.client, target, blocks, interval)
+        self.trace_searcher
+            .search_traces(&self.client, target, blocks, interval)
             .await
     }
 
@@ -199,7 +193,7 @@ impl HistorySource for Node {
         seconds_before: u64,
     ) -> Result<TransferList, HistoryError> {
         transfers::fetch(
-            self.state.line(&self.client),
+            self.state.rpc(&self.client),
             token,
             holder,
             blocks,

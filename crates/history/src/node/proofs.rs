@@ -1,4 +1,4 @@
-//! Reading state with `eth_getProof`, and holding it against the state root of a proven header.
+//! Reading state with `eth_getProof`, and verifying it against the state root of a proven header.
 
 use alloy_consensus::TrieAccount;
 use alloy_primitives::{Address, B256, Bytes, U64, U256, keccak256};
@@ -12,15 +12,16 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    anchor::StateCall,
+    capability::Capability,
     client::{Client, quantity},
-    offer::Offer,
-    round::{Line, Pending},
+    pinning::StateCall,
+    round::{Pending, StateRpc},
 };
 use crate::{Account, EthereumEncoding, HistoryError, StateKey, StateValue, replies::decode};
 
 pub(super) const METHOD: &str = "eth_getProof";
-/// Each account is a call, and each slot a few kilobytes. More are left to a second read in bulk.
+/// The most accounts to prove at one block. Each is a call, and each slot a few kilobytes, so
+/// larger sets are confirmed by a second bulk read.
 const MAX_ACCOUNTS: usize = 32;
 const MAX_KEYS: usize = 1024;
 
@@ -55,7 +56,7 @@ impl Proof {
         }
     }
 
-    /// The values of these keys of one account, if it proves them all.
+    /// The values of these keys of one account, if the proof verifies for them all.
     fn values(
         &self,
         root: B256,
@@ -110,7 +111,7 @@ async fn of_account(client: &Client, address: Address, after: u64) -> Result<Pro
         .await
 }
 
-/// An account, with the root of its storage, after each of these settled blocks.
+/// The account, with its storage root, after each of these blocks. They are requested by number.
 pub(super) async fn accounts(
     client: &Client,
     address: Address,
@@ -142,8 +143,8 @@ pub(super) async fn check_past(
         .ok_or(unproven("it does not lead to the state root"))
 }
 
-/// Whether the node is a dev node's fork. It would pass on its upstream's proof, which knows nothing of state that was set
-/// by hand.
+/// Whether the node is a dev node's fork. Such a node passes on its upstream's proofs, which ignore
+/// state that was set by hand.
 async fn is_fork(client: &Client) -> bool {
     let call = RpcCall::new("hardhat_metadata", json!([])).with_intent(Intent::Guess);
     client
@@ -152,8 +153,9 @@ async fn is_fork(client: &Client) -> bool {
         .is_ok_and(|metadata| metadata["forkedNetwork"].is_object())
 }
 
-/// Answers these reads of one block's state, if the node proves that block. An account comes without its code.
-pub(super) async fn read(offer: &Offer, line: Line<'_>, reads: &mut [&mut Pending]) {
+/// Answers these reads of one block's state, if the node returns valid proofs. Accounts come
+/// without their code.
+pub(super) async fn read(capability: &Capability, rpc: StateRpc<'_>, reads: &mut [&mut Pending]) {
     let after = reads[0].read.after;
     let keys = reads.len();
     reads.sort_unstable_by_key(|pending| (pending.read.key.address(), pending.read.key));
@@ -163,18 +165,18 @@ pub(super) async fn read(offer: &Offer, line: Line<'_>, reads: &mut [&mut Pendin
     if accounts.len() > MAX_ACCOUNTS || keys > MAX_KEYS {
         return;
     }
-    let Some(turn) = offer.turn().await else {
+    let Some(permit) = capability.permit().await else {
         return;
     };
     let prove = async {
-        let header = line.client.header(after.number).await?;
+        let header = rpc.client.header(after.number).await?;
         let root = header
             .state_root
             .filter(|root| !root.is_zero() && header.hash == after.hash);
         let root = root
             .filter(|_| header.prove(&EthereumEncoding).is_ok())
             .ok_or(unproven("there is no state root"))?;
-        if turn.is_probe() && is_fork(line.client).await {
+        if permit.is_probe() && is_fork(rpc.client).await {
             return Err(unproven("the node is a fork"));
         }
         let call = |reads: &&mut [&mut Pending]| {
@@ -195,7 +197,7 @@ pub(super) async fn read(offer: &Offer, line: Line<'_>, reads: &mut [&mut Pendin
                 [json!(reads[0].read.key.address()), json!(slots)],
             )
         };
-        let replies = line
+        let replies = rpc
             .ask(&accounts.iter().map(call).collect::<Vec<_>>())
             .await;
         for (reads, reply) in accounts.into_iter().zip(replies) {
@@ -212,7 +214,7 @@ pub(super) async fn read(offer: &Offer, line: Line<'_>, reads: &mut [&mut Pendin
         Ok(())
     };
     match prove.await {
-        Ok(()) => offer.worked(),
-        Err(error) => offer.gave_nothing(&error),
+        Ok(()) => capability.note_success(),
+        Err(error) => capability.note_any_failure(&error),
     }
 }

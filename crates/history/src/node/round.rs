@@ -1,21 +1,21 @@
-//! One round of reads, as the ways of reading answer it bit by bit.
+//! One round of reads, which the read methods answer in turn.
 
 use chaintape_core::RawJson;
 
 use super::{
-    anchor::{Anchor, StateCall},
     client::Client,
+    pinning::{BlockPinning, StateCall},
 };
 use crate::{HistoryError, Read, StateValue};
 
-/// A read, and its result once some way has given one.
+/// A read, and its result once some method has returned one.
 pub(super) struct Pending {
     pub(super) read: Read,
     pub(super) result: Option<Result<StateValue, HistoryError>>,
 }
 
-/// Those of the reads that have no result yet and that `takes` accepts.
-pub(super) fn open<'a>(
+/// The reads that have no result yet and that `takes` accepts.
+pub(super) fn unanswered<'a>(
     reads: &'a mut [&mut Pending],
     takes: impl Fn(&Read) -> bool,
 ) -> Vec<&'a mut Pending> {
@@ -26,15 +26,15 @@ pub(super) fn open<'a>(
         .collect()
 }
 
-/// Where a way of reading sends its calls.
+/// Sends state calls to the node, each pinned to its block.
 #[derive(Clone, Copy)]
-pub(super) struct Line<'a> {
+pub(super) struct StateRpc<'a> {
     pub(super) client: &'a Client,
-    pub(super) anchor: &'a Anchor,
+    pub(super) pinning: &'a BlockPinning,
 }
 
-impl Line<'_> {
+impl StateRpc<'_> {
     pub(super) async fn ask(self, calls: &[StateCall]) -> Vec<Result<RawJson, HistoryError>> {
-        self.anchor.ask(self.client, calls).await
+        self.pinning.ask(self.client, calls).await
     }
 }

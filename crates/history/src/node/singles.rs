@@ -1,4 +1,4 @@
-//! Reading state with a call or two for each value, which every node offers.
+//! Reading state with one or two standard calls for each value, which every node supports.
 
 use alloy_primitives::{Address, B256, Bytes, U64, U256};
 use chaintape_core::{ErrorClass, Intent, RawJson, RpcCall};
@@ -6,10 +6,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{
-    anchor::{StateCall, hash_in},
+    capability::Capability,
     client::{Client, header_call},
-    offer::Offer,
-    round::{Line, Pending},
+    pinning::{StateCall, hash_in},
+    round::{Pending, StateRpc},
 };
 use crate::{
     BlockId, Header, HistoryError, Need, Read, StateKey, StateValue, UNSETTLED_BLOCKS,
@@ -62,10 +62,10 @@ fn value_of(key: StateKey, results: &[RawJson]) -> Result<StateValue, HistoryErr
     }
 }
 
-async fn values(line: Line<'_>, reads: &[Read]) -> Vec<Result<StateValue, HistoryError>> {
+async fn values(rpc: StateRpc<'_>, reads: &[Read]) -> Vec<Result<StateValue, HistoryError>> {
     let calls: Vec<_> = reads.iter().map(calls_for).collect();
     let counts: Vec<_> = calls.iter().map(Vec::len).collect();
-    let mut results = line
+    let mut results = rpc
         .ask(&Vec::from_iter(calls.into_iter().flatten()))
         .await
         .into_iter();
@@ -76,10 +76,10 @@ async fn values(line: Line<'_>, reads: &[Read]) -> Vec<Result<StateValue, Histor
     reads.iter().zip(counts).map(value).collect()
 }
 
-/// Gives a result to each of these reads of accounts, nonces and slots.
-pub(super) async fn read(line: Line<'_>, mut pending: Vec<&mut Pending>) {
+/// Answers each of these reads of accounts, nonces and slots.
+pub(super) async fn read(rpc: StateRpc<'_>, mut pending: Vec<&mut Pending>) {
     let reads: Vec<_> = pending.iter().map(|pending| pending.read).collect();
-    for (pending, value) in pending.iter_mut().zip(values(line, &reads).await) {
+    for (pending, value) in pending.iter_mut().zip(values(rpc, &reads).await) {
         pending.result = Some(value);
     }
     // Only its nonce tells whether an account with no balance and no code exists.
@@ -102,7 +102,7 @@ pub(super) async fn read(line: Line<'_>, mut pending: Vec<&mut Pending>) {
             _ => None,
         })
         .unzip();
-    for (pending, nonce) in empty.into_iter().zip(values(line, &nonces).await) {
+    for (pending, nonce) in empty.into_iter().zip(values(rpc, &nonces).await) {
         let is_used = nonce.map(|nonce| nonce != StateValue::Word(U256::ZERO));
         pending.result = Some(
             is_used.map(|is_used| StateValue::account(U256::ZERO, is_used.into(), Bytes::new())),
@@ -110,9 +110,10 @@ pub(super) async fn read(line: Line<'_>, mut pending: Vec<&mut Pending>) {
     }
 }
 
-/// The first is asked for alone, so that a node which lacks the state costs one call.
+/// Reads balances. The first is requested alone, so that a node which lacks the state costs only
+/// one call.
 pub(super) async fn read_balances(
-    line: Line<'_>,
+    rpc: StateRpc<'_>,
     after: BlockId,
     accounts: &[Address],
 ) -> Result<Vec<U256>, HistoryError> {
@@ -124,14 +125,15 @@ pub(super) async fn read_balances(
     let (first, rest) = accounts.split_at(accounts.len().min(1));
     let mut balances = Vec::new();
     for accounts in [first, rest] {
-        for reply in line.ask(&Vec::from_iter(accounts.iter().map(call))).await {
+        for reply in rpc.ask(&Vec::from_iter(accounts.iter().map(call))).await {
             balances.push(hex_number(METHOD, &reply?)?);
         }
     }
     Ok(balances)
 }
 
-/// The hash of a block, by the chain of parents from a later one. `None` where that chain breaks off.
+/// Finds the hash of block `number` by following parent hashes back from `block`. Returns `None` if
+/// that chain breaks off.
 async fn ancestor(
     client: &Client,
     mut block: BlockId,
@@ -157,13 +159,14 @@ async fn ancestor(
     Ok(Some(block.hash))
 }
 
-/// Gives a result to a read of a block's hash.
+/// Answers a read of a block hash.
 pub(super) async fn read_hash(client: &Client, pending: &mut Pending) {
     let StateKey::BlockHash(number) = pending.read.key else {
         return;
     };
     let hash = async {
-        // A sibling fork has other blocks only at the last few heights.
+        // Only the last few heights can differ on a sibling fork, so older blocks are safe to
+        // request by number.
         if pending
             .read
             .after
@@ -186,8 +189,8 @@ pub(super) async fn read_hash(client: &Client, pending: &mut Pending) {
 
 /// Reads accounts with one call each, where the node has `eth_getAccountInfo`.
 pub(super) async fn read_account_infos(
-    offer: &Offer,
-    line: Line<'_>,
+    capability: &Capability,
+    rpc: StateRpc<'_>,
     mut reads: Vec<&mut Pending>,
 ) {
     const METHOD: &str = "eth_getAccountInfo";
@@ -198,33 +201,33 @@ pub(super) async fn read_account_infos(
         code: Bytes,
     }
     while !reads.is_empty()
-        && let Some(turn) = offer.turn().await
+        && let Some(permit) = capability.permit().await
     {
         let mut asked: Vec<_> = reads
-            .drain(..if turn.is_probe() { 1 } else { reads.len() })
+            .drain(..if permit.is_probe() { 1 } else { reads.len() })
             .collect();
         let call = |read: &Read| StateCall {
             intent: intent_of(read),
             ..StateCall::new(read.after, METHOD, [json!(read.key.address())])
         };
         let calls: Vec<_> = asked.iter().map(|pending| call(&pending.read)).collect();
-        for (pending, reply) in asked.iter_mut().zip(line.ask(&calls).await) {
+        for (pending, reply) in asked.iter_mut().zip(rpc.ask(&calls).await) {
             match reply.and_then(|reply| decode::<Info>(METHOD, &reply)) {
                 Ok(Info {
                     balance,
                     nonce,
                     code,
                 }) => {
-                    offer.worked();
+                    capability.note_success();
                     pending.result = Some(Ok(StateValue::account(balance, nonce.to(), code)));
                 }
-                Err(error) if error.is_about_the_block() && !turn.is_probe() => {
+                Err(error) if error.is_block_error() && !permit.is_probe() => {
                     pending.result = Some(Err(error))
                 }
-                Err(error) => offer.failed(&error),
+                Err(error) => capability.note_failure(&error),
             }
         }
-        if !offer.works() {
+        if !capability.works() {
             return;
         }
     }

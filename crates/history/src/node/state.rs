@@ -1,57 +1,59 @@
-//! Taking the cheapest way to state that the node offers.
+//! Choosing the cheapest method of reading state that the node supports.
 //!
-//! A provider bills a call that reads a thousand slots as it does one that reads a single slot. So each round goes to
-//! the ways that read in bulk, and only what they leave open is read singly. No way gives an answer that it cannot
-//! check.
+//! A provider bills a call that reads a thousand slots like one that reads a single slot. So each
+//! round goes first to the [bulk reader](super::reader), then to `eth_getStorageValues` and
+//! `eth_getAccountInfo`, and only the rest is read value by value. A method leaves a read
+//! unanswered if it cannot validate the reply.
 
 use alloy_primitives::map::HashMap;
 use futures::future::{join, join_all};
 use parking_lot::Mutex;
 
 use super::{
-    anchor::Anchor,
+    capability::Capability,
     client::Client,
-    offer::Offer,
+    pinning::BlockPinning,
     proofs,
-    reader::Reader,
-    round::{Line, Pending, open},
+    reader::BulkReader,
+    round::{Pending, StateRpc, unanswered},
     singles,
     storage_values::StorageValues,
 };
 use crate::{HistoryError, KnownCode, Need, Read, StateKey, StateValue};
 
-/// A value is confirmed soon after it is read, or never.
-const MAX_WAYS_REMEMBERED: usize = 1 << 16;
+/// The number of reads whose method is remembered. A value is confirmed soon after it is read, or
+/// never.
+const MAX_METHODS_REMEMBERED: usize = 1 << 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Way {
-    Reader,
+pub(super) enum ReadMethod {
+    BulkReader,
     StorageValues,
     Singles,
 }
 
 #[derive(Debug)]
 pub(super) struct StateReader {
-    anchor: Anchor,
-    pub(super) reader: Reader,
+    pinning: BlockPinning,
+    pub(super) reader: BulkReader,
     pub(super) storage_values: StorageValues,
-    pub(super) proofs: Offer,
-    account_info: Offer,
-    singles: Offer,
-    /// How the latest values were read that the reader left open, and those before them.
-    ways: Mutex<[HashMap<(u64, StateKey), Way>; 2]>,
+    pub(super) proofs: Capability,
+    account_info: Capability,
+    singles: Capability,
+    /// The method of each recent read that the bulk reader left unanswered, in two generations.
+    read_methods: Mutex<[HashMap<(u64, StateKey), ReadMethod>; 2]>,
 }
 
 impl Default for StateReader {
     fn default() -> Self {
         Self {
-            anchor: Anchor::default(),
-            reader: Reader::default(),
+            pinning: BlockPinning::default(),
+            reader: BulkReader::default(),
             storage_values: StorageValues::default(),
-            proofs: Offer::new(proofs::METHOD),
-            ways: Mutex::default(),
-            account_info: Offer::new("eth_getAccountInfo"),
-            singles: Offer::new("single reads for what no bulk read gives"),
+            proofs: Capability::new(proofs::METHOD),
+            read_methods: Mutex::default(),
+            account_info: Capability::new("eth_getAccountInfo"),
+            singles: Capability::new("single reads for what no bulk read gives"),
         }
     }
 }
@@ -61,15 +63,15 @@ fn is_slot(read: &Read) -> bool {
 }
 
 impl StateReader {
-    pub(super) fn line<'a>(&'a self, client: &'a Client) -> Line<'a> {
-        Line {
+    pub(super) fn rpc<'a>(&'a self, client: &'a Client) -> StateRpc<'a> {
+        StateRpc {
             client,
-            anchor: &self.anchor,
+            pinning: &self.pinning,
         }
     }
 
     pub(super) fn reads_by_number(&self) -> bool {
-        self.anchor.is_by_number()
+        self.pinning.is_by_number()
     }
 
     pub(super) fn reads_in_bulk(&self) -> bool {
@@ -82,7 +84,7 @@ impl StateReader {
         reads: &[Read],
         known: &KnownCode,
     ) -> Vec<Result<StateValue, HistoryError>> {
-        let line = self.line(client);
+        let rpc = self.rpc(client);
         let mut pending: Vec<_> = reads
             .iter()
             .map(|&read| Pending { read, result: None })
@@ -93,37 +95,38 @@ impl StateReader {
         let hashes: Vec<_> = Vec::into_iter(hashes)
             .map(|pending| singles::read_hash(client, pending))
             .collect();
-        join(join_all(hashes), self.read_state(line, state, known)).await;
+        join(join_all(hashes), self.read_state(rpc, state, known)).await;
         pending
             .into_iter()
             .map(|pending| pending.result.unwrap_or(Err(HistoryError::NotWorthACall)))
             .collect()
     }
 
-    /// The way that gave a value.
-    pub(super) fn way_of(&self, read: &Read) -> Way {
-        let ways = self.ways.lock();
-        ways.iter()
-            .find_map(|ways| ways.get(&(read.after.number, read.key)).copied())
-            .unwrap_or(Way::Reader)
+    /// The method that returned a value, so that another one can confirm it.
+    pub(super) fn method_of(&self, read: &Read) -> ReadMethod {
+        let read_methods = self.read_methods.lock();
+        read_methods
+            .iter()
+            .find_map(|read_methods| read_methods.get(&(read.after.number, read.key)).copied())
+            .unwrap_or(ReadMethod::BulkReader)
     }
 
-    fn note_ways(&self, reads: &[&mut Pending], way_of: impl Fn(&Pending) -> Way) {
-        let [latest, earlier] = &mut *self.ways.lock();
-        if latest.len() >= MAX_WAYS_REMEMBERED {
+    fn note_methods(&self, reads: &[&mut Pending], method_of: impl Fn(&Pending) -> ReadMethod) {
+        let [latest, earlier] = &mut *self.read_methods.lock();
+        if latest.len() >= MAX_METHODS_REMEMBERED {
             *earlier = std::mem::take(latest);
         }
         latest.extend(reads.iter().map(|pending| {
             (
                 (pending.read.after.number, pending.read.key),
-                way_of(pending),
+                method_of(pending),
             )
         }));
     }
 
-    async fn read_state(&self, line: Line<'_>, mut reads: Vec<&mut Pending>, known: &KnownCode) {
+    async fn read_state(&self, rpc: StateRpc<'_>, mut reads: Vec<&mut Pending>, known: &KnownCode) {
         self.reader
-            .read(line, open(&mut reads, |_| true), known)
+            .read(rpc, unanswered(&mut reads, |_| true), known)
             .await;
         if reads
             .iter()
@@ -131,32 +134,33 @@ impl StateReader {
         {
             return;
         }
-        let (mut slots, mut accounts): (Vec<_>, Vec<_>) = open(&mut reads, |_| true)
+        let (mut slots, mut accounts): (Vec<_>, Vec<_>) = unanswered(&mut reads, |_| true)
             .into_iter()
             .partition(|pending| is_slot(&pending.read));
         join(
-            self.storage_values.read(line, open(&mut slots, |_| true)),
+            self.storage_values
+                .read(rpc, unanswered(&mut slots, |_| true)),
             singles::read_account_infos(
                 &self.account_info,
-                line,
-                open(&mut accounts, |read| {
+                rpc,
+                unanswered(&mut accounts, |read| {
                     matches!(read.key, StateKey::Account(_)) && read.need != Need::Spare
                 }),
             ),
         )
         .await;
-        self.note_ways(&slots, |pending| {
+        self.note_methods(&slots, |pending| {
             if pending.result.is_some() {
-                Way::StorageValues
+                ReadMethod::StorageValues
             } else {
-                Way::Singles
+                ReadMethod::Singles
             }
         });
-        self.note_ways(&accounts, |_| Way::Singles);
-        let rest = open(&mut reads, |read| read.need != Need::Spare);
+        self.note_methods(&accounts, |_| ReadMethod::Singles);
+        let rest = unanswered(&mut reads, |read| read.need != Need::Spare);
         if !rest.is_empty() {
-            self.singles.worked();
-            singles::read(line, rest).await;
+            self.singles.note_success();
+            singles::read(rpc, rest).await;
         }
     }
 }

@@ -10,9 +10,9 @@ use chaintape_core::RawJson;
 use serde_json::json;
 
 use super::{
-    anchor::StateCall,
-    offer::Offer,
-    round::{Line, Pending},
+    capability::Capability,
+    pinning::StateCall,
+    round::{Pending, StateRpc},
 };
 use crate::{HistoryError, Need, StateKey, StateValue, replies::decode};
 
@@ -22,15 +22,16 @@ const MAX_SLOTS: usize = 1024;
 
 #[derive(Debug)]
 pub(super) struct StorageValues {
-    offer: Offer,
-    /// A node that has only part of the state refuses a whole call for one slot that it lacks.
+    capability: Capability,
+    /// Whether the node has refused a call for missing state. One with partial state refuses a
+    /// whole call for a single slot, so it gets no speculative ones.
     refuses_guesses: AtomicBool,
 }
 
 impl Default for StorageValues {
     fn default() -> Self {
         Self {
-            offer: Offer::new(METHOD),
+            capability: Capability::new(METHOD),
             refuses_guesses: AtomicBool::new(false),
         }
     }
@@ -46,7 +47,7 @@ fn slots_of(part: &[&mut Pending]) -> BTreeMap<Address, Vec<B256>> {
     slots
 }
 
-/// The values, by address and then in the order asked.
+/// Decodes a reply into values, by address and then in the order of the request.
 fn values_in(part: &[&mut Pending], reply: &RawJson) -> Result<Vec<U256>, HistoryError> {
     let values: BTreeMap<Address, Vec<B256>> = decode(METHOD, reply)?;
     let shape = |slots: &BTreeMap<Address, Vec<B256>>| {
@@ -62,13 +63,13 @@ fn values_in(part: &[&mut Pending], reply: &RawJson) -> Result<Vec<U256>, Histor
 }
 
 impl StorageValues {
-    /// Whether a slot more or less costs nothing.
+    /// Whether speculative slots can be added to a call at no cost.
     pub(super) fn takes_guesses(&self) -> bool {
-        self.offer.works() && !self.refuses_guesses.load(Ordering::Relaxed)
+        self.capability.works() && !self.refuses_guesses.load(Ordering::Relaxed)
     }
 
-    /// Answers what it can of these reads of slots.
-    pub(super) async fn read(&self, line: Line<'_>, mut reads: Vec<&mut Pending>) {
+    /// Answers as many of these reads of slots as possible.
+    pub(super) async fn read(&self, rpc: StateRpc<'_>, mut reads: Vec<&mut Pending>) {
         reads.retain(|pending| pending.read.need != Need::Spare || self.takes_guesses());
         reads.sort_unstable_by_key(|pending| (pending.read.after, pending.read.key));
         let of_one_block = reads.chunk_by_mut(|a, b| a.read.after == b.read.after);
@@ -76,27 +77,27 @@ impl StorageValues {
             .flat_map(|reads| reads.chunks_mut(MAX_SLOTS))
             .collect();
         while !parts.is_empty()
-            && let Some(turn) = self.offer.turn().await
+            && let Some(permit) = self.capability.permit().await
         {
             let asked: Vec<_> = parts
-                .drain(..if turn.is_probe() { 1 } else { parts.len() })
+                .drain(..if permit.is_probe() { 1 } else { parts.len() })
                 .collect();
             let calls: Vec<_> = asked
                 .iter()
                 .map(|part| StateCall::new(part[0].read.after, METHOD, [json!(slots_of(part))]))
                 .collect();
-            for (part, reply) in asked.into_iter().zip(line.ask(&calls).await) {
+            for (part, reply) in asked.into_iter().zip(rpc.ask(&calls).await) {
                 match reply.and_then(|reply| values_in(part, &reply)) {
                     Ok(values) => {
-                        self.offer.worked();
+                        self.capability.note_success();
                         part.iter_mut().zip(values).for_each(|(pending, value)| {
                             pending.result = Some(Ok(StateValue::Word(value)))
                         });
                     }
                     Err(error) => {
                         self.refuses_guesses
-                            .fetch_or(error.is_about_the_block(), Ordering::Relaxed);
-                        self.offer.failed(&error);
+                            .fetch_or(error.is_block_error(), Ordering::Relaxed);
+                        self.capability.note_failure(&error);
                     }
                 }
             }

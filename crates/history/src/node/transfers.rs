@@ -8,9 +8,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use super::{
-    balances::Listed,
+    balances::HolderTransfers,
     client::{Client, quantity},
-    round::Line,
+    round::StateRpc,
 };
 use crate::{
     HistoryError, Transfer, TransferList,
@@ -18,14 +18,14 @@ use crate::{
 };
 
 pub(super) async fn fetch(
-    line: Line<'_>,
+    rpc: StateRpc<'_>,
     token: Address,
     holder: Address,
     blocks: RangeInclusive<u64>,
     last_hash: Option<B256>,
     seconds_before: u64,
 ) -> Result<TransferList, HistoryError> {
-    let client = line.client;
+    let client = rpc.client;
     let mut list = TransferList {
         from_block: *blocks.start(),
         to_block: *blocks.end(),
@@ -48,9 +48,9 @@ pub(super) async fn fetch(
         .try_collect::<()>()
         .await?;
     list.transfers = transfers_of(rows);
-    list.doubt = line
-        .doubt(
-            &Listed {
+    list.doubt = rpc
+        .discrepancy(
+            &HolderTransfers {
                 token,
                 holder,
                 transfers: &list.transfers,
@@ -114,7 +114,8 @@ async fn date(client: &Client, rows: &mut [LogRow]) -> Result<(), HistoryError> 
     Ok(())
 }
 
-/// A block that is older than `time`, at most twice as far back from `later` as the newest such, and its time.
+/// Finds a block that is older than `time`, by doubling the distance back from `later`. Returns its
+/// number and timestamp, or block 0 if it finds none.
 async fn block_before(
     client: &Client,
     time: u64,

@@ -1,10 +1,11 @@
-//! Ranges of blocks as people say them.
+//! Ranges of blocks as users write them: by number, tag, date or length.
 
 mod resolve;
 
 use std::{fmt, str::FromStr};
 
 use alloy_primitives::B256;
+use chaintape_core::ParseError;
 use chaintape_core::text::suggest;
 use jiff::{
     Timestamp,
@@ -29,25 +30,25 @@ pub enum BlockRef {
     Deployment,
     /// A whole day in UTC.
     Day(Date),
-    /// One second.
+    /// A point in time, to the second.
     Time(Timestamp),
 }
 
 /// How far back a range goes from its end.
 #[derive(Debug, Clone, Copy)]
 pub enum Lookback {
-    /// So many blocks.
+    /// A number of blocks.
     Blocks(u64),
-    /// So much time, from that of its last block.
+    /// A duration, counted back from the timestamp of the range's last block.
     Time(jiff::Span),
 }
 
 /// The part of history that a user has asked for.
 #[derive(Debug, Clone, Copy)]
 pub enum BlockRange {
-    /// From one block to another, both included.
+    /// The blocks from one end to the other, both included.
     Between(BlockRef, BlockRef),
-    /// Back from a block.
+    /// The blocks that lead up to this end.
     Last(Lookback, BlockRef),
     /// One transaction.
     Transaction(B256),
@@ -61,8 +62,8 @@ const WORDS: [(&str, BlockRef); 5] = [
     ("earliest", BlockRef::Number(0)),
 ];
 
-/// A decimal or `0x` number, with `_` wherever it helps.
-pub fn parse_number(text: &str) -> Result<u64, String> {
+/// Parses a decimal or `0x` number. Underscores are ignored.
+pub fn parse_number(text: &str) -> Result<u64, ParseError> {
     let digits = text.replace('_', "");
     let parsed = digits
         .strip_prefix("0x")
@@ -77,7 +78,7 @@ fn is_number(text: &str) -> bool {
             .all(|byte| byte.is_ascii_digit() || byte == b'_')
 }
 
-fn parse_date(text: &str) -> Result<BlockRef, String> {
+fn parse_date(text: &str) -> Result<BlockRef, ParseError> {
     let parts: Vec<_> = text.split(['-', '/', '.', ' ', 't']).collect();
     match parts[..] {
         [year, month, day] if year.len() == 4 => Date::strptime("%Y-%m-%d", format!("{year}-{month}-{day}"))
@@ -86,7 +87,7 @@ fn parse_date(text: &str) -> Result<BlockRef, String> {
         [year, _, _, _, ..] if year.len() == 4 => {
             let text = text.trim_end_matches("utc").trim_end().replace('/', "-");
             let time = text.parse::<Timestamp>().or_else(|_| Offset::UTC.to_timestamp(text.parse::<DateTime>()?));
-            // A zone's name would be ignored.
+            // A bracketed time zone is refused, since the parser would silently ignore it.
             time.ok()
                 .filter(|_| !text.contains('['))
                 .map(BlockRef::Time)
@@ -99,7 +100,7 @@ fn parse_date(text: &str) -> Result<BlockRef, String> {
                 dates.map(|(month, day)| format!("{year}-{month:0>2}-{day:0>2}")).collect::<Vec<_>>().join(" or ");
             Err(format!(
                 "such a date can be ambiguous, as some write the day first and some the month; start with a year of four digits: {dates}"
-            ))
+            ).into())
         }
         _ => Err(
             "expected a block's number, a whole date such as 2024-05-31, `latest`, `safe`, `finalized` or `deployment`"
@@ -109,9 +110,9 @@ fn parse_date(text: &str) -> Result<BlockRef, String> {
 }
 
 impl FromStr for BlockRef {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let text = text.trim().to_ascii_lowercase();
         match WORDS.iter().find(|(word, _)| *word == text) {
             Some((_, block)) => Ok(*block),
@@ -120,7 +121,8 @@ impl FromStr for BlockRef {
             None => Err(format!(
                 "this is no number and no date{}",
                 suggest(&text, WORDS.map(|(word, _)| word))
-            )),
+            )
+            .into()),
         }
     }
 }
@@ -142,9 +144,9 @@ impl fmt::Display for BlockRef {
 }
 
 impl FromStr for Lookback {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let text = text.trim();
         let blocks = text.trim_end_matches("blocks").trim_end();
         if is_number(blocks) {

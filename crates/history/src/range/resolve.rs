@@ -1,4 +1,7 @@
-//! From a range in words to numbers. A recording keeps each answer, so the same words mean the same blocks offline.
+//! Resolving a range that is given by tags, dates or a deployment to block numbers.
+//!
+//! A recording stores each resolved block under a name, as a *landmark*, so the same range means
+//! the same blocks offline.
 
 use std::ops::RangeInclusive;
 
@@ -13,63 +16,66 @@ use crate::{
     store::{Key, Record},
 };
 
-/// The first guess at a chain's pace.
+/// The block time that is assumed until two headers have been seen.
 const USUAL_BLOCK_SECONDS: f64 = 12.0;
-/// So many guesses go by the pace alone. After that, every other one halves what is left.
+/// The number of guesses that only interpolate. After them every other guess bisects, which bounds
+/// the worst case.
 const FREE_GUESSES: u32 = 6;
 const SECONDS_IN_A_DAY: i64 = 86_400;
 
-/// A range in numbers.
+/// A range that has been resolved to block numbers.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Resolved {
     /// The blocks or the transaction.
     pub span: Span,
-    /// Whether the same words may mean other blocks a moment later.
+    /// Whether the same range may resolve to other blocks a moment later, as one that ends at
+    /// `latest` does.
     pub is_moving: bool,
 }
 
-/// Why a range has no numbers.
+/// Why a range cannot be resolved.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum UnresolvedRange {
     /// The chain has no such blocks.
     #[error("{0}")]
     Absent(String),
-    /// The numbers make no range.
+    /// The resolved ends do not form a range.
     #[error(transparent)]
     Span(#[from] SpanError),
-    /// The node or the cassette did not tell.
+    /// The node or the cassette could not answer.
     #[error("cannot tell which blocks the range has: {0}")]
     History(#[from] HistoryError),
 }
 
 /// A block's number and time.
-type Point = (u64, i64);
+type BlockTime = (u64, i64);
 
-fn describe((number, time): Point) -> String {
+fn describe((number, time): BlockTime) -> String {
     Timestamp::from_second(time).map_or(number.to_string(), |time| format!("{number}, of {time}"))
 }
 
-fn past_the_head(what: impl std::fmt::Display, head: Point) -> UnresolvedRange {
+fn past_the_head(what: impl std::fmt::Display, head: BlockTime) -> UnresolvedRange {
     UnresolvedRange::Absent(format!(
         "{what} is past the node's newest block, which is {}; check the range and the chain",
         describe(head)
     ))
 }
 
-fn point_of(header: crate::Header) -> Point {
+fn block_time(header: crate::Header) -> BlockTime {
     (
         header.number,
         header.timestamp.try_into().unwrap_or(i64::MAX),
     )
 }
 
-/// The first block whose time is at least `time`, which `latest`'s is.
+/// Finds the first block with a timestamp of at least `time`. That of `latest` must not be earlier.
 ///
-/// Each guess draws a line through the last two blocks seen. On a chain with a steady pace, that takes three or four calls.
+/// This is an interpolation search through the last two blocks seen. On a chain with a steady block
+/// time it takes three or four calls.
 async fn first_at(
     source: &dyn HistorySource,
     time: i64,
-    latest: Point,
+    latest: BlockTime,
 ) -> Result<u64, HistoryError> {
     let mut low = 0;
     let mut high = latest.0;
@@ -86,13 +92,14 @@ async fn first_at(
         } else {
             (by_pace.ceil() as u64).clamp(low, high - 1)
         };
-        let point = point_of(source.header(guess).await?);
+        let point = block_time(source.header(guess).await?);
         if point.1 >= time {
             high = guess
         } else {
             low = guess + 1
         }
-        // Neighbours may have the same second, or a missed slot between them.
+        // Close blocks give a poor estimate: they may share a second, or have a missed slot between
+        // them.
         if point.1 != last.1 && (guesses == 0 || point.0.abs_diff(last.0) > 4) {
             pace = point.1.abs_diff(last.1) as f64 / point.0.abs_diff(last.0) as f64;
         }
@@ -102,9 +109,10 @@ async fn first_at(
 }
 
 impl History {
-    /// The block that a recording has kept under this name. `None` if there is a node to ask, and else it must be there.
+    /// The block that the cassette has under this name. With a node this is always `None`, and
+    /// offline a missing name is an error.
     pub fn landmark(&self, name: &str, missing: Missing) -> Result<Option<u64>, HistoryError> {
-        match self.recall(Key::Landmark(keccak256(name)))? {
+        match self.stored_record(Key::Landmark(keccak256(name)))? {
             Some(Record::Landmark { block, .. }) if self.source().is_none() => Ok(Some(block)),
             _ => self.source_for(missing).map(|_| None),
         }
@@ -133,7 +141,8 @@ impl History {
             .is_some_and(|value| value.contract().is_some()))
     }
 
-    /// The first block after which `contract` has code, among these, if it has some after the last. It takes a call for each halving.
+    /// Bisects `blocks` for the first one after which `contract` has code. Returns `None` if it has
+    /// none after the last.
     pub async fn deployment(
         &self,
         contract: Address,
@@ -160,11 +169,11 @@ impl History {
 struct Resolver<'a> {
     history: &'a History,
     range: &'a BlockRange,
-    head: Mutex<Option<Point>>,
+    head: Mutex<Option<BlockTime>>,
 }
 
 impl<'a> Resolver<'a> {
-    /// The block with this name, as the node has it now or else as the cassette remembers it.
+    /// Resolves a named block with `find` and records it, or offline takes it from the cassette.
     async fn landmark<F>(
         &self,
         name: String,
@@ -173,7 +182,8 @@ impl<'a> Resolver<'a> {
     where
         F: Future<Output = Result<u64, UnresolvedRange>>,
     {
-        // What is added to a cassette later must not move an earlier command's range.
+        // The name includes the range, so that appending to a cassette cannot move an earlier
+        // command's range.
         let own_name = format!("{name} in {}", self.range);
         let recalled = self.history.landmark(&own_name, Missing::Landmark);
         if let Some(block) =
@@ -188,11 +198,11 @@ impl<'a> Resolver<'a> {
         Ok(block)
     }
 
-    async fn head(&self, source: &dyn HistorySource) -> Result<Point, HistoryError> {
+    async fn head(&self, source: &dyn HistorySource) -> Result<BlockTime, HistoryError> {
         let mut head = self.head.lock().await;
         match *head {
             Some(head) => Ok(head),
-            None => Ok(*head.insert(point_of(source.latest().await?))),
+            None => Ok(*head.insert(block_time(source.latest().await?))),
         }
     }
 
@@ -231,7 +241,7 @@ impl<'a> Resolver<'a> {
                 head => match first_at(source, start + length, head).await?.checked_sub(1) {
                     Some(number) => Ok(number),
                     None => {
-                        let first = describe(point_of(source.header(0).await?));
+                        let first = describe(block_time(source.header(0).await?));
                         Err(UnresolvedRange::Absent(format!(
                             "{block} is before the chain's first block, which is {first}"
                         )))
@@ -249,7 +259,8 @@ impl<'a> Resolver<'a> {
         .await
     }
 
-    /// A number, unless the node says that it has no such block. One that says nothing is left to the run to report.
+    /// Accepts a block number unless it is past the node's head. If the node does not answer, the
+    /// run reports that later.
     async fn mined(&self, number: u64) -> Result<u64, UnresolvedRange> {
         match (self.history.head().await, self.history.source()) {
             (Ok(Some(head)), Some(source)) if head < number => match self.head(source).await? {
@@ -300,7 +311,7 @@ impl<'a> Resolver<'a> {
         let find = |source: &'a dyn HistorySource| async move {
             let end = match self.head(source).await? {
                 head if head.0 == last => head,
-                _ => point_of(source.header(last).await?),
+                _ => block_time(source.header(last).await?),
             };
             let start = Timestamp::from_second(end.1)
                 .and_then(|end| end.to_zoned_datetime(TimeZone::UTC).checked_sub(time));
@@ -317,7 +328,7 @@ impl<'a> Resolver<'a> {
 }
 
 impl BlockRange {
-    /// The same in numbers, if it takes no history to tell.
+    /// The range's span, if it can be resolved without a node or a cassette.
     pub fn fixed(&self) -> Option<Result<Span, SpanError>> {
         match *self {
             Self::Between(BlockRef::Number(first), BlockRef::Number(last)) => {
@@ -331,7 +342,7 @@ impl BlockRange {
         }
     }
 
-    /// The same, or its last block alone if its first would take a search.
+    /// The range itself, or only its last block if finding the first would take a search.
     pub fn without_search(self) -> Self {
         match self {
             Self::Between(BlockRef::Number(_), _)
@@ -341,9 +352,11 @@ impl BlockRange {
         }
     }
 
-    /// The blocks that it means in this history. `deployment` is that of the first of the `contracts`.
+    /// Resolves the range in this history. `deployment` means the earliest deployment among
+    /// `contracts`.
     ///
-    /// A history of another chain than the one with `chain_id` is asked nothing more.
+    /// If `chain_id` is given and the history is of another chain, nothing more is requested from
+    /// it.
     pub async fn resolve(
         &self,
         history: &History,
@@ -354,7 +367,8 @@ impl BlockRange {
             && let found = history.chain_id().await
             && found != Ok(expected)
         {
-            // With numbers, the run itself has a report of that.
+            // A range of plain numbers resolves anyway, so that the run itself reports the wrong
+            // chain.
             return match self.fixed() {
                 Some(span) => Ok(Resolved {
                     span: span?,

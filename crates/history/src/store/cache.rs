@@ -1,8 +1,9 @@
-//! Many histories in one database, from one run to the next.
+//! The cache, which keeps many histories in one database from one run to the next.
 //!
-//! A block and the state before it are kept under the block's hash. A run asks the node for the hash at the top of each
-//! range that the cache has, and follows the parent hashes down from there. So another history is never served from it,
-//! whatever its chain id.
+//! A block and the state before it are stored under the block's hash, and the block's key also has
+//! its parent's hash. A run asks the node for the hash at the top of each cached range, and follows
+//! the parent hashes down from there. So blocks of another history are never served, even if it has
+//! the same chain id.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -26,17 +27,17 @@ use crate::{
     Transaction, Witness,
 };
 
-/// Why a [`CacheStore`] failed. It holds no password.
+/// Why a [`CacheStore`] failed. The message must hold no password.
 pub type CacheError = Box<dyn Error + Send + Sync>;
 
 /// One item for a [`CacheStore`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct CacheItem {
-    /// What it is found by.
+    /// The key that the item is found by.
     pub key: String,
-    /// Its height, if it is a block.
+    /// The block number, if the item is a block.
     pub block: Option<u64>,
-    /// Its content.
+    /// The item's content.
     pub data: Vec<u8>,
 }
 
@@ -46,7 +47,7 @@ pub trait CacheStore: fmt::Debug + Send + Sync {
     /// The height and key of every block in this range, of whichever chain.
     async fn blocks(&self, heights: RangeInclusive<u64>) -> Result<Vec<(u64, String)>, CacheError>;
 
-    /// The content of those keys that it has.
+    /// The content of each of these keys that the store has.
     async fn get(&self, keys: Vec<String>) -> Result<HashMap<String, Vec<u8>>, CacheError>;
 
     /// Adds or replaces items.
@@ -62,16 +63,18 @@ fn state_key(block: B256) -> String {
 }
 
 /// The key of a block with its state, as release 0.1 wrote it.
-fn released_key(hash: B256) -> String {
+fn version1_key(hash: B256) -> String {
     format!("1/block/{hash}")
 }
 
-/// Code is kept as it is, since its hash vouches for it.
+/// The key of a contract's code. The code is stored raw, with no checksum, since its hash verifies
+/// it.
 fn code_key(hash: B256) -> String {
     format!("1/code/{hash}")
 }
 
-/// The hash of the code that an account had when it was last seen, on whichever chain. It is only a hint.
+/// The key of the code hash that an account had when it was last seen, on any chain. That is only a
+/// hint.
 fn contract_key(address: Address) -> String {
     format!("2/contract/{address:#x}")
 }
@@ -90,7 +93,8 @@ impl Cache {
         }
     }
 
-    /// The node has everything that the cache has, so a fault costs only time.
+    /// Turns an error into an empty result, with one warning. The node has everything that the
+    /// cache has, so a failure costs only time.
     fn or_nothing<T: Default>(&self, result: Result<T, impl fmt::Display>) -> T {
         result.unwrap_or_else(|error| {
             if !self.has_failed.swap(true, Ordering::Relaxed) {
@@ -100,7 +104,7 @@ impl Cache {
         })
     }
 
-    /// What it has of the blocks that the node has at these heights.
+    /// The cached blocks, with their state, that the node has at these heights.
     pub(crate) async fn segment(
         &self,
         numbers: RangeInclusive<u64>,
@@ -145,7 +149,7 @@ impl Cache {
             found.push((
                 number,
                 hash,
-                key.cloned().unwrap_or_else(|| released_key(hash)),
+                key.cloned().unwrap_or_else(|| version1_key(hash)),
             ));
         }
         if found.is_empty() {
@@ -166,7 +170,7 @@ impl Cache {
                 )
             };
             let mut stored = Stored::default();
-            if key == released_key(hash) {
+            if key == version1_key(hash) {
                 let released = items.get(&key).zip(headers.remove(&number));
                 stored = self.or_nothing(
                     released.map_or(Ok(stored), |(data, header)| upgrade(data, header, encoding)),
@@ -184,7 +188,7 @@ impl Cache {
         found.into_iter().map(stored).collect()
     }
 
-    /// What it has of the state at the end of a block, from a replay of any block that follows that one.
+    /// The cached state at the end of a block, from the replay of any of its children.
     pub(crate) async fn state_after(&self, block: BlockId) -> Witness {
         let next = block.number.saturating_add(1);
         let children = self.or_nothing(self.store.blocks(next..=next).await);
@@ -206,7 +210,7 @@ impl Cache {
         }
     }
 
-    /// The records of those codes that it has.
+    /// The records of the cached code with these hashes.
     pub(crate) async fn codes(&self, hashes: &BTreeSet<B256>) -> Vec<Record> {
         if hashes.is_empty() {
             return Vec::new();
@@ -225,7 +229,7 @@ impl Cache {
             .collect()
     }
 
-    /// The code that those of the accounts had which an earlier run has seen.
+    /// The code hash that each of these accounts had when an earlier run last saw it.
     pub(crate) async fn code_hashes(&self, accounts: BTreeSet<Address>) -> Vec<(Address, B256)> {
         if accounts.is_empty() {
             return Vec::new();
@@ -290,21 +294,22 @@ impl Cache {
     }
 }
 
-/// Reads an item of release 0.1. Its header lacks fields, so the node's takes its place. Its receipts lack those of
-/// some forks and chains, and such a block is fetched again.
+/// Reads a cache item of release 0.1. Its header lacks fields, so the node's is used instead. Its
+/// receipts lack the fields of some forks and chains, and such a block fails its proof and is
+/// fetched again.
 fn upgrade(
     data: &[u8],
     header: Header,
     encoding: Option<&dyn Encoding>,
 ) -> Result<Stored, CacheError> {
     #[derive(Deserialize)]
-    struct Released {
+    struct Version1Item {
         transactions: Vec<(Transaction, Receipt)>,
         accounts: Vec<(Address, U256, u64, Option<B256>)>,
         slots: Vec<(Address, U256, U256)>,
         hashes: Vec<(u64, B256)>,
     }
-    let released: Released = serde_json::from_slice(&zstd::decode_all(data)?)?;
+    let released: Version1Item = serde_json::from_slice(&zstd::decode_all(data)?)?;
     let mut values = BTreeMap::new();
     for (address, balance, nonce, code_hash) in released.accounts {
         let exists = !balance.is_zero() || nonce != 0 || code_hash.is_some();

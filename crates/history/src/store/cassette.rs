@@ -1,4 +1,9 @@
-//! One history in one file, and what a recording adds to it.
+//! A cassette, which holds one history in one file.
+//!
+//! A key is looked up in three layers, whose records are merged: the [packed] file, which is read
+//! on demand; the records of a [JSON](json) or version 1 file, which are loaded into a [`Spool`];
+//! and a second spool with what the current recording has added. Saving writes all three to a new
+//! file.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -25,31 +30,33 @@ use crate::{BlockId, Header, HistoryError};
 
 /// Traffic is stored in parts of this many interactions.
 const INTERACTIONS_IN_A_PART: usize = 64;
-/// Enough of a file to tell its kind by.
+/// The number of leading bytes that are enough to tell a file's format.
 const START_BYTES: u64 = 1024;
 
-/// The history in a cassette file. While it is recorded to, the file changes only in [`save`](Self::save).
+/// The history in a cassette file. While it is recorded to, the file changes only in
+/// [`save`](Self::save).
 #[derive(Debug)]
 pub struct Cassette {
     path: PathBuf,
     packed: Option<Packed>,
     /// The records of a file that is not packed.
     loaded: Mutex<Spool>,
-    /// The blocks of a JSON file that do not match their checksums. Their proofs may say better what is wrong.
+    /// The blocks of a JSON file that do not match their checksums. They are reported when they are
+    /// read, since their proofs may say better what is wrong.
     altered: BTreeSet<u64>,
-    /// The blocks of a file of version 1 whose parts do not fit together.
+    /// The blocks of a version 1 file whose transactions and receipts do not fit together.
     pub(super) defects: BTreeMap<u64, HistoryError>,
-    /// What this recording, and an unfinished one before it, have added.
+    /// The records that this recording, and an unfinished one before it, have added.
     added: Mutex<Spool>,
     failure: Mutex<Option<io::Error>>,
 }
 
-/// What a node must have for its history to be added to a cassette's.
+/// The chain id and blocks that a node must have before its history is added to a cassette.
 #[derive(Debug, Default)]
 pub struct Anchors {
     /// The chain's id.
     pub chain_id: Option<u64>,
-    /// The blocks that no other names as its parent.
+    /// The blocks that no other stored block names as its parent.
     pub blocks: BTreeSet<BlockId>,
 }
 
@@ -85,7 +92,7 @@ fn ends_with(path: &Path, ending: &str) -> bool {
 
 fn start_of(source: impl Read) -> Vec<u8> {
     let mut start = Vec::new();
-    // What could not be read tells nothing, and reading the file in earnest then names the cause.
+    // An error is ignored here, since the full read that follows reports it.
     let _ = source.take(START_BYTES).read_to_end(&mut start);
     start
 }
@@ -104,8 +111,9 @@ impl Cassette {
         }
     }
 
-    /// Opens the file at `path`. `None` if there is none, or it is not a cassette of history: one of version 1 holds
-    /// requests, which `chaintape-vcr` reads and [`Version1`](crate::Version1) turns into history.
+    /// Opens the file at `path`. Returns `None` if there is no file, or it is not a cassette of
+    /// history. A version 1 cassette holds requests, which `chaintape-vcr` reads and
+    /// [`Version1`](crate::Version1) converts to history.
     pub fn open(path: impl AsRef<Path>) -> Result<Option<Self>, CassetteError> {
         let path = path.as_ref();
         let file = match File::open(path) {
@@ -156,8 +164,9 @@ impl Cassette {
         self.loaded.get_mut().push(record.key(), &pack(record)?)
     }
 
-    /// Starts a recording. What it adds goes to `FILE.history.partial`, so that it survives a kill; with `resume`, it
-    /// goes on from what that file has. The caller must keep other recordings off the cassette.
+    /// Starts a recording. New records go to `FILE.history.partial`, so that they survive a kill,
+    /// and with `resume` the recording continues from that file. The caller must keep other
+    /// recordings off the cassette.
     pub fn record(self, resume: bool) -> Result<Self, CassetteError> {
         self.check_checksums()?;
         let mut partial = fs::canonicalize(&self.path)
@@ -176,7 +185,8 @@ impl Cassette {
         })
     }
 
-    /// Holds the whole file against its checksums. Otherwise a large file is checked only as far as it is read.
+    /// Verifies the checksums of the whole file. Otherwise a large file is checked only as far as
+    /// it is read.
     pub fn check_checksums(&self) -> Result<(), CassetteError> {
         self.packed
             .iter()
@@ -191,7 +201,7 @@ impl Cassette {
             .map_err(CassetteError::invalid(&self.path))
     }
 
-    /// The file.
+    /// The path of the cassette's file.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -237,7 +247,8 @@ impl Cassette {
     }
 
     pub(crate) fn has(&self, key: Key) -> bool {
-        // An index that cannot be read may have it, and getting the record then reports the damage.
+        // An unreadable index counts as having the key, so that getting the record reports the
+        // damage.
         self.packed
             .as_ref()
             .is_some_and(|packed| !matches!(packed.find(key), Ok(None)))
@@ -246,7 +257,8 @@ impl Cassette {
                 .any(|spool| spool.lock().has(key))
     }
 
-    /// Adds a record, unless it tells nothing new. A failure to write shows in [`save`](Self::save).
+    /// Adds a record, unless it holds nothing new. A write error is reported by
+    /// [`save`](Self::save).
     pub(crate) fn put(&self, record: &Record) {
         let key = record.key();
         let add = || {
@@ -339,11 +351,13 @@ impl Cassette {
                 return Ok(Some(block.header.number));
             }
         }
-        // It may be in a block that could not be read, which says more than that it is missing.
+        // The transaction may be in a block that could not be read, and that error says more than a
+        // miss.
         self.defects.values().next().cloned().map_or(Ok(None), Err)
     }
 
-    /// The keys of its history, in order. A block makes a record of its header alone needless.
+    /// The keys of the history's records, in order. A header's key is left out if its whole block
+    /// is stored.
     fn keys(&self) -> io::Result<Vec<Key>> {
         let mut keys =
             BTreeSet::from_iter(self.packed.as_ref().map_or(Ok(Vec::new()), Packed::keys)?);
@@ -357,7 +371,7 @@ impl Cassette {
         Ok(keys.iter().copied().filter(is_wanted).collect())
     }
 
-    /// Every record of its history, in the order of the file.
+    /// Every record of the history, in file order.
     pub fn records(
         &self,
     ) -> Result<impl Iterator<Item = Result<Record, HistoryError>>, HistoryError> {
@@ -368,7 +382,7 @@ impl Cassette {
             .filter_map(|key| self.get(key).transpose()))
     }
 
-    /// The interactions that it holds beside its history, in order.
+    /// The recorded requests and responses that the cassette holds beside its history, in order.
     pub fn traffic(&self) -> impl Iterator<Item = Result<RawJson, HistoryError>> {
         (0..)
             .map_while(|part| self.get(Key::Traffic(part)).transpose())
@@ -380,7 +394,7 @@ impl Cassette {
             })
     }
 
-    /// What ties the file to one history: its chain's id, and its newest block, whose hash vouches for all the others.
+    /// The file's chain id and its newest block, whose hash commits to all earlier ones.
     pub fn anchors(&self) -> Result<Anchors, HistoryError> {
         let of_file = || {
             let mut keys = self.packed.as_ref().map_or(Ok(Vec::new()), Packed::keys)?;
@@ -410,8 +424,8 @@ impl Cassette {
         of_file().map_err(|error| self.damaged(error))
     }
 
-    /// The same for what an unfinished recording has added. That run may have failed for a block of another fork, so
-    /// only a block that names another vouches for it.
+    /// The anchors of what an unfinished recording has added. That run may have failed on a block
+    /// from another fork, so every block is included that no other names as its parent.
     pub fn unfinished_anchors(&self) -> Result<Anchors, HistoryError> {
         let mut added = self.added.lock();
         let keys: Vec<_> = added
@@ -430,8 +444,9 @@ impl Cassette {
         self.added.lock().restart();
     }
 
-    /// Replaces the file, atomically, with all its history and this traffic. It is JSON if its name ends in `.json` or
-    /// `.json.zst`, and else packed. Returns the number of blocks in it.
+    /// Atomically replaces the file with all the history and this traffic. The file is JSON if its
+    /// name ends in `.json` or `.json.zst`, and otherwise packed. Returns the number of blocks in
+    /// it.
     pub fn save(
         &self,
         traffic: impl Iterator<Item = io::Result<RawJson>>,
@@ -492,7 +507,7 @@ impl Cassette {
         }
     }
 
-    /// Ends a recording, and leaves nothing of it to continue.
+    /// Ends a recording, and deletes its partial file.
     pub fn discard(&self) -> Result<(), CassetteError> {
         Ok(self
             .added

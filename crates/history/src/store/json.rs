@@ -13,7 +13,8 @@ use serde::{
 
 use super::record::{FORMAT_NAME, FORMAT_VERSION, Record, check_version};
 
-/// It is of the record's content, so the layout of the JSON does not matter. Traffic is kept as text, and has none.
+/// The checksum of a record's Borsh encoding, so that the layout of the JSON does not matter.
+/// Traffic is kept as text, and has no checksum.
 fn checksum(record: &Record) -> io::Result<String> {
     let is_text = matches!(record, Record::Traffic { .. });
     Ok(if is_text {
@@ -49,7 +50,7 @@ pub(super) fn write(
     out.write_all(b"\n]}\n")
 }
 
-/// Takes a record, and whether it matches its checksum.
+/// A callback that takes a record, and whether it matches its checksum.
 pub(super) type OnRecord<'a> = &'a mut dyn FnMut(Record, bool) -> io::Result<()>;
 
 pub(super) fn read(source: &mut dyn Read, on_record: OnRecord<'_>) -> io::Result<()> {

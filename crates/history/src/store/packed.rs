@@ -4,8 +4,13 @@
 //! heading | records, in key order | pages of the index | locators | directory | footer
 //! ```
 //!
-//! All but the heading and the footer are checksummed frames. The footer leads to the directory, that to one page of the
-//! index, and the page to a record. A locator lists the transactions whose hashes begin with one byte, with their blocks.
+//! The heading is a line of text with the format's name and version. All parts but it and the
+//! footer are *frames*: Borsh values, each compressed on its own by zstd with a checksum.
+//!
+//! The footer has a fixed size, and points to the directory. The directory lists the first key of
+//! each index page, and a page lists the locations of up to [`KEYS_IN_A_PAGE`] records. So finding
+//! a record reads at most one page. A *locator* lists the transactions whose hashes begin with one
+//! byte, each with its block, so finding a transaction reads one locator.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -24,20 +29,21 @@ use super::record::{
 
 const KEYS_IN_A_PAGE: usize = 1024;
 const MAX_PAGES_IN_MEMORY: usize = 128;
-/// The directory's place, the checksum of all before that, and a mark.
+/// The size of the footer: the directory's location, the CRC-32 of everything before the footer,
+/// and an end mark.
 const FOOTER_BYTES: u64 = 12 + 4 + END.len() as u64;
 const END: [u8; 8] = *b"tape-end";
-/// A file up to this size is checked whole when it is opened, which takes a few milliseconds.
+/// The largest file that is checked whole when it is opened, which takes a few milliseconds.
 const CHECKED_AT_ONCE: u64 = 16 << 20;
 
 /// Where a frame is in a file.
 #[derive(Debug, Clone, Copy, BorshSerialize, BorshDeserialize)]
-pub(super) struct Place {
+pub(super) struct FrameLocation {
     pub(super) offset: u64,
     pub(super) length: u32,
 }
 
-impl Place {
+impl FrameLocation {
     pub(super) fn read(self, file: &mut (impl Read + Seek + ?Sized)) -> io::Result<Vec<u8>> {
         if self.length as usize > MAX_RECORD_BYTES {
             return Err(io::Error::other("a record is larger than any can be"));
@@ -49,15 +55,15 @@ impl Place {
     }
 }
 
-type Page = Vec<(Key, Place)>;
-/// The start of each transaction's hash, and its block.
+type Page = Vec<(Key, FrameLocation)>;
+/// The first eight bytes of each transaction's hash, with its block number.
 type Locator = Vec<([u8; 8], u64)>;
 
 #[derive(Debug, Default, BorshSerialize, BorshDeserialize)]
 struct Directory {
-    /// Each page of the index, by its first key.
-    pages: Vec<(Key, Place)>,
-    locators: BTreeMap<u8, Place>,
+    /// The first key and the location of each index page.
+    pages: Vec<(Key, FrameLocation)>,
+    locators: BTreeMap<u8, FrameLocation>,
 }
 
 fn heading() -> String {
@@ -85,7 +91,7 @@ pub(super) struct Packed {
 }
 
 impl Packed {
-    /// `start` is the first bytes of the file.
+    /// Reads the footer and the directory. `start` has the first bytes of the file.
     pub(super) fn open(mut file: File, start: &[u8]) -> io::Result<Self> {
         let line = start
             .split(|&byte| byte == b'\n')
@@ -96,13 +102,13 @@ impl Packed {
             io::Error::other("its first line is changed, as when git converts line endings")
         })?)?;
         let size = file.metadata()?.len();
-        let footer = Place {
+        let footer = FrameLocation {
             offset: size.saturating_sub(FOOTER_BYTES),
             length: FOOTER_BYTES as u32,
         }
         .read(&mut file);
         let Ok((directory, checksum, END)) =
-            footer.and_then(|footer| borsh::from_slice::<(Place, u32, [u8; 8])>(&footer))
+            footer.and_then(|footer| borsh::from_slice::<(FrameLocation, u32, [u8; 8])>(&footer))
         else {
             return Err(io::Error::other(
                 "it ends early, or has something after its end",
@@ -122,11 +128,11 @@ impl Packed {
         Ok(packed)
     }
 
-    /// Reads the whole file, and holds it against its checksum.
+    /// Reads the whole file, and verifies its checksum.
     pub(super) fn check(&self) -> io::Result<()> {
         let mut file = self.file.lock();
         file.rewind()?;
-        let mut summed = Summed::new(io::sink());
+        let mut summed = ChecksumWriter::new(io::sink());
         let content = (&mut *file).take(self.size - FOOTER_BYTES);
         io::copy(
             &mut io::BufReader::with_capacity(1 << 16, content),
@@ -139,8 +145,8 @@ impl Packed {
         }
     }
 
-    fn read(&self, place: Place) -> io::Result<Vec<u8>> {
-        place.read(&mut *self.file.lock())
+    fn read(&self, location: FrameLocation) -> io::Result<Vec<u8>> {
+        location.read(&mut *self.file.lock())
     }
 
     fn page(&self, number: usize) -> io::Result<Arc<Page>> {
@@ -156,7 +162,7 @@ impl Packed {
         Ok(page)
     }
 
-    pub(super) fn find(&self, key: Key) -> io::Result<Option<Place>> {
+    pub(super) fn find(&self, key: Key) -> io::Result<Option<FrameLocation>> {
         let Some(number) = self
             .directory
             .pages
@@ -173,7 +179,9 @@ impl Packed {
     }
 
     pub(super) fn frame(&self, key: Key) -> io::Result<Option<Vec<u8>>> {
-        self.find(key)?.map(|place| self.read(place)).transpose()
+        self.find(key)?
+            .map(|location| self.read(location))
+            .transpose()
     }
 
     pub(super) fn keys(&self) -> io::Result<Vec<Key>> {
@@ -184,12 +192,12 @@ impl Packed {
         Ok(keys)
     }
 
-    /// The blocks that have a transaction whose hash starts like this one.
+    /// The blocks with a transaction whose hash has the same first eight bytes as this one.
     pub(super) fn blocks_like(&self, hash: B256) -> io::Result<Vec<u64>> {
-        let Some(&place) = self.directory.locators.get(&hash[0]) else {
+        let Some(&location) = self.directory.locators.get(&hash[0]) else {
             return Ok(Vec::new());
         };
-        let locator: Locator = unpack(&self.read(place)?)?;
+        let locator: Locator = unpack(&self.read(location)?)?;
         Ok(locator
             .into_iter()
             .filter(|(start, _)| *start == start_of(&hash))
@@ -198,18 +206,19 @@ impl Packed {
     }
 }
 
-/// Writes a file of these frames, which are in the order of their keys.
+/// Writes a packed file of these frames, which must be sorted by key.
 pub(super) fn write(
     out: &mut dyn Write,
     frames: impl Iterator<Item = io::Result<(Key, Vec<u8>)>>,
 ) -> io::Result<()> {
-    let mut out = Summed::new(out);
+    let mut out = ChecksumWriter::new(out);
     out.write_all(heading().as_bytes())?;
     let mut index = Page::new();
     let mut locators = BTreeMap::<u8, Locator>::new();
     for frame in frames {
         let (key, frame) = frame?;
-        // Every frame is unpacked, so that damage in an earlier file is not copied under a new checksum.
+        // Every frame is unpacked, so that damage in an earlier file is not copied under a new
+        // checksum.
         if let Record::Block(block) = unpack(&frame)? {
             for (tx, _) in &block.transactions {
                 locators
@@ -231,14 +240,14 @@ pub(super) fn write(
     borsh::to_writer(out.out, &(directory, out.hasher.finalize(), END))
 }
 
-/// A writer that knows the length and the checksum of what has passed.
-struct Summed<W> {
+/// A writer that tracks the length and the CRC-32 of what it has written.
+struct ChecksumWriter<W> {
     out: W,
     length: u64,
     hasher: crc32fast::Hasher,
 }
 
-impl<W: Write> Summed<W> {
+impl<W: Write> ChecksumWriter<W> {
     fn new(out: W) -> Self {
         Self {
             out,
@@ -247,16 +256,16 @@ impl<W: Write> Summed<W> {
         }
     }
 
-    fn put(&mut self, frame: &[u8]) -> io::Result<Place> {
-        let place = Place {
+    fn put(&mut self, frame: &[u8]) -> io::Result<FrameLocation> {
+        let location = FrameLocation {
             offset: self.length,
             length: frame.len().try_into().map_err(io::Error::other)?,
         };
-        self.write_all(frame).map(|()| place)
+        self.write_all(frame).map(|()| location)
     }
 }
 
-impl<W: Write> Write for Summed<W> {
+impl<W: Write> Write for ChecksumWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.out.write(bytes)?;
         self.hasher.update(&bytes[..written]);

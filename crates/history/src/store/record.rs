@@ -12,9 +12,11 @@ use crate::{Block, Genesis, Header, HolderList, StateKey, TransferList, Witness}
 
 pub(super) const FORMAT_NAME: &str = "chaintape-cassette";
 pub(super) const FORMAT_VERSION: u32 = 2;
-/// A node's largest reply is 256 MiB, and a record is no larger than the replies that it came from.
+/// The largest record. A node's largest reply is 256 MiB, and a record is no larger than the
+/// replies that it came from.
 pub(super) const MAX_RECORD_BYTES: usize = 512 << 20;
-/// Against level 1, bytecode takes a tenth more room and unpacks in 60% of the time.
+/// The zstd level. Compared with level 1, bytecode takes a tenth more room and decompresses in 60%
+/// of the time.
 const COMPRESSION_LEVEL: i32 = -1;
 
 /// Refuses a file of any other version.
@@ -29,7 +31,8 @@ pub(super) fn check_version(version: u32) -> io::Result<()> {
     }
 }
 
-/// One item of stored history. The order of the variants and their fields is part of the packed format.
+/// One item of stored history. The order of the variants and their fields is part of the packed
+/// format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 #[serde(rename_all = "camelCase")]
 #[allow(missing_docs, reason = "each variant says what its fields are")]
@@ -44,7 +47,8 @@ pub enum Record {
     State { after: u64, witness: Witness },
     /// A contract's code.
     Code { hash: B256, code: Bytes },
-    /// The ranges of blocks that were left out because the node's traces show no call to `target` in them.
+    /// The ranges of blocks that were left out because the node's traces show no call to `target`
+    /// in them.
     Idle {
         target: Address,
         blocks: Vec<(u64, u64)>,
@@ -55,12 +59,13 @@ pub enum Record {
         holder: Address,
         lists: Vec<TransferList>,
     },
-    /// The ranges of blocks that leave a value as it was, which a check reads.
+    /// The ranges of blocks that do not change a value which a check reads.
     Steady {
         key: StateKey,
         blocks: Vec<(u64, u64)>,
     },
-    /// Some of the requests that the same run sent to an explorer or through a proxy, as `chaintape-vcr` writes them.
+    /// Some of the requests that the same run sent to an explorer or through a proxy, as
+    /// `chaintape-vcr` writes them.
     Traffic {
         part: u32,
         #[borsh(serialize_with = "pack_json", deserialize_with = "unpack_json")]
@@ -71,9 +76,9 @@ pub enum Record {
         token: Address,
         lists: Vec<HolderList>,
     },
-    /// The block that words such as `latest` meant when it was recorded.
+    /// The block that a name such as `latest` resolved to when it was recorded.
     Landmark { name: String, block: u64 },
-    /// The chain's rules, as the user gave them.
+    /// The chain's genesis, as the user gave it.
     Genesis(Genesis),
 }
 
@@ -99,7 +104,7 @@ fn unpack_json(reader: &mut impl io::Read) -> io::Result<Vec<RawJson>> {
         .collect()
 }
 
-/// What a cassette finds a record by. A file is in the order of these.
+/// The key by which a cassette finds a record. A file's records are sorted by it.
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, BorshSerialize, BorshDeserialize,
 )]
@@ -143,7 +148,7 @@ impl Record {
         }
     }
 
-    /// The name of its kind, as in a JSON cassette.
+    /// The name of the record's kind, as in a JSON cassette.
     pub fn kind(&self) -> &'static str {
         match self {
             Self::ChainId(_) => "chainId",
@@ -161,7 +166,7 @@ impl Record {
         }
     }
 
-    /// This record together with a later one of the same key.
+    /// Merges a later record with the same key into this one.
     pub(super) fn and(mut self, later: Self) -> Self {
         match (&mut self, later) {
             (Self::State { witness, .. }, Self::State { witness: more, .. }) => {
@@ -170,7 +175,7 @@ impl Record {
             (Self::Idle { blocks, .. }, Self::Idle { blocks: more, .. })
             | (Self::Steady { blocks, .. }, Self::Steady { blocks: more, .. }) => {
                 blocks.extend(more);
-                *blocks = joined(std::mem::take(blocks));
+                *blocks = merge_ranges(std::mem::take(blocks));
             }
             (Self::Transfers { lists, .. }, Self::Transfers { lists: more, .. }) => {
                 lists.extend(more);
@@ -209,8 +214,8 @@ impl fmt::Display for Record {
     }
 }
 
-/// The same blocks, as sorted ranges that neither touch nor overlap.
-pub(crate) fn joined(mut ranges: Vec<(u64, u64)>) -> Vec<(u64, u64)> {
+/// Merges inclusive ranges into sorted ones that neither touch nor overlap.
+pub(crate) fn merge_ranges(mut ranges: Vec<(u64, u64)>) -> Vec<(u64, u64)> {
     ranges.sort_unstable();
     ranges.dedup_by(|later, earlier| {
         let touches = later.0 <= earlier.1.saturating_add(1);
@@ -222,7 +227,7 @@ pub(crate) fn joined(mut ranges: Vec<(u64, u64)>) -> Vec<(u64, u64)> {
     ranges
 }
 
-/// Whether one of these [`joined`] ranges has the block.
+/// Whether a block is in one of these ranges, which come from [`merge_ranges`].
 pub(crate) fn covers(ranges: &[(u64, u64)], number: u64) -> bool {
     ranges
         .get(ranges.partition_point(|&(_, last)| last < number))
@@ -230,12 +235,12 @@ pub(crate) fn covers(ranges: &[(u64, u64)], number: u64) -> bool {
 }
 
 thread_local! {
-    // Making a context takes longer than a small record does.
+    // The contexts are reused, since creating one takes longer than compressing a small record.
     static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::default();
     static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
 }
 
-/// A value as one zstd frame with a checksum.
+/// Encodes a value with Borsh, as one zstd frame with a checksum.
 pub(super) fn pack(value: &impl BorshSerialize) -> io::Result<Vec<u8>> {
     COMPRESSOR.with_borrow_mut(|compressor| {
         compressor.set_compression_level(COMPRESSION_LEVEL)?;
@@ -244,7 +249,7 @@ pub(super) fn pack(value: &impl BorshSerialize) -> io::Result<Vec<u8>> {
     })
 }
 
-/// The value in a frame. It fails if any byte of it has changed.
+/// Decodes a frame from [`pack`]. It fails if the frame does not match its checksum.
 pub(super) fn unpack<T: BorshDeserialize>(frame: &[u8]) -> io::Result<T> {
     let size = zstd::zstd_safe::get_frame_content_size(frame)
         .ok()

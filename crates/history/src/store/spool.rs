@@ -1,4 +1,8 @@
-//! Records in the order that they came: those of a recording under way, or of a file that has no index of its own.
+//! An append-only log of records, for a recording in progress or for a file that has no index.
+//!
+//! After a heading line come the frames, each preceded by its length as a little-endian `u32`.
+//! Several frames with one key are parts of one record. The index is kept in memory, and is rebuilt
+//! by a scan when a recording is resumed.
 
 use std::{
     collections::BTreeMap,
@@ -8,26 +12,26 @@ use std::{
 };
 
 use super::{
-    packed::Place,
+    packed::FrameLocation,
     record::{FORMAT_VERSION, Key, MAX_RECORD_BYTES, Record, unpack},
 };
 
-/// A spool with no name moves to a temporary file at this size.
+/// The size at which a spool without a path moves to a temporary file.
 const MAX_BYTES_IN_MEMORY: usize = 8 << 20;
 
-trait Medium: Read + Write + Seek + Send + std::fmt::Debug {}
+trait Backing: Read + Write + Seek + Send + std::fmt::Debug {}
 
-impl<T: Read + Write + Seek + Send + std::fmt::Debug> Medium for T {}
+impl<T: Read + Write + Seek + Send + std::fmt::Debug> Backing for T {}
 
-/// After a heading, each frame follows its length. Several frames of one key are parts of one record.
+/// A log of frames, with an index by key.
 #[derive(Debug)]
 pub(super) struct Spool {
-    /// The file of a recording. It is made at the first record, so that a run that gets no answer leaves the last
-    /// run's to be continued.
+    /// The file of a recording. It is created at the first record, so that a run which gets no
+    /// answer leaves the previous run's file to be resumed.
     path: Option<PathBuf>,
-    medium: Option<Box<dyn Medium>>,
+    backing: Option<Box<dyn Backing>>,
     length: u64,
-    index: BTreeMap<Key, Vec<Place>>,
+    index: BTreeMap<Key, Vec<FrameLocation>>,
 }
 
 fn heading() -> String {
@@ -39,13 +43,14 @@ impl Spool {
     pub(super) fn new(path: Option<PathBuf>) -> Self {
         Self {
             path,
-            medium: None,
+            backing: None,
             length: 0,
             index: BTreeMap::new(),
         }
     }
 
-    /// What an unfinished recording left at `path`. New frames go after the last whole one.
+    /// Opens what an unfinished recording left at `path`. New frames go after the last complete
+    /// one.
     pub(super) fn resume(path: &Path) -> io::Result<Self> {
         let mut spool = Self::new(Some(path.to_owned()));
         let file = match File::options().read(true).write(true).open(path) {
@@ -62,12 +67,12 @@ impl Spool {
             spool.note(key, length);
         }
         file.set_len(spool.length)?;
-        spool.medium = Some(Box::new(file));
+        spool.backing = Some(Box::new(file));
         Ok(spool)
     }
 
     fn note(&mut self, key: Key, length: u32) {
-        self.index.entry(key).or_default().push(Place {
+        self.index.entry(key).or_default().push(FrameLocation {
             offset: self.length + 4,
             length,
         });
@@ -75,10 +80,10 @@ impl Spool {
     }
 
     pub(super) fn push(&mut self, key: Key, frame: &[u8]) -> io::Result<()> {
-        let medium = match &mut self.medium {
-            Some(medium) => medium,
+        let backing = match &mut self.backing {
+            Some(backing) => backing,
             None => {
-                let mut medium: Box<dyn Medium> = match &self.path {
+                let mut backing: Box<dyn Backing> = match &self.path {
                     Some(path) => Box::new(
                         File::options()
                             .read(true)
@@ -89,14 +94,14 @@ impl Spool {
                     ),
                     None => Box::new(tempfile::spooled_tempfile(MAX_BYTES_IN_MEMORY)),
                 };
-                medium.write_all(heading().as_bytes())?;
+                backing.write_all(heading().as_bytes())?;
                 self.length = heading().len() as u64;
-                self.medium.insert(medium)
+                self.backing.insert(backing)
             }
         };
         let length = u32::try_from(frame.len()).map_err(io::Error::other)?;
-        medium.seek(SeekFrom::Start(self.length))?;
-        medium.write_all(&[&length.to_le_bytes(), frame].concat())?;
+        backing.seek(SeekFrom::Start(self.length))?;
+        backing.write_all(&[&length.to_le_bytes(), frame].concat())?;
         self.note(key, length);
         Ok(())
     }
@@ -110,10 +115,13 @@ impl Spool {
     }
 
     pub(super) fn frames(&mut self, key: Key) -> io::Result<Vec<Vec<u8>>> {
-        let Some((places, medium)) = self.index.get(&key).zip(self.medium.as_mut()) else {
+        let Some((locations, backing)) = self.index.get(&key).zip(self.backing.as_mut()) else {
             return Ok(Vec::new());
         };
-        places.iter().map(|place| place.read(medium)).collect()
+        locations
+            .iter()
+            .map(|location| location.read(backing))
+            .collect()
     }
 
     /// Forgets every record. The next one starts the file afresh.
@@ -121,7 +129,7 @@ impl Spool {
         *self = Self::new(self.path.take());
     }
 
-    /// Forgets every record, and leaves nothing to continue.
+    /// Forgets every record, and deletes the file.
     pub(super) fn discard(&mut self) -> io::Result<()> {
         let path = std::mem::replace(self, Self::new(None)).path;
         match path.map(fs::remove_file) {

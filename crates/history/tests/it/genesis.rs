@@ -25,7 +25,7 @@ fn a_mistake_is_named() {
         ("{\n\"chainId\": 1,\n}", "line 3"),
     ] {
         let error = Genesis::parse(text).unwrap_err();
-        assert!(error.contains(cause), "{error}");
+        assert!(error.to_string().contains(cause), "{error}");
     }
 }
 

@@ -1,19 +1,16 @@
 //! Ranges in words, on chains of any pace.
 
-use std::{
-    ops::RangeInclusive,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering},
 };
 
-use alloy_primitives::{Address, B256};
+use alloy_primitives::B256;
 use async_trait::async_trait;
 use chaintape_core::Span;
 use chaintape_history::{
     Block, BlockRange, BlockRef, Header, History, HistoryError, HistorySource, KnownCode, Lookback,
-    Read, StateValue, TransferList,
+    Read, StateValue,
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 
@@ -57,17 +54,6 @@ impl HistorySource for Clock {
 
     async fn read(&self, _: &[Read], _: &KnownCode) -> Vec<Result<StateValue, HistoryError>> {
         Vec::new()
-    }
-
-    async fn transfers(
-        &self,
-        _: Address,
-        _: Address,
-        _: RangeInclusive<u64>,
-        _: Option<B256>,
-        _: u64,
-    ) -> Result<TransferList, HistoryError> {
-        Err(HistoryError::NotWorthACall)
     }
 }
 
@@ -149,7 +135,10 @@ fn words_mean_what_people_mean_by_them_or_are_refused() {
         ("finalised", "`finalized`"),
     ] {
         assert!(
-            text.parse::<BlockRef>().unwrap_err().contains(message),
+            text.parse::<BlockRef>()
+                .unwrap_err()
+                .to_string()
+                .contains(message),
             "{text}"
         );
     }

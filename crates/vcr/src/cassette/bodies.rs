@@ -1,4 +1,5 @@
-//! Where responses wait: each large one once, and on disk when memory has had its share.
+//! Storage for response bodies. Large ones are deduplicated by hash, and go to a temporary file
+//! once the memory budget is spent.
 
 use std::{
     collections::HashMap,
@@ -12,7 +13,7 @@ use sha2::{Digest as _, Sha256};
 
 use super::Response;
 
-/// From this length on a response is kept and written once, however many requests it answers.
+/// The length from which a response is stored and written once, however many requests it answers.
 const SHARED_FROM: usize = 256;
 const MEMORY_BUDGET: usize = 32 << 20;
 
@@ -27,7 +28,7 @@ pub(super) enum Body {
 
 #[derive(Debug)]
 enum Place {
-    /// Parsed already, as a large one is costly to scan again.
+    /// A response in memory. It is kept parsed, since a large one is costly to scan again.
     Memory(Response),
     Disk {
         offset: u64,
@@ -56,7 +57,7 @@ impl Body {
 }
 
 impl Bodies {
-    /// Keeps a response, whose JSON is `text`.
+    /// Stores a response, whose JSON is `text`.
     pub(super) fn put(&mut self, response: &Response, text: &str) -> io::Result<Body> {
         let body = Body::of(text);
         if let Body::Shared(digest) = body

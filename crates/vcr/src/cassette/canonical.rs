@@ -1,4 +1,4 @@
-//! One spelling for JSON that means the same. Numbers keep their digits.
+//! Canonical JSON, so that requests which mean the same compare equal. Numbers keep their digits.
 
 use std::{borrow::Cow, collections::BTreeMap};
 
@@ -61,7 +61,7 @@ fn is_lower_hex(json: &str) -> bool {
     matches!(json.as_bytes(), [b'"', b'0', b'x', digits @ .., b'"'] if digits.iter().all(is_digit))
 }
 
-/// Lower case for `0x` and hex digits. Base58 has no `0`, so it is never touched.
+/// Lower-cases a `0x` hex string. Base58 has no `0`, so it is never changed.
 pub(super) fn fold_hex(mut text: String) -> String {
     if matches!(text.as_bytes(), [b'0', b'x' | b'X', digits @ ..] if digits.iter().all(u8::is_ascii_hexdigit))
     {
@@ -72,7 +72,7 @@ pub(super) fn fold_hex(mut text: String) -> String {
 
 /// Valid JSON without the white space between its tokens.
 pub(super) fn minified(json: &str) -> Cow<'_, str> {
-    // With no early exit, this is vectorised.
+    // `min` has no early exit, so the compiler vectorises it.
     if json.bytes().min().is_none_or(|least| least > b' ') {
         return json.into();
     }

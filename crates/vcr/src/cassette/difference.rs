@@ -1,4 +1,4 @@
-//! Where two JSON texts differ, without rounding a number.
+//! Finding where two JSON texts differ, without rounding any number.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -14,16 +14,17 @@ const MAX_DEPTH: usize = 64;
 /// The first place at which a recorded value and another differ.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Difference {
-    /// Such as `params[1]` or `result.logs[0].data`.
+    /// The path of the value, such as `params[1]` or `result.logs[0].data`.
     pub place: String,
-    /// What the cassette has there.
+    /// The value in the cassette.
     pub recorded: String,
-    /// What is there now.
+    /// The value that it was compared with.
     pub now: String,
 }
 
 impl Difference {
-    /// Key order and the letter case of hex do not count, and neither do places for which `ignore` is true.
+    /// Finds the first difference. Key order and the letter case of hex do not count, and neither
+    /// do paths for which `ignore` is true.
     pub(crate) fn first(recorded: &str, now: &str, ignore: &dyn Fn(&str) -> bool) -> Option<Self> {
         find(Some(recorded), Some(now), String::new(), 0, ignore)
     }

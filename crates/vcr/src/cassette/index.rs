@@ -1,4 +1,5 @@
-//! Which answers each request has: in memory at first, and in a temporary file once there are many.
+//! The index from requests to their answers. It starts in memory, and spills to a temporary
+//! database once it is large.
 
 use std::{collections::HashMap, io, iter};
 
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Request, bodies::Body};
 
-/// About 100 MB.
+/// The most requests that are indexed in memory, which take about 100 MB.
 const MAX_IN_MEMORY: usize = 250_000;
 const PAGE_CACHE_BYTES: usize = 32 << 20;
 const TABLE: TableDefinition<'_, &str, &[u8]> = TableDefinition::new("answers");
@@ -22,10 +23,10 @@ pub(super) struct Answer {
 type Entry = (Request, Vec<Answer>);
 
 pub(super) struct Index {
-    /// Newer than what the file has for the same request.
+    /// The entries in memory. They supersede what the database has for the same request.
     recent: HashMap<Request, Vec<Answer>>,
     spilled: Option<Spilled>,
-    most_in_memory: usize,
+    max_in_memory: usize,
     len: usize,
 }
 
@@ -39,7 +40,7 @@ impl Default for Index {
         Self {
             recent: HashMap::new(),
             spilled: None,
-            most_in_memory: MAX_IN_MEMORY,
+            max_in_memory: MAX_IN_MEMORY,
             len: 0,
         }
     }
@@ -50,7 +51,7 @@ impl Index {
         self.len
     }
 
-    /// Shows `look` the request's answers, which may be none.
+    /// Calls `look` with the request's answers, which may be none.
     pub(super) fn with<T>(
         &self,
         request: &Request,
@@ -86,7 +87,7 @@ impl Index {
         answers.reserve_exact(1);
         answers.push(answer);
         self.recent.insert(request, answers);
-        if self.recent.len() >= self.most_in_memory {
+        if self.recent.len() >= self.max_in_memory {
             self.spill().map_err(io::Error::other)
         } else {
             Ok(())
@@ -159,13 +160,13 @@ impl Index {
         }))
     }
 
-    /// Puts what `change` makes of each request's answers in their place. A request that is left with none goes.
+    /// Applies `change` to each request's answers. A request that is left with none is removed.
     pub(super) fn rewrite(
         &mut self,
         mut change: impl FnMut(&Request, &mut Vec<Answer>) -> io::Result<()>,
     ) -> io::Result<()> {
         let mut rewritten = Self {
-            most_in_memory: self.most_in_memory,
+            max_in_memory: self.max_in_memory,
             ..Self::default()
         };
         for entry in self.entries()? {
@@ -193,7 +194,7 @@ mod tests {
 
            #[test]
            fn spilling_changes_nothing(pushes in prop::collection::vec((0..30u8, any::<u128>()), 20..60)) {
-    let mut index = Index { most_in_memory: 7, ..Index::default() };
+    let mut index = Index { max_in_memory: 7, ..Index::default() };
     let mut model = BTreeMap::<_, Vec<_>>::new();
                for (key, digest) in pushes {
                    let request = Request::of_canonical(&key.to_string());

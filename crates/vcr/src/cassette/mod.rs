@@ -1,4 +1,10 @@
-//! Requests and their answers, as `docs/cassettes.md` describes them.
+//! A cassette of traffic: requests, each with its answers in order.
+//!
+//! The file is one JSON object with `format`, `version` and `interactions`. Each interaction is a
+//! line with a canonical [`Request`], a [`Response`] and its date. Lines are sorted by request, so
+//! that recording again gives a small diff. A large response that answers several requests is
+//! written once with a `label`, and referred to by `same_as` afterwards. `docs/cassettes.md`
+//! specifies the format.
 
 mod bodies;
 mod canonical;
@@ -29,14 +35,15 @@ pub use self::{
 };
 pub(crate) use self::{
     read::LineReader,
-    request::{Sendable, doubtful_keys, request_secrets},
+    request::{Sendable, possible_keys, request_secrets},
     response::present,
     write::LineWriter,
 };
 
-/// The newest version of the format. A file has it if a request names a state, and version 1 if none does.
+/// The newest version of the format. A file has it if any request was recorded after or as a write,
+/// and otherwise has version 1.
 pub const FORMAT_VERSION: u32 = 3;
-/// What the client needs of its environment is kept as the answer to this call, which nobody sends.
+/// The pseudo-method whose answer holds what a client needs of its environment. Nobody sends it.
 pub(crate) const ENVIRONMENT: &str = "chaintape_environment";
 pub(crate) const FORMAT_NAME: &str = "chaintape-cassette";
 
@@ -91,7 +98,7 @@ impl Cassette {
         Ok(self.answers.entries()?.map(|entry| Ok(entry?.0)))
     }
 
-    /// The requests, for a search in which one that cannot be read is as good as absent.
+    /// The requests up to the first that cannot be read, for a search that can do without the rest.
     pub(crate) fn readable_requests(&self) -> impl Iterator<Item = Request> {
         self.requests().into_iter().flatten().map_while(Result::ok)
     }
@@ -118,7 +125,8 @@ impl Cassette {
         }
     }
 
-    /// What [`Recorder::keep_environment`](crate::Recorder::keep_environment) was given.
+    /// The value that was given to
+    /// [`Recorder::keep_environment`](crate::Recorder::keep_environment).
     pub fn environment(&self) -> Option<RawJson> {
         self.result_of(&RpcCall::new(ENVIRONMENT, serde_json::json!([])))
     }
@@ -137,7 +145,8 @@ impl Cassette {
             .map(|answer| answer.recorded_at)
     }
 
-    /// What `request` is answered with when it has been asked `earlier` times before. The last answer repeats.
+    /// The answer to `request` when it has been asked `earlier` times before. The last answer
+    /// repeats.
     pub fn answer(&self, request: &Request, earlier: usize) -> io::Result<Option<Response>> {
         let answer = self.answers.with(request, |answers| {
             answers.get(earlier).or(answers.last()).cloned()
@@ -187,7 +196,7 @@ impl Cassette {
         })
     }
 
-    /// Takes over the requests of `older` that this cassette lacks.
+    /// Copies the requests of `older` that this cassette lacks, with their answers.
     pub(crate) fn fill_from(&mut self, older: &Self) -> io::Result<()> {
         for entry in older.answers.entries()? {
             let (request, answers) = entry?;
@@ -204,7 +213,8 @@ impl Cassette {
         Ok(())
     }
 
-    /// Gives each answer that `older` has too its date from there, so that recording again leaves a quiet diff.
+    /// Gives each unchanged answer its date from `older`, so that recording again leaves a small
+    /// diff.
     pub(crate) fn keep_dates_of(&mut self, older: &Self) -> io::Result<()> {
         if older.is_empty() {
             return Ok(());

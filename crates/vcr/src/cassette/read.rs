@@ -54,7 +54,8 @@ impl Cassette {
         })
     }
 
-    /// Reads the [interactions](Self::interactions) that the file at `path` holds among other things.
+    /// Reads the [interactions](Self::interactions) that the file at `path` holds among other
+    /// things.
     pub fn from_interactions<E: fmt::Display>(
         path: &Path,
         interactions: impl Iterator<Item = Result<RawJson, E>>,
@@ -114,7 +115,7 @@ impl LineReader {
     }
 
     fn add(&mut self, line: Line) -> Result<(), String> {
-        // These errors have a position of their own, inside the value, which would only confuse.
+        // serde's position is within the value and not the file, so it would only confuse.
         let cause = |error: serde_json::Error| {
             error
                 .to_string()

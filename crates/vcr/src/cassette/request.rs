@@ -14,7 +14,7 @@ use url::form_urlencoded;
 
 use super::canonical::{canonical, fold_hex};
 
-/// A request in its one canonical spelling, without id, headers or keys.
+/// A request in canonical form, without its id, headers or API keys.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Request(Arc<str>);
 
@@ -42,7 +42,7 @@ struct Fields {
 const AFTER: &str = r#","after":""#;
 
 impl Request {
-    /// The request of a JSON-RPC call.
+    /// The canonical form of a JSON-RPC call.
     pub fn of_call(call: &RpcCall) -> serde_json::Result<Self> {
         let mut params = if call.params.is_null() {
             "[]".to_owned()
@@ -65,7 +65,7 @@ impl Request {
         ))
     }
 
-    /// The request of anything else.
+    /// The canonical form of an HTTP request that is not JSON-RPC.
     pub fn of_http(request: &HttpRequest) -> Self {
         let is_form = request
             .headers
@@ -85,12 +85,12 @@ impl Request {
         Self(format!(r#"{{"http":{method},"path":{path}{body}}}"#).into())
     }
 
-    /// From the text of [`as_str`](Self::as_str).
+    /// Rebuilds a request from the text of [`as_str`](Self::as_str).
     pub(super) fn of_canonical(text: &str) -> Self {
         Self(text.into())
     }
 
-    /// Reads a stored request. The key is worked out again, so an edited file still matches.
+    /// Reads a stored request. It is canonicalised again, so an edited file still matches.
     pub(crate) fn parse(json: &str) -> serde_json::Result<Self> {
         let mut fields: Fields = serde_json::from_str(json)?;
         let state = fields.after.take().unwrap_or_default();
@@ -106,7 +106,8 @@ impl Request {
         })
     }
 
-    /// The same request in a state that writes have led to. The first state has no name.
+    /// This request, tagged with the [name of a state](crate::lineage). The initial state's name is
+    /// empty.
     pub(crate) fn after(&self, state: &str) -> Self {
         match self.0.strip_suffix('}').filter(|_| !state.is_empty()) {
             Some(open) => Self(format!(r#"{open}{AFTER}{state}"}}"#).into()),
@@ -114,7 +115,7 @@ impl Request {
         }
     }
 
-    /// The state that it was asked in, unless that is the first.
+    /// The name of the state that the request was sent in, unless that is the initial one.
     pub(crate) fn state(&self) -> Option<&str> {
         let open = self.0.strip_suffix(r#""}"#)?;
         let (before, state) = open.split_at(open.rfind('"')? + 1);
@@ -125,7 +126,7 @@ impl Request {
         serde_json::from_str::<Fields>(&self.0)?.sendable()
     }
 
-    /// The same request without any of these keys.
+    /// This request with the given secrets redacted.
     pub(crate) fn scrubbed(self, secrets: &Secrets) -> Self {
         match secrets.scrub_data(self.0.as_bytes()) {
             std::borrow::Cow::Owned(text) => Self(String::from_utf8_lossy(&text).into()),
@@ -152,12 +153,12 @@ impl Request {
         }
     }
 
-    /// The JSON that a cassette holds.
+    /// The request's JSON, as a cassette holds it.
     pub fn as_str(&self) -> &str {
         &self.0
     }
 
-    /// The JSON-RPC method, if it is a call.
+    /// The method, if the request is a JSON-RPC call.
     pub(crate) fn rpc_method(&self) -> Option<&str> {
         self.0.strip_prefix(r#"{"method":""#)?.split('"').next()
     }
@@ -188,8 +189,8 @@ impl Fields {
     }
 }
 
-/// The name of the endpoint that a path leads to, and the path below it. `/@base/x` is `/x` of `base`, and any other
-/// path is of the endpoint with no name.
+/// Splits a path into the name of its endpoint and the path below that. `/@base/x` is `/x` of the
+/// endpoint `base`, and any other path belongs to the unnamed endpoint.
 pub fn split_endpoint(path: &str) -> (&str, &str) {
     path.strip_prefix("/@").map_or(("", path), |named| {
         named.split_at(named.find(['/', '?']).unwrap_or(named.len()))
@@ -209,7 +210,7 @@ pub(super) fn decode_body(
     }
 }
 
-/// Clients write the same slot as `0x8` and as 32 bytes.
+/// Pads the slot of `eth_getStorageAt` to 32 bytes, since clients write it both short and long.
 fn with_whole_slot(params: &str) -> Option<String> {
     let (address, rest) = params.split_once(r#"","0x"#)?;
     let (slot, rest) = rest.split_once('"')?;
@@ -217,7 +218,8 @@ fn with_whole_slot(params: &str) -> Option<String> {
     (is_short && !address.contains(',')).then(|| format!(r#"{address}","0x{slot:0>64}"{rest}"#))
 }
 
-/// Whether a segment of a JSON-RPC path is a key. A REST path may hold ids that look the same.
+/// Whether a segment of a JSON-RPC path looks like an API key. REST paths are not tested, since
+/// their ids may look the same.
 fn is_key_segment(previous: &str, segment: &str) -> bool {
     let is_chain_id = segment.len() <= 8 && segment.bytes().all(|b| b.is_ascii_digit());
     (segment.len() >= 16 || (matches!(previous, "v2" | "v3") && !segment.is_empty()))
@@ -255,15 +257,16 @@ fn canonical_query(query: &str) -> String {
         .filter(|(name, value)| !is_clients_credential(name, value))
         .map(|(name, value)| (name, fold_hex(value.into_owned())))
         .collect();
-    // By name alone: the order of a repeated parameter can matter.
+    // The sort is stable and by name alone, since the order of a repeated parameter can matter.
     pairs.sort_by(|a, b| a.0.cmp(&b.0));
     form_urlencoded::Serializer::new(String::new())
         .extend_pairs(pairs)
         .finish()
 }
 
-/// The path as it is stored, and the parts that it loses which only look like keys. `None` if it loses none.
-pub(crate) fn doubtful_keys(path: &str, is_rpc: bool) -> Option<(String, Vec<String>)> {
+/// The path as it is stored, and the parts that were removed only because they look like API keys.
+/// Returns `None` if there are none.
+pub(crate) fn possible_keys(path: &str, is_rpc: bool) -> Option<(String, Vec<String>)> {
     let (folders, query) = path.split_once('?').unwrap_or((path, ""));
     let segments = folders.split('/').zip(folders.split('/').skip(1));
     let segments =
@@ -279,7 +282,7 @@ pub(crate) fn doubtful_keys(path: &str, is_rpc: bool) -> Option<(String, Vec<Str
     (!lost.is_empty()).then(|| (canonical_path(path, is_rpc), lost))
 }
 
-/// The keys that a client put in its own request.
+/// The API keys that a client put in its own request.
 pub(crate) fn request_secrets(path: &str, headers: &Headers) -> Secrets {
     let mut secrets = Secrets::default();
     let query = path.split_once('?').map_or("", |(_, query)| query);

@@ -9,12 +9,12 @@ use serde_json::json;
 
 use super::{canonical::minified, request::decode_body};
 
-/// A lasting answer.
+/// A final answer to a request, as opposed to a transient error.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Response {
-    /// To a JSON-RPC call.
+    /// The reply to a JSON-RPC call.
     Rpc(RpcReply),
-    /// To anything else.
+    /// The response to any other HTTP request.
     Http(HttpResponse),
 }
 
@@ -34,7 +34,7 @@ struct Fields {
 }
 
 impl Response {
-    /// The same without these keys.
+    /// This response with the given secrets redacted.
     pub(crate) fn scrubbed(&self, secrets: &Secrets) -> Cow<'_, Self> {
         let data = match self {
             Self::Rpc(RpcReply::Result(result)) => result.as_str().as_bytes(),
@@ -56,7 +56,7 @@ impl Response {
         })
     }
 
-    /// The JSON that a cassette holds, on one line.
+    /// The response's JSON as a cassette holds it, on one line.
     pub fn to_json(&self) -> String {
         match self {
             Self::Rpc(RpcReply::Result(result)) => {
@@ -71,7 +71,7 @@ impl Response {
                 body,
             }) => {
                 let body = match str::from_utf8(body) {
-                    // Only where that keeps every byte.
+                    // The body is embedded as JSON only if that preserves every byte.
                     Ok(text) if text.parse::<RawJson>().is_ok() && minified(text) == text => {
                         format!(r#""json":{text}"#)
                     }
@@ -110,7 +110,8 @@ impl Response {
     }
 }
 
-/// Tells `"result": null` from no result.
+/// Deserialises a present field as `Some`, even if it is `null`, to tell `"result": null` from no
+/// result.
 pub(crate) fn present<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Option<RawJson>, D::Error> {

@@ -58,7 +58,7 @@ impl Cassette {
     pub fn interactions(&self) -> io::Result<impl Iterator<Item = io::Result<String>>> {
         let mut uses = HashMap::<Digest, u32>::new();
         for entry in self.answers.entries()? {
-            for answer in without_echo(&entry?.1) {
+            for answer in without_trailing_repeats(&entry?.1) {
                 if let Body::Shared(digest) = answer.body {
                     *uses.entry(digest).or_default() += 1;
                 }
@@ -81,7 +81,7 @@ impl Cassette {
             String::from_utf8(text).map_err(io::Error::other)
         };
         Ok(self.answers.entries()?.flat_map(move |entry| match entry {
-            Ok((request, answers)) => without_echo(&answers)
+            Ok((request, answers)) => without_trailing_repeats(&answers)
                 .iter()
                 .map(|answer| line(&request, answer))
                 .collect(),
@@ -90,15 +90,15 @@ impl Cassette {
     }
 }
 
-/// The last answer repeats by itself, so its repeats need not be stored.
-fn without_echo(mut answers: &[Answer]) -> &[Answer] {
+/// Drops repeats of the last answer, which a replay repeats by itself.
+fn without_trailing_repeats(mut answers: &[Answer]) -> &[Answer] {
     while matches!(answers, [.., before, last] if before.body == last.body) {
         answers = &answers[..answers.len() - 1];
     }
     answers
 }
 
-/// Writes interactions, and a labelled response only the first time.
+/// Writes interactions. A labelled response is written in full only the first time.
 #[derive(Debug, Default)]
 pub(crate) struct LineWriter {
     written: HashSet<Digest>,

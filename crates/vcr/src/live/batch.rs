@@ -1,4 +1,15 @@
-//! Getting a lasting answer to each of many JSON-RPC calls.
+//! Sending JSON-RPC calls in batches, until each has a final answer.
+//!
+//! Calls with the same path and headers form a group, which is split into batches of the current
+//! size. Each call of a batch has an [`Outcome`] of its own, and only the unanswered ones are sent
+//! again.
+//!
+//! When the service refuses a batch as too large, the size shrinks for all later ones: to the limit
+//! in its message, or else by half. A reply that is too large, or repeated throttling, halves only
+//! that batch.
+//!
+//! Some answers are suspect, such as `null` for a block that is mined, since one node behind a load
+//! balancer may lag. Such calls are sent a few more times before the answer is believed.
 
 use std::{collections::HashMap, sync::atomic::Ordering};
 
@@ -12,42 +23,47 @@ use tokio::time::Instant;
 
 use super::{
     LiveTransport,
-    reply::{Fate, fates},
-    retry::{Fault, Retry},
+    reply::{Outcome, outcomes},
+    retry::{AttemptError, Retry},
     socket::Listener,
     wire::Received,
 };
-use crate::methods::{changes_state, may_repeat, spans_blocks, travels_alone};
+use crate::methods::{changes_state, may_repeat, must_not_batch, spans_blocks};
 
-/// How often an answer that may or may not be a fault is asked for again, before it is believed.
-const DOUBTS: u32 = 3;
+/// The number of times that a call is sent before a suspect answer to it is believed.
+const MAX_RECHECKS: u32 = 3;
 
-/// A call, and its place among the results.
-type Numbered<'a> = (usize, &'a RpcCall);
+/// A call, and its index among the results.
+type IndexedCall<'a> = (usize, &'a RpcCall);
 
 impl LiveTransport {
     pub(super) async fn resolve(&self, calls: &[&RpcCall]) -> Vec<RpcResult> {
-        let mut groups = HashMap::<_, Vec<Numbered<'_>>>::new();
+        let mut groups = HashMap::<_, Vec<IndexedCall<'_>>>::new();
         for (index, &call) in calls.iter().enumerate() {
-            let alone = travels_alone(call).then_some(index);
+            let alone = must_not_batch(call).then_some(index);
             groups
                 .entry((&call.path, &call.headers, alone))
                 .or_default()
                 .push((index, call));
         }
-        let settled = join_all(groups.into_values().map(|group| self.settle(group))).await;
-        let mut results: Vec<_> = settled.into_iter().flatten().collect();
+        let results_by_index = join_all(
+            groups
+                .into_values()
+                .map(|group| self.send_until_answered(group)),
+        )
+        .await;
+        let mut results: Vec<_> = results_by_index.into_iter().flatten().collect();
         results.sort_unstable_by_key(|(index, _)| *index);
         results.into_iter().map(|(_, result)| result).collect()
     }
 
-    /// Asks until each call is answered or given up on. The calls share a path and headers.
-    fn settle<'a>(
+    /// Sends the calls until each is answered or given up on. They must share a path and headers.
+    fn send_until_answered<'a>(
         &'a self,
-        mut pending: Vec<Numbered<'a>>,
+        mut pending: Vec<IndexedCall<'a>>,
     ) -> BoxFuture<'a, Vec<(usize, RpcResult)>> {
         async move {
-            let mut settled = Vec::with_capacity(pending.len());
+            let mut results_by_index = Vec::with_capacity(pending.len());
             let mut retry = Retry::new(self);
             let mut own_limit = usize::MAX;
             while !pending.is_empty() {
@@ -55,68 +71,79 @@ impl LiveTransport {
                 let limit = own_limit.min(self.batch_size.load(Ordering::Relaxed));
                 if pending.len() > limit {
                     drop(slot);
-                    let parts = pending.chunks(limit).map(|part| self.settle(part.to_vec()));
-                    settled.extend(join_all(parts).await.into_iter().flatten());
+                    let parts = pending
+                        .chunks(limit)
+                        .map(|part| self.send_until_answered(part.to_vec()));
+                    results_by_index.extend(join_all(parts).await.into_iter().flatten());
                     break;
                 }
                 if let Err(error) = retry.check_outage() {
-                    settled.extend(
+                    results_by_index.extend(
                         pending
                             .iter()
                             .map(|(index, _)| (*index, Err(error.clone()))),
                     );
                     break;
                 }
-                let started = self.limiter.turn().await;
-                let fates = self.attempt(&pending, None).await;
+                let started = self.limiter.wait_for_rate().await;
+                let outcomes = self.attempt(&pending, None).await;
                 drop(slot);
 
                 let sent = pending.len();
                 let mut fault = None;
-                for ((index, call), fate) in std::mem::take(&mut pending).into_iter().zip(fates) {
-                    match fate {
-                        Fate::Answered(reply) => {
-                            match self.doubt(call, &reply, retry.faults()).await {
+                for ((index, call), outcome) in
+                    std::mem::take(&mut pending).into_iter().zip(outcomes)
+                {
+                    match outcome {
+                        Outcome::Answered(reply) => {
+                            match self.reason_to_retry(call, &reply, retry.faults()).await {
                                 None => {
-                                    settled.push((index, Ok(reply)));
+                                    results_by_index.push((index, Ok(reply)));
                                     continue;
                                 }
-                                Some(doubt) => fault = fault.or(Some(doubt)),
+                                Some(reason_to_retry) => fault = fault.or(Some(reason_to_retry)),
                             }
                         }
-                        Fate::BatchRefused(message) => self.shrink_batches(sent, &message),
-                        Fate::Failed(failure) => fault = Some(failure),
+                        Outcome::BatchRefused(message) => self.shrink_batches(sent, &message),
+                        Outcome::Failed(failure) => fault = Some(failure),
                     }
                     pending.push((index, call));
                 }
                 if let Some(fault) = fault {
                     own_limit = self
-                        .wait(&mut retry, fault, started, &mut pending, &mut settled)
+                        .wait(
+                            &mut retry,
+                            fault,
+                            started,
+                            &mut pending,
+                            &mut results_by_index,
+                        )
                         .await;
                 }
             }
-            settled
+            results_by_index
         }
         .boxed()
     }
 
-    /// Waits out a fault, or fails the pending calls. Returns how many of them to send together next.
+    /// Backs off after an error, or fails the pending calls. Returns how many of them to send
+    /// together next.
     async fn wait(
         &self,
         retry: &mut Retry<'_>,
-        fault: Fault,
+        fault: AttemptError,
         started: Instant,
-        pending: &mut Vec<Numbered<'_>>,
-        settled: &mut Vec<(usize, RpcResult)>,
+        pending: &mut Vec<IndexedCall<'_>>,
+        results_by_index: &mut Vec<(usize, RpcResult)>,
     ) -> usize {
         let half = pending.len().div_ceil(2);
-        if matches!(fault, Fault::TooLarge) && pending.len() > 1 {
+        if matches!(fault, AttemptError::TooLarge) && pending.len() > 1 {
             return half;
         }
         retry.is_guess = pending.iter().all(|(_, call)| call.intent == Intent::Guess);
         retry.may_repeat = pending.iter().all(|(_, call)| may_repeat(&call.method));
         if let Err(error) = retry.after(fault, started).await {
-            settled.extend(
+            results_by_index.extend(
                 pending
                     .drain(..)
                     .map(|(index, _)| (index, Err(error.clone()))),
@@ -130,7 +157,7 @@ impl LiveTransport {
         }
     }
 
-    async fn post(&self, calls: &[&RpcCall]) -> Result<Received, Fault> {
+    async fn post(&self, calls: &[&RpcCall]) -> Result<Received, AttemptError> {
         let entries = calls.iter().enumerate().map(|(id, call)| {
             format!(
                 r#"{{"jsonrpc":"2.0","id":{id},"method":{},"params":{}}}"#,
@@ -151,12 +178,13 @@ impl LiveTransport {
         self.wire.send(&request).await
     }
 
-    /// With a listener, the calls go over a WebSocket even if the URL is of HTTP, as most nodes have both at one URL.
+    /// Sends one batch once. With a listener it goes over a WebSocket even for an HTTP URL, as most
+    /// nodes serve both at one address.
     pub(super) async fn attempt(
         &self,
-        calls: &[Numbered<'_>],
+        calls: &[IndexedCall<'_>],
         listener: Option<Listener>,
-    ) -> Vec<Fate> {
+    ) -> Vec<Outcome> {
         let calls: Vec<_> = calls.iter().map(|(_, call)| *call).collect();
         let first = calls[0];
         tracing::trace!(
@@ -171,23 +199,26 @@ impl LiveTransport {
             true => self.wire.send_on_socket(&calls, listener).await,
             false => self.post(&calls).await,
         };
-        let fates = match received {
+        let outcomes = match received {
             Ok(received) => {
                 let is_wide: Vec<_> = calls.iter().map(|call| spans_blocks(call)).collect();
-                fates(
+                outcomes(
                     &received,
                     &is_wide,
                     self.endpoint(),
                     &self.wire.secrets_for(&first.path, &first.headers),
                 )
             }
-            Err(fault) => vec![Fate::Failed(fault); calls.len()],
+            Err(fault) => vec![Outcome::Failed(fault); calls.len()],
         };
-        if fates.iter().any(|fate| matches!(fate, Fate::Answered(_))) {
+        if outcomes
+            .iter()
+            .any(|outcome| matches!(outcome, Outcome::Answered(_)))
+        {
             self.limiter.accepted();
             self.health.answered();
         }
-        fates
+        outcomes
     }
 
     fn shrink_batches(&self, refused: usize, message: &str) {
@@ -207,25 +238,32 @@ impl LiveTransport {
         }
     }
 
-    /// A reason to ask again: one node of several behind a load balancer may be behind the others, or have a bad moment.
-    async fn doubt(&self, call: &RpcCall, reply: &RpcReply, faults: u32) -> Option<Fault> {
-        let is_doubtful = match reply {
+    /// The reason to send a call again although it was answered. One node behind a load balancer
+    /// may lag, or fail briefly.
+    async fn reason_to_retry(
+        &self,
+        call: &RpcCall,
+        reply: &RpcReply,
+        faults: u32,
+    ) -> Option<AttemptError> {
+        let should_retry = match reply {
             RpcReply::Error(error) => {
-                let may_pass = matches!(error.class(), ErrorClass::Lagging | ErrorClass::OverLimit)
-                    || (error.is_unexplained() && !changes_state(&call.method));
-                may_pass && faults < DOUBTS - 1
+                let may_be_transient =
+                    matches!(error.class(), ErrorClass::Lagging | ErrorClass::OverLimit)
+                        || (error.is_unexplained() && !changes_state(&call.method));
+                may_be_transient && faults < MAX_RECHECKS - 1
             }
             RpcReply::Result(result) if !result.is_null() => false,
             RpcReply::Result(_) if call.must_exist => true,
             RpcReply::Result(_) => match call.method.as_str() {
                 "eth_getBlockByNumber" | "eth_getBlockReceipts" => {
-                    faults < 2 * DOUBTS && self.is_mined(call).await
+                    faults < 2 * MAX_RECHECKS && self.is_mined(call).await
                 }
-                "eth_getBlockByHash" | "eth_getTransactionByHash" => faults < DOUBTS - 1,
+                "eth_getBlockByHash" | "eth_getTransactionByHash" => faults < MAX_RECHECKS - 1,
                 _ => false,
             },
         };
-        is_doubtful.then(|| Fault::Passing(format!("it has nothing for {call}")))
+        should_retry.then(|| AttemptError::Transient(format!("it has nothing for {call}")))
     }
 
     /// Whether the block that the call names is at or below the head.
@@ -241,7 +279,7 @@ impl LiveTransport {
             params: json!([]).into(),
             ..call.clone()
         };
-        match self.settle(vec![(0, &ask_head)]).await.pop() {
+        match self.send_until_answered(vec![(0, &ask_head)]).await.pop() {
             Some((_, Ok(RpcReply::Result(head)))) => head
                 .decode()
                 .ok()

@@ -1,4 +1,9 @@
-//! One pace for all requests to a service: it falls on a refusal and creeps up again.
+//! An adaptive rate limit that all requests to one service share.
+//!
+//! A semaphore bounds the requests in flight, and their starts are spaced evenly at the current
+//! rate. The rate starts at the configured ceiling, or unlimited. When the service throttles, all
+//! requests pause, and the rate drops to four fifths of what was accepted in the last second. Each
+//! accepted request then raises it a little, up to the ceiling.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -9,16 +14,16 @@ use tokio::{
 };
 
 const SECOND: Duration = Duration::from_secs(1);
-const SLOWEST_RATE: f64 = 1.0;
+const MIN_RATE: f64 = 1.0;
 
 pub(super) struct Limiter {
     slots: Semaphore,
     ceiling: f64,
-    pace: Mutex<Pace>,
+    state: Mutex<Rate>,
 }
 
-struct Pace {
-    /// Requests per second; infinite until something limits it.
+struct Rate {
+    /// The current limit in requests per second. It is infinite until something limits it.
     rate: f64,
     next_start: Instant,
     slowed_at: Option<Instant>,
@@ -28,7 +33,7 @@ struct Pace {
 impl Limiter {
     pub(super) fn new(concurrency: usize, ceiling: Option<f64>) -> Self {
         let ceiling = ceiling.map_or(f64::INFINITY, |rate| rate.max(0.001));
-        let pace = Pace {
+        let state = Rate {
             rate: ceiling,
             next_start: Instant::now(),
             slowed_at: None,
@@ -37,7 +42,7 @@ impl Limiter {
         Self {
             slots: Semaphore::new(concurrency.clamp(1, 1024)),
             ceiling,
-            pace: Mutex::new(pace),
+            state: Mutex::new(state),
         }
     }
 
@@ -49,56 +54,58 @@ impl Limiter {
             .expect("the semaphore is never closed")
     }
 
-    /// Waits until the pace allows a request, and returns that moment.
-    pub(super) async fn turn(&self) -> Instant {
+    /// Waits until the rate allows another request, and returns that moment.
+    pub(super) async fn wait_for_rate(&self) -> Instant {
         loop {
             let next_start = {
-                let mut pace = self.pace.lock();
+                let mut state = self.state.lock();
                 let now = Instant::now();
-                if pace.next_start <= now {
-                    pace.next_start = now + Duration::from_secs_f64(1.0 / pace.rate);
+                if state.next_start <= now {
+                    state.next_start = now + Duration::from_secs_f64(1.0 / state.rate);
                     return now;
                 }
-                pace.next_start
+                state.next_start
             };
             sleep_until(next_start).await;
         }
     }
 
     pub(super) fn accepted(&self) {
-        let mut pace = self.pace.lock();
+        let mut state = self.state.lock();
         let now = Instant::now();
-        pace.accepted_lately.push_back(now);
-        while pace
+        state.accepted_lately.push_back(now);
+        while state
             .accepted_lately
             .front()
             .is_some_and(|&at| now - at > SECOND)
         {
-            pace.accepted_lately.pop_front();
+            state.accepted_lately.pop_front();
         }
-        // Five percent a second near the limit, and faster once that limit seems to be gone.
-        let step = if pace.slowed_at.is_some_and(|at| now - at < 10 * SECOND) {
+        // The rate grows by 5% a second soon after a refusal, and faster once the limit seems to be
+        // gone.
+        let step = if state.slowed_at.is_some_and(|at| now - at < 10 * SECOND) {
             0.05
         } else {
             0.25
         };
-        pace.rate = (pace.rate + step).min(self.ceiling);
+        state.rate = (state.rate + step).min(self.ceiling);
     }
 
-    /// Pauses everyone for `wait`, and slows down. Requests that were in flight together count as one refusal.
+    /// Pauses all requests for `wait`, and lowers the rate. Requests that were in flight together
+    /// count as one refusal.
     pub(super) fn throttled(&self, started: Instant, wait: Duration) {
-        let mut pace = self.pace.lock();
+        let mut state = self.state.lock();
         let now = Instant::now();
-        pace.next_start = pace.next_start.max(now + wait);
-        if pace.slowed_at.is_none_or(|at| started > at) {
-            let observed = (pace.accepted_lately.len() as f64).max(10.0);
-            pace.rate = (pace.rate.min(observed) * 0.8)
-                .max(SLOWEST_RATE)
+        state.next_start = state.next_start.max(now + wait);
+        if state.slowed_at.is_none_or(|at| started > at) {
+            let observed = (state.accepted_lately.len() as f64).max(10.0);
+            state.rate = (state.rate.min(observed) * 0.8)
+                .max(MIN_RATE)
                 .min(self.ceiling);
-            pace.slowed_at = Some(now);
+            state.slowed_at = Some(now);
             tracing::info!(
                 "the service is throttling; slowing to {:.1} requests a second",
-                pace.rate
+                state.rate
             );
         }
     }

@@ -1,4 +1,9 @@
 //! The transport to a real service.
+//!
+//! Identical calls in flight are merged here. [`batch`] groups the rest, [`limiter`] paces the
+//! requests, [`wire`] sends them, [`reply`] classifies what comes back, and [`retry`] decides
+//! whether to try again. [`rest`] does the work of `batch` and `reply` for requests that are not
+//! JSON-RPC.
 
 mod batch;
 mod limiter;
@@ -30,16 +35,16 @@ use parking_lot::Mutex;
 
 use self::{
     limiter::Limiter,
-    reply::Fate,
-    retry::{Fault, Health, Retry},
+    reply::Outcome,
+    retry::{AttemptError, Health, Retry},
     wire::Wire,
 };
 use crate::methods::changes_state;
 
-/// How hard a [`LiveTransport`] may press its service.
+/// The limits on a [`LiveTransport`]'s requests.
 #[derive(Debug, Clone, PartialEq)]
 pub struct LiveOptions {
-    /// The most HTTP requests per second. With none, the service's own refusals set the pace.
+    /// The most HTTP requests per second. Without it, the rate adapts to the service's refusals.
     pub requests_per_second: Option<f64>,
     /// The most HTTP requests in flight.
     pub concurrency: usize,
@@ -60,9 +65,10 @@ impl Default for LiveOptions {
     }
 }
 
-/// A service over HTTP or a WebSocket: batched, paced, retried, and with its key kept out of every answer and error.
+/// A transport to a service over HTTP or a WebSocket. It batches, rate-limits and retries, and
+/// keeps the API key out of every answer and error.
 ///
-/// It holds the limiter, so share one for each upstream.
+/// It holds the rate limiter, so share one for each upstream.
 pub struct LiveTransport {
     wire: Wire,
     limiter: Limiter,
@@ -87,14 +93,14 @@ impl LiveTransport {
         })
     }
 
-    /// The service.
+    /// The service's endpoint.
     pub fn endpoint(&self) -> &Endpoint {
         self.wire.endpoint()
     }
 
-    /// Asks only those calls that nobody is asking already, and shares the answers.
+    /// Sends only the calls that are not in flight already, and shares the answers of the others.
     async fn merged(&self, calls: &[RpcCall]) -> Vec<RpcResult> {
-        let mut claim = Claim {
+        let mut guard = InFlightGuard {
             transport: self,
             keys: Vec::new(),
         };
@@ -120,7 +126,7 @@ impl LiveTransport {
                     Entry::Occupied(entry) => entry.get().clone(),
                     Entry::Vacant(entry) => {
                         let (sender, receiver) = oneshot::channel();
-                        claim.keys.push(entry.key().clone());
+                        guard.keys.push(entry.key().clone());
                         own.push(call);
                         senders.push(sender);
                         entry.insert(receiver.shared()).clone()
@@ -129,7 +135,7 @@ impl LiveTransport {
             }
         }
         let own_results = self.resolve(&own).await;
-        drop(claim);
+        drop(guard);
         for (sender, result) in senders.into_iter().zip(own_results) {
             let _ = sender.send(result);
         }
@@ -137,7 +143,7 @@ impl LiveTransport {
         for (call, answer) in calls.iter().zip(answers) {
             match answer.await {
                 Ok(result) => results.push(result),
-                // Whoever was asking went away.
+                // The caller that was sending this call was cancelled.
                 Err(oneshot::Canceled) => results.extend(self.resolve(&[call]).await),
             }
         }
@@ -146,12 +152,12 @@ impl LiveTransport {
 }
 
 /// Takes calls off the in-flight list, even if their caller is cancelled.
-struct Claim<'a> {
+struct InFlightGuard<'a> {
     transport: &'a LiveTransport,
     keys: Vec<CallKey>,
 }
 
-impl Drop for Claim<'_> {
+impl Drop for InFlightGuard<'_> {
     fn drop(&mut self) {
         let mut in_flight = self.transport.in_flight.lock();
         for key in &self.keys {
@@ -166,7 +172,7 @@ impl Transport for LiveTransport {
         if !calls.iter().any(|call| changes_state(&call.method)) {
             return self.merged(calls).await;
         }
-        // One by one, as neither a split batch nor a retry keeps the order of effects.
+        // Calls with effects go one by one, as neither a split batch nor a retry keeps their order.
         let mut results = Vec::with_capacity(calls.len());
         for call in calls {
             results.extend(self.resolve(&[call]).await);
@@ -187,13 +193,13 @@ impl Transport for LiveTransport {
         let mut retry = Retry::new(self);
         let (reply, messages) = loop {
             let (listener, messages) = mpsc::unbounded();
-            let started = self.limiter.turn().await;
+            let started = self.limiter.wait_for_rate().await;
             match self.attempt(&[(0, &call)], Some(listener)).await.pop() {
-                Some(Fate::Answered(reply)) => break (reply, messages),
-                Some(Fate::Failed(fault)) => retry.after(fault, started).await?,
+                Some(Outcome::Answered(reply)) => break (reply, messages),
+                Some(Outcome::Failed(fault)) => retry.after(fault, started).await?,
                 _ => {
                     retry
-                        .after(Fault::Broken("not an answer".into()), started)
+                        .after(AttemptError::Broken("not an answer".into()), started)
                         .await?
                 }
             }

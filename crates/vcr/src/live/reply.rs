@@ -6,16 +6,16 @@ use chaintape_core::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{retry::Fault, wire::Received};
+use super::{retry::AttemptError, wire::Received};
 use crate::cassette::present;
 
-/// The fate of one call in one attempt.
+/// The outcome of one call in one attempt.
 #[derive(Clone)]
-pub(super) enum Fate {
+pub(super) enum Outcome {
     Answered(RpcReply),
     /// The batch was too large. The message may name the limit.
     BatchRefused(String),
-    Failed(Fault),
+    Failed(AttemptError),
 }
 
 #[derive(Deserialize)]
@@ -27,13 +27,14 @@ struct Envelope {
     error: Option<RawJson>,
 }
 
-/// Reads the reply to calls whose ids are 0, 1, ... For each, `is_wide` says whether it spans blocks.
-pub(super) fn fates(
+/// Classifies the reply to calls with the ids 0, 1, and so on. For each call, `is_wide` says
+/// whether it queries a range of blocks.
+pub(super) fn outcomes(
     received: &Received,
     is_wide: &[bool],
     endpoint: &Endpoint,
     secrets: &Secrets,
-) -> Vec<Fate> {
+) -> Vec<Outcome> {
     let count = is_wide.len();
     let body = received.response.body.trim_ascii();
     let envelopes = match body.first() {
@@ -45,7 +46,7 @@ pub(super) fn fates(
         count,
         endpoint,
     };
-    let mut fates = vec![None; count];
+    let mut outcomes = vec![None; count];
     let mut general_error = None;
     for envelope in envelopes.unwrap_or_default() {
         let id = envelope
@@ -59,28 +60,29 @@ pub(super) fn fates(
         };
         let error = envelope.error.map(|raw| scrubbed_error(raw, secrets));
         match (
-            index.and_then(|index| fates.get_mut(index)),
+            index.and_then(|index| outcomes.get_mut(index)),
             error,
             envelope.result,
         ) {
-            (Some(fate), Some(error), _) => {
+            (Some(outcome), Some(error), _) => {
                 general_error.get_or_insert_with(|| error.clone());
-                *fate = Some(reader.fate_of(error, index.is_some_and(|index| is_wide[index])));
+                *outcome =
+                    Some(reader.outcome_of(error, index.is_some_and(|index| is_wide[index])));
             }
-            (Some(fate), None, Some(result)) if reader.is_success() => {
-                *fate = Some(Fate::Answered(RpcReply::Result(result)));
+            (Some(outcome), None, Some(result)) if reader.is_success() => {
+                *outcome = Some(Outcome::Answered(RpcReply::Result(result)));
             }
             (None, Some(error), _) => general_error = Some(error),
             _ => {}
         }
     }
-    if fates.iter().all(Option::is_some) {
-        return fates.into_iter().flatten().collect();
+    if outcomes.iter().all(Option::is_some) {
+        return outcomes.into_iter().flatten().collect();
     }
-    let rest = reader.fate_of_unanswered(general_error, !is_wide.contains(&false), secrets);
-    fates
+    let rest = reader.outcome_of_unanswered(general_error, !is_wide.contains(&false), secrets);
+    outcomes
         .into_iter()
-        .map(|fate| fate.unwrap_or_else(|| rest.clone()))
+        .map(|outcome| outcome.unwrap_or_else(|| rest.clone()))
         .collect()
 }
 
@@ -110,68 +112,74 @@ impl Reader<'_> {
         (200..300).contains(&self.status())
     }
 
-    fn fate_of(&self, error: RpcError, is_wide: bool) -> Fate {
+    fn outcome_of(&self, error: RpcError, is_wide: bool) -> Outcome {
         let message = error.message.clone();
         let retry_after = self.received.retry_after;
-        Fate::Failed(match (error.class(), self.status()) {
-            (ErrorClass::QuotaSpent, _) | (_, 402) => Fault::QuotaSpent(message),
-            (ErrorClass::Throttled, _) | (_, 429) => Fault::Throttled {
+        Outcome::Failed(match (error.class(), self.status()) {
+            (ErrorClass::QuotaSpent, _) | (_, 402) => AttemptError::QuotaSpent(message),
+            (ErrorClass::Throttled, _) | (_, 429) => AttemptError::Throttled {
                 message,
                 retry_after,
             },
-            (ErrorClass::OverLimit, _) if !is_wide => Fault::Throttled {
+            (ErrorClass::OverLimit, _) if !is_wide => AttemptError::Throttled {
                 message,
                 retry_after,
             },
             (ErrorClass::BatchRefused, _) | (_, 413) if self.count > 1 => {
-                return Fate::BatchRefused(message);
+                return Outcome::BatchRefused(message);
             }
             (ErrorClass::Unauthorized, _) | (ErrorClass::Lasting, 401 | 403) => {
-                Fault::Unauthorized(message)
+                AttemptError::Unauthorized(message)
             }
             (ErrorClass::Passing, _) | (ErrorClass::Lasting, 408 | 502..) | (_, 502 | 503) => {
-                Fault::Passing(message)
+                AttemptError::Transient(message)
             }
-            (ErrorClass::Lasting, 500) if !message.contains("revert") => Fault::Passing(message),
-            _ => return Fate::Answered(RpcReply::Error(error)),
+            (ErrorClass::Lasting, 500) if !message.contains("revert") => {
+                AttemptError::Transient(message)
+            }
+            _ => return Outcome::Answered(RpcReply::Error(error)),
         })
     }
 
-    /// The fate of calls that the reply does not name.
-    fn fate_of_unanswered(
+    /// The outcome of the calls whose ids the reply does not have.
+    fn outcome_of_unanswered(
         &self,
         general_error: Option<RpcError>,
         is_wide: bool,
         secrets: &Secrets,
-    ) -> Fate {
+    ) -> Outcome {
         let status = self.status();
         let body = &self.received.response.body;
         let text = secrets.scrub_message(&String::from_utf8_lossy(&body[..body.len().min(4096)]));
         let text = format!("HTTP {status} {}", shorten(text.trim(), 200));
         let had_error = general_error.is_some();
         let error = general_error.unwrap_or_else(|| RpcError::new(0, &text));
-        match (self.fate_of(error.clone(), is_wide), status) {
-            (Fate::Failed(Fault::Passing(_)), _) if !had_error => Fate::Failed(Fault::Broken(text)),
-            (Fate::Answered(_), 200..300 | 400)
+        match (self.outcome_of(error.clone(), is_wide), status) {
+            (Outcome::Failed(AttemptError::Transient(_)), _) if !had_error => {
+                Outcome::Failed(AttemptError::Broken(text))
+            }
+            (Outcome::Answered(_), 200..300 | 400)
                 if had_error && self.count > 1 && self.names_no_call() =>
             {
-                Fate::BatchRefused(error.message)
+                Outcome::BatchRefused(error.message)
             }
-            (Fate::Answered(_), 400) if self.count > 1 => Fate::BatchRefused(text),
-            (Fate::Answered(_), 200..300 | 500..) => {
-                Fate::Failed(Fault::Broken(format!("not an answer: {text}")))
+            (Outcome::Answered(_), 400) if self.count > 1 => Outcome::BatchRefused(text),
+            (Outcome::Answered(_), 200..300 | 500..) => {
+                Outcome::Failed(AttemptError::Broken(format!("not an answer: {text}")))
             }
-            (Fate::Answered(_), 413) => {
-                Fate::Answered(RpcReply::Error(RpcError::new(-32005, "too many results")))
+            (Outcome::Answered(_), 413) => {
+                Outcome::Answered(RpcReply::Error(RpcError::new(-32005, "too many results")))
             }
-            (Fate::Answered(reply), _) if error.class() != ErrorClass::Lasting => {
-                Fate::Answered(reply)
+            (Outcome::Answered(reply), _) if error.class() != ErrorClass::Lasting => {
+                Outcome::Answered(reply)
             }
-            (Fate::Answered(_), _) => Fate::Failed(Fault::Fatal(TransportError::NotJsonRpc {
-                endpoint: self.endpoint.to_string(),
-                cause: text,
-            })),
-            (fate, _) => fate,
+            (Outcome::Answered(_), _) => {
+                Outcome::Failed(AttemptError::Fatal(TransportError::NotJsonRpc {
+                    endpoint: self.endpoint.to_string(),
+                    cause: text,
+                }))
+            }
+            (outcome, _) => outcome,
         }
     }
 

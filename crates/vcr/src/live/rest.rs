@@ -1,17 +1,17 @@
-//! Getting a lasting answer to a request that is not JSON-RPC.
+//! Sending a request that is not JSON-RPC, until it has a final answer.
 
 use chaintape_core::{ErrorClass, HttpRequest, HttpResponse, TransportError, text::shorten};
 use serde_json::Value;
 
 use super::{
     LiveTransport,
-    retry::{Fault, Retry},
+    retry::{AttemptError, Retry},
     wire::Received,
 };
 use crate::methods::request_only_reads;
 
-/// No refusal is this long, so longer bodies are not searched for one.
-const LONGEST_REFUSAL: usize = 8192;
+/// The number of leading bytes of a body that are searched for an error message.
+const MAX_REFUSAL_BYTES: usize = 8192;
 
 impl LiveTransport {
     pub(super) async fn send_rest(
@@ -26,12 +26,12 @@ impl LiveTransport {
         loop {
             let slot = self.limiter.slot().await;
             retry.check_outage()?;
-            let started = self.limiter.turn().await;
+            let started = self.limiter.wait_for_rate().await;
             let outcome = self
                 .wire
                 .send(request)
                 .await
-                .and_then(|received| lasting(received, has_key));
+                .and_then(|received| classify(received, has_key));
             drop(slot);
             match outcome {
                 Ok(response) => {
@@ -40,10 +40,11 @@ impl LiveTransport {
                     return Ok(response);
                 }
                 Err(fault) => {
-                    // A status says that the service did not do it, where a silence says nothing.
+                    // An error status says that the request was not carried out, while a timeout or
+                    // a broken connection says nothing.
                     retry.may_repeat = request.method != "POST"
                         || request_only_reads(request)
-                        || matches!(fault, Fault::Passing(_));
+                        || matches!(fault, AttemptError::Transient(_));
                     retry.after(fault, started).await?;
                 }
             }
@@ -51,15 +52,15 @@ impl LiveTransport {
     }
 }
 
-fn lasting(
+fn classify(
     Received {
         response,
         retry_after,
     }: Received,
     has_key: bool,
-) -> Result<HttpResponse, Fault> {
+) -> Result<HttpResponse, AttemptError> {
     let status = response.status;
-    let start = &response.body[..response.body.len().min(LONGEST_REFUSAL)];
+    let start = &response.body[..response.body.len().min(MAX_REFUSAL_BYTES)];
     let message = refusal(start)
         .or_else(|| (status >= 400).then(|| String::from_utf8_lossy(start).into_owned()));
     let class = message.as_deref().map(|message| ErrorClass::of(0, message));
@@ -68,26 +69,30 @@ fn lasting(
         shorten(message.as_deref().unwrap_or_default().trim(), 200)
     );
     match (class, status) {
-        (Some(ErrorClass::QuotaSpent), _) | (_, 402) => Err(Fault::QuotaSpent(message)),
+        (Some(ErrorClass::QuotaSpent), _) | (_, 402) => Err(AttemptError::QuotaSpent(message)),
         (Some(ErrorClass::Throttled | ErrorClass::OverLimit), _) | (_, 429) => {
-            Err(Fault::Throttled {
+            Err(AttemptError::Throttled {
                 message,
                 retry_after,
             })
         }
-        // TronGrid limits the rate with this status, in words that vary. With no key there is none to refuse.
+        // TronGrid rate-limits with 403, in varying words. And a request without an API key cannot
+        // have been refused for its key.
         (class, 403)
             if class != Some(ErrorClass::Unauthorized)
                 && (!has_key || speaks_of_a_limit(&message)) =>
         {
-            Err(Fault::Throttled {
+            Err(AttemptError::Throttled {
                 message,
                 retry_after,
             })
         }
-        // A refusal inside a 200 that is not passing is the service's answer, for the caller to read.
-        (_, 401 | 403) => Err(Fault::Unauthorized(message)),
-        (Some(ErrorClass::Passing), _) | (_, 408 | 500 | 502..) => Err(Fault::Passing(message)),
+        // An error inside a 200 response falls through as the service's answer, unless it is
+        // transient.
+        (_, 401 | 403) => Err(AttemptError::Unauthorized(message)),
+        (Some(ErrorClass::Passing), _) | (_, 408 | 500 | 502..) => {
+            Err(AttemptError::Transient(message))
+        }
         _ => Ok(response),
     }
 }
@@ -98,7 +103,8 @@ fn speaks_of_a_limit(message: &str) -> bool {
         .any(|word| message.to_lowercase().contains(word))
 }
 
-/// The words of a refusal, in the shapes that explorers, GraphQL servers and Tron use under any status.
+/// Extracts an error message, in the shapes that explorers, GraphQL servers and Tron use under any
+/// status.
 fn refusal(body: &[u8]) -> Option<String> {
     let body: Value = serde_json::from_slice(body).ok()?;
     let parts = match body["status"].as_str() {

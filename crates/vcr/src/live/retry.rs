@@ -1,4 +1,4 @@
-//! Which faults are tried again, how often, and after how long.
+//! Which errors are retried, how often, and after how long.
 
 use std::time::Duration;
 
@@ -13,19 +13,19 @@ use crate::cassette::MAX_BODY_BYTES;
 const ATTEMPTS: u32 = 9;
 const FEW_ATTEMPTS: u32 = 3;
 const THROTTLED_ATTEMPTS: u32 = 12;
-/// A service that asks for a longer pause has run out of quota.
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+/// The longest `Retry-After` that is honoured. A service that asks for more has run out of quota.
+const MAX_PAUSE: Duration = Duration::from_secs(300);
 
-/// Why one attempt gave no lasting answer.
+/// Why one attempt gave no final answer.
 #[derive(Debug, Clone)]
-pub(super) enum Fault {
-    /// No connection, so the request did not arrive.
+pub(super) enum AttemptError {
+    /// No connection was made, so the request did not arrive.
     Unreachable(String),
     TimedOut(Duration),
     /// The request may or may not have arrived.
     Broken(String),
-    /// The service said that it could not answer just now.
-    Passing(String),
+    /// The service reported a transient error.
+    Transient(String),
     Throttled {
         message: String,
         retry_after: Option<Duration>,
@@ -55,16 +55,16 @@ impl Health {
     }
 }
 
-/// The attempts of one request.
+/// The retry state of one request.
 pub(super) struct Retry<'a> {
     transport: &'a LiveTransport,
     began: Instant,
     delays: ExponentialBackoff,
     faults: u32,
     throttles: u32,
-    /// The caller can do without an answer.
+    /// Whether the caller can do without an answer, which earns fewer attempts.
     pub(super) is_guess: bool,
-    /// Sending it twice does no harm.
+    /// Whether sending the request twice is harmless.
     pub(super) may_repeat: bool,
 }
 
@@ -95,8 +95,8 @@ impl<'a> Retry<'a> {
         self.throttles
     }
 
-    /// Fails if the service was found dead while this request waited, so that a long queue does not time out one by
-    /// one.
+    /// Fails if the service was found dead while this request waited, so that a long queue does not
+    /// time out one by one.
     pub(super) fn check_outage(&self) -> Result<(), TransportError> {
         match &*self.transport.health.outage.lock() {
             Some((at, error)) if *at > self.began => Err(error.clone()),
@@ -107,7 +107,7 @@ impl<'a> Retry<'a> {
     /// Waits before the next attempt, or gives up. The failed attempt began at `started`.
     pub(super) async fn after(
         &mut self,
-        fault: Fault,
+        fault: AttemptError,
         started: Instant,
     ) -> Result<(), TransportError> {
         let health = &self.transport.health;
@@ -116,27 +116,27 @@ impl<'a> Retry<'a> {
         let brief = |text: &str| shorten(text, 300).into_owned();
         tracing::debug!("{endpoint}: {fault:?}");
         let (attempts, cause) = match &fault {
-            Fault::Fatal(error) => return Err(error.clone()),
-            Fault::Unauthorized(text) => {
+            AttemptError::Fatal(error) => return Err(error.clone()),
+            AttemptError::Unauthorized(text) => {
                 return Err(TransportError::Unauthorized {
                     endpoint,
                     message: brief(text),
                 });
             }
-            Fault::QuotaSpent(text) => {
+            AttemptError::QuotaSpent(text) => {
                 return Err(TransportError::QuotaSpent {
                     endpoint,
                     message: brief(text),
                 });
             }
-            Fault::Throttled {
+            AttemptError::Throttled {
                 message,
                 retry_after: Some(pause),
-            } if *pause > LONGEST_PAUSE => {
+            } if *pause > MAX_PAUSE => {
                 let message = format!("{} (retry after {} s)", brief(message), pause.as_secs());
                 return Err(TransportError::QuotaSpent { endpoint, message });
             }
-            Fault::Throttled {
+            AttemptError::Throttled {
                 message,
                 retry_after,
             } => {
@@ -152,15 +152,15 @@ impl<'a> Retry<'a> {
                     .throttled(started, retry_after.unwrap_or(delay));
                 return Ok(());
             }
-            Fault::TooLarge => (
+            AttemptError::TooLarge => (
                 1,
                 format!("its answer is larger than {} MiB", MAX_BODY_BYTES >> 20),
             ),
-            // A node that never answered is more likely a wrong URL than a bad moment.
-            Fault::Unreachable(cause) if health.last_answer.lock().is_none() => {
+            // A node that has never answered more likely has a wrong URL than a transient error.
+            AttemptError::Unreachable(cause) if health.last_answer.lock().is_none() => {
                 (FEW_ATTEMPTS, cause.clone())
             }
-            Fault::TimedOut(limit) => {
+            AttemptError::TimedOut(limit) => {
                 let attempts = if self.is_guess || !self.may_repeat {
                     1
                 } else {
@@ -168,11 +168,13 @@ impl<'a> Retry<'a> {
                 };
                 (attempts, format!("no answer within {limit:?}"))
             }
-            Fault::Broken(cause) | Fault::Passing(cause) if !self.may_repeat => (
+            AttemptError::Broken(cause) | AttemptError::Transient(cause) if !self.may_repeat => (
                 1,
                 format!("{}; the call may have taken effect", brief(cause)),
             ),
-            Fault::Unreachable(cause) | Fault::Broken(cause) | Fault::Passing(cause) => (
+            AttemptError::Unreachable(cause)
+            | AttemptError::Broken(cause)
+            | AttemptError::Transient(cause) => (
                 if self.is_guess {
                     FEW_ATTEMPTS
                 } else {
@@ -187,7 +189,7 @@ impl<'a> Retry<'a> {
             return Ok(());
         }
         let error = match fault {
-            Fault::Unreachable(_) => TransportError::Unreachable { endpoint, cause },
+            AttemptError::Unreachable(_) => TransportError::Unreachable { endpoint, cause },
             _ => TransportError::Exhausted {
                 endpoint,
                 attempts: self.faults,
@@ -195,7 +197,10 @@ impl<'a> Retry<'a> {
             },
         };
         let silent_throughout = health.last_answer.lock().is_none_or(|at| at < self.began);
-        if self.faults >= FEW_ATTEMPTS && silent_throughout && matches!(fault, Fault::TimedOut(_)) {
+        if self.faults >= FEW_ATTEMPTS
+            && silent_throughout
+            && matches!(fault, AttemptError::TimedOut(_))
+        {
             *health.outage.lock() = Some((Instant::now(), error.clone()));
         }
         Err(error)

@@ -20,14 +20,14 @@ use tokio_tungstenite::{
 
 use crate::cassette::{MAX_BODY_BYTES, present};
 
-/// Takes a subscription's messages. It is dropped if the socket is lost.
+/// The channel for a subscription's messages. It is dropped if the socket is lost.
 pub(super) type Listener = mpsc::UnboundedSender<String>;
 
-/// The socket is closed when this is dropped.
+/// A handle to a WebSocket, which is closed when the last clone is dropped.
 #[derive(Clone)]
-pub(super) struct Socket(mpsc::UnboundedSender<Asked>);
+pub(super) struct Socket(mpsc::UnboundedSender<PendingCall>);
 
-struct Asked {
+struct PendingCall {
     call: RpcCall,
     listener: Option<Listener>,
     reply: oneshot::Sender<String>,
@@ -64,11 +64,12 @@ impl Socket {
         self.0.is_closed()
     }
 
-    /// The `result` or `error` member of the reply, as text. `None` if the socket is lost first.
+    /// Sends a call, and returns the `result` or `error` member of its reply as text. Returns
+    /// `None` if the socket is lost first.
     pub(super) async fn ask(&self, call: &RpcCall, listener: Option<Listener>) -> Option<String> {
         let (reply, replied) = oneshot::channel();
         self.0
-            .unbounded_send(Asked {
+            .unbounded_send(PendingCall {
                 call: call.clone(),
                 listener,
                 reply,
@@ -88,17 +89,17 @@ fn text_of(id: u64, method: &str, params: impl std::fmt::Display) -> Message {
 
 async fn serve(
     mut socket: WebSocketStream<Upgraded>,
-    mut asked: mpsc::UnboundedReceiver<Asked>,
+    mut asked: mpsc::UnboundedReceiver<PendingCall>,
 ) -> Option<()> {
     let mut last_id = 0;
     let mut waiting = HashMap::new();
-    // By its id, each subscription's listener and the method that ends it.
+    // For each subscription id, this has the listener and the method that unsubscribes.
     let mut subscriptions = HashMap::<String, (Listener, String)>::new();
     loop {
         let received = tokio::select! {
             next = asked.next() => {
                 last_id += 1;
-                let Asked { call, .. } = waiting.entry(last_id).or_insert(next?);
+                let PendingCall { call, .. } = waiting.entry(last_id).or_insert(next?);
                 socket.send(text_of(last_id, &call.method, &call.params)).await.ok()?;
                 continue;
             }
@@ -111,7 +112,7 @@ async fn serve(
         else {
             continue;
         };
-        if let Some(Asked {
+        if let Some(PendingCall {
             call,
             listener,
             reply,

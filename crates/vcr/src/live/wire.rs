@@ -1,4 +1,5 @@
-//! One exchange, over HTTP or a WebSocket. This is the only place where a key is used, and no key gets past it.
+//! Sending one request over HTTP or a WebSocket. Only this module uses API keys, and it redacts
+//! them from everything that it returns.
 
 use std::{borrow::Cow, collections::HashMap, error::Error, time::Duration};
 
@@ -16,12 +17,13 @@ use reqwest::{
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 
 use super::{
-    retry::Fault,
+    retry::AttemptError,
     socket::{Listener, Socket},
 };
 use crate::cassette::{MAX_BODY_BYTES, request_secrets};
 
-/// The response headers that are part of an answer. Others describe the connection, or vary, or hold a session.
+/// The response headers that are part of an answer. Others describe the connection, or vary, or
+/// hold a session.
 const CONTENT_HEADERS: [&str; 3] = ["content-type", "link", "location"];
 
 pub(super) struct Wire {
@@ -29,7 +31,7 @@ pub(super) struct Wire {
     endpoint: Endpoint,
     secrets: Secrets,
     timeout: Duration,
-    /// By their paths.
+    /// The open WebSockets, by path.
     sockets: Mutex<HashMap<String, Socket>>,
 }
 
@@ -76,7 +78,7 @@ impl Wire {
         &self.endpoint
     }
 
-    /// The endpoint's keys, and those that this request brings.
+    /// The endpoint's secrets, and those that this request brings.
     pub(super) fn secrets_for(&self, path: &str, headers: &Headers) -> Cow<'_, Secrets> {
         if path.is_empty()
             && !headers
@@ -91,9 +93,13 @@ impl Wire {
         Cow::Owned(secrets)
     }
 
-    fn prepare(&self, client: &Client, request: &HttpRequest) -> Result<RequestBuilder, Fault> {
+    fn prepare(
+        &self,
+        client: &Client,
+        request: &HttpRequest,
+    ) -> Result<RequestBuilder, AttemptError> {
         let invalid = |what: &str| {
-            Fault::Fatal(TransportError::Invalid(format!(
+            AttemptError::Fatal(TransportError::Invalid(format!(
                 "the request has an invalid {what}"
             )))
         };
@@ -123,18 +129,18 @@ impl Wire {
             .body(request.body.clone()))
     }
 
-    fn fault(&self, error: reqwest::Error, secrets: &Secrets) -> Fault {
+    fn fault(&self, error: reqwest::Error, secrets: &Secrets) -> AttemptError {
         let connecting = error.is_connect();
         let timed_out = error.is_timeout();
         let cause = secrets.scrub_message(&root_cause(&error.without_url()));
         match (connecting, timed_out) {
-            (true, _) => Fault::Unreachable(cause),
-            (_, true) => Fault::TimedOut(self.timeout),
-            _ => Fault::Broken(cause),
+            (true, _) => AttemptError::Unreachable(cause),
+            (_, true) => AttemptError::TimedOut(self.timeout),
+            _ => AttemptError::Broken(cause),
         }
     }
 
-    pub(super) async fn send(&self, request: &HttpRequest) -> Result<Received, Fault> {
+    pub(super) async fn send(&self, request: &HttpRequest) -> Result<Received, AttemptError> {
         let secrets = self.secrets_for(&request.path, &request.headers);
         let response = self.prepare(&self.client, request)?.send().await;
         self.receive(
@@ -144,12 +150,13 @@ impl Wire {
         .await
     }
 
-    /// Asks over the WebSocket of the first call's path, and gives the replies as those of a batch with the ids 0, 1, ...
+    /// Sends calls over the WebSocket of the first one's path. The replies are returned like those
+    /// of a batch with the ids 0, 1, and so on.
     pub(super) async fn send_on_socket(
         &self,
         calls: &[&RpcCall],
         listener: Option<Listener>,
-    ) -> Result<Received, Fault> {
+    ) -> Result<Received, AttemptError> {
         let RpcCall { path, headers, .. } = calls[0];
         let secrets = self.secrets_for(path, headers);
         let mut sockets = self.sockets.lock().await;
@@ -158,7 +165,7 @@ impl Wire {
             None => {
                 let client =
                     client_for(&self.endpoint, self.timeout, Client::builder().http1_only())
-                        .map_err(Fault::Fatal)?;
+                        .map_err(AttemptError::Fatal)?;
                 let handshake = self
                     .prepare(
                         &client,
@@ -182,7 +189,7 @@ impl Wire {
                     }
                     status => {
                         let cause = format!("it opens no WebSocket (HTTP {})", status.as_u16());
-                        return Err(Fault::Fatal(TransportError::NotJsonRpc {
+                        return Err(AttemptError::Fatal(TransportError::NotJsonRpc {
                             endpoint: self.endpoint.to_string(),
                             cause,
                         }));
@@ -206,14 +213,14 @@ impl Wire {
         let asking = join_all(calls.iter().map(|call| socket.ask(call, listener.clone())));
         let replies = tokio::time::timeout(self.timeout, asking)
             .await
-            .map_err(|_| Fault::TimedOut(self.timeout))?;
+            .map_err(|_| AttemptError::TimedOut(self.timeout))?;
         let reply =
             |(id, member): (usize, Option<String>)| Some(format!(r#"{{"id":{id},{}}}"#, member?));
         let replies: Option<Vec<_>> = replies.into_iter().enumerate().map(reply).collect();
         let body = format!(
             "[{}]",
             replies
-                .ok_or_else(|| Fault::Broken("the WebSocket was closed".into()))?
+                .ok_or_else(|| AttemptError::Broken("the WebSocket was closed".into()))?
                 .join(",")
         );
         let body = Bytes::from(secrets.scrub_data(body.as_bytes()).into_owned());
@@ -227,7 +234,11 @@ impl Wire {
         })
     }
 
-    async fn receive(&self, mut response: Response, secrets: &Secrets) -> Result<Received, Fault> {
+    async fn receive(
+        &self,
+        mut response: Response,
+        secrets: &Secrets,
+    ) -> Result<Received, AttemptError> {
         let mut body = Vec::new();
         while let Some(chunk) = response
             .chunk()
@@ -235,7 +246,7 @@ impl Wire {
             .map_err(|error| self.fault(error, secrets))?
         {
             if body.len() + chunk.len() > MAX_BODY_BYTES {
-                return Err(Fault::TooLarge);
+                return Err(AttemptError::TooLarge);
             }
             body.extend_from_slice(&chunk);
         }
@@ -267,7 +278,8 @@ impl Wire {
     }
 }
 
-/// The URL of `path` below `base`. Whatever the path says, the result stays on that host and below that URL.
+/// The URL of `path` below `base`. Whatever the path says, the result stays on that host and below
+/// that URL.
 fn join(base: &Url, path: &str) -> Option<Url> {
     let (path, query) = path.split_once('?').unwrap_or((path, ""));
     let mut url = base.clone();

@@ -1,6 +1,10 @@
-//! Replaying what a node tells once: the changes of a filter, and the notifications of a subscription.
+//! Replaying events that a node delivers once: the changes of a filter, and the notifications of a
+//! subscription.
 //!
-//! Both are due from the state in which they were recorded, and are not lost if the client moves on first.
+//! An event becomes due in the [state](crate::lineage) in which it was recorded, and stays due if
+//! the client moves on to a later state first. Notifications are sent in their recorded order. Each
+//! waits for the call that preceded it in the recording, but no longer than
+//! [`MAX_NOTIFICATION_WAIT`].
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -19,14 +23,16 @@ use tokio::{
 use super::Player;
 use crate::{Request, Response, notification::Notification};
 
-/// How long a notification waits for a call that came before it in the recording, and that this run may never make.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// ethers answers a repeated call from its own cache for 250 ms, and so would not see what a notification has changed.
+/// How long a notification waits for a call that came before it in the recording, and that this run
+/// may never make.
+const MAX_NOTIFICATION_WAIT: Duration = Duration::from_secs(5);
+/// How long a notification is held after an answer that will change. ethers caches a repeated call
+/// for 250 ms, and would otherwise not see what the notification announces.
 const CLIENT_CACHE: Duration = Duration::from_millis(300);
 
 #[derive(Debug, Default)]
 pub(super) struct Events {
-    /// For each filter, the changes of state that it has been asked up to.
+    /// For each filter, the number of state changes up to which its events have been delivered.
     filters: Mutex<HashMap<Request, usize>>,
     queue: Mutex<Queue>,
     progress: Notify,
@@ -34,19 +40,21 @@ pub(super) struct Events {
 
 #[derive(Debug, Default)]
 struct Queue {
-    /// Each open subscription's path, and the changes of state that its notifications have been queued up to.
+    /// For each open subscription, its path and the number of state changes up to which its
+    /// notifications are queued.
     open: HashMap<Request, (String, usize)>,
-    /// By their number and subscription, with the changes of state that came before them.
+    /// The queued notifications, by sequence number and subscription, each with the number of state
+    /// changes before it.
     due: BTreeMap<(u64, Request), (Notification, usize)>,
-    /// When the client last got an answer that will be another if it asks again.
-    passing_answer: Option<Instant>,
-    /// When the first notification is sent, once all that waits is the client's cache.
+    /// The last time that the client got an answer which would differ if it asked again.
+    last_changing_answer: Option<Instant>,
+    /// The time at which the first notification is sent, if only the client's cache holds it back.
     held_until: Option<Instant>,
 }
 
 impl Events {
-    pub(super) fn note_passing_answer(&self) {
-        self.queue.lock().passing_answer = Some(Instant::now());
+    pub(super) fn note_changing_answer(&self) {
+        self.queue.lock().last_changing_answer = Some(Instant::now());
     }
 
     pub(super) fn wake(&self) {
@@ -69,7 +77,8 @@ impl Drop for Subscription<'_> {
 }
 
 impl Player {
-    /// The next answer that was not given yet, in the states after `changes`. That is moved up to the state of the answer.
+    /// The next undelivered answer in the states from `changes` on. `changes` is advanced to the
+    /// state of that answer.
     fn next_event(
         &self,
         path: &str,
@@ -80,7 +89,7 @@ impl Player {
         let lineage = lineages.at(path);
         loop {
             let key = request.after(lineage.state_after(*changes));
-            if !self.is_spent(&key) {
+            if !self.is_exhausted(&key) {
                 return self.play(&key);
             } else if *changes >= lineage.changes() {
                 return None;
@@ -89,7 +98,8 @@ impl Player {
         }
     }
 
-    /// What a filter has to tell. `None` if it has nothing, and was not asked in this state.
+    /// The answer to `eth_getFilterChanges`. It is `None` if no change is due and the call was not
+    /// recorded in the current state.
     pub(super) fn filter_changes(
         &self,
         path: &str,
@@ -110,12 +120,12 @@ impl Player {
     fn take_notification(
         &self,
         subscription: &Request,
-        is_impatient: bool,
+        has_timed_out: bool,
     ) -> Option<Result<RawJson, TransportError>> {
         let Queue {
             open,
             due,
-            passing_answer,
+            last_changing_answer,
             held_until,
         } = &mut *self.events.queue.lock();
         for (request, (path, changes)) in open.iter_mut() {
@@ -142,14 +152,16 @@ impl Player {
                 .is_ok_and(|request| self.times_asked.lock().get(&request) >= Some(times))
         };
         let is_past = open.get(subscription).is_some_and(|(_, now)| changes < now);
-        if !(is_impatient
+        if !(has_timed_out
             || is_past
             || held_until.is_some()
             || follows.as_ref().is_none_or(has_come))
         {
             return None;
         }
-        *held_until = held_until.or(passing_answer.take().map(|given| given + CLIENT_CACHE));
+        *held_until = held_until.or(last_changing_answer
+            .take()
+            .map(|given| given + CLIENT_CACHE));
         (is_past || held_until.is_none_or(|time| time <= Instant::now())).then(|| {
             *held_until = None;
             self.events.wake();
@@ -171,10 +183,10 @@ impl Player {
             .open
             .insert(request.clone(), (path, changes));
         let next = move |subscription: Subscription<'a>| async move {
-            let mut is_impatient = false;
+            let mut has_timed_out = false;
             loop {
                 let progress = self.events.progress.notified();
-                match self.take_notification(&subscription.1, is_impatient) {
+                match self.take_notification(&subscription.1, has_timed_out) {
                     Some(notification) => return Some((notification, subscription)),
                     None => {
                         let held_until = self
@@ -183,10 +195,12 @@ impl Player {
                             .lock()
                             .held_until
                             .filter(|time| *time > Instant::now());
-                        let waited =
-                            timeout_at(held_until.unwrap_or(Instant::now() + PATIENCE), progress)
-                                .await;
-                        is_impatient = waited.is_err() && held_until.is_none();
+                        let waited = timeout_at(
+                            held_until.unwrap_or(Instant::now() + MAX_NOTIFICATION_WAIT),
+                            progress,
+                        )
+                        .await;
+                        has_timed_out = waited.is_err() && held_until.is_none();
                     }
                 }
             }

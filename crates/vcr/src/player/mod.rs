@@ -1,3 +1,6 @@
+//! Answering requests from a cassette, in the [state](crate::lineage) that earlier writes have led
+//! to.
+
 mod events;
 
 use std::{
@@ -26,19 +29,20 @@ use crate::{
 
 /// A transport that answers from a cassette and opens no connection.
 ///
-/// A request is answered only after the writes that it was recorded after. A repeated one gets its answers in the
-/// recorded order, and then the last one again.
+/// A request is answered only after the writes that it was recorded after. A repeated one gets its
+/// answers in the recorded order, and then the last one again.
 #[derive(Debug)]
 pub struct Player {
     path: PathBuf,
     cassette: Cassette,
     times_asked: Mutex<HashMap<Request, usize>>,
-    /// The places in paths at which a key was taken out.
+    /// The indices of the path segments at which the recording redacted an API key.
     key_segments: OnceLock<BTreeSet<usize>>,
     info_refusal: OnceLock<Option<Request>>,
     lineages: Mutex<Lineages>,
     events: Events,
-    /// The writes of a file from release 0.1, whose answers follow only a count of repeats.
+    /// The writes of a file from release 0.1. Such a file has no state names, and orders its
+    /// answers only by counting repeats.
     stateless_writes: OnceLock<Vec<Request>>,
     has_counted_repeats: AtomicBool,
 }
@@ -51,43 +55,34 @@ impl Player {
 
     /// Plays a cassette that was loaded from the file at `path`.
     pub fn new(path: impl Into<PathBuf>, cassette: Cassette) -> Self {
-        let (
-            times_asked,
-            key_segments,
-            info_refusal,
-            lineages,
-            events,
-            stateless_writes,
-            has_counted_repeats,
-        ) = Default::default();
         Self {
             path: path.into(),
             cassette,
-            times_asked,
-            key_segments,
-            info_refusal,
-            lineages,
-            events,
-            stateless_writes,
-            has_counted_repeats,
+            times_asked: Default::default(),
+            key_segments: Default::default(),
+            info_refusal: Default::default(),
+            lineages: Default::default(),
+            events: Default::default(),
+            stateless_writes: Default::default(),
+            has_counted_repeats: Default::default(),
         }
     }
 
-    /// The cassette.
+    /// The cassette that is being played.
     pub fn cassette(&self) -> &Cassette {
         &self.cassette
     }
 
-    /// How many of the recorded requests have given an answer.
+    /// The number of recorded requests that have been played.
     pub fn used(&self) -> usize {
         self.times_asked.lock().len()
     }
 
-    /// A cassette of only the requests that have given an answer.
+    /// A cassette of only the requests that have been played.
     pub fn pruned(&self) -> Result<Cassette, CassetteError> {
         let mut cassette = Cassette::default();
         let used = self.times_asked.lock();
-        // Chain ids say which endpoints a write concerns.
+        // Chain ids are kept after a write, since they say which endpoints share its state.
         let has_write = used.keys().any(Request::is_write);
         let is_kept = |request: &Request| match request.rpc_method() {
             Some(ENVIRONMENT) => true,
@@ -144,7 +139,8 @@ impl Player {
             .get_or_init(|| self.cassette.readable_requests().filter(is_one).collect())
     }
 
-    /// A write of a file from release 0.1 that was not sent, although an answer that was given may rest on it.
+    /// A write in a file from release 0.1 that the client did not send, although an answer that was
+    /// played may depend on it.
     pub(crate) fn unsent_write(&self) -> Option<&Request> {
         let writes = self
             .has_counted_repeats
@@ -166,7 +162,8 @@ impl Player {
             .or_else(|| may_ignore_state().then(|| self.play(request))?)
     }
 
-    /// The request with the path that it was recorded under, which may have had a key.
+    /// The request under the path that it was recorded with, in which an API key may have been
+    /// redacted.
     fn recorded_form(
         &self,
         path: &str,
@@ -212,9 +209,11 @@ impl Player {
             .lock()
             .at(&call.path)
             .key(&call.path, &request);
-        // Two of these with one id would take each other's events.
+        // Filter and subscription ids are not repeated, or two clients would take each other's
+        // events.
         let is_unique = subscribes(&call.method) || call.method.starts_with("eth_new");
-        let is_spent = is_unique && self.stateless_writes().is_empty() && self.is_spent(&key);
+        let is_exhausted =
+            is_unique && self.stateless_writes().is_empty() && self.is_exhausted(&key);
         let counterpart = |call: &RpcCall| {
             rpc_reply(self.play_as(&key_of(call).ok()?, &key)?.ok()?)
                 .ok()?
@@ -227,7 +226,7 @@ impl Player {
         .flatten();
         let reply = response
             .or_else(|| {
-                (!is_spent).then(|| self.play(&key).or_else(|| self.play_as(&request, &key)))?
+                (!is_exhausted).then(|| self.play(&key).or_else(|| self.play_as(&request, &key)))?
             })
             .map(|response| rpc_reply(response?))
             .or_else(|| {
@@ -240,14 +239,14 @@ impl Player {
             })
             .unwrap_or_else(|| Err(self.miss(&key)))?;
         self.lineages.lock().at(&call.path).note(call, &reply);
-        if !self.is_spent(&key) {
-            self.events.note_passing_answer();
+        if !self.is_exhausted(&key) {
+            self.events.note_changing_answer();
         }
         self.events.wake();
         Ok(reply)
     }
 
-    /// A request that has just been missed, as it was looked for.
+    /// The key under which a request that has just been missed was looked up.
     pub(crate) fn in_its_state(&self, path: &str, request: &Request) -> Request {
         let mut lineages = self.lineages.lock();
         let lineage = lineages.at(path);
@@ -256,12 +255,13 @@ impl Player {
     }
 
     /// Whether each of the request's answers has been given.
-    fn is_spent(&self, request: &Request) -> bool {
+    fn is_exhausted(&self, request: &Request) -> bool {
         self.times_asked.lock().get(request).copied().unwrap_or(0)
             >= self.cassette.answer_count(request).unwrap_or(0)
     }
 
-    /// `path` with its key taken out, for each place where the recording had one.
+    /// The variants of `path` with one segment redacted, for each position at which the recording
+    /// had an API key.
     fn without_key<'a>(&'a self, path: &'a str) -> impl Iterator<Item = String> + 'a {
         let places = self.key_segments.get_or_init(|| {
             let redacted = self
@@ -288,7 +288,8 @@ impl Player {
         })
     }
 
-    /// The node's word that it lacks `eth_getAccountInfo`, which holds for every account.
+    /// The recorded request on which the node said that it lacks `eth_getAccountInfo`. That answer
+    /// holds for every account.
     fn refusal_of(&self, call: &RpcCall) -> Option<&Request> {
         let is_refusal = |request: &Request| {
             request.rpc_method() == Some(accounts::INFO)

@@ -1,3 +1,5 @@
+//! Recording a service's answers to a cassette.
+
 mod same_chain;
 mod transport;
 
@@ -19,10 +21,10 @@ use tokio::sync::RwLock;
 use crate::{
     Cassette, CassetteError, CassetteLock, LiveTransport, Request, Response,
     accounts::split_infos,
-    cassette::{ENVIRONMENT, FORMAT_NAME, doubtful_keys, request_secrets},
+    cassette::{ENVIRONMENT, FORMAT_NAME, possible_keys, request_secrets},
     journal::Journal,
     lineage::Lineages,
-    methods::{changes_state, is_worth_keeping},
+    methods::{changes_state, is_recordable},
 };
 
 /// What a recording does with the cassette that is there.
@@ -36,8 +38,8 @@ pub enum RecordMode {
 }
 
 impl RecordMode {
-    /// The cassette that a recording to `path` starts from. It is empty if there is none, or a damaged one that this
-    /// mode may replace.
+    /// Loads the cassette that a recording to `path` starts from. It is empty if there is no file,
+    /// or a damaged one that this mode may replace.
     pub fn earlier(self, path: &Path) -> Result<Cassette, CassetteError> {
         match Cassette::load(path) {
             Err(CassetteError::Missing(_)) => Ok(Cassette::default()),
@@ -51,37 +53,38 @@ impl RecordMode {
 
 /// A transport that records what a service answers.
 ///
-/// The cassette changes only in [`finish`](Self::finish). Until then answers go to `FILE.partial`, from which
-/// [`RecordMode::Append`] continues after a failure or a kill.
+/// The cassette changes only in [`finish`](Self::finish). Until then answers go to `FILE.partial`,
+/// from which [`RecordMode::Append`] continues after a failure or a kill.
 pub struct Recorder {
     live: Arc<dyn Transport>,
     secrets: Secrets,
     path: PathBuf,
     mode: RecordMode,
-    /// The file as it was.
+    /// The cassette as it was before this recording.
     earlier: Arc<Cassette>,
-    /// What an unfinished recording had fetched.
+    /// The answers that an unfinished recording had fetched.
     resumed: Cassette,
-    tape: Mutex<Tape>,
-    /// A write waits for the reads under way, and later ones wait for it, so that each answer is of one state.
-    turn: RwLock<()>,
+    recording: Mutex<Recording>,
+    /// Orders reads against writes, so that each answer belongs to one state. A write waits for the
+    /// reads in flight, and later reads wait for it.
+    write_order: RwLock<()>,
     endpoints: tokio::sync::Mutex<Endpoints>,
 }
 
 #[derive(Default)]
 struct Endpoints {
-    /// Their paths, in the order of their first calls.
+    /// The endpoints' paths, in the order of their first calls.
     used: Vec<String>,
-    /// How many of them have been asked for their chain id.
+    /// The number of those endpoints that have been asked for their chain id.
     identified: usize,
     has_write: bool,
 }
 
 #[derive(Default)]
-struct Tape {
+struct Recording {
     fresh: Cassette,
-    /// Answers that the client did not ask for, and may on replay.
-    spare: Cassette,
+    /// Answers that the client did not ask for, but may ask for on replay.
+    extra: Cassette,
     environment: Option<RawJson>,
     lineages: Lineages,
     /// The last request that was answered, and how often it has been.
@@ -90,10 +93,10 @@ struct Tape {
     /// The paths at which the client has asked for the newest block's number.
     polled: HashSet<String>,
     journal: Option<Journal>,
-    /// How often each request was answered without asking.
+    /// The number of times that each request was answered from an existing recording.
     times_served: HashMap<Request, usize>,
-    /// For each stored path, what was taken out of it for looking like a key.
-    doubtful_keys: HashMap<String, Vec<String>>,
+    /// For each stored path, the parts that were removed because they look like API keys.
+    possible_keys: HashMap<String, Vec<String>>,
     has_changed_state: bool,
     failure: Option<io::Error>,
 }
@@ -117,8 +120,8 @@ impl Recorder {
         .await
     }
 
-    /// The same over any transport, such as one that leads to several services. `secrets` are their keys, and `earlier`
-    /// is what the locked file has.
+    /// Starts recording over any transport, such as one that routes to several services. `secrets`
+    /// are their API keys, and `earlier` is the content of the locked file.
     pub async fn start_over(
         live: Arc<dyn Transport>,
         secrets: Secrets,
@@ -139,11 +142,10 @@ impl Recorder {
                 Cassette::default()
             }
         };
-        let tape = Mutex::new(Tape {
+        let recording = Mutex::new(Recording {
             journal: Some(journal),
-            ..Tape::default()
+            ..Recording::default()
         });
-        let (turn, endpoints) = Default::default();
         let recorder = Self {
             live,
             secrets,
@@ -151,66 +153,67 @@ impl Recorder {
             mode,
             earlier,
             resumed,
-            tape,
-            turn,
-            endpoints,
+            recording,
+            write_order: Default::default(),
+            endpoints: Default::default(),
         };
         recorder.check_upstreams().await?;
         Ok(recorder)
     }
 
-    /// Whether it would replace a file, and not only add to one.
+    /// Whether finishing would replace an existing file, and not only add to one.
     pub fn would_replace(&self) -> bool {
         self.mode == RecordMode::Replace && self.path.exists()
     }
 
-    /// The cassette's file.
+    /// The path of the cassette's file.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// The cassette as it was.
+    /// The cassette as it was before this recording.
     pub fn earlier(&self) -> &Cassette {
         &self.earlier
     }
 
-    /// Keeps what the client will need of its environment on replay. It must hold no key.
+    /// Stores what the client will need of its environment on replay. It must hold no API key.
     pub fn keep_environment(&self, environment: RawJson) {
-        self.tape.lock().environment = Some(environment);
+        self.recording.lock().environment = Some(environment);
     }
 
     /// Whether nothing new has been recorded.
     pub fn is_empty(&self) -> bool {
-        self.tape.lock().fresh.is_empty()
+        self.recording.lock().fresh.is_empty()
     }
 
-    /// Whether a call with an effect was sent, so that its answers hold only in this order.
+    /// Whether a call with an effect was sent, so that the answers hold only in the recorded order.
     pub fn has_changed_state(&self) -> bool {
-        self.tape.lock().has_changed_state
+        self.recording.lock().has_changed_state
     }
 
-    /// Writes the cassette and returns the number of requests in it. Later answers are not recorded.
+    /// Writes the cassette and returns the number of requests in it. Later answers are not
+    /// recorded.
     pub fn finish(&self) -> Result<usize, CassetteError> {
         self.finish_with(|cassette| cassette.save(&self.path))
     }
 
-    /// The same, where `save` writes the file.
+    /// Finishes as [`finish`](Self::finish) does, but lets `save` write the file.
     pub fn finish_with(
         &self,
         save: impl FnOnce(&Cassette) -> Result<(), CassetteError>,
     ) -> Result<usize, CassetteError> {
-        let mut tape = self.tape.lock();
+        let mut recording = self.recording.lock();
         let error = FileError::on("write", &self.path);
-        let journal = tape
+        let journal = recording
             .journal
             .take()
             .ok_or_else(|| error(io::Error::other("the recording has ended")))?;
-        if let Some(failure) = tape.failure.take() {
+        if let Some(failure) = recording.failure.take() {
             return Err(error(failure).into());
         }
-        let mut cassette = std::mem::take(&mut tape.fresh);
+        let mut cassette = std::mem::take(&mut recording.fresh);
         let mut complete = || {
-            if let Some(environment) = tape.environment.take() {
+            if let Some(environment) = recording.environment.take() {
                 let request = Request::of_call(&RpcCall::new(ENVIRONMENT, json!([])))?;
                 cassette.push(
                     request,
@@ -223,7 +226,7 @@ impl Recorder {
                 cassette.fill_from(&self.resumed)?;
                 cassette.fill_from(&self.earlier)?;
             }
-            cassette.fill_from(&tape.spare)?;
+            cassette.fill_from(&recording.extra)?;
             cassette.keep_dates_of(&self.earlier)
         };
         complete().map_err(&error)?;
@@ -232,37 +235,39 @@ impl Recorder {
         Ok(cassette.len())
     }
 
-    /// Ends the recording without touching the cassette. What was fetched stays, to be continued.
+    /// Ends the recording without touching the cassette. What was fetched stays in the journal, to
+    /// be resumed.
     pub fn abandon(&self) {
-        self.tape.lock().journal = None;
+        self.recording.lock().journal = None;
     }
 
-    /// The same, leaving nothing to continue.
+    /// Ends the recording without touching the cassette, and deletes the journal.
     pub fn discard(&self) -> Result<(), CassetteError> {
-        let journal = self.tape.lock().journal.take();
+        let journal = self.recording.lock().journal.take();
         Ok(journal
             .map_or(Ok(()), Journal::discard)
             .map_err(FileError::on("write", &self.path))?)
     }
 
-    /// The answer that an append gives without asking, so that what replayed before still does.
-    fn known(&self, request: &Request, counts: bool) -> Option<Response> {
-        let mut tape = self.tape.lock();
-        // Effects must reach the service, and after one, what it said before may no longer hold.
-        tape.has_changed_state |= request
+    /// The stored answer that an appending recording gives without asking the service, so that what
+    /// replayed before still does. `counts` says whether the answer goes to the client.
+    fn stored_answer(&self, request: &Request, counts: bool) -> Option<Response> {
+        let mut recording = self.recording.lock();
+        // Effects must reach the service, and after one its earlier answers may be out of date.
+        recording.has_changed_state |= request
             .rpc_method()
             .map_or_else(|| request.is_write(), changes_state);
         let is_recorded_anew = || {
             counts
-                && tape
+                && recording
                     .fresh
                     .answer_count(request)
                     .is_ok_and(|count| count > 0)
         };
         let source = self
             .source_of(request)
-            .filter(|_| !tape.has_changed_state && !is_recorded_anew())?;
-        let earlier = tape
+            .filter(|_| !recording.has_changed_state && !is_recorded_anew())?;
+        let earlier = recording
             .times_served
             .get(request)
             .copied()
@@ -270,18 +275,19 @@ impl Recorder {
             .unwrap_or(0);
         let response = source.answer(request, earlier).ok()??;
         let is_last = earlier + 1 >= source.answer_count(request).ok()?;
-        // "Not yet" and "not on this node" are worth asking again.
+        // A last answer that means "not yet" or "not on this node" may have changed, so it is asked
+        // again.
         let is_open = match &response {
             Response::Rpc(RpcReply::Result(result)) => result.is_null() && is_last,
             Response::Rpc(RpcReply::Error(error)) if error.is_unexplained() => is_last,
             Response::Rpc(reply) => {
-                is_last && !is_worth_keeping(request.rpc_method().unwrap_or_default(), reply)
+                is_last && !is_recordable(request.rpc_method().unwrap_or_default(), reply)
             }
             Response::Http(_) => false,
         };
         if counts && !is_open {
-            *tape.times_served.entry(request.clone()).or_default() += 1;
-            tape.latest = Some((request.clone(), earlier + 1));
+            *recording.times_served.entry(request.clone()).or_default() += 1;
+            recording.latest = Some((request.clone(), earlier + 1));
         }
         (!is_open).then_some(response)
     }
@@ -298,8 +304,8 @@ impl Recorder {
 
     fn record(&self, request: Request, response: &Response) {
         let now = now();
-        let mut guard = self.tape.lock();
-        let Tape {
+        let mut guard = self.recording.lock();
+        let Recording {
             fresh,
             journal: Some(journal),
             failure,
@@ -314,7 +320,7 @@ impl Recorder {
             fresh.push(request.clone(), response, now)
         };
         let mut write = || {
-            // What this client was told from the cassette comes before the new answer.
+            // The stored answers that this client was given must precede the new one on replay.
             for earlier in 0..times_served.remove(&request).unwrap_or(0) {
                 let source = self.source_of(&request);
                 source
@@ -322,7 +328,7 @@ impl Recorder {
                     .iter()
                     .try_for_each(&mut add)?;
             }
-            // One endpoint may tell another's URL, as a fork does in `anvil_nodeInfo`.
+            // One endpoint may reveal another's URL and key, as a fork does in `anvil_nodeInfo`.
             add(&response.scrubbed(&self.secrets))
         };
         if let Err(error) = write() {
@@ -330,19 +336,19 @@ impl Recorder {
         }
     }
 
-    /// Makes what was recorded so far survive a kill.
+    /// Flushes the journal, so that what was recorded so far survives a kill.
     fn flush(&self) {
-        let mut tape = self.tape.lock();
-        if let Some(Err(error)) = tape.journal.as_mut().map(Journal::flush) {
-            tape.failure.get_or_insert(error);
+        let mut recording = self.recording.lock();
+        if let Some(Err(error)) = recording.journal.as_mut().map(Journal::flush) {
+            recording.failure.get_or_insert(error);
         }
     }
 
     fn scrubbed(&self, request: Request, path: &str, headers: &Headers) -> Request {
-        if let Some((stored, lost)) = doubtful_keys(path, request.rpc_method().is_some()) {
-            let mut tape = self.tape.lock();
-            if *tape
-                .doubtful_keys
+        if let Some((stored, lost)) = possible_keys(path, request.rpc_method().is_some()) {
+            let mut recording = self.recording.lock();
+            if *recording
+                .possible_keys
                 .entry(stored.clone())
                 .or_insert_with(|| lost.clone())
                 != lost
@@ -351,7 +357,7 @@ impl Recorder {
                 let clash = format!(
                     "two paths differ only in what looks like a key, and would both be {stored}; record them to two cassettes"
                 );
-                tape.failure.get_or_insert(io::Error::other(clash));
+                recording.failure.get_or_insert(io::Error::other(clash));
             }
         }
         let own: Secrets = request_secrets(path, headers);
@@ -367,7 +373,8 @@ fn now() -> Timestamp {
     Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
 }
 
-/// Whether a file that does not load is empty or a damaged cassette, and not something else that the user has.
+/// Whether a file that does not load is empty or a damaged cassette, and not something else that
+/// the user has.
 fn may_replace(path: &Path, mode: RecordMode) -> bool {
     let mut start = Vec::new();
     let mut unpacked = Vec::new();
@@ -377,7 +384,8 @@ fn may_replace(path: &Path, mode: RecordMode) -> bool {
     {
         return false;
     }
-    // Of a compressed file that is cut short, little or nothing can be unpacked.
+    // A truncated compressed file may decompress to nothing, so it is recognised by its magic
+    // number.
     let is_compressed = path.extension().is_some_and(|ending| ending == "zst")
         && start.starts_with(&zstd::zstd_safe::MAGICNUMBER.to_le_bytes());
     drop(zstd::Decoder::new(&start[..]).and_then(|text| text.take(256).read_to_end(&mut unpacked)));

@@ -15,7 +15,7 @@ const NAMES: [&str; 3] = ["eth_chainId", "net_version", "getGenesisHash"];
 const BLOCK: &str = "eth_getBlockByNumber";
 
 impl Recorder {
-    /// The calls of these methods that a cassette has for an endpoint itself, from before any write.
+    /// The cassette's calls of these methods that went to an endpoint's root path before any write.
     fn calls_in(
         &self,
         source: &Cassette,
@@ -39,7 +39,8 @@ impl Recorder {
         Ok(calls)
     }
 
-    /// Refuses to add to a cassette unless each endpoint shows the chain and the newest block that it has of that one.
+    /// Refuses to append unless each endpoint has the chain id and the newest block that the
+    /// cassette has for it.
     pub(super) async fn check_upstreams(&self) -> Result<(), CassetteError> {
         for source in [&self.resumed, &*self.earlier]
             .into_iter()
@@ -67,10 +68,10 @@ impl Recorder {
                 path: path.into(),
                 ..RpcCall::new(method, json!([]))
             };
-            let known = Request::of_call(&call)
+            let stored_answer = Request::of_call(&call)
                 .ok()
-                .and_then(|request| self.known(&request, false));
-            let Some(Response::Rpc(RpcReply::Result(recorded))) = known else {
+                .and_then(|request| self.stored_answer(&request, false));
+            let Some(Response::Rpc(RpcReply::Result(recorded))) = stored_answer else {
                 continue;
             };
             let live = self.confirm(call).await?;
@@ -88,7 +89,7 @@ impl Recorder {
         Ok(())
     }
 
-    /// The node's answer to a check. One that it does not answer has not passed.
+    /// Sends a call that checks the chain. A check that gets no answer has failed.
     async fn confirm(&self, call: RpcCall) -> Result<RawJson, CassetteError> {
         let unconfirmed = |cause: String| CassetteError::Unconfirmed {
             path: self.path.clone(),
@@ -105,7 +106,7 @@ impl Recorder {
             .map_err(|error| unconfirmed(format!("{method}: {error}")))
     }
 
-    /// A block's hash vouches for all before it.
+    /// Compares the newest recorded block with the node's. Its hash commits to all earlier blocks.
     async fn check_history(
         &self,
         source: &Cassette,

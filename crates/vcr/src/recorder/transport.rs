@@ -1,4 +1,4 @@
-//! Passing requests on, and recording each under the state that it was asked in.
+//! Forwarding requests, and recording each under the state that it was asked in.
 
 use std::{pin::pin, time::Duration};
 
@@ -15,29 +15,31 @@ use super::{Recorder, now};
 use crate::{
     Request, Response,
     lineage::chain_id_call,
-    methods::{is_worth_keeping, is_write, request_is_write},
+    methods::{is_recordable, is_write, request_is_write},
     notification::Notification,
     player::{http_response, key_of, rpc_reply},
 };
 
 const HEAD: &str = "eth_blockNumber";
-/// A write may wait for another call, as `eth_sendRawTransactionSync` does for `evm_mine`, so it holds others up no longer.
-const LONGEST_TURN: Duration = Duration::from_secs(1);
+/// The longest that a write blocks other calls. It may itself wait for one, as
+/// `eth_sendRawTransactionSync` waits for `evm_mine`.
+const MAX_WRITE_LOCK: Duration = Duration::from_secs(1);
 
 impl Recorder {
-    /// What a call is stored under if it is sent now.
+    /// The key under which a call is stored if it is sent now.
     fn key(&self, call: &RpcCall) -> Result<Request, TransportError> {
         let request = self.scrubbed(key_of(call)?, &call.path, &call.headers);
-        let mut tape = self.tape.lock();
+        let mut recording = self.recording.lock();
         if call.method == HEAD {
-            tape.polled.insert(call.path.clone());
+            recording.polled.insert(call.path.clone());
         } else if is_write(&call.method) {
-            tape.latest = None;
+            recording.latest = None;
         }
-        Ok(tape.lineages.at(&call.path).key(&call.path, &request))
+        Ok(recording.lineages.at(&call.path).key(&call.path, &request))
     }
 
-    /// Finds out which endpoints share their states, as soon as there is a write and more than one of them.
+    /// Asks the endpoints for their chain ids, to learn which share a state. This happens only once
+    /// there is a write and more than one endpoint.
     async fn identify_chains(&self, call: &RpcCall) {
         let mut endpoints = self.endpoints.lock().await;
         let own = chain_id_call(&call.path).path;
@@ -53,13 +55,14 @@ impl Recorder {
             if let (Ok(key), Ok(RpcReply::Result(id))) =
                 (key_of(&question), self.live.call(question).await)
             {
-                let mut tape = self.tape.lock();
-                tape.lineages.join(path, &id);
+                let mut recording = self.recording.lock();
+                recording.lineages.join(path, &id);
                 if let Err(error) =
-                    tape.spare
+                    recording
+                        .extra
                         .push(key, &Response::Rpc(RpcReply::Result(id)), now())
                 {
-                    tape.failure.get_or_insert(error);
+                    recording.failure.get_or_insert(error);
                 }
             }
             endpoints.identified += 1;
@@ -67,30 +70,35 @@ impl Recorder {
     }
 
     fn record_reply(&self, call: &RpcCall, key: Request, reply: &RpcReply) {
-        if is_worth_keeping(&call.method, reply) {
+        if is_recordable(&call.method, reply) {
             self.record(key.clone(), &Response::Rpc(reply.clone()));
-            let mut tape = self.tape.lock();
-            tape.lineages.at(&call.path).note(call, reply);
-            tape.latest = tape.fresh.answer_count(&key).ok().map(|times| (key, times));
+            let mut recording = self.recording.lock();
+            recording.lineages.at(&call.path).note(call, reply);
+            recording.latest = recording
+                .fresh
+                .answer_count(&key)
+                .ok()
+                .map(|times| (key, times));
         }
     }
 
-    /// Asks for what an append does not have.
+    /// Answers calls from the existing recording where it can, and records the service's answers to
+    /// the rest.
     async fn ask(&self, calls: &[RpcCall]) -> Vec<RpcResult> {
         let mut results = Vec::with_capacity(calls.len());
         let mut asking = Vec::new();
         let mut places = Vec::new();
         for call in calls {
             let key = self.key(call);
-            let known = match &key {
-                Ok(key) => self.known(key, true).map(rpc_reply),
+            let stored_answer = match &key {
+                Ok(key) => self.stored_answer(key, true).map(rpc_reply),
                 Err(error) => Some(Err(error.clone())),
             };
-            if known.is_none() {
+            if stored_answer.is_none() {
                 asking.push(call.clone());
                 places.push((results.len(), key.ok()));
             }
-            results.push(known);
+            results.push(stored_answer);
         }
         for ((index, key), result) in places.into_iter().zip(self.live.batch(&asking).await) {
             if let (Some(key), Ok(reply)) = (key, &result) {
@@ -102,38 +110,42 @@ impl Recorder {
         results.into_iter().flatten().collect()
     }
 
-    /// A client that polls by the clock may ask for the head in other states on replay, so each state gets an answer.
+    /// Records the head's number after a write. A client that polls on a timer may ask for it in
+    /// other states on replay, so each state needs an answer.
     async fn note_head(&self, write: &RpcCall) {
         let call = RpcCall {
             method: HEAD.into(),
             params: json!([]).into(),
             ..write.clone()
         };
-        if self.tape.lock().polled.contains(&call.path)
+        if self.recording.lock().polled.contains(&call.path)
             && let (Ok(key), Ok(head @ RpcReply::Result(_))) =
                 (self.key(&call), self.live.call(call).await)
-            && let spare = &mut self.tape.lock().spare
-            && spare.answer_count(&key).is_ok_and(|count| count == 0)
+            && let extra = &mut self.recording.lock().extra
+            && extra.answer_count(&key).is_ok_and(|count| count == 0)
         {
-            // Without it a replay may have a miss, and nothing worse.
-            drop(spare.push(key, &Response::Rpc(head), now()));
+            // An error is ignored, since the worst result is a miss on replay.
+            drop(extra.push(key, &Response::Rpc(head), now()));
         }
     }
 
     fn record_notification(&self, path: &str, call: &Request, message: &RawJson) {
         let (key, notification) = {
-            let mut tape = self.tape.lock();
-            tape.notifications += 1;
-            let follows = tape
+            let mut recording = self.recording.lock();
+            recording.notifications += 1;
+            let follows = recording
                 .latest
                 .as_ref()
                 .and_then(|(request, times)| Some((request.as_str().parse().ok()?, *times)));
             let notification = Notification {
-                number: tape.notifications,
+                number: recording.notifications,
                 follows,
                 message: message.clone(),
             };
-            (call.after(tape.lineages.at(path).state()), notification)
+            (
+                call.after(recording.lineages.at(path).state()),
+                notification,
+            )
         };
         if let Ok(stored) = RawJson::encode(&notification) {
             self.record(key, &Response::Rpc(RpcReply::Result(stored)));
@@ -152,20 +164,20 @@ impl Transport for Recorder {
                 self.identify_chains(&calls[0]).await;
             }
             if stands_alone(&calls[0]) {
-                let alone = self.turn.write().await;
+                let alone = self.write_order.write().await;
                 let mut writing = pin!(async {
                     let answers = self.ask(calls).await;
                     self.note_head(&calls[0]).await;
                     answers
                 });
-                let answers = timeout(LONGEST_TURN, &mut writing).await;
+                let answers = timeout(MAX_WRITE_LOCK, &mut writing).await;
                 drop(alone);
                 results.extend(match answers {
                     Ok(answers) => answers,
                     Err(_) => writing.await,
                 });
             } else {
-                let _among_reads = self.turn.read().await;
+                let _among_reads = self.write_order.read().await;
                 results.extend(self.ask(calls).await);
             }
         }
@@ -173,19 +185,19 @@ impl Transport for Recorder {
     }
 
     async fn http(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError> {
-        let _turn = if request_is_write(request) {
-            Ok(self.turn.write().await)
+        let _order = if request_is_write(request) {
+            Ok(self.write_order.write().await)
         } else {
-            Err(self.turn.read().await)
+            Err(self.write_order.read().await)
         };
         let key = self.scrubbed(Request::of_http(request), &request.path, &request.headers);
         let key = self
-            .tape
+            .recording
             .lock()
             .lineages
             .at(&request.path)
             .key(&request.path, &key);
-        if let Some(response) = self.known(&key, true) {
+        if let Some(response) = self.stored_answer(&key, true) {
             return http_response(response);
         }
         let response = self.live.http(request).await?;
@@ -199,7 +211,7 @@ impl Transport for Recorder {
         call: RpcCall,
     ) -> Result<(RpcReply, Notifications<'a>), TransportError> {
         self.identify_chains(&call).await;
-        let _among_reads = self.turn.read().await;
+        let _among_reads = self.write_order.read().await;
         let key = self.key(&call)?;
         let (reply, notifications) = self.live.subscribe(call.clone()).await?;
         self.record_reply(&call, key, &reply);

@@ -31,7 +31,7 @@ async fn calls_are_batched_and_matched_by_id() {
 }
 
 #[tokio::test]
-async fn passing_faults_are_retried() {
+async fn transient_errors_are_retried() {
     let server = scripted(|count, request| match count {
         0 => ResponseTemplate::new(502).set_body_string("<html>"),
         1 => ResponseTemplate::new(200),
@@ -59,7 +59,8 @@ async fn a_refusal_to_one_caller_holds_back_the_others() {
     let refusal = || ResponseTemplate::new(429).insert_header("retry-after", "2");
     let server =
         scripted(move |count, request| if count == 0 { refusal() } else { echo(request) }).await;
-    // With one request at a time, the second caller's cannot be under way before the refusal is known.
+    // With one request at a time, the second caller's cannot be under way before the refusal is
+    // known.
     let options = LiveOptions {
         concurrency: 1,
         ..LiveOptions::default()
@@ -279,7 +280,8 @@ async fn an_unknown_server_error_is_asked_again_a_few_times_unless_the_call_has_
     }
 }
 
-/// The blocks of a query for logs, from a node that has this answer for any query of more than `widest` blocks.
+/// The blocks of a query for logs, from a node that has this answer for any query of more than
+/// `widest` blocks.
 async fn logs_through(widest: u64, refusal: Value) -> (Result<Vec<u64>, RangeError>, usize) {
     let answer = move |call: &Value| {
         let [first, last] =

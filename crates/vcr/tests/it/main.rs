@@ -1,4 +1,5 @@
-//! Tests of cassettes and transports. The upstreams are scripted, since what is tested is their faults.
+//! Tests of cassettes and transports. The upstreams are scripted, since what is tested is their
+//! faults.
 
 mod cassette;
 mod live;

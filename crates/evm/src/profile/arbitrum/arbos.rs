@@ -1,7 +1,7 @@
-//! ArbOS's state: a tree of spaces of words, all in the storage of one account.
+//! ArbOS's state: a tree of storage subspaces, all within the storage of one account.
 //!
-//! It is read and written through revm's journal, so a call that reverts takes its changes back. Gas is counted as a
-//! precompile is charged for it, and ignored elsewhere.
+//! It is read and written through revm's journal, so a call that reverts undoes its changes. Each
+//! access adds to a gas counter, which precompiles charge for and other callers ignore.
 
 use alloy_primitives::{Address, B256, Log, U256, address, keccak256};
 use alloy_sol_types::SolEvent;
@@ -18,7 +18,7 @@ pub(super) const READ_GAS: u64 = 800;
 pub(super) const WRITE_GAS: u64 = 20_000;
 const CLEAR_GAS: u64 = 5_000;
 
-/// The spaces below the root.
+/// The ids of the subspaces below the root start here.
 pub(super) const L1_PRICING: u8 = 0;
 pub(super) const L2_PRICING: u8 = 1;
 pub(super) const RETRYABLES: u8 = 2;
@@ -29,22 +29,22 @@ pub(super) const L1_BLOCKS: u8 = 6;
 pub(super) const STYLUS: u8 = 8;
 pub(super) const NATIVE_TOKEN_OWNERS: u8 = 10;
 
-/// The words of the root.
+/// The offsets within the root subspace start here.
 pub(super) const VERSION: u64 = 0;
 pub(super) const NETWORK_FEE_ACCOUNT: u64 = 3;
 pub(super) const INFRA_FEE_ACCOUNT: u64 = 6;
 pub(super) const BROTLI_LEVEL: u64 = 7;
 pub(super) const COLLECTS_TIPS: u64 = 11;
 
-/// A space, by the hash of the path to it. The root has none.
+/// A storage subspace, identified by the hash of its path. The root has no hash.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Space(Option<B256>);
+pub(super) struct Subspace(Option<B256>);
 
-/// A slot of the account.
+/// A storage slot of the ArbOS account.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Slot(pub(super) U256);
 
-impl Space {
+impl Subspace {
     pub(super) const ROOT: Self = Self(None);
 
     pub(super) fn of(id: u8) -> Self {
@@ -59,7 +59,8 @@ impl Space {
         Self(Some(self.hash_with(id)))
     }
 
-    /// The last byte of a key is not hashed, so neighbouring words have neighbouring slots.
+    /// The slot of a key. The key's last byte is not hashed, so neighbouring offsets have
+    /// neighbouring slots.
     pub(super) fn key(self, key: B256) -> Slot {
         let mut slot = self.hash_with(&key[..31]);
         slot[31] = key[31];
@@ -84,6 +85,7 @@ pub(super) fn event_gas(event: &impl SolEvent) -> u64 {
     375 * (1 + log.topics().len() as u64) + 8 * log.data.len() as u64
 }
 
+/// Access to ArbOS's state within one transaction, with the gas that it has cost so far.
 pub(super) struct ArbOs<'c, 'a> {
     pub(super) context: &'c mut Context<'a>,
     pub(super) version: u64,
@@ -140,13 +142,13 @@ impl<'c, 'a> ArbOs<'c, 'a> {
         self.set(slot, U256::from(value))
     }
 
-    /// Adds to a word, and returns what it was.
+    /// Adds to a slot, and returns its previous value.
     pub(super) fn add(&mut self, slot: Slot, more: U256) -> Result<U256, ExecError> {
         let before = self.get(slot)?;
         self.set(slot, before.saturating_add(more)).map(|()| before)
     }
 
-    /// Counts a word up, and returns what it was.
+    /// Increments a slot, and returns its previous value.
     pub(super) fn increment(&mut self, slot: Slot) -> Result<u64, ExecError> {
         self.add(slot, U256::ONE).map(|before| before.wrapping_to())
     }

@@ -1,4 +1,4 @@
-//! The bytes of Arbitrum's own transaction types.
+//! The RLP encoding of Arbitrum's own transaction types.
 
 use alloy_primitives::{Address, B256, Bytes, U256, keccak256};
 use chaintape_history::{Encoding, Transaction, envelope};
@@ -7,32 +7,36 @@ use serde::de::DeserializeOwned;
 use super::ARBITRUM_ONE;
 use crate::ExecError;
 
-/// Ether from L1.
+/// The type of an ether deposit from L1.
 pub(super) const DEPOSIT: u8 = 0x64;
-/// Sent on L1 by an account, or by a contract.
+/// The type of a transaction that an account sent on L1. [`CONTRACT`] is the same for a contract.
 pub(super) const UNSIGNED: u8 = 0x65;
 pub(super) const CONTRACT: u8 = 0x66;
-/// A try at the call of a retryable ticket.
+/// The type of an attempt to redeem a retryable ticket.
 pub(super) const RETRY: u8 = 0x68;
 pub(super) const SUBMIT_RETRYABLE: u8 = 0x69;
-/// From ArbOS itself.
+/// The type of a transaction that ArbOS itself sends.
 pub(super) const INTERNAL: u8 = 0x6a;
 
-fn lacks(name: &str) -> ExecError {
+fn missing_field(name: &str) -> ExecError {
     ExecError::Unsupported(format!(
         "the node sent the transaction without a valid `{name}`"
     ))
 }
 
 fn field<T: DeserializeOwned>(tx: &Transaction, name: &str) -> Result<T, ExecError> {
-    tx.other.get(name).ok().flatten().ok_or_else(|| lacks(name))
+    tx.other
+        .get(name)
+        .ok()
+        .flatten()
+        .ok_or_else(|| missing_field(name))
 }
 
 fn fee_cap(tx: &Transaction) -> Result<U256, ExecError> {
     tx.max_fee_per_gas
         .or(tx.gas_price)
         .map(U256::from)
-        .ok_or_else(|| lacks("maxFeePerGas"))
+        .ok_or_else(|| missing_field("maxFeePerGas"))
 }
 
 fn recipient(to: &Option<Address>) -> &[u8] {
@@ -49,20 +53,20 @@ pub(super) struct Call {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Retry {
+pub(super) struct RetryTx {
     pub(super) call: Call,
     pub(super) ticket: B256,
-    /// How many tries came before.
+    /// The number of earlier attempts to redeem the ticket.
     pub(super) nonce: u64,
     pub(super) gas: u64,
     pub(super) fee_cap: U256,
     pub(super) refund_to: Address,
-    /// What is refunded beyond this goes to the call's sender.
+    /// The most wei that `refund_to` gets back. Any further refund goes to the call's sender.
     pub(super) max_refund: U256,
     pub(super) submission_fee: U256,
 }
 
-impl Retry {
+impl RetryTx {
     pub(super) fn of(tx: &Transaction) -> Result<Self, ExecError> {
         Ok(Self {
             call: Call {
@@ -72,7 +76,7 @@ impl Retry {
                 data: tx.input.clone(),
             },
             ticket: field(tx, "ticketId")?,
-            nonce: tx.nonce.ok_or_else(|| lacks("nonce"))?.to(),
+            nonce: tx.nonce.ok_or_else(|| missing_field("nonce"))?.to(),
             gas: tx.gas,
             fee_cap: fee_cap(tx)?,
             refund_to: field(tx, "refundTo")?,
@@ -82,38 +86,22 @@ impl Retry {
     }
 
     fn encoded(&self) -> Vec<u8> {
-        let Self {
-            call:
-                Call {
-                    from,
-                    to,
-                    value,
-                    data,
-                },
-            ticket,
-            nonce,
-            gas,
-            fee_cap,
-            refund_to,
-            max_refund,
-            submission_fee,
-        } = self;
-        let to = &recipient(to);
+        let call = &self.call;
         envelope(
             RETRY,
             &[
                 &ARBITRUM_ONE,
-                nonce,
-                from,
-                fee_cap,
-                gas,
-                to,
-                value,
-                data,
-                ticket,
-                refund_to,
-                max_refund,
-                submission_fee,
+                &self.nonce,
+                &call.from,
+                &self.fee_cap,
+                &self.gas,
+                &recipient(&call.to),
+                &call.value,
+                &call.data,
+                &self.ticket,
+                &self.refund_to,
+                &self.max_refund,
+                &self.submission_fee,
             ],
         )
     }
@@ -124,7 +112,7 @@ impl Retry {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Submission {
+pub(super) struct SubmitRetryableTx {
     pub(super) call: Call,
     request: B256,
     pub(super) l1_base_fee: U256,
@@ -136,7 +124,7 @@ pub(super) struct Submission {
     pub(super) refund_to: Address,
 }
 
-impl Submission {
+impl SubmitRetryableTx {
     pub(super) fn of(tx: &Transaction) -> Result<Self, ExecError> {
         let to = field(tx, "retryTo").ok();
         let data = field(tx, "retryData").unwrap_or_default();
@@ -159,49 +147,28 @@ impl Submission {
     }
 
     fn encoded(&self) -> Vec<u8> {
-        let Self {
-            call:
-                Call {
-                    from,
-                    to,
-                    value,
-                    data,
-                },
-            request,
-            l1_base_fee,
-            deposit,
-            gas,
-            fee_cap,
-            ..
-        } = self;
-        let to = &recipient(to);
-        let Self {
-            beneficiary,
-            max_submission_fee,
-            refund_to,
-            ..
-        } = self;
+        let call = &self.call;
         envelope(
             SUBMIT_RETRYABLE,
             &[
                 &ARBITRUM_ONE,
-                request,
-                from,
-                l1_base_fee,
-                deposit,
-                fee_cap,
-                gas,
-                to,
-                value,
-                beneficiary,
-                max_submission_fee,
-                refund_to,
-                data,
+                &self.request,
+                &call.from,
+                &self.l1_base_fee,
+                &self.deposit,
+                &self.fee_cap,
+                &self.gas,
+                &recipient(&call.to),
+                &call.value,
+                &self.beneficiary,
+                &self.max_submission_fee,
+                &self.refund_to,
+                &call.data,
             ],
         )
     }
 
-    /// The id of its ticket.
+    /// The transaction's hash, which is also its ticket's id.
     pub(super) fn hash(&self) -> B256 {
         keccak256(self.encoded())
     }
@@ -249,8 +216,8 @@ impl Encoding for ArbitrumEncoding {
                     input,
                 ],
             ),
-            RETRY => Retry::of(tx).ok()?.encoded(),
-            SUBMIT_RETRYABLE => Submission::of(tx).ok()?.encoded(),
+            RETRY => RetryTx::of(tx).ok()?.encoded(),
+            SUBMIT_RETRYABLE => SubmitRetryableTx::of(tx).ok()?.encoded(),
             INTERNAL => envelope(INTERNAL, &[chain, input]),
             _ => tx.signed_bytes()?,
         })

@@ -1,6 +1,7 @@
-//! The transactions that run code, and what they pay.
+//! Executing Arbitrum's transactions that run code, and charging their fees.
 //!
-//! One that the sequencer has posted pays for its L1 data in gas. Tips are dropped unless the chain collects them.
+//! A transaction that the sequencer has posted pays for its L1 data in gas. Tips are dropped unless
+//! the chain collects them.
 
 use std::sync::Arc;
 
@@ -13,8 +14,8 @@ use revm::{
 };
 
 use super::{
-    arbos::{ArbOs, COLLECTS_TIPS, NETWORK_FEE_ACCOUNT, Space},
-    encoding::{CONTRACT, RETRY, Retry, UNSIGNED},
+    arbos::{ArbOs, COLLECTS_TIPS, NETWORK_FEE_ACCOUNT, Subspace},
+    encoding::{CONTRACT, RETRY, RetryTx, UNSIGNED},
     precompiles::ArbitrumEvm,
     pricing::{BLOCK_GAS_LIMIT, TRANSACTION_GAS_LIMIT, l2},
 };
@@ -24,14 +25,15 @@ use crate::{
 };
 
 const SEQUENCER: Address = address!("a4b000000000000000000073657175656e636572");
-/// The limit on a transaction's gas has never been this low, so it is not read for less.
+/// The chain's gas limit per transaction has never been this low, so smaller transactions need not
+/// load it.
 const GAS_BELOW_ANY_LIMIT: u64 = 16_000_000;
 
 struct ArbitrumFees {
     version: u64,
     l1_gas: u64,
     gas_limit: u64,
-    retry: Option<Retry>,
+    retry: Option<RetryTx>,
 }
 
 fn environment(tx: &Transaction) -> Result<TxEnv, ExecError> {
@@ -59,7 +61,7 @@ pub(super) fn run(
     let base_fee = u128::from(context.block.basefee);
     context.cfg.disable_nonce_check |= [CONTRACT, RETRY].contains(&tx.type_id());
     let mut arbos = ArbOs::open(context, evm.version);
-    if !(is_posted && evm.version >= 60 && arbos.number(Space::ROOT.at(COLLECTS_TIPS))? != 0) {
+    if !(is_posted && evm.version >= 60 && arbos.number(Subspace::ROOT.at(COLLECTS_TIPS))? != 0) {
         env.gas_price = env.gas_price.min(base_fee);
         env.gas_priority_fee = env.gas_priority_fee.map(|_| 0);
     }
@@ -89,7 +91,7 @@ pub(super) fn run(
         }))?;
     }
     if tx.type_id() == RETRY {
-        let retry = fees.retry.insert(Retry::of(tx)?);
+        let retry = fees.retry.insert(RetryTx::of(tx)?);
         arbos.begin_retry(retry, U256::from(env.gas_price))?;
         evm.retry = Some((retry.ticket, retry.refund_to));
     }
@@ -124,7 +126,7 @@ impl Fees for ArbitrumFees {
             let (infrastructure, share) = arbos.infrastructure_share(computed, total)?;
             mint(arbos.context, infrastructure, share)?;
             if total > share {
-                let network = arbos.address(Space::ROOT.at(NETWORK_FEE_ACCOUNT))?;
+                let network = arbos.address(Subspace::ROOT.at(NETWORK_FEE_ACCOUNT))?;
                 mint(arbos.context, network, total - share)?;
             }
             arbos.collect_l1_fee(price * U256::from(self.l1_gas))?;

@@ -1,8 +1,9 @@
 //! Arbitrum One, from ArbOS 10 on.
 //!
-//! Its operating system, ArbOS, keeps its state in the storage of one account, and changes that around and between the
-//! transactions of users. [`arbos`] reads and writes it, [`pricing`] and [`retryables`] are its two mechanisms, and
-//! [`precompiles`] is how contracts reach them. [`system`] has the transactions that run no code.
+//! Its operating system, ArbOS, keeps its state in the storage of one account, and changes that
+//! around and between the transactions of users. [`arbos`] reads and writes it, [`pricing`] and
+//! [`retryables`] are its two mechanisms, and [`precompiles`] is how contracts reach them.
+//! [`system`] has the transactions that run no code.
 
 mod arbos;
 mod encoding;
@@ -14,7 +15,6 @@ mod system;
 
 use std::sync::Arc;
 
-use alloy_eips::eip2935::HISTORY_STORAGE_ADDRESS;
 use alloy_primitives::{Address, B256, U256};
 use chaintape_history::{Block, Encoding, Header, Transaction};
 use revm::{context::result::ExecutionResult, primitives::hardfork::SpecId, state::EvmState};
@@ -23,13 +23,13 @@ use self::{
     encoding::{ArbitrumEncoding, DEPOSIT, INTERNAL, SUBMIT_RETRYABLE},
     precompiles::ArbitrumEvm,
 };
-use super::{ChainProfile, ethereum::system_call};
+use super::{ChainProfile, ethereum::store_parent_hash};
 use crate::{ExecError, Machine, Observer, Rules, RulesError, State};
 
 const ARBITRUM_ONE: u64 = 42_161;
 const FIRST_NITRO_BLOCK: u64 = 22_207_818;
 const VERSIONS: std::ops::RangeInclusive<u64> = 10..=61;
-/// About a minute.
+/// The blocks between two samples of state in a search, which is about a minute.
 const SAMPLING_INTERVAL: u64 = 256;
 
 #[derive(Debug, Clone)]
@@ -41,13 +41,15 @@ impl Arbitrum {
     }
 }
 
-/// A header's `mixHash` holds four numbers. The second is that of a block of Ethereum, and the third the version of ArbOS.
+/// Builds the EVM extension from a header. Its `mixHash` holds four numbers, of which the second is
+/// the L1 block number and the third the ArbOS version.
 fn evm_of(number: U256, mix_hash: B256) -> ArbitrumEvm {
     let [_, version, l1_block, _] = U256::from_be_bytes(mix_hash.0).into_limbs();
     ArbitrumEvm::new(version, number.wrapping_sub(U256::from(l1_block)))
 }
 
-/// The EVM of these rules, whose otherwise unused difficulty keeps the header's `mixHash`.
+/// Rebuilds the EVM extension from `rules`, whose otherwise unused difficulty holds the header's
+/// `mixHash`.
 fn evm_in(rules: &Rules) -> ArbitrumEvm {
     let mut evm = evm_of(rules.block.number, rules.block.difficulty.into());
     evm.number_offset = rules.block.number.wrapping_sub(rules.number_seen());
@@ -86,7 +88,7 @@ impl ChainProfile for Arbitrum {
         };
         let mut rules = Rules::new(fork, spec, ARBITRUM_ONE, header);
         rules.cfg.disable_eip7623 = true;
-        // A Stylus program starts with the byte that Ethereum reserves.
+        // A Stylus program starts with 0xef, which EIP-3541 forbids.
         rules.cfg.disable_eip3541 = evm.version >= 30;
         rules.block.prevrandao = Some(B256::with_last_byte(1));
         rules.block.difficulty = mix_hash.into();
@@ -118,15 +120,11 @@ impl ChainProfile for Arbitrum {
         if rules.spec() < SpecId::PRAGUE {
             return Ok(EvmState::default());
         }
-        Ok(
-            system_call(rules, state, HISTORY_STORAGE_ADDRESS, header.parent_hash)?
-                .into_iter()
-                .collect(),
-        )
+        store_parent_hash(header, rules, state)
     }
 
-    /// A batch posting report pays the poster and moves the price of L1 data. That is not modelled but read from the node,
-    /// which is exact since the report ends its block.
+    /// A batch posting report pays the poster and moves the price of L1 data. That is not modelled
+    /// but read from the node, which is exact since the report ends its block.
     fn changed_at_end(&self, block: &Block, _: &Rules) -> Option<Vec<Address>> {
         block
             .transactions

@@ -1,7 +1,8 @@
 //! The prices of gas and of L1 data.
 //!
-//! Used gas adds to a backlog that time pays off, and the base fee grows exponentially with that backlog. From ArbOS 50
-//! on there may be several backlogs, each with a target of its own. L1 data is counted in units of compressed size.
+//! Used gas adds to a backlog that time pays off, and the base fee grows exponentially with that
+//! backlog. From ArbOS 50 on there may be several backlogs, each with a target of its own. L1 data
+//! is counted in units of compressed size.
 
 use alloy_primitives::{Address, U256, address};
 use brotli::enc::{
@@ -9,10 +10,12 @@ use brotli::enc::{
     encode::{BrotliEncoderMaxCompressedSize, BrotliEncoderOperation, BrotliEncoderStateStruct},
 };
 
-use super::arbos::{ArbOs, BROTLI_LEVEL, INFRA_FEE_ACCOUNT, L1_PRICING, L2_PRICING, Slot, Space};
+use super::arbos::{
+    ArbOs, BROTLI_LEVEL, INFRA_FEE_ACCOUNT, L1_PRICING, L2_PRICING, Slot, Subspace,
+};
 use crate::{ExecError, fees::mint};
 
-/// The words of L2 pricing.
+/// The offsets within the L2 pricing subspace start here.
 pub(super) const SPEED_LIMIT: u64 = 0;
 pub(super) const BLOCK_GAS_LIMIT: u64 = 1;
 const BASE_FEE: u64 = 2;
@@ -22,13 +25,13 @@ pub(super) const INERTIA: u64 = 5;
 pub(super) const TOLERANCE: u64 = 6;
 pub(super) const TRANSACTION_GAS_LIMIT: u64 = 7;
 
-/// The words of one backlog with its own target.
+/// The offsets within a gas constraint, which is a backlog with its own target, start here.
 const CONSTRAINT_TARGET: u64 = 0;
 const CONSTRAINT_WINDOW: u64 = 1;
 const CONSTRAINT_BACKLOG: u64 = 2;
 const MAX_CONSTRAINTS: u64 = 64;
 
-/// The words of L1 pricing.
+/// The offsets within the L1 pricing subspace start here.
 const UNITS_SINCE_UPDATE: u64 = 6;
 pub(super) const PRICE_PER_UNIT: u64 = 7;
 pub(super) const L1_FEES_AVAILABLE: u64 = 11;
@@ -38,17 +41,19 @@ const L1_FEE_POOL: Address = address!("a4b00000000000000000000000000000000000f6"
 const BASIS_POINTS: u128 = 10_000;
 
 pub(super) fn l1(index: u64) -> Slot {
-    Space::of(L1_PRICING).at(index)
+    Subspace::of(L1_PRICING).at(index)
 }
 
 pub(super) fn l2(index: u64) -> Slot {
-    Space::of(L2_PRICING).at(index)
+    Subspace::of(L2_PRICING).at(index)
 }
 
-/// The size of the bytes under Brotli. They are given at once, since its fast levels compress each piece by itself.
+/// The Brotli-compressed size of `bytes`. They go to the encoder in one piece, since its fast
+/// levels compress each piece separately.
 fn compressed_size(bytes: &[u8], level: u64) -> usize {
     let mut encoder = BrotliEncoderStateStruct::new(StandardAlloc::default());
-    (encoder.params.quality, encoder.params.lgwin) = (level.min(11) as i32, 22);
+    encoder.params.quality = level.min(11) as i32;
+    encoder.params.lgwin = 22;
     let mut output = vec![0; BrotliEncoderMaxCompressedSize(bytes.len()) + 64];
     let mut unread = bytes.len();
     let mut read = 0;
@@ -78,8 +83,8 @@ fn exponential(x: u128) -> u128 {
 }
 
 impl ArbOs<'_, '_> {
-    fn constraints(&mut self) -> Result<Vec<Space>, ExecError> {
-        let list = Space::of(L2_PRICING).below(&[0]);
+    fn constraints(&mut self) -> Result<Vec<Subspace>, ExecError> {
+        let list = Subspace::of(L2_PRICING).below(&[0]);
         let count = if self.version >= 50 {
             self.number(list.at(0))?.min(MAX_CONSTRAINTS)
         } else {
@@ -90,7 +95,7 @@ impl ArbOs<'_, '_> {
             .collect())
     }
 
-    /// Gives each backlog the value that `change` makes of it.
+    /// Applies `change` to each gas backlog.
     pub(super) fn change_backlogs(&mut self, change: impl Fn(u64) -> u64) -> Result<(), ExecError> {
         let mut slots = Vec::from_iter(
             self.constraints()?
@@ -134,16 +139,17 @@ impl ArbOs<'_, '_> {
             exponent = excess * BASIS_POINTS
                 / u128::from(self.number(l2(INERTIA))?.saturating_mul(speed).max(1));
         }
-        let least = self.get(l2(MIN_BASE_FEE))?;
+        let min_base_fee = self.get(l2(MIN_BASE_FEE))?;
         self.set(
             l2(BASE_FEE),
-            least.saturating_mul(U256::from(exponential(exponent))) / U256::from(BASIS_POINTS),
+            min_base_fee.saturating_mul(U256::from(exponential(exponent)))
+                / U256::from(BASIS_POINTS),
         )
     }
 
     /// Counts a transaction's data, and returns what it costs to post on L1.
     pub(super) fn post(&mut self, signed: &[u8]) -> Result<U256, ExecError> {
-        let level = self.number(Space::ROOT.at(BROTLI_LEVEL))?;
+        let level = self.number(Subspace::ROOT.at(BROTLI_LEVEL))?;
         let units = U256::from(compressed_size(signed, level) as u64 * UNITS_PER_BYTE);
         self.add(l1(UNITS_SINCE_UPDATE), units)?;
         Ok(self.get(l1(PRICE_PER_UNIT))?.saturating_mul(units))
@@ -157,13 +163,14 @@ impl ArbOs<'_, '_> {
         Ok(())
     }
 
-    /// The account that is paid for running the chain, and its share of `total`: the least base fee for this much gas.
+    /// The infrastructure fee account, and its share of `total`, which is the minimum base fee for
+    /// this much gas.
     pub(super) fn infrastructure_share(
         &mut self,
         gas: u64,
         total: U256,
     ) -> Result<(Address, U256), ExecError> {
-        let account = self.address(Space::ROOT.at(INFRA_FEE_ACCOUNT))?;
+        let account = self.address(Subspace::ROOT.at(INFRA_FEE_ACCOUNT))?;
         let price = if account.is_zero() {
             U256::ZERO
         } else {

@@ -1,16 +1,18 @@
-//! Retryable tickets: calls that are sent and paid for on L1, and that anyone may try again for a week if they fail.
+//! Retryable tickets: calls that are sent and paid for on L1, and that anyone may try again for a
+//! week if they fail.
 //!
-//! A ticket's value waits in an escrow account. A queue of tickets by age lets each block remove two that have expired.
+//! A ticket's value waits in an escrow account. A queue of tickets by age lets each block remove
+//! two that have expired.
 
 use alloy_primitives::{Address, B256, U256, address, keccak256};
 use alloy_sol_types::sol;
 
 use super::{
     arbos::{
-        ArbOs, NETWORK_FEE_ACCOUNT, READ_GAS, RETRYABLES, Slot, Space, WRITE_GAS, event_gas, word,
-        words,
+        ArbOs, NETWORK_FEE_ACCOUNT, READ_GAS, RETRYABLES, Slot, Subspace, WRITE_GAS, event_gas,
+        word, words,
     },
-    encoding::{Call, Retry, Submission},
+    encoding::{Call, RetryTx, SubmitRetryableTx},
 };
 use crate::{
     ExecError,
@@ -30,10 +32,10 @@ sol! {
 pub(super) const ARB_RETRYABLE_TX: Address = address!("000000000000000000000000000000000000006e");
 pub(super) const LIFETIME: u64 = 7 * 24 * 60 * 60;
 const MIN_GAS: u64 = 21_000;
-/// What removing a ticket from the queue will cost.
+/// The gas that is charged in advance for removing a ticket from the queue.
 const REAPING_GAS: u64 = 58_000;
 
-/// The words of a ticket.
+/// The offsets within a ticket's subspace start here.
 const TRIES: u64 = 0;
 const FROM: u64 = 1;
 const TO: u64 = 2;
@@ -41,23 +43,24 @@ const VALUE: u64 = 3;
 const BENEFICIARY: u64 = 4;
 const TIMEOUT: u64 = 5;
 const EXTENSIONS: u64 = 6;
-/// In `TO`, for a call that creates a contract.
-const NOBODY: U256 = U256::ONE.wrapping_shl(255);
+/// The value at [`TO`] of a ticket that creates a contract.
+const NO_RECIPIENT: U256 = U256::ONE.wrapping_shl(255);
 
-/// The words of the queue that say where its ends are.
+/// The offset of the timeout queue's back index. Its front index follows.
 const QUEUE_BACK: u64 = 0;
 const QUEUE_FRONT: u64 = 1;
 
 fn queue(index: u64) -> Slot {
-    Space::of(RETRYABLES).below(&[0]).at(index)
+    Subspace::of(RETRYABLES).below(&[0]).at(index)
 }
 
-fn ticket(id: B256) -> Space {
-    Space::of(RETRYABLES).below(&id[..])
+fn ticket(id: B256) -> Subspace {
+    Subspace::of(RETRYABLES).below(&id[..])
 }
 
-/// Its length, its whole words, and then one word with the rest of it at the low end.
-fn calldata(id: B256) -> Space {
+/// The subspace of a ticket's calldata: the length, the whole words, and one word with the
+/// remaining bytes at its low end.
+fn calldata(id: B256) -> Subspace {
     ticket(id).below(&[1])
 }
 
@@ -72,7 +75,7 @@ fn take(funds: &mut U256, wanted: U256) -> U256 {
     taken
 }
 
-impl Retry {
+impl RetryTx {
     fn event(&self) -> RedeemScheduled {
         let Self {
             ticket,
@@ -113,7 +116,7 @@ impl ArbOs<'_, '_> {
         self.address(ticket(id).at(BENEFICIARY))
     }
 
-    /// How many words a live ticket is charged for.
+    /// The number of storage words that a ticket is charged for, or `None` unless it is live.
     pub(super) fn size(&mut self, id: B256) -> Result<Option<u64>, ExecError> {
         Ok(if self.is_live(id)? {
             Some(7 + self.number(calldata(id).at(0))?.div_ceil(32))
@@ -123,8 +126,8 @@ impl ArbOs<'_, '_> {
     }
 
     fn enqueue(&mut self, id: B256) -> Result<(), ExecError> {
-        let place = self.increment(queue(QUEUE_BACK))?;
-        self.set(queue(place), id.into())
+        let position = self.increment(queue(QUEUE_BACK))?;
+        self.set(queue(position), id.into())
     }
 
     fn create(
@@ -141,7 +144,7 @@ impl ArbOs<'_, '_> {
         let timeout = U256::from(self.now().saturating_add(LIFETIME));
         let fields = [
             (FROM, word(*from)),
-            (TO, to.map_or(NOBODY, word)),
+            (TO, to.map_or(NO_RECIPIENT, word)),
             (VALUE, *value),
             (BENEFICIARY, word(beneficiary)),
             (TIMEOUT, timeout),
@@ -168,7 +171,7 @@ impl ArbOs<'_, '_> {
         }
         Ok(Call {
             from,
-            to: (to != NOBODY).then(|| Address::from_word(to.into())),
+            to: (to != NO_RECIPIENT).then(|| Address::from_word(to.into())),
             value,
             data: data.into(),
         })
@@ -209,7 +212,8 @@ impl ArbOs<'_, '_> {
         }
     }
 
-    /// Adds a week to a live ticket, and returns its new timeout unless it has more than a week left.
+    /// Adds a week to a live ticket, and returns its new timeout unless it has more than a week
+    /// left.
     pub(super) fn keep_alive(&mut self, id: B256, size: u64) -> Result<Option<u64>, ExecError> {
         self.charge(
             size.saturating_mul(WRITE_GAS / 100)
@@ -233,7 +237,8 @@ impl ArbOs<'_, '_> {
         Ok(Some(timeout))
     }
 
-    /// Schedules a try at a live ticket with the rest of the call's gas, and returns its hash unless that is too little.
+    /// Schedules a retry of a live ticket with the rest of the call's gas. Returns the retry's
+    /// hash, or `None` if too little gas is left.
     pub(super) fn redeem(
         &mut self,
         id: B256,
@@ -248,7 +253,7 @@ impl ArbOs<'_, '_> {
         let fee_cap = self.base_fee();
         let max_refund = U256::MAX;
         let submission_fee = U256::ZERO;
-        let mut retry = Retry {
+        let mut retry = RetryTx {
             call,
             ticket: id,
             nonce,
@@ -269,14 +274,14 @@ impl ArbOs<'_, '_> {
         retry.gas = gas;
         self.emit(ARB_RETRYABLE_TX, &retry.event());
         self.charge(gas);
-        // The try will add what it really uses.
+        // The donated gas leaves the backlog, since the retry adds what it really uses.
         self.change_backlogs(|backlog| backlog.saturating_sub(gas))?;
         Ok(Some(retry.hash()))
     }
 
-    /// The two accounts that are paid `price` for this much of a ticket's gas, each with its share.
+    /// Splits the cost of a ticket's gas between the infrastructure and network fee accounts.
     fn shares(&mut self, gas: u64, price: U256) -> Result<[(Address, U256); 2], ExecError> {
-        let network = self.address(Space::ROOT.at(NETWORK_FEE_ACCOUNT))?;
+        let network = self.address(Subspace::ROOT.at(NETWORK_FEE_ACCOUNT))?;
         let total = price * U256::from(gas);
         let infrastructure = if self.version >= 11 {
             self.infrastructure_share(gas, total)?
@@ -286,9 +291,13 @@ impl ArbOs<'_, '_> {
         Ok([infrastructure, (network, total - infrastructure.1)])
     }
 
-    /// Makes a ticket and schedules its first try. Returns the gas that is bought for that, or `None` if it fails.
-    pub(super) fn submit(&mut self, submission: &Submission) -> Result<Option<u64>, ExecError> {
-        let Submission {
+    /// Creates a ticket and schedules its first retry. Returns the gas bought for that, or `None`
+    /// if the submission fails.
+    pub(super) fn submit(
+        &mut self,
+        submission: &SubmitRetryableTx,
+    ) -> Result<Option<u64>, ExecError> {
+        let SubmitRetryableTx {
             ref call,
             l1_base_fee,
             deposit,
@@ -301,7 +310,7 @@ impl ArbOs<'_, '_> {
         let id = submission.hash();
         let from = call.from;
         let base_fee = self.base_fee();
-        let network = self.address(Space::ROOT.at(NETWORK_FEE_ACCOUNT))?;
+        let network = self.address(Subspace::ROOT.at(NETWORK_FEE_ACCOUNT))?;
         let fee = l1_base_fee.saturating_mul(U256::from(1400 + 6 * call.data.len()));
         mint(self.context, from, deposit)?;
         if self.balance(from)? < max_submission_fee || max_submission_fee < fee {
@@ -323,10 +332,10 @@ impl ArbOs<'_, '_> {
         self.create(id, call, submission.beneficiary)?;
         self.emit(ARB_RETRYABLE_TX, &TicketCreated { ticket: id });
 
-        let most = fee_cap.saturating_mul(U256::from(gas));
-        if self.balance(from)? < most || gas < MIN_GAS || fee_cap < base_fee {
+        let max_gas_cost = fee_cap.saturating_mul(U256::from(gas));
+        if self.balance(from)? < max_gas_cost || gas < MIN_GAS || fee_cap < base_fee {
             return self
-                .transfer(from, refund_to, take(&mut refundable, most))
+                .transfer(from, refund_to, take(&mut refundable, max_gas_cost))
                 .map(|_| Some(0));
         }
         for (account, share) in self.shares(gas, base_fee)? {
@@ -334,10 +343,10 @@ impl ArbOs<'_, '_> {
         }
         let cost = base_fee * U256::from(gas);
         withheld += take(&mut refundable, cost);
-        self.transfer(from, refund_to, take(&mut refundable, most - cost))?;
+        self.transfer(from, refund_to, take(&mut refundable, max_gas_cost - cost))?;
         let nonce = self.increment(ticket(id).at(TRIES))?;
         let max_refund = refundable + withheld;
-        let retry = Retry {
+        let retry = RetryTx {
             call: call.clone(),
             ticket: id,
             nonce,
@@ -351,12 +360,12 @@ impl ArbOs<'_, '_> {
         Ok(Some(gas))
     }
 
-    /// Gives the sender the call's value, and the money for gas that has been paid for already.
+    /// Before a retry, credits the sender with the escrowed value and the cost of the prepaid gas.
     pub(super) fn begin_retry(
         &mut self,
-        Retry {
+        RetryTx {
             call, ticket, gas, ..
-        }: &Retry,
+        }: &RetryTx,
         price: U256,
     ) -> Result<(), ExecError> {
         if !self.is_live(*ticket)? || !self.transfer(escrow(*ticket), call.from, call.value)? {
@@ -365,15 +374,16 @@ impl ArbOs<'_, '_> {
         mint(self.context, call.from, price * U256::from(*gas))
     }
 
-    /// Refunds unused gas from those who were paid for it, and removes the ticket if its call has succeeded.
+    /// After a retry, refunds unused gas from the fee accounts, and deletes the ticket if its call
+    /// succeeded.
     pub(super) fn end_retry(
         &mut self,
-        retry: &Retry,
+        retry: &RetryTx,
         price: U256,
         used: u64,
         has_succeeded: bool,
     ) -> Result<(), ExecError> {
-        let Retry {
+        let RetryTx {
             ref call,
             ticket,
             gas,
@@ -393,7 +403,7 @@ impl ArbOs<'_, '_> {
             [infrastructure, network].map(|(payer, wei)| (payer, wei, take(&mut max_refund, wei))),
         );
         for (payer, wei, to_donor) in refunds {
-            // A payer that has too little pays nothing.
+            // A fee account with too little ether refunds nothing.
             self.transfer(payer, refund_to, to_donor)?;
             self.transfer(payer, call.from, wei - to_donor)?;
         }

@@ -1,4 +1,5 @@
-//! The transactions that ArbOS carries out itself: its own, deposits, and the submissions of retryable tickets.
+//! The transactions that ArbOS carries out itself: its own, deposits, and the submissions of
+//! retryable tickets.
 
 use std::sync::Arc;
 
@@ -14,8 +15,8 @@ use revm::{
 };
 
 use super::{
-    arbos::{ArbOs, L1_BLOCKS, STYLUS, Slot, Space, VERSION},
-    encoding::{DEPOSIT, SUBMIT_RETRYABLE, Submission},
+    arbos::{ArbOs, L1_BLOCKS, STYLUS, Slot, Subspace, VERSION},
+    encoding::{DEPOSIT, SUBMIT_RETRYABLE, SubmitRetryableTx},
     precompiles::ArbitrumEvm,
     pricing::{TRANSACTION_GAS_LIMIT, l2},
 };
@@ -30,9 +31,9 @@ sol! {
 const L1_HASHES: u64 = 256;
 const TICKETS_REAPED_IN_A_BLOCK: usize = 2;
 
-/// Where ArbOS keeps the hash that stands for a recent block of Ethereum.
+/// The slot of the hash that stands in for a recent L1 block's.
 pub(super) fn l1_hash(number: u64) -> Slot {
-    Space::of(L1_BLOCKS).at(1 + number % L1_HASHES)
+    Subspace::of(L1_BLOCKS).at(1 + number % L1_HASHES)
 }
 
 pub(super) fn is_batch_report(tx: &Transaction) -> bool {
@@ -47,9 +48,10 @@ pub(super) fn is_batch_report(tx: &Transaction) -> bool {
 }
 
 impl ArbOs<'_, '_> {
-    /// Moves on to a block of Ethereum. The one before it gets the parent's hash, and any that were skipped a hash of that.
-    fn reach(&mut self, l1_block: u64) -> Result<(), ExecError> {
-        let current = Space::of(L1_BLOCKS).at(0);
+    /// Advances to a new L1 block number. The L1 block before it gets the hash of the L2 parent,
+    /// and skipped ones get hashes derived from that.
+    fn record_l1_block(&mut self, l1_block: u64) -> Result<(), ExecError> {
+        let current = Subspace::of(L1_BLOCKS).at(0);
         let known = self.number(current)?;
         let last = l1_block.saturating_sub(1);
         if l1_block <= known {
@@ -84,7 +86,8 @@ impl ArbOs<'_, '_> {
                 self.version
             )));
         }
-        // The code of a new precompile is one invalid opcode, so that Solidity takes it for a contract.
+        // The code of a new precompile is one invalid opcode, so that Solidity takes it for a
+        // contract.
         let native_token_manager = Address::with_last_byte(0x73);
         self.context
             .journaled_state
@@ -93,21 +96,21 @@ impl ArbOs<'_, '_> {
             .journaled_state
             .set_code(native_token_manager, bytecode(bytes!("fe")));
         // The stack of Stylus is capped at 22,000, in the sixth to ninth bytes of its parameters.
-        let parameters = Space::of(STYLUS).below(&[0]).at(0);
+        let parameters = Subspace::of(STYLUS).below(&[0]).at(0);
         let mut packed = self.get(parameters)?.to_be_bytes::<32>();
         let depth = U256::from_be_slice(&packed[5..9]).to::<u32>().min(22_000);
         packed[5..9].copy_from_slice(&depth.to_be_bytes());
         self.set(parameters, U256::from_be_bytes(packed))?;
         self.set_number(l2(TRANSACTION_GAS_LIMIT), 32_000_000)?;
-        self.set_number(Space::ROOT.at(VERSION), to)
+        self.set_number(Subspace::ROOT.at(VERSION), to)
     }
 
     fn start_block(&mut self, input: &[u8]) -> Result<(), ExecError> {
         let start = startBlockCall::abi_decode(input)
             .map_err(|_| unmodelled("an internal transaction of a new kind"))?;
-        let stored = self.number(Space::ROOT.at(VERSION))?;
+        let stored = self.number(Subspace::ROOT.at(VERSION))?;
         let of_header = std::mem::replace(&mut self.version, stored);
-        self.reach(start.l1_block)?;
+        self.record_l1_block(start.l1_block)?;
         (0..TICKETS_REAPED_IN_A_BLOCK).try_for_each(|_| self.reap())?;
         self.update_base_fee(start.seconds)?;
         if stored == of_header {
@@ -127,7 +130,7 @@ pub(super) fn run(
     let mut arbos = ArbOs::open(context, evm.version);
     let gas_used = match tx.type_id() {
         DEPOSIT => mint(arbos.context, tx.from, tx.value).map(|()| Some(0))?,
-        SUBMIT_RETRYABLE => arbos.submit(&Submission::of(tx)?)?,
+        SUBMIT_RETRYABLE => arbos.submit(&SubmitRetryableTx::of(tx)?)?,
         _ if is_batch_report(tx) => Some(0),
         _ => arbos.start_block(&tx.input).map(|()| Some(0))?,
     };

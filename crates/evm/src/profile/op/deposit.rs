@@ -1,10 +1,10 @@
-//! Deposits, which have paid on L1.
+//! Executing OP-stack deposit transactions, which have paid on L1.
 
-use alloy_primitives::{TxKind, U256};
+use alloy_primitives::U256;
 use chaintape_history::Transaction;
 use revm::{
     context::{
-        JournalTr, TxEnv,
+        JournalTr,
         result::{ExecutionResult, HaltReason, ResultGas},
     },
     context_interface::journaled_state::account::JournaledAccountTr,
@@ -13,6 +13,7 @@ use revm::{
 use crate::{
     ExecError, Machine,
     fees::{Prepaid, mint},
+    profile::transaction::l1_tx_env,
 };
 
 pub(super) fn run(
@@ -24,37 +25,23 @@ pub(super) fn run(
         .map_err(|_| ExecError::Unsupported("the deposit's `mint` is not a number".into()))?
         .unwrap_or_default();
     let context = machine.context();
-    (
-        context.cfg.disable_base_fee,
-        context.cfg.disable_nonce_check,
-    ) = (true, true);
+    context.cfg.disable_base_fee = true;
+    context.cfg.disable_nonce_check = true;
     mint(context, tx.from, minted)?;
-    let kind = tx.to.map_or(TxKind::Create, TxKind::Call);
-    let caller = tx.from;
-    let gas_limit = tx.gas;
-    let value = tx.value;
-    let data = tx.input.clone();
-    let env = TxEnv {
-        caller,
-        gas_limit,
-        kind,
-        value,
-        data,
-        chain_id: None,
-        ..TxEnv::default()
+    let fees = Prepaid {
+        gives_refunds: true,
     };
-    match machine.transact_with(
-        env,
-        &Prepaid {
-            gives_refunds: true,
-        },
-    ) {
-        // A deposit is in the block even if it is invalid. It then keeps what it minted, and uses all its gas.
+    match machine.transact_with(l1_tx_env(tx), &fees) {
+        // A deposit is in the block even if it is invalid. It then keeps what it minted, and uses
+        // all its gas.
         Err(ExecError::Invalid(_)) => {
-            let mut sender = machine.context().journaled_state.load_account_mut(caller)?;
+            let mut sender = machine
+                .context()
+                .journaled_state
+                .load_account_mut(tx.from)?;
             sender.data.incr_balance(minted);
             sender.data.bump_nonce();
-            let gas = ResultGas::default().with_total_gas_spent(gas_limit);
+            let gas = ResultGas::default().with_total_gas_spent(tx.gas);
             Ok(ExecutionResult::Halt {
                 reason: HaltReason::OutOfFunds,
                 gas,

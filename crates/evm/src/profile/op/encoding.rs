@@ -1,10 +1,10 @@
-//! The bytes of deposits and their receipts.
+//! The RLP encoding of deposit transactions and their receipts.
 
 use alloy_primitives::{B256, U64, U256};
 use chaintape_history::{Encoding, Header, Receipt, Transaction, envelope};
 
 pub(super) const DEPOSIT: u8 = 0x7e;
-/// Lagoon's list of a block's gas refunds.
+/// The type of Lagoon's post-execution transaction, which lists a block's gas refunds.
 pub(super) const POST_EXECUTION: u8 = 0x7d;
 
 pub(super) struct OpEncoding;
@@ -37,7 +37,7 @@ impl Encoding for OpEncoding {
             .unwrap_or_default()
     }
 
-    /// From Isthmus on, that field holds the storage root of the message passer.
+    /// From Isthmus on, `withdrawalsRoot` holds the storage root of the message passer.
     fn has_withdrawals(&self) -> bool {
         false
     }

@@ -1,10 +1,10 @@
 //! The size that FastLZ, at level 1, compresses bytes to. Since Fjord the L1 fee depends on it.
 
 const WINDOW: usize = 8192;
-/// No match begins in this many last bytes.
+/// The number of trailing bytes in which no match begins.
 const TAIL: usize = 13;
 
-/// A run of up to 32 literal bytes takes one more.
+/// The encoded size of literal bytes. Each run of up to 32 takes one more byte.
 fn literal_size(length: usize) -> usize {
     length + length.div_ceil(32)
 }

@@ -1,4 +1,4 @@
-//! What a transaction pays besides its gas, by the values in the `L1Block` contract.
+//! The OP stack's L1 data fee and operator fee, computed from the `L1Block` contract's storage.
 
 use alloy_primitives::{Address, U256, address};
 use chaintape_history::Transaction;
@@ -16,7 +16,7 @@ const MILLION: U256 = U256::from_limbs([1_000_000, 0, 0, 0]);
 #[derive(Debug, Clone, Copy)]
 pub(super) struct OpFees {
     pub(super) l1: U256,
-    /// In millionths of a wei.
+    /// The operator fee per unit of gas, in millionths of a wei.
     operator_per_gas: U256,
     operator_constant: U256,
     gas_limit: u64,
@@ -52,7 +52,8 @@ impl OpFees {
                 .max(100_000_000);
             price.saturating_mul(U256::from(size)) / MILLION / MILLION
         } else if scalars.is_zero() && blob_fee.is_zero() {
-            // Also in the first block of Ecotone, which still sets only the older values.
+            // The first block of Ecotone takes this branch too, since it still sets only the older
+            // values.
             data_gas
                 .saturating_add(slot(5)?)
                 .saturating_mul(base_fee)

@@ -26,7 +26,7 @@ use crate::{
     Divergence, EvmExtension, ExecError, ForkChoice, Machine, Observer, Rules, RulesError, State,
 };
 
-/// The proxy to which the first block of Denim gives its code, and EIP-1967's slot for that.
+/// The proxy whose implementation is installed by the first block of Denim.
 const BASE_TIME: Address = address!("4200000000000000000000000000000000000030");
 const IMPLEMENTATION: U256 =
     uint!(0x360894a13ba1a3210667c828492db98dca3e2076cc3735a920a3ca505d382bbc_U256);
@@ -36,11 +36,12 @@ pub(super) struct OpStack {
     chain_id: u64,
     schedule: Schedule,
     provenance: Provenance,
-    /// This replaces the EVM's version and precompiles, and not the fees.
+    /// A fork that the user forced. It replaces the EVM version and the precompiles, but not the
+    /// fees.
     forced: Option<Hardfork>,
 }
 
-/// The EVM of a forced fork.
+/// The EVM extension under a forced fork, which changes nothing.
 #[derive(Debug)]
 struct Unextended;
 
@@ -69,7 +70,8 @@ impl OpStack {
         })
     }
 
-    /// `None` for the rules of a block that a dev node has mined, which are Ethereum's.
+    /// The OP-stack fork of these rules, or `None` for a block that a dev node mined under
+    /// Ethereum's.
     fn fork_of(&self, rules: &Rules) -> Option<Fork> {
         rules
             .extension
@@ -125,7 +127,7 @@ impl ChainProfile for OpStack {
     }
 
     fn rules_of(&self, block: &Block) -> Result<Rules, RulesError> {
-        // Each of the chain's own blocks begins with a deposit.
+        // Every real OP-stack block begins with a deposit, so one without was mined by a dev node.
         match block.transactions.first() {
             Some((tx, receipt))
                 if tx.type_id() == DEPOSIT || receipt.other.0.contains_key("l1Fee") =>
@@ -179,7 +181,8 @@ impl ChainProfile for OpStack {
                     output,
                 }
             }
-            // The fees are read past the journal, so that their slots stay cold for the transaction.
+            // The fee slots are read from `state` and not through the journal, so that they stay
+            // cold for the transaction.
             _ => machine.transact_with(Ethereum::tx_env(tx)?, &OpFees::of(fork, tx, state)?)?,
         };
         Ok((result, machine.finish()))

@@ -1,4 +1,4 @@
-//! Ethereum's precompiles with `P256VERIFY` and with limits on the input of four, and those that Base has added.
+//! The OP stack's precompiles: Ethereum's with `P256VERIFY` and input limits, and Base's own.
 
 use std::sync::OnceLock;
 
@@ -44,7 +44,7 @@ const NATIVE: [(Address, Fork, &str); 5] = [
         "the transaction context",
     ),
 ];
-/// An address that starts with this, and then a variant of 0 or 1, is a B20 token.
+/// The prefix of a B20 token's address. A variant byte of 0 or 1 follows it.
 const B20_PREFIX: [u8; 10] = [0xb2, 0, 0, 0, 0, 0, 0, 0, 0, 0];
 
 static LIMITED: [Precompile; 4] = [
@@ -68,7 +68,7 @@ fn at_most<const WHICH: usize, const BYTES: usize>(
     LIMITED[WHICH].execute(input, gas, reservoir)
 }
 
-/// In the order of [`LIMITED`].
+/// The size-limited versions of the precompiles in [`LIMITED`], in that order.
 fn limits(fork: Fork) -> Vec<PrecompileFn> {
     let bls_since_jovian: [PrecompileFn; 3] = [
         at_most::<1, 288_960>,
@@ -106,8 +106,8 @@ fn limits(fork: Fork) -> Vec<PrecompileFn> {
 }
 
 impl Fork {
-    /// Whether it is one of Base's own, from `first` on.
-    fn is_bases_since(self, first: Self) -> bool {
+    /// Whether this fork is one of Base's own, and no older than `first`.
+    fn is_base_fork_since(self, first: Self) -> bool {
         (first..=Self::Denim).contains(&self)
     }
 }
@@ -131,7 +131,7 @@ impl EvmExtension for Fork {
     fn warm_addresses(&self) -> Vec<Address> {
         NATIVE
             .iter()
-            .filter(|(_, since, _)| self.is_bases_since(*since))
+            .filter(|(_, since, _)| self.is_base_fork_since(*since))
             .map(|(address, ..)| *address)
             .collect()
     }
@@ -152,9 +152,9 @@ impl EvmExtension for Fork {
             .find(|(address, ..)| *address == called)
             .or(token)
         {
-            Some((_, since, name)) if self.is_bases_since(since) => Err(unmodelled(format_args!(
-                "{name} {called:#x}, a precompile of Base's {since:?} fork"
-            ))),
+            Some((_, since, name)) if self.is_base_fork_since(since) => Err(unmodelled(
+                format_args!("{name} {called:#x}, a precompile of Base's {since:?} fork"),
+            )),
             _ => Ok(None),
         }
     }

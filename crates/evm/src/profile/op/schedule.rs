@@ -7,7 +7,8 @@ use crate::{Hardfork, RulesError};
 
 const CHAINS: &str = include_str!("chains.csv");
 
-/// Oldest first. After Jovian, Base has Azul to Denim, and the others have Karst and Lagoon.
+/// The OP stack's forks, oldest first. After Jovian, Base has Azul to Denim, and the other chains
+/// have Karst and Lagoon.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fork {
     Regolith,
@@ -56,7 +57,7 @@ impl Fork {
 pub(super) struct Schedule {
     pub(super) name: &'static str,
     pub(super) first_block: u64,
-    /// Each with its first timestamp.
+    /// Each fork with its activation timestamp.
     forks: Vec<(Fork, u64)>,
 }
 

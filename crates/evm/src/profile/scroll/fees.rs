@@ -1,7 +1,8 @@
-//! The L1 fee, by the values in Scroll's gas oracle. One vault gets that and all of the gas money.
+//! Scroll's L1 data fee, computed from its gas oracle's storage. One vault receives it and all gas
+//! fees.
 //!
-//! A node that serves only what the EVM has read, as from a block's witness, has neither. The receipt's fee is then
-//! charged, and the vault is left as unknown as it was.
+//! A node that serves only the state which the EVM reads, as from a block's witness, has neither
+//! the oracle nor the vault. The fee in the receipt is then charged, and the vault is not touched.
 
 use std::io::{self, Write};
 
@@ -20,7 +21,7 @@ pub(super) const FEE_VAULT: Address = address!("53000000000000000000000000000000
 const ORACLE: Address = address!("5300000000000000000000000000000000000002");
 const PRECISION: U256 = U256::from_limbs([1_000_000_000, 0, 0, 0]);
 
-/// The oracle's slots.
+/// The gas oracle's storage slots start here.
 const L1_BASE_FEE: u8 = 1;
 const OVERHEAD: u8 = 2;
 const SCALAR: u8 = 3;
@@ -32,7 +33,7 @@ const PENALTY_FACTOR: u8 = 10;
 
 pub(super) struct L1Fee(pub(super) U256);
 
-/// The size of the bytes as Scroll's batches compress them, and never more than their own.
+/// The size of `bytes` as Scroll's batches compress them, capped at the uncompressed size.
 fn compressed_size(bytes: &[u8]) -> io::Result<usize> {
     let mut encoder = zstd::Encoder::new(Vec::new(), 0)?;
     encoder.set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Disable))?;
@@ -151,7 +152,8 @@ impl Fees for L1Fee {
 mod tests {
     use alloy_primitives::hex;
 
-    /// Scroll's nodes give this token transfer (0x7b681ce9…3179) a ratio of 1.387755102, which is 68 bytes to 49.
+    /// Scroll's nodes give this token transfer (0x7b681ce9…3179) a ratio of 1.387755102, which is
+    /// 68 bytes to 49.
     #[test]
     fn a_real_transfer_compresses_as_on_scroll() {
         let to = "687b50a70d33d71f9a82dd330b8c091e4d772508";

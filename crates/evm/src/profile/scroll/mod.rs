@@ -5,28 +5,26 @@ mod fees;
 
 use std::sync::Arc;
 
-use alloy_eips::eip2935::HISTORY_STORAGE_ADDRESS;
 use alloy_primitives::{Address, B256, Bytes, U64};
 use chaintape_history::{
     Block, Encoding, EthereumEncoding, Header, Receipt, Transaction, envelope,
 };
-use revm::{
-    context::{TxEnv, result::ExecutionResult},
-    primitives::hardfork::SpecId,
-    state::EvmState,
-};
+use revm::{context::result::ExecutionResult, primitives::hardfork::SpecId, state::EvmState};
 
 use self::{
     evm::ScrollEvm,
     fees::{FEE_VAULT, L1Fee},
 };
-use super::{ChainProfile, Ethereum, compare_l1_fee, ethereum::system_call, unmodelled};
+use super::{
+    ChainProfile, Ethereum, compare_l1_fee, ethereum::store_parent_hash, transaction::l1_tx_env,
+    unmodelled,
+};
 use crate::{Divergence, ExecError, Machine, Observer, Rules, RulesError, State, fees::Prepaid};
 
-/// A transaction that was sent, and paid for, on L1.
+/// The type of a transaction that was sent, and paid for, on L1.
 const L1_MESSAGE: u8 = 0x7e;
 
-/// Those that change execution, oldest first.
+/// Scroll's forks that change execution, oldest first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fork {
     Archimedes,
@@ -128,7 +126,7 @@ impl ChainProfile for Scroll {
 
     fn rules(&self, header: &Header) -> Result<Rules, RulesError> {
         let fork = self.fork_at(header.number, header.timestamp);
-        // Each is the oldest version that has all of the fork's opcodes and transaction types.
+        // Each fork maps to the oldest `SpecId` that has all its opcodes and transaction types.
         let spec = match fork {
             Fork::Archimedes | Fork::Bernoulli => SpecId::SHANGHAI,
             Fork::Curie => SpecId::CANCUN,
@@ -178,11 +176,7 @@ impl ChainProfile for Scroll {
         if self.fork_of(rules) < Fork::Feynman {
             return Ok(EvmState::default());
         }
-        Ok(
-            system_call(rules, state, HISTORY_STORAGE_ADDRESS, header.parent_hash)?
-                .into_iter()
-                .collect(),
-        )
+        store_parent_hash(header, rules, state)
     }
 
     fn changed_at_end(&self, _: &Block, _: &Rules) -> Option<Vec<Address>> {
@@ -203,30 +197,13 @@ impl ChainProfile for Scroll {
         let mut machine = Machine::new(rules, state, observer);
         let result = if tx.type_id() == L1_MESSAGE {
             let cfg = &mut machine.context().cfg;
-            (
-                cfg.disable_base_fee,
-                cfg.disable_nonce_check,
-                cfg.disable_eip7623,
-            ) = (true, true, true);
-            let caller = tx.from;
-            let gas_limit = tx.gas;
-            let value = tx.value;
-            let data = tx.input.clone();
-            let env = TxEnv {
-                caller,
-                gas_limit,
-                kind: tx.to.into(),
-                value,
-                data,
-                chain_id: None,
-                ..TxEnv::default()
+            cfg.disable_base_fee = true;
+            cfg.disable_nonce_check = true;
+            cfg.disable_eip7623 = true;
+            let fees = Prepaid {
+                gives_refunds: false,
             };
-            match machine.transact_with(
-                env,
-                &Prepaid {
-                    gives_refunds: false,
-                },
-            ) {
+            match machine.transact_with(l1_tx_env(tx), &fees) {
                 Err(ExecError::Invalid(reason)) => {
                     Err(unmodelled(format_args!("an invalid L1 message ({reason})")))
                 }

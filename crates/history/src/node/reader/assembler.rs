@@ -1,11 +1,12 @@
-//! Just enough of an assembler for the reader's programs, so that they can be read as text.
+//! A minimal EVM assembler, so that the bulk reader's programs can be written as text.
 //!
-//! A line is `label:`, `variable = expression` or an expression, and `;` starts a comment. An expression is a number, a
-//! variable, `@label`, or `opcode(arguments)` as in Yul. Each variable is a word of memory below [`VARIABLES_END`].
+//! A line is `label:`, `variable = expression` or an expression, and `;` starts a comment. An
+//! expression is a number, a variable, `@label`, or `opcode(arguments)` as in Yul. Each variable is
+//! a word of memory below [`VARIABLES_END`].
 
 use alloy_primitives::{Bytes, U256};
 
-/// Memory from here on is the program's own.
+/// The end of the variables' memory. A program may use everything from here on.
 pub(super) const VARIABLES_END: usize = 0x200;
 
 const MLOAD: u8 = 0x51;
@@ -13,7 +14,7 @@ const MSTORE: u8 = 0x52;
 const JUMPDEST: u8 = 0x5b;
 const PUSH1: u8 = 0x60;
 
-/// All are Frontier's, but for `extcodehash`.
+/// The opcodes that programs may use. All but `extcodehash` exist since Frontier.
 const OPCODES: &[(&str, u8)] = &[
     ("add", 0x01),
     ("mul", 0x02),
@@ -45,7 +46,7 @@ const OPCODES: &[(&str, u8)] = &[
     ("return", 0xf3),
 ];
 
-/// Never `PUSH0`, which is Shanghai's.
+/// Emits the shortest push of `value`. It never uses `PUSH0`, which needs Shanghai.
 fn push(code: &mut Vec<u8>, value: U256) {
     let length = value.byte_len().max(1);
     code.push(PUSH1 + (length - 1) as u8);
@@ -81,7 +82,8 @@ pub(super) fn assemble(source: &str) -> Bytes {
         let (variable, expression) = line
             .split_once(" = ")
             .map_or((None, line), |(name, rest)| (Some(name), rest));
-        // An opcode takes its first argument from the top of the stack, so a line read backwards is its code.
+        // An opcode takes its first argument from the top of the stack, so a line read backwards is
+        // its code.
         for word in expression
             .rsplit(['(', ')', ',', ' '])
             .filter(|word| !word.is_empty())

@@ -1,8 +1,11 @@
-//! Reading a whole round of state with one `eth_call`, by putting a reader over the accounts.
+//! The bulk reader, which reads a whole round of state with one `eth_call` and state overrides.
 //!
-//! An answer counts only if it is the reader's own, and whole. When a request fails, an empty one tells a node that
-//! refuses its size from a node that will not run the reader. The first gets smaller requests, and what the second
-//! leaves open goes to the other ways of reading.
+//! [`mod@plan`] packs the reads into requests, and [`program`] has the contracts that the node runs
+//! for them. A reply counts only if it is complete and ends with the program's marker.
+//!
+//! When a request fails, an empty one is sent to tell two cases apart. If that works, the node
+//! limits the size of calls, and gets the next smaller of [`SIZES`]. If it fails too, the node does
+//! not run the reader, and the remaining reads go to the other methods.
 
 mod assembler;
 mod plan;
@@ -17,58 +20,60 @@ use alloy_primitives::{Address, Bytes, U256, map::HashMap};
 use chaintape_core::{ErrorClass, RawJson};
 
 use self::{
-    plan::{Planned, SIZES, Unsent, plan},
-    program::{Found, Reply, Request, may_override, may_read},
+    plan::{PlannedRequest, SIZES, Unsent, plan},
+    program::{AccountReply, Reply, Request, may_override, may_read},
 };
 use super::{
-    offer::Offer,
-    round::{Line, Pending},
+    capability::Capability,
+    round::{Pending, StateRpc},
 };
 use crate::{
     Account, BlockId, HistoryError, KnownCode, Need, StateKey, StateValue, replies::decode,
 };
 
-/// A nonce is searched for up to here, which takes about a millisecond.
+/// The limit of the search for a nonce that gives a `CREATE` address. The search takes about a
+/// millisecond.
 const MAX_NONCE: u64 = 4096;
-/// A refusal may have been a bad moment, so a larger size is tried after this many round trips.
+/// The number of round trips after which a larger size is tried again, since a refusal may have
+/// been transient.
 const TRIPS_AT_ONE_SIZE: usize = 256;
 
 #[derive(Debug)]
-pub(super) struct Reader {
-    offer: Offer,
-    /// Which of the sizes the node is thought to take.
+pub(super) struct BulkReader {
+    capability: Capability,
+    /// The index in [`SIZES`] of the size that the node is thought to accept.
     size: AtomicUsize,
-    /// A slot has shown that overriding an account's code leaves the rest of it. Until then, zeros prove nothing.
+    /// Whether a non-zero slot has shown that overriding an account's code keeps its storage. Until
+    /// then, zeros prove nothing.
     keeps_accounts: AtomicBool,
     has_given_zeros: AtomicBool,
     trips: AtomicUsize,
 }
 
-impl Default for Reader {
+impl Default for BulkReader {
     fn default() -> Self {
-        let (size, keeps_accounts, has_given_zeros, trips) = Default::default();
         Self {
-            offer: Offer::new("eth_call with a reader over the accounts"),
-            size,
-            keeps_accounts,
-            has_given_zeros,
-            trips,
+            capability: Capability::new("eth_call with a reader over the accounts"),
+            size: Default::default(),
+            keeps_accounts: Default::default(),
+            has_given_zeros: Default::default(),
+            trips: Default::default(),
         }
     }
 }
 
 /// The reads of the state after one block.
 #[derive(Default)]
-struct Job {
-    /// What is still to be asked for.
-    open: BTreeSet<StateKey>,
+struct BlockReads {
+    /// The keys that are still to be requested.
+    unanswered: BTreeSet<StateKey>,
     unsent: Unsent,
-    /// The balances of the accounts whose code is unsent.
+    /// The balances of the accounts whose code has not arrived yet.
     balances: HashMap<Address, U256>,
     values: HashMap<StateKey, StateValue>,
 }
 
-fn suits(key: StateKey) -> bool {
+fn can_read(key: StateKey) -> bool {
     match key {
         StateKey::Account(address) => may_read(address),
         StateKey::Slot(address, _) | StateKey::Nonce(address) => may_override(address),
@@ -92,15 +97,15 @@ fn reply_to(
         })
 }
 
-impl Job {
+impl BlockReads {
     fn settle(&mut self, key: StateKey, value: Option<StateValue>) {
-        self.open.remove(&key);
+        self.unanswered.remove(&key);
         self.values.extend(value.map(|value| (key, value)));
     }
 
-    /// Leaves all of a request's keys to the other ways.
+    /// Leaves all of a request's keys to the other read methods.
     fn give_up(&mut self, request: &Request) {
-        self.open.retain(|key| match key {
+        self.unanswered.retain(|key| match key {
             StateKey::Account(address) => !request.accounts.contains(address),
             _ => key
                 .address()
@@ -108,13 +113,18 @@ impl Job {
         });
     }
 
-    fn take_accounts(&mut self, addresses: &[Address], found: Vec<Found>, known: &KnownCode) {
+    fn take_accounts(
+        &mut self,
+        addresses: &[Address],
+        found: Vec<AccountReply>,
+        known: &KnownCode,
+    ) {
         for (&address, found) in addresses.iter().zip(found) {
             let key = StateKey::Account(address);
             match found {
-                Found::Absent => self.settle(key, Some(StateValue::Account(None))),
-                Found::Empty => self.settle(key, None),
-                Found::Present {
+                AccountReply::Absent => self.settle(key, Some(StateValue::Account(None))),
+                AccountReply::Empty => self.settle(key, None),
+                AccountReply::Present {
                     balance,
                     size,
                     hash,
@@ -129,7 +139,7 @@ impl Job {
         for (address, (code_hash, _)) in &self.unsent {
             let key = StateKey::Account(*address);
             if let Some(code) = self
-                .open
+                .unanswered
                 .contains(&key)
                 .then(|| known.get(code_hash))
                 .flatten()
@@ -139,38 +149,46 @@ impl Job {
                     code_hash: *code_hash,
                     code,
                 };
-                self.open.remove(&key);
+                self.unanswered.remove(&key);
                 self.values.insert(key, StateValue::Account(Some(account)));
             }
         }
     }
 }
 
-impl Reader {
+impl BulkReader {
     pub(super) fn works(&self) -> bool {
-        self.offer.works()
+        self.capability.works()
             && (self.keeps_accounts.load(Ordering::Relaxed)
                 || !self.has_given_zeros.load(Ordering::Relaxed))
     }
 
-    /// Answers what it can of these reads.
-    pub(super) async fn read(&self, line: Line<'_>, reads: Vec<&mut Pending>, known: &KnownCode) {
-        let mut jobs = BTreeMap::<BlockId, Job>::new();
+    /// Answers as many of these reads as possible, and leaves the rest without a result.
+    pub(super) async fn read(
+        &self,
+        rpc: StateRpc<'_>,
+        reads: Vec<&mut Pending>,
+        known: &KnownCode,
+    ) {
+        let mut jobs = BTreeMap::<BlockId, BlockReads>::new();
         let suited = || {
             reads
                 .iter()
                 .map(|pending| pending.read)
-                .filter(|read| suits(read.key))
+                .filter(|read| can_read(read.key))
         };
         for read in suited().filter(|read| read.need != Need::Spare) {
-            jobs.entry(read.after).or_default().open.insert(read.key);
+            jobs.entry(read.after)
+                .or_default()
+                .unanswered
+                .insert(read.key);
         }
         for read in suited().filter(|read| read.need == Need::Spare) {
             jobs.get_mut(&read.after)
-                .map(|job| job.open.insert(read.key));
+                .map(|job| job.unanswered.insert(read.key));
         }
-        while jobs.values().any(|job| !job.open.is_empty())
-            && self.advance(line, &mut jobs, known).await
+        while jobs.values().any(|job| !job.unanswered.is_empty())
+            && self.advance(rpc, &mut jobs, known).await
         {}
         for pending in reads {
             pending.result = jobs
@@ -184,11 +202,11 @@ impl Reader {
     /// Makes one round trip, and returns whether another would get further.
     async fn advance(
         &self,
-        line: Line<'_>,
-        jobs: &mut BTreeMap<BlockId, Job>,
+        rpc: StateRpc<'_>,
+        jobs: &mut BTreeMap<BlockId, BlockReads>,
         known: &KnownCode,
     ) -> bool {
-        let Some(turn) = self.offer.turn().await else {
+        let Some(permit) = self.capability.permit().await else {
             return false;
         };
         if self.trips.fetch_add(1, Ordering::Relaxed) % TRIPS_AT_ONE_SIZE == TRIPS_AT_ONE_SIZE - 1 {
@@ -197,18 +215,21 @@ impl Reader {
                 Ordering::Relaxed,
             );
         }
-        let progress = |jobs: &BTreeMap<BlockId, Job>| {
-            Vec::from_iter(jobs.values().map(|job| (job.open.len(), job.unsent.len())))
+        let progress = |jobs: &BTreeMap<BlockId, BlockReads>| {
+            Vec::from_iter(
+                jobs.values()
+                    .map(|job| (job.unanswered.len(), job.unsent.len())),
+            )
         };
         let size = self.size.load(Ordering::Relaxed);
         let before = progress(jobs);
         let plans = jobs.iter().flat_map(|(&after, job)| {
-            plan(&job.open, SIZES[size], known, &job.unsent)
+            plan(&job.unanswered, SIZES[size], known, &job.unsent)
                 .into_iter()
                 .map(move |planned| (after, planned))
         });
-        let asked: Vec<(BlockId, Planned)> = plans
-            .take(if turn.is_probe() { 2 } else { usize::MAX })
+        let asked: Vec<(BlockId, PlannedRequest)> = plans
+            .take(if permit.is_probe() { 2 } else { usize::MAX })
             .collect();
         let calls: Vec<_> = asked
             .iter()
@@ -216,7 +237,7 @@ impl Reader {
             .collect();
         let replies: Vec<_> = asked
             .iter()
-            .zip(line.ask(&calls).await)
+            .zip(rpc.ask(&calls).await)
             .map(|((_, planned), result)| reply_to(&planned.request, result))
             .collect();
         let mut values = replies
@@ -245,16 +266,16 @@ impl Reader {
                 .is_some_and(|smaller| !planned.is_within(*smaller));
             let goes_again = match &error {
                 None => may_be_too_large,
-                Some(error) if error.is_about_the_block() => false,
+                Some(error) if error.is_block_error() => false,
                 Some(error)
                     if error.class() == Some(ErrorClass::MethodMissing) || !may_be_too_large =>
                 {
-                    self.offer.failed(error);
+                    self.capability.note_failure(error);
                     false
                 }
                 Some(_) => match is_too_large {
                     Some(is_too_large) => is_too_large,
-                    None => *is_too_large.insert(self.runs_at_all(line, after).await),
+                    None => *is_too_large.insert(self.runs_at_all(rpc, after).await),
                 },
             };
             if !goes_again {
@@ -269,25 +290,26 @@ impl Reader {
         progress(jobs) != before || self.size.load(Ordering::Relaxed) != size
     }
 
-    async fn runs_at_all(&self, line: Line<'_>, after: BlockId) -> bool {
+    async fn runs_at_all(&self, rpc: StateRpc<'_>, after: BlockId) -> bool {
         let empty = Request::default();
-        let result = line.ask(&[empty.call(after)]).await.pop();
+        let result = rpc.ask(&[empty.call(after)]).await.pop();
         result.is_some_and(|result| {
             reply_to(&empty, result)
-                .inspect_err(|error| self.offer.failed(error))
+                .inspect_err(|error| self.capability.note_failure(error))
                 .is_ok()
         })
     }
 
-    /// Takes a reply's values, and returns whether it had any. A storage reader that did not run is asked for again.
+    /// Takes the values of a reply, and returns whether it had any. Slots whose storage reader did
+    /// not finish stay open, to be requested again.
     fn take(
         &self,
-        job: &mut Job,
+        job: &mut BlockReads,
         request: &Request,
         Reply { accounts, groups }: Reply,
         known: &KnownCode,
     ) -> bool {
-        self.offer.worked();
+        self.capability.note_success();
         job.take_accounts(&request.accounts, accounts, known);
         let is_trusted = self.keeps_accounts.load(Ordering::Relaxed);
         self.has_given_zeros.fetch_or(

@@ -1,4 +1,4 @@
-//! Dealing the reads of one block out to as few requests as a node's limits allow.
+//! Packing the reads of one block into as few `eth_call`s as a node's limits allow, by first fit.
 
 use std::collections::BTreeSet;
 
@@ -10,16 +10,18 @@ use alloy_primitives::{
 use super::program::{ACCOUNT_BYTES, CREATE_GAS, GROUP_BYTES, GROUP_GAS, Request, SLOT_GAS};
 use crate::{KnownCode, StateKey};
 
-/// What one request may take.
+/// The size of a request, or a limit on it.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Size {
-    /// Of its answer.
+    /// The bytes of the reply.
     pub(super) bytes: usize,
-    /// Without that for the answer's memory, which is 11 million for the largest.
+    /// The gas, without the memory expansion for the reply. That is 11 million for the largest
+    /// size.
     pub(super) gas: usize,
 }
 
-/// The first suits every client's defaults but Erigon's, and the second those. A node that refuses one gets the next.
+/// The request sizes to try, largest first. The first fits every client's defaults but Erigon's,
+/// and the second fits Erigon's.
 pub(super) const SIZES: [Size; 4] = [
     Size {
         bytes: 2_000_000,
@@ -39,31 +41,31 @@ pub(super) const SIZES: [Size; 4] = [
     },
 ];
 
-/// To load, copy and hash the code of a large contract.
+/// The gas to load, copy and hash the code of a large contract.
 const ACCOUNT_GAS: usize = 12_000;
-/// Twice what Ethereum allows a contract so far.
-const LARGEST_CODE: usize = 49_152;
+/// The room that is planned for unknown code, which is twice the limit of EIP-170.
+const MAX_CODE_SIZE: usize = 49_152;
 
-/// The hash and size of the code that an account was found to have, and that was not sent.
+/// The code hash and size of each account whose code the node has not sent yet.
 pub(super) type Unsent = AddressMap<(B256, usize)>;
 
-/// A request, and what it takes at the least.
+/// A request, with the least size that it is known to need.
 #[derive(Default)]
-pub(super) struct Planned {
+pub(super) struct PlannedRequest {
     pub(super) request: Request,
     used: Size,
     accounts: AddressSet,
-    /// The bytes of the code that it is known to bring.
+    /// The bytes of code that the reply is known to hold.
     code: usize,
 }
 
-impl Planned {
-    /// Whether a node that takes `size` takes this request, however much code it brings.
+impl PlannedRequest {
+    /// Whether the request fits in `size`, however much code its reply holds.
     pub(super) fn is_within(&self, size: Size) -> bool {
         self.used.bytes - self.code + self.request.room <= size.bytes && self.used.gas <= size.gas
     }
 
-    /// What a key adds, or `None` if it cannot go with those that are there.
+    /// The size that a key adds, or `None` if it cannot share a request with the keys in this one.
     fn cost(&self, key: StateKey, code: usize) -> Option<Size> {
         let group = |address: Address, bytes, gas| match self.request.groups.contains_key(&address)
         {
@@ -97,7 +99,8 @@ impl Planned {
         else {
             return false;
         };
-        (self.used, self.code) = (total, self.code + code);
+        self.used = total;
+        self.code += code;
         match key {
             StateKey::Account(address) => {
                 self.accounts.insert(address);
@@ -126,22 +129,24 @@ impl Planned {
             ..
         } = &mut self.request;
         *room = (limit.bytes - (self.used.bytes - self.code))
-            .min(self.code.max(LARGEST_CODE * accounts.len()));
-        // Code that is asked for a second time is not to be held back for its hash's first bytes.
+            .min(self.code.max(MAX_CODE_SIZE * accounts.len()));
+        // A second request for code lists no known hashes, or a prefix collision could withhold it
+        // again.
         if !accounts.is_empty() && !accounts.iter().all(|address| unsent.contains_key(address)) {
             *hashes = known.likely_hashes(accounts);
         }
     }
 }
 
-/// Requests for these keys, of which accounts come first. Of accounts with the same unsent code, one is asked for.
+/// Packs `keys` into requests, accounts first. Of several accounts with the same unsent code, only
+/// one is requested.
 pub(super) fn plan(
     keys: &BTreeSet<StateKey>,
     limit: Size,
     known: &KnownCode,
     unsent: &Unsent,
-) -> Vec<Planned> {
-    let mut requests = Vec::<Planned>::new();
+) -> Vec<PlannedRequest> {
+    let mut requests = Vec::<PlannedRequest>::new();
     let mut coming = BTreeSet::new();
     for &key in keys {
         let code = match key {
@@ -158,7 +163,7 @@ pub(super) fn plan(
             .iter_mut()
             .any(|planned| planned.take(key, size, limit))
         {
-            let mut planned = Planned::default();
+            let mut planned = PlannedRequest::default();
             if planned.take(key, size, limit) {
                 requests.push(planned);
             }

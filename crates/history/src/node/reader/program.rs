@@ -1,16 +1,23 @@
-//! The programs that `eth_call` runs in place of real code, and the bytes that they take and give.
+//! The programs that the bulk reader runs with `eth_call`, and the encoding of their input and
+//! output.
 //!
-//! A dispatcher at a spare address reads each account's balance and code. Only an account's own code can read its
-//! storage, so a storage reader is put over each account whose slots are wanted, and the dispatcher calls it. That hides
-//! the real code, so one request never has an account among both. No opcode reads a nonce, but the address that `CREATE`
-//! gives derives from it.
+//! State overrides install three contracts:
+//!
+//! - The *dispatcher*, at an unused address, returns each account's balance, code size and code
+//!   hash. It adds the code itself while there is room, unless the caller listed the hash as known.
+//! - The *storage reader* replaces the code of each account whose slots are wanted, since only an
+//!   account's own code can read its storage. The dispatcher calls it. That hides the real code, so
+//!   one request never reads both an account and its slots. No opcode reads a nonce, so for that
+//!   the reader runs `CREATE`, and the caller searches for the nonce that gives the new address.
+//! - The *hasher* runs `EXTCODEHASH`, which tells an empty account from a missing one. It is a
+//!   contract of its own because the opcode is invalid before Constantinople.
 //!
 //! | Input | Output |
 //! |---|---|
 //! | the room for code, the end of the prefixes, the end of the accounts | |
-//! | 8 bytes of the hash of each code that need not be sent | |
+//! | an 8-byte hash prefix for each code that need not be sent | |
 //! | each account | balance, code size, code hash, length sent, code |
-//! | each group: account, gas, length, slots, whether to create, zero | values, created address, its marker |
+//! | each group: account, gas, length, slots, create flag, zero | values, created address, marker |
 //! | | the marker |
 
 use std::{collections::BTreeMap, sync::LazyLock};
@@ -19,22 +26,24 @@ use alloy_primitives::{Address, B256, Bytes, KECCAK256_EMPTY, U256, address, kec
 use serde_json::{Value, json};
 
 use super::assembler::{VARIABLES_END, assemble};
-use crate::{BlockId, node::anchor::StateCall};
+use crate::{BlockId, node::pinning::StateCall};
 
 // Nobody has the keys of these, and no chain has a precompile there.
 const SENDER: Address = address!("0x7a9ec4a1b0d1f00d5eadc0de0000000000000001");
 const DISPATCHER: Address = address!("0x7a9ec4a1b0d1f00d5eadc0de0000000000000002");
 const HASHER: Address = address!("0x7a9ec4a1b0d1f00d5eadc0de0000000000000003");
 
-/// Ends an answer. A node that ignores the overrides, or runs a precompile in their place, does not give it.
+/// The word that ends a reply. A node that ignores the overrides, or runs a precompile in their
+/// place, does not return it.
 const MARKER: U256 = U256::from_be_bytes(*b"chaintape has read all this here");
 
-/// The places in the dispatcher's table of hashes. Where two fall on one, a code is sent that need not be.
+/// The number of cells in the dispatcher's table of hash prefixes. A collision only means that
+/// known code is sent again.
 const CELLS: usize = 8192;
 
 pub(super) const ACCOUNT_BYTES: usize = 128;
 pub(super) const GROUP_BYTES: usize = 64;
-/// More than any fork so far charges.
+/// The gas allowed for reading one slot, which is more than any fork charges.
 pub(super) const SLOT_GAS: usize = 3_500;
 pub(super) const GROUP_GAS: usize = 20_000;
 pub(super) const CREATE_GAS: usize = 250_000;
@@ -121,28 +130,28 @@ static STORAGE_READER_CODE: LazyLock<Bytes> = LazyLock::new(|| {
 static HASHER_CODE: LazyLock<Bytes> =
     LazyLock::new(|| assemble("mstore(0, extcodehash(calldataload(0)))\nreturn(0, 32)"));
 
-/// What is wanted of one account's storage.
+/// The slots, and perhaps the nonce, that are wanted of one account.
 #[derive(Default)]
-pub(super) struct Group {
+pub(super) struct StorageRequest {
     pub(super) slots: Vec<U256>,
     pub(super) wants_nonce: bool,
 }
 
-/// One `eth_call`.
+/// The contents of one `eth_call`.
 #[derive(Default)]
 pub(super) struct Request {
     pub(super) accounts: Vec<Address>,
-    pub(super) groups: BTreeMap<Address, Group>,
+    pub(super) groups: BTreeMap<Address, StorageRequest>,
     /// The hashes of code that need not be sent.
     pub(super) known: Vec<B256>,
     /// The most bytes of code to send.
     pub(super) room: usize,
 }
 
-/// What the dispatcher says of an account.
-pub(super) enum Found {
+/// The dispatcher's reply for one account.
+pub(super) enum AccountReply {
     Absent,
-    /// It has no balance and no code, and only its nonce can tell whether it exists.
+    /// The account has no balance and no code, and only its nonce can tell whether it exists.
     Empty,
     Present {
         balance: U256,
@@ -152,44 +161,45 @@ pub(super) enum Found {
     },
 }
 
-/// What a storage reader says.
-pub(super) struct Storage {
+/// The storage reader's reply for one account.
+pub(super) struct StorageReply {
     pub(super) values: Vec<U256>,
     pub(super) created: Address,
 }
 
-/// The answer to a [`Request`], in its order. A group is `None` if its reader did not run to the end.
+/// The answer to a [`Request`], in its order. A group is `None` if its reader did not run to the
+/// end.
 pub(super) struct Reply {
-    pub(super) accounts: Vec<Found>,
-    pub(super) groups: Vec<Option<Storage>>,
+    pub(super) accounts: Vec<AccountReply>,
+    pub(super) groups: Vec<Option<StorageReply>>,
 }
 
 fn word(bytes: &mut &[u8]) -> Option<U256> {
     bytes.split_off(..32).map(U256::from_be_slice)
 }
 
-fn account(bytes: &mut &[u8]) -> Option<Found> {
+fn account(bytes: &mut &[u8]) -> Option<AccountReply> {
     let balance = word(bytes)?;
     let size = word(bytes)?.try_into().ok()?;
     let hash = B256::from(word(bytes)?);
     let sent = word(bytes)?.try_into().ok()?;
     let code = bytes.split_off(..sent)?;
     match (size, sent) {
-        (0, 0) if balance.is_zero() && hash.is_zero() => Some(Found::Absent),
-        (0, 0) if hash == KECCAK256_EMPTY => Some(Found::Present {
+        (0, 0) if balance.is_zero() && hash.is_zero() => Some(AccountReply::Absent),
+        (0, 0) if hash == KECCAK256_EMPTY => Some(AccountReply::Present {
             balance,
             size,
             hash,
             code: Some(Bytes::new()),
         }),
-        (0, 0) => Some(Found::Empty),
-        (_, 0) => Some(Found::Present {
+        (0, 0) => Some(AccountReply::Empty),
+        (_, 0) => Some(AccountReply::Present {
             balance,
             size,
             hash,
             code: None,
         }),
-        _ => (keccak256(code) == hash).then(|| Found::Present {
+        _ => (keccak256(code) == hash).then(|| AccountReply::Present {
             balance,
             size,
             hash,
@@ -211,8 +221,9 @@ impl Request {
         .concat();
         input.extend(self.known.iter().flat_map(|hash| &hash[..8]));
         input.extend(self.accounts.iter().flat_map(Address::into_word));
-        for (address, Group { slots, wants_nonce }) in &self.groups {
-            // Before EIP-150 a call fails if it asks for more gas than is left, and one that fails uses all it was given.
+        for (address, StorageRequest { slots, wants_nonce }) in &self.groups {
+            // Before EIP-150 a call fails if it asks for more gas than is left, and one that fails
+            // uses all it was given.
             let gas = GROUP_GAS + SLOT_GAS * slots.len() + CREATE_GAS * usize::from(*wants_nonce);
             input.extend(
                 [
@@ -244,7 +255,8 @@ impl Request {
         }
     }
 
-    /// `None` unless the output is, to its last byte, an answer of the dispatcher to this request.
+    /// Decodes the dispatcher's output. Returns `None` unless it is exactly a reply to this
+    /// request.
     pub(super) fn reply(&self, mut output: &[u8]) -> Option<Reply> {
         let bytes = &mut output;
         let accounts = self
@@ -252,7 +264,7 @@ impl Request {
             .iter()
             .map(|_| account(bytes))
             .collect::<Option<_>>()?;
-        let storage = |(address, group): (&Address, &Group)| {
+        let storage = |(address, group): (&Address, &StorageRequest)| {
             let values = group
                 .slots
                 .iter()
@@ -262,7 +274,7 @@ impl Request {
             let marker = word(bytes)?;
             Some(
                 (marker == MARKER ^ U256::from_be_slice(&address[..]))
-                    .then_some(Storage { values, created }),
+                    .then_some(StorageReply { values, created }),
             )
         };
         let groups = self.groups.iter().map(storage).collect::<Option<_>>()?;
@@ -270,7 +282,8 @@ impl Request {
     }
 }
 
-/// Whether a storage reader may take this account's place. Some nodes drop a precompile that is overridden.
+/// Whether the storage reader may replace this account's code. Some nodes drop a precompile that is
+/// overridden.
 pub(super) fn may_override(address: Address) -> bool {
     // Nitro refuses a call that overrides the account of ArbOS.
     address[..18] != [0; 18]
@@ -278,7 +291,7 @@ pub(super) fn may_override(address: Address) -> bool {
         && may_read(address)
 }
 
-/// Whether the call leaves this account as it is.
+/// Whether the account can be read, which those that the call itself uses cannot.
 pub(super) fn may_read(address: Address) -> bool {
     ![SENDER, DISPATCHER, HASHER].contains(&address)
 }
@@ -299,7 +312,7 @@ mod tests {
            #[test]
            fn an_answer_that_is_cut_or_padded_is_refused(code in vec(any::<u8>(), 1..80), cut in 0_usize..400, noise in vec(any::<u8>(), 1..40)) {
                let holder = Address::repeat_byte(7);
-               let groups = [(holder, Group { slots: vec![U256::ONE], wants_nonce: false })].into();
+               let groups = [(holder, StorageRequest { slots: vec![U256::ONE], wants_nonce: false })].into();
                let request = Request { accounts: vec![Address::repeat_byte(5)], groups, ..Request::default() };
                let words = |words: &[U256]| Vec::from_iter(words.iter().flat_map(U256::to_be_bytes::<32>));
     let size = U256::from(code.len());

@@ -15,7 +15,7 @@ use crate::{
         arbitrum::{
             arbos::{
                 ADDRESS_TABLE, ArbOs, INFRA_FEE_ACCOUNT, NATIVE_TOKEN_OWNERS, NETWORK_FEE_ACCOUNT,
-                OUTBOX, OWNERS, Slot, Space, WRITE_GAS, word,
+                OUTBOX, OWNERS, Slot, Subspace, WRITE_GAS, word,
             },
             pricing::{
                 BACKLOG, BLOCK_GAS_LIMIT, INERTIA, L1_FEES_AVAILABLE, MIN_BASE_FEE, PRICE_PER_UNIT,
@@ -45,9 +45,9 @@ const GAS_INFO: u8 = 0x6c;
 const RETRYABLE: u8 = 0x6e;
 const OWNER: u8 = 0x70;
 
-/// What is added to the address of a contract on L1.
+/// The offset that is added to an L1 contract's address to give its L2 alias.
 const ALIAS_OFFSET: U160 = uint!(0x1111000000000000000000000000000000001111_U160);
-/// The size that the prices of a plain transaction are given for.
+/// The transaction size that ArbGasInfo assumes for its per-transaction prices.
 const PLAIN_TRANSACTION_BYTES: u64 = 140;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,7 +59,7 @@ pub(super) enum Access {
 }
 
 pub(super) enum Revert {
-    /// With no data. Before ArbOS 11 this takes all of the call's gas.
+    /// A revert with no data. Before ArbOS 11 it consumes all of the call's gas.
     Plain,
     With(Vec<u8>),
     /// The transaction cannot be replayed.
@@ -96,7 +96,7 @@ impl Method {
     }
 }
 
-fn give(value: impl SolValue) -> Answer {
+fn abi_return(value: impl SolValue) -> Answer {
     Ok(value.abi_encode())
 }
 
@@ -114,21 +114,23 @@ pub(super) static METHODS: LazyLock<Vec<Method>> = LazyLock::new(|| {
     };
     vec![
         method(SYS, "arbBlockNumber()", View, |call| {
-            give(call.arbos.context.block.number)
+            abi_return(call.arbos.context.block.number)
         }),
         method(SYS, "arbBlockHash(uint256)", View, |call| call.block_hash()),
         method(SYS, "arbChainID()", View, |call| {
-            give(call.arbos.context.cfg.chain_id)
+            abi_return(call.arbos.context.cfg.chain_id)
         }),
         method(SYS, "arbOSVersion()", View, |call| {
-            give(55 + call.arbos.version)
+            abi_return(55 + call.arbos.version)
         }),
-        method(SYS, "getStorageGasAvailable()", View, |_| give(U256::ZERO)),
+        method(SYS, "getStorageGasAvailable()", View, |_| {
+            abi_return(U256::ZERO)
+        }),
         method(SYS, "isTopLevelCall()", View, |call| {
-            give(call.depth() <= 2)
+            abi_return(call.depth() <= 2)
         }),
         method(SYS, "wasMyCallersAddressAliased()", View, |call| {
-            give(call.evm.is_from_l1 && call.origin().map(|_| true)?)
+            abi_return(call.evm.is_from_l1 && call.origin().map(|_| true)?)
         }),
         method(SYS, "myCallersAddressWithoutAliasing()", View, |call| {
             let offset = if call.evm.is_from_l1 {
@@ -136,14 +138,14 @@ pub(super) static METHODS: LazyLock<Vec<Method>> = LazyLock::new(|| {
             } else {
                 U160::ZERO
             };
-            give(Address::from(call.origin()?.wrapping_sub(offset)))
+            abi_return(Address::from(call.origin()?.wrapping_sub(offset)))
         }),
         method(
             SYS,
             "mapL1SenderContractAddressToL2Alias(address,address)",
             Pure,
             |call| {
-                give(Address::from(
+                abi_return(Address::from(
                     U160::from_be_bytes(call.address().0.0).wrapping_add(ALIAS_OFFSET),
                 ))
             },
@@ -160,16 +162,16 @@ pub(super) static METHODS: LazyLock<Vec<Method>> = LazyLock::new(|| {
             )
         }),
         method(TABLE, "size()", View, |call| {
-            call.read(&[Space::of(ADDRESS_TABLE).at(0)])
+            call.read(&[Subspace::of(ADDRESS_TABLE).at(0)])
         }),
         method(TABLE, "addressExists(address)", View, |call| {
-            give(call.place_in_table()? > 0)
+            abi_return(call.table_position()? > 0)
         }),
         method(TABLE, "lookup(address)", View, |call| {
-            give(call.place_in_table()?.checked_sub(1).ok_or(Revert::Plain)?)
+            abi_return(call.table_position()?.checked_sub(1).ok_or(Revert::Plain)?)
         }),
         method(TABLE, "lookupIndex(uint256)", View, |call| {
-            let table = Space::of(ADDRESS_TABLE);
+            let table = Subspace::of(ADDRESS_TABLE);
             let index = u64::try_from(call.argument()).map_err(|_| Revert::Plain)?;
             if index >= call.arbos.number(table.at(0))? {
                 Err(Revert::Plain)
@@ -179,13 +181,13 @@ pub(super) static METHODS: LazyLock<Vec<Method>> = LazyLock::new(|| {
         }),
         method(TABLE, "register(address)", Write, |call| call.register()),
         method(OWNER_PUBLIC, "isChainOwner(address)", View, |call| {
-            give(call.arbos.is_owner(call.address())?)
+            abi_return(call.arbos.is_owner(call.address())?)
         }),
         method(OWNER_PUBLIC, "getNetworkFeeAccount()", View, |call| {
-            call.read(&[Space::ROOT.at(NETWORK_FEE_ACCOUNT)])
+            call.read(&[Subspace::ROOT.at(NETWORK_FEE_ACCOUNT)])
         }),
         method(OWNER_PUBLIC, "getInfraFeeAccount()", View, |call| {
-            call.read(&[Space::ROOT.at(INFRA_FEE_ACCOUNT)])
+            call.read(&[Subspace::ROOT.at(INFRA_FEE_ACCOUNT)])
         }),
         method(GAS_INFO, "getPricesInWei()", View, |call| {
             call.prices_in_wei()
@@ -194,10 +196,10 @@ pub(super) static METHODS: LazyLock<Vec<Method>> = LazyLock::new(|| {
             let data = call.data_prices()?;
             let base_fee = call.arbos.base_fee();
             let [transaction, byte] = data.map(|wei| wei.checked_div(base_fee).unwrap_or_default());
-            give([transaction, byte, U256::from(WRITE_GAS)])
+            abi_return([transaction, byte, U256::from(WRITE_GAS)])
         }),
         method(GAS_INFO, "getCurrentTxL1GasFees()", View, |call| {
-            give(call.evm.l1_fee)
+            abi_return(call.evm.l1_fee)
         }),
         method(GAS_INFO, "getL1BaseFeeEstimate()", View, |call| {
             call.read(&[l1(PRICE_PER_UNIT)])
@@ -223,23 +225,24 @@ pub(super) static METHODS: LazyLock<Vec<Method>> = LazyLock::new(|| {
         method(GAS_INFO, "getGasAccountingParams()", View, |call| {
             let speed = call.arbos.get(l2(SPEED_LIMIT))?;
             let limit = call.arbos.get(l2(BLOCK_GAS_LIMIT))?;
-            give([speed, limit, limit])
+            abi_return([speed, limit, limit])
         }),
-        method(RETRYABLE, "getLifetime()", View, |_| give(LIFETIME)),
+        method(RETRYABLE, "getLifetime()", View, |_| abi_return(LIFETIME)),
         method(RETRYABLE, "getCurrentRedeemer()", View, |call| {
-            give(call.evm.retry.unwrap_or_default().1)
+            abi_return(call.evm.retry.unwrap_or_default().1)
         }),
         method(RETRYABLE, "getTimeout(bytes32)", View, |call| {
-            call.ticket().and_then(|id| give(call.arbos.timeout(id)?))
+            call.ticket()
+                .and_then(|id| abi_return(call.arbos.timeout(id)?))
         }),
         method(RETRYABLE, "getBeneficiary(bytes32)", View, |call| {
             call.ticket()
-                .and_then(|id| give(call.arbos.beneficiary(id)?))
+                .and_then(|id| abi_return(call.arbos.beneficiary(id)?))
         }),
         method(RETRYABLE, "keepalive(bytes32)", Write, |call| {
             let id = call.argument().into();
             let size = call.arbos.size(id)?.ok_or_else(no_ticket)?;
-            give(call.arbos.keep_alive(id, size)?.ok_or(Revert::Plain)?)
+            abi_return(call.arbos.keep_alive(id, size)?.ok_or(Revert::Plain)?)
         }),
         method(RETRYABLE, "redeem(bytes32)", Write, |call| call.redeem()),
         method(OWNER, "addChainOwner(address)", Write, |call| {
@@ -255,30 +258,38 @@ fn no_ticket() -> Revert {
     Revert::With(NoTicketWithID {}.abi_encode())
 }
 
-/// Where an owner's place in the list of them is kept, counted from 1.
-fn place_of_owner(owner: Address) -> Slot {
-    Space::of(OWNERS).below(&[0]).key(owner.into_word())
+/// The slot that holds an owner's position in the list of owners, counted from 1.
+fn owner_position_slot(owner: Address) -> Slot {
+    Subspace::of(OWNERS).below(&[0]).key(owner.into_word())
 }
 
-/// The same for an address in the table.
-fn place_of_entry(address: Address) -> Slot {
-    Space::of(ADDRESS_TABLE).below(&[]).key(address.into_word())
+/// The slot that holds an address's position in the address table, counted from 1.
+fn table_position_slot(address: Address) -> Slot {
+    Subspace::of(ADDRESS_TABLE)
+        .below(&[])
+        .key(address.into_word())
 }
 
 impl ArbOs<'_, '_> {
     pub(super) fn is_owner(&mut self, account: Address) -> Result<bool, ExecError> {
-        Ok(self.number(place_of_owner(account))? > 0)
+        Ok(self.number(owner_position_slot(account))? > 0)
     }
 
-    /// Adds an address to a list whose first word is its length, notes its `place`, and returns that.
-    fn append(&mut self, list: Space, place: Slot, address: Address) -> Result<u64, ExecError> {
+    /// Appends an address to a list whose first word is its length. The new position is stored in
+    /// the slot `position`, and returned.
+    fn append(
+        &mut self,
+        list: Subspace,
+        position: Slot,
+        address: Address,
+    ) -> Result<u64, ExecError> {
         let last = self.increment(list.at(0))?.saturating_add(1);
         self.set(list.at(last), word(address))?;
-        self.set_number(place, last).map(|()| last)
+        self.set_number(position, last).map(|()| last)
     }
 }
 
-/// One call of a method, whose input has a word for each argument.
+/// One call of a precompile's method. Its input has at least one word for each argument.
 pub(super) struct Invocation<'c, 'a> {
     pub(super) arbos: ArbOs<'c, 'a>,
     pub(super) evm: &'c ArbitrumEvm,
@@ -295,12 +306,12 @@ impl Invocation<'_, '_> {
         Address::from_word(self.argument().into())
     }
 
-    /// How many frames are open around this call.
+    /// The number of frames that are open around this call.
     fn depth(&self) -> usize {
         self.arbos.context.journaled_state.depth().saturating_sub(1)
     }
 
-    /// The transaction's sender, if that is who has called this method's caller.
+    /// The transaction's sender, provided that it called this method's caller directly.
     fn origin(&self) -> Result<U160, ExecError> {
         let origin =
             (self.depth() == 1).then(|| U160::from_be_bytes(self.arbos.context.tx.caller.0.0));
@@ -319,7 +330,7 @@ impl Invocation<'_, '_> {
         if (U256::ONE..=U256::from(BLOCK_HASH_HISTORY)).contains(&current.saturating_sub(requested))
         {
             let state = self.arbos.context.journaled_state.database.state;
-            give(
+            abi_return(
                 state
                     .block_hash(requested.saturating_to())
                     .map_err(ExecError::from)?,
@@ -333,18 +344,19 @@ impl Invocation<'_, '_> {
         }
     }
 
-    /// Burns the call's ether, and adds a leaf to the outbox. Of that Merkle tree only the roots of its full subtrees
-    /// are kept, one for each level, so a new leaf joins them as a carry does in a binary counter.
+    /// Burns the call's ether, and adds a leaf to the outbox. Of that Merkle tree only the roots of
+    /// its full subtrees are kept, one for each level, so a new leaf joins them as a carry does in
+    /// a binary counter.
     fn send_to_l1(&mut self, data: Bytes) -> Answer {
         let caller = self.inputs.caller;
         let destination = self.address();
         let value = self.inputs.call_value();
         let arbos = &mut self.arbos;
-        let outbox = Space::of(OUTBOX);
+        let outbox = Subspace::of(OUTBOX);
         let sys = Address::with_last_byte(SYS);
         if arbos.version >= 41
             && !value.is_zero()
-            && arbos.number(Space::of(NATIVE_TOKEN_OWNERS).at(0))? > 0
+            && arbos.number(Subspace::of(NATIVE_TOKEN_OWNERS).at(0))? > 0
         {
             return Err(Revert::Plain);
         }
@@ -391,26 +403,28 @@ impl Invocation<'_, '_> {
                 data,
             },
         );
-        give(position)
+        abi_return(position)
     }
 
-    fn place_in_table(&mut self) -> Result<u64, ExecError> {
-        self.arbos.number(place_of_entry(self.address()))
+    fn table_position(&mut self) -> Result<u64, ExecError> {
+        self.arbos.number(table_position_slot(self.address()))
     }
 
     fn register(&mut self) -> Answer {
         let address = self.address();
-        match self.place_in_table()? {
-            0 => give(
-                self.arbos
-                    .append(Space::of(ADDRESS_TABLE), place_of_entry(address), address)?
-                    - 1,
+        match self.table_position()? {
+            0 => abi_return(
+                self.arbos.append(
+                    Subspace::of(ADDRESS_TABLE),
+                    table_position_slot(address),
+                    address,
+                )? - 1,
             ),
-            place => give(place - 1),
+            position => abi_return(position - 1),
         }
     }
 
-    /// What the L1 data of a plain transaction costs, and what a byte does.
+    /// The L1 data cost of a plain transaction, and that of one byte.
     fn data_prices(&mut self) -> Result<[U256; 2], ExecError> {
         let byte = self
             .arbos
@@ -425,18 +439,18 @@ impl Invocation<'_, '_> {
     fn prices_in_wei(&mut self) -> Answer {
         let [transaction, byte] = self.data_prices()?;
         let base_fee = self.arbos.base_fee();
-        let least = self.arbos.get(l2(MIN_BASE_FEE))?.min(base_fee);
-        give([
+        let min_base_fee = self.arbos.get(l2(MIN_BASE_FEE))?.min(base_fee);
+        abi_return([
             transaction,
             byte,
             base_fee * U256::from(WRITE_GAS),
-            least,
-            base_fee - least,
+            min_base_fee,
+            base_fee - min_base_fee,
             base_fee,
         ])
     }
 
-    /// The live ticket that the argument names.
+    /// The id in the first argument, if it is that of a live ticket.
     fn ticket(&mut self) -> Result<B256, Revert> {
         let id = self.argument().into();
         self.arbos.is_live(id)?.then_some(id).ok_or_else(no_ticket)
@@ -450,33 +464,34 @@ impl Invocation<'_, '_> {
         let size = self.arbos.size(id)?.unwrap_or_default();
         self.arbos.charge(size.saturating_mul(50));
         self.ticket()?;
-        give(
+        abi_return(
             self.arbos
                 .redeem(id, self.inputs.caller, self.inputs.gas_limit)?
                 .ok_or(Revert::Plain)?,
         )
     }
 
-    fn change_owners(&mut self, is_to_be_one: bool) -> Answer {
+    fn change_owners(&mut self, is_added: bool) -> Answer {
         let account = self.address();
         let arbos = &mut self.arbos;
-        let list = Space::of(OWNERS);
+        let list = Subspace::of(OWNERS);
         if arbos.version >= 60 {
             return Err(unmodelled("a change of the chain's owners from ArbOS 60 on").into());
         }
-        match (arbos.number(place_of_owner(account))?, is_to_be_one) {
-            (0, true) => drop(arbos.append(list, place_of_owner(account), account)?),
+        match (arbos.number(owner_position_slot(account))?, is_added) {
+            (0, true) => drop(arbos.append(list, owner_position_slot(account), account)?),
             (0, false) => return Err(unmodelled("the removal of an owner who is none").into()),
             (_, true) => {}
-            (place, false) => {
-                // The last owner takes the place. Before ArbOS 11 that owner's own entry was left as it was.
+            (position, false) => {
+                // The last owner fills the hole. Before ArbOS 11 its stored position was not
+                // updated.
                 let last = arbos.number(list.at(0))?;
-                arbos.set(place_of_owner(account), U256::ZERO)?;
-                if place < last {
+                arbos.set(owner_position_slot(account), U256::ZERO)?;
+                if position < last {
                     let moved = arbos.address(list.at(last))?;
-                    arbos.set(list.at(place), word(moved))?;
+                    arbos.set(list.at(position), word(moved))?;
                     if arbos.version >= 11 {
-                        arbos.set_number(place_of_owner(moved), place)?;
+                        arbos.set_number(owner_position_slot(moved), position)?;
                     }
                 }
                 arbos.set(list.at(last), U256::ZERO)?;

@@ -1,7 +1,8 @@
-//! Arbitrum's EVM: its block numbers and hashes, and its precompiles, which have state.
+//! Arbitrum's EVM: its block numbers and hashes, and its stateful precompiles.
 //!
-//! A method pays for the words of its input and output, for opening ArbOS unless it is pure, and for what it reads and
-//! writes there. A method that is not modelled makes a gap of its transaction, and so does a call to a Stylus program.
+//! A method pays for the words of its input and output, for opening ArbOS unless it is pure, and
+//! for what it reads and writes there. A transaction that calls a method which is not modelled, or
+//! a Stylus program, is reported as a gap.
 
 mod methods;
 
@@ -25,7 +26,7 @@ const STYLUS_PREFIX: [u8; 2] = [0xef, 0xf0];
 const ARB_OWNER: Address = Address::with_last_byte(0x70);
 const ARBOS_ACTS: Address = address!("00000000000000000000000000000000000a4b05");
 
-/// Each by the last byte of its address, with the version of ArbOS that brought it.
+/// Each precompile's last address byte, its name, and the ArbOS version that introduced it.
 const PRECOMPILES: [(u8, &str, u64); 16] = [
     (0x64, "ArbSys", 0),
     (0x65, "ArbInfo", 0),
@@ -45,17 +46,18 @@ const PRECOMPILES: [(u8, &str, u64); 16] = [
     (0xff, "ArbDebug", 0),
 ];
 
-/// The EVM of a block, and what its precompiles tell of the running transaction.
+/// Arbitrum's EVM extension for one block, with what its precompiles report about the running
+/// transaction.
 #[derive(Debug, Clone, Default)]
 pub(super) struct ArbitrumEvm {
     pub(super) version: u64,
     pub(super) number_offset: U256,
     pub(super) l1_fee: U256,
-    /// Its sender is the alias of an account on L1.
+    /// Whether the transaction's sender is the alias of an L1 account.
     pub(super) is_from_l1: bool,
-    /// The ticket that it tries, and who has paid for that.
+    /// The ticket that the transaction redeems, and the account that paid for the attempt.
     pub(super) retry: Option<(B256, Address)>,
-    /// How it ends, if ArbOS has carried it out.
+    /// The result of a transaction that ArbOS has carried out itself, without running code.
     pub(super) outcome: Option<InstructionResult>,
 }
 
@@ -77,7 +79,7 @@ impl ArbitrumEvm {
             .chain([(ARBOS_ACTS, "ArbosActs")])
     }
 
-    /// What a precompile returns, with the gas that it has used.
+    /// Runs a precompile, and returns its result with the gas that it used.
     fn answer(
         &self,
         context: &mut Context<'_>,
@@ -128,7 +130,7 @@ impl ArbitrumEvm {
         if let Ok(output) | Err(Revert::With(output)) = &result {
             invocation.arbos.charge(3 * words(output.len()));
         }
-        // The owner pays nothing.
+        // Calls to ArbOwner are free for a chain owner.
         Ok((
             result,
             if address == ARB_OWNER {

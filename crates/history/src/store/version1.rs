@@ -1,4 +1,5 @@
-//! Reading history from a cassette of version 1, which holds each fact as the answer to a plain JSON-RPC call.
+//! Reading history from a cassette of version 1, which holds each fact as the answer to a plain
+//! JSON-RPC call.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -13,7 +14,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::{
     cassette::Cassette,
     error::CassetteError,
-    record::{Record, joined},
+    record::{Record, merge_ranges},
 };
 use crate::{
     Header, StateKey, StateValue, Transfer, TransferList, Witness,
@@ -22,10 +23,10 @@ use crate::{
 
 /// A balance, a nonce and code, each from a call of its own.
 type AccountParts = (Option<U256>, Option<u64>, Option<Bytes>);
-/// The logs of transfers from a holder, and to the holder.
+/// The logs of the transfers from a holder, and of those to the holder.
 type Sides = [Option<Vec<LogRow>>; 2];
 
-/// Turns the calls of a cassette of version 1 into history. Calls that tell none are passed over.
+/// Converts the calls of a version 1 cassette into history. Calls that hold no history are skipped.
 #[derive(Debug)]
 pub struct Version1 {
     cassette: Cassette,
@@ -33,10 +34,11 @@ pub struct Version1 {
     times: HashMap<u64, u64>,
     states: BTreeMap<u64, Witness>,
     accounts: HashMap<(u64, Address), AccountParts>,
-    /// Each contract's code is in the file once for each block, and in memory once.
+    /// The code seen so far. The file repeats a contract's code for each block, and memory holds it
+    /// once.
     codes: HashSet<Bytes>,
     idle: BTreeMap<Address, Vec<(u64, u64)>>,
-    /// By token, holder and range.
+    /// The transfer logs, by token, holder, first block and last block.
     logs: BTreeMap<(Address, Address, u64, u64), Sides>,
 }
 
@@ -51,7 +53,8 @@ struct Filter {
     topics: Vec<Option<B256>>,
 }
 
-/// A block's number. A client's call may have a tag or a hash in its place, and then tells no history.
+/// A block number parameter. A call with a tag or a hash in its place fails to parse, and is
+/// skipped.
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
 struct Height(u64);
@@ -69,21 +72,20 @@ impl TryFrom<String> for Height {
 }
 
 impl Version1 {
-    /// Starts on the cassette at `path`.
+    /// Starts converting the cassette at `path`.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        let (times, states, accounts, codes, idle, logs) = Default::default();
         Self {
             cassette: Cassette::empty(path),
-            times,
-            states,
-            accounts,
-            codes,
-            idle,
-            logs,
+            times: Default::default(),
+            states: Default::default(),
+            accounts: Default::default(),
+            codes: Default::default(),
+            idle: Default::default(),
+            logs: Default::default(),
         }
     }
 
-    /// Takes one of the cassette's calls. `answer` gives the first result that it has for any call.
+    /// Adds one of the cassette's calls. `answer` looks up the first recorded result of any call.
     pub fn add(
         &mut self,
         call: &RpcCall,
@@ -104,7 +106,8 @@ impl Version1 {
             .map_err(FileError::on("unpack", self.cassette.path()))?)
     }
 
-    /// The record that a call makes by itself. What needs other calls too is put aside.
+    /// Returns the record that a call makes by itself. Parts that need other calls are collected
+    /// for [`finish`](Self::finish).
     fn take(
         &mut self,
         call: &RpcCall,
@@ -203,7 +206,7 @@ impl Version1 {
             .map(|header| Record::Header(Box::new(header)))
     }
 
-    /// The history of all the calls.
+    /// Returns the cassette with the history of all the calls.
     pub fn finish(mut self) -> Result<Cassette, CassetteError> {
         let mut records = Vec::new();
         let mut codes = BTreeMap::new();
@@ -242,7 +245,7 @@ impl Version1 {
         for (target, blocks) in std::mem::take(&mut self.idle) {
             records.push(Record::Idle {
                 target,
-                blocks: joined(blocks),
+                blocks: merge_ranges(blocks),
             });
         }
         for ((token, holder, from_block, to_block), sides) in std::mem::take(&mut self.logs) {

@@ -1,4 +1,9 @@
-//! revm's inspecting EVM, with a quicker loop over the opcodes that no observer looks at.
+//! A faster interpreter loop for the opcodes that no observer looks at.
+//!
+//! revm's inspecting loop calls the inspector around every opcode, while most observers want only
+//! frames and logs. So each frame first runs without the inspector, up to the first opcode from
+//! `LOG0` on. Those are the logs, the calls and the ends of a frame, and revm's own loop takes over
+//! there.
 
 use revm::{
     bytecode::opcode,
@@ -16,15 +21,14 @@ use revm::{
     },
 };
 
-/// An inspecting EVM that runs each frame without its inspector, up to the first opcode from `LOG0` on. Those are the
-/// logs, calls and ends of a frame. revm's own loop, which asks the inspector at every opcode, takes over there.
-pub(crate) struct PlainSteps<'a, E> {
+/// An inspecting EVM that skips its inspector for opcodes below `LOG0`.
+pub(crate) struct FastSteps<'a, E> {
     pub(crate) evm: &'a mut E,
-    /// The inspector does look at every opcode.
-    pub(crate) is_off: bool,
+    /// Whether the inspector wants every opcode, which turns the fast loop off.
+    pub(crate) inspects_opcodes: bool,
 }
 
-impl<E: EvmTr<Frame = EthFrame>> EvmTr for PlainSteps<'_, E> {
+impl<E: EvmTr<Frame = EthFrame>> EvmTr for FastSteps<'_, E> {
     type Context = E::Context;
     type Instructions = E::Instructions;
     type Precompiles = E::Precompiles;
@@ -71,7 +75,7 @@ impl<E: EvmTr<Frame = EthFrame>> EvmTr for PlainSteps<'_, E> {
     }
 }
 
-impl<E: InspectorEvmTr<Frame = EthFrame, Context: Host>> InspectorEvmTr for PlainSteps<'_, E> {
+impl<E: InspectorEvmTr<Frame = EthFrame, Context: Host>> InspectorEvmTr for FastSteps<'_, E> {
     type Inspector = E::Inspector;
 
     fn all_inspector(
@@ -101,7 +105,7 @@ impl<E: InspectorEvmTr<Frame = EthFrame, Context: Host>> InspectorEvmTr for Plai
     fn inspect_frame_run(
         &mut self,
     ) -> Result<FrameInitOrResult<E::Frame>, ContextDbError<E::Context>> {
-        if !self.is_off {
+        if !self.inspects_opcodes {
             let (context, _, frame, instructions) = self.evm.ctx_inspector_frame_instructions();
             let interpreter = &mut frame.interpreter;
             let table = instructions.instruction_table();

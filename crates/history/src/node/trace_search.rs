@@ -1,4 +1,16 @@
-//! Finding the blocks that need no replay: with `trace_filter`, or else from logs and samples of the account.
+//! Finding the blocks that never call a contract, and so need no replay.
+//!
+//! With `trace_filter`, a block is *idle* if no trace in it goes to the contract. Nodes may cut
+//! traces short without an error, so they are believed only if they account for every log of the
+//! contract.
+//!
+//! Without traces, and if the caller gives a sampling interval, a block is idle if no log in it
+//! comes from the contract or names it, and [bisection](crate::bisect) finds no change of its
+//! account.
+//!
+//! Each search covers one window of blocks. The window grows while searches rule out at least an
+//! eighth of it. A busy contract's traces are large and save nothing, so after a useless search a
+//! growing number of blocks is left unsearched.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -18,18 +30,17 @@ use super::{
 };
 use crate::{
     HistoryError, TraceSearch,
-    bisect::{between, changed_blocks},
+    bisect::{changed_blocks, ranges_without},
 };
 
 const FIRST_WINDOW: u64 = 16;
-const WIDEST_WINDOW: u64 = 2048;
+const MAX_WINDOW: u64 = 2048;
 /// The most queries that one window is split into.
 const MAX_PARTS: u64 = 32;
 
-/// The size of the next look ahead. A busy contract's traces are large and save nothing, so they are asked for
-/// less and less often.
+/// Searches for idle blocks, and adapts the window to how useful the earlier searches were.
 #[derive(Debug, Default)]
-pub(super) struct Surveyor {
+pub(super) struct TraceSearcher {
     traces: RangeQuery,
     logs: RangeQuery,
     plan: Mutex<Plan>,
@@ -41,19 +52,19 @@ struct Plan {
     lacks_proofs: bool,
     useful_in_a_row: u32,
     useless_in_a_row: u32,
-    pass_over_next: bool,
+    skip_next: bool,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Sighting {
+struct TraceOrLog {
     block_number: U64,
     block_hash: Option<B256>,
     transaction_hash: Option<B256>,
 }
 
-impl Sighting {
-    fn place(&self) -> (u64, B256) {
+impl TraceOrLog {
+    fn position(&self) -> (u64, B256) {
         (
             self.block_number.to(),
             self.transaction_hash.unwrap_or_default(),
@@ -61,8 +72,8 @@ impl Sighting {
     }
 }
 
-impl Surveyor {
-    pub(super) async fn survey(
+impl TraceSearcher {
+    pub(super) async fn search_traces(
         &self,
         client: &Client,
         target: Address,
@@ -71,25 +82,25 @@ impl Surveyor {
     ) -> TraceSearch {
         let (first, end) = blocks.into_inner();
         let window = |width: u64| first..=first.saturating_add(width - 1).min(end);
-        let unsurveyed = |blocks: RangeInclusive<u64>| TraceSearch::blind(*blocks.end());
+        let inconclusive = |blocks: RangeInclusive<u64>| TraceSearch::inconclusive(*blocks.end());
         let plan = *self.plan.lock();
         // Traces leave out calls to precompiles.
         let may_be_precompile = target[..18] == [0; 18];
         let interval = interval.filter(|_| !plan.lacks_proofs);
         if (plan.lacks_traces && interval.is_none()) || may_be_precompile || first == end {
-            return unsurveyed(first..=end);
+            return inconclusive(first..=end);
         }
-        if plan.pass_over_next {
-            self.plan.lock().pass_over_next = false;
-            return unsurveyed(window(FIRST_WINDOW << (2 * plan.useless_in_a_row).min(10)));
+        if plan.skip_next {
+            self.plan.lock().skip_next = false;
+            return inconclusive(window(FIRST_WINDOW << (2 * plan.useless_in_a_row).min(10)));
         }
         let narrowest = self.traces.widest().min(self.logs.widest());
-        let width = (FIRST_WINDOW << (2 * plan.useful_in_a_row).min(10)).min(WIDEST_WINDOW);
+        let width = (FIRST_WINDOW << (2 * plan.useful_in_a_row).min(10)).min(MAX_WINDOW);
         let blocks = window(width.min(narrowest.saturating_mul(MAX_PARTS)));
-        let mut survey = None;
+        let mut search = None;
         if !plan.lacks_traces {
-            survey = self
-                .look(client, target, blocks.clone())
+            search = self
+                .search_with_traces(client, target, blocks.clone())
                 .await
                 .map_err(|error| {
                     tracing::debug!("trace_filter rules out none of blocks {blocks:?}: {error}");
@@ -98,9 +109,9 @@ impl Surveyor {
                 })
                 .ok();
         }
-        if let Some(interval) = interval.filter(|_| survey.is_none()) {
-            survey = self
-                .sample(client, target, blocks.clone(), interval)
+        if let Some(interval) = interval.filter(|_| search.is_none()) {
+            search = self
+                .search_with_logs(client, target, blocks.clone(), interval)
                 .await
                 .map_err(|error| {
                     tracing::warn!(
@@ -112,8 +123,8 @@ impl Surveyor {
         }
 
         let mut plan = self.plan.lock();
-        let survey = survey.unwrap_or_else(|| unsurveyed(blocks.clone()));
-        if survey.idle.len() * 8 >= blocks.count() {
+        let search = search.unwrap_or_else(|| inconclusive(blocks.clone()));
+        if search.idle.len() * 8 >= blocks.count() {
             *plan = Plan {
                 useful_in_a_row: plan.useful_in_a_row.saturating_add(1).min(8),
                 useless_in_a_row: 0,
@@ -124,16 +135,16 @@ impl Surveyor {
             *plan = Plan {
                 useless_in_a_row,
                 useful_in_a_row: 0,
-                pass_over_next: true,
+                skip_next: true,
                 ..*plan
             };
         }
-        survey
+        search
     }
 
-    /// A node may cut its traces short, or have none for old blocks, without a word. So they are believed only if
-    /// they account for every log of the target.
-    async fn look(
+    /// Rules out the blocks without a trace to `target`. Fails if the traces do not account for all
+    /// its logs.
+    async fn search_with_traces(
         &self,
         client: &Client,
         target: Address,
@@ -144,12 +155,12 @@ impl Surveyor {
             let filter = json!({ "fromBlock": quantity(first), "toBlock": quantity(last), "toAddress": [target] });
             RpcCall::new("trace_filter", json!([filter])).with_intent(Intent::Guess)
         };
-        let traces: Vec<Sighting> = self
+        let traces: Vec<TraceOrLog> = self
             .traces
             .rows(transport, blocks.clone(), calls_to)
             .await?;
         let busy: HashSet<u64> = traces.iter().map(|trace| trace.block_number.to()).collect();
-        let callers: BTreeSet<_> = traces.iter().map(Sighting::place).collect();
+        let callers: BTreeSet<_> = traces.iter().map(TraceOrLog::position).collect();
         let idle: HashSet<u64> = blocks
             .clone()
             .filter(|block| !busy.contains(block))
@@ -164,7 +175,7 @@ impl Surveyor {
                 .await?;
             if logs
                 .iter()
-                .any(|log| log.transaction_hash.is_none() || !callers.contains(&log.place()))
+                .any(|log| log.transaction_hash.is_none() || !callers.contains(&log.position()))
             {
                 return Err(distrust(
                     "the target has logs that its traces do not explain",
@@ -191,19 +202,19 @@ impl Surveyor {
         client: &Client,
         filter: Value,
         blocks: RangeInclusive<u64>,
-    ) -> Result<Vec<Sighting>, HistoryError> {
+    ) -> Result<Vec<TraceOrLog>, HistoryError> {
         let call = |first, last| {
             let mut filter = filter.clone();
-            (filter["fromBlock"], filter["toBlock"]) =
-                (json!(quantity(first)), json!(quantity(last)));
+            filter["fromBlock"] = json!(quantity(first));
+            filter["toBlock"] = json!(quantity(last));
             RpcCall::new("eth_getLogs", json!([filter])).with_intent(Intent::Guess)
         };
         Ok(self.logs.rows(&*client.transport, blocks, call).await?)
     }
 
-    /// Rules out the blocks in which no log is the target's or names it, and which leave its account as it was. The root
-    /// of its storage stands for all of that, so the node's logs need not be whole.
-    async fn sample(
+    /// Rules out the blocks that leave the target's account unchanged, and have no log from it or
+    /// naming it. The storage root covers all its storage, so the node's logs need not be complete.
+    async fn search_with_logs(
         &self,
         client: &Client,
         target: Address,
@@ -233,7 +244,7 @@ impl Surveyor {
             .map(|log| log.block_number.to())
             .filter(|number| blocks.contains(number))
             .collect();
-        let quiet = between(*blocks.start(), *blocks.end(), busy.iter().copied());
+        let quiet = ranges_without(*blocks.start(), *blocks.end(), busy.iter().copied());
         if let Some(&(first, _)) = quiet.first() {
             proofs::check_past(client, target, first).await?;
         }

@@ -1,9 +1,11 @@
-//! What to fetch before execution has asked for it. A guess may be wrong or fail, and changes no result.
+//! Predicting what a block reads, to fetch it before execution asks. A guess may be wrong or fail,
+//! and changes no result.
 
 use alloy_primitives::{Address, map::AddressSet};
 use chaintape_history::{Block, StateKey};
 
-/// A block that names this many contracts which no earlier one of its run has named is worth a trace.
+/// A block is worth a trace if it names this many contracts that no earlier block of its segment
+/// has.
 const CONTRACTS_WORTH_A_TRACE: usize = 16;
 
 /// The accounts that a block's first `count` transactions and their receipts name.
@@ -23,7 +25,7 @@ pub(super) fn named_accounts(block: &Block, beneficiary: Address, count: usize) 
     accounts.into_iter().map(StateKey::Account).collect()
 }
 
-/// The slots in their access lists.
+/// The slots in the access lists of a block's first `count` transactions.
 pub(super) fn named_slots(block: &Block, count: usize) -> Vec<StateKey> {
     let lists = block
         .transactions
@@ -40,8 +42,8 @@ pub(super) fn named_slots(block: &Block, count: usize) -> Vec<StateKey> {
         .collect()
 }
 
-/// Whether the rounds of a block's first `count` transactions are likely to cost more than its trace. `named` has the
-/// contracts of the blocks before it, and gets this one's.
+/// Whether loading a block's first `count` transactions round by round is likely to cost more than
+/// a trace. `named` holds the contracts of the earlier blocks, and this block's are added to it.
 pub(super) fn is_worth_a_trace(block: &Block, count: usize, named: &mut AddressSet) -> bool {
     let before = named.len();
     for (tx, receipt) in block.transactions.iter().take(count) {

@@ -1,7 +1,8 @@
-//! Tying each state read to one block.
+//! Pinning each state read to one block.
 //!
-//! State is asked for by its block's hash, so that a node on another fork refuses and cannot answer for its own block
-//! of that height. A node that takes only numbers is asked for the header in the same batch.
+//! State is requested by block hash (EIP-1898), so that a node on another fork refuses and cannot
+//! answer for its own block at that height. A node that takes only numbers is asked for the header
+//! in the same batch, and its answers count only if that header has the expected hash.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,9 +23,9 @@ type Replies = Vec<Result<RawJson, HistoryError>>;
 pub(super) struct StateCall {
     pub(super) after: BlockId,
     pub(super) method: &'static str,
-    /// The parameters before the block.
+    /// The parameters that precede the block parameter.
     pub(super) params: Vec<Value>,
-    /// The parameter after the block.
+    /// The state overrides, which follow the block parameter.
     pub(super) overrides: Option<Value>,
     pub(super) intent: Intent,
 }
@@ -51,7 +52,8 @@ impl StateCall {
     }
 }
 
-/// Whether this is a node's way to say that it does not understand a hash, and not that it lacks the block.
+/// Whether the error means that the node does not accept block hashes, as opposed to lacking the
+/// block.
 fn refuses_hashes(error: &HistoryError) -> bool {
     let HistoryError::Refused { error, .. } = error else {
         return false;
@@ -84,24 +86,24 @@ pub(super) fn hash_in(number: u64, header: &RawJson) -> Result<B256, HistoryErro
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Anchor {
-    /// Whether the node takes a block's hash, once that is known.
+pub(super) struct BlockPinning {
+    /// Whether the node accepts block hashes, once that is known.
     takes_hashes: OnceLock<bool>,
 }
 
-impl Anchor {
+impl BlockPinning {
     pub(super) fn is_by_number(&self) -> bool {
         self.takes_hashes.get() == Some(&false)
     }
 
-    /// Asks by hash, unless the node turns out not to take one.
+    /// Sends the calls by block hash, or by number if the node turns out not to accept hashes.
     pub(super) async fn ask(&self, client: &Client, calls: &[StateCall]) -> Replies {
         if calls.iter().all(|call| call.after.hash.is_zero()) {
             let by_number: Vec<_> = calls
                 .iter()
                 .map(|call| call.at(&json!(quantity(call.after.number))))
                 .collect();
-            return valued(calls, client.batch(&by_number).await);
+            return reject_nulls(calls, client.batch(&by_number).await);
         } else if self.is_by_number() {
             return ask_by_number(client, calls).await;
         }
@@ -109,7 +111,7 @@ impl Anchor {
             .iter()
             .map(|call| call.at(&json!({ "blockHash": call.after.hash })))
             .collect();
-        let replies = valued(calls, client.batch(&by_hash).await);
+        let replies = reject_nulls(calls, client.batch(&by_hash).await);
         if replies.iter().any(Result::is_ok) {
             self.takes_hashes.get_or_init(|| true);
         } else if self.takes_hashes.get() != Some(&true)
@@ -129,8 +131,8 @@ impl Anchor {
     }
 }
 
-/// Besu answers `null` for state that it does not have.
-fn valued(calls: &[StateCall], replies: Replies) -> Replies {
+/// Turns `null` results into errors. Besu answers `null` for state that it does not have.
+fn reject_nulls(calls: &[StateCall], replies: Replies) -> Replies {
     let check = |(call, reply): (&StateCall, Result<RawJson, HistoryError>)| match reply {
         Ok(result) if result.is_null() => Err(HistoryError::Refused {
             method: call.method.into(),
@@ -168,7 +170,7 @@ async fn ask_by_number(client: &Client, calls: &[StateCall]) -> Replies {
         .zip(replies.by_ref())
         .map(guard)
         .collect();
-    valued(
+    reject_nulls(
         calls,
         calls
             .iter()
