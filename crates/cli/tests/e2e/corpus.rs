@@ -1,6 +1,6 @@
 //! Standard and suggested checks on protocols with planted flaws, from nothing but an address.
 //!
-//! `cargo xtask e2e -- corpus --nocapture` prints the table of `docs/suggest.md`.
+//! `cargo xtask e2e -- corpus --nocapture` prints the table of `docs/standards.md`.
 
 #![allow(clippy::print_stdout, reason = "the figures are a result too")]
 

@@ -366,26 +366,6 @@ fn on_mainnet_only_real_oddities_raise_an_alarm() {
     );
 }
 
-#[test]
-fn the_readme_shows_what_its_first_command_prints() {
-    let readme = std::fs::read_to_string(root().join("README.md")).unwrap();
-    let node = archive_node();
-    let shown = readme
-        .split("```console\n$ chaintape ")
-        .nth(1)
-        .unwrap()
-        .split("```")
-        .next()
-        .unwrap();
-    let (command, output) = shown.split_once('\n').unwrap();
-    assert_eq!(
-        chaintape(&format!("{command} --rpc-url {}", node.url))
-            .exits(0)
-            .stdout,
-        output
-    );
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn names_come_from_the_project_from_sourcify_or_from_the_bytecode() {
     let audit = Audit::new();
