@@ -1,6 +1,8 @@
-//! What a transaction has done to one contract: which calls entered it, and what moved to and from it.
+//! What a transaction did to one contract: which calls entered it, and which assets moved in and
+//! out.
 //!
-//! Checks and the miner of checks both go by these, so a suggestion means what it was learnt as.
+//! Both evaluating checks and suggesting them use these definitions, so a suggested check means
+//! what it was inferred from.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,10 +10,11 @@ use alloy_primitives::{Address, I256, Log, U256, U512};
 use chaintape_evm::{Frame, FrameKind};
 use chaintape_history::Transfer;
 
-/// The places of the frames that enter `contract`, in the order that they began.
+/// The indexes of the frames that enter `contract`, in call order.
 ///
-/// A proxy's hop to its implementation is the same call. Any other `DELEGATECALL` on its storage is a new one, as in a
-/// `multicall`. Nothing is known of the state within a call that was reverted, so what that calls is left out.
+/// A proxy's `DELEGATECALL` to its implementation belongs to the same entry. Any other
+/// `DELEGATECALL` on the contract's storage is a new entry, as in a `multicall`. Calls made by a
+/// reverted frame are left out, because the state inside it is unknown.
 pub fn entries(frames: &[Frame], contract: Address) -> Vec<usize> {
     let mut open = Vec::<&Frame>::new();
     let top = frames.first().map_or(0, |first| first.depth);
@@ -34,17 +37,19 @@ pub fn entries(frames: &[Frame], contract: Address) -> Vec<usize> {
         .collect()
 }
 
-/// Whether an entry is to the contract itself. A library's code runs in the middle of its caller's work.
+/// Whether an entry calls the contract itself, rather than a library that runs in the middle of the
+/// contract's work.
 pub fn is_from_outside(entry: &Frame) -> bool {
     entry.to == entry.storage_address
 }
 
-/// Whether an entry has succeeded, and could change something.
+/// Whether an entry is a successful call from outside that can change state.
 pub fn is_action(entry: &Frame) -> bool {
     entry.survived && entry.kind != FrameKind::StaticCall && is_from_outside(entry)
 }
 
-/// Whether another contract makes the call at this place while an earlier one to the same contract is under way.
+/// Whether another contract makes the call at index `place` while an outer call to the same
+/// contract is still running.
 pub fn is_reentrant(frames: &[Frame], place: usize) -> bool {
     let frame = &frames[place];
     let mut depth = frames[place].depth;
@@ -57,7 +62,7 @@ pub fn is_reentrant(frames: &[Frame], place: usize) -> bool {
             .any(|outer| outer.kind.is_call() && outer.storage_address == frame.storage_address)
 }
 
-/// The frame at this place, with all that it calls.
+/// The frame at index `place`, followed by all its descendants.
 pub fn subtree(frames: &[Frame], place: usize) -> &[Frame] {
     let below = frames[place + 1..]
         .iter()
@@ -66,7 +71,8 @@ pub fn subtree(frames: &[Frame], place: usize) -> &[Frame] {
     &frames[place..=place + below]
 }
 
-/// What has moved from `account`, and what to it: of a token by its logs, or with none, of ether by the calls.
+/// The total outflow and inflow of `account`, in that order. A token's are taken from its logs.
+/// With no token, those of ether are taken from the calls.
 pub fn flow<'a>(
     token: Option<Address>,
     account: Address,
@@ -84,7 +90,8 @@ pub fn flow<'a>(
     totals
 }
 
-/// Shows `add` the sender, the recipient and the amount of each move of a token, or with none of ether.
+/// Calls `add` with the sender, the recipient and the amount of each transfer of a token, or of
+/// ether if there is no token.
 fn each_move<'a>(
     token: Option<Address>,
     logs: &[Log],
@@ -92,7 +99,8 @@ fn each_move<'a>(
     mut add: impl FnMut([Address; 2], U256),
 ) {
     if let Some(token) = token {
-        // Other tokens have events like WETH's, which move nothing.
+        // Some tokens emit WETH's `Deposit` and `Withdrawal` without moving anything, so a matching
+        // ether payment is required.
         let is_paid = |log: &Log| {
             let pays = |frame: &Frame| {
                 [frame.caller, frame.storage_address].contains(&token)
@@ -116,7 +124,8 @@ fn each_move<'a>(
     }
 }
 
-/// What each account has gained or lost, of each token by its logs and of ether by the calls. Fees are left out.
+/// Each account's net gain or loss of each token, by its logs, and of ether, by the calls. Gas fees
+/// are not included.
 pub fn gains(logs: &[Log], frames: &[Frame]) -> BTreeMap<(Option<Address>, Address), I256> {
     let mut gains = BTreeMap::<_, I256>::new();
     let tokens = BTreeSet::from_iter(logs.iter().map(|log| log.address))

@@ -1,4 +1,4 @@
-//! The one trait behind everything that judges a transaction.
+//! The [`Check`] trait, and its implementations for assertions, invariants and watches.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -10,45 +10,50 @@ use crate::{
     Runs, Verdict,
 };
 
-/// Something that is put to each successful transaction which concerns one contract.
+/// A check that runs on each successful transaction that involves one contract.
 ///
-/// It may be shown a transaction several times, on placeholder state, so a run must keep nothing by itself.
+/// It may run several times on one transaction, at first on placeholder state, so `run` must have
+/// no side effects.
 pub trait Check: fmt::Debug + Send + Sync {
-    /// The contract whose transactions it gets.
+    /// The contract whose transactions the check runs on.
     fn contract(&self) -> Address;
 
-    /// Whether it gets the transactions of this contract.
+    /// Whether the check runs on this contract's transactions.
     fn is_about(&self, contract: Address) -> bool {
         self.contract() == contract
     }
 
-    /// Whether a transaction changes something that it has read, as far as its expression does not say that.
+    /// Whether the transaction changes state that the check has read. Only a check without an
+    /// [`expression`](Self::expression) needs to implement it.
     fn is_moved_by(&self, _tx: &Executed<'_>) -> bool {
         false
     }
 
-    /// Takes what it is to remember of each transaction, in order, once that is final.
+    /// Commits the [`Memory`] that a run left, once its transaction is final. It is called in chain
+    /// order.
     fn settle(&self, _position: Position, _memory: Option<Memory>) {}
 
-    /// What a report calls it, with nothing counted yet.
+    /// The check's name and kind for a report, with all counts at zero.
     fn runs(&self) -> Runs;
 
-    /// Its expression, if it is one. It then also gets the transactions that change what that reads.
+    /// The check's expression, if it has one. The check then also runs on transactions that change
+    /// what the expression reads.
     fn expression(&self) -> Option<&Expression> {
         None
     }
 
-    /// Whether it looks inside a transaction, and so needs its journal.
+    /// Whether the check looks at state inside a transaction, and so needs the journal.
     fn needs_journal(&self) -> bool {
         false
     }
 
-    /// Each token whose transfers from and to the contract it watches, and for how many seconds before a transaction.
+    /// The tokens whose transfers to and from the contract the check watches, each with the seconds
+    /// that it looks back.
     fn token_windows(&self) -> Vec<(Address, u64)> {
         Vec::new()
     }
 
-    /// Whether it only notes a value, and so passes nothing.
+    /// Whether the check only records a value, and so never passes or fails.
     fn is_watch(&self) -> bool {
         false
     }
@@ -57,31 +62,32 @@ pub trait Check: fmt::Debug + Send + Sync {
     fn run(&self, tx: &Executed<'_>, context: &mut CheckContext<'_>) -> Verdict;
 }
 
-/// What a check gets beside the transaction, and where it leaves what it has to show.
+/// The inputs of a check besides the transaction, and its outputs besides the verdict.
 #[allow(missing_debug_implementations)]
 pub struct CheckContext<'a> {
     /// The transfers that [`token_windows`] asks for.
     pub flows: &'a Flows,
-    /// The totals over holders, if they were counted.
+    /// The incremental totals over holders, if they were computed.
     pub census: Option<&'a HolderTotals>,
-    /// Or else everyone who has held a token before the transaction.
+    /// The source of holders if there are no such totals.
     pub holders: Holders<'a>,
-    /// Takes the calls of each assertion function, if they are wanted.
+    /// Collects the call trace of each assertion function, if traces are wanted.
     pub traces: Option<&'a mut Vec<AssertionTrace>>,
-    /// The value that a watch has noted.
+    /// The value that a watch recorded.
     pub value: Option<String>,
-    /// Whether the transaction only changes what the check reads, and does not concern its contract.
+    /// Whether the transaction does not involve the check's contract, and only changes state that
+    /// the check reads.
     pub is_indirect: bool,
-    /// What the check is to remember, if this run turns out to be final.
+    /// The state that the check keeps, if this run turns out to be final.
     pub memory: Option<Memory>,
-    /// What the run has shown to be wrong with the check itself.
+    /// An error in the check itself that the run revealed.
     pub mistake: Option<String>,
-    /// What has run.
+    /// The results that this run adds to the check's counts.
     pub run: Run,
 }
 
 impl<'a> CheckContext<'a> {
-    /// A context that keeps no traces.
+    /// Creates a context that collects no traces.
     pub fn new(flows: &'a Flows) -> Self {
         let (census, holders, traces, value, is_indirect, memory, mistake, run) =
             Default::default();
@@ -107,7 +113,7 @@ impl<'a> CheckContext<'a> {
     }
 }
 
-/// For each token and holder that these checks watch, the longest window in seconds.
+/// The longest window in seconds that any of these checks watches, for each token and holder.
 pub fn token_windows(checks: &[Box<dyn Check>]) -> BTreeMap<(Address, Address), u64> {
     let mut longest = BTreeMap::<_, u64>::new();
     for check in checks {
@@ -119,7 +125,7 @@ pub fn token_windows(checks: &[Box<dyn Check>]) -> BTreeMap<(Address, Address), 
     longest
 }
 
-/// A Credible Layer assertion on the contract that adopts it.
+/// A Credible Layer assertion, with the address of the contract that adopts it.
 #[derive(Debug, Clone)]
 pub struct Adopted(pub Address, pub Assertion);
 
@@ -149,7 +155,8 @@ impl Check for Adopted {
     }
 }
 
-/// An expression that must be true after each transaction of a contract, or at the moments that it names.
+/// An expression that must be true after each transaction of a contract, or at each call that its
+/// trigger matches.
 #[derive(Debug, Clone)]
 pub struct Invariant(pub Address, pub Expression);
 
@@ -178,7 +185,7 @@ impl Check for Invariant {
     }
 }
 
-/// An expression whose value is noted after each transaction of a contract.
+/// An expression whose value is recorded after each transaction of a contract.
 #[derive(Debug, Clone)]
 pub struct Watch(pub Address, pub Expression);
 

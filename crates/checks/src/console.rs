@@ -1,4 +1,4 @@
-//! The `console.log` of Foundry and Hardhat.
+//! Decodes calls to the `console.log` of Foundry and Hardhat.
 
 use std::{collections::HashMap, sync::LazyLock};
 
@@ -8,7 +8,7 @@ use chaintape_contracts::format_value;
 
 use crate::credible::interface::selector_of;
 
-/// The parameters of each of its functions.
+/// The parameter types of each `log` overload, by selector.
 static FUNCTIONS: LazyLock<HashMap<Selector, String>> = LazyLock::new(|| {
     const MIXED: [&str; 4] = ["uint256", "string", "bool", "address"];
     let longer = |lists: &Vec<String>| {
@@ -37,7 +37,8 @@ static FUNCTIONS: LazyLock<HashMap<Selector, String>> = LazyLock::new(|| {
         .collect()
 });
 
-/// The line that a call writes: its arguments, put in for the `%s` and `%d` of a first string or else appended.
+/// Formats a `console.log` call. Arguments replace each `%s` and `%d` in the first one, and the
+/// rest are appended.
 pub(crate) fn line(input: &[u8]) -> Option<String> {
     let parameters = DynSolType::parse(FUNCTIONS.get(&selector_of(input))?).ok()?;
     let arguments = parameters.abi_decode_params(input.get(4..)?).ok()?;

@@ -1,4 +1,4 @@
-//! A file of named checks, in YAML or JSON.
+//! Reads a file of named checks, in YAML or JSON.
 
 use std::{collections::HashSet, path::Path, sync::Arc};
 
@@ -34,38 +34,39 @@ const KEYS_OF_A_CHECK: [&str; 7] = [
 /// ```
 #[derive(Debug)]
 pub struct ChecksFile {
-    /// The contracts that it names.
+    /// The contracts that the file names.
     pub contracts: Vec<NamedContract>,
-    /// Its checks, in order.
+    /// The file's checks, in order.
     pub checks: Vec<WrittenCheck>,
 }
 
-/// A contract in a checks file.
+/// An entry under `contracts` in a checks file.
 #[derive(Debug)]
 pub struct NamedContract {
-    /// Its name.
+    /// The name that checks use for the contract.
     pub name: Node,
-    /// Its address.
+    /// The contract's address.
     pub address: Node,
-    /// The files or names of its artifacts.
+    /// The paths or names of the contract's artifacts.
     pub abis: Vec<Node>,
 }
 
-/// One check as it is written.
+/// One check in a checks file, before its expression is parsed.
 #[derive(Debug)]
 pub struct WrittenCheck {
-    /// The names or addresses of the contracts that it is put to. With none, the run's targets.
+    /// The names or addresses of the contracts that the check runs on. If empty, it runs on the
+    /// run's targets.
     pub targets: Vec<Node>,
-    /// Its expression.
+    /// The check's expression.
     pub body: Node,
-    /// Its trigger, if that is written as the key of the expression.
+    /// The check's trigger, if it is written as the expression's key.
     trigger: Option<Node>,
     name: Option<String>,
     description: Option<String>,
     common: Arc<Common>,
 }
 
-/// What a file says of all its checks.
+/// The settings that apply to all checks in a file.
 #[derive(Debug, Default)]
 struct Common {
     signatures: Option<JsonAbi>,
@@ -114,7 +115,7 @@ impl ChecksFile {
         Self::read(&Node::load(path)?)
     }
 
-    /// Reads a whole file, or a list of checks alone.
+    /// Reads a parsed document, which is either a whole checks file or just a list of checks.
     pub fn read(root: &Node) -> Result<Self, Diagnostic> {
         let entries = match root.content {
             Content::List(_) => root.items(),
@@ -189,7 +190,8 @@ impl ChecksFile {
 }
 
 impl WrittenCheck {
-    /// A check with no target of its own. `key` is its name, or else its trigger.
+    /// Creates a check without targets. `key` is its trigger if `is_trigger` is set, and otherwise
+    /// its name.
     pub fn new(key: Option<&Node>, is_trigger: bool, body: &Node) -> Result<Self, Diagnostic> {
         let name = key.filter(|_| !is_trigger).map(one_line).transpose()?;
         Ok(Self {
@@ -246,7 +248,8 @@ impl WrittenCheck {
         })
     }
 
-    /// Its expression, with its name and description. A mistake points at its place in the file.
+    /// Parses the check's expression, and attaches its name and description. An error points into
+    /// the file.
     pub fn parse(
         &self,
         scope: &Scope,

@@ -1,4 +1,5 @@
-//! A holder's token movements over time, for triggers that look beyond one transaction.
+//! Token transfers to and from a holder over time, for triggers that look further back than one
+//! transaction.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +10,7 @@ use chaintape_history::{PastTransfer, Transfer, TransferList};
 /// Flows are summed in buckets of this many seconds, counted from the Unix epoch.
 pub(crate) const BUCKET: u64 = 10;
 
-/// What came in and what went out.
+/// The amounts that came in and went out.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Flow {
     pub(crate) inward: U256,
@@ -42,7 +43,7 @@ impl Flow {
         })
     }
 
-    /// What the logs of one transaction move.
+    /// Sums the transfers in one transaction's logs.
     pub(crate) fn in_logs(logs: &[Log], token: Address, holder: Address) -> Self {
         Self::of_all(
             Transfer::moves(logs.iter().filter(|log| log.address == token)).into_iter(),
@@ -51,7 +52,8 @@ impl Flow {
         )
     }
 
-    /// Totals wrap, so that the difference of two is exact whatever lies before them.
+    /// Adds two flows. Sums wrap, so the difference of two running totals is exact even after an
+    /// overflow.
     pub(crate) fn plus(self, other: Self) -> Self {
         Self {
             inward: self.inward.wrapping_add(other.inward),
@@ -67,8 +69,8 @@ impl Flow {
     }
 }
 
-/// The transfers of some tokens from and to some holders. A window is looked up here rather than carried along, so a
-/// verdict does not depend on which transactions were judged before it.
+/// The transfers of watched tokens to and from their holders. Windows are looked up by position, so
+/// a verdict does not depend on the order in which transactions are judged.
 #[derive(Debug, Clone, Default)]
 pub struct Flows {
     entries: BTreeMap<(Address, Address), Vec<Entry>>,
@@ -80,12 +82,12 @@ struct Entry {
     place: (u64, usize),
     timestamp: u64,
     flow: Flow,
-    /// Up to and with this one.
+    /// The running total, including this transfer.
     total: Flow,
 }
 
 impl Flows {
-    /// Adds transfers of `token` from or to `holder`, which are in chain order.
+    /// Appends transfers of `token` to or from `holder`. They must be in chain order.
     pub fn extend(&mut self, token: Address, holder: Address, transfers: &[PastTransfer]) {
         let entries = self.entries.entry((token, holder)).or_default();
         let mut total = entries.last().map(|last| last.total).unwrap_or_default();
@@ -102,7 +104,7 @@ impl Flows {
         entries.extend(transfers.iter().map(entry));
     }
 
-    /// Adds a list from a history, with any doubt that it is whole.
+    /// Appends a list fetched from history, and records any reason why it may be incomplete.
     pub fn add(&mut self, token: Address, holder: Address, list: TransferList) {
         self.extend(token, holder, &list.transfers);
         self.doubts
@@ -113,7 +115,7 @@ impl Flows {
         self.doubts.get(&(token, holder))
     }
 
-    /// The blocks in which any of them moves.
+    /// The blocks that contain any of the transfers.
     pub fn blocks(&self) -> BTreeSet<u64> {
         self.entries
             .values()
@@ -122,7 +124,7 @@ impl Flows {
             .collect()
     }
 
-    /// The holders whose watched tokens these logs move.
+    /// The holders whose watched tokens are transferred in these logs.
     pub fn holders_moved(&self, logs: &[Log]) -> impl Iterator<Item = Address> {
         let moved = self
             .entries
@@ -131,7 +133,7 @@ impl Flows {
         moved.map(|(_, holder)| *holder)
     }
 
-    /// A token whose transfers in this transaction are not the ones given here.
+    /// Finds a token whose transfers in this transaction differ from the stored ones.
     pub fn contradicted_by(&self, tx: &Executed<'_>) -> Option<Address> {
         let place = tx.position();
         let differs = |((token, holder), entries): &(&(Address, Address), &Vec<Entry>)| {
@@ -147,7 +149,7 @@ impl Flows {
             .map(|((token, _), _)| *token)
     }
 
-    /// The transfers from `since` up to the transaction, without its own.
+    /// The transfers from the timestamp `since` up to, but not including, the transaction.
     pub(crate) fn before(
         &self,
         tx: &Executed<'_>,

@@ -1,4 +1,4 @@
-//! The code that an override puts at an address.
+//! The replacement code that an override or a patch puts at an address.
 
 use std::path::{Path, PathBuf};
 
@@ -14,29 +14,30 @@ use chaintape_evm::{
 };
 use chaintape_history::StateKey;
 
-/// How Vyper's metadata names the compiler.
+/// The compiler's name in Vyper's metadata.
 const VYPER: &[u8] = b"\x65vyper";
-/// How solc's code begins: it sets the free memory pointer.
+/// The start of solc's output, which sets the free memory pointer.
 const SOLC: &[u8] = b"\x60\x40\x52";
-/// The most that a contract can have of code and immutables together.
+/// EIP-170's limit on code size, which includes immutables.
 const MAX_CODE_BYTES: usize = 24_576;
-/// In seconds or blocks: more than a year, and a multiple of no usual period.
+/// An offset in seconds or blocks that is more than a year, and not a multiple of any common
+/// period.
 const FAR_AHEAD: u64 = 40_000_003;
 
-/// A contract's deployed code, or the constructor that fills in its immutables.
+/// Runtime code, or the creation code that produces it if the contract has immutables.
 #[derive(Debug, Clone)]
 pub struct NewCode {
     code: Code,
     is_constructor: bool,
-    /// Its ABI and layout, as far as its file tells them.
+    /// The contract's ABI and storage layout, as far as its file has them.
     pub interface: Interface,
-    /// That file.
+    /// The file that the code was loaded from.
     pub file: Option<PathBuf>,
-    /// The encoded arguments of its artifact's constructor, if that has to run.
+    /// The encoded constructor arguments, if the artifact's constructor has to run.
     pub arguments: Option<Bytes>,
 }
 
-/// Deployed code, and its hash.
+/// Runtime code and its hash.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Code(pub Bytecode, pub B256);
 
@@ -47,18 +48,18 @@ impl Code {
         Self(code, hash)
     }
 
-    /// That of an account.
+    /// The code of an account.
     pub fn of(account: &AccountInfo) -> Self {
         Self(account.code.clone().unwrap_or_default(), account.code_hash)
     }
 
-    /// An account that has it.
+    /// Creates an account with this code.
     pub fn of_account(&self, balance: U256, nonce: u64) -> AccountInfo {
         AccountInfo::new(balance, nonce, self.1, self.0.clone())
     }
 }
 
-/// Why a transaction cannot be run on new code.
+/// The reason why a transaction cannot be run on replacement code.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say what each field is")]
@@ -90,7 +91,7 @@ pub enum UpgradeError {
 }
 
 impl NewCode {
-    /// Code as it is on a chain.
+    /// Wraps runtime code.
     pub fn deployed(code: Bytes) -> Self {
         Self {
             code: Code::new(code),
@@ -101,7 +102,7 @@ impl NewCode {
         }
     }
 
-    /// Creation code, followed by its encoded arguments.
+    /// Wraps creation code, which is followed by its encoded arguments.
     pub fn constructed(creation_code: Bytes) -> Self {
         Self {
             is_constructor: true,
@@ -109,12 +110,13 @@ impl NewCode {
         }
     }
 
-    /// Reads a JSON artifact, or a file of deployed code in hex. `arguments` are the constructor's, as a tuple's literal.
+    /// Reads a JSON artifact, or a file of runtime code in hex. `arguments` is a tuple literal of
+    /// the constructor's arguments.
     pub fn load(path: &Path, arguments: Option<&str>) -> Result<Self, ArtifactError> {
         Self::load_linked(path, arguments, &[])
     }
 
-    /// The same, with these libraries in the place of their placeholders.
+    /// Like [`load`](Self::load), and links these libraries.
     pub fn load_linked(
         path: &Path,
         arguments: Option<&str>,
@@ -138,7 +140,8 @@ impl NewCode {
                 Err(ArtifactError::AlreadyDeployed)
             });
         };
-        // Not every artifact lists its immutables. solc writes each as a PUSH32 of zero, and Vyper puts them after the code.
+        // Not every artifact lists its immutables. solc writes each as a `PUSH32` of zero, and
+        // Vyper appends them to the code.
         let has_gap = code
             .windows(33)
             .any(|window| window[0] == 0x7f && window[1..] == [0; 32]);
@@ -165,7 +168,8 @@ impl NewCode {
         })
     }
 
-    /// The code of a contract that is deployed at `address` now. Whatever else its constructor does is thrown away.
+    /// The runtime code that a deployment at `address` would have in this state. The constructor's
+    /// other effects are discarded.
     pub fn at(
         &self,
         address: Address,
@@ -203,7 +207,7 @@ impl NewCode {
                 Ok(run.result.into_output().unwrap_or_default())
             }
         };
-        // Nobody knows who would have deployed it and when, so neither may matter.
+        // The real deployer and time are unknown, so the code must be the same for any.
         let mut later = rules.clone();
         later.block.number = later.block.number.saturating_add(U256::from(FAR_AHEAD));
         later.block.timestamp = later.block.timestamp.saturating_add(U256::from(FAR_AHEAD));
@@ -216,14 +220,15 @@ impl NewCode {
     }
 }
 
-/// Whether solc has compiled this code.
+/// Whether the code starts like solc's output.
 pub fn is_solc(code: &[u8]) -> bool {
     code.windows(SOLC.len())
         .take(4)
         .any(|window| window == SOLC)
 }
 
-/// Whether a `CODECOPY` comes soon after the push of an offset that lies behind the code.
+/// Whether a `CODECOPY` closely follows the push of an offset past the end of the code, which is
+/// how Vyper reads immutables.
 fn reads_past_its_end(code: &[u8]) -> bool {
     let mut place = 0;
     let mut pushed_at = None;
@@ -249,7 +254,8 @@ fn reads_past_its_end(code: &[u8]) -> bool {
     false
 }
 
-/// The state with a constructor and empty storage at an address, so that `address(this)` is the real one.
+/// Overlays creation code and empty storage on an address, so that the constructor sees the real
+/// `address(this)`.
 struct Unborn<'a> {
     address: Address,
     constructor: &'a Code,

@@ -1,4 +1,9 @@
-//! What checks read of the state, so that they run on any transaction that changes it.
+//! Tracks the state that checks read, so that a check also runs on a transaction that changes this
+//! state without calling the check's contract.
+//!
+//! A *reading* holds the values of an expression's state reads, and the footprint of locations that
+//! they came from. It stays valid in any state in which the footprint is unchanged, so most
+//! transactions need no evaluation.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -8,15 +13,15 @@ use parking_lot::Mutex;
 
 use crate::{Check, Expression, HolderTotals, Value};
 
-/// More than are ever in flight.
+/// The size limit of the cache, which is above the number of blocks that are ever in flight.
 const MAX_BLOCKS_REMEMBERED: usize = 1024;
 
-/// The values that one check reads of one state, whichever transaction has led to it.
+/// The values that one check reads from one state.
 #[derive(Debug, Default)]
 struct Reading {
     values: Vec<Option<Value>>,
     footprint: Footprint,
-    /// The block that they are of, if they depend on that too.
+    /// The block number, if the values also depend on the block.
     block: Option<U256>,
 }
 
@@ -38,7 +43,7 @@ impl Reading {
     }
 }
 
-/// Whether an expression reads nothing here but code and the address of a proxy's code.
+/// Whether an expression reads no state other than code and a proxy's implementation address.
 pub fn is_constant(expression: &Expression, rules: &Rules, state: &dyn State) -> bool {
     Reading::take(expression, rules, state).is_ok_and(
         |Reading {
@@ -56,12 +61,13 @@ pub fn is_constant(expression: &Expression, rules: &Rules, state: &dyn State) ->
     )
 }
 
-/// Those of each check.
+/// The values that each check reads from one state.
 #[derive(Debug)]
 pub struct Readings(Vec<Arc<Reading>>);
 
 impl Readings {
-    /// Takes again those of the `known` ones whose footprints do not hold in this state.
+    /// Takes each check's reading, and reuses those in `known` whose footprint is unchanged in this
+    /// state.
     fn take(
         checks: &[Box<dyn Check>],
         rules: &Rules,
@@ -99,41 +105,41 @@ impl Readings {
             .unwrap_or_else(|| Arc::new(Self(readings))))
     }
 
-    /// The words of state that they come from.
+    /// The state locations that the readings depend on, with their values.
     pub fn footprint(&self) -> impl Iterator<Item = &(Location, U256)> {
         self.0.iter().flat_map(|reading| &reading.footprint.0)
     }
 
-    /// The first value that the check at this place reads, if it has one.
+    /// The first value that the check with this index reads, if any.
     pub fn value(&self, check: usize) -> Option<&Value> {
         self.0.get(check)?.values.first()?.as_ref()
     }
 }
 
-/// The readings before a transaction and after it.
+/// The readings before and after a transaction.
 #[derive(Debug, Clone)]
 #[allow(missing_docs, reason = "the names say it")]
 pub struct ReadingsAround {
     pub before: Arc<Readings>,
     pub after: Arc<Readings>,
-    /// The places of the checks whose flows, holders or other contracts' events it has.
+    /// The indexes of the checks whose flows, holders or foreign events the transaction affects.
     moved: Vec<usize>,
 }
 
 impl ReadingsAround {
-    /// Whether the transaction changes a value that the check at this place reads.
+    /// Whether the transaction changes a value that the check with this index reads.
     pub fn changes(&self, check: usize) -> bool {
         self.before.0[check].values != self.after.0[check].values || self.moved.contains(&check)
     }
 }
 
-/// Takes the readings around transactions. Most change nothing of them, so the latest of each block are used again while
-/// their footprint holds.
+/// Takes the readings before and after transactions. It caches the latest of each block, since most
+/// transactions leave them unchanged.
 #[derive(Debug, Default)]
 pub struct Tracker(Mutex<HashMap<u64, Arc<Readings>>>);
 
 impl Tracker {
-    /// The readings of `checks`, which are the same each time, around a transaction.
+    /// Takes the readings before and after a transaction. `checks` must be the same in every call.
     pub fn around(
         &self,
         checks: &[Box<dyn Check>],

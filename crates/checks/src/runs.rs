@@ -1,10 +1,10 @@
-//! How often each check has run, since one that never did has not passed.
+//! Counts how often each check ran, because a check that never ran has not passed.
 
 use serde::{Deserialize, Serialize};
 
 use crate::Verdict;
 
-/// What a user has named to be put to transactions.
+/// The kind of a check, as the user specified it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[allow(missing_docs, reason = "named as the flags are")]
@@ -17,29 +17,29 @@ pub enum CheckKind {
     Override,
 }
 
-/// On how many transactions something has had a verdict.
+/// The number of transactions on which a check or a function reached a verdict.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Count {
-    /// What it is called. It may hold anything.
+    /// The name of the check or function. It is untrusted text.
     pub name: String,
-    /// The transactions on which it passed or failed.
+    /// The number of transactions on which it passed or failed.
     pub ran: u64,
-    /// Those on which it failed, or which new code changes.
+    /// The number of transactions on which it failed, or whose outcome replacement code changed.
     pub failed: u64,
 }
 
 /// The counts of one check, and of its functions if it is an assertion.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Runs {
-    /// What it is.
+    /// The kind of the check.
     pub kind: CheckKind,
-    /// Its own count.
+    /// The count of the check as a whole.
     #[serde(flatten)]
     pub count: Count,
-    /// Each registered function's.
+    /// The count of each registered function.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub functions: Vec<Count>,
-    /// Whether it is no fault that it never runs.
+    /// Whether it is acceptable that the check never runs.
     #[serde(
         rename = "optional",
         default,
@@ -48,26 +48,28 @@ pub struct Runs {
     pub is_optional: bool,
 }
 
-/// What one transaction adds to those counts.
+/// The results of one check on one transaction, as [`Runs`] counts them.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Run {
-    /// Whether it failed, if it had a verdict.
+    /// Whether the check failed, or `None` if it reached no verdict.
     pub has_failed: Option<bool>,
-    /// The same for each function.
+    /// Whether each function failed, or `None` if it reached no verdict.
     pub functions: Vec<Option<bool>>,
-    /// Why it, or a part of it, could not run here. What every transaction says is a mistake in the check.
+    /// The reasons why the check, or a part of it, could not run. A reason that every transaction
+    /// gives is an error in the check.
     pub refusals: Vec<String>,
 }
 
 impl Verdict {
-    /// Whether it is a failure, if it is that or a pass.
+    /// Returns `Some(true)` for a failure, `Some(false)` for a pass, and otherwise `None`.
     pub fn has_failed(&self) -> Option<bool> {
         matches!(self, Self::Passed | Self::Failed { .. }).then(|| *self != Self::Passed)
     }
 }
 
 impl Run {
-    /// Whether each of its check's [`names`](Runs::names) failed, if it had a verdict.
+    /// Whether each of the check's [`names`](Runs::names) failed, or `None` where there is no
+    /// verdict.
     pub fn verdicts(&self) -> &[Option<bool>] {
         if self.functions.is_empty() {
             std::slice::from_ref(&self.has_failed)
@@ -76,7 +78,7 @@ impl Run {
         }
     }
 
-    /// Leaves of the refusals that every run so far has had those that this one has too.
+    /// Intersects `common`, the refusals that all earlier runs share, with this run's.
     pub fn narrow(&self, common: &mut Option<Vec<String>>) {
         common
             .get_or_insert_with(|| self.refusals.clone())
@@ -102,7 +104,7 @@ impl Count {
 }
 
 impl Runs {
-    /// The counts of something that has not run yet.
+    /// Creates counts that are all zero.
     pub fn new(kind: CheckKind, name: String, functions: Vec<String>) -> Self {
         Self {
             kind,
@@ -112,7 +114,7 @@ impl Runs {
         }
     }
 
-    /// Counts one transaction.
+    /// Adds the results of one transaction.
     pub fn note(&mut self, run: &Run) {
         let parts = self
             .functions
@@ -124,12 +126,13 @@ impl Runs {
         });
     }
 
-    /// What a function of an assertion is counted under.
+    /// The name under which an assertion's function is counted.
     pub(crate) fn name_of_function(function: &str, assertion: &str) -> String {
         format!("{function} of {assertion}")
     }
 
-    /// The name of each thing that it counts apart: itself, or else each function.
+    /// The names that are counted separately: those of the functions, or else that of the check
+    /// itself.
     pub fn names(&self) -> Vec<String> {
         match &self.functions[..] {
             [] => vec![self.count.name.clone()],
@@ -140,7 +143,7 @@ impl Runs {
         }
     }
 
-    /// The count of each of those.
+    /// The count for each of the [`names`](Self::names).
     pub fn counts(&self) -> &[Count] {
         if self.functions.is_empty() {
             std::slice::from_ref(&self.count)
@@ -159,7 +162,7 @@ impl Runs {
         parts.for_each(|(own, more)| own.add(more.ran, more.failed));
     }
 
-    /// Adds each of `more` to the one of its name among `all`, or else to the list.
+    /// Merges `more` into `all`, by kind and name.
     pub fn add_all(all: &mut Vec<Self>, more: &[Self]) {
         for more in more {
             match all
@@ -172,7 +175,7 @@ impl Runs {
         }
     }
 
-    /// Those of `all` that have the names of `some`.
+    /// The entries of `all` whose names occur in `some`.
     pub fn among(all: &[Self], some: &[Self]) -> Vec<Self> {
         all.iter()
             .filter(|runs| some.iter().any(|own| own.count.name == runs.count.name))
@@ -180,7 +183,7 @@ impl Runs {
             .collect()
     }
 
-    /// Such as `the check` and its text, with the name as `quote` gives it.
+    /// A phrase for messages, such as `the check NAME`. `quote` formats the name.
     pub fn title(&self, quote: &dyn Fn(&str) -> String) -> String {
         let kind = match self.kind {
             CheckKind::Assertion => "the assertion",
@@ -192,14 +195,14 @@ impl Runs {
         format!("{kind} {}", quote(&self.count.name))
     }
 
-    /// Whether one that had to run has not, or none has.
+    /// Whether a required check never ran, or no check ran at all.
     pub fn any_unexercised(all: &[Self]) -> bool {
         all.iter()
             .any(|runs| runs.count.ran == 0 && !runs.is_optional)
             || (!all.is_empty() && all.iter().all(|runs| runs.count.ran == 0))
     }
 
-    /// A sentence that names those that ran on nothing, and such functions of the others.
+    /// A sentence that lists the checks and functions that never ran, if there are any.
     pub fn never_ran(all: &[Self], quote: &dyn Fn(&str) -> String) -> Option<String> {
         let idle = |runs: &Self| match runs.count.ran {
             0 if runs.is_optional => Vec::new(),
@@ -215,7 +218,7 @@ impl Runs {
     }
 }
 
-/// For `#[serde(with)]`: a list in which each function of an assertion is an entry of its own.
+/// A `#[serde(with)]` module that stores each function of an assertion as its own list entry.
 pub mod flat_runs {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -234,7 +237,7 @@ pub mod flat_runs {
         optional: bool,
     }
 
-    /// Writes the list.
+    /// Serialises the counts as a flat list.
     pub fn serialize<S: Serializer>(all: &[Runs], serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(all.iter().flat_map(|runs| {
             runs.names().into_iter().enumerate().map(|(place, name)| {
@@ -253,7 +256,7 @@ pub mod flat_runs {
         }))
     }
 
-    /// Reads it.
+    /// Deserialises a flat list, and groups the functions by assertion.
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Runs>, D::Error> {
         let mut all = Vec::<Runs>::new();
         for Entry {

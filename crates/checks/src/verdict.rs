@@ -9,54 +9,56 @@ use crate::CheckKind;
 pub enum Verdict {
     /// Nothing in the transaction concerns the check.
     NotTriggered,
-    /// It holds.
+    /// The check holds.
     Passed,
     /// The check could not be completed, so there is no verdict.
     Error(String),
-    /// It does not hold.
+    /// The check does not hold.
     Failed {
-        /// Each part that does not hold.
+        /// The failure of each part that does not hold.
         failures: Vec<Failure>,
-        /// Why other parts had no result.
+        /// The errors of any other parts that reached no verdict.
         errors: Vec<String>,
     },
 }
 
-/// One check that does not hold.
+/// A violation of one check, or of one function of an assertion or a suite.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
-    /// Whether it is a check's or an assertion's.
+    /// The kind of the check that failed.
     #[serde(default)]
     pub kind: CheckKind,
-    /// The name under which it is counted.
+    /// The name under which the failure is counted.
     #[serde(default)]
     pub check: String,
-    /// What its file says about it.
+    /// The check's description from its file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
-    /// The expression, or the assertion function: its signature, or its selector if there is no ABI.
+    /// The expression's text, or the function's signature. Without an ABI, it is the function's
+    /// selector.
     pub function: String,
-    /// The decoded revert reason. It comes from a contract, and may hold anything.
+    /// The reason, such as a decoded revert. It may come from a contract, and so is untrusted text.
     pub reason: String,
-    /// The place of the call that it is about, among all the transaction's frames.
+    /// The index of the call at which the check failed, among all the transaction's frames.
     #[serde(skip)]
     pub call: Option<usize>,
-    /// What the function wrote with `console.log`.
+    /// The function's `console.log` output.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub console: Vec<String>,
-    /// The values that an expression was made of.
+    /// The values of the subexpressions.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<Part>,
 }
 
-/// A part of an expression, with its values.
+/// A subexpression of a failed check, with its values.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Part {
-    /// Its text.
+    /// The subexpression's text.
     pub expression: String,
-    /// Before the transaction, unless it speaks of the transaction itself.
+    /// The value before the transaction, or `None` if the subexpression is about the transaction
+    /// itself.
     pub before: Option<String>,
-    /// After the transaction.
+    /// The value after the transaction.
     pub after: String,
 }
 
@@ -70,7 +72,8 @@ impl From<Failure> for Verdict {
 }
 
 impl Verdict {
-    /// The verdict of two checks together. A failure outranks an error, which it keeps, and an error outranks a pass.
+    /// Combines two verdicts. A failure outranks an error but keeps its message, and an error
+    /// outranks a pass.
     pub fn and(self, other: Self) -> Self {
         match (self, other) {
             (
@@ -101,7 +104,7 @@ impl Verdict {
                     mut errors,
                 },
             ) => {
-                // A function that runs for each call tends to fail for each in the same way.
+                // A function that runs for each call tends to repeat the same error.
                 errors.extend(Some(error).filter(|error| errors.last() != Some(error)));
                 Self::Failed { failures, errors }
             }
@@ -136,7 +139,7 @@ impl fmt::Display for Part {
 }
 
 impl Failure {
-    /// A check's name, or an assertion's function.
+    /// The name of the check, or of the function for an assertion.
     pub fn subject(&self) -> &str {
         if self.kind == CheckKind::Check {
             &self.check
@@ -145,7 +148,7 @@ impl Failure {
         }
     }
 
-    /// A check's own name with its description, if it has either. An assertion's function needs none.
+    /// The check's name and description, if it has either. An assertion's function has no heading.
     fn heading(&self) -> Option<String> {
         let name = Some(&self.check)
             .filter(|name| self.kind == CheckKind::Check && **name != self.function);
@@ -155,7 +158,7 @@ impl Failure {
             .reduce(|name, description| format!("{name}: {description}"))
     }
 
-    /// What has failed and why, and then what is behind that, indented.
+    /// Formats the failure: what failed and why, followed by its logs and subexpressions.
     pub fn lines(&self) -> Vec<String> {
         let mut lines = Vec::from_iter(self.heading());
         lines.push(format!("{}: {}", self.function, self.reason));

@@ -1,4 +1,4 @@
-//! ABIs as compilers, explorers and people write them.
+//! Reads ABIs in the forms that compilers, explorers and people write.
 
 use std::{mem::discriminant, path::Path};
 
@@ -9,15 +9,15 @@ use serde_json::{Value, json};
 
 use crate::{ArtifactError, output::contract_in};
 
-/// Each `[]` of a type is a level of recursion for whatever reads it.
+/// The length limit of a type name. Each `[]` costs its parser a level of recursion.
 const MAX_TYPE_BYTES: usize = 100;
 
-/// Reads the text of an ABI, of an artifact with one, or of signatures that are each on a line.
+/// Parses a JSON ABI, an artifact that contains one, or Solidity signatures with one to a line.
 pub fn parse_abi(text: &str) -> Result<JsonAbi, ArtifactError> {
     abi_in(text, None)
 }
 
-/// Reads a file that holds what [`parse_abi`] takes.
+/// Reads a file in any format that [`parse_abi`] accepts.
 pub fn load_abi(path: &Path) -> Result<JsonAbi, ArtifactError> {
     abi_in(&read_text(path)?, Some(path)).map_err(ArtifactError::in_file(path))
 }
@@ -41,7 +41,7 @@ pub(crate) fn abi_in(text: &str, path: Option<&Path>) -> Result<JsonAbi, Artifac
     }
 }
 
-/// The ABI in a list of items, or in a string that holds one.
+/// Reads an ABI from a JSON array of items, or from a string that contains such an array.
 pub(crate) fn abi_of(json: &Value) -> Result<JsonAbi, ArtifactError> {
     let items: Vec<Value> = json
         .as_str()
@@ -53,7 +53,7 @@ pub(crate) fn abi_of(json: &Value) -> Result<JsonAbi, ArtifactError> {
         let Some(item) = item_of(json).map_err(wrong)? else {
             continue;
         };
-        // The ABIs of a proxy and its implementation, in one list, have two of these.
+        // A merged ABI of a proxy and its implementation has two constructors or fallbacks.
         let is_second = item.name().is_none()
             && known
                 .iter()
@@ -80,7 +80,8 @@ fn keep_first<T, K: Ord>(items: &mut Vec<T>, identity: impl Fn(&T) -> K) {
     items.retain(|item| seen.insert(identity(item)));
 }
 
-/// `None` for a library's function on storage or on its own types, which has no ABI encoding.
+/// Reads one ABI item. Returns `None` for a library function that takes storage references or
+/// library types, since it has no ABI encoding.
 fn item_of(mut json: Value) -> Result<Option<AbiItem<'static>>, String> {
     if let Some(signature) = json.as_str() {
         let signature = signature.trim().trim_end_matches(';');
@@ -132,7 +133,8 @@ fn item_of(mut json: Value) -> Result<Option<AbiItem<'static>>, String> {
         .transpose()
 }
 
-/// Leaves of each parameter what decides its encoding and its name. Returns whether all have an encoding.
+/// Reduces each parameter to its name and canonical type. Returns whether all parameters have an
+/// ABI encoding.
 fn tidy(parameters: &mut Value, may_be_indexed: bool) -> Result<bool, String> {
     let mut is_encodable = true;
     for parameter in parameters.as_array_mut().into_iter().flatten() {

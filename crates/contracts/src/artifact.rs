@@ -1,4 +1,4 @@
-//! Compiled contracts, and the code that deploys them.
+//! Loads compiled contracts, and encodes their constructor arguments.
 
 use std::path::{Path, PathBuf};
 
@@ -16,13 +16,13 @@ use crate::{Library, linking::link, output::contract_in};
 /// A contract's creation code, and its ABI if that is known.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Artifact {
-    /// The ABI. Bare hex has none.
+    /// The ABI, or `None` if the artifact is bare hex.
     pub abi: Option<JsonAbi>,
     /// The creation code, without constructor arguments.
     pub bytecode: Bytes,
 }
 
-/// Why an artifact cannot be used.
+/// The reason why an artifact cannot be found, read or deployed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say what each field is")]
@@ -100,7 +100,7 @@ pub enum ArtifactError {
 }
 
 impl ArtifactError {
-    /// Adds the file to an error, for `map_err`.
+    /// Returns a function that adds the file's path to an error, for `map_err`.
     pub fn in_file(path: &Path) -> impl Fn(Self) -> Self {
         |cause| Self::InFile {
             path: path.to_owned(),
@@ -120,13 +120,13 @@ impl Artifact {
         Self::load_linked(path, &[])
     }
 
-    /// The same, with these libraries in the place of their placeholders.
+    /// Like [`load`](Self::load), and links these libraries.
     pub fn load_linked(path: &Path, libraries: &[Library]) -> Result<Self, ArtifactError> {
         Self::read(&link(read_text(path)?, libraries), Some(path))
             .map_err(ArtifactError::in_file(path))
     }
 
-    /// Reads the text of a JSON artifact, or hex.
+    /// Parses a JSON artifact, or bytecode in hex.
     pub fn parse(text: &str) -> Result<Self, ArtifactError> {
         Self::read(text, None)
     }
@@ -148,7 +148,8 @@ impl Artifact {
         }
     }
 
-    /// The creation code followed by the constructor's arguments, each written as a literal of its ABI type.
+    /// Returns the creation code followed by the encoded constructor arguments. Each argument is a
+    /// literal of its ABI type.
     pub fn creation_code(&self, arguments: &[String]) -> Result<Bytes, ArtifactError> {
         arguments
             .iter()
@@ -192,7 +193,8 @@ impl Artifact {
         Ok([&self.bytecode[..], &encoded].concat().into())
     }
 
-    /// The same, from one literal such as `(1, "a")`.
+    /// Like [`creation_code`](Self::creation_code), with all arguments in one tuple literal such as
+    /// `(1, "a")`.
     pub fn creation_code_with_tuple(&self, literal: Option<&str>) -> Result<Bytes, ArtifactError> {
         check_addresses(literal.unwrap_or_default()).map_err(ArtifactError::Address)?;
         let constructor = &self
@@ -227,17 +229,17 @@ fn parameter(input: &Param) -> String {
         .to_owned()
 }
 
-/// The code of a contract as it is on a chain, and the artifact that deploys it.
+/// A contract's runtime code, and the artifact that deploys it.
 #[derive(Debug)]
 pub struct Deployed {
-    /// With gaps for any immutables.
+    /// The runtime code, with zeros in place of any immutables.
     pub code: Bytes,
-    /// `None` for a file of hex.
+    /// The artifact, or `None` if the file was bare hex.
     pub artifact: Option<Result<Artifact, ArtifactError>>,
 }
 
 impl Deployed {
-    /// Reads a JSON artifact or a file of deployed code in hex, with these libraries in the place of their placeholders.
+    /// Reads a JSON artifact or a file of runtime code in hex, and links these libraries.
     pub fn load(path: &Path, libraries: &[Library]) -> Result<Self, ArtifactError> {
         let text = link(read_text(path)?, libraries);
         let code = || match is_json(&text) {

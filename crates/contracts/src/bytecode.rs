@@ -1,4 +1,5 @@
-//! What deployed code tells of itself: its selectors, the events that it may emit, and which artifact it is of.
+//! Analyses runtime bytecode: its selectors, the events that it may emit, and the artifact that it
+//! was compiled as.
 
 use std::{collections::BTreeSet, ops::Range, sync::LazyLock};
 
@@ -16,12 +17,12 @@ static WELL_KNOWN: LazyLock<JsonAbi> = LazyLock::new(|| {
     .unwrap_or_default()
 });
 
-/// Functions and events that many contracts have.
+/// An ABI of the functions and events that many contracts have.
 pub fn well_known() -> &'static JsonAbi {
     &WELL_KNOWN
 }
 
-/// Each opcode, with what it pushes.
+/// Iterates over the opcodes in `code`, each with the bytes that it pushes.
 pub fn instructions(mut code: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     const PUSH0: u8 = 0x5f;
     std::iter::from_fn(move || {
@@ -36,7 +37,7 @@ pub fn instructions(mut code: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     })
 }
 
-/// All the code that runs for one address: its own, and that of its implementation or its facets.
+/// All code that runs for one address: its own, and that of its implementation or facets.
 #[derive(Debug, Clone, Default)]
 pub struct Bytecode {
     codes: Vec<Bytes>,
@@ -44,7 +45,7 @@ pub struct Bytecode {
 }
 
 impl Bytecode {
-    /// Reads the selectors from each code's dispatcher.
+    /// Extracts the selectors from each code's dispatcher.
     pub fn new(codes: Vec<Bytes>) -> Self {
         let functions = codes
             .iter()
@@ -58,12 +59,13 @@ impl Bytecode {
         }
     }
 
-    /// The selectors of its functions.
+    /// The selectors of the contract's functions.
     pub fn selectors(&self) -> &BTreeSet<Selector> {
         &self.selectors
     }
 
-    /// The selectors of the functions that seem to take no argument and to change nothing, and of those that may.
+    /// Guesses which functions are views without arguments, and which can change state. Returns
+    /// their selectors in that order.
     pub fn getters_and_actions(&self) -> [BTreeSet<Selector>; 2] {
         let mut found = [BTreeSet::new(), BTreeSet::new()];
         for code in &self.codes {
@@ -90,7 +92,8 @@ impl Bytecode {
         found
     }
 
-    /// Each variable that its functions seem to use: its slot, and the bytes from the right that it, or an entry of it, takes.
+    /// Guesses the state variables that the code uses. Each is a slot, and the byte range that the
+    /// variable or a mapping's value takes, counted from the low end.
     pub fn variables(&self) -> Vec<(U256, Range<usize>)> {
         let records = self
             .codes
@@ -117,7 +120,7 @@ impl Bytecode {
         records.flatten().map(variable).collect()
     }
 
-    /// Whether it has the function with this signature, such as `balanceOf(address)`.
+    /// Whether the code has the function with this signature, such as `balanceOf(address)`.
     pub fn has_function(&self, signature: &str) -> bool {
         self.selectors.contains(
             &keccak256(signature)[..4]
@@ -126,16 +129,16 @@ impl Bytecode {
         )
     }
 
-    /// Whether it holds the topic of the event with this signature.
+    /// Whether the code contains the topic of the event with this signature.
     pub fn has_event(&self, signature: &str) -> bool {
-        // An optimiser may shift a constant into place, or add to it.
+        // An optimiser may shift or adjust a constant, so the topic's outer bytes are ignored.
         let topic = keccak256(signature);
         self.codes
             .iter()
             .any(|code| code.windows(28).any(|window| *window == topic[2..30]))
     }
 
-    /// Those of its functions and events that are well known.
+    /// An ABI of the [well-known](well_known) functions and events that the code has.
     pub fn abi(&self) -> JsonAbi {
         let is_there = |item: &AbiItem<'_>| match item {
             AbiItem::Function(function) => self.selectors.contains(&function.selector()),
@@ -160,23 +163,25 @@ impl Bytecode {
     }
 }
 
-/// Without the metadata that a compiler appends, which ends in its own length.
+/// Strips the compiler's trailing metadata from code in hex. The last two bytes give its length.
 fn without_metadata(code: &str) -> &str {
     let length = code
         .len()
         .checked_sub(4)
         .and_then(|at| usize::from_str_radix(code.get(at..)?, 16).ok());
     let start = length.and_then(|length| code.len().checked_sub(2 * length + 4));
-    // It is a CBOR map of a few keys.
+    // The metadata is a small CBOR map, whose first byte is `0xa_`.
     start
         .filter(|&start| code.get(start..start + 1) == Some("a"))
         .and_then(|start| code.get(..start))
         .unwrap_or(code)
 }
 
-/// Whether `deployed` was made from an artifact's runtime code, and if so whether their metadata are the same too.
+/// Compares deployed code with an artifact's runtime code. Returns `None` if they differ, and
+/// otherwise whether their metadata match too.
 ///
-/// solc leaves zeros for immutables and underscores for libraries, and Vyper puts immutables after the code.
+/// solc leaves zeros for immutables and underscores for libraries, and Vyper appends immutables to
+/// the code.
 pub(crate) fn compare(deployed: &[u8], artifact: &str, is_vyper: bool) -> Option<bool> {
     let whole = hex::encode(deployed);
     let written = artifact.trim_start_matches("0x").to_ascii_lowercase();

@@ -1,4 +1,4 @@
-//! Calls and events in words, by whatever ABIs are known.
+//! Decodes calls, events and reverts to text, with whichever ABIs are known.
 
 use std::collections::HashMap;
 
@@ -8,25 +8,26 @@ use alloy_primitives::{Address, B256, Bytes, Log, Selector, hex};
 
 use crate::{Interface, describe_revert};
 
-/// How a value is written.
+/// A function that formats a decoded value.
 pub type Show<'a> = &'a dyn Fn(&DynSolValue) -> String;
 
-/// Names for functions, events, errors and addresses.
+/// A collection of ABIs and address labels, for decoding calls, events and errors.
 #[derive(Debug, Clone, Default)]
 pub struct Decoder {
-    /// By the address whose ABI has it, and under `None` for any address.
+    /// The functions by address and selector. Those under `None` apply to any address.
     functions: HashMap<(Option<Address>, Selector), Function>,
-    /// Only its errors are used. They are not by address, since a revert passes up through other contracts.
+    /// The custom errors of all ABIs. They are not kept by address, because a revert bubbles up
+    /// through other contracts.
     errors: JsonAbi,
-    /// By their first topic, each with the address whose ABI has it.
+    /// The events by first topic, each with the address whose ABI declares it.
     events: HashMap<B256, Vec<(Option<Address>, Event)>>,
     labels: HashMap<Address, String>,
-    /// What is known of each code, whatever its address.
+    /// The interface of each runtime code, whatever its address.
     codes: HashMap<Bytes, Interface>,
 }
 
 impl Decoder {
-    /// Adds an ABI: that of the code at `address`, or else one to try anywhere.
+    /// Adds the ABI of the contract at `address`, or with `None` an ABI to try for any address.
     pub fn add(&mut self, address: Option<Address>, abi: &JsonAbi) {
         self.fill_in(abi);
         for function in abi.functions() {
@@ -45,7 +46,8 @@ impl Decoder {
         }
     }
 
-    /// Adds the functions and events of an ABI that no other has.
+    /// Adds an ABI as a fallback for any address. It replaces no function or event that is known
+    /// already.
     pub fn fill_in(&mut self, abi: &JsonAbi) {
         for function in abi.functions() {
             self.functions
@@ -63,7 +65,7 @@ impl Decoder {
         }
     }
 
-    /// Adds all that is known of a code, which runs at `address`.
+    /// Adds the interface of `code`, which is deployed at `address`.
     pub fn add_code(&mut self, address: Address, code: &Bytes, interface: Interface) {
         self.add(Some(address), &interface.abi);
         self.codes
@@ -72,22 +74,22 @@ impl Decoder {
             .extend(interface);
     }
 
-    /// What is known of a code.
+    /// The interface that was added for this code.
     pub fn code(&self, code: &Bytes) -> Option<&Interface> {
         self.codes.get(code)
     }
 
-    /// Whether `address` has a name.
+    /// Whether `address` has a label.
     pub fn is_labelled(&self, address: Address) -> bool {
         self.labels.contains_key(&address)
     }
 
-    /// Shows `address` as `name`.
+    /// Labels `address`, so that it is shown as `name`.
     pub fn label(&mut self, address: Address, name: impl Into<String>) {
         self.labels.insert(address, name.into());
     }
 
-    /// `text` with each labelled address replaced by its name.
+    /// Replaces each labelled address in `text` with its label.
     pub fn with_labels(&self, text: &str) -> String {
         let mut parts = text.split("0x");
         let start = parts.next().unwrap_or_default().to_owned();
@@ -111,7 +113,7 @@ impl Decoder {
             .find_map(|address| self.functions.get(&(address, selector)))
     }
 
-    /// A function's name, or else its selector.
+    /// The name of the function that `input` calls, or its selector if it is unknown.
     pub fn function_name(&self, to: Address, input: &[u8]) -> String {
         let unknown = || {
             input
@@ -122,7 +124,8 @@ impl Decoder {
             .map_or_else(unknown, |function| function.name.clone())
     }
 
-    /// Such as `transfer(0x12.., 5)`, if the function is known and the input fits it.
+    /// Decodes calldata, as in `transfer(0x12.., 5)`. Returns `None` if the function is unknown or
+    /// the input does not match it.
     pub fn call(&self, to: Address, input: &[u8], show: Show<'_>) -> Option<String> {
         let function = self.function(to, input)?;
         let arguments: Vec<_> = function
@@ -134,7 +137,8 @@ impl Decoder {
         Some(format!("{}({})", function.name, arguments.join(", ")))
     }
 
-    /// What a call returned, if its function is known and the output fits it.
+    /// Decodes return data. Returns `None` if the function is unknown or the output does not match
+    /// it.
     pub fn output(
         &self,
         to: Address,
@@ -152,7 +156,8 @@ impl Decoder {
         Some(values.join(", ")).filter(|text| !text.is_empty())
     }
 
-    /// Such as `Transfer(from: 0x12.., to: 0x34.., value: 5)`, or else its topics and data. `code` is whose code emits it.
+    /// Decodes a log, as in `Transfer(from: 0x12.., to: 0x34.., value: 5)`, or else shows its
+    /// topics and data. `code` is the address of the code that emitted it.
     pub fn event(&self, code: Address, log: &Log, show: Show<'_>) -> String {
         let known = log
             .topics()
@@ -191,7 +196,7 @@ impl Decoder {
             .unwrap_or_else(|| format!("log({:?}, {})", log.topics(), log.data.data))
     }
 
-    /// The reason in revert data.
+    /// Decodes the reason in revert data.
     pub fn revert(&self, data: &[u8]) -> String {
         describe_revert(data, Some(&self.errors))
     }

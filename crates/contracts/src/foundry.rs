@@ -1,4 +1,4 @@
-//! What a `foundry.toml` says about a project's artifacts and nodes.
+//! Reads the artifact folder and the RPC endpoints from a `foundry.toml`.
 
 use std::{
     collections::BTreeMap,
@@ -10,24 +10,25 @@ use chaintape_core::fs::read_text;
 use chaintape_document::Diagnostic;
 use serde::Deserialize;
 
-/// The parts of a `foundry.toml` that chaintape uses. It has no `Debug` of its URLs, which may hold keys.
+/// The parts of a `foundry.toml` that chaintape uses. Its `Debug` form omits URLs, which may
+/// contain API keys.
 #[derive(Clone)]
 pub struct FoundryProject {
-    /// The folder of that file.
+    /// The folder that contains `foundry.toml`.
     pub root: PathBuf,
     /// The folder of the artifacts, relative to the root.
     pub out: PathBuf,
-    /// Its `rpc_endpoints`, as they are written.
+    /// The `rpc_endpoints` of the active profile, with variables not yet expanded.
     pub endpoints: BTreeMap<String, String>,
-    /// Those that only other profiles, or the user's own `foundry.toml`, have.
+    /// The endpoints that only other profiles or `~/.foundry/foundry.toml` define.
     pub other_endpoints: BTreeMap<String, String>,
     /// The `auth` of each endpoint that has one.
     pub authorizations: BTreeMap<String, String>,
-    /// Its `eth_rpc_url`.
+    /// The `eth_rpc_url` of the active profile.
     pub fork_url: Option<String>,
-    /// Those of all its profiles.
+    /// The `eth_rpc_url` of every profile.
     pub all_fork_urls: Vec<String>,
-    /// Whether it sets `fuzz.seed`.
+    /// Whether the active profile sets `fuzz.seed`.
     pub has_fuzz_seed: bool,
 }
 
@@ -58,7 +59,7 @@ impl Section {
     fn read(path: &Path) -> Result<Self, Diagnostic> {
         let text = read_text(path).map_err(|error| Diagnostic::new(path.display(), error.cause))?;
         toml::from_str(&text).map_err(|error| {
-            // The line itself is not shown, as it may hold a key.
+            // The line itself is not shown, as it may contain an API key.
             let line = text
                 .bytes()
                 .take(error.span().unwrap_or_default().start)
@@ -71,7 +72,7 @@ impl Section {
         })
     }
 
-    /// The parts of a file that apply, the weakest first.
+    /// The sections that apply to a profile, from lowest to highest precedence.
     fn in_force(&self, profile: &str) -> impl Iterator<Item = &Self> {
         let profiles = ["default", profile].into_iter();
         let named = profiles.filter_map(|wanted| {
@@ -86,19 +87,20 @@ impl Section {
     }
 }
 
-/// A string, or the first one under one of these keys of a table.
+/// Reads a string, which may be wrapped in an array, or in a table under one of these keys.
 fn text_in<'a>(value: &'a toml::Value, keys: &[&str]) -> Option<&'a str> {
     let inner = keys.iter().find_map(|key| value.get(key)).unwrap_or(value);
     inner.get(0).unwrap_or(inner).as_str()
 }
 
 impl FoundryProject {
-    /// Reads the nearest `foundry.toml` going up, with the profile that `FOUNDRY_PROFILE` names.
+    /// Reads the nearest `foundry.toml` in `folder` or its ancestors, with the profile that
+    /// `FOUNDRY_PROFILE` names.
     pub fn find(folder: &Path) -> Result<Option<Self>, Diagnostic> {
         Self::find_with_profile(folder, &env::var("FOUNDRY_PROFILE").unwrap_or_default())
     }
 
-    /// The same with this profile.
+    /// Like [`find`](Self::find), with an explicit profile.
     pub fn find_with_profile(folder: &Path, profile: &str) -> Result<Option<Self>, Diagnostic> {
         let folder = folder
             .join(".")
@@ -161,7 +163,7 @@ impl FoundryProject {
     }
 }
 
-/// Of two with one name, the later one counts.
+/// Collects the endpoints of these sections. A later section overrides an earlier one.
 fn endpoints_in<'a>(
     sections: impl Iterator<Item = &'a Section>,
 ) -> BTreeMap<&'a str, &'a toml::Value> {

@@ -1,4 +1,5 @@
-//! The networks of a Hardhat project. Its configuration is a program, so it is searched and not run.
+//! Finds the networks of a Hardhat project. Its configuration is a program, which is searched with
+//! regular expressions and never run.
 
 use std::{path::Path, sync::LazyLock};
 
@@ -13,7 +14,7 @@ fn pattern(text: &str) -> Regex {
 
 static COMMENT: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?m)(?:^|\s)(?://.*$|/\*(?s:.*?)\*/)"));
-/// The name of an object, and the expression for its `url`.
+/// Captures the name of an object, and the expression for its `url`.
 static URL: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r#"([\w-]+)["']?\s*[:=]\s*\{(?:[^{}]|\{[^{}]*\})*?\burl["']?\s*:\s*((?:`[^`]*`|\([^)]*\)|[^,}`(])+)"#,
@@ -25,14 +26,14 @@ static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
 static LITERAL: LazyLock<Regex> = LazyLock::new(|| pattern(r#"["'`]((?:http|ws)s?://[^"'`]*)"#));
 static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\W*([A-Za-z_]\w*)"));
 
-/// One of a Hardhat project's networks. It has no `Debug` of its URL, which may hold a key.
+/// A network of a Hardhat project. Its `Debug` form omits the URL, which may contain an API key.
 #[derive(Clone, PartialEq, Eq)]
 pub struct HardhatNetwork {
-    /// Its name, or `forking`.
+    /// The network's name, or `forking`.
     pub name: String,
-    /// The environment variable that has its whole URL.
+    /// The environment variable that holds the whole URL.
     pub variable: Option<String>,
-    /// Its URL where there is no such variable, or that is not set.
+    /// The URL to use if there is no such variable, or if it is not set.
     pub url: Option<String>,
 }
 
@@ -46,7 +47,7 @@ impl std::fmt::Debug for HardhatNetwork {
 }
 
 impl HardhatNetwork {
-    /// Those of the nearest `hardhat.config.*` going up.
+    /// Finds the networks in the nearest `hardhat.config.*` in `folder` or its ancestors.
     pub fn find_all(folder: &Path) -> Result<Vec<Self>, FileError> {
         let folder = folder
             .join(".")
@@ -60,8 +61,8 @@ impl HardhatNetwork {
             .map_or(Ok(Vec::new()), |file| Ok(Self::all_in(&read_text(&file)?)))
     }
 
-    /// Those in the text of a configuration. A variable that it reads elsewhere may be handed to a function that makes a
-    /// network, and so counts as one of that name.
+    /// Finds the networks in the text of a configuration. Every other environment variable that it
+    /// reads also counts as a network of that name, since a helper function may build one from it.
     pub fn all_in(text: &str) -> Vec<Self> {
         let text = COMMENT.replace_all(text, "");
         let mut networks: Vec<_> = URL
@@ -82,7 +83,8 @@ impl HardhatNetwork {
 
     fn of(name: &str, expression: &str, text: &str) -> Self {
         let literal = LITERAL.captures(expression);
-        // A variable within a URL is only its key.
+        // A variable inside a URL literal is only the API key, so only the text before the literal
+        // is searched.
         let start = &expression[..literal
             .as_ref()
             .and_then(|found| found.get(0))

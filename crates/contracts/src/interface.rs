@@ -1,4 +1,4 @@
-//! What one file tells of a contract: its ABI, and its storage layout.
+//! Everything that a contract's files say about it: ABI, storage layout, name and source map.
 
 use std::{
     collections::BTreeSet,
@@ -16,18 +16,20 @@ use crate::{ArtifactError, Bytecode, Layout, SourceMap, abi::abi_in, layout::is_
 
 type Lazy<T> = LazyLock<T, Box<dyn FnOnce() -> T + Send>>;
 
-/// A contract's ABI and layout. Either may be empty.
+/// A contract's ABI and storage layout. Either may be empty.
 #[derive(Clone, Default)]
 pub struct Interface {
-    /// Its functions, events and errors.
+    /// The contract's functions, events and errors.
     pub abi: JsonAbi,
-    /// The selectors in its code, if it is known only by that. A function that `abi` lacks may be among them.
+    /// The selectors in the bytecode, if the contract is known only by that. They may include
+    /// functions that `abi` lacks.
     pub selectors: BTreeSet<Selector>,
-    /// Each is read when it is first asked for, since syntax trees run to many megabytes.
+    /// The layout from each file. They are parsed lazily, because syntax trees run to many
+    /// megabytes.
     layouts: Vec<Arc<Lazy<Result<Layout, String>>>>,
-    /// The contract's name, if its file or its explorer tells it. It may hold anything.
+    /// The contract's name, if its file or an explorer gives it. It is untrusted text.
     pub name: Option<String>,
-    /// The file that it is compiled from, if its artifact tells it.
+    /// The path of the contract's source, if its artifact gives it.
     pub source: Option<String>,
     source_map: Option<Arc<Lazy<Option<SourceMap>>>>,
 }
@@ -52,13 +54,14 @@ impl From<&Bytecode> for Interface {
 }
 
 impl Interface {
-    /// Reads an ABI, an artifact or a storage layout, or several of them in a row, as Vyper prints them.
+    /// Reads an ABI, an artifact or a storage layout, or several JSON documents in a row, as Vyper
+    /// prints them.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ArtifactError> {
         let path = path.as_ref();
         Self::read(&read_text(path)?, Some(path.into())).map_err(ArtifactError::in_file(path))
     }
 
-    /// The same from text, such as an explorer's answer.
+    /// Like [`load`](Self::load), from text such as an explorer's response.
     pub fn parse(text: &str) -> Result<Self, ArtifactError> {
         Self::read(text, None)
     }
@@ -112,7 +115,7 @@ impl Interface {
         })
     }
 
-    /// Adds what another file tells of the same contract.
+    /// Merges in another interface of the same contract.
     pub fn extend(&mut self, other: Self) {
         self.abi = std::mem::take(&mut self.abi)
             .into_items()
@@ -125,7 +128,8 @@ impl Interface {
         self.source_map = self.source_map.take().or(other.source_map);
     }
 
-    /// Adds only the functions and events of `other` that it does not have, whatever their arguments are called.
+    /// Merges in `other`, except for functions and events that exist already, even with other
+    /// parameter names.
     pub fn fill_in(&mut self, mut other: Self) {
         for overloads in other.abi.functions.values_mut() {
             overloads.retain(|new| {
@@ -141,12 +145,12 @@ impl Interface {
         self.extend(other);
     }
 
-    /// Where its code comes from, if its artifact has a map and the sources are unchanged.
+    /// The source map, if the artifact has one and the sources are unchanged.
     pub fn source_map(&self) -> Option<&SourceMap> {
         self.source_map.as_deref()?.as_ref()
     }
 
-    /// The layout from each of its files, or why that cannot be read.
+    /// The storage layout from each of the interface's files, or the reason why it cannot be read.
     pub fn layouts(&self) -> impl Iterator<Item = Result<&Layout, &String>> {
         self.layouts.iter().map(|layout| layout.as_ref().as_ref())
     }

@@ -1,4 +1,4 @@
-//! Code that still needs the addresses of libraries.
+//! Links libraries into bytecode.
 
 use std::{collections::BTreeMap, path::Path, str::FromStr};
 
@@ -10,7 +10,8 @@ use serde_json::Value;
 
 use crate::{Artifact, ArtifactError};
 
-/// A library that is on a chain. It parses from `FILE:NAME:ADDRESS`, as Forge writes it, or from `NAME:ADDRESS`.
+/// A deployed library. It parses from `FILE:NAME:ADDRESS`, as Forge writes it, or from
+/// `NAME:ADDRESS`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Library {
     file: Option<String>,
@@ -39,7 +40,7 @@ impl FromStr for Library {
     }
 }
 
-/// The source files that an artifact's link references give for a library of this name.
+/// Collects the source files under which an artifact's link references list a library of this name.
 fn files_of<'a>(json: &'a Value, name: &str, found: &mut Vec<&'a str>) {
     for (key, value) in json.as_object().into_iter().flatten() {
         match value.as_object() {
@@ -54,7 +55,7 @@ fn files_of<'a>(json: &'a Value, name: &str, found: &mut Vec<&'a str>) {
     }
 }
 
-/// The text of an artifact, with the address of each library in the place of its placeholders.
+/// Replaces each library's placeholders in the text of an artifact with its address.
 pub(crate) fn link(mut text: String, libraries: &[Library]) -> String {
     let json = libraries
         .first()
@@ -78,7 +79,7 @@ pub(crate) fn link(mut text: String, libraries: &[Library]) -> String {
             .map(|file| format!("{file}:{name}"))
             .chain([name.clone()]);
         for name in names {
-            // Before 0.5, solc wrote the name itself.
+            // Before 0.5, solc's placeholder held the name instead of its hash.
             for placeholder in [
                 format!("__${}$__", &hex::encode(keccak256(&name))[..34]),
                 format!("__{name:_<36.36}__"),
@@ -90,12 +91,12 @@ pub(crate) fn link(mut text: String, libraries: &[Library]) -> String {
     text
 }
 
-/// Where one library's address belongs.
+/// The places in creation code where one library's address belongs.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Link {
-    /// Its source file.
+    /// The library's source file.
     pub file: String,
-    /// Its name.
+    /// The library's name.
     pub library: String,
     offsets: Vec<usize>,
 }
@@ -106,7 +107,7 @@ struct Gap {
 }
 
 impl Link {
-    /// Writes the address into the creation code that this link came with.
+    /// Writes the library's address into the creation code that was loaded with this link.
     pub fn fill(&self, code: &mut [u8], address: Address) {
         for &offset in &self.offsets {
             code.iter_mut()
@@ -118,7 +119,8 @@ impl Link {
 }
 
 impl Artifact {
-    /// Reads an artifact with zeros for its libraries. It must not run before each link is filled.
+    /// Reads an artifact with zeros in place of its libraries' addresses. Each link must be filled
+    /// before the code runs.
     pub fn load_unlinked(path: &Path) -> Result<(Self, Vec<Link>), ArtifactError> {
         let text = read_text(path)?;
         let loaded = match Self::read(&text, Some(path)) {
@@ -131,7 +133,7 @@ impl Artifact {
 
 fn unlinked(text: &str) -> Result<(Artifact, Vec<Link>), ArtifactError> {
     let mut json: Value = serde_json::from_str(text).map_err(|_| ArtifactError::Unlinked)?;
-    // As Foundry, Hardhat and solc write them.
+    // These are the locations for Foundry, Hardhat and solc.
     let (holder, key) = [
         ("/bytecode", "object"),
         ("", "bytecode"),

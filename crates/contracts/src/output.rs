@@ -1,4 +1,5 @@
-//! Finding a contract's parts in the JSON of solc, Vyper, Foundry, Hardhat, Truffle, Ape, Remix or an explorer.
+//! Finds a contract's ABI and code in the JSON of solc, Vyper, Foundry, Hardhat, Truffle, Ape,
+//! Remix or an explorer.
 
 use std::path::Path;
 
@@ -32,7 +33,7 @@ pub(crate) fn runtime_code_in(contract: &Value) -> Option<&str> {
         .find_map(|place| contract.pointer(place)?.as_str())
 }
 
-/// What a compiler wrote about one contract.
+/// The compiler's output for one contract.
 pub(crate) struct Output(Value);
 
 impl Output {
@@ -67,8 +68,8 @@ impl Output {
     }
 }
 
-/// The contract in an artifact. Of the whole output of a compiler, it is the one that the file is named after, or else
-/// the only one with code.
+/// Extracts the contract from an artifact. If the JSON holds several, it picks the one that the
+/// file is named after, or else the only one with code.
 pub(crate) fn contract_in(json: Value, path: Option<&Path>) -> Result<Output, ArtifactError> {
     let mut whole = Output(json);
     if whole.is_contract() {

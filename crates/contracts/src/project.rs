@@ -1,4 +1,4 @@
-//! Finding a Foundry or Hardhat project's artifacts.
+//! Finds artifacts in a Foundry or Hardhat project, by name or by deployed code.
 
 use std::{
     fs,
@@ -10,7 +10,8 @@ use chaintape_core::{fs::read_text, parse_address, text::suggest};
 
 use crate::{ArtifactError, FoundryProject, Interface, bytecode::compare, output::contract_in};
 
-/// Whether an artifact was compiled from this source. One that does not say has only its folder's name to go by.
+/// Whether an artifact was compiled from this source. If the artifact does not say, the name of its
+/// folder decides.
 fn is_compiled_from(artifact: &Path, source: &Path) -> bool {
     let json: serde_json::Value = read_text(artifact)
         .ok()
@@ -24,7 +25,7 @@ fn is_compiled_from(artifact: &Path, source: &Path) -> bool {
         .or(json["sourceName"].as_str())
     {
         Some(own) => {
-            // Either may be written from further up.
+            // Either path may have more leading components than the other.
             let source: PathBuf = source
                 .components()
                 .filter(|part| matches!(part, Component::Normal(_)))
@@ -35,7 +36,7 @@ fn is_compiled_from(artifact: &Path, source: &Path) -> bool {
     }
 }
 
-/// The folder of the artifacts, and every one in it.
+/// The folder of the artifacts, and the path of every artifact in it.
 fn all_artifacts(
     folder: &Path,
     artifacts: Option<&Path>,
@@ -65,15 +66,17 @@ fn all_artifacts(
     Ok((artifacts, all))
 }
 
-/// For each deployed code, the artifact that it was compiled as, if the project has it.
+/// Finds the artifact that each deployed code was compiled as, if the project has it.
 ///
-/// The artifacts are those that [`locate_artifact`] looks among. One with the same metadata is preferred.
+/// It searches the same folder as [`locate_artifact`], and prefers an artifact whose metadata
+/// matches too.
 pub fn artifacts_of(
     codes: &[Bytes],
     folder: &Path,
     artifacts: Option<&Path>,
 ) -> Result<Vec<Option<PathBuf>>, ArtifactError> {
-    // Parsing is the cost, so it is left out where the dispatchers differ. A library's address comes before that.
+    // Parsing dominates the cost, so a file is skipped unless it contains a piece of the
+    // dispatcher. The first 21 bytes may be a library's own address.
     let starts: Vec<_> = codes
         .iter()
         .map(|code| hex::encode(code.get(21..code.len().min(53)).unwrap_or(code)))
@@ -110,9 +113,11 @@ pub fn artifacts_of(
     Ok(found.into_iter().map(|found| Some(found?.0)).collect())
 }
 
-/// The file that `source` means: a path relative to `folder`, or else a contract's `Name` or `File.sol:Name`.
+/// Resolves `source` to a file. It is a path relative to `folder`, or a contract's `Name` or
+/// `File.sol:Name`.
 ///
-/// A name is looked for in `artifacts`, or else in the Foundry project's folder of artifacts, or else in Hardhat's.
+/// A name is looked up in `artifacts` if that is given, and otherwise in Foundry's output folder or
+/// Hardhat's.
 pub fn locate_artifact(
     source: &str,
     folder: &Path,
@@ -169,7 +174,7 @@ pub fn locate_artifact(
     }
 }
 
-/// The two sides of `ADDRESS=REST`, if the text has that form.
+/// Splits `ADDRESS=REST`. Returns `None` if the text does not have that form.
 pub fn split_address(text: &str) -> Result<Option<(Address, &str)>, ArtifactError> {
     let sides = text
         .split_once('=')
@@ -184,7 +189,7 @@ pub fn split_address(text: &str) -> Result<Option<(Address, &str)>, ArtifactErro
         .transpose()
 }
 
-/// Reads each `ARTIFACT` or `ADDRESS=ARTIFACT`, which [`locate_artifact`] finds.
+/// Loads each `ARTIFACT` or `ADDRESS=ARTIFACT`, where [`locate_artifact`] resolves the artifact.
 pub fn load_abis(
     names: &[String],
     folder: &Path,

@@ -1,4 +1,4 @@
-//! Revert data and ABI values in words.
+//! Formats revert data and ABI values.
 
 use alloy_dyn_abi::{DynSolValue, ErrorExt};
 use alloy_json_abi::JsonAbi;
@@ -6,9 +6,10 @@ use alloy_primitives::hex;
 use alloy_sol_types::{Panic, Revert, SolError};
 use chaintape_core::text::shorten;
 
-/// The reason in revert data: a message, a panic, or a custom error of `abi`. Anything else is shown as hex.
+/// Decodes revert data as a message, a panic, or a custom error of `abi`. Anything else is shown as
+/// hex.
 ///
-/// The text comes from a contract, and may hold anything.
+/// The result comes from a contract, and so is untrusted text.
 pub fn describe_revert(data: &[u8], abi: Option<&JsonAbi>) -> String {
     let custom = || {
         abi?.errors()
@@ -40,7 +41,7 @@ pub fn describe_revert(data: &[u8], abi: Option<&JsonAbi>) -> String {
     shorten(&reason, 2000).into_owned()
 }
 
-/// A value as Solidity would write it.
+/// Formats a value as a Solidity literal.
 pub fn format_value(value: &DynSolValue) -> String {
     let list = |values: &[DynSolValue]| {
         values

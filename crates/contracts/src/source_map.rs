@@ -1,4 +1,4 @@
-//! From an offset in deployed code to a line of its source, by solc's source map.
+//! Maps an offset in runtime code to a source line, with solc's source map.
 
 use std::{collections::HashMap, fs, path::Path};
 
@@ -11,20 +11,20 @@ use crate::{
     output::runtime_code_in,
 };
 
-/// By their ids: the path, and the text.
+/// The path and the text of each source, by its id.
 type Sources = HashMap<i64, (String, String)>;
 
-/// Where each instruction of a contract comes from.
+/// The source location of each instruction of a contract.
 #[derive(Debug)]
 pub struct SourceMap {
-    /// By the instruction's offset: the id of its source, and the first byte there.
+    /// The source id and the byte offset in that source, by the instruction's offset.
     places: HashMap<usize, (i64, usize)>,
-    /// The opcodes that it is a map of.
+    /// The opcodes that the map covers, for matching it with deployed code.
     opcodes: Vec<u8>,
     sources: Sources,
 }
 
-/// Hardhat keeps the map and the sources in its build info.
+/// Loads the map and the sources from Hardhat's build info.
 fn of_hardhat(artifact: &Value, path: &Path) -> Option<(String, Sources)> {
     let build = read_json(&build_info_of(artifact, path)?).ok()?;
     let contract = &build["output"]["contracts"][artifact["sourceName"].as_str()?]
@@ -51,7 +51,8 @@ fn of_hardhat(artifact: &Value, path: &Path) -> Option<(String, Sources)> {
     ))
 }
 
-/// Foundry keeps the ids of each build's sources, and an artifact has each source's hash.
+/// Loads the map and the sources for a Foundry artifact. The build info maps ids to paths, and the
+/// artifact's hashes show that the files are unchanged.
 fn of_foundry(artifact: &Value, path: &Path) -> Option<(String, Sources)> {
     let metadata = &artifact["metadata"];
     let out = root_of(path);
@@ -79,7 +80,8 @@ fn of_foundry(artifact: &Value, path: &Path) -> Option<(String, Sources)> {
     let fitting: Vec<_> = builds
         .filter(|ids| ids[&own_id] == **own && has_all(ids))
         .collect();
-    // Where builds disagree about an id, it cannot be told which made this artifact.
+    // An id is used only if all candidate builds agree on it, since any of them may have produced
+    // the artifact.
     let agreed = fitting
         .first()
         .and_then(Value::as_object)
@@ -127,7 +129,7 @@ impl SourceMap {
         let places = instructions(&code)
             .zip(map.split(';'))
             .map(|((_, pushed), entry)| {
-                // A field that is left out is the same as in the entry before.
+                // An omitted field repeats the value of the previous entry.
                 let field = |index| {
                     entry
                         .split(':')
@@ -154,7 +156,7 @@ impl SourceMap {
         })
     }
 
-    /// Whether it is a map of this code.
+    /// Whether the map belongs to this code.
     pub fn fits(&self, code: &[u8]) -> bool {
         instructions(code)
             .map(|(opcode, _)| opcode)
@@ -162,7 +164,8 @@ impl SourceMap {
             .eq(self.opcodes.iter().copied())
     }
 
-    /// The file, the line's number and the line, unless the compiler has made up the instruction at this offset.
+    /// The file, line number and line for the instruction at this offset. Returns `None` for
+    /// compiler-generated code.
     pub fn line_at(&self, offset: usize) -> Option<(&str, usize, &str)> {
         let (id, start) = self.places.get(&offset)?;
         let (file, text) = self.sources.get(id)?;

@@ -1,11 +1,11 @@
-//! Storage collisions between two layouts, and source maps.
+//! Tests of storage collisions between two layouts, and of source maps.
 
 use alloy_primitives::keccak256;
 use chaintape_contracts::Interface;
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-/// Variables as `name:type@slot+offset`, in the form of solc's `storageLayout`.
+/// Builds a solc `storageLayout` from variables written as `name:type@slot+offset`.
 fn layout(variables: &str) -> Interface {
     let variable = |text: &str| {
         let [label, kind, slot, offset] = Vec::from_iter(text.split([':', '@', '+']))[..] else {
@@ -58,7 +58,7 @@ fn a_variable_collides_if_it_moves_or_would_be_misread() {
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 64, ..Default::default() })]
 
-    /// The first entry is of the second line, and what follows it may be anything.
+    /// The map's first entry points at the second line, and the other entries are arbitrary.
     #[test]
     fn a_source_map_gives_a_line_of_the_file_or_none(rest in "[0-9:;io-]{0,40}") {
  let folder = tempfile::tempdir().unwrap();

@@ -1,10 +1,10 @@
-//! EVM addresses as users type them.
+//! Parses EVM addresses that users type, and verifies their checksums.
 
 use crate::ParseError;
 use alloy_primitives::Address;
 use serde::{Deserialize, Deserializer, de::Error};
 
-/// The address in `text`. One in mixed case must have the checksum of EIP-55.
+/// Parses an address. One in mixed case must have a valid EIP-55 checksum.
 pub fn parse_address(text: &str) -> Result<Address, ParseError> {
     let text = text.trim();
     let address: Address = text
@@ -21,7 +21,7 @@ pub fn parse_address(text: &str) -> Result<Address, ParseError> {
     Ok(address)
 }
 
-/// Refuses a text in which any address has a wrong checksum.
+/// Fails if any address in the text has a wrong checksum.
 pub fn check_addresses(text: &str) -> Result<(), ParseError> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric());
     words
@@ -29,7 +29,7 @@ pub fn check_addresses(text: &str) -> Result<(), ParseError> {
         .try_for_each(|word| parse_address(word).map(drop))
 }
 
-/// An address that deserialises as [`parse_address`] reads it.
+/// An address that deserialises through [`parse_address`], and so has its checksum verified.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct TypedAddress(pub Address);
 

@@ -15,10 +15,10 @@ pub enum Chain {
 }
 
 impl Chain {
-    /// All of them.
+    /// All chain families.
     pub const ALL: [Self; 4] = [Self::Ethereum, Self::Solana, Self::Sui, Self::Tron];
 
-    /// Its name, in lower case.
+    /// The family's name, in lower case.
     pub fn name(self) -> &'static str {
         match self {
             Self::Ethereum => "ethereum",

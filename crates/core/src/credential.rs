@@ -1,6 +1,6 @@
-//! Telling a credential by its name.
+//! Recognises credentials by the name of their parameter or header.
 
-/// What stands in a key's place.
+/// The text that replaces a secret.
 pub const REDACTED: &str = "[redacted]";
 
 /// Whether this query parameter or header carries a credential.

@@ -4,14 +4,16 @@ use url::{Host, Url};
 
 use crate::Secrets;
 
-/// The URL of a service, with any headers that it needs. It prints only its scheme, host and port.
+/// The URL of a service, with any headers that it needs. It prints only its scheme, host and port,
+/// so no API key leaks.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Endpoint {
     url: Url,
     headers: Vec<(String, String)>,
 }
 
-/// Why text is not an [`Endpoint`]. It never repeats the text, which may hold a key.
+/// The reason why a text is not an [`Endpoint`]. It never repeats the text, which may contain an
+/// API key.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum EndpointError {
     /// The text does not parse as a URL.
@@ -49,7 +51,7 @@ impl Endpoint {
         self
     }
 
-    /// The same without the first of these endings that its path has.
+    /// Removes from the URL's path the first of these suffixes that matches.
     pub fn without_ending(mut self, endings: &[&str]) -> Self {
         let path = self.url.path().trim_end_matches('/').to_owned();
         self.url.set_path(
@@ -61,22 +63,23 @@ impl Endpoint {
         self
     }
 
-    /// The whole URL, key included. For sending requests only.
+    /// The full URL, including any API key. Use it only to send requests.
     pub fn expose_url(&self) -> &Url {
         &self.url
     }
 
-    /// The headers, keys included. For sending requests only.
+    /// The headers, including any API keys. Use them only to send requests.
     pub fn expose_headers(&self) -> &[(String, String)] {
         &self.headers
     }
 
-    /// Whether the printed form is all there is to it.
+    /// Whether the endpoint has no path, query, user info or headers, so that its printed form is
+    /// complete.
     pub fn is_bare(&self) -> bool {
         self.headers.is_empty() && self.url.as_str().trim_end_matches('/') == self.to_string()
     }
 
-    /// Whether its calls go over a WebSocket.
+    /// Whether the URL has a WebSocket scheme.
     pub fn is_websocket(&self) -> bool {
         self.url.scheme().starts_with("ws")
     }
@@ -90,7 +93,7 @@ impl Endpoint {
         }
     }
 
-    /// Everything in it that may be a key.
+    /// Collects every part of the URL and the headers that may be an API key.
     pub fn secrets(&self) -> Secrets {
         let mut secrets = Secrets::default();
         secrets.add_url(&self.url);

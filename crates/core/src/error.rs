@@ -1,6 +1,7 @@
-//! Errors on which a caller has nothing to decide, and which differ only in their message.
+//! Error types that carry only a message, for failures that callers need not tell apart.
 
-/// Declares an error type that holds a message. An error whose causes a caller must tell apart is an enum instead.
+/// Declares an error type that holds a message. An error whose causes a caller must tell apart is
+/// an enum instead.
 ///
 /// It converts from and into a `String`, so that `?` can make it a part of a longer message.
 #[macro_export]
@@ -40,6 +41,6 @@ macro_rules! message_error {
 }
 
 message_error! {
-    /// A text is not the address, name, number or date that was expected. The message says what is.
+    /// A text is not a valid address, name, number or date. The message says what was expected.
     ParseError
 }

@@ -1,7 +1,7 @@
-/// What a service's error means for the caller.
+/// The class of a service's error, which tells the caller what to do next.
 ///
-/// Codes alone cannot tell: -32005 is a rate limit, an oversized query or an unhealthy Solana node. So the
-/// message is read first.
+/// Codes alone are ambiguous: -32005 is a rate limit, an oversized query or an unhealthy Solana
+/// node. So the message takes precedence.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ErrorClass {
     /// The batch is too large, or batches are not served: send fewer calls at once.
@@ -12,25 +12,26 @@ pub enum ErrorClass {
     QuotaSpent,
     /// Too many requests: slow down.
     Throttled,
-    /// Some limit is passed, and the words do not say which. For a query over many blocks it may be on their number, and else it is on the rate.
+    /// A limit was exceeded, and the message does not say which. For a query over many blocks it
+    /// may be the range, and otherwise it is the rate.
     OverLimit,
-    /// The key is missing or wrong: stop.
+    /// The API key is missing or wrong: stop.
     Unauthorized,
     /// The node does not keep that state or block.
     StateMissing,
     /// The node or the plan lacks the method.
     MethodMissing,
-    /// The node may not have that block yet, or may never.
+    /// The node does not have that block yet, and may never have it.
     Lagging,
-    /// A fault that is likely to pass: try again.
+    /// A transient error: retry.
     Passing,
-    /// The same call gets the same error again: a revert, or a bad argument.
+    /// A permanent error, such as a revert or a bad argument: a retry would fail in the same way.
     Lasting,
 }
 
-/// The first row with a phrase in the message decides. `*` stands for any text.
+/// The phrases that identify each class. The first row with a match wins, and `*` matches any text.
 const PHRASES: &[(ErrorClass, &[&str])] = &[
-    // A contract or program may revert with any words.
+    // A contract can revert with any message, so reverts must be matched first.
     (
         ErrorClass::Lasting,
         &[
@@ -170,7 +171,7 @@ const PHRASES: &[(ErrorClass, &[&str])] = &[
     ),
 ];
 
-/// What a limit that is not on the rate is about.
+/// Words that show a limit to be on the size of a query, rather than on the rate.
 const SIZES: [&str; 4] = ["range", "logs", "result", "size"];
 
 impl ErrorClass {
@@ -190,7 +191,7 @@ impl ErrorClass {
             .map(|(class, _)| *class)
     }
 
-    /// Classes an error by its JSON-RPC code (0 if it has none) and its message.
+    /// Classifies an error by its JSON-RPC code (0 if it has none) and its message.
     pub fn of(code: i64, message: &str) -> Self {
         let message = message.to_lowercase();
         match (code, Self::by_words(&message)) {
@@ -208,7 +209,7 @@ impl ErrorClass {
             (402, _) => Self::QuotaSpent,
             (4444, _) => Self::StateMissing,
             (500 | 502..=504, _) => Self::Passing,
-            // Dev nodes use this code for lasting errors too, but then they say what went wrong.
+            // Dev nodes also use this code for permanent errors, but then with a specific message.
             (-32603, _) if message.starts_with("internal error") => Self::Passing,
             _ if message == "internal error" => Self::Passing,
             _ => Self::Lasting,

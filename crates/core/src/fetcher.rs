@@ -9,13 +9,14 @@ use serde_json::Value;
 
 use crate::{Chain, TransportError};
 
-/// Real transactions of one chain.
+/// Fetches real transactions from one chain.
 #[async_trait]
 pub trait Fetcher: fmt::Debug + Send + Sync {
-    /// The transaction with this id, in the chain's own notation.
+    /// Fetches the transaction with this id, which is in the chain's own notation.
     async fn transaction(&self, id: &str) -> Result<FetchedTransaction, FetchError>;
 
-    /// Up to `limit` of the newest transactions of an account, contract or program, newest first.
+    /// Fetches up to `limit` of the latest transactions of an account, contract or program, newest
+    /// first.
     async fn latest(
         &self,
         address: &str,
@@ -23,40 +24,41 @@ pub trait Fetcher: fmt::Debug + Send + Sync {
     ) -> Result<Vec<FetchedTransaction>, FetchError>;
 }
 
-/// A transaction whose bytes have been proven against its id.
+/// A transaction whose bytes have been verified against its id.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FetchedTransaction {
-    /// Its chain.
+    /// The chain that the transaction is on.
     pub chain: Chain,
-    /// Its hash, signature or digest.
+    /// The transaction's hash, signature or digest.
     pub id: String,
-    /// Its bytes, in the chain's own wire form.
+    /// The transaction in the chain's own wire format.
     pub raw: Bytes,
-    /// Its block, slot or checkpoint. `None` if it is pending, or if it is Tron's and too old for the service to tell.
+    /// The block, slot or checkpoint. It is `None` for a pending transaction, and for a Tron
+    /// transaction that is too old for the service to report.
     pub block: Option<u64>,
-    /// Its place there, if the service tells.
+    /// The transaction's index in its block, if the service reports it.
     pub index: Option<u64>,
-    /// In seconds since 1970.
+    /// The block's time, in seconds since the Unix epoch.
     pub time: Option<i64>,
-    /// How it ended.
+    /// Whether the transaction succeeded.
     pub status: Status,
-    /// Its type or version, such as `eip1559` or `v0`.
+    /// The transaction's type or version, such as `eip1559` or `v0`.
     pub version: String,
-    /// What it calls: selectors, programs or functions.
+    /// The selectors, programs or functions that the transaction calls.
     pub calls: Vec<String>,
-    /// More of what it says, by name.
+    /// Further chain-specific fields, by name.
     pub details: BTreeMap<String, Value>,
 }
 
-/// How a transaction ended.
+/// The execution status of a transaction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
-    /// It took effect.
+    /// The transaction succeeded.
     Success,
-    /// It is on the chain, but failed.
+    /// The transaction was included, but failed.
     Failed,
-    /// The service does not tell.
+    /// The service does not report the status.
     Unknown,
 }
 
@@ -73,7 +75,8 @@ impl From<Option<bool>> for Status {
 }
 
 impl FetchedTransaction {
-    /// Its bytes as the chain's tools write them: hex for Ethereum and Tron, base64 for Solana and Sui.
+    /// Encodes the raw bytes as the chain's tools do: hex for Ethereum and Tron, and base64 for
+    /// Solana and Sui.
     pub fn raw_text(&self) -> String {
         match self.chain {
             Chain::Ethereum => hex::encode_prefixed(&self.raw),
@@ -99,7 +102,8 @@ impl Serialize for FetchedTransaction {
     }
 }
 
-/// Why transactions could not be fetched. An address without any is no error.
+/// The reason why transactions could not be fetched. An address without transactions is not an
+/// error.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say what each field is")]
@@ -124,12 +128,12 @@ pub enum FetchError {
 }
 
 impl FetchError {
-    /// A [`Malformed`](Self::Malformed) error, for `map_err`.
+    /// Creates a [`Malformed`](Self::Malformed) error, for `map_err`.
     pub fn malformed(cause: impl fmt::Display) -> Self {
         Self::Malformed(cause.to_string())
     }
 
-    /// A word for the kind of error, for programs to tell them apart.
+    /// A stable name for the kind of error, for machine-readable output.
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Input { .. } => "input",

@@ -9,35 +9,36 @@ pub trait LocalForkManager: fmt::Debug + Send + Sync {
     /// Starts the node, and returns once its URL is known.
     async fn start(&mut self) -> Result<(), ForkError>;
 
-    /// Its URL on loopback. Empty before it has started.
+    /// The node's URL on loopback. It is empty until the node has started.
     fn rpc_url(&self) -> &str;
 
-    /// Waits until it answers. Fails at once if it dies.
+    /// Waits until the node answers requests. Fails at once if the node exits.
     async fn wait_ready(&self) -> Result<(), ForkError>;
 
-    /// Adds to an account's balance, in the chain's smallest unit, and confirms that by reading it.
+    /// Adds to an account's balance, in the chain's smallest unit, and reads it back to confirm.
     async fn fund_account(&self, address: &str, amount: U256) -> Result<(), ForkError>;
 
-    /// Runs a transaction in the chain's wire form on the fork's state, which stays as it was.
+    /// Simulates a transaction, given in the chain's wire format, without changing the fork's
+    /// state.
     async fn simulate(&self, raw: &[u8]) -> Result<Simulation, ForkError>;
 
-    /// Resolves if the node ends by itself.
+    /// Completes if the node exits by itself.
     async fn died(&self) -> ForkError;
 
-    /// Stops the node, and all that it started.
+    /// Stops the node and all its child processes.
     async fn stop(&mut self);
 }
 
-/// What a simulated transaction did.
+/// The result of a simulated transaction.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Simulation {
-    /// Why it failed or was refused, if it did not succeed.
+    /// The reason why the transaction failed or was rejected, if it did not succeed.
     pub error: Option<String>,
-    /// Gas, or compute units.
+    /// The gas or compute units used.
     pub units: Option<u64>,
 }
 
-/// Why a fork does not work.
+/// The reason why a local fork could not be started or used.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say what each field is")]

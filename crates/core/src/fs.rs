@@ -1,4 +1,4 @@
-//! Reading what users typed, and writing without ever leaving half a file.
+//! Reads text files with helpful errors, and writes files atomically.
 
 use std::{
     cell::RefCell,
@@ -7,23 +7,23 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// The largest file that is read whole.
+/// The size limit of a file that is read into memory.
 pub const MAX_TEXT_BYTES: u64 = 64 << 20;
 
 /// A failed file operation.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action} {}: {cause}", path.display())]
 pub struct FileError {
-    /// What was tried, as a verb.
+    /// The operation, as a verb such as `read`.
     pub action: &'static str,
-    /// The file.
+    /// The file's path.
     pub path: PathBuf,
-    /// What went wrong.
+    /// The underlying I/O error.
     pub cause: io::Error,
 }
 
 impl FileError {
-    /// Makes errors of this action on this file, for `map_err`.
+    /// Returns a function that wraps an I/O error with this action and path, for `map_err`.
     pub fn on(action: &'static str, path: &Path) -> impl Fn(io::Error) -> Self + use<> {
         let path = path.to_owned();
         move |cause| {
@@ -53,18 +53,18 @@ thread_local! {
     static READ: RefCell<Option<Vec<PathBuf>>> = const { RefCell::new(None) };
 }
 
-/// What `work` gives, and the files that it has read on this thread.
+/// Runs `work`, and returns its result with the files that it read on this thread.
 pub fn files_read_by<T>(work: impl FnOnce() -> T) -> (T, Vec<PathBuf>) {
     let outer = READ.replace(Some(Vec::new()));
     (work(), READ.replace(outer).unwrap_or_default())
 }
 
-/// Counts a file among those of [`files_read_by`].
+/// Records a file for [`files_read_by`].
 pub fn note_read(path: &Path) {
     READ.with_borrow_mut(|read| read.iter_mut().for_each(|read| read.push(path.into())));
 }
 
-/// A UTF-8 file's text, without any byte order mark, and with `\n` between lines.
+/// Reads a UTF-8 file. Any byte order mark is removed, and `\r\n` becomes `\n`.
 pub fn read_text(path: &Path) -> Result<String, FileError> {
     note_read(path);
     let read = || {
@@ -90,25 +90,26 @@ pub fn read_text(path: &Path) -> Result<String, FileError> {
     read().map_err(FileError::on("read", path))
 }
 
-/// The folder that holds `path`.
+/// The folder that contains `path`, which is `.` for a bare file name.
 pub fn folder_of(path: &Path) -> &Path {
     path.parent()
         .filter(|folder| !folder.as_os_str().is_empty())
         .unwrap_or(Path::new("."))
 }
 
-/// Replaces the file with what `write` writes, or leaves it as it was. Missing folders are made.
+/// Replaces the file with the output of `write`, or leaves it unchanged on an error. Missing
+/// folders are created.
 pub fn write_atomically(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<(), FileError> {
     let save = || {
-        // A device or a pipe, such as /dev/stdout, must stay what it is.
+        // A device or a pipe, such as /dev/stdout, must not be replaced by a regular file.
         if fs::metadata(path).is_ok_and(|file| !file.is_file()) {
             let mut writer = BufWriter::new(File::options().write(true).open(path)?);
             return write(&mut writer).and_then(|()| writer.flush());
         }
-        // Through a symbolic link, not over it.
+        // The target of a symbolic link is replaced, and the link stays.
         let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let folder = folder_of(&path);
         fs::create_dir_all(folder)?;

@@ -1,6 +1,6 @@
 use std::fmt;
 
-/// Header names, in lower case, and values. `Debug` shows no value.
+/// HTTP headers, with their names in lower case. The `Debug` form omits the values.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Headers(pub Vec<(String, String)>);
 

@@ -13,22 +13,22 @@ use serde_json::{Value, value::RawValue};
 pub struct RawJson(Arc<Box<RawValue>>);
 
 impl RawJson {
-    /// The text.
+    /// The JSON text.
     pub fn as_str(&self) -> &str {
         self.0.get()
     }
 
-    /// Whether this is `null`.
+    /// Whether the value is `null`.
     pub fn is_null(&self) -> bool {
         self.as_str() == "null"
     }
 
-    /// Reads the text as a `T`.
+    /// Deserialises the JSON as a `T`.
     pub fn decode<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
         serde_json::from_str(self.as_str())
     }
 
-    /// The JSON form of `value`.
+    /// Serialises `value`.
     pub fn encode<T: Serialize + ?Sized>(value: &T) -> serde_json::Result<Self> {
         serde_json::value::to_raw_value(value).map(Self::from)
     }

@@ -1,4 +1,4 @@
-//! Reading a JSON document of any size, whose items are each of a bounded size.
+//! Reads a JSON document of any size, with a limit on the size of each item.
 
 use std::{
     cell::Cell,
@@ -7,17 +7,18 @@ use std::{
 
 use serde::{Deserializer, de::Visitor};
 
-/// Room for the largest reply of a service, in base64.
+/// The size limit of an item, which fits the largest response of a service in base64.
 const MAX_ITEM_BYTES: usize = 384 << 20;
-/// serde scans a slice several times as fast as a stream.
+/// Documents below this size are read into memory, since serde parses a slice several times as fast
+/// as a stream.
 const READ_AT_ONCE: u64 = 64 << 20;
 
-/// The bytes that the current item has taken. It stops a single huge value from filling memory.
+/// Counts the bytes of the current item, so that a single huge value cannot exhaust memory.
 #[derive(Debug, Default)]
 pub struct ItemBudget(Cell<usize>);
 
 impl ItemBudget {
-    /// Notes that an item has ended.
+    /// Resets the count at the end of an item.
     pub fn renew(&self) {
         self.0.set(0);
     }
@@ -42,7 +43,8 @@ impl<R: Read> Read for Budgeted<'_, R> {
     }
 }
 
-/// Shows `visitor` the object in `source`, which may start with a byte order mark. The visitor renews the budget.
+/// Passes the JSON object in `source` to `visitor`, after any byte order mark. The visitor must
+/// renew the budget after each item.
 pub fn read_large_json<V>(
     source: &mut dyn Read,
     likely_size: u64,

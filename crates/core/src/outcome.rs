@@ -2,11 +2,12 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// What came of a transaction, a scenario or a test, from best to worst. Each kind of result uses some of these.
+/// The outcome of a transaction, a scenario or a test, ordered from best to worst. Each kind of
+/// result uses a subset of the variants.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Outcome {
-    /// It did not run, or no check concerns it.
+    /// It did not run, or no check applies to it.
     Skipped,
     /// Everything that was checked holds.
     #[default]
@@ -17,23 +18,23 @@ pub enum Outcome {
     NothingChecked,
     /// It could not be completed.
     Error,
-    /// The transaction's replay differs from its receipt, or follows one that does.
+    /// The transaction's replay differs from its receipt, or it follows such a transaction.
     ReplayFailed,
-    /// A file that it names is wrong or missing.
+    /// A file that the test refers to is invalid or missing.
     Invalid,
-    /// The transaction has succeeded on chain, and does not with a patch.
+    /// The transaction succeeded on chain, but fails with a patch.
     Broken,
-    /// What it checks does not hold.
+    /// A check does not hold.
     Failed,
 }
 
 impl Outcome {
-    /// Whether it passed in the end.
+    /// Whether the outcome is a pass, possibly after retries.
     pub fn is_pass(self) -> bool {
         matches!(self, Self::Passed | Self::Flaky)
     }
 
-    /// Whether it ran and did not pass.
+    /// Whether the outcome is neither a pass nor a skip.
     pub fn is_problem(self) -> bool {
         self > Self::Flaky
     }

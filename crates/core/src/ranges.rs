@@ -1,4 +1,13 @@
-//! Queries over block ranges, split until the node takes them.
+//! Runs a query such as `eth_getLogs` over a block range, and splits the range until the node
+//! accepts it.
+//!
+//! A queue holds the subranges that are still to be fetched. A refusal that is about width lowers
+//! the width for all later requests, to the provider's suggestion or else to half. Any other
+//! retryable failure bisects only the subrange that failed.
+//!
+//! Some nodes also drop rows silently. So a confirmed query asks again for both halves of an empty
+//! answer, and for the tail of a long one, and fails if a block then has fewer rows than it had
+//! before.
 
 use std::{
     cmp::Reverse,
@@ -11,11 +20,11 @@ use serde::de::DeserializeOwned;
 
 use crate::{ErrorClass, Intent, RpcCall, RpcError, Transport, TransportError};
 
-/// No node is known to cut its answers shorter.
+/// The fewest rows at which any known node truncates an answer.
 const SHORTEST_CUT: usize = 100;
 const MAX_CALLS_AT_ONCE: usize = 1000;
 
-/// Why a range query has no rows.
+/// The reason why a range query failed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say what each field is")]
 pub enum RangeError {
@@ -29,7 +38,7 @@ pub enum RangeError {
     Shrunk(u64),
 }
 
-/// One kind of range query, and the widest range that the node has been found to take.
+/// Runs one kind of range query, and remembers the widest range that the node accepts.
 #[derive(Debug)]
 pub struct RangeQuery {
     widest: AtomicU64,
@@ -44,15 +53,17 @@ impl Default for RangeQuery {
 }
 
 impl RangeQuery {
-    /// The widest range that the node has been found to take.
+    /// The widest range that the node is known to accept, or `u64::MAX` if it has refused none.
     pub fn widest(&self) -> u64 {
         self.widest.load(Ordering::Relaxed)
     }
 
-    /// All rows of the range, in block order. `query` makes the call for a first and a last block.
+    /// Fetches all rows of the range, in block order. `query` builds the call for a first and a
+    /// last block.
     ///
-    /// Nodes refuse a wide query in too many words to list. So any failure halves the range, unless it is clearly about
-    /// the rate, the quota, the key or the method. Only that of a single block is final.
+    /// Nodes word their refusal of a wide query in too many ways to list. So any failure splits the
+    /// range, unless it is clearly about the rate, the quota, the API key or the method. A failure
+    /// for a single block is final.
     pub async fn rows<T: DeserializeOwned>(
         &self,
         transport: &dyn Transport,
@@ -62,8 +73,8 @@ impl RangeQuery {
         self.confirmed_rows(transport, blocks, query, None).await
     }
 
-    /// The same. Given each row's block, it also asks again for what a node may have left out without a word: the end
-    /// of a long answer, and the halves of an empty one.
+    /// Like [`rows`](Self::rows). If `block_of` gives each row's block, it also re-requests what a
+    /// node may have silently omitted: the end of a long answer, and both halves of an empty one.
     pub async fn confirmed_rows<T: DeserializeOwned>(
         &self,
         transport: &dyn Transport,
@@ -78,7 +89,7 @@ impl RangeQuery {
         let mut widest = self.widest();
         let mut has_just_failed = false;
         while !pending.is_empty() {
-            // Until some part is answered, the next would most likely fail too.
+            // After a failure only one part is tried, since the others would most likely fail too.
             let at_once = if has_just_failed {
                 1
             } else {
@@ -97,7 +108,7 @@ impl RangeQuery {
                         .map(|(_, end)| (end + 1, last)),
                 );
             }
-            // A wide query is not tried hard, since its halves come next.
+            // A wide query gets few retries, since it is split if it fails.
             let call = |&(first, last): &(u64, u64)| match query(first, last) {
                 call if first < last => call.with_intent(Intent::Guess),
                 call => call,
@@ -204,7 +215,8 @@ impl RangeError {
     }
 }
 
-/// Whether a refusal says nothing about how wide other queries may be.
+/// Whether an error is specific to these blocks or this moment, and so says nothing about the
+/// node's width limit.
 fn is_about_some_blocks(class: ErrorClass) -> bool {
     matches!(
         class,
@@ -215,7 +227,8 @@ fn is_about_some_blocks(class: ErrorClass) -> bool {
     )
 }
 
-/// The width of the `[0x10, 0x1f]` that some providers suggest.
+/// The width of the range, such as `[0x10, 0x1f]`, that some providers suggest in their error
+/// message.
 fn suggested_width(message: &str) -> Option<u64> {
     let (first, last) = message
         .rsplit_once('[')?
@@ -241,7 +254,8 @@ mod tests {
     use super::*;
     use crate::{HttpRequest, HttpResponse, RpcReply, RpcResult};
 
-    /// Has three rows in each block. It cuts an answer at 1,000 rows, and has none for a number of blocks beyond these.
+    /// A node with three rows in each block. It truncates answers at 1,000 rows, and returns none
+    /// if the query's width is outside this range.
     #[derive(Debug)]
     struct Careless(RangeInclusive<u64>);
 

@@ -11,27 +11,28 @@ pub struct RpcCall {
     pub method: String,
     /// The parameters.
     pub params: RawJson,
-    /// Path and query below the endpoint, as in [`HttpRequest`](crate::HttpRequest). Empty for the endpoint itself.
+    /// The path and query below the endpoint, as in [`HttpRequest`](crate::HttpRequest). It is
+    /// empty for the endpoint itself.
     pub path: String,
-    /// Headers to send along. They are never recorded.
+    /// Additional headers to send. They are never recorded.
     pub headers: Headers,
-    /// What the answer is for.
+    /// Whether the caller can do without the answer.
     pub intent: Intent,
-    /// The caller knows that the thing exists, so `null` is a transient error.
+    /// Whether the requested object is known to exist, which makes `null` a transient error.
     pub must_exist: bool,
 }
 
-/// What a call's answer is for, which decides how hard it is tried.
+/// How much a caller depends on a call's answer, which decides how often it is retried.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Intent {
-    /// The caller cannot go on without it.
+    /// The caller cannot continue without the answer.
     Needed,
-    /// The caller can do without it, so it is retried little.
+    /// The call is speculative, and gets few retries.
     Guess,
 }
 
 impl RpcCall {
-    /// A call whose answer is needed.
+    /// Creates a call with [`Intent::Needed`].
     pub fn new(method: impl Into<String>, params: impl Into<RawJson>) -> Self {
         Self {
             method: method.into(),
@@ -68,17 +69,17 @@ impl fmt::Display for RpcCall {
     }
 }
 
-/// A node's lasting answer to a call.
+/// A node's final answer to a call, which a retry would not change.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum RpcReply {
     /// The `result` member.
     Result(RawJson),
-    /// The `error` member: a revert, say, or an unknown method.
+    /// The `error` member, such as a revert or an unknown method.
     Error(RpcError),
 }
 
 impl RpcReply {
-    /// The same as a `Result`.
+    /// Converts the reply to a `Result`.
     pub fn into_result(self) -> Result<RawJson, RpcError> {
         match self {
             Self::Result(result) => Ok(result),
@@ -100,7 +101,7 @@ pub struct RpcError {
 }
 
 impl RpcError {
-    /// An error with this code and message.
+    /// Creates an error with this code and message.
     pub fn new(code: i64, message: impl Into<String>) -> Self {
         let message = message.into();
         Self {
@@ -110,12 +111,13 @@ impl RpcError {
         }
     }
 
-    /// What kind of error this is.
+    /// Classifies the error by its code and message.
     pub fn class(&self) -> ErrorClass {
         ErrorClass::of(self.code, &self.message)
     }
 
-    /// Whether it is a server's error in words that say nothing of its kind, so that it may last or pass.
+    /// Whether this is a server error with an unrecognised message, which may be either permanent
+    /// or transient.
     pub fn is_unexplained(&self) -> bool {
         matches!(self.code, -32099..=-32000 | -32603)
             && ErrorClass::by_words(&self.message).is_none()

@@ -1,4 +1,4 @@
-//! Telling a wallet's secret by its name or its shape.
+//! Recognises wallet secrets by the name of their variable or the shape of their value.
 
 const WALLET_WORDS: [&str; 15] = [
     "MNEMONIC",
@@ -17,7 +17,8 @@ const WALLET_WORDS: [&str; 15] = [
     "KEYPAIR",
     "SECRET",
 ];
-/// Under these names a word of 32 bytes is a key. Under others it is more likely a hash.
+/// Words in a name under which a 32-byte value is a private key. Under other names it is more
+/// likely a hash.
 const OWNER_WORDS: [&str; 11] = [
     "KEY", "KEYS", "PRIVATE", "SIGNER", "WALLET", "DEPLOYER", "ACCOUNT", "ACCOUNTS", "OWNER",
     "ADMIN", "SEED",
@@ -27,7 +28,7 @@ const PUBLIC_WORDS: [&str; 12] = [
     "INDEX",
 ];
 
-/// Under these a word of 32 bytes is no key, even in a file that is there to keep keys.
+/// Words in a name under which a 32-byte value is not a private key, even in a file such as `.env`.
 const HASH_WORDS: [&str; 11] = [
     "PUBLIC",
     "HASH",
@@ -42,7 +43,7 @@ const HASH_WORDS: [&str; 11] = [
     "SEPARATOR",
 ];
 
-/// Whether the name says that a value which looks generated is no secret.
+/// Whether the name shows that a random-looking value is not a secret.
 pub(crate) fn names_a_public_value(name: &str, value: &str) -> bool {
     let name = name.to_ascii_uppercase();
     let is_hash =
@@ -50,7 +51,7 @@ pub(crate) fn names_a_public_value(name: &str, value: &str) -> bool {
     name.ends_with("NAME") || (is_hash && value.starts_with("0x"))
 }
 
-/// The digits of a private key, with or without its `0x`.
+/// The 64 hex digits of a text that is shaped like a private key, with or without `0x`.
 pub(crate) fn key_digits(text: &str) -> Option<&str> {
     let digits = text
         .strip_prefix("0x")
@@ -66,7 +67,7 @@ pub(crate) fn is_mnemonic(text: &str) -> bool {
         && text.split_whitespace().all(is_word)
 }
 
-/// Whether a part of a URL or a value looks generated, and not written.
+/// Whether a URL segment or a value looks randomly generated.
 pub(crate) fn is_random(part: &str) -> bool {
     let capitals = part.bytes().filter(u8::is_ascii_uppercase).count();
     let is_mixed = part.contains(|c: char| c.is_ascii_digit())
@@ -74,7 +75,7 @@ pub(crate) fn is_random(part: &str) -> bool {
     part.len() >= 20 && is_mixed && !part.starts_with("0x") && !part.contains(['.', ' ', '/'])
 }
 
-/// Whether a variable of this name, in upper case, holds a wallet's secret.
+/// Whether a variable holds a private key or a mnemonic. `name` must be in upper case.
 pub(crate) fn is_wallets(name: &str, value: &str) -> bool {
     let words = || name.split(|c: char| !c.is_ascii_alphabetic());
     let has = |known: &[&str]| words().any(|word| known.contains(&word));

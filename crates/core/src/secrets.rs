@@ -8,16 +8,17 @@ use url::Url;
 use crate::credential::{REDACTED, is_address, is_credential};
 use crate::secret_names::{is_mnemonic, is_random, is_wallets, key_digits, names_a_public_value};
 
-/// A shorter part of a URL could be honest data too, so it is taken out of messages only.
+/// The shortest key that is redacted from response bodies. A shorter one could also be real data,
+/// so it is redacted only from messages.
 const SHORTEST_KEY_IN_DATA: usize = 8;
 
-/// Words that providers put in URLs beside the key.
+/// Common words in providers' URLs, which are never API keys.
 const URL_WORDS: &str = "v0 v1 v2 v3 api rpc json jsonrpc graphql ogrpc http https public archive node full ext bc c \
     wallet walletsolidity eth ethereum mainnet testnet devnet beta sepolia hoodi holesky op optimism base arbitrum \
     one polygon avalanche bsc gnosis solana sui tron true false";
 
-/// Like [`is_credential`], for a request of a client, where a plain `token` or `key` may as well be the symbol or name that is asked
-/// about. To leave that out would make two requests one.
+/// Like [`is_credential`], for a client's request, where a parameter called `token` or `key` may be
+/// a symbol or a name. Redacting that would make different requests look the same.
 pub fn is_clients_credential(name: &str, value: &str) -> bool {
     let is_symbol = value.len() <= 8
         && value.bytes().all(|b| b.is_ascii_alphabetic() || b == b'.')
@@ -66,19 +67,20 @@ fn is_evm_address(text: &str) -> bool {
     text.starts_with("0x") && text.len() == 42
 }
 
-/// Keys, to be taken out of any text that came from a service.
+/// A set of secrets, to be redacted from any text that came from a service.
 ///
-/// A key is found as it is, percent-encoded, JSON-escaped, and in base64.
+/// A secret is found verbatim, percent-encoded, JSON-escaped, and in base64.
 #[derive(Clone, Default)]
 pub struct Secrets {
-    /// Longest first, so that a key that contains another goes whole.
+    /// The secrets, longest first, so that one that contains another is redacted whole.
     keys: Vec<String>,
-    /// Parts of a URL that read as names or addresses. Honest data has those too, so only messages lose them.
+    /// URL segments that look like names or addresses. Real data contains those too, so they are
+    /// redacted only from messages.
     names: Vec<String>,
 }
 
 impl Secrets {
-    /// Adds one key.
+    /// Adds one secret.
     pub fn add(&mut self, key: &str) {
         let mut forms = vec![key.to_owned()];
         if key.len() >= SHORTEST_KEY_IN_DATA {
@@ -106,7 +108,7 @@ impl Secrets {
         self.keys.dedup();
     }
 
-    /// Adds the value of a header, if it can be `KEY` or `Scheme KEY`.
+    /// Adds the secret in a header, whose value may be `KEY` or `Scheme KEY`.
     pub fn add_header(&mut self, name: &str, value: &str) {
         let key = value.rsplit(' ').next().unwrap_or(value);
         if is_credential(name, value) {
@@ -116,7 +118,7 @@ impl Secrets {
         }
     }
 
-    /// Adds what an environment variable holds of a key.
+    /// Adds any secrets in an environment variable, judging by its name and its value.
     pub fn add_variable(&mut self, name: &str, value: &str) {
         let name = name.to_ascii_uppercase().replace('-', "_");
         let value = value.trim();
@@ -144,7 +146,7 @@ impl Secrets {
         {
             return self.add_url(&url);
         }
-        // Most of any other URL is honest text, which a snapshot must still compare.
+        // Most of any other URL is ordinary text, which snapshots must still compare.
         url.password()
             .into_iter()
             .chain(url.path().split('/').filter(|part| is_random(part)))
@@ -154,7 +156,8 @@ impl Secrets {
             .for_each(|(_, key)| self.add(&key));
     }
 
-    /// The same for a variable from a file that is there to keep keys, such as `.env`, where any may be one.
+    /// Like [`add_variable`](Self::add_variable), for a file such as `.env`, in which any variable
+    /// may be a secret.
     pub fn add_private_variable(&mut self, name: &str, value: &str) {
         self.add_variable(name, value);
         if let Some(url) = Url::parse(value).ok().filter(Url::has_host) {
@@ -166,9 +169,10 @@ impl Secrets {
         }
     }
 
-    /// Adds the keys in a command: in its URLs, after flags such as `--private-key`, and in `NAME=VALUE`.
+    /// Adds the secrets in a command line: in URLs, after flags such as `--private-key`, and in
+    /// `NAME=VALUE`.
     pub fn add_command(&mut self, words: &[String]) {
-        // A word may be a script for a shell, with quotes of its own.
+        // An argument may be a shell script, with its own quotes.
         let mut parts = Vec::new();
         for word in words {
             for quoted in word.split(['"', '\'']) {
@@ -192,7 +196,7 @@ impl Secrets {
             let is_flag = value.starts_with('-');
             match own {
                 _ if is_flag || value.starts_with('$') => {}
-                // Foundry's for a node and an explorer's key.
+                // These are Foundry's short flags for an RPC URL and an explorer's API key.
                 "-r" | "-f" | "-e" => self.add_private_variable(own, value),
                 "-u" | "--user" => self.add(value.split_once(':').unwrap_or_default().1),
                 _ => self.add_variable(own.trim_start_matches('-'), value),
@@ -208,7 +212,7 @@ impl Secrets {
         }
     }
 
-    /// Adds something that nothing says is a key.
+    /// Adds a value that may be a secret, although no name marks it as one.
     fn add_unnamed(&mut self, part: &str) {
         let is_chain_id = part.len() <= 8 && part.bytes().all(|b| b.is_ascii_digit());
         if is_chain_id || words(part).all(is_url_word) {
@@ -221,7 +225,8 @@ impl Secrets {
         }
     }
 
-    /// Adds the user info of a URL, and each part of its path and query that is not a well-known word.
+    /// Adds the user info of a URL, and each part of its path and query that is not a well-known
+    /// word.
     pub(crate) fn add_url(&mut self, url: &Url) {
         let user = decode(url.username());
         let password = decode(url.password().unwrap_or_default());
@@ -229,7 +234,7 @@ impl Secrets {
             self.add(&b64::STANDARD_NO_PAD.encode(format!("{user}:{password}")));
         }
         self.add(&password);
-        // Without a password, the user's name is the key.
+        // Without a password, the user name is the API key.
         if password.is_empty() {
             self.add(&user)
         } else {
@@ -255,25 +260,25 @@ impl Secrets {
         }
     }
 
-    /// Adds all of `other`'s keys.
+    /// Adds all secrets of `other`.
     pub fn extend(&mut self, other: &Self) {
         self.keys.extend(other.keys.iter().cloned());
         self.names.extend(other.names.iter().cloned());
         self.add("");
     }
 
-    /// Whether it has no key.
+    /// Whether the set has no keys.
     pub fn is_empty(&self) -> bool {
         self.keys.is_empty()
     }
 
-    /// An error message without any key.
+    /// Redacts all secrets from an error message.
     pub fn scrub_message(&self, text: &str) -> String {
         let scrubbed = scrub(text.as_bytes(), self.keys.iter().chain(&self.names));
         String::from_utf8_lossy(&scrubbed).into_owned()
     }
 
-    /// A body without any key. Nothing else in it changes.
+    /// Redacts secrets from a body, and leaves every other byte unchanged.
     pub fn scrub_data<'a>(&self, data: &'a [u8]) -> Cow<'a, [u8]> {
         scrub(
             data,
@@ -297,7 +302,8 @@ impl fmt::Debug for Secrets {
 }
 
 fn replace(data: &[u8], key: &str) -> Option<Vec<u8>> {
-    // Short or all-hex keys occur by chance inside words and bytecode, so they must stand alone.
+    // Short or all-hex keys occur by chance inside words and bytecode, so they match only as whole
+    // words.
     let must_stand_alone = key.len() < SHORTEST_KEY_IN_DATA
         || (key.bytes().all(|b| b.is_ascii_hexdigit())
             && key_digits(key).is_none_or(|key| key.starts_with("00000000")));
@@ -331,7 +337,7 @@ fn stands_alone(before: &[u8], after: &[u8]) -> bool {
         && !after.first().is_some_and(u8::is_ascii_alphanumeric)
 }
 
-/// How many bytes at the start of `data` spell `key`, with any of its bytes escaped.
+/// The length of the match if `data` starts with `key`, any of whose bytes may be escaped.
 fn match_length(data: &[u8], key: &str) -> Option<usize> {
     let hex_is = |digits: &[u8], byte: u8| {
         str::from_utf8(digits)

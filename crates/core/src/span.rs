@@ -5,13 +5,13 @@ use alloy_primitives::B256;
 /// The part of history that a run covers.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Span {
-    /// These blocks, both ends included.
+    /// A range of blocks, with both ends included.
     Blocks(RangeInclusive<u64>),
     /// One transaction.
     Transaction(B256),
 }
 
-/// Why numbers do not make a [`Span`].
+/// The reason why block numbers do not form a [`Span`].
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum SpanError {
     /// The range runs backwards.
@@ -32,7 +32,8 @@ impl Span {
         }
     }
 
-    /// The `count` blocks that end with `last`, or as many as there are after the genesis block.
+    /// The `count` blocks that end with `last`, or fewer if the range would reach the genesis
+    /// block.
     pub fn ending_at(last: u64, count: u64) -> Result<Self, SpanError> {
         let earlier = count.checked_sub(1).ok_or(SpanError::Empty)?;
         Self::between(last.saturating_sub(earlier).max(1).min(last), last)

@@ -1,9 +1,10 @@
-//! Making text from a chain, a service or a user fit to show.
+//! Helpers for showing untrusted text, wording messages, and splitting what users type.
 
 use crate::ParseError;
 use std::borrow::Cow;
 
-/// `text` with every character that a terminal would act on written as an escape.
+/// Escapes every character that a terminal would interpret, such as control codes and direction
+/// overrides.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let acts =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
@@ -21,7 +22,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         .collect()
 }
 
-/// The same as [`printable`], but line breaks and tabs stay.
+/// Like [`printable`], but keeps line breaks and tabs.
 pub fn printable_lines(text: &str) -> String {
     let lines = text.lines().map(|line| {
         line.split('\t')
@@ -32,7 +33,7 @@ pub fn printable_lines(text: &str) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
-/// At most `limit` characters of `text`, with an ellipsis if it was cut.
+/// Truncates `text` to `limit` characters, and appends an ellipsis if it was longer.
 pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
     match text.char_indices().nth(limit) {
         Some((end, _)) => Cow::Owned(format!("{}…", &text[..end])),
@@ -40,7 +41,7 @@ pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
     }
 }
 
-/// `1 block`, `2 blocks`.
+/// Formats a count with its noun, as in `1 block` or `2 blocks`.
 pub fn count(amount: impl TryInto<u64>, noun: &str) -> String {
     match amount.try_into().unwrap_or(u64::MAX) {
         1 => format!("1 {noun}"),
@@ -48,7 +49,8 @@ pub fn count(amount: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
-/// The end of a message about the unknown `name`: the known name that is most like it, or else a list of them.
+/// Builds the end of an error message about the unknown `name`. It suggests the most similar known
+/// name, or else lists them all.
 pub fn suggest<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) -> String {
     let known: Vec<S> = known.into_iter().collect();
     let name: String = name
@@ -75,7 +77,7 @@ pub fn suggest<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) ->
     }
 }
 
-/// `Name(a, b)` as its name and its arguments with their parentheses, if it has any.
+/// Splits `Name(a, b)` into its name and, if it has any, its arguments with their parentheses.
 pub fn split_call(text: &str) -> (&str, Option<&str>) {
     let (name, arguments) = text.split_at(
         text.find('(')
@@ -88,7 +90,8 @@ pub fn split_call(text: &str) -> (&str, Option<&str>) {
     )
 }
 
-/// The trimmed parts between those commas that are not within brackets or quotes. A blank text has none.
+/// Splits a list at the commas outside brackets and quotes, and trims the parts. A blank text has
+/// no parts.
 pub fn split_list(list: &str) -> Vec<&str> {
     let mut depth = 0;
     let mut quote = None;
@@ -110,7 +113,8 @@ pub fn split_list(list: &str) -> Vec<&str> {
     }
 }
 
-/// The option with this name, in any letter case. The error says what was meant to be named, and suggests one.
+/// Picks the option with this name, ignoring case. An error calls the name an unknown `what`, and
+/// suggests an option.
 pub fn choose<T: Clone>(what: &str, name: &str, options: &[(&str, T)]) -> Result<T, ParseError> {
     let found = options
         .iter()

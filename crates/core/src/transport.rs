@@ -6,22 +6,24 @@ use futures::stream::BoxStream;
 
 use crate::{Headers, RawJson, RpcCall, RpcReply};
 
-/// The outcome of one call: the node's lasting answer, or the reason that there is none.
+/// The outcome of one call: the node's final answer, or the reason why there is none.
 pub type RpcResult = Result<RpcReply, TransportError>;
 
-/// The messages that a node sends for one subscription, each whole.
+/// The stream of a subscription's notifications, each as a whole JSON-RPC message.
 pub type Notifications<'a> = BoxStream<'a, Result<RawJson, TransportError>>;
 
-/// The one way out of the process: a live service, a recorder around one, or a cassette.
+/// The interface for all network access. It is implemented by a live service, a recorder around
+/// one, and a cassette.
 #[async_trait]
 pub trait Transport: fmt::Debug + Send + Sync {
-    /// Asks all the calls, in as few round trips as possible. There is one result for each, in order.
+    /// Sends the calls in as few round trips as possible, and returns one result for each, in
+    /// order.
     async fn batch(&self, calls: &[RpcCall]) -> Vec<RpcResult>;
 
     /// Sends a request that is not JSON-RPC.
     async fn http(&self, request: &HttpRequest) -> Result<HttpResponse, TransportError>;
 
-    /// Asks a call such as `eth_subscribe`. The subscription lasts until its notifications are dropped.
+    /// Sends a call such as `eth_subscribe`. The subscription lasts until its stream is dropped.
     async fn subscribe<'a>(
         &'a self,
         call: RpcCall,
@@ -32,12 +34,12 @@ pub trait Transport: fmt::Debug + Send + Sync {
         )))
     }
 
-    /// How many calls have left the process so far, retries included.
+    /// The number of calls sent over the network so far, including retries.
     fn calls_made(&self) -> u64 {
         0
     }
 
-    /// Asks one call.
+    /// Sends one call.
     async fn call(&self, call: RpcCall) -> RpcResult {
         let result = self.batch(&[call]).await.pop();
         result.unwrap_or_else(|| {
@@ -48,21 +50,23 @@ pub trait Transport: fmt::Debug + Send + Sync {
     }
 }
 
-/// A REST or GraphQL request. `Debug` shows no query, which may hold a key.
+/// A REST or GraphQL request. Its `Debug` form omits the path and query, which may contain an API
+/// key.
 #[derive(Clone, PartialEq, Eq)]
 pub struct HttpRequest {
-    /// `GET`, `POST`, ...
+    /// The HTTP method, such as `GET`.
     pub method: String,
-    /// Path and query below the endpoint, such as `/v1/accounts?limit=5`. Empty for the endpoint itself.
+    /// The path and query below the endpoint, such as `/v1/accounts?limit=5`. It is empty for the
+    /// endpoint itself.
     pub path: String,
-    /// Headers to send along. They are never recorded.
+    /// Additional headers to send. They are never recorded.
     pub headers: Headers,
-    /// The body, not compressed.
+    /// The uncompressed body.
     pub body: Bytes,
 }
 
 impl HttpRequest {
-    /// A `GET` of this path and query.
+    /// Creates a `GET` request for this path and query.
     pub fn get(path: impl Into<String>) -> Self {
         Self {
             method: "GET".into(),
@@ -72,7 +76,7 @@ impl HttpRequest {
         }
     }
 
-    /// A `POST` of JSON to this path and query.
+    /// Creates a `POST` request with a JSON body.
     pub fn post_json(path: impl Into<String>, body: impl Into<Bytes>) -> Self {
         let headers = Headers(vec![("content-type".into(), "application/json".into())]);
         Self {
@@ -90,18 +94,18 @@ impl fmt::Debug for HttpRequest {
     }
 }
 
-/// The lasting answer to an [`HttpRequest`].
+/// The final response to an [`HttpRequest`], after any retries.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HttpResponse {
     /// The status code.
     pub status: u16,
     /// The headers that describe the content, such as `content-type`.
     pub headers: Headers,
-    /// The body, not compressed.
+    /// The uncompressed body.
     pub body: Bytes,
 }
 
-/// Why a request got no lasting answer. No variant holds a key.
+/// The reason why a request got no final answer. No variant contains an API key.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say what each field is")]

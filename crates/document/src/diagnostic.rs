@@ -1,4 +1,4 @@
-//! Errors in what users typed, with the place.
+//! Errors that point at a place in a user's file or expression.
 
 use std::{fmt, ops::Range};
 
@@ -7,33 +7,34 @@ use chaintape_core::{
     text::{printable, shorten, suggest},
 };
 
-/// How much of a long line is shown on each side of the place.
+/// The number of characters of a long line that are shown on each side of the error.
 const CONTEXT: usize = 60;
 
-/// A mistake in a file or an expression. It displays as a message, the line, and a mark under the place.
+/// An error in a file or an expression. It displays as a message, the source line, and carets under
+/// the error.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Diagnostic {
-    /// The file, or what else the text is.
+    /// The file's path, or another name for the text's source.
     pub origin: String,
-    /// What is wrong.
+    /// The description of the error.
     pub message: String,
-    /// Where, if that is known.
+    /// The location of the error, if it is known.
     pub place: Option<Box<Place>>,
 }
 
-/// A place in a text.
+/// A location in a text.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Place {
-    /// From 1.
+    /// The line number, starting at 1.
     pub line: usize,
-    /// From 1, in characters.
+    /// The column in characters, starting at 1.
     pub column: usize,
-    /// The line before, at and after the place.
+    /// The parts of the line before, at and after the error.
     excerpt: [String; 3],
 }
 
 impl Diagnostic {
-    /// A mistake in `origin` as a whole.
+    /// Creates an error about `origin` as a whole.
     pub fn new(origin: impl fmt::Display, message: impl fmt::Display) -> Self {
         Self {
             origin: origin.to_string(),
@@ -42,12 +43,13 @@ impl Diagnostic {
         }
     }
 
-    /// The same, at these bytes of `text`.
+    /// Points the error at this byte range of `text`.
     pub fn at(self, text: &str, span: Range<usize>) -> Self {
         self.placed(text, span, true)
     }
 
-    /// A mistake in a file that has no place for keys, where a `token` is one on the chain. URLs are still hidden.
+    /// Creates an error in a kind of file that holds no API keys, where `token` means a token on
+    /// chain. Only URLs are masked.
     pub(crate) fn in_keyless_text(
         origin: impl fmt::Display,
         message: impl fmt::Display,
@@ -94,7 +96,7 @@ impl Diagnostic {
         }
     }
 
-    /// The same, at this line and byte column of `text`, both from 1.
+    /// Points the error at this line and byte column of `text`, both starting at 1.
     pub(crate) fn at_line(self, text: &str, line: usize, column: usize) -> Self {
         let start = text
             .split_inclusive('\n')
@@ -105,7 +107,8 @@ impl Diagnostic {
         self.at(text, start..start)
     }
 
-    /// A mistake that serde found. For an unknown key or value it suggests the nearest known one.
+    /// Rewords an error message from serde. For an unknown key or value, it suggests the most
+    /// similar known one.
     pub fn from_serde(origin: impl fmt::Display, message: &str) -> Self {
         let message = message
             .rsplit_once(" at line ")
@@ -130,13 +133,14 @@ impl Diagnostic {
         Self::new(origin, message)
     }
 
-    /// A mistake in the JSON `text`.
+    /// Converts an error from parsing the JSON `text`.
     pub fn from_json(origin: impl fmt::Display, text: &str, error: &serde_json::Error) -> Self {
         Self::from_serde(origin, &error.to_string()).at_line(text, error.line(), error.column())
     }
 }
 
-/// `text` with `*` for each character that may belong to a key: a URL's, or the value of a key-like name.
+/// Masks with `*` each character that may belong to a secret: a URL after its scheme, and the value
+/// of a name that suggests a key.
 fn masked(text: &str, may_hold_keys: bool) -> impl Iterator<Item = char> {
     let mut hidden: Vec<Range<usize>> = Vec::new();
     for (at, _) in text.match_indices("://").take(100) {

@@ -1,4 +1,4 @@
-//! JSON with comments and trailing commas.
+//! Parses JSON with comments and trailing commas.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::{
 };
 
 pub(super) fn parse(source: &Arc<Source>) -> Result<Node, Diagnostic> {
-    // Or `[1 000]` would be two numbers.
+    // Otherwise `[1 000]` would be read as two numbers.
     let options = ParseOptions {
         allow_missing_commas: false,
         ..ParseOptions::default()

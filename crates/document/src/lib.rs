@@ -19,7 +19,8 @@ pub use diagnostic::{Diagnostic, Place};
 pub use node::{Content, Node, Source};
 
 impl Source {
-    /// Reads it as JSON with comments if its name says so, and else as YAML.
+    /// Parses the text as JSON with comments if the path ends in `.json` or `.jsonc`, and otherwise
+    /// as YAML.
     pub fn parse(self: &Arc<Self>) -> Result<Node, Diagnostic> {
         if self.has_extension("json") || self.has_extension("jsonc") {
             json::parse(self)

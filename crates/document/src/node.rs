@@ -1,4 +1,4 @@
-//! A file and the values in it.
+//! A source file, and the tree of values parsed from it.
 
 use std::{
     collections::HashSet,
@@ -19,15 +19,15 @@ pub(crate) const MAX_NESTING: usize = 32;
 /// The text of a file.
 #[derive(Debug)]
 pub struct Source {
-    /// Its path.
+    /// The file's path.
     pub path: PathBuf,
-    /// Its content.
+    /// The file's content.
     pub text: String,
     newlines: Vec<usize>,
 }
 
 impl Source {
-    /// This text, as if it were at `path`.
+    /// Wraps text as if it had been read from `path`.
     pub fn new(path: impl Into<PathBuf>, text: String) -> Arc<Self> {
         let newlines = text.match_indices('\n').map(|(at, _)| at).collect();
         Arc::new(Self {
@@ -50,19 +50,19 @@ impl Source {
         }
     }
 
-    /// Whether its name ends with this extension, in any letter case.
+    /// Whether the path has this extension, ignoring case.
     pub fn has_extension(&self, extension: &str) -> bool {
         self.path
             .extension()
             .is_some_and(|own| own.eq_ignore_ascii_case(extension))
     }
 
-    /// A mistake at these bytes.
+    /// Creates an error that points at this byte range.
     pub fn error(&self, span: Range<usize>, message: impl fmt::Display) -> Diagnostic {
         Diagnostic::in_keyless_text(self.path.display(), message, &self.text, span)
     }
 
-    /// A node at these bytes.
+    /// Creates a node that spans this byte range.
     pub fn node(self: &Arc<Self>, span: Range<usize>, content: Content) -> Node {
         Node {
             source: self.clone(),
@@ -79,21 +79,21 @@ impl Source {
     }
 }
 
-/// What a node holds.
+/// The value of a [`Node`].
 #[derive(Debug, Clone)]
 pub enum Content {
-    /// Nothing.
+    /// A null or an empty value.
     Null,
-    /// A string, a number or a truth value, as it was written.
+    /// A string, a number or a boolean, exactly as it was written.
     Text(Arc<str>),
-    /// Items.
+    /// A list of items.
     List(Arc<[Node]>),
     /// Keys with their values, in order.
     Map(Arc<[(Node, Node)]>),
 }
 
 impl Content {
-    /// A map of these entries. A key that is given twice is a mistake, since one value would be lost.
+    /// Creates a map. A duplicate key is an error, since one value would be lost.
     pub fn map(entries: Vec<(Node, Node)>) -> Result<Self, Diagnostic> {
         let mut seen = HashSet::new();
         for (key, _) in &entries {
@@ -105,13 +105,13 @@ impl Content {
     }
 }
 
-/// A part of a file. Cheap to clone.
+/// A value in a file, with its location. It is cheap to clone.
 #[derive(Clone)]
 pub struct Node {
-    /// Its file.
+    /// The file that the node comes from.
     pub source: Arc<Source>,
     span: Range<usize>,
-    /// What it holds.
+    /// The node's value.
     pub content: Content,
 }
 
@@ -121,7 +121,7 @@ impl Node {
         Source::read(path)?.parse()
     }
 
-    /// Other content in its place.
+    /// Creates a node with the same location and other content.
     pub fn with(&self, content: Content) -> Self {
         Self {
             content,
@@ -129,12 +129,13 @@ impl Node {
         }
     }
 
-    /// A mistake here.
+    /// Creates an error that points at this node.
     pub fn error(&self, message: impl fmt::Display) -> Diagnostic {
         self.source.error(self.span.clone(), message)
     }
 
-    /// A mistake at these bytes of its text, or at all of it if the file spells the text otherwise.
+    /// Creates an error that points at a byte range of the node's text. It points at the whole node
+    /// if the file spells the text differently, as with escapes.
     pub fn error_within(&self, within: Range<usize>, message: impl fmt::Display) -> Diagnostic {
         let offset = self
             .text()
@@ -151,7 +152,8 @@ impl Node {
         )
     }
 
-    /// Where these bytes of its text are, if the file has it on the following lines with other spaces.
+    /// Locates a byte range of the node's text in the file, for a block scalar whose whitespace was
+    /// folded.
     fn within_block(&self, within: Range<usize>) -> Option<Range<usize>> {
         let text = self.text().ok()?;
         let file = &self.source.text;
@@ -173,7 +175,7 @@ impl Node {
         Some(first + start.0..first + end + last.len_utf8())
     }
 
-    /// `file:line`.
+    /// The node's location, as `file:line`.
     pub fn place(&self) -> String {
         let line = self
             .source
@@ -183,7 +185,7 @@ impl Node {
         format!("{}:{line}", self.source.path.display())
     }
 
-    /// The YAML comment after it on its line, or else the comment lines just above.
+    /// The YAML comment that follows the node on its line, or else the comment lines just above it.
     pub fn comment(&self) -> Option<String> {
         let before = self.source.text.get(..self.span.start)?;
         let after = self.source.text.get(self.span.end..)?;
@@ -208,7 +210,7 @@ impl Node {
         self.error(format_args!("expected {what}, but found {found}"))
     }
 
-    /// Its text.
+    /// The node's text. Fails unless the node is a scalar.
     pub fn text(&self) -> Result<&str, Diagnostic> {
         if let Content::Text(text) = &self.content {
             Ok(text)
@@ -217,7 +219,7 @@ impl Node {
         }
     }
 
-    /// Its text as a `T`. `what` says in an error what that is.
+    /// Parses the node's text as a `T`. `what` describes the expected value in an error.
     pub fn parse<T: FromStr>(&self, what: &str) -> Result<T, Diagnostic> {
         self.text()?
             .trim()
@@ -225,7 +227,7 @@ impl Node {
             .map_err(|_| self.error(format_args!("expected {what}")))
     }
 
-    /// A whole number, with `_` wherever it helps.
+    /// Parses the node as an unsigned integer, which may contain underscores.
     pub fn number(&self) -> Result<u64, Diagnostic> {
         self.text()?
             .trim()
@@ -234,7 +236,7 @@ impl Node {
             .map_err(|_| self.error("expected a whole number below 2^64, in digits"))
     }
 
-    /// `true` or `false`, in any letter case.
+    /// Parses the node as `true` or `false`, ignoring case.
     pub fn truth(&self) -> Result<bool, Diagnostic> {
         self.text()?
             .trim()
@@ -243,7 +245,7 @@ impl Node {
             .map_err(|_| self.error("expected `true` or `false`"))
     }
 
-    /// The path that it names, from its file's folder.
+    /// Resolves the node's text as a path, relative to its file's folder.
     pub fn path(&self) -> Result<PathBuf, Diagnostic> {
         Ok(self
             .source
@@ -253,7 +255,7 @@ impl Node {
             .join(self.text()?))
     }
 
-    /// Its items. Nothing has none, and anything but a list is its own only item.
+    /// The node as a list. A null is an empty list, and any other value is a list of one.
     pub fn items(&self) -> &[Self] {
         match &self.content {
             Content::Null => &[],
@@ -262,7 +264,7 @@ impl Node {
         }
     }
 
-    /// Its keys and values. Nothing has none.
+    /// The node's keys and values. A null is an empty map.
     pub fn entries(&self) -> Result<&[(Self, Self)], Diagnostic> {
         match &self.content {
             Content::Null => Ok(&[]),
@@ -271,7 +273,7 @@ impl Node {
         }
     }
 
-    /// One mistake for each key that is not among these.
+    /// Returns an error for each key that is not in `known`.
     pub fn unknown_keys(
         &self,
         known: &[&str],
@@ -282,12 +284,12 @@ impl Node {
         }))
     }
 
-    /// Itself, if it has no keys but these.
+    /// Returns the node, or an error if it has a key that is not in `known`.
     pub fn only(&self, known: &[&str]) -> Result<&Self, Diagnostic> {
         self.unknown_keys(known)?.next().map_or(Ok(self), Err)
     }
 
-    /// The value of a key, even if that is nothing.
+    /// The value of a key, even if that is null.
     pub fn entry(&self, name: &str) -> Option<&Self> {
         let Content::Map(entries) = &self.content else {
             return None;
@@ -298,31 +300,31 @@ impl Node {
             .map(|entry| &entry.1)
     }
 
-    /// The value of a key, unless it is absent or nothing.
+    /// The value of a key, unless it is absent or null.
     pub fn get(&self, name: &str) -> Option<&Self> {
         self.entry(name)
             .filter(|value| !matches!(value.content, Content::Null))
     }
 
-    /// The value of a key that it must have.
+    /// The value of a required key.
     pub fn need(&self, name: &str) -> Result<&Self, Diagnostic> {
         self.entries()?;
         self.get(name)
             .ok_or_else(|| self.error(format_args!("`{name}` is missing here")))
     }
 
-    /// The items under a key, which need not be there.
+    /// The [`items`](Self::items) under an optional key.
     pub fn items_of(&self, name: &str) -> &[Self] {
         self.get(name).map_or(&[], Self::items)
     }
 
-    /// The entries under a key, which need not be there.
+    /// The [`entries`](Self::entries) under an optional key.
     pub fn entries_of(&self, name: &str) -> Result<&[(Self, Self)], Diagnostic> {
         self.get(name).map_or(Ok(&[]), Self::entries)
     }
 }
 
-/// One line of JSON, which is YAML too. Every scalar is a string.
+/// Displays as one line of JSON, which is also valid YAML. Every scalar is a string.
 impl fmt::Display for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.content {

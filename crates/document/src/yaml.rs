@@ -1,4 +1,4 @@
-//! One YAML document, with anchors and merge keys.
+//! Parses one YAML document, with anchors and merge keys.
 
 use std::{collections::HashMap, ops::Range, sync::Arc};
 
@@ -9,15 +9,16 @@ use crate::{
     node::{Content, MAX_NESTING, Node, Source},
 };
 
-/// With its aliases written out, a small file could otherwise be of any size.
+/// The limit on values with aliases expanded, which stops a small file from growing to any size.
 const MAX_NODES: usize = 1_000_000;
 
 struct Reader<'a> {
     source: &'a Arc<Source>,
     events: Parser<'a, StrInput<'a>>,
-    /// Where each character starts, unless each is one byte. The parser counts characters.
+    /// The byte offset of each character, unless the text is ASCII. The parser counts in
+    /// characters.
     starts: Option<Vec<usize>>,
-    /// Each with the nodes in it, and how deep they go.
+    /// Each anchored node, with the number of nodes in it and its height.
     anchors: HashMap<usize, (Node, usize, usize)>,
     nodes: usize,
     deepest: usize,
@@ -25,7 +26,8 @@ struct Reader<'a> {
 
 pub(super) fn parse(source: &Arc<Source>) -> Result<Node, Diagnostic> {
     parse_strictly(source).or_else(|error| {
-        // Most readers let a list's closing bracket stand under its key, and so people write it there.
+        // Most YAML parsers accept a closing bracket that is indented no deeper than its key, so
+        // people write it there.
         let indented = |line: &str| {
             format!(
                 "{}{line}",
@@ -116,7 +118,7 @@ impl<'a> Reader<'a> {
         std::iter::from_fn(|| self.node(depth + 1).transpose()).collect()
     }
 
-    /// `None` at the end of a list or map.
+    /// Parses the next value. Returns `None` at the end of a list or map.
     fn node(&mut self, depth: usize) -> Result<Option<Node>, Diagnostic> {
         let (event, span) = self.next()?;
         let nodes_before = self.nodes;
@@ -130,7 +132,7 @@ impl<'a> Reader<'a> {
                     format_args!("the file has more than {MAX_NODES} values"),
                 ));
             }
-            // `!paused()` would be a tag on nothing.
+            // `!paused()` would be read as a tag on an empty value.
             Event::Scalar(.., Some(tag))
             | Event::SequenceStart(_, Some(tag))
             | Event::MappingStart(_, Some(tag))
@@ -185,7 +187,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Keys and values in turn, as a map. What `<<` brings in gives way to the map's own keys.
+/// Builds a map from alternating keys and values. The map's own keys override those that `<<`
+/// merges in.
 fn merged(children: &[Node]) -> Result<Content, Diagnostic> {
     let mut entries = Vec::new();
     let mut inherited = Vec::new();

@@ -1,4 +1,5 @@
-//! The interface's arithmetic. No product overflows, and an error is the reason to revert with.
+//! The math functions of the PhEvm precompile. Intermediate products cannot overflow, and an error
+//! is the revert reason.
 
 use alloy_primitives::{U256, U512, aliases::U1024, ruint::UintTryFrom};
 
@@ -41,7 +42,7 @@ fn product(factors: [U256; 3]) -> U1024 {
     factors.into_iter().map(U1024::from).product()
 }
 
-/// Whether `first` is at least `second`, less the tolerance.
+/// Whether `first` is at least `second`, reduced by the tolerance.
 pub(super) fn ratio_ge(first: Ratio, second: Ratio, tolerance_bps: U256) -> bool {
     product([first.0, second.1, BPS])
         >= product([second.0, first.1, BPS.saturating_sub(tolerance_bps)])

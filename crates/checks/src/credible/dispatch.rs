@@ -1,20 +1,22 @@
-//! Whether a contract has a function, going by its code and by the code that it delegates to.
+//! Detects that a contract lacks a function, from its bytecode and the bytecode that it delegates
+//! to. This catches a trigger with a wrong selector.
 
 use alloy_primitives::{Address, Selector};
 use chaintape_evm::{CallTree, Executed, FrameKind, State, view};
 use revm::state::EvmState;
 
-/// Enough zeros for a function to get past the check of its arguments' size.
+/// Enough zero bytes to pass a function's check of the calldata size.
 const ARGUMENTS: [u8; 512] = [0; 512];
 
-/// Whether any code that ran on the contract's storage holds the selector. `None` if none ran.
+/// Whether any code that ran on the contract's storage contains the selector. Returns `None` if no
+/// code ran.
 fn ran_code_with(
     calls: &CallTree,
     loaded: &EvmState,
     contract: Address,
     selector: Selector,
 ) -> Option<bool> {
-    // A dispatcher pushes it without its leading zeros.
+    // A dispatcher pushes the selector without its leading zeros.
     let bytes = &selector[selector.iter().position(|&byte| byte != 0)?..];
     let own = calls
         .frames()
@@ -41,7 +43,7 @@ pub(super) fn lacks(tx: &Executed<'_>, contract: Address, selector: Selector) ->
         .frames()
         .iter()
         .any(|frame| frame.kind == FrameKind::DelegateCall && frame.storage_address == contract);
-    // Only a call shows where a proxy sends this very selector.
+    // Only a real call shows where a proxy routes this selector.
     let probe = |state: &dyn State| {
         let call = view(
             tx.rules,

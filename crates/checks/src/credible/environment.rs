@@ -1,4 +1,5 @@
-//! The EVM that assertions run in, and how a hook answers a call in it.
+//! The EVM environment that assertions run in, and the helpers with which a hook emulates a
+//! precompile in it.
 
 use alloy_primitives::{Address, B256, Bytes, TxKind, U256};
 use alloy_sol_types::{Revert, SolError};
@@ -17,10 +18,12 @@ use revm::{
 
 use super::interface::CALLER;
 
-/// The checked block's environment, under rules that today's compilers can target.
+/// The checked block's environment, with the hard fork raised to at least Cancun so that current
+/// compilers' output runs.
 pub(crate) fn assertion_rules(checked: &Rules) -> Rules {
     let spec = checked.spec().max(SpecId::CANCUN);
-    // Amsterdam's repricing would make one gas limit mean two things within a range.
+    // Gas stays at Osaka's prices, or one gas limit would mean two things in a range that crosses
+    // Amsterdam.
     let mut cfg =
         CfgEnv::new_with_spec(spec.min(SpecId::OSAKA)).with_chain_id(checked.cfg.chain_id);
     cfg.spec = spec;
@@ -30,7 +33,7 @@ pub(crate) fn assertion_rules(checked: &Rules) -> Rules {
     cfg.limit_contract_code_size = Some(1 << 20);
 
     let mut block = checked.block.clone();
-    // Before the Merge the same opcode gave the difficulty.
+    // Before the Merge, the `PREVRANDAO` opcode returned the difficulty.
     block.prevrandao.get_or_insert(B256::from(block.difficulty));
     block
         .blob_excess_gas_and_price
@@ -45,7 +48,7 @@ pub(crate) fn assertion_rules(checked: &Rules) -> Rules {
     }
 }
 
-/// Nothing that an assertion writes is kept, so a write costs what a read does.
+/// Prices `SSTORE` like `SLOAD`, because an assertion's writes are never persisted.
 pub(crate) fn price_writes_as_reads(params: &mut GasParams) {
     let extras = [
         GasId::sstore_set_without_load_cost(),
@@ -87,12 +90,13 @@ pub(crate) fn rich_account(nonce: u64, code: Bytecode) -> AccountInfo {
     AccountInfo::new(U256::MAX, nonce, code.hash_slow(), code)
 }
 
-/// Solidity refuses to call an address without code, so each service has a little.
+/// The account of an emulated precompile. It has placeholder code, because Solidity refuses to call
+/// an address without any.
 pub(crate) fn service_account(code: &'static [u8]) -> AccountInfo {
     rich_account(1, Bytecode::new_legacy(Bytes::from_static(code)))
 }
 
-/// A service's answer to one call.
+/// The result of a call to an emulated precompile.
 pub(crate) enum Answer {
     Return { output: Vec<u8>, gas: u64 },
     Revert(String),
@@ -127,7 +131,8 @@ impl Answer {
     }
 }
 
-/// The calldata, if a hook at `service` answers this call. A `DELEGATECALL` runs the placeholder code instead.
+/// The calldata, if this is a call to the precompile at `service`. A `DELEGATECALL` does not count,
+/// and runs the placeholder code.
 pub(crate) fn input_for(
     service: Address,
     context: &Context<'_>,

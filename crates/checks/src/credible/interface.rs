@@ -1,4 +1,4 @@
-//! The addresses and functions that assertion bytecode is compiled against.
+//! The addresses and ABIs that assertion bytecode is compiled against.
 
 use alloy_primitives::{Address, Selector, address, keccak256};
 use alloy_sol_types::sol;
@@ -9,7 +9,7 @@ pub(super) const SPEC_RECORDER: Address = address!("3Cf4A3c0A0AF502eEf5907CC9258
 pub(crate) const FOUNDRY_VM: Address = address!("7109709ECfa91a80626fF3989D68f67F5b1DD12D");
 pub(super) const CALLER: Address = address!("00000000000000000000000000000000000001A4");
 pub(super) const ASSERTION: Address = address!("63F9abBE8aA6Ba1261Ef3B0CBfb25A5Ff8eEeD10");
-/// Where Foundry's and Hardhat's `console.log` send their calls.
+/// The address that Foundry's and Hardhat's `console.log` call.
 pub(crate) const DEV_CONSOLE: Address = address!("000000000000000000636F6e736F6c652e6c6f67");
 
 sol! {
@@ -110,13 +110,13 @@ sol! {
         function inflowRate();
         function anomalyContext(address target);
         function log(string message);
-        // The first release's names for forkPreTx and forkPostTx.
+        // These are the first release's names for `forkPreTx` and `forkPostTx`.
         function forkPreState();
         function forkPostState();
     }
 }
 
-/// The name of a function that is not run here, and why not.
+/// Names an unsupported function and the reason, for an error message.
 pub(super) fn why_unsupported(selector: Selector) -> String {
     let anomalies = [
         "watchAnomaly(address,bytes4,uint8)",
@@ -136,7 +136,7 @@ pub(crate) fn selector_of(input: &[u8]) -> Selector {
     input.first_chunk().map_or(Selector::ZERO, Selector::from)
 }
 
-/// Which generation of the interface an assertion is written for.
+/// The version of the Credible Layer interface that an assertion is written for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Spec {
     Legacy,

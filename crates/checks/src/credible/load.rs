@@ -1,4 +1,4 @@
-//! Deploying an assertion and asking for its triggers.
+//! Deploys an assertion contract, and collects the triggers that it registers.
 
 use std::collections::BTreeSet;
 
@@ -28,10 +28,10 @@ use super::{
     triggers::Trigger,
 };
 
-/// For the constructor and `triggers()` together.
+/// The gas limit of the constructor and `triggers()` together.
 const LOAD_GAS: u64 = 1 << 24;
 
-/// Why bytecode is not a usable assertion.
+/// The reason why bytecode cannot be loaded as an assertion.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say what each field is")]
@@ -60,7 +60,8 @@ pub enum LoadError {
 }
 
 impl Assertion {
-    /// Deploys the assertion on an empty chain with this id, and records its spec and triggers.
+    /// Deploys the assertion on an empty chain with this chain id, and records its spec and
+    /// triggers.
     pub fn load(config: &AssertionConfig, chain_id: u64) -> Result<Self, LoadError> {
         let cfg = CfgEnv::new_with_spec(SpecId::OSAKA).with_chain_id(chain_id);
         let rules = assertion_rules(&Rules {
@@ -104,7 +105,8 @@ impl Assertion {
             LOAD_GAS - gas_used,
         );
         let outcome = step(&rules, &overlay.over(&Services), &mut recorder, call, abi);
-        // Even if the assertion caught the revert: its function would never run.
+        // This is an error even if the assertion caught the revert, since the function would never
+        // run.
         if let Some(selector) = recorder.unsupported {
             return Err(LoadError::UnsupportedTrigger(why_unsupported(selector)));
         }
@@ -166,7 +168,7 @@ impl Assertion {
     }
 }
 
-/// `0x12345678`, `name` or `name()`. Assertion functions take no arguments.
+/// Parses `0x12345678`, `name` or `name()`. Assertion functions take no arguments.
 fn selector_named(text: &str) -> Selector {
     let by_name = || selector_of(&keccak256(format!("{}()", text.trim_end_matches("()")))[..]);
     text.parse()
@@ -187,7 +189,7 @@ fn step(
     describe_failure(&result, abi).map_or_else(|| Ok((result.tx_gas_used(), machine.finish())), Err)
 }
 
-/// An empty chain, but for the caller and the two recorders.
+/// A state that is empty except for the caller and the two recorder precompiles.
 struct Services;
 
 impl State for Services {

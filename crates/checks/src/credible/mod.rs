@@ -1,4 +1,10 @@
-//! Credible Layer assertions.
+//! Runs Credible Layer assertions.
+//!
+//! An assertion is a contract. [`load`] deploys it once, and records the [`triggers`] that it
+//! registers. For each trigger that a transaction fires, [`run`] calls the function in a fresh EVM,
+//! where [`phevm`] emulates the precompile that shows the transaction. The function can fork to the
+//! state before or after the transaction or any of its calls: [`views`] rebuilds that state from
+//! the journal, and [`switch`] swaps it in.
 
 mod arithmetic;
 mod dispatch;
@@ -34,30 +40,31 @@ pub use self::{
     project::{literals, load_project},
 };
 
-/// The gas that an assertion function may use, unless the configuration says otherwise.
+/// The default gas limit of an assertion function.
 pub const DEFAULT_GAS_LIMIT: u64 = 300_000;
 
-/// An assertion contract, and how to run it.
+/// An assertion contract's bytecode, and the options for running it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct AssertionConfig {
     /// The creation code, followed by the encoded constructor arguments.
     pub creation_code: Bytes,
-    /// Gives functions and errors their names.
+    /// The ABI, which supplies the names of functions and custom errors.
     pub abi: Option<JsonAbi>,
-    /// The one function to run, by name or by its four bytes. With none, all that are registered.
+    /// The only function to run, as a name or a selector. By default, all registered functions run.
     pub selector: Option<String>,
-    /// A function that uses more gas than this fails.
+    /// The gas limit of each function. A function that uses more fails.
     pub gas_limit: u64,
-    /// What goes before a function's name in a result, where there are several assertions.
+    /// The prefix of function names in results, which tells several assertions apart.
     pub label: Option<String>,
-    /// What a report calls it, if it has no label.
+    /// The assertion's name in reports, if it has no label.
     pub name: Option<String>,
-    /// The adopters of its project. It sees the calldata of calls to them, as well as to its own.
+    /// All adopters in the assertion's project. It can see the calldata of calls to any of them.
     pub adopters: Vec<Address>,
 }
 
 impl AssertionConfig {
-    /// Runs all functions of `artifact`, constructed with these arguments.
+    /// Creates a configuration that runs all functions of `artifact`, with these constructor
+    /// arguments.
     pub fn new(artifact: &Artifact, arguments: &[String]) -> Result<Self, ArtifactError> {
         let creation_code = artifact.creation_code(arguments)?;
         Ok(Self {
@@ -71,7 +78,7 @@ impl AssertionConfig {
         })
     }
 
-    /// Gives a decoder the names that the calls of this assertion need.
+    /// Adds to a decoder the ABIs and labels that this assertion's traces need.
     pub fn teach(&self, decoder: &mut Decoder) {
         let functions: Vec<_> = PhEvmCalls::SIGNATURES
             .iter()
@@ -95,12 +102,12 @@ impl AssertionConfig {
     }
 }
 
-/// An assertion contract that is deployed and has registered its triggers.
+/// An assertion contract that has been deployed and has registered its triggers.
 #[derive(Debug, Clone)]
 pub struct Assertion {
     code: Bytecode,
     storage: BTreeMap<U256, U256>,
-    /// What the constructor deployed. They are gone by the time a function runs.
+    /// The contracts that the constructor deployed. They do not exist when a function runs.
     children: Vec<Address>,
     adopters: Vec<Address>,
     spec: Spec,
@@ -111,19 +118,20 @@ pub struct Assertion {
     name: Option<String>,
 }
 
-/// The calls of one run of an assertion function.
+/// The call trace of one run of an assertion function.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct AssertionTrace {
-    /// The function.
+    /// The function's name.
     pub function: String,
-    /// Its calls.
+    /// The calls that the function made.
     pub calls: CallTree,
 }
 
 impl Assertion {
     /// Runs each function that the transaction triggers, with `adopter` as the protected contract.
     ///
-    /// The execution must have its journal, and the context the adopter's transfers of the [`tokens`](Self::tokens).
+    /// The execution must have its journal, and the context must hold the adopter's transfers of
+    /// the [`tokens`](Self::tokens).
     pub fn judge(
         &self,
         adopter: Address,
@@ -154,7 +162,8 @@ impl Assertion {
                     )
                 }));
                 for cause in causes {
-                    // However many of its triggers fire, a function sees the whole transaction once.
+                    // A function runs once on the whole transaction, however many of its triggers
+                    // fire.
                     if !matches!(cause, Cause::Transaction)
                         || !std::mem::replace(&mut ran_on_the_whole, true)
                     {
@@ -175,7 +184,7 @@ impl Assertion {
         whole
     }
 
-    /// What a report calls it.
+    /// The assertion's name in reports.
     pub fn name(&self) -> &str {
         self.label
             .as_deref()
@@ -187,14 +196,15 @@ impl Assertion {
         format!("{} on {adopter:#x}", self.name())
     }
 
-    /// Each token that a trigger watches, and for how many seconds before a transaction it needs the transfers.
+    /// The tokens that the triggers watch, each with the seconds of earlier transfers that are
+    /// needed.
     pub fn tokens(&self) -> impl Iterator<Item = (Address, u64)> {
         self.triggers
             .iter()
             .filter_map(|(_, trigger)| trigger.token())
     }
 
-    /// The registered functions.
+    /// The names of the registered functions.
     pub fn functions(&self) -> Vec<String> {
         let mut names: Vec<_> = self
             .triggers

@@ -1,4 +1,4 @@
-//! `credible.toml`: a project's adopters, and the assertions of each.
+//! Reads `credible.toml`, which lists a project's adopters and the assertions of each.
 
 use std::{
     collections::BTreeMap,
@@ -39,9 +39,10 @@ struct Entry {
     other: BTreeMap<String, Value>,
 }
 
-/// Reads a `credible.toml`, and the compiled assertions that it names.
+/// Reads a `credible.toml`, and loads the compiled assertions that it names.
 ///
-/// They are looked for in `artifacts`, or else in Foundry's folder and in `out` beside the file and above it.
+/// They are looked up in `artifacts` if that is given. Otherwise they are looked up in Foundry's
+/// output folder, and in `out` next to the file and one level up.
 pub fn load_project(
     path: &Path,
     artifacts: Option<&Path>,
@@ -89,7 +90,7 @@ pub fn load_project(
         }
         for Entry { file, args, other } in entries {
             let mistake = |message| at(file.span(), message);
-            // Other keys are allowed, but a misspelt `args` would be lost.
+            // Unknown keys are allowed, but a misspelt `args` would be silently ignored.
             if let Some(key) = other
                 .keys()
                 .find(|key| suggest(key, ["args"]).contains("did you mean"))
@@ -123,11 +124,12 @@ pub fn load_project(
     }
 }
 
-/// Constructor arguments from a configuration, as the Solidity literals that they stand for.
+/// Converts constructor arguments from a configuration file to Solidity literals.
 pub fn literals(values: &[Value]) -> Vec<String> {
     fn item(value: &Value) -> String {
         match value.as_str() {
-            // Or a string would be taken apart. One in brackets is a tuple or an array, written out.
+            // Without quotes, such a string would be split. One that starts with a bracket is a
+            // tuple or an array literal.
             Some(text)
                 if (text.is_empty() || text.contains([',', ']']))
                     && !text.starts_with(['(', '[']) =>
@@ -153,7 +155,7 @@ pub fn literals(values: &[Value]) -> Vec<String> {
     values.iter().map(literal).collect()
 }
 
-/// The contract's name and its artifact, for `src/Checks.a.sol:Name` or `src/Name.a.sol`.
+/// Finds the contract's name and artifact for `src/Checks.a.sol:Name` or `src/Name.a.sol`.
 fn find_artifact<'a>(file: &'a str, folders: &[PathBuf]) -> Result<(&'a str, PathBuf), String> {
     let (source, name) = file
         .rsplit_once(':')

@@ -1,4 +1,4 @@
-//! One run of one assertion function, and what its end means.
+//! Runs one assertion function once, and turns its result into a verdict.
 
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::{Address, Selector};
@@ -16,8 +16,8 @@ use super::{
 };
 use crate::{CheckKind, Failure, Runs, Verdict};
 
-/// What the Credible Layer gives a function in production. Its library reserves 500,000 for a single read, so the
-/// lower limit can only be applied afterwards.
+/// The gas that the Credible Layer gives a function in production. Its library reserves 500,000 for
+/// a single read, so a lower limit can only be enforced after the run.
 const RUN_GAS: u64 = 3_000_000;
 
 pub(super) struct Run<'a> {
@@ -95,7 +95,7 @@ impl Run<'_> {
             given,
         );
         let result = Machine::new(&rules, &views, &mut hook).transact(call);
-        // The function's own first creation has the address of the constructor's.
+        // The function's first `CREATE` gets the same address as the constructor's did.
         let missed_child = views
             .missed_child
             .get()
@@ -122,7 +122,7 @@ impl Run<'_> {
         let reason = match (failure, hook.refusal, missed_child) {
             (None, ..) if used <= limit => return Verdict::Passed,
             (None, ..) => over_limit(),
-            // These would fail on any transaction, so they say nothing about this one.
+            // These failures would occur on any transaction, so they are errors and not violations.
             (Some(_), Some(refusal), _) => return Verdict::Error(format!("{function}: {refusal}")),
             (Some(_), _, Some(child)) => {
                 return Verdict::Error(format!(
@@ -162,7 +162,8 @@ impl Run<'_> {
 }
 
 impl Assertion {
-    /// With no ABI, one word of zero can only be `false`: a number would mean nothing to whoever runs the function.
+    /// Whether the function returned `false`. Without an ABI, a single zero word counts as `false`,
+    /// since a number would mean nothing to the caller.
     fn has_returned_false(&self, selector: Selector, result: &ExecutionResult) -> bool {
         let function = self
             .abi
@@ -177,7 +178,7 @@ impl Assertion {
     }
 }
 
-/// Why a run did not succeed, if it did not.
+/// Describes a revert or a halt. Returns `None` for a success.
 pub(crate) fn describe_failure(result: &ExecutionResult, abi: Option<&JsonAbi>) -> Option<String> {
     match result {
         ExecutionResult::Success { .. } => None,

@@ -1,8 +1,10 @@
-//! Changing the view under a running EVM.
+//! Switches the state under a running EVM, as `forkPreTx` and the like require.
 //!
-//! Each view has its own accounts in the journal, swapped in when it becomes current. revm undoes a failed frame by
-//! journal position, on whichever accounts are in. So at a switch the entries so far are set aside, with harmless
-//! ones in their place, and undone here on the view that they belong to.
+//! Each view has its own set of loaded accounts, which is swapped into revm's journal when the view
+//! becomes current. revm reverts a failed frame by undoing journal entries on whichever accounts
+//! are loaded, which would be the wrong ones after a switch. So a switch moves the entries so far
+//! aside and leaves no-ops in their place. When a frame fails, this module undoes the real entries,
+//! each on the view that it was made in.
 
 use std::{collections::HashMap, mem};
 
@@ -25,7 +27,7 @@ const CARRIED: [Address; 3] = [ASSERTION, CALLER, PH_EVM];
 #[derive(Default)]
 pub(super) struct Switcher {
     parked: HashMap<View, Parked>,
-    /// The real entries for the start of the journal.
+    /// The real entries that the no-ops at the start of the journal replace, each with its view.
     set_aside: Vec<(View, JournalEntry)>,
     /// The account that each open frame runs on.
     open: Vec<Address>,
@@ -67,7 +69,7 @@ impl Switcher {
         journal.selfdestructed_addresses.clear();
         self.parked.insert(from, other);
 
-        // revm takes for granted that a running frame's account is loaded.
+        // revm assumes that the account of a running frame is loaded.
         let mut first_error = Ok(());
         for &address in &self.open {
             if let Err(error) = context.journaled_state.load_account(address) {
@@ -87,7 +89,7 @@ impl Switcher {
         self.open.push(address);
     }
 
-    /// Undoes the entries that a failed frame made before its last switch.
+    /// Undoes the journal entries that a failed frame made before its last switch.
     pub(super) fn frame_ended(&mut self, context: &mut Context<'_>) {
         self.open.pop();
         let journal = &mut context.journaled_state.inner;

@@ -1,4 +1,4 @@
-//! What makes an assertion function run.
+//! The triggers that decide when an assertion function runs.
 
 use alloy_primitives::{Address, Selector, U256};
 use chaintape_evm::{Executed, TxJournal};
@@ -25,7 +25,7 @@ pub(super) enum Trigger {
     Flow(Watcher),
 }
 
-/// What one run is about.
+/// What triggered one run of a function.
 #[derive(Clone, Copy)]
 pub(super) enum Cause<'a> {
     Transaction,
@@ -35,7 +35,8 @@ pub(super) enum Cause<'a> {
 }
 
 impl Trigger {
-    /// The function that a registration is for, and its trigger. The error is the reason to revert with.
+    /// Decodes a registration into the function's selector and its trigger. An error is the revert
+    /// reason.
     pub(super) fn registered_by(
         registration: Registration,
     ) -> Result<(Selector, Self), &'static str> {
@@ -81,7 +82,7 @@ impl Trigger {
         })
     }
 
-    /// The selector of the calls that it waits for.
+    /// The selector of the calls that fire the trigger.
     pub(super) fn selector(self) -> Option<Selector> {
         if let Self::Call(Some(selector)) | Self::EachCall(selector) = self {
             Some(selector)
@@ -90,7 +91,7 @@ impl Trigger {
         }
     }
 
-    /// The token that it watches, and how many seconds before a transaction it looks back.
+    /// The token that the trigger watches, and the seconds that it looks back.
     pub(super) fn token(self) -> Option<(Address, u64)> {
         match self {
             Self::TokenChange(token) => Some((token, 0)),
@@ -99,7 +100,7 @@ impl Trigger {
         }
     }
 
-    /// One cause for each run that it asks for.
+    /// Matches the trigger against a transaction, and returns one cause for each run.
     pub(super) fn causes<'a>(
         self,
         adopter: Address,

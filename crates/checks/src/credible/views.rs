@@ -1,4 +1,4 @@
-//! The checked transaction's state at each moment that an assertion can ask for.
+//! The checked transaction's state at each point that an assertion can fork to.
 
 use std::{
     cell::{Cell, RefCell},
@@ -19,7 +19,7 @@ use super::{
 pub(super) const CALLER_NONCE: u64 = 42;
 const MAX_SNAPSHOTS_KEPT: usize = 64;
 
-/// A moment. A number is a call's id.
+/// A point in the transaction. The number is a call's id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum View {
     PreTx,
@@ -28,16 +28,16 @@ pub(super) enum View {
     PostCall(usize),
 }
 
-/// As a [`State`], the view that the assertion has switched to.
+/// All views of one transaction. As a [`State`], it reads the current one.
 pub(super) struct Views<'a> {
     pub(super) assertion: &'a Assertion,
     pub(super) tx: &'a Executed<'a>,
     pub(super) journal: &'a TxJournal,
-    /// The calls that survived. A call's id is its place here.
+    /// The calls that were not reverted. A call's id is its index here.
     pub(super) calls: Vec<&'a Frame>,
     pub(super) current: Cell<View>,
     snapshots: RefCell<HashMap<usize, Rc<Snapshot<'a>>>>,
-    /// A contract that the constructor made, and that the run then looked for.
+    /// A contract that the constructor deployed and that the run tried to load.
     pub(super) missed_child: Cell<Option<Address>>,
 }
 
@@ -96,20 +96,20 @@ impl<'a> Views<'a> {
         }
     }
 
-    /// The logs emitted up to that moment.
+    /// The logs emitted up to the view.
     pub(super) fn logs(&self, view: View) -> &'a [Log] {
         let logs = self.tx.execution.logs();
         &logs[..self.mark(view).logs.min(logs.len())]
     }
 
-    /// The logs of a call and of those below it.
+    /// The logs emitted by a call and its descendants.
     pub(super) fn logs_within(&self, id: usize) -> &'a [Log] {
         self.logs(View::PostCall(id))
             .get(self.calls[id].start.logs..)
             .unwrap_or_default()
     }
 
-    /// The bytes that a copy of the state at that moment is charged for.
+    /// The size in bytes that a snapshot of the view is charged for.
     pub(super) fn size(&self, view: View) -> usize {
         let touched = self
             .journal
@@ -132,7 +132,7 @@ impl<'a> Views<'a> {
             .sum()
     }
 
-    /// The state at that moment, without anything that the assertion wrote.
+    /// The state at the view, without the assertion's own writes.
     pub(super) fn at(&self, view: View) -> Pristine<'_, 'a> {
         let snapshot = (view != View::PreTx).then(|| {
             let length = self.mark(view).journal;

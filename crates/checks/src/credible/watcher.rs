@@ -1,4 +1,4 @@
-//! The triggers on a token's net flow within a sliding window.
+//! The triggers that watch a token's net flow in a sliding time window.
 
 use alloy_primitives::{Address, U256};
 use chaintape_evm::{Executed, State, token_balance};
@@ -19,7 +19,7 @@ pub(super) enum Direction {
 }
 
 impl Direction {
-    /// The flow this way, and the flow against it.
+    /// Splits a flow into the amount in this direction and the amount in the other.
     fn split(self, flow: Flow) -> (U256, U256) {
         if self == Self::In {
             (flow.inward, flow.outward)
@@ -55,7 +55,8 @@ pub(super) struct Breach<'a> {
 }
 
 impl Watcher {
-    /// The error says why the flow or its base is unknown.
+    /// Returns the window that ends with this transaction, if its net flow exceeds the threshold.
+    /// Fails if the flow or the starting balance cannot be determined.
     pub(super) fn breach<'a>(
         self,
         adopter: Address,
@@ -88,7 +89,7 @@ impl Watcher {
                 "the logs of {token:#x} do not explain the balance of {adopter:#x}, which goes from {before} to {balance}"
             ));
         }
-        // A transaction that eases a breach is not to blame for it.
+        // A transaction that does not add to the net flow does not fire the trigger.
         if direction.net(own).is_zero() {
             return Ok(None);
         }
@@ -114,7 +115,8 @@ impl Watcher {
 }
 
 impl Breach<'_> {
-    /// Zero if the base is: the first deposit into an empty contract is no surge.
+    /// The net flow in basis points of the starting balance, divided by `per_seconds`. It is zero
+    /// if that balance is, so the first deposit into an empty contract fires nothing.
     fn bps(&self, flow: Flow, per_seconds: u64) -> U256 {
         let bps = mul_div(self.direction.net(flow), BPS, self.base, false).unwrap_or(U256::MAX);
         if self.base.is_zero() {

@@ -1,4 +1,5 @@
-//! Parsing `count`, `sum`, `all` and `any`, which go over a contract's events, calls or holders.
+//! Parses the aggregates `count`, `sum`, `all` and `any`, which iterate over a contract's events,
+//! calls or token holders.
 
 use std::{ops::Range, sync::Arc};
 
@@ -17,7 +18,7 @@ const HOLDERS: &str = "holders";
 const CALLS: &str = "calls";
 
 impl Parser<'_> {
-    /// What follows the opening bracket, up to the closing one. `keyword` is the place of the aggregate's name.
+    /// Parses an aggregate's arguments, between its parentheses. `keyword` is the span of its name.
     pub(super) fn aggregate(
         &mut self,
         fold: Fold,
@@ -114,7 +115,7 @@ impl Parser<'_> {
         Ok((of, Kind::Aggregate(Arc::new(aggregate))))
     }
 
-    /// The contract before the event's name and its dot, or else `this`.
+    /// Parses the contract in `CONTRACT.Event`. If none is written, the contract is `this`.
     fn subject(&mut self) -> Parsed {
         let start = self.place().start;
         if let Token::Name(name) = self.peek(0)
@@ -142,7 +143,8 @@ impl Parser<'_> {
             || self.this(0).is_ok_and(is_stored)
     }
 
-    /// The selectors of the function with this name, unless an event has it. `calls` has none.
+    /// Returns the selectors of the function called `name`, unless an event has that name too. The
+    /// keyword `calls` gives an empty list, which matches any function.
     fn calls_named(&self, contract: &Node, name: &str) -> Option<Vec<Selector>> {
         let abis = self.abis_of(contract);
         let selectors: Vec<_> = abis
@@ -156,7 +158,7 @@ impl Parser<'_> {
         is_meant.then(|| if name == CALLS { Vec::new() } else { selectors })
     }
 
-    /// Finds the event, and binds the names of its fields.
+    /// Looks up the event in the emitter's ABIs, and brings the names of its fields into scope.
     fn bind_event(
         &mut self,
         emitter: &Node,

@@ -1,4 +1,9 @@
-//! What a name means at the start of a value.
+//! Resolves the name that an operand starts with: a variable, a field such as `tx.from`, a function
+//! of the contract, or a built-in.
+//!
+//! A built-in that depends only on its arguments is a row of the table in
+//! [`functions`](super::functions). Those that need their own syntax or the chain, such as `old`,
+//! are listed in `SPECIAL_FORMS` and parsed here.
 
 use std::{collections::BTreeSet, mem};
 
@@ -87,7 +92,8 @@ static FACTS: [Fact; 19] = [
     }),
 ];
 
-/// Each with the types of its arguments, where `None` is anything that fits a word, and of its result.
+/// Each with the types of its arguments, where `None` is anything that fits a word, and of its
+/// result.
 static FUNCTIONS: [(&str, &[Option<Type>], Type, Pure); 8] = [
     ("abs", &[Some(Type::Int)], Type::Int, |values| {
         Ok(Value::Int(values[0].number().magnitude().clone().into()))
@@ -191,7 +197,7 @@ impl Parser<'_> {
                 self.expect(")")?;
                 return self.node(start, Type::Int, Kind::Cast(kind, Box::new(inner)));
             }
-            // A contract's own function of such a name comes first.
+            // A contract's own function takes precedence over a built-in of the same name.
             if ["sign", "permit", "eip712"].contains(&name)
                 && !self.this(start).is_ok_and(|this| {
                     self.abis_of(&this)
@@ -201,7 +207,7 @@ impl Parser<'_> {
             {
                 return self.signing(name, start);
             }
-            // Nothing built in goes without arguments, so `max()` is the contract's.
+            // Every built-in takes arguments, so `max()` must be the contract's function.
             if !FUNCTION_NAMES.contains(&name) || self.peek(1) == Token::Sign(")") {
                 return self.method(start, self.this(start)?, name, place);
             }
@@ -286,7 +292,7 @@ impl Parser<'_> {
         }
     }
 
-    /// Takes `.selector`, if that follows the name of one function.
+    /// Consumes `.selector` and returns the selector, if `name` is a function without overloads.
     fn selector_of(&mut self, contract: &Node, name: &str) -> Option<Selector> {
         let selectors = self
             .abis_of(contract)
@@ -341,7 +347,8 @@ impl Parser<'_> {
         }
     }
 
-    /// A bound name, a variable, or a name from the scope.
+    /// Resolves `name` as a name bound by an aggregate or a trigger, a variable, or a name in the
+    /// scope, in that order.
     pub(super) fn declared(&self, name: &str) -> Option<(Type, Kind)> {
         let bound = self.bound.iter().rposition(|(known, ..)| known == name);
         let variable = || self.variables.iter().rposition(|(known, _)| known == name);
@@ -380,7 +387,7 @@ impl Parser<'_> {
             })
     }
 
-    /// `abi.encode` or `abi.encodePacked`, from after the dot.
+    /// Parses `abi.encode`, `abi.encodePacked` or `abi.encodeCall`, starting after the dot.
     fn encoding(&mut self, start: usize) -> Parsed {
         let is_packed = match self.name()? {
             ("encode", _) => false,
@@ -413,7 +420,8 @@ impl Parser<'_> {
         self.node(start, Type::Bytes, Kind::Encode { is_packed, values })
     }
 
-    /// `abi.encodeCall(vault.deposit, (5 ether, alice))`, from its opening bracket on.
+    /// Parses `abi.encodeCall(vault.deposit, (5 ether, alice))`, starting at its opening
+    /// parenthesis.
     fn calldata(&mut self, start: usize) -> Parsed {
         self.expect("(")?;
         let contract = if self.peek(1) == Token::Sign(",") {
@@ -439,7 +447,7 @@ impl Parser<'_> {
                 kind: Kind::Call(function, mut nodes),
                 ..
             } => {
-                // The contract only lends its ABI, and may not be deployed yet.
+                // Only the contract's ABI is needed, and it may have no address yet.
                 nodes[0].kind = Kind::Constant(Value::Address(Address::ZERO));
                 self.node(start, Type::Bytes, Kind::Calldata(function, nodes))
             }
@@ -447,7 +455,8 @@ impl Parser<'_> {
         }
     }
 
-    /// The token or `ether`, and perhaps whose flow is meant.
+    /// Parses the arguments of `inflow` or `outflow`: a token or `ether`, and optionally an
+    /// account.
     fn flow(&mut self, is_inward: bool, start: usize) -> Result<(Type, Kind), Mistake> {
         let is_ether = self.peek(0) == Token::Name("ether");
         let token = if is_ether {
@@ -477,7 +486,7 @@ impl Parser<'_> {
         ))
     }
 
-    /// A string's bytes, or bytes.
+    /// Parses an expression that is a string or bytes.
     fn bytes(&mut self) -> Parsed {
         let node = self.expression()?;
         if node.of == Type::Text {
@@ -487,7 +496,7 @@ impl Parser<'_> {
         }
     }
 
-    /// `type(uint256).max`, from its opening bracket on.
+    /// Parses `type(uint256).max` or `.min`, starting at the opening parenthesis.
     fn integer_bound(&mut self, start: usize) -> Parsed {
         self.expect("(")?;
         let (name, place) = self.name()?;
@@ -518,7 +527,7 @@ impl Parser<'_> {
         }
     }
 
-    /// What follows the opening bracket, up to the closing one.
+    /// Parses the arguments of the built-in `name`, between its parentheses.
     fn builtin(&mut self, name: &str, start: usize) -> Result<(Type, Kind), Mistake> {
         if let Some((_, parameters, result, work)) =
             FUNCTIONS.iter().find(|function| function.0 == name)

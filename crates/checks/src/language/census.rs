@@ -1,13 +1,18 @@
-//! Aggregates over holders, kept up to date at the cost of what changes.
+//! Maintains aggregates over token holders incrementally, so that a transaction costs only as much
+//! as it changes.
 //!
-//! A census goes through a range in order. It evaluates each holder's term once, and notes which words of state that
-//! read. After a transaction it evaluates again only the holders who read a word that changed, and the new ones. What it
-//! keeps is the total after each such transaction, so a check can then be put to transactions in any order.
+//! An aggregate such as `sum(holders, balanceOf(holder))` has one *term* for each holder.
+//! [`HolderTotals`] goes through a block range in order. It evaluates each term once, and records
+//! which state locations the term read. After a transaction it re-evaluates only new holders, and
+//! those whose terms read a location that changed. It keeps a checkpoint of the total after each
+//! such transaction, so checks can afterwards run on transactions in any order.
 //!
-//! A term that uses `old` or the transaction is counted as if nothing happened. That is right for each holder whom a
-//! transaction neither affects nor names, provided that the term is *quiet*: it only asks whether an address of the
-//! transaction is the holder's. The check then evaluates the others itself. A term that is not quiet, or that reads the
-//! time or an account's ether, can change for anyone without a word being written, so the check evaluates everyone.
+//! A term that uses `old` or the transaction is stored at its *baseline*: its value if nothing had
+//! happened. The baseline is right for every holder that a transaction neither affects nor
+//! mentions, provided that the term is *incremental*: all it asks about the transaction is whether
+//! one of its addresses is the holder's. The check then evaluates the affected holders itself, and
+//! corrects the total. A term that is not incremental, or that reads the block or an ether balance,
+//! can change for any holder without a storage write, so the check evaluates every holder.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -27,16 +32,18 @@ use super::{
     value::Type,
 };
 
-/// So many terms are evaluated between two round trips.
+/// The number of terms that are evaluated together, with their missing state fetched in one round.
 const TERMS_AT_ONCE: usize = 500;
 
-/// A transaction's block and index. `None` is before the first.
+/// A transaction's block number and index. `None` stands for the start of the range.
 type Place = Option<(u64, usize)>;
 
-/// Runs work on the true state. It may first run it on placeholders.
+/// Runs a closure on the real state. It may first run the closure on placeholders, to learn which
+/// state to fetch.
 pub type OnState<'a> = &'a mut dyn FnMut(&mut dyn FnMut(&dyn State)) -> Result<(), StateError>;
 
-/// The totals of a run's aggregates over holders, after each transaction.
+/// The running totals of all aggregates over holders in a set of checks, with their values after
+/// each transaction.
 #[derive(Debug)]
 pub struct HolderTotals(Vec<Running>);
 
@@ -44,25 +51,26 @@ pub struct HolderTotals(Vec<Running>);
 struct Running {
     aggregate: Arc<Aggregate>,
     token: Address,
-    /// In the order in which they were first named.
+    /// The holders, in the order in which the token's logs first mentioned them.
     holders: Vec<Address>,
     numbers: AddressMap<u32>,
-    /// `None` for one that has no value.
+    /// Each holder's term, or `None` if it could not be evaluated.
     terms: Vec<Option<BigInt>>,
     sum: BigInt,
     faulty: BTreeSet<u32>,
-    /// Those whose condition counts, for an example.
+    /// The holders with a non-zero term in a `count`, `all` or `any`. One serves as the example in
+    /// a report.
     counted: BTreeSet<u32>,
-    /// Each word, with each holder whose term has ever read it.
+    /// Each state location, paired with each holder whose term has ever read it.
     readers: BTreeSet<(Location, u32)>,
-    /// The accounts whose storage is read, and those whose ether, nonce or coming code is.
+    /// The contracts whose storage a term reads.
     contracts: AddressSet,
     accounts: AddressSet,
     is_usable: bool,
     entries: Vec<Entry>,
 }
 
-/// The total after a transaction.
+/// An aggregate's total after one transaction.
 #[derive(Debug)]
 pub(super) struct Entry {
     place: Place,
@@ -73,14 +81,15 @@ pub(super) struct Entry {
     pub(super) example: Option<Address>,
 }
 
-/// One aggregate around one transaction.
+/// One aggregate's checkpoints before and after one transaction.
 pub(super) struct Tally<'a> {
     running: &'a Running,
     entries: [&'a Entry; 2],
 }
 
 impl Node {
-    /// The operator, if this compares the holder, which is bound at `holder`, with an address of the transaction.
+    /// Returns the operator, if this node compares the holder with an address of the transaction.
+    /// `holder` is the index of the holder among the bound names.
     fn compares_holder(&self, holder: usize) -> Option<&str> {
         let Kind::Binary(operator, operands) = &self.kind else {
             return None;
@@ -94,7 +103,8 @@ impl Node {
             .then_some(operator.sign)
     }
 
-    /// Whether it is such a comparison by `sign`, or joins one to others by `joint`.
+    /// Whether this node is such a comparison with the operator `sign`, alone or joined to other
+    /// conditions by the operator `joint`.
     fn hinges_on_holder(&self, holder: usize, [sign, joint]: [&str; 2]) -> bool {
         self.compares_holder(holder) == Some(sign)
             || matches!(&self.kind, Kind::Binary(operator, operands)
@@ -132,9 +142,10 @@ fn place_of(tx: &Executed<'_>) -> Place {
 }
 
 impl HolderTotals {
-    /// A census of these expressions' aggregates, with nobody counted yet.
+    /// Creates empty totals for the aggregates over holders in these expressions.
     ///
-    /// If the checks `see_new_code`, no term is what it was on the chain, so only the lists of holders are of use.
+    /// If the checks `see_new_code`, terms differ from those on chain, so only the lists of holders
+    /// are used.
     pub fn of<'a>(expressions: impl Iterator<Item = &'a Expression>, see_new_code: bool) -> Self {
         let running = |aggregate: &Arc<Aggregate>| {
             let (
@@ -177,12 +188,13 @@ impl HolderTotals {
         )
     }
 
-    /// The tokens whose holders it counts.
+    /// The tokens whose holders are tracked.
     pub fn tokens(&self) -> BTreeSet<Address> {
         self.0.iter().map(|running| running.token).collect()
     }
 
-    /// The contracts that a transaction must call to change a term. `None` if one may do so without any call.
+    /// The contracts that a transaction must call in order to change a term. Returns `None` if a
+    /// term can change without a call to any contract.
     pub fn contracts(&self) -> Option<BTreeSet<Address>> {
         let mut contracts = self.tokens();
         contracts.extend(self.0.iter().flat_map(|running| &running.contracts));
@@ -201,7 +213,8 @@ impl HolderTotals {
             .filter_map(|entry| Some(entry.place?.0))
     }
 
-    /// Counts those who have held `token` before the range, on the state before it.
+    /// Adds the addresses that held `token` before the range, and evaluates their terms on the
+    /// state at its start.
     pub fn begin(
         &mut self,
         token: Address,
@@ -219,7 +232,7 @@ impl HolderTotals {
         Ok(())
     }
 
-    /// Counts the next transaction, on the state after it.
+    /// Updates the totals for the next transaction, given the state after it.
     pub fn advance(
         &mut self,
         (rules, index): (&Rules, usize),
@@ -247,7 +260,7 @@ impl HolderTotals {
         Ok(())
     }
 
-    /// Forgets all totals but the latest, once no earlier transaction will be checked.
+    /// Drops all checkpoints but the latest. Call it once no earlier transaction will be checked.
     pub fn forget_the_past(&mut self) {
         for running in &mut self.0 {
             running.entries = Vec::from_iter(running.entries.pop().map(|last| Entry {
@@ -257,7 +270,8 @@ impl HolderTotals {
         }
     }
 
-    /// Whether the transaction changes something that one of the expression's terms reads, or brings a new holder.
+    /// Whether the transaction adds a holder, or changes state that one of the expression's terms
+    /// reads.
     pub fn is_changed(&self, expression: &Expression, tx: &Executed<'_>) -> bool {
         let mut aggregates = expression
             .standing_root()
@@ -298,7 +312,7 @@ impl HolderTotals {
 }
 
 impl Running {
-    /// The number of a holder who is new.
+    /// Adds a holder and returns its index, or `None` if it is known already.
     fn enrol(&mut self, holder: Address) -> Option<u32> {
         let number = u32::try_from(self.holders.len()).ok()?;
         (*self.numbers.entry(holder).or_insert(number) == number).then(|| {
@@ -316,7 +330,7 @@ impl Running {
                     .range((location, 0)..=(location, u32::MAX))
                     .map(|(_, holder)| holder),
             );
-            // New code comes with new storage.
+            // A deployment replaces the account's storage along with its code.
             if let Location::Code(contract) = location {
                 let slots = (Location::Slot(contract, U256::ZERO), 0)
                     ..=(Location::Slot(contract, U256::MAX), u32::MAX);
@@ -375,7 +389,7 @@ impl Running {
             match location {
                 Location::Slot(contract, _) => _ = self.contracts.insert(contract),
                 Location::Code(account) => self.accounts.extend(word.is_zero().then_some(account)),
-                // Ether also moves outside transactions.
+                // Balances also change outside transactions, as by withdrawals.
                 Location::Balance(account) | Location::Nonce(account) => {
                     self.accounts.insert(account);
                     self.is_usable = false;
@@ -409,17 +423,17 @@ impl Tally<'_> {
         self.entries[usize::from(is_after)]
     }
 
-    /// Those from before the transaction.
+    /// The holders that were known before the transaction.
     pub(super) fn holders(&self) -> &[Address] {
         &self.running.holders[..self.entries[0].holders]
     }
 
-    /// Whether the total holds for everyone whom a transaction does not affect.
+    /// Whether the stored terms are valid for every holder that a transaction does not affect.
     pub(super) fn is_usable(&self) -> bool {
         self.running.is_usable
     }
 
-    /// Whether the total after a transaction is the aggregate's value.
+    /// Whether the terms depend on state alone, so that the stored total needs no correction.
     pub(super) fn is_of_the_state_alone(&self) -> bool {
         let aggregate = &self.running.aggregate;
         let is_more = |kind: &Kind| match kind {
@@ -432,7 +446,8 @@ impl Tally<'_> {
         !aggregate.terms().any(|term| term.has(&is_more))
     }
 
-    /// The earlier holders whom a transaction names anywhere, or whose terms read what it changes at any time.
+    /// The known holders whose address occurs anywhere in the transaction, or whose terms read
+    /// state that it writes, even temporarily.
     pub(super) fn affected(&self, tx: &Executed<'_>) -> Vec<Address> {
         let Running {
             holders, numbers, ..

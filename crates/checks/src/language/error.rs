@@ -1,4 +1,4 @@
-//! Why an expression cannot be parsed, or has no value.
+//! The errors of parsing and evaluating an expression.
 
 use std::ops::Range;
 
@@ -6,18 +6,19 @@ use chaintape_document::Diagnostic;
 
 use super::tokens::Mistake;
 
-/// A mistake of syntax, of a name or of types in an expression.
+/// A syntax error, an unknown name or a type error in an expression.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct ExpressionError {
-    /// The bytes of the expression's text that are wrong.
+    /// The byte range of the error in the expression's text.
     pub span: Range<usize>,
-    /// What is wrong there.
+    /// The description of the error.
     pub message: String,
 }
 
 impl ExpressionError {
-    /// The error with the place marked in `text`, which comes from `origin`.
+    /// Converts the error to a diagnostic that points into `text`. `origin` names the text's
+    /// source.
     pub fn in_text(self, text: &str, origin: &str) -> Diagnostic {
         Diagnostic::new(origin, self.message).at(text, self.span)
     }
@@ -30,6 +31,7 @@ impl From<Mistake> for ExpressionError {
 }
 
 chaintape_core::message_error! {
-    /// An expression has no value, or its value does not fit. The message names the part, and the cause.
+    /// An expression could not be evaluated, or its value does not fit a type. The message names
+    /// the subexpression and the cause.
     EvalError
 }

@@ -1,4 +1,4 @@
-//! The value of a tree on a transaction.
+//! Evaluates an expression tree against an [`EvalContext`].
 
 use std::{fmt, ops::Range};
 
@@ -17,18 +17,19 @@ use super::{
 };
 use crate::activity::flow;
 
-/// An address whose key nobody has, and so no holder's.
+/// Stands in for a transaction's addresses in a baseline term. Nobody has its key, so it is no
+/// holder.
 pub(super) const NOBODY: Address = Address::new(*b"chaintape: no holder");
 
-/// Why there is no value.
+/// The reason why a node has no value.
 pub(super) enum Fault {
-    /// A contract is asked about the time before the transaction that creates it.
+    /// `old` reads a contract that this transaction creates.
     Unborn,
-    /// There is no contract to call.
+    /// The address that is called has no code.
     NoCode(Range<usize>, Address),
-    /// There is no contract to have the events or the storage, so they are empty whatever happens.
+    /// The address whose events or storage are read has no code, so they would always be empty.
     Vacuous(Range<usize>, Address),
-    /// A contract has refused a call, or has answered nonsense.
+    /// A call reverted, halted, or returned data that does not match its ABI.
     Refused(Range<usize>, String),
     At(Range<usize>, String),
 }
@@ -54,12 +55,12 @@ pub(super) fn fault<E: ToString>(node: &Node) -> impl Fn(E) -> Fault {
 #[derive(Clone, Copy)]
 pub(super) struct Evaluator<'a> {
     pub(super) at: EvalContext<'a>,
-    /// The values of the names that are bound here.
+    /// The values of the names that the enclosing aggregates and trigger bind.
     pub(super) bound: &'a [Value],
     pub(super) is_before: bool,
-    /// Whether the addresses of the transaction and the call are all [`NOBODY`].
+    /// Whether every address of the transaction and the call evaluates to [`NOBODY`].
     pub(super) is_anonymous: bool,
-    /// The state, if it takes a footprint.
+    /// The recorder of state reads, if they are being tracked.
     pub(super) recorder: Option<&'a Recorder<'a>>,
 }
 
@@ -95,7 +96,7 @@ impl<'a> Evaluator<'a> {
         account.is_some_and(|account| account.is_created())
     }
 
-    /// Refuses an address that has no code before, during or after the transaction.
+    /// Fails if the address has no code before, during or after the transaction.
     pub(super) fn need_contract(self, node: &Node, address: Address) -> Result<(), Fault> {
         let has_code = |state: &dyn State| {
             Location::Code(address)
@@ -323,7 +324,7 @@ impl<'a> Evaluator<'a> {
                         .map_err(fault(own))
                 };
                 let values = values.iter().map(encoded).collect::<Result<Vec<_>, _>>()?;
-                // solc pads an array's items as it does in calls, which alloy does not.
+                // solc pads array items to a word even in packed encoding, and alloy does not.
                 let packed = |value: &DynSolValue| match value.as_array().or(value.as_fixed_array())
                 {
                     Some(items) => items.iter().flat_map(DynSolValue::abi_encode).collect(),
@@ -376,7 +377,8 @@ impl<'a> Evaluator<'a> {
                     .map_err(fault(node))?
                     .as_word()
                     .unwrap_or_default();
-                // Bytes of a fixed size are at the high end of their word, and all else at the low end.
+                // A `bytesN` is left-aligned in its ABI word, and every other type is
+                // right-aligned.
                 let spare = 256_usize.saturating_sub(8 * bytes);
                 let bits = U256::from_be_bytes(word.0)
                     >> if matches!(kind, DynSolType::FixedBytes(_)) {
@@ -438,7 +440,8 @@ impl<'a> Evaluator<'a> {
         walk().map_err(fault(node))
     }
 
-    /// `balance` is an account's ether, or a token's `balanceOf`.
+    /// Evaluates `inflow` or `outflow`. `balance` is the node for the account's ether or token
+    /// balance, and identifies both account and token.
     fn flow(self, is_inward: bool, balance: &Node) -> Result<Value, Fault> {
         let operands = balance
             .children()
@@ -447,7 +450,7 @@ impl<'a> Evaluator<'a> {
             .collect::<Result<Vec<_>, _>>()?;
         let token = operands.get(1).map(|_| operands[0]);
         let account = operands[operands.len() - 1];
-        // Anything but a token would have no flows, whatever happens.
+        // An address that is not a token has no flows, which would make the check pass vacuously.
         if let Some(token) =
             token.filter(|&token| self.at.logs.iter().all(|log| log.address != token))
         {

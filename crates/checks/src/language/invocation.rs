@@ -1,4 +1,5 @@
-//! A call that is written as an expression, but is to be sent.
+//! A function call that is written as an expression, but is sent as a transaction instead of being
+//! evaluated.
 
 use super::{EvalError, ExpressionError};
 use alloy_primitives::{Address, Bytes};
@@ -10,7 +11,7 @@ use super::{
     tree::{Kind, Node, View},
 };
 
-/// Such as `token.approve(pool, 5 ether)`.
+/// A parsed call, such as `token.approve(pool, 5 ether)`.
 #[derive(Debug, Clone)]
 pub struct Invocation {
     whole: Expression,
@@ -45,12 +46,12 @@ impl Invocation {
         }
     }
 
-    /// The type of what it returns, if it returns anything.
+    /// The function's return type, if it returns anything.
     pub fn returns(&self) -> Option<&Type> {
         (!self.function.outputs.is_empty()).then_some(&self.whole.root.of)
     }
 
-    /// The contract and the calldata.
+    /// Evaluates the arguments, and returns the contract's address and the calldata.
     pub fn encode(&self, moment: &EvalContext<'_>) -> Result<(Address, Bytes), EvalError> {
         let encoded =
             Evaluator::new(moment).encode(&self.whole.root, &self.function, &self.operands);
@@ -59,7 +60,7 @@ impl Invocation {
             .map_err(Into::into)
     }
 
-    /// The value in what the function returned.
+    /// Decodes the function's return data.
     pub fn decode(&self, output: &[u8]) -> Result<Value, EvalError> {
         self.function.decode(output).map_err(Into::into)
     }

@@ -1,4 +1,9 @@
-//! Putting a check to a transaction, at each moment that its trigger names.
+//! Runs an expression as a check on a transaction: once at its end, or at each call that its
+//! trigger matches.
+//!
+//! State in the middle of a transaction is rebuilt from its journal. For `during`, the check sees
+//! the state on entering the contract, and `old` is the state before the transaction. For `on`, it
+//! sees the state when the call returns, and `old` is the state when that call began.
 
 use std::sync::Arc;
 
@@ -48,8 +53,8 @@ impl Expression {
         })
     }
 
-    /// Its value after the transaction, as text. `None` if it asks a contract that this transaction creates about
-    /// the time before.
+    /// Evaluates the expression after the transaction, and formats the value. Returns `None` if
+    /// `old` reads a contract that this transaction creates.
     pub fn value(&self, tx: &Executed<'_>) -> Result<Option<String>, EvalError> {
         self.value_with(tx, Holders::Unknown).map_err(Into::into)
     }
@@ -69,7 +74,8 @@ impl Expression {
         })
     }
 
-    /// Whether it holds in the transaction. A failure has the value of each part, before and after.
+    /// Checks the expression against the transaction. A failure carries the value of each
+    /// subexpression, before and after.
     pub fn judge(&self, tx: &Executed<'_>) -> Verdict {
         self.run(tx, &mut CheckContext::new(&Flows::default()))
     }
@@ -99,7 +105,8 @@ impl Expression {
         }
     }
 
-    /// The verdict at one moment, and whether it is a pass only since `all` had nothing to go over.
+    /// Evaluates the check once. Also returns whether a pass is vacuous, because `all` had nothing
+    /// to iterate over.
     fn decide(
         &self,
         root: &Node,
@@ -119,7 +126,7 @@ impl Expression {
                     kind: CheckKind::Check,
                     check: self.name().into(),
                     description: self.description.clone(),
-                    // A file may have it on several lines.
+                    // A checks file may spread the expression over several lines.
                     function: self.name.as_ref().map_or(self.text.clone(), |_| {
                         Vec::from_iter(self.text.split_whitespace()).join(" ")
                     }),
@@ -142,7 +149,8 @@ impl Expression {
         }
     }
 
-    /// The verdict of the entries or calls that it is about. It stops at the first failure.
+    /// Evaluates the check at each call that its trigger matches, and stops at the first failure.
+    /// Also returns whether every pass was vacuous.
     fn within(&self, tx: &Executed<'_>, end: &dyn State, holders: Holders<'_>) -> (Verdict, bool) {
         let frames = tx.execution.calls.frames();
         let logs = tx.execution.logs();
@@ -221,7 +229,8 @@ impl Expression {
         (whole, is_all_vacuous)
     }
 
-    /// The first call after which it is false and stays so. The transaction must have its journal.
+    /// Finds the earliest call after which the check is false and stays false. The execution must
+    /// have its journal.
     pub(crate) fn breaking_call(&self, tx: &Executed<'_>) -> Option<usize> {
         const MAX_CALLS_TRIED: usize = 100;
         let frames = tx.execution.calls.frames();
@@ -257,7 +266,8 @@ impl Expression {
             .last()
     }
 
-    /// What its value counts in, if that is ether or a token.
+    /// The token that the expression's value is an amount of, if it is an amount of ether or a
+    /// token.
     pub fn unit(&self, tx: &Executed<'_>) -> Option<Token> {
         self.after(tx, Holders::Unknown, |moment| match self.root.asset()? {
             None => Some(Token::ether()),
@@ -269,7 +279,8 @@ impl Expression {
         })
     }
 
-    /// The verdict of a run that had no value, with what that means to the run as a whole.
+    /// Turns an evaluation error into a verdict, and notes in the context whether the error
+    /// suggests that the check itself is wrong.
     pub(crate) fn without_value(
         &self,
         reason: String,
@@ -286,7 +297,8 @@ impl Expression {
                 Some(Fault::NoCode(..) | Fault::Vacuous(..) | Fault::Unborn)
             )
         };
-        // Others may change what it reads before all its contracts are deployed.
+        // An unrelated transaction may change what the check reads before its contracts are
+        // deployed.
         if context.is_indirect && is_absent(&before) && is_absent(&after) {
             return Verdict::NotTriggered;
         } else if let Some(Fault::Vacuous(..)) = after {
@@ -306,14 +318,14 @@ impl Expression {
             .unwrap_or_default()
     }
 
-    /// Whether it reads something of the state that does not depend on the transaction.
+    /// Whether the expression reads any state whose value does not depend on which transaction ran.
     pub fn has_standing_readings(&self) -> bool {
         self.standing_root().is_some_and(|root| {
             !root.standing_readings().is_empty() || !root.over_holders().is_empty()
         })
     }
 
-    /// Whether it reads the events of another contract than its own, or what passes through another account.
+    /// Whether the expression reads another contract's events, or the flows of another account.
     pub fn reads_foreign_events(&self) -> bool {
         self.movements().iter().any(|node| match &node.kind {
             Kind::Flow { balance, .. } => !balance
@@ -324,10 +336,11 @@ impl Expression {
         })
     }
 
-    /// Whether the transaction has such events or one of its flows, or that cannot be told.
+    /// Whether the transaction has events or flows that the expression reads from outside its own
+    /// contract. Also true if that cannot be determined.
     pub(crate) fn is_moved_by(&self, tx: &Executed<'_>) -> bool {
         let is_still = |node: &Node, evaluator: Evaluator<'_>| match &node.kind {
-            // Its filter may be about the holder at hand.
+            // A nested aggregate's filter may use the enclosing holder, which is not bound here.
             Kind::Aggregate(aggregate) if aggregate.outer > 0 => evaluator
                 .address(&aggregate.contract)
                 .is_ok_and(|emitter| tx.execution.logs().iter().all(|log| log.address != emitter)),
@@ -369,13 +382,15 @@ impl Expression {
         })
     }
 
-    /// Whether its standing readings may differ from block to block by what it passes them.
+    /// Whether the expression may use a block field, so that its state reads can differ from block
+    /// to block.
     pub(crate) fn names_the_block(&self) -> bool {
         self.root
             .has(&|kind| matches!(kind, Kind::BlockFact(_) | Kind::Defined(..)))
     }
 
-    /// The value of each of its standing readings, if it has one.
+    /// Evaluates each of the expression's [state reads](Node::state_reads). One that fails gives
+    /// `None`.
     pub(crate) fn standing_values(
         &self,
         rules: &Rules,
@@ -394,12 +409,14 @@ impl Expression {
             .collect()
     }
 
-    /// The values that it is made of, each before and after.
+    /// The subexpressions that explain the expression's value, each with its value before and
+    /// after.
     pub fn parts(&self, moment: &EvalContext<'_>) -> Vec<Part> {
         self.parts_of(&self.root, Evaluator::new(moment))
     }
 
-    /// An aggregate's parts are those of one event or holder that decides it.
+    /// Collects the parts of `root`. For `all` and `any`, they are the parts for one event, call or
+    /// holder that decides the result.
     fn parts_of(&self, root: &Node, evaluator: Evaluator<'_>) -> Vec<Part> {
         let mut parts = Vec::<Part>::new();
         let mut pending = vec![(root, false, Arc::<[Value]>::from(evaluator.bound))];

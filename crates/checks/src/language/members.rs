@@ -1,4 +1,4 @@
-//! What follows a dot or a bracket: a contract's functions, and the parts of a value.
+//! Parses what follows a dot or a square bracket: function calls, fields and indexing.
 
 use std::ops::Range;
 
@@ -24,7 +24,8 @@ const ACCOUNT_FIELDS: [(&str, AccountField, Type); 3] = [
 ];
 
 impl<'a> Parser<'a> {
-    /// What was given for a contract, each with whether it was named as that contract's.
+    /// The interfaces known for a contract, each with whether it was given explicitly for that
+    /// address.
     pub(super) fn interfaces_of(&self, contract: &Node) -> Vec<(bool, &'a Interface)> {
         match contract.kind {
             Kind::Constant(Value::Address(address)) => self.scope.interfaces_of(address).collect(),
@@ -37,7 +38,8 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Notes that knowing more of this contract might mend a mistake.
+    /// Records that a name was not found on this contract, so that the caller can fetch its ABI and
+    /// parse again.
     pub(super) fn note_unknown(&self, contract: &Node) {
         self.scope
             .unknown
@@ -45,7 +47,8 @@ impl<'a> Parser<'a> {
             .push(Expression::new(self.text.into(), contract.clone()));
     }
 
-    /// The ABIs to try for a contract, best first. One that has its own is held to it.
+    /// The ABIs to search for a contract's functions, in order. A contract that has its own ABI
+    /// does not fall back on those of others.
     pub(super) fn abis_of(&self, contract: &Node) -> Vec<&'a JsonAbi> {
         let own = self
             .interfaces_of(contract)
@@ -70,7 +73,8 @@ impl<'a> Parser<'a> {
             .collect()
     }
 
-    /// With `until_event`, it stops at the first name after an address that is not called.
+    /// Parses a chain of members after `node`. With `until_event`, it stops before a name that
+    /// follows an address and is not called, since that is an event.
     pub(super) fn members(&mut self, start: usize, mut node: Node, until_event: bool) -> Parsed {
         loop {
             if until_event && node.of == Type::Address && self.peek(2) != Token::Sign("(") {
@@ -207,7 +211,8 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// A call by name, from its opening bracket on. Of overloads, the one with the arguments' own types is meant.
+    /// Parses a call of `name`, starting at its opening parenthesis. Among overloads, an exact
+    /// match of the argument types wins.
     pub(super) fn method(
         &mut self,
         start: usize,
@@ -305,7 +310,8 @@ impl<'a> Parser<'a> {
         self.node(start, of, kind)
     }
 
-    /// A function that no ABI has, but whose selector is in the code of this contract, or of any if it is not known.
+    /// Guesses the signature of a function that is in no ABI, and confirms it by the selectors in
+    /// the contract's bytecode. For an unknown contract, any known bytecode will do.
     fn guess(&self, contract: &Node, name: &str, arguments: &[Node]) -> Option<View> {
         let widest = |node: &Node| match node.of {
             Type::Int => Some(DynSolType::Uint(256)),

@@ -1,4 +1,10 @@
-//! The check language: one line, in the manner of Solidity, about the state before and after a transaction or a call.
+//! The check language: Solidity-like expressions over the state before and after a transaction or a
+//! call.
+//!
+//! [`tokens`] splits the text. [`parser`] builds a typed [`tree`] in one pass, and resolves names
+//! against a [`Scope`]; the other parsing modules each add one construct to it. [`evaluate`]
+//! computes a tree's value in an [`EvalContext`], and [`judging`] turns values into verdicts. A new
+//! built-in function is a row in [`functions`].
 
 mod aggregates;
 mod builtins;
@@ -42,36 +48,37 @@ pub use self::{
     value::{Type, Value},
 };
 
-/// With the definitions that it uses written out.
+/// The size limit of an expression, with the definitions that it uses expanded.
 const MAX_OPERATIONS: usize = 100_000;
 
-/// An expression that is parsed and type-checked.
+/// A parsed and type-checked expression.
 #[derive(Debug, Clone)]
 pub struct Expression {
     text: String,
     root: Node,
     operations: usize,
     trigger: Trigger,
-    /// What `this` is in it.
+    /// The contract that `this` refers to.
     this: Option<Node>,
     name: Option<String>,
     description: Option<String>,
-    /// Whether it is no fault that it never runs.
+    /// Whether it is acceptable that the check never runs.
     is_optional: bool,
-    /// Where it has no value and this is true, it is skipped.
+    /// The `skipWhen` condition: if it is true, an evaluation error skips the check.
     excuse: Option<Box<Self>>,
-    /// What it is judged with, where no [`EvalContext`] brings them.
+    /// The values of the scope's addresses and of the variables, for judging transactions.
     addresses: Vec<Address>,
     variables: Vec<Value>,
 }
 
 impl Expression {
-    /// Parses an expression of any type. `origin` says in an error where the text is from.
+    /// Parses an expression of any type. `origin` names the text's source in an error.
     pub fn parse(text: &str, origin: &str, scope: &Scope) -> Result<Self, Diagnostic> {
         Self::parse_with(text, scope, &[], None).map_err(|error| error.in_text(text, origin))
     }
 
-    /// Parses an expression that may use these variables, of which a later one hides an earlier one of its name.
+    /// Parses an expression that may use `variables`, and that must have the type `wanted` if one
+    /// is given. A later variable shadows an earlier one of the same name.
     pub fn parse_with(
         text: &str,
         scope: &Scope,
@@ -85,12 +92,12 @@ impl Expression {
         })
     }
 
-    /// Parses an expression that is true or false, and that may start with `on FUNCTION:` or `during:`.
+    /// Parses a boolean expression, which may start with the trigger `on FUNCTION:` or `during:`.
     pub fn parse_check(text: &str, origin: &str, scope: &Scope) -> Result<Self, Diagnostic> {
         Self::parse_check_with(text, scope, &[]).map_err(|error| error.in_text(text, origin))
     }
 
-    /// The same with variables.
+    /// Like [`parse_check`](Self::parse_check), for a check that may use `variables`.
     pub fn parse_check_with(
         text: &str,
         scope: &Scope,
@@ -135,7 +142,7 @@ impl Expression {
         }
     }
 
-    /// An expression that is just this value.
+    /// Creates an expression that always has this value.
     pub fn constant(value: Value, of: Type) -> Self {
         let text = value.to_string();
         let root = Node {
@@ -147,7 +154,7 @@ impl Expression {
         Self::new(text, root)
     }
 
-    /// The same under another name than its text.
+    /// Sets the name that reports show in place of the expression's text.
     pub fn named(self, name: String) -> Self {
         Self {
             name: Some(name),
@@ -155,7 +162,7 @@ impl Expression {
         }
     }
 
-    /// The same with what a file says of it.
+    /// Sets the description and the options that a checks file gives.
     pub(crate) fn described(
         self,
         description: Option<String>,
@@ -174,7 +181,7 @@ impl Expression {
         self.is_optional
     }
 
-    /// The same with the values of its scope's addresses and of its variables, for judging transactions.
+    /// Supplies the values of the scope's addresses and of the variables, for judging transactions.
     pub fn given(self, addresses: Vec<Address>, variables: Vec<Value>) -> Self {
         let excuse = self
             .excuse
@@ -192,58 +199,60 @@ impl Expression {
         &self.text
     }
 
-    /// What a report calls it.
+    /// The expression's name in reports. It defaults to the text.
     pub fn name(&self) -> &str {
         self.name.as_deref().unwrap_or(&self.text)
     }
 
-    /// The contract that `this` means in it, if its address is known.
+    /// The contract that `this` refers to, if its address is known.
     pub fn contract(&self) -> Option<Address> {
         self.this.as_ref()?.address(&self.addresses)
     }
 
-    /// The address that it is, if that takes no state to tell.
+    /// The expression's value, if it is an address that is known without reading state.
     pub fn address(&self) -> Option<Address> {
         self.root.address(&self.addresses)
     }
 
-    /// What it asks, which its text alone does not tell: that, its contract, and the addresses that it names.
+    /// Identifies what the expression checks: its text, its contract, and the addresses that its
+    /// names resolve to.
     pub fn meaning(&self) -> (String, Option<Address>, Vec<Address>) {
         (self.text.clone(), self.contract(), self.root.addresses())
     }
 
-    /// Whether it has a `this`.
+    /// Whether `this` refers to a contract.
     pub fn has_contract(&self) -> bool {
         self.this.is_some()
     }
 
-    /// Whether it starts with `on` or `during`.
+    /// Whether the expression starts with `on` or `during`, and so is evaluated inside a
+    /// transaction.
     pub fn looks_inside(&self) -> bool {
         !matches!(self.trigger, Trigger::Transaction)
     }
 
-    /// Whether it goes over `holders`.
+    /// Whether the expression has an aggregate over `holders`.
     pub fn counts_holders(&self) -> bool {
         !self.root.over_holders().is_empty()
     }
 
-    /// The type of its value.
+    /// The type of the expression's value.
     pub fn of_type(&self) -> &Type {
         &self.root.of
     }
 
-    /// Whether it names a variable at one of these places among the variables.
+    /// Whether the expression uses a variable whose index satisfies the predicate.
     pub fn uses_variable(&self, is_meant: impl Fn(usize) -> bool) -> bool {
         self.root
             .has(&|kind| matches!(kind, Kind::Variable(index) if is_meant(*index)))
     }
 
-    /// Whether it has `old`, events or a flow, itself or through a definition.
+    /// Whether the expression uses `old`, events or a flow, directly or through a definition.
     pub fn looks_back(&self) -> bool {
         self.root.looks_back()
     }
 
-    /// Its value at a moment. The error says which part has none, and why.
+    /// Evaluates the expression. An error names the subexpression that failed, and why.
     pub fn evaluate(&self, moment: &EvalContext<'_>) -> Result<Value, EvalError> {
         Evaluator::new(moment)
             .value(&self.root)
@@ -251,7 +260,8 @@ impl Expression {
             .map_err(Into::into)
     }
 
-    /// Whether it is a slot, or a state variable of at most one word, so that it can be [assigned](Self::assign).
+    /// Whether the expression is a storage slot, or a state variable of at most one word, so that
+    /// it can be [assigned](Self::assign).
     pub fn is_assignable(&self) -> bool {
         match &self.root.kind {
             Kind::Stored(path, _) => {
@@ -262,7 +272,8 @@ impl Expression {
         }
     }
 
-    /// The contract, the slot and the word there that give it this value. What shares its slot stays as it is.
+    /// Computes the storage write that gives the expression this value: the contract, the slot and
+    /// the new word. Other variables packed in the slot keep their values.
     pub fn assign(
         &self,
         moment: &EvalContext<'_>,
@@ -285,7 +296,8 @@ impl Expression {
         }
     }
 
-    /// Its tree, once for each function if it is about calls.
+    /// The expression's trees: one for each function that an `on` trigger names, and otherwise just
+    /// one.
     fn roots(&self) -> Vec<&Node> {
         match &self.trigger {
             Trigger::Calls(clauses) => clauses.iter().map(|clause| &clause.root).collect(),
@@ -293,7 +305,7 @@ impl Expression {
         }
     }
 
-    /// Its tree, if it is about the state between transactions.
+    /// The expression's tree, if it has no trigger and so is about the state between transactions.
     fn standing_root(&self) -> Option<&Node> {
         (!self.looks_inside()).then_some(&self.root)
     }

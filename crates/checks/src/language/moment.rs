@@ -1,4 +1,4 @@
-//! What an expression is evaluated on.
+//! The context in which an expression is evaluated.
 
 use alloy_primitives::{Address, Log};
 use chaintape_evm::{Executed, Execution, Frame, Rules, State};
@@ -6,29 +6,30 @@ use chaintape_history::Transaction;
 
 use super::{HolderTotals, Value};
 
-/// The chain after something has happened, and before it.
+/// The current state, the earlier state that `old` refers to, and what happened between them.
 #[derive(Clone, Copy)]
 #[allow(missing_debug_implementations)]
 pub struct EvalContext<'a> {
-    /// The block.
+    /// The current block's rules and environment.
     pub rules: &'a Rules,
-    /// The state.
+    /// The current state.
     pub state: &'a dyn State,
-    /// The block and the state that `old` means.
+    /// The block and the state that `old` refers to.
     pub earlier: (&'a Rules, &'a dyn State),
-    /// What was emitted between the two.
+    /// The logs emitted between the two states.
     pub logs: &'a [Log],
-    /// The calls between the two, by transaction.
+    /// The call frames between the two states, grouped by transaction.
     pub calls: &'a [&'a [Frame]],
-    /// What `tx` means, if anything.
+    /// The transaction that `tx` refers to, if any.
     pub transaction: Option<(&'a Transaction, &'a Execution)>,
-    /// What `msg` means, if this is within a transaction.
+    /// The call that `msg` refers to, if the context is inside a transaction.
     pub frame: Option<&'a Frame>,
-    /// The mined transaction that it belongs to, and the state after that.
+    /// The enclosing mined transaction and the state after it, for `final` and `earlier`.
     pub whole: Option<(&'a Executed<'a>, &'a dyn State)>,
-    /// Who has held a token.
+    /// The source of a token's holders.
     pub holders: Holders<'a>,
-    /// What was emitted after those were listed, and before `old`.
+    /// The logs emitted after the holders were listed and before the `old` state. They may add
+    /// holders.
     pub earlier_logs: &'a [Log],
     /// The value of each of the scope's [`addresses`](super::Scope::addresses).
     pub addresses: &'a [Address],
@@ -36,21 +37,23 @@ pub struct EvalContext<'a> {
     pub variables: &'a [Value],
 }
 
-/// Where `holders` come from.
+/// The source of the addresses that `holders` iterates over.
 #[derive(Clone, Copy, Default)]
 #[allow(missing_debug_implementations)]
 pub enum Holders<'a> {
-    /// Nowhere, so it has no value.
+    /// No holders are known, so an aggregate over them is an error.
     #[default]
     Unknown,
-    /// Everyone whom a token's logs have named, or why they are unknown. Each is evaluated each time.
+    /// A function that lists every address that a token's logs have mentioned. Every holder's term
+    /// is evaluated each time.
     Listed(&'a dyn Fn(Address) -> Result<Vec<Address>, String>),
-    /// A census that covers this transaction.
+    /// Incremental totals that cover this transaction.
     Counted(&'a HolderTotals, &'a Executed<'a>),
 }
 
 impl<'a> EvalContext<'a> {
-    /// A state in which nothing has happened.
+    /// Creates a context in which nothing has happened: `old` is the current state, and there is no
+    /// transaction.
     pub fn still(rules: &'a Rules, state: &'a dyn State) -> Self {
         Self {
             rules,
@@ -68,7 +71,7 @@ impl<'a> EvalContext<'a> {
         }
     }
 
-    /// The same moment as it was at `old`.
+    /// Returns the context that `old` evaluates in.
     pub fn rewound(&self) -> Self {
         Self {
             rules: self.earlier.0,

@@ -1,4 +1,4 @@
-//! Numbers as they are written, with their units.
+//! Parses number literals and their units.
 
 use chaintape_core::text::suggest;
 use num_bigint::BigInt;
@@ -18,7 +18,7 @@ const TIME_UNITS: [(&str, u32); 6] = [
 ];
 
 impl Parser<'_> {
-    /// What the unit after a number multiplies it by, if one follows.
+    /// Consumes the unit after a number, if there is one, and returns its factor.
     fn unit(&mut self) -> Result<Option<BigInt>, Mistake> {
         let Token::Name(name) = self.peek(0) else {
             return Ok(None);
@@ -45,7 +45,7 @@ impl Parser<'_> {
         Ok(Some(factor))
     }
 
-    /// The next number with its unit, times `scale`. That must be whole.
+    /// Parses a number with its unit, and multiplies it by `scale`. The result must be an integer.
     pub(super) fn number(&mut self, scale: u64) -> Result<BigInt, Mistake> {
         let place = self.advance();
         let unit = self.unit()?;

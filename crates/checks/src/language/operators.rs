@@ -1,23 +1,24 @@
-//! The signs that stand between two values, with Solidity's precedence.
+//! The binary operators, with Solidity's precedence.
 
 use num_bigint::BigInt;
 
 use super::value::{Type, Value};
 
-/// Far above any product of a few words. It bounds time and memory.
+/// The size limit of an integer. It is far above any product of a few words, and bounds time and
+/// memory.
 const MAX_BITS: u64 = 8192;
 
 #[derive(Debug)]
 pub(super) struct Operator {
     pub(super) sign: &'static str,
-    /// A higher one binds tighter.
+    /// An operator with a higher precedence binds tighter.
     pub(super) precedence: u8,
     pub(super) work: Work,
 }
 
 #[derive(Debug)]
 pub(super) enum Work {
-    /// The right side is left alone if the left side has this value.
+    /// A logical operator, which short-circuits if its left operand has this value.
     Logic(bool),
     Equality(bool),
     Order(fn(&BigInt, &BigInt) -> bool),
@@ -79,7 +80,7 @@ pub(super) static OPERATORS: [Operator; 19] = [
 ];
 
 impl Operator {
-    /// The type of both operands, unless any will do, and the type of the result.
+    /// The type that both operands must have, if any, and the type of the result.
     pub(super) fn types(&self) -> (Option<Type>, Type) {
         match self.work {
             Work::Logic(_) => (Some(Type::Bool), Type::Bool),

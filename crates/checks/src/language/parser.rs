@@ -1,4 +1,7 @@
-//! From tokens to a typed tree, in one pass.
+//! The parser, which builds a typed tree from tokens in one pass, by precedence climbing.
+//!
+//! Each node gets its type as it is built. Where the context wants another type, [`Parser::typed`]
+//! converts the node or reports the mismatch.
 
 use std::ops::Range;
 
@@ -28,17 +31,18 @@ pub(super) struct Parser<'a> {
     pub(super) text: &'a str,
     pub(super) scope: &'a Scope,
     pub(super) variables: &'a [(String, Type)],
-    /// A function need not return anything.
+    /// Whether a called function may return nothing.
     pub(super) allows_void: bool,
     tokens: Vec<(Token<'a>, Range<usize>)>,
     pub(super) next: usize,
     nesting: usize,
     pub(super) is_in_old: bool,
-    /// Within `on` or `during`, where there is a `msg`.
+    /// Whether `msg` is available, as it is under `on` or `during`.
     pub(super) is_in_call: bool,
-    /// What `this` is.
+    /// The contract that `this` refers to.
     pub(super) this: Option<Kind>,
-    /// The names that the aggregates and the trigger around this place bind. A later one hides an earlier one.
+    /// The names that the enclosing aggregates and trigger bind. A later one shadows an earlier
+    /// one.
     pub(super) bound: Vec<(String, Type, DynSolType)>,
 }
 
@@ -96,12 +100,12 @@ impl<'a> Parser<'a> {
             .map_or(Token::End, |(token, _)| *token)
     }
 
-    /// The place of the next token.
+    /// The span of the next token.
     pub(super) fn place(&self) -> Range<usize> {
         self.tokens[self.next].1.clone()
     }
 
-    /// Moves past the next token, and returns its place.
+    /// Consumes the next token, and returns its span.
     pub(super) fn advance(&mut self) -> Range<usize> {
         let place = self.place();
         self.next = (self.next + 1).min(self.tokens.len() - 1);
@@ -138,7 +142,7 @@ impl<'a> Parser<'a> {
         Ok((name, self.advance()))
     }
 
-    /// A node that reaches from `start` to the last token read.
+    /// Builds a node that spans from `start` to the end of the last token consumed.
     pub(super) fn node(&self, start: usize, of: Type, kind: Kind) -> Parsed {
         let span = start..self.tokens[self.next.saturating_sub(1)].1.end.max(start);
         let defined = if let Kind::Defined(definition, _) = &kind {
@@ -165,7 +169,8 @@ impl<'a> Parser<'a> {
         })
     }
 
-    /// The node, if it has this type. A hex number may also stand for bytes, and a list for a struct.
+    /// Checks that the node has the type `wanted`, and converts it where that is allowed: a hex
+    /// number to bytes, and a list to a struct.
     pub(super) fn typed(&self, node: Node, wanted: &Type) -> Parsed {
         let text = &self.text[node.span.clone()];
         let node = node.guessed_as(wanted).unwrap_or(node);
@@ -203,9 +208,9 @@ impl<'a> Parser<'a> {
         }
         match hex::decode(text) {
             _ if node.of == *wanted => Ok(node),
-            // The selector of a plain transfer.
+            // A plain ether transfer has an empty selector.
             _ if *wanted == Type::FixedBytes(4) && text == "0x" => Ok(node),
-            // They could never be equal.
+            // Values of different lengths could never be equal.
             Ok(bytes)
                 if matches!(*wanted, Type::FixedBytes(size) if size != bytes.len())
                     && text.starts_with("0x") =>
@@ -257,7 +262,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Two nodes of one type.
+    /// Converts two nodes to a common type.
     fn alike(&self, left: Node, right: Node) -> Result<[Node; 2], Mistake> {
         let is_literal = |node: &Node| matches!(node.kind, Kind::List(_));
         if (is_literal(&left) && !is_literal(&right))
@@ -310,7 +315,7 @@ impl<'a> Parser<'a> {
         })
     }
 
-    /// Operators that bind tighter than `weakest`.
+    /// Parses an expression whose operators all have a higher precedence than `weakest`.
     fn binary(&mut self, weakest: u8) -> Parsed {
         let start = self.place().start;
         let mut left = self.unary()?;
@@ -453,7 +458,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Expressions between commas, and the sign that closes them.
+    /// Parses comma-separated expressions, and the `closing` bracket.
     pub(super) fn list_until(&mut self, closing: &str) -> Result<Vec<Node>, Mistake> {
         let mut items = Vec::new();
         while !self.eat(closing) {
@@ -466,7 +471,7 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// The values of a struct that is written by its fields' names, in the order that `wanted` has them.
+/// Reorders the values of a struct literal to match the fields of `wanted`.
 fn in_order(node: &Node, items: &[Node], wanted: &Type) -> Result<Vec<Node>, Mistake> {
     let (Type::Record(given), Type::Record(fields)) = (&node.of, wanted) else {
         return Err((
@@ -498,7 +503,8 @@ fn in_order(node: &Node, items: &[Node], wanted: &Type) -> Result<Vec<Node>, Mis
     names().map(value).collect()
 }
 
-/// `99 / 100` is 0, which nobody who writes it means.
+/// Rejects a division of literals that truncates: `99 / 100` is 0, which its author cannot have
+/// meant.
 fn refuse_fraction(node: &Node, is_misleading: fn(&BigInt) -> bool) -> Result<(), Mistake> {
     if let Kind::Binary(operator, operands) = &node.kind
         && let [

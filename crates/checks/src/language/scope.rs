@@ -1,4 +1,4 @@
-//! The contracts that an expression can name.
+//! The names, contracts and ABIs that an expression can refer to.
 
 use std::sync::{Arc, LazyLock};
 
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::{Expression, Key};
 
-/// So common that they need no ABI.
+/// The ERC-20 functions and events, which can be used without an ABI.
 pub(super) static ERC20: LazyLock<JsonAbi> = LazyLock::new(|| {
     let items = [
         "function totalSupply() view returns (uint256)",
@@ -25,39 +25,43 @@ pub(super) static ERC20: LazyLock<JsonAbi> = LazyLock::new(|| {
     JsonAbi::parse(items).unwrap_or_default()
 });
 
-/// The contract that `this` means, and the ABIs and layouts that give names their types.
+/// The environment that an expression is parsed in: what `this` is, and the ABIs and storage
+/// layouts that give names their types.
 #[derive(Debug, Clone, Default)]
 pub struct Scope {
-    /// `this`. With none, every call names its contract.
+    /// The contract that `this` refers to. Without one, every call must name its contract.
     pub target: Option<Address>,
-    /// In place of that, the place of `this` among the [`addresses`](Self::addresses).
+    /// The index of `this` in [`addresses`](Self::addresses). It takes precedence over `target`.
     pub named_target: Option<usize>,
-    /// Each ABI and layout with its contract. One without is the target's.
+    /// The known ABIs and layouts, each with its contract's address. One without an address belongs
+    /// to the target.
     pub abis: Vec<(Option<Address>, Interface)>,
-    /// Whether `this` is another contract than the one that the ABIs without an address were given for.
+    /// Whether the ABIs without an address were given for another contract than `this`.
     pub is_other_target: bool,
-    /// What a file of checks declares of `this`. It comes before any ABI.
+    /// The signatures that a checks file declares for `this`. They take precedence over any ABI.
     pub signatures: Option<JsonAbi>,
-    /// Names for addresses that are known already.
+    /// Named addresses whose values are known at parse time.
     pub constants: Vec<(String, Address)>,
-    /// Accounts whose addresses come with each [`EvalContext`](super::Moment), each with its own ABI if it has one.
+    /// Named addresses whose values each [`EvalContext`](super::EvalContext) supplies, each with
+    /// its ABI if it has one.
     pub addresses: Vec<(String, Option<Interface>)>,
-    /// Names for expressions.
+    /// Named expressions.
     pub definitions: Vec<(String, Arc<Expression>)>,
-    /// The same, written after an address and a dot. That address is their one variable.
+    /// Named expressions that are written after an address and a dot. That address is their only
+    /// variable.
     pub properties: Vec<(String, Arc<Expression>)>,
-    /// Takes each contract of which a parser has missed a name.
+    /// Collects each contract on which the parser failed to find a name.
     pub unknown: Arc<Mutex<Vec<Expression>>>,
-    /// The keys that can sign.
+    /// The private keys that `sign` and `permit` can use.
     pub keys: Vec<Key>,
-    /// Enums beside those of the layouts.
+    /// Enums in addition to those in the storage layouts.
     pub enums: Vec<Enum>,
-    /// Further units, each with its decimals.
+    /// Additional units for numbers, each with its decimals.
     pub units: Vec<(String, u8)>,
 }
 
 impl Scope {
-    /// The names of its addresses and definitions.
+    /// The names of the scope's addresses and definitions.
     pub fn names(&self) -> impl Iterator<Item = &String> {
         let constants = self.constants.iter().map(|(name, _)| name);
         let addresses = self.addresses.iter().map(|(name, _)| name);
@@ -66,7 +70,7 @@ impl Scope {
             .chain(self.definitions.iter().map(|(name, _)| name))
     }
 
-    /// The decimals of a unit of money.
+    /// The decimals of a currency unit, such as 9 for `gwei`.
     pub fn decimals_of(&self, unit: &str) -> Option<u8> {
         let own = self
             .units
@@ -88,14 +92,15 @@ impl Scope {
             .chain(named)
     }
 
-    /// ERC-20's, and then every one that it has.
+    /// The ERC-20 ABI, followed by every ABI in the scope.
     pub fn all_abis(&self) -> impl Iterator<Item = &JsonAbi> {
         [&*ERC20]
             .into_iter()
             .chain(self.interfaces().map(|interface| &interface.abi))
     }
 
-    /// What was given for a contract, each with whether its address was named.
+    /// The interfaces given for a contract, each with whether it was given explicitly for that
+    /// address.
     pub(super) fn interfaces_of(
         &self,
         contract: Address,

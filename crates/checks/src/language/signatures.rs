@@ -1,4 +1,5 @@
-//! `sign`, `eip712` and `permit`, and the ways in which a signature fits a function's arguments.
+//! The built-ins `sign`, `eip712` and `permit`, and the conversions of a signature to a function's
+//! parameters.
 
 use std::{fmt, slice};
 
@@ -17,7 +18,7 @@ use super::{
 pub(super) const HOW_TO_GET_A_KEY: &str = "give the actor `key: true` in the bindings";
 const PERMIT: &str =
     "Permit(address owner,address spender,uint256 value,uint256 nonce,uint256 deadline)";
-/// In the order of EIP-712, which is also that of EIP-5267's bits.
+/// The fields of an EIP-712 domain, in the standard's order. EIP-5267's bitmap has the same order.
 const DOMAIN: [(&str, &str); 5] = [
     ("string", "name"),
     ("string", "version"),
@@ -26,7 +27,7 @@ const DOMAIN: [(&str, &str); 5] = [
     ("bytes32", "salt"),
 ];
 
-/// A private key. Its `Debug` shows only its address.
+/// A secp256k1 private key. Its `Debug` form shows only its address.
 #[derive(Clone)]
 pub struct Key(SecretKey, Address);
 
@@ -37,7 +38,7 @@ impl fmt::Debug for Key {
 }
 
 impl Key {
-    /// `None` if the number is zero or beyond the curve's order.
+    /// Creates a key. Returns `None` if the number is zero or not below the curve's order.
     pub fn new(number: U256) -> Option<Self> {
         let key = SecretKey::from_byte_array(number.to_be_bytes()).ok()?;
         let public = key
@@ -50,12 +51,12 @@ impl Key {
         Self::new(number).map(|key| key.1)
     }
 
-    /// The account that it signs for.
+    /// The address of the key's account.
     pub fn address(&self) -> Address {
         self.1
     }
 
-    /// `v`, `r` and `s`.
+    /// Signs a hash, and returns `v`, `r` and `s`.
     pub(super) fn sign(&self, hash: B256) -> Value {
         let signature =
             Secp256k1::signing_only().sign_ecdsa_recoverable(Message::from_digest(hash.0), &self.0);
@@ -80,7 +81,7 @@ fn record(fields: &[(&str, Type)]) -> Type {
     )
 }
 
-/// Its fields, if the node is a signature that is not written out as a list or a struct.
+/// The node's fields, if it is a signature other than a list or struct literal.
 fn fields_of(node: &Node) -> Option<&[(String, Type)]> {
     let Type::Record(fields) = &node.of else {
         return None;
@@ -102,7 +103,7 @@ fn items(value: &Value) -> &[Value] {
     }
 }
 
-/// The first of the structs in `types`, and what knows them all.
+/// Parses EIP-712 type declarations. Returns the first struct, and a resolver for all of them.
 fn resolve(types: &str) -> Result<(DynSolType, Resolver), String> {
     let mut resolver = Resolver::default();
     let first = types.split('(').next().unwrap_or_default().trim();
@@ -122,7 +123,7 @@ fn hash_struct(types: &str, value: &Value) -> Result<B256, String> {
         .map_err(|error| error.to_string())
 }
 
-/// Of a domain separator, the types, and the message.
+/// Computes the EIP-712 digest from a domain separator, the type declarations and the message.
 fn digest(values: &[Value]) -> Result<Value, String> {
     let message = hash_struct(&String::from_utf8_lossy(&values[1].bytes()), &values[2])?;
     Ok(keccak256([&[0x19, 0x01], &values[0].bytes()[..], &message[..]].concat()).into())
@@ -137,7 +138,7 @@ fn domain_type(has: impl Fn(usize) -> bool) -> String {
     format!("EIP712Domain({})", Vec::from_iter(fields).join(","))
 }
 
-/// Of what EIP-5267's `eip712Domain()` returns.
+/// Computes the domain separator from the result of EIP-5267's `eip712Domain()`.
 fn published_separator(values: &[Value]) -> Result<Value, String> {
     let (bits, fields) = items(&values[0]).split_first().ok_or("it has no domain")?;
     let has = |bit: usize| bits.number().bit(bit as u64);
@@ -151,7 +152,7 @@ fn published_separator(values: &[Value]) -> Result<Value, String> {
 }
 
 impl Parser<'_> {
-    /// One of the three, from its opening bracket on.
+    /// Parses `sign`, `eip712` or `permit`, starting at the opening parenthesis.
     pub(super) fn signing(&mut self, name: &str, start: usize) -> Parsed {
         self.expect("(")?;
         let first = self.expression()?;
@@ -198,7 +199,8 @@ impl Parser<'_> {
         )
     }
 
-    /// A contract's domain separator, that of a domain's fields, or the separator itself.
+    /// Builds the node for a domain separator from a contract, a struct of domain fields, or the
+    /// separator itself.
     fn separator(&self, domain: Node) -> Parsed {
         let start = domain.span.start;
         let of = Type::FixedBytes(32);
@@ -245,7 +247,7 @@ impl Parser<'_> {
         }
     }
 
-    /// `eip712(DOMAIN, TYPES, MESSAGE)`, from its types on.
+    /// Parses `eip712(DOMAIN, TYPES, MESSAGE)`, starting at `TYPES`.
     fn typed_data(&mut self, start: usize, domain: Node) -> Parsed {
         let Token::Text(types) = self.peek(0) else {
             return Err(self.expected("the types, in quotes"));
@@ -261,7 +263,8 @@ impl Parser<'_> {
         self.node(start, Type::FixedBytes(32), Kind::Function(digest, nodes))
     }
 
-    /// `permit(TOKEN, OWNER, SPENDER, VALUE)` with perhaps a deadline, from its owner on.
+    /// Parses `permit(TOKEN, OWNER, SPENDER, VALUE)` and its optional deadline, starting at
+    /// `OWNER`.
     fn permit(&mut self, start: usize, token: Node) -> Parsed {
         let owner = self.expression_of(&Type::Address)?;
         let spender = self
@@ -312,7 +315,8 @@ impl Parser<'_> {
         )
     }
 
-    /// The fields of a signature for these names: those that are called so, or else its last ones.
+    /// Picks a signature's fields for the parameters `names`: by name if all match, and otherwise
+    /// its last fields.
     fn pick(
         &self,
         signature: &Node,
@@ -344,7 +348,8 @@ impl Parser<'_> {
             .transpose()
     }
 
-    /// A signature as 65 bytes, or as a struct of some of its fields.
+    /// Converts a signature to 65 bytes or to a struct of some of its fields, if `wanted` is
+    /// either.
     pub(super) fn signature_as(&self, node: &Node, wanted: &Type) -> Result<Option<Node>, Mistake> {
         let Some(fields) = fields_of(node).filter(|_| node.of != *wanted) else {
             return Ok(None);
@@ -386,7 +391,8 @@ impl Parser<'_> {
         }))
     }
 
-    /// A call's arguments, in which a signature stands for the three or more that are missing around it.
+    /// Expands a signature among a call's arguments into the three or more arguments that are
+    /// missing at its position.
     pub(super) fn with_signature_spread(
         &self,
         mut arguments: Vec<Node>,

@@ -1,16 +1,16 @@
-//! An expression's words and signs.
+//! The lexer, which splits an expression into tokens.
 
 use std::{ops::Range, sync::LazyLock};
 
 use regex::Regex;
 
-/// Longest first.
+/// The operators and punctuation, longest first so that `<=` is not read as `<`.
 const SIGNS: [&str; 31] = [
     "&&", "||", "==", "!=", "<=", ">=", "<<", ">>", "**", "<", ">", "+", "-", "*", "/", "%", "!",
     "&", "|", "^", "(", ")", "[", "]", ",", ".", "?", ":", "=", "{", "}",
 ];
 
-/// As arithmetic it would give some small number.
+/// Matches a date, which is rejected because it would otherwise be read as arithmetic.
 static DATE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(
         r"^((19|2[0-9])[0-9]{2}[-/](0?[1-9]|1[0-2])[-/][0-3]?[0-9]|[0-3]?[0-9][-/][0-3]?[0-9][-/]20[0-9]{2})([^0-9]|$)",
@@ -22,13 +22,13 @@ static DATE: LazyLock<Regex> = LazyLock::new(|| {
 pub(super) enum Token<'a> {
     Name(&'a str),
     Number(&'a str),
-    /// Without its quotes.
+    /// A string literal, without its quotes.
     Text(&'a str),
     Sign(&'a str),
     End,
 }
 
-/// The last is always [`Token::End`].
+/// Splits `text` into tokens, each with its span. The last token is always [`Token::End`].
 pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, Range<usize>)>, Mistake> {
     let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '$';
     let mut found = Vec::new();
@@ -92,7 +92,8 @@ pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, Range<usize>)>, Mista
     Ok(found)
 }
 
-/// A string with its escapes written out. `None` if one is unknown, or is no character by itself.
+/// Resolves the escapes in a string literal. Returns `None` for an unknown escape, or a byte that
+/// is not ASCII.
 pub(super) fn unescaped(text: &str) -> Option<String> {
     let mut plain = String::new();
     let mut rest = text;
@@ -117,5 +118,5 @@ pub(super) fn unescaped(text: &str) -> Option<String> {
     Some(plain + rest)
 }
 
-/// The place, and what is wrong there.
+/// A parse error: its span in the text, and its message.
 pub(crate) type Mistake = (Range<usize>, String);

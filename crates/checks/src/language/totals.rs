@@ -1,4 +1,5 @@
-//! The value of an aggregate. Each event, call or holder adds a term to a total, and the fold reads its result from that.
+//! Evaluates aggregates. Each event, call or holder adds a term to a total, from which `count`,
+//! `sum`, `all` and `any` derive their results.
 
 use std::sync::Arc;
 
@@ -15,13 +16,14 @@ use super::{
 };
 use crate::activity::{entries, is_action};
 
-/// What an aggregate has added up.
+/// The sum of an aggregate's terms.
 #[derive(Default)]
 pub(super) struct Total {
     sum: BigInt,
-    /// Whether there was nothing to add.
+    /// Whether there were no terms.
     pub(super) is_empty: bool,
-    /// The bound values of one event or holder that has added something, or the sender and selector of such a call.
+    /// The bound values of one event or holder with a non-zero term, or the sender and selector of
+    /// such a call.
     pub(super) example: Option<Vec<Value>>,
 }
 
@@ -39,8 +41,9 @@ impl Total {
 }
 
 impl Aggregate {
-    /// A holder's term while nothing happens. It is the same in each transaction that changes nothing which it reads
-    /// and does not name the holder, if the aggregate is [quiet](super::census).
+    /// Evaluates a holder's term as if nothing had happened. For an
+    /// [incremental](super::holder_totals) term, that is its value in every transaction that
+    /// neither mentions the holder nor changes what the term reads.
     pub(super) fn resting_term(
         &self,
         holder: Address,
@@ -132,7 +135,8 @@ impl Evaluator<'_> {
         Ok(total)
     }
 
-    /// `all` counts those for which its condition is false, and the others those for which it is true.
+    /// Evaluates one term. `all` counts the items for which its condition is false, and the other
+    /// aggregates those for which it is true.
     fn term(self, aggregate: &Aggregate, values: &[Value]) -> Result<BigInt, Fault> {
         let bound = [
             self.bound
@@ -153,7 +157,8 @@ impl Evaluator<'_> {
     }
 
     fn holder_term(self, aggregate: &Aggregate, holder: Address) -> Result<BigInt, Fault> {
-        // The zero address stands for mints and burns, unless it really has a balance, as in Uniswap's pairs.
+        // The zero address stands for mints and burns, unless it has a real balance, as in Uniswap
+        // pairs.
         if holder.is_zero() {
             let balance = balance_of(
                 self.at.rules,
@@ -202,7 +207,8 @@ impl Evaluator<'_> {
             .count()
             .into();
         for log in logs.filter(|log| log.topics().first().copied() == event.shape.topic_0()) {
-            // Releases of one contract differ in what they index, and a plain count needs no field.
+            // Versions of a contract differ in which fields they index, and a plain count needs no
+            // decoding.
             if aggregate.fold == Fold::Count && aggregate.condition.is_none() {
                 total.add(1.into(), &[]);
                 continue;
@@ -237,7 +243,7 @@ impl Evaluator<'_> {
             .chain(self.at.logs)
             .filter(|log| log.address == token);
         let mut total = Total::default();
-        // Those whose terms are to be added to what a census already has.
+        // The holders whose terms must be evaluated here, and added to any stored total.
         let mut due = match self.at.holders {
             Holders::Unknown => {
                 return Err(fault(node)("its holders are not known here".to_owned()));

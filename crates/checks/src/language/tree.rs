@@ -1,4 +1,5 @@
-//! A parsed expression. Every node has its type, and its place in the text.
+//! The syntax tree of an expression, and queries on it. Every node has a type, and a span in the
+//! text.
 
 use std::{ops::Range, sync::Arc};
 
@@ -18,58 +19,63 @@ pub(super) struct Node {
     pub(super) kind: Kind,
     pub(super) of: Type,
     pub(super) span: Range<usize>,
-    /// The longest way down from here.
+    /// The height of the subtree, which is bounded so that recursion cannot overflow the stack.
     pub(super) height: usize,
 }
 
-/// A function of its arguments alone. The error says why it has no value.
+/// A function of its arguments alone. An error is the message for the user.
 pub(super) type Pure = fn(&[Value]) -> Result<Value, String>;
 
 #[derive(Debug, Clone)]
 pub(super) enum Kind {
     Constant(Value),
     Old(Box<Node>),
-    /// At the end of the transaction.
+    /// `final(..)`: the value at the end of the transaction.
     Final(Box<Node>),
-    /// Summed over the earlier transactions of the same sender in the same block.
+    /// `earlier(..)`: the sum over the same sender's earlier transactions in the block.
     Earlier(Box<Node>),
-    /// Whether a call within it fails.
+    /// `reverts(..)`: whether a call inside the node fails.
     Reverts(Box<Node>),
     Binary(&'static Operator, Box<[Node; 2]>),
-    /// A condition and its two outcomes, of which only one is evaluated.
+    /// `a ? b : c`. Only the chosen branch is evaluated.
     Choice(Box<[Node; 3]>),
     Function(Pure, Vec<Node>),
-    /// Two numbers and a tolerance, which is in parts of the second if there is a number of parts.
+    /// `approx(value, expected, tolerance)`. With a denominator, the tolerance is that fraction of
+    /// the expected value.
     Approx(Box<[Node; 3]>, Option<u32>),
     Item(Box<[Node; 2]>),
-    /// The first node is the contract, and the rest are the arguments.
+    /// A view call. The first node is the contract, and the rest are the arguments.
     Call(View, Vec<Node>),
-    /// What such a call would send.
+    /// `abi.encodeCall`: the calldata that a `Call` with these nodes would send.
     Calldata(View, Vec<Node>),
-    /// The signer and the hash.
+    /// `sign(signer, hash)`.
     Sign(Arc<[Key]>, Box<[Node; 2]>),
     Account(AccountField, Box<Node>),
-    /// The contract and the slot.
+    /// `storage(contract, slot)`.
     Storage(Box<[Node; 2]>),
-    /// A number that must fit an integer type, which then picks among overloads.
+    /// A conversion to an integer type, which the value must fit. The type also selects among
+    /// overloads.
     Cast(DynSolType, Box<Node>),
-    /// A field of the transaction.
+    /// A field of `tx` or `msg`.
     Fact(fn(&EvalContext<'_>) -> Option<Value>),
-    /// A field of its block.
+    /// A field of `block`.
     BlockFact(fn(&EvalContext<'_>) -> Option<Value>),
-    /// One of the scope's addresses.
+    /// The address with this index in the scope's `addresses`.
     Named(usize),
     Variable(usize),
-    /// One of the scope's definitions, with its `actor` if it has one.
+    /// A named expression from the scope, with the address that it is a property of, if any.
     Defined(Arc<Expression>, Vec<Node>),
-    /// Values in square brackets.
+    /// A list or struct literal.
     List(Vec<Node>),
     Aggregate(Arc<Aggregate>),
-    /// A field of the event at hand, the holder at hand, or an argument or the result of the call at hand.
+    /// A name bound by an aggregate or a trigger: an event's field, the holder, or a call's
+    /// argument or result.
     Bound(usize, DynSolType),
-    /// A state variable, or a part of one. The first node is the contract, and the rest are the path's keys and indexes.
+    /// A state variable, or a part of one. The first node is the contract, and the rest are the
+    /// path's keys and indexes.
     Stored(Arc<Path>, Vec<Node>),
-    /// What has moved to an account, or else from it. The node is its balance, which names the account and the token.
+    /// `inflow` or `outflow`. `balance` is the node for the account's balance, and identifies both
+    /// account and token.
     Flow {
         is_inward: bool,
         balance: Box<Node>,
@@ -81,14 +87,14 @@ pub(super) enum Kind {
     },
 }
 
-/// The way from a state variable to one of its parts.
+/// The path from a state variable to one of its members, entries or items.
 #[derive(Debug)]
 pub(super) struct Path {
     pub(super) variable: Variable,
     pub(super) steps: Vec<Step>,
-    /// The type at its end.
+    /// The type at the end of the path.
     pub(super) kind: Arc<StorageType>,
-    /// Whether the length of that is meant.
+    /// Whether the path ends in `.length`.
     pub(super) is_length: bool,
 }
 
@@ -96,7 +102,7 @@ pub(super) struct Path {
 pub(super) enum Step {
     Member(Variable),
     Key(DynSolType, Compiler),
-    /// Into this array.
+    /// An index into an array of this type.
     Index(Arc<StorageType>),
 }
 
@@ -105,7 +111,8 @@ pub(super) struct View {
     pub(super) selector: Selector,
     pub(super) inputs: Vec<DynSolType>,
     pub(super) outputs: Vec<DynSolType>,
-    /// Only its selector is known, so it is taken to return one word, of the type that it is used as.
+    /// Whether only the selector is known. The function is then assumed to return one word, of the
+    /// type that its context wants.
     pub(super) is_guessed: bool,
 }
 
@@ -120,7 +127,8 @@ impl View {
     }
 
     pub(super) fn decode(&self, output: &[u8]) -> Result<Value, String> {
-        // It might have a sign, or be the offset of something longer.
+        // A longer result is not one word, and a word with its top bit set may be a negative
+        // number.
         if self.is_guessed
             && (output.len() != 32
                 || (self.outputs == [DynSolType::Uint(256)] && output[0] >= 0x80))
@@ -160,9 +168,9 @@ pub(super) struct Aggregate {
     pub(super) fold: Fold,
     pub(super) contract: Node,
     pub(super) over: Over,
-    /// How many names are bound outside it.
+    /// The number of names that are bound outside the aggregate.
     pub(super) outer: usize,
-    /// Those that it binds itself.
+    /// The names that the aggregate itself binds.
     pub(super) names: Vec<String>,
     pub(super) condition: Option<Node>,
     pub(super) summed: Option<Node>,
@@ -171,7 +179,8 @@ pub(super) struct Aggregate {
 #[derive(Debug)]
 pub(super) enum Over {
     Events(Event),
-    /// Of these functions, or with none, all that could change something.
+    /// Calls of the functions with these selectors. An empty list matches every call that can
+    /// change state.
     Calls(Vec<Selector>),
     Holders,
 }
@@ -179,9 +188,9 @@ pub(super) enum Over {
 #[derive(Debug)]
 pub(super) struct Event {
     pub(super) shape: DynSolEvent,
-    /// For each field, whether it is a topic.
+    /// Whether each field is indexed.
     pub(super) indexed: Vec<bool>,
-    /// The topics of its overloads, which are only counted.
+    /// The first topics of the event's overloads, whose logs are counted but never decoded.
     pub(super) overloads: Vec<B256>,
 }
 
@@ -263,7 +272,7 @@ impl Node {
             .fold(own, usize::saturating_add)
     }
 
-    /// Whether this holds of it, or of any node below it.
+    /// Whether the predicate holds for this node or any of its descendants.
     pub(super) fn has(&self, is_meant: &impl Fn(&Kind) -> bool) -> bool {
         is_meant(&self.kind) || self.children().iter().any(|child| child.has(is_meant))
     }
@@ -277,7 +286,8 @@ impl Node {
         })
     }
 
-    /// Whether it is a token's flow, or an aggregate of events that reads nothing but their fields.
+    /// Whether the node can be evaluated from logs alone: a token's flow, or an aggregate of events
+    /// that reads no state.
     pub(super) fn is_of_logs(&self) -> bool {
         match &self.kind {
             Kind::Flow { balance, .. } => matches!(balance.kind, Kind::Call(..)),
@@ -291,7 +301,7 @@ impl Node {
         }
     }
 
-    /// The same as a value of this type, if it is a call whose type is only guessed.
+    /// Retypes the node as `wanted`, if it is a call whose return type is only guessed.
     pub(super) fn guessed_as(&self, wanted: &Type) -> Option<Self> {
         let output = match wanted {
             Type::Address => DynSolType::Address,
@@ -318,7 +328,7 @@ impl Node {
         })
     }
 
-    /// The address that it is, if that is known before any run.
+    /// The node's value, if it is an address that is known without evaluation.
     pub(super) fn address(&self, addresses: &[Address]) -> Option<Address> {
         match self.kind {
             Kind::Constant(Value::Address(address)) => Some(address),
@@ -327,7 +337,7 @@ impl Node {
         }
     }
 
-    /// Whether its value comes straight from the chain.
+    /// Whether the node's value is read from the chain, rather than computed.
     pub(super) fn is_reading(&self) -> bool {
         match &self.kind {
             Kind::Call(..)
@@ -346,7 +356,7 @@ impl Node {
         }
     }
 
-    /// Whether it is the balance of the zero address, whose flows are mints and burns.
+    /// Whether the node is the balance of the zero address, whose flows are mints and burns.
     pub(super) fn is_about_nobody(&self) -> bool {
         self.children().last().is_some_and(|account| {
             !account.has(&|kind| match kind {
@@ -365,7 +375,8 @@ impl Node {
         })
     }
 
-    /// The largest parts that are read from the state, and mean the same whichever transaction has run.
+    /// The largest subtrees that read state, and whose value does not depend on which transaction
+    /// ran.
     pub(super) fn standing_readings(&self) -> Vec<&Self> {
         match self.kind {
             Kind::BlockFact(_) => Vec::new(),
@@ -379,8 +390,8 @@ impl Node {
         }
     }
 
-    /// Its flows, and its aggregates of other contracts' events. A transaction may change these without a call to the
-    /// check's own contract, and leave the state as it was.
+    /// The node's flows, and its aggregates over other contracts' events and calls. A transaction
+    /// can affect these without calling the check's own contract, and without changing state.
     pub(super) fn movements(&self, is_own: &impl Fn(&Self) -> bool) -> Vec<&Self> {
         match &self.kind {
             Kind::Aggregate(aggregate) if !aggregate.is_over_holders() => {
@@ -397,7 +408,7 @@ impl Node {
         }
     }
 
-    /// The addresses that are written in it, or that its names stand for.
+    /// The constant addresses in the subtree, whether written out or named.
     pub(super) fn addresses(&self) -> Vec<Address> {
         self.address(&[])
             .into_iter()
@@ -405,7 +416,7 @@ impl Node {
             .collect()
     }
 
-    /// If it is an amount: the token that it is of, or `None` for ether.
+    /// If the node is an amount, the token that it is an amount of, with `None` for ether.
     pub(super) fn asset(&self) -> Option<Option<&Self>> {
         let is_an_amount = |view: &View| {
             ["balanceOf", "totalSupply", "allowance"]
@@ -427,7 +438,7 @@ impl Node {
         }
     }
 
-    /// Its aggregates over holders.
+    /// The aggregates over holders in the subtree.
     pub(super) fn over_holders(&self) -> Vec<&Arc<Aggregate>> {
         match &self.kind {
             Kind::Aggregate(aggregate) if aggregate.is_over_holders() => vec![aggregate],
@@ -439,7 +450,7 @@ impl Node {
         }
     }
 
-    /// Its type in the ABI, if it has one of its own. A literal and a sum have none.
+    /// The node's ABI type, if it has one. Literals and results of arithmetic have none.
     pub(super) fn declared_type(&self) -> Option<DynSolType> {
         match &self.kind {
             Kind::Cast(kind, _) | Kind::Bound(_, kind) => Some(kind.clone()),
@@ -472,7 +483,7 @@ impl Node {
         }
     }
 
-    /// Whether it has a value only once the transaction has run.
+    /// Whether the node has a value only after the transaction has run.
     pub(super) fn is_of_the_transaction(&self) -> bool {
         matches!(
             self.kind,

@@ -1,4 +1,5 @@
-//! When a check is put: after a transaction, at each entry into a contract, or after each call of a function.
+//! Parses the trigger that says when a check runs: after the transaction, on each entry into a
+//! contract (`during:`), or after each call of a function (`on f:`).
 
 use alloy_dyn_abi::{DynSolType, Specifier};
 use alloy_json_abi::{Function, Param};
@@ -17,14 +18,14 @@ use super::{
 pub(super) enum Trigger {
     Transaction,
     Entry,
-    /// One for each function that it names.
+    /// An `on` trigger, with one clause for each function that it names.
     Calls(Vec<Clause>),
 }
 
-/// A check as it reads for one function. It binds each argument, then `args`, and then `result`.
+/// A check's body, parsed for one function. It binds each argument, then `args`, and then `result`.
 #[derive(Debug, Clone)]
 pub(super) struct Clause {
-    /// `None` for a call with no data.
+    /// The function's selector, or `None` for a call without calldata.
     selector: Option<Selector>,
     function: Function,
     inputs: Vec<DynSolType>,
@@ -39,7 +40,8 @@ impl Clause {
         })
     }
 
-    /// The values of the bound names. Only what the check uses is decoded, so only that can fail.
+    /// Decodes the values of the bound names from a call. Arguments and results that the check does
+    /// not use are not decoded, and so cannot cause an error.
     pub(super) fn bind(&self, frame: &Frame) -> Result<Vec<Value>, String> {
         let count = self.inputs.len();
         let decode =
@@ -72,7 +74,7 @@ impl Clause {
 }
 
 impl Parser<'_> {
-    /// A whole check, with its trigger if it has one.
+    /// Parses a whole check, with its trigger if it has one.
     pub(super) fn check(&mut self) -> Result<(Trigger, Node), Mistake> {
         match [0, 1, 2].map(|ahead| self.peek(ahead)) {
             [Token::Name("during"), Token::Sign(":"), _]
@@ -102,7 +104,7 @@ impl Parser<'_> {
         }
     }
 
-    /// Takes a contract's name or address, which `this` means from here on.
+    /// Parses a contract's name or address, and makes `this` refer to it.
     fn name_this(&mut self) -> Result<(), Mistake> {
         let contract = self.primary()?;
         if contract.of != Type::Address
@@ -164,7 +166,7 @@ impl Parser<'_> {
         Ok((Trigger::Calls(clauses), root))
     }
 
-    /// The function with a selector, those with a name, or `receive`.
+    /// Parses one item of an `on` list: a selector, a name, a signature or `receive`.
     fn functions(&mut self) -> Result<Vec<(Option<Selector>, Function)>, Mistake> {
         let unknown = |name| {
             let (inputs, outputs, state_mutability) = Default::default();
@@ -188,7 +190,7 @@ impl Parser<'_> {
             .collect())
     }
 
-    /// Takes four bytes in hex, if they come next.
+    /// Consumes the next token if it is a selector in hex.
     pub(super) fn selector(&mut self) -> Option<Selector> {
         let Token::Number(digits) = self.peek(0) else {
             return None;
@@ -200,7 +202,7 @@ impl Parser<'_> {
             .inspect(|_| self.next += 1)
     }
 
-    /// Every overload of a name, or the function with a signature.
+    /// Parses a name, which matches every overload, or a signature, which matches one.
     fn named_functions(&mut self) -> Result<Vec<Function>, Mistake> {
         let (name, place) = self.name()?;
         let abis = self

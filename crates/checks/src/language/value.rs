@@ -1,4 +1,4 @@
-//! Values and their types, and the way to and from the ABI's.
+//! The language's values and types, and their conversions to and from ABI values.
 
 use std::fmt;
 
@@ -24,7 +24,7 @@ pub enum Type {
 }
 
 impl Type {
-    /// The type of an ABI type. `components` give the fields of a struct their names.
+    /// Converts an ABI type. `components` supplies the names of a struct's fields.
     pub fn of(kind: &DynSolType, components: &[Param]) -> Self {
         match kind {
             DynSolType::Int(_) | DynSolType::Uint(_) => Self::Int,
@@ -56,7 +56,7 @@ impl Type {
         }
     }
 
-    /// The type of a stored value that can be read whole.
+    /// Converts the type of a state variable that can be read whole.
     pub(super) fn stored(kind: &StorageType) -> Self {
         match kind {
             StorageType::Word { kind, .. } | StorageType::Bytes { kind, .. } => Self::of(kind, &[]),
@@ -93,7 +93,7 @@ impl fmt::Display for Type {
     }
 }
 
-/// The value of an expression. It displays as it could be written.
+/// The value of an expression. It displays as a literal of the language.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the names say it")]
 pub enum Value {
@@ -147,7 +147,7 @@ impl From<&DynSolValue> for Value {
 }
 
 impl Value {
-    /// The values in ABI-encoded data, if it fits these types.
+    /// Decodes ABI-encoded data. Returns `None` if the data does not match the types.
     pub(super) fn decode(kinds: &[DynSolType], data: &[u8]) -> Option<Vec<Self>> {
         let values = DynSolType::Tuple(kinds.into())
             .abi_decode_params(data)
@@ -156,12 +156,13 @@ impl Value {
         Some(values.as_fixed_seq()?.iter().map(Self::from).collect())
     }
 
-    /// What a function gives that returns these.
+    /// Converts a function's return values: a single value stands for itself, and several form a
+    /// list.
     pub(super) fn one_or_all(values: Vec<Self>) -> Self {
         <[Self; 1]>::try_from(values).map_or_else(Self::Items, |[only]| only)
     }
 
-    /// Its bytes, if it is bytes or a string.
+    /// The value's bytes, if it is bytes or a string, and otherwise no bytes.
     pub fn bytes(&self) -> Bytes {
         match self {
             Self::Bytes(bytes) => bytes.clone(),
@@ -170,7 +171,7 @@ impl Value {
         }
     }
 
-    /// As a value of the widest ABI type that its own stands for.
+    /// Converts the value to the widest ABI type for its type, such as `uint256` for a number.
     pub(super) fn to_widest(&self, of: &Type) -> Result<DynSolValue, String> {
         let all = |items: &[Self], types: &mut dyn Iterator<Item = &Type>| {
             items
@@ -198,7 +199,7 @@ impl Value {
         })
     }
 
-    /// As a number. An address or bytes read as a big-endian one.
+    /// The value as a number. An address or bytes are read as big-endian.
     pub fn number(&self) -> BigInt {
         match self {
             Self::Int(number) => number.clone(),
@@ -209,7 +210,7 @@ impl Value {
         }
     }
 
-    /// As one word of the EVM, a negative number in two's complement.
+    /// The value as an EVM word, with a negative number in two's complement.
     pub fn word(&self) -> Result<U256, EvalError> {
         let (sign, digits) = self.number().to_bytes_be();
         let word = U256::try_from_be_slice(&digits)
@@ -225,7 +226,7 @@ impl Value {
         .map_err(Into::into)
     }
 
-    /// As a `bytes32` or a mapping's key, where bytes have their zeros behind them.
+    /// The value as a `bytes32` or a mapping key, in which short bytes are right-padded.
     pub(super) fn padded(&self) -> Result<B256, String> {
         match self {
             Self::Bytes(bytes) if bytes.len() <= 32 => Ok(B256::right_padding_from(bytes)),
@@ -233,7 +234,7 @@ impl Value {
         }
     }
 
-    /// As a value of this ABI type, if it fits.
+    /// Converts the value to this ABI type, or fails if it does not fit.
     pub fn to_abi(&self, kind: &DynSolType) -> Result<DynSolValue, EvalError> {
         let misfit = || format!("{self} is not a {kind}");
         let all = |items: &[Self], kind| {
@@ -308,7 +309,7 @@ impl fmt::Display for Value {
     }
 }
 
-/// Whether each integer is within its declared size. Decoding does not look.
+/// Whether each integer fits its declared size, which alloy's decoder does not verify.
 fn is_in_range(value: &DynSolValue) -> bool {
     match value {
         DynSolValue::Uint(number, bits) => number.bit_len() <= *bits,

@@ -1,4 +1,5 @@
-//! Parsing what a storage layout names: state variables with their parts, and the members of enums.
+//! Parses the names that come from a storage layout: state variables with their members, and enum
+//! members.
 
 use std::{ops::Range, sync::Arc};
 
@@ -12,7 +13,8 @@ use super::{
     value::{Type, Value},
 };
 
-/// The one of these that has the name. The error says why there are several.
+/// Finds the variable called `name`. It is an error if several at different positions have that
+/// name.
 fn only<'v>(
     name: &str,
     variables: impl Iterator<Item = &'v Variable>,
@@ -44,7 +46,7 @@ impl<'a> Parser<'a> {
             .collect()
     }
 
-    /// How to get what is missing of a contract's layout, if anything is.
+    /// Advice on how to get a complete storage layout for the contract, if it lacks one.
     pub(super) fn layout_advice(&self, contract: &Node) -> Option<&'static str> {
         if !matches!(contract.kind, Kind::Constant(_) | Kind::Named(_)) {
             return Some(
@@ -57,7 +59,8 @@ impl<'a> Parser<'a> {
         best.unwrap_or(&Layout::default()).how_to_complete()
     }
 
-    /// A contract's state variable. Another contract's layout would give wrong values, so a doubtful one is refused.
+    /// Looks up a contract's state variable. A layout that may belong to another contract is
+    /// rejected, since it would give wrong values.
     pub(super) fn variable_of(
         &self,
         contract: &Node,
@@ -98,7 +101,7 @@ impl<'a> Parser<'a> {
         find().map_err(|cause: String| (place.clone(), cause))
     }
 
-    /// A variable, with the keys, indexes and members that follow it.
+    /// Parses the keys, indexes and members that follow a state variable.
     pub(super) fn stored(&mut self, start: usize, contract: Node, variable: Variable) -> Parsed {
         let mut kind = variable.kind.clone();
         let mut steps = Vec::new();
@@ -173,7 +176,8 @@ impl<'a> Parser<'a> {
         self.expect("]").map(|()| node)
     }
 
-    /// `Status.Paused` or `Vault.Status.Paused`, from after its first name, if there is such an enum.
+    /// Parses `Status.Paused` or `Vault.Status.Paused`, starting after its first name. Returns
+    /// `None` if there is no such enum.
     pub(super) fn enum_member(
         &mut self,
         first: &str,

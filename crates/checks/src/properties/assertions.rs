@@ -1,4 +1,4 @@
-//! The `assert*` cheatcodes behind forge-std's assertions.
+//! Implements the `assert*` cheatcodes that forge-std's assertions call.
 
 use alloy_dyn_abi::DynSolValue;
 use chaintape_contracts::format_value;
@@ -11,7 +11,7 @@ const PLAIN_TYPES: [&str; 7] = [
     "bool", "uint256", "int256", "address", "bytes32", "string", "bytes",
 ];
 
-/// The name and the parameters of each.
+/// The name and parameter types of every `assert*` cheatcode.
 pub(super) fn signatures() -> Vec<(String, String)> {
     let mut all = Vec::from(["True", "False"].map(|name| (name.to_owned(), "bool".to_owned())));
     for kind in PLAIN_TYPES
@@ -38,7 +38,7 @@ pub(super) fn signatures() -> Vec<(String, String)> {
     all.into_iter().flat_map(with_message).collect()
 }
 
-/// Why it fails, if it does.
+/// Evaluates an assertion, and returns its message if it fails.
 pub(super) fn failure(name: &str, arguments: &[DynSolValue]) -> Option<String> {
     let (name, has_decimals) = name
         .strip_suffix("Decimal")
@@ -55,7 +55,7 @@ pub(super) fn failure(name: &str, arguments: &[DynSolValue]) -> Option<String> {
         "Lt" => (number(0) < number(1), ">=", 2),
         "Le" => (number(0) <= number(1), ">", 2),
         "ApproxEqAbs" => (gap() <= number(2), "!~=", 3),
-        // The bound is a share of the second number, in which 1e18 is all of it.
+        // `ApproxEqRel` takes its bound as a fraction of the second number, where 1e18 is 100%.
         _ if number(1) == BigInt::ZERO => (number(0) == BigInt::ZERO, "!~=", 3),
         _ => (
             gap() * 10_u64.pow(18) / BigInt::from(number(1).magnitude().clone()) <= number(2),

@@ -1,6 +1,8 @@
-//! Pointing a variable of a suite that is set up at a real contract.
+//! Points a suite's variable at a real contract, after `setUp` has deployed a fresh one.
 //!
-//! The suite's handlers hold the same address, so the one that the variable had is replaced wherever the suite has stored it.
+//! The variable is found by the storage layout, by probing its getter, or by comparing the
+//! selectors of the suite's contracts with those of the real one. The suite's handlers hold the
+//! fresh address too, so it is replaced throughout the suite's storage and code.
 
 use alloy_dyn_abi::{DynSolType, DynSolValue};
 use alloy_primitives::{Address, B256, Selector, U256};
@@ -13,7 +15,7 @@ use crate::Deployment;
 
 const NO_LAYOUT: &str = "make it public, or build with `forge build --extra-output storageLayout`";
 
-/// A mistake, inside the error of missing state.
+/// The outer error is missing state, and the inner one is an invalid binding.
 type Bound<T> = Result<Result<T, String>, String>;
 
 fn word_at(session: &Session<'_>, slot: U256) -> U256 {
@@ -55,7 +57,7 @@ fn replace_everywhere(session: &mut Session<'_>, fresh: Address, real: Address) 
         replace(&mut bytes.0, fresh, real);
         *word = bytes.into();
     }
-    // An immutable is in the code.
+    // Immutables are stored in the code.
     for account in session.memory.accounts.values_mut() {
         let mut code = account
             .code
@@ -70,7 +72,7 @@ fn replace_everywhere(session: &mut Session<'_>, fresh: Address, real: Address) 
     session.replaced.push((fresh, real));
 }
 
-/// The address that a getter gives.
+/// Calls a getter, and returns its result if that is a non-zero address.
 fn address_from(
     session: &Session<'_>,
     chain: &dyn State,
@@ -94,7 +96,8 @@ fn address_from(
         .map(Address::from_word))
 }
 
-/// Where a replaced contract names another that the suite has made, as a vault does its asset, the real one names the real one.
+/// Binds related contracts too. If a getter of a replaced contract returns another of the suite's
+/// contracts, as a vault's `asset()` does, that one is replaced by what the real contract returns.
 pub(super) fn bind_neighbours(session: &mut Session<'_>, chain: &dyn State) -> Result<(), String> {
     let mut next = 0;
     while let Some(&(fresh, real)) = session.replaced.get(next) {
@@ -120,7 +123,8 @@ pub(super) fn bind_neighbours(session: &mut Session<'_>, chain: &dyn State) -> R
     Ok(())
 }
 
-/// Where a public variable is. Its getter reads one slot, and gives back what is put at its offset there.
+/// Locates a public variable without a layout. The slot is the one that its getter reads, and the
+/// offset is found by writing a 1 at each byte.
 fn behind_getter(
     session: &mut Session<'_>,
     chain: &dyn State,
@@ -175,7 +179,8 @@ fn behind_getter(
     ))
 }
 
-/// With no name to go by: the one contract that the suite has made and holds, whose functions are like the real one's.
+/// Finds the one contract that the suite deployed and stores, and whose selectors resemble those of
+/// the `real` one. It is the last resort if a variable cannot be located.
 fn lookalike(session: &Session<'_>, chain: &dyn State, real: Address) -> Bound<Address> {
     let state = session.over(chain);
     let selectors = |address| {

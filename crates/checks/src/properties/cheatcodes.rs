@@ -1,4 +1,5 @@
-//! Foundry's cheatcodes and consoles, as far as invariants and their set-up use them. Each lasts for one call to the suite.
+//! The Foundry cheatcodes and consoles that invariants and their setup use. A cheatcode's effect
+//! ends with the call to the suite.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -33,7 +34,7 @@ const SUPPORTED: &str = "addr(uint256) label(address,string) assume(bool) warp(u
     record() stopRecord() accesses(address) envBool(string) envUint(string) envInt(string) envAddress(string) envBytes32(string) \
     envString(string) rpcUrl(string) createSelectFork(string) createSelectFork(string,uint256) createFork(string) \
     createFork(string,uint256) selectFork(uint256) toString(bytes)";
-/// Others that suites use, so that an error can name them.
+/// Common cheatcodes that are not supported, listed so that an error can name them.
 const UNSUPPORTED: &str = "ffi(string[]) tryFfi(string[]) expectRevert() expectRevert(bytes4) expectRevert(bytes) expectEmit() \
     expectEmit(address) expectEmit(bool,bool,bool,bool) expectEmit(bool,bool,bool,bool,address) expectCall(address,bytes) \
     mockCall(address,bytes,bytes) mockCall(address,uint256,bytes,bytes) mockCallRevert(address,bytes,bytes) clearMockedCalls() \
@@ -45,7 +46,7 @@ const UNSUPPORTED: &str = "ffi(string[]) tryFfi(string[]) expectRevert() expectR
     randomUint() randomUint(uint256,uint256) randomAddress() broadcast() startBroadcast() stopBroadcast() createWallet(string) \
     pauseGasMetering() resumeGasMetering() readCallers() assumeNoRevert() envExists(string) prank(address,bool) cool(address)";
 
-/// By selector: the name, and the parameters if it is supported.
+/// Each cheatcode's name, and its parameter types if it is supported, by selector.
 static CHEATCODES: LazyLock<HashMap<Selector, (String, Option<DynSolType>)>> =
     LazyLock::new(|| {
         let split = |list: &'static str| {
@@ -81,7 +82,7 @@ static CHEATCODES: LazyLock<HashMap<Selector, (String, Option<DynSolType>)>> =
     });
 
 struct Prank {
-    /// The contract whose calls it changes.
+    /// The contract whose calls are pranked.
     of: Address,
     sender: Address,
     origin: Option<Address>,
@@ -92,10 +93,10 @@ struct Prank {
 pub(super) struct Cheatcodes<'a> {
     targets: &'a [Address],
     environment: Environment,
-    /// Whether the set-up is over, so that time must not go back.
+    /// Whether setup is over, after which `warp` must not go back in time.
     is_judging: bool,
     prank: Option<Prank>,
-    /// The `tx.origin` from before a prank has changed it.
+    /// The `tx.origin` to restore after a prank.
     true_origin: Option<Address>,
     /// The addresses that had no code before `etch`.
     pub(super) etched: HashSet<Address>,
@@ -104,7 +105,7 @@ pub(super) struct Cheatcodes<'a> {
     /// The contracts that were called with a target's address, as a token is for its balance.
     pub(super) asked_about_a_target: HashSet<Address>,
     pub(super) console: Vec<String>,
-    /// An assertion that has failed without a revert.
+    /// The message of an assertion that failed without reverting.
     pub(super) failure: Option<String>,
     pub(super) refusal: Option<String>,
     pub(super) missing: Option<String>,
@@ -130,7 +131,7 @@ impl<'a> Cheatcodes<'a> {
         Answer::Revert(self.refusal.get_or_insert(reason).clone())
     }
 
-    /// Who makes the next call or creation of `caller` in its place.
+    /// Applies any prank to the next call or creation by `caller`, and returns the pranked sender.
     fn pranker(&mut self, context: &mut Context<'_>, caller: Address) -> Option<Address> {
         let Some(&Prank {
             sender,
@@ -159,7 +160,7 @@ impl<'a> Cheatcodes<'a> {
         Some(sender)
     }
 
-    /// One that reads or writes an account. The error is missing state.
+    /// Runs a cheatcode that reads or writes an account. An error means that state is missing.
     fn on_account(
         &mut self,
         context: &mut Context<'_>,
@@ -188,7 +189,8 @@ impl<'a> Cheatcodes<'a> {
                     arguments[1].as_bytes().unwrap_or_default().to_vec().into(),
                 ));
             }
-            // All that it has loaded stands for what it has read since `record`, and forge-std tries each.
+            // All loaded slots stand in for those read since `record`. That is safe, because
+            // forge-std tries each.
             "accesses" => {
                 let mut slots = Vec::from_iter(account.account().storage.keys().copied());
                 slots.sort_unstable();
@@ -212,7 +214,7 @@ impl<'a> Cheatcodes<'a> {
                         .into(),
                 ]);
             }
-            // This is how DSTest fails without a revert.
+            // DSTest reports a failure without reverting, by a store to the cheatcode address.
             _ if address == FOUNDRY_VM && !words[1].is_zero() => {
                 _ = self
                     .failure
@@ -313,7 +315,8 @@ impl<'a> Cheatcodes<'a> {
                     .and_then(|value| arguments[1].as_type()?.coerce_str(&value).ok())
                     .unwrap_or(arguments[1].clone()),
             ],
-            // These are mostly for a fork's URL, and the suite is on the chain already.
+            // These mostly supply a fork's URL, which is not needed because the suite already runs
+            // on the chain.
             "envString" | "rpcUrl" => {
                 vec![(self.environment.0)(text).unwrap_or(REDACTED.into()).into()]
             }
@@ -342,7 +345,8 @@ impl<'a> Cheatcodes<'a> {
         }
     }
 
-    /// DSTest and Chimera write their messages as events, and Echidna takes one for a failure.
+    /// Handles the events by which DSTest and Chimera log messages, and Echidna's
+    /// `AssertionFailed`.
     fn read_event(&mut self, log: &Log) {
         for (name, parameters) in [
             ("log", "string"),

@@ -1,7 +1,9 @@
-//! The invariants of a Foundry, Echidna or Medusa suite, put to real history.
+//! Runs the invariants of a Foundry, Echidna or Medusa suite against real history.
 //!
-//! The suite is deployed and set up on the first transaction's state, and then its variables are pointed at the real
-//! contracts. Only the accounts that it has made itself are remembered, so nothing that it does reaches the history.
+//! The suite is deployed and set up on the state before the first transaction, and its variables
+//! are then [bound](binding) to the real contracts. Each property is called after each transaction.
+//! Only changes to accounts that the suite itself created are kept, so ghost variables work and
+//! nothing leaks into the replayed chain.
 
 mod assertions;
 mod binding;
@@ -26,27 +28,27 @@ use crate::{Check, CheckContext, CheckKind, Failure, Runs, Verdict};
 const PREFIXES: [&str; 4] = ["invariant", "statefulFuzz", "echidna_", "property_"];
 const HOW_TO_BIND: &str = "point its variables at the real contracts with --bind or --args";
 const HOOK: &str = "afterTransaction";
-/// Who deploys and calls under Foundry, and under Echidna.
+/// The default senders of Foundry and Echidna.
 const FOUNDRY_SENDER: Address = address!("1804c8AB1F12E6bbf3894d4083f33e07309d1f38");
 const ECHIDNA_DEPLOYER: Address = address!("0000000000000000000000000000000000030000");
 const ECHIDNA_CALLER: Address = address!("0000000000000000000000000000000000010000");
 
-/// A suite of properties, and how it is tied to the chain.
+/// A suite of properties, and its bindings to real contracts.
 #[derive(Debug, Clone)]
 pub struct PropertiesConfig {
-    /// What a report calls it.
+    /// The suite's name in reports.
     pub name: String,
-    /// With its constructor's arguments.
+    /// The creation code, followed by the encoded constructor arguments.
     pub creation_code: Bytes,
-    /// Its ABI, and its layout if that is known.
+    /// The suite's ABI, and its storage layout if that is known.
     pub interface: Interface,
     /// The variables to set after `setUp`, each with its value as a literal.
     pub bindings: Vec<(String, String)>,
-    /// The contracts whose transactions it gets. There is at least one.
+    /// The contracts whose transactions the suite runs on. There must be at least one.
     pub targets: Vec<Address>,
-    /// Where the contracts that it deploys are compiled.
+    /// The project with the artifacts of the contracts that the suite deploys.
     pub project: Project,
-    /// What `vm.envOr` and the like read.
+    /// The environment variables for `vm.envOr` and the like.
     pub environment: Environment,
 }
 
@@ -63,14 +65,15 @@ impl Default for Environment {
 }
 
 impl std::fmt::Debug for Environment {
-    // A configuration's `Debug` form identifies it across runs, and a function's address would differ.
+    // A configuration's `Debug` form identifies it across runs, and a function's address would
+    // differ.
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("Environment")
     }
 }
 
 chaintape_core::message_error! {
-    /// A contract is not a suite of properties that history can call.
+    /// A contract cannot be used as a suite of properties.
     SuiteError
 }
 
@@ -91,7 +94,7 @@ impl PropertiesConfig {
         self.abi().function(HOOK)?.first()
     }
 
-    /// Fails unless it has properties, all of which can be called.
+    /// Verifies that the suite has properties, and that they and its hook have callable signatures.
     pub fn validate(&self) -> Result<(), SuiteError> {
         let name = &self.name;
         let hooks = [
@@ -124,7 +127,7 @@ impl PropertiesConfig {
     }
 }
 
-/// A suite as a [`Check`].
+/// A suite of properties, as a [`Check`].
 #[derive(Debug)]
 pub struct Properties {
     config: PropertiesConfig,
@@ -171,7 +174,7 @@ fn changes(tx: &Executed<'_>, read: &Footprint) -> bool {
 }
 
 impl Properties {
-    /// One that is set up when its first transaction comes.
+    /// Creates the check. The suite is deployed when the first transaction arrives.
     pub fn new(config: PropertiesConfig) -> Self {
         Self {
             config,
@@ -199,7 +202,8 @@ impl Properties {
         }
     }
 
-    /// The inner error is a mistake of the suite's, and the outer is missing state.
+    /// Deploys the suite, calls `setUp` and applies the bindings. The outer error is missing state,
+    /// and the inner one is an error in the suite.
     fn set_up(
         &self,
         session: &mut Session<'_>,
@@ -236,7 +240,8 @@ impl Properties {
         binding::bind_neighbours(session, chain).map(Ok)
     }
 
-    /// Runs every property once with no verdict, so that ghost variables start from the chain. Returns what the suite reads.
+    /// Calls every property once and ignores the results, so that ghost variables start from the
+    /// chain's values. Returns the state that the suite read.
     fn prime(
         &self,
         session: &mut Session<'_>,
@@ -273,7 +278,7 @@ impl Properties {
         Some(session.call(chain, self.deployer(), Some(session.suite), data.into()))
     }
 
-    /// What shows that the suite is bound only in part.
+    /// Describes a contract that the call read and that should have been bound to a real one.
     fn unbound(&self, ending: &Ending) -> Option<String> {
         let name = |(account, is_asked): &(_, bool)| {
             let product =
@@ -286,7 +291,8 @@ impl Properties {
         ending.own_reads.iter().filter_map(name).min()
     }
 
-    /// The suite `is_fed` if its hook has told it of the chain.
+    /// Calls one property. `is_fed` says that the `afterTransaction` hook read a target, so the
+    /// property itself need not.
     fn judge(
         &self,
         session: &mut Session<'_>,
@@ -407,7 +413,7 @@ impl Check for Properties {
     }
 
     fn is_moved_by(&self, tx: &Executed<'_>) -> bool {
-        // Until it has run once, nobody knows what it reads.
+        // What the suite reads is unknown until it has run once.
         self.store.read().footprint(tx.position()).map_or_else(
             || self.has_its_targets(tx.before),
             |read| changes(tx, &read),
@@ -425,7 +431,8 @@ impl Check for Properties {
         let mut session = Session::new(&store, tx, self.deployer().create(1), &self.config);
         tx.after(|after| {
             if !session.is_set_up {
-                // A ghost variable starts from what was there before the first transaction that it is held against.
+                // Ghost variables should start from the state before the first transaction, unless
+                // that creates a target.
                 let Some(chain) = [tx.before, after]
                     .into_iter()
                     .find(|&state| self.has_its_targets(state))

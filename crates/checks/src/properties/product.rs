@@ -1,4 +1,5 @@
-//! Telling the contracts under test from a suite's handlers and stores, by the file that each is compiled from.
+//! Tells the contracts under test from a suite's handlers and other helpers, by the path of their
+//! source.
 
 use std::{collections::HashMap, path::PathBuf};
 
@@ -7,7 +8,7 @@ use chaintape_contracts::{Interface, artifacts_of};
 use parking_lot::Mutex;
 use revm::state::AccountInfo;
 
-/// A path with one of these in it is of a test's helper.
+/// A source path that contains one of these belongs to a test helper.
 const HELPERS: [&str; 9] = [
     "test",
     ".t.sol",
@@ -20,12 +21,12 @@ const HELPERS: [&str; 9] = [
     "propert",
 ];
 
-/// Where a suite's project keeps its artifacts.
+/// The location of a suite's Foundry or Hardhat project.
 #[derive(Debug, Clone, Default)]
 pub struct Project {
-    /// The folder that it is looked for from.
+    /// The folder from which the project is searched for.
     pub folder: PathBuf,
-    /// That of its artifacts, if it is not the usual one.
+    /// The folder of the artifacts, if it is not the default.
     pub artifacts: Option<PathBuf>,
 }
 
@@ -33,7 +34,8 @@ pub struct Project {
 pub(super) struct Products(Mutex<HashMap<B256, Option<String>>>);
 
 impl Products {
-    /// The name of the project's contract that has this code, unless it is a helper of the `suite`.
+    /// The name of the project's contract that has this code, unless that is a helper of the
+    /// `suite`.
     pub(super) fn name_of(
         &self,
         account: &AccountInfo,

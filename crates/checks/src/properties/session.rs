@@ -1,4 +1,5 @@
-//! The suite's own accounts, and the calls that are made to it after one transaction.
+//! The suite's own accounts on top of the chain's state, and the calls to the suite after one
+//! transaction.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -21,14 +22,15 @@ use crate::credible::{
     run::describe_failure,
 };
 
-/// Enough to deploy a whole protocol. It is all that bounds a property's time.
+/// The gas limit of a call, which is enough to deploy a whole protocol. Nothing else bounds a
+/// property's running time.
 const GAS: u64 = 300_000_000;
-/// What Foundry gives a test and its sender.
+/// The balance that Foundry gives a test contract and its sender.
 const BALANCE: U256 = U256::from_limbs([u64::MAX, u32::MAX as u64, 0, 0]);
 
 pub(super) type Footprint = Arc<HashSet<Location>>;
 
-/// What a suite is to remember of one transaction.
+/// The changes to a suite's own state during one transaction's run.
 #[derive(Debug, Clone, Default)]
 pub struct Memory {
     pub(super) accounts: HashMap<Address, AccountInfo>,
@@ -36,7 +38,7 @@ pub struct Memory {
     footprint: Option<Footprint>,
 }
 
-/// What it remembers of all so far.
+/// The suite's state after each transaction so far.
 #[derive(Debug, Default)]
 pub(super) struct Store {
     accounts: Timeline<Address, AccountInfo>,
@@ -66,21 +68,23 @@ impl Store {
             .settle(position, footprint.map(|own| ((), Some(own))));
     }
 
-    /// What the suite has read of the chain when it last ran.
+    /// The chain state that the suite read in its last run before this position.
     pub(super) fn footprint(&self, before: Position) -> Option<Footprint> {
         self.footprint.get(&(), before).cloned()
     }
 }
 
-/// How one call has ended.
+/// The result of one call to the suite.
 pub(super) struct Ending {
     pub(super) failure: Option<String>,
-    /// Why it says nothing, whether it has failed or not.
+    /// The reason why the call is inconclusive whether or not it failed, such as an unsupported
+    /// cheatcode.
     pub(super) refusal: Option<String>,
     pub(super) output: Bytes,
     pub(super) console: Vec<String>,
     pub(super) reads_a_target: bool,
-    /// The code of each contract that the suite has deployed and whose storage it has read, and whether it was asked about a target.
+    /// Each contract that the suite deployed and whose storage the call read, with whether it was
+    /// called with a target's address.
     pub(super) own_reads: Vec<(AccountInfo, bool)>,
 }
 
@@ -92,12 +96,12 @@ pub(super) struct Session<'a> {
     pub(super) suite: Address,
     pub(super) memory: Memory,
     pub(super) is_set_up: bool,
-    /// Each contract of its own that a real one has taken the place of.
+    /// Each of the suite's contracts that was replaced, with the real address that replaced it.
     pub(super) replaced: Vec<(Address, Address)>,
     balances_read: HashSet<Address>,
 }
 
-/// The chain, with the suite's accounts on it.
+/// The chain's state, overlaid with the suite's accounts.
 pub(super) struct WithSuite<'a>(&'a Session<'a>, &'a dyn State, Option<Address>);
 
 impl<'a> Session<'a> {
@@ -155,7 +159,8 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Makes a call or a creation, and keeps what that changes of the suite's own accounts. The error is missing state.
+    /// Runs a call or a creation, and keeps its changes to the suite's own accounts. An error means
+    /// that state is missing.
     pub(super) fn call(
         &mut self,
         chain: &dyn State,
@@ -244,7 +249,8 @@ impl State for WithSuite<'_> {
                 nonce: 1,
                 ..AccountInfo::default()
             })),
-            // Someone may have sent ether to the address of every Foundry test, but nobody has deployed there.
+            // Foundry's default test address may hold ether on chain, but nothing is deployed
+            // there.
             None if address == self.0.suite => Ok(None),
             None => self.1.account(address),
         }

@@ -1,4 +1,4 @@
-//! What the state tells of an address: whose code runs for it, and what it calls itself.
+//! Inspects a deployed contract: the implementations behind it, and its name, symbol and decimals.
 
 use std::collections::BTreeSet;
 
@@ -16,17 +16,17 @@ use serde::{Deserialize, Serialize};
 
 use super::TokenKind;
 
-/// A proxy may lead to another.
+/// The longest chain of proxies that is followed.
 const MAX_HOPS: usize = 4;
 const MAX_FACETS: usize = 256;
-/// How EIP-1167's code begins, and the shorter one that uses `PUSH0`.
+/// The first bytes of EIP-1167's minimal proxy and its variants, including the one with `PUSH0`.
 const MINIMAL_STARTS: [&[u8]; 3] = [
     b"\x36\x3d\x3d\x37",
     b"\x3d\x3d\x3d\x3d\x36",
     b"\x5f\x5f\x36\x5f",
 ];
 
-/// How an address comes by the code that it runs.
+/// The mechanism by which an address runs another account's code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[allow(missing_docs, reason = "the names say it")]
@@ -36,11 +36,11 @@ pub enum ProxyKind {
     Minimal,
     Diamond,
     Eip7702,
-    /// It passes calls on in a way of its own, as a Safe does.
+    /// Any other contract that delegates calls, such as a Safe.
     Other,
 }
 
-/// With its article.
+/// Displays with its indefinite article, such as "a beacon proxy".
 impl std::fmt::Display for ProxyKind {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {
@@ -54,24 +54,25 @@ impl std::fmt::Display for ProxyKind {
     }
 }
 
-/// A contract at one block.
+/// What the state at one block shows about a contract.
 #[derive(Debug, Clone, Default)]
 pub struct Deployment {
-    /// Its own code, and then that of its implementation or its facets, each with its address.
+    /// The contract's own code, followed by that of its implementations or facets, each with its
+    /// address.
     pub codes: Vec<(Address, Bytes)>,
-    /// The kind of proxy that it is.
+    /// The kind of proxy, if the contract is one.
     pub proxy: Option<ProxyKind>,
-    /// What `name()` says, fit for a terminal.
+    /// The result of `name()`, made safe for a terminal.
     pub name: Option<String>,
-    /// The same for `symbol()`.
+    /// The result of `symbol()`, made safe for a terminal.
     pub symbol: Option<String>,
-    /// What `decimals()` says.
+    /// The result of `decimals()`.
     pub decimals: Option<u8>,
-    /// How its balances behave, if it is a fungible token.
+    /// The behaviour of the contract's balances, if it is a fungible token.
     pub token: Option<TokenKind>,
 }
 
-/// Notes where a call is passed on to, and lets it go only so many hops.
+/// Records the addresses that a call is delegated to, and stops it after `most` of them.
 struct Hops {
     input: Bytes,
     found: Vec<Address>,
@@ -100,7 +101,7 @@ fn may_delegate(code: &[u8]) -> bool {
     instructions(code).any(|(own, _)| own == opcode::DELEGATECALL)
 }
 
-/// What a function with no arguments answers, if it does.
+/// Calls a function without arguments, and returns its output if it succeeds.
 pub(super) fn ask(
     rules: &Rules,
     state: &dyn State,
@@ -115,9 +116,10 @@ pub(super) fn ask(
 }
 
 impl Deployment {
-    /// Finds the code that runs for `address`. `None` if it has none.
+    /// Finds all code that runs for `address`. Returns `None` if the address has no code.
     ///
-    /// A proxy shows its implementation by passing on a call that it does not know, wherever it keeps the address.
+    /// A proxy is detected by calling an unknown selector and tracing the `DELEGATECALL`, which
+    /// works wherever it stores its implementation.
     pub fn locate(
         rules: &Rules,
         state: &dyn State,
@@ -203,7 +205,7 @@ impl Deployment {
         Ok(Some(deployment))
     }
 
-    /// Its address.
+    /// The contract's address.
     pub fn address(&self) -> Address {
         self.codes
             .first()
@@ -211,7 +213,7 @@ impl Deployment {
             .unwrap_or_default()
     }
 
-    /// The numbers in its code that are long enough to be addresses.
+    /// The constants in the code that are long enough to be addresses.
     pub fn constants(&self) -> BTreeSet<U256> {
         let pushed = self
             .codes
@@ -223,12 +225,12 @@ impl Deployment {
             .collect()
     }
 
-    /// All of its code.
+    /// The bytecode of the contract and its implementations together.
     pub fn bytecode(&self) -> Bytecode {
         Bytecode::new(self.codes.iter().map(|(_, code)| code.clone()).collect())
     }
 
-    /// What a trial shows of it as a token.
+    /// Classifies the contract as a token, by simulating a transfer.
     pub fn token_kind(
         &self,
         code: &Bytecode,
@@ -242,12 +244,12 @@ impl Deployment {
         TokenKind::of(code, rules, state, self.address(), is_opaque)
     }
 
-    /// Only what a contract calls itself, and its decimals.
+    /// Reads only a contract's name, symbol and decimals.
     pub fn named(rules: &Rules, state: &dyn State, address: Address) -> Self {
         let answer =
             |signature| ask(rules, state, address, signature).filter(|answer| !answer.is_empty());
         let text = |answer: Bytes| {
-            // Early tokens give a `bytes32`.
+            // Early tokens such as MKR return a `bytes32`.
             let short = || {
                 String::from_utf8_lossy(&answer)
                     .trim_end_matches('\0')

@@ -1,4 +1,5 @@
-//! The checks that hold for every contract of a well-known kind, and how each kind is recognised.
+//! The built-in sets of checks for well-known kinds of contract, and the rules that recognise each
+//! kind.
 
 mod deployment;
 mod token;
@@ -12,16 +13,16 @@ pub use self::{
 };
 use crate::ChecksFile;
 
-/// A file of checks for one kind of contract.
+/// A built-in checks file for one kind of contract.
 #[derive(Debug)]
 pub struct Standard {
-    /// Such as `erc20`.
+    /// The standard's name, such as `erc20`.
     pub name: &'static str,
-    /// What a contract of this kind is, with its article.
+    /// A phrase for a contract of this kind, such as "an ERC-20 token".
     pub title: &'static str,
-    /// The file.
+    /// The text of the checks file.
     pub text: &'static str,
-    /// What its code must have: functions, and events, which begin with a capital.
+    /// The functions and events that the bytecode must have. An event's name starts with a capital.
     signatures: &'static [&'static str],
     fits: fn(&Deployment, &Bytecode) -> bool,
 }
@@ -39,7 +40,7 @@ macro_rules! standard {
 }
 
 impl Standard {
-    /// Every one.
+    /// All built-in standards.
     pub const ALL: &[Self] = &[
         standard!("erc20", "an ERC-20 token", &[], |own, _| own.token
             == Some(TokenKind::Plain)),
@@ -141,7 +142,7 @@ impl Standard {
         ),
     ];
 
-    /// Those that fit a contract.
+    /// The standards that apply to a contract.
     pub fn fitting(deployment: &Deployment, code: &Bytecode) -> Vec<&'static Self> {
         let has = |signature: &&str| {
             if signature.starts_with(char::is_uppercase) {
@@ -156,7 +157,7 @@ impl Standard {
             .collect()
     }
 
-    /// Its checks.
+    /// Parses the standard's checks file.
     pub fn file(&self) -> Result<ChecksFile, Diagnostic> {
         ChecksFile::read(&Source::new(format!("{}.yaml", self.name), self.text.into()).parse()?)
     }

@@ -1,4 +1,4 @@
-//! Telling by a trial whether a token's balances follow its logs.
+//! Classifies a token by simulating a transfer, and comparing its balances with its logs.
 
 use std::{cell::RefCell, collections::HashSet};
 
@@ -19,7 +19,8 @@ sol! {
     function transfer(address to, uint256 value);
 }
 
-/// It fits in the narrowest balances, and no ratio but one leaves it as it is.
+/// The balance to give the sender. It fits narrow balance types, and any share ratio other than one
+/// changes it.
 const AMOUNT: U256 = U256::from_limbs([1_000_000_000_000_000_007, 0, 0, 0]);
 const MAX_SLOTS: usize = 48;
 const TRIAL_GAS: u64 = 500_000;
@@ -28,7 +29,8 @@ const PARTIES: [Address; 2] = [
     Address::new(*b"chaintape: receiver."),
 ];
 
-/// A token may rebase although a share is worth exactly one just now.
+/// Functions of rebasing tokens, which a simulation misses while a share is worth exactly one
+/// token.
 const OF_REBASING: [&str; 7] = [
     "sharesOf(address)",
     "scaledBalanceOf(address)",
@@ -38,7 +40,8 @@ const OF_REBASING: [&str; 7] = [
     "rebase(uint256)",
     "rebase(uint256,int256)",
 ];
-/// Many take their fee only from trades, or only at some times, which one trial does not show.
+/// Functions of tokens with fees, which a simulation misses if they apply only to trades or at
+/// certain times.
 const OF_FEES: [&str; 7] = [
     "uniswapV2Pair()",
     "isExcludedFromFee(address)",
@@ -52,17 +55,18 @@ const OF_FEES: [&str; 7] = [
 /// How a fungible token's balances behave.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TokenKind {
-    /// They change only as its logs say, fees included.
+    /// Balances change exactly as the logs say, fees included.
     Plain,
-    /// It logs mints and burns by events of its own, as USDT and MKR do.
+    /// The token logs mints and burns with its own events, as USDT and MKR do.
     Early,
-    /// It takes a fee that its logs may leave out.
+    /// The token takes a fee that its logs may omit.
     FeeTaking,
-    /// They are worked out from shares.
+    /// Balances are computed from shares.
     Rebasing,
 }
 
-/// A made-up balance may send a token on a long search, each step of which would be a call to the node.
+/// Fails after `MAX_SLOTS` distinct storage reads. A fabricated balance can send a token into a
+/// long loop, in which each read would be an RPC call.
 struct Rationed<'a>(&'a dyn State, RefCell<HashSet<(Address, U256)>>);
 
 impl State for Rationed<'_> {
@@ -92,7 +96,8 @@ impl State for Rationed<'_> {
 }
 
 impl TokenKind {
-    /// Makes up a balance, and sends some of it. A token `is_opaque` if it may run code that was not found.
+    /// Gives an account a balance and transfers some of it. `is_opaque` says that the token may
+    /// delegate to code that was not found.
     pub(super) fn of(
         code: &Bytecode,
         rules: &Rules,
@@ -107,7 +112,8 @@ impl TokenKind {
                 .any(|signature| code.has_function(signature))
         };
         let answers = || matches!(balance_of(rules, state, token, PARTIES[0]), Ok(Some(_)));
-        // A staking contract has balances too, but nothing that moves them. Some proxies hide all their functions.
+        // A staking contract has balances too, but nothing that moves them. Some proxies hide all
+        // their functions.
         let is_token = match code.has_function("balanceOf(address)") {
             true => {
                 code.has_function("transfer(address,uint256)")
@@ -134,7 +140,7 @@ impl TokenKind {
         else {
             return Some(Self::Rebasing);
         };
-        // A token may limit a transfer's size.
+        // Only a small part is sent, since a token may limit the size of a transfer.
         let value = AMOUNT / U256::from(1_000_000_000);
         let sending = LocalTransaction::call(
             PARTIES[0],

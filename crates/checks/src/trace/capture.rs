@@ -1,4 +1,4 @@
-//! Running a transaction once more, to note what a replay has no time for.
+//! Re-executes a transaction to capture the details that are too slow to collect in every replay.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -13,7 +13,8 @@ use crate::{
     activity::{entries, gains, subtree},
 };
 
-/// The last of them may all be in code that the compiler has made up, such as a loop that copies the message.
+/// The number of recent branches kept for each frame. Many are needed, because the last ones may
+/// all be in compiler-generated code, such as a loop that copies the revert message.
 const BRANCHES_KEPT: usize = 64;
 const MAX_TOKENS: usize = 64;
 
@@ -21,7 +22,7 @@ const MAX_TOKENS: usize = 64;
 struct Capture {
     details: Details,
     frames: usize,
-    /// The place of each frame that is under way, with its last branches.
+    /// The index of each open frame, with its most recent branches.
     open: Vec<(usize, VecDeque<usize>)>,
 }
 
@@ -86,8 +87,9 @@ impl Observer for Capture {
     }
 }
 
-/// The call at which a check of the whole transaction fails: where its expression turns false, or else the only one that may
-/// have changed its contract, or else the outermost.
+/// Picks the call to mark for a check that failed on the whole transaction: the call where its
+/// expression turns false, or else the only call that could change its contract, or else the
+/// outermost.
 fn culprit(check: &dyn Check, tx: &Executed<'_>) -> Option<usize> {
     let frames = tx.execution.calls.frames();
     let mut own = entries(frames, check.contract())
@@ -110,7 +112,8 @@ fn culprit(check: &dyn Check, tx: &Executed<'_>) -> Option<usize> {
 }
 
 impl Trace {
-    /// That of a transaction on which these checks have these failures.
+    /// Captures the trace of a transaction, and marks the calls where the `failing` checks had
+    /// these `failures`.
     pub fn of(tx: &Executed<'_>, failing: &[&dyn Check], failures: &[Failure]) -> Self {
         let mut capture = Capture::default();
         let frames = tx.execution.calls.frames();

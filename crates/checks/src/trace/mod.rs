@@ -1,4 +1,4 @@
-//! What a transaction did, in enough detail to be read. Nothing here bears on a verdict.
+//! Human-readable traces of transactions. Nothing here affects a verdict.
 
 mod capture;
 mod text;
@@ -13,12 +13,12 @@ use serde::Serialize;
 pub use self::text::{TraceText, draw_tree, trace_lines};
 use crate::{AssertionTrace, Deployment};
 
-/// What amounts are counted in.
+/// The unit in which a token's amounts are shown.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Token {
-    /// Its symbol, fit for a terminal.
+    /// The token's symbol, made safe for a terminal.
     pub symbol: String,
-    /// Its decimals.
+    /// The token's decimals.
     pub decimals: u8,
 }
 
@@ -40,7 +40,7 @@ impl Token {
         })
     }
 
-    /// Such as `1.5 USDC`.
+    /// Formats a raw amount, such as `1.5 USDC`.
     pub fn amount(&self, raw: U256) -> String {
         match format_units(raw, self.decimals) {
             Ok(units) => format!(
@@ -57,31 +57,32 @@ impl Token {
     }
 }
 
-/// What a transaction did, and what its assertions did.
+/// The trace of a transaction, and of the assertions that ran on it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct Trace {
-    /// Its calls.
+    /// The transaction's calls.
     pub calls: CallTree,
-    /// Its changes to the storage of any contract.
+    /// The transaction's storage changes, in all contracts.
     pub storage: Vec<StorageChange>,
-    /// Each run of an assertion function.
+    /// The trace of each run of an assertion function.
     pub assertions: Vec<AssertionTrace>,
-    /// What only its words need.
+    /// The details that only the text form needs.
     #[serde(skip)]
     pub details: Details,
 }
 
-/// The part of a trace that is not in the JSON.
+/// The part of a trace that is not serialised.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Details {
-    /// Each log, also of calls that reverted: the place of its frame, and how many frames had begun.
+    /// Each log, including reverted ones, with the index of its frame and the number of frames
+    /// begun before it.
     logs: Vec<(usize, usize, Log)>,
     preimages: Preimages,
-    /// For each frame that failed, the offsets of its last branches, oldest first.
+    /// The code offsets of the last branches of each failed frame, oldest first.
     branches: BTreeMap<usize, Vec<usize>>,
     tokens: BTreeMap<Address, Token>,
-    /// Of each token, or with none of ether.
+    /// The net gain for each token and account. `None` stands for ether.
     gains: BTreeMap<(Option<Address>, Address), I256>,
-    /// The frames at which a check has failed.
+    /// The indexes of the frames at which a check failed.
     marks: Vec<usize>,
 }

@@ -1,4 +1,4 @@
-//! A trace in words that are fit for a terminal.
+//! Formats a trace as text that is safe for a terminal.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 use super::{Token, Trace};
 use crate::activity::subtree;
 
-/// Deeper frames are drawn at this depth, with their own depth as a number.
+/// The deepest indentation. Deeper frames show their depth as a number.
 const DEEPEST_INDENT: usize = 40;
 const LONGEST_VALUE: usize = 500;
-/// Of a token, every number in these is an amount of it.
+/// The token functions in which every number is an amount of the token.
 const ABOUT_AMOUNTS: [&str; 6] = [
     "transfer",
     "transferFrom",
@@ -47,24 +47,24 @@ pub(super) fn is_about_amounts(input: &[u8]) -> bool {
     functions.any(|function| input.starts_with(&function.selector()[..]))
 }
 
-/// A trace in words.
+/// A trace, formatted as lines of text.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TraceText {
-    /// Each call and event, after its depth.
+    /// Each call and event, with its depth.
     pub calls: Vec<(usize, String)>,
-    /// Who has gained and lost what, fees aside.
+    /// Each account's gains and losses, without gas fees.
     pub gains: Vec<String>,
-    /// Each change to storage.
+    /// Each storage change.
     pub storage: Vec<String>,
-    /// Each name that the others use, with its whole address.
+    /// Each contract name that the other lines use, with its full address.
     pub contracts: Vec<String>,
 }
 
 struct Narrator<'a> {
     trace: &'a Trace,
     decoder: &'a Decoder,
-    /// Names for the addresses that the decoder has none for.
+    /// Labels for the addresses that `decoder` has none for.
     names: Decoder,
     in_full: bool,
 }
@@ -77,7 +77,8 @@ fn amount(raw: U256, token: Option<&Token>) -> String {
     }
 }
 
-/// The hop by which the frame at this place passes its call on to an implementation, if it does.
+/// The index of the `DELEGATECALL` by which the frame at `place` forwards its call to an
+/// implementation, if it does.
 fn hop_of(frames: &[Frame], place: usize) -> Option<usize> {
     let frame = &frames[place];
     let below = subtree(frames, place);
@@ -119,7 +120,7 @@ impl Narrator<'_> {
         }
     }
 
-    /// The line of the source at which the frame at this place has failed.
+    /// The source line at which the frame at index `place` failed.
     fn source_line(&self, place: usize) -> Option<String> {
         let code = &self.trace.calls.frames()[place].code;
         let map = self
@@ -127,7 +128,7 @@ impl Narrator<'_> {
             .code(code)?
             .source_map()
             .filter(|map| map.fits(code))?;
-        // With via-IR, the helpers that revert are mapped to the whole contract.
+        // With via-IR, the generated code that reverts is mapped to the whole contract.
         let is_statement = |(.., line): &(_, _, &str)| {
             !["contract ", "abstract contract ", "library "]
                 .iter()
@@ -145,7 +146,8 @@ impl Narrator<'_> {
         Some(format!("at {file}:{number}: {}", shorten(line, 200)))
     }
 
-    /// `hops` are the places of the frame and of those that it is passed on to.
+    /// Formats one call. `hops` holds the indexes of its frame and of the frames that it is
+    /// forwarded to.
     fn call(&self, hops: &[usize]) -> String {
         let frames = self.trace.calls.frames();
         let frame = &frames[hops[0]];
@@ -228,7 +230,8 @@ impl Narrator<'_> {
     fn calls(&self) -> Vec<(usize, String)> {
         let frames = self.trace.calls.frames();
         let mut logs = self.trace.details.logs.iter().peekable();
-        // How deep each frame's own lines are drawn, and the source lines that are due when their frames end.
+        // The depth at which each frame's children are drawn. `sources` holds the source lines to
+        // print when their frames end.
         let mut depths = BTreeMap::<usize, usize>::new();
         let mut lines = Vec::new();
         let mut open = Vec::<(usize, usize)>::new();
@@ -267,7 +270,7 @@ impl Narrator<'_> {
                 lines.push((depth, self.call(&hops)));
                 depths.extend(hops.iter().map(|&hop| (hop, depth + 1)));
             }
-            // A frame that only passes on another's failure is not where that began.
+            // A frame that only bubbles up a revert is not its origin.
             let is_passed_on = || {
                 subtree(frames, place)[1..].iter().any(|inner| {
                     inner.error.is_some()
@@ -305,7 +308,8 @@ impl Narrator<'_> {
         self.trace.details.gains.iter().map(line).collect()
     }
 
-    /// What is known of each code that has run on an account's storage, the implementation's first.
+    /// The interface of each code that ran on an account's storage, with the implementation's
+    /// first.
     fn interfaces_on(&self, account: Address) -> Vec<&Interface> {
         let mut seen = BTreeSet::new();
         let own = self
@@ -363,7 +367,7 @@ impl Narrator<'_> {
 }
 
 impl Trace {
-    /// It in words. Data that is not decoded is cut short unless `in_full`.
+    /// Formats the trace. Data that cannot be decoded is truncated unless `in_full` is set.
     pub fn narrative(&self, decoder: &Decoder, in_full: bool) -> TraceText {
         let mut narrator = Narrator {
             trace: self,
@@ -387,7 +391,7 @@ impl Trace {
             let precompile = (1..=PRECOMPILES.len()).find(|&number| {
                 address == Address::with_last_byte(number as u8) && code.is_empty()
             });
-            // What a proxy is tells less than what it stands for.
+            // The implementation's name says more than the proxy's.
             let all = self.calls.frames();
             let behind = all
                 .iter()
@@ -406,7 +410,7 @@ impl Trace {
                 .into_iter()
                 .chain(names)
                 .next();
-            // Anyone can take a name, so a part of the address stays beside it.
+            // Any contract can claim any name, so the start of its address is shown too.
             let name = name.map(|name| {
                 format!(
                     "{}[{:.6}]",
@@ -431,9 +435,9 @@ impl Trace {
     }
 }
 
-/// Lines with their depths, drawn as a tree.
+/// Draws lines as a tree, given the depth of each.
 pub fn draw_tree(lines: &[(usize, String)]) -> Vec<String> {
-    // Whether another line follows each one under the same parent.
+    // Whether each line has a later sibling.
     let mut has_sibling = vec![false; lines.len()];
     let mut later_at_depth = Vec::new();
     for (index, &(depth, _)) in lines.iter().enumerate().rev() {
@@ -461,7 +465,7 @@ pub fn draw_tree(lines: &[(usize, String)]) -> Vec<String> {
     lines.iter().zip(has_sibling).map(line).collect()
 }
 
-/// Calls of which nothing more is known, as a tree.
+/// Draws a bare call tree, without events or storage changes.
 pub fn trace_lines(calls: &CallTree, decoder: &Decoder, in_full: bool) -> Vec<String> {
     draw_tree(
         &Trace {

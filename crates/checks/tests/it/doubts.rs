@@ -1,4 +1,4 @@
-//! What could be mistaken for a pass.
+//! Tests of cases that could be mistaken for a pass.
 
 use alloy_primitives::U256;
 use alloy_sol_types::{SolCall, sol};

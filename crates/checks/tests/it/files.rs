@@ -1,4 +1,4 @@
-//! Checks files, as people type them.
+//! Tests of checks files and their error messages.
 
 use alloy_primitives::Address;
 use chaintape_checks::{ChecksFile, Scope};

@@ -1,4 +1,5 @@
-//! Each function and trigger, where it passes and where it catches something. Expected numbers are worked by hand.
+//! Tests of each PhEvm function and trigger, on a transaction that passes and one that fails.
+//! Expected numbers are derived from the inputs.
 
 use alloy_primitives::{Address, U256};
 use alloy_sol_types::{SolCall, sol};
@@ -119,7 +120,8 @@ fn the_end_and_token_triggers_fire_only_on_what_concerns_the_adopter() {
     assert!(!fires(&on_token, moving(&stage, probe, probe, 1)));
 }
 
-/// The verdict at time 1005, after these transfers: each a time and what the probe gained.
+/// Runs the `Breaker` at time 1005, after `earlier` transfers, each a timestamp and the probe's
+/// gain.
 fn watched(stage: &Stage, earlier: &[(u64, i64)], call: Call) -> Verdict {
     let probe = stage.world.probe;
     let token = stage.token;
@@ -159,7 +161,8 @@ fn a_watcher_fires_strictly_above_its_threshold_within_its_window() {
     assert_eq!(out(&[], 100), Verdict::Passed);
     assert_eq!(failures(out(&[], 101)).len(), 1);
     assert_eq!(out(&[(899, -900)], 100), Verdict::Passed);
-    // 1,250 at the start; 400 out and 50 in since. The first bucket lost 300, and the span is 110 seconds.
+    // The balance started at 1,250, and 400 went out and 50 came in. The first bucket lost 300, and
+    // the span is 110 seconds.
     assert_eq!(
         failures(out(&[(900, -300), (950, 50)], 100))[0].reason,
         format!(

@@ -1,4 +1,4 @@
-//! The check language, on the honest `Scene`.
+//! Tests of the check language, on the honest `Scene`.
 
 use chaintape_checks::{Expression, Scope, Verdict};
 use proptest::{prelude::*, test_runner::RngSeed};

@@ -1,4 +1,5 @@
-//! Tests of assertions, compiled from `fixtures/contracts/test` and run on a chain in memory.
+//! Tests of assertions and expressions, on contracts from `fixtures/contracts/test` and a chain in
+//! memory.
 
 mod credible;
 mod doubts;

@@ -1,4 +1,4 @@
-//! State variables by name, held against the getters that solc has made for them.
+//! Tests that state variables read by name equal the getters that solc generated for them.
 
 use std::path::Path;
 

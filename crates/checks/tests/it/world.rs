@@ -12,7 +12,7 @@ use revm::state::AccountInfo;
 
 pub(crate) const SENDER: Address = Address::repeat_byte(0xaa);
 
-/// Empty but for the sender, and for `0xdead`, which the node has lost.
+/// A state in which only the sender has a balance, and every read of `0xdead` fails.
 struct Genesis;
 
 fn unless_lost<T>(address: Address, value: T) -> Result<T, StateError> {
@@ -66,7 +66,7 @@ pub(crate) fn artifact(name: &str) -> Artifact {
     .unwrap()
 }
 
-/// Two `Probe`s and a `Driver`. The first probe is the adopter.
+/// A chain with two `Probe` contracts and a `Driver`. The first probe is the adopter.
 pub(crate) struct World {
     rules: Rules,
     state: Overlay,
@@ -135,7 +135,7 @@ impl World {
         (tx, execution)
     }
 
-    /// Deploys a contract, and keeps it.
+    /// Deploys a contract, and commits the deployment.
     pub(crate) fn deploy(&mut self, name: &str) -> Address {
         let address = SENDER.create(self.nonce);
         self.keep(None, artifact(name).bytecode.to_vec());
@@ -148,7 +148,7 @@ impl World {
         self.nonce += 1;
     }
 
-    /// Runs a call, without keeping it.
+    /// Runs a call without committing it, and passes the execution to `examine`.
     pub(crate) fn examine<T>(&self, call: Call, examine: impl FnOnce(&Executed<'_>) -> T) -> T {
         let (transaction, execution) = self.execute(Some(call.to), call.input, call.value);
         let before = self.state.over(&Genesis);

@@ -1,4 +1,5 @@
-//! The arithmetic of slots: from a variable to one of its parts, and from there to a value.
+//! Slot arithmetic: locates the members, entries and items of a state variable, and decodes their
+//! values.
 
 use std::sync::Arc;
 
@@ -7,15 +8,15 @@ use alloy_primitives::{Address, B256, I256, U256, keccak256};
 
 use super::{Compiler, Position, StorageType, Variable};
 
-/// A value with more parts or words than this is read only in parts.
+/// The most parts or words that a value may have to be read whole.
 const MAX_PARTS: usize = 10_000;
 
 chaintape_core::message_error! {
-    /// A value cannot be read from storage by its layout.
+    /// A value cannot be read from storage with its layout.
     LayoutError
 }
 
-/// Reads the word in a slot.
+/// A function that reads a storage slot.
 type Slots<'a> = &'a dyn Fn(U256) -> Result<U256, LayoutError>;
 
 impl Position {
@@ -31,7 +32,7 @@ impl Position {
         Self::at(keccak256(B256::from(self.slot)).into())
     }
 
-    /// Where a member is, if its struct starts here.
+    /// The position of a member of the struct that starts here.
     pub fn member(self, member: &Variable) -> Self {
         Self {
             offset: member.position.offset,
@@ -39,7 +40,7 @@ impl Position {
         }
     }
 
-    /// Where the value for a key is, if a mapping starts here.
+    /// The position of the value for `key` in the mapping that starts here.
     pub fn entry(self, key: &DynSolValue, compiler: Compiler) -> Self {
         let slot = B256::from(self.slot);
         let input = match (compiler, key.as_word()) {
@@ -62,7 +63,8 @@ fn spend(budget: &mut usize, parts: usize) -> Result<(), LayoutError> {
 }
 
 impl StorageType {
-    /// A struct with these members, which solc packs in their order. Vyper's each take whole slots.
+    /// Lays out a struct by solc's packing rules. They also work for Vyper, whose members each fill
+    /// whole slots.
     pub(super) fn packed(members: Vec<(String, Arc<Self>)>) -> Self {
         let mut next = Position::default();
         let mut placed = Vec::new();
@@ -94,7 +96,7 @@ impl StorageType {
         }
     }
 
-    /// How many slots it takes, if that is known.
+    /// The number of slots that the type occupies, if that is known.
     pub(super) fn slots(&self) -> Option<U256> {
         match self {
             Self::Word { .. } | Self::Mapping { .. } | Self::Array { capacity: None, .. } => {
@@ -126,7 +128,8 @@ impl StorageType {
         }
     }
 
-    /// Where one of its items is. An index past the end is an error.
+    /// The position of an item of the array that starts at `start`. An index out of bounds is an
+    /// error.
     pub fn item(
         &self,
         start: Position,
@@ -159,7 +162,7 @@ impl StorageType {
         })
     }
 
-    /// The ABI type of its whole value, or why it cannot be read whole.
+    /// The ABI type of the whole value. Fails if the value cannot be read whole, as for a mapping.
     pub fn abi_type(&self) -> Result<DynSolType, LayoutError> {
         self.abi_type_within(&mut { MAX_PARTS })
     }
@@ -188,7 +191,7 @@ impl StorageType {
         })
     }
 
-    /// The value that starts at `start`.
+    /// Reads the value that starts at `start`.
     pub fn read(&self, start: Position, slots: Slots<'_>) -> Result<DynSolValue, LayoutError> {
         self.read_within(start, slots, &mut { MAX_PARTS })
     }
@@ -234,7 +237,7 @@ impl StorageType {
     }
 }
 
-/// The value in the lowest `bytes` of a word.
+/// Decodes the value in the lowest `bytes` bytes of a word.
 fn word_of(kind: &DynSolType, word: U256, bytes: usize) -> DynSolValue {
     let spare = 256 - 8 * bytes;
     let high = word << spare;

@@ -1,11 +1,15 @@
-//! Whether new code finds each variable where the old code has left it.
+//! Detects storage collisions between the layouts before and after an upgrade.
+//!
+//! Both layouts are flattened into their non-struct members. An old member collides if its name
+//! moves to another position, or if a new member overlaps it with another position or an
+//! incompatible type. Renaming in place is allowed.
 
 use alloy_dyn_abi::DynSolType;
 use alloy_primitives::U256;
 
 use super::{Layout, MAX_NESTING, Position, StorageType, Variable};
 
-/// A part that is no struct, with its whole name.
+/// A variable or member that is not a struct: its dotted name, its position and its type.
 type Leaf<'a> = (String, Position, &'a StorageType);
 
 fn leaves<'a>(
@@ -19,7 +23,7 @@ fn leaves<'a>(
         }
         (kind, name) => vec![(name, start.member(own), kind)],
     };
-    // By convention a gap holds nothing, and is there to be taken.
+    // By convention a `__gap` is empty, and reserved for new variables.
     variables
         .iter()
         .filter(|own| !own.name.contains("_gap"))
@@ -42,7 +46,7 @@ fn overlap((_, first, kind): &Leaf<'_>, (_, second, other): &Leaf<'_>) -> bool {
         && (second.slot, second.offset) < end(first, kind)
 }
 
-/// Whether a value of the old type reads the same as one of the new.
+/// Whether a value stored as the old type reads the same as the new type.
 fn fits(old: &StorageType, new: &StorageType, depth: usize) -> bool {
     match (old, new) {
         (StorageType::Unknown(_), _) | (_, StorageType::Unknown(_)) => true,
@@ -123,7 +127,8 @@ fn collisions(old: &[Variable], new: &[Variable], depth: usize) -> Vec<String> {
 }
 
 impl Layout {
-    /// Each way in which code with the `new` layout would misread what this one has stored, in a sentence.
+    /// Describes each way in which code with the `new` layout would misread state stored with this
+    /// one.
     pub fn collisions_with(&self, new: &Self) -> Vec<String> {
         let renumbered = self.enums.iter().filter_map(|old| {
             let members = &new

@@ -1,7 +1,8 @@
-//! Where a contract keeps its state variables, and how to read them.
+//! Storage layouts: where a contract keeps its state variables, and how to read them.
 //!
-//! A [`Layout`] comes from what a compiler wrote. [`solc`] reads its `storageLayout`, [`solidity`] lays out from the syntax
-//! tree what that leaves out, and [`vyper`] reads Vyper's. [`access`] has the arithmetic of slots for all three.
+//! A [`Layout`] is built from compiler output. [`solc`] reads `storageLayout`, [`solidity`] derives
+//! from the syntax tree what that omits, and [`vyper`] reads Vyper's layout. [`access`] has the
+//! slot arithmetic for all three.
 
 mod access;
 mod collisions;
@@ -22,52 +23,53 @@ pub use self::naming::Preimages;
 use self::{solidity::Declarations, sources::Sources};
 use crate::output::contract_in;
 
-/// Types that are nested deeper are not followed.
+/// The deepest nesting of types that is followed.
 const MAX_NESTING: usize = 32;
 
 /// A contract's state variables and enums.
 #[derive(Debug, Clone, Default)]
 pub struct Layout {
-    /// Its variables. An ERC-7201 namespace is there as a struct, and each of its members by itself too.
+    /// The state variables. An ERC-7201 namespace appears as a struct, and each of its members also
+    /// appears by itself.
     pub variables: Vec<Variable>,
-    /// The enums that it can name.
+    /// The enums that are visible to the contract.
     pub enums: Vec<Enum>,
-    /// Whether the compiler has told where its ordinary variables are.
+    /// Whether the positions of the ordinary state variables are known.
     pub has_storage: bool,
-    /// Whether it has given the syntax tree, which alone has namespaces and the members of enums.
+    /// Whether the syntax tree was available. It is the only source of namespaces and enum members.
     pub has_syntax_tree: bool,
 }
 
 /// A state variable, or a member of a struct.
 #[derive(Debug, Clone)]
 pub struct Variable {
-    /// Its name.
+    /// The variable's name.
     pub name: String,
-    /// Where it starts. A member's slot counts from its struct's.
+    /// The variable's first byte. A member's slot is relative to the start of its struct.
     pub position: Position,
-    /// Its type.
+    /// The variable's type.
     pub kind: Arc<StorageType>,
 }
 
-/// A place in storage.
+/// A byte position in storage.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Position {
     /// The slot.
     pub slot: U256,
-    /// The bytes of the slot that lie below it.
+    /// The byte offset in the slot, counted from the low end.
     pub offset: usize,
 }
 
-/// An enum, or one of Vyper's flags.
+/// A Solidity enum, or a Vyper flag.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Enum {
-    /// Such as `Vault.Status`.
+    /// The qualified name, such as `Vault.Status`.
     pub name: String,
-    /// Each member with its number.
+    /// Each member's name and value.
     pub members: Vec<(String, U256)>,
 }
 
-/// Whose rules a type is laid out by.
+/// The compiler whose rules lay out a type.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the names say it")]
 pub enum Compiler {
@@ -75,13 +77,13 @@ pub enum Compiler {
     Vyper,
 }
 
-/// How a value lies in storage.
+/// The type of a value in storage.
 #[derive(Debug, Clone)]
 #[allow(missing_docs, reason = "each variant says what its fields are")]
 pub enum StorageType {
-    /// A value that takes so many bytes of one slot.
+    /// A value that occupies `bytes` bytes of one slot.
     Word { kind: DynSolType, bytes: usize },
-    /// `bytes` or a `string`, for which so many slots are set aside.
+    /// `bytes` or a `string`, for which `slots` slots are reserved.
     Bytes {
         kind: DynSolType,
         slots: U256,
@@ -95,14 +97,14 @@ pub enum StorageType {
     },
     /// An array of a fixed length.
     FixedArray { item: Arc<Self>, length: U256 },
-    /// An array whose length is stored. Vyper's has a capacity, and its items follow the length.
+    /// A dynamic array. In Vyper it has a capacity, and its items directly follow its length.
     Array {
         item: Arc<Self>,
         capacity: Option<U256>,
     },
-    /// A struct that takes so many slots.
+    /// A struct that occupies `slots` slots.
     Struct { members: Vec<Variable>, slots: U256 },
-    /// It cannot be read, for this reason.
+    /// A type that cannot be read, with the reason.
     Unknown(String),
 }
 
@@ -112,7 +114,7 @@ pub fn erc7201_slot(id: &str) -> U256 {
     U256::from_be_bytes(keccak256(inner.to_be_bytes::<32>()).0) & !U256::from(0xff)
 }
 
-/// A number that a compiler wrote as one, or as a string.
+/// Reads a JSON number, or a string that contains one.
 fn number(json: &Value) -> Option<U256> {
     json.as_str()
         .map_or_else(|| json.as_u64().map(U256::from), |text| text.parse().ok())
@@ -126,7 +128,7 @@ fn text(json: &Value) -> &str {
     json.as_str().unwrap_or_default()
 }
 
-/// Whether the JSON is a layout or a syntax tree, with no artifact around it.
+/// Whether the JSON is a bare layout or syntax tree, rather than an artifact.
 pub(crate) fn is_bare(json: &Value) -> bool {
     json["abi"].is_null()
         && (json["storage"].is_array()
@@ -135,7 +137,7 @@ pub(crate) fn is_bare(json: &Value) -> bool {
 }
 
 impl Layout {
-    /// The layout in a compiler's output, which may be several documents. The error is a sentence.
+    /// Reads the layout from compiler output, which may be several JSON documents.
     pub(crate) fn read(documents: Vec<Value>, path: Option<&Path>) -> Result<Self, String> {
         let mut contract = serde_json::Map::new();
         let mut sources = Sources::default();
@@ -158,7 +160,7 @@ impl Layout {
             "/layout/storage_layout",
             "/storageLayout/storage_layout",
         ];
-        // Sourcify leaves out the outer key.
+        // Sourcify omits the outer `storage_layout` key.
         let is_flat = |layout: &&Value| {
             layout
                 .as_object()
@@ -195,7 +197,8 @@ impl Layout {
         })
     }
 
-    /// What to do about a name that it lacks, if the compiler could tell more.
+    /// Advice on which compiler output to add if a name is not found, or `None` if the layout is
+    /// complete.
     pub fn how_to_complete(&self) -> Option<&'static str> {
         match (self.has_storage, self.has_syntax_tree) {
             (true, true) => None,

@@ -1,4 +1,8 @@
-//! From a slot back to the variables in it. A mapping's keys are found among what a transaction has hashed.
+//! Maps a storage slot back to the variables in it.
+//!
+//! A mapping's slots cannot be inverted, so the keys are taken from the [`Preimages`] of the hashes
+//! that the transaction computed. The search walks down from each state variable, through struct
+//! members, array items and those keys, until it reaches the slot.
 
 use std::collections::HashMap;
 
@@ -8,15 +12,16 @@ use alloy_primitives::{B256, Bytes, U256, keccak256};
 use super::{Compiler, Layout, MAX_NESTING, Position, StorageType};
 use crate::format_value;
 
-/// No array is this long, and no two hashes lie this close.
+/// The furthest that a slot may lie from an array's start to count as an item. No array is this
+/// long, and no two hashes are this close.
 const MAX_SLOTS_OF_AN_ARRAY: u64 = 1 << 40;
 
-/// What a transaction has hashed, by the slot of the mapping that each may be a key of.
+/// The `KECCAK256` inputs of a transaction, indexed by the mapping slot that each may belong to.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Preimages(HashMap<B256, Vec<(Compiler, Bytes, U256)>>);
 
 impl Preimages {
-    /// Takes the input of one hash. solc puts the slot after the key, and Vyper before it.
+    /// Records the input of one hash. solc puts the slot after the key, and Vyper before it.
     pub fn note(&mut self, input: &[u8]) {
         let of_solc = input
             .split_last_chunk::<32>()
@@ -42,7 +47,7 @@ impl Preimages {
         }
     }
 
-    /// The slots of the mappings that `slot` may be an entry of, through any number of keys.
+    /// The slots of the nested mappings that `slot` may be an entry of, innermost first.
     pub fn mappings_of(&self, slot: U256, compiler: Compiler) -> Vec<U256> {
         let mapping_of = |entry: &U256| {
             let has_it = |(_, keys): &(_, &Vec<(Compiler, Bytes, U256)>)| {
@@ -67,7 +72,7 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Notes a part that lies in the slot alone, if it has changed.
+    /// Records a value that lies wholly in the slot, if it changed.
     fn note(&mut self, name: String, kind: &StorageType, start: Position) {
         let read = |word| {
             kind.read(start, &|slot| {
@@ -168,7 +173,8 @@ impl Search<'_> {
 }
 
 impl Layout {
-    /// The variables that change if a slot goes from one word to another, each with its values.
+    /// The variables that change when `slot` goes from the first word to the second, each with its
+    /// old and new value.
     pub fn changes_in(
         &self,
         slot: U256,
@@ -184,7 +190,7 @@ impl Layout {
         self.variables
             .iter()
             .for_each(|own| search.within(&own.name, &own.kind, own.position, 0));
-        // A namespace's members are there twice, and the short name will do.
+        // A namespace's members are found twice, and only the short name is kept.
         let names: Vec<_> = search
             .found
             .iter()

@@ -1,4 +1,4 @@
-//! solc's `storageLayout`.
+//! Reads solc's `storageLayout` output.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -18,7 +18,7 @@ struct Reader<'a> {
     known: HashMap<&'a str, Arc<StorageType>>,
 }
 
-/// The variables that a `storageLayout` lists. The error is a sentence.
+/// Reads the variables that a `storageLayout` lists.
 pub(super) fn read<'a>(
     layout: &'a Value,
     declarations: &'a Declarations<'a>,
@@ -62,7 +62,7 @@ impl<'a> Reader<'a> {
         if let Some(known) = self.known.get(id) {
             return Ok(known.clone());
         }
-        // This is what a type finds that contains itself.
+        // A recursive type finds this placeholder when it refers to itself.
         let too_deep = Arc::new(StorageType::Unknown(
             "its type contains itself, or is nested too deeply".into(),
         ));
@@ -130,7 +130,7 @@ impl<'a> Reader<'a> {
                 } else {
                     elementary(label)
                 };
-                // Whether it has a sign is then unknown, so it is no number until a check converts it.
+                // Its signedness is unknown, so it is read as bytes until a check converts it.
                 known.unwrap_or(StorageType::Word {
                     kind: DynSolType::FixedBytes(bytes.to()),
                     bytes: bytes.to(),

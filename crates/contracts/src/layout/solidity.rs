@@ -1,7 +1,9 @@
-//! What solc's syntax tree declares: enums, ERC-7201 namespaces, and state variables where no layout lists them.
+//! Reads declarations from solc's syntax tree: enums, ERC-7201 namespaces, and state variables if
+//! there is no `storageLayout`.
 //!
-//! Foundry compiles only what has changed, so the ids in its artifacts may be of different builds. Declarations are
-//! therefore found by name, and an id only decides between two of one name.
+//! Foundry recompiles only what changed, so the node ids in its artifacts may come from different
+//! builds. Declarations are therefore looked up by name, and an id only decides between two of the
+//! same name.
 
 use std::{cell::RefCell, collections::HashMap, path::Path, sync::Arc};
 
@@ -17,7 +19,8 @@ use crate::output::runtime_code_in;
 
 const NAMESPACE_TAG: &str = "@custom:storage-location";
 
-/// The type with this name, unless it is a mapping, an array, a struct or a user-defined one.
+/// Parses the name of an elementary type. Returns `None` for a mapping, an array, a struct or a
+/// user-defined value type.
 pub(super) fn elementary(name: &str) -> Option<StorageType> {
     let (kind, bytes) = match name.split([' ', '(']).next()? {
         "contract" | "address" => (DynSolType::Address, 20),
@@ -40,7 +43,7 @@ pub(super) fn elementary(name: &str) -> Option<StorageType> {
     Some(StorageType::Word { kind, bytes })
 }
 
-/// The length of an array, from the name of its type.
+/// The length of a fixed-size array, from the name of its type.
 pub(super) fn length_in(name: &str) -> Option<U256> {
     name.rsplit_once('[')?
         .1
@@ -62,7 +65,8 @@ fn has(node: &Value, is_meant: &dyn Fn(&Value) -> bool) -> bool {
     is_meant(node) || below.any(|inner| has(inner, is_meant))
 }
 
-/// A hash less something, or a function that is named for the standard. The usual mistake is the plain hash of the id.
+/// Whether the node subtracts from a hash, or calls a function named after ERC-7201. The common
+/// mistake, a plain hash of the id, does not count.
 fn is_erc7201_formula(node: &Value) -> bool {
     let is_subtraction = node["operator"] == "-" || node["functionName"]["name"] == "sub";
     (is_subtraction && has(node, &|inner| inner["name"] == "keccak256"))
@@ -71,10 +75,10 @@ fn is_erc7201_formula(node: &Value) -> bool {
             .any(|name| text(name).to_lowercase().contains("erc7201"))
 }
 
-/// The declarations of a contract's file and of all that it imports.
+/// The declarations in a contract's source file and everything that it imports.
 pub(super) struct Declarations<'a> {
     contract: Option<&'a Value>,
-    /// Each with the contract that it is in.
+    /// Each declaration, with the contract that contains it.
     all: Vec<(&'a Value, Option<&'a Value>)>,
     by_name: HashMap<&'a str, Vec<&'a Value>>,
     structs: RefCell<HashMap<*const Value, Arc<StorageType>>>,
@@ -138,7 +142,7 @@ impl<'a> Declarations<'a> {
         }
     }
 
-    /// What a user-defined value type wraps.
+    /// The underlying type of a user-defined value type.
     pub(super) fn underlying(&self, name: &str) -> Option<StorageType> {
         elementary(type_name(&self.find(name, &Value::Null)?["underlyingType"]))
     }
@@ -233,9 +237,9 @@ impl<'a> Declarations<'a> {
         kind
     }
 
-    /// The ordinary variables. All ids must be of one build.
+    /// Lays out the ordinary state variables. All node ids must come from one build.
     pub(super) fn state_variables(&self) -> Option<Vec<Variable>> {
-        // `layout at` moves them all, by an expression.
+        // `layout at` shifts all variables by an expression, which is not evaluated here.
         let contract = self
             .contract
             .filter(|contract| contract["storageLayout"].is_null())?;
@@ -286,7 +290,7 @@ impl<'a> Declarations<'a> {
         bases
     }
 
-    /// Each namespace of the contract, and then each of its members.
+    /// Each ERC-7201 namespace of the contract as a struct, followed by its members.
     pub(super) fn namespaces(&self, artifact: &Value) -> Vec<Variable> {
         let bases = self.bases();
         let code = runtime_code_in(artifact)
@@ -303,7 +307,8 @@ impl<'a> Declarations<'a> {
                 .and_then(|(_, rest)| rest.split_whitespace().next()?.strip_prefix("erc7201:"));
             let Some(id) = id else { continue };
             let start = Position::at(erc7201_slot(id));
-            // The tag is only a comment. If the code keeps the struct elsewhere, it would read as zeros for ever.
+            // The tag is only a comment. If the code keeps the struct at another slot, it would
+            // always read as zeros.
             let inner = U256::from_be_bytes(keccak256(id).0) >> 8_usize;
             let is_named = [
                 format!("{inner:x}"),

@@ -1,5 +1,5 @@
-//! Finding the syntax trees of a contract's sources: in solc's own output, in Hardhat's build info, or in the artifacts
-//! that Foundry writes side by side.
+//! Finds the syntax trees of a contract's sources: in solc's output, in Hardhat's build info, or in
+//! Foundry's neighbouring artifacts.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -34,7 +34,7 @@ fn imports(unit: &Value) -> impl Iterator<Item = &str> {
         .map(|node| text(&node["absolutePath"]))
 }
 
-/// The folder of all artifacts, as far as it can be told from one of them.
+/// Infers the folder of all artifacts from the path of one.
 pub(crate) fn root_of(artifact: &Path) -> PathBuf {
     let root = artifact
         .ancestors()
@@ -42,7 +42,7 @@ pub(crate) fn root_of(artifact: &Path) -> PathBuf {
     root.map_or_else(|| folder_of(artifact).join(".."), |root| root.join("."))
 }
 
-/// The file with the compiler's output that a Hardhat artifact points to.
+/// The path of the build info file that a Hardhat artifact refers to.
 pub(crate) fn build_info_of(artifact: &Value, path: &Path) -> Option<PathBuf> {
     let file = match artifact["buildInfoId"].as_str() {
         Some(id) => root_of(path).join(format!("build-info/{id}.output.json")),
@@ -53,7 +53,7 @@ pub(crate) fn build_info_of(artifact: &Value, path: &Path) -> Option<PathBuf> {
 }
 
 impl Sources {
-    /// Takes the trees out of a compiler's whole output.
+    /// Moves the syntax trees out of a compiler's full output.
     pub(super) fn take_from(&mut self, output: &mut Value) {
         for place in ["/sources", "/output/sources"] {
             for (path, source) in output
@@ -70,7 +70,8 @@ impl Sources {
         }
     }
 
-    /// Adds what lies beside the artifact at `path`. Hardhat keeps the `storageLayout` there too.
+    /// Loads the trees from the files around the artifact at `path`. For Hardhat, it also adds the
+    /// `storageLayout` from the build info to `artifact`.
     pub(super) fn complete(
         &mut self,
         artifact: &mut Value,
@@ -124,12 +125,13 @@ impl Sources {
         Ok(())
     }
 
-    /// Whether an id means the same in all trees.
+    /// Whether all trees come from one build, so that their node ids agree.
     pub(super) fn is_of_one_build(&self) -> bool {
         !self.has_several_builds || self.units.len() == 1
     }
 
-    /// The tree of the artifact's own source: the one that it names, or else the only one that `declares` it.
+    /// The tree of the artifact's own source: the one that it names, or else the only one that
+    /// `declares` the contract.
     pub(super) fn own(
         &self,
         artifact: &Value,
@@ -142,7 +144,7 @@ impl Sources {
         named.or(declaring.next().filter(|_| declaring.next().is_none()))
     }
 
-    /// A tree, and those of all that it imports.
+    /// A tree, followed by the trees of everything that it imports.
     pub(super) fn with_imports<'a>(&'a self, tree: &'a Value) -> Vec<&'a Value> {
         let mut trees = vec![tree];
         let mut seen = BTreeSet::from([text(&tree["absolutePath"])]);

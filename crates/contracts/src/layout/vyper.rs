@@ -1,4 +1,5 @@
-//! Vyper's `layout`. It names each type as the source does, so the members of a struct come from the `ast`.
+//! Reads Vyper's `layout` output. It gives types only by name, so struct members come from the
+//! `ast` output.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -10,7 +11,7 @@ use super::{
     Compiler, Enum, Layout, MAX_NESTING, Position, StorageType, Variable, list, number, text,
 };
 
-/// The layout of a `storage_layout`. The error is a sentence.
+/// Reads a `storage_layout`, with the types that the syntax tree declares.
 pub(super) fn read(layout: &Value, tree: &Value) -> Result<Layout, String> {
     let mut reader = Reader {
         declarations: list(&tree["body"]),
@@ -38,7 +39,7 @@ pub(super) fn read(layout: &Value, tree: &Value) -> Result<Layout, String> {
     })
 }
 
-/// A type in the syntax tree, as it is written.
+/// Prints a type from the syntax tree as it is written in the source.
 fn written(node: &Value) -> String {
     match text(&node["ast_type"]) {
         "Subscript" => format!("{}[{}]", written(&node["value"]), written(&node["slice"])),
@@ -55,7 +56,7 @@ fn written(node: &Value) -> String {
     }
 }
 
-/// `A[B]` as `A` and `B`, by its last pair of brackets.
+/// Splits `A[B]` into `A` and `B`, at the last pair of brackets.
 fn split_brackets(name: &str) -> Option<(&str, &str)> {
     let name = name.strip_suffix(']')?;
     let mut depth = 1;
@@ -77,14 +78,16 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// A module's variables are there as a struct, and each by itself too.
+    /// Reads the variables. A module appears as a struct, and each of its variables also appears by
+    /// itself.
     fn variables(&mut self, layout: &Value) -> Result<Vec<Variable>, String> {
         let mut variables = Vec::new();
         for (name, entry) in layout.as_object().into_iter().flatten() {
             if let Some(kind) = entry["type"].as_str() {
                 let slot =
                     number(&entry["slot"]).ok_or_else(|| format!("`{name}` has no valid slot"))?;
-                // The layout leaves out the module of a type, and the main file may mean another by the same name.
+                // The layout omits a type's module, and the main file may declare another type of
+                // the same name.
                 let declared = self
                     .declarations
                     .iter()

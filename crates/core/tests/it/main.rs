@@ -1,4 +1,4 @@
-//! Tests of the vocabulary.
+//! Tests of error classes, files, secrets, block ranges and text.
 
 mod errors;
 mod files;

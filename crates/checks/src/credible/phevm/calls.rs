@@ -1,4 +1,4 @@
-//! The functions that show the transaction's calls.
+//! The PhEvm functions that expose the transaction's calls.
 
 use alloy_primitives::{Address, Bytes, Selector, U256};
 use alloy_sol_types::SolValue;
@@ -20,7 +20,9 @@ impl<'a> PhEvmHook<'a> {
         Ok(&self.views.calls)
     }
 
-    /// The Credible Layer keeps calldata only for adopters, and a backtest must not see more than production.
+    /// A frame's calldata without its first `skipped` bytes. It is empty unless the callee is an
+    /// adopter: the Credible Layer keeps no other calldata, and a backtest must not see more than
+    /// production.
     fn input_of(&self, frame: &Frame, skipped: usize) -> Bytes {
         let callee = frame.storage_address;
         let is_kept = (callee == self.adopter || self.views.assertion.adopters.contains(&callee))
@@ -78,7 +80,7 @@ impl<'a> PhEvmHook<'a> {
     pub(super) fn matching_calls(&mut self, query: &matchingCallsCall) -> Answered {
         let filter = &query.filter;
         let mut found = Vec::new();
-        // The calls above the current frame, with their depth in the tree. Creations are not among them.
+        // The ancestors of the current frame, each with its depth and id. Creations are left out.
         let mut parents: Vec<(usize, Option<usize>)> = Vec::new();
         let mut ids = 0..;
         self.whole_calls()?;

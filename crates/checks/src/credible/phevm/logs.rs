@@ -1,4 +1,4 @@
-//! The functions that show the transaction's logs and token transfers.
+//! The PhEvm functions that expose the transaction's logs and token transfers.
 
 use std::collections::HashMap;
 
@@ -67,13 +67,13 @@ fn transfers_of(logs: &[Log], tokens: &[Address]) -> Vec<Erc20TransferData> {
         .collect()
 }
 
-/// `passes` is how often the logs are charged for.
+/// Returns the transfers of `tokens`. Gas is charged for scanning the logs `passes` times.
 pub(super) fn transfers(logs: &[Log], tokens: &[Address], passes: usize) -> Answer {
     let found = transfers_of(logs, tokens);
     returning(&found, (logs.len() * passes + 12 * found.len()) as u64)
 }
 
-/// The sum for each ordered pair of sender and receiver.
+/// Returns the sum of the transfers for each ordered pair of sender and recipient.
 pub(super) fn summed_transfers(logs: &[Log], token: Address) -> Answered {
     let found = transfers_of(logs, &[token]);
     let gas = (logs.len() + 14 * found.len()) as u64;

@@ -1,4 +1,5 @@
-//! The functions through which an assertion looks at the checked transaction, with their gas.
+//! Emulates the PhEvm precompile, through which an assertion inspects the checked transaction, and
+//! charges its gas.
 
 mod calls;
 mod logs;
@@ -34,7 +35,7 @@ fn words(bytes: usize) -> u64 {
     bytes.div_ceil(32) as u64
 }
 
-/// An answer that costs the base, its own size, and `work`.
+/// Returns `value`, and charges the base cost, the cost of its size, and `work`.
 fn returning(value: &impl SolValue, work: u64) -> Answer {
     let output = value.abi_encode();
     Answer::Return {
@@ -51,20 +52,20 @@ pub(super) struct PhEvmHook<'a> {
     cause: Cause<'a>,
     switcher: Switcher,
     paid_views: HashSet<View>,
-    /// For a mapping's base slot, the key behind each slot that the transaction computed from it.
+    /// For each mapping's base slot, the key of each slot that the transaction derived from it.
     mapping_keys: HashMap<B256, BTreeMap<U256, Bytes>>,
-    /// Why this run can give no verdict, whatever the assertion makes of the revert.
+    /// An error that leaves the run without a verdict, even if the assertion catches the revert.
     pub(super) trouble: Option<String>,
-    /// A call that the assertion's own spec forbids.
+    /// The error for a call that the assertion's spec does not allow.
     pub(super) refusal: Option<String>,
     pub(super) console: Vec<String>,
-    /// The contracts that the run has deployed.
+    /// The contracts that the run deployed.
     pub(super) created: Vec<Address>,
-    /// The run's own calls, if they are wanted.
+    /// The run's call trace, if one is wanted.
     pub(super) trace: Option<CallTree>,
 }
 
-/// The error is the reason to revert with.
+/// The result of a precompile function. An error is the revert reason.
 type Answered = Result<Answer, String>;
 
 impl<'a> PhEvmHook<'a> {
@@ -259,7 +260,8 @@ impl<'a> PhEvmHook<'a> {
         ))
     }
 
-    /// All zeros unless a watcher of this direction caused the run.
+    /// Describes the flow that triggered the run. All fields are zero unless a watcher in this
+    /// direction did.
     fn of_breach<T: SolValue + Default>(
         &self,
         direction: Direction,
@@ -271,7 +273,8 @@ impl<'a> PhEvmHook<'a> {
         }
     }
 
-    /// The charge for a copy of the state around a call, due at its first use.
+    /// The gas for copying the state before or after a call. It is charged at the first use of each
+    /// snapshot.
     fn snapshot_gas(&mut self, view: View) -> u64 {
         let is_due =
             matches!(view, View::PreCall(_) | View::PostCall(_)) && self.paid_views.insert(view);

@@ -1,4 +1,4 @@
-//! The functions that call contracts in a snapshot, and compare their answers.
+//! The PhEvm functions that call contracts on a snapshot, and compare the results.
 
 use alloy_primitives::{Address, Bytes, U256};
 use alloy_sol_types::{SolCall, SolValue};
@@ -21,10 +21,10 @@ use super::{
     Answered, BASE_GAS, PhEvmHook, returning, words,
 };
 
-/// What the Credible Layer's library gives a read.
+/// The gas that the Credible Layer's library gives to each read.
 const READ_LIMIT: u64 = 500_000;
 
-/// The gas that the reads of one call have used, and may use.
+/// The gas that the reads of one precompile call have used, and their limit.
 pub(super) struct Budget {
     used: u64,
     available: u64,
@@ -69,7 +69,7 @@ impl PhEvmHook<'_> {
         })
     }
 
-    /// The first word of the answer.
+    /// Makes a static call, and returns the first word of its output.
     fn read(
         &mut self,
         target: Address,
@@ -90,7 +90,8 @@ impl PhEvmHook<'_> {
             .ok_or_else(|| format!("the read of {target:#x} at {view:?} failed"))
     }
 
-    /// Before and after the transaction and each of its calls, but each state only once.
+    /// The views before and after the transaction and each of its calls, without those that repeat
+    /// a state.
     pub(super) fn all_views(&self) -> Vec<View> {
         let calls =
             (0..self.views.calls.len()).flat_map(|id| [View::PreCall(id), View::PostCall(id)]);
@@ -101,7 +102,8 @@ impl PhEvmHook<'_> {
         views
     }
 
-    /// Whether each measure is within the tolerance of the first. A view without a measure is passed over.
+    /// Returns whether `measure` stays within the tolerance of its first value in every view. A
+    /// view in which it is `None` is skipped.
     fn is_steady(
         &mut self,
         views: &[View],
@@ -166,7 +168,7 @@ impl PhEvmHook<'_> {
     }
 }
 
-/// Turns a transaction's own frame into a `STATICCALL` from this address.
+/// Turns a transaction's top-level frame into a `STATICCALL` from this address.
 struct StaticFrom(Option<Address>);
 
 impl Observer for StaticFrom {

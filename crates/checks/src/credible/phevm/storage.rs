@@ -1,4 +1,4 @@
-//! The functions that show the transaction's storage.
+//! The PhEvm functions that expose the transaction's storage.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -15,7 +15,7 @@ use super::{
     Answered, BASE_GAS, PhEvmHook, READ_GAS, returning,
 };
 
-/// How far past its hash a field of a mapping's value may lie.
+/// The most slots by which a member of a mapping's value can lie past the entry's first slot.
 const LARGEST_STRUCT: u64 = 256;
 const LONGEST_KEY: usize = 1024;
 
@@ -66,7 +66,7 @@ impl PhEvmHook<'_> {
         }
     }
 
-    /// The slots of `target` that changed, in order and with repeats.
+    /// The slots of `target` that the transaction changed, in order and with repeats.
     fn written(&self, target: Address) -> impl Iterator<Item = U256> {
         self.views
             .journal
@@ -78,7 +78,8 @@ impl PhEvmHook<'_> {
             })
     }
 
-    /// The journal has no write of the value that a slot holds, so the transaction runs once more if there may be one.
+    /// Returns whether the transaction wrote none of these slots. The journal omits a write of a
+    /// slot's current value, so the transaction is re-executed if there may be one.
     pub(super) fn are_unwritten(&mut self, slots: &[B256]) -> Answered {
         let tx = self.views.tx;
         let slots = HashSet::<U256>::from_iter(slots.iter().map(|&slot| slot.into()));
@@ -116,7 +117,8 @@ impl PhEvmHook<'_> {
         ))
     }
 
-    /// Watching hashes is slow and seldom needed, so the transaction runs once more for it.
+    /// Returns the keys of a mapping whose entries changed. Tracing `KECCAK256` is slow and seldom
+    /// needed, so the transaction is re-executed for it.
     pub(super) fn changed_mapping_keys(&mut self, target: Address, base: B256) -> Answered {
         let tx = self.views.tx;
         let keys = match self.mapping_keys.remove(&base) {
@@ -155,7 +157,7 @@ impl PhEvmHook<'_> {
 #[derive(Default)]
 struct Writes {
     surviving: Vec<(Address, U256)>,
-    /// How many there were when each open frame began.
+    /// The length of `surviving` when each open frame began.
     starts: Vec<usize>,
 }
 
