@@ -12,7 +12,7 @@ pub(crate) struct Common {
     #[arg(long, global = true)]
     pub(crate) json: bool,
     /// The configuration [default: the nearest chaintape.toml or config/tests.toml]
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
     pub(crate) config: Option<PathBuf>,
     /// The store: a postgres:// URL or an SQLite file [default: .chaintape/ in the project; for cached history, the user's cache folder]
     #[arg(
@@ -20,11 +20,12 @@ pub(crate) struct Common {
         global = true,
         value_name = "URL",
         env = "CHAINTAPE_DB_URL",
-        hide_env_values = true
+        hide_env_values = true,
+        hide_short_help = true
     )]
     db_url: Option<String>,
     /// How much to run at once [default: one for each core]
-    #[arg(short, long, global = true, value_name = "N")]
+    #[arg(short, long, global = true, value_name = "N", hide_short_help = true)]
     pub(crate) jobs: Option<NonZeroUsize>,
     /// Show only failures and the summary
     #[arg(short, long, global = true)]

@@ -25,7 +25,7 @@ pub(crate) enum Exit {
     NothingChecked,
     Incomplete,
     /// The code of the user's own command.
-    Passed(u8),
+    Child(u8),
 }
 
 impl Exit {
@@ -41,8 +41,8 @@ impl Exit {
     }
 
     /// Combines this code with that of a later error. A failed check outranks the later error.
-    pub(crate) fn after(self, mishap: Option<Self>) -> Self {
-        mishap.filter(|_| self != Self::Failed).unwrap_or(self)
+    pub(crate) fn after(self, late_error: Option<Self>) -> Self {
+        late_error.filter(|_| self != Self::Failed).unwrap_or(self)
     }
 
     /// Reports the errors of a command's last steps, such as writing its result, and combines their
@@ -62,7 +62,7 @@ impl From<Exit> for ExitCode {
             Exit::Usage => 2,
             Exit::NothingChecked => 3,
             Exit::Incomplete => 4,
-            Exit::Passed(code) => code,
+            Exit::Child(code) => code,
         })
     }
 }

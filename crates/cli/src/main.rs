@@ -5,6 +5,7 @@ mod child;
 mod commands;
 mod common;
 mod exit;
+mod help;
 mod project;
 mod terminal;
 
@@ -13,7 +14,7 @@ use std::{env, process::ExitCode};
 use chaintape_core::Endpoint;
 use chaintape_store::Store;
 use clap::{
-    CommandFactory, Parser, Subcommand,
+    CommandFactory, FromArgMatches, Parser, Subcommand,
     error::{ContextKind, ErrorKind},
 };
 
@@ -66,9 +67,18 @@ enum Command {
     Completions(commands::completions::Args),
 }
 
+/// Returns the definition of every command, with its flags in the order of its help.
+fn command_line() -> clap::Command {
+    help::arrange(Cli::command())
+}
+
+fn parse() -> Result<Cli, clap::Error> {
+    Cli::from_arg_matches(&command_line().try_get_matches()?)
+}
+
 fn main() -> ExitCode {
     chaintape_runner::load_dotenv();
-    let cli = match Cli::try_parse() {
+    let cli = match parse() {
         Ok(cli) => cli,
         Err(error) => return report_usage(&error).into(),
     };
@@ -98,7 +108,7 @@ async fn run(Cli { command, common }: Cli) -> Result<Exit, Problem> {
         .map_err(Problem::usage)?;
     match command {
         Command::Init(args) => commands::init::run(&args, &common),
-        Command::Completions(args) => commands::completions::run(&args, Cli::command()),
+        Command::Completions(args) => commands::completions::run(&args, command_line()),
         Command::Test(args) => commands::test::run(args, &common).await,
         Command::Fetch(args) => commands::fetch::run(args, &common).await,
         Command::Fork(args) => commands::fork::run(args, &common).await,

@@ -129,14 +129,24 @@ pub(crate) fn shell_line<S: AsRef<str>>(words: &[S]) -> String {
     quoted.collect::<Vec<_>>().join(" ")
 }
 
+/// A JSON object with a `version` before its own keys.
+#[derive(Serialize)]
+struct Versioned<'a, T> {
+    version: u32,
+    #[serde(flatten)]
+    body: &'a T,
+}
+
+/// Prints one event of a stream as a line of JSON, with `"version": 1` added.
+pub(crate) fn output_json_line(body: &impl Serialize) -> Result<(), Problem> {
+    output(|out| {
+        serde_json::to_writer(&mut *out, &Versioned { version: 1, body })?;
+        writeln!(out)
+    })
+}
+
 /// Prints a JSON document, with `"version": 1` added.
 pub(crate) fn output_versioned(body: &impl Serialize) -> Result<(), Problem> {
-    #[derive(Serialize)]
-    struct Versioned<'a, T> {
-        version: u32,
-        #[serde(flatten)]
-        body: &'a T,
-    }
     output_json(&Versioned { version: 1, body })
 }
 

@@ -7,6 +7,9 @@ use std::path::PathBuf;
 pub(crate) use chaintape_history::parse_number as number;
 pub(crate) use source::{HOW_TO_RECORD, SourceArgs, UpstreamArgs};
 
+/// The size limit of the history cache, unless `--cache-size` gives another.
+pub(crate) const DEFAULT_CACHE_MB: u32 = 4000;
+
 /// Parses a path. A URL is refused, since every message about the file would print its API key.
 pub(crate) fn file(text: &str) -> Result<PathBuf, String> {
     if text.contains("://") {

@@ -19,15 +19,11 @@ use clap::{
     builder::{PossibleValue, PossibleValuesParser, TypedValueParser},
 };
 
-use super::{file, positive};
+use super::{DEFAULT_CACHE_MB, file, positive};
 use crate::{common::Common, exit::Problem, terminal::shell_line};
 
 /// Returns the service at the URL `text`, or the one with that name in the nearest foundry.toml.
 fn resolve_alias(text: &str) -> Result<Upstream, Problem> {
-    let at = |url: &str| Upstream {
-        url: Some(url.into()),
-        ..Upstream::default()
-    };
     let is_name = !text.is_empty()
         && text
             .chars()
@@ -43,7 +39,7 @@ fn resolve_alias(text: &str) -> Result<Upstream, Problem> {
         ..
     }) = project.filter(|project| !project.endpoints.is_empty())
     else {
-        return Ok(at(text));
+        return Ok(Upstream::at(text));
     };
     // The text is not repeated, as it may be a bare key.
     let unknown = || {
@@ -59,7 +55,7 @@ fn resolve_alias(text: &str) -> Result<Upstream, Problem> {
         .collect();
     Ok(Upstream {
         headers,
-        ..at(endpoints.get(text).ok_or_else(unknown)?)
+        ..Upstream::at(endpoints.get(text).ok_or_else(unknown)?)
     })
 }
 
@@ -207,7 +203,7 @@ pub(crate) struct SourceArgs {
         long,
         value_name = "MB",
         env = "CHAINTAPE_CACHE_MB",
-        default_value_t = 4000
+        default_value_t = DEFAULT_CACHE_MB
     )]
     cache_size: u32,
     /// The chain's forks and consensus, as geth's genesis file or its `config`; a recording keeps them

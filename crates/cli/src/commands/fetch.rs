@@ -2,7 +2,10 @@
 
 use std::io::{self, Write};
 
-use chaintape_core::{Chain, FetchError, FetchedTransaction, text::printable};
+use alloy_primitives::Address;
+use chaintape_core::{
+    Chain, FetchError, FetchedTransaction, RawJson, parse_address, text::printable,
+};
 use chaintape_fetchers::{Provider, latest_diverse};
 use chaintape_runner::{Completeness, MAX_TRANSACTIONS};
 use clap::ArgGroup;
@@ -33,9 +36,9 @@ pub(crate) struct Args {
     #[arg(long, value_name = "ID", group = "what")]
     tx: Vec<String>,
     /// Instead, print this contract's ABI from the explorer
-    #[arg(long, value_name = "ADDR", group = "what", value_parser = chaintape_core::parse_address)]
-    abi_of: Option<alloy_primitives::Address>,
-    /// How many
+    #[arg(long, value_name = "ADDR", group = "what", value_parser = parse_address, help_heading = "Provider")]
+    abi_of: Option<Address>,
+    /// How many transactions to fetch
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..=MAX_TRANSACTIONS as i64))]
     limit: u16,
     /// Prefer different selectors, programs and versions to the very newest
@@ -45,10 +48,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME", default_value = "rpc")]
     provider: Provider,
     /// The provider's URL, in place of its public one
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", help_heading = "Provider")]
     api_url: Option<String>,
     /// The EVM chain to ask an explorer about [default: 1], or that the node must be of
-    #[arg(long, value_name = "ID", value_parser = number)]
+    #[arg(long, value_name = "ID", value_parser = number, help_heading = "Chain")]
     chain_id: Option<u64>,
     #[command(flatten)]
     source: SourceArgs,
@@ -86,7 +89,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
             return Ok(Exit::NothingChecked);
         };
         return output_json(
-            &abi.parse::<chaintape_core::RawJson>()
+            &abi.parse::<RawJson>()
                 .map_err(|error| problem(FetchError::malformed(error)))?,
         )
         .map(|()| Exit::Success);
@@ -149,7 +152,7 @@ fn write_transaction(out: &mut dyn Write, tx: &FetchedTransaction) -> io::Result
     let block = match tx.block {
         Some(block) => format!("block {block}"),
         // Tron's services give only what is in a block, but for old transactions not the block's number.
-        None if tx.chain == chaintape_core::Chain::Tron => "confirmed".into(),
+        None if tx.chain == Chain::Tron => "confirmed".into(),
         None => "pending".into(),
     };
     let time = tx

@@ -36,7 +36,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N")]
     port: Option<u16>,
     /// The node's program, if it is not on PATH
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help_heading = "Source")]
     program: Option<PathBuf>,
     /// Run this with RPC_URL and ETH_RPC_URL set, and {rpc_url} replaced [default: print the URL, and serve until a signal]
     #[arg(last = true, value_name = "COMMAND")]
@@ -70,10 +70,8 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         None
     };
     let (mut settings, upstream): (ForkSettings, _) = configured.unwrap_or_default();
-    (settings.block, settings.port) = (
-        args.block.or(settings.block),
-        args.port.filter(|&port| port != 0),
-    );
+    settings.block = args.block.or(settings.block);
+    settings.port = args.port.filter(|&port| port != 0);
     if let Some(program) = &args.program {
         settings.program = Some(if program.components().count() > 1 {
             std::path::absolute(program).map_err(Problem::usage)?
@@ -141,6 +139,6 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     .print(common)?;
     Ok(match served? {
         None | Some(0) => unanswered.unwrap_or(Exit::Success),
-        Some(code) => Exit::Passed(code),
+        Some(code) => Exit::Child(code),
     })
 }

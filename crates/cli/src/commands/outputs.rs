@@ -47,14 +47,14 @@ pub(crate) struct OutputArgs {
 
 /// A kind of output file, recognised by one of these strings near its start.
 #[derive(Clone, Copy)]
-pub(super) struct Kind(pub(super) &'static [&'static str]);
+pub(super) struct FileKind(pub(super) &'static [&'static str]);
 
-const HTML: Kind = Kind(&[r#"name="generator" content="chaintape""#]);
-const MARKDOWN: Kind = Kind(&["## chaintape:"]);
-const JUNIT: Kind = Kind(&["<testsuites"]);
-pub(super) const DASHBOARD: Kind = Kind(&[r#""panels":"#, r#""uid": "chaintape"#]);
+const HTML: FileKind = FileKind(&[r#"name="generator" content="chaintape""#]);
+const MARKDOWN: FileKind = FileKind(&["## chaintape:"]);
+const JUNIT: FileKind = FileKind(&["<testsuites"]);
+pub(super) const DASHBOARD: FileKind = FileKind(&[r#""panels":"#, r#""uid": "chaintape"#]);
 
-impl Kind {
+impl FileKind {
     /// Refuses a file that holds something else, so that a typo cannot overwrite a cassette or a
     /// README.
     pub(super) fn check(self, path: &Path) -> Result<(), String> {
@@ -139,7 +139,7 @@ impl OutputArgs {
 }
 
 /// Pushes measures and sends alerts, as the configuration says. Returns whether all arrived.
-pub(super) async fn tell(
+pub(super) async fn publish(
     report: &RunReport,
     suite: &Suite,
     store: Option<&Store>,

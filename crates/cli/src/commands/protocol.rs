@@ -86,28 +86,28 @@ pub(crate) struct RunArgs {
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     stages: Vec<Stage>,
     /// Where compiled contracts are [default: out, beside the file or above]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", help_heading = "ABIs")]
     artifacts: Option<PathBuf>,
     /// Build blocks from receipts, with no replay, for a package that reads only logs
-    #[arg(long)]
+    #[arg(long, help_heading = "Running")]
     logs_only: bool,
     /// Let a quote differ from its execution by this many basis points [default: the file's, else 0]
-    #[arg(long, value_name = "N", value_parser = number)]
+    #[arg(long, value_name = "N", value_parser = number, help_heading = "Running")]
     tolerance_bps: Option<u64>,
-    /// Or by this many of the token's smallest unit
-    #[arg(long, value_name = "N", value_parser = number)]
+    /// Let a quote differ from its execution by this many of the token's smallest unit
+    #[arg(long, value_name = "N", value_parser = number, help_heading = "Running")]
     tolerance_wei: Option<u64>,
     /// What a module may use on one block, in about as many wasm instructions
-    #[arg(long, value_name = "N", value_parser = number, default_value_t = DEFAULT_FUEL)]
+    #[arg(long, value_name = "N", value_parser = number, default_value_t = DEFAULT_FUEL, help_heading = "Running")]
     fuel: u64,
     /// Run every block under this hard fork, in place of the chain's schedule
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help_heading = "Chain")]
     hardfork: Option<Hardfork>,
     /// Show the calls of each quote by an adapter
-    #[arg(long)]
+    #[arg(long, help_heading = "Reports")]
     vm_simulation_traces: bool,
     /// Show the calls of each execution
-    #[arg(long)]
+    #[arg(long, help_heading = "Reports")]
     execution_traces: bool,
     #[command(flatten)]
     source: SourceArgs,
@@ -284,11 +284,11 @@ impl RunArgs {
         tests: Vec<Test>,
         common: &Common,
     ) -> Result<Exit, Problem> {
-        let mut mishap = Ok(());
+        let mut late_error = Ok(());
         let reports = if tests.is_empty() {
             Vec::new()
         } else {
-            self.run_each(file, tests, common, &mut mishap).await?
+            self.run_each(file, tests, common, &mut late_error).await?
         };
         let amount = |outcome| {
             reports
@@ -320,17 +320,18 @@ impl RunArgs {
                 )
             })
         };
-        Ok(Exit::of(reports.iter().map(|report| report.outcome)).after_all([mishap.and(printed)]))
+        Ok(Exit::of(reports.iter().map(|report| report.outcome))
+            .after_all([late_error.and(printed)]))
     }
 
-    /// Runs the tests. An error in writing goes to `mishap`, so that it cannot hide a test's
+    /// Runs the tests. An error in writing goes to `late_error`, so that it cannot hide a test's
     /// failure.
     async fn run_each(
         &self,
         file: &TestFile,
         tests: Vec<Test>,
         common: &Common,
-        mishap: &mut Result<(), Problem>,
+        late_error: &mut Result<(), Problem>,
     ) -> Result<Vec<Report>, Problem> {
         file.indexer().map_err(Problem::usage)?;
         let connection = self.source.open(&self.source.source()?).await?;
@@ -361,11 +362,10 @@ impl RunArgs {
         for mut test in tests {
             let mut indexer = file.indexer().map_err(Problem::usage)?;
             let bar = Arc::new(BlockBar::new(common));
-            (indexer.fuel, test.logs_only) = (self.fuel, test.logs_only || self.logs_only);
-            (test.tolerance.bps, test.tolerance.wei) = (
-                self.tolerance_bps.unwrap_or(test.tolerance.bps),
-                self.tolerance_wei.unwrap_or(test.tolerance.wei),
-            );
+            indexer.fuel = self.fuel;
+            test.logs_only |= self.logs_only;
+            test.tolerance.bps = self.tolerance_bps.unwrap_or(test.tolerance.bps);
+            test.tolerance.wei = self.tolerance_wei.unwrap_or(test.tolerance.wei);
             let shown = Arc::downgrade(&bar);
             options.on_progress = Arc::new(move |blocks_done, blocks| {
                 shown.upgrade().iter().for_each(|bar| {
@@ -380,7 +380,7 @@ impl RunArgs {
             drop(bar);
             if !common.json && (!common.quiet || report.outcome != Outcome::Passed) {
                 output(|out| write_report(out, report, common))
-                    .unwrap_or_else(|problem| *mishap = Err(problem));
+                    .unwrap_or_else(|problem| *late_error = Err(problem));
             }
         }
         let outcomes = || reports.iter().map(|report: &Report| report.outcome);
@@ -389,7 +389,7 @@ impl RunArgs {
         );
         match connection.close(Completeness::of_outcomes(outcomes())) {
             Ok(recording) => note_recording(recording.as_ref(), common),
-            Err(error) => *mishap = Err(Problem::incomplete(error)),
+            Err(error) => *late_error = Err(Problem::incomplete(error)),
         }
         Ok(reports)
     }

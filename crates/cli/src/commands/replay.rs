@@ -14,7 +14,7 @@ use console::style;
 use super::{
     cost::{announce, note_calls, only_estimate, source_for},
     coverage::{Document, advise, write_gaps},
-    trace::{ExplorerArgs, narrative_lines},
+    trace::{ExplorerArgs, trace_text_lines},
 };
 use crate::{
     args::SourceArgs,
@@ -33,7 +33,7 @@ pub(crate) struct Args {
     #[arg(long)]
     trace: bool,
     /// Say about how many blocks, calls and seconds the run would take, from a small sample, and stop
-    #[arg(long)]
+    #[arg(long, help_heading = "Provider")]
     estimate: bool,
     #[command(flatten)]
     settings: ReplaySettings,
@@ -134,7 +134,7 @@ fn write_report(
             writeln!(out, "    {}", printable(reason))?;
         }
         if let Some(trace) = &row.trace {
-            narrative_lines(trace.narrative(decoder, common.verbose > 0))
+            trace_text_lines(trace.narrative(decoder, common.verbose > 0))
                 .iter()
                 .try_for_each(|line| writeln!(out, "    {line}"))?;
         }

@@ -12,7 +12,7 @@ use chaintape_runner::{RunReport, Suite, merge, stored_reports};
 
 use super::{
     backtest::parts::{self, part_in, stored_parts},
-    outputs::{DASHBOARD, OutputArgs, tell},
+    outputs::{DASHBOARD, OutputArgs, publish},
     test::{display::write_report, exit_of, select::RunId},
 };
 use crate::{
@@ -40,7 +40,7 @@ pub(crate) struct Args {
     #[arg(long)]
     push: bool,
     /// Write a Grafana dashboard of its measures to this file
-    #[arg(long, value_name = "FILE", value_parser = DASHBOARD.parser())]
+    #[arg(long, value_name = "FILE", value_parser = DASHBOARD.parser(), help_heading = "Reports")]
     grafana: Option<PathBuf>,
     #[command(flatten)]
     run_id: RunId,
@@ -226,7 +226,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         let dashboard = grafana_dashboard(&report, &suite.project, influx);
         unwritten = unwritten.or(DASHBOARD.write(Some(path), |out| writeln!(out, "{dashboard:#}")));
     }
-    if args.push && !tell(&report, &suite, store.as_ref(), common).await {
+    if args.push && !publish(&report, &suite, store.as_ref(), common).await {
         unwritten = Some(Exit::Incomplete);
     }
     Ok(exit_of(&report).after(unwritten).after_all([printed]))

@@ -39,13 +39,18 @@ pub(crate) struct Args {
     #[arg(long = "override", value_name = "ADDR=NAME")]
     overrides: Vec<String>,
     /// Where compiled contracts are; by default the `out` of the nearest foundry.toml
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", help_heading = "Patches")]
     artifacts: Option<PathBuf>,
     /// A library on the chain that an override links, as in foundry.toml; repeatable
-    #[arg(long, value_name = "FILE:NAME:ADDR", value_delimiter = ',')]
+    #[arg(
+        long,
+        value_name = "FILE:NAME:ADDR",
+        value_delimiter = ',',
+        help_heading = "Patches"
+    )]
     libraries: Vec<Library>,
     /// Run its block under this hard fork, in place of the chain's schedule
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help_heading = "Chain")]
     hardfork: Option<Hardfork>,
     #[command(flatten)]
     source: SourceArgs,

@@ -166,7 +166,7 @@ impl ExplorerArgs {
 }
 
 /// A trace's lines, under their headings.
-pub(crate) fn narrative_lines(
+pub(crate) fn trace_text_lines(
     TraceText {
         calls,
         gains,

@@ -14,7 +14,7 @@ use chaintape_evm::CallTree;
 use chaintape_report::{Backtest, Commands, describe_runs, explain_row};
 use console::style;
 
-use crate::{commands::trace::narrative_lines, common::Common};
+use crate::{commands::trace::trace_text_lines, common::Common};
 
 /// The most transactions without a verdict that are listed without `-v`. They tend to have one
 /// cause.
@@ -237,7 +237,7 @@ impl<'a> Display<'a> {
                 .into_iter()
                 .map(|line| format!("  {line}"))
         };
-        let mut lines = narrative_lines(trace.narrative(decoder, self.common.verbose > 0));
+        let mut lines = trace_text_lines(trace.narrative(decoder, self.common.verbose > 0));
         for run in &trace.assertions {
             lines.extend(
                 [format!("Calls of {}:", run.function)]

@@ -20,7 +20,6 @@ use chaintape_history::BlockRef;
 use chaintape_report::{Backtest, alerts_for, describe_event, send_alert};
 use chaintape_runner::{FollowFile, Following, Owners, Source, Upstream};
 use console::style;
-use serde::Serialize;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
@@ -32,12 +31,12 @@ use crate::{
     common::Common,
     exit::{Exit, Problem},
     project::suite_if_any,
-    terminal::{note, output},
+    terminal::{note, output, output_json_line},
 };
 
 /// The longest pause between tries while the node or the webhook fails.
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-const GLANCE: Duration = Duration::from_millis(50);
+const MAX_PAUSE: Duration = Duration::from_secs(10);
+const TICK: Duration = Duration::from_millis(50);
 /// A chain may pause for this many times the allowed lag before its node counts as stuck.
 const LAGS_WITHOUT_A_BLOCK: u32 = 10;
 const MAX_WAITING_ALERTS: usize = 1000;
@@ -66,7 +65,7 @@ impl FollowArgs {
 }
 
 /// The state that the three loops share.
-struct Watch<'a> {
+struct FollowLoops<'a> {
     args: &'a Args,
     common: &'a Common,
     source: &'a Source,
@@ -77,34 +76,21 @@ struct Watch<'a> {
     reporter: Option<(Upstream, String, String)>,
     /// When the follower last had nothing left to check. `moved_at` is when it last saw a new
     /// block.
-    abreast_at: Cell<Instant>,
+    caught_up_at: Cell<Instant>,
     moved_at: Cell<Instant>,
-    trouble: RefCell<Option<String>>,
+    stall_reason: RefCell<Option<String>>,
     /// Whether a block of the initial range was finished since the lag was last looked at.
     has_progressed: AtomicBool,
 }
 
-impl Watch<'_> {
-    fn print_json(&self, event: &impl Serialize) -> Result<(), Problem> {
-        #[derive(Serialize)]
-        struct Line<'a, T> {
-            version: u32,
-            #[serde(flatten)]
-            event: &'a T,
-        }
-        output(|out| {
-            serde_json::to_writer(&mut *out, &Line { version: 1, event })?;
-            writeln!(out)
-        })
-    }
-
+impl FollowLoops<'_> {
     fn print_line(&self, label: &str, text: &str) -> Result<(), Problem> {
         output(|out| writeln!(out, "{} {}", style(label).bold(), printable(text)))
     }
 
     fn print(&self, event: &FollowEvent) -> Result<(), Problem> {
         match event {
-            _ if self.common.json => self.print_json(event),
+            _ if self.common.json => output_json_line(event),
             FollowEvent::Transaction(row) => {
                 let has_values = !row.values.is_empty() && row.outcome != Outcome::Error;
                 match row.starts_episode || has_values || self.common.verbose > 0 {
@@ -165,14 +151,15 @@ impl Watch<'_> {
             {
                 Err(FollowError::Backtest(mistake)) => return Err(Problem::usage(mistake)),
                 Err(FollowError::Stalled(reason)) => {
-                    if self.trouble.replace(Some(reason.clone())).is_none() {
+                    if self.stall_reason.replace(Some(reason.clone())).is_none() {
                         tracing::warn!("{}; trying again", printable(&reason));
                     }
                     sleep(pause).await;
-                    pause = pause.mul_f32(1.25).min(LONGEST_PAUSE).max(poll);
+                    pause = pause.mul_f32(1.25).min(MAX_PAUSE).max(poll);
                 }
                 Ok(step) => {
-                    (pause, _) = (poll, self.trouble.take());
+                    pause = poll;
+                    self.stall_reason.take();
                     step.events.iter().try_for_each(|event| self.print(event))?;
                     if !step.events.is_empty() {
                         self.moved_at.set(Instant::now());
@@ -183,7 +170,7 @@ impl Watch<'_> {
                     }
                     if follower.state().next_block() > step.head {
                         // The head that it has reached was the newest when the step began.
-                        self.abreast_at.set(step.began);
+                        self.caught_up_at.set(step.began);
                         sleep(poll.saturating_sub(step.began.elapsed())).await;
                     }
                 }
@@ -192,23 +179,23 @@ impl Watch<'_> {
     }
 
     /// Alerts once when the checks fall behind the head, and once when they catch up.
-    async fn mind_the_lag(&self) -> Result<Infallible, Problem> {
-        let most = Duration::from_secs_f64(self.args.follow.max_lag);
+    async fn monitor_lag(&self) -> Result<Infallible, Problem> {
+        let max_lag = Duration::from_secs_f64(self.args.follow.max_lag);
         let mut is_behind = false;
         loop {
-            sleep(GLANCE * 4).await;
+            sleep(TICK * 4).await;
             if self.has_progressed.swap(false, Ordering::Relaxed) {
-                [&self.abreast_at, &self.moved_at]
+                [&self.caught_up_at, &self.moved_at]
                     .into_iter()
                     .for_each(|time| time.set(Instant::now()));
             }
-            let lag = self.abreast_at.get().elapsed();
+            let lag = self.caught_up_at.get().elapsed();
             let quiet = self.moved_at.get().elapsed();
-            let reason = match self.trouble.borrow().clone() {
-                trouble if lag > most => Some(trouble.unwrap_or_else(|| {
+            let reason = match self.stall_reason.borrow().clone() {
+                stall_reason if lag > max_lag => Some(stall_reason.unwrap_or_else(|| {
                     "the node is slow or silent, or the blocks come too fast".into()
                 })),
-                _ => (quiet > most * LAGS_WITHOUT_A_BLOCK)
+                _ => (quiet > max_lag * LAGS_WITHOUT_A_BLOCK)
                     .then(|| format!("the node has had no new block for {} s", quiet.as_secs())),
             };
             if std::mem::replace(&mut is_behind, reason.is_some()) == is_behind {
@@ -228,8 +215,9 @@ impl Watch<'_> {
                 ),
             };
             match self.common.json {
-                true => self
-                    .print_json(&json!({ "event": event, "nextBlock": next, "reason": reason }))?,
+                true => output_json_line(
+                    &json!({ "event": event, "nextBlock": next, "reason": reason }),
+                )?,
                 false => self.print_line(label, &text)?,
             }
             self.save(None, [format!("{label} {text}")])?;
@@ -246,7 +234,7 @@ impl Watch<'_> {
                     "an alert was not delivered, and will be sent again: {}",
                     printable(&cause.to_string())
                 );
-                sleep(LONGEST_PAUSE).await;
+                sleep(MAX_PAUSE).await;
             } else {
                 self.following.borrow_mut().alerts.pop_front();
                 self.save(None, [])?;
@@ -262,7 +250,7 @@ impl Watch<'_> {
             if was_stopping {
                 return Ok(());
             }
-            sleep(GLANCE).await;
+            sleep(TICK).await;
         }
     }
 
@@ -279,7 +267,7 @@ impl Watch<'_> {
             summary.as_object_mut().into_iter().for_each(|keys| {
                 keys.retain(|key, _| !["version", "transactions"].contains(&&**key))
             });
-            self.print_json(&summary)?;
+            output_json_line(&summary)?;
         } else {
             output(|out| self.display.write_summary(out, &backtest))?;
         }
@@ -320,14 +308,14 @@ pub(super) async fn run(mut args: Args, common: &Common) -> Result<Exit, Problem
     let source = args
         .explorer
         .source(&args.source, common)
-        .map_err(|problem| draft.into_mistake().map_or(problem, Problem::from))?;
+        .map_err(|problem| draft.into_error().map_or(problem, Problem::from))?;
     let lookup = args.explorer.lookup(&args.source.open(&source).await?);
     let Start {
         loaded,
         file,
         following,
     } = tokio::select! {
-        started = Start::in_spite_of_outages(&args, &suite, &lookup, webhook.as_ref()) => started?,
+        started = Start::with_retries(&args, &suite, &lookup, webhook.as_ref()) => started?,
         _ = signals.next() => return Err(Problem::incomplete("it was stopped before it had begun")),
     };
     let next = following.state.next_block();
@@ -345,7 +333,7 @@ pub(super) async fn run(mut args: Args, common: &Common) -> Result<Exit, Problem
         ));
     }
     let mut follower = Follower::new(lookup.history, config.clone(), following.state.clone());
-    let watch = Watch {
+    let loops = FollowLoops {
         args: &args,
         common,
         source: &source,
@@ -359,22 +347,22 @@ pub(super) async fn run(mut args: Args, common: &Common) -> Result<Exit, Problem
                 format!("following {:#x}", config.target),
             )
         }),
-        abreast_at: Cell::new(Instant::now()),
+        caught_up_at: Cell::new(Instant::now()),
         moved_at: Cell::new(Instant::now()),
-        trouble: RefCell::default(),
+        stall_reason: RefCell::default(),
         has_progressed: AtomicBool::new(false),
     };
-    watch.save(None, [])?;
+    loops.save(None, [])?;
     let is_stopping = Cell::new(false);
-    let mut delivery = std::pin::pin!(watch.keep_delivering(&is_stopping));
+    let mut delivery = std::pin::pin!(loops.keep_delivering(&is_stopping));
     let stopped = tokio::select! {
-        Err(problem) = watch.check(&mut follower) => Err(problem),
-        Err(problem) = watch.mind_the_lag() => Err(problem),
+        Err(problem) = loops.check(&mut follower) => Err(problem),
+        Err(problem) = loops.monitor_lag() => Err(problem),
         Err(problem) = &mut delivery => return Err(problem),
         _ = signals.next() => Ok(()),
     };
     if let Err(problem) = &stopped {
-        drop(watch.save(
+        drop(loops.save(
             None,
             [format!(
                 "STOPPED nothing is checked any more: {}",
@@ -386,5 +374,5 @@ pub(super) async fn run(mut args: Args, common: &Common) -> Result<Exit, Problem
     if !matches!(timeout(Duration::from_secs(3), delivery).await, Ok(Ok(()))) {
         note("warning: some alerts are not delivered yet; the same command sends them");
     }
-    stopped.and_then(|()| watch.conclude(&config))
+    stopped.and_then(|()| loops.conclude(&config))
 }

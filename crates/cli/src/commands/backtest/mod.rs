@@ -33,22 +33,25 @@ use crate::{
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  chaintape backtest --target 0xC02aaA39b223FE8D0A0e5C4F27eAD9083C756Cc2 --last 100\n  \
-    chaintape backtest --target $VAULT --last 7d --assertion out/Cap.sol/Cap.json --args '1 ether'\n  \
-    chaintape backtest --target $VAULT --abi Vault.json --from-block deployment \\\n    \
-    --check 'this.balance >= totalDeposits()'\n  chaintape backtest --checks checks.yaml --last 1000 --follow"
+    chaintape backtest --target $VAULT --last 7d --check 'this.balance >= totalDeposits()'"
 )]
 pub(crate) struct Args {
     #[command(flatten)]
     settings: BacktestSettings,
     /// Write the watched values to this file: CSV if it ends in .csv, else JSON
-    #[arg(long, value_name = "FILE", requires = "watch")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "watch",
+        help_heading = "Reports"
+    )]
     watch_out: Option<PathBuf>,
     /// Show the calls, events, payments and storage changes of each failure; with --tx, also if it passes, and the
     /// assertions' calls
-    #[arg(long, conflicts_with = "follow")]
+    #[arg(long, conflicts_with = "follow", help_heading = "Reports")]
     trace: bool,
     /// Say about how many blocks, calls and seconds the run would take, from a small sample, and stop
-    #[arg(long)]
+    #[arg(long, help_heading = "Provider")]
     estimate: bool,
     #[command(flatten)]
     job: JobArgs,
@@ -143,7 +146,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         let source = source_for(args.estimate, args.explorer.source(&args.source, common)?)?;
         args.watch_out
             .as_deref()
-            .map_or(Ok(()), |path| watched::check_place(path, &source))?;
+            .map_or(Ok(()), |path| watched::check_path(path, &source))?;
         args.source
             .open(&source)
             .await
@@ -151,7 +154,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     };
     let (connection, source) = match opened.await {
         Ok(opened) => opened,
-        Err(problem) => return Err(draft.into_mistake().map_or(problem, Problem::from)),
+        Err(problem) => return Err(draft.into_error().map_or(problem, Problem::from)),
     };
     let loaded = draft.complete(&args.explorer.lookup(&connection)).await?;
     let history = connection.history();
@@ -164,7 +167,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     config.trace_findings =
         shows_traces || is_recording || args.pages.html.is_some() || job.is_some();
     config.options.threads = common.jobs;
-    let share = parts::Work::of(job, &mut config, &history).await;
+    let job_range = parts::JobRange::of(job, &mut config, &history).await;
     if args.estimate {
         return only_estimate(&history, Job::Backtest(&config), common).await;
     }
@@ -172,7 +175,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     // patch's changes their order.
     let streams = !common.json && !shows_traces && !is_recording && config.overrides.is_empty();
     let display = Mutex::new(args.display(&config, common));
-    let mut partial = if share.as_ref().is_some_and(parts::Work::is_empty) {
+    let mut partial = if job_range.as_ref().is_some_and(parts::JobRange::is_empty) {
         PartialReport::empty(&config, Default::default())
     } else {
         announce(&history, Job::Backtest(&config), common).await;
@@ -202,11 +205,11 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         .await
         .map_err(Problem::usage)?
     };
-    if let Some(mistake) = partial.mistake().filter(|_| share.is_none()) {
+    if let Some(mistake) = partial.mistake().filter(|_| job_range.is_none()) {
         return Err(Problem::usage(mistake));
     }
     let report = &partial.report;
-    let conclusion = share
+    let conclusion = job_range
         .as_ref()
         .map_or(report.conclusion(), |_| parts::conclusion_of(report));
     let traces = report
@@ -272,8 +275,8 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         recording.as_ref().ok().and_then(Option::as_ref),
         common,
     );
-    let share = share.map(|work| {
-        work.share(
+    let partition = job_range.map(|range| {
+        range.partition(
             &loaded,
             &backtest,
             args.commands(
@@ -291,8 +294,8 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         .iter_mut()
         .filter(|_| !args.trace)
         .for_each(|row| row.trace = None);
-    if let Some(share) = share {
-        printed = printed.and(args.job.hand_in(share, partial, common).await);
+    if let Some(partition) = partition {
+        printed = printed.and(args.job.submit(partition, partial, common).await);
     } else if common.json {
         printed = output_json(&Document::new(conclusion, &partial.report));
     }

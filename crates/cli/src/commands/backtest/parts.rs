@@ -68,7 +68,7 @@ impl JobArgs {
     }
 
     /// Prints a part with `--json`, and keeps it in the store that `--db-url` names.
-    pub(super) async fn hand_in(
+    pub(super) async fn submit(
         &self,
         part: Partition,
         partial: PartialReport,
@@ -116,13 +116,13 @@ impl JobArgs {
 }
 
 /// A job, and the range that it has a part of.
-pub(super) struct Work {
+pub(super) struct JobRange {
     job: Job,
     whole: RangeInclusive<u64>,
     last_hash: Option<B256>,
 }
 
-impl Work {
+impl JobRange {
     /// Narrows `config` to the job's own blocks.
     pub(super) async fn of(
         job: Option<Job>,
@@ -145,7 +145,7 @@ impl Work {
         self.job.blocks(&self.whole).is_none()
     }
 
-    pub(super) fn share(
+    pub(super) fn partition(
         self,
         loaded: &LoadedBacktest,
         backtest: &Backtest<'_>,

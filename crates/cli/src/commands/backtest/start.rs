@@ -26,7 +26,7 @@ pub(super) struct Start {
 
 impl Start {
     /// Tries until the node answers, and alerts once if that takes too long.
-    pub(super) async fn in_spite_of_outages(
+    pub(super) async fn with_retries(
         args: &Args,
         suite: &Suite,
         lookup: &Lookup,

@@ -10,10 +10,10 @@ use chaintape_core::fs::{FileError, write_atomically};
 use chaintape_runner::Source;
 use serde_json::{Map, Value, json};
 
-use crate::{commands::outputs::Kind, exit::Problem};
+use crate::{commands::outputs::FileKind, exit::Problem};
 
 /// Escapes a cell that a spreadsheet would run as a formula. A token's name can look like one.
-fn inert(cell: &str) -> String {
+fn escape_formula(cell: &str) -> String {
     let is_number = cell
         .strip_prefix('-')
         .is_some_and(|digits| digits.bytes().all(|digit| digit.is_ascii_digit()));
@@ -25,14 +25,14 @@ fn inert(cell: &str) -> String {
 }
 
 /// Refuses to overwrite the cassette, or any file that `--watch-out` did not write.
-pub(super) fn check_place(path: &Path, source: &Source) -> Result<(), Problem> {
+pub(super) fn check_path(path: &Path, source: &Source) -> Result<(), Problem> {
     if matches!(source, Source::Record { cassette, .. } if absolute(cassette).ok() == absolute(path).ok())
     {
         return Err(Problem::usage(
             "--watch-out names the cassette, a file of another kind; give a new name",
         ));
     }
-    Kind(&["block,index,hash", r#""chaintape-watch""#])
+    FileKind(&["block,index,hash", r#""chaintape-watch""#])
         .check(path)
         .map_err(Problem::usage)
 }
@@ -53,13 +53,13 @@ pub(super) fn write(path: &Path, report: &BacktestReport) -> Result<(), FileErro
                 ["block", "index", "hash"]
                     .into_iter()
                     .chain(report.watches.iter().map(String::as_str))
-                    .map(inert),
+                    .map(escape_formula),
             )?;
             for row in rows {
                 let values = row
                     .values
                     .iter()
-                    .map(|value| inert(value.as_deref().unwrap_or_default()));
+                    .map(|value| escape_formula(value.as_deref().unwrap_or_default()));
                 csv.write_record(
                     [
                         row.block.to_string(),

@@ -21,7 +21,7 @@ use self::{
     display::{Ticker, write_report},
     select::{RunId, SelectArgs, list},
 };
-use super::outputs::{OutputArgs, tell};
+use super::outputs::{OutputArgs, publish};
 use crate::{
     args::positive,
     child::Signals,
@@ -42,23 +42,23 @@ pub(crate) struct Args {
     /// List the selected tests, and run none
     #[arg(short, long)]
     list: bool,
-    /// The same, as file, title and tags between tabs
-    #[arg(long)]
+    /// List the selected tests as file, title and tags between tabs
+    #[arg(long, help_heading = "Selection")]
     list_tsv: bool,
     /// Where answers come from: fixture, record, live, fork or mock [default: the configuration's, else fixture]
     #[arg(long)]
     mode: Option<Mode>,
     /// With --mode record: add to the cassettes
-    #[arg(long)]
+    #[arg(long, help_heading = "Source")]
     append: bool,
     /// With --mode fork: record each fork, so that from then on it starts offline
-    #[arg(long)]
+    #[arg(long, help_heading = "Source")]
     record_forks: bool,
     /// Fail a test whose fork's program is not installed, instead of skipping it
-    #[arg(long)]
+    #[arg(long, help_heading = "Source")]
     require_forks: bool,
     /// The most HTTP requests per second to each provider
-    #[arg(long, value_name = "N", value_parser = positive)]
+    #[arg(long, value_name = "N", value_parser = positive, help_heading = "Provider")]
     rps: Option<f64>,
     /// Start no more tests after a failure
     #[arg(long)]
@@ -67,43 +67,54 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N")]
     retry: Option<u32>,
     /// Exit with 1 if a test is flaky
-    #[arg(long)]
+    #[arg(long, help_heading = "Running")]
     fail_on_flaky: bool,
     /// The limit of each attempt [default: the test's own, else 600]
-    #[arg(long, value_name = "SECONDS", alias = "test-timeout", value_parser = positive)]
+    #[arg(long, value_name = "SECONDS", alias = "test-timeout", value_parser = positive, help_heading = "Running")]
     timeout: Option<f64>,
     /// The limit of the whole run
-    #[arg(long, value_name = "SECONDS", value_parser = positive)]
+    #[arg(long, value_name = "SECONDS", value_parser = positive, help_heading = "Running")]
     global_timeout: Option<f64>,
     /// Run the selection N times
-    #[arg(long, value_name = "N", default_value_t = 1, hide_default_value = true)]
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 1,
+        hide_default_value = true,
+        help_heading = "Running"
+    )]
     loop_count: u64,
-    /// Run it until a test fails
-    #[arg(long = "loop", conflicts_with = "loop_count")]
+    /// Run the selection until a test fails
+    #[arg(long = "loop", conflicts_with = "loop_count", help_heading = "Running")]
     forever: bool,
     /// Leave out what passed in the last run
-    #[arg(short, long)]
+    #[arg(short, long, help_heading = "Running")]
     resume: bool,
     /// Accept the output of passing tests as their snapshots
     #[arg(long)]
     update_snapshots: bool,
     /// What to do about snapshots that no test owns
-    #[arg(long, value_name = "ACTION", default_value = "warn")]
+    #[arg(
+        long,
+        value_name = "ACTION",
+        default_value = "warn",
+        help_heading = "Snapshots and measures"
+    )]
     unowned_snapshots: Unowned,
     /// Exit with 0 if nothing is selected, as for a job with no share
-    #[arg(long)]
+    #[arg(long, help_heading = "Selection")]
     allow_empty: bool,
     /// Accept a check, assertion or override that ran on nothing, beside others that held
-    #[arg(long)]
+    #[arg(long, help_heading = "Running")]
     allow_unexercised: bool,
     /// A variable for every test's processes
-    #[arg(short = 'a', long, value_name = "NAME=VALUE")]
+    #[arg(short = 'a', long, value_name = "NAME=VALUE", help_heading = "Running")]
     test_arg: Vec<String>,
     /// Leave each test's temporary folder
-    #[arg(long)]
+    #[arg(long, help_heading = "Running")]
     keep_temp: bool,
     /// Start each measure's baseline afresh from this run, after a change that is meant
-    #[arg(long)]
+    #[arg(long, help_heading = "Snapshots and measures")]
     accept_measures: bool,
     #[command(flatten)]
     run_id: RunId,
@@ -206,7 +217,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     } else {
         output(|out| write_report(out, &report, &rerun))
     };
-    tell(&report, &suite, store.as_ref(), common).await;
+    publish(&report, &suite, store.as_ref(), common).await;
     Ok(exit_of(&report).after(unwritten).after_all([printed]))
 }
 

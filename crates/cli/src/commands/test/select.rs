@@ -17,12 +17,12 @@ use crate::{
 #[command(next_help_heading = "Selection")]
 pub(super) struct SelectArgs {
     /// Tags and comparisons, such as 'backtest && /slow' or 'title =~ vault'; all must hold
-    #[arg(value_name = "EXPR")]
+    #[arg(value_name = "EXPR", help_heading = None)]
     expressions: Vec<String>,
     /// Tests declared in a file whose path ends with this
     #[arg(short, long, value_name = "PATH")]
     file: Vec<String>,
-    /// Not those
+    /// Leave out the tests declared in a file whose path ends with this
     #[arg(long, value_name = "PATH")]
     not_file: Vec<String>,
     /// The test with this name
@@ -34,7 +34,7 @@ pub(super) struct SelectArgs {
         allow_hyphen_values = true
     )]
     title: Vec<String>,
-    /// Not that one
+    /// Leave out the test with this name
     #[arg(
         long,
         value_name = "NAME",
@@ -45,17 +45,17 @@ pub(super) struct SelectArgs {
     /// Tests whose name or file matches this regular expression, in any letter case
     #[arg(short, long = "match", value_name = "REGEX", value_parser = any_case)]
     matches: Vec<Regex>,
-    /// Not those
+    /// Leave out the tests whose name or file matches this regular expression
     #[arg(long, value_name = "REGEX", value_parser = any_case)]
     not_match: Vec<Regex>,
     /// Also the tests that the default_filter holds back
     #[arg(long, alias = "ignore-default-filter")]
     all: bool,
     /// Only this share of the selection, balanced by recorded durations; or `gitlab`, or `kubernetes/N`
-    #[arg(long, value_name = "I/N", value_parser = Job::resolve)]
+    #[arg(long, value_name = "I/N", value_parser = Job::resolve, help_heading = "Many machines")]
     job: Option<Job>,
     /// The recorded durations [default: the configuration's records file]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help_heading = "Many machines")]
     pub(super) records: Option<PathBuf>,
     /// Leave out the first N
     #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
@@ -68,7 +68,12 @@ pub(super) struct SelectArgs {
 #[derive(clap::Args)]
 pub(crate) struct RunId {
     /// What the jobs of one run have in common [default: GitHub's run or GitLab's pipeline]
-    #[arg(long, value_name = "ID", env = "CHAINTAPE_RUN_ID")]
+    #[arg(
+        long,
+        value_name = "ID",
+        env = "CHAINTAPE_RUN_ID",
+        help_heading = "Many machines"
+    )]
     run_id: Option<String>,
 }
 

@@ -8,7 +8,7 @@ use chaintape_vcr::{CheckReport, Unanswered};
 use console::style;
 
 use crate::{
-    args::UpstreamArgs,
+    args::{UpstreamArgs, file},
     common::Common,
     exit::{Exit, Problem},
     terminal::{output, output_versioned},
@@ -21,7 +21,7 @@ use crate::{
 )]
 pub(crate) struct Args {
     /// The cassette
-    #[arg(long, value_name = "FILE", value_parser = crate::args::file)]
+    #[arg(long, value_name = "FILE", value_parser = file)]
     cassette: PathBuf,
     #[command(flatten)]
     upstream: UpstreamArgs,

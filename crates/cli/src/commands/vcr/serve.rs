@@ -11,7 +11,7 @@ use chaintape_runner::{BYPASSED, Completeness, Connection, Recording, Routes, So
 use chaintape_vcr::{CassetteError, CassetteLock, RecordMode, Vcr, VcrError, VcrProxy};
 
 use crate::{
-    args::UpstreamArgs,
+    args::{DEFAULT_CACHE_MB, UpstreamArgs, file},
     child::{Served, Signals, serve},
     commands::coverage::note_recording,
     common::Common,
@@ -22,7 +22,7 @@ use crate::{
 #[derive(clap::Args)]
 pub(crate) struct ServeArgs {
     /// The cassette; a name that ends in .zst is compressed
-    #[arg(long, value_name = "FILE", value_parser = crate::args::file)]
+    #[arg(long, value_name = "FILE", value_parser = file)]
     cassette: PathBuf,
     /// The port on 127.0.0.1 [default: a free one]
     #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
@@ -41,16 +41,15 @@ pub(crate) struct RecordArgs {
     #[arg(long)]
     append: bool,
     /// Ask the node also for what the last cassette or the cache has of the same block
-    #[arg(long, conflicts_with = "append")]
+    #[arg(long, conflicts_with = "append", help_heading = "Source")]
     no_cache: bool,
     /// The size of the cache of live history; with 0 it is not read
     #[arg(
         long,
         value_name = "MB",
         env = "CHAINTAPE_CACHE_MB",
-        default_value_t = 4000,
-        hide = true
-    )]
+        default_value_t = DEFAULT_CACHE_MB,
+        hide = true, help_heading = "Source")]
     cache_size: u32,
     #[command(flatten)]
     serve: ServeArgs,
@@ -71,13 +70,13 @@ impl ServeArgs {
         let proxy = VcrProxy::serve(vcr.clone(), self.port)
             .await
             .map_err(Problem::usage)?;
-        let lead = |word: &OsString| {
+        let redirect_argument = |word: &OsString| {
             word.to_str().map_or_else(
                 || word.clone(),
-                |text| routes.lead(text, proxy.url()).into(),
+                |text| routes.redirect_argument(text, proxy.url()).into(),
             )
         };
-        let command: Vec<_> = self.command.iter().map(lead).collect();
+        let command: Vec<_> = self.command.iter().map(redirect_argument).collect();
         let code = serve(
             proxy.url(),
             routes.environment(vcr, proxy.url()),
@@ -98,7 +97,7 @@ impl ServeArgs {
         let mut exit = served
             .command_exit_code
             .filter(|&code| code != 0)
-            .map(Exit::Passed);
+            .map(Exit::Child);
         if !served.unanswered.is_empty() {
             let problem = Problem::incomplete(VcrError::Unanswered(served.unanswered.clone()));
             let reported = if vcr.player().is_some() {
